@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.18)
+project(spillway VERSION 0.1.0 LANGUAGES C)
+
+option(SPILLWAY_TESTS "Build the tests" ON)
+option(SPILLWAY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SPILLWAY_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Lets build/bin and build/lib be copied to another machine.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla $<$<BOOL:${SPILLWAY_WERROR}>:-Werror>)
+if(SPILLWAY_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+# Only the headers: the loader is opened at run time.
+find_path(OPENCL_INCLUDE_DIR CL/cl.h PATHS /usr/local/cuda/include REQUIRED)
+
+# The unit tests link these objects directly, since the shared library hides their names.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(spillway_internal OBJECT ${library_sources})
+target_include_directories(spillway_internal PUBLIC include src)
+target_include_directories(spillway_internal SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+target_compile_definitions(spillway_internal PRIVATE SPW_VERSION="${PROJECT_VERSION}")
+target_compile_options(spillway_internal PRIVATE -fno-semantic-interposition)
+target_link_libraries(spillway_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+
+add_library(spillway SHARED)
+target_link_libraries(spillway PRIVATE spillway_internal)
+target_include_directories(spillway PUBLIC include)
+target_link_options(spillway PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/spillway.map)
+set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+foreach(part cli examples bench)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+if(SPILLWAY_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,401 @@
+/* Spillway: run OpenCL and CUDA kernels on data larger than the device.
+ *
+ *     spw_context_create(&(spw_options){.size = sizeof(spw_options), .device = "gpu"}, &context);
+ *     spw_array_load(context, "grid.npy", NULL, &a);
+ *     spw_array_like(a, &b);
+ *     spw_kernel_load(context, "heat.cl", "heat", NULL, &heat);
+ *     spw_bind_int(heat, "w", w);
+ *     spw_bind_int(heat, "h", h);
+ *     for (int t = 0; t < 256; t++) {
+ *         spw_bind_array(heat, "in", t % 2 ? b : a);
+ *         spw_bind_array(heat, "out", t % 2 ? a : b);
+ *         spw_launch(heat, NULL);      // only records
+ *     }
+ *     spw_array_save(a, "final.npy");  // runs what the result depends on
+ *     spw_context_destroy(context);
+ *
+ * Failures   A call that can fail returns a status, and spw_error_message() then names the cause.
+ *            Outputs are written on success only. The library never prints, aborts or exits.
+ * Threads    A context, with its arrays and kernels, serves one thread at a time. Callbacks run on
+ *            that thread and must not call the library, except to read a report or a description.
+ * Ownership  A context owns its arrays and kernels. Strings and structs that you pass are copied.
+ * Growth     An options struct starts with its own size; zero in any other field means the default,
+ *            and NULL means all defaults. Structs that the library hands out may gain fields at
+ *            their end, so use them through the pointer.
+ */
+#ifndef SPILLWAY_H
+#define SPILLWAY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Status --------------------------------------------------------------------------------- */
+
+typedef enum spw_status {
+    SPW_OK = 0,
+    SPW_ERROR_ARGUMENT,      /* the call is wrong as made: a name, a type, a size, an order */
+    SPW_ERROR_SOURCE,        /* the kernel does not compile, or its declaration is wrong */
+    SPW_ERROR_FILE,          /* a file is missing, damaged or cannot be written */
+    SPW_ERROR_NO_DEVICE,     /* no device matches, or none runs this language */
+    SPW_ERROR_DEVICE_MEMORY, /* the launch fits neither the budget nor the device */
+    SPW_ERROR_HOST_MEMORY,   /* the host is out of memory */
+    SPW_ERROR_DEVICE,        /* the device or its driver failed */
+    SPW_ERROR_CANCELLED      /* the progress callback asked to stop */
+} spw_status;
+
+/* The message of this thread's latest failure. Valid until the thread's next call. */
+const char *spw_error_message(void);
+
+/* The library's version, such as "0.1.0". */
+const char *spw_version(void);
+
+/* ---- Element types -------------------------------------------------------------------------- */
+
+typedef enum spw_type {
+    SPW_TYPE_NONE = 0,
+    SPW_INT8,
+    SPW_UINT8,
+    SPW_INT16,
+    SPW_UINT16,
+    SPW_INT32,
+    SPW_UINT32,
+    SPW_INT64,
+    SPW_UINT64,
+    SPW_FLOAT16,
+    SPW_FLOAT32,
+    SPW_FLOAT64,
+    SPW_BOOL,       /* one byte; binds to bool and to 8-bit integers */
+    SPW_COMPLEX64,  /* binds to float2 and to float */
+    SPW_COMPLEX128, /* binds to double2 and to double */
+    SPW_STRUCT      /* bytes whose meaning only the kernel knows */
+} spw_type;
+
+/* NumPy's name for the type, such as "float32". */
+const char *spw_type_name(spw_type type);
+
+/* ---- Devices -------------------------------------------------------------------------------- */
+
+typedef enum spw_device_type {
+    SPW_DEVICE_GPU,
+    SPW_DEVICE_CPU,
+    SPW_DEVICE_OTHER
+} spw_device_type;
+
+/* The strongest kind of shared virtual memory that an OpenCL device offers. */
+typedef enum spw_svm {
+    SPW_SVM_NONE,
+    SPW_SVM_COARSE,
+    SPW_SVM_FINE_BUFFER,
+    SPW_SVM_FINE_SYSTEM
+} spw_svm;
+
+/* What the driver claims. */
+typedef struct spw_device_info {
+    char id[24]; /* such as "opencl:0" or "cuda:0" */
+    char name[128];
+    char platform[128];
+    char version[128]; /* of the interface that the device supports */
+    char driver[64];
+    spw_device_type type;
+    spw_svm svm;
+    uint64_t global_bytes;
+    uint64_t max_alloc_bytes;
+    uint64_t local_bytes;
+    uint64_t constant_bytes;
+    uint64_t max_group_size;
+    uint32_t compute_units;
+    uint32_t address_bits;
+    bool unified_memory; /* its memory is the host's */
+    bool doubles;
+    bool device_enqueue; /* its kernels can launch kernels */
+} spw_device_info;
+
+typedef struct spw_device_list spw_device_list;
+
+/* Lists every device of every platform. A missing driver is no failure: the list is shorter, and
+ * its remarks say why, a line each ("" if there is nothing to say). */
+spw_status spw_device_list_create(spw_device_list **list);
+void spw_device_list_destroy(spw_device_list *list);
+/* NULL past the last device. Both results live as long as the list. */
+const spw_device_info *spw_device_list_get(const spw_device_list *list, size_t index);
+const char *spw_device_list_remarks(const spw_device_list *list);
+
+/* ---- Contexts ------------------------------------------------------------------------------- */
+
+typedef struct spw_context spw_context;
+
+/* Totals since the context was created. */
+typedef struct spw_report {
+    const spw_device_info *device; /* NULL until one is chosen */
+    uint64_t launches_recorded;
+    double launches_done; /* with the finished share of those under way */
+    uint64_t passes;      /* sweeps over the data; one may serve many launches */
+    uint64_t tiles;
+    uint64_t budget_bytes; /* as it stands: it shrinks when the device gives less */
+    uint64_t peak_device_bytes;
+    uint64_t bytes_to_device;
+    uint64_t bytes_from_device;
+    double seconds; /* running launches and fetching their results; no compiling or saving */
+    double planning_seconds; /* the part of that spent on plans */
+    uint64_t kernels_compiled;
+    uint64_t kernels_from_cache;
+} spw_report;
+
+typedef enum spw_activity {
+    SPW_ACTIVITY_UPLOAD,
+    SPW_ACTIVITY_KERNEL,
+    SPW_ACTIVITY_DOWNLOAD,
+    SPW_ACTIVITY_COPY /* moving or zeroing within the device */
+} spw_activity;
+
+/* One finished command, timed by the device. */
+typedef struct spw_trace_event {
+    spw_activity activity;
+    const char *name; /* the kernel, or the parameter that the array is bound to */
+    uint64_t launch;  /* counted from 1; 0 unless a kernel */
+    uint64_t bytes;
+    double start, end; /* seconds from a fixed moment */
+} spw_trace_event;
+
+typedef struct spw_options {
+    size_t size;
+    /* "gpu", "cpu", "all", "opencl:N", "cuda:N", or several with commas. The best match that runs
+     * the first kernel loaded is used. Default: the best GPU, else the CPU with a note. */
+    const char *device;
+    /* The most device memory to use. Default: what can really be allocated, less a margin. */
+    uint64_t memory;
+    /* The most host memory to use; the rest goes to scratch files. Wrapped memory does not count.
+     * Default: most of what is available. */
+    uint64_t host_memory;
+    void *user; /* handed to the callbacks */
+    /* Something that the user would want to know, and that is no failure. */
+    void (*note)(void *user, const char *message);
+    /* Called between tiles. Returning false fails the running call with SPW_ERROR_CANCELLED. */
+    bool (*progress)(void *user, const spw_report *report);
+    /* Called for each command some time after it ends. Timing costs a little speed. */
+    void (*trace)(void *user, const spw_trace_event *event);
+} spw_options;
+
+/* A device given by id is opened here; any other when the first kernel is loaded, since the
+ * kernel's language decides between OpenCL and CUDA. */
+spw_status spw_context_create(const spw_options *options, spw_context **context);
+
+/* Frees the context with all its arrays and kernels, whose handles become invalid. Launches that
+ * have not run are dropped, and results reach wrapped memory only if it was acquired since. */
+void spw_context_destroy(spw_context *context);
+
+/* Lives as long as the context and stays current. */
+const spw_report *spw_context_report(const spw_context *context);
+
+/* Runs every recorded launch and waits. Results may stay on the device until they are asked for.
+ *
+ * Any call that runs launches can fail late. The message then names the launch, the launches behind
+ * it are dropped, and every array that these would have written is poisoned: using it returns the
+ * same failure, until it is acquired with SPW_OVERWRITE. After SPW_ERROR_DEVICE the context runs
+ * nothing more, but arrays that are not poisoned can still be read and saved. */
+spw_status spw_finish(spw_context *context);
+
+/* ---- Arrays --------------------------------------------------------------------------------- */
+
+#define SPW_MAX_RANK 32
+
+typedef struct spw_array spw_array;
+
+/* How kernels last reached an array. */
+typedef enum spw_place {
+    SPW_PLACE_UNUSED,
+    SPW_PLACE_DEVICE,   /* whole on the device */
+    SPW_PLACE_STREAMED, /* tile by tile */
+    SPW_PLACE_HOST      /* whole, in host memory that the kernel used in place */
+} spw_place;
+
+/* What holds an array on the host's side. */
+typedef enum spw_backing {
+    SPW_BACKING_NONE,
+    SPW_BACKING_FILE, /* the file that it was loaded from */
+    SPW_BACKING_MEMORY,
+    SPW_BACKING_PINNED,
+    SPW_BACKING_SCRATCH
+} spw_backing;
+
+typedef struct spw_array_info {
+    spw_type type;
+    size_t item_bytes;
+    size_t rank;
+    uint64_t shape[SPW_MAX_RANK]; /* in C order */
+    uint64_t items;
+    uint64_t bytes;
+    spw_place place;
+    spw_backing backing;
+    uint64_t resident_bytes; /* kept on the device by the last pass that used it */
+    uint64_t bytes_to_device;
+    uint64_t bytes_from_device;
+} spw_array_info;
+
+typedef enum spw_format {
+    SPW_FORMAT_BY_NAME, /* .bin and .raw are raw. Else .npy; loading insists on that name. */
+    SPW_FORMAT_NPY,
+    SPW_FORMAT_RAW
+} spw_format;
+
+typedef struct spw_load_options {
+    size_t size;
+    spw_format format;
+    spw_type type; /* of a raw file's elements, and the type to cast to */
+    /* Convert a .npy file of another type. Fractions are cut off towards zero; a value outside the
+     * new type's range is an error. */
+    bool cast;
+} spw_load_options;
+
+/* A new array of zeros. It takes no memory until it is used. SPW_STRUCT counts in bytes. */
+spw_status spw_array_create(spw_context *context, spw_type type, size_t rank, const uint64_t *shape,
+                            spw_array **array);
+
+/* A new array of zeros with the type and shape of `model`. */
+spw_status spw_array_like(const spw_array *model, spw_array **array);
+
+/* An array in the caller's memory, which must outlive it. From here until the array is destroyed,
+ * touch that memory only between acquire and release. Wrapped arrays must not overlap. */
+spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_t rank,
+                          const uint64_t *shape, spw_array **array);
+
+/* An array with a file's contents. The file is never written. It is read as needed, so changing it
+ * in place while the array lives is an error; replacing or deleting it is harmless. */
+spw_status spw_array_load(spw_context *context, const char *path, const spw_load_options *options,
+                          spw_array **array);
+
+/* Gives up the handle; NULL is allowed. Recorded launches keep the array alive, and what nobody can
+ * read any more is never downloaded. For a wrapped array this first runs the launches that use it
+ * and brings the results home, which is the only way that it can fail; the handle goes anyway. */
+spw_status spw_array_destroy(spw_array *array);
+
+/* Promises that only launches recorded so far need the contents, and keeps the handle for its
+ * description. Any later use is an error, until the array is acquired with SPW_OVERWRITE. */
+spw_status spw_array_discard(spw_array *array);
+
+/* Lives as long as the array, and is brought up to date by each call. */
+const spw_array_info *spw_array_describe(spw_array *array);
+
+typedef enum spw_access {
+    SPW_READ,
+    SPW_WRITE,    /* read and write */
+    SPW_OVERWRITE /* the caller will write every element, so nothing is fetched */
+} spw_access;
+
+/* Gives the host the array until it is released. Blocks to run the recorded launches that write it
+ * and, unless the mode is SPW_READ, those that read it. An acquired array cannot be launched on. */
+spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
+spw_status spw_array_release(spw_array *array);
+
+typedef struct spw_output {
+    spw_array *array;
+    const char *path;
+    spw_format format;
+} spw_output;
+
+/* Runs what the arrays depend on, writes each beside its destination, and renames them into place
+ * once all are whole. A failure before that leaves every existing file as it was. */
+spw_status spw_save(const spw_output *outputs, size_t count);
+
+/* spw_save for one array, in the format that the name implies. */
+spw_status spw_array_save(spw_array *array, const char *path);
+
+/* ---- Kernels -------------------------------------------------------------------------------- */
+
+typedef struct spw_kernel spw_kernel;
+
+typedef struct spw_kernel_options {
+    size_t size;
+    /* The source text. With it, `path` is not read: it only names the source in messages, gives the
+     * language, and tells where includes are. */
+    const char *source;
+    const char *access;              /* a declaration, which wins over the kernel's comment */
+    const char *const *defines;      /* "NAME" or "NAME=VALUE"; ends with NULL */
+    const char *const *include_dirs; /* ends with NULL */
+    const char *compiler_flags;      /* for the device's compiler, separated by spaces */
+} spw_kernel_options;
+
+typedef enum spw_parameter_kind {
+    SPW_PARAMETER_SCALAR,
+    SPW_PARAMETER_ARRAY,
+    SPW_PARAMETER_LOCAL
+} spw_parameter_kind;
+
+typedef struct spw_parameter {
+    const char *name;
+    const char *type_name; /* as the source spells it, without qualifiers */
+    spw_parameter_kind kind;
+    spw_type type;        /* of the scalar, or of each component of a vector */
+    size_t width;         /* components that an element has room for: 4 for float4 */
+    size_t element_bytes; /* of the scalar, or of what the pointer points to */
+    bool written;         /* by the declaration */
+    bool cut;             /* declared with a range rather than [*] */
+} spw_parameter;
+
+typedef struct spw_signature {
+    const char *name;
+    size_t parameter_count;
+    const spw_parameter *const *parameters;
+} spw_signature;
+
+/* Compiles a kernel of a .cl or .cu file, or takes it from the cache. `name` may be NULL if the
+ * file has one kernel. All kernels of a context are in one language. */
+spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
+                           const spw_kernel_options *options, spw_kernel **kernel);
+
+/* Gives up the handle; NULL is allowed. Recorded launches keep the kernel alive. */
+void spw_kernel_destroy(spw_kernel *kernel);
+
+/* Lives as long as the kernel. */
+const spw_signature *spw_kernel_signature(const spw_kernel *kernel);
+
+/* Bindings last until replaced. A number that the parameter's type cannot hold is an error;
+ * rounding to a floating-point type is not. Destroying an array unbinds it. */
+spw_status spw_bind_array(spw_kernel *kernel, const char *name, spw_array *array);
+spw_status spw_bind_int(spw_kernel *kernel, const char *name, int64_t value);
+spw_status spw_bind_uint(spw_kernel *kernel, const char *name, uint64_t value);
+spw_status spw_bind_float(spw_kernel *kernel, const char *name, double value);
+/* Any scalar parameter, vectors and structs included, in the device's layout. */
+spw_status spw_bind_bytes(spw_kernel *kernel, const char *name, const void *value, size_t size);
+spw_status spw_bind_local(spw_kernel *kernel, const char *name, uint64_t elements);
+
+typedef struct spw_launch_options {
+    size_t size;
+    size_t dimensions;     /* of `global`; 0 infers the range from the arrays */
+    uint64_t global[3];    /* work-items, for CUDA too */
+    uint64_t local[3];     /* all 0 leaves the choice to Spillway; else 0 means 1 */
+    uint64_t shared_bytes; /* CUDA's dynamic shared memory */
+    bool pad;              /* round the range up to whole groups: the kernel guards itself */
+} spw_launch_options;
+
+/* A new array of zeros for a written parameter that is cut: as large as the declaration covers with
+ * the present bindings, and shaped like a bound array of that size. It is not bound yet. */
+spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,
+                         spw_array **array);
+
+/* Checks the launch, copies the bindings and records it. Launches run when a result is needed, as
+ * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
+ * to run its older part. */
+spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
+
+/* ---- Expressions ---------------------------------------------------------------------------- */
+
+/* Gives the value of a name such as `n`, `x.size` or `@step`, or returns false. It may call
+ * spw_evaluate. */
+typedef bool (*spw_lookup)(void *user, const char *name, int64_t *value);
+
+/* Evaluates a 64-bit integer expression in the declaration's grammar: + - * /, brackets, integers
+ * and names. Division floors; `rounded`, if given, tells whether one left a remainder. */
+spw_status spw_evaluate(const char *expression, spw_lookup lookup, void *user, int64_t *value,
+                        bool *rounded);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,303 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+
+static spw_status fail_with_errno(const char *action, const char *name) {
+    int code = errno;
+    char buffer[128];
+    bool no_room = code == ENOSPC || code == EDQUOT || code == EFBIG;
+    return fail(SPW_ERROR_FILE, "cannot %s %s: %s%s", action, name,
+                strerror_r(code, buffer, sizeof buffer),
+                no_room ? "; free some space or use another disk" : "");
+}
+
+static int64_t modification_time(const struct stat *facts) {
+    return (int64_t)((uint64_t)facts->st_mtim.tv_sec * 1000000000u +
+                     (uint64_t)facts->st_mtim.tv_nsec);
+}
+
+/* Takes the descriptor over, also on failure. */
+static spw_status adopt(int descriptor, const char *name, file *self) {
+    *self = (file){.name = strdup(name), .descriptor = descriptor};
+    if (self->name)
+        return SPW_OK;
+    (void)close(descriptor);
+    return fail_no_memory();
+}
+
+spw_status file_open(const char *path, file *self) {
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return fail_with_errno("open", path);
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+        (void)close(descriptor);
+        return fail(SPW_ERROR_FILE, "cannot read %s: it is not a regular file", path);
+    }
+    spw_status status = adopt(descriptor, path, self);
+    self->bytes = (uint64_t)facts.st_size;
+    self->modified = modification_time(&facts);
+    return status;
+}
+
+static void choose_temporary_name(const char *directory, text *name) {
+    static atomic_uint serial;
+    name->length = 0;
+    text_printf(name, "%s/.spillway-%ld-%u-%.0f.tmp", directory, (long)getpid(),
+                atomic_fetch_add(&serial, 1), 1e6 * system_seconds());
+}
+
+/* Leaves `name` empty unless the file system cannot make a file without one. */
+static int open_temporary(const char *directory, mode_t mode, text *name) {
+    int descriptor = -1;
+    if (directory_exists("/proc/self/fd")) /* The only way to name the file later. */
+        descriptor = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    if (descriptor >= 0)
+        return descriptor;
+    choose_temporary_name(directory, name);
+    if (!name->failed)
+        descriptor = open(name->bytes, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    if (descriptor < 0)
+        name->length = 0;
+    return descriptor;
+}
+
+static const char *scratch_directory(void) {
+    const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
+    if (!chosen)
+        chosen = system_variable("TMPDIR");
+    /* /tmp is often held in memory, which is what has run out. */
+    return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+spw_status file_open_scratch(uint64_t bytes, file *self) {
+    const char *directory = scratch_directory();
+    char label[512];
+    (void)snprintf(label, sizeof label,
+                   "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
+    text name = {0};
+    int descriptor = open_temporary(directory, 0600, &name);
+    spw_status status =
+        descriptor < 0 ? fail_with_errno("create", label) : adopt(descriptor, label, self);
+    if (name.length)
+        (void)unlink(name.bytes);
+    text_free(&name);
+    if (status)
+        return status;
+    self->bytes = max_u64(bytes, 1);
+    if (ftruncate(descriptor, (off_t)self->bytes) != 0) {
+        status = fail_with_errno("extend", label);
+        file_close(self);
+    }
+    return status;
+}
+
+void file_close(file *self) {
+    if (file_is_open(self))
+        (void)close(self->descriptor);
+    free(self->name);
+    *self = (file){0};
+}
+
+static spw_status fail_as_changed(const file *self) {
+    return fail(SPW_ERROR_FILE, "%s changed while it was in use; run again when it is complete",
+                self->name);
+}
+
+spw_status file_read(const file *self, uint64_t offset, void *to, uint64_t bytes) {
+    for (uint64_t done = 0; done < bytes;) {
+        ssize_t count =
+            pread(self->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (count == 0)
+            return fail_as_changed(self);
+        if (count < 0 && errno != EINTR)
+            return fail_with_errno("read", self->name);
+        done += count > 0 ? (uint64_t)count : 0;
+    }
+    return SPW_OK;
+}
+
+/* A negative offset means the current position, which is all that a pipe has. */
+static spw_status write_all(const file *self, off_t offset, const char *from, uint64_t bytes) {
+    for (uint64_t done = 0; done < bytes;) {
+        ssize_t count =
+            offset < 0 ? write(self->descriptor, from + done, bytes - done)
+                       : pwrite(self->descriptor, from + done, bytes - done, offset + (off_t)done);
+        if (count == 0)
+            errno = ENOSPC;
+        if (count <= 0 && errno != EINTR)
+            return fail_with_errno("write", self->name);
+        done += count > 0 ? (uint64_t)count : 0;
+    }
+    return SPW_OK;
+}
+
+spw_status file_write(const file *self, uint64_t offset, const void *from, uint64_t bytes) {
+    return write_all(self, (off_t)offset, from, bytes);
+}
+
+spw_status file_check_unchanged(const file *self) {
+    struct stat facts;
+    if (fstat(self->descriptor, &facts) != 0)
+        return fail_with_errno("examine", self->name);
+    bool same =
+        (uint64_t)facts.st_size == self->bytes && modification_time(&facts) == self->modified;
+    return same ? SPW_OK : fail_as_changed(self);
+}
+
+spw_status file_map(const file *self, char **memory) {
+    errno = posix_fallocate(self->descriptor, 0, (off_t)self->bytes);
+    if (errno)
+        return fail_with_errno("reserve space for", self->name);
+    char *mapped = mmap(NULL, self->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, self->descriptor, 0);
+    if (mapped == MAP_FAILED)
+        return fail_with_errno("map", self->name);
+    *memory = mapped;
+    return SPW_OK;
+}
+
+void file_unmap(const file *self, char *memory) {
+    if (memory)
+        (void)munmap(memory, self->bytes);
+}
+
+spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents) {
+    file source;
+    spw_status status = file_open(path, &source);
+    if (status)
+        return status;
+    if (source.bytes > most_bytes) {
+        status = fail(SPW_ERROR_FILE, "%s has %s; the limit for such a file is %s", path,
+                      sized(source.bytes).text, sized(most_bytes).text);
+    } else {
+        char *room = text_extend(contents, source.bytes);
+        status = room ? file_read(&source, 0, room, source.bytes) : fail_no_memory();
+    }
+    file_close(&source);
+    return status;
+}
+
+bool file_exists(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+bool directory_exists(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+bool directory_create(const char *path) {
+    char *partial = strdup(path);
+    for (char *slash = partial; slash && *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(partial, 0700);
+        *slash = '/';
+    }
+    free(partial);
+    return mkdir(path, 0700) == 0 || directory_exists(path);
+}
+
+void path_directory(const char *path, text *directory) {
+    const char *slash = strrchr(path, '/');
+    text_append(directory, slash ? path : ".", slash && slash > path ? (size_t)(slash - path) : 1);
+}
+
+char *path_resolve(const char *path) {
+    return realpath(path, NULL);
+}
+
+static spw_status open_beside_destination(const char *path, new_file *self) {
+    self->destination = self->replaces ? path_resolve(path) : strdup(path);
+    if (!self->destination)
+        return fail_with_errno("write", path);
+    text directory = {0};
+    path_directory(self->destination, &directory);
+    spw_status status = text_status(&directory);
+    if (!status) {
+        int descriptor = open_temporary(directory.bytes, 0666, &self->temporary);
+        status =
+            descriptor < 0 ? fail_with_errno("write", path) : adopt(descriptor, path, &self->file);
+    }
+    text_free(&directory);
+    return status;
+}
+
+spw_status new_file_open(const char *path, new_file *self) {
+    struct stat existing;
+    *self = (new_file){.replaces = stat(path, &existing) == 0};
+    if (self->replaces && !S_ISREG(existing.st_mode)) {
+        int descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        return descriptor < 0 ? fail_with_errno("write", path)
+                              : adopt(descriptor, path, &self->file);
+    }
+    /* A rename would get round the file's write protection. */
+    if (self->replaces && access(path, W_OK) != 0)
+        return fail_with_errno("write", path);
+    spw_status status = open_beside_destination(path, self);
+    if (status)
+        new_file_close(self);
+    else if (self->replaces) /* Some file systems have no modes, which is no reason to stop. */
+        (void)fchmod(self->file.descriptor, existing.st_mode & 0777);
+    return status;
+}
+
+spw_status new_file_append(new_file *self, const void *from, uint64_t bytes) {
+    return write_all(&self->file, -1, from, bytes);
+}
+
+static spw_status give_temporary_name(new_file *self) {
+    text directory = {0};
+    path_directory(self->destination, &directory);
+    choose_temporary_name(text_string(&directory), &self->temporary);
+    spw_status status = directory.failed ? fail_no_memory() : text_status(&self->temporary);
+    text_free(&directory);
+    char handle[48];
+    (void)snprintf(handle, sizeof handle, "/proc/self/fd/%d", self->file.descriptor);
+    if (!status && linkat(AT_FDCWD, handle, AT_FDCWD, self->temporary.bytes, AT_SYMLINK_FOLLOW))
+        status = fail_with_errno("write", self->file.name);
+    if (status)
+        self->temporary.length = 0;
+    return status;
+}
+
+spw_status new_file_seal(new_file *self) {
+    if (!self->destination)
+        return SPW_OK;
+    /* Old contents are given up only for new ones that would survive a power cut. */
+    if (self->replaces && fdatasync(self->file.descriptor) != 0 && errno != EINVAL)
+        return fail_with_errno("write", self->file.name);
+    /* Network file systems report a full disk when any descriptor of the file is closed. */
+    int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0 || close(copy) != 0)
+        return fail_with_errno("write", self->file.name);
+    return self->temporary.length ? SPW_OK : give_temporary_name(self);
+}
+
+spw_status new_file_commit(new_file *self) {
+    if (self->destination && rename(self->temporary.bytes, self->destination) != 0)
+        return fail_with_errno("replace", self->file.name);
+    self->temporary.length = 0;
+    return SPW_OK;
+}
+
+void new_file_close(new_file *self) {
+    if (self->temporary.length)
+        (void)unlink(self->temporary.bytes);
+    text_free(&self->temporary);
+    file_close(&self->file);
+    free(self->destination);
+    *self = (new_file){0};
+}

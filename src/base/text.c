@@ -1,0 +1,87 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/sizes.h"
+
+char *text_extend(text *self, size_t length) {
+    self->failed |= length > SIZE_MAX / 4 - self->length;
+    if (self->failed)
+        return NULL;
+    size_t needed = self->length + length + 1;
+    if (needed > self->capacity) {
+        size_t capacity = max_u64(needed, 2 * self->capacity);
+        char *moved = realloc(self->bytes, capacity);
+        self->failed = !moved;
+        if (!moved)
+            return NULL;
+        self->bytes = moved;
+        self->capacity = capacity;
+    }
+    char *added = self->bytes + self->length;
+    self->length += length;
+    self->bytes[self->length] = '\0';
+    return added;
+}
+
+void text_append(text *self, const void *bytes, size_t length) {
+    char *added = text_extend(self, length);
+    if (added && length)
+        memcpy(added, bytes, length);
+}
+
+void text_printf(text *self, const char *format, ...) {
+    va_list arguments;
+    char *formatted;
+    va_start(arguments, format);
+    int length = vasprintf(&formatted, format, arguments);
+    va_end(arguments);
+    self->failed |= length < 0;
+    if (length < 0)
+        return;
+    text_append(self, formatted, (size_t)length);
+    free(formatted);
+}
+
+const char *text_string(const text *self) {
+    return self->bytes ? self->bytes : "";
+}
+
+spw_status text_status(const text *self) {
+    return self->failed ? fail_no_memory() : SPW_OK;
+}
+
+void text_free(text *self) {
+    free(self->bytes);
+    *self = (text){0};
+}
+
+void copy_string(char *to, size_t capacity, const char *from) {
+    size_t length = strnlen(from, capacity - 1);
+    memcpy(to, from, length);
+    to[length] = '\0';
+}
+
+bool ends_with(const char *string, const char *suffix) {
+    size_t length = strlen(string), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcasecmp(string + length - suffix_length, suffix) == 0;
+}
+
+/* One letter added, dropped or changed, or two swapped, whatever the case. */
+bool is_near_miss(const char *typed, const char *known) {
+    bool too_short_to_tell = strlen(typed) < 2 && strlen(known) < 2;
+    for (; *typed && tolower((unsigned char)*typed) == tolower((unsigned char)*known); typed++)
+        known++;
+    if (!*typed || !*known)
+        return strlen(typed) + strlen(known) <= 1;
+    if (too_short_to_tell)
+        return false;
+    bool swapped = typed[0] == known[1] && typed[1] == known[0];
+    return !strcasecmp(typed + 1, known + 1) || !strcasecmp(typed + 1, known) ||
+           !strcasecmp(typed, known + 1) || (swapped && !strcasecmp(typed + 2, known + 2));
+}

@@ -1,0 +1,31 @@
+/* Building and comparing text. */
+#ifndef SPW_BASE_TEXT_H
+#define SPW_BASE_TEXT_H
+
+#include "base/status.h"
+
+/* Bytes that grow, always followed by a NUL. Running out of memory is remembered, so that a run of
+ * appends needs one check at its end. Zero is the empty text. */
+typedef struct text {
+    char *bytes;
+    size_t length, capacity;
+    bool failed;
+} text;
+
+/* Adds `length` bytes for the caller to fill, or returns NULL. */
+char *text_extend(text *self, size_t length);
+void text_append(text *self, const void *bytes, size_t length);
+void text_printf(text *self, const char *format, ...) PRINTF_LIKE(2);
+/* Never NULL. */
+const char *text_string(const text *self);
+MUST_CHECK spw_status text_status(const text *self);
+void text_free(text *self);
+
+/* Copies what fits. */
+void copy_string(char *to, size_t capacity, const char *from);
+bool ends_with(const char *string, const char *suffix);
+
+/* Whether `typed` is probably a slip for `known`. */
+bool is_near_miss(const char *typed, const char *known);
+
+#endif

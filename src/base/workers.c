@@ -1,0 +1,137 @@
+#include "base/workers.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+
+enum {
+    MOST_HELPERS = 15
+};
+
+#define SHARE_BYTES (256 * KIB)
+/* Jobs come a fraction of a millisecond apart, and waking a thread takes a good part of that. */
+#define LINGER_SECONDS 300e-6
+
+struct workers {
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    pthread_t helpers[MOST_HELPERS];
+    unsigned helper_count;
+    bool started;
+    atomic_bool stopping;
+    /* Shares are numbered across all jobs, so a slow helper cannot claim one of a finished job. */
+    _Atomic uint64_t offered, claimed, finished;
+    /* Written only while every share is finished. */
+    uint64_t first_share, bytes;
+    work_function work;
+    void *job;
+    failure first_failure; /* under `lock` */
+};
+
+static bool has_work(workers *self) {
+    return atomic_load(&self->claimed) < atomic_load(&self->offered);
+}
+
+static void do_share(workers *self, uint64_t share) {
+    uint64_t offset = (share - self->first_share) * SHARE_BYTES;
+    spw_status status = self->work(self->job, offset, min_u64(SHARE_BYTES, self->bytes - offset));
+    if (status) {
+        pthread_mutex_lock(&self->lock);
+        failure_keep(&self->first_failure, status);
+        pthread_mutex_unlock(&self->lock);
+    }
+    atomic_fetch_add(&self->finished, 1);
+}
+
+static void do_shares(workers *self) {
+    uint64_t share = atomic_load(&self->claimed);
+    while (share < atomic_load(&self->offered))
+        if (atomic_compare_exchange_weak(&self->claimed, &share, share + 1))
+            do_share(self, share++);
+}
+
+static void await_work(workers *self) {
+    for (double until = system_seconds() + LINGER_SECONDS; system_seconds() < until;) {
+        if (has_work(self))
+            return;
+        (void)sched_yield();
+    }
+    pthread_mutex_lock(&self->lock);
+    while (!has_work(self) && !atomic_load(&self->stopping))
+        pthread_cond_wait(&self->wake, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void *help(void *argument) {
+    workers *self = argument;
+    while (!atomic_load(&self->stopping)) {
+        do_shares(self);
+        await_work(self);
+    }
+    return NULL;
+}
+
+/* Fewer threads than wanted are only slower. They take none of the program's signals. */
+static void start_helpers(workers *self) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    uint64_t wanted = min_u64(MOST_HELPERS, system_cores() - 1);
+    while (self->helper_count < wanted &&
+           pthread_create(&self->helpers[self->helper_count], NULL, help, self) == 0)
+        self->helper_count++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    self->started = true;
+}
+
+static void wake_helpers(workers *self) {
+    pthread_mutex_lock(&self->lock);
+    pthread_cond_broadcast(&self->wake);
+    pthread_mutex_unlock(&self->lock);
+}
+
+spw_status workers_create(workers **self) {
+    workers *created = malloc(sizeof *created);
+    if (!created)
+        return fail_no_memory();
+    *created = (workers){.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    *self = created;
+    return SPW_OK;
+}
+
+void workers_destroy(workers *self) {
+    if (!self)
+        return;
+    atomic_store(&self->stopping, true);
+    wake_helpers(self);
+    for (unsigned i = 0; i < self->helper_count; i++)
+        pthread_join(self->helpers[i], NULL);
+    free(self);
+}
+
+spw_status workers_run(workers *self, work_function work, void *job, uint64_t bytes) {
+    if (bytes <= 2 * SHARE_BYTES)
+        return work(job, 0, bytes);
+    if (!self->started)
+        start_helpers(self);
+    self->first_share = atomic_load(&self->offered);
+    self->bytes = bytes;
+    self->work = work;
+    self->job = job;
+    uint64_t end = self->first_share + divide_up(bytes, SHARE_BYTES);
+    atomic_store(&self->offered, end);
+    wake_helpers(self);
+    do_shares(self);
+    while (atomic_load(&self->finished) < end)
+        (void)sched_yield();
+    spw_status status = failure_repeat(&self->first_failure);
+    failure_clear(&self->first_failure);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* Threads that share one large copy: a single core moves a fraction of what the bus takes. */
+#ifndef SPW_BASE_WORKERS_H
+#define SPW_BASE_WORKERS_H
+
+#include "base/status.h"
+
+typedef struct workers workers;
+
+/* Does the bytes [offset, offset + bytes) of a job. */
+typedef spw_status (*work_function)(void *job, uint64_t offset, uint64_t bytes);
+
+/* Threads start with the first job that is worth sharing. */
+MUST_CHECK spw_status workers_create(workers **self);
+void workers_destroy(workers *self);
+
+/* Splits [0, bytes) among the threads, the caller's included, and waits for all of it. Returns one
+ * of the failures, with its message. */
+MUST_CHECK spw_status workers_run(workers *self, work_function work, void *job, uint64_t bytes);
+
+#endif
