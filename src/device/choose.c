@@ -1,0 +1,158 @@
+#include "device/choose.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+
+static const backend *const backends[] = {
+    [LANGUAGE_OPENCL] = &opencl_backend,
+    [LANGUAGE_CUDA] = &cuda_backend,
+};
+
+spw_status device_list_all(device_list *list) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(backends); i++)
+        status = backends[i]->list(list);
+    return status ? status : text_status(&list->remarks);
+}
+
+void device_list_free(device_list *list) {
+    free(list->items);
+    text_free(&list->remarks);
+    *list = (device_list){0};
+}
+
+/* One of the words between a choice's commas. */
+typedef struct word {
+    const char *start;
+    size_t length;
+} word;
+
+static word first_word(const char *choice) {
+    return (word){choice, strcspn(choice, ",")};
+}
+
+/* Its start is NULL behind the last. */
+static word next_word(word current) {
+    return current.start[current.length] ? first_word(current.start + current.length + 1)
+                                         : (word){0};
+}
+
+static bool word_is(word self, const char *string) {
+    return strlen(string) == self.length && memcmp(self.start, string, self.length) == 0;
+}
+
+static const backend *backend_of_id(word id) {
+    for (size_t i = 0; i < COUNT_OF(backends); i++) {
+        size_t name = strlen(backends[i]->name);
+        if (id.length > name + 1 && !memcmp(id.start, backends[i]->name, name) &&
+            id.start[name] == ':' &&
+            strspn(id.start + name + 1, "0123456789") == id.length - name - 1)
+            return backends[i];
+    }
+    return NULL;
+}
+
+spw_status device_choice_check(const char *choice, const backend **only) {
+    for (word at = first_word(choice); at.start; at = next_word(at))
+        if (!word_is(at, "gpu") && !word_is(at, "cpu") && !word_is(at, "all") && !backend_of_id(at))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "'%.*s' names no device; use gpu, cpu, all, or an id from `spillway "
+                        "devices` such as opencl:0 or cuda:0",
+                        (int)at.length, at.start);
+    *only = strchr(choice, ',') ? NULL : backend_of_id(first_word(choice));
+    return SPW_OK;
+}
+
+static bool word_allows(word self, const spw_device_info *info) {
+    return word_is(self, "all") || word_is(self, info->id) ||
+           (word_is(self, "gpu") && info->type == SPW_DEVICE_GPU) ||
+           (word_is(self, "cpu") && info->type == SPW_DEVICE_CPU);
+}
+
+static bool choice_allows(const char *choice, const spw_device_info *info) {
+    for (word at = first_word(choice); at.start; at = next_word(at))
+        if (word_allows(at, info))
+            return true;
+    return false;
+}
+
+static int rank_of(const spw_device_info *info) {
+    if (info->type == SPW_DEVICE_GPU)
+        return info->unified_memory ? 2 : 3;
+    return info->type == SPW_DEVICE_CPU;
+}
+
+static bool is_better(const spw_device_info *a, const spw_device_info *b) {
+    if (rank_of(a) != rank_of(b))
+        return rank_of(a) > rank_of(b);
+    return a->type == SPW_DEVICE_GPU && a->global_bytes > b->global_bytes;
+}
+
+static spw_status fail_without_match(const char *choice, language language,
+                                     const device_list *list) {
+    text present = {0};
+    for (size_t i = 0; i < list->count; i++)
+        text_printf(&present, "\n  %s is %s", list->items[i].info.id, list->items[i].info.name);
+    if (list->remarks.length)
+        text_printf(&present, "\n%.*s", (int)list->remarks.length - 1, list->remarks.bytes);
+    const char *what = language == LANGUAGE_CUDA ? "CUDA (.cu)" : "OpenCL (.cl)";
+    if (choice)
+        set_message("no device that runs %s kernels matches '%s'%s", what, choice,
+                    text_string(&present));
+    else
+        set_message("no device here runs %s kernels%s", what, text_string(&present));
+    text_free(&present);
+    return SPW_ERROR_NO_DEVICE;
+}
+
+/* An id that was spelt out must exist, even if another word of the choice matches. */
+static bool lacks_a_named_device(const char *choice, const backend *wanted,
+                                 const device_list *list) {
+    for (word at = first_word(choice); at.start; at = next_word(at)) {
+        bool missing = backend_of_id(at) == wanted;
+        for (size_t i = 0; missing && i < list->count; i++)
+            missing = !word_is(at, list->items[i].info.id);
+        if (missing)
+            return true;
+    }
+    return false;
+}
+
+static spw_status pick(const char *choice, language language, const device_list *list,
+                       const notes *notes, const device_facts **picked) {
+    const device_facts *best = NULL;
+    size_t matches = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        const device_facts *candidate = &list->items[i];
+        if (choice && !choice_allows(choice, &candidate->info))
+            continue;
+        matches++;
+        if (!best || is_better(&candidate->info, &best->info))
+            best = candidate;
+    }
+    if (!best || (choice && lacks_a_named_device(choice, backends[language], list)))
+        return fail_without_match(choice, language, list);
+    if (!choice && best->info.type != SPW_DEVICE_GPU)
+        note(notes, "no GPU runs this kernel, so it runs on the CPU: %s (%s)", best->info.id,
+             best->info.name);
+    if (choice && matches > 1 && (strchr(choice, ',') || !strcmp(choice, "all")))
+        note(notes, "a run uses one device; the best of the %zu that match is %s (%s)", matches,
+             best->info.id, best->info.name);
+    *picked = best;
+    return SPW_OK;
+}
+
+spw_status device_choose(const char *choice, language language, device_tracer tracer,
+                         const notes *notes, device **opened) {
+    device_list list = {0};
+    const device_facts *picked = NULL;
+    spw_status status = backends[language]->list(&list);
+    if (!status)
+        status = pick(choice, language, &list, notes, &picked);
+    if (!status)
+        status = picked->backend->open(picked, tracer, opened);
+    device_list_free(&list);
+    return status;
+}

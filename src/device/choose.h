@@ -1,0 +1,20 @@
+/* Finding devices, and choosing one from the user's words. */
+#ifndef SPW_DEVICE_CHOOSE_H
+#define SPW_DEVICE_CHOOSE_H
+
+#include "device/device.h"
+
+/* Every device of every back end. */
+MUST_CHECK spw_status device_list_all(device_list *list);
+void device_list_free(device_list *list);
+
+/* Checks the form of a choice such as "gpu,opencl:1". If it is one device's id, `only` is set to
+ * that device's back end, else to NULL. */
+MUST_CHECK spw_status device_choice_check(const char *choice, const backend **only);
+
+/* Opens the best device for the language among those that `choice` allows. NULL allows all, with a
+ * note if there is no GPU among them. */
+MUST_CHECK spw_status device_choose(const char *choice, language language, device_tracer tracer,
+                                    const notes *notes, device **opened);
+
+#endif

@@ -1,0 +1,211 @@
+/* Queuing and timing CUDA commands. */
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "device/cuda/cuda.h"
+
+enum {
+    EVENT_WITHOUT_TIMING = 2
+};
+
+spw_status cuda_fence_create(device *self, device_fence **fence) {
+    spw_status status = cuda_enter(self);
+    if (status)
+        return status;
+    cuda_event event;
+    status = cuda_check(cu.cuEventCreate(&event, EVENT_WITHOUT_TIMING), "cuEventCreate");
+    cuda_leave();
+    if (!status)
+        *fence = (device_fence *)event;
+    return status;
+}
+
+void cuda_fence_destroy(device *self, device_fence *fence) {
+    if (cuda_enter(self))
+        return;
+    cu.cuEventDestroy((cuda_event)fence);
+    cuda_leave();
+}
+
+/* Memsets rather than a copy, which would queue behind the uploads on the copy engine. */
+static int set_tile_constant(device_program *program, const unsigned words[2], cuda_stream stream) {
+    for (unsigned i = 0; program->tile_constant && i < 2; i++) {
+        if (program->tile_words[i] == words[i])
+            continue;
+        int code =
+            cu.cuMemsetD32Async(program->tile_constant + i * sizeof *words, words[i], 1, stream);
+        if (code)
+            return code;
+        program->tile_words[i] = words[i];
+    }
+    return 0;
+}
+
+/* Past 48 KiB, a function has to ask. */
+static int allow_shared(device_program *program, uint64_t bytes) {
+    if (bytes <= program->shared_allowed)
+        return 0;
+    int code =
+        cu.cuFuncSetAttribute(program->function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)bytes);
+    if (!code)
+        program->shared_allowed = bytes;
+    return code;
+}
+
+static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
+    const grid *grid = tile->grid;
+    unsigned words[2] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut]};
+    cuda_pointer pointers[MAX_ARGUMENTS];
+    void *arguments[MAX_ARGUMENTS + 1];
+    for (size_t i = 0; i < tile->argument_count; i++) {
+        const device_argument *argument = &tile->arguments[i];
+        arguments[i] = (void *)argument->value;
+        if (argument->kind == SPW_PARAMETER_ARRAY) {
+            pointers[i] = argument->buffer->pointer + (cuda_pointer)argument->shift;
+            arguments[i] = &pointers[i];
+        }
+    }
+    arguments[tile->argument_count] = words;
+    unsigned groups[3];
+    for (unsigned d = 0; d < 3; d++)
+        groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
+    int code = set_tile_constant(tile->program, words, stream);
+    if (!code)
+        code = allow_shared(tile->program, tile->shared_bytes);
+    return code ? code
+                : cu.cuLaunchKernel(tile->program->function, groups[0], groups[1], groups[2],
+                                    (unsigned)grid->local[0], (unsigned)grid->local[1],
+                                    (unsigned)grid->local[2], (unsigned)tile->shared_bytes, stream,
+                                    arguments, NULL);
+}
+
+static cuda_pointer pointer_to(device_address address) {
+    return address.buffer->pointer + address.offset;
+}
+
+static spw_status enqueue(const command *command, cuda_stream stream) {
+    size_t bytes = command->bytes;
+    switch (command->kind) {
+    case COMMAND_UPLOAD:
+        return cuda_check(
+            cu.cuMemcpyHtoDAsync(pointer_to(command->to), command->host, bytes, stream),
+            "cuMemcpyHtoDAsync");
+    case COMMAND_DOWNLOAD:
+        return cuda_check(
+            cu.cuMemcpyDtoHAsync(command->host, pointer_to(command->from), bytes, stream),
+            "cuMemcpyDtoHAsync");
+    case COMMAND_COPY:
+        return cuda_check(
+            cu.cuMemcpyDtoDAsync(pointer_to(command->to), pointer_to(command->from), bytes, stream),
+            "cuMemcpyDtoDAsync");
+    case COMMAND_ZERO:
+        return cuda_check(cu.cuMemsetD8Async(pointer_to(command->to), 0, bytes, stream),
+                          "cuMemsetD8Async");
+    case COMMAND_LAUNCH:
+        break;
+    }
+    return cuda_check(enqueue_tile(command->tile, stream), "cuLaunchKernel");
+}
+
+/* A failure here, whatever its code, may have left work half done. */
+static spw_status check_late(int code, const char *what) {
+    return cuda_check(code, what) ? SPW_ERROR_DEVICE : SPW_OK;
+}
+
+static spw_status record_time(cuda_event *event, cuda_stream stream) {
+    int code = cu.cuEventCreate(event, 0);
+    return check_late(code ? code : cu.cuEventRecord(*event, stream), "timing a command");
+}
+
+static void destroy_timing(const cuda_timing *timing) {
+    if (timing->start)
+        cu.cuEventDestroy(timing->start);
+    if (timing->end)
+        cu.cuEventDestroy(timing->end);
+}
+
+static spw_status enqueue_timed(cuda_device *self, const command *command, cuda_stream stream) {
+    cuda_timing *timings =
+        room_for_one(self->timings, self->timing_count, &self->timing_capacity, sizeof *timings);
+    if (!timings)
+        return fail_no_memory();
+    self->timings = timings;
+    cuda_timing timing = {.label = command_event(command)};
+    spw_status status = self->epoch ? SPW_OK : record_time(&self->epoch, stream);
+    if (!status)
+        status = record_time(&timing.start, stream);
+    if (!status)
+        status = enqueue(command, stream);
+    if (!status)
+        status = record_time(&timing.end, stream);
+    if (status)
+        destroy_timing(&timing);
+    else
+        timings[self->timing_count++] = timing;
+    return status;
+}
+
+spw_status cuda_submit(device *base, const command *command) {
+    cuda_device *self = (cuda_device *)base;
+    cuda_stream stream = self->streams[command->queue];
+    spw_status status = cuda_enter(base);
+    if (status)
+        return status;
+    if (command->after)
+        status = check_late(cu.cuStreamWaitEvent(stream, (cuda_event)command->after, 0),
+                            "cuStreamWaitEvent");
+    if (!status)
+        status =
+            base->tracer.deliver ? enqueue_timed(self, command, stream) : enqueue(command, stream);
+    if (!status && command->done)
+        status = check_late(cu.cuEventRecord((cuda_event)command->done, stream), "cuEventRecord");
+    cuda_leave();
+    return status;
+}
+
+void cuda_drop_timings(cuda_device *self) {
+    for (size_t i = 0; i < self->timing_count; i++)
+        destroy_timing(&self->timings[i]);
+    self->timing_count = 0;
+}
+
+static void deliver_timings(cuda_device *self) {
+    for (size_t i = 0; i < self->timing_count; i++) {
+        cuda_timing *timing = &self->timings[i];
+        float since_epoch, duration;
+        if (cu.cuEventElapsedTime(&since_epoch, self->epoch, timing->start) ||
+            cu.cuEventElapsedTime(&duration, timing->start, timing->end))
+            continue;
+        timing->label.start = self->epoch_seconds + 1e-3 * since_epoch;
+        timing->label.end = timing->label.start + 1e-3 * duration;
+        self->base.tracer.deliver(self->base.tracer.user, &timing->label);
+        if (i + 1 == self->timing_count) {
+            cuda_event old = self->epoch;
+            self->epoch = timing->start;
+            self->epoch_seconds = timing->label.start;
+            timing->start = old;
+        }
+    }
+}
+
+static spw_status drain(cuda_device *self) {
+    int code = 0;
+    for (int q = 0; q < QUEUE_COUNT; q++) {
+        int finished = cu.cuStreamSynchronize(self->streams[q]);
+        code = code ? code : finished;
+    }
+    if (!code)
+        deliver_timings(self);
+    cuda_drop_timings(self);
+    return check_late(code, "a queued command");
+}
+
+spw_status cuda_wait(device *self, device_fence *fence) {
+    spw_status status = cuda_enter(self);
+    if (status)
+        return status;
+    status = fence ? check_late(cu.cuEventSynchronize((cuda_event)fence), "a queued command")
+                   : drain((cuda_device *)self);
+    cuda_leave();
+    return status;
+}

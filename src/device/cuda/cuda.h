@@ -1,0 +1,132 @@
+/* What the CUDA back end's files share. The driver's interface is declared here, so that building
+ * needs no toolkit. */
+#ifndef SPW_DEVICE_CUDA_CUDA_H
+#define SPW_DEVICE_CUDA_CUDA_H
+
+#include "device/device.h"
+
+typedef struct cuda_context *cuda_context;
+typedef struct cuda_stream *cuda_stream;
+typedef struct cuda_event *cuda_event;
+typedef struct cuda_module *cuda_module;
+typedef struct cuda_function *cuda_function;
+typedef unsigned long long cuda_pointer;
+
+/* Name, the suffix that pins its binary interface, and parameters. All return an error code. */
+#define CUDA_FUNCTIONS(X)                                                                          \
+    X(cuInit, "", unsigned)                                                                        \
+    X(cuDriverGetVersion, "", int *)                                                               \
+    X(cuGetErrorName, "", int, const char **)                                                      \
+    X(cuGetErrorString, "", int, const char **)                                                    \
+    X(cuDeviceGetCount, "", int *)                                                                 \
+    X(cuDeviceGet, "", int *, int)                                                                 \
+    X(cuDeviceGetName, "", char *, int, int)                                                       \
+    X(cuDeviceGetAttribute, "", int *, int, int)                                                   \
+    X(cuDeviceTotalMem, "_v2", size_t *, int)                                                      \
+    X(cuDevicePrimaryCtxRetain, "", cuda_context *, int)                                           \
+    X(cuDevicePrimaryCtxRelease, "_v2", int)                                                       \
+    X(cuCtxPushCurrent, "_v2", cuda_context)                                                       \
+    X(cuCtxPopCurrent, "_v2", cuda_context *)                                                      \
+    X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                     \
+    X(cuMemAlloc, "_v2", cuda_pointer *, size_t)                                                   \
+    X(cuMemFree, "_v2", cuda_pointer)                                                              \
+    X(cuMemHostRegister, "_v2", void *, size_t, unsigned)                                          \
+    X(cuMemHostUnregister, "", void *)                                                             \
+    X(cuMemHostGetDevicePointer, "_v2", cuda_pointer *, void *, unsigned)                          \
+    X(cuMemcpyHtoDAsync, "_v2", cuda_pointer, const void *, size_t, cuda_stream)                   \
+    X(cuMemcpyDtoHAsync, "_v2", void *, cuda_pointer, size_t, cuda_stream)                         \
+    X(cuMemcpyDtoDAsync, "_v2", cuda_pointer, cuda_pointer, size_t, cuda_stream)                   \
+    X(cuMemsetD8Async, "", cuda_pointer, unsigned char, size_t, cuda_stream)                       \
+    X(cuMemsetD32Async, "", cuda_pointer, unsigned, size_t, cuda_stream)                           \
+    X(cuStreamCreate, "", cuda_stream *, unsigned)                                                 \
+    X(cuStreamDestroy, "_v2", cuda_stream)                                                         \
+    X(cuStreamSynchronize, "", cuda_stream)                                                        \
+    X(cuStreamWaitEvent, "", cuda_stream, cuda_event, unsigned)                                    \
+    X(cuEventCreate, "", cuda_event *, unsigned)                                                   \
+    X(cuEventDestroy, "_v2", cuda_event)                                                           \
+    X(cuEventRecord, "", cuda_event, cuda_stream)                                                  \
+    X(cuEventSynchronize, "", cuda_event)                                                          \
+    X(cuEventElapsedTime, "", float *, cuda_event, cuda_event)                                     \
+    X(cuModuleLoadData, "", cuda_module *, const void *)                                           \
+    X(cuModuleUnload, "", cuda_module)                                                             \
+    X(cuModuleGetFunction, "", cuda_function *, cuda_module, const char *)                         \
+    X(cuModuleGetGlobal, "_v2", cuda_pointer *, size_t *, cuda_module, const char *)               \
+    X(cuFuncGetAttribute, "", int *, int, cuda_function)                                           \
+    X(cuFuncSetAttribute, "", cuda_function, int, int)                                             \
+    X(cuLaunchKernel, "", cuda_function, unsigned, unsigned, unsigned, unsigned, unsigned,         \
+      unsigned, unsigned, cuda_stream, void **, void **)
+
+typedef struct cuda_functions {
+#define DECLARE(name, suffix, ...) int (*(name))(__VA_ARGS__);
+    CUDA_FUNCTIONS(DECLARE)
+#undef DECLARE
+} cuda_functions;
+
+/* Valid once cuda_load has succeeded. */
+extern cuda_functions cu;
+MUST_CHECK spw_status cuda_load(void);
+
+/* SPW_OK for 0; else a failure that names the call and the code. */
+MUST_CHECK spw_status cuda_check(int code, const char *call);
+
+typedef struct cuda_timing {
+    cuda_event start, end;
+    spw_trace_event label;
+} cuda_timing;
+
+typedef struct cuda_device {
+    device base;
+    int id;
+    int architecture; /* 90 for compute capability 9.0 */
+    cuda_context context;
+    cuda_stream streams[QUEUE_COUNT];
+    /* For the trace. Event times are floats, so the epoch moves on whenever the queues drain. */
+    cuda_event epoch;
+    double epoch_seconds;
+    cuda_timing *timings;
+    size_t timing_count, timing_capacity;
+} cuda_device;
+
+struct device_buffer {
+    cuda_pointer pointer;
+    char *host; /* set if it lies in host memory */
+    uint64_t bytes;
+};
+
+struct device_program {
+    cuda_module module;
+    cuda_function function;
+    cuda_pointer tile_constant; /* 0 if the kernel takes its tile as an argument */
+    unsigned tile_words[2];     /* what the constant holds once the queue has caught up */
+    uint64_t shared_allowed;
+};
+
+/* The calling thread may have a context of its own, which must be current again afterwards. Leave
+ * only after entering succeeded. */
+MUST_CHECK spw_status cuda_enter(const device *self);
+void cuda_leave(void);
+
+enum {
+    FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
+};
+
+/* A binary is the entry's mangled name, NULs up to an aligned place, and the module's image. */
+static inline size_t cuda_image_offset(size_t name_length) {
+    return name_length / 16 * 16 + 16;
+}
+
+/* Compiling needs NVRTC and no device. */
+MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
+MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
+
+spw_status cuda_list(device_list *list);
+int cuda_architecture(int id);
+
+spw_status cuda_fence_create(device *self, device_fence **fence);
+void cuda_fence_destroy(device *self, device_fence *fence);
+spw_status cuda_submit(device *self, const command *command);
+spw_status cuda_wait(device *self, device_fence *fence);
+/* Within the context. */
+void cuda_drop_timings(cuda_device *self);
+
+#endif

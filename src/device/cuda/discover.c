@@ -1,0 +1,91 @@
+/* Asking the CUDA driver what it has. */
+#include <stdio.h>
+
+#include "base/sizes.h"
+#include "device/cuda/cuda.h"
+
+enum {
+    MAX_THREADS_PER_BLOCK = 1,
+    MAX_BLOCK_DIM_X = 2,
+    MAX_GRID_DIM_X = 5,
+    MAX_SHARED_MEMORY_PER_BLOCK = 8,
+    TOTAL_CONSTANT_MEMORY = 9,
+    MULTIPROCESSOR_COUNT = 16,
+    INTEGRATED = 18,
+    CAN_MAP_HOST_MEMORY = 19,
+    COMPUTE_CAPABILITY_MAJOR = 75,
+    COMPUTE_CAPABILITY_MINOR = 76,
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    FIRST_WITH_DYNAMIC_PARALLELISM = 35
+};
+
+/* 0 if the driver does not know the attribute. */
+static uint64_t cuda_attribute(int id, int attribute) {
+    int value = 0;
+    return cu.cuDeviceGetAttribute(&value, attribute, id) == 0 && value > 0 ? (uint64_t)value : 0;
+}
+
+int cuda_architecture(int id) {
+    return (int)(10 * cuda_attribute(id, COMPUTE_CAPABILITY_MAJOR) +
+                 cuda_attribute(id, COMPUTE_CAPABILITY_MINOR));
+}
+
+static spw_status describe(int id, spw_device_info *info) {
+    size_t total = 0;
+    int driver = 0, architecture = cuda_architecture(id);
+    int code = cu.cuDeviceGetName(info->name, sizeof info->name, id);
+    if (!code)
+        code = cu.cuDeviceTotalMem(&total, id);
+    if (!code)
+        code = cu.cuDriverGetVersion(&driver);
+    copy_string(info->platform, sizeof info->platform, "CUDA");
+    (void)snprintf(info->version, sizeof info->version, "compute capability %d.%d",
+                   architecture / 10, architecture % 10);
+    (void)snprintf(info->driver, sizeof info->driver, "CUDA %d.%d", driver / 1000,
+                   driver % 1000 / 10);
+    info->type = SPW_DEVICE_GPU;
+    info->global_bytes = info->max_alloc_bytes = total;
+    info->local_bytes = max_u64(cuda_attribute(id, MAX_SHARED_MEMORY_PER_BLOCK),
+                                cuda_attribute(id, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    info->constant_bytes = cuda_attribute(id, TOTAL_CONSTANT_MEMORY);
+    info->max_group_size = cuda_attribute(id, MAX_THREADS_PER_BLOCK);
+    info->compute_units = (uint32_t)cuda_attribute(id, MULTIPROCESSOR_COUNT);
+    info->address_bits = 64;
+    info->unified_memory = cuda_attribute(id, INTEGRATED);
+    info->doubles = true;
+    info->device_enqueue = architecture >= FIRST_WITH_DYNAMIC_PARALLELISM;
+    return cuda_check(code, "describing a device");
+}
+
+static spw_status find_device(int ordinal, device_facts *facts) {
+    int id;
+    spw_status status = cuda_check(cu.cuDeviceGet(&id, ordinal), "cuDeviceGet");
+    if (status)
+        return status;
+    *facts = (device_facts){.backend = &cuda_backend,
+                            .handle.number = id,
+                            .granule = 2 * MIB,
+                            .uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY)};
+    for (int d = 0; d < 3; d++) {
+        facts->max_local[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);
+        facts->max_groups[d] = cuda_attribute(id, MAX_GRID_DIM_X + d);
+    }
+    return describe(id, &facts->info);
+}
+
+spw_status cuda_list(device_list *list) {
+    int count = 0;
+    if (cuda_load() || cuda_check(cu.cuDeviceGetCount(&count), "cuDeviceGetCount")) {
+        text_printf(&list->remarks, "CUDA: no working NVIDIA driver (%s)\n", spw_error_message());
+        return SPW_OK;
+    }
+    spw_status status = SPW_OK;
+    for (int ordinal = 0; !status && ordinal < count; ordinal++) {
+        device_facts facts;
+        if (find_device(ordinal, &facts))
+            text_printf(&list->remarks, "CUDA: %s\n", spw_error_message());
+        else
+            status = device_list_add(list, &facts);
+    }
+    return status;
+}

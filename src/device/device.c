@@ -1,0 +1,31 @@
+#include "device/device.h"
+
+#include <stdio.h>
+
+#include "base/sizes.h"
+
+spw_status device_list_add(device_list *list, const device_facts *facts) {
+    device_facts *items = room_for_one(list->items, list->count, &list->capacity, sizeof *items);
+    if (!items)
+        return fail_no_memory();
+    list->items = items;
+    unsigned ordinal = 0;
+    for (size_t i = 0; i < list->count; i++)
+        ordinal += items[i].backend == facts->backend;
+    device_facts *added = &items[list->count++];
+    *added = *facts;
+    (void)snprintf(added->info.id, sizeof added->info.id, "%s:%u", facts->backend->name, ordinal);
+    return SPW_OK;
+}
+
+spw_trace_event command_event(const command *command) {
+    static const spw_activity activities[] = {
+        [COMMAND_UPLOAD] = SPW_ACTIVITY_UPLOAD, [COMMAND_DOWNLOAD] = SPW_ACTIVITY_DOWNLOAD,
+        [COMMAND_COPY] = SPW_ACTIVITY_COPY,     [COMMAND_ZERO] = SPW_ACTIVITY_COPY,
+        [COMMAND_LAUNCH] = SPW_ACTIVITY_KERNEL,
+    };
+    return (spw_trace_event){.activity = activities[command->kind],
+                             .name = command->name ? command->name : "",
+                             .launch = command->launch,
+                             .bytes = command->bytes};
+}

@@ -1,0 +1,193 @@
+/* The one table of hooks through which the library reaches a device. */
+#ifndef SPW_DEVICE_DEVICE_H
+#define SPW_DEVICE_DEVICE_H
+
+#include "base/text.h"
+
+typedef enum language {
+    LANGUAGE_OPENCL,
+    LANGUAGE_CUDA
+} language;
+
+typedef struct backend backend;
+typedef struct device_buffer device_buffer;
+typedef struct device_pin device_pin;
+typedef struct device_fence device_fence;
+typedef struct device_program device_program;
+
+typedef struct device_facts {
+    spw_device_info info;
+    const backend *backend;
+    union {
+        void *pointer;
+        int number;
+    } handle;               /* the back end's own */
+    uint64_t max_local[3];  /* work-items in a group */
+    uint64_t max_groups[3]; /* groups in one command */
+    uint64_t granule;       /* large allocations really take a multiple of this */
+    bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
+} device_facts;
+
+typedef struct device_list {
+    device_facts *items;
+    size_t count, capacity;
+    text remarks; /* why devices are missing, a line each */
+} device_list;
+
+typedef struct device_tracer {
+    void (*deliver)(void *user, const spw_trace_event *event);
+    void *user;
+} device_tracer;
+
+/* The start of each back end's own struct. */
+typedef struct device {
+    device_facts facts;
+    const backend *hooks;
+    device_tracer tracer;
+    char compiler[512]; /* changes whenever the same source might compile differently */
+    /* Set when a wait fails and the driver tells which kernel was at fault. */
+    uint64_t failed_launch;
+} device;
+
+typedef struct compile_request {
+    const char *source;
+    const char *path;     /* what messages should call the source */
+    size_t prelude_lines; /* before the user's first line, for compilers that ignore #line */
+    const char *entry;
+    const char *const *include_dirs; /* ends with NULL */
+    const char *flags;
+} compile_request;
+
+typedef struct program_facts {
+    uint64_t max_group_size;
+    uint64_t local_bytes;    /* that the kernel declares itself */
+    uint64_t fixed_local[3]; /* all 0 unless the kernel fixes its group size */
+} program_facts;
+
+/* No dimension has more groups: CUDA's limit, and what an OpenCL offset can carry. */
+#define MAX_GROUPS ((UINT64_C(1) << 31) - 1)
+
+/* A whole launch. Dimensions past `dimensions` are 1. */
+typedef struct grid {
+    unsigned dimensions;
+    unsigned cut;       /* the dimension that tiles divide */
+    uint64_t global[3]; /* as asked for, before any padding */
+    uint64_t local[3];
+    uint64_t groups[3];
+    unsigned guarded; /* a bit for each dimension in which the program turns extra items away */
+} grid;
+
+typedef struct device_argument {
+    spw_parameter_kind kind;
+    size_t bytes;      /* of a scalar or of local memory */
+    const void *value; /* a scalar */
+    device_buffer *buffer;
+    int64_t shift; /* where the array's first byte would lie in the buffer; often negative */
+} device_argument;
+
+/* Some groups of a launch. The program learns its place in the whole launch as follows, and
+ * kernel/rewrite.c writes the receiving side.
+ *
+ * OpenCL  Always three dimensions. The global offsets are only messengers, since helper functions
+ *         can read nothing else and NVIDIA's are signed 32-bit: [0] is the first group, [1] the
+ *         number of groups along the cut, and [2] holds each dimension's count of guarded extra
+ *         items in a byte, with the number of dimensions above them. Behind the kernel's own
+ *         arguments come a long for each array, its shift, and a ulong for each guarded dimension.
+ * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
+ *         into one more argument and into the __constant__ `spw_tile`, whichever exists. */
+typedef struct device_tile {
+    device_program *program;
+    const grid *grid;
+    uint64_t first_group, group_count;
+    uint64_t shared_bytes;
+    const device_argument *arguments;
+    size_t argument_count;
+} device_tile;
+
+enum {
+    MAX_ARGUMENTS = 256
+};
+
+/* Each queue runs its commands in order, and all three run at once. OpenCL leaves the use of one
+ * buffer from two queues at a time undefined, even in different places. */
+typedef enum device_queue {
+    QUEUE_COMPUTE,
+    QUEUE_UPLOAD,
+    QUEUE_DOWNLOAD,
+    QUEUE_COUNT
+} device_queue;
+
+typedef enum command_kind {
+    COMMAND_UPLOAD,   /* host to `to` */
+    COMMAND_DOWNLOAD, /* `from` to host */
+    COMMAND_COPY,     /* `from` to `to`, which must not overlap */
+    COMMAND_ZERO,     /* `to` */
+    COMMAND_LAUNCH
+} command_kind;
+
+typedef struct device_address {
+    device_buffer *buffer;
+    uint64_t offset;
+} device_address;
+
+typedef struct command {
+    command_kind kind;
+    device_queue queue;
+    device_fence *after; /* optional: start once the command that it now stands for has ended */
+    device_fence *done;  /* optional: from now on it stands for this command */
+    device_address from, to;
+    void *host;
+    uint64_t bytes; /* never 0 */
+    const device_tile *tile;
+    const char *name; /* for the trace; must last until the device is drained */
+    uint64_t launch;
+} command;
+
+/* Every hook is required. Lack of device memory is SPW_ERROR_DEVICE_MEMORY, and means that nothing
+ * was done. After SPW_ERROR_DEVICE, only the hooks that free things may be called. */
+struct backend {
+    const char *name;
+    language language;
+
+    /* Adds its devices with device_list_add. Having none is a remark, not a failure. */
+    spw_status (*list)(device_list *list);
+    /* With a tracer, every command is timed and reported by the time that the device is drained. */
+    spw_status (*open)(const device_facts *facts, device_tracer tracer, device **opened);
+    void (*close)(device *self);
+    /* The driver's estimate of what is free, or else the device's size. */
+    uint64_t (*free_bytes)(device *self);
+
+    /* The memory is committed on return. `in_host` needs facts.uses_host_memory. Release a buffer
+     * only when no command uses it. */
+    spw_status (*allocate)(device *self, uint64_t bytes, bool in_host, device_buffer **buffer);
+    void (*release)(device *self, device_buffer *buffer);
+    /* Page-locks host memory in place, so that copies within it run at the bus's speed and in the
+     * background. It takes no device memory. Failure is harmless. */
+    spw_status (*pin)(device *self, void *memory, uint64_t bytes, device_pin **pin);
+    void (*unpin)(device *self, device_pin *pin);
+
+    /* Appends a binary that `load` takes, here or in a later process with the same `compiler`. A
+     * compile error is SPW_ERROR_SOURCE, with the log as its message. */
+    spw_status (*compile)(device *self, const compile_request *request, text *binary);
+    spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
+                       device_program **program);
+    void (*unload)(device *self, device_program *program);
+
+    /* A new fence stands for nothing, and so has been passed. */
+    spw_status (*fence_create)(device *self, device_fence **fence);
+    void (*fence_destroy)(device *self, device_fence *fence);
+    /* Queues a command. Its host memory must stay as it is until the command has ended. */
+    spw_status (*submit)(device *self, const command *command);
+    /* Blocks until the fence is passed or, given NULL, drains all queues. Draining reports the
+     * failure of any earlier command, and even then returns only when none is running. */
+    spw_status (*wait)(device *self, device_fence *fence);
+};
+
+extern const backend opencl_backend, cuda_backend;
+
+/* For back ends: adds a device and gives it its id. */
+MUST_CHECK spw_status device_list_add(device_list *list, const device_facts *facts);
+/* For back ends: a command's trace event, but for the times. */
+spw_trace_event command_event(const command *command);
+
+#endif

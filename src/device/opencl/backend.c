@@ -1,0 +1,169 @@
+/* The OpenCL back end's table, its contexts and its memory. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "device/opencl/opencl.h"
+
+enum {
+    LOCATION_HOST_NV = 1
+};
+
+static void close_device(device *base) {
+    opencl_device *self = (opencl_device *)base;
+    for (int q = 0; q < QUEUE_COUNT; q++) {
+        opencl_queue *queue = &self->queues[q];
+        for (size_t i = 0; i < queue->count; i++)
+            cl.clReleaseEvent(queue->pending[i].event);
+        free(queue->pending);
+        if (queue->queue)
+            cl.clReleaseCommandQueue(queue->queue);
+    }
+    if (self->commit_queue)
+        cl.clReleaseCommandQueue(self->commit_queue);
+    if (self->context)
+        cl.clReleaseContext(self->context);
+    free(self);
+}
+
+static spw_status create_queue(opencl_device *self, cl_command_queue *queue) {
+    cl_int code;
+    *queue = cl.clCreateCommandQueue(
+        self->context, self->id, self->base.tracer.deliver ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
+    return opencl_check(code, "clCreateCommandQueue");
+}
+
+static spw_status create_context(opencl_device *self) {
+    cl_platform_id platform;
+    spw_status status = opencl_check(
+        cl.clGetDeviceInfo(self->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL),
+        "clGetDeviceInfo");
+    if (status)
+        return status;
+    void *extension = cl.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
+    memcpy(&self->create_in_host, &extension, sizeof extension);
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)platform, 0};
+    cl_int code;
+    self->context = cl.clCreateContext(properties, 1, &self->id, NULL, NULL, &code);
+    status = opencl_check(code, "clCreateContext");
+    for (int q = 0; !status && q < QUEUE_COUNT; q++)
+        status = create_queue(self, &self->queues[q].queue);
+    return status;
+}
+
+static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
+    const spw_device_info *info = &facts->info;
+    if (!strncmp(info->version, "OpenCL 1.0", 10) || !strncmp(info->version, "OpenCL 1.1", 10))
+        return fail(SPW_ERROR_NO_DEVICE, "%s (%s) supports only %s; Spillway needs OpenCL 1.2",
+                    info->id, info->name, info->version);
+    opencl_device *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    self->base = (device){.facts = *facts, .hooks = &opencl_backend, .tracer = tracer};
+    self->id = facts->handle.pointer;
+    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%s|%s|%s|%s", info->platform,
+                   info->name, info->version, info->driver);
+    spw_status status = create_context(self);
+    if (status) {
+        close_device(&self->base);
+        return fail(status, "cannot open %s (%s): %s; is its memory full?", info->id, info->name,
+                    spw_error_message());
+    }
+    *opened = &self->base;
+    return SPW_OK;
+}
+
+/* Drivers hand out a buffer at once and look for its memory at the first use, so use it now. A
+ * failed command may leave its queue unusable, so the queue goes with it. */
+static cl_int commit(opencl_device *self, cl_mem memory, uint64_t bytes) {
+    if (!self->commit_queue && create_queue(self, &self->commit_queue))
+        return CL_OUT_OF_RESOURCES;
+    /* A CPU's pages are committed one by one anyway, and filling them would only cost time. */
+    uint64_t filled = self->base.facts.info.type == SPW_DEVICE_CPU ? 1 : bytes;
+    const cl_uint zero = 0;
+    cl_event event;
+    cl_int code = cl.clEnqueueFillBuffer(self->commit_queue, memory, &zero, filled % 4 ? 1 : 4, 0,
+                                         filled, 0, NULL, &event);
+    if (code == CL_SUCCESS) {
+        cl_int waited = cl.clWaitForEvents(1, &event), outcome = CL_COMPLETE;
+        code = cl.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof outcome, &outcome,
+                                 NULL);
+        code = outcome < 0 ? outcome : waited ? waited : code;
+        cl.clReleaseEvent(event);
+    }
+    if (code != CL_SUCCESS) {
+        cl.clReleaseCommandQueue(self->commit_queue);
+        self->commit_queue = NULL;
+    }
+    return code;
+}
+
+static spw_status allocate(device *base, uint64_t bytes, bool in_host, device_buffer **buffer) {
+    opencl_device *self = (opencl_device *)base;
+    cl_int code;
+    /* NVIDIA backs CL_MEM_ALLOC_HOST_PTR with as much device memory; its own call takes none. */
+    cl_mem memory =
+        in_host && self->create_in_host
+            ? self->create_in_host(self->context, CL_MEM_READ_WRITE, LOCATION_HOST_NV, bytes, NULL,
+                                   &code)
+            : cl.clCreateBuffer(self->context,
+                                CL_MEM_READ_WRITE | (in_host ? CL_MEM_ALLOC_HOST_PTR : 0), bytes,
+                                NULL, &code);
+    if (code == CL_SUCCESS) {
+        code = commit(self, memory, bytes);
+        if (code != CL_SUCCESS)
+            cl.clReleaseMemObject(memory);
+    }
+    spw_status status = opencl_check(code, "allocating a buffer");
+    if (code == CL_OUT_OF_RESOURCES || code == CL_OUT_OF_HOST_MEMORY ||
+        code == CL_INVALID_BUFFER_SIZE)
+        return SPW_ERROR_DEVICE_MEMORY;
+    if (!status)
+        *buffer = (device_buffer *)memory;
+    return status;
+}
+
+static void release(device *base, device_buffer *buffer) {
+    (void)base;
+    cl.clReleaseMemObject((cl_mem)buffer);
+}
+
+/* Creating a buffer over host memory locks its pages, and the driver then recognises plain pointers
+ * into it. The buffer itself must never be used or mapped: NVIDIA would give it device memory. */
+static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **pinned) {
+    cl_int code;
+    cl_mem holder =
+        cl.clCreateBuffer(((opencl_device *)base)->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
+                          bytes, memory, &code);
+    if (opencl_check(code, "pinning host memory"))
+        return SPW_ERROR_HOST_MEMORY;
+    *pinned = (device_pin *)holder;
+    return SPW_OK;
+}
+
+static void unpin(device *base, device_pin *pinned) {
+    (void)base;
+    cl.clReleaseMemObject((cl_mem)pinned);
+}
+
+const backend opencl_backend = {
+    .name = "opencl",
+    .language = LANGUAGE_OPENCL,
+    .list = opencl_list,
+    .open = open_device,
+    .close = close_device,
+    .free_bytes = opencl_free_bytes,
+    .allocate = allocate,
+    .release = release,
+    .pin = pin,
+    .unpin = unpin,
+    .compile = opencl_compile,
+    .load = opencl_load_program,
+    .unload = opencl_unload_program,
+    .fence_create = opencl_fence_create,
+    .fence_destroy = opencl_fence_destroy,
+    .submit = opencl_submit,
+    .wait = opencl_wait,
+};

@@ -1,0 +1,183 @@
+/* Queuing OpenCL commands, and making sure that each ended well. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "device/opencl/opencl.h"
+
+/* Fences are the commands' own events: markers and barriers cost a tenth of the two-way rate. */
+struct device_fence {
+    cl_event event;
+};
+
+typedef struct ordering {
+    cl_command_queue queue;
+    cl_uint wait_count;
+    const cl_event *waits;
+    cl_event *event;
+} ordering;
+
+spw_status opencl_fence_create(device *self, device_fence **fence) {
+    (void)self;
+    *fence = calloc(1, sizeof **fence);
+    return *fence ? SPW_OK : fail_no_memory();
+}
+
+void opencl_fence_destroy(device *self, device_fence *fence) {
+    (void)self;
+    if (fence->event)
+        cl.clReleaseEvent(fence->event);
+    free(fence);
+}
+
+static cl_int set_arguments(const device_tile *tile) {
+    cl_kernel kernel = tile->program->kernel;
+    cl_uint extra = (cl_uint)tile->argument_count;
+    cl_int code = CL_SUCCESS;
+    for (cl_uint i = 0; !code && i < tile->argument_count; i++) {
+        const device_argument *argument = &tile->arguments[i];
+        if (argument->kind != SPW_PARAMETER_ARRAY) {
+            code = cl.clSetKernelArg(kernel, i, argument->bytes, argument->value);
+            continue;
+        }
+        code = cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
+        if (!code)
+            code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_long), &argument->shift);
+    }
+    for (unsigned d = 0; !code && d < 3; d++)
+        if (tile->grid->guarded >> d & 1)
+            code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_ulong), &tile->grid->global[d]);
+    return code;
+}
+
+static cl_int enqueue_tile(const device_tile *tile, ordering order) {
+    const grid *grid = tile->grid;
+    size_t global[3], local[3];
+    size_t messengers[3] = {tile->first_group, grid->groups[grid->cut],
+                            (size_t)grid->dimensions << 24};
+    for (unsigned d = 0; d < 3; d++) {
+        local[d] = grid->local[d];
+        global[d] = local[d] * (d == grid->cut ? tile->group_count : grid->groups[d]);
+        if (grid->guarded >> d & 1)
+            messengers[2] |= (grid->groups[d] * local[d] - grid->global[d]) << 8 * d;
+    }
+    cl_int code = set_arguments(tile);
+    return code ? code
+                : cl.clEnqueueNDRangeKernel(order.queue, tile->program->kernel, 3, messengers,
+                                            global, local, order.wait_count, order.waits,
+                                            order.event);
+}
+
+static cl_int enqueue(const command *command, ordering order) {
+    static const cl_uint zero = 0;
+    cl_mem from = (cl_mem)command->from.buffer, to = (cl_mem)command->to.buffer;
+    switch (command->kind) {
+    case COMMAND_UPLOAD:
+        return cl.clEnqueueWriteBuffer(order.queue, to, CL_FALSE, command->to.offset,
+                                       command->bytes, command->host, order.wait_count, order.waits,
+                                       order.event);
+    case COMMAND_DOWNLOAD:
+        return cl.clEnqueueReadBuffer(order.queue, from, CL_FALSE, command->from.offset,
+                                      command->bytes, command->host, order.wait_count, order.waits,
+                                      order.event);
+    case COMMAND_COPY:
+        return cl.clEnqueueCopyBuffer(order.queue, from, to, command->from.offset,
+                                      command->to.offset, command->bytes, order.wait_count,
+                                      order.waits, order.event);
+    case COMMAND_ZERO:
+        return cl.clEnqueueFillBuffer(
+            order.queue, to, &zero, (command->to.offset | command->bytes) % 4 ? 1 : 4,
+            command->to.offset, command->bytes, order.wait_count, order.waits, order.event);
+    case COMMAND_LAUNCH:
+        break;
+    }
+    return enqueue_tile(command->tile, order);
+}
+
+/* From here on a failure, whatever its code, may have left work half done. */
+static spw_status check_late(cl_int code, const char *what) {
+    return opencl_check(code, what) ? SPW_ERROR_DEVICE : SPW_OK;
+}
+
+spw_status opencl_submit(device *self, const command *command) {
+    static const char *const calls[] = {
+        [COMMAND_UPLOAD] = "clEnqueueWriteBuffer",   [COMMAND_DOWNLOAD] = "clEnqueueReadBuffer",
+        [COMMAND_COPY] = "clEnqueueCopyBuffer",      [COMMAND_ZERO] = "clEnqueueFillBuffer",
+        [COMMAND_LAUNCH] = "clEnqueueNDRangeKernel",
+    };
+    opencl_queue *queue = &((opencl_device *)self)->queues[command->queue];
+    opencl_pending *pending =
+        room_for_one(queue->pending, queue->count, &queue->capacity, sizeof *pending);
+    if (!pending)
+        return fail_no_memory();
+    queue->pending = pending;
+    cl_event event = NULL, after = command->after ? command->after->event : NULL;
+    ordering order = {queue->queue, after != NULL, after ? &after : NULL, &event};
+    spw_status status = opencl_check(enqueue(command, order), calls[command->kind]);
+    if (status)
+        return status;
+    pending[queue->count++] = (opencl_pending){event, command_event(command)};
+    if (command->done) {
+        status = check_late(cl.clRetainEvent(event), "clRetainEvent");
+        if (status)
+            return status;
+        if (command->done->event)
+            cl.clReleaseEvent(command->done->event);
+        command->done->event = event;
+    }
+    /* Another queue may wait only for flushed commands, and the device should start at once. */
+    return check_late(cl.clFlush(queue->queue), "clFlush");
+}
+
+static void trace(opencl_device *self, opencl_pending *ended) {
+    cl_ulong start, end;
+    if (cl.clGetEventProfilingInfo(ended->event, CL_PROFILING_COMMAND_START, sizeof start, &start,
+                                   NULL) ||
+        cl.clGetEventProfilingInfo(ended->event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL))
+        return;
+    if (!self->first_timestamp)
+        self->first_timestamp = start;
+    ended->label.start = 1e-9 * (double)(int64_t)(start - self->first_timestamp);
+    ended->label.end = 1e-9 * (double)(int64_t)(end - self->first_timestamp);
+    self->base.tracer.deliver(self->base.tracer.user, &ended->label);
+}
+
+/* Forgets the commands that have ended well, and stops at one that has not. */
+static spw_status reap(opencl_device *self, opencl_queue *queue) {
+    spw_status status = SPW_OK;
+    size_t reaped = 0;
+    for (; reaped < queue->count; reaped++) {
+        opencl_pending *oldest = &queue->pending[reaped];
+        cl_int outcome = CL_COMPLETE;
+        status = check_late(cl.clGetEventInfo(oldest->event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                                              sizeof outcome, &outcome, NULL),
+                            "a queued command");
+        if (!status && outcome < 0) {
+            status = check_late(outcome, "a queued command");
+            self->base.failed_launch = oldest->label.launch;
+        }
+        if (status || outcome != CL_COMPLETE)
+            break;
+        if (self->base.tracer.deliver)
+            trace(self, oldest);
+        cl.clReleaseEvent(oldest->event);
+    }
+    queue->count -= reaped;
+    if (reaped)
+        memmove(queue->pending, queue->pending + reaped, queue->count * sizeof *queue->pending);
+    return status;
+}
+
+spw_status opencl_wait(device *base, device_fence *fence) {
+    opencl_device *self = (opencl_device *)base;
+    cl_int code = fence && fence->event ? cl.clWaitForEvents(1, &fence->event) : CL_SUCCESS;
+    for (int q = 0; !fence && q < QUEUE_COUNT; q++) {
+        cl_int finished = cl.clFinish(self->queues[q].queue);
+        code = code ? code : finished;
+    }
+    /* The commands' own statuses say more than the wait's, and the kernels' come first. */
+    spw_status status = SPW_OK;
+    for (int q = 0; !status && q < QUEUE_COUNT; q++)
+        status = reap(self, &self->queues[q]);
+    return status ? status : check_late(code, fence ? "clWaitForEvents" : "clFinish");
+}

@@ -1,0 +1,147 @@
+/* Asking OpenCL drivers what they have. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "device/opencl/opencl.h"
+
+enum {
+    MOST_PLATFORMS = 32,
+    MOST_DEVICES = 128,
+    NVIDIA_VENDOR_ID = 0x10de,
+    FREE_MEMORY_AMD = 0x4039
+};
+
+/* 0 if the device does not know the query, which is what a missing capability means. Narrower
+ * results land in the low bytes. */
+static uint64_t query_number(cl_device_id id, cl_device_info what) {
+    uint64_t value = 0;
+    return cl.clGetDeviceInfo(id, what, sizeof value, &value, NULL) == CL_SUCCESS ? value : 0;
+}
+
+/* To be freed; NULL on failure. */
+static char *query_string(cl_device_id id, cl_device_info what) {
+    size_t bytes = 0;
+    if (cl.clGetDeviceInfo(id, what, 0, NULL, &bytes) != CL_SUCCESS)
+        return NULL;
+    char *string = calloc(bytes + 1, 1);
+    if (string && cl.clGetDeviceInfo(id, what, bytes, string, NULL) == CL_SUCCESS)
+        return string;
+    free(string);
+    return NULL;
+}
+
+static void copy_query(cl_device_id id, cl_device_info what, char *to, size_t capacity) {
+    char *string = query_string(id, what);
+    copy_string(to, capacity, string ? string + strspn(string, " ") : "unknown");
+    free(string);
+}
+
+static bool has_extension(cl_device_id id, const char *name) {
+    char *extensions = query_string(id, CL_DEVICE_EXTENSIONS);
+    bool found = extensions && strstr(extensions, name);
+    free(extensions);
+    return found;
+}
+
+static spw_svm svm_kind(cl_device_id id) {
+    uint64_t bits = query_number(id, CL_DEVICE_SVM_CAPABILITIES);
+    return bits & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM     ? SPW_SVM_FINE_SYSTEM
+           : bits & CL_DEVICE_SVM_FINE_GRAIN_BUFFER   ? SPW_SVM_FINE_BUFFER
+           : bits & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER ? SPW_SVM_COARSE
+                                                      : SPW_SVM_NONE;
+}
+
+/* Required in 2.x and optional in 3.0. Some 1.2 drivers answer the queries all the same. */
+static bool can_enqueue(cl_device_id id, const char *version) {
+    if (!strncmp(version, "OpenCL 1.", 9))
+        return false;
+    return query_number(id, strncmp(version, "OpenCL 2.", 9) ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
+                                                             : CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0;
+}
+
+static void describe(cl_device_id id, spw_device_info *info) {
+    copy_query(id, CL_DEVICE_NAME, info->name, sizeof info->name);
+    copy_query(id, CL_DEVICE_VERSION, info->version, sizeof info->version);
+    copy_query(id, CL_DRIVER_VERSION, info->driver, sizeof info->driver);
+    uint64_t type = query_number(id, CL_DEVICE_TYPE);
+    info->type = type & CL_DEVICE_TYPE_CPU   ? SPW_DEVICE_CPU
+                 : type & CL_DEVICE_TYPE_GPU ? SPW_DEVICE_GPU
+                                             : SPW_DEVICE_OTHER;
+    info->svm = svm_kind(id);
+    info->global_bytes = query_number(id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    info->max_alloc_bytes = query_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    info->local_bytes = query_number(id, CL_DEVICE_LOCAL_MEM_SIZE);
+    info->constant_bytes = query_number(id, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+    info->max_group_size = query_number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    info->compute_units = (uint32_t)query_number(id, CL_DEVICE_MAX_COMPUTE_UNITS);
+    info->address_bits = (uint32_t)query_number(id, CL_DEVICE_ADDRESS_BITS);
+    info->unified_memory =
+        info->type == SPW_DEVICE_CPU || query_number(id, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    info->doubles = query_number(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
+    info->device_enqueue = can_enqueue(id, info->version);
+}
+
+static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
+    device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
+    describe(id, &facts.info);
+    copy_string(facts.info.platform, sizeof facts.info.platform, platform);
+    size_t max_local[16] = {0};
+    if (cl.clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof max_local, max_local, NULL))
+        max_local[0] = facts.info.max_group_size;
+    for (int d = 0; d < 3; d++) {
+        facts.max_local[d] = max_u64(max_local[d], 1);
+        facts.max_groups[d] = MAX_GROUPS;
+    }
+    if (query_number(id, CL_DEVICE_VENDOR_ID) == NVIDIA_VENDOR_ID)
+        facts.granule = 2 * MIB;
+    facts.uses_host_memory = facts.info.unified_memory || has_extension(id, "cl_nv_create_buffer");
+    return device_list_add(list, &facts);
+}
+
+/* One broken platform must not hide the others. */
+static spw_status add_platform(device_list *list, cl_platform_id platform) {
+    char name[256] = "";
+    if (cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL) != CL_SUCCESS)
+        copy_string(name, sizeof name, "unknown");
+    cl_device_id ids[MOST_DEVICES];
+    cl_uint count = 0;
+    cl_int code = cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_DEVICES, ids, &count);
+    if (code != CL_SUCCESS || count == 0) {
+        text_printf(&list->remarks, "OpenCL: the platform %s has no devices\n", name);
+        return SPW_OK;
+    }
+    spw_status status = SPW_OK;
+    for (cl_uint i = 0; !status && i < min_u64(count, MOST_DEVICES); i++)
+        status = add_device(list, ids[i], name);
+    return status;
+}
+
+spw_status opencl_list(device_list *list) {
+    if (opencl_load()) {
+        text_printf(&list->remarks,
+                    "OpenCL: no loader (%s); install one, such as Debian's ocl-icd-libopencl1\n",
+                    spw_error_message());
+        return SPW_OK;
+    }
+    cl_platform_id platforms[MOST_PLATFORMS];
+    cl_uint count = 0;
+    if (cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &count) != CL_SUCCESS || count == 0) {
+        text_printf(&list->remarks, "OpenCL: no driver; install the GPU vendor's, or PoCL for the "
+                                    "CPU (Debian's pocl-opencl-icd)\n");
+        return SPW_OK;
+    }
+    spw_status status = SPW_OK;
+    for (cl_uint i = 0; !status && i < min_u64(count, MOST_PLATFORMS); i++)
+        status = add_platform(list, platforms[i]);
+    return status;
+}
+
+uint64_t opencl_free_bytes(device *self) {
+    cl_device_id id = ((opencl_device *)self)->id;
+    size_t free_kib[4] = {0};
+    if (has_extension(id, "cl_amd_device_attribute_query") &&
+        !cl.clGetDeviceInfo(id, FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL) && free_kib[0])
+        return min_u64(multiply_or_max(free_kib[0], KIB), self->facts.info.global_bytes);
+    return self->facts.info.global_bytes;
+}

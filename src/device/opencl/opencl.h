@@ -1,0 +1,84 @@
+/* What the OpenCL back end's files share. */
+#ifndef SPW_DEVICE_OPENCL_OPENCL_H
+#define SPW_DEVICE_OPENCL_OPENCL_H
+
+/* Only 1.2 is called; the later headers supply the names of newer queries. */
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#include <CL/cl.h>
+
+#include "device/device.h"
+
+#define OPENCL_FUNCTIONS(X)                                                                        \
+    X(clGetPlatformIDs)                                                                            \
+    X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo)                                      \
+        X(clGetExtensionFunctionAddressForPlatform) X(clCreateContext) X(clReleaseContext)         \
+            X(clCreateCommandQueue) X(clReleaseCommandQueue) X(clCreateBuffer)                     \
+                X(clReleaseMemObject) X(clCreateProgramWithSource) X(clCreateProgramWithBinary)    \
+                    X(clBuildProgram) X(clGetProgramInfo) X(clGetProgramBuildInfo)                 \
+                        X(clReleaseProgram) X(clCreateKernel) X(clGetKernelWorkGroupInfo)          \
+                            X(clSetKernelArg) X(clReleaseKernel) X(clEnqueueWriteBuffer)           \
+                                X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer)                      \
+                                    X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel) X(clFlush)    \
+                                        X(clFinish) X(clWaitForEvents) X(clGetEventInfo)           \
+                                            X(clGetEventProfilingInfo) X(clRetainEvent)            \
+                                                X(clReleaseEvent)
+
+typedef struct opencl_functions {
+#define DECLARE(name) __typeof__(name) *(name);
+    OPENCL_FUNCTIONS(DECLARE)
+#undef DECLARE
+} opencl_functions;
+
+/* Valid once opencl_load has succeeded. */
+extern opencl_functions cl;
+MUST_CHECK spw_status opencl_load(void);
+
+/* SPW_OK for CL_SUCCESS; else a failure that names the call and the code. */
+MUST_CHECK spw_status opencl_check(cl_int code, const char *call);
+
+/* A command that has not been seen to end well. A failure may show in its event alone. */
+typedef struct opencl_pending {
+    cl_event event;
+    spw_trace_event label;
+} opencl_pending;
+
+typedef struct opencl_queue {
+    cl_command_queue queue;
+    opencl_pending *pending;
+    size_t count, capacity;
+} opencl_queue;
+
+/* NVIDIA's clCreateBufferNV. */
+typedef cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
+
+typedef struct opencl_device {
+    device base;
+    cl_device_id id;
+    cl_context context;
+    opencl_queue queues[QUEUE_COUNT];
+    cl_command_queue commit_queue; /* apart, so that a refused allocation harms no other work */
+    create_buffer_nv create_in_host;
+    cl_ulong first_timestamp;
+} opencl_device;
+
+struct device_program {
+    cl_program program;
+    cl_kernel kernel;
+};
+
+/* The hooks, by file. */
+spw_status opencl_list(device_list *list);
+uint64_t opencl_free_bytes(device *self);
+
+spw_status opencl_compile(device *self, const compile_request *request, text *binary);
+spw_status opencl_load_program(device *self, const text *binary, const char *entry,
+                               program_facts *facts, device_program **program);
+void opencl_unload_program(device *self, device_program *program);
+
+spw_status opencl_fence_create(device *self, device_fence **fence);
+void opencl_fence_destroy(device *self, device_fence *fence);
+spw_status opencl_submit(device *self, const command *command);
+spw_status opencl_wait(device *self, device_fence *fence);
+
+#endif

@@ -1,0 +1,162 @@
+/* Compiling and loading OpenCL programs. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "device/opencl/opencl.h"
+
+/* Where a compiler's own name for the source ends in `line`, at a colon before a line number. */
+static const char *find_placeholder(const char *line, const char *end, const char **start) {
+    static const char *const names[] = {"<kernel>", "<source>",      "<program source>",
+                                        "<stdin>",  "CompileSource", "tempfile_"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *found = memmem(line, (size_t)(end - line), names[i], strlen(names[i]));
+        const char *colon = found ? memchr(found, ':', (size_t)(end - found)) : NULL;
+        if (!colon || !isdigit((unsigned char)colon[1]))
+            continue;
+        for (*start = found; *start > line && (*start)[-1] != ' ';)
+            --*start;
+        return colon;
+    }
+    return NULL;
+}
+
+/* NVIDIA's compiler ignores #line in its messages, so they are put into the user's terms here. */
+static void translate_log(const char *log, const compile_request *request, text *translated) {
+    while (*log) {
+        const char *end = log + strcspn(log, "\n"), *start;
+        const char *colon = find_placeholder(log, end, &start);
+        if (colon) {
+            char *rest;
+            uint64_t line =
+                subtract_or_zero(strtoull(colon + 1, &rest, 10), request->prelude_lines);
+            text_printf(translated, "%.*s%s:%llu", (int)(start - log), log, request->path,
+                        (unsigned long long)line);
+            log = rest;
+        }
+        if (end > log)
+            text_printf(translated, "%.*s\n", (int)(end - log), log);
+        log = end + (*end != '\0');
+    }
+}
+
+static spw_status fail_with_log(opencl_device *self, cl_program program,
+                                const compile_request *request) {
+    text log = {0}, translated = {0};
+    size_t bytes = 0;
+    if (!cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes) &&
+        text_extend(&log, bytes) &&
+        !cl.clGetProgramBuildInfo(program, self->id, CL_PROGRAM_BUILD_LOG, bytes, log.bytes, NULL))
+        translate_log(log.bytes, request, &translated);
+    if (translated.length)
+        set_message("%.*s", (int)translated.length - 1, translated.bytes);
+    text_free(&log);
+    text_free(&translated);
+    return SPW_ERROR_SOURCE;
+}
+
+static spw_status build_options(const compile_request *request, text *options) {
+    for (const char *const *dir = request->include_dirs; *dir; dir++) {
+        if (strpbrk(*dir, "\"\\\n"))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "OpenCL compilers cannot take the include folder '%s'; rename it without "
+                        "quotes and backslashes",
+                        *dir);
+        text_printf(options, strpbrk(*dir, " \t") ? "-I \"%s\" " : "-I %s ", *dir);
+    }
+    text_printf(options, "%s", request->flags);
+    return text_status(options);
+}
+
+static spw_status extract_binary(cl_program program, text *binary) {
+    size_t bytes = 0;
+    cl_int code = cl.clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL);
+    char *room = code ? NULL : text_extend(binary, bytes);
+    if (room)
+        code = cl.clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof room, &room, NULL);
+    return code ? opencl_check(code, "clGetProgramInfo") : text_status(binary);
+}
+
+static spw_status build(opencl_device *self, const compile_request *request, const char *options,
+                        text *binary) {
+    cl_int code;
+    const char *source = request->source;
+    cl_program program = cl.clCreateProgramWithSource(self->context, 1, &source, NULL, &code);
+    if (code != CL_SUCCESS)
+        return opencl_check(code, "clCreateProgramWithSource");
+    code = cl.clBuildProgram(program, 1, &self->id, options, NULL, NULL);
+    spw_status status = opencl_check(code, "clBuildProgram");
+    if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BUILD_OPTIONS ||
+        code == CL_INVALID_BINARY)
+        status = fail_with_log(self, program, request);
+    if (!status)
+        status = extract_binary(program, binary);
+    cl.clReleaseProgram(program);
+    return status;
+}
+
+spw_status opencl_compile(device *self, const compile_request *request, text *binary) {
+    text options = {0};
+    spw_status status = build_options(request, &options);
+    if (!status)
+        status = build((opencl_device *)self, request, text_string(&options), binary);
+    text_free(&options);
+    return status;
+}
+
+static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program_facts *facts) {
+    size_t most = 0, fixed[3] = {0};
+    cl_ulong local_bytes = 0;
+    cl_int code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_WORK_GROUP_SIZE,
+                                              sizeof most, &most, NULL);
+    if (!code)
+        code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_COMPILE_WORK_GROUP_SIZE,
+                                           sizeof fixed, fixed, NULL);
+    if (!code)
+        code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_LOCAL_MEM_SIZE,
+                                           sizeof local_bytes, &local_bytes, NULL);
+    *facts = (program_facts){most, local_bytes, {fixed[0], fixed[1], fixed[2]}};
+    return opencl_check(code, "clGetKernelWorkGroupInfo");
+}
+
+static spw_status load_into(opencl_device *self, const text *binary, const char *entry,
+                            device_program *loaded) {
+    const unsigned char *bytes = (const unsigned char *)binary->bytes;
+    cl_int code;
+    loaded->program = cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->length,
+                                                   &bytes, NULL, &code);
+    if (!code)
+        code = cl.clBuildProgram(loaded->program, 1, &self->id, "", NULL, NULL);
+    if (code)
+        return opencl_check(code, "loading the compiled kernel");
+    loaded->kernel = cl.clCreateKernel(loaded->program, entry, &code);
+    if (code == CL_INVALID_KERNEL_NAME)
+        return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it inside an #if "
+                                      "that needs a -D?");
+    return opencl_check(code, "clCreateKernel");
+}
+
+spw_status opencl_load_program(device *self, const text *binary, const char *entry,
+                               program_facts *facts, device_program **program) {
+    device_program *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return fail_no_memory();
+    spw_status status = load_into((opencl_device *)self, binary, entry, loaded);
+    if (!status)
+        status = describe_kernel((opencl_device *)self, loaded->kernel, facts);
+    if (status)
+        opencl_unload_program(self, loaded);
+    else
+        *program = loaded;
+    return status;
+}
+
+void opencl_unload_program(device *self, device_program *program) {
+    (void)self;
+    if (program->kernel)
+        cl.clReleaseKernel(program->kernel);
+    if (program->program)
+        cl.clReleaseProgram(program->program);
+    free(program);
+}
