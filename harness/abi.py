@@ -1,0 +1,289 @@
+"""spillway.h in ctypes' terms: its enums, structs and prototypes."""
+
+import ctypes
+import enum
+import functools
+from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char, c_double, c_int
+from ctypes import c_char_p as string
+from ctypes import c_int64 as i64
+from ctypes import c_size_t as size_t
+from ctypes import c_uint32 as u32
+from ctypes import c_uint64 as u64
+from ctypes import c_void_p as handle
+from typing import Any
+
+from harness.paths import LIBRARY
+
+MAX_RANK = 32
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    ARGUMENT = 1
+    SOURCE = 2
+    FILE = 3
+    NO_DEVICE = 4
+    DEVICE_MEMORY = 5
+    HOST_MEMORY = 6
+    DEVICE = 7
+    CANCELLED = 8
+
+
+class Type(enum.IntEnum):
+    NONE = 0
+    INT8 = 1
+    UINT8 = 2
+    INT16 = 3
+    UINT16 = 4
+    INT32 = 5
+    UINT32 = 6
+    INT64 = 7
+    UINT64 = 8
+    FLOAT16 = 9
+    FLOAT32 = 10
+    FLOAT64 = 11
+    BOOL = 12
+    COMPLEX64 = 13
+    COMPLEX128 = 14
+    STRUCT = 15
+
+
+class DeviceType(enum.IntEnum):
+    GPU = 0
+    CPU = 1
+    OTHER = 2
+
+
+class Svm(enum.IntEnum):
+    NONE = 0
+    COARSE = 1
+    FINE_BUFFER = 2
+    FINE_SYSTEM = 3
+
+
+class Activity(enum.IntEnum):
+    UPLOAD = 0
+    KERNEL = 1
+    DOWNLOAD = 2
+    COPY = 3
+
+
+class Place(enum.IntEnum):
+    UNUSED = 0
+    DEVICE = 1
+    STREAMED = 2
+    HOST = 3
+
+
+class Backing(enum.IntEnum):
+    NONE = 0
+    FILE = 1
+    MEMORY = 2
+    PINNED = 3
+    SCRATCH = 4
+
+
+class Format(enum.IntEnum):
+    BY_NAME = 0
+    NPY = 1
+    RAW = 2
+
+
+class Access(enum.IntEnum):
+    READ = 0
+    WRITE = 1
+    OVERWRITE = 2
+
+
+class ParameterKind(enum.IntEnum):
+    SCALAR = 0
+    ARRAY = 1
+    LOCAL = 2
+
+
+class DeviceInfo(Structure):
+    _fields_ = (
+        ("id", c_char * 24),
+        ("name", c_char * 128),
+        ("platform", c_char * 128),
+        ("version", c_char * 128),
+        ("driver", c_char * 64),
+        ("type", c_int),
+        ("svm", c_int),
+        ("global_bytes", u64),
+        ("max_alloc_bytes", u64),
+        ("local_bytes", u64),
+        ("constant_bytes", u64),
+        ("max_group_size", u64),
+        ("compute_units", u32),
+        ("address_bits", u32),
+        ("unified_memory", c_bool),
+        ("doubles", c_bool),
+        ("device_enqueue", c_bool),
+    )
+
+
+class Report(Structure):
+    _fields_ = (
+        ("device", POINTER(DeviceInfo)),
+        ("launches_recorded", u64),
+        ("launches_done", c_double),
+        ("passes", u64),
+        ("tiles", u64),
+        ("budget_bytes", u64),
+        ("peak_device_bytes", u64),
+        ("bytes_to_device", u64),
+        ("bytes_from_device", u64),
+        ("seconds", c_double),
+        ("planning_seconds", c_double),
+        ("kernels_compiled", u64),
+        ("kernels_from_cache", u64),
+    )
+
+
+class TraceEvent(Structure):
+    _fields_ = (
+        ("activity", c_int),
+        ("name", string),
+        ("launch", u64),
+        ("bytes", u64),
+        ("start", c_double),
+        ("end", c_double),
+    )
+
+
+NoteCallback = CFUNCTYPE(None, handle, string)
+ProgressCallback = CFUNCTYPE(c_bool, handle, POINTER(Report))
+TraceCallback = CFUNCTYPE(None, handle, POINTER(TraceEvent))
+LookupCallback = CFUNCTYPE(c_bool, handle, string, POINTER(i64))
+
+
+class Options(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("device", string),
+        ("memory", u64),
+        ("host_memory", u64),
+        ("user", handle),
+        ("note", NoteCallback),
+        ("progress", ProgressCallback),
+        ("trace", TraceCallback),
+    )
+
+
+class ArrayInfo(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("item_bytes", size_t),
+        ("rank", size_t),
+        ("shape", u64 * MAX_RANK),
+        ("items", u64),
+        ("bytes", u64),
+        ("place", c_int),
+        ("backing", c_int),
+        ("resident_bytes", u64),
+        ("bytes_to_device", u64),
+        ("bytes_from_device", u64),
+    )
+
+
+class LoadOptions(Structure):
+    _fields_ = (("size", size_t), ("format", c_int), ("type", c_int), ("cast", c_bool))
+
+
+class Output(Structure):
+    _fields_ = (("array", handle), ("path", string), ("format", c_int))
+
+
+class KernelOptions(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("source", string),
+        ("access", string),
+        ("defines", POINTER(string)),
+        ("include_dirs", POINTER(string)),
+        ("compiler_flags", string),
+    )
+
+
+class Parameter(Structure):
+    _fields_ = (
+        ("name", string),
+        ("type_name", string),
+        ("kind", c_int),
+        ("type", c_int),
+        ("width", size_t),
+        ("element_bytes", size_t),
+        ("written", c_bool),
+        ("cut", c_bool),
+    )
+
+
+class Signature(Structure):
+    _fields_ = (
+        ("name", string),
+        ("parameter_count", size_t),
+        ("parameters", POINTER(POINTER(Parameter))),
+    )
+
+
+class LaunchOptions(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("dimensions", size_t),
+        ("global_size", u64 * 3),
+        ("local_size", u64 * 3),
+        ("shared_bytes", u64),
+        ("pad", c_bool),
+    )
+
+
+_OUT = POINTER(handle)
+
+# The result's type, then the arguments'.
+PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "spw_error_message": (string,),
+    "spw_version": (string,),
+    "spw_type_name": (string, c_int),
+    "spw_device_list_create": (c_int, _OUT),
+    "spw_device_list_destroy": (None, handle),
+    "spw_device_list_get": (POINTER(DeviceInfo), handle, size_t),
+    "spw_device_list_remarks": (string, handle),
+    "spw_context_create": (c_int, POINTER(Options), _OUT),
+    "spw_context_destroy": (None, handle),
+    "spw_context_report": (POINTER(Report), handle),
+    "spw_finish": (c_int, handle),
+    "spw_array_create": (c_int, handle, c_int, size_t, POINTER(u64), _OUT),
+    "spw_array_like": (c_int, handle, _OUT),
+    "spw_array_wrap": (c_int, handle, handle, c_int, size_t, POINTER(u64), _OUT),
+    "spw_array_load": (c_int, handle, string, POINTER(LoadOptions), _OUT),
+    "spw_array_destroy": (c_int, handle),
+    "spw_array_discard": (c_int, handle),
+    "spw_array_describe": (POINTER(ArrayInfo), handle),
+    "spw_array_acquire": (c_int, handle, c_int, _OUT),
+    "spw_array_release": (c_int, handle),
+    "spw_save": (c_int, POINTER(Output), size_t),
+    "spw_array_save": (c_int, handle, string),
+    "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), _OUT),
+    "spw_kernel_destroy": (None, handle),
+    "spw_kernel_signature": (POINTER(Signature), handle),
+    "spw_bind_array": (c_int, handle, string, handle),
+    "spw_bind_int": (c_int, handle, string, i64),
+    "spw_bind_uint": (c_int, handle, string, u64),
+    "spw_bind_float": (c_int, handle, string, c_double),
+    "spw_bind_bytes": (c_int, handle, string, handle, size_t),
+    "spw_bind_local": (c_int, handle, string, u64),
+    "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), _OUT),
+    "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
+    "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
+}
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    """The built library, with every prototype set."""
+    library = ctypes.CDLL(str(LIBRARY))
+    for name, (result, *arguments) in PROTOTYPES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
