@@ -13,7 +13,6 @@ enum {
     MOST_HELPERS = 15
 };
 
-#define SHARE_BYTES (256 * KIB)
 /* Jobs come a fraction of a millisecond apart, and waking a thread takes a good part of that. */
 #define LINGER_SECONDS 300e-6
 
@@ -27,7 +26,7 @@ struct workers {
     /* Shares are numbered across all jobs, so a slow helper cannot claim one of a finished job. */
     _Atomic uint64_t offered, claimed, finished;
     /* Written only while every share is finished. */
-    uint64_t first_share, bytes;
+    uint64_t first_share, units, share;
     work_function work;
     void *job;
     failure first_failure; /* under `lock` */
@@ -38,8 +37,8 @@ static bool has_work(workers *self) {
 }
 
 static void do_share(workers *self, uint64_t share) {
-    uint64_t offset = (share - self->first_share) * SHARE_BYTES;
-    spw_status status = self->work(self->job, offset, min_u64(SHARE_BYTES, self->bytes - offset));
+    uint64_t first = (share - self->first_share) * self->share;
+    spw_status status = self->work(self->job, first, min_u64(self->share, self->units - first));
     if (status) {
         pthread_mutex_lock(&self->lock);
         failure_keep(&self->first_failure, status);
@@ -116,16 +115,17 @@ void workers_destroy(workers *self) {
     free(self);
 }
 
-spw_status workers_run(workers *self, work_function work, void *job, uint64_t bytes) {
-    if (bytes <= 2 * SHARE_BYTES)
-        return work(job, 0, bytes);
+spw_status workers_run(workers *self, work_function work, void *job, uint64_t units, uint64_t share) {
+    if (units <= share)
+        return work(job, 0, units);
     if (!self->started)
         start_helpers(self);
     self->first_share = atomic_load(&self->offered);
-    self->bytes = bytes;
+    self->units = units;
+    self->share = share;
     self->work = work;
     self->job = job;
-    uint64_t end = self->first_share + divide_up(bytes, SHARE_BYTES);
+    uint64_t end = self->first_share + divide_up(units, share);
     atomic_store(&self->offered, end);
     wake_helpers(self);
     do_shares(self);

@@ -53,7 +53,7 @@ typedef struct compile_request {
     const char *source;
     const char *path;     /* what messages should call the source */
     size_t prelude_lines; /* before the user's first line, for compilers that ignore #line */
-    const char *entry;
+    const char *entry; /* NULL only checks the source */
     const char *const *include_dirs; /* ends with NULL */
     const char *flags;
 } compile_request;
@@ -90,8 +90,9 @@ typedef struct device_argument {
  *
  * OpenCL  Always three dimensions. The global offsets are only messengers, since helper functions
  *         can read nothing else and NVIDIA's are signed 32-bit: [0] is the first group, [1] the
- *         number of groups along the cut, and [2] holds each dimension's count of guarded extra
- *         items in a byte, with the number of dimensions above them. Behind the kernel's own
+ *         number of groups along the cut, and [2] holds the dimensions' counts of guarded extra
+ *         items, as digits whose bases are the group's sizes, plus the number of dimensions times
+ *         2^24. Behind the kernel's own
  *         arguments come a long for each array, its shift, and a ulong for each guarded dimension.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
  *         into one more argument and into the __constant__ `spw_tile`, whichever exists. */

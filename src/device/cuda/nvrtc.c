@@ -198,12 +198,12 @@ spw_status nvrtc_compile(int architecture, const compile_request *request, text 
     text options = {0};
     gather_options(request, target, native, &options);
     status = text_status(&options);
-    if (!status)
+    if (!status && request->entry)
         status =
             check(nvrtc.nvrtcAddNameExpression(program, request->entry), "nvrtcAddNameExpression");
     if (!status)
         status = run_compiler(program, &options);
-    if (!status)
+    if (!status && request->entry)
         status = extract_binary(program, request->entry, native, binary);
     text_free(&options);
     nvrtc.nvrtcDestroyProgram(&program);

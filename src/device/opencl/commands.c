@@ -55,11 +55,11 @@ static cl_int enqueue_tile(const device_tile *tile, ordering order) {
     size_t global[3], local[3];
     size_t messengers[3] = {tile->first_group, grid->groups[grid->cut],
                             (size_t)grid->dimensions << 24};
-    for (unsigned d = 0; d < 3; d++) {
+    for (size_t d = 0, place = 1; d < 3; place *= local[d++]) {
         local[d] = grid->local[d];
         global[d] = local[d] * (d == grid->cut ? tile->group_count : grid->groups[d]);
         if (grid->guarded >> d & 1)
-            messengers[2] |= (grid->groups[d] * local[d] - grid->global[d]) << 8 * d;
+            messengers[2] += (grid->groups[d] * local[d] - grid->global[d]) * place;
     }
     cl_int code = set_arguments(tile);
     return code ? code

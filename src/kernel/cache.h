@@ -1,0 +1,14 @@
+/* Results of compiling, kept on disk. The cache is disposable, so nothing here can fail: a missing,
+ * damaged or unwritable entry only means compiling again. Processes may share it. */
+#ifndef SPW_KERNEL_CACHE_H
+#define SPW_KERNEL_CACHE_H
+
+#include "base/text.h"
+
+uint64_t cache_hash(const text *bytes);
+
+/* Fills the empty `value`. */
+bool cache_find(const text *key, text *value);
+void cache_keep(const text *key, const text *value);
+
+#endif

@@ -1,0 +1,29 @@
+/* The device's compiler, behind the cache. */
+#ifndef SPW_KERNEL_COMPILER_H
+#define SPW_KERNEL_COMPILER_H
+
+#include "kernel/rewrite.h"
+
+typedef struct compiler {
+    device *device;
+    spw_report *report; /* counts what is compiled and what is found */
+} compiler;
+
+typedef struct program {
+    device_program *handle;
+    program_facts facts;
+} program;
+
+MUST_CHECK spw_status compiler_build(const compiler *self, const source *source,
+                                     const translation *translation, program *result);
+
+/* Fails with the compiler's log if the source does not compile as it was written. */
+MUST_CHECK spw_status compiler_check(const compiler *self, const source *source);
+
+/* Only the device's compiler knows what a macro or a typedef means there, so it is asked: see
+ * rewrite_for_questions. */
+MUST_CHECK spw_status compiler_ask(const compiler *self, const source *source,
+                                   const signature *kernel, const text *statements,
+                                   int64_t *answers, size_t count);
+
+#endif

@@ -1,0 +1,56 @@
+/* Integer expressions: the bounds of a declaration, and numbers on the command line. */
+#ifndef SPW_KERNEL_EXPRESSION_H
+#define SPW_KERNEL_EXPRESSION_H
+
+#include "kernel/lexer.h"
+
+typedef enum operation {
+    PUSH_NUMBER,
+    PUSH_VALUE, /* its operand is an index into the inputs' values */
+    PUSH_ITEM,
+    PUSH_GROUP,
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    DIVIDE
+} operation;
+
+typedef struct step {
+    operation operation;
+    int64_t operand;
+} step;
+
+enum {
+    /* How many operands can wait for their operator. */
+    MOST_PENDING_OPERANDS = 72
+};
+
+/* In postfix order. */
+typedef struct expression {
+    step *steps;
+    size_t count, capacity;
+} expression;
+
+typedef struct expression_parser {
+    const token *next; /* after a failure, the token at fault */
+    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. */
+    spw_status (*resolve)(void *user, const char *name, step *resolved);
+    void *user;
+    spw_status syntax_error; /* the status to fail with */
+} expression_parser;
+
+/* Reads as much as makes an expression. Free the result, failed or not. */
+MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
+void expression_free(expression *self);
+bool expression_uses(const expression *self, operation operation);
+
+typedef struct expression_inputs {
+    const int64_t *values;
+    int64_t item, group;
+} expression_inputs;
+
+/* False on overflow or division by zero. `rounded` is optional, and only ever set. */
+bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
+                         bool *rounded);
+
+#endif

@@ -1,0 +1,112 @@
+#include "kernel/kernel.h"
+
+#include <stdlib.h>
+
+#include "kernel/parameter_types.h"
+
+/* A fault in the user's own text explains more than whatever it made go wrong afterwards. */
+static spw_status prefer_compile_error(const kernel *self, spw_status status) {
+    if (status != SPW_ERROR_SOURCE)
+        return status;
+    failure first = {0};
+    failure_keep(&first, status);
+    status = compiler_check(&self->compiler, &self->source);
+    if (status != SPW_ERROR_SOURCE)
+        status = failure_repeat(&first);
+    failure_clear(&first);
+    return status;
+}
+
+/* An array's size must be an integer constant, which rules out floats and variables. */
+static spw_status ask_for_macros(kernel *self, size_t first, size_t count) {
+    text questions = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char *name = self->declaration.macros[first + i].name;
+        text_printf(&questions, "{ char spw_check[((%s) & 1) + 1]; spw_answers[%zu] = (%s); }\n",
+                    name, i, name);
+    }
+    spw_status status = compiler_ask(&self->compiler, &self->source, &self->signature, &questions,
+                                     self->macro_values + first, count);
+    text_free(&questions);
+    return status;
+}
+
+static spw_status resolve_macros(kernel *self) {
+    size_t count = self->declaration.macro_count;
+    if (count == 0)
+        return SPW_OK;
+    self->macro_values = calloc(count, sizeof *self->macro_values);
+    spw_status status = self->macro_values ? ask_for_macros(self, 0, count) : fail_no_memory();
+    if (status != SPW_ERROR_SOURCE)
+        return status;
+    status = compiler_check(&self->compiler, &self->source);
+    for (size_t i = 0; !status && i < count; i++)
+        if (ask_for_macros(self, i, 1))
+            status = failure_repeat(&self->declaration.macros[i].if_unknown);
+    return status;
+}
+
+static void describe_accesses(kernel *self) {
+    for (size_t i = 0; i < self->signature.count; i++)
+        self->signature.parameters[i].info.cut =
+            self->signature.parameters[i].info.kind == SPW_PARAMETER_ARRAY;
+    for (size_t i = 0; i < self->declaration.count; i++) {
+        const clause *each = &self->declaration.clauses[i];
+        spw_parameter *info = &self->signature.parameters[each->parameter].info;
+        info->written |= each->mode != ACCESS_READ;
+        info->cut &= !each->whole;
+    }
+}
+
+static spw_status read_signature(kernel *self, const char *name) {
+    spw_status status = signature_read(&self->source, name, &self->signature);
+    if (!status)
+        status = parameter_types_resolve(&self->compiler, &self->source, &self->signature);
+    return prefer_compile_error(self, status);
+}
+
+spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,
+                       const spw_kernel_options *options) {
+    *self = (kernel){.compiler = compiler};
+    spw_status status = source_init(&self->source, path, options);
+    if (!status)
+        status = read_signature(self, name);
+    if (!status)
+        status = traits_find(&self->source, &self->signature, &self->traits);
+    if (!status)
+        status = declaration_read(&self->source, &self->signature, options->access, &self->declaration);
+    if (!status)
+        status = resolve_macros(self);
+    if (status)
+        return status;
+    describe_accesses(self);
+    const program *unguarded;
+    return kernel_program(self, 0, &unguarded);
+}
+
+void kernel_finish(kernel *self) {
+    device *device = self->compiler.device;
+    for (size_t i = 0; i < sizeof self->programs / sizeof *self->programs; i++)
+        if (self->programs[i].handle)
+            device->hooks->unload(device, self->programs[i].handle);
+    free(self->macro_values);
+    declaration_finish(&self->declaration);
+    signature_finish(&self->signature);
+    source_finish(&self->source);
+}
+
+spw_status kernel_program(kernel *self, unsigned guarded, const program **result) {
+    program *wanted = &self->programs[guarded];
+    if (!wanted->handle) {
+        translation tiled = {0};
+        rewrite_for_tiles(&self->source, &self->signature, &self->traits, self->declaration.dimension,
+                          guarded, &tiled);
+        spw_status status = compiler_build(&self->compiler, &self->source, &tiled, wanted);
+        text_free(&tiled.code);
+        if (status)
+            return prefer_compile_error(self, fail(status, "cannot prepare %s for tiles: %s",
+                                                   self->signature.name, spw_error_message()));
+    }
+    *result = wanted;
+    return SPW_OK;
+}

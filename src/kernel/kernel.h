@@ -1,0 +1,26 @@
+/* A kernel, read and compiled. */
+#ifndef SPW_KERNEL_KERNEL_H
+#define SPW_KERNEL_KERNEL_H
+
+#include "kernel/compiler.h"
+#include "kernel/declaration.h"
+
+typedef struct kernel {
+    compiler compiler;
+    source source;
+    signature signature;
+    traits traits;
+    declaration declaration;
+    int64_t *macro_values;
+    /* By the grid's `guarded`. The first always exists; the others are made when needed. */
+    program programs[8];
+} kernel;
+
+/* Finish it, failed or not. */
+MUST_CHECK spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,
+                                  const spw_kernel_options *options);
+void kernel_finish(kernel *self);
+
+MUST_CHECK spw_status kernel_program(kernel *self, unsigned guarded, const program **result);
+
+#endif

@@ -1,0 +1,166 @@
+#include "kernel/lexer.h"
+
+#include <stdlib.h>
+
+#include "base/sizes.h"
+
+static bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+static bool is_name_part(char c) {
+    return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' ||
+           (unsigned char)c >= 0x80;
+}
+
+/* The length of a backslash with its line break, or 0. */
+static size_t splice_length(const char *at) {
+    if (at[0] != '\\')
+        return 0;
+    return at[1] == '\n' ? 2 : at[1] == '\r' && at[2] == '\n' ? 3 : 0;
+}
+
+const char *skip_comment(const char *at) {
+    if (at[0] == '/' && at[1] == '*') {
+        const char *end = strstr(at + 2, "*/");
+        return end ? end + 2 : at + strlen(at);
+    }
+    if (at[0] == '/' && at[1] == '/')
+        while (*at && *at != '\n')
+            at += max_u64(1, splice_length(at));
+    return at;
+}
+
+static const char *skip_space(const char *at, bool *passed_line_end) {
+    for (;;) {
+        const char *next = skip_comment(at) + splice_length(at);
+        if (next == at && *at && strchr(" \t\r\n\f\v", *at)) {
+            *passed_line_end |= *at == '\n';
+            next++;
+        }
+        if (next == at)
+            return at;
+        at = next;
+    }
+}
+
+static const char *skip_string(const char *at) {
+    char quote = *at++;
+    while (*at && *at != quote && *at != '\n')
+        at += *at == '\\' && at[1] ? max_u64(2, splice_length(at)) : 1;
+    return at + (*at == quote);
+}
+
+/* Unlike C's, it stops before "..", so that `0...9` is a range. */
+static const char *skip_number(const char *at) {
+    bool hexadecimal = at[0] == '0' && (at[1] == 'x' || at[1] == 'X');
+    for (at++;; at++) {
+        bool sign = (*at == '+' || *at == '-') && strchr(hexadecimal ? "pP" : "eE", at[-1]);
+        bool separator = *at == '\'' && is_name_part(at[1]);
+        if (!is_name_part(*at) && !sign && !separator && !(*at == '.' && at[1] != '.'))
+            return at;
+    }
+}
+
+static token read_token(const char *at) {
+    static const char *const long_marks[] = {"...", "::", "##", "->"};
+    token result = {.kind = TOKEN_MARK, .text = at};
+    const char *end = at + 1;
+    if (is_digit(*at) || (*at == '.' && is_digit(at[1]))) {
+        result.kind = TOKEN_NUMBER;
+        end = skip_number(at);
+    } else if (is_name_part(*at)) {
+        result.kind = TOKEN_NAME;
+        while (is_name_part(*end))
+            end++;
+    } else if (*at == '"' || *at == '\'') {
+        result.kind = TOKEN_STRING;
+        end = skip_string(at);
+    }
+    for (size_t i = 0; i < COUNT_OF(long_marks); i++)
+        if (!strncmp(at, long_marks[i], strlen(long_marks[i])))
+            end = at + strlen(long_marks[i]);
+    result.length = (size_t)(end - at);
+    return result;
+}
+
+spw_status tokenize(const char *string, token_list *tokens) {
+    token *all = NULL, next = {.kind = TOKEN_END, .text = string};
+    size_t count = 0, capacity = 0;
+    unsigned directives = 0;
+    for (;;) {
+        token *larger = room_for_one(all, count, &capacity, sizeof *all);
+        if (!larger) {
+            free(all);
+            return fail_no_memory();
+        }
+        all = larger;
+        all[count++] = next;
+        if (count > 1 && next.kind == TOKEN_END)
+            break;
+        bool starts_line = count == 1;
+        const char *at = skip_space(next.text + next.length, &starts_line);
+        unsigned directive = !starts_line ? next.directive : *at == '#' ? ++directives : 0;
+        next = *at ? read_token(at) : (token){.kind = TOKEN_END, .text = at};
+        next.directive = *at ? directive : 0;
+    }
+    *tokens = (token_list){all + 1, count - 2};
+    return SPW_OK;
+}
+
+void token_list_free(token_list *tokens) {
+    if (tokens->first)
+        free(tokens->first - 1);
+    *tokens = (token_list){0};
+}
+
+bool token_among(const token *self, const char *words) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        bool is_prefix = length > 1 && words[length - 1] == '*';
+        if ((is_prefix ? self->length >= length - 1 : self->length == length) &&
+            memcmp(self->text, words, length - is_prefix) == 0)
+            return true;
+    }
+    return false;
+}
+
+const token *token_partner(const token *bracket) {
+    static const char brackets[] = "()[]{}";
+    const char *found = strchr(brackets, bracket->text[0]);
+    if (bracket->kind != TOKEN_MARK || !found)
+        return bracket;
+    ptrdiff_t step = (found - brackets) % 2 ? -1 : 1, depth = 0;
+    const token *at = bracket;
+    for (; at->kind != TOKEN_END; at += step) {
+        if (at->kind != TOKEN_MARK || at->directive != bracket->directive)
+            continue;
+        depth += (at->text[0] == found[0]) - (at->text[0] == found[step]);
+        if (depth == 0)
+            break;
+    }
+    return at;
+}
+
+unsigned line_of(const char *string, const char *at) {
+    unsigned line = 1;
+    for (; string < at; string++)
+        line += *string == '\n';
+    return line;
+}
+
+void point_at(const char *name, const char *string, const char *at) {
+    enum {
+        MOST_SHOWN_EACH_SIDE = 160
+    };
+    const char *line = at;
+    while (line > string && line[-1] != '\n')
+        line--;
+    int before = (int)min_u64((uint64_t)(at - line), MOST_SHOWN_EACH_SIDE);
+    int after = (int)min_u64(strcspn(at, "\r\n"), MOST_SHOWN_EACH_SIDE);
+    char indent[MOST_SHOWN_EACH_SIDE];
+    for (int i = 0; i < before; i++)
+        indent[i] = at[i - before] == '\t' ? '\t' : ' ';
+    set_message("%s:%u:%td: %s\n%.*s\n%.*s^", name, line_of(string, at), at - line + 1,
+                spw_error_message(), before + after, at - before, before, indent);
+}

@@ -1,0 +1,20 @@
+/* What a kernel, with everything that it calls, visibly does. Both sides of every #if count, so a
+ * doubt always comes out on the safe side. */
+#ifndef SPW_KERNEL_TRAITS_H
+#define SPW_KERNEL_TRAITS_H
+
+#include "kernel/signature.h"
+
+typedef struct traits {
+    /* The first word that makes the result depend on the group's size, or NULL. */
+    const token *uses_groups;
+    unsigned dimensions;    /* a bit for each whose index or size it asks for */
+    bool any_dimension;     /* it asks for one that cannot be told from the source */
+    bool prints;
+    bool named_elsewhere;   /* it has a prototype or a caller, so its parameters cannot change */
+    bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
+} traits;
+
+MUST_CHECK spw_status traits_find(const source *source, const signature *kernel, traits *result);
+
+#endif

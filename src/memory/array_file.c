@@ -1,0 +1,115 @@
+#include "memory/array_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/types.h"
+#include "memory/convert.h"
+
+#define WRITE_BYTES (8 * MIB)
+
+static bool is_raw(const char *path, spw_format format) {
+    if (format != SPW_FORMAT_BY_NAME)
+        return format == SPW_FORMAT_RAW;
+    return ends_with(path, ".bin") || ends_with(path, ".raw");
+}
+
+static spw_status load_raw(file *input, const spw_load_options *options, host_tier *tier,
+                           layout *layout, storage *storage) {
+    if (!type_is_known(options->type))
+        return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given", input->name);
+    if (options->format == SPW_FORMAT_BY_NAME && npy_has_magic(input))
+        return fail(SPW_ERROR_FILE,
+                    "%s is named like a raw file but starts like a .npy file; rename it, or bind "
+                    "it as raw:FILE to read the header as data",
+                    input->name);
+    uint64_t items = input->bytes / type_bytes(options->type);
+    if (input->bytes % type_bytes(options->type))
+        return fail(SPW_ERROR_FILE,
+                    "%s has %" PRIu64 " bytes, which is no whole number of %s elements; it is "
+                    "short, or of another type",
+                    input->name, input->bytes, spw_type_name(options->type));
+    spw_status status = layout_init(layout, options->type, 1, &items);
+    return status ? status : storage_init_file(storage, tier, layout->bytes, input, 0);
+}
+
+static spw_status apply_cast(const char *path, spw_type wanted, layout *layout) {
+    if (wanted == layout->type)
+        return SPW_OK;
+    spw_type type = wanted;
+    /* Complex numbers stay complex: only their parts change. */
+    if (type_is_known(wanted) && type_letter(layout->type) == 'c')
+        type = type_letter(type_component(wanted)) == 'f'
+                   ? type_from_letter('c', 2 * type_bytes(type_component(wanted)))
+                   : SPW_TYPE_NONE;
+    if (!type_is_known(type) || type == SPW_STRUCT || layout->type == SPW_STRUCT ||
+        (type_letter(type) == 'c') != (type_letter(layout->type) == 'c'))
+        return fail(SPW_ERROR_ARGUMENT, "cannot cast %s from %s to %s", path,
+                    spw_type_name(layout->type), spw_type_name(wanted));
+    layout->type = type;
+    layout->item_bytes = type_bytes(type);
+    return layout_measure(layout);
+}
+
+static spw_status load_npy(file *input, const spw_load_options *options, host_tier *tier,
+                           layout *layout, storage *storage) {
+    npy_header header;
+    spw_status status = npy_read_header(input, &header);
+    *layout = header.layout;
+    if (!status && options->cast)
+        status = apply_cast(input->name, options->type, layout);
+    if (status)
+        return status;
+    if (!header.big_endian && !header.fortran_order && layout->type == header.layout.type)
+        return storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
+    status = storage_init_blank(storage, tier, layout->bytes);
+    return status ? status : convert_file(input, &header, layout->type, storage);
+}
+
+spw_status array_file_load(const char *path, const spw_load_options *options, host_tier *tier,
+                           layout *layout, storage *storage) {
+    bool raw = is_raw(path, options->format);
+    if (!raw && options->format == SPW_FORMAT_BY_NAME && !ends_with(path, ".npy"))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s is not named .npy, .bin or .raw, so its format is unknown; if it holds raw "
+                    "elements, bind it as raw:%s",
+                    path, path);
+    file input = {0};
+    spw_status status = file_open(path, &input);
+    if (!status)
+        status = (raw ? load_raw : load_npy)(&input, options, tier, layout, storage);
+    file_close(&input);
+    return status;
+}
+
+static spw_status write_header(new_file *output, const layout *layout) {
+    text header = {0};
+    spw_status status = npy_format_header(layout, &header);
+    if (!status)
+        status = new_file_append(output, header.bytes, header.length);
+    text_free(&header);
+    return status;
+}
+
+static spw_status write_part(new_file *output, storage *storage, span part, char *bounce) {
+    if (storage->memory && !range_set_bytes(&storage->place.in_file, part))
+        return new_file_append(output, storage->memory + part.begin, span_bytes(part));
+    spw_status status = storage_read(storage, part, bounce);
+    return status ? status : new_file_append(output, bounce, span_bytes(part));
+}
+
+spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
+                            storage *storage, spw_status (*proceed)(void *user), void *user) {
+    char *bounce = malloc(min_u64(WRITE_BYTES, layout->bytes + 1));
+    if (!bounce)
+        return fail_no_memory();
+    spw_status status = is_raw(output->file.name, format) ? SPW_OK : write_header(output, layout);
+    for (uint64_t at = 0; !status && at < layout->bytes; at += WRITE_BYTES) {
+        status = proceed(user);
+        if (!status)
+            status = write_part(output, storage, (span){at, min_u64(at + WRITE_BYTES, layout->bytes)},
+                                bounce);
+    }
+    free(bounce);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* Arrays to and from files. */
+#ifndef SPW_MEMORY_ARRAY_FILE_H
+#define SPW_MEMORY_ARRAY_FILE_H
+
+#include "memory/layout.h"
+#include "memory/storage.h"
+
+/* Both outputs start as zero, and must be finished whether or not this fails. */
+MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
+                                      host_tier *tier, layout *layout, storage *storage);
+
+/* Writes the whole file. Nothing may be dirty. `proceed` is asked now and then whether to go on. */
+MUST_CHECK spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
+                                       storage *storage, spw_status (*proceed)(void *user),
+                                       void *user);
+
+#endif

@@ -1,0 +1,13 @@
+/* Bringing a .npy file into the order, byte order and type that kernels use. */
+#ifndef SPW_MEMORY_CONVERT_H
+#define SPW_MEMORY_CONVERT_H
+
+#include "memory/npy.h"
+#include "memory/storage.h"
+
+/* Fills `into` with the file's elements as `type`, in C order. It works box by box, so neither side
+ * has to fit in memory. */
+MUST_CHECK spw_status convert_file(const file *input, const npy_header *header, spw_type type,
+                                   storage *into);
+
+#endif

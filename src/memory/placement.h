@@ -1,0 +1,37 @@
+/* Where an array's bytes are valid. Plain data, so that plans can be made and tested without a
+ * device. */
+#ifndef SPW_MEMORY_PLACEMENT_H
+#define SPW_MEMORY_PLACEMENT_H
+
+#include "memory/ranges.h"
+
+typedef enum home_form {
+    HOME_PIECES,       /* a prefix in several buffers, from which tiles are copied */
+    HOME_WHOLE,        /* one buffer that kernels use in place */
+    HOME_WHOLE_IN_HOST /* likewise, but in host memory */
+} home_form;
+
+/* The buffers that an array keeps between passes. Zero is none. */
+typedef struct home {
+    home_form form;
+    uint64_t kept;   /* how many of its bytes, from the start, have room there */
+    uint64_t margin; /* spare bytes on each side of a whole one */
+} home;
+
+/* A byte's value is in its home if `on_device` has it. Unless it is also `dirty`, the host has it
+ * too: in the input file if `in_file`, else in the array's own memory or scratch file. */
+typedef struct placement {
+    uint64_t bytes;
+    home home;
+    range_set on_device, dirty, in_file;
+    range_set blank;    /* never written, so zeros need no copying */
+    bool held;          /* the caller may still read it after the recorded launches */
+    bool wanted;        /* the caller is waiting to have it on the host */
+    uint64_t last_pass; /* the latest that used it */
+} placement;
+
+static inline span placement_all(const placement *self) {
+    return (span){0, self->bytes};
+}
+
+#endif

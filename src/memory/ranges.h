@@ -1,0 +1,55 @@
+/* Stretches of bytes, and sets of them. */
+#ifndef SPW_MEMORY_RANGES_H
+#define SPW_MEMORY_RANGES_H
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+/* [begin, end). Empty whenever end <= begin. */
+typedef struct span {
+    uint64_t begin, end;
+} span;
+
+static inline uint64_t span_bytes(span self) {
+    return subtract_or_zero(self.end, self.begin);
+}
+
+static inline bool span_is_empty(span self) {
+    return self.end <= self.begin;
+}
+
+static inline span span_overlap(span a, span b) {
+    return (span){max_u64(a.begin, b.begin), min_u64(a.end, b.end)};
+}
+
+/* The least span that holds both. */
+static inline span span_hull(span a, span b) {
+    if (span_is_empty(a) || span_is_empty(b))
+        return span_is_empty(a) ? b : a;
+    return (span){min_u64(a.begin, b.begin), max_u64(a.end, b.end)};
+}
+
+/* What is left of `whole` below and above `hole`; either may be empty. */
+static inline void span_without(span whole, span hole, span rest[2]) {
+    if (span_is_empty(hole))
+        hole = (span){whole.end, whole.end};
+    rest[0] = (span){whole.begin, min_u64(whole.end, hole.begin)};
+    rest[1] = (span){max_u64(whole.begin, hole.end), whole.end};
+}
+
+/* Sorted spans with gaps between them. Zero is the empty set. */
+typedef struct range_set {
+    span *spans;
+    size_t count, capacity;
+} range_set;
+
+MUST_CHECK spw_status range_set_add(range_set *self, span added);
+MUST_CHECK spw_status range_set_remove(range_set *self, span removed);
+void range_set_free(range_set *self);
+
+/* Whether the set holds the first byte of `stretch`, which is shortened to where that changes. */
+bool range_set_starts(const range_set *self, span *stretch);
+/* How many bytes of `within` it holds. */
+uint64_t range_set_bytes(const range_set *self, span within);
+
+#endif

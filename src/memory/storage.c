@@ -1,0 +1,224 @@
+#include "memory/storage.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+
+#define COPY_SHARE (256 * KIB)
+/* Below OpenCL's smallest cap on one buffer on any card that is worth pinning for. */
+#define PIN_BYTES (256 * MIB)
+
+static void init(storage *self, host_tier *tier, uint64_t bytes) {
+    *self = (storage){.place = {.bytes = bytes, .held = true}, .tier = tier};
+}
+
+spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes) {
+    init(self, tier, bytes);
+    return range_set_add(&self->place.blank, placement_all(&self->place));
+}
+
+void storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory) {
+    init(self, tier, bytes);
+    self->memory = memory;
+    self->wrapped = true;
+}
+
+spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, file *input,
+                             uint64_t offset) {
+    init(self, tier, bytes);
+    self->input = *input;
+    self->input_offset = offset;
+    *input = (file){0};
+    return range_set_add(&self->place.in_file, placement_all(&self->place));
+}
+
+void storage_finish(storage *self) {
+    host_tier *tier = self->tier;
+    if (!tier)
+        return;
+    for (size_t i = 0; i < self->pin_count; i++)
+        tier->device->hooks->unpin(tier->device, self->pins[i]);
+    tier->pinned -= span_bytes(self->pinned);
+    if (self->memory && !self->wrapped) {
+        pages_free(self->memory, self->place.bytes);
+        tier->used -= self->place.bytes;
+    }
+    storage_close_view(self);
+    file_close(&self->scratch);
+    file_close(&self->input);
+    range_set_free(&self->place.on_device);
+    range_set_free(&self->place.dirty);
+    range_set_free(&self->place.in_file);
+    range_set_free(&self->place.blank);
+    free(self->pins);
+    free(self->pieces);
+    *self = (storage){0};
+}
+
+spw_backing storage_backing(const storage *self) {
+    if (self->memory)
+        return self->pin_count ? SPW_BACKING_PINNED : SPW_BACKING_MEMORY;
+    if (file_is_open(&self->scratch))
+        return SPW_BACKING_SCRATCH;
+    return file_is_open(&self->input) ? SPW_BACKING_FILE : SPW_BACKING_NONE;
+}
+
+spw_status storage_reserve(storage *self) {
+    if (self->memory || self->wrapped || file_is_open(&self->scratch))
+        return SPW_OK;
+    host_tier *tier = self->tier;
+    uint64_t bytes = self->place.bytes;
+    bool has_room = bytes <= subtract_or_zero(tier->budget, tier->used);
+    if (has_room && pages_allocate(bytes, &self->memory) == SPW_OK) {
+        tier->used += bytes;
+        return SPW_OK;
+    }
+    return file_open_scratch(bytes, &self->scratch);
+}
+
+spw_status storage_mark_written(storage *self, span range) {
+    spw_status status = range_set_remove(&self->place.in_file, range);
+    return status ? status : range_set_remove(&self->place.blank, range);
+}
+
+static spw_status get(const storage *self, span range, char *to) {
+    spw_status status = SPW_OK;
+    for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
+        char *into = to + (part.begin - range.begin);
+        if (range_set_starts(&self->place.in_file, &part))
+            status = file_read(&self->input, self->input_offset + part.begin, into, span_bytes(part));
+        else if (self->memory)
+            memcpy(into, self->memory + part.begin, span_bytes(part));
+        else if (file_is_open(&self->scratch))
+            status = file_read(&self->scratch, part.begin, into, span_bytes(part));
+        else
+            memset(into, 0, span_bytes(part));
+    }
+    return status;
+}
+
+spw_status storage_put(const storage *self, span range, const char *from) {
+    if (!self->memory)
+        return file_write(&self->scratch, range.begin, from, span_bytes(range));
+    memcpy(self->memory + range.begin, from, span_bytes(range));
+    return SPW_OK;
+}
+
+typedef struct copy_job {
+    const storage *storage;
+    uint64_t begin;
+    char *to;         /* when reading */
+    const char *from; /* when writing */
+} copy_job;
+
+static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
+    const copy_job *job = argument;
+    span range = {job->begin + first, job->begin + first + count};
+    return job->to ? get(job->storage, range, job->to + first)
+                   : storage_put(job->storage, range, job->from + first);
+}
+
+spw_status storage_read(storage *self, span range, char *to) {
+    copy_job job = {self, range.begin, .to = to};
+    spw_status status =
+        workers_run(self->tier->workers, copy_share, &job, span_bytes(range), COPY_SHARE);
+    if (!status && range_set_bytes(&self->place.in_file, range))
+        status = file_check_unchanged(&self->input);
+    return status;
+}
+
+spw_status storage_write(storage *self, span range, const char *from) {
+    /* Writers of one file only queue for its lock. */
+    if (!self->memory)
+        return storage_put(self, range, from);
+    copy_job job = {self, range.begin, .from = from};
+    return workers_run(self->tier->workers, copy_share, &job, span_bytes(range), COPY_SHARE);
+}
+
+static spw_status take_from_input(storage *self, char *view) {
+    range_set *in_file = &self->place.in_file;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < in_file->count; i++)
+        status = storage_read(self, in_file->spans[i], view + in_file->spans[i].begin);
+    if (!status)
+        range_set_free(in_file);
+    return status;
+}
+
+spw_status storage_open_view(storage *self, spw_access mode, void **data) {
+    spw_status status = storage_reserve(self);
+    if (!status && file_is_open(&self->scratch))
+        status = file_map(&self->scratch, &self->scratch_view);
+    char *view = self->scratch_view ? self->scratch_view : self->memory;
+    if (!status && mode != SPW_OVERWRITE)
+        status = take_from_input(self, view);
+    if (status) {
+        storage_close_view(self);
+        return status;
+    }
+    if (mode != SPW_READ) {
+        range_set_free(&self->place.on_device);
+        range_set_free(&self->place.dirty);
+        range_set_free(&self->place.in_file);
+        range_set_free(&self->place.blank);
+    }
+    *data = view;
+    return SPW_OK;
+}
+
+void storage_close_view(storage *self) {
+    file_unmap(&self->scratch, self->scratch_view);
+    self->scratch_view = NULL;
+}
+
+static spw_status touch_share(void *memory, uint64_t first, uint64_t count) {
+    volatile char *bytes = memory;
+    for (uint64_t at = first; at < first + count; at += PAGE_BYTES)
+        bytes[at] = bytes[at];
+    return SPW_OK;
+}
+
+void storage_pin(storage *self) {
+    host_tier *tier = self->tier;
+    device *device = tier->device;
+    if (self->pin_tried || !self->memory || !device || device->facts.info.unified_memory)
+        return;
+    /* Only whole pages: the rest of a wrapped array's first and last may be another array's. */
+    uint64_t skipped = round_up((uintptr_t)self->memory, PAGE_BYTES) - (uintptr_t)self->memory;
+    uint64_t bytes = round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
+    if (bytes < MIB || bytes > subtract_or_zero(tier->pin_limit, tier->pinned))
+        return;
+    self->pin_tried = true;
+    /* The driver would fault missing pages in on one thread. The caller's may be read-only. */
+    if (!self->wrapped && workers_run(tier->workers, touch_share, self->memory, bytes, 8 * MIB))
+        return;
+    self->pins = calloc(divide_up(bytes, PIN_BYTES), sizeof(device_pin *));
+    self->pinned = (span){skipped, skipped};
+    while (self->pins && self->pinned.end < skipped + bytes) {
+        uint64_t more = min_u64(PIN_BYTES, skipped + bytes - self->pinned.end);
+        if (device->hooks->pin(device, self->memory + self->pinned.end, more,
+                               &self->pins[self->pin_count]))
+            break;
+        self->pin_count++;
+        self->pinned.end += more;
+    }
+    tier->pinned += span_bytes(self->pinned);
+}
+
+bool storage_is_direct(const storage *self, span *stretch) {
+    if (!self->memory)
+        return false;
+    if (self->tier->device->facts.info.type == SPW_DEVICE_CPU)
+        return true;
+    span pinned = self->pinned;
+    if (stretch->begin >= pinned.end)
+        return false;
+    if (stretch->begin < pinned.begin) {
+        stretch->end = min_u64(stretch->end, pinned.begin);
+        return false;
+    }
+    uint64_t pin_end = pinned.begin + round_down(stretch->begin - pinned.begin, PIN_BYTES) + PIN_BYTES;
+    stretch->end = min_u64(stretch->end, min_u64(pin_end, pinned.end));
+    return true;
+}

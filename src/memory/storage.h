@@ -1,0 +1,83 @@
+/* An array's bytes on the host's side: in its input file, in memory, or in a scratch file. */
+#ifndef SPW_MEMORY_STORAGE_H
+#define SPW_MEMORY_STORAGE_H
+
+#include "base/files.h"
+#include "base/workers.h"
+#include "device/device.h"
+#include "memory/placement.h"
+
+/* What all arrays of a context share. */
+typedef struct host_tier {
+    uint64_t budget, used;
+    uint64_t pin_limit, pinned;
+    workers *workers;
+    device *device; /* NULL until one is open */
+} host_tier;
+
+/* One of the buffers of an array's home. */
+typedef struct home_piece {
+    span span;
+    device_buffer *buffer;
+} home_piece;
+
+typedef struct storage {
+    placement place; /* first, so that a plan's pointer to it leads back here */
+    host_tier *tier;
+    file input;
+    uint64_t input_offset;
+    /* Its own store is one of these two, made when it is first needed. */
+    char *memory;
+    file scratch;
+    bool wrapped;
+    char *scratch_view;
+    span pinned;
+    device_pin **pins;
+    size_t pin_count;
+    bool pin_tried;
+    /* Kept by the stream. */
+    home_piece *pieces;
+    size_t piece_count, piece_capacity;
+    uint64_t bytes_to_device, bytes_from_device;
+    uint64_t staging_delay_bytes; /* staged while the bus was the limit */
+    spw_place last_place;
+    uint64_t last_resident_bytes;
+} storage;
+
+static inline storage *storage_of(const placement *place) {
+    return (storage *)place;
+}
+
+/* After any of these, failed or not, call storage_finish. The last takes the file over. */
+MUST_CHECK spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes);
+void storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory);
+MUST_CHECK spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, file *input,
+                                        uint64_t offset);
+/* Its home must be gone already. */
+void storage_finish(storage *self);
+
+spw_backing storage_backing(const storage *self);
+
+/* Makes its own store: memory if the budget has room, else a scratch file. */
+MUST_CHECK spw_status storage_reserve(storage *self);
+/* Records that `range` has been given new values somewhere. */
+MUST_CHECK spw_status storage_mark_written(storage *self, span range);
+
+/* Copies out the host's values, with all threads. */
+MUST_CHECK spw_status storage_read(storage *self, span range, char *to);
+/* Both copy into a reserved store, and mark nothing. storage_write uses all threads; storage_put
+ * uses one, and may be called from several. */
+MUST_CHECK spw_status storage_write(storage *self, span range, const char *from);
+MUST_CHECK spw_status storage_put(const storage *self, span range, const char *from);
+
+/* The whole array at one address, until the view is closed. Nothing may be dirty. */
+MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
+void storage_close_view(storage *self);
+
+/* Pins its memory if it can; if not, staging goes on working. */
+void storage_pin(storage *self);
+/* Whether the device can copy the start of `stretch` straight to or from the array's own memory.
+ * Shortens it to what one command can take. */
+bool storage_is_direct(const storage *self, span *stretch);
+
+#endif
