@@ -1,0 +1,134 @@
+"""How much memory a run takes, and a run on a card that another process has nearly filled."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from bench import data
+from bench.meters import metered, resident_bytes, resident_high_water, sampled
+from bench.rows import MET, SKIPPED, Row, mib, traffic, verdict
+from bench.setting import GIB, MIB, Setting, UnavailableError, require
+from bench.streaming import load, owned_copy, require_crossing, run_map
+from harness.library import Access, Array, Context, Kernel
+from harness.plain.cuda import CudaDevice
+
+MOST_EXTRA_HOST_BYTES = GIB
+LEFT_FREE_BYTES = 3 * GIB
+
+
+@contextlib.contextmanager
+def _child(body: Callable[..., None], *arguments: object) -> Iterator[tuple[int, Connection]]:
+    """Runs `body(pipe, *arguments)` in a fresh process, and gives its id and the other end."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=body, args=(theirs, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        yield process.pid or 0, ours
+    finally:
+        process.kill()
+        process.join()
+
+
+def _map_fresh_data(kernel: Kernel, x: Array) -> None:
+    """Checks against data made again piece by piece, since a copy would count as memory used."""
+
+    def expected(piece: slice) -> data.Words:
+        words = np.empty(piece.stop - piece.start, np.uint32)
+        return data.mapped(data.randomize_piece(words, piece), 1)
+
+    with x.acquire(Access.OVERWRITE) as view:
+        data.randomize(view)
+    run_map(kernel, x)
+    with x.acquire() as view:
+        data.check_pieces(view, expected)
+    x.destroy()
+
+
+def _watched_runs(pipe: Connection, setting: Setting) -> None:
+    words = setting.data_bytes // 4
+    with Context(setting.device, setting.budget) as context:
+        kernel = load(setting, context, "map")
+        pipe.send("loaded")
+        pipe.recv()
+        with metered(context) as work:
+            _map_fresh_data(kernel, context.create(np.uint32, words))
+            _map_fresh_data(kernel, context.wrap(np.empty(words, np.uint32)))
+        pipe.send(work)
+        pipe.recv()
+
+
+def _at_most(name: str, used: int, label: str, limit: int, detail: str) -> Row:
+    figures = {"bytes": used, "limit_bytes": limit}
+    against, result = f"{label} {mib(limit)}", f"{used / limit:.1%}"
+    return Row(name, mib(used), against, result, "<= 100%", verdict(used <= limit), detail, figures)
+
+
+def footprint(setting: Setting) -> Iterator[Row]:
+    """Device memory against the budget, and host memory against the arrays' size."""
+    with contextlib.ExitStack() as stack:
+        card = None
+        with contextlib.suppress(UnavailableError):
+            card = stack.enter_context(CudaDevice(setting.cuda_index()))
+        process, pipe = stack.enter_context(_child(_watched_runs, setting))
+        pipe.recv()
+        with (
+            sampled(lambda: -card.free_bytes() if card else 0) as taken,
+            sampled(lambda: resident_bytes(process)) as resident,
+        ):
+            pipe.send("go")
+            work: dict[str, Any] = pipe.recv()
+        peak_resident = max(resident.highest, resident_high_water(process))
+    name, detail = "device memory: report", "a map of an owned array, then of a wrapped one"
+    yield _at_most(name, work["peak_device_bytes"], "budget", setting.budget, detail)
+    name, detail = "device memory: driver", "the fall in free memory after the kernel was loaded"
+    if card:
+        yield _at_most(name, taken.growth, "budget", setting.budget, detail)
+    else:
+        yield Row(name, verdict=SKIPPED, detail="only CUDA tells the card's free memory")
+    detail = (
+        f"peak resident size less the array's {mib(setting.data_bytes)}; "
+        f"Python and the drivers took {mib(resident.first)} of it before the run"
+    )
+    extra = peak_resident - setting.data_bytes
+    yield _at_most("host memory", extra, "allowance", MOST_EXTRA_HOST_BYTES, detail)
+
+
+def _hold_card(pipe: Connection, index: int) -> None:
+    with CudaDevice(index) as card:
+        while (spare := card.free_bytes() - LEFT_FREE_BYTES) >= 16 * MIB:
+            card.allocate(min(spare, 8 * GIB))
+        pipe.send(card.free_bytes())
+        pipe.recv()
+
+
+def crowded(setting: Setting) -> Iterator[Row]:
+    """A run with no budget while another process holds all but 3 GiB of the card."""
+    index, words = setting.cuda_index(), data.random_words(setting.data_bytes)
+    with _child(_hold_card, index) as (_, pipe):
+        free = pipe.recv()
+        require(free < 1.1 * LEFT_FREE_BYTES, "the other process did not fill the card")
+        with Context(setting.device) as context:
+            kernel = load(setting, context, "map")
+            x, _pinning = owned_copy(context, words)
+            with metered(context) as work:
+                run_map(kernel, x)
+            with x.acquire() as view:
+                data.check_mapped(view, words, 1)
+    require_crossing(work, words.nbytes, both_ways=True)
+    rate = words.nbytes / work["seconds"]
+    yield Row(
+        "crowded card: map",
+        measured=f"{rate / 1e9:.1f} GB/s",
+        against=f"{mib(free)} free",
+        result="right",
+        target="right",
+        verdict=MET,
+        detail=f"{traffic(work)}; budget {mib(work['budget_bytes'])}, "
+        f"peak {mib(work['peak_device_bytes'])}",
+        figures={**work, "rate": rate, "free_bytes": free},
+    )

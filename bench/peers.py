@@ -1,0 +1,165 @@
+"""The sum and the map of ordinary memory as people write them without Spillway."""
+
+import dataclasses
+import functools
+import importlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bench import data
+from bench.setting import Setting, UnavailableError
+from harness.plain.cuda import CudaDevice
+
+JOBS = ("sum", "map")
+CUPY = "CuPy loop"
+STREAMS = 3
+
+# Does a job on the words, and returns their sum if that is the job.
+Peer = Callable[[str, data.Words], int]
+
+
+@dataclasses.dataclass
+class Rivals:
+    """Bytes a second by job and peer, and why any peer is missing."""
+
+    rates: dict[str, dict[str, float]]
+    absent: list[str]
+
+
+def _import(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise UnavailableError(f"cannot import {name}") from error
+
+
+def _on_cpu(job: str, words: data.Words) -> int:
+    if job == "sum":
+        return data.total(words)
+
+    def map_piece(piece: slice) -> None:
+        part = words[piece]
+        part *= np.uint32(5)
+        part += np.uint32(1)
+
+    data.for_pieces(words.size, map_piece)
+    return 0
+
+
+def _with_cupy(cupy: Any, chunk: int, job: str, words: data.Words) -> int:
+    total = 0
+    for at in range(0, words.size, chunk):
+        part = words[at : at + chunk]
+        on_device = cupy.asarray(part)
+        if job == "sum":
+            total += int(on_device.sum(dtype=np.uint32))
+        else:
+            on_device *= np.uint32(5)
+            on_device += np.uint32(1)
+            on_device.get(out=part)
+    cupy.cuda.Device().synchronize()
+    return total % 2**32
+
+
+def _with_torch(
+    torch: Any, streams: list[Any], slots: list[Any], job: str, words: data.Words
+) -> int:
+    # PyTorch has no unsigned arithmetic, and signed words wrap to the same bits.
+    host, sums = torch.from_numpy(words.view(np.int32)), []
+    for turn, part in enumerate(host.split(slots[0].numel())):
+        with torch.cuda.stream(streams[turn % STREAMS]):
+            slot = slots[turn % STREAMS][: part.numel()]
+            slot.copy_(part, non_blocking=True)
+            if job == "sum":
+                sums.append(slot.sum(dtype=torch.int32))
+            else:
+                part.copy_(slot.mul_(5).add_(1), non_blocking=True)
+    torch.cuda.synchronize()
+    return int(torch.stack(sums).sum().item()) % 2**32 if sums else 0
+
+
+class _Course:
+    """Times peers one after another on the same memory, and checks each."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.words = data.random_words(nbytes)
+        self.memory = data.ordinary_copy(self.words)
+        self.chunk = self.words.size // 64
+        self.rivals = Rivals({job: {} for job in JOBS}, [])
+        self._maps = 0
+
+    def race(self, name: str, peer: Peer) -> None:
+        for job in JOBS:
+            start = time.perf_counter()
+            result = peer(job, self.memory)
+            rate = self.memory.nbytes / (time.perf_counter() - start)
+            if job == "sum":
+                data.check_total(result, self.memory)
+            else:
+                self._maps += 1
+                data.check_mapped(self.memory, self.words, self._maps)
+            self.rivals.rates[job][name] = rate
+
+    def warm_up(self, peer: Peer) -> None:
+        for job in JOBS:
+            peer(job, self.words[: STREAMS * self.chunk].copy())
+
+
+def _race_cupy(course: _Course, index: int) -> None:
+    cupy = _import("cupy")
+    with cupy.cuda.Device(index):
+        peer = functools.partial(_with_cupy, cupy, course.chunk)
+        course.warm_up(peer)
+        course.race(CUPY, peer)
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+def _race_torch(course: _Course, index: int) -> None:
+    torch = _import("torch")
+    if not torch.cuda.is_available():
+        raise UnavailableError("this PyTorch cannot use CUDA")
+    with torch.cuda.device(index), CudaDevice(index) as device:
+        streams = [torch.cuda.Stream() for _ in range(STREAMS)]
+        slots = [torch.empty(course.chunk, dtype=torch.int32, device="cuda") for _ in streams]
+        peer = functools.partial(_with_torch, torch, streams, slots)
+        course.warm_up(peer)
+        start = time.perf_counter()
+        with device.pinned(course.memory):
+            pinned = time.perf_counter()
+            course.race("PyTorch pinned beforehand", peer)
+            raced = time.perf_counter()
+        pinning = pinned - start + time.perf_counter() - raced
+        slots.clear()
+        torch.cuda.empty_cache()
+    nbytes = course.memory.nbytes
+    for rates in course.rivals.rates.values():
+        seconds = nbytes / rates["PyTorch pinned beforehand"] + pinning
+        rates["PyTorch with its pinning"] = nbytes / seconds
+
+
+@functools.cache
+def _measure(nbytes: int, cuda_index: int | None) -> Rivals:
+    course = _Course(nbytes)
+    course.race(f"NumPy on {data.THREADS} threads", _on_cpu)
+    if cuda_index is None:
+        course.rivals.absent.append("CuPy and PyTorch need this card under CUDA")
+        return course.rivals
+    for race in (_race_cupy, _race_torch):
+        try:
+            race(course, cuda_index)
+        except UnavailableError as error:
+            course.rivals.absent.append(str(error))
+    return course.rivals
+
+
+def measure(setting: Setting) -> Rivals:
+    """Once a card, since the peers know no back ends. Chunks are 256 MiB at full scale."""
+    try:
+        index = setting.cuda_index()
+    except UnavailableError:
+        index = None
+    return _measure(setting.data_bytes, index)

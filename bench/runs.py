@@ -1,0 +1,100 @@
+"""A problem set up on a device: plainly with everything resident, or through the library."""
+
+import time
+
+from bench import data
+from bench.problems import Problem
+from bench.setting import Setting, UnavailableError
+from harness import plain
+from harness.library import Access, Context
+
+
+def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
+    """Each field starts at its own place in the random data."""
+    words = data.random_words(setting.data_bytes)
+    first = problem.fields.index(field) * (words.size - problem.cells) // len(problem.fields)
+    return words[first : first + problem.cells]
+
+
+def require_room_in_core(setting: Setting, problem: Problem) -> None:
+    info = setting.info()
+    if problem.nbytes > 0.9 * info.global_bytes or 4 * problem.cells > info.max_alloc_bytes:
+        raise UnavailableError("the in-core baseline does not fit this device; lower --scale")
+
+
+class PlainRun:
+    def __init__(self, setting: Setting, problem: Problem, device: plain.Device) -> None:
+        self._problem, self._device = problem, device
+        source = setting.source(problem.stem).read_text()
+        self._kernels = {name: device.compile(source, name) for name in problem.kernels}
+        self._buffers = {
+            name: device.allocate(4 * problem.cells) for name in problem.fields + problem.scratch
+        }
+        # Drivers compile and commit memory at first use, which must not slow the baseline.
+        self.advance(1)
+        self._host = {field: data.page_aligned(problem.cells) for field in problem.fields}
+        for field, host in self._host.items():
+            data.copy(host, _start(setting, problem, field))
+            with device.pinned(host):
+                device.upload(self._buffers[field], host)
+
+    def advance(self, steps: int) -> None:
+        problem = self._problem
+        for step in range(steps):
+            for name, bound in problem.step(step):
+                arguments = [self._buffers[v] if isinstance(v, str) else v for v in bound.values()]
+                self._device.launch(
+                    self._kernels[name], arguments, problem.global_size, problem.local_size
+                )
+        self._device.finish()
+
+    def results(self) -> dict[str, data.Words]:
+        for field, host in self._host.items():
+            with self._device.pinned(host):
+                self._device.download(self._buffers[field], host)
+        return self._host
+
+
+class LibraryRun:
+    def __init__(self, setting: Setting, problem: Problem, context: Context) -> None:
+        self._problem, self._context = problem, context
+        path = setting.source(problem.stem)
+        self._kernels = {name: context.kernel(path, name) for name in problem.kernels}
+        self._arrays = {
+            name: context.create(problem.dtype, problem.global_size[::-1])
+            for name in problem.fields + problem.scratch
+        }
+        self.pinning_seconds = 0.0
+        for field in problem.fields:
+            with self._arrays[field].acquire(Access.OVERWRITE) as view:
+                data.copy(view, _start(setting, problem, field))
+                filled = time.perf_counter()
+            self.pinning_seconds += time.perf_counter() - filled
+
+    def record(self, steps: int) -> None:
+        for step in range(steps):
+            for name, bound in self._problem.step(step):
+                values = {k: self._arrays[v] if isinstance(v, str) else v for k, v in bound.items()}
+                kernel = self._kernels[name].bind(values)
+                kernel.launch(self._problem.global_size, self._problem.local_size)
+
+    def advance(self, steps: int) -> None:
+        self.record(steps)
+        self._context.finish()
+
+    def fetch(self) -> None:
+        """Gives up the scratch arrays and brings the results to the host."""
+        for name in self._problem.scratch:
+            self._arrays.pop(name).destroy()
+        for field in self._problem.fields:
+            with self._arrays[field].acquire():
+                pass
+
+    def check(self, expected: dict[str, data.Words]) -> None:
+        for field, words in expected.items():
+            with self._arrays[field].acquire() as view:
+                data.check_equal(view, words)
+
+    def destroy_arrays(self) -> None:
+        while self._arrays:
+            self._arrays.popitem()[1].destroy()

@@ -1,0 +1,64 @@
+"""What a benchmark is given: a device, and sizes at the chosen scale."""
+
+import dataclasses
+from pathlib import Path
+from types import SimpleNamespace
+
+from harness import library
+from harness.paths import ROOT
+
+MIB = 1 << 20
+GIB = 1 << 30
+GRAIN = 1 << 16
+KERNELS = ROOT / "bench" / "kernels"
+
+
+class UnavailableError(Exception):
+    """The hardware or the peer that a benchmark needs is absent."""
+
+
+class WrongResultError(Exception):
+    """A result differs from the reference, or a run did not do the work that was timed."""
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise WrongResultError(complaint)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    device: str
+    scale: float
+    folder: Path
+
+    def scaled(self, nbytes: int) -> int:
+        return max(1, round(nbytes * self.scale / GRAIN)) * GRAIN
+
+    def steps(self, full: int) -> int:
+        return full if self.scale >= 1 else 2 * max(1, full // 20)
+
+    @property
+    def data_bytes(self) -> int:
+        return self.scaled(16 * GIB)
+
+    @property
+    def budget(self) -> int:
+        return self.scaled(2 * GIB)
+
+    def source(self, stem: Path) -> Path:
+        return stem.with_suffix(".cu" if self.device.startswith("cuda") else ".cl")
+
+    def info(self) -> SimpleNamespace:
+        return next(device for device in library.devices() if device.id == self.device)
+
+    def cuda_index(self) -> int:
+        """The same card under CUDA, whose driver tells the free memory and runs the peers."""
+        back_end, _, index = self.device.partition(":")
+        if back_end == "cuda":
+            return int(index)
+        name = self.info().name
+        twins = [d.id for d in library.devices() if d.id.startswith("cuda") and d.name == name]
+        if len(twins) != 1:
+            raise UnavailableError("no single CUDA device is this card")
+        return int(twins[0].partition(":")[2])

@@ -1,0 +1,9 @@
+# Older OpenCL headers know no layers; the tests that need this one then skip.
+if(NOT EXISTS ${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
+  return()
+endif()
+
+add_library(spillway_faults MODULE commands.c layer.c memory.c state.c)
+target_include_directories(spillway_faults SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+target_link_libraries(spillway_faults PRIVATE Threads::Threads)
+set_target_properties(spillway_faults PROPERTIES C_VISIBILITY_PRESET hidden)

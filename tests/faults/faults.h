@@ -1,0 +1,75 @@
+/* An OpenCL layer that makes a healthy device small, late-failing, faulty or slow, and counts what
+ * really reaches it.
+ *
+ *     OPENCL_LAYERS=build/lib/libspillway_faults.so SPILLWAY_FAULTS=gives=1048576,late=1 \
+ *     SPILLWAY_FAULTS_COUNTS=counts.json spillway run ...
+ */
+#ifndef SPILLWAY_FAULTS_H
+#define SPILLWAY_FAULTS_H
+
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl_layer.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The keys of SPILLWAY_FAULTS. Zero leaves the device as it is. Commands are counted from 1. */
+#define FAULT_SETTINGS(X)                                                                          \
+    X(claims)         /* bytes of global memory that it reports */                                 \
+    X(claims_block)   /* the largest block that it reports, and enforces */                        \
+    X(gives)          /* bytes that it really has */                                               \
+    X(gives_block)    /* the largest block that it really has */                                   \
+    X(late)           /* a buffer takes its memory, or fails, at its first use */                  \
+    X(shrinks_after)  /* once this many kernels are queued, ... */                                 \
+    X(shrinks_to)     /* ... it gives only this many bytes */                                      \
+    X(starved_kernel) /* this kernel is refused for lack of memory */                              \
+    X(bad_kernel)     /* this kernel fails */                                                      \
+    X(bad_read)       /* likewise */                                                               \
+    X(bad_write)      /* likewise */                                                               \
+    X(fails_quietly)  /* a bad command is accepted and does nothing; only its event tells */       \
+    X(kernel_ms)      /* each kernel takes this much longer to queue */                            \
+    X(discrete)       /* it is a GPU with memory of its own */
+
+/* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */
+#define FAULT_COUNTS(X)                                                                            \
+    X(held_bytes)                                                                                  \
+    X(peak_bytes)                                                                                  \
+    X(largest_block)                                                                               \
+    X(refusals)                                                                                    \
+    X(bytes_written)                                                                               \
+    X(bytes_read)                                                                                  \
+    X(kernels)                                                                                     \
+    X(reads)                                                                                       \
+    X(writes)                                                                                      \
+    X(source_builds)                                                                               \
+    X(pins)                                                                                        \
+    X(pin_uses) /* NVIDIA gives a pin device memory as soon as a command uses it */                \
+    X(faults)
+
+#define FAULT_FIELD(name) uint64_t name;
+typedef struct fault_settings {
+    FAULT_SETTINGS(FAULT_FIELD)
+} fault_settings;
+
+typedef struct fault_counts {
+    FAULT_COUNTS(FAULT_FIELD)
+} fault_counts;
+
+extern fault_settings settings;
+extern fault_counts counts;
+extern const cl_icd_dispatch *driver;
+
+/* Reads the environment. A key that it does not know ends the process, lest a test pass idly. */
+void state_load(void);
+/* Guards the counts and the layer's tables. Unlocking brings the file up to date, so that it is
+ * right however the process ends. */
+void state_lock(void);
+void state_unlock(void);
+
+void memory_install(cl_icd_dispatch *table);
+/* With the lock held: a command is about to use this buffer, or the kernel's arguments. */
+cl_int memory_use(cl_mem memory);
+cl_int memory_use_arguments(void);
+
+void commands_install(cl_icd_dispatch *table);
+
+#endif

@@ -1,0 +1,78 @@
+/* The layer's entry points, and what the device says about itself. */
+#include <string.h>
+
+#include "faults.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+const cl_icd_dispatch *driver;
+
+static void disguise(cl_device_info what, void *value) {
+    if (what == CL_DEVICE_GLOBAL_MEM_SIZE && settings.claims)
+        *(cl_ulong *)value = settings.claims;
+    if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE && (settings.claims_block || settings.claims))
+        *(cl_ulong *)value = settings.claims_block ? settings.claims_block : settings.claims;
+    if (what == CL_DEVICE_TYPE && settings.discrete)
+        *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
+    if (what == CL_DEVICE_HOST_UNIFIED_MEMORY && settings.discrete)
+        *(cl_bool *)value = CL_FALSE;
+}
+
+static cl_int CL_API_CALL device_info(cl_device_id device, cl_device_info what, size_t capacity,
+                                      void *value, size_t *bytes) {
+    cl_int code = driver->clGetDeviceInfo(device, what, capacity, value, bytes);
+    if (code == CL_SUCCESS && value)
+        disguise(what, value);
+    return code;
+}
+
+static cl_program CL_API_CALL program_from_source(cl_context context, cl_uint count,
+                                                  const char **strings, const size_t *lengths,
+                                                  cl_int *outcome) {
+    state_lock();
+    counts.source_builds++;
+    state_unlock();
+    return driver->clCreateProgramWithSource(context, count, strings, lengths, outcome);
+}
+
+EXPORTED cl_int CL_API_CALL clGetLayerInfo(cl_layer_info what, size_t capacity, void *value,
+                                           size_t *bytes) {
+    const cl_layer_api_version version = CL_LAYER_API_VERSION_100;
+    if (what != CL_LAYER_API_VERSION || (value && capacity < sizeof version))
+        return CL_INVALID_VALUE;
+    if (value)
+        memcpy(value, &version, sizeof version);
+    if (bytes)
+        *bytes = sizeof version;
+    return CL_SUCCESS;
+}
+
+/* The loader fills the entries that stay NULL from the next layer. */
+EXPORTED cl_int CL_API_CALL clInitLayer(cl_uint target_entries, const cl_icd_dispatch *target,
+                                        cl_uint *entries, const cl_icd_dispatch **dispatch) {
+    static cl_icd_dispatch table;
+    const cl_uint own_entries = sizeof table / sizeof table.clGetPlatformIDs;
+    driver = target;
+    state_load();
+    table.clGetDeviceInfo = device_info;
+    table.clCreateProgramWithSource = program_from_source;
+    memory_install(&table);
+    commands_install(&table);
+    *entries = own_entries < target_entries ? own_entries : target_entries;
+    *dispatch = &table;
+    return CL_SUCCESS;
+}
+
+/* Khronos's newer loaders know only this entry point, which older headers lack. */
+EXPORTED cl_int CL_API_CALL clInitLayerWithProperties(cl_uint target_entries,
+                                                      const cl_icd_dispatch *target,
+                                                      cl_uint *entries,
+                                                      const cl_icd_dispatch **dispatch,
+                                                      const cl_properties *properties);
+
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint target_entries, const cl_icd_dispatch *target,
+                                             cl_uint *entries, const cl_icd_dispatch **dispatch,
+                                             const cl_properties *properties) {
+    (void)properties;
+    return clInitLayer(target_entries, target, entries, dispatch);
+}

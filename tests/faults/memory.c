@@ -1,0 +1,143 @@
+/* The ledger of buffers, and the limits on them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "faults.h"
+
+typedef struct buffer {
+    struct buffer *next;
+    cl_mem memory;
+    cl_mem_flags flags;
+    uint64_t bytes;
+    unsigned references;
+    bool committed;
+    bool is_argument; /* of the next kernel */
+} buffer;
+
+static buffer *buffers;
+
+static buffer **link_to(cl_mem memory) {
+    buffer **link = &buffers;
+    while (*link && (*link)->memory != memory)
+        link = &(*link)->next;
+    return link;
+}
+
+static uint64_t present_limit(void) {
+    if (settings.shrinks_after && counts.kernels >= settings.shrinks_after)
+        return settings.shrinks_to;
+    return settings.gives ? settings.gives : UINT64_MAX;
+}
+
+static cl_int commit(buffer *self) {
+    if (self->committed || self->flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR))
+        return CL_SUCCESS;
+    if (counts.held_bytes + self->bytes > present_limit() ||
+        (settings.gives_block && self->bytes > settings.gives_block)) {
+        counts.refusals++;
+        return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    }
+    self->committed = true;
+    counts.held_bytes += self->bytes;
+    if (counts.peak_bytes < counts.held_bytes)
+        counts.peak_bytes = counts.held_bytes;
+    if (counts.largest_block < self->bytes)
+        counts.largest_block = self->bytes;
+    return CL_SUCCESS;
+}
+
+static cl_int use(buffer *self) {
+    counts.pin_uses += (self->flags & CL_MEM_USE_HOST_PTR) != 0;
+    return commit(self);
+}
+
+cl_int memory_use(cl_mem memory) {
+    buffer *found = *link_to(memory);
+    return found ? use(found) : CL_SUCCESS;
+}
+
+cl_int memory_use_arguments(void) {
+    cl_int code = CL_SUCCESS;
+    for (buffer *at = buffers; at; at = at->next) {
+        if (at->is_argument && code == CL_SUCCESS)
+            code = use(at);
+        at->is_argument = false;
+    }
+    return code;
+}
+
+static cl_int admit(cl_mem memory, cl_mem_flags flags, size_t bytes) {
+    if (settings.claims_block && bytes > settings.claims_block)
+        return CL_INVALID_BUFFER_SIZE;
+    buffer *entry = malloc(sizeof *entry);
+    if (!entry)
+        return CL_OUT_OF_HOST_MEMORY;
+    *entry = (buffer){
+        .next = buffers, .memory = memory, .flags = flags, .bytes = bytes, .references = 1};
+    cl_int code = settings.late ? CL_SUCCESS : commit(entry);
+    if (code != CL_SUCCESS) {
+        free(entry);
+        return code;
+    }
+    counts.pins += (flags & CL_MEM_USE_HOST_PTR) != 0;
+    buffers = entry;
+    return CL_SUCCESS;
+}
+
+static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t bytes,
+                                        void *host, cl_int *outcome) {
+    cl_mem memory = driver->clCreateBuffer(context, flags, bytes, host, outcome);
+    if (!memory)
+        return NULL;
+    state_lock();
+    cl_int code = admit(memory, flags, bytes);
+    state_unlock();
+    if (code == CL_SUCCESS)
+        return memory;
+    driver->clReleaseMemObject(memory);
+    if (outcome)
+        *outcome = code;
+    return NULL;
+}
+
+static cl_int CL_API_CALL retain_buffer(cl_mem memory) {
+    state_lock();
+    buffer *found = *link_to(memory);
+    if (found)
+        found->references++;
+    state_unlock();
+    return driver->clRetainMemObject(memory);
+}
+
+static cl_int CL_API_CALL release_buffer(cl_mem memory) {
+    state_lock();
+    buffer **link = link_to(memory), *found = *link;
+    if (found && --found->references == 0) {
+        counts.held_bytes -= found->committed ? found->bytes : 0;
+        *link = found->next;
+        free(found);
+    }
+    state_unlock();
+    return driver->clReleaseMemObject(memory);
+}
+
+static cl_int CL_API_CALL set_argument(cl_kernel kernel, cl_uint index, size_t bytes,
+                                       const void *value) {
+    if (value && bytes == sizeof(cl_mem)) {
+        cl_mem memory;
+        memcpy(&memory, value, bytes);
+        state_lock();
+        buffer *found = *link_to(memory);
+        if (found)
+            found->is_argument = true;
+        state_unlock();
+    }
+    return driver->clSetKernelArg(kernel, index, bytes, value);
+}
+
+void memory_install(cl_icd_dispatch *table) {
+    table->clCreateBuffer = create_buffer;
+    table->clRetainMemObject = retain_buffer;
+    table->clReleaseMemObject = release_buffer;
+    table->clSetKernelArg = set_argument;
+}
