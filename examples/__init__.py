@@ -1,0 +1,1 @@
+"""Examples that check their own results. Run one as `python3 -m examples.heat`."""

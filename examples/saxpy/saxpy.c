@@ -1,0 +1,70 @@
+/* A first program: y += a*x on two arrays that do not fit the budget. */
+#include <inttypes.h>
+
+#include "example.h"
+
+/* Small whole numbers, so that every device computes the same floats. */
+static float ramp_at(uint64_t index, uint64_t period) {
+    return (float)(index % period);
+}
+
+static spw_array *create_ramp(spw_context *context, uint64_t count, uint64_t period) {
+    spw_array *array;
+    void *data;
+    must(spw_array_create(context, SPW_FLOAT32, 1, &count, &array));
+    must(spw_array_acquire(array, SPW_OVERWRITE, &data));
+    float *values = data;
+    for (uint64_t i = 0; i < count; i++)
+        values[i] = ramp_at(i, period);
+    must(spw_array_release(array));
+    return array;
+}
+
+enum {
+    X_PERIOD = 1009,
+    Y_PERIOD = 997,
+    FACTOR = 3
+};
+
+static uint64_t count_wrong(spw_array *y, uint64_t count) {
+    void *data;
+    /* Only now does the recorded launch run. */
+    must(spw_array_acquire(y, SPW_READ, &data));
+    const float *values = data;
+    uint64_t wrong = 0;
+    for (uint64_t i = 0; i < count; i++)
+        wrong += values[i] != ramp_at(i, Y_PERIOD) + FACTOR * ramp_at(i, X_PERIOD);
+    must(spw_array_release(y));
+    return wrong;
+}
+
+int main(int argc, char **argv) {
+    example_options options =
+        parse_options(argc, argv, (example_options){.count = 16 * MIB, .budget_mib = 16});
+    spw_options settings = {
+        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+    spw_context *context;
+    spw_kernel *saxpy;
+    must(spw_context_create(&settings, &context));
+    must(spw_kernel_load(context, options.kernel_path, "saxpy", NULL, &saxpy));
+
+    spw_array *x = create_ramp(context, options.count, X_PERIOD);
+    spw_array *y = create_ramp(context, options.count, Y_PERIOD);
+    must(spw_bind_array(saxpy, "x", x));
+    must(spw_bind_array(saxpy, "y", y));
+    must(spw_bind_float(saxpy, "a", FACTOR));
+    must(spw_bind_uint(saxpy, "n", options.count));
+    must(spw_launch(saxpy, NULL));
+    uint64_t wrong = count_wrong(y, options.count);
+
+    const spw_report *report = spw_context_report(context);
+    printf("%.1f MiB went in %" PRIu64 " tiles through %.1f MiB of %s.\n",
+           in_mib(report->bytes_to_device), report->tiles, in_mib(report->peak_device_bytes),
+           report->device->name);
+    spw_context_destroy(context);
+    if (wrong) {
+        fprintf(stderr, "WRONG: %" PRIu64 " elements differ from the host's\n", wrong);
+        return EXIT_FAILURE;
+    }
+    return puts("Checked: every element equals the host's.") < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
