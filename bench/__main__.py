@@ -1,6 +1,6 @@
 """Measures Spillway on every GPU and prints a Markdown table. It builds nothing.
 
-At full scale it needs 24 GiB on the card, 64 GiB of host memory and 18 GiB in TMPDIR.
+At full scale it needs 26 GiB on the card, 64 GiB of host memory and 18 GiB in TMPDIR.
 Exit status: 0 if every benchmark that could run gave right results and met its target, 1 if one
 failed, 3 if one only missed its target.
 """
@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import fractions
 import json
+import math
 import sys
 import tempfile
 import time
@@ -45,7 +46,10 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         default=120,
         metavar="SECONDS",
-        help="for one benchmark on one device",
+        help="for one benchmark on one device; default: %(default)s",
+    )
+    parser.add_argument(
+        "--total-limit", type=float, default=math.inf, metavar="SECONDS", help="for all of them"
     )
     return parser
 
@@ -70,7 +74,7 @@ def _measure(options: argparse.Namespace, devices: list[SimpleNamespace]) -> lis
     with tempfile.TemporaryDirectory(prefix="spillway-bench-") as folder:
         settings = [Setting(device.id, float(options.scale), Path(folder)) for device in devices]
         jobs = [(name, setting) for name in options.names or BENCHMARKS for setting in settings]
-        for row in run_jobs(jobs, options.limit):
+        for row in run_jobs(jobs, options.limit, options.total_limit):
             if not counts and row.verdict in (rows.MET, rows.MISSED):
                 row.verdict = rows.NOT_COUNTED
             row.figures["at_seconds"] = time.perf_counter() - start

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,12 +21,19 @@ HUGE_PAGE = 2 * MIB
 SEED = 1
 
 
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS)
+
+
 def for_pieces(words: int, work: Callable[[slice], T]) -> list[T]:
     pieces = [slice(at, min(at + PIECE_WORDS, words)) for at in range(0, words, PIECE_WORDS)]
     share = max(1, -(-len(pieces) // THREADS))
     runs = [pieces[at : at + share] for at in range(0, len(pieces), share)]
-    with ThreadPoolExecutor(THREADS) as threads:
-        return [r for run in threads.map(lambda run: [work(p) for p in run], runs) for r in run]
+    # Every run must have ended before a failure frees the memory that they work on.
+    futures: list[Future[list[T]]] = [_threads().submit(list, map(work, run)) for run in runs]
+    wait(futures)
+    return [result for future in futures for result in future.result()]
 
 
 def as_words(array: NDArray[Any]) -> Words:

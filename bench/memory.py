@@ -73,7 +73,7 @@ def footprint(setting: Setting) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         card = None
         with contextlib.suppress(UnavailableError):
-            card = stack.enter_context(CudaDevice(setting.cuda_index()))
+            card = stack.enter_context(contextlib.closing(CudaDevice(setting.cuda_index())))
         process, pipe = stack.enter_context(_child(_watched_runs, setting))
         pipe.recv()
         with (
@@ -99,7 +99,7 @@ def footprint(setting: Setting) -> Iterator[Row]:
 
 
 def _hold_card(pipe: Connection, index: int) -> None:
-    with CudaDevice(index) as card:
+    with contextlib.closing(CudaDevice(index)) as card:
         while (spare := card.free_bytes() - LEFT_FREE_BYTES) >= 16 * MIB:
             card.allocate(min(spare, 8 * GIB))
         pipe.send(card.free_bytes())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench import data
-from bench.setting import Setting, UnavailableError
+from bench.setting import Setting, UnavailableError, require
 from harness.plain.cuda import CudaDevice
 
 JOBS = ("sum", "map")
@@ -27,13 +27,6 @@ class Rivals:
 
     rates: dict[str, dict[str, float]]
     absent: list[str]
-
-
-def _import(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise UnavailableError(f"cannot import {name}") from error
 
 
 def _on_cpu(job: str, words: data.Words) -> int:
@@ -86,30 +79,30 @@ class _Course:
 
     def __init__(self, nbytes: int) -> None:
         self.words = data.random_words(nbytes)
-        self.memory = data.ordinary_copy(self.words)
+        self.memory = np.empty_like(self.words)
+        self.total = data.total(self.words)
         self.chunk = self.words.size // 64
         self.rivals = Rivals({job: {} for job in JOBS}, [])
-        self._maps = 0
 
     def race(self, name: str, peer: Peer) -> None:
+        data.copy(self.memory, self.words)
         for job in JOBS:
             start = time.perf_counter()
             result = peer(job, self.memory)
             rate = self.memory.nbytes / (time.perf_counter() - start)
             if job == "sum":
-                data.check_total(result, self.memory)
+                require(result == self.total, f"{name} gave a wrong sum")
             else:
-                self._maps += 1
-                data.check_mapped(self.memory, self.words, self._maps)
+                data.check_mapped(self.memory, self.words, 1)
             self.rivals.rates[job][name] = rate
 
     def warm_up(self, peer: Peer) -> None:
         for job in JOBS:
-            peer(job, self.words[: STREAMS * self.chunk].copy())
+            peer(job, self.memory[: STREAMS * self.chunk])
 
 
 def _race_cupy(course: _Course, index: int) -> None:
-    cupy = _import("cupy")
+    cupy = importlib.import_module("cupy")
     with cupy.cuda.Device(index):
         peer = functools.partial(_with_cupy, cupy, course.chunk)
         course.warm_up(peer)
@@ -119,7 +112,7 @@ def _race_cupy(course: _Course, index: int) -> None:
 
 
 def _race_torch(course: _Course, index: int) -> None:
-    torch = _import("torch")
+    torch = importlib.import_module("torch")
     if not torch.cuda.is_available():
         raise UnavailableError("this PyTorch cannot use CUDA")
     with torch.cuda.device(index), CudaDevice(index) as device:
@@ -148,11 +141,11 @@ def _measure(nbytes: int, cuda_index: int | None) -> Rivals:
     if cuda_index is None:
         course.rivals.absent.append("CuPy and PyTorch need this card under CUDA")
         return course.rivals
-    for race in (_race_cupy, _race_torch):
+    for name, race in (("CuPy", _race_cupy), ("PyTorch", _race_torch)):
         try:
             race(course, cuda_index)
-        except UnavailableError as error:
-            course.rivals.absent.append(str(error))
+        except Exception as error:  # a broken peer must not cost the other figures
+            course.rivals.absent.append(f"no {name}: {error}")
     return course.rivals
 
 

@@ -72,13 +72,15 @@ def heat(nbytes: int) -> Problem:
 
 
 def cube(nbytes: int) -> Problem:
-    n = math.ceil((nbytes / 8) ** (1 / 3) / CUBE_GROUP[0]) * CUBE_GROUP[0]
+    cells = nbytes // 8
+    n = max(1, round(cells ** (1 / 3) / CUBE_GROUP[0])) * CUBE_GROUP[0]
+    depth = -(-cells // n**2)
 
     def step(t: int) -> list[Call]:
-        return [("cube", {**_in_and_out(t), "n": np.int64(n)})]
+        return [("cube", {**_in_and_out(t), "n": np.int64(n), "depth": np.int64(depth)})]
 
     stem = KERNELS / "cube"
-    return Problem("3-D stencil", stem, np.float32, (n, n, n), CUBE_GROUP, ("a",), ("b",), step)
+    return Problem("3-D stencil", stem, np.float32, (n, n, depth), CUBE_GROUP, ("a",), ("b",), step)
 
 
 def fdtd(nbytes: int) -> Problem:

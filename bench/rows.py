@@ -1,6 +1,7 @@
 """A line of the results table."""
 
 import dataclasses
+import textwrap
 from typing import Any
 
 HEADER = (
@@ -9,6 +10,7 @@ HEADER = (
 )
 MET, MISSED, FAILED, SKIPPED = "met", "MISSED", "FAILED", "skipped"
 NOT_COUNTED = "not counted"
+MOST_DETAIL_CHARACTERS = 260
 
 
 @dataclasses.dataclass
@@ -27,7 +29,7 @@ class Row:
 
     def markdown(self) -> str:
         cells = (self.name, self.device, self.measured, self.against, self.result, self.target)
-        detail = " ".join(self.detail.replace("|", "/").split())
+        detail = textwrap.shorten(self.detail.replace("|", "/"), MOST_DETAIL_CHARACTERS)
         return f"| {' | '.join((*cells, self.verdict, detail))} |"
 
 

@@ -1,12 +1,16 @@
 """A problem set up on a device: plainly with everything resident, or through the library."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 from bench import data
 from bench.problems import Problem
-from bench.setting import Setting, UnavailableError
+from bench.setting import GIB, Setting, UnavailableError
 from harness import plain
 from harness.library import Access, Context
+
+WINDOW_BYTES = GIB
 
 
 def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
@@ -16,15 +20,13 @@ def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
     return words[first : first + problem.cells]
 
 
-def require_room_in_core(setting: Setting, problem: Problem) -> None:
-    info = setting.info()
-    if problem.nbytes > 0.9 * info.global_bytes or 4 * problem.cells > info.max_alloc_bytes:
-        raise UnavailableError("the in-core baseline does not fit this device; lower --scale")
-
-
 class PlainRun:
-    def __init__(self, setting: Setting, problem: Problem, device: plain.Device) -> None:
-        self._problem, self._device = problem, device
+    """Data passes through one pinned window, since a second whole copy takes seconds to set up."""
+
+    def __init__(
+        self, setting: Setting, problem: Problem, device: plain.Device, window: data.Words
+    ) -> None:
+        self._problem, self._device, self._window = problem, device, window
         source = setting.source(problem.stem).read_text()
         self._kernels = {name: device.compile(source, name) for name in problem.kernels}
         self._buffers = {
@@ -32,11 +34,15 @@ class PlainRun:
         }
         # Drivers compile and commit memory at first use, which must not slow the baseline.
         self.advance(1)
-        self._host = {field: data.page_aligned(problem.cells) for field in problem.fields}
-        for field, host in self._host.items():
-            data.copy(host, _start(setting, problem, field))
-            with device.pinned(host):
-                device.upload(self._buffers[field], host)
+        for field in problem.fields:
+            for offset, part, window_part in self._in_windows(_start(setting, problem, field)):
+                data.copy(window_part, part)
+                device.upload(self._buffers[field], window_part, offset)
+
+    def _in_windows(self, words: data.Words) -> Iterator[tuple[int, data.Words, data.Words]]:
+        for at in range(0, words.size, self._window.size):
+            part = words[at : at + self._window.size]
+            yield at * words.itemsize, part, self._window[: part.size]
 
     def advance(self, steps: int) -> None:
         problem = self._problem
@@ -48,11 +54,21 @@ class PlainRun:
                 )
         self._device.finish()
 
-    def results(self) -> dict[str, data.Words]:
-        for field, host in self._host.items():
-            with self._device.pinned(host):
-                self._device.download(self._buffers[field], host)
-        return self._host
+    def check(self, field: str, result: data.Words) -> None:
+        for offset, part, window_part in self._in_windows(result):
+            self._device.download(self._buffers[field], window_part, offset)
+            data.check_equal(part, window_part)
+
+
+@contextlib.contextmanager
+def in_core(setting: Setting, problem: Problem) -> Iterator[PlainRun]:
+    info = setting.info()
+    if problem.nbytes > 0.8 * info.global_bytes or 4 * problem.cells > info.max_alloc_bytes:
+        raise UnavailableError("the in-core baseline does not fit this device; lower --scale")
+    window = data.page_aligned(min(problem.cells, setting.scaled(WINDOW_BYTES) // 4))
+    data.randomize(window)
+    with plain.open_device(setting.device) as device, device.pinned(window):
+        yield PlainRun(setting, problem, device, window)
 
 
 class LibraryRun:
@@ -90,10 +106,10 @@ class LibraryRun:
             with self._arrays[field].acquire():
                 pass
 
-    def check(self, expected: dict[str, data.Words]) -> None:
-        for field, words in expected.items():
+    def check(self, reference: PlainRun) -> None:
+        for field in self._problem.fields:
             with self._arrays[field].acquire() as view:
-                data.check_equal(view, words)
+                reference.check(field, data.as_words(view))
 
     def destroy_arrays(self) -> None:
         while self._arrays:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bench import data, problems
+from bench import problems
 from bench.meters import best_time, metered, resident_bytes, sampled, timed
 from bench.problems import Problem
 from bench.rows import Row, compare_rates, mib, traffic, verdict
-from bench.runs import LibraryRun, PlainRun, require_room_in_core
+from bench.runs import LibraryRun, PlainRun, in_core
 from bench.setting import GIB, MIB, Setting, require
 from harness.library import Context
-from harness.plain import open_device
 
 MOST_PLANNING = 0.02
 WARM_UP_BYTES = 1 << 18
@@ -20,21 +19,13 @@ TIMING_SLACK = 1.1
 MEMORY_NOISE = MIB
 
 
-def _in_core(setting: Setting, problem: Problem, steps: int) -> tuple[float, dict[str, data.Words]]:
-    """The seconds that the launches take, with no copy counted, and their results."""
-    require_room_in_core(setting, problem)
-    with open_device(setting.device) as device:
-        run = PlainRun(setting, problem, device)
-        return timed(lambda: run.advance(steps)), run.results()
-
-
 def _against_in_core(
     setting: Setting, make: Callable[[int], Problem], budget: int, steps: int
 ) -> dict[str, Any]:
     """Times data ten times the budget from the first launch until the host holds the results."""
     problem = make(10 * budget)
-    plain_seconds, expected = _in_core(setting, problem, steps)
-    with Context(setting.device, budget) as context:
+    with in_core(setting, problem) as reference, Context(setting.device, budget) as context:
+        plain_seconds = timed(lambda: reference.advance(steps))
         tiny = LibraryRun(setting, make(min(WARM_UP_BYTES, budget)), context)
         tiny.advance(2)
         tiny.destroy_arrays()
@@ -42,7 +33,7 @@ def _against_in_core(
         with sampled(resident_bytes) as resident, metered(context) as work:
             run.record(steps)
             run.fetch()
-        run.check(expected)
+        run.check(reference)
     require(work["peak_device_bytes"] <= budget, "the run used more than its budget")
     return {
         **work,
@@ -86,7 +77,7 @@ def heat(setting: Setting) -> Iterator[Row]:
 
 def cube(setting: Setting) -> Iterator[Row]:
     """A 3-D 7-point stencil on ten times the budget, against in-core speed."""
-    return _simulate(setting, problems.cube, 256, 0.75)
+    return _simulate(setting, problems.cube, 128, 0.75)
 
 
 def fdtd(setting: Setting) -> Iterator[Row]:
@@ -134,16 +125,12 @@ def _resident_times(run: PlainRun | LibraryRun, steps: int) -> tuple[float, floa
 
 
 def _fits(setting: Setting, problem: Problem, steps: int) -> Row:
-    require_room_in_core(setting, problem)
-    with open_device(setting.device) as device:
-        plain_run = PlainRun(setting, problem, device)
-        plain_seconds, plain_pair = _resident_times(plain_run, steps)
-        expected = plain_run.results()
-    with Context(setting.device) as context:
+    with in_core(setting, problem) as reference, Context(setting.device) as context:
+        plain_seconds, plain_pair = _resident_times(reference, steps)
         run = LibraryRun(setting, problem, context)
         with metered(context) as work:
             seconds, pair = _resident_times(run, steps)
-        run.check(expected)
+        run.check(reference)
     updates = problem.cells * steps
     detail = (
         f"{mib(problem.nbytes)} resident, {steps} launches; only two launches: "

@@ -1,10 +1,14 @@
 """Runs benchmarks in a process of their own, so that a crash or a lost device costs only one."""
 
+import contextlib
 import multiprocessing
+import os
+import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from bench import memory, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
@@ -27,19 +31,32 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
 Job = tuple[str, Setting]
 
 
+def _failure(name: str, error: Exception) -> Row:
+    """The table names the benchmark's own line, and the JSON has the whole traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [frame for frame in frames if Path(frame.filename).parent == Path(__file__).parent][-1]
+    detail = f"{Path(last.filename).name}:{last.lineno}: {type(error).__name__}: {error}"
+    return Row(name, verdict=FAILED, detail=detail, figures={"traceback": traceback.format_exc()})
+
+
+def _rows_of(name: str, setting: Setting) -> Iterator[Row]:
+    try:
+        yield from BENCHMARKS[name](setting)
+    except UnavailableError as error:
+        yield Row(name, verdict=SKIPPED, detail=str(error))
+    except Exception as error:
+        yield _failure(name, error)
+
+
 def _serve(pipe: Connection) -> None:
-    """Answers each job with its rows, then None."""
-    while True:
-        name, setting = pipe.recv()
-        try:
-            for row in BENCHMARKS[name](setting):
+    """Answers each job with its rows, then None, until the other end is gone."""
+    # A session of its own, so that what a benchmark started can be ended with it.
+    os.setsid()
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            for row in _rows_of(*pipe.recv()):
                 pipe.send(row)
-        except UnavailableError as error:
-            pipe.send(Row(name, verdict=SKIPPED, detail=str(error)))
-        except Exception as error:
-            traceback.print_exc()
-            pipe.send(Row(name, verdict=FAILED, detail=f"{type(error).__name__}: {error}"))
-        pipe.send(None)
+            pipe.send(None)
 
 
 class Worker:
@@ -52,6 +69,9 @@ class Worker:
         theirs.close()
 
     def stop(self) -> None:
+        if self._process.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.join()
 
@@ -63,20 +83,23 @@ class Worker:
                 if (row := self._pipe.recv()) is None:
                     return
                 yield row
-            cause = f"no result in {limit_seconds:g} s"
+            cause = f"no result in {limit_seconds:.3g} s"
         except (EOFError, OSError):
             self._process.join()
             cause = f"the process died with status {self._process.exitcode}"
         yield Row(job[0], verdict=FAILED, detail=cause)
 
 
-def run_jobs(jobs: list[Job], limit_seconds: float) -> Iterator[Row]:
-    worker = None
+def run_jobs(jobs: list[Job], limit_seconds: float, total_seconds: float) -> Iterator[Row]:
+    worker, deadline = None, time.monotonic() + total_seconds
     try:
         for job in jobs:
+            if (left := deadline - time.monotonic()) <= 0:
+                yield Row(job[0], verdict=FAILED, detail="out of time", device=job[1].device)
+                continue
             worker = worker or Worker()
             failed = False
-            for row in worker.run(job, limit_seconds):
+            for row in worker.run(job, min(left, limit_seconds)):
                 row.device = job[1].device
                 failed |= row.verdict == FAILED
                 yield row
