@@ -1,11 +1,14 @@
 """Running the `spillway` command in a folder of its own."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import shlex
+import signal
 import subprocess
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from kernels import as_cuda
 
-TESTS = Path(__file__).resolve().parent
-BUILD = TESTS.parent / os.environ.get("SPILLWAY_BUILD", "build")
-SPILLWAY = BUILD / "bin" / "spillway"
+from harness.paths import BUILD, COMMAND, ROOT
+
+TESTS = ROOT / "tests"
 FAULT_LAYER = BUILD / "lib" / "libspillway_faults.so"
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -27,7 +30,7 @@ HANG_SECONDS = 120
 
 @cache
 def sanitized():
-    return b"__asan_init" in SPILLWAY.read_bytes()
+    return b"__asan_init" in COMMAND.read_bytes()
 
 
 def command_environment():
@@ -64,7 +67,7 @@ class Device:
 @cache
 def listed_devices():
     listing = subprocess.run(
-        [SPILLWAY, "devices", "--json"],
+        [COMMAND, "devices", "--json"],
         env=command_environment(),
         stdout=subprocess.PIPE,
         check=True,
@@ -90,6 +93,10 @@ def assert_mentions(message, *words):
         assert re.search(rf"(?<!\w){re.escape(str(word))}(?!\w)", message), (word, message)
 
 
+def least_budget(message):
+    return int(re.search(r"--memory (\d+)\b", message)[1])
+
+
 class Command:
     """`kernel` is a source text, or the FILE[:KERNEL] of a file in the folder."""
 
@@ -98,7 +105,9 @@ class Command:
         self.folder.mkdir()
         self.device = device
         self.sources = sources
-        self.environment = command_environment()
+        self.scratch = folder / "scratch"
+        self.scratch.mkdir()
+        self.environment = {**command_environment(), "SPILLWAY_SCRATCH_DIR": str(self.scratch)}
         self.report_path = folder / "report.json"
         self.counts_path = folder / "counts.json"
 
@@ -117,6 +126,12 @@ class Command:
     def snapshot(self):
         files = (path for path in self.folder.rglob("*") if path.is_file())
         return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+    def uses_scratch(self, process):
+        with contextlib.suppress(FileNotFoundError):
+            links = Path(f"/proc/{process.pid}/fd").iterdir()
+            return any(link.readlink().is_relative_to(self.scratch) for link in links)
+        return False
 
     def inject(self, **faults):
         """From now on runs go through the fault layer; tests/faults/faults.h lists its keys."""
@@ -143,7 +158,7 @@ class Command:
     def start(self, words, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
-            [SPILLWAY, *words],
+            [COMMAND, *words],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -151,6 +166,25 @@ class Command:
             errors="replace",
             **options,
         )
+
+    @contextlib.contextmanager
+    def running(self, kernel, line, under_way):
+        """A run, from the moment when `under_way(process)` holds."""
+
+        def hear_interrupts():
+            # A shell starts background jobs with SIGINT ignored.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+        deadline = time.monotonic() + HANG_SECONDS
+        with self.start(self.run_words(kernel, line), preexec_fn=hear_interrupts) as process:
+            try:
+                while not under_way(process):
+                    assert process.poll() is None, process.stderr.read()
+                    assert time.monotonic() < deadline
+                    time.sleep(0.01)
+                yield process
+            finally:
+                process.kill()
 
     def call(self, words, status=0, **options):
         with self.start(words, **options) as process:
@@ -169,7 +203,8 @@ class Command:
         before = self.snapshot()
         outcome = self.call(self.run_words(kernel, line), status, **options)
         assert self.snapshot() == before
-        assert outcome.stderr.strip() and not outcome.stdout
+        assert outcome.stderr.strip()
+        assert not outcome.stdout
         assert_mentions(outcome.stderr, *mentions)
         return outcome.stderr
 

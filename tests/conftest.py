@@ -2,16 +2,20 @@
 
 SPILLWAY_BUILD names the build folder. SPILLWAY_TEST_DEVICES, such as "opencl:0,cuda:0", narrows
 the devices. A test that uses `device`, or `conforming`, runs on each of them and is marked
-`conformance`; the others run once.
+`conformance`; the others run once. SPILLWAY_TEST_ROUNDS multiplies the number of random cases.
 """
 
 import os
 
 import pytest
 
-pytest.register_assert_rewrite("command", "kernels")
+pytest.register_assert_rewrite("command", "kernels", "scenarios")
 
 from command import FAULT_LAYER, Command, listed_devices  # noqa: E402
+from scenarios import Oracle, Player  # noqa: E402
+
+from harness.library import Context  # noqa: E402
+from harness.plain import open_device  # noqa: E402
 
 # PoCL would otherwise compile each kernel again for every group size.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
@@ -35,10 +39,6 @@ def device_parameters():
         absent = pytest.mark.skip(reason=f"no {language} device")
         parameters.append(pytest.param(None, id=language, marks=absent))
     return parameters
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "conformance: runs on every device present")
 
 
 def pytest_generate_tests(metafunc):
@@ -105,3 +105,29 @@ def layered(tmp_path, layered_device, sources):
     command = Command(tmp_path, layered_device, sources)
     command.inject()
     return command
+
+
+@pytest.fixture(scope="session")
+def seeds():
+    return lambda count: range(count * int(os.environ.get("SPILLWAY_TEST_ROUNDS", "1")))
+
+
+@pytest.fixture(scope="session")
+def oracle(device):
+    with open_device(device.id) as plain:
+        yield Oracle(device, plain)
+
+
+@pytest.fixture
+def compare(device, oracle, tmp_path):
+    """Checks scenarios against plain launches. Each budget gets one context, which they share."""
+
+    def check(scenarios, budgets, **options):
+        expectations = [oracle.play(scenario) for scenario in scenarios]
+        for budget in budgets:
+            with Context(device.id, budget, **options) as context:
+                player = Player(context, device, tmp_path)
+                for scenario, expected in zip(scenarios, expectations, strict=True):
+                    player.check(scenario, expected, budget)
+
+    return check

@@ -1,0 +1,140 @@
+"""The machine around a run: its drivers, present or not, and the compile cache."""
+
+import json
+import subprocess
+
+import pytest
+from command import FAILURE, Device, assert_mentions, listed_devices
+from kernels import COPY
+
+from harness import abi, library
+from harness.paths import LIBRARY
+from harness.plain import PlainError, open_device
+
+VARIABLES = {"opencl": "SPILLWAY_OPENCL_LIBRARY", "cuda": "SPILLWAY_CUDA_LIBRARY"}
+FILL = """\
+#include "value.h"
+// spillway: overwrite y[i0]
+kernel void fill(global int *y) {
+    y[get_global_id(0)] = VALUE + EXTRA;
+}
+"""
+
+
+def test_a_device_is_listed_with_its_limits(device, oracle):
+    facts = device.facts
+    assert facts["name"] == oracle.plain.name.strip()
+    assert 0 < facts["local_bytes"] < facts["max_alloc_bytes"] <= facts["global_bytes"]
+    assert "svm" in facts
+
+
+def test_the_table_and_the_library_list_the_same_devices(cli):
+    ids = [device.id for device in listed_devices()]
+    assert [info.id for info in library.devices()] == ids
+    assert_mentions(cli.call(["devices"]).stdout, *ids)
+
+
+def test_no_opencl_device_is_left_out(opencl_device):
+    count = sum(device.language == "opencl" for device in listed_devices())
+    with pytest.raises(PlainError, match=f"no opencl:{count}"):
+        open_device(f"opencl:{count}")
+
+
+def test_the_library_needs_no_vendor_and_exports_only_its_header():
+    def lines_of(*command):
+        return subprocess.check_output([*command, LIBRARY], text=True).splitlines()
+
+    needed = " ".join(line for line in lines_of("readelf", "-d") if "NEEDED" in line)
+    assert not any(vendor in needed for vendor in ("OpenCL", "cuda", "nvrtc"))
+    symbols = [line.split() for line in lines_of("nm", "-D", "--defined-only")]
+    exported = {name.split("@")[0] for _, kind, name in symbols if kind != "A"}
+    assert exported == set(abi.PROTOTYPES)
+
+
+def test_with_no_back_end_the_list_is_empty_and_says_why(cli):
+    cli.environment.update({name: f"absent-{key}.so" for key, name in VARIABLES.items()})
+    assert json.loads(cli.call(["devices", "--json"]).stdout)["devices"] == []
+    outcome = cli.call(["devices"])
+    assert_mentions(outcome.stdout + outcome.stderr, "absent-opencl.so", "absent-cuda.so")
+
+
+@pytest.mark.parametrize("language", VARIABLES)
+@pytest.mark.parametrize("stand_in", ["absent.so", "libm.so.6"], ids=["absent", "wrong"])
+def test_a_run_without_its_back_end_names_the_library(cli, language, stand_in):
+    cli.device = Device(f"{language}:0", {})
+    cli.environment[VARIABLES[language]] = stand_in
+    cli.fails(FAILURE, COPY, "x=zeros:8 n=8 -o y=y.npy --device all", stand_in)
+
+
+def test_one_back_end_works_without_the_other(conforming):
+    (other,) = set(VARIABLES) - {conforming.device.language}
+    conforming.environment[VARIABLES[other]] = "absent.so"
+    assert conforming.run(COPY, "x=zeros:2 n=2 -o y=-").stdout.split() == ["0", "0"]
+
+
+def test_cuda_without_nvrtc_names_it(conforming):
+    if conforming.device.language != "cuda":
+        pytest.skip("only CUDA compiles with NVRTC")
+    conforming.environment["SPILLWAY_NVRTC_LIBRARY"] = "absent.so"
+    conforming.environment["SPILLWAY_CACHE_DIR"] = str(conforming.scratch)
+    conforming.fails(FAILURE, COPY, "x=zeros:8 n=8 -o y=y.npy", "absent.so")
+
+
+class Cached:
+    """Runs one kernel with a cache of its own."""
+
+    def __init__(self, command):
+        self.command = command
+        self.folder = command.folder / "cache" / "nested"
+        command.environment["SPILLWAY_CACHE_DIR"] = str(self.folder)
+        self.source = command.write_source("fill", FILL)
+        self.define(40)
+
+    def define(self, value):
+        (self.command.folder / "value.h").write_text(f"#define VALUE {value}\n")
+
+    def run(self, extra=2):
+        """The kernel's result, and whether it had to be compiled."""
+        outcome = self.command.run(self.source, f"y=zeros:1 --local 1 -D EXTRA={extra} -o y=-")
+        report = self.command.report
+        assert report["kernels_compiled"] + report["kernels_from_cache"] == 1
+        return int(outcome.stdout), report["kernels_compiled"] == 1
+
+
+def test_the_cache_serves_until_a_header_changes(conforming):
+    cached = Cached(conforming)
+    assert cached.run() == (42, True)
+    assert cached.run() == (42, False)
+    cached.define(50)
+    assert cached.run() == (52, True)
+
+
+def test_the_cache_tells_flags_apart(cli):
+    cached = Cached(cli)
+    assert [cached.run(extra) for extra in (2, 3, 2)] == [(42, True), (43, True), (42, False)]
+
+
+def test_a_cached_kernel_is_not_built_from_source(layered):
+    cached = Cached(layered)
+    cached.run()
+    assert layered.counts["source_builds"] == 1
+    cached.run()
+    assert layered.counts["source_builds"] == 0
+
+
+def test_a_damaged_entry_is_compiled_again_and_replaced(cli):
+    cached = Cached(cli)
+    cached.run()
+    (entry,) = cached.folder.iterdir()
+    sound = entry.read_bytes()
+    flipped = sound[:-100] + bytes([sound[-100] ^ 1]) + sound[-99:]
+    for damaged in (b"", sound[: len(sound) // 2], flipped, b"\xff" * len(sound)):
+        entry.write_bytes(damaged)
+        assert cached.run() == (42, True)
+    assert cached.run() == (42, False)
+
+
+def test_a_cache_that_cannot_be_written_is_no_failure(cli):
+    cached = Cached(cli)
+    cached.folder.parent.write_text("a file in the folder's place")
+    assert cached.run() == (42, True)
