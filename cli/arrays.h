@@ -1,0 +1,21 @@
+/* Turning the values of array bindings into arrays. */
+#ifndef SPILLWAY_CLI_ARRAYS_H
+#define SPILLWAY_CLI_ARRAYS_H
+
+#include "job.h"
+
+/* Loads or creates the holder's array, once. One that is unbound stays NULL: its size comes from
+ * the first launch. */
+outcome array_open(job *job, binding *holder);
+outcome arrays_open_all(job *job);
+
+/* Loads FILE or raw:FILE with the type of the binding's parameter. */
+outcome array_load(const job *job, const binding *source, spw_array **array);
+
+/* The path in FILE or raw:FILE, and the format that the value asks for. */
+const char *file_of_value(const char *value, spw_format *format);
+
+/* Whether a value has the form of a file, and so is no number. */
+bool names_a_file(const char *value);
+
+#endif

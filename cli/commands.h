@@ -1,0 +1,10 @@
+/* The commands. Each gets the words behind its name, ended by NULL, and may change them. */
+#ifndef SPILLWAY_CLI_COMMANDS_H
+#define SPILLWAY_CLI_COMMANDS_H
+
+#include "messages.h"
+
+outcome command_devices(char **words);
+outcome command_run(char **words);
+
+#endif

@@ -1,0 +1,36 @@
+/* A file that is written beside its destination and renamed into place when it is whole. */
+#ifndef SPILLWAY_CLI_DRAFT_H
+#define SPILLWAY_CLI_DRAFT_H
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "messages.h"
+
+/* An open draft must not move. A zeroed one is closed. */
+typedef struct draft {
+    FILE *stream;
+    const char *path;
+    char destination[PATH_MAX];
+    char temporary[PATH_MAX]; /* empty if the stream is a pipe or a device, written in place */
+} draft;
+
+/* Fails if the path cannot be written, and changes nothing. `destination` receives the file that
+ * would be replaced, with links resolved, or "" for a pipe, a device or "-". */
+outcome find_destination(const char *path, char destination[PATH_MAX]);
+
+/* "-" is standard output. */
+outcome draft_open(draft *self, const char *path);
+
+/* Explains errno as a failure to write the draft. */
+outcome draft_fail(const draft *self);
+
+outcome draft_commit(draft *self);
+
+/* Removes the draft unless it was committed. */
+void draft_close(draft *self);
+
+/* For a process that is about to die. Safe in a signal handler. */
+void draft_remove_all(void);
+
+#endif

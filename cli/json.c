@@ -1,0 +1,49 @@
+#include "json.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "draft.h"
+
+json_int_t as_json_int(uint64_t figure) {
+    return figure > INT64_MAX ? INT64_MAX : (json_int_t)figure;
+}
+
+json_t *as_json_string(const char *text) {
+    json_t *string = json_string(text);
+    char *ascii = string ? NULL : strdup(text);
+    if (!ascii)
+        return string;
+    for (char *at = ascii; *at; at++)
+        if ((unsigned char)*at > 127)
+            *at = '?';
+    string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
+json_t *with_item(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static outcome write_document(const json_t *document, draft *file) {
+    if (json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
+        fputc('\n', file->stream) == EOF)
+        return draft_fail(file);
+    return draft_commit(file);
+}
+
+outcome save_json(json_t *document, const char *path) {
+    if (!document)
+        return fail_no_memory();
+    draft file;
+    outcome result = draft_open(&file, path);
+    if (!result)
+        result = write_document(document, &file);
+    draft_close(&file);
+    json_decref(document);
+    return result;
+}

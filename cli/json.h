@@ -1,0 +1,25 @@
+/* What every JSON document of the command has in common. */
+#ifndef SPILLWAY_CLI_JSON_H
+#define SPILLWAY_CLI_JSON_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "messages.h"
+
+/* Changes only when a key goes or changes its meaning. */
+#define SCHEMA_VERSION 1
+
+/* Figures saturate at Jansson's largest integer. */
+json_int_t as_json_int(uint64_t figure);
+
+/* A JSON string, also from text that is not UTF-8, as a driver's may be. NULL without memory. */
+json_t *as_json_string(const char *text);
+
+/* Appends `item`, taking it over. If either is NULL or memory runs out, returns NULL. */
+json_t *with_item(json_t *list, json_t *item);
+
+/* Takes the document over, where NULL means that memory ran out. "-" is standard output. */
+outcome save_json(json_t *document, const char *path);
+
+#endif

@@ -1,0 +1,51 @@
+#include <stdio.h>
+
+#include "commands.h"
+#include "signals.h"
+#include "words.h"
+
+static const struct command {
+    const char *name;
+    outcome (*perform)(char **words);
+    const char *summary;
+} commands[] = {
+    {"run", command_run, "run kernels on arrays of any size"},
+    {"devices", command_devices, "list the devices and their limits"},
+};
+
+static void print_usage(FILE *stream) {
+    (void)fputs("Spillway runs OpenCL and CUDA kernels on data larger than the device.\n\n"
+                "usage: spillway COMMAND [ARGUMENT ...]\n"
+                "       spillway --help | --version\n\n",
+                stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        (void)fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    (void)fputs("\n`spillway COMMAND --help` describes a command.\n", stream);
+}
+
+static outcome dispatch(char **words) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (same(words[0], commands[i].name))
+            return commands[i].perform(words + 1);
+    if (same(words[0], "--version"))
+        (void)printf("spillway %s\n", spw_version());
+    else if (asks_for_help(words[0]) || same(words[0], "help"))
+        print_usage(stdout);
+    else
+        return fail(WRONG_COMMAND, "'%s' is no command; `spillway --help` lists them", words[0]);
+    return flush_standard_output();
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        print_usage(stderr);
+        return WRONG_COMMAND;
+    }
+    outcome result = signals_install();
+    if (!result)
+        result = dispatch(words + 1);
+    status_line_clear();
+    if (signals_interrupted())
+        signals_die_interrupted();
+    return (int)result;
+}

@@ -1,0 +1,46 @@
+#include "messages.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define ERASE_TO_END_OF_LINE "\033[K"
+
+static bool status_line_shown;
+
+void status_line_show(const char *line) {
+    (void)fprintf(stderr, "\r%s" ERASE_TO_END_OF_LINE, line);
+    status_line_shown = true;
+}
+
+void status_line_clear(void) {
+    if (status_line_shown)
+        (void)fputs("\r" ERASE_TO_END_OF_LINE, stderr);
+    status_line_shown = false;
+}
+
+void say(const char *format, ...) {
+    status_line_clear();
+    va_list arguments;
+    va_start(arguments, format);
+    (void)fputs("spillway: ", stderr);
+    (void)vfprintf(stderr, format, arguments);
+    (void)fputc('\n', stderr);
+    va_end(arguments);
+}
+
+outcome check(spw_status status, const char *subject) {
+    if (status == SPW_OK)
+        return SUCCESS;
+    if (status == SPW_ERROR_CANCELLED)
+        return INTERRUPTED;
+    return fail(status == SPW_ERROR_ARGUMENT ? WRONG_COMMAND : FAILURE, "%s%s%s",
+                subject ? subject : "", subject ? ": " : "", spw_error_message());
+}
+
+outcome flush_standard_output(void) {
+    if ((fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE)
+        return SUCCESS;
+    return fail(FAILURE, "cannot write to standard output: %s", strerror(errno));
+}

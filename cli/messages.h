@@ -1,0 +1,31 @@
+/* What the command says on standard error, and how it ends. */
+#ifndef SPILLWAY_CLI_MESSAGES_H
+#define SPILLWAY_CLI_MESSAGES_H
+
+#include <spillway.h>
+
+/* Whoever first returns a failure has explained it; callers only pass it on. */
+typedef enum outcome {
+    SUCCESS = 0,
+    FAILURE = 1,
+    WRONG_COMMAND = 2,
+    INTERRUPTED /* no exit status: the process dies by its signal */
+} outcome;
+
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+/* Macros, so that static analysis sees which outcome comes back. */
+#define fail(result, ...) (say("error: " __VA_ARGS__), (outcome)(result))
+#define fail_no_memory() fail(FAILURE, "out of memory")
+
+/* Explains a failed library call. `subject` is the word of the command line at fault, or NULL. */
+outcome check(spw_status status, const char *subject);
+
+/* Fails if anything written to standard output was lost, unless its reader has merely left. */
+outcome flush_standard_output(void);
+
+/* A line on a terminal that the next one, or any message, replaces. */
+void status_line_show(const char *line);
+void status_line_clear(void);
+
+#endif

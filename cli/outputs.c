@@ -1,0 +1,148 @@
+#include "outputs.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "arrays.h"
+#include "draft.h"
+#include "numbers.h"
+#include "signals.h"
+#include "words.h"
+
+static bool is_printed(const pair *output) {
+    return same(output->value, "-");
+}
+
+/* The arrays' files, then the report and the trace; NULL for one that was not asked for. */
+static const char *written_path(const request *request, size_t index) {
+    spw_format format;
+    if (index < request->outputs.count)
+        return file_of_value(request->outputs.items[index].value, &format);
+    return index == request->outputs.count ? request->report : request->trace;
+}
+
+static outcome check_path(const char *path, char (*destinations)[PATH_MAX], size_t index) {
+    if (!*path)
+        return fail(WRONG_COMMAND, "-o: a file's name is missing behind raw:");
+    outcome result = find_destination(path, destinations[index]);
+    for (size_t i = 0; !result && destinations[index][0] && i < index; i++)
+        if (same(destinations[i], destinations[index]))
+            return fail(WRONG_COMMAND, "%s would be written twice; give each output its own file",
+                        path);
+    return result;
+}
+
+outcome outputs_check_paths(const request *request) {
+    size_t count = request->outputs.count + 2;
+    char(*destinations)[PATH_MAX] = calloc(count, sizeof *destinations);
+    outcome result = destinations ? SUCCESS : fail_no_memory();
+    for (size_t i = 0; !result && i < count; i++)
+        if (written_path(request, i))
+            result = check_path(written_path(request, i), destinations, i);
+    free(destinations);
+    return result;
+}
+
+outcome outputs_check_names(const job *job) {
+    const pair_list *outputs = &job->request->outputs;
+    outcome result = SUCCESS;
+    binding *holder;
+    for (size_t i = 0; !result && i < outputs->count; i++)
+        result = job_find_holder(job, outputs->items[i].name, "-o", &holder);
+    return result;
+}
+
+static spw_array *array_of(const job *job, const pair *output) {
+    return job_find(job, NULL, output->name)->holder->held;
+}
+
+static bool is_output(const job *job, const spw_array *array) {
+    const pair_list *outputs = &job->request->outputs;
+    for (size_t i = 0; i < outputs->count; i++)
+        if (array_of(job, &outputs->items[i]) == array)
+            return true;
+    return false;
+}
+
+outcome outputs_discard_others(const job *job) {
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < job->binding_count; i++) {
+        const binding *each = &job->bindings[i];
+        if (each->created && !is_output(job, each->created))
+            result = check(spw_array_discard(each->created), each->name);
+    }
+    return result;
+}
+
+static void print_item(const spw_array_info *info, const unsigned char *item) {
+    if (info->type != SPW_STRUCT) {
+        (void)fputs(number_phrase(info->type, info->item_bytes, item).text, stdout);
+        return;
+    }
+    for (size_t i = 0; i < info->item_bytes; i++)
+        (void)printf("%02x", item[i]);
+}
+
+/* A line for each row of the last axis, which is what numpy.loadtxt reads. */
+static outcome print_items(const spw_array_info *info, const unsigned char *data) {
+    uint64_t columns = info->rank > 1 ? info->shape[info->rank - 1] : 1;
+    for (uint64_t i = 0; i < info->items && !ferror(stdout); i++) {
+        if (signals_interrupted())
+            return INTERRUPTED;
+        print_item(info, data + i * info->item_bytes);
+        (void)putchar((i + 1) % columns ? ' ' : '\n');
+    }
+    return flush_standard_output();
+}
+
+static outcome print_array(spw_array *array, const char *name, bool with_heading) {
+    void *data = NULL;
+    outcome result = check(spw_array_acquire(array, SPW_READ, &data), name);
+    if (result)
+        return result;
+    status_line_clear();
+    if (with_heading)
+        (void)printf("# %s\n", name);
+    result = print_items(spw_array_describe(array), data);
+    spw_status released = spw_array_release(array);
+    return result ? result : check(released, name);
+}
+
+static outcome print_arrays(const job *job) {
+    const pair_list *outputs = &job->request->outputs;
+    size_t printed = 0;
+    for (size_t i = 0; i < outputs->count; i++)
+        printed += is_printed(&outputs->items[i]);
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && !ferror(stdout) && i < outputs->count; i++) {
+        const pair *each = &outputs->items[i];
+        if (is_printed(each))
+            result = print_array(array_of(job, each), each->name, printed > 1);
+    }
+    return result;
+}
+
+static outcome save_arrays(const job *job) {
+    const pair_list *outputs = &job->request->outputs;
+    spw_output *files = calloc(outputs->count + 1, sizeof *files);
+    if (!files)
+        return fail_no_memory();
+    size_t count = 0;
+    for (size_t i = 0; i < outputs->count; i++) {
+        if (is_printed(&outputs->items[i]))
+            continue;
+        spw_output *file = &files[count++];
+        file->array = array_of(job, &outputs->items[i]);
+        file->path = file_of_value(outputs->items[i].value, &file->format);
+    }
+    outcome result = count ? check(spw_save(files, count), NULL) : SUCCESS;
+    free(files);
+    return result;
+}
+
+outcome outputs_deliver(const job *job) {
+    outcome result = print_arrays(job);
+    if (result)
+        return result;
+    return signals_interrupted() ? INTERRUPTED : save_arrays(job);
+}

@@ -1,0 +1,17 @@
+/* The results of a run: files, and values on standard output. */
+#ifndef SPILLWAY_CLI_OUTPUTS_H
+#define SPILLWAY_CLI_OUTPUTS_H
+
+#include "job.h"
+
+/* These two find, before hours of work, what would fail at their end. */
+outcome outputs_check_paths(const request *request);
+outcome outputs_check_names(const job *job);
+
+/* Gives up every array that is no output, so that the library need not download it. */
+outcome outputs_discard_others(const job *job);
+
+/* Prints, then saves: either all files are replaced or none. */
+outcome outputs_deliver(const job *job);
+
+#endif

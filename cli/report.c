@@ -1,0 +1,133 @@
+#include "report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "json.h"
+#include "units.h"
+#include "words.h"
+
+#define ROW_FORMAT "  %-*s  %10s  %10s  %11s  %s%s\n"
+
+static const char *place_name(spw_place place) {
+    static const char *const names[] = {
+        [SPW_PLACE_UNUSED] = "unused",
+        [SPW_PLACE_DEVICE] = "device",
+        [SPW_PLACE_STREAMED] = "streamed",
+        [SPW_PLACE_HOST] = "host",
+    };
+    return (size_t)place < COUNT_OF(names) ? names[place] : "unknown";
+}
+
+static const char *backing_name(spw_backing backing) {
+    static const char *const names[] = {
+        [SPW_BACKING_NONE] = "none",       [SPW_BACKING_FILE] = "file",
+        [SPW_BACKING_MEMORY] = "memory",   [SPW_BACKING_PINNED] = "pinned",
+        [SPW_BACKING_SCRATCH] = "scratch",
+    };
+    return (size_t)backing < COUNT_OF(names) ? names[backing] : "unknown";
+}
+
+static json_t *describe_array(const binding *array) {
+    const spw_array_info *info = spw_array_describe(array->created);
+    // clang-format off
+    return json_pack("{ss sI ss ss sI sI sI}",
+        "name", array->name,
+        "bytes", as_json_int(info->bytes),
+        "place", place_name(info->place),
+        "backing", backing_name(info->backing),
+        "resident_bytes", as_json_int(info->resident_bytes),
+        "bytes_to_device", as_json_int(info->bytes_to_device),
+        "bytes_from_device", as_json_int(info->bytes_from_device));
+    // clang-format on
+}
+
+static json_t *describe_arrays(const job *job) {
+    json_t *arrays = json_array();
+    for (size_t i = 0; i < job->binding_count; i++)
+        if (job->bindings[i].created)
+            arrays = with_item(arrays, describe_array(&job->bindings[i]));
+    return arrays;
+}
+
+outcome report_save(const job *job, const char *path) {
+    const spw_report *totals = spw_context_report(job->context);
+    // clang-format off
+    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so}",
+        "schema", SCHEMA_VERSION,
+        "device", totals->device->id,
+        "device_name", as_json_string(totals->device->name),
+        "seconds", totals->seconds,
+        "planning_seconds", totals->planning_seconds,
+        "launches", as_json_int(totals->launches_recorded),
+        "passes", as_json_int(totals->passes),
+        "tiles", as_json_int(totals->tiles),
+        "budget_bytes", as_json_int(totals->budget_bytes),
+        "peak_device_bytes", as_json_int(totals->peak_device_bytes),
+        "bytes_to_device", as_json_int(totals->bytes_to_device),
+        "bytes_from_device", as_json_int(totals->bytes_from_device),
+        "kernels_compiled", as_json_int(totals->kernels_compiled),
+        "kernels_from_cache", as_json_int(totals->kernels_from_cache),
+        "arrays", describe_arrays(job));
+    // clang-format on
+    return save_json(document, path);
+}
+
+static const char *whereabouts(const spw_array_info *info) {
+    if (info->place != SPW_PLACE_STREAMED)
+        return info->place == SPW_PLACE_DEVICE ? "on the device"
+               : info->place == SPW_PLACE_HOST ? "in host memory, used in place"
+                                               : "unused";
+    switch (info->backing) {
+    case SPW_BACKING_FILE:
+        return "streamed from its file";
+    case SPW_BACKING_MEMORY:
+        return "streamed through host memory";
+    case SPW_BACKING_PINNED:
+        return "streamed through pinned memory";
+    case SPW_BACKING_SCRATCH:
+        return "streamed through a scratch file";
+    default:
+        return "streamed";
+    }
+}
+
+static void summarize_array(const binding *array, int name_columns) {
+    const spw_array_info *info = spw_array_describe(array->created);
+    phrase kept = {""};
+    if (info->place == SPW_PLACE_STREAMED && info->resident_bytes)
+        (void)snprintf(kept.text, sizeof kept.text, ", %.16s kept on the device",
+                       size_phrase(info->resident_bytes).text);
+    (void)fprintf(stderr, ROW_FORMAT, name_columns, array->name, size_phrase(info->bytes).text,
+                  size_phrase(info->bytes_to_device).text,
+                  size_phrase(info->bytes_from_device).text, whereabouts(info), kept.text);
+}
+
+static void summarize_arrays(const job *job) {
+    size_t longest = strlen("array");
+    for (size_t i = 0; i < job->binding_count; i++)
+        if (job->bindings[i].created && strlen(job->bindings[i].name) > longest)
+            longest = strlen(job->bindings[i].name);
+    (void)fprintf(stderr, ROW_FORMAT, (int)longest, "array", "size", "to device", "from device",
+                  "lived", "");
+    for (size_t i = 0; i < job->binding_count; i++)
+        if (job->bindings[i].created)
+            summarize_array(&job->bindings[i], (int)longest);
+}
+
+void report_summarize(const job *job) {
+    const spw_report *totals = spw_context_report(job->context);
+    say("%s in %s on %s (%s)", count_phrase(totals->launches_recorded, "launch", "launches").text,
+        time_phrase(totals->seconds).text, totals->device->id, totals->device->name);
+    summarize_arrays(job);
+    double bytes = (double)totals->bytes_to_device + (double)totals->bytes_from_device;
+    (void)fprintf(stderr, "  bus: %s up, %s down, %s; %s, %s\n",
+                  size_phrase(totals->bytes_to_device).text,
+                  size_phrase(totals->bytes_from_device).text,
+                  rate_phrase(totals->seconds > 0 ? bytes / totals->seconds : 0).text,
+                  count_phrase(totals->passes, "pass", "passes").text,
+                  count_phrase(totals->tiles, "tile", "tiles").text);
+    (void)fprintf(stderr, "  device memory: at most %s of a budget of %s\n",
+                  size_phrase(totals->peak_device_bytes).text,
+                  size_phrase(totals->budget_bytes).text);
+}

@@ -1,0 +1,282 @@
+#include "request.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "units.h"
+#include "words.h"
+
+#define USAGE "spillway run FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [-o NAME=FILE ...] [options]"
+
+typedef enum option_kind {
+    FLAG,
+    TEXT,
+    SIZE,
+    WORDS,
+    PER_KERNEL,
+    ASSIGNMENT,
+    TWO_NAMES
+} option_kind;
+
+typedef struct option {
+    const char *name;
+    const char *placeholder;
+    option_kind kind;
+    size_t offset; /* of a field of the request, whose type goes with the kind */
+    const char *help;
+} option;
+
+#define FIELD(name) offsetof(request, name)
+
+static const option options[] = {
+    {"-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs), "save an array at the end; NAME=- prints it"},
+    {"--device", "SPEC[,SPEC]", TEXT, FIELD(device),
+     "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
+    {"--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
+    {"--host-memory", "SIZE", SIZE, FIELD(host_memory),
+     "the most host memory to use; the rest goes to scratch files"},
+    {"--global", "X[,Y[,Z]]", PER_KERNEL, FIELD(global),
+     "work-items (default: inferred from the arrays)"},
+    {"--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
+    {"--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
+    {"--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
+    {"--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
+    {"--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
+    {"--access", "TEXT", PER_KERNEL, FIELD(access), "a declaration, which wins over the comment"},
+    {"--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {"-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
+    {"-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},
+    {"--compiler-flags", "TEXT", TEXT, FIELD(compiler_flags), "flags for the device's compiler"},
+    {"--report", "FILE", TEXT, FIELD(report), "write the run's figures as JSON"},
+    {"--trace", "FILE", TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
+    {"--quiet", "", FLAG, FIELD(quiet), "no progress, notes or summary"},
+    {"--help", "", FLAG, FIELD(help), "print this help"},
+};
+
+static const char help_on_values[] =
+    "usage: " USAGE "\n\n"
+    "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
+    "values:\n"
+    "  x=data.npy              an array; the file is never changed\n"
+    "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
+    "  x=zeros:512,512         a new array\n"
+    "  x=@y                    the array that is bound to y\n"
+    "  (nothing)               for a written array that is cut: zeros, as many as it covers\n"
+    "  a=2.5, v=1,2,3,4        a scalar, a vector\n"
+    "  n=x.size/2              an integer expression of x.size, x.count, x.shapeN, @step, ...\n"
+    "  tmp=local:256           local memory, in elements\n\n"
+    "options:\n";
+
+static const char help_on_prefixes[] =
+    "\nKERNEL.NAME=VALUE binds for one kernel alone, as does KERNEL: before the value of "
+    "--access,\n"
+    "--global, --local or --shared.\n\n"
+    "example:\n"
+    "  spillway run heat.cl in=grid.npy w=in.shape1 h=in.shape0 --steps 256 --swap in,out \\\n"
+    "      -o out=final.npy\n";
+
+outcome request_print_help(void) {
+    enum {
+        SYNOPSIS_COLUMNS = 22
+    };
+    (void)fputs(help_on_values, stdout);
+    for (const option *each = options; each < options + COUNT_OF(options); each++)
+        (void)printf("  %s %-*s %s\n", each->name, SYNOPSIS_COLUMNS - (int)strlen(each->name),
+                     each->placeholder, each->help);
+    (void)fputs(help_on_prefixes, stdout);
+    return flush_standard_output();
+}
+
+static outcome add_pair(pair_list *list, pair added) {
+    pair *items = reallocarray(list->items, list->count + 1, sizeof *items);
+    if (!items)
+        return fail_no_memory();
+    items[list->count++] = added;
+    list->items = items;
+    return SUCCESS;
+}
+
+static outcome add_word(word_list *list, const char *added) {
+    const char **items = reallocarray(list->items, list->count + 2, sizeof *items);
+    if (!items)
+        return fail_no_memory();
+    items[list->count++] = added;
+    items[list->count] = NULL;
+    list->items = items;
+    return SUCCESS;
+}
+
+static pair cut_at(char *word, char *separator) {
+    *separator = '\0';
+    return (pair){word, separator + 1};
+}
+
+static const pair *find_pair(const pair_list *list, const char *name) {
+    for (size_t i = 0; i < list->count; i++) {
+        const char *other = list->items[i].name;
+        if (name && other ? same(name, other) : name == other)
+            return &list->items[i];
+    }
+    return NULL;
+}
+
+const char *value_for_kernel(const pair_list *values, const char *kernel) {
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i].name && (!kernel || same(values->items[i].name, kernel)))
+            return values->items[i].value;
+    const pair *for_all = find_pair(values, NULL);
+    return for_all ? for_all->value : NULL;
+}
+
+static outcome take_size(const option *self, const char *value, uint64_t *bytes) {
+    if (parse_size(value, bytes) && *bytes > 0)
+        return SUCCESS;
+    return fail(WRONG_COMMAND, "%s %s: expected a size above zero, such as 512M, 1.5GiB or 2GB",
+                self->name, value);
+}
+
+static outcome take_per_kernel(const option *self, char *value, pair_list *list) {
+    char *name_end = value + identifier_length(value);
+    pair added = *name_end == ':' ? cut_at(value, name_end) : (pair){NULL, value};
+    if (find_pair(list, added.name))
+        return fail(WRONG_COMMAND, "%s is given twice; start each value with KERNEL: or drop one",
+                    self->name);
+    return add_pair(list, added);
+}
+
+static outcome take_halves(const option *self, char *value, char separator, pair_list *list) {
+    char *middle = strchr(value, separator);
+    if (!middle || middle == value || !middle[1])
+        return fail(WRONG_COMMAND, "%s %s: expected %s", self->name, value, self->placeholder);
+    return add_pair(list, cut_at(value, middle));
+}
+
+static outcome take_value(const option *self, char *value, void *field) {
+    switch (self->kind) {
+    case FLAG:
+        return fail(WRONG_COMMAND, "%s takes no value", self->name);
+    case TEXT:
+        *(const char **)field = value;
+        break;
+    case SIZE:
+        return take_size(self, value, field);
+    case WORDS:
+        return add_word(field, value);
+    case PER_KERNEL:
+        return take_per_kernel(self, value, field);
+    case ASSIGNMENT:
+        return take_halves(self, value, '=', field);
+    case TWO_NAMES:
+        return take_halves(self, value, ',', field);
+    }
+    return SUCCESS;
+}
+
+/* `attached` receives the value in -DNAME or --name=value, or NULL. */
+static const option *find_option(char *word, char **attached) {
+    for (const option *each = options; each < options + COUNT_OF(options); each++) {
+        if (!after_prefix(word, each->name))
+            continue;
+        char *rest = word + strlen(each->name);
+        bool is_long = each->name[1] == '-';
+        if (!is_long || !*rest || *rest == '=') {
+            *attached = *rest ? rest + is_long : NULL;
+            return each;
+        }
+    }
+    return NULL;
+}
+
+/* Leaves the cursor on the last word that it took. */
+static outcome take_option(char ***cursor, request *self) {
+    char *word = **cursor, *value = NULL;
+    const option *found = find_option(word, &value);
+    if (!found)
+        return fail(WRONG_COMMAND, "%s is no option; `spillway run --help` lists them", word);
+    void *field = (char *)self + found->offset;
+    if (found->kind == FLAG && !value) {
+        *(bool *)field = true;
+        return SUCCESS;
+    }
+    if (!value && (*cursor)[1])
+        value = *++*cursor;
+    if (!value || (!*value && found->offset != FIELD(compiler_flags) && found->kind != FLAG))
+        return fail(WRONG_COMMAND, "%s needs a value: %s", found->name, found->placeholder);
+    return take_value(found, value, field);
+}
+
+/* The colon behind the suffix, since a folder's name may hold one too. */
+static char *find_kernel_list(char *word) {
+    char *slash = strrchr(word, '/');
+    char *dot = strrchr(slash ? slash : word, '.');
+    return dot ? strchr(dot, ':') : NULL;
+}
+
+static outcome take_source(char *word, request *self) {
+    char *colon = find_kernel_list(word);
+    self->source = word;
+    if (!colon)
+        return SUCCESS;
+    *colon = '\0';
+    outcome result = SUCCESS;
+    for (char *rest = colon + 1; !result && rest;) {
+        const char *name = strsep(&rest, ",");
+        result = *name ? add_word(&self->kernels, name)
+                       : fail(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
+    }
+    return result;
+}
+
+static bool is_binding(const char *word) {
+    const char *end = word + identifier_length(word);
+    if (end > word && *end == '.' && identifier_length(end + 1))
+        end += 1 + identifier_length(end + 1);
+    return end > word && *end == '=';
+}
+
+static outcome take_binding(char *word, request *self) {
+    pair added = cut_at(word, strchr(word, '='));
+    if (!*added.value)
+        return fail(WRONG_COMMAND, "%s= has no value", added.name);
+    if (find_pair(&self->bindings, added.name))
+        return fail(WRONG_COMMAND, "%s is bound twice; drop one", added.name);
+    return add_pair(&self->bindings, added);
+}
+
+static outcome take_word(char ***cursor, request *self) {
+    char *word = **cursor;
+    if (asks_for_help(word)) {
+        self->help = true;
+        return SUCCESS;
+    }
+    if (word[0] == '-')
+        return take_option(cursor, self);
+    if (is_binding(word))
+        return take_binding(word, self);
+    if (!self->source)
+        return take_source(word, self);
+    return fail(WRONG_COMMAND,
+                "'%s' has no name; arguments are bound as NAME=VALUE, not by position", word);
+}
+
+outcome request_parse(char **words, request *self) {
+    *self = (request){0};
+    outcome result = SUCCESS;
+    for (; !result && !self->help && *words; words++)
+        result = take_word(&words, self);
+    if (!result && !self->help && !self->source)
+        return fail(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
+    return result;
+}
+
+void request_free(request *self) {
+    pair_list *pairs[] = {&self->bindings, &self->outputs, &self->swaps, &self->access,
+                          &self->global,   &self->local,   &self->shared};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        free(pairs[i]->items);
+    free(self->kernels.items);
+    free(self->defines.items);
+    free(self->include_dirs.items);
+    *self = (request){0};
+}

@@ -1,0 +1,113 @@
+/* `spillway run`. */
+#include "arrays.h"
+#include "commands.h"
+#include "outputs.h"
+#include "progress.h"
+#include "report.h"
+#include "signals.h"
+#include "steps.h"
+#include "trace.h"
+
+/* What the library's callbacks feed. */
+typedef struct observers {
+    progress progress;
+    trace trace;
+} observers;
+
+static void on_note(void *user, const char *message) {
+    (void)user;
+    say("note: %s", message);
+}
+
+static bool on_progress(void *user, const spw_report *report) {
+    progress_update(&((observers *)user)->progress, report);
+    return !signals_interrupted();
+}
+
+static void on_trace(void *user, const spw_trace_event *event) {
+    trace_add(&((observers *)user)->trace, event);
+}
+
+static outcome compute(job *job, progress *bar) {
+    uint64_t steps = 0;
+    outcome result = arrays_open_all(job);
+    if (!result)
+        result = steps_count(job, &steps);
+    if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
+        result = signals_blame_kernels();
+    if (result)
+        return result;
+    if (!job->request->quiet)
+        progress_start(bar, (double)steps * (double)job->stage_count);
+    result = steps_record(job, steps);
+    if (!result)
+        result = outputs_discard_others(job);
+    /* Saving alone would skip the launches that no output needs, and their failures. */
+    return result ? result : check(spw_finish(job->context), NULL);
+}
+
+static outcome run_job(job *job, observers *watching) {
+    const request *asked = job->request;
+    outcome result = outputs_check_names(job);
+    if (!result)
+        result = compute(job, &watching->progress);
+    /* A trace that filled the disk must fail the run before any file is replaced. */
+    if (!result && asked->trace)
+        result = trace_flush(&watching->trace);
+    if (!result)
+        result = outputs_deliver(job);
+    status_line_clear();
+    if (!result && asked->report)
+        result = report_save(job, asked->report);
+    if (result || asked->quiet)
+        return result;
+    report_summarize(job);
+    if (!asked->outputs.count)
+        say("note: nothing was saved; -o NAME=FILE saves an array, and -o NAME=- prints it");
+    return SUCCESS;
+}
+
+static outcome run_in_context(const request *asked, observers *watching) {
+    spw_options options = {.size = sizeof options,
+                           .device = asked->device,
+                           .memory = asked->memory,
+                           .host_memory = asked->host_memory,
+                           .user = watching,
+                           .note = asked->quiet ? NULL : on_note,
+                           .progress = on_progress,
+                           .trace = asked->trace ? on_trace : NULL};
+    spw_context *context = NULL;
+    outcome result = check(spw_context_create(&options, &context), NULL);
+    if (result)
+        return result;
+    job job;
+    result = job_init(&job, asked, context);
+    if (!result)
+        result = run_job(&job, watching);
+    job_free(&job);
+    spw_context_destroy(context);
+    return result;
+}
+
+static outcome run_request(const request *asked) {
+    observers watching = {0};
+    outcome result = outputs_check_paths(asked);
+    if (!result && asked->trace)
+        result = trace_open(&watching.trace, asked->trace);
+    if (!result)
+        result = run_in_context(asked, &watching);
+    /* Events arrive late, the last ones while the context is destroyed. */
+    if (!result && asked->trace)
+        result = trace_commit(&watching.trace);
+    draft_close(&watching.trace.file);
+    return result;
+}
+
+outcome command_run(char **words) {
+    request asked;
+    outcome result = request_parse(words, &asked);
+    if (!result)
+        result = asked.help ? request_print_help() : run_request(&asked);
+    request_free(&asked);
+    return result;
+}

@@ -1,0 +1,110 @@
+#include "signals.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "draft.h"
+
+enum {
+    /* A kernel that never ends, or a long compilation, never reaches the progress callback. */
+    SECONDS_TO_UNWIND = 3,
+    SHELL_SIGNAL_STATUS = 128
+};
+
+static atomic_int stop_signal;
+static atomic_bool kernels_share_the_process;
+
+/* Several threads may fault at once; the first one speaks and ends the process. */
+static void say_last_words(const char *message) {
+    static atomic_flag spoken = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&spoken))
+        pause();
+    draft_remove_all();
+    if (isatty(STDERR_FILENO) && write(STDERR_FILENO, "\n", 1) < 0)
+        return;
+    if (write(STDERR_FILENO, message, strlen(message)) < 0)
+        return;
+}
+
+static _Noreturn void die_by(int number) {
+    sigset_t only;
+    (void)sigemptyset(&only);
+    (void)sigaddset(&only, number);
+    (void)signal(number, SIG_DFL);
+    (void)pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    (void)raise(number);
+    /* The first process of a container outlives its own signals. */
+    _exit(SHELL_SIGNAL_STATUS + number);
+}
+
+_Noreturn void signals_die_interrupted(void) {
+    sigset_t all;
+    (void)sigfillset(&all);
+    (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
+    say_last_words("spillway: interrupted\n");
+    die_by(stop_signal ? stop_signal : SIGINT);
+}
+
+static void on_alarm(int number) {
+    if (stop_signal)
+        signals_die_interrupted();
+    draft_remove_all();
+    die_by(number);
+}
+
+static void on_stop(int number) {
+    if (atomic_exchange(&stop_signal, number))
+        signals_die_interrupted();
+    (void)alarm(SECONDS_TO_UNWIND);
+}
+
+static void on_fault(int number) {
+    if (!kernels_share_the_process || gettid() == getpid()) {
+        say_last_words("spillway: error: crashed in Spillway, in the driver, or after a kernel "
+                       "wrote outside its arrays\n");
+        die_by(number);
+    }
+    say_last_words(number == SIGFPE
+                       ? "spillway: error: a kernel faulted on the CPU device: it divided an "
+                         "integer by zero\n"
+                       : "spillway: error: a kernel faulted on the CPU device: it touched memory "
+                         "outside its arrays; check its indices against its declaration\n");
+    _exit(FAILURE);
+}
+
+static bool handle(int number, void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART | SA_ONSTACK};
+    return sigfillset(&action.sa_mask) == 0 && sigaction(number, &action, NULL) == 0;
+}
+
+static bool started_by_nohup(void) {
+    struct sigaction present;
+    return sigaction(SIGHUP, NULL, &present) == 0 && present.sa_handler == SIG_IGN;
+}
+
+static outcome check_handled(bool handled) {
+    return handled ? SUCCESS : fail(FAILURE, "cannot handle signals: %s", strerror(errno));
+}
+
+outcome signals_install(void) {
+    /* Ignored, the first two become failed writes, which get a message and a clean-up. */
+    return check_handled(
+        handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) && handle(SIGALRM, on_alarm) &&
+        handle(SIGINT, on_stop) && handle(SIGTERM, on_stop) &&
+        (started_by_nohup() || handle(SIGHUP, on_stop)) && handle(SIGSEGV, on_fault) &&
+        handle(SIGBUS, on_fault) && handle(SIGFPE, on_fault));
+}
+
+outcome signals_blame_kernels(void) {
+    kernels_share_the_process = true;
+    /* LLVM has put one-shot handlers in front, which a second faulting thread would get past.
+     * SIGFPE stays with the driver: OpenCL lets a kernel survive a division by zero. */
+    return check_handled(handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault));
+}
+
+bool signals_interrupted(void) {
+    return stop_signal != 0;
+}

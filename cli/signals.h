@@ -1,0 +1,19 @@
+/* Ending by a signal without leaving a mess. */
+#ifndef SPILLWAY_CLI_SIGNALS_H
+#define SPILLWAY_CLI_SIGNALS_H
+
+#include "messages.h"
+
+/* Call before any driver is loaded: drivers chain their own handlers to those they find. */
+outcome signals_install(void);
+
+/* From now on, a fault in another thread is put down to a kernel that runs on the CPU. */
+outcome signals_blame_kernels(void);
+
+/* True once the user has asked to stop. The process then has a few seconds to unwind. */
+bool signals_interrupted(void);
+
+/* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */
+_Noreturn void signals_die_interrupted(void);
+
+#endif

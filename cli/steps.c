@@ -1,0 +1,115 @@
+#include "steps.h"
+
+#include "expressions.h"
+#include "scalars.h"
+#include "signals.h"
+#include "units.h"
+#include "words.h"
+
+static outcome read_range(job *job, const stage *kernel, spw_launch_options *options) {
+    const char *global = value_for_kernel(&job->request->global, kernel->signature->name);
+    const char *local = value_for_kernel(&job->request->local, kernel->signature->name);
+    outcome result = SUCCESS;
+    size_t local_dimensions;
+    if (global)
+        result = evaluate_counts(&(scope){job, kernel, "--global"}, global, 0,
+                                 COUNT_OF(options->global), options->global, &options->dimensions);
+    if (!result && local)
+        result = evaluate_counts(&(scope){job, kernel, "--local"}, local, 1,
+                                 COUNT_OF(options->local), options->local, &local_dimensions);
+    return result;
+}
+
+static outcome read_launch_options(job *job, const stage *kernel, spw_launch_options *options) {
+    *options = (spw_launch_options){.size = sizeof *options, .pad = job->request->pad};
+    const char *shared = value_for_kernel(&job->request->shared, kernel->signature->name);
+    outcome result = read_range(job, kernel, options);
+    if (result || !shared || parse_size(shared, &options->shared_bytes))
+        return result;
+    return evaluate_count(&(scope){job, kernel, "--shared"}, shared, 0, &options->shared_bytes);
+}
+
+static outcome bind_existing_arrays(const job *job, const stage *kernel) {
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
+        const char *name = kernel->signature->parameters[i]->name;
+        const binding *holder = job_find(job, kernel, name)->holder;
+        if (holder && holder->held)
+            result = check(spw_bind_array(kernel->kernel, name, holder->held), NULL);
+    }
+    return result;
+}
+
+/* The library sizes each from the bindings that exist, so none is bound before all are made. */
+static outcome create_unbound_arrays(const job *job, const stage *kernel,
+                                     const spw_launch_options *options) {
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
+        const spw_parameter *parameter = kernel->signature->parameters[i];
+        binding *holder = job_find(job, kernel, parameter->name)->holder;
+        if (!holder || holder->held || !parameter->written || !parameter->cut)
+            continue;
+        result =
+            check(spw_array_for(kernel->kernel, parameter->name, options, &holder->created), NULL);
+        holder->held = holder->created;
+    }
+    return result ? result : bind_existing_arrays(job, kernel);
+}
+
+static outcome launch(job *job, const stage *kernel) {
+    spw_launch_options options;
+    outcome result = scalars_bind(job, kernel);
+    if (!result)
+        result = read_launch_options(job, kernel, &options);
+    if (!result)
+        result = bind_existing_arrays(job, kernel);
+    if (!result && job->step == 0)
+        result = create_unbound_arrays(job, kernel, &options);
+    return result ? result : check(spw_launch(kernel->kernel, &options), NULL);
+}
+
+static outcome find_partners(const job *job, const pair *names, binding *partners[2]) {
+    outcome result = job_find_holder(job, names->name, "--swap", &partners[0]);
+    if (!result)
+        result = job_find_holder(job, names->value, "--swap", &partners[1]);
+    if (!result && partners[0] == partners[1])
+        return fail(WRONG_COMMAND, "--swap %s,%s: both name one array", names->name, names->value);
+    return result;
+}
+
+static outcome swap_arrays(const job *job) {
+    const pair_list *swaps = &job->request->swaps;
+    for (size_t i = 0; i < swaps->count; i++) {
+        binding *partners[2];
+        outcome result = find_partners(job, &swaps->items[i], partners);
+        if (result)
+            return result;
+        spw_array *first = partners[0]->held;
+        partners[0]->held = partners[1]->held;
+        partners[1]->held = first;
+    }
+    return SUCCESS;
+}
+
+outcome steps_count(job *job, uint64_t *steps) {
+    const request *asked = job->request;
+    outcome result = SUCCESS;
+    binding *partners[2];
+    for (size_t i = 0; !result && i < asked->swaps.count; i++)
+        result = find_partners(job, &asked->swaps.items[i], partners);
+    *steps = 1;
+    if (result || !asked->steps)
+        return result;
+    return evaluate_count(&(scope){job, NULL, "--steps"}, asked->steps, 1, steps);
+}
+
+outcome steps_record(job *job, uint64_t steps) {
+    outcome result = SUCCESS;
+    for (job->step = 0; !result && job->step < steps; job->step++) {
+        if (job->step > 0)
+            result = swap_arrays(job);
+        for (size_t i = 0; !result && i < job->stage_count; i++)
+            result = signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i]);
+    }
+    return result;
+}

@@ -1,0 +1,79 @@
+#include "trace.h"
+
+#include <errno.h>
+
+#include "json.h"
+#include "words.h"
+
+#define MICROSECONDS 1e6
+
+/* Each activity gets a track, which the format calls a thread. */
+static const char *const activities[] = {
+    [SPW_ACTIVITY_UPLOAD] = "upload",
+    [SPW_ACTIVITY_KERNEL] = "kernel",
+    [SPW_ACTIVITY_DOWNLOAD] = "download",
+    [SPW_ACTIVITY_COPY] = "copy",
+};
+
+static void note_failure(trace *self, bool failed) {
+    if (failed && !self->error)
+        self->error = errno ? errno : EIO;
+}
+
+static void write_event(trace *self, const char *separator, json_t *event) {
+    FILE *stream = self->file.stream;
+    note_failure(self, !event || fputs(separator, stream) == EOF ||
+                           json_dumpf(event, stream, JSON_COMPACT | JSON_REAL_PRECISION(15)) != 0);
+    json_decref(event);
+}
+
+static json_t *naming(const char *what, int track, const char *name) {
+    return json_pack("{ss ss si si s{ss}}", "name", what, "ph", "M", "pid", 1, "tid", track, "args",
+                     "name", name);
+}
+
+outcome trace_open(trace *self, const char *path) {
+    self->error = 0;
+    outcome result = draft_open(&self->file, path);
+    if (result)
+        return result;
+    write_event(self, "{\"traceEvents\":[\n", naming("process_name", 1, "spillway"));
+    for (size_t i = 0; i < COUNT_OF(activities); i++)
+        write_event(self, ",\n", naming("thread_name", (int)i + 1, activities[i]));
+    return SUCCESS;
+}
+
+static json_t *details(const spw_trace_event *event) {
+    return event->activity == SPW_ACTIVITY_KERNEL
+               ? json_pack("{sI}", "launch", as_json_int(event->launch))
+               : json_pack("{sI}", "bytes", as_json_int(event->bytes));
+}
+
+void trace_add(trace *self, const spw_trace_event *event) {
+    if (self->error || (size_t)event->activity >= COUNT_OF(activities))
+        return;
+    const char *activity = activities[event->activity];
+    // clang-format off
+    write_event(self, ",\n", json_pack("{so ss ss si si sf sf so}",
+        "name", as_json_string(event->name ? event->name : activity),
+        "cat", activity,
+        "ph", "X",
+        "pid", 1,
+        "tid", (int)event->activity + 1,
+        "ts", MICROSECONDS * event->start,
+        "dur", MICROSECONDS * (event->end - event->start),
+        "args", details(event)));
+    // clang-format on
+}
+
+outcome trace_flush(trace *self) {
+    note_failure(self, fflush(self->file.stream) != 0);
+    errno = self->error;
+    return self->error ? draft_fail(&self->file) : SUCCESS;
+}
+
+outcome trace_commit(trace *self) {
+    note_failure(self, fputs("\n]}\n", self->file.stream) == EOF);
+    outcome result = trace_flush(self);
+    return result ? result : draft_commit(&self->file);
+}

@@ -1,0 +1,20 @@
+/* A timeline in the Chrome trace format, written as it happens so that it costs no memory. */
+#ifndef SPILLWAY_CLI_TRACE_H
+#define SPILLWAY_CLI_TRACE_H
+
+#include "draft.h"
+
+/* Close `file` in the end, whether or not the trace was committed. */
+typedef struct trace {
+    draft file;
+    int error; /* the errno of the first write that failed */
+} trace;
+
+outcome trace_open(trace *self, const char *path);
+void trace_add(trace *self, const spw_trace_event *event);
+
+/* Fails if anything so far could not be written. */
+outcome trace_flush(trace *self);
+outcome trace_commit(trace *self);
+
+#endif

@@ -1,0 +1,24 @@
+/* Small helpers for the words of a command line. */
+#ifndef SPILLWAY_CLI_WORDS_H
+#define SPILLWAY_CLI_WORDS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define DIGITS "0123456789"
+
+bool same(const char *a, const char *b);
+bool ends_with(const char *word, const char *suffix);
+bool asks_for_help(const char *word);
+
+/* What follows the prefix, or NULL if the word starts otherwise. */
+const char *after_prefix(const char *word, const char *prefix);
+
+/* The length of the C identifier that the word starts with. */
+size_t identifier_length(const char *word);
+
+/* The number of fields between commas: at least one. */
+size_t count_fields(const char *list);
+
+#endif
