@@ -107,7 +107,7 @@ static outcome add_word(word_list *list, const char *added) {
     return SUCCESS;
 }
 
-static pair cut_at(char *word, char *separator) {
+static pair cut_at(const char *word, char *separator) {
     *separator = '\0';
     return (pair){word, separator + 1};
 }

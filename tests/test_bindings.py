@@ -86,6 +86,8 @@ def test_scalars_arrive_at_the_limits_of_their_types(conforming):
         ("l", 2**63),
         ("ul", 2**64),
         ("f", 1e39),
+        ("f", "1/2"),
+        ("i", "1,2"),
         ("i", "1/0"),
         ("i", "nothing.size"),
         ("i", "whole.shape1"),
@@ -106,6 +108,47 @@ def test_scalars_take_integer_expressions(cli):
 
 def test_scalars_that_depend_on_each_other_are_refused(cli):
     cli.fails(WRONG_COMMAND, SCALARS, scalar_line(i="l+1", l="i+1"))
+
+
+VECTORS = """\
+kernel void vectors(global float *y, float3 three, short2 two, float4 four) {
+    y[0] = three.x, y[1] = three.y, y[2] = three.z, y[3] = two.x, y[4] = two.y;
+    y[5] = four.x, y[6] = four.w;
+}
+"""
+
+
+def test_a_vector_takes_each_component_or_one_for_all(conforming):
+    line = "y=zeros:7 three=0.5,-2,y.size two=-3,2*2 four=9 --global 1 --local 1 -o y=y.npy"
+    conforming.run(VECTORS, line)
+    assert conforming.load("y").tolist() == [0.5, -2, 7, -3, 4, 9, 9]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "others"),
+    [
+        ("three=1,2,3,4", "two=0 four=0"),
+        ("two=1,40000", "three=0 four=0"),
+        ("four=1,2,3", "three=0 two=0"),
+    ],
+)
+def test_a_vector_that_does_not_fit_is_refused(cli, wrong, others):
+    cli.fails(WRONG_COMMAND, VECTORS, f"y=zeros:7 {wrong} {others} --global 1", wrong.split("=")[0])
+
+
+def test_a_struct_comes_from_a_file(conforming):
+    source = """\
+typedef struct { int scale; int offset; } line;
+// spillway: write y[i0]
+kernel void apply(global int *y, line by) {
+    y[get_global_id(0)] = by.scale * y[get_global_id(0)] + by.offset;
+}
+"""
+    conforming.save(by=np.array((3, 5), [("scale", "i4"), ("offset", "i4")]), short=np.int32(1))
+    conforming.run(source, "y=zeros:1 by=by.npy --local 1 --steps 2 -o y=y.npy")
+    assert conforming.load("y").tolist() == [20]
+    conforming.fails(WRONG_COMMAND, source, "y=zeros:1 by=short.npy", "by", 4, 8)
+    conforming.fails(WRONG_COMMAND, source, "y=zeros:1 by=3", "by", "struct")
 
 
 def test_size_counts_scalars_and_count_counts_elements(conforming):
@@ -135,7 +178,14 @@ def test_zeros_take_a_shape_and_the_parameters_type(cli):
     assert_same_bits(cli.load("y"), x.reshape(20, 30))
 
 
-@pytest.mark.parametrize("value", ["zeros:", "zeros:-1", "zeros:2.5", "zeros:4294967296,4294967296"])
+def test_zeros_count_vectors(cli):
+    cli.run(copy_of("float4"), "x=zeros:8 n=x.count -o x=x.npy")
+    assert_same_bits(cli.load("x"), np.zeros((8, 4), np.float32))
+
+
+@pytest.mark.parametrize(
+    "value", ["zeros:", "zeros:-1", "zeros:2.5", "zeros:y.size", "zeros:4294967296,4294967296"]
+)
 def test_impossible_zeros_are_refused(cli, value):
     cli.fails(WRONG_COMMAND, AXPY, f"x=zeros:4 y={value} a=1 n=4", "y")
 
@@ -174,6 +224,10 @@ def test_an_unbound_output_is_as_large_as_its_declaration(conforming):
     assert_same_bits(conforming.load("sums"), group_sums(x, 64))
 
 
+def test_an_unbound_output_has_no_size_to_measure(cli):
+    cli.fails(WRONG_COMMAND, COPY, "x=zeros:8 n=y.size", "n", "y=zeros:LENGTH")
+
+
 def test_an_accumulator_must_be_bound(cli):
     cli.fails(WRONG_COMMAND, HISTOGRAM, "x=zeros:8 n=8 -o bins=-", "bins")
 
@@ -199,6 +253,28 @@ def test_printed_floats_read_back_exactly(cli):
     cli.save(x=x)
     outcome = cli.run(copy_of("float"), "x=x.npy n=x.size -o y=-")
     assert_same_bits(np.float32([float(w) for w in printed_numbers(outcome.stdout)]), x.ravel())
+
+
+@pytest.mark.parametrize(
+    ("c_type", "x"),
+    [
+        ("char", np.int8([[-128, 127], [0, -1]])),
+        ("ulong", np.uint64([2**64 - 1, 0])),
+        ("half", np.arange(2**16, dtype=np.uint16).view(np.float16)),
+        ("float", np.complex64([1.5 - 2j, -1e-30 + 0.1j])),
+    ],
+    ids=["int8", "uint64", "every float16", "complex64"],
+)
+def test_numpy_reads_what_is_printed(cli, c_type, x):
+    cli.save(x=x)
+    source = f"kernel void nothing(global const {c_type} *x) {{\n}}\n"
+    outcome = cli.run(source, "x=x.npy --global 1 -o x=-")
+    np.testing.assert_array_equal(np.loadtxt(outcome.stdout.splitlines(), x.dtype), x)
+
+
+def test_several_printed_arrays_get_headings(cli):
+    outcome = cli.run(COPY, "x=zeros:1 n=1 -o x=- -o y=-")
+    assert outcome.stdout == "# x\n0\n# y\n0\n"
 
 
 def test_inputs_can_be_saved_and_one_array_twice(cli):

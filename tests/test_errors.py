@@ -162,13 +162,14 @@ def test_writes_that_tiles_would_share_make_the_array_whole_with_a_note(conformi
     assert conforming.reported_array("y")["place"] in ("device", "host")
 
 
-def test_a_kernel_that_faults_on_a_gpu_is_reported(conforming):
-    if conforming.device.facts["type"].lower() != "gpu":
-        pytest.skip("on a CPU the kernel's fault is the process's")
+def test_a_kernel_that_faults_is_reported(conforming):
     source = """\
 // spillway: write y[i0]
 kernel void stray(global uint *y, long far) {
     y[get_global_id(0) + far] = 1;
 }
 """
-    conforming.fails(FAILURE, source, f"y=zeros:4096 far={2**44} -o y=out.npy", "stray")
+    # On a CPU the fault is a signal, which does not tell which launch was running.
+    culprit = "stray" if conforming.device.facts["type"] == "gpu" else "kernel"
+    line = f"y=zeros:4096 far={2**44} -o y=out.npy --trace trace.json"
+    conforming.fails(FAILURE, source, line, culprit)

@@ -221,3 +221,12 @@ def test_a_full_disk_leaves_existing_files_as_they_were(cli):
 def test_values_that_cannot_be_printed_are_a_failure(cli):
     with open("/dev/full", "w") as full:
         assert "space" in cli.fails(FAILURE, COPY, "x=zeros:4 n=4 -o y=-", stdout=full)
+
+
+def test_a_reader_that_leaves_early_does_not_stop_the_saving(cli):
+    with cli.start(cli.run_words(COPY, "x=zeros:1000000 n=x.size -o y=- -o y=y.npy")) as process:
+        assert process.stdout.readline() == "0\n"
+        process.stdout.close()
+        message = process.stderr.read()
+    assert process.returncode == 0, message
+    assert cli.load("y").size == 1_000_000

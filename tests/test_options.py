@@ -1,5 +1,7 @@
 """The options of `spillway run`."""
 
+import re
+
 import numpy as np
 import pytest
 from command import FAILURE, KIB, MIB, WRONG_COMMAND, assert_mentions, listed_devices
@@ -204,6 +206,8 @@ def test_a_declaration_may_be_any_comment(cli, comment):
         ("3M", 3 * MIB),
         ("3MiB", 3 * MIB),
         ("3MB", 3_000_000),
+        ("1.5M", 3 * MIB // 2),
+        ("3*64K", 192 * KIB),
     ],
 )
 def test_sizes_take_units(cli, size, expected):
@@ -222,20 +226,41 @@ def test_sizes_take_units(cli, size, expected):
         "--global 1,2,3,4",
         "--global -8",
         "--local 0",
+        "--local 2 --local 4",
+        "--local other:2",
+        "--pad=yes",
         "--steps -1",
+        "--steps 0",
         "--steps many",
         "--swap x",
+        "--swap x,x",
         "--swap x,n --steps 2",
         "--swap x,nothing --steps 2",
         "--device tpu",
         "--memroy 1M",
         "-o y",
+        "-o x=out.npy -o y=./out.npy",
         "-o nothing=out.npy",
         "-o n=out.npy",
     ],
 )
 def test_a_wrong_option_is_a_wrong_command_line(cli, option):
     cli.fails(WRONG_COMMAND, COPY, f"{TINY_COPY} {option}")
+
+
+def test_quiet_leaves_only_the_results(cli):
+    outcome = cli.run(COPY, "x=zeros:1 n=1 --quiet --memory=1M -o y=-")
+    assert (outcome.stdout, outcome.stderr) == ("0\n", "")
+
+
+def test_other_flags_reach_the_compiler(cli):
+    source = copy_of("ELEMENT")
+    cli.run(source, f"{TINY_COPY} --compiler-flags '-w -DELEMENT=short' -o y=y.npy")
+    assert cli.load("y").dtype == np.int16
+
+
+def test_the_version_is_printed(cli):
+    assert re.fullmatch(r"spillway \d+\.\d+\.\d+\n", cli.call(["--version"]).stdout)
 
 
 def test_an_option_without_its_value_is_named(cli):
