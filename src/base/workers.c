@@ -115,7 +115,8 @@ void workers_destroy(workers *self) {
     free(self);
 }
 
-spw_status workers_run(workers *self, work_function work, void *job, uint64_t units, uint64_t share) {
+spw_status workers_run(workers *self, work_function work, void *job, uint64_t units,
+                       uint64_t share) {
     if (units <= share)
         return work(job, 0, units);
     if (!self->started)

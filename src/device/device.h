@@ -53,7 +53,7 @@ typedef struct compile_request {
     const char *source;
     const char *path;     /* what messages should call the source */
     size_t prelude_lines; /* before the user's first line, for compilers that ignore #line */
-    const char *entry; /* NULL only checks the source */
+    const char *entry;    /* NULL only checks the source */
     const char *const *include_dirs; /* ends with NULL */
     const char *flags;
 } compile_request;

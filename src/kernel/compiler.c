@@ -5,8 +5,8 @@
 /* Leaves the key failed, which no entry matches, if the source's inputs are not all known. */
 static void make_key(const compiler *self, const source *source, const translation *translation,
                      const char *purpose, text *key) {
-    text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose, self->device->compiler,
-                source->flags, translation->entry);
+    text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
+                self->device->compiler, source->flags, translation->entry);
     for (char **dir = source->include_dirs; source->file_count > SOURCE_DEFINES + 1 && *dir; dir++)
         text_printf(key, "-I %s\n", *dir);
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
@@ -16,8 +16,8 @@ static void make_key(const compiler *self, const source *source, const translati
     key->failed |= source->has_computed_header;
 }
 
-static spw_status compile(const compiler *self, const source *source, const translation *translation,
-                          text *binary) {
+static spw_status compile(const compiler *self, const source *source,
+                          const translation *translation, text *binary) {
     static const char *const none[] = {NULL};
     bool includes = source->has_unseen_header || source->file_count > SOURCE_DEFINES + 1;
     const compile_request request = {
@@ -37,8 +37,8 @@ static spw_status load(const compiler *self, const text *binary, const translati
                                      &result->handle);
 }
 
-spw_status compiler_build(const compiler *self, const source *source, const translation *translation,
-                          program *result) {
+spw_status compiler_build(const compiler *self, const source *source,
+                          const translation *translation, program *result) {
     text key = {0}, binary = {0};
     make_key(self, source, translation, "program", &key);
     spw_status status = SPW_OK;
@@ -97,8 +97,8 @@ static spw_status find_answers(const compiler *self, const source *source,
                                const translation *questions, size_t bytes, text *answers) {
     text binary = {0};
     program asker = {0};
-    spw_status status = text_extend(answers, bytes) ? compile(self, source, questions, &binary)
-                                                    : fail_no_memory();
+    spw_status status =
+        text_extend(answers, bytes) ? compile(self, source, questions, &binary) : fail_no_memory();
     if (!status)
         status = load(self, &binary, questions, &asker);
     if (!status) {

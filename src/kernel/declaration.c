@@ -41,9 +41,11 @@ static spw_status resolve_index(reader *self, const char *name, step *resolved) 
     declaration *result = self->result;
     unsigned dimension = (unsigned)(name[1] - '0');
     if (!self->index_allowed)
-        return reject(self, "only the first bracket may use an index; the others give a row's length");
+        return reject(self,
+                      "only the first bracket may use an index; the others give a row's length");
     if (result->has_index && result->dimension != dimension)
-        return reject(self, "a declaration uses one dimension, and this one already uses dimension %u",
+        return reject(self,
+                      "a declaration uses one dimension, and this one already uses dimension %u",
                       result->dimension);
     result->has_index = true;
     result->dimension = dimension;
@@ -76,7 +78,8 @@ static spw_status resolve_macro(reader *self, const char *name, step *resolved) 
     if (i < result->macro_count)
         return SPW_OK;
     if (!source_mentions(self->source, name))
-        return reject_name(self, name, "is neither an index (i0, i1, i2, g0, g1, g2), an argument nor a macro");
+        return reject_name(self, name,
+                           "is neither an index (i0, i1, i2, g0, g1, g2), an argument nor a macro");
     return add_macro(self, name);
 }
 
@@ -109,7 +112,8 @@ static spw_status read_accumulation(reader *self, access_mode *mode) {
 /* After a comma the word may be left out, and the last one still holds. */
 static spw_status read_mode(reader *self, access_mode *mode) {
     const token *word = self->parser.next;
-    bool names_array = word->kind == TOKEN_NAME && word[1].kind != TOKEN_NAME && !token_is(word + 1, "(");
+    bool names_array =
+        word->kind == TOKEN_NAME && word[1].kind != TOKEN_NAME && !token_is(word + 1, "(");
     if (token_among(word, "extent wrap") && !token_is(word + 1, "["))
         return reject(self, "this version of Spillway does not support '%.*s'", TOKEN_TEXT(word));
     if (self->result->count && names_array &&
@@ -119,7 +123,9 @@ static spw_status read_mode(reader *self, access_mode *mode) {
         return read_accumulation(self, mode);
     if (!accept(self, "read write overwrite"))
         return reject(self, "expected read, write, overwrite or reduce");
-    *mode = token_is(word, "read") ? ACCESS_READ : token_is(word, "write") ? ACCESS_WRITE : ACCESS_OVERWRITE;
+    *mode = token_is(word, "read")    ? ACCESS_READ
+            : token_is(word, "write") ? ACCESS_WRITE
+                                      : ACCESS_OVERWRITE;
     return SPW_OK;
 }
 
@@ -176,7 +182,9 @@ static spw_status read_brackets(reader *self, clause *result) {
     bool accumulates = access_accumulates(result->mode);
     if (!accept(self, "[")) {
         result->whole = true;
-        return accumulates ? SPW_OK : reject(self, "expected '[': a range such as [i0], or [*] for anywhere");
+        return accumulates
+                   ? SPW_OK
+                   : reject(self, "expected '[': a range such as [i0], or [*] for anywhere");
     }
     result->whole = accept(self, "*");
     if (!result->whole && accumulates)
@@ -247,7 +255,8 @@ static spw_status declare_the_rest(const signature *kernel, declaration *self) {
             needed = self->clauses[i].parameter != p;
         if (!needed)
             continue;
-        clause *added = add_clause(self, kernel->parameters[p].is_const ? ACCESS_READ : ACCESS_WRITE);
+        clause *added =
+            add_clause(self, kernel->parameters[p].is_const ? ACCESS_READ : ACCESS_WRITE);
         if (!added)
             return fail_no_memory();
         added->parameter = p;
@@ -260,7 +269,14 @@ spw_status declaration_read(const source *source, const signature *kernel, const
                             declaration *result) {
     *result = (declaration){0};
     reader self = {{.resolve = resolve, .user = &self, .syntax_error = SPW_ERROR_ARGUMENT},
-                   source, kernel, result, false, access, "--access", access, access};
+                   source,
+                   kernel,
+                   result,
+                   false,
+                   access,
+                   "--access",
+                   access,
+                   access};
     text comment = {0};
     spw_status status = SPW_OK;
     if (!access) {

@@ -68,7 +68,8 @@ static spw_status parse_bracket(expression_parser *parser, expression *self, int
 static spw_status parse_operand(expression_parser *parser, expression *self, int depth) {
     const token *first = parser->next;
     if (depth > MOST_NESTING)
-        return fail(parser->syntax_error, "the expression is nested more than %d deep", MOST_NESTING);
+        return fail(parser->syntax_error, "the expression is nested more than %d deep",
+                    MOST_NESTING);
     if (token_is(first, "("))
         return parse_bracket(parser, self, depth);
     if (first->kind == TOKEN_NAME || token_is(first, "@"))
@@ -78,7 +79,8 @@ static spw_status parse_operand(expression_parser *parser, expression *self, int
         spw_status status = append(parser, self, (step){PUSH_NUMBER, 0});
         if (!status)
             status = parse_operand(parser, self, depth + 1);
-        return status ? status : append(parser, self, (step){token_is(first, "-") ? SUBTRACT : ADD, 0});
+        return status ? status
+                      : append(parser, self, (step){token_is(first, "-") ? SUBTRACT : ADD, 0});
     }
     int64_t value;
     if (first->kind != TOKEN_NUMBER)
@@ -128,6 +130,13 @@ bool expression_uses(const expression *self, operation operation) {
     return false;
 }
 
+bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient) {
+    if (divisor == 0 || (divisor == -1 && dividend == INT64_MIN))
+        return false;
+    *quotient = dividend / divisor - (dividend % divisor != 0 && (dividend < 0) != (divisor < 0));
+    return true;
+}
+
 static bool combine(operation operation, int64_t *left, int64_t right, bool *rounded) {
     if (operation == ADD)
         return !__builtin_add_overflow(*left, right, left);
@@ -135,11 +144,10 @@ static bool combine(operation operation, int64_t *left, int64_t right, bool *rou
         return !__builtin_sub_overflow(*left, right, left);
     if (operation == MULTIPLY)
         return !__builtin_mul_overflow(*left, right, left);
-    if (right == 0 || (right == -1 && *left == INT64_MIN))
+    int64_t dividend = *left;
+    if (!divide_flooring(dividend, right, left))
         return false;
-    bool remainder = *left % right != 0;
-    *left = *left / right - (remainder && (*left < 0) != (right < 0));
-    if (rounded && remainder)
+    if (rounded && dividend % right != 0)
         *rounded = true;
     return true;
 }
@@ -154,7 +162,8 @@ bool expression_evaluate(const expression *self, expression_inputs inputs, int64
                                : at->operation == PUSH_VALUE ? inputs.values[at->operand]
                                : at->operation == PUSH_ITEM  ? inputs.item
                                                              : inputs.group;
-        else if (count < 2 || !combine(at->operation, &pending[count - 2], pending[count - 1], rounded))
+        else if (count < 2 ||
+                 !combine(at->operation, &pending[count - 2], pending[count - 1], rounded))
             return false;
         else
             count--;

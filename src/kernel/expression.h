@@ -49,7 +49,8 @@ typedef struct expression_inputs {
     int64_t item, group;
 } expression_inputs;
 
-/* False on overflow or division by zero. `rounded` is optional, and only ever set. */
+/* Both return false on overflow or division by zero. `rounded` is optional, and only ever set. */
+bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient);
 bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
                          bool *rounded);
 

@@ -74,7 +74,8 @@ spw_status kernel_init(kernel *self, compiler compiler, const char *path, const 
     if (!status)
         status = traits_find(&self->source, &self->signature, &self->traits);
     if (!status)
-        status = declaration_read(&self->source, &self->signature, options->access, &self->declaration);
+        status =
+            declaration_read(&self->source, &self->signature, options->access, &self->declaration);
     if (!status)
         status = resolve_macros(self);
     if (status)
@@ -99,8 +100,8 @@ spw_status kernel_program(kernel *self, unsigned guarded, const program **result
     program *wanted = &self->programs[guarded];
     if (!wanted->handle) {
         translation tiled = {0};
-        rewrite_for_tiles(&self->source, &self->signature, &self->traits, self->declaration.dimension,
-                          guarded, &tiled);
+        rewrite_for_tiles(&self->source, &self->signature, &self->traits,
+                          self->declaration.dimension, guarded, &tiled);
         spw_status status = compiler_build(&self->compiler, &self->source, &tiled, wanted);
         text_free(&tiled.code);
         if (status)

@@ -17,8 +17,8 @@ typedef struct kernel {
 } kernel;
 
 /* Finish it, failed or not. */
-MUST_CHECK spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,
-                                  const spw_kernel_options *options);
+MUST_CHECK spw_status kernel_init(kernel *self, compiler compiler, const char *path,
+                                  const char *name, const spw_kernel_options *options);
 void kernel_finish(kernel *self);
 
 MUST_CHECK spw_status kernel_program(kernel *self, unsigned guarded, const program **result);

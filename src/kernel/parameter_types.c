@@ -54,7 +54,8 @@ static bool spell(size_t code, language language, char name[32]) {
     const struct built_in *row = &built_ins[code / WIDTHS];
     size_t width = code % WIDTHS;
     bool exists = width >= 2 && (width <= 4 || (language == LANGUAGE_OPENCL && width % 8 == 0));
-    if (width == 1 ? !(row->as_scalar >> language & 1) : !exists || !(row->as_vector >> language & 1))
+    if (width == 1 ? !(row->as_scalar >> language & 1)
+                   : !exists || !(row->as_vector >> language & 1))
         return false;
     if (width == 1)
         copy_string(name, 32, row->name);
@@ -84,7 +85,8 @@ static bool resolve_built_in(const source *source, parameter *each) {
 
 /* Two answers: the type's size, and its code or 0. */
 static void ask_about(const char *type, size_t answer, language language, bool doubles, text *out) {
-    text_printf(out, "spw_answers[%zu] = sizeof(%s);\nspw_answers[%zu] =\n", answer, type, answer + 1);
+    text_printf(out, "spw_answers[%zu] = sizeof(%s);\nspw_answers[%zu] =\n", answer, type,
+                answer + 1);
     char name[32];
     for (size_t code = 0; code < CODES; code++) {
         spw_type candidate = built_ins[code / WIDTHS].type;

@@ -31,8 +31,8 @@ static const char opencl_prelude[] =
     "static inline uint spw_work_dim(void) { return (uint)get_global_offset(2) >> 24; }\n";
 
 static const char *const opencl_replaced[] = {
-    "group_id", "num_groups", "global_id", "global_size", "global_linear_id", "global_offset",
-    "work_dim", NULL};
+    "group_id",         "num_groups",    "global_id", "global_size",
+    "global_linear_id", "global_offset", "work_dim",  NULL};
 
 /* `spw_tile` is a parameter of the kernel where that serves, since it costs nothing to pass, and
  * otherwise a constant. It comes before any include, which may use blockIdx too. */
@@ -77,7 +77,8 @@ static void copy_rest(copier *self) {
 static void resume_at(copier *self, const char *position) {
     text_printf(self->out, "\n#line %u \"", line_of(self->file->content.bytes, position));
     for (const char *c = self->file->path; *c; c++)
-        text_printf(self->out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c >= 0 && *c < ' ' ? '?' : *c);
+        text_printf(self->out, *c == '"' || *c == '\\' ? "\\%c" : "%c",
+                    *c >= 0 && *c < ' ' ? '?' : *c);
     text_printf(self->out, "\"\n");
     self->at = position;
 }
@@ -87,7 +88,8 @@ static void resume_at(copier *self, const char *position) {
 static copier begin_source(const source *source, translation *result) {
     text *out = &result->code;
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
-        text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i, cache_hash(&source->files[i].content));
+        text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i,
+                    cache_hash(&source->files[i].content));
     text_printf(out, "%s", source->files[SOURCE_DEFINES].content.bytes);
     copier self = {&source->files[SOURCE_MAIN], NULL, out};
     resume_at(&self, self.file->content.bytes);
@@ -100,7 +102,8 @@ void rewrite_plain(const source *source, translation *result) {
     copy_rest(&copier);
 }
 
-/* Leaves the copier before the list's closing bracket. Returns what must precede a new parameter. */
+/* Leaves the copier before the list's closing bracket. Returns what must precede a new parameter.
+ */
 static const char *open_parameter_list(copier *self, const signature *kernel) {
     if (kernel->count == 0 && kernel->list_start + 1 < kernel->list_end)
         drop_token(self, kernel->list_start + 1);

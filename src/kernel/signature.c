@@ -64,14 +64,18 @@ static spw_status judge_matches(const source *source, const char *name, size_t m
     if (matches == 1)
         return SPW_OK;
     if (present->length == 0)
-        return fail(SPW_ERROR_SOURCE, "%s defines no kernel; one must be spelt out in this file as `%s void NAME(...)`",
-                    path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel");
+        return fail(
+            SPW_ERROR_SOURCE,
+            "%s defines no kernel; one must be spelt out in this file as `%s void NAME(...)`", path,
+            source->language == LANGUAGE_CUDA ? "__global__" : "kernel");
     if (!name)
         return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
                     present->bytes, path);
     if (matches == 0)
-        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name, present->bytes);
-    set_message("'%s' is defined more than once; keep one definition, or give each its own name", name);
+        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name,
+                    present->bytes);
+    set_message("'%s' is defined more than once; keep one definition, or give each its own name",
+                name);
     return source_blame(source, last->name_token);
 }
 

@@ -63,8 +63,8 @@ static spw_status add_defines(source *self, const char *const *defines) {
     for (; !status && defines && *defines; defines++) {
         const char *define = *defines;
         size_t name = strcspn(define, "=");
-        if (name == 0 || strpbrk(define, "\r\n") || strstr(define, "/*") || ends_with(define, "\\") ||
-            (memchr(define, ' ', name) && !memchr(define, '(', name)))
+        if (name == 0 || strpbrk(define, "\r\n") || strstr(define, "/*") ||
+            ends_with(define, "\\") || (memchr(define, ' ', name) && !memchr(define, '(', name)))
             status = fail(SPW_ERROR_ARGUMENT,
                           "cannot define '%s': write NAME or NAME=VALUE, on one line", define);
         text_printf(&lines, "#define %.*s %s\n", (int)name, define,

@@ -30,7 +30,8 @@ typedef struct source {
 MUST_CHECK spw_status language_of_path(const char *path, language *language);
 
 /* Finish it, failed or not. */
-MUST_CHECK spw_status source_init(source *self, const char *path, const spw_kernel_options *options);
+MUST_CHECK spw_status source_init(source *self, const char *path,
+                                  const spw_kernel_options *options);
 void source_finish(source *self);
 
 /* Whether the name occurs at all, and whether it is #defined, anywhere. */

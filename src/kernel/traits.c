@@ -43,8 +43,9 @@ static const token *function_name(const token *brace) {
         return NULL;
     /* Operators and constructors are called without their names, and an attribute is not one. */
     bool plain = !token_among(opening - 1, "__*") && !token_among(opening - 2, "operator :: : ,");
-    return plain && opening[-2].kind != TOKEN_END && !token_among(opening - 2, "; } )") ? opening - 1
-                                                                                      : NULL;
+    return plain && opening[-2].kind != TOKEN_END && !token_among(opening - 2, "; } )")
+               ? opening - 1
+               : NULL;
 }
 
 static bool opens_scope(const token *brace) {
@@ -125,7 +126,8 @@ static void read_opencl(traits *self, const token *at) {
     if (!token_among(at, "get_global_id get_global_size get_group_id get_num_groups get_local_id "
                          "get_local_size get_global_linear_id"))
         return;
-    if (token_is(at + 1, "(") && token_among(at + 2, "0 1 2 0u 1u 2u 0U 1U 2U") && token_is(at + 3, ")"))
+    if (token_is(at + 1, "(") && token_among(at + 2, "0 1 2 0u 1u 2u 0U 1U 2U") &&
+        token_is(at + 3, ")"))
         self->dimensions |= 1u << (at[2].text[0] - '0');
     else
         self->any_dimension = true;
@@ -151,7 +153,8 @@ static const token *skip_casts(const token *at, int *open) {
             at = behind + 1;
         else if (token_is(at, "(") && ++*open)
             at++;
-        else if (token_is(at, "static_cast") && token_is(at + 1, "<") && token_is(skip_type(at + 2), ">"))
+        else if (token_is(at, "static_cast") && token_is(at + 1, "<") &&
+                 token_is(skip_type(at + 2), ">"))
             at = skip_type(at + 2) + 1;
         else if (token_among(at, integer_types) && token_is(skip_type(at), "("))
             at = skip_type(at);
@@ -185,10 +188,12 @@ static const token *match_formula(const token *at, const char *const *formula) {
     return NULL;
 }
 
-/* The token before the casts and brackets that `at` starts with, which closes inside the formula. */
+/* The token before the casts and brackets that `at` starts with, which closes inside the formula.
+ */
 static const token *before_formula(const token *at, const token *end) {
     for (const token *before = at - 1;; before--) {
-        if (token_is(before, ")") && token_among(before - 1, integer_types) && token_partner(before)->kind)
+        if (token_is(before, ")") && token_among(before - 1, integer_types) &&
+            token_partner(before)->kind)
             before = token_partner(before);
         else if (!(token_is(before, "(") && token_partner(before) < end) &&
                  !token_among(before, integer_types))
@@ -198,15 +203,19 @@ static const token *before_formula(const token *at, const token *end) {
 
 static const token *match_global_index(const token *at) {
     static const char *const formulas[][6] = {
-        {"blockIdx", "*", "blockDim", "+", "threadIdx"}, {"blockDim", "*", "blockIdx", "+", "threadIdx"},
-        {"threadIdx", "+", "blockIdx", "*", "blockDim"}, {"threadIdx", "+", "blockDim", "*", "blockIdx"},
-        {"gridDim", "*", "blockDim"},                    {"blockDim", "*", "gridDim"},
+        {"blockIdx", "*", "blockDim", "+", "threadIdx"},
+        {"blockDim", "*", "blockIdx", "+", "threadIdx"},
+        {"threadIdx", "+", "blockIdx", "*", "blockDim"},
+        {"threadIdx", "+", "blockDim", "*", "blockIdx"},
+        {"gridDim", "*", "blockDim"},
+        {"blockDim", "*", "gridDim"},
     };
     for (size_t i = 0; i < COUNT_OF(formulas); i++) {
         const token *end = match_formula(at, formulas[i]);
         bool is_sum = formulas[i][3];
         /* A neighbour that binds tighter would take the sum apart. */
-        if (end && !(is_sum && (token_among(before_formula(at, end), "* / % -") || token_among(end, "* / %"))))
+        if (end && !(is_sum && (token_among(before_formula(at, end), "* / % -") ||
+                                token_among(end, "* / %"))))
             return end;
     }
     return NULL;
@@ -242,8 +251,10 @@ static spw_status read_code(scan *self, const token *first, const token *end) {
         if (at->directive != first[-1].directive && at->directive)
             continue;
         if (at->kind == TOKEN_STRING && memmem(at->text, at->length, "ctaid", 5))
-            return fail(SPW_ERROR_SOURCE, "%s reads %%ctaid in assembly, which would give a tile's "
-                                          "index rather than the launch's; use blockIdx", kernel->name);
+            return fail(SPW_ERROR_SOURCE,
+                        "%s reads %%ctaid in assembly, which would give a tile's "
+                        "index rather than the launch's; use blockIdx",
+                        kernel->name);
         if (at->kind == TOKEN_NAME)
             reach_named(self, at);
         /* Pasting can make any name. */
@@ -289,7 +300,8 @@ spw_status traits_find(const source *source, const signature *kernel, traits *re
         add_functions(&scan.outline, source->files[i].tokens.first);
     }
     scan.waiting = calloc(scan.outline.count + 1, sizeof *scan.waiting);
-    spw_status status = scan.outline.failed || !scan.outline.items || !scan.waiting ? fail_no_memory() : SPW_OK;
+    spw_status status =
+        scan.outline.failed || !scan.outline.items || !scan.waiting ? fail_no_memory() : SPW_OK;
     if (!status) {
         qsort(scan.outline.items, scan.outline.count, sizeof(definition), compare_definitions);
         status = read_reachable(&scan);

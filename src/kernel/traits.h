@@ -8,8 +8,8 @@
 typedef struct traits {
     /* The first word that makes the result depend on the group's size, or NULL. */
     const token *uses_groups;
-    unsigned dimensions;    /* a bit for each whose index or size it asks for */
-    bool any_dimension;     /* it asks for one that cannot be told from the source */
+    unsigned dimensions; /* a bit for each whose index or size it asks for */
+    bool any_dimension;  /* it asks for one that cannot be told from the source */
     bool prints;
     bool named_elsewhere;   /* it has a prototype or a caller, so its parameters cannot change */
     bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */

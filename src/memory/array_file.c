@@ -17,7 +17,8 @@ static bool is_raw(const char *path, spw_format format) {
 static spw_status load_raw(file *input, const spw_load_options *options, host_tier *tier,
                            layout *layout, storage *storage) {
     if (!type_is_known(options->type))
-        return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given", input->name);
+        return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given",
+                    input->name);
     if (options->format == SPW_FORMAT_BY_NAME && npy_has_magic(input))
         return fail(SPW_ERROR_FILE,
                     "%s is named like a raw file but starts like a .npy file; rename it, or bind "
@@ -107,8 +108,8 @@ spw_status array_file_write(new_file *output, spw_format format, const layout *l
     for (uint64_t at = 0; !status && at < layout->bytes; at += WRITE_BYTES) {
         status = proceed(user);
         if (!status)
-            status = write_part(output, storage, (span){at, min_u64(at + WRITE_BYTES, layout->bytes)},
-                                bounce);
+            status = write_part(output, storage,
+                                (span){at, min_u64(at + WRITE_BYTES, layout->bytes)}, bounce);
     }
     free(bounce);
     return status;

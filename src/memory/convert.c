@@ -30,7 +30,8 @@ static size_t fastest(const conversion *job, bool fortran, size_t nth) {
 
 /* Boxes are long both ways, so that the file is read and the array written in long runs. */
 static void choose_box(conversion *job) {
-    uint64_t run = max_u64(1, job->rank == 1 ? BOX_BYTES / job->from_bytes : 2 * KIB / job->from_bytes);
+    uint64_t run =
+        max_u64(1, job->rank == 1 ? BOX_BYTES / job->from_bytes : 2 * KIB / job->from_bytes);
     for (int fortran = 0; fortran < 2; fortran++) {
         uint64_t lacking = run;
         for (size_t nth = 0; nth < job->rank; nth++) {
@@ -80,9 +81,9 @@ static spw_status read_box(const conversion *job, const box *box, char *items) {
     uint64_t run = run_length(job, box, true);
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < box->items; i += run)
-        status = file_read(job->input,
-                           job->header->data_offset + position_of(job, box, true, i) * job->from_bytes,
-                           items + i * job->from_bytes, run * job->from_bytes);
+        status = file_read(
+            job->input, job->header->data_offset + position_of(job, box, true, i) * job->from_bytes,
+            items + i * job->from_bytes, run * job->from_bytes);
     return status;
 }
 
@@ -107,7 +108,8 @@ static void swap_bytes(char *values, uint64_t bytes, size_t width) {
 }
 
 static spw_status cast_item(const conversion *job, const char *from, char *to) {
-    spw_type from_type = type_component(job->header->layout.type), to_type = type_component(job->type);
+    spw_type from_type = type_component(job->header->layout.type),
+             to_type = type_component(job->type);
     for (size_t part = 0; part < job->from_bytes / type_bytes(from_type); part++) {
         number value = number_load(from_type, from + part * type_bytes(from_type));
         if (!number_store(value, to_type, to + part * type_bytes(to_type)))
@@ -160,8 +162,14 @@ spw_status convert_file(const file *input, const npy_header *header, spw_type ty
     const layout *layout = &header->layout;
     if (layout->items == 0)
         return SPW_OK;
-    conversion job = {input, header, into, type, layout->item_bytes,
-                      into->place.bytes / layout->items, .rank = 1, .shape = {layout->items}};
+    conversion job = {input,
+                      header,
+                      into,
+                      type,
+                      layout->item_bytes,
+                      into->place.bytes / layout->items,
+                      .rank = 1,
+                      .shape = {layout->items}};
     if (header->fortran_order && layout->rank > 1) {
         job.rank = layout->rank;
         memcpy(job.shape, layout->shape, sizeof job.shape);

@@ -92,8 +92,10 @@ static spw_status take_field_type(const char **at, int depth, uint64_t *bytes) {
     if (!take_type_code(at, &code))
         return take_record(at, depth + 1, bytes);
     if (code.letter == 'O' || code.big_endian)
-        return fail(SPW_ERROR_FILE, "its records have a field of type '%s'; save them with plain "
-                    "little-endian fields", code.text);
+        return fail(SPW_ERROR_FILE,
+                    "its records have a field of type '%s'; save them with plain "
+                    "little-endian fields",
+                    code.text);
     *bytes = code.bytes;
     return SPW_OK;
 }
@@ -151,8 +153,10 @@ static spw_status take_description(const char **at, npy_header *header) {
     layout->item_bytes = code.bytes;
     header->big_endian = code.big_endian && code.letter != 'V';
     if (layout->type == SPW_TYPE_NONE || code.bytes == 0)
-        return fail(SPW_ERROR_FILE, "it holds %s of type '%s', which no kernel can use; save it as "
-                    "plain numbers", code.letter == 'O' ? "pickled objects" : "elements", code.text);
+        return fail(SPW_ERROR_FILE,
+                    "it holds %s of type '%s', which no kernel can use; save it as "
+                    "plain numbers",
+                    code.letter == 'O' ? "pickled objects" : "elements", code.text);
     return SPW_OK;
 }
 
@@ -175,8 +179,9 @@ static spw_status take_entry(const char **at, npy_header *header, unsigned *seen
     *seen |= which;
     if (which == SAW_DESCRIPTION)
         return take_description(at, header);
-    bool taken = which == SAW_SHAPE ? take_shape(at, &header->layout.rank, header->layout.shape)
-                                    : (header->fortran_order = take(at, "True")) || take(at, "False");
+    bool taken = which == SAW_SHAPE
+                     ? take_shape(at, &header->layout.rank, header->layout.shape)
+                     : (header->fortran_order = take(at, "True")) || take(at, "False");
     if (!taken && header->layout.rank == SPW_MAX_RANK)
         return fail(SPW_ERROR_FILE, "it has more than %d dimensions", SPW_MAX_RANK);
     return taken ? SPW_OK : fail_as_unreadable();
@@ -219,7 +224,8 @@ static spw_status read_dictionary(const file *input, npy_header *header, text *d
     if (version[0] < 1 || version[0] > 3 || version[1] != 0)
         return fail(SPW_ERROR_FILE, "it has .npy version %d.%d; versions 1.0 to 3.0 are known",
                     version[0], version[1]);
-    size_t length_bytes = version[0] == 1 ? 2 : 4, start = MAGIC_BYTES + sizeof version + length_bytes;
+    size_t length_bytes = version[0] == 1 ? 2 : 4,
+           start = MAGIC_BYTES + sizeof version + length_bytes;
     status = file_read(input, start - length_bytes, &length, length_bytes);
     if (status)
         return status;
@@ -242,11 +248,11 @@ spw_status npy_read_header(const file *input, npy_header *header) {
     text_free(&dictionary);
     uint64_t present = subtract_or_zero(input->bytes, header->data_offset);
     if (!status && present != header->layout.bytes)
-        status = fail(SPW_ERROR_FILE,
-                      "it is too %s: its header promises %" PRIu64 " bytes of data, and %" PRIu64
-                      " follow; copy or save it again",
-                      present < header->layout.bytes ? "short" : "long", header->layout.bytes,
-                      present);
+        status =
+            fail(SPW_ERROR_FILE,
+                 "it is too %s: its header promises %" PRIu64 " bytes of data, and %" PRIu64
+                 " follow; copy or save it again",
+                 present < header->layout.bytes ? "short" : "long", header->layout.bytes, present);
     return status ? fail(status, "cannot load %s: %s", input->name, spw_error_message()) : SPW_OK;
 }
 
@@ -271,7 +277,8 @@ spw_status npy_format_header(const layout *layout, text *header) {
     format_dictionary(layout, &dictionary);
     bool is_long = dictionary.length + DATA_ALIGNMENT > UINT16_MAX;
     unsigned char version[2] = {(unsigned char)max_u64(layout->npy_version, is_long ? 2 : 1), 0};
-    size_t length_bytes = version[0] == 1 ? 2 : 4, start = MAGIC_BYTES + sizeof version + length_bytes;
+    size_t length_bytes = version[0] == 1 ? 2 : 4,
+           start = MAGIC_BYTES + sizeof version + length_bytes;
     uint32_t length = (uint32_t)(round_up(start + dictionary.length + 1, DATA_ALIGNMENT) - start);
     text_append(header, magic, MAGIC_BYTES);
     text_append(header, version, sizeof version);

@@ -16,7 +16,15 @@ typedef struct home {
     home_form form;
     uint64_t kept;   /* how many of its bytes, from the start, have room there */
     uint64_t margin; /* spare bytes on each side of a whole one */
+    uint64_t piece;  /* the size of each buffer of one in pieces, but for the array's last */
 } home;
+
+/* Whether it has all the buffers of `other`. */
+static inline bool home_extends(const home *self, const home *other) {
+    bool is_none = other->form == HOME_PIECES && other->kept == 0;
+    return is_none || (self->form == other->form && self->margin == other->margin &&
+                       self->piece == other->piece && self->kept >= other->kept);
+}
 
 /* A byte's value is in its home if `on_device` has it. Unless it is also `dirty`, the host has it
  * too: in the input file if `in_file`, else in the array's own memory or scratch file. */

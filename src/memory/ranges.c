@@ -17,7 +17,8 @@ static size_t first_reaching(const range_set *self, uint64_t position) {
 }
 
 /* Replaces spans [first, last). The set grows by at most one. */
-static spw_status splice(range_set *self, size_t first, size_t last, const span *with, size_t count) {
+static spw_status splice(range_set *self, size_t first, size_t last, const span *with,
+                         size_t count) {
     span *spans = room_for_one(self->spans, self->count, &self->capacity, sizeof *spans);
     if (!spans)
         return fail_no_memory();

@@ -52,7 +52,7 @@ void storage_finish(storage *self) {
     range_set_free(&self->place.in_file);
     range_set_free(&self->place.blank);
     free(self->pins);
-    free(self->pieces);
+    free(self->buffers);
     *self = (storage){0};
 }
 
@@ -87,7 +87,8 @@ static spw_status get(const storage *self, span range, char *to) {
     for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
         char *into = to + (part.begin - range.begin);
         if (range_set_starts(&self->place.in_file, &part))
-            status = file_read(&self->input, self->input_offset + part.begin, into, span_bytes(part));
+            status =
+                file_read(&self->input, self->input_offset + part.begin, into, span_bytes(part));
         else if (self->memory)
             memcpy(into, self->memory + part.begin, span_bytes(part));
         else if (file_is_open(&self->scratch))
@@ -218,7 +219,8 @@ bool storage_is_direct(const storage *self, span *stretch) {
         stretch->end = min_u64(stretch->end, pinned.begin);
         return false;
     }
-    uint64_t pin_end = pinned.begin + round_down(stretch->begin - pinned.begin, PIN_BYTES) + PIN_BYTES;
+    uint64_t pin_end =
+        pinned.begin + round_down(stretch->begin - pinned.begin, PIN_BYTES) + PIN_BYTES;
     stretch->end = min_u64(stretch->end, min_u64(pin_end, pinned.end));
     return true;
 }

@@ -15,12 +15,6 @@ typedef struct host_tier {
     device *device; /* NULL until one is open */
 } host_tier;
 
-/* One of the buffers of an array's home. */
-typedef struct home_piece {
-    span span;
-    device_buffer *buffer;
-} home_piece;
-
 typedef struct storage {
     placement place; /* first, so that a plan's pointer to it leads back here */
     host_tier *tier;
@@ -36,10 +30,11 @@ typedef struct storage {
     size_t pin_count;
     bool pin_tried;
     /* Kept by the stream. */
-    home_piece *pieces;
-    size_t piece_count, piece_capacity;
+    device_buffer **buffers; /* of its home */
+    size_t buffer_count, buffer_capacity;
+    char name[64]; /* of a parameter that it was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
-    uint64_t staging_delay_bytes; /* staged while the bus was the limit */
+    uint64_t staged_bytes; /* while the bus was the limit */
     spw_place last_place;
     uint64_t last_resident_bytes;
 } storage;

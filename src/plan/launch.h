@@ -1,0 +1,79 @@
+/* A launch as plans see it: which bytes of which arrays each of its groups touches. */
+#ifndef SPW_PLAN_LAUNCH_H
+#define SPW_PLAN_LAUNCH_H
+
+#include "device/device.h"
+#include "memory/placement.h"
+#include "plan/bound.h"
+#include "plan/call.h"
+
+/* A clause of the declaration, with the arguments filled in. */
+typedef struct rule {
+    bound low, high;
+    uint64_t row_bytes;
+    bool writes;
+} rule;
+
+/* All that a launch does to one array, through however many parameters. */
+typedef struct use {
+    placement *array;
+    const char *name; /* of the first such parameter */
+    const rule *rules;
+    size_t rule_count;
+    const rule *filler; /* one that writes every byte of its range before any is read, or NULL */
+    access_mode accumulates; /* ACCESS_READ unless the launch only combines into it, in one way */
+    bool whole, writes;
+    bool conflicts; /* it is whole only because tiles would share what they write */
+    bool constant;  /* in OpenCL's constant address space, whose buffers must stay small */
+    uint64_t margin;
+} use;
+
+typedef struct launch {
+    const char *name;
+    uint64_t number; /* counted from 1 in each context */
+    grid grid;
+    uint64_t first_group; /* along the cut; those before it have run */
+    bool prints;
+    use *uses;
+    size_t use_count;
+    rule *rules;
+    int64_t *values;
+    /* Passed on to the device. An array's argument is left for the stream to fill in. */
+    device_program *program;
+    uint64_t shared_bytes;
+    device_argument *arguments;
+    size_t argument_count;
+    size_t *use_of_argument;
+} launch;
+
+/* Sets all but `number` and what is passed on to the device. Every array must be bound. Finish the
+ * launch, failed or not. */
+MUST_CHECK spw_status launch_init(launch *self, const call *call, const grid *grid);
+void launch_finish(launch *self);
+
+/* How many rows of its array the clause reaches with this grid. */
+MUST_CHECK spw_status clause_rows(const call *call, const clause *clause, const grid *grid,
+                                  uint64_t *rows);
+
+static inline uint64_t launch_groups(const launch *self) {
+    return self->grid.groups[self->grid.cut];
+}
+
+/* NULL if it does not use the array. */
+const use *launch_use_of(const launch *self, const placement *array);
+
+typedef enum reach {
+    TOUCHED,
+    WRITTEN
+} reach;
+
+/* Groups from `group` on reach nothing below the first, and groups before it nothing from the
+ * second on. Neither ever decreases. */
+uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group);
+uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t group);
+
+/* What the groups that have not run will reach, and what they will replace without reading. */
+span use_span(const launch *launch, const use *self, reach reach);
+span use_filled(const launch *launch, const use *self);
+
+#endif

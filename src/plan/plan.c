@@ -1,0 +1,218 @@
+#include "plan/plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
+    SHALLOW = 16,
+    /* Windows and boxes get this share of the memory when residents can use the rest. */
+    WORKING_SHARE = 16
+};
+
+static void use_in_place(pass *pass) {
+    for (size_t i = 0; i < pass->lane_count; i++)
+        pass->lanes[i].in_place = true;
+}
+
+static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
+    pass_set_depth(pass, depth);
+    use_in_place(pass);
+    return sizing_homes(pass, limits) <= limits->budget;
+}
+
+/* The share of the memory for windows that the smallest tiles take; over 1 if they do not fit. */
+static double carry_share(pass *pass, const limits *limits, size_t depth) {
+    pass_set_depth(pass, depth);
+    uint64_t homes = sizing_homes(pass, limits);
+    if (homes > limits->budget)
+        return 2;
+    return (double)sizing_least(pass, limits, FEW_SAMPLES) / (double)(limits->budget - homes + 1);
+}
+
+/* What trailing launches need stays in the windows from round to round. While that is a small part
+ * of them, deeper is always better. */
+static bool is_cheap_depth(pass *pass, const limits *limits, size_t depth) {
+    return carry_share(pass, limits, depth) <= (depth <= SHALLOW ? 0.7 : 1.0 / 3);
+}
+
+/* The greatest depth up to `most` that passes the test, or 0. Doubling first keeps the cost in
+ * proportion to the answer. */
+static size_t deepest(pass *pass, const limits *limits, size_t most,
+                      bool (*test)(struct pass *, const struct limits *, size_t)) {
+    size_t good = 0, bad = most + 1;
+    while (good + 1 < bad) {
+        size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
+        *(test(pass, limits, depth) ? &good : &bad) = depth;
+    }
+    return good;
+}
+
+static bool estimate(pass *pass, const limits *limits, size_t depth, double *seconds_a_byte) {
+    pass_set_depth(pass, depth);
+    uint64_t homes = sizing_homes(pass, limits);
+    boxes boxes;
+    if (homes > limits->budget || !sizing_fit(pass, limits, limits->budget - homes, false, &boxes))
+        return false;
+    forecast forecast = sizing_forecast(pass, limits, boxes);
+    *seconds_a_byte = forecast.seconds / (double)forecast.work_bytes;
+    return true;
+}
+
+/* Past the cheap depth, a trip saved has to pay for smaller tiles and more copying. */
+static size_t best_depth(pass *pass, const limits *limits, size_t most) {
+    size_t best = max_u64(deepest(pass, limits, most, is_cheap_depth), 1), depth = best;
+    double least_cost, cost;
+    if (best == most || !estimate(pass, limits, best, &least_cost))
+        return best;
+    while (depth < most) {
+        depth = min_u64(depth + depth / 8 + 1, most);
+        if (!estimate(pass, limits, depth, &cost))
+            break;
+        if (cost < least_cost) {
+            least_cost = cost;
+            best = depth;
+        }
+    }
+    return best;
+}
+
+/* A short last pass would wait for the bus, so passes are made alike. */
+static size_t balanced(size_t depth, size_t count) {
+    return divide_up(count, divide_up(count, depth));
+}
+
+static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples) {
+    pass_set_depth(pass, 1);
+    uint64_t streamed = add_or_max(sizing_homes(pass, limits), sizing_least(pass, limits, samples));
+    use_in_place(pass);
+    return min_u64(streamed, sizing_homes(pass, limits));
+}
+
+static lane *largest_whole_lane(const pass *pass, uint64_t most_bytes) {
+    lane *largest = NULL;
+    for (lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
+        if (lane->whole && !lane->in_host && lane->array->bytes <= most_bytes &&
+            (!largest || lane->array->bytes > largest->array->bytes))
+            largest = lane;
+    return largest;
+}
+
+/* Moves the first launch's whole arrays to host memory, largest first, until the rest fits. Returns
+ * the least budget that it then needs. */
+static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
+    pass_set_depth(pass, 1);
+    for (size_t i = 0; i < pass->lane_count; i++)
+        pass->lanes[i].in_host = false;
+    for (;;) {
+        uint64_t least = least_budget(pass, limits, FEW_SAMPLES);
+        if (least > limits->budget / 2)
+            least = least_budget(pass, limits, MANY_SAMPLES);
+        lane *largest = limits->host_block ? largest_whole_lane(pass, limits->host_block) : NULL;
+        if (least <= limits->budget || !largest)
+            return least;
+        largest->in_host = true;
+    }
+}
+
+static spw_status refuse(pass *pass, const limits *limits, uint64_t least) {
+    const char *kernel = pass->chain.launches[0]->name;
+    const lane *whole = largest_whole_lane(pass, UINT64_MAX);
+    text advice = {0};
+    if (whole && whole->array->bytes > min_u64(limits->budget / 2, limits->block))
+        text_printf(&advice,
+                    ". %s (%s) must be on the device whole; declare the part that a work-item "
+                    "touches, such as `%s %s[i0]`, and it can be streamed",
+                    whole->name, sized(whole->array->bytes).text, whole->writes ? "write" : "read",
+                    whole->name);
+    else
+        text_printf(&advice, ". Smaller groups or narrower ranges would need less");
+    if (least == UINT64_MAX)
+        set_message("%s needs a larger buffer than the device gives, which is %s%s", kernel,
+                    sized(limits->block).text, text_string(&advice));
+    else
+        set_message("%s of device memory is too little for %s: the least that works is --memory "
+                    "%" PRIu64 " (%s)%s",
+                    sized(limits->budget).text, kernel, least, sized(least).text,
+                    text_string(&advice));
+    text_free(&advice);
+    return SPW_ERROR_DEVICE_MEMORY;
+}
+
+spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least) {
+    pass pass;
+    *least = 0;
+    spw_status status = pass_init(&pass, (chain){&launch, 1}, 1);
+    if (!status)
+        *least = place_whole_arrays(&pass, limits);
+    if (*least > limits->budget)
+        status = refuse(&pass, limits, *least);
+    pass_finish(&pass);
+    return status;
+}
+
+/* Where the bus is the limit, a resident byte is worth more than a larger tile. */
+static bool fit_beside_residents(plan *self, const limits *limits, population population,
+                                 uint64_t room) {
+    pass *pass = &self->pass;
+    uint64_t demand = residency_demand(pass, limits, population);
+    if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->boxes))
+        return false;
+    forecast forecast = sizing_forecast(pass, limits, self->boxes);
+    if (pass->depth > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
+        return false;
+    uint64_t enough = multiply_or_max(sizing_least(pass, limits, FEW_SAMPLES), 3);
+    uint64_t share = max_u64(max_u64(room / WORKING_SHARE, enough), subtract_or_zero(room, demand));
+    return share < room && sizing_fit(pass, limits, share, true, &self->boxes);
+}
+
+static bool fit_streamed(plan *self, const limits *limits, population population, size_t depth) {
+    pass_set_depth(&self->pass, depth);
+    uint64_t homes = sizing_homes(&self->pass, limits);
+    return homes <= limits->budget &&
+           (fit_beside_residents(self, limits, population, limits->budget - homes) ||
+            sizing_fit(&self->pass, limits, limits->budget - homes, true, &self->boxes));
+}
+
+static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
+    return fits_in_core(&self->pass, limits, depth) &&
+           sizing_fit(&self->pass, limits, limits->budget - sizing_homes(&self->pass, limits), true,
+                      &self->boxes);
+}
+
+static bool choose_pass(plan *self, const limits *limits, population population, size_t count) {
+    pass *pass = &self->pass;
+    size_t fusable = pass_fusable_depth(pass);
+    size_t in_core = deepest(pass, limits, pass->most_depth, fits_in_core);
+    if (in_core < fusable) {
+        size_t depth = best_depth(pass, limits, fusable);
+        depth = balanced(depth, fusable == MOST_DEPTH ? count : fusable);
+        for (; depth > in_core; depth /= 2)
+            if (fit_streamed(self, limits, population, depth))
+                return true;
+    }
+    return in_core && fit_in_core(self, limits, in_core);
+}
+
+spw_status plan_make(plan *self, chain chain, size_t count, const limits *limits,
+                     population population) {
+    *self = (plan){.device = limits->device};
+    pass *pass = &self->pass;
+    spw_status status = pass_init(pass, chain, min_u64(count, MOST_DEPTH));
+    if (status)
+        return status;
+    uint64_t least = place_whole_arrays(pass, limits);
+    if (least > limits->budget)
+        return refuse(pass, limits, least);
+    if (!choose_pass(self, limits, population, count))
+        return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
+    self->forecast = sizing_forecast(pass, limits, self->boxes);
+    uint64_t taken = sizing_homes(pass, limits) + sizing_working(pass, limits, self->boxes);
+    return residency_share(pass, limits, population, limits->budget - taken, &self->changes);
+}
+
+void plan_finish(plan *self) {
+    pass_finish(&self->pass);
+    free(self->changes.items);
+    *self = (plan){0};
+}

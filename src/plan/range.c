@@ -1,0 +1,85 @@
+#include "plan/range.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "plan/bound.h"
+
+static spw_status ask(const call *call) {
+    return fail(SPW_ERROR_ARGUMENT,
+                "cannot tell how many work-items %s needs: %s; give the range with --global",
+                call->kernel->signature.name, spw_error_message());
+}
+
+static bool is_plain(const bound *self) {
+    return self->linear && self->per_item == 1 && self->per_group == 0;
+}
+
+static bool has_plain_index(const call *call, const clause *clause) {
+    bound low = bound_make(&clause->low, call->values);
+    bound high = bound_make(&clause->high, call->values);
+    return is_plain(&low) && is_plain(&high) && (int64_t)low.constant <= 0 &&
+           (int64_t)high.constant >= 0;
+}
+
+static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
+    unsigned cut = call->kernel->declaration.dimension;
+    row_shape row;
+    spw_status status = call_row_shape(call, clause, &row);
+    if (status)
+        return status;
+    if (!has_plain_index(call, clause))
+        return fail(SPW_ERROR_ARGUMENT, "%s has no plain index", clause->text);
+    if (cut && clause->inner_count != cut)
+        return fail(SPW_ERROR_ARGUMENT, "%s does not have one bracket for each of %u dimensions",
+                    clause->text, cut + 1);
+    uint64_t element_bytes = call_parameter(call, clause)->element_bytes;
+    uint64_t elements = call->arrays[clause->parameter]->bytes / element_bytes;
+    if (row.elements ? elements % row.elements : elements)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has %" PRIu64 " elements, which is no whole number of rows of %" PRIu64,
+                    clause->text, elements, row.elements);
+    global[cut] = row.elements ? elements / row.elements : 0;
+    for (unsigned d = 0; d < cut; d++)
+        global[d] = row.extents[cut - 1 - d];
+    return SPW_OK;
+}
+
+static spw_status check_dimensions_used(const kernel *kernel) {
+    unsigned cut = kernel->declaration.dimension, lower = (1U << cut) - 1;
+    if (kernel->traits.any_dimension)
+        return fail(SPW_ERROR_ARGUMENT, "its source does not show which dimensions it uses");
+    if (kernel->traits.dimensions >> (cut + 1))
+        return fail(SPW_ERROR_ARGUMENT, "it uses a dimension that its declaration does not show");
+    /* One item may then loop over its whole row, and more would repeat the work. */
+    if ((kernel->traits.dimensions & lower) != lower)
+        return fail(SPW_ERROR_ARGUMENT, "it does not use every dimension below i%u", cut);
+    return SPW_OK;
+}
+
+static spw_status agree(const call *call, grid *result) {
+    const declaration *declared = &call->kernel->declaration;
+    const clause *first = NULL;
+    for (size_t i = 0; i < declared->count; i++) {
+        const clause *each = &declared->clauses[i];
+        if (each->whole || !call->arrays[each->parameter])
+            continue;
+        uint64_t global[3] = {1, 1, 1};
+        spw_status status = range_of_clause(call, each, global);
+        if (status)
+            return status;
+        for (unsigned d = 0; first && d < 3; d++)
+            if (global[d] != result->global[d])
+                return fail(SPW_ERROR_ARGUMENT,
+                            "%s gives %" PRIu64 " in dimension %u, but %s gives %" PRIu64,
+                            first->text, result->global[d], d, each->text, global[d]);
+        memcpy(result->global, global, sizeof global);
+        first = each;
+    }
+    return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
+}
+
+spw_status range_infer(const call *call, grid *result) {
+    result->dimensions = call->kernel->declaration.dimension + 1;
+    return agree(call, result) || check_dimensions_used(call->kernel) ? ask(call) : SPW_OK;
+}

@@ -1,0 +1,149 @@
+#include "plan/residency.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Room is given and taken in steps of this share of the budget. */
+    PIECES_IN_BUDGET = 64,
+    /* Past this many budgets of data, residents save too little to be worth smaller tiles. */
+    WORTHWHILE_BUDGETS = 4,
+    PASSES_UNTIL_STALE = 4
+};
+
+typedef struct tenant {
+    placement *array;
+    const lane *lane; /* NULL if this pass does not use it */
+    size_t next_use;  /* of what it holds now */
+    bool idle;        /* it gives way to arrays that want more room */
+    home home;
+} tenant;
+
+static const lane *lane_of(const pass *pass, const placement *array) {
+    for (size_t i = 0; i < pass->lane_count; i++)
+        if (pass->lanes[i].array == array)
+            return &pass->lanes[i];
+    return NULL;
+}
+
+/* How long a prefix of a streamed array is likely to be read again on the device. */
+static uint64_t reusable_bytes(const pass *pass, const lane *lane) {
+    bool used_later = lane->next_use < pass->chain.count;
+    span live[2];
+    span_without(lane->touched, lane->dead_after, live);
+    if (lane->in_place || (!used_later && lane->array->wanted) ||
+        span_bytes(live[0]) + span_bytes(live[1]) <= lane->touched.end / 2)
+        return 0;
+    return lane->touched.end;
+}
+
+static bool is_idle(const pass *pass, population population, const tenant *tenant) {
+    const placement *array = tenant->array;
+    if (tenant->lane && reusable_bytes(pass, tenant->lane))
+        return false;
+    if (array->on_device.count == 0)
+        return true;
+    return tenant->next_use == pass->chain.count &&
+           population.pass_number - array->last_pass > PASSES_UNTIL_STALE;
+}
+
+static tenant tenant_of(const pass *pass, population population, placement *array) {
+    tenant result = {array, lane_of(pass, array), chain_next_use(pass->chain, 0, array),
+                     .home = array->home};
+    result.idle = is_idle(pass, population, &result);
+    return result;
+}
+
+uint64_t residency_demand(const pass *pass, const limits *limits, population population) {
+    uint64_t demand = 0;
+    for (size_t i = 0; i < pass->lane_count; i++)
+        demand += reusable_bytes(pass, &pass->lanes[i]);
+    if (demand / WORTHWHILE_BUDGETS > limits->budget)
+        demand = 0;
+    for (size_t i = 0; i < population.count; i++) {
+        tenant tenant = tenant_of(pass, population, population.arrays[i]);
+        if (!tenant.lane && !tenant.idle)
+            demand += home_charge(&tenant.home, limits);
+    }
+    return demand;
+}
+
+/* Soonest needed first; where the chain does not tell, most recently used first. */
+static int by_need(const void *first, const void *second) {
+    const tenant *a = first, *b = second;
+    if (a->next_use != b->next_use)
+        return a->next_use < b->next_use ? -1 : 1;
+    if (a->array->last_pass != b->array->last_pass)
+        return a->array->last_pass > b->array->last_pass ? -1 : 1;
+    return (a->array->bytes > b->array->bytes) - (a->array->bytes < b->array->bytes);
+}
+
+static void fit_home(home *self, const limits *limits, uint64_t *room) {
+    if (home_charge(self, limits) > *room && self->form == HOME_PIECES)
+        self->kept = *room / limits_charge(limits, self->piece) * self->piece;
+    if (home_charge(self, limits) > *room || (self->form == HOME_PIECES && self->kept == 0))
+        *self = (home){0};
+    *room -= home_charge(self, limits);
+}
+
+static uint64_t piece_bytes(const limits *limits) {
+    uint64_t most = min_u64(limits->budget / PIECES_IN_BUDGET, limits->block);
+    return round_down(most,
+                      most >= limits->granule ? max_u64(limits->granule, ALIGNMENT) : ALIGNMENT);
+}
+
+static void grow_home(const pass *pass, tenant *self, const limits *limits, uint64_t *room) {
+    uint64_t wanted = self->lane ? reusable_bytes(pass, self->lane) : 0;
+    uint64_t piece = self->home.kept ? self->home.piece : piece_bytes(limits);
+    if (self->home.form != HOME_PIECES || wanted <= self->home.kept || piece == 0 ||
+        piece > limits->block)
+        return;
+    *room += home_charge(&self->home, limits);
+    self->home.piece = piece;
+    self->home.kept = min_u64(round_up(wanted, piece), self->array->bytes);
+    fit_home(&self->home, limits, room);
+}
+
+/* What is there stays before anything grows, since moving it would cost a trip over the bus. */
+static void share(const pass *pass, const limits *limits, tenant *tenants, size_t count,
+                  uint64_t room) {
+    qsort(tenants, count, sizeof *tenants, by_need);
+    for (size_t i = 0; i < count; i++)
+        if (!tenants[i].idle)
+            fit_home(&tenants[i].home, limits, &room);
+    for (size_t i = 0; i < count; i++)
+        grow_home(pass, &tenants[i], limits, &room);
+    for (size_t i = 0; i < count; i++)
+        if (tenants[i].idle)
+            fit_home(&tenants[i].home, limits, &room);
+}
+
+static void add_change(const pass *pass, placement *array, home home, home_changes *changes) {
+    if (!home_extends(&home, &array->home) || !home_extends(&array->home, &home))
+        changes->items[changes->count++] =
+            (home_change){array, home, chain_dead_bytes(pass->chain, 0, array)};
+}
+
+spw_status residency_share(const pass *pass, const limits *limits, population population,
+                           uint64_t room, home_changes *changes) {
+    size_t most = population.count + pass->lane_count + 1, count = 0;
+    *changes = (home_changes){calloc(most, sizeof *changes->items), 0};
+    tenant *tenants = calloc(most, sizeof *tenants);
+    if (!changes->items || !tenants) {
+        free(tenants);
+        return fail_no_memory();
+    }
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
+        if (lane->in_place)
+            add_change(pass, lane->array, lane_home(lane, limits), changes);
+        else
+            tenants[count++] = tenant_of(pass, population, lane->array);
+    }
+    for (size_t i = 0; i < population.count; i++)
+        if (!lane_of(pass, population.arrays[i]))
+            tenants[count++] = tenant_of(pass, population, population.arrays[i]);
+    share(pass, limits, tenants, count, room);
+    for (size_t i = 0; i < count; i++)
+        add_change(pass, tenants[i].array, tenants[i].home, changes);
+    free(tenants);
+    return SPW_OK;
+}

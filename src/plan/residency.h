@@ -1,0 +1,35 @@
+/* Which arrays keep room on the device between passes.
+ *
+ * A streamed array keeps a fixed prefix. Evicting the least recently used would drop each part of a
+ * repeated sweep just before it is needed again; a fixed part is hit every time. */
+#ifndef SPW_PLAN_RESIDENCY_H
+#define SPW_PLAN_RESIDENCY_H
+
+#include "plan/sizing.h"
+
+typedef struct population {
+    placement *const *arrays; /* at least all that have a home */
+    size_t count;
+    uint64_t pass_number;
+} population;
+
+typedef struct home_change {
+    placement *array;
+    home home;
+    span dead; /* need not be saved if it loses its room */
+} home_change;
+
+typedef struct home_changes {
+    home_change *items;
+    size_t count;
+} home_changes;
+
+/* How much memory would be worth giving to residents during this pass. */
+uint64_t residency_demand(const pass *pass, const limits *limits, population population);
+
+/* Gives lanes that are used in place their homes, and shares `room` among the rest. The caller
+ * frees the items. */
+MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits, population population,
+                                      uint64_t room, home_changes *changes);
+
+#endif

@@ -1,0 +1,220 @@
+#include "plan/sizing.h"
+
+#include <math.h>
+
+/* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
+#define MOST_ROUND_BYTES GIB
+
+home lane_home(const lane *self, const limits *limits) {
+    const home *present = &self->array->home;
+    home_form form = self->in_host && self->whole ? HOME_WHOLE_IN_HOST : HOME_WHOLE;
+    if (present->form == form && !(self->constant && present->margin))
+        return *present;
+    home wanted = {form, self->array->bytes, .margin = round_up(self->margin, ALIGNMENT)};
+    /* A plain launch has no margin either, so it is no reason to refuse. */
+    if (self->constant || home_whole_bytes(&wanted) > limits->block)
+        wanted.margin = 0;
+    return wanted;
+}
+
+uint64_t lane_window_bytes(const lane *self) {
+    return round_up(self->widest + 2 * self->margin, ALIGNMENT) + ALIGNMENT;
+}
+
+uint64_t sizing_homes(const pass *pass, const limits *limits) {
+    uint64_t total = 0;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
+        if (!lane->in_place)
+            continue;
+        home home = lane_home(lane, limits);
+        uint64_t block = home.form == HOME_WHOLE ? limits->block : limits->host_block;
+        if (home_whole_bytes(&home) > block && home.form != lane->array->home.form)
+            return UINT64_MAX;
+        total += home_charge(&home, limits);
+    }
+    return total;
+}
+
+static uint64_t largest_window(const pass *pass) {
+    uint64_t largest = 0;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
+        if (!lane->in_place)
+            largest = max_u64(largest, lane_window_bytes(lane));
+    return largest;
+}
+
+static uint64_t working_bytes(const pass *pass, const limits *limits, boxes boxes) {
+    uint64_t total = (boxes.up + boxes.down) * limits_charge(limits, boxes.bytes);
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
+        if (!lane->in_place)
+            total += limits_charge(limits, lane_window_bytes(lane));
+    return total;
+}
+
+uint64_t sizing_working(const pass *pass, const limits *limits, boxes boxes) {
+    return largest_window(pass) > limits->block ? UINT64_MAX : working_bytes(pass, limits, boxes);
+}
+
+uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples) {
+    pass_measure(pass, pass_most_rounds(pass), samples);
+    return sizing_working(pass, limits, (boxes){0});
+}
+
+/* Residents of a streamed array may yet have to make room, so boxes do not count on them. */
+static uint64_t upload_bytes(const lane *self, bool with_residents) {
+    const placement *array = self->array;
+    uint64_t bytes = 0;
+    span live[2];
+    span_without(self->touched, self->dead_before, live);
+    for (size_t i = 0; i < 2; i++) {
+        uint64_t spared = range_set_bytes(&array->blank, live[i]);
+        if (with_residents || self->in_place)
+            spared += range_set_bytes(&array->on_device, live[i]);
+        bytes += subtract_or_zero(span_bytes(live[i]), spared);
+    }
+    return bytes;
+}
+
+static uint64_t download_bytes(const lane *self, bool with_residents) {
+    span sent = self->written;
+    if (!self->sends_home && self->in_place)
+        return 0;
+    if (!self->sends_home && with_residents)
+        sent.begin = max_u64(sent.begin, self->array->home.kept);
+    return span_bytes(sent) - span_bytes(span_overlap(sent, self->dead_after));
+}
+
+/* One to spare lets the next round start, and a few more serve transfers that had to be split. */
+static size_t with_spares(uint64_t count) {
+    return count ? min_u64(count + count / 16 + 1, MOST_BOXES) : 0;
+}
+
+/* Enough to take a whole round's transfers while the kernels of another run. */
+static boxes boxes_for(const pass *pass, const limits *limits) {
+    uint64_t largest = 0, up = 0, down = 0;
+    const lane *end = pass->lanes + pass->lane_count;
+    for (const lane *lane = pass->lanes; lane < end; lane++)
+        if (!lane->whole)
+            largest = max_u64(largest, lane->advance);
+    uint64_t bytes =
+        min_u64(round_up(largest, ALIGNMENT), min_u64(limits->transfer, limits->block));
+    if (pass->rounds == 1 || bytes == 0)
+        return (boxes){0};
+    for (const lane *lane = pass->lanes; lane < end; lane++) {
+        uint64_t count = lane->whole ? 0 : divide_up(lane->advance, bytes);
+        up += upload_bytes(lane, false) ? count : 0;
+        down += download_bytes(lane, false) ? count : 0;
+    }
+    return (boxes){bytes, with_spares(up), with_spares(down)};
+}
+
+static double commands_a_round(const pass *pass) {
+    return (double)(pass->depth + 2 * pass->lane_count);
+}
+
+/* The first upload and the last download overlap nothing, which favours many rounds, and each
+ * round costs commands. The sum of the two is least at this root. */
+static uint64_t best_rounds(const pass *pass, const limits *limits) {
+    uint64_t traffic = 0, streamed = 0;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
+        if (!lane->whole)
+            traffic += upload_bytes(lane, true) + download_bytes(lane, true);
+        if (!lane->in_place)
+            streamed = max_u64(streamed, span_bytes(lane->touched));
+    }
+    double root = sqrt((double)traffic / limits->rates.bus /
+                       (commands_a_round(pass) * limits->rates.command));
+    return max_u64(max_u64((uint64_t)root, 1), divide_up(streamed, MOST_ROUND_BYTES));
+}
+
+typedef struct fitting {
+    pass *pass;
+    const limits *limits;
+    uint64_t room;
+    bool boxed;
+    boxes boxes;
+} fitting;
+
+static bool fits(fitting *self, uint64_t rounds, uint64_t samples) {
+    pass_measure(self->pass, rounds, samples);
+    self->boxes = self->boxed ? boxes_for(self->pass, self->limits) : (boxes){0};
+    return sizing_working(self->pass, self->limits, self->boxes) <= self->room;
+}
+
+/* Memory beyond the least falls about in proportion to the number of rounds. */
+static double excess(const fitting *self, uint64_t least) {
+    uint64_t needed = working_bytes(self->pass, self->limits, self->boxes);
+    return fmax((double)subtract_or_zero(needed, least) / (double)(self->room - least + 1),
+                (double)largest_window(self->pass) / (double)self->limits->block);
+}
+
+static bool find_rounds(fitting *self, bool exact) {
+    uint64_t most = pass_most_rounds(self->pass);
+    uint64_t rounds = min_u64(best_rounds(self->pass, self->limits), most);
+    if (!fits(self, most, FEW_SAMPLES))
+        return false;
+    uint64_t least = working_bytes(self->pass, self->limits, self->boxes);
+    for (;;) {
+        bool seems_to = fits(self, rounds, FEW_SAMPLES);
+        if (seems_to && (!exact || rounds <= FEW_SAMPLES || fits(self, rounds, rounds)))
+            return true;
+        if (rounds == most)
+            return false;
+        double growth = fmax(excess(self, least), seems_to ? 1.125 : 1.02);
+        rounds = (uint64_t)fmin(floor((double)rounds * growth) + 1, (double)most);
+    }
+}
+
+static bool has_windows(const pass *pass) {
+    for (size_t i = 0; i < pass->lane_count; i++)
+        if (!pass->lanes[i].in_place)
+            return true;
+    return false;
+}
+
+bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact, boxes *boxes) {
+    fitting fitting = {pass, limits, room, .boxed = true};
+    bool windowed = has_windows(pass);
+    bool found =
+        (windowed || best_rounds(pass, limits) > 1) && find_rounds(&fitting, exact && windowed);
+    if (!found) {
+        fitting.boxed = false;
+        found = windowed ? find_rounds(&fitting, exact) : fits(&fitting, 1, 0);
+    }
+    *boxes = fitting.boxes;
+    return found;
+}
+
+static uint64_t work_bytes(const pass *pass) {
+    uint64_t bytes = 1;
+    for (size_t k = 0; k < pass->depth; k++) {
+        const launch *launch = pass->chain.launches[k];
+        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+            bytes += span_bytes(use_span(launch, use, TOUCHED));
+            bytes += use->filler ? 0 : span_bytes(use_span(launch, use, WRITTEN));
+        }
+    }
+    return bytes;
+}
+
+/* Kernels are taken to run at the speed of memory. A slower one only hides the bus better. */
+forecast sizing_forecast(const pass *pass, const limits *limits, boxes boxes) {
+    forecast result = {.work_bytes = work_bytes(pass)};
+    double rounds = (double)pass->rounds, carried = 0;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
+        result.bytes_to_device += upload_bytes(lane, true);
+        result.bytes_from_device += download_bytes(lane, true);
+        if (!lane->in_place)
+            carried += rounds * (double)subtract_or_zero(lane->widest, lane->advance);
+    }
+    const rates *rates = &limits->rates;
+    double traffic = (double)(result.bytes_to_device + result.bytes_from_device);
+    result.bus_seconds =
+        (double)max_u64(result.bytes_to_device, result.bytes_from_device) / rates->bus;
+    result.device_seconds = ((double)result.work_bytes / 2 + traffic + carried) / rates->copy +
+                            rounds * commands_a_round(pass) * rates->command;
+    result.seconds = boxes.bytes ? fmax(result.bus_seconds, result.device_seconds) +
+                                       traffic / rates->bus / rounds
+                                 : result.device_seconds + traffic / rates->bus;
+    return result;
+}

@@ -1,0 +1,52 @@
+/* A plan spelt out as copies and launches, a round at a time, so that its size never matters. */
+#ifndef SPW_PLAN_WALK_H
+#define SPW_PLAN_WALK_H
+
+#include "plan/plan.h"
+
+typedef enum action_kind {
+    ACTION_SHIFT,  /* within a lane's window, to make room at its end */
+    ACTION_FETCH,  /* into a lane's buffer, from wherever the bytes are valid */
+    ACTION_LAUNCH, /* with every lane's buffer at the origin that the walk gives for this round */
+    ACTION_STORE   /* out of a lane's buffer: they are the array's new values */
+} action_kind;
+
+/* `count` spans of an array that lie `stride` bytes apart there and `pitch` bytes apart in a
+ * window. A cut on the first bracket has one. */
+typedef struct region {
+    span first;
+    uint64_t count, stride, pitch;
+} region;
+
+typedef struct action {
+    action_kind kind;
+    unsigned device;
+    size_t subject; /* the lane or the launch */
+    region bytes;
+    uint64_t distance;   /* of a shift, towards the buffer's start */
+    span groups;         /* of a launch */
+    const size_t *lanes; /* of a launch: one for each of its uses */
+} action;
+
+typedef struct walk {
+    plan *plan;
+    uint64_t rounds_done;
+    action *actions; /* of the latest round */
+    size_t action_count;
+    int64_t *origins; /* by lane: the array's byte at the start of the buffer; may be negative */
+    span *held;       /* by lane: what the buffer holds during the latest round */
+    uint64_t *before, *after; /* by launch: its first group that has not run */
+} walk;
+
+/* The plan's changes of homes must have been made. Finish the walk, failed or not. */
+MUST_CHECK spw_status walk_init(walk *self, plan *plan);
+void walk_finish(walk *self);
+
+/* Lists the next round's actions, or returns false after the last. */
+bool walk_next(walk *self);
+
+/* Gives up at one of the latest round's launches, which has reached `group`. Lists the actions that
+ * save all work so far, and leaves each launch's progress in `after`. */
+void walk_suspend(walk *self, size_t launch, uint64_t group);
+
+#endif

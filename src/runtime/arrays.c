@@ -1,0 +1,214 @@
+/* Making arrays, giving them to the host, and giving them up. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "memory/array_file.h"
+#include "runtime/runtime.h"
+#include "stream/homes.h"
+
+static spw_status begin(spw_context *context, spw_array **result, spw_array **made) {
+    *made = NULL;
+    if (!context || !result)
+        return fail(SPW_ERROR_ARGUMENT, "a new array needs a context and room for its handle");
+    spw_array **arrays = room_for_one(context->arrays, context->array_count,
+                                      &context->array_capacity, sizeof(spw_array *));
+    if (arrays)
+        context->arrays = arrays;
+    if (!arrays || !(*made = calloc(1, sizeof **made)))
+        return fail_no_memory();
+    (*made)->context = context;
+    (*made)->index = context->array_count;
+    arrays[context->array_count++] = *made;
+    return SPW_OK;
+}
+
+static spw_status hand_out(spw_status status, spw_array *made, spw_array **result) {
+    if (!status)
+        *result = made;
+    else if (made)
+        array_free(made);
+    return status;
+}
+
+void array_free(spw_array *self) {
+    spw_context *context = self->context;
+    context->arrays[self->index] = context->arrays[--context->array_count];
+    context->arrays[self->index]->index = self->index;
+    home_release(&context->stream.pool, &self->storage);
+    storage_finish(&self->storage);
+    layout_finish(&self->layout);
+    failure_clear(&self->poison);
+    free(self);
+}
+
+void array_tidy(spw_array *self) {
+    if (self->pending)
+        return;
+    if (self->destroyed)
+        array_free(self);
+    else if (!self->storage.place.held || self->poison.status)
+        home_release(&self->context->stream.pool, &self->storage);
+}
+
+spw_status array_create_from(spw_context *context, const layout *layout, spw_array **array) {
+    spw_array *self;
+    spw_status status = begin(context, array, &self);
+    if (!status)
+        status = layout_copy(layout, &self->layout);
+    if (!status)
+        status = storage_init_blank(&self->storage, &context->tier, layout->bytes);
+    return hand_out(status, self, array);
+}
+
+spw_status spw_array_create(spw_context *context, spw_type type, size_t rank, const uint64_t *shape,
+                            spw_array **array) {
+    layout layout;
+    spw_status status = layout_init(&layout, type, rank, shape);
+    return status ? status : array_create_from(context, &layout, array);
+}
+
+spw_status spw_array_like(const spw_array *model, spw_array **array) {
+    if (!model)
+        return fail(SPW_ERROR_ARGUMENT, "spw_array_like needs a model");
+    return array_create_from(model->context, &model->layout, array);
+}
+
+/* Plans would take the two for independent, and run their launches in any order. */
+static spw_status check_unshared(const spw_context *context, const void *data, uint64_t bytes) {
+    span wanted = {(uintptr_t)data, (uintptr_t)data + bytes};
+    for (size_t i = 0; i < context->array_count; i++) {
+        const storage *other = &context->arrays[i]->storage;
+        span taken = {(uintptr_t)other->memory, (uintptr_t)other->memory + other->place.bytes};
+        if (other->memory && !span_is_empty(span_overlap(wanted, taken)))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "that memory overlaps another array's; bind one array to both parameters");
+    }
+    return SPW_OK;
+}
+
+spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_t rank,
+                          const uint64_t *shape, spw_array **array) {
+    spw_array *self;
+    spw_status status = begin(context, array, &self);
+    if (!status)
+        status = layout_init(&self->layout, type, rank, shape);
+    if (!status && !data && self->layout.bytes)
+        status = fail(SPW_ERROR_ARGUMENT, "spw_array_wrap needs the memory to wrap");
+    if (!status)
+        status = check_unshared(context, data, self->layout.bytes);
+    if (!status)
+        storage_init_wrapped(&self->storage, &context->tier, self->layout.bytes, data);
+    return hand_out(status, self, array);
+}
+
+spw_status spw_array_load(spw_context *context, const char *path, const spw_load_options *given,
+                          spw_array **array) {
+    if (!path)
+        return fail(SPW_ERROR_ARGUMENT, "spw_array_load needs a path");
+    spw_load_options options;
+    spw_array *self;
+    spw_status status = begin(context, array, &self);
+    if (!status)
+        status = options_read(given, &options, sizeof options);
+    if (!status)
+        status = array_file_load(path, &options, &context->tier, &self->layout, &self->storage);
+    return hand_out(status, self, array);
+}
+
+spw_status array_check_contents(const spw_array *self) {
+    if (self->poison.status)
+        return failure_repeat(&self->poison);
+    if (!self->storage.place.held)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the array was discarded; acquire it with SPW_OVERWRITE to use it again");
+    return SPW_OK;
+}
+
+/* Runs what must come before the host's access, and fetches what that needs. */
+static spw_status settle(spw_array *self, spw_access mode) {
+    spw_context *context = self->context;
+    size_t count = chain_needed_for(context, self, mode);
+    if (mode != SPW_OVERWRITE)
+        return chain_bring_home(context, count, &self, 1);
+    bool held = self->storage.place.held;
+    self->storage.place.held = false;
+    spw_status status = chain_run(context, count);
+    /* Part of the contents may be gone by now. */
+    if (count)
+        failure_keep(&self->poison, status);
+    self->storage.place.held = held;
+    return status;
+}
+
+spw_status spw_array_destroy(spw_array *self) {
+    if (!self)
+        return SPW_OK;
+    spw_status status = SPW_OK;
+    if (self->storage.wrapped)
+        status = settle(self, self->storage.place.held ? SPW_WRITE : SPW_OVERWRITE);
+    kernels_unbind(self->context, self);
+    self->storage.place.held = false;
+    self->destroyed = true;
+    array_tidy(self);
+    return status;
+}
+
+spw_status spw_array_discard(spw_array *self) {
+    if (!self || self->acquired)
+        return fail(SPW_ERROR_ARGUMENT, "spw_array_discard needs an array that is not acquired");
+    self->storage.place.held = false;
+    array_tidy(self);
+    return SPW_OK;
+}
+
+const spw_array_info *spw_array_describe(spw_array *self) {
+    if (!self)
+        return NULL;
+    const storage *storage = &self->storage;
+    self->info = (spw_array_info){.type = self->layout.type,
+                                  .item_bytes = self->layout.item_bytes,
+                                  .rank = self->layout.rank,
+                                  .items = self->layout.items,
+                                  .bytes = self->layout.bytes,
+                                  .place = storage->last_place,
+                                  .backing = storage_backing(storage),
+                                  .resident_bytes = storage->last_resident_bytes,
+                                  .bytes_to_device = storage->bytes_to_device,
+                                  .bytes_from_device = storage->bytes_from_device};
+    memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
+    return &self->info;
+}
+
+spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
+    if (!self || !data || (mode != SPW_READ && mode != SPW_WRITE && mode != SPW_OVERWRITE))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "spw_array_acquire needs an array, a mode and room for a pointer");
+    if (self->acquired)
+        return fail(SPW_ERROR_ARGUMENT, "the array is acquired already; release it first");
+    spw_status status = settle(self, mode);
+    if (status)
+        return status;
+    status = storage_open_view(&self->storage, mode, data);
+    if (status && mode == SPW_OVERWRITE)
+        failure_keep(&self->poison, status);
+    if (status)
+        return status;
+    failure_clear(&self->poison);
+    self->storage.place.held = true;
+    self->acquired = true;
+    return SPW_OK;
+}
+
+spw_status spw_array_release(spw_array *self) {
+    if (!self || !self->acquired)
+        return fail(SPW_ERROR_ARGUMENT, "spw_array_release needs an array that is acquired");
+    self->acquired = false;
+    storage *storage = &self->storage;
+    storage_close_view(storage);
+    /* An array that the caller fills here and that will be streamed is likely to cross often. */
+    if (!storage->wrapped && !self->context->broken.status &&
+        storage->place.bytes > self->context->report.budget_bytes / 2 &&
+        !file_is_open(&storage->input))
+        storage_pin(storage);
+    return SPW_OK;
+}

@@ -1,0 +1,153 @@
+/* Binding arguments by name, checked against the kernel's signature. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/types.h"
+#include "runtime/runtime.h"
+
+spw_status kernel_find_parameter(const spw_kernel *self, const char *name, spw_parameter_kind kind,
+                                 size_t *index) {
+    static const char *const kinds[] = {[SPW_PARAMETER_SCALAR] = "a scalar",
+                                        [SPW_PARAMETER_ARRAY] = "an array",
+                                        [SPW_PARAMETER_LOCAL] = "local memory"};
+    if (!self || !name)
+        return fail(SPW_ERROR_ARGUMENT, "a binding needs a kernel and a name");
+    *index = signature_find(&self->kernel.signature, name);
+    if (*index == self->signature.parameter_count) {
+        text advice = {0};
+        signature_suggest(&self->kernel.signature, name, &advice);
+        set_message("%s has no parameter '%s'; %s", self->signature.name, name, text_string(&advice));
+        text_free(&advice);
+        return SPW_ERROR_ARGUMENT;
+    }
+    if (self->parameters[*index]->kind != kind)
+        return fail(SPW_ERROR_ARGUMENT, "%s of %s is %s, not %s", name, self->signature.name,
+                    kinds[self->parameters[*index]->kind], kinds[kind]);
+    return SPW_OK;
+}
+
+static bool has_type_of(const layout *array, const spw_parameter *parameter) {
+    if (parameter->type == SPW_STRUCT)
+        return array->type == SPW_UINT8 ||
+               (array->type == SPW_STRUCT &&
+                (array->item_bytes == 1 || array->item_bytes == parameter->element_bytes));
+    if (array->type == SPW_BOOL && type_bytes(parameter->type) == 1)
+        return true;
+    return type_component(array->type) == parameter->type;
+}
+
+static spw_status check_array(const layout *array, const spw_parameter *parameter) {
+    if (!has_type_of(array, parameter) && parameter->type == SPW_STRUCT)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s points to %s, of %zu bytes, but its array holds %s of %zu; bind records of "
+                    "that size, or raw bytes",
+                    parameter->name, parameter->type_name, parameter->element_bytes,
+                    spw_type_name(array->type), array->item_bytes);
+    if (!has_type_of(array, parameter))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s points to %s and needs %s elements, but its array holds %s; convert it, "
+                    "for example with --cast",
+                    parameter->name, parameter->type_name, spw_type_name(parameter->type),
+                    spw_type_name(array->type));
+    if (array->bytes % parameter->element_bytes)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s points to %s, of %zu bytes, but its array's %" PRIu64
+                    " bytes are no whole number of those",
+                    parameter->name, parameter->type_name, parameter->element_bytes, array->bytes);
+    return SPW_OK;
+}
+
+spw_status spw_bind_array(spw_kernel *self, const char *name, spw_array *array) {
+    size_t index;
+    spw_status status = kernel_find_parameter(self, name, SPW_PARAMETER_ARRAY, &index);
+    if (status)
+        return status;
+    if (!array || array->context != self->context)
+        return fail(SPW_ERROR_ARGUMENT, "%s needs an array of its kernel's context", name);
+    status = check_array(&array->layout, self->parameters[index]);
+    if (!status)
+        self->bindings[index] = (binding){.is_set = true, .array = array};
+    return status;
+}
+
+static void set_scalar(spw_kernel *self, size_t index, const void *bytes) {
+    const spw_parameter *parameter = self->parameters[index];
+    memcpy(self->scalars + self->bindings[index].offset, bytes, parameter->element_bytes);
+    self->bindings[index].is_set = true;
+    if (!type_is_integer(parameter->type))
+        return;
+    number value = number_load(parameter->type, bytes);
+    self->values[index] = value.kind == NUMBER_SIGNED
+                              ? value.as_signed
+                              : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
+}
+
+static spw_status refuse_number(const spw_parameter *parameter, number value) {
+    char spelt[32];
+    if (value.kind == NUMBER_REAL)
+        (void)snprintf(spelt, sizeof spelt, "%.15g", value.as_real);
+    else if (value.kind == NUMBER_SIGNED)
+        (void)snprintf(spelt, sizeof spelt, "%" PRId64, value.as_signed);
+    else
+        (void)snprintf(spelt, sizeof spelt, "%" PRIu64, value.as_unsigned);
+    return fail(SPW_ERROR_ARGUMENT, "%s does not fit %s, whose type is %s", spelt, parameter->name,
+                parameter->type_name);
+}
+
+static spw_status bind_number(spw_kernel *self, const char *name, number value) {
+    size_t index;
+    spw_status status = kernel_find_parameter(self, name, SPW_PARAMETER_SCALAR, &index);
+    if (status)
+        return status;
+    const spw_parameter *parameter = self->parameters[index];
+    if (parameter->type == SPW_STRUCT || parameter->element_bytes != type_bytes(parameter->type))
+        return fail(SPW_ERROR_ARGUMENT, "%s is a %s, which one number does not fill", name,
+                    parameter->type_name);
+    bool is_whole = value.kind != NUMBER_REAL || value.as_real == trunc(value.as_real);
+    bool is_bit = number_as_real(value) == 0 || number_as_real(value) == 1;
+    char bytes[sizeof(uint64_t)];
+    if ((type_letter(parameter->type) != 'f' && !is_whole) ||
+        (parameter->type == SPW_BOOL && !is_bit) || !number_store(value, parameter->type, bytes))
+        return refuse_number(parameter, value);
+    set_scalar(self, index, bytes);
+    return SPW_OK;
+}
+
+spw_status spw_bind_int(spw_kernel *self, const char *name, int64_t value) {
+    return bind_number(self, name, (number){NUMBER_SIGNED, .as_signed = value});
+}
+
+spw_status spw_bind_uint(spw_kernel *self, const char *name, uint64_t value) {
+    return bind_number(self, name, (number){NUMBER_UNSIGNED, .as_unsigned = value});
+}
+
+spw_status spw_bind_float(spw_kernel *self, const char *name, double value) {
+    return bind_number(self, name, (number){NUMBER_REAL, .as_real = value});
+}
+
+spw_status spw_bind_bytes(spw_kernel *self, const char *name, const void *value, size_t size) {
+    size_t index;
+    spw_status status = kernel_find_parameter(self, name, SPW_PARAMETER_SCALAR, &index);
+    if (status)
+        return status;
+    const spw_parameter *parameter = self->parameters[index];
+    if (!value || size != parameter->element_bytes)
+        return fail(SPW_ERROR_ARGUMENT, "%s is a %s and needs %zu bytes, not %zu", name,
+                    parameter->type_name, parameter->element_bytes, value ? size : 0);
+    set_scalar(self, index, value);
+    return SPW_OK;
+}
+
+spw_status spw_bind_local(spw_kernel *self, const char *name, uint64_t elements) {
+    size_t index;
+    spw_status status = kernel_find_parameter(self, name, SPW_PARAMETER_LOCAL, &index);
+    if (status)
+        return status;
+    if (elements == 0)
+        return fail(SPW_ERROR_ARGUMENT, "%s needs at least one element of local memory", name);
+    uint64_t bytes = multiply_or_max(elements, self->parameters[index]->element_bytes);
+    self->bindings[index] = (binding){.is_set = true, .local_bytes = bytes};
+    return SPW_OK;
+}

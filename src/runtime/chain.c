@@ -1,0 +1,251 @@
+/* The recorded launches: running them pass by pass, and what a late failure spoils. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "plan/grid.h"
+#include "runtime/runtime.h"
+#include "stream/homes.h"
+#include "stream/rates.h"
+
+/* With less to stream, timing the device would cost more than a better depth could gain. */
+#define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
+
+static record *record_at(const spw_context *context, size_t index) {
+    return (record *)context->chain[index];
+}
+
+void record_free(record *self) {
+    free(self->launch.arguments);
+    launch_finish(&self->launch);
+    free(self->scalars);
+    free(self);
+}
+
+static void retire(spw_context *context, size_t count) {
+    for (size_t k = 0; k < count; k++) {
+        record *record = record_at(context, k);
+        for (size_t u = 0; u < record->launch.use_count; u++) {
+            spw_array *array = array_of(record->launch.uses[u].array);
+            array->pending--;
+            array_tidy(array);
+        }
+        record->kernel->pending--;
+        kernel_tidy(record->kernel);
+        record_free(record);
+    }
+    context->chain_count -= count;
+    memmove(context->chain, context->chain + count, context->chain_count * sizeof(launch *));
+}
+
+void chain_clear(spw_context *context) {
+    retire(context, context->chain_count);
+}
+
+static void count_done(spw_context *context) {
+    context->report.launches_done =
+        (double)(context->report.launches_recorded - context->chain_count);
+}
+
+spw_status chain_append(spw_context *context, record *record) {
+    launch *launch = &record->launch;
+    launch->number = ++context->report.launches_recorded;
+    if (grid_is_empty(&launch->grid)) {
+        record_free(record);
+        count_done(context);
+        return SPW_OK;
+    }
+    for (size_t u = 0; u < launch->use_count; u++) {
+        spw_array *array = array_of(launch->uses[u].array);
+        array->pending++;
+        if (!array->storage.name[0])
+            copy_string(array->storage.name, sizeof array->storage.name, launch->uses[u].name);
+    }
+    record->kernel->pending++;
+    context->chain[context->chain_count++] = launch;
+    return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH) : SPW_OK;
+}
+
+/* What only the device had is lost with it. */
+static void lose_device(spw_context *context) {
+    failure_keep(&context->broken, SPW_ERROR_DEVICE);
+    for (size_t i = 0; i < context->array_count; i++) {
+        spw_array *array = context->arrays[i];
+        if (array->storage.place.dirty.count)
+            failure_keep(&array->poison, SPW_ERROR_DEVICE);
+        home_release(&context->stream.pool, &array->storage);
+    }
+}
+
+/* Gives up all recorded launches with the current message. */
+static spw_status abandon(spw_context *context, spw_status status) {
+    for (size_t k = 0; k < context->chain_count; k++)
+        for (size_t u = 0; u < context->chain[k]->use_count; u++)
+            if (context->chain[k]->uses[u].writes)
+                failure_keep(&array_of(context->chain[k]->uses[u].array)->poison, status);
+    if (status == SPW_ERROR_DEVICE)
+        lose_device(context);
+    failure cause = {0};
+    failure_keep(&cause, status);
+    chain_clear(context);
+    /* Whoever took the device's memory may have left by the next launch. */
+    pool_set_limits(&context->stream.pool, context->full_limits);
+    status = failure_repeat(&cause);
+    failure_clear(&cause);
+    return status;
+}
+
+/* Launches of a pass run interleaved, so unless the driver tells which failed, all are named. */
+static spw_status name_launches(const spw_context *context, size_t depth, spw_status status) {
+    const launch *first = context->chain[0], *last = context->chain[depth - 1];
+    for (size_t k = 0; k < depth; k++)
+        if (context->chain[k]->number == context->device->failed_launch)
+            first = last = context->chain[k];
+    const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
+    if (first == last)
+        return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,
+                    spw_error_message());
+    return fail(status, "launches %" PRIu64 " (%s) to %" PRIu64 " (%s), which ran together, %s: %s",
+                first->number, first->name, last->number, last->name, outcome, spw_error_message());
+}
+
+static spw_status make_plan(spw_context *context, size_t count, plan *plan) {
+    double start = system_seconds();
+    placement **housed = calloc(context->array_count + 1, sizeof(placement *));
+    population population = {housed, 0, context->report.passes + 1};
+    for (size_t i = 0; housed && i < context->array_count; i++)
+        if (context->arrays[i]->storage.buffer_count)
+            housed[population.count++] = &context->arrays[i]->storage.place;
+    chain chain = {context->chain, context->chain_count};
+    *plan = (struct plan){0};
+    spw_status status =
+        housed ? plan_make(plan, chain, count, &context->stream.pool.limits, population)
+               : fail_no_memory();
+    free(housed);
+    context->report.planning_seconds += system_seconds() - start;
+    return status;
+}
+
+static bool is_worth_measuring(const spw_context *context, const plan *plan, size_t count) {
+    return !context->rates_measured && !context->report.device->unified_memory &&
+           count > plan->pass.depth &&
+           plan->forecast.bytes_to_device + plan->forecast.bytes_from_device >=
+               LEAST_BYTES_TO_MEASURE_FOR;
+}
+
+static spw_status make_informed_plan(spw_context *context, size_t count, plan *plan) {
+    spw_status status = make_plan(context, count, plan);
+    if (status || !is_worth_measuring(context, plan, count))
+        return status;
+    status = rates_measure(&context->stream.transfers, &context->rates_measured);
+    context->full_limits.rates = context->stream.pool.limits.rates;
+    plan_finish(plan);
+    return status ? status : make_plan(context, count, plan);
+}
+
+static void note_arrays_in_host(const spw_context *context, const plan *plan) {
+    for (const home_change *change = plan->changes.items;
+         change < plan->changes.items + plan->changes.count; change++)
+        if (change->home.form == HOME_WHOLE_IN_HOST && !context->report.device->unified_memory)
+            note(&context->notes,
+                 "%s (%s) has no room on the device, so kernels use it in host memory, which can "
+                 "be slow; declared with a range, it would be streamed",
+                 storage_of(change->array)->name, sized(change->array->bytes).text);
+}
+
+/* Returns how many of the oldest launches have ended. */
+static size_t take_progress(spw_context *context, const pass *pass, const uint64_t *progress) {
+    size_t ended = 0;
+    bool moved = false;
+    for (size_t k = 0; k < pass->depth; k++) {
+        launch *launch = &record_at(context, k)->launch;
+        moved |= progress[k] != launch->first_group;
+        launch->first_group = progress[k];
+        ended += ended == k && progress[k] == launch_groups(launch);
+    }
+    context->report.passes += moved;
+    for (size_t i = 0; i < pass->lane_count; i++)
+        pass->lanes[i].array->last_pass = context->report.passes;
+    return ended;
+}
+
+static spw_status run_pass(spw_context *context, size_t *count) {
+    plan plan = {0};
+    uint64_t progress[MOST_DEPTH];
+    spw_status status = context_proceed(context);
+    if (!status)
+        status = make_informed_plan(context, *count, &plan);
+    size_t depth = status ? 1 : plan.pass.depth;
+    if (!status) {
+        note_arrays_in_host(context, &plan);
+        status = stream_run(&context->stream, &plan, progress);
+    }
+    size_t ended = status ? 0 : take_progress(context, &plan.pass, progress);
+    plan_finish(&plan);
+    if (status)
+        return name_launches(context, depth, status);
+    retire(context, ended);
+    *count -= ended;
+    if (ended)
+        count_done(context);
+    return SPW_OK;
+}
+
+static spw_status explain_shortage(const spw_context *context, spw_status status) {
+    const limits *now = &context->stream.pool.limits, *full = &context->full_limits;
+    if (status != SPW_ERROR_DEVICE_MEMORY ||
+        (now->budget == full->budget && now->block == full->block))
+        return status;
+    return fail(status,
+                "%s. The device gave less memory than it claims; is another program using it?",
+                spw_error_message());
+}
+
+spw_status chain_run(spw_context *context, size_t count) {
+    if (count == 0)
+        return SPW_OK;
+    spw_status status = SPW_OK;
+    context_begin_work(context);
+    while (!status && count)
+        status = run_pass(context, &count);
+    context_end_work(context);
+    return status ? abandon(context, explain_shortage(context, status)) : SPW_OK;
+}
+
+size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode) {
+    for (size_t count = array->pending ? context->chain_count : 0; count; count--) {
+        const use *use = launch_use_of(context->chain[count - 1], &array->storage.place);
+        if (use && (use->writes || mode != SPW_READ))
+            return count;
+    }
+    return 0;
+}
+
+static spw_status fetch(spw_context *context, spw_array *array) {
+    storage *storage = &array->storage;
+    context_begin_work(context);
+    spw_status status =
+        home_write_back(&context->stream.transfers, storage, placement_all(&storage->place));
+    context_end_work(context);
+    if (status)
+        set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());
+    return status == SPW_ERROR_DEVICE ? abandon(context, status) : status;
+}
+
+spw_status chain_bring_home(spw_context *context, size_t count, spw_array *const *arrays,
+                            size_t array_count) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < array_count; i++)
+        status = array_check_contents(arrays[i]);
+    if (status)
+        return status;
+    for (size_t i = 0; i < array_count; i++)
+        arrays[i]->storage.place.wanted = true;
+    status = chain_run(context, count);
+    for (size_t i = 0; i < array_count; i++)
+        arrays[i]->storage.place.wanted = false;
+    for (size_t i = 0; !status && i < array_count; i++)
+        status = fetch(context, arrays[i]);
+    return status;
+}

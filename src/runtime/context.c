@@ -1,0 +1,152 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "device/choose.h"
+#include "runtime/runtime.h"
+#include "stream/budget.h"
+
+enum {
+    /* No version of an options struct will be larger: the size was never set. */
+    MOST_OPTIONS_BYTES = 4096
+};
+
+spw_status options_read(const void *given, void *options, size_t known_bytes) {
+    memset(options, 0, known_bytes);
+    if (!given)
+        return SPW_OK;
+    size_t bytes;
+    memcpy(&bytes, given, sizeof bytes);
+    if (bytes < sizeof bytes || bytes > MOST_OPTIONS_BYTES)
+        return fail(SPW_ERROR_ARGUMENT, "set the options' `size` to the size of their struct");
+    for (size_t i = known_bytes; i < bytes; i++)
+        if (((const char *)given)[i])
+            return fail(SPW_ERROR_ARGUMENT,
+                        "the options use a field that Spillway %s does not know; use a newer "
+                        "library, or check their `size`",
+                        spw_version());
+    memcpy(options, given, min_u64(bytes, known_bytes));
+    return SPW_OK;
+}
+
+static void close_device(spw_context *self) {
+    if (!self->device)
+        return;
+    stream_finish(&self->stream);
+    self->device->hooks->close(self->device);
+    self->device = NULL;
+}
+
+spw_status context_need_device(spw_context *self, language language) {
+    const spw_options *options = &self->options;
+    if (self->broken.status)
+        return failure_repeat(&self->broken);
+    if (self->device && self->device->hooks->language != language)
+        return fail(SPW_ERROR_NO_DEVICE,
+                    "%s (%s) does not run %s; choose a device that does, in a context of its own",
+                    self->device->facts.info.id, self->device->facts.info.name,
+                    language == LANGUAGE_CUDA ? "CUDA" : "OpenCL");
+    if (self->device)
+        return SPW_OK;
+    device *device;
+    device_tracer tracer = {options->trace, options->user};
+    spw_status status = device_choose(options->device, language, tracer, &self->notes, &device);
+    if (status)
+        return status;
+    self->device = device;
+    self->full_limits =
+        budget_decide(device, options->memory, options->host_memory, &self->tier.budget);
+    status =
+        stream_init(&self->stream, device, self->full_limits, &self->report, context_proceed, self);
+    if (status) {
+        close_device(self);
+        return status;
+    }
+    self->tier.device = device;
+    self->report.device = &device->facts.info;
+    return SPW_OK;
+}
+
+static spw_status init(spw_context *self, const spw_options *options) {
+    const backend *only = NULL;
+    self->options = *options;
+    self->options.device = NULL;
+    self->notes = (notes){options->note, options->user};
+    /* Pinned pages cannot be swapped, so the system keeps half. */
+    self->tier = (host_tier){.budget = budget_for_arrays(options->host_memory),
+                             .pin_limit = system_available_memory() / 2};
+    if (options->device && !(self->options.device = strdup(options->device)))
+        return fail_no_memory();
+    spw_status status = options->device ? device_choice_check(options->device, &only) : SPW_OK;
+    if (!status)
+        status = workers_create(&self->tier.workers);
+    return status || !only ? status : context_need_device(self, only->language);
+}
+
+spw_status spw_context_create(const spw_options *given, spw_context **context) {
+    if (!context)
+        return fail(SPW_ERROR_ARGUMENT, "spw_context_create needs room for the context");
+    spw_options options;
+    spw_status status = options_read(given, &options, sizeof options);
+    if (status)
+        return status;
+    spw_context *self = calloc(1, sizeof *self);
+    status = self ? init(self, &options) : fail_no_memory();
+    if (status)
+        spw_context_destroy(self);
+    else
+        *context = self;
+    return status;
+}
+
+void spw_context_destroy(spw_context *self) {
+    if (!self)
+        return;
+    chain_clear(self);
+    while (self->kernels)
+        kernel_free(self->kernels);
+    while (self->array_count)
+        array_free(self->arrays[self->array_count - 1]);
+    close_device(self);
+    if (self->tier.workers)
+        workers_destroy(self->tier.workers);
+    failure_clear(&self->broken);
+    free(self->arrays);
+    free((char *)self->options.device);
+    free(self);
+}
+
+const spw_report *spw_context_report(const spw_context *self) {
+    return self ? &self->report : NULL;
+}
+
+spw_status spw_finish(spw_context *self) {
+    if (!self)
+        return fail(SPW_ERROR_ARGUMENT, "spw_finish needs a context");
+    return self->broken.status ? failure_repeat(&self->broken) : chain_run(self, self->chain_count);
+}
+
+static void count_time(spw_context *self) {
+    if (self->busy_since == 0)
+        return;
+    double now = system_seconds();
+    self->report.seconds += now - self->busy_since;
+    self->busy_since = now;
+}
+
+void context_begin_work(spw_context *self) {
+    self->busy_since = system_seconds();
+}
+
+void context_end_work(spw_context *self) {
+    count_time(self);
+    self->busy_since = 0;
+}
+
+spw_status context_proceed(void *context) {
+    spw_context *self = context;
+    count_time(self);
+    if (self->options.progress && !self->options.progress(self->options.user, &self->report))
+        return fail(SPW_ERROR_CANCELLED, "stopped at the caller's request");
+    return SPW_OK;
+}

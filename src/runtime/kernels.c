@@ -1,0 +1,95 @@
+/* Loading kernels, and giving them up. */
+#include <stdlib.h>
+
+#include "runtime/runtime.h"
+
+static spw_status prepare_bindings(spw_kernel *self) {
+    const signature *signature = &self->kernel.signature;
+    size_t count = signature->count, macro_count = self->kernel.declaration.macro_count;
+    self->parameters = calloc(count + 1, sizeof(const spw_parameter *));
+    self->bindings = calloc(count + 1, sizeof *self->bindings);
+    self->values = calloc(count + macro_count + 1, sizeof *self->values);
+    if (!self->parameters || !self->bindings || !self->values)
+        return fail_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        self->parameters[i] = &signature->parameters[i].info;
+        self->bindings[i].offset = self->scalar_bytes;
+        if (self->parameters[i]->kind == SPW_PARAMETER_SCALAR)
+            self->scalar_bytes += round_up(self->parameters[i]->element_bytes, sizeof(max_align_t));
+    }
+    for (size_t i = 0; i < macro_count; i++)
+        self->values[count + i] = self->kernel.macro_values[i];
+    self->signature = (spw_signature){signature->name, count, self->parameters};
+    self->scalars = calloc(self->scalar_bytes + 1, 1);
+    return self->scalars ? SPW_OK : fail_no_memory();
+}
+
+static spw_status make_kernel(spw_context *context, const char *path, const char *name,
+                              const spw_kernel_options *options, spw_kernel **kernel) {
+    spw_kernel *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    self->context = context;
+    self->next = context->kernels;
+    context->kernels = self;
+    compiler compiler = {context->device, &context->report};
+    spw_status status = kernel_init(&self->kernel, compiler, path, name, options);
+    if (!status)
+        status = prepare_bindings(self);
+    if (status)
+        kernel_free(self);
+    else
+        *kernel = self;
+    return status;
+}
+
+spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
+                           const spw_kernel_options *given, spw_kernel **kernel) {
+    if (!context || !path || !kernel)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "spw_kernel_load needs a context, a path and room for the kernel");
+    spw_kernel_options options;
+    language language;
+    spw_status status = options_read(given, &options, sizeof options);
+    if (!status)
+        status = language_of_path(path, &language);
+    if (!status)
+        status = context_need_device(context, language);
+    return status ? status : make_kernel(context, path, name, &options, kernel);
+}
+
+void kernel_free(spw_kernel *self) {
+    spw_kernel **link = &self->context->kernels;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+    kernel_finish(&self->kernel);
+    free(self->parameters);
+    free(self->bindings);
+    free(self->scalars);
+    free(self->values);
+    free(self);
+}
+
+void kernel_tidy(spw_kernel *self) {
+    if (self->destroyed && !self->pending)
+        kernel_free(self);
+}
+
+void spw_kernel_destroy(spw_kernel *self) {
+    if (!self)
+        return;
+    self->destroyed = true;
+    kernel_tidy(self);
+}
+
+const spw_signature *spw_kernel_signature(const spw_kernel *self) {
+    return self ? &self->signature : NULL;
+}
+
+void kernels_unbind(spw_context *context, const spw_array *array) {
+    for (spw_kernel *kernel = context->kernels; kernel; kernel = kernel->next)
+        for (size_t i = 0; i < kernel->signature.parameter_count; i++)
+            if (kernel->bindings[i].array == array)
+                kernel->bindings[i] = (binding){0};
+}

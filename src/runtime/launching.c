@@ -1,0 +1,127 @@
+/* Checking a launch and recording it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/grid.h"
+#include "runtime/calls.h"
+#include "stream/budget.h"
+
+static spw_status check_array(const spw_kernel *kernel, size_t index) {
+    const spw_array *array = kernel->bindings[index].array;
+    const parameter *parameter = &kernel->kernel.signature.parameters[index];
+    const spw_device_info *device = kernel->context->report.device;
+    if (array->acquired)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the array for %s is acquired; release it before the launch",
+                    parameter->info.name);
+    if (parameter->is_constant && array->layout.bytes > device->constant_bytes)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has %s, but %s has %s of constant memory; make it a `global const` pointer",
+                    parameter->info.name, sized(array->layout.bytes).text, device->id,
+                    sized(device->constant_bytes).text);
+    return array_check_contents(array);
+}
+
+static spw_status choose_program(spw_kernel *kernel, const bound_call *call,
+                                 const program **result) {
+    uint64_t local_bytes = call->options.shared_bytes;
+    if (local_bytes && kernel->kernel.source.language != LANGUAGE_CUDA)
+        return fail(SPW_ERROR_ARGUMENT, "--shared is for CUDA kernels; in OpenCL, bind a local "
+                                        "pointer, as in NAME=local:COUNT");
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < kernel->signature.parameter_count; i++) {
+        local_bytes = add_or_max(local_bytes, kernel->bindings[i].local_bytes);
+        if (kernel->bindings[i].array)
+            status = check_array(kernel, i);
+    }
+    if (!status)
+        status = kernel_program(&kernel->kernel,
+                                grid_is_empty(&call->grid) ? 0 : call->grid.guarded, result);
+    return status ? status
+                  : grid_check_program(&call->grid, &kernel->context->device->facts,
+                                       &(*result)->facts, local_bytes);
+}
+
+static spw_status copy_arguments(record *self) {
+    const spw_kernel *kernel = self->kernel;
+    launch *launch = &self->launch;
+    launch->argument_count = kernel->signature.parameter_count;
+    launch->arguments = calloc(launch->argument_count + 1, sizeof *launch->arguments);
+    self->scalars = malloc(kernel->scalar_bytes + 1);
+    if (!launch->arguments || !self->scalars)
+        return fail_no_memory();
+    memcpy(self->scalars, kernel->scalars, kernel->scalar_bytes);
+    for (size_t i = 0; i < launch->argument_count; i++) {
+        const spw_parameter *parameter = kernel->parameters[i];
+        device_argument *argument = &launch->arguments[i];
+        *argument = (device_argument){parameter->kind, .bytes = kernel->bindings[i].local_bytes};
+        if (parameter->kind == SPW_PARAMETER_SCALAR) {
+            argument->bytes = parameter->element_bytes;
+            argument->value = self->scalars + kernel->bindings[i].offset;
+        }
+    }
+    return SPW_OK;
+}
+
+/* Where the device's memory is the host's, the default budget is only a preference. */
+static spw_status check_fits(spw_context *context, const launch *launch) {
+    uint64_t least;
+    spw_status status = plan_check(launch, &context->full_limits, &least);
+    if (status != SPW_ERROR_DEVICE_MEMORY || context->options.memory ||
+        context->options.host_memory || !context->report.device->unified_memory ||
+        least > budget_ceiling(context->device))
+        return status;
+    context->full_limits.budget = min_u64(2 * least, budget_ceiling(context->device));
+    pool_set_limits(&context->stream.pool, context->full_limits);
+    return SPW_OK;
+}
+
+static void note_conflicts(spw_kernel *kernel, const launch *launch) {
+    bool found = false;
+    for (size_t i = 0; !kernel->noted_conflict && i < launch->use_count; i++) {
+        if (!launch->uses[i].conflicts)
+            continue;
+        note(&kernel->context->notes,
+             "groups of %s may write parts of %s that other groups touch, so it is kept whole, as "
+             "%s[*]",
+             launch->name, launch->uses[i].name, launch->uses[i].name);
+        found = true;
+    }
+    kernel->noted_conflict |= found;
+}
+
+static spw_status fill_record(record *self, const bound_call *call) {
+    const program *program;
+    spw_status status = choose_program(self->kernel, call, &program);
+    if (!status)
+        status = launch_init(&self->launch, &call->call, &call->grid);
+    if (status || grid_is_empty(&call->grid))
+        return status;
+    self->launch.program = program->handle;
+    self->launch.shared_bytes = call->options.shared_bytes;
+    note_conflicts(self->kernel, &self->launch);
+    status = check_fits(self->kernel->context, &self->launch);
+    return status ? status : copy_arguments(self);
+}
+
+spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options) {
+    if (!kernel)
+        return fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
+    spw_context *context = kernel->context;
+    bound_call call;
+    spw_status status = failure_repeat(&context->broken);
+    if (!status)
+        status = bound_call_init(&call, kernel, options, true);
+    if (status)
+        return status;
+    record *record = calloc(1, sizeof *record);
+    if (!record)
+        return fail_no_memory();
+    record->kernel = kernel;
+    status = fill_record(record, &call);
+    if (status) {
+        record_free(record);
+        return status;
+    }
+    return chain_append(context, record);
+}

@@ -1,0 +1,92 @@
+/* Arrays made to measure for a parameter that is written. */
+#include <string.h>
+
+#include "base/types.h"
+#include "runtime/calls.h"
+
+/* The elements that a parameter's clauses cover, in the shape that the largest suggests. */
+typedef struct coverage {
+    uint64_t elements;
+    size_t rank;
+    uint64_t shape[MOST_INNER_BRACKETS + 2];
+} coverage;
+
+static spw_status cover_clause(const bound_call *call, const clause *clause, coverage *result) {
+    row_shape row;
+    uint64_t rows;
+    spw_status status = call_row_shape(&call->call, clause, &row);
+    if (!status)
+        status = clause_rows(&call->call, clause, &call->grid, &rows);
+    if (status || multiply_or_max(rows, row.elements) < result->elements)
+        return status;
+    *result = (coverage){multiply_or_max(rows, row.elements), 1 + clause->inner_count, {rows}};
+    memcpy(result->shape + 1, row.extents, clause->inner_count * sizeof *row.extents);
+    return SPW_OK;
+}
+
+static spw_status cover(const bound_call *call, size_t parameter, coverage *result) {
+    const declaration *declared = &call->call.kernel->declaration;
+    spw_status status = SPW_OK;
+    *result = (coverage){0};
+    for (size_t i = 0; !status && i < declared->count; i++)
+        if (declared->clauses[i].parameter == parameter)
+            status = cover_clause(call, &declared->clauses[i], result);
+    return status;
+}
+
+/* A bound array of as many elements. One of the same type is the better model. */
+static const layout *find_model(const spw_kernel *kernel, const spw_parameter *wanted,
+                                uint64_t elements, bool *same_type) {
+    const layout *model = NULL;
+    *same_type = false;
+    for (size_t i = 0; !*same_type && i < kernel->signature.parameter_count; i++) {
+        const spw_parameter *parameter = kernel->parameters[i];
+        const spw_array *array = kernel->bindings[i].array;
+        if (!array || array->layout.bytes / parameter->element_bytes != elements)
+            continue;
+        /* Bytes that a kernel computes from a mask need not be 0 or 1. */
+        *same_type =
+            strcmp(parameter->type_name, wanted->type_name) == 0 && array->layout.type != SPW_BOOL;
+        if (*same_type || (!model && array->layout.items == elements))
+            model = &array->layout;
+    }
+    return model;
+}
+
+static spw_status create(spw_kernel *kernel, const spw_parameter *parameter, coverage covered,
+                         spw_array **array) {
+    bool same_type;
+    const layout *model = find_model(kernel, parameter, covered.elements, &same_type);
+    if (same_type)
+        return array_create_from(kernel->context, model, array);
+    uint64_t shape[SPW_MAX_RANK + 1];
+    size_t rank = model ? model->rank : covered.rank;
+    memcpy(shape, model ? model->shape : covered.shape, rank * sizeof *shape);
+    uint64_t parts = parameter->element_bytes / type_bytes(parameter->type);
+    if (parts > 1)
+        shape[rank++] = parts;
+    spw_status status = spw_array_create(kernel->context, parameter->type, rank, shape, array);
+    return status ? fail(status, "cannot make an array for %s: %s", parameter->name,
+                         spw_error_message())
+                  : SPW_OK;
+}
+
+spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,
+                         spw_array **array) {
+    size_t index;
+    spw_status status = kernel_find_parameter(kernel, name, SPW_PARAMETER_ARRAY, &index);
+    if (status)
+        return status;
+    const spw_parameter *parameter = kernel->parameters[index];
+    if (!parameter->written || !parameter->cut)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s needs an array for %s: only one that is written and declared with a range "
+                    "can be made to measure",
+                    kernel->signature.name, name);
+    bound_call call;
+    coverage covered;
+    status = bound_call_init(&call, kernel, options, false);
+    if (!status)
+        status = cover(&call, index, &covered);
+    return status ? status : create(kernel, parameter, covered, array);
+}

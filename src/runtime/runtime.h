@@ -1,0 +1,120 @@
+/* The objects behind the public handles. */
+#ifndef SPW_RUNTIME_RUNTIME_H
+#define SPW_RUNTIME_RUNTIME_H
+
+#include "kernel/kernel.h"
+#include "memory/layout.h"
+#include "stream/stream.h"
+
+enum {
+    /* Twice the deepest pass, so that every pass can see as far ahead as it goes. */
+    MOST_RECORDED = 2 * MOST_DEPTH
+};
+
+/* A launch that has not run to its end. It keeps its kernel and arrays alive. */
+typedef struct record {
+    launch launch; /* first, so that the chain's pointer to it leads back here */
+    spw_kernel *kernel;
+    char *scalars;
+} record;
+
+struct spw_context {
+    spw_options options; /* owns `device` */
+    notes notes;
+    spw_report report;
+    double busy_since; /* 0 unless running launches */
+    host_tier tier;
+    device *device; /* NULL until one is chosen; the stream starts with it */
+    stream stream;
+    limits full_limits; /* before the device refused anything */
+    bool rates_measured;
+    failure broken; /* the device's, after which nothing runs */
+    const launch *chain[MOST_RECORDED];
+    size_t chain_count;
+    spw_array **arrays;
+    size_t array_count, array_capacity;
+    spw_kernel *kernels;
+};
+
+struct spw_array {
+    storage storage; /* first, so that a plan's pointer to its placement leads back here */
+    spw_context *context;
+    size_t index; /* among the context's */
+    layout layout;
+    spw_array_info info;
+    size_t pending; /* recorded launches that use it */
+    bool destroyed, acquired;
+    failure poison;
+};
+
+typedef struct binding {
+    bool is_set;
+    spw_array *array;
+    uint64_t local_bytes;
+    size_t offset; /* of a scalar among the kernel's */
+} binding;
+
+struct spw_kernel {
+    kernel kernel;
+    spw_context *context;
+    spw_kernel *next;
+    spw_signature signature;
+    const spw_parameter **parameters;
+    binding *bindings;
+    char *scalars;
+    size_t scalar_bytes;
+    int64_t *values; /* for the declaration's expressions */
+    size_t pending;
+    bool destroyed, noted_conflict;
+};
+
+static inline spw_array *array_of(const placement *place) {
+    return (spw_array *)place;
+}
+
+/* ---- context.c */
+
+/* Copies an options struct of any version into one of `known_bytes`. NULL gives the defaults. */
+MUST_CHECK spw_status options_read(const void *given, void *options, size_t known_bytes);
+MUST_CHECK spw_status context_need_device(spw_context *self, language language);
+/* Brings the report up to date, and asks the caller whether to go on. */
+MUST_CHECK spw_status context_proceed(void *context);
+/* The time between these two counts as running. */
+void context_begin_work(spw_context *self);
+void context_end_work(spw_context *self);
+
+/* ---- arrays.c */
+
+/* A new array of zeros. */
+MUST_CHECK spw_status array_create_from(spw_context *context, const layout *layout,
+                                        spw_array **array);
+/* Fails if its contents are poisoned or discarded. */
+MUST_CHECK spw_status array_check_contents(const spw_array *self);
+/* Frees as much of it as nothing needs any more. */
+void array_tidy(spw_array *self);
+void array_free(spw_array *self);
+
+/* ---- kernels.c and bindings.c */
+
+void kernel_tidy(spw_kernel *self);
+void kernel_free(spw_kernel *self);
+void kernels_unbind(spw_context *context, const spw_array *array);
+MUST_CHECK spw_status kernel_find_parameter(const spw_kernel *self, const char *name,
+                                            spw_parameter_kind kind, size_t *index);
+
+/* ---- chain.c */
+
+/* Both take the record over. */
+void record_free(record *self);
+MUST_CHECK spw_status chain_append(spw_context *context, record *record);
+/* Drops all recorded launches. */
+void chain_clear(spw_context *context);
+
+MUST_CHECK spw_status chain_run(spw_context *context, size_t count);
+/* How many of the oldest launches must run before the host may have the array in this mode. */
+size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode);
+/* Runs `count` launches, and gives the host all of the arrays' values. */
+MUST_CHECK spw_status chain_bring_home(spw_context *context, size_t count, spw_array *const *arrays,
+                                       size_t array_count);
+
+#endif

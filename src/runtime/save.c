@@ -1,0 +1,66 @@
+/* Saving arrays, all or none. */
+#include <stdlib.h>
+
+#include "memory/array_file.h"
+#include "runtime/runtime.h"
+
+static spw_status check_outputs(const spw_output *outputs, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!outputs || !outputs[i].array || !outputs[i].path)
+            return fail(SPW_ERROR_ARGUMENT, "each output needs an array and a path");
+        if (outputs[i].array->context != outputs[0].array->context)
+            return fail(SPW_ERROR_ARGUMENT, "arrays that are saved together must share a context");
+        if (outputs[i].array->acquired)
+            return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first",
+                        outputs[i].path);
+    }
+    return SPW_OK;
+}
+
+static spw_status compute(const spw_output *outputs, size_t count) {
+    spw_context *context = outputs[0].array->context;
+    spw_array **arrays = calloc(count, sizeof(spw_array *));
+    if (!arrays)
+        return fail_no_memory();
+    size_t launches = 0;
+    for (size_t i = 0; i < count; i++) {
+        arrays[i] = outputs[i].array;
+        launches = max_u64(launches, chain_needed_for(context, arrays[i], SPW_READ));
+    }
+    spw_status status = chain_bring_home(context, launches, arrays, count);
+    free(arrays);
+    return status;
+}
+
+static spw_status write_output(const spw_output *output, new_file *file) {
+    spw_array *array = output->array;
+    spw_status status = array_file_write(file, output->format, &array->layout, &array->storage,
+                                         context_proceed, array->context);
+    return status ? status : new_file_seal(file);
+}
+
+spw_status spw_save(const spw_output *outputs, size_t count) {
+    spw_status status = check_outputs(outputs, count);
+    if (status || count == 0)
+        return status;
+    new_file *files = calloc(count, sizeof *files);
+    if (!files)
+        return fail_no_memory();
+    /* Opened first, so that a wrong path does not cost the whole computation. */
+    for (size_t i = 0; !status && i < count; i++)
+        status = new_file_open(outputs[i].path, &files[i]);
+    if (!status)
+        status = compute(outputs, count);
+    for (size_t i = 0; !status && i < count; i++)
+        status = write_output(&outputs[i], &files[i]);
+    for (size_t i = 0; !status && i < count; i++)
+        status = new_file_commit(&files[i]);
+    for (size_t i = 0; i < count; i++)
+        new_file_close(&files[i]);
+    free(files);
+    return status;
+}
+
+spw_status spw_array_save(spw_array *array, const char *path) {
+    return spw_save(&(spw_output){array, path, SPW_FORMAT_BY_NAME}, 1);
+}

@@ -1,0 +1,144 @@
+#include "stream/pool.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_TRIAL_BLOCKS = 256,
+    /* Of a device that is full, this share is left for its driver and its other users. */
+    HEADROOM_SHARE = 16
+};
+
+void pool_set_limits(pool *self, limits limits) {
+    self->limits = limits;
+    self->report->budget_bytes = limits.budget;
+}
+
+void pool_release(pool *self, pooled buffer, bool in_host) {
+    self->device->hooks->release(self->device, buffer.buffer);
+    if (!in_host)
+        self->used -= limits_charge(&self->limits, buffer.bytes);
+}
+
+static void release_idle_until(pool *self, uint64_t most_used) {
+    while (self->idle_count && self->used > most_used)
+        pool_release(self, self->idle[--self->idle_count], false);
+}
+
+void pool_finish(pool *self) {
+    release_idle_until(self, 0);
+    free(self->idle);
+}
+
+void pool_put_aside(pool *self, pooled buffer) {
+    pooled *idle = room_for_one(self->idle, self->idle_count, &self->idle_capacity, sizeof *idle);
+    if (!idle) {
+        pool_release(self, buffer, false);
+        return;
+    }
+    self->idle = idle;
+    idle[self->idle_count++] = buffer;
+}
+
+static bool take_idle(pool *self, uint64_t bytes, device_buffer **buffer) {
+    for (size_t i = self->idle_count; i--;)
+        if (self->idle[i].bytes == bytes) {
+            *buffer = self->idle[i].buffer;
+            self->idle[i] = self->idle[--self->idle_count];
+            return true;
+        }
+    return false;
+}
+
+/* The largest buffer below `refused` that can be had now, to within a thirty-second. */
+static spw_status find_largest(device *device, uint64_t refused, uint64_t *largest) {
+    uint64_t good = 0;
+    while (refused - good > max_u64(good / 32, ALIGNMENT)) {
+        uint64_t bytes = good + (refused - good) / 2;
+        device_buffer *buffer;
+        spw_status status = device->hooks->allocate(device, bytes, false, &buffer);
+        if (status && status != SPW_ERROR_DEVICE_MEMORY)
+            return status;
+        if (!status)
+            device->hooks->release(device, buffer);
+        *(status ? &refused : &good) = bytes;
+    }
+    *largest = good;
+    return SPW_OK;
+}
+
+/* How much of `wanted` can be had at once in blocks of at most `block`. */
+static spw_status find_total(device *device, uint64_t wanted, uint64_t block, uint64_t *total) {
+    device_buffer *held[MOST_TRIAL_BLOCKS];
+    size_t count = 0;
+    spw_status status = SPW_OK;
+    uint64_t smallest = max_u64(block / 64, 1);
+    for (*total = 0; !status && *total < wanted && block >= smallest && count < COUNT_OF(held);) {
+        block = min_u64(block, wanted - *total);
+        status = device->hooks->allocate(device, block, false, &held[count]);
+        if (!status) {
+            *total += block;
+            count++;
+        } else if (status == SPW_ERROR_DEVICE_MEMORY) {
+            block /= 2;
+            status = SPW_OK;
+        }
+    }
+    while (count)
+        device->hooks->release(device, held[--count]);
+    return status;
+}
+
+/* Tells a full device from one that only refuses large blocks. Either way one limit falls, so
+ * planning again comes to an end. */
+static spw_status learn_from_refusal(pool *self, uint64_t refused) {
+    limits lower = self->limits;
+    uint64_t wanted = max_u64(subtract_or_zero(lower.budget, self->used), refused), largest, total;
+    spw_status status = find_largest(self->device, refused, &largest);
+    if (!status)
+        status = find_total(self->device, wanted, largest, &total);
+    if (status)
+        return status;
+    if (total == wanted) {
+        lower.block = largest;
+    } else {
+        uint64_t capacity = min_u64(self->used + total, lower.budget);
+        lower.budget = capacity - divide_up(capacity, HEADROOM_SHARE);
+    }
+    pool_set_limits(self, lower);
+    return fail(SPW_ERROR_DEVICE_MEMORY, "the device refused %s", sized(refused).text);
+}
+
+static spw_status take_in_host(pool *self, uint64_t bytes, device_buffer **buffer) {
+    spw_status status = self->device->hooks->allocate(self->device, bytes, true, buffer);
+    if (status == SPW_ERROR_DEVICE_MEMORY)
+        self->limits.host_block = bytes - 1;
+    return status;
+}
+
+spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
+    if (in_host)
+        return take_in_host(self, bytes, buffer);
+    if (take_idle(self, bytes, buffer))
+        return SPW_OK;
+    device *device = self->device;
+    uint64_t charge = limits_charge(&self->limits, bytes);
+    release_idle_until(self, subtract_or_zero(self->limits.budget, charge));
+    spw_status status = device->hooks->allocate(device, bytes, false, buffer);
+    if (status == SPW_ERROR_DEVICE_MEMORY && self->idle_count) {
+        release_idle_until(self, 0);
+        status = device->hooks->allocate(device, bytes, false, buffer);
+    }
+    if (status)
+        return status == SPW_ERROR_DEVICE_MEMORY ? learn_from_refusal(self, bytes) : status;
+    self->used += charge;
+    self->report->peak_device_bytes = max_u64(self->report->peak_device_bytes, self->used);
+    return SPW_OK;
+}
+
+void pool_yield(pool *self) {
+    limits lower = self->limits;
+    uint64_t held = min_u64(self->used, lower.budget);
+    lower.budget = held - divide_up(held, 4);
+    pool_set_limits(self, lower);
+    release_idle_until(self, 0);
+}

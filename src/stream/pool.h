@@ -1,0 +1,35 @@
+/* Device buffers, within the budget and within what the device really gives. */
+#ifndef SPW_STREAM_POOL_H
+#define SPW_STREAM_POOL_H
+
+#include "device/device.h"
+#include "plan/device_limits.h"
+
+typedef struct pooled {
+    device_buffer *buffer;
+    uint64_t bytes;
+} pooled;
+
+typedef struct pool {
+    device *device;
+    spw_report *report;
+    limits limits;
+    uint64_t used; /* idle buffers included */
+    pooled *idle;
+    size_t idle_count, idle_capacity;
+} pool;
+
+void pool_finish(pool *self);
+void pool_set_limits(pool *self, limits limits);
+
+/* If the device refuses, this lowers the limits to what it does give, and fails with
+ * SPW_ERROR_DEVICE_MEMORY. */
+MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer);
+/* Both need a buffer that no command uses. The second keeps it for the next pass. */
+void pool_release(pool *self, pooled buffer, bool in_host);
+void pool_put_aside(pool *self, pooled buffer);
+
+/* Makes room for the driver itself, after it had no memory for a command. */
+void pool_yield(pool *self);
+
+#endif

@@ -1,0 +1,193 @@
+#include "stream/stream.h"
+
+#include <stdlib.h>
+
+#include "stream/actions.h"
+#include "stream/homes.h"
+
+enum {
+    /* A pass of one round has no other place to report progress. */
+    LAUNCHES_A_CHECKPOINT = 16,
+    /* Pinning costs about as much as staging an array this often. */
+    STAGINGS_UNTIL_PINNED = 2
+};
+
+spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
+                       spw_status (*proceed)(void *user), void *user) {
+    *self = (stream){.pool = {.device = device, .report = report},
+                     .transfers.pool = &self->pool,
+                     .proceed = proceed,
+                     .user = user};
+    pool_set_limits(&self->pool, limits);
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < CHECKPOINTS; i++)
+        status = device->hooks->fence_create(device, &self->checkpoints[i].fence);
+    return status;
+}
+
+void stream_finish(stream *self) {
+    device *device = self->pool.device;
+    for (size_t i = 0; i < CHECKPOINTS; i++)
+        if (self->checkpoints[i].fence)
+            device->hooks->fence_destroy(device, self->checkpoints[i].fence);
+    transfers_finish(&self->transfers);
+    pool_finish(&self->pool);
+}
+
+static spw_status grow_homes(stream *self, const plan *plan, bool in_pieces) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < plan->changes.count; i++)
+        if ((plan->changes.items[i].home.form == HOME_PIECES) == in_pieces)
+            status = home_grow(&self->pool, &plan->changes.items[i]);
+    return status;
+}
+
+static spw_status take_lane_buffers(sweep *self, const pass *pass) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < pass->lane_count; i++) {
+        const lane *lane = &pass->lanes[i];
+        if (lane->in_place)
+            self->buffers[i] = storage_of(lane->array)->buffers[0];
+        else
+            status =
+                pool_take(&self->stream->pool, lane_window_bytes(lane), false, &self->buffers[i]);
+    }
+    return status;
+}
+
+/* The largest blocks first: a device that is nearly full may still have small ones. */
+static spw_status take_memory(sweep *self, const plan *plan) {
+    stream *stream = self->stream;
+    spw_status status = grow_homes(stream, plan, false);
+    if (!status)
+        status = take_lane_buffers(self, &plan->pass);
+    if (!status)
+        status = transfers_open_boxes(&stream->transfers, plan->boxes);
+    return status ? status : grow_homes(stream, plan, true);
+}
+
+static void put_memory_aside(sweep *self, const pass *pass) {
+    for (size_t i = 0; i < pass->lane_count; i++)
+        if (self->buffers[i] && !pass->lanes[i].in_place)
+            pool_put_aside(&self->stream->pool,
+                           (pooled){self->buffers[i], lane_window_bytes(&pass->lanes[i])});
+    transfers_close_boxes(&self->stream->transfers);
+}
+
+static void pin_what_pays(stream *self, const plan *plan) {
+    self->transfers.bus_is_limit = 2 * plan->forecast.bus_seconds > plan->forecast.device_seconds;
+    for (size_t i = 0; self->transfers.bus_is_limit && i < plan->pass.lane_count; i++) {
+        storage *storage = storage_of(plan->pass.lanes[i].array);
+        if (storage->staged_bytes / STAGINGS_UNTIL_PINNED >= storage->place.bytes)
+            storage_pin(storage);
+    }
+}
+
+/* Waits for the oldest checkpoint, which keeps the queues short and the progress true. */
+static spw_status take_checkpoint(stream *self, checkpoint **taken) {
+    checkpoint *oldest = *taken = &self->checkpoints[self->next_checkpoint];
+    self->next_checkpoint = (self->next_checkpoint + 1) % CHECKPOINTS;
+    spw_status status = self->pool.device->hooks->wait(self->pool.device, oldest->fence);
+    if (status)
+        return status;
+    spw_report *report = self->pool.report;
+    if (oldest->launches_done > report->launches_done)
+        report->launches_done = oldest->launches_done;
+    return self->proceed(self->user);
+}
+
+static bool is_checkpoint(const walk *walk, size_t index) {
+    if (walk->plan->pass.rounds == 1)
+        return (walk->actions[index].subject + 1) % LAUNCHES_A_CHECKPOINT == 0;
+    return index + 1 == walk->action_count || walk->actions[index + 1].kind != ACTION_LAUNCH;
+}
+
+static spw_status queue_launch(sweep *self, size_t index, uint64_t *reached) {
+    const action *action = &self->walk.actions[index];
+    if (!is_checkpoint(&self->walk, index))
+        return sweep_launch(self, action, NULL, reached);
+    checkpoint *checkpoint;
+    spw_status status = take_checkpoint(self->stream, &checkpoint);
+    if (!status)
+        status = sweep_launch(self, action, checkpoint->fence, reached);
+    checkpoint->launches_done = self->launches_queued;
+    return status;
+}
+
+/* Drivers look for a kernel's stack only when it is launched. Nothing has run of such a launch, so
+ * the work so far is saved, and a smaller plan can go on from there. */
+static spw_status suspend(sweep *self, size_t launch, uint64_t reached) {
+    walk_suspend(&self->walk, launch, reached);
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->walk.action_count; i++)
+        status = sweep_copy(self, &self->walk.actions[i]);
+    return status;
+}
+
+static spw_status queue_round(sweep *self, bool *suspended) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->walk.action_count; i++) {
+        const action *action = &self->walk.actions[i];
+        if (action->kind != ACTION_LAUNCH) {
+            status = sweep_copy(self, action);
+            continue;
+        }
+        uint64_t reached = action->groups.begin;
+        status = queue_launch(self, i, &reached);
+        *suspended = status == SPW_ERROR_DEVICE_MEMORY;
+        if (*suspended)
+            return suspend(self, action->subject, reached);
+    }
+    return status;
+}
+
+static spw_status close_lane(const lane *lane) {
+    storage *storage = storage_of(lane->array);
+    bool in_host = lane->array->home.form == HOME_WHOLE_IN_HOST;
+    storage->last_place = !lane->in_place ? SPW_PLACE_STREAMED
+                          : in_host       ? SPW_PLACE_HOST
+                                          : SPW_PLACE_DEVICE;
+    storage->last_resident_bytes = in_host ? 0 : lane->array->home.kept;
+    return home_forget(storage, lane->dead_after);
+}
+
+static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
+    const pass *pass = &plan->pass;
+    pin_what_pays(self->stream, plan);
+    spw_status status = walk_init(&self->walk, plan);
+    while (!status && !*suspended && walk_next(&self->walk))
+        status = queue_round(self, suspended);
+    status = transfers_drain(&self->stream->transfers, status);
+    for (size_t k = 0; !status && k < pass->depth; k++)
+        progress[k] = self->walk.after[k];
+    for (size_t i = 0; !status && !*suspended && i < pass->lane_count; i++)
+        status = close_lane(&pass->lanes[i]);
+    walk_finish(&self->walk);
+    return status;
+}
+
+spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
+    const pass *pass = &plan->pass;
+    for (size_t k = 0; k < pass->depth; k++)
+        progress[k] = pass->chain.launches[k]->first_group;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < plan->changes.count; i++)
+        status = home_shrink(&self->transfers, &plan->changes.items[i]);
+    if (status)
+        return status;
+    sweep sweep = {self, .buffers = calloc(pass->lane_count + 1, sizeof(device_buffer *)),
+                   .launches_queued = self->pool.report->launches_done};
+    if (!sweep.buffers)
+        return fail_no_memory();
+    bool suspended = false;
+    status = take_memory(&sweep, plan);
+    if (!status)
+        status = run_rounds(&sweep, plan, progress, &suspended);
+    else if (status == SPW_ERROR_DEVICE_MEMORY)
+        status = SPW_OK;
+    put_memory_aside(&sweep, pass);
+    if (suspended)
+        pool_yield(&self->pool);
+    free(sweep.buffers);
+    return status;
+}
