@@ -44,6 +44,7 @@ typedef struct declaration {
     clause *clauses; /* at least one for each array parameter */
     size_t count, capacity;
     bool has_index, uses_group_index;
+    bool has_extent;
     unsigned dimension; /* of its indices; 0 without any */
     macro *macros;
     size_t macro_count, macro_capacity;
