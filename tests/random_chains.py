@@ -126,8 +126,12 @@ class Draw:
         bindings = {
             **bindings,
             **window,
-            "in": origin, "side": choose(self.peers(target)), "out": target,
-            "w": self.w, "h": h, "rows": self.rows(origin),
+            "in": origin,
+            "side": choose(self.peers(target)),
+            "out": target,
+            "w": self.w,
+            "h": h,
+            "rows": self.rows(origin),
             "keeps": choose([0, 1]) if mode == "write" else 0,
             "skips": choose([0, 3]) if mode == "write" else 0,
         }
