@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "messages.h"
@@ -19,12 +18,6 @@ enum {
     USUAL_COLUMNS = 80,
     LINE_BYTES = 192
 };
-
-static double seconds_now(void) {
-    struct timespec now = {0};
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static size_t terminal_columns(void) {
     struct winsize window;

@@ -1,8 +1,10 @@
 #include "trace.h"
 
 #include <errno.h>
+#include <math.h>
 
 #include "json.h"
+#include "units.h"
 #include "words.h"
 
 #define MICROSECONDS 1e6
@@ -33,7 +35,7 @@ static json_t *naming(const char *what, int track, const char *name) {
 }
 
 outcome trace_open(trace *self, const char *path) {
-    self->error = 0;
+    *self = (trace){.opened = seconds_now(), .shift = NAN};
     outcome result = draft_open(&self->file, path);
     if (result)
         return result;
@@ -52,6 +54,10 @@ static json_t *details(const spw_trace_event *event) {
 void trace_add(trace *self, const spw_trace_event *event) {
     if (self->error || (size_t)event->activity >= COUNT_OF(activities))
         return;
+    /* Perfetto drops negative times. The first event to arrive need not be the earliest, but it has
+     * ended by now, and none began before the opening. */
+    if (isnan(self->shift))
+        self->shift = seconds_now() - self->opened - event->end;
     const char *activity = activities[event->activity];
     // clang-format off
     write_event(self, ",\n", json_pack("{so ss ss si si sf sf so}",
@@ -60,7 +66,7 @@ void trace_add(trace *self, const spw_trace_event *event) {
         "ph", "X",
         "pid", 1,
         "tid", (int)event->activity + 1,
-        "ts", MICROSECONDS * event->start,
+        "ts", MICROSECONDS * (event->start + self->shift),
         "dur", MICROSECONDS * (event->end - event->start),
         "args", details(event)));
     // clang-format on

@@ -7,7 +7,9 @@
 /* Close `file` in the end, whether or not the trace was committed. */
 typedef struct trace {
     draft file;
-    int error; /* the errno of the first write that failed */
+    double opened;
+    double shift; /* from the device's clock to seconds since the opening; NaN until an event */
+    int error;    /* the errno of the first write that failed */
 } trace;
 
 outcome trace_open(trace *self, const char *path);

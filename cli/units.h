@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* On a clock that never jumps. */
+double seconds_now(void);
+
 /* Returned by value, so that several can stand in one call of printf. */
 typedef struct phrase {
     char text[56];
