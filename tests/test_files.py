@@ -1,9 +1,9 @@
 """.npy and raw files, in and out."""
 
-import os
 import resource
 import signal
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def header_of(descr="'<i4'", shape="(4,)", order="False"):
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
 def test_every_npy_version_loads(cli, version):
     x = noise((70, 90), np.int32)
-    with open(cli.folder / "x.npy", "wb") as file:
+    with (cli.folder / "x.npy").open("wb") as file:
         np.lib.format.write_array(file, x, version)
     cli.run(COPY, COPY_LINE)
     assert_same_bits(cli.load("y"), x)
@@ -217,9 +217,9 @@ def test_a_full_disk_leaves_existing_files_as_they_were(cli):
     cli.fails(FAILURE, COPY, line, "large.npy", preexec_fn=limit_file_size)
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no /dev/full")
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
 def test_values_that_cannot_be_printed_are_a_failure(cli):
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         assert "space" in cli.fails(FAILURE, COPY, "x=zeros:4 n=4 -o y=-", stdout=full)
 
 

@@ -74,7 +74,8 @@ def test_a_smaller_range_leaves_the_rest_alone(cli):
 
 
 def test_a_kernel_with_barriers_needs_a_group_size(conforming):
-    conforming.fails(WRONG_COMMAND, GROUP_SUMS, "x=zeros:256 sums=zeros:256 n=256", "--local")
+    line = "x=zeros:256 sums=zeros:256 n=256 --global n"
+    conforming.fails(WRONG_COMMAND, GROUP_SUMS, line, "--local")
 
 
 def test_a_kernel_may_fix_its_group_size(cli):
@@ -137,7 +138,8 @@ kernel void pairs(global const uint *a, global const uint *b, global uint *next_
     cli.save(a=a, b=b)
     cli.run(
         source,
-        "a=a.npy b=b.npy --steps 2*3 --swap a,next_a --swap b,next_b --memory 32K -o next_b=out.npy",
+        "a=a.npy b=b.npy --steps 2*3 --swap a,next_a --swap b,next_b --memory 32K "
+        "-o next_b=out.npy",
     )
     assert_same_bits(cli.load("out"), 8 * a + 13 * b)
 
@@ -254,9 +256,9 @@ def test_quiet_leaves_only_the_results(cli):
 
 
 def test_other_flags_reach_the_compiler(cli):
-    source = copy_of("ELEMENT")
-    cli.run(source, f"{TINY_COPY} --compiler-flags '-w -DELEMENT=short' -o y=y.npy")
-    assert cli.load("y").dtype == np.int16
+    source = copy_of("int", "#ifndef __FAST_RELAXED_MATH__\n#error strict\n#endif")
+    cli.fails(FAILURE, source, TINY_COPY, "strict")
+    cli.run(source, f"{TINY_COPY} --compiler-flags '-w -cl-fast-relaxed-math'")
 
 
 def test_the_version_is_printed(cli):
@@ -271,7 +273,8 @@ def test_an_option_without_its_value_is_named(cli):
 @pytest.mark.parametrize("words", [[], ["fly"], ["run"]], ids=str)
 def test_an_incomplete_command_gets_help_on_standard_error(cli, words):
     outcome = cli.call(words, WRONG_COMMAND)
-    assert outcome.stderr and not outcome.stdout
+    assert outcome.stderr
+    assert not outcome.stdout
 
 
 def test_help_names_the_options(cli):
