@@ -108,11 +108,6 @@ def layered(tmp_path, layered_device, sources):
 
 
 @pytest.fixture(scope="session")
-def seeds():
-    return lambda count: range(count * int(os.environ.get("SPILLWAY_TEST_ROUNDS", "1")))
-
-
-@pytest.fixture(scope="session")
 def oracle(device):
     with open_device(device.id) as plain:
         yield Oracle(device, plain)

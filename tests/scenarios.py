@@ -3,6 +3,7 @@
 Arrays go by name. Whatever the host sees of them on the way must agree bit for bit.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -13,6 +14,10 @@ from harness.library import Access
 
 SCALAR_TYPES = {c_type: np.dtype(name).type for name, c_type in C_TYPES.items()}
 ORIGINS = ("owned", "wrapped", "file", "blank")
+
+
+def seeds(count):
+    return range(count * int(os.environ.get("SPILLWAY_TEST_ROUNDS", "1")))
 
 
 def signature_of(source):

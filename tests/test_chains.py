@@ -7,7 +7,7 @@ import pytest
 from command import KIB
 from kernels import STENCIL, assert_same_bits, histogram, noise, stencil
 from random_chains import GRID_BYTES, random_chain
-from scenarios import Create, Destroy, Launch, Read, Scenario, load_kernel
+from scenarios import Create, Destroy, Launch, Read, Scenario, load_kernel, seeds
 
 from harness.library import Context
 
@@ -29,18 +29,17 @@ COUNTING_STENCIL = (
 )
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_random_chains(compare, seeds, batch):
-    scenarios = [random_chain(seed) for seed in seeds(32)[batch * 2 :: 8]]
-    scenarios += [random_chain(seed) for seed in seeds(32)[batch * 2 + 1 :: 8]]
+@pytest.mark.parametrize("batch", seeds(4))
+def test_random_chains(compare, batch):
+    scenarios = [random_chain(8 * batch + number) for number in range(8)]
     # From a sliver of one grid up to nearly all of the grids.
     between = random.Random(batch).uniform
     shares = [between(0.25, 0.5), between(0.7, 2), between(2.2, 5)]
     compare(scenarios, [*(int(share * GRID_BYTES) for share in shares), 0])
 
 
-def test_random_chains_with_arrays_in_scratch_files(compare, seeds):
-    compare([random_chain(1000 + seed) for seed in seeds(6)], [GRID_BYTES // 2], host_memory=1)
+def test_random_chains_with_arrays_in_scratch_files(compare):
+    compare([random_chain(-1 - seed) for seed in seeds(6)], [GRID_BYTES // 2], host_memory=1)
 
 
 def heat_steps(steps, w=50, h=1201):
@@ -57,7 +56,7 @@ def test_floats_keep_their_bits_whatever_the_step_count(compare):
     compare([heat_steps(steps) for steps in (1, 2, 3, 31, 32, 33, 101)], [80 * KIB, 400 * KIB])
 
 
-def test_recomputed_halos_count_once(device):
+def test_an_accumulator_counts_each_item_once_in_a_fused_chain(device):
     grid, steps = noise((1500, 40)), 23
     with Context(device.id, grid.nbytes // 3) as context:
         a, bins = context.copy(grid), context.copy(np.full(16, 1000, np.uint32))

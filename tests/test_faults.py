@@ -1,16 +1,21 @@
 """Devices that are small, that fail late or that break. The fault layer makes PoCL all three."""
 
 import os
+import pickle
+import random
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from command import FAILURE, HANG_SECONDS, KIB, MIB, TESTS, Device, assert_mentions, least_budget
 from kernels import AXPY, LOOKUP, STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from scenarios import load_kernel
+from random_chains import GRID_BYTES, random_chain
+from scenarios import Oracle, Player, load_kernel, seeds
 
 from harness.library import Context, SpillwayError, Status
+from harness.plain import open_device
 
 STEPS = 6
 LINE = f"{STENCIL_BINDINGS} --steps {STEPS} --swap in,out -o out=out.npy"
@@ -217,3 +222,33 @@ def read_what_survives(device_id, budget):
 def test_a_fault_in_mid_chain_never_gives_a_wrong_value(layered, budget, moment, quietly):
     layered.inject(discrete=True, bad_kernel=moment, fails_quietly=quietly)
     in_new_process(layered, read_what_survives, budget)
+
+
+def check_chains(device_id):
+    with Context(device_id) as context:
+        player = Player(context, Device(device_id, {}), Path())
+        for scenario, expected in pickle.loads(Path("chains.pickle").read_bytes()):
+            player.check(scenario, expected, 0)
+
+
+@pytest.mark.parametrize("batch", seeds(3))
+def test_random_chains_on_a_device_that_keeps_disappointing(layered, batch):
+    scenarios = [random_chain(4 * batch + number) for number in range(4)]
+    with open_device(layered.device.id) as plain:
+        oracle = Oracle(layered.device, plain)
+        chains = [(scenario, oracle.play(scenario)) for scenario in scenarios]
+    (layered.folder / "chains.pickle").write_bytes(pickle.dumps(chains))
+    draw = random.Random(batch)
+    layered.inject(
+        discrete=True,
+        late=batch % 2,
+        claims=64 * MIB,
+        gives=draw.uniform(1, 5) * GRID_BYTES,
+        gives_block=draw.uniform(0.2, 2) * GRID_BYTES,
+        starved_kernel=draw.randrange(1, 30),
+        shrinks_after=draw.randrange(1, 200),
+        shrinks_to=draw.uniform(0.4, 1) * GRID_BYTES,
+    )
+    in_new_process(layered, check_chains)
+    assert layered.counts["refusals"] > 0
+    assert (layered.counts["faults"], layered.counts["held_bytes"]) == (1, 0)

@@ -7,21 +7,22 @@ import pytest
 from command import KIB, MIB, least_budget
 from kernels import assert_same_bits, noise
 from random_launches import FAMILIES, TIGHT_BUDGET, random_launch
-from scenarios import Create, Launch, Player, Read, Scenario, load_kernel
+from scenarios import Create, Launch, Player, Read, Scenario, load_kernel, seeds
 
 from harness.library import Context, Place, SpillwayError, Status
 
 
+@pytest.mark.parametrize("batch", seeds(1))
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
-def test_random_launches(compare, seeds, family):
-    scenarios = [random_launch(family, seed) for seed in seeds(12)]
-    scenarios += [random_launch(family, f"of length {n}", n) for n in (0, 1, 2, 257)]
-    tight = TIGHT_BUDGET + random.Random(str(family)).randrange(8 * KIB)
-    compare(scenarios, [tight, 4 * tight + 1, 0])
+def test_random_launches(compare, family, batch):
+    scenarios = [random_launch(family, 12 * batch + number) for number in range(12)]
+    scenarios += [random_launch(family, f"{batch}, length {n}", n) for n in (0, 1, 2, 257)]
+    between = random.Random(f"{family} {batch}").uniform
+    compare(scenarios, [int(between(1, 1.4) * TIGHT_BUDGET), int(between(2, 6) * TIGHT_BUDGET), 0])
 
 
 @pytest.mark.parametrize("family", FAMILIES[1::2], ids=str)
-def test_the_least_budget_is_exact(device, compare, seeds, tmp_path, family):
+def test_the_least_budget_is_exact(device, compare, tmp_path, family):
     def refusal(scenario, budget):
         with Context(device.id, budget) as context, pytest.raises(SpillwayError) as caught:
             Player(context, device, tmp_path).play(scenario)

@@ -51,7 +51,8 @@ def test_the_summary_goes_to_standard_error_without_a_bar(cli):
 
 
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(layered):
-    layered.inject(kernel_ms=50)
+    layered.run(STENCIL, LINE)
+    layered.inject(kernel_ms=1 + 1500 // layered.counts["kernels"])
     screen, terminal = pty.openpty()
     shown = b""
     with layered.start(layered.run_words(STENCIL, LINE), stderr=terminal) as process:
