@@ -84,6 +84,12 @@ static uint64_t mapped_bytes(uint64_t bytes) {
 }
 
 /* Huge pages fault and pin many times faster, and need aligned addresses. */
+void system_mend_variable(const char *name, const char *before) {
+    char *now = getenv(name);
+    if (now && strlen(now) < strlen(before) && strncmp(now, before, strlen(now)) == 0)
+        memcpy(now, before, strlen(before) + 1);
+}
+
 spw_status pages_allocate(uint64_t bytes, char **pages) {
     uint64_t length = mapped_bytes(bytes), slack = bytes < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES;
     char *start =

@@ -16,6 +16,10 @@ uint64_t system_available_memory(void);
 /* NULL if the variable is unset or empty. */
 const char *system_variable(const char *name);
 
+/* Puts back a value that somebody cut short in place, as it was copied before. Unlike setenv, this
+ * is safe beside other threads' getenv. */
+void system_mend_variable(const char *name, const char *before);
+
 /* Zeroed, page-aligned memory that costs nothing until it is touched. */
 MUST_CHECK spw_status pages_allocate(uint64_t bytes, char **pages);
 void pages_free(char *pages, uint64_t bytes);

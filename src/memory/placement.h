@@ -32,10 +32,11 @@ typedef struct placement {
     uint64_t bytes;
     home home;
     range_set on_device, dirty, in_file;
-    range_set blank;    /* never written, so zeros need no copying */
-    bool held;          /* the caller may still read it after the recorded launches */
-    bool wanted;        /* the caller is waiting to have it on the host */
-    uint64_t last_pass; /* the latest that used it */
+    range_set blank;      /* never written, so zeros need no copying */
+    bool held;            /* the caller may still read it after the recorded launches */
+    bool wanted;          /* the caller is waiting to have it on the host */
+    bool made_to_measure; /* for a launch's range, so it says nothing about that range */
+    uint64_t last_pass;   /* the latest that used it */
 } placement;
 
 static inline span placement_all(const placement *self) {

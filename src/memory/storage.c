@@ -1,5 +1,6 @@
 #include "memory/storage.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,38 +174,52 @@ void storage_close_view(storage *self) {
     self->scratch_view = NULL;
 }
 
+/* Atomic, because a small download may be arriving. */
 static spw_status touch_share(void *memory, uint64_t first, uint64_t count) {
-    volatile char *bytes = memory;
+    volatile atomic_char *bytes = memory;
     for (uint64_t at = first; at < first + count; at += PAGE_BYTES)
-        bytes[at] = bytes[at];
+        atomic_fetch_or_explicit(&bytes[at], 0, memory_order_relaxed);
     return SPW_OK;
 }
 
-void storage_pin(storage *self) {
-    host_tier *tier = self->tier;
-    device *device = tier->device;
-    if (self->pin_tried || !self->memory || !device || device->facts.info.unified_memory)
-        return;
-    /* Only whole pages: the rest of a wrapped array's first and last may be another array's. */
+/* Only whole pages: the rest of a wrapped array's first and last may be another array's. */
+static span next_pin(const storage *self) {
     uint64_t skipped = round_up((uintptr_t)self->memory, PAGE_BYTES) - (uintptr_t)self->memory;
-    uint64_t bytes = round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
-    if (bytes < MIB || bytes > subtract_or_zero(tier->pin_limit, tier->pinned))
-        return;
-    self->pin_tried = true;
+    uint64_t end = skipped + round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
+    uint64_t begin = max_u64(skipped, self->pinned.end);
+    return (span){begin, min_u64(begin + PIN_BYTES, end)};
+}
+
+static bool pin(storage *self, span part) {
+    host_tier *tier = self->tier;
+    char *memory = self->memory + part.begin;
+    if (!self->pins)
+        self->pins = calloc(divide_up(self->place.bytes, PIN_BYTES), sizeof(device_pin *));
     /* The driver would fault missing pages in on one thread. The caller's may be read-only. */
-    if (!self->wrapped && workers_run(tier->workers, touch_share, self->memory, bytes, 8 * MIB))
-        return;
-    self->pins = calloc(divide_up(bytes, PIN_BYTES), sizeof(device_pin *));
-    self->pinned = (span){skipped, skipped};
-    while (self->pins && self->pinned.end < skipped + bytes) {
-        uint64_t more = min_u64(PIN_BYTES, skipped + bytes - self->pinned.end);
-        if (device->hooks->pin(device, self->memory + self->pinned.end, more,
-                               &self->pins[self->pin_count]))
-            break;
-        self->pin_count++;
-        self->pinned.end += more;
-    }
-    tier->pinned += span_bytes(self->pinned);
+    if (!self->pins || (!self->wrapped &&
+                        workers_run(tier->workers, touch_share, memory, span_bytes(part), 4 * MIB)))
+        return false;
+    double start = system_seconds();
+    if (tier->device->hooks->pin(tier->device, memory, span_bytes(part),
+                                 &self->pins[self->pin_count]))
+        return false;
+    self->pin_seconds_a_byte = (system_seconds() - start) / (double)span_bytes(part);
+    self->pin_count++;
+    self->pinned = span_hull(self->pinned, part);
+    tier->pinned += span_bytes(part);
+    return true;
+}
+
+bool storage_pin_more(storage *self) {
+    const host_tier *tier = self->tier;
+    if (self->pins_ended || !self->memory || self->place.bytes < MIB || !tier->device ||
+        tier->device->facts.info.unified_memory)
+        return false;
+    span part = next_pin(self);
+    if (span_bytes(part) > subtract_or_zero(tier->pin_limit, tier->pinned))
+        return false;
+    self->pins_ended = span_is_empty(part) || !pin(self, part);
+    return !self->pins_ended;
 }
 
 bool storage_is_direct(const storage *self, span *stretch) {

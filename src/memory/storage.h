@@ -28,13 +28,14 @@ typedef struct storage {
     span pinned;
     device_pin **pins;
     size_t pin_count;
-    bool pin_tried;
+    bool pins_ended;           /* there will be no more */
+    double pin_seconds_a_byte; /* of the latest */
     /* Kept by the stream. */
     device_buffer **buffers; /* of its home */
     size_t buffer_count, buffer_capacity;
     char name[64]; /* of a parameter that it was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
-    uint64_t staged_bytes; /* while the bus was the limit */
+    uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */
     spw_place last_place;
     uint64_t last_resident_bytes;
 } storage;
@@ -69,8 +70,8 @@ MUST_CHECK spw_status storage_put(const storage *self, span range, const char *f
 MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
 void storage_close_view(storage *self);
 
-/* Pins its memory if it can; if not, staging goes on working. */
-void storage_pin(storage *self);
+/* Pins the next part of its memory, from the front. If it cannot, staging goes on working. */
+bool storage_pin_more(storage *self);
 /* Whether the device can copy the start of `stretch` straight to or from the array's own memory.
  * Shortens it to what one command can take. */
 bool storage_is_direct(const storage *self, span *stretch);

@@ -66,12 +66,38 @@ static size_t best_depth(pass *pass, const limits *limits, size_t most) {
     if (best == most || !estimate(pass, limits, best, &least_cost))
         return best;
     while (depth < most) {
-        depth = min_u64(depth + depth / 8 + 1, most);
-        if (!estimate(pass, limits, depth, &cost))
+        depth = min_u64(depth + depth / 4 + 1, most);
+        if (!estimate(pass, limits, depth, &cost) || cost >= least_cost)
             break;
-        if (cost < least_cost) {
-            least_cost = cost;
-            best = depth;
+        least_cost = cost;
+        best = depth;
+    }
+    return best;
+}
+
+/* An array that has never left the device would first need host memory, so it counts twice. */
+static uint64_t bytes_left_over(pass *pass, size_t depth) {
+    pass_set_depth(pass, depth);
+    uint64_t bytes = 0;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
+        span live[2];
+        span_without(lane->written, lane->dead_after, live);
+        for (size_t i = 0; i < 2; i++)
+            bytes += span_bytes(live[i]) + range_set_bytes(&lane->array->blank, live[i]);
+    }
+    return bytes;
+}
+
+/* Ends the pass a little sooner if less must be kept there: between two steps, say, where
+ * intermediates are dead and swapped arrays are back in their places. */
+static size_t tidy_depth(pass *pass, size_t depth) {
+    size_t best = depth;
+    uint64_t least = bytes_left_over(pass, depth);
+    for (size_t sooner = 1; sooner <= min_u64(depth / 4, SHALLOW); sooner++) {
+        uint64_t bytes = bytes_left_over(pass, depth - sooner);
+        if (bytes < least - least / 4) {
+            least = bytes;
+            best = depth - sooner;
         }
     }
     return best;
@@ -187,6 +213,8 @@ static bool choose_pass(plan *self, const limits *limits, population population,
     if (in_core < fusable) {
         size_t depth = best_depth(pass, limits, fusable);
         depth = balanced(depth, fusable == MOST_DEPTH ? count : fusable);
+        if (depth < count)
+            depth = tidy_depth(pass, depth);
         for (; depth > in_core; depth /= 2)
             if (fit_streamed(self, limits, population, depth))
                 return true;

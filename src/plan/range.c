@@ -57,12 +57,18 @@ static spw_status check_dimensions_used(const kernel *kernel) {
     return SPW_OK;
 }
 
-static spw_status agree(const call *call, grid *result) {
+static bool tells_range(const call *call, const clause *clause, bool with_made) {
+    const placement *array = call->arrays[clause->parameter];
+    return !clause->whole && array &&
+           (with_made || clause->mode == ACCESS_READ || !array->made_to_measure);
+}
+
+static spw_status agree(const call *call, bool with_made, grid *result) {
     const declaration *declared = &call->kernel->declaration;
     const clause *first = NULL;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *each = &declared->clauses[i];
-        if (each->whole || !call->arrays[each->parameter])
+        if (!tells_range(call, each, with_made))
             continue;
         uint64_t global[3] = {1, 1, 1};
         spw_status status = range_of_clause(call, each, global);
@@ -76,10 +82,12 @@ static spw_status agree(const call *call, grid *result) {
         memcpy(result->global, global, sizeof global);
         first = each;
     }
+    if (!first && !with_made)
+        return agree(call, true, result);
     return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
 }
 
 spw_status range_infer(const call *call, grid *result) {
     result->dimensions = call->kernel->declaration.dimension + 1;
-    return agree(call, result) || check_dimensions_used(call->kernel) ? ask(call) : SPW_OK;
+    return agree(call, false, result) || check_dimensions_used(call->kernel) ? ask(call) : SPW_OK;
 }

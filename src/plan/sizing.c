@@ -84,6 +84,10 @@ static uint64_t download_bytes(const lane *self, bool with_residents) {
     return span_bytes(sent) - span_bytes(span_overlap(sent, self->dead_after));
 }
 
+uint64_t lane_traffic(const lane *self) {
+    return upload_bytes(self, false) + download_bytes(self, false);
+}
+
 /* One to spare lets the next round start, and a few more serve transfers that had to be split. */
 static size_t with_spares(uint64_t count) {
     return count ? min_u64(count + count / 16 + 1, MOST_BOXES) : 0;

@@ -26,6 +26,9 @@ home lane_home(const lane *self, const limits *limits);
 /* The buffer of one that is not. */
 uint64_t lane_window_bytes(const lane *self);
 
+/* What it would send both ways if none of it stayed on the device. */
+uint64_t lane_traffic(const lane *self);
+
 /* What the lanes that are used in place take of the budget; UINT64_MAX if one cannot be had. */
 uint64_t sizing_homes(const pass *pass, const limits *limits);
 /* Likewise for the windows as last measured, with the boxes. */

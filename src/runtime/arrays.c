@@ -209,6 +209,7 @@ spw_status spw_array_release(spw_array *self) {
     if (!storage->wrapped && !self->context->broken.status &&
         storage->place.bytes > self->context->report.budget_bytes / 2 &&
         !file_is_open(&storage->input))
-        storage_pin(storage);
+        while (storage_pin_more(storage))
+            continue;
     return SPW_OK;
 }

@@ -88,5 +88,9 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
     status = bound_call_init(&call, kernel, options, false);
     if (!status)
         status = cover(&call, index, &covered);
-    return status ? status : create(kernel, parameter, covered, array);
+    if (!status)
+        status = create(kernel, parameter, covered, array);
+    if (!status)
+        (*array)->storage.place.made_to_measure = true;
+    return status;
 }

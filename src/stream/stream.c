@@ -7,9 +7,7 @@
 
 enum {
     /* A pass of one round has no other place to report progress. */
-    LAUNCHES_A_CHECKPOINT = 16,
-    /* Pinning costs about as much as staging an array this often. */
-    STAGINGS_UNTIL_PINNED = 2
+    LAUNCHES_A_CHECKPOINT = 16
 };
 
 spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
@@ -74,13 +72,13 @@ static void put_memory_aside(sweep *self, const pass *pass) {
     transfers_close_boxes(&self->stream->transfers);
 }
 
-static void pin_what_pays(stream *self, const plan *plan) {
-    self->transfers.bus_is_limit = 2 * plan->forecast.bus_seconds > plan->forecast.device_seconds;
-    for (size_t i = 0; self->transfers.bus_is_limit && i < plan->pass.lane_count; i++) {
-        storage *storage = storage_of(plan->pass.lanes[i].array);
-        if (storage->staged_bytes / STAGINGS_UNTIL_PINNED >= storage->place.bytes)
-            storage_pin(storage);
-    }
+/* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
+static void count_crossings(const plan *plan) {
+    if (2 * plan->forecast.bus_seconds < plan->forecast.device_seconds)
+        return;
+    for (const lane *lane = plan->pass.lanes; lane < plan->pass.lanes + plan->pass.lane_count;
+         lane++)
+        storage_of(lane->array)->crossed_bytes += lane_traffic(lane);
 }
 
 /* Waits for the oldest checkpoint, which keeps the queues short and the progress true. */
@@ -153,7 +151,7 @@ static spw_status close_lane(const lane *lane) {
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
     const pass *pass = &plan->pass;
-    pin_what_pays(self->stream, plan);
+    count_crossings(plan);
     spw_status status = walk_init(&self->walk, plan);
     while (!status && !*suspended && walk_next(&self->walk))
         status = queue_round(self, suspended);

@@ -4,6 +4,8 @@
 
 /* Drivers stage this little by themselves as fast as we could. */
 #define SMALL_BYTES (64 * KIB)
+/* Bytes a second, until there is a measurement. */
+#define STAGING_RATE_A_CORE 2e9
 
 static spw_status submit(const transfers *self, const command *command) {
     device *device = self->pool->device;
@@ -114,20 +116,37 @@ static box *take_box(route *route) {
     return taken;
 }
 
+/* Pinning is paid once and staging at every crossing, so an array that has crossed twice, or will
+ * have by the end of this pass, is pinned unless that proves the slower. It goes just ahead of the
+ * transfers, which keep the bus busy meanwhile. */
+static void pin_if_faster(const transfers *self, storage *storage, uint64_t end) {
+    double crossings = (double)storage->crossed_bytes / (double)storage->place.bytes;
+    double staging = self->staged_bytes > 0 ? self->staging_seconds / self->staged_bytes
+                                            : 1 / (STAGING_RATE_A_CORE * system_cores());
+    while (crossings >= 2 && storage->pinned.end < end &&
+           storage->pin_seconds_a_byte < crossings * staging && storage_pin_more(storage))
+        continue;
+}
+
 /* Shortens `part` to what one transfer carries, and tells whether that needs no slot. */
-static bool is_direct(const transfers *self, const route *route, const storage *storage,
-                      span *part) {
+static bool is_direct(const transfers *self, const route *route, storage *storage, span *part) {
     uint64_t most = route->box_count ? self->box_bytes : self->pool->limits.transfer;
     part->end = min_u64(part->end, part->begin + most);
     if (route == &self->up && range_set_starts(&storage->place.in_file, part))
         return false;
+    pin_if_faster(self, storage, part->end);
     return storage_is_direct(storage, part) ||
            (storage->memory && span_bytes(*part) <= SMALL_BYTES);
 }
 
-static void count_staged(const transfers *self, storage *storage, span part) {
-    if (self->bus_is_limit)
-        storage->staged_bytes += span_bytes(part);
+static spw_status stage(transfers *self, storage *storage, span part, char *to) {
+    double start = system_seconds();
+    spw_status status = storage_read(storage, part, to);
+    if (span_bytes(part) >= MIB) {
+        self->staging_seconds += system_seconds() - start;
+        self->staged_bytes += (double)span_bytes(part);
+    }
+    return status;
 }
 
 /* A command signals one fence, so the slot's, if there is one, also tells that the box is filled.
@@ -165,8 +184,7 @@ static spw_status upload_part(transfers *self, storage *storage, span *part, dev
     slot *slot;
     spw_status status = take_slot(self, &self->up, &slot);
     if (!status)
-        status = storage_read(storage, *part, slot->memory);
-    count_staged(self, storage, *part);
+        status = stage(self, storage, *part, slot->memory);
     upload.host = slot->memory;
     upload.done = slot->done;
     return status ? status : send_up(self, upload);
@@ -187,7 +205,6 @@ static spw_status send_to_slot(transfers *self, parcel parcel, command *download
     spw_status status = take_slot(self, &self->down, &slot);
     if (status)
         return status;
-    count_staged(self, parcel.storage, parcel.bytes);
     download->host = slot->memory;
     download->done = slot->done;
     status = submit(self, download);

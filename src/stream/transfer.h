@@ -44,7 +44,7 @@ typedef struct transfers {
     pool *pool;
     uint64_t box_bytes;
     route up, down;
-    bool bus_is_limit; /* so that staging costs time */
+    double staging_seconds, staged_bytes; /* so far */
 } transfers;
 
 void transfers_finish(transfers *self);

@@ -1,5 +1,7 @@
 /* Loading the OpenCL loader, and naming its errors. */
 #include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "base/system.h"
@@ -8,6 +10,18 @@
 opencl_functions cl;
 static failure load_failure;
 
+/* The Khronos loader splits this list in place when it starts, so that child processes would find
+ * only the first driver. */
+static void start_loader(void) {
+    static const char variable[] = "OCL_ICD_FILENAMES";
+    const char *drivers = system_variable(variable);
+    char *before = drivers ? strdup(drivers) : NULL;
+    cl_uint platforms;
+    if (before && cl.clGetPlatformIDs(0, NULL, &platforms) == CL_SUCCESS)
+        system_mend_variable(variable, before);
+    free(before);
+}
+
 static void load_once(void) {
 #define SYMBOL(name) {#name, offsetof(opencl_functions, name)},
     static const library_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
@@ -15,6 +29,8 @@ static void load_once(void) {
     static const char *const names[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
     failure_keep(&load_failure,
                  library_load("SPILLWAY_OPENCL_LIBRARY", names, symbols, COUNT_OF(symbols), &cl));
+    if (!load_failure.status)
+        start_loader();
 }
 
 spw_status opencl_load(void) {
