@@ -173,7 +173,8 @@ kernel void scatter(global const uint *keys, global uint *table, long n) {
         kernel = load_kernel(context, device, source).bind(
             keys=context.copy(keys), table=table, n=n
         )
-        if device.language == "opencl" and device.facts["type"].lower() == "gpu":
+        info = context.report().device
+        if not (info.unified_memory or device.language == "cuda" or "NVIDIA" in info.platform):
             with pytest.raises(SpillwayError, match=r"DEVICE_MEMORY(?s:.*)table"):
                 kernel.launch(n)
             return
