@@ -103,6 +103,8 @@ class LibraryRun:
         for name in self._problem.scratch:
             self._arrays.pop(name).destroy()
         for field in self._problem.fields:
+            self._arrays[field].prefetch()
+        for field in self._problem.fields:
             with self._arrays[field].acquire():
                 pass
 

@@ -64,11 +64,13 @@ static bool is_output(const job *job, const spw_array *array) {
     return false;
 }
 
-outcome outputs_discard_others(const job *job) {
+outcome outputs_announce(const job *job) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < job->binding_count; i++) {
         const binding *each = &job->bindings[i];
-        if (each->created && !is_output(job, each->created))
+        if (each->created && is_output(job, each->created))
+            result = check(spw_array_prefetch(each->created), each->name);
+        else if (each->created)
             result = check(spw_array_discard(each->created), each->name);
     }
     return result;

@@ -8,8 +8,8 @@
 outcome outputs_check_paths(const request *request);
 outcome outputs_check_names(const job *job);
 
-/* Gives up every array that is no output, so that the library need not download it. */
-outcome outputs_discard_others(const job *job);
+/* Tells the library which arrays to send home as they are computed, and gives up all others. */
+outcome outputs_announce(const job *job);
 
 /* Prints, then saves: either all files are replaced or none. */
 outcome outputs_deliver(const job *job);

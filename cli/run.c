@@ -41,7 +41,7 @@ static outcome compute(job *job, progress *bar) {
         progress_start(bar, (double)steps * (double)job->stage_count);
     result = steps_record(job, steps);
     if (!result)
-        result = outputs_discard_others(job);
+        result = outputs_announce(job);
     /* Saving alone would skip the launches that no output needs, and their failures. */
     return result ? result : check(spw_finish(job->context), NULL);
 }

@@ -259,6 +259,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_array_load": (c_int, handle, string, POINTER(LoadOptions), _OUT),
     "spw_array_destroy": (c_int, handle),
     "spw_array_discard": (c_int, handle),
+    "spw_array_prefetch": (c_int, handle),
     "spw_array_describe": (POINTER(ArrayInfo), handle),
     "spw_array_acquire": (c_int, handle, c_int, _OUT),
     "spw_array_release": (c_int, handle),

@@ -296,6 +296,9 @@ class Array:
         finally:
             self.context._wrapped.pop(handle.value, None)
 
+    def prefetch(self) -> None:
+        _call("spw_array_prefetch", self.handle)
+
     def discard(self) -> None:
         _call("spw_array_discard", self.handle)
 

@@ -278,6 +278,10 @@ spw_status spw_array_destroy(spw_array *array);
  * description. Any later use is an error, until the array is acquired with SPW_OVERWRITE. */
 spw_status spw_array_discard(spw_array *array);
 
+/* A hint that the host will read the array after the recorded launches, so that results travel home
+ * while kernels still run. It lasts until the array is acquired or saved, which imply it. */
+spw_status spw_array_prefetch(spw_array *array);
+
 /* Lives as long as the array, and is brought up to date by each call. */
 const spw_array_info *spw_array_describe(spw_array *array);
 

@@ -90,8 +90,7 @@ static bool is_better(const spw_device_info *a, const spw_device_info *b) {
     return a->type == SPW_DEVICE_GPU && a->global_bytes > b->global_bytes;
 }
 
-static spw_status fail_without_match(const char *choice, language language,
-                                     const device_list *list) {
+static void explain_no_match(const char *choice, language language, const device_list *list) {
     text present = {0};
     for (size_t i = 0; i < list->count; i++)
         text_printf(&present, "\n  %s is %s", list->items[i].info.id, list->items[i].info.name);
@@ -104,7 +103,6 @@ static spw_status fail_without_match(const char *choice, language language,
     else
         set_message("no device here runs %s kernels%s", what, text_string(&present));
     text_free(&present);
-    return SPW_ERROR_NO_DEVICE;
 }
 
 /* An id that was spelt out must exist, even if another word of the choice matches. */
@@ -132,8 +130,10 @@ static spw_status pick(const char *choice, language language, const device_list 
         if (!best || is_better(&candidate->info, &best->info))
             best = candidate;
     }
-    if (!best || (choice && lacks_a_named_device(choice, backends[language], list)))
-        return fail_without_match(choice, language, list);
+    if (!best || (choice && lacks_a_named_device(choice, backends[language], list))) {
+        explain_no_match(choice, language, list);
+        return SPW_ERROR_NO_DEVICE;
+    }
     if (!choice && best->info.type != SPW_DEVICE_GPU)
         note(notes, "no GPU runs this kernel, so it runs on the CPU: %s (%s)", best->info.id,
              best->info.name);

@@ -27,5 +27,5 @@ spw_trace_event command_event(const command *command) {
     return (spw_trace_event){.activity = activities[command->kind],
                              .name = command->name ? command->name : "",
                              .launch = command->launch,
-                             .bytes = command->bytes};
+                             .bytes = command->bytes * max_u64(command->rows, 1)};
 }

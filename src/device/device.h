@@ -139,6 +139,9 @@ typedef struct command {
     device_address from, to;
     void *host;
     uint64_t bytes; /* never 0 */
+    /* A copy with more than one row moves `bytes` of each, and rows may interleave. Within one
+     * buffer the pitches are equal. */
+    uint64_t rows, from_pitch, to_pitch;
     const device_tile *tile;
     const char *name; /* for the trace; must last until the device is drained */
     uint64_t launch;

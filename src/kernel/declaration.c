@@ -12,6 +12,7 @@ typedef struct reader {
     const signature *kernel;
     declaration *result;
     bool index_allowed;
+    const token *first_inner_cut, *first_wrap, *first_look_up; /* for messages, or NULL */
     /* The tokens point into `lexed`, which mirrors the text of `shown_name` from `shown_start`. */
     const char *lexed, *shown_name, *shown, *shown_start;
 } reader;
@@ -41,8 +42,7 @@ static spw_status resolve_index(reader *self, const char *name, step *resolved) 
     declaration *result = self->result;
     unsigned dimension = (unsigned)(name[1] - '0');
     if (!self->index_allowed)
-        return reject(self,
-                      "only the first bracket may use an index; the others give a row's length");
+        return reject(self, "only one bracket may use an index; the others give lengths");
     if (result->has_index && result->dimension != dimension)
         return reject(self,
                       "a declaration uses one dimension, and this one already uses dimension %u",
@@ -92,9 +92,34 @@ static spw_status resolve(void *user, const char *name, step *resolved) {
     if (index == self->kernel->count)
         return resolve_macro(self, name, resolved);
     const spw_parameter *info = &self->kernel->parameters[index].info;
-    if (info->kind != SPW_PARAMETER_SCALAR || !type_is_integer(info->type) || info->width != 1)
+    bool is_table = info->kind == SPW_PARAMETER_ARRAY && self->index_allowed;
+    if ((info->kind != SPW_PARAMETER_SCALAR && !is_table) || !type_is_integer(info->type) ||
+        info->width != 1)
         return reject(self, "a bound may use integer arguments only, and '%s' is not one", name);
-    *resolved = (step){PUSH_VALUE, (int64_t)index};
+    if (is_table && !self->first_look_up)
+        self->first_look_up = self->parser.next;
+    *resolved = (step){is_table ? LOOK_UP : PUSH_VALUE, (int64_t)index};
+    return SPW_OK;
+}
+
+static spw_status read_extent(reader *self) {
+    const token *word = self->parser.next;
+    if (self->result->has_extent)
+        return reject(self, "a declaration has at most one extent");
+    if (word->kind != TOKEN_NAME)
+        return reject(self, "expected the argument that gives the length of the cut dimension");
+    char name[256];
+    copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
+    size_t index = signature_find(self->kernel, name);
+    if (index == self->kernel->count)
+        return reject_name(self, name, "is not a parameter, so tiles cannot be given their own");
+    const spw_parameter *info = &self->kernel->parameters[index].info;
+    if (info->kind != SPW_PARAMETER_SCALAR || !type_is_integer(info->type) || info->width != 1 ||
+        info->element_bytes < sizeof(int32_t))
+        return reject(self, "an extent must be an integer of 32 or 64 bits, and '%s' is not", name);
+    self->result->has_extent = true;
+    self->result->extent = index;
+    self->parser.next++;
     return SPW_OK;
 }
 
@@ -114,15 +139,13 @@ static spw_status read_mode(reader *self, access_mode *mode) {
     const token *word = self->parser.next;
     bool names_array =
         word->kind == TOKEN_NAME && word[1].kind != TOKEN_NAME && !token_is(word + 1, "(");
-    if (token_among(word, "extent wrap") && !token_is(word + 1, "["))
-        return reject(self, "this version of Spillway does not support '%.*s'", TOKEN_TEXT(word));
     if (self->result->count && names_array &&
         (!token_among(word, clause_keywords) || token_is(word + 1, "[")))
         return SPW_OK;
     if (accept(self, "reduce"))
         return read_accumulation(self, mode);
     if (!accept(self, "read write overwrite"))
-        return reject(self, "expected read, write, overwrite or reduce");
+        return reject(self, "expected read, write, overwrite, reduce, extent or wrap");
     *mode = token_is(word, "read")    ? ACCESS_READ
             : token_is(word, "write") ? ACCESS_WRITE
                                       : ACCESS_OVERWRITE;
@@ -164,12 +187,26 @@ static spw_status read_range(reader *self, clause *result) {
     return status;
 }
 
-static spw_status read_inner_brackets(reader *self, clause *result) {
+/* The opening of the bracket, from this one on, that has an index or a range. Else this one. */
+static const token *find_cut_bracket(const token *first) {
+    for (const token *opening = first; token_is(opening, "[");) {
+        const token *at = opening + 1;
+        for (int depth = 1; at->kind && depth; at++) {
+            if (token_among(at, "i0 i1 i2 g0 g1 g2 ..."))
+                return opening;
+            depth += token_is(at, "[") - token_is(at, "]");
+        }
+        opening = at;
+    }
+    return first;
+}
+
+static spw_status read_plain_brackets(reader *self, clause *result, const token *end) {
     self->index_allowed = false;
-    while (accept(self, "[")) {
-        if (result->inner_count == MOST_INNER_BRACKETS)
-            return reject(self, "an array may have at most %d brackets", MOST_INNER_BRACKETS + 1);
-        spw_status status = expression_parse(&self->parser, &result->inner[result->inner_count++]);
+    while (self->parser.next != end && accept(self, "[")) {
+        if (result->plain_count == MOST_PLAIN_BRACKETS)
+            return reject(self, "an array may have at most %d brackets", MOST_PLAIN_BRACKETS + 1);
+        spw_status status = expression_parse(&self->parser, &result->plain[result->plain_count++]);
         if (status)
             return status;
         if (!accept(self, "]"))
@@ -178,8 +215,22 @@ static spw_status read_inner_brackets(reader *self, clause *result) {
     return SPW_OK;
 }
 
+static spw_status read_outer_brackets(reader *self, clause *result) {
+    const token *cut = find_cut_bracket(self->parser.next);
+    if (cut == self->parser.next)
+        return SPW_OK;
+    if (!self->first_inner_cut)
+        self->first_inner_cut = cut;
+    spw_status status = read_plain_brackets(self, result, cut);
+    result->outer_count = result->plain_count;
+    return status;
+}
+
 static spw_status read_brackets(reader *self, clause *result) {
     bool accumulates = access_accumulates(result->mode);
+    spw_status status = accumulates ? SPW_OK : read_outer_brackets(self, result);
+    if (status)
+        return status;
     if (!accept(self, "[")) {
         result->whole = true;
         return accumulates
@@ -191,8 +242,8 @@ static spw_status read_brackets(reader *self, clause *result) {
         return reject(self, "an accumulator takes no range");
     if (result->whole && !accept(self, "]"))
         return reject(self, "expected ']'");
-    spw_status status = result->whole ? SPW_OK : read_range(self, result);
-    return status ? status : read_inner_brackets(self, result);
+    status = result->whole ? SPW_OK : read_range(self, result);
+    return status ? status : read_plain_brackets(self, result, NULL);
 }
 
 static clause *add_clause(declaration *self, access_mode mode) {
@@ -217,12 +268,23 @@ static spw_status read_clause(reader *self, access_mode mode) {
     return added->text ? SPW_OK : fail_no_memory();
 }
 
+static spw_status read_part(reader *self, access_mode *mode) {
+    const token *word = self->parser.next;
+    if (!token_is(word + 1, "[") && accept(self, "extent"))
+        return read_extent(self);
+    if (!token_is(word + 1, "[") && accept(self, "wrap")) {
+        self->result->wraps = true;
+        self->first_wrap = word;
+        return SPW_OK;
+    }
+    spw_status status = read_mode(self, mode);
+    return status ? status : read_clause(self, *mode);
+}
+
 static spw_status read_clauses(reader *self) {
     access_mode mode = ACCESS_READ;
     while (self->parser.next->kind) {
-        spw_status status = read_mode(self, &mode);
-        if (!status)
-            status = read_clause(self, mode);
+        spw_status status = read_part(self, &mode);
         if (status)
             return status;
         const token *next = self->parser.next;
@@ -230,6 +292,46 @@ static spw_status read_clauses(reader *self) {
             return reject(self, "expected a comma, and then read, write, overwrite or reduce");
     }
     return SPW_OK;
+}
+
+static spw_status reject_at(reader *self, const token *at, const char *complaint) {
+    self->parser.next = at;
+    return reject(self, "%s", complaint);
+}
+
+/* The first place where the extent's argument stands in a bracket, or NULL. */
+static const token *extent_in_bracket(const reader *self, const token *at) {
+    const char *name = self->kernel->parameters[self->result->extent].info.name;
+    for (int depth = 0; at->kind; at++) {
+        if (depth && token_is(at, name))
+            return at;
+        depth += token_is(at, "[") - token_is(at, "]");
+    }
+    return NULL;
+}
+
+static spw_status check_extent(reader *self, const token *first) {
+    if (!self->result->has_extent && self->first_wrap)
+        return reject_at(self, self->first_wrap,
+                         "wrap needs `extent NAME`, with the argument that gives the period");
+    if (!self->result->has_extent && self->first_inner_cut)
+        return reject_at(self, self->first_inner_cut,
+                         "a cut on an inner bracket needs `extent NAME`, with the argument that "
+                         "gives that bracket's length");
+    if (!self->result->has_extent)
+        return SPW_OK;
+    if (self->first_look_up)
+        return reject_at(
+            self, self->first_look_up,
+            "with an extent, ids start anew in each tile, so a bound cannot come from an array");
+    if (!self->result->has_index)
+        return reject_at(self, first, "an extent needs an array that is declared with an index");
+    const token *use = extent_in_bracket(self, first);
+    return use ? reject_at(
+                     self, use,
+                     "the extent differs from tile to tile, so no bracket may use it; give the "
+                     "other lengths arguments of their own, and write a[i0 + n] as a[2][i0]")
+               : SPW_OK;
 }
 
 static spw_status read_text(reader *self) {
@@ -242,6 +344,8 @@ static spw_status read_text(reader *self) {
     if (token_is(tokens.first, "spillway") && token_is(tokens.first + 1, ":"))
         self->parser.next += 2;
     status = read_clauses(self);
+    if (!status)
+        status = check_extent(self, tokens.first);
     if (status == self->parser.syntax_error)
         point_at_next(self);
     token_list_free(&tokens);
@@ -268,15 +372,15 @@ static spw_status declare_the_rest(const signature *kernel, declaration *self) {
 spw_status declaration_read(const source *source, const signature *kernel, const char *access,
                             declaration *result) {
     *result = (declaration){0};
-    reader self = {{.resolve = resolve, .user = &self, .syntax_error = SPW_ERROR_ARGUMENT},
-                   source,
-                   kernel,
-                   result,
-                   false,
-                   access,
-                   "--access",
-                   access,
-                   access};
+    reader self = {
+        .parser = {.resolve = resolve, .user = &self, .syntax_error = SPW_ERROR_ARGUMENT},
+        .source = source,
+        .kernel = kernel,
+        .result = result,
+        .lexed = access,
+        .shown_name = "--access",
+        .shown = access,
+        .shown_start = access};
     text comment = {0};
     spw_status status = SPW_OK;
     if (!access) {
@@ -297,8 +401,8 @@ void declaration_finish(declaration *self) {
         clause *each = &self->clauses[i];
         expression_free(&each->low);
         expression_free(&each->high);
-        for (size_t b = 0; b < each->inner_count; b++)
-            expression_free(&each->inner[b]);
+        for (size_t b = 0; b < each->plain_count; b++)
+            expression_free(&each->plain[b]);
         free(each->text);
     }
     for (size_t i = 0; i < self->macro_count; i++) {
@@ -308,4 +412,19 @@ void declaration_finish(declaration *self) {
     free(self->clauses);
     free(self->macros);
     *self = (declaration){0};
+}
+
+static bool looks_up(const expression *formula, size_t parameter) {
+    for (const step *at = formula->steps; at && at < formula->steps + formula->count; at++)
+        if (at->operation == LOOK_UP && (size_t)at->operand == parameter)
+            return true;
+    return false;
+}
+
+bool declaration_looks_up(const declaration *self, size_t parameter) {
+    for (size_t i = 0; i < self->count; i++)
+        if (looks_up(&self->clauses[i].low, parameter) ||
+            looks_up(&self->clauses[i].high, parameter))
+            return true;
+    return false;
 }

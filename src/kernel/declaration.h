@@ -19,17 +19,18 @@ static inline bool access_accumulates(access_mode mode) {
 }
 
 enum {
-    MOST_INNER_BRACKETS = 7
+    MOST_PLAIN_BRACKETS = 7
 };
 
 typedef struct clause {
     access_mode mode;
     size_t parameter;
     bool whole;
-    /* Unless whole: the first and last row, and the brackets whose product is a row's length. */
+    /* Unless whole: the first and last row, and the other brackets. The `outer_count` before the
+     * cut one count the array's layers, and the rest a row's elements. */
     expression low, high;
-    expression inner[MOST_INNER_BRACKETS];
-    size_t inner_count;
+    expression plain[MOST_PLAIN_BRACKETS];
+    size_t plain_count, outer_count;
     char *text; /* for messages, such as "in[i1-1 ... i1+1][w]" */
 } clause;
 
@@ -44,7 +45,8 @@ typedef struct declaration {
     clause *clauses; /* at least one for each array parameter */
     size_t count, capacity;
     bool has_index, uses_group_index;
-    bool has_extent;
+    bool has_extent, wraps;
+    size_t extent;      /* the parameter */
     unsigned dimension; /* of its indices; 0 without any */
     macro *macros;
     size_t macro_count, macro_capacity;
@@ -55,5 +57,8 @@ typedef struct declaration {
 MUST_CHECK spw_status declaration_read(const source *source, const signature *kernel,
                                        const char *access, declaration *result);
 void declaration_finish(declaration *self);
+
+/* Whether a bound looks entries up in this parameter's array. */
+bool declaration_looks_up(const declaration *self, size_t parameter);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
+#include "base/types.h"
 
 enum {
     /* Each level leaves at most two operands pending. */
@@ -35,7 +36,20 @@ static bool read_integer(const token *number, int64_t *value) {
     return !errno && end + strspn(end, "uUlL") == number->text + number->length;
 }
 
-static spw_status parse_name(expression_parser *parser, expression *self) {
+static spw_status parse_sum(expression_parser *parser, expression *self, int depth);
+
+static spw_status parse_bracket(expression_parser *parser, expression *self, int depth) {
+    const char *closing = token_is(parser->next++, "(") ? ")" : "]";
+    spw_status status = parse_sum(parser, self, depth + 1);
+    if (status)
+        return status;
+    if (!token_is(parser->next, closing))
+        return fail(parser->syntax_error, "expected '%s' or one of + - * /", closing);
+    parser->next++;
+    return SPW_OK;
+}
+
+static spw_status parse_name(expression_parser *parser, expression *self, int depth) {
     const token *first = parser->next, *last = first + token_is(first, "@");
     while (last->kind == TOKEN_NAME && token_is(last + 1, ".") && last[2].kind == TOKEN_NAME)
         last += 2;
@@ -49,20 +63,11 @@ static spw_status parse_name(expression_parser *parser, expression *self) {
     if (status)
         return status;
     parser->next = last + 1;
-    return append(parser, self, resolved);
-}
-
-static spw_status parse_sum(expression_parser *parser, expression *self, int depth);
-
-static spw_status parse_bracket(expression_parser *parser, expression *self, int depth) {
-    parser->next++;
-    spw_status status = parse_sum(parser, self, depth + 1);
-    if (status)
-        return status;
-    if (!token_is(parser->next, ")"))
-        return fail(parser->syntax_error, "expected ')' or one of + - * /");
-    parser->next++;
-    return SPW_OK;
+    if (resolved.operation == LOOK_UP)
+        status = token_is(parser->next, "[")
+                     ? parse_bracket(parser, self, depth)
+                     : fail(parser->syntax_error, "expected '[', since %s is an array", name);
+    return status ? status : append(parser, self, resolved);
 }
 
 static spw_status parse_operand(expression_parser *parser, expression *self, int depth) {
@@ -73,7 +78,7 @@ static spw_status parse_operand(expression_parser *parser, expression *self, int
     if (token_is(first, "("))
         return parse_bracket(parser, self, depth);
     if (first->kind == TOKEN_NAME || token_is(first, "@"))
-        return parse_name(parser, self);
+        return parse_name(parser, self, depth);
     if (token_among(first, "+ -")) {
         parser->next++;
         spw_status status = append(parser, self, (step){PUSH_NUMBER, 0});
@@ -130,6 +135,13 @@ bool expression_uses(const expression *self, operation operation) {
     return false;
 }
 
+int64_t table_entry(const table *self, int64_t index) {
+    uint64_t at = index < 0 ? 0 : min_u64((uint64_t)index, self->count - 1);
+    number entry = number_load(self->type, self->entries + at * type_bytes(self->type));
+    return entry.kind == NUMBER_SIGNED ? entry.as_signed
+                                       : (int64_t)min_u64(entry.as_unsigned, INT64_MAX);
+}
+
 bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient) {
     if (divisor == 0 || (divisor == -1 && dividend == INT64_MIN))
         return false;
@@ -162,6 +174,8 @@ bool expression_evaluate(const expression *self, expression_inputs inputs, int64
                                : at->operation == PUSH_VALUE ? inputs.values[at->operand]
                                : at->operation == PUSH_ITEM  ? inputs.item
                                                              : inputs.group;
+        else if (at->operation == LOOK_UP && count)
+            pending[count - 1] = table_entry(&inputs.tables[at->operand], pending[count - 1]);
         else if (count < 2 ||
                  !combine(at->operation, &pending[count - 2], pending[count - 1], rounded))
             return false;

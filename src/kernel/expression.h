@@ -12,7 +12,8 @@ typedef enum operation {
     ADD,
     SUBTRACT,
     MULTIPLY,
-    DIVIDE
+    DIVIDE,
+    LOOK_UP /* replaces an index by that entry of the table that its operand numbers */
 } operation;
 
 typedef struct step {
@@ -33,7 +34,8 @@ typedef struct expression {
 
 typedef struct expression_parser {
     const token *next; /* after a failure, the token at fault */
-    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. */
+    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. Given
+     * LOOK_UP instead, the parser goes on to read an index in square brackets. */
     spw_status (*resolve)(void *user, const char *name, step *resolved);
     void *user;
     spw_status syntax_error; /* the status to fail with */
@@ -44,9 +46,20 @@ MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *re
 void expression_free(expression *self);
 bool expression_uses(const expression *self, operation operation);
 
+/* Integers that never decrease. */
+typedef struct table {
+    const char *entries;
+    spw_type type;
+    uint64_t count; /* never 0 */
+} table;
+
+/* An index past either end gives that end's entry, as halos are clipped. */
+int64_t table_entry(const table *self, int64_t index);
+
 typedef struct expression_inputs {
     const int64_t *values;
     int64_t item, group;
+    const table *tables;
 } expression_inputs;
 
 /* Both return false on overflow or division by zero. `rounded` is optional, and only ever set. */

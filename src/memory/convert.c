@@ -37,7 +37,7 @@ static void choose_box(conversion *job) {
         for (size_t nth = 0; nth < job->rank; nth++) {
             size_t d = fastest(job, fortran, nth);
             job->box[d] = max_u64(job->box[d], min_u64(job->shape[d], lacking));
-            lacking = divide_up(lacking, job->box[d]);
+            lacking = divide_up(lacking, max_u64(job->box[d], 1));
         }
     }
 }

@@ -37,6 +37,24 @@ static inline void span_without(span whole, span hole, span rest[2]) {
     rest[1] = (span){max_u64(whole.begin, hole.end), whole.end};
 }
 
+/* `count` spans of one length, each `stride` bytes after the one before. */
+typedef struct region {
+    span first;
+    uint64_t count, stride;
+} region;
+
+static inline span region_span(region self, uint64_t index) {
+    return (span){self.first.begin + index * self.stride, self.first.end + index * self.stride};
+}
+
+static inline region region_of(span only) {
+    return (region){only, 1, 0};
+}
+
+static inline uint64_t region_bytes(region self) {
+    return self.count * span_bytes(self.first);
+}
+
 /* Sorted spans with gaps between them. Zero is the empty set. */
 typedef struct range_set {
     span *spans;

@@ -45,7 +45,7 @@ void storage_finish(storage *self) {
         pages_free(self->memory, self->place.bytes);
         tier->used -= self->place.bytes;
     }
-    storage_close_view(self);
+    file_unmap(&self->scratch, self->scratch_view);
     file_close(&self->scratch);
     file_close(&self->input);
     range_set_free(&self->place.on_device);
@@ -79,6 +79,7 @@ spw_status storage_reserve(storage *self) {
 }
 
 spw_status storage_mark_written(storage *self, span range) {
+    self->known_sorted = false;
     spw_status status = range_set_remove(&self->place.in_file, range);
     return status ? status : range_set_remove(&self->place.blank, range);
 }
@@ -109,33 +110,47 @@ spw_status storage_put(const storage *self, span range, const char *from) {
 
 typedef struct copy_job {
     const storage *storage;
-    uint64_t begin;
+    region bytes;
     char *to;         /* when reading */
     const char *from; /* when writing */
 } copy_job;
 
+/* Its units are the bytes of the packed side. */
 static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
     const copy_job *job = argument;
-    span range = {job->begin + first, job->begin + first + count};
-    return job->to ? get(job->storage, range, job->to + first)
-                   : storage_put(job->storage, range, job->from + first);
+    uint64_t length = span_bytes(job->bytes.first);
+    spw_status status = SPW_OK;
+    for (uint64_t at = first; !status && at < first + count;) {
+        span part = region_span(job->bytes, at / length);
+        part.begin += at % length;
+        part.end = min_u64(part.end, part.begin + (first + count - at));
+        status = job->to ? get(job->storage, part, job->to + at)
+                         : storage_put(job->storage, part, job->from + at);
+        at += span_bytes(part);
+    }
+    return status;
 }
 
-spw_status storage_read(storage *self, span range, char *to) {
-    copy_job job = {self, range.begin, .to = to};
+spw_status storage_read_region(storage *self, region bytes, char *to) {
+    copy_job job = {self, bytes, NULL, NULL};
+    job.to = to;
     spw_status status =
-        workers_run(self->tier->workers, copy_share, &job, span_bytes(range), COPY_SHARE);
-    if (!status && range_set_bytes(&self->place.in_file, range))
+        workers_run(self->tier->workers, copy_share, &job, region_bytes(bytes), COPY_SHARE);
+    span hull = span_hull(bytes.first, region_span(bytes, bytes.count - 1));
+    if (!status && range_set_bytes(&self->place.in_file, hull))
         status = file_check_unchanged(&self->input);
     return status;
 }
 
-spw_status storage_write(storage *self, span range, const char *from) {
+spw_status storage_read(storage *self, span range, char *to) {
+    return storage_read_region(self, region_of(range), to);
+}
+
+spw_status storage_write_region(storage *self, region bytes, const char *from) {
+    copy_job job = {self, bytes, .from = from};
     /* Writers of one file only queue for its lock. */
-    if (!self->memory)
-        return storage_put(self, range, from);
-    copy_job job = {self, range.begin, .from = from};
-    return workers_run(self->tier->workers, copy_share, &job, span_bytes(range), COPY_SHARE);
+    uint64_t share = self->memory ? COPY_SHARE : UINT64_MAX;
+    return workers_run(self->tier->workers, copy_share, &job, region_bytes(bytes), share);
 }
 
 static spw_status take_from_input(storage *self, char *view) {
@@ -150,7 +165,8 @@ static spw_status take_from_input(storage *self, char *view) {
 
 spw_status storage_open_view(storage *self, spw_access mode, void **data) {
     spw_status status = storage_reserve(self);
-    if (!status && file_is_open(&self->scratch))
+    self->view_count++;
+    if (!status && file_is_open(&self->scratch) && !self->scratch_view)
         status = file_map(&self->scratch, &self->scratch_view);
     char *view = self->scratch_view ? self->scratch_view : self->memory;
     if (!status && mode != SPW_OVERWRITE)
@@ -160,6 +176,7 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
         return status;
     }
     if (mode != SPW_READ) {
+        self->known_sorted = false;
         range_set_free(&self->place.on_device);
         range_set_free(&self->place.dirty);
         range_set_free(&self->place.in_file);
@@ -170,6 +187,8 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
 }
 
 void storage_close_view(storage *self) {
+    if (--self->view_count)
+        return;
     file_unmap(&self->scratch, self->scratch_view);
     self->scratch_view = NULL;
 }

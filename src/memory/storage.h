@@ -25,6 +25,8 @@ typedef struct storage {
     file scratch;
     bool wrapped;
     char *scratch_view;
+    size_t view_count;
+    bool known_sorted; /* checked since it was last written */
     span pinned;
     device_pin **pins;
     size_t pin_count;
@@ -59,14 +61,16 @@ MUST_CHECK spw_status storage_reserve(storage *self);
 /* Records that `range` has been given new values somewhere. */
 MUST_CHECK spw_status storage_mark_written(storage *self, span range);
 
-/* Copies out the host's values, with all threads. */
+/* Copies out the host's values, packed, with all threads. */
+MUST_CHECK spw_status storage_read_region(storage *self, region bytes, char *to);
 MUST_CHECK spw_status storage_read(storage *self, span range, char *to);
-/* Both copy into a reserved store, and mark nothing. storage_write uses all threads; storage_put
- * uses one, and may be called from several. */
-MUST_CHECK spw_status storage_write(storage *self, span range, const char *from);
+/* Both copy into a reserved store, and mark nothing. The first uses all threads; the second uses
+ * one, and may be called from several. */
+MUST_CHECK spw_status storage_write_region(storage *self, region bytes, const char *from);
 MUST_CHECK spw_status storage_put(const storage *self, span range, const char *from);
 
-/* The whole array at one address, until the view is closed. Nothing may be dirty. */
+/* The whole array at one address, until the view is closed. Nothing may be dirty. Views for
+ * reading may be open together. */
 MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
 void storage_close_view(storage *self);
 

@@ -8,10 +8,6 @@ enum {
     MOST_STRETCHES = 1 << 16
 };
 
-static bool is_constant(const bound *self) {
-    return self->per_item == 0 && self->per_group == 0;
-}
-
 static bool combine_terms(operation operation, bound *left, const bound *right) {
     if (operation == ADD || operation == SUBTRACT) {
         uint64_t sign = operation == ADD ? 1 : UINT64_MAX;
@@ -22,13 +18,13 @@ static bool combine_terms(operation operation, bound *left, const bound *right) 
     }
     if (operation == DIVIDE) {
         int64_t quotient;
-        if (!is_constant(left) || !is_constant(right) ||
+        if (!bound_is_constant(left) || !bound_is_constant(right) ||
             !divide_flooring((int64_t)left->constant, (int64_t)right->constant, &quotient))
             return false;
         left->constant = (uint64_t)quotient;
         return true;
     }
-    if (!is_constant(left) && !is_constant(right))
+    if (!bound_is_constant(left) && !bound_is_constant(right))
         return false;
     left->per_item = left->per_item * right->constant + right->per_item * left->constant;
     left->per_group = left->per_group * right->constant + right->per_group * left->constant;
@@ -42,18 +38,19 @@ static int64_t constant_of(const step *push, const int64_t *values) {
     return push->operation == PUSH_NUMBER ? push->operand : 0;
 }
 
-bound bound_make(const expression *formula, const int64_t *values) {
-    bound pending[MOST_PENDING_OPERANDS], general = {.formula = formula, .values = values};
+bound bound_make(const expression *formula, const int64_t *values, const table *tables) {
+    bound pending[MOST_PENDING_OPERANDS], general = {formula, values, tables, .linear = false};
     size_t count = 0;
     for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
         if (at->operation < ADD)
             pending[count++] = (bound){formula,
                                        values,
+                                       tables,
                                        true,
                                        (uint64_t)constant_of(at, values),
                                        at->operation == PUSH_ITEM,
                                        at->operation == PUSH_GROUP};
-        else if (count < 2 ||
+        else if (at->operation == LOOK_UP || count < 2 ||
                  !combine_terms(at->operation, &pending[count - 2], &pending[count - 1]))
             return general;
         else
@@ -127,6 +124,17 @@ static bool combine_estimates(operation operation, estimate *left, estimate righ
            apply_to_intervals(ADD, first, second, &left->rise);
 }
 
+static bool look_up(const table *table, estimate *index) {
+    interval value = {table_entry(table, index->value.least),
+                      table_entry(table, index->value.most)};
+    int64_t spread;
+    if (!apply(SUBTRACT, value.most, value.least, &spread))
+        return false;
+    *index =
+        (estimate){value, {index->rise.least < 0 ? -spread : 0, index->rise.most > 0 ? spread : 0}};
+    return true;
+}
+
 typedef struct proof {
     const bound *bound;
     int64_t group_size;
@@ -150,8 +158,11 @@ static bool surely_rises(const proof *self, interval items) {
     for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
         if (at->operation < ADD)
             pending[count++] = estimate_push(self, at, items);
-        else if (count < 2 ||
-                 !combine_estimates(at->operation, &pending[count - 2], pending[count - 1]))
+        else if (at->operation == LOOK_UP) {
+            if (!count || !look_up(&self->bound->tables[at->operand], &pending[count - 1]))
+                return false;
+        } else if (count < 2 ||
+                   !combine_estimates(at->operation, &pending[count - 2], pending[count - 1]))
             return false;
         else
             count--;
@@ -163,7 +174,8 @@ static spw_status try_each(const proof *self, interval items) {
     int64_t previous = INT64_MIN;
     for (int64_t item = items.least; item <= items.most; item++) {
         int64_t value;
-        expression_inputs inputs = {self->bound->values, item, item / self->group_size};
+        expression_inputs inputs = {self->bound->values, item, item / self->group_size,
+                                    self->bound->tables};
         if (!expression_evaluate(self->bound->formula, inputs, &value, NULL))
             return fail(SPW_ERROR_ARGUMENT,
                         "divides by zero or overflows 64 bits at work-item %" PRId64, item);

@@ -10,14 +10,15 @@ typedef struct call {
     const int64_t *values;    /* for the declaration's expressions */
     placement *const *arrays; /* by parameter; NULL where none is bound */
     const spw_launch_options *options;
+    const table *tables; /* by parameter, for those that bounds look up */
 } call;
 
 const spw_parameter *call_parameter(const call *self, const clause *clause);
 
-/* A row's extent in each inner bracket, and their product, in elements. */
+/* The lengths of a clause's plain brackets, with the products of the outer and the inner ones. */
 typedef struct row_shape {
-    uint64_t extents[MOST_INNER_BRACKETS];
-    uint64_t elements;
+    uint64_t lengths[MOST_PLAIN_BRACKETS];
+    uint64_t layers, elements;
 } row_shape;
 
 MUST_CHECK spw_status call_row_shape(const call *self, const clause *clause, row_shape *row);

@@ -1,136 +1,59 @@
 /* Turning a call into a launch, and refusing one whose declaration cannot hold. */
 #include "plan/launch.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "plan/grid.h"
 
 enum {
-    MOST_ITEMS_SEARCHED_FOR_GAPS = 4096,
     SEAMS_SAMPLED = 64
 };
 
-#define MOST_PADDING_MARGIN (64 * KIB)
+typedef struct builder {
+    launch *launch;
+    call call;
+    items items;
+    rule *spare_rule;
+    const use *uncuttable; /* one that the extent's frames cannot serve, or NULL */
+} builder;
 
-static int64_t at_item(const bound *self, const grid *grid, uint64_t item) {
-    return bound_at(self, item, item / grid->local[grid->cut]);
+static layering layering_for(const extent *extent, const use *use, const rule *rule) {
+    bool periodic = extent->wraps && !rule_is_fixed(rule) && rule->row_bytes;
+    if (!extent->length || (rule->layers == 1 && !periodic))
+        return layering_flat(use->array);
+    return (layering){rule->layers, extent->length * rule->row_bytes, rule->row_bytes, periodic};
 }
 
-static uint64_t last_item(const grid *grid) {
-    return grid->global[grid->cut] - 1;
-}
-
-static uint64_t padded_items(const grid *grid) {
-    return grid->groups[grid->cut] * grid->local[grid->cut];
-}
-
-static spw_status make_rule(const call *call, const clause *clause, const grid *grid,
-                            rule *result) {
-    row_shape row;
-    spw_status status = call_row_shape(call, clause, &row);
+static spw_status add_rule(builder *self, const clause *clause, use *use) {
+    const launch *launch = self->launch;
+    rule *rule = self->spare_rule;
+    spw_status status = rule_init(rule, &self->call, clause, self->items);
     if (status)
         return status;
-    *result = (rule){
-        bound_make(&clause->low, call->values), bound_make(&clause->high, call->values),
-        row.elements * call_parameter(call, clause)->element_bytes, clause->mode != ACCESS_READ};
-    status = bound_check(&result->low, padded_items(grid), grid->local[grid->cut]);
-    if (!status)
-        status = bound_check(&result->high, padded_items(grid), grid->local[grid->cut]);
-    return status ? fail(status, "a bound of %s %s", clause->text, spw_error_message()) : SPW_OK;
+    layering shape = layering_for(&launch->extent, use, rule);
+    if (use->rule_count && !layering_equals(shape, use->shape))
+        self->uncuttable = use;
+    use->shape = shape;
+    use->rule_count++;
+    self->spare_rule++;
+    bool is_guarded = launch->grid.guarded >> launch->grid.cut & 1;
+    use->margin =
+        max_u64(use->margin, is_guarded ? rule->row_bytes : rule_margin(rule, self->items));
+    if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
+        use->filler = rule;
+    return layering_is_flat(shape) ? rule_check_length(rule, &self->call, clause, self->items)
+                                   : SPW_OK;
 }
 
-spw_status clause_rows(const call *call, const clause *clause, const grid *grid, uint64_t *rows) {
-    *rows = 0;
-    if (grid->groups[grid->cut] == 0)
-        return SPW_OK;
-    rule rule;
-    spw_status status = make_rule(call, clause, grid, &rule);
-    int64_t last = status ? -1 : at_item(&rule.high, grid, last_item(grid));
-    if (last >= 0)
-        *rows = (uint64_t)last + 1;
-    return status;
-}
-
-/* The centre of the last item's range is the row that it would have if the first item's were 0. */
-static spw_status check_length(const call *call, const clause *clause, const grid *grid,
-                               const rule *rule) {
-    int64_t low = at_item(&rule->low, grid, last_item(grid));
-    int64_t high = at_item(&rule->high, grid, last_item(grid)), centre;
-    if (__builtin_sub_overflow(low, at_item(&rule->low, grid, 0), &centre) || centre > high)
-        centre = high;
-    if (centre < low)
-        centre = low;
-    if (high < low || centre < 0)
-        return SPW_OK;
-    const spw_parameter *parameter = call_parameter(call, clause);
-    uint64_t has = call->arrays[clause->parameter]->bytes / parameter->element_bytes;
-    uint64_t needs =
-        multiply_or_max((uint64_t)centre + 1, rule->row_bytes / parameter->element_bytes);
-    if (needs <= has)
-        return SPW_OK;
-    return fail(SPW_ERROR_ARGUMENT,
-                "%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
-                " for %" PRIu64
-                " work-items in dimension %u; bind a longer array or give a smaller --global",
-                parameter->name, has, clause->text, needs, grid->global[grid->cut], grid->cut);
-}
-
-static bool has_gap_after(const rule *rule, const grid *grid, uint64_t item) {
-    if (item >= last_item(grid))
-        return false;
-    int64_t next = at_item(&rule->low, grid, item + 1), high = at_item(&rule->high, grid, item);
-    return next > high && next - 1 > high;
-}
-
-/* In `overwrite y[2*i0]` the odd elements must keep their values. When in doubt there are gaps. */
-static bool has_gaps(const rule *rule, const grid *grid) {
-    bool found = false;
-    if (!rule->low.linear || !rule->high.linear) {
-        found = last_item(grid) > MOST_ITEMS_SEARCHED_FOR_GAPS;
-        for (uint64_t item = 0; !found && item < last_item(grid); item++)
-            found = has_gap_after(rule, grid, item);
-        return found;
-    }
-    /* A linear gap is widest in a corner. Items that wrap below zero count as past the end. */
-    uint64_t size = grid->local[grid->cut], last = round_down(last_item(grid), size);
-    const uint64_t corners[] = {0,        size - 2, size - 1, last - size,
-                                last - 2, last - 1, last,     last_item(grid) - 1};
-    for (size_t i = 0; !found && i < COUNT_OF(corners); i++)
-        found = has_gap_after(rule, grid, corners[i]);
-    return found;
-}
-
-/* One row, or what padding items would reach if the kernel forgot its guard. */
-static uint64_t margin_of(const rule *rule, const grid *grid) {
-    if (grid->guarded >> grid->cut & 1)
-        return rule->row_bytes;
-    uint64_t rows = (uint64_t)at_item(&rule->high, grid, padded_items(grid) - 1) -
-                    (uint64_t)at_item(&rule->high, grid, last_item(grid));
-    return max_u64(rule->row_bytes,
-                   min_u64(multiply_or_max(rows, rule->row_bytes), MOST_PADDING_MARGIN));
-}
-
-static spw_status add_clause(const launch *self, const call *call, const clause *clause, use *use,
-                             rule *spare) {
+static spw_status add_clause(builder *self, const clause *clause, use *use) {
     use->writes |= clause->mode != ACCESS_READ;
-    use->constant |= call->kernel->signature.parameters[clause->parameter].is_constant;
+    use->constant |= self->call.kernel->signature.parameters[clause->parameter].is_constant;
     use->whole |= clause->whole || use->constant;
     if (use->accumulates != clause->mode)
         use->accumulates = ACCESS_READ;
-    if (clause->whole)
-        return SPW_OK;
-    spw_status status = make_rule(call, clause, &self->grid, spare);
-    if (!status)
-        status = check_length(call, clause, &self->grid, spare);
-    if (status)
-        return status;
-    use->rule_count++;
-    use->margin = max_u64(use->margin, margin_of(spare, &self->grid));
-    if (clause->mode == ACCESS_OVERWRITE && !use->filler && !has_gaps(spare, &self->grid))
-        use->filler = spare;
-    return SPW_OK;
+    self->launch->use_of_argument[clause->parameter] = self->launch->use_count - 1;
+    return clause->whole ? SPW_OK : add_rule(self, clause, use);
 }
 
 static bool is_clean_seam(const launch *self, const use *use, uint64_t group) {
@@ -138,76 +61,144 @@ static bool is_clean_seam(const launch *self, const use *use, uint64_t group) {
            use_end(self, use, TOUCHED, group) <= use_begin(self, use, WRITTEN, group);
 }
 
-/* Tiles run in order through one window, so even a seam that is not clean gives what some order of
- * the plain launch's groups would. A sample therefore serves to find what can never be cut. */
-static bool has_clean_seam(const launch *self, const use *use) {
-    uint64_t groups = launch_groups(self),
-             first = max_u64(subtract_or_zero(groups, SEAMS_SAMPLED) / 2, 1);
-    for (uint64_t group = first; group < min_u64(groups, first + SEAMS_SAMPLED); group++)
-        if (is_clean_seam(self, use, group))
-            return true;
-    return groups == 1;
+static bool is_fixed_window(const use *self) {
+    for (size_t i = 0; i < self->rule_count; i++)
+        if (!rule_is_fixed(&self->rules[i]))
+            return false;
+    return true;
 }
 
-/* Merges the clauses, from the `first` on, of all parameters that are bound to one array. */
-static spw_status add_use(launch *self, const call *call, size_t first, rule *spare) {
+/* Tiles run in order through one window, so even a seam that is not clean gives what some order of
+ * the plain launch's groups would. A sample therefore serves to find what can never be cut. */
+static bool has_conflict(launch view, const use *use) {
+    uint64_t groups = launch_groups(&view);
+    uint64_t first = max_u64(subtract_or_zero(groups, SEAMS_SAMPLED) / 2, 1);
+    view.reshaped = true;
+    if (!use->writes || use->whole || is_fixed_window(use))
+        return false;
+    for (uint64_t group = first; group < min_u64(groups, first + SEAMS_SAMPLED); group++)
+        if (is_clean_seam(&view, use, group))
+            return false;
+    /* A single group that wraps would meet its own recomputed copy. */
+    return groups > 1 || (use->shape.periodic && view.extent.reach);
+}
+
+/* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
+static spw_status add_use(builder *self, const clause *opening) {
+    const call *call = &self->call;
     const declaration *declared = &call->kernel->declaration;
-    const clause *opening = &declared->clauses[first];
-    use *added = &self->uses[self->use_count++];
-    *added = (use){.array = call->arrays[opening->parameter],
+    use *added = &self->launch->uses[self->launch->use_count++];
+    placement *array = call->arrays[opening->parameter];
+    *added = (use){.array = array,
                    .name = call_parameter(call, opening)->name,
-                   .rules = spare,
+                   .rules = self->spare_rule,
+                   .shape = layering_flat(array),
                    .accumulates = access_accumulates(opening->mode) ? opening->mode : ACCESS_READ};
     bool reads = false;
     for (const clause *each = opening; each < declared->clauses + declared->count; each++) {
-        if (call->arrays[each->parameter] != added->array)
-            continue;
-        spw_status status = add_clause(self, call, each, added, spare + added->rule_count);
+        spw_status status =
+            call->arrays[each->parameter] == array ? add_clause(self, each, added) : SPW_OK;
         if (status)
             return status;
-        reads |= each->mode != ACCESS_OVERWRITE;
-        self->use_of_argument[each->parameter] = self->use_count - 1;
+        reads |= call->arrays[each->parameter] == array && each->mode != ACCESS_OVERWRITE;
     }
-    added->conflicts = added->writes && !added->whole && !has_clean_seam(self, added);
+    added->conflicts = has_conflict(*self->launch, added);
     added->whole |= added->conflicts;
     if (reads || added->whole)
         added->filler = NULL;
+    /* A whole array cannot be reshaped, and a constant pointer cannot be moved. */
+    if ((added->whole && !layering_is_flat(added->shape)) ||
+        (added->constant && !is_fixed_window(added)))
+        self->uncuttable = added;
     return SPW_OK;
 }
 
-spw_status launch_init(launch *self, const call *given, const grid *grid) {
-    const kernel *kernel = given->kernel;
-    const declaration *declared = &kernel->declaration;
-    size_t value_count = kernel->signature.count + declared->macro_count;
-    *self = (launch){.name = kernel->signature.name,
-                     .grid = *grid,
-                     .prints = kernel->traits.prints,
-                     .uses = calloc(declared->count + 1, sizeof *self->uses),
-                     .rules = calloc(declared->count + 1, sizeof *self->rules),
-                     .values = calloc(value_count + 1, sizeof *self->values),
-                     .use_of_argument = calloc(kernel->signature.count + 1, sizeof(size_t))};
-    if (!self->uses || !self->rules || !self->values || !self->use_of_argument)
-        return fail_no_memory();
-    if (grid_is_empty(grid))
-        return SPW_OK;
-    call call = *given;
-    call.values = memcpy(self->values, given->values, value_count * sizeof *self->values);
-    rule *spare = self->rules;
-    for (size_t i = 0; i < declared->count; i++) {
-        if (launch_use_of(self, call.arrays[declared->clauses[i].parameter]))
+/* Wrapping recomputes some groups, which only private copies can bear. */
+static void check_recomputing(builder *self) {
+    launch *launch = self->launch;
+    extent *extent = &launch->extent;
+    for (const use *use = launch->uses; extent->wraps && use < launch->uses + launch->use_count;
+         use++) {
+        if (!use->writes || use->shape.periodic)
             continue;
-        spw_status status = add_use(self, &call, i, spare);
-        if (status)
-            return status;
-        spare += self->uses[self->use_count - 1].rule_count;
+        launch->alone = true;
+        if (extent->write_reach || extent->length % extent->rows_a_group)
+            self->uncuttable = use;
+    }
+}
+
+/* Gives up the extent: the launch then runs plainly, with every array whole. */
+static spw_status run_plainly(builder *self) {
+    launch *launch = self->launch;
+    if (launch->extent.length > launch->extent.most_length)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s cannot be cut because of how it uses %s, and uncut its indices would pass "
+                    "2^31; write results to an array of their own, declared without a halo",
+                    launch->name, self->uncuttable->name);
+    extent_finish(&launch->extent);
+    for (use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        use->conflicts |= use == self->uncuttable;
+        use->whole = true;
+        use->filler = NULL;
+        use->shape = layering_flat(use->array);
     }
     return SPW_OK;
 }
 
+static bool accumulates(const declaration *declared) {
+    for (size_t i = 0; i < declared->count; i++)
+        if (access_accumulates(declared->clauses[i].mode))
+            return true;
+    return false;
+}
+
+static spw_status add_uses(builder *self) {
+    launch *launch = self->launch;
+    const declaration *declared = &self->call.kernel->declaration;
+    spw_status status = extent_init(&launch->extent, &self->call, self->items);
+    if (status)
+        return status;
+    /* Nothing comes from the other end, and nothing may be counted twice. */
+    if (launch->extent.reach == 0 && accumulates(declared))
+        launch->extent.wraps = false;
+    self->items = extent_items(&launch->extent, self->items);
+    launch->real_items = self->items.real;
+    for (size_t i = 0; !status && i < declared->count; i++)
+        if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
+            status = add_use(self, &declared->clauses[i]);
+    if (status || !declared->has_extent)
+        return status;
+    check_recomputing(self);
+    return self->uncuttable || !launch->extent.length ? run_plainly(self) : SPW_OK;
+}
+
+spw_status launch_init(launch *self, const call *call, const grid *grid) {
+    const kernel *kernel = call->kernel;
+    const declaration *declared = &kernel->declaration;
+    size_t parameters = kernel->signature.count, value_count = parameters + declared->macro_count;
+    *self = (launch){.name = kernel->signature.name,
+                     .grid = *grid,
+                     .alone = kernel->traits.prints,
+                     .uses = calloc(declared->count + 1, sizeof *self->uses),
+                     .rules = calloc(declared->count + 1, sizeof *self->rules),
+                     .values = calloc(value_count + 1, sizeof *self->values),
+                     .tables = calloc(parameters + 1, sizeof *self->tables),
+                     .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
+    if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
+        return fail_no_memory();
+    builder builder = {self, *call, items_of(grid), self->rules, NULL};
+    builder.call.values = memcpy(self->values, call->values, value_count * sizeof *self->values);
+    if (call->tables)
+        builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);
+    return grid_is_empty(grid) ? SPW_OK : add_uses(&builder);
+}
+
 void launch_finish(launch *self) {
+    extent_finish(&self->extent);
     free(self->uses);
     free(self->rules);
     free(self->values);
+    free(self->tables);
     free(self->use_of_argument);
     *self = (launch){0};
 }

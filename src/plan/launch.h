@@ -2,17 +2,26 @@
 #ifndef SPW_PLAN_LAUNCH_H
 #define SPW_PLAN_LAUNCH_H
 
-#include "device/device.h"
-#include "memory/placement.h"
-#include "plan/bound.h"
-#include "plan/call.h"
+#include "plan/extent.h"
 
-/* A clause of the declaration, with the arguments filled in. */
-typedef struct rule {
-    bound low, high;
-    uint64_t row_bytes;
-    bool writes;
-} rule;
+/* How an array is cut: the same span of each layer. Most have one layer, which is all of them. */
+typedef struct layering {
+    uint64_t layers, layer_bytes;
+    uint64_t row_bytes; /* 0 unless there are several layers or they are periodic */
+    bool periodic;
+} layering;
+
+static inline layering layering_flat(const placement *array) {
+    return (layering){1, array->bytes, 0, false};
+}
+
+static inline bool layering_is_flat(layering self) {
+    return self.layers == 1 && !self.periodic;
+}
+
+static inline bool layering_equals(layering a, layering b) {
+    return a.layers == b.layers && a.layer_bytes == b.layer_bytes && a.periodic == b.periodic;
+}
 
 /* All that a launch does to one array, through however many parameters. */
 typedef struct use {
@@ -21,6 +30,7 @@ typedef struct use {
     const rule *rules;
     size_t rule_count;
     const rule *filler; /* one that writes every byte of its range before any is read, or NULL */
+    layering shape;
     access_mode accumulates; /* ACCESS_READ unless the launch only combines into it, in one way */
     bool whole, writes;
     bool conflicts; /* it is whole only because tiles would share what they write */
@@ -32,12 +42,18 @@ typedef struct launch {
     const char *name;
     uint64_t number; /* counted from 1 in each context */
     grid grid;
-    uint64_t first_group; /* along the cut; those before it have run */
-    bool prints;
+    uint64_t real_items;  /* along the cut */
+    uint64_t first_group; /* likewise; those before it have run */
+    extent extent;
+    bool alone; /* it must not share a pass, since it prints or must not be recomputed */
+    /* Set in a streaming pass's own copy: spans are then those of one layer, and periodic ones go
+     * on past its end. Otherwise an array that is not flat counts as whole. */
+    bool reshaped;
     use *uses;
     size_t use_count;
     rule *rules;
     int64_t *values;
+    table *tables;
     /* Passed on to the device. An array's argument is left for the stream to fill in. */
     device_program *program;
     uint64_t shared_bytes;
@@ -51,16 +67,16 @@ typedef struct launch {
 MUST_CHECK spw_status launch_init(launch *self, const call *call, const grid *grid);
 void launch_finish(launch *self);
 
-/* How many rows of its array the clause reaches with this grid. */
-MUST_CHECK spw_status clause_rows(const call *call, const clause *clause, const grid *grid,
-                                  uint64_t *rows);
-
 static inline uint64_t launch_groups(const launch *self) {
     return self->grid.groups[self->grid.cut];
 }
 
 /* NULL if it does not use the array. */
 const use *launch_use_of(const launch *self, const placement *array);
+
+static inline layering use_shape(const launch *launch, const use *self) {
+    return launch->reshaped ? self->shape : layering_flat(self->array);
+}
 
 typedef enum reach {
     TOUCHED,

@@ -1,3 +1,4 @@
+/* The launches and lanes of a pass. */
 #include "plan/pass.h"
 
 #include <stdlib.h>
@@ -36,23 +37,23 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
         uses += chain.launches[k]->use_count;
     size_t lanes = min_u64(uses, MOST_FUSED_ARRAYS + 2 * MAX_ARGUMENTS) + 1;
     *self = (pass){.chain = chain,
+                   .launches = calloc(most_depth + 1, sizeof *self->launches),
                    .lanes = calloc(lanes, sizeof *self->lanes),
                    .lane_of_use = calloc(uses + 1, sizeof *self->lane_of_use),
                    .fronts = calloc(lanes, sizeof *self->fronts),
                    .before = calloc(most_depth + 1, sizeof *self->before),
                    .after = calloc(most_depth + 1, sizeof *self->after),
                    .windows = calloc(lanes, sizeof *self->windows)};
-    if (!self->lanes || !self->lane_of_use || !self->fronts || !self->before || !self->after ||
-        !self->windows)
+    if (!self->launches || !self->lanes || !self->lane_of_use || !self->fronts || !self->before ||
+        !self->after || !self->windows)
         return fail_no_memory();
     size_t *slot = self->lane_of_use;
     for (size_t k = 0; k < most_depth; k++) {
         const launch *launch = chain.launches[k];
         for (size_t u = 0; u < launch->use_count; u++)
             *slot++ = find_or_add_lane(self, launch->uses[u].array);
-        /* What a kernel prints must not be shuffled with what another does. */
         if (k &&
-            (self->lane_count > MOST_FUSED_ARRAYS || launch->prints || chain.launches[0]->prints))
+            (self->lane_count > MOST_FUSED_ARRAYS || launch->alone || chain.launches[0]->alone))
             break;
         self->most_depth = k + 1;
     }
@@ -60,6 +61,7 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
 }
 
 void pass_finish(pass *self) {
+    free(self->launches);
     free(self->lanes);
     free(self->lane_of_use);
     free(self->fronts);
@@ -69,52 +71,129 @@ void pass_finish(pass *self) {
     *self = (pass){0};
 }
 
-static void open_lane(lane *self, const launch *launch, const use *use) {
+uint64_t lane_bytes_in(const lane *self, const range_set *set, span bytes, span dead) {
+    if (!layering_is_flat(self->shape)) {
+        double share =
+            (double)range_set_bytes(set, placement_all(self->array)) / (double)self->array->bytes;
+        return (uint64_t)(share * (double)lane_bytes(self, bytes, dead));
+    }
+    return range_set_bytes(set, bytes) - range_set_bytes(set, span_overlap(bytes, dead));
+}
+
+/* How far one launch that wraps pushes the earlier ones past each end. */
+static uint64_t overrun(const extent *self) {
+    return self->reach + self->write_reach + self->rows_a_group - 1;
+}
+
+/* Returns false if the launch cannot share the frame. */
+static bool join_framing(framing *self, const extent *extent) {
+    if (!extent_reshapes(extent))
+        return true;
+    uint64_t step = max_u64(self->step, extent->rows_a_group);
+    if (self->step &&
+        (self->total != extent->length || step % min_u64(self->step, extent->rows_a_group)))
+        return false;
+    *self = (framing){.step = step,
+                      .pad = max_u64(self->pad, extent_pad(extent)),
+                      .most_length =
+                          min_u64(self->step ? self->most_length : UINT64_MAX, extent->most_length),
+                      .total = extent->length,
+                      .wraps = extent->wraps};
+    return true;
+}
+
+/* Lays the ring out as a line. Returns the row of it that is the extent's first. */
+static uint64_t unroll(pass *self) {
+    uint64_t lead = self->framing.pad + self->framing.step;
+    for (size_t k = 0; k < self->depth; k++)
+        lead += overrun(&self->launches[k].extent);
+    lead = round_up(lead, self->framing.step);
+    span needed = {lead, lead + self->framing.total};
+    for (size_t k = self->depth; k--;) {
+        launch *launch = &self->launches[k];
+        const extent *extent = &launch->extent;
+        uint64_t size = extent->rows_a_group,
+                 groups = divide_up(needed.end + extent->write_reach, size);
+        launch->first_group = (needed.begin - extent->write_reach) / size;
+        launch->grid.groups[launch->grid.cut] = groups;
+        launch->real_items = launch->grid.global[launch->grid.cut] = groups * size;
+        needed = (span){launch->first_group * size - extent->reach, groups * size + extent->reach};
+    }
+    return lead;
+}
+
+static void open_lane(lane *self, const launch *launch, const use *use, uint64_t lead) {
+    layering shape = use_shape(launch, use);
     *self = (lane){.array = use->array,
                    .name = use->name,
+                   .shape = shape,
+                   .lead = shape.periodic ? lead * shape.row_bytes : 0,
                    .in_host = self->in_host,
-                   .accumulates = use->accumulates,
-                   .dead_before = use_filled(launch, use)};
+                   .accumulates = use->accumulates};
 }
 
 static void join_lane(lane *self, const launch *launch, const use *use) {
+    span touched = use_span(launch, use, TOUCHED), filled = use_filled(launch, use);
+    bool follows_on = filled.begin == self->dead_before.end && filled.begin >= self->touched.end;
+    if (span_is_empty(self->touched) || follows_on)
+        self->dead_before = span_hull(self->dead_before, filled);
     self->whole |= use->whole;
     self->constant |= use->constant;
     self->writes |= use->writes;
     if (self->accumulates != use->accumulates)
         self->accumulates = ACCESS_READ;
     self->margin = max_u64(self->margin, use->margin);
-    self->touched = span_hull(self->touched, use_span(launch, use, TOUCHED));
+    self->touched = span_hull(self->touched, touched);
+    self->most_in_one = max_u64(self->most_in_one, span_bytes(touched));
     self->written = span_hull(self->written, use_span(launch, use, WRITTEN));
-    self->in_place = self->whole;
+    self->in_place = self->whole || !launch->reshaped;
 }
 
-static bool must_wait_for_lane(const lane *self, const use *use) {
+static bool can_share_lane(const lane *self, const use *use) {
     bool commutes = access_accumulates(use->accumulates) && use->accumulates == self->accumulates;
-    return (self->whole || use->whole) && (self->writes || use->writes) && !commutes;
+    bool must_wait = (self->whole || use->whole) && (self->writes || use->writes) && !commutes;
+    return !must_wait && layering_equals(self->shape, use->shape);
 }
 
-/* Returns the first launch that must wait for all of an earlier one, or `depth`. */
-static size_t describe_lanes(pass *self, size_t depth) {
-    size_t first_to_wait = depth;
+/* Returns the first launch that cannot stream with the earlier ones, or the depth. */
+static size_t describe_lanes(pass *self, uint64_t lead) {
+    size_t first_misfit = self->depth;
     const size_t *slot = self->lane_of_use;
     self->lane_count = 0;
-    for (size_t k = 0; k < depth; k++) {
-        const launch *launch = self->chain.launches[k];
+    for (size_t k = 0; k < self->depth; k++) {
+        const launch *launch = &self->launches[k];
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, slot++) {
             if (*slot == self->lane_count)
-                open_lane(&self->lanes[self->lane_count++], launch, use);
-            else if (k < first_to_wait && must_wait_for_lane(&self->lanes[*slot], use))
-                first_to_wait = k;
+                open_lane(&self->lanes[self->lane_count++], launch, use, lead);
+            else if (k < first_misfit && !can_share_lane(&self->lanes[*slot], use))
+                first_misfit = k;
             join_lane(&self->lanes[*slot], launch, use);
         }
     }
-    self->depth = depth;
-    return first_to_wait;
+    return first_misfit;
+}
+
+/* Takes up to `depth` launches: fewer if they are `reshaped` and one cannot share the frame. */
+static void take_launches(pass *self, size_t depth, bool reshaped) {
+    self->framing = (framing){0};
+    uint64_t overruns = 0;
+    for (self->depth = 0; self->depth < depth; self->depth++) {
+        launch *copy = &self->launches[self->depth];
+        *copy = *self->chain.launches[self->depth];
+        copy->reshaped = reshaped;
+        const extent *extent = &copy->extent;
+        overruns += extent->wraps ? overrun(extent) : 0;
+        /* Past a quarter of the ring, recomputing would cost more than the bus. */
+        bool wraps_alike =
+            extent->wraps == self->launches[0].extent.wraps && overruns <= extent->length / 4;
+        if (reshaped && ((self->depth && !wraps_alike) || !join_framing(&self->framing, extent)))
+            break;
+    }
 }
 
 size_t pass_fusable_depth(pass *self) {
-    return describe_lanes(self, self->most_depth);
+    take_launches(self, self->most_depth, true);
+    return describe_lanes(self, 0);
 }
 
 static bool is_written_later(chain chain, size_t start, const placement *array) {
@@ -126,115 +205,48 @@ static bool is_written_later(chain chain, size_t start, const placement *array) 
     return false;
 }
 
+static void look_ahead(const pass *self, lane *lane) {
+    layering shape = lane->shape;
+    span layer = {lane->lead, lane->lead + shape.layer_bytes};
+    lane->written = span_overlap(lane->written, layer);
+    lane->next_use = chain_next_use(self->chain, self->depth, lane->array);
+    lane->dead_after = chain_dead_bytes(self->chain, lane->next_use, lane->array);
+    if (!layering_is_flat(shape)) {
+        bool all =
+            lane->dead_after.begin == 0 && lane->dead_after.end >= shape.layers * shape.layer_bytes;
+        lane->dead_after = all ? layer : (span){0, 0};
+    }
+    lane->sends_home = lane->writes && lane->array->wanted &&
+                       !is_written_later(self->chain, lane->next_use, lane->array);
+}
+
+static bool launches_march(const pass *self) {
+    uint64_t in_all = 0, in_one = 0;
+    for (const lane *lane = self->lanes; lane < self->lanes + self->lane_count; lane++) {
+        in_all += lane->whole ? 0 : span_bytes(lane->touched);
+        in_one += lane->whole ? 0 : lane->most_in_one;
+    }
+    return !self->framing.step && in_all / 2 > in_one;
+}
+
+static void describe(pass *self, size_t depth, bool reshaped) {
+    take_launches(self, depth, reshaped);
+    describe_lanes(self, self->framing.wraps ? unroll(self) : 0);
+    for (size_t i = 0; i < self->lane_count; i++)
+        look_ahead(self, &self->lanes[i]);
+    self->marches = launches_march(self);
+}
+
 void pass_set_depth(pass *self, size_t depth) {
-    describe_lanes(self, depth);
-    for (lane *lane = self->lanes; lane < self->lanes + self->lane_count; lane++) {
-        lane->next_use = chain_next_use(self->chain, depth, lane->array);
-        lane->dead_after = chain_dead_bytes(self->chain, lane->next_use, lane->array);
-        lane->sends_home = lane->writes && lane->array->wanted &&
-                           !is_written_later(self->chain, lane->next_use, lane->array);
-    }
+    describe(self, depth, true);
 }
 
-uint64_t pass_most_rounds(const pass *self) {
-    uint64_t most = 1;
-    for (size_t k = 0; k < self->depth; k++) {
-        const launch *launch = self->chain.launches[k];
-        most = max_u64(most, launch_groups(launch) - launch->first_group);
-    }
-    return most;
-}
-
-/* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
-static bool may_reach(const pass *self, const launch *launch, const size_t *lanes, uint64_t group) {
-    for (size_t u = 0; u < launch->use_count; u++) {
-        const use *use = &launch->uses[u];
-        front front = self->fronts[lanes[u]];
-        if (use_end(launch, use, TOUCHED, group) > front.written ||
-            use_end(launch, use, WRITTEN, group) > front.touched)
+bool pass_set_in_core(pass *self, size_t depth) {
+    describe(self, depth, false);
+    for (size_t k = 0; k < depth; k++) {
+        const extent *extent = &self->launches[k].extent;
+        if (extent_reshapes(extent) && extent->length > extent->most_length)
             return false;
     }
     return true;
-}
-
-/* The furthest that it may reach up to `target`. That is usually just behind `hint`. */
-static uint64_t furthest_group(const pass *self, const launch *launch, const size_t *lanes,
-                               uint64_t target, uint64_t hint) {
-    if (may_reach(self, launch, lanes, target))
-        return target;
-    uint64_t good = launch->first_group, bad = target;
-    for (unsigned tries = 0; good + 1 < bad; tries++) {
-        bool use_hint = tries < 4 && hint - tries > good && hint - tries < bad;
-        uint64_t group = use_hint ? hint - tries : good + (bad - good) / 2;
-        *(may_reach(self, launch, lanes, group) ? &good : &bad) = group;
-    }
-    return good;
-}
-
-void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
-    for (size_t i = 0; i < self->lane_count; i++)
-        self->fronts[i] = (front){UINT64_MAX, UINT64_MAX};
-    const size_t *lanes = self->lane_of_use;
-    for (size_t k = 0; k < self->depth; k++) {
-        const launch *launch = self->chain.launches[k];
-        /* Both factors are below 2^31. */
-        uint64_t share = (launch_groups(launch) - launch->first_group) * rounds_done;
-        uint64_t target = launch->first_group + divide_up(share, self->rounds);
-        groups[k] = furthest_group(self, launch, lanes, target, k ? groups[k - 1] : 0);
-        for (size_t u = 0; u < launch->use_count; u++, lanes++) {
-            if (access_accumulates(self->lanes[*lanes].accumulates))
-                continue;
-            front *front = &self->fronts[*lanes];
-            const use *use = &launch->uses[u];
-            front->touched = min_u64(front->touched, use_begin(launch, use, TOUCHED, groups[k]));
-            front->written = min_u64(front->written, use_begin(launch, use, WRITTEN, groups[k]));
-        }
-    }
-}
-
-void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows) {
-    for (size_t i = 0; i < self->lane_count; i++)
-        windows[i] = (span){UINT64_MAX, 0};
-    const size_t *slot = self->lane_of_use;
-    for (size_t k = 0; k < self->depth; k++) {
-        const launch *launch = self->chain.launches[k];
-        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-            span *window = &windows[*slot++];
-            window->begin = min_u64(window->begin, use_begin(launch, use, TOUCHED, before[k]));
-            if (after[k] > launch->first_group)
-                window->end = max_u64(window->end, use_end(launch, use, TOUCHED, after[k]));
-        }
-    }
-}
-
-/* Expects the progress before the round in `before`, and leaves there the progress after it. */
-static void measure_round(pass *self, uint64_t round) {
-    pass_progress(self, round + 1, self->after);
-    pass_windows(self, self->before, self->before, self->windows);
-    for (size_t i = 0; i < self->lane_count; i++)
-        self->fronts[i].touched = max_u64(self->windows[i].begin, self->windows[i].end);
-    pass_windows(self, self->before, self->after, self->windows);
-    for (size_t i = 0; i < self->lane_count; i++) {
-        lane *lane = &self->lanes[i];
-        span added = {self->fronts[i].touched, self->windows[i].end};
-        lane->widest = max_u64(lane->widest, span_bytes(self->windows[i]));
-        lane->advance = max_u64(lane->advance, span_bytes(added));
-    }
-    uint64_t *spare = self->before;
-    self->before = self->after;
-    self->after = spare;
-}
-
-void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
-    self->rounds = rounds;
-    for (size_t i = 0; i < self->lane_count; i++)
-        self->lanes[i].widest = self->lanes[i].advance = 0;
-    samples = min_u64(samples, rounds);
-    for (uint64_t i = 0, reached = UINT64_MAX; i < samples; i++) {
-        uint64_t round = i ? i * (rounds - 1) / (samples - 1) : 0;
-        if (round != reached)
-            pass_progress(self, round, self->before);
-        measure_round(self, round);
-        reached = round + 1;
-    }
 }

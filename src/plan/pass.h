@@ -21,22 +21,52 @@ size_t chain_next_use(chain self, size_t start, const placement *array);
 /* The bytes whose values before launch `start` nobody can ever read. */
 span chain_dead_bytes(chain self, size_t start, const placement *array);
 
-/* An array's part in a pass. */
+/* An array's part in a pass. Its spans are those of one layer. */
 typedef struct lane {
     placement *array;
     const char *name;
+    layering shape;
+    uint64_t lead; /* if periodic: the byte of its spans that is the layer's first */
     bool whole, constant, writes;
     access_mode accumulates; /* ACCESS_READ unless every launch only combines into it, alike */
     uint64_t margin;
     span touched, written;
+    uint64_t most_in_one; /* that a single launch touches */
     span dead_before, dead_after;
     size_t next_use;  /* after the pass */
     bool sends_home;  /* the caller waits for what this pass writes */
     bool in_host;     /* if whole */
     bool in_place;    /* kernels use its whole home rather than a window */
-    uint64_t widest;  /* the most bytes that one round needs */
+    uint64_t widest;  /* the most bytes of a layer that one round needs */
     uint64_t advance; /* the most that one round adds */
 } lane;
+
+enum {
+    MOST_SEPARATE_LAYERS = 64
+};
+
+/* So many layers travel packed rather than one by one, and none stays on the device. */
+static inline bool lane_is_packed(const lane *self) {
+    return self->shape.layers > MOST_SEPARATE_LAYERS;
+}
+
+/* The bytes of all layers' `span`, without those in `dead`. */
+static inline uint64_t lane_bytes(const lane *self, span bytes, span dead) {
+    return self->shape.layers * (span_bytes(bytes) - span_bytes(span_overlap(bytes, dead)));
+}
+
+/* How many of those the set holds; an estimate unless the lane is flat. */
+uint64_t lane_bytes_in(const lane *self, const range_set *set, span bytes, span dead);
+
+/* A kernel finds a layer by the extent's argument, so all lanes with layers share one frame. It
+ * keeps its length, and moves by whole groups of every launch. */
+typedef struct framing {
+    uint64_t step; /* 0 if the pass has no such launch */
+    uint64_t pad, most_length;
+    uint64_t total; /* the extent */
+    bool wraps;
+    uint64_t length; /* as last measured; 0 without layers */
+} framing;
 
 typedef struct front {
     uint64_t touched, written;
@@ -45,6 +75,11 @@ typedef struct front {
 typedef struct pass {
     chain chain;
     size_t depth; /* how many of the chain's launches it runs */
+    /* Copies of those. Launches that wrap run beyond both ends of the extent, each as far as later
+     * ones read. These groups are recomputed, and what they write is never stored. */
+    launch *launches;
+    bool marches; /* launches move along the arrays, so whole ones are dealt to the rounds */
+    framing framing;
     uint64_t rounds;
     lane *lanes; /* in order of first use, so a shallower pass has a prefix of them */
     size_t lane_count;
@@ -60,9 +95,12 @@ typedef struct pass {
 MUST_CHECK spw_status pass_init(pass *self, chain chain, size_t most_depth);
 void pass_finish(pass *self);
 
-/* Describes the lanes for this depth. Only `in_host` stays as it was. */
+/* Both describe the lanes for this depth; only `in_host` stays as it was. The second uses every
+ * array in place, and returns false if a kernel's indices could not reach that far. */
 void pass_set_depth(pass *self, size_t depth);
-/* How deep it can go before some launch must wait for all of an earlier one. */
+bool pass_set_in_core(pass *self, size_t depth);
+/* How deep it can stream before a launch must wait for all of an earlier one, or cuts differently.
+ */
 size_t pass_fusable_depth(pass *self);
 /* More rounds would leave some empty. */
 uint64_t pass_most_rounds(const pass *self);
@@ -72,7 +110,10 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups);
 /* For each lane, what must be on the device while the launches go from one progress to the next. A
  * lane that is finished has a window that begins at UINT64_MAX. */
 void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows);
-/* Sets `rounds`, and each lane's `widest` and `advance` from at most `samples` of them. */
+/* The rows that these windows of lanes with layers take. */
+span pass_rows(const pass *self, const span *windows);
+/* Sets `rounds`, the frame's length, and each lane's `widest` and `advance` from at most `samples`
+ * of them. */
 void pass_measure(pass *self, uint64_t rounds, uint64_t samples);
 
 #endif

@@ -10,15 +10,12 @@ enum {
     WORKING_SHARE = 16
 };
 
-static void use_in_place(pass *pass) {
-    for (size_t i = 0; i < pass->lane_count; i++)
-        pass->lanes[i].in_place = true;
+static uint64_t in_core_bytes(pass *pass, const limits *limits, size_t depth) {
+    return pass_set_in_core(pass, depth) ? sizing_homes(pass, limits) : UINT64_MAX;
 }
 
 static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
-    pass_set_depth(pass, depth);
-    use_in_place(pass);
-    return sizing_homes(pass, limits) <= limits->budget;
+    return in_core_bytes(pass, limits, depth) <= limits->budget;
 }
 
 /* The share of the memory for windows that the smallest tiles take; over 1 if they do not fit. */
@@ -79,12 +76,9 @@ static size_t best_depth(pass *pass, const limits *limits, size_t most) {
 static uint64_t bytes_left_over(pass *pass, size_t depth) {
     pass_set_depth(pass, depth);
     uint64_t bytes = 0;
-    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
-        span live[2];
-        span_without(lane->written, lane->dead_after, live);
-        for (size_t i = 0; i < 2; i++)
-            bytes += span_bytes(live[i]) + range_set_bytes(&lane->array->blank, live[i]);
-    }
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
+        bytes += lane_bytes(lane, lane->written, lane->dead_after) +
+                 lane_bytes_in(lane, &lane->array->blank, lane->written, lane->dead_after);
     return bytes;
 }
 
@@ -111,8 +105,7 @@ static size_t balanced(size_t depth, size_t count) {
 static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples) {
     pass_set_depth(pass, 1);
     uint64_t streamed = add_or_max(sizing_homes(pass, limits), sizing_least(pass, limits, samples));
-    use_in_place(pass);
-    return min_u64(streamed, sizing_homes(pass, limits));
+    return min_u64(streamed, in_core_bytes(pass, limits, 1));
 }
 
 static lane *largest_whole_lane(const pass *pass, uint64_t most_bytes) {

@@ -16,8 +16,8 @@ static bool is_plain(const bound *self) {
 }
 
 static bool has_plain_index(const call *call, const clause *clause) {
-    bound low = bound_make(&clause->low, call->values);
-    bound high = bound_make(&clause->high, call->values);
+    bound low = bound_make(&clause->low, call->values, call->tables);
+    bound high = bound_make(&clause->high, call->values, call->tables);
     return is_plain(&low) && is_plain(&high) && (int64_t)low.constant <= 0 &&
            (int64_t)high.constant >= 0;
 }
@@ -30,18 +30,19 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
         return status;
     if (!has_plain_index(call, clause))
         return fail(SPW_ERROR_ARGUMENT, "%s has no plain index", clause->text);
-    if (cut && clause->inner_count != cut)
+    if (cut && clause->plain_count - clause->outer_count != cut)
         return fail(SPW_ERROR_ARGUMENT, "%s does not have one bracket for each of %u dimensions",
                     clause->text, cut + 1);
     uint64_t element_bytes = call_parameter(call, clause)->element_bytes;
     uint64_t elements = call->arrays[clause->parameter]->bytes / element_bytes;
-    if (row.elements ? elements % row.elements : elements)
+    uint64_t in_row = row.layers * row.elements;
+    if (in_row ? elements % in_row : elements)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s has %" PRIu64 " elements, which is no whole number of rows of %" PRIu64,
-                    clause->text, elements, row.elements);
-    global[cut] = row.elements ? elements / row.elements : 0;
+                    clause->text, elements, in_row);
+    global[cut] = in_row ? elements / in_row : 0;
     for (unsigned d = 0; d < cut; d++)
-        global[d] = row.extents[cut - 1 - d];
+        global[d] = row.lengths[clause->plain_count - 1 - d];
     return SPW_OK;
 }
 

@@ -5,32 +5,43 @@ static uint64_t group_size(const launch *self) {
     return self->grid.local[self->grid.cut];
 }
 
-/* Halos are clipped at the array's ends. */
-static uint64_t row_start(const use *self, const rule *rule, int64_t row, uint64_t further) {
+static bool counts_as_whole(const launch *launch, const use *self) {
+    return self->whole || (!launch->reshaped && !layering_is_flat(self->shape));
+}
+
+/* Halos are clipped at the ends of a layer, unless it has none. */
+static uint64_t row_start(const launch *launch, const use *self, const rule *rule, int64_t row,
+                          uint64_t further) {
     if (row < 0)
         return 0;
-    return min_u64(multiply_or_max((uint64_t)row + further, rule->row_bytes), self->array->bytes);
+    uint64_t start = multiply_or_max((uint64_t)row + further, rule->row_bytes);
+    return launch->reshaped && self->shape.periodic ? start
+                                                    : min_u64(start, self->shape.layer_bytes);
 }
 
 uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group) {
     if (group >= launch_groups(launch) || (reach == WRITTEN && !self->writes))
         return UINT64_MAX;
-    uint64_t begin = self->whole ? 0 : UINT64_MAX, item = group * group_size(launch);
-    for (const rule *rule = self->rules; begin && rule < self->rules + self->rule_count; rule++)
+    if (counts_as_whole(launch, self))
+        return 0;
+    uint64_t begin = UINT64_MAX, item = group * group_size(launch);
+    for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++)
         if (reach == TOUCHED || rule->writes)
-            begin = min_u64(begin, row_start(self, rule, bound_at(&rule->low, item, group), 0));
+            begin =
+                min_u64(begin, row_start(launch, self, rule, bound_at(&rule->low, item, group), 0));
     return begin;
 }
 
 uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t group) {
     if (group == 0 || (reach == WRITTEN && !self->writes))
         return 0;
-    if (self->whole)
+    if (counts_as_whole(launch, self))
         return self->array->bytes;
     uint64_t end = 0, item = group * group_size(launch) - 1;
     for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++)
         if (reach == TOUCHED || rule->writes)
-            end = max_u64(end, row_start(self, rule, bound_at(&rule->high, item, group - 1), 1));
+            end = max_u64(end,
+                          row_start(launch, self, rule, bound_at(&rule->high, item, group - 1), 1));
     return end;
 }
 
@@ -41,13 +52,17 @@ span use_span(const launch *launch, const use *self, reach reach) {
 
 span use_filled(const launch *launch, const use *self) {
     const rule *rule = self->filler;
-    uint64_t first = launch->first_group, groups = launch_groups(launch);
-    if (!rule || first >= groups)
+    uint64_t first = launch->first_group * group_size(launch), last = launch->real_items - 1;
+    /* Of a fixed window, nobody knows which part the groups that have run were to fill. */
+    if (!rule || first > last || (first && rule_is_fixed(rule)))
         return (span){0, 0};
-    /* Padding items guard themselves, so only the real ones can be counted on. */
-    uint64_t last_item = launch->grid.global[launch->grid.cut] - 1;
-    return (span){row_start(self, rule, bound_at(&rule->low, first * group_size(launch), first), 0),
-                  row_start(self, rule, bound_at(&rule->high, last_item, groups - 1), 1)};
+    span filled = {
+        row_start(launch, self, rule, bound_at(&rule->low, first, launch->first_group), 0),
+        row_start(launch, self, rule, bound_at(&rule->high, last, last / group_size(launch)), 1)};
+    if (launch->reshaped || self->shape.layers == 1)
+        return filled;
+    bool fills_layers = span_bytes(filled) == self->shape.layer_bytes;
+    return (span){0, fills_layers ? self->shape.layers * self->shape.layer_bytes : 0};
 }
 
 const use *launch_use_of(const launch *self, const placement *array) {

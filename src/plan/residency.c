@@ -28,12 +28,11 @@ static const lane *lane_of(const pass *pass, const placement *array) {
 /* How long a prefix of a streamed array is likely to be read again on the device. */
 static uint64_t reusable_bytes(const pass *pass, const lane *lane) {
     bool used_later = lane->next_use < pass->chain.count;
-    span live[2];
-    span_without(lane->touched, lane->dead_after, live);
-    if (lane->in_place || (!used_later && lane->array->wanted) ||
-        span_bytes(live[0]) + span_bytes(live[1]) <= lane->touched.end / 2)
+    uint64_t prefix = layering_is_flat(lane->shape) ? lane->touched.end : lane->array->bytes;
+    if (lane->in_place || lane_is_packed(lane) || (!used_later && lane->array->wanted) ||
+        lane_bytes(lane, lane->touched, lane->dead_after) <= prefix / 2)
         return 0;
-    return lane->touched.end;
+    return prefix;
 }
 
 static bool is_idle(const pass *pass, population population, const tenant *tenant) {
@@ -49,6 +48,8 @@ static bool is_idle(const pass *pass, population population, const tenant *tenan
 static tenant tenant_of(const pass *pass, population population, placement *array) {
     tenant result = {array, lane_of(pass, array), chain_next_use(pass->chain, 0, array),
                      .home = array->home};
+    if (result.lane && lane_is_packed(result.lane))
+        result.home = (home){0};
     result.idle = is_idle(pass, population, &result);
     return result;
 }

@@ -18,7 +18,7 @@ home lane_home(const lane *self, const limits *limits) {
 }
 
 uint64_t lane_window_bytes(const lane *self) {
-    return round_up(self->widest + 2 * self->margin, ALIGNMENT) + ALIGNMENT;
+    return round_up(self->shape.layers * self->widest + 2 * self->margin, ALIGNMENT) + ALIGNMENT;
 }
 
 uint64_t sizing_homes(const pass *pass, const limits *limits) {
@@ -35,11 +35,13 @@ uint64_t sizing_homes(const pass *pass, const limits *limits) {
     return total;
 }
 
-static uint64_t largest_window(const pass *pass) {
-    uint64_t largest = 0;
+/* Above 1 if a window is too large for one buffer, or for a kernel's indices. */
+static double oversize(const pass *pass, const limits *limits) {
+    const framing *framing = &pass->framing;
+    double largest = framing->length ? (double)framing->length / (double)framing->most_length : 0;
     for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
         if (!lane->in_place)
-            largest = max_u64(largest, lane_window_bytes(lane));
+            largest = fmax(largest, (double)lane_window_bytes(lane) / (double)limits->block);
     return largest;
 }
 
@@ -52,7 +54,7 @@ static uint64_t working_bytes(const pass *pass, const limits *limits, boxes boxe
 }
 
 uint64_t sizing_working(const pass *pass, const limits *limits, boxes boxes) {
-    return largest_window(pass) > limits->block ? UINT64_MAX : working_bytes(pass, limits, boxes);
+    return oversize(pass, limits) > 1 ? UINT64_MAX : working_bytes(pass, limits, boxes);
 }
 
 uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples) {
@@ -63,25 +65,19 @@ uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples) {
 /* Residents of a streamed array may yet have to make room, so boxes do not count on them. */
 static uint64_t upload_bytes(const lane *self, bool with_residents) {
     const placement *array = self->array;
-    uint64_t bytes = 0;
-    span live[2];
-    span_without(self->touched, self->dead_before, live);
-    for (size_t i = 0; i < 2; i++) {
-        uint64_t spared = range_set_bytes(&array->blank, live[i]);
-        if (with_residents || self->in_place)
-            spared += range_set_bytes(&array->on_device, live[i]);
-        bytes += subtract_or_zero(span_bytes(live[i]), spared);
-    }
-    return bytes;
+    uint64_t spared = lane_bytes_in(self, &array->blank, self->touched, self->dead_before);
+    if (with_residents || self->in_place)
+        spared += lane_bytes_in(self, &array->on_device, self->touched, self->dead_before);
+    return subtract_or_zero(lane_bytes(self, self->touched, self->dead_before), spared);
 }
 
 static uint64_t download_bytes(const lane *self, bool with_residents) {
-    span sent = self->written;
-    if (!self->sends_home && self->in_place)
+    uint64_t bytes = lane_bytes(self, self->written, self->dead_after);
+    if (self->sends_home)
+        return bytes;
+    if (self->in_place)
         return 0;
-    if (!self->sends_home && with_residents)
-        sent.begin = max_u64(sent.begin, self->array->home.kept);
-    return span_bytes(sent) - span_bytes(span_overlap(sent, self->dead_after));
+    return with_residents ? subtract_or_zero(bytes, self->array->home.kept) : bytes;
 }
 
 uint64_t lane_traffic(const lane *self) {
@@ -93,19 +89,26 @@ static size_t with_spares(uint64_t count) {
     return count ? min_u64(count + count / 16 + 1, MOST_BOXES) : 0;
 }
 
+/* The bytes that one transfer could carry in a round. */
+static uint64_t load_of(const lane *self) {
+    if (self->whole)
+        return 0;
+    return lane_is_packed(self) ? self->shape.layers * self->advance : self->advance;
+}
+
 /* Enough to take a whole round's transfers while the kernels of another run. */
 static boxes boxes_for(const pass *pass, const limits *limits) {
     uint64_t largest = 0, up = 0, down = 0;
     const lane *end = pass->lanes + pass->lane_count;
     for (const lane *lane = pass->lanes; lane < end; lane++)
-        if (!lane->whole)
-            largest = max_u64(largest, lane->advance);
+        largest = max_u64(largest, load_of(lane));
     uint64_t bytes =
         min_u64(round_up(largest, ALIGNMENT), min_u64(limits->transfer, limits->block));
     if (pass->rounds == 1 || bytes == 0)
         return (boxes){0};
     for (const lane *lane = pass->lanes; lane < end; lane++) {
-        uint64_t count = lane->whole ? 0 : divide_up(lane->advance, bytes);
+        uint64_t count =
+            divide_up(load_of(lane), bytes) * (lane_is_packed(lane) ? 1 : lane->shape.layers);
         up += upload_bytes(lane, false) ? count : 0;
         down += download_bytes(lane, false) ? count : 0;
     }
@@ -113,7 +116,10 @@ static boxes boxes_for(const pass *pass, const limits *limits) {
 }
 
 static double commands_a_round(const pass *pass) {
-    return (double)(pass->depth + 2 * pass->lane_count);
+    double commands = pass->marches ? 1 : (double)pass->depth;
+    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
+        commands += 2 * (double)(lane_is_packed(lane) ? 1 : lane->shape.layers);
+    return commands;
 }
 
 /* The first upload and the last download overlap nothing, which favours many rounds, and each
@@ -124,7 +130,7 @@ static uint64_t best_rounds(const pass *pass, const limits *limits) {
         if (!lane->whole)
             traffic += upload_bytes(lane, true) + download_bytes(lane, true);
         if (!lane->in_place)
-            streamed = max_u64(streamed, span_bytes(lane->touched));
+            streamed = max_u64(streamed, lane->shape.layers * span_bytes(lane->touched));
     }
     double root = sqrt((double)traffic / limits->rates.bus /
                        (commands_a_round(pass) * limits->rates.command));
@@ -149,7 +155,7 @@ static bool fits(fitting *self, uint64_t rounds, uint64_t samples) {
 static double excess(const fitting *self, uint64_t least) {
     uint64_t needed = working_bytes(self->pass, self->limits, self->boxes);
     return fmax((double)subtract_or_zero(needed, least) / (double)(self->room - least + 1),
-                (double)largest_window(self->pass) / (double)self->limits->block);
+                oversize(self->pass, self->limits));
 }
 
 static bool find_rounds(fitting *self, bool exact) {
@@ -209,7 +215,8 @@ forecast sizing_forecast(const pass *pass, const limits *limits, boxes boxes) {
         result.bytes_to_device += upload_bytes(lane, true);
         result.bytes_from_device += download_bytes(lane, true);
         if (!lane->in_place)
-            carried += rounds * (double)subtract_or_zero(lane->widest, lane->advance);
+            carried += rounds *
+                       (double)(lane->shape.layers * subtract_or_zero(lane->widest, lane->advance));
     }
     const rates *rates = &limits->rates;
     double traffic = (double)(result.bytes_to_device + result.bytes_from_device);

@@ -2,14 +2,16 @@
 
 #include <stdlib.h>
 
-enum {
-    /* A shift, and a fetch and a store on each side of what is dead. */
-    MOST_ACTIONS_A_LANE = 5
-};
+/* A shift, a store on each side of what is dead, and likewise fetches for each time round. */
+static size_t most_actions_for(const lane *lane) {
+    return 3 + 2 * (lane->shape.periodic ? lane->widest / lane->shape.layer_bytes + 2 : 1);
+}
 
 spw_status walk_init(walk *self, plan *plan) {
     pass *pass = &plan->pass;
-    size_t most_actions = pass->depth + MOST_ACTIONS_A_LANE * pass->lane_count;
+    size_t most_actions = pass->depth + 1;
+    for (size_t i = 0; i < pass->lane_count; i++)
+        most_actions += most_actions_for(&pass->lanes[i]);
     *self = (walk){.plan = plan,
                    .actions = calloc(most_actions, sizeof *self->actions),
                    .origins = calloc(pass->lane_count + 1, sizeof *self->origins),
@@ -31,36 +33,90 @@ void walk_finish(walk *self) {
     *self = (walk){0};
 }
 
-static action *add_action(walk *self, action_kind kind, size_t subject, span bytes) {
+static action *add_action(walk *self, action_kind kind, size_t subject) {
     action *added = &self->actions[self->action_count++];
-    *added = (action){kind, self->plan->device, subject, .bytes = {.first = bytes, .count = 1}};
+    *added = (action){kind, self->plan->device, .subject = subject};
     return added;
+}
+
+static action *add_copy(walk *self, action_kind kind, size_t index, span bytes) {
+    const lane *lane = &self->plan->pass.lanes[index];
+    action *added = add_action(self, kind, index);
+    added->bytes = (region){bytes, lane->shape.layers, lane->shape.layer_bytes};
+    added->offset = (uint64_t)((int64_t)bytes.begin - self->origins[index]);
+    added->pitch = lane->widest;
+    return added;
+}
+
+uint64_t lane_seam_bytes(const lane *self) {
+    if (!self->shape.periodic || !self->writes)
+        return 0;
+    uint64_t period = self->shape.layer_bytes;
+    span beyond = {self->lead + period, self->touched.end};
+    return lane_bytes(self, beyond, self->dead_before) ? min_u64(span_bytes(beyond), period) : 0;
+}
+
+static void add_periodic_copies(walk *self, action_kind kind, size_t index, span bytes) {
+    const lane *lane = &self->plan->pass.lanes[index];
+    uint64_t period = lane->shape.layer_bytes;
+    for (span part = bytes; part.begin < bytes.end; part = (span){part.end, bytes.end}) {
+        uint64_t begin = (part.begin % period + period - lane->lead % period) % period;
+        part.end = min_u64(part.end, part.begin + period - begin);
+        action *added = add_copy(self, kind, index, part);
+        added->bytes.first = (span){begin, begin + span_bytes(part)};
+        added->from_seam = lane->writes && part.begin >= lane->lead + period;
+    }
 }
 
 static void add_copies(walk *self, action_kind kind, size_t lane, span bytes, span dead) {
     span live[2];
     span_without(bytes, dead, live);
-    for (size_t i = 0; i < 2; i++)
-        if (!span_is_empty(live[i]))
-            add_action(self, kind, lane, live[i]);
+    for (size_t i = 0; i < 2; i++) {
+        if (self->plan->pass.lanes[lane].shape.periodic)
+            add_periodic_copies(self, kind, lane, live[i]);
+        else if (!span_is_empty(live[i]))
+            add_copy(self, kind, lane, live[i]);
+    }
 }
 
-static int64_t origin_for(const lane *lane, span window) {
+static void move_frame(walk *self) {
+    const pass *pass = &self->plan->pass;
+    const framing *framing = &pass->framing;
+    uint64_t needed = pass_rows(pass, pass->windows).begin;
+    if (needed == UINT64_MAX)
+        return;
+    self->first_row = round_down(subtract_or_zero(needed, framing->pad), framing->step);
+    if (!framing->wraps)
+        self->first_row = min_u64(self->first_row, framing->total - framing->length);
+}
+
+frame walk_frame(const walk *self, const launch *launch, span groups) {
+    const extent *extent = &launch->extent;
+    if (!launch->reshaped && extent_reshapes(extent))
+        return (frame){0, extent->length};
+    if (extent->layered)
+        return (frame){self->first_row / extent->rows_a_group, self->plan->pass.framing.length};
+    return extent_frame(extent, &launch->grid, groups);
+}
+
+static int64_t origin_for(const walk *self, const lane *lane, span window) {
     if (lane->in_place)
         return -(int64_t)lane->array->home.margin;
-    int64_t lowest = (int64_t)min_u64(window.begin, lane->array->bytes) - (int64_t)lane->margin;
+    if (lane->shape.layers > 1)
+        return (int64_t)(self->first_row * lane->shape.row_bytes) -
+               (int64_t)round_up(lane->margin, ALIGNMENT);
+    int64_t lowest = (int64_t)min_u64(window.begin, INT64_MAX / 2) - (int64_t)lane->margin;
     return lowest - (lowest % ALIGNMENT + ALIGNMENT) % ALIGNMENT;
 }
 
 static void slide(walk *self, size_t index, span window) {
     const lane *lane = &self->plan->pass.lanes[index];
     span held = self->held[index], carried = span_overlap(held, window);
-    int64_t origin = origin_for(lane, window);
-    if (!span_is_empty(carried) && origin != self->origins[index])
-        add_action(self, ACTION_SHIFT, index, carried)->distance =
-            (uint64_t)(origin - self->origins[index]);
+    int64_t origin = origin_for(self, lane, window), distance = origin - self->origins[index];
     self->origins[index] = origin;
     self->held[index] = window;
+    if (!span_is_empty(carried) && distance)
+        add_copy(self, ACTION_SHIFT, index, carried)->distance = (uint64_t)distance;
     span added = {max_u64(window.begin, held.end), window.end};
     add_copies(self, ACTION_FETCH, index, added, lane->dead_before);
 }
@@ -68,10 +124,10 @@ static void slide(walk *self, size_t index, span window) {
 static void add_launches(walk *self) {
     const pass *pass = &self->plan->pass;
     const size_t *lanes = pass->lane_of_use;
-    for (size_t k = 0; k < pass->depth; lanes += pass->chain.launches[k++]->use_count) {
+    for (size_t k = 0; k < pass->depth; lanes += pass->launches[k++].use_count) {
         if (self->after[k] == self->before[k])
             continue;
-        action *added = add_action(self, ACTION_LAUNCH, k, (span){0, 0});
+        action *added = add_action(self, ACTION_LAUNCH, k);
         added->groups = (span){self->before[k], self->after[k]};
         added->lanes = lanes;
     }
@@ -88,6 +144,7 @@ bool walk_next(walk *self) {
     self->action_count = 0;
 
     pass_windows(pass, self->before, self->after, pass->windows);
+    move_frame(self);
     for (size_t i = 0; i < pass->lane_count; i++)
         slide(self, i, pass->windows[i]);
     add_launches(self);

@@ -11,21 +11,18 @@ typedef enum action_kind {
     ACTION_STORE   /* out of a lane's buffer: they are the array's new values */
 } action_kind;
 
-/* `count` spans of an array that lie `stride` bytes apart there and `pitch` bytes apart in a
- * window. A cut on the first bracket has one. */
-typedef struct region {
-    span first;
-    uint64_t count, stride, pitch;
-} region;
-
 typedef struct action {
     action_kind kind;
     unsigned device;
     size_t subject; /* the lane or the launch */
+    /* Of a copy: the array's bytes, and where they are to be in the lane's buffer. */
     region bytes;
-    uint64_t distance;   /* of a shift, towards the buffer's start */
-    span groups;         /* of a launch */
-    const size_t *lanes; /* of a launch: one for each of its uses */
+    uint64_t offset, pitch;
+    uint64_t distance; /* of a shift, towards the buffer's start */
+    bool from_seam;    /* of a fetch: the pass may have stored over these bytes already */
+    /* Of a launch. */
+    span groups;
+    const size_t *lanes; /* one for each of its uses */
 } action;
 
 typedef struct walk {
@@ -33,8 +30,9 @@ typedef struct walk {
     uint64_t rounds_done;
     action *actions; /* of the latest round */
     size_t action_count;
-    int64_t *origins; /* by lane: the array's byte at the start of the buffer; may be negative */
-    span *held;       /* by lane: what the buffer holds during the latest round */
+    int64_t *origins;   /* by lane: the array's byte at the start of the buffer; may be negative */
+    span *held;         /* by lane: what the buffer holds during the latest round */
+    uint64_t first_row; /* of the frame of lanes with layers */
     uint64_t *before, *after; /* by launch: its first group that has not run */
 } walk;
 
@@ -44,6 +42,12 @@ void walk_finish(walk *self);
 
 /* Lists the next round's actions, or returns false after the last. */
 bool walk_next(walk *self);
+
+/* What a kernel with an extent is shown when it runs these groups in the latest round. */
+frame walk_frame(const walk *self, const launch *launch, span groups);
+
+/* How many bytes from the start of each layer a periodic lane fetches after it has stored there. */
+uint64_t lane_seam_bytes(const lane *self);
 
 /* Gives up at one of the latest round's launches, which has reached `group`. Lists the actions that
  * save all work so far, and leaves each launch's progress in `after`. */

@@ -161,6 +161,13 @@ spw_status spw_array_discard(spw_array *self) {
     return SPW_OK;
 }
 
+spw_status spw_array_prefetch(spw_array *self) {
+    if (!self)
+        return fail(SPW_ERROR_ARGUMENT, "spw_array_prefetch needs an array");
+    self->storage.place.wanted = true;
+    return SPW_OK;
+}
+
 const spw_array_info *spw_array_describe(spw_array *self) {
     if (!self)
         return NULL;

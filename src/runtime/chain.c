@@ -23,9 +23,16 @@ void record_free(record *self) {
     free(self);
 }
 
+static void close_tables(const launch *launch) {
+    for (size_t i = 0; i < launch->argument_count; i++)
+        if (launch->tables[i].entries)
+            storage_close_view(storage_of(launch->uses[launch->use_of_argument[i]].array));
+}
+
 static void retire(spw_context *context, size_t count) {
     for (size_t k = 0; k < count; k++) {
         record *record = record_at(context, k);
+        close_tables(&record->launch);
         for (size_t u = 0; u < record->launch.use_count; u++) {
             spw_array *array = array_of(record->launch.uses[u].array);
             array->pending--;
@@ -202,6 +209,15 @@ static spw_status explain_shortage(const spw_context *context, spw_status status
                 spw_error_message());
 }
 
+static void note_shortage(spw_context *context) {
+    uint64_t budget = context->report.budget_bytes;
+    if (context->noted_shortage || budget >= context->options.memory)
+        return;
+    context->noted_shortage = true;
+    note(&context->notes, "%s gave less than the %s allowed, so the budget is now %s",
+         context->report.device->id, sized(context->options.memory).text, sized(budget).text);
+}
+
 spw_status chain_run(spw_context *context, size_t count) {
     if (count == 0)
         return SPW_OK;
@@ -210,6 +226,8 @@ spw_status chain_run(spw_context *context, size_t count) {
     while (!status && count)
         status = run_pass(context, &count);
     context_end_work(context);
+    if (!status)
+        note_shortage(context);
     return status ? abandon(context, explain_shortage(context, status)) : SPW_OK;
 }
 
@@ -233,7 +251,7 @@ static spw_status fetch(spw_context *context, spw_array *array) {
     return status == SPW_ERROR_DEVICE ? abandon(context, status) : status;
 }
 
-spw_status chain_bring_home(spw_context *context, size_t count, spw_array *const *arrays,
+spw_status chain_bring_home(spw_context *context, size_t launch_count, spw_array *const *arrays,
                             size_t array_count) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < array_count; i++)
@@ -242,7 +260,7 @@ spw_status chain_bring_home(spw_context *context, size_t count, spw_array *const
         return status;
     for (size_t i = 0; i < array_count; i++)
         arrays[i]->storage.place.wanted = true;
-    status = chain_run(context, count);
+    status = chain_run(context, launch_count);
     for (size_t i = 0; i < array_count; i++)
         arrays[i]->storage.place.wanted = false;
     for (size_t i = 0; !status && i < array_count; i++)

@@ -104,24 +104,45 @@ static spw_status fill_record(record *self, const bound_call *call) {
     return status ? status : copy_arguments(self);
 }
 
-spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options) {
-    if (!kernel)
-        return fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
-    spw_context *context = kernel->context;
-    bound_call call;
-    spw_status status = failure_repeat(&context->broken);
-    if (!status)
-        status = bound_call_init(&call, kernel, options, true);
-    if (status)
-        return status;
+/* Plans read a recorded launch's tables on the host, so they must not change before it has run. */
+static spw_status protect_tables(spw_kernel *kernel) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < kernel->signature.parameter_count; i++) {
+        const spw_array *array = kernel->bindings[i].array;
+        if (array && kernel->parameters[i]->written && array->storage.view_count)
+            status =
+                chain_run(kernel->context, chain_needed_for(kernel->context, array, SPW_WRITE));
+    }
+    return status;
+}
+
+static spw_status record_call(spw_kernel *kernel, bound_call *call) {
     record *record = calloc(1, sizeof *record);
     if (!record)
         return fail_no_memory();
     record->kernel = kernel;
-    status = fill_record(record, &call);
+    spw_status status = fill_record(record, call);
+    if (!status)
+        status = protect_tables(kernel);
     if (status) {
         record_free(record);
         return status;
     }
-    return chain_append(context, record);
+    /* The record closes their views. */
+    if (!grid_is_empty(&call->grid))
+        memset(call->tables, 0, kernel->signature.parameter_count * sizeof *call->tables);
+    return chain_append(kernel->context, record);
+}
+
+spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options) {
+    if (!kernel)
+        return fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
+    if (kernel->context->broken.status)
+        return failure_repeat(&kernel->context->broken);
+    bound_call call;
+    spw_status status = bound_call_init(&call, kernel, options, true);
+    if (!status)
+        status = record_call(kernel, &call);
+    bound_call_finish(&call);
+    return status;
 }

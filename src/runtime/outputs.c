@@ -8,19 +8,41 @@
 typedef struct coverage {
     uint64_t elements;
     size_t rank;
-    uint64_t shape[MOST_INNER_BRACKETS + 2];
+    uint64_t shape[MOST_PLAIN_BRACKETS + 1];
 } coverage;
+
+static spw_status count_rows(const bound_call *bound, const clause *clause, uint64_t *rows) {
+    const call *call = &bound->call;
+    const declaration *declared = &call->kernel->declaration;
+    items items = items_of(&bound->grid);
+    *rows = 0;
+    if (items.real == 0)
+        return SPW_OK;
+    rule rule;
+    spw_status status = rule_init(&rule, call, clause, items);
+    if (status)
+        return status;
+    *rows = rule_rows(&rule, items);
+    /* The extent is the array's length wherever it counts the same rows, borders included. */
+    bool has_extent = declared->has_extent && call->values[declared->extent] > 0;
+    if (has_extent && (clause->outer_count || (rule.low.linear && rule.low.per_item == 1)))
+        *rows = (uint64_t)call->values[declared->extent];
+    return SPW_OK;
+}
 
 static spw_status cover_clause(const bound_call *call, const clause *clause, coverage *result) {
     row_shape row;
     uint64_t rows;
     spw_status status = call_row_shape(&call->call, clause, &row);
     if (!status)
-        status = clause_rows(&call->call, clause, &call->grid, &rows);
-    if (status || multiply_or_max(rows, row.elements) < result->elements)
+        status = count_rows(call, clause, &rows);
+    if (status || multiply_or_max(rows, row.layers * row.elements) < result->elements)
         return status;
-    *result = (coverage){multiply_or_max(rows, row.elements), 1 + clause->inner_count, {rows}};
-    memcpy(result->shape + 1, row.extents, clause->inner_count * sizeof *row.extents);
+    result->elements = multiply_or_max(rows, row.layers * row.elements);
+    result->rank = 1 + clause->plain_count;
+    result->shape[clause->outer_count] = rows;
+    for (size_t b = 0; b < clause->plain_count; b++)
+        result->shape[b + (b >= clause->outer_count)] = row.lengths[b];
     return SPW_OK;
 }
 
@@ -88,6 +110,7 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
     status = bound_call_init(&call, kernel, options, false);
     if (!status)
         status = cover(&call, index, &covered);
+    bound_call_finish(&call);
     if (!status)
         status = create(kernel, parameter, covered, array);
     if (!status)

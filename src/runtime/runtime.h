@@ -27,7 +27,7 @@ struct spw_context {
     device *device; /* NULL until one is chosen; the stream starts with it */
     stream stream;
     limits full_limits; /* before the device refused anything */
-    bool rates_measured;
+    bool rates_measured, noted_shortage;
     failure broken; /* the device's, after which nothing runs */
     const launch *chain[MOST_RECORDED];
     size_t chain_count;
@@ -113,8 +113,8 @@ void chain_clear(spw_context *context);
 MUST_CHECK spw_status chain_run(spw_context *context, size_t count);
 /* How many of the oldest launches must run before the host may have the array in this mode. */
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode);
-/* Runs `count` launches, and gives the host all of the arrays' values. */
-MUST_CHECK spw_status chain_bring_home(spw_context *context, size_t count, spw_array *const *arrays,
-                                       size_t array_count);
+/* Runs the oldest launches, and gives the host all of the arrays' values. */
+MUST_CHECK spw_status chain_bring_home(spw_context *context, size_t launch_count,
+                                       spw_array *const *arrays, size_t array_count);
 
 #endif

@@ -22,12 +22,12 @@ static spw_status compute(const spw_output *outputs, size_t count) {
     spw_array **arrays = calloc(count, sizeof(spw_array *));
     if (!arrays)
         return fail_no_memory();
-    size_t launches = 0;
+    size_t launch_count = 0;
     for (size_t i = 0; i < count; i++) {
         arrays[i] = outputs[i].array;
-        launches = max_u64(launches, chain_needed_for(context, arrays[i], SPW_READ));
+        launch_count = max_u64(launch_count, chain_needed_for(context, arrays[i], SPW_READ));
     }
-    spw_status status = chain_bring_home(context, launches, arrays, count);
+    spw_status status = chain_bring_home(context, launch_count, arrays, count);
     free(arrays);
     return status;
 }

@@ -21,13 +21,20 @@ static device_address address_of(const cargo *self, span part) {
 }
 
 /* A copy must not overlap itself, so a short move of many bytes goes in several. */
-static spw_status shift(const sweep *self, const cargo *cargo, uint64_t distance) {
+static spw_status shift(const sweep *self, const cargo *cargo, const action *action) {
+    uint64_t bytes = span_bytes(cargo->bytes), distance = action->distance;
+    command copy = {COMMAND_COPY,
+                    .from = cargo->start,
+                    .to = cargo->start,
+                    .rows = lane_is_packed(cargo->lane) ? action->bytes.count : 1,
+                    .from_pitch = action->pitch,
+                    .to_pitch = action->pitch,
+                    .name = cargo->storage->name};
     spw_status status = SPW_OK;
-    for (uint64_t at = 0; !status && at < span_bytes(cargo->bytes); at += distance) {
-        device_address to = {cargo->start.buffer, cargo->start.offset + at};
-        command copy = {COMMAND_COPY, .from = {to.buffer, to.offset + distance}, .to = to,
-                        .bytes = min_u64(distance, span_bytes(cargo->bytes) - at),
-                        .name = cargo->storage->name};
+    for (uint64_t at = 0; !status && at < bytes; at += distance) {
+        copy.to.offset = cargo->start.offset + at;
+        copy.from.offset = copy.to.offset + distance;
+        copy.bytes = min_u64(distance, bytes - at);
         status = submit(self, &copy);
     }
     return status;
@@ -49,7 +56,7 @@ static spw_status copy_with_home(const sweep *self, const cargo *cargo, span byt
 
 /* Gives the home as much of `bytes` as it has room for. */
 static spw_status keep(const sweep *self, const cargo *cargo, span bytes) {
-    placement *array = cargo->lane->array;
+    placement *array = &cargo->storage->place;
     bytes.end = min_u64(bytes.end, array->home.kept);
     spw_status status = copy_with_home(self, cargo, bytes, true);
     return status ? status : range_set_add(&array->on_device, bytes);
@@ -57,9 +64,9 @@ static spw_status keep(const sweep *self, const cargo *cargo, span bytes) {
 
 static spw_status fetch_part(const sweep *self, const cargo *cargo, span *part) {
     const lane *lane = cargo->lane;
-    if (range_set_starts(&lane->array->on_device, part))
+    if (range_set_starts(&cargo->storage->place.on_device, part))
         return copy_with_home(self, cargo, *part, false);
-    bool is_blank = range_set_starts(&lane->array->blank, part);
+    bool is_blank = range_set_starts(&cargo->storage->place.blank, part);
     command zero = {COMMAND_ZERO, .to = address_of(cargo, *part), .bytes = span_bytes(*part),
                     .name = cargo->storage->name};
     spw_status status =
@@ -94,56 +101,60 @@ static spw_status store(const sweep *self, const cargo *cargo) {
                                        address_of(cargo, sent));
 }
 
-spw_status sweep_copy(sweep *self, const action *action) {
-    const lane *lane = &self->walk.plan->pass.lanes[action->subject];
-    const region *region = &action->bytes;
-    uint64_t offset =
-        (uint64_t)((int64_t)region->first.begin - self->walk.origins[action->subject]);
-    spw_status status = SPW_OK;
-    for (uint64_t i = 0; !status && i < region->count; i++) {
-        cargo cargo = {
-            lane,
-            storage_of(lane->array),
-            {region->first.begin + i * region->stride, region->first.end + i * region->stride},
-            {self->buffers[action->subject], offset + i * region->pitch}};
-        status = action->kind == ACTION_SHIFT   ? shift(self, &cargo, action->distance)
-                 : action->kind == ACTION_FETCH ? fetch(self, &cargo)
-                                                : store(self, &cargo);
+/* Devices cannot fill rows with gaps between them, but they can copy them. */
+static spw_status zero_packed(const sweep *self, const cargo *cargo, const action *action) {
+    command command = {COMMAND_ZERO,
+                       .from = cargo->start,
+                       .to = cargo->start,
+                       .bytes = span_bytes(cargo->bytes),
+                       .from_pitch = action->pitch,
+                       .to_pitch = action->pitch,
+                       .name = cargo->storage->name};
+    spw_status status = submit(self, &command);
+    command.kind = COMMAND_COPY;
+    for (uint64_t done = 1; !status && done < action->bytes.count; done += command.rows) {
+        command.to.offset = cargo->start.offset + done * action->pitch;
+        command.rows = min_u64(done, action->bytes.count - done);
+        status = submit(self, &command);
     }
     return status;
 }
 
-static void fill_arguments(const sweep *self, const launch *launch, const size_t *lanes,
-                           device_argument *arguments) {
-    for (size_t i = 0; i < launch->argument_count; i++) {
-        arguments[i] = launch->arguments[i];
-        if (arguments[i].kind != SPW_PARAMETER_ARRAY)
-            continue;
-        size_t lane = lanes[launch->use_of_argument[i]];
-        arguments[i].buffer = self->buffers[lane];
-        arguments[i].shift = -self->walk.origins[lane];
-    }
+static spw_status copy_packed(const sweep *self, const cargo *cargo, const action *action,
+                              region bytes) {
+    transfers *transfers = &self->stream->transfers;
+    const placement *array = &cargo->storage->place;
+    if (action->kind == ACTION_SHIFT)
+        return shift(self, cargo, action);
+    if (action->kind == ACTION_FETCH)
+        return array->blank.count == 1 && span_bytes(array->blank.spans[0]) == array->bytes
+                   ? zero_packed(self, cargo, action)
+                   : transfers_upload_packed(transfers, cargo->storage, bytes, cargo->start,
+                                             action->pitch);
+    spw_status status = range_set_add(&self->berths[action->subject].stored, bytes.first);
+    return status ? status
+                  : transfers_download_packed(transfers, cargo->storage, bytes, cargo->start,
+                                              action->pitch);
 }
 
-spw_status sweep_launch(sweep *self, const action *action, device_fence *done, uint64_t *reached) {
-    const launch *launch = self->walk.plan->pass.chain.launches[action->subject];
-    const pool *pool = &self->stream->pool;
-    device_argument arguments[MAX_ARGUMENTS];
-    fill_arguments(self, launch, action->lanes, arguments);
-    device_tile tile = {launch->program, &launch->grid, .shared_bytes = launch->shared_bytes,
-                        .arguments = arguments, .argument_count = launch->argument_count};
-    command command = {COMMAND_LAUNCH, .done = done, .tile = &tile, .name = launch->name,
-                       .launch = launch->number};
-    uint64_t most = pool->device->facts.max_groups[launch->grid.cut];
-    for (*reached = action->groups.begin; *reached < action->groups.end;
-         *reached += tile.group_count) {
-        tile.first_group = *reached;
-        tile.group_count = min_u64(action->groups.end - *reached, most);
-        spw_status status = submit(self, &command);
-        if (status)
-            return status;
-        pool->report->tiles++;
-        self->launches_queued += (double)tile.group_count / (double)launch_groups(launch);
+spw_status sweep_copy(sweep *self, const action *action) {
+    const lane *lane = &self->walk.plan->pass.lanes[action->subject];
+    berth *berth = &self->berths[action->subject];
+    region bytes = action->bytes;
+    if (action->from_seam)
+        bytes.stride = lane_seam_bytes(lane);
+    cargo cargo = {lane,
+                   action->from_seam ? &berth->seam : storage_of(lane->array),
+                   bytes.first,
+                   {berth->buffer, action->offset}};
+    if (lane_is_packed(lane))
+        return copy_packed(self, &cargo, action, bytes);
+    spw_status status = SPW_OK;
+    for (uint64_t i = 0; !status && i < bytes.count; i++, cargo.start.offset += action->pitch) {
+        cargo.bytes = region_span(bytes, i);
+        status = action->kind == ACTION_SHIFT   ? shift(self, &cargo, action)
+                 : action->kind == ACTION_FETCH ? fetch(self, &cargo)
+                                                : store(self, &cargo);
     }
-    return SPW_OK;
+    return status;
 }

@@ -45,10 +45,10 @@ static spw_status take_lane_buffers(sweep *self, const pass *pass) {
     for (size_t i = 0; !status && i < pass->lane_count; i++) {
         const lane *lane = &pass->lanes[i];
         if (lane->in_place)
-            self->buffers[i] = storage_of(lane->array)->buffers[0];
+            self->berths[i].buffer = storage_of(lane->array)->buffers[0];
         else
-            status =
-                pool_take(&self->stream->pool, lane_window_bytes(lane), false, &self->buffers[i]);
+            status = pool_take(&self->stream->pool, lane_window_bytes(lane), false,
+                               &self->berths[i].buffer);
     }
     return status;
 }
@@ -66,9 +66,9 @@ static spw_status take_memory(sweep *self, const plan *plan) {
 
 static void put_memory_aside(sweep *self, const pass *pass) {
     for (size_t i = 0; i < pass->lane_count; i++)
-        if (self->buffers[i] && !pass->lanes[i].in_place)
+        if (self->berths[i].buffer && !pass->lanes[i].in_place)
             pool_put_aside(&self->stream->pool,
-                           (pooled){self->buffers[i], lane_window_bytes(&pass->lanes[i])});
+                           (pooled){self->berths[i].buffer, lane_window_bytes(&pass->lanes[i])});
     transfers_close_boxes(&self->stream->transfers);
 }
 
@@ -122,6 +122,14 @@ static spw_status suspend(sweep *self, size_t launch, uint64_t reached) {
     return status;
 }
 
+/* What was recomputed for a launch that wraps exists only in the windows. */
+static bool can_suspend(const pass *pass) {
+    for (size_t k = 0; k < pass->depth; k++)
+        if (pass->launches[k].extent.wraps)
+            return false;
+    return true;
+}
+
 static spw_status queue_round(sweep *self, bool *suspended) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->walk.action_count; i++) {
@@ -132,34 +140,41 @@ static spw_status queue_round(sweep *self, bool *suspended) {
         }
         uint64_t reached = action->groups.begin;
         status = queue_launch(self, i, &reached);
-        *suspended = status == SPW_ERROR_DEVICE_MEMORY;
+        *suspended = status == SPW_ERROR_DEVICE_MEMORY && can_suspend(&self->walk.plan->pass);
         if (*suspended)
             return suspend(self, action->subject, reached);
     }
     return status;
 }
 
-static spw_status close_lane(const lane *lane) {
+static spw_status close_lane(const pass *pass, const lane *lane) {
     storage *storage = storage_of(lane->array);
     bool in_host = lane->array->home.form == HOME_WHOLE_IN_HOST;
     storage->last_place = !lane->in_place ? SPW_PLACE_STREAMED
                           : in_host       ? SPW_PLACE_HOST
                                           : SPW_PLACE_DEVICE;
     storage->last_resident_bytes = in_host ? 0 : lane->array->home.kept;
-    return home_forget(storage, lane->dead_after);
+    return home_forget(storage, chain_dead_bytes(pass->chain, lane->next_use, lane->array));
 }
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
     const pass *pass = &plan->pass;
     count_crossings(plan);
     spw_status status = walk_init(&self->walk, plan);
+    for (size_t i = 0; !status && i < pass->lane_count; i++)
+        status = berth_save_seam(&self->berths[i], &pass->lanes[i], &self->stream->transfers);
     while (!status && !*suspended && walk_next(&self->walk))
         status = queue_round(self, suspended);
     status = transfers_drain(&self->stream->transfers, status);
     for (size_t k = 0; !status && k < pass->depth; k++)
-        progress[k] = self->walk.after[k];
-    for (size_t i = 0; !status && !*suspended && i < pass->lane_count; i++)
-        status = close_lane(&pass->lanes[i]);
+        progress[k] = *suspended ? self->walk.after[k] : launch_groups(pass->chain.launches[k]);
+    for (size_t i = 0; i < pass->lane_count; i++) {
+        if (!status)
+            status = berth_mark_stored(&self->berths[i], &pass->lanes[i]);
+        if (!status && !*suspended)
+            status = close_lane(pass, &pass->lanes[i]);
+        berth_finish(&self->berths[i], &pass->lanes[i]);
+    }
     walk_finish(&self->walk);
     return status;
 }
@@ -173,9 +188,9 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
         status = home_shrink(&self->transfers, &plan->changes.items[i]);
     if (status)
         return status;
-    sweep sweep = {self, .buffers = calloc(pass->lane_count + 1, sizeof(device_buffer *)),
+    sweep sweep = {self, .berths = calloc(pass->lane_count + 1, sizeof(berth)),
                    .launches_queued = self->pool.report->launches_done};
-    if (!sweep.buffers)
+    if (!sweep.berths)
         return fail_no_memory();
     bool suspended = false;
     status = take_memory(&sweep, plan);
@@ -186,6 +201,6 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
     put_memory_aside(&sweep, pass);
     if (suspended)
         pool_yield(&self->pool);
-    free(sweep.buffers);
+    free(sweep.berths);
     return status;
 }

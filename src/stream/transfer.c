@@ -93,8 +93,9 @@ static spw_status empty_slot(const transfers *self, slot *slot) {
     parcel parcel = slot->parcel;
     slot->parcel.storage = NULL;
     spw_status status = device->hooks->wait(device, slot->done);
-    return status || !parcel.storage ? status
-                                     : storage_write(parcel.storage, parcel.bytes, slot->memory);
+    return status || !parcel.storage
+               ? status
+               : storage_write_region(parcel.storage, parcel.bytes, slot->memory);
 }
 
 static spw_status take_slot(const transfers *self, route *route, slot **taken) {
@@ -139,21 +140,24 @@ static bool is_direct(const transfers *self, const route *route, storage *storag
            (storage->memory && span_bytes(*part) <= SMALL_BYTES);
 }
 
-static spw_status stage(transfers *self, storage *storage, span part, char *to) {
+static spw_status stage(transfers *self, parcel parcel, command *upload) {
+    slot *slot;
+    spw_status status = take_slot(self, &self->up, &slot);
     double start = system_seconds();
-    spw_status status = storage_read(storage, part, to);
-    if (span_bytes(part) >= MIB) {
+    if (!status)
+        status = storage_read_region(parcel.storage, parcel.bytes, slot->memory);
+    if (upload->bytes >= MIB) {
         self->staging_seconds += system_seconds() - start;
-        self->staged_bytes += (double)span_bytes(part);
+        self->staged_bytes += (double)upload->bytes;
     }
+    upload->host = slot->memory;
+    upload->done = slot->done;
     return status;
 }
 
 /* A command signals one fence, so the slot's, if there is one, also tells that the box is filled.
  */
-static spw_status send_up(transfers *self, command upload) {
-    if (!self->up.box_count)
-        return submit(self, &upload);
+static spw_status upload_by_box(transfers *self, command upload, region bytes, uint64_t pitch) {
     box *box = take_box(&self->up);
     command copy = {COMMAND_COPY,
                     QUEUE_COMPUTE,
@@ -161,7 +165,10 @@ static spw_status send_up(transfers *self, command upload) {
                     .done = box->emptied,
                     .from = {box->buffer, 0},
                     .to = upload.to,
-                    .bytes = upload.bytes,
+                    .bytes = span_bytes(bytes.first),
+                    .rows = bytes.count,
+                    .from_pitch = span_bytes(bytes.first),
+                    .to_pitch = pitch,
                     .name = upload.name};
     upload.queue = QUEUE_UPLOAD;
     upload.after = box->emptied;
@@ -171,30 +178,48 @@ static spw_status send_up(transfers *self, command upload) {
     return status ? status : submit(self, &copy);
 }
 
-static spw_status upload_part(transfers *self, storage *storage, span *part, device_address to) {
-    bool direct = is_direct(self, &self->up, storage, part);
-    command upload = {COMMAND_UPLOAD, QUEUE_COMPUTE, .to = to, .bytes = span_bytes(*part),
+static spw_status send_up(transfers *self, parcel parcel, bool direct, device_address to,
+                          uint64_t pitch) {
+    storage *storage = parcel.storage;
+    command upload = {COMMAND_UPLOAD, QUEUE_COMPUTE, .to = to, .bytes = region_bytes(parcel.bytes),
                       .name = storage->name};
     storage->bytes_to_device += upload.bytes;
     self->pool->report->bytes_to_device += upload.bytes;
-    if (direct) {
-        upload.host = storage->memory + part->begin;
-        return send_up(self, upload);
-    }
-    slot *slot;
-    spw_status status = take_slot(self, &self->up, &slot);
-    if (!status)
-        status = stage(self, storage, *part, slot->memory);
-    upload.host = slot->memory;
-    upload.done = slot->done;
-    return status ? status : send_up(self, upload);
+    if (direct)
+        upload.host = storage->memory + parcel.bytes.first.begin;
+    spw_status status = direct ? SPW_OK : stage(self, parcel, &upload);
+    if (status)
+        return status;
+    return self->up.box_count ? upload_by_box(self, upload, parcel.bytes, pitch)
+                              : submit(self, &upload);
 }
 
 spw_status transfers_upload(transfers *self, storage *storage, span bytes, device_address to) {
     spw_status status = SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        status = upload_part(self, storage, &part, to);
+        bool direct = is_direct(self, &self->up, storage, &part);
+        status = send_up(self, (parcel){storage, region_of(part)}, direct, to, 0);
         to.offset += span_bytes(part);
+    }
+    return status;
+}
+
+/* As many of the spans from `first` on as a box takes; just one if that cannot be packed. */
+static region next_pack(const transfers *self, const route *route, region bytes, uint64_t first) {
+    uint64_t most = route->box_count ? self->box_bytes / span_bytes(bytes.first) : 1;
+    return (region){region_span(bytes, first), min_u64(max_u64(most, 1), bytes.count - first),
+                    bytes.stride};
+}
+
+spw_status transfers_upload_packed(transfers *self, storage *storage, region bytes,
+                                   device_address to, uint64_t pitch) {
+    spw_status status = SPW_OK;
+    for (uint64_t done = 0; !status && done < bytes.count;) {
+        region pack = next_pack(self, &self->up, bytes, done);
+        status = pack.count == 1 ? transfers_upload(self, storage, pack.first, to)
+                                 : send_up(self, (parcel){storage, pack}, false, to, pitch);
+        to.offset += pack.count * pitch;
+        done += pack.count;
     }
     return status;
 }
@@ -219,7 +244,7 @@ static command download_from_box(const box *box, parcel parcel) {
                      .after = box->filled,
                      .done = box->emptied,
                      .from = {box->buffer, 0},
-                     .bytes = span_bytes(parcel.bytes),
+                     .bytes = region_bytes(parcel.bytes),
                      .name = parcel.storage->name};
 }
 
@@ -238,15 +263,19 @@ static spw_status clear_box(transfers *self, box *box, device_fence **emptied) {
     return status;
 }
 
-static spw_status download_by_box(transfers *self, parcel parcel, bool direct,
-                                  device_address from) {
+static spw_status download_by_box(transfers *self, parcel parcel, bool direct, device_address from,
+                                  uint64_t pitch) {
     box *box = take_box(&self->down);
+    uint64_t length = span_bytes(parcel.bytes.first);
     command copy = {COMMAND_COPY,
                     QUEUE_COMPUTE,
                     .done = box->filled,
                     .from = from,
                     .to = {box->buffer, 0},
-                    .bytes = span_bytes(parcel.bytes),
+                    .bytes = length,
+                    .rows = parcel.bytes.count,
+                    .from_pitch = pitch,
+                    .to_pitch = length,
                     .name = parcel.storage->name};
     spw_status status = clear_box(self, box, &copy.after);
     if (!status)
@@ -256,31 +285,44 @@ static spw_status download_by_box(transfers *self, parcel parcel, bool direct,
         return status;
     }
     command download = download_from_box(box, parcel);
-    download.host = parcel.storage->memory + parcel.bytes.begin;
+    download.host = parcel.storage->memory + parcel.bytes.first.begin;
     return submit(self, &download);
 }
 
-static spw_status download_part(transfers *self, storage *storage, span *part,
-                                device_address from) {
-    bool direct = is_direct(self, &self->down, storage, part);
-    parcel parcel = {storage, *part};
-    storage->bytes_from_device += span_bytes(*part);
-    self->pool->report->bytes_from_device += span_bytes(*part);
+static spw_status send_down(transfers *self, parcel parcel, bool direct, device_address from,
+                            uint64_t pitch) {
+    storage *storage = parcel.storage;
+    command download = {COMMAND_DOWNLOAD, QUEUE_COMPUTE, .from = from,
+                        .bytes = region_bytes(parcel.bytes), .name = storage->name};
+    storage->bytes_from_device += download.bytes;
+    self->pool->report->bytes_from_device += download.bytes;
     if (self->down.box_count)
-        return download_by_box(self, parcel, direct, from);
-    command download = {COMMAND_DOWNLOAD, QUEUE_COMPUTE, .from = from, .bytes = span_bytes(*part),
-                        .name = storage->name};
+        return download_by_box(self, parcel, direct, from, pitch);
     if (!direct)
         return send_to_slot(self, parcel, &download);
-    download.host = storage->memory + part->begin;
+    download.host = storage->memory + parcel.bytes.first.begin;
     return submit(self, &download);
 }
 
 spw_status transfers_download(transfers *self, storage *storage, span bytes, device_address from) {
     spw_status status = span_is_empty(bytes) ? SPW_OK : storage_reserve(storage);
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        status = download_part(self, storage, &part, from);
+        bool direct = is_direct(self, &self->down, storage, &part);
+        status = send_down(self, (parcel){storage, region_of(part)}, direct, from, 0);
         from.offset += span_bytes(part);
+    }
+    return status;
+}
+
+spw_status transfers_download_packed(transfers *self, storage *storage, region bytes,
+                                     device_address from, uint64_t pitch) {
+    spw_status status = storage_reserve(storage);
+    for (uint64_t done = 0; !status && done < bytes.count;) {
+        region pack = next_pack(self, &self->down, bytes, done);
+        status = pack.count == 1 ? transfers_download(self, storage, pack.first, from)
+                                 : send_down(self, (parcel){storage, pack}, false, from, pitch);
+        from.offset += pack.count * pitch;
+        done += pack.count;
     }
     return status;
 }

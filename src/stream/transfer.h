@@ -17,7 +17,7 @@ enum {
 /* Bytes on their way into an array's storage. */
 typedef struct parcel {
     storage *storage; /* NULL if there are none */
-    span bytes;
+    region bytes;
 } parcel;
 
 typedef struct box {
@@ -59,6 +59,12 @@ MUST_CHECK spw_status transfers_upload(transfers *self, storage *storage, span b
 /* The storage has the bytes only once drained. */
 MUST_CHECK spw_status transfers_download(transfers *self, storage *storage, span bytes,
                                          device_address from);
+
+/* Likewise for many short spans, which cross packed. They lie `pitch` bytes apart on the device. */
+MUST_CHECK spw_status transfers_upload_packed(transfers *self, storage *storage, region bytes,
+                                              device_address to, uint64_t pitch);
+MUST_CHECK spw_status transfers_download_packed(transfers *self, storage *storage, region bytes,
+                                                device_address from, uint64_t pitch);
 
 /* Returns when no command is running. Given a failure, it drops what has not arrived, and returns
  * that failure unless the device has a worse one. */

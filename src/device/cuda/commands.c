@@ -5,7 +5,9 @@
 #include "device/cuda/cuda.h"
 
 enum {
-    EVENT_WITHOUT_TIMING = 2
+    EVENT_WITHOUT_TIMING = 2,
+    MEMORY_TYPE_DEVICE = 2,
+    INVALID_VALUE = 1
 };
 
 spw_status cuda_fence_create(device *self, device_fence **fence) {
@@ -83,6 +85,24 @@ static cuda_pointer pointer_to(device_address address) {
     return address.buffer->pointer + address.offset;
 }
 
+/* The driver may refuse a pitch that it did not choose itself. */
+static int enqueue_rows(const command *command, cuda_stream stream) {
+    cuda_pointer from = pointer_to(command->from), to = pointer_to(command->to);
+    const cuda_rows_copy copy = {
+        {.memory_type = MEMORY_TYPE_DEVICE, .device = from, .pitch = command->from_pitch},
+        {.memory_type = MEMORY_TYPE_DEVICE, .device = to, .pitch = command->to_pitch},
+        command->bytes,
+        command->rows};
+    int code = cu.cuMemcpy2DAsync(&copy, stream);
+    if (code != INVALID_VALUE)
+        return code;
+    code = 0;
+    for (uint64_t row = 0; !code && row < command->rows; row++)
+        code = cu.cuMemcpyDtoDAsync(to + row * command->to_pitch, from + row * command->from_pitch,
+                                    command->bytes, stream);
+    return code;
+}
+
 static spw_status enqueue(const command *command, cuda_stream stream) {
     size_t bytes = command->bytes;
     switch (command->kind) {
@@ -95,6 +115,8 @@ static spw_status enqueue(const command *command, cuda_stream stream) {
             cu.cuMemcpyDtoHAsync(command->host, pointer_to(command->from), bytes, stream),
             "cuMemcpyDtoHAsync");
     case COMMAND_COPY:
+        if (command->rows > 1)
+            return cuda_check(enqueue_rows(command, stream), "cuMemcpy2DAsync");
         return cuda_check(
             cu.cuMemcpyDtoDAsync(pointer_to(command->to), pointer_to(command->from), bytes, stream),
             "cuMemcpyDtoDAsync");

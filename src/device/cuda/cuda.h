@@ -12,6 +12,21 @@ typedef struct cuda_module *cuda_module;
 typedef struct cuda_function *cuda_function;
 typedef unsigned long long cuda_pointer;
 
+/* CUDA_MEMCPY2D. */
+typedef struct cuda_copy_side {
+    size_t x, y;
+    int memory_type;
+    const void *host;
+    cuda_pointer device;
+    void *array;
+    size_t pitch;
+} cuda_copy_side;
+
+typedef struct cuda_rows_copy {
+    cuda_copy_side from, to;
+    size_t width, height;
+} cuda_rows_copy;
+
 /* Name, the suffix that pins its binary interface, and parameters. All return an error code. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuInit, "", unsigned)                                                                        \
@@ -36,6 +51,7 @@ typedef unsigned long long cuda_pointer;
     X(cuMemcpyHtoDAsync, "_v2", cuda_pointer, const void *, size_t, cuda_stream)                   \
     X(cuMemcpyDtoHAsync, "_v2", void *, cuda_pointer, size_t, cuda_stream)                         \
     X(cuMemcpyDtoDAsync, "_v2", cuda_pointer, cuda_pointer, size_t, cuda_stream)                   \
+    X(cuMemcpy2DAsync, "_v2", const cuda_rows_copy *, cuda_stream)                                 \
     X(cuMemsetD8Async, "", cuda_pointer, unsigned char, size_t, cuda_stream)                       \
     X(cuMemsetD32Async, "", cuda_pointer, unsigned, size_t, cuda_stream)                           \
     X(cuStreamCreate, "", cuda_stream *, unsigned)                                                 \

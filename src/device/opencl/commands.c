@@ -68,6 +68,29 @@ static cl_int enqueue_tile(const device_tile *tile, ordering order) {
                                             order.event);
 }
 
+/* Some drivers take rows that interleave for an overlap. The queue keeps single rows in order. */
+static cl_int enqueue_row_by_row(const command *command, ordering order) {
+    cl_int code = CL_SUCCESS;
+    for (uint64_t row = 0; !code && row < command->rows; row++)
+        code = cl.clEnqueueCopyBuffer(
+            order.queue, (cl_mem)command->from.buffer, (cl_mem)command->to.buffer,
+            command->from.offset + row * command->from_pitch,
+            command->to.offset + row * command->to_pitch, command->bytes, order.wait_count,
+            order.waits, row + 1 == command->rows ? order.event : NULL);
+    return code;
+}
+
+static cl_int enqueue_rows(const command *command, ordering order) {
+    const size_t from[3] = {command->from.offset}, to[3] = {command->to.offset};
+    const size_t size[3] = {command->bytes, command->rows, 1};
+    cl_int code = cl.clEnqueueCopyBufferRect(
+        order.queue, (cl_mem)command->from.buffer, (cl_mem)command->to.buffer, from, to, size,
+        command->from_pitch, 0, command->to_pitch, 0, order.wait_count, order.waits, order.event);
+    return code == CL_MEM_COPY_OVERLAP || code == CL_INVALID_VALUE
+               ? enqueue_row_by_row(command, order)
+               : code;
+}
+
 static cl_int enqueue(const command *command, ordering order) {
     static const cl_uint zero = 0;
     cl_mem from = (cl_mem)command->from.buffer, to = (cl_mem)command->to.buffer;
@@ -81,6 +104,8 @@ static cl_int enqueue(const command *command, ordering order) {
                                       command->bytes, command->host, order.wait_count, order.waits,
                                       order.event);
     case COMMAND_COPY:
+        if (command->rows > 1)
+            return enqueue_rows(command, order);
         return cl.clEnqueueCopyBuffer(order.queue, from, to, command->from.offset,
                                       command->to.offset, command->bytes, order.wait_count,
                                       order.waits, order.event);

@@ -9,20 +9,19 @@
 
 #include "device/device.h"
 
-#define OPENCL_FUNCTIONS(X)                                                                        \
-    X(clGetPlatformIDs)                                                                            \
-    X(clGetPlatformInfo)                                                                           \
-    X(clGetDeviceIDs) X(clGetDeviceInfo) X(clGetExtensionFunctionAddressForPlatform)               \
-        X(clCreateContext) X(clReleaseContext) X(clCreateCommandQueue) X(clReleaseCommandQueue)    \
-            X(clCreateBuffer) X(clReleaseMemObject) X(clCreateProgramWithSource)                   \
-                X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramInfo)                 \
-                    X(clGetProgramBuildInfo) X(clReleaseProgram) X(clCreateKernel)                 \
-                        X(clGetKernelWorkGroupInfo) X(clSetKernelArg) X(clReleaseKernel)           \
-                            X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer)  \
-                                X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel) X(clFlush)        \
-                                    X(clFinish) X(clWaitForEvents) X(clGetEventInfo)               \
-                                        X(clGetEventProfilingInfo) X(clRetainEvent)                \
-                                            X(clReleaseEvent)
+// clang-format off
+#define OPENCL_FUNCTIONS(X) \
+    X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo) \
+    X(clGetExtensionFunctionAddressForPlatform) X(clCreateContext) X(clReleaseContext) \
+    X(clCreateCommandQueue) X(clReleaseCommandQueue) X(clCreateBuffer) X(clReleaseMemObject) \
+    X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) \
+    X(clGetProgramInfo) X(clGetProgramBuildInfo) X(clReleaseProgram) \
+    X(clCreateKernel) X(clGetKernelWorkGroupInfo) X(clSetKernelArg) X(clReleaseKernel) \
+    X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) \
+    X(clEnqueueCopyBufferRect) X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel) \
+    X(clFlush) X(clFinish) X(clWaitForEvents) X(clGetEventInfo) X(clGetEventProfilingInfo) \
+    X(clRetainEvent) X(clReleaseEvent)
+// clang-format on
 
 typedef struct opencl_functions {
 #define DECLARE(name) __typeof__(name) *(name);

@@ -1,0 +1,146 @@
+/* How far each launch has come after each round, and the windows that this takes. */
+#include "plan/pass.h"
+
+uint64_t pass_most_rounds(const pass *self) {
+    uint64_t most = 1;
+    if (self->marches)
+        return self->depth;
+    for (size_t k = 0; k < self->depth; k++) {
+        const launch *launch = &self->launches[k];
+        most = max_u64(most, launch_groups(launch) - launch->first_group);
+    }
+    return most;
+}
+
+/* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
+static bool may_reach(const pass *self, const launch *launch, const size_t *lanes, uint64_t group) {
+    for (size_t u = 0; u < launch->use_count; u++) {
+        const use *use = &launch->uses[u];
+        front front = self->fronts[lanes[u]];
+        if (use_end(launch, use, TOUCHED, group) > front.written ||
+            use_end(launch, use, WRITTEN, group) > front.touched)
+            return false;
+    }
+    return true;
+}
+
+/* The furthest that it may reach up to `target`. That is usually just behind `hint`. */
+static uint64_t furthest_group(const pass *self, const launch *launch, const size_t *lanes,
+                               uint64_t target, uint64_t hint) {
+    if (may_reach(self, launch, lanes, target))
+        return target;
+    uint64_t good = launch->first_group, bad = target;
+    for (unsigned tries = 0; good + 1 < bad; tries++) {
+        bool use_hint = tries < 4 && hint - tries > good && hint - tries < bad;
+        uint64_t group = use_hint ? hint - tries : good + (bad - good) / 2;
+        *(may_reach(self, launch, lanes, group) ? &good : &bad) = group;
+    }
+    return good;
+}
+
+static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
+    const launch *launch = &self->launches[index];
+    if (self->marches)
+        return index * self->rounds < self->depth * rounds_done ? launch_groups(launch)
+                                                                : launch->first_group;
+    /* Neither factor is much above 2^31. */
+    uint64_t share = (launch_groups(launch) - launch->first_group) * rounds_done;
+    return launch->first_group + divide_up(share, self->rounds);
+}
+
+void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
+    for (size_t i = 0; i < self->lane_count; i++)
+        self->fronts[i] = (front){UINT64_MAX, UINT64_MAX};
+    const size_t *lanes = self->lane_of_use;
+    for (size_t k = 0; k < self->depth; k++) {
+        const launch *launch = &self->launches[k];
+        uint64_t target = target_group(self, k, rounds_done);
+        groups[k] = furthest_group(self, launch, lanes, target, k ? groups[k - 1] : 0);
+        for (size_t u = 0; u < launch->use_count; u++, lanes++) {
+            if (access_accumulates(self->lanes[*lanes].accumulates))
+                continue;
+            front *front = &self->fronts[*lanes];
+            const use *use = &launch->uses[u];
+            front->touched = min_u64(front->touched, use_begin(launch, use, TOUCHED, groups[k]));
+            front->written = min_u64(front->written, use_begin(launch, use, WRITTEN, groups[k]));
+        }
+    }
+}
+
+void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows) {
+    for (size_t i = 0; i < self->lane_count; i++)
+        windows[i] = (span){UINT64_MAX, 0};
+    const size_t *slot = self->lane_of_use;
+    for (size_t k = 0; k < self->depth; k++) {
+        const launch *launch = &self->launches[k];
+        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+            span *window = &windows[*slot++];
+            window->begin = min_u64(window->begin, use_begin(launch, use, TOUCHED, before[k]));
+            if (after[k] > launch->first_group)
+                window->end = max_u64(window->end, use_end(launch, use, TOUCHED, after[k]));
+        }
+    }
+}
+
+span pass_rows(const pass *self, const span *windows) {
+    span rows = {UINT64_MAX, 0};
+    for (size_t i = 0; i < self->lane_count; i++) {
+        layering shape = self->lanes[i].shape;
+        if (shape.layers == 1 || windows[i].begin == UINT64_MAX)
+            continue;
+        rows.begin = min_u64(rows.begin, windows[i].begin / shape.row_bytes);
+        rows.end = max_u64(rows.end, divide_up(windows[i].end, shape.row_bytes));
+    }
+    return rows;
+}
+
+/* Its last place must end where the extent does, and begin at a whole step. */
+static void size_frame(pass *self, uint64_t rows) {
+    framing *framing = &self->framing;
+    framing->length = 0;
+    for (lane *lane = self->lanes; lane < self->lanes + self->lane_count; lane++) {
+        if (lane->shape.layers == 1)
+            continue;
+        uint64_t odd = framing->total % framing->step;
+        uint64_t needed = rows + 2 * framing->pad + framing->step - 1;
+        framing->length = round_up(needed - odd, framing->step) + odd;
+        if (!framing->wraps)
+            framing->length = min_u64(framing->length, framing->total);
+        lane->widest = framing->length * lane->shape.row_bytes;
+    }
+}
+
+/* Expects the progress before the round in `before`, and leaves there the progress after it. */
+static void measure_round(pass *self, uint64_t round) {
+    pass_progress(self, round + 1, self->after);
+    pass_windows(self, self->before, self->before, self->windows);
+    for (size_t i = 0; i < self->lane_count; i++)
+        self->fronts[i].touched = max_u64(self->windows[i].begin, self->windows[i].end);
+    pass_windows(self, self->before, self->after, self->windows);
+    for (size_t i = 0; i < self->lane_count; i++) {
+        lane *lane = &self->lanes[i];
+        span added = {self->fronts[i].touched, self->windows[i].end};
+        lane->widest = max_u64(lane->widest, span_bytes(self->windows[i]));
+        lane->advance = max_u64(lane->advance, span_bytes(added));
+    }
+    uint64_t *spare = self->before;
+    self->before = self->after;
+    self->after = spare;
+}
+
+void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
+    self->rounds = rounds;
+    for (size_t i = 0; i < self->lane_count; i++)
+        self->lanes[i].widest = self->lanes[i].advance = 0;
+    samples = min_u64(samples, rounds);
+    uint64_t rows = 0;
+    for (uint64_t i = 0, reached = UINT64_MAX; i < samples; i++) {
+        uint64_t round = i ? i * (rounds - 1) / (samples - 1) : 0;
+        if (round != reached)
+            pass_progress(self, round, self->before);
+        measure_round(self, round);
+        rows = max_u64(rows, span_bytes(pass_rows(self, self->windows)));
+        reached = round + 1;
+    }
+    size_frame(self, rows);
+}

@@ -1,0 +1,103 @@
+#include "plan/rule.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_ITEMS_SEARCHED_FOR_GAPS = 4096
+};
+
+#define MOST_PADDING_MARGIN (64 * KIB)
+
+items items_of(const grid *grid) {
+    unsigned cut = grid->cut;
+    return (items){grid->global[cut], grid->groups[cut] * grid->local[cut], grid->local[cut]};
+}
+
+static int64_t at_item(const bound *self, items items, uint64_t item) {
+    return bound_at(self, item, item / items.group_size);
+}
+
+spw_status rule_init(rule *self, const call *call, const clause *clause, items items) {
+    row_shape row;
+    spw_status status = call_row_shape(call, clause, &row);
+    if (status)
+        return status;
+    *self = (rule){bound_make(&clause->low, call->values, call->tables),
+                   bound_make(&clause->high, call->values, call->tables), row.layers,
+                   row.elements * call_parameter(call, clause)->element_bytes,
+                   clause->mode != ACCESS_READ};
+    status = bound_check(&self->low, items.padded, items.group_size);
+    if (!status)
+        status = bound_check(&self->high, items.padded, items.group_size);
+    return status ? fail(status, "a bound of %s %s", clause->text, spw_error_message()) : SPW_OK;
+}
+
+uint64_t rule_rows(const rule *self, items items) {
+    int64_t last = at_item(&self->high, items, items.real - 1);
+    return last < 0 ? 0 : (uint64_t)last + 1;
+}
+
+/* The row that the last item would have if the first item's were 0. What an array says is no halo,
+ * so all of that must be there. */
+static int64_t last_centre(const rule *self, items items) {
+    int64_t low = at_item(&self->low, items, items.real - 1);
+    int64_t high = at_item(&self->high, items, items.real - 1), centre;
+    if (expression_uses(self->high.formula, LOOK_UP))
+        return high;
+    if (high < low)
+        return -1;
+    if (rule_is_fixed(self))
+        return low + (int64_t)(((uint64_t)high - (uint64_t)low) / 2);
+    if (__builtin_sub_overflow(low, at_item(&self->low, items, 0), &centre) || centre > high)
+        return high;
+    return centre < low ? low : centre;
+}
+
+spw_status rule_check_length(const rule *self, const call *call, const clause *clause,
+                             items items) {
+    int64_t centre = last_centre(self, items);
+    const spw_parameter *parameter = call_parameter(call, clause);
+    uint64_t has = call->arrays[clause->parameter]->bytes / parameter->element_bytes;
+    uint64_t needs =
+        multiply_or_max((uint64_t)centre + 1, self->row_bytes / parameter->element_bytes);
+    if (centre < 0 || needs <= has)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
+                " for %" PRIu64
+                " work-items; bind a longer array, or check --global and the arguments",
+                parameter->name, has, clause->text, needs, items.real);
+}
+
+static bool has_gap_after(const rule *self, items items, uint64_t item) {
+    if (item >= items.real - 1)
+        return false;
+    int64_t next = at_item(&self->low, items, item + 1), high = at_item(&self->high, items, item);
+    return next > high && next - 1 > high;
+}
+
+/* In `overwrite y[2*i0]` the odd elements must keep their values. When in doubt there are gaps. */
+bool rule_has_gaps(const rule *self, items items) {
+    bool found = false;
+    if (!self->low.linear || !self->high.linear) {
+        found = items.real > MOST_ITEMS_SEARCHED_FOR_GAPS;
+        for (uint64_t item = 0; !found && item < items.real; item++)
+            found = has_gap_after(self, items, item);
+        return found;
+    }
+    /* A linear gap is widest in a corner. Items that wrap below zero count as past the end. */
+    uint64_t size = items.group_size, last = round_down(items.real - 1, size);
+    const uint64_t corners[] = {0,        size - 2, size - 1, last - size,
+                                last - 2, last - 1, last,     items.real - 2};
+    for (size_t i = 0; !found && i < COUNT_OF(corners); i++)
+        found = has_gap_after(self, items, corners[i]);
+    return found;
+}
+
+/* One row, or what padding items would reach if the kernel forgot its guard. */
+uint64_t rule_margin(const rule *self, items items) {
+    uint64_t rows = (uint64_t)at_item(&self->high, items, items.padded - 1) -
+                    (uint64_t)at_item(&self->high, items, items.real - 1);
+    return max_u64(self->row_bytes,
+                   min_u64(multiply_or_max(rows, self->row_bytes), MOST_PADDING_MARGIN));
+}
