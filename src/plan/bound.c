@@ -96,14 +96,13 @@ static bool apply_to_intervals(operation operation, interval a, interval b, inte
     return true;
 }
 
-static bool rise_of_quotient(estimate left, interval divisor, interval *rise) {
-    /* Flooring can add one to the rise, but not to a rise of nothing or less. */
-    bool can_rise = divisor.least > 0 ? left.rise.most > 0 : left.rise.least < 0;
-    return divisor.least == divisor.most && apply_to_intervals(DIVIDE, left.rise, divisor, rise) &&
-           apply(ADD, rise->most,
-                 can_rise &&
-                     (left.rise.most % divisor.least != 0 || left.rise.least % divisor.least != 0),
-                 &rise->most);
+/* Between the floor and the ceiling of the dividend's rise over a divisor that does not change. */
+static bool rise_of_quotient(interval rise, interval divisor, interval *result) {
+    interval negated, ceilings;
+    return divisor.least == divisor.most && apply_to_intervals(DIVIDE, rise, divisor, result) &&
+           apply_to_intervals(SUBTRACT, (interval){0, 0}, rise, &negated) &&
+           apply_to_intervals(DIVIDE, negated, divisor, &ceilings) &&
+           apply(SUBTRACT, 0, ceilings.least, &result->most);
 }
 
 static bool combine_estimates(operation operation, estimate *left, estimate right) {
@@ -117,7 +116,7 @@ static bool combine_estimates(operation operation, estimate *left, estimate righ
     if (operation == ADD || operation == SUBTRACT)
         return apply_to_intervals(operation, old.rise, right.rise, &left->rise);
     if (operation == DIVIDE)
-        return rise_of_quotient(old, right.value, &left->rise);
+        return rise_of_quotient(old.rise, right.value, &left->rise);
     interval first, second;
     return apply_to_intervals(MULTIPLY, old.value, right.rise, &first) &&
            apply_to_intervals(MULTIPLY, right.value, old.rise, &second) &&

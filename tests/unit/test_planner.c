@@ -1,0 +1,260 @@
+/* Plans for real devices' limits, played on a model in which a row holds only the number of the
+ * step that wrote it. No device is needed, so the arrays can be several times any card's size. */
+#include "unit.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/grid.h"
+#include "plan/walk.h"
+
+enum {
+    ROWS = 3001,
+    STEPS = 61,
+    MOST_DEVICES = 32,
+    GARBAGE = -1
+};
+
+static spw_device_info devices[MOST_DEVICES];
+static size_t device_count;
+
+static uint64_t column(const char *line, int index) {
+    for (; index; index--)
+        line = strchr(line, ',') + 1;
+    return strtoull(line, NULL, 10);
+}
+
+static int read_devices(void **state) {
+    (void)state;
+    FILE *file = fopen(UNIT_FOLDER "/devices.csv", "r");
+    char line[512];
+    if (!file)
+        return -1;
+    while (device_count < MOST_DEVICES && fgets(line, sizeof line, file))
+        if (column(line, 2))
+            devices[device_count++] = (spw_device_info){.global_bytes = column(line, 2),
+                                                        .max_alloc_bytes = column(line, 3),
+                                                        .max_group_size = column(line, 5),
+                                                        .address_bits = (uint32_t)column(line, 7)};
+    return fclose(file) == 0 && device_count > 10 ? 0 : -1;
+}
+
+static limits limits_of(const spw_device_info *device) {
+    return (limits){.budget = device->global_bytes / 8 * 7,
+                    .block = device->max_alloc_bytes,
+                    .granule = 2 * MIB,
+                    .transfer = 16 * MIB,
+                    .rates = NOMINAL_RATES};
+}
+
+/* Steps of `read in[i0-1 ... i0+1][w], overwrite out[i0][w]` on two arrays that trade places. */
+typedef struct model {
+    uint64_t row_bytes;
+    placement arrays[2];
+    rule rules[2];
+    use uses[2][2];
+    launch launches[STEPS];
+    const launch *chain[STEPS];
+    int outside[2][ROWS]; /* at home or on the host */
+    int window[2][ROWS + 4];
+    uint64_t rows_run[STEPS], rows_fetched;
+} model;
+
+static rule rows_rule(int64_t low, int64_t high, uint64_t row_bytes, bool writes) {
+    return (rule){{.linear = true, .constant = (uint64_t)low, .per_item = 1},
+                  {.linear = true, .constant = (uint64_t)high, .per_item = 1},
+                  1,
+                  row_bytes,
+                  writes};
+}
+
+static model *model_create(uint64_t bytes) {
+    model *self = calloc(1, sizeof *self);
+    assert_non_null(self);
+    self->row_bytes = round_up(bytes / 2 / ROWS, ALIGNMENT);
+    self->rules[0] = rows_rule(-1, 1, self->row_bytes, false);
+    self->rules[1] = rows_rule(0, 0, self->row_bytes, true);
+    for (size_t i = 0; i < 2; i++)
+        self->arrays[i] = (placement){.bytes = ROWS * self->row_bytes, .held = i == STEPS % 2};
+    for (size_t i = 0; i < 4; i++) {
+        placement *array = &self->arrays[(i / 2 + i) % 2];
+        const rule *rule = &self->rules[i % 2];
+        self->uses[i / 2][i % 2] = (use){array,
+                                         "grid",
+                                         rule,
+                                         1,
+                                         rule->writes ? rule : NULL,
+                                         layering_flat(array),
+                                         .writes = rule->writes,
+                                         .margin = self->row_bytes};
+    }
+    for (size_t k = 0; k < STEPS; k++) {
+        self->launches[k] = (launch){"step",
+                                     k + 1,
+                                     {1, 0, {ROWS, 1, 1}, {1, 1, 1}, {ROWS, 1, 1}, 0},
+                                     .real_items = ROWS,
+                                     .uses = self->uses[k % 2],
+                                     .use_count = 2};
+        self->chain[k] = &self->launches[k];
+    }
+    for (size_t row = 0; row < ROWS; row++)
+        self->outside[1][row] = GARBAGE;
+    return self;
+}
+
+static size_t array_index(const model *self, const lane *lane) {
+    return (size_t)(lane->array - self->arrays);
+}
+
+/* Where a lane's buffer has this row. Its margins must be there too. */
+static int *cell(model *self, const walk *walk, size_t index, uint64_t row) {
+    const lane *lane = &walk->plan->pass.lanes[index];
+    uint64_t offset = (uint64_t)((int64_t)(row * self->row_bytes) - walk->origins[index]);
+    uint64_t size = lane->in_place ? home_whole_bytes(&lane->array->home) : lane_window_bytes(lane);
+    assert_in_range(offset, lane->margin, size - self->row_bytes - lane->margin);
+    return &self->window[array_index(self, lane)][offset / self->row_bytes];
+}
+
+static void play_copy(model *self, const walk *walk, const action *action) {
+    int *outside = self->outside[array_index(self, &walk->plan->pass.lanes[action->subject])];
+    span bytes = action->bytes.first;
+    for (uint64_t row = bytes.begin / self->row_bytes; row < bytes.end / self->row_bytes; row++) {
+        int *inside = cell(self, walk, action->subject, row);
+        if (action->kind == ACTION_STORE)
+            outside[row] = *inside;
+        else
+            *inside = action->kind == ACTION_FETCH ? outside[row]
+                                                   : inside[action->distance / self->row_bytes];
+        self->rows_fetched += action->kind == ACTION_FETCH;
+    }
+}
+
+static void play_launch(model *self, const walk *walk, const action *action) {
+    uint64_t step = walk->plan->pass.launches[action->subject].number - 1;
+    assert_int_equal(action->groups.begin, self->rows_run[step]);
+    self->rows_run[step] = action->groups.end;
+    for (uint64_t row = action->groups.begin; row < action->groups.end; row++) {
+        for (uint64_t near = subtract_or_zero(row, 1); near < min_u64(row + 2, ROWS); near++)
+            assert_int_equal(*cell(self, walk, action->lanes[0], near), step);
+        *cell(self, walk, action->lanes[1], row) = (int)step + 1;
+    }
+}
+
+static void take_memory(model *self, const plan *plan, const limits *limits) {
+    for (size_t i = 0; i < plan->changes.count; i++)
+        plan->changes.items[i].array->home = plan->changes.items[i].home;
+    uint64_t total = (plan->boxes.up + plan->boxes.down) * limits_charge(limits, plan->boxes.bytes);
+    for (size_t i = 0; i < 2; i++) {
+        const home *home = &self->arrays[i].home;
+        const lane *lane = &plan->pass.lanes[i];
+        uint64_t window = lane->in_place ? 0 : lane_window_bytes(lane);
+        assert_in_range(home->form == HOME_PIECES ? home->piece : home_whole_bytes(home), 0,
+                        limits->block);
+        assert_in_range(window, 0, limits->block);
+        total += home_charge(home, limits) + limits_charge(limits, window);
+    }
+    assert_in_range(total, 1, limits->budget);
+}
+
+static size_t play_pass(model *self, const limits *limits, size_t first) {
+    placement *arrays[] = {&self->arrays[0], &self->arrays[1]};
+    plan plan;
+    walk walk;
+    assert_ok(plan_make(&plan, (chain){self->chain + first, STEPS - first}, STEPS - first, limits,
+                        (population){arrays, 2, 1}));
+    take_memory(self, &plan, limits);
+    memset(self->window, GARBAGE, sizeof self->window);
+    assert_ok(walk_init(&walk, &plan));
+    while (walk_next(&walk))
+        for (const action *action = walk.actions; action < walk.actions + walk.action_count;
+             action++)
+            (action->kind == ACTION_LAUNCH ? play_launch : play_copy)(self, &walk, action);
+    size_t depth = plan.pass.depth;
+    walk_finish(&walk);
+    plan_finish(&plan);
+    return depth;
+}
+
+/* Returns how many times the grid was fetched. */
+static uint64_t play(model *self, const limits *limits) {
+    for (size_t done = 0; done < STEPS;)
+        done += play_pass(self, limits, done);
+    for (size_t row = 0; row < ROWS; row++)
+        assert_int_equal(self->outside[STEPS % 2][row], STEPS);
+    for (size_t k = 0; k < STEPS; k++)
+        assert_int_equal(self->rows_run[k], ROWS);
+    assert_int_equal(self->rows_fetched % ROWS, 0);
+    return self->rows_fetched / ROWS;
+}
+
+static void every_device_runs_any_size_in_few_passes(void **state) {
+    (void)state;
+    static const uint64_t tenths[] = {1, 8, 13, 100};
+    for (size_t d = 0; d < device_count; d++)
+        for (size_t i = 0; i < COUNT_OF(tenths); i++) {
+            limits limits = limits_of(&devices[d]);
+            model *model = model_create(devices[d].global_bytes / 10 * tenths[i]);
+            assert_in_range(play(model, &limits), 1, 2);
+            free(model);
+        }
+}
+
+static void the_least_budget_works_and_one_byte_less_does_not(void **state) {
+    (void)state;
+    for (size_t d = 0; d < device_count; d++) {
+        limits limits = limits_of(&devices[d]);
+        model *model = model_create(4 * devices[d].global_bytes);
+        uint64_t least, again;
+        limits.budget = 1;
+        assert_int_equal(plan_check(model->chain[0], &limits, &least), SPW_ERROR_DEVICE_MEMORY);
+        limits.budget = least - 1;
+        assert_int_equal(plan_check(model->chain[0], &limits, &again), SPW_ERROR_DEVICE_MEMORY);
+        assert_int_equal(again, least);
+        limits.budget = least;
+        assert_in_range(play(model, &limits), STEPS / 4, STEPS);
+        free(model);
+    }
+}
+
+static void a_whole_array_must_fit_one_allocation(void **state) {
+    (void)state;
+    for (size_t d = 0; d < device_count; d++) {
+        limits limits = limits_of(&devices[d]);
+        model *model = model_create(2 * devices[d].max_alloc_bytes + GIB);
+        uint64_t least;
+        model->uses[0][0].whole = true;
+        limits.host_block = limits.block;
+        assert_int_equal(plan_check(model->chain[0], &limits, &least), SPW_ERROR_DEVICE_MEMORY);
+        assert_int_equal(least, UINT64_MAX);
+        assert_non_null(strstr(spw_error_message(), "read grid[i0]"));
+        free(model);
+    }
+}
+
+static void only_32_bit_devices_refuse_ids_past_two_to_the_32(void **state) {
+    (void)state;
+    static kernel kernel = {.signature.name = "wide"};
+    const spw_launch_options options = {.dimensions = 1, .global = {UINT64_C(5) << 30}};
+    size_t refusals = 0;
+    for (size_t d = 0; d < device_count; d++) {
+        device_facts facts = {devices[d], .max_local = {1024, 1024, 64},
+                              .max_groups = {MAX_GROUPS, MAX_GROUPS, MAX_GROUPS}};
+        kernel.programs[0].facts.max_group_size = devices[d].max_group_size;
+        grid grid;
+        spw_status status = grid_choose(&(call){&kernel, .options = &options}, &facts, &grid);
+        assert_int_equal(status, devices[d].address_bits == 32 ? SPW_ERROR_ARGUMENT : SPW_OK);
+        refusals += status != SPW_OK;
+    }
+    assert_int_equal(refusals, 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_device_runs_any_size_in_few_passes),
+        cmocka_unit_test(the_least_budget_works_and_one_byte_less_does_not),
+        cmocka_unit_test(a_whole_array_must_fit_one_allocation),
+        cmocka_unit_test(only_32_bit_devices_refuse_ids_past_two_to_the_32),
+    };
+    return cmocka_run_group_tests(tests, read_devices, NULL);
+}

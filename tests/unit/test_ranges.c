@@ -1,0 +1,42 @@
+#include "unit.h"
+
+#include "memory/ranges.h"
+
+enum {
+    BYTES = 64
+};
+
+static void assert_matches(const range_set *set, const bool *model) {
+    uint64_t count = 0;
+    for (uint64_t at = 0; at < BYTES; at++) {
+        span stretch = {at, BYTES};
+        assert_int_equal(range_set_starts(set, &stretch), model[at]);
+        for (uint64_t within = at; within < stretch.end; within++)
+            assert_int_equal(model[within], model[at]);
+        assert_true(stretch.end == BYTES || model[stretch.end] != model[at]);
+        count += model[at];
+        assert_int_equal(range_set_bytes(set, (span){0, at + 1}), count);
+    }
+}
+
+static void a_set_follows_a_bitmap(void **state) {
+    (void)state;
+    range_set set = {0};
+    bool model[BYTES] = {0};
+    uint64_t seed = 1;
+    for (int round = 0; round < 2000; round++) {
+        uint64_t begin = draw(&seed, BYTES);
+        span changed = {begin, min_u64(begin + draw(&seed, 9), BYTES)};
+        bool adds = draw(&seed, 2);
+        assert_ok((adds ? range_set_add : range_set_remove)(&set, changed));
+        for (uint64_t at = changed.begin; at < changed.end; at++)
+            model[at] = adds;
+        assert_matches(&set, model);
+    }
+    range_set_free(&set);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_set_follows_a_bitmap)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
