@@ -6,7 +6,7 @@
 #include "memory/ranges.h"
 
 typedef enum home_form {
-    HOME_PIECES,       /* a prefix in several buffers, from which tiles are copied */
+    HOME_PIECES,       /* a part in several buffers, from which tiles are copied */
     HOME_WHOLE,        /* one buffer that kernels use in place */
     HOME_WHOLE_IN_HOST /* likewise, but in host memory */
 } home_form;
@@ -14,16 +14,22 @@ typedef enum home_form {
 /* The buffers that an array keeps between passes. Zero is none. */
 typedef struct home {
     home_form form;
-    uint64_t kept;   /* how many of its bytes, from the start, have room there */
+    uint64_t kept;   /* how many of its bytes have room there, */
+    uint64_t first;  /* from this one on */
     uint64_t margin; /* spare bytes on each side of a whole one */
     uint64_t piece;  /* the size of each buffer of one in pieces, but for the array's last */
 } home;
+
+static inline span home_span(const home *self) {
+    return (span){self->first, self->first + self->kept};
+}
 
 /* Whether it has all the buffers of `other`. */
 static inline bool home_extends(const home *self, const home *other) {
     bool is_none = other->form == HOME_PIECES && other->kept == 0;
     return is_none || (self->form == other->form && self->margin == other->margin &&
-                       self->piece == other->piece && self->kept >= other->kept);
+                       self->piece == other->piece && self->first == other->first &&
+                       self->kept >= other->kept);
 }
 
 /* A byte's value is in its home if `on_device` has it. Unless it is also `dirty`, the host has it

@@ -178,6 +178,7 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
     size_t parameters = kernel->signature.count, value_count = parameters + declared->macro_count;
     *self = (launch){.name = kernel->signature.name,
                      .grid = *grid,
+                     .end_group = grid->groups[grid->cut],
                      .alone = kernel->traits.prints,
                      .uses = calloc(declared->count + 1, sizeof *self->uses),
                      .rules = calloc(declared->count + 1, sizeof *self->rules),

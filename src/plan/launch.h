@@ -42,8 +42,8 @@ typedef struct launch {
     const char *name;
     uint64_t number; /* counted from 1 in each context */
     grid grid;
-    uint64_t real_items;  /* along the cut */
-    uint64_t first_group; /* likewise; those before it have run */
+    /* Along the cut. The groups outside [first_group, end_group) have run, or run elsewhere. */
+    uint64_t real_items, first_group, end_group;
     extent extent;
     bool alone; /* it must not share a pass, since it prints or must not be recomputed */
     /* Set in a streaming pass's own copy: spans are then those of one layer, and periodic ones go
@@ -67,6 +67,7 @@ typedef struct launch {
 MUST_CHECK spw_status launch_init(launch *self, const call *call, const grid *grid);
 void launch_finish(launch *self);
 
+/* Those of the whole launch, along the cut. */
 static inline uint64_t launch_groups(const launch *self) {
     return self->grid.groups[self->grid.cut];
 }

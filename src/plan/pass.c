@@ -115,7 +115,7 @@ static uint64_t unroll(pass *self) {
         uint64_t size = extent->rows_a_group,
                  groups = divide_up(needed.end + extent->write_reach, size);
         launch->first_group = (needed.begin - extent->write_reach) / size;
-        launch->grid.groups[launch->grid.cut] = groups;
+        launch->end_group = launch->grid.groups[launch->grid.cut] = groups;
         launch->real_items = launch->grid.global[launch->grid.cut] = groups * size;
         needed = (span){launch->first_group * size - extent->reach, groups * size + extent->reach};
     }

@@ -20,7 +20,7 @@ static uint64_t row_start(const launch *launch, const use *self, const rule *rul
 }
 
 uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group) {
-    if (group >= launch_groups(launch) || (reach == WRITTEN && !self->writes))
+    if (group >= launch->end_group || (reach == WRITTEN && !self->writes))
         return UINT64_MAX;
     if (counts_as_whole(launch, self))
         return 0;
@@ -47,14 +47,16 @@ uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t gr
 
 span use_span(const launch *launch, const use *self, reach reach) {
     return (span){use_begin(launch, self, reach, launch->first_group),
-                  use_end(launch, self, reach, launch_groups(launch))};
+                  use_end(launch, self, reach, launch->end_group)};
 }
 
 span use_filled(const launch *launch, const use *self) {
     const rule *rule = self->filler;
-    uint64_t first = launch->first_group * group_size(launch), last = launch->real_items - 1;
-    /* Of a fixed window, nobody knows which part the groups that have run were to fill. */
-    if (!rule || first > last || (first && rule_is_fixed(rule)))
+    uint64_t first = launch->first_group * group_size(launch);
+    uint64_t end = min_u64(launch->real_items, launch->end_group * group_size(launch)),
+             last = end - 1;
+    /* Of a fixed window, nobody knows which part some of the groups fill. */
+    if (!rule || first >= end || (rule_is_fixed(rule) && end - first < launch->real_items))
         return (span){0, 0};
     span filled = {
         row_start(launch, self, rule, bound_at(&rule->low, first, launch->first_group), 0),

@@ -25,14 +25,18 @@ static const lane *lane_of(const pass *pass, const placement *array) {
     return NULL;
 }
 
-/* How long a prefix of a streamed array is likely to be read again on the device. */
-static uint64_t reusable_bytes(const pass *pass, const lane *lane) {
+/* The part of a streamed array that is likely to be read again on the device. */
+static span reusable_part(const pass *pass, const lane *lane) {
     bool used_later = lane->next_use < pass->chain.count;
-    uint64_t prefix = layering_is_flat(lane->shape) ? lane->touched.end : lane->array->bytes;
+    span part = layering_is_flat(lane->shape) ? lane->touched : placement_all(lane->array);
     if (lane->in_place || lane_is_packed(lane) || (!used_later && lane->array->wanted) ||
-        lane_bytes(lane, lane->touched, lane->dead_after) <= prefix / 2)
-        return 0;
-    return prefix;
+        lane_bytes(lane, lane->touched, lane->dead_after) <= span_bytes(part) / 2)
+        return (span){0, 0};
+    return (span){round_down(part.begin, ALIGNMENT), part.end};
+}
+
+static uint64_t reusable_bytes(const pass *pass, const lane *lane) {
+    return span_bytes(reusable_part(pass, lane));
 }
 
 static bool is_idle(const pass *pass, population population, const tenant *tenant) {
@@ -45,10 +49,18 @@ static bool is_idle(const pass *pass, population population, const tenant *tenan
            population.pass_number - array->last_pass > PASSES_UNTIL_STALE;
 }
 
+/* Whether the array's work has moved on from the part that it keeps. */
+static bool is_misplaced(const pass *pass, const lane *lane) {
+    const home *home = &lane->array->home;
+    span wanted = reusable_part(pass, lane);
+    return home->form == HOME_PIECES && span_bytes(wanted) >= home->kept / 2 &&
+           span_bytes(span_overlap(wanted, home_span(home))) < home->kept / 4;
+}
+
 static tenant tenant_of(const pass *pass, population population, placement *array) {
     tenant result = {array, lane_of(pass, array), chain_next_use(pass->chain, 0, array),
                      .home = array->home};
-    if (result.lane && lane_is_packed(result.lane))
+    if (result.lane && (lane_is_packed(result.lane) || is_misplaced(pass, result.lane)))
         result.home = (home){0};
     result.idle = is_idle(pass, population, &result);
     return result;
@@ -93,14 +105,16 @@ static uint64_t piece_bytes(const limits *limits) {
 }
 
 static void grow_home(const pass *pass, tenant *self, const limits *limits, uint64_t *room) {
-    uint64_t wanted = self->lane ? reusable_bytes(pass, self->lane) : 0;
-    uint64_t piece = self->home.kept ? self->home.piece : piece_bytes(limits);
-    if (self->home.form != HOME_PIECES || wanted <= self->home.kept || piece == 0 ||
-        piece > limits->block)
+    span wanted = self->lane ? reusable_part(pass, self->lane) : (span){0, 0};
+    home grown =
+        self->home.kept ? self->home : (home){.first = wanted.begin, .piece = piece_bytes(limits)};
+    if (self->home.form != HOME_PIECES || wanted.end <= grown.first + grown.kept ||
+        grown.piece == 0 || grown.piece > limits->block)
         return;
     *room += home_charge(&self->home, limits);
-    self->home.piece = piece;
-    self->home.kept = min_u64(round_up(wanted, piece), self->array->bytes);
+    grown.kept =
+        min_u64(round_up(wanted.end - grown.first, grown.piece), self->array->bytes - grown.first);
+    self->home = grown;
     fit_home(&self->home, limits, room);
 }
 

@@ -1,6 +1,6 @@
 /* Which arrays keep room on the device between passes.
  *
- * A streamed array keeps a fixed prefix. Evicting the least recently used would drop each part of a
+ * A streamed array keeps one fixed part. Evicting the least recently used would drop each part of a
  * repeated sweep just before it is needed again; a fixed part is hit every time. */
 #ifndef SPW_PLAN_RESIDENCY_H
 #define SPW_PLAN_RESIDENCY_H

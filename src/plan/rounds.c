@@ -7,7 +7,7 @@ uint64_t pass_most_rounds(const pass *self) {
         return self->depth;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
-        most = max_u64(most, launch_groups(launch) - launch->first_group);
+        most = max_u64(most, launch->end_group - launch->first_group);
     }
     return most;
 }
@@ -41,10 +41,10 @@ static uint64_t furthest_group(const pass *self, const launch *launch, const siz
 static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
     const launch *launch = &self->launches[index];
     if (self->marches)
-        return index * self->rounds < self->depth * rounds_done ? launch_groups(launch)
+        return index * self->rounds < self->depth * rounds_done ? launch->end_group
                                                                 : launch->first_group;
     /* Neither factor is much above 2^31. */
-    uint64_t share = (launch_groups(launch) - launch->first_group) * rounds_done;
+    uint64_t share = (launch->end_group - launch->first_group) * rounds_done;
     return launch->first_group + divide_up(share, self->rounds);
 }
 

@@ -169,7 +169,7 @@ static size_t take_progress(spw_context *context, const pass *pass, const uint64
         launch *launch = &record_at(context, k)->launch;
         moved |= progress[k] != launch->first_group;
         launch->first_group = progress[k];
-        ended += ended == k && progress[k] == launch_groups(launch);
+        ended += ended == k && progress[k] == launch->end_group;
     }
     context->report.passes += moved;
     for (size_t i = 0; i < pass->lane_count; i++)

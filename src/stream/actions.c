@@ -57,7 +57,7 @@ static spw_status copy_with_home(const sweep *self, const cargo *cargo, span byt
 /* Gives the home as much of `bytes` as it has room for. */
 static spw_status keep(const sweep *self, const cargo *cargo, span bytes) {
     placement *array = &cargo->storage->place;
-    bytes.end = min_u64(bytes.end, array->home.kept);
+    bytes = span_overlap(bytes, home_span(&array->home));
     spw_status status = copy_with_home(self, cargo, bytes, true);
     return status ? status : range_set_add(&array->on_device, bytes);
 }
@@ -87,18 +87,17 @@ static spw_status fetch(const sweep *self, const cargo *cargo) {
 
 static spw_status store(const sweep *self, const cargo *cargo) {
     placement *array = cargo->lane->array;
-    span bytes = cargo->bytes, kept = span_overlap(bytes, (span){0, array->home.kept}),
-         sent = bytes;
-    if (!cargo->lane->sends_home)
-        sent.begin = max_u64(sent.begin, array->home.kept);
+    span bytes = cargo->bytes, kept = span_overlap(bytes, home_span(&array->home)), sent[2];
+    span_without(bytes, cargo->lane->sends_home ? (span){0, 0} : kept, sent);
     spw_status status = storage_mark_written(cargo->storage, bytes);
     if (!status)
         status = keep(self, cargo, bytes);
     if (!status)
         status = (cargo->lane->sends_home ? range_set_remove : range_set_add)(&array->dirty, kept);
-    return status ? status
-                  : transfers_download(&self->stream->transfers, cargo->storage, sent,
-                                       address_of(cargo, sent));
+    for (size_t i = 0; !status && i < 2; i++)
+        status = transfers_download(&self->stream->transfers, cargo->storage, sent[i],
+                                    address_of(cargo, sent[i]));
+    return status;
 }
 
 /* Devices cannot fill rows with gaps between them, but they can copy them. */

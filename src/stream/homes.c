@@ -4,9 +4,9 @@ device_address home_locate(const storage *storage, span *stretch) {
     const home *home = &storage->place.home;
     if (home->form != HOME_PIECES)
         return (device_address){storage->buffers[0], home->margin + stretch->begin};
-    uint64_t index = stretch->begin / home->piece;
-    stretch->end = min_u64(stretch->end, (index + 1) * home->piece);
-    return (device_address){storage->buffers[index], stretch->begin % home->piece};
+    uint64_t at = stretch->begin - home->first, index = at / home->piece;
+    stretch->end = min_u64(stretch->end, home->first + (index + 1) * home->piece);
+    return (device_address){storage->buffers[index], at % home->piece};
 }
 
 spw_status home_write_back(transfers *transfers, storage *storage, span bytes) {
@@ -57,14 +57,15 @@ spw_status home_shrink(transfers *transfers, const home_change *change) {
     const home *present = &change->array->home;
     if (home_extends(&change->home, present))
         return SPW_OK;
-    span lost = {home_extends(present, &change->home) ? change->home.kept : 0, present->kept};
+    uint64_t kept = home_extends(present, &change->home) ? change->home.kept : 0;
+    span lost = {present->first + kept, present->first + present->kept};
     spw_status status = home_forget(storage, change->dead);
     if (!status)
         status = home_write_back(transfers, storage, lost);
     if (!status)
         status = home_forget(storage, lost);
     if (!status)
-        release_down_to(transfers->pool, storage, lost.begin);
+        release_down_to(transfers->pool, storage, kept);
     return status;
 }
 

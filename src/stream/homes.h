@@ -5,7 +5,8 @@
 #include "plan/residency.h"
 #include "stream/transfer.h"
 
-/* Where the start of `stretch`, which is below the home's `kept`, lies. Shortens it to that buffer.
+/* Where the start of `stretch`, which the home must have room for, lies. Shortens it to that
+ * buffer.
  */
 device_address home_locate(const storage *storage, span *stretch);
 

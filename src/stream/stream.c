@@ -167,7 +167,7 @@ static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *
         status = queue_round(self, suspended);
     status = transfers_drain(&self->stream->transfers, status);
     for (size_t k = 0; !status && k < pass->depth; k++)
-        progress[k] = *suspended ? self->walk.after[k] : launch_groups(pass->chain.launches[k]);
+        progress[k] = *suspended ? self->walk.after[k] : pass->chain.launches[k]->end_group;
     for (size_t i = 0; i < pass->lane_count; i++) {
         if (!status)
             status = berth_mark_stored(&self->berths[i], &pass->lanes[i]);

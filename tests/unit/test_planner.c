@@ -94,6 +94,7 @@ static model *model_create(uint64_t bytes) {
                                      k + 1,
                                      {1, 0, {ROWS, 1, 1}, {1, 1, 1}, {ROWS, 1, 1}, 0},
                                      .real_items = ROWS,
+                                     .end_group = ROWS,
                                      .uses = self->uses[k % 2],
                                      .use_count = 2};
         self->chain[k] = &self->launches[k];
