@@ -208,7 +208,7 @@ static outcome check_used(const job *self, const binding *checked) {
 static outcome check_bound(const job *self, const binding *checked) {
     const spw_parameter *parameter = checked->parameter;
     bool is_array = parameter->kind == SPW_PARAMETER_ARRAY;
-    if (checked->value || (is_array && parameter->written && parameter->cut))
+    if (checked->value || parameter->optional || (is_array && parameter->written && parameter->cut))
         return SUCCESS;
     const char *example = parameter->kind == SPW_PARAMETER_LOCAL ? "local:ELEMENTS"
                           : !is_array                            ? "NUMBER"

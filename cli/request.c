@@ -40,6 +40,8 @@ static const option options[] = {
      "work-items (default: inferred from the arrays)"},
     {"--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
     {"--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
+    {"--allow-narrow-indices", "", FLAG, FIELD(allow_narrow_indices),
+     "run even if 32-bit indices seem too small"},
     {"--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
     {"--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
     {"--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
@@ -121,9 +123,17 @@ static const pair *find_pair(const pair_list *list, const char *name) {
     return NULL;
 }
 
+/* A template answers to its name alone, without its namespace and arguments. */
+static bool names_kernel(const char *name, const char *kernel) {
+    while (after_prefix(kernel + identifier_length(kernel), "::"))
+        kernel += identifier_length(kernel) + 2;
+    const char *rest = after_prefix(kernel, name);
+    return rest && (!*rest || *rest == '<');
+}
+
 const char *value_for_kernel(const pair_list *values, const char *kernel) {
     for (size_t i = 0; i < values->count; i++)
-        if (values->items[i].name && (!kernel || same(values->items[i].name, kernel)))
+        if (values->items[i].name && (!kernel || names_kernel(values->items[i].name, kernel)))
             return values->items[i].value;
     const pair *for_all = find_pair(values, NULL);
     return for_all ? for_all->value : NULL;
@@ -213,6 +223,16 @@ static char *find_kernel_list(char *word) {
     return dot ? strchr(dot, ':') : NULL;
 }
 
+/* Like strsep at a comma, but one between a template's arguments does not count. */
+static const char *cut_kernel_name(char **rest) {
+    char *name = *rest, *at = name;
+    for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
+        depth += (*at == '<') - (*at == '>');
+    *rest = *at ? at + 1 : NULL;
+    *at = '\0';
+    return name;
+}
+
 static outcome take_source(char *word, request *self) {
     char *colon = find_kernel_list(word);
     self->source = word;
@@ -221,7 +241,7 @@ static outcome take_source(char *word, request *self) {
     *colon = '\0';
     outcome result = SUCCESS;
     for (char *rest = colon + 1; !result && rest;) {
-        const char *name = strsep(&rest, ",");
+        const char *name = cut_kernel_name(&rest);
         result = *name ? add_word(&self->kernels, name)
                        : fail(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
     }

@@ -12,10 +12,6 @@
 #include "numbers.h"
 #include "words.h"
 
-enum {
-    LARGEST_VECTOR_BYTES = 16 * sizeof(double)
-};
-
 static outcome fail_to_fit(const scope *where, const spw_parameter *parameter, const char *value) {
     return fail(WRONG_COMMAND, "%s: %s does not fit the type %s; widen the parameter's type",
                 where->subject, value, parameter->type_name);
@@ -87,7 +83,7 @@ static outcome store_component(const scope *where, const spw_parameter *paramete
 
 /* OpenCL's vectors of three have room for four, and behind a typedef the name does not tell. */
 static bool fills_vector(const spw_parameter *parameter, size_t count) {
-    if (parameter->width != 4)
+    if (parameter->width != 4 || ends_with(parameter->type_name, "]"))
         return count == parameter->width;
     return count == 3 ? !ends_with(parameter->type_name, "4")
                       : count == 4 && !ends_with(parameter->type_name, "3");
@@ -113,19 +109,23 @@ static outcome bind_numbers(const scope *where, const spw_parameter *parameter, 
     if (names_a_file(value) || strchr(value, ':'))
         return fail(WRONG_COMMAND, "%s=%s: %s is a scalar of type %s; give it a number",
                     where->subject, value, parameter->name, parameter->type_name);
-    char bytes[LARGEST_VECTOR_BYTES] = {0};
-    if (parameter->element_bytes > sizeof bytes)
-        return fail(FAILURE, "%s: the type %s is too wide", where->subject, parameter->type_name);
-    outcome result = store_components(where, parameter, value, bytes);
-    if (result)
-        return result;
-    return check(
-        spw_bind_bytes(where->stage->kernel, parameter->name, bytes, parameter->element_bytes),
-        where->subject);
+    char *bytes = calloc(parameter->element_bytes, 1);
+    outcome result = bytes ? store_components(where, parameter, value, bytes) : fail_no_memory();
+    if (!result)
+        result = check(
+            spw_bind_bytes(where->stage->kernel, parameter->name, bytes, parameter->element_bytes),
+            where->subject);
+    free(bytes);
+    return result;
 }
 
 static outcome bind_contents(const scope *where, const spw_parameter *parameter, spw_array *file) {
-    uint64_t bytes = spw_array_describe(file)->bytes;
+    const spw_array_info *info = spw_array_describe(file);
+    uint64_t bytes = info->bytes;
+    if (parameter->type != SPW_STRUCT && info->type != parameter->type)
+        return fail(WRONG_COMMAND, "%s: the file holds %s, but %s needs %s; add --cast",
+                    where->subject, spw_type_name(info->type), parameter->type_name,
+                    spw_type_name(parameter->type));
     if (bytes != parameter->element_bytes)
         return fail(WRONG_COMMAND, "%s: the file holds %" PRIu64 " bytes, but one %s takes %zu",
                     where->subject, bytes, parameter->type_name, parameter->element_bytes);
@@ -139,7 +139,7 @@ static outcome bind_contents(const scope *where, const spw_parameter *parameter,
     return result ? result : check(released, where->subject);
 }
 
-static outcome bind_struct(const scope *where, const spw_parameter *parameter, const char *value) {
+static outcome bind_file(const scope *where, const spw_parameter *parameter, const char *value) {
     if (!names_a_file(value))
         return fail(WRONG_COMMAND, "%s=%s: %s is a struct; give it a .npy or .bin file of one %s",
                     where->subject, value, parameter->name, parameter->type_name);
@@ -169,10 +169,15 @@ static outcome bind_scalar(job *job, const stage *kernel, const spw_parameter *p
     scope where = {job, kernel, source->name};
     if (parameter->kind == SPW_PARAMETER_LOCAL)
         return bind_local(&where, parameter, source->value);
-    if (parameter->type != SPW_STRUCT)
+    if (!source->value && parameter->optional)
+        return SUCCESS;
+    if (!source->value)
+        return fail(WRONG_COMMAND, "%s is not bound for %s; give it a value", source->name,
+                    kernel->signature->name);
+    if (parameter->type != SPW_STRUCT && !(parameter->width > 1 && names_a_file(source->value)))
         return bind_numbers(&where, parameter, source->value);
     /* Bindings last, and a file cannot depend on the step. */
-    return job->step == 0 ? bind_struct(&where, parameter, source->value) : SUCCESS;
+    return job->step == 0 ? bind_file(&where, parameter, source->value) : SUCCESS;
 }
 
 outcome scalars_bind(job *job, const stage *kernel) {

@@ -216,6 +216,7 @@ class Parameter(Structure):
         ("element_bytes", size_t),
         ("written", c_bool),
         ("cut", c_bool),
+        ("optional", c_bool),
     )
 
 
@@ -235,6 +236,7 @@ class LaunchOptions(Structure):
         ("local_size", u64 * 3),
         ("shared_bytes", u64),
         ("pad", c_bool),
+        ("allow_narrow_indices", c_bool),
     )
 
 

@@ -339,16 +339,19 @@ typedef struct spw_parameter {
     size_t element_bytes; /* of the scalar, or of what the pointer points to */
     bool written;         /* by the declaration */
     bool cut;             /* declared with a range rather than [*] */
+    bool optional;        /* a __constant__ variable with an initialiser, which holds until bound */
 } spw_parameter;
 
 typedef struct spw_signature {
     const char *name;
     size_t parameter_count;
+    /* The __constant__ variables that a CUDA kernel uses follow its own parameters. Each is a
+     * scalar, and an array among them is a vector of any width. */
     const spw_parameter *const *parameters;
 } spw_signature;
 
 /* Compiles a kernel of a .cl or .cu file, or takes it from the cache. `name` may be NULL if the
- * file has one kernel. All kernels of a context are in one language. */
+ * file has one kernel, and names a template's instance as in "k<float,256>". All kernels of a context are in one language. */
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
                            const spw_kernel_options *options, spw_kernel **kernel);
 
@@ -375,6 +378,7 @@ typedef struct spw_launch_options {
     uint64_t local[3];     /* all 0 leaves the choice to Spillway; else 0 means 1 */
     uint64_t shared_bytes; /* CUDA's dynamic shared memory */
     bool pad;              /* round the range up to whole groups: the kernel guards itself */
+    bool allow_narrow_indices; /* launch even if 32-bit indices seem too small for the arrays */
 } spw_launch_options;
 
 /* A new array of zeros for a written parameter that is cut: as large as the declaration covers with

@@ -56,12 +56,21 @@ typedef struct compile_request {
     const char *entry;    /* NULL only checks the source */
     const char *const *include_dirs; /* ends with NULL */
     const char *flags;
+    /* CUDA's __constant__ variables. Their values are the last arguments of each tile. */
+    const char *const *variables;
+    size_t variable_count;
 } compile_request;
+
+/* The name of the array that `read_data` reads. CUDA source may have several that start with it. */
+#define CONSTANT_DATA "spw_data"
 
 typedef struct program_facts {
     uint64_t max_group_size;
     uint64_t local_bytes;    /* that the kernel declares itself */
     uint64_t fixed_local[3]; /* all 0 unless the kernel fixes its group size */
+    /* What the source gives its variables, one behind the other. It lives with the program. */
+    const char *initial_values;
+    size_t initial_bytes;
 } program_facts;
 
 /* No dimension has more groups: CUDA's limit, and what an OpenCL offset can carry. */
@@ -173,6 +182,8 @@ struct backend {
     /* Appends a binary that `load` takes, here or in a later process with the same `compiler`. A
      * compile error is SPW_ERROR_SOURCE, with the log as its message. */
     spw_status (*compile)(device *self, const compile_request *request, text *binary);
+    /* Compiles likewise, and appends the bytes of CONSTANT_DATA, an array of char or long. */
+    spw_status (*read_data)(device *self, const compile_request *request, text *data);
     spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
                        device_program **program);
     void (*unload)(device *self, device_program *program);

@@ -7,7 +7,8 @@ static const char name_characters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 typedef struct extraction {
-    const char *start;
+    const source_file *file;
+    const char *end; /* of what the copy covers */
     char *copy;
     bool found;
     int open_brackets;
@@ -39,7 +40,7 @@ static void take_line(extraction *self, const char *line, const char *end) {
         return;
     }
     for (; line < end && !(line[0] == '/' && line[1] == '/'); line++) {
-        self->copy[line - self->start] = *line;
+        self->copy[line - self->file->content.bytes] = *line;
         self->open_brackets += (*line == '[' || *line == '(') - (*line == ']' || *line == ')');
         if (!strchr(" \t\r", *line))
             self->last = *line;
@@ -58,24 +59,39 @@ static void take_comment(extraction *self, const char *comment, const char *end)
     }
 }
 
-spw_status comment_extract(const signature *kernel, const char **start, text *copy) {
-    /* A preprocessor line between the comment and the kernel does not part them. */
-    const token *before = kernel->start - 1;
-    while (before->directive)
+/* Where the code before the kernel ends. Directives do not part a comment from its kernel, and one
+ * above a macro speaks for all the kernels that the macro makes. */
+static const char *end_of_previous(const token *start) {
+    const token *before = start - 1;
+    while (start->use && before->use == start->use)
         before--;
-    *start = before->text + before->length;
-    size_t length = (size_t)(kernel->name_token->text - *start);
-    extraction self = {.start = *start, .copy = text_extend(copy, length)};
+    return before->use ? before->use->end : before->text + before->length;
+}
+
+/* Comments that an #if leaves out have been blanked. */
+static void take_gap(extraction *self, const source *source, const char *at, const char *end) {
+    while (at < end) {
+        const char *behind = skip_comment(at);
+        source_place place = behind > at ? source_locate(source, at) : (source_place){0};
+        if (place.file == self->file && place.at + (behind - at) <= self->end)
+            take_comment(self, place.at, place.at + (behind - at));
+        at = behind > at ? behind : at + 1;
+    }
+}
+
+spw_status comment_extract(const source *source, const signature *kernel, const source_file **file,
+                           text *copy) {
+    const char *from = end_of_previous(kernel->start), *to = token_origin(kernel->name_token);
+    source_place name = source_locate(source, to);
+    size_t length = (size_t)(name.at - name.file->content.bytes);
+    extraction self = {.file = name.file, .end = name.at, .copy = text_extend(copy, length)};
     if (!self.copy)
         return fail_no_memory();
+    *file = name.file;
     memset(self.copy, ' ', length);
-    for (const token *gap = before; gap < kernel->name_token; gap++)
-        for (const char *at = gap->text + gap->length; at < gap[1].text;) {
-            const char *end = skip_comment(at);
-            if (end > at)
-                take_comment(&self, at, end);
-            at = end > at ? end : at + 1;
-        }
+    for (const token *gap = source->raw.first - 1; gap[1].kind && gap[1].text <= to; gap++)
+        if (gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive))
+            take_gap(&self, source, gap->text + gap->length, gap[1].text);
     while (copy->length && (unsigned char)copy->bytes[copy->length - 1] <= ' ')
         copy->length--;
     copy->bytes[copy->length] = '\0';

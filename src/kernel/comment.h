@@ -7,8 +7,9 @@
 /* The words that a clause can start with. */
 extern const char clause_keywords[];
 
-/* Appends a copy of the source from `*start` on, in which all but the declaration is blanked, so
- * that its columns are the file's. Appends nothing if the kernel has no declaration. */
-MUST_CHECK spw_status comment_extract(const signature *kernel, const char **start, text *copy);
+/* Appends a copy of the start of the kernel's file, in which all but the declaration is blanked,
+ * so that its lines and columns are the file's. Appends nothing if there is no declaration. */
+MUST_CHECK spw_status comment_extract(const source *source, const signature *kernel,
+                                      const source_file **file, text *copy);
 
 #endif

@@ -17,13 +17,19 @@ typedef struct program {
 MUST_CHECK spw_status compiler_build(const compiler *self, const source *source,
                                      const translation *translation, program *result);
 
-/* Fails with the compiler's log if the source does not compile as it was written. */
-MUST_CHECK spw_status compiler_check(const compiler *self, const source *source);
+/* Fails with the compiler's log if the source does not compile as it was written. CUDA source needs
+ * its outline, without which nothing is checked. */
+MUST_CHECK spw_status compiler_check(const compiler *self, const source *source,
+                                     const outline *outline);
 
-/* Only the device's compiler knows what a macro or a typedef means there, so it is asked: see
+/* Fills the empty `data` as the device's hook of that name does. */
+MUST_CHECK spw_status compiler_read_data(const compiler *self, const source *source,
+                                         const translation *translation, text *data);
+
+/* Only the device's compiler knows what a constant or a type comes to there, so it is asked: see
  * rewrite_for_questions. */
-MUST_CHECK spw_status compiler_ask(const compiler *self, const source *source,
-                                   const signature *kernel, const text *statements,
-                                   int64_t *answers, size_t count);
+MUST_CHECK spw_status compiler_ask(const compiler *self, const outline *outline,
+                                   const signature *kernel, const text *questions, int64_t *answers,
+                                   size_t count);
 
 #endif

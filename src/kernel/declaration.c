@@ -384,11 +384,12 @@ spw_status declaration_read(const source *source, const signature *kernel, const
     text comment = {0};
     spw_status status = SPW_OK;
     if (!access) {
-        status = comment_extract(kernel, &self.shown_start, &comment);
+        const source_file *file = &source->files[SOURCE_MAIN];
+        status = comment_extract(source, kernel, &file, &comment);
         self.parser.syntax_error = SPW_ERROR_SOURCE;
         self.lexed = text_string(&comment);
-        self.shown_name = source->files[SOURCE_MAIN].path;
-        self.shown = source->files[SOURCE_MAIN].content.bytes;
+        self.shown_name = file->path;
+        self.shown = self.shown_start = file->content.bytes;
     }
     if (!status)
         status = read_text(&self);

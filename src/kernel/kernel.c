@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "kernel/comment.h"
 #include "kernel/parameter_types.h"
+#include "kernel/preprocess.h"
+#include "kernel/reach.h"
+#include "kernel/variables.h"
 
 /* A fault in the user's own text explains more than whatever it made go wrong afterwards. */
 static spw_status prefer_compile_error(const kernel *self, spw_status status) {
@@ -10,7 +14,7 @@ static spw_status prefer_compile_error(const kernel *self, spw_status status) {
         return status;
     failure first = {0};
     failure_keep(&first, status);
-    status = compiler_check(&self->compiler, &self->source);
+    status = compiler_check(&self->compiler, &self->source, &self->outline);
     if (status != SPW_ERROR_SOURCE)
         status = failure_repeat(&first);
     failure_clear(&first);
@@ -22,10 +26,9 @@ static spw_status ask_for_macros(kernel *self, size_t first, size_t count) {
     text questions = {0};
     for (size_t i = 0; i < count; i++) {
         const char *name = self->declaration.macros[first + i].name;
-        text_printf(&questions, "{ char spw_check[((%s) & 1) + 1]; spw_answers[%zu] = (%s); }\n",
-                    name, i, name);
+        text_printf(&questions, "sizeof(char[((%s) & 1) + 1]) ? (%s) : 0\n", name, name);
     }
-    spw_status status = compiler_ask(&self->compiler, &self->source, &self->signature, &questions,
+    spw_status status = compiler_ask(&self->compiler, &self->outline, &self->signature, &questions,
                                      self->macro_values + first, count);
     text_free(&questions);
     return status;
@@ -39,7 +42,7 @@ static spw_status resolve_macros(kernel *self) {
     spw_status status = self->macro_values ? ask_for_macros(self, 0, count) : fail_no_memory();
     if (status != SPW_ERROR_SOURCE)
         return status;
-    status = compiler_check(&self->compiler, &self->source);
+    status = compiler_check(&self->compiler, &self->source, &self->outline);
     for (size_t i = 0; !status && i < count; i++)
         if (ask_for_macros(self, i, 1))
             status = failure_repeat(&self->declaration.macros[i].if_unknown);
@@ -58,11 +61,35 @@ static void describe_accesses(kernel *self) {
     }
 }
 
-static spw_status read_signature(kernel *self, const char *name) {
-    spw_status status = signature_read(&self->source, name, &self->signature);
+static spw_status find_needed_code(kernel *self, const char *access) {
+    text comment = {0};
+    const source_file *file;
+    spw_status status =
+        access ? SPW_OK : comment_extract(&self->source, &self->signature, &file, &comment);
     if (!status)
-        status = parameter_types_resolve(&self->compiler, &self->source, &self->signature);
-    return prefer_compile_error(self, status);
+        status = reach_from_kernel(&self->outline, &self->signature,
+                                   access ? access : text_string(&comment));
+    text_free(&comment);
+    return status;
+}
+
+/* CUDA code that is refused here may not compile either, and then the refusal says more. */
+static spw_status read_code(kernel *self, const char *name, const char *access) {
+    spw_status status = preprocess(&self->compiler, &self->source);
+    if (!status)
+        status = outline_init(&self->outline, &self->source);
+    if (!status)
+        status = signature_read(&self->outline, name, &self->signature);
+    if (status)
+        return self->signature.entity ? status : prefer_compile_error(self, status);
+    status = find_needed_code(self, access);
+    if (!status)
+        status = traits_find(&self->outline, &self->signature, &self->traits);
+    if (!status)
+        status = variables_add(&self->outline, &self->signature);
+    return status ? status
+                  : prefer_compile_error(self, parameter_types_resolve(&self->compiler, &self->outline,
+                                                                       &self->signature));
 }
 
 spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,
@@ -70,14 +97,15 @@ spw_status kernel_init(kernel *self, compiler compiler, const char *path, const 
     *self = (kernel){.compiler = compiler};
     spw_status status = source_init(&self->source, path, options);
     if (!status)
-        status = read_signature(self, name);
-    if (!status)
-        status = traits_find(&self->source, &self->signature, &self->traits);
+        status = read_code(self, name, options->access);
     if (!status)
         status =
             declaration_read(&self->source, &self->signature, options->access, &self->declaration);
     if (!status)
         status = resolve_macros(self);
+    if (!status)
+        status = indices_read(&self->outline, &self->signature, self->declaration.dimension,
+                              &self->indices);
     if (status)
         return status;
     describe_accesses(self);
@@ -93,6 +121,7 @@ void kernel_finish(kernel *self) {
     free(self->macro_values);
     declaration_finish(&self->declaration);
     signature_finish(&self->signature);
+    outline_finish(&self->outline);
     source_finish(&self->source);
 }
 
@@ -100,7 +129,7 @@ spw_status kernel_program(kernel *self, unsigned guarded, const program **result
     program *wanted = &self->programs[guarded];
     if (!wanted->handle) {
         translation tiled = {0};
-        rewrite_for_tiles(&self->source, &self->signature, &self->traits,
+        rewrite_for_tiles(&self->outline, &self->signature, &self->traits,
                           self->declaration.dimension, guarded, &tiled);
         spw_status status = compiler_build(&self->compiler, &self->source, &tiled, wanted);
         text_free(&tiled.code);

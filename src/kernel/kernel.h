@@ -4,12 +4,15 @@
 
 #include "kernel/compiler.h"
 #include "kernel/declaration.h"
+#include "kernel/indices.h"
 
 typedef struct kernel {
     compiler compiler;
     source source;
+    outline outline;
     signature signature;
     traits traits;
+    indices indices;
     declaration declaration;
     int64_t *macro_values;
     /* By the grid's `guarded`. The first always exists; the others are made when needed. */

@@ -51,6 +51,16 @@ static const char *skip_string(const char *at) {
     return at + (*at == quote);
 }
 
+/* C++'s R"tag(...)tag", from its quote on. */
+static const char *skip_raw_string(const char *quote) {
+    size_t tag = strcspn(quote + 1, "( \n\"");
+    if (quote[1 + tag] == '(')
+        for (const char *at = strchr(quote, ')'); at; at = strchr(at + 1, ')'))
+            if (!strncmp(at + 1, quote + 1, tag) && at[1 + tag] == '"')
+                return at + tag + 2;
+    return skip_string(quote);
+}
+
 /* Unlike C's, it stops before "..", so that `0...9` is a range. */
 static const char *skip_number(const char *at) {
     bool hexadecimal = at[0] == '0' && (at[1] == 'x' || at[1] == 'X');
@@ -69,6 +79,9 @@ static token read_token(const char *at) {
     if (is_digit(*at) || (*at == '.' && is_digit(at[1]))) {
         result.kind = TOKEN_NUMBER;
         end = skip_number(at);
+    } else if (at[0] == 'R' && at[1] == '"') {
+        result.kind = TOKEN_STRING;
+        end = skip_raw_string(at + 1);
     } else if (is_name_part(*at)) {
         result.kind = TOKEN_NAME;
         while (is_name_part(*end))
@@ -140,6 +153,47 @@ const token *token_partner(const token *bracket) {
             break;
     }
     return at;
+}
+
+const token *token_behind_brackets(const token *opening) {
+    const token *closing = token_partner(opening);
+    return closing + (closing->kind != TOKEN_END);
+}
+
+const token *token_behind_angles(const token *opening) {
+    int depth = 0;
+    for (const token *at = opening; at->kind && !token_among(at, "; { }");) {
+        depth += token_is(at, "<") - token_is(at, ">");
+        at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
+        if (depth == 0)
+            return at;
+    }
+    return opening + 1;
+}
+
+bool token_starts_directive(const token *at, const char *names) {
+    return at->directive && at[-1].directive != at->directive && at[1].directive == at->directive &&
+           token_among(at + 1, names);
+}
+
+const token *token_behind_directive(const token *at) {
+    const token *end = at;
+    while (end->kind && end->directive == at->directive)
+        end++;
+    return end;
+}
+
+int tokens_compare(const token *a, const token *b) {
+    if (a->length != b->length)
+        return a->length < b->length ? -1 : 1;
+    return memcmp(a->text, b->text, a->length);
+}
+
+void tokens_spell(const token *first, const token *end, text *out) {
+    for (const token *at = first; at < end; at++) {
+        bool joined = at == first || at[-1].text + at[-1].length == at->text;
+        text_printf(out, "%s%.*s", joined ? "" : " ", TOKEN_TEXT(at));
+    }
 }
 
 unsigned line_of(const char *string, const char *at) {

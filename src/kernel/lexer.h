@@ -14,11 +14,18 @@ typedef enum token_kind {
     TOKEN_MARK    /* one character, or "...", "::", "##" or "->" */
 } token_kind;
 
+/* A macro's name with its arguments, and what the device's compiler makes of them. */
+typedef struct macro_use {
+    const char *start, *end;
+    text expansion;
+} macro_use;
+
 typedef struct token {
     token_kind kind;
     unsigned directive; /* 0 outside preprocessor lines; else the same for all of one line */
     const char *text;
     size_t length;
+    const macro_use *use; /* the one whose expansion holds the text, or NULL */
 } token;
 
 /* There is a TOKEN_END before the first and behind the last, so neighbours can be read freely. */
@@ -47,6 +54,25 @@ bool token_among(const token *self, const char *words);
 
 /* The partner of a round, square or curly bracket, either way, or the TOKEN_END on that side. */
 const token *token_partner(const token *bracket);
+
+/* The token behind a bracket's partner, or the TOKEN_END. */
+const token *token_behind_brackets(const token *opening);
+/* Likewise for the angle brackets of a template. Without a partner, the token behind `opening`. */
+const token *token_behind_angles(const token *opening);
+
+/* Whether `at` is the '#' of one of these directives. */
+bool token_starts_directive(const token *at, const char *names);
+const token *token_behind_directive(const token *at);
+
+/* Where the token, or the macro use that made it, stands in the source. */
+static inline const char *token_origin(const token *self) {
+    return self->use ? self->use->start : self->text;
+}
+
+/* Orders by spelling, for sorting and searching. */
+int tokens_compare(const token *a, const token *b);
+/* Appends tokens, with spaces between those that had any. */
+void tokens_spell(const token *first, const token *end, text *out);
 
 /* For printf's "%.*s". */
 #define TOKEN_TEXT(token) (int)(token)->length, (token)->text

@@ -39,7 +39,7 @@ static const struct built_in {
     {"unsigned long long", SPW_UINT64, IN_CUDA, 0},
     {"size_t", SPW_UINT64, IN_CUDA, 0},
     {"bool", SPW_BOOL, IN_CUDA, 0},
-    /* The compiler is never asked about these, which it may lack or refuse to measure. */
+    /* Compilers may lack these, or refuse to measure them. */
     {"half", SPW_FLOAT16, IN_BOTH, IN_OPENCL},
     {"__half", SPW_FLOAT16, IN_CUDA, 0},
     {"void", SPW_STRUCT, IN_BOTH, 0},
@@ -70,63 +70,93 @@ static void apply_code(size_t code, language language, spw_parameter *info) {
     info->element_bytes = info->width * type_bytes(info->type);
 }
 
-static bool resolve_built_in(const source *source, parameter *each) {
-    for (const token *word = each->first; word < each->name; word++)
-        if (word->kind == TOKEN_NAME && source_defines(source, word))
+static bool resolve_built_in(const outline *outline, const signature *kernel, parameter *each) {
+    const token word = {.text = each->info.type_name, .length = strlen(each->info.type_name)};
+    if (each->variable || outline_find(outline, &word))
+        return false;
+    for (const token *at = kernel->start; at < kernel->entity->head; at++)
+        if (tokens_match(at, &word) && token_among(at - 1, "class typename"))
             return false;
     char name[32];
+    language language = outline->source->language;
     for (size_t code = 0; code < CODES; code++)
-        if (spell(code, source->language, name) && !strcmp(name, each->info.type_name)) {
-            apply_code(code, source->language, &each->info);
+        if (spell(code, language, name) && !strcmp(name, each->info.type_name)) {
+            apply_code(code, language, &each->info);
             return true;
         }
     return false;
 }
 
-/* Two answers: the type's size, and its code or 0. */
-static void ask_about(const char *type, size_t answer, language language, bool doubles, text *out) {
-    text_printf(out, "spw_answers[%zu] = sizeof(%s);\nspw_answers[%zu] =\n", answer, type,
-                answer + 1);
-    char name[32];
-    for (size_t code = 0; code < CODES; code++) {
-        spw_type candidate = built_ins[code / WIDTHS].type;
-        if (!spell(code, language, name) || candidate == SPW_FLOAT16 || candidate == SPW_STRUCT ||
-            (candidate == SPW_FLOAT64 && !doubles))
-            continue;
-        rewrite_same_type(language, type, name, out);
-        text_printf(out, " ? %zu :\n", code);
-    }
-    text_printf(out, "0;\n");
+enum {
+    ANSWER_BYTES,
+    ANSWER_CODE,
+    ANSWER_IS_POINTER,
+    ANSWERS_EACH
+};
+
+/* Whether the compiler can be asked to compare a type with this one. */
+static bool is_comparable(size_t code, const compiler *compiler, const source *source) {
+    const struct built_in *row = &built_ins[code / WIDTHS];
+    if (row->type == SPW_FLOAT16)
+        return !strcmp(row->name, "__half");
+    return row->type != SPW_STRUCT && (row->type != SPW_FLOAT64 || source->language == LANGUAGE_CUDA ||
+                                       compiler->device->facts.info.doubles);
 }
 
-static spw_status apply_answers(const int64_t answers[2], language language, spw_parameter *info) {
-    if (answers[0] <= 0 || answers[1] < 0 || answers[1] >= CODES)
+static void ask_about(const compiler *compiler, const source *source, const char *type, text *out) {
+    bool is_cuda = source->language == LANGUAGE_CUDA;
+    text_printf(out, "sizeof(%s)\n", type);
+    char name[32];
+    for (size_t code = 0; code < CODES; code++)
+        if (spell(code, source->language, name) && is_comparable(code, compiler, source))
+            text_printf(out,
+                        is_cuda ? "spw_same<spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
+                                : "__builtin_types_compatible_p(%s, %s) ? %zu : ",
+                        type, name, code);
+    text_printf(out, is_cuda ? "0\nspw_element<%s>::spw_points\n" : "0\n0\n", type);
+}
+
+static spw_status apply_answers(const int64_t *answers, const source *source, parameter *each) {
+    spw_parameter *info = &each->info;
+    if (answers[ANSWER_BYTES] <= 0 || answers[ANSWER_CODE] < 0 || answers[ANSWER_CODE] >= CODES)
         return fail(SPW_ERROR_DEVICE, "the device gave no sensible size for %s", info->type_name);
+    if (answers[ANSWER_IS_POINTER]) {
+        set_message("the type of %s hides a pointer, which cannot be streamed; make it a parameter "
+                    "of the form TYPE *%s",
+                    info->name, info->name);
+        return source_blame(source, each->name);
+    }
     info->type = SPW_STRUCT;
-    info->width = info->element_bytes = (size_t)answers[0];
-    if (answers[1])
-        apply_code((size_t)answers[1], language, info);
+    if (answers[ANSWER_CODE])
+        apply_code((size_t)answers[ANSWER_CODE], source->language, info);
+    info->element_bytes = (size_t)answers[ANSWER_BYTES];
+    info->width = info->element_bytes / type_bytes(info->type);
     return SPW_OK;
 }
 
-spw_status parameter_types_resolve(const compiler *compiler, const source *source,
+spw_status parameter_types_resolve(const compiler *compiler, const outline *outline,
                                    signature *kernel) {
-    spw_parameter *unknown[MAX_ARGUMENTS];
-    int64_t answers[2 * MAX_ARGUMENTS];
+    parameter *unknown[MAX_ARGUMENTS];
+    int64_t answers[ANSWERS_EACH * MAX_ARGUMENTS];
     size_t count = 0;
     text questions = {0};
     for (size_t i = 0; i < kernel->count; i++) {
         parameter *each = &kernel->parameters[i];
-        if (resolve_built_in(source, each))
+        if (resolve_built_in(outline, kernel, each))
             continue;
-        ask_about(each->info.type_name, 2 * count, source->language,
-                  compiler->device->facts.info.doubles, &questions);
-        unknown[count++] = &each->info;
+        text type = {0};
+        text_printf(&type, each->variable ? "decltype(::%s)" : "%s",
+                    each->variable ? each->variable : each->info.type_name);
+        ask_about(compiler, outline->source, text_string(&type), &questions);
+        questions.failed |= type.failed;
+        text_free(&type);
+        unknown[count++] = each;
     }
     spw_status status =
-        count ? compiler_ask(compiler, source, kernel, &questions, answers, 2 * count) : SPW_OK;
+        count ? compiler_ask(compiler, outline, kernel, &questions, answers, ANSWERS_EACH * count)
+              : SPW_OK;
     for (size_t i = 0; !status && i < count; i++)
-        status = apply_answers(&answers[2 * i], source->language, unknown[i]);
+        status = apply_answers(&answers[ANSWERS_EACH * i], outline->source, unknown[i]);
     text_free(&questions);
     return status;
 }

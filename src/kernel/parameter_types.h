@@ -5,7 +5,7 @@
 #include "kernel/compiler.h"
 
 /* Fills in each parameter's type, width and size. Built-in types need no compiling. */
-MUST_CHECK spw_status parameter_types_resolve(const compiler *compiler, const source *source,
+MUST_CHECK spw_status parameter_types_resolve(const compiler *compiler, const outline *outline,
                                               signature *kernel);
 
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "kernel/cache.h"
+#include "kernel/copier.h"
+#include "kernel/cuda_headers.h"
 
 /* The launch's place arrives in the global offsets. The index is put together as the built-in does
  * it, with one 32-bit addition in place of the offset's, so it costs the same. */
@@ -47,74 +49,60 @@ static const char cuda_prelude[] =
     "#define blockIdx spw_block_index(spw_tile)\n"
     "#define gridDim spw_grid_size(spw_tile)\n";
 
-/* Copies the main file, with changes, from front to back. */
-typedef struct copier {
-    const source_file *file;
-    const char *at;
-    text *out;
-} copier;
+static const char cuda_type_tests[] =
+    "struct __half;\n"
+    "template <class A, class B> struct spw_same { enum { spw_yes = 0 }; };\n"
+    "template <class A> struct spw_same<A, A> { enum { spw_yes = 1 }; };\n"
+    "template <class A> struct spw_same<const A, A> { enum { spw_yes = 1 }; };\n"
+    "template <class A> struct spw_element { typedef A spw_type; enum { spw_points = 0 }; };\n"
+    "template <class A> struct spw_element<A *> { typedef A spw_type; enum { spw_points = 1 }; };\n"
+    "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n";
 
-static void copy_up_to(copier *self, const char *position) {
-    text_append(self->out, self->at, (size_t)(position - self->at));
-    self->at = position;
+static void end_prelude(translation *result) {
+    const char *code = text_string(&result->code);
+    result->prelude_lines = line_of(code, code + result->code.length) - 1;
 }
 
-static void copy_through(copier *self, const token *last) {
-    copy_up_to(self, last->text + last->length);
+static copier begin_source(const outline *outline, translation *result) {
+    if (outline->source->language == LANGUAGE_CUDA)
+        cuda_header_implicit(outline->source, &result->code);
+    end_prelude(result);
+    return copier_start(outline, &result->code);
 }
 
-static void drop_token(copier *self, const token *dropped) {
-    copy_up_to(self, dropped->text);
-    self->at += dropped->length;
-}
-
-static void copy_rest(copier *self) {
-    copy_up_to(self, self->file->content.bytes + self->file->content.length);
-    text_printf(self->out, "\n");
-}
-
-/* Tells the compiler that what follows is the file from `position` on. */
-static void resume_at(copier *self, const char *position) {
-    text_printf(self->out, "\n#line %u \"", line_of(self->file->content.bytes, position));
-    for (const char *c = self->file->path; *c; c++)
-        text_printf(self->out, *c == '"' || *c == '\\' ? "\\%c" : "%c",
-                    *c >= 0 && *c < ' ' ? '?' : *c);
-    text_printf(self->out, "\"\n");
-    self->at = position;
-}
-
-/* Ends the prelude. Drivers have caches of their own that overlook a changed header, so the
- * headers' hashes become part of the text. */
-static copier begin_source(const source *source, translation *result) {
+/* Drivers have caches of their own that overlook a changed header, so the headers' hashes become
+ * part of the text. */
+void rewrite_as_written(const source *source, translation *result) {
     text *out = &result->code;
+    const source_file *file = &source->files[SOURCE_MAIN];
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
         text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i,
                     cache_hash(&source->files[i].content));
     text_printf(out, "%s", source->files[SOURCE_DEFINES].content.bytes);
-    copier self = {&source->files[SOURCE_MAIN], NULL, out};
-    resume_at(&self, self.file->content.bytes);
-    result->prelude_lines = line_of(text_string(out), text_string(out) + out->length) - 1;
-    return self;
+    source_place_directive((source_place){file, file->content.bytes}, out);
+    end_prelude(result);
+    text_printf(out, "%s\n", file->content.bytes);
 }
 
-void rewrite_plain(const source *source, translation *result) {
-    copier copier = begin_source(source, result);
-    copy_rest(&copier);
+void rewrite_device_code(const outline *outline, translation *result) {
+    copier copier = begin_source(outline, result);
+    copier_finish(&copier);
 }
 
 /* Leaves the copier before the list's closing bracket. Returns what must precede a new parameter.
  */
 static const char *open_parameter_list(copier *self, const signature *kernel) {
-    if (kernel->count == 0 && kernel->list_start + 1 < kernel->list_end)
-        drop_token(self, kernel->list_start + 1);
-    copy_up_to(self, kernel->list_end->text);
-    return kernel->count ? ", " : "";
+    bool is_empty = kernel->count == 0 || kernel->parameters[0].variable;
+    if (is_empty && kernel->list_start + 1 < kernel->list_end)
+        copier_drop(self, kernel->list_start + 1);
+    copier_up_to(self, kernel->list_end);
+    return is_empty ? "" : ", ";
 }
 
 static void add_opencl_parameters(copier *self, const signature *kernel, unsigned guarded) {
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].own_const)
-            drop_token(self, kernel->parameters[i].own_const);
+            copier_drop(self, kernel->parameters[i].own_const);
     const char *separator = open_parameter_list(self, kernel);
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
@@ -128,7 +116,7 @@ static void add_opencl_parameters(copier *self, const signature *kernel, unsigne
 
 /* At the top of the kernel's own body: `local` arrays survive neither a wrapper nor more braces. */
 static void add_opencl_prologue(copier *self, const signature *kernel, unsigned guarded) {
-    copy_through(self, kernel->body_start);
+    copier_through(self, kernel->body_start);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
             text_printf(self->out, " if (get_global_id(%u) >= spw_items%u) return;", d, d);
@@ -140,71 +128,90 @@ static void add_opencl_prologue(copier *self, const signature *kernel, unsigned 
     }
 }
 
-static void rewrite_opencl(const source *source, const signature *kernel, const traits *traits,
+static void rewrite_opencl(const outline *outline, const signature *kernel, const traits *traits,
                            unsigned cut, unsigned guarded, translation *result) {
     text_printf(&result->code, "#define SPW_CUT %uu\n#define SPW_GUARDED %uu\n%s", cut, guarded,
                 opencl_prelude);
     for (const char *const *name = opencl_replaced; *name; name++)
         text_printf(&result->code, "#undef get_%s\n#define get_%s spw_%s\n", *name, *name, *name);
-    copier copier = begin_source(source, result);
+    copier copier = begin_source(outline, result);
     if (traits->named_elsewhere) {
         result->entry = "spw_entry";
-        copy_through(&copier, kernel->body_end);
-        resume_at(&copier, kernel->start->text);
-        drop_token(&copier, kernel->name_token);
+        copier_through(&copier, kernel->body_end);
+        copier_go_back(&copier, kernel->start);
+        copier_drop(&copier, kernel->name_token);
         text_printf(copier.out, "%s", result->entry);
     }
     add_opencl_parameters(&copier, kernel, guarded);
     add_opencl_prologue(&copier, kernel, guarded);
-    copy_rest(&copier);
+    copier_finish(&copier);
 }
 
-static void rewrite_cuda(const source *source, const signature *kernel, const traits *traits,
+static void rewrite_cuda(const outline *outline, const signature *kernel, const traits *traits,
                          unsigned cut, translation *result) {
     bool by_constant = traits->named_elsewhere || traits->asks_outside_body;
     text_printf(&result->code, "#define SPW_AXIS %c\n%s", "xyz"[cut], cuda_prelude);
     /* Functions that the kernel never calls must still compile, so the name always exists. */
     text_printf(&result->code, by_constant ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
                                            : "static constexpr spw_tile_t spw_tile = {0, 0};\n");
-    copier copier = begin_source(source, result);
+    copier copier = begin_source(outline, result);
     if (!by_constant) {
         const char *separator = open_parameter_list(&copier, kernel);
         text_printf(copier.out, "%sconst spw_tile_t spw_tile = {}", separator);
     }
-    copy_rest(&copier);
+    copier_finish(&copier);
+    for (size_t i = 0; i < kernel->count; i++)
+        if (kernel->parameters[i].variable)
+            result->variables[result->variable_count++] = kernel->parameters[i].variable;
 }
 
-void rewrite_for_tiles(const source *source, const signature *kernel, const traits *traits,
+void rewrite_for_tiles(const outline *outline, const signature *kernel, const traits *traits,
                        unsigned cut, unsigned guarded, translation *result) {
-    result->entry = kernel->name;
-    if (source->language == LANGUAGE_OPENCL)
-        rewrite_opencl(source, kernel, traits, cut, guarded, result);
+    result->entry = kernel->entry;
+    if (outline->source->language == LANGUAGE_OPENCL)
+        rewrite_opencl(outline, kernel, traits, cut, guarded, result);
     else
-        rewrite_cuda(source, kernel, traits, cut, result);
+        rewrite_cuda(outline, kernel, traits, cut, result);
 }
 
-void rewrite_for_questions(const source *source, const signature *kernel, const char *statements,
+static void ask_opencl(copier *self, const char *questions) {
+    text_printf(self->out, "\n__constant long " CONSTANT_DATA "[] = {\n");
+    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
+        text_printf(self->out, "%.*s,\n", (int)(end - questions), questions);
+    text_printf(self->out, "};");
+    copier_restore_line(self);
+    copier_finish(self);
+}
+
+/* The questions are members of a twin of the kernel, which has its template parameters. */
+static void ask_cuda(copier *self, const signature *kernel, const char *questions) {
+    text *out = self->out;
+    size_t count = 0;
+    text_printf(out, "\n");
+    tokens_spell(kernel->start, kernel->entity->head, out);
+    text_printf(out, " struct spw_questions {\n");
+    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
+        text_printf(out, "static constexpr long long spw_%zu = (long long)(%.*s);\n", count++,
+                    (int)(end - questions), questions);
+    text_printf(out, "};");
+    copier_restore_line(self);
+    copier_finish(self);
+    text_printf(out, "__device__ long long " CONSTANT_DATA "[] = {\n");
+    for (size_t i = 0; i < count; i++)
+        text_printf(out, "%sspw_questions%s::spw_%zu,\n",
+                    self->outline->scopes.bytes + kernel->entity->scope, kernel->template_arguments,
+                    i);
+    text_printf(out, "};\n");
+}
+
+void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
                            translation *result) {
-    bool cuda = source->language == LANGUAGE_CUDA;
-    result->entry = "spw_ask";
-    if (cuda)
-        text_printf(&result->code,
-                    "template <class A, class B> struct spw_same { enum { value = 0 }; };\n"
-                    "template <class A> struct spw_same<A, A> { enum { value = 1 }; };\n"
-                    "template <class A> struct spw_same<const A, A> { enum { value = 1 }; };\n");
-    copier copier = begin_source(source, result);
-    copy_through(&copier, kernel->body_end);
-    text_printf(copier.out, "\n%s {\n%s}",
-                cuda ? "__global__ void spw_ask(long long *spw_answers)"
-                     : "__kernel void spw_ask(__global long *spw_answers, long spw_shift)",
-                statements);
-    resume_at(&copier, copier.at);
-    copy_rest(&copier);
-}
-
-void rewrite_same_type(language language, const char *a, const char *b, text *expression) {
-    text_printf(expression,
-                language == LANGUAGE_CUDA ? "spw_same<%s, %s>::value"
-                                          : "__builtin_types_compatible_p(%s, %s)",
-                a, b);
+    bool is_cuda = outline->source->language == LANGUAGE_CUDA;
+    text_printf(&result->code, "%s", is_cuda ? cuda_type_tests : "");
+    copier copier = begin_source(outline, result);
+    copier_through(&copier, kernel->body_end);
+    if (is_cuda)
+        ask_cuda(&copier, kernel, questions);
+    else
+        ask_opencl(&copier, questions);
 }

@@ -9,21 +9,23 @@ typedef struct translation {
     text code;
     size_t prelude_lines;
     const char *entry;
+    const char *variables[MAX_ARGUMENTS];
+    size_t variable_count;
 } translation;
 
-/* The source as it was written, for compile errors in the user's own terms. */
-void rewrite_plain(const source *source, translation *result);
+/* For compile errors in the user's own terms: the main file untouched, or all but what is set
+ * aside. */
+void rewrite_as_written(const source *source, translation *result);
+void rewrite_device_code(const outline *outline, translation *result);
 
 /* The source for tiles, as device_tile describes them: every work-item function answers for the
  * whole launch, and pointers are shifted. `guarded` is the grid's. */
-void rewrite_for_tiles(const source *source, const signature *kernel, const traits *traits,
+void rewrite_for_tiles(const outline *outline, const signature *kernel, const traits *traits,
                        unsigned cut, unsigned guarded, translation *result);
 
-/* The source with a kernel that runs `statements`, which store into the array of 64-bit integers
- * `spw_answers`. They see what the user's kernel sees, and can compare types with
- * rewrite_same_type. */
-void rewrite_for_questions(const source *source, const signature *kernel, const char *statements,
+/* The source with constant data: a 64-bit integer for each line of `questions`, which are constant
+ * expressions that see what the kernel sees. In CUDA they may use spw_same and spw_element. */
+void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
                            translation *result);
-void rewrite_same_type(language language, const char *a, const char *b, text *expression);
 
 #endif

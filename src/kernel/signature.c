@@ -2,190 +2,132 @@
 
 #include <stdlib.h>
 
-static const char attributes[] =
-    "__attribute__ __attribute __launch_bounds__ __cluster_dims__ __maxnreg__";
-static const char qualifiers[] =
-    "const __const volatile restrict __restrict __restrict__ register __grid_constant__";
-static const char address_spaces[] =
-    "global __global local __local constant __constant private __private";
+#include "kernel/parameter.h"
 
-static bool is_kernel_keyword(const token *at, language language) {
-    return !at->directive &&
-           token_among(at, language == LANGUAGE_CUDA ? "__global__" : "kernel __kernel");
+static bool is_kernel(const outline *outline, const entity *each) {
+    return each->kind == ENTITY_FUNCTION && each->body &&
+           entity_says(each, outline->source->language == LANGUAGE_CUDA
+                                 ? "__global__"
+                                 : "kernel __kernel kernel_exec __kernel_exec");
 }
 
-static const token *behind_brackets(const token *opening) {
-    const token *closing = token_partner(opening);
-    return closing + (closing->kind != TOKEN_END);
+static bool is_template(const entity *kernel) {
+    return kernel->head > kernel->first;
 }
 
-/* Goes back over what may precede the keyword in a kernel's definition. */
-static const token *find_start(const token *keyword) {
-    for (const token *start = keyword;;) {
-        const token *before = start - 1;
-        const token *opening = token_is(before, ")") ? token_partner(before) : NULL;
-        if (before->directive)
-            return start;
-        if (opening && opening->kind && token_among(opening - 1, attributes))
-            start = opening - 1;
-        else if (before->kind == TOKEN_STRING || token_among(before, "extern static inline void"))
-            start = before;
-        else
-            return start;
-    }
+static void spell_full_name(const outline *outline, const entity *kernel, text *out) {
+    text_printf(out, "%s%.*s", outline->scopes.bytes + kernel->scope, TOKEN_TEXT(kernel->name));
 }
 
-/* Fills in the tokens if a definition, rather than a prototype, follows the keyword. */
-static bool outline(const token *keyword, signature *found) {
-    const token *at = keyword + 1, *name = NULL;
-    while (at->kind && (at->directive || !token_among(at, "{ ;"))) {
-        if (at->directive || !token_is(at, "(")) {
-            at++;
-            continue;
-        }
-        if (at[-1].kind == TOKEN_NAME && !token_among(at - 1, attributes))
-            name = at - 1;
-        at = behind_brackets(at);
-    }
-    if (!name || !token_is(at, "{"))
-        return false;
-    *found = (signature){.start = find_start(keyword),
-                         .name_token = name,
-                         .list_start = name + 1,
-                         .list_end = token_partner(name + 1),
-                         .body_start = at,
-                         .body_end = token_partner(at)};
-    return true;
+/* With or without its namespaces. */
+static bool answers_to(const outline *outline, const entity *kernel, const char *name) {
+    const token wanted = {.text = name, .length = strcspn(name, "< ")};
+    const char *scope = outline->scopes.bytes + kernel->scope;
+    size_t prefix = strlen(scope);
+    if (wanted.length > prefix && !strncmp(name, scope, prefix))
+        return tokens_match(kernel->name,
+                            &(token){.text = name + prefix, .length = wanted.length - prefix});
+    return tokens_match(kernel->name, &wanted);
 }
 
-static spw_status judge_matches(const source *source, const char *name, size_t matches,
-                                const text *present, const signature *last) {
+static spw_status refuse_choice(const source *source, const char *name, const char *present,
+                                const entity *match) {
     const char *path = source->files[SOURCE_MAIN].path;
-    if (matches == 1)
-        return SPW_OK;
-    if (present->length == 0)
-        return fail(
-            SPW_ERROR_SOURCE,
-            "%s defines no kernel; one must be spelt out in this file as `%s void NAME(...)`", path,
-            source->language == LANGUAGE_CUDA ? "__global__" : "kernel");
+    if (!*present)
+        return fail(SPW_ERROR_SOURCE,
+                    "%s defines no kernel (`%s void NAME(...)`); if an #if hides it, add the -D "
+                    "that it needs",
+                    path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel");
     if (!name)
         return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
-                    present->bytes, path);
-    if (matches == 0)
-        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name,
-                    present->bytes);
-    set_message("'%s' is defined more than once; keep one definition, or give each its own name",
+                    present, path);
+    if (!match)
+        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name, present);
+    set_message("'%s' is defined more than once; name its namespace, or give each overload or "
+                "specialisation a name of its own",
                 name);
-    return source_blame(source, last->name_token);
+    return source_blame(source, match->name);
 }
 
-static spw_status find_kernel(const source *source, const char *name, signature *result) {
+static spw_status find_kernel(const outline *outline, const char *name, const entity **found) {
     text present = {0};
     size_t matches = 0;
-    for (const token *at = source->files[SOURCE_MAIN].tokens.first; at->kind; at++) {
-        signature found;
-        if (!is_kernel_keyword(at, source->language) || !outline(at, &found))
+    *found = NULL;
+    for (size_t i = 0; i < outline->count; i++) {
+        const entity *each = &outline->entities[i];
+        if (!is_kernel(outline, each))
             continue;
-        text_printf(&present, "%s%.*s", present.length ? ", " : "", TOKEN_TEXT(found.name_token));
-        if (!name || token_is(found.name_token, name)) {
-            *result = found;
+        text_printf(&present, "%s", present.length ? ", " : "");
+        spell_full_name(outline, each, &present);
+        if (!name || answers_to(outline, each, name)) {
+            *found = each;
             matches++;
         }
-        at = found.body_start;
     }
     spw_status status = text_status(&present);
-    if (!status)
-        status = judge_matches(source, name, matches, &present, result);
+    if (!status && matches != 1)
+        status = refuse_choice(outline->source, name, text_string(&present), *found);
     text_free(&present);
     return status;
 }
 
-/* What one pass over a parameter's tokens finds. */
-typedef struct parameter_parts {
-    text type; /* all words but the last, which is the name */
-    const token *name, *address_space, *stray;
-    unsigned indirections;
-} parameter_parts;
-
-static void add_word(parameter_parts *parts, const token *word) {
-    if (parts->name)
-        text_printf(&parts->type, "%s%.*s", parts->type.length ? " " : "", TOKEN_TEXT(parts->name));
-    parts->name = word;
+/* They become part of generated source, so they must be one list and nothing else. */
+static spw_status check_template_arguments(const char *arguments) {
+    token_list tokens;
+    spw_status status = tokenize(arguments, &tokens);
+    if (status)
+        return status;
+    bool is_list = tokens.count >= 2 && !strpbrk(arguments, "\"#;{}\\\r\n") &&
+                   !strstr(arguments, "//") && !strstr(arguments, "/*") &&
+                   token_behind_angles(tokens.first) == tokens.first + tokens.count &&
+                   token_is(tokens.first + tokens.count - 1, ">");
+    token_list_free(&tokens);
+    return is_list ? SPW_OK
+                   : fail(SPW_ERROR_ARGUMENT,
+                          "'%s' is no list of template arguments; write it as in <float,256>",
+                          arguments);
 }
 
-static void take_apart(const token *end, language language, parameter *result,
-                       parameter_parts *parts) {
-    for (const token *at = result->first; at < end && !token_is(at, "="); at++) {
-        if (token_among(at, attributes) && token_is(at + 1, "(")) {
-            at = token_partner(at + 1);
-        } else if (token_is(at, "[")) {
-            parts->indirections++;
-            at = token_partner(at);
-        } else if (token_is(at, "*")) {
-            parts->indirections++;
-        } else if (token_among(at, "const __const") && parts->indirections) {
-            result->own_const = at;
-        } else if (token_among(at, qualifiers)) {
-            result->is_const |= token_among(at, "const __const");
-        } else if (language == LANGUAGE_OPENCL && token_among(at, address_spaces)) {
-            parts->address_space = parts->indirections ? parts->address_space : at;
-        } else if (token_among(at, "( &") || at->directive) {
-            parts->stray = parts->stray ? parts->stray : at;
-        } else {
-            add_word(parts, at);
-        }
-    }
-}
-
-static const char *find_objection(language language, const parameter_parts *parts) {
-    const token first_word = {.text = text_string(&parts->type), .length = parts->type.length};
-    if (parts->stray && parts->stray->directive)
-        return "a parameter list cannot hold preprocessor lines";
-    if (parts->stray || !parts->type.length || parts->name->kind != TOKEN_NAME)
-        return "cannot read this parameter; write it as TYPE NAME or TYPE *NAME, without macros "
-               "for its name";
-    if (parts->indirections > 1)
-        return "a pointer to pointers or to arrays cannot be streamed; pass one flat array";
-    if (token_among(&first_word, "read_only* write_only* read_write* __read_* __write_* image1d* "
-                                 "image2d* image3d* sampler_t pipe queue_t cudaTextureObject_t "
-                                 "cudaSurfaceObject_t"))
-        return "images, samplers and pipes cannot be streamed; pass the data as a plain array";
-    if (language == LANGUAGE_OPENCL && parts->indirections && !parts->address_space)
-        return "a pointer parameter must say global, constant or local itself, not through a macro";
-    return NULL;
-}
-
-static spw_status read_parameter(const source *source, const token *end, parameter *result) {
-    parameter_parts parts = {0};
-    take_apart(end, source->language, result, &parts);
-    result->info.type_name = parts.type.bytes;
-    if (parts.type.failed)
+static spw_status name_instance(const outline *outline, const char *name, signature *self) {
+    const char *arguments = name ? name + strcspn(name, "< ") : "";
+    text entry = {0};
+    spell_full_name(outline, self->entity, &entry);
+    text_printf(&entry, "%s", arguments);
+    self->entry = entry.bytes;
+    self->name = strndup(self->name_token->text, self->name_token->length);
+    self->template_arguments = strdup(arguments);
+    if (entry.failed || !self->name || !self->template_arguments)
         return fail_no_memory();
-    const char *objection = find_objection(source->language, &parts);
-    if (objection) {
-        set_message("%s", objection);
-        return source_blame(source, parts.stray ? parts.stray : result->first);
-    }
-    const token *space = parts.address_space;
-    result->name = parts.name;
-    result->info.kind = !parts.indirections                            ? SPW_PARAMETER_SCALAR
-                        : space && token_among(space, "local __local") ? SPW_PARAMETER_LOCAL
-                                                                       : SPW_PARAMETER_ARRAY;
-    result->is_constant = parts.indirections && space && token_among(space, "constant __constant");
-    result->is_const |= result->is_constant;
-    result->info.name = strndup(parts.name->text, parts.name->length);
-    return result->info.name ? SPW_OK : fail_no_memory();
+    if (*arguments && !is_template(self->entity))
+        return fail(SPW_ERROR_ARGUMENT, "%s is no template; drop '%s'", self->name, arguments);
+    if (*arguments || !is_template(self->entity))
+        return *arguments ? check_template_arguments(arguments) : SPW_OK;
+    text header = {0};
+    tokens_spell(self->entity->first, self->entity->head, &header);
+    set_message("%s is a %s; give its arguments, as in %s:'%s<...>'", self->name,
+                text_string(&header), outline->source->files[SOURCE_MAIN].path, self->name);
+    text_free(&header);
+    return SPW_ERROR_ARGUMENT;
 }
 
 static const token *end_of_parameter(const token *at, const token *list_end) {
-    for (int angles = 0; at < list_end && (angles > 0 || !token_is(at, ","));) {
-        angles += token_is(at, "<") - token_is(at, ">");
-        at = token_among(at, "( [ {") ? behind_brackets(at) : at + 1;
-    }
+    while (at < list_end && !token_is(at, ","))
+        at = token_among(at, "( [ {") ? token_behind_brackets(at)
+             : token_is(at, "<")      ? token_behind_angles(at)
+                                      : at + 1;
     return at < list_end ? at : list_end;
 }
 
-static spw_status read_parameters(const source *source, signature *self) {
+spw_status signature_add(signature *self, parameter **added) {
+    if (self->count == MAX_ARGUMENTS)
+        return fail(SPW_ERROR_SOURCE,
+                    "a kernel may have at most %d parameters; gather some in a struct",
+                    MAX_ARGUMENTS);
+    *added = &self->parameters[self->count++];
+    return SPW_OK;
+}
+
+static spw_status read_parameters(const outline *outline, signature *self) {
     const token *at = self->list_start + 1;
     self->parameters = calloc(MAX_ARGUMENTS, sizeof *self->parameters);
     if (!self->parameters)
@@ -194,38 +136,45 @@ static spw_status read_parameters(const source *source, signature *self) {
         return SPW_OK;
     spw_status status = SPW_OK;
     while (!status && at < self->list_end) {
-        if (self->count == MAX_ARGUMENTS)
-            return fail(SPW_ERROR_SOURCE, "a kernel may have at most %d parameters", MAX_ARGUMENTS);
         const token *end = end_of_parameter(at, self->list_end);
-        parameter *added = &self->parameters[self->count++];
-        added->first = at;
-        status = read_parameter(source, end, added);
+        parameter *added;
+        status = signature_add(self, &added);
+        if (!status) {
+            added->first = at;
+            status = parameter_read(outline, end, added);
+        }
         at = end + 1;
     }
     return status;
 }
 
-spw_status signature_read(const source *source, const char *name, signature *result) {
+spw_status signature_read(const outline *outline, const char *name, signature *result) {
+    const entity *kernel;
     *result = (signature){0};
-    spw_status status = find_kernel(source, name, result);
+    spw_status status = find_kernel(outline, name, &kernel);
     if (status)
         return status;
-    if (!result->start[-1].directive && token_is(result->start - 1, ">")) {
-        set_message("a template cannot be launched; make it a __device__ function, and call it "
-                    "from a plain kernel");
-        return source_blame(source, result->name_token);
-    }
-    result->name = strndup(result->name_token->text, result->name_token->length);
-    return result->name ? read_parameters(source, result) : fail_no_memory();
+    *result = (signature){.entity = kernel,
+                          .start = kernel->first,
+                          .name_token = kernel->name,
+                          .list_start = kernel->list,
+                          .list_end = token_partner(kernel->list),
+                          .body_start = kernel->body,
+                          .body_end = token_partner(kernel->body)};
+    status = name_instance(outline, name, result);
+    return status ? status : read_parameters(outline, result);
 }
 
 void signature_finish(signature *self) {
     for (size_t i = 0; i < self->count; i++) {
         free((char *)self->parameters[i].info.name);
         free((char *)self->parameters[i].info.type_name);
+        free(self->parameters[i].variable);
     }
     free(self->parameters);
     free(self->name);
+    free(self->template_arguments);
+    free(self->entry);
     *self = (signature){0};
 }
 

@@ -1,8 +1,8 @@
-/* Finding a kernel in its file, and reading its parameters. */
+/* Finding a kernel in its source, and reading its parameters. */
 #ifndef SPW_KERNEL_SIGNATURE_H
 #define SPW_KERNEL_SIGNATURE_H
 
-#include "kernel/source.h"
+#include "kernel/outline.h"
 
 typedef struct parameter {
     spw_parameter info; /* owns its strings; `type` is unset until the types are resolved */
@@ -10,20 +10,26 @@ typedef struct parameter {
     bool is_constant;   /* in OpenCL's constant address space */
     const token *first, *name;
     const token *own_const; /* the `const` of `float *const p`, or NULL */
+    char *variable;         /* the full name of a __constant__ variable; NULL for a true parameter */
 } parameter;
 
 typedef struct signature {
     char *name;
-    /* Tokens of the main file. Unbalanced braces make `body_end` its TOKEN_END. */
+    char *template_arguments; /* with their brackets; "" unless it is a template */
+    char *entry;              /* the name with its namespaces and those arguments */
+    const entity *entity;
+    /* Tokens of the code. Unbalanced braces make `body_end` its TOKEN_END. */
     const token *start, *name_token, *list_start, *list_end, *body_start, *body_end;
-    parameter *parameters;
+    parameter *parameters; /* room for MAX_ARGUMENTS; variables follow the true parameters */
     size_t count;
 } signature;
 
-/* `name` may be NULL if the file has one kernel. Finish the result, failed or not. */
-MUST_CHECK spw_status signature_read(const source *source, const char *name, signature *result);
+/* `name` may be NULL if the source has one kernel. Finish the result, failed or not. */
+MUST_CHECK spw_status signature_read(const outline *outline, const char *name, signature *result);
 void signature_finish(signature *self);
 
+/* Adds a zeroed parameter. */
+MUST_CHECK spw_status signature_add(signature *self, parameter **added);
 /* The parameter's index, or `count`. */
 size_t signature_find(const signature *self, const char *name);
 /* Appends a guess at what the unknown `name` meant, and the parameters that there are. */

@@ -5,8 +5,6 @@
 #include "base/files.h"
 #include "base/sizes.h"
 
-#define MOST_SOURCE_BYTES (64 * MIB)
-
 enum {
     MOST_FILES = 4096
 };
@@ -35,8 +33,7 @@ static spw_status tidy(source_file *file) {
     return SPW_OK;
 }
 
-/* Reads `path` unless its text is given. */
-static spw_status add_file(source *self, const char *path, const char *given) {
+spw_status source_add_file(source *self, const char *path, const char *given) {
     if (self->file_count == MOST_FILES)
         return fail(SPW_ERROR_SOURCE, "the source includes more than %d files", MOST_FILES);
     source_file *files =
@@ -73,7 +70,7 @@ static spw_status add_defines(source *self, const char *const *defines) {
     if (!status)
         status = text_status(&lines);
     if (!status)
-        status = add_file(self, "-D", text_string(&lines));
+        status = source_add_file(self, "-D", text_string(&lines));
     text_free(&lines);
     return status;
 }
@@ -92,59 +89,6 @@ static spw_status copy_include_dirs(source *self, const char *path, const char *
     for (size_t i = 0; copied && i < count; i++)
         copied = (self->include_dirs[i + 1] = strdup(dirs[i])) != NULL;
     return copied ? SPW_OK : fail_no_memory();
-}
-
-static spw_status add_header_from(source *self, const char *dir, const char *name, bool *found) {
-    text path = {0};
-    text_printf(&path, "%s/%s", name[0] == '/' ? "" : dir, name);
-    char *resolved = file_exists(text_string(&path)) ? path_resolve(path.bytes) : NULL;
-    spw_status status = text_status(&path);
-    bool is_new = resolved != NULL;
-    for (size_t i = 0; is_new && i < self->file_count; i++)
-        is_new = strcmp(self->files[i].path, resolved) != 0;
-    if (!status && is_new)
-        status = add_file(self, resolved, NULL);
-    *found |= resolved != NULL;
-    free(resolved);
-    text_free(&path);
-    return status;
-}
-
-/* Compilers differ in the order that they search, so every match is taken. */
-static spw_status add_header(source *self, size_t includer, const token *operand) {
-    if (operand->kind != TOKEN_STRING && !token_is(operand, "<")) {
-        self->has_computed_header = self->has_unseen_header = true;
-        return SPW_OK;
-    }
-    text name = {0}, beside = {0};
-    text_append(&name, operand->text + 1, strcspn(operand->text + 1, "\">\n"));
-    path_directory(self->files[includer].path, &beside);
-    bool found = false;
-    spw_status status = name.failed || beside.failed
-                            ? fail_no_memory()
-                            : add_header_from(self, beside.bytes, name.bytes, &found);
-    for (char **dir = self->include_dirs; !status && *dir; dir++)
-        status = add_header_from(self, *dir, name.bytes, &found);
-    if (!status)
-        status = add_header_from(self, ".", name.bytes, &found);
-    self->has_unseen_header |= !found;
-    text_free(&name);
-    text_free(&beside);
-    return status;
-}
-
-static bool starts_directive(const token *at, const char *name) {
-    return at->directive && at[-1].directive != at->directive && token_is(at + 1, name) &&
-           at[2].directive == at->directive;
-}
-
-static spw_status add_headers(source *self) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->file_count; i++)
-        for (const token *at = self->files[i].tokens.first; !status && at->kind; at++)
-            if (starts_directive(at, "include"))
-                status = add_header(self, i, at + 2);
-    return status;
 }
 
 /* Macros and headers that came this way would escape the cache's key and the source's analysis. */
@@ -166,12 +110,25 @@ spw_status source_init(source *self, const char *path, const spw_kernel_options 
     if (!status)
         status = copy_flags(self, options->compiler_flags ? options->compiler_flags : "");
     if (!status)
-        status = add_file(self, path, options->source);
+        status = source_add_file(self, path, options->source);
     if (!status)
         status = add_defines(self, options->defines);
-    if (!status)
-        status = copy_include_dirs(self, path, options->include_dirs);
-    return status ? status : add_headers(self);
+    return status ? status : copy_include_dirs(self, path, options->include_dirs);
+}
+
+void source_forget_text(source *self) {
+    for (size_t i = 0; i < self->use_count; i++)
+        text_free(&self->uses[i].expansion);
+    free(self->uses);
+    free(self->stretches);
+    free(self->macros);
+    text_free(&self->text);
+    token_list_free(&self->raw);
+    token_list_free(&self->code);
+    self->uses = NULL;
+    self->stretches = NULL;
+    self->macros = NULL;
+    self->use_count = self->stretch_count = self->stretch_capacity = self->macro_count = 0;
 }
 
 void source_finish(source *self) {
@@ -182,6 +139,8 @@ void source_finish(source *self) {
     }
     for (char **dir = self->include_dirs; dir && *dir; dir++)
         free(*dir);
+    source_forget_text(self);
+    text_free(&self->missing_headers);
     free(self->files);
     free(self->include_dirs);
     free(self->flags);
@@ -196,16 +155,74 @@ bool source_mentions(const source *self, const char *name) {
     return false;
 }
 
-bool source_defines(const source *self, const token *name) {
-    for (size_t i = 0; i < self->file_count; i++)
-        for (const token *at = self->files[i].tokens.first; at->kind; at++)
-            if (starts_directive(at, "define") && tokens_match(at + 2, name))
-                return true;
-    return false;
+static int compare_macros(const void *a, const void *b) {
+    return tokens_compare(((const macro_name *)a)->name, ((const macro_name *)b)->name);
+}
+
+/* Such as `#define N (4 * 1024)`, which can change no declaration. */
+static bool is_plain_number(const token *name) {
+    bool has_number = false;
+    for (const token *at = name + 1; at->directive == name->directive; at++) {
+        if (at->kind != TOKEN_NUMBER && !token_among(at, "( ) + - * / < >"))
+            return false;
+        has_number |= at->kind == TOKEN_NUMBER && !strchr("lL", at->text[at->length - 1]);
+    }
+    return has_number && !(token_is(name + 1, "(") && token_is(name + 2, ")"));
+}
+
+spw_status source_index_macros(source *self) {
+    size_t count = 0;
+    for (const token *at = self->raw.first; at->kind; at++)
+        count += token_starts_directive(at, "define");
+    macro_name *macros = self->macros = calloc(count + 1, sizeof *macros);
+    if (!macros)
+        return fail_no_memory();
+    count = 0;
+    for (const token *at = self->raw.first; at->kind; at++)
+        if (token_starts_directive(at, "define") && at[2].directive == at->directive)
+            macros[count++] = (macro_name){at + 2, is_plain_number(at + 2)};
+    qsort(macros, count, sizeof *macros, compare_macros);
+    for (size_t i = 0; i < count; i++) {
+        if (self->macro_count && tokens_match(macros[self->macro_count - 1].name, macros[i].name))
+            macros[self->macro_count - 1].is_number &= macros[i].is_number;
+        else
+            macros[self->macro_count++] = macros[i];
+    }
+    return SPW_OK;
+}
+
+const macro_name *source_find_macro(const source *self, const token *name) {
+    const macro_name key = {name, false};
+    return name->kind == TOKEN_NAME
+               ? bsearch(&key, self->macros, self->macro_count, sizeof key, compare_macros)
+               : NULL;
+}
+
+source_place source_locate(const source *self, const char *at) {
+    size_t offset = (size_t)(at - self->text.bytes), i = self->stretch_count - 1;
+    while (i > 0 && self->stretches[i].start > offset)
+        i--;
+    const stretch *found = &self->stretches[i];
+    const source_file *file = &self->files[found->file];
+    size_t within = found->start_in_file + subtract_or_zero(offset, found->start);
+    return (source_place){file, file->content.bytes + min_u64(within, file->content.length)};
+}
+
+void source_place_directive(source_place place, text *out) {
+    text_printf(out, "\n#line %u \"", line_of(place.file->content.bytes, place.at));
+    for (const char *c = place.file->path; *c; c++)
+        text_printf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c",
+                    (unsigned char)*c < ' ' ? '?' : *c);
+    text_printf(out, "\"\n");
+}
+
+void source_name_line(const source *self, const token *at, text *out) {
+    source_place place = source_locate(self, token_origin(at));
+    text_printf(out, "%s:%u", place.file->path, line_of(place.file->content.bytes, place.at));
 }
 
 spw_status source_blame(const source *self, const token *at) {
-    const source_file *file = &self->files[SOURCE_MAIN];
-    point_at(file->path, file->content.bytes, at->text);
+    source_place place = source_locate(self, token_origin(at));
+    point_at(place.file->path, place.file->content.bytes, place.at);
     return SPW_ERROR_SOURCE;
 }

@@ -1,117 +1,5 @@
 #include "kernel/traits.h"
 
-#include <stdlib.h>
-
-#include "base/sizes.h"
-
-/* A macro or a function: code that counts only if something reached names it. */
-typedef struct definition {
-    const token *name; /* NULL for other code, which always counts */
-    const token *first, *end;
-    bool reached;
-} definition;
-
-typedef struct outline {
-    definition *items;
-    size_t count, capacity;
-    bool failed;
-} outline;
-
-static void add_definition(outline *self, const token *name, const token *first, const token *end) {
-    definition *items = room_for_one(self->items, self->count, &self->capacity, sizeof *items);
-    self->failed |= !items;
-    if (items) {
-        self->items = items;
-        items[self->count++] = (definition){name, first, end, false};
-    }
-}
-
-static void add_macros(outline *self, const token *at) {
-    while (at->kind) {
-        const token *first = at++;
-        while (first->directive && at->directive == first->directive)
-            at++;
-        if (first->directive && at > first + 2 && token_is(first + 1, "define"))
-            add_definition(self, first + 2, first + 3, at);
-    }
-}
-
-/* The name of the function whose body `brace` opens, or NULL. */
-static const token *function_name(const token *brace) {
-    const token *opening = token_is(brace - 1, ")") ? token_partner(brace - 1) : NULL;
-    if (!opening || !opening->kind || opening[-1].kind != TOKEN_NAME || brace[-1].directive)
-        return NULL;
-    /* Operators and constructors are called without their names, and an attribute is not one. */
-    bool plain = !token_among(opening - 1, "__*") && !token_among(opening - 2, "operator :: : ,");
-    return plain && opening[-2].kind != TOKEN_END && !token_among(opening - 2, "; } )")
-               ? opening - 1
-               : NULL;
-}
-
-static bool opens_scope(const token *brace) {
-    return brace[-1].kind == TOKEN_STRING || token_is(brace - 1, "namespace") ||
-           (brace[-1].kind && token_is(brace - 2, "namespace"));
-}
-
-static void add_functions(outline *self, const token *at) {
-    const token *unclaimed = at;
-    for (; at->kind; at++) {
-        if (at->directive || !token_is(at, "{") || opens_scope(at))
-            continue;
-        const token *name = function_name(at), *closing = token_partner(at);
-        if (!closing->kind)
-            continue;
-        if (name) {
-            add_definition(self, NULL, unclaimed, name);
-            add_definition(self, name, name + 1, closing);
-            unclaimed = closing;
-        }
-        at = closing;
-    }
-    add_definition(self, NULL, unclaimed, at);
-}
-
-static int compare_names(const token *a, const token *b) {
-    if (!a || !b)
-        return !b - !a;
-    if (a->length != b->length)
-        return a->length < b->length ? -1 : 1;
-    return memcmp(a->text, b->text, a->length);
-}
-
-static int compare_definitions(const void *a, const void *b) {
-    return compare_names(((const definition *)a)->name, ((const definition *)b)->name);
-}
-
-typedef struct scan {
-    const source *source;
-    const signature *kernel;
-    traits *traits;
-    outline outline; /* sorted by name */
-    size_t *waiting; /* reached, and still to be read */
-    size_t waiting_count;
-} scan;
-
-static void reach(scan *self, size_t index) {
-    if (!self->outline.items[index].reached)
-        self->waiting[self->waiting_count++] = index;
-    self->outline.items[index].reached = true;
-}
-
-static void reach_named(scan *self, const token *name) {
-    const definition *items = self->outline.items;
-    size_t low = 0, high = self->outline.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (compare_names(items[middle].name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (; low < self->outline.count && !compare_names(items[low].name, name); low++)
-        reach(self, low);
-}
-
 static void note_groups(traits *self, const token *at) {
     if (!self->uses_groups)
         self->uses_groups = at;
@@ -224,8 +112,12 @@ static const token *match_global_index(const token *at) {
 /* Returns the last token that it has dealt with. */
 static const token *read_cuda(traits *self, const token *at, bool in_body) {
     if (token_among(at, "__shared__ __syncthreads* __syncwarp __shfl* __ballot* __any* __all* "
-                        "__match_* __reduce_* __activemask cooperative_groups cub wmma asm __asm*"))
+                        "__match_* __reduce_* __activemask cub wmma asm __asm*"))
         note_groups(self, at);
+    if (token_among(at, "this_grid this_thread_block grid_group thread_block coalesced_threads")) {
+        note_groups(self, at);
+        self->any_dimension = true;
+    }
     /* A lambda may not have captured the kernel's parameters. */
     if (token_is(at, "]") && token_among(at + 1, "( {"))
         self->asks_outside_body = true;
@@ -244,74 +136,78 @@ static const token *read_cuda(traits *self, const token *at, bool in_body) {
     return end ? end - 1 : at;
 }
 
-static spw_status read_code(scan *self, const token *first, const token *end) {
-    const signature *kernel = self->kernel;
-    for (const token *at = first; at < end; at++) {
-        /* Macros are read on their own, when they are reached. */
-        if (at->directive != first[-1].directive && at->directive)
+/* `this_grid()`, or a name that was given it or its type. */
+static bool is_grid(const token *at, const token *first) {
+    if (token_is(at, ")"))
+        return token_is(at - 1, "(") && token_is(at - 2, "this_grid");
+    for (const token *earlier = at - 1; at->kind == TOKEN_NAME && earlier > first; earlier--) {
+        if (!tokens_match(earlier, at))
             continue;
-        if (at->kind == TOKEN_STRING && memmem(at->text, at->length, "ctaid", 5))
-            return fail(SPW_ERROR_SOURCE,
-                        "%s reads %%ctaid in assembly, which would give a tile's "
-                        "index rather than the launch's; use blockIdx",
-                        kernel->name);
-        if (at->kind == TOKEN_NAME)
-            reach_named(self, at);
-        /* Pasting can make any name. */
-        for (size_t i = 0; token_is(at, "##") && i < self->outline.count; i++)
-            reach(self, i);
-        self->traits->prints |= token_is(at, "printf");
-        if (self->source->language == LANGUAGE_OPENCL)
-            read_opencl(self->traits, at);
+        const token *type = earlier - 1 - token_is(earlier - 1, "&"), *value = earlier + 2;
+        if (token_is(type, "grid_group"))
+            return true;
+        if (!token_is(earlier + 1, "="))
+            continue;
+        value += value->kind && token_is(value + 1, "::") ? 2 : 0;
+        return token_is(value, "this_grid");
+    }
+    return false;
+}
+
+static bool waits_for_grid(const token *at, const token *first) {
+    if (!token_among(at, "sync barrier_arrive") || !token_is(at + 1, "("))
+        return false;
+    return is_grid(token_is(at - 1, ".") ? at - 2 : token_partner(at + 1) - 1, first);
+}
+
+static const char *find_objection(const token *at, const entity *within, language language) {
+    if (at->kind == TOKEN_STRING && memmem(at->text, at->length, "ctaid", 5))
+        return "%ctaid in assembly would give a tile's index rather than the launch's; use blockIdx";
+    if (language != LANGUAGE_CUDA)
+        return NULL;
+    if (waits_for_grid(at, within->first))
+        return "tiles run one after another, so the whole grid cannot synchronise; split the "
+               "kernel in two here, and run both";
+    if (token_among(at, "tex1D* tex2D* tex3D* texCubemap* surf1D* surf2D* surf3D*") &&
+        token_among(at + 1, "( <"))
+        return "textures and surfaces cannot be streamed; pass the data as a pointer and index it";
+    return NULL;
+}
+
+static spw_status read_entity(const outline *outline, const entity *each, const signature *kernel,
+                              traits *self) {
+    language language = outline->source->language;
+    for (const token *at = each->first; at < each->end; at++) {
+        if (outline_is_set_aside(outline, at))
+            continue;
+        const char *objection = find_objection(at, each, language);
+        if (objection) {
+            set_message("%s", objection);
+            return source_blame(outline->source, at);
+        }
+        self->prints |= token_is(at, "printf");
+        if (language == LANGUAGE_OPENCL)
+            read_opencl(self, at);
         else
-            at = read_cuda(self->traits, at, first == kernel->list_start && !at->directive);
+            at = read_cuda(self, at, each == kernel->entity);
     }
     return SPW_OK;
 }
 
-static spw_status read_reachable(scan *self) {
-    const signature *kernel = self->kernel;
-    for (size_t i = 0; i < self->outline.count; i++)
-        if (!self->outline.items[i].name)
-            reach(self, i);
-    spw_status status = read_code(self, kernel->list_start, kernel->body_end);
-    while (!status && self->waiting_count) {
-        const definition *next = &self->outline.items[self->waiting[--self->waiting_count]];
-        if (next->name != kernel->name_token)
-            status = read_code(self, next->first, next->end);
-    }
-    return status;
-}
-
-static bool is_named_elsewhere(const source *source, const token *name) {
-    for (size_t i = 0; i < source->file_count; i++)
-        for (const token *at = source->files[i].tokens.first; at->kind; at++)
-            if (at != name && tokens_match(at, name) && token_among(at + 1, "( <"))
-                return true;
+static bool is_named_elsewhere(const outline *outline, const token *name) {
+    for (const token *at = outline->source->code.first; at->kind; at++)
+        if (at != name && tokens_match(at, name) && token_among(at + 1, "( <") &&
+            !outline_is_set_aside(outline, at))
+            return true;
     return false;
 }
 
-spw_status traits_find(const source *source, const signature *kernel, traits *result) {
-    *result = (traits){.named_elsewhere = is_named_elsewhere(source, kernel->name_token),
-                       .asks_outside_body = source->has_unseen_header};
-    scan scan = {.source = source, .kernel = kernel, .traits = result};
-    for (size_t i = 0; i < source->file_count; i++) {
-        add_macros(&scan.outline, source->files[i].tokens.first);
-        add_functions(&scan.outline, source->files[i].tokens.first);
-    }
-    scan.waiting = calloc(scan.outline.count + 1, sizeof *scan.waiting);
-    spw_status status =
-        scan.outline.failed || !scan.outline.items || !scan.waiting ? fail_no_memory() : SPW_OK;
-    if (!status) {
-        qsort(scan.outline.items, scan.outline.count, sizeof(definition), compare_definitions);
-        status = read_reachable(&scan);
-    }
-    if (source->has_computed_header) {
-        static const token unseen = {TOKEN_NAME, 0, "#include", 8};
-        note_groups(result, &unseen);
-        result->any_dimension = result->prints = true;
-    }
-    free(scan.outline.items);
-    free(scan.waiting);
+spw_status traits_find(const outline *outline, const signature *kernel, traits *result) {
+    *result = (traits){.named_elsewhere = is_named_elsewhere(outline, kernel->name_token),
+                       .asks_outside_body = outline->source->has_unseen_header};
+    spw_status status = read_entity(outline, kernel->entity, kernel, result);
+    for (size_t i = 0; !status && i < outline->count; i++)
+        if (outline->entities[i].is_reached && &outline->entities[i] != kernel->entity)
+            status = read_entity(outline, &outline->entities[i], kernel, result);
     return status;
 }

@@ -1,5 +1,5 @@
-/* What a kernel, with everything that it calls, visibly does. Both sides of every #if count, so a
- * doubt always comes out on the safe side. */
+/* What a kernel, with everything that it calls, visibly does. A doubt always comes out on the safe
+ * side. */
 #ifndef SPW_KERNEL_TRAITS_H
 #define SPW_KERNEL_TRAITS_H
 
@@ -15,6 +15,6 @@ typedef struct traits {
     bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
 } traits;
 
-MUST_CHECK spw_status traits_find(const source *source, const signature *kernel, traits *result);
+MUST_CHECK spw_status traits_find(const outline *outline, const signature *kernel, traits *result);
 
 #endif

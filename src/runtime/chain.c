@@ -109,6 +109,11 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
     for (size_t k = 0; k < depth; k++)
         if (context->chain[k]->number == context->device->failed_launch)
             first = last = context->chain[k];
+    if (status == SPW_ERROR_DEVICE)
+        set_message("%s. If the kernel faulted, the likely causes are an access outside its "
+                    "declaration, which --verify finds, a 32-bit index that overflowed, or "
+                    "work-items past the end that it does not turn away",
+                    spw_error_message());
     const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
     if (first == last)
         return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,

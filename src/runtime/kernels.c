@@ -24,6 +24,38 @@ static spw_status prepare_bindings(spw_kernel *self) {
     return self->scalars ? SPW_OK : fail_no_memory();
 }
 
+/* A __constant__ variable with an initialiser starts out bound to it. */
+static spw_status bind_initial_values(spw_kernel *self) {
+    const program_facts *facts = &self->kernel.programs[0].facts;
+    size_t offset = 0;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->signature.parameter_count; i++) {
+        const spw_parameter *each = self->parameters[i];
+        if (!self->kernel.signature.parameters[i].variable)
+            continue;
+        if (each->element_bytes > facts->initial_bytes - offset)
+            return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the size of %s",
+                        each->name);
+        if (each->optional)
+            status =
+                spw_bind_bytes(self, each->name, facts->initial_values + offset, each->element_bytes);
+        offset += each->element_bytes;
+    }
+    if (!status && offset != facts->initial_bytes)
+        return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the variables of %s",
+                    self->signature.name);
+    return status;
+}
+
+static void note_missing_headers(const spw_kernel *self) {
+    const text *names = &self->kernel.source.missing_headers;
+    if (names->length)
+        note(&self->context->notes,
+             "taken for the host's and left out, since they were not found: %s; if %s needs their "
+             "macros, add their folder with -I",
+             names->bytes, self->signature.name);
+}
+
 static spw_status make_kernel(spw_context *context, const char *path, const char *name,
                               const spw_kernel_options *options, spw_kernel **kernel) {
     spw_kernel *self = calloc(1, sizeof *self);
@@ -36,11 +68,15 @@ static spw_status make_kernel(spw_context *context, const char *path, const char
     spw_status status = kernel_init(&self->kernel, compiler, path, name, options);
     if (!status)
         status = prepare_bindings(self);
-    if (status)
+    if (!status)
+        status = bind_initial_values(self);
+    if (status) {
         kernel_free(self);
-    else
-        *kernel = self;
-    return status;
+        return status;
+    }
+    note_missing_headers(self);
+    *kernel = self;
+    return SPW_OK;
 }
 
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,

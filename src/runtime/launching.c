@@ -4,6 +4,7 @@
 
 #include "plan/grid.h"
 #include "runtime/calls.h"
+#include "runtime/hazards.h"
 #include "stream/budget.h"
 
 static spw_status check_array(const spw_kernel *kernel, size_t index) {
@@ -100,7 +101,11 @@ static spw_status fill_record(record *self, const bound_call *call) {
     self->launch.program = program->handle;
     self->launch.shared_bytes = call->options.shared_bytes;
     note_conflicts(self->kernel, &self->launch);
-    status = check_fits(self->kernel->context, &self->launch);
+    hazards_note_grid_stride(self->kernel, &self->launch);
+    if (!call->options.allow_narrow_indices)
+        status = hazards_check_indices(self->kernel, &self->launch);
+    if (!status)
+        status = check_fits(self->kernel->context, &self->launch);
     return status ? status : copy_arguments(self);
 }
 

@@ -65,7 +65,7 @@ struct spw_kernel {
     size_t scalar_bytes;
     int64_t *values; /* for the declaration's expressions */
     size_t pending;
-    bool destroyed, noted_conflict;
+    bool destroyed, noted_conflict, noted_stride;
 };
 
 static inline spw_array *array_of(const placement *place) {

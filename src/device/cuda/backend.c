@@ -144,6 +144,10 @@ static spw_status compile(device *self, const compile_request *request, text *bi
     return nvrtc_compile(((cuda_device *)self)->architecture, request, binary);
 }
 
+static spw_status read_data(device *self, const compile_request *request, text *data) {
+    return nvrtc_read_data(((cuda_device *)self)->architecture, request, data);
+}
+
 static int describe_function(device_program *program, program_facts *facts) {
     int threads = 0, shared = 0, allowed = 0;
     int code = cu.cuFuncGetAttribute(&threads, FUNCTION_MAX_THREADS, program->function);
@@ -157,9 +161,11 @@ static int describe_function(device_program *program, program_facts *facts) {
     return code;
 }
 
-static spw_status load_into(const text *binary, program_facts *facts, device_program *program) {
-    const char *mangled = text_string(binary);
-    size_t image_at = cuda_image_offset(strlen(mangled));
+/* `names` is a copy of the binary's own, and gets cut up. */
+static spw_status load_into(const text *binary, char *names, program_facts *facts,
+                            device_program *program) {
+    size_t image_at = cuda_image_offset(strlen(names));
+    const char *mangled = strsep(&names, " ");
     if (image_at >= binary->length)
         return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
     int code = cu.cuModuleLoadData(&program->module, binary->bytes + image_at);
@@ -171,7 +177,11 @@ static spw_status load_into(const text *binary, program_facts *facts, device_pro
         code = cu.cuModuleGetGlobal(&program->tile_constant, NULL, program->module, "spw_tile");
         code = code == NOT_FOUND ? 0 : code;
     }
-    return cuda_check(code, "loading the compiled kernel");
+    spw_status status =
+        code ? cuda_check(code, "loading the compiled kernel") : cuda_find_variables(program, names);
+    facts->initial_values = program->initial_values.bytes;
+    facts->initial_bytes = program->initial_values.length;
+    return status;
 }
 
 static void unload(device *self, device_program *program) {
@@ -179,6 +189,8 @@ static void unload(device *self, device_program *program) {
         cu.cuModuleUnload(program->module);
         cuda_leave();
     }
+    text_free(&program->initial_values);
+    text_free(&program->values);
     free(program);
 }
 
@@ -188,11 +200,13 @@ static spw_status load(device *self, const text *binary, const char *entry, prog
     device_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();
-    spw_status status = cuda_enter(self);
+    char *names = strdup(text_string(binary));
+    spw_status status = names ? cuda_enter(self) : fail_no_memory();
     if (!status) {
-        status = load_into(binary, facts, loaded);
+        status = load_into(binary, names, facts, loaded);
         cuda_leave();
     }
+    free(names);
     if (status)
         unload(self, loaded);
     else
@@ -212,6 +226,7 @@ const backend cuda_backend = {
     .pin = pin,
     .unpin = unpin,
     .compile = compile,
+    .read_data = read_data,
     .load = load,
     .unload = unload,
     .fence_create = cuda_fence_create,

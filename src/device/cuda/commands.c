@@ -59,7 +59,8 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
     unsigned words[2] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut]};
     cuda_pointer pointers[MAX_ARGUMENTS];
     void *arguments[MAX_ARGUMENTS + 1];
-    for (size_t i = 0; i < tile->argument_count; i++) {
+    size_t count = tile->argument_count - tile->program->variable_count;
+    for (size_t i = 0; i < count; i++) {
         const device_argument *argument = &tile->arguments[i];
         arguments[i] = (void *)argument->value;
         if (argument->kind == SPW_PARAMETER_ARRAY) {
@@ -67,11 +68,13 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
             arguments[i] = &pointers[i];
         }
     }
-    arguments[tile->argument_count] = words;
+    arguments[count] = words;
     unsigned groups[3];
     for (unsigned d = 0; d < 3; d++)
         groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
     int code = set_tile_constant(tile->program, words, stream);
+    if (!code)
+        code = cuda_set_variables(tile->program, tile->arguments + count, stream);
     if (!code)
         code = allow_shared(tile->program, tile->shared_bytes);
     return code ? code

@@ -50,6 +50,7 @@ typedef struct cuda_rows_copy {
     X(cuMemHostGetDevicePointer, "_v2", cuda_pointer *, void *, unsigned)                          \
     X(cuMemcpyHtoDAsync, "_v2", cuda_pointer, const void *, size_t, cuda_stream)                   \
     X(cuMemcpyDtoHAsync, "_v2", void *, cuda_pointer, size_t, cuda_stream)                         \
+    X(cuMemcpyDtoH, "_v2", void *, cuda_pointer, size_t) \
     X(cuMemcpyDtoDAsync, "_v2", cuda_pointer, cuda_pointer, size_t, cuda_stream)                   \
     X(cuMemcpy2DAsync, "_v2", const cuda_rows_copy *, cuda_stream)                                 \
     X(cuMemsetD8Async, "", cuda_pointer, unsigned char, size_t, cuda_stream)                       \
@@ -109,13 +110,26 @@ struct device_buffer {
     uint64_t bytes;
 };
 
+typedef struct cuda_variable {
+    cuda_pointer pointer;
+    size_t bytes, offset; /* among the program's values */
+} cuda_variable;
+
 struct device_program {
     cuda_module module;
     cuda_function function;
     cuda_pointer tile_constant; /* 0 if the kernel takes its tile as an argument */
     unsigned tile_words[2];     /* what the constant holds once the queue has caught up */
     uint64_t shared_allowed;
+    cuda_variable variables[MAX_ARGUMENTS];
+    size_t variable_count;
+    text initial_values, values; /* the latter once the queue has caught up */
 };
+
+/* Both within the context. `names` are mangled and separated by spaces, or NULL; they get cut up. */
+MUST_CHECK spw_status cuda_find_variables(device_program *program, char *names);
+int cuda_set_variables(device_program *program, const device_argument *arguments,
+                       cuda_stream stream);
 
 /* The calling thread may have a context of its own, which must be current again afterwards. Leave
  * only after entering succeeded. */
@@ -126,7 +140,8 @@ enum {
     FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 };
 
-/* A binary is the entry's mangled name, NULs up to an aligned place, and the module's image. */
+/* A binary is the mangled names of the entry and the variables, with spaces between them, NULs up
+ * to an aligned place, and the module's image. */
 static inline size_t cuda_image_offset(size_t name_length) {
     return name_length / 16 * 16 + 16;
 }
@@ -134,6 +149,8 @@ static inline size_t cuda_image_offset(size_t name_length) {
 /* Compiling needs NVRTC and no device. */
 MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
+MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request, text *ptx);
+MUST_CHECK spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data);
 
 spw_status cuda_list(device_list *list);
 int cuda_architecture(int id);

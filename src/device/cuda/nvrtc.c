@@ -162,26 +162,49 @@ static spw_status run_compiler(nvrtc_program program, const text *options) {
     return code ? fail_with_log(program, code) : SPW_OK;
 }
 
-static spw_status extract_binary(nvrtc_program program, const char *entry, bool native,
-                                 text *binary) {
-    const char *mangled = "";
-    size_t bytes = 0;
-    int code = nvrtc.nvrtcGetLoweredName(program, entry, &mangled);
-    if (!code)
-        code = (native ? nvrtc.nvrtcGetCUBINSize : nvrtc.nvrtcGetPTXSize)(program, &bytes);
-    if (code)
-        return check(code, "fetching the compiled kernel");
-    size_t image_at = cuda_image_offset(strlen(mangled));
-    char *room = text_extend(binary, image_at + bytes);
-    if (!room)
-        return fail_no_memory();
-    memset(room, 0, image_at);
-    copy_string(room, image_at, mangled);
-    return check((native ? nvrtc.nvrtcGetCUBIN : nvrtc.nvrtcGetPTX)(program, room + image_at),
-                 "fetching the compiled kernel");
+/* The expressions that NVRTC is to mangle, each ended by a NUL. */
+static void gather_names(const compile_request *request, text *names) {
+    if (request->entry)
+        add_option(names, "", request->entry, strlen(request->entry));
+    for (size_t i = 0; i < request->variable_count; i++)
+        add_option(names, "&", request->variables[i], strlen(request->variables[i]));
 }
 
-spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary) {
+static spw_status add_names(nvrtc_program program, const text *names) {
+    spw_status status = text_status(names);
+    for (size_t at = 0; !status && at < names->length; at += strlen(names->bytes + at) + 1)
+        status = check(nvrtc.nvrtcAddNameExpression(program, names->bytes + at),
+                       "nvrtcAddNameExpression");
+    return status;
+}
+
+static spw_status extract_names(nvrtc_program program, const text *names, text *binary) {
+    size_t start = binary->length;
+    for (size_t at = 0; at < names->length; at += strlen(names->bytes + at) + 1) {
+        const char *mangled = "";
+        int code = nvrtc.nvrtcGetLoweredName(program, names->bytes + at, &mangled);
+        if (code)
+            return check(code, "nvrtcGetLoweredName");
+        text_printf(binary, "%s%s", at ? " " : "", mangled);
+    }
+    size_t length = binary->length - start, padding = cuda_image_offset(length) - length;
+    char *room = text_extend(binary, padding);
+    if (room)
+        memset(room, 0, padding);
+    return text_status(binary);
+}
+
+static spw_status extract_image(nvrtc_program program, bool native, text *binary) {
+    size_t bytes = 0;
+    int code = (native ? nvrtc.nvrtcGetCUBINSize : nvrtc.nvrtcGetPTXSize)(program, &bytes);
+    char *room = code ? NULL : text_extend(binary, bytes);
+    if (room)
+        code = (native ? nvrtc.nvrtcGetCUBIN : nvrtc.nvrtcGetPTX)(program, room);
+    return code ? check(code, "fetching the compiled kernel") : text_status(binary);
+}
+
+static spw_status translate(int architecture, const compile_request *request, bool only_ptx,
+                            text *binary) {
     int target = 0;
     nvrtc_program program;
     spw_status status = load();
@@ -194,18 +217,29 @@ spw_status nvrtc_compile(int architecture, const compile_request *request, text 
     if (status)
         return status;
     /* Machine code loads even on a driver older than NVRTC; PTX serves a GPU newer than it. */
-    bool native = target == architecture;
-    text options = {0};
+    bool native = target == architecture && !only_ptx;
+    text options = {0}, names = {0};
     gather_options(request, target, native, &options);
+    gather_names(request, &names);
     status = text_status(&options);
-    if (!status && request->entry)
-        status =
-            check(nvrtc.nvrtcAddNameExpression(program, request->entry), "nvrtcAddNameExpression");
+    if (!status)
+        status = add_names(program, &names);
     if (!status)
         status = run_compiler(program, &options);
     if (!status && request->entry)
-        status = extract_binary(program, request->entry, native, binary);
+        status = extract_names(program, &names, binary);
+    if (!status && (request->entry || only_ptx))
+        status = extract_image(program, native, binary);
     text_free(&options);
+    text_free(&names);
     nvrtc.nvrtcDestroyProgram(&program);
     return status;
+}
+
+spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary) {
+    return translate(architecture, request, false, binary);
+}
+
+spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request, text *ptx) {
+    return translate(architecture, request, true, ptx);
 }

@@ -160,6 +160,7 @@ const backend opencl_backend = {
     .pin = pin,
     .unpin = unpin,
     .compile = opencl_compile,
+    .read_data = opencl_read_data,
     .load = opencl_load_program,
     .unload = opencl_unload_program,
     .fence_create = opencl_fence_create,

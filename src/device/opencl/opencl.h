@@ -71,6 +71,7 @@ spw_status opencl_list(device_list *list);
 uint64_t opencl_free_bytes(device *self);
 
 spw_status opencl_compile(device *self, const compile_request *request, text *binary);
+spw_status opencl_read_data(device *self, const compile_request *request, text *data);
 spw_status opencl_load_program(device *self, const text *binary, const char *entry,
                                program_facts *facts, device_program **program);
 void opencl_unload_program(device *self, device_program *program);

@@ -116,7 +116,7 @@ static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program
     if (!code)
         code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_LOCAL_MEM_SIZE,
                                            sizeof local_bytes, &local_bytes, NULL);
-    *facts = (program_facts){most, local_bytes, {fixed[0], fixed[1], fixed[2]}};
+    *facts = (program_facts){most, local_bytes, .fixed_local = {fixed[0], fixed[1], fixed[2]}};
     return opencl_check(code, "clGetKernelWorkGroupInfo");
 }
 
@@ -132,8 +132,7 @@ static spw_status load_into(opencl_device *self, const text *binary, const char 
         return opencl_check(code, "loading the compiled kernel");
     loaded->kernel = cl.clCreateKernel(loaded->program, entry, &code);
     if (code == CL_INVALID_KERNEL_NAME)
-        return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it inside an #if "
-                                      "that needs a -D?");
+        return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it static?");
     return opencl_check(code, "clCreateKernel");
 }
 

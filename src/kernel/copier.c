@@ -1,0 +1,101 @@
+#include "kernel/copier.h"
+
+copier copier_start(const outline *outline, text *out) {
+    return (copier){outline, out, outline->source->code.first, NULL, outline->source->text.bytes};
+}
+
+static void copy_text(copier *self, const char *end) {
+    text_append(self->out, self->at, (size_t)(end - self->at));
+    self->at = end;
+}
+
+void copier_restore_line(copier *self) {
+    const char *at = self->opened ? self->opened->use->start : self->at;
+    source_place_directive(source_locate(self->outline->source, at), self->out);
+}
+
+/* A macro's name that is left in an expansion, as by `#define n (n + 1)`, must not expand again. */
+static void shield_names(copier *self, bool begins) {
+    const token *at = self->opened;
+    while (at[-1].use == at->use)
+        at--;
+    for (; at->use == self->opened->use; at++) {
+        if (!source_find_macro(self->outline->source, at))
+            continue;
+        text_printf(self->out, "\n#pragma %s_macro(\"%.*s\")", begins ? "push" : "pop",
+                    TOKEN_TEXT(at));
+        if (begins)
+            text_printf(self->out, "\n#undef %.*s", TOKEN_TEXT(at));
+        copier_restore_line(self);
+    }
+}
+
+static void open_use(copier *self, const token *inside) {
+    self->opened = inside;
+    self->at = inside->use->expansion.bytes;
+    text_printf(self->out, " ");
+    shield_names(self, true);
+}
+
+static void close_use(copier *self) {
+    const macro_use *use = self->opened->use;
+    copy_text(self, use->expansion.bytes + use->expansion.length);
+    shield_names(self, false);
+    for (const char *at = use->start; at < use->end; at++)
+        if (*at == '\n')
+            text_printf(self->out, "\n");
+    text_printf(self->out, " ");
+    self->opened = NULL;
+    self->at = use->end;
+}
+
+static void move_to(copier *self, const token *next) {
+    if (self->opened && self->opened->use != next->use)
+        close_use(self);
+    if (next->use && !self->opened) {
+        copy_text(self, next->use->start);
+        open_use(self, next);
+    }
+    copy_text(self, next->text);
+}
+
+/* Spaces keep the lines and columns of what follows. */
+static void blank_token(copier *self, const token *dropped) {
+    move_to(self, dropped);
+    for (size_t i = 0; i < dropped->length; i++)
+        text_append(self->out, *self->at++ == '\n' ? "\n" : " ", 1);
+}
+
+void copier_up_to(copier *self, const token *next) {
+    for (; self->next < next; self->next++)
+        if (outline_is_set_aside(self->outline, self->next))
+            blank_token(self, self->next);
+    move_to(self, next);
+}
+
+void copier_through(copier *self, const token *last) {
+    copier_up_to(self, last);
+    copy_text(self, last->text + last->length);
+}
+
+void copier_drop(copier *self, const token *dropped) {
+    copier_up_to(self, dropped);
+    blank_token(self, dropped);
+}
+
+void copier_finish(copier *self) {
+    const token_list *code = &self->outline->source->code;
+    copier_up_to(self, code->first + code->count);
+    text_printf(self->out, "\n");
+}
+
+void copier_go_back(copier *self, const token *first) {
+    if (self->opened)
+        shield_names(self, false);
+    self->opened = NULL;
+    if (first->use)
+        open_use(self, first);
+    self->next = first;
+    self->at = first->text;
+    copier_restore_line(self);
+}
