@@ -17,6 +17,9 @@ static outcome value_of_scalar(const scope *where, const char *name, int64_t *va
     if (found->parameter->kind != SPW_PARAMETER_SCALAR)
         return fail(WRONG_COMMAND, "%s: %s is no number; an array's length is %s.size",
                     where->subject, name, name);
+    if (!found->value)
+        return fail(WRONG_COMMAND, "%s: %s has only its initialiser; bind it to use it here",
+                    where->subject, name);
     if (found->resolving)
         return fail(WRONG_COMMAND, "%s: the value of %s depends on itself", where->subject, name);
     bool prefixed = found->name != parameter_name(found->name);

@@ -1,0 +1,356 @@
+"""Sources as people write them: macros, headers, host code, templates and narrow indices."""
+
+import re
+
+import numpy as np
+import pytest
+from command import FAILURE, WRONG_COMMAND
+from kernels import assert_same_bits, copy_of, noise
+
+STREAMED = "x=x.npy n=x.size --global n --memory 32K -o y=y.npy"
+
+
+@pytest.fixture
+def x(request):
+    values = noise(20_000)
+    for name in {"cli", "conforming"} & set(request.fixturenames):
+        request.getfixturevalue(name).save(x=values)
+    return values
+
+
+@pytest.fixture
+def cuda(conforming):
+    if conforming.device.language != "cuda":
+        pytest.skip("about CUDA sources")
+    return conforming
+
+
+def write(command, name, text):
+    path = command.folder / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return name
+
+
+def assert_streamed(command, expected):
+    assert_same_bits(command.load("y"), expected)
+    assert command.reported_array("x")["place"] == "streamed"
+
+
+CONDITIONAL = """\
+#if VERSION == 1
+// spillway: read x[i0], overwrite y[i0]
+kernel void scale(global const uint *x, global uint *y, long n) {
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = x[i];
+}
+#else
+#ifdef WHOLE
+// spillway: read x[*], overwrite y[i0]
+#else
+// spillway: read x[i0], overwrite y[i0]
+#endif
+kernel void scale(global const uint *x,
+#ifdef FACTOR
+                  uint factor,
+#endif
+                  global uint *y, long n) {
+#ifndef FACTOR
+    uint factor = 2;
+#endif
+#if 0
+    barrier(CLK_LOCAL_MEM_FENCE); { it isn't even code (
+#endif
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = factor * x[i];
+}
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "factor"), [("-D VERSION=1", 1), ("", 2), ("-D FACTOR factor=5", 5)]
+)
+def test_conditionals_choose_kernels_and_parameters(conforming, x, words, factor):
+    conforming.run(CONDITIONAL, f"{STREAMED} {words}")
+    assert_streamed(conforming, factor * x)
+
+
+def test_conditionals_choose_the_declaration(cli, x):
+    cli.run(CONDITIONAL, "x=x.npy n=x.size --global n --memory 100K -D WHOLE -o y=y.npy")
+    assert_same_bits(cli.load("y"), 2 * x)
+    assert cli.reported_array("x")["place"] != "streamed"
+
+
+def test_the_devices_own_macros_have_its_values(conforming, x):
+    source = """\
+#if __OPENCL_VERSION__ >= 100 || __CUDA_ARCH__ >= 300
+typedef uint element;
+#define EXTRA , uint extra
+#else
+typedef short element;
+#define EXTRA
+#endif
+// spillway: read x[i0], overwrite y[i0]
+kernel void add(global const element *x, global element *y, long n EXTRA) {
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = x[i] + extra;
+}
+"""
+    conforming.run(source, f"{STREAMED} extra=3")
+    assert_streamed(conforming, x + 3)
+
+
+def test_macros_may_make_kernels(conforming, x):
+    source = """\
+#define ARRAYS(T) global const T *x, global T *const y
+#define MAKE(name, T, op) \\
+    kernel void name##_##T(ARRAYS(T), long n) { \\
+        long i = get_global_id(0); \\
+        if (i < n) y[i] = x[i] op bias; \\
+    }
+enum { bias = 6 };
+#define bias (bias + 1)
+MAKE(less, int, -)
+// spillway: read x[i0], overwrite y[i0]
+MAKE(more, unsigned, +)
+"""
+    conforming.run(conforming.write_source("made", source) + ":more_unsigned", STREAMED)
+    assert_streamed(conforming, x + 7)
+
+
+def test_a_kernel_that_a_macro_makes_may_have_a_caller(cli, x):
+    source = """\
+#define BOTH kernel void one(global const uint *x, global uint *y, long n) { \\
+    y[get_global_id(0)] = x[get_global_id(0)] + 1; } \\
+    kernel void two(global const uint *x, global uint *y, long n) { one(x, y, n); }
+// spillway: read x[i0], overwrite y[i0]
+BOTH
+"""
+    for name in ("one", "two"):
+        cli.run(f"{cli.write_source('both', source)}:{name}", STREAMED)
+        assert_streamed(cli, x + 1)
+
+
+def test_kernels_and_their_types_may_live_in_headers(conforming, x):
+    render = conforming.device.render
+    types = """\
+#pragma once
+#include "body.h"
+typedef global const uint *input;
+#define STEP 1
+"""
+    body = """\
+#ifndef BODY_H
+#define BODY_H
+#include "types.h"
+// spillway: read x[STEP*i0], overwrite y[i0]
+kernel void copy(input x, global uint *y, long n) {
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = x[i] + ADDED;
+}
+#endif
+"""
+    write(conforming, "inc/types.h", render(types))
+    write(conforming, "inc/body.h", render(body))
+    name = conforming.write_source("main", '#include "added.h"\n#include HEADER\n')
+    for added in (1, 2):
+        write(conforming, "added.h", f"#define ADDED {added}\n")
+        conforming.run(name, f"""{STREAMED} -I inc -D 'HEADER="body.h"'""")
+        assert_streamed(conforming, x + added)
+
+
+def test_structs_and_vectors_serve_as_elements_and_as_scalars(conforming):
+    source = """\
+typedef struct { int id; float weight; } record;
+#define PAIR int2
+// spillway: read x[i0], overwrite y[i0]
+kernel void spread(global const record *x, global PAIR *y, record r, PAIR v, long n) {
+    long i = get_global_id(0);
+    if (i < n) {
+        y[i].x = x[i].id + r.id;
+        y[i].y = v.x - v.y;
+    }
+}
+"""
+    records = np.zeros(20_000, [("id", "i4"), ("weight", "f4")])
+    records["id"] = np.arange(records.size)
+    conforming.save(x=records, r=records[5:6])
+    conforming.run(source, f"{STREAMED} r=r.npy v=9,2")
+    assert_streamed(conforming, np.stack([records["id"] + 5, np.full(20_000, 7, "i4")], axis=1))
+
+
+@pytest.mark.parametrize(
+    ("header", "place"),
+    [
+        ("\n\nenum { broken = undeclared };\n", r"bad\.h[:(]3\b"),
+        ("#if 1\n#error undeclared\n#endif\n", r"bad\.h[:(]2\b"),
+        ("#define broken undeclared\n\n\n", r"main\.c[lu][:(]10\b"),
+    ],
+    ids=["in a header", "#error", "behind headers"],
+)
+def test_errors_keep_their_lines(conforming, header, place):
+    write(conforming, "bad.h", header)
+    includes = '#if 0\n#include "bad.h"\n#endif\n#include "bad.h"\n'
+    source = copy_of("int", includes).replace("= x[i]", "= broken")
+    name = conforming.write_source("main", source)
+    message = conforming.fails(FAILURE, name, "x=zeros:8 n=8 -o y=y.npy", "undeclared")
+    assert re.search(place, message), message
+
+
+def test_a_bad_declaration_in_a_header_is_placed_there(cli):
+    write(cli, "k.h", copy_of("int").replace("overwrite", "overwirte"))
+    cli.fails(FAILURE, cli.write_source("main", '#include "k.h"\n'), "", "k.h:2:26")
+
+
+def test_a_missing_header_is_an_error(conforming):
+    source = copy_of("int", '#include "settings.h"')
+    conforming.fails(FAILURE, source, "x=zeros:8 n=8 -o y=y.npy", "settings.h")
+
+
+@pytest.mark.parametrize(
+    "parameter", ["read_only image2d_t p", "sampler_t p", "read_only pipe int p", "PICTURE p", "s p"]
+)
+def test_images_samplers_and_pipes_are_refused(cli, parameter):
+    source = f"""\
+#define PICTURE write_only image3d_t
+typedef sampler_t s;
+kernel void look(global int *y, {parameter}) {{}}
+"""
+    cli.fails(FAILURE, cli.write_source("look", source), "", "look.cl:3:33", "images")
+
+
+# ---- Indices
+
+ROWS = """\
+// spillway: read x[i1][w], reduce(max) most
+kernel void rows(global const uchar *x, global int *most, int w) {
+    int column = get_global_id(0), row = get_global_id(1);
+    if (column == 0)
+        atomic_max(most, x[INDEX] + 1);
+}
+"""
+HUGE = "x=zeros:32800,65536 w=65536 most=zeros:1 --global 1,32800 --local 1,1 --memory 64M -o most=-"
+
+
+def test_a_narrow_product_is_refused_with_both_ways_out(conforming):
+    name = conforming.write_source("rows", ROWS)
+    line = f"{HUGE} -D INDEX=row*w+column"
+    conforming.fails(FAILURE, name, line, f"{name}:5", "long", "extent", "--allow-narrow-indices")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["-D 'INDEX=(long)row*w+column'", "-D 'INDEX=(row*2)*32768L' --allow-narrow-indices"],
+    ids=["widened", "overridden"],
+)
+def test_an_index_that_is_wide_or_vouched_for_runs(conforming, words):
+    assert conforming.run(ROWS, f"{HUGE} {words}").stdout.split() == ["1"]
+
+
+def test_a_grid_stride_loop_is_noted_once_if_it_would_go_round(conforming):
+    source = """\
+// spillway: write y[i0]
+kernel void fill(global uint *y, long n) {
+    long stride = get_global_size(0);
+    for (long i = get_global_id(0); i < n; i += stride)
+        y[i] = 1;
+}
+"""
+    name = conforming.write_source("fill", source)
+    line = "y=zeros:4096 n=256 --local 64 --steps 3 -o y=y.npy"
+    notes = conforming.run(name, f"{line} --global 256").stderr
+    assert notes.count("grid-stride") == 1
+    assert f"{name}:4" in notes
+    assert "grid-stride" not in conforming.run(name, f"{line} --global 4096").stderr
+
+
+# ---- CUDA programs
+
+PROGRAM = """\
+#include <stdio.h>
+#include <cstdint>
+#include <vector>
+#include <cuda_runtime.h>
+#include <helper_cuda.h>
+using namespace std;
+#define CHECK(call) do { if ((call) != cudaSuccess) exit(1); } while (0)
+
+static vector<float> results;
+class Timer { public: Timer() { puts("{"); } vector<double> laps; };
+
+namespace filters {
+__constant__ uint32_t weights[3], offset = 10;
+__constant__ float unused;
+
+// spillway: read x[i0], write y[i0]
+template <typename T, int SHIFT>
+__global__ void weigh(const T *__restrict__ x, T *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n)
+        y[i] += (x[i] << SHIFT) * weights[i % 3] + offset;
+}
+}
+
+int main() {
+    uint32_t *x;
+    CHECK(cudaMalloc(&x, 4));
+    filters::weigh<uint32_t, 1><<<1, 1>>>(x, x, 1);
+}
+"""
+WEIGH = "program.cu:weigh<uint32_t,2>"
+
+
+def weighed(x, weights, offset):
+    return (x << 2) * np.resize(np.array(weights, np.uint32), x.size) + np.uint32(offset)
+
+
+def test_a_whole_program_runs_with_its_template_and_constants(cuda, x):
+    write(cuda, "program.cu", PROGRAM)
+    outcome = cuda.run(WEIGH, f"{STREAMED} weights=3,5,7")
+    assert_streamed(cuda, weighed(x, [3, 5, 7], 10))
+    assert "helper_cuda.h" in outcome.stderr
+
+
+def test_each_launch_keeps_its_own_constants(cuda, x):
+    write(cuda, "program.cu", PROGRAM)
+    cuda.save(w=np.array([2, 4, 9], np.uint32))
+    cuda.run(WEIGH, f"{STREAMED} weights=w.npy offset=@step*@step --steps 4 --local weigh:64")
+    assert_streamed(cuda, sum(weighed(x, [2, 4, 9], step * step) for step in range(4)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words", "mention"),
+    [
+        (WEIGH, "", "weights"),
+        (WEIGH, "weights=1,2", "weights"),
+        (WEIGH, "weights=1 unused=1", "unused"),
+        ("program.cu", "", "SHIFT"),
+    ],
+)
+def test_constants_and_template_arguments_must_be_right(cuda, x, kernel, words, mention):
+    write(cuda, "program.cu", PROGRAM)
+    cuda.fails(WRONG_COMMAND, kernel, f"{STREAMED} {words}", mention)
+
+
+def test_cooperative_groups_see_the_whole_launch(cuda):
+    source = """\
+#include <cooperative_groups.h>
+namespace cg = cooperative_groups;
+// spillway: overwrite y[i0][3]
+__global__ void ids(unsigned *y) {
+    cg::grid_group grid = cg::this_grid();
+    unsigned *mine = y + 3 * grid.thread_rank();
+    mine[0] = grid.thread_rank();
+    mine[1] = cg::this_thread_block().group_index().x;
+    mine[2] = grid.size();
+}
+"""
+    cuda.run(write(cuda, "ids.cuh", source), "--global 16384 --local 64 --memory 32K -o y=y.npy")
+    rank = np.arange(16384, dtype=np.uint32)
+    assert_same_bits(cuda.load("y"), np.stack([rank, rank // 64, 0 * rank + 16384], axis=1))
+    assert cuda.report["tiles"] > 1

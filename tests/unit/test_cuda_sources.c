@@ -1,0 +1,297 @@
+/* Reading CUDA sources, on a device that has NVRTC and nothing else. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "device/cuda/cuda.h"
+#include "kernel/kernel.h"
+
+enum {
+    ARCHITECTURE = 80
+};
+
+static text last_names;
+
+static spw_status compile(device *self, const compile_request *request, text *binary) {
+    (void)self;
+    return nvrtc_compile(ARCHITECTURE, request, binary);
+}
+
+static spw_status read_data(device *self, const compile_request *request, text *data) {
+    (void)self;
+    return nvrtc_read_data(ARCHITECTURE, request, data);
+}
+
+static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
+                       device_program **loaded) {
+    (void)self;
+    (void)entry;
+    text_free(&last_names);
+    text_printf(&last_names, "%s", binary->bytes);
+    *facts = (program_facts){0};
+    *loaded = NULL;
+    return SPW_OK;
+}
+
+static const backend hooks = {.compile = compile, .read_data = read_data, .load = load};
+static device compiling_device = {.hooks = &hooks};
+static spw_report report;
+static kernel loaded;
+
+static int finish(void **state) {
+    (void)state;
+    kernel_finish(&loaded);
+    loaded = (kernel){0};
+    text_free(&last_names);
+    return 0;
+}
+
+static spw_status try_load(const char *name, const char *code) {
+    if (nvrtc_describe(compiling_device.compiler, sizeof compiling_device.compiler))
+        skip();
+    finish(NULL);
+    const spw_kernel_options options = {.size = sizeof options, .source = code};
+    return kernel_init(&loaded, (compiler){&compiling_device, &report}, "k.cu", name, &options);
+}
+
+static void must_load(const char *name, const char *code) {
+    if (try_load(name, code))
+        fail_msg("%s", spw_error_message());
+}
+
+static void assert_holds(const char *string, const char *part) {
+    if (!strstr(string, part))
+        fail_msg("no '%s' in: %s", part, string);
+}
+
+static void must_refuse(const char *name, const char *code, const char *mention) {
+    assert_int_not_equal(try_load(name, code), SPW_OK);
+    assert_holds(spw_error_message(), mention);
+}
+
+static const spw_parameter *assert_parameter(const char *name, spw_parameter_kind kind,
+                                             spw_type type, size_t bytes) {
+    size_t index = signature_find(&loaded.signature, name);
+    assert_true(index < loaded.signature.count);
+    const spw_parameter *found = &loaded.signature.parameters[index].info;
+    assert_int_equal(found->kind, kind);
+    assert_int_equal(found->type, type);
+    assert_int_equal(found->element_bytes, bytes);
+    return found;
+}
+
+static void host_code_is_set_aside(void **state) {
+    (void)state;
+    must_load("step",
+              "#include <iostream>\n#include \"cuda_runtime.h\"\n#include <cfloat>\n"
+              "#include <stdint.h>\n#include <assert.h>\n#include <thrust/device_vector.h>\n"
+              "#include <project_timer.h>\n"
+              "using namespace std; using std::cout; using namespace std::chrono;\n"
+              "#define CHECK(call) { cudaError_t e = call; if (e) { cout << #call; } }\n"
+              "#define BOTH __host__ __device__ __forceinline__\n"
+              "#ifndef M_PI\n#define M_PI 3\n#endif\n#define INT_MAX 0x7fffffff\n"
+              "const char *usage = R\"x(a \" and a { )x\"; FILE *out; std::vector<float> in;\n"
+              "const int RADIUS = 2; constexpr float HALF = 0.5f; static int calls = 0;\n"
+              "const dim3 block(16, 16); texture<float, 2> picture;\n"
+              "enum Mode { PLAIN, FANCY = 4 };\n"
+              "template <class T> class Buffer : public std::vector<T> { Buffer() : n{1} {} };\n"
+              "struct __align__(8) Point {\n"
+              "    float x, y;\n"
+              "  public:\n"
+              "    Point() = default;\n"
+              "    BOTH Point(float a) : x{a}, y(a) {}\n"
+              "    void print(std::ostream &to) const { to << x; }\n"
+              "    bool operator==(const Point &p) const { return x == p.x; }\n"
+              "    BOTH float sum() const;\n"
+              "};\n"
+              "BOTH float Point::sum() const { return x + y; }\n"
+              "BOTH Point operator+(Point a, Point b) { return Point(a.x + b.x); }\n"
+              "__device__ void operator+=(Point &a, Point b) { a = a + b; }\n"
+              "std::ostream &operator<<(std::ostream &to, Point p) { return to; }\n"
+              "inline float norm(Point p) { return sqrtf(p.x); }\n"
+              "__global__ void other(float *y) { y[0] = tex2D(picture, 0, 0); }\n"
+              "// spillway: read in[i0-RADIUS ... i0+RADIUS], write out[i0]\n"
+              "__global__ void __launch_bounds__(256) step(const Point *in, float *out, uint n) {\n"
+              "    int64_t i = blockIdx.x * blockDim.x + threadIdx.x;\n"
+              "    Point p = in[i]; p += Point(HALF); assert(n < INT_MAX);\n"
+              "    out[i] = fminf(p.sum() * M_PI + FANCY, n ? FLT_MAX : INFINITY);\n"
+              "}\n"
+              "extern \"C\" void run() { step<<<1, block>>>(0, 0, 1); CHECK(cudaFree(0)) }\n"
+              "int main(int argc, char **argv) try { run(); } catch (...) { return 1; }\n");
+    assert_parameter("in", SPW_PARAMETER_ARRAY, SPW_STRUCT, 8);
+    assert_parameter("n", SPW_PARAMETER_SCALAR, SPW_UINT32, 4);
+    assert_int_equal(loaded.macro_values[0], 2);
+    assert_null(loaded.traits.uses_groups);
+    assert_false(loaded.traits.named_elsewhere);
+    assert_string_equal(loaded.source.missing_headers.bytes, "project_timer.h");
+}
+
+static void the_compiler_decides_conditionals(void **state) {
+    (void)state;
+    must_load(NULL, "#if __CUDA_ARCH__ == 800 && defined(__CUDACC__)\n"
+                    "#define REAL double\n#else\n#define REAL float\n"
+                    "__global__ void old() {}\n#endif\n"
+                    "#define KERNEL(name) extern \"C\" __global__ __launch_bounds__(64) void \\\n"
+                    "    name##_kernel(REAL *y, REAL##3 v)\n"
+                    "typedef short2 REAL3;\n"
+                    "#define UNROLL _Pragma(\"unroll\")\n"
+                    "#define SHARED __shared__\n"
+                    "KERNEL(fill) { SHARED int s; UNROLL for (s = 0; s < 2; s++) y[s] = v.x; }\n");
+    assert_string_equal(last_names.bytes, "fill_kernel");
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT64, 8);
+    assert_int_equal(assert_parameter("v", SPW_PARAMETER_SCALAR, SPW_INT16, 4)->width, 2);
+    assert_non_null(loaded.traits.uses_groups);
+}
+
+static const char templated[] =
+    "#define WIDE 256\n"
+    "struct Pair { int a, b; };\n"
+    "namespace outer { namespace {\n"
+    "// spillway: write y[g0*BLOCK ... g0*BLOCK+BLOCK-1]\n"
+    "template <typename T, int BLOCK = (8 > 4)>\n"
+    "static __global__ void k(T *y, const T a) { y[blockIdx.x * BLOCK] = a; }\n"
+    "template __global__ void k<char, 2>(char *, char);\n"
+    "} }\n";
+
+static void templates_take_their_arguments(void **state) {
+    (void)state;
+    must_load("k<float,WIDE>", templated);
+    assert_string_equal(loaded.signature.name, "k");
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT32, 4);
+    assert_int_equal(loaded.macro_values[0], 256);
+    must_load("outer::k<Pair>", templated);
+    assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_STRUCT, 8);
+    assert_int_equal(loaded.macro_values[0], 1);
+}
+
+static void wrong_template_arguments_are_refused(void **state) {
+    (void)state;
+    must_refuse("k", templated, "typename T");
+    must_refuse("k<int>; int x<0>", templated, "no list of template arguments");
+    must_refuse("k<nothing>", templated, "nothing");
+    must_refuse("k<float *>", templated, "hides a pointer");
+    must_refuse("k<int>", "__global__ void k() {}", "no template");
+}
+
+static void constants_that_are_used_become_parameters(void **state) {
+    (void)state;
+    must_load(NULL, "struct Settings { float dt; int n; };\n"
+                    "__constant__ float taps[2][3], idle, y;\n"
+                    "namespace sim { static __constant__ Settings settings; }\n"
+                    "__device__ __constant__ int count = 4;\n"
+                    "__constant__ const int fixed[] = {1, 2};\n"
+                    "__device__ float table[] = {1, 2};\n"
+                    "__device__ float tap(int i) { return taps[i][fixed[i]] + table[i]; }\n"
+                    "__global__ void k(float *y) { *y = tap(count) * sim::settings.dt; }\n");
+    assert_int_equal(loaded.signature.count, 4);
+    const spw_parameter *taps = assert_parameter("taps", SPW_PARAMETER_SCALAR, SPW_FLOAT32, 24);
+    assert_string_equal(taps->type_name, "float[2][3]");
+    assert_false(taps->optional);
+    assert_true(assert_parameter("count", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
+    assert_parameter("settings", SPW_PARAMETER_SCALAR, SPW_STRUCT, 8);
+    assert_holds(last_names.bytes, " taps count _Z");
+}
+
+static void cooperative_groups_read_the_tile(void **state) {
+    (void)state;
+    must_load(NULL, "#include <cooperative_groups.h>\n#include <cuda_fp16.h>\n"
+                    "#include <cuda/std/cstdint>\n"
+                    "#define GROUPS namespace cg = cooperative_groups\nGROUPS;\n"
+                    "typedef half real;\n"
+                    "__global__ void k(real *y, uint64_t n) {\n"
+                    "    auto grid = cg::this_grid(); auto block = cg::this_thread_block();\n"
+                    "    block.sync(); y[grid.thread_rank()] = 0;\n"
+                    "}\n");
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT16, 2);
+    assert_non_null(loaded.traits.uses_groups);
+    assert_true(loaded.traits.asks_outside_body);
+}
+
+static void what_tiles_cannot_do_is_refused(void **state) {
+    (void)state;
+    must_refuse(NULL, "__global__ void k(cudaTextureObject_t t) {}", "k.cu:1:19: texture");
+    must_refuse(NULL, "texture<float> t;\n__global__ void k(float *y) { *y = tex1Dfetch(t, 0); }",
+                "k.cu:2:36: textures");
+    must_refuse(NULL, "__global__ void k() { auto g = cg::this_grid();\n g.sync(); }",
+                "k.cu:2:4: tiles run one after another");
+    must_refuse(NULL, "__device__ int hits = 0;\n__global__ void k() { atomicAdd(&hits, 1); }",
+                "__device__ variable hits");
+    must_refuse(NULL, "__constant__ float *p;\n__global__ void k() { *p = 0; }", "hides a pointer");
+}
+
+static void errors_keep_their_lines(void **state) {
+    (void)state;
+    must_refuse(NULL,
+                "#include <stdio.h>\n#define HEAD(name, type) __global__ void name(type *y)\n"
+                "int main() {\n}\nHEAD(k,\n     int) {\n    *y = absent;\n}\n",
+                "k.cu(7)");
+}
+
+static const indices *indices_of(const char *body) {
+    text code = {0};
+    text_printf(&code,
+                "typedef unsigned index_t;\n"
+                "__device__ int at(int x, int y, int w) { return y * w + x; }\n"
+                "// spillway: write a[i0]\n"
+                "__global__ void k(float *a, int w) { %s }\n",
+                body);
+    must_load(NULL, text_string(&code));
+    text_free(&code);
+    return &loaded.indices;
+}
+
+#define NARROW "blockIdx.x * blockDim.x + threadIdx.x"
+#define WIDE "(size_t)blockIdx.x * blockDim.x + threadIdx.x"
+
+static void narrow_indices_are_told_from_wide_ones(void **state) {
+    (void)state;
+    static const struct {
+        const char *body;
+        bool position, offset;
+    } cases[] = {
+        {"size_t i = " WIDE "; a[i * w + 1] = 0;", false, false},
+        {"auto i = static_cast<long>(blockIdx.x) * blockDim.x; a[i] = 0;", false, false},
+        {"long b = blockIdx.x; int t = threadIdx.x; a[b * 256 + t] = 0;", false, false},
+        {"int b = blockIdx.x; a[b * 256L + threadIdx.x] = 0;", false, false},
+        {"long i = " WIDE "; int h = i * 7; a[i] = h + a[h % 4];", false, false},
+        {"long i = " WIDE "; int y = blockIdx.y * blockDim.y; a[i + y * w] = 0;", false, false},
+        {"size_t i = " NARROW "; a[i] = 0;", true, false},
+        {"index_t i = " WIDE "; a[i] = 0;", true, false},
+        {"int i = " NARROW "; a[(long)i * w] = 0;", true, false},
+        {"int i = " NARROW "; long k = i * w; a[k] = 0;", true, true},
+        {"int i = " NARROW "; *(a + (i << 2)) = 0;", true, true},
+        {"long i = " WIDE "; int j, k; k = i * w; a[k] = 0;", false, true},
+        {"long i = " WIDE "; a[at(0, i, w)] = 0;", false, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const indices *seen = indices_of(cases[i].body);
+        if (!seen->narrow_position == cases[i].position || !seen->narrow_offset[0] == cases[i].offset)
+            fail_msg("misjudged: %s", cases[i].body);
+        assert_null(seen->grid_stride);
+    }
+    assert_non_null(
+        indices_of("for (int i = " NARROW "; i < w; i += gridDim.x * blockDim.x) a[i] = 0;")
+            ->grid_stride);
+}
+
+int main(void) {
+    /* A folder that cannot exist, so that every test compiles. */
+    if (setenv("SPILLWAY_CACHE_DIR", "/dev/null/cache", 1))
+        return 1;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(host_code_is_set_aside),
+        cmocka_unit_test(the_compiler_decides_conditionals),
+        cmocka_unit_test(templates_take_their_arguments),
+        cmocka_unit_test(wrong_template_arguments_are_refused),
+        cmocka_unit_test(constants_that_are_used_become_parameters),
+        cmocka_unit_test(cooperative_groups_read_the_tile),
+        cmocka_unit_test(what_tiles_cannot_do_is_refused),
+        cmocka_unit_test(errors_keep_their_lines),
+        cmocka_unit_test(narrow_indices_are_told_from_wide_ones),
+    };
+    return cmocka_run_group_tests(tests, NULL, finish);
+}
