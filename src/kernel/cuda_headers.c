@@ -80,6 +80,12 @@ static const definition implicit_types[] = {
     {"ulong", "unsigned long"}, {NULL, NULL},
 };
 
+/* NVRTC has these, but not in `std`. Each is followed by a space. */
+static const char standard_names[] =
+    "size_t ptrdiff_t abs fabs fmin fmax fmod fma floor ceil round trunc rint sqrt cbrt hypot pow "
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc "
+    "copysign isnan isinf isfinite ";
+
 bool cuda_header_is_for_device(const token *name) {
     return token_among(name, "cooperative_groups* cuda_fp* cuda_bf16* cuda_pipeline* "
                              "cuda_awbarrier* mma.h cuComplex.h math_constants.h curand_kernel.h "
@@ -127,7 +133,8 @@ static bool is_declared(const source *source, const char *type) {
 
 void cuda_header_implicit(const source *source, text *out) {
     define_all(implicit_macros, out);
-    text_printf(out, "namespace std { using ::size_t; using ::ptrdiff_t; }\n");
+    for (const char *name = standard_names; *name; name += strcspn(name, " ") + 1)
+        text_printf(out, "namespace std { using ::%.*s; } ", (int)strcspn(name, " "), name);
     for (const definition *type = implicit_types; type->name; type++)
         if (!is_declared(source, type->name))
             text_printf(out, "typedef %s %s; namespace std { using ::%s; }\n", type->value,

@@ -110,7 +110,7 @@ static void ask_about(const compiler *compiler, const source *source, const char
     for (size_t code = 0; code < CODES; code++)
         if (spell(code, source->language, name) && is_comparable(code, compiler, source))
             text_printf(out,
-                        is_cuda ? "spw_same<spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
+                        is_cuda ? "spw_same<typename spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
                                 : "__builtin_types_compatible_p(%s, %s) ? %zu : ",
                         type, name, code);
     text_printf(out, is_cuda ? "0\nspw_element<%s>::spw_points\n" : "0\n0\n", type);

@@ -106,7 +106,7 @@ static bool write_probe(const source *source, text *out) {
     }
     /* The user's macros must not reach the code that fetches the data. */
     for (size_t i = 0; !is_cuda && i < source->macro_count; i++)
-        text_printf(out, "#undef %.*s\n", TOKEN_TEXT(source->macros[i].name));
+        text_printf(out, "#undef %.*s\n", TOKEN_TEXT(&source->macros[i].name));
     text_printf(out, ";\n");
     return needed;
 }

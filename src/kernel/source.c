@@ -156,7 +156,7 @@ bool source_mentions(const source *self, const char *name) {
 }
 
 static int compare_macros(const void *a, const void *b) {
-    return tokens_compare(((const macro_name *)a)->name, ((const macro_name *)b)->name);
+    return tokens_compare(&((const macro_name *)a)->name, &((const macro_name *)b)->name);
 }
 
 /* Such as `#define N (4 * 1024)`, which can change no declaration. */
@@ -170,20 +170,29 @@ static bool is_plain_number(const token *name) {
     return has_number && !(token_is(name + 1, "(") && token_is(name + 2, ")"));
 }
 
-spw_status source_index_macros(source *self) {
+/* Returns how many there are. `macros` may be NULL. */
+static size_t list_macros(const source *self, macro_name *macros) {
     size_t count = 0;
-    for (const token *at = self->raw.first; at->kind; at++)
-        count += token_starts_directive(at, "define");
-    macro_name *macros = self->macros = calloc(count + 1, sizeof *macros);
+    for (size_t i = 0; i < self->file_count; i++)
+        for (const token *at = self->files[i].tokens.first; at->kind; at++) {
+            if (!token_starts_directive(at, "define") || at[2].directive != at->directive ||
+                at[2].kind != TOKEN_NAME)
+                continue;
+            if (macros)
+                macros[count] = (macro_name){at[2], is_plain_number(at + 2)};
+            count++;
+        }
+    return count;
+}
+
+spw_status source_index_macros(source *self) {
+    macro_name *macros = self->macros = calloc(list_macros(self, NULL) + 1, sizeof *macros);
     if (!macros)
         return fail_no_memory();
-    count = 0;
-    for (const token *at = self->raw.first; at->kind; at++)
-        if (token_starts_directive(at, "define") && at[2].directive == at->directive)
-            macros[count++] = (macro_name){at + 2, is_plain_number(at + 2)};
+    size_t count = list_macros(self, macros);
     qsort(macros, count, sizeof *macros, compare_macros);
     for (size_t i = 0; i < count; i++) {
-        if (self->macro_count && tokens_match(macros[self->macro_count - 1].name, macros[i].name))
+        if (self->macro_count && tokens_match(&macros[self->macro_count - 1].name, &macros[i].name))
             macros[self->macro_count - 1].is_number &= macros[i].is_number;
         else
             macros[self->macro_count++] = macros[i];
@@ -192,7 +201,7 @@ spw_status source_index_macros(source *self) {
 }
 
 const macro_name *source_find_macro(const source *self, const token *name) {
-    const macro_name key = {name, false};
+    const macro_name key = {*name, false};
     return name->kind == TOKEN_NAME
                ? bsearch(&key, self->macros, self->macro_count, sizeof key, compare_macros)
                : NULL;

@@ -25,7 +25,7 @@ typedef struct stretch {
 } stretch;
 
 typedef struct macro_name {
-    const token *name;
+    token name; /* in its own file, where nothing is blanked */
     bool is_number; /* in all its definitions; its uses are then left as they are */
 } macro_name;
 

@@ -5,10 +5,12 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include <cmocka.h>
-
 #include "device/cuda/cuda.h"
 #include "kernel/kernel.h"
+
+/* cmocka has a macro of the same name. */
+#undef fail
+#include <cmocka.h>
 
 enum {
     ARCHITECTURE = 80
@@ -118,7 +120,7 @@ static void host_code_is_set_aside(void **state) {
               "__global__ void __launch_bounds__(256) step(const Point *in, float *out, uint n) {\n"
               "    int64_t i = blockIdx.x * blockDim.x + threadIdx.x;\n"
               "    Point p = in[i]; p += Point(HALF); assert(n < INT_MAX);\n"
-              "    out[i] = fminf(p.sum() * M_PI + FANCY, n ? FLT_MAX : INFINITY);\n"
+              "    out[i] = fminf(std::sqrt(p.sum()) * M_PI + FANCY, n ? FLT_MAX : INFINITY);\n"
               "}\n"
               "extern \"C\" void run() { step<<<1, block>>>(0, 0, 1); CHECK(cudaFree(0)) }\n"
               "int main(int argc, char **argv) try { run(); } catch (...) { return 1; }\n");
