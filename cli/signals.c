@@ -71,7 +71,9 @@ static void on_fault(int number) {
                        ? "spillway: error: a kernel faulted on the CPU device: it divided an "
                          "integer by zero\n"
                        : "spillway: error: a kernel faulted on the CPU device: it touched memory "
-                         "outside its arrays. The likely causes are an access outside its declaration, which --verify finds, a 32-bit index that overflowed, or work-items past the end that it does not turn away\n");
+                         "outside its arrays. The likely causes are an access outside its "
+                         "declaration, which --verify finds, a 32-bit index that overflowed, or "
+                         "work-items past the end that it does not turn away\n");
     _exit(FAILURE);
 }
 

@@ -21,7 +21,9 @@ static outcome read_range(job *job, const stage *kernel, spw_launch_options *opt
 }
 
 static outcome read_launch_options(job *job, const stage *kernel, spw_launch_options *options) {
-    *options = (spw_launch_options){.size = sizeof *options, .pad = job->request->pad, .allow_narrow_indices = job->request->allow_narrow_indices};
+    *options = (spw_launch_options){.size = sizeof *options,
+                                    .pad = job->request->pad,
+                                    .allow_narrow_indices = job->request->allow_narrow_indices};
     const char *shared = value_for_kernel(&job->request->shared, kernel->signature->name);
     outcome result = read_range(job, kernel, options);
     if (result || !shared || parse_size(shared, &options->shared_bytes))

@@ -351,7 +351,8 @@ typedef struct spw_signature {
 } spw_signature;
 
 /* Compiles a kernel of a .cl or .cu file, or takes it from the cache. `name` may be NULL if the
- * file has one kernel, and names a template's instance as in "k<float,256>". All kernels of a context are in one language. */
+ * file has one kernel, and names a template's instance as in "k<float,256>". All kernels of a
+ * context are in one language. */
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
                            const spw_kernel_options *options, spw_kernel **kernel);
 
@@ -373,11 +374,11 @@ spw_status spw_bind_local(spw_kernel *kernel, const char *name, uint64_t element
 
 typedef struct spw_launch_options {
     size_t size;
-    size_t dimensions;     /* of `global`; 0 infers the range from the arrays */
-    uint64_t global[3];    /* work-items, for CUDA too */
-    uint64_t local[3];     /* all 0 leaves the choice to Spillway; else 0 means 1 */
-    uint64_t shared_bytes; /* CUDA's dynamic shared memory */
-    bool pad;              /* round the range up to whole groups: the kernel guards itself */
+    size_t dimensions;         /* of `global`; 0 infers the range from the arrays */
+    uint64_t global[3];        /* work-items, for CUDA too */
+    uint64_t local[3];         /* all 0 leaves the choice to Spillway; else 0 means 1 */
+    uint64_t shared_bytes;     /* CUDA's dynamic shared memory */
+    bool pad;                  /* round the range up to whole groups: the kernel guards itself */
     bool allow_narrow_indices; /* launch even if 32-bit indices seem too small for the arrays */
 } spw_launch_options;
 

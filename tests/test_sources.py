@@ -122,6 +122,23 @@ MAKE(more, unsigned, +)
     assert_streamed(conforming, x + 7)
 
 
+def test_macros_may_be_long_and_hold_pragmas(conforming, x):
+    macros = """\
+#define TEN(code) code code code code code code code code code code
+#define HUNDRED _Pragma("unroll") for (int k = 0; k < 1; k++) { TEN(TEN(a_rather_long_name += 1;)) }
+"""
+    body = f"{{ uint a_rather_long_name = x[i]; {'HUNDRED ' * 40} y[i] = a_rather_long_name; }}"
+    conforming.run(copy_of("uint", macros).replace("y[i] = x[i];", body), STREAMED)
+    assert_streamed(conforming, x + 4000)
+
+
+def test_a_renamed_built_in_type_is_seen_through(conforming):
+    x = noise(20_000, np.int64)
+    conforming.save(x=x)
+    conforming.run(copy_of("element", "#define short long\ntypedef short element;"), STREAMED)
+    assert_streamed(conforming, x)
+
+
 def test_a_kernel_that_a_macro_makes_may_have_a_caller(cli, x):
     source = """\
 #define BOTH kernel void one(global const uint *x, global uint *y, long n) { \\

@@ -6,26 +6,30 @@
 static void make_key(const compiler *self, const source *source, const translation *translation,
                      const char *purpose, text *key) {
     text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
-                self->device->compiler, source->flags, translation->entry ? translation->entry : "");
+                self->device->compiler, source->flags,
+                translation->entry ? translation->entry : "");
     for (size_t i = 0; i < translation->variable_count; i++)
         text_printf(key, "&%s\n", translation->variables[i]);
     text_append(key, translation->code.bytes, translation->code.length);
     /* A failed key matches no entry. This answer depends on files that may come and go. */
-    key->failed |= translation->code.failed || strstr(text_string(&translation->code), "__has_include");
+    key->failed |=
+        translation->code.failed || strstr(text_string(&translation->code), "__has_include");
 }
 
 static compile_request make_request(const source *source, const translation *translation) {
     static const char *const none[] = {NULL};
-    bool searches = strstr(text_string(&translation->code), "include") != NULL;
-    return (compile_request){
-        .source = translation->code.bytes,
-        .path = source->files[SOURCE_MAIN].path,
-        .prelude_lines = translation->prelude_lines,
-        .entry = translation->entry,
-        .variables = translation->variables,
-        .variable_count = translation->variable_count,
-        .include_dirs = searches ? (const char *const *)source->include_dirs : none,
-        .flags = source->flags};
+    const char *code = text_string(&translation->code);
+    bool searches = source->file_count > SOURCE_DEFINES + 1 || strstr(code, "#include") ||
+                    strstr(code, "__has_include");
+    return (compile_request){.source = translation->code.bytes,
+                             .path = source->files[SOURCE_MAIN].path,
+                             .prelude_lines = translation->prelude_lines,
+                             .entry = translation->entry,
+                             .variables = translation->variables,
+                             .variable_count = translation->variable_count,
+                             .include_dirs =
+                                 searches ? (const char *const *)source->include_dirs : none,
+                             .flags = source->flags};
 }
 
 static spw_status compile(const compiler *self, const source *source,
@@ -46,8 +50,7 @@ spw_status compiler_build(const compiler *self, const source *source,
     text key = {0}, binary = {0};
     make_key(self, source, translation, "program", &key);
     spw_status status = SPW_OK;
-    if (cache_find(&key, &binary) &&
-        load(self, &binary, translation, result) == SPW_OK) {
+    if (cache_find(&key, &binary) && load(self, &binary, translation, result) == SPW_OK) {
         self->report->kernels_from_cache++;
     } else {
         text_free(&binary);

@@ -71,13 +71,13 @@ static const definition integer_macros[] = {
 
 /* Spelt as the toolkit's own headers spell them under NVRTC. */
 static const definition implicit_types[] = {
-    {"int8_t", "signed char"},  {"uint8_t", "unsigned char"},
-    {"int16_t", "short"},       {"uint16_t", "unsigned short"},
-    {"int32_t", "int"},         {"uint32_t", "unsigned"},
-    {"int64_t", "long long"},        {"uint64_t", "unsigned long long"},
-    {"intptr_t", "long long"},       {"uintptr_t", "unsigned long long"},
+    {"int8_t", "signed char"},    {"uint8_t", "unsigned char"},
+    {"int16_t", "short"},         {"uint16_t", "unsigned short"},
+    {"int32_t", "int"},           {"uint32_t", "unsigned"},
+    {"int64_t", "long long"},     {"uint64_t", "unsigned long long"},
+    {"intptr_t", "long long"},    {"uintptr_t", "unsigned long long"},
     {"ushort", "unsigned short"}, {"uint", "unsigned"},
-    {"ulong", "unsigned long"}, {NULL, NULL},
+    {"ulong", "unsigned long"},   {NULL, NULL},
 };
 
 /* NVRTC has these, but not in `std`. Each is followed by a space. */

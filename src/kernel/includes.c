@@ -32,8 +32,8 @@ static spw_status copy_stretch(joiner *self, size_t index, const char *from, con
     source->stretches = all;
     const source_file *file = &source->files[index];
     source_place_directive((source_place){file, from}, &source->text);
-    all[source->stretch_count++] =
-        (stretch){source->text.length, index, (size_t)(from - file->content.bytes)};
+    all[source->stretch_count++] = (stretch){source->text.length, (size_t)(to - from), index,
+                                             (size_t)(from - file->content.bytes)};
     text_append(&source->text, from, (size_t)(to - from));
     text_printf(&source->text, "\n");
     if (source->text.length > MOST_SOURCE_BYTES)
@@ -48,7 +48,8 @@ static spw_status find_in(source *self, const char *dir, const token *name, size
     char *resolved = file_exists(text_string(&path)) ? path_resolve(path.bytes) : NULL;
     spw_status status = text_status(&path);
     if (!status && resolved) {
-        for (*index = 0; *index < self->file_count && strcmp(self->files[*index].path, resolved) != 0;)
+        for (*index = 0;
+             *index < self->file_count && strcmp(self->files[*index].path, resolved) != 0;)
             ++*index;
         if (*index == self->file_count)
             status = source_add_file(self, resolved, NULL);
@@ -204,7 +205,8 @@ static spw_status join_file(joiner *self, size_t index) {
         text_printf(out, "#error headers include each other too deeply; give them guards\n");
         return SPW_OK;
     }
-    spw_status status = (once || guarded) && !self->conditionals ? add_certain(self, index) : SPW_OK;
+    spw_status status =
+        (once || guarded) && !self->conditionals ? add_certain(self, index) : SPW_OK;
     if (once)
         text_printf(out, "#ifndef SPW_ONCE_%zu\n#define SPW_ONCE_%zu\n", index, index);
     self->open[self->depth++] = index;

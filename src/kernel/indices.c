@@ -22,7 +22,7 @@ typedef enum width {
 
 typedef struct value {
     bool is_wide;
-    bool is_position; /* it grows with the position along the cut */
+    bool is_position;                             /* it grows with the position along the cut */
     bool is_group, is_group_size, is_launch_size; /* or just one of these */
     bool is_scaled;                               /* a position times something */
     const token *narrow_position, *narrow_offset;
@@ -132,12 +132,12 @@ static bool asks_along_cut(const reader *self, const token *name) {
 
 static value built_in(const reader *self, const token *name) {
     bool along = asks_along_cut(self, name);
-    return (value){
-        .is_wide = token_among(name, "get_*"),
-        .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
-        .is_group = along && token_among(name, "get_group_id blockIdx"),
-        .is_group_size = token_among(name, "get_local_size blockDim"),
-        .is_launch_size = along && token_among(name, "get_global_size get_num_groups gridDim")};
+    return (value){.is_wide = token_among(name, "get_*"),
+                   .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
+                   .is_group = along && token_among(name, "get_group_id blockIdx"),
+                   .is_group_size = token_among(name, "get_local_size blockDim"),
+                   .is_launch_size =
+                       along && token_among(name, "get_global_size get_num_groups gridDim")};
 }
 
 static value read_call(reader *self, const token *name, const token **cursor) {
@@ -171,7 +171,9 @@ static value read_operand(reader *self, const token **cursor) {
     bool is_named_cast = token_is(at, "static_cast") && token_is(at + 1, "<");
     const token *behind = read_type(self, at + (is_named_cast ? 2 : token_is(at, "(")), &cast);
     if (cast && self->depth < MOST_NESTED_BRACKETS &&
-        token_is(behind, is_named_cast ? ">" : token_is(at, "(") ? ")" : "(")) {
+        token_is(behind, is_named_cast       ? ">"
+                         : token_is(at, "(") ? ")"
+                                             : "(")) {
         *cursor = behind + !token_is(behind, "(");
         self->depth++;
         value operand = read_operand(self, cursor);
@@ -261,8 +263,8 @@ static void read_access(reader *self, const token *name) {
         return;
     }
     bool is_narrow_sum = !index.is_wide && index.is_position && end > first + 1;
-    const token *flaw = first_of(index.narrow_offset,
-                                 is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
+    const token *flaw =
+        first_of(index.narrow_offset, is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
     result->narrow_offset[parameter] = first_of(result->narrow_offset[parameter], flaw);
 }
 
@@ -271,8 +273,8 @@ static void assign(reader *self, const token *name, const token *expression, boo
     variable *target = find(self, name);
     if (!target)
         return;
-    bool strides = given.is_launch_size && (adds ? target->value.is_position : given.is_position &&
-                                                                        target->value.is_position);
+    bool strides = given.is_launch_size && (adds ? target->value.is_position
+                                                 : given.is_position && target->value.is_position);
     if (strides && !given.is_scaled)
         self->result->grid_stride = first_of(self->result->grid_stride, name);
     if (adds || target->value.is_position)
@@ -304,8 +306,8 @@ static void read_entity(reader *self, const entity *each) {
         width width;
         if (read_type(self, at - 1, &width) == at - 1 || !at[-1].kind)
             read_declaration(self, at);
-        if (token_is(at, "using") && token_is(at + 2, "=") && read_type(self, at + 3, &width) &&
-            width)
+        if (token_is(at, "using") && at[1].kind && token_is(at + 2, "=") &&
+            read_type(self, at + 3, &width) && width)
             declare(self, at + 1, width, true);
         else if (token_is(at, "return") && each->name)
             assign(self, each->name, at + 1, false);

@@ -87,9 +87,10 @@ static spw_status read_code(kernel *self, const char *name, const char *access) 
         status = traits_find(&self->outline, &self->signature, &self->traits);
     if (!status)
         status = variables_add(&self->outline, &self->signature);
-    return status ? status
-                  : prefer_compile_error(self, parameter_types_resolve(&self->compiler, &self->outline,
-                                                                       &self->signature));
+    return status
+               ? status
+               : prefer_compile_error(self, parameter_types_resolve(&self->compiler, &self->outline,
+                                                                    &self->signature));
 }
 
 spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,

@@ -16,10 +16,14 @@ enum {
 static bool is_assignment(const token *at) {
     return token_is(at, "=") && !token_is(at - 1, "operator") &&
            !(at[-1].kind == TOKEN_MARK &&
-             (token_is(at - 2, "operator") || (at[-2].kind == TOKEN_MARK && token_is(at - 3, "operator"))));
+             (token_is(at - 2, "operator") ||
+              (at[-2].kind == TOKEN_MARK && token_is(at - 3, "operator"))));
 }
 
 static const token *next_outside_brackets(const token *at) {
+    if (token_is(at, "<") && at[-1].kind == TOKEN_NAME && !token_is(at - 1, "operator") &&
+        !token_among(at + 1, "< ="))
+        return token_behind_angles(at);
     return token_among(at, "( [ {") ? token_behind_brackets(at) : at + 1;
 }
 
@@ -160,7 +164,8 @@ static void set_host_members_aside(outline *self, const entity *type, unsigned d
 /* ---- The names that each declaration brings */
 
 static void add_name(outline *self, const token *name) {
-    entity_name *all = room_for_one(self->names, self->name_count, &self->name_capacity, sizeof *all);
+    entity_name *all =
+        room_for_one(self->names, self->name_count, &self->name_capacity, sizeof *all);
     self->failed |= !all;
     if (all) {
         self->names = all;
@@ -175,26 +180,25 @@ static void add_enumerators(outline *self, const token *brace) {
             add_name(self, at);
 }
 
-static bool is_declarator(const token *at) {
+/* A specialisation goes by its template's name. */
+static bool is_declarator(const entity *each, const token *at) {
     if (at->kind != TOKEN_NAME || token_among(at, attribute_words) || token_among(at, class_words))
         return false;
     return token_among(at + 1, "; , [ = { : ( final __attribute__") ||
-           (token_is(at + 1, "<") && token_among(at - 1, class_words));
+           (token_is(at + 1, "<") && each->head > each->first);
 }
 
 static void add_declarators(outline *self, const entity *each) {
     bool in_value = false, in_bases = false;
-    for (const token *at = each->head; at < each->end;) {
+    for (const token *at = each->head; at < each->end; at = next_outside_brackets(at)) {
         in_value = token_is(at, "=") || (in_value && !token_is(at, ","));
         in_bases = token_is(at, ":") || (in_bases && at != each->body);
-        if (!in_value && !in_bases && is_declarator(at))
+        if (!in_value && !in_bases && is_declarator(each, at))
             add_name(self, at);
         if (!in_value && token_is(at, "(") && token_is(at + 1, "*") && at[2].kind == TOKEN_NAME)
             add_name(self, at + 2);
         if (at == each->body && entity_says(each, "enum"))
             add_enumerators(self, at);
-        at = token_is(at, "<") && !token_is(at + 1, "<") ? token_behind_angles(at)
-                                                         : next_outside_brackets(at);
     }
 }
 

@@ -69,8 +69,8 @@ static void take_apart(parts *self, const token *at, const token *end, language 
 /* What the one typedef or alias of this name stands for. */
 static bool read_alias(const outline *outline, const token *name, parts *meaning) {
     const entity_name *found = outline_find(outline, name);
-    if (!found || (found + 1 < outline->names + outline->name_count &&
-                   tokens_match(found[1].name, name)))
+    if (!found ||
+        (found + 1 < outline->names + outline->name_count && tokens_match(found[1].name, name)))
         return false;
     const entity *alias = &outline->entities[found->entity];
     bool is_using = token_is(alias->first, "using") && token_is(alias->first + 2, "=");

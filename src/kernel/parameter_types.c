@@ -99,20 +99,32 @@ static bool is_comparable(size_t code, const compiler *compiler, const source *s
     const struct built_in *row = &built_ins[code / WIDTHS];
     if (row->type == SPW_FLOAT16)
         return !strcmp(row->name, "__half");
-    return row->type != SPW_STRUCT && (row->type != SPW_FLOAT64 || source->language == LANGUAGE_CUDA ||
-                                       compiler->device->facts.info.doubles);
+    return row->type != SPW_STRUCT &&
+           (row->type != SPW_FLOAT64 || source->language == LANGUAGE_CUDA ||
+            compiler->device->facts.info.doubles);
+}
+
+static size_t bytes_of(size_t code, language language) {
+    spw_parameter info;
+    apply_code(code, language, &info);
+    return info.element_bytes;
 }
 
 static void ask_about(const compiler *compiler, const source *source, const char *type, text *out) {
     bool is_cuda = source->language == LANGUAGE_CUDA;
     text_printf(out, "sizeof(%s)\n", type);
     char name[32];
-    for (size_t code = 0; code < CODES; code++)
-        if (spell(code, source->language, name) && is_comparable(code, compiler, source))
-            text_printf(out,
-                        is_cuda ? "spw_same<typename spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
-                                : "__builtin_types_compatible_p(%s, %s) ? %zu : ",
-                        type, name, code);
+    for (size_t code = 0; code < CODES; code++) {
+        if (!spell(code, source->language, name) || !is_comparable(code, compiler, source))
+            continue;
+        /* After `#define float double`, that name would match the wrong type. */
+        if (source_find_macro(source, &(token){TOKEN_NAME, .text = name, .length = strlen(name)}))
+            text_printf(out, "sizeof(%s) == %zu && ", name, bytes_of(code, source->language));
+        text_printf(out,
+                    is_cuda ? "spw_same<typename spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
+                            : "__builtin_types_compatible_p(%s, %s) ? %zu : ",
+                    type, name, code);
+    }
     text_printf(out, is_cuda ? "0\nspw_element<%s>::spw_points\n" : "0\n0\n", type);
 }
 

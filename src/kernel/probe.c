@@ -5,8 +5,17 @@
 #include "kernel/cuda_headers.h"
 #include "kernel/includes.h"
 
-static const char quoting[] = "#define SPW_QUOTE_AS_IS(...) #__VA_ARGS__\n"
-                              "#define SPW_QUOTE(...) SPW_QUOTE_AS_IS(__VA_ARGS__)\n";
+/* OpenCL C need not have variadic macros, so the text comes in brackets, which hide its commas. */
+static const char quoting[] = "#define SPW_QUOTE_AS_IS(text) #text\n"
+                              "#define SPW_QUOTE(text) SPW_QUOTE_AS_IS(text)\n";
+
+/* A probe for the answers about some of the raw tokens. */
+typedef struct writer {
+    const source *source;
+    const token *first, *end;
+    text *out;
+    bool has_questions;
+} writer;
 
 /* Drivers rename some of these by macros, which would hide them from the reading of the code. */
 static const char opencl_words[] =
@@ -55,86 +64,105 @@ static void keep_opencl_words(const source *source, text *out) {
 }
 
 /* CUDA's answers are variables of their own, so that the toolkit's headers can come between. */
-static void ask(const source *source, const token *subject, const token *first, const token *end,
-                text *out) {
-    ptrdiff_t index = subject - source->raw.first;
+static void ask(writer *self, const token *subject, const token *first, const token *end) {
+    if (subject < self->first || subject >= self->end)
+        return;
+    ptrdiff_t index = subject - self->source->raw.first;
+    bool is_cuda = self->source->language == LANGUAGE_CUDA;
+    if (first < end)
+        source_place_directive(source_locate(self->source, first->text), self->out);
+    if (is_cuda)
+        text_printf(self->out, "__attribute__((device)) char " CONSTANT_DATA "%td[] = ", index);
+    text_printf(self->out, "\"%td\" SPW_QUOTE((", index);
+    tokens_spell(first, end, self->out);
+    text_printf(self->out, is_cuda ? "));\n" : ")) \"\\0\"\n");
+    self->has_questions = true;
+}
+
+static void write_directive(writer *self, const token *at, const token *end) {
+    if (probe_is_conditional(at) || token_starts_directive(at, "define undef error") ||
+        probe_is_pragma(at, "push_macro pop_macro") ||
+        (self->source->language == LANGUAGE_CUDA && token_starts_directive(at, "include"))) {
+        source_place_directive(source_locate(self->source, at->text), self->out);
+        text_append(self->out, at->text, (size_t)(end[-1].text + end[-1].length - at->text));
+        text_printf(self->out, "\n");
+    }
+    if (probe_is_conditional(at))
+        ask(self, at, at, at);
+    else if (probe_is_pragma(at, COMPUTED_INCLUDE) && at + 4 <= end)
+        ask(self, at, at + 4, end);
+}
+
+static void write_probe(writer *self) {
+    const source *source = self->source;
     bool is_cuda = source->language == LANGUAGE_CUDA;
     if (is_cuda)
-        text_printf(out, "__attribute__((device)) char " CONSTANT_DATA "%td[] = ", index);
-    text_printf(out, "\"%td \" SPW_QUOTE(", index);
-    tokens_spell(first, end, out);
-    text_printf(out, is_cuda ? ");\n" : ") \"\\0\"\n");
-}
-
-/* Returns whether the compiler has anything to decide here. */
-static bool write_directive(const source *source, const token *at, text *out) {
-    const token *end = token_behind_directive(at);
-    if (probe_is_pragma(at, COMPUTED_INCLUDE)) {
-        ask(source, at, at + 4, end, out);
-        return true;
-    }
-    bool is_conditional = probe_is_conditional(at);
-    if (is_conditional || token_starts_directive(at, "define undef error") ||
-        probe_is_pragma(at, "push_macro pop_macro") ||
-        (source->language == LANGUAGE_CUDA && token_starts_directive(at, "include"))) {
-        source_place_directive(source_locate(source, at->text), out);
-        text_append(out, at->text, (size_t)(end[-1].text + end[-1].length - at->text));
-        text_printf(out, "\n");
-    }
-    if (is_conditional)
-        ask(source, at, at, at, out);
-    return is_conditional;
-}
-
-static bool write_probe(const source *source, text *out) {
-    bool is_cuda = source->language == LANGUAGE_CUDA, needed = false;
-    if (is_cuda)
-        cuda_header_implicit(source, out);
+        cuda_header_implicit(source, self->out);
     else
-        keep_opencl_words(source, out);
-    text_printf(out, "%s%s", quoting, is_cuda ? "" : "__constant char " CONSTANT_DATA "[] = \"\"\n");
+        keep_opencl_words(source, self->out);
+    text_printf(self->out, "%s%s", quoting,
+                is_cuda ? "" : "__constant char " CONSTANT_DATA "[] = \"\"\n");
     for (const token *at = source->raw.first; at->kind;) {
-        const token *end = at->directive ? token_behind_directive(at) : probe_behind_use(source, at);
-        if (at->directive) {
-            needed |= write_directive(source, at, out);
-        } else if (end > at) {
-            source_place_directive(source_locate(source, at->text), out);
-            ask(source, at, at, end, out);
-            needed = true;
-        }
+        const token *end =
+            at->directive ? token_behind_directive(at) : probe_behind_use(source, at);
+        if (at->directive)
+            write_directive(self, at, end);
+        else if (end > at)
+            ask(self, at, at, end);
         at = end > at ? end : at + 1;
     }
     /* The user's macros must not reach the code that fetches the data. */
     for (size_t i = 0; !is_cuda && i < source->macro_count; i++)
-        text_printf(out, "#undef %.*s\n", TOKEN_TEXT(&source->macros[i].name));
-    text_printf(out, ";\n");
-    return needed;
+        text_printf(self->out, "#undef %.*s\n", TOKEN_TEXT(&source->macros[i].name));
+    text_printf(self->out, ";\n");
 }
 
+/* NVIDIA's OpenCL allows a program 64 KiB of constant data, so longer answers come in parts. */
+static spw_status gather(const compiler *compiler, const source *source, const token *first,
+                         const token *end, text *transcript) {
+    translation questions = {0};
+    text part = {0};
+    writer writer = {source, first, end, &questions.code, false};
+    write_probe(&writer);
+    spw_status status = writer.has_questions
+                            ? compiler_read_data(compiler, source, &questions, &part)
+                            : text_status(&questions.code);
+    if (!status)
+        text_append(transcript, text_string(&part), part.length);
+    text_free(&questions.code);
+    text_free(&part);
+    if (status != SPW_ERROR_SOURCE || end - first < 2 ||
+        !strstr(spw_error_message(), "constant data"))
+        return status ? status : text_status(transcript);
+    const token *middle = first + (end - first) / 2;
+    status = gather(compiler, source, first, middle, transcript);
+    return status ? status : gather(compiler, source, middle, end, transcript);
+}
+
+/* Each entry is "INDEX(ANSWER)" and a NUL. */
 static spw_status read_transcript(const source *source, probe *self) {
-    const char *at = text_string(&self->transcript), *end = at + self->transcript.length;
-    for (; at < end; at += strlen(at) + 1) {
-        if (!*at)
+    for (size_t at = 0, length; at < self->transcript.length; at += length + 1) {
+        char *entry = self->transcript.bytes + at, *bracket;
+        length = strlen(entry);
+        if (length == 0)
             continue;
-        char *answer;
-        unsigned long long index = strtoull(at, &answer, 10);
-        if (*answer != ' ' || index >= source->raw.count)
+        unsigned long long index = strtoull(entry, &bracket, 10);
+        if (*bracket != '(' || entry[length - 1] != ')' || index >= source->raw.count)
             return fail(SPW_ERROR_DEVICE, "the device garbled the preprocessed text of %s",
                         source->files[SOURCE_MAIN].path);
-        self->answers[index] = answer + 1;
+        entry[length - 1] = '\0';
+        self->answers[index] = bracket + 1 + strspn(bracket + 1, " ");
     }
     return SPW_OK;
 }
 
 spw_status probe_run(const compiler *compiler, const source *source, probe *self) {
-    *self = (probe){.answers = calloc(source->raw.count + 1, sizeof(const char *))};
+    const token_list *raw = &source->raw;
+    *self = (probe){.answers = calloc(raw->count + 1, sizeof(const char *))};
     if (!self->answers)
         return fail_no_memory();
-    translation questions = {0};
-    spw_status status = write_probe(source, &questions.code)
-                            ? compiler_read_data(compiler, source, &questions, &self->transcript)
-                            : text_status(&questions.code);
-    text_free(&questions.code);
+    spw_status status =
+        gather(compiler, source, raw->first, raw->first + raw->count, &self->transcript);
     if (status == SPW_ERROR_SOURCE)
         return fail(status, "cannot preprocess %s:\n%s", source->files[SOURCE_MAIN].path,
                     spw_error_message());

@@ -37,13 +37,17 @@ static void read_entity(search *self, const entity *each) {
     for (const token *at = each->first; at < each->end; at++)
         if (!outline_is_set_aside(self->outline, at))
             reach_named(self, at,
-                        !token_among(at - 1, ". ->") && !(is_kernel && is_parameter(self->kernel, at)));
+                        !token_among(at - 1, ". ->") &&
+                            !(is_kernel && is_parameter(self->kernel, at)));
 }
 
-/* Operators and using-directives work without being named. */
-static bool is_always_needed(const entity *each) {
-    return !each->is_host && (each->kind == ENTITY_OTHER || (each->kind == ENTITY_FUNCTION &&
-                                                             token_is(each->name, "operator")));
+/* Operators and using-directives work without being named. OpenCL loses nothing by counting all
+ * but its functions. */
+static bool is_always_needed(const outline *outline, const entity *each) {
+    if (outline->source->language == LANGUAGE_OPENCL)
+        return each->kind != ENTITY_FUNCTION;
+    return !each->is_host && (each->kind == ENTITY_OTHER ||
+                              (each->kind == ENTITY_FUNCTION && token_is(each->name, "operator")));
 }
 
 /* `#pragma unroll COUNT` names a constant from outside the code. */
@@ -68,7 +72,8 @@ spw_status reach_from_kernel(outline *outline, const signature *kernel, const ch
     if (!self.waiting)
         return fail_no_memory();
     for (size_t i = 0; i < outline->count; i++)
-        if (&outline->entities[i] == kernel->entity || is_always_needed(&outline->entities[i]))
+        if (&outline->entities[i] == kernel->entity ||
+            is_always_needed(outline, &outline->entities[i]))
             reach_entity(&self, i);
     reach_from_pragmas(&self);
     spw_status status = reach_from_text(&self, kernel->template_arguments);

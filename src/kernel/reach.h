@@ -4,9 +4,9 @@
 
 #include "kernel/signature.h"
 
-/* Marks the entities that the kernel or the text of its declaration may need. In CUDA the others are set aside: they may be the
- * host's types, or kernels that NVRTC cannot compile. */
+/* Marks the entities that the kernel or the text of its declaration may need. In CUDA the others
+ * are set aside: they may be the host's types, or kernels that NVRTC cannot compile. */
 MUST_CHECK spw_status reach_from_kernel(outline *outline, const signature *kernel,
- const char *declaration);
+                                        const char *declaration);
 
 #endif

@@ -10,7 +10,7 @@ typedef struct parameter {
     bool is_constant;   /* in OpenCL's constant address space */
     const token *first, *name;
     const token *own_const; /* the `const` of `float *const p`, or NULL */
-    char *variable;         /* the full name of a __constant__ variable; NULL for a true parameter */
+    char *variable; /* the full name of a __constant__ variable; NULL for a true parameter */
 } parameter;
 
 typedef struct signature {

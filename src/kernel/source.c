@@ -165,7 +165,10 @@ static bool is_plain_number(const token *name) {
     for (const token *at = name + 1; at->directive == name->directive; at++) {
         if (at->kind != TOKEN_NUMBER && !token_among(at, "( ) + - * / < >"))
             return false;
-        has_number |= at->kind == TOKEN_NUMBER && !strchr("lL", at->text[at->length - 1]);
+        /* The reading of indices must see that a number is wide. */
+        if (strcspn(at->text, "lL") < at->length)
+            return false;
+        has_number |= at->kind == TOKEN_NUMBER;
     }
     return has_number && !(token_is(name + 1, "(") && token_is(name + 2, ")"));
 }
@@ -213,8 +216,9 @@ source_place source_locate(const source *self, const char *at) {
         i--;
     const stretch *found = &self->stretches[i];
     const source_file *file = &self->files[found->file];
-    size_t within = found->start_in_file + subtract_or_zero(offset, found->start);
-    return (source_place){file, file->content.bytes + min_u64(within, file->content.length)};
+    /* What stands in for an #include lies behind a stretch, which ends at that line. */
+    size_t within = min_u64(subtract_or_zero(offset, found->start), found->length);
+    return (source_place){file, file->content.bytes + found->start_in_file + within};
 }
 
 void source_place_directive(source_place place, text *out) {

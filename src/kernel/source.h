@@ -21,11 +21,11 @@ enum {
 
 /* A part of the joined text that comes from one file. */
 typedef struct stretch {
-    size_t start, file, start_in_file;
+    size_t start, length, file, start_in_file;
 } stretch;
 
 typedef struct macro_name {
-    token name; /* in its own file, where nothing is blanked */
+    token name;     /* in its own file, where nothing is blanked */
     bool is_number; /* in all its definitions; its uses are then left as they are */
 } macro_name;
 

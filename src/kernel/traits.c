@@ -162,7 +162,8 @@ static bool waits_for_grid(const token *at, const token *first) {
 
 static const char *find_objection(const token *at, const entity *within, language language) {
     if (at->kind == TOKEN_STRING && memmem(at->text, at->length, "ctaid", 5))
-        return "%ctaid in assembly would give a tile's index rather than the launch's; use blockIdx";
+        return "%ctaid in assembly would give a tile's index rather than the launch's; use "
+               "blockIdx";
     if (language != LANGUAGE_CUDA)
         return NULL;
     if (waits_for_grid(at, within->first))

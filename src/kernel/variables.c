@@ -85,12 +85,23 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                                                                                : fail_no_memory();
 }
 
+/* NVRTC takes an `extern` that nothing defines for a definition, full of zeros. */
+static bool is_only_announced(const outline *outline, const entity *declaration,
+                              const token *name) {
+    for (size_t i = 0; entity_says(declaration, "extern") && i < outline->name_count; i++) {
+        const entity *other = &outline->entities[outline->names[i].entity];
+        if (other->kind == ENTITY_VARIABLE && tokens_match(outline->names[i].name, name) &&
+            (other > declaration || !entity_says(other, "extern")))
+            return true;
+    }
+    return false;
+}
+
 static spw_status add_variable(const outline *outline, const entity *declaration, const token *name,
                                signature *kernel) {
     bool is_fixed = entity_says(declaration, "const constexpr") && !entity_says(declaration, "*");
-    bool is_only_announced = token_is(declaration->head, "extern") &&
-                             declaration->head[1].kind != TOKEN_STRING && !has_initialiser(name);
-    if (is_fixed || is_only_announced || !is_used(outline, kernel, name))
+    if (is_fixed || is_only_announced(outline, declaration, name) ||
+        !is_used(outline, kernel, name))
         return SPW_OK;
     if (entity_says(declaration, "__constant__"))
         return add_constant(outline, declaration, name, kernel);

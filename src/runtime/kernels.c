@@ -37,8 +37,8 @@ static spw_status bind_initial_values(spw_kernel *self) {
             return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the size of %s",
                         each->name);
         if (each->optional)
-            status =
-                spw_bind_bytes(self, each->name, facts->initial_values + offset, each->element_bytes);
+            status = spw_bind_bytes(self, each->name, facts->initial_values + offset,
+                                    each->element_bytes);
         offset += each->element_bytes;
     }
     if (!status && offset != facts->initial_bytes)

@@ -13,7 +13,8 @@
 #include <cmocka.h>
 
 enum {
-    ARCHITECTURE = 80
+    ARCHITECTURE = 80,
+    MOST_DATA_BYTES = 4096 /* like NVIDIA's OpenCL, but sooner */
 };
 
 static text last_names;
@@ -25,7 +26,11 @@ static spw_status compile(device *self, const compile_request *request, text *bi
 
 static spw_status read_data(device *self, const compile_request *request, text *data) {
     (void)self;
-    return nvrtc_read_data(ARCHITECTURE, request, data);
+    spw_status status = nvrtc_read_data(ARCHITECTURE, request, data);
+    if (status || data->length <= MOST_DATA_BYTES)
+        return status;
+    set_message("File uses too much global constant data");
+    return SPW_ERROR_SOURCE;
 }
 
 static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
@@ -225,6 +230,31 @@ static void what_tiles_cannot_do_is_refused(void **state) {
     must_refuse(NULL, "__constant__ float *p;\n__global__ void k() { *p = 0; }", "hides a pointer");
 }
 
+static void long_expansions_are_read_in_parts(void **state) {
+    (void)state;
+    must_load(NULL, "#define A(x) x x x x x x x x\n#define MANY A(A(A(++*y;)))\n"
+                    "#define LAST __syncthreads();\n"
+                    "__global__ void k(int *y) { MANY MANY MANY LAST }\n");
+    assert_non_null(loaded.traits.uses_groups);
+}
+
+static void specialisations_and_announced_constants_are_kept(void **state) {
+    (void)state;
+    must_load(NULL, "namespace n { template <class T> struct Size { enum { value = 1 }; }; }\n"
+                    "template <> struct n::Size<int> { enum { value = 4 }; };\n"
+                    "template <bool> struct If { typedef int type; };\n"
+                    "template <class T> __device__ typename If<sizeof(T) == 4>::type\n"
+                    "twice(T x) { return 2 * x; }\n"
+                    "void host() {}\n"
+                    "const int SIZE = n::Size<int>::value;\n"
+                    "extern __constant__ int a, b;\n__constant__ int b = 1;\n"
+                    "// spillway: write y[i0][SIZE]\n"
+                    "__global__ void k(int *y) { *y = twice(a + b); }\n");
+    assert_int_equal(loaded.macro_values[0], 4);
+    assert_false(assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
+    assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
+}
+
 static void errors_keep_their_lines(void **state) {
     (void)state;
     must_refuse(NULL,
@@ -271,7 +301,8 @@ static void narrow_indices_are_told_from_wide_ones(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const indices *seen = indices_of(cases[i].body);
-        if (!seen->narrow_position == cases[i].position || !seen->narrow_offset[0] == cases[i].offset)
+        if (!seen->narrow_position == cases[i].position ||
+            !seen->narrow_offset[0] == cases[i].offset)
             fail_msg("misjudged: %s", cases[i].body);
         assert_null(seen->grid_stride);
     }
@@ -292,6 +323,8 @@ int main(void) {
         cmocka_unit_test(constants_that_are_used_become_parameters),
         cmocka_unit_test(cooperative_groups_read_the_tile),
         cmocka_unit_test(what_tiles_cannot_do_is_refused),
+        cmocka_unit_test(long_expansions_are_read_in_parts),
+        cmocka_unit_test(specialisations_and_announced_constants_are_kept),
         cmocka_unit_test(errors_keep_their_lines),
         cmocka_unit_test(narrow_indices_are_told_from_wide_ones),
     };

@@ -177,8 +177,8 @@ static spw_status load_into(const text *binary, char *names, program_facts *fact
         code = cu.cuModuleGetGlobal(&program->tile_constant, NULL, program->module, "spw_tile");
         code = code == NOT_FOUND ? 0 : code;
     }
-    spw_status status =
-        code ? cuda_check(code, "loading the compiled kernel") : cuda_find_variables(program, names);
+    spw_status status = code ? cuda_check(code, "loading the compiled kernel")
+                             : cuda_find_variables(program, names);
     facts->initial_values = program->initial_values.bytes;
     facts->initial_bytes = program->initial_values.length;
     return status;

@@ -50,7 +50,7 @@ typedef struct cuda_rows_copy {
     X(cuMemHostGetDevicePointer, "_v2", cuda_pointer *, void *, unsigned)                          \
     X(cuMemcpyHtoDAsync, "_v2", cuda_pointer, const void *, size_t, cuda_stream)                   \
     X(cuMemcpyDtoHAsync, "_v2", void *, cuda_pointer, size_t, cuda_stream)                         \
-    X(cuMemcpyDtoH, "_v2", void *, cuda_pointer, size_t) \
+    X(cuMemcpyDtoH, "_v2", void *, cuda_pointer, size_t)                                           \
     X(cuMemcpyDtoDAsync, "_v2", cuda_pointer, cuda_pointer, size_t, cuda_stream)                   \
     X(cuMemcpy2DAsync, "_v2", const cuda_rows_copy *, cuda_stream)                                 \
     X(cuMemsetD8Async, "", cuda_pointer, unsigned char, size_t, cuda_stream)                       \
@@ -126,7 +126,8 @@ struct device_program {
     text initial_values, values; /* the latter once the queue has caught up */
 };
 
-/* Both within the context. `names` are mangled and separated by spaces, or NULL; they get cut up. */
+/* Both within the context. `names` are mangled and separated by spaces, or NULL; they get cut up.
+ */
 MUST_CHECK spw_status cuda_find_variables(device_program *program, char *names);
 int cuda_set_variables(device_program *program, const device_argument *arguments,
                        cuda_stream stream);
@@ -149,7 +150,8 @@ static inline size_t cuda_image_offset(size_t name_length) {
 /* Compiling needs NVRTC and no device. */
 MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
-MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request, text *ptx);
+MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request,
+                                           text *ptx);
 MUST_CHECK spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data);
 
 spw_status cuda_list(device_list *list);

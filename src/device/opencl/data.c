@@ -28,8 +28,8 @@ static spw_status copy_out(device *self, device_program *program, uint64_t room,
     status = self->hooks->submit(self, &(command){COMMAND_LAUNCH, .tile = &tile, .name = activity});
     if (!status)
         status = self->hooks->submit(
-            self, &(command){COMMAND_DOWNLOAD, .from = {arguments[0].buffer, 0}, .host = copy->bytes,
-                             .bytes = copy->length, .name = activity});
+            self, &(command){COMMAND_DOWNLOAD, .from = {arguments[0].buffer, 0},
+                             .host = copy->bytes, .bytes = copy->length, .name = activity});
     spw_status drained = self->hooks->wait(self, NULL);
     self->hooks->release(self, arguments[0].buffer);
     return status ? status : drained;
