@@ -1,16 +1,10 @@
 /* Reading CUDA sources, on a device that has NVRTC and nothing else. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "unit.h"
+
 #include <stdlib.h>
 
 #include "device/cuda/cuda.h"
 #include "kernel/kernel.h"
-
-/* cmocka has a macro of the same name. */
-#undef fail
-#include <cmocka.h>
 
 enum {
     ARCHITECTURE = 80,
@@ -66,13 +60,12 @@ static spw_status try_load(const char *name, const char *code) {
 }
 
 static void must_load(const char *name, const char *code) {
-    if (try_load(name, code))
-        fail_msg("%s", spw_error_message());
+    assert_ok(try_load(name, code));
 }
 
 static void assert_holds(const char *string, const char *part) {
     if (!strstr(string, part))
-        fail_msg("no '%s' in: %s", part, string);
+        assert_string_equal(string, part);
 }
 
 static void must_refuse(const char *name, const char *code, const char *mention) {
@@ -303,7 +296,7 @@ static void narrow_indices_are_told_from_wide_ones(void **state) {
         const indices *seen = indices_of(cases[i].body);
         if (!seen->narrow_position == cases[i].position ||
             !seen->narrow_offset[0] == cases[i].offset)
-            fail_msg("misjudged: %s", cases[i].body);
+            assert_string_equal(cases[i].body, "judged rightly");
         assert_null(seen->grid_stride);
     }
     assert_non_null(
