@@ -24,7 +24,7 @@ typedef struct parts {
 
 static void add_word(parts *self, const token *word) {
     if (self->name) {
-        bool joined = !self->type.length || self->name->kind == TOKEN_MARK ||
+        bool joined = !self->name || !self->type.length || self->name->kind == TOKEN_MARK ||
                       token_among(self->type_word, ":: <");
         text_printf(&self->type, "%s%.*s", joined ? "" : " ", TOKEN_TEXT(self->name));
         self->type_word = self->name;

@@ -128,11 +128,13 @@ static spw_status assemble(source *source, const probe *probe) {
         most_uses += probe->answers[i] != NULL;
     source->uses = calloc(most_uses, sizeof *source->uses);
     assembly self = {.source = source, .probe = probe};
-    spw_status status = source->uses ? add_token(&self, source->raw.first[-1]) : fail_no_memory();
+    const token start = {.kind = TOKEN_END, .text = source->text.bytes};
+    const token end = {.kind = TOKEN_END, .text = source->text.bytes + source->text.length};
+    spw_status status = source->uses ? add_token(&self, start) : fail_no_memory();
     if (!status)
         status = add_code(&self);
     if (!status)
-        status = add_token(&self, source->raw.first[source->raw.count]);
+        status = add_token(&self, end);
     if (status) {
         free(self.tokens);
         return status;
