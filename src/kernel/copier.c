@@ -14,18 +14,30 @@ void copier_restore_line(copier *self) {
     source_place_directive(source_locate(self->outline->source, at), self->out);
 }
 
-/* A macro's name that is left in an expansion, as by `#define n (n + 1)`, must not expand again. */
+/* The #define that gives the name its meaning there, or NULL. Hidden ones have been blanked. */
+static const token *definition_at(const source *source, const token *name) {
+    const token *found = NULL;
+    if (!source_find_macro(source, name))
+        return NULL;
+    for (const token *at = source->raw.first; at->kind && at->text < token_origin(name); at++)
+        if (token_starts_directive(at, "define undef") && tokens_match(at + 2, name))
+            found = token_is(at + 1, "define") ? at : NULL;
+    return found;
+}
+
+/* A macro's name that is left in an expansion, as by `#define n (n + 1)`, must not expand again.
+ * NVRTC lacks push_macro, so the definition is repeated afterwards. */
 static void shield_names(copier *self, bool begins) {
     const token *at = self->opened;
     while (at[-1].use == at->use)
         at--;
     for (; at->use == self->opened->use; at++) {
-        if (!source_find_macro(self->outline->source, at))
+        const token *definition = definition_at(self->outline->source, at);
+        if (!definition)
             continue;
-        text_printf(self->out, "\n#pragma %s_macro(\"%.*s\")", begins ? "push" : "pop",
-                    TOKEN_TEXT(at));
-        if (begins)
-            text_printf(self->out, "\n#undef %.*s", TOKEN_TEXT(at));
+        text_printf(self->out, "\n#undef %.*s\n", TOKEN_TEXT(at));
+        if (!begins)
+            tokens_spell(definition, token_behind_directive(definition), self->out);
         copier_restore_line(self);
     }
 }

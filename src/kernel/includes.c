@@ -59,6 +59,19 @@ static spw_status find_in(source *self, const char *dir, const token *name, size
     return status;
 }
 
+/* An -I for nvcc may lead to the system's headers or the toolkit's, which are not the user's code. */
+static bool is_foreign_folder(const source *self, const char *dir) {
+    static const char *const landmarks[] = {"stdio.h", "cuda_runtime_api.h", "cuda/std/version"};
+    bool found = false;
+    for (size_t i = 0; self->language == LANGUAGE_CUDA && !found && i < COUNT_OF(landmarks); i++) {
+        text path = {0};
+        text_printf(&path, "%s/%s", dir, landmarks[i]);
+        found = file_exists(text_string(&path));
+        text_free(&path);
+    }
+    return found;
+}
+
 static spw_status find_header(joiner *self, const token *name, bool quoted, size_t *index) {
     source *source = self->source;
     text beside = {0};
@@ -68,7 +81,8 @@ static spw_status find_header(joiner *self, const token *name, bool quoted, size
         status = find_in(source, beside.bytes, name, index);
     text_free(&beside);
     for (char **dir = source->include_dirs; !status && *index == NO_FILE && *dir; dir++)
-        status = find_in(source, *dir, name, index);
+        if (!is_foreign_folder(source, *dir))
+            status = find_in(source, *dir, name, index);
     return status || *index != NO_FILE ? status : find_in(source, ".", name, index);
 }
 
@@ -87,11 +101,8 @@ static void replace_absent(source *self, const token *name, bool quoted) {
 static spw_status join_named(joiner *self, const char *operand) {
     bool quoted = operand[0] == '"';
     const token name = {.text = operand + 1, .length = strcspn(operand + 1, "\">\n")};
-    /* An -I may lead to the host's or the toolkit's own, which are not the user's code. */
-    bool is_foreign = self->source->language == LANGUAGE_CUDA && !quoted &&
-                      (cuda_header_is_for_host(&name) || cuda_header_is_for_device(&name));
     size_t index = NO_FILE;
-    spw_status status = is_foreign ? SPW_OK : find_header(self, &name, quoted, &index);
+    spw_status status = find_header(self, &name, quoted, &index);
     if (!status && index != NO_FILE)
         return join_file(self, index);
     replace_absent(self->source, &name, quoted);

@@ -248,6 +248,14 @@ static void specialisations_and_announced_constants_are_kept(void **state) {
     assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
 }
 
+static void a_macro_that_names_itself_expands_once(void **state) {
+    (void)state;
+    must_load(NULL, "enum { n = 1 };\n#define n (n + 1)\n"
+                    "#define MAKE __global__ void k() { static_assert(n == 2, \"inside\");\n"
+                    "MAKE static_assert(n == 2, \"behind\"); }\n");
+    assert_int_equal(loaded.signature.count, 0);
+}
+
 static void errors_keep_their_lines(void **state) {
     (void)state;
     must_refuse(NULL,
@@ -318,6 +326,7 @@ int main(void) {
         cmocka_unit_test(what_tiles_cannot_do_is_refused),
         cmocka_unit_test(long_expansions_are_read_in_parts),
         cmocka_unit_test(specialisations_and_announced_constants_are_kept),
+        cmocka_unit_test(a_macro_that_names_itself_expands_once),
         cmocka_unit_test(errors_keep_their_lines),
         cmocka_unit_test(narrow_indices_are_told_from_wide_ones),
     };
