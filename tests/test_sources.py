@@ -230,7 +230,8 @@ def test_a_missing_header_is_an_error(conforming):
 
 
 @pytest.mark.parametrize(
-    "parameter", ["read_only image2d_t p", "sampler_t p", "read_only pipe int p", "PICTURE p", "s p"]
+    "parameter",
+    ["read_only image2d_t p", "sampler_t p", "read_only pipe int p", "PICTURE p", "s p"],
 )
 def test_images_samplers_and_pipes_are_refused(cli, parameter):
     source = f"""\
@@ -251,7 +252,9 @@ kernel void rows(global const uchar *x, global int *most, int w) {
         atomic_max(most, x[INDEX] + 1);
 }
 """
-HUGE = "x=zeros:32800,65536 w=65536 most=zeros:1 --global 1,32800 --local 1,1 --memory 64M -o most=-"
+HUGE = (
+    "x=zeros:32800,65536 w=65536 most=zeros:1 --global 1,32800 --local 1,1 --memory 64M -o most=-"
+)
 
 
 def test_a_narrow_product_is_refused_with_both_ways_out(conforming):

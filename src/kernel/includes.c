@@ -59,7 +59,8 @@ static spw_status find_in(source *self, const char *dir, const token *name, size
     return status;
 }
 
-/* An -I for nvcc may lead to the system's headers or the toolkit's, which are not the user's code. */
+/* An -I for nvcc may lead to the system's headers or the toolkit's, which are not the user's code.
+ */
 static bool is_foreign_folder(const source *self, const char *dir) {
     static const char *const landmarks[] = {"stdio.h", "cuda_runtime_api.h", "cuda/std/version"};
     bool found = false;
