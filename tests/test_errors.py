@@ -12,6 +12,7 @@ from kernels import (
     STENCIL,
     STENCIL_BINDINGS,
     assert_same_bits,
+    copy_of,
     noise,
     reversal,
     stencil,
@@ -173,3 +174,13 @@ kernel void stray(global uint *y, long far) {
     culprit = "stray" if conforming.device.facts["type"] == "gpu" else "kernel"
     line = f"y=zeros:4096 far={2**44} -o y=out.npy --trace trace.json"
     conforming.fails(FAILURE, source, line, culprit)
+
+
+def test_triples_are_not_taken_for_vectors_of_four(cli):
+    cli.save(x=noise((8, 3), np.float32))
+    cli.fails(WRONG_COMMAND, copy_of("float3"), "x=x.npy n=6", "x", "vload3")
+
+
+def test_a_whole_array_in_host_memory_counts_against_the_host_budget(cli):
+    line = "keys=zeros:8 table=zeros:8000000 size=8 n=8 --memory 1M --host-memory 8M"
+    cli.fails(FAILURE, LOOKUP, line, "table")

@@ -206,6 +206,7 @@ kernel void sums(global const uint *in, global uint *out, int w, int h) {
         ("extent n, read x[*]", ["index"]),
         ("extent n, read x[i0/2]", ["fixed step"]),
         ("extent n, read x[5][i0]", ["too short", 400, 500]),
+        ("extent n, read x[i0][8]", ["n", 100, 50, "rows"]),
         ("extent n, read x[2][2*i0], write y[i0]", ["x[2][2*i0]"]),
         ("extent n, wrap, read x[2*i0], write y[i0]", ["plain index"]),
         ("extent n, read x[i0-1 ... i0+1], reduce(+) total", ["reduce", "halo"]),
@@ -214,3 +215,9 @@ kernel void sums(global const uint *in, global uint *out, int w, int h) {
 def test_an_extent_that_cannot_hold_is_refused(cli, access, mentions):
     line = f"x=zeros:400 y=zeros:100 total=zeros:1 n=100 --global 100 --local 4 --access '{access}'"
     cli.fails(WRONG_COMMAND, QUADS.replace("SCALE", "1"), line, *mentions)
+
+
+def test_a_pointer_that_an_extent_does_not_move_is_noted(cli):
+    line = "ids=zeros:9 lengths=zeros:9 n=9 --access 'extent n, write ids[i0]"
+    assert "lengths[*]" in cli.run(PLACES, line + "'").stderr
+    assert "lengths[*]" not in cli.run(PLACES, line + ", write lengths[*]'").stderr

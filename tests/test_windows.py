@@ -6,7 +6,7 @@ from command import KIB, WRONG_COMMAND
 from kernels import noise
 from scenarios import Change, Create, Launch, Read, Scenario, load_kernel
 
-from harness.library import Access, Context, Place
+from harness.library import Access, Context, Place, SpillwayError
 
 SPARSE = """\
 // spillway: read row[i0 ... i0+1], read val[row[i0] ... row[i0+1]-1],
@@ -117,3 +117,31 @@ def test_stepping_through_planes_moves_each_once(device):
 
 def test_a_plane_past_the_end_is_refused(cli):
     cli.fails(WRONG_COMMAND, PLANE, "a=zeros:9,8 b=zeros:10,8 k=9 w=8 --global 8", "a", "too short")
+
+
+def test_one_work_item_for_each_row_start_is_one_too_many(cli):
+    cli.save(**sparse_arrays(100))
+    line = "row=row.npy col=col.npy val=val.npy x=x.npy n=row.size --global n"
+    cli.fails(WRONG_COMMAND, SPARSE, line, "outside", "--global")
+
+
+def skewed_product(context, device, lengths):
+    row = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    kernel = load_kernel(context, device, SPARSE).bind(row=context.copy(row), n=len(lengths))
+    kernel.bind(col=context.create(np.int32, row[-1]), val=context.copy(np.ones(row[-1], "u4")))
+    y = context.create(np.uint32, len(lengths))
+    kernel.bind(x=context.copy(np.ones(1, "u4")), y=y).launch(len(lengths), 16)
+    return y
+
+
+def test_skewed_rows_are_cut_by_their_bytes(device):
+    lengths = np.where(np.arange(60_000) < 1000, 500, 1)
+    with Context(device.id, 512 * KIB) as context:
+        assert skewed_product(context, device, lengths).read().tolist() == lengths.tolist()
+        assert context.report().tiles < 500
+
+
+def test_one_row_too_long_for_the_budget_is_refused_at_the_launch(device):
+    lengths = np.where(np.arange(60_000) == 12_345, 100_000, 1)
+    with Context(device.id, 512 * KIB) as context, pytest.raises(SpillwayError, match="--memory"):
+        skewed_product(context, device, lengths)

@@ -365,6 +365,7 @@ static spw_status declare_the_rest(const signature *kernel, declaration *self) {
             return fail_no_memory();
         added->parameter = p;
         added->whole = true;
+        added->implied = true;
     }
     return SPW_OK;
 }

@@ -26,6 +26,7 @@ typedef struct clause {
     access_mode mode;
     size_t parameter;
     bool whole;
+    bool implied; /* the declaration does not mention the parameter */
     /* Unless whole: the first and last row, and the other brackets. The `outer_count` before the
      * cut one count the array's layers, and the rest a row's elements. */
     expression low, high;

@@ -164,27 +164,49 @@ static bool combine(operation operation, int64_t *left, int64_t right, bool *rou
     return true;
 }
 
+static int64_t pushed_value(const step *push, const expression_inputs *inputs) {
+    switch (push->operation) {
+    case PUSH_VALUE:
+        return inputs->values ? inputs->values[push->operand] : 0;
+    case PUSH_ITEM:
+        return inputs->item;
+    case PUSH_GROUP:
+        return inputs->group;
+    default:
+        return push->operand;
+    }
+}
+
+static bool look_up_entry(const expression_inputs *inputs, int64_t which, int64_t *index) {
+    if (!inputs->tables)
+        return false;
+    const table *table = &inputs->tables[which];
+    if (inputs->left_table && (uint64_t)*index >= table->count)
+        *inputs->left_table = true;
+    *index = table_entry(table, *index);
+    return true;
+}
+
 bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
                          bool *rounded) {
     int64_t pending[MOST_PENDING_OPERANDS];
     size_t count = 0;
-    for (const step *at = self->steps; at < self->steps + self->count; at++) {
-        if (at->operation < ADD)
-            pending[count++] = at->operation == PUSH_NUMBER  ? at->operand
-                               : at->operation == PUSH_VALUE ? inputs.values[at->operand]
-                               : at->operation == PUSH_ITEM  ? inputs.item
-                                                             : inputs.group;
-        else if (at->operation == LOOK_UP && count)
-            pending[count - 1] = table_entry(&inputs.tables[at->operand], pending[count - 1]);
-        else if (count < 2 ||
-                 !combine(at->operation, &pending[count - 2], pending[count - 1], rounded))
-            return false;
-        else
+    bool sound = true;
+    for (size_t i = 0; sound && i < self->count; i++) {
+        const step *at = &self->steps[i];
+        if (at->operation < ADD) {
+            pending[count++] = pushed_value(at, &inputs);
+        } else if (at->operation == LOOK_UP) {
+            sound = count && look_up_entry(&inputs, at->operand, &pending[count - 1]);
+        } else {
+            sound = count > 1 &&
+                    combine(at->operation, &pending[count - 2], pending[count - 1], rounded);
             count--;
+        }
     }
-    if (count == 1)
+    if (sound && count == 1)
         *result = pending[0];
-    return count == 1;
+    return sound && count == 1;
 }
 
 typedef struct caller_names {

@@ -60,6 +60,7 @@ typedef struct expression_inputs {
     const int64_t *values;
     int64_t item, group;
     const table *tables;
+    bool *left_table; /* optional: set if an index lies outside its table */
 } expression_inputs;
 
 /* Both return false on overflow or division by zero. `rounded` is optional, and only ever set. */

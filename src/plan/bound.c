@@ -174,7 +174,7 @@ static spw_status try_each(const proof *self, interval items) {
     for (int64_t item = items.least; item <= items.most; item++) {
         int64_t value;
         expression_inputs inputs = {self->bound->values, item, item / self->group_size,
-                                    self->bound->tables};
+                                    self->bound->tables, NULL};
         if (!expression_evaluate(self->bound->formula, inputs, &value, NULL))
             return fail(SPW_ERROR_ARGUMENT,
                         "divides by zero or overflows 64 bits at work-item %" PRId64, item);

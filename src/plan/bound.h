@@ -30,7 +30,7 @@ static inline int64_t bound_at(const bound *self, uint64_t item, uint64_t group)
     if (self->linear)
         return (int64_t)(self->constant + self->per_item * item + self->per_group * group);
     int64_t value = 0;
-    expression_inputs inputs = {self->values, (int64_t)item, (int64_t)group, self->tables};
+    expression_inputs inputs = {self->values, (int64_t)item, (int64_t)group, self->tables, NULL};
     return expression_evaluate(self->formula, inputs, &value, NULL) ? value : 0;
 }
 

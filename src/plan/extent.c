@@ -139,6 +139,24 @@ static spw_status check_combination(const extent *self, const call *call, items 
     return SPW_OK;
 }
 
+/* An extent that counts elements where the arrays are cut into rows would be taken for rows. */
+static spw_status check_unit(const extent *self, const call *call, const pace *paces) {
+    const declaration *declared = &call->kernel->declaration;
+    for (size_t i = 0; i < declared->count; i++) {
+        const pace *pace = &paces[i];
+        if (pace->rows != self->rows_a_group || pace->rule.row_bytes == 0)
+            continue;
+        uint64_t rows = call->arrays[declared->clauses[i].parameter]->bytes / pace->rule.row_bytes;
+        if (self->length > rows + extent_pad(self) + 1)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "the extent %s is %" PRIu64 ", but %s has %" PRIu64
+                        " rows; it must be the length of the cut dimension alone",
+                        call->kernel->signature.parameters[self->argument].info.name, self->length,
+                        declared->clauses[i].text, rows);
+    }
+    return SPW_OK;
+}
+
 static spw_status take_clauses(extent *self, const call *call, items items, pace *paces) {
     const declaration *declared = &call->kernel->declaration;
     spw_status status = SPW_OK;
@@ -152,6 +170,8 @@ static spw_status take_clauses(extent *self, const call *call, items items, pace
         if (!status)
             status = add_clause(self, call, &declared->clauses[i], &paces[i]);
     }
+    if (!status)
+        status = check_unit(self, call, paces);
     return status ? status : check_combination(self, call, items, paces);
 }
 

@@ -26,7 +26,7 @@ static layering layering_for(const extent *extent, const use *use, const rule *r
 }
 
 static spw_status add_rule(builder *self, const clause *clause, use *use) {
-    const launch *launch = self->launch;
+    launch *launch = self->launch;
     rule *rule = self->spare_rule;
     spw_status status = rule_init(rule, &self->call, clause, self->items);
     if (status)
@@ -36,10 +36,9 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
         self->uncuttable = use;
     use->shape = shape;
     use->rule_count++;
+    launch->irregular |= !rule->low.linear || !rule->high.linear;
     self->spare_rule++;
-    bool is_guarded = launch->grid.guarded >> launch->grid.cut & 1;
-    use->margin =
-        max_u64(use->margin, is_guarded ? rule->row_bytes : rule_margin(rule, self->items));
+    use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
     if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
         use->filler = rule;
     return layering_is_flat(shape) ? rule_check_length(rule, &self->call, clause, self->items)

@@ -45,7 +45,8 @@ typedef struct launch {
     /* Along the cut. The groups outside [first_group, end_group) have run, or run elsewhere. */
     uint64_t real_items, first_group, end_group;
     extent extent;
-    bool alone; /* it must not share a pass, since it prints or must not be recomputed */
+    bool irregular; /* some bound is not linear, so samples of its groups say little */
+    bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
     /* Set in a streaming pass's own copy: spans are then those of one layer, and periodic ones go
      * on past its end. Otherwise an array that is not flat counts as whole. */
     bool reshaped;

@@ -108,6 +108,22 @@ static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples)
     return min_u64(streamed, in_core_bytes(pass, limits, 1));
 }
 
+/* The least budget for the first launch or, sooner found, any that does and is within the limits.
+ * Large rounds hold the small ones, so going through a few of those is proof enough. */
+static uint64_t sufficient_budget(pass *pass, const limits *limits) {
+    uint64_t least = least_budget(pass, limits, FEW_SAMPLES);
+    if (!pass->launches[0].irregular)
+        return least > limits->budget / 2 ? least_budget(pass, limits, MANY_SAMPLES) : least;
+    least = in_core_bytes(pass, limits, 1);
+    pass_set_depth(pass, 1);
+    for (uint64_t rounds = MANY_SAMPLES; least > limits->budget && rounds < pass_most_rounds(pass);
+         rounds *= 4) {
+        pass_measure(pass, rounds, rounds);
+        least = add_or_max(sizing_homes(pass, limits), sizing_working(pass, limits, (boxes){0}));
+    }
+    return least > limits->budget ? least_budget(pass, limits, UINT64_MAX) : least;
+}
+
 static lane *largest_whole_lane(const pass *pass, uint64_t most_bytes) {
     lane *largest = NULL;
     for (lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
@@ -124,9 +140,7 @@ static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
     for (size_t i = 0; i < pass->lane_count; i++)
         pass->lanes[i].in_host = false;
     for (;;) {
-        uint64_t least = least_budget(pass, limits, FEW_SAMPLES);
-        if (least > limits->budget / 2)
-            least = least_budget(pass, limits, MANY_SAMPLES);
+        uint64_t least = sufficient_budget(pass, limits);
         lane *largest = limits->host_block ? largest_whole_lane(pass, limits->host_block) : NULL;
         if (least <= limits->budget || !largest)
             return least;

@@ -38,11 +38,38 @@ static uint64_t furthest_group(const pass *self, const launch *launch, const siz
     return good;
 }
 
+static uint64_t bytes_before(const launch *launch, uint64_t group) {
+    uint64_t bytes = 0;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        if (!use->whole)
+            bytes += span_bytes((span){use_begin(launch, use, TOUCHED, launch->first_group),
+                                       use_end(launch, use, TOUCHED, group)});
+    return bytes;
+}
+
+/* The first group by which the launch has touched this share of its bytes. */
+static uint64_t group_at_share(const launch *launch, double share) {
+    double wanted = share * (double)bytes_before(launch, launch->end_group);
+    uint64_t low = launch->first_group, high = launch->end_group;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if ((double)bytes_before(launch, middle) < wanted)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
     const launch *launch = &self->launches[index];
     if (self->marches)
         return index * self->rounds < self->depth * rounds_done ? launch->end_group
                                                                 : launch->first_group;
+    /* Where groups differ, rounds take equal bytes, until they are down to single groups. */
+    if (launch->irregular && rounds_done && rounds_done < self->rounds &&
+        self->rounds < launch->end_group - launch->first_group)
+        return group_at_share(launch, (double)rounds_done / (double)self->rounds);
     /* Neither factor is much above 2^31. */
     uint64_t share = (launch->end_group - launch->first_group) * rounds_done;
     return launch->first_group + divide_up(share, self->rounds);

@@ -6,7 +6,7 @@ enum {
     MOST_ITEMS_SEARCHED_FOR_GAPS = 4096
 };
 
-#define MOST_PADDING_MARGIN (64 * KIB)
+#define MOST_PADDING_MARGIN MIB
 
 items items_of(const grid *grid) {
     unsigned cut = grid->cut;
@@ -53,8 +53,21 @@ static int64_t last_centre(const rule *self, items items) {
     return centre < low ? low : centre;
 }
 
+static bool leaves_table(const bound *self, items items, uint64_t item) {
+    bool left = false;
+    int64_t value;
+    expression_inputs inputs = {self->values, (int64_t)item, (int64_t)(item / items.group_size),
+                                self->tables, &left};
+    return !self->linear && expression_evaluate(self->formula, inputs, &value, NULL) && left;
+}
+
 spw_status rule_check_length(const rule *self, const call *call, const clause *clause,
                              items items) {
+    if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
+                    "check --global, which is one less than the number of row starts",
+                    items.real, clause->text);
     int64_t centre = last_centre(self, items);
     const spw_parameter *parameter = call_parameter(call, clause);
     uint64_t has = call->arrays[clause->parameter]->bytes / parameter->element_bytes;
@@ -94,10 +107,16 @@ bool rule_has_gaps(const rule *self, items items) {
     return found;
 }
 
-/* One row, or what padding items would reach if the kernel forgot its guard. */
-uint64_t rule_margin(const rule *self, items items) {
-    uint64_t rows = (uint64_t)at_item(&self->high, items, items.padded - 1) -
-                    (uint64_t)at_item(&self->high, items, items.real - 1);
-    return max_u64(self->row_bytes,
-                   min_u64(multiply_or_max(rows, self->row_bytes), MOST_PADDING_MARGIN));
+/* One row, or as much of the last group's share as lies past the array's end: a kernel that forgot
+ * its guard would reach that. */
+uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes) {
+    uint64_t last_group = items.padded - items.group_size;
+    int64_t high = at_item(&self->high, items, items.padded - 1);
+    int64_t before = last_group ? at_item(&self->high, items, last_group - 1) : -1;
+    if (high < 0 || high <= before)
+        return self->row_bytes;
+    uint64_t share = multiply_or_max((uint64_t)high - (uint64_t)before, self->row_bytes);
+    uint64_t beyond =
+        subtract_or_zero(multiply_or_max((uint64_t)high + 1, self->row_bytes), array_bytes);
+    return max_u64(self->row_bytes, min_u64(min_u64(share, beyond), MOST_PADDING_MARGIN));
 }

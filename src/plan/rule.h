@@ -35,6 +35,6 @@ uint64_t rule_rows(const rule *self, items items);
 /* Whether rows between those of two items may belong to neither. */
 bool rule_has_gaps(const rule *self, items items);
 /* The spare bytes that keep a stray access from faulting. */
-uint64_t rule_margin(const rule *self, items items);
+uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes);
 
 #endif

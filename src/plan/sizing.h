@@ -38,7 +38,7 @@ uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples);
 
 enum {
     FEW_SAMPLES = 5,
-    MANY_SAMPLES = 1 << 16
+    MANY_SAMPLES = 64
 };
 
 /* Chooses rounds and boxes whose working memory fits `room`, if any do. The answer is an estimate

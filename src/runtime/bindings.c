@@ -18,7 +18,8 @@ spw_status kernel_find_parameter(const spw_kernel *self, const char *name, spw_p
     if (*index == self->signature.parameter_count) {
         text advice = {0};
         signature_suggest(&self->kernel.signature, name, &advice);
-        set_message("%s has no parameter '%s'; %s", self->signature.name, name, text_string(&advice));
+        set_message("%s has no parameter '%s'; %s", self->signature.name, name,
+                    text_string(&advice));
         text_free(&advice);
         return SPW_ERROR_ARGUMENT;
     }
@@ -51,6 +52,12 @@ static spw_status check_array(const layout *array, const spw_parameter *paramete
                     "for example with --cast",
                     parameter->name, parameter->type_name, spw_type_name(parameter->type),
                     spw_type_name(array->type));
+    if (parameter->width == 4 && parameter->type != SPW_STRUCT && array->type == parameter->type &&
+        array->rank > 1 && array->shape[array->rank - 1] == 3)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s points to %s, which has room for 4 components, but its array's last axis "
+                    "has 3; pad that to 4, or take a plain pointer and use vload3",
+                    parameter->name, parameter->type_name);
     if (array->bytes % parameter->element_bytes)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s points to %s, of %zu bytes, but its array's %" PRIu64

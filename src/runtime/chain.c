@@ -12,6 +12,8 @@
 /* With less to stream, timing the device would cost more than a better depth could gain. */
 #define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
 
+#define SECONDS_UNTIL_RECLAIMING 60
+
 static record *record_at(const spw_context *context, size_t index) {
     return (record *)context->chain[index];
 }
@@ -182,6 +184,25 @@ static size_t take_progress(spw_context *context, const pass *pass, const uint64
     return ended;
 }
 
+static bool is_short_of_memory(const spw_context *context) {
+    const limits *now = &context->stream.pool.limits, *full = &context->full_limits;
+    return now->budget < full->budget || now->block < full->block;
+}
+
+/* Whoever took the device's memory may have left. Finding out costs a refusal, so it is tried only
+ * now and then, or if the oldest launch would fail otherwise. */
+static void reclaim_memory(spw_context *context) {
+    uint64_t least;
+    double now = system_seconds();
+    if (!is_short_of_memory(context)) {
+        context->plenty_at = now;
+    } else if (now - context->plenty_at > SECONDS_UNTIL_RECLAIMING ||
+               plan_check(context->chain[0], &context->stream.pool.limits, &least)) {
+        context->plenty_at = now;
+        pool_set_limits(&context->stream.pool, context->full_limits);
+    }
+}
+
 static spw_status run_pass(spw_context *context, size_t *count) {
     plan plan = {0};
     uint64_t progress[MOST_DEPTH];
@@ -205,9 +226,7 @@ static spw_status run_pass(spw_context *context, size_t *count) {
 }
 
 static spw_status explain_shortage(const spw_context *context, spw_status status) {
-    const limits *now = &context->stream.pool.limits, *full = &context->full_limits;
-    if (status != SPW_ERROR_DEVICE_MEMORY ||
-        (now->budget == full->budget && now->block == full->block))
+    if (status != SPW_ERROR_DEVICE_MEMORY || !is_short_of_memory(context))
         return status;
     return fail(status,
                 "%s. The device gave less memory than it claims; is another program using it?",
@@ -228,6 +247,7 @@ spw_status chain_run(spw_context *context, size_t count) {
         return SPW_OK;
     spw_status status = SPW_OK;
     context_begin_work(context);
+    reclaim_memory(context);
     while (!status && count)
         status = run_pass(context, &count);
     context_end_work(context);

@@ -56,6 +56,22 @@ static void note_missing_headers(const spw_kernel *self) {
              names->bytes, self->signature.name);
 }
 
+/* Without an extent a forgotten pointer is only slow. With one, it is not moved as ids start anew.
+ */
+static void note_undeclared_pointers(const spw_kernel *self) {
+    const declaration *declared = &self->kernel.declaration;
+    for (size_t i = 0; declared->has_extent && i < declared->count; i++) {
+        const char *name = self->parameters[declared->clauses[i].parameter]->name;
+        if (declared->clauses[i].implied)
+            note(
+                &self->context->notes,
+                "%s is not declared, so every tile of %s sees all of it, with ids that start at 0; "
+                "if it is indexed by position, results will be wrong unless it has a range. "
+                "Declaring %s[*] ends this note",
+                name, self->signature.name, name);
+    }
+}
+
 static spw_status make_kernel(spw_context *context, const char *path, const char *name,
                               const spw_kernel_options *options, spw_kernel **kernel) {
     spw_kernel *self = calloc(1, sizeof *self);
@@ -75,6 +91,7 @@ static spw_status make_kernel(spw_context *context, const char *path, const char
         return status;
     }
     note_missing_headers(self);
+    note_undeclared_pointers(self);
     *kernel = self;
     return SPW_OK;
 }

@@ -27,6 +27,7 @@ struct spw_context {
     device *device; /* NULL until one is chosen; the stream starts with it */
     stream stream;
     limits full_limits; /* before the device refused anything */
+    double plenty_at;   /* when those last held */
     bool rates_measured, noted_shortage;
     failure broken; /* the device's, after which nothing runs */
     const launch *chain[MOST_RECORDED];

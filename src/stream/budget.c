@@ -42,7 +42,9 @@ limits budget_decide(device *device, uint64_t memory, uint64_t host_memory, uint
         *for_arrays = subtract_or_zero(*for_arrays, budget);
     return (limits){.budget = budget,
                     .block = facts->info.max_alloc_bytes,
-                    .host_block = facts->uses_host_memory ? facts->info.max_alloc_bytes : 0,
+                    .host_block = facts->uses_host_memory
+                                      ? min_u64(facts->info.max_alloc_bytes, *for_arrays)
+                                      : 0,
                     .granule = budget >= LEAST_BUDGET_FOR_GRANULES ? facts->granule : 1,
                     .transfer = transfer_bytes(host),
                     .rates = NOMINAL_RATES};

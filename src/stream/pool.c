@@ -135,10 +135,17 @@ spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **b
     return SPW_OK;
 }
 
-void pool_yield(pool *self) {
-    limits lower = self->limits;
-    uint64_t held = min_u64(self->used, lower.budget);
-    lower.budget = held - divide_up(held, 4);
-    pool_set_limits(self, lower);
+void pool_release_idle(pool *self) {
     release_idle_until(self, 0);
+}
+
+spw_status pool_yield(pool *self) {
+    pool_release_idle(self);
+    limits lower = self->limits;
+    uint64_t wanted = subtract_or_zero(lower.budget, self->used), total;
+    spw_status status = find_total(self->device, wanted, min_u64(wanted, lower.block), &total);
+    uint64_t capacity = min_u64(self->used + total, lower.budget);
+    lower.budget = capacity - divide_up(capacity, 4);
+    pool_set_limits(self, lower);
+    return status;
 }

@@ -29,7 +29,9 @@ MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device
 void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);
 
-/* Makes room for the driver itself, after it had no memory for a command. */
-void pool_yield(pool *self);
+void pool_release_idle(pool *self);
+
+/* Lowers the budget to leave the driver more room, after it had no memory for a command. */
+MUST_CHECK spw_status pool_yield(pool *self);
 
 #endif

@@ -122,12 +122,34 @@ static spw_status suspend(sweep *self, size_t launch, uint64_t reached) {
     return status;
 }
 
-/* What was recomputed for a launch that wraps exists only in the windows. */
-static bool can_suspend(const pass *pass) {
-    for (size_t k = 0; k < pass->depth; k++)
-        if (pass->launches[k].extent.wraps)
+/* A launch that wraps cannot go on from the middle, and what a streaming pass has recomputed for
+ * one exists only in its windows. */
+static bool can_suspend(const walk *walk, const action *refused, uint64_t reached) {
+    const pass *pass = &walk->plan->pass;
+    if (pass->framing.wraps)
+        return false;
+    for (size_t k = 0; k < pass->depth; k++) {
+        const launch *launch = &pass->launches[k];
+        uint64_t done = k == refused->subject  ? reached
+                        : k < refused->subject ? walk->after[k]
+                                               : walk->before[k];
+        if (launch->extent.wraps && done != launch->first_group && done != launch->end_group)
             return false;
+    }
     return true;
+}
+
+/* Such a pass has one more try, once the driver has caught up and has the idle buffers back. */
+static spw_status retry(sweep *self, action refused, uint64_t reached) {
+    spw_status status = transfers_drain(&self->stream->transfers, SPW_OK);
+    pool_release_idle(&self->stream->pool);
+    refused.groups.begin = reached;
+    if (!status)
+        status = sweep_launch(self, &refused, NULL, &reached);
+    if (status == SPW_ERROR_DEVICE_MEMORY)
+        set_message("the driver has no memory left for the kernel (%s); give a smaller --memory",
+                    spw_error_message());
+    return status;
 }
 
 static spw_status queue_round(sweep *self, bool *suspended) {
@@ -140,9 +162,12 @@ static spw_status queue_round(sweep *self, bool *suspended) {
         }
         uint64_t reached = action->groups.begin;
         status = queue_launch(self, i, &reached);
-        *suspended = status == SPW_ERROR_DEVICE_MEMORY && can_suspend(&self->walk.plan->pass);
+        if (status != SPW_ERROR_DEVICE_MEMORY)
+            continue;
+        *suspended = can_suspend(&self->walk, action, reached);
         if (*suspended)
             return suspend(self, action->subject, reached);
+        status = retry(self, *action, reached);
     }
     return status;
 }
@@ -199,8 +224,8 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
     else if (status == SPW_ERROR_DEVICE_MEMORY)
         status = SPW_OK;
     put_memory_aside(&sweep, pass);
-    if (suspended)
-        pool_yield(&self->pool);
+    if (suspended && !status)
+        status = pool_yield(&self->pool);
     free(sweep.berths);
     return status;
 }

@@ -33,7 +33,7 @@ static bool never_decreases(const bound *bound, int64_t group_size) {
     int64_t previous = INT64_MIN;
     for (int64_t item = 0; item < ITEMS; item++) {
         int64_t value;
-        expression_inputs inputs = {NULL, item, item / group_size, &only_table};
+        expression_inputs inputs = {NULL, item, item / group_size, &only_table, NULL};
         if (!expression_evaluate(bound->formula, inputs, &value, NULL) || value < previous)
             return false;
         assert_int_equal(bound_at(bound, (uint64_t)item, (uint64_t)inputs.group), value);
