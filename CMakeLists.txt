@@ -33,6 +33,7 @@ find_path(OPENCL_INCLUDE_DIR CL/cl.h PATHS /usr/local/cuda/include REQUIRED)
 
 # The unit tests link these objects directly, since the shared library hides their names.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX /src/inspect/examiner/)
 add_library(spillway_internal OBJECT ${library_sources})
 target_include_directories(spillway_internal PUBLIC include src)
 target_include_directories(spillway_internal SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
@@ -46,6 +47,7 @@ target_include_directories(spillway PUBLIC include)
 target_link_options(spillway PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/spillway.map)
 set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+add_subdirectory(src/inspect/examiner)
 add_subdirectory(cli)
 add_subdirectory(examples)
 if(SPILLWAY_TESTS)

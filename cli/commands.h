@@ -5,6 +5,8 @@
 #include "messages.h"
 
 outcome command_devices(char **words);
+outcome command_doctor(char **words);
+outcome command_probe(char **words);
 outcome command_run(char **words);
 
 #endif

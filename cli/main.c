@@ -11,6 +11,8 @@ static const struct command {
 } commands[] = {
     {"run", command_run, "run kernels on arrays of any size"},
     {"devices", command_devices, "list the devices and their limits"},
+    {"doctor", command_doctor, "find out why a device is missing or does not work"},
+    {"probe", command_probe, "measure how much memory a device really gives, and how fast"},
 };
 
 static void print_usage(FILE *stream) {

@@ -9,6 +9,7 @@ typedef enum outcome {
     SUCCESS = 0,
     FAILURE = 1,
     WRONG_COMMAND = 2,
+    FINDING = 3,
     INTERRUPTED /* no exit status: the process dies by its signal */
 } outcome;
 

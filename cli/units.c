@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
-#include <spillway.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +57,11 @@ phrase count_phrase(uint64_t count, const char *one, const char *many) {
     (void)snprintf(result.text, sizeof result.text, "%" PRIu64 " %s", count,
                    count == 1 ? one : many);
     return result;
+}
+
+const char *basis_name(spw_basis basis) {
+    static const char *const names[] = {"unknown", "claimed", "inferred", "measured"};
+    return names[(size_t)basis < COUNT_OF(names) ? basis : SPW_BASIS_UNKNOWN];
 }
 
 /* The bytes in one of the unit, or 0 if it is unknown. */

@@ -2,8 +2,7 @@
 #ifndef SPILLWAY_CLI_UNITS_H
 #define SPILLWAY_CLI_UNITS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <spillway.h>
 
 /* On a clock that never jumps. */
 double seconds_now(void);
@@ -17,6 +16,7 @@ phrase size_phrase(uint64_t bytes);
 phrase rate_phrase(double bytes_per_second);
 phrase time_phrase(double seconds);
 phrase count_phrase(uint64_t count, const char *one, const char *many);
+const char *basis_name(spw_basis basis);
 
 /* Reads a size such as 4096, 64K, 1.5GiB, 3MB or 3*512M. False if it is none, or 2^63 or more. */
 bool parse_size(const char *word, uint64_t *bytes);

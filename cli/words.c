@@ -36,3 +36,10 @@ size_t count_fields(const char *list) {
         count += *list == ',';
     return count;
 }
+
+const char *take_option_value(char ***cursor, const char *name) {
+    const char *rest = after_prefix(**cursor, name);
+    if (rest && *rest == '=')
+        return rest + 1;
+    return rest && !*rest && (*cursor)[1] ? *++*cursor : NULL;
+}

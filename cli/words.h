@@ -15,6 +15,10 @@ bool asks_for_help(const char *word);
 /* What follows the prefix, or NULL if the word starts otherwise. */
 const char *after_prefix(const char *word, const char *prefix);
 
+/* The value, if the cursor is at NAME=VALUE or at NAME VALUE, when it moves on to that; else NULL.
+ */
+const char *take_option_value(char ***cursor, const char *name);
+
 /* The length of the C identifier that the word starts with. */
 size_t identifier_length(const char *word);
 

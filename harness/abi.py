@@ -101,6 +101,13 @@ class ParameterKind(enum.IntEnum):
     LOCAL = 2
 
 
+class Basis(enum.IntEnum):
+    UNKNOWN = 0
+    CLAIMED = 1
+    INFERRED = 2
+    MEASURED = 3
+
+
 class DeviceInfo(Structure):
     _fields_ = (
         ("id", c_char * 24),
@@ -120,6 +127,69 @@ class DeviceInfo(Structure):
         ("unified_memory", c_bool),
         ("doubles", c_bool),
         ("device_enqueue", c_bool),
+    )
+
+
+class Finding(Structure):
+    _fields_ = (("topic", string), ("message", string), ("fix", string))
+
+
+FoundCallback = CFUNCTYPE(c_bool, handle, POINTER(Finding))
+
+
+class DoctorOptions(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("timeout", c_double),
+        ("expect_gpu", c_bool),
+        ("user", handle),
+        ("found", FoundCallback),
+    )
+
+
+class Figure(Structure):
+    _fields_ = (("value", u64), ("basis", c_int))
+
+
+class TransferRates(Structure):
+    _fields_ = (("up", Figure), ("down", Figure), ("both", Figure))
+
+
+class ProbePoint(Structure):
+    _fields_ = (("allocated_bytes", u64), ("bytes_per_second", u64))
+
+
+class Probe(Structure):
+    _fields_ = (
+        ("device", POINTER(DeviceInfo)),
+        ("free_bytes", Figure),
+        ("limit_bytes", u64),
+        ("refused", c_bool),
+        ("largest_block_bytes", Figure),
+        ("allocatable_bytes", Figure),
+        ("resident_bytes", Figure),
+        ("overcommits", Figure),
+        ("corrupt_bytes", Figure),
+        ("system_fall_bytes", Figure),
+        ("process_growth_bytes", Figure),
+        ("unowned_bytes", Figure),
+        ("pinned", TransferRates),
+        ("ordinary", TransferRates),
+        ("point_count", size_t),
+        ("points", POINTER(ProbePoint)),
+    )
+
+
+ProbeCallback = CFUNCTYPE(c_bool, handle, POINTER(Probe))
+
+
+class ProbeOptions(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("device", string),
+        ("limit", u64),
+        ("user", handle),
+        ("progress", ProbeCallback),
     )
 
 
@@ -251,6 +321,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_device_list_destroy": (None, handle),
     "spw_device_list_get": (POINTER(DeviceInfo), handle, size_t),
     "spw_device_list_remarks": (string, handle),
+    "spw_doctor": (c_int, POINTER(DoctorOptions)),
+    "spw_probe_create": (c_int, POINTER(ProbeOptions), POINTER(POINTER(Probe))),
+    "spw_probe_destroy": (None, POINTER(Probe)),
     "spw_context_create": (c_int, POINTER(Options), _OUT),
     "spw_context_destroy": (None, handle),
     "spw_context_report": (POINTER(Report), handle),

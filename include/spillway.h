@@ -125,6 +125,79 @@ void spw_device_list_destroy(spw_device_list *list);
 const spw_device_info *spw_device_list_get(const spw_device_list *list, size_t index);
 const char *spw_device_list_remarks(const spw_device_list *list);
 
+/* ---- Examining the machine ------------------------------------------------------------------ */
+
+typedef struct spw_finding {
+    const char *topic;   /* such as "loader", "driver", "hardware" or a device's id */
+    const char *message; /* one line */
+    const char *fix;     /* one line; NULL if the finding is no problem */
+} spw_finding;
+
+typedef struct spw_doctor_options {
+    size_t size;
+    double timeout;  /* seconds after which a driver counts as hung. Default: 60 */
+    bool expect_gpu; /* having none is a problem even if no such hardware shows */
+    void *user;
+    /* Required. The finding lasts for the call. Returning false gives SPW_ERROR_CANCELLED. */
+    bool (*found)(void *user, const spw_finding *finding);
+} spw_doctor_options;
+
+/* Follows the way from the loader to a running kernel on every device. Drivers run only in child
+ * processes, of the program `spillway-examiner` beside the library. Problems are no failure. */
+spw_status spw_doctor(const spw_doctor_options *options);
+
+typedef enum spw_basis {
+    SPW_BASIS_UNKNOWN, /* the value is 0 */
+    SPW_BASIS_CLAIMED,
+    SPW_BASIS_INFERRED,
+    SPW_BASIS_MEASURED
+} spw_basis;
+
+typedef struct spw_figure {
+    uint64_t value; /* bytes, bytes a second, or 1 for yes */
+    spw_basis basis;
+} spw_figure;
+
+typedef struct spw_transfer_rates {
+    spw_figure up, down, both; /* the last counts each way */
+} spw_transfer_rates;
+
+typedef struct spw_probe_point {
+    uint64_t allocated_bytes, bytes_per_second;
+} spw_probe_point;
+
+typedef struct spw_probe {
+    const spw_device_info *device;
+    spw_figure free_bytes;
+    uint64_t limit_bytes; /* it tried no further */
+    bool refused;         /* the device ended the trial; else the sizes are lower bounds */
+    spw_figure largest_block_bytes, allocatable_bytes;
+    spw_figure resident_bytes; /* that kernels reach at full speed */
+    spw_figure overcommits, corrupt_bytes;
+    /* With all blocks held: what the system's free memory fell by, what this process grew by, and
+     * how much of the excess lies in host memory that belongs to no process. */
+    spw_figure system_fall_bytes, process_growth_bytes, unowned_bytes;
+    spw_transfer_rates pinned, ordinary;
+    size_t point_count;
+    const spw_probe_point *points; /* a kernel's bandwidth as memory fills */
+} spw_probe;
+
+typedef struct spw_probe_options {
+    size_t size;
+    const char *device; /* as in spw_options */
+    /* The most to allocate. Default: three times the claimed size. Whatever it is, at most half of
+     * the host's available memory is put at stake. */
+    uint64_t limit;
+    void *user;
+    /* Called often, first with the limit alone. Returning false gives SPW_ERROR_CANCELLED. */
+    bool (*progress)(void *user, const spw_probe *so_far);
+} spw_probe_options;
+
+/* Fills the device for some seconds, and measures what it really gives. Everything is freed on
+ * return, failed or not. */
+spw_status spw_probe_create(const spw_probe_options *options, spw_probe **probe);
+void spw_probe_destroy(spw_probe *probe);
+
 /* ---- Contexts ------------------------------------------------------------------------------- */
 
 typedef struct spw_context spw_context;

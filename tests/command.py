@@ -22,7 +22,7 @@ TESTS = ROOT / "tests"
 FAULT_LAYER = BUILD / "lib" / "libspillway_faults.so"
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-FAILURE, WRONG_COMMAND = 1, 2
+FAILURE, WRONG_COMMAND, FINDING = 1, 2, 3
 # The sanitizers' own status is 1, which would pass for an expected failure.
 SANITIZER_STATUS = 86
 HANG_SECONDS = 120

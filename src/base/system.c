@@ -66,8 +66,16 @@ static uint64_t control_group_limit(void) {
     return limit;
 }
 
+uint64_t system_free_memory(void) {
+    return multiply_or_max(find_number("/proc/meminfo", "MemAvailable:"), KIB);
+}
+
+uint64_t process_resident_memory(void) {
+    return multiply_or_max(find_number("/proc/self/status", "VmRSS:"), KIB);
+}
+
 uint64_t system_available_memory(void) {
-    uint64_t available = multiply_or_max(find_number("/proc/meminfo", "MemAvailable:"), KIB);
+    uint64_t available = system_free_memory();
     long pages = sysconf(_SC_PHYS_PAGES), page_bytes = sysconf(_SC_PAGESIZE);
     if (available == UINT64_MAX && pages > 0 && page_bytes > 0)
         available = (uint64_t)pages * (uint64_t)page_bytes / 2;

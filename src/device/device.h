@@ -15,6 +15,12 @@ typedef struct device_pin device_pin;
 typedef struct device_fence device_fence;
 typedef struct device_program device_program;
 
+enum {
+    VENDOR_AMD = 0x1002,
+    VENDOR_NVIDIA = 0x10de,
+    VENDOR_INTEL = 0x8086
+};
+
 typedef struct device_facts {
     spw_device_info info;
     const backend *backend;
@@ -25,6 +31,7 @@ typedef struct device_facts {
     uint64_t max_local[3];  /* work-items in a group */
     uint64_t max_groups[3]; /* groups in one command */
     uint64_t granule;       /* large allocations really take a multiple of this */
+    uint32_t vendor;        /* its maker's PCI id */
     bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
 } device_facts;
 

@@ -1,4 +1,5 @@
 /* Counting commands, and making chosen ones fail. */
+#include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -35,9 +36,10 @@ static cl_int fail_command(cl_int verdict, cl_command_queue queue, cl_uint wait_
     return driver->clRetainEvent(marker);
 }
 
-static cl_int judge_kernel(void) {
+static cl_int judge_kernel(kernel_ills *ills) {
     state_lock();
     cl_int verdict = memory_use_arguments();
+    *ills = memory_ills();
     if (verdict == CL_SUCCESS)
         verdict = count_command(&counts.kernels, settings.bad_kernel);
     if (verdict == CL_SUCCESS && counts.kernels == settings.starved_kernel) {
@@ -48,18 +50,33 @@ static cl_int judge_kernel(void) {
     return verdict;
 }
 
+static cl_int flip_bit(cl_command_queue queue, cl_mem memory, size_t offset) {
+    unsigned char byte = 0;
+    cl_int code =
+        driver->clEnqueueReadBuffer(queue, memory, CL_TRUE, offset, 1, &byte, 0, NULL, NULL);
+    byte ^= 0x10;
+    return code ? code
+                : driver->clEnqueueWriteBuffer(queue, memory, CL_TRUE, offset, 1, &byte, 0, NULL,
+                                               NULL);
+}
+
 static cl_int CL_API_CALL enqueue_kernel(cl_command_queue queue, cl_kernel kernel,
                                          cl_uint dimensions, const size_t *offset,
                                          const size_t *global, const size_t *local,
                                          cl_uint wait_count, const cl_event *waits,
                                          cl_event *event) {
-    cl_int verdict = judge_kernel();
+    if (settings.crashes)
+        (void)raise(SIGKILL);
+    kernel_ills ills;
+    cl_int verdict = judge_kernel(&ills);
     if (verdict != CL_SUCCESS)
         return fail_command(verdict, queue, wait_count, waits, event);
-    if (settings.kernel_ms)
-        usleep((useconds_t)(1000 * settings.kernel_ms));
-    return driver->clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local,
-                                          wait_count, waits, event);
+    uint64_t delay_ms = settings.kernel_ms + ills.spilled_buffers * settings.spill_ms;
+    if (delay_ms)
+        usleep((useconds_t)(1000 * delay_ms));
+    cl_int code = driver->clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local,
+                                                 wait_count, waits, event);
+    return code || !ills.flipped ? code : flip_bit(queue, ills.flipped, ills.flipped_offset);
 }
 
 static cl_int judge_transfer(cl_mem memory, size_t bytes, uint64_t *seen, uint64_t bad,

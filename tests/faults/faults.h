@@ -27,6 +27,12 @@
     X(bad_write)      /* likewise */                                                               \
     X(fails_quietly)  /* a bad command is accepted and does nothing; only its event tells */       \
     X(kernel_ms)      /* each kernel takes this much longer to queue */                            \
+    X(resident)       /* buffers past this many bytes are spilled, ... */                          \
+    X(spill_ms)       /* ... and a kernel takes this much longer for each that it uses */          \
+    X(evicts)         /* the longest unused buffers are spilled instead, until their next use */   \
+    X(flips_at)       /* after each kernel that can see this byte of memory, a bit of it flips */  \
+    X(wraps_at)       /* buffers past this many bytes share the memory of earlier ones */          \
+    X(crashes)        /* a kernel ends the process */                                              \
     X(discrete)       /* it is a GPU with memory of its own */
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */
@@ -69,6 +75,13 @@ void memory_install(cl_icd_dispatch *table);
 /* With the lock held: a command is about to use this buffer, or the kernel's arguments. */
 cl_int memory_use(cl_mem memory);
 cl_int memory_use_arguments(void);
+/* With the lock held: what the kernel whose arguments were just used suffers. */
+typedef struct kernel_ills {
+    unsigned spilled_buffers;
+    cl_mem flipped; /* NULL if no bit flips */
+    size_t flipped_offset;
+} kernel_ills;
+kernel_ills memory_ills(void);
 
 void commands_install(cl_icd_dispatch *table);
 

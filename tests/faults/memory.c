@@ -9,12 +9,16 @@ typedef struct buffer {
     cl_mem memory;
     cl_mem_flags flags;
     uint64_t bytes;
+    uint64_t address; /* the bytes that were held before it */
+    uint64_t last_use;
     unsigned references;
     bool committed;
     bool is_argument; /* of the next kernel */
 } buffer;
 
 static buffer *buffers;
+static uint64_t uses;
+static kernel_ills ills;
 
 static buffer **link_to(cl_mem memory) {
     buffer **link = &buffers;
@@ -38,6 +42,7 @@ static cl_int commit(buffer *self) {
         return CL_MEM_OBJECT_ALLOCATION_FAILURE;
     }
     self->committed = true;
+    self->address = counts.held_bytes;
     counts.held_bytes += self->bytes;
     if (counts.peak_bytes < counts.held_bytes)
         counts.peak_bytes = counts.held_bytes;
@@ -46,7 +51,27 @@ static cl_int commit(buffer *self) {
     return CL_SUCCESS;
 }
 
+static bool is_spilled(const buffer *self) {
+    uint64_t before = settings.evicts ? 0 : self->address;
+    for (const buffer *at = buffers; settings.evicts && at; at = at->next)
+        before += at->committed && at->last_use > self->last_use ? at->bytes : 0;
+    return settings.resident && before + self->bytes > settings.resident;
+}
+
+static void note_ills(const buffer *argument) {
+    ills.spilled_buffers += is_spilled(argument);
+    if (settings.flips_at && settings.flips_at - argument->address < argument->bytes) {
+        ills.flipped = argument->memory;
+        ills.flipped_offset = settings.flips_at - argument->address;
+    }
+}
+
+kernel_ills memory_ills(void) {
+    return ills;
+}
+
 static cl_int use(buffer *self) {
+    self->last_use = ++uses;
     counts.pin_uses += (self->flags & CL_MEM_USE_HOST_PTR) != 0;
     return commit(self);
 }
@@ -58,7 +83,10 @@ cl_int memory_use(cl_mem memory) {
 
 cl_int memory_use_arguments(void) {
     cl_int code = CL_SUCCESS;
+    ills = (kernel_ills){0};
     for (buffer *at = buffers; at; at = at->next) {
+        if (at->is_argument)
+            note_ills(at);
         if (at->is_argument && code == CL_SUCCESS)
             code = use(at);
         at->is_argument = false;
@@ -84,9 +112,23 @@ static cl_int admit(cl_mem memory, cl_mem_flags flags, size_t bytes) {
     return CL_SUCCESS;
 }
 
+/* The oldest buffer of this size, once the memory that really exists is used up. */
+static cl_mem find_twin(size_t bytes) {
+    cl_mem twin = NULL;
+    state_lock();
+    for (const buffer *at = buffers; at; at = at->next)
+        if (settings.wraps_at && counts.held_bytes >= settings.wraps_at && at->bytes == bytes)
+            twin = at->memory;
+    state_unlock();
+    return twin;
+}
+
 static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t bytes,
                                         void *host, cl_int *outcome) {
-    cl_mem memory = driver->clCreateBuffer(context, flags, bytes, host, outcome);
+    cl_mem twin = host ? NULL : find_twin(bytes);
+    cl_mem memory = twin ? driver->clCreateSubBuffer(twin, flags, CL_BUFFER_CREATE_TYPE_REGION,
+                                                     &(cl_buffer_region){0, bytes}, outcome)
+                         : driver->clCreateBuffer(context, flags, bytes, host, outcome);
     if (!memory)
         return NULL;
     state_lock();

@@ -148,6 +148,7 @@ static inline size_t cuda_image_offset(size_t name_length) {
 }
 
 /* Compiling needs NVRTC and no device. */
+MUST_CHECK spw_status nvrtc_version(int *major, int *minor);
 MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
 MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request,

@@ -65,6 +65,7 @@ static spw_status find_device(int ordinal, device_facts *facts) {
     *facts = (device_facts){.backend = &cuda_backend,
                             .handle.number = id,
                             .granule = 2 * MIB,
+                            .vendor = VENDOR_NVIDIA,
                             .uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY)};
     for (int d = 0; d < 3; d++) {
         facts->max_local[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);

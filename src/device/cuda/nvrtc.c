@@ -70,11 +70,14 @@ static spw_status check(int code, const char *call) {
     return code ? fail(SPW_ERROR_DEVICE, "%s gave NVRTC error %d", call, code) : SPW_OK;
 }
 
+spw_status nvrtc_version(int *major, int *minor) {
+    spw_status status = load();
+    return status ? status : check(nvrtc.nvrtcVersion(major, minor), "nvrtcVersion");
+}
+
 spw_status nvrtc_describe(char *description, size_t capacity) {
     int major = 0, minor = 0;
-    spw_status status = load();
-    if (!status)
-        status = check(nvrtc.nvrtcVersion(&major, &minor), "nvrtcVersion");
+    spw_status status = nvrtc_version(&major, &minor);
     if (status)
         return status;
     /* Only the library's real name has the patch level. */

@@ -8,7 +8,6 @@
 enum {
     MOST_PLATFORMS = 32,
     MOST_DEVICES = 128,
-    NVIDIA_VENDOR_ID = 0x10de,
     FREE_MEMORY_AMD = 0x4039
 };
 
@@ -93,7 +92,8 @@ static spw_status add_device(device_list *list, cl_device_id id, const char *pla
         facts.max_local[d] = max_u64(max_local[d], 1);
         facts.max_groups[d] = MAX_GROUPS;
     }
-    if (query_number(id, CL_DEVICE_VENDOR_ID) == NVIDIA_VENDOR_ID)
+    facts.vendor = (uint32_t)query_number(id, CL_DEVICE_VENDOR_ID);
+    if (facts.vendor == VENDOR_NVIDIA)
         facts.granule = 2 * MIB;
     facts.uses_host_memory = facts.info.unified_memory || has_extension(id, "cl_nv_create_buffer");
     return device_list_add(list, &facts);

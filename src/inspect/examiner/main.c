@@ -1,0 +1,241 @@
+/* The doctor's child: it meets the drivers, so that only it dies of them. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/child.h"
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "base/system.h"
+#include "device/choose.h"
+#include "device/survey.h"
+#include "inspect/answers.h"
+#include "inspect/patterns.h"
+
+#define TRIAL_BYTES (64 * KIB)
+#define INSTALL_A_LOADER "install an OpenCL loader, such as Debian's ocl-icd-libopencl1"
+
+static void answer(char letter, const char *const *fields) {
+    text line = {0};
+    text_append(&line, &letter, 1);
+    for (; *fields; fields++) {
+        text_append(&line, "\t", 1);
+        for (const char *c = *fields; *c; c++)
+            text_append(&line, (unsigned char)*c < ' ' ? " " : c, 1);
+    }
+    text_append(&line, "\n", 1);
+    child_answer(&line);
+    text_free(&line);
+}
+
+/* The fix is NULL for what is no problem. */
+#define report(fix, ...)                                                                           \
+    (set_message(__VA_ARGS__),                                                                     \
+     answer(ANSWER_FINDING, (const char *const[]){spw_error_message(), fix, NULL}))
+
+/* Reports why the library does not load. */
+static bool loads(const char *library) {
+    switch (library_try(library)) {
+    case LIBRARY_LOADS:
+        return true;
+    case LIBRARY_MISSING:
+        report("install its package again, give its full path, or remove the entry",
+               "%s is missing", library);
+        break;
+    case LIBRARY_FOREIGN:
+        report("install the package that is built for this machine, and remove the other",
+               "%s is built for another architecture", library);
+        break;
+    case LIBRARY_INCOMPLETE:
+        report("install what it needs, or add its folder to LD_LIBRARY_PATH; `ldd` lists it all",
+               "%s lacks a dependency: %s", library, spw_error_message());
+        break;
+    case LIBRARY_DAMAGED:
+        report("install its package again", "%s cannot be loaded: %s", library,
+               spw_error_message());
+        break;
+    }
+    return false;
+}
+
+static void examine_driver(const char *library) {
+    unsigned platforms = 0;
+    if (!loads(library))
+        return;
+    if (opencl_survey_driver(library, &platforms))
+        report("name the vendor's driver library there, or remove the entry",
+               "%s is no OpenCL driver: %s", library, spw_error_message());
+    else if (platforms == 0)
+        report("load the kernel module of its hardware, or remove the entry if there is none",
+               "%s loads, but offers no platform", library);
+    else
+        report(NULL, "%s loads", library);
+}
+
+static void examine_layer(const char *library) {
+    if (loads(library))
+        report(NULL, "%s loads", library);
+}
+
+static void list_devices(const backend *lister) {
+    device_list list = {0};
+    if (lister->list(&list))
+        report("free some memory", "cannot list the devices: %s", spw_error_message());
+    for (const device_facts *each = list.items; each < list.items + list.count; each++) {
+        char vendor[16];
+        (void)snprintf(vendor, sizeof vendor, "%" PRIu32, each->vendor);
+        answer(ANSWER_DEVICE,
+               (const char *const[]){each->info.id, each->info.name,
+                                     each->info.type == SPW_DEVICE_GPU ? vendor : NULL, NULL});
+    }
+    device_list_free(&list);
+}
+
+static void report_platform(const char *name, unsigned devices) {
+    if (devices)
+        report(NULL, "the platform %s has %u device%s", name, devices, devices > 1 ? "s" : "");
+    else if (strcmp(name, "rusticl") == 0)
+        report("set RUSTICL_ENABLE to your GPU's Mesa driver (radeonsi, iris, nouveau, ...), or "
+               "to llvmpipe for the CPU",
+               "the platform rusticl has no devices, since none is enabled");
+    else
+        report("check that it supports your hardware and that the kernel module is loaded; if it "
+               "is not needed, remove its .icd file",
+               "the platform %s has no devices", name);
+}
+
+/* Goes before the user's own layers, which still load. */
+static bool call_witness(void) {
+    const char *others = system_variable("OPENCL_LAYERS");
+    text layers = {0};
+    bool called = path_beside_this_code("libspillway_witness.so", &layers) == SPW_OK &&
+                  !strchr(layers.bytes, ':') && file_first_line(layers.bytes, (char[2]){0}, 2);
+    if (others)
+        text_printf(&layers, ":%s", others);
+    called = called && !layers.failed && variable_set("OPENCL_LAYERS", layers.bytes);
+    text_free(&layers);
+    return called;
+}
+
+static void report_layers(bool wanted) {
+    if (variable_is_set(WITNESS_VARIABLE))
+        report(NULL, "the loader loads layers");
+    else if (wanted)
+        report("put a loader that does first in LD_LIBRARY_PATH, such as ocl-icd 2.3 or later",
+               "OPENCL_LAYERS is set, but the loader ignores layers");
+    else
+        report(NULL, "the loader ignores layers");
+}
+
+static void examine_opencl(const char *unused) {
+    (void)unused;
+    bool wants_layers = system_variable("OPENCL_LAYERS"), witnessed = call_witness();
+    const char *path = NULL;
+    char name[160];
+    if (opencl_survey_loader(&path, name, sizeof name)) {
+        report(system_variable("SPILLWAY_OPENCL_LIBRARY")
+                   ? "correct SPILLWAY_OPENCL_LIBRARY, or unset it"
+                   : INSTALL_A_LOADER,
+               "there is no OpenCL loader: %s", spw_error_message());
+        return;
+    }
+    report(NULL, "the loader is %s%s%s", path, name[0] ? ", " : "", name);
+    /* A loader without platforms need not look at layers. */
+    if (opencl_survey_platforms(report_platform) == 0)
+        report("install the GPU vendor's OpenCL driver, or PoCL (pocl-opencl-icd) for the CPU",
+               "the loader finds no platform");
+    else if (witnessed)
+        report_layers(wants_layers);
+    list_devices(&opencl_backend);
+}
+
+static void examine_nvrtc(int driver) {
+    int compiler = 0;
+    if (cuda_survey_compiler(&compiler))
+        report("install the CUDA toolkit's NVRTC, or set SPILLWAY_NVRTC_LIBRARY to the library",
+               "there is a CUDA driver, but no NVRTC to compile kernels with");
+    else if (compiler > driver)
+        report("update the NVIDIA driver, or set SPILLWAY_NVRTC_LIBRARY to an older NVRTC",
+               "the driver (CUDA %d.%d) is older than NVRTC %d.%d, and may refuse its code",
+               driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10);
+    else
+        report(NULL, "NVRTC is version %d.%d", compiler / 1000, compiler % 1000 / 10);
+}
+
+static void examine_cuda(const char *unused) {
+    (void)unused;
+    bool installed = false;
+    int driver = 0;
+    if (cuda_survey_driver(&installed, &driver) == SPW_OK) {
+        report(NULL, "the driver supports CUDA %d.%d", driver / 1000, driver % 1000 / 10);
+        examine_nvrtc(driver);
+        list_devices(&cuda_backend);
+    } else if (installed) {
+        report(variable_is_set("CUDA_VISIBLE_DEVICES")
+                   ? "CUDA_VISIBLE_DEVICES may hide every GPU; correct it, or unset it"
+                   : "see that `nvidia-smi` works; after an update of the driver, reboot",
+               "the CUDA driver does not start: %s", spw_error_message());
+    } else {
+        report(system_variable("SPILLWAY_CUDA_LIBRARY")
+                   ? "correct SPILLWAY_CUDA_LIBRARY, or unset it"
+                   : NULL,
+               "there is no CUDA driver, which only .cu kernels need: %s", spw_error_message());
+    }
+}
+
+static spw_status write_and_fetch(patterns *kernel, const block *trial, void *host) {
+    device *device = kernel->device;
+    spw_status status = patterns_write(kernel, trial, false);
+    if (!status)
+        status =
+            device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial->buffer, 0},
+                                                     .host = host, .bytes = trial->bytes});
+    return status ? status : device->hooks->wait(device, NULL);
+}
+
+/* The process ends next, so nothing is given back. */
+static void examine_device(const char *id) {
+    static uint64_t host[TRIAL_BYTES / sizeof(uint64_t)];
+    const backend *owner = NULL;
+    device *device = NULL;
+    patterns kernel;
+    block trial = {.bytes = sizeof host};
+    if (device_choice_check(id, &owner) || !owner ||
+        device_choose(id, owner->language, (device_tracer){0}, &(notes){0}, &device))
+        report("mend what is reported above, and end programs that hold the device's memory",
+               "it cannot be opened: %s", spw_error_message());
+    else if (patterns_init(&kernel, device))
+        report("install the driver's compiler again, and see that its cache folder can be written",
+               "it cannot build a small kernel: %s", spw_error_message());
+    else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
+             write_and_fetch(&kernel, &trial, host))
+        report("end programs that hold the device's memory; else update the driver, or reboot",
+               "it cannot run a small kernel: %s", spw_error_message());
+    else if (patterns_check_host(host, trial.bytes, 0))
+        report("do not trust this device: update its driver, and test it with `spillway probe`",
+               "a small kernel gives wrong results");
+    else
+        report(NULL, "a small kernel builds, runs and is right");
+}
+
+int main(int count, char **words) {
+    static const struct {
+        const char *name;
+        void (*examine)(const char *subject);
+    } tasks[] = {{"driver", examine_driver},
+                 {"layer", examine_layer},
+                 {"opencl", examine_opencl},
+                 {"cuda", examine_cuda},
+                 {"device", examine_device}};
+    for (size_t i = 0; count == 3 && i < COUNT_OF(tasks); i++) {
+        if (strcmp(words[1], tasks[i].name) != 0)
+            continue;
+        child_begin();
+        tasks[i].examine(words[2]);
+        answer(ANSWER_END, (const char *const[]){NULL});
+        child_exit();
+    }
+    (void)fputs("This program serves `spillway doctor`; run that instead.\n", stderr);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,148 @@
+#include "inspect/patterns.h"
+
+#include "base/sizes.h"
+
+/* Ctrl-C and a desktop's watchdog both get their turn between launches. */
+#define LAUNCH_BYTES GIB
+/* Odd, so that no two addresses have one pattern. */
+#define FACTOR 0x9e3779b97f4a7c15UL
+#define SPELT(number) #number
+#define SPELT_VALUE(macro) SPELT(macro)
+
+typedef enum sweep_mode {
+    SWEEP_WRITE,
+    SWEEP_CHECK,
+    SWEEP_READ
+} sweep_mode;
+
+/* 64-bit atomics are optional, so the tally carries by hand. SWEEP_READ counts only one value,
+ * which keeps its loads alive. */
+#define SWEEP_PARAMETERS                                                                           \
+    "GLOBAL u64 *words, GLOBAL unsigned *tally, u64 first, u64 end, u64 base, u64 flip, u64 mode"
+#define SWEEP_BODY                                                                                 \
+    "    if (i >= end) return;\n"                                                                  \
+    "    u64 pattern = ((base + i + 1) * " SPELT_VALUE(                                            \
+        FACTOR) ") ^ flip;\n"                                                                      \
+                "    if (mode == 0) { words[i] = pattern; return; }\n"                             \
+                "    u64 wrong = words[i] ^ pattern;\n"                                            \
+                "    if (!wrong || (mode == 2 && wrong != 1)) return;\n"                           \
+                "    unsigned bytes = 0;\n"                                                        \
+                "    for (int shift = 0; shift < 64; shift += 8) bytes += (wrong >> shift & 255) " \
+                "!= 0;\n"                                                                          \
+                "    if (ADD(tally, bytes) + bytes < bytes) ADD(tally + 1, 1u);\n"                 \
+                "}\n"
+
+/* The global offsets are messengers, so the index comes from the group's. */
+static const char *const sources[] = {
+    [LANGUAGE_OPENCL] =
+        "typedef ulong u64;\n#define GLOBAL global\n#define ADD atomic_add\n"
+        "kernel void sweep(" SWEEP_PARAMETERS ", long no_shift0, long no_shift1) {\n"
+        "    u64 i = first + (u64)get_group_id(0) * get_local_size(0) + get_local_id(0);\n" //
+    SWEEP_BODY,
+    [LANGUAGE_CUDA] = "typedef unsigned long long u64;\n#define GLOBAL\n#define ADD atomicAdd\n"
+                      "extern \"C\" __global__ void sweep(" SWEEP_PARAMETERS ") {\n"
+                      "    u64 i = first + (u64)blockIdx.x * blockDim.x + threadIdx.x;\n" //
+    SWEEP_BODY,
+};
+
+spw_status patterns_init(patterns *self, device *device) {
+    *self = (patterns){.device = device};
+    const compile_request request = {.source = sources[device->hooks->language],
+                                     .path = "sweep",
+                                     .entry = "sweep",
+                                     .include_dirs = (const char *const[]){NULL},
+                                     .flags = ""};
+    text binary = {0};
+    program_facts facts;
+    spw_status status = device->hooks->compile(device, &request, &binary);
+    if (!status)
+        status = device->hooks->load(device, &binary, request.entry, &facts, &self->program);
+    text_free(&binary);
+    if (status)
+        return status;
+    self->group_size =
+        max_u64(min_u64(min_u64(facts.max_group_size, device->facts.max_local[0]), 256), 1);
+    return device->hooks->allocate(device, 2 * sizeof(uint32_t), false, &self->tally);
+}
+
+void patterns_finish(patterns *self) {
+    if (self->tally)
+        self->device->hooks->release(self->device, self->tally);
+    if (self->program)
+        self->device->hooks->unload(self->device, self->program);
+    *self = (patterns){0};
+}
+
+static spw_status run(const patterns *self, const command *command) {
+    spw_status status = self->device->hooks->submit(self->device, command);
+    return status ? status : self->device->hooks->wait(self->device, NULL);
+}
+
+static spw_status sweep_words(const patterns *self, const block *block, const uint64_t scalars[5]) {
+    device_argument arguments[7] = {{SPW_PARAMETER_ARRAY, .buffer = block->buffer},
+                                    {SPW_PARAMETER_ARRAY, .buffer = self->tally}};
+    for (size_t i = 2; i < COUNT_OF(arguments); i++)
+        arguments[i] =
+            (device_argument){SPW_PARAMETER_SCALAR, sizeof *scalars, .value = &scalars[i - 2]};
+    uint64_t groups = divide_up(scalars[1] - scalars[0], self->group_size);
+    const grid range = {.dimensions = 1,
+                        .global = {groups * self->group_size, 1, 1},
+                        .local = {self->group_size, 1, 1},
+                        .groups = {groups, 1, 1}};
+    const device_tile tile = {self->program, &range, .group_count = groups, .arguments = arguments,
+                              .argument_count = COUNT_OF(arguments)};
+    return run(self, &(command){COMMAND_LAUNCH, .tile = &tile});
+}
+
+static spw_status sweep(const patterns *self, const block *block, bool inverted, sweep_mode mode) {
+    spw_status status = SPW_OK;
+    for (uint64_t at = 0; !status && at < block->bytes; at += LAUNCH_BYTES) {
+        const uint64_t scalars[] = {at / 8, min_u64(at + LAUNCH_BYTES, block->bytes) / 8,
+                                    block->address / 8, inverted ? UINT64_MAX : 0, mode};
+        status = self->proceed ? self->proceed(self->user) : SPW_OK;
+        if (!status)
+            status = sweep_words(self, block, scalars);
+    }
+    return status;
+}
+
+spw_status patterns_write(patterns *self, const block *block, bool inverted) {
+    return sweep(self, block, inverted, SWEEP_WRITE);
+}
+
+spw_status patterns_read(patterns *self, const block *block) {
+    return sweep(self, block, false, SWEEP_READ);
+}
+
+spw_status patterns_check(patterns *self, const block *block, bool inverted,
+                          uint64_t *wrong_bytes) {
+    uint32_t halves[2] = {0};
+    device_address tally = {self->tally, 0};
+    spw_status status = run(self, &(command){COMMAND_ZERO, .to = tally, .bytes = sizeof halves});
+    if (!status)
+        status = sweep(self, block, inverted, SWEEP_CHECK);
+    if (!status)
+        status = run(self, &(command){COMMAND_DOWNLOAD, .from = tally, .host = halves,
+                                      .bytes = sizeof halves});
+    *wrong_bytes = (uint64_t)halves[1] << 32 | halves[0];
+    return status;
+}
+
+static uint64_t pattern_at(uint64_t word) {
+    return (word + 1) * FACTOR;
+}
+
+void patterns_write_host(void *memory, uint64_t bytes, uint64_t address) {
+    uint64_t *words = memory;
+    for (uint64_t i = 0; i < bytes / 8; i++)
+        words[i] = pattern_at(address / 8 + i);
+}
+
+uint64_t patterns_check_host(const void *memory, uint64_t bytes, uint64_t address) {
+    const uint64_t *words = memory;
+    uint64_t wrong_bytes = 0;
+    for (uint64_t i = 0; i < bytes / 8; i++)
+        for (uint64_t wrong = words[i] ^ pattern_at(address / 8 + i); wrong; wrong >>= 8)
+            wrong_bytes += (wrong & 255) != 0;
+    return wrong_bytes;
+}
