@@ -36,7 +36,7 @@ static const char *svm_name(spw_svm svm) {
 
 static json_t *describe(const spw_device_info *device) {
     // clang-format off
-    return json_pack("{ss so so so so ss sI sI sI sI sI sI sI ss sb sb sb}",
+    return json_pack("{ss so so so so ss sI sI sI sI sI sI sI ss sb sb sb sb so so sI}",
         "id", device->id,
         "name", as_json_string(device->name),
         "platform", as_json_string(device->platform),
@@ -53,7 +53,11 @@ static json_t *describe(const spw_device_info *device) {
         "svm", svm_name(device->svm),
         "unified_memory", device->unified_memory,
         "doubles", device->doubles,
-        "device_enqueue", device->device_enqueue);
+        "device_enqueue", device->device_enqueue,
+        "uses_host_memory", device->uses_host_memory,
+        "max_local_size", as_json_list(device->max_local_size, 3),
+        "max_groups", as_json_list(device->max_groups, 3),
+        "granule_bytes", as_json_int(device->granule_bytes));
     // clang-format on
 }
 

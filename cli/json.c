@@ -9,6 +9,13 @@ json_int_t as_json_int(uint64_t figure) {
     return figure > INT64_MAX ? INT64_MAX : (json_int_t)figure;
 }
 
+json_t *as_json_list(const uint64_t *figures, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        list = with_item(list, json_integer(as_json_int(figures[i])));
+    return list;
+}
+
 json_t *as_json_string(const char *text) {
     json_t *string = json_string(text);
     char *ascii = string ? NULL : strdup(text);

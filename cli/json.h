@@ -13,6 +13,9 @@
 /* Figures saturate at Jansson's largest integer. */
 json_int_t as_json_int(uint64_t figure);
 
+/* NULL without memory. */
+json_t *as_json_list(const uint64_t *figures, size_t count);
+
 /* A JSON string, also from text that is not UTF-8, as a driver's may be. NULL without memory. */
 json_t *as_json_string(const char *text);
 

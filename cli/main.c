@@ -10,6 +10,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", command_run, "run kernels on arrays of any size"},
+    {"plan", command_plan, "explain and forecast a run without making it"},
     {"devices", command_devices, "list the devices and their limits"},
     {"doctor", command_doctor, "find out why a device is missing or does not work"},
     {"probe", command_probe, "measure how much memory a device really gives, and how fast"},

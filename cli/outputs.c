@@ -124,14 +124,14 @@ static outcome print_arrays(const job *job) {
     return result;
 }
 
-static outcome save_arrays(const job *job) {
+static outcome save_arrays(const job *job, bool with_printed) {
     const pair_list *outputs = &job->request->outputs;
     spw_output *files = calloc(outputs->count + 1, sizeof *files);
     if (!files)
         return fail_no_memory();
     size_t count = 0;
     for (size_t i = 0; i < outputs->count; i++) {
-        if (is_printed(&outputs->items[i]))
+        if (is_printed(&outputs->items[i]) && !with_printed)
             continue;
         spw_output *file = &files[count++];
         file->array = array_of(job, &outputs->items[i]);
@@ -146,5 +146,9 @@ outcome outputs_deliver(const job *job) {
     outcome result = print_arrays(job);
     if (result)
         return result;
-    return signals_interrupted() ? INTERRUPTED : save_arrays(job);
+    return signals_interrupted() ? INTERRUPTED : save_arrays(job, false);
+}
+
+outcome outputs_rehearse(const job *job) {
+    return save_arrays(job, true);
 }

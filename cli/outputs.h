@@ -14,4 +14,7 @@ outcome outputs_announce(const job *job);
 /* Prints, then saves: either all files are replaced or none. */
 outcome outputs_deliver(const job *job);
 
+/* In a dry context: counts the bytes that delivering would fetch. */
+outcome outputs_rehearse(const job *job);
+
 #endif

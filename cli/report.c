@@ -42,7 +42,7 @@ static json_t *describe_array(const binding *array) {
     // clang-format on
 }
 
-static json_t *describe_arrays(const job *job) {
+json_t *report_describe_arrays(const job *job) {
     json_t *arrays = json_array();
     for (size_t i = 0; i < job->binding_count; i++)
         if (job->bindings[i].created)
@@ -68,12 +68,12 @@ outcome report_save(const job *job, const char *path) {
         "bytes_from_device", as_json_int(totals->bytes_from_device),
         "kernels_compiled", as_json_int(totals->kernels_compiled),
         "kernels_from_cache", as_json_int(totals->kernels_from_cache),
-        "arrays", describe_arrays(job));
+        "arrays", report_describe_arrays(job));
     // clang-format on
     return save_json(document, path);
 }
 
-static const char *whereabouts(const spw_array_info *info) {
+const char *report_whereabouts(const spw_array_info *info) {
     if (info->place != SPW_PLACE_STREAMED)
         return info->place == SPW_PLACE_DEVICE ? "on the device"
                : info->place == SPW_PLACE_HOST ? "in host memory, used in place"
@@ -100,7 +100,7 @@ static void summarize_array(const binding *array, int name_columns) {
                        size_phrase(info->resident_bytes).text);
     (void)fprintf(stderr, ROW_FORMAT, name_columns, array->name, size_phrase(info->bytes).text,
                   size_phrase(info->bytes_to_device).text,
-                  size_phrase(info->bytes_from_device).text, whereabouts(info), kept.text);
+                  size_phrase(info->bytes_from_device).text, report_whereabouts(info), kept.text);
 }
 
 static void summarize_arrays(const job *job) {

@@ -127,6 +127,10 @@ class DeviceInfo(Structure):
         ("unified_memory", c_bool),
         ("doubles", c_bool),
         ("device_enqueue", c_bool),
+        ("uses_host_memory", c_bool),
+        ("max_local_size", u64 * 3),
+        ("max_groups", u64 * 3),
+        ("granule_bytes", u64),
     )
 
 
@@ -310,6 +314,45 @@ class LaunchOptions(Structure):
     )
 
 
+class DryOptions(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("skip_sample", c_bool),
+        ("recorded", POINTER(POINTER(DeviceInfo))),
+        ("recorded_size", size_t),
+    )
+
+
+class KernelPlan(Structure):
+    _fields_ = (
+        ("name", string),
+        ("dimensions", size_t),
+        ("cut", size_t),
+        ("global_size", u64 * 3),
+        ("local_size", u64 * 3),
+        ("groups", u64 * 3),
+        ("local_reason", string),
+        ("local_bytes", Figure),
+        ("resident_groups", Figure),
+        ("resident_limit", string),
+    )
+
+
+class Plan(Structure):
+    _fields_ = (
+        ("kernel_count", size_t),
+        ("kernels", POINTER(POINTER(KernelPlan))),
+        ("launches_a_pass", u64),
+        ("basis", c_int),
+        ("seconds", c_double),
+        ("kernel_seconds", c_double),
+        ("bus_seconds", c_double),
+        ("host_seconds", c_double),
+        ("bus_is_limit", c_bool),
+        ("cpu_seconds", c_double),
+    )
+
+
 _OUT = POINTER(handle)
 
 # The result's type, then the arguments'.
@@ -351,6 +394,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_bind_local": (c_int, handle, string, u64),
     "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), _OUT),
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
+    "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), _OUT),
+    "spw_context_plan": (POINTER(Plan), handle),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
 }
 

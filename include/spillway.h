@@ -112,7 +112,11 @@ typedef struct spw_device_info {
     uint32_t address_bits;
     bool unified_memory; /* its memory is the host's */
     bool doubles;
-    bool device_enqueue; /* its kernels can launch kernels */
+    bool device_enqueue;        /* its kernels can launch kernels */
+    bool uses_host_memory;      /* its kernels can work on a buffer that lies in host memory */
+    uint64_t max_local_size[3]; /* work-items of a group in each dimension */
+    uint64_t max_groups[3];     /* of one command */
+    uint64_t granule_bytes;     /* large allocations really take a multiple of this */
 } spw_device_info;
 
 typedef struct spw_device_list spw_device_list;
@@ -464,6 +468,50 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
  * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
  * to run its older part. */
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
+
+/* ---- Dry runs ------------------------------------------------------------------------------- */
+
+typedef struct spw_dry_options {
+    size_t size;
+    bool skip_sample; /* run no kernel, and take each to be as fast as the device's memory */
+    /* Another machine's devices, to choose from instead of this one's. Ends with NULL. */
+    const spw_device_info *const *recorded;
+    size_t recorded_size; /* sizeof(spw_device_info) */
+} spw_dry_options;
+
+/* A context that plans as a real one does, and moves nothing: its report and its arrays'
+ * descriptions count what a real one's would. Saving writes no file, and acquiring is an error. For
+ * the forecast it times a few transfers, a part of each input, and a tile of each kernel on zeros.
+ */
+spw_status spw_context_create_dry(const spw_options *options, const spw_dry_options *dry,
+                                  spw_context **context);
+
+/* A kernel's first launch. */
+typedef struct spw_kernel_plan {
+    const char *name;
+    size_t dimensions;
+    size_t cut; /* the dimension that tiles divide */
+    uint64_t global[3], local[3], groups[3];
+    const char *local_reason;
+    spw_figure local_bytes;     /* local (CUDA: shared) memory of a group */
+    spw_figure resident_groups; /* on one compute unit at a time */
+    const char *resident_limit; /* "work-items", "groups", "local memory", "registers" or NULL */
+} spw_kernel_plan;
+
+typedef struct spw_plan {
+    size_t kernel_count;
+    const spw_kernel_plan *const *kernels;
+    uint64_t launches_a_pass; /* the most that share one trip over the bus */
+    spw_basis basis;          /* of the times: measured if every kernel was sampled */
+    double seconds;           /* forecast of the report's */
+    /* How long each is busy. They overlap. */
+    double kernel_seconds, bus_seconds, host_seconds;
+    bool bus_is_limit;  /* with the host's work of feeding it */
+    double cpu_seconds; /* a rough guess at the same work on the host; 0 if it runs there */
+} spw_plan;
+
+/* Covers what has run so far, and lives until the context's next call. NULL unless it is dry. */
+const spw_plan *spw_context_plan(spw_context *context);
 
 /* ---- Expressions ---------------------------------------------------------------------------- */
 

@@ -118,7 +118,7 @@ static bool lacks_a_named_device(const char *choice, const backend *wanted,
     return false;
 }
 
-static spw_status pick(const char *choice, language language, const device_list *list,
+spw_status device_pick(const char *choice, language language, const device_list *list,
                        const notes *notes, const device_facts **picked) {
     const device_facts *best = NULL;
     size_t matches = 0;
@@ -150,7 +150,7 @@ spw_status device_choose(const char *choice, language language, device_tracer tr
     const device_facts *picked = NULL;
     spw_status status = backends[language]->list(&list);
     if (!status)
-        status = pick(choice, language, &list, notes, &picked);
+        status = device_pick(choice, language, &list, notes, &picked);
     if (!status)
         status = picked->backend->open(picked, tracer, opened);
     device_list_free(&list);

@@ -12,6 +12,10 @@ void device_list_free(device_list *list);
  * that device's back end, else to NULL. */
 MUST_CHECK spw_status device_choice_check(const char *choice, const backend **only);
 
+/* As device_choose, from a list of devices that all run the language. */
+MUST_CHECK spw_status device_pick(const char *choice, language language, const device_list *list,
+                                  const notes *notes, const device_facts **picked);
+
 /* Opens the best device for the language among those that `choice` allows. NULL allows all, with a
  * note if there is no GPU among them. */
 MUST_CHECK spw_status device_choose(const char *choice, language language, device_tracer tracer,

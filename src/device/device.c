@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/sizes.h"
 
@@ -14,6 +15,10 @@ spw_status device_list_add(device_list *list, const device_facts *facts) {
         ordinal += items[i].backend == facts->backend;
     device_facts *added = &items[list->count++];
     *added = *facts;
+    added->info.uses_host_memory = facts->uses_host_memory;
+    added->info.granule_bytes = facts->granule;
+    memcpy(added->info.max_local_size, facts->max_local, sizeof facts->max_local);
+    memcpy(added->info.max_groups, facts->max_groups, sizeof facts->max_groups);
     (void)snprintf(added->info.id, sizeof added->info.id, "%s:%u", facts->backend->name, ordinal);
     return SPW_OK;
 }

@@ -54,6 +54,7 @@ typedef struct device {
     char compiler[512]; /* changes whenever the same source might compile differently */
     /* Set when a wait fails and the driver tells which kernel was at fault. */
     uint64_t failed_launch;
+    struct timeline *timeline; /* NULL unless the device is dry */
 } device;
 
 typedef struct compile_request {
@@ -163,8 +164,15 @@ typedef struct command {
     uint64_t launch;
 } command;
 
-/* Every hook is required. Lack of device memory is SPW_ERROR_DEVICE_MEMORY, and means that nothing
- * was done. After SPW_ERROR_DEVICE, only the hooks that free things may be called. */
+/* How many groups one compute unit holds at a time. */
+typedef struct occupancy {
+    uint64_t groups;
+    const char *limit; /* what there is too little of for more */
+} occupancy;
+
+/* Every hook is required unless it says otherwise. Lack of device memory is
+ * SPW_ERROR_DEVICE_MEMORY, and means that nothing was done. After SPW_ERROR_DEVICE, only the hooks
+ * that free things may be called. */
 struct backend {
     const char *name;
     language language;
@@ -194,6 +202,9 @@ struct backend {
     spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
                        device_program **program);
     void (*unload)(device *self, device_program *program);
+    /* Optional, since few drivers tell. `shared_bytes` is as in a tile. */
+    spw_status (*occupancy)(device *self, device_program *program, uint64_t group_items,
+                            uint64_t shared_bytes, occupancy *result);
 
     /* A new fence stands for nothing, and so has been passed. */
     spw_status (*fence_create)(device *self, device_fence **fence);

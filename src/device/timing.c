@@ -3,11 +3,16 @@
 #include <math.h>
 
 #include "base/system.h"
+#include "device/dry/timeline.h"
 
 enum {
     /* The first pays for whatever the driver sets up. */
     TRIALS = 3
 };
+
+double device_clock(const device *device) {
+    return device->timeline ? device->timeline->now : system_seconds();
+}
 
 static spw_status run_rounds(device *device, const command *commands, size_t count,
                              unsigned repeats) {
@@ -23,9 +28,9 @@ spw_status device_time(device *device, const command *commands, size_t count, un
     spw_status status = SPW_OK;
     *seconds = INFINITY;
     for (int trial = 0; !status && trial < TRIALS; trial++) {
-        double start = system_seconds();
+        double start = device_clock(device);
         status = run_rounds(device, commands, count, repeats);
-        *seconds = fmin(*seconds, fmax(system_seconds() - start, 1e-9) / repeats);
+        *seconds = fmin(*seconds, fmax(device_clock(device) - start, 1e-9) / repeats);
     }
     return status;
 }

@@ -4,6 +4,9 @@
 
 #include "device/device.h"
 
+/* Seconds on the host's clock, or on a dry device's own. */
+double device_clock(const device *device);
+
 /* Seconds for one round of the commands, when `repeats` rounds are queued at once: the best of a
  * few trials. The device is drained on return, failed or not. */
 MUST_CHECK spw_status device_time(device *device, const command *commands, size_t count,

@@ -4,11 +4,6 @@
 
 /* Ctrl-C and a desktop's watchdog both get their turn between launches. */
 #define LAUNCH_BYTES GIB
-/* Odd, so that no two addresses have one pattern. */
-#define FACTOR 0x9e3779b97f4a7c15UL
-#define SPELT(number) #number
-#define SPELT_VALUE(macro) SPELT(macro)
-
 typedef enum sweep_mode {
     SWEEP_WRITE,
     SWEEP_CHECK,
@@ -17,32 +12,35 @@ typedef enum sweep_mode {
 
 /* 64-bit atomics are optional, so the tally carries by hand. SWEEP_READ counts only one value,
  * which keeps its loads alive. */
-#define SWEEP_PARAMETERS                                                                           \
-    "GLOBAL u64 *words, GLOBAL unsigned *tally, u64 first, u64 end, u64 base, u64 flip, u64 mode"
-#define SWEEP_BODY                                                                                 \
+#define SWEEP_SOURCE                                                                               \
+    "KERNEL void sweep(GLOBAL u64 *words, GLOBAL unsigned *tally, u64 first, u64 end, u64 base,\n" \
+    "                  u64 flip, u64 mode SHIFTS) {\n"                                             \
+    "    u64 i = first + INDEX, pattern = (base + i + 1) * 0x9e3779b97f4a7c15UL;\n"                \
+    "    pattern ^= pattern >> 32 ^ flip;\n"                                                       \
     "    if (i >= end) return;\n"                                                                  \
-    "    u64 pattern = ((base + i + 1) * " SPELT_VALUE(                                            \
-        FACTOR) ") ^ flip;\n"                                                                      \
-                "    if (mode == 0) { words[i] = pattern; return; }\n"                             \
-                "    u64 wrong = words[i] ^ pattern;\n"                                            \
-                "    if (!wrong || (mode == 2 && wrong != 1)) return;\n"                           \
-                "    unsigned bytes = 0;\n"                                                        \
-                "    for (int shift = 0; shift < 64; shift += 8) bytes += (wrong >> shift & 255) " \
-                "!= 0;\n"                                                                          \
-                "    if (ADD(tally, bytes) + bytes < bytes) ADD(tally + 1, 1u);\n"                 \
-                "}\n"
+    "    if (mode == 0) { words[i] = pattern; return; }\n"                                         \
+    "    u64 wrong = words[i] ^ pattern;\n"                                                        \
+    "    if (!wrong || (mode == 2 && wrong != 1)) return;\n"                                       \
+    "    unsigned bytes = 0;\n"                                                                    \
+    "    for (int shift = 0; shift < 64; shift += 8) bytes += (wrong >> shift & 255) != 0;\n"      \
+    "    if (ADD(tally, bytes) + bytes < bytes) ADD(tally + 1, 1u);\n"                             \
+    "}\n"
 
-/* The global offsets are messengers, so the index comes from the group's. */
+/* OpenCL's global offsets are messengers, so the index comes from the group's. */
 static const char *const sources[] = {
     [LANGUAGE_OPENCL] =
-        "typedef ulong u64;\n#define GLOBAL global\n#define ADD atomic_add\n"
-        "kernel void sweep(" SWEEP_PARAMETERS ", long no_shift0, long no_shift1) {\n"
-        "    u64 i = first + (u64)get_group_id(0) * get_local_size(0) + get_local_id(0);\n" //
-    SWEEP_BODY,
-    [LANGUAGE_CUDA] = "typedef unsigned long long u64;\n#define GLOBAL\n#define ADD atomicAdd\n"
-                      "extern \"C\" __global__ void sweep(" SWEEP_PARAMETERS ") {\n"
-                      "    u64 i = first + (u64)blockIdx.x * blockDim.x + threadIdx.x;\n" //
-    SWEEP_BODY,
+        "typedef ulong u64;\n"
+        "#define KERNEL kernel\n"
+        "#define GLOBAL global\n"
+        "#define ADD atomic_add\n"
+        "#define SHIFTS , long no_shift0, long no_shift1\n"
+        "#define INDEX ((u64)get_group_id(0) * get_local_size(0) + get_local_id(0))\n" SWEEP_SOURCE,
+    [LANGUAGE_CUDA] = "typedef unsigned long long u64;\n"
+                      "#define KERNEL extern \"C\" __global__\n"
+                      "#define GLOBAL\n"
+                      "#define ADD atomicAdd\n"
+                      "#define SHIFTS\n"
+                      "#define INDEX ((u64)blockIdx.x * blockDim.x + threadIdx.x)\n" SWEEP_SOURCE,
 };
 
 spw_status patterns_init(patterns *self, device *device) {
@@ -128,8 +126,10 @@ spw_status patterns_check(patterns *self, const block *block, bool inverted,
     return status;
 }
 
+/* As in the kernel. Both steps can be undone, so no two addresses have one pattern. */
 static uint64_t pattern_at(uint64_t word) {
-    return (word + 1) * FACTOR;
+    uint64_t product = (word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    return product ^ product >> 32;
 }
 
 void patterns_write_host(void *memory, uint64_t bytes, uint64_t address) {

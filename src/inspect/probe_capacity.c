@@ -140,7 +140,10 @@ static spw_status confirm_cliff(filling *self, bool *confirmed) {
     double fast = 0, slow = 0;
     spw_status status = SPW_OK;
     for (int i = 0; !status && i < 2 * MOST_TIMINGS; i++) {
-        status = time_pair(self, self->blocks, self->blocks, &fast);
+        /* The first read brings the block back if it was evicted. */
+        status = patterns_read(&self->probe->patterns, &self->blocks->block);
+        if (!status)
+            status = time_pair(self, self->blocks, self->blocks, &fast);
         if (!status)
             status = time_extremes(self, &slow);
     }

@@ -179,7 +179,7 @@ spw_status convert_file(const file *input, const npy_header *header, spw_type ty
     for (size_t d = 0; d < job.rank; d++)
         boxes *= divide_up(job.shape[d], job.box[d]);
     spw_status status = storage_reserve(into);
-    if (!status)
+    if (!status && !into->tier->dry)
         status = workers_run(into->tier->workers, convert_box, &job, boxes, 1);
     if (!status)
         status = file_check_unchanged(input);

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "device/timing.h"
+#include "memory/rehearsal.h"
 
 #define COPY_SHARE (256 * KIB)
 /* Below OpenCL's smallest cap on one buffer on any card that is worth pinning for. */
@@ -80,6 +82,7 @@ spw_status storage_reserve(storage *self) {
 
 spw_status storage_mark_written(storage *self, span range) {
     self->known_sorted = false;
+    self->is_hollow = self->tier->dry;
     spw_status status = range_set_remove(&self->place.in_file, range);
     return status ? status : range_set_remove(&self->place.blank, range);
 }
@@ -131,7 +134,7 @@ static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
     return status;
 }
 
-spw_status storage_read_region(storage *self, region bytes, char *to) {
+static spw_status really_read(storage *self, region bytes, char *to) {
     copy_job job = {self, bytes, NULL, NULL};
     job.to = to;
     spw_status status =
@@ -142,22 +145,29 @@ spw_status storage_read_region(storage *self, region bytes, char *to) {
     return status;
 }
 
+spw_status storage_read_region(storage *self, region bytes, char *to) {
+    return self->tier->dry ? rehearse_read(self, bytes) : really_read(self, bytes, to);
+}
+
 spw_status storage_read(storage *self, span range, char *to) {
     return storage_read_region(self, region_of(range), to);
 }
 
 spw_status storage_write_region(storage *self, region bytes, const char *from) {
+    if (self->tier->dry)
+        return rehearse_write(self, bytes);
     copy_job job = {self, bytes, .from = from};
     /* Writers of one file only queue for its lock. */
     uint64_t share = self->memory ? COPY_SHARE : UINT64_MAX;
     return workers_run(self->tier->workers, copy_share, &job, region_bytes(bytes), share);
 }
 
+/* Even in a dry run, whose plans may look entries up in the view. */
 static spw_status take_from_input(storage *self, char *view) {
     range_set *in_file = &self->place.in_file;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < in_file->count; i++)
-        status = storage_read(self, in_file->spans[i], view + in_file->spans[i].begin);
+        status = really_read(self, region_of(in_file->spans[i]), view + in_file->spans[i].begin);
     if (!status)
         range_set_free(in_file);
     return status;
@@ -209,20 +219,26 @@ static span next_pin(const storage *self) {
     return (span){begin, min_u64(begin + PIN_BYTES, end)};
 }
 
+static spw_status touch(storage *self, span part) {
+    if (self->tier->dry)
+        return rehearse_touch(self, part);
+    return workers_run(self->tier->workers, touch_share, self->memory + part.begin,
+                       span_bytes(part), 4 * MIB);
+}
+
 static bool pin(storage *self, span part) {
     host_tier *tier = self->tier;
     char *memory = self->memory + part.begin;
     if (!self->pins)
         self->pins = calloc(divide_up(self->place.bytes, PIN_BYTES), sizeof(device_pin *));
     /* The driver would fault missing pages in on one thread. The caller's may be read-only. */
-    if (!self->pins || (!self->wrapped &&
-                        workers_run(tier->workers, touch_share, memory, span_bytes(part), 4 * MIB)))
+    if (!self->pins || (!self->wrapped && touch(self, part)))
         return false;
-    double start = system_seconds();
+    double start = device_clock(tier->device);
     if (tier->device->hooks->pin(tier->device, memory, span_bytes(part),
                                  &self->pins[self->pin_count]))
         return false;
-    self->pin_seconds_a_byte = (system_seconds() - start) / (double)span_bytes(part);
+    self->pin_seconds_a_byte = (device_clock(tier->device) - start) / (double)span_bytes(part);
     self->pin_count++;
     self->pinned = span_hull(self->pinned, part);
     tier->pinned += span_bytes(part);

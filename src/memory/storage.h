@@ -13,7 +13,14 @@ typedef struct host_tier {
     uint64_t pin_limit, pinned;
     workers *workers;
     device *device; /* NULL until one is open */
+    bool dry;       /* contents are neither read nor written: see rehearsal.h */
 } host_tier;
+
+/* Seconds a byte of the host's work on one array, or 0 until a dry run has timed it. */
+typedef struct host_costs {
+    double input, first_write, write, read;
+    uint64_t touched; /* bytes of its own store that have been written */
+} host_costs;
 
 typedef struct storage {
     placement place; /* first, so that a plan's pointer to it leads back here */
@@ -27,11 +34,13 @@ typedef struct storage {
     char *scratch_view;
     size_t view_count;
     bool known_sorted; /* checked since it was last written */
+    bool is_hollow;    /* a dry run has only pretended to write it */
     span pinned;
     device_pin **pins;
     size_t pin_count;
     bool pins_ended;           /* there will be no more */
     double pin_seconds_a_byte; /* of the latest */
+    host_costs costs;
     /* Kept by the stream. */
     device_buffer **buffers; /* of its home */
     size_t buffer_count, buffer_capacity;

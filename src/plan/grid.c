@@ -68,7 +68,7 @@ static uint64_t pick_extent(uint64_t size, uint64_t most, uint64_t enough) {
 /* Groups are wide along dimension 0, for coalescing, and thin along the cut, since each launch of
  * a fused chain trails the one before by a whole group. */
 static void pick_group(grid *self, const device_facts *device, uint64_t most_items) {
-    most_items = min_u64(most_items, BEST_GROUP);
+    most_items = min_u64(min_u64(most_items, device->info.max_group_size), BEST_GROUP);
     for (unsigned turn = 0; turn <= self->dimensions; turn++) {
         unsigned d = turn == self->dimensions ? self->cut : turn;
         if (turn == self->cut)
@@ -171,12 +171,12 @@ spw_status grid_choose(const call *call, const device_facts *device, grid *resul
 
 spw_status grid_check_program(const grid *self, const device_facts *device,
                               const program_facts *program, uint64_t bound_local_bytes) {
-    if (group_items(self) > program->max_group_size)
+    uint64_t most_items = min_u64(program->max_group_size, device->info.max_group_size);
+    if (group_items(self) > most_items)
         return fail(SPW_ERROR_ARGUMENT,
                     "the group %s is too large: %s runs this kernel with at most %" PRIu64
                     " work-items in a group; give a smaller --local",
-                    spelt(self->local, self->dimensions).text, device->info.id,
-                    program->max_group_size);
+                    spelt(self->local, self->dimensions).text, device->info.id, most_items);
     uint64_t needed = add_or_max(program->local_bytes, bound_local_bytes);
     if (needed > device->info.local_bytes)
         return fail(SPW_ERROR_ARGUMENT,

@@ -190,6 +190,8 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     if (!self || !data || (mode != SPW_READ && mode != SPW_WRITE && mode != SPW_OVERWRITE))
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_acquire needs an array, a mode and room for a pointer");
+    if (self->context->dry)
+        return fail(SPW_ERROR_ARGUMENT, "a dry run has no contents to acquire; use a real context");
     if (self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array is acquired already; release it first");
     spw_status status = settle(self, mode);

@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "plan/grid.h"
-#include "runtime/runtime.h"
+#include "runtime/dry_run.h"
 #include "stream/homes.h"
 #include "stream/rates.h"
 
@@ -191,6 +191,7 @@ static spw_status run_pass(spw_context *context, size_t *count) {
     size_t depth = status ? 1 : plan.pass.depth;
     if (!status) {
         note_arrays_in_host(context, &plan);
+        dry_run_begin_pass(context, &plan);
         status = stream_run(&context->stream, &plan, progress);
     }
     size_t ended = status ? 0 : take_progress(context, &plan.pass, progress);

@@ -3,7 +3,7 @@
 
 #include "base/system.h"
 #include "device/choose.h"
-#include "runtime/runtime.h"
+#include "runtime/dry_run.h"
 #include "stream/budget.h"
 
 enum {
@@ -50,7 +50,9 @@ spw_status context_need_device(spw_context *self, language language) {
         return SPW_OK;
     device *device;
     device_tracer tracer = {options->trace, options->user};
-    spw_status status = device_choose(options->device, language, tracer, &self->notes, &device);
+    spw_status status =
+        self->dry ? dry_run_open(self, language, &device)
+                  : device_choose(options->device, language, tracer, &self->notes, &device);
     if (status)
         return status;
     self->device = device;
@@ -74,6 +76,7 @@ static spw_status init(spw_context *self, const spw_options *options) {
     self->notes = (notes){options->note, options->user};
     /* Pinned pages cannot be swapped, so the system keeps half. */
     self->tier = (host_tier){.budget = budget_for_arrays(options->host_memory),
+                             .dry = self->dry,
                              .pin_limit = system_available_memory() / 2};
     if (options->device && !(self->options.device = strdup(options->device)))
         return fail_no_memory();
@@ -83,20 +86,28 @@ static spw_status init(spw_context *self, const spw_options *options) {
     return status || !only ? status : context_need_device(self, only->language);
 }
 
-spw_status spw_context_create(const spw_options *given, spw_context **context) {
-    if (!context)
-        return fail(SPW_ERROR_ARGUMENT, "spw_context_create needs room for the context");
-    spw_options options;
-    spw_status status = options_read(given, &options, sizeof options);
-    if (status)
-        return status;
+spw_status context_create(const spw_options *given, dry_run *dry, spw_context **context) {
     spw_context *self = calloc(1, sizeof *self);
-    status = self ? init(self, &options) : fail_no_memory();
+    if (!self) {
+        dry_run_destroy(dry);
+        return fail_no_memory();
+    }
+    self->dry = dry;
+    spw_options options;
+    spw_status status = context
+                            ? options_read(given, &options, sizeof options)
+                            : fail(SPW_ERROR_ARGUMENT, "a new context needs room for its handle");
+    if (!status)
+        status = init(self, &options);
     if (status)
         spw_context_destroy(self);
     else
         *context = self;
     return status;
+}
+
+spw_status spw_context_create(const spw_options *options, spw_context **context) {
+    return context_create(options, NULL, context);
 }
 
 void spw_context_destroy(spw_context *self) {
@@ -110,6 +121,7 @@ void spw_context_destroy(spw_context *self) {
     close_device(self);
     if (self->tier.workers)
         workers_destroy(self->tier.workers);
+    dry_run_destroy(self->dry);
     failure_clear(&self->broken);
     free(self->arrays);
     free((char *)self->options.device);

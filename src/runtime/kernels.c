@@ -1,7 +1,7 @@
 /* Loading kernels, and giving them up. */
 #include <stdlib.h>
 
-#include "runtime/runtime.h"
+#include "runtime/dry_run.h"
 
 static spw_status prepare_bindings(spw_kernel *self) {
     const signature *signature = &self->kernel.signature;
@@ -64,7 +64,8 @@ static spw_status make_kernel(spw_context *context, const char *path, const char
     self->context = context;
     self->next = context->kernels;
     context->kernels = self;
-    compiler compiler = {context->device, &context->report};
+    compiler compiler = {context->dry ? dry_run_compiler(context) : context->device,
+                         &context->report};
     spw_status status = kernel_init(&self->kernel, compiler, path, name, options);
     if (!status)
         status = prepare_bindings(self);

@@ -4,6 +4,7 @@
 
 #include "plan/grid.h"
 #include "runtime/calls.h"
+#include "runtime/dry_run.h"
 #include "runtime/hazards.h"
 #include "stream/budget.h"
 
@@ -94,6 +95,8 @@ static void note_conflicts(spw_kernel *kernel, const launch *launch) {
 static spw_status fill_record(record *self, const bound_call *call) {
     const program *program;
     spw_status status = choose_program(self->kernel, call, &program);
+    if (!status)
+        status = dry_run_describe(self->kernel, call, program);
     if (!status)
         status = launch_init(&self->launch, &call->call, &call->grid);
     if (status || grid_is_empty(&call->grid))

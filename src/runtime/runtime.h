@@ -34,6 +34,7 @@ struct spw_context {
     spw_array **arrays;
     size_t array_count, array_capacity;
     spw_kernel *kernels;
+    struct dry_run *dry; /* NULL in a real run */
 };
 
 struct spw_array {
@@ -65,7 +66,7 @@ struct spw_kernel {
     size_t scalar_bytes;
     int64_t *values; /* for the declaration's expressions */
     size_t pending;
-    bool destroyed, noted_conflict, noted_stride;
+    bool destroyed, described, noted_conflict, noted_stride;
 };
 
 static inline spw_array *array_of(const placement *place) {
@@ -76,6 +77,9 @@ static inline spw_array *array_of(const placement *place) {
 
 /* Copies an options struct of any version into one of `known_bytes`. NULL gives the defaults. */
 MUST_CHECK spw_status options_read(const void *given, void *options, size_t known_bytes);
+/* Takes `dry` over, failed or not. It is NULL for a real run. */
+MUST_CHECK spw_status context_create(const spw_options *given, struct dry_run *dry,
+                                     spw_context **context);
 MUST_CHECK spw_status context_need_device(spw_context *self, language language);
 /* Brings the report up to date, and asks the caller whether to go on. */
 MUST_CHECK spw_status context_proceed(void *context);

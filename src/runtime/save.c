@@ -43,6 +43,8 @@ spw_status spw_save(const spw_output *outputs, size_t count) {
     spw_status status = check_outputs(outputs, count);
     if (status || count == 0)
         return status;
+    if (outputs[0].array->context->dry)
+        return compute(outputs, count);
     new_file *files = calloc(count, sizeof *files);
     if (!files)
         return fail_no_memory();

@@ -34,6 +34,11 @@ spw_status table_open(spw_array *array, const char *name, table *result) {
     void *entries;
     spw_status status =
         chain_bring_home(context, chain_needed_for(context, array, SPW_READ), &array, 1);
+    if (!status && array->storage.is_hollow)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "a plan needs the values of %s, which gives bounds, but does not compute or "
+                    "convert them; bind a file that holds them in the parameter's type",
+                    name);
     if (!status)
         status = storage_open_view(&array->storage, SPW_READ, &entries);
     if (status)

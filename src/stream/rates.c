@@ -1,26 +1,23 @@
 #include "stream/rates.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
-#include "base/system.h"
+#include "device/timing.h"
+#include "kernel/cache.h"
 
 /* A smaller copy would stay in the device's cache. */
 #define TRIAL_BYTES (128 * MIB)
 
 static spw_status seconds_for(device *device, command command, unsigned repeats, double *seconds) {
-    spw_status status = SPW_OK;
     command.name = "measuring";
-    *seconds = INFINITY;
-    /* The first trial pays for whatever the driver sets up. */
-    for (int trial = 0; !status && trial < 2; trial++) {
-        double start = system_seconds();
-        for (unsigned i = 0; !status && i < repeats; i++)
-            status = device->hooks->submit(device, &command);
-        if (!status)
-            status = device->hooks->wait(device, NULL);
-        *seconds = fmin(*seconds, fmax(system_seconds() - start, 1e-9) / repeats);
-    }
-    return status;
+    return device_time(device, &command, 1, repeats, seconds);
+}
+
+/* To a quarter of an octave, so that most timings of one device give the same plans. */
+static double coarse(double rate) {
+    return exp2(round(4 * log2(rate)) / 4);
 }
 
 static spw_status time_commands(transfers *transfers, pooled buffer, rates *result) {
@@ -42,24 +39,49 @@ static spw_status time_commands(transfers *transfers, pooled buffer, rates *resu
     if (!status)
         status = seconds_for(device, tiny, 32, &result->command);
     if (!status) {
-        result->bus = (double)upload.bytes / upload_seconds;
-        result->copy = (double)half / copy_seconds;
+        result->bus = coarse((double)upload.bytes / upload_seconds);
+        result->copy = coarse((double)half / copy_seconds);
+        result->command = coarse(result->command);
     }
     return transfers_drain(transfers, status);
+}
+
+static spw_status measure(transfers *transfers, uint64_t bytes, rates *result) {
+    pooled buffer = {.bytes = bytes};
+    spw_status status = pool_take(transfers->pool, bytes, false, &buffer.buffer);
+    if (status)
+        return status;
+    status = time_commands(transfers, buffer, result);
+    pool_release(transfers->pool, buffer, false);
+    return status;
+}
+
+/* The first timing is kept, so that a dry run and every later run make the same plans. A recorded
+ * device has no compiler, and nothing is kept of it. */
+static spw_status recall_or_measure(transfers *transfers, uint64_t bytes, rates *result) {
+    const device *device = transfers->pool->device;
+    text key = {.failed = !device->compiler[0]}, kept = {0};
+    text_printf(&key, "spillway %s\nrates\n%s\n%s\n%s\n%" PRIu64 " %" PRIu64, spw_version(),
+                device->compiler, device->facts.info.id, device->facts.info.name, bytes,
+                transfers->pool->limits.transfer);
+    spw_status status = SPW_OK;
+    if (cache_find(&key, &kept) && kept.length == sizeof *result)
+        memcpy(result, kept.bytes, sizeof *result);
+    else if ((status = measure(transfers, bytes, result)) == SPW_OK)
+        cache_keep(&key, &(text){.bytes = (char *)result, .length = sizeof *result});
+    text_free(&key);
+    text_free(&kept);
+    return status;
 }
 
 spw_status rates_measure(transfers *transfers, bool *measured) {
     pool *pool = transfers->pool;
     uint64_t room = min_u64(subtract_or_zero(pool->limits.budget, pool->used), pool->limits.block);
-    pooled buffer = {.bytes = round_down(min_u64(room, TRIAL_BYTES), 2 * MIB)};
-    if (buffer.bytes < TRIAL_BYTES / 8)
+    uint64_t bytes = round_down(min_u64(room, TRIAL_BYTES), TRIAL_BYTES / 8);
+    if (bytes == 0)
         return SPW_OK;
-    spw_status status = pool_take(pool, buffer.bytes, false, &buffer.buffer);
-    if (status)
-        return status == SPW_ERROR_DEVICE_MEMORY ? SPW_OK : status;
     rates rates;
-    status = time_commands(transfers, buffer, &rates);
-    pool_release(pool, buffer, false);
+    spw_status status = recall_or_measure(transfers, bytes, &rates);
     if (!status) {
         pool->limits.rates = rates;
         *measured = true;

@@ -4,7 +4,8 @@
 
 #include "stream/transfer.h"
 
-/* Sets the pool's rates if the budget has room to measure in. Takes some milliseconds. */
+/* Sets the pool's rates if the budget has room to measure in. Takes some milliseconds the first
+ * time; later they come from the cache. */
 MUST_CHECK spw_status rates_measure(transfers *transfers, bool *measured);
 
 #endif

@@ -1,6 +1,7 @@
 #include "stream/transfer.h"
 
 #include "base/system.h"
+#include "device/timing.h"
 
 /* Drivers stage this little by themselves as fast as we could. */
 #define SMALL_BYTES (64 * KIB)
@@ -143,11 +144,11 @@ static bool is_direct(const transfers *self, const route *route, storage *storag
 static spw_status stage(transfers *self, parcel parcel, command *upload) {
     slot *slot;
     spw_status status = take_slot(self, &self->up, &slot);
-    double start = system_seconds();
+    double start = device_clock(self->pool->device);
     if (!status)
         status = storage_read_region(parcel.storage, parcel.bytes, slot->memory);
     if (upload->bytes >= MIB) {
-        self->staging_seconds += system_seconds() - start;
+        self->staging_seconds += device_clock(self->pool->device) - start;
         self->staged_bytes += (double)upload->bytes;
     }
     upload->host = slot->memory;

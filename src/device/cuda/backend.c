@@ -229,6 +229,7 @@ const backend cuda_backend = {
     .read_data = read_data,
     .load = load,
     .unload = unload,
+    .occupancy = cuda_occupancy,
     .fence_create = cuda_fence_create,
     .fence_destroy = cuda_fence_destroy,
     .submit = cuda_submit,

@@ -44,7 +44,7 @@ static int set_tile_constant(device_program *program, const unsigned words[2], c
 }
 
 /* Past 48 KiB, a function has to ask. */
-static int allow_shared(device_program *program, uint64_t bytes) {
+int cuda_allow_shared(device_program *program, uint64_t bytes) {
     if (bytes <= program->shared_allowed)
         return 0;
     int code =
@@ -76,7 +76,7 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
     if (!code)
         code = cuda_set_variables(tile->program, tile->arguments + count, stream);
     if (!code)
-        code = allow_shared(tile->program, tile->shared_bytes);
+        code = cuda_allow_shared(tile->program, tile->shared_bytes);
     return code ? code
                 : cu.cuLaunchKernel(tile->program->function, groups[0], groups[1], groups[2],
                                     (unsigned)grid->local[0], (unsigned)grid->local[1],

@@ -70,6 +70,7 @@ typedef struct cuda_rows_copy {
     X(cuModuleGetGlobal, "_v2", cuda_pointer *, size_t *, cuda_module, const char *)               \
     X(cuFuncGetAttribute, "", int *, int, cuda_function)                                           \
     X(cuFuncSetAttribute, "", cuda_function, int, int)                                             \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "", int *, cuda_function, int, size_t)          \
     X(cuLaunchKernel, "", cuda_function, unsigned, unsigned, unsigned, unsigned, unsigned,         \
       unsigned, unsigned, cuda_stream, void **, void **)
 
@@ -156,13 +157,18 @@ MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_reque
 MUST_CHECK spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data);
 
 spw_status cuda_list(device_list *list);
+/* 0 if the driver does not know the attribute. */
+uint64_t cuda_attribute(int id, int attribute);
 int cuda_architecture(int id);
+spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,
+                          uint64_t shared_bytes, occupancy *result);
 
 spw_status cuda_fence_create(device *self, device_fence **fence);
 void cuda_fence_destroy(device *self, device_fence *fence);
 spw_status cuda_submit(device *self, const command *command);
 spw_status cuda_wait(device *self, device_fence *fence);
-/* Within the context. */
+/* Both within the context. The first returns the driver's code. */
+int cuda_allow_shared(device_program *program, uint64_t bytes);
 void cuda_drop_timings(cuda_device *self);
 
 #endif

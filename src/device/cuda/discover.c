@@ -19,8 +19,7 @@ enum {
     FIRST_WITH_DYNAMIC_PARALLELISM = 35
 };
 
-/* 0 if the driver does not know the attribute. */
-static uint64_t cuda_attribute(int id, int attribute) {
+uint64_t cuda_attribute(int id, int attribute) {
     int value = 0;
     return cu.cuDeviceGetAttribute(&value, attribute, id) == 0 && value > 0 ? (uint64_t)value : 0;
 }

@@ -1,0 +1,76 @@
+/* NVRTC without a GPU: enough to read kernels for a device that another machine has. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/cuda/cuda.h"
+#include "device/dry/dry.h"
+
+static spw_status compile(device *self, const compile_request *request, text *binary) {
+    return nvrtc_compile(((cuda_device *)self)->architecture, request, binary);
+}
+
+/* Only the driver can tell more of a program than that it compiles. */
+static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
+                       device_program **program) {
+    (void)binary;
+    (void)entry;
+    *facts = (program_facts){.max_group_size = self->facts.info.max_group_size};
+    *program = calloc(1, sizeof **program);
+    return *program ? SPW_OK : fail_no_memory();
+}
+
+static void unload(device *self, device_program *program) {
+    (void)self;
+    free(program);
+}
+
+/* The first thing that any question to the compiler needs. */
+static spw_status allocate(device *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
+    (void)self;
+    (void)bytes;
+    (void)in_host;
+    (void)buffer;
+    return fail(SPW_ERROR_NO_DEVICE,
+                "only a CUDA device can tell what this kernel's typedefs, structs and macros mean; "
+                "plan on a machine that has one, or spell them out");
+}
+
+static void close_compiler(device *self) {
+    free(self);
+}
+
+static int architecture_of(const spw_device_info *info) {
+    char *end;
+    long major = strtol(info->version + strcspn(info->version, "0123456789"), &end, 10);
+    return *end == '.' && major < 100 && end[1] >= '0' && end[1] <= '9'
+               ? 10 * (int)major + end[1] - '0'
+               : 0;
+}
+
+spw_status cuda_open_compiler_only(const device_facts *facts, device **opened) {
+    static const backend hooks = {"cuda",
+                                  LANGUAGE_CUDA,
+                                  .close = close_compiler,
+                                  .allocate = allocate,
+                                  .compile = compile,
+                                  .load = load,
+                                  .unload = unload};
+    char nvrtc[256];
+    int architecture = architecture_of(&facts->info);
+    spw_status status = architecture ? nvrtc_describe(nvrtc, sizeof nvrtc)
+                                     : fail(SPW_ERROR_ARGUMENT,
+                                            "the version of the recorded %s must name its compute "
+                                            "capability, as in 'compute capability 9.0'",
+                                            facts->info.id);
+    if (status)
+        return status;
+    cuda_device *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    *self = (cuda_device){{.facts = *facts, .hooks = &hooks}, .architecture = architecture};
+    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%s|sm_%d", nvrtc,
+                   architecture);
+    *opened = &self->base;
+    return SPW_OK;
+}

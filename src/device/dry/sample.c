@@ -1,0 +1,199 @@
+/* Short trials on the real device, from which a dry one takes its times. */
+#include <math.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "device/dry/dry.h"
+
+#define TRANSFER_BYTES (16 * MIB)
+/* A smaller copy would stay in a GPU's cache. */
+#define COPY_BYTES (128 * MIB)
+#define ENOUGH_SECONDS 0.01
+
+enum {
+    /* Fewer groups would leave compute units idle, and overstate the time. */
+    GROUPS_A_UNIT = 32,
+    MOST_REPEATS = 32,
+    TINY_BYTES = 256
+};
+
+static double pinning_rate(device *real, char *host, uint64_t bytes, device_pin **pin) {
+    double start = system_seconds();
+    if (real->hooks->pin(real, host, bytes, pin))
+        *pin = NULL;
+    return (double)bytes / fmax(system_seconds() - start, 1e-9);
+}
+
+static spw_status time_bus(device *real, device_buffer *const buffers[2], uint64_t bytes,
+                           speeds *result) {
+    char *host;
+    device_pin *pin = NULL;
+    bool pins = !real->facts.info.unified_memory;
+    spw_status status = pages_allocate(2 * bytes, &host);
+    if (status)
+        return status;
+    if (pins)
+        result->pin_unused = pinning_rate(real, host, 2 * bytes, &pin);
+    if (pin)
+        real->hooks->unpin(real, pin);
+    memset(host, 1, 2 * bytes);
+    if (pins)
+        result->pin = pinning_rate(real, host, 2 * bytes, &pin);
+    status = device_time_bus(real, buffers, host, bytes, &result->bus);
+    if (pin)
+        real->hooks->unpin(real, pin);
+    pages_free(host, 2 * bytes);
+    return status;
+}
+
+static spw_status time_copies(device *real, device_buffer *const buffers[2], uint64_t bytes,
+                              speeds *result) {
+    command copy = {COMMAND_COPY, .from = {buffers[0], 0}, .to = {buffers[1], 0}, .bytes = bytes};
+    double seconds;
+    spw_status status =
+        device_time(real, &copy, 1, real->facts.info.unified_memory ? 1 : 8, &seconds);
+    if (status)
+        return status;
+    result->copy = (double)bytes / seconds;
+    copy.bytes = TINY_BYTES;
+    return device_time(real, &copy, 1, 2 * MOST_REPEATS, &result->command);
+}
+
+spw_status sample_speeds(device *real, speeds *result) {
+    const spw_device_info *info = &real->facts.info;
+    uint64_t bytes = min_u64(info->unified_memory ? TRANSFER_BYTES : COPY_BYTES,
+                             min_u64(info->max_alloc_bytes, real->hooks->free_bytes(real) / 8));
+    device_buffer *buffers[2] = {0};
+    spw_status status = bytes < TINY_BYTES ? SPW_ERROR_DEVICE_MEMORY : SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(buffers); i++) {
+        double start = system_seconds();
+        status = real->hooks->allocate(real, bytes, false, &buffers[i]);
+        result->allocate = system_seconds() - start;
+    }
+    if (!status)
+        status = time_bus(real, buffers, min_u64(bytes, TRANSFER_BYTES), result);
+    if (!status)
+        status = time_copies(real, buffers, bytes, result);
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        if (buffers[i])
+            real->hooks->release(real, buffers[i]);
+    return status == SPW_ERROR_DEVICE_MEMORY ? SPW_OK : status;
+}
+
+double grid_items(const grid *grid, uint64_t groups) {
+    double items = 1;
+    for (unsigned d = 0; d < 3; d++)
+        items *= (double)grid->local[d] * (double)(d == grid->cut ? groups : grid->groups[d]);
+    return items;
+}
+
+static dry_buffer *buffer_of(const device_argument *argument) {
+    return argument->kind == SPW_PARAMETER_ARRAY ? (dry_buffer *)argument->buffer : NULL;
+}
+
+static spw_status realize(device *real, dry_buffer *buffer) {
+    spw_status status = real->hooks->allocate(real, buffer->bytes, buffer->in_host, &buffer->real);
+    return status ? status
+                  : real->hooks->submit(real, &(command){COMMAND_ZERO, .to = {buffer->real, 0},
+                                                         .bytes = buffer->bytes});
+}
+
+/* Times ever more groups from the middle of the tile, until that takes long enough or is all. */
+static spw_status time_groups(const dry_device *self, device_tile part, kernel_sample *result) {
+    const uint64_t first = part.first_group, all = part.group_count;
+    const command launch = {COMMAND_LAUNCH, .tile = &part};
+    const grid *grid = part.grid;
+    double group_items = (double)(grid->local[0] * grid->local[1] * grid->local[2]);
+    double filling = GROUPS_A_UNIT * group_items * (self->base.facts.info.compute_units + 1.0);
+    double seconds = 0;
+    spw_status status = SPW_OK;
+    part.group_count = 0;
+    for (uint64_t groups = (uint64_t)ceil(filling / grid_items(grid, 1));
+         !status && part.group_count < all && seconds < ENOUGH_SECONDS; groups *= 4) {
+        part.group_count = min_u64(groups, all);
+        part.first_group = first + (all - part.group_count) / 2;
+        status = device_time(self->real, &launch, 1, 1, &seconds);
+    }
+    result->is_final = part.group_count < all;
+    /* Launches in a row hide each other's latency, as they do in a run. */
+    if (!status && seconds < ENOUGH_SECONDS)
+        status =
+            device_time(self->real, &launch, 1,
+                        (unsigned)fmin(ceil(ENOUGH_SECONDS / seconds), MOST_REPEATS), &seconds);
+    result->seconds_an_item =
+        fmax(seconds - self->timeline.speeds.command, 0) / grid_items(grid, part.group_count);
+    return status;
+}
+
+/* Runs the very tile that the plan made, in real buffers of the planned sizes. */
+static spw_status take_sample(const dry_device *self, const device_tile *tile,
+                              kernel_sample *result) {
+    device *real = self->real;
+    device_argument arguments[MAX_ARGUMENTS];
+    device_tile copy = *tile;
+    copy.arguments = arguments;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < tile->argument_count; i++) {
+        dry_buffer *buffer = buffer_of(&tile->arguments[i]);
+        if (buffer && !buffer->real)
+            status = realize(real, buffer);
+        arguments[i] = tile->arguments[i];
+        arguments[i].buffer = buffer ? buffer->real : NULL;
+    }
+    if (!status)
+        status = time_groups(self, copy, result);
+    spw_status drained = real->hooks->wait(real, NULL);
+    for (size_t i = 0; i < tile->argument_count; i++) {
+        dry_buffer *buffer = buffer_of(&tile->arguments[i]);
+        if (buffer && buffer->real) {
+            real->hooks->release(real, buffer->real);
+            buffer->real = NULL;
+        }
+    }
+    return drained ? drained : status;
+}
+
+static kernel_sample *sample_of(dry_device *self, const device_program *program) {
+    for (size_t i = 0; i < self->sample_count; i++)
+        if (self->samples[i].program == program)
+            return &self->samples[i];
+    kernel_sample *samples =
+        room_for_one(self->samples, self->sample_count, &self->sample_capacity, sizeof *samples);
+    if (!samples)
+        return NULL;
+    self->samples = samples;
+    samples[self->sample_count] = (kernel_sample){.program = program};
+    return &samples[self->sample_count++];
+}
+
+/* The first tiles of a pass are often small, and say little about the later ones. */
+static spw_status improve(dry_device *self, const device_tile *tile, kernel_sample *sample) {
+    double items = grid_items(tile->grid, tile->group_count);
+    if (sample->is_final || items <= 1.5 * sample->tile_items)
+        return SPW_OK;
+    sample->tile_items = items;
+    spw_status status = take_sample(self, tile, sample);
+    if (status == SPW_ERROR_DEVICE_MEMORY) {
+        *sample = (kernel_sample){tile->program, items, self->guessed_seconds_an_item, true};
+        self->has_guessed = true;
+    } else if (status) {
+        return fail(status, "a sample on zeros failed: %s; --no-sample plans without one",
+                    spw_error_message());
+    }
+    return SPW_OK;
+}
+
+spw_status sample_tile(dry_device *self, const device_tile *tile, double *seconds) {
+    double items = grid_items(tile->grid, tile->group_count);
+    if (!self->may_sample) {
+        self->has_guessed = true;
+        *seconds = items * self->guessed_seconds_an_item;
+        return SPW_OK;
+    }
+    kernel_sample *sample = sample_of(self, tile->program);
+    spw_status status = sample ? improve(self, tile, sample) : fail_no_memory();
+    if (!status)
+        *seconds = items * sample->seconds_an_item;
+    return status;
+}
