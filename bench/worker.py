@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import memory, simulations, streaming
+from bench import inspection, memory, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 
-# The file comes last, because the system goes on writing it out for a while.
+# Files come last, because the system goes on writing them out for a while.
 BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
     "heat": simulations.heat,
@@ -25,6 +25,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "footprint": memory.footprint,
     "crowded": memory.crowded,
     "ordinary": streaming.ordinary,
+    "probe": inspection.probe,
+    "forecast": inspection.forecast,
     "file": streaming.cached_file,
 }
 

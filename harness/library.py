@@ -99,12 +99,16 @@ def _create(name: str, *arguments: Any) -> c_void_p:
     return handle
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, ctypes.Array):
+        return tuple(value)
+    return _decode(value) if isinstance(value, bytes) else value
+
+
 def _snapshot(pointer: Any) -> SimpleNamespace:
     struct = pointer.contents
     fields = {name: getattr(struct, name) for name, _ in struct._fields_}
-    return SimpleNamespace(
-        **{name: _decode(v) if isinstance(v, bytes) else v for name, v in fields.items()}
-    )
+    return SimpleNamespace(**{name: _plain(value) for name, value in fields.items()})
 
 
 def _report(pointer: Any) -> SimpleNamespace:
@@ -199,6 +203,7 @@ class Context:
         host_memory: int = 0,
         progress: Callable[[SimpleNamespace], bool] | None = None,
         trace: Callable[[SimpleNamespace], None] | None = None,
+        dry: bool = False,
     ) -> None:
         self.notes: list[str] = []
         self._wrapped: dict[int | None, NDArray[Any]] = {}
@@ -209,7 +214,10 @@ class Context:
             self._options.progress = abi.ProgressCallback(lambda _, now: progress(_report(now)))
         if trace:
             self._options.trace = abi.TraceCallback(lambda _, event: trace(_snapshot(event)))
-        self.handle = _create("spw_context_create", byref(self._options))
+        if dry:
+            self.handle = _create("spw_context_create_dry", byref(self._options), None)
+        else:
+            self.handle = _create("spw_context_create", byref(self._options))
 
     def __enter__(self) -> Context:
         return self
@@ -225,6 +233,12 @@ class Context:
 
     def report(self) -> SimpleNamespace:
         return _report(abi.load().spw_context_report(self.handle))
+
+    def plan(self) -> SimpleNamespace:
+        """Of a dry context."""
+        found = _snapshot(abi.load().spw_context_plan(self.handle))
+        found.kernels = [_snapshot(found.kernels[i]) for i in range(found.kernel_count)]
+        return found
 
     def finish(self) -> None:
         _call("spw_finish", self.handle)

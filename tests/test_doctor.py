@@ -116,11 +116,17 @@ def healthy(layered):
     return made
 
 
-def test_a_kernel_runs_on_every_device(conforming):
-    with conforming.start(["doctor", "--json"]) as process:
+@pytest.fixture(scope="session")
+def real_report(tmp_path_factory, sources):
+    command = Command(tmp_path_factory.mktemp("doctor"), None, sources)
+    with command.start(["doctor", "--json"]) as process:
         report = json.loads(process.communicate(timeout=HANG_SECONDS)[0])
     assert process.returncode == (FINDING if report["problems"] else 0)
-    (fact,) = (fact for fact in report["facts"] if fact["topic"] == conforming.device.id)
+    return report
+
+
+def test_a_kernel_runs_on_every_device(device, real_report):
+    (fact,) = (fact for fact in real_report["facts"] if fact["topic"] == device.id)
     assert_mentions(fact["message"], "right")
 
 

@@ -61,7 +61,7 @@ def test_a_block_is_capped_at_60_percent(probe):
 @pytest.mark.parametrize("evicts", [False, True], ids=["spills new blocks", "evicts old ones"])
 def test_a_device_overcommits_two_and_a_half_times(probe, evicts):
     # It keeps less than it claims, so that only the cliff can tell how much.
-    report = probe(gives=2.5 * CLAIM, resident=0.8 * CLAIM, spill_ms=8, evicts=evicts)
+    report = probe(gives=2.5 * CLAIM, resident=0.8 * CLAIM, spill_ms=6, evicts=evicts)
     assert report["overcommits"] is True
     assert report["allocatable_bytes"] == near(2.5 * CLAIM)
     assert report["resident_bytes"] == near(0.8 * CLAIM)

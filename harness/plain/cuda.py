@@ -81,6 +81,15 @@ class CudaDevice(Device):
         self._in_context("cuModuleGetFunction", byref(function), module, mangled)
         return Kernel(function.value or 0)
 
+    def occupancy(self, kernel: Kernel, block_size: int, shared_bytes: int) -> int:
+        """The driver's count of blocks that one multiprocessor holds."""
+        function, blocks = c_void_p(kernel.handle), c_int()
+        attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._in_context("cuFuncSetAttribute", function, attribute, shared_bytes)
+        arguments = byref(blocks), function, block_size, c_size_t(shared_bytes)
+        self._in_context("cuOccupancyMaxActiveBlocksPerMultiprocessor", *arguments)
+        return blocks.value
+
     def _close(self) -> None:
         self.finish()
         for module in self._modules:

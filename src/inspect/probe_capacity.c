@@ -190,6 +190,7 @@ static spw_status check_blocks(filling *self, bool inverted) {
     for (held_block *each = self->blocks; !status && each < self->blocks + self->count; each++) {
         uint64_t wrong = 0;
         status = patterns_check(patterns, &each->block, inverted, &wrong);
+        each->last_use = ++self->uses;
         each->wrong_bytes = max_u64(each->wrong_bytes, wrong);
     }
     return status;

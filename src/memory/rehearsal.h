@@ -7,7 +7,7 @@
 #include "memory/storage.h"
 
 /* Bytes a second that a server's cores copy together. */
-#define NOMINAL_HOST_RATE 40e9
+#define NOMINAL_HOST_RATE 50e9
 
 MUST_CHECK spw_status rehearse_read(storage *self, region bytes);
 MUST_CHECK spw_status rehearse_write(storage *self, region bytes);
