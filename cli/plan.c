@@ -51,7 +51,6 @@ static bool on_progress(void *user, const spw_report *report) {
     return !signals_interrupted();
 }
 
-/* The calls of a run, in its order, on which the bytes depend. */
 static outcome rehearse(job *job) {
     uint64_t steps = 0;
     outcome result = outputs_check_names(job);
@@ -62,11 +61,7 @@ static outcome rehearse(job *job) {
     if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
         result = signals_blame_kernels();
     if (!result)
-        result = steps_record(job, steps);
-    if (!result)
-        result = outputs_discard_others(job);
-    if (!result)
-        result = check(spw_finish(job->context), NULL);
+        result = steps_run(job, steps);
     return result ? result : outputs_rehearse(job);
 }
 

@@ -39,11 +39,7 @@ static outcome compute(job *job, progress *bar) {
         return result;
     if (!job->request->quiet)
         progress_start(bar, (double)steps * (double)job->stage_count);
-    result = steps_record(job, steps);
-    if (!result)
-        result = outputs_announce(job);
-    /* Saving alone would skip the launches that no output needs, and their failures. */
-    return result ? result : check(spw_finish(job->context), NULL);
+    return steps_run(job, steps);
 }
 
 static outcome run_job(job *job, observers *watching) {

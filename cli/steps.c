@@ -1,6 +1,7 @@
 #include "steps.h"
 
 #include "expressions.h"
+#include "outputs.h"
 #include "scalars.h"
 #include "signals.h"
 #include "units.h"
@@ -105,7 +106,7 @@ outcome steps_count(job *job, uint64_t *steps) {
     return evaluate_count(&(scope){job, NULL, "--steps"}, asked->steps, 1, steps);
 }
 
-outcome steps_record(job *job, uint64_t steps) {
+outcome steps_run(job *job, uint64_t steps) {
     outcome result = SUCCESS;
     for (job->step = 0; !result && job->step < steps; job->step++) {
         if (job->step > 0)
@@ -113,5 +114,8 @@ outcome steps_record(job *job, uint64_t steps) {
         for (size_t i = 0; !result && i < job->stage_count; i++)
             result = signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i]);
     }
-    return result;
+    if (!result)
+        result = outputs_announce(job);
+    /* Saving alone would skip the launches that no output needs, and their failures. */
+    return result ? result : check(spw_finish(job->context), NULL);
 }

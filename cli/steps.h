@@ -7,7 +7,7 @@
 /* Checks --steps and --swap, and gives the number of steps. */
 outcome steps_count(job *job, uint64_t *steps);
 
-/* Records every launch. The library runs the older ones meanwhile if there are many. */
-outcome steps_record(job *job, uint64_t steps);
+/* Records every launch, tells the library which results are wanted, and runs them all. */
+outcome steps_run(job *job, uint64_t steps);
 
 #endif

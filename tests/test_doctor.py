@@ -66,7 +66,9 @@ class Machine:
         def library(name, header, pattern, bodies):
             names = re.findall(pattern, (ROOT / "src" / "device" / "cuda" / header).read_text())
             functions = ("".join(parts) for parts in names)
-            source = (f"int {f}(int *a, int *b) {{ {bodies.get(f, 'return 1;')} }}" for f in functions)
+            source = (
+                f"int {f}(int *a, int *b) {{ {bodies.get(f, 'return 1;')} }}" for f in functions
+            )
             return str(self.compile(name, "\n".join(source)))
 
         bodies = {
@@ -150,7 +152,9 @@ def test_no_driver(machine, opencl_device):
 def test_a_loader_that_ignores_layers(healthy):
     names = re.findall(r"X\((cl\w+)\)", (ROOT / "src/device/opencl/opencl.h").read_text())
     source = "".join(f"int {name}() {{ return -1; }}\n" for name in names[1:])
-    source += "int clGetPlatformIDs(int n, void **ids, int *count) { *ids = 0; *count = 1; return 0; }"
+    source += (
+        "int clGetPlatformIDs(int n, void **ids, int *count) { *ids = 0; *count = 1; return 0; }"
+    )
     healthy.environment["SPILLWAY_OPENCL_LIBRARY"] = str(healthy.compile("libloader.so", source))
     assert any("ignores layers" in each["message"] for each in healthy.examine()["problems"])
 

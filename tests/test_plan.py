@@ -14,6 +14,16 @@ from harness.library import Context, SpillwayError, Status
 COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
 STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
 AXPY_LINE = "x=grid.npy y=grid.npy a=3 n=x.size"
+PERIODIC = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
+INNER = "extent w, read in[h][i0-1 ... i0+1], overwrite out[h][i0]"
+ROW_SUMS = """\
+// spillway: read row[i0 ... i0+1], read x[row[i0] ... row[i0+1]-1], overwrite y[i0]
+kernel void row_sums(global const int *row, global const uint *x, global uint *y, long n) {
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = x[row[i]] + x[row[i + 1] - 1];
+}
+"""
 STAGED = """\
 // spillway: read x[i0], overwrite y[i0]
 kernel void staged(global const uint *x, global uint *y) {
@@ -76,8 +86,10 @@ def record(command, **changes):
         (AXPY, f"{AXPY_LINE} --memory 1500K --access 'read x[*], write y[i0]'"),
         (STENCIL, f"{STEPS} 40 --memory 100K"),
         (STENCIL, f"{STEPS} 1100 --memory 1M --host-memory 1M"),
+        (STENCIL, f"{STEPS} 9 --memory 200K --access '{PERIODIC}'"),
+        (STENCIL, f"{STEPS} 1 --memory 900K --local 8,1 --global 128,1999 --access '{INNER}'"),
     ],
-    ids=["fits", "streamed", "whole and unsaved", "many passes", "long, through scratch"],
+    ids=["fits", "streamed", "whole", "many passes", "long, by scratch", "wrap", "inner cut"],
 )
 def test_the_bytes_are_the_runs(conforming, kernel, line):
     conforming.save(grid=noise((1999, 128)))
@@ -85,6 +97,15 @@ def test_the_bytes_are_the_runs(conforming, kernel, line):
     assert planned["bytes_to_device"] > 0
     assert planned["seconds"] > 0
     assert planned["seconds_basis"] == "measured"
+
+
+def test_bounds_from_an_array_are_really_read(cli):
+    row = np.cumsum(noise(5001, np.uint8) + 1.0).astype(np.int32)
+    cli.save(row=row, wide=row.astype(np.int64), x=noise(int(row[-1])))
+    line = "x=x.npy n=5000 --global 5000 --memory 400K -o y=y.npy"
+    assert assert_plans_the_run(cli, ROW_SUMS, f"row=row.npy {line}")["tiles"] > 1
+    words = plan_words(cli, ROW_SUMS, f"row=wide.npy --cast {line}")
+    assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "row", "bounds")
 
 
 def test_plans_that_rest_on_measured_rates_repeat(layered):

@@ -130,6 +130,8 @@ def test_a_device_that_fails_is_no_result(layered):
     assert layered.counts["held_bytes"] == 0
 
 
-@pytest.mark.parametrize("words", [["--limit"], ["--limit", "lots"], ["--limit=1K"], ["--device=x"]])
+@pytest.mark.parametrize(
+    "words", [["--limit"], ["--limit", "lots"], ["--limit=1K"], ["--device=x"]]
+)
 def test_a_wrong_command_line(cli, words):
     assert "error" in cli.call(["probe", *words], WRONG_COMMAND).stderr
