@@ -10,9 +10,8 @@
 #define LABEL "  %-13s "
 #define ARRAY_FORMAT "  %-13s %10s  %10s  %11s  %10s  %s\n"
 
-/* The guess is rough, so it must win clearly. */
 static bool cpu_is_faster(const spw_plan *plan) {
-    return plan->bus_is_limit && plan->cpu_seconds < 0.8 * plan->seconds;
+    return plan->bus_is_limit && plan->cpu_seconds < plan->seconds;
 }
 
 static double steps_a_transfer(const job *job, const spw_plan *plan) {

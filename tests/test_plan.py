@@ -198,12 +198,12 @@ def test_a_recorded_card_sets_the_limits(cli):
 def test_it_says_when_the_cpu_would_be_faster(cli):
     with (cli.folder / "x.bin").open("wb") as file:
         file.truncate(8 * GIB)
-    light = f"x=zeros:{2 * GIB} y=x.bin a=1 n=x.size -o y=y.npy {record(cli, **CARD)}"
-    assert plan(cli, AXPY, light)["bus_is_limit"]
-    assert not plan(cli, AXPY, f"{light} --steps 200")["bus_is_limit"]
-    light = f"x=zeros:{2 * GIB} n=x.size -o y=y.npy {record(cli, **CARD)}"
-    printed = cli.call(plan_words(cli, copy_of("int"), light)).stdout
+    light = f"x=x.bin y=@x a=1 n=x.size -o y=y.npy {record(cli, **CARD)}"
+    printed = cli.call(plan_words(cli, AXPY, light)).stdout
     assert_mentions(printed, "bus", "is the limit", "CPU would probably be faster")
+    reused = plan(cli, AXPY, f"{light} --steps 200")
+    assert (reused["bus_is_limit"], reused["cpu_is_faster"]) == (False, False)
+    assert reused["steps_per_transfer"] == 200
 
 
 def test_a_recorded_cuda_card_needs_only_nvrtc(cli):

@@ -63,17 +63,17 @@ spw_status child_run(const char *const *words, double seconds, text *answers, ch
     int ends[2], status = 0;
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail(SPW_ERROR_FILE, "cannot make a pipe: %s", strerror(errno));
-    pid_t child;
+    pid_t child = 0;
     int error = spawn(words, ends[1], &child);
     (void)close(ends[1]);
-    *end = (child_end){.timed_out = !error && !wait_for(child, ends[0], seconds, answers, &status)};
-    if (end->timed_out && kill(child, SIGKILL) == 0)
+    bool timed_out = !error && !wait_for(child, ends[0], seconds, answers, &status);
+    if (timed_out && kill(child, SIGKILL) == 0)
         (void)wait_for(child, ends[0], SECONDS_TO_DIE, answers, &status);
     (void)close(ends[0]);
     if (error)
         return fail(SPW_ERROR_FILE, "cannot start %s: %s; build or install Spillway again",
                     words[0], strerror(error));
-    end->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    *end = (child_end){timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
     return text_status(answers);
 }
 

@@ -108,7 +108,8 @@ void dry_run_begin_pass(spw_context *context, const plan *plan) {
     self->plan.launches_a_pass = max_u64(self->plan.launches_a_pass, plan->pass.depth);
 }
 
-/* A kernel is taken to be slower on the host by as much as the host's memory is. */
+/* A kernel is taken to be slower on the host by as much as the host's memory is, while inputs are
+ * read beside it. */
 static double cpu_seconds(const spw_context *context, const timeline *times) {
     double host_rate = 0;
     for (size_t i = 0; i < context->array_count; i++)
@@ -116,7 +117,8 @@ static double cpu_seconds(const spw_context *context, const timeline *times) {
             host_rate = fmax(host_rate, 1 / context->arrays[i]->storage.costs.read);
     if (host_rate == 0)
         host_rate = NOMINAL_HOST_RATE;
-    return times->kernel_seconds * fmax(times->speeds.copy / host_rate, 1) + times->input_seconds;
+    double work = times->kernel_seconds - (double)context->report.tiles * times->speeds.command;
+    return fmax(work * fmax(times->speeds.copy / host_rate, 1), times->input_seconds);
 }
 
 const spw_plan *spw_context_plan(spw_context *context) {
