@@ -215,8 +215,10 @@ def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
     if "need NVRTC" in complaint:
         pytest.skip("no NVRTC")
     assert_mentions(printed, "cuda:0", "blockIdx.x", "unknown")
-    words = plan_words(cli, copy_of("real", "typedef float real;"), f"x=zeros:9 n=9 {options}")
-    assert_mentions(cli.call(words, FAILURE).stderr, "typedefs")
+    line, named = f"x=zeros:9 n=9 -o y=- {options}", copy_of("real", "typedef short real;")
+    assert plan(cli, named, line)["bytes_from_device"] == 18
+    scaled = copy_of("int", "__constant__ int k = 2;").replace("= x[i]", "= k * x[i]")
+    assert_mentions(cli.call(plan_words(cli, scaled, line), FAILURE).stderr, "__constant__")
 
 
 @pytest.mark.parametrize(

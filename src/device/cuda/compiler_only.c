@@ -7,7 +7,15 @@
 #include "device/dry/dry.h"
 
 static spw_status compile(device *self, const compile_request *request, text *binary) {
+    if (request->variable_count)
+        return fail(SPW_ERROR_NO_DEVICE,
+                    "only a CUDA device can tell the values of its __constant__ variables; plan on "
+                    "a machine that has one, or make them parameters");
     return nvrtc_compile(((cuda_device *)self)->architecture, request, binary);
+}
+
+static spw_status read_data(device *self, const compile_request *request, text *data) {
+    return nvrtc_read_data(((cuda_device *)self)->architecture, request, data);
 }
 
 /* Only the driver can tell more of a program than that it compiles. */
@@ -23,17 +31,6 @@ static spw_status load(device *self, const text *binary, const char *entry, prog
 static void unload(device *self, device_program *program) {
     (void)self;
     free(program);
-}
-
-/* The first thing that any question to the compiler needs. */
-static spw_status allocate(device *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
-    (void)self;
-    (void)bytes;
-    (void)in_host;
-    (void)buffer;
-    return fail(SPW_ERROR_NO_DEVICE,
-                "only a CUDA device can tell what this kernel's typedefs, structs and macros mean; "
-                "plan on a machine that has one, or spell them out");
 }
 
 static void close_compiler(device *self) {
@@ -52,7 +49,7 @@ spw_status cuda_open_compiler_only(const device_facts *facts, device **opened) {
     static const backend hooks = {"cuda",
                                   LANGUAGE_CUDA,
                                   .close = close_compiler,
-                                  .allocate = allocate,
+                                  .read_data = read_data,
                                   .compile = compile,
                                   .load = load,
                                   .unload = unload};

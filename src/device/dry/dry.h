@@ -37,7 +37,7 @@ typedef struct dry_device {
 /* Takes `real` over, failed or not. `recorded` is NULL to stand for `real` itself. */
 MUST_CHECK spw_status dry_device_open(device *real, const device_facts *recorded, device **opened);
 
-/* A device that only compiles, loads and unloads, for the architecture that the facts name. */
+/* A device that only serves the compiler, for the architecture that the facts name. */
 MUST_CHECK spw_status cuda_open_compiler_only(const device_facts *facts, device **opened);
 
 /* Work-items of so many groups along the cut. */
