@@ -112,7 +112,11 @@ typedef struct spw_device_info {
     uint32_t address_bits;
     bool unified_memory; /* its memory is the host's */
     bool doubles;
-    bool device_enqueue; /* its kernels can launch kernels */
+    bool device_enqueue;        /* its kernels can launch kernels */
+    bool uses_host_memory;      /* its kernels can work on a buffer that lies in host memory */
+    uint64_t max_local_size[3]; /* work-items of a group in each dimension */
+    uint64_t max_groups[3];     /* of one command */
+    uint64_t granule_bytes;     /* large allocations really take a multiple of this */
 } spw_device_info;
 
 typedef struct spw_device_list spw_device_list;
@@ -124,6 +128,79 @@ void spw_device_list_destroy(spw_device_list *list);
 /* NULL past the last device. Both results live as long as the list. */
 const spw_device_info *spw_device_list_get(const spw_device_list *list, size_t index);
 const char *spw_device_list_remarks(const spw_device_list *list);
+
+/* ---- Examining the machine ------------------------------------------------------------------ */
+
+typedef struct spw_finding {
+    const char *topic;   /* such as "loader", "driver", "hardware" or a device's id */
+    const char *message; /* one line */
+    const char *fix;     /* one line; NULL if the finding is no problem */
+} spw_finding;
+
+typedef struct spw_doctor_options {
+    size_t size;
+    double timeout;  /* seconds after which a driver counts as hung. Default: 60 */
+    bool expect_gpu; /* having none is a problem even if no such hardware shows */
+    void *user;
+    /* Required. The finding lasts for the call. Returning false gives SPW_ERROR_CANCELLED. */
+    bool (*found)(void *user, const spw_finding *finding);
+} spw_doctor_options;
+
+/* Follows the way from the loader to a running kernel on every device. Drivers run only in child
+ * processes, of the program `spillway-examiner` beside the library. Problems are no failure. */
+spw_status spw_doctor(const spw_doctor_options *options);
+
+typedef enum spw_basis {
+    SPW_BASIS_UNKNOWN, /* the value is 0 */
+    SPW_BASIS_CLAIMED,
+    SPW_BASIS_INFERRED,
+    SPW_BASIS_MEASURED
+} spw_basis;
+
+typedef struct spw_figure {
+    uint64_t value; /* bytes, bytes a second, or 1 for yes */
+    spw_basis basis;
+} spw_figure;
+
+typedef struct spw_transfer_rates {
+    spw_figure up, down, both; /* the last counts each way */
+} spw_transfer_rates;
+
+typedef struct spw_probe_point {
+    uint64_t allocated_bytes, bytes_per_second;
+} spw_probe_point;
+
+typedef struct spw_probe {
+    const spw_device_info *device;
+    spw_figure free_bytes;
+    uint64_t limit_bytes; /* it tried no further */
+    bool refused;         /* the device ended the trial; else the sizes are lower bounds */
+    spw_figure largest_block_bytes, allocatable_bytes;
+    spw_figure resident_bytes; /* that kernels reach at full speed */
+    spw_figure overcommits, corrupt_bytes;
+    /* With all blocks held: what the system's free memory fell by, what this process grew by, and
+     * how much of the excess lies in host memory that belongs to no process. */
+    spw_figure system_fall_bytes, process_growth_bytes, unowned_bytes;
+    spw_transfer_rates pinned, ordinary;
+    size_t point_count;
+    const spw_probe_point *points; /* a kernel's bandwidth as memory fills */
+} spw_probe;
+
+typedef struct spw_probe_options {
+    size_t size;
+    const char *device; /* as in spw_options */
+    /* The most to allocate. Default: three times the claimed size. Whatever it is, at most half of
+     * the host's available memory is put at stake. */
+    uint64_t limit;
+    void *user;
+    /* Called often, first with the limit alone. Returning false gives SPW_ERROR_CANCELLED. */
+    bool (*progress)(void *user, const spw_probe *so_far);
+} spw_probe_options;
+
+/* Fills the device for some seconds, and measures what it really gives. Everything is freed on
+ * return, failed or not. */
+spw_status spw_probe_create(const spw_probe_options *options, spw_probe **probe);
+void spw_probe_destroy(spw_probe *probe);
 
 /* ---- Contexts ------------------------------------------------------------------------------- */
 
@@ -391,6 +468,50 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
  * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
  * to run its older part. */
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
+
+/* ---- Dry runs ------------------------------------------------------------------------------- */
+
+typedef struct spw_dry_options {
+    size_t size;
+    bool skip_sample; /* run no kernel, and take each to be as fast as the device's memory */
+    /* Another machine's devices, to choose from instead of this one's. Ends with NULL. */
+    const spw_device_info *const *recorded;
+    size_t recorded_size; /* sizeof(spw_device_info) */
+} spw_dry_options;
+
+/* A context that plans as a real one does, and moves nothing: its report and its arrays'
+ * descriptions count what a real one's would. Saving writes no file, and acquiring is an error. For
+ * the forecast it times a few transfers, a part of each input, and a tile of each kernel on zeros.
+ */
+spw_status spw_context_create_dry(const spw_options *options, const spw_dry_options *dry,
+                                  spw_context **context);
+
+/* A kernel's first launch. */
+typedef struct spw_kernel_plan {
+    const char *name;
+    size_t dimensions;
+    size_t cut; /* the dimension that tiles divide */
+    uint64_t global[3], local[3], groups[3];
+    const char *local_reason;
+    spw_figure local_bytes;     /* local (CUDA: shared) memory of a group */
+    spw_figure resident_groups; /* on one compute unit at a time */
+    const char *resident_limit; /* "work-items", "groups", "local memory", "registers" or NULL */
+} spw_kernel_plan;
+
+typedef struct spw_plan {
+    size_t kernel_count;
+    const spw_kernel_plan *const *kernels;
+    uint64_t launches_a_pass; /* the most that share one trip over the bus */
+    spw_basis basis;          /* of the times: measured if every kernel was sampled */
+    double seconds;           /* forecast of the report's */
+    /* How long each is busy. They overlap. */
+    double kernel_seconds, bus_seconds, host_seconds;
+    bool bus_is_limit;  /* with the host's work of feeding it */
+    double cpu_seconds; /* a rough guess at the same work on the host; 0 if it runs there */
+} spw_plan;
+
+/* Covers what has run so far, and lives until the context's next call. NULL unless it is dry. */
+const spw_plan *spw_context_plan(spw_context *context);
 
 /* ---- Expressions ---------------------------------------------------------------------------- */
 

@@ -15,6 +15,12 @@ typedef struct device_pin device_pin;
 typedef struct device_fence device_fence;
 typedef struct device_program device_program;
 
+enum {
+    VENDOR_AMD = 0x1002,
+    VENDOR_NVIDIA = 0x10de,
+    VENDOR_INTEL = 0x8086
+};
+
 typedef struct device_facts {
     spw_device_info info;
     const backend *backend;
@@ -25,6 +31,7 @@ typedef struct device_facts {
     uint64_t max_local[3];  /* work-items in a group */
     uint64_t max_groups[3]; /* groups in one command */
     uint64_t granule;       /* large allocations really take a multiple of this */
+    uint32_t vendor;        /* its maker's PCI id */
     bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
 } device_facts;
 
@@ -47,6 +54,7 @@ typedef struct device {
     char compiler[512]; /* changes whenever the same source might compile differently */
     /* Set when a wait fails and the driver tells which kernel was at fault. */
     uint64_t failed_launch;
+    struct timeline *timeline; /* NULL unless the device is dry */
 } device;
 
 typedef struct compile_request {
@@ -156,8 +164,15 @@ typedef struct command {
     uint64_t launch;
 } command;
 
-/* Every hook is required. Lack of device memory is SPW_ERROR_DEVICE_MEMORY, and means that nothing
- * was done. After SPW_ERROR_DEVICE, only the hooks that free things may be called. */
+/* How many groups one compute unit holds at a time. */
+typedef struct occupancy {
+    uint64_t groups;
+    const char *limit; /* what there is too little of for more */
+} occupancy;
+
+/* Every hook is required unless it says otherwise. Lack of device memory is
+ * SPW_ERROR_DEVICE_MEMORY, and means that nothing was done. After SPW_ERROR_DEVICE, only the hooks
+ * that free things may be called. */
 struct backend {
     const char *name;
     language language;
@@ -187,6 +202,9 @@ struct backend {
     spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
                        device_program **program);
     void (*unload)(device *self, device_program *program);
+    /* Optional, since few drivers tell. `shared_bytes` is as in a tile. */
+    spw_status (*occupancy)(device *self, device_program *program, uint64_t group_items,
+                            uint64_t shared_bytes, occupancy *result);
 
     /* A new fence stands for nothing, and so has been passed. */
     spw_status (*fence_create)(device *self, device_fence **fence);

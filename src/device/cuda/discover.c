@@ -19,8 +19,7 @@ enum {
     FIRST_WITH_DYNAMIC_PARALLELISM = 35
 };
 
-/* 0 if the driver does not know the attribute. */
-static uint64_t cuda_attribute(int id, int attribute) {
+uint64_t cuda_attribute(int id, int attribute) {
     int value = 0;
     return cu.cuDeviceGetAttribute(&value, attribute, id) == 0 && value > 0 ? (uint64_t)value : 0;
 }
@@ -65,6 +64,7 @@ static spw_status find_device(int ordinal, device_facts *facts) {
     *facts = (device_facts){.backend = &cuda_backend,
                             .handle.number = id,
                             .granule = 2 * MIB,
+                            .vendor = VENDOR_NVIDIA,
                             .uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY)};
     for (int d = 0; d < 3; d++) {
         facts->max_local[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);
