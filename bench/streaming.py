@@ -5,7 +5,6 @@ where it crosses the bus both ways.
 """
 
 import json
-import os
 import shutil
 import subprocess
 import time
@@ -168,10 +167,7 @@ def _sum_by_command(setting: Setting, path: Path, expected: int) -> dict[str, An
         *("--memory", setting.budget, "--report", report, "-o", f"total={total}"),
     ]
     start = time.perf_counter()
-    # Python's copy of the environment: the Khronos loader cuts the process's driver list short.
-    ended = subprocess.run(
-        [*map(str, command)], capture_output=True, text=True, check=False, env=os.environ
-    )
+    ended = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False)
     wall_seconds = time.perf_counter() - start
     require(ended.returncode == 0, f"the command ended with {ended.returncode}: {ended.stderr}")
     require(int(np.load(total)[0]) == expected, "the sum is wrong")

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
@@ -75,6 +76,9 @@ class OpenClDevice(Device):
             for platform in _handles("clGetPlatformIDs")
             for device in _handles("clGetDeviceIDs", platform, c_uint64(CL_DEVICE_TYPE_ALL))
         ]
+        # The Khronos loader cuts this list short in place, and child processes would inherit that.
+        if drivers := os.environ.get("OCL_ICD_FILENAMES"):
+            os.putenv("OCL_ICD_FILENAMES", drivers)
         if index >= len(devices):
             raise PlainError(f"there is no opencl:{index}")
         self._device = devices[index]

@@ -36,13 +36,22 @@ spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, fil
     return range_set_add(&self->place.in_file, placement_all(&self->place));
 }
 
+static spw_status unpin_share(void *storage, uint64_t first, uint64_t count) {
+    const struct storage *self = storage;
+    device *device = self->tier->device;
+    for (uint64_t i = first; i < first + count; i++)
+        device->hooks->unpin(device, self->pins[i]);
+    return SPW_OK;
+}
+
 void storage_finish(storage *self) {
     host_tier *tier = self->tier;
     if (!tier)
         return;
-    for (size_t i = 0; i < self->pin_count; i++)
-        tier->device->hooks->unpin(tier->device, self->pins[i]);
-    tier->pinned -= span_bytes(self->pinned);
+    /* Unpinning takes over half as long as pinning, and the caller waits for it. */
+    if (self->pin_count &&
+        workers_run(tier->workers, unpin_share, self, self->pin_count, 1) == SPW_OK)
+        tier->pinned -= span_bytes(self->pinned);
     if (self->memory && !self->wrapped) {
         pages_free(self->memory, self->place.bytes);
         tier->used -= self->place.bytes;
@@ -123,7 +132,7 @@ static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
     const copy_job *job = argument;
     uint64_t length = span_bytes(job->bytes.first);
     spw_status status = SPW_OK;
-    for (uint64_t at = first; !status && at < first + count;) {
+    for (uint64_t at = first; !status && length && at < first + count;) {
         span part = region_span(job->bytes, at / length);
         part.begin += at % length;
         part.end = min_u64(part.end, part.begin + (first + count - at));

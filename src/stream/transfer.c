@@ -207,7 +207,7 @@ spw_status transfers_upload(transfers *self, storage *storage, span bytes, devic
 
 /* As many of the spans from `first` on as a box takes; just one if that cannot be packed. */
 static region next_pack(const transfers *self, const route *route, region bytes, uint64_t first) {
-    uint64_t most = route->box_count ? self->box_bytes / span_bytes(bytes.first) : 1;
+    uint64_t most = route->box_count ? self->box_bytes / max_u64(span_bytes(bytes.first), 1) : 1;
     return (region){region_span(bytes, first), min_u64(max_u64(most, 1), bytes.count - first),
                     bytes.stride};
 }

@@ -116,6 +116,10 @@ static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program
     if (!code)
         code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_LOCAL_MEM_SIZE,
                                            sizeof local_bytes, &local_bytes, NULL);
+    /* NVIDIA says 256 of every kernel, and programs launch larger groups all the same. */
+    const spw_device_info *info = &self->base.facts.info;
+    if (strstr(info->platform, "NVIDIA") && most == 256)
+        most = info->max_group_size;
     *facts = (program_facts){most, local_bytes, .fixed_local = {fixed[0], fixed[1], fixed[2]}};
     return opencl_check(code, "clGetKernelWorkGroupInfo");
 }
