@@ -513,6 +513,45 @@ typedef struct spw_plan {
 /* Covers what has run so far, and lives until the context's next call. NULL unless it is dry. */
 const spw_plan *spw_context_plan(spw_context *context);
 
+/* ---- Map and reduce ------------------------------------------------------------------------- */
+
+/* A name in a formula: an array, or else the scalar of `type` at `value`. */
+typedef struct spw_operand {
+    const char *name;
+    spw_array *array;
+    spw_type type;
+    const void *value;
+} spw_operand;
+
+/* A value for each element of some arrays of one shape. */
+typedef struct spw_formula {
+    size_t size;
+    const char *expression; /* in C, over the operands and the element's index `i` */
+    const spw_operand *operands;
+    size_t operand_count;
+    spw_type type;   /* to convert each value to. Default: the type that C gives it */
+    uint64_t count;  /* of elements, where no operand is an array */
+    uint64_t origin; /* the index of the first element, for a part of a larger problem */
+    uint64_t lanes;  /* spw_reduce gives a result for each remainder of i / lanes. Default: 1 */
+    spw_array *into; /* spw_map writes this array, which may be an operand, and makes none */
+} spw_formula;
+
+typedef enum spw_reduction {
+    SPW_SUM,  /* int64, uint64 or float64 */
+    SPW_MEAN, /* float64 */
+    SPW_MIN,  /* the value's own type */
+    SPW_MAX,
+    SPW_ARGMIN, /* int64: the lowest such index */
+    SPW_ARGMAX
+} spw_reduction;
+
+/* Both only record launches, as spw_launch does, and give a new array that is read like any other.
+ * Sums follow a fixed tree, so they do not change with the budget. NaN and empty input behave as in
+ * NumPy. If no device is open yet, these open the best of either language. */
+spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array **result);
+spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,
+                      spw_array **result);
+
 /* ---- Expressions ---------------------------------------------------------------------------- */
 
 /* Gives the value of a name such as `n`, `x.size` or `@step`, or returns false. It may call

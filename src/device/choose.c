@@ -90,6 +90,22 @@ static bool is_better(const spw_device_info *a, const spw_device_info *b) {
     return a->type == SPW_DEVICE_GPU && a->global_bytes > b->global_bytes;
 }
 
+spw_status device_best_language(const char *choice, language *best) {
+    device_list list = {0};
+    spw_status status = device_list_all(&list);
+    int best_rank = -1;
+    *best = LANGUAGE_OPENCL;
+    for (size_t i = 0; !status && i < list.count; i++) {
+        const device_facts *each = &list.items[i];
+        if ((!choice || choice_allows(choice, &each->info)) && rank_of(&each->info) > best_rank) {
+            best_rank = rank_of(&each->info);
+            *best = each->backend->language;
+        }
+    }
+    device_list_free(&list);
+    return status;
+}
+
 static void explain_no_match(const char *choice, language language, const device_list *list) {
     text present = {0};
     for (size_t i = 0; i < list->count; i++)

@@ -21,4 +21,8 @@ MUST_CHECK spw_status device_pick(const char *choice, language language, const d
 MUST_CHECK spw_status device_choose(const char *choice, language language, device_tracer tracer,
                                     const notes *notes, device **opened);
 
+/* The language of the best device that `choice` allows. OpenCL wins a tie, since it needs no NVRTC.
+ */
+MUST_CHECK spw_status device_best_language(const char *choice, language *best);
+
 #endif

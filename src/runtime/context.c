@@ -69,6 +69,13 @@ spw_status context_need_device(spw_context *self, language language) {
     return SPW_OK;
 }
 
+spw_status context_need_any_device(spw_context *self) {
+    language language = self->device ? self->device->hooks->language : LANGUAGE_OPENCL;
+    spw_status status =
+        self->device ? SPW_OK : device_best_language(self->options.device, &language);
+    return status ? status : context_need_device(self, language);
+}
+
 static spw_status init(spw_context *self, const spw_options *options) {
     const backend *only = NULL;
     self->options = *options;

@@ -122,6 +122,7 @@ void kernel_free(spw_kernel *self) {
     free(self->bindings);
     free(self->scalars);
     free(self->values);
+    text_free(&self->generated);
     free(self);
 }
 

@@ -66,6 +66,7 @@ struct spw_kernel {
     char *scalars;
     size_t scalar_bytes;
     int64_t *values; /* for the declaration's expressions */
+    text generated; /* its source, if the library wrote it and keeps it for further calls */
     size_t pending;
     bool destroyed, described, noted_conflict, noted_stride;
 };
@@ -82,6 +83,8 @@ MUST_CHECK spw_status options_read(const void *given, void *options, size_t know
 MUST_CHECK spw_status context_create(const spw_options *given, struct dry_run *dry,
                                      spw_context **context);
 MUST_CHECK spw_status context_need_device(spw_context *self, language language);
+/* For work that can be done in either language. */
+MUST_CHECK spw_status context_need_any_device(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */
 MUST_CHECK spw_status context_proceed(void *context);
 /* The time between these two counts as running. */

@@ -1,5 +1,10 @@
 #include "stream/homes.h"
 
+enum {
+    /* With more buffers put aside, their sizes evidently do not recur. */
+    MOST_IDLE = 256
+};
+
 device_address home_locate(const storage *storage, span *stretch) {
     const home *home = &storage->place.home;
     if (home->form != HOME_PIECES)
@@ -33,8 +38,11 @@ static void release_down_to(pool *pool, storage *storage, uint64_t kept) {
     home *home = &storage->place.home;
     if (home->form != HOME_PIECES) {
         storage->buffer_count = 0;
-        pool_release(pool, (pooled){storage->buffers[0], home_whole_bytes(home)},
-                     home->form == HOME_WHOLE_IN_HOST);
+        pooled whole = {storage->buffers[0], home_whole_bytes(home)};
+        if (storage->recurs && home->form == HOME_WHOLE && pool->idle_count < MOST_IDLE)
+            pool_put_aside(pool, whole);
+        else
+            pool_release(pool, whole, home->form == HOME_WHOLE_IN_HOST);
     }
     while (storage->buffer_count && home->kept > kept) {
         uint64_t begin = --storage->buffer_count * home->piece;

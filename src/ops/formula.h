@@ -1,0 +1,51 @@
+/* An expression with its operands, checked and turned into a function of the generated source. */
+#ifndef SPW_OPS_FORMULA_H
+#define SPW_OPS_FORMULA_H
+
+#include "ops/terms.h"
+
+enum {
+    /* With their shifts, the arguments stay within the 1024 bytes that every device takes. */
+    MOST_INPUTS = 48
+};
+
+/* An operand. In the generated source it is called in<its position>. */
+typedef struct input {
+    const char *name;
+    spw_type type;
+    bool is_array;
+    bool used;
+} input;
+
+typedef struct formula {
+    input inputs[MOST_INPUTS];
+    size_t input_count;
+    terms terms;
+    term value;
+    bool narrowed; /* a double became a float, since the device has none */
+} formula;
+
+/* Expects the inputs, and zero in the rest. None of the expression's text reaches the source: it is
+ * parsed, and the source is written from what was understood. `type` may be SPW_TYPE_NONE. Finish
+ * the formula, failed or not. */
+MUST_CHECK spw_status formula_parse(formula *self, const char *expression, spw_type type,
+                                    const target *target);
+void formula_finish(formula *self);
+
+/* The type that the device holds a scalar of this type in. */
+static inline spw_type formula_held_as(const formula *self, spw_type type) {
+    return type == SPW_FLOAT64 ? self->terms.widest_real : type;
+}
+
+/* ---- For writing a kernel round it, which has `origin` and the used inputs as parameters. */
+
+/* The largest element among the arrays that it reads, or 1. */
+size_t formula_widest_bytes(const formula *self);
+/* Defines `value_t`, and VALUE_AT(at) and PACKED_VALUE(at, k), which is that of element at + k once
+ * LOAD_PACKS(at) has fetched `pack` elements of each array. */
+void formula_write_functions(const formula *self, uint64_t pack, text *out);
+/* Both end with a comma, if they write anything. */
+void formula_write_clauses(const formula *self, const char *range, text *out);
+void formula_write_parameters(const formula *self, const target *target, text *out);
+
+#endif

@@ -1,0 +1,39 @@
+/* One level of a reduction's tree: a kernel that turns each block of its input into one state for
+ * each lane. Blocks are counted from the array's start and their size depends on neither the budget
+ * nor the tiles, so neither does the result. */
+#ifndef SPW_OPS_LEVEL_H
+#define SPW_OPS_LEVEL_H
+
+#include "ops/accumulator.h"
+#include "ops/formula.h"
+
+typedef struct level {
+    const target *target;
+    const accumulator *accumulator;
+    const formula *formula; /* NULL above the first level, where the input is states */
+    uint64_t lanes;
+    /* A block is `rows` rows of `row` elements, and the elements of a column share their lane. */
+    uint64_t rows, row;
+    uint64_t pack; /* neighbouring columns that a work-item loads at once */
+    bool wide;     /* a row is one element of each lane, and takes several groups */
+} level;
+
+level level_make(const target *target, const accumulator *accumulator, const formula *formula,
+                 uint64_t lanes);
+
+static inline uint64_t level_block(const level *self) {
+    return self->rows * self->row;
+}
+
+/* The kernel's parameters are the formula's or the bytes `in`, the bytes `out`, and these longs:
+ *   count      elements of the input
+ *   block      elements of a block
+ *   lanes
+ *   out_bytes  what a block writes
+ *   total      0, or at the top, where results are written in place of states, the number of
+ *              elements of the whole reduction
+ *   origin     the index of the first element */
+void level_write(const level *self, text *out);
+spw_launch_options level_launch(const level *self, uint64_t blocks);
+
+#endif

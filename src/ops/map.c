@@ -1,0 +1,97 @@
+#include "ops/map.h"
+
+#include <inttypes.h>
+
+#include "base/types.h"
+#include "ops/task.h"
+
+static uint64_t pack_of(const formula *formula) {
+    return PACK_BYTES / max_u64(formula_widest_bytes(formula), type_bytes(formula->value.type));
+}
+
+static const char body[] =
+    "    if (first + PACK <= count) {\n"
+    "        union { carrier_t all; value_t each[PACK]; } values;\n"
+    "        LOAD_PACKS(first)\n"
+    "        EACH(k, PACK) values.each[k] = PACKED_VALUE(first, k);\n"
+    "        *(GLOBAL carrier_t *)(out + first) = values.all;\n"
+    "    } else {\n"
+    "        for (long at = first; at < count; at++) out[at] = VALUE_AT(at);\n"
+    "    }\n"
+    "}\n";
+
+void map_write(const formula *formula, const target *target, text *out) {
+    const dialect *dialect = dialect_of(target);
+    uint64_t pack = pack_of(formula);
+    const char *range = "i0*pack ... (i0+1)*pack-1";
+    dialect_write_prelude(target, out);
+    formula_write_functions(formula, pack, out);
+    text_printf(out, "#define PACK %" PRIu64 "\ntypedef %s carrier_t;\n// spillway: ", pack,
+                carrier_spelling(pack * type_bytes(formula->value.type)));
+    formula_write_clauses(formula, range, out);
+    text_printf(out, "overwrite out[%s]\n%s void map(", range, dialect->kernel);
+    formula_write_parameters(formula, target, out);
+    text_printf(out,
+                "%s%s *out, long pack, long count, long origin) {\n"
+                "    const long first = ((long)%s * %" PRIu64 " + (long)%s) * PACK;\n%s",
+                dialect->global, type_spelling(formula->value.type), dialect->group[0],
+                target->group, dialect->item, body);
+}
+
+static spw_status record_map(const task *self, spw_array *out) {
+    text source = {0};
+    spw_kernel *kernel = NULL;
+    uint64_t pack = pack_of(&self->formula);
+    map_write(&self->formula, &self->target, &source);
+    spw_status status = task_load(self, &source, &kernel);
+    if (!status)
+        status = task_bind_inputs(self, kernel);
+    if (!status)
+        status = spw_bind_array(kernel, "out", out);
+    if (!status)
+        status = spw_bind_uint(kernel, "pack", pack);
+    if (!status)
+        status = spw_bind_uint(kernel, "count", self->count);
+    if (!status)
+        status = spw_bind_uint(kernel, "origin", self->asked.origin);
+    spw_launch_options options = {
+        sizeof options, 1, {divide_up(self->count, pack)}, {self->target.group}, .pad = true};
+    return status ? status : spw_launch(kernel, &options);
+}
+
+static spw_status map_into_new(const task *self, spw_array **result) {
+    const layout *model = self->model;
+    spw_array *made = NULL;
+    spw_status status =
+        spw_array_create(self->context, self->formula.value.type, model ? model->rank : 1,
+                         model ? model->shape : &self->count, &made);
+    if (!status)
+        status = record_map(self, made);
+    if (status)
+        (void)spw_array_destroy(made);
+    else
+        *result = made;
+    return status;
+}
+
+static spw_status map(const task *self, spw_array **result) {
+    spw_array *into = self->asked.into;
+    if (self->asked.lanes > 1)
+        return fail(SPW_ERROR_ARGUMENT, "a map has no lanes; they are for spw_reduce");
+    if (!into)
+        return result ? map_into_new(self, result)
+                      : fail(SPW_ERROR_ARGUMENT, "spw_map needs `into`, or room for a new array");
+    spw_status status = record_map(self, into);
+    if (!status && result)
+        *result = into;
+    return status;
+}
+
+spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array **result) {
+    task task;
+    spw_status status = task_init(&task, context, formula);
+    if (!status)
+        status = map(&task, result);
+    task_finish(&task);
+    return status;
+}

@@ -1,0 +1,334 @@
+/* Reading a C expression, by recursive descent. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "kernel/lexer.h"
+#include "ops/formula.h"
+#include "ops/literals.h"
+
+enum {
+    MOST_NESTING = 200,
+    MOST_EXPRESSION_BYTES = 1 << 16
+};
+
+typedef struct parser {
+    formula *formula;
+    terms *terms;
+    const char *expression, *at;
+    unsigned nesting;
+} parser;
+
+static void blame(const parser *self, const char *at) {
+    point_at("expression", self->expression, at);
+}
+
+#define refuse(self, at, ...)                                                                      \
+    (set_message(__VA_ARGS__), blame(self, at), (spw_status)SPW_ERROR_ARGUMENT)
+
+static bool starts_with(const char *at, const char *symbol) {
+    return !strncmp(at, symbol, strlen(symbol));
+}
+
+static void advance(parser *self, size_t length) {
+    self->at = skip_blanks(self->at + length);
+}
+
+static bool take(parser *self, const char *symbol) {
+    bool found = starts_with(self->at, symbol);
+    if (found)
+        advance(self, strlen(symbol));
+    return found;
+}
+
+static spw_status refuse_unexpected(const parser *self, const char *expected) {
+    if (starts_with(self->at, "="))
+        return refuse(self, self->at, "an expression cannot assign; == compares");
+    if (starts_with(self->at, "*") && self->at > self->expression && self->at[-1] == '*')
+        return refuse(self, self->at - 1, "C has no **; write pow(x, y)");
+    if (starts_with(self->at, "++") || starts_with(self->at, "--"))
+        return refuse(self, self->at, "an expression cannot change its operands; add or take 1");
+    return refuse(self, self->at, "expected %s%s", expected,
+                  *self->at ? "" : ", but the expression ends");
+}
+
+static spw_status expect(parser *self, const char *symbol, const char *expected) {
+    return take(self, symbol) ? SPW_OK : refuse_unexpected(self, expected);
+}
+
+static bool is_step(const char *at) {
+    return starts_with(at, "++") || starts_with(at, "--");
+}
+
+static bool name_is(const char *at, const char *name) {
+    return name_length(at) == strlen(name) && starts_with(at, name);
+}
+
+static spw_status parse_choice(parser *self, term *result);
+
+/* As in OpenCL C, a device without doubles takes a double constant for a float. */
+static spw_type held_as(const parser *self, spw_type type) {
+    spw_type held = formula_held_as(self->formula, type);
+    self->formula->narrowed |= held != type;
+    return held;
+}
+
+static spw_status parse_number(parser *self, term *result) {
+    const char *start = self->at;
+    literal number;
+    spw_status status = literal_read(&self->at, &number);
+    if (status)
+        return status == SPW_ERROR_ARGUMENT ? refuse(self, start, "%s", spw_error_message())
+                                            : status;
+    advance(self, 0);
+    *result = type_is_real(number.type)
+                  ? term_real(self->terms, held_as(self, number.type), number.real)
+                  : term_define(self->terms, number.type, "%" PRIu64 "ul", number.integer);
+    return SPW_OK;
+}
+
+static spw_status refuse_function(const parser *self, const char *name) {
+    text known = {0};
+    function_list(&known);
+    set_message("there is no function '%.*s'; there are: %s", (int)name_length(name), name,
+                text_string(&known));
+    text_free(&known);
+    return refuse(self, name, "%s", spw_error_message());
+}
+
+static spw_status parse_call(parser *self, const char *name, term *result) {
+    spw_type forced;
+    const function *called = function_find(name, name_length(name), &forced);
+    if (!called)
+        return refuse_function(self, name);
+    term arguments[MOST_FUNCTION_ARGUMENTS];
+    size_t arity = function_arity(called);
+    for (size_t i = 0; i < arity; i++) {
+        bool is_last = i + 1 == arity;
+        spw_status status = parse_choice(self, &arguments[i]);
+        if (!status && *self->at == (is_last ? ',' : ')'))
+            return refuse(self, name, "%.*s takes %zu argument%s", (int)name_length(name), name,
+                          arity, arity == 1 ? "" : "s");
+        if (!status)
+            status = is_last ? expect(self, ")", "')'") : expect(self, ",", "','");
+        if (status)
+            return status;
+    }
+    *result = term_call(self->terms, called, forced, arguments);
+    return SPW_OK;
+}
+
+static input *find_input(const parser *self, const char *name) {
+    for (size_t i = 0; i < self->formula->input_count; i++)
+        if (name_is(name, self->formula->inputs[i].name))
+            return &self->formula->inputs[i];
+    return NULL;
+}
+
+static bool is_index(const parser *self, const char *name) {
+    return (name_is(name, "i") || name_is(name, "i0")) && !find_input(self, name);
+}
+
+/* `x[i]` is another way to write `x`. */
+static spw_status parse_subscript(parser *self, const input *subject) {
+    const char *bracket = self->at;
+    if (!take(self, "["))
+        return SPW_OK;
+    if (!subject->is_array)
+        return refuse(self, bracket, "%s is a scalar, and takes no index", subject->name);
+    bool is_own = is_index(self, self->at);
+    advance(self, name_length(self->at));
+    if (is_own && take(self, "]"))
+        return SPW_OK;
+    return refuse(self, bracket,
+                  "an expression sees only element i of %s; to reach others, write a kernel",
+                  subject->name);
+}
+
+static spw_status parse_input(parser *self, input *found, const char *name, term *result) {
+    if (found->is_array && formula_held_as(self->formula, found->type) != found->type)
+        return refuse(self, name,
+                      "%s holds float64, but the device has no doubles; convert the array, or "
+                      "choose another device",
+                      found->name);
+    found->used = true;
+    *result = term_define(self->terms, held_as(self, found->type), "in%td%s",
+                          found - self->formula->inputs, found->type == SPW_BOOL ? " != 0" : "");
+    return parse_subscript(self, found);
+}
+
+static spw_status refuse_name(const parser *self, const char *name) {
+    text known = {0};
+    for (size_t i = 0; i < self->formula->input_count; i++)
+        text_printf(&known, "%s, ", self->formula->inputs[i].name);
+    set_message("'%.*s' has no value; bind it, or use one of: %sthe index i",
+                (int)name_length(name), name, text_string(&known));
+    text_free(&known);
+    return refuse(self, name, "%s", spw_error_message());
+}
+
+static spw_status parse_constant(const parser *self, const char *name, term *result) {
+    static const struct {
+        const char *name;
+        spw_type type;
+        double value;
+    } constants[] = {{"M_PI", SPW_FLOAT64, M_PI},
+                     {"M_E", SPW_FLOAT64, M_E},
+                     {"INFINITY", SPW_FLOAT32, INFINITY},
+                     {"NAN", SPW_FLOAT32, NAN}};
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (name_is(name, constants[i].name)) {
+            *result = term_real(self->terms, held_as(self, constants[i].type), constants[i].value);
+            return SPW_OK;
+        }
+    return refuse_name(self, name);
+}
+
+static spw_status parse_name(parser *self, term *result) {
+    const char *name = self->at;
+    advance(self, name_length(name));
+    if (take(self, "("))
+        return parse_call(self, name, result);
+    input *found = find_input(self, name);
+    if (found)
+        return parse_input(self, found, name, result);
+    if (!is_index(self, name))
+        return parse_constant(self, name, result);
+    *result = term_define(self->terms, SPW_INT64, "index");
+    return SPW_OK;
+}
+
+static spw_status parse_unary(parser *self, term *result);
+
+static spw_status parse_cast(parser *self, spw_type type, const char *start, term *result) {
+    if (formula_held_as(self->formula, type) != type)
+        return refuse(self, start, "the device has no doubles; cast to float, or choose another");
+    spw_status status = expect(self, ")", "')' behind the type");
+    if (!status)
+        status = parse_unary(self, result);
+    if (!status)
+        *result = term_convert(self->terms, *result, type);
+    return status;
+}
+
+static spw_status parse_bracket(parser *self, term *result) {
+    const char *start = self->at;
+    spw_type type = find_input(self, start) ? SPW_TYPE_NONE : type_name_read(&self->at);
+    if (type)
+        return parse_cast(self, type, start, result);
+    spw_status status = parse_choice(self, result);
+    return status ? status : expect(self, ")", "an operator or ')'");
+}
+
+static spw_status refuse_reals(const parser *self, const char *at, const char *symbol) {
+    return refuse(self, at, "%s needs integers; %s", symbol,
+                  symbol[0] == '%' ? "write fmod(x, y)" : "cast its operands, as in (int)x");
+}
+
+static spw_status parse_prefixed(parser *self, term *result) {
+    const char *symbol = self->at;
+    advance(self, 1);
+    spw_status status = parse_unary(self, result);
+    if (status)
+        return status;
+    if (*symbol == '~' && type_is_real(result->type))
+        return refuse_reals(self, symbol, "~");
+    *result = term_unary(self->terms, *symbol, *result);
+    return SPW_OK;
+}
+
+static spw_status parse_operand(parser *self, term *result) {
+    if (strspn(self->at, "+-~!") && !is_step(self->at))
+        return parse_prefixed(self, result);
+    if (take(self, "("))
+        return parse_bracket(self, result);
+    if (name_length(self->at))
+        return parse_name(self, result);
+    if (strspn(self->at, "0123456789."))
+        return parse_number(self, result);
+    return refuse_unexpected(self, "a name, a number or '('");
+}
+
+/* Every cycle of the grammar passes through here, so the stack is bounded. */
+static spw_status nested(parser *self, spw_status (*parse)(parser *, term *), term *result) {
+    if (self->nesting == MOST_NESTING)
+        return refuse(self, self->at, "the expression is nested too deeply; split it");
+    self->nesting++;
+    spw_status status = parse(self, result);
+    self->nesting--;
+    return status;
+}
+
+static spw_status parse_unary(parser *self, term *result) {
+    return nested(self, parse_operand, result);
+}
+
+typedef struct infix {
+    const char *symbol;
+    unsigned precedence;
+    bool needs_integers;
+} infix;
+
+static const infix *find_infix(const char *at) {
+    static const infix all[] = {
+        {"||", 1, false}, {"&&", 2, false}, {"==", 6, false}, {"!=", 6, false}, {"<=", 7, false},
+        {">=", 7, false}, {"<<", 8, true},  {">>", 8, true},  {"|", 3, true},   {"^", 4, true},
+        {"&", 5, true},   {"<", 7, false},  {">", 7, false},  {"+", 9, false},  {"-", 9, false},
+        {"*", 10, false}, {"/", 10, false}, {"%", 10, true}};
+    for (size_t i = 0; !is_step(at) && i < COUNT_OF(all); i++)
+        if (starts_with(at, all[i].symbol))
+            return &all[i];
+    return NULL;
+}
+
+static spw_status parse_binary(parser *self, unsigned least_precedence, term *result) {
+    spw_status status = parse_unary(self, result);
+    while (!status) {
+        const char *at = self->at;
+        const infix *found = find_infix(at);
+        if (!found || found->precedence < least_precedence)
+            break;
+        advance(self, strlen(found->symbol));
+        term right;
+        status = parse_binary(self, found->precedence + 1, &right);
+        if (!status && found->needs_integers && type_is_real(common_type(result->type, right.type)))
+            return refuse_reals(self, at, found->symbol);
+        if (!status)
+            *result = term_binary(self->terms, found->symbol, *result, right);
+    }
+    return status;
+}
+
+static spw_status parse_choice(parser *self, term *result) {
+    spw_status status = parse_binary(self, 0, result);
+    if (status || !take(self, "?"))
+        return status;
+    term if_true, if_false;
+    status = nested(self, parse_choice, &if_true);
+    if (!status)
+        status = expect(self, ":", "':'");
+    if (!status)
+        status = nested(self, parse_choice, &if_false);
+    if (!status)
+        *result = term_choose(self->terms, *result, if_true, if_false);
+    return status;
+}
+
+spw_status formula_parse(formula *self, const char *expression, spw_type type,
+                         const target *target) {
+    self->terms.widest_real = target->doubles ? SPW_FLOAT64 : SPW_FLOAT32;
+    if (strlen(expression) > MOST_EXPRESSION_BYTES)
+        return fail(SPW_ERROR_ARGUMENT, "the expression is longer than %s; write a kernel",
+                    sized(MOST_EXPRESSION_BYTES).text);
+    if (formula_held_as(self, type) != type)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the device has no doubles; ask for float32, or choose another device");
+    parser parser = {self, &self->terms, expression, skip_blanks(expression), 0};
+    spw_status status = parse_choice(&parser, &self->value);
+    if (!status && *parser.at)
+        status = refuse_unexpected(&parser, "an operator or the end");
+    if (!status && type)
+        self->value = term_convert(&self->terms, self->value, type);
+    return status ? status : text_status(&self->terms.statements);
+}

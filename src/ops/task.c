@@ -1,0 +1,213 @@
+#include "ops/task.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/types.h"
+#include "ops/literals.h"
+
+enum {
+    MOST_KEPT_KERNELS = 64
+};
+
+static spw_status check_type(spw_type type, const char *subject) {
+    if (type_spelling(type))
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s is of type %s, but expressions take integers, bool, float32 and float64; "
+                "convert it, or write a kernel",
+                subject, spw_type_name(type));
+}
+
+static spw_status check_name(const formula *formula, const char *name) {
+    if (!name || !*name || name[name_length(name)])
+        return fail(SPW_ERROR_ARGUMENT, "'%s' cannot name an operand; use a C identifier",
+                    name ? name : "");
+    for (size_t i = 0; i < formula->input_count; i++)
+        if (!strcmp(formula->inputs[i].name, name))
+            return fail(SPW_ERROR_ARGUMENT, "%s names two operands; rename one", name);
+    return SPW_OK;
+}
+
+/* A flat array, such as a raw file, goes with any shape of its size. */
+static bool shapes_agree(const layout *a, const layout *b) {
+    if (a->rank <= 1 || b->rank <= 1)
+        return a->items == b->items;
+    return a->rank == b->rank && !memcmp(a->shape, b->shape, a->rank * sizeof *a->shape);
+}
+
+static spw_status refuse_shape(const char *name, const layout *own, const layout *model) {
+    text shapes[2] = {{0}};
+    const layout *layouts[] = {own, model};
+    for (size_t i = 0; i < 2; i++)
+        for (size_t axis = 0; axis < layouts[i]->rank; axis++)
+            text_printf(&shapes[i], "%s%" PRIu64, axis ? ", " : "", layouts[i]->shape[axis]);
+    set_message("%s has the shape (%s), but an array before it has (%s); nothing is broadcast, so "
+                "give arrays of one size and shape",
+                name, text_string(&shapes[0]), text_string(&shapes[1]));
+    text_free(&shapes[0]);
+    text_free(&shapes[1]);
+    return SPW_ERROR_ARGUMENT;
+}
+
+static spw_status take_shape(task *self, const spw_array *array, const char *name) {
+    if (array->context != self->context)
+        return fail(SPW_ERROR_ARGUMENT, "%s is an array of another context", name);
+    if (self->model && !shapes_agree(self->model, &array->layout))
+        return refuse_shape(name, &array->layout, self->model);
+    if (!self->model || self->model->rank < array->layout.rank)
+        self->model = &array->layout;
+    if (array->acquired)
+        return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first", name);
+    return array_check_contents(array);
+}
+
+static spw_status take_operand(task *self, const spw_operand *operand) {
+    spw_status status = check_name(&self->formula, operand->name);
+    if (status)
+        return status;
+    if (!operand->array == !operand->value)
+        return fail(SPW_ERROR_ARGUMENT, "the operand %s needs either an array or a value",
+                    operand->name);
+    spw_type type = operand->array ? operand->array->layout.type : operand->type;
+    self->formula.inputs[self->formula.input_count++] =
+        (input){operand->name, type, .is_array = operand->array != NULL};
+    status = check_type(type, operand->name);
+    return status || !operand->array ? status : take_shape(self, operand->array, operand->name);
+}
+
+static spw_status take_operands(task *self) {
+    const spw_formula *asked = &self->asked;
+    if (asked->operand_count > MOST_INPUTS)
+        return fail(SPW_ERROR_ARGUMENT, "an expression takes at most %d operands; split it",
+                    MOST_INPUTS);
+    if (asked->operand_count && !asked->operands)
+        return fail(SPW_ERROR_ARGUMENT, "the formula counts operands, but points to none");
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < asked->operand_count; i++)
+        status = take_operand(self, &asked->operands[i]);
+    return status;
+}
+
+static spw_status take_result(task *self) {
+    spw_formula *asked = &self->asked;
+    if (!asked->into)
+        return asked->type ? check_type(asked->type, "the result") : SPW_OK;
+    if (asked->type && asked->type != asked->into->layout.type)
+        return fail(SPW_ERROR_ARGUMENT, "`type` is %s, but `into` holds %s; leave `type` out",
+                    spw_type_name(asked->type), spw_type_name(asked->into->layout.type));
+    asked->type = asked->into->layout.type;
+    spw_status status = check_type(asked->type, "the result");
+    return status ? status : take_shape(self, asked->into, "the result");
+}
+
+static spw_status take_count(task *self) {
+    const spw_formula *asked = &self->asked;
+    self->count = self->model ? self->model->items : asked->count;
+    if (asked->count && asked->count != self->count)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the count is %" PRIu64 ", but the arrays have %" PRIu64
+                    " elements; leave it out",
+                    asked->count, self->count);
+    if (self->count > MAX_ARRAY_BYTES || asked->origin >= INT64_MAX - self->count)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the count must be at most 2^50, and the last index below 2^63");
+    return SPW_OK;
+}
+
+spw_status task_init(task *self, spw_context *context, const spw_formula *given) {
+    *self = (task){.context = context};
+    spw_status status = options_read(given, &self->asked, sizeof self->asked);
+    if (!status && (!context || !self->asked.expression))
+        return fail(SPW_ERROR_ARGUMENT, "a context and a formula with an expression are needed");
+    if (!status)
+        status = take_operands(self);
+    if (!status)
+        status = take_result(self);
+    if (!status)
+        status = take_count(self);
+    if (!status)
+        status = context_need_any_device(context);
+    if (status)
+        return status;
+    self->target = target_of(&context->device->facts);
+    status = formula_parse(&self->formula, self->asked.expression, self->asked.type, &self->target);
+    if (!status && self->formula.narrowed)
+        note(&context->notes, "%s has no doubles, so the expression's numbers are floats",
+             context->report.device->id);
+    return status;
+}
+
+void task_finish(task *self) {
+    formula_finish(&self->formula);
+}
+
+/* The context lists its kernels from the newest to the oldest. */
+static spw_kernel *find_kept(const spw_context *context, const text *source) {
+    spw_kernel *oldest = NULL;
+    size_t kept = 0;
+    for (spw_kernel *each = context->kernels; each; each = each->next) {
+        if (!each->generated.length || each->destroyed)
+            continue;
+        if (each->generated.length == source->length &&
+            !memcmp(each->generated.bytes, source->bytes, source->length))
+            return each;
+        oldest = each;
+        kept++;
+    }
+    if (kept >= MOST_KEPT_KERNELS)
+        spw_kernel_destroy(oldest);
+    return NULL;
+}
+
+static spw_status compile_and_keep(const task *self, text *source, spw_kernel **kernel) {
+    bool cuda = self->target.language == LANGUAGE_CUDA;
+    spw_kernel_options options = {.size = sizeof options,
+                                  .source = source->bytes,
+                                  .compiler_flags = cuda ? "--fmad=false" : NULL};
+    spw_status status = spw_kernel_load(self->context, cuda ? "expression.cu" : "expression.cl",
+                                        NULL, &options, kernel);
+    if (status)
+        return status;
+    (*kernel)->generated = *source;
+    *source = (text){0};
+    return SPW_OK;
+}
+
+spw_status task_load(const task *self, text *source, spw_kernel **kernel) {
+    spw_status status = text_status(source);
+    if (!status && !(*kernel = find_kept(self->context, source)))
+        status = compile_and_keep(self, source, kernel);
+    text_free(source);
+    return status;
+}
+
+static spw_status bind_input(const task *self, const spw_operand *operand, const char *name,
+                             spw_kernel *kernel) {
+    if (operand->array) {
+        /* The trace would otherwise show the generated parameter's name. */
+        storage *storage = &operand->array->storage;
+        if (!storage->name[0])
+            copy_string(storage->name, sizeof storage->name, operand->name);
+        return spw_bind_array(kernel, name, operand->array);
+    }
+    if (formula_held_as(&self->formula, operand->type) == operand->type)
+        return spw_bind_bytes(kernel, name, operand->value, type_bytes(operand->type));
+    spw_status status =
+        spw_bind_float(kernel, name, number_as_real(number_load(operand->type, operand->value)));
+    return status ? fail(status, "%s does not fit a float, and the device has no doubles",
+                         operand->name)
+                  : SPW_OK;
+}
+
+spw_status task_bind_inputs(const task *self, spw_kernel *kernel) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->formula.input_count; i++) {
+        char name[24];
+        (void)snprintf(name, sizeof name, "in%zu", i);
+        if (self->formula.inputs[i].used)
+            status = bind_input(self, &self->asked.operands[i], name, kernel);
+    }
+    return status;
+}

@@ -1,0 +1,27 @@
+/* What map and reduce share: from the caller's formula to a bound kernel. */
+#ifndef SPW_OPS_TASK_H
+#define SPW_OPS_TASK_H
+
+#include "ops/formula.h"
+#include "runtime/runtime.h"
+
+typedef struct task {
+    spw_context *context;
+    spw_formula asked;
+    target target;
+    formula formula;
+    const layout *model; /* of the array that gives the shape, or NULL if there is none */
+    uint64_t count;
+} task;
+
+/* Checks the operands, opens a device if none is open, and parses the expression. Finish it, failed
+ * or not. */
+MUST_CHECK spw_status task_init(task *self, spw_context *context, const spw_formula *given);
+void task_finish(task *self);
+
+/* The kernel of a generated source, which the context keeps for the next call. Frees the source. */
+MUST_CHECK spw_status task_load(const task *self, text *source, spw_kernel **kernel);
+
+MUST_CHECK spw_status task_bind_inputs(const task *self, spw_kernel *kernel);
+
+#endif

@@ -1,0 +1,232 @@
+#include "ops/terms.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "base/types.h"
+
+term term_define(terms *self, spw_type type, const char *format, ...) {
+    char value[320];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    self->statements.failed |= length < 0 || (size_t)length >= sizeof value;
+    const char *name = type_spelling(type);
+    text_printf(&self->statements, "    const %s t%u = (%s)(%s);\n", name, self->count, name,
+                value);
+    return (term){type, self->count++};
+}
+
+/* As bits, which neither the locale nor the compiler's reading of decimals can change. */
+term term_real(terms *self, spw_type type, double value) {
+    union {
+        double twice;
+        float single;
+        uint64_t wide;
+        uint32_t narrow;
+    } bits = {.twice = value};
+    if (type == SPW_FLOAT64)
+        return term_define(self, type, "DOUBLE_OF(0x%" PRIx64 "ul)", bits.wide);
+    bits.single = (float)value;
+    return term_define(self, type, "FLOAT_OF(0x%" PRIx32 "u)", bits.narrow);
+}
+
+static term saturate(terms *self, term value, spw_type type) {
+    const char *from = type_spelling(value.type), *to = type_spelling(type);
+    const char *least = type_least(type), *greatest = type_greatest(type);
+    unsigned t = value.number;
+    return term_define(self, type,
+                       "t%u != t%u ? 0 : t%u <= (%s)%s ? %s : t%u >= (%s)%s ? %s : (%s)t%u", t, t,
+                       t, from, least, least, t, from, greatest, greatest, to, t);
+}
+
+term term_convert(terms *self, term value, spw_type type) {
+    if (value.type == type)
+        return value;
+    if (type == SPW_BOOL)
+        return term_define(self, type, "t%u != 0", value.number);
+    if (type_is_real(value.type) && !type_is_real(type))
+        return saturate(self, value, type);
+    return term_define(self, type, "t%u", value.number);
+}
+
+static spw_type promoted(spw_type type) {
+    return type_bytes(type) < 4 ? SPW_INT32 : type;
+}
+
+spw_type common_type(spw_type a, spw_type b) {
+    static const spw_type by_rank[] = {SPW_FLOAT64, SPW_FLOAT32, SPW_UINT64, SPW_INT64, SPW_UINT32};
+    for (size_t i = 0; i < COUNT_OF(by_rank); i++)
+        if (a == by_rank[i] || b == by_rank[i])
+            return by_rank[i];
+    return SPW_INT32;
+}
+
+/* Signed integers are computed in this type, so that they wrap. */
+static const char *wrapping(spw_type type) {
+    return type_spelling(type_is_real(type) ? type : type_from_letter('u', type_bytes(type)));
+}
+
+term term_unary(terms *self, char symbol, term value) {
+    if (symbol == '!')
+        return term_define(self, SPW_INT32, "t%u == 0", value.number);
+    value = term_convert(self, value, promoted(value.type));
+    return term_define(self, value.type, "%c(%s)t%u", symbol, wrapping(value.type), value.number);
+}
+
+static term shift(terms *self, const char *symbol, term left, term right) {
+    left = term_convert(self, left, promoted(left.type));
+    unsigned a = left.number, b = right.number;
+    size_t bits = 8 * type_bytes(left.type);
+    if (symbol[0] == '<')
+        return term_define(self, left.type, "(unsigned long)t%u < %zu ? (%s)t%u << t%u : 0", b,
+                           bits, wrapping(left.type), a, b);
+    return term_define(self, left.type, "(unsigned long)t%u < %zu ? t%u >> t%u : t%u >> %zu >> 1",
+                       b, bits, a, b, a, bits - 1);
+}
+
+/* Dividing by 0, and the least number by -1, would trap on a CPU. */
+static term divide_integers(terms *self, char symbol, term left, term right) {
+    unsigned a = left.number, b = right.number;
+    if (type_letter(left.type) == 'u')
+        return term_define(self, left.type, "t%u == 0 ? 0 : t%u %c t%u", b, a, symbol, b);
+    if (symbol == '%')
+        return term_define(self, left.type, "t%u == 0 || t%u == -1 ? 0 : t%u %% t%u", b, b, a, b);
+    unsigned negated = term_unary(self, '-', left).number;
+    return term_define(self, left.type, "t%u == 0 ? 0 : t%u == -1 ? t%u : t%u / t%u", b, b, negated,
+                       a, b);
+}
+
+term term_binary(terms *self, const char *symbol, term left, term right) {
+    if (!strcmp(symbol, "&&") || !strcmp(symbol, "||"))
+        return term_define(self, SPW_INT32, "t%u != 0 %s t%u != 0", left.number, symbol,
+                           right.number);
+    if (!strcmp(symbol, "<<") || !strcmp(symbol, ">>"))
+        return shift(self, symbol, left, right);
+    spw_type type = common_type(left.type, right.type);
+    left = term_convert(self, left, type);
+    right = term_convert(self, right, type);
+    if (strchr("<>=!", symbol[0]))
+        return term_define(self, SPW_INT32, "t%u %s t%u", left.number, symbol, right.number);
+    if (!type_is_real(type) && strchr("/%", symbol[0]))
+        return divide_integers(self, symbol[0], left, right);
+    return term_define(self, type, "(%s)t%u %s (%s)t%u", wrapping(type), left.number, symbol,
+                       wrapping(type), right.number);
+}
+
+/* No operation can trap, so both sides may be computed. */
+term term_choose(terms *self, term condition, term if_true, term if_false) {
+    spw_type type = common_type(if_true.type, if_false.type);
+    if_true = term_convert(self, if_true, type);
+    if_false = term_convert(self, if_false, type);
+    return term_define(self, type, "t%u != 0 ? t%u : t%u", condition.number, if_true.number,
+                       if_false.number);
+}
+
+struct function {
+    const char *name;
+    size_t arity;
+    enum {
+        OF_REALS,
+        TEST,
+        ABSOLUTE,
+        LESSER,
+        GREATER
+    } kind;
+};
+
+// clang-format off
+static const function functions[] = {
+    {"abs", 1, ABSOLUTE},    {"min", 2, LESSER},       {"max", 2, GREATER},
+    {"isnan", 1, TEST},      {"isinf", 1, TEST},       {"isfinite", 1, TEST},
+    {"signbit", 1, TEST},    {"fabs", 1, OF_REALS},    {"fmin", 2, OF_REALS},
+    {"fmax", 2, OF_REALS},   {"fmod", 2, OF_REALS},    {"fma", 3, OF_REALS},
+    {"floor", 1, OF_REALS},  {"ceil", 1, OF_REALS},    {"trunc", 1, OF_REALS},
+    {"round", 1, OF_REALS},  {"rint", 1, OF_REALS},    {"copysign", 2, OF_REALS},
+    {"sqrt", 1, OF_REALS},   {"cbrt", 1, OF_REALS},    {"hypot", 2, OF_REALS},
+    {"pow", 2, OF_REALS},    {"exp", 1, OF_REALS},     {"exp2", 1, OF_REALS},
+    {"expm1", 1, OF_REALS},  {"log", 1, OF_REALS},     {"log2", 1, OF_REALS},
+    {"log10", 1, OF_REALS},  {"log1p", 1, OF_REALS},   {"sin", 1, OF_REALS},
+    {"cos", 1, OF_REALS},    {"tan", 1, OF_REALS},     {"asin", 1, OF_REALS},
+    {"acos", 1, OF_REALS},   {"atan", 1, OF_REALS},    {"atan2", 2, OF_REALS},
+    {"sinh", 1, OF_REALS},   {"cosh", 1, OF_REALS},    {"tanh", 1, OF_REALS},
+    {"asinh", 1, OF_REALS},  {"acosh", 1, OF_REALS},   {"atanh", 1, OF_REALS},
+    {"erf", 1, OF_REALS},    {"erfc", 1, OF_REALS},    {"tgamma", 1, OF_REALS},
+    {"lgamma", 1, OF_REALS},
+};
+// clang-format on
+
+const function *function_find(const char *name, size_t length, spw_type *forced) {
+    for (const function *each = functions; each < functions + COUNT_OF(functions); each++) {
+        size_t own = strlen(each->name);
+        bool suffixed = each->kind == OF_REALS && length == own + 1 && name[own] == 'f';
+        if ((length == own || suffixed) && !memcmp(name, each->name, own)) {
+            *forced = suffixed ? SPW_FLOAT32 : SPW_TYPE_NONE;
+            return each;
+        }
+    }
+    return NULL;
+}
+
+size_t function_arity(const function *self) {
+    return self->arity;
+}
+
+void function_list(text *out) {
+    for (size_t i = 0; i < COUNT_OF(functions); i++)
+        text_printf(out, "%s%s", i ? " " : "", functions[i].name);
+}
+
+/* As in <tgmath.h>, an integer argument counts as a double. */
+static spw_type real_type_for(const terms *self, const term *arguments, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (arguments[i].type != SPW_FLOAT32)
+            return self->widest_real;
+    return SPW_FLOAT32;
+}
+
+static term call_library(terms *self, const function *called, spw_type type,
+                         const term *arguments) {
+    unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
+    for (size_t i = 0; i < called->arity; i++)
+        t[i] = term_convert(self, arguments[i], type).number;
+    if (called->kind == TEST)
+        return term_define(self, SPW_INT32, "%s(t%u) != 0", called->name, t[0]);
+    if (called->arity == 1)
+        return term_define(self, type, "%s(t%u)", called->name, t[0]);
+    if (called->arity == 2)
+        return term_define(self, type, "%s(t%u, t%u)", called->name, t[0], t[1]);
+    return term_define(self, type, "%s(t%u, t%u, t%u)", called->name, t[0], t[1], t[2]);
+}
+
+static term absolute(terms *self, term value) {
+    if (type_is_real(value.type))
+        return term_define(self, value.type, "fabs(t%u)", value.number);
+    term negated = term_unary(self, '-', value);
+    if (type_letter(value.type) != 'i')
+        return term_convert(self, value, negated.type);
+    return term_define(self, negated.type, "t%u < 0 ? t%u : t%u", value.number, negated.number,
+                       value.number);
+}
+
+/* A NaN on either side wins, as in numpy.minimum. */
+static term extreme(terms *self, char symbol, const term *arguments) {
+    spw_type type = common_type(arguments[0].type, arguments[1].type);
+    unsigned a = term_convert(self, arguments[0], type).number;
+    unsigned b = term_convert(self, arguments[1], type).number;
+    return term_define(self, type, "t%u %c t%u || t%u != t%u ? t%u : t%u", b, symbol, a, b, b, b,
+                       a);
+}
+
+term term_call(terms *self, const function *called, spw_type forced, const term *arguments) {
+    if (called->kind == ABSOLUTE)
+        return absolute(self, arguments[0]);
+    if (called->kind == LESSER || called->kind == GREATER)
+        return extreme(self, called->kind == LESSER ? '<' : '>', arguments);
+    spw_type type = forced ? forced : real_type_for(self, arguments, called->arity);
+    return call_library(self, called, type, arguments);
+}

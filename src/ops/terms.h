@@ -1,0 +1,45 @@
+/* C's arithmetic as generated source: one statement for each operation, with every conversion
+ * spelt out. What C leaves undefined gets one answer on all devices. */
+#ifndef SPW_OPS_TERMS_H
+#define SPW_OPS_TERMS_H
+
+#include "ops/dialect.h"
+
+/* A constant of the generated source, which is called t<number>. */
+typedef struct term {
+    spw_type type;
+    unsigned number;
+} term;
+
+/* Running out of memory shows in `statements`. */
+typedef struct terms {
+    text statements;
+    unsigned count;
+    spw_type widest_real; /* what stands for double on this device */
+} terms;
+
+term term_define(terms *self, spw_type type, const char *format, ...) PRINTF_LIKE(3);
+term term_real(terms *self, spw_type type, double value);
+term term_convert(terms *self, term value, spw_type type);
+
+/* The type that C computes in for these operands. */
+spw_type common_type(spw_type a, spw_type b);
+
+/* The caller has checked that the operator takes such operands. */
+term term_unary(terms *self, char symbol, term value);
+term term_binary(terms *self, const char *symbol, term left, term right);
+term term_choose(terms *self, term condition, term if_true, term if_false);
+
+enum {
+    MOST_FUNCTION_ARGUMENTS = 3
+};
+
+typedef struct function function;
+
+/* NULL if there is none. As in C, a trailing f asks for float: `forced` is then that type. */
+const function *function_find(const char *name, size_t length, spw_type *forced);
+size_t function_arity(const function *self);
+void function_list(text *out);
+term term_call(terms *self, const function *called, spw_type forced, const term *arguments);
+
+#endif
