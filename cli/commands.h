@@ -8,6 +8,8 @@ outcome command_devices(char **words);
 outcome command_doctor(char **words);
 outcome command_plan(char **words);
 outcome command_probe(char **words);
+outcome command_map(char **words);
+outcome command_reduce(char **words);
 outcome command_run(char **words);
 
 #endif

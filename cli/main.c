@@ -11,6 +11,8 @@ static const struct command {
 } commands[] = {
     {"run", command_run, "run kernels on arrays of any size"},
     {"plan", command_plan, "explain and forecast a run without making it"},
+    {"map", command_map, "compute an expression for every element"},
+    {"reduce", command_reduce, "sum an expression, or find its extremes"},
     {"devices", command_devices, "list the devices and their limits"},
     {"doctor", command_doctor, "find out why a device is missing or does not work"},
     {"probe", command_probe, "measure how much memory a device really gives, and how fast"},

@@ -56,6 +56,43 @@ static const option options[] = {
     {"--help", "", FLAG, FIELD(help), "print this help"},
 };
 
+static const option formula_options[] = {
+    {"-o", "FILE", TEXT, FIELD(result), "save the result; - prints it"},
+    {"--type", "TYPE", TEXT, FIELD(type), "convert each value, such as to float32 or uint8"},
+    {"--count", "N", TEXT, FIELD(count), "elements, where no array tells"},
+};
+
+static const option reduce_options[] = {
+    {"--lanes", "K", TEXT, FIELD(lanes), "one result for each remainder of i / K"},
+    {"--json", "", FLAG, FIELD(json), "print the results as JSON"},
+};
+
+static bool is_about_kernels(const option *self) {
+    static const size_t general[] = {FIELD(device), FIELD(memory), FIELD(host_memory),
+                                     FIELD(report), FIELD(trace),  FIELD(quiet),
+                                     FIELD(help)};
+    for (size_t i = 0; i < COUNT_OF(general); i++)
+        if (self->offset == general[i])
+            return false;
+    return true;
+}
+
+/* NULL past the command's last. */
+static const option *option_at(form form, size_t index) {
+    size_t own = form == FORM_RUN ? 0 : COUNT_OF(formula_options);
+    if (index < own)
+        return &formula_options[index];
+    index -= own;
+    own = form == FORM_REDUCE ? COUNT_OF(reduce_options) : 0;
+    if (index < own)
+        return &reduce_options[index];
+    index -= own;
+    for (const option *each = options; each < options + COUNT_OF(options); each++)
+        if ((form == FORM_RUN || !is_about_kernels(each)) && index-- == 0)
+            return each;
+    return NULL;
+}
+
 static const char help_on_values[] =
     "usage: " USAGE "\n\n"
     "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
@@ -78,16 +115,22 @@ static const char help_on_prefixes[] =
     "  spillway run heat.cl in=grid.npy w=in.shape1 h=in.shape0 --steps 256 --swap in,out \\\n"
     "      -o out=final.npy\n";
 
-outcome request_print_help(void) {
+outcome request_print_options(form form, const char *introduction) {
     enum {
         SYNOPSIS_COLUMNS = 22
     };
-    (void)fputs(help_on_values, stdout);
-    for (const option *each = options; each < options + COUNT_OF(options); each++)
+    (void)fputs(introduction, stdout);
+    const option *each;
+    for (size_t i = 0; (each = option_at(form, i)); i++)
         (void)printf("  %s %-*s %s\n", each->name, SYNOPSIS_COLUMNS - (int)strlen(each->name),
                      each->placeholder, each->help);
-    (void)fputs(help_on_prefixes, stdout);
+    if (form == FORM_RUN)
+        (void)fputs(help_on_prefixes, stdout);
     return flush_standard_output();
+}
+
+outcome request_print_help(void) {
+    return request_print_options(FORM_RUN, help_on_values);
 }
 
 static outcome add_pair(pair_list *list, pair added) {
@@ -97,6 +140,10 @@ static outcome add_pair(pair_list *list, pair added) {
     items[list->count++] = added;
     list->items = items;
     return SUCCESS;
+}
+
+outcome request_add_output(request *self, pair output) {
+    return add_pair(&self->outputs, output);
 }
 
 static outcome add_word(word_list *list, const char *added) {
@@ -184,8 +231,9 @@ static outcome take_value(const option *self, char *value, void *field) {
 }
 
 /* `attached` receives the value in -DNAME or --name=value, or NULL. */
-static const option *find_option(char *word, char **attached) {
-    for (const option *each = options; each < options + COUNT_OF(options); each++) {
+static const option *find_option(form form, char *word, char **attached) {
+    const option *each;
+    for (size_t i = 0; (each = option_at(form, i)); i++) {
         if (!after_prefix(word, each->name))
             continue;
         char *rest = word + strlen(each->name);
@@ -201,9 +249,12 @@ static const option *find_option(char *word, char **attached) {
 /* Leaves the cursor on the last word that it took. */
 static outcome take_option(char ***cursor, request *self) {
     char *word = **cursor, *value = NULL;
-    const option *found = find_option(word, &value);
+    const option *found = find_option(self->form, word, &value);
+    static const char *const commands[] = {
+        [FORM_RUN] = "run", [FORM_MAP] = "map", [FORM_REDUCE] = "reduce"};
     if (!found)
-        return fail(WRONG_COMMAND, "%s is no option; `spillway run --help` lists them", word);
+        return fail(WRONG_COMMAND, "%s is no option; `spillway %s --help` lists them", word,
+                    commands[self->form]);
     void *field = (char *)self + found->offset;
     if (found->kind == FLAG && !value) {
         *(bool *)field = true;
@@ -264,10 +315,20 @@ static outcome take_binding(char *word, request *self) {
     return add_pair(&self->bindings, added);
 }
 
+/* An expression such as -x or a==b must not pass for an option or a binding. */
+static bool starts_formula(const request *self, const char *word) {
+    return self->form != FORM_RUN && !self->source && !after_prefix(word, "--") &&
+           !same(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
+}
+
 static outcome take_word(char ***cursor, request *self) {
     char *word = **cursor;
     if (asks_for_help(word)) {
         self->help = true;
+        return SUCCESS;
+    }
+    if (starts_formula(self, word)) {
+        *(self->form == FORM_REDUCE && !self->reduction ? &self->reduction : &self->source) = word;
         return SUCCESS;
     }
     if (word[0] == '-')
@@ -280,11 +341,16 @@ static outcome take_word(char ***cursor, request *self) {
                 "'%s' has no name; arguments are bound as NAME=VALUE, not by position", word);
 }
 
-outcome request_parse(char **words, request *self) {
-    *self = (request){0};
+outcome request_parse_as(form form, char **words, request *self) {
+    *self = (request){.form = form};
     outcome result = SUCCESS;
     for (; !result && !self->help && *words; words++)
         result = take_word(&words, self);
+    return result;
+}
+
+outcome request_parse(char **words, request *self) {
+    outcome result = request_parse_as(FORM_RUN, words, self);
     if (!result && !self->help && !self->source)
         return fail(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
     return result;

@@ -1,4 +1,4 @@
-/* The command line of `spillway run`, taken apart. Nothing here knows the kernels yet. */
+/* The command line of `run`, `map` and `reduce`, taken apart. Nothing here knows the kernels yet. */
 #ifndef SPILLWAY_CLI_REQUEST_H
 #define SPILLWAY_CLI_REQUEST_H
 
@@ -21,9 +21,22 @@ typedef struct word_list {
     size_t count;
 } word_list;
 
+/* The command that the line is for. */
+typedef enum form {
+    FORM_RUN,
+    FORM_MAP,
+    FORM_REDUCE
+} form;
+
+/* What `map` and `reduce` call their output. No binding can have this name. */
+#define RESULT_NAME "(result)"
+
 /* Its strings point into the command line. */
 typedef struct request {
-    const char *source;
+    form form;
+    const char *source; /* a file, or the expression of `map` and `reduce` */
+    const char *reduction, *result, *type, *count, *lanes;
+    bool json;
     word_list kernels; /* empty: the source's only kernel */
     pair_list bindings, outputs, swaps;
     pair_list access, global, local, shared; /* named by the kernel that they are for */
@@ -38,6 +51,11 @@ outcome request_parse(char **words, request *self);
 void request_free(request *self);
 
 outcome request_print_help(void);
+
+/* For `map` and `reduce`, which check by themselves that nothing is missing. */
+outcome request_parse_as(form form, char **words, request *self);
+outcome request_print_options(form form, const char *introduction);
+outcome request_add_output(request *self, pair output);
 
 /* The value that names this kernel, else the one for all kernels, else NULL. A kernel whose name is
  * not known yet, NULL, answers to any name. */

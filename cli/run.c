@@ -1,8 +1,9 @@
 /* `spillway run`. */
+#include "run.h"
+
 #include "arrays.h"
 #include "commands.h"
 #include "outputs.h"
-#include "progress.h"
 #include "report.h"
 #include "signals.h"
 #include "steps.h"
@@ -42,28 +43,28 @@ static outcome compute(job *job, progress *bar) {
     return steps_run(job, steps);
 }
 
-static outcome run_job(job *job, observers *watching) {
+static outcome run_job(job *job, const procedure *steps, observers *watching) {
     const request *asked = job->request;
     outcome result = outputs_check_names(job);
     if (!result)
-        result = compute(job, &watching->progress);
+        result = steps->compute(job, &watching->progress);
     /* A trace that filled the disk must fail the run before any file is replaced. */
     if (!result && asked->trace)
         result = trace_flush(&watching->trace);
     if (!result)
-        result = outputs_deliver(job);
+        result = steps->deliver(job);
     status_line_clear();
     if (!result && asked->report)
         result = report_save(job, asked->report);
     if (result || asked->quiet)
         return result;
     report_summarize(job);
-    if (!asked->outputs.count)
+    if (!asked->outputs.count && !asked->json)
         say("note: nothing was saved; -o NAME=FILE saves an array, and -o NAME=- prints it");
     return SUCCESS;
 }
 
-static outcome run_in_context(const request *asked, observers *watching) {
+static outcome run_in_context(const request *asked, const procedure *steps, observers *watching) {
     spw_options options = {.size = sizeof options,
                            .device = asked->device,
                            .memory = asked->memory,
@@ -77,21 +78,21 @@ static outcome run_in_context(const request *asked, observers *watching) {
     if (result)
         return result;
     job job;
-    result = job_init(&job, asked, context);
+    result = steps->init(&job, asked, context);
     if (!result)
-        result = run_job(&job, watching);
+        result = run_job(&job, steps, watching);
     job_free(&job);
     spw_context_destroy(context);
     return result;
 }
 
-static outcome run_request(const request *asked) {
+outcome run_procedure(const request *asked, const procedure *steps) {
     observers watching = {0};
     outcome result = outputs_check_paths(asked);
     if (!result && asked->trace)
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
-        result = run_in_context(asked, &watching);
+        result = run_in_context(asked, steps, &watching);
     /* Events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
@@ -100,10 +101,11 @@ static outcome run_request(const request *asked) {
 }
 
 outcome command_run(char **words) {
+    static const procedure steps = {job_init, compute, outputs_deliver};
     request asked;
     outcome result = request_parse(words, &asked);
     if (!result)
-        result = asked.help ? request_print_help() : run_request(&asked);
+        result = asked.help ? request_print_help() : run_procedure(&asked, &steps);
     request_free(&asked);
     return result;
 }

@@ -1,0 +1,173 @@
+#include "operands.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arrays.h"
+#include "expressions.h"
+#include "numbers.h"
+#include "words.h"
+
+/* Stand-ins for a kernel's parameter. */
+#define TYPED(type_, c_name, bytes)                                                                \
+    {                                                                                              \
+        {.type_name = (c_name),                                                                    \
+         .kind = SPW_PARAMETER_SCALAR,                                                             \
+         .type = (type_),                                                                          \
+         .element_bytes = (bytes)},                                                                \
+        {                                                                                          \
+            .kind = SPW_PARAMETER_ARRAY, .type = (type_), .element_bytes = (bytes)                 \
+        }                                                                                          \
+    }
+
+static const struct typed {
+    spw_parameter scalar, array;
+} types[] = {
+    [SPW_TYPE_NONE] = TYPED(SPW_TYPE_NONE, NULL, 1), [SPW_INT8] = TYPED(SPW_INT8, "char", 1),
+    [SPW_UINT8] = TYPED(SPW_UINT8, "uchar", 1),      [SPW_INT16] = TYPED(SPW_INT16, "short", 2),
+    [SPW_UINT16] = TYPED(SPW_UINT16, "ushort", 2),   [SPW_INT32] = TYPED(SPW_INT32, "int", 4),
+    [SPW_UINT32] = TYPED(SPW_UINT32, "uint", 4),     [SPW_INT64] = TYPED(SPW_INT64, "long", 8),
+    [SPW_UINT64] = TYPED(SPW_UINT64, "ulong", 8),    [SPW_FLOAT32] = TYPED(SPW_FLOAT32, "float", 4),
+    [SPW_FLOAT64] = TYPED(SPW_FLOAT64, "double", 8), [SPW_BOOL] = TYPED(SPW_BOOL, "bool", 1),
+};
+
+static bool is_known(spw_type type) {
+    return (size_t)type < COUNT_OF(types) && types[type].scalar.type_name;
+}
+
+/* The type that the word names up to `end`, or SPW_TYPE_NONE. */
+static spw_type type_before(const char *word, char end) {
+    for (spw_type type = SPW_INT8; type < COUNT_OF(types); type++) {
+        if (!is_known(type))
+            continue;
+        const char *numpy = after_prefix(word, spw_type_name(type));
+        const char *c = after_prefix(word, types[type].scalar.type_name);
+        if ((numpy && *numpy == end) || (c && *c == end))
+            return type;
+    }
+    return SPW_TYPE_NONE;
+}
+
+outcome read_type(const char *subject, const char *name, spw_type *type) {
+    *type = type_before(name, '\0');
+    return *type ? SUCCESS
+                 : fail(WRONG_COMMAND,
+                        "%s %s: expected int8 to int64, uint8 to uint64, float32, float64 or bool",
+                        subject, name);
+}
+
+/* A bound file must look like one, since anything else is read as a number. */
+static outcome load_operand(const job *job, binding *self) {
+    spw_type type = self->parameter->type;
+    if (!type && (after_prefix(self->value, "raw:") || !ends_with(self->value, ".npy")))
+        return fail(WRONG_COMMAND, "%s=%s: a raw file does not tell its type; write %s=float32:%s",
+                    self->name, self->value, self->name, self->value);
+    spw_load_options options = {
+        .size = sizeof options, .type = type, .cast = type != SPW_TYPE_NONE};
+    const char *path = file_of_value(self->value, &options.format);
+    outcome result =
+        check(spw_array_load(job->context, path, &options, &self->created), self->name);
+    if (result)
+        return result;
+    self->holder = self;
+    self->held = self->created;
+    type = spw_array_describe(self->held)->type;
+    self->parameter = &types[is_known(type) ? type : SPW_TYPE_NONE].array;
+    return SUCCESS;
+}
+
+static outcome add_binding(job *self, const pair *given) {
+    spw_type type = type_before(given->value, ':');
+    const char *value = type ? strchr(given->value, ':') + 1 : given->value;
+    binding *added = &self->bindings[self->binding_count++];
+    *added = (binding){given->name, value, .parameter = &types[type].scalar};
+    return names_a_file(value) ? load_operand(self, added) : SUCCESS;
+}
+
+outcome operands_init(job *self, const request *request, spw_context *context) {
+    const pair_list *given = &request->bindings;
+    *self = (job){request, context, .bindings = calloc(given->count + 1, sizeof(binding))};
+    outcome result = self->bindings ? SUCCESS : fail_no_memory();
+    for (size_t i = 0; !result && i < given->count; i++)
+        result = add_binding(self, &given->items[i]);
+    if (result)
+        return result;
+    binding *last = &self->bindings[self->binding_count++];
+    *last = (binding){RESULT_NAME, .parameter = &types[SPW_TYPE_NONE].array, .holder = last};
+    return SUCCESS;
+}
+
+static bool read_whole_number(const char *word, integer *value) {
+    char *end;
+    int base = strcasestr(word, "0x") ? 16 : 10;
+    errno = 0;
+    value->bits = word[0] == '-' ? (uint64_t)strtoll(word, &end, base) : strtoull(word, &end, base);
+    value->negative = word[0] == '-' && value->bits;
+    return strspn(word, "+-" DIGITS) && end > word && !*end && !errno;
+}
+
+/* The type of the literal, as C has it, or SPW_TYPE_NONE if it is none. */
+static spw_type read_real_number(const char *word, double *value, bool *too_large) {
+    char *end;
+    errno = 0;
+    *value = strtod(word, &end);
+    *too_large = errno == ERANGE && isinf(*value);
+    if (end == word || !word[strspn(word, "+-" DIGITS)])
+        return SPW_TYPE_NONE;
+    return !*end ? SPW_FLOAT64 : same(end, "f") ? SPW_FLOAT32 : SPW_TYPE_NONE;
+}
+
+static bool store_in_first_that_fits(integer value, spw_type *type, uint64_t *room) {
+    static const spw_type candidates[] = {SPW_INT32, SPW_INT64, SPW_UINT64};
+    if (*type)
+        return store_integer(value, *type, types[*type].scalar.element_bytes, room);
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        *type = candidates[i];
+        if (store_integer(value, *type, types[*type].scalar.element_bytes, room))
+            return true;
+    }
+    return false;
+}
+
+static outcome fail_to_fit(const binding *source, spw_type type) {
+    return fail(WRONG_COMMAND, "%s: %s does not fit %s; choose another type, as in float64:NUMBER",
+                source->name, source->value, spw_type_name(type));
+}
+
+static outcome compute_integer(job *job, const binding *source, integer *value) {
+    int64_t number = 0;
+    bool rounded = false;
+    outcome result = evaluate(&(scope){job, NULL, source->name}, source->value, &number, &rounded);
+    if (result == WRONG_COMMAND)
+        say("%s takes FILE.npy, TYPE:FILE.bin, a number or an integer expression", source->name);
+    if (!result && rounded && is_real_type(source->parameter->type))
+        return fail(WRONG_COMMAND, "%s: '%s' would be floored; write it as a decimal number",
+                    source->name, source->value);
+    *value = (integer){(uint64_t)number, number < 0};
+    return result;
+}
+
+static outcome read_scalar(job *job, const binding *source, uint64_t *room, spw_type *type) {
+    integer whole;
+    double real = 0;
+    bool too_large = false, is_whole = read_whole_number(source->value, &whole);
+    spw_type own = is_whole ? SPW_TYPE_NONE : read_real_number(source->value, &real, &too_large);
+    if (own) {
+        *type = *type ? *type : own;
+        bool fits = is_real_type(*type) && !too_large && store_real(real, *type, room);
+        return fits ? SUCCESS : fail_to_fit(source, *type);
+    }
+    outcome result = is_whole ? SUCCESS : compute_integer(job, source, &whole);
+    return result || store_in_first_that_fits(whole, type, room) ? result
+                                                                 : fail_to_fit(source, *type);
+}
+
+outcome operand_of(job *job, const binding *source, uint64_t *room, spw_operand *operand) {
+    *operand = (spw_operand){source->name, source->held, source->parameter->type, NULL};
+    if (source->held)
+        return SUCCESS;
+    operand->value = room;
+    return read_scalar(job, source, room, &operand->type);
+}
