@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import inspection, memory, simulations, streaming
+from bench import inspection, memory, pointers, reductions, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 
 # Files come last, because the system goes on writing them out for a while.
 BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
+    "reduce": reductions.sums,
+    "pointers": pointers.tree_search,
     "heat": simulations.heat,
     "cube": simulations.cube,
     "fdtd": simulations.fdtd,

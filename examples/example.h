@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include <spillway.h>
 
@@ -42,6 +43,18 @@ static inline example_options parse_options(int argc, char **argv, example_optio
     options.kernel_path = argv[1];
     options.device = argc > 4 ? argv[4] : NULL;
     return options;
+}
+
+static inline double seconds_now(void) {
+    struct timespec now;
+    return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0;
+}
+
+/* SplitMix64's finaliser: numbers that look random, and that the host can make again to check. */
+static inline uint64_t scramble(uint64_t index) {
+    index = (index ^ index >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    index = (index ^ index >> 27) * UINT64_C(0x94d049bb133111eb);
+    return index ^ index >> 31;
 }
 
 static inline double in_mib(uint64_t bytes) {

@@ -108,6 +108,22 @@ class Basis(enum.IntEnum):
     MEASURED = 3
 
 
+class Reduction(enum.IntEnum):
+    SUM = 0
+    MEAN = 1
+    MIN = 2
+    MAX = 3
+    ARGMIN = 4
+    ARGMAX = 5
+
+
+class Sharing(enum.IntEnum):
+    BEST = 0
+    FINE = 1
+    COARSE = 2
+    EMULATED = 3
+
+
 class DeviceInfo(Structure):
     _fields_ = (
         ("id", c_char * 24),
@@ -353,6 +369,24 @@ class Plan(Structure):
     )
 
 
+class Operand(Structure):
+    _fields_ = (("name", string), ("array", handle), ("type", c_int), ("value", handle))
+
+
+class Formula(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("expression", string),
+        ("operands", POINTER(Operand)),
+        ("operand_count", size_t),
+        ("type", c_int),
+        ("count", u64),
+        ("origin", u64),
+        ("lanes", u64),
+        ("into", handle),
+    )
+
+
 _OUT = POINTER(handle)
 
 # The result's type, then the arguments'.
@@ -396,6 +430,15 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
     "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), _OUT),
     "spw_context_plan": (POINTER(Plan), handle),
+    "spw_map": (c_int, handle, POINTER(Formula), _OUT),
+    "spw_reduce": (c_int, handle, c_int, POINTER(Formula), _OUT),
+    "spw_region_create": (c_int, handle, u64, c_int, _OUT),
+    "spw_region_destroy": (c_int, handle),
+    "spw_region_sharing": (c_int, handle),
+    "spw_region_acquire": (c_int, handle, c_int, _OUT),
+    "spw_region_release": (c_int, handle),
+    "spw_region_allocate": (c_int, handle, size_t, _OUT),
+    "spw_bind_region": (c_int, handle, string, handle),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
 }
 

@@ -552,6 +552,42 @@ spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array *
 spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,
                       spw_array **result);
 
+/* ---- Shared regions ------------------------------------------------------------------------- */
+
+/* One allocation, never cut, for data that is linked by ordinary pointers. A kernel gets its root,
+ * which is the first thing allocated, and follows a pointer with SPW_AT(root, pointer). */
+typedef struct spw_region spw_region;
+
+/* Marks pointers in a struct that the host and kernels share. Kernels have their own definition. */
+#define SPW_GLOBAL
+
+typedef enum spw_sharing {
+    SPW_SHARING_BEST,
+    SPW_SHARING_FINE,    /* OpenCL's fine-grained SVM */
+    SPW_SHARING_COARSE,  /* coarse-grained SVM */
+    SPW_SHARING_EMULATED /* the device has a copy, and SPW_AT translates; works everywhere */
+} spw_sharing;
+
+/* An empty region with room for `bytes`, which count against the budget. This may run the recorded
+ * launches. If no device is open yet, it opens the best of either language. */
+spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing sharing,
+                             spw_region **region);
+/* First runs the launches that use it. The handle goes even if they fail; NULL is allowed. */
+spw_status spw_region_destroy(spw_region *region);
+/* What it got. */
+spw_sharing spw_region_sharing(const spw_region *region);
+
+/* As for arrays; the region never moves. SPW_OVERWRITE empties it. `root`, if given, receives the
+ * root, or NULL while the region is empty. */
+spw_status spw_region_acquire(spw_region *region, spw_access mode, void **root);
+spw_status spw_region_release(spw_region *region);
+
+/* Zeroed memory, aligned for any type of that size, from a region that is acquired for writing. */
+spw_status spw_region_allocate(spw_region *region, size_t bytes, void **memory);
+
+/* The parameter points to the root's type. Unless it is const, the region counts as changed. */
+spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *region);
+
 /* ---- Expressions ---------------------------------------------------------------------------- */
 
 /* Gives the value of a name such as `n`, `x.size` or `@step`, or returns false. It may call

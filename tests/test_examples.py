@@ -94,6 +94,17 @@ def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(device):
         assert (int(x), int(y)) == pytest.approx(middle, abs=15)
 
 
+def test_every_fourth_element_three_ways(device):
+    ended = run_program("fourths", kernel_of("fourths", device), device, 500_003, 1)
+    assert re.findall(r"^(atomic|tree) .* right$", ended.stdout, re.MULTILINE) == ["atomic", "tree"]
+
+
+def test_streamed_keys_in_a_shared_tree(device):
+    ended = run_program("tree", kernel_of("tree", device), device, 500_003, 3)
+    assert "emulated" in ended.stdout
+    assert "flat array" in ended.stdout
+
+
 @pytest.mark.parametrize(
     ("name", "right", "wrong"), [("saxpy", "+= a", "-= a"), ("kmeans", "1u)", "2u)")]
 )

@@ -97,7 +97,7 @@ typedef struct grid {
 typedef struct device_argument {
     spw_parameter_kind kind;
     size_t bytes;      /* of a scalar or of local memory */
-    const void *value; /* a scalar */
+    const void *value; /* a scalar, or shared memory that stands in for an array's buffer */
     device_buffer *buffer;
     int64_t shift; /* where the array's first byte would lie in the buffer; often negative */
 } device_argument;
@@ -214,6 +214,14 @@ struct backend {
     /* Blocks until the fence is passed or, given NULL, drains all queues. Draining reports the
      * failure of any earlier command, and even then returns only when none is running. */
     spw_status (*wait)(device *self, device_fence *fence);
+
+    /* Optional: memory with one address on both sides, where the facts offer it. Without
+     * `fine`, the host touches it only between `map` and `unmap`, which block and need idle queues.
+     * A driver that turns out to lack it gives SPW_ERROR_NO_DEVICE. */
+    spw_status (*share)(device *self, uint64_t bytes, bool fine, void **memory);
+    void (*unshare)(device *self, void *memory);
+    spw_status (*map)(device *self, void *memory, uint64_t bytes, bool writes);
+    spw_status (*unmap)(device *self, void *memory);
 };
 
 extern const backend opencl_backend, cuda_backend;

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/sizes.h"
+#include "kernel/pointers.h"
 
 enum {
     MOST_FILES = 4096
@@ -67,6 +68,7 @@ static spw_status add_defines(source *self, const char *const *defines) {
         text_printf(&lines, "#define %.*s %s\n", (int)name, define,
                     define[name] ? define + name + 1 : "1");
     }
+    pointers_write_macros(self, &lines);
     if (!status)
         status = text_status(&lines);
     if (!status)

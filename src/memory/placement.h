@@ -42,6 +42,7 @@ typedef struct placement {
     bool held;            /* the caller may still read it after the recorded launches */
     bool wanted;          /* the caller is waiting to have it on the host */
     bool made_to_measure; /* for a launch's range, so it says nothing about that range */
+    bool fixed;           /* its home is shared memory, which no plan may change */
     uint64_t last_pass;   /* the latest that used it */
 } placement;
 

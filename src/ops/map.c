@@ -38,12 +38,15 @@ void map_write(const formula *formula, const target *target, text *out) {
                 target->group, dialect->item, body);
 }
 
-static spw_status record_map(const task *self, spw_array *out) {
-    text source = {0};
+static spw_status record_map(task *self, spw_array *out) {
     spw_kernel *kernel = NULL;
     uint64_t pack = pack_of(&self->formula);
-    map_write(&self->formula, &self->target, &source);
-    spw_status status = task_load(self, &source, &kernel);
+    spw_status status = SPW_OK;
+    while (!status && !kernel) {
+        text source = {0};
+        map_write(&self->formula, &self->target, &source);
+        status = task_load(self, &source, &kernel);
+    }
     if (!status)
         status = task_bind_inputs(self, kernel);
     if (!status)
@@ -59,7 +62,7 @@ static spw_status record_map(const task *self, spw_array *out) {
     return status ? status : spw_launch(kernel, &options);
 }
 
-static spw_status map_into_new(const task *self, spw_array **result) {
+static spw_status map_into_new(task *self, spw_array **result) {
     const layout *model = self->model;
     spw_array *made = NULL;
     spw_status status =
@@ -74,7 +77,7 @@ static spw_status map_into_new(const task *self, spw_array **result) {
     return status;
 }
 
-static spw_status map(const task *self, spw_array **result) {
+static spw_status map(task *self, spw_array **result) {
     spw_array *into = self->asked.into;
     if (self->asked.lanes > 1)
         return fail(SPW_ERROR_ARGUMENT, "a map has no lanes; they are for spw_reduce");

@@ -10,7 +10,7 @@
 #define MOST_LANES (UINT64_C(1) << 32)
 
 typedef struct tree {
-    const task *task;
+    task *task;
     accumulator accumulator;
     uint64_t lanes;
     /* What the level below has left: nothing at first, and in the end the results. */
@@ -36,15 +36,24 @@ static spw_status bind_sizes(const tree *self, const level *level, uint64_t out_
     return status;
 }
 
-static spw_status record_level(const tree *self, const level *level, uint64_t blocks,
+static spw_status load_level(const tree *self, level *level, spw_kernel **kernel) {
+    task *task = self->task;
+    spw_status status = SPW_OK;
+    for (*kernel = NULL; !status && !*kernel;) {
+        text source = {0};
+        *level = level_make(&task->target, &self->accumulator, self->states ? NULL : &task->formula,
+                            self->lanes);
+        level_write(level, &source);
+        status = task_load(task, &source, kernel);
+    }
+    return status;
+}
+
+static spw_status record_level(const tree *self, const level *level, spw_kernel *kernel,
                                spw_array *out) {
-    text source = {0};
-    spw_kernel *kernel = NULL;
-    level_write(level, &source);
-    spw_status status = task_load(self->task, &source, &kernel);
-    if (!status)
-        status = self->states ? spw_bind_array(kernel, "in", self->states)
-                              : task_bind_inputs(self->task, kernel);
+    uint64_t blocks = divide_up(self->count, level_block(level));
+    spw_status status = self->states ? spw_bind_array(kernel, "in", self->states)
+                                     : task_bind_inputs(self->task, kernel);
     if (!status)
         status = spw_bind_array(kernel, "out", out);
     if (!status)
@@ -54,21 +63,23 @@ static spw_status record_level(const tree *self, const level *level, uint64_t bl
 }
 
 static spw_status add_level(tree *self) {
-    const task *task = self->task;
-    level level = level_make(&task->target, &self->accumulator,
-                             self->states ? NULL : &task->formula, self->lanes);
+    level level;
+    spw_kernel *kernel;
+    spw_status status = load_level(self, &level, &kernel);
+    if (status)
+        return status;
     uint64_t blocks = divide_up(self->count, level_block(&level));
     self->complete = blocks == 1;
     size_t each = self->complete ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
     uint64_t bytes = multiply_or_max(blocks * self->lanes, each);
     spw_array *out = NULL;
-    spw_status status = spw_array_create(task->context, SPW_UINT8, 1, &bytes, &out);
+    status = spw_array_create(self->task->context, SPW_UINT8, 1, &bytes, &out);
     if (status)
         return status;
     out->storage.recurs = true;
     copy_string(out->storage.name, sizeof out->storage.name,
                 self->complete ? "result" : "partial results");
-    status = record_level(self, &level, blocks, out);
+    status = record_level(self, &level, kernel, out);
     /* With its handle gone, an array that only the next level reads never leaves the device. */
     (void)spw_array_destroy(self->states);
     self->states = out;
@@ -119,7 +130,7 @@ static spw_status check_request(const task *self, spw_reduction reduction, uint6
                 self->count, lanes);
 }
 
-static spw_status reduce(const task *self, spw_reduction reduction, spw_array **result) {
+static spw_status reduce(task *self, spw_reduction reduction, spw_array **result) {
     tree tree = {self, .lanes = max_u64(self->asked.lanes, 1), .count = self->count};
     spw_status status = check_request(self, reduction, tree.lanes);
     if (status)

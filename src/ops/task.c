@@ -175,11 +175,18 @@ static spw_status compile_and_keep(const task *self, text *source, spw_kernel **
     return SPW_OK;
 }
 
-spw_status task_load(const task *self, text *source, spw_kernel **kernel) {
+spw_status task_load(task *self, text *source, spw_kernel **kernel) {
     spw_status status = text_status(source);
     if (!status && !(*kernel = find_kept(self->context, source)))
         status = compile_and_keep(self, source, kernel);
     text_free(source);
+    const program *program = NULL;
+    if (!status)
+        status = kernel_program(&(*kernel)->kernel, 0, &program);
+    if (!status && max_u64(program->facts.max_group_size, 1) < self->target.group) {
+        self->target.group = max_u64(program->facts.max_group_size, 1);
+        *kernel = NULL;
+    }
     return status;
 }
 

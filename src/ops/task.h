@@ -19,8 +19,10 @@ typedef struct task {
 MUST_CHECK spw_status task_init(task *self, spw_context *context, const spw_formula *given);
 void task_finish(task *self);
 
-/* The kernel of a generated source, which the context keeps for the next call. Frees the source. */
-MUST_CHECK spw_status task_load(const task *self, text *source, spw_kernel **kernel);
+/* The kernel of a generated source, which the context keeps for the next call. Frees the source.
+ * Only a compiled kernel tells how large its groups may be. If the target's are too large, they are
+ * made smaller and the kernel is NULL: write the source again. */
+MUST_CHECK spw_status task_load(task *self, text *source, spw_kernel **kernel);
 
 MUST_CHECK spw_status task_bind_inputs(const task *self, spw_kernel *kernel);
 

@@ -8,7 +8,7 @@
 home lane_home(const lane *self, const limits *limits) {
     const home *present = &self->array->home;
     home_form form = self->in_host && self->whole ? HOME_WHOLE_IN_HOST : HOME_WHOLE;
-    if (present->form == form && !(self->constant && present->margin))
+    if (self->array->fixed || (present->form == form && !(self->constant && present->margin)))
         return *present;
     home wanted = {form, self->array->bytes, .margin = round_up(self->margin, ALIGNMENT)};
     /* A plain launch has no margin either, so it is no reason to refuse. */

@@ -38,6 +38,8 @@ void array_free(spw_array *self) {
     storage_finish(&self->storage);
     layout_finish(&self->layout);
     failure_clear(&self->poison);
+    if (self->tenant)
+        self->free_tenant(self->tenant);
     free(self);
 }
 

@@ -57,6 +57,10 @@ static spw_status copy_arguments(record *self) {
         const spw_parameter *parameter = kernel->parameters[i];
         device_argument *argument = &launch->arguments[i];
         *argument = (device_argument){parameter->kind, .bytes = kernel->bindings[i].local_bytes};
+        if (parameter->kind == SPW_PARAMETER_ARRAY) {
+            argument->shift = (int64_t)kernel->bindings[i].array->first_byte;
+            argument->value = kernel->bindings[i].array->shared_memory;
+        }
         if (parameter->kind == SPW_PARAMETER_SCALAR) {
             argument->bytes = parameter->element_bytes;
             argument->value = self->scalars + kernel->bindings[i].offset;

@@ -47,6 +47,11 @@ struct spw_array {
     size_t pending; /* recorded launches that use it */
     bool destroyed, acquired;
     failure poison;
+    /* Set if it stands for a shared region. */
+    uint64_t first_byte; /* that kernels get the address of */
+    void *shared_memory; /* what they use in place of a buffer, under SVM */
+    void *tenant;
+    void (*free_tenant)(void *tenant);
 };
 
 typedef struct binding {
@@ -66,7 +71,7 @@ struct spw_kernel {
     char *scalars;
     size_t scalar_bytes;
     int64_t *values; /* for the declaration's expressions */
-    text generated; /* its source, if the library wrote it and keeps it for further calls */
+    text generated;  /* its source, if the library wrote it and keeps it for further calls */
     size_t pending;
     bool destroyed, described, noted_conflict, noted_stride;
 };
@@ -90,6 +95,12 @@ MUST_CHECK spw_status context_proceed(void *context);
 /* The time between these two counts as running. */
 void context_begin_work(spw_context *self);
 void context_end_work(spw_context *self);
+
+/* ---- reserve.c */
+
+/* Takes so much out of what plans may use, and makes room. It runs all recorded launches. */
+MUST_CHECK spw_status context_reserve(spw_context *self, uint64_t bytes);
+void context_unreserve(spw_context *self, uint64_t bytes);
 
 /* ---- arrays.c */
 

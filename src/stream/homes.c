@@ -55,6 +55,8 @@ static void release_down_to(pool *pool, storage *storage, uint64_t kept) {
 }
 
 void home_release(pool *pool, storage *storage) {
+    if (storage->place.fixed)
+        return;
     release_down_to(pool, storage, 0);
     range_set_free(&storage->place.dirty);
     range_set_free(&storage->place.on_device);

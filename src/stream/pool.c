@@ -10,7 +10,7 @@ enum {
 
 void pool_set_limits(pool *self, limits limits) {
     self->limits = limits;
-    self->report->budget_bytes = limits.budget;
+    self->report->budget_bytes = limits.budget + self->reserved;
 }
 
 void pool_release(pool *self, pooled buffer, bool in_host) {
@@ -19,13 +19,18 @@ void pool_release(pool *self, pooled buffer, bool in_host) {
         self->used -= limits_charge(&self->limits, buffer.bytes);
 }
 
-static void release_idle_until(pool *self, uint64_t most_used) {
+void pool_trim(pool *self, uint64_t most_used) {
     while (self->idle_count && self->used > most_used)
         pool_release(self, self->idle[--self->idle_count], false);
 }
 
+void pool_note_peak(pool *self) {
+    spw_report *report = self->report;
+    report->peak_device_bytes = max_u64(report->peak_device_bytes, self->used + self->reserved);
+}
+
 void pool_finish(pool *self) {
-    release_idle_until(self, 0);
+    pool_trim(self, 0);
     free(self->idle);
 }
 
@@ -122,21 +127,21 @@ spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **b
         return SPW_OK;
     device *device = self->device;
     uint64_t charge = limits_charge(&self->limits, bytes);
-    release_idle_until(self, subtract_or_zero(self->limits.budget, charge));
+    pool_trim(self, subtract_or_zero(self->limits.budget, charge));
     spw_status status = device->hooks->allocate(device, bytes, false, buffer);
     if (status == SPW_ERROR_DEVICE_MEMORY && self->idle_count) {
-        release_idle_until(self, 0);
+        pool_trim(self, 0);
         status = device->hooks->allocate(device, bytes, false, buffer);
     }
     if (status)
         return status == SPW_ERROR_DEVICE_MEMORY ? learn_from_refusal(self, bytes) : status;
     self->used += charge;
-    self->report->peak_device_bytes = max_u64(self->report->peak_device_bytes, self->used);
+    pool_note_peak(self);
     return SPW_OK;
 }
 
 void pool_release_idle(pool *self) {
-    release_idle_until(self, 0);
+    pool_trim(self, 0);
 }
 
 spw_status pool_yield(pool *self) {

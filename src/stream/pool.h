@@ -14,7 +14,8 @@ typedef struct pool {
     device *device;
     spw_report *report;
     limits limits;
-    uint64_t used; /* idle buffers included */
+    uint64_t used;     /* idle buffers included */
+    uint64_t reserved; /* by shared regions, beside the limits' budget */
     pooled *idle;
     size_t idle_count, idle_capacity;
 } pool;
@@ -30,6 +31,9 @@ void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);
 
 void pool_release_idle(pool *self);
+/* Releases idle buffers until no more than this is used, or none is left. */
+void pool_trim(pool *self, uint64_t most_used);
+void pool_note_peak(pool *self);
 
 /* Lowers the budget to leave the driver more room, after it had no memory for a command. */
 MUST_CHECK spw_status pool_yield(pool *self);

@@ -27,7 +27,7 @@ static void describe_tile(const sweep *self, const launch *launch, const size_t 
             continue;
         size_t lane = lanes[launch->use_of_argument[i]];
         argument->buffer = self->berths[lane].buffer;
-        argument->shift = -self->walk.origins[lane];
+        argument->shift -= self->walk.origins[lane];
     }
 }
 

@@ -22,13 +22,16 @@ static void start_loader(void) {
     free(before);
 }
 
+spw_status opencl_load_symbols(const library_symbol *symbols, size_t count, void *table) {
+    static const char *const names[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
+    return library_load("SPILLWAY_OPENCL_LIBRARY", names, symbols, count, table);
+}
+
 static void load_once(void) {
 #define SYMBOL(name) {#name, offsetof(opencl_functions, name)},
     static const library_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
 #undef SYMBOL
-    static const char *const names[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
-    failure_keep(&load_failure,
-                 library_load("SPILLWAY_OPENCL_LIBRARY", names, symbols, COUNT_OF(symbols), &cl));
+    failure_keep(&load_failure, opencl_load_symbols(symbols, COUNT_OF(symbols), &cl));
     if (!load_failure.status)
         start_loader();
 }

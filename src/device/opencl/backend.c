@@ -167,4 +167,8 @@ const backend opencl_backend = {
     .fence_destroy = opencl_fence_destroy,
     .submit = opencl_submit,
     .wait = opencl_wait,
+    .share = opencl_share,
+    .unshare = opencl_unshare,
+    .map = opencl_map,
+    .unmap = opencl_unmap,
 };

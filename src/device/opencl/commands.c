@@ -40,7 +40,8 @@ static cl_int set_arguments(const device_tile *tile) {
             code = cl.clSetKernelArg(kernel, i, argument->bytes, argument->value);
             continue;
         }
-        code = cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
+        code = argument->value ? opencl_set_shared_argument(kernel, i, argument->value)
+                               : cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
         if (!code)
             code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_long), &argument->shift);
     }

@@ -2,11 +2,12 @@
 #ifndef SPW_DEVICE_OPENCL_OPENCL_H
 #define SPW_DEVICE_OPENCL_OPENCL_H
 
-/* Only 1.2 is called; the later headers supply the names of newer queries. */
+/* Only 1.2 is needed; the later headers supply SVM and the names of newer queries. */
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
 
+#include "base/system.h"
 #include "device/device.h"
 
 // clang-format off
@@ -32,6 +33,8 @@ typedef struct opencl_functions {
 /* Valid once opencl_load has succeeded. */
 extern opencl_functions cl;
 MUST_CHECK spw_status opencl_load(void);
+/* Fills a table of further functions from the same library. */
+MUST_CHECK spw_status opencl_load_symbols(const library_symbol *symbols, size_t count, void *table);
 
 /* SPW_OK for CL_SUCCESS; else a failure that names the call and the code. */
 MUST_CHECK spw_status opencl_check(cl_int code, const char *call);
@@ -80,5 +83,11 @@ spw_status opencl_fence_create(device *self, device_fence **fence);
 void opencl_fence_destroy(device *self, device_fence *fence);
 spw_status opencl_submit(device *self, const command *command);
 spw_status opencl_wait(device *self, device_fence *fence);
+
+spw_status opencl_share(device *self, uint64_t bytes, bool fine, void **memory);
+void opencl_unshare(device *self, void *memory);
+spw_status opencl_map(device *self, void *memory, uint64_t bytes, bool writes);
+spw_status opencl_unmap(device *self, void *memory);
+cl_int opencl_set_shared_argument(cl_kernel kernel, cl_uint index, const void *memory);
 
 #endif

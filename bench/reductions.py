@@ -1,0 +1,136 @@
+"""Float sums by spw_reduce, timed from recording until the host holds the result."""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench import data
+from bench.ceiling import pinned_rates
+from bench.meters import REPETITIONS, metered, timed
+from bench.rows import SKIPPED, Row, compare_rates, traffic
+from bench.setting import GIB, Setting, UnavailableError, require
+from bench.streaming import require_crossing
+from harness.formulas import Formula
+from harness.library import Access, Context
+
+LANES = (1, 4)
+# CuPy hands only arrays of fewer than 2^31 elements to CUB.
+RESIDENT_BYTES = 7 * GIB
+RESIDENT_RUNS = 20
+# Rows this long let NumPy sum columns at the speed of memory.
+COLUMNS = 4096
+
+Sums = NDArray[np.float64]
+
+
+def _column_sums(words: data.Words) -> Sums:
+    rows = data.for_pieces(
+        words.size,
+        lambda piece: words[piece].view(np.float32).reshape(-1, COLUMNS).sum(0, np.float64),
+    )
+    return np.asarray(np.sum(rows, axis=0))
+
+
+def _check(result: Any, columns: Sums, lanes: int, tolerance: float = 1e-12) -> None:
+    expected = columns.reshape(-1, lanes).sum(0)
+    require(np.allclose(result, expected, rtol=tolerance), f"the sum is {result}, not {expected}")
+
+
+def _sum(formula: Formula, lanes: int) -> Sums:
+    result = formula.reduce("sum", lanes=lanes)
+    values = result.read()
+    result.destroy()
+    return values
+
+
+def _shortest(action: Callable[[], object]) -> float:
+    return min(timed(action) for _ in range(RESIDENT_RUNS))
+
+
+def _cub_rate(setting: Setting, words: data.Words, columns: Sums) -> float:
+    index = setting.cuda_index()
+    os.environ["CUPY_ACCELERATORS"] = "cub"
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise UnavailableError(f"CUB is reached through CuPy: {error}") from error
+    with cupy.cuda.Device(index):
+        x = cupy.asarray(words.view(np.float32))
+        _check(float(x.sum()), columns, 1, tolerance=1e-3)
+        seconds = _shortest(functools.partial(lambda array: float(array.sum()), x))
+        del x
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+    return words.nbytes / seconds
+
+
+def _resident_runs(setting: Setting, words: data.Words, columns: Sums) -> list[dict[str, Any]]:
+    runs = []
+    with Context(setting.device) as context:
+        formula = Formula(context, "x", x=context.wrap(words.view(np.float32)))
+        for lanes in LANES:
+            _check(_sum(formula, lanes), columns, lanes)
+            with metered(context) as work:
+                best = _shortest(functools.partial(_sum, formula, lanes))
+            require(work["bytes_to_device"] == 0, "the data did not stay on the device")
+            _check(_sum(formula, lanes), columns, lanes)
+            runs.append({**work, "lanes": lanes, "best_seconds": best})
+    return runs
+
+
+def _resident(setting: Setting) -> Iterator[Row]:
+    words = data.random_words(setting.data_bytes)[: setting.scaled(RESIDENT_BYTES) // 4]
+    columns = _column_sums(words)
+    runs = _resident_runs(setting, words, columns)
+    try:
+        peer, absent = _cub_rate(setting, words, columns), ""
+    except UnavailableError as error:
+        peer, absent = 0, f"; {error}"
+    for run in runs:
+        name, rate = f"reduce: resident, lanes={run['lanes']}", words.nbytes / run["best_seconds"]
+        detail = (
+            f"{words.nbytes / GIB:.2f} GiB in {run['best_seconds'] * 1e6:.0f} us; on average "
+            f"{run['library_seconds'] / RESIDENT_RUNS * 1e6:.0f} us running, of which "
+            f"{run['planning_seconds'] / RESIDENT_RUNS * 1e6:.0f} planning{absent}"
+        )
+        if peer:
+            yield compare_rates(name, rate, ("CUB", peer), 0.9, detail, run)
+        else:
+            yield Row(name, f"{rate / 1e9:.1f} GB/s", verdict=SKIPPED, detail=detail, figures=run)
+
+
+def _streamed(setting: Setting) -> Iterator[Row]:
+    words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
+    columns = _column_sums(words)
+    with Context(setting.device, setting.budget) as context:
+        x = context.create(np.float32, words.size)
+        with x.acquire(Access.OVERWRITE) as view:
+            data.copy(view, words)
+        formula = Formula(context, "x", x=x)
+
+        def run(lanes: int) -> dict[str, Any]:
+            # Writing leaves nothing valid on the device.
+            with x.acquire(Access.WRITE):
+                pass
+            with metered(context) as work:
+                result = _sum(formula, lanes)
+            _check(result, columns, lanes)
+            require_crossing(work, words.nbytes, both_ways=False)
+            return work
+
+        for lanes in LANES:
+            best = min((run(lanes) for _ in range(REPETITIONS)), key=lambda work: work["seconds"])
+            name, rate = f"reduce: streamed, lanes={lanes}", words.nbytes / best["seconds"]
+            against = "pinned one way", ceiling.one_way
+            yield compare_rates(name, rate, against, 0.93, traffic(best), best)
+
+
+def sums(setting: Setting) -> Iterator[Row]:
+    """Sums with 1 and 4 lanes: resident against CUB, streamed against the pinned-copy rate."""
+    yield from _resident(setting)
+    yield from _streamed(setting)

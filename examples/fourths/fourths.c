@@ -1,0 +1,109 @@
+/* The sums of every fourth element, three ways: with a race, with atomics, and with spw_reduce. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "example.h"
+
+enum {
+    LANES = 4
+};
+
+typedef struct problem {
+    spw_context *context;
+    spw_array *x;
+    uint64_t count;
+    uint64_t expected[LANES];
+} problem;
+
+static void create_digits(problem *self) {
+    void *data;
+    must(spw_array_create(self->context, SPW_UINT32, 1, &self->count, &self->x));
+    must(spw_array_acquire(self->x, SPW_OVERWRITE, &data));
+    uint32_t *digits = data;
+    for (uint64_t i = 0; i < self->count; i++) {
+        digits[i] = (uint32_t)(scramble(i) % 10);
+        self->expected[i % LANES] += digits[i];
+    }
+    must(spw_array_release(self->x));
+}
+
+static spw_array *sum_by_kernel(const problem *self, spw_kernel *kernel) {
+    spw_array *sums;
+    must(spw_array_create(self->context, SPW_UINT32, 1, &(uint64_t){LANES}, &sums));
+    must(spw_bind_array(kernel, "x", self->x));
+    must(spw_bind_array(kernel, "sums", sums));
+    must(spw_bind_uint(kernel, "n", self->count));
+    must(spw_launch(kernel, NULL));
+    return sums;
+}
+
+static spw_array *sum_by_tree(const problem *self) {
+    const spw_operand x = {.name = "x", .array = self->x};
+    const spw_formula formula = {.size = sizeof formula,
+                                 .expression = "x",
+                                 .operands = &x,
+                                 .operand_count = 1,
+                                 .lanes = LANES};
+    spw_array *sums;
+    must(spw_reduce(self->context, SPW_SUM, &formula, &sums));
+    return sums;
+}
+
+static void take_sums(spw_array *sums, uint64_t values[LANES]) {
+    void *data;
+    bool is_wide = spw_array_describe(sums)->type == SPW_UINT64;
+    must(spw_array_acquire(sums, SPW_READ, &data));
+    for (size_t k = 0; k < LANES; k++)
+        values[k] = is_wide ? ((const uint64_t *)data)[k] : ((const uint32_t *)data)[k];
+    must(spw_array_release(sums));
+    must(spw_array_destroy(sums));
+}
+
+static void print_sums(const char *name, const uint64_t sums[LANES]) {
+    printf("%-7s", name);
+    for (size_t k = 0; k < LANES; k++)
+        printf(" %11" PRIu64, sums[k]);
+}
+
+/* Without a kernel, by the tree. Only the second run is timed: the first compiles and uploads. */
+static bool compete(const problem *self, const char *name, spw_kernel *kernel) {
+    uint64_t sums[LANES];
+    double start = 0;
+    for (int run = 0; run < 2; run++) {
+        start = seconds_now();
+        take_sums(kernel ? sum_by_kernel(self, kernel) : sum_by_tree(self), sums);
+    }
+    double seconds = seconds_now() - start;
+    bool right = !memcmp(sums, self->expected, sizeof sums);
+    print_sums(name, sums);
+    printf(" %9.3f ms  %s\n", 1e3 * seconds, right ? "right" : "wrong");
+    return right;
+}
+
+int main(int argc, char **argv) {
+    example_options options =
+        parse_options(argc, argv, (example_options){.count = 16 * MIB, .budget_mib = 128});
+    spw_options settings = {
+        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+    problem problem = {.count = options.count};
+    spw_kernel *racy, *atomic;
+    must(spw_context_create(&settings, &problem.context));
+    must(spw_kernel_load(problem.context, options.kernel_path, "racy", NULL, &racy));
+    must(spw_kernel_load(problem.context, options.kernel_path, "with_atomics", NULL, &atomic));
+    create_digits(&problem);
+
+    print_sums("host", problem.expected);
+    printf("\n");
+    /* A race may come out right by luck, so its result is only shown. */
+    compete(&problem, "racy", racy);
+    bool right = compete(&problem, "atomic", atomic);
+    right &= compete(&problem, "tree", NULL);
+    spw_context_destroy(problem.context);
+    if (!right) {
+        fprintf(stderr, "WRONG: a sum without a race differs from the host's; the atomic one has "
+                        "only 32 bits\n");
+        return EXIT_FAILURE;
+    }
+    return puts("Checked: the atomic sums and the tree's equal the host's.") < 0 ? EXIT_FAILURE
+                                                                                 : EXIT_SUCCESS;
+}

@@ -1,0 +1,123 @@
+/* Streamed keys are looked up in a tree that the host built with ordinary pointers, and then in a
+ * sorted array, which shows what chasing pointers costs. */
+#include <inttypes.h>
+
+#include "example.h"
+#include "nodes.h"
+
+/* The members are the even numbers below twice this, so half of the keys are found. */
+enum {
+    MEMBERS = 65535
+};
+
+static int key_at(uint64_t index) {
+    return (int)(scramble(index) % (2 * (uint64_t)MEMBERS));
+}
+
+static int member_at(uint64_t position) {
+    return 2 * (int)position;
+}
+
+static node *grow(spw_region *region, int low, int high) {
+    if (low == high)
+        return NULL;
+    void *memory;
+    must(spw_region_allocate(region, sizeof(node), &memory));
+    int middle = (low + high) / 2;
+    node *made = memory;
+    *made = (node){.key = member_at((uint64_t)middle), .value = middle};
+    made->below[0] = grow(region, low, middle);
+    made->below[1] = grow(region, middle + 1, high);
+    return made;
+}
+
+static spw_region *plant(spw_context *context, spw_sharing sharing) {
+    spw_region *region;
+    void *root;
+    must(spw_region_create(context, sizeof(tree) + MEMBERS * sizeof(node), sharing, &region));
+    must(spw_region_acquire(region, SPW_WRITE, NULL));
+    must(spw_region_allocate(region, sizeof(tree), &root));
+    ((tree *)root)->top = grow(region, 0, MEMBERS);
+    must(spw_region_release(region));
+    return region;
+}
+
+static spw_array *create_integers(spw_context *context, uint64_t count, int (*at)(uint64_t)) {
+    spw_array *array;
+    void *data;
+    must(spw_array_create(context, SPW_INT32, 1, &count, &array));
+    must(spw_array_acquire(array, SPW_OVERWRITE, &data));
+    for (uint64_t i = 0; i < count; i++)
+        ((int *)data)[i] = at(i);
+    must(spw_array_release(array));
+    return array;
+}
+
+static uint64_t count_wrong(const int *values, uint64_t count) {
+    uint64_t wrong = 0;
+    for (uint64_t i = 0; i < count; i++)
+        wrong += values[i] != (key_at(i) % 2 ? -1 : key_at(i) / 2);
+    return wrong;
+}
+
+/* Returns how many values are wrong. The first runs pay for compiling and pinning. */
+static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
+    uint64_t count = spw_array_describe(keys)->items, wrong = 0;
+    spw_array *values;
+    must(spw_array_like(keys, &values));
+    must(spw_bind_array(kernel, "keys", keys));
+    must(spw_bind_array(kernel, "values", values));
+    must(spw_bind_uint(kernel, "n", count));
+    double seconds = 0;
+    for (int run = 0; run < 3; run++) {
+        void *data;
+        double start = seconds_now();
+        must(spw_launch(kernel, NULL));
+        must(spw_array_acquire(values, SPW_READ, &data));
+        seconds = seconds_now() - start;
+        wrong += count_wrong(data, count);
+        must(spw_array_release(values));
+    }
+    must(spw_array_destroy(values));
+    printf("%-25s %9.2f ms %8.2f ns a key\n", name, 1e3 * seconds, 1e9 * seconds / (double)count);
+    return wrong;
+}
+
+static uint64_t search_trees(spw_context *context, spw_kernel *kernel, spw_array *keys) {
+    static const char *const names[] = {[SPW_SHARING_FINE] = "tree, fine-grained SVM",
+                                        [SPW_SHARING_COARSE] = "tree, coarse-grained SVM",
+                                        [SPW_SHARING_EMULATED] = "tree, emulated"};
+    uint64_t wrong = 0;
+    for (spw_sharing got = SPW_SHARING_BEST; got != SPW_SHARING_EMULATED;) {
+        spw_region *region = plant(context, got ? SPW_SHARING_EMULATED : SPW_SHARING_BEST);
+        got = spw_region_sharing(region);
+        must(spw_bind_region(kernel, "root", region));
+        wrong += search(kernel, keys, names[got]);
+        must(spw_region_destroy(region));
+    }
+    return wrong;
+}
+
+int main(int argc, char **argv) {
+    example_options options =
+        parse_options(argc, argv, (example_options){.count = 8 * MIB, .budget_mib = 16});
+    spw_options settings = {
+        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+    spw_context *context;
+    spw_kernel *in_tree, *in_array;
+    must(spw_context_create(&settings, &context));
+    must(spw_kernel_load(context, options.kernel_path, "in_tree", NULL, &in_tree));
+    must(spw_kernel_load(context, options.kernel_path, "in_array", NULL, &in_array));
+    spw_array *keys = create_integers(context, options.count, key_at);
+
+    uint64_t wrong = search_trees(context, in_tree, keys);
+    must(spw_bind_array(in_array, "sorted", create_integers(context, MEMBERS, member_at)));
+    must(spw_bind_int(in_array, "members", MEMBERS));
+    wrong += search(in_array, keys, "flat array");
+    spw_context_destroy(context);
+    if (wrong) {
+        fprintf(stderr, "WRONG: %" PRIu64 " values differ from the host's\n", wrong);
+        return EXIT_FAILURE;
+    }
+    return puts("Checked: every value equals the host's.") < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,151 @@
+/* Every kind of generated CUDA source compiles, which NVRTC can tell without a GPU. */
+#include "base/sizes.h"
+#include "device/cuda/cuda.h"
+#include "kernel/pointers.h"
+#include "ops/level.h"
+#include "ops/map.h"
+#include "unit.h"
+
+enum {
+    ARCHITECTURE = 90,
+    SKIPPED = 77
+};
+
+static const target gpu = {LANGUAGE_CUDA, .doubles = true, .unrolls = true, .group = 256};
+
+/* Frees the source. */
+static spw_status compile(text *source, const char *entry) {
+    static const char *const none[] = {NULL};
+    const compile_request request = {text_string(source), "generated.cu", 0, entry, none, ""};
+    text binary = {0};
+    spw_status status = text_status(source);
+    if (!status)
+        status = nvrtc_compile(ARCHITECTURE, &request, &binary);
+    text_free(&binary);
+    text_free(source);
+    return status;
+}
+
+static spw_status parse(formula *self, const char *expression, spw_type type) {
+    *self = (formula){.inputs = {{"x", type, .is_array = true},
+                                 {"b", SPW_BOOL, .is_array = true},
+                                 {"a", SPW_INT16, .is_array = false}},
+                      .input_count = 3};
+    return formula_parse(self, expression, SPW_TYPE_NONE, &gpu);
+}
+
+static spw_status compile_map(const char *expression, spw_type type) {
+    formula formula;
+    text source = {0};
+    spw_status status = parse(&formula, expression, type);
+    if (!status) {
+        map_write(&formula, &gpu, &source);
+        status = compile(&source, "map");
+    }
+    formula_finish(&formula);
+    return status;
+}
+
+static spw_status compile_functions(spw_type type) {
+    static const char *const arguments[] = {"", "x", "x, x", "x, x, x"};
+    text names = {0}, expression = {0};
+    function_list(&names);
+    for (const char *name = text_string(&names); *name; name += strspn(name, " ")) {
+        spw_type forced;
+        size_t length = strcspn(name, " ");
+        text_printf(&expression, "%.*s(%s) + ", (int)length, name,
+                    arguments[function_arity(function_find(name, length, &forced))]);
+        name += length;
+    }
+    text_printf(&expression, "M_PI");
+    spw_status status = compile_map(text_string(&expression), type);
+    text_free(&names);
+    text_free(&expression);
+    return status;
+}
+
+static spw_status compile_levels(spw_reduction reduction, spw_type type, uint64_t lanes) {
+    formula formula;
+    spw_status status = parse(&formula, "x", type);
+    accumulator accumulator = accumulator_for(reduction, type, &gpu);
+    for (int above = 0; !status && above < 2; above++) {
+        text source = {0};
+        level level = level_make(&gpu, &accumulator, above ? NULL : &formula, lanes);
+        level_write(&level, &source);
+        status = compile(&source, "reduce");
+    }
+    formula_finish(&formula);
+    return status;
+}
+
+static spw_status compile_reductions(void) {
+    static const struct {
+        spw_reduction reduction;
+        spw_type type;
+        uint64_t lanes;
+    } cases[] = {{SPW_SUM, SPW_FLOAT32, 1},    {SPW_SUM, SPW_INT8, 4},
+                 {SPW_SUM, SPW_FLOAT64, 3},    {SPW_MEAN, SPW_UINT64, 1000},
+                 {SPW_MIN, SPW_UINT16, 8},     {SPW_MAX, SPW_FLOAT64, 1},
+                 {SPW_ARGMIN, SPW_FLOAT64, 2}, {SPW_ARGMAX, SPW_BOOL, 255}};
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(cases); i++)
+        status = compile_levels(cases[i].reduction, cases[i].type, cases[i].lanes);
+    return status;
+}
+
+static spw_status compile_store_through(const char *root_type) {
+    text kernel = {0}, whole = {0};
+    text_printf(&kernel,
+                "struct node { SPW_GLOBAL node *next; };\n"
+                "__global__ void k(%s *root) { SPW_AT(root, root->next)->next = root->next; }\n",
+                root_type);
+    source source;
+    spw_status status =
+        source_init(&source, "k.cu", &(spw_kernel_options){.source = text_string(&kernel)});
+    if (!status) {
+        pointers_write_macros(&source, &whole);
+        text_printf(&whole, "%s", text_string(&kernel));
+        status = compile(&whole, "k");
+    }
+    source_finish(&source);
+    text_free(&kernel);
+    return status;
+}
+
+static void assert_compiles(spw_status status) {
+    if (status)
+        fail_msg("%s", spw_error_message());
+}
+
+static void operators_compile(void **state) {
+    (void)state;
+    assert_compiles(compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_INT64));
+}
+
+static void functions_compile(void **state) {
+    (void)state;
+    assert_compiles(compile_functions(SPW_FLOAT32));
+    assert_compiles(compile_functions(SPW_FLOAT64));
+}
+
+static void reductions_compile(void **state) {
+    (void)state;
+    assert_compiles(compile_reductions());
+}
+
+static void a_store_needs_a_root_that_is_not_const(void **state) {
+    (void)state;
+    assert_compiles(compile_store_through("node"));
+    assert_int_equal(compile_store_through("const node"), SPW_ERROR_SOURCE);
+}
+
+int main(void) {
+    char description[256];
+    if (nvrtc_describe(description, sizeof description) != SPW_OK)
+        return SKIPPED;
+    const struct CMUnitTest tests[] = {cmocka_unit_test(operators_compile),
+                                       cmocka_unit_test(functions_compile),
+                                       cmocka_unit_test(reductions_compile),
+                                       cmocka_unit_test(a_store_needs_a_root_that_is_not_const)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
