@@ -194,11 +194,19 @@ static spw_status reap(opencl_device *self, opencl_queue *queue) {
     return status;
 }
 
+/* Rusticl 22's clFinish does not wait for commands that were flushed before. */
+static cl_int finish(const opencl_queue *queue) {
+    cl_int code = cl.clFinish(queue->queue);
+    if (code != CL_SUCCESS || queue->count == 0)
+        return code;
+    return cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event);
+}
+
 spw_status opencl_wait(device *base, device_fence *fence) {
     opencl_device *self = (opencl_device *)base;
     cl_int code = fence && fence->event ? cl.clWaitForEvents(1, &fence->event) : CL_SUCCESS;
     for (int q = 0; !fence && q < QUEUE_COUNT; q++) {
-        cl_int finished = cl.clFinish(self->queues[q].queue);
+        cl_int finished = finish(&self->queues[q]);
         code = code ? code : finished;
     }
     /* The commands' own statuses say more than the wait's, and the kernels' come first. */
