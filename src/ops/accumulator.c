@@ -100,12 +100,12 @@ static const char extreme[] =
     "FUNCTION result_t finished(state_t a, long count) { return (result_t)a; }\n";
 
 static const char extreme_and_index[] =
-    "typedef struct { long index; held_t value; } state_t;\n"
     "FUNCTION state_t empty(void) { state_t a = {0x7fffffffffffffffl, WORST}; return a; }\n"
     "FUNCTION state_t merged(state_t a, state_t b) {\n"
-    "    const bool a_nan = a.value != a.value, b_nan = b.value != b.value;\n"
-    "    const bool tied = a.value == b.value || (a_nan && b_nan);\n"
-    "    const bool b_wins = tied ? b.index < a.index : b.value BEATS a.value || b_nan;\n"
+    "    const int a_nan = a.value != a.value, b_nan = b.value != b.value;\n"
+    "    const int tied = (a.value == b.value) | (a_nan & b_nan);\n"
+    "    const int beats = (b.value BEATS a.value) | (b_nan & !a_nan);\n"
+    "    const int b_wins = beats | (tied & (b.index < a.index));\n"
     "    a.index = b_wins ? b.index : a.index;\n"
     "    a.value = b_wins ? b.value : a.value;\n"
     "    return a;\n"
@@ -118,6 +118,10 @@ static const char extreme_and_index[] =
 
 static void write_extreme(const accumulator *self, text *out) {
     bool least = self->reduction == SPW_MIN || self->reduction == SPW_ARGMIN;
+    /* Mesa 22 gets the size of a struct wrong if it ends in padding. */
+    if (self->keeps == KEEPS_EXTREME_AND_INDEX)
+        text_printf(out, "typedef struct { long index; held_t value%s; } state_t;\n",
+                    type_bytes(self->held) < sizeof(int64_t) ? ", padding" : "");
     text_printf(out, "#define BEATS %c\n#define WORST %s\n%s", least ? '<' : '>',
                 (least ? type_greatest : type_least)(self->held),
                 self->keeps == KEEPS_EXTREME ? extreme : extreme_and_index);

@@ -31,6 +31,9 @@ spw_status table_open(spw_array *array, const char *name, table *result) {
     if (array->acquired || array->layout.items == 0)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s gives bounds, so its array must be neither empty nor acquired", name);
+    if (array->tenant)
+        return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it needs an array, not a region",
+                    name);
     void *entries;
     spw_status status =
         chain_bring_home(context, chain_needed_for(context, array, SPW_READ), &array, 1);
