@@ -112,30 +112,25 @@ static spw_status compile_store_through(const char *root_type) {
     return status;
 }
 
-static void assert_compiles(spw_status status) {
-    if (status)
-        fail_msg("%s", spw_error_message());
-}
-
 static void operators_compile(void **state) {
     (void)state;
-    assert_compiles(compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_INT64));
+    assert_ok(compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_INT64));
 }
 
 static void functions_compile(void **state) {
     (void)state;
-    assert_compiles(compile_functions(SPW_FLOAT32));
-    assert_compiles(compile_functions(SPW_FLOAT64));
+    assert_ok(compile_functions(SPW_FLOAT32));
+    assert_ok(compile_functions(SPW_FLOAT64));
 }
 
 static void reductions_compile(void **state) {
     (void)state;
-    assert_compiles(compile_reductions());
+    assert_ok(compile_reductions());
 }
 
 static void a_store_needs_a_root_that_is_not_const(void **state) {
     (void)state;
-    assert_compiles(compile_store_through("node"));
+    assert_ok(compile_store_through("node"));
     assert_int_equal(compile_store_through("const node"), SPW_ERROR_SOURCE);
 }
 
