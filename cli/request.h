@@ -1,4 +1,4 @@
-/* The command line of `run`, `map` and `reduce`, taken apart. Nothing here knows the kernels yet. */
+/* The command line of `run`, `map` or `reduce`, taken apart. Nothing here knows kernels yet. */
 #ifndef SPILLWAY_CLI_REQUEST_H
 #define SPILLWAY_CLI_REQUEST_H
 

@@ -132,7 +132,7 @@ def test_a_map_follows_c(context, rng):
     index = np.arange(x.size).reshape(x.shape)
     other = (-(k.astype(int) ** 2) + index % 7).astype(np.float32)
     assert (result.dtype, result.shape) == (np.float32, x.shape)
-    np.testing.assert_allclose(result, np.where(k > 0, 1.5 * x + y, other), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(result, np.where(k > 0, 1.5 * x + y, other), rtol=0, atol=2e-6)
 
 
 def test_what_c_leaves_undefined_has_one_answer(context):

@@ -210,7 +210,7 @@ def test_only_a_changed_region_is_sent_again(device, sources):
 
 
 def test_a_store_through_a_const_root_does_not_compile(device, sources):
-    source = SOURCE.split("//")[0]
+    source = SOURCE.partition("//")[0]
     source += "kernel void k(global const root *heap) { SPW_AT(heap, heap->first)->hits = 1; }\n"
     with Context(device.id) as context:
         error = refusal(lambda: context.kernel(source_file(sources, device, source)))

@@ -31,6 +31,7 @@ typedef struct storage {
     char *memory;
     file scratch;
     bool wrapped;
+    bool recurs; /* arrays of its size come and go often, so its buffer is worth keeping */
     char *scratch_view;
     size_t view_count;
     bool known_sorted; /* checked since it was last written */
@@ -44,7 +45,6 @@ typedef struct storage {
     /* Kept by the stream. */
     device_buffer **buffers; /* of its home */
     size_t buffer_count, buffer_capacity;
-    bool recurs;   /* arrays of its size come and go often, so its buffer is worth keeping */
     char name[64]; /* of a parameter that it was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
     uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */

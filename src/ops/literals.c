@@ -98,25 +98,23 @@ static const struct {
 };
 // clang-format on
 
-/* What follows the words, however they are spaced, or NULL. */
-static const char *after_words(const char *at, const char *words) {
+/* Moves the cursor past the words, however they are spaced, if they stand there. */
+static bool take_words(const char **cursor, const char *words) {
+    const char *at = *cursor;
     while (*words) {
         size_t length = name_length(words);
         if (name_length(at) != length || memcmp(at, words, length) != 0)
-            return NULL;
+            return false;
         at = skip_blanks(at + length);
         words = skip_blanks(words + length);
     }
-    return at;
+    *cursor = at;
+    return true;
 }
 
 spw_type type_name_read(const char **cursor) {
-    for (size_t i = 0; i < COUNT_OF(type_names); i++) {
-        const char *end = after_words(*cursor, type_names[i].words);
-        if (end) {
-            *cursor = end;
+    for (size_t i = 0; i < COUNT_OF(type_names); i++)
+        if (take_words(cursor, type_names[i].words))
             return type_names[i].type;
-        }
-    }
     return SPW_TYPE_NONE;
 }

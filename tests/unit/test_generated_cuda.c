@@ -16,7 +16,11 @@ static const target gpu = {LANGUAGE_CUDA, .doubles = true, .unrolls = true, .gro
 /* Frees the source. */
 static spw_status compile(text *source, const char *entry) {
     static const char *const none[] = {NULL};
-    const compile_request request = {text_string(source), "generated.cu", 0, entry, none, ""};
+    const compile_request request = {.source = text_string(source),
+                                     .path = "generated.cu",
+                                     .entry = entry,
+                                     .include_dirs = none,
+                                     .flags = ""};
     text binary = {0};
     spw_status status = text_status(source);
     if (!status)
