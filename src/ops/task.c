@@ -163,9 +163,10 @@ static spw_kernel *find_kept(const spw_context *context, const text *source) {
 
 static spw_status compile_and_keep(const task *self, text *source, spw_kernel **kernel) {
     bool cuda = self->target.language == LANGUAGE_CUDA;
+    /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
     spw_kernel_options options = {.size = sizeof options,
                                   .source = source->bytes,
-                                  .compiler_flags = cuda ? "--fmad=false" : NULL};
+                                  .compiler_flags = cuda ? "--fmad=false" : "-w"};
     spw_status status = spw_kernel_load(self->context, cuda ? "expression.cu" : "expression.cl",
                                         NULL, &options, kernel);
     if (status)
