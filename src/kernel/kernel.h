@@ -15,6 +15,7 @@ typedef struct kernel {
     indices indices;
     declaration declaration;
     int64_t *macro_values;
+    bool never_strays; /* the library wrote it, so its arrays need no margins */
     /* By the grid's `guarded`. The first always exists; the others are made when needed. */
     program programs[8];
 } kernel;

@@ -171,6 +171,7 @@ static spw_status compile_and_keep(const task *self, text *source, spw_kernel **
                                         NULL, &options, kernel);
     if (status)
         return status;
+    (*kernel)->kernel.never_strays = true;
     (*kernel)->generated = *source;
     *source = (text){0};
     return SPW_OK;

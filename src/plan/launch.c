@@ -38,7 +38,8 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
     use->rule_count++;
     launch->irregular |= !rule->low.linear || !rule->high.linear;
     self->spare_rule++;
-    use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
+    if (!self->call.kernel->never_strays)
+        use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
     if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
         use->filler = rule;
     return layering_is_flat(shape) ? rule_check_length(rule, &self->call, clause, self->items)
