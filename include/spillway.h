@@ -513,6 +513,81 @@ typedef struct spw_plan {
 /* Covers what has run so far, and lives until the context's next call. NULL unless it is dry. */
 const spw_plan *spw_context_plan(spw_context *context);
 
+/* ---- Map and reduce ------------------------------------------------------------------------- */
+
+/* A name in a formula: an array, or else the scalar of `type` at `value`. */
+typedef struct spw_operand {
+    const char *name;
+    spw_array *array;
+    spw_type type;
+    const void *value;
+} spw_operand;
+
+/* A value for each element of some arrays of one shape. */
+typedef struct spw_formula {
+    size_t size;
+    const char *expression; /* in C, over the operands and the element's index `i` */
+    const spw_operand *operands;
+    size_t operand_count;
+    spw_type type;   /* to convert each value to. Default: the type that C gives it */
+    uint64_t count;  /* of elements, where no operand is an array */
+    uint64_t origin; /* the index of the first element, for a part of a larger problem */
+    uint64_t lanes;  /* spw_reduce gives a result for each remainder of i / lanes. Default: 1 */
+    spw_array *into; /* spw_map writes this array, which may be an operand, and makes none */
+} spw_formula;
+
+typedef enum spw_reduction {
+    SPW_SUM,  /* int64, uint64 or float64 */
+    SPW_MEAN, /* float64 */
+    SPW_MIN,  /* the value's own type */
+    SPW_MAX,
+    SPW_ARGMIN, /* int64: the lowest such index */
+    SPW_ARGMAX
+} spw_reduction;
+
+/* Both only record launches, as spw_launch does, and give a new array that is read like any other.
+ * Sums follow a fixed tree, so they do not change with the budget. NaN and empty input behave as in
+ * NumPy. If no device is open yet, these open the best of either language. */
+spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array **result);
+spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,
+                      spw_array **result);
+
+/* ---- Shared regions ------------------------------------------------------------------------- */
+
+/* One allocation, never cut, for data that is linked by ordinary pointers. A kernel gets its root,
+ * which is the first thing allocated, and follows a pointer with SPW_AT(root, pointer). */
+typedef struct spw_region spw_region;
+
+/* Marks pointers in a struct that the host and kernels share. Kernels have their own definition. */
+#define SPW_GLOBAL
+
+typedef enum spw_sharing {
+    SPW_SHARING_BEST,
+    SPW_SHARING_FINE,    /* OpenCL's fine-grained SVM */
+    SPW_SHARING_COARSE,  /* coarse-grained SVM */
+    SPW_SHARING_EMULATED /* the device has a copy, and SPW_AT translates; works everywhere */
+} spw_sharing;
+
+/* An empty region with room for `bytes`, which count against the budget. This may run the recorded
+ * launches. If no device is open yet, it opens the best of either language. */
+spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing sharing,
+                             spw_region **region);
+/* First runs the launches that use it. The handle goes even if they fail; NULL is allowed. */
+spw_status spw_region_destroy(spw_region *region);
+/* What it got. */
+spw_sharing spw_region_sharing(const spw_region *region);
+
+/* As for arrays; the region never moves. SPW_OVERWRITE empties it. `root`, if given, receives the
+ * root, or NULL while the region is empty. */
+spw_status spw_region_acquire(spw_region *region, spw_access mode, void **root);
+spw_status spw_region_release(spw_region *region);
+
+/* Zeroed memory, aligned for any type of that size, from a region that is acquired for writing. */
+spw_status spw_region_allocate(spw_region *region, size_t bytes, void **memory);
+
+/* The parameter points to the root's type. Unless it is const, the region counts as changed. */
+spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *region);
+
 /* ---- Expressions ---------------------------------------------------------------------------- */
 
 /* Gives the value of a name such as `n`, `x.size` or `@step`, or returns false. It may call

@@ -31,6 +31,7 @@ typedef struct storage {
     char *memory;
     file scratch;
     bool wrapped;
+    bool recurs; /* arrays of its size come and go often, so its buffer is worth keeping */
     char *scratch_view;
     size_t view_count;
     bool known_sorted; /* checked since it was last written */

@@ -40,7 +40,8 @@ static cl_int set_arguments(const device_tile *tile) {
             code = cl.clSetKernelArg(kernel, i, argument->bytes, argument->value);
             continue;
         }
-        code = cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
+        code = argument->value ? opencl_set_shared_argument(kernel, i, argument->value)
+                               : cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
         if (!code)
             code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_long), &argument->shift);
     }
@@ -193,11 +194,19 @@ static spw_status reap(opencl_device *self, opencl_queue *queue) {
     return status;
 }
 
+/* Rusticl 22's clFinish does not wait for commands that were flushed before. */
+static cl_int finish(const opencl_queue *queue) {
+    cl_int code = cl.clFinish(queue->queue);
+    if (code != CL_SUCCESS || queue->count == 0)
+        return code;
+    return cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event);
+}
+
 spw_status opencl_wait(device *base, device_fence *fence) {
     opencl_device *self = (opencl_device *)base;
     cl_int code = fence && fence->event ? cl.clWaitForEvents(1, &fence->event) : CL_SUCCESS;
     for (int q = 0; !fence && q < QUEUE_COUNT; q++) {
-        cl_int finished = cl.clFinish(self->queues[q].queue);
+        cl_int finished = finish(&self->queues[q]);
         code = code ? code : finished;
     }
     /* The commands' own statuses say more than the wait's, and the kernels' come first. */
