@@ -12,7 +12,9 @@ from bench.setting import KERNELS
 from harness.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
+PATTERNS = EXAMPLES / "patterns"
 ROW_GROUP = 256
+DIRECTIONS = 19
 CUBE_GROUP = (32, 8, 1)
 
 # A kernel's name and its arguments in order. A string among them names a field.
@@ -31,14 +33,21 @@ class Problem:
     fields: tuple[str, ...]
     scratch: tuple[str, ...]
     step: Callable[[int], list[Call]]
+    access: str | None = None
+    words_a_cell: int = 1
 
     @property
     def cells(self) -> int:
         return math.prod(self.global_size)
 
     @property
+    def words(self) -> int:
+        """Of each field."""
+        return self.cells * self.words_a_cell
+
+    @property
     def nbytes(self) -> int:
-        return 4 * self.cells * (len(self.fields) + len(self.scratch))
+        return 4 * self.words * (len(self.fields) + len(self.scratch))
 
     @property
     def kernels(self) -> list[str]:
@@ -96,3 +105,18 @@ def fdtd(nbytes: int) -> Problem:
 
     stem, fields = EXAMPLES / "fdtd" / "fdtd", ("ez", "hx", "hy")
     return Problem("FDTD", stem, np.float32, (w, h), (ROW_GROUP, 1), fields, (), step)
+
+
+def lattice(nbytes: int) -> Problem:
+    """Long in z, since a pass recomputes some planes at both ends of the ring."""
+    cells = nbytes // (8 * DIRECTIONS)
+    nx, ny = (128, 64) if cells >= 2**24 else (32, 2)
+    size = nx, ny, max(1, -(-cells // (nx * ny)))
+    lengths = {name: np.int32(n) for name, n in zip(("nx", "ny", "nz"), size, strict=True)}
+
+    def step(t: int) -> list[Call]:
+        return [("lattice", {**_in_and_out(t), **lengths})]
+
+    access = "extent nz, wrap, read in[Q][i2-1 ... i2+1][ny*nx], overwrite out[Q][i2][ny*nx]"
+    name, stem, group = "lattice Boltzmann", PATTERNS / "lattice", (nx, 1, 1)
+    return Problem(name, stem, np.float32, size, group, ("a",), ("b",), step, access, DIRECTIONS)

@@ -16,8 +16,8 @@ WINDOW_BYTES = GIB
 def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
     """Each field starts at its own place in the random data."""
     words = data.random_words(setting.data_bytes)
-    first = problem.fields.index(field) * (words.size - problem.cells) // len(problem.fields)
-    return words[first : first + problem.cells]
+    first = problem.fields.index(field) * (words.size - problem.words) // len(problem.fields)
+    return words[first : first + problem.words]
 
 
 class PlainRun:
@@ -30,7 +30,7 @@ class PlainRun:
         source = setting.source(problem.stem).read_text()
         self._kernels = {name: device.compile(source, name) for name in problem.kernels}
         self._buffers = {
-            name: device.allocate(4 * problem.cells) for name in problem.fields + problem.scratch
+            name: device.allocate(4 * problem.words) for name in problem.fields + problem.scratch
         }
         # Drivers compile and commit memory at first use, which must not slow the baseline.
         self.advance(1)
@@ -63,9 +63,9 @@ class PlainRun:
 @contextlib.contextmanager
 def in_core(setting: Setting, problem: Problem) -> Iterator[PlainRun]:
     info = setting.info()
-    if problem.nbytes > 0.8 * info.global_bytes or 4 * problem.cells > info.max_alloc_bytes:
+    if problem.nbytes > 0.8 * info.global_bytes or 4 * problem.words > info.max_alloc_bytes:
         raise UnavailableError("the in-core baseline does not fit this device; lower --scale")
-    window = data.page_aligned(min(problem.cells, setting.scaled(WINDOW_BYTES) // 4))
+    window = data.page_aligned(min(problem.words, setting.scaled(WINDOW_BYTES) // 4))
     data.randomize(window)
     with plain.open_device(setting.device) as device, device.pinned(window):
         yield PlainRun(setting, problem, device, window)
@@ -75,9 +75,11 @@ class LibraryRun:
     def __init__(self, setting: Setting, problem: Problem, context: Context) -> None:
         self._problem, self._context = problem, context
         path = setting.source(problem.stem)
-        self._kernels = {name: context.kernel(path, name) for name in problem.kernels}
+        self._kernels = {
+            name: context.kernel(path, name, access=problem.access) for name in problem.kernels
+        }
         self._arrays = {
-            name: context.create(problem.dtype, problem.global_size[::-1])
+            name: context.create(problem.dtype, (problem.words_a_cell, *problem.global_size[::-1]))
             for name in problem.fields + problem.scratch
         }
         self.pinning_seconds = 0.0

@@ -19,11 +19,11 @@ TIMING_SLACK = 1.1
 MEMORY_NOISE = MIB
 
 
-def _against_in_core(
-    setting: Setting, make: Callable[[int], Problem], budget: int, steps: int
+def against_in_core(
+    setting: Setting, make: Callable[[int], Problem], budget: int, steps: int, times: int = 10
 ) -> dict[str, Any]:
-    """Times data ten times the budget from the first launch until the host holds the results."""
-    problem = make(10 * budget)
+    """Times data that many times the budget, from the first launch until the host holds the results."""
+    problem = make(times * budget)
     with in_core(setting, problem) as reference, Context(setting.device, budget) as context:
         plain_seconds = timed(lambda: reference.advance(steps))
         tiny = LibraryRun(setting, make(min(WARM_UP_BYTES, budget)), context)
@@ -50,7 +50,7 @@ def _against_in_core(
 def _simulate(
     setting: Setting, make: Callable[[int], Problem], steps: int, least: float
 ) -> Iterator[Row]:
-    work = _against_in_core(setting, make, setting.budget, setting.steps(steps))
+    work = against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
     detail = (
         f"{'x'.join(map(str, work['size']))}, {work['steps']} steps; {traffic(work)}; "
@@ -89,7 +89,7 @@ def long_chain(setting: Setting) -> Iterator[Row]:
     """Time and memory for 10,000 recorded steps against 1,000."""
     budget = max(setting.scaled(32 * MIB), MIB // 8)
     few, many = (
-        _against_in_core(setting, problems.heat, budget, setting.steps(steps))
+        against_in_core(setting, problems.heat, budget, setting.steps(steps))
         for steps in (1_000, 10_000)
     )
     name, factor = f"{many['steps']:,} steps", many["steps"] / few["steps"]

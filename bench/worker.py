@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import inspection, memory, simulations, streaming
+from bench import inspection, memory, patterns, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 
@@ -20,6 +20,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "heat": simulations.heat,
     "cube": simulations.cube,
     "fdtd": simulations.fdtd,
+    "convolution": patterns.convolution,
+    "lattice": patterns.lattice,
     "fits": simulations.fits,
     "steps": simulations.long_chain,
     "footprint": memory.footprint,

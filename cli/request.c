@@ -46,6 +46,7 @@ static const option options[] = {
     {"--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
     {"--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
     {"--access", "TEXT", PER_KERNEL, FIELD(access), "a declaration, which wins over the comment"},
+    {"--verify", "", FLAG, FIELD(verify), "test the declaration on a sample of the groups first"},
     {"--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
     {"-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
     {"-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},

@@ -15,7 +15,7 @@ enum {
 };
 
 static atomic_int stop_signal;
-static atomic_bool kernels_share_the_process;
+static atomic_bool kernels_share_the_process, verifying;
 
 /* Several threads may fault at once; the first one speaks and ends the process. */
 static void say_last_words(const char *message) {
@@ -62,6 +62,12 @@ static void on_stop(int number) {
 }
 
 static void on_fault(int number) {
+    if (kernels_share_the_process && verifying && number != SIGFPE) {
+        say_last_words("spillway: error: the declaration is false: under --verify the kernel "
+                       "faulted, far outside a declared range; check its indices, and declare an "
+                       "array that it may touch anywhere as NAME[*]\n");
+        _exit(FINDING);
+    }
     if (!kernels_share_the_process || gettid() == getpid()) {
         say_last_words("spillway: error: crashed in Spillway, in the driver, or after a kernel "
                        "wrote outside its arrays\n");
@@ -105,6 +111,10 @@ outcome signals_blame_kernels(void) {
     /* LLVM has put one-shot handlers in front, which a second faulting thread would get past.
      * SIGFPE stays with the driver: OpenCL lets a kernel survive a division by zero. */
     return check_handled(handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault));
+}
+
+void signals_set_verifying(bool on) {
+    verifying = on;
 }
 
 bool signals_interrupted(void) {

@@ -10,6 +10,9 @@ outcome signals_install(void);
 /* From now on, a fault in another thread is put down to a kernel that runs on the CPU. */
 outcome signals_blame_kernels(void);
 
+/* While this is on, a fault on the CPU device is a finding. */
+void signals_set_verifying(bool on);
+
 /* True once the user has asked to stop. The process then has a few seconds to unwind. */
 bool signals_interrupted(void);
 

@@ -5,6 +5,7 @@
 #include "scalars.h"
 #include "signals.h"
 #include "units.h"
+#include "verifying.h"
 #include "words.h"
 
 static outcome read_range(job *job, const stage *kernel, spw_launch_options *options) {
@@ -59,7 +60,7 @@ static outcome create_unbound_arrays(const job *job, const stage *kernel,
     return result ? result : bind_existing_arrays(job, kernel);
 }
 
-static outcome launch(job *job, const stage *kernel) {
+static outcome launch(job *job, const stage *kernel, uint64_t steps) {
     spw_launch_options options;
     outcome result = scalars_bind(job, kernel);
     if (!result)
@@ -68,6 +69,8 @@ static outcome launch(job *job, const stage *kernel) {
         result = bind_existing_arrays(job, kernel);
     if (!result && job->step == 0)
         result = create_unbound_arrays(job, kernel, &options);
+    if (!result)
+        result = verify_if_due(job, kernel, &options, steps);
     return result ? result : check(spw_launch(kernel->kernel, &options), NULL);
 }
 
@@ -112,7 +115,7 @@ outcome steps_run(job *job, uint64_t steps) {
         if (job->step > 0)
             result = swap_arrays(job);
         for (size_t i = 0; !result && i < job->stage_count; i++)
-            result = signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i]);
+            result = signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i], steps);
     }
     if (!result)
         result = outputs_announce(job);

@@ -27,6 +27,7 @@ class Status(enum.IntEnum):
     HOST_MEMORY = 6
     DEVICE = 7
     CANCELLED = 8
+    DECLARATION = 9
 
 
 class Type(enum.IntEnum):
@@ -394,6 +395,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_bind_local": (c_int, handle, string, u64),
     "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), _OUT),
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
+    "spw_verify": (c_int, handle, POINTER(LaunchOptions)),
     "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), _OUT),
     "spw_context_plan": (POINTER(Plan), handle),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),

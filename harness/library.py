@@ -413,3 +413,13 @@ class Kernel:
     ) -> None:
         options = _launch_options(global_size, local_size, shared_bytes, pad)
         _call("spw_launch", self.handle, byref(options))
+
+    def verify(
+        self,
+        global_size: Shape | None = None,
+        local_size: Shape | None = None,
+        shared_bytes: int = 0,
+        pad: bool = False,
+    ) -> None:
+        options = _launch_options(global_size, local_size, shared_bytes, pad)
+        _call("spw_verify", self.handle, byref(options))

@@ -45,7 +45,8 @@ typedef enum spw_status {
     SPW_ERROR_DEVICE_MEMORY, /* the launch fits neither the budget nor the device */
     SPW_ERROR_HOST_MEMORY,   /* the host is out of memory */
     SPW_ERROR_DEVICE,        /* the device or its driver failed */
-    SPW_ERROR_CANCELLED      /* the progress callback asked to stop */
+    SPW_ERROR_CANCELLED,     /* the progress callback asked to stop */
+    SPW_ERROR_DECLARATION    /* spw_verify found the declaration false */
 } spw_status;
 
 /* The message of this thread's latest failure. Valid until the thread's next call. */
@@ -468,6 +469,14 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
  * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
  * to run its older part. */
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
+
+/* Tests the declaration on a sample of the groups that spw_launch would run, in scratch buffers
+ * within the budget. It records nothing and changes no array, but blocks to run the launches that
+ * write the bound arrays, and moves every array off the device. A pass comes with a note of what
+ * was sampled. SPW_ERROR_DECLARATION's message has the findings and a declaration that passes. A
+ * fault is such a finding, and leaves the context as after SPW_ERROR_DEVICE; on a CPU device it is
+ * a signal in this process, as in any launch. */
+spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *options);
 
 /* ---- Dry runs ------------------------------------------------------------------------------- */
 

@@ -19,6 +19,9 @@ MUST_CHECK spw_status bound_call_init(bound_call *self, const spw_kernel *kernel
                                       const spw_launch_options *options, bool with_arrays);
 void bound_call_finish(bound_call *self);
 
+/* Checks the launch and copies its bindings, but does not add it to the chain. */
+MUST_CHECK spw_status record_create(spw_kernel *kernel, const bound_call *call, record **result);
+
 /* Opens a view of the array as a table, if it is sorted. */
 MUST_CHECK spw_status table_open(spw_array *array, const char *name, table *result);
 

@@ -87,8 +87,7 @@ static void lose_device(spw_context *context) {
     }
 }
 
-/* Gives up all recorded launches with the current message. */
-static spw_status abandon(spw_context *context, spw_status status) {
+spw_status chain_abandon(spw_context *context, spw_status status) {
     for (size_t k = 0; k < context->chain_count; k++)
         for (size_t u = 0; u < context->chain[k]->use_count; u++)
             if (context->chain[k]->uses[u].writes)
@@ -254,7 +253,7 @@ spw_status chain_run(spw_context *context, size_t count) {
     context_end_work(context);
     if (!status)
         note_shortage(context);
-    return status ? abandon(context, explain_shortage(context, status)) : SPW_OK;
+    return status ? chain_abandon(context, explain_shortage(context, status)) : SPW_OK;
 }
 
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode) {
@@ -274,7 +273,7 @@ static spw_status fetch(spw_context *context, spw_array *array) {
     context_end_work(context);
     if (status)
         set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());
-    return status == SPW_ERROR_DEVICE ? abandon(context, status) : status;
+    return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
 }
 
 spw_status chain_bring_home(spw_context *context, size_t launch_count, spw_array *const *arrays,

@@ -124,14 +124,25 @@ static spw_status protect_tables(spw_kernel *kernel) {
     return status;
 }
 
-static spw_status record_call(spw_kernel *kernel, bound_call *call) {
+spw_status record_create(spw_kernel *kernel, const bound_call *call, record **result) {
     record *record = calloc(1, sizeof *record);
     if (!record)
         return fail_no_memory();
     record->kernel = kernel;
     spw_status status = fill_record(record, call);
-    if (!status)
-        status = protect_tables(kernel);
+    if (status)
+        record_free(record);
+    else
+        *result = record;
+    return status;
+}
+
+static spw_status record_call(spw_kernel *kernel, bound_call *call) {
+    record *record;
+    spw_status status = record_create(kernel, call, &record);
+    if (status)
+        return status;
+    status = protect_tables(kernel);
     if (status) {
         record_free(record);
         return status;

@@ -114,6 +114,8 @@ void record_free(record *self);
 MUST_CHECK spw_status chain_append(spw_context *context, record *record);
 /* Drops all recorded launches. */
 void chain_clear(spw_context *context);
+/* Gives them up with the current message, and poisons what they would have written. */
+spw_status chain_abandon(spw_context *context, spw_status status);
 
 MUST_CHECK spw_status chain_run(spw_context *context, size_t count);
 /* How many of the oldest launches must run before the host may have the array in this mode. */

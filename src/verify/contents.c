@@ -18,8 +18,9 @@ static void stir(const window *window, span bytes, char *values) {
         double old = number_as_real(number_load(window->type, word));
         double share = (double)(noise + 1) / 1024;
         if (is_real(window))
-            (void)number_store((number){NUMBER_REAL, .as_real = old == 0 ? share : old * (1 - share / 4)},
-                               window->type, word);
+            (void)number_store(
+                (number){NUMBER_REAL, .as_real = old == 0 ? share : old * (1 - share / 4)},
+                window->type, word);
         else if (old == 0)
             *word = (char)(noise % 2);
     }
@@ -86,7 +87,8 @@ static void spoil(const window *window, poison poison, zone target, zone held, c
         first[i] = (char)((((uint64_t)part.begin + i) & within_word) == 0 && first[i] == 0);
 }
 
-static void spoil_guards(const window *window, const variation *variation, zone held, char *values) {
+static void spoil_guards(const window *window, const variation *variation, zone held,
+                         char *values) {
     bool both = variation->target == TARGET_ALL_GUARDS;
     int64_t spared = both ? 0 : (int64_t)variation->spared;
     if (both || variation->side == SIDE_BEFORE)

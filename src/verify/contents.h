@@ -50,7 +50,8 @@ static inline uint64_t scramble(uint64_t value) {
 }
 
 /* The host must have the arrays' values. */
-MUST_CHECK spw_status contents_make(const window *window, const variation *variation, strip strip, char *to);
+MUST_CHECK spw_status contents_make(const window *window, const variation *variation, strip strip,
+                                    char *to);
 
 /* Marks the featureless windows, and tells whether there are any. */
 MUST_CHECK spw_status contents_survey(sample *sample, bool *any_featureless);

@@ -89,13 +89,15 @@ static void widen(proposal *self, clause *clause, const finding *found) {
     uint64_t most = found->use->shape.layer_bytes / max_u64(row_bytes, 1) / HALO_SHARE;
     if (clause->mode == ACCESS_OVERWRITE)
         clause->mode = ACCESS_WRITE;
-    if (clause->whole || ++widening->count > MOST_WIDENINGS || rows > max_u64(most, ALWAYS_A_HALO)) {
+    if (clause->whole || ++widening->count > MOST_WIDENINGS ||
+        rows > max_u64(most, ALWAYS_A_HALO)) {
         clause->whole = true;
         drop_extent(own);
         return;
     }
     expression *end = found->side == SIDE_BEFORE ? &clause->low : &clause->high;
-    end->steps[end->count - 2].operand = found->side == SIDE_BEFORE ? -(int64_t)rows : (int64_t)rows;
+    end->steps[end->count - 2].operand =
+        found->side == SIDE_BEFORE ? -(int64_t)rows : (int64_t)rows;
 }
 
 static void declare_written(proposal *self, const finding *found) {

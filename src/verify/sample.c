@@ -69,7 +69,8 @@ static zone filled_zone(const sample *self, const use *use) {
     span own = {use_end(&part, use, WRITTEN, self->groups.begin),
                 min_u64(use_begin(&part, use, WRITTEN, self->groups.end), use->shape.layer_bytes)};
     span filled = span_overlap(use_filled(&part, use), own);
-    return span_is_empty(filled) ? (zone){0, 0} : (zone){(int64_t)filled.begin, (int64_t)filled.end};
+    return span_is_empty(filled) ? (zone){0, 0}
+                                 : (zone){(int64_t)filled.begin, (int64_t)filled.end};
 }
 
 /* Rows at the ends of a ring get writes from across the join in some views only. */
@@ -126,7 +127,8 @@ static uint64_t pace_of(const sample *self, size_t index) {
 static view widest_view(const sample *self) {
     uint64_t step = self->launch->extent.rows_a_group, row_bytes = 1;
     for (size_t i = 0; step && i < self->window_count; i++)
-        row_bytes = max_u64(row_bytes, pace_of(self, i) * self->launch->uses[i].shape.layers / step);
+        row_bytes =
+            max_u64(row_bytes, pace_of(self, i) * self->launch->uses[i].shape.layers / step);
     uint64_t rows = max_u64(self->guard.bytes / row_bytes, self->guard.rows);
     return sample_view(self, divide_up(max_u64(rows, step), 2));
 }
@@ -220,8 +222,9 @@ spw_status sample_init(sample *self, const site *site, const call *call, const l
         describe_window(self, call, self->window_count);
     spw_status status = take_windows(self);
     while (status == SPW_ERROR_DEVICE_MEMORY && (self->guard.bytes || self->guard.rows > 1)) {
-        self->guard = (guard){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
-                              self->guard.rows - (self->guard.bytes < PAGE_BYTES && self->guard.rows > 1)};
+        self->guard =
+            (guard){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
+                    self->guard.rows - (self->guard.bytes < PAGE_BYTES && self->guard.rows > 1)};
         status = take_windows(self);
     }
     return status;

@@ -3,8 +3,8 @@
 
 static bool is_at_end(const window *window, side side) {
     zone array = window_array(window);
-    return !window->use->shape.periodic && (side == SIDE_BEFORE ? window->touched.begin <= 0
-                                                                : window->touched.end >= array.end);
+    return !window->use->shape.periodic &&
+           (side == SIDE_BEFORE ? window->touched.begin <= 0 : window->touched.end >= array.end);
 }
 
 /* Whether groups at one end of the extent reach the last rows at the other end of their view. */

@@ -106,7 +106,7 @@ static void note_results(const evidence *self, const window *window, impression 
         memcpy(&bits, self->after + offset, window->word);
         result->digest += scramble(bits + scramble(place));
         double value = is_real ? number_as_real(number_load(window->type, &bits)) : 0;
-        result->non_finite += !isfinite(value);
+        result->non_finite += isfinite(value) ? 0U : 1U;
         result->magnitude += isfinite(value) ? fabs(value) : 0;
         if (at < window->filled.begin || at >= window->filled.end ||
             memcmp(&bits, self->before + offset, window->word) != 0)

@@ -57,7 +57,8 @@ static void choose_samples(inquiry *self, uint64_t most_groups) {
 
 static spw_status question(sample *sample, bool stirred, bool briefly, finding *found) {
     trial baseline;
-    spw_status status = trial_run(sample, &(variation){sample->view, .stirred = stirred}, &baseline);
+    spw_status status =
+        trial_run(sample, &(variation){sample->view, .stirred = stirred}, &baseline);
     if (!status)
         status = check_strays(sample, &baseline, briefly ? POISON_MILD : POISON_LOW, found);
     if (!status && !found->kind && !briefly)
@@ -134,7 +135,8 @@ static void word_sampling(const inquiry *self, text *out) {
         word_groups(lowest, out);
         next = lowest.begin + 1;
     }
-    text_printf(out, " of %" PRIu64 " along dimension %u: the first, the last, and both sides of a seam",
+    text_printf(out,
+                " of %" PRIu64 " along dimension %u: the first, the last, and both sides of a seam",
                 sample_groups_of(&self->launch), self->launch.grid.cut);
     if (self->guards_shrank)
         text_printf(out, "; the budget left room for narrow guards only");

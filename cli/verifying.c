@@ -1,0 +1,34 @@
+#include "verifying.h"
+
+#include <string.h>
+
+#include "signals.h"
+
+static bool mentions_step(const pair_list *values) {
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i].value && strstr(values->items[i].value, "@step"))
+            return true;
+    return false;
+}
+
+/* Arguments may be given in terms of each other, so any mention counts for every kernel. */
+static bool changes_with_step(const request *asked) {
+    return mentions_step(&asked->bindings) || mentions_step(&asked->global) ||
+           mentions_step(&asked->local);
+}
+
+outcome verify_if_due(const job *job, const stage *kernel, const spw_launch_options *options,
+                      uint64_t steps) {
+    bool is_due = job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request));
+    if (!job->request->verify || !is_due)
+        return SUCCESS;
+    /* Earlier launches run first, so that a fault in one is not put down to this kernel. */
+    outcome result = check(spw_finish(job->context), NULL);
+    if (result)
+        return result;
+    signals_set_verifying(true);
+    spw_status status = spw_verify(kernel->kernel, options);
+    signals_set_verifying(false);
+    return status == SPW_ERROR_DECLARATION ? fail(FINDING, "%s", spw_error_message())
+                                           : check(status, NULL);
+}

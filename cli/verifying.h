@@ -1,0 +1,12 @@
+/* `--verify`. */
+#ifndef SPILLWAY_CLI_VERIFYING_H
+#define SPILLWAY_CLI_VERIFYING_H
+
+#include "job.h"
+
+/* Call just before each launch. A kernel is due at the first step and, if anything on the command
+ * line changes with @step, at the last of the `steps` too. */
+outcome verify_if_due(const job *job, const stage *kernel, const spw_launch_options *options,
+                      uint64_t steps);
+
+#endif
