@@ -22,7 +22,7 @@ MEMORY_NOISE = MIB
 def against_in_core(
     setting: Setting, make: Callable[[int], Problem], budget: int, steps: int, times: int = 10
 ) -> dict[str, Any]:
-    """Times data that many times the budget, from the first launch until the host holds the results."""
+    """Times a multiple of the budget from the first launch until the host holds the results."""
     problem = make(times * budget)
     with in_core(setting, problem) as reference, Context(setting.device, budget) as context:
         plain_seconds = timed(lambda: reference.advance(steps))

@@ -15,7 +15,7 @@ PATTERNS = ROOT / "examples" / "patterns"
 
 @dataclass
 class Pattern:
-    """`arguments` are in the kernel's order. A lie is a change to `access`, and words that name it."""
+    """`arguments` are in the kernel's order. A lie is an edit of `access`, with its finding."""
 
     name: str
     access: str

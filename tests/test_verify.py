@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from command import KIB, MIB, assert_mentions
+from command import KIB, assert_mentions
 from kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
 from scenarios import load_kernel
 
@@ -40,7 +40,7 @@ kernel void cases(global TYPE *a, global TYPE *b, global int *total, int which, 
     }
 }
 """
-PLAIN = "read a[i0], overwrite b[i0], read total[*]"
+PLAIN = "read a[i0], overwrite b[i0]"
 REDUCING = "read a[i0], overwrite b[i0], reduce({}) total"
 LIES = [
     (0, PLAIN, "a after 3", "read a[i0 ... i0+3], overwrite b[i0]"),
@@ -68,7 +68,7 @@ TRUTHS = [
     (6, "extent n, read a[i0], write b[i0]"),
     (9, "extent n, wrap, read a[i0 ... i0+1], overwrite b[i0]"),
     (10, "extent n, read a[i0-1 ... i0], overwrite b[i0]"),
-    (11, ""),
+    (11, "read a[*]"),
     (14, REDUCING.format("max")),
     (15, REDUCING.format("min")),
     (16, "extent n, " + REDUCING.format("+")),
@@ -126,6 +126,7 @@ def verify_case(request, device):
         arrays["total"] = context.create(np.int32, 1)
 
         def verify(which, access):
+            access += "" if "total" in access else ", read total[*]"
             kernel = load_kernel(context, device, CASES.replace("TYPE", c_type), access)
             kernel.bind(arrays, which=which, n=N).verify(N, 16, pad=True)
             return context.notes[-1]
@@ -184,12 +185,12 @@ def test_verifying_between_launches_changes_no_result(device):
 
 
 def test_the_run_goes_on_after_a_pass_and_stops_at_a_finding(conforming):
-    grid = noise((1500, 700))
+    grid = noise((500, 300))
     conforming.save(grid=grid)
-    line = f"{STENCIL_BINDINGS} --verify --memory 1M --steps 3 --swap in,out -o out=out.npy"
+    line = f"{STENCIL_BINDINGS} --verify --memory 256K --steps 3 --swap in,out -o out=out.npy"
     assert conforming.run(STENCIL, line).stderr.count("verified") == 1
     assert_same_bits(conforming.load("out"), stencil(grid, 3))
-    assert conforming.report["peak_device_bytes"] <= MIB
+    assert conforming.report["peak_device_bytes"] <= 256 * KIB
     line += " --access 'read in[i1][w], overwrite out[i1][w]'"
     message = conforming.fails(FINDING, STENCIL, line, "in", "before", "after", "sampled")
     assert "--access 'read in[i1-1 ... i1+1][w], overwrite out[i1][w]'" in message

@@ -9,13 +9,17 @@ static bool is_real(const window *window) {
     return type_letter(window->type) == 'f';
 }
 
+static double value_at(const window *window, const char *word) {
+    return number_as_real(number_load(window->type, word));
+}
+
 /* Values stay small, or move a little towards zero, since they may steer an index. */
 static void stir(const window *window, span bytes, char *values) {
     for (uint64_t at = round_up(bytes.begin, window->word); at + window->word <= bytes.end;
          at += window->word) {
         char *word = values + (at - bytes.begin);
         uint64_t noise = scramble(at + 1) % 256;
-        double old = number_as_real(number_load(window->type, word));
+        double old = value_at(window, word);
         double share = (double)(noise + 1) / 1024;
         if (is_real(window))
             (void)number_store(
@@ -128,8 +132,13 @@ static bool may_be_stirred(const window *window) {
 }
 
 static bool is_featureless(const window *window, const char *values, uint64_t bytes) {
-    size_t period = is_real(window) && bytes > window->element_bytes ? window->element_bytes : 1;
-    return (period > 1 || values[0] == 0) && memcmp(values, values + period, bytes - period) == 0;
+    bool may_be_constant = is_real(window) && bytes > window->element_bytes;
+    for (uint64_t at = 0; at + window->word <= bytes; at += window->word) {
+        const char *first = values + at % window->element_bytes;
+        if (value_at(window, values + at) != (may_be_constant ? value_at(window, first) : 0))
+            return false;
+    }
+    return true;
 }
 
 static spw_status survey(window *window, char *scratch) {

@@ -5,6 +5,9 @@
 #include "base/system.h"
 #include "base/types.h"
 
+/* Beyond an array, only what a missing test of the index would reach is of interest. */
+#define GUARD_PAST_THE_END (16 * KIB)
+
 zone zone_hull(zone a, zone b) {
     if (!zone_bytes(a) || !zone_bytes(b))
         return zone_bytes(a) ? a : b;
@@ -130,6 +133,7 @@ static view widest_view(const sample *self) {
         row_bytes =
             max_u64(row_bytes, pace_of(self, i) * self->launch->uses[i].shape.layers / step);
     uint64_t rows = max_u64(self->guard.bytes / row_bytes, self->guard.rows);
+    rows = min_u64(rows, self->launch->extent.length);
     return sample_view(self, divide_up(max_u64(rows, step), 2));
 }
 
@@ -146,8 +150,9 @@ static void size_window(const sample *self, size_t index) {
     window *window = &self->windows[index];
     const use *use = window->use;
     uint64_t in_rows = max_u64(self->guard.rows * window->row_bytes, use->margin);
-    int64_t inside = (int64_t)max_u64(self->guard.bytes, in_rows);
-    int64_t outside = (int64_t)max_u64(min_u64(self->guard.bytes, 16 * KIB), in_rows);
+    int64_t inside = (int64_t)max_u64(
+        min_u64(self->guard.bytes, use->shape.layer_bytes + GUARD_PAST_THE_END), in_rows);
+    int64_t outside = (int64_t)max_u64(min_u64(self->guard.bytes, GUARD_PAST_THE_END), in_rows);
     zone held = {window->touched.begin - inside, window->touched.end + inside};
     if (!use->shape.periodic)
         held = zone_overlap(held, (zone){-outside, window_array(window).end + outside});
