@@ -39,7 +39,8 @@ def _convolve_plainly(setting: Setting, rows: data.Words) -> data.Words:
 
 
 def _repeated(rows: data.Words, piece: slice) -> data.Words:
-    return rows[np.arange(piece.start // WIDTH, piece.stop // WIDTH) % PERIOD].reshape(-1)
+    numbers = np.arange(piece.start // WIDTH, piece.stop // WIDTH)
+    return data.as_words(rows[numbers % PERIOD])
 
 
 def _fill(array: Array, rows: data.Words) -> None:

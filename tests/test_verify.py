@@ -42,6 +42,7 @@ kernel void cases(global TYPE *a, global TYPE *b, global int *total, int which, 
 """
 PLAIN = "read a[i0], overwrite b[i0]"
 REDUCING = "read a[i0], overwrite b[i0], reduce({}) total"
+RING_WITHOUT_EXTENT = "read a[i0 ... i0+1], overwrite b[i0]"
 LIES = [
     (0, PLAIN, "a after 3", "read a[i0 ... i0+3], overwrite b[i0]"),
     (1, PLAIN, "a before", "read a[i0-2 ... i0], overwrite b[i0]"),
@@ -151,6 +152,24 @@ def test_false_declarations_are_found_and_mended(verify_case):
 def test_true_declarations_pass(verify_case):
     for which, access in TRUTHS:
         assert "0-2, 153-155, 156-158, 310-312 of 313" in verify_case(which, access)
+
+
+def test_the_other_end_of_a_large_array_is_watched(device):
+    n = 1_500_000
+    with Context(device.id, 48 * KIB) as context:
+        kernel = load_kernel(context, device, CASES.replace("TYPE", "int"), RING_WITHOUT_EXTENT)
+        kernel.bind({name: context.create(np.int32, n) for name in "ab"}, which=9, n=n)
+        with pytest.raises(SpillwayError, match=r"(?s)reads a .* before.*read a\[\*\]"):
+            kernel.bind(total=context.create(np.int32, 1)).verify(n, 16)
+
+
+def test_guards_shrink_where_the_host_has_no_room_either(conforming):
+    conforming.save(grid=noise((500, 300)))
+    line = f"{STENCIL_BINDINGS} --verify --memory 64K --host-memory 1"
+    assert "narrow guards" in conforming.run(STENCIL, line).stderr
+    assert conforming.report["peak_device_bytes"] <= 64 * KIB
+    line += " --access 'read in[i1-1 ... i1][w], overwrite out[i1][w]'"
+    conforming.fails(FINDING, STENCIL, line, "in", "after")
 
 
 def test_results_that_depend_on_order_raise_no_alarm(device):

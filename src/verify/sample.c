@@ -24,7 +24,7 @@ uint64_t sample_groups_of(const launch *launch) {
 
 view sample_view(const sample *self, uint64_t further) {
     extent wider = self->launch->extent;
-    if (!wider.length)
+    if (!wider.rows_a_group)
         return (view){0};
     wider.reach += further;
     uint64_t lead = wider.wraps ? divide_up(extent_pad(&wider), wider.rows_a_group) : 0;

@@ -13,8 +13,10 @@ enum {
     GUARD_ROWS = 4
 };
 
+/* Guards hold all of an array of this size. */
+#define SMALL_ARRAY (4 * MIB)
 #define NEAR_GUARD (256 * KIB)
-/* Guards this wide are slow, so they get one brief look, which comes before anything can fault. */
+/* Guards this wide are slow, so they get a brief look, before narrower ones can fault. */
 #define FAR_GUARD (64 * MIB)
 
 /* One look at one declaration. */
@@ -91,20 +93,25 @@ static spw_status look_at(inquiry *self, span groups, uint64_t guard_bytes) {
     return status;
 }
 
-static bool reaches_past_near_guards(const launch *launch) {
+static bool cuts_only_small_arrays(const launch *launch) {
     for (size_t i = 0; i < launch->use_count; i++)
-        if (!launch->uses[i].whole && launch->uses[i].array->bytes > NEAR_GUARD)
-            return true;
-    return false;
+        if (!launch->uses[i].whole && launch->uses[i].array->bytes > SMALL_ARRAY)
+            return false;
+    return true;
 }
 
 static spw_status look_at_samples(inquiry *self, uint64_t most_groups) {
     choose_samples(self, most_groups);
+    bool is_small = cuts_only_small_arrays(&self->launch);
     spw_status status = SPW_OK;
-    if (reaches_past_near_guards(&self->launch))
-        status = look_at(self, self->samples[0], FAR_GUARD);
-    for (size_t i = 0; !status && !self->found.kind && i < self->sample_count; i++)
-        status = look_at(self, self->samples[i], NEAR_GUARD);
+    for (size_t i = 0; !status && !self->found.kind && i < self->sample_count; i++) {
+        span groups = self->samples[i];
+        bool is_last = groups.end == sample_groups_of(&self->launch);
+        if (!is_small && (i == 0 || groups.begin == 0 || is_last))
+            status = look_at(self, groups, FAR_GUARD);
+        if (!status && !self->found.kind)
+            status = look_at(self, groups, is_small ? SMALL_ARRAY : NEAR_GUARD);
+    }
     return status;
 }
 
