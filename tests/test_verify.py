@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from command import KIB, assert_mentions
 from kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from scenarios import load_kernel
+from random_launches import FAMILIES, TIGHT_BUDGET, random_launch
+from scenarios import Read, load_kernel, seeds
+from test_extent import random_chain
 
-from harness.library import Context, SpillwayError, Status
+from harness.library import Context, Kernel, SpillwayError, Status
 
 FINDING = 3
 N = 5003
@@ -186,6 +188,31 @@ def test_results_that_depend_on_order_raise_no_alarm(device):
         assert_mentions(context.notes[-1], "verified", "sum", "order")
         with pytest.raises(SpillwayError, match="reads x up to 1 element after"):
             straying.bind(floats, n=n).verify(n, 250)
+
+
+@pytest.fixture
+def verifying_compare(compare, monkeypatch):
+    """Like `compare`, with each launch verified first."""
+    launch = Kernel.launch
+
+    def verify_and_launch(kernel, *arguments, **options):
+        kernel.verify(*arguments, **options)
+        launch(kernel, *arguments, **options)
+
+    monkeypatch.setattr(Kernel, "launch", verify_and_launch)
+    return compare
+
+
+def test_random_true_declarations_raise_no_alarm(verifying_compare):
+    launches = [random_launch(family, seed) for family in FAMILIES for seed in seeds(2)]
+    verifying_compare(launches, [TIGHT_BUDGET])
+
+
+def test_random_true_extents_raise_no_alarm(verifying_compare):
+    chains = [random_chain(seed) for seed in seeds(12)]
+    for chain in chains:
+        chain.actions = [*chain.actions[:4], Read("b")]
+    verifying_compare(chains, [90 * KIB])
 
 
 def test_verifying_between_launches_changes_no_result(device):
