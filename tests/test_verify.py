@@ -252,3 +252,17 @@ def test_a_fault_is_a_finding(cli):
     if cli.device.facts["type"].lower() != "cpu":
         pytest.skip("a fault may upset a GPU's driver")
     cli.fails(FINDING, WILD, f"x=zeros:1024 far={2**44} --verify -o y=y.npy", "faulted")
+
+
+def test_a_fault_that_the_driver_reports_is_a_finding(layered):
+    layered.save(grid=noise((50, 30)))
+    layered.inject(discrete=True, bad_kernel=3)
+    layered.fails(FINDING, STENCIL, f"{STENCIL_BINDINGS} --verify -o out=out.npy", "faulted")
+
+
+def test_verifying_survives_a_device_that_gives_less_than_it_claims(layered):
+    grid = noise((500, 300))
+    layered.save(grid=grid)
+    layered.inject(discrete=True, gives=200 * KIB)
+    assert "verified" in layered.run(STENCIL, f"{STENCIL_BINDINGS} --verify -o out=out.npy").stderr
+    assert_same_bits(layered.load("out"), stencil(grid))
