@@ -22,6 +22,11 @@ outcome verify_if_due(const job *job, const stage *kernel, const spw_launch_opti
     bool is_due = job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request));
     if (!job->request->verify || !is_due)
         return SUCCESS;
+    if (spw_context_plan(job->context)) {
+        if (job->step == 0 && kernel == job->stages && !job->request->quiet)
+            say("note: a plan verifies nothing; `spillway run` does");
+        return SUCCESS;
+    }
     /* Earlier launches run first, so that a fault in one is not put down to this kernel. */
     outcome result = check(spw_finish(job->context), NULL);
     if (result)

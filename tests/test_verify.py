@@ -248,6 +248,11 @@ def test_a_kernel_that_changes_with_the_step_is_verified_at_the_last(cli):
     cli.fails(FINDING, PLANES, f"{line} --steps 4", "skips", "b", 3700)
 
 
+def test_a_plan_says_that_it_verifies_nothing(cli):
+    words = cli.run_words(STENCIL, "in=zeros:50,30 w=30 h=50 --verify")
+    assert "verifies nothing" in cli.call(["plan", *words[1:]]).stderr
+
+
 def test_a_fault_is_a_finding(cli):
     if cli.device.facts["type"].lower() != "cpu":
         pytest.skip("a fault may upset a GPU's driver")
