@@ -48,8 +48,10 @@ target_link_options(spillway PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DI
 set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 add_subdirectory(src/inspect/examiner)
+add_subdirectory(layer)
 add_subdirectory(cli)
 add_subdirectory(examples)
+add_subdirectory(bench)
 if(SPILLWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -13,6 +13,7 @@ static const struct command {
     {"plan", command_plan, "explain and forecast a run without making it"},
     {"map", command_map, "compute an expression for every element"},
     {"reduce", command_reduce, "sum an expression, or find its extremes"},
+    {"exec", command_exec, "show an OpenCL program's memory, and let it run past the device"},
     {"devices", command_devices, "list the devices and their limits"},
     {"doctor", command_doctor, "find out why a device is missing or does not work"},
     {"probe", command_probe, "measure how much memory a device really gives, and how fast"},
@@ -46,7 +47,9 @@ int main(int count, char **words) {
         print_usage(stderr);
         return WRONG_COMMAND;
     }
-    outcome result = signals_install();
+    /* Another program must inherit the signals as the user's shell left them. */
+    bool runs_program = same(words[1], "exec");
+    outcome result = runs_program ? SUCCESS : signals_install();
     if (!result)
         result = dispatch(words + 1);
     status_line_clear();

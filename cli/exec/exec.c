@@ -1,0 +1,149 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+#include "draft.h"
+#include "exec/account.h"
+#include "exec/views.h"
+#include "json.h"
+#include "watch/places.h"
+#include "words.h"
+
+static const char help[] =
+    "usage: spillway exec [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
+    "Runs an OpenCL program as it is, says where its memory was, and moves idle buffers to the\n"
+    "host when the device is full. The exit status is the program's.\n\n"
+    "  --memory SIZE     the most to keep on each device; default: until it refuses\n"
+    "  --advertise SIZE  tell the program that each device has this much memory\n"
+    "  --checksum        check every buffer that is moved\n"
+    "  --report FILE     write every figure as JSON\n"
+    "  --html FILE       write a page with memory over time and the largest buffers\n"
+    "  --quiet           print no summary\n";
+
+typedef struct options {
+    const char *memory, *advertise, *report, *html;
+    bool checksum, quiet, help;
+    char **program;
+} options;
+
+/* The field for an option with a value, given as NAME or NAME=VALUE. */
+static const char **field_for(options *self, const char *word) {
+    const struct {
+        const char *name, **field;
+    } valued[] = {{"--memory", &self->memory},
+                  {"--advertise", &self->advertise},
+                  {"--report", &self->report},
+                  {"--html", &self->html}};
+    for (size_t i = 0; i < COUNT_OF(valued); i++) {
+        const char *rest = after_prefix(word, valued[i].name);
+        if (rest && (!*rest || *rest == '='))
+            return valued[i].field;
+    }
+    return NULL;
+}
+
+/* Leaves `*words` at the last word that it took. */
+static outcome parse_option(options *self, char ***words) {
+    const char *word = **words, **field = field_for(self, word), *equals = strchr(word, '=');
+    if (field && !equals && (!(*words)[1] || same((*words)[1], "--")))
+        return fail(WRONG_COMMAND, "%s needs a value", word);
+    if (field)
+        *field = equals ? equals + 1 : *++*words;
+    else if (same(word, "--checksum"))
+        self->checksum = true;
+    else if (same(word, "--quiet"))
+        self->quiet = true;
+    else if (asks_for_help(word))
+        self->help = true;
+    else
+        return fail(WRONG_COMMAND, "'%s' is no option; `spillway exec --help` lists them", word);
+    return SUCCESS;
+}
+
+static outcome parse(char **words, options *self) {
+    for (; *words && **words == '-' && !same(*words, "--"); words++) {
+        outcome result = parse_option(self, &words);
+        if (result)
+            return result;
+    }
+    self->program = *words && same(*words, "--") ? words + 1 : words;
+    if (!*self->program && !self->help)
+        return fail(WRONG_COMMAND, "name a program: spillway exec -- PROGRAM [ARGUMENT ...]");
+    return SUCCESS;
+}
+
+static outcome set_size(const char *setting, const char *option, const char *word,
+                        uint64_t *bytes) {
+    if (!word)
+        return program_set(setting, NULL);
+    if (!parse_size(word, bytes) || *bytes == 0)
+        return fail(WRONG_COMMAND, "%s needs a size above zero, such as 512M or 2G, not '%s'",
+                    option, word);
+    char digits[24];
+    (void)snprintf(digits, sizeof digits, "%" PRIu64, *bytes);
+    return program_set(setting, digits);
+}
+
+/* A path that cannot be written is found before the program's hours of work. */
+static outcome prepare(const options *chosen, uint64_t *budget) {
+    char report[PATH_MAX] = "", html[PATH_MAX] = "";
+    uint64_t advertised;
+    outcome result = set_size(SETTING_MEMORY, "--memory", chosen->memory, budget);
+    if (!result)
+        result = set_size(SETTING_ADVERTISE, "--advertise", chosen->advertise, &advertised);
+    if (!result && chosen->report)
+        result = find_destination(chosen->report, report);
+    if (!result && chosen->html)
+        result = find_destination(chosen->html, html);
+    if (!result && *html && same(report, html))
+        result = fail(WRONG_COMMAND, "--report and --html name the same file");
+    return result ? result : program_set(SETTING_CHECKSUM, chosen->checksum ? "1" : NULL);
+}
+
+static outcome deliver(const options *chosen, json_t *account) {
+    if (!account)
+        return fail_no_memory();
+    if (!chosen->quiet)
+        say_summary(account);
+    outcome page = chosen->html ? save_page(account, chosen->html) : SUCCESS;
+    outcome report = chosen->report ? save_json(json_incref(account), chosen->report) : SUCCESS;
+    json_decref(account);
+    return page ? page : report;
+}
+
+static outcome give_account(const options *chosen, run_facts facts) {
+    journal *journals = NULL;
+    outcome result = journals_load(facts.program->journals, &journals);
+    facts.journals = journals;
+    if (!result)
+        result =
+            deliver(chosen, account_create(&facts, chosen->report ? SIZE_MAX : BUFFERS_ON_PAGE));
+    places_forget();
+    journals_free(journals);
+    return result;
+}
+
+outcome command_exec(char **words) {
+    options chosen = {0};
+    uint64_t budget = 0;
+    outcome result = parse(words, &chosen);
+    if (!result && chosen.help) {
+        (void)fputs(help, stdout);
+        return flush_standard_output();
+    }
+    if (result || (result = prepare(&chosen, &budget)))
+        return result;
+    meters system;
+    meters_start(&system);
+    program run = {.words = chosen.program, .meanwhile = meters_sample, .user = &system};
+    result = program_run(&run);
+    if (!result)
+        result = give_account(&chosen,
+                              (run_facts){.program = &run, .meters = &system, .budget = budget});
+    program_remove_journals(&run);
+    /* The program's failure outranks a failure to report on it. */
+    if (program_status(&run) != 0)
+        program_end_alike(&run);
+    return result;
+}

@@ -1,0 +1,35 @@
+/* Running the user's program with the layer inside it. */
+#ifndef SPILLWAY_CLI_WATCH_PROGRAM_H
+#define SPILLWAY_CLI_WATCH_PROGRAM_H
+
+#include <limits.h>
+
+#include "messages.h"
+
+typedef struct program {
+    char **words;
+    /* Optional: called while the program runs, about ten times a second. */
+    void (*meanwhile)(void *user);
+    void *user;
+    /* Filled by `program_run`. */
+    char journals[PATH_MAX];
+    int wait_status;
+    double start_seconds, seconds;
+} program;
+
+/* Sets a variable for the program; NULL removes it. */
+outcome program_set(const char *name, const char *value);
+
+/* Passes signals on until the program ends. If it cannot be started, this says why and exits with
+ * 126 or 127, as a shell does. */
+outcome program_run(program *self);
+
+void program_remove_journals(const program *self);
+
+/* The status that a shell would show. */
+int program_status(const program *self);
+
+/* Ends this process as the program ended, by the same signal if there was one. */
+_Noreturn void program_end_alike(const program *self);
+
+#endif

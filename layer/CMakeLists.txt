@@ -1,0 +1,45 @@
+# Older OpenCL headers know no layers; `spillway exec` then says that it was built without.
+if(NOT EXISTS ${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
+  message(WARNING "CL/cl_layer.h is missing, so the layer is not built")
+  return()
+endif()
+
+include(GNUInstallDirs)
+
+function(inside_other_programs target folder map)
+  target_include_directories(${target} PRIVATE . ../include ../src)
+  target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  # Never unloaded: drivers keep pointers to its callbacks.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
+endfunction()
+
+file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.c)
+list(FILTER layer_sources EXCLUDE REGEX "/loader/[^/]*$")
+add_library(spillway_layer MODULE ${layer_sources} ../src/base/sizes.c ../src/base/status.c
+                                  ../src/base/system.c ../src/base/text.c)
+target_compile_definitions(spillway_layer PRIVATE SPW_VERSION="${PROJECT_VERSION}")
+target_compile_options(spillway_layer PRIVATE -fno-semantic-interposition)
+inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/layer.map)
+
+# Programs ask for each function under the symbol version that real loaders give it.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/entries.def)
+file(STRINGS core/entries.def entries REGEX "ENTRY\\(\"")
+set(versions "")
+foreach(version 1.0 1.1 1.2 2.0 2.1 2.2 3.0)
+  string(APPEND versions "OPENCL_${version} {\n")
+  foreach(entry IN LISTS entries)
+    if(entry MATCHES "OPENCL_${version}\",[^(]* (cl[A-Z][A-Za-z0-9]*),")
+      string(APPEND versions "  ${CMAKE_MATCH_1};\n")
+    endif()
+  endforeach()
+  string(APPEND versions "};\n")
+endforeach()
+file(CONFIGURE OUTPUT loader.map CONTENT "${versions}")
+
+add_library(spillway_loader SHARED loader/loader.c)
+set_target_properties(spillway_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1)
+inside_other_programs(spillway_loader spillway/loader ${CMAKE_CURRENT_BINARY_DIR}/loader.map)

@@ -1,0 +1,96 @@
+#include "core/sites.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <link.h>
+#include <search.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/guard.h"
+#include "core/journal.h"
+
+enum {
+    STACK_FRAMES = SITE_FRAMES + 6
+};
+
+typedef struct stack {
+    void *returns[STACK_FRAMES];
+    record_id site;
+} stack;
+
+typedef struct frame {
+    const char *module, *symbol;
+    uint64_t address;
+} frame;
+
+static void *known_stacks;
+static const void *own_base;
+static char program_path[PATH_MAX];
+
+void sites_start(void) {
+    Dl_info own;
+    if (dladdr(&own_base, &own))
+        own_base = own.dli_fbase;
+    if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
+        program_path[0] = '\0';
+}
+
+static int compare_stacks(const void *a, const void *b) {
+    return memcmp(a, b, sizeof((stack *)NULL)->returns);
+}
+
+/* False for frames of the layer, a loader, or the sanitizer that wraps `backtrace`. */
+static bool describe(const char *return_address, frame *out) {
+    Dl_info info;
+    struct link_map *module;
+    const char *call = return_address - 1;
+    if (!dladdr1(call, &info, (void **)&module, RTLD_DL_LINKMAP) || info.dli_fbase == own_base ||
+        strstr(module->l_name, "/libOpenCL") || strstr(module->l_name, "/libasan"))
+        return false;
+    *out = (frame){.module = module->l_name[0] ? module->l_name : program_path,
+                   .symbol = info.dli_sname,
+                   .address = (uintptr_t)call - module->l_addr};
+    return true;
+}
+
+static record_id record_site(const frame *frames, size_t count) {
+    site_record *site = journal_add(RECORD_SITE, sizeof *site);
+    if (!site)
+        return 0;
+    for (size_t i = 0; i < count; i++)
+        site->frames[i] = (struct site_frame){journal_text(frames[i].module),
+                                              journal_text(frames[i].symbol), frames[i].address};
+    return site->head.id;
+}
+
+static void remember(const stack *here) {
+    stack *copy = malloc(sizeof *copy);
+    if (!copy)
+        return;
+    *copy = *here;
+    stack **entry = tsearch(copy, &known_stacks, compare_stacks);
+    if (!entry || *entry != copy)
+        free(copy);
+}
+
+record_id site_here(void) {
+    stack here = {0};
+    int depth = backtrace(here.returns, STACK_FRAMES);
+    lock();
+    stack **known = tfind(&here, &known_stacks, compare_stacks);
+    here.site = known ? (*known)->site : 0;
+    unlock();
+    if (here.site)
+        return here.site;
+    frame frames[SITE_FRAMES];
+    size_t count = 0;
+    for (int i = 0; i < depth && count < SITE_FRAMES; i++)
+        count += describe(here.returns[i], &frames[count]);
+    lock();
+    here.site = record_site(frames, count);
+    remember(&here);
+    unlock();
+    return here.site;
+}

@@ -1,0 +1,71 @@
+/* The entry points, which put the layer's parts in front of the driver. */
+#include <pthread.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "core/guard.h"
+#include "core/journal.h"
+#include "core/sites.h"
+#include "spill/install.h"
+
+/* Newer than the headers of many distributions. */
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties);
+cl_int CL_API_CALL clDeinitLayer(void);
+
+#define ENTRY_COUNT (sizeof(cl_icd_dispatch) / sizeof(void *))
+
+cl_icd_dispatch driver;
+static cl_icd_dispatch table;
+
+static void install(cl_uint count, const cl_icd_dispatch *below) {
+    memcpy(&driver, below, min_u64(count, ENTRY_COUNT) * sizeof(void *));
+    table = driver;
+    const char *folder = system_variable(SETTING_JOURNALS);
+    if (!folder)
+        return;
+    journal_open(folder);
+    sites_start();
+    guard_install(&table);
+    spill_install(&table);
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+cl_int CL_API_CALL clGetLayerInfo(cl_layer_info name, size_t capacity, void *value, size_t *size) {
+    static const cl_layer_api_version version = CL_LAYER_API_VERSION_100;
+    if (name == CL_LAYER_API_VERSION)
+        return answer(&version, sizeof version, capacity, value, size);
+    if (name == CL_LAYER_NAME)
+        return answer("Spillway", sizeof "Spillway", capacity, value, size);
+    return CL_INVALID_VALUE;
+}
+
+/* A process may hold several loaders. All get the same table, since the first one's way down
+ * reaches any driver through the objects themselves. */
+cl_int CL_API_CALL clInitLayer(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
+                               const cl_icd_dispatch **table_out) {
+    static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
+    if (!below || !count_out || !table_out)
+        return CL_INVALID_VALUE;
+    pthread_mutex_lock(&once);
+    if (!driver.clGetPlatformIDs)
+        install(count, below);
+    pthread_mutex_unlock(&once);
+    *count_out = ENTRY_COUNT;
+    *table_out = &table;
+    return CL_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties) {
+    (void)properties;
+    return clInitLayer(count, below, count_out, table_out);
+}
+
+/* The journal is always current and the library stays loaded, so nothing is left to do. */
+cl_int CL_API_CALL clDeinitLayer(void) {
+    return CL_SUCCESS;
+}

@@ -1,0 +1,13 @@
+/* What all memory objects share. */
+#ifndef SPW_LAYER_OBJECTS_H
+#define SPW_LAYER_OBJECTS_H
+
+#include "spill/ledger.h"
+
+/* Counts an object that can never move, and returns it. Takes the lock itself. */
+cl_mem adopt(cl_mem object, anchor reason);
+
+/* Drops a reference. With the last, the storage goes and the program's destructors run. */
+void drop_reference(allocation *self);
+
+#endif
