@@ -106,19 +106,25 @@ def _hold_card(pipe: Connection, index: int) -> None:
         pipe.recv()
 
 
-def crowded(setting: Setting) -> Iterator[Row]:
-    """A run with no budget while another process holds all but 3 GiB of the card."""
-    index, words = setting.cuda_index(), data.random_words(setting.data_bytes)
+@contextlib.contextmanager
+def crowded_card(index: int) -> Iterator[int]:
+    """Another process holds all but 3 GiB of the card. Gives the bytes that are left."""
     with _child(_hold_card, index) as (_, pipe):
         free = pipe.recv()
         require(free < 1.1 * LEFT_FREE_BYTES, "the other process did not fill the card")
-        with Context(setting.device) as context:
-            kernel = load(setting, context, "map")
-            x, _pinning = owned_copy(context, words)
-            with metered(context) as work:
-                run_map(kernel, x)
-            with x.acquire() as view:
-                data.check_mapped(view, words, 1)
+        yield free
+
+
+def crowded(setting: Setting) -> Iterator[Row]:
+    """A run with no budget while another process holds all but 3 GiB of the card."""
+    index, words = setting.cuda_index(), data.random_words(setting.data_bytes)
+    with crowded_card(index) as free, Context(setting.device) as context:
+        kernel = load(setting, context, "map")
+        x, _pinning = owned_copy(context, words)
+        with metered(context) as work:
+            run_map(kernel, x)
+        with x.acquire() as view:
+            data.check_mapped(view, words, 1)
     require_crossing(work, words.nbytes, both_ways=True)
     rate = words.nbytes / work["seconds"]
     yield Row(

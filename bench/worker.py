@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import inspection, memory, patterns, pointers, reductions, simulations, streaming
+from bench import inspection, layer, memory, patterns, pointers, reductions, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 
@@ -28,6 +28,9 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "steps": simulations.long_chain,
     "footprint": memory.footprint,
     "crowded": memory.crowded,
+    "exec-fits": layer.fits,
+    "exec-calls": layer.calls,
+    "exec-swaps": layer.swaps,
     "ordinary": streaming.ordinary,
     "probe": inspection.probe,
     "forecast": inspection.forecast,

@@ -1,2 +1,3 @@
+add_subdirectory(exec)
 add_subdirectory(faults)
 add_subdirectory(unit)

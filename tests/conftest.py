@@ -9,9 +9,10 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("command", "kernels", "scenarios")
+pytest.register_assert_rewrite("command", "kernels", "layered", "scenarios")
 
 from command import FAULT_LAYER, Command, listed_devices  # noqa: E402
+from layered import Exec  # noqa: E402
 from scenarios import Oracle, Player  # noqa: E402
 
 from harness.library import Context  # noqa: E402
@@ -126,3 +127,8 @@ def compare(device, oracle, tmp_path):
                     player.check(scenario, expected, budget)
 
     return check
+
+
+@pytest.fixture
+def execute(tmp_path, layered_device, sources):
+    return Exec(Command(tmp_path, layered_device, sources))

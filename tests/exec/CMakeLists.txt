@@ -1,0 +1,22 @@
+find_library(OPENCL_LIBRARY OpenCL)
+if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY)
+  return()
+endif()
+
+add_executable(exec_client client.c scenarios.c shuffle.c)
+target_compile_options(exec_client PRIVATE -g -O0)
+target_link_libraries(exec_client PRIVATE ${OPENCL_LIBRARY} Threads::Threads)
+
+add_library(exec_card MODULE card.c)
+target_link_libraries(exec_card PRIVATE Threads::Threads)
+
+add_library(exec_deaf_loader SHARED deaf_loader.c)
+target_compile_definitions(exec_deaf_loader PRIVATE REAL_LOADER="${OPENCL_LIBRARY}")
+target_link_libraries(exec_deaf_loader PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(exec_deaf_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/deaf)
+
+foreach(target exec_client exec_card exec_deaf_loader)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/layer)
+  target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+endforeach()

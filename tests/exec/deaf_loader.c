@@ -1,0 +1,35 @@
+/* A loader that ignores OPENCL_LAYERS, as the CUDA toolkit's does. */
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "core/opencl.h"
+
+static cl_icd_dispatch real;
+
+static void find(void *library, const char *name, void *function) {
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof address);
+}
+
+__attribute__((constructor)) static void start(void) {
+    void *loader = dlopen(REAL_LOADER, RTLD_NOW | RTLD_LOCAL);
+    if (!loader || unsetenv("OPENCL_LAYERS") != 0)
+        abort();
+#define ENTRY(version, type, name, parameters, arguments) find(loader, #name, &real.name);
+#define VOID_ENTRY(version, name, parameters, arguments) find(loader, #name, &real.name);
+#include "core/entries.def"
+#undef ENTRY
+#undef VOID_ENTRY
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
+#define ENTRY(version, type, name, parameters, arguments)                                          \
+    type CL_API_CALL name parameters {                                                             \
+        return real.name arguments;                                                                \
+    }
+#define VOID_ENTRY(version, name, parameters, arguments)                                           \
+    void CL_API_CALL name parameters {                                                             \
+        real.name arguments;                                                                       \
+    }
+#include "core/entries.def"
+// NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)

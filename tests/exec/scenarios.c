@@ -1,0 +1,285 @@
+/* Scenarios with one purpose each. Unless they take a size, their buffers have 1 MiB. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client.h"
+
+enum {
+    BYTES = 1 << 20,
+    WORDS = BYTES / sizeof(cl_uint),
+    MOST_ITEMS = 32,
+    PATIENCE_MILLISECONDS = 60000
+};
+
+/* A buffer with a kernel of its own, whose arguments are set once. */
+typedef struct item {
+    cl_mem buffer;
+    cl_kernel kernel;
+    size_t words;
+    cl_uint seed, steps;
+} item;
+
+static item make_item(size_t words, cl_uint seed) {
+    item self = {new_buffer(CL_MEM_READ_WRITE, words, NULL), new_kernel("step"), words, seed, 0};
+    set_buffer(self.kernel, 0, self.buffer);
+    CALL(clSetKernelArg(self.kernel, 1, sizeof seed, &seed));
+    return self;
+}
+
+static void fill(const item *self) {
+    cl_uint *words = new_words(self->words, self->seed);
+    CALL(clEnqueueWriteBuffer(queue, self->buffer, CL_TRUE, 0, self->words * sizeof *words, words,
+                              0, NULL, NULL));
+    free(words);
+}
+
+static void make_items(item *items, size_t count, size_t words) {
+    REQUIRE(count <= MOST_ITEMS);
+    for (size_t i = 0; i < count; i++)
+        items[i] = make_item(words, 1000 * (cl_uint)i + 7);
+    for (size_t i = 0; i < count; i++)
+        fill(&items[i]);
+}
+
+static void step_after(item *self, cl_event gate, cl_event *done) {
+    CALL(clEnqueueNDRangeKernel(queue, self->kernel, 1, NULL, &self->words, NULL, gate != NULL,
+                                gate ? &gate : NULL, done));
+    self->steps++;
+}
+
+static void step_all(item *items, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        step_after(&items[i], NULL, NULL);
+}
+
+static void require_words(const item *self, const cl_uint *words) {
+    cl_uint factor = 1, term = 0;
+    for (cl_uint i = 0; i < self->steps; i++) {
+        factor *= 3;
+        term = 3 * term + self->seed;
+    }
+    size_t wrong = 0;
+    for (size_t i = 0; i < self->words; i++)
+        wrong += words[i] != factor * (self->seed + (cl_uint)i) + term;
+    REQUIRE(wrong == 0);
+}
+
+static cl_uint *read_words(cl_mem buffer, size_t count) {
+    cl_uint *words = new_words(count, 0);
+    CALL(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, count * sizeof *words, words, 0, NULL,
+                             NULL));
+    return words;
+}
+
+static void release_items(const item *items, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        CALL(clReleaseKernel(items[i].kernel));
+        CALL(clReleaseMemObject(items[i].buffer));
+    }
+}
+
+static void check_and_release(const item *items, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        cl_uint *words = read_words(items[i].buffer, items[i].words);
+        require_words(&items[i], words);
+        free(words);
+    }
+    release_items(items, count);
+}
+
+/* COUNT BYTES ROUNDS */
+void run_cycle(const size_t *numbers) {
+    item items[MOST_ITEMS];
+    make_items(items, numbers[0], numbers[1] / sizeof(cl_uint));
+    for (size_t round = 0; round < numbers[2]; round++)
+        step_all(items, numbers[0]);
+    check_and_release(items, numbers[0]);
+    (void)puts("intact");
+}
+
+/* One launch with three buffers. */
+void run_overflow(const size_t *numbers) {
+    (void)numbers;
+    item items[3];
+    make_items(items, 3, WORDS);
+    cl_kernel blend = new_kernel("blend");
+    for (cl_uint i = 0; i < 3; i++)
+        set_buffer(blend, i, items[i].buffer);
+    CALL(clEnqueueNDRangeKernel(queue, blend, 1, NULL, &items[0].words, NULL, 0, NULL, NULL));
+    cl_uint *words = read_words(items[0].buffer, WORDS);
+    for (cl_uint i = 0; i < WORDS; i++)
+        REQUIRE(words[i] == 3 * items[0].seed + items[1].seed + 5 * items[2].seed + 9 * i);
+    free(words);
+    CALL(clReleaseKernel(blend));
+    release_items(items, 3);
+}
+
+/* Waiting for any of these launches before the gate opens would never end. */
+void run_gated(const size_t *numbers) {
+    (void)numbers;
+    item items[5];
+    make_items(items, 5, WORDS);
+    step_all(items, 5);
+    cl_int code;
+    cl_event gate = clCreateUserEvent(context, &code);
+    CALL(code);
+    for (size_t i = 0; i < 10; i++)
+        step_after(&items[i % 5], gate, NULL);
+    CALL(clSetUserEventStatus(gate, CL_COMPLETE));
+    CALL(clReleaseEvent(gate));
+    step_all(items, 5);
+    check_and_release(items, 5);
+}
+
+static atomic_size_t events_seen, destructors_run;
+
+static void CL_CALLBACK use_buffer_in_callback(cl_event event, cl_int status, void *buffer) {
+    size_t bytes = 0;
+    REQUIRE(event && status == CL_COMPLETE);
+    CALL(clGetMemObjectInfo(buffer, CL_MEM_SIZE, sizeof bytes, &bytes, NULL));
+    REQUIRE(bytes == BYTES);
+    CALL(clReleaseMemObject(buffer));
+    events_seen++;
+}
+
+static void CL_CALLBACK count_destructor(cl_mem buffer, void *expected) {
+    REQUIRE(buffer == expected);
+    destructors_run++;
+}
+
+static void await_count(atomic_size_t *counter, size_t count) {
+    for (int i = 0; *counter < count && i < PATIENCE_MILLISECONDS; i++)
+        usleep(1000);
+    REQUIRE(*counter == count);
+}
+
+void run_callbacks(const size_t *numbers) {
+    (void)numbers;
+    item items[5];
+    make_items(items, 5, WORDS);
+    for (size_t i = 0; i < 5; i++)
+        CALL(clSetMemObjectDestructorCallback(items[i].buffer, count_destructor, items[i].buffer));
+    for (size_t i = 0; i < 200; i++) {
+        cl_event done;
+        step_after(&items[i % 5], NULL, &done);
+        CALL(clRetainMemObject(items[i % 5].buffer));
+        CALL(clSetEventCallback(done, CL_COMPLETE, use_buffer_in_callback, items[i % 5].buffer));
+        CALL(clReleaseEvent(done));
+    }
+    CALL(clFinish(queue));
+    await_count(&events_seen, 200);
+    REQUIRE(destructors_run == 0);
+    check_and_release(items, 5);
+    await_count(&destructors_run, 5);
+}
+
+static cl_mem new_image(cl_mem buffer, size_t width, size_t height) {
+    cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT32};
+    cl_image_desc shape = {.image_width = width, .image_height = height};
+    shape.image_type = buffer ? CL_MEM_OBJECT_IMAGE1D_BUFFER : CL_MEM_OBJECT_IMAGE2D;
+    shape.buffer = buffer;
+    cl_int code;
+    cl_mem image = clCreateImage(context, CL_MEM_READ_WRITE, &format, &shape, NULL, &code);
+    CALL(code);
+    return image;
+}
+
+static cl_uint *map_whole(cl_mem buffer) {
+    cl_int code;
+    cl_uint *words =
+        clEnqueueMapBuffer(queue, buffer, CL_TRUE, CL_MAP_READ, 0, BYTES, 0, NULL, NULL, &code);
+    CALL(code);
+    return words;
+}
+
+static void require_image_shows(cl_mem image, const item *source, size_t width) {
+    cl_mem parent = NULL;
+    CALL(clGetMemObjectInfo(image, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), &parent, NULL));
+    REQUIRE(parent == source->buffer);
+    item part = *source;
+    part.words = 4 * width;
+    cl_uint *words = new_words(part.words, 0);
+    CALL(clEnqueueReadImage(queue, image, CL_TRUE, (size_t[]){0, 0, 0}, (size_t[]){width, 1, 1}, 0,
+                            0, words, 0, NULL, NULL));
+    require_words(&part, words);
+    free(words);
+}
+
+/* An image, SVM, a mapped buffer and a buffer under an image, with traffic around them. */
+void run_anchors(const size_t *numbers) {
+    (void)numbers;
+    item items[6];
+    make_items(items, 6, WORDS);
+    step_all(items, 6);
+    cl_uint *mapped = map_whole(items[5].buffer);
+    cl_mem view = new_image(items[0].buffer, 1024, 0), image = new_image(NULL, 256, 256);
+    void *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
+    REQUIRE(shared);
+    cl_kernel kernel = new_kernel("step");
+    CALL(clSetKernelArgSVMPointer(kernel, 0, (cl_uint *)shared + 64));
+    CALL(clSetKernelArg(kernel, 1, sizeof(cl_uint), &items[0].seed));
+    CALL(clEnqueueTask(queue, kernel, 0, NULL, NULL));
+    for (int round = 0; round < 3; round++)
+        step_all(items, 5);
+    require_words(&items[5], mapped);
+    require_image_shows(view, &items[0], 1024);
+    CALL(clEnqueueUnmapMemObject(queue, items[5].buffer, mapped, 0, NULL, NULL));
+    CALL(clReleaseMemObject(view));
+    CALL(clReleaseMemObject(image));
+    CALL(clReleaseKernel(kernel));
+    check_and_release(items, 6);
+    clSVMFree(context, shared);
+}
+
+/* Prints nothing if the driver lacks the extension. */
+void run_extension(const size_t *numbers) {
+    (void)numbers;
+    cl_int(CL_API_CALL * set_content_size)(cl_mem, cl_mem);
+    void *address =
+        clGetExtensionFunctionAddressForPlatform(platform, "clSetContentSizeBufferPoCL");
+    if (!address)
+        return;
+    memcpy(&set_content_size, &address, sizeof address);
+    item items[5];
+    make_items(items, 5, WORDS);
+    cl_mem size = new_buffer(CL_MEM_COPY_HOST_PTR, 2, &(cl_ulong){BYTES});
+    CALL(set_content_size(items[0].buffer, size));
+    step_all(items, 5);
+    step_all(items, 5);
+    check_and_release(items, 5);
+    CALL(clReleaseMemObject(size));
+    (void)puts("intact");
+}
+
+/* Holds a mapped buffer, and takes SVM until there is none. Prints how many it got. */
+void run_hoard(const size_t *numbers) {
+    (void)numbers;
+    item held;
+    make_items(&held, 1, WORDS);
+    cl_uint *mapped = map_whole(held.buffer);
+    void *shared[MOST_ITEMS];
+    size_t count = 0;
+    while (count < MOST_ITEMS && (shared[count] = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0)))
+        count++;
+    (void)printf("%zu\n", count);
+    while (count > 0)
+        clSVMFree(context, shared[--count]);
+    CALL(clEnqueueUnmapMemObject(queue, held.buffer, mapped, 0, NULL, NULL));
+    check_and_release(&held, 1);
+}
+
+/* COUNT short-lived buffers. */
+void run_churn(const size_t *numbers) {
+    for (size_t i = 0; i < numbers[0]; i++)
+        CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, 16, NULL)));
+}
+
+void run_crash(const size_t *numbers) {
+    (void)numbers;
+    item items[2];
+    make_items(items, 2, WORDS);
+    (void)raise(SIGKILL);
+}

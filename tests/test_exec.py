@@ -1,0 +1,210 @@
+"""`spillway exec`: getting into a program, staying out of its way, and the ledger."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+from command import FAILURE, GIB, HANG_SECONDS, MIB, TESTS, WRONG_COMMAND, assert_mentions
+from layered import CARD, CLIENT, DEAF_LOADER, skip_if_sanitized
+
+from harness.paths import BUILD, COMMAND
+
+OPENS_LOADER = """
+import ctypes, sys
+count = ctypes.c_uint()
+assert ctypes.CDLL(sys.argv[1]).clGetPlatformIDs(0, None, ctypes.byref(count)) == 0 and count
+"""
+
+
+def test_output_and_status_pass_through(execute):
+    outcome = execute.run(["sh", "-c", "echo out; echo err >&2; exit 42"], status=42)
+    assert outcome.stdout == "out\n"
+    assert outcome.stderr.startswith("err\n")
+    assert_mentions(outcome.stderr, "no OpenCL call", "CUDA")
+    assert (execute.report["status"], execute.report["saw_opencl"]) == (42, False)
+
+
+def test_words_behind_the_program_are_its_own(execute):
+    outcome = execute.command.call(["exec", "--quiet", "printf", "%s,", "--memory", "a b", "--"])
+    assert (outcome.stdout, outcome.stderr) == ("--memory,a b,--,", "")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_signals_reach_the_program(execute, number):
+    script = (
+        "import signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [10, 15]);"
+        "print(flush=True); sys.exit(signal.sigwait([10, 15]))"
+    )
+    with execute.command.start(["exec", "--", sys.executable, "-c", script]) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(HANG_SECONDS) == number
+
+
+def test_program_inherits_the_signal_settings(execute):
+    program = ["env", "--ignore-signal=INT,CHLD", "--block-signal=USR2"]
+    show = ["grep", "^Sig[BI]", "/proc/self/status"]
+    under = execute.bare([*program, COMMAND, "exec", "--", *show])
+    assert (under.returncode, under.stdout) == (0, execute.bare([*program, *show]).stdout)
+
+
+def test_summary_survives_a_crash(execute):
+    outcome = execute.run(execute.client("crash"), status=-signal.SIGKILL)
+    assert_mentions(outcome.stderr, "2 MiB", "2 allocations")
+    assert [buffer["released"] for buffer in execute.report["buffers"]] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "mention"),
+    [
+        ("", WRONG_COMMAND, "PROGRAM"),
+        ("--memory", WRONG_COMMAND, "--memory"),
+        ("--memory lots -- true", WRONG_COMMAND, "lots"),
+        ("--advertise=0 -- true", WRONG_COMMAND, "--advertise"),
+        ("--memroy 1G -- true", WRONG_COMMAND, "--memroy"),
+        ("--report a --html a -- true", WRONG_COMMAND, "same file"),
+        ("--report absent/a.json -- touch ran", FAILURE, "absent/a.json"),
+        ("-- no-such-program", 127, "no-such-program"),
+        ("-- /dev/null", 126, "/dev/null"),
+    ],
+)
+def test_mistakes_are_named(execute, line, status, mention):
+    assert_mentions(execute.command.call(["exec", *shlex.split(line)], status).stderr, mention)
+    assert not list(execute.folder.iterdir())
+    assert not list(execute.command.scratch.iterdir())
+
+
+def test_loader_that_ignores_layers(execute):
+    execute.environment["LD_LIBRARY_PATH"] = str(DEAF_LOADER)
+    execute.use_card(1)
+    assert execute.bare(execute.client("cycle", 3, MIB, 1)).returncode == 0
+    execute.run(execute.client("cycle", 3, MIB, 1), "--memory", MIB)
+    assert execute.report["peak_device_bytes"] == MIB
+
+
+def test_loader_reached_without_the_search_path(execute):
+    execute.run(["env", "-u", "LD_LIBRARY_PATH", *execute.client("cycle", 3, MIB, 1)])
+    assert execute.report["peak_requested_bytes"] == 3 * MIB
+
+
+@pytest.mark.parametrize("name", ["libOpenCL.so", "libOpenCL.so.1"])
+def test_program_that_opens_the_loader(execute, name):
+    skip_if_sanitized()
+    execute.environment["LD_LIBRARY_PATH"] = str(DEAF_LOADER)
+    execute.run([sys.executable, "-c", OPENS_LOADER, name])
+    assert execute.report["saw_opencl"]
+
+
+def test_children_are_followed(execute):
+    script = "; ".join(shlex.join(execute.client("cycle", count, MIB, 1)) for count in (1, 2))
+    execute.run(["sh", "-c", script])
+    peaks = {device["pid"]: device["peak_requested_bytes"] for device in execute.report["devices"]}
+    assert sorted(peaks.values()) == [MIB, 2 * MIB]
+
+
+def test_children_of_an_opencl_program_keep_every_layer(execute):
+    skip_if_sanitized()
+    execute.use_card(GIB)
+    script = OPENS_LOADER + "import os; os.system('echo $OPENCL_LAYERS')"
+    outcome = execute.run([sys.executable, "-c", script, "libOpenCL.so.1"])
+    theirs, ours = outcome.stdout.strip().split(":")
+    assert (theirs, ours.endswith("libspillway_layer.so")) == (str(CARD), True)
+
+
+def test_layer_exports_only_its_entry_points():
+    layer = BUILD / "lib" / "spillway" / "libspillway_layer.so"
+    if not layer.exists() or not shutil.which("nm"):
+        pytest.skip("needs the layer and nm")
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", layer], text=True)
+    names = {line.split()[-1] for line in listing.splitlines()}
+    assert names == {"clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"}
+
+
+def test_ledger_of_a_program_that_fits(execute):
+    execute.run(execute.client("cycle", 3, MIB, 4))
+    report = execute.report
+    assert report["schema"] == 1
+    assert report["peak_requested_bytes"] == report["peak_device_bytes"] == 3 * MIB
+    assert report["spilled_bytes"] == 0
+    assert report["free_ram_fall"]["basis"] == "inferred"
+    (device,) = report["devices"]
+    assert device["global_bytes"] > 0
+    assert device["system_used"] == {"bytes": None, "basis": "unknown", "source": None}
+    assert max(point["device_bytes"] for point in device["timeline"]) == 3 * MIB
+    assert device["timeline"][-1]["requested_bytes"] == 0
+    assert len(report["buffers"]) == 3
+    for buffer in report["buffers"]:
+        assert buffer["bytes"] == buffer["written_bytes"] == buffer["read_bytes"] == MIB
+        assert (buffer["kernels"], buffer["launches"]) == (["step_words"], 4)
+        assert (buffer["location"], buffer["released"]) == ("device", True)
+
+
+def test_call_sites_name_function_file_and_line(execute):
+    execute.run(execute.client("cycle", 1, MIB, 0))
+    site = execute.report["buffers"][0]["created_at"]
+    assert (site["function"], site["caller"]["function"]) == ("new_buffer", "make_item")
+    assert site["file"].endswith("client.c")
+    lines = (TESTS / "exec" / "client.c").read_text().splitlines()
+    assert "clCreateBuffer(" in lines[site["line"] - 1]
+
+
+def test_call_sites_without_elfutils(execute):
+    (execute.folder / "libdw.so.1").write_bytes(b"")
+    execute.environment["LD_LIBRARY_PATH"] = str(execute.folder)
+    outcome = execute.run(execute.client("cycle", 1, MIB, 0))
+    assert_mentions(outcome.stderr, "elfutils")
+    site = execute.report["buffers"][0]["created_at"]
+    assert (site["module"], site["line"]) == (str(CLIENT.resolve()), None)
+
+
+def test_short_lived_buffers_share_records(execute):
+    outcome = execute.command.call(["exec", "--", *execute.client("churn", 120_000)])
+    assert_mentions(outcome.stderr, "120000 allocations", "64 bytes asked for")
+
+
+def test_advertised_size(execute):
+    assert execute.run(execute.client("size"), "--advertise", "3T").stdout == f"{3 << 40}\n"
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data + "\n"
+
+
+def test_page_in_a_browser(execute):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("no Chromium")
+    name = "<img src=x>&amp;'\""
+    shutil.copy(CLIENT, execute.folder / name)
+    program = [f"./{name}", *execute.client("cycle", 5, MIB, 2)[1:]]
+    execute.run(program, "--memory", "2M", "--html", "page.html")
+    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    options += [f"--user-data-dir={execute.folder / 'profile'}", "--dump-dom"]
+    shown = subprocess.check_output(
+        [browser, *options, (execute.folder / "page.html").as_uri()],
+        env={key: value for key, value in os.environ.items() if key != "LD_PRELOAD"},
+        text=True,
+        timeout=HANG_SECONDS,
+    )
+    page = Page(shown)
+    tags = [tag for tag, _ in page.elements]
+    assert page.text.count(name) == 2
+    assert not {"img", "script", "link"} & set(tags)
+    assert tags.count("tr") == 1 + 5
+    series = [attributes["class"] for tag, attributes in page.elements if tag == "path"]
+    assert series == ["host", "device", "asked"]
+    assert_mentions(page.text, "budget", "step_words")
