@@ -82,10 +82,8 @@ static cl_int commit(opencl_device *self, cl_mem memory, uint64_t bytes) {
         return CL_OUT_OF_RESOURCES;
     /* A CPU's pages are committed one by one anyway, and filling them would only cost time. */
     uint64_t filled = self->base.facts.info.type == SPW_DEVICE_CPU ? 1 : bytes;
-    const cl_uint zero = 0;
     cl_event event;
-    cl_int code = cl.clEnqueueFillBuffer(self->commit_queue, memory, &zero, filled % 4 ? 1 : 4, 0,
-                                         filled, 0, NULL, &event);
+    cl_int code = opencl_zero(self->commit_queue, memory, 0, filled, NULL, &event);
     if (code == CL_SUCCESS) {
         cl_int waited = cl.clWaitForEvents(1, &event), outcome = CL_COMPLETE;
         code = cl.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof outcome, &outcome,

@@ -92,8 +92,22 @@ static cl_int enqueue_rows(const command *command, ordering order) {
                : code;
 }
 
-static cl_int enqueue(const command *command, ordering order) {
+/* NVIDIA's call never returns from a fill of more than 2^31 single bytes, so large fills go in
+ * parts. The queue keeps them in order, and the event is the last one's. */
+cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
+                   const cl_event *after, cl_event *event) {
     static const cl_uint zero = 0;
+    cl_int code = CL_SUCCESS;
+    for (uint64_t done = 0; !code && done < bytes; done += GIB) {
+        uint64_t part = min_u64(bytes - done, GIB);
+        code =
+            cl.clEnqueueFillBuffer(queue, memory, &zero, (offset | part) % 4 ? 1 : 4, offset + done,
+                                   part, after != NULL, after, done + part == bytes ? event : NULL);
+    }
+    return code;
+}
+
+static cl_int enqueue(const command *command, ordering order) {
     cl_mem from = (cl_mem)command->from.buffer, to = (cl_mem)command->to.buffer;
     switch (command->kind) {
     case COMMAND_UPLOAD:
@@ -111,9 +125,8 @@ static cl_int enqueue(const command *command, ordering order) {
                                       command->to.offset, command->bytes, order.wait_count,
                                       order.waits, order.event);
     case COMMAND_ZERO:
-        return cl.clEnqueueFillBuffer(
-            order.queue, to, &zero, (command->to.offset | command->bytes) % 4 ? 1 : 4,
-            command->to.offset, command->bytes, order.wait_count, order.waits, order.event);
+        return opencl_zero(order.queue, to, command->to.offset, command->bytes, order.waits,
+                           order.event);
     case COMMAND_LAUNCH:
         break;
     }
@@ -194,12 +207,14 @@ static spw_status reap(opencl_device *self, opencl_queue *queue) {
     return status;
 }
 
-/* Rusticl 22's clFinish does not wait for commands that were flushed before. */
+/* By its last command, since Rusticl 22's clFinish does not wait for what was flushed before. After
+ * a failure that says nothing about the earlier ones. */
 static cl_int finish(const opencl_queue *queue) {
-    cl_int code = cl.clFinish(queue->queue);
-    if (code != CL_SUCCESS || queue->count == 0)
-        return code;
-    return cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event);
+    cl_int code =
+        queue->count ? cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event) : CL_SUCCESS;
+    if (code != CL_SUCCESS)
+        (void)cl.clFinish(queue->queue);
+    return code;
 }
 
 spw_status opencl_wait(device *base, device_fence *fence) {
@@ -213,5 +228,5 @@ spw_status opencl_wait(device *base, device_fence *fence) {
     spw_status status = SPW_OK;
     for (int q = 0; !status && q < QUEUE_COUNT; q++)
         status = reap(self, &self->queues[q]);
-    return status ? status : check_late(code, fence ? "clWaitForEvents" : "clFinish");
+    return status ? status : check_late(code, "clWaitForEvents");
 }

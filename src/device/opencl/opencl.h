@@ -81,6 +81,9 @@ void opencl_unload_program(device *self, device_program *program);
 
 spw_status opencl_fence_create(device *self, device_fence **fence);
 void opencl_fence_destroy(device *self, device_fence *fence);
+/* `after` is optional, and `bytes` is not 0. */
+cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
+                   const cl_event *after, cl_event *event);
 spw_status opencl_submit(device *self, const command *command);
 spw_status opencl_wait(device *self, device_fence *fence);
 
