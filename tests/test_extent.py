@@ -145,7 +145,7 @@ kernel void count(global const uchar *x, global uint *rows, int w, int h) {
         atomic_add(rows, 1u + x[y * w + w - 1]);
 }
 """
-    h, w = 2**11 + 77, 2**20
+    h, w = 2**11 + 77, 2**20 + 1
     conforming.run(source, f"x=zeros:{h},{w} rows=zeros:1 w={w} h={h} -o rows=rows.npy")
     assert conforming.load("rows").tolist() == [h]
     assert conforming.report["tiles"] > 1

@@ -149,3 +149,26 @@ def test_the_report_agrees_with_what_the_driver_saw(layered):
     for key in ("bytes_to_device", "bytes_from_device"):
         assert report[key] == sum(array[key] for array in report["arrays"])
     assert (counts["held_bytes"], counts["pin_uses"]) == (0, 0)
+
+
+def test_zeros_past_two_to_the_31_bytes_replace_what_a_buffer_held(device):
+    """A window that the first array has filled is zeroed for the second, from an odd place."""
+    source = """\
+// spillway: write x[k ... k+w-1], reduce(+) seen
+kernel void mark(global uchar *x, global uint *seen, long k, long w) {
+    long at = k + (long)get_global_id(0) * (w - 1) / 63;
+    atomic_add(seen, (uint)x[at]);
+    x[at] = 1;
+}
+"""
+    w = 2**31 + 12_345
+    if device.facts["max_alloc_bytes"] < 2 * w:
+        pytest.skip("the device has no buffer that large")
+    with Context(device.id, w + 64 * MIB) as context:
+        seen = context.create(np.uint32, 1)
+        kernel = load_kernel(context, device, source).bind(seen=seen, k=3, w=w)
+        for _ in range(2):
+            x = context.create(np.uint8, 2 * w)
+            kernel.bind(x=x).launch(64, 64)
+            x.destroy()
+            assert seen.read().tolist() == [0]

@@ -212,7 +212,7 @@ void storage_close_view(storage *self) {
     self->scratch_view = NULL;
 }
 
-/* Atomic, because a small download may be arriving. */
+/* Atomic, so that it can never undo another writer. */
 static spw_status touch_share(void *memory, uint64_t first, uint64_t count) {
     volatile atomic_char *bytes = memory;
     for (uint64_t at = first; at < first + count; at += PAGE_BYTES)

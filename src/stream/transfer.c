@@ -3,7 +3,7 @@
 #include "base/system.h"
 #include "device/timing.h"
 
-/* Drivers stage this little by themselves as fast as we could. */
+/* Drivers stage so small an upload as fast as we could. A download is quicker through a slot. */
 #define SMALL_BYTES (64 * KIB)
 /* Bytes a second, until there is a measurement. */
 #define STAGING_RATE_A_CORE 2e9
@@ -138,7 +138,7 @@ static bool is_direct(const transfers *self, const route *route, storage *storag
         return false;
     pin_if_faster(self, storage, part->end);
     return storage_is_direct(storage, part) ||
-           (storage->memory && span_bytes(*part) <= SMALL_BYTES);
+           (route == &self->up && storage->memory && span_bytes(*part) <= SMALL_BYTES);
 }
 
 static spw_status stage(transfers *self, parcel parcel, command *upload) {

@@ -81,7 +81,8 @@ static cl_int commit(opencl_device *self, cl_mem memory, uint64_t bytes) {
     if (!self->commit_queue && create_queue(self, &self->commit_queue))
         return CL_OUT_OF_RESOURCES;
     /* A CPU's pages are committed one by one anyway, and filling them would only cost time. */
-    uint64_t filled = self->base.facts.info.type == SPW_DEVICE_CPU ? 1 : bytes;
+    uint64_t filled =
+        self->base.facts.info.type == SPW_DEVICE_CPU ? 1 : max_u64(round_down(bytes, 4), 1);
     cl_event event;
     cl_int code = opencl_zero(self->commit_queue, memory, 0, filled, NULL, &event);
     if (code == CL_SUCCESS) {

@@ -92,19 +92,32 @@ static cl_int enqueue_rows(const command *command, ordering order) {
                : code;
 }
 
-/* NVIDIA's call never returns from a fill of more than 2^31 single bytes, so large fills go in
- * parts. The queue keeps them in order, and the event is the last one's. */
+/* A few zeros, and copies that double them. The queue keeps all that in order. */
+static cl_int zero_by_copying(cl_command_queue queue, cl_mem memory, uint64_t offset,
+                              uint64_t bytes, const cl_event *after, cl_event *event) {
+    static const char zeros[4096];
+    uint64_t done = min_u64(bytes, sizeof zeros);
+    cl_int code = cl.clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset, done, zeros,
+                                          after != NULL, after, done == bytes ? event : NULL);
+    while (!code && done < bytes) {
+        uint64_t more = min_u64(done, bytes - done);
+        code = cl.clEnqueueCopyBuffer(queue, memory, memory, offset, offset + done, more, 0, NULL,
+                                      done + more == bytes ? event : NULL);
+        done += more;
+    }
+    return code;
+}
+
+/* Past 2^31 bytes, NVIDIA's fill works only in whole words from the buffer's start. Otherwise it
+ * never returns, or faults. */
 cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
                    const cl_event *after, cl_event *event) {
     static const cl_uint zero = 0;
-    cl_int code = CL_SUCCESS;
-    for (uint64_t done = 0; !code && done < bytes; done += GIB) {
-        uint64_t part = min_u64(bytes - done, GIB);
-        code =
-            cl.clEnqueueFillBuffer(queue, memory, &zero, (offset | part) % 4 ? 1 : 4, offset + done,
-                                   part, after != NULL, after, done + part == bytes ? event : NULL);
-    }
-    return code;
+    bool in_words = (offset | bytes) % sizeof zero == 0;
+    if (offset + bytes > INT32_MAX && (offset || !in_words))
+        return zero_by_copying(queue, memory, offset, bytes, after, event);
+    return cl.clEnqueueFillBuffer(queue, memory, &zero, in_words ? sizeof zero : 1, offset, bytes,
+                                  after != NULL, after, event);
 }
 
 static cl_int enqueue(const command *command, ordering order) {
