@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import inspection, layer, memory, patterns, pointers, reductions, simulations, streaming
+from bench import checking, inspection, layer, memory, patterns, pointers, reductions, simulations, streaming
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 
@@ -31,6 +31,9 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "exec-fits": layer.fits,
     "exec-calls": layer.calls,
     "exec-swaps": layer.swaps,
+    "check-race": checking.race,
+    "check-cost": checking.cost,
+    "check-host": checking.host_mistakes,
     "ordinary": streaming.ordinary,
     "probe": inspection.probe,
     "forecast": inspection.forecast,

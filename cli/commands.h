@@ -4,6 +4,7 @@
 
 #include "messages.h"
 
+outcome command_check(char **words);
 outcome command_devices(char **words);
 outcome command_doctor(char **words);
 outcome command_exec(char **words);

@@ -14,6 +14,7 @@ static const struct command {
     {"map", command_map, "compute an expression for every element"},
     {"reduce", command_reduce, "sum an expression, or find its extremes"},
     {"exec", command_exec, "show an OpenCL program's memory, and let it run past the device"},
+    {"check", command_check, "find the mistakes in an OpenCL program, on the host and in kernels"},
     {"devices", command_devices, "list the devices and their limits"},
     {"doctor", command_doctor, "find out why a device is missing or does not work"},
     {"probe", command_probe, "measure how much memory a device really gives, and how fast"},
@@ -48,7 +49,7 @@ int main(int count, char **words) {
         return WRONG_COMMAND;
     }
     /* Another program must inherit the signals as the user's shell left them. */
-    bool runs_program = same(words[1], "exec");
+    bool runs_program = same(words[1], "exec") || same(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();
     if (!result)
         result = dispatch(words + 1);

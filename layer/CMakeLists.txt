@@ -18,7 +18,7 @@ function(inside_other_programs target folder map)
 endfunction()
 
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.c)
-list(FILTER layer_sources EXCLUDE REGEX "/loader/[^/]*$")
+list(FILTER layer_sources EXCLUDE REGEX "/(loader|replay)/[^/]*$")
 add_library(spillway_layer MODULE ${layer_sources} ../src/base/sizes.c ../src/base/status.c
                                   ../src/base/system.c ../src/base/text.c)
 target_compile_definitions(spillway_layer PRIVATE SPW_VERSION="${PROJECT_VERSION}")
@@ -43,3 +43,5 @@ file(CONFIGURE OUTPUT loader.map CONTENT "${versions}")
 add_library(spillway_loader SHARED loader/loader.c)
 set_target_properties(spillway_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1)
 inside_other_programs(spillway_loader spillway/loader ${CMAKE_CURRENT_BINARY_DIR}/loader.map)
+
+add_subdirectory(replay)

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "base/system.h"
+#include "check/calls.h"
 #include "core/guard.h"
 #include "core/journal.h"
 #include "core/sites.h"
@@ -28,7 +29,10 @@ static void install(cl_uint count, const cl_icd_dispatch *below) {
     journal_open(folder);
     sites_start();
     guard_install(&table);
-    spill_install(&table);
+    if (system_variable(SETTING_CHECK))
+        check_install(&table);
+    else
+        spill_install(&table);
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)

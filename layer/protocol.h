@@ -31,7 +31,9 @@ typedef enum record_kind {
     RECORD_SITE,
     RECORD_DEVICE,
     RECORD_ALLOCATION,
-    RECORD_SHORTAGE
+    RECORD_SHORTAGE,
+    RECORD_FINDING,
+    RECORD_TALLY
 } record_kind;
 
 /* A record's offset in units of RECORD_ALIGNMENT. Zero, the process record, stands for none. */

@@ -47,8 +47,7 @@ static outcome add_to_list(const char *name, const char *item, bool in_front) {
     return result;
 }
 
-/* The layer's files lie in a folder beside the library. */
-static outcome find_own_file(const char *name, char path[PATH_MAX]) {
+outcome find_own_file(const char *name, char path[PATH_MAX]) {
     Dl_info library;
     const char *slash = dladdr(spw_version(), &library) ? strrchr(library.dli_fname, '/') : NULL;
     if (!slash)

@@ -17,6 +17,9 @@ typedef struct program {
     double start_seconds, seconds;
 } program;
 
+/* The layer's files lie in a folder beside the library. */
+outcome find_own_file(const char *name, char path[PATH_MAX]);
+
 /* Sets a variable for the program; NULL removes it. */
 outcome program_set(const char *name, const char *value);
 

@@ -1,0 +1,93 @@
+/* Mistakes inside kernels. They may hang a GPU, so they are for CPU devices only. */
+#include <stdio.h>
+
+#include "rig.h"
+
+enum {
+    MILLION = 1 << 20,
+    GROUP = 64
+};
+
+static void run(const char *mistaken, const char *mended, cl_mem in, cl_mem out, size_t items) {
+    char source[1024];
+    (void)snprintf(source, sizeof source,
+                   "kernel void work(global const int *in, global int *out) {\n"
+                   "  local int tile[64]; int i = get_global_id(0), me = get_local_id(0);\n%s\n}\n",
+                   wrong ? mistaken : mended);
+    cl_kernel kernel = build(source);
+    set_buffer(kernel, 0, in);
+    set_buffer(kernel, 1, out);
+    launch(kernel, items, GROUP);
+}
+
+static void run_small(const char *mistaken, const char *mended) {
+    run(mistaken, mended, zeros(0, BYTES), zeros(0, BYTES), N);
+}
+
+static void racy_million(void) {
+    run("out[i % 4] += in[i];", "atomic_add(&out[i % 4], in[i]);", zeros(0, MILLION * sizeof(int)),
+        zeros(0, BYTES), MILLION);
+}
+
+static void three_at_once(void) {
+    cl_mem out = wrong ? unwritten(CL_MEM_WRITE_ONLY, BYTES) : zeros(0, BYTES);
+    run("out[i % 4] += in[i];", "atomic_add(&out[i % 4], in[i]);", zeros(0, BYTES), out, N);
+}
+
+static void barrier_missing(void) {
+    run_small("tile[me] = in[i];\nout[i] = tile[63 - me];",
+              "tile[me] = in[i];\nbarrier(CLK_LOCAL_MEM_FENCE);\nout[i] = tile[63 - me];");
+}
+
+static void barrier_in_branch(void) {
+    run_small("if (me < 8) barrier(CLK_LOCAL_MEM_FENCE);", "barrier(CLK_LOCAL_MEM_FENCE);");
+}
+
+static void index_below_zero(void) {
+    run_small("out[i] = in[i - 1];", "out[i] = in[max(i - 1, 0)];");
+}
+
+static void last_of_million_strays(void) {
+    size_t bytes = MILLION * sizeof(int);
+    run("out[i] = in[i + 1];", "out[i] = in[i];", zeros(0, bytes), unwritten(0, bytes), MILLION);
+}
+
+static void variable_unset(void) {
+    run_small("int sum;\nsum += in[i];\nout[i] = sum;",
+              "int sum = 0;\nsum += in[i];\nout[i] = sum;");
+}
+
+static void half_uploaded(void) {
+    cl_mem in = unwritten(0, BYTES);
+    clEnqueueFillBuffer(queue, in, "", 1, 0, wrong ? BYTES / 2 : BYTES, 0, NULL, NULL);
+    run("out[i] = in[i];", "out[i] = in[i];", in, unwritten(0, BYTES), N);
+}
+
+static void writes_read_only(void) {
+    run("out[i] = 1;", "out[i] = 1;", zeros(0, BYTES), zeros(wrong ? CL_MEM_READ_ONLY : 0, BYTES),
+        N);
+}
+
+static void repeated_launch(void) {
+    cl_kernel kernel = build("kernel void work(global int *out) { out[get_global_id(0)] = 1; }");
+    set_buffer(kernel, 0, unwritten(0, BYTES));
+    for (int step = 0; step < 50; step++)
+        launch(kernel, N, GROUP);
+}
+
+#define CASE(function, class_name, mention)                                                        \
+    { #function, class_name, mention, function }
+
+const test_case kernel_cases[] = {
+    CASE(racy_million, "race", "out"),
+    CASE(three_at_once, "access-flags,race,uninitialised", "out"),
+    CASE(barrier_missing, "race", "local"),
+    CASE(barrier_in_branch, "barrier", "64"),
+    CASE(index_below_zero, "out-of-bounds", "in[-1]"),
+    CASE(last_of_million_strays, "out-of-bounds", "in[1048576]"),
+    CASE(variable_unset, "uninitialised", "work"),
+    CASE(half_uploaded, "uninitialised", "128"),
+    CASE(writes_read_only, "access-flags", "CL_MEM_READ_ONLY"),
+    CASE(repeated_launch, "none", "-"),
+    {0},
+};

@@ -1,0 +1,93 @@
+#include "rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_HANDLES = 16
+};
+
+bool wrong;
+cl_platform_id platform;
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
+volatile int sink;
+
+cl_ulong device_limit(cl_device_info name) {
+    cl_ulong value = 0;
+    clGetDeviceInfo(device, name, sizeof value, &value, NULL);
+    return value;
+}
+
+cl_kernel build(const char *source) {
+    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
+    clBuildProgram(program, 1, &device, "", NULL, NULL);
+    cl_kernel kernel = clCreateKernel(program, "work", NULL);
+    clReleaseProgram(program);
+    return kernel;
+}
+
+cl_mem unwritten(cl_mem_flags flags, size_t bytes) {
+    return clCreateBuffer(context, flags, bytes, NULL, NULL);
+}
+
+cl_mem zeros(cl_mem_flags flags, size_t bytes) {
+    cl_mem buffer = unwritten(flags, bytes);
+    clEnqueueFillBuffer(queue, buffer, "", 1, 0, bytes, 0, NULL, NULL);
+    return buffer;
+}
+
+void set_buffer(cl_kernel kernel, cl_uint index, cl_mem buffer) {
+    clSetKernelArg(kernel, index, sizeof(cl_mem), &buffer);
+}
+
+cl_int launch(cl_kernel kernel, size_t global, size_t local) {
+    cl_int code = clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &global, local ? &local : NULL, 0,
+                                         NULL, NULL);
+    clFinish(queue);
+    return code;
+}
+
+static bool open_device(size_t index) {
+    cl_platform_id platforms[MOST_HANDLES];
+    cl_device_id devices[MOST_HANDLES];
+    cl_uint platform_count = 0, count;
+    clGetPlatformIDs(MOST_HANDLES, platforms, &platform_count);
+    for (cl_uint i = 0; !device && i < platform_count && i < MOST_HANDLES; i++) {
+        platform = platforms[i];
+        if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_HANDLES, devices, &count))
+            continue;
+        if (index < count && index < MOST_HANDLES)
+            device = devices[index];
+        index -= count;
+    }
+    return device != NULL;
+}
+
+static int run(const test_case *chosen, size_t index) {
+    if (!open_device(index))
+        return EXIT_FAILURE;
+    if (strcmp(chosen->class_name, "no-device") != 0) {
+        context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+        queue = clCreateCommandQueue(context, device, 0, NULL);
+    }
+    chosen->run();
+    return EXIT_SUCCESS;
+}
+
+int main(int count, char **words) {
+    const test_case *lists[] = {host_cases, kernel_cases};
+    wrong = count == 4 && strcmp(words[3], "wrong") == 0;
+    for (size_t side = 0; side < 2; side++) {
+        for (const test_case *at = lists[side]; at->name; at++) {
+            if (count == 1)
+                printf("%s %s %s %s\n", at->name, side ? "kernel" : "host", at->class_name,
+                       at->mention);
+            else if (count == 4 && strcmp(words[2], at->name) == 0)
+                return run(at, strtoul(words[1], NULL, 10));
+        }
+    }
+    return count == 1 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

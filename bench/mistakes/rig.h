@@ -1,0 +1,42 @@
+/* A program of many small cases, each with one mistake and a mended twin:
+ *     check_cases DEVICE_INDEX CASE wrong|mended
+ * Without arguments it lists them. Like the programs that they model, they ignore error codes. */
+#ifndef SPILLWAY_BENCH_MISTAKES_RIG_H
+#define SPILLWAY_BENCH_MISTAKES_RIG_H
+
+#define CL_TARGET_OPENCL_VERSION 200
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#include <CL/cl.h>
+#include <stdbool.h>
+
+enum {
+    N = 256,
+    BYTES = N * sizeof(int)
+};
+
+/* `mention` must appear in the finding. A class of "none" marks a correct program. */
+typedef struct test_case {
+    const char *name, *class_name, *mention;
+    void (*run)(void);
+} test_case;
+
+/* Each ends with an empty case. Only those of the host are safe on a GPU. */
+extern const test_case host_cases[], kernel_cases[];
+
+extern bool wrong;
+extern cl_platform_id platform;
+extern cl_device_id device;
+extern cl_context context;
+extern cl_command_queue queue;
+extern volatile int sink;
+
+cl_ulong device_limit(cl_device_info name);
+/* The source's kernel `work`. */
+cl_kernel build(const char *source);
+cl_mem zeros(cl_mem_flags flags, size_t bytes);
+cl_mem unwritten(cl_mem_flags flags, size_t bytes);
+void set_buffer(cl_kernel kernel, cl_uint index, cl_mem buffer);
+/* In one dimension, and waits. A local size of zero is the driver's choice. */
+cl_int launch(cl_kernel kernel, size_t global, size_t local);
+
+#endif
