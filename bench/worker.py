@@ -10,7 +10,17 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from bench import checking, inspection, layer, memory, patterns, pointers, reductions, simulations, streaming
+from bench import (
+    checking,
+    inspection,
+    layer,
+    memory,
+    patterns,
+    pointers,
+    reductions,
+    simulations,
+    streaming,
+)
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
 

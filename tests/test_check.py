@@ -35,14 +35,20 @@ def check(tmp_path, opencl_device):
         pytest.skip("faulty kernels must stay on a CPU")
 
     def run(program, *options, variant="wrong", **variables):
-        words = CASES[program].words(opencl_device.id, variant) if isinstance(program, str) else program
+        words = (
+            CASES[program].words(opencl_device.id, variant) if isinstance(program, str) else program
+        )
         environment = {**command_environment(), **variables}
         # The cases do not clean up.
         environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
         path = tmp_path / "report.json"
         done = subprocess.run(
             [COMMAND, "check", "--report", path, *options, "--", *words],
-            env=environment, capture_output=True, text=True, timeout=HANG_SECONDS, check=False,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=HANG_SECONDS,
+            check=False,
         )
         assert path.exists(), done.stderr
         return {**json.loads(path.read_text()), "status": done.returncode, "said": done.stderr}
@@ -134,7 +140,11 @@ assert pyopencl.array.sum(x).get() == 31 * 5000
 @pytest.mark.skipif(not os.environ.get("SPILLWAY_TEST_PROGRAMS"), reason="SPILLWAY_TEST_PROGRAMS")
 @pytest.mark.parametrize(
     "words",
-    [["clblast_test_xaxpy", "-q"], ["clpeak", "--kernel-latency"], [sys.executable, "-c", PYOPENCL_SUM]],
+    [
+        ["clblast_test_xaxpy", "-q"],
+        ["clpeak", "--kernel-latency"],
+        [sys.executable, "-c", PYOPENCL_SUM],
+    ],
     ids=["clblast", "clpeak", "pyopencl"],
 )
 def test_real_programs_come_out_clean(check, words):

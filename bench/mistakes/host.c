@@ -92,7 +92,7 @@ static void absent_device_type(void) {
 
 static void host_pointer_without_flag(void) {
     cl_mem buffer = clCreateBuffer(context, wrong ? 0 : CL_MEM_COPY_HOST_PTR, BYTES, host, NULL);
-    launch(scale(buffer), N, 0);
+    clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, BYTES, host, 0, NULL, NULL);
 }
 
 static void misaligned_sub_buffer(void) {

@@ -17,8 +17,13 @@ static struct attempt {
     const kernel *kernel;
     launch_shape shape;
     uint64_t local_bytes;
-    finding_record *refusal;
 } last_refused, last_run;
+
+/* The findings on the attempts since the last launch that ran. */
+static struct {
+    finding_record *refusals[16];
+    size_t count;
+} streak;
 
 static shape_text spelled(const launch_shape *shape, const uint64_t sizes[3]) {
     shape_text result = {""};
@@ -196,8 +201,7 @@ static cl_int check_local_memory(const kernel *self) {
 }
 
 static struct attempt attempt_of(const launch *self) {
-    return (struct attempt){self->kernel, self->shape, local_arguments_bytes(self->kernel),
-                            current_call->explanation};
+    return (struct attempt){self->kernel, self->shape, local_arguments_bytes(self->kernel)};
 }
 
 static bool is_alternative(const struct attempt *a, const struct attempt *b) {
@@ -210,20 +214,22 @@ static void note_refusal(const launch *self) {
     finding_record *refusal = current_call->explanation;
     if (!refusal || (refusal->mistake != LAUNCH_SIZE && refusal->mistake != LOCAL_MEMORY))
         return;
-    /* One site's refusals share a record, so an earlier one of another kind waits with this one. */
-    if (last_refused.refusal && last_refused.refusal->site == refusal->site &&
-        last_refused.kernel == self->kernel && last_refused.refusal != refusal)
-        last_refused.refusal->verdict = DORMANT;
-    last_refused = attempt_of(self);
+    struct attempt refused = attempt_of(self);
+    if (!is_alternative(&refused, &last_refused))
+        streak.count = 0;
+    bool listed = streak.count && streak.refusals[streak.count - 1] == refusal;
+    if (!listed && streak.count < COUNT_OF(streak.refusals))
+        streak.refusals[streak.count++] = refusal;
+    last_refused = refused;
     if (is_alternative(&last_refused, &last_run))
         refusal->verdict = SUSPECT;
 }
 
 static void note_run(const launch *self) {
     last_run = attempt_of(self);
-    if (last_refused.refusal && is_alternative(&last_refused, &last_run))
-        last_refused.refusal->verdict = SUSPECT;
-    last_refused.refusal = NULL;
+    for (size_t i = 0; i < streak.count && is_alternative(&last_refused, &last_run); i++)
+        streak.refusals[i]->verdict = SUSPECT;
+    streak.count = 0;
     objects_note_work();
 }
 

@@ -9,6 +9,7 @@
 #include "core/guard.h"
 #include "core/handles.h"
 #include "core/journal.h"
+#include "core/sites.h"
 
 enum {
     /* A chain of steps uses its last few results. Anything older that is used is kept on purpose.
@@ -150,7 +151,8 @@ static void excuse_probe(object_kind kind) {
 }
 
 object *object_add(object_kind kind, void *handle) {
-    record_id site = call_site();
+    /* Not the call's own: a site found deeper in the layer is another record, and tally. */
+    record_id site = site_here();
     lock();
     object *self = slot_for(handle);
     if (self) {
@@ -186,8 +188,9 @@ static void report_stale(const object *self, const char *role) {
 
 static void report_unknown(const void *handle, object_kind kind, const char *role) {
     const object *other = object_find(handle);
+    /* Cleaning up after a failure does not show that it was unexpected. */
     if (!other && failures[kind].happened)
-        blame(failures[kind].cause);
+        blame(current_call->entry->releases ? NULL : failures[kind].cause);
     else if (!handle && current_call->entry->releases)
         report(&(diagnosis){LIFETIME, NOTE, .fix = "Skip null handles when cleaning up."},
                "%s was given a null handle", current_call->entry->name);
