@@ -136,18 +136,30 @@ assert pyopencl.array.sum(x).get() == 31 * 5000
 """
 
 
+real_programs = pytest.mark.skipif(
+    not os.environ.get("SPILLWAY_TEST_PROGRAMS"), reason="SPILLWAY_TEST_PROGRAMS is not set"
+)
+
+
 @unsanitized
-@pytest.mark.skipif(not os.environ.get("SPILLWAY_TEST_PROGRAMS"), reason="SPILLWAY_TEST_PROGRAMS")
+@real_programs
+@needs_oclgrind
 @pytest.mark.parametrize(
     "words",
-    [
-        ["clblast_test_xaxpy", "-q"],
-        ["clpeak", "--kernel-latency"],
-        [sys.executable, "-c", PYOPENCL_SUM],
-    ],
-    ids=["clblast", "clpeak", "pyopencl"],
+    [["clblast_test_xaxpy", "-q"], [sys.executable, "-c", PYOPENCL_SUM]],
+    ids=["clblast", "pyopencl"],
 )
 def test_real_programs_come_out_clean(check, words):
+    if subprocess.run(words, capture_output=True, check=False).returncode:
+        pytest.skip("it does not run here")
     report = check(words, "--replays=2")
     assert (report["findings"], report["status"]) == ([], 0), report["said"]
     assert report["replayed"] > 0
+
+
+@unsanitized
+@real_programs
+@needs_oclgrind
+def test_clpeak_times_a_kernel_on_a_buffer_that_it_never_fills(check):
+    (finding,) = check(["clpeak", "-p", "0", "--kernel-latency"])["findings"]
+    assert (finding["class"], finding["argument"]) == ("uninitialised", "A")

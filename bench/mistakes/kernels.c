@@ -68,6 +68,26 @@ static void writes_read_only(void) {
         N);
 }
 
+static void image_row_strays(void) {
+    static float pixels[2 * N][N];
+    cl_image_format format = {CL_R, CL_FLOAT};
+    cl_image_desc size = {
+        .image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = N, .image_height = (size_t)2 * N};
+    cl_sampler sampler =
+        clCreateSampler(context, CL_FALSE, CL_ADDRESS_CLAMP, CL_FILTER_NEAREST, NULL);
+    cl_kernel kernel =
+        build("kernel void work(read_only image2d_t in, sampler_t s, global float *out) {\n"
+              "  int x = get_global_id(0), y = get_global_id(1);\n"
+              "  out[y * get_global_size(0) + x] = read_imagef(in, s, (int2)(x, y)).x;\n}\n");
+    set_buffer(kernel, 0,
+               clCreateImage(context, CL_MEM_COPY_HOST_PTR, &format, &size, pixels, NULL));
+    clSetKernelArg(kernel, 1, sizeof(cl_sampler), &sampler);
+    set_buffer(kernel, 2, unwritten(0, sizeof pixels - (wrong ? sizeof(float) : 0)));
+    clEnqueueNDRangeKernel(queue, kernel, 2, NULL, (size_t[]){N, size.image_height},
+                           (size_t[]){8, 8}, 0, NULL, NULL);
+    clFinish(queue);
+}
+
 static void repeated_launch(void) {
     cl_kernel kernel = build("kernel void work(global int *out) { out[get_global_id(0)] = 1; }");
     set_buffer(kernel, 0, unwritten(0, BYTES));
@@ -88,6 +108,7 @@ const test_case kernel_cases[] = {
     CASE(variable_unset, "uninitialised", "work"),
     CASE(half_uploaded, "uninitialised", "128"),
     CASE(writes_read_only, "access-flags", "CL_MEM_READ_ONLY"),
+    CASE(image_row_strays, "out-of-bounds", "(255,511,0)"),
     CASE(repeated_launch, "none", "-"),
     {0},
 };

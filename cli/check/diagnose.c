@@ -92,7 +92,7 @@ static bool updates_in_place(const subject *self) {
     for (size_t i = 0; i < COUNT_OF(signs); i++)
         if (strstr(self->line, signs[i]))
             return true;
-    const char *equals = strchr(self->line, '=');
+    const char *equals = strrchr(self->line, '=');
     return equals && mentions(equals, self->argument->name);
 }
 
@@ -102,9 +102,13 @@ static subject study(const capture *launch, const symptom *seen) {
         .launch = launch, .symptom = seen, .local = strstr(seen->headline, "local memory")};
     copy_line(&self);
     find_addressed(&self);
-    if (!self.argument || (seen->kind == UNINITIALISED &&
-                           !(is_partly_unwritten(self.argument) && updates_in_place(&self))))
-        self.argument = guess_argument(&self);
+    if (!self.argument || seen->kind == UNINITIALISED) {
+        const captured_argument *other = guess_argument(&self);
+        bool is_update =
+            self.argument && is_partly_unwritten(self.argument) && updates_in_place(&self);
+        if (!is_update || (other && mentions(self.line, other->name)))
+            self.argument = other;
+    }
     for (size_t i = 0; i < 2; i++)
         (void)snprintf(self.items[i], sizeof self.items[i], "%" PRIu64, seen->items[i][0]);
     for (size_t i = 0; i < 2 && launch->shape.dimensions > 1; i++)

@@ -66,7 +66,7 @@ static bool looks_for_races(const replays *self) {
 static _Noreturn void become_replay(const replays *self) {
     side_file log = beside(self, "log");
     char part[] = {(char)('0' + self->part), '\0'};
-    /* Repeating an option is harmless, and keeps the list one length. */
+    /* --check-api stands in for a check that is off: the replay's own calls are sound. */
     const char *words[] = {self->oclgrind,
                            "--log",
                            log.path,
@@ -82,8 +82,8 @@ static _Noreturn void become_replay(const replays *self) {
                            "1000000000",
                            "--max-wgsize",
                            "65536",
-                           "--uninitialized",
-                           looks_for_races(self) ? "--data-races" : "--uninitialized",
+                           self->with_unset_values ? "--uninitialized" : "--check-api",
+                           looks_for_races(self) ? "--data-races" : "--check-api",
                            self->helper,
                            self->path,
                            part,
@@ -151,7 +151,23 @@ static bool can_be_sampled(const launch_shape *shape) {
     return sample_of(shape, SPREAD_GROUPS).count < group_count(shape);
 }
 
+static bool has_images(const capture *launch) {
+    for (size_t i = 0; i < launch->argument_count; i++)
+        if (launch->arguments[i].kind == CAPTURED_IMAGE)
+            return true;
+    return false;
+}
+
+/* Oclgrind takes pixels for unset, and loses track in functions such as `sincos`. */
+static void give_up_unset_values(replays *self) {
+    self->with_unset_values = false;
+    note(self, "not checked for uninitialised values: ", "Oclgrind cannot follow them in it");
+}
+
 static void start_launch(replays *self) {
+    self->with_unset_values = true;
+    if (has_images(self->launch))
+        give_up_unset_values(self);
     bool whole = has_at_most(self->launch, TINY_ITEMS) || !can_be_sampled(&self->launch->shape);
     self->with_races = races_fit(self->launch);
     start(self, whole ? WHOLE_LAUNCH : SPREAD_GROUPS);
@@ -239,6 +255,12 @@ static bool retry_uncut(replays *self) {
 static void conclude(replays *self, int status) {
     static symptoms found;
     log_read(beside(self, "log").path, self->launch, self->part, &found);
+    bool crashed = WIFSIGNALED(status) && WTERMSIG(status) != SIGXCPU;
+    if (self->with_unset_values && (*found.failure || crashed)) {
+        give_up_unset_values(self);
+        start(self, self->part);
+        return;
+    }
     bool usable = self->part != LEADING_GROUPS || keep_races(&found);
     self->failed |= !diagnose(&found, self->launch, self->items);
     bool continues = false;

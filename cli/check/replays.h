@@ -18,7 +18,7 @@ typedef struct replays {
     const capture *launch;
     char path[PATH_MAX + NAME_MAX + 2];
     extent part;
-    bool with_races;
+    bool with_races, with_unset_values;
     pid_t process;
 } replays;
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
+#include "base/system.h"
 #include "check/calls.h"
 
 #define TRIP_SIGNAL (SIGRTMAX - 5)
@@ -20,6 +21,8 @@
 enum {
     DATA_WIRES = 3, /* the fourth register watches `free` */
     ALWAYS_WATCHED = 4,
+    FREE_LAYINGS = 48,
+    LAYINGS_A_SECOND = 100,
     MOST_TRIPS = 256 /* the driver's own accesses cost a signal each */
 };
 
@@ -34,10 +37,19 @@ typedef struct wire {
 static wire wires[DATA_WIRES], free_wire;
 static uint64_t layings;
 
+/* Programs with hundreds of sites are rationed by time as well. */
+static bool can_afford_one(void) {
+    static double start;
+    if (layings == 0)
+        start = system_seconds();
+    return layings < FREE_LAYINGS ||
+           (double)(layings - FREE_LAYINGS) < (system_seconds() - start) * LAYINGS_A_SECOND;
+}
+
 bool tripwire_is_due(finding_record *alarm) {
     uint64_t occasion = ++alarm->occasions;
     return alarm->verdict == DORMANT &&
-           (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0);
+           (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0) && can_afford_one();
 }
 
 /* NULL unless the thread stands at the first instruction of `free`. */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/guard.h"
+#include "core/handles.h"
 #include "core/journal.h"
 
 enum {
@@ -55,6 +56,32 @@ static bool describe(const char *return_address, frame *out) {
     return true;
 }
 
+/* A module's names go with it when it is unloaded. */
+static const char *kept_text(const char *text) {
+    return text ? strdup(text) : NULL;
+}
+
+/* `dladdr` searches a whole symbol table, and stacks share most of their frames. */
+static bool describe_once(const char *return_address, frame *out) {
+    static handles known_frames;
+    lock();
+    const frame *known = handles_find(&known_frames, return_address);
+    unlock();
+    if (known) {
+        *out = *known;
+        return known->module != NULL;
+    }
+    bool shown = describe(return_address, out);
+    frame *kept = calloc(1, sizeof *kept);
+    lock();
+    if (kept && shown)
+        *kept = (frame){kept_text(out->module), kept_text(out->symbol), out->address};
+    if (kept && !handles_put(&known_frames, return_address, kept))
+        free(kept);
+    unlock();
+    return shown;
+}
+
 static record_id record_site(const frame *frames, size_t count) {
     site_record *site = journal_add(RECORD_SITE, sizeof *site);
     if (!site)
@@ -87,7 +114,7 @@ record_id site_here(void) {
     frame frames[SITE_FRAMES];
     size_t count = 0;
     for (int i = 0; i < depth && count < SITE_FRAMES; i++)
-        count += describe(here.returns[i], &frames[count]);
+        count += describe_once(here.returns[i], &frames[count]);
     lock();
     here.site = record_site(frames, count);
     remember(&here);
