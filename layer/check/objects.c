@@ -14,7 +14,8 @@
 enum {
     /* A chain of steps uses its last few results. Anything older that is used is kept on purpose.
      */
-    POOL_DISTANCE = 4
+    POOL_DISTANCE = 4,
+    TRACED_RELEASES = 4
 };
 
 const kind_facts kinds[OBJECT_KINDS] = {
@@ -239,8 +240,8 @@ bool object_release(const void *handle) {
         return false;
     if (--self->references > 0)
         return true;
-    /* Events come and go with every command, and a stack walk costs as much as the command. */
-    if (self->kind != EVENT)
+    /* A stack walk costs as much as a command, so only a site's first objects get one. */
+    if (self->ordinal <= TRACED_RELEASES)
         self->released_at = call_site();
     forget_details(self);
     return true;

@@ -118,7 +118,8 @@ static void note_receiver(position command, span addresses) {
 
 void pending_add(host_role direction, const object *memory, const void *start, size_t bytes) {
     /* Commands of extensions may wait unseen. */
-    if (!current_call->position.queue || !bytes || objects_escaped(EVENT))
+    if (!current_call->position.queue || !bytes || objects_escaped(EVENT) ||
+        !tripwires_affordable())
         return;
     finding_record *touched = prepare_touched(direction, bytes);
     transfer *self = tripwire_is_due(touched) ? free_slot() : NULL;

@@ -37,8 +37,7 @@ typedef struct wire {
 static wire wires[DATA_WIRES], free_wire;
 static uint64_t layings;
 
-/* Programs with hundreds of sites are rationed by time as well. */
-static bool can_afford_one(void) {
+bool tripwires_affordable(void) {
     static double start;
     if (layings == 0)
         start = system_seconds();
@@ -49,7 +48,8 @@ static bool can_afford_one(void) {
 bool tripwire_is_due(finding_record *alarm) {
     uint64_t occasion = ++alarm->occasions;
     return alarm->verdict == DORMANT &&
-           (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0) && can_afford_one();
+           (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0) &&
+           tripwires_affordable();
 }
 
 /* NULL unless the thread stands at the first instruction of `free`. */

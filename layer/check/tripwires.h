@@ -20,6 +20,9 @@ typedef struct watch {
 /* Laying costs system calls, so a site is watched the first few times and ever more rarely. */
 bool tripwire_is_due(finding_record *alarm);
 
+/* Programs with hundreds of sites are rationed by time as well. */
+bool tripwires_affordable(void);
+
 /* May displace older ones. False, with a note, if the system offers no debug registers. */
 bool tripwires_lay(const watch *what);
 void tripwires_lift(const void *owner);
