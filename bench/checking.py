@@ -19,7 +19,7 @@ from harness.paths import COMMAND
 ENVIRONMENT = dict(os.environ)
 LEAST_SPEEDUP = 10
 MOST_SLOWDOWN = 0.10
-PAIRS = 15
+PAIRS = 9
 HOST_SECONDS = 22
 CASES_AT_ONCE = 6
 

@@ -16,7 +16,7 @@ static uint64_t commands;
 
 record_id call_site(void) {
     if (!current_call->site)
-        current_call->site = site_here();
+        current_call->site = site_from_depth();
     return current_call->site;
 }
 

@@ -13,7 +13,8 @@
 #include "core/journal.h"
 
 enum {
-    STACK_FRAMES = SITE_FRAMES + 6
+    NEAR_FRAMES = SITE_FRAMES + 6,
+    STACK_FRAMES = SITE_FRAMES + 18
 };
 
 typedef struct stack {
@@ -102,9 +103,9 @@ static void remember(const stack *here) {
         free(copy);
 }
 
-record_id site_here(void) {
+static record_id site_within(int most_frames) {
     stack here = {0};
-    int depth = backtrace(here.returns, STACK_FRAMES);
+    int depth = backtrace(here.returns, most_frames);
     lock();
     stack **known = tfind(&here, &known_stacks, compare_stacks);
     here.site = known ? (*known)->site : 0;
@@ -120,4 +121,12 @@ record_id site_here(void) {
     remember(&here);
     unlock();
     return here.site;
+}
+
+record_id site_here(void) {
+    return site_within(NEAR_FRAMES);
+}
+
+record_id site_from_depth(void) {
+    return site_within(STACK_FRAMES);
 }
