@@ -79,8 +79,12 @@ static void allocation_probed(void) {
     clGetDeviceInfo(device, 0x4039, sizeof host, host, NULL);
 }
 
+/* The mended kernel takes an argument, since NVIDIA's assembler rejects `work() {}`. */
 static void build_ignored(void) {
-    launch(build(wrong ? "kernel void work() { undeclared(1) }" : "kernel void work() {}"), 1, 1);
+    cl_kernel kernel = build(wrong ? "kernel void work(global int *x) { undeclared(1) }"
+                                   : "kernel void work(global int *x) { x[0] = 1; }");
+    set_buffer(kernel, 0, zeros(0, BYTES));
+    launch(kernel, 1, 1);
 }
 
 static void absent_device_type(void) {
