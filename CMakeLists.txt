@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
-project(spillway VERSION 0.1.0 LANGUAGES C)
+project(spillway VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Run OpenCL and CUDA kernels on data larger than the GPU")
 
 option(SPILLWAY_TESTS "Build the tests" ON)
 option(SPILLWAY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -17,6 +18,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Lets build/bin and build/lib be copied to another machine.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+# Likewise an installed tree: the command finds the library, and the library its helpers.
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wformat=2 -Wstrict-prototypes
@@ -43,16 +47,21 @@ target_link_libraries(spillway_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
 
 add_library(spillway SHARED)
 target_link_libraries(spillway PRIVATE spillway_internal)
-target_include_directories(spillway PUBLIC include)
+target_include_directories(spillway PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(spillway PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/spillway.map)
-set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      PUBLIC_HEADER include/spillway.h)
+install(TARGETS spillway EXPORT spillway INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 add_subdirectory(src/inspect/examiner)
 add_subdirectory(layer)
 add_subdirectory(cli)
+set_target_properties(spillway_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+install(TARGETS spillway_cli)
 add_subdirectory(examples)
 add_subdirectory(bench)
 if(SPILLWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+add_subdirectory(packaging)

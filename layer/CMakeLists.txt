@@ -4,8 +4,6 @@ if(NOT EXISTS ${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
   return()
 endif()
 
-include(GNUInstallDirs)
-
 function(inside_other_programs target folder map)
   target_include_directories(${target} PRIVATE . ../include ../src)
   target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})

@@ -105,7 +105,7 @@ spw_status spw_doctor(const spw_doctor_options *options) {
                     "spw_doctor needs a `found` callback, and a timeout that is not negative");
     if (self.options.timeout == 0)
         self.options.timeout = DEFAULT_TIMEOUT;
-    status = path_beside_this_code("spillway-examiner", &self.examiner);
+    status = path_beside_this_code("spillway/spillway-examiner", &self.examiner);
     if (!status)
         status = make_round(&self);
     text_free(&self.examiner);
