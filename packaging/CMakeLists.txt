@@ -14,3 +14,34 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spillway)
 install(EXPORT spillway NAMESPACE spillway:: FILE spillwayConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(spillwayConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/spillwayConfigVersion.cmake DESTINATION ${package_folder})
+
+# Making the page runs the command, which a cross-compiled build cannot do.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(page ${CMAKE_CURRENT_BINARY_DIR}/spillway.1)
+  add_custom_command(OUTPUT ${page} DEPENDS spillway_cli man-page spillway.1.in VERBATIM
+    COMMAND sh man-page $<TARGET_FILE:spillway_cli> spillway.1.in ${page}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  add_custom_target(man_page ALL DEPENDS ${page})
+  install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
+install(FILES spillway.bash RENAME spillway
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(DIRECTORY ../docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Spillway project")
+set(CPACK_PACKAGE_DESCRIPTION "A C library and a command that cut a launch into tiles and stream them
+through the device, with the result of one plain launch. The command also shows
+where the memory of other OpenCL programs is, and finds their mistakes.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# These are opened or started at run time, where dpkg-shlibdeps does not look.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ocl-icd-libopencl1 | libopencl1")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, libdw1")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "oclgrind, libcuda1")
+# CPack's own list would offer the stand-in libOpenCL.so.1 to other packages.
+file(CONFIGURE OUTPUT shlibs CONTENT "libspillway 0 spillway (>= ${PROJECT_VERSION})\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
+include(CPack)
