@@ -9,11 +9,12 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("command", "kernels", "layered", "scenarios")
+pytest.register_assert_rewrite("command", "kernels", "layered", "scenarios", "shell")
 
 from command import FAULT_LAYER, Command, listed_devices  # noqa: E402
 from layered import Exec  # noqa: E402
 from scenarios import Oracle, Player  # noqa: E402
+from shell import Shell, install  # noqa: E402
 
 from harness.library import Context  # noqa: E402
 from harness.plain import open_device  # noqa: E402
@@ -106,6 +107,16 @@ def layered(tmp_path, layered_device, sources):
     command = Command(tmp_path, layered_device, sources)
     command.inject()
     return command
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture
+def shell(tmp_path, prefix):
+    return Shell(tmp_path, prefix)
 
 
 @pytest.fixture(scope="session")
