@@ -58,10 +58,14 @@ def _members(declaration: str) -> Iterator[tuple[str, str]]:
 
 
 def _about_struct(struct: str, body: str) -> Iterator[Question]:
-    yield f"struct {struct}", "%lld bytes, aligned to %lld", [
-        f"sizeof({struct})",
-        f"_Alignof({struct})",
-    ]
+    yield (
+        f"struct {struct}",
+        "%lld bytes, aligned to %lld",
+        [
+            f"sizeof({struct})",
+            f"_Alignof({struct})",
+        ],
+    )
     for declaration in filter(str.strip, body.split(";")):
         for name, spelling in _members(declaration):
             yield f"field {struct}.{name}", f"at %lld, {spelling}", [f"offsetof({struct}, {name})"]

@@ -10,7 +10,9 @@ from harness.paths import ROOT
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 FOLDERS = re.findall(r"^\| `([\w/]+)` \|", PAGE.split("\n## ")[0], re.MULTILINE)
 SEARCHED = ["include", "src", "cli", "layer", "mpi"]
-SOURCES = sorted(path.relative_to(ROOT) for top in SEARCHED for path in ROOT.glob(f"{top}/**/*.[ch]"))
+SOURCES = sorted(
+    path.relative_to(ROOT) for top in SEARCHED for path in ROOT.glob(f"{top}/**/*.[ch]")
+)
 
 # The folders outside the library, and what each may include beside itself and the public header.
 OUTSIDE = {

@@ -49,7 +49,9 @@ def test_nothing_leads_back_to_the_build(shell, prefix):
 
 def test_the_main_job(shell, opencl_device):
     np.save(shell.folder / "grid.npy", np.random.default_rng(1).random((700, 500), np.float32))
-    job = f"run '{EXAMPLES}/heat/heat.cl' in=grid.npy w=in.shape1 h=in.shape0 --steps 8 --swap in,out"
+    job = (
+        f"run '{EXAMPLES}/heat/heat.cl' in=grid.npy w=in.shape1 h=in.shape0 --steps 8 --swap in,out"
+    )
     shell(f"spillway {job} -o out=cut.npy --memory 512K --report report.json")
     shell(f"'{BUILD}/bin/spillway' {job} -o out=whole.npy")
     assert json.loads((shell.folder / "report.json").read_text())["tiles"] > 8
