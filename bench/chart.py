@@ -102,10 +102,10 @@ def draw(results: Results) -> str:
             y += ROW_PITCH
     shapes += _legend(results, y + 4)
     height = y + len(BACK_ENDS) * BAR_PITCH + MARGIN
+    size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
-            f' viewBox="0 0 {WIDTH} {height}" role="img">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img">',
             "<title>Spillway's speed on data larger than its budget</title>",
             f"<style>{STYLE}</style>",
             f'<rect class="page" width="{WIDTH}" height="{height}" rx="6"/>',

@@ -13,21 +13,26 @@ from pathlib import Path
 from harness.paths import LIBRARY, ROOT
 
 HEADER = ROOT / "include" / "spillway.h"
+MPI_HEADER = ROOT / "mpi" / "spillway_mpi.h"
 RECORD = ROOT / "packaging" / "spillway.abi"
 
 # Callers reach these only through a pointer that the library gave them, one at a time. Any other
 # struct may grow only if it starts with its size.
 LIBRARY_OWNED = {
     "spw_array_info",
+    "spw_call_info",
     "spw_device_info",
+    "spw_device_report",
     "spw_finding",
     "spw_kernel_plan",
+    "spw_mpi_info",
     "spw_parameter",
     "spw_plan",
     "spw_probe",
     "spw_report",
     "spw_signature",
     "spw_trace_event",
+    "spw_use",
 }
 
 Facts = dict[str, str]
@@ -115,16 +120,21 @@ def header_facts(header: str) -> Facts:
         return parse(_output(program))
 
 
+def _exported(library: Path) -> set[str]:
+    symbols = _output("nm", "--dynamic", "--defined-only", "--format=posix", library)
+    return {line.split()[0] for line in symbols.splitlines()}
+
+
 def current_facts() -> Facts:
-    """A function counts only if the library exports it."""
-    symbols = _output("nm", "--dynamic", "--defined-only", "--format=posix", LIBRARY)
-    exported = {f"function {line.split()[0]}" for line in symbols.splitlines()}
+    """A function counts only if it is exported. Where MPI is missing, its header is believed."""
+    headers = "".join(path.read_text() for path in (HEADER, MPI_HEADER) if path.exists())
+    facts = header_facts(headers.replace("#include <spillway.h>", ""))
+    functions = {key.split()[1] for key in facts if key.startswith("function ")}
+    absent = functions - _exported(LIBRARY)
+    mpi = LIBRARY.with_name(LIBRARY.name.replace("spillway", "spillway_mpi"))
+    absent -= _exported(mpi) if mpi.exists() else {name for name in absent if "_mpi_" in name}
     (soname,) = re.findall(r"SONAME +(\S+)", _output("objdump", "-p", LIBRARY))
-    return {"soname": soname} | {
-        subject: fact
-        for subject, fact in header_facts(HEADER.read_text()).items()
-        if subject in exported or not subject.startswith("function ")
-    }
+    return {"soname": soname} | {key: facts[key] for key in facts if key.split()[1] not in absent}
 
 
 def _number(fact: str) -> int:

@@ -9,6 +9,13 @@ file(RELATIVE_PATH prefix_to_include ${prefix} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(spillway.pc.in spillway.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/spillway.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+if(TARGET spillway_mpi)
+  set_target_properties(spillway_mpi PROPERTIES INSTALL_RPATH $ORIGIN
+    PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/mpi/spillway_mpi.h
+    INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/mpi>)
+  install(TARGETS spillway_mpi EXPORT spillway)
+endif()
+
 # The library opens its dependencies at run time, so the list of targets is the whole package file.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spillway)
 install(EXPORT spillway NAMESPACE spillway:: FILE spillwayConfig.cmake DESTINATION ${package_folder})

@@ -76,6 +76,7 @@ def settle(shell):
         shutil.copy(driver, vendors)
     shell.environment.update(
         HOME=str(shell.folder),
+        PYTHONPATH=str(ROOT / "python"),
         XDG_CACHE_HOME=str(Path(shell.environment["SPILLWAY_CACHE_DIR"], "drivers")),
         OCL_ICD_VENDORS=str(vendors),
         SPILLWAY_SYSTEM_ROOT=str(vendors),
