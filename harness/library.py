@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from harness import abi
-from harness.abi import (
+from spillway._abi import (
     Access,
     Activity,
     Backing,

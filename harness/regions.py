@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from harness import abi
-from harness.abi import Access, Sharing
 from harness.library import Context, Kernel, _call, _create
+from spillway._abi import Access, Sharing
 
 
 def records_at(address: int, dtype: DTypeLike, count: int = 1) -> NDArray[Any]:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from command import KIB, MIB, assert_mentions, source_file
 
-from harness.abi import Sharing
 from harness.library import Access, Context, SpillwayError, Status, Svm
 from harness.regions import Region, records_at
+from spillway._abi import Sharing
 
 NODE = np.dtype([("next", np.uint64, 2), ("key", np.int32), ("hits", np.int32)])
 ROOT = np.dtype([("first", np.uint64), ("spare", np.uint64)])

@@ -12,7 +12,7 @@ from ctypes import c_uint64 as u64
 from ctypes import c_void_p as handle
 from typing import Any
 
-from harness.paths import LIBRARY
+from spillway._paths import LIBRARY
 
 MAX_RANK = 32
 
@@ -447,7 +447,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    """The built library, with every prototype set."""
+    """The library, with every prototype set."""
     library = ctypes.CDLL(str(LIBRARY))
     for name, (result, *arguments) in PROTOTYPES.items():
         function = getattr(library, name)

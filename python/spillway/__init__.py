@@ -1,0 +1,47 @@
+"""Runs OpenCL and CUDA kernels on data larger than the device.
+
+    with spillway.Context() as context:
+        saxpy = context.kernel("saxpy.cl")
+        saxpy(a=2.5, x=x, y=y, n=x.size)
+        total = context.reduce("sum", "y*y", y=y)
+
+A NumPy array is used in place, and only until the call that it was given to returns. An `Array`
+belongs to its context, and launches on it wait until a result is needed.
+"""
+
+from spillway._array import Array
+from spillway._context import Context
+from spillway._errors import (
+    ArgumentError,
+    DeclarationError,
+    DeviceError,
+    Error,
+    FileError,
+    NoDeviceError,
+    OutOfMemoryError,
+    SourceError,
+    StoppedError,
+)
+from spillway._facts import Device, Report, devices, version
+from spillway._kernel import Grid, Kernel, Launch
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "Context",
+    "DeclarationError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "Grid",
+    "Kernel",
+    "Launch",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Report",
+    "SourceError",
+    "StoppedError",
+    "devices",
+    "version",
+]

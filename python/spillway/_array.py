@@ -1,0 +1,127 @@
+"""Arrays that the library owns."""
+
+import functools
+import math
+from ctypes import c_void_p
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spillway import _abi
+from spillway._abi import Access, Type
+from spillway._errors import ArgumentError, call, create
+from spillway._values import FileName, c_string, dtype_of
+
+if TYPE_CHECKING:
+    from spillway._context import Context
+
+
+class _Memory:
+    """The base of a NumPy array and of all its views, so it dies with the last of them."""
+
+    def __init__(self, address: int | None, nbytes: int, writable: bool) -> None:
+        data = address, not writable
+        self.__array_interface__ = {"version": 3, "typestr": "u1", "shape": (nbytes,), "data": data}
+
+
+class Array:
+    """Lives on the device, in host memory or in a file. Made by a `Context`.
+
+    Launches on it are recorded, and run when its values are asked for.
+    """
+
+    def __init__(
+        self,
+        context: "Context",
+        handle: c_void_p,
+        layout: tuple[np.dtype[Any], tuple[int, ...]] | None = None,
+    ) -> None:
+        self._context, self._worker, self._handle = context, context._worker, handle
+        self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
+        info = _abi.load().spw_array_describe(handle).contents
+        described = dtype_of(info.type, info.item_bytes), tuple(info.shape[: info.rank])
+        self._dtype, self._shape = layout or described
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the values, after the launches recorded so far."""
+        return self._worker.run(self._copy)
+
+    def view(self, *, writable: bool = False) -> NDArray[Any]:
+        """The values without a copy. Until the view and every view of it are gone, any other use
+        of this array is an error."""
+        return self._worker.run(lambda: self._view(Access.WRITE if writable else Access.READ))
+
+    def save(self, path: FileName) -> None:
+        """Writes a .npy file, or a raw one if the name ends in .bin or .raw, whole or not at all."""
+        self._worker.run(lambda: self._save(path))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.view() if copy is False else self.numpy(), dtype)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Array cannot be copied or pickled; use its numpy() instead")
+
+    def __repr__(self) -> str:
+        return f"spillway.Array(shape={self._shape}, dtype={self._dtype})"
+
+    # The rest runs on the worker.
+
+    def _unviewed_handle(self, name: str = "this array") -> c_void_p:
+        if self._handle.value in self._worker.viewed:
+            raise ArgumentError(
+                f"a NumPy view of {name} is still alive; delete it and any view of it, or take a "
+                "copy with numpy() instead"
+            )
+        return self._handle
+
+    def _save(self, path: FileName) -> None:
+        info = _abi.load().spw_array_describe(self._handle).contents
+        if info.type == Type.STRUCT and info.item_bytes != self._dtype.itemsize:
+            raise ArgumentError("the library does not know these records; use np.save on view()")
+        call("spw_array_save", self._unviewed_handle(), c_string(path))
+
+    def _acquire(self, mode: Access) -> _Memory:
+        address = create("spw_array_acquire", self._unviewed_handle(), mode).value
+        self._worker.viewed.add(self._handle.value)
+        return _Memory(address, self.size * self._dtype.itemsize, mode != Access.READ)
+
+    def _release(self) -> None:
+        call("spw_array_release", self._handle)
+        self._worker.viewed.remove(self._handle.value)
+
+    def _values_in(self, memory: _Memory) -> NDArray[Any]:
+        if self.size == 0:
+            return np.empty(self._shape, self._dtype)
+        return np.asarray(memory).view(self._dtype).reshape(self._shape)
+
+    def _view(self, mode: Access) -> NDArray[Any]:
+        memory = self._acquire(mode)
+        self._worker.when_collected(memory, self._release)
+        return self._values_in(memory)
+
+    def _copy(self) -> NDArray[Any]:
+        memory = self._acquire(Access.READ)
+        try:
+            return self._values_in(memory).copy()
+        finally:
+            self._release()
+
+    def _fill(self, values: NDArray[Any]) -> None:
+        memory = self._acquire(Access.OVERWRITE)
+        try:
+            self._values_in(memory)[...] = values
+        finally:
+            self._release()

@@ -1,0 +1,224 @@
+"""A device with its budget: where arrays and kernels are made, and launches are run."""
+
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import byref, sizeof
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from spillway import _abi
+from spillway._array import Array
+from spillway._errors import ArgumentError, call, create
+from spillway._facts import Report, copy_report
+from spillway._formula import Formula, Operand, Scalar
+from spillway._kernel import Kernel, Launch
+from spillway._loan import AnyArray, Loan, refuse_mask
+from spillway._values import (
+    FileName,
+    Shape,
+    byte_count,
+    c_layout,
+    c_string,
+    c_strings,
+    naturals,
+    type_of,
+)
+from spillway._worker import Worker
+
+Out = TypeVar("Out", bound=AnyArray)
+Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax"]
+
+
+class Context:
+    """Any thread may use it; calls take turns. Notes go to the logger "spillway".
+
+    `device`, `memory` and `host_memory` are as on the command line. `progress` is called between
+    tiles, on another thread; an exception from it stops the run and reaches the caller.
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        *,
+        memory: int | str | None = None,
+        host_memory: int | str | None = None,
+        progress: Callable[[Report], object] | None = None,
+    ) -> None:
+        budgets = byte_count(memory, "memory"), byte_count(host_memory, "host_memory")
+        options = _abi.Options(sizeof(_abi.Options), c_string(device), *budgets)
+        self._worker = Worker(progress)
+        self._worker.when_collected(self, self._worker.mark_closed)
+        self._worker.open(options)
+
+    def __enter__(self) -> "Context":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Context cannot be copied or pickled; create another instead")
+
+    def close(self) -> None:
+        """Frees its arrays and kernels, and drops launches that have not run. Views stay valid,
+        and put the freeing off until they are gone."""
+        self._worker.close()
+
+    def report(self) -> Report:
+        read = _abi.load().spw_context_report
+        return self._worker.run(lambda: copy_report(read(self._worker.handle).contents))
+
+    def finish(self) -> None:
+        """Runs every recorded launch and waits. Results may stay on the device."""
+        self._worker.run(lambda: call("spw_finish", self._worker.handle))
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """It takes no memory until it is used."""
+        return self._worker.run(lambda: self._zeros(naturals(shape, "shape"), np.dtype(dtype)))
+
+    def array(self, values: ArrayLike) -> Array:
+        """A copy of the values, whatever their strides and byte order."""
+        refuse_mask(values, "the array")
+        source = np.asarray(values)
+
+        def work() -> Array:
+            array = self._zeros(source.shape, source.dtype.newbyteorder("="))
+            array._fill(source)
+            return array
+
+        return self._worker.run(work)
+
+    def load(self, path: FileName, dtype: DTypeLike | None = None) -> Array:
+        """A .npy, .bin or .raw file, which is read as needed and never written. `dtype` is that of
+        a raw file's elements, or the one to convert a .npy file to."""
+        options = _abi.LoadOptions(sizeof(_abi.LoadOptions))
+        if dtype is not None:
+            options.type, options.cast = type_of(np.dtype(dtype)), True
+        arguments = self._worker.handle, c_string(path), byref(options)
+        return self._worker.run(lambda: Array(self, create("spw_array_load", *arguments)))
+
+    def kernel(
+        self,
+        path: FileName,
+        name: str | None = None,
+        *,
+        source: str | None = None,
+        access: str | None = None,
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[FileName] = (),
+        compiler_flags: str | None = None,
+    ) -> Kernel:
+        """Compiles a kernel of a .cl or .cu file; `name` is needed if it has several. With
+        `source`, the path only names the text. `access` wins over the kernel's declaration."""
+        if isinstance(include_dirs, str):
+            raise TypeError("include_dirs takes a list of folders, not one string")
+        macros = (f"{k}={int(v) if isinstance(v, bool) else v}" for k, v in (defines or {}).items())
+        options = _abi.KernelOptions(
+            size=sizeof(_abi.KernelOptions),
+            source=c_string(source),
+            access=c_string(access),
+            defines=c_strings(macros),
+            include_dirs=c_strings(include_dirs),
+            compiler_flags=c_string(compiler_flags),
+        )
+        arguments = self._worker.handle, c_string(path), c_string(name), byref(options)
+        return self._worker.run(lambda: Kernel(self, create("spw_kernel_load", *arguments)))
+
+    def run(self, launches: Iterable[Launch]) -> None:
+        """Launches in order, as one chain that shares its trips over the bus. NumPy arrays are used
+        in place and hold their results on return; with none, this only records."""
+        # Listed first, since a generator could touch an array that is lent already.
+        listed = list(launches)
+        for launch in listed:
+            if not isinstance(launch, Launch):
+                raise TypeError(f"run takes what Kernel.bind returns, not {type(launch).__name__}")
+            if launch._kernel._context is not self:
+                raise ArgumentError(f"{launch._kernel!r} belongs to another context; load it here")
+        self._worker.run(lambda: self._record(listed))
+
+    @overload
+    def map(
+        self,
+        expression: str,
+        /,
+        *,
+        out: Out,
+        dtype: DTypeLike | None = None,
+        count: int = 0,
+        **operands: Operand,
+    ) -> Out: ...
+
+    @overload
+    def map(
+        self,
+        expression: str,
+        /,
+        *,
+        out: None = None,
+        dtype: DTypeLike | None = None,
+        count: int = 0,
+        **operands: Array | Scalar,
+    ) -> Array: ...
+
+    @overload
+    def map(
+        self,
+        expression: str,
+        /,
+        *,
+        out: None = None,
+        dtype: DTypeLike | None = None,
+        count: int = 0,
+        **operands: Operand,
+    ) -> NDArray[Any]: ...
+
+    def map(
+        self,
+        expression: str,
+        /,
+        *,
+        out: AnyArray | None = None,
+        dtype: DTypeLike | None = None,
+        count: int = 0,
+        **operands: Operand,
+    ) -> AnyArray:
+        """A C expression for every element. The result is `out`, else an ndarray if an operand is
+        one, else an `Array`. `count` gives the length where no array does."""
+        return self._worker.run(lambda: Formula(self, expression, operands, dtype, count).map(out))
+
+    def reduce(
+        self,
+        reduction: Reduction,
+        expression: str,
+        /,
+        *,
+        lanes: int | None = None,
+        dtype: DTypeLike | None = None,
+        count: int = 0,
+        **operands: Operand,
+    ) -> Any:
+        """Combines an expression's values into a NumPy scalar. With `lanes`, the result is an
+        ndarray, and element `i` counts towards `i % lanes`."""
+
+        def work() -> Any:
+            formula = Formula(self, expression, operands, dtype, count)
+            if lanes is None:
+                return formula.reduce(reduction, 1)[0]
+            return formula.reduce(reduction, lanes)
+
+        return self._worker.run(work)
+
+    # The rest runs on the worker.
+
+    def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        handle = create("spw_array_create", self._worker.handle, *c_layout(dtype, shape))
+        return Array(self, handle, (dtype, shape))
+
+    def _record(self, launches: list[Launch]) -> None:
+        with Loan(self) as loan:
+            # All arrays first, so that one that cannot be lent is refused before anything runs.
+            calls = {launch: launch._resolve(loan) for launch in dict.fromkeys(launches)}
+            for launch in launches:
+                self._worker.check_wanted()
+                launch._submit("spw_launch", calls[launch])

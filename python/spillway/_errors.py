@@ -1,0 +1,69 @@
+"""The library's statuses as exceptions."""
+
+from ctypes import byref, c_void_p
+from typing import Any
+
+from spillway import _abi
+from spillway._abi import Status
+
+
+class Error(Exception):
+    """Any failure of Spillway. The message names the cause."""
+
+
+class ArgumentError(Error, ValueError):
+    """The call is wrong as made: a name, a type, a size, an order."""
+
+
+class SourceError(Error):
+    """The kernel does not compile, or its declaration is malformed."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, damaged or cannot be written."""
+
+
+class NoDeviceError(Error):
+    """No device matches, or none runs this language."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The launch fits neither the budget nor the device, or the host is out of memory."""
+
+
+class DeviceError(Error):
+    """The device or its driver failed."""
+
+
+class StoppedError(Error):
+    """An interruption dropped the launches that would have written this array."""
+
+
+class DeclarationError(Error):
+    """`Launch.verify` found the declaration false."""
+
+
+_ERRORS: dict[int, type[Error]] = {
+    Status.ARGUMENT: ArgumentError,
+    Status.SOURCE: SourceError,
+    Status.FILE: FileError,
+    Status.NO_DEVICE: NoDeviceError,
+    Status.DEVICE_MEMORY: OutOfMemoryError,
+    Status.HOST_MEMORY: OutOfMemoryError,
+    Status.DEVICE: DeviceError,
+    Status.CANCELLED: StoppedError,
+    Status.DECLARATION: DeclarationError,
+}
+
+
+def call(function: str, *arguments: Any) -> None:
+    library = _abi.load()
+    if status := getattr(library, function)(*arguments):
+        raise _ERRORS.get(status, Error)(library.spw_error_message().decode(errors="replace"))
+
+
+def create(function: str, *arguments: Any) -> c_void_p:
+    """For a function whose last parameter receives a pointer."""
+    result = c_void_p()
+    call(function, *arguments, byref(result))
+    return result

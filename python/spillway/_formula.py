@@ -1,0 +1,99 @@
+"""The expressions of map and reduce, with their operands. All of it runs on the worker."""
+
+from collections.abc import Mapping
+from ctypes import byref, sizeof
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spillway import _abi
+from spillway._array import Array
+from spillway._errors import ArgumentError, call, create
+from spillway._loan import AnyArray, Loan
+from spillway._values import c_string, natural, type_of
+
+if TYPE_CHECKING:
+    from spillway._context import Context
+
+Scalar = float | np.generic
+Operand = AnyArray | Scalar
+
+
+def _typed(value: object, name: str) -> NDArray[Any]:
+    """Python's numbers get the type that C gives a literal."""
+    if isinstance(value, np.generic | float | bool):
+        return np.array(value)
+    if not isinstance(value, int):
+        raise TypeError(
+            f"{name} needs a number, an ndarray or an Array, not {type(value).__name__}"
+        )
+    for dtype in (np.int32, np.int64, np.uint64):
+        if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            return np.array(value, dtype)
+    raise ArgumentError(f"{name} does not fit 64 bits; pass a float")
+
+
+class Formula:
+    def __init__(
+        self,
+        context: "Context",
+        expression: str,
+        operands: Mapping[str, Operand],
+        dtype: DTypeLike | None,
+        count: int,
+    ) -> None:
+        self._context, self._expression = context, expression
+        self._dtype, self._count = dtype, natural(count, "count")
+        self._arrays = {k: v for k, v in operands.items() if isinstance(v, Array | np.ndarray)}
+        self._scalars = {k: _typed(v, k) for k, v in operands.items() if k not in self._arrays}
+
+    def map(self, out: AnyArray | None) -> AnyArray:
+        if out is None and any(isinstance(a, np.ndarray) for a in self._arrays.values()):
+            shape = max((array.shape for array in self._arrays.values()), key=len)
+            out = np.empty(shape, self._result_dtype())
+        with Loan(self._context) as loan:
+            struct = self._struct(loan, self._arrays, self._count)
+            if out is None:
+                return self._record("spw_map", byref(struct))
+            struct.into = loan.handle(out, "out", written=True)
+            call("spw_map", self._context._worker.handle, byref(struct), None)
+        return out
+
+    def reduce(self, reduction: str, lanes: int) -> NDArray[Any]:
+        if reduction.upper() not in _abi.Reduction.__members__:
+            known = ", ".join(known.name.lower() for known in _abi.Reduction)
+            raise ArgumentError(f"there is no reduction {reduction!r}; choose among {known}")
+        if lanes == 0:
+            raise ArgumentError("lanes is 0; leave it out to get one result")
+        with Loan(self._context) as loan:
+            struct = self._struct(loan, self._arrays, self._count)
+            struct.lanes = natural(lanes, "lanes")
+            result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
+            return result._copy().reshape(-1)
+
+    def _result_dtype(self) -> np.dtype[Any]:
+        """Only the library knows C's rules. Mapping no elements asks it, and runs nothing."""
+        empty = {name: np.empty(0, array.dtype) for name, array in self._arrays.items()}
+        with Loan(self._context) as loan:
+            return self._record("spw_map", byref(self._struct(loan, empty, 0))).dtype
+
+    def _record(self, function: str, *arguments: Any) -> Array:
+        return Array(self._context, create(function, self._context._worker.handle, *arguments))
+
+    def _struct(self, loan: Loan, arrays: Mapping[str, AnyArray], count: int) -> _abi.Formula:
+        listed = [
+            _abi.Operand(c_string(name), loan.handle(array, name, written=False))
+            for name, array in arrays.items()
+        ] + [
+            _abi.Operand(c_string(name), None, type_of(scalar.dtype), scalar.ctypes.data)
+            for name, scalar in self._scalars.items()
+        ]
+        return _abi.Formula(
+            size=sizeof(_abi.Formula),
+            expression=c_string(self._expression),
+            operands=(_abi.Operand * len(listed))(*listed),
+            operand_count=len(listed),
+            type=_abi.Type.NONE if self._dtype is None else type_of(np.dtype(self._dtype)),
+            count=count,
+        )

@@ -1,0 +1,197 @@
+"""Kernels, and binding their arguments by name."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from ctypes import byref, c_void_p, sizeof
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spillway import _abi
+from spillway._abi import ParameterKind, Type
+from spillway._array import Array
+from spillway._errors import ArgumentError, call
+from spillway._loan import AnyArray, Loan
+from spillway._values import Shape, dtype_of, natural, naturals
+
+if TYPE_CHECKING:
+    from spillway._context import Context
+
+Argument = AnyArray | float | np.generic | bytes | Sequence[float]
+
+_MOST_DIMENSIONS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The work-items of a launch, for CUDA too. Dimension 0 comes first, as in OpenCL.
+
+    `global_size` is by default inferred from the arrays, and `local_size` chosen by Spillway. `pad`
+    rounds the range up to whole groups. `shared_bytes` is CUDA's dynamic shared memory.
+    """
+
+    global_size: Shape = ()
+    local_size: Shape = ()
+    _: dataclasses.KW_ONLY
+    pad: bool = False
+    shared_bytes: int = 0
+    allow_narrow_indices: bool = False
+
+    @functools.cached_property
+    def _options(self) -> _abi.LaunchOptions:
+        items = naturals(self.global_size, "global_size")
+        group = naturals(self.local_size, "local_size")
+        if max(len(items), len(group)) > _MOST_DIMENSIONS:
+            raise ArgumentError(f"a grid has at most {_MOST_DIMENSIONS} dimensions")
+        rest = natural(self.shared_bytes, "shared_bytes"), self.pad, self.allow_narrow_indices
+        return _abi.LaunchOptions(sizeof(_abi.LaunchOptions), len(items), items, group, *rest)
+
+
+_INFERRED = Grid()
+
+
+class _Parameter:
+    """Turns an argument into a binding: a library function, and what it takes after the name."""
+
+    def __init__(self, info: Any) -> None:
+        self.c_name: bytes = info.name
+        self.name, self.type_name = self.c_name.decode(), info.type_name.decode()
+        self.kind, self.type, self.element_bytes = info.kind, info.type, info.element_bytes
+        self.written, self.optional = info.written, info.optional
+
+    def binding(self, value: Any) -> tuple[Any, ...]:
+        if self.kind == ParameterKind.ARRAY:
+            return "spw_bind_array", self._array(value)
+        if self.kind == ParameterKind.LOCAL:
+            return "spw_bind_local", natural(value, self.name)
+        if isinstance(value, float | np.floating):
+            return "spw_bind_float", float(value)
+        if isinstance(value, int | np.integer | np.bool_):
+            return self._integer(int(value))
+        packed = value if isinstance(value, bytes) else self._packed(np.asarray(value))
+        return "spw_bind_bytes", packed, len(packed)
+
+    def _array(self, value: object) -> AnyArray:
+        if not isinstance(value, Array | np.ndarray):
+            raise TypeError(f"{self.name} needs an ndarray or an Array, not {type(value).__name__}")
+        if value.dtype.kind == "V" and value.dtype.itemsize not in (1, self.element_bytes):
+            raise ArgumentError(
+                f"{self.name} points to {self.type_name}, of {self.element_bytes} bytes, but its "
+                f"records have {value.dtype.itemsize}; lay them out as C does, with align=True"
+            )
+        return value
+
+    def _integer(self, value: int) -> tuple[str, int]:
+        if not -(2**63) <= value < 2**64:
+            raise ArgumentError(f"{value} does not fit {self.name}, whose type is {self.type_name}")
+        return "spw_bind_int" if value < 2**63 else "spw_bind_uint", value
+
+    def _packed(self, given: np.ndarray[Any, Any]) -> bytes:
+        """A struct or a vector."""
+        if given.dtype.hasobject or given.dtype.kind not in (
+            "V" if self.type == Type.STRUCT else "biuf"
+        ):
+            raise TypeError(f"{self.name} is a {self.type_name}, which {given.dtype} cannot fill")
+        if self.type == Type.STRUCT:
+            return given.astype(given.dtype.newbyteorder("="), copy=False).tobytes()
+        with np.errstate(all="ignore"):
+            held = given.astype(dtype_of(self.type, 0))
+        kept = np.isinf(held) == np.isinf(given) if held.dtype.kind == "f" else held == given
+        if not np.all(kept):
+            raise ArgumentError(f"{given} does not fit {self.name}, whose type is {self.type_name}")
+        return held.tobytes()
+
+
+class Kernel:
+    """A compiled kernel. Made by `Context.kernel`.
+
+    Every call names all its arguments; `in_` stands for `in`. A local-memory parameter takes its
+    number of elements, a vector a sequence, and a struct a NumPy record or bytes.
+    """
+
+    def __init__(self, context: "Context", handle: c_void_p) -> None:
+        self._context, self._handle = context, handle
+        library = _abi.load()
+        context._worker.when_collected(self, functools.partial(library.spw_kernel_destroy, handle))
+        signature = library.spw_kernel_signature(handle).contents
+        listed = [_Parameter(p.contents) for p in signature.parameters[: signature.parameter_count]]
+        self._name: str = signature.name.decode()
+        self._parameters = {parameter.name: parameter for parameter in listed}
+        # The library keeps a binding until it is replaced, so an optional one that was given once
+        # is needed from then on.
+        self._needed = {parameter for parameter in listed if not parameter.optional}
+
+    def __call__(self, grid: Grid = _INFERRED, /, **arguments: Argument) -> None:
+        """Launches. NumPy arrays hold their results on return; with none, this only records."""
+        self._context.run([self.bind(grid, **arguments)])
+
+    def bind(self, grid: Grid = _INFERRED, /, **arguments: Argument) -> "Launch":
+        """Describes a launch for `Context.run`. Scalars are copied now; no array is read yet."""
+        if not isinstance(grid, Grid):
+            raise TypeError(f"{self!r} takes arguments by name; only a Grid may come before them")
+        bindings = {}
+        for name, value in arguments.items():
+            parameter = self._find(name)
+            if parameter in bindings:
+                raise TypeError(f"{self!r} got {parameter.name} twice")
+            bindings[parameter] = parameter.binding(value)
+        self._check_complete(bindings)
+        return Launch(self, grid._options, bindings)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Kernel cannot be copied or pickled; load it again instead")
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(self._parameters)})"
+
+    def _find(self, name: str) -> _Parameter:
+        parameter = self._parameters.get(name) or self._parameters.get(name.removesuffix("_"))
+        if not parameter:
+            raise TypeError(f"{self!r} has no parameter '{name}'")
+        return parameter
+
+    def _check_complete(self, bindings: dict[_Parameter, Any]) -> None:
+        if missing := self._needed - bindings.keys():
+            names = ", ".join(sorted(parameter.name for parameter in missing))
+            raise TypeError(f"{self!r} needs a value for {names}")
+
+
+class Launch:
+    """A kernel with its arguments, which `Context.run` runs any number of times."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        options: _abi.LaunchOptions,
+        bindings: dict[_Parameter, tuple[Any, ...]],
+    ) -> None:
+        self._kernel, self._options, self._bindings = kernel, options, bindings
+
+    def verify(self) -> None:
+        """Tests the declaration on a sample, and changes no array. Raises `DeclarationError`."""
+        context = self._kernel._context
+
+        def work() -> None:
+            with Loan(context) as loan:
+                self._submit("spw_verify", self._resolve(loan))
+
+        context._worker.run(work)
+
+    # The rest runs on the worker.
+
+    def _resolve(self, loan: Loan) -> list[tuple[Any, ...]]:
+        """The calls that bind the arguments."""
+        calls = []
+        for parameter, (function, value, *rest) in self._bindings.items():
+            is_array = parameter.kind == ParameterKind.ARRAY
+            bound = loan.handle(value, parameter.name, parameter.written) if is_array else value
+            calls.append((function, self._kernel._handle, parameter.c_name, bound, *rest))
+        return calls
+
+    def _submit(self, function: str, calls: list[tuple[Any, ...]]) -> None:
+        self._kernel._check_complete(self._bindings)
+        self._kernel._needed = set(self._bindings)
+        for arguments in calls:
+            call(*arguments)
+        call(function, self._kernel._handle, byref(self._options))

@@ -1,0 +1,167 @@
+"""The one thread that calls the library for a context.
+
+A context serves one thread at a time, but Python calls from any, collects garbage at any moment,
+and raises KeyboardInterrupt between any two lines, where ctypes would swallow it in a callback.
+Here each operation is a job in a queue: jobs never interleave, and no signal handler runs in one.
+"""
+
+import atexit
+import functools
+import logging
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_void_p
+from typing import Any, Generic, TypeVar
+
+from spillway import _abi
+from spillway._errors import ArgumentError, StoppedError, create
+from spillway._facts import Report, copy_report
+
+T = TypeVar("T")
+
+# A signal that the system hands to another thread does not end the main thread's wait.
+_WAKE_SECONDS = 0.05
+_CLOSED = "the context is closed, or belongs to the process that forked this one; create another"
+
+_log = logging.getLogger("spillway")
+_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+
+
+class _Job(Generic[T]):
+    result: T
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+        self.error: BaseException | None = None
+        self.cancelled = self.ended = False
+        self.running = threading.Lock()
+        self.running.acquire()
+
+    def perform(self) -> None:
+        try:
+            if not self.cancelled:
+                self.result = self._work()
+        except BaseException as error:
+            # A callback's exception comes first, and is the cause of any later one.
+            self.error = self.error or error
+        # What the work refers to must be free to die before the caller's next job.
+        del self._work
+        self.ended = True
+        self.running.release()
+
+
+class Worker:
+    def __init__(self, progress: Callable[[Report], object] | None) -> None:
+        self.handle = c_void_p()
+        # The handles of arrays that have NumPy views. Their memory must outlive `close`.
+        self.viewed: set[int | None] = set()
+        self._progress = progress
+        self._library = _abi.load()
+        self._closed = self._exiting = False
+        self._jobs: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
+        self._callbacks = _abi.NoteCallback(self._on_note), _abi.ProgressCallback(self._on_progress)
+        self._thread = threading.Thread(target=self._serve, name="spillway", daemon=True)
+        self._thread.start()
+        _workers.add(self)
+
+    def open(self, options: _abi.Options) -> None:
+        def work() -> None:
+            self.handle = create("spw_context_create", byref(options))
+
+        options.note, options.progress = self._callbacks
+        self.run(work)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Waits for the work, and raises what it raises."""
+        self._refuse_callbacks()
+        job = _Job(functools.partial(self._while_open, work))
+        try:
+            self._jobs.put(job)
+            self._wait(job)
+        except BaseException:
+            # The job may be using the caller's memory, or may not even be queued. Waiting for one
+            # behind it serves both cases.
+            job.cancelled = True
+            self._wait(self._post(lambda: None))
+            raise
+        if not job.ended:
+            raise ArgumentError(_CLOSED)
+        if job.error is None:
+            return job.result
+        try:
+            raise job.error
+        finally:
+            # Breaks a cycle through the traceback, which would keep views and arrays alive.
+            job.error = None
+
+    def when_collected(self, owner: object, work: Callable[[], object]) -> None:
+        weakref.finalize(owner, self._post, work).atexit = False
+
+    def mark_closed(self) -> None:
+        self._closed = True
+
+    def close(self) -> None:
+        self._refuse_callbacks()
+        self._wait(self._post(self.mark_closed))
+        if not self.viewed:
+            self._thread.join()
+
+    def stop_for_exit(self) -> None:
+        """Drivers crash if the process ends while they work."""
+        self._exiting = True
+        self.close()
+
+    def check_wanted(self) -> None:
+        """For a job that takes long without running launches."""
+        if not self._is_wanted():
+            raise StoppedError("stopped at the caller's request")
+
+    def _is_wanted(self) -> bool:
+        return not (self._job.cancelled or self._job.error or self._exiting)
+
+    def _refuse_callbacks(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise ArgumentError("a callback cannot use its context; do that after the call returns")
+
+    def _while_open(self, work: Callable[[], T]) -> T:
+        if self._closed:
+            raise ArgumentError(_CLOSED)
+        return work()
+
+    def _post(self, work: Callable[[], object]) -> _Job[object]:
+        job = _Job(work)
+        self._jobs.put(job)
+        return job
+
+    def _wait(self, job: _Job[Any]) -> None:
+        while not job.ended and self._thread.is_alive():
+            job.running.acquire(timeout=_WAKE_SECONDS)
+
+    def _serve(self) -> None:
+        while not self._closed or self.viewed:
+            self._job = self._jobs.get()
+            self._job.perform()
+            del self._job
+        self._library.spw_context_destroy(self.handle)
+
+    def _call_back(self, function: Callable[[T], object], argument: T) -> None:
+        try:
+            function(argument)
+        except BaseException as error:
+            self._job.error = self._job.error or error
+
+    def _on_note(self, _user: int, message: bytes) -> None:
+        self._call_back(_log.warning, message.decode(errors="replace"))
+
+    def _on_progress(self, _user: int, report: Any) -> bool:
+        if self._progress and self._is_wanted():
+            self._call_back(self._progress, copy_report(report.contents))
+        return self._is_wanted()
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for worker in list(_workers):
+        worker.stop_for_exit()
