@@ -17,6 +17,7 @@ from bench import (
     memory,
     patterns,
     pointers,
+    python,
     reductions,
     simulations,
     streaming,
@@ -47,6 +48,7 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "ordinary": streaming.ordinary,
     "probe": inspection.probe,
     "forecast": inspection.forecast,
+    "python": python.heat,
     "file": streaming.cached_file,
 }
 

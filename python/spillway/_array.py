@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from spillway._context import Context
 
 
-class _Memory:
+class Memory:
     """The base of a NumPy array and of all its views, so it dies with the last of them."""
 
     def __init__(self, address: int | None, nbytes: int, writable: bool) -> None:
@@ -40,8 +40,8 @@ class Array:
         self._context, self._worker, self._handle = context, context._worker, handle
         self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
         info = _abi.load().spw_array_describe(handle).contents
-        described = dtype_of(info.type, info.item_bytes), tuple(info.shape[: info.rank])
-        self._dtype, self._shape = layout or described
+        shape: tuple[int, ...] = tuple(info.shape[: info.rank])
+        self._dtype, self._shape = layout or (dtype_of(info.type, info.item_bytes), shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -65,7 +65,7 @@ class Array:
         return self._worker.run(lambda: self._view(Access.WRITE if writable else Access.READ))
 
     def save(self, path: FileName) -> None:
-        """Writes a .npy file, or a raw one if the name ends in .bin or .raw, whole or not at all."""
+        """Writes a .npy file, or a raw one for .bin and .raw. A failure leaves the old file."""
         self._worker.run(lambda: self._save(path))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -93,16 +93,16 @@ class Array:
             raise ArgumentError("the library does not know these records; use np.save on view()")
         call("spw_array_save", self._unviewed_handle(), c_string(path))
 
-    def _acquire(self, mode: Access) -> _Memory:
+    def _acquire(self, mode: Access) -> Memory:
         address = create("spw_array_acquire", self._unviewed_handle(), mode).value
         self._worker.viewed.add(self._handle.value)
-        return _Memory(address, self.size * self._dtype.itemsize, mode != Access.READ)
+        return Memory(address, self.size * self._dtype.itemsize, mode != Access.READ)
 
     def _release(self) -> None:
         call("spw_array_release", self._handle)
         self._worker.viewed.remove(self._handle.value)
 
-    def _values_in(self, memory: _Memory) -> NDArray[Any]:
+    def _values_in(self, memory: Memory) -> NDArray[Any]:
         if self.size == 0:
             return np.empty(self._shape, self._dtype)
         return np.asarray(memory).view(self._dtype).reshape(self._shape)

@@ -149,8 +149,9 @@ class Context:
         **operands: Operand,
     ) -> Out: ...
 
+    # Types cannot say "at least one ndarray", so the order of these two does.
     @overload
-    def map(
+    def map(  # type: ignore[overload-overlap]
         self,
         expression: str,
         /,

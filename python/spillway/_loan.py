@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spillway._array import Array
+from spillway._array import Array, Memory
 from spillway._errors import ArgumentError, Error, call, create
 from spillway._values import c_layout
 
@@ -28,8 +28,16 @@ def refuse_mask(values: object, name: str) -> None:
         raise ArgumentError(f"{name} has a mask, which kernels would ignore; use its filled()")
 
 
+def _outermost(values: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    return values
+
+
 def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
     refuse_mask(values, name)
+    if isinstance(_outermost(values).base, Memory):
+        raise ArgumentError(f"{name} is a view of an Array; pass the Array itself, or a copy")
     if not (values.flags.c_contiguous and values.flags.aligned):
         raise ArgumentError(
             f"{name} is not contiguous and aligned in C order, so it cannot be used in place; pass "
@@ -55,9 +63,7 @@ class _FilePart:
 
 
 def _file_part(values: NDArray[Any]) -> _FilePart | None:
-    whole = values
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
+    whole = _outermost(values)
     if not isinstance(whole, np.memmap) or whole.filename is None:
         return None
     file: object = str(whole.filename)

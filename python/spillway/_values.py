@@ -17,7 +17,7 @@ FileName = str | os.PathLike[str]
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
-_DTYPES = {
+_DTYPES: dict[Type, np.dtype[Any]] = {
     element: np.dtype(element.name.lower())
     for element in Type
     if element not in (Type.NONE, Type.STRUCT)
