@@ -16,7 +16,12 @@ SOURCES = sorted(
 
 # The folders outside the library, and what each may include beside itself and the public header.
 OUTSIDE = {
-    "cli": ("layer/protocol.h", "layer/replay/capture.h", "mpi/spillway_mpi.h"),
+    "cli": (
+        "layer/protocol.h",
+        "layer/check/records.h",
+        "layer/replay/capture.h",
+        "mpi/spillway_mpi.h",
+    ),
     "layer": ("src/base/",),
     "mpi": (),
 }
