@@ -130,7 +130,7 @@ static void check_recomputing(builder *self) {
 /* Gives up the extent: the launch then runs plainly, with every array whole. */
 static spw_status run_plainly(builder *self) {
     launch *launch = self->launch;
-    if (launch->extent.length > launch->extent.most_length)
+    if (self->uncuttable && launch->extent.length > launch->extent.most_length)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s cannot be cut because of how it uses %s, and uncut its indices would pass "
                     "2^31; write results to an array of their own, declared without a halo",
