@@ -55,6 +55,7 @@ install(TARGETS spillway EXPORT spillway INCLUDES DESTINATION ${CMAKE_INSTALL_IN
 
 add_subdirectory(src/inspect/examiner)
 add_subdirectory(layer)
+add_subdirectory(mpi)
 add_subdirectory(cli)
 set_target_properties(spillway_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS spillway_cli)

@@ -92,7 +92,7 @@ static outcome compute(job *job, progress *bar) {
             result = check(spw_array_discard(each->created), each->name);
     if (result)
         return result;
-    if (!job->request->quiet)
+    if (!job->request->quiet && !job->request->mpi)
         progress_start(bar, (double)spw_context_report(job->context)->launches_recorded);
     return check(spw_finish(job->context), NULL);
 }

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "cluster.h"
 #include "commands.h"
 #include "signals.h"
 #include "words.h"
@@ -52,7 +53,10 @@ int main(int count, char **words) {
     bool runs_program = same(words[1], "exec") || same(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();
     if (!result)
+        result = cluster_join(words + 1);
+    if (!result)
         result = dispatch(words + 1);
+    result = cluster_leave(result);
     status_line_clear();
     if (signals_interrupted())
         signals_die_interrupted();

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "arrays.h"
+#include "cluster.h"
 #include "draft.h"
 #include "numbers.h"
 #include "signals.h"
@@ -137,7 +138,7 @@ static outcome save_arrays(const job *job, bool with_printed) {
         file->array = array_of(job, &outputs->items[i]);
         file->path = file_of_value(outputs->items[i].value, &file->format);
     }
-    outcome result = count ? check(spw_save(files, count), NULL) : SUCCESS;
+    outcome result = count ? cluster_save(files, count) : SUCCESS;
     free(files);
     return result;
 }

@@ -99,6 +99,8 @@ outcome command_plan(char **words) {
     recording devices = {0};
     take_own_options(words, &asked);
     outcome result = request_parse(words, &asked.run);
+    if (!result && asked.run.mpi)
+        result = fail(WRONG_COMMAND, "a plan is of one process; drop --mpi, and plan one slab");
     if (!result && !asked.run.help && asked.recorded)
         result = recording_read(asked.recorded, &devices);
     if (!result)

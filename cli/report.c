@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cluster.h"
 #include "json.h"
 #include "units.h"
 #include "words.h"
@@ -70,7 +71,7 @@ outcome report_save(const job *job, const char *path) {
         "kernels_from_cache", as_json_int(totals->kernels_from_cache),
         "arrays", report_describe_arrays(job));
     // clang-format on
-    return save_json(document, path);
+    return save_json(cluster_with_ranks(document), path);
 }
 
 const char *report_whereabouts(const spw_array_info *info) {

@@ -33,6 +33,7 @@ static const option options[] = {
     {"-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs), "save an array at the end; NAME=- prints it"},
     {"--device", "SPEC[,SPEC]", TEXT, FIELD(device),
      "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
+    {"--mpi", "", FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
     {"--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
     {"--host-memory", "SIZE", SIZE, FIELD(host_memory),
      "the most host memory to use; the rest goes to scratch files"},
@@ -71,7 +72,7 @@ static const option reduce_options[] = {
 static bool is_about_kernels(const option *self) {
     static const size_t general[] = {FIELD(device), FIELD(memory), FIELD(host_memory),
                                      FIELD(report), FIELD(trace),  FIELD(quiet),
-                                     FIELD(help)};
+                                     FIELD(help), FIELD(mpi)};
     for (size_t i = 0; i < COUNT_OF(general); i++)
         if (self->offset == general[i])
             return false;

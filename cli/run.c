@@ -1,7 +1,10 @@
 /* `spillway run`. */
 #include "run.h"
 
+#include <stdio.h>
+
 #include "arrays.h"
+#include "cluster.h"
 #include "commands.h"
 #include "outputs.h"
 #include "report.h"
@@ -18,11 +21,12 @@ typedef struct observers {
 static void on_note(void *user, const char *message) {
     (void)user;
     say("note: %s", message);
+    (void)fflush(stderr);
 }
 
 static bool on_progress(void *user, const spw_report *report) {
     progress_update(&((observers *)user)->progress, report);
-    return !signals_interrupted();
+    return !signals_interrupted() && !cluster_should_stop();
 }
 
 static void on_trace(void *user, const spw_trace_event *event) {
@@ -38,7 +42,7 @@ static outcome compute(job *job, progress *bar) {
         result = signals_blame_kernels();
     if (result)
         return result;
-    if (!job->request->quiet)
+    if (!job->request->quiet && !job->request->mpi)
         progress_start(bar, (double)steps * (double)job->stage_count);
     return steps_run(job, steps);
 }
@@ -54,11 +58,14 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
     if (!result)
         result = steps->deliver(job);
     status_line_clear();
+    if (!result)
+        result = cluster_collect();
     if (!result && asked->report)
         result = report_save(job, asked->report);
     if (result || asked->quiet)
         return result;
     report_summarize(job);
+    cluster_summarize();
     if (!asked->outputs.count && !asked->json)
         say("note: nothing was saved; -o NAME=FILE saves an array, and -o NAME=- prints it");
     return SUCCESS;
@@ -66,7 +73,7 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
 
 static outcome run_in_context(const request *asked, const procedure *steps, observers *watching) {
     spw_options options = {.size = sizeof options,
-                           .device = asked->device,
+                           .device = cluster_device(asked),
                            .memory = asked->memory,
                            .host_memory = asked->host_memory,
                            .user = watching,
@@ -80,13 +87,20 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
     job job;
     result = steps->init(&job, asked, context);
     if (!result)
+        result = cluster_attach(context);
+    if (!result)
         result = run_job(&job, steps, watching);
+    cluster_detach();
     job_free(&job);
     spw_context_destroy(context);
     return result;
 }
 
-outcome run_procedure(const request *asked, const procedure *steps) {
+outcome run_procedure(request *asked, const procedure *steps) {
+    if (!cluster_leads()) {
+        asked->report = asked->trace = NULL;
+        asked->quiet = true;
+    }
     observers watching = {0};
     outcome result = outputs_check_paths(asked);
     if (!result && asked->trace)

@@ -11,6 +11,7 @@ typedef struct procedure {
     outcome (*deliver)(const job *job);
 } procedure;
 
-outcome run_procedure(const request *asked, const procedure *steps);
+/* On all ranks of a job but the first, this drops the report, the trace and the notes. */
+outcome run_procedure(request *asked, const procedure *steps);
 
 #endif

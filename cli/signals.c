@@ -8,6 +8,8 @@
 
 #include "draft.h"
 
+#define INTERRUPTED_MESSAGE "spillway: interrupted\n"
+
 enum {
     /* A kernel that never ends, or a long compilation, never reaches the progress callback. */
     SECONDS_TO_UNWIND = 3,
@@ -15,6 +17,7 @@ enum {
 };
 
 static atomic_int stop_signal;
+static atomic_bool quiet;
 static atomic_bool kernels_share_the_process, verifying;
 
 /* Several threads may fault at once; the first one speaks and ends the process. */
@@ -23,7 +26,7 @@ static void say_last_words(const char *message) {
     while (atomic_flag_test_and_set(&spoken))
         pause();
     draft_remove_all();
-    if (isatty(STDERR_FILENO) && write(STDERR_FILENO, "\n", 1) < 0)
+    if (*message && isatty(STDERR_FILENO) && write(STDERR_FILENO, "\n", 1) < 0)
         return;
     if (write(STDERR_FILENO, message, strlen(message)) < 0)
         return;
@@ -44,7 +47,7 @@ _Noreturn void signals_die_interrupted(void) {
     sigset_t all;
     (void)sigfillset(&all);
     (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
-    say_last_words("spillway: interrupted\n");
+    say_last_words(quiet ? "" : INTERRUPTED_MESSAGE);
     die_by(stop_signal ? stop_signal : SIGINT);
 }
 
@@ -119,4 +122,14 @@ void signals_set_verifying(bool on) {
 
 bool signals_interrupted(void) {
     return stop_signal != 0;
+}
+
+void signals_keep_quiet(bool keep) {
+    quiet = keep;
+}
+
+void signals_say_interrupted(void) {
+    if (!atomic_exchange(&quiet, true) &&
+        write(STDERR_FILENO, INTERRUPTED_MESSAGE, strlen(INTERRUPTED_MESSAGE)) < 0)
+        return;
 }

@@ -19,4 +19,8 @@ bool signals_interrupted(void);
 /* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */
 _Noreturn void signals_die_interrupted(void);
 
+/* For the ranks of a job, of which one alone says "interrupted", before any dies. */
+void signals_keep_quiet(bool keep);
+void signals_say_interrupted(void);
+
 #endif

@@ -328,6 +328,9 @@ typedef struct spw_load_options {
     /* Convert a .npy file of another type. Fractions are cut off towards zero; a value outside the
      * new type's range is an error. */
     bool cast;
+    /* Only a part will be used, so convert elements whenever they are read rather than all at once.
+     * A file in Fortran order is still converted whole. */
+    bool convert_on_demand;
 } spw_load_options;
 
 /* A new array of zeros. It takes no memory until it is used. SPW_STRUCT counts in bytes. */
@@ -373,6 +376,10 @@ typedef enum spw_access {
  * and, unless the mode is SPW_READ, those that read it. An acquired array cannot be launched on. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
 spw_status spw_array_release(spw_array *array);
+
+/* Both copy some bytes, and neither fetch nor change the rest. They block as acquiring does. */
+spw_status spw_array_read(spw_array *array, uint64_t offset, uint64_t bytes, void *to);
+spw_status spw_array_write(spw_array *array, uint64_t offset, uint64_t bytes, const void *from);
 
 typedef struct spw_output {
     spw_array *array;
@@ -596,6 +603,80 @@ spw_status spw_region_allocate(spw_region *region, size_t bytes, void **memory);
 
 /* The parameter points to the root's type. Unless it is const, the region counts as changed. */
 spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *region);
+
+/* ---- Sharing launches among processes ------------------------------------------------------- */
+
+/* What libspillway_mpi is built on. A program that only runs kernels needs none of it. */
+
+/* [begin, end), in bytes or groups. Where the cut wraps, it may pass either end. */
+typedef struct spw_span {
+    int64_t begin, end;
+} spw_span;
+
+/* A launch that is checked and has its bindings, but is not recorded. It keeps its arrays alive. */
+typedef struct spw_call spw_call;
+
+/* Unlike other callbacks these may call the library. One that fails sets `why`. */
+typedef struct spw_delegate {
+    size_t size;
+    void *user;
+    /* Takes over each launch, those of spw_map and spw_reduce too, whether it fails or not. */
+    spw_status (*launch)(void *user, spw_call *call, const char **why);
+    /* The host is about to use the array, which must be made current. NULL means spw_finish. */
+    spw_status (*settle)(void *user, spw_array *array, spw_access mode, const char **why);
+    /* The array is about to be freed. */
+    void (*forget)(void *user, spw_array *array);
+} spw_delegate;
+
+/* NULL ends it; destroy all calls before the context. Meanwhile, discarding does nothing. */
+spw_status spw_context_delegate(spw_context *context, const spw_delegate *delegate);
+
+typedef struct spw_call_info {
+    const char *name;
+    int64_t groups;               /* along the cut; at least 1 */
+    int64_t extent, rows_a_group; /* 0 without an extent */
+    bool repeatable;              /* a group that also runs elsewhere does no harm */
+    size_t use_count;
+} spw_call_info;
+
+/* All that a call does to one array. */
+typedef struct spw_use {
+    spw_array *array;
+    const char *name;
+    spw_type type; /* the parameter's */
+    bool whole, writes, accumulates;
+    spw_reduction reduction; /* if it accumulates */
+    /* The cut takes the same span of each layer. Only an inner cut gives more than one. */
+    int64_t layers, layer_bytes;
+    int64_t row_bytes; /* 0 unless there are several layers or they are periodic */
+    bool periodic;
+} spw_use;
+
+/* Bytes of a layer. */
+typedef struct spw_reach {
+    spw_span touched, written;
+    spw_span filled; /* replaced without being read */
+    spw_span room;   /* that a slice must have */
+} spw_reach;
+
+/* Both live as long as the call. The second is NULL past the last use. */
+const spw_call_info *spw_call_describe(const spw_call *call);
+const spw_use *spw_call_use(const spw_call *call, size_t index);
+/* What some groups do to the array of a use. All is empty once the call is launched. */
+void spw_call_reach(const spw_call *call, size_t use, spw_span groups, spw_reach *reach);
+
+/* Records some of the groups, once. `slices` has an entry for each use: a slice that stands in for
+ * its array, or NULL. Slices with several layers hold the same rows, from a group's first on. */
+spw_status spw_call_launch(spw_call *call, spw_span groups, spw_array *const *slices);
+void spw_call_destroy(spw_call *call);
+
+/* A new array of bytes: a copy of the same span of each layer, which is a ring where the span
+ * passes its ends. Its traffic is counted in the array's description. */
+spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
+                           spw_array **slice);
+
+/* What spw_save would write before the elements. Sets `bytes`, and copies if there is room. */
+spw_status spw_output_header(const spw_output *output, void *to, size_t room, size_t *bytes);
 
 /* ---- Expressions ---------------------------------------------------------------------------- */
 

@@ -279,7 +279,13 @@ class ArrayInfo(Structure):
 
 
 class LoadOptions(Structure):
-    _fields_ = (("size", size_t), ("format", c_int), ("type", c_int), ("cast", c_bool))
+    _fields_ = (
+        ("size", size_t),
+        ("format", c_int),
+        ("type", c_int),
+        ("cast", c_bool),
+        ("convert_on_demand", c_bool),
+    )
 
 
 class Output(Structure):
@@ -388,6 +394,56 @@ class Formula(Structure):
     )
 
 
+class Span(Structure):
+    _fields_ = (("begin", i64), ("end", i64))
+
+
+LaunchCallback = CFUNCTYPE(c_int, handle, handle, POINTER(string))
+SettleCallback = CFUNCTYPE(c_int, handle, handle, c_int, POINTER(string))
+ForgetCallback = CFUNCTYPE(None, handle, handle)
+
+
+class Delegate(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("user", handle),
+        ("launch", LaunchCallback),
+        ("settle", SettleCallback),
+        ("forget", ForgetCallback),
+    )
+
+
+class CallInfo(Structure):
+    _fields_ = (
+        ("name", string),
+        ("groups", i64),
+        ("extent", i64),
+        ("rows_a_group", i64),
+        ("repeatable", c_bool),
+        ("use_count", size_t),
+    )
+
+
+class Use(Structure):
+    _fields_ = (
+        ("array", handle),
+        ("name", string),
+        ("type", c_int),
+        ("whole", c_bool),
+        ("writes", c_bool),
+        ("accumulates", c_bool),
+        ("reduction", c_int),
+        ("layers", i64),
+        ("layer_bytes", i64),
+        ("row_bytes", i64),
+        ("periodic", c_bool),
+    )
+
+
+class Reach(Structure):
+    _fields_ = (("touched", Span), ("written", Span), ("filled", Span), ("room", Span))
+
+
 _OUT = POINTER(handle)
 
 # The result's type, then the arguments'.
@@ -416,6 +472,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_array_describe": (POINTER(ArrayInfo), handle),
     "spw_array_acquire": (c_int, handle, c_int, _OUT),
     "spw_array_release": (c_int, handle),
+    "spw_array_read": (c_int, handle, u64, u64, handle),
+    "spw_array_write": (c_int, handle, u64, u64, handle),
     "spw_save": (c_int, POINTER(Output), size_t),
     "spw_array_save": (c_int, handle, string),
     "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), _OUT),
@@ -441,6 +499,14 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_region_release": (c_int, handle),
     "spw_region_allocate": (c_int, handle, size_t, _OUT),
     "spw_bind_region": (c_int, handle, string, handle),
+    "spw_context_delegate": (c_int, handle, POINTER(Delegate)),
+    "spw_call_describe": (POINTER(CallInfo), handle),
+    "spw_call_use": (POINTER(Use), handle, size_t),
+    "spw_call_reach": (None, handle, size_t, Span, POINTER(Reach)),
+    "spw_call_launch": (c_int, handle, Span, POINTER(handle)),
+    "spw_call_destroy": (None, handle),
+    "spw_array_slice": (c_int, handle, i64, i64, Span, _OUT),
+    "spw_output_header": (c_int, POINTER(Output), handle, size_t, POINTER(size_t)),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
 }
 

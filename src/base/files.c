@@ -104,6 +104,16 @@ spw_status file_open_scratch(uint64_t bytes, file *self) {
     return status;
 }
 
+spw_status file_duplicate(const file *model, file *self) {
+    int descriptor = fcntl(model->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (descriptor < 0)
+        return fail_with_errno("open", model->name);
+    spw_status status = adopt(descriptor, model->name, self);
+    self->bytes = model->bytes;
+    self->modified = model->modified;
+    return status;
+}
+
 void file_close(file *self) {
     if (file_is_open(self))
         (void)close(self->descriptor);

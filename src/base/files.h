@@ -20,6 +20,8 @@ static inline bool file_is_open(const file *self) {
 MUST_CHECK spw_status file_open(const char *path, file *self);
 /* A file of zeros that has no name, so that it vanishes however the process ends. */
 MUST_CHECK spw_status file_open_scratch(uint64_t bytes, file *self);
+/* Another handle on an open file. */
+MUST_CHECK spw_status file_duplicate(const file *model, file *self);
 void file_close(file *self);
 
 /* Several threads may read and write at once. */

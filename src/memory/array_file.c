@@ -63,6 +63,11 @@ static spw_status load_npy(file *input, const spw_load_options *options, host_ti
         return status;
     if (!header.big_endian && !header.fortran_order && layout->type == header.layout.type)
         return storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
+    if (options->convert_on_demand && !header.fortran_order && layout->type != SPW_STRUCT) {
+        status = storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
+        storage->encoding = (encoding){header.layout.type, layout->type, header.big_endian};
+        return status;
+    }
     status = storage_init_blank(storage, tier, layout->bytes);
     return status ? status : convert_file(input, &header, layout->type, storage);
 }
@@ -83,9 +88,14 @@ spw_status array_file_load(const char *path, const spw_load_options *options, ho
     return status;
 }
 
-static spw_status write_header(new_file *output, const layout *layout) {
+spw_status array_file_header(const char *path, spw_format format, const layout *layout,
+                             text *header) {
+    return is_raw(path, format) ? SPW_OK : npy_format_header(layout, header);
+}
+
+static spw_status write_header(new_file *output, spw_format format, const layout *layout) {
     text header = {0};
-    spw_status status = npy_format_header(layout, &header);
+    spw_status status = array_file_header(output->file.name, format, layout, &header);
     if (!status)
         status = new_file_append(output, header.bytes, header.length);
     text_free(&header);
@@ -104,7 +114,7 @@ spw_status array_file_write(new_file *output, spw_format format, const layout *l
     char *bounce = malloc(min_u64(WRITE_BYTES, layout->bytes + 1));
     if (!bounce)
         return fail_no_memory();
-    spw_status status = is_raw(output->file.name, format) ? SPW_OK : write_header(output, layout);
+    spw_status status = write_header(output, format, layout);
     for (uint64_t at = 0; !status && at < layout->bytes; at += WRITE_BYTES) {
         status = proceed(user);
         if (!status)

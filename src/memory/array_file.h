@@ -9,6 +9,10 @@
 MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
                                       host_tier *tier, layout *layout, storage *storage);
 
+/* Appends all that comes before the elements. */
+MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,
+                                        text *header);
+
 /* Writes the whole file. Nothing may be dirty. `proceed` is asked now and then whether to go on. */
 MUST_CHECK spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
                                        storage *storage, spw_status (*proceed)(void *user),

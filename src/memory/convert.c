@@ -140,21 +140,48 @@ static spw_status reorder_box(const conversion *job, const box *box, const char 
     return SPW_OK;
 }
 
+/* Free the items, failed or not. */
+static spw_status load_box(const conversion *job, const box *box, char **items) {
+    char *from = calloc(box->items, job->from_bytes);
+    *items = calloc(box->items, job->to_bytes);
+    spw_status status = from && *items ? read_box(job, box, from) : fail_no_memory();
+    if (!status && job->header->big_endian)
+        swap_bytes(from, box->items * job->from_bytes,
+                   type_bytes(type_component(job->header->layout.type)));
+    if (!status)
+        status = reorder_box(job, box, from, *items);
+    free(from);
+    return status;
+}
+
 static spw_status convert_box(void *argument, uint64_t index, uint64_t count) {
     (void)count;
     const conversion *job = argument;
     box box = nth_box(job, index);
-    char *from = calloc(box.items, job->from_bytes), *to = calloc(box.items, job->to_bytes);
-    spw_status status = from && to ? read_box(job, &box, from) : fail_no_memory();
-    if (!status && job->header->big_endian)
-        swap_bytes(from, box.items * job->from_bytes,
-                   type_bytes(type_component(job->header->layout.type)));
+    char *items;
+    spw_status status = load_box(job, &box, &items);
     if (!status)
-        status = reorder_box(job, &box, from, to);
-    if (!status)
-        status = write_box(job, &box, to);
-    free(from);
-    free(to);
+        status = write_box(job, &box, items);
+    free(items);
+    return status;
+}
+
+spw_status convert_range(const storage *from, span range, char *to) {
+    encoding coded = from->encoding;
+    size_t each = type_bytes(coded.wanted);
+    npy_header header = {{.type = coded.stored}, coded.big_endian, false, from->input_offset};
+    conversion job = {&from->input, &header, NULL, coded.wanted, type_bytes(coded.stored), each,
+                      .rank = 1, .shape = {from->place.bytes / each}};
+    spw_status status = SPW_OK;
+    for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
+        part.end = min_u64(part.end, part.begin + BOX_BYTES);
+        uint64_t first = part.begin / each, count = divide_up(part.end, each) - first;
+        char *items;
+        status = load_box(&job, &(box){{first}, {count}, count}, &items);
+        if (!status)
+            memcpy(to + (part.begin - range.begin), items + part.begin % each, span_bytes(part));
+        free(items);
+    }
     return status;
 }
 

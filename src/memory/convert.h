@@ -10,4 +10,7 @@
 MUST_CHECK spw_status convert_file(const file *input, const npy_header *header, spw_type type,
                                    storage *into);
 
+/* Converts some bytes of an array whose input file has an encoding. Any thread may call it. */
+MUST_CHECK spw_status convert_range(const storage *from, span range, char *to);
+
 #endif

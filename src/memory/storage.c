@@ -6,6 +6,7 @@
 
 #include "base/system.h"
 #include "device/timing.h"
+#include "memory/convert.h"
 #include "memory/rehearsal.h"
 
 #define COPY_SHARE (256 * KIB)
@@ -96,13 +97,18 @@ spw_status storage_mark_written(storage *self, span range) {
     return status ? status : range_set_remove(&self->place.blank, range);
 }
 
+static spw_status get_from_input(const storage *self, span range, char *to) {
+    if (self->encoding.stored)
+        return convert_range(self, range, to);
+    return file_read(&self->input, self->input_offset + range.begin, to, span_bytes(range));
+}
+
 static spw_status get(const storage *self, span range, char *to) {
     spw_status status = SPW_OK;
     for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
         char *into = to + (part.begin - range.begin);
         if (range_set_starts(&self->place.in_file, &part))
-            status =
-                file_read(&self->input, self->input_offset + part.begin, into, span_bytes(part));
+            status = get_from_input(self, part, into);
         else if (self->memory)
             memcpy(into, self->memory + part.begin, span_bytes(part));
         else if (file_is_open(&self->scratch))

@@ -22,11 +22,18 @@ typedef struct host_costs {
     uint64_t touched; /* bytes of its own store that have been written */
 } host_costs;
 
+/* How an input file differs from its array. Zero if it does not. */
+typedef struct encoding {
+    spw_type stored, wanted;
+    bool big_endian;
+} encoding;
+
 typedef struct storage {
     placement place; /* first, so that a plan's pointer to it leads back here */
     host_tier *tier;
     file input;
     uint64_t input_offset;
+    encoding encoding;
     /* Its own store is one of these two, made when it is first needed. */
     char *memory;
     file scratch;

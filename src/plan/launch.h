@@ -36,6 +36,7 @@ typedef struct use {
     bool conflicts; /* it is whole only because tiles would share what they write */
     bool constant;  /* in OpenCL's constant address space, whose buffers must stay small */
     uint64_t margin;
+    int64_t origin; /* if the array is a slice: the byte, as the rules count, that is its first */
 } use;
 
 typedef struct launch {

@@ -15,6 +15,8 @@ static uint64_t row_start(const launch *launch, const use *self, const rule *rul
     if (row < 0)
         return 0;
     uint64_t start = multiply_or_max((uint64_t)row + further, rule->row_bytes);
+    start = self->origin < 0 ? add_or_max(start, (uint64_t)-self->origin)
+                             : subtract_or_zero(start, (uint64_t)self->origin);
     return launch->reshaped && self->shape.periodic ? start
                                                     : min_u64(start, self->shape.layer_bytes);
 }

@@ -32,6 +32,9 @@ static spw_status hand_out(spw_status status, spw_array *made, spw_array **resul
 
 void array_free(spw_array *self) {
     spw_context *context = self->context;
+    if (context->delegate.forget)
+        context->delegate.forget(context->delegate.user, self);
+    slices_part_with(self);
     context->arrays[self->index] = context->arrays[--context->array_count];
     context->arrays[self->index]->index = self->index;
     home_release(&context->stream.pool, &self->storage);
@@ -44,7 +47,7 @@ void array_free(spw_array *self) {
 }
 
 void array_tidy(spw_array *self) {
-    if (self->pending)
+    if (self->pending || self->calls)
         return;
     if (self->destroyed)
         array_free(self);
@@ -129,12 +132,15 @@ spw_status array_check_contents(const spw_array *self) {
 /* Runs what must come before the host's access, and fetches what that needs. */
 static spw_status settle(spw_array *self, spw_access mode) {
     spw_context *context = self->context;
+    spw_status status = delegate_settle(context, self, mode);
+    if (status)
+        return status;
     size_t count = chain_needed_for(context, self, mode);
     if (mode != SPW_OVERWRITE)
         return chain_bring_home(context, count, &self, 1);
     bool held = self->storage.place.held;
     self->storage.place.held = false;
-    spw_status status = chain_run(context, count);
+    status = chain_run(context, count);
     /* Part of the contents may be gone by now. */
     if (count)
         failure_keep(&self->poison, status);
@@ -149,7 +155,7 @@ spw_status spw_array_destroy(spw_array *self) {
     if (self->storage.wrapped)
         status = settle(self, self->storage.place.held ? SPW_WRITE : SPW_OVERWRITE);
     kernels_unbind(self->context, self);
-    self->storage.place.held = false;
+    self->storage.place.held &= self->calls > 0;
     self->destroyed = true;
     array_tidy(self);
     return status;
@@ -158,6 +164,9 @@ spw_status spw_array_destroy(spw_array *self) {
 spw_status spw_array_discard(spw_array *self) {
     if (!self || self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "spw_array_discard needs an array that is not acquired");
+    /* The launches that need the contents may not be recorded yet. */
+    if (self->context->delegate.launch)
+        return SPW_OK;
     self->storage.place.held = false;
     array_tidy(self);
     return SPW_OK;
@@ -185,6 +194,7 @@ const spw_array_info *spw_array_describe(spw_array *self) {
                                   .bytes_to_device = storage->bytes_to_device,
                                   .bytes_from_device = storage->bytes_from_device};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
+    slices_describe(self, &self->info);
     return &self->info;
 }
 

@@ -25,7 +25,8 @@ void record_free(record *self) {
     free(self);
 }
 
-static void close_tables(const launch *launch) {
+void record_close_tables(const record *self) {
+    const launch *launch = &self->launch;
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->tables[i].entries)
             storage_close_view(storage_of(launch->uses[launch->use_of_argument[i]].array));
@@ -34,7 +35,7 @@ static void close_tables(const launch *launch) {
 static void retire(spw_context *context, size_t count) {
     for (size_t k = 0; k < count; k++) {
         record *record = record_at(context, k);
-        close_tables(&record->launch);
+        record_close_tables(record);
         for (size_t u = 0; u < record->launch.use_count; u++) {
             spw_array *array = array_of(record->launch.uses[u].array);
             array->pending--;
@@ -265,11 +266,11 @@ size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_
     return 0;
 }
 
-static spw_status fetch(spw_context *context, spw_array *array) {
+spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
     storage *storage = &array->storage;
     context_begin_work(context);
     spw_status status =
-        home_write_back(&context->stream.transfers, storage, placement_all(&storage->place));
+        home_write_back(&context->stream.transfers, storage, bytes);
     context_end_work(context);
     if (status)
         set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());
@@ -289,6 +290,6 @@ spw_status chain_bring_home(spw_context *context, size_t launch_count, spw_array
     for (size_t i = 0; i < array_count; i++)
         arrays[i]->storage.place.wanted = false;
     for (size_t i = 0; !status && i < array_count; i++)
-        status = fetch(context, arrays[i]);
+        status = chain_fetch(context, arrays[i], placement_all(&arrays[i]->storage.place));
     return status;
 }

@@ -142,7 +142,9 @@ const spw_report *spw_context_report(const spw_context *self) {
 spw_status spw_finish(spw_context *self) {
     if (!self)
         return fail(SPW_ERROR_ARGUMENT, "spw_finish needs a context");
-    return self->broken.status ? failure_repeat(&self->broken) : chain_run(self, self->chain_count);
+    spw_status status =
+        self->broken.status ? failure_repeat(&self->broken) : delegate_settle(self, NULL, SPW_READ);
+    return status ? status : chain_run(self, self->chain_count);
 }
 
 static void count_time(spw_context *self) {

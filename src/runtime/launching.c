@@ -154,6 +154,8 @@ static spw_status record_call(spw_kernel *kernel, bound_call *call) {
     /* The record closes their views. */
     if (!grid_is_empty(&call->grid))
         memset(call->tables, 0, kernel->signature.parameter_count * sizeof *call->tables);
+    if (kernel->context->delegate.launch && !grid_is_empty(&call->grid))
+        return delegate_launch(kernel->context, record);
     return chain_append(kernel->context, record);
 }
 

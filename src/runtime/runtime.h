@@ -36,6 +36,7 @@ struct spw_context {
     size_t array_count, array_capacity;
     spw_kernel *kernels;
     struct dry_run *dry; /* NULL in a real run */
+    spw_delegate delegate;
 };
 
 struct spw_array {
@@ -47,6 +48,11 @@ struct spw_array {
     size_t pending; /* recorded launches that use it */
     bool destroyed, acquired;
     failure poison;
+    size_t calls; /* that a delegate holds and that use it */
+    size_t slice_count;
+    /* Set if it is a slice. The first is NULL once that array has gone. */
+    spw_array *sliced;
+    spw_span window;
     /* Set if it stands for a shared region. */
     uint64_t first_byte; /* that kernels get the address of */
     void *shared_memory; /* what they use in place of a buffer, under SVM */
@@ -121,8 +127,20 @@ void kernels_unbind(spw_context *context, const spw_array *array);
 MUST_CHECK spw_status kernel_find_parameter(const spw_kernel *self, const char *name,
                                             spw_parameter_kind kind, size_t *index);
 
+/* ---- delegate.c and slices.c */
+
+/* Takes the record over, whose grid is not empty. */
+MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
+/* Does nothing without a delegate. */
+MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, spw_access mode);
+/* For an array that is about to be freed. */
+void slices_part_with(spw_array *array);
+/* Adds what the array's slices have done. */
+void slices_describe(const spw_array *array, spw_array_info *info);
+
 /* ---- chain.c */
 
+void record_close_tables(const record *self);
 /* Both take the record over. */
 void record_free(record *self);
 MUST_CHECK spw_status chain_append(spw_context *context, record *record);
@@ -134,6 +152,8 @@ spw_status chain_abandon(spw_context *context, spw_status status);
 MUST_CHECK spw_status chain_run(spw_context *context, size_t count);
 /* How many of the oldest launches must run before the host may have the array in this mode. */
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode);
+/* Downloads what only the device has of these bytes. */
+MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);
 /* Runs the oldest launches, and gives the host all of the arrays' values. */
 MUST_CHECK spw_status chain_bring_home(spw_context *context, size_t launch_count,
                                        spw_array *const *arrays, size_t array_count);

@@ -1,5 +1,6 @@
 /* Saving arrays, all or none. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "memory/array_file.h"
 #include "runtime/runtime.h"
@@ -41,6 +42,8 @@ static spw_status write_output(const spw_output *output, new_file *file) {
 
 spw_status spw_save(const spw_output *outputs, size_t count) {
     spw_status status = check_outputs(outputs, count);
+    for (size_t i = 0; !status && i < count; i++)
+        status = delegate_settle(outputs[i].array->context, outputs[i].array, SPW_READ);
     if (status || count == 0)
         return status;
     if (outputs[0].array->context->dry)
@@ -65,4 +68,18 @@ spw_status spw_save(const spw_output *outputs, size_t count) {
 
 spw_status spw_array_save(spw_array *array, const char *path) {
     return spw_save(&(spw_output){array, path, SPW_FORMAT_BY_NAME}, 1);
+}
+
+spw_status spw_output_header(const spw_output *output, void *to, size_t room, size_t *bytes) {
+    if (!output || !output->array || !output->path || !bytes || (room && !to))
+        return fail(SPW_ERROR_ARGUMENT, "spw_output_header needs an output and room for a size");
+    text header = {0};
+    spw_status status =
+        array_file_header(output->path, output->format, &output->array->layout, &header);
+    if (!status)
+        *bytes = header.length;
+    if (!status && header.length && header.length <= room)
+        memcpy(to, header.bytes, header.length);
+    text_free(&header);
+    return status;
 }

@@ -1,0 +1,163 @@
+/* Parts of an array: reading and writing some bytes, and copies that stand in for the whole. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+#include "stream/homes.h"
+
+#define BOUNCE_BYTES (8 * MIB)
+
+/* Runs what must come before the host uses these bytes. */
+static spw_status prepare(spw_array *self, span bytes, spw_access mode, const void *memory) {
+    if (!self || self->acquired || self->context->dry || (!memory && !span_is_empty(bytes)))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "copying needs memory, and an array of a real context that is not acquired");
+    if (bytes.end > self->layout.bytes)
+        return fail(SPW_ERROR_ARGUMENT, "that range passes the end of the array's %" PRIu64 " bytes",
+                    self->layout.bytes);
+    spw_status status = delegate_settle(self->context, self, mode);
+    if (!status)
+        status = array_check_contents(self);
+    return status ? status : chain_run(self->context, chain_needed_for(self->context, self, mode));
+}
+
+spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void *to) {
+    span range = {offset, add_or_max(offset, bytes)};
+    spw_status status = prepare(self, range, SPW_READ, to);
+    if (!status)
+        status = chain_fetch(self->context, self, range);
+    return status || !bytes ? status : storage_read(&self->storage, range, to);
+}
+
+spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, const void *from) {
+    span range = {offset, add_or_max(offset, bytes)};
+    spw_status status = prepare(self, range, SPW_WRITE, from);
+    if (!status && bytes)
+        status = storage_reserve(&self->storage);
+    if (status || !bytes)
+        return status;
+    status = storage_write_region(&self->storage, region_of(range), from);
+    if (!status)
+        status = storage_mark_written(&self->storage, range);
+    if (!status)
+        status = home_forget(&self->storage, range);
+    if (status)
+        failure_keep(&self->poison, status);
+    return status;
+}
+
+/* Zeros that were never written stay so, and then cost neither memory nor an upload. */
+static spw_status copy_bytes(spw_array *from, span bytes, spw_array *to, uint64_t offset,
+                             char *bounce) {
+    spw_status status = SPW_OK;
+    for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
+        if (range_set_starts(&from->storage.place.blank, &part))
+            continue;
+        part.end = min_u64(part.end, part.begin + BOUNCE_BYTES);
+        status = spw_array_read(from, part.begin, span_bytes(part), bounce);
+        if (!status)
+            status =
+                spw_array_write(to, offset + (part.begin - bytes.begin), span_bytes(part), bounce);
+    }
+    return status;
+}
+
+static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_bytes) {
+    char *bounce = malloc(min_u64(BOUNCE_BYTES, self->layout.bytes));
+    spw_status status = bounce ? SPW_OK : fail_no_memory();
+    uint64_t filled = 0;
+    for (int64_t layer = 0; !status && layer < layers; layer++) {
+        for (int64_t at = self->window.begin; !status && at < self->window.end;) {
+            int64_t begin = (at % layer_bytes + layer_bytes) % layer_bytes;
+            uint64_t first = (uint64_t)(layer * layer_bytes + begin);
+            uint64_t bytes =
+                min_u64((uint64_t)(self->window.end - at), (uint64_t)(layer_bytes - begin));
+            status = copy_bytes(self->sliced, (span){first, first + bytes}, self, filled, bounce);
+            filled += bytes;
+            at += (int64_t)bytes;
+        }
+    }
+    free(bounce);
+    return status;
+}
+
+static bool lies_in_file(const spw_array *self, int64_t layers, int64_t layer_bytes) {
+    const storage *from = &self->sliced->storage;
+    span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
+    return layers == 1 && self->window.begin >= 0 && self->window.end <= layer_bytes &&
+           !from->encoding.stored &&
+           range_set_bytes(&from->place.in_file, bytes) == span_bytes(bytes);
+}
+
+static spw_status share_file(spw_array *self) {
+    const storage *from = &self->sliced->storage;
+    file input = {0};
+    spw_status status = file_duplicate(&from->input, &input);
+    if (status)
+        return status;
+    storage_finish(&self->storage);
+    return storage_init_file(&self->storage, &self->context->tier, self->layout.bytes, &input,
+                             from->input_offset + (uint64_t)self->window.begin);
+}
+
+static bool is_window(const spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes) {
+    return layers > 0 && layer_bytes > 0 &&
+           multiply_or_max((uint64_t)layers, (uint64_t)layer_bytes) <= array->layout.bytes &&
+           bytes.begin < bytes.end && bytes.begin >= -(int64_t)MAX_ARRAY_BYTES &&
+           bytes.end <= 2 * (int64_t)MAX_ARRAY_BYTES;
+}
+
+spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
+                           spw_array **slice) {
+    if (!array || !slice || !is_window(array, layers, layer_bytes, bytes))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "spw_array_slice needs an array that has such layers, and some bytes of them");
+    uint64_t total = multiply_or_max((uint64_t)layers, (uint64_t)(bytes.end - bytes.begin));
+    spw_array *self = NULL;
+    spw_status status = prepare(array, (span){0, 0}, SPW_READ, NULL);
+    if (!status)
+        status = spw_array_create(array->context, SPW_UINT8, 1, &total, &self);
+    if (status)
+        return status;
+    self->sliced = array;
+    self->window = bytes;
+    array->slice_count++;
+    status = lies_in_file(self, layers, layer_bytes) ? share_file(self)
+                                                     : copy_layers(self, layers, layer_bytes);
+    memcpy(self->storage.name, array->storage.name, sizeof self->storage.name);
+    if (status)
+        array_free(self);
+    else
+        *slice = self;
+    return status;
+}
+
+void slices_part_with(spw_array *array) {
+    const spw_context *context = array->context;
+    for (size_t i = 0; array->slice_count && i < context->array_count; i++)
+        if (context->arrays[i]->sliced == array)
+            context->arrays[i]->sliced = NULL;
+    if (!array->sliced)
+        return;
+    storage *heir = &array->sliced->storage;
+    array->sliced->slice_count--;
+    heir->bytes_to_device += array->storage.bytes_to_device;
+    heir->bytes_from_device += array->storage.bytes_from_device;
+    if (array->storage.last_place)
+        heir->last_place = array->storage.last_place;
+}
+
+void slices_describe(const spw_array *array, spw_array_info *info) {
+    const spw_context *context = array->context;
+    for (size_t i = 0; array->slice_count && i < context->array_count; i++) {
+        const storage *slice = &context->arrays[i]->storage;
+        if (context->arrays[i]->sliced != array)
+            continue;
+        info->place = slice->last_place;
+        info->backing = storage_backing(slice);
+        info->resident_bytes = slice->last_resident_bytes;
+        info->bytes_to_device += slice->bytes_to_device;
+        info->bytes_from_device += slice->bytes_from_device;
+    }
+}
