@@ -17,8 +17,10 @@ bool names_a_file(const char *value) {
 }
 
 outcome array_load(const job *job, const binding *source, spw_array **array) {
-    spw_load_options options = {
-        .size = sizeof options, .type = source->parameter->type, .cast = job->request->cast, .convert_on_demand = job->request->mpi};
+    spw_load_options options = {.size = sizeof options,
+                                .type = source->parameter->type,
+                                .cast = job->request->cast,
+                                .convert_on_demand = job->request->mpi};
     const char *path = file_of_value(source->value, &options.format);
     return check(spw_array_load(job->context, path, &options, array), source->name);
 }

@@ -72,7 +72,8 @@ outcome cluster_join(char **words) {
     outcome result = load();
     if (result)
         return result;
-    if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted}, &job))
+    if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted},
+                   &job))
         return fail(FAILURE, "cannot join the MPI job; check mpirun, and that memory is free");
     place = mpi.describe(job);
     if (!cluster_leads())

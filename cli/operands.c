@@ -64,8 +64,10 @@ static outcome load_operand(const job *job, binding *self) {
     if (!type && (after_prefix(self->value, "raw:") || !ends_with(self->value, ".npy")))
         return fail(WRONG_COMMAND, "%s=%s: a raw file does not tell its type; write %s=float32:%s",
                     self->name, self->value, self->name, self->value);
-    spw_load_options options = {
-        .size = sizeof options, .type = type, .cast = type != SPW_TYPE_NONE, .convert_on_demand = job->request->mpi};
+    spw_load_options options = {.size = sizeof options,
+                                .type = type,
+                                .cast = type != SPW_TYPE_NONE,
+                                .convert_on_demand = job->request->mpi};
     const char *path = file_of_value(self->value, &options.format);
     outcome result =
         check(spw_array_load(job->context, path, &options, &self->created), self->name);

@@ -72,7 +72,7 @@ static const option reduce_options[] = {
 static bool is_about_kernels(const option *self) {
     static const size_t general[] = {FIELD(device), FIELD(memory), FIELD(host_memory),
                                      FIELD(report), FIELD(trace),  FIELD(quiet),
-                                     FIELD(help), FIELD(mpi)};
+                                     FIELD(help),   FIELD(mpi)};
     for (size_t i = 0; i < COUNT_OF(general); i++)
         if (self->offset == general[i])
             return false;

@@ -46,7 +46,7 @@ typedef struct slab {
     spw_use use; /* as the latest pass had it, without the name */
     window slice;
     owners owners;
-    bool accumulating;    /* each rank has its own share of the result in `array` */
+    bool accumulating;     /* each rank has its own share of the result in `array` */
     size_t users, writers; /* among the queued launches */
     /* Of the pass that is being planned. */
     struct slab *next_in_pass;

@@ -38,7 +38,8 @@ static bool fail_to_write(const writer *self) {
 
 static void put(const writer *self, int64_t offset, const char *from, int64_t bytes) {
     for (int64_t done = 0; !self->job->status && done < bytes;) {
-        ssize_t count = pwrite(self->descriptor, from + done, (size_t)(bytes - done), offset + done);
+        ssize_t count =
+            pwrite(self->descriptor, from + done, (size_t)(bytes - done), offset + done);
         if (count == 0)
             errno = ENOSPC;
         if (count <= 0 && errno != EINTR)

@@ -47,7 +47,8 @@ static inline spw_span span_without(spw_span self, spw_span hole) {
                      (spw_span){greatest(self.begin, hole.end), self.end});
 }
 
-/* Where share number `index` of `shares` even ones begins. The first ones take what is left over. */
+/* Where share number `index` of `shares` even ones begins. The first ones take what is left over.
+ */
 static inline int64_t share_start(int64_t total, int index, int shares) {
     return total / shares * index + least(index, total % shares);
 }

@@ -9,8 +9,9 @@
  */
 #include "job.h"
 
-/* Of a rank's even share of the pass. */
-#define MOST_RECOMPUTED 0.125
+/* Of a rank's even share of the pass. Depth saves trips over the bus, but not the network's bytes,
+ * so it is not worth more. */
+#define MOST_RECOMPUTED (1.0 / 16)
 
 /* The first group for which the test holds, or the end. */
 static int64_t first_group(const task *self, size_t use, int64_t byte,

@@ -170,8 +170,14 @@ spw_status convert_range(const storage *from, span range, char *to) {
     encoding coded = from->encoding;
     size_t each = type_bytes(coded.wanted);
     npy_header header = {{.type = coded.stored}, coded.big_endian, false, from->input_offset};
-    conversion job = {&from->input, &header, NULL, coded.wanted, type_bytes(coded.stored), each,
-                      .rank = 1, .shape = {from->place.bytes / each}};
+    conversion job = {&from->input,
+                      &header,
+                      NULL,
+                      coded.wanted,
+                      type_bytes(coded.stored),
+                      each,
+                      .rank = 1,
+                      .shape = {from->place.bytes / each}};
     spw_status status = SPW_OK;
     for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
         part.end = min_u64(part.end, part.begin + BOX_BYTES);

@@ -269,8 +269,7 @@ size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
     storage *storage = &array->storage;
     context_begin_work(context);
-    spw_status status =
-        home_write_back(&context->stream.transfers, storage, bytes);
+    spw_status status = home_write_back(&context->stream.transfers, storage, bytes);
     context_end_work(context);
     if (status)
         set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());

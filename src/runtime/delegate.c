@@ -73,7 +73,8 @@ spw_status delegate_launch(spw_context *context, record *record) {
         drop_record(record);
         return fail_no_memory();
     }
-    *self = (spw_call){record, record->kernel,
+    *self = (spw_call){record,
+                       record->kernel,
                        {launch->name, part_all_groups(launch), (int64_t)launch->extent.length,
                         (int64_t)launch->extent.rows_a_group, !launch->alone, launch->use_count}};
     self->kernel->pending++;

@@ -14,7 +14,8 @@ static spw_status prepare(spw_array *self, span bytes, spw_access mode, const vo
         return fail(SPW_ERROR_ARGUMENT,
                     "copying needs memory, and an array of a real context that is not acquired");
     if (bytes.end > self->layout.bytes)
-        return fail(SPW_ERROR_ARGUMENT, "that range passes the end of the array's %" PRIu64 " bytes",
+        return fail(SPW_ERROR_ARGUMENT,
+                    "that range passes the end of the array's %" PRIu64 " bytes",
                     self->layout.bytes);
     spw_status status = delegate_settle(self->context, self, mode);
     if (!status)
