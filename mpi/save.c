@@ -217,18 +217,25 @@ static void save(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t 
     end_stage(job, drafts, count);
 }
 
+static bool are_complete(const spw_output *outputs, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!outputs || !outputs[i].array || !outputs[i].path)
+            return false;
+    return true;
+}
+
 spw_status spw_mpi_save(spw_mpi *self, const spw_output *outputs, size_t count) {
     if (!self)
         return SPW_ERROR_ARGUMENT;
-    for (size_t i = 0; i < count; i++)
-        if (!outputs || !outputs[i].array || !outputs[i].path)
-            job_fail(self, SPW_ERROR_ARGUMENT, "each output needs an array and a path");
+    bool complete = are_complete(outputs, count);
+    if (!complete)
+        job_fail(self, SPW_ERROR_ARGUMENT, "each output needs an array and a path");
     draft *drafts = calloc(count + 1, sizeof *drafts);
     if (!drafts)
         job_lacks_memory(self);
     self->busy = true;
     passes_run(self, 0);
-    if (job_finish(self) && drafts && outputs)
+    if (job_finish(self) && drafts && complete)
         save(self, outputs, drafts, count);
     self->busy = false;
     free(drafts);

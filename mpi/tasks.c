@@ -41,13 +41,13 @@ static const spw_use *shared_across(const task *self, int64_t seam) {
 }
 
 static bool place_seam(spw_mpi *job, task *self, int rank) {
-    int64_t even = share_start(self->info->groups, rank, job->info.ranks);
-    const spw_use *shared = NULL;
-    for (int64_t seam = even; seam <= even + MOST_SEAMS_TRIED; seam++) {
-        self->seams[rank] = seam;
-        if (!(shared = shared_across(self, seam)))
-            return true;
-    }
+    int64_t *seam = &self->seams[rank];
+    *seam = share_start(self->info->groups, rank, job->info.ranks);
+    const spw_use *shared = shared_across(self, *seam);
+    for (int tries = 0; shared && tries < MOST_SEAMS_TRIED; tries++)
+        shared = shared_across(self, ++*seam);
+    if (!shared)
+        return true;
     return job_fail(job, SPW_ERROR_ARGUMENT,
                     "groups of %s on different ranks would write the same part of %s, and ranks "
                     "share no memory; give each group a part of its own, or run without --mpi",

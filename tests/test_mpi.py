@@ -25,9 +25,11 @@ from kernels import (
     noise,
     stencil,
 )
-from scenarios import seeds
+from scenarios import load_kernel, seeds
 from test_extent import BLENDS
 
+from harness import abi
+from harness.library import Context
 from harness.paths import COMMAND, LIBRARY, ROOT
 
 needs_mpi = pytest.mark.skipif(not ranks.HAS_MPI, reason="no MPI")
@@ -115,7 +117,7 @@ def test_two_ranks_run_a_stencil(conforming):
 
 
 @needs_mpi
-@pytest.mark.parametrize("count, rows, steps", [(1, 50, 9), (3, 203, 1030), (4, 3, 5)])
+@pytest.mark.parametrize(("count", "rows", "steps"), [(1, 50, 9), (3, 203, 1030), (4, 3, 5)])
 def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
     grid = noise((rows, 64))
     cli.save(grid=grid)
@@ -126,7 +128,7 @@ def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    "count, rows, halo, wraps", [(1, 90, 1, 1), (2, 301, 1, 1), (4, 7, 5, 1), (4, 7, 5, 0)]
+    ("count", "rows", "halo", "wraps"), [(1, 90, 1, 1), (2, 301, 1, 1), (4, 7, 5, 1), (4, 7, 5, 0)]
 )
 def test_rings_layers_and_slabs_thinner_than_their_halos(cli, count, rows, halo, wraps):
     cli.save(a=noise((3, rows, 5)), tint=noise(rows))
@@ -144,7 +146,7 @@ def test_rings_layers_and_slabs_thinner_than_their_halos(cli, count, rows, halo,
 
 
 @needs_mpi
-@pytest.mark.parametrize("count, budget", [(2, 96 * KIB), (3, 0)])
+@pytest.mark.parametrize(("count", "budget"), [(2, 96 * KIB), (3, 0)])
 def test_random_chains_through_the_library(cli, count, budget):
     # Both runs get a chain that wraps and one that does not.
     chosen = [7 * seed + count % 2 for seed in seeds(2)]
@@ -192,7 +194,7 @@ def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    "count, line",
+    ("count", "line"),
     [
         (2, "map 'x * y + i' x=x.npy y=float64:swapped.npy -o out.npy"),
         (3, "reduce sum 'x * 1e9f + y' x=x.npy y=fortran.npy --json"),
@@ -260,7 +262,7 @@ def test_ranks_take_their_devices_in_turn(layered, listed):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    "line, mentions",
+    ("line", "mentions"),
     [
         ("--access 'read x[i0], write y[*]' --global 100", ["axpy", "y[*]", "reduce"]),
         ("--no-such-option", ["--no-such-option"]),
@@ -273,7 +275,7 @@ def test_a_refusal_is_given_once(cli, line, mentions):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    "change, status, mentions",
+    ("change", "status", "mentions"),
     [
         ("in=absent.npy", FAILURE, ["absent.npy", "rank 2 of 3"]),
         ("in=other.npy", WRONG_COMMAND, ["same launches"]),
@@ -340,9 +342,9 @@ def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path)
         (tmp_path / folder).mkdir()
         shutil.copy(file, tmp_path / folder)
     words = [tmp_path / "bin" / "spillway", *formula_words(cli, "reduce sum i --count 4")]
-    options = {"env": cli.environment, "capture_output": True, "text": True, "check": False}
-    assert subprocess.run(words, **options).stdout == "6\n"
-    refused = subprocess.run([*words, "--mpi"], **options)
+    options = {"env": cli.environment, "capture_output": True, "text": True}
+    assert subprocess.run(words, check=True, **options).stdout == "6\n"
+    refused = subprocess.run([*words, "--mpi"], check=False, **options)
     assert refused.returncode == FAILURE
     assert_mentions(refused.stderr, "OpenMPI", "libopenmpi-dev")
     assert b"libmpi.so" not in COMMAND.read_bytes() + LIBRARY.read_bytes()
@@ -351,3 +353,23 @@ def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path)
 def test_a_plan_is_of_one_process(cli):
     words = ["plan", *cli.run_words(AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi")[1:]]
     assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "--mpi")
+
+
+def test_bytes_are_read_and_written_between_launches(opencl_device):
+    x, y, part, library = noise(5000), noise(5000, seed=1), noise(7, seed=2), abi.load()
+    with Context(opencl_device.id) as context:
+        array, seen = context.copy(y), np.zeros_like(part)
+        axpy = load_kernel(context, opencl_device, AXPY)
+        axpy.bind({"x": context.copy(x), "y": array, "a": 1, "n": x.size}).launch()
+        assert library.spw_array_read(array.handle, 400, seen.nbytes, seen.ctypes.data) == 0
+        assert_same_bits(seen, (x + y)[100:107])
+        assert library.spw_array_describe(array.handle).contents.bytes_from_device == seen.nbytes
+        axpy.launch()
+        assert library.spw_array_write(array.handle, 400, part.nbytes, part.ctypes.data) == 0
+        axpy.launch()
+        for offset in (y.nbytes - 1, 2**64 - 1):
+            refused = library.spw_array_read(array.handle, offset, 2, seen.ctypes.data)
+            assert refused == abi.Status.ARGUMENT
+        expected = y + 3 * x
+        expected[100:107] = part + x[100:107]
+        assert_same_bits(array.read(), expected)

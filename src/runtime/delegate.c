@@ -80,7 +80,7 @@ spw_status delegate_launch(spw_context *context, record *record) {
     self->kernel->pending++;
     for (size_t i = 0; i < launch->use_count; i++) {
         self->uses[i] = describe_use(record, i);
-        self->uses[i].array->calls++;
+        array_of(launch->uses[i].array)->calls++;
         self->info.repeatable &= !self->uses[i].accumulates;
     }
     const char *why = NULL;
