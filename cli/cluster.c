@@ -1,6 +1,7 @@
 #include "cluster.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <spillway_mpi.h>
 #include <stdio.h>
 #include <stdio_ext.h>
@@ -40,9 +41,19 @@ static bool find_call(void *library, const char *name, void *call) {
     return address != NULL;
 }
 
-static outcome load(void) {
+/* The one beside the library in use, which is of the same build. */
+static void *open_library(void) {
+    Dl_info own;
+    const char *slash = dladdr(spw_version(), &own) ? strrchr(own.dli_fname, '/') : NULL;
+    char path[PATH_MAX];
+    bool found = slash && snprintf(path, sizeof path, "%.*s/" LIBRARY, (int)(slash - own.dli_fname),
+                                   own.dli_fname) < PATH_MAX;
     /* Global, since MPI's own plug-ins look its symbols up. */
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+    return dlopen(found ? path : LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+}
+
+static outcome load(void) {
+    void *library = open_library();
 #define FIND(name) &&find_call(library, "spw_mpi_" #name, &mpi.name)
     if (library CALLS(FIND))
         return SUCCESS;

@@ -43,10 +43,12 @@ OPENMPI_SETTINGS = {
 def start(groups, folder, environment):
     """Each group is a number of ranks and their command."""
     words = [word for count, command in groups for word in (":", "-n", count, *command)]
+    # OpenMPI leaks from plug-ins that it has unloaded, which no suppression can name.
+    sanitizer = {"ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
     return subprocess.Popen(
         ["mpirun", *map(str, words[1:])],
         cwd=folder,
-        env={**environment, **OPENMPI_SETTINGS},
+        env={**environment, **OPENMPI_SETTINGS, **sanitizer},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
