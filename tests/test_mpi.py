@@ -233,7 +233,7 @@ def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
     busiest = {}
     for count in (3, 4):
         cli.save(grid=noise((count * rows, row_bytes // 4)).astype(">u4"))
-        line = f"{STEPS} {20 * steps} --host-memory 64M --memory 256K --local 64,1"
+        line = f"{STEPS} {20 * steps} --host-memory 1M --memory 256K --local 64,1"
         shared(cli, count, cli.run_words(STENCIL, line))
         figures = cli.report["ranks"]
         busiest[count] = figures[1]
