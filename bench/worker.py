@@ -21,6 +21,7 @@ from bench import (
     reductions,
     simulations,
     streaming,
+    together,
 )
 from bench.rows import FAILED, SKIPPED, Row
 from bench.setting import Setting, UnavailableError
@@ -29,6 +30,7 @@ from bench.setting import Setting, UnavailableError
 BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
     "reduce": reductions.sums,
+    "together": together.both,
     "pointers": pointers.tree_search,
     "heat": simulations.heat,
     "cube": simulations.cube,

@@ -51,10 +51,29 @@ json_t *report_describe_arrays(const job *job) {
     return arrays;
 }
 
+static json_t *describe_devices(const job *job) {
+    json_t *devices = json_array();
+    const spw_device_report *each;
+    for (size_t i = 0; (each = spw_context_device_report(job->context, i)); i++)
+        // clang-format off
+        devices = with_item(devices, json_pack("{ss so sf sI sI sI sI sI sb}",
+            "id", each->device->id,
+            "name", as_json_string(each->device->name),
+            "launches", each->launches,
+            "tiles", as_json_int(each->tiles),
+            "budget_bytes", as_json_int(each->budget_bytes),
+            "peak_device_bytes", as_json_int(each->peak_device_bytes),
+            "bytes_to_device", as_json_int(each->bytes_to_device),
+            "bytes_from_device", as_json_int(each->bytes_from_device),
+            "failed", each->failed));
+    // clang-format on
+    return devices;
+}
+
 outcome report_save(const job *job, const char *path) {
     const spw_report *totals = spw_context_report(job->context);
     // clang-format off
-    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so}",
+    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -69,6 +88,7 @@ outcome report_save(const job *job, const char *path) {
         "bytes_from_device", as_json_int(totals->bytes_from_device),
         "kernels_compiled", as_json_int(totals->kernels_compiled),
         "kernels_from_cache", as_json_int(totals->kernels_from_cache),
+        "devices", describe_devices(job),
         "arrays", report_describe_arrays(job));
     // clang-format on
     return save_json(cluster_with_ranks(document), path);
@@ -116,10 +136,24 @@ static void summarize_arrays(const job *job) {
             summarize_array(&job->bindings[i], (int)longest);
 }
 
+static void summarize_devices(const job *job) {
+    double launches = (double)spw_context_report(job->context)->launches_recorded;
+    const spw_device_report *each;
+    for (size_t i = 0; (each = spw_context_device_report(job->context, i)); i++)
+        (void)fprintf(stderr, "  %s (%s): %.0f%% of the work, %s up, %s down%s\n", each->device->id,
+                      each->device->name, launches > 0 ? 100 * each->launches / launches : 0,
+                      size_phrase(each->bytes_to_device).text,
+                      size_phrase(each->bytes_from_device).text, each->failed ? "; failed" : "");
+}
+
 void report_summarize(const job *job) {
     const spw_report *totals = spw_context_report(job->context);
-    say("%s in %s on %s (%s)", count_phrase(totals->launches_recorded, "launch", "launches").text,
-        time_phrase(totals->seconds).text, totals->device->id, totals->device->name);
+    bool several = spw_context_device_report(job->context, 1) != NULL;
+    say("%s in %s on %s (%s)%s", count_phrase(totals->launches_recorded, "launch", "launches").text,
+        time_phrase(totals->seconds).text, totals->device->id, totals->device->name,
+        several ? " and others" : "");
+    if (several)
+        summarize_devices(job);
     summarize_arrays(job);
     double bytes = (double)totals->bytes_to_device + (double)totals->bytes_from_device;
     (void)fprintf(stderr, "  bus: %s up, %s down, %s; %s, %s\n",

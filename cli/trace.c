@@ -29,9 +29,18 @@ static void write_event(trace *self, const char *separator, json_t *event) {
     json_decref(event);
 }
 
-static json_t *naming(const char *what, int track, const char *name) {
-    return json_pack("{ss ss si si s{ss}}", "name", what, "ph", "M", "pid", 1, "tid", track, "args",
-                     "name", name);
+static json_t *naming(const char *what, int process, int track, const char *name) {
+    return json_pack("{ss ss si si s{ss}}", "name", what, "ph", "M", "pid", process, "tid", track,
+                     "args", "name", name);
+}
+
+/* Each device gets a group of tracks, which the format calls a process. */
+static void name_next_device(trace *self) {
+    int process = (int)++self->device_count;
+    write_event(self, process == 1 ? "{\"traceEvents\":[\n" : ",\n",
+                naming("process_name", process, 1, process == 1 ? "spillway" : "further device"));
+    for (size_t i = 0; i < COUNT_OF(activities); i++)
+        write_event(self, ",\n", naming("thread_name", process, (int)i + 1, activities[i]));
 }
 
 outcome trace_open(trace *self, const char *path) {
@@ -39,9 +48,7 @@ outcome trace_open(trace *self, const char *path) {
     outcome result = draft_open(&self->file, path);
     if (result)
         return result;
-    write_event(self, "{\"traceEvents\":[\n", naming("process_name", 1, "spillway"));
-    for (size_t i = 0; i < COUNT_OF(activities); i++)
-        write_event(self, ",\n", naming("thread_name", (int)i + 1, activities[i]));
+    name_next_device(self);
     return SUCCESS;
 }
 
@@ -58,13 +65,15 @@ void trace_add(trace *self, const spw_trace_event *event) {
      * ended by now, and none began before the opening. */
     if (isnan(self->shift))
         self->shift = seconds_now() - self->opened - event->end;
+    while (self->device_count <= event->device)
+        name_next_device(self);
     const char *activity = activities[event->activity];
     // clang-format off
     write_event(self, ",\n", json_pack("{so ss ss si si sf sf so}",
         "name", as_json_string(event->name ? event->name : activity),
         "cat", activity,
         "ph", "X",
-        "pid", 1,
+        "pid", (int)event->device + 1,
         "tid", (int)event->activity + 1,
         "ts", MICROSECONDS * (event->start + self->shift),
         "dur", MICROSECONDS * (event->end - event->start),

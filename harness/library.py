@@ -234,6 +234,12 @@ class Context:
     def report(self) -> SimpleNamespace:
         return _report(abi.load().spw_context_report(self.handle))
 
+    def device_reports(self) -> list[SimpleNamespace]:
+        found: list[SimpleNamespace] = []
+        while report := abi.load().spw_context_device_report(self.handle, len(found)):
+            found.append(_report(report))
+        return found
+
     def plan(self) -> SimpleNamespace:
         """Of a dry context."""
         found = _snapshot(abi.load().spw_context_plan(self.handle))

@@ -207,7 +207,8 @@ void spw_probe_destroy(spw_probe *probe);
 
 typedef struct spw_context spw_context;
 
-/* Totals since the context was created. */
+/* Totals since the context was created, of all its devices. The device, its budget and its peak are
+ * those of the first. */
 typedef struct spw_report {
     const spw_device_info *device; /* NULL until one is chosen */
     uint64_t launches_recorded;
@@ -224,6 +225,16 @@ typedef struct spw_report {
     uint64_t kernels_from_cache;
 } spw_report;
 
+/* What one of a context's devices has done. */
+typedef struct spw_device_report {
+    const spw_device_info *device;
+    double launches; /* the shares that it ran, added up */
+    uint64_t tiles;
+    uint64_t budget_bytes, peak_device_bytes;
+    uint64_t bytes_to_device, bytes_from_device;
+    bool failed;
+} spw_device_report;
+
 typedef enum spw_activity {
     SPW_ACTIVITY_UPLOAD,
     SPW_ACTIVITY_KERNEL,
@@ -238,14 +249,18 @@ typedef struct spw_trace_event {
     uint64_t launch;  /* counted from 1; 0 unless a kernel */
     uint64_t bytes;
     double start, end; /* seconds from a fixed moment */
+    size_t device;     /* as spw_context_device_report counts them */
 } spw_trace_event;
 
 typedef struct spw_options {
     size_t size;
-    /* "gpu", "cpu", "all", "opencl:N", "cuda:N", or several with commas. The best match that runs
-     * the first kernel loaded is used. Default: the best GPU, else the CPU with a note. */
+    /* "gpu", "cpu", "all", "opencl:N", "cuda:N", or several with commas. The matches that run the
+     * first kernel's language share the work; "gpu" means the best GPU and others of its model.
+     * Default: the best GPU, else the CPU with a note. spw_map and spw_reduce may then add the CPU,
+     * where that changes no number. */
     const char *device;
-    /* The most device memory to use. Default: what can really be allocated, less a margin. */
+    /* The most memory to use on each device. Default: what can really be allocated, less a margin;
+     * a CPU then works on large arrays where they lie. */
     uint64_t memory;
     /* The most host memory to use; the rest goes to scratch files. Wrapped memory does not count.
      * Default: most of what is available. */
@@ -270,12 +285,17 @@ void spw_context_destroy(spw_context *context);
 /* Lives as long as the context and stays current. */
 const spw_report *spw_context_report(const spw_context *context);
 
+/* NULL past the last device that is in use. Lives as long as the context, and is brought up to date
+ * by each call. */
+const spw_device_report *spw_context_device_report(spw_context *context, size_t index);
+
 /* Runs every recorded launch and waits. Results may stay on the device until they are asked for.
  *
  * Any call that runs launches can fail late. The message then names the launch, the launches behind
  * it are dropped, and every array that these would have written is poisoned: using it returns the
  * same failure, until it is acquired with SPW_OVERWRITE. After SPW_ERROR_DEVICE the context runs
- * nothing more, but arrays that are not poisoned can still be read and saved. */
+ * nothing more, but arrays that are not poisoned can still be read and saved. Where one of
+ * several devices fails and nothing is lost with it, the others go on instead, with a note. */
 spw_status spw_finish(spw_context *context);
 
 /* ---- Arrays --------------------------------------------------------------------------------- */

@@ -232,6 +232,19 @@ class Report(Structure):
     )
 
 
+class DeviceReport(Structure):
+    _fields_ = (
+        ("device", POINTER(DeviceInfo)),
+        ("launches", c_double),
+        ("tiles", u64),
+        ("budget_bytes", u64),
+        ("peak_device_bytes", u64),
+        ("bytes_to_device", u64),
+        ("bytes_from_device", u64),
+        ("failed", c_bool),
+    )
+
+
 class TraceEvent(Structure):
     _fields_ = (
         ("activity", c_int),
@@ -240,6 +253,7 @@ class TraceEvent(Structure):
         ("bytes", u64),
         ("start", c_double),
         ("end", c_double),
+        ("device", size_t),
     )
 
 
@@ -461,6 +475,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_context_create": (c_int, POINTER(Options), _OUT),
     "spw_context_destroy": (None, handle),
     "spw_context_report": (POINTER(Report), handle),
+    "spw_context_device_report": (POINTER(DeviceReport), handle, size_t),
     "spw_finish": (c_int, handle),
     "spw_array_create": (c_int, handle, c_int, size_t, POINTER(u64), _OUT),
     "spw_array_like": (c_int, handle, _OUT),

@@ -134,15 +134,13 @@ static bool lacks_a_named_device(const char *choice, const backend *wanted,
     return false;
 }
 
-spw_status device_pick(const char *choice, language language, const device_list *list,
-                       const notes *notes, const device_facts **picked) {
+static spw_status pick_best(const char *choice, language language, const device_list *list,
+                            const notes *notes, const device_facts **picked) {
     const device_facts *best = NULL;
-    size_t matches = 0;
     for (size_t i = 0; i < list->count; i++) {
         const device_facts *candidate = &list->items[i];
         if (choice && !choice_allows(choice, &candidate->info))
             continue;
-        matches++;
         if (!best || is_better(&candidate->info, &best->info))
             best = candidate;
     }
@@ -153,11 +151,66 @@ spw_status device_pick(const char *choice, language language, const device_list 
     if (!choice && best->info.type != SPW_DEVICE_GPU)
         note(notes, "no GPU runs this kernel, so it runs on the CPU: %s (%s)", best->info.id,
              best->info.name);
-    if (choice && matches > 1 && (strchr(choice, ',') || !strcmp(choice, "all")))
-        note(notes, "a run uses one device; the best of the %zu that match is %s (%s)", matches,
-             best->info.id, best->info.name);
     *picked = best;
     return SPW_OK;
+}
+
+static bool same_model(const spw_device_info *a, const spw_device_info *b) {
+    return !strcmp(a->name, b->name) && !strcmp(a->platform, b->platform) &&
+           !strcmp(a->driver, b->driver);
+}
+
+static bool same_card(const device_facts *a, const device_facts *b) {
+    static const unsigned char unknown[sizeof a->card];
+    return !strcmp(a->info.id, b->info.id) || (memcmp(a->card, unknown, sizeof unknown) != 0 &&
+                                               !memcmp(a->card, b->card, sizeof unknown));
+}
+
+static bool is_first_cpu(const device_facts *self, const device_list *list) {
+    const device_facts *first = list->items;
+    while (first < self && first->info.type != SPW_DEVICE_CPU)
+        first++;
+    return first == self && self->info.type == SPW_DEVICE_CPU;
+}
+
+/* Without a choice, only a CPU whose plain arithmetic gives the GPU's numbers. */
+static bool is_mate(const char *choice, const device_facts *self, const device_facts *best,
+                    const device_list *list) {
+    if (!choice)
+        return best->info.type == SPW_DEVICE_GPU && is_first_cpu(self, list) &&
+               self->keeps_denormals && best->keeps_denormals &&
+               self->info.doubles == best->info.doubles;
+    for (word at = first_word(choice); at.start; at = next_word(at))
+        if (word_is(at, "cpu")   ? is_first_cpu(self, list)
+            : word_is(at, "gpu") ? word_allows(at, &self->info) && same_model(&self->info, &best->info)
+                                 : word_allows(at, &self->info))
+            return true;
+    return false;
+}
+
+/* `mates` has room for MOST_DEVICES_TOGETHER. */
+static size_t find_mates(const char *choice, const device_facts *best, const device_list *list,
+                         device_facts *mates) {
+    size_t count = 0;
+    for (const device_facts *each = list->items; each < list->items + list->count; each++) {
+        bool is_new = !same_card(each, best);
+        for (size_t i = 0; i < count; i++)
+            is_new &= !same_card(each, &mates[i]);
+        if (is_new && count + 1 < MOST_DEVICES_TOGETHER && is_mate(choice, each, best, list))
+            mates[count++] = *each;
+    }
+    return count;
+}
+
+spw_status device_pick(const char *choice, language language, const device_list *list,
+                       const notes *notes, const device_facts **picked) {
+    device_facts mates[MOST_DEVICES_TOGETHER];
+    spw_status status = pick_best(choice, language, list, notes, picked);
+    size_t others = status || !choice ? 0 : find_mates(choice, *picked, list, mates);
+    if (others)
+        note(notes, "this covers one device: %s (%s), the best of the %zu that a run would use",
+             (*picked)->info.id, (*picked)->info.name, others + 1);
+    return status;
 }
 
 spw_status device_choose(const char *choice, language language, device_tracer tracer,
@@ -169,6 +222,25 @@ spw_status device_choose(const char *choice, language language, device_tracer tr
         status = device_pick(choice, language, &list, notes, &picked);
     if (!status)
         status = picked->backend->open(picked, tracer, opened);
+    device_list_free(&list);
+    return status;
+}
+
+spw_status device_choose_several(const char *choice, language language, device_tracer tracer,
+                                 const notes *notes, device **opened, device_list *mates) {
+    device_list list = {0};
+    const device_facts *picked = NULL;
+    mates->items = calloc(MOST_DEVICES_TOGETHER, sizeof *mates->items);
+    spw_status status = mates->items ? backends[language]->list(&list) : fail_no_memory();
+    if (!status)
+        status = pick_best(choice, language, &list, notes, &picked);
+    if (!status) {
+        mates->count = find_mates(choice, picked, &list, mates->items);
+        status = picked->backend->open(picked, tracer, opened);
+    }
+    if (!status && choice && strchr(choice, ',') && mates->count == 0)
+        note(notes, "of the devices asked for, only %s (%s) is here and runs this language",
+             picked->info.id, picked->info.name);
     device_list_free(&list);
     return status;
 }

@@ -4,6 +4,10 @@
 
 #include "device/device.h"
 
+enum {
+    MOST_DEVICES_TOGETHER = 16
+};
+
 /* Every device of every back end. */
 MUST_CHECK spw_status device_list_all(device_list *list);
 void device_list_free(device_list *list);
@@ -20,6 +24,12 @@ MUST_CHECK spw_status device_pick(const char *choice, language language, const d
  * note if there is no GPU among them. */
 MUST_CHECK spw_status device_choose(const char *choice, language language, device_tracer tracer,
                                     const notes *notes, device **opened);
+
+/* Likewise, and lists in the empty `mates` the devices that may work beside it, each card once. Free
+ * those, failed or not. */
+MUST_CHECK spw_status device_choose_several(const char *choice, language language,
+                                            device_tracer tracer, const notes *notes,
+                                            device **opened, device_list *mates);
 
 /* The language of the best device that `choice` allows. OpenCL wins a tie, since it needs no NVRTC.
  */

@@ -32,6 +32,8 @@ typedef struct device_facts {
     uint64_t max_groups[3]; /* groups in one command */
     uint64_t granule;       /* large allocations really take a multiple of this */
     uint32_t vendor;        /* its maker's PCI id */
+    unsigned char card[16]; /* the same through every driver of one GPU; all 0 if unknown */
+    bool keeps_denormals;   /* in single precision */
     bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
 } device_facts;
 
@@ -194,6 +196,12 @@ struct backend {
      * once. */
     spw_status (*pin)(device *self, void *memory, uint64_t bytes, device_pin **pin);
     void (*unpin)(device *self, device_pin *pin);
+
+    /* Optional: a buffer whose bytes are this host memory, to be released like any other. What
+     * kernels wrote is surely there only after `publish`, which blocks and needs idle queues. */
+    spw_status (*borrow)(device *self, void *memory, uint64_t bytes, bool writes,
+                         device_buffer **buffer);
+    spw_status (*publish)(device *self, device_address start, uint64_t bytes);
 
     /* Appends a binary that `load` takes, here or in a later process with the same `compiler`. A
      * compile error is SPW_ERROR_SOURCE, with the log as its message. */

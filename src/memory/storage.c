@@ -49,6 +49,10 @@ void storage_finish(storage *self) {
     host_tier *tier = self->tier;
     if (!tier)
         return;
+    if (self->is_replica) {
+        self->memory = NULL;
+        self->input = self->scratch = (file){0};
+    }
     /* Unpinning takes over half as long as pinning, and the caller waits for it. */
     if (self->pin_count &&
         workers_run(tier->workers, unpin_share, self, self->pin_count, 1) == SPW_OK)
@@ -91,7 +95,7 @@ spw_status storage_reserve(storage *self) {
 }
 
 spw_status storage_mark_written(storage *self, span range) {
-    self->known_sorted = false;
+    self->known_sorted = self->was_divided = false;
     self->is_hollow = self->tier->dry;
     spw_status status = range_set_remove(&self->place.in_file, range);
     return status ? status : range_set_remove(&self->place.blank, range);
@@ -201,9 +205,11 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
         return status;
     }
     if (mode != SPW_READ) {
-        self->known_sorted = false;
-        range_set_free(&self->place.on_device);
-        range_set_free(&self->place.dirty);
+        self->known_sorted = self->was_divided = false;
+        for (storage *each = self; each; each = each->next_replica) {
+            range_set_free(&each->place.on_device);
+            range_set_free(&each->place.dirty);
+        }
         range_set_free(&self->place.in_file);
         range_set_free(&self->place.blank);
     }

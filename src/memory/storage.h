@@ -49,6 +49,10 @@ typedef struct storage {
     bool pins_ended;           /* there will be no more */
     double pin_seconds_a_byte; /* of the latest */
     host_costs costs;
+    /* Other devices' views of the array, which borrow its memory and files. */
+    struct storage *next_replica;
+    bool is_replica;
+    bool was_divided; /* among devices that read it, since it was last written */
     /* Kept by the stream. */
     device_buffer **buffers; /* of its home */
     size_t buffer_count, buffer_capacity;

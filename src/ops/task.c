@@ -1,5 +1,6 @@
 #include "ops/task.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -161,6 +162,31 @@ static spw_kernel *find_kept(const spw_context *context, const text *source) {
     return NULL;
 }
 
+static bool is_operand(const task *self, const char *name, size_t length) {
+    for (size_t i = 0; i < self->formula.input_count; i++)
+        if (strlen(self->formula.inputs[i].name) == length &&
+            !memcmp(self->formula.inputs[i].name, name, length))
+            return true;
+    return length == 1 && *name == 'i';
+}
+
+/* Devices differ in functions, in division, and in converting a number that does not fit an
+ * integer. Any name but an operand's may be a function's or a cast's. */
+static bool rounds_exactly(const task *self) {
+    const char *at = self->asked.expression;
+    if (strpbrk(at, "/%") || (self->asked.type && !type_is_real(self->asked.type)))
+        return false;
+    while (*at) {
+        size_t length = name_length(at);
+        if (length && !is_operand(self, at, length))
+            return false;
+        if (isdigit((unsigned char)*at))
+            length = strspn(at, "0123456789.abcdefABCDEFlLuUxX");
+        at += max_u64(length, 1);
+    }
+    return true;
+}
+
 static spw_status compile_and_keep(const task *self, text *source, spw_kernel **kernel) {
     bool cuda = self->target.language == LANGUAGE_CUDA;
     /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
@@ -172,6 +198,7 @@ static spw_status compile_and_keep(const task *self, text *source, spw_kernel **
     if (status)
         return status;
     (*kernel)->kernel.never_strays = true;
+    (*kernel)->rounds_exactly = rounds_exactly(self);
     (*kernel)->generated = *source;
     *source = (text){0};
     return SPW_OK;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "memory/array_file.h"
-#include "runtime/runtime.h"
+#include "runtime/team/team.h"
 #include "stream/homes.h"
 
 static spw_status begin(spw_context *context, spw_array **result, spw_array **made) {
@@ -30,6 +30,11 @@ static spw_status hand_out(spw_status status, spw_array *made, spw_array **resul
     return status;
 }
 
+static void release_homes(spw_array *self) {
+    team_release_array(self);
+    home_release(&self->context->stream.pool, &self->storage);
+}
+
 void array_free(spw_array *self) {
     spw_context *context = self->context;
     if (context->delegate.forget)
@@ -37,7 +42,7 @@ void array_free(spw_array *self) {
     slices_part_with(self);
     context->arrays[self->index] = context->arrays[--context->array_count];
     context->arrays[self->index]->index = self->index;
-    home_release(&context->stream.pool, &self->storage);
+    release_homes(self);
     storage_finish(&self->storage);
     layout_finish(&self->layout);
     failure_clear(&self->poison);
@@ -52,7 +57,7 @@ void array_tidy(spw_array *self) {
     if (self->destroyed)
         array_free(self);
     else if (!self->storage.place.held || self->poison.status)
-        home_release(&self->context->stream.pool, &self->storage);
+        release_homes(self);
 }
 
 spw_status array_create_from(spw_context *context, const layout *layout, spw_array **array) {

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "plan/grid.h"
 #include "runtime/dry_run.h"
+#include "runtime/team/team.h"
 #include "stream/homes.h"
 #include "stream/rates.h"
 
@@ -210,6 +211,8 @@ static spw_status run_pass(spw_context *context, size_t *count) {
     if (!status)
         status = make_informed_plan(context, *count, &plan);
     size_t depth = status ? 1 : plan.pass.depth;
+    if (!status)
+        status = team_make_way(context, &plan.pass);
     if (!status) {
         note_arrays_in_host(context, &plan);
         dry_run_begin_pass(context, &plan);
@@ -224,6 +227,21 @@ static spw_status run_pass(spw_context *context, size_t *count) {
     if (ended)
         count_done(context);
     return SPW_OK;
+}
+
+/* The team runs some launches, or says how many the lead runs alone before it is asked again. */
+static spw_status run_turn(spw_context *context, size_t *count) {
+    team_turn turn = {.for_lead = *count};
+    spw_status status = context->team ? team_run(context, *count, &turn) : SPW_OK;
+    if (status)
+        return name_launches(context, turn.ran, status);
+    *count -= turn.ran + turn.for_lead;
+    retire(context, turn.ran);
+    if (turn.ran)
+        count_done(context);
+    while (!status && turn.for_lead)
+        status = run_pass(context, &turn.for_lead);
+    return status;
 }
 
 static spw_status explain_shortage(const spw_context *context, spw_status status) {
@@ -250,7 +268,7 @@ spw_status chain_run(spw_context *context, size_t count) {
     context_begin_work(context);
     reclaim_memory(context);
     while (!status && count)
-        status = run_pass(context, &count);
+        status = run_turn(context, &count);
     context_end_work(context);
     if (!status)
         note_shortage(context);
@@ -270,6 +288,8 @@ spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
     storage *storage = &array->storage;
     context_begin_work(context);
     spw_status status = home_write_back(&context->stream.transfers, storage, bytes);
+    if (!status)
+        status = team_write_back(array, bytes);
     context_end_work(context);
     if (status)
         set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());

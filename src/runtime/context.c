@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "device/choose.h"
 #include "runtime/dry_run.h"
+#include "runtime/team/team.h"
 #include "stream/budget.h"
 
 enum {
@@ -32,9 +33,28 @@ spw_status options_read(const void *given, void *options, size_t known_bytes) {
 static void close_device(spw_context *self) {
     if (!self->device)
         return;
+    team_destroy(self);
     stream_finish(&self->stream);
     self->device->hooks->close(self->device);
     self->device = NULL;
+}
+
+static spw_status start_device(spw_context *self, device *device, const device_list *mates) {
+    const spw_options *options = &self->options;
+    self->device = device;
+    self->full_limits =
+        budget_decide(device, options->memory, options->host_memory, &self->tier.budget);
+    spw_status status =
+        stream_init(&self->stream, device, self->full_limits, &self->report, context_proceed, self);
+    if (!status && !self->dry)
+        status = team_create(self, mates);
+    if (status) {
+        close_device(self);
+        return status;
+    }
+    self->tier.device = device;
+    self->report.device = &device->facts.info;
+    return SPW_OK;
 }
 
 spw_status context_need_device(spw_context *self, language language) {
@@ -47,26 +67,17 @@ spw_status context_need_device(spw_context *self, language language) {
                     self->device->facts.info.id, self->device->facts.info.name,
                     language == LANGUAGE_CUDA ? "CUDA" : "OpenCL");
     if (self->device)
-        return SPW_OK;
+        return team_check_lead(self);
     device *device;
+    device_list mates = {0};
     device_tracer tracer = {options->trace, options->user};
-    spw_status status =
-        self->dry ? dry_run_open(self, language, &device)
-                  : device_choose(options->device, language, tracer, &self->notes, &device);
-    if (status)
-        return status;
-    self->device = device;
-    self->full_limits =
-        budget_decide(device, options->memory, options->host_memory, &self->tier.budget);
-    status =
-        stream_init(&self->stream, device, self->full_limits, &self->report, context_proceed, self);
-    if (status) {
-        close_device(self);
-        return status;
-    }
-    self->tier.device = device;
-    self->report.device = &device->facts.info;
-    return SPW_OK;
+    spw_status status = self->dry ? dry_run_open(self, language, &device)
+                                  : device_choose_several(options->device, language, tracer,
+                                                          &self->notes, &device, &mates);
+    if (!status)
+        status = start_device(self, device, &mates);
+    device_list_free(&mates);
+    return status;
 }
 
 spw_status context_need_any_device(spw_context *self) {

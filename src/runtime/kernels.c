@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/dry_run.h"
+#include "runtime/team/team.h"
 
 static spw_status prepare_bindings(spw_kernel *self) {
     const signature *signature = &self->kernel.signature;
@@ -87,6 +88,8 @@ static spw_status make_kernel(spw_context *context, const char *path, const char
         status = prepare_bindings(self);
     if (!status)
         status = bind_initial_values(self);
+    if (!status)
+        status = team_adopt_kernel(self, path, name, options);
     if (status) {
         kernel_free(self);
         return status;
@@ -117,6 +120,7 @@ void kernel_free(spw_kernel *self) {
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
+    team_release_kernel(self);
     kernel_finish(&self->kernel);
     free(self->parameters);
     free(self->bindings);

@@ -37,6 +37,8 @@ struct spw_context {
     spw_kernel *kernels;
     struct dry_run *dry; /* NULL in a real run */
     spw_delegate delegate;
+    struct team *team;   /* NULL if one device streams everything */
+    spw_device_report lead_report;
 };
 
 struct spw_array {
@@ -78,6 +80,8 @@ struct spw_kernel {
     size_t scalar_bytes;
     int64_t *values; /* for the declaration's expressions */
     text generated;  /* its source, if the library wrote it and keeps it for further calls */
+    bool rounds_exactly; /* it is generated, and gives the same numbers on any device */
+    struct twins *twins; /* NULL without a team */
     size_t pending;
     bool destroyed, described, noted_conflict, noted_stride;
 };

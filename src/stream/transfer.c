@@ -137,8 +137,10 @@ static bool is_direct(const transfers *self, const route *route, storage *storag
     if (route == &self->up && range_set_starts(&storage->place.in_file, part))
         return false;
     pin_if_faster(self, storage, part->end);
+    /* A replica does not know where the lead's pins end, and CUDA refuses a copy across that. */
     return storage_is_direct(storage, part) ||
-           (route == &self->up && storage->memory && span_bytes(*part) <= SMALL_BYTES);
+           (route == &self->up && storage->memory && !storage->is_replica &&
+            span_bytes(*part) <= SMALL_BYTES);
 }
 
 static spw_status stage(transfers *self, parcel parcel, command *upload) {

@@ -60,11 +60,22 @@ static cl_int flip_bit(cl_command_queue queue, cl_mem memory, size_t offset) {
                                                NULL);
 }
 
+static bool is_spared(cl_command_queue queue) {
+    cl_device_id device;
+    return settings.only_device &&
+           driver->clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device,
+                                         NULL) == CL_SUCCESS &&
+           !device_is_afflicted(device);
+}
+
 static cl_int CL_API_CALL enqueue_kernel(cl_command_queue queue, cl_kernel kernel,
                                          cl_uint dimensions, const size_t *offset,
                                          const size_t *global, const size_t *local,
                                          cl_uint wait_count, const cl_event *waits,
                                          cl_event *event) {
+    if (is_spared(queue))
+        return driver->clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local,
+                                              wait_count, waits, event);
     if (settings.crashes)
         (void)raise(SIGKILL);
     kernel_ills ills;

@@ -33,6 +33,7 @@
     X(flips_at)       /* after each kernel that can see this byte of memory, a bit of it flips */  \
     X(wraps_at)       /* buffers past this many bytes share the memory of earlier ones */          \
     X(crashes)        /* a kernel ends the process */                                              \
+    X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */   \
     X(discrete)       /* it is a GPU with memory of its own */
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */
@@ -70,6 +71,9 @@ void state_load(void);
  * right however the process ends. */
 void state_lock(void);
 void state_unlock(void);
+
+/* Devices are numbered from 1, in the order in which they are first asked about. */
+bool device_is_afflicted(cl_device_id device);
 
 void memory_install(cl_icd_dispatch *table);
 /* With the lock held: a command is about to use this buffer, or the kernel's arguments. */

@@ -5,7 +5,24 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+enum {
+    MOST_DEVICES = 16
+};
+
 const cl_icd_dispatch *driver;
+
+bool device_is_afflicted(cl_device_id device) {
+    static cl_device_id seen[MOST_DEVICES];
+    if (!settings.only_device)
+        return true;
+    size_t index = 0;
+    state_lock();
+    while (index + 1 < MOST_DEVICES && seen[index] && seen[index] != device)
+        index++;
+    seen[index] = device;
+    state_unlock();
+    return index + 1 == settings.only_device;
+}
 
 static void disguise(cl_device_info what, void *value) {
     if (what == CL_DEVICE_GLOBAL_MEM_SIZE && settings.claims)
@@ -21,7 +38,7 @@ static void disguise(cl_device_info what, void *value) {
 static cl_int CL_API_CALL device_info(cl_device_id device, cl_device_info what, size_t capacity,
                                       void *value, size_t *bytes) {
     cl_int code = driver->clGetDeviceInfo(device, what, capacity, value, bytes);
-    if (code == CL_SUCCESS && value)
+    if (code == CL_SUCCESS && value && device_is_afflicted(device))
         disguise(what, value);
     return code;
 }

@@ -147,6 +147,35 @@ static void unpin(device *base, device_pin *pinned) {
     cl.clReleaseMemObject((cl_mem)pinned);
 }
 
+static spw_status borrow(device *base, void *memory, uint64_t bytes, bool writes,
+                         device_buffer **buffer) {
+    cl_int code;
+    cl_mem_flags flags = CL_MEM_USE_HOST_PTR | (writes ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY);
+    cl_mem made = cl.clCreateBuffer(((opencl_device *)base)->context, flags, bytes, memory, &code);
+    if (opencl_check(code, "making a buffer of host memory"))
+        return SPW_ERROR_HOST_MEMORY;
+    *buffer = (device_buffer *)made;
+    return SPW_OK;
+}
+
+/* A driver may work on a copy of borrowed memory, which mapping brings back. */
+static spw_status publish(device *base, device_address start, uint64_t bytes) {
+    cl_command_queue queue = ((opencl_device *)base)->queues[QUEUE_COMPUTE].queue;
+    cl_mem memory = (cl_mem)start.buffer;
+    cl_int code;
+    cl_event unmapped;
+    void *mapped = cl.clEnqueueMapBuffer(queue, memory, CL_TRUE, CL_MAP_READ, start.offset, bytes,
+                                         0, NULL, NULL, &code);
+    if (code == CL_SUCCESS)
+        code = cl.clEnqueueUnmapMemObject(queue, memory, mapped, 0, NULL, &unmapped);
+    if (code == CL_SUCCESS) {
+        cl_int flushed = cl.clFlush(queue), waited = cl.clWaitForEvents(1, &unmapped);
+        code = flushed ? flushed : waited;
+        cl.clReleaseEvent(unmapped);
+    }
+    return opencl_check(code, "mapping a buffer of host memory") ? SPW_ERROR_DEVICE : SPW_OK;
+}
+
 const backend opencl_backend = {
     .name = "opencl",
     .language = LANGUAGE_OPENCL,
@@ -158,6 +187,8 @@ const backend opencl_backend = {
     .release = release,
     .pin = pin,
     .unpin = unpin,
+    .borrow = borrow,
+    .publish = publish,
     .compile = opencl_compile,
     .read_data = opencl_read_data,
     .load = opencl_load_program,

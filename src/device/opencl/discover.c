@@ -8,7 +8,9 @@
 enum {
     MOST_PLATFORMS = 32,
     MOST_DEVICES = 128,
-    FREE_MEMORY_AMD = 0x4039
+    FREE_MEMORY_AMD = 0x4039,
+    UUID_KHR = 0x106a,
+    PCI_BUS_INFO_KHR = 0x410f
 };
 
 /* 0 if the device does not know the query, which is what a missing capability means. Narrower
@@ -81,6 +83,15 @@ static void describe(cl_device_id id, spw_device_info *info) {
     info->device_enqueue = can_enqueue(id, info->version);
 }
 
+/* Partitions of one card share its place on the bus, so their own ids come first. */
+static void identify_card(cl_device_id id, device_facts *facts) {
+    cl_device_info what = has_extension(id, "cl_khr_device_uuid")    ? UUID_KHR
+                          : has_extension(id, "cl_khr_pci_bus_info") ? PCI_BUS_INFO_KHR
+                                                                     : 0;
+    if (what && cl.clGetDeviceInfo(id, what, sizeof facts->card, facts->card, NULL) != CL_SUCCESS)
+        memset(facts->card, 0, sizeof facts->card);
+}
+
 static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
     device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
     describe(id, &facts.info);
@@ -93,6 +104,9 @@ static spw_status add_device(device_list *list, cl_device_id id, const char *pla
         facts.max_groups[d] = MAX_GROUPS;
     }
     facts.vendor = (uint32_t)query_number(id, CL_DEVICE_VENDOR_ID);
+    facts.keeps_denormals = query_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM;
+    if (facts.info.type == SPW_DEVICE_GPU)
+        identify_card(id, &facts);
     if (facts.vendor == VENDOR_NVIDIA)
         facts.granule = 2 * MIB;
     facts.uses_host_memory = facts.info.unified_memory || has_extension(id, "cl_nv_create_buffer");

@@ -21,7 +21,7 @@
     X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) \
     X(clEnqueueCopyBufferRect) X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel) \
     X(clFlush) X(clFinish) X(clWaitForEvents) X(clGetEventInfo) X(clGetEventProfilingInfo) \
-    X(clRetainEvent) X(clReleaseEvent)
+    X(clRetainEvent) X(clReleaseEvent) X(clEnqueueMapBuffer) X(clEnqueueUnmapMemObject)
 // clang-format on
 
 typedef struct opencl_functions {

@@ -1,0 +1,151 @@
+/* Each member's view of an array, and keeping the views in agreement.
+ *
+ * A replica shares the array's memory and files, and has a home of its own. At most one view has a
+ * byte dirty, and whatever a view has on its device is current. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/team/members.h"
+#include "stream/homes.h"
+
+storage *replica_find(const member *member, spw_array *array) {
+    storage *view = &array->storage;
+    while (view && view->tier != member->tier)
+        view = view->next_replica;
+    return view;
+}
+
+static spw_status copy_set(const range_set *from, range_set *to) {
+    spw_status status = SPW_OK;
+    to->count = 0;
+    for (size_t i = 0; !status && i < from->count; i++)
+        status = range_set_add(to, from->spans[i]);
+    return status;
+}
+
+static storage *add_replica(member *member, storage *master) {
+    storage *added = calloc(1, sizeof *added);
+    if (!added)
+        return NULL;
+    /* Only the lead pins: CUDA lets no two contexts lock the same pages. */
+    *added = (storage){.place = {.bytes = master->place.bytes, .held = true},
+                       .tier = member->tier,
+                       .is_replica = true,
+                       .pins_ended = true,
+                       .next_replica = master->next_replica};
+    return master->next_replica = added;
+}
+
+spw_status replica_refresh(member *member, spw_array *array, storage **replica) {
+    storage *master = &array->storage, *self = replica_find(member, array);
+    if (!self && !(self = add_replica(member, master)))
+        return fail_no_memory();
+    *replica = self;
+    if (self == master)
+        return SPW_OK;
+    self->input = master->input;
+    self->input_offset = master->input_offset;
+    self->memory = master->memory;
+    self->scratch = master->scratch;
+    self->recurs = master->recurs;
+    self->place.wanted = master->place.wanted;
+    memcpy(self->name, master->name, sizeof self->name);
+    spw_status status = copy_set(&master->place.blank, &self->place.blank);
+    return status ? status : copy_set(&master->place.in_file, &self->place.in_file);
+}
+
+static void take_counts(storage *replica, storage *master) {
+    if (replica == master)
+        return;
+    master->bytes_to_device += replica->bytes_to_device;
+    master->bytes_from_device += replica->bytes_from_device;
+    replica->bytes_to_device = replica->bytes_from_device = 0;
+    if (master->last_place == SPW_PLACE_UNUSED)
+        master->last_place = replica->last_place;
+}
+
+spw_status replica_merge(storage *replica, spw_array *array, span written) {
+    storage *master = &array->storage;
+    spw_status status = SPW_OK;
+    take_counts(replica, master);
+    for (span part = written; !status && replica != master && part.begin < written.end;
+         part = (span){part.end, written.end})
+        if (!range_set_starts(&replica->place.blank, &part) &&
+            !range_set_starts(&replica->place.in_file, &part))
+            status = storage_mark_written(master, part);
+    return status;
+}
+
+static spw_status write_back(member *member, spw_array *array, span bytes) {
+    storage *view = replica_find(member, array);
+    if (!view || range_set_bytes(&view->place.dirty, bytes) == 0)
+        return SPW_OK;
+    spw_status status = home_write_back(&member->stream->transfers, view, bytes);
+    take_counts(view, &array->storage);
+    if (status)
+        set_message("%s: %s", member->facts.info.id, spw_error_message());
+    if (status == SPW_ERROR_DEVICE)
+        member_lose(member);
+    failure cause = {0};
+    failure_keep(&cause, status);
+    member_account(member);
+    status = status ? failure_repeat(&cause) : SPW_OK;
+    failure_clear(&cause);
+    return status;
+}
+
+static spw_status yield(member *member, const claim *claim) {
+    spw_array *array = array_of(claim->array);
+    storage *view = replica_find(member, array);
+    if (!view)
+        return SPW_OK;
+    spw_status status = home_forget(view, claim->filled);
+    if (!status)
+        status = write_back(member, array, claim->touched);
+    return status ? status : home_forget(view, claim->written);
+}
+
+spw_status replicas_yield(team *team, const member *taker, const claim *claim) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < team->count; i++)
+        if (&team->members[i] != taker)
+            status = yield(&team->members[i], claim);
+    return status;
+}
+
+spw_status replicas_forget(team *team, spw_array *array, span bytes) {
+    return replicas_yield(team, NULL, &(claim){&array->storage.place, .filled = bytes});
+}
+
+spw_status team_make_way(spw_context *context, const pass *pass) {
+    spw_status status = SPW_OK;
+    for (const lane *lane = pass->lanes; !status && lane < pass->lanes + pass->lane_count; lane++) {
+        claim claim = {lane->array, lane->touched, lane->written, .filled = lane->dead_before};
+        span all = placement_all(lane->array);
+        if (!layering_is_flat(lane->shape))
+            claim = (struct claim){lane->array, all, .written = lane->writes ? all : (span){0, 0}};
+        if (storage_of(lane->array)->next_replica)
+            status = replicas_yield(context->team, &context->team->members[LEAD], &claim);
+    }
+    return status;
+}
+
+spw_status team_write_back(spw_array *array) {
+    team *team = array->context->team;
+    spw_status status = SPW_OK;
+    for (size_t i = 1; !status && array->storage.next_replica && i < team->count; i++)
+        status = write_back(&team->members[i], array, placement_all(&array->storage.place));
+    return status;
+}
+
+void team_release_array(spw_array *array) {
+    team *team = array->context->team;
+    for (storage *self; (self = array->storage.next_replica);) {
+        array->storage.next_replica = self->next_replica;
+        for (size_t i = 1; i < team->count; i++)
+            if (team->members[i].tier == self->tier)
+                home_release(&team->members[i].stream->pool, self);
+        storage_finish(self);
+        free(self);
+    }
+}

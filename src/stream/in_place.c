@@ -1,0 +1,154 @@
+#include "stream/in_place.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "stream/actions.h"
+
+/* Cores idle at the end of each tile, but larger ones delay the progress bar and Ctrl-C. */
+#define MOST_TILE_BYTES GIB
+
+/* An array's bytes as one tile's kernel gets them. */
+typedef struct loan {
+    storage *storage;
+    span touched, written;
+    /* Where the array lacks the margin that keeps a stray access from faulting: a copy with one. */
+    char *copy;
+    uint64_t copy_bytes;
+} loan;
+
+typedef struct tile_loans {
+    loan loans[MAX_ARGUMENTS];
+    berth berths[MAX_ARGUMENTS];
+    int64_t origins[MAX_ARGUMENTS];
+    size_t lanes[MAX_ARGUMENTS];
+} tile_loans;
+
+bool in_place_reaches(const storage *storage, span bytes, uint64_t alignment) {
+    return span_is_empty(bytes) ||
+           (storage->memory && (uintptr_t)storage->memory % alignment == 0 &&
+            range_set_bytes(&storage->place.in_file, bytes) == 0);
+}
+
+static uint64_t margin_of(const use *self) {
+    return self->whole ? 0 : round_up(self->margin, ALIGNMENT);
+}
+
+static bool lacks_margin_below(const use *self, uint64_t begin) {
+    return begin < margin_of(self);
+}
+
+static bool lacks_margin_above(const use *self, uint64_t end) {
+    return end + margin_of(self) > self->array->bytes;
+}
+
+/* Groups near an array's ends get tiles of their own, so that little has to be copied. */
+static bool makes_one_tile(const launch *self, span groups, uint64_t most_bytes) {
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
+        span first = {use_begin(self, use, TOUCHED, groups.begin),
+                      use_end(self, use, TOUCHED, groups.begin + 1)};
+        span last = {use_begin(self, use, TOUCHED, groups.end - 1),
+                     use_end(self, use, TOUCHED, groups.end)};
+        if (use->whole)
+            continue;
+        if (span_bytes((span){first.begin, last.end}) > most_bytes ||
+            lacks_margin_below(use, first.begin) != lacks_margin_below(use, last.begin) ||
+            lacks_margin_above(use, first.end) != lacks_margin_above(use, last.end))
+            return false;
+    }
+    return true;
+}
+
+static uint64_t tile_end(const launch *self, uint64_t first, uint64_t most_bytes) {
+    uint64_t good = first + 1, bad = self->end_group + 1;
+    while (good + 1 < bad) {
+        uint64_t end = good + (bad - good) / 2;
+        *(makes_one_tile(self, (span){first, end}, most_bytes) ? &good : &bad) = end;
+    }
+    return good;
+}
+
+static spw_status lend(device *device, const launch *tile, size_t index, tile_loans *all) {
+    const use *use = &tile->uses[index];
+    loan *self = &all->loans[index];
+    *self = (loan){storage_of(use->array), use_span(tile, use, TOUCHED),
+                   .written = use_span(tile, use, WRITTEN)};
+    span touched = self->touched;
+    device_buffer **buffer = &all->berths[index].buffer;
+    all->lanes[index] = index;
+    all->origins[index] = (int64_t)touched.begin;
+    if (!span_is_empty(touched) && !lacks_margin_below(use, touched.begin) &&
+        !lacks_margin_above(use, touched.end))
+        return device->hooks->borrow(device, self->storage->memory + touched.begin,
+                                     span_bytes(touched), use->writes, buffer);
+    uint64_t lead = margin_of(use) + touched.begin % ALIGNMENT;
+    all->origins[index] -= (int64_t)lead;
+    self->copy_bytes = max_u64(lead + span_bytes(touched) + margin_of(use), ALIGNMENT);
+    spw_status status = pages_allocate(self->copy_bytes, &self->copy);
+    if (!status && !span_is_empty(touched))
+        status = storage_read(self->storage, touched, self->copy + lead);
+    return status ? status
+                  : device->hooks->borrow(device, self->copy, self->copy_bytes, true, buffer);
+}
+
+static spw_status take_results(device *device, const tile_loans *all, size_t index) {
+    const loan *self = &all->loans[index];
+    if (span_is_empty(self->written))
+        return SPW_OK;
+    uint64_t offset = (uint64_t)((int64_t)self->written.begin - all->origins[index]);
+    spw_status status = device->hooks->publish(
+        device, (device_address){all->berths[index].buffer, offset}, span_bytes(self->written));
+    if (!status && self->copy)
+        status = storage_write_region(self->storage, region_of(self->written), self->copy + offset);
+    return status ? status : storage_mark_written(self->storage, self->written);
+}
+
+static spw_status launch_and_wait(stream *stream, launch *tile, tile_loans *all) {
+    plan plan = {.pass.launches = tile};
+    sweep sweep = {stream, {.plan = &plan, .origins = all->origins}, all->berths, 0};
+    action action = {ACTION_LAUNCH, .groups = {tile->first_group, tile->end_group},
+                     .lanes = all->lanes};
+    uint64_t reached;
+    spw_status status =
+        transfers_drain(&stream->transfers, sweep_launch(&sweep, &action, NULL, &reached));
+    stream->pool.report->launches_done += sweep.launches_queued;
+    return status;
+}
+
+static spw_status run_tile(stream *stream, launch *tile, tile_loans *all) {
+    device *device = stream->pool.device;
+    spw_status status = SPW_OK;
+    size_t lent = 0;
+    while (!status && lent < tile->use_count)
+        status = lend(device, tile, lent++, all);
+    if (!status)
+        status = launch_and_wait(stream, tile, all);
+    for (size_t i = 0; i < lent; i++) {
+        if (!status)
+            status = take_results(device, all, i);
+        if (all->berths[i].buffer)
+            device->hooks->release(device, all->berths[i].buffer);
+        all->berths[i].buffer = NULL;
+        pages_free(all->loans[i].copy, all->loans[i].copy_bytes);
+    }
+    return status;
+}
+
+spw_status in_place_run(stream *stream, launch *launch) {
+    uint64_t most_bytes = min_u64(MOST_TILE_BYTES, stream->pool.limits.block / 2);
+    tile_loans *all = calloc(1, sizeof *all);
+    spw_status status = all ? SPW_OK : fail_no_memory();
+    while (!status && launch->first_group < launch->end_group) {
+        struct launch tile = *launch;
+        tile.end_group = launch->first_group = tile_end(launch, tile.first_group, most_bytes);
+        status = stream->proceed(stream->user);
+        if (!status)
+            status = run_tile(stream, &tile, all);
+    }
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        storage_of(use->array)->last_place = SPW_PLACE_HOST;
+        storage_of(use->array)->last_resident_bytes = 0;
+    }
+    free(all);
+    return status;
+}
