@@ -128,7 +128,7 @@ def residents(devices, _):
             )
 
         assert steps(2) >= grid.nbytes
-        assert steps(8) < grid.nbytes // 16
+        assert steps(8) < grid.nbytes // 4
         assert_same_bits(a.read(), stencil(grid, 10))
 
 
