@@ -9,7 +9,7 @@ enum {
 target target_of(const device_facts *device) {
     return (target){.language = device->backend->language,
                     .doubles = device->info.doubles,
-                    .unrolls = device->info.type != SPW_DEVICE_CPU,
+                    .style = style_for(&device->info),
                     .group = max_u64(min_u64(device->info.max_group_size, BEST_GROUP), 1)};
 }
 
@@ -43,11 +43,10 @@ static const char cuda_prelude[] =
 
 void dialect_write_prelude(const target *target, text *out) {
     bool cuda = target->language == LANGUAGE_CUDA;
+    style_write(target->style, out);
     if (!cuda && target->doubles)
         text_printf(out, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
     text_printf(out, "%s", cuda ? cuda_prelude : opencl_prelude);
-    text_printf(out, "#define EACH(k, count) %sfor (long k = 0; k < (count); k++)\n",
-                target->unrolls ? "_Pragma(\"unroll\") " : "");
 }
 
 static const struct {

@@ -3,6 +3,7 @@
 #define SPW_OPS_DIALECT_H
 
 #include "device/device.h"
+#include "kernel/style.h"
 
 /* The widest load that a work-item can make. */
 enum {
@@ -13,7 +14,7 @@ enum {
 typedef struct target {
     language language;
     bool doubles;
-    bool unrolls;   /* on a CPU, unrolling only makes compiling slow */
+    style style;
     uint64_t group; /* work-items in a group */
 } target;
 

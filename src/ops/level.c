@@ -76,7 +76,6 @@ static const char wide_body[] =
 /* A work-item sums its columns in registers. Entry k of `states` then belongs to lane k % LANES, so
  * folding at strides that are multiples of LANES keeps the lanes apart. */
 static const char narrow_body[] =
-    "    SHARED state_t states[ROW / PACK * STATES];\n"
     "    if (item < ROW / PACK) {\n"
     "        const long start = group * (ROWS * ROW), first = start + item * PACK;\n"
     "        state_t own[STATES];\n"
@@ -110,6 +109,28 @@ static const char narrow_body[] =
     "        EACH(k, FOLDERS / LANES - 1) state = merged(state, states[item + (k + 1) * LANES]);\n"
     "        put(out + group * out_bytes, item, state, LANES, total);\n"
     "    }\n";
+
+/* With one lane, each of a work-item's additions waits for the last. This makes the same ones in
+ * the same order, with the loop over work-items innermost, where a CPU can vectorise it. */
+static const char serial_body[] =
+    "    if (item) return;\n"
+    "    const long start = group * (ROWS * ROW);\n"
+    "    state_t all[GROUP];\n"
+    "    for (long c = 0; c < GROUP; c++) all[c] = empty();\n"
+    "    for (long row = start; row < start + ROWS * ROW && row < count; row += ROW) {\n"
+    "        const long packs = (row + ROW <= count ? ROW : count - row) / PACK;\n"
+    "        for (long c = 0; c < packs; c++) {\n"
+    "            _Pragma(\"unroll\") for (long k = 0; k < PACK; k++)\n"
+    "                all[c] = TAKE(all[c], row + c * PACK + k);\n"
+    "        }\n"
+    "        for (long at = row + packs * PACK; packs < GROUP && at < count; at++)\n"
+    "            all[packs] = TAKE(all[packs], at);\n"
+    "    }\n"
+    "    for (long at = FOLDERS; at < GROUP; at += FOLDERS)\n"
+    "        for (long k = 0; k < FOLDERS && at + k < GROUP; k++)\n"
+    "            all[k] = merged(all[k], all[at + k]);\n"
+    "    for (long k = 1; k < FOLDERS; k++) all[0] = merged(all[0], all[k]);\n"
+    "    put(out + group * out_bytes, 0, all[0], 1, total);\n";
 
 static void define(const char *name, uint64_t value, text *out) {
     text_printf(out, "#define %s %" PRIu64 "\n", name, value);
@@ -170,5 +191,11 @@ void level_write(const level *self, text *out) {
         formula_write_functions(self->formula, self->pack, out);
     text_printf(out, "%s%s", self->formula ? take_values : take_states, put);
     write_head(self, out);
-    text_printf(out, "%s}\n", self->wide ? wide_body : narrow_body);
+    if (!self->wide)
+        text_printf(out, "    SHARED state_t states[ROW / PACK * STATES];\n");
+    if (self->lanes == 1 && self->formula && self->target->language == LANGUAGE_OPENCL)
+        text_printf(out, "    if (SPW_SERIAL) {\n%s    } else {\n%s    }\n}\n", serial_body,
+                    narrow_body);
+    else
+        text_printf(out, "%s}\n", self->wide ? wide_body : narrow_body);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernel/style.h"
 #include "plan/grid.h"
 #include "runtime/team/members.h"
 
@@ -56,6 +57,21 @@ static void free_twin(kernel **twin) {
     *twin = NULL;
 }
 
+static spw_status compile_twin(kernel *twin, const member *member, const char *path,
+                               const char *name, spw_kernel_options options) {
+    text styled = {0};
+    if (options.source) {
+        style_apply(style_for(&member->facts.info), options.source, &styled);
+        options.source = text_string(&styled);
+    }
+    compiler compiler = {member->device, &member->team->context->report};
+    spw_status status = text_status(&styled);
+    if (!status)
+        status = kernel_init(twin, compiler, path, name, &options);
+    text_free(&styled);
+    return status;
+}
+
 static spw_status compile_twins(spw_kernel *self, const char *path, const char *name,
                                 const spw_kernel_options *options) {
     team *team = self->context->team;
@@ -66,8 +82,7 @@ static spw_status compile_twins(spw_kernel *self, const char *path, const char *
             continue;
         if (!(*twin = calloc(1, sizeof **twin)))
             return fail_no_memory();
-        compiler compiler = {member->device, &self->context->report};
-        spw_status status = kernel_init(*twin, compiler, path, name, options);
+        spw_status status = compile_twin(*twin, member, path, name, *options);
         if (!status && !mean_the_same(&self->kernel, *twin))
             status = fail(SPW_ERROR_SOURCE, "its compiler sees other parameters or declarations");
         if (status) {
