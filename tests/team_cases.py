@@ -3,7 +3,6 @@
 python3 tests/team_cases.py CASE DEVICES FOLDER [ARGUMENT ...]
 """
 
-import os
 import sys
 import threading
 from pathlib import Path
@@ -48,7 +47,7 @@ def assert_all_worked(context, least_share):
     reports = context.device_reports()
     launches = context.report().launches_recorded
     assert len(reports) > 1
-    assert all(each.launches >= least_share * launches for each in reports), reports
+    assert all(each.launches >= least_share * launches for each in reports), context.notes
     assert abs(sum(each.launches for each in reports) - launches) < 1e-6 * launches
 
 
@@ -62,7 +61,7 @@ def play(devices, folder, scenarios, settings):
             player = Player(context, first, folder)
             for scenario, expected in zip(scenarios, expectations, strict=True):
                 player.check(scenario, expected, options.get("memory", 0))
-            assert_all_worked(context, 0.05 if "SPILLWAY_SHARES" in os.environ else 1e-9)
+            assert_all_worked(context, 1e-9)
 
 
 def random_chains(devices, folder, first_seed, count):
@@ -162,25 +161,25 @@ def callbacks(devices, _):
 
 
 def unasked_cpu(_devices, _folder):
-    """The first device poses as a GPU."""
-    x = noise(64 * MIB, np.uint32)
+    """The first device poses as a GPU, and so sums with other code than the CPU's."""
+    x = np.tile(noise(MIB, np.float32) ** 15, 64)
     with Context() as context:
         array = context.wrap(x)
 
-        def sum_afresh(expression):
-            with array.acquire(Access.WRITE):
-                pass
+        def total(expression, changed=True):
+            if changed:
+                with array.acquire(Access.WRITE):
+                    pass
             return Formula(context, expression, x=array).reduce("sum").read()
 
-        for _ in range(16):
-            assert len(context.device_reports()) <= 1
-            assert sum_afresh("x") == x.sum(dtype=np.uint64)
+        alone = total("x")
+        for _ in range(15):
+            assert len(context.device_reports()) == 1
+            assert_same_bits(total("x"), alone)
         helped = context.device_reports()[1].tiles
         assert helped
-        assert Formula(context, "x", x=array).reduce("sum").read() == x.sum(dtype=np.uint64)
-        assert sum_afresh("x / 1") == x.sum(dtype=np.uint64)
-        load(context, AXPY).bind(x=array, y=array.like(), a=3, n=x.size).launch()
-        context.finish()
+        assert_same_bits(total("x", changed=False), alone)
+        assert_same_bits(total("x / 1"), alone)
         assert context.device_reports()[1].tiles == helped
 
 

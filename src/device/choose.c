@@ -181,9 +181,10 @@ static bool is_mate(const char *choice, const device_facts *self, const device_f
                self->keeps_denormals && best->keeps_denormals &&
                self->info.doubles == best->info.doubles;
     for (word at = first_word(choice); at.start; at = next_word(at))
-        if (word_is(at, "cpu")   ? is_first_cpu(self, list)
-            : word_is(at, "gpu") ? word_allows(at, &self->info) && same_model(&self->info, &best->info)
-                                 : word_allows(at, &self->info))
+        if (word_is(at, "cpu") ? is_first_cpu(self, list)
+            : word_is(at, "gpu")
+                ? word_allows(at, &self->info) && same_model(&self->info, &best->info)
+                : word_allows(at, &self->info))
             return true;
     return false;
 }

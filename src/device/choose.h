@@ -25,8 +25,8 @@ MUST_CHECK spw_status device_pick(const char *choice, language language, const d
 MUST_CHECK spw_status device_choose(const char *choice, language language, device_tracer tracer,
                                     const notes *notes, device **opened);
 
-/* Likewise, and lists in the empty `mates` the devices that may work beside it, each card once. Free
- * those, failed or not. */
+/* Likewise, and lists in the empty `mates` the devices that may work beside it, each card once.
+ * Free those, failed or not. */
 MUST_CHECK spw_status device_choose_several(const char *choice, language language,
                                             device_tracer tracer, const notes *notes,
                                             device **opened, device_list *mates);

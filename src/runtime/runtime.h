@@ -78,8 +78,8 @@ struct spw_kernel {
     binding *bindings;
     char *scalars;
     size_t scalar_bytes;
-    int64_t *values; /* for the declaration's expressions */
-    text generated;  /* its source, if the library wrote it and keeps it for further calls */
+    int64_t *values;     /* for the declaration's expressions */
+    text generated;      /* its source, if the library wrote it and keeps it for further calls */
     bool rounds_exactly; /* it is generated, and gives the same numbers on any device */
     struct twins *twins; /* NULL without a team */
     size_t pending;

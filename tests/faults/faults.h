@@ -33,7 +33,7 @@
     X(flips_at)       /* after each kernel that can see this byte of memory, a bit of it flips */  \
     X(wraps_at)       /* buffers past this many bytes share the memory of earlier ones */          \
     X(crashes)        /* a kernel ends the process */                                              \
-    X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */   \
+    X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
     X(discrete)       /* it is a GPU with memory of its own */
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */

@@ -11,7 +11,8 @@ enum {
     SKIPPED = 77
 };
 
-static const target gpu = {LANGUAGE_CUDA, .doubles = true, .style = {.unrolls = true}, .group = 256};
+static const target gpu = {LANGUAGE_CUDA, .doubles = true, .style = {.unrolls = true},
+                           .group = 256};
 
 /* Frees the source. */
 static spw_status compile(text *source, const char *entry) {

@@ -24,35 +24,39 @@ uint64_t launch_cut_bytes(const launch *launch) {
     return bytes;
 }
 
-static bool is_plain(const launch *launch) {
+bool launch_uses_region(const launch *launch) {
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
         if (array_of(use->array)->tenant)
-            return false;
-    return !extent_reshapes(&launch->extent) && launch->first_group == 0;
+            return true;
+    return false;
 }
 
-/* Says why not in the current message. */
-static bool is_divisible(const launch *launch) {
+/* The lead finishes what it has begun. */
+static bool is_plain(const launch *launch) {
+    return launch->first_group == 0 && !extent_reshapes(&launch->extent) &&
+           !launch_uses_region(launch);
+}
+
+static spw_status check_divisible(const launch *launch) {
     const use *binding = launch_binding_use(launch);
-    if (binding)
-        return !fail(SPW_ERROR_ARGUMENT, "any group may write the same part of %s", binding->name);
-    if (kernel_of(launch)->kernel.traits.prints)
-        return !fail(SPW_ERROR_ARGUMENT, "it prints");
     if (!is_plain(launch))
-        return !fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
+        return fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
+    if (binding)
+        return fail(SPW_ERROR_ARGUMENT, "any group may write the same part of %s", binding->name);
+    if (kernel_of(launch)->kernel.traits.prints)
+        return fail(SPW_ERROR_ARGUMENT, "it prints");
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
         if (use_is_shared_accumulator(use) && !accumulator_type(launch, use))
-            return !fail(SPW_ERROR_ARGUMENT, "the host cannot combine the elements of %s",
-                         use->name);
-    return true;
+            return fail(SPW_ERROR_ARGUMENT, "the host cannot combine the elements of %s",
+                        use->name);
+    return SPW_OK;
 }
 
 static bool is_divisible_or_noted(const team *team, const launch *launch) {
     spw_kernel *kernel = kernel_of(launch);
-    /* The lead finishes what it has begun. */
     if (launch->first_group)
         return false;
-    if (is_divisible(launch))
+    if (check_divisible(launch) == SPW_OK)
         return true;
     if (!kernel->twins->noted[LEAD])
         note(&team->context->notes, "%s runs on one device, because %s", launch->name,
@@ -88,8 +92,8 @@ static bool suits_unasked_cpu(const team *team, const launch *launch) {
         const spw_array *array = array_of(use->array);
         on_host += host_bytes(launch, use);
         resident += range_set_bytes(&use->array->on_device, use_span(launch, use, TOUCHED));
-        recurs |= cut_bytes(launch, use) > all / 8 &&
-                  (array->pending > 1 || array->storage.was_divided);
+        recurs |=
+            cut_bytes(launch, use) > all / 8 && (array->pending > 1 || array->storage.was_divided);
     }
     return on_host >= LEAST_UNASKED_BYTES && resident < on_host / 2 &&
            !(recurs && all <= team->context->full_limits.budget);
@@ -102,7 +106,7 @@ bool admission_follows(team *team, const launch *launch) {
     if (kernel->generated.length && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES)
         return false;
     if (!team->is_chosen)
-        return kernel->rounds_exactly && kernel->twins->compiled && is_divisible(launch);
+        return kernel->rounds_exactly && kernel->twins->compiled && is_plain(launch);
     return is_divisible_or_noted(team, launch) &&
            launch->end_group >= LEAST_GROUPS_A_DEVICE * team->count;
 }
@@ -112,8 +116,7 @@ bool admission_opens(team *team, const launch *launch) {
         return suits_cpu_alone(launch) && admission_follows(team, launch);
     if (team->is_chosen)
         return admission_follows(team, launch);
-    return kernel_of(launch)->rounds_exactly && suits_unasked_cpu(team, launch) &&
-           is_divisible(launch);
+    return kernel_of(launch)->rounds_exactly && suits_unasked_cpu(team, launch) && is_plain(launch);
 }
 
 spw_status admission_prepare(team *team, const launch *launch, bool *ready) {

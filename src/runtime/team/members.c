@@ -184,9 +184,8 @@ static const spw_device_report *report_lead(spw_context *context) {
                                  : context->broken.status != SPW_OK;
     for (size_t i = 1; context->team && i < context->team->count; i++) {
         const spw_report *other = &context->team->members[i].counted;
-        lead->launches = lead->launches > other->launches_done
-                             ? lead->launches - other->launches_done
-                             : 0;
+        lead->launches =
+            lead->launches > other->launches_done ? lead->launches - other->launches_done : 0;
         lead->tiles -= other->tiles;
         lead->bytes_to_device -= other->bytes_to_device;
         lead->bytes_from_device -= other->bytes_from_device;

@@ -118,6 +118,7 @@ bool admission_follows(team *team, const launch *launch);
 /* Opens and compiles for it, where that was left until it would pay. `ready` tells whether it has.
  */
 MUST_CHECK spw_status admission_prepare(team *team, const launch *launch, bool *ready);
+bool launch_uses_region(const launch *launch);
 uint64_t launch_cut_bytes(const launch *launch);
 
 /* ---- shares.c */

@@ -84,11 +84,8 @@ static void add_last_launch(part *self, use *uses) {
                         .shape = layering_flat(array),
                         .writes = self->claims[i].written_later};
     }
-    self->launches[self->launch_count] = (launch){.grid.local = {1, 1, 1},
-                                                  .real_items = 1,
-                                                  .end_group = 1,
-                                                  .uses = uses,
-                                                  .use_count = lanes};
+    self->launches[self->launch_count] = (launch){
+        .grid.local = {1, 1, 1}, .real_items = 1, .end_group = 1, .uses = uses, .use_count = lanes};
 }
 
 static void make_chain(part *self) {

@@ -124,10 +124,11 @@ static bool has_room_for_trial(const phase *self, double width) {
 /* Delays only ever make a small slab seem slow, so the best rate stands. */
 static spw_status run_trial(phase *self, double portion, bool counts) {
     double shares[MOST_DEVICES_TOGETHER], *rates = self->pace->rates;
-    shares_divide(self->team, self->able, rates, LEAST_TRIAL_SHARE, shares);
+    double least = fmax(LEAST_TRIAL_SHARE, self->least_width / 2);
+    shares_divide(self->team, self->able, rates, least, shares);
     self->part_count = 0;
     for (size_t i = 0; i < self->team->count; i++)
-        if (shares[i] > 0)
+        if (shares[i] > 0 && shares[i] < 1)
             cut_off(self, i, fmax(portion * shares[i], self->least_width), i == LEAD);
     spw_status status = run_parts(self);
     for (const part *part = self->parts; counts && part < self->parts + self->part_count; part++)
@@ -323,13 +324,6 @@ static spw_status run_phase(phase *self, team_turn *turn) {
     return status ? status : close_phase(self);
 }
 
-static bool uses_region(const launch *launch) {
-    for (size_t u = 0; u < launch->use_count; u++)
-        if (array_of(launch->uses[u].array)->tenant)
-            return true;
-    return false;
-}
-
 static size_t count_for_lead(team *team, size_t count) {
     size_t taken = 1;
     while (taken < count && !admission_opens(team, team->context->chain[taken]))
@@ -349,7 +343,7 @@ spw_status team_run(spw_context *context, size_t count, team_turn *turn) {
         *turn = (team_turn){.for_lead = count_for_lead(team, count)};
         return SPW_OK;
     }
-    if (uses_region(first))
+    if (launch_uses_region(first))
         return team_check_lead(context);
     if (!has_lead && !kernel_of(first)->twins->compiled && kernel_of(first)->rounds_exactly)
         status = twins_compile_generated(kernel_of(first));
