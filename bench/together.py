@@ -157,7 +157,7 @@ def _level(setting: Setting, cpu: str, words: data.Words) -> Row:
     for label, outcome in outcomes.items():
         require(np.array_equal(outcome.result[::stride], expected), f"{label}: wrong digests")
         data.check_equal(outcome.result, outcomes["GPU alone"].result)
-    slower, faster = sorted((outcomes[f"{kind} alone"].best for kind in ("GPU", "CPU")))[::-1]
+    faster, slower = sorted(outcomes[f"{kind} alone"].best for kind in ("GPU", "CPU"))
     remark = f"{rounds} rounds{'' if slower < LEVEL_WITHIN * faster else ', NOT level'}; "
     return _row("devices: level kernel", words.nbytes, outcomes, 1.4, remark)
 

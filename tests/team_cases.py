@@ -8,14 +8,16 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 from command import KIB, MIB, Device
 from kernels import AXPY, STENCIL, assert_same_bits, noise, stencil
 from random_chains import GRID_BYTES, random_chain
 from scenarios import Oracle, Player, seeds
 from test_chains import heat_steps
+from test_extent import random_chain as random_extent_chain
 
 from harness.formulas import Formula
-from harness.library import Access, Context, Place
+from harness.library import Access, Context, Place, SpillwayError
 from harness.plain import open_device
 
 EXTREMES = """\
@@ -68,6 +70,12 @@ def random_chains(devices, folder, first_seed, count):
     scenarios = [random_chain(int(first_seed) + seed) for seed in seeds(int(count))]
     budgets = [{"memory": int(share * GRID_BYTES)} for share in (0.4, 1.5, 30)]
     play(devices, folder, scenarios, [*budgets, {}, {"memory": GRID_BYTES, "host_memory": 1}])
+
+
+def extents(devices, folder):
+    """Launches that wrap stay on the lead, so arrays keep changing hands."""
+    scenarios = [random_extent_chain(seed) for seed in seeds(6)]
+    play(devices, folder, scenarios, [{"memory": 90 * KIB}, {}])
 
 
 def floats(devices, folder):
@@ -158,6 +166,18 @@ def callbacks(devices, _):
         load(context, AXPY).bind(x=x, y=x.like(), a=3, n=1 << 16).launch()
         context.finish()
     assert (threads, traced) == ({threading.get_ident()}, {0, 1})
+
+
+def cancelling(devices, _):
+    with Context(devices, 64 * KIB, progress=lambda report: report.tiles < 2) as context:
+        values = noise(1 << 18)
+        x = context.copy(values)
+        y = x.like()
+        load(context, AXPY).bind(x=x, y=y, a=3, n=values.size).launch()
+        for attempt in (context.finish, y.read):
+            with pytest.raises(SpillwayError, match="CANCELLED"):
+                attempt()
+        assert_same_bits(x.read(), values)
 
 
 def unasked_cpu(_devices, _folder):

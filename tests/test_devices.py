@@ -110,6 +110,14 @@ def test_random_chains_on_unlike_devices(case, unlike):
     case("random_chains", unlike, "200", "2", shares="1,1")
 
 
+def test_random_chains_with_an_extent(case, twins):
+    case("extents", twins, shares="2,1")
+
+
+def test_cancelling_stops_all_devices_and_poisons_the_results(case, twins):
+    case("cancelling", twins, shares="1,1")
+
+
 def test_devices_of_one_model_keep_the_bits_of_floats(case, twins):
     case("floats", twins, shares="2,3")
 

@@ -37,7 +37,8 @@ static spw_status allocate(part *self) {
                : fail_no_memory();
 }
 
-/* Stores are made here, since the members' threads must all find the same ones. */
+/* A store that this part writes, or that the lead is about to write back to, is made first: a
+ * replica only knows of those that exist when it is refreshed. */
 static spw_status open_view(part *self, size_t lane) {
     const claim *claim = &self->claims[lane];
     if (claim->accumulates) {
@@ -45,9 +46,9 @@ static spw_status open_view(part *self, size_t lane) {
         return accumulator_open(self->views[lane], self->member, claim);
     }
     spw_array *array = array_of(claim->array);
-    spw_status status = self->slabs->pass.lanes[lane].writes && claim->array->bytes
-                            ? storage_reserve(&array->storage)
-                            : SPW_OK;
+    bool needs_store = self->slabs->pass.lanes[lane].writes || claim->array->dirty.count;
+    spw_status status =
+        needs_store && claim->array->bytes ? storage_reserve(&array->storage) : SPW_OK;
     return status ? status : replica_refresh(self->member, array, &self->views[lane]);
 }
 
