@@ -182,7 +182,7 @@ def cancelling(devices, _):
 
 def unasked_cpu(_devices, _folder):
     """The first device poses as a GPU, and so sums with other code than the CPU's."""
-    x = np.tile(noise(MIB, np.float32) ** 15, 64)
+    x = np.tile(noise(MIB, np.float32) ** 3, 64)
     with Context() as context:
         array = context.wrap(x)
 
