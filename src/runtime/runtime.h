@@ -37,7 +37,7 @@ struct spw_context {
     spw_kernel *kernels;
     struct dry_run *dry; /* NULL in a real run */
     spw_delegate delegate;
-    struct team *team;   /* NULL if one device streams everything */
+    struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
 };
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/runtime.h"
+#include "runtime/team/team.h"
 #include "stream/homes.h"
 
 #define BOUNCE_BYTES (8 * MIB)
@@ -43,6 +44,8 @@ spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, con
         status = storage_mark_written(&self->storage, range);
     if (!status)
         status = home_forget(&self->storage, range);
+    if (!status)
+        status = team_forget(self, range);
     if (status)
         failure_keep(&self->poison, status);
     return status;

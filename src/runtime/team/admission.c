@@ -112,6 +112,9 @@ bool admission_follows(team *team, const launch *launch) {
 }
 
 bool admission_opens(team *team, const launch *launch) {
+    /* Its launches are divided already, among processes that have a device each. */
+    if (team->context->delegate.launch)
+        return false;
     if (team->count == 1)
         return suits_cpu_alone(launch) && admission_follows(team, launch);
     if (team->is_chosen)

@@ -45,6 +45,7 @@ spw_status replica_refresh(member *member, spw_array *array, storage **replica) 
         return SPW_OK;
     self->input = master->input;
     self->input_offset = master->input_offset;
+    self->encoding = master->encoding;
     self->memory = master->memory;
     self->scratch = master->scratch;
     self->recurs = master->recurs;
@@ -130,12 +131,17 @@ spw_status team_make_way(spw_context *context, const pass *pass) {
     return status;
 }
 
-spw_status team_write_back(spw_array *array) {
+spw_status team_write_back(spw_array *array, span bytes) {
     team *team = array->context->team;
     spw_status status = SPW_OK;
     for (size_t i = 1; !status && array->storage.next_replica && i < team->count; i++)
-        status = write_back(&team->members[i], array, placement_all(&array->storage.place));
+        status = write_back(&team->members[i], array, bytes);
     return status;
+}
+
+spw_status team_forget(spw_array *array, span bytes) {
+    return array->storage.next_replica ? replicas_forget(array->context->team, array, bytes)
+                                       : SPW_OK;
 }
 
 void team_release_array(spw_array *array) {

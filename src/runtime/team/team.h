@@ -32,7 +32,9 @@ MUST_CHECK spw_status team_run(spw_context *context, size_t count, team_turn *tu
 MUST_CHECK spw_status team_make_way(spw_context *context, const pass *pass);
 
 /* Gives the host what only the other devices have. */
-MUST_CHECK spw_status team_write_back(spw_array *array);
+MUST_CHECK spw_status team_write_back(spw_array *array, span bytes);
+/* After the host has replaced these bytes. */
+MUST_CHECK spw_status team_forget(spw_array *array, span bytes);
 /* Frees what the other devices keep of it. */
 void team_release_array(spw_array *array);
 
