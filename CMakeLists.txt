@@ -4,6 +4,8 @@ project(spillway VERSION 0.1.0 LANGUAGES C
 
 option(SPILLWAY_TESTS "Build the tests" ON)
 option(SPILLWAY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SPILLWAY_FUZZ "Build tests/fuzz with libFuzzer; needs clang and SPILLWAY_SANITIZE" OFF)
+option(SPILLWAY_THREADS "Build with ThreadSanitizer" OFF)
 option(SPILLWAY_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +31,13 @@ if(SPILLWAY_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(SPILLWAY_FUZZ)
+  add_compile_options(-O1 -fsanitize=fuzzer-no-link)
+endif()
+if(SPILLWAY_THREADS)
+  add_compile_options(-fsanitize=thread)
+  add_link_options(-fsanitize=thread)
 endif()
 
 find_package(Threads REQUIRED)

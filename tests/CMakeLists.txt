@@ -1,3 +1,18 @@
+# The command without its main function, for programs that run it inside themselves.
+get_target_property(command_sources spillway_cli SOURCES)
+get_target_property(command_libraries spillway_cli LINK_LIBRARIES)
+list(FILTER command_sources EXCLUDE REGEX "/cli/main\\.c$")
+list(REMOVE_ITEM command_libraries spillway)
+add_library(command_internal STATIC ${command_sources})
+target_include_directories(command_internal
+                           PUBLIC $<TARGET_PROPERTY:spillway_cli,INCLUDE_DIRECTORIES>)
+target_compile_definitions(command_internal
+                           PRIVATE $<TARGET_PROPERTY:spillway_cli,COMPILE_DEFINITIONS>)
+# The library has a function of this name too, which the shared library hides.
+target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
+target_link_libraries(command_internal PUBLIC ${command_libraries})
+
 add_subdirectory(exec)
 add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(unit)

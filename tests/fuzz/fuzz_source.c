@@ -1,0 +1,28 @@
+/* A source in both languages: its directives, outline, signature, comment, indices and rewriting.
+ */
+#include "echo_device.h"
+#include "fuzz.h"
+
+/* The linker's --wrap sends the library here, so that an #include finds only the seeds. */
+bool seed_exists(const char *path) __asm__("__wrap_file_exists");
+
+bool seed_exists(const char *path) {
+    return !strcmp(path, SEEDS "/header.h");
+}
+
+static void read_as(const char *path, const char *name, const char *source) {
+    kernel read;
+    spw_status status = echo_read_kernel(&read, path, name, source, NULL);
+    /* The last is for answers that a real compiler would not have given. */
+    REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT ||
+            status == SPW_ERROR_DEVICE);
+    for (size_t i = 0; !status && i < read.signature.count; i++)
+        REQUIRE(read.signature.parameters[i].info.element_bytes > 0);
+    kernel_finish(&read);
+}
+
+void fuzz_one(char *input, size_t size) {
+    bool is_cuda = strstr(input, "__global__") != NULL;
+    const char *name = is_cuda && strstr(input, "template") && size % 2 ? "k<float,4>" : NULL;
+    read_as(is_cuda ? SEEDS "/k.cu" : SEEDS "/k.cl", name, input);
+}
