@@ -13,6 +13,8 @@ target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
 target_link_libraries(command_internal PUBLIC ${command_libraries})
 
 add_subdirectory(exec)
+add_subdirectory(failures)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
+add_subdirectory(threads)
 add_subdirectory(unit)

@@ -1,0 +1,22 @@
+# `./dev threads` runs the tests with this label under ThreadSanitizer.
+function(thread_test name)
+  add_test(NAME threads_${name} COMMAND ${ARGN})
+  set(cache SPILLWAY_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  set_tests_properties(threads_${name} PROPERTIES LABELS threads SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "${cache};POCL_WORK_GROUP_SPECIALIZATION=0")
+endfunction()
+
+add_executable(two_contexts contexts.c)
+target_link_libraries(two_contexts PRIVATE spillway Threads::Threads)
+set_target_properties(two_contexts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_target(threaded DEPENDS two_contexts)
+thread_test(contexts two_contexts)
+
+# In other builds pytest runs these scenarios, and skips them where it must.
+if(SPILLWAY_THREADS AND TARGET exec_client)
+  add_dependencies(threaded spillway_cli spillway_layer spillway_loader exec_client)
+  set(client spillway_cli exec --memory 2M -- $<TARGET_FILE:exec_client> 0)
+  thread_test(layer ${client} shuffle 1 600 4)
+  thread_test(layer_callbacks ${client} callbacks)
+  thread_test(layer_gates ${client} gated)
+endif()
