@@ -45,8 +45,12 @@ static spw_status copy_stretch(joiner *self, size_t index, const char *from, con
 static spw_status find_in(source *self, const char *dir, const token *name, size_t *index) {
     text path = {0};
     text_printf(&path, "%s/%.*s", name->text[0] == '/' ? "" : dir, TOKEN_TEXT(name));
-    char *resolved = file_exists(text_string(&path)) ? path_resolve(path.bytes) : NULL;
-    spw_status status = text_status(&path);
+    bool exists = file_exists(text_string(&path));
+    char *resolved = exists ? path_resolve(path.bytes) : NULL;
+    /* Searching on could find another header of the same name. */
+    spw_status status = exists && !resolved
+                            ? fail(SPW_ERROR_FILE, "cannot resolve the path %s", path.bytes)
+                            : text_status(&path);
     if (!status && resolved) {
         for (*index = 0;
              *index < self->file_count && strcmp(self->files[*index].path, resolved) != 0;)

@@ -40,18 +40,21 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
                    .launches = calloc(most_depth + 1, sizeof *self->launches),
                    .lanes = calloc(lanes, sizeof *self->lanes),
                    .lane_of_use = calloc(uses + 1, sizeof *self->lane_of_use),
+                   .tracks = calloc(uses + 1, sizeof *self->tracks),
                    .fronts = calloc(lanes, sizeof *self->fronts),
                    .before = calloc(most_depth + 1, sizeof *self->before),
                    .after = calloc(most_depth + 1, sizeof *self->after),
                    .windows = calloc(lanes, sizeof *self->windows)};
     if (!self->launches || !self->lanes || !self->lane_of_use || !self->fronts || !self->before ||
-        !self->after || !self->windows)
+        !self->after || !self->windows || !self->tracks)
         return fail_no_memory();
     size_t *slot = self->lane_of_use;
     for (size_t k = 0; k < most_depth; k++) {
         const launch *launch = chain.launches[k];
-        for (size_t u = 0; u < launch->use_count; u++)
+        for (size_t u = 0; u < launch->use_count; u++) {
+            self->tracks[slot - self->lane_of_use] = track_make(launch, &launch->uses[u]);
             *slot++ = find_or_add_lane(self, launch->uses[u].array);
+        }
         if (k &&
             (self->lane_count > MOST_FUSED_ARRAYS || launch->alone || chain.launches[0]->alone))
             break;
@@ -64,6 +67,7 @@ void pass_finish(pass *self) {
     free(self->launches);
     free(self->lanes);
     free(self->lane_of_use);
+    free(self->tracks);
     free(self->fronts);
     free(self->before);
     free(self->after);
@@ -108,6 +112,7 @@ static uint64_t unroll(pass *self) {
     for (size_t k = 0; k < self->depth; k++)
         lead += overrun(&self->launches[k].extent);
     lead = round_up(lead, self->framing.step);
+    self->copied = 0;
     span needed = {lead, lead + self->framing.total};
     for (size_t k = self->depth; k--;) {
         launch *launch = &self->launches[k];
@@ -179,7 +184,8 @@ static void take_launches(pass *self, size_t depth, bool reshaped) {
     uint64_t overruns = 0;
     for (self->depth = 0; self->depth < depth; self->depth++) {
         launch *copy = &self->launches[self->depth];
-        *copy = *self->chain.launches[self->depth];
+        if (self->depth == self->copied)
+            *copy = *self->chain.launches[self->copied++];
         copy->reshaped = reshaped;
         const extent *extent = &copy->extent;
         overruns += extent->wraps ? overrun(extent) : 0;

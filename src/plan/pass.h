@@ -8,7 +8,7 @@
 #define SPW_PLAN_PASS_H
 
 #include "plan/device_limits.h"
-#include "plan/launch.h"
+#include "plan/track.h"
 
 /* The recorded launches, oldest first. */
 typedef struct chain {
@@ -84,7 +84,9 @@ typedef struct pass {
     lane *lanes; /* in order of first use, so a shallower pass has a prefix of them */
     size_t lane_count;
     size_t *lane_of_use; /* launch by launch */
+    track *tracks;       /* likewise */
     size_t most_depth;
+    size_t copied; /* how many of `launches` are still true copies */
     /* Room to work in. */
     front *fronts;
     uint64_t *before, *after;

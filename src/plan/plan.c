@@ -1,13 +1,15 @@
 #include "plan/plan.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum {
     /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
     SHALLOW = 16,
     /* Windows and boxes get this share of the memory when residents can use the rest. */
-    WORKING_SHARE = 16
+    WORKING_SHARE = 16,
+    MOST_GUESSES = 4
 };
 
 static uint64_t in_core_bytes(pass *pass, const limits *limits, size_t depth) {
@@ -27,20 +29,48 @@ static double carry_share(pass *pass, const limits *limits, size_t depth) {
     return (double)sizing_least(pass, limits, FEW_SAMPLES) / (double)(limits->budget - homes + 1);
 }
 
-/* What trailing launches need stays in the windows from round to round. While that is a small part
- * of them, deeper is always better. */
-static bool is_cheap_depth(pass *pass, const limits *limits, size_t depth) {
-    return carry_share(pass, limits, depth) <= (depth <= SHALLOW ? 0.7 : 1.0 / 3);
-}
-
-/* The greatest depth up to `most` that passes the test, or 0. Doubling first keeps the cost in
- * proportion to the answer. */
-static size_t deepest(pass *pass, const limits *limits, size_t most,
-                      bool (*test)(struct pass *, const struct limits *, size_t)) {
-    size_t good = 0, bad = most + 1;
+/* The greatest depth that fits in core, or 0. Doubling first keeps the cost in proportion to the
+ * answer. */
+static size_t deepest_in_core(pass *pass, const limits *limits) {
+    size_t most = pass->most_depth, good = 0, bad = most + 1;
     while (good + 1 < bad) {
         size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
-        *(test(pass, limits, depth) ? &good : &bad) = depth;
+        *(fits_in_core(pass, limits, depth) ? &good : &bad) = depth;
+    }
+    return good;
+}
+
+/* What trailing launches need stays in the windows from round to round. While that is a small part
+ * of them, deeper is always better. */
+static double cheap_share(size_t depth) {
+    return depth <= SHALLOW ? 0.7 : 1.0 / 3;
+}
+
+typedef struct trial {
+    size_t depth;
+    double share;
+} trial;
+
+/* Where the line through two trials leaves the cheap depths, or 0 if they show no trend. */
+static size_t extrapolate(trial a, trial b) {
+    double slope = (b.share - a.share) / ((double)b.depth - (double)a.depth);
+    double depth = (double)b.depth + (cheap_share(b.depth) - b.share) / slope;
+    return slope > 0 && depth >= 1 ? (size_t)fmin(depth, MOST_DEPTH) : 0;
+}
+
+/* The greatest cheap depth up to `most`, or 0. A deep trial costs a good part of the whole plan,
+ * and the share grows nearly in proportion to the depth, so guesses come before halving. */
+static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
+    size_t good = 0, bad = most + 1;
+    trial earlier = {0}, latest = {0};
+    for (unsigned guesses = 0; good + 1 < bad;) {
+        size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
+        size_t guess = good > SHALLOW && guesses++ < MOST_GUESSES ? extrapolate(earlier, latest) : 0;
+        if (guess)
+            depth = min_u64(max_u64(guess, good + 1), bad - 1);
+        earlier = latest;
+        latest = (trial){depth, carry_share(pass, limits, depth)};
+        *(latest.share <= cheap_share(depth) ? &good : &bad) = depth;
     }
     return good;
 }
@@ -58,7 +88,7 @@ static bool estimate(pass *pass, const limits *limits, size_t depth, double *sec
 
 /* Past the cheap depth, a trip saved has to pay for smaller tiles and more copying. */
 static size_t best_depth(pass *pass, const limits *limits, size_t most) {
-    size_t best = max_u64(deepest(pass, limits, most, is_cheap_depth), 1), depth = best;
+    size_t best = max_u64(deepest_cheap(pass, limits, most), 1), depth = best;
     double least_cost, cost;
     if (best == most || !estimate(pass, limits, best, &least_cost))
         return best;
@@ -216,7 +246,7 @@ static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
 static bool choose_pass(plan *self, const limits *limits, population population, size_t count) {
     pass *pass = &self->pass;
     size_t fusable = pass_fusable_depth(pass);
-    size_t in_core = deepest(pass, limits, pass->most_depth, fits_in_core);
+    size_t in_core = deepest_in_core(pass, limits);
     if (in_core < fusable) {
         size_t depth = best_depth(pass, limits, fusable);
         depth = balanced(depth, fusable == MOST_DEPTH ? count : fusable);

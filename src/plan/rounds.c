@@ -13,12 +13,12 @@ uint64_t pass_most_rounds(const pass *self) {
 }
 
 /* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
-static bool may_reach(const pass *self, const launch *launch, const size_t *lanes, uint64_t group) {
+static inline bool may_reach(const pass *self, const launch *launch, const size_t *lanes, uint64_t group) {
+    const track *tracks = self->tracks + (lanes - self->lane_of_use);
     for (size_t u = 0; u < launch->use_count; u++) {
-        const use *use = &launch->uses[u];
         front front = self->fronts[lanes[u]];
-        if (use_end(launch, use, TOUCHED, group) > front.written ||
-            use_end(launch, use, WRITTEN, group) > front.touched)
+        if (track_end(launch, &tracks[u], TOUCHED, group) > front.written ||
+            track_end(launch, &tracks[u], WRITTEN, group) > front.touched)
             return false;
     }
     return true;
@@ -75,21 +75,29 @@ static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_don
     return launch->first_group + divide_up(share, self->rounds);
 }
 
+/* Spares a division for each launch of a loop. */
+static bool has_same_targets(const pass *self, const launch *a, const launch *b) {
+    return !self->marches && !a->irregular && !b->irregular && a->first_group == b->first_group &&
+           a->end_group == b->end_group;
+}
+
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
     for (size_t i = 0; i < self->lane_count; i++)
         self->fronts[i] = (front){UINT64_MAX, UINT64_MAX};
     const size_t *lanes = self->lane_of_use;
+    uint64_t target = 0;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
-        uint64_t target = target_group(self, k, rounds_done);
+        if (!k || !has_same_targets(self, launch - 1, launch))
+            target = target_group(self, k, rounds_done);
         groups[k] = furthest_group(self, launch, lanes, target, k ? groups[k - 1] : 0);
         for (size_t u = 0; u < launch->use_count; u++, lanes++) {
             if (access_accumulates(self->lanes[*lanes].accumulates))
                 continue;
             front *front = &self->fronts[*lanes];
-            const use *use = &launch->uses[u];
-            front->touched = min_u64(front->touched, use_begin(launch, use, TOUCHED, groups[k]));
-            front->written = min_u64(front->written, use_begin(launch, use, WRITTEN, groups[k]));
+            const track *track = &self->tracks[lanes - self->lane_of_use];
+            front->touched = min_u64(front->touched, track_begin(launch, track, TOUCHED, groups[k]));
+            front->written = min_u64(front->written, track_begin(launch, track, WRITTEN, groups[k]));
         }
     }
 }
@@ -98,13 +106,14 @@ void pass_windows(const pass *self, const uint64_t *before, const uint64_t *afte
     for (size_t i = 0; i < self->lane_count; i++)
         windows[i] = (span){UINT64_MAX, 0};
     const size_t *slot = self->lane_of_use;
+    const track *track = self->tracks;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
-        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        for (size_t u = 0; u < launch->use_count; u++, track++) {
             span *window = &windows[*slot++];
-            window->begin = min_u64(window->begin, use_begin(launch, use, TOUCHED, before[k]));
+            window->begin = min_u64(window->begin, track_begin(launch, track, TOUCHED, before[k]));
             if (after[k] > launch->first_group)
-                window->end = max_u64(window->end, use_end(launch, use, TOUCHED, after[k]));
+                window->end = max_u64(window->end, track_end(launch, track, TOUCHED, after[k]));
         }
     }
 }

@@ -67,9 +67,9 @@ static void write_input(void) {
 void runs_prepare(void) {
     compute_expected();
     write_input();
-    REQUIRE(mkdir("source", 0700) == 0);
+    REQUIRE(mkdir("source", 0700) == 0 && mkdir("headers", 0700) == 0);
     write_text("source/blend.cl", source);
-    write_text("source/factor.h", "#define FACTOR 3\n");
+    write_text("headers/factor.h", "#define FACTOR 3\n");
     /* Further along the search path, for a run that overlooks the right one. */
     write_text("factor.h", "#define FACTOR 5\n");
     write_text("out.npy", stale);
@@ -106,8 +106,9 @@ static void check_json(const char *path, bool must_be_new, const char *last_key)
 }
 
 static spw_status record_steps(spw_context *context, spw_array *const grids[2]) {
+    const spw_kernel_options options = {.size = sizeof options, .include_dirs = (const char *[]){"headers", NULL}};
     spw_kernel *blend = NULL;
-    spw_status status = spw_kernel_load(context, "source/blend.cl", NULL, NULL, &blend);
+    spw_status status = spw_kernel_load(context, "source/blend.cl", NULL, &options, &blend);
     if (!status)
         status = spw_bind_int(blend, "n", CELLS);
     for (int step = 0; !status && step < STEPS; step++) {
@@ -164,7 +165,7 @@ bool run_library(void) {
 static outcome call_command(void) {
     char line[] = "source/blend.cl in=in.npy n=in.size --steps 3 --swap in,out -o out=out.npy "
                   "--device cpu --memory 96K --host-memory 32K --report report.json "
-                  "--trace trace.json";
+                  "--trace trace.json -I headers";
     char *words[32] = {0}, *rest = line;
     for (size_t i = 0; rest; i++)
         words[i] = strsep(&rest, " ");

@@ -11,40 +11,53 @@ enum {
     FREE_MEMORY_AMD = 0x4039
 };
 
+/* A driver that is short of memory has not said that a capability is missing. */
+typedef struct inquiry {
+    cl_device_id id;
+    bool ran_short;
+} inquiry;
+
+static bool query(inquiry *self, cl_device_info what, size_t capacity, void *value, size_t *bytes) {
+    cl_int code = cl.clGetDeviceInfo(self->id, what, capacity, value, bytes);
+    self->ran_short |= code == CL_OUT_OF_RESOURCES || code == CL_OUT_OF_HOST_MEMORY;
+    return code == CL_SUCCESS;
+}
+
 /* 0 if the device does not know the query, which is what a missing capability means. Narrower
  * results land in the low bytes. */
-static uint64_t query_number(cl_device_id id, cl_device_info what) {
+static uint64_t query_number(inquiry *self, cl_device_info what) {
     uint64_t value = 0;
-    return cl.clGetDeviceInfo(id, what, sizeof value, &value, NULL) == CL_SUCCESS ? value : 0;
+    return query(self, what, sizeof value, &value, NULL) ? value : 0;
 }
 
 /* To be freed; NULL on failure. */
-static char *query_string(cl_device_id id, cl_device_info what) {
+static char *query_string(inquiry *self, cl_device_info what) {
     size_t bytes = 0;
-    if (cl.clGetDeviceInfo(id, what, 0, NULL, &bytes) != CL_SUCCESS)
+    if (!query(self, what, 0, NULL, &bytes))
         return NULL;
     char *string = calloc(bytes + 1, 1);
-    if (string && cl.clGetDeviceInfo(id, what, bytes, string, NULL) == CL_SUCCESS)
+    self->ran_short |= !string;
+    if (string && query(self, what, bytes, string, NULL))
         return string;
     free(string);
     return NULL;
 }
 
-static void copy_query(cl_device_id id, cl_device_info what, char *to, size_t capacity) {
-    char *string = query_string(id, what);
+static void copy_query(inquiry *asked, cl_device_info what, char *to, size_t capacity) {
+    char *string = query_string(asked, what);
     copy_string(to, capacity, string ? string + strspn(string, " ") : "unknown");
     free(string);
 }
 
-static bool has_extension(cl_device_id id, const char *name) {
-    char *extensions = query_string(id, CL_DEVICE_EXTENSIONS);
+static bool has_extension(inquiry *asked, const char *name) {
+    char *extensions = query_string(asked, CL_DEVICE_EXTENSIONS);
     bool found = extensions && strstr(extensions, name);
     free(extensions);
     return found;
 }
 
-static spw_svm svm_kind(cl_device_id id) {
-    uint64_t bits = query_number(id, CL_DEVICE_SVM_CAPABILITIES);
+static spw_svm svm_kind(inquiry *asked) {
+    uint64_t bits = query_number(asked, CL_DEVICE_SVM_CAPABILITIES);
     return bits & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM     ? SPW_SVM_FINE_SYSTEM
            : bits & CL_DEVICE_SVM_FINE_GRAIN_BUFFER   ? SPW_SVM_FINE_BUFFER
            : bits & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER ? SPW_SVM_COARSE
@@ -52,51 +65,55 @@ static spw_svm svm_kind(cl_device_id id) {
 }
 
 /* Required in 2.x and optional in 3.0. Some 1.2 drivers answer the queries all the same. */
-static bool can_enqueue(cl_device_id id, const char *version) {
+static bool can_enqueue(inquiry *asked, const char *version) {
     if (!strncmp(version, "OpenCL 1.", 9))
         return false;
-    return query_number(id, strncmp(version, "OpenCL 2.", 9) ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
+    return query_number(asked, strncmp(version, "OpenCL 2.", 9) ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
                                                              : CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0;
 }
 
-static void describe(cl_device_id id, spw_device_info *info) {
-    copy_query(id, CL_DEVICE_NAME, info->name, sizeof info->name);
-    copy_query(id, CL_DEVICE_VERSION, info->version, sizeof info->version);
-    copy_query(id, CL_DRIVER_VERSION, info->driver, sizeof info->driver);
-    uint64_t type = query_number(id, CL_DEVICE_TYPE);
+static void describe(inquiry *asked, spw_device_info *info) {
+    copy_query(asked, CL_DEVICE_NAME, info->name, sizeof info->name);
+    copy_query(asked, CL_DEVICE_VERSION, info->version, sizeof info->version);
+    copy_query(asked, CL_DRIVER_VERSION, info->driver, sizeof info->driver);
+    uint64_t type = query_number(asked, CL_DEVICE_TYPE);
     info->type = type & CL_DEVICE_TYPE_CPU   ? SPW_DEVICE_CPU
                  : type & CL_DEVICE_TYPE_GPU ? SPW_DEVICE_GPU
                                              : SPW_DEVICE_OTHER;
-    info->svm = svm_kind(id);
-    info->global_bytes = query_number(id, CL_DEVICE_GLOBAL_MEM_SIZE);
-    info->max_alloc_bytes = query_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    info->local_bytes = query_number(id, CL_DEVICE_LOCAL_MEM_SIZE);
-    info->constant_bytes = query_number(id, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
-    info->max_group_size = query_number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
-    info->compute_units = (uint32_t)query_number(id, CL_DEVICE_MAX_COMPUTE_UNITS);
-    info->address_bits = (uint32_t)query_number(id, CL_DEVICE_ADDRESS_BITS);
+    info->svm = svm_kind(asked);
+    info->global_bytes = query_number(asked, CL_DEVICE_GLOBAL_MEM_SIZE);
+    info->max_alloc_bytes = query_number(asked, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    info->local_bytes = query_number(asked, CL_DEVICE_LOCAL_MEM_SIZE);
+    info->constant_bytes = query_number(asked, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+    info->max_group_size = query_number(asked, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    info->compute_units = (uint32_t)query_number(asked, CL_DEVICE_MAX_COMPUTE_UNITS);
+    info->address_bits = (uint32_t)query_number(asked, CL_DEVICE_ADDRESS_BITS);
     info->unified_memory =
-        info->type == SPW_DEVICE_CPU || query_number(id, CL_DEVICE_HOST_UNIFIED_MEMORY);
-    info->doubles = query_number(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
-    info->device_enqueue = can_enqueue(id, info->version);
+        info->type == SPW_DEVICE_CPU || query_number(asked, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    info->doubles = query_number(asked, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
+    info->device_enqueue = can_enqueue(asked, info->version);
 }
 
 static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
     device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
-    describe(id, &facts.info);
+    inquiry *asked = &(inquiry){id, false};
+    describe(asked, &facts.info);
     copy_string(facts.info.platform, sizeof facts.info.platform, platform);
     size_t max_local[16] = {0};
-    if (cl.clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof max_local, max_local, NULL))
+    if (!query(asked, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof max_local, max_local, NULL))
         max_local[0] = facts.info.max_group_size;
     for (int d = 0; d < 3; d++) {
         facts.max_local[d] = max_u64(max_local[d], 1);
         facts.max_groups[d] = MAX_GROUPS;
     }
-    facts.vendor = (uint32_t)query_number(id, CL_DEVICE_VENDOR_ID);
+    facts.vendor = (uint32_t)query_number(asked, CL_DEVICE_VENDOR_ID);
     if (facts.vendor == VENDOR_NVIDIA)
         facts.granule = 2 * MIB;
-    facts.uses_host_memory = facts.info.unified_memory || has_extension(id, "cl_nv_create_buffer");
-    return device_list_add(list, &facts);
+    facts.uses_host_memory = facts.info.unified_memory || has_extension(asked, "cl_nv_create_buffer");
+    if (!asked->ran_short)
+        return device_list_add(list, &facts);
+    text_printf(&list->remarks, "OpenCL: memory ran out while asking %s about a device\n", platform);
+    return SPW_OK;
 }
 
 /* One broken platform must not hide the others. */
@@ -140,7 +157,7 @@ spw_status opencl_list(device_list *list) {
 uint64_t opencl_free_bytes(device *self) {
     cl_device_id id = ((opencl_device *)self)->id;
     size_t free_kib[4] = {0};
-    if (has_extension(id, "cl_amd_device_attribute_query") &&
+    if (has_extension(&(inquiry){id, false}, "cl_amd_device_attribute_query") &&
         !cl.clGetDeviceInfo(id, FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL) && free_kib[0])
         return min_u64(multiply_or_max(free_kib[0], KIB), self->facts.info.global_bytes);
     return self->facts.info.global_bytes;
