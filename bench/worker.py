@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bench import (
     checking,
+    growth,
     inspection,
     layer,
     memory,
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "lattice": patterns.lattice,
     "fits": simulations.fits,
     "steps": simulations.long_chain,
+    "growth": growth.tenfold,
     "footprint": memory.footprint,
     "crowded": memory.crowded,
     "exec-fits": layer.fits,

@@ -91,9 +91,11 @@ static bool scale_fraction(const char *number, int64_t unit, int64_t *bytes) {
 static bool scale(const char *number, int64_t unit, int64_t *bytes) {
     if (strchr(number, '.'))
         return scale_fraction(number, unit, bytes);
-    int64_t count;
-    bool rounded;
-    return spw_evaluate(number, NULL, NULL, &count, &rounded) == SPW_OK && count >= 0 &&
+    /* Evaluating takes memory, and a lack of it must not pass for a misspelt size. */
+    char *end;
+    int64_t count = strtoll(number, &end, 10);
+    bool rounded = false, is_plain = end > number && !*end && count < INT64_MAX;
+    return (is_plain || spw_evaluate(number, NULL, NULL, &count, &rounded) == SPW_OK) && count >= 0 &&
            !(rounded && unit > 1) && !__builtin_mul_overflow(count, unit, bytes);
 }
 

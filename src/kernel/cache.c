@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/sizes.h"
 #include "base/system.h"
+#include "kernel/lexer.h"
 
 /* An entry is this header, the key and the value. The hash only names the file: the whole key is
  * compared, so a collision cannot return another kernel. */
@@ -13,12 +14,8 @@ typedef struct entry_header {
     uint64_t key_bytes, value_bytes, value_hash;
 } entry_header;
 
-/* FNV-1a. */
 uint64_t cache_hash(const text *bytes) {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < bytes->length; i++)
-        hash = (hash ^ (unsigned char)bytes->bytes[i]) * UINT64_C(0x100000001b3);
-    return hash;
+    return token_hash(&(token){.text = bytes->bytes, .length = bytes->length});
 }
 
 static bool find_path(const text *key, bool create_directory, text *path) {

@@ -244,5 +244,7 @@ spw_status includes_join(source *self, const computed_includes *known) {
         status = text_status(&self->text);
     if (!status)
         status = tokenize(self->text.bytes, &self->raw);
+    if (!status)
+        status = source_check_nesting(self, &self->raw);
     return status ? status : source_index_macros(self);
 }

@@ -11,7 +11,10 @@ static const char wide_types[] = "long ulong size_t ptrdiff_t int64_t uint64_t i
                                  "long2 long3 long4 ulong2 ulong3 ulong4 float double";
 
 enum {
-    MOST_NESTED_BRACKETS = 200
+    MOST_NESTED_BRACKETS = 200,
+    /* Nested subscripts and chained assignments are read once for each level. */
+    MOST_LOOKS_A_TOKEN = 32,
+    SPARE_LOOKS = 1 << 18
 };
 
 typedef enum width {
@@ -33,6 +36,7 @@ typedef struct variable {
     width width;
     bool is_type;
     value value;
+    size_t earlier; /* in its bucket, counted from 1 */
 } variable;
 
 typedef struct reader {
@@ -42,6 +46,8 @@ typedef struct reader {
     indices *result;
     variable *variables;
     size_t count, capacity;
+    size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
+    uint64_t looks;
     unsigned depth;
     bool failed;
 } reader;
@@ -50,10 +56,16 @@ static const token *first_of(const token *a, const token *b) {
     return a ? a : b;
 }
 
-static variable *find(const reader *self, const token *name) {
-    for (size_t i = self->count; name->kind == TOKEN_NAME && i-- > 0;)
-        if (tokens_match(self->variables[i].name, name))
-            return &self->variables[i];
+static size_t *bucket_of(const reader *self, const token *name) {
+    return &self->buckets[token_hash(name) % self->bucket_count];
+}
+
+static variable *find(reader *self, const token *name) {
+    self->looks++;
+    size_t i = name->kind == TOKEN_NAME && self->count ? *bucket_of(self, name) : 0;
+    for (; i; i = self->variables[i - 1].earlier)
+        if (tokens_match(self->variables[i - 1].name, name))
+            return &self->variables[i - 1];
     return NULL;
 }
 
@@ -62,12 +74,13 @@ static void declare(reader *self, const token *name, width width, bool is_type) 
     self->failed |= !all;
     if (all) {
         self->variables = all;
-        all[self->count++] = (variable){name, width, is_type, {.is_wide = width != WIDTH_NARROW}};
+        all[self->count++] = (variable){name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
+        *bucket_of(self, name) = self->count;
     }
 }
 
 /* Passes the words of a type. The width stays unknown if there are none. */
-static const token *read_type(const reader *self, const token *at, width *found) {
+static const token *read_type(reader *self, const token *at, width *found) {
     for (*found = WIDTH_UNKNOWN;; at++) {
         const variable *named = find(self, at);
         if (token_among(at, wide_types) || (named && named->is_type && named->width == WIDTH_WIDE))
@@ -299,8 +312,13 @@ static void read_declaration(reader *self, const token *first) {
     }
 }
 
-static void read_entity(reader *self, const entity *each) {
+static spw_status read_entity(reader *self, const entity *each) {
+    const source *source = self->outline->source;
     for (const token *at = each->first; at < each->end; at++) {
+        if (self->looks > SPARE_LOOKS + MOST_LOOKS_A_TOKEN * source->code.count) {
+            set_message("this statement is too involved to check its indices; split it");
+            return source_blame(source, at);
+        }
         if (at->kind != TOKEN_NAME || outline_is_set_aside(self->outline, at))
             continue;
         width width;
@@ -317,15 +335,20 @@ static void read_entity(reader *self, const entity *each) {
             assign(self, at, at + 3, true);
         read_access(self, at);
     }
+    return self->failed ? fail_no_memory() : SPW_OK;
 }
 
 spw_status indices_read(const outline *outline, const signature *kernel, unsigned cut,
                         indices *result) {
     *result = (indices){0};
     reader self = {.outline = outline, .kernel = kernel, .cut = cut, .result = result};
-    for (size_t i = 0; i < outline->count; i++)
+    self.bucket_count = outline->source->code.count / 4 + 1;
+    self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
+    spw_status status = self.buckets ? SPW_OK : fail_no_memory();
+    for (size_t i = 0; !status && i < outline->count; i++)
         if (outline->entities[i].is_reached)
-            read_entity(&self, &outline->entities[i]);
+            status = read_entity(&self, &outline->entities[i]);
+    free(self.buckets);
     free(self.variables);
-    return self.failed ? fail_no_memory() : SPW_OK;
+    return status;
 }

@@ -4,6 +4,11 @@
 
 #include "base/sizes.h"
 
+enum {
+    /* So many are taken for comparisons. */
+    MOST_OPEN_ANGLES = 64
+};
+
 static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }
@@ -54,11 +59,12 @@ static const char *skip_string(const char *at) {
 /* C++'s R"tag(...)tag", from its quote on. */
 static const char *skip_raw_string(const char *quote) {
     size_t tag = strcspn(quote + 1, "( \n\"");
-    if (quote[1 + tag] == '(')
-        for (const char *at = strchr(quote, ')'); at; at = strchr(at + 1, ')'))
-            if (!strncmp(at + 1, quote + 1, tag) && at[1 + tag] == '"')
-                return at + tag + 2;
-    return skip_string(quote);
+    if (quote[1 + tag] != '(')
+        return skip_string(quote);
+    for (const char *at = strchr(quote, ')'); at; at = strchr(at + 1, ')'))
+        if (!strncmp(at + 1, quote + 1, tag) && at[1 + tag] == '"')
+            return at + tag + 2;
+    return quote + strlen(quote);
 }
 
 /* Unlike C's, it stops before "..", so that `0...9` is a range. */
@@ -162,7 +168,7 @@ const token *token_behind_brackets(const token *opening) {
 
 const token *token_behind_angles(const token *opening) {
     int depth = 0;
-    for (const token *at = opening; at->kind && !token_among(at, "; { }");) {
+    for (const token *at = opening; at->kind && depth <= MOST_OPEN_ANGLES && !token_among(at, "; { }");) {
         depth += token_is(at, "<") - token_is(at, ">");
         at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
         if (depth == 0)
@@ -181,6 +187,14 @@ const token *token_behind_directive(const token *at) {
     while (end->kind && end->directive == at->directive)
         end++;
     return end;
+}
+
+/* FNV-1a. */
+uint64_t token_hash(const token *self) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < self->length; i++)
+        hash = (hash ^ (unsigned char)self->text[i]) * UINT64_C(0x100000001b3);
+    return hash;
 }
 
 int tokens_compare(const token *a, const token *b) {

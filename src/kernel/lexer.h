@@ -6,6 +6,10 @@
 
 #include "base/text.h"
 
+enum {
+    MOST_OPEN_BRACKETS = 1024
+};
+
 typedef enum token_kind {
     TOKEN_END,
     TOKEN_NAME,
@@ -69,6 +73,7 @@ static inline const char *token_origin(const token *self) {
     return self->use ? self->use->start : self->text;
 }
 
+uint64_t token_hash(const token *self);
 /* Orders by spelling, for sorting and searching. */
 int tokens_compare(const token *a, const token *b);
 /* Appends tokens, with spaces between those that had any. */

@@ -140,7 +140,8 @@ static spw_status assemble(source *source, const probe *probe) {
         return status;
     }
     source->code = (token_list){self.tokens + 1, self.count - 2};
-    return text_status(&source->missing_headers);
+    status = text_status(&source->missing_headers);
+    return status ? status : source_check_nesting(source, &source->code);
 }
 
 /* Only the first: what follows it was answered without its macros. */

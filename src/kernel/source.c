@@ -7,7 +7,8 @@
 #include "kernel/pointers.h"
 
 enum {
-    MOST_FILES = 4096
+    MOST_FILES = 4096,
+    LINE_MARK_BYTES = 256
 };
 
 spw_status language_of_path(const char *path, language *language) {
@@ -25,6 +26,9 @@ static spw_status tidy(source_file *file) {
     text *content = &file->content;
     if (!text_extend(content, 0))
         return fail_no_memory();
+    if (content->length > MOST_SOURCE_BYTES)
+        return fail(SPW_ERROR_SOURCE, "%s is larger than %s", file->path,
+                    sized(MOST_SOURCE_BYTES).text);
     if (strlen(content->bytes) != content->length)
         return fail(SPW_ERROR_SOURCE, "%s is not plain text; save it as UTF-8", file->path);
     if (!strncmp(content->bytes, "\xef\xbb\xbf", 3)) {
@@ -32,6 +36,25 @@ static spw_status tidy(source_file *file) {
         memmove(content->bytes, content->bytes + 3, content->length + 1);
     }
     return SPW_OK;
+}
+
+/* Every use of a macro asks for its line, which must not take a count from the file's start. */
+static spw_status mark_lines(source_file *file) {
+    size_t count = file->content.length / LINE_MARK_BYTES + 1;
+    if (!(file->lines = calloc(count, sizeof *file->lines)))
+        return fail_no_memory();
+    file->lines[0] = 1;
+    for (size_t i = 1; i < count; i++) {
+        const char *mark = file->content.bytes + i * LINE_MARK_BYTES;
+        file->lines[i] = file->lines[i - 1] + line_of(mark - LINE_MARK_BYTES, mark) - 1;
+    }
+    return SPW_OK;
+}
+
+static unsigned line_at(source_place place) {
+    size_t offset = (size_t)(place.at - place.file->content.bytes);
+    return place.file->lines[offset / LINE_MARK_BYTES] +
+           line_of(place.at - offset % LINE_MARK_BYTES, place.at) - 1;
 }
 
 spw_status source_add_file(source *self, const char *path, const char *given) {
@@ -51,6 +74,8 @@ spw_status source_add_file(source *self, const char *path, const char *given) {
         status = file_read_whole(path, MOST_SOURCE_BYTES, &file->content);
     if (!status)
         status = tidy(file);
+    if (!status)
+        status = mark_lines(file);
     return status ? status : tokenize(file->content.bytes, &file->tokens);
 }
 
@@ -136,6 +161,7 @@ void source_forget_text(source *self) {
 void source_finish(source *self) {
     for (size_t i = 0; i < self->file_count; i++) {
         free(self->files[i].path);
+        free(self->files[i].lines);
         text_free(&self->files[i].content);
         token_list_free(&self->files[i].tokens);
     }
@@ -213,9 +239,11 @@ const macro_name *source_find_macro(const source *self, const token *name) {
 }
 
 source_place source_locate(const source *self, const char *at) {
-    size_t offset = (size_t)(at - self->text.bytes), i = self->stretch_count - 1;
-    while (i > 0 && self->stretches[i].start > offset)
-        i--;
+    size_t offset = (size_t)(at - self->text.bytes), i = 0;
+    for (size_t behind = self->stretch_count; i + 1 < behind;) {
+        size_t middle = i + (behind - i) / 2;
+        *(self->stretches[middle].start > offset ? &behind : &i) = middle;
+    }
     const stretch *found = &self->stretches[i];
     const source_file *file = &self->files[found->file];
     /* What stands in for an #include lies behind a stretch, which ends at that line. */
@@ -224,7 +252,7 @@ source_place source_locate(const source *self, const char *at) {
 }
 
 void source_place_directive(source_place place, text *out) {
-    text_printf(out, "\n#line %u \"", line_of(place.file->content.bytes, place.at));
+    text_printf(out, "\n#line %u \"", line_at(place));
     for (const char *c = place.file->path; *c; c++)
         text_printf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c",
                     (unsigned char)*c < ' ' ? '?' : *c);
@@ -233,7 +261,24 @@ void source_place_directive(source_place place, text *out) {
 
 void source_name_line(const source *self, const token *at, text *out) {
     source_place place = source_locate(self, token_origin(at));
-    text_printf(out, "%s:%u", place.file->path, line_of(place.file->content.bytes, place.at));
+    text_printf(out, "%s:%u", place.file->path, line_at(place));
+}
+
+spw_status source_check_nesting(const source *self, const token_list *tokens) {
+    static const char brackets[] = "()[]{}";
+    size_t open[3] = {0};
+    for (const token *at = tokens->first; at->kind; at++) {
+        const char *found = at->kind == TOKEN_MARK ? strchr(brackets, at->text[0]) : NULL;
+        if (!found)
+            continue;
+        size_t *depth = &open[(found - brackets) / 2];
+        *depth = (found - brackets) % 2 ? subtract_or_zero(*depth, 1) : *depth + 1;
+        if (*depth > MOST_OPEN_BRACKETS) {
+            set_message("brackets are nested more than %d deep", MOST_OPEN_BRACKETS);
+            return source_blame(self, at);
+        }
+    }
+    return SPW_OK;
 }
 
 spw_status source_blame(const source *self, const token *at) {

@@ -12,6 +12,7 @@ typedef struct source_file {
     char *path;
     text content;
     token_list tokens;
+    unsigned *lines; /* the line at every LINE_MARK_BYTES of the content */
 } source_file;
 
 enum {
@@ -82,6 +83,8 @@ source_place source_locate(const source *self, const char *at);
 void source_place_directive(source_place place, text *out);
 /* Appends "file:line". */
 void source_name_line(const source *self, const token *at, text *out);
+/* Finding a bracket's partner takes a search, so the depth multiplies the time of all reading. */
+MUST_CHECK spw_status source_check_nesting(const source *self, const token_list *tokens);
 /* Fails with the current message, pointing at a token in the user's own file. */
 MUST_CHECK spw_status source_blame(const source *self, const token *at);
 

@@ -1,0 +1,122 @@
+"""Time and memory at ten times the usual size, along each way in which a job can grow.
+
+The sizes ignore --scale: they are small enough for any device, a CPU too.
+"""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bench.meters import resident_bytes, sampled
+from bench.rows import Row, mib, verdict
+from bench.setting import MIB, Setting, require
+from harness.library import Array, Context, Kernel
+
+FACTOR = 10
+REPETITIONS = 3
+# The larger job no longer fits the processor's caches.
+TIMING_SLACK = 1.5
+MEMORY_SLACK = 1.2
+# A smaller growth of the resident size counts as this much.
+MEMORY_NOISE = 2 * MIB
+BUDGET = 2 * MIB
+
+OPENCL = "kernel void k(global const uint *in, global uint *out) { long i = get_global_id(0);"
+CUDA = (
+    "__global__ void k(const unsigned *in, unsigned *out, long n) {"
+    " long i = (long)blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return;"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Pairs of arrays. Each step adds `lines` to every element, one statement at a time."""
+
+    elements: int = 1 << 12
+    steps: int = 1
+    arrays: int = 2
+    lines: int = 1
+
+
+USUAL = {
+    "elements": Job(elements=1 << 21, steps=4),
+    "steps": Job(elements=1 << 19, steps=100),
+    "arrays": Job(arrays=400),
+    "lines": Job(lines=400),
+}
+
+
+def _kernel(setting: Setting, context: Context, job: Job) -> Kernel:
+    path = setting.source(Path("growth"))
+    is_cuda = path.suffix == ".cu"
+    lines = [
+        "#define NEXT(x) ((x) + 1)",
+        "// spillway: read in[i0], overwrite out[i0]",
+        CUDA if is_cuda else OPENCL,
+        "unsigned v0 = in[i];",
+        *(f"unsigned v{line + 1} = NEXT(v{line});" for line in range(job.lines)),
+        f"out[i] = v{job.lines}; }}",
+    ]
+    kernel = context.kernel(path, source="\n".join(lines))
+    return kernel.bind(n=job.elements) if is_cuda else kernel
+
+
+def _run(setting: Setting, context: Context, job: Job) -> list[Array]:
+    kernel, results = _kernel(setting, context, job), []
+    for _ in range(job.arrays // 2):
+        pair = [context.create(np.uint32, job.elements) for _ in range(2)]
+        for _ in range(job.steps):
+            kernel.bind({"in": pair[0], "out": pair[1]}).launch()
+            pair.reverse()
+        results.append(pair[0])
+    context.finish()
+    return results
+
+
+def _measure_once(setting: Setting, job: Job) -> tuple[float, int]:
+    with Context(setting.device, BUDGET) as context:
+        # Opens the device, which takes the same time for any job.
+        _run(setting, context, Job())
+        with sampled(resident_bytes) as resident:
+            start = time.perf_counter()
+            results = _run(setting, context, job)
+            seconds = time.perf_counter() - start
+        for result in results:
+            with result.acquire() as values:
+                require(bool(np.all(values == job.steps * job.lines)), "a value is wrong")
+    return seconds, resident.growth
+
+
+def _measure(setting: Setting, job: Job) -> tuple[float, int]:
+    """The vendor's compiler is left out: the cache is filled first."""
+    with Context(setting.device, BUDGET) as context:
+        _run(setting, context, Job(lines=job.lines))
+    seconds, growth = zip(*(_measure_once(setting, job) for _ in range(REPETITIONS)), strict=True)
+    return min(seconds), max(growth)
+
+
+def _row(name: str, show: Callable[[float], str], usual: float, large: float, slack: float) -> Row:
+    ratio = large / usual
+    return Row(
+        name,
+        measured=show(large),
+        against=f"a tenth: {show(usual)}",
+        result=f"{ratio:.1f}x",
+        target=f"<= {FACTOR}x, {slack - 1:.0%} for noise",
+        verdict=verdict(ratio <= FACTOR * slack),
+        figures={"usual": usual, "large": large, "ratio": ratio},
+    )
+
+
+def tenfold(setting: Setting) -> Iterator[Row]:
+    """Time and memory for ten times the elements, steps, arrays and lines of source."""
+    for way, usual in USUAL.items():
+        size = FACTOR * getattr(usual, way)
+        seconds, growth = _measure(setting, usual)
+        more_seconds, more_growth = _measure(setting, dataclasses.replace(usual, **{way: size}))
+        name = f"{size:,} {way}"
+        yield _row(f"{name}: time", "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
+        yield _row(f"{name}: memory", mib, max(growth, MEMORY_NOISE), more_growth, MEMORY_SLACK)
