@@ -1,6 +1,7 @@
 """Time and memory at ten times the usual size, along each way in which a job can grow.
 
-The sizes ignore --scale: they are small enough for any device, a CPU too.
+The sizes ignore --scale: they are small enough for any device, a CPU too. The time is the
+processor's, of all threads, since other programs would blur runs this short.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from bench.setting import MIB, Setting, require
 from harness.library import Array, Context, Kernel
 
 FACTOR = 10
-REPETITIONS = 3
+REPETITIONS = 2
 # The larger job no longer fits the processor's caches.
 TIMING_SLACK = 1.5
 MEMORY_SLACK = 1.2
@@ -35,7 +36,7 @@ CUDA = (
 class Job:
     """Pairs of arrays. Each step adds `lines` to every element, one statement at a time."""
 
-    elements: int = 1 << 12
+    elements: int = 1 << 13
     steps: int = 1
     arrays: int = 2
     lines: int = 1
@@ -44,7 +45,7 @@ class Job:
 USUAL = {
     "elements": Job(elements=1 << 21, steps=4),
     "steps": Job(elements=1 << 19, steps=100),
-    "arrays": Job(arrays=400),
+    "arrays": Job(arrays=200),
     "lines": Job(lines=400),
 }
 
@@ -81,9 +82,9 @@ def _measure_once(setting: Setting, job: Job) -> tuple[float, int]:
         # Opens the device, which takes the same time for any job.
         _run(setting, context, Job())
         with sampled(resident_bytes) as resident:
-            start = time.perf_counter()
+            start = time.process_time()
             results = _run(setting, context, job)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
         for result in results:
             with result.acquire() as values:
                 require(bool(np.all(values == job.steps * job.lines)), "a value is wrong")

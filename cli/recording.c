@@ -1,10 +1,12 @@
 #include "recording.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "json.h"
-#include "words.h"
 
 /* A negative size becomes one that the library refuses as absurd. */
 static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error) {
@@ -61,9 +63,9 @@ static bool read_device(json_t *entry, spw_device_info *info, json_error_t *erro
     (void)snprintf(info->id, sizeof info->id, "%s", id);
     (void)snprintf(info->name, sizeof info->name, "%s", name);
     (void)snprintf(info->version, sizeof info->version, "%s", version);
-    info->type = same(type, "gpu")   ? SPW_DEVICE_GPU
-                 : same(type, "cpu") ? SPW_DEVICE_CPU
-                                     : SPW_DEVICE_OTHER;
+    info->type = !strcasecmp(type, "gpu")   ? SPW_DEVICE_GPU
+                 : !strcasecmp(type, "cpu") ? SPW_DEVICE_CPU
+                                            : SPW_DEVICE_OTHER;
     info->unified_memory = unified;
     info->uses_host_memory = uses_host;
     return read_sizes(entry, info, error);
@@ -93,10 +95,26 @@ static outcome read_devices(const char *path, const json_t *entries, recording *
     return SUCCESS;
 }
 
+/* Windows editors start a file with a byte order mark, which JSON forbids. */
+static void skip_byte_order_mark(FILE *file) {
+    for (const char *mark = "\xef\xbb\xbf"; *mark; mark++) {
+        int next = getc(file);
+        if (next != (unsigned char)*mark) {
+            (void)ungetc(next, file);
+            return;
+        }
+    }
+}
+
 outcome recording_read(const char *path, recording *self) {
     *self = (recording){0};
     json_error_t error;
-    json_t *document = json_load_file(path, 0, &error);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return refuse(path, strerror(errno));
+    skip_byte_order_mark(file);
+    json_t *document = json_loadf(file, JSON_REJECT_DUPLICATES, &error);
+    (void)fclose(file);
     if (!document)
         return refuse(path, error.text);
     outcome result = json_integer_value(json_object_get(document, "schema")) == SCHEMA_VERSION

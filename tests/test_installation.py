@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from command import FAILURE, Device, assert_mentions, listed_devices
@@ -132,6 +133,16 @@ def test_a_damaged_entry_is_compiled_again_and_replaced(cli):
         entry.write_bytes(damaged)
         assert cached.run() == (42, True)
     assert cached.run() == (42, False)
+
+
+def test_processes_share_the_cache(cli):
+    cached = Cached(cli)
+    lines = [f"y=zeros:1 --local 1 -D EXTRA={extra} -o y=-" for extra in (2, 2, 3, 2)]
+    with ThreadPoolExecutor(len(lines)) as pool:
+        outcomes = list(pool.map(lambda line: cli.call(cli.run_words(cached.source, line)), lines))
+    assert [int(outcome.stdout) for outcome in outcomes] == [42, 42, 43, 42]
+    assert not list(cached.folder.glob(".*"))
+    assert [cached.run(extra) for extra in (2, 3)] == [(42, False), (43, False)]
 
 
 def test_a_cache_that_cannot_be_written_is_no_failure(cli):

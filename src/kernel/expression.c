@@ -10,7 +10,9 @@ enum {
     /* Each level leaves at most two operands pending. */
     MOST_NESTING = (MOST_PENDING_OPERANDS - 8) / 2,
     MOST_STEPS = 1024,
-    MOST_NAME_BYTES = 256
+    MOST_NAME_BYTES = 256,
+    /* Leaves room in the message for the cause. */
+    MOST_QUOTED_BYTES = 200
 };
 
 static spw_status append(expression_parser *parser, expression *self, step added) {
@@ -54,8 +56,10 @@ static spw_status parse_name(expression_parser *parser, expression *self, int de
     while (last->kind == TOKEN_NAME && token_is(last + 1, ".") && last[2].kind == TOKEN_NAME)
         last += 2;
     size_t length = (size_t)(last->text + last->length - first->text);
-    if (last->kind != TOKEN_NAME || length >= MOST_NAME_BYTES)
+    if (last->kind != TOKEN_NAME)
         return fail(parser->syntax_error, "expected a name");
+    if (length >= MOST_NAME_BYTES)
+        return fail(parser->syntax_error, "a name may have at most %d bytes", MOST_NAME_BYTES - 1);
     char name[MOST_NAME_BYTES];
     copy_string(name, length + 1, first->text);
     step resolved;
@@ -247,5 +251,5 @@ spw_status spw_evaluate(const char *string, spw_lookup lookup, void *user, int64
         *rounded = had_remainder;
     expression_free(&parsed);
     token_list_free(&tokens);
-    return status ? fail(status, "in '%s': %s", string, spw_error_message()) : SPW_OK;
+    return status ? fail(status, "in '%.*s%s': %s", MOST_QUOTED_BYTES, string, strlen(string) > MOST_QUOTED_BYTES ? "..." : "", spw_error_message()) : SPW_OK;
 }

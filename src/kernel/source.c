@@ -35,6 +35,10 @@ static spw_status tidy(source_file *file) {
         content->length -= 3;
         memmove(content->bytes, content->bytes + 3, content->length + 1);
     }
+    /* Compilers end a line, and so a comment, at a lone carriage return too. */
+    for (char *at = content->bytes; (at = strchr(at, '\r')) != NULL; at++)
+        if (at[1] != '\n')
+            *at = '\n';
     return SPW_OK;
 }
 

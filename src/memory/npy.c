@@ -124,7 +124,9 @@ static spw_status take_field(const char **at, int depth, uint64_t *bytes) {
 
 /* Padding is listed as nameless fields, so the sizes simply add up. */
 static spw_status take_record(const char **at, int depth, uint64_t *bytes) {
-    if (depth > MOST_NESTING || !take(at, "["))
+    if (depth > MOST_NESTING)
+        return fail(SPW_ERROR_FILE, "its records are nested more than %d deep", MOST_NESTING);
+    if (!take(at, "["))
         return fail_as_unreadable();
     for (*bytes = 0; !take(at, "]");) {
         uint64_t field_bytes = 0;
@@ -234,7 +236,7 @@ static spw_status read_dictionary(const file *input, npy_header *header, text *d
     if (header->data_offset > input->bytes)
         return fail(SPW_ERROR_FILE, "it is too short: it ends inside its header");
     if (length > MOST_HEADER_BYTES)
-        return fail_as_unreadable();
+        return fail(SPW_ERROR_FILE, "its header is larger than %s", sized(MOST_HEADER_BYTES).text);
     char *room = text_extend(dictionary, length);
     return room ? file_read(input, start, room, length) : fail_no_memory();
 }

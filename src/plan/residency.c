@@ -58,8 +58,8 @@ static bool is_misplaced(const pass *pass, const lane *lane) {
 }
 
 static tenant tenant_of(const pass *pass, population population, placement *array) {
-    tenant result = {array, lane_of(pass, array), chain_next_use(pass->chain, 0, array),
-                     .home = array->home};
+    size_t next_use = array->is_unused ? pass->chain.count : chain_next_use(pass->chain, 0, array);
+    tenant result = {array, lane_of(pass, array), next_use, .home = array->home};
     if (result.lane && (lane_is_packed(result.lane) || is_misplaced(pass, result.lane)))
         result.home = (home){0};
     result.idle = is_idle(pass, population, &result);

@@ -128,9 +128,12 @@ static spw_status make_plan(spw_context *context, size_t count, plan *plan) {
     double start = system_seconds();
     placement **housed = calloc(context->array_count + 1, sizeof(placement *));
     population population = {housed, 0, context->report.passes + 1};
-    for (size_t i = 0; housed && i < context->array_count; i++)
-        if (context->arrays[i]->storage.buffer_count)
-            housed[population.count++] = &context->arrays[i]->storage.place;
+    for (size_t i = 0; housed && i < context->array_count; i++) {
+        spw_array *array = context->arrays[i];
+        array->storage.place.is_unused = !array->pending;
+        if (array->storage.buffer_count)
+            housed[population.count++] = &array->storage.place;
+    }
     chain chain = {context->chain, context->chain_count};
     *plan = (struct plan){0};
     spw_status status =

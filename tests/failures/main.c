@@ -92,29 +92,31 @@ static void take_turns(bool (*run)(void), long first, bool empties_cache) {
     /* The first run loads the driver, which stays, and fills the cache. */
     REQUIRE(run());
     long failures = 0, turn = first;
-    do {
+    for (bool failed_a_call = true; failed_a_call;) {
         if (empties_cache) {
             remove_tree("cache");
             REQUIRE(mkdir("cache", 0700) == 0);
         }
         failures += !take_turn(run, turn++);
-        bool failed_a_call = failed_function != NULL;
+        failed_a_call = failed_function != NULL;
         /* Whatever the failure left in the cache must do no harm. */
         if (empties_cache)
             REQUIRE(take_turn(run, 0));
-        if (!failed_a_call)
-            break;
-    } while (true);
+    }
     (void)printf("%ld turns, of which %ld ended in an error\n", turn - first, failures);
     REQUIRE(take_turn(run, 0) && (first > 1 || failures >= LEAST_FAILED_RUNS));
 }
 
 int main(int count, char **words) {
-    char folder[] = "turns-XXXXXX";
+    char folder[64];
     REQUIRE(count >= 3 && setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0) == 0);
     if (!has_cpu_device())
         return SKIPPED;
-    REQUIRE(mkdtemp(folder) && chdir(folder) == 0);
+    /* The driver's own cache goes by the header's path, so the name stays the same. */
+    (void)snprintf(folder, sizeof folder, "turns-%s-%s", words[1], words[2]);
+    if (access(folder, F_OK) == 0)
+        remove_tree(folder);
+    REQUIRE(mkdir(folder, 0700) == 0 && chdir(folder) == 0);
     REQUIRE(!setenv("SPILLWAY_CACHE_DIR", "cache", 1) && !setenv("SPILLWAY_SCRATCH_DIR", ".", 1));
     /* Not freopen, which would take the sanitizers' reports along. */
     REQUIRE((stderr = fopen(MESSAGES, "a")) != NULL);

@@ -10,7 +10,7 @@
 #include "turns.h"
 
 enum {
-    CELLS = 24 << 10,
+    CELLS = 12 << 10,
     STEPS = 3,
     MOST_FILE_BYTES = 1 << 17
 };
@@ -150,7 +150,7 @@ static spw_status simulate(spw_context *context) {
 }
 
 bool run_library(void) {
-    const spw_options options = {.size = sizeof options, .device = "cpu", .memory = 96 << 10};
+    const spw_options options = {.size = sizeof options, .device = "cpu", .memory = 80 << 10};
     spw_context *context = NULL;
     spw_status status = spw_context_create(&options, &context);
     if (!status)
@@ -164,7 +164,7 @@ bool run_library(void) {
 
 static outcome call_command(void) {
     char line[] = "source/blend.cl in=in.npy n=in.size --steps 3 --swap in,out -o out=out.npy "
-                  "--device cpu --memory 96K --host-memory 32K --report report.json "
+                  "--device cpu --memory 80K --host-memory 32K --report report.json "
                   "--trace trace.json -I headers";
     char *words[32] = {0}, *rest = line;
     for (size_t i = 0; rest; i++)

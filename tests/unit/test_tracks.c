@@ -1,0 +1,42 @@
+/* The closed form of a use's reach against the general one. */
+#include "unit.h"
+
+#include "plan/track.h"
+
+static bound random_bound(uint64_t *seed) {
+    return (bound){.linear = true,
+                   .constant = draw(seed, 41) - 20,
+                   .per_item = draw(seed, 4),
+                   .per_group = draw(seed, 4)};
+}
+
+static void both_forms_agree(void **state) {
+    (void)state;
+    uint64_t seed = 1, closed = 0;
+    for (unsigned round = 0; round < 5000; round++) {
+        rule rule = {.layers = 1, .writes = draw(&seed, 2)};
+        rule.low = random_bound(&seed);
+        rule.high = random_bound(&seed);
+        rule.row_bytes = draw(&seed, 8) ? 1 + draw(&seed, 64) : UINT64_C(1) << 60;
+        placement array = {.bytes = draw(&seed, 4096)};
+        const use use = {&array, .rules = &rule, .rule_count = 1, .shape = layering_flat(&array),
+                         .writes = rule.writes};
+        launch launch = {.end_group = 1 + draw(&seed, 30)};
+        launch.grid.local[0] = 1 + draw(&seed, 8);
+        const track track = track_make(&launch, &use);
+        closed += !track.general;
+        for (uint64_t group = 0; group <= launch.end_group; group++)
+            for (reach reach = TOUCHED; reach <= WRITTEN; reach++) {
+                assert_int_equal(track_begin(&launch, &track, reach, group),
+                                 use_begin(&launch, &use, reach, group));
+                assert_int_equal(track_end(&launch, &track, reach, group),
+                                 use_end(&launch, &use, reach, group));
+            }
+    }
+    assert_in_range(closed, 4000, 4999);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(both_forms_agree)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
