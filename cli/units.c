@@ -95,8 +95,8 @@ static bool scale(const char *number, int64_t unit, int64_t *bytes) {
     char *end;
     int64_t count = strtoll(number, &end, 10);
     bool rounded = false, is_plain = end > number && !*end && count < INT64_MAX;
-    return (is_plain || spw_evaluate(number, NULL, NULL, &count, &rounded) == SPW_OK) && count >= 0 &&
-           !(rounded && unit > 1) && !__builtin_mul_overflow(count, unit, bytes);
+    return (is_plain || spw_evaluate(number, NULL, NULL, &count, &rounded) == SPW_OK) &&
+           count >= 0 && !(rounded && unit > 1) && !__builtin_mul_overflow(count, unit, bytes);
 }
 
 bool parse_size(const char *word, uint64_t *bytes) {

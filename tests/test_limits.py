@@ -60,7 +60,9 @@ def test_a_source_in_memory_has_the_limit_of_a_file(context):
 
 def test_parameters_and_brackets(context):
     parameters = ", ".join(f"int p{i}" for i in range(257))
-    assert_mentions(refusal(context.kernel, "k.cl", source=f"kernel void k({parameters}) {{}}"), 256)
+    assert_mentions(
+        refusal(context.kernel, "k.cl", source=f"kernel void k({parameters}) {{}}"), 256
+    )
     access = "write y[i0]" + "[n]" * 8
     assert_mentions(refusal(context.kernel, "k.cl", source=HEAD + "}", access=access), 8)
 
@@ -87,7 +89,9 @@ def test_npy_headers(context, tmp_path, description, shape, word):
     assert_mentions(refusal(context.load, path), word)
 
 
-@pytest.mark.parametrize(("expression", "word"), [("(" * 9999, 200), ("1+" * 40_000, "64 KiB")], ids=["deep", "long"])
+@pytest.mark.parametrize(
+    ("expression", "word"), [("(" * 9999, 200), ("1+" * 40_000, "64 KiB")], ids=["deep", "long"]
+)
 def test_formulas(cli, expression, word):
     outcome = cli.call(["map", expression, "--count", "1", "-o", "-"], status=2)
     assert_mentions(outcome.stderr, word)

@@ -251,5 +251,7 @@ spw_status spw_evaluate(const char *string, spw_lookup lookup, void *user, int64
         *rounded = had_remainder;
     expression_free(&parsed);
     token_list_free(&tokens);
-    return status ? fail(status, "in '%.*s%s': %s", MOST_QUOTED_BYTES, string, strlen(string) > MOST_QUOTED_BYTES ? "..." : "", spw_error_message()) : SPW_OK;
+    return status ? fail(status, "in '%.*s%s': %s", MOST_QUOTED_BYTES, string,
+                         strlen(string) > MOST_QUOTED_BYTES ? "..." : "", spw_error_message())
+                  : SPW_OK;
 }

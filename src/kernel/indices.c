@@ -74,7 +74,8 @@ static void declare(reader *self, const token *name, width width, bool is_type) 
     self->failed |= !all;
     if (all) {
         self->variables = all;
-        all[self->count++] = (variable){name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
+        all[self->count++] = (variable){
+            name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
         *bucket_of(self, name) = self->count;
     }
 }

@@ -168,7 +168,8 @@ const token *token_behind_brackets(const token *opening) {
 
 const token *token_behind_angles(const token *opening) {
     int depth = 0;
-    for (const token *at = opening; at->kind && depth <= MOST_OPEN_ANGLES && !token_among(at, "; { }");) {
+    for (const token *at = opening;
+         at->kind && depth <= MOST_OPEN_ANGLES && !token_among(at, "; { }");) {
         depth += token_is(at, "<") - token_is(at, ">");
         at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
         if (depth == 0)

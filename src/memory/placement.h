@@ -44,7 +44,7 @@ typedef struct placement {
     bool made_to_measure; /* for a launch's range, so it says nothing about that range */
     bool fixed;           /* its home is shared memory, which no plan may change */
     uint64_t last_pass;   /* the latest that used it */
-    bool is_unused; /* by every recorded launch; a hint that spares plans a search */
+    bool is_unused;       /* by every recorded launch; a hint that spares plans a search */
 } placement;
 
 static inline span placement_all(const placement *self) {

@@ -253,7 +253,9 @@ static spw_status parse_operand(parser *self, term *result) {
 /* Every cycle of the grammar passes through here, so the stack is bounded. */
 static spw_status nested(parser *self, spw_status (*parse)(parser *, term *), term *result) {
     if (self->nesting == MOST_NESTING)
-        return refuse(self, self->at, "the expression is nested too deeply, past %d levels; split it", MOST_NESTING);
+        return refuse(self, self->at,
+                      "the expression is nested too deeply, past %d levels; split it",
+                      MOST_NESTING);
     self->nesting++;
     spw_status status = parse(self, result);
     self->nesting--;

@@ -65,7 +65,8 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
     trial earlier = {0}, latest = {0};
     for (unsigned guesses = 0; good + 1 < bad;) {
         size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
-        size_t guess = good > SHALLOW && guesses++ < MOST_GUESSES ? extrapolate(earlier, latest) : 0;
+        size_t guess =
+            good > SHALLOW && guesses++ < MOST_GUESSES ? extrapolate(earlier, latest) : 0;
         if (guess)
             depth = min_u64(max_u64(guess, good + 1), bad - 1);
         earlier = latest;

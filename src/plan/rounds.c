@@ -13,7 +13,8 @@ uint64_t pass_most_rounds(const pass *self) {
 }
 
 /* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
-static inline bool may_reach(const pass *self, const launch *launch, const size_t *lanes, uint64_t group) {
+static inline bool may_reach(const pass *self, const launch *launch, const size_t *lanes,
+                             uint64_t group) {
     const track *tracks = self->tracks + (lanes - self->lane_of_use);
     for (size_t u = 0; u < launch->use_count; u++) {
         front front = self->fronts[lanes[u]];
@@ -96,8 +97,10 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
                 continue;
             front *front = &self->fronts[*lanes];
             const track *track = &self->tracks[lanes - self->lane_of_use];
-            front->touched = min_u64(front->touched, track_begin(launch, track, TOUCHED, groups[k]));
-            front->written = min_u64(front->written, track_begin(launch, track, WRITTEN, groups[k]));
+            front->touched =
+                min_u64(front->touched, track_begin(launch, track, TOUCHED, groups[k]));
+            front->written =
+                min_u64(front->written, track_begin(launch, track, WRITTEN, groups[k]));
         }
     }
 }

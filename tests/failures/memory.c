@@ -91,7 +91,8 @@ WRAPPED(void, free, (void *block)) {
 }
 
 WRAPPED(void *, mmap64, (void *at, size_t bytes, int rights, int flags, int file, off_t offset)) {
-    void *mapped = refuses("mmap") ? MAP_FAILED : real_mmap64(at, bytes, rights, flags, file, offset);
+    void *mapped =
+        refuses("mmap") ? MAP_FAILED : real_mmap64(at, bytes, rights, flags, file, offset);
     return mapped == MAP_FAILED ? mapped : held(mapped);
 }
 

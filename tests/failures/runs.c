@@ -15,12 +15,13 @@ enum {
     MOST_FILE_BYTES = 1 << 17
 };
 
-static const char source[] = "#include \"factor.h\"\n"
-                             "// spillway: read in[i0-1 ... i0+1], overwrite out[i0]\n"
-                             "kernel void blend(global const uint *in, global uint *out, long n) {\n"
-                             "    long i = get_global_id(0);\n"
-                             "    out[i] = i && i < n - 1 ? in[i - 1] + FACTOR * in[i + 1] : 7;\n"
-                             "}\n";
+static const char source[] =
+    "#include \"factor.h\"\n"
+    "// spillway: read in[i0-1 ... i0+1], overwrite out[i0]\n"
+    "kernel void blend(global const uint *in, global uint *out, long n) {\n"
+    "    long i = get_global_id(0);\n"
+    "    out[i] = i && i < n - 1 ? in[i - 1] + FACTOR * in[i + 1] : 7;\n"
+    "}\n";
 static const char stale[] = "an earlier result";
 
 static uint32_t start[CELLS], expected[CELLS];
@@ -59,7 +60,8 @@ static void compute_expected(void) {
 static void write_input(void) {
     char header[128];
     FILE *file = fopen("in.npy", "w");
-    (void)snprintf(header, sizeof header, "{'descr':'<u4','fortran_order':False,'shape':(%d,)}", CELLS);
+    (void)snprintf(header, sizeof header, "{'descr':'<u4','fortran_order':False,'shape':(%d,)}",
+                   CELLS);
     REQUIRE(file && fprintf(file, "\x93NUMPY\1%c%c%c%-117s\n", 0, 118, 0, header) == 128);
     REQUIRE(fwrite(start, sizeof start, 1, file) == 1 && fclose(file) == 0);
 }
@@ -106,7 +108,8 @@ static void check_json(const char *path, bool must_be_new, const char *last_key)
 }
 
 static spw_status record_steps(spw_context *context, spw_array *const grids[2]) {
-    const spw_kernel_options options = {.size = sizeof options, .include_dirs = (const char *[]){"headers", NULL}};
+    const spw_kernel_options options = {.size = sizeof options,
+                                        .include_dirs = (const char *[]){"headers", NULL}};
     spw_kernel *blend = NULL;
     spw_status status = spw_kernel_load(context, "source/blend.cl", NULL, &options, &blend);
     if (!status)

@@ -55,7 +55,8 @@ static bool stop_at_once(void *user, const spw_report *report) {
 }
 
 static void open_context(void) {
-    const spw_options options = {.size = sizeof options, .memory = 1 << 24, .progress = stop_at_once};
+    const spw_options options = {
+        .size = sizeof options, .memory = 1 << 24, .progress = stop_at_once};
     const spw_dry_options dry = {.size = sizeof dry, .skip_sample = true};
     const spw_kernel_options source = {.size = sizeof source, .source = code};
     REQUIRE(spw_context_create_dry(&options, &dry, &lasting_context) == SPW_OK);

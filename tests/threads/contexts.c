@@ -12,11 +12,10 @@ enum {
     SKIPPED = 77
 };
 
-static const char source[] =
-    "// spillway: read in[i0], overwrite out[i0]\n"
-    "kernel void add(global const uint *in, global uint *out, uint k) {\n"
-    "    out[get_global_id(0)] = in[get_global_id(0)] + k;\n"
-    "}\n";
+static const char source[] = "// spillway: read in[i0], overwrite out[i0]\n"
+                             "kernel void add(global const uint *in, global uint *out, uint k) {\n"
+                             "    out[get_global_id(0)] = in[get_global_id(0)] + k;\n"
+                             "}\n";
 
 typedef struct worker {
     pthread_t thread;
@@ -52,8 +51,10 @@ static void record_steps(spw_context *context, spw_array *const grids[2], uint32
 
 static void *work(void *argument) {
     worker *self = argument;
-    const spw_options options = {
-        .size = sizeof options, .device = "cpu", .memory = 12 << 20, .host_memory = self->host_memory};
+    const spw_options options = {.size = sizeof options,
+                                 .device = "cpu",
+                                 .memory = 12 << 20,
+                                 .host_memory = self->host_memory};
     spw_context *context = NULL;
     spw_array *grids[2] = {NULL, NULL};
     for (uint32_t i = 0; i < CELLS; i++)
@@ -66,7 +67,8 @@ static void *work(void *argument) {
         void *data = NULL;
         must(spw_array_acquire(grids[which], SPW_READ, &data));
         for (uint32_t i = 0; i < CELLS; i++)
-            require(((uint32_t *)data)[i] == i + (STEPS - which) * self->increment, "a wrong value");
+            require(((uint32_t *)data)[i] == i + (STEPS - which) * self->increment,
+                    "a wrong value");
         must(spw_array_release(grids[which]));
     }
     require(spw_context_report(context)->tiles > STEPS, "nothing was streamed");

@@ -68,8 +68,9 @@ static spw_svm svm_kind(inquiry *asked) {
 static bool can_enqueue(inquiry *asked, const char *version) {
     if (!strncmp(version, "OpenCL 1.", 9))
         return false;
-    return query_number(asked, strncmp(version, "OpenCL 2.", 9) ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
-                                                             : CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0;
+    return query_number(asked, strncmp(version, "OpenCL 2.", 9)
+                                   ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
+                                   : CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0;
 }
 
 static void describe(inquiry *asked, spw_device_info *info) {
@@ -109,10 +110,12 @@ static spw_status add_device(device_list *list, cl_device_id id, const char *pla
     facts.vendor = (uint32_t)query_number(asked, CL_DEVICE_VENDOR_ID);
     if (facts.vendor == VENDOR_NVIDIA)
         facts.granule = 2 * MIB;
-    facts.uses_host_memory = facts.info.unified_memory || has_extension(asked, "cl_nv_create_buffer");
+    facts.uses_host_memory =
+        facts.info.unified_memory || has_extension(asked, "cl_nv_create_buffer");
     if (!asked->ran_short)
         return device_list_add(list, &facts);
-    text_printf(&list->remarks, "OpenCL: memory ran out while asking %s about a device\n", platform);
+    text_printf(&list->remarks, "OpenCL: memory ran out while asking %s about a device\n",
+                platform);
     return SPW_OK;
 }
 

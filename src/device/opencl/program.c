@@ -136,7 +136,8 @@ static spw_status load_into(opencl_device *self, const text *binary, const char 
         return opencl_check(code, "loading the compiled kernel");
     loaded->kernel = cl.clCreateKernel(loaded->program, entry, &code);
     if (code == CL_INVALID_KERNEL_NAME)
-        return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it static, or named like a built-in function?");
+        return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it static, or "
+                                      "named like a built-in function?");
     return opencl_check(code, "clCreateKernel");
 }
 

@@ -2,5 +2,5 @@
 #define HEADER_H
 #include "header.h"
 typedef float real;
-#define AT(x) ((x) * N)
+#define AT(x) ((x)*N)
 #endif
