@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "json.h"
+#include "words.h"
 
 /* A negative size becomes one that the library refuses as absurd. */
 static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error) {
