@@ -44,8 +44,9 @@ def test_integer_expressions(make, most, named):
 @pytest.mark.parametrize(
     ("body", "word"),
     [
-        ("y[0] = " + "(" * 100_000, 1024),
-        ("{" * 1024 + "}" * 1024, 1024),
+        ("y[0] = " + "(" * 100_000, "k.cl:2"),
+        # The compiler has a lower limit, and its complaint would come first.
+        ("#define DEEP " + "{" * 1024 + "}" * 1024 + "\n", 1024),
         ("n = " * 20_000 + "1;", "involved"),
     ],
     ids=["unclosed", "blocks", "assignments"],
