@@ -32,6 +32,7 @@ static void report_failure(cl_int *to) {
 #define FAILURE_OF(result) _Generic((result), cl_int : CL_OUT_OF_RESOURCES, default : NULL)
 #define SUCCEEDED(result) (_Generic((result), cl_int : true, default : false) == !(result))
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `parameters` brings its own. */
 #define VOID_ENTRY(version, name, parameters, arguments)
 #define ENTRY(version, type, name, parameters, arguments)                                          \
     static type(*real_##name) parameters;                                                          \
@@ -45,6 +46,7 @@ static void report_failure(cl_int *to) {
         report_failure(fails ? code : NULL);                                                       \
         return fails ? FAILURE_OF(result) : result;                                                \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 #include "core/entries.def"
 #undef ENTRY
 
