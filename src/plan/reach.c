@@ -1,4 +1,4 @@
-/* The bytes that groups reach. */
+/* The bytes that groups reach. track.c has the same in closed form, and must follow any change. */
 #include "plan/launch.h"
 
 static uint64_t group_size(const launch *self) {
