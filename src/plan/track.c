@@ -14,7 +14,7 @@ track track_make(const launch *launch, const use *use) {
     const track general = {.general = use};
     const rule *rule = use->rules;
     /* A launch that wraps is given more groups than it has here. */
-    if (use->whole || !layering_is_flat(use->shape) || launch->extent.wraps ||
+    if (use->whole || use->origin || !layering_is_flat(use->shape) || launch->extent.wraps ||
         use->rule_count != 1 || rule->writes != use->writes || !rule->low.linear ||
         !rule->high.linear)
         return general;

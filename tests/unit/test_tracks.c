@@ -19,8 +19,12 @@ static void both_forms_agree(void **state) {
         rule.high = random_bound(&seed);
         rule.row_bytes = draw(&seed, 8) ? 1 + draw(&seed, 64) : UINT64_C(1) << 60;
         placement array = {.bytes = draw(&seed, 4096)};
-        const use use = {&array, .rules = &rule, .rule_count = 1, .shape = layering_flat(&array),
-                         .writes = rule.writes};
+        const use use = {&array,
+                         .rules = &rule,
+                         .rule_count = 1,
+                         .shape = layering_flat(&array),
+                         .writes = rule.writes,
+                         .origin = draw(&seed, 32) ? 0 : 256};
         launch launch = {.end_group = 1 + draw(&seed, 30)};
         launch.grid.local[0] = 1 + draw(&seed, 8);
         const track track = track_make(&launch, &use);
