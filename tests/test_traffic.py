@@ -151,7 +151,8 @@ def test_the_report_agrees_with_what_the_driver_saw(layered):
     assert (counts["held_bytes"], counts["pin_uses"]) == (0, 0)
 
 
-def test_zeros_past_two_to_the_31_bytes_replace_what_a_buffer_held(device):
+@pytest.mark.parametrize("w", [2**31 + 12_345, 2**33])
+def test_zeros_past_two_to_the_31_bytes_replace_what_a_buffer_held(device, w):
     """A window that the first array has filled is zeroed for the second, from an odd place."""
     source = """\
 // spillway: write x[k ... k+w-1], reduce(+) seen
@@ -161,8 +162,7 @@ kernel void mark(global uchar *x, global uint *seen, long k, long w) {
     x[at] = 1;
 }
 """
-    w = 2**31 + 12_345
-    if device.facts["max_alloc_bytes"] < 2 * w:
+    if device.facts["max_alloc_bytes"] < 2 * w or (w > 2**32 and device.facts["type"] != "gpu"):
         pytest.skip("the device has no buffer that large")
     with Context(device.id, w + 64 * MIB) as context:
         seen = context.create(np.uint32, 1)

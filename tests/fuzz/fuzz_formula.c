@@ -11,7 +11,9 @@ void fuzz_one(char *input, size_t size) {
                                {"a", SPW_FLOAT64, false, false},
                                {"n", SPW_INT32, false, false}},
                     .input_count = 7};
-    const target device = {size % 2 ? LANGUAGE_CUDA : LANGUAGE_OPENCL, size % 3 != 0, true, 64};
+    const target device = {.language = size % 2 ? LANGUAGE_CUDA : LANGUAGE_OPENCL,
+                           .doubles = size % 3 != 0,
+                           .group = 64};
     spw_status status = formula_parse(&read, input, size % 5 ? SPW_TYPE_NONE : SPW_INT16, &device);
     REQUIRE(status == SPW_OK || status == SPW_ERROR_ARGUMENT);
     text source = {0};

@@ -108,13 +108,12 @@ static cl_int zero_by_copying(cl_command_queue queue, cl_mem memory, uint64_t of
     return code;
 }
 
-/* Past 2^31 bytes, NVIDIA's fill works only in whole words from the buffer's start. Otherwise it
- * never returns, or faults. */
+/* Past 2^31 bytes, NVIDIA's fill faults at some offsets and never returns for some sizes. */
 cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
                    const cl_event *after, cl_event *event) {
     static const cl_uint zero = 0;
     bool in_words = (offset | bytes) % sizeof zero == 0;
-    if (offset + bytes > INT32_MAX && (offset || !in_words))
+    if (offset + bytes > INT32_MAX)
         return zero_by_copying(queue, memory, offset, bytes, after, event);
     return cl.clEnqueueFillBuffer(queue, memory, &zero, in_words ? sizeof zero : 1, offset, bytes,
                                   after != NULL, after, event);
