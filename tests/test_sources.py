@@ -229,6 +229,11 @@ def test_a_missing_header_is_an_error(conforming):
     conforming.fails(FAILURE, source, "x=zeros:8 n=8 -o y=y.npy", "settings.h")
 
 
+def test_a_missing_header_is_named_rather_than_the_parameter_that_needs_it(cli):
+    source = '#include "pointers.h"\nkernel void fill(POINTER(int) y) { y[0] = 1; }\n'
+    cli.fails(FAILURE, source, "y=zeros:8", "pointers.h")
+
+
 @pytest.mark.parametrize(
     "parameter",
     ["read_only image2d_t p", "sampler_t p", "read_only pipe int p", "PICTURE p", "s p"],

@@ -73,6 +73,10 @@ static spw_status find_needed_code(kernel *self, const char *access) {
     return status;
 }
 
+static bool lacks_header(const source *source) {
+    return source->language == LANGUAGE_OPENCL && source->has_unseen_header;
+}
+
 /* CUDA code that is refused here may not compile either, and then the refusal says more. */
 static spw_status read_code(kernel *self, const char *name, const char *access) {
     spw_status status = preprocess(&self->compiler, &self->source);
@@ -80,8 +84,10 @@ static spw_status read_code(kernel *self, const char *name, const char *access) 
         status = outline_init(&self->outline, &self->source);
     if (!status)
         status = signature_read(&self->outline, name, &self->signature);
+    /* A header that was not found may hold the macros that the parameters are written with. */
+    bool is_refusal = self->signature.entity && !lacks_header(&self->source);
     if (status)
-        return self->signature.entity ? status : prefer_compile_error(self, status);
+        return is_refusal ? status : prefer_compile_error(self, status);
     status = find_needed_code(self, access);
     if (!status)
         status = traits_find(&self->outline, &self->signature, &self->traits);
