@@ -186,8 +186,9 @@ def test_access_wins_over_the_comment(cli):
         "// spillway: read x[i0],\n//     overwrite y[i0]",
         "/* spillway: read x[i0],\n * overwrite y[i0]\n */",
         "// Copies.\n// spillway: read x[(2*i0+1)/2], overwrite y[ i0 ... i0 ]",
+        "// spillway: read x[i0], overwrite y[i0]\n// Copies x[i] to y[i].",
     ],
-    ids=["block", "two lines", "starred block", "after prose"],
+    ids=["block", "two lines", "starred block", "after prose", "before prose"],
 )
 def test_a_declaration_may_be_any_comment(cli, comment):
     x = noise(20_000, np.int32)
@@ -196,6 +197,12 @@ def test_a_declaration_may_be_any_comment(cli, comment):
     cli.run(source, "x=x.npy n=x.size --global n --memory 16K -o y=y.npy")
     assert_same_bits(cli.load("y"), x)
     assert cli.reported_array("x")["place"] == "streamed"
+
+
+@pytest.mark.parametrize("clause", ["raed x[n]", "Read x[i0+1]"])
+def test_a_misspelt_clause_is_not_taken_for_prose(cli, clause):
+    source = COPY.replace("overwrite y[i0]", f"overwrite y[i0]\n// {clause}")
+    cli.fails(FAILURE, source, TINY_COPY, clause)
 
 
 @pytest.mark.parametrize(

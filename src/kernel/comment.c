@@ -1,5 +1,7 @@
 #include "kernel/comment.h"
 
+#include <ctype.h>
+
 const char clause_keywords[] = "read write overwrite reduce extent wrap";
 
 static const char marker[] = "spillway:";
@@ -15,12 +17,25 @@ typedef struct extraction {
     char last; /* the declaration's latest character */
 } extraction;
 
+static bool names_an_index(const char *at, const char *end) {
+    while (at < end) {
+        token word = {.text = at, .length = strspn(at, name_characters)};
+        if (token_among(&word, "i0 i1 i2 g0 g1 g2"))
+            return true;
+        at += word.length ? word.length : 1;
+    }
+    return false;
+}
+
 /* `read a[`, `reduce(`, or a misspelt `raed a[`; not prose that merely starts with "read". */
 static bool looks_like_clause(const char *line, const char *end) {
     token word = {.text = line, .length = strspn(line, name_characters)};
     const char *next = line + word.length + strspn(line + word.length, " \t");
     if (token_among(&word, "extent wrap") || (token_is(&word, "reduce") && *next == '('))
         return true;
+    /* A sentence such as "Computes y[i] from x[i]." */
+    if (isupper((unsigned char)*line) && !names_an_index(line, end))
+        return false;
     next += strspn(next, name_characters);
     next += strspn(next, " \t");
     return word.length && next < end && *next == '[';
