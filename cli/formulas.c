@@ -140,6 +140,15 @@ static outcome deliver(const job *job) {
     return result ? result : outputs_deliver(job);
 }
 
+/* `run` takes -o NAME=FILE, and that habit would leave a file called NAME=FILE. */
+static outcome check_result_path(const char *path) {
+    size_t length = identifier_length(path);
+    if (length == 0 || path[length] != '=')
+        return SUCCESS;
+    return fail(WRONG_COMMAND, "the result has no name here; write -o %s, or -o ./%s for that file",
+                path + length + 1, path);
+}
+
 static outcome check_request(request *asked) {
     bool reduces = asked->form == FORM_REDUCE;
     spw_reduction reduction;
@@ -150,6 +159,8 @@ static outcome check_request(request *asked) {
                     reduces ? REDUCE_USAGE : MAP_USAGE);
     if (!reduces && !asked->result)
         return fail(WRONG_COMMAND, "map needs -o FILE, or -o - to print the values");
+    if (asked->result && check_result_path(asked->result))
+        return WRONG_COMMAND;
     if (asked->json && asked->result && same(asked->result, "-"))
         return fail(WRONG_COMMAND, "--json and -o - both print; drop one");
     if (asked->json && !asked->result)

@@ -63,6 +63,7 @@ def test_map_prints_an_expression_of_the_index(cli):
         ("reduce sum x x=x.bin", WRONG_COMMAND, "x=float32:x.bin"),
         ("reduce sum x x=absent.npy", FAILURE, "absent.npy"),
         ("map x x=x.npy", WRONG_COMMAND, "-o"),
+        ("map x x=x.npy -o y=y.npy", WRONG_COMMAND, "-o y.npy"),
         ("map x x=x.npy --lanes 2 -o x.npy", WRONG_COMMAND, "--lanes"),
         ("map x+y x=x.npy -o x.npy", WRONG_COMMAND, "y"),
         ("map x+a x=x.npy a=uint8:256 -o x.npy", WRONG_COMMAND, "uint8"),
