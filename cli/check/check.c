@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "draft.h"
 #include "json.h"
+#include "watch/line.h"
 #include "watch/places.h"
 #include "words.h"
 
@@ -27,8 +28,7 @@ static const char help[] =
 typedef struct options {
     const char *report, *replays;
     json_t *rules;
-    bool help;
-    char **program;
+    char **program; /* NULL asks for help */
 } options;
 
 /* Without an id the first GPU, or else the first device. */
@@ -54,7 +54,10 @@ static outcome pass_limits(const json_t *device) {
     return program_set(SETTING_LIMITS, setting);
 }
 
-static outcome load_limits(char *path) {
+static outcome load_limits(const char *value) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s", value) >= (int)sizeof path)
+        return fail(WRONG_COMMAND, "the path of --limits is too long");
     char *id = strstr(path, ":opencl:") ? strstr(path, ":opencl:") : strstr(path, ":cuda:");
     if (id)
         *id++ = '\0';
@@ -71,7 +74,12 @@ static outcome load_limits(char *path) {
     return result;
 }
 
-static outcome apply(options *self, const char *name, char *value) {
+static outcome apply(void *user, const char *name, const char *value) {
+    options *self = user;
+    if (same(name, "--host-only")) {
+        self->replays = "0";
+        return SUCCESS;
+    }
     if (same(name, "--limits"))
         return load_limits(value);
     if (same(name, "--suppress"))
@@ -89,39 +97,10 @@ static outcome apply(options *self, const char *name, char *value) {
                : fail(WRONG_COMMAND, "--replays needs a count, not '%s'", value);
 }
 
-/* Leaves `*words` at the last word that it took. */
-static outcome parse_option(options *self, char ***words) {
-    static const char *const valued[] = {"--report", "--limits", "--replays", "--suppress",
-                                         "--suppressions"};
-    char *word = **words, *next = (*words)[1];
-    for (size_t i = 0; i < COUNT_OF(valued); i++) {
-        const char *rest = after_prefix(word, valued[i]);
-        if (rest && *rest == '=')
-            return apply(self, valued[i], strchr(word, '=') + 1);
-        if (rest && !*rest)
-            return next && !same(next, "--") ? apply(self, word, *++*words)
-                                             : fail(WRONG_COMMAND, "%s needs a value", word);
-    }
-    if (same(word, "--host-only"))
-        self->replays = "0";
-    else if (asks_for_help(word))
-        self->help = true;
-    else
-        return fail(WRONG_COMMAND, "'%s' is no option; `spillway check --help` lists them", word);
-    return SUCCESS;
-}
-
-static outcome parse(char **words, options *self) {
-    for (; *words && **words == '-' && !same(*words, "--"); words++) {
-        outcome result = parse_option(self, &words);
-        if (result)
-            return result;
-    }
-    self->program = *words && same(*words, "--") ? words + 1 : words;
-    if (!*self->program && !self->help)
-        return fail(WRONG_COMMAND, "name a program: spillway check -- PROGRAM [ARGUMENT ...]");
-    return SUCCESS;
-}
+static const char *const valued[] = {"--report",   "--limits",       "--replays",
+                                     "--suppress", "--suppressions", NULL};
+static const char *const flags[] = {"--host-only", NULL};
+static const line_syntax syntax = {"check", valued, flags, apply};
 
 static outcome print_help(void) {
     (void)fputs(help, stdout);
@@ -204,9 +183,9 @@ outcome command_check(char **words) {
     program run = {0};
     outcome result = program_set(SETTING_LIMITS, NULL);
     if (!result)
-        result = parse(words, &chosen);
+        result = line_parse(&syntax, &chosen, words, &chosen.program);
     if (!result)
-        result = chosen.help ? print_help() : check_program(&chosen, &run);
+        result = chosen.program ? check_program(&chosen, &run) : print_help();
     json_decref(chosen.rules);
     if (!result && program_status(&run) != 0)
         program_end_alike(&run);

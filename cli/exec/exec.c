@@ -1,12 +1,12 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "commands.h"
 #include "draft.h"
 #include "exec/account.h"
 #include "exec/views.h"
 #include "json.h"
+#include "watch/line.h"
 #include "watch/places.h"
 #include "words.h"
 
@@ -23,55 +23,30 @@ static const char help[] =
 
 typedef struct options {
     const char *memory, *advertise, *report, *html;
-    bool checksum, quiet, help;
-    char **program;
+    bool checksum, quiet;
+    char **program; /* NULL asks for help */
 } options;
 
-/* The field for an option with a value, given as NAME or NAME=VALUE. */
-static const char **field_for(options *self, const char *word) {
-    const struct {
-        const char *name, **field;
-    } valued[] = {{"--memory", &self->memory},
-                  {"--advertise", &self->advertise},
-                  {"--report", &self->report},
-                  {"--html", &self->html}};
-    for (size_t i = 0; i < COUNT_OF(valued); i++) {
-        const char *rest = after_prefix(word, valued[i].name);
-        if (rest && (!*rest || *rest == '='))
-            return valued[i].field;
-    }
-    return NULL;
-}
-
-/* Leaves `*words` at the last word that it took. */
-static outcome parse_option(options *self, char ***words) {
-    const char *word = **words, **field = field_for(self, word), *equals = strchr(word, '=');
-    if (field && !equals && (!(*words)[1] || same((*words)[1], "--")))
-        return fail(WRONG_COMMAND, "%s needs a value", word);
-    if (field)
-        *field = equals ? equals + 1 : *++*words;
-    else if (same(word, "--checksum"))
+static outcome apply(void *user, const char *name, const char *value) {
+    options *self = user;
+    if (same(name, "--memory"))
+        self->memory = value;
+    else if (same(name, "--advertise"))
+        self->advertise = value;
+    else if (same(name, "--report"))
+        self->report = value;
+    else if (same(name, "--html"))
+        self->html = value;
+    else if (same(name, "--checksum"))
         self->checksum = true;
-    else if (same(word, "--quiet"))
-        self->quiet = true;
-    else if (asks_for_help(word))
-        self->help = true;
     else
-        return fail(WRONG_COMMAND, "'%s' is no option; `spillway exec --help` lists them", word);
+        self->quiet = true;
     return SUCCESS;
 }
 
-static outcome parse(char **words, options *self) {
-    for (; *words && **words == '-' && !same(*words, "--"); words++) {
-        outcome result = parse_option(self, &words);
-        if (result)
-            return result;
-    }
-    self->program = *words && same(*words, "--") ? words + 1 : words;
-    if (!*self->program && !self->help)
-        return fail(WRONG_COMMAND, "name a program: spillway exec -- PROGRAM [ARGUMENT ...]");
-    return SUCCESS;
-}
+static const char *const valued[] = {"--memory", "--advertise", "--report", "--html", NULL};
+static const char *const flags[] = {"--checksum", "--quiet", NULL};
+static const line_syntax syntax = {"exec", valued, flags, apply};
 
 static outcome set_size(const char *setting, const char *option, const char *word,
                         uint64_t *bytes) {
@@ -127,8 +102,8 @@ static outcome give_account(const options *chosen, run_facts facts) {
 outcome command_exec(char **words) {
     options chosen = {0};
     uint64_t budget = 0;
-    outcome result = parse(words, &chosen);
-    if (!result && chosen.help) {
+    outcome result = line_parse(&syntax, &chosen, words, &chosen.program);
+    if (!result && !chosen.program) {
         (void)fputs(help, stdout);
         return flush_standard_output();
     }
