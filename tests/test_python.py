@@ -316,6 +316,8 @@ def test_wrong_arguments_are_named(context, add, opencl_device):
         add(spillway.Grid(-1), **good)
     with spillway.Context(opencl_device.id) as other, refused("another context"):
         add(**{**good, "x": other.array(X)})
+    with pytest.raises(TypeError, match="defines takes a dict"):
+        context.kernel("add.cl", defines=["N=4"])
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.copy(context.array(X))
 

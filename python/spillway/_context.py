@@ -113,6 +113,8 @@ class Context:
         `source`, the path only names the text. `access` wins over the kernel's declaration."""
         if isinstance(include_dirs, str):
             raise TypeError("include_dirs takes a list of folders, not one string")
+        if not isinstance(defines, Mapping | None):
+            raise TypeError("defines takes a dict of names and values, such as {'N': 4}")
         macros = (f"{k}={int(v) if isinstance(v, bool) else v}" for k, v in (defines or {}).items())
         options = _abi.KernelOptions(
             size=sizeof(_abi.KernelOptions),
