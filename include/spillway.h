@@ -16,9 +16,14 @@
  *
  * Failures   A call that can fail returns a status, and spw_error_message() then names the cause.
  *            Outputs are written on success only. The library never prints, aborts or exits.
+ *            Any such call may give SPW_ERROR_ARGUMENT or SPW_ERROR_HOST_MEMORY, and one that runs
+ *            launches may fail late, as told at spw_finish.
+ * Blocking   A call runs launches and waits for them only where its comment says so. Opening a
+ *            device, compiling and reading a file also take their time within the call.
  * Threads    A context, with its arrays and kernels, serves one thread at a time. Callbacks run on
  *            that thread and must not call the library, except to read a report or a description.
- * Ownership  A context owns its arrays and kernels. Strings and structs that you pass are copied.
+ * Ownership  A context owns its arrays, kernels and regions. Strings and structs that you pass are
+ *            copied, and those that you get are never yours to free. Destroying NULL does nothing.
  * Growth     An options struct starts with its own size; zero in any other field means the default,
  *            and NULL means all defaults. Structs that the library hands out may gain fields at
  *            their end, so use them through the pointer.
@@ -52,7 +57,7 @@ typedef enum spw_status {
 /* The message of this thread's latest failure. Valid until the thread's next call. */
 const char *spw_error_message(void);
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.1.0". The string is static. */
 const char *spw_version(void);
 
 /* ---- Element types -------------------------------------------------------------------------- */
@@ -76,7 +81,7 @@ typedef enum spw_type {
     SPW_STRUCT      /* bytes whose meaning only the kernel knows */
 } spw_type;
 
-/* NumPy's name for the type, such as "float32". */
+/* NumPy's name for the type, such as "float32". The string is static. */
 const char *spw_type_name(spw_type type);
 
 /* ---- Devices -------------------------------------------------------------------------------- */
@@ -148,7 +153,8 @@ typedef struct spw_doctor_options {
 } spw_doctor_options;
 
 /* Follows the way from the loader to a running kernel on every device. Drivers run only in child
- * processes, of the program `spillway-examiner` beside the library. Problems are no failure. */
+ * processes, of the program `spillway-examiner` beside the library. It blocks until they have ended
+ * or timed out. Problems are no failure. */
 spw_status spw_doctor(const spw_doctor_options *options);
 
 typedef enum spw_basis {
@@ -198,8 +204,8 @@ typedef struct spw_probe_options {
     bool (*progress)(void *user, const spw_probe *so_far);
 } spw_probe_options;
 
-/* Fills the device for some seconds, and measures what it really gives. Everything is freed on
- * return, failed or not. */
+/* Fills the device for some seconds, and measures what it really gives. Its memory is freed on
+ * return, failed or not; the figures last until spw_probe_destroy. */
 spw_status spw_probe_create(const spw_probe_options *options, spw_probe **probe);
 void spw_probe_destroy(spw_probe *probe);
 
@@ -275,11 +281,11 @@ typedef struct spw_options {
 } spw_options;
 
 /* A device given by id is opened here; any other when the first kernel is loaded, since the
- * kernel's language decides between OpenCL and CUDA. */
+ * kernel's language decides between OpenCL and CUDA. Either call may give SPW_ERROR_NO_DEVICE. */
 spw_status spw_context_create(const spw_options *options, spw_context **context);
 
-/* Frees the context with all its arrays and kernels, whose handles become invalid. Launches that
- * have not run are dropped, and results reach wrapped memory only if it was acquired since. */
+/* Frees the context with its arrays, kernels and regions, whose handles become invalid. Launches
+ * yet to run are dropped, and results reach wrapped memory only if it was acquired since. */
 void spw_context_destroy(spw_context *context);
 
 /* Lives as long as the context and stays current. */
@@ -366,7 +372,8 @@ spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_
                           const uint64_t *shape, spw_array **array);
 
 /* An array with a file's contents. The file is never written. It is read as needed, so changing it
- * in place while the array lives is an error; replacing or deleting it is harmless. */
+ * in place while the array lives is an error; replacing or deleting it is harmless. A file that is
+ * missing or damaged gives SPW_ERROR_FILE. */
 spw_status spw_array_load(spw_context *context, const char *path, const spw_load_options *options,
                           spw_array **array);
 
@@ -393,11 +400,14 @@ typedef enum spw_access {
 } spw_access;
 
 /* Gives the host the array until it is released. Blocks to run the recorded launches that write it
- * and, unless the mode is SPW_READ, those that read it. An acquired array cannot be launched on. */
+ * and, unless the mode is SPW_READ, those that read it. An acquired array cannot be launched on,
+ * saved, discarded or acquired again. `*data` is in C order, and valid until the release. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
+/* Fails only if the array is not acquired. It may take a moment to pin a large array. */
 spw_status spw_array_release(spw_array *array);
 
-/* Both copy some bytes, and neither fetch nor change the rest. They block as acquiring does. */
+/* Both copy some bytes, and neither fetch nor change the rest. They block and fail as acquiring
+ * does. */
 spw_status spw_array_read(spw_array *array, uint64_t offset, uint64_t bytes, void *to);
 spw_status spw_array_write(spw_array *array, uint64_t offset, uint64_t bytes, const void *from);
 
@@ -408,7 +418,8 @@ typedef struct spw_output {
 } spw_output;
 
 /* Runs what the arrays depend on, writes each beside its destination, and renames them into place
- * once all are whole. A failure before that leaves every existing file as it was. */
+ * once all are whole. A failure before that leaves every existing file as it was. The arrays must
+ * share a context. A path that cannot be written gives SPW_ERROR_FILE before anything runs. */
 spw_status spw_save(const spw_output *outputs, size_t count);
 
 /* spw_save for one array, in the format that the name implies. */
@@ -457,7 +468,8 @@ typedef struct spw_signature {
 
 /* Compiles a kernel of a .cl or .cu file, or takes it from the cache. `name` may be NULL if the
  * file has one kernel, and names a template's instance as in "k<float,256>". All kernels of a
- * context are in one language. */
+ * context are in one language. SPW_ERROR_SOURCE's message has the compiler's log, or the place in
+ * the declaration. */
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
                            const spw_kernel_options *options, spw_kernel **kernel);
 
@@ -488,13 +500,15 @@ typedef struct spw_launch_options {
 } spw_launch_options;
 
 /* A new array of zeros for a written parameter that is cut: as large as the declaration covers with
- * the present bindings, and shaped like a bound array of that size. It is not bound yet. */
+ * the present bindings, and shaped like a bound array of that size. It is not bound yet. Where
+ * bounds come from an array, this blocks to run the launches that write that array. */
 spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,
                          spw_array **array);
 
 /* Checks the launch, copies the bindings and records it. Launches run when a result is needed, as
  * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
- * to run its older part. */
+ * to run its older part. It also blocks for launches that write an array which gives it bounds. A
+ * launch that is refused, as with SPW_ERROR_DEVICE_MEMORY, is not recorded. */
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
 
 /* Tests the declaration on a sample of the groups that spw_launch would run, in scratch buffers
@@ -568,7 +582,7 @@ typedef struct spw_formula {
     spw_type type;   /* to convert each value to. Default: the type that C gives it */
     uint64_t count;  /* of elements, where no operand is an array */
     uint64_t origin; /* the index of the first element, for a part of a larger problem */
-    uint64_t lanes;  /* spw_reduce gives a result for each remainder of i / lanes. Default: 1 */
+    uint64_t lanes;  /* spw_reduce gives a result for each value of i % lanes. Default: 1 */
     spw_array *into; /* spw_map writes this array, which may be an operand, and makes none */
 } spw_formula;
 
@@ -583,7 +597,8 @@ typedef enum spw_reduction {
 
 /* Both only record launches, as spw_launch does, and give a new array that is read like any other.
  * Sums follow a fixed tree, so they do not change with the budget. NaN and empty input behave as in
- * NumPy. If no device is open yet, these open the best of either language. */
+ * NumPy. If no device is open yet, these open the best of either language. With `into`, spw_map's
+ * `result` may be NULL, and else receives that same handle. */
 spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array **result);
 spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,
                       spw_array **result);
@@ -605,12 +620,13 @@ typedef enum spw_sharing {
 } spw_sharing;
 
 /* An empty region with room for `bytes`, which count against the budget. This may run the recorded
- * launches. If no device is open yet, it opens the best of either language. */
+ * launches. If no device is open yet, it opens the best of either language. A kind of sharing that
+ * the device lacks, or pointers of 32 bits, give SPW_ERROR_NO_DEVICE. */
 spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing sharing,
                              spw_region **region);
 /* First runs the launches that use it. The handle goes even if they fail; NULL is allowed. */
 spw_status spw_region_destroy(spw_region *region);
-/* What it got. */
+/* The kind that it got, which is never SPW_SHARING_BEST. */
 spw_sharing spw_region_sharing(const spw_region *region);
 
 /* As for arrays; the region never moves. SPW_OVERWRITE empties it. `root`, if given, receives the
@@ -618,10 +634,12 @@ spw_sharing spw_region_sharing(const spw_region *region);
 spw_status spw_region_acquire(spw_region *region, spw_access mode, void **root);
 spw_status spw_region_release(spw_region *region);
 
-/* Zeroed memory, aligned for any type of that size, from a region that is acquired for writing. */
+/* Zeroed memory, aligned for any type of that size, from a region that is acquired for writing. It
+ * lasts until the region is emptied or destroyed. A full region gives SPW_ERROR_HOST_MEMORY. */
 spw_status spw_region_allocate(spw_region *region, size_t bytes, void **memory);
 
-/* The parameter points to the root's type. Unless it is const, the region counts as changed. */
+/* The parameter points to the root's type. Unless it is const, the region counts as changed.
+ * Allocate the root first. Destroying a region unbinds it. */
 spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *region);
 
 /* ---- Sharing launches among processes ------------------------------------------------------- */
@@ -633,7 +651,8 @@ typedef struct spw_span {
     int64_t begin, end;
 } spw_span;
 
-/* A launch that is checked and has its bindings, but is not recorded. It keeps its arrays alive. */
+/* A launch that is checked and has its bindings, but is not recorded. It belongs to the delegate,
+ * and keeps its kernel and arrays alive until spw_call_destroy. */
 typedef struct spw_call spw_call;
 
 /* Unlike other callbacks these may call the library. One that fails sets `why`. */
@@ -686,12 +705,14 @@ const spw_use *spw_call_use(const spw_call *call, size_t index);
 void spw_call_reach(const spw_call *call, size_t use, spw_span groups, spw_reach *reach);
 
 /* Records some of the groups, once. `slices` has an entry for each use: a slice that stands in for
- * its array, or NULL. Slices with several layers hold the same rows, from a group's first on. */
+ * its array, or NULL. Slices with several layers hold the same rows, from a group's first on. It
+ * may block as spw_launch does. The call must still be destroyed. */
 spw_status spw_call_launch(spw_call *call, spw_span groups, spw_array *const *slices);
 void spw_call_destroy(spw_call *call);
 
 /* A new array of bytes: a copy of the same span of each layer, which is a ring where the span
- * passes its ends. Its traffic is counted in the array's description. */
+ * passes its ends. Its traffic is counted in the array's description. It blocks as acquiring for
+ * reading does. */
 spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
                            spw_array **slice);
 
@@ -705,7 +726,8 @@ spw_status spw_output_header(const spw_output *output, void *to, size_t room, si
 typedef bool (*spw_lookup)(void *user, const char *name, int64_t *value);
 
 /* Evaluates a 64-bit integer expression in the declaration's grammar: + - * /, brackets, integers
- * and names. Division floors; `rounded`, if given, tells whether one left a remainder. */
+ * and names. Division floors; `rounded`, if given, tells whether one left a remainder.
+ * It needs no context. */
 spw_status spw_evaluate(const char *expression, spw_lookup lookup, void *user, int64_t *value,
                         bool *rounded);
 
