@@ -399,17 +399,6 @@ class Kernel:
             function = "spw_bind_int" if int(value) < 2**63 else "spw_bind_uint"
             _call(function, self.handle, name, int(value))
 
-    def array_for(
-        self,
-        name: str,
-        global_size: Shape | None = None,
-        local_size: Shape | None = None,
-        pad: bool = False,
-    ) -> Array:
-        options = _launch_options(global_size, local_size, 0, pad)
-        handle = _create("spw_array_for", self.handle, name.encode(), byref(options))
-        return Array(self.context, handle)
-
     def launch(
         self,
         global_size: Shape | None = None,

@@ -80,7 +80,8 @@ static void arm_destructors(allocation *self) {
         on_destruction(NULL, self->destructors);
 }
 
-void drop_reference(allocation *self) {
+/* With the last reference, the storage goes and the program's destructors run. */
+static void drop_reference(allocation *self) {
     if (--self->references > 0)
         return;
     allocation *parent = self->parent;

@@ -7,7 +7,4 @@
 /* Counts an object that can never move, and returns it. Takes the lock itself. */
 cl_mem adopt(cl_mem object, anchor reason);
 
-/* Drops a reference. With the last, the storage goes and the program's destructors run. */
-void drop_reference(allocation *self);
-
 #endif

@@ -16,7 +16,7 @@ enum {
 
 #define LEAST_LIMIT MIB
 
-spw_status probe_proceed(void *user) {
+static spw_status probe_proceed(void *user) {
     probe *self = user;
     if (self->options.progress && !self->options.progress(self->options.user, &self->result))
         return fail(SPW_ERROR_CANCELLED, "stopped at the caller's request");
@@ -101,7 +101,7 @@ static spw_status search_largest(probe *self, uint64_t most, uint64_t *good) {
     return SPW_OK;
 }
 
-spw_status probe_largest_block(probe *self) {
+static spw_status probe_largest_block(probe *self) {
     uint64_t most = min_u64(self->info.max_alloc_bytes, self->result.limit_bytes), largest;
     spw_status status = search_largest(self, round_down(most, PROBE_GRAIN), &largest);
     /* A block counts only if a kernel can still run beside it. */

@@ -28,12 +28,10 @@ static inline spw_figure inferred(uint64_t value) {
     return (spw_figure){value, SPW_BASIS_INFERRED};
 }
 
-MUST_CHECK spw_status probe_proceed(void *self);
 /* The phases use the same memory one after another, so the worst of them counts, not their sum. */
 void probe_count_corrupt(probe *self, uint64_t bytes);
 
-/* The phases, in order. Each frees what it takes. */
-MUST_CHECK spw_status probe_largest_block(probe *self);
+/* The later phases, in order. Each frees what it takes. */
 MUST_CHECK spw_status probe_transfers(probe *self);
 MUST_CHECK spw_status probe_capacity(probe *self);
 
