@@ -277,6 +277,20 @@ def test_an_index_that_is_wide_or_vouched_for_runs(conforming, words):
     assert conforming.run(ROWS, f"{HUGE} {words}").stdout.split() == ["1"]
 
 
+@pytest.mark.parametrize(("index", "status"), [("row * w", FAILURE), ("(long)row * w", 0)])
+def test_an_index_is_followed_into_helpers(cli, index, status):
+    source = f"""\
+void put(global uchar *a, int row, int column, int w) {{ a[{index} + column] = 1; }}
+void mark(global uchar *a, int x, int y, int w) {{ put(a, y, x, w); }}
+// spillway: write a[i1][w]
+kernel void fill(global uchar *a, int w) {{ mark(a, get_global_id(0), get_global_id(1), w); }}
+"""
+    name = cli.write_source("helpers", source)
+    line = "a=zeros:65536,65536 w=65536 --memory 256M"
+    ended = cli.call(["plan", name, *line.split()], status)
+    assert (f"{name}:1:" in ended.stderr) == (status == FAILURE)
+
+
 def test_a_grid_stride_loop_is_noted_once_if_it_would_go_round(conforming):
     source = """\
 // spillway: write y[i0]

@@ -1,8 +1,10 @@
-/* One pass over the code follows, name by name, what comes from the position and how wide it is. It
- * knows neither scopes nor branches: the latest declaration of a name holds. */
+/* A pass over the code follows, name by name, what comes from the position and how wide it is. It
+ * knows neither scopes nor branches: the latest declaration of a name holds. Helpers stand before
+ * their callers, so each further pass carries positions one call deeper. */
 #include "kernel/indices.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const char narrow_types[] =
     "int uint unsigned signed short ushort char uchar int32_t uint32_t int16_t uint16_t int2 int3 "
@@ -12,6 +14,7 @@ static const char wide_types[] = "long ulong size_t ptrdiff_t int64_t uint64_t i
 
 enum {
     MOST_NESTED_BRACKETS = 200,
+    MOST_PASSES = 4,
     /* Nested subscripts and chained assignments are read once for each level. */
     MOST_LOOKS_A_TOKEN = 32,
     SPARE_LOOKS = 1 << 18
@@ -47,6 +50,8 @@ typedef struct reader {
     variable *variables;
     size_t count, capacity;
     size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
+    value *passed; /* by token: the positions that calls give a helper's parameter */
+    bool passed_more;
     uint64_t looks;
     unsigned depth;
     bool failed;
@@ -296,6 +301,40 @@ static void assign(reader *self, const token *name, const token *expression, boo
     target->value = convert(given, target->width, name);
 }
 
+static value *passed_to(const reader *self, const token *parameter) {
+    return &self->passed[parameter - self->outline->source->code.first];
+}
+
+/* The comma or the bracket that ends a parameter. */
+static const token *end_of_parameter(reader *self, const token *at) {
+    for (; at->kind && !token_among(at, ", )"); self->looks++)
+        at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
+    return at;
+}
+
+static void pass_arguments(reader *self, const token *name) {
+    const variable *helper = token_is(name + 1, "(") ? find(self, name) : NULL;
+    if (!helper || helper->name == name)
+        return;
+    const token *argument = name + 1, *parameter = helper->name + 1;
+    while (token_among(argument, "( ,") && token_among(parameter, "( ,")) {
+        argument++;
+        value given = read_expression(self, &argument);
+        parameter = end_of_parameter(self, parameter + 1);
+        value *kept = passed_to(self, parameter - 1);
+        self->passed_more |= given.is_position && !kept->is_position;
+        if (given.is_position)
+            *kept = merge(*kept, given);
+    }
+}
+
+static void declare_variable(reader *self, const token *name, width width, bool is_type) {
+    declare(self, name, width, is_type);
+    value given = *passed_to(self, name);
+    if (given.is_position && !self->failed)
+        self->variables[self->count - 1].value = convert(given, width, name);
+}
+
 /* Declares the names of `int x = ..., y;`. Their values are read when the pass gets there. */
 static void read_declaration(reader *self, const token *first) {
     width width;
@@ -307,7 +346,7 @@ static void read_declaration(reader *self, const token *first) {
         if (expects_name && at->kind == TOKEN_NAME && !token_among(at + 1, "= , ; ) ("))
             return;
         if (expects_name && at->kind == TOKEN_NAME)
-            declare(self, at, width, token_is(first - 1, "typedef"));
+            declare_variable(self, at, width, token_is(first - 1, "typedef"));
         expects_name = token_is(at, ",");
         at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
     }
@@ -334,9 +373,24 @@ static spw_status read_entity(reader *self, const entity *each) {
             assign(self, at, at + 2, false);
         else if (token_is(at + 1, "+") && token_is(at + 2, "="))
             assign(self, at, at + 3, true);
+        else if (at == each->name && token_is(at - 1, "void"))
+            declare(self, at, WIDTH_WIDE, false);
         read_access(self, at);
+        pass_arguments(self, at);
     }
     return self->failed ? fail_no_memory() : SPW_OK;
+}
+
+static spw_status read_pass(reader *self) {
+    memset(self->buckets, 0, self->bucket_count * sizeof *self->buckets);
+    self->count = 0;
+    self->looks = 0;
+    self->passed_more = false;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->outline->count; i++)
+        if (self->outline->entities[i].is_reached)
+            status = read_entity(self, &self->outline->entities[i]);
+    return status;
 }
 
 spw_status indices_read(const outline *outline, const signature *kernel, unsigned cut,
@@ -345,10 +399,11 @@ spw_status indices_read(const outline *outline, const signature *kernel, unsigne
     reader self = {.outline = outline, .kernel = kernel, .cut = cut, .result = result};
     self.bucket_count = outline->source->code.count / 4 + 1;
     self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
-    spw_status status = self.buckets ? SPW_OK : fail_no_memory();
-    for (size_t i = 0; !status && i < outline->count; i++)
-        if (outline->entities[i].is_reached)
-            status = read_entity(&self, &outline->entities[i]);
+    self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);
+    spw_status status = self.buckets && self.passed ? read_pass(&self) : fail_no_memory();
+    for (int pass = 1; !status && self.passed_more && pass < MOST_PASSES; pass++)
+        status = read_pass(&self);
+    free(self.passed);
     free(self.buckets);
     free(self.variables);
     return status;

@@ -298,7 +298,7 @@ static void narrow_indices_are_told_from_wide_ones(void **state) {
         {"int i = " NARROW "; long k = i * w; a[k] = 0;", true, true},
         {"int i = " NARROW "; *(a + (i << 2)) = 0;", true, true},
         {"long i = " WIDE "; int j, k; k = i * w; a[k] = 0;", false, true},
-        {"long i = " WIDE "; a[at(0, i, w)] = 0;", false, true},
+        {"long i = " WIDE "; a[at(0, i, w)] = 0;", true, true},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const indices *seen = indices_of(cases[i].body);
