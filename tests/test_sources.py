@@ -229,6 +229,11 @@ def test_a_missing_header_is_an_error(conforming):
     conforming.fails(FAILURE, source, "x=zeros:8 n=8 -o y=y.npy", "settings.h")
 
 
+def test_a_missing_header_is_named_rather_than_the_parameter_that_needs_it(cli):
+    source = '#include "pointers.h"\nkernel void fill(POINTER(int) y) { y[0] = 1; }\n'
+    cli.fails(FAILURE, source, "y=zeros:8", "pointers.h")
+
+
 @pytest.mark.parametrize(
     "parameter",
     ["read_only image2d_t p", "sampler_t p", "read_only pipe int p", "PICTURE p", "s p"],
@@ -270,6 +275,20 @@ def test_a_narrow_product_is_refused_with_both_ways_out(conforming):
 )
 def test_an_index_that_is_wide_or_vouched_for_runs(conforming, words):
     assert conforming.run(ROWS, f"{HUGE} {words}").stdout.split() == ["1"]
+
+
+@pytest.mark.parametrize(("index", "status"), [("row * w", FAILURE), ("(long)row * w", 0)])
+def test_an_index_is_followed_into_helpers(cli, index, status):
+    source = f"""\
+void put(global uchar *a, int row, int column, int w) {{ a[{index} + column] = 1; }}
+void mark(global uchar *a, int x, int y, int w) {{ put(a, y, x, w); }}
+// spillway: write a[i1][w]
+kernel void fill(global uchar *a, int w) {{ mark(a, get_global_id(0), get_global_id(1), w); }}
+"""
+    name = cli.write_source("helpers", source)
+    line = "a=zeros:65536,65536 w=65536 --memory 256M"
+    ended = cli.call(["plan", name, *line.split()], status)
+    assert (f"{name}:1:" in ended.stderr) == (status == FAILURE)
 
 
 def test_a_grid_stride_loop_is_noted_once_if_it_would_go_round(conforming):
