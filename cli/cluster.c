@@ -162,7 +162,8 @@ void cluster_detach(void) {
 }
 
 outcome cluster_save(const spw_output *outputs, size_t count) {
-    return job ? check_job(mpi.save(job, outputs, count)) : check(spw_save(outputs, count), NULL);
+    return job ? check_job(mpi.save(job, outputs, count))
+               : check(spw_arrays_save(outputs, count), NULL);
 }
 
 outcome cluster_collect(void) {

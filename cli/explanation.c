@@ -137,7 +137,7 @@ static void print_data(const job *job, const spw_plan *plan) {
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
     for (const binding *each = job->bindings; each < job->bindings + job->binding_count; each++) {
-        const spw_array_info *info = spw_array_describe(each->created);
+        const spw_array_info *info = spw_array_description(each->created);
         if (info)
             (void)printf(ARRAY_FORMAT, each->name, size_phrase(info->bytes).text,
                          size_phrase(info->bytes_to_device).text,

@@ -46,7 +46,7 @@ static size_t element_bytes(const scope *where, const binding *array) {
 
 static outcome measure(const scope *where, const binding *array, const char *attribute,
                        uint64_t *figure) {
-    const spw_array_info *info = spw_array_describe(array->holder->held);
+    const spw_array_info *info = spw_array_description(array->holder->held);
     const char *digits = after_prefix(attribute, "shape");
     if (!digits) {
         *figure = same(attribute, "size") ? info->items : info->bytes / element_bytes(where, array);

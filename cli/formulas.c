@@ -122,7 +122,7 @@ static outcome print_json(spw_array *results) {
     outcome result = check(spw_array_acquire(results, SPW_READ, &data), NULL);
     if (result)
         return result;
-    const spw_array_info *info = spw_array_describe(results);
+    const spw_array_info *info = spw_array_description(results);
     status_line_clear();
     (void)printf("{\"schema\": %d, \"type\": \"%s\", \"result\": [", SCHEMA_VERSION,
                  spw_type_name(info->type));

@@ -75,7 +75,7 @@ static outcome load_operand(const job *job, binding *self) {
         return result;
     self->holder = self;
     self->held = self->created;
-    type = spw_array_describe(self->held)->type;
+    type = spw_array_description(self->held)->type;
     self->parameter = &types[is_known(type) ? type : SPW_TYPE_NONE].array;
     return SUCCESS;
 }

@@ -106,7 +106,7 @@ static outcome print_array(spw_array *array, const char *name, bool with_heading
     status_line_clear();
     if (with_heading)
         (void)printf("# %s\n", name);
-    result = print_items(spw_array_describe(array), data);
+    result = print_items(spw_array_description(array), data);
     spw_status released = spw_array_release(array);
     return result ? result : check(released, name);
 }

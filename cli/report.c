@@ -30,7 +30,7 @@ static const char *backing_name(spw_backing backing) {
 }
 
 static json_t *describe_array(const binding *array) {
-    const spw_array_info *info = spw_array_describe(array->created);
+    const spw_array_info *info = spw_array_description(array->created);
     // clang-format off
     return json_pack("{ss sI ss ss sI sI sI}",
         "name", array->name,
@@ -114,7 +114,7 @@ const char *report_whereabouts(const spw_array_info *info) {
 }
 
 static void summarize_array(const binding *array, int name_columns) {
-    const spw_array_info *info = spw_array_describe(array->created);
+    const spw_array_info *info = spw_array_description(array->created);
     phrase kept = {""};
     if (info->place == SPW_PLACE_STREAMED && info->resident_bytes)
         (void)snprintf(kept.text, sizeof kept.text, ", %.16s kept on the device",

@@ -120,7 +120,7 @@ static outcome bind_numbers(const scope *where, const spw_parameter *parameter, 
 }
 
 static outcome bind_contents(const scope *where, const spw_parameter *parameter, spw_array *file) {
-    const spw_array_info *info = spw_array_describe(file);
+    const spw_array_info *info = spw_array_description(file);
     uint64_t bytes = info->bytes;
     if (parameter->type != SPW_STRUCT && info->type != parameter->type)
         return fail(WRONG_COMMAND, "%s: the file holds %s, but %s needs %s; add --cast",

@@ -190,7 +190,7 @@ def evaluate(expression: str, names: dict[str, int] | None = None) -> tuple[int,
 def save(*outputs: tuple[Array, str | Path], file_format: Format = Format.BY_NAME) -> None:
     """Saves all of the arrays or none."""
     items = [abi.Output(array.handle, _encode(path), file_format) for array, path in outputs]
-    _call("spw_save", (abi.Output * len(items))(*items), len(items))
+    _call("spw_arrays_save", (abi.Output * len(items))(*items), len(items))
 
 
 class Context:
@@ -326,7 +326,7 @@ class Array:
         return Array(self.context, _create("spw_array_like", self.handle))
 
     def describe(self) -> SimpleNamespace:
-        info = _snapshot(abi.load().spw_array_describe(self.handle))
+        info = _snapshot(abi.load().spw_array_description(self.handle))
         info.shape = tuple(info.shape[: info.rank])
         return info
 

@@ -391,7 +391,7 @@ spw_status spw_array_discard(spw_array *array);
 spw_status spw_array_prefetch(spw_array *array);
 
 /* Lives as long as the array, and is brought up to date by each call. */
-const spw_array_info *spw_array_describe(spw_array *array);
+const spw_array_info *spw_array_description(spw_array *array);
 
 typedef enum spw_access {
     SPW_READ,
@@ -420,9 +420,9 @@ typedef struct spw_output {
 /* Runs what the arrays depend on, writes each beside its destination, and renames them into place
  * once all are whole. A failure before that leaves every existing file as it was. The arrays must
  * share a context. A path that cannot be written gives SPW_ERROR_FILE before anything runs. */
-spw_status spw_save(const spw_output *outputs, size_t count);
+spw_status spw_arrays_save(const spw_output *outputs, size_t count);
 
-/* spw_save for one array, in the format that the name implies. */
+/* spw_arrays_save for one array, in the format that the name implies. */
 spw_status spw_array_save(spw_array *array, const char *path);
 
 /* ---- Kernels -------------------------------------------------------------------------------- */
@@ -716,7 +716,8 @@ void spw_call_destroy(spw_call *call);
 spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
                            spw_array **slice);
 
-/* What spw_save would write before the elements. Sets `bytes`, and copies if there is room. */
+/* What spw_arrays_save would write before the elements. Sets `bytes`, and copies if there is room.
+ */
 spw_status spw_output_header(const spw_output *output, void *to, size_t room, size_t *bytes);
 
 /* ---- Expressions ---------------------------------------------------------------------------- */

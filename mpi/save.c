@@ -157,7 +157,7 @@ static void write_part(spw_mpi *job, const spw_output *output, const draft *draf
     }
     const slab *slab = slab_find(job, output->array);
     int64_t header = (int64_t)draft->header_bytes;
-    spw_span rest = {0, (int64_t)spw_array_describe(output->array)->bytes};
+    spw_span rest = {0, (int64_t)spw_array_description(output->array)->bytes};
     for (int64_t layer = 0; slab && slab->owners.count && layer < slab->use.layers; layer++) {
         write_layer(&file, slab, layer, header);
         rest.begin += slab->use.layer_bytes;
@@ -177,7 +177,7 @@ static void share_draft(spw_mpi *job, const spw_output *output, draft *draft) {
 static void commit(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t count) {
     for (size_t i = 0; !job->status && i < count; i++)
         if (!drafts[i].name[0])
-            job_check(job, spw_save(&outputs[i], 1));
+            job_check(job, spw_arrays_save(&outputs[i], 1));
     for (size_t i = 0; !job->status && i < count; i++)
         if (drafts[i].name[0] && rename(drafts[i].name, drafts[i].destination) != 0)
             fail_to_write(&(writer){job, outputs[i].path, -1});

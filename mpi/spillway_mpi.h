@@ -66,7 +66,7 @@ const char *spw_mpi_device(spw_mpi *job, const char *choice, const char *backend
 spw_status spw_mpi_attach(spw_mpi *job, spw_context *context);
 void spw_mpi_detach(spw_mpi *job);
 
-/* As spw_save, but each rank writes its own part. All must see one file system. */
+/* As spw_arrays_save, but each rank writes its own part. All must see one file system. */
 spw_status spw_mpi_save(spw_mpi *job, const spw_output *outputs, size_t count);
 
 /* Waits for all ranks, and fails on all if one has failed. A rank that fails outside this library

@@ -363,7 +363,7 @@ def test_bytes_are_read_and_written_between_launches(opencl_device):
         axpy.bind({"x": context.copy(x), "y": array, "a": 1, "n": x.size}).launch()
         assert library.spw_array_read(array.handle, 400, seen.nbytes, seen.ctypes.data) == 0
         assert_same_bits(seen, (x + y)[100:107])
-        assert library.spw_array_describe(array.handle).contents.bytes_from_device == seen.nbytes
+        assert library.spw_array_description(array.handle).contents.bytes_from_device == seen.nbytes
         axpy.launch()
         assert library.spw_array_write(array.handle, 400, part.nbytes, part.ctypes.data) == 0
         axpy.launch()

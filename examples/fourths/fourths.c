@@ -51,7 +51,7 @@ static spw_array *sum_by_tree(const problem *self) {
 
 static void take_sums(spw_array *sums, uint64_t values[LANES]) {
     void *data;
-    bool is_wide = spw_array_describe(sums)->type == SPW_UINT64;
+    bool is_wide = spw_array_description(sums)->type == SPW_UINT64;
     must(spw_array_acquire(sums, SPW_READ, &data));
     for (size_t k = 0; k < LANES; k++)
         values[k] = is_wide ? ((const uint64_t *)data)[k] : ((const uint32_t *)data)[k];

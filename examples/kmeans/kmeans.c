@@ -91,12 +91,12 @@ static void *acquire(spw_array *array, spw_access mode) {
 }
 
 static void write_array(spw_array *array, const void *values) {
-    memcpy(acquire(array, SPW_OVERWRITE), values, spw_array_describe(array)->bytes);
+    memcpy(acquire(array, SPW_OVERWRITE), values, spw_array_description(array)->bytes);
     must(spw_array_release(array));
 }
 
 static void read_array(spw_array *array, void *values) {
-    memcpy(values, acquire(array, SPW_READ), spw_array_describe(array)->bytes);
+    memcpy(values, acquire(array, SPW_READ), spw_array_description(array)->bytes);
     must(spw_array_release(array));
 }
 

@@ -62,7 +62,7 @@ static uint64_t count_wrong(const int *values, uint64_t count) {
 
 /* Returns how many values are wrong. The first runs pay for compiling and pinning. */
 static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
-    uint64_t count = spw_array_describe(keys)->items, wrong = 0;
+    uint64_t count = spw_array_description(keys)->items, wrong = 0;
     spw_array *values;
     must(spw_array_like(keys, &values));
     must(spw_bind_array(kernel, "keys", keys));

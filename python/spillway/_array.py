@@ -39,7 +39,7 @@ class Array:
     ) -> None:
         self._context, self._worker, self._handle = context, context._worker, handle
         self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
-        info = _abi.load().spw_array_describe(handle).contents
+        info = _abi.load().spw_array_description(handle).contents
         shape: tuple[int, ...] = tuple(info.shape[: info.rank])
         self._dtype, self._shape = layout or (dtype_of(info.type, info.item_bytes), shape)
 
@@ -88,7 +88,7 @@ class Array:
         return self._handle
 
     def _save(self, path: FileName) -> None:
-        info = _abi.load().spw_array_describe(self._handle).contents
+        info = _abi.load().spw_array_description(self._handle).contents
         if info.type == Type.STRUCT and info.item_bytes != self._dtype.itemsize:
             raise ArgumentError("the library does not know these records; use np.save on view()")
         call("spw_array_save", self._unviewed_handle(), c_string(path))

@@ -37,16 +37,16 @@ typedef struct storage {
     /* Its own store is one of these two, made when it is first needed. */
     char *memory;
     file scratch;
-    bool wrapped;
-    bool recurs; /* arrays of its size come and go often, so its buffer is worth keeping */
     char *scratch_view;
     size_t view_count;
+    bool wrapped;
+    bool recurs;       /* arrays of its size come and go often, so its buffer is worth keeping */
     bool known_sorted; /* checked since it was last written */
     bool is_hollow;    /* a dry run has only pretended to write it */
+    bool pins_ended;   /* there will be no more */
     span pinned;
     device_pin **pins;
     size_t pin_count;
-    bool pins_ended;           /* there will be no more */
     double pin_seconds_a_byte; /* of the latest */
     host_costs costs;
     /* Other devices' views of the array, which borrow its memory and files. */

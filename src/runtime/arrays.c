@@ -184,7 +184,7 @@ spw_status spw_array_prefetch(spw_array *self) {
     return SPW_OK;
 }
 
-const spw_array_info *spw_array_describe(spw_array *self) {
+const spw_array_info *spw_array_description(spw_array *self) {
     if (!self)
         return NULL;
     const storage *storage = &self->storage;

@@ -40,7 +40,7 @@ static spw_status write_output(const spw_output *output, new_file *file) {
     return status ? status : new_file_seal(file);
 }
 
-spw_status spw_save(const spw_output *outputs, size_t count) {
+spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
     spw_status status = check_outputs(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
         status = delegate_settle(outputs[i].array->context, outputs[i].array, SPW_READ);
@@ -67,7 +67,7 @@ spw_status spw_save(const spw_output *outputs, size_t count) {
 }
 
 spw_status spw_array_save(spw_array *array, const char *path) {
-    return spw_save(&(spw_output){array, path, SPW_FORMAT_BY_NAME}, 1);
+    return spw_arrays_save(&(spw_output){array, path, SPW_FORMAT_BY_NAME}, 1);
 }
 
 spw_status spw_output_header(const spw_output *output, void *to, size_t room, size_t *bytes) {
