@@ -153,6 +153,13 @@ def test_call_sites_name_function_file_and_line(execute):
     assert "clCreateBuffer(" in lines[site["line"] - 1]
 
 
+def test_threads_that_meet_a_new_call_site_together(execute):
+    """It takes the sanitizer to see an entry of the cache that a second thread has replaced."""
+    execute.run(execute.client("crowd", 4))
+    functions = {buffer["created_at"]["function"] for buffer in execute.report["buffers"]}
+    assert functions == {"new_buffer"}
+
+
 def test_call_sites_without_elfutils(execute):
     (execute.folder / "libdw.so.1").write_bytes(b"")
     execute.environment["LD_LIBRARY_PATH"] = str(execute.folder)

@@ -28,6 +28,7 @@ typedef struct frame {
 } frame;
 
 static void *known_stacks;
+static handles known_frames;
 static const void *own_base;
 static char program_path[PATH_MAX];
 
@@ -62,9 +63,17 @@ static const char *kept_text(const char *text) {
     return text ? strdup(text) : NULL;
 }
 
+/* Another thread may have described it in the meantime. A NULL `shown` marks a hidden frame. */
+static void keep_frame(const char *return_address, const frame *shown) {
+    frame *kept = handles_find(&known_frames, return_address) ? NULL : calloc(1, sizeof *kept);
+    if (!kept || !handles_put(&known_frames, return_address, kept))
+        free(kept);
+    else if (shown)
+        *kept = (frame){kept_text(shown->module), kept_text(shown->symbol), shown->address};
+}
+
 /* `dladdr` searches a whole symbol table, and stacks share most of their frames. */
 static bool describe_once(const char *return_address, frame *out) {
-    static handles known_frames;
     lock();
     const frame *known = handles_find(&known_frames, return_address);
     unlock();
@@ -73,12 +82,8 @@ static bool describe_once(const char *return_address, frame *out) {
         return known->module != NULL;
     }
     bool shown = describe(return_address, out);
-    frame *kept = calloc(1, sizeof *kept);
     lock();
-    if (kept && shown)
-        *kept = (frame){kept_text(out->module), kept_text(out->symbol), out->address};
-    if (kept && !handles_put(&known_frames, return_address, kept))
-        free(kept);
+    keep_frame(return_address, shown ? out : NULL);
     unlock();
     return shown;
 }
@@ -103,12 +108,16 @@ static void remember(const stack *here) {
         free(copy);
 }
 
+static record_id known_site(const stack *here) {
+    stack **known = tfind(here, &known_stacks, compare_stacks);
+    return known ? (*known)->site : 0;
+}
+
 static record_id site_within(int most_frames) {
     stack here = {0};
     int depth = backtrace(here.returns, most_frames);
     lock();
-    stack **known = tfind(&here, &known_stacks, compare_stacks);
-    here.site = known ? (*known)->site : 0;
+    here.site = known_site(&here);
     unlock();
     if (here.site)
         return here.site;
@@ -117,8 +126,12 @@ static record_id site_within(int most_frames) {
     for (int i = 0; i < depth && count < SITE_FRAMES; i++)
         count += describe_once(here.returns[i], &frames[count]);
     lock();
-    here.site = record_site(frames, count);
-    remember(&here);
+    /* A second record from a thread that raced this one would split the site's counts. */
+    here.site = known_site(&here);
+    if (!here.site) {
+        here.site = record_site(frames, count);
+        remember(&here);
+    }
     unlock();
     return here.site;
 }

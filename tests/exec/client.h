@@ -38,5 +38,6 @@ void run_hoard(const size_t *numbers);
 void run_churn(const size_t *numbers);
 void run_crash(const size_t *numbers);
 void run_shuffle(const size_t *numbers);
+void run_crowd(const size_t *numbers);
 
 #endif
