@@ -59,6 +59,11 @@ def test_ordering_survives_spilling(execute, scenario):
     assert execute.report["restored_bytes"] > 0
 
 
+def test_a_long_callback_does_not_hang_the_search_for_room(execute):
+    execute.run(execute.client("stalled"), "--memory", "2M")
+    assert execute.report["peak_requested_bytes"] == 3 * MIB
+
+
 @pytest.mark.parametrize("threads", [1, 4])
 @pytest.mark.parametrize("budget", [20 * KIB, 150 * KIB, 300 * KIB])
 def test_random_commands(execute, budget, threads):

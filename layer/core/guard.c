@@ -77,7 +77,7 @@ void unlock(void) {
         run_all(due);
 }
 
-static bool others_run_callbacks(void) {
+bool others_run_callbacks(void) {
     pthread_mutex_lock(&gate.mutex);
     bool running = gate.running > thread.callback_depth;
     pthread_mutex_unlock(&gate.mutex);

@@ -16,6 +16,10 @@ void prepare_to_wait(void);
 /* Whether this thread is the driver's, in a callback: the program's queues may be stuck behind. */
 bool inside_callback(void);
 
+/* Whether a callback has outlasted `prepare_to_wait`. It may yet ask for the lock, with the
+ * program's queues stuck behind it. */
+bool others_run_callbacks(void);
+
 /* The start of a struct that holds the arguments of one of the program's callbacks. */
 typedef struct callback {
     struct callback *next;

@@ -132,7 +132,7 @@ bool queues_settle(usage used) {
     for (queue *at = queues; at; at = at->next) {
         if (!may_be_running(at, used))
             continue;
-        if (unset_user_events.count || inside_callback())
+        if (unset_user_events.count || inside_callback() || others_run_callbacks())
             wait_briefly(at);
         else
             wait_fully(at);

@@ -109,19 +109,13 @@ int main(int count, char **words) {
     static const struct scenario {
         const char *name;
         void (*run)(const size_t *numbers);
-    } scenarios[] = {{"cycle", run_cycle},
-                     {"overflow", run_overflow},
-                     {"gated", run_gated},
-                     {"callbacks", run_callbacks},
-                     {"anchors", run_anchors},
-                     {"extension", run_extension},
-                     {"hoard", run_hoard},
-                     {"churn", run_churn},
-                     {"crash", run_crash},
-                     {"shuffle", run_shuffle},
-                     {"size", print_size},
-                     {"crowd", run_crowd},
-                     {NULL, NULL}};
+    } scenarios[] = {{"cycle", run_cycle},     {"overflow", run_overflow},
+                     {"gated", run_gated},     {"callbacks", run_callbacks},
+                     {"anchors", run_anchors}, {"extension", run_extension},
+                     {"hoard", run_hoard},     {"churn", run_churn},
+                     {"crash", run_crash},     {"shuffle", run_shuffle},
+                     {"size", print_size},     {"crowd", run_crowd},
+                     {"stalled", run_stalled}, {NULL, NULL}};
     size_t numbers[MOST_NUMBERS] = {0};
     if (count < 3 || count > 3 + MOST_NUMBERS)
         return 2;

@@ -32,6 +32,7 @@ void run_cycle(const size_t *numbers);
 void run_overflow(const size_t *numbers);
 void run_gated(const size_t *numbers);
 void run_callbacks(const size_t *numbers);
+void run_stalled(const size_t *numbers);
 void run_anchors(const size_t *numbers);
 void run_extension(const size_t *numbers);
 void run_hoard(const size_t *numbers);

@@ -176,6 +176,36 @@ void run_callbacks(const size_t *numbers) {
     await_count(&destructors_run, 5);
 }
 
+static atomic_size_t stalls_begun, stalls_allowed_to_end;
+
+static void CL_CALLBACK stall(cl_event event, cl_int status, void *buffer) {
+    stalls_begun++;
+    await_count(&stalls_allowed_to_end, 1);
+    use_buffer_in_callback(event, status, buffer);
+}
+
+/* Room is needed while every buffer has a command behind a callback that waits for the program. */
+void run_stalled(const size_t *numbers) {
+    (void)numbers;
+    item items[2];
+    make_items(items, 2, WORDS);
+    cl_int code;
+    cl_event done, gate = clCreateUserEvent(context, &code);
+    CALL(code);
+    step_after(&items[0], gate, &done);
+    CALL(clRetainMemObject(items[0].buffer));
+    CALL(clSetEventCallback(done, CL_COMPLETE, stall, items[0].buffer));
+    step_all(items, 2);
+    CALL(clSetUserEventStatus(gate, CL_COMPLETE));
+    await_count(&stalls_begun, 1);
+    CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, WORDS, NULL)));
+    stalls_allowed_to_end++;
+    await_count(&events_seen, 1);
+    CALL(clReleaseEvent(done));
+    CALL(clReleaseEvent(gate));
+    check_and_release(items, 2);
+}
+
 static cl_mem new_image(cl_mem buffer, size_t width, size_t height) {
     cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT32};
     cl_image_desc shape = {.image_width = width, .image_height = height};
