@@ -69,6 +69,8 @@ def test_a_mistake_gets_one_diagnosis_and_its_twin_none(check, name):
     report = check(name, *options)
     if name in WATCHED and "watchpoints" in notes(report):
         pytest.skip("no hardware watchpoints")
+    if name == "changed_too_early" and "process_vm_readv" in notes(report):
+        pytest.skip("no process_vm_readv")
     assert CASES[name].is_diagnosed_by(report["findings"]), report["said"]
     assert report["status"] == (FOUND if report["findings"] else 0)
     assert all(finding["fix"] and finding["place"]["line"] for finding in report["findings"])

@@ -1,5 +1,6 @@
 #include "check/pending.h"
 
+#include <errno.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -52,6 +53,17 @@ static bool hash_host(span addresses, uint64_t *hash) {
         *hash = hash_bytes(*hash, piece, bytes);
     }
     return true;
+}
+
+/* Sandboxes may forbid the system call. */
+static void take_hash(transfer *self) {
+    errno = 0;
+    if (hash_host(self->addresses, &self->hash))
+        return;
+    self->hash = 0;
+    if (errno == EPERM || errno == ENOSYS)
+        report_gap(NULL, "this system forbids process_vm_readv, so memory that was being sent was "
+                         "not compared by checksum");
 }
 
 static void drop(transfer *self) {
@@ -134,9 +146,8 @@ void pending_add(host_role direction, const object *memory, const void *start, s
                        .touched = touched};
     active_count++;
     prepare_others(self);
-    if (direction == HOST_SENDS &&
-        (is_being_received(self->addresses) || !hash_host(self->addresses, &self->hash)))
-        self->hash = 0;
+    if (direction == HOST_SENDS && !is_being_received(self->addresses))
+        take_hash(self);
     bool watched = tripwires_lay(&(watch){self, start, bytes, direction == HOST_SENDS, touched,
                                           direction == HOST_RECEIVES_MAPPING ? NULL : self->freed});
     self->unfinished->verdict = watched || direction == HOST_SENDS ? IF_CRASHED : SUSPECT;

@@ -23,6 +23,7 @@ enum {
     ALWAYS_WATCHED = 4,
     FREE_LAYINGS = 48,
     LAYINGS_A_SECOND = 100,
+    TRIAL_TOUCHES = 8,
     MOST_TRIPS = 256 /* the driver's own accesses cost a signal each */
 };
 
@@ -156,12 +157,32 @@ static bool lay_one(const watch *what, size_t offset, uint64_t rank) {
                round_down(address, width), width);
 }
 
+/* Some virtual machines grant a watchpoint and never set it off. This runs inside a call, where a
+ * trip is only counted. */
+static bool watchpoints_fire(void) {
+    static volatile long word;
+    static bool tried, fire;
+    if (tried)
+        return fire;
+    tried = true;
+    wire *trial = &wires[0];
+    if (!arm(trial, HW_BREAKPOINT_W, (uintptr_t)&word, sizeof word))
+        return false;
+    for (int i = 0; !fire && i < TRIAL_TOUCHES; i++) {
+        word++;
+        atomic_signal_fence(memory_order_seq_cst);
+        fire = trial->trips > 0;
+    }
+    lift(trial);
+    return fire;
+}
+
 /* Each range's first word outranks any other word, and a newer range an older one. */
 bool tripwires_lay(const watch *what) {
     uint64_t age = ++layings, first_word = UINT64_C(1) << 62;
     if (!what->bytes)
         return true;
-    if (!signal_is_usable() || !lay_one(what, 0, first_word + age)) {
+    if (!signal_is_usable() || !watchpoints_fire() || !lay_one(what, 0, first_word + age)) {
         report_gap(NULL, "this system offers no hardware watchpoints (perf_event_open), so host "
                          "reads of memory that belongs to the device were not seen");
         return false;
