@@ -31,6 +31,7 @@ class Exec:
             pytest.skip("the layer or its test program was not built")
         self.command = command
         self.folder = command.folder
+        self.patience_seconds = PATIENCE_SECONDS
         self.environment = command.environment
         self.environment["TMPDIR"] = str(command.scratch)
 
@@ -50,7 +51,7 @@ class Exec:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=PATIENCE_SECONDS,
+            timeout=self.patience_seconds,
             check=False,
         )
 

@@ -14,6 +14,8 @@ from harness.paths import COMMAND
 
 CASES = cases.listed()
 FOUND = 3
+# With a cold cache on a busy machine, real programs spend minutes in the compiler.
+COMPILING_SECONDS = 10 * HANG_SECONDS
 # Only a watchpoint sees these.
 WATCHED = {
     "read_too_early",
@@ -34,7 +36,7 @@ def check(tmp_path, opencl_device):
     if opencl_device.facts["type"] != "cpu":
         pytest.skip("faulty kernels must stay on a CPU")
 
-    def run(program, *options, variant="wrong", **variables):
+    def run(program, *options, variant="wrong", seconds=HANG_SECONDS, **variables):
         words = (
             CASES[program].words(opencl_device.id, variant) if isinstance(program, str) else program
         )
@@ -47,7 +49,7 @@ def check(tmp_path, opencl_device):
             env=environment,
             capture_output=True,
             text=True,
-            timeout=HANG_SECONDS,
+            timeout=seconds,
             check=False,
         )
         assert path.exists(), done.stderr
@@ -154,7 +156,7 @@ real_programs = pytest.mark.skipif(
 def test_real_programs_come_out_clean(check, words):
     if subprocess.run(words, capture_output=True, check=False).returncode:
         pytest.skip("it does not run here")
-    report = check(words, "--replays=2")
+    report = check(words, "--replays=2", seconds=COMPILING_SECONDS)
     assert (report["findings"], report["status"]) == ([], 0), report["said"]
     assert report["replayed"] > 0
 
@@ -163,5 +165,6 @@ def test_real_programs_come_out_clean(check, words):
 @real_programs
 @needs_oclgrind
 def test_clpeak_times_a_kernel_on_a_buffer_that_it_never_fills(check):
-    (finding,) = check(["clpeak", "-p", "0", "--kernel-latency"])["findings"]
+    report = check(["clpeak", "-p", "0", "--kernel-latency"], seconds=COMPILING_SECONDS)
+    (finding,) = report["findings"]
     assert (finding["class"], finding["argument"]) == ("uninitialised", "A")

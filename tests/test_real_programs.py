@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from command import HANG_SECONDS
 from layered import skip_if_sanitized, slow
 
 PIGLIT = next(Path("/usr/lib").glob("*/piglit"), None)
@@ -48,6 +49,12 @@ def only_pocl(execute):
     shutil.copy(drivers[0], execute.folder / "vendors")
     execute.environment["OCL_ICD_VENDORS"] = str(execute.folder / "vendors")
     execute.environment.pop("OCL_ICD_FILENAMES", None)
+
+
+@pytest.fixture(autouse=True)
+def time_to_compile(execute):
+    """With a cold cache on a busy machine, the first run spends minutes in the compiler."""
+    execute.patience_seconds = 10 * HANG_SECONDS
 
 
 def installed(name):
