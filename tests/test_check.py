@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 from command import HANG_SECONDS, WRONG_COMMAND, assert_mentions, command_environment, sanitized
@@ -150,11 +149,12 @@ real_programs = pytest.mark.skipif(
 @needs_oclgrind
 @pytest.mark.parametrize(
     "words",
-    [["clblast_test_xaxpy", "-q"], [sys.executable, "-c", PYOPENCL_SUM]],
+    [["clblast_test_xaxpy", "-q"], ["/usr/bin/python3", "-c", PYOPENCL_SUM]],
     ids=["clblast", "pyopencl"],
 )
 def test_real_programs_come_out_clean(check, words):
-    if subprocess.run(words, capture_output=True, check=False).returncode:
+    installed = shutil.which(words[0])
+    if not installed or subprocess.run(words, capture_output=True, check=False).returncode:
         pytest.skip("it does not run here")
     report = check(words, "--replays=2", seconds=COMPILING_SECONDS)
     assert (report["findings"], report["status"]) == ([], 0), report["said"]
