@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 from command import HANG_SECONDS, WRONG_COMMAND, assert_mentions, command_environment, sanitized
@@ -14,6 +13,8 @@ from harness.paths import COMMAND
 
 CASES = cases.listed()
 FOUND = 3
+# With a cold cache on a busy machine, real programs spend minutes in the compiler.
+COMPILING_SECONDS = 10 * HANG_SECONDS
 # Only a watchpoint sees these.
 WATCHED = {
     "read_too_early",
@@ -34,7 +35,7 @@ def check(tmp_path, opencl_device):
     if opencl_device.facts["type"] != "cpu":
         pytest.skip("faulty kernels must stay on a CPU")
 
-    def run(program, *options, variant="wrong", **variables):
+    def run(program, *options, variant="wrong", seconds=HANG_SECONDS, **variables):
         words = (
             CASES[program].words(opencl_device.id, variant) if isinstance(program, str) else program
         )
@@ -47,7 +48,7 @@ def check(tmp_path, opencl_device):
             env=environment,
             capture_output=True,
             text=True,
-            timeout=HANG_SECONDS,
+            timeout=seconds,
             check=False,
         )
         assert path.exists(), done.stderr
@@ -69,6 +70,8 @@ def test_a_mistake_gets_one_diagnosis_and_its_twin_none(check, name):
     report = check(name, *options)
     if name in WATCHED and "watchpoints" in notes(report):
         pytest.skip("no hardware watchpoints")
+    if name == "changed_too_early" and "process_vm_readv" in notes(report):
+        pytest.skip("no process_vm_readv")
     assert CASES[name].is_diagnosed_by(report["findings"]), report["said"]
     assert report["status"] == (FOUND if report["findings"] else 0)
     assert all(finding["fix"] and finding["place"]["line"] for finding in report["findings"])
@@ -146,13 +149,14 @@ real_programs = pytest.mark.skipif(
 @needs_oclgrind
 @pytest.mark.parametrize(
     "words",
-    [["clblast_test_xaxpy", "-q"], [sys.executable, "-c", PYOPENCL_SUM]],
+    [["clblast_test_xaxpy", "-q"], ["/usr/bin/python3", "-c", PYOPENCL_SUM]],
     ids=["clblast", "pyopencl"],
 )
 def test_real_programs_come_out_clean(check, words):
-    if subprocess.run(words, capture_output=True, check=False).returncode:
+    installed = shutil.which(words[0])
+    if not installed or subprocess.run(words, capture_output=True, check=False).returncode:
         pytest.skip("it does not run here")
-    report = check(words, "--replays=2")
+    report = check(words, "--replays=2", seconds=COMPILING_SECONDS)
     assert (report["findings"], report["status"]) == ([], 0), report["said"]
     assert report["replayed"] > 0
 
@@ -161,5 +165,6 @@ def test_real_programs_come_out_clean(check, words):
 @real_programs
 @needs_oclgrind
 def test_clpeak_times_a_kernel_on_a_buffer_that_it_never_fills(check):
-    (finding,) = check(["clpeak", "-p", "0", "--kernel-latency"])["findings"]
+    report = check(["clpeak", "-p", "0", "--kernel-latency"], seconds=COMPILING_SECONDS)
+    (finding,) = report["findings"]
     assert (finding["class"], finding["argument"]) == ("uninitialised", "A")
