@@ -18,7 +18,7 @@ from spillway._abi import Sharing
 EXAMPLE = ROOT / "examples" / "tree"
 NODE = np.dtype([("below", np.uint64, 2), ("key", np.int32), ("value", np.int32)])
 LEVELS = 20
-RUNS = 5
+RUNS = 25
 UNIT = "Gkey/s"
 
 

@@ -39,6 +39,33 @@ static spw_status time_copy(storage *real, span range, bool writes, double *seco
     return status;
 }
 
+/* Threads that take whole huge pages fault them in faster than staging does. This also starts the
+ * threads, which a long run pays for only once. */
+static spw_status time_touch(storage *self) {
+    span all = {0, sample_bytes(self)};
+    self->costs.touch = 1 / NOMINAL_HOST_RATE;
+    if (span_is_empty(all))
+        return SPW_OK;
+    host_tier tier = {.workers = self->tier->workers};
+    storage real = {.tier = &tier};
+    spw_status status = SPW_OK;
+    for (int trial = 0; !status && trial < 2; trial++) {
+        status = pages_allocate(all.end, &real.memory);
+        if (status)
+            return status;
+        double start = system_seconds();
+        status = storage_touch(&real, all);
+        double cost = fmax(system_seconds() - start, 1e-9) / (double)all.end;
+        self->costs.touch = trial ? fmin(cost, self->costs.touch) : cost;
+        pages_free(real.memory, all.end);
+    }
+    return status;
+}
+
+static spw_status know_touch(storage *self) {
+    return self->costs.touch > 0 ? SPW_OK : time_touch(self);
+}
+
 static spw_status time_input(storage *self) {
     host_tier tier = {.workers = self->tier->workers};
     span all = placement_all(&self->place), range = {0, sample_bytes(self)};
@@ -47,7 +74,9 @@ static spw_status time_input(storage *self) {
                     .input = self->input,
                     .input_offset = self->input_offset};
     self->costs.input = 1 / NOMINAL_HOST_RATE;
-    return span_is_empty(range) ? SPW_OK : time_copy(&real, range, false, &self->costs.input);
+    spw_status status = know_touch(self);
+    return status || span_is_empty(range) ? status
+                                          : time_copy(&real, range, false, &self->costs.input);
 }
 
 static spw_status time_store(storage *self) {
@@ -89,21 +118,24 @@ spw_status rehearse_read(storage *self, region bytes) {
 }
 
 /* Passes sweep, so an array's first bytes to be written are all different ones. */
-static spw_status touch(storage *self, uint64_t bytes) {
-    host_costs *costs = &self->costs;
-    spw_status status = know_store(self);
-    uint64_t fresh = self->wrapped ? 0 : min_u64(bytes, self->place.bytes - costs->touched);
-    costs->touched += fresh;
-    timeline_spend(timeline_of(self), (double)fresh * fmax(costs->first_write - costs->write, 0));
-    return status;
+static double fresh_bytes(storage *self, uint64_t bytes) {
+    uint64_t fresh = self->wrapped ? 0 : min_u64(bytes, self->place.bytes - self->costs.touched);
+    self->costs.touched += fresh;
+    return (double)fresh;
 }
 
 spw_status rehearse_touch(storage *self, span range) {
-    return touch(self, subtract_or_zero(range.end, self->costs.touched));
+    spw_status status = know_touch(self);
+    double fresh = fresh_bytes(self, subtract_or_zero(range.end, self->costs.touched));
+    timeline_spend(timeline_of(self), fresh * self->costs.touch);
+    return status;
 }
 
 spw_status rehearse_write(storage *self, region bytes) {
-    spw_status status = touch(self, region_bytes(bytes));
-    timeline_spend(timeline_of(self), (double)region_bytes(bytes) * self->costs.write);
+    const host_costs *costs = &self->costs;
+    spw_status status = know_store(self);
+    double fresh = fresh_bytes(self, region_bytes(bytes));
+    timeline_spend(timeline_of(self), (double)region_bytes(bytes) * costs->write +
+                                          fresh * fmax(costs->first_write - costs->write, 0));
     return status;
 }

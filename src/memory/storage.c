@@ -240,7 +240,7 @@ static span next_pin(const storage *self) {
     return (span){begin, min_u64(begin + PIN_BYTES, end)};
 }
 
-static spw_status touch(storage *self, span part) {
+spw_status storage_touch(storage *self, span part) {
     if (self->tier->dry)
         return rehearse_touch(self, part);
     return workers_run(self->tier->workers, touch_share, self->memory + part.begin,
@@ -253,7 +253,7 @@ static bool pin(storage *self, span part) {
     if (!self->pins)
         self->pins = calloc(divide_up(self->place.bytes, PIN_BYTES), sizeof(device_pin *));
     /* The driver would fault missing pages in on one thread. The caller's may be read-only. */
-    if (!self->pins || (!self->wrapped && touch(self, part)))
+    if (!self->pins || (!self->wrapped && storage_touch(self, part)))
         return false;
     double start = device_clock(tier->device);
     if (tier->device->hooks->pin(tier->device, memory, span_bytes(part),

@@ -18,7 +18,7 @@ typedef struct host_tier {
 
 /* Seconds a byte of the host's work on one array, or 0 until a dry run has timed it. */
 typedef struct host_costs {
-    double input, first_write, write, read;
+    double input, first_write, write, read, touch;
     uint64_t touched; /* bytes of its own store that have been written */
 } host_costs;
 
@@ -95,6 +95,8 @@ MUST_CHECK spw_status storage_put(const storage *self, span range, const char *f
 MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
 void storage_close_view(storage *self);
 
+/* Makes these pages of its memory present, with all threads. */
+MUST_CHECK spw_status storage_touch(storage *self, span part);
 /* Pins the next part of its memory, from the front. If it cannot, staging goes on working. */
 bool storage_pin_more(storage *self);
 /* Whether the device can copy the start of `stretch` straight to or from the array's own memory.
