@@ -192,8 +192,7 @@ struct backend {
     spw_status (*allocate)(device *self, uint64_t bytes, bool in_host, device_buffer **buffer);
     void (*release)(device *self, device_buffer *buffer);
     /* Page-locks host memory in place, so that copies within it run at the bus's speed and in the
-     * background. It takes no device memory. Failure is harmless. Several threads may unpin at
-     * once. */
+     * background. It takes no device memory. Failure is harmless. */
     spw_status (*pin)(device *self, void *memory, uint64_t bytes, device_pin **pin);
     void (*unpin)(device *self, device_pin *pin);
 

@@ -114,6 +114,8 @@ static void see_through_typedefs(const outline *outline, const token *first, par
     }
 }
 
+static const char unreadable[] = "cannot read this parameter; write it as TYPE NAME or TYPE *NAME";
+
 static const char *find_objection(language language, const parts *self) {
     if (self->object)
         return language == LANGUAGE_OPENCL
@@ -122,7 +124,7 @@ static const char *find_objection(language language, const parts *self) {
                    : "texture and surface objects cannot be streamed; pass the data as a pointer "
                      "and index it";
     if (self->stray || !self->type.length || self->name->kind != TOKEN_NAME)
-        return "cannot read this parameter; write it as TYPE NAME or TYPE *NAME";
+        return unreadable;
     if (self->indirections > 1)
         return "a pointer to pointers or to arrays cannot be streamed; pass one flat array";
     if (language == LANGUAGE_OPENCL && self->indirections && !self->address_space)
@@ -138,9 +140,9 @@ spw_status parameter_read(const outline *outline, const token *end, parameter *r
     result->info.type_name = found.type.bytes;
     if (found.type.failed)
         return fail_no_memory();
-    const char *objection = find_objection(source->language, &found);
-    if (objection) {
-        set_message("%s", objection);
+    const char *objection = found.name ? find_objection(source->language, &found) : NULL;
+    if (objection || !found.name) {
+        set_message("%s", objection ? objection : unreadable);
         return source_blame(source, found.stray ? found.stray : result->first);
     }
     const token *space = found.address_space;

@@ -37,14 +37,6 @@ spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, fil
     return range_set_add(&self->place.in_file, placement_all(&self->place));
 }
 
-static spw_status unpin_share(void *storage, uint64_t first, uint64_t count) {
-    const struct storage *self = storage;
-    device *device = self->tier->device;
-    for (uint64_t i = first; i < first + count; i++)
-        device->hooks->unpin(device, self->pins[i]);
-    return SPW_OK;
-}
-
 void storage_finish(storage *self) {
     host_tier *tier = self->tier;
     if (!tier)
@@ -53,10 +45,9 @@ void storage_finish(storage *self) {
         self->memory = NULL;
         self->input = self->scratch = (file){0};
     }
-    /* Unpinning takes over half as long as pinning, and the caller waits for it. */
-    if (self->pin_count &&
-        workers_run(tier->workers, unpin_share, self, self->pin_count, 1) == SPW_OK)
-        tier->pinned -= span_bytes(self->pinned);
+    for (size_t i = 0; i < self->pin_count; i++)
+        tier->device->hooks->unpin(tier->device, self->pins[i]);
+    tier->pinned -= span_bytes(self->pinned);
     if (self->memory && !self->wrapped) {
         pages_free(self->memory, self->place.bytes);
         tier->used -= self->place.bytes;

@@ -136,8 +136,9 @@ static spw_status run_plainly(builder *self) {
                     "2^31; write results to an array of their own, declared without a halo",
                     launch->name, self->uncuttable->name);
     extent_finish(&launch->extent);
+    if (self->uncuttable)
+        launch->uses[self->uncuttable - launch->uses].conflicts = true;
     for (use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-        use->conflicts |= use == self->uncuttable;
         use->whole = true;
         use->filler = NULL;
         use->shape = layering_flat(use->array);

@@ -30,10 +30,28 @@ void opencl_fence_destroy(device *self, device_fence *fence) {
     free(fence);
 }
 
+/* NVIDIA refuses to launch a kernel object that gets a buffer where it once had shared memory. */
+static cl_int renew_after_sharing(const device_tile *tile) {
+    device_program *program = tile->program;
+    cl_int code = CL_SUCCESS;
+    bool shares = false;
+    for (size_t i = 0; i < tile->argument_count; i++)
+        shares |= tile->arguments[i].kind == SPW_PARAMETER_ARRAY && tile->arguments[i].value;
+    if (program->has_shared_argument && !shares) {
+        cl_kernel fresh = cl.clCreateKernel(program->program, program->entry, &code);
+        if (code != CL_SUCCESS)
+            return code;
+        cl.clReleaseKernel(program->kernel);
+        program->kernel = fresh;
+    }
+    program->has_shared_argument = shares;
+    return code;
+}
+
 static cl_int set_arguments(const device_tile *tile) {
+    cl_int code = renew_after_sharing(tile);
     cl_kernel kernel = tile->program->kernel;
     cl_uint extra = (cl_uint)tile->argument_count;
-    cl_int code = CL_SUCCESS;
     for (cl_uint i = 0; !code && i < tile->argument_count; i++) {
         const device_argument *argument = &tile->arguments[i];
         if (argument->kind != SPW_PARAMETER_ARRAY) {

@@ -67,6 +67,8 @@ typedef struct opencl_device {
 struct device_program {
     cl_program program;
     cl_kernel kernel;
+    char *entry;
+    bool has_shared_argument; /* as last set */
 };
 
 /* The hooks, by file. */

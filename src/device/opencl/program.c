@@ -134,6 +134,8 @@ static spw_status load_into(opencl_device *self, const text *binary, const char 
         code = cl.clBuildProgram(loaded->program, 1, &self->id, "", NULL, NULL);
     if (code)
         return opencl_check(code, "loading the compiled kernel");
+    if (!(loaded->entry = strdup(entry)))
+        return fail_no_memory();
     loaded->kernel = cl.clCreateKernel(loaded->program, entry, &code);
     if (code == CL_INVALID_KERNEL_NAME)
         return fail(SPW_ERROR_SOURCE, "the compiled program lacks the kernel; is it static, or "
@@ -162,5 +164,6 @@ void opencl_unload_program(device *self, device_program *program) {
         cl.clReleaseKernel(program->kernel);
     if (program->program)
         cl.clReleaseProgram(program->program);
+    free(program->entry);
     free(program);
 }
