@@ -1,4 +1,5 @@
 /* Arrays that kernels only combine into. Each rank has its own until somebody needs the result. */
+#include <math.h>
 #include <string.h>
 
 #include "job.h"
@@ -61,13 +62,44 @@ void accumulator_begin(spw_mpi *job, slab *self) {
                                        (uint64_t)least(total - at, CHUNK_BYTES), job->outgoing));
 }
 
+static double real_at(MPI_Datatype type, const void *values, int index) {
+    return type == MPI_FLOAT ? (double)((const float *)values)[index]
+                             : ((const double *)values)[index];
+}
+
+static void keep_extremes(bool least, const void *others, void *kept, int count,
+                          MPI_Datatype type) {
+    size_t each = type == MPI_FLOAT ? sizeof(float) : sizeof(double);
+    for (int i = 0; i < count; i++) {
+        double other = real_at(type, others, i), own = real_at(type, kept, i);
+        if (isnan(own) || (least ? other < own : other > own))
+            memcpy((char *)kept + (size_t)i * each, (const char *)others + (size_t)i * each, each);
+    }
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature
+static void keep_least(void *others, void *kept, int *count, MPI_Datatype *type) {
+    keep_extremes(true, others, kept, *count, *type);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): likewise
+static void keep_greatest(void *others, void *kept, int *count, MPI_Datatype *type) {
+    keep_extremes(false, others, kept, *count, *type);
+}
+
 /* Not MPI_Allreduce, which may round differently on each rank. */
 static void combine_chunk(spw_mpi *job, const spw_use *use, int bytes) {
     number_type type = number_type_of(use->type);
     MPI_Op extreme = use->reduction == SPW_MIN ? MPI_MIN : MPI_MAX;
     bool sums = use->reduction == SPW_SUM;
+    /* MPI's own may prefer a NaN, such as a starting value that a rank never replaced. */
+    bool own_operation = !sums && (use->type == SPW_FLOAT32 || use->type == SPW_FLOAT64);
+    if (own_operation)
+        MPI_Op_create(use->reduction == SPW_MIN ? keep_least : keep_greatest, true, &extreme);
     MPI_Reduce(job->outgoing, job->incoming, (int)(bytes / greatest(type.bytes, 1)),
                sums ? type.summed : type.exact, sums ? MPI_SUM : extreme, 0, job->all);
+    if (own_operation)
+        MPI_Op_free(&extreme);
     MPI_Bcast(job->incoming, bytes, MPI_BYTE, 0, job->all);
     job->figures.bytes_sent += (uint64_t)bytes;
     job->figures.bytes_received += (uint64_t)bytes;

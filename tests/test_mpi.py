@@ -60,6 +60,17 @@ kernel void mirror(global const uint *x, global uint *y, long n) {
 }
 """
 
+QUARTERS = """\
+// spillway: read x[i0], reduce(min) least, reduce(max) most
+kernel void quarters(global const REAL *x, global REAL *least, global REAL *most, long n) {
+    long i = get_global_id(0), quarter = n / 4;
+    if (i % quarter)
+        return;
+    least[i / quarter] = fmin(least[i / quarter], x[i]);
+    most[i / quarter] = fmax(most[i / quarter], x[i]);
+}
+"""
+
 TAIL = """\
 // spillway: read x[start+i0], overwrite y[i0]
 kernel void tail(global const uint *x, global uint *y, long start) {
@@ -164,6 +175,15 @@ def test_an_accumulator_counts_its_start_and_each_group_once(cli):
     printed = shared(cli, 3, cli.run_words(HISTOGRAM, line)).stdout
     assert_same_bits(cli.load("out"), bins + 3 * histogram(x))
     assert printed.split() == [str(count) for count in cli.load("out")]
+
+
+@needs_mpi
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_an_extreme_that_starts_as_nan_takes_any_ranks_number(cli, name, dtype):
+    start = np.array([np.nan, np.nan, 3000, 3000, np.nan], dtype)
+    cli.save(x=np.arange(8192, dtype=dtype), start=start, same=start)
+    line = f"x=x.npy least=start.npy most=same.npy n=x.size -D REAL={name} -o least=- -o most=-"
+    assert_as_one_process(cli, 3, cli.run_words(QUARTERS, line))
 
 
 @needs_mpi
