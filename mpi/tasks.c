@@ -57,9 +57,9 @@ static bool place_seam(spw_mpi *job, task *self, int rank) {
 static bool check_use(spw_mpi *job, const char *kernel, const spw_use *use) {
     if (use->accumulates && !accumulator_can_combine(use->type))
         return job_fail(job, SPW_ERROR_ARGUMENT,
-                        "ranks cannot combine the accumulator %s of %s, which is of type %s; make "
-                        "it integers, float or double",
-                        use->name, kernel, spw_type_name(use->type));
+                        "ranks cannot combine the accumulator %s of %s: it must point to float, "
+                        "to double, or to integers in a kernel without compare-and-swap",
+                        use->name, kernel);
     if (use->whole && use->writes && !use->accumulates)
         return job_fail(job, SPW_ERROR_ARGUMENT,
                         "%s writes %s[*]: any group may write what another touches, and ranks "

@@ -235,3 +235,17 @@ def test_a_failure_that_spoils_an_input_ends_the_run_cleanly(faulty, twins, vict
     faulty.inject(only_device=number_of(failing), bad_kernel=3, fails_quietly=True)
     line = f"x=x.npy y=y.npy a=3 n=x.size -o y=y.npy --memory 48K --device {twins}"
     faulty.fails(FAILURE, AXPY, line, "axpy", failing)
+
+
+def test_float_bits_in_an_integer_accumulator_stay_on_one_device(team, twins):
+    source = """\
+// spillway: read x[i0], reduce(+) total
+kernel void count(global const uint *x, global uint *total) {
+    uint old = *total, seen;
+    while ((seen = atomic_cmpxchg(total, old, as_uint(as_float(old) + 1.0f))) != old)
+        old = seen;
+}
+"""
+    outcome = team.run(source, f"x=zeros:8192 total=zeros:1 -o total=t.npy --device {twins}")
+    assert_mentions(outcome.stderr, "one device", "total")
+    assert team.load("t").view(np.float32).tolist() == [8192]

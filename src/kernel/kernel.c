@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/types.h"
 #include "kernel/comment.h"
 #include "kernel/parameter_types.h"
 #include "kernel/preprocess.h"
@@ -146,4 +147,9 @@ spw_status kernel_program(kernel *self, unsigned guarded, const program **result
     }
     *result = wanted;
     return SPW_OK;
+}
+
+spw_type kernel_accumulator_type(const kernel *self, size_t parameter) {
+    spw_type type = self->signature.parameters[parameter].info.type;
+    return self->traits.swaps && type_is_integer(type) ? SPW_STRUCT : type;
 }

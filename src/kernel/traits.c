@@ -187,6 +187,8 @@ static spw_status read_entity(const outline *outline, const entity *each, const 
             return source_blame(outline->source, at);
         }
         self->prints |= token_is(at, "printf");
+        self->swaps |=
+            token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
         if (language == LANGUAGE_OPENCL)
             read_opencl(self, at);
         else

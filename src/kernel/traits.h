@@ -11,6 +11,7 @@ typedef struct traits {
     unsigned dimensions; /* a bit for each whose index or size it asks for */
     bool any_dimension;  /* it asks for one that cannot be told from the source */
     bool prints;
+    bool swaps;             /* by compare-and-swap, through which integers may stand for anything */
     bool named_elsewhere;   /* it has a prototype or a caller, so its parameters cannot change */
     bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
 } traits;

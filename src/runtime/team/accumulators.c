@@ -12,7 +12,8 @@ spw_type accumulator_type(const launch *launch, const use *use) {
     const spw_kernel *kernel = kernel_of(launch);
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->arguments[i].kind == SPW_PARAMETER_ARRAY &&
-            &launch->uses[launch->use_of_argument[i]] == use && kernel->parameters[i]->type != type)
+            &launch->uses[launch->use_of_argument[i]] == use &&
+            kernel_accumulator_type(&kernel->kernel, i) != type)
             return SPW_TYPE_NONE;
     return type_is_integer(type) || type == SPW_FLOAT32 || type == SPW_FLOAT64 ? type
                                                                                : SPW_TYPE_NONE;
