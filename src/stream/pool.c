@@ -140,12 +140,8 @@ spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **b
     return SPW_OK;
 }
 
-void pool_release_idle(pool *self) {
-    pool_trim(self, 0);
-}
-
 spw_status pool_yield(pool *self) {
-    pool_release_idle(self);
+    pool_trim(self, 0);
     limits lower = self->limits;
     uint64_t wanted = subtract_or_zero(lower.budget, self->used), total;
     spw_status status = find_total(self->device, wanted, min_u64(wanted, lower.block), &total);

@@ -30,7 +30,6 @@ MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device
 void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);
 
-void pool_release_idle(pool *self);
 /* Releases idle buffers until no more than this is used, or none is left. */
 void pool_trim(pool *self, uint64_t most_used);
 void pool_note_peak(pool *self);

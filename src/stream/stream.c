@@ -142,7 +142,7 @@ static bool can_suspend(const walk *walk, const action *refused, uint64_t reache
 /* Such a pass has one more try, once the driver has caught up and has the idle buffers back. */
 static spw_status retry(sweep *self, action refused, uint64_t reached) {
     spw_status status = transfers_drain(&self->stream->transfers, SPW_OK);
-    pool_release_idle(&self->stream->pool);
+    pool_trim(&self->stream->pool, 0);
     refused.groups.begin = reached;
     if (!status)
         status = sweep_launch(self, &refused, NULL, &reached);
