@@ -87,18 +87,29 @@ const char *system_variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
-static uint64_t mapped_bytes(uint64_t bytes) {
-    return bytes < HUGE_PAGE_BYTES ? max_u64(bytes, 1) : round_up(bytes, HUGE_PAGE_BYTES);
-}
-
-/* Huge pages fault and pin many times faster, and need aligned addresses. */
 void system_mend_variable(const char *name, const char *before) {
     char *now = getenv(name);
     if (now && strlen(now) < strlen(before) && strncmp(now, before, strlen(now)) == 0)
         memcpy(now, before, strlen(before) + 1);
 }
 
+static uint64_t mapped_bytes(uint64_t bytes) {
+    return bytes < HUGE_PAGE_BYTES ? bytes : round_up(bytes, HUGE_PAGE_BYTES);
+}
+
+/* Results of a few bytes come and go often, and mapping one takes longer than a small kernel. */
+static spw_status allocate_one_page(char **page) {
+    char *taken = aligned_alloc(PAGE_BYTES, PAGE_BYTES);
+    if (!taken)
+        return fail_no_memory();
+    *page = memset(taken, 0, PAGE_BYTES);
+    return SPW_OK;
+}
+
+/* Huge pages fault and pin many times faster, and need aligned addresses. */
 spw_status pages_allocate(uint64_t bytes, char **pages) {
+    if (bytes <= PAGE_BYTES)
+        return allocate_one_page(pages);
     uint64_t length = mapped_bytes(bytes), slack = bytes < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES;
     char *start =
         mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -120,7 +131,9 @@ spw_status pages_allocate(uint64_t bytes, char **pages) {
 }
 
 void pages_free(char *pages, uint64_t bytes) {
-    if (pages)
+    if (bytes <= PAGE_BYTES)
+        free(pages);
+    else if (pages)
         (void)munmap(pages, mapped_bytes(bytes));
 }
 

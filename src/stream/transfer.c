@@ -123,10 +123,12 @@ static box *take_box(route *route) {
  * transfers, which keep the bus busy meanwhile. */
 static void pin_if_faster(const transfers *self, storage *storage, uint64_t end) {
     double crossings = (double)storage->crossed_bytes / (double)storage->place.bytes;
+    if (crossings < 2 || storage->pinned.end >= end)
+        return;
     double staging = self->staged_bytes > 0 ? self->staging_seconds / self->staged_bytes
                                             : 1 / (STAGING_RATE_A_CORE * system_cores());
-    while (crossings >= 2 && storage->pinned.end < end &&
-           storage->pin_seconds_a_byte < crossings * staging && storage_pin_more(storage))
+    while (storage->pinned.end < end && storage->pin_seconds_a_byte < crossings * staging &&
+           storage_pin_more(storage))
         continue;
 }
 

@@ -51,6 +51,10 @@ WRAPPED(void *, calloc, (size_t count, size_t bytes)) {
     return refuses("calloc") ? NULL : held(real_calloc(count, bytes));
 }
 
+WRAPPED(void *, aligned_alloc, (size_t alignment, size_t bytes)) {
+    return refuses("aligned_alloc") ? NULL : held(real_aligned_alloc(alignment, bytes));
+}
+
 WRAPPED(void *, realloc, (void *block, size_t bytes)) {
     if (refuses("realloc"))
         return NULL;
