@@ -21,7 +21,7 @@ from harness.library import Access, Context
 LANES = (1, 4)
 # CuPy hands only arrays of fewer than 2^31 elements to CUB.
 RESIDENT_BYTES = 7 * GIB
-RESIDENT_RUNS = 20
+RESIDENT_RUNS = 100
 # Rows this long let NumPy sum columns at the speed of memory.
 COLUMNS = 4096
 

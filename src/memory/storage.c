@@ -4,12 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
 #include "base/system.h"
 #include "device/timing.h"
 #include "memory/convert.h"
 #include "memory/rehearsal.h"
 
 #define COPY_SHARE (256 * KIB)
+/* The start of a larger array has left the cache by the time that its end is written. */
+#define MOST_CACHED_BYTES (64 * MIB)
 /* Below OpenCL's smallest cap on one buffer on any card that is worth pinning for. */
 #define PIN_BYTES (256 * MIB)
 
@@ -117,7 +120,10 @@ static spw_status get(const storage *self, span range, char *to) {
 spw_status storage_put(const storage *self, span range, const char *from) {
     if (!self->memory)
         return file_write(&self->scratch, range.begin, from, span_bytes(range));
-    memcpy(self->memory + range.begin, from, span_bytes(range));
+    if (self->place.bytes > MOST_CACHED_BYTES && span_bytes(range) >= PAGE_BYTES)
+        copy_past_cache(self->memory + range.begin, from, span_bytes(range));
+    else
+        memcpy(self->memory + range.begin, from, span_bytes(range));
     return SPW_OK;
 }
 

@@ -1,12 +1,23 @@
 #include "stream/transfer.h"
 
+#include <math.h>
+
 #include "base/system.h"
 #include "device/timing.h"
 
 /* Drivers stage so small an upload as fast as we could. A download is quicker through a slot. */
 #define SMALL_BYTES (64 * KIB)
-/* Bytes a second, until there is a measurement. */
-#define STAGING_RATE_A_CORE 2e9
+/* Bytes a second, until there are measurements. */
+#define STAGING_RATE_A_CORE 4e9
+#define MOST_STAGING_RATE 50e9
+#define PINNING_RATE 30e9
+/* Pinning and later unpinning take this many times as long as pinning alone. */
+#define WITH_UNPINNING 1.6
+
+enum {
+    /* The first slots are slow: threads start, and pages are new. */
+    LEAST_STAGING_SAMPLES = 2 * SLOTS
+};
 
 static spw_status submit(const transfers *self, const command *command) {
     device *device = self->pool->device;
@@ -118,16 +129,24 @@ static box *take_box(route *route) {
     return taken;
 }
 
-/* Pinning is paid once and staging at every crossing, so an array that has crossed twice, or will
- * have by the end of this pass, is pinned unless that proves the slower. It goes just ahead of the
- * transfers, which keep the bus busy meanwhile. */
-static void pin_if_faster(const transfers *self, storage *storage, uint64_t end) {
+static double staging_rate(const transfers *self) {
+    return self->staging_samples >= LEAST_STAGING_SAMPLES
+               ? self->best_staging_rate
+               : fmin(STAGING_RATE_A_CORE * system_cores(), MOST_STAGING_RATE);
+}
+
+/* Pinning is paid once and staging at every crossing. An array is pinned once staging will have
+ * cost more by the end of this pass, which takes at most about twice as long as the best choice. */
+static bool is_worth_pinning(const transfers *self, const storage *storage) {
     double crossings = (double)storage->crossed_bytes / (double)storage->place.bytes;
-    if (crossings < 2 || storage->pinned.end >= end)
-        return;
-    double staging = self->staged_bytes > 0 ? self->staging_seconds / self->staged_bytes
-                                            : 1 / (STAGING_RATE_A_CORE * system_cores());
-    while (storage->pinned.end < end && storage->pin_seconds_a_byte < crossings * staging &&
+    double pinning = storage->pin_count ? storage->pin_seconds_a_byte : 1 / PINNING_RATE;
+    return crossings >= 2 && WITH_UNPINNING * pinning < crossings / staging_rate(self);
+}
+
+/* It goes just ahead of the transfers, which keep the bus busy meanwhile. Another thread would
+ * gain nothing: drivers hold up all commands while they pin. */
+static void pin_if_faster(const transfers *self, storage *storage, uint64_t end) {
+    while (storage->pinned.end < end && is_worth_pinning(self, storage) &&
            storage_pin_more(storage))
         continue;
 }
@@ -151,9 +170,10 @@ static spw_status stage(transfers *self, parcel parcel, command *upload) {
     double start = device_clock(self->pool->device);
     if (!status)
         status = storage_read_region(parcel.storage, parcel.bytes, slot->memory);
-    if (upload->bytes >= MIB) {
-        self->staging_seconds += device_clock(self->pool->device) - start;
-        self->staged_bytes += (double)upload->bytes;
+    double seconds = device_clock(self->pool->device) - start;
+    if (upload->bytes >= MIB && seconds > 0) {
+        self->best_staging_rate = fmax(self->best_staging_rate, (double)upload->bytes / seconds);
+        self->staging_samples++;
     }
     upload->host = slot->memory;
     upload->done = slot->done;

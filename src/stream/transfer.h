@@ -44,7 +44,8 @@ typedef struct transfers {
     pool *pool;
     uint64_t box_bytes;
     route up, down;
-    double staging_seconds, staged_bytes; /* so far */
+    double best_staging_rate; /* in bytes a second; delays only ever make it seem lower */
+    uint64_t staging_samples;
 } transfers;
 
 void transfers_finish(transfers *self);

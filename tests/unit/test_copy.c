@@ -1,0 +1,31 @@
+#include "unit.h"
+
+#include <string.h>
+
+#include "base/copy.h"
+
+enum {
+    ROOM = 512,
+    UNTOUCHED = 0x55
+};
+
+static void copies_as_memcpy_does_at_any_alignment(void **state) {
+    (void)state;
+    char from[ROOM], actual[ROOM], expected[ROOM];
+    for (size_t i = 0; i < ROOM; i++)
+        from[i] = (char)(i * 7 + i / 256);
+    for (size_t offset = 0; offset < 130; offset++) {
+        for (size_t bytes = 0; bytes < 300; bytes++) {
+            memset(actual, UNTOUCHED, ROOM);
+            memset(expected, UNTOUCHED, ROOM);
+            copy_past_cache(actual + offset, from + offset % 19, bytes);
+            memcpy(expected + offset, from + offset % 19, bytes);
+            assert_memory_equal(actual, expected, ROOM);
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(copies_as_memcpy_does_at_any_alignment)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
