@@ -39,6 +39,15 @@ kernel void straying(global const volatile uint *x, global uint *y, long w, long
 }
 """
 
+SQUARING = """\
+// spillway: overwrite y[i0]
+kernel void squaring(global uint *y, uint turns) {
+    uint value = get_global_id(0);
+    for (uint turn = 0; turn < turns; turn++) value = value * value + turn;
+    y[get_global_id(0)] = value;
+}
+"""
+
 
 def load(context, source, access=None):
     return context.kernel("test.cl", source=source, access=access)
@@ -80,6 +89,21 @@ def extents(devices, folder):
 
 def floats(devices, folder):
     play(devices, folder, [heat_steps(steps) for steps in (1, 2, 33, 101)], [{"memory": 200 * KIB}])
+
+
+def widening(devices, _):
+    """PoCL aborts if its queues run one program at once on ever wider ranges."""
+    with Context(devices, 64 * MIB) as context:
+        kernel = load(context, SQUARING).bind(turns=200)
+        for items in range(96, 40_000, 96):
+            y = context.create(np.uint32, items)
+            kernel.bind(y=y).launch(items, 16)
+            last = y.read()[-1]
+            y.destroy()
+    expected = items - 1
+    for turn in range(200):
+        expected = (expected * expected + turn) % 2**32
+    assert last == expected
 
 
 def accumulators(devices, _):

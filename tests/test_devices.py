@@ -102,6 +102,10 @@ def test_random_chains_on_three_devices(case):
     case("random_chains", ",".join(pocl_ids()), "0", "6", shares="3,1,2")
 
 
+def test_devices_of_one_driver_run_one_kernel_at_once(case):
+    case("widening", ",".join(pocl_ids()), shares="1,2,3")
+
+
 def test_random_chains_by_measured_speed(case, twins):
     case("random_chains", twins, "100", "4")
 

@@ -34,3 +34,7 @@ spw_trace_event command_event(const command *command) {
                              .launch = command->launch,
                              .bytes = command->bytes * max_u64(command->rows, 1)};
 }
+
+bool device_is_pocl(const spw_device_info *info) {
+    return strstr(info->platform, "Portable Computing Language") != NULL;
+}

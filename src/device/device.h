@@ -234,6 +234,8 @@ struct backend {
 
 extern const backend opencl_backend, cuda_backend;
 
+bool device_is_pocl(const spw_device_info *info);
+
 /* For back ends: adds a device and gives it its id. */
 MUST_CHECK spw_status device_list_add(device_list *list, const device_facts *facts);
 /* For back ends: a command's trace event, but for the times. */

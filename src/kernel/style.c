@@ -2,13 +2,15 @@
 
 #include <string.h>
 
+#include "device/device.h"
+
 static const char opening[] = "#define SPW_SERIAL ", closing[] = "k < (count); k++)\n";
 
 /* On a CPU, unrolling only makes compiling slow. Drivers other than PoCL vectorise across
  * work-items by themselves. */
 style style_for(const spw_device_info *device) {
     bool is_cpu = device->type == SPW_DEVICE_CPU;
-    return (style){!is_cpu, is_cpu && strstr(device->platform, "Portable Computing Language")};
+    return (style){!is_cpu, is_cpu && device_is_pocl(device)};
 }
 
 void style_write(style self, text *out) {

@@ -24,6 +24,7 @@ static void close_device(device *base) {
         cl.clReleaseCommandQueue(self->commit_queue);
     if (self->context)
         cl.clReleaseContext(self->context);
+    opencl_leave_seat(self->seat);
     free(self);
 }
 
@@ -63,8 +64,9 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
         return fail_no_memory();
     self->base = (device){.facts = *facts, .hooks = &opencl_backend, .tracer = tracer};
     self->id = facts->handle.pointer;
-    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%s|%s|%s|%s", info->platform,
-                   info->name, info->version, info->driver);
+    self->seat = device_is_pocl(info) ? opencl_take_seat() : 0;
+    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%u|%s|%s|%s|%s", self->seat,
+                   info->platform, info->name, info->version, info->driver);
     spw_status status = create_context(self);
     if (status) {
         close_device(&self->base);

@@ -62,6 +62,7 @@ typedef struct opencl_device {
     cl_command_queue commit_queue; /* apart, so that a refused allocation harms no other work */
     create_buffer_nv create_in_host;
     cl_ulong first_timestamp;
+    unsigned seat; /* 0 unless it is PoCL's */
 } opencl_device;
 
 struct device_program {
@@ -70,6 +71,10 @@ struct device_program {
     char *entry;
     bool has_shared_argument; /* as last set */
 };
+
+/* The lowest number from 1 that no other open device has: see seats.c. Leaving 0 does nothing. */
+unsigned opencl_take_seat(void);
+void opencl_leave_seat(unsigned seat);
 
 /* The hooks, by file. */
 spw_status opencl_list(device_list *list);

@@ -97,10 +97,13 @@ static spw_status build(opencl_device *self, const compile_request *request, con
 }
 
 spw_status opencl_compile(device *self, const compile_request *request, text *binary) {
+    opencl_device *device = (opencl_device *)self;
     text options = {0};
+    if (device->seat > 1)
+        text_printf(&options, "-DSPW_SEAT=%u ", device->seat);
     spw_status status = build_options(request, &options);
     if (!status)
-        status = build((opencl_device *)self, request, text_string(&options), binary);
+        status = build(device, request, text_string(&options), binary);
     text_free(&options);
     return status;
 }
