@@ -16,7 +16,7 @@
 
 // clang-format off
 #define CALLS(X) \
-    X(create) X(destroy) X(describe) X(device) X(attach) X(detach) X(save) X(agree) \
+    X(create) X(destroy) X(description) X(device) X(attach) X(detach) X(save) X(agree) \
     X(should_stop) X(report)
 // clang-format on
 
@@ -86,7 +86,7 @@ outcome cluster_join(char **words) {
     if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted},
                    &job))
         return fail(FAILURE, "cannot join the MPI job; check mpirun, and that memory is free");
-    place = mpi.describe(job);
+    place = mpi.description(job);
     if (!cluster_leads())
         signals_keep_quiet(true);
     if (setvbuf(stderr, held_back, _IOFBF, sizeof held_back) != 0 ||

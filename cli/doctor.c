@@ -90,7 +90,7 @@ outcome command_doctor(char **words) {
         else if (same(*words, "--expect-gpu"))
             options.expect_gpu = true;
         else if ((value = take_option_value(&words, "--timeout")))
-            result = take_timeout(value, &options.timeout);
+            result = take_timeout(value, &options.timeout_seconds);
         else
             result = fail(WRONG_COMMAND,
                           "'%s' is no option, or lacks its value; see `spillway "

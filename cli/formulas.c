@@ -27,9 +27,10 @@
 
 static outcome read_reduction(const char *name, spw_reduction *reduction) {
     static const char *const names[] = {
-        [SPW_SUM] = "sum", [SPW_MEAN] = "mean",     [SPW_MIN] = "min",
-        [SPW_MAX] = "max", [SPW_ARGMIN] = "argmin", [SPW_ARGMAX] = "argmax"};
-    for (*reduction = SPW_SUM; *reduction < COUNT_OF(names); ++*reduction)
+        [SPW_REDUCTION_SUM] = "sum",       [SPW_REDUCTION_MEAN] = "mean",
+        [SPW_REDUCTION_MIN] = "min",       [SPW_REDUCTION_MAX] = "max",
+        [SPW_REDUCTION_ARGMIN] = "argmin", [SPW_REDUCTION_ARGMAX] = "argmax"};
+    for (*reduction = SPW_REDUCTION_SUM; *reduction < COUNT_OF(names); ++*reduction)
         if (same(name, names[*reduction]))
             return SUCCESS;
     return fail(WRONG_COMMAND, "'%s' is no reduction\n" REDUCE_USAGE, name);
@@ -108,8 +109,8 @@ static void print_json_number(const spw_array_info *info, const char *item) {
         double twice;
     } bits = {.twice = 0};
     memcpy(&bits, item, info->item_bytes);
-    double value = info->type == SPW_FLOAT32 ? bits.single : bits.twice;
-    phrase spelt = number_phrase(SPW_FLOAT64, sizeof value, &value);
+    double value = info->type == SPW_TYPE_FLOAT32 ? bits.single : bits.twice;
+    phrase spelt = number_phrase(SPW_TYPE_FLOAT64, sizeof value, &value);
     if (isfinite(value))
         (void)printf("%s%s", spelt.text, strpbrk(spelt.text, ".e") ? "" : ".0");
     else
@@ -119,7 +120,7 @@ static void print_json_number(const spw_array_info *info, const char *item) {
 /* By hand, since Jansson has no unsigned 64-bit integers. */
 static outcome print_json(spw_array *results) {
     void *data = NULL;
-    outcome result = check(spw_array_acquire(results, SPW_READ, &data), NULL);
+    outcome result = check(spw_array_acquire(results, SPW_ACCESS_READ, &data), NULL);
     if (result)
         return result;
     const spw_array_info *info = spw_array_description(results);

@@ -24,15 +24,16 @@ typedef union real_bits {
 } real_bits;
 
 bool is_real_type(spw_type type) {
-    return type == SPW_FLOAT16 || type == SPW_FLOAT32 || type == SPW_FLOAT64;
+    return type == SPW_TYPE_FLOAT16 || type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
 }
 
 static bool is_signed_type(spw_type type) {
-    return type == SPW_INT8 || type == SPW_INT16 || type == SPW_INT32 || type == SPW_INT64;
+    return type == SPW_TYPE_INT8 || type == SPW_TYPE_INT16 || type == SPW_TYPE_INT32 ||
+           type == SPW_TYPE_INT64;
 }
 
 static size_t real_bytes(spw_type type) {
-    return type == SPW_FLOAT16 ? 2 : type == SPW_FLOAT32 ? 4 : 8;
+    return type == SPW_TYPE_FLOAT16 ? 2 : type == SPW_TYPE_FLOAT32 ? 4 : 8;
 }
 
 static uint16_t encode_half(double value) {
@@ -60,23 +61,23 @@ static double decode_half(uint16_t bits) {
 static double load_real(spw_type type, const void *from) {
     real_bits bits = {.twice = 0};
     memcpy(&bits, from, real_bytes(type));
-    return type == SPW_FLOAT16   ? decode_half(bits.half)
-           : type == SPW_FLOAT32 ? bits.single
-                                 : bits.twice;
+    return type == SPW_TYPE_FLOAT16   ? decode_half(bits.half)
+           : type == SPW_TYPE_FLOAT32 ? bits.single
+                                      : bits.twice;
 }
 
 bool store_real(double value, spw_type type, void *to) {
     real_bits bits = {.twice = value};
-    if (type == SPW_FLOAT16)
+    if (type == SPW_TYPE_FLOAT16)
         bits.half = encode_half(value);
-    else if (type == SPW_FLOAT32)
+    else if (type == SPW_TYPE_FLOAT32)
         bits.single = (float)value;
     memcpy(to, &bits, real_bytes(type));
     return !isfinite(value) || isfinite(load_real(type, to));
 }
 
 bool store_integer(integer value, spw_type type, size_t bytes, void *to) {
-    if (type == SPW_FLOAT32) {
+    if (type == SPW_TYPE_FLOAT32) {
         /* Going through a double would round a large integer twice. */
         float rounded = value.negative ? (float)(int64_t)value.bits : (float)value.bits;
         return store_real(rounded, type, to);
@@ -85,14 +86,16 @@ bool store_integer(integer value, spw_type type, size_t bytes, void *to) {
         return store_real(value.negative ? (double)(int64_t)value.bits : (double)value.bits, type,
                           to);
     bool is_signed = is_signed_type(type);
-    uint64_t most = type == SPW_BOOL ? 1 : UINT64_MAX >> (64 - 8 * bytes + is_signed);
+    uint64_t most = type == SPW_TYPE_BOOL ? 1 : UINT64_MAX >> (64 - 8 * bytes + is_signed);
     memcpy(to, &value.bits, bytes);
     return value.negative ? is_signed && ~value.bits <= most : value.bits <= most;
 }
 
 static phrase real_phrase(spw_type type, const void *from) {
     double value = load_real(type, from);
-    int digits = type == SPW_FLOAT16 ? HALF_DIGITS : type == SPW_FLOAT32 ? FLT_DIG : DBL_DIG;
+    int digits = type == SPW_TYPE_FLOAT16   ? HALF_DIGITS
+                 : type == SPW_TYPE_FLOAT32 ? FLT_DIG
+                                            : DBL_DIG;
     phrase result = {"nan"};
     for (; !isnan(value) && digits <= DBL_DECIMAL_DIG; digits++) {
         (void)snprintf(result.text, sizeof result.text, "%.*g", digits, value);
@@ -125,7 +128,8 @@ static phrase integer_phrase(spw_type type, size_t bytes, const void *from) {
 }
 
 phrase number_phrase(spw_type type, size_t bytes, const void *from) {
-    if (type == SPW_COMPLEX64 || type == SPW_COMPLEX128)
-        return complex_phrase(type == SPW_COMPLEX64 ? SPW_FLOAT32 : SPW_FLOAT64, from);
+    if (type == SPW_TYPE_COMPLEX64 || type == SPW_TYPE_COMPLEX128)
+        return complex_phrase(type == SPW_TYPE_COMPLEX64 ? SPW_TYPE_FLOAT32 : SPW_TYPE_FLOAT64,
+                              from);
     return is_real_type(type) ? real_phrase(type, from) : integer_phrase(type, bytes, from);
 }

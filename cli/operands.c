@@ -25,12 +25,18 @@
 static const struct typed {
     spw_parameter scalar, array;
 } types[] = {
-    [SPW_TYPE_NONE] = TYPED(SPW_TYPE_NONE, NULL, 1), [SPW_INT8] = TYPED(SPW_INT8, "char", 1),
-    [SPW_UINT8] = TYPED(SPW_UINT8, "uchar", 1),      [SPW_INT16] = TYPED(SPW_INT16, "short", 2),
-    [SPW_UINT16] = TYPED(SPW_UINT16, "ushort", 2),   [SPW_INT32] = TYPED(SPW_INT32, "int", 4),
-    [SPW_UINT32] = TYPED(SPW_UINT32, "uint", 4),     [SPW_INT64] = TYPED(SPW_INT64, "long", 8),
-    [SPW_UINT64] = TYPED(SPW_UINT64, "ulong", 8),    [SPW_FLOAT32] = TYPED(SPW_FLOAT32, "float", 4),
-    [SPW_FLOAT64] = TYPED(SPW_FLOAT64, "double", 8), [SPW_BOOL] = TYPED(SPW_BOOL, "bool", 1),
+    [SPW_TYPE_NONE] = TYPED(SPW_TYPE_NONE, NULL, 1),
+    [SPW_TYPE_INT8] = TYPED(SPW_TYPE_INT8, "char", 1),
+    [SPW_TYPE_UINT8] = TYPED(SPW_TYPE_UINT8, "uchar", 1),
+    [SPW_TYPE_INT16] = TYPED(SPW_TYPE_INT16, "short", 2),
+    [SPW_TYPE_UINT16] = TYPED(SPW_TYPE_UINT16, "ushort", 2),
+    [SPW_TYPE_INT32] = TYPED(SPW_TYPE_INT32, "int", 4),
+    [SPW_TYPE_UINT32] = TYPED(SPW_TYPE_UINT32, "uint", 4),
+    [SPW_TYPE_INT64] = TYPED(SPW_TYPE_INT64, "long", 8),
+    [SPW_TYPE_UINT64] = TYPED(SPW_TYPE_UINT64, "ulong", 8),
+    [SPW_TYPE_FLOAT32] = TYPED(SPW_TYPE_FLOAT32, "float", 4),
+    [SPW_TYPE_FLOAT64] = TYPED(SPW_TYPE_FLOAT64, "double", 8),
+    [SPW_TYPE_BOOL] = TYPED(SPW_TYPE_BOOL, "bool", 1),
 };
 
 static bool is_known(spw_type type) {
@@ -39,7 +45,7 @@ static bool is_known(spw_type type) {
 
 /* The type that the word names up to `end`, or SPW_TYPE_NONE. */
 static spw_type type_before(const char *word, char end) {
-    for (spw_type type = SPW_INT8; type < COUNT_OF(types); type++) {
+    for (spw_type type = SPW_TYPE_INT8; type < COUNT_OF(types); type++) {
         if (!is_known(type))
             continue;
         const char *numpy = after_prefix(word, spw_type_name(type));
@@ -118,11 +124,11 @@ static spw_type read_real_number(const char *word, double *value, bool *too_larg
     *too_large = errno == ERANGE && isinf(*value);
     if (end == word || !word[strspn(word, "+-" DIGITS)])
         return SPW_TYPE_NONE;
-    return !*end ? SPW_FLOAT64 : same(end, "f") ? SPW_FLOAT32 : SPW_TYPE_NONE;
+    return !*end ? SPW_TYPE_FLOAT64 : same(end, "f") ? SPW_TYPE_FLOAT32 : SPW_TYPE_NONE;
 }
 
 static bool store_in_first_that_fits(integer value, spw_type *type, uint64_t *room) {
-    static const spw_type candidates[] = {SPW_INT32, SPW_INT64, SPW_UINT64};
+    static const spw_type candidates[] = {SPW_TYPE_INT32, SPW_TYPE_INT64, SPW_TYPE_UINT64};
     if (*type)
         return store_integer(value, *type, types[*type].scalar.element_bytes, room);
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {

@@ -78,7 +78,7 @@ outcome outputs_announce(const job *job) {
 }
 
 static void print_item(const spw_array_info *info, const unsigned char *item) {
-    if (info->type != SPW_STRUCT) {
+    if (info->type != SPW_TYPE_STRUCT) {
         (void)fputs(number_phrase(info->type, info->item_bytes, item).text, stdout);
         return;
     }
@@ -100,7 +100,7 @@ static outcome print_items(const spw_array_info *info, const unsigned char *data
 
 static outcome print_array(spw_array *array, const char *name, bool with_heading) {
     void *data = NULL;
-    outcome result = check(spw_array_acquire(array, SPW_READ, &data), name);
+    outcome result = check(spw_array_acquire(array, SPW_ACCESS_READ, &data), name);
     if (result)
         return result;
     status_line_clear();

@@ -212,7 +212,7 @@ outcome command_probe(char **words) {
             return fail(WRONG_COMMAND,
                         "'%s' is no option, or lacks its value; see `spillway probe --help`",
                         *words);
-        else if (!parse_size(value, &options.limit) || !options.limit)
+        else if (!parse_size(value, &options.limit_bytes) || !options.limit_bytes)
             return fail(WRONG_COMMAND, "--limit %s: expected a size above zero, such as 4G", value);
     }
     return measure(options, as_json);

@@ -25,7 +25,7 @@ static size_t component_bytes(const spw_parameter *parameter) {
 static bool read_real(const char *word, spw_type type, double *value, bool *too_large) {
     char *end;
     errno = 0;
-    *value = type == SPW_FLOAT32 ? strtof(word, &end) : strtod(word, &end);
+    *value = type == SPW_TYPE_FLOAT32 ? strtof(word, &end) : strtod(word, &end);
     *too_large = errno == ERANGE && isinf(*value);
     return end > word && (!*end || (same(end, "f") && !isalpha((unsigned char)end[-1])));
 }
@@ -76,7 +76,7 @@ static outcome store_component(const scope *where, const spw_parameter *paramete
     outcome result = compute_integer(where, parameter, word, &value);
     if (result || store_integer(value, parameter->type, component_bytes(parameter), to))
         return result;
-    spw_type shown_as = value.negative ? SPW_INT64 : SPW_UINT64;
+    spw_type shown_as = value.negative ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
     return fail_to_fit(where, parameter,
                        number_phrase(shown_as, sizeof value.bits, &value.bits).text);
 }
@@ -122,7 +122,7 @@ static outcome bind_numbers(const scope *where, const spw_parameter *parameter, 
 static outcome bind_contents(const scope *where, const spw_parameter *parameter, spw_array *file) {
     const spw_array_info *info = spw_array_description(file);
     uint64_t bytes = info->bytes;
-    if (parameter->type != SPW_STRUCT && info->type != parameter->type)
+    if (parameter->type != SPW_TYPE_STRUCT && info->type != parameter->type)
         return fail(WRONG_COMMAND, "%s: the file holds %s, but %s needs %s; add --cast",
                     where->subject, spw_type_name(info->type), parameter->type_name,
                     spw_type_name(parameter->type));
@@ -130,7 +130,7 @@ static outcome bind_contents(const scope *where, const spw_parameter *parameter,
         return fail(WRONG_COMMAND, "%s: the file holds %" PRIu64 " bytes, but one %s takes %zu",
                     where->subject, bytes, parameter->type_name, parameter->element_bytes);
     void *data = NULL;
-    outcome result = check(spw_array_acquire(file, SPW_READ, &data), where->subject);
+    outcome result = check(spw_array_acquire(file, SPW_ACCESS_READ, &data), where->subject);
     if (result)
         return result;
     result =
@@ -174,7 +174,8 @@ static outcome bind_scalar(job *job, const stage *kernel, const spw_parameter *p
     if (!source->value)
         return fail(WRONG_COMMAND, "%s is not bound for %s; give it a value", source->name,
                     kernel->signature->name);
-    if (parameter->type != SPW_STRUCT && !(parameter->width > 1 && names_a_file(source->value)))
+    if (parameter->type != SPW_TYPE_STRUCT &&
+        !(parameter->width > 1 && names_a_file(source->value)))
         return bind_numbers(&where, parameter, source->value);
     /* Bindings last, and a file cannot depend on the step. */
     return job->step == 0 ? bind_file(&where, parameter, source->value) : SUCCESS;

@@ -25,8 +25,8 @@
  * Ownership  A context owns its arrays, kernels and regions. Strings and structs that you pass are
  *            copied, and those that you get are never yours to free. Destroying NULL does nothing.
  * Growth     An options struct starts with its own size; zero in any other field means the default,
- *            and NULL means all defaults. Structs that the library hands out may gain fields at
- *            their end, so use them through the pointer.
+ *            and NULL means all defaults. Structs that the library hands out singly may gain
+ *            fields at their end, so use them through the pointer. All other structs are final.
  */
 #ifndef SPILLWAY_H
 #define SPILLWAY_H
@@ -64,21 +64,21 @@ const char *spw_version(void);
 
 typedef enum spw_type {
     SPW_TYPE_NONE = 0,
-    SPW_INT8,
-    SPW_UINT8,
-    SPW_INT16,
-    SPW_UINT16,
-    SPW_INT32,
-    SPW_UINT32,
-    SPW_INT64,
-    SPW_UINT64,
-    SPW_FLOAT16,
-    SPW_FLOAT32,
-    SPW_FLOAT64,
-    SPW_BOOL,       /* one byte; binds to bool and to 8-bit integers */
-    SPW_COMPLEX64,  /* binds to float2 and to float */
-    SPW_COMPLEX128, /* binds to double2 and to double */
-    SPW_STRUCT      /* bytes whose meaning only the kernel knows */
+    SPW_TYPE_INT8,
+    SPW_TYPE_UINT8,
+    SPW_TYPE_INT16,
+    SPW_TYPE_UINT16,
+    SPW_TYPE_INT32,
+    SPW_TYPE_UINT32,
+    SPW_TYPE_INT64,
+    SPW_TYPE_UINT64,
+    SPW_TYPE_FLOAT16,
+    SPW_TYPE_FLOAT32,
+    SPW_TYPE_FLOAT64,
+    SPW_TYPE_BOOL,       /* one byte; binds to bool and to 8-bit integers */
+    SPW_TYPE_COMPLEX64,  /* binds to float2 and to float */
+    SPW_TYPE_COMPLEX128, /* binds to double2 and to double */
+    SPW_TYPE_STRUCT      /* bytes whose meaning only the kernel knows */
 } spw_type;
 
 /* NumPy's name for the type, such as "float32". The string is static. */
@@ -145,8 +145,8 @@ typedef struct spw_finding {
 
 typedef struct spw_doctor_options {
     size_t size;
-    double timeout;  /* seconds after which a driver counts as hung. Default: 60 */
-    bool expect_gpu; /* having none is a problem even if no such hardware shows */
+    double timeout_seconds; /* after which a driver counts as hung. Default: 60 */
+    bool expect_gpu;        /* having none is a problem even if no such hardware shows */
     void *user;
     /* Required. The finding lasts for the call. Returning false gives SPW_ERROR_CANCELLED. */
     bool (*found)(void *user, const spw_finding *finding);
@@ -198,7 +198,7 @@ typedef struct spw_probe_options {
     const char *device; /* as in spw_options */
     /* The most to allocate. Default: three times the claimed size. Whatever it is, at most half of
      * the host's available memory is put at stake. */
-    uint64_t limit;
+    uint64_t limit_bytes;
     void *user;
     /* Called often, first with the limit alone. Returning false gives SPW_ERROR_CANCELLED. */
     bool (*progress)(void *user, const spw_probe *so_far);
@@ -299,8 +299,8 @@ const spw_device_report *spw_context_device_report(spw_context *context, size_t 
  *
  * Any call that runs launches can fail late. The message then names the launch, the launches behind
  * it are dropped, and every array that these would have written is poisoned: using it returns the
- * same failure, until it is acquired with SPW_OVERWRITE. After SPW_ERROR_DEVICE the context runs
- * nothing more, but arrays that are not poisoned can still be read and saved. Where one of
+ * same failure, until it is acquired with SPW_ACCESS_OVERWRITE. After SPW_ERROR_DEVICE the context
+ * runs nothing more, but arrays that are not poisoned can still be read and saved. Where one of
  * several devices fails and nothing is lost with it, the others go on instead, with a note. */
 spw_status spw_finish(spw_context *context);
 
@@ -359,7 +359,7 @@ typedef struct spw_load_options {
     bool convert_on_demand;
 } spw_load_options;
 
-/* A new array of zeros. It takes no memory until it is used. SPW_STRUCT counts in bytes. */
+/* A new array of zeros. It takes no memory until it is used. SPW_TYPE_STRUCT counts in bytes. */
 spw_status spw_array_create(spw_context *context, spw_type type, size_t rank, const uint64_t *shape,
                             spw_array **array);
 
@@ -383,7 +383,7 @@ spw_status spw_array_load(spw_context *context, const char *path, const spw_load
 spw_status spw_array_destroy(spw_array *array);
 
 /* Promises that only launches recorded so far need the contents, and keeps the handle for its
- * description. Any later use is an error, until the array is acquired with SPW_OVERWRITE. */
+ * description. Any later use is an error, until the array is acquired with SPW_ACCESS_OVERWRITE. */
 spw_status spw_array_discard(spw_array *array);
 
 /* A hint that the host will read the array after the recorded launches, so that results travel home
@@ -394,14 +394,14 @@ spw_status spw_array_prefetch(spw_array *array);
 const spw_array_info *spw_array_description(spw_array *array);
 
 typedef enum spw_access {
-    SPW_READ,
-    SPW_WRITE,    /* read and write */
-    SPW_OVERWRITE /* the caller will write every element, so nothing is fetched */
+    SPW_ACCESS_READ,
+    SPW_ACCESS_WRITE,    /* read and write */
+    SPW_ACCESS_OVERWRITE /* the caller will write every element, so nothing is fetched */
 } spw_access;
 
 /* Gives the host the array until it is released. Blocks to run the recorded launches that write it
- * and, unless the mode is SPW_READ, those that read it. An acquired array cannot be launched on,
- * saved, discarded or acquired again. `*data` is in C order, and valid until the release. */
+ * and, unless the mode is SPW_ACCESS_READ, those that read it. An acquired array cannot be launched
+ * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
 /* Fails only if the array is not acquired. It may take a moment to pin a large array. */
 spw_status spw_array_release(spw_array *array);
@@ -587,12 +587,12 @@ typedef struct spw_formula {
 } spw_formula;
 
 typedef enum spw_reduction {
-    SPW_SUM,  /* int64, uint64 or float64 */
-    SPW_MEAN, /* float64 */
-    SPW_MIN,  /* the value's own type */
-    SPW_MAX,
-    SPW_ARGMIN, /* int64: the lowest such index */
-    SPW_ARGMAX
+    SPW_REDUCTION_SUM,  /* int64, uint64 or float64 */
+    SPW_REDUCTION_MEAN, /* float64 */
+    SPW_REDUCTION_MIN,  /* the value's own type */
+    SPW_REDUCTION_MAX,
+    SPW_REDUCTION_ARGMIN, /* int64: the lowest such index */
+    SPW_REDUCTION_ARGMAX
 } spw_reduction;
 
 /* Both only record launches, as spw_launch does, and give a new array that is read like any other.
@@ -629,8 +629,8 @@ spw_status spw_region_destroy(spw_region *region);
 /* The kind that it got, which is never SPW_SHARING_BEST. */
 spw_sharing spw_region_sharing(const spw_region *region);
 
-/* As for arrays; the region never moves. SPW_OVERWRITE empties it. `root`, if given, receives the
- * root, or NULL while the region is empty. */
+/* As for arrays; the region never moves. SPW_ACCESS_OVERWRITE empties it. `root`, if given,
+ * receives the root, or NULL while the region is empty. */
 spw_status spw_region_acquire(spw_region *region, spw_access mode, void **root);
 spw_status spw_region_release(spw_region *region);
 
@@ -699,7 +699,7 @@ typedef struct spw_reach {
 } spw_reach;
 
 /* Both live as long as the call. The second is NULL past the last use. */
-const spw_call_info *spw_call_describe(const spw_call *call);
+const spw_call_info *spw_call_description(const spw_call *call);
 const spw_use *spw_call_use(const spw_call *call, size_t index);
 /* What some groups do to the array of a use. All is empty once the call is launched. */
 void spw_call_reach(const spw_call *call, size_t use, spw_span groups, spw_reach *reach);

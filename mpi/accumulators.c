@@ -12,21 +12,21 @@ typedef struct number_type {
 
 static number_type number_type_of(spw_type type) {
     switch (type) {
-    case SPW_INT8:
-    case SPW_UINT8:
-        return (number_type){type == SPW_INT8 ? MPI_INT8_T : MPI_UINT8_T, MPI_UINT8_T, 1};
-    case SPW_INT16:
-    case SPW_UINT16:
-        return (number_type){type == SPW_INT16 ? MPI_INT16_T : MPI_UINT16_T, MPI_UINT16_T, 2};
-    case SPW_INT32:
-    case SPW_UINT32:
-        return (number_type){type == SPW_INT32 ? MPI_INT32_T : MPI_UINT32_T, MPI_UINT32_T, 4};
-    case SPW_INT64:
-    case SPW_UINT64:
-        return (number_type){type == SPW_INT64 ? MPI_INT64_T : MPI_UINT64_T, MPI_UINT64_T, 8};
-    case SPW_FLOAT32:
+    case SPW_TYPE_INT8:
+    case SPW_TYPE_UINT8:
+        return (number_type){type == SPW_TYPE_INT8 ? MPI_INT8_T : MPI_UINT8_T, MPI_UINT8_T, 1};
+    case SPW_TYPE_INT16:
+    case SPW_TYPE_UINT16:
+        return (number_type){type == SPW_TYPE_INT16 ? MPI_INT16_T : MPI_UINT16_T, MPI_UINT16_T, 2};
+    case SPW_TYPE_INT32:
+    case SPW_TYPE_UINT32:
+        return (number_type){type == SPW_TYPE_INT32 ? MPI_INT32_T : MPI_UINT32_T, MPI_UINT32_T, 4};
+    case SPW_TYPE_INT64:
+    case SPW_TYPE_UINT64:
+        return (number_type){type == SPW_TYPE_INT64 ? MPI_INT64_T : MPI_UINT64_T, MPI_UINT64_T, 8};
+    case SPW_TYPE_FLOAT32:
         return (number_type){MPI_FLOAT, MPI_FLOAT, 4};
-    case SPW_FLOAT64:
+    case SPW_TYPE_FLOAT64:
         return (number_type){MPI_DOUBLE, MPI_DOUBLE, 8};
     default:
         return (number_type){MPI_DATATYPE_NULL, MPI_DATATYPE_NULL, 0};
@@ -42,9 +42,9 @@ static void fill_with_nothing(spw_type type, char *chunk, int64_t bytes) {
     static const float single = -0.0F;
     static const double twice = -0.0;
     static const uint64_t integer = 0;
-    const void *nothing = type == SPW_FLOAT32   ? (const void *)&single
-                          : type == SPW_FLOAT64 ? (const void *)&twice
-                                                : &integer;
+    const void *nothing = type == SPW_TYPE_FLOAT32   ? (const void *)&single
+                          : type == SPW_TYPE_FLOAT64 ? (const void *)&twice
+                                                     : &integer;
     int64_t each = number_type_of(type).bytes;
     for (int64_t at = 0; at < bytes; at += each)
         memcpy(chunk + at, nothing, (size_t)each);
@@ -53,7 +53,7 @@ static void fill_with_nothing(spw_type type, char *chunk, int64_t bytes) {
 /* The first rank keeps a sum's starting value. That of an extreme may count any number of times. */
 void accumulator_begin(spw_mpi *job, slab *self) {
     self->accumulating = true;
-    if (job->info.rank == 0 || self->use.reduction != SPW_SUM)
+    if (job->info.rank == 0 || self->use.reduction != SPW_REDUCTION_SUM)
         return;
     int64_t total = self->use.layer_bytes;
     fill_with_nothing(self->use.type, job->outgoing, least(total, CHUNK_BYTES));
@@ -90,12 +90,13 @@ static void keep_greatest(void *others, void *kept, int *count, MPI_Datatype *ty
 /* Not MPI_Allreduce, which may round differently on each rank. */
 static void combine_chunk(spw_mpi *job, const spw_use *use, int bytes) {
     number_type type = number_type_of(use->type);
-    MPI_Op extreme = use->reduction == SPW_MIN ? MPI_MIN : MPI_MAX;
-    bool sums = use->reduction == SPW_SUM;
+    MPI_Op extreme = use->reduction == SPW_REDUCTION_MIN ? MPI_MIN : MPI_MAX;
+    bool sums = use->reduction == SPW_REDUCTION_SUM;
     /* MPI's own may prefer a NaN, such as a starting value that a rank never replaced. */
-    bool own_operation = !sums && (use->type == SPW_FLOAT32 || use->type == SPW_FLOAT64);
+    bool own_operation = !sums && (use->type == SPW_TYPE_FLOAT32 || use->type == SPW_TYPE_FLOAT64);
     if (own_operation)
-        MPI_Op_create(use->reduction == SPW_MIN ? keep_least : keep_greatest, true, &extreme);
+        MPI_Op_create(use->reduction == SPW_REDUCTION_MIN ? keep_least : keep_greatest, true,
+                      &extreme);
     MPI_Reduce(job->outgoing, job->incoming, (int)(bytes / greatest(type.bytes, 1)),
                sums ? type.summed : type.exact, sums ? MPI_SUM : extreme, 0, job->all);
     if (own_operation)

@@ -81,7 +81,7 @@ void spw_mpi_destroy(spw_mpi *self) {
     job_free(self);
 }
 
-const spw_mpi_info *spw_mpi_describe(const spw_mpi *self) {
+const spw_mpi_info *spw_mpi_description(const spw_mpi *self) {
     return self ? &self->info : NULL;
 }
 
@@ -102,13 +102,13 @@ static spw_status on_launch(void *user, spw_call *call, const char **why) {
 }
 
 static void settle_array(spw_mpi *self, slab *slab, spw_access mode) {
-    if (slab->writers || (slab->users && mode != SPW_READ))
+    if (slab->writers || (slab->users && mode != SPW_ACCESS_READ))
         passes_run(self, 0);
     if (slab_is_spread(slab) && job_finish(self)) {
         slab_gather(self, slab);
         ranks_agree(self, STAGE_SETTLE, NULL);
     }
-    if (mode != SPW_READ)
+    if (mode != SPW_ACCESS_READ)
         slab_drop_slice(self, slab);
 }
 

@@ -54,7 +54,7 @@ spw_status spw_mpi_create(const spw_mpi_options *options, spw_mpi **job);
 void spw_mpi_destroy(spw_mpi *job);
 
 /* Lives as long as the job and stays current. */
-const spw_mpi_info *spw_mpi_describe(const spw_mpi *job);
+const spw_mpi_info *spw_mpi_description(const spw_mpi *job);
 
 /* This rank's `device` for spw_options, by its rank on its machine: its turn among the words of a
  * list, or among the GPUs if `choice` is NULL, "gpu" or "all". `backend` is "opencl", "cuda", or

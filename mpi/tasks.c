@@ -101,7 +101,7 @@ static void task_finish(task *self) {
 }
 
 void task_enqueue(spw_mpi *job, spw_call *call) {
-    task added = {call, .info = spw_call_describe(call)};
+    task added = {call, .info = spw_call_description(call)};
     if (!job->status && task_init(job, &added))
         job->queue[job->queued++] = added;
     else

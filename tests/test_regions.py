@@ -223,7 +223,7 @@ def test_misuse_is_refused(opencl_device, sources):
         search = load(context, opencl_device, sources, "search")
         region = Region(context, 64)
         assert region.sharing() != Sharing.BEST
-        assert_mentions(refusal(lambda: region.allocate(ROOT)).message, "SPW_WRITE")
+        assert_mentions(refusal(lambda: region.allocate(ROOT)).message, "SPW_ACCESS_WRITE")
         assert_mentions(refusal(lambda: region.bind(search, "tree")).message, "root")
         assert_mentions(refusal(lambda: region.bind(search, "keys")).message, "keys[*]")
         with region.acquire(Access.WRITE):

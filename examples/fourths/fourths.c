@@ -17,8 +17,8 @@ typedef struct problem {
 
 static void create_digits(problem *self) {
     void *data;
-    must(spw_array_create(self->context, SPW_UINT32, 1, &self->count, &self->x));
-    must(spw_array_acquire(self->x, SPW_OVERWRITE, &data));
+    must(spw_array_create(self->context, SPW_TYPE_UINT32, 1, &self->count, &self->x));
+    must(spw_array_acquire(self->x, SPW_ACCESS_OVERWRITE, &data));
     uint32_t *digits = data;
     for (uint64_t i = 0; i < self->count; i++) {
         digits[i] = (uint32_t)(scramble(i) % 10);
@@ -29,7 +29,7 @@ static void create_digits(problem *self) {
 
 static spw_array *sum_by_kernel(const problem *self, spw_kernel *kernel) {
     spw_array *sums;
-    must(spw_array_create(self->context, SPW_UINT32, 1, &(uint64_t){LANES}, &sums));
+    must(spw_array_create(self->context, SPW_TYPE_UINT32, 1, &(uint64_t){LANES}, &sums));
     must(spw_bind_array(kernel, "x", self->x));
     must(spw_bind_array(kernel, "sums", sums));
     must(spw_bind_uint(kernel, "n", self->count));
@@ -45,14 +45,14 @@ static spw_array *sum_by_tree(const problem *self) {
                                  .operand_count = 1,
                                  .lanes = LANES};
     spw_array *sums;
-    must(spw_reduce(self->context, SPW_SUM, &formula, &sums));
+    must(spw_reduce(self->context, SPW_REDUCTION_SUM, &formula, &sums));
     return sums;
 }
 
 static void take_sums(spw_array *sums, uint64_t values[LANES]) {
     void *data;
-    bool is_wide = spw_array_description(sums)->type == SPW_UINT64;
-    must(spw_array_acquire(sums, SPW_READ, &data));
+    bool is_wide = spw_array_description(sums)->type == SPW_TYPE_UINT64;
+    must(spw_array_acquire(sums, SPW_ACCESS_READ, &data));
     for (size_t k = 0; k < LANES; k++)
         values[k] = is_wide ? ((const uint64_t *)data)[k] : ((const uint32_t *)data)[k];
     must(spw_array_release(sums));

@@ -91,26 +91,26 @@ static void *acquire(spw_array *array, spw_access mode) {
 }
 
 static void write_array(spw_array *array, const void *values) {
-    memcpy(acquire(array, SPW_OVERWRITE), values, spw_array_description(array)->bytes);
+    memcpy(acquire(array, SPW_ACCESS_OVERWRITE), values, spw_array_description(array)->bytes);
     must(spw_array_release(array));
 }
 
 static void read_array(spw_array *array, void *values) {
-    memcpy(values, acquire(array, SPW_READ), spw_array_description(array)->bytes);
+    memcpy(values, acquire(array, SPW_ACCESS_READ), spw_array_description(array)->bytes);
     must(spw_array_release(array));
 }
 
 static clustering set_up(spw_context *context, const char *kernel_path, uint64_t count) {
     clustering job = {.count = count};
     must(spw_kernel_load(context, kernel_path, "assign", NULL, &job.assign));
-    must(spw_array_create(context, SPW_INT16, 2, (uint64_t[]){count, 2}, &job.points));
-    must(spw_array_create(context, SPW_INT16, 2, (uint64_t[]){CLUSTERS, 2}, &job.centres));
-    must(spw_array_create(context, SPW_UINT64, 2, (uint64_t[]){CLUSTERS, 3}, &job.totals));
+    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){count, 2}, &job.points));
+    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){CLUSTERS, 2}, &job.centres));
+    must(spw_array_create(context, SPW_TYPE_UINT64, 2, (uint64_t[]){CLUSTERS, 3}, &job.totals));
     must(spw_bind_array(job.assign, "points", job.points));
     must(spw_bind_array(job.assign, "centres", job.centres));
     must(spw_bind_array(job.assign, "totals", job.totals));
     must(spw_bind_uint(job.assign, "n", count));
-    scatter_in_blobs(acquire(job.points, SPW_OVERWRITE), count);
+    scatter_in_blobs(acquire(job.points, SPW_ACCESS_OVERWRITE), count);
     must(spw_array_release(job.points));
     return job;
 }
@@ -127,7 +127,7 @@ static void sweep(const clustering *job, const point *centres, total *totals) {
 /* Acquiring the points only to read them leaves the device's copy valid. */
 static bool host_agrees(const clustering *job, const point *centres, const total *totals) {
     total expected[CLUSTERS] = {0};
-    add_up(acquire(job->points, SPW_READ), job->count, centres, expected);
+    add_up(acquire(job->points, SPW_ACCESS_READ), job->count, centres, expected);
     must(spw_array_release(job->points));
     return memcmp(expected, totals, sizeof expected) == 0;
 }

@@ -11,8 +11,8 @@ static float ramp_at(uint64_t index, uint64_t period) {
 static spw_array *create_ramp(spw_context *context, uint64_t count, uint64_t period) {
     spw_array *array;
     void *data;
-    must(spw_array_create(context, SPW_FLOAT32, 1, &count, &array));
-    must(spw_array_acquire(array, SPW_OVERWRITE, &data));
+    must(spw_array_create(context, SPW_TYPE_FLOAT32, 1, &count, &array));
+    must(spw_array_acquire(array, SPW_ACCESS_OVERWRITE, &data));
     float *values = data;
     for (uint64_t i = 0; i < count; i++)
         values[i] = ramp_at(i, period);
@@ -29,7 +29,7 @@ enum {
 static uint64_t count_wrong(spw_array *y, uint64_t count) {
     void *data;
     /* Only now does the recorded launch run. */
-    must(spw_array_acquire(y, SPW_READ, &data));
+    must(spw_array_acquire(y, SPW_ACCESS_READ, &data));
     const float *values = data;
     uint64_t wrong = 0;
     for (uint64_t i = 0; i < count; i++)

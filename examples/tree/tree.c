@@ -35,7 +35,7 @@ static spw_region *plant(spw_context *context, spw_sharing sharing) {
     spw_region *region;
     void *root;
     must(spw_region_create(context, sizeof(tree) + MEMBERS * sizeof(node), sharing, &region));
-    must(spw_region_acquire(region, SPW_WRITE, NULL));
+    must(spw_region_acquire(region, SPW_ACCESS_WRITE, NULL));
     must(spw_region_allocate(region, sizeof(tree), &root));
     ((tree *)root)->top = grow(region, 0, MEMBERS);
     must(spw_region_release(region));
@@ -45,8 +45,8 @@ static spw_region *plant(spw_context *context, spw_sharing sharing) {
 static spw_array *create_integers(spw_context *context, uint64_t count, int (*at)(uint64_t)) {
     spw_array *array;
     void *data;
-    must(spw_array_create(context, SPW_INT32, 1, &count, &array));
-    must(spw_array_acquire(array, SPW_OVERWRITE, &data));
+    must(spw_array_create(context, SPW_TYPE_INT32, 1, &count, &array));
+    must(spw_array_acquire(array, SPW_ACCESS_OVERWRITE, &data));
     for (uint64_t i = 0; i < count; i++)
         ((int *)data)[i] = at(i);
     must(spw_array_release(array));
@@ -73,7 +73,7 @@ static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
         void *data;
         double start = seconds_now();
         must(spw_launch(kernel, NULL));
-        must(spw_array_acquire(values, SPW_READ, &data));
+        must(spw_array_acquire(values, SPW_ACCESS_READ, &data));
         seconds = seconds_now() - start;
         wrong += count_wrong(data, count);
         must(spw_array_release(values));

@@ -161,7 +161,7 @@ FoundCallback = CFUNCTYPE(c_bool, handle, POINTER(Finding))
 class DoctorOptions(Structure):
     _fields_ = (
         ("size", size_t),
-        ("timeout", c_double),
+        ("timeout_seconds", c_double),
         ("expect_gpu", c_bool),
         ("user", handle),
         ("found", FoundCallback),
@@ -208,7 +208,7 @@ class ProbeOptions(Structure):
     _fields_ = (
         ("size", size_t),
         ("device", string),
-        ("limit", u64),
+        ("limit_bytes", u64),
         ("user", handle),
         ("progress", ProbeCallback),
     )
@@ -515,7 +515,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_region_allocate": (c_int, handle, size_t, _OUT),
     "spw_bind_region": (c_int, handle, string, handle),
     "spw_context_delegate": (c_int, handle, POINTER(Delegate)),
-    "spw_call_describe": (POINTER(CallInfo), handle),
+    "spw_call_description": (POINTER(CallInfo), handle),
     "spw_call_use": (POINTER(Use), handle, size_t),
     "spw_call_reach": (None, handle, size_t, Span, POINTER(Reach)),
     "spw_call_launch": (c_int, handle, Span, POINTER(handle)),

@@ -13,21 +13,21 @@ static const struct {
     size_t bytes;
 } types[] = {
     [SPW_TYPE_NONE] = {"none", '?', 1},
-    [SPW_INT8] = {"int8", 'i', 1},
-    [SPW_UINT8] = {"uint8", 'u', 1},
-    [SPW_INT16] = {"int16", 'i', 2},
-    [SPW_UINT16] = {"uint16", 'u', 2},
-    [SPW_INT32] = {"int32", 'i', 4},
-    [SPW_UINT32] = {"uint32", 'u', 4},
-    [SPW_INT64] = {"int64", 'i', 8},
-    [SPW_UINT64] = {"uint64", 'u', 8},
-    [SPW_FLOAT16] = {"float16", 'f', 2},
-    [SPW_FLOAT32] = {"float32", 'f', 4},
-    [SPW_FLOAT64] = {"float64", 'f', 8},
-    [SPW_BOOL] = {"bool", 'b', 1},
-    [SPW_COMPLEX64] = {"complex64", 'c', 8},
-    [SPW_COMPLEX128] = {"complex128", 'c', 16},
-    [SPW_STRUCT] = {"struct", 'V', 1},
+    [SPW_TYPE_INT8] = {"int8", 'i', 1},
+    [SPW_TYPE_UINT8] = {"uint8", 'u', 1},
+    [SPW_TYPE_INT16] = {"int16", 'i', 2},
+    [SPW_TYPE_UINT16] = {"uint16", 'u', 2},
+    [SPW_TYPE_INT32] = {"int32", 'i', 4},
+    [SPW_TYPE_UINT32] = {"uint32", 'u', 4},
+    [SPW_TYPE_INT64] = {"int64", 'i', 8},
+    [SPW_TYPE_UINT64] = {"uint64", 'u', 8},
+    [SPW_TYPE_FLOAT16] = {"float16", 'f', 2},
+    [SPW_TYPE_FLOAT32] = {"float32", 'f', 4},
+    [SPW_TYPE_FLOAT64] = {"float64", 'f', 8},
+    [SPW_TYPE_BOOL] = {"bool", 'b', 1},
+    [SPW_TYPE_COMPLEX64] = {"complex64", 'c', 8},
+    [SPW_TYPE_COMPLEX128] = {"complex128", 'c', 16},
+    [SPW_TYPE_STRUCT] = {"struct", 'V', 1},
 };
 
 bool type_is_known(spw_type type) {
@@ -47,7 +47,7 @@ char type_letter(spw_type type) {
 }
 
 spw_type type_from_letter(char letter, size_t bytes) {
-    for (spw_type type = SPW_INT8; type < SPW_STRUCT; type++)
+    for (spw_type type = SPW_TYPE_INT8; type < SPW_TYPE_STRUCT; type++)
         if (types[type].letter == letter && types[type].bytes == bytes)
             return type;
     return SPW_TYPE_NONE;
@@ -97,9 +97,9 @@ number number_load(spw_type type, const void *from) {
     scalar_bits bits = {0};
     memcpy(&bits, from, types[type].bytes);
     if (types[type].letter == 'f') {
-        double value = type == SPW_FLOAT16   ? from_half(bits.half)
-                       : type == SPW_FLOAT32 ? bits.single
-                                             : bits.twice;
+        double value = type == SPW_TYPE_FLOAT16   ? from_half(bits.half)
+                       : type == SPW_TYPE_FLOAT32 ? bits.single
+                                                  : bits.twice;
         return (number){NUMBER_REAL, .as_real = value};
     }
     if (types[type].letter != 'i')
@@ -116,9 +116,9 @@ double number_as_real(number value) {
 
 static bool to_float_bits(number value, spw_type type, scalar_bits *bits) {
     double real = number_as_real(value);
-    if (type == SPW_FLOAT16)
+    if (type == SPW_TYPE_FLOAT16)
         bits->half = to_half(real);
-    else if (type == SPW_FLOAT64)
+    else if (type == SPW_TYPE_FLOAT64)
         bits->twice = real;
     else if (value.kind == NUMBER_REAL)
         bits->single = (float)real;
@@ -137,7 +137,8 @@ static bool to_integer_bits(number value, spw_type type, scalar_bits *bits) {
                     : (number){NUMBER_UNSIGNED, .as_unsigned = (uint64_t)value.as_real};
     }
     bool is_signed = types[type].letter == 'i';
-    uint64_t most = type == SPW_BOOL ? 1 : UINT64_MAX >> (64 - 8 * types[type].bytes + is_signed);
+    uint64_t most =
+        type == SPW_TYPE_BOOL ? 1 : UINT64_MAX >> (64 - 8 * types[type].bytes + is_signed);
     bits->integer = value.as_unsigned;
     if (value.kind == NUMBER_SIGNED && value.as_signed < 0)
         return is_signed && ~value.as_unsigned <= most;

@@ -5,7 +5,7 @@
 #include "spillway.h"
 
 bool type_is_known(spw_type type);
-/* 1 for SPW_STRUCT. */
+/* 1 for SPW_TYPE_STRUCT. */
 size_t type_bytes(spw_type type);
 /* NumPy's letter: i, u, f, b, c or V. */
 char type_letter(spw_type type);

@@ -62,7 +62,7 @@ static spw_status report_death(const doctor *self, const errand *errand, child_e
         return doctor_report(self, errand->topic,
                              "reboot or update the driver; on a slow machine, raise --timeout",
                              "%s%sthe driver hangs: it gave no answer in %g s", errand->origin,
-                             errand->separator, self->options.timeout);
+                             errand->separator, self->options.timeout_seconds);
     return doctor_report(self, errand->topic,
                          "update the driver or remove it; until then it can crash any program",
                          "%s%sthe driver crashes (%s)", errand->origin, errand->separator,
@@ -75,7 +75,7 @@ spw_status doctor_delegate(doctor *self, const char *topic, const char *origin, 
     errand errand = {topic, origin ? origin : "", origin ? ": " : "", false};
     text answers = {0};
     child_end end;
-    spw_status status = child_run(words, self->options.timeout, &answers, &end);
+    spw_status status = child_run(words, self->options.timeout_seconds, &answers, &end);
     for (char *rest = answers.bytes; !status && rest && strchr(rest, '\n');)
         status = take_answer(self, &errand, strsep(&rest, "\n"));
     text_free(&answers);
@@ -100,11 +100,11 @@ spw_status spw_doctor(const spw_doctor_options *options) {
     spw_status status = options_read(options, &self.options, sizeof self.options);
     if (status)
         return status;
-    if (!self.options.found || !(self.options.timeout >= 0))
+    if (!self.options.found || !(self.options.timeout_seconds >= 0))
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_doctor needs a `found` callback, and a timeout that is not negative");
-    if (self.options.timeout == 0)
-        self.options.timeout = DEFAULT_TIMEOUT;
+    if (self.options.timeout_seconds == 0)
+        self.options.timeout_seconds = DEFAULT_TIMEOUT;
     status = path_beside_this_code("spillway/spillway-examiner", &self.examiner);
     if (!status)
         status = make_round(&self);

@@ -53,8 +53,8 @@ static spw_status set_bounds(probe *self) {
         result->free_bytes = (spw_figure){free, SPW_BASIS_CLAIMED};
     self->host_allowance = system_available_memory() / 2;
     uint64_t safe = add_or_max(self->info.unified_memory ? 0 : free, self->host_allowance);
-    uint64_t wanted =
-        self->options.limit ? self->options.limit : multiply_or_max(claimed, DEFAULT_MULTIPLE);
+    uint64_t wanted = self->options.limit_bytes ? self->options.limit_bytes
+                                                : multiply_or_max(claimed, DEFAULT_MULTIPLE);
     result->limit_bytes = round_down(min_u64(min_u64(wanted, safe), MAX_ARRAY_BYTES), PROBE_GRAIN);
     if (result->limit_bytes >= LEAST_LIMIT)
         return probe_proceed(self);

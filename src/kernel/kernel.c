@@ -151,5 +151,5 @@ spw_status kernel_program(kernel *self, unsigned guarded, const program **result
 
 spw_type kernel_accumulator_type(const kernel *self, size_t parameter) {
     spw_type type = self->signature.parameters[parameter].info.type;
-    return self->traits.swaps && type_is_integer(type) ? SPW_STRUCT : type;
+    return self->traits.swaps && type_is_integer(type) ? SPW_TYPE_STRUCT : type;
 }

@@ -25,7 +25,8 @@ MUST_CHECK spw_status kernel_init(kernel *self, compiler compiler, const char *p
                                   const char *name, const spw_kernel_options *options);
 void kernel_finish(kernel *self);
 
-/* The type in which copies of an accumulator can be combined; SPW_STRUCT if only the kernel knows.
+/* The type in which copies of an accumulator can be combined; SPW_TYPE_STRUCT if only the kernel
+ * knows.
  */
 spw_type kernel_accumulator_type(const kernel *self, size_t parameter);
 

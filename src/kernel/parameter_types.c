@@ -17,32 +17,32 @@ static const struct built_in {
     spw_type type;
     unsigned as_scalar, as_vector; /* the languages that have it so */
 } built_ins[] = {
-    {"float", SPW_FLOAT32, IN_BOTH, IN_BOTH},
-    {"double", SPW_FLOAT64, IN_BOTH, IN_BOTH},
-    {"char", SPW_INT8, IN_BOTH, IN_BOTH},
-    {"short", SPW_INT16, IN_BOTH, IN_BOTH},
-    {"int", SPW_INT32, IN_BOTH, IN_BOTH},
-    {"long", SPW_INT64, IN_BOTH, IN_BOTH},
-    {"uchar", SPW_UINT8, IN_OPENCL, IN_BOTH},
-    {"ushort", SPW_UINT16, IN_OPENCL, IN_BOTH},
-    {"uint", SPW_UINT32, IN_OPENCL, IN_BOTH},
-    {"ulong", SPW_UINT64, IN_OPENCL, IN_BOTH},
-    {"longlong", SPW_INT64, 0, IN_CUDA},
-    {"ulonglong", SPW_UINT64, 0, IN_CUDA},
-    {"signed char", SPW_INT8, IN_BOTH, 0},
-    {"unsigned char", SPW_UINT8, IN_BOTH, 0},
-    {"unsigned short", SPW_UINT16, IN_BOTH, 0},
-    {"unsigned", SPW_UINT32, IN_BOTH, 0},
-    {"unsigned int", SPW_UINT32, IN_BOTH, 0},
-    {"unsigned long", SPW_UINT64, IN_BOTH, 0},
-    {"long long", SPW_INT64, IN_CUDA, 0},
-    {"unsigned long long", SPW_UINT64, IN_CUDA, 0},
-    {"size_t", SPW_UINT64, IN_CUDA, 0},
-    {"bool", SPW_BOOL, IN_CUDA, 0},
+    {"float", SPW_TYPE_FLOAT32, IN_BOTH, IN_BOTH},
+    {"double", SPW_TYPE_FLOAT64, IN_BOTH, IN_BOTH},
+    {"char", SPW_TYPE_INT8, IN_BOTH, IN_BOTH},
+    {"short", SPW_TYPE_INT16, IN_BOTH, IN_BOTH},
+    {"int", SPW_TYPE_INT32, IN_BOTH, IN_BOTH},
+    {"long", SPW_TYPE_INT64, IN_BOTH, IN_BOTH},
+    {"uchar", SPW_TYPE_UINT8, IN_OPENCL, IN_BOTH},
+    {"ushort", SPW_TYPE_UINT16, IN_OPENCL, IN_BOTH},
+    {"uint", SPW_TYPE_UINT32, IN_OPENCL, IN_BOTH},
+    {"ulong", SPW_TYPE_UINT64, IN_OPENCL, IN_BOTH},
+    {"longlong", SPW_TYPE_INT64, 0, IN_CUDA},
+    {"ulonglong", SPW_TYPE_UINT64, 0, IN_CUDA},
+    {"signed char", SPW_TYPE_INT8, IN_BOTH, 0},
+    {"unsigned char", SPW_TYPE_UINT8, IN_BOTH, 0},
+    {"unsigned short", SPW_TYPE_UINT16, IN_BOTH, 0},
+    {"unsigned", SPW_TYPE_UINT32, IN_BOTH, 0},
+    {"unsigned int", SPW_TYPE_UINT32, IN_BOTH, 0},
+    {"unsigned long", SPW_TYPE_UINT64, IN_BOTH, 0},
+    {"long long", SPW_TYPE_INT64, IN_CUDA, 0},
+    {"unsigned long long", SPW_TYPE_UINT64, IN_CUDA, 0},
+    {"size_t", SPW_TYPE_UINT64, IN_CUDA, 0},
+    {"bool", SPW_TYPE_BOOL, IN_CUDA, 0},
     /* Compilers may lack these, or refuse to measure them. */
-    {"half", SPW_FLOAT16, IN_BOTH, IN_OPENCL},
-    {"__half", SPW_FLOAT16, IN_CUDA, 0},
-    {"void", SPW_STRUCT, IN_BOTH, 0},
+    {"half", SPW_TYPE_FLOAT16, IN_BOTH, IN_OPENCL},
+    {"__half", SPW_TYPE_FLOAT16, IN_CUDA, 0},
+    {"void", SPW_TYPE_STRUCT, IN_BOTH, 0},
 };
 
 /* Each built-in type has a code: its row times WIDTHS, plus its number of components. */
@@ -97,10 +97,10 @@ enum {
 /* Whether the compiler can be asked to compare a type with this one. */
 static bool is_comparable(size_t code, const compiler *compiler, const source *source) {
     const struct built_in *row = &built_ins[code / WIDTHS];
-    if (row->type == SPW_FLOAT16)
+    if (row->type == SPW_TYPE_FLOAT16)
         return !strcmp(row->name, "__half");
-    return row->type != SPW_STRUCT &&
-           (row->type != SPW_FLOAT64 || source->language == LANGUAGE_CUDA ||
+    return row->type != SPW_TYPE_STRUCT &&
+           (row->type != SPW_TYPE_FLOAT64 || source->language == LANGUAGE_CUDA ||
             compiler->device->facts.info.doubles);
 }
 
@@ -138,7 +138,7 @@ static spw_status apply_answers(const int64_t *answers, const source *source, pa
                     info->name, info->name);
         return source_blame(source, each->name);
     }
-    info->type = SPW_STRUCT;
+    info->type = SPW_TYPE_STRUCT;
     if (answers[ANSWER_CODE])
         apply_code((size_t)answers[ANSWER_CODE], source->language, info);
     info->element_bytes = (size_t)answers[ANSWER_BYTES];

@@ -43,7 +43,7 @@ static spw_status apply_cast(const char *path, spw_type wanted, layout *layout) 
         type = type_letter(type_component(wanted)) == 'f'
                    ? type_from_letter('c', 2 * type_bytes(type_component(wanted)))
                    : SPW_TYPE_NONE;
-    if (!type_is_known(type) || type == SPW_STRUCT || layout->type == SPW_STRUCT ||
+    if (!type_is_known(type) || type == SPW_TYPE_STRUCT || layout->type == SPW_TYPE_STRUCT ||
         (type_letter(type) == 'c') != (type_letter(layout->type) == 'c'))
         return fail(SPW_ERROR_ARGUMENT, "cannot cast %s from %s to %s", path,
                     spw_type_name(layout->type), spw_type_name(wanted));
@@ -63,7 +63,7 @@ static spw_status load_npy(file *input, const spw_load_options *options, host_ti
         return status;
     if (!header.big_endian && !header.fortran_order && layout->type == header.layout.type)
         return storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
-    if (options->convert_on_demand && !header.fortran_order && layout->type != SPW_STRUCT) {
+    if (options->convert_on_demand && !header.fortran_order && layout->type != SPW_TYPE_STRUCT) {
         status = storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
         storage->encoding = (encoding){header.layout.type, layout->type, header.big_endian};
         return status;

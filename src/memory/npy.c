@@ -151,7 +151,7 @@ static spw_status take_description(const char **at, npy_header *header) {
         if (!(layout->fields = strndup(start, (size_t)(*at - start))))
             return fail_no_memory();
     }
-    layout->type = code.letter == 'V' ? SPW_STRUCT : type_from_letter(code.letter, code.bytes);
+    layout->type = code.letter == 'V' ? SPW_TYPE_STRUCT : type_from_letter(code.letter, code.bytes);
     layout->item_bytes = code.bytes;
     header->big_endian = code.big_endian && code.letter != 'V';
     if (layout->type == SPW_TYPE_NONE || code.bytes == 0)
@@ -260,7 +260,7 @@ spw_status npy_read_header(const file *input, npy_header *header) {
 
 static void format_dictionary(const layout *layout, text *out) {
     char letter = type_letter(layout->type);
-    if (layout->type == SPW_STRUCT && layout->item_bytes == 1)
+    if (layout->type == SPW_TYPE_STRUCT && layout->item_bytes == 1)
         letter = 'u';
     text_printf(out, "{'descr': ");
     if (layout->fields)

@@ -195,13 +195,13 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
     if (!status && file_is_open(&self->scratch) && !self->scratch_view)
         status = file_map(&self->scratch, &self->scratch_view);
     char *view = self->scratch_view ? self->scratch_view : self->memory;
-    if (!status && mode != SPW_OVERWRITE)
+    if (!status && mode != SPW_ACCESS_OVERWRITE)
         status = take_from_input(self, view);
     if (status) {
         storage_close_view(self);
         return status;
     }
-    if (mode != SPW_READ) {
+    if (mode != SPW_ACCESS_READ) {
         self->known_sorted = self->was_divided = false;
         for (storage *each = self; each; each = each->next_replica) {
             range_set_free(&each->place.on_device);

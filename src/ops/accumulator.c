@@ -3,24 +3,26 @@
 #include "base/types.h"
 
 static accumulator for_extreme(spw_reduction reduction, spw_type value) {
-    spw_type held = type_bytes(value) < 4 ? SPW_INT32 : value;
-    if (reduction == SPW_MIN || reduction == SPW_MAX)
+    spw_type held = type_bytes(value) < 4 ? SPW_TYPE_INT32 : value;
+    if (reduction == SPW_REDUCTION_MIN || reduction == SPW_REDUCTION_MAX)
         return (accumulator){reduction, KEEPS_EXTREME, value, held, value, type_bytes(held)};
-    return (accumulator){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_INT64, 16};
+    return (accumulator){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_TYPE_INT64, 16};
 }
 
 accumulator accumulator_for(spw_reduction reduction, spw_type value, const target *target) {
-    if (reduction != SPW_SUM && reduction != SPW_MEAN)
+    if (reduction != SPW_REDUCTION_SUM && reduction != SPW_REDUCTION_MEAN)
         return for_extreme(reduction, value);
-    if (reduction == SPW_SUM && !type_is_real(value)) {
-        spw_type result = type_letter(value) == 'u' ? SPW_UINT64 : SPW_INT64;
-        return (accumulator){reduction, KEEPS_TOTAL, value, SPW_UINT64, result, 8};
+    if (reduction == SPW_REDUCTION_SUM && !type_is_real(value)) {
+        spw_type result = type_letter(value) == 'u' ? SPW_TYPE_UINT64 : SPW_TYPE_INT64;
+        return (accumulator){reduction, KEEPS_TOTAL, value, SPW_TYPE_UINT64, result, 8};
     }
     if (!target->doubles)
-        return (accumulator){reduction, KEEPS_TOTAL_AND_ERROR, value, SPW_FLOAT32, SPW_FLOAT64, 8};
+        return (accumulator){reduction,        KEEPS_TOTAL_AND_ERROR, value,
+                             SPW_TYPE_FLOAT32, SPW_TYPE_FLOAT64,      8};
     if (type_bytes(value) <= 4)
-        return (accumulator){reduction, KEEPS_TOTAL, value, SPW_FLOAT64, SPW_FLOAT64, 8};
-    return (accumulator){reduction, KEEPS_TOTAL_AND_ERROR, value, SPW_FLOAT64, SPW_FLOAT64, 16};
+        return (accumulator){reduction, KEEPS_TOTAL, value, SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64, 8};
+    return (accumulator){reduction,        KEEPS_TOTAL_AND_ERROR, value,
+                         SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64,      16};
 }
 
 static const char total[] =
@@ -117,7 +119,7 @@ static const char extreme_and_index[] =
     "FUNCTION result_t finished(state_t a, long count) { return a.index; }\n";
 
 static void write_extreme(const accumulator *self, text *out) {
-    bool least = self->reduction == SPW_MIN || self->reduction == SPW_ARGMIN;
+    bool least = self->reduction == SPW_REDUCTION_MIN || self->reduction == SPW_REDUCTION_ARGMIN;
     /* Mesa 22 gets the size of a struct wrong if it ends in padding. */
     if (self->keeps == KEEPS_EXTREME_AND_INDEX)
         text_printf(out, "typedef struct { long index; held_t value%s; } state_t;\n",
@@ -128,7 +130,7 @@ static void write_extreme(const accumulator *self, text *out) {
 }
 
 static bool lacks_doubles(const accumulator *self) {
-    return self->keeps == KEEPS_TOTAL_AND_ERROR && self->held == SPW_FLOAT32;
+    return self->keeps == KEEPS_TOTAL_AND_ERROR && self->held == SPW_TYPE_FLOAT32;
 }
 
 static void write_compensated(const accumulator *self, text *out) {
@@ -140,8 +142,8 @@ static void write_compensated(const accumulator *self, text *out) {
 void accumulator_write(const accumulator *self, text *out) {
     text_printf(out, "typedef %s element_t;\ntypedef %s held_t;\ntypedef %s result_t;\n",
                 type_spelling(self->value), type_spelling(self->held),
-                type_spelling(lacks_doubles(self) ? SPW_UINT64 : self->result));
-    text_printf(out, "#define IS_MEAN %d\n", self->reduction == SPW_MEAN);
+                type_spelling(lacks_doubles(self) ? SPW_TYPE_UINT64 : self->result));
+    text_printf(out, "#define IS_MEAN %d\n", self->reduction == SPW_REDUCTION_MEAN);
     if (self->keeps == KEEPS_TOTAL)
         text_printf(out, "%s", total);
     else if (self->keeps == KEEPS_TOTAL_AND_ERROR)

@@ -52,17 +52,17 @@ void dialect_write_prelude(const target *target, text *out) {
 static const struct {
     const char *name, *least, *greatest;
 } spellings[] = {
-    [SPW_INT8] = {"signed char", "-128", "127"},
-    [SPW_UINT8] = {"unsigned char", "0", "255"},
-    [SPW_INT16] = {"short", "-32768", "32767"},
-    [SPW_UINT16] = {"unsigned short", "0", "65535"},
-    [SPW_INT32] = {"int", "(-2147483647 - 1)", "2147483647"},
-    [SPW_UINT32] = {"unsigned int", "0u", "4294967295u"},
-    [SPW_INT64] = {"long", "(-9223372036854775807l - 1)", "9223372036854775807l"},
-    [SPW_UINT64] = {"unsigned long", "0ul", "18446744073709551615ul"},
-    [SPW_FLOAT32] = {"float", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
-    [SPW_FLOAT64] = {"double", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
-    [SPW_BOOL] = {"unsigned char", "0", "1"},
+    [SPW_TYPE_INT8] = {"signed char", "-128", "127"},
+    [SPW_TYPE_UINT8] = {"unsigned char", "0", "255"},
+    [SPW_TYPE_INT16] = {"short", "-32768", "32767"},
+    [SPW_TYPE_UINT16] = {"unsigned short", "0", "65535"},
+    [SPW_TYPE_INT32] = {"int", "(-2147483647 - 1)", "2147483647"},
+    [SPW_TYPE_UINT32] = {"unsigned int", "0u", "4294967295u"},
+    [SPW_TYPE_INT64] = {"long", "(-9223372036854775807l - 1)", "9223372036854775807l"},
+    [SPW_TYPE_UINT64] = {"unsigned long", "0ul", "18446744073709551615ul"},
+    [SPW_TYPE_FLOAT32] = {"float", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_FLOAT64] = {"double", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_BOOL] = {"unsigned char", "0", "1"},
 };
 
 const char *type_spelling(spw_type type) {

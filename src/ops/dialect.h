@@ -35,7 +35,7 @@ void dialect_write_prelude(const target *target, text *out);
 const char *type_spelling(spw_type type);
 
 static inline bool type_is_real(spw_type type) {
-    return type == SPW_FLOAT32 || type == SPW_FLOAT64;
+    return type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
 }
 
 /* Source for the least and the greatest value of a type; infinities for a real one. */

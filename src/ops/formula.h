@@ -34,7 +34,7 @@ void formula_finish(formula *self);
 
 /* The type that the device holds a scalar of this type in. */
 static inline spw_type formula_held_as(const formula *self, spw_type type) {
-    return type == SPW_FLOAT64 ? self->terms.widest_real : type;
+    return type == SPW_TYPE_FLOAT64 ? self->terms.widest_real : type;
 }
 
 /* ---- For writing a kernel round it, which has `origin` and the used inputs as parameters. */

@@ -24,25 +24,25 @@ static spw_status read_real(const char *at, char **end, literal *result) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return fail_no_memory();
-    *result = (literal){SPW_FLOAT64, .real = strtod_l(at, end, plain)};
+    *result = (literal){SPW_TYPE_FLOAT64, .real = strtod_l(at, end, plain)};
     if (**end == 'f' || **end == 'F') {
-        *result = (literal){SPW_FLOAT32, .real = strtof_l(at, NULL, plain)};
+        *result = (literal){SPW_TYPE_FLOAT32, .real = strtof_l(at, NULL, plain)};
         ++*end;
     }
     freelocale(plain);
     if (isinf(result->real))
         return fail(SPW_ERROR_ARGUMENT, "the number is too large for a %s; INFINITY is a name",
-                    result->type == SPW_FLOAT32 ? "float" : "double");
+                    result->type == SPW_TYPE_FLOAT32 ? "float" : "double");
     return SPW_OK;
 }
 
 /* The first type that holds it, of those that C allows for its base and suffix. */
 static spw_type integer_type(uint64_t value, bool decimal, bool is_unsigned, bool is_long) {
     if (!is_long && !is_unsigned && value <= INT32_MAX)
-        return SPW_INT32;
+        return SPW_TYPE_INT32;
     if (!is_long && (is_unsigned || !decimal) && value <= UINT32_MAX)
-        return SPW_UINT32;
-    return !is_unsigned && value <= INT64_MAX ? SPW_INT64 : SPW_UINT64;
+        return SPW_TYPE_UINT32;
+    return !is_unsigned && value <= INT64_MAX ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
 }
 
 static spw_status read_integer(const char *at, char **end, literal *result) {
@@ -86,15 +86,15 @@ static const struct {
     const char *words;
     spw_type type;
 } type_names[] = {
-    {"unsigned long long", SPW_UINT64}, {"unsigned long", SPW_UINT64}, {"unsigned int", SPW_UINT32},
-    {"unsigned short", SPW_UINT16},     {"unsigned char", SPW_UINT8},  {"unsigned", SPW_UINT32},
-    {"long long", SPW_INT64},           {"long", SPW_INT64},           {"int", SPW_INT32},
-    {"short", SPW_INT16},               {"signed char", SPW_INT8},     {"char", SPW_INT8},
-    {"ulong", SPW_UINT64},              {"uint", SPW_UINT32},          {"ushort", SPW_UINT16},
-    {"uchar", SPW_UINT8},               {"int64_t", SPW_INT64},        {"int32_t", SPW_INT32},
-    {"int16_t", SPW_INT16},             {"int8_t", SPW_INT8},          {"uint64_t", SPW_UINT64},
-    {"uint32_t", SPW_UINT32},           {"uint16_t", SPW_UINT16},      {"uint8_t", SPW_UINT8},
-    {"float", SPW_FLOAT32},             {"double", SPW_FLOAT64},       {"bool", SPW_BOOL},
+    {"unsigned long long", SPW_TYPE_UINT64}, {"unsigned long", SPW_TYPE_UINT64}, {"unsigned int", SPW_TYPE_UINT32},
+    {"unsigned short", SPW_TYPE_UINT16},     {"unsigned char", SPW_TYPE_UINT8},  {"unsigned", SPW_TYPE_UINT32},
+    {"long long", SPW_TYPE_INT64},           {"long", SPW_TYPE_INT64},           {"int", SPW_TYPE_INT32},
+    {"short", SPW_TYPE_INT16},               {"signed char", SPW_TYPE_INT8},     {"char", SPW_TYPE_INT8},
+    {"ulong", SPW_TYPE_UINT64},              {"uint", SPW_TYPE_UINT32},          {"ushort", SPW_TYPE_UINT16},
+    {"uchar", SPW_TYPE_UINT8},               {"int64_t", SPW_TYPE_INT64},        {"int32_t", SPW_TYPE_INT32},
+    {"int16_t", SPW_TYPE_INT16},             {"int8_t", SPW_TYPE_INT8},          {"uint64_t", SPW_TYPE_UINT64},
+    {"uint32_t", SPW_TYPE_UINT32},           {"uint16_t", SPW_TYPE_UINT16},      {"uint8_t", SPW_TYPE_UINT8},
+    {"float", SPW_TYPE_FLOAT32},             {"double", SPW_TYPE_FLOAT64},       {"bool", SPW_TYPE_BOOL},
 };
 // clang-format on
 

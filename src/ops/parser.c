@@ -153,8 +153,9 @@ static spw_status parse_input(parser *self, input *found, const char *name, term
                       "choose another device",
                       found->name);
     found->used = true;
-    *result = term_define(self->terms, held_as(self, found->type), "in%td%s",
-                          found - self->formula->inputs, found->type == SPW_BOOL ? " != 0" : "");
+    *result =
+        term_define(self->terms, held_as(self, found->type), "in%td%s",
+                    found - self->formula->inputs, found->type == SPW_TYPE_BOOL ? " != 0" : "");
     return parse_subscript(self, found);
 }
 
@@ -173,10 +174,10 @@ static spw_status parse_constant(const parser *self, const char *name, term *res
         const char *name;
         spw_type type;
         double value;
-    } constants[] = {{"M_PI", SPW_FLOAT64, M_PI},
-                     {"M_E", SPW_FLOAT64, M_E},
-                     {"INFINITY", SPW_FLOAT32, INFINITY},
-                     {"NAN", SPW_FLOAT32, NAN}};
+    } constants[] = {{"M_PI", SPW_TYPE_FLOAT64, M_PI},
+                     {"M_E", SPW_TYPE_FLOAT64, M_E},
+                     {"INFINITY", SPW_TYPE_FLOAT32, INFINITY},
+                     {"NAN", SPW_TYPE_FLOAT32, NAN}};
     for (size_t i = 0; i < COUNT_OF(constants); i++)
         if (name_is(name, constants[i].name)) {
             *result = term_real(self->terms, held_as(self, constants[i].type), constants[i].value);
@@ -195,7 +196,7 @@ static spw_status parse_name(parser *self, term *result) {
         return parse_input(self, found, name, result);
     if (!is_index(self, name))
         return parse_constant(self, name, result);
-    *result = term_define(self->terms, SPW_INT64, "index");
+    *result = term_define(self->terms, SPW_TYPE_INT64, "index");
     return SPW_OK;
 }
 
@@ -319,7 +320,7 @@ static spw_status parse_choice(parser *self, term *result) {
 
 spw_status formula_parse(formula *self, const char *expression, spw_type type,
                          const target *target) {
-    self->terms.widest_real = target->doubles ? SPW_FLOAT64 : SPW_FLOAT32;
+    self->terms.widest_real = target->doubles ? SPW_TYPE_FLOAT64 : SPW_TYPE_FLOAT32;
     if (strlen(expression) > MOST_EXPRESSION_BYTES)
         return fail(SPW_ERROR_ARGUMENT, "the expression is longer than %s; write a kernel",
                     sized(MOST_EXPRESSION_BYTES).text);

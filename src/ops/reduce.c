@@ -73,7 +73,7 @@ static spw_status add_level(tree *self) {
     size_t each = self->complete ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
     uint64_t bytes = multiply_or_max(blocks * self->lanes, each);
     spw_array *out = NULL;
-    status = spw_array_create(self->task->context, SPW_UINT8, 1, &bytes, &out);
+    status = spw_array_create(self->task->context, SPW_TYPE_UINT8, 1, &bytes, &out);
     if (status)
         return status;
     out->storage.recurs = true;
@@ -99,17 +99,17 @@ static spw_status record_tree(tree *self) {
 static spw_status answer_without_elements(tree *self) {
     spw_status status = spw_array_create(self->task->context, self->accumulator.result, 1,
                                          &self->lanes, &self->states);
-    if (status || self->accumulator.reduction == SPW_SUM)
+    if (status || self->accumulator.reduction == SPW_REDUCTION_SUM)
         return status;
     void *data = NULL;
-    status = spw_array_acquire(self->states, SPW_OVERWRITE, &data);
+    status = spw_array_acquire(self->states, SPW_ACCESS_OVERWRITE, &data);
     for (uint64_t lane = 0; !status && lane < self->lanes; lane++)
         ((double *)data)[lane] = NAN;
     return status ? status : spw_array_release(self->states);
 }
 
 static spw_status check_request(const task *self, spw_reduction reduction, uint64_t lanes) {
-    if ((unsigned)reduction > SPW_ARGMAX)
+    if ((unsigned)reduction > SPW_REDUCTION_ARGMAX)
         return fail(SPW_ERROR_ARGUMENT, "%d is no spw_reduction", (int)reduction);
     if (self->asked.into)
         return fail(SPW_ERROR_ARGUMENT, "a reduction makes its own result; `into` is for spw_map");
@@ -120,7 +120,7 @@ static spw_status check_request(const task *self, spw_reduction reduction, uint6
                     "the origin must be a multiple of the %" PRIu64
                     " lanes, so that the first element is in the first",
                     lanes);
-    if (reduction == SPW_SUM || reduction == SPW_MEAN || self->count >= lanes)
+    if (reduction == SPW_REDUCTION_SUM || reduction == SPW_REDUCTION_MEAN || self->count >= lanes)
         return SPW_OK;
     if (self->count == 0)
         return fail(SPW_ERROR_ARGUMENT, "the input is empty, so it has no least or greatest value");

@@ -111,8 +111,8 @@ static spw_status make_array(spw_region *self) {
     spw_array *array = NULL;
     spw_status status =
         is_emulated(self)
-            ? spw_array_wrap(self->context, self->memory, SPW_STRUCT, 1, &self->bytes, &array)
-            : spw_array_create(self->context, SPW_STRUCT, 1, &self->bytes, &array);
+            ? spw_array_wrap(self->context, self->memory, SPW_TYPE_STRUCT, 1, &self->bytes, &array)
+            : spw_array_create(self->context, SPW_TYPE_STRUCT, 1, &self->bytes, &array);
     if (status) {
         free_region(self);
         return status;
@@ -179,8 +179,8 @@ spw_status spw_region_destroy(spw_region *self) {
     /* Only an emulated one is discarded, which spares its download. */
     if (is_emulated(self))
         failure_keep(&first, spw_array_discard(array));
-    failure_keep(&first,
-                 chain_run(self->context, chain_needed_for(self->context, array, SPW_WRITE)));
+    failure_keep(
+        &first, chain_run(self->context, chain_needed_for(self->context, array, SPW_ACCESS_WRITE)));
     failure_keep(&first, spw_array_destroy(array));
     spw_status status = failure_repeat(&first);
     failure_clear(&first);
@@ -195,14 +195,14 @@ static spw_status acquire_svm(spw_region *self, spw_access mode) {
     spw_context *context = self->context;
     spw_array *array = self->array;
     spw_status status = failure_repeat(&context->broken);
-    if (!status && mode != SPW_OVERWRITE)
+    if (!status && mode != SPW_ACCESS_OVERWRITE)
         status = array_check_contents(array);
     if (!status)
         status = chain_run(context, chain_needed_for(context, array, mode));
     if (!status && self->sharing == SPW_SHARING_COARSE)
         status = context->device->hooks->map(context->device, self->memory,
-                                             mode == SPW_READ ? self->used : self->bytes,
-                                             mode != SPW_READ);
+                                             mode == SPW_ACCESS_READ ? self->used : self->bytes,
+                                             mode != SPW_ACCESS_READ);
     if (status)
         return status;
     failure_clear(&array->poison);
@@ -211,7 +211,8 @@ static spw_status acquire_svm(spw_region *self, spw_access mode) {
 }
 
 spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
-    if (!self || (mode != SPW_READ && mode != SPW_WRITE && mode != SPW_OVERWRITE))
+    if (!self ||
+        (mode != SPW_ACCESS_READ && mode != SPW_ACCESS_WRITE && mode != SPW_ACCESS_OVERWRITE))
         return fail(SPW_ERROR_ARGUMENT, "spw_region_acquire needs a region and a mode");
     if (self->array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the region is acquired already; release it first");
@@ -222,9 +223,9 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
         return status;
     char *first = self->memory + HEADER_BYTES;
     self->access = mode;
-    if (mode == SPW_OVERWRITE)
+    if (mode == SPW_ACCESS_OVERWRITE)
         self->used = HEADER_BYTES;
-    if (mode != SPW_READ)
+    if (mode != SPW_ACCESS_READ)
         memcpy(first - sizeof first, &first, sizeof first);
     if (root)
         *root = self->used > HEADER_BYTES ? first : NULL;
@@ -234,7 +235,7 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
 /* What was never allocated need not cross the bus. */
 static spw_status release_emulated(spw_region *self) {
     spw_status status = spw_array_release(self->array);
-    if (status || self->access == SPW_READ)
+    if (status || self->access == SPW_ACCESS_READ)
         return status;
     return range_set_add(&self->array->storage.place.blank, (span){self->used, self->bytes});
 }
@@ -257,8 +258,9 @@ spw_status spw_region_allocate(spw_region *self, size_t bytes, void **memory) {
     if (!self || !memory || bytes == 0)
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_region_allocate needs a region, a size above 0 and room for a pointer");
-    if (!self->array->acquired || self->access == SPW_READ)
-        return fail(SPW_ERROR_ARGUMENT, "acquire the region with SPW_WRITE before allocating");
+    if (!self->array->acquired || self->access == SPW_ACCESS_READ)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "acquire the region with SPW_ACCESS_WRITE before allocating");
     /* A type's size is a multiple of its alignment. */
     uint64_t start = round_up(self->used, min_u64(bytes & -bytes, MOST_ALIGNMENT));
     if (add_or_max(start, bytes) > self->bytes)

@@ -29,7 +29,7 @@ term term_real(terms *self, spw_type type, double value) {
         uint64_t wide;
         uint32_t narrow;
     } bits = {.twice = value};
-    if (type == SPW_FLOAT64)
+    if (type == SPW_TYPE_FLOAT64)
         return term_define(self, type, "DOUBLE_OF(0x%" PRIx64 "ul)", bits.wide);
     bits.single = (float)value;
     return term_define(self, type, "FLOAT_OF(0x%" PRIx32 "u)", bits.narrow);
@@ -47,7 +47,7 @@ static term saturate(terms *self, term value, spw_type type) {
 term term_convert(terms *self, term value, spw_type type) {
     if (value.type == type)
         return value;
-    if (type == SPW_BOOL)
+    if (type == SPW_TYPE_BOOL)
         return term_define(self, type, "t%u != 0", value.number);
     if (type_is_real(value.type) && !type_is_real(type))
         return saturate(self, value, type);
@@ -55,15 +55,16 @@ term term_convert(terms *self, term value, spw_type type) {
 }
 
 static spw_type promoted(spw_type type) {
-    return type_bytes(type) < 4 ? SPW_INT32 : type;
+    return type_bytes(type) < 4 ? SPW_TYPE_INT32 : type;
 }
 
 spw_type common_type(spw_type a, spw_type b) {
-    static const spw_type by_rank[] = {SPW_FLOAT64, SPW_FLOAT32, SPW_UINT64, SPW_INT64, SPW_UINT32};
+    static const spw_type by_rank[] = {SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT32, SPW_TYPE_UINT64,
+                                       SPW_TYPE_INT64, SPW_TYPE_UINT32};
     for (size_t i = 0; i < COUNT_OF(by_rank); i++)
         if (a == by_rank[i] || b == by_rank[i])
             return by_rank[i];
-    return SPW_INT32;
+    return SPW_TYPE_INT32;
 }
 
 /* Signed integers are computed in this type, so that they wrap. */
@@ -73,7 +74,7 @@ static const char *wrapping(spw_type type) {
 
 term term_unary(terms *self, char symbol, term value) {
     if (symbol == '!')
-        return term_define(self, SPW_INT32, "t%u == 0", value.number);
+        return term_define(self, SPW_TYPE_INT32, "t%u == 0", value.number);
     value = term_convert(self, value, promoted(value.type));
     return term_define(self, value.type, "%c(%s)t%u", symbol, wrapping(value.type), value.number);
 }
@@ -103,7 +104,7 @@ static term divide_integers(terms *self, char symbol, term left, term right) {
 
 term term_binary(terms *self, const char *symbol, term left, term right) {
     if (!strcmp(symbol, "&&") || !strcmp(symbol, "||"))
-        return term_define(self, SPW_INT32, "t%u != 0 %s t%u != 0", left.number, symbol,
+        return term_define(self, SPW_TYPE_INT32, "t%u != 0 %s t%u != 0", left.number, symbol,
                            right.number);
     if (!strcmp(symbol, "<<") || !strcmp(symbol, ">>"))
         return shift(self, symbol, left, right);
@@ -111,7 +112,7 @@ term term_binary(terms *self, const char *symbol, term left, term right) {
     left = term_convert(self, left, type);
     right = term_convert(self, right, type);
     if (strchr("<>=!", symbol[0]))
-        return term_define(self, SPW_INT32, "t%u %s t%u", left.number, symbol, right.number);
+        return term_define(self, SPW_TYPE_INT32, "t%u %s t%u", left.number, symbol, right.number);
     if (!type_is_real(type) && strchr("/%", symbol[0]))
         return divide_integers(self, symbol[0], left, right);
     return term_define(self, type, "(%s)t%u %s (%s)t%u", wrapping(type), left.number, symbol,
@@ -165,7 +166,7 @@ const function *function_find(const char *name, size_t length, spw_type *forced)
         size_t own = strlen(each->name);
         bool suffixed = each->kind == OF_REALS && length == own + 1 && name[own] == 'f';
         if ((length == own || suffixed) && !memcmp(name, each->name, own)) {
-            *forced = suffixed ? SPW_FLOAT32 : SPW_TYPE_NONE;
+            *forced = suffixed ? SPW_TYPE_FLOAT32 : SPW_TYPE_NONE;
             return each;
         }
     }
@@ -184,9 +185,9 @@ void function_list(text *out) {
 /* As in <tgmath.h>, an integer argument counts as a double. */
 static spw_type real_type_for(const terms *self, const term *arguments, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (arguments[i].type != SPW_FLOAT32)
+        if (arguments[i].type != SPW_TYPE_FLOAT32)
             return self->widest_real;
-    return SPW_FLOAT32;
+    return SPW_TYPE_FLOAT32;
 }
 
 static term call_library(terms *self, const function *called, spw_type type,
@@ -195,7 +196,7 @@ static term call_library(terms *self, const function *called, spw_type type,
     for (size_t i = 0; i < called->arity; i++)
         t[i] = term_convert(self, arguments[i], type).number;
     if (called->kind == TEST)
-        return term_define(self, SPW_INT32, "%s(t%u) != 0", called->name, t[0]);
+        return term_define(self, SPW_TYPE_INT32, "%s(t%u) != 0", called->name, t[0]);
     if (called->arity == 1)
         return term_define(self, type, "%s(t%u)", called->name, t[0]);
     if (called->arity == 2)

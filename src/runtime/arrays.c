@@ -129,8 +129,9 @@ spw_status array_check_contents(const spw_array *self) {
     if (self->poison.status)
         return failure_repeat(&self->poison);
     if (!self->storage.place.held)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the array was discarded; acquire it with SPW_OVERWRITE to use it again");
+        return fail(
+            SPW_ERROR_ARGUMENT,
+            "the array was discarded; acquire it with SPW_ACCESS_OVERWRITE to use it again");
     return SPW_OK;
 }
 
@@ -141,7 +142,7 @@ static spw_status settle(spw_array *self, spw_access mode) {
     if (status)
         return status;
     size_t count = chain_needed_for(context, self, mode);
-    if (mode != SPW_OVERWRITE)
+    if (mode != SPW_ACCESS_OVERWRITE)
         return chain_bring_home(context, count, &self, 1);
     bool held = self->storage.place.held;
     self->storage.place.held = false;
@@ -158,7 +159,7 @@ spw_status spw_array_destroy(spw_array *self) {
         return SPW_OK;
     spw_status status = SPW_OK;
     if (self->storage.wrapped)
-        status = settle(self, self->storage.place.held ? SPW_WRITE : SPW_OVERWRITE);
+        status = settle(self, self->storage.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
     kernels_unbind(self->context, self);
     self->storage.place.held &= self->calls > 0;
     self->destroyed = true;
@@ -204,7 +205,8 @@ const spw_array_info *spw_array_description(spw_array *self) {
 }
 
 spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
-    if (!self || !data || (mode != SPW_READ && mode != SPW_WRITE && mode != SPW_OVERWRITE))
+    if (!self || !data ||
+        (mode != SPW_ACCESS_READ && mode != SPW_ACCESS_WRITE && mode != SPW_ACCESS_OVERWRITE))
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_acquire needs an array, a mode and room for a pointer");
     if (self->context->dry)
@@ -215,7 +217,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     if (status)
         return status;
     status = storage_open_view(&self->storage, mode, data);
-    if (status && mode == SPW_OVERWRITE)
+    if (status && mode == SPW_ACCESS_OVERWRITE)
         failure_keep(&self->poison, status);
     if (status)
         return status;

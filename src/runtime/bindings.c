@@ -30,17 +30,17 @@ spw_status kernel_find_parameter(const spw_kernel *self, const char *name, spw_p
 }
 
 static bool has_type_of(const layout *array, const spw_parameter *parameter) {
-    if (parameter->type == SPW_STRUCT)
-        return array->type == SPW_UINT8 ||
-               (array->type == SPW_STRUCT &&
+    if (parameter->type == SPW_TYPE_STRUCT)
+        return array->type == SPW_TYPE_UINT8 ||
+               (array->type == SPW_TYPE_STRUCT &&
                 (array->item_bytes == 1 || array->item_bytes == parameter->element_bytes));
-    if (array->type == SPW_BOOL && type_bytes(parameter->type) == 1)
+    if (array->type == SPW_TYPE_BOOL && type_bytes(parameter->type) == 1)
         return true;
     return type_component(array->type) == parameter->type;
 }
 
 static spw_status check_array(const layout *array, const spw_parameter *parameter) {
-    if (!has_type_of(array, parameter) && parameter->type == SPW_STRUCT)
+    if (!has_type_of(array, parameter) && parameter->type == SPW_TYPE_STRUCT)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s points to %s, of %zu bytes, but its array holds %s of %zu; bind records of "
                     "that size, or raw bytes",
@@ -52,8 +52,8 @@ static spw_status check_array(const layout *array, const spw_parameter *paramete
                     "for example with --cast",
                     parameter->name, parameter->type_name, spw_type_name(parameter->type),
                     spw_type_name(array->type));
-    if (parameter->width == 4 && parameter->type != SPW_STRUCT && array->type == parameter->type &&
-        array->rank > 1 && array->shape[array->rank - 1] == 3)
+    if (parameter->width == 4 && parameter->type != SPW_TYPE_STRUCT &&
+        array->type == parameter->type && array->rank > 1 && array->shape[array->rank - 1] == 3)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s points to %s, which has room for 4 components, but its array's last axis "
                     "has 3; pad that to 4, or take a plain pointer and use vload3",
@@ -109,14 +109,16 @@ static spw_status bind_number(spw_kernel *self, const char *name, number value) 
     if (status)
         return status;
     const spw_parameter *parameter = self->parameters[index];
-    if (parameter->type == SPW_STRUCT || parameter->element_bytes != type_bytes(parameter->type))
+    if (parameter->type == SPW_TYPE_STRUCT ||
+        parameter->element_bytes != type_bytes(parameter->type))
         return fail(SPW_ERROR_ARGUMENT, "%s is a %s, which one number does not fill", name,
                     parameter->type_name);
     bool is_whole = value.kind != NUMBER_REAL || value.as_real == trunc(value.as_real);
     bool is_bit = number_as_real(value) == 0 || number_as_real(value) == 1;
     char bytes[sizeof(uint64_t)];
     if ((type_letter(parameter->type) != 'f' && !is_whole) ||
-        (parameter->type == SPW_BOOL && !is_bit) || !number_store(value, parameter->type, bytes))
+        (parameter->type == SPW_TYPE_BOOL && !is_bit) ||
+        !number_store(value, parameter->type, bytes))
         return refuse_number(parameter, value);
     set_scalar(self, index, bytes);
     return SPW_OK;

@@ -281,7 +281,7 @@ spw_status chain_run(spw_context *context, size_t count) {
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode) {
     for (size_t count = array->pending ? context->chain_count : 0; count; count--) {
         const use *use = launch_use_of(context->chain[count - 1], &array->storage.place);
-        if (use && (use->writes || mode != SPW_READ))
+        if (use && (use->writes || mode != SPW_ACCESS_READ))
             return count;
     }
     return 0;

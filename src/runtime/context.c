@@ -153,8 +153,8 @@ const spw_report *spw_context_report(const spw_context *self) {
 spw_status spw_finish(spw_context *self) {
     if (!self)
         return fail(SPW_ERROR_ARGUMENT, "spw_finish needs a context");
-    spw_status status =
-        self->broken.status ? failure_repeat(&self->broken) : delegate_settle(self, NULL, SPW_READ);
+    spw_status status = self->broken.status ? failure_repeat(&self->broken)
+                                            : delegate_settle(self, NULL, SPW_ACCESS_READ);
     return status ? status : chain_run(self, self->chain_count);
 }
 

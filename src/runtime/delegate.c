@@ -44,9 +44,9 @@ static spw_use describe_use(const record *record, size_t index) {
                       .whole = use->whole,
                       .writes = use->writes,
                       .accumulates = access_accumulates(use->accumulates),
-                      .reduction = use->accumulates == ACCESS_MINIMUM   ? SPW_MIN
-                                   : use->accumulates == ACCESS_MAXIMUM ? SPW_MAX
-                                                                        : SPW_SUM,
+                      .reduction = use->accumulates == ACCESS_MINIMUM   ? SPW_REDUCTION_MIN
+                                   : use->accumulates == ACCESS_MAXIMUM ? SPW_REDUCTION_MAX
+                                                                        : SPW_REDUCTION_SUM,
                       .layers = (int64_t)use->shape.layers,
                       .layer_bytes = (int64_t)use->shape.layer_bytes,
                       .row_bytes = (int64_t)use->shape.row_bytes,
@@ -105,7 +105,7 @@ void spw_call_destroy(spw_call *self) {
     free(self);
 }
 
-const spw_call_info *spw_call_describe(const spw_call *self) {
+const spw_call_info *spw_call_description(const spw_call *self) {
     return self ? &self->info : NULL;
 }
 

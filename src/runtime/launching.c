@@ -122,8 +122,8 @@ static spw_status protect_tables(spw_kernel *kernel) {
     for (size_t i = 0; !status && i < kernel->signature.parameter_count; i++) {
         const spw_array *array = kernel->bindings[i].array;
         if (array && kernel->parameters[i]->written && array->storage.view_count)
-            status =
-                chain_run(kernel->context, chain_needed_for(kernel->context, array, SPW_WRITE));
+            status = chain_run(kernel->context,
+                               chain_needed_for(kernel->context, array, SPW_ACCESS_WRITE));
     }
     return status;
 }

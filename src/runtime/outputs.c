@@ -67,8 +67,8 @@ static const layout *find_model(const spw_kernel *kernel, const spw_parameter *w
         if (!array || array->layout.bytes / parameter->element_bytes != elements)
             continue;
         /* Bytes that a kernel computes from a mask need not be 0 or 1. */
-        *same_type =
-            strcmp(parameter->type_name, wanted->type_name) == 0 && array->layout.type != SPW_BOOL;
+        *same_type = strcmp(parameter->type_name, wanted->type_name) == 0 &&
+                     array->layout.type != SPW_TYPE_BOOL;
         if (*same_type || (!model && array->layout.items == elements))
             model = &array->layout;
     }

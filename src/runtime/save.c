@@ -26,7 +26,7 @@ static spw_status compute(const spw_output *outputs, size_t count) {
     size_t launch_count = 0;
     for (size_t i = 0; i < count; i++) {
         arrays[i] = outputs[i].array;
-        launch_count = max_u64(launch_count, chain_needed_for(context, arrays[i], SPW_READ));
+        launch_count = max_u64(launch_count, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
     }
     spw_status status = chain_bring_home(context, launch_count, arrays, count);
     free(arrays);
@@ -43,7 +43,7 @@ static spw_status write_output(const spw_output *output, new_file *file) {
 spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
     spw_status status = check_outputs(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
-        status = delegate_settle(outputs[i].array->context, outputs[i].array, SPW_READ);
+        status = delegate_settle(outputs[i].array->context, outputs[i].array, SPW_ACCESS_READ);
     if (status || count == 0)
         return status;
     if (outputs[0].array->context->dry)

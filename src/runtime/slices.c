@@ -26,7 +26,7 @@ static spw_status prepare(spw_array *self, span bytes, spw_access mode, const vo
 
 spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void *to) {
     span range = {offset, add_or_max(offset, bytes)};
-    spw_status status = prepare(self, range, SPW_READ, to);
+    spw_status status = prepare(self, range, SPW_ACCESS_READ, to);
     if (!status)
         status = chain_fetch(self->context, self, range);
     return status || !bytes ? status : storage_read(&self->storage, range, to);
@@ -34,7 +34,7 @@ spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void
 
 spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, const void *from) {
     span range = {offset, add_or_max(offset, bytes)};
-    spw_status status = prepare(self, range, SPW_WRITE, from);
+    spw_status status = prepare(self, range, SPW_ACCESS_WRITE, from);
     if (!status && bytes)
         status = storage_reserve(&self->storage);
     if (status || !bytes)
@@ -119,9 +119,9 @@ spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes
                     "spw_array_slice needs an array that has such layers, and some bytes of them");
     uint64_t total = multiply_or_max((uint64_t)layers, (uint64_t)(bytes.end - bytes.begin));
     spw_array *self = NULL;
-    spw_status status = prepare(array, (span){0, 0}, SPW_READ, NULL);
+    spw_status status = prepare(array, (span){0, 0}, SPW_ACCESS_READ, NULL);
     if (!status)
-        status = spw_array_create(array->context, SPW_UINT8, 1, &total, &self);
+        status = spw_array_create(array->context, SPW_TYPE_UINT8, 1, &total, &self);
     if (status)
         return status;
     self->sliced = array;

@@ -35,16 +35,17 @@ spw_status table_open(spw_array *array, const char *name, table *result) {
         return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it needs an array, not a region",
                     name);
     void *entries;
-    spw_status status = delegate_settle(context, array, SPW_READ);
+    spw_status status = delegate_settle(context, array, SPW_ACCESS_READ);
     if (!status)
-        status = chain_bring_home(context, chain_needed_for(context, array, SPW_READ), &array, 1);
+        status =
+            chain_bring_home(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
     if (!status && array->storage.is_hollow)
         return fail(SPW_ERROR_ARGUMENT,
                     "a plan needs the values of %s, which gives bounds, but does not compute or "
                     "convert them; bind a file that holds them in the parameter's type",
                     name);
     if (!status)
-        status = storage_open_view(&array->storage, SPW_READ, &entries);
+        status = storage_open_view(&array->storage, SPW_ACCESS_READ, &entries);
     if (status)
         return status;
     table opened = {entries, array->layout.type, array->layout.items};

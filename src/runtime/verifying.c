@@ -7,14 +7,15 @@
 static spw_status settle_arrays(spw_context *context, const launch *launch) {
     spw_array *arrays[MAX_ARGUMENTS];
     for (size_t i = 0; i < launch->use_count; i++) {
-        spw_status status = delegate_settle(context, array_of(launch->uses[i].array), SPW_READ);
+        spw_status status =
+            delegate_settle(context, array_of(launch->uses[i].array), SPW_ACCESS_READ);
         if (status)
             return status;
     }
     size_t needed = 0;
     for (size_t i = 0; i < launch->use_count; i++) {
         arrays[i] = array_of(launch->uses[i].array);
-        needed = max_u64(needed, chain_needed_for(context, arrays[i], SPW_READ));
+        needed = max_u64(needed, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
     }
     return chain_bring_home(context, needed, arrays, launch->use_count);
 }

@@ -15,7 +15,7 @@ spw_status berth_save_seam(berth *self, const lane *lane, transfers *transfers) 
         status = home_write_back(transfers, array, region_span(seam, i));
     void *copy;
     if (!status)
-        status = storage_open_view(&self->seam, SPW_OVERWRITE, &copy);
+        status = storage_open_view(&self->seam, SPW_ACCESS_OVERWRITE, &copy);
     if (status)
         return status;
     status = storage_read_region(array, seam, copy);

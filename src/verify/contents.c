@@ -74,7 +74,7 @@ static int poison_byte(const window *window, poison poison) {
         return 0x7b;
     if (poison == POISON_MILD || type_letter(window->type) == 'u')
         return 0xff;
-    return is_real(window) || window->type == SPW_STRUCT ? 0xfb : 0x84;
+    return is_real(window) || window->type == SPW_TYPE_STRUCT ? 0xfb : 0x84;
 }
 
 static void spoil(const window *window, poison poison, zone target, zone held, char *values) {
@@ -82,7 +82,7 @@ static void spoil(const window *window, poison poison, zone target, zone held, c
     if (!zone_bytes(part))
         return;
     char *first = values + (part.begin - held.begin);
-    if (window->type != SPW_BOOL && (poison != POISON_MILD || is_real(window))) {
+    if (window->type != SPW_TYPE_BOOL && (poison != POISON_MILD || is_real(window))) {
         memset(first, poison_byte(window, poison), zone_bytes(part));
         return;
     }
@@ -128,7 +128,7 @@ spw_status contents_make(const window *window, const variation *variation, strip
 static bool may_be_stirred(const window *window) {
     const use *use = window->use;
     return !window->gives_bounds && !use->filler && !access_accumulates(use->accumulates) &&
-           window->type != SPW_STRUCT && (is_real(window) || !use->whole);
+           window->type != SPW_TYPE_STRUCT && (is_real(window) || !use->whole);
 }
 
 static bool is_featureless(const window *window, const char *values, uint64_t bytes) {

@@ -92,7 +92,7 @@ static void describe_elements(window *self, const spw_parameter *parameter) {
     self->type = parameter->type;
     self->element_bytes = parameter->element_bytes;
     self->word = type_bytes(self->type);
-    if (self->type == SPW_STRUCT && self->element_bytes % sizeof(int32_t) == 0)
+    if (self->type == SPW_TYPE_STRUCT && self->element_bytes % sizeof(int32_t) == 0)
         self->word = sizeof(int32_t);
     self->row_bytes = self->use->rule_count ? self->use->rules[0].row_bytes : 0;
     self->row_bytes = max_u64(self->row_bytes, self->element_bytes);

@@ -15,8 +15,8 @@ int main() {
     squares.count = 1000;
     spw_array *sum = nullptr;
     void *data = nullptr;
-    if (status != SPW_OK || spw_reduce(context, SPW_SUM, &squares, &sum) != SPW_OK ||
-        spw_array_acquire(sum, SPW_READ, &data) != SPW_OK) {
+    if (status != SPW_OK || spw_reduce(context, SPW_REDUCTION_SUM, &squares, &sum) != SPW_OK ||
+        spw_array_acquire(sum, SPW_ACCESS_READ, &data) != SPW_OK) {
         std::cerr << spw_error_message() << '\n';
         return 1;
     }

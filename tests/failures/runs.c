@@ -127,7 +127,7 @@ static spw_status record_steps(spw_context *context, spw_array *const grids[2]) 
 /* Even after a failure, what can be read must be right. */
 static spw_status read_back(spw_array *result) {
     void *data = NULL;
-    spw_status status = spw_array_acquire(result, SPW_READ, &data);
+    spw_status status = spw_array_acquire(result, SPW_ACCESS_READ, &data);
     REQUIRE(status || !memcmp(data, expected, sizeof expected));
     return status ? status : spw_array_release(result);
 }
@@ -137,7 +137,7 @@ static spw_status simulate(spw_context *context) {
     spw_array *grids[2] = {NULL, NULL};
     memcpy(memory, start, sizeof memory);
     spw_status status =
-        spw_array_wrap(context, memory, SPW_UINT32, 1, (const uint64_t[]){CELLS}, &grids[0]);
+        spw_array_wrap(context, memory, SPW_TYPE_UINT32, 1, (const uint64_t[]){CELLS}, &grids[0]);
     if (!status)
         status = spw_array_like(grids[0], &grids[1]);
     if (!status)

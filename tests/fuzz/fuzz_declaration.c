@@ -18,7 +18,7 @@ static void check_bound(const expression *formula) {
     table tables[MOST_VALUES];
     for (size_t i = 0; i < MOST_VALUES; i++) {
         values[i] = (int64_t)i;
-        tables[i] = (table){(const char *)entries, SPW_INT32, COUNT_OF(entries)};
+        tables[i] = (table){(const char *)entries, SPW_TYPE_INT32, COUNT_OF(entries)};
     }
     const bound edge = bound_make(formula, values, tables);
     if (bound_check(&edge, ITEMS, GROUP_SIZE) != SPW_OK)

@@ -60,12 +60,13 @@ static void *work(void *argument) {
     for (uint32_t i = 0; i < CELLS; i++)
         self->cells[i] = i;
     must(spw_context_create(&options, &context));
-    must(spw_array_wrap(context, self->cells, SPW_UINT32, 1, (const uint64_t[]){CELLS}, &grids[0]));
+    must(spw_array_wrap(context, self->cells, SPW_TYPE_UINT32, 1, (const uint64_t[]){CELLS},
+                        &grids[0]));
     must(spw_array_like(grids[0], &grids[1]));
     record_steps(context, grids, self->increment);
     for (uint32_t which = 0; which < 2; which++) {
         void *data = NULL;
-        must(spw_array_acquire(grids[which], SPW_READ, &data));
+        must(spw_array_acquire(grids[which], SPW_ACCESS_READ, &data));
         for (uint32_t i = 0; i < CELLS; i++)
             require(((uint32_t *)data)[i] == i + (STEPS - which) * self->increment,
                     "a wrong value");

@@ -10,7 +10,7 @@ enum {
 };
 
 static const int32_t entries[] = {-4, 0, 0, 1, 7, 7, 8, 30};
-static const table only_table = {(const char *)entries, SPW_INT32,
+static const table only_table = {(const char *)entries, SPW_TYPE_INT32,
                                  sizeof entries / sizeof *entries};
 
 static void add_term(expression *formula, uint64_t *seed, int depth) {

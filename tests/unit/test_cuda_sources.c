@@ -122,8 +122,8 @@ static void host_code_is_set_aside(void **state) {
               "}\n"
               "extern \"C\" void run() { step<<<1, block>>>(0, 0, 1); CHECK(cudaFree(0)) }\n"
               "int main(int argc, char **argv) try { run(); } catch (...) { return 1; }\n");
-    assert_parameter("in", SPW_PARAMETER_ARRAY, SPW_STRUCT, 8);
-    assert_parameter("n", SPW_PARAMETER_SCALAR, SPW_UINT32, 4);
+    assert_parameter("in", SPW_PARAMETER_ARRAY, SPW_TYPE_STRUCT, 8);
+    assert_parameter("n", SPW_PARAMETER_SCALAR, SPW_TYPE_UINT32, 4);
     assert_int_equal(loaded.macro_values[0], 2);
     assert_null(loaded.traits.uses_groups);
     assert_false(loaded.traits.named_elsewhere);
@@ -142,8 +142,8 @@ static void the_compiler_decides_conditionals(void **state) {
                     "#define SHARED __shared__\n"
                     "KERNEL(fill) { SHARED int s; UNROLL for (s = 0; s < 2; s++) y[s] = v.x; }\n");
     assert_string_equal(last_names.bytes, "fill_kernel");
-    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT64, 8);
-    assert_int_equal(assert_parameter("v", SPW_PARAMETER_SCALAR, SPW_INT16, 4)->width, 2);
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT64, 8);
+    assert_int_equal(assert_parameter("v", SPW_PARAMETER_SCALAR, SPW_TYPE_INT16, 4)->width, 2);
     assert_non_null(loaded.traits.uses_groups);
 }
 
@@ -161,10 +161,10 @@ static void templates_take_their_arguments(void **state) {
     (void)state;
     must_load("k<float,WIDE>", templated);
     assert_string_equal(loaded.signature.name, "k");
-    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT32, 4);
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT32, 4);
     assert_int_equal(loaded.macro_values[0], 256);
     must_load("outer::k<Pair>", templated);
-    assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_STRUCT, 8);
+    assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_TYPE_STRUCT, 8);
     assert_int_equal(loaded.macro_values[0], 1);
 }
 
@@ -188,11 +188,12 @@ static void constants_that_are_used_become_parameters(void **state) {
                     "__device__ float tap(int i) { return taps[i][fixed[i]] + table[i]; }\n"
                     "__global__ void k(float *y) { *y = tap(count) * sim::settings.dt; }\n");
     assert_int_equal(loaded.signature.count, 4);
-    const spw_parameter *taps = assert_parameter("taps", SPW_PARAMETER_SCALAR, SPW_FLOAT32, 24);
+    const spw_parameter *taps =
+        assert_parameter("taps", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 24);
     assert_string_equal(taps->type_name, "float[2][3]");
     assert_false(taps->optional);
-    assert_true(assert_parameter("count", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
-    assert_parameter("settings", SPW_PARAMETER_SCALAR, SPW_STRUCT, 8);
+    assert_true(assert_parameter("count", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
+    assert_parameter("settings", SPW_PARAMETER_SCALAR, SPW_TYPE_STRUCT, 8);
     assert_holds(last_names.bytes, " taps count _Z");
 }
 
@@ -206,7 +207,7 @@ static void cooperative_groups_read_the_tile(void **state) {
                     "    auto grid = cg::this_grid(); auto block = cg::this_thread_block();\n"
                     "    block.sync(); y[grid.thread_rank()] = 0;\n"
                     "}\n");
-    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_FLOAT16, 2);
+    assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT16, 2);
     assert_non_null(loaded.traits.uses_groups);
     assert_true(loaded.traits.asks_outside_body);
 }
@@ -244,8 +245,8 @@ static void specialisations_and_announced_constants_are_kept(void **state) {
                     "// spillway: write y[i0][SIZE]\n"
                     "__global__ void k(int *y) { *y = twice(a + b); }\n");
     assert_int_equal(loaded.macro_values[0], 4);
-    assert_false(assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
-    assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_INT32, 4)->optional);
+    assert_false(assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
+    assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
 }
 
 static void a_macro_that_names_itself_expands_once(void **state) {

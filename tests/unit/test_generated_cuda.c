@@ -33,8 +33,8 @@ static spw_status compile(text *source, const char *entry) {
 
 static spw_status parse(formula *self, const char *expression, spw_type type) {
     *self = (formula){.inputs = {{"x", type, .is_array = true},
-                                 {"b", SPW_BOOL, .is_array = true},
-                                 {"a", SPW_INT16, .is_array = false}},
+                                 {"b", SPW_TYPE_BOOL, .is_array = true},
+                                 {"a", SPW_TYPE_INT16, .is_array = false}},
                       .input_count = 3};
     return formula_parse(self, expression, SPW_TYPE_NONE, &gpu);
 }
@@ -88,10 +88,11 @@ static spw_status compile_reductions(void) {
         spw_reduction reduction;
         spw_type type;
         uint64_t lanes;
-    } cases[] = {{SPW_SUM, SPW_FLOAT32, 1},    {SPW_SUM, SPW_INT8, 4},
-                 {SPW_SUM, SPW_FLOAT64, 3},    {SPW_MEAN, SPW_UINT64, 1000},
-                 {SPW_MIN, SPW_UINT16, 8},     {SPW_MAX, SPW_FLOAT64, 1},
-                 {SPW_ARGMIN, SPW_FLOAT64, 2}, {SPW_ARGMAX, SPW_BOOL, 255}};
+    } cases[] = {
+        {SPW_REDUCTION_SUM, SPW_TYPE_FLOAT32, 1},    {SPW_REDUCTION_SUM, SPW_TYPE_INT8, 4},
+        {SPW_REDUCTION_SUM, SPW_TYPE_FLOAT64, 3},    {SPW_REDUCTION_MEAN, SPW_TYPE_UINT64, 1000},
+        {SPW_REDUCTION_MIN, SPW_TYPE_UINT16, 8},     {SPW_REDUCTION_MAX, SPW_TYPE_FLOAT64, 1},
+        {SPW_REDUCTION_ARGMIN, SPW_TYPE_FLOAT64, 2}, {SPW_REDUCTION_ARGMAX, SPW_TYPE_BOOL, 255}};
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < COUNT_OF(cases); i++)
         status = compile_levels(cases[i].reduction, cases[i].type, cases[i].lanes);
@@ -119,13 +120,13 @@ static spw_status compile_store_through(const char *root_type) {
 
 static void operators_compile(void **state) {
     (void)state;
-    assert_ok(compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_INT64));
+    assert_ok(compile_map("b ? (x << a) / ~x % a : (short)(-x * 0.5f) >> i", SPW_TYPE_INT64));
 }
 
 static void functions_compile(void **state) {
     (void)state;
-    assert_ok(compile_functions(SPW_FLOAT32));
-    assert_ok(compile_functions(SPW_FLOAT64));
+    assert_ok(compile_functions(SPW_TYPE_FLOAT32));
+    assert_ok(compile_functions(SPW_TYPE_FLOAT64));
 }
 
 static void reductions_compile(void **state) {

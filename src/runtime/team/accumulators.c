@@ -15,8 +15,9 @@ spw_type accumulator_type(const launch *launch, const use *use) {
             &launch->uses[launch->use_of_argument[i]] == use &&
             kernel_accumulator_type(&kernel->kernel, i) != type)
             return SPW_TYPE_NONE;
-    return type_is_integer(type) || type == SPW_FLOAT32 || type == SPW_FLOAT64 ? type
-                                                                               : SPW_TYPE_NONE;
+    return type_is_integer(type) || type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64
+               ? type
+               : SPW_TYPE_NONE;
 }
 
 static spw_status bring_home(team *team, const claim *claim) {
@@ -40,7 +41,7 @@ spw_status accumulator_open(storage *own, member *member, const claim *claim) {
     if (status || launch_use_of(claim->accumulates, claim->array)->accumulates == ACCESS_SUM)
         return status;
     void *values;
-    status = storage_open_view(own, SPW_OVERWRITE, &values);
+    status = storage_open_view(own, SPW_ACCESS_OVERWRITE, &values);
     if (status)
         return status;
     status = storage_read(master, placement_all(claim->array), values);
@@ -57,7 +58,7 @@ static void add(spw_type type, char *total, const char *more) {
     } else if (b.as_real != 0) {
         double wide = a.as_real + b.as_real;
         float narrow = (float)a.as_real + (float)b.as_real;
-        memcpy(total, type == SPW_FLOAT32 ? (void *)&narrow : &wide, type_bytes(type));
+        memcpy(total, type == SPW_TYPE_FLOAT32 ? (void *)&narrow : &wide, type_bytes(type));
     }
 }
 
@@ -91,10 +92,10 @@ spw_status accumulator_combine(storage *own, member *member, const claim *claim)
     master->bytes_from_device += own->bytes_from_device;
     if (member->index == LEAD || master->last_place == SPW_PLACE_UNUSED)
         master->last_place = own->last_place;
-    spw_status status = storage_open_view(own, SPW_READ, &more);
+    spw_status status = storage_open_view(own, SPW_ACCESS_READ, &more);
     if (status)
         return status;
-    status = storage_open_view(master, SPW_WRITE, &total);
+    status = storage_open_view(master, SPW_ACCESS_WRITE, &total);
     if (!status) {
         combine(claim, total, more);
         storage_close_view(master);
