@@ -140,7 +140,10 @@ static double staging_rate(const transfers *self) {
 static bool is_worth_pinning(const transfers *self, const storage *storage) {
     double crossings = (double)storage->crossed_bytes / (double)storage->place.bytes;
     double pinning = storage->pin_count ? storage->pin_seconds_a_byte : 1 / PINNING_RATE;
-    return crossings >= 2 && WITH_UNPINNING * pinning < crossings / staging_rate(self);
+    /* Nobody waits to have the library's own memory back. */
+    if (storage->wrapped)
+        pinning *= WITH_UNPINNING;
+    return crossings >= 2 && pinning < crossings / staging_rate(self);
 }
 
 /* It goes just ahead of the transfers, which keep the bus busy meanwhile. Another thread would
