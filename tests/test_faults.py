@@ -16,6 +16,7 @@ from scenarios import Oracle, Player, load_kernel, seeds
 
 from harness.library import Context, SpillwayError, Status
 from harness.plain import open_device
+from harness.regions import Region
 
 STEPS = 6
 LINE = f"{STENCIL_BINDINGS} --steps {STEPS} --swap in,out -o out=out.npy"
@@ -162,6 +163,34 @@ def in_new_process(layered, function, *arguments):
     )
     assert outcome.returncode == 0, outcome.stderr
     assert not outcome.stdout + outcome.stderr, "the library never prints"
+
+
+def ask_for_a_region(device_id):
+    with Context(device_id) as context, pytest.raises(SpillwayError, match="NO_DEVICE") as caught:
+        Region(context, KIB)
+    assert_mentions(caught.value.message, "32 bits", "indices")
+
+
+def test_a_device_with_narrow_pointers_refuses_regions(layered):
+    layered.inject(narrow=True)
+    in_new_process(layered, ask_for_a_region)
+
+
+def update_unaligned_memory(device_id):
+    whole = noise(17 * MIB + 7)
+    expected = whole.copy()
+    expected[3:-1] *= 3
+    with Context(device_id, 24 * MIB) as context:
+        x = context.wrap(whole[3:-1])
+        axpy = load_kernel(context, Device(device_id, {}), AXPY)
+        axpy.bind(x=x, y=x, a=2, n=whole.size - 4).launch()
+        x.destroy()
+    assert_same_bits(whole, expected)
+
+
+def test_an_array_larger_than_the_caches_is_staged_both_ways(layered):
+    layered.inject(discrete=True)
+    in_new_process(layered, update_unaligned_memory)
 
 
 def device_failure(call):

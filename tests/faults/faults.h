@@ -34,6 +34,7 @@
     X(wraps_at)       /* buffers past this many bytes share the memory of earlier ones */          \
     X(crashes)        /* a kernel ends the process */                                              \
     X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
+    X(narrow)         /* its pointers have 32 bits */                                              \
     X(discrete)       /* it is a GPU with memory of its own */
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */

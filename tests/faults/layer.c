@@ -33,6 +33,8 @@ static void disguise(cl_device_info what, void *value) {
         *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
     if (what == CL_DEVICE_HOST_UNIFIED_MEMORY && settings.discrete)
         *(cl_bool *)value = CL_FALSE;
+    if (what == CL_DEVICE_ADDRESS_BITS && settings.narrow)
+        *(cl_uint *)value = 32;
 }
 
 static cl_int CL_API_CALL device_info(cl_device_id device, cl_device_info what, size_t capacity,

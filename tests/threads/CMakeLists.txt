@@ -18,5 +18,9 @@ if(SPILLWAY_THREADS AND TARGET exec_client)
   set(client spillway_cli exec --memory 2M -- $<TARGET_FILE:exec_client> 0)
   thread_test(layer ${client} shuffle 1 600 4)
   thread_test(layer_callbacks ${client} callbacks)
+  thread_test(devices ${CMAKE_COMMAND} -E env "POCL_DEVICES=pthread pthread"
+              $<TARGET_FILE:spillway_cli> run ${PROJECT_SOURCE_DIR}/examples/heat/heat.cl
+              in=zeros:2048,512 w=512 h=2048 --steps 40 --swap in,out --device all --memory 2M
+              -o out=/dev/null)
   thread_test(layer_gates ${client} gated)
 endif()
