@@ -368,6 +368,61 @@ def test_an_exception_in_progress_stops_the_run_and_spoils_its_output(opencl_dev
         assert context.reduce("max", "x", x=x) == N - 1
 
 
+def test_half_a_run_is_no_result(context, add):
+    x, y, late = (context.array(X) for _ in range(3))
+    good, bad = add.bind(x=x, y=y, k=1, n=N), add.bind(x=x, y=late, k=2**40, n=N)
+    with refused("k"):
+        context.run([bad, good])
+    assert_same_bits(y.numpy(), X)
+    with refused("k"):
+        context.run([good, bad, good])
+    for use in (y.numpy, late.view, lambda: context.reduce("sum", "y", y=y)):
+        with pytest.raises(spillway.StoppedError, match="launch 2 of 3"):
+            use()
+    assert_same_bits(x.numpy(), X)
+
+
+def test_ctrl_c_while_recording_spoils_the_output(script):
+    process = script(
+        "import os, signal, time\n"
+        "x, y = context.zeros(n, 'i4'), context.zeros(n, 'i4')\n"
+        "launch = add.bind(x=x, y=y, k=1, n=n)\n"
+        "def submit(*arguments):\n"
+        "    spillway.Launch._submit(launch, *arguments)\n"
+        "    os.kill(os.getpid(), signal.SIGINT)\n"
+        "    while context._worker._is_wanted(): time.sleep(0.01)\n"
+        "launch._submit = submit\n"
+        "try: context.run([launch] * 3)\n"
+        "except KeyboardInterrupt: print(x.numpy().sum(), context.report().tiles)\n"
+        "try: y.numpy()\n"
+        "except spillway.StoppedError: print('spoilt')\n"
+    )
+    assert output_of(process) == "0 0\nspoilt\n"
+
+
+def test_a_formula_without_arrays_needs_a_count(context):
+    for ask in (lambda: context.reduce("sum", "a", a=3), lambda: context.map("i")):
+        with refused("count"):
+            ask()
+    assert context.reduce("sum", "a", a=3, count=0) == 0
+    assert context.map("i", out=np.zeros(3, np.int64)).tolist() == [0, 1, 2]
+
+
+def test_records_are_not_loaded_as_bytes(context, tmp_path):
+    np.zeros(2, ITEM).tofile(tmp_path / "items.bin")
+    with refused("records"):
+        context.load(tmp_path / "items.bin", ITEM)
+
+
+def test_a_vector_of_three_takes_three_numbers(context):
+    source = "kernel void k(global int *y, int3 a, int4 b) { *y = a.x + a.z + b.w; }"
+    kernel, y = context.kernel("k.cl", source=source), np.zeros(1, np.int32)
+    kernel(spillway.Grid(1), y=y, a=[1, 2, 30], b=[0, 0, 0, 400])
+    assert y[0] == 431
+    with refused("b"):
+        kernel(spillway.Grid(1), y=y, a=[1, 2, 3], b=[1, 2, 3])
+
+
 # Run to its end, it would take many times as long as a test may.
 ENDLESS = (
     "x, y = np.ones((2, 10 * n), np.int32)\n"

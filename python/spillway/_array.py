@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._abi import Access, Type
-from spillway._errors import ArgumentError, call, create
+from spillway._errors import ArgumentError, StoppedError, call, create
 from spillway._values import FileName, c_string, dtype_of
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Array:
         layout: tuple[np.dtype[Any], tuple[int, ...]] | None = None,
     ) -> None:
         self._context, self._worker, self._handle = context, context._worker, handle
+        self._spoilt = ""
         self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
         info = _abi.load().spw_array_description(handle).contents
         shape: tuple[int, ...] = tuple(info.shape[: info.rank])
@@ -80,6 +81,8 @@ class Array:
     # The rest runs on the worker.
 
     def _unviewed_handle(self, name: str = "this array") -> c_void_p:
+        if self._spoilt:
+            raise StoppedError(f"{name} has no valid contents: {self._spoilt}")
         if self._handle.value in self._worker.viewed:
             raise ArgumentError(
                 f"a NumPy view of {name} is still alive; delete it and any view of it, or take a "

@@ -95,6 +95,10 @@ class Context:
         options = _abi.LoadOptions(sizeof(_abi.LoadOptions))
         if dtype is not None:
             options.type, options.cast = type_of(np.dtype(dtype)), True
+        if options.type == _abi.Type.STRUCT:
+            raise ArgumentError(
+                "load cannot read records by a dtype; use np.memmap, or np.fromfile and array()"
+            )
         arguments = self._worker.handle, c_string(path), byref(options)
         return self._worker.run(lambda: Array(self, create("spw_array_load", *arguments)))
 
@@ -147,7 +151,7 @@ class Context:
         *,
         out: Out,
         dtype: DTypeLike | None = None,
-        count: int = 0,
+        count: int | None = None,
         **operands: Operand,
     ) -> Out: ...
 
@@ -160,7 +164,7 @@ class Context:
         *,
         out: None = None,
         dtype: DTypeLike | None = None,
-        count: int = 0,
+        count: int | None = None,
         **operands: Array | Scalar,
     ) -> Array: ...
 
@@ -172,7 +176,7 @@ class Context:
         *,
         out: None = None,
         dtype: DTypeLike | None = None,
-        count: int = 0,
+        count: int | None = None,
         **operands: Operand,
     ) -> NDArray[Any]: ...
 
@@ -183,7 +187,7 @@ class Context:
         *,
         out: AnyArray | None = None,
         dtype: DTypeLike | None = None,
-        count: int = 0,
+        count: int | None = None,
         **operands: Operand,
     ) -> AnyArray:
         """A C expression for every element. The result is `out`, else an ndarray if an operand is
@@ -198,7 +202,7 @@ class Context:
         *,
         lanes: int | None = None,
         dtype: DTypeLike | None = None,
-        count: int = 0,
+        count: int | None = None,
         **operands: Operand,
     ) -> Any:
         """Combines an expression's values into a NumPy scalar. With `lanes`, the result is an
@@ -222,6 +226,12 @@ class Context:
         with Loan(self) as loan:
             # All arrays first, so that one that cannot be lent is refused before anything runs.
             calls = {launch: launch._resolve(loan) for launch in dict.fromkeys(launches)}
-            for launch in launches:
-                self._worker.check_wanted()
-                launch._submit("spw_launch", calls[launch])
+            for done, launch in enumerate(launches):
+                try:
+                    self._worker.check_wanted()
+                    launch._submit("spw_launch", calls[launch])
+                except Exception as error:
+                    # Half a chain would pass for a result, and running it again would do it twice.
+                    for each in calls if done else ():
+                        each._spoil_results(f"at launch {done + 1} of {len(launches)}: {error}")
+                    raise

@@ -41,10 +41,10 @@ class Formula:
         expression: str,
         operands: Mapping[str, Operand],
         dtype: DTypeLike | None,
-        count: int,
+        count: int | None,
     ) -> None:
         self._context, self._expression = context, expression
-        self._dtype, self._count = dtype, natural(count, "count")
+        self._dtype, self._count = dtype, None if count is None else natural(count, "count")
         self._arrays = {k: v for k, v in operands.items() if isinstance(v, Array | np.ndarray)}
         self._scalars = {k: _typed(v, k) for k, v in operands.items() if k not in self._arrays}
 
@@ -53,7 +53,7 @@ class Formula:
             shape = max((array.shape for array in self._arrays.values()), key=len)
             out = np.empty(shape, self._result_dtype())
         with Loan(self._context) as loan:
-            struct = self._struct(loan, self._arrays, self._count)
+            struct = self._struct(loan, self._arrays, self._known_count(out))
             if out is None:
                 return self._record("spw_map", byref(struct))
             struct.into = loan.handle(out, "out", written=True)
@@ -67,10 +67,16 @@ class Formula:
         if lanes == 0:
             raise ArgumentError("lanes is 0; leave it out to get one result")
         with Loan(self._context) as loan:
-            struct = self._struct(loan, self._arrays, self._count)
+            struct = self._struct(loan, self._arrays, self._known_count(None))
             struct.lanes = natural(lanes, "lanes")
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
             return result._copy().reshape(-1)
+
+    def _known_count(self, out: AnyArray | None) -> int:
+        """The library reads 0 both as no elements and as the arrays' size."""
+        if self._count is None and out is None and not self._arrays:
+            raise ArgumentError("no array tells how many elements there are; give count")
+        return self._count or 0
 
     def _result_dtype(self) -> np.dtype[Any]:
         """Only the library knows C's rules. Mapping no elements asks it, and runs nothing."""

@@ -58,7 +58,7 @@ class _Parameter:
         self.c_name: bytes = info.name
         self.name, self.type_name = self.c_name.decode(), info.type_name.decode()
         self.kind, self.type, self.element_bytes = info.kind, info.type, info.element_bytes
-        self.written, self.optional = info.written, info.optional
+        self.width, self.written, self.optional = info.width, info.written, info.optional
 
     def binding(self, value: Any) -> tuple[Any, ...]:
         if self.kind == ParameterKind.ARRAY:
@@ -100,7 +100,9 @@ class _Parameter:
         kept = np.isinf(held) == np.isinf(given) if held.dtype.kind == "f" else held == given
         if not np.all(kept):
             raise ArgumentError(f"{given} does not fit {self.name}, whose type is {self.type_name}")
-        return held.tobytes()
+        # Three components take the room of four.
+        padded = (self.width, held.size) == (4, 3) and not self.type_name.endswith(("4", "]"))
+        return held.tobytes().ljust(self.element_bytes if padded else 0, b"\0")
 
 
 class Kernel:
@@ -188,6 +190,11 @@ class Launch:
             bound = loan.handle(value, parameter.name, parameter.written) if is_array else value
             calls.append((function, self._kernel._handle, parameter.c_name, bound, *rest))
         return calls
+
+    def _spoil_results(self, where: str) -> None:
+        for parameter, (_, value, *_) in self._bindings.items():
+            if parameter.written and isinstance(value, Array):
+                value._spoilt = f"the run that was to write it ended {where}"
 
     def _submit(self, function: str, calls: list[tuple[Any, ...]]) -> None:
         self._kernel._check_complete(self._bindings)

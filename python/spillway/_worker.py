@@ -16,7 +16,7 @@ from ctypes import byref, c_void_p
 from typing import Any, Generic, TypeVar
 
 from spillway import _abi
-from spillway._errors import ArgumentError, StoppedError, create
+from spillway._errors import ArgumentError, StoppedError, call, create
 from spillway._facts import Report, copy_report
 
 T = TypeVar("T")
@@ -116,6 +116,8 @@ class Worker:
     def check_wanted(self) -> None:
         """For a job that takes long without running launches."""
         if not self._is_wanted():
+            # The progress callback refuses at once, and the library drops what is recorded.
+            call("spw_finish", self.handle)
             raise StoppedError("stopped at the caller's request")
 
     def _is_wanted(self) -> bool:
