@@ -126,7 +126,7 @@ def test_a_cached_kernel_is_not_built_from_source(layered):
 def test_a_damaged_entry_is_compiled_again_and_replaced(cli):
     cached = Cached(cli)
     cached.run()
-    (entry,) = cached.folder.iterdir()
+    (entry,) = cached.folder.glob("[!.]*")
     sound = entry.read_bytes()
     flipped = sound[:-100] + bytes([sound[-100] ^ 1]) + sound[-99:]
     for damaged in (b"", sound[: len(sound) // 2], flipped, b"\xff" * len(sound)):
@@ -141,8 +141,17 @@ def test_processes_share_the_cache(cli):
     with ThreadPoolExecutor(len(lines)) as pool:
         outcomes = list(pool.map(lambda line: cli.call(cli.run_words(cached.source, line)), lines))
     assert [int(outcome.stdout) for outcome in outcomes] == [42, 42, 43, 42]
-    assert not list(cached.folder.glob(".*"))
+    assert [path.name for path in cached.folder.glob(".*")] == [".lock"]
     assert [cached.run(extra) for extra in (2, 3)] == [(42, False), (43, False)]
+
+
+def test_processes_that_start_together_compile_a_kernel_once(cli):
+    cached = Cached(cli)
+    cli.environment["POCL_CACHE_DIR"] = str(cli.scratch)
+    words = cli.run_words(cached.source, "y=zeros:1 --local 1 -D EXTRA=2 --report -")
+    with ThreadPoolExecutor(4) as pool:
+        reports = [json.loads(outcome.stdout) for outcome in pool.map(cli.call, [words] * 4)]
+    assert sorted(report["kernels_compiled"] for report in reports) == [0, 0, 0, 1]
 
 
 def test_a_cache_that_cannot_be_written_is_no_failure(cli):

@@ -13,6 +13,10 @@
 #include "base/sizes.h"
 #include "base/system.h"
 
+enum {
+    MICROSECONDS_BETWEEN_TRIES = 5000
+};
+
 static spw_status fail_with_errno(const char *action, const char *name) {
     int code = errno;
     char buffer[128];
@@ -183,6 +187,28 @@ void file_unmap(const file *self, char *memory) {
         (void)munmap(memory, self->bytes);
 }
 
+int file_lock(const char *path, uint32_t number, double seconds) {
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    struct flock byte = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
+    double until = system_seconds() + seconds;
+    while (lock >= 0 && fcntl(lock, F_OFD_SETLK, &byte) != 0) {
+        if ((errno != EAGAIN && errno != EACCES) || system_seconds() > until) {
+            (void)close(lock);
+            return -1;
+        }
+        (void)usleep(MICROSECONDS_BETWEEN_TRIES);
+    }
+    return lock;
+}
+
+/* Closing is not enough if the process has forked meanwhile. */
+void file_unlock(int lock) {
+    if (lock < 0)
+        return;
+    (void)fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_whence = SEEK_SET});
+    (void)close(lock);
+}
+
 spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents) {
     file source;
     spw_status status = file_open(path, &source);
@@ -245,11 +271,27 @@ static spw_status open_beside_destination(const char *path, new_file *self) {
     return status;
 }
 
+/* The descriptor that a path such as /dev/stdout stands for, or -1. Behind it may be a log, which
+ * must be neither replaced nor written from its start. */
+static int descriptor_behind(const char *path, const struct stat *file) {
+    const char *slash = strrchr(path, '/');
+    if (!strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
+        if (!slash[1 + strspn(slash + 1, "0123456789")])
+            return (int)strtol(slash + 1, NULL, 10);
+    struct stat own;
+    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
+        if (fstat(each, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
+            return each;
+    return -1;
+}
+
 spw_status new_file_open(const char *path, new_file *self) {
     struct stat existing;
     *self = (new_file){.replaces = stat(path, &existing) == 0};
-    if (self->replaces && !S_ISREG(existing.st_mode)) {
-        int descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    int own = self->replaces && S_ISREG(existing.st_mode) ? descriptor_behind(path, &existing) : -1;
+    if (own >= 0 || (self->replaces && !S_ISREG(existing.st_mode))) {
+        int descriptor =
+            own >= 0 ? fcntl(own, F_DUPFD_CLOEXEC, 0) : open(path, O_WRONLY | O_CLOEXEC);
         return descriptor < 0 ? fail_with_errno("write", path)
                               : adopt(descriptor, path, &self->file);
     }

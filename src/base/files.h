@@ -34,6 +34,12 @@ MUST_CHECK spw_status file_check_unchanged(const file *self);
 MUST_CHECK spw_status file_map(const file *self, char **memory);
 void file_unmap(const file *self, char *memory);
 
+/* Takes turns with other threads and processes that give the same path and number. Returns -1 if
+ * the file system cannot lock, or after `seconds`: the holder may be suspended. Unlocking -1 does
+ * nothing. */
+int file_lock(const char *path, uint32_t number, double seconds);
+void file_unlock(int lock);
+
 MUST_CHECK spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents);
 bool file_exists(const char *path);
 bool directory_exists(const char *path);
@@ -45,7 +51,8 @@ void path_directory(const char *path, text *directory);
 char *path_resolve(const char *path);
 
 /* A file that takes the place of `path` once it is whole: open, append, seal, commit. Closing it
- * before the commit leaves no trace. A device or a pipe is written directly. */
+ * before the commit leaves no trace. A device, a pipe or a descriptor of this process is written
+ * directly. */
 typedef struct new_file {
     file file;
     char *destination; /* with links followed; NULL when writing directly */

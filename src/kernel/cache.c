@@ -8,6 +8,8 @@
 #include "base/system.h"
 #include "kernel/lexer.h"
 
+#define MOST_SECONDS_TO_WAIT 60
+
 /* An entry is this header, the key and the value. The hash only names the file: the whole key is
  * compared, so a collision cannot return another kernel. */
 typedef struct entry_header {
@@ -18,17 +20,32 @@ uint64_t cache_hash(const text *bytes) {
     return token_hash(&(token){.text = bytes->bytes, .length = bytes->length});
 }
 
-static bool find_path(const text *key, bool create_directory, text *path) {
+static bool find_folder(bool create, text *path) {
     const char *chosen = system_variable("SPILLWAY_CACHE_DIR");
     const char *caches = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
     if (chosen)
         text_printf(path, "%s", chosen);
     else if (caches || home)
         text_printf(path, "%s%s/spillway", caches ? caches : home, caches ? "" : "/.cache");
-    if (!path->length || key->failed || (create_directory && !directory_create(path->bytes)))
+    return path->length && (!create || directory_create(path->bytes));
+}
+
+static bool find_path(const text *key, bool create_folder, text *path) {
+    if (key->failed || !find_folder(create_folder, path))
         return false;
     text_printf(path, "/%016" PRIx64, cache_hash(key));
     return !path->failed;
+}
+
+int cache_lock(const text *key) {
+    text path = {0};
+    bool has_folder = find_folder(true, &path);
+    text_printf(&path, "/.lock");
+    int lock = has_folder && !path.failed
+                   ? file_lock(path.bytes, (uint32_t)cache_hash(key), MOST_SECONDS_TO_WAIT)
+                   : -1;
+    text_free(&path);
+    return lock;
 }
 
 static bool unpack(const text *entry, const text *key, text *value) {

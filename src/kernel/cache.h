@@ -11,4 +11,8 @@ uint64_t cache_hash(const text *bytes);
 bool cache_find(const text *key, text *value);
 void cache_keep(const text *key, const text *value);
 
+/* Hold this while making a missing entry, look for it again first, and end with file_unlock. Ranks
+ * then compile a kernel once, and PoCL 3 aborts if two processes compile the same at once. */
+int cache_lock(const text *key);
+
 #endif

@@ -1,5 +1,6 @@
 #include "kernel/compiler.h"
 
+#include "base/files.h"
 #include "kernel/cache.h"
 
 /* Headers are part of the text, so the folders matter only to what the compiler finds by itself. */
@@ -45,25 +46,41 @@ static spw_status load(const compiler *self, const text *binary, const translati
                                      &result->handle);
 }
 
+static bool load_cached(const compiler *self, const text *key, const translation *translation,
+                        program *result) {
+    text binary = {0};
+    bool loaded = cache_find(key, &binary) && load(self, &binary, translation, result) == SPW_OK;
+    self->report->kernels_from_cache += loaded;
+    text_free(&binary);
+    return loaded;
+}
+
+static spw_status build_and_keep(const compiler *self, const text *key, const source *source,
+                                 const translation *translation, program *result) {
+    text binary = {0};
+    spw_status status = compile(self, source, translation, &binary);
+    if (!status)
+        status = load(self, &binary, translation, result);
+    if (!status) {
+        cache_keep(key, &binary);
+        self->report->kernels_compiled++;
+    }
+    text_free(&binary);
+    return status;
+}
+
 spw_status compiler_build(const compiler *self, const source *source,
                           const translation *translation, program *result) {
-    text key = {0}, binary = {0};
+    text key = {0};
     make_key(self, source, translation, "program", &key);
     spw_status status = SPW_OK;
-    if (cache_find(&key, &binary) && load(self, &binary, translation, result) == SPW_OK) {
-        self->report->kernels_from_cache++;
-    } else {
-        text_free(&binary);
-        status = compile(self, source, translation, &binary);
-        if (!status)
-            status = load(self, &binary, translation, result);
-        if (!status) {
-            cache_keep(&key, &binary);
-            self->report->kernels_compiled++;
-        }
+    if (!load_cached(self, &key, translation, result)) {
+        int lock = cache_lock(&key);
+        if (!load_cached(self, &key, translation, result))
+            status = build_and_keep(self, &key, source, translation, result);
+        file_unlock(lock);
     }
     text_free(&key);
-    text_free(&binary);
     return status;
 }
 
@@ -71,17 +88,30 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     if (source->language == LANGUAGE_CUDA && !outline->set_aside)
         return SPW_OK;
     translation plain = {0};
-    text binary = {0};
+    text key = {0}, binary = {0};
     if (source->language == LANGUAGE_CUDA)
         rewrite_device_code(outline, &plain);
     else
         rewrite_as_written(source, &plain);
+    make_key(self, source, &plain, "check", &key);
+    int lock = cache_lock(&key);
     spw_status status = compile(self, source, &plain, &binary);
+    file_unlock(lock);
+    text_free(&key);
     text_free(&plain.code);
     text_free(&binary);
     if (status == SPW_ERROR_SOURCE)
         return fail(status, "%s does not compile:\n%s", source->files[SOURCE_MAIN].path,
                     spw_error_message());
+    return status;
+}
+
+static spw_status read_and_keep(const compiler *self, const text *key, const source *source,
+                                const translation *translation, text *data) {
+    const compile_request request = make_request(source, translation);
+    spw_status status = self->device->hooks->read_data(self->device, &request, data);
+    if (!status)
+        cache_keep(key, data);
     return status;
 }
 
@@ -91,10 +121,10 @@ spw_status compiler_read_data(const compiler *self, const source *source,
     make_key(self, source, translation, "data", &key);
     spw_status status = text_status(&translation->code);
     if (!status && !cache_find(&key, data)) {
-        const compile_request request = make_request(source, translation);
-        status = self->device->hooks->read_data(self->device, &request, data);
-        if (!status)
-            cache_keep(&key, data);
+        int lock = cache_lock(&key);
+        if (!cache_find(&key, data))
+            status = read_and_keep(self, &key, source, translation, data);
+        file_unlock(lock);
     }
     text_free(&key);
     return status;
