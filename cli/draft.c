@@ -59,6 +59,24 @@ static bool resolve_new_file(const char *path, char destination[PATH_MAX]) {
            fits_a_path(snprintf(destination, PATH_MAX, "%s/%s", folder, slash ? slash + 1 : path));
 }
 
+/* The descriptor that a path such as /dev/stdout stands for, or -1. Behind it may be a log, which
+ * must be neither replaced nor written from its start. */
+static int descriptor_behind(const char *path) {
+    struct stat file, own;
+    if (same(path, "-"))
+        return STDOUT_FILENO;
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return -1;
+    const char *slash = strrchr(path, '/');
+    if (!strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
+        if (!slash[1 + strspn(slash + 1, "0123456789")])
+            return (int)strtol(slash + 1, NULL, 10);
+    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
+        if (fstat(each, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino)
+            return each;
+    return -1;
+}
+
 static bool resolve_destination(const char *path, char destination[PATH_MAX]) {
     struct stat existing;
     if (stat(path, &existing) != 0)
@@ -77,8 +95,9 @@ static bool resolve_destination(const char *path, char destination[PATH_MAX]) {
 
 outcome find_destination(const char *path, char destination[PATH_MAX]) {
     destination[0] = '\0';
-    return same(path, "-") || resolve_destination(path, destination) ? SUCCESS
-                                                                     : fail_to_write(path);
+    return descriptor_behind(path) >= 0 || resolve_destination(path, destination)
+               ? SUCCESS
+               : fail_to_write(path);
 }
 
 /* Not mkstemp, whose files ignore the umask. */
@@ -101,8 +120,9 @@ static int create_temporary(draft *self) {
 }
 
 static int open_descriptor(draft *self) {
-    if (same(self->path, "-"))
-        return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    int own = descriptor_behind(self->path);
+    if (own >= 0)
+        return fcntl(own, F_DUPFD_CLOEXEC, 0);
     if (!self->destination[0])
         return open(self->path, O_WRONLY | O_CLOEXEC);
     int descriptor = create_temporary(self);
@@ -139,8 +159,17 @@ static void forget_temporary(draft *self) {
     self->temporary[0] = '\0';
 }
 
+outcome draft_reserve(draft *self, off_t bytes) {
+    errno = self->temporary[0] ? posix_fallocate(fileno(self->stream), 0, bytes) : 0;
+    /* Not every file system can promise room. */
+    return errno == ENOSPC || errno == EDQUOT ? draft_fail(self) : SUCCESS;
+}
+
 outcome draft_commit(draft *self) {
     FILE *stream = self->stream;
+    if (self->temporary[0] &&
+        (fflush(stream) != 0 || ftruncate(fileno(stream), ftello(stream)) != 0))
+        return draft_fail(self);
     self->stream = NULL;
     if (fclose(stream) != 0 ||
         (self->temporary[0] && rename(self->temporary, self->destination) != 0))

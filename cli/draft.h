@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "messages.h"
 
@@ -16,7 +17,8 @@ typedef struct draft {
 } draft;
 
 /* Fails if the path cannot be written, and changes nothing. `destination` receives the file that
- * would be replaced, with links resolved, or "" for a pipe, a device or "-". */
+ * would be replaced, with links resolved, or "" for a pipe, a device, "-" or another of our
+ * descriptors. */
 outcome find_destination(const char *path, char destination[PATH_MAX]);
 
 /* "-" is standard output. */
@@ -24,6 +26,9 @@ outcome draft_open(draft *self, const char *path);
 
 /* Explains errno as a failure to write the draft. */
 outcome draft_fail(const draft *self);
+
+/* Takes room on the disk now for what is written later. */
+outcome draft_reserve(draft *self, off_t bytes);
 
 outcome draft_commit(draft *self);
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "draft.h"
-
 json_int_t as_json_int(uint64_t figure) {
     return figure > INT64_MAX ? INT64_MAX : (json_int_t)figure;
 }
@@ -36,21 +34,24 @@ json_t *with_item(json_t *list, json_t *item) {
     return NULL;
 }
 
-static outcome write_document(const json_t *document, draft *file) {
-    if (json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
-        fputc('\n', file->stream) == EOF)
-        return draft_fail(file);
-    return draft_commit(file);
+outcome commit_json(json_t *document, draft *file) {
+    if (!document)
+        return fail_no_memory();
+    bool failed =
+        json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
+        fputc('\n', file->stream) == EOF;
+    outcome result = failed ? draft_fail(file) : draft_commit(file);
+    json_decref(document);
+    return result;
 }
 
 outcome save_json(json_t *document, const char *path) {
-    if (!document)
-        return fail_no_memory();
     draft file;
     outcome result = draft_open(&file, path);
-    if (!result)
-        result = write_document(document, &file);
+    if (result)
+        json_decref(document);
+    else
+        result = commit_json(document, &file);
     draft_close(&file);
-    json_decref(document);
     return result;
 }

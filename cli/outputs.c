@@ -33,6 +33,24 @@ static outcome check_path(const char *path, char (*destinations)[PATH_MAX], size
     return result;
 }
 
+static bool is_at(const char *path, const char *destination) {
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) && same(resolved, destination);
+}
+
+/* An array may replace its input, but no JSON is meant to. */
+static outcome check_not_an_input(const request *request, const char *destination) {
+    bool is_input = request->form == FORM_RUN && is_at(request->source, destination);
+    for (size_t i = 0; i < request->bindings.count; i++) {
+        const char *value = request->bindings.items[i].value;
+        spw_format format;
+        is_input |= names_a_file(value) && is_at(file_of_value(value, &format), destination);
+    }
+    return is_input ? fail(WRONG_COMMAND, "%s is an input; give the report or trace another name",
+                           destination)
+                    : SUCCESS;
+}
+
 outcome outputs_check_paths(const request *request) {
     size_t count = request->outputs.count + 2;
     char(*destinations)[PATH_MAX] = calloc(count, sizeof *destinations);
@@ -40,6 +58,8 @@ outcome outputs_check_paths(const request *request) {
     for (size_t i = 0; !result && i < count; i++)
         if (written_path(request, i))
             result = check_path(written_path(request, i), destinations, i);
+    for (size_t i = request->outputs.count; !result && i < count; i++)
+        result = check_not_an_input(request, destinations[i]);
     free(destinations);
     return result;
 }

@@ -70,7 +70,12 @@ static json_t *describe_devices(const job *job) {
     return devices;
 }
 
-outcome report_save(const job *job, const char *path) {
+outcome report_open(const job *job, draft *file) {
+    outcome result = draft_open(file, job->request->report);
+    return result ? result : draft_reserve(file, (off_t)(64 + job->binding_count) * 1024);
+}
+
+outcome report_save(const job *job, draft *file) {
     const spw_report *totals = spw_context_report(job->context);
     // clang-format off
     json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so}",
@@ -91,7 +96,7 @@ outcome report_save(const job *job, const char *path) {
         "devices", describe_devices(job),
         "arrays", report_describe_arrays(job));
     // clang-format on
-    return save_json(cluster_with_ranks(document), path);
+    return commit_json(cluster_with_ranks(document), file);
 }
 
 const char *report_whereabouts(const spw_array_info *info) {

@@ -5,7 +5,9 @@
 #include "job.h"
 #include "json.h"
 
-outcome report_save(const job *job, const char *path);
+/* Opens the request's report, with room for it on the disk. */
+outcome report_open(const job *job, draft *file);
+outcome report_save(const job *job, draft *file);
 void report_summarize(const job *job);
 
 /* NULL without memory. */

@@ -12,10 +12,12 @@
 #include "steps.h"
 #include "trace.h"
 
-/* What the library's callbacks feed. */
+/* What records a run. The library's callbacks feed the first two. */
 typedef struct observers {
     progress progress;
     trace trace;
+    draft report;
+    bool has_delivered;
 } observers;
 
 static void on_note(void *user, const char *message) {
@@ -52,16 +54,19 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
     outcome result = outputs_check_names(job);
     if (!result)
         result = steps->compute(job, &watching->progress);
-    /* A trace that filled the disk must fail the run before any file is replaced. */
+    /* A full disk must fail the run before any file is replaced. */
+    if (!result && asked->report)
+        result = report_open(job, &watching->report);
     if (!result && asked->trace)
         result = trace_flush(&watching->trace);
     if (!result)
         result = steps->deliver(job);
+    watching->has_delivered = !result;
     status_line_clear();
     if (!result)
         result = cluster_collect();
     if (!result && asked->report)
-        result = report_save(job, asked->report);
+        result = report_save(job, &watching->report);
     if (result || asked->quiet)
         return result;
     report_summarize(job);
@@ -111,6 +116,9 @@ outcome run_procedure(request *asked, const procedure *steps) {
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
     draft_close(&watching.trace.file);
+    draft_close(&watching.report);
+    if (result && watching.has_delivered && asked->outputs.count && cluster_leads())
+        say("note: the outputs were written all the same");
     return result;
 }
 

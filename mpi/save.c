@@ -17,7 +17,7 @@ enum {
 /* The first rank fills it in, and sends it to the others. */
 typedef struct draft {
     char destination[PATH_MAX];
-    char name[PATH_MAX]; /* empty for a pipe or a device, which the first rank writes alone */
+    char name[PATH_MAX]; /* empty for what is no plain file; the first rank writes that alone */
     size_t header_bytes;
 } draft;
 
@@ -90,11 +90,21 @@ static void write_header(const writer *file, const spw_output *output, draft *se
     free(header);
 }
 
+static bool is_standard_stream(const struct stat *file) {
+    struct stat own;
+    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
+        if (fstat(each, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
+            return true;
+    return false;
+}
+
 static void draft_create(spw_mpi *job, const spw_output *output, draft *self) {
     writer file = {job, output->path, -1};
     struct stat old;
     bool replaces = stat(output->path, &old) == 0;
-    if (replaces && !S_ISREG(old.st_mode))
+    if (replaces &&
+        (!S_ISREG(old.st_mode) || is_standard_stream(&old) ||
+         !strncmp(output->path, "/dev/fd/", 8) || !strncmp(output->path, "/proc/self/fd/", 14)))
         return;
     /* A rename would get round the file's write protection, and would replace a link. */
     if (replaces ? access(output->path, W_OK) == 0 && realpath(output->path, self->destination)

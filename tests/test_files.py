@@ -1,5 +1,6 @@
 """.npy and raw files, in and out."""
 
+import re
 import resource
 import signal
 import stat
@@ -221,6 +222,35 @@ def test_a_full_disk_leaves_existing_files_as_they_were(cli):
 def test_values_that_cannot_be_printed_are_a_failure(cli):
     with Path("/dev/full").open("w") as full:
         assert "space" in cli.fails(FAILURE, COPY, "x=zeros:4 n=4 -o y=-", stdout=full)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+def test_a_report_that_fails_last_says_that_the_arrays_were_written(cli):
+    words = cli.run_words(COPY, "x=zeros:4 n=4 -o y=y.npy --report /dev/full")
+    assert "written all the same" in cli.call(words, FAILURE).stderr
+    assert cli.load("y").size == 4
+
+
+@pytest.mark.parametrize("option", ["--report ", "--trace ", "-o y=raw:"])
+@pytest.mark.parametrize("path", ["/dev/stdout", "/dev/fd/{}"])
+def test_a_log_behind_a_descriptor_is_continued(cli, option, path):
+    cli.save(x=np.frombuffer(b"{}{}", np.int32))
+    log = cli.folder / "job.log"
+    with log.open("wb", buffering=0) as file:
+        file.write(b"before")
+        words = cli.run_words(COPY, f"x=x.npy n=1 {option}{path.format(file.fileno())}")
+        ways = {"stdout": file} if path == "/dev/stdout" else {"pass_fds": [file.fileno()]}
+        cli.call(words, **ways)
+        file.write(b"after")
+    assert re.fullmatch(r"before\{.*\}\s*after", log.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("option", ["--report", "--trace"])
+def test_no_json_replaces_an_input(cli, option):
+    cli.save(x=np.int32([1, 2]))
+    source = cli.write_source("copy", COPY)
+    for victim in ("./x.npy", source):
+        cli.fails(WRONG_COMMAND, source, f"{COPY_LINE} {option} {victim}", "is an input")
 
 
 def test_a_reader_that_leaves_early_does_not_stop_the_saving(cli):
