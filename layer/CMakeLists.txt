@@ -36,6 +36,7 @@ foreach(version 1.0 1.1 1.2 2.0 2.1 2.2 3.0)
   endforeach()
   string(APPEND versions "};\n")
 endforeach()
+string(APPEND versions "OPENCL_3.1 {\n  clGetKernelSuggestedLocalWorkSize;\n};\n")
 file(CONFIGURE OUTPUT loader.map CONTENT "${versions}")
 
 add_library(spillway_loader SHARED loader/loader.c)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from command import HANG_SECONDS, sanitized
@@ -21,6 +23,14 @@ slow = pytest.mark.skipif(not RUNS_SLOW_TESTS, reason="SPILLWAY_TEST_SLOW is not
 def skip_if_sanitized():
     if sanitized():
         pytest.skip("a sanitized layer cannot be loaded into other programs")
+
+
+def loader_file(environment):
+    """The libOpenCL.so.1 that a program gets. It must load, with all that it needs."""
+    words = ["ldd", CLIENT]
+    listing = subprocess.check_output(words, env=environment, text=True, timeout=HANG_SECONDS)
+    assert "not found" not in listing, listing
+    return Path(re.search(r"libOpenCL\.so\.1 => (.*) \(", listing)[1])
 
 
 class Exec:

@@ -7,18 +7,65 @@ import signal
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
-from command import FAILURE, GIB, HANG_SECONDS, MIB, TESTS, WRONG_COMMAND, assert_mentions
-from layered import CARD, CLIENT, DEAF_LOADER, skip_if_sanitized
+from command import (
+    FAILURE,
+    FAULT_LAYER,
+    GIB,
+    HANG_SECONDS,
+    MIB,
+    TESTS,
+    WRONG_COMMAND,
+    assert_mentions,
+)
+from layered import CARD, CLIENT, DEAF_LOADER, loader_file, skip_if_sanitized
 
 from harness.paths import BUILD, COMMAND
 
+INVALID_OPERATION = -59
 OPENS_LOADER = """
 import ctypes, sys
 count = ctypes.c_uint()
 assert ctypes.CDLL(sys.argv[1]).clGetPlatformIDs(0, None, ctypes.byref(count)) == 0 and count
 """
+OPENS_LOADER_AGAIN = """
+import _ctypes, ctypes, mmap, sys
+others = []
+for _ in range(3):
+    loader, count = ctypes.CDLL(sys.argv[1]), ctypes.c_uint()
+    assert loader.clGetPlatformIDs(0, None, ctypes.byref(count)) == 0 and count
+    _ctypes.dlclose(loader._handle)
+    others += [mmap.mmap(-1, 4096) for _ in range(2000)]  # lest it come back to the same address
+"""
+
+
+@pytest.fixture(params=["system", "other"])
+def loader(request, execute):
+    """The file of a loader that knows layers, which `execute` then uses."""
+    if request.param == "system":
+        return loader_file(execute.environment)
+    folder = os.environ.get("SPILLWAY_TEST_LOADER")
+    if not folder:
+        pytest.skip("SPILLWAY_TEST_LOADER is not set")
+    execute.environment["LD_LIBRARY_PATH"] = str(Path(folder).resolve())
+    found = loader_file(execute.environment)
+    assert found.parent.samefile(folder)
+    return found
+
+
+@pytest.fixture(params=["stand-in", "direct"])
+def way_in(request, loader):
+    """The words to put before a program, so that it reaches the loader in this way."""
+    return [] if request.param == "stand-in" else ["env", f"LD_LIBRARY_PATH={loader.parent}"]
+
+
+def exported_by(library):
+    if not library.exists() or not shutil.which("nm"):
+        pytest.skip("needs the layer and nm")
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return {line.split()[-1] for line in listing.splitlines()}
 
 
 def test_output_and_status_pass_through(execute):
@@ -87,9 +134,45 @@ def test_loader_that_ignores_layers(execute):
     assert execute.report["peak_device_bytes"] == MIB
 
 
-def test_loader_reached_without_the_search_path(execute):
-    execute.run(["env", "-u", "LD_LIBRARY_PATH", *execute.client("cycle", 3, MIB, 1)])
-    assert execute.report["peak_requested_bytes"] == 3 * MIB
+def test_each_call_is_seen_once_and_above_other_layers(execute, way_in):
+    execute.command.inject()
+    execute.run([*way_in, *execute.client("cycle", 3, MIB, 2)], "--memory", MIB)
+    assert execute.command.counts["peak_bytes"] == MIB
+    seen = [
+        (entry["launches"], entry["created_at"]["function"]) for entry in execute.report["buffers"]
+    ]
+    assert seen == 3 * [(2, "new_buffer")]
+
+
+def test_layer_that_the_program_adds_is_above(execute, way_in):
+    execute.command.inject()
+    del execute.environment["OPENCL_LAYERS"]
+    adds = ["sh", "-c", 'OPENCL_LAYERS=$OPENCL_LAYERS:$0 exec "$@"', FAULT_LAYER]
+    execute.run([*adds, *way_in, *execute.client("cycle", 3, MIB, 2)], "--memory", MIB)
+    assert execute.command.counts["peak_bytes"] == 3 * MIB
+    assert execute.report["peak_device_bytes"] == MIB
+
+
+def test_program_that_closes_the_loader_and_opens_it_again(execute, loader):
+    skip_if_sanitized()
+    for name in (loader, loader.name):
+        execute.run([sys.executable, "-c", OPENS_LOADER_AGAIN, name])
+        assert execute.report["saw_opencl"]
+
+
+def test_stand_in_has_every_function_of_the_loader(loader):
+    functions = {name for name in exported_by(loader) if name.startswith("cl")}
+    assert functions <= exported_by(BUILD / "lib" / "spillway" / "loader" / "libOpenCL.so.1")
+
+
+def test_stand_in_passes_on_what_the_headers_lack(execute, loader):
+    skip_if_sanitized()
+    name = "clGetKernelSuggestedLocalWorkSize"
+    script = f"import ctypes; print(ctypes.CDLL('libOpenCL.so.1').{name}(*6 * [None]))"
+    program = [sys.executable, "-c", script]
+    known = f"{name}@@OPENCL_3.1" in exported_by(loader)
+    expected = execute.bare(program).stdout if known else f"{INVALID_OPERATION}\n"
+    assert execute.run(program).stdout == expected
 
 
 @pytest.mark.parametrize("name", ["libOpenCL.so", "libOpenCL.so.1"])
@@ -100,13 +183,14 @@ def test_program_that_opens_the_loader(execute, name):
     assert execute.report["saw_opencl"]
 
 
-def test_children_are_followed(execute):
+def test_children_are_followed(execute, way_in):
     script = "; ".join(shlex.join(execute.client("cycle", count, MIB, 1)) for count in (1, 2))
-    execute.run(["sh", "-c", script])
+    execute.run([*way_in, "sh", "-c", script])
     peaks = {device["pid"]: device["peak_requested_bytes"] for device in execute.report["devices"]}
     assert sorted(peaks.values()) == [MIB, 2 * MIB]
 
 
+@pytest.mark.usefixtures("loader")
 def test_children_of_an_opencl_program_keep_every_layer(execute):
     skip_if_sanitized()
     execute.use_card(GIB)
@@ -116,12 +200,17 @@ def test_children_of_an_opencl_program_keep_every_layer(execute):
     assert (theirs, ours.endswith("libspillway_layer.so")) == (str(CARD), True)
 
 
+def test_children_are_followed_without_the_stand_in(execute, loader):
+    skip_if_sanitized()
+    execute.use_card(GIB)
+    script = OPENS_LOADER + "import subprocess; subprocess.run(sys.argv[2:], check=True)"
+    child = ["env", f"LD_LIBRARY_PATH={loader.parent}", *execute.client("cycle", 1, MIB, 1)]
+    execute.run([sys.executable, "-c", script, loader, *child])
+    assert execute.report["peak_requested_bytes"] == MIB
+
+
 def test_layer_exports_only_its_entry_points():
-    layer = BUILD / "lib" / "spillway" / "libspillway_layer.so"
-    if not layer.exists() or not shutil.which("nm"):
-        pytest.skip("needs the layer and nm")
-    listing = subprocess.check_output(["nm", "-D", "--defined-only", layer], text=True)
-    names = {line.split()[-1] for line in listing.splitlines()}
+    names = exported_by(BUILD / "lib" / "spillway" / "libspillway_layer.so")
     assert names == {"clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"}
 
 

@@ -16,7 +16,13 @@ enum {
     LINK_FAILURE = 127
 };
 
+/* OpenCL 3.1's one addition, which the headers of many distributions and so their tables lack. */
+cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
+                                                     cl_uint dimensions, const size_t *offset,
+                                                     const size_t *global, size_t *local);
+
 static cl_icd_dispatch real;
+static __typeof__(clGetKernelSuggestedLocalWorkSize) *real_suggestion;
 static _Atomic(const cl_icd_dispatch *) chosen;
 static _Thread_local bool starting;
 
@@ -81,11 +87,16 @@ static void find_all(void *loader) {
 #include "core/entries.def"
 #undef ENTRY
 #undef VOID_ENTRY
+    find(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
+}
+
+static void *open_layer(int flags) {
+    const char *path = secure_getenv(SETTING_LAYER);
+    return path ? dlopen(path, RTLD_NOW | RTLD_LOCAL | flags) : NULL;
 }
 
 static const cl_icd_dispatch *with_layer(void) {
-    const char *path = secure_getenv(SETTING_LAYER);
-    void *layer = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    void *layer = open_layer(0);
     pfn_clInitLayer initialise = NULL;
     if (layer)
         find(layer, "clInitLayer", &initialise);
@@ -105,7 +116,16 @@ static void start_loader(void) {
     free(whole);
 }
 
-/* A loader that knows layers sets ours up first, above the user's, and that set-up then stands. */
+/* A loader that has set ours up among other layers must get the calls: only it knows those above
+ * ours, and when it has shut down those below. Ours alone is called directly, and so still serves
+ * the destructors that run after the loader's. */
+static const cl_icd_dispatch *choose_way_in(void) {
+    const char *layers = getenv("OPENCL_LAYERS");
+    bool loader_may_chain = layers && strchr(layers, ':') && !open_layer(RTLD_NOLOAD);
+    start_loader();
+    return loader_may_chain && open_layer(RTLD_NOLOAD) ? &real : with_layer();
+}
+
 static void start(void) {
     void *loader = open_on_program_path();
     if (!loader)
@@ -115,8 +135,7 @@ static void start(void) {
     if (!real.clGetPlatformIDs)
         give_up("libOpenCL.so.1 cannot be loaded");
     starting = true;
-    start_loader();
-    atomic_store(&chosen, with_layer());
+    atomic_store(&chosen, choose_way_in());
     starting = false;
 }
 
@@ -130,6 +149,15 @@ static const cl_icd_dispatch *entries(void) {
         return &real;
     pthread_once(&once, start);
     return atomic_load(&chosen);
+}
+
+/* Programs look it up to learn whether it exists, so its absence must not end them. */
+cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
+                                                     cl_uint dimensions, const size_t *offset,
+                                                     const size_t *global, size_t *local) {
+    (void)entries();
+    return real_suggestion ? real_suggestion(queue, kernel, dimensions, offset, global, local)
+                           : CL_INVALID_OPERATION;
 }
 
 #define TABLE_WITH(name)                                                                           \

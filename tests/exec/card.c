@@ -13,6 +13,11 @@ enum {
     NVIDIA_VENDOR = 0x10DE
 };
 
+/* Khronos's newer loaders know only this entry point, which older headers lack. */
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties);
+
 cl_icd_dispatch driver;
 static cl_icd_dispatch table;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -201,5 +206,12 @@ cl_int CL_API_CALL clInitLayer(cl_uint count, const cl_icd_dispatch *below, cl_u
     *count_out = sizeof table / sizeof(void *);
     *table_out = &table;
     return CL_SUCCESS;
+}
+
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties) {
+    (void)properties;
+    return clInitLayer(count, below, count_out, table_out);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
