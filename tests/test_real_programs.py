@@ -1,32 +1,35 @@
 """Other people's programs give the same results bare, under `spillway exec`, and when spilling.
 
-Each that is not installed is skipped. SPILLWAY_TEST_SLOW=1 adds those that compile for minutes.
+Each that is not installed is skipped. SPILLWAY_TEST_SLOW=1 runs the whole suites.
 """
 
+import ast
+import gzip
 import hashlib
 import re
 import shutil
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from command import HANG_SECONDS
-from layered import skip_if_sanitized, slow
+from layered import RUNS_SLOW_TESTS, skip_if_sanitized, slow
 
 PIGLIT = next(Path("/usr/lib").glob("*/piglit"), None)
-PIGLIT_TESTS = [
-    "api-create-buffer",
-    "api-create-image",
-    "api-enqueue-copy-buffer",
-    "api-enqueue-copy-buffer-rect",
-    "api-enqueue-fill-buffer",
-    "api-enqueue-map-buffer",
-    "api-enqueue-migrate-mem-objects",
-    "api-get-mem-object-info",
-    "api-retain_release-mem-object",
-    "api-set-kernel-arg",
-    "custom-buffer-flags",
-    "custom-use-sub-buffer-in-kernel",
+QUICK_PIGLIT = [
+    "cl-api-create-buffer",
+    "cl-api-create-image",
+    "cl-api-enqueue-copy-buffer",
+    "cl-api-enqueue-copy-buffer-rect",
+    "cl-api-enqueue-fill-buffer",
+    "cl-api-enqueue-map-buffer",
+    "cl-api-enqueue-migrate-mem-objects",
+    "cl-api-get-mem-object-info",
+    "cl-api-retain_release-mem-object",
+    "cl-api-set-kernel-arg",
+    "cl-custom-buffer-flags",
+    "cl-custom-use-sub-buffer-in-kernel",
 ]
 PYOPENCL = """
 import hashlib, numpy, pyopencl, pyopencl.array
@@ -61,23 +64,51 @@ def installed(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
+def piglit_tests():
+    """Programs, and sources for piglit's tester. The `cl` profile omits two of the quick ones."""
+    if not (PIGLIT and RUNS_SLOW_TESTS):
+        return QUICK_PIGLIT
+    with gzip.open(PIGLIT / "tests" / "cl.xml.gz") as listing:
+        options = ElementTree.parse(listing).iter("option")
+    values = [ast.literal_eval(option.get("value")) for option in options]
+    profile = {value if isinstance(value, str) else " ".join(value) for value in values}
+    return sorted(profile.union(QUICK_PIGLIT))
+
+
+def clblast_routines():
+    programs = Path("/usr/bin").glob("clblast_test_x*") if RUNS_SLOW_TESTS else []
+    return sorted({"xaxpy", *(path.name.split("_")[-1] for path in programs)})
+
+
 def compare(execute, program, pattern, budget):
-    """Returns what the pattern finds in the output, which is the same in all three runs."""
+    """Returns what the pattern finds in the output, which is the same in all four runs.
+
+    Half of the program's peak makes buffers take turns. `budget`, which comes last, is so small
+    that most never reach the device.
+    """
     bare = execute.bare(program)
     results = re.findall(pattern, bare.stdout)
     assert results, bare.stdout + bare.stderr
-    for options in ([], ["--memory", budget]):
+
+    def repeat(*options):
         outcome = execute.run(program, *options, status=bare.returncode)
-        assert re.findall(pattern, outcome.stdout) == results
+        assert re.findall(pattern, outcome.stdout) == results, options
         assert execute.report["saw_opencl"]
+
+    repeat()
+    repeat("--memory", execute.report["peak_requested_bytes"] // 2 or 1)
+    repeat("--memory", budget)
     return results
 
 
-@pytest.mark.parametrize("name", PIGLIT_TESTS)
+@pytest.mark.parametrize("name", piglit_tests())
 def test_piglit(execute, name):
+    """The heading counts too: PoCL ends some tests before their verdict."""
     if not PIGLIT:
         pytest.skip("piglit is not installed")
-    compare(execute, [PIGLIT / "bin" / f"cl-{name}"], r"PIGLIT: .*", 64)
+    tester = [PIGLIT / "bin" / "cl-program-tester", PIGLIT / name]
+    program = tester if "/" in name else [PIGLIT / "bin" / name]
+    compare(execute, program, r"## Test: .*|PIGLIT: .*", 1)
 
 
 def test_pyopencl(execute):
@@ -88,17 +119,19 @@ def test_pyopencl(execute):
     assert execute.report["restored_bytes"] > 0
 
 
-@pytest.mark.parametrize("routine", ["xaxpy", pytest.param("xgemv", marks=slow)])
+@pytest.mark.parametrize("routine", clblast_routines())
 def test_clblast(execute, routine):
-    compare(execute, [installed(f"clblast_test_{routine}")], r"\d+ test\(s\) \w+", "1K")
+    """Each case's verdict is one coloured character."""
+    verdicts = r"\x1b\[3\dm.\x1b|\d+ test\(s\) \w+"
+    compare(execute, [installed(f"clblast_test_{routine}")], verdicts, "1K")
     assert execute.report["spilled_bytes"] > 0
 
 
 @slow
 def test_clpeak(execute):
-    program = [installed("clpeak"), "--transfer-bandwidth"]
+    program = [installed("clpeak"), "--all-tests"]
     execute.environment["POCL_MEMORY_LIMIT"] = "1"
-    compare(execute, program, r"(\w[\w ()]*?) +: [\d.]+\n", "16M")
+    compare(execute, program, r"(\w[\w ()]*?) +: [\d.]+(?: us)?\n", "16M")
     assert execute.report["spilled_bytes"] > 0
 
 
