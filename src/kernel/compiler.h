@@ -25,6 +25,8 @@ MUST_CHECK spw_status compiler_check(const compiler *self, const source *source,
 /* Fills the empty `data` as the device's hook of that name does. */
 MUST_CHECK spw_status compiler_read_data(const compiler *self, const source *source,
                                          const translation *translation, text *data);
+/* Whether that has just failed because a program cannot have so much constant data. */
+bool compiler_refused_size(spw_status status);
 
 /* Only the device's compiler knows what a constant or a type comes to there, so it is asked: see
  * rewrite_for_questions. */

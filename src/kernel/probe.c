@@ -131,8 +131,7 @@ static spw_status gather(const compiler *compiler, const source *source, const t
         text_append(transcript, text_string(&part), part.length);
     text_free(&questions.code);
     text_free(&part);
-    if (status != SPW_ERROR_SOURCE || end - first < 2 ||
-        !strstr(spw_error_message(), "constant data"))
+    if (!compiler_refused_size(status) || end - first < 2)
         return status ? status : text_status(transcript);
     const token *middle = first + (end - first) / 2;
     status = gather(compiler, source, first, middle, transcript);

@@ -34,6 +34,7 @@
     X(wraps_at)       /* buffers past this many bytes share the memory of earlier ones */          \
     X(crashes)        /* a kernel ends the process */                                              \
     X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
+    X(most_quoted)    /* a longer source that quotes macros has too much constant data */          \
     X(narrow)         /* its pointers have 32 bits */                                              \
     X(discrete)       /* it is a GPU with memory of its own */
 

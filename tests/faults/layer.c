@@ -51,6 +51,10 @@ static cl_program CL_API_CALL program_from_source(cl_context context, cl_uint co
     state_lock();
     counts.source_builds++;
     state_unlock();
+    const char *refused = "#error too much constant data\n";
+    if (settings.most_quoted && !lengths && strstr(*strings, "SPW_QUOTE") &&
+        strlen(*strings) > settings.most_quoted)
+        return driver->clCreateProgramWithSource(context, 1, &refused, NULL, outcome);
     return driver->clCreateProgramWithSource(context, count, strings, lengths, outcome);
 }
 
