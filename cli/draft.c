@@ -138,14 +138,14 @@ outcome draft_open(draft *self, const char *path) {
     outcome result = find_destination(path, self->destination);
     if (result)
         return result;
-    int descriptor = open_descriptor(self);
-    if (descriptor < 0)
+    self->descriptor = open_descriptor(self);
+    if (self->descriptor < 0)
         return draft_fail(self);
-    self->stream = fdopen(descriptor, "w");
+    self->stream = fdopen(self->descriptor, "w");
     if (self->stream)
         return SUCCESS;
     result = draft_fail(self);
-    (void)close(descriptor);
+    (void)close(self->descriptor);
     draft_close(self);
     return result;
 }
@@ -160,15 +160,19 @@ static void forget_temporary(draft *self) {
 }
 
 outcome draft_reserve(draft *self, off_t bytes) {
-    errno = self->temporary[0] ? posix_fallocate(fileno(self->stream), 0, bytes) : 0;
+    errno = self->temporary[0] ? posix_fallocate(self->descriptor, 0, bytes) : 0;
     /* Not every file system can promise room. */
     return errno == ENOSPC || errno == EDQUOT ? draft_fail(self) : SUCCESS;
 }
 
+static bool drop_unused_room(const draft *self) {
+    off_t end = fflush(self->stream) == 0 ? lseek(self->descriptor, 0, SEEK_CUR) : -1;
+    return end >= 0 && ftruncate(self->descriptor, end) == 0;
+}
+
 outcome draft_commit(draft *self) {
     FILE *stream = self->stream;
-    if (self->temporary[0] &&
-        (fflush(stream) != 0 || ftruncate(fileno(stream), ftello(stream)) != 0))
+    if (self->temporary[0] && !drop_unused_room(self))
         return draft_fail(self);
     self->stream = NULL;
     if (fclose(stream) != 0 ||

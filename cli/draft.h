@@ -10,6 +10,7 @@
 
 /* An open draft must not move. A zeroed one is closed. */
 typedef struct draft {
+    int descriptor; /* the stream owns it */
     FILE *stream;
     const char *path;
     char destination[PATH_MAX];

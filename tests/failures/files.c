@@ -73,6 +73,8 @@ static int close_stream(void *stream) {
 /* A stream's writes happen inside the C library, so another stream is put in front of it. */
 WRAPPED(FILE *, fdopen, (int file, const char *mode)) {
     FILE *stream = refuses("fdopen", ENOMEM) ? NULL : real_fdopen(file, mode);
+    if (stream)
+        REQUIRE(setvbuf(stream, NULL, _IONBF, 0) == 0);
     const cookie_io_functions_t functions = {.write = write_stream, .close = close_stream};
     return stream ? fopencookie(stream, mode, functions) : NULL;
 }
