@@ -21,6 +21,7 @@ typedef struct worker {
     pthread_t thread;
     uint32_t increment;
     uint64_t host_memory;
+    bool found_device;
     uint32_t cells[CELLS];
 } worker;
 
@@ -32,15 +33,10 @@ static void require(bool holds, const char *complaint) {
 }
 
 static void must(spw_status status) {
-    if (status == SPW_ERROR_NO_DEVICE)
-        _Exit(SKIPPED);
     require(status == SPW_OK, spw_error_message());
 }
 
-static void record_steps(spw_context *context, spw_array *const grids[2], uint32_t increment) {
-    const spw_kernel_options options = {.size = sizeof options, .source = source};
-    spw_kernel *add = NULL;
-    must(spw_kernel_load(context, "add.cl", NULL, &options, &add));
+static void record_steps(spw_kernel *add, spw_array *const grids[2], uint32_t increment) {
     must(spw_bind_uint(add, "k", increment));
     for (int step = 0; step < STEPS; step++) {
         must(spw_bind_array(add, "in", grids[step % 2]));
@@ -49,21 +45,14 @@ static void record_steps(spw_context *context, spw_array *const grids[2], uint32
     }
 }
 
-static void *work(void *argument) {
-    worker *self = argument;
-    const spw_options options = {.size = sizeof options,
-                                 .device = "cpu",
-                                 .memory = 12 << 20,
-                                 .host_memory = self->host_memory};
-    spw_context *context = NULL;
+static void compute(worker *self, spw_context *context, spw_kernel *add) {
     spw_array *grids[2] = {NULL, NULL};
     for (uint32_t i = 0; i < CELLS; i++)
         self->cells[i] = i;
-    must(spw_context_create(&options, &context));
     must(spw_array_wrap(context, self->cells, SPW_TYPE_UINT32, 1, (const uint64_t[]){CELLS},
                         &grids[0]));
     must(spw_array_like(grids[0], &grids[1]));
-    record_steps(context, grids, self->increment);
+    record_steps(add, grids, self->increment);
     for (uint32_t which = 0; which < 2; which++) {
         void *data = NULL;
         must(spw_array_acquire(grids[which], SPW_ACCESS_READ, &data));
@@ -73,6 +62,25 @@ static void *work(void *argument) {
         must(spw_array_release(grids[which]));
     }
     require(spw_context_report(context)->tiles > STEPS, "nothing was streamed");
+}
+
+static void *work(void *argument) {
+    worker *self = argument;
+    const spw_options options = {.size = sizeof options,
+                                 .device = "cpu",
+                                 .memory = 12 << 20,
+                                 .host_memory = self->host_memory};
+    const spw_kernel_options kernel_options = {.size = sizeof kernel_options, .source = source};
+    spw_context *context = NULL;
+    spw_kernel *add = NULL;
+    spw_status status = spw_context_create(&options, &context);
+    if (!status)
+        status = spw_kernel_load(context, "add.cl", NULL, &kernel_options, &add);
+    self->found_device = status != SPW_ERROR_NO_DEVICE;
+    if (self->found_device) {
+        must(status);
+        compute(self, context, add);
+    }
     spw_context_destroy(context);
     return NULL;
 }
@@ -87,5 +95,6 @@ int main(void) {
     }
     for (size_t i = 0; i < THREADS; i++)
         require(!pthread_join(workers[i].thread, NULL), "a thread was lost");
-    return 0;
+    require(workers[0].found_device == workers[1].found_device, "only one thread found the device");
+    return workers[0].found_device ? EXIT_SUCCESS : SKIPPED;
 }

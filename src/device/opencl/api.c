@@ -42,6 +42,17 @@ spw_status opencl_load(void) {
     return failure_repeat(&load_failure);
 }
 
+/* PoCL sets its devices up in the first such call. A thread that asks meanwhile is told that there
+ * are none, or gets one that is half made. */
+cl_uint opencl_device_ids(cl_platform_id platform, cl_uint capacity, cl_device_id *ids) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    cl_uint count = 0;
+    pthread_mutex_lock(&turn);
+    cl_int code = cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, capacity, ids, &count);
+    pthread_mutex_unlock(&turn);
+    return code == CL_SUCCESS ? count : 0;
+}
+
 static const char *code_name(cl_int code) {
 #define NAMED(code)                                                                                \
     { code, #code }

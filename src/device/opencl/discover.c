@@ -139,9 +139,8 @@ static spw_status add_platform(device_list *list, cl_platform_id platform) {
     if (cl.clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL) != CL_SUCCESS)
         copy_string(name, sizeof name, "unknown");
     cl_device_id ids[MOST_DEVICES];
-    cl_uint count = 0;
-    cl_int code = cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_DEVICES, ids, &count);
-    if (code != CL_SUCCESS || count == 0) {
+    cl_uint count = opencl_device_ids(platform, MOST_DEVICES, ids);
+    if (count == 0) {
         text_printf(&list->remarks, "OpenCL: the platform %s has no devices\n", name);
         return SPW_OK;
     }

@@ -35,6 +35,8 @@ extern opencl_functions cl;
 MUST_CHECK spw_status opencl_load(void);
 /* Fills a table of further functions from the same library. */
 MUST_CHECK spw_status opencl_load_symbols(const library_symbol *symbols, size_t count, void *table);
+/* How many devices the platform has, which may exceed `capacity`; 0 if it cannot say. */
+cl_uint opencl_device_ids(cl_platform_id platform, cl_uint capacity, cl_device_id *ids);
 
 /* SPW_OK for CL_SUCCESS; else a failure that names the call and the code. */
 MUST_CHECK spw_status opencl_check(cl_int code, const char *call);

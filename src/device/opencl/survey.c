@@ -54,12 +54,9 @@ unsigned opencl_survey_platforms(void (*visit)(const char *name, unsigned device
         return 0;
     for (cl_uint i = 0; i < min_u64(count, MOST_PLATFORMS); i++) {
         char name[256];
-        cl_uint devices = 0;
         if (cl.clGetPlatformInfo(platforms[i], CL_PLATFORM_NAME, sizeof name, name, NULL))
             copy_string(name, sizeof name, "unknown");
-        if (cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 0, NULL, &devices))
-            devices = 0;
-        visit(name, devices);
+        visit(name, opencl_device_ids(platforms[i], 0, NULL));
     }
     return count;
 }
