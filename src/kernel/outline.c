@@ -180,9 +180,16 @@ static void add_enumerators(outline *self, const token *brace) {
             add_name(self, at);
 }
 
+/* As in `float (*rows)[4]`, where the name before the bracket is the type. */
+static bool opens_pointer(const token *at) {
+    return token_is(at, "(") && token_is(at + 1, "*") && at[2].kind == TOKEN_NAME;
+}
+
 /* A specialisation goes by its template's name. */
 static bool is_declarator(const entity *each, const token *at) {
     if (at->kind != TOKEN_NAME || token_among(at, attribute_words) || token_among(at, class_words))
+        return false;
+    if (opens_pointer(at + 1) && token_among(token_behind_brackets(at + 1), "( ["))
         return false;
     return token_among(at + 1, "; , [ = { : ( final __attribute__") ||
            (token_is(at + 1, "<") && each->head > each->first);
@@ -195,7 +202,7 @@ static void add_declarators(outline *self, const entity *each) {
         in_bases = token_is(at, ":") || (in_bases && at != each->body);
         if (!in_value && !in_bases && is_declarator(each, at))
             add_name(self, at);
-        if (!in_value && token_is(at, "(") && token_is(at + 1, "*") && at[2].kind == TOKEN_NAME)
+        if (!in_value && opens_pointer(at))
             add_name(self, at + 2);
         if (at == each->body && entity_says(each, "enum"))
             add_enumerators(self, at);

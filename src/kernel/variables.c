@@ -81,8 +81,13 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                          .first = declaration->first,
                          .name = name,
                          .variable = full_name.bytes};
-    return added->info.name && type.bytes && !type.failed && !full_name.failed ? SPW_OK
-                                                                               : fail_no_memory();
+    if (!added->info.name || type.failed || full_name.failed)
+        return fail_no_memory();
+    if (type.length)
+        return SPW_OK;
+    set_message(
+        "cannot read this __constant__ variable; write it as TYPE NAME or TYPE NAME[COUNT]");
+    return source_blame(outline->source, name);
 }
 
 /* NVRTC takes an `extern` that nothing defines for a definition, full of zeros. */

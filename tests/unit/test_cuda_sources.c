@@ -224,6 +224,28 @@ static void what_tiles_cannot_do_is_refused(void **state) {
     must_refuse(NULL, "__constant__ float *p;\n__global__ void k() { *p = 0; }", "hides a pointer");
 }
 
+static void odd_constants_are_blamed_where_they_stand(void **state) {
+    (void)state;
+    must_refuse(NULL, "__constant__ c;\n__global__ void k(int *y) { *y = c; }",
+                "k.cu:1:14: cannot read this __constant__ variable");
+    must_refuse(NULL, "__constant__ float (c)[3];\n__global__ void k(float *y) { *y = c[0]; }",
+                "k.cu:1:14: cannot read this __constant__ variable");
+    must_refuse(NULL, "__constant__ float (*f)(float);\n__global__ void k(float *y) { f(*y); }",
+                "k.cu:1:22: the type of f hides a pointer");
+    must_refuse(NULL,
+                "__constant__ float (*rows)[4];\n__global__ void k(float *y) { *y = **rows; }",
+                "k.cu:1:22: the type of rows hides a pointer");
+}
+
+static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
+    (void)state;
+    must_load(NULL, "__constant__ float (*idle)(float);\n"
+                    "typedef int (*choice)(int);\n"
+                    "__device__ int same(int x) { return x; }\n"
+                    "__global__ void k(float *y) { choice f = same; *y = f(1); }\n");
+    assert_int_equal(loaded.signature.count, 1);
+}
+
 static void long_expansions_are_read_in_parts(void **state) {
     (void)state;
     must_load(NULL, "#define A(x) x x x x x x x x\n#define MANY A(A(A(++*y;)))\n"
@@ -325,6 +347,8 @@ int main(void) {
         cmocka_unit_test(constants_that_are_used_become_parameters),
         cmocka_unit_test(cooperative_groups_read_the_tile),
         cmocka_unit_test(what_tiles_cannot_do_is_refused),
+        cmocka_unit_test(odd_constants_are_blamed_where_they_stand),
+        cmocka_unit_test(a_pointer_in_brackets_does_not_declare_its_type),
         cmocka_unit_test(long_expansions_are_read_in_parts),
         cmocka_unit_test(specialisations_and_announced_constants_are_kept),
         cmocka_unit_test(a_macro_that_names_itself_expands_once),

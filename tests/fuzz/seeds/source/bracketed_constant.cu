@@ -1,0 +1,2 @@
+__constant__ float (*f)(float), (&r)[2] = s;
+__global__ void k(float *y) { *y = f(*y); }

@@ -1,0 +1,2 @@
+__constant__ c;
+__global__ void k(int *y) { *y = c; }
