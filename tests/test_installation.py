@@ -123,17 +123,22 @@ def test_a_cached_kernel_is_not_built_from_source(layered):
     assert layered.counts["source_builds"] == 0
 
 
-def test_macros_that_are_read_in_parts_are_not_compiled_again(layered):
-    layered.environment["SPILLWAY_CACHE_DIR"] = str(layered.scratch)
+def test_macros_that_are_read_in_parts_are_cached_as_a_whole(layered):
+    folder = layered.scratch / "cache"
+    layered.environment["SPILLWAY_CACHE_DIR"] = str(folder)
     layered.inject(most_quoted=4000)
     body = "BUMP(*y);\n" * 100
     source = f"#define BUMP(x) x += 2\nkernel void k(global int *y) {{\n{body}}}\n"
-    builds = []
-    for _ in range(2):
-        assert layered.run(source, "y=zeros:1 --global 1 -o y=-").stdout == "200\n"
-        builds.append(layered.counts["source_builds"])
-    assert builds[0] > 3
-    assert builds[1] == 0
+    line = "y=zeros:1 --global 1 -o y=-"
+    assert layered.run(source, line).stdout == "200\n"
+    assert layered.counts["source_builds"] > 3
+    probes = [entry for entry in folder.iterdir() if b"SPW_QUOTE" in entry.read_bytes()]
+    *parts, _whole = sorted(probes, key=lambda entry: entry.stat().st_size)
+    assert len(parts) > 1
+    for part in parts:
+        part.unlink()
+    assert layered.run(source, line).stdout == "200\n"
+    assert layered.counts["source_builds"] == 0
 
 
 def test_a_damaged_entry_is_compiled_again_and_replaced(cli):

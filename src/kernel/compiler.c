@@ -106,34 +106,10 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     return status;
 }
 
-bool compiler_refused_size(spw_status status) {
-    return status == SPW_ERROR_SOURCE && strstr(spw_error_message(), "constant data");
-}
-
-/* The same question comes with every load, and compilers take long to refuse it. */
-static spw_status read_or_recall_refusal(const compiler *self, const source *source,
-                                         const translation *translation, text *data) {
-    const compile_request request = make_request(source, translation);
-    text key = {0}, refusal = {0};
-    make_key(self, source, translation, "refusal", &key);
-    bool was_refused = cache_find(&key, &refusal);
-    spw_status status = was_refused ? fail(SPW_ERROR_SOURCE, "%s", text_string(&refusal))
-                                    : self->device->hooks->read_data(self->device, &request, data);
-    if (!was_refused && compiler_refused_size(status)) {
-        text_printf(&refusal, "%s", spw_error_message());
-        if (!refusal.failed) {
-            cache_keep(&key, &refusal);
-            set_message("%s", refusal.bytes);
-        }
-    }
-    text_free(&key);
-    text_free(&refusal);
-    return status;
-}
-
 static spw_status read_and_keep(const compiler *self, const text *key, const source *source,
                                 const translation *translation, text *data) {
-    spw_status status = read_or_recall_refusal(self, source, translation, data);
+    const compile_request request = make_request(source, translation);
+    spw_status status = self->device->hooks->read_data(self->device, &request, data);
     if (!status)
         cache_keep(key, data);
     return status;
@@ -152,6 +128,14 @@ spw_status compiler_read_data(const compiler *self, const source *source,
     }
     text_free(&key);
     return status;
+}
+
+void compiler_keep_data(const compiler *self, const source *source, const translation *translation,
+                        const text *data) {
+    text key = {0};
+    make_key(self, source, translation, "data", &key);
+    cache_keep(&key, data);
+    text_free(&key);
 }
 
 spw_status compiler_ask(const compiler *self, const outline *outline, const signature *kernel,

@@ -25,8 +25,9 @@ MUST_CHECK spw_status compiler_check(const compiler *self, const source *source,
 /* Fills the empty `data` as the device's hook of that name does. */
 MUST_CHECK spw_status compiler_read_data(const compiler *self, const source *source,
                                          const translation *translation, text *data);
-/* Whether that has just failed because a program cannot have so much constant data. */
-bool compiler_refused_size(spw_status status);
+/* Makes `data`, which the caller came by in another way, that call's answer from now on. */
+void compiler_keep_data(const compiler *self, const source *source, const translation *translation,
+                        const text *data);
 
 /* Only the device's compiler knows what a constant or a type comes to there, so it is asked: see
  * rewrite_for_questions. */

@@ -118,24 +118,41 @@ static void write_probe(writer *self) {
 }
 
 /* NVIDIA's OpenCL allows a program 64 KiB of constant data, so longer answers come in parts. */
+static bool was_too_long(spw_status status) {
+    return status == SPW_ERROR_SOURCE && strstr(spw_error_message(), "constant data");
+}
+
+static spw_status gather(const compiler *compiler, const source *source, const token *first,
+                         const token *end, text *transcript);
+
+static spw_status gather_halves(const compiler *compiler, const source *source, const token *first,
+                                const token *end, text *transcript) {
+    const token *middle = first + (end - first) / 2;
+    spw_status status = gather(compiler, source, first, middle, transcript);
+    return status ? status : gather(compiler, source, middle, end, transcript);
+}
+
 static spw_status gather(const compiler *compiler, const source *source, const token *first,
                          const token *end, text *transcript) {
     translation questions = {0};
-    text part = {0};
+    text answers = {0};
     writer writer = {source, first, end, &questions.code, false};
     write_probe(&writer);
     spw_status status = writer.has_questions
-                            ? compiler_read_data(compiler, source, &questions, &part)
+                            ? compiler_read_data(compiler, source, &questions, &answers)
                             : text_status(&questions.code);
+    if (was_too_long(status) && end - first > 1) {
+        text_free(&answers);
+        status = gather_halves(compiler, source, first, end, &answers);
+        /* Each part's probe takes a pass over the whole source, which later loads are spared. */
+        if (!status)
+            compiler_keep_data(compiler, source, &questions, &answers);
+    }
     if (!status)
-        text_append(transcript, text_string(&part), part.length);
+        text_append(transcript, text_string(&answers), answers.length);
     text_free(&questions.code);
-    text_free(&part);
-    if (!compiler_refused_size(status) || end - first < 2)
-        return status ? status : text_status(transcript);
-    const token *middle = first + (end - first) / 2;
-    status = gather(compiler, source, first, middle, transcript);
-    return status ? status : gather(compiler, source, middle, end, transcript);
+    text_free(&answers);
+    return status ? status : text_status(transcript);
 }
 
 /* Each entry is "INDEX(ANSWER)" and a NUL. */
