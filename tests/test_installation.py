@@ -141,6 +141,19 @@ def test_macros_that_are_read_in_parts_are_cached_as_a_whole(layered):
     assert layered.counts["source_builds"] == 0
 
 
+def test_code_without_macros_adds_no_probes(layered):
+    layered.inject(most_quoted=4000)
+    body = "BUMP(*y);\n" * 100
+    kernel = f"#define BUMP(x) x += 2\nkernel void k(global int *y) {{\n{body}}}\n"
+    builds = []
+    for helpers in (0, 900):
+        layered.environment["SPILLWAY_CACHE_DIR"] = str(layered.scratch / str(helpers))
+        source = "".join(f"int f{i}(void) {{ return 0; }} " for i in range(helpers)) + "\n" + kernel
+        assert layered.run(source, "y=zeros:1 --global 1 -o y=-").stdout == "200\n"
+        builds.append(layered.counts["source_builds"])
+    assert builds[0] == builds[1] > 3
+
+
 def test_a_damaged_entry_is_compiled_again_and_replaced(cli):
     cached = Cached(cli)
     cached.run()

@@ -14,7 +14,7 @@ typedef struct writer {
     const source *source;
     const token *first, *end;
     text *out;
-    bool has_questions;
+    const token *first_asked, *last_asked; /* NULL while there is no question */
 } writer;
 
 /* Drivers rename some of these by macros, which would hide them from the reading of the code. */
@@ -76,7 +76,8 @@ static void ask(writer *self, const token *subject, const token *first, const to
     text_printf(self->out, "\"%td\" SPW_QUOTE((", index);
     tokens_spell(first, end, self->out);
     text_printf(self->out, is_cuda ? "));\n" : ")) \"\\0\"\n");
-    self->has_questions = true;
+    self->first_asked = self->first_asked ? self->first_asked : subject;
+    self->last_asked = subject;
 }
 
 static void write_directive(writer *self, const token *at, const token *end) {
@@ -136,14 +137,15 @@ static spw_status gather(const compiler *compiler, const source *source, const t
                          const token *end, text *transcript) {
     translation questions = {0};
     text answers = {0};
-    writer writer = {source, first, end, &questions.code, false};
+    writer writer = {.source = source, .first = first, .end = end, .out = &questions.code};
     write_probe(&writer);
-    spw_status status = writer.has_questions
+    spw_status status = writer.first_asked
                             ? compiler_read_data(compiler, source, &questions, &answers)
                             : text_status(&questions.code);
-    if (was_too_long(status) && end - first > 1) {
+    if (was_too_long(status) && writer.first_asked != writer.last_asked) {
         text_free(&answers);
-        status = gather_halves(compiler, source, first, end, &answers);
+        status =
+            gather_halves(compiler, source, writer.first_asked, writer.last_asked + 1, &answers);
         /* Each part's probe takes a pass over the whole source, which later loads are spared. */
         if (!status)
             compiler_keep_data(compiler, source, &questions, &answers);
