@@ -180,16 +180,22 @@ static void add_enumerators(outline *self, const token *brace) {
             add_name(self, at);
 }
 
-/* As in `float (*rows)[4]`, where the name before the bracket is the type. */
-static bool opens_pointer(const token *at) {
-    return token_is(at, "(") && token_is(at + 1, "*") && at[2].kind == TOKEN_NAME;
+const token *bracketed_pointer_name(const token *bracket) {
+    if (!token_is(bracket, "(") || !token_among(bracket + 1, "* &"))
+        return NULL;
+    const token *at = bracket + 1;
+    while (token_among(at, "* & ( const __const volatile restrict __restrict __restrict__"))
+        at++;
+    bool is_name = at->kind == TOKEN_NAME && !token_among(at, attribute_words);
+    return is_name && token_among(at + 1, ") [ (") ? at : NULL;
 }
 
 /* A specialisation goes by its template's name. */
 static bool is_declarator(const entity *each, const token *at) {
     if (at->kind != TOKEN_NAME || token_among(at, attribute_words) || token_among(at, class_words))
         return false;
-    if (opens_pointer(at + 1) && token_among(token_behind_brackets(at + 1), "( ["))
+    /* The `float` of `float (*rows)[4]`. */
+    if (bracketed_pointer_name(at + 1) && token_among(token_behind_brackets(at + 1), "( ["))
         return false;
     return token_among(at + 1, "; , [ = { : ( final __attribute__") ||
            (token_is(at + 1, "<") && each->head > each->first);
@@ -202,8 +208,8 @@ static void add_declarators(outline *self, const entity *each) {
         in_bases = token_is(at, ":") || (in_bases && at != each->body);
         if (!in_value && !in_bases && is_declarator(each, at))
             add_name(self, at);
-        if (!in_value && opens_pointer(at))
-            add_name(self, at + 2);
+        if (!in_value && bracketed_pointer_name(at))
+            add_name(self, bracketed_pointer_name(at));
         if (at == each->body && entity_says(each, "enum"))
             add_enumerators(self, at);
     }

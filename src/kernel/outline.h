@@ -46,6 +46,8 @@ void outline_finish(outline *self);
 
 /* Whether one of the words stands outside the entity's brackets and before any initialiser. */
 bool entity_says(const entity *self, const char *words);
+/* What a declarator such as `(*const rows)` or `(&row)` declares, or NULL if it is none such. */
+const token *bracketed_pointer_name(const token *bracket);
 /* The first of the entries with this name, or NULL. The others follow it. */
 const entity_name *outline_find(const outline *self, const token *name);
 

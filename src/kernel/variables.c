@@ -7,12 +7,17 @@ static const token *behind_subscripts(const token *at) {
 }
 
 static bool has_initialiser(const token *name) {
-    return token_among(behind_subscripts(name + 1), "= { (");
+    const token *at = behind_subscripts(name + 1);
+    /* Behind `(*name)`, a bracket holds parameters and no value. */
+    while (token_is(at, ")"))
+        at = token_is(at + 1, "(") ? token_behind_brackets(at + 1) : behind_subscripts(at + 1);
+    return token_among(at, "= { (");
 }
 
 /* An assignment, ++ or --, or an address handed to a function such as atomicAdd. */
 static bool is_written_at(const token *at) {
-    const token *next = behind_subscripts(at + 1);
+    bool is_row = token_is(at - 1, "*") && token_is(at + 1, ")") && token_is(at + 2, "[");
+    const token *next = behind_subscripts(at + 1 + is_row);
     while (token_is(next, ".") && next[1].kind)
         next = behind_subscripts(next + 2);
     if (token_is(next, "="))
@@ -50,11 +55,15 @@ static bool is_used(const outline *outline, const signature *kernel, const token
 
 static void spell_type(const entity *declaration, const token *name, text *out) {
     const token *at = declaration->head;
-    for (; at < name && !token_among(at + 1, ", [ = ;"); at++) {
-        if (token_among(at, attribute_words) && token_is(at + 1, "("))
-            at = token_partner(at + 1);
-        else if (!token_among(at, "__constant__ __device__ static extern"))
-            text_printf(out, "%s%.*s", out->length ? " " : "", TOKEN_TEXT(at));
+    while (at < name && !token_among(at + 1, ", [ = ;") && !bracketed_pointer_name(at)) {
+        bool has_operand = token_among(at, attribute_words) && token_is(at + 1, "(");
+        const token *end = has_operand ? token_behind_brackets(at + 1) : at + 1;
+        if (has_operand ? token_is(at, "decltype")
+                        : !token_among(at, "__constant__ __device__ static extern")) {
+            text_printf(out, "%s", out->length ? " " : "");
+            tokens_spell(at, end, out);
+        }
+        at = end;
     }
     tokens_spell(name + 1, behind_subscripts(name + 1), out);
 }
@@ -104,7 +113,9 @@ static bool is_only_announced(const outline *outline, const entity *declaration,
 
 static spw_status add_variable(const outline *outline, const entity *declaration, const token *name,
                                signature *kernel) {
-    bool is_fixed = entity_says(declaration, "const constexpr") && !entity_says(declaration, "*");
+    bool may_point = entity_says(declaration, "*") ||
+                     (token_is(name - 1, "*") && !entity_says(declaration, "constexpr"));
+    bool is_fixed = entity_says(declaration, "const constexpr") && !may_point;
     if (is_fixed || is_only_announced(outline, declaration, name) ||
         !is_used(outline, kernel, name))
         return SPW_OK;

@@ -235,15 +235,43 @@ static void odd_constants_are_blamed_where_they_stand(void **state) {
     must_refuse(NULL,
                 "__constant__ float (*rows)[4];\n__global__ void k(float *y) { *y = **rows; }",
                 "k.cu:1:22: the type of rows hides a pointer");
+    must_refuse(NULL, "__constant__ const int (*p)[4];\n__global__ void k(int *y) { *y = **p; }",
+                "k.cu:1:26: the type of p hides a pointer");
+    must_refuse(NULL, "__device__ int (*f)(int);\n__global__ void k(int *y) { *y = f(1); }",
+                "k.cu:1:18: the __device__ variable f");
+    must_refuse(NULL,
+                "__device__ int t[1] = {0}, (*p)[1] = &t;\n__global__ void k() { (*p)[0]++; }",
+                "the __device__ variable p");
 }
 
 static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
     (void)state;
-    must_load(NULL, "__constant__ float (*idle)(float);\n"
-                    "typedef int (*choice)(int);\n"
-                    "__device__ int same(int x) { return x; }\n"
-                    "__global__ void k(float *y) { choice f = same; *y = f(1); }\n");
-    assert_int_equal(loaded.signature.count, 1);
+    must_load(NULL, "__constant__ float (*idle)(float), (**spare)(float), c;\n"
+                    "__constant__ decltype(1.f) d;\n"
+                    "__global__ void k(float *y) { *y = c + d; }\n");
+    assert_int_equal(loaded.signature.count, 3);
+    assert_string_equal(assert_parameter("c", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 4)->type_name,
+                        "float");
+    assert_string_equal(assert_parameter("d", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 4)->type_name,
+                        "decltype(1.f)");
+}
+
+static void pointers_in_brackets_are_reached_by_their_names(void **state) {
+    (void)state;
+    must_load(NULL, "typedef float (*__restrict__ rows)[4];\n"
+                    "typedef float (*const choice)(float);\n"
+                    "typedef float (&row)[4];\n"
+                    "__device__ float same(float x) { return x; }\n"
+                    "__device__ float (*const one)(float) = same;\n"
+                    "__device__ float (*several[1])(float) = {same};\n"
+                    "__global__ void k(float *y) {\n"
+                    "    choice f = one; row r = *(rows)y; *y = f(r[1]) + several[0](*y);\n"
+                    "}\n");
+    /* Left out, the inner one would give way to the outer one without a word. */
+    must_load(NULL, "__device__ char act(int) { return 0; }\n"
+                    "__device__ int wide(int x) { return x; }\n"
+                    "namespace n { constexpr int (*const act)(int) = wide;\n"
+                    "__global__ void k() { static_assert(sizeof(act(1)) == 4, \"inner\"); } }\n");
 }
 
 static void long_expansions_are_read_in_parts(void **state) {
@@ -349,6 +377,7 @@ int main(void) {
         cmocka_unit_test(what_tiles_cannot_do_is_refused),
         cmocka_unit_test(odd_constants_are_blamed_where_they_stand),
         cmocka_unit_test(a_pointer_in_brackets_does_not_declare_its_type),
+        cmocka_unit_test(pointers_in_brackets_are_reached_by_their_names),
         cmocka_unit_test(long_expansions_are_read_in_parts),
         cmocka_unit_test(specialisations_and_announced_constants_are_kept),
         cmocka_unit_test(a_macro_that_names_itself_expands_once),
