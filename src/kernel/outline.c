@@ -184,7 +184,7 @@ const token *bracketed_pointer_name(const token *bracket) {
     if (!token_is(bracket, "(") || !token_among(bracket + 1, "* &"))
         return NULL;
     const token *at = bracket + 1;
-    while (token_among(at, "* & ( const __const volatile restrict __restrict __restrict__"))
+    while (token_among(at, "* & ( " POINTER_QUALIFIERS))
         at++;
     bool is_name = at->kind == TOKEN_NAME && !token_among(at, attribute_words);
     return is_name && token_among(at + 1, ") [ (") ? at : NULL;

@@ -6,6 +6,8 @@
 
 /* Words that take brackets and name no function. */
 extern const char attribute_words[];
+/* Words that may stand between a pointer's star and its name. */
+#define POINTER_QUALIFIERS "const __const volatile restrict __restrict __restrict__"
 
 typedef enum entity_kind {
     ENTITY_FUNCTION,

@@ -1,7 +1,6 @@
 #include "kernel/parameter.h"
 
-static const char qualifiers[] =
-    "const __const volatile restrict __restrict __restrict__ register __grid_constant__ typedef";
+static const char qualifiers[] = POINTER_QUALIFIERS " register __grid_constant__ typedef";
 static const char address_spaces[] =
     "global __global local __local constant __constant private __private";
 static const char opencl_objects[] =
