@@ -123,34 +123,33 @@ def test_a_cached_kernel_is_not_built_from_source(layered):
     assert layered.counts["source_builds"] == 0
 
 
+def run_many_macros(layered, before=""):
+    """Runs a kernel whose macros are too many for one probe. Returns the number of builds."""
+    layered.inject(most_quoted=4000)
+    body = "BUMP(*y);\n" * 100
+    source = f"{before}#define BUMP(x) x += 2\nkernel void k(global int *y) {{\n{body}}}\n"
+    assert layered.run(source, "y=zeros:1 --global 1 -o y=-").stdout == "200\n"
+    return layered.counts["source_builds"]
+
+
 def test_macros_that_are_read_in_parts_are_cached_as_a_whole(layered):
     folder = layered.scratch / "cache"
     layered.environment["SPILLWAY_CACHE_DIR"] = str(folder)
-    layered.inject(most_quoted=4000)
-    body = "BUMP(*y);\n" * 100
-    source = f"#define BUMP(x) x += 2\nkernel void k(global int *y) {{\n{body}}}\n"
-    line = "y=zeros:1 --global 1 -o y=-"
-    assert layered.run(source, line).stdout == "200\n"
-    assert layered.counts["source_builds"] > 3
+    assert run_many_macros(layered) > 3
     probes = [entry for entry in folder.iterdir() if b"SPW_QUOTE" in entry.read_bytes()]
     *parts, _whole = sorted(probes, key=lambda entry: entry.stat().st_size)
     assert len(parts) > 1
     for part in parts:
         part.unlink()
-    assert layered.run(source, line).stdout == "200\n"
-    assert layered.counts["source_builds"] == 0
+    assert run_many_macros(layered) == 0
 
 
 def test_code_without_macros_adds_no_probes(layered):
-    layered.inject(most_quoted=4000)
-    body = "BUMP(*y);\n" * 100
-    kernel = f"#define BUMP(x) x += 2\nkernel void k(global int *y) {{\n{body}}}\n"
     builds = []
-    for helpers in (0, 900):
-        layered.environment["SPILLWAY_CACHE_DIR"] = str(layered.scratch / str(helpers))
-        source = "".join(f"int f{i}(void) {{ return 0; }} " for i in range(helpers)) + "\n" + kernel
-        assert layered.run(source, "y=zeros:1 --global 1 -o y=-").stdout == "200\n"
-        builds.append(layered.counts["source_builds"])
+    for count in (0, 900):
+        layered.environment["SPILLWAY_CACHE_DIR"] = str(layered.scratch / str(count))
+        helpers = "".join(f"int f{i}(void) {{ return 0; }} " for i in range(count))
+        builds.append(run_many_macros(layered, helpers + "\n"))
     assert builds[0] == builds[1] > 3
 
 
