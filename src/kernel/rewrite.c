@@ -49,6 +49,14 @@ static const char cuda_prelude[] =
     "#define blockIdx spw_block_index(spw_tile)\n"
     "#define gridDim spw_grid_size(spw_tile)\n";
 
+/* `A *` alone does not match a pointer that is itself qualified. */
+#define ALSO_POINTS(qualifiers)                                                                    \
+    "template <class A> struct spw_element<A *" qualifiers "> : spw_element<A *> {};\n"
+#define QUALIFIED_POINTERS(more)                                                                   \
+    ALSO_POINTS("const" more) ALSO_POINTS("volatile" more) ALSO_POINTS("const volatile" more)
+#define OTHER_POINTERS                                                                             \
+    QUALIFIED_POINTERS("") ALSO_POINTS("__restrict__") QUALIFIED_POINTERS(" __restrict__")
+
 static const char cuda_type_tests[] =
     "struct __half;\n"
     "template <class A, class B> struct spw_same { enum { spw_yes = 0 }; };\n"
@@ -56,7 +64,7 @@ static const char cuda_type_tests[] =
     "template <class A> struct spw_same<const A, A> { enum { spw_yes = 1 }; };\n"
     "template <class A> struct spw_element { typedef A spw_type; enum { spw_points = 0 }; };\n"
     "template <class A> struct spw_element<A *> { typedef A spw_type; enum { spw_points = 1 }; };\n"
-    "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n";
+    "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n" OTHER_POINTERS;
 
 static void end_prelude(translation *result) {
     const char *code = text_string(&result->code);
