@@ -92,7 +92,9 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                          .variable = full_name.bytes};
     if (!added->info.name || type.failed || full_name.failed)
         return fail_no_memory();
-    if (type.length)
+    /* The `int` of `unsigned int (c)[3]` passes for a name. */
+    bool is_type_word = token_is(name + 1, "(") && token_is(token_behind_brackets(name + 1), "[");
+    if (type.length && !is_type_word)
         return SPW_OK;
     set_message(
         "cannot read this __constant__ variable; write it as TYPE NAME or TYPE NAME[COUNT]");
@@ -111,10 +113,18 @@ static bool is_only_announced(const outline *outline, const entity *declaration,
     return false;
 }
 
+/* `const` makes such a pointer's target constant, and leaves the pointer a variable. */
+static bool is_changeable_pointer(const token *name) {
+    const token *at = name - 1;
+    while (token_among(at, POINTER_QUALIFIERS) && !token_among(at, "const __const"))
+        at--;
+    return token_is(at, "*");
+}
+
 static spw_status add_variable(const outline *outline, const entity *declaration, const token *name,
                                signature *kernel) {
     bool may_point = entity_says(declaration, "*") ||
-                     (token_is(name - 1, "*") && !entity_says(declaration, "constexpr"));
+                     (is_changeable_pointer(name) && !entity_says(declaration, "constexpr"));
     bool is_fixed = entity_says(declaration, "const constexpr") && !may_point;
     if (is_fixed || is_only_announced(outline, declaration, name) ||
         !is_used(outline, kernel, name))
