@@ -1,6 +1,7 @@
 /* Reading CUDA sources, on a device that has NVRTC and nothing else. */
 #include "unit.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/cuda/cuda.h"
@@ -174,6 +175,8 @@ static void wrong_template_arguments_are_refused(void **state) {
     must_refuse("k<int>; int x<0>", templated, "no list of template arguments");
     must_refuse("k<nothing>", templated, "nothing");
     must_refuse("k<float *>", templated, "hides a pointer");
+    must_refuse("k<float *volatile>", templated, "hides a pointer");
+    must_refuse("k<float *__restrict__>", templated, "hides a pointer");
     must_refuse("k<int>", "__global__ void k() {}", "no template");
 }
 
@@ -224,6 +227,8 @@ static void what_tiles_cannot_do_is_refused(void **state) {
     must_refuse(NULL, "__constant__ float *p;\n__global__ void k() { *p = 0; }", "hides a pointer");
 }
 
+#define READS(value) "__global__ void k(int *y) { *y = " value "; }"
+
 static void odd_constants_are_blamed_where_they_stand(void **state) {
     (void)state;
     must_refuse(NULL, "__constant__ c;\n__global__ void k(int *y) { *y = c; }",
@@ -242,6 +247,52 @@ static void odd_constants_are_blamed_where_they_stand(void **state) {
     must_refuse(NULL,
                 "__device__ int t[1] = {0}, (*p)[1] = &t;\n__global__ void k() { (*p)[0]++; }",
                 "the __device__ variable p");
+    must_refuse(NULL, "__constant__ const int (*__restrict__ p)[4];\n" READS("**p"),
+                "k.cu:1:39: the type of p hides a pointer");
+    must_refuse(NULL, "__constant__ unsigned int (c)[3];\n" READS("c[0]"),
+                "cannot read this __constant__ variable");
+}
+
+static void constants_without_a_value_are_refused(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"a", "extern const int a;\n" READS("a")},
+        {"a", "extern __constant__ const int b[2], a[2];\n" READS("a[1]")},
+        {"p::a", "namespace p { extern const int a; }\nconst int a = 1;\n" READS("p::a + a")},
+        {"S::a", "struct S { static float const a; };\n" READS("S().a")},
+        {"S::a", "struct S { static const int a; };\nconst int S::a(-1);\n" READS("S::a")},
+        {"S::a", "struct S { static const int a = 4; };\n"
+                 "__device__ int same(const int &n) { return n; }\n" READS("same(S::a)")},
+        {"S<int> ::a", "template <class T> struct S { static const T a; };\n"
+                       "template <> const float S<float>::a = 5;\n" READS("S<int>::a")},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char expected[64];
+        (void)snprintf(expected, sizeof expected, "needs a definition of %s,", cases[i][0]);
+        must_refuse(NULL, cases[i][1], expected);
+    }
+}
+
+static void constants_with_a_value_or_without_a_use_load(void **state) {
+    (void)state;
+    must_load(NULL, "extern const int early, idle;\nconst int early = 3;\n"
+                    "extern __shared__ const int room[];\n"
+                    "struct S {\n"
+                    "    static const int inside = 1;\n"
+                    "    static const int late;\n"
+                    "    static const S unused;\n"
+                    "    static const __device__ int get(int n) { return n; }\n"
+                    "};\n"
+                    "const int S::late = 4;\n"
+                    "enum { S_LATE = S::late + early };\n"
+                    "// spillway: write y[i0][S_LATE]\n" READS("S::get(S::inside) + room[0]"));
+    assert_int_equal(loaded.signature.count, 1);
+    assert_int_equal(loaded.macro_values[0], 7);
+    must_load(NULL, "extern const int n;\n__device__ int f(int n) { return n; }\n" READS("f(2)"));
+    must_load(NULL, "template <class> struct S { static const int a; };\n"
+                    "template <> struct S<int> { static const int a = 5; };\n" READS("S<int>::a"));
+    must_load(NULL, "namespace n { extern __constant__ int bound, idle; }\n" READS("n::bound"));
+    assert_int_equal(loaded.signature.count, 2);
 }
 
 static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
@@ -376,6 +427,8 @@ int main(void) {
         cmocka_unit_test(cooperative_groups_read_the_tile),
         cmocka_unit_test(what_tiles_cannot_do_is_refused),
         cmocka_unit_test(odd_constants_are_blamed_where_they_stand),
+        cmocka_unit_test(constants_without_a_value_are_refused),
+        cmocka_unit_test(constants_with_a_value_or_without_a_use_load),
         cmocka_unit_test(a_pointer_in_brackets_does_not_declare_its_type),
         cmocka_unit_test(pointers_in_brackets_are_reached_by_their_names),
         cmocka_unit_test(long_expansions_are_read_in_parts),

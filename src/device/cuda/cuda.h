@@ -154,6 +154,9 @@ MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
 MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request,
                                            text *ptx);
+/* Refuses a kernel that uses a variable which nothing defines. `log` is from compiling it. */
+MUST_CHECK spw_status nvrtc_require_definitions(int architecture, const compile_request *request,
+                                                const char *log);
 MUST_CHECK spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data);
 
 spw_status cuda_list(device_list *list);

@@ -137,23 +137,24 @@ static void gather_options(const compile_request *request, int target, bool nati
         add_option(options, "", flag, strcspn(flag, " "));
 }
 
-static spw_status fail_with_log(nvrtc_program program, int code) {
-    text log = {0};
+static spw_status read_log(nvrtc_program program, text *log) {
     size_t bytes = 0;
-    if (!nvrtc.nvrtcGetProgramLogSize(program, &bytes) && bytes > 1 && text_extend(&log, bytes) &&
-        !nvrtc.nvrtcGetProgramLog(program, log.bytes)) {
-        size_t length = strlen(log.bytes);
-        while (length && log.bytes[length - 1] == '\n')
-            length--;
-        set_message("%.*s", (int)length, log.bytes);
-    } else {
-        set_message("nvrtcCompileProgram gave NVRTC error %d", code);
-    }
-    text_free(&log);
-    return SPW_ERROR_SOURCE;
+    int code = nvrtc.nvrtcGetProgramLogSize(program, &bytes);
+    char *room = code || !bytes ? NULL : text_extend(log, bytes);
+    if (room)
+        code = nvrtc.nvrtcGetProgramLog(program, room);
+    return code ? check(code, "fetching the compiler's log") : text_status(log);
 }
 
-static spw_status run_compiler(nvrtc_program program, const text *options) {
+static spw_status fail_with_log(const char *log, int code) {
+    size_t length = strlen(log);
+    while (length && log[length - 1] == '\n')
+        length--;
+    return length ? fail(SPW_ERROR_SOURCE, "%.*s", (int)length, log)
+                  : fail(SPW_ERROR_SOURCE, "nvrtcCompileProgram gave NVRTC error %d", code);
+}
+
+static spw_status run_compiler(nvrtc_program program, const text *options, text *log) {
     const char *list[MOST_OPTIONS];
     int count = 0;
     for (size_t at = 0; at < options->length; at += strlen(options->bytes + at) + 1) {
@@ -162,7 +163,8 @@ static spw_status run_compiler(nvrtc_program program, const text *options) {
         list[count++] = options->bytes + at;
     }
     int code = nvrtc.nvrtcCompileProgram(program, count, list);
-    return code ? fail_with_log(program, code) : SPW_OK;
+    spw_status status = read_log(program, log);
+    return status || !code ? status : fail_with_log(text_string(log), code);
 }
 
 /* The expressions that NVRTC is to mangle, each ended by a NUL. */
@@ -221,20 +223,23 @@ static spw_status translate(int architecture, const compile_request *request, bo
         return status;
     /* Machine code loads even on a driver older than NVRTC; PTX serves a GPU newer than it. */
     bool native = target == architecture && !only_ptx;
-    text options = {0}, names = {0};
+    text options = {0}, names = {0}, log = {0};
     gather_options(request, target, native, &options);
     gather_names(request, &names);
     status = text_status(&options);
     if (!status)
         status = add_names(program, &names);
     if (!status)
-        status = run_compiler(program, &options);
+        status = run_compiler(program, &options, &log);
+    if (!status && request->entry && !only_ptx)
+        status = nvrtc_require_definitions(architecture, request, text_string(&log));
     if (!status && request->entry)
         status = extract_names(program, &names, binary);
     if (!status && (request->entry || only_ptx))
         status = extract_image(program, native, binary);
     text_free(&options);
     text_free(&names);
+    text_free(&log);
     nvrtc.nvrtcDestroyProgram(&program);
     return status;
 }
