@@ -49,6 +49,7 @@ int main(int count, char **words) {
         print_usage(stderr);
         return WRONG_COMMAND;
     }
+    spw_set_caller(SPW_CALLER_COMMAND);
     /* Another program must inherit the signals as the user's shell left them. */
     bool runs_program = same(words[1], "exec") || same(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();

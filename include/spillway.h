@@ -57,6 +57,16 @@ typedef enum spw_status {
 /* The message of this thread's latest failure. Valid until the thread's next call. */
 const char *spw_error_message(void);
 
+typedef enum spw_caller {
+    SPW_CALLER_C,
+    SPW_CALLER_PYTHON,
+    SPW_CALLER_COMMAND
+} spw_caller;
+
+/* Chooses how the messages and notes of this thread's calls spell a setting: by default as in this
+ * header, else as in the Python package or the command. Returns the choice that it replaces. */
+spw_caller spw_set_caller(spw_caller caller);
+
 /* The library's version, such as "0.1.0". The string is static. */
 const char *spw_version(void);
 

@@ -17,8 +17,8 @@ endfunction()
 
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.c)
 list(FILTER layer_sources EXCLUDE REGEX "/(loader|replay)/[^/]*$")
-add_library(spillway_layer MODULE ${layer_sources} ../src/base/sizes.c ../src/base/status.c
-                                  ../src/base/system.c ../src/base/text.c)
+add_library(spillway_layer MODULE ${layer_sources} ../src/base/settings.c ../src/base/sizes.c
+                                  ../src/base/status.c ../src/base/system.c ../src/base/text.c)
 target_compile_definitions(spillway_layer PRIVATE SPW_VERSION="${PROJECT_VERSION}")
 target_compile_options(spillway_layer PRIVATE -fno-semantic-interposition)
 inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/layer.map)

@@ -108,6 +108,8 @@ __attribute__((format(printf, 3, 4))) bool job_fail(spw_mpi *self, spw_status st
                                                     const char *format, ...);
 bool job_check(spw_mpi *self, spw_status status);
 bool job_lacks_memory(spw_mpi *self);
+/* The caller's name for a setting. The Python package does not use this library. */
+const char *job_wording(const char *for_c, const char *for_command);
 /* False once this rank has failed, is interrupted, or has heard of another's failure. */
 bool job_goes_on(spw_mpi *self);
 

@@ -19,8 +19,15 @@ bool job_check(spw_mpi *self, spw_status status) {
     return !status || job_fail(self, status, "%s", spw_error_message());
 }
 
+const char *job_wording(const char *for_c, const char *for_command) {
+    spw_caller caller = spw_set_caller(SPW_CALLER_C);
+    spw_set_caller(caller);
+    return caller == SPW_CALLER_COMMAND ? for_command : for_c;
+}
+
 bool job_lacks_memory(spw_mpi *self) {
-    return job_fail(self, SPW_ERROR_HOST_MEMORY, "out of host memory; lower --host-memory");
+    return job_fail(self, SPW_ERROR_HOST_MEMORY, "out of host memory; lower %s",
+                    job_wording("spw_options.host_memory", "--host-memory"));
 }
 
 bool spw_mpi_should_stop(spw_mpi *self) {
@@ -75,8 +82,8 @@ static bool end_in_dissent(spw_mpi *self, int rank) {
     self->ended = true;
     return job_fail(self, SPW_ERROR_ARGUMENT,
                     "ranks 0 and %d do not make the same launches; give all ranks the same command "
-                    "and files, and on devices of different models a --local",
-                    rank);
+                    "and files, and on devices of different models a %s",
+                    rank, job_wording("spw_launch_options.local", "--local"));
 }
 
 bool ranks_agree(spw_mpi *self, uint64_t digest, size_t *depth) {

@@ -50,8 +50,8 @@ static bool place_seam(spw_mpi *job, task *self, int rank) {
         return true;
     return job_fail(job, SPW_ERROR_ARGUMENT,
                     "groups of %s on different ranks would write the same part of %s, and ranks "
-                    "share no memory; give each group a part of its own, or run without --mpi",
-                    self->info->name, shared->name);
+                    "share no memory; give each group a part of its own, or run without %s",
+                    self->info->name, shared->name, job_wording("spw_mpi_attach", "--mpi"));
 }
 
 static bool check_use(spw_mpi *job, const char *kernel, const spw_use *use) {
@@ -64,8 +64,9 @@ static bool check_use(spw_mpi *job, const char *kernel, const spw_use *use) {
         return job_fail(job, SPW_ERROR_ARGUMENT,
                         "%s writes %s[*]: any group may write what another touches, and ranks "
                         "share no memory. Declare the part that a work-item writes, such as `write "
-                        "%s[i0]`, or `reduce(+) %s` for an accumulator, or run without --mpi",
-                        kernel, use->name, use->name, use->name);
+                        "%s[i0]`, or `reduce(+) %s` for an accumulator, or run without %s",
+                        kernel, use->name, use->name, use->name,
+                        job_wording("spw_mpi_attach", "--mpi"));
     return true;
 }
 

@@ -94,7 +94,7 @@ def assert_mentions(message, *words):
 
 
 def least_budget(message):
-    return int(re.search(r"--memory (\d+)\b", message)[1])
+    return int(re.search(r"(?:--memory |\bmemory ?= ?)(\d+)\b", message)[1])
 
 
 class Command:

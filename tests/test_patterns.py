@@ -1,6 +1,5 @@
 """Kernels as people write them, unedited, under true declarations and false ones."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -176,9 +175,11 @@ def test_only_the_true_declaration_passes(device, pattern):
             with pytest.raises(SpillwayError) as caught:
                 verify(pattern.access.replace(truth, lie))
             assert caught.value.status == Status.DECLARATION, caught.value.message
-            findings, suggestion = re.split("this passes: --access ", caught.value.message)
+            findings, suggestion = caught.value.message.split(
+                "passes: spw_kernel_options.access = "
+            )
             assert_mentions(findings, *words.split(), "sampled")
-            verify(suggestion.strip("'"))
+            verify(suggestion.strip('"'))
         assert context.report().peak_device_bytes <= budget
 
 

@@ -143,5 +143,5 @@ def test_skewed_rows_are_cut_by_their_bytes(device):
 
 def test_one_row_too_long_for_the_budget_is_refused_at_the_launch(device):
     lengths = np.where(np.arange(60_000) == 12_345, 100_000, 1)
-    with Context(device.id, 512 * KIB) as context, pytest.raises(SpillwayError, match="--memory"):
+    with Context(device.id, 512 * KIB) as context, pytest.raises(SpillwayError, match="least"):
         skewed_product(context, device, lengths)

@@ -30,6 +30,12 @@ class Status(enum.IntEnum):
     DECLARATION = 9
 
 
+class Caller(enum.IntEnum):
+    C = 0
+    PYTHON = 1
+    COMMAND = 2
+
+
 class Type(enum.IntEnum):
     NONE = 0
     INT8 = 1
@@ -463,6 +469,7 @@ _OUT = POINTER(handle)
 # The result's type, then the arguments'.
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_error_message": (string,),
+    "spw_set_caller": (c_int, c_int),
     "spw_version": (string,),
     "spw_type_name": (string, c_int),
     "spw_device_list_create": (c_int, _OUT),

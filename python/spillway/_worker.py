@@ -142,6 +142,7 @@ class Worker:
             job.running.acquire(timeout=_WAKE_SECONDS)
 
     def _serve(self) -> None:
+        self._library.spw_set_caller(_abi.Caller.PYTHON)
         while not self._closed or self.viewed:
             self._job = self._jobs.get()
             self._job.perform()

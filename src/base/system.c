@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/text.h"
 
@@ -114,10 +115,10 @@ spw_status pages_allocate(uint64_t bytes, char **pages) {
     char *start =
         mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
-        return fail(SPW_ERROR_HOST_MEMORY,
-                    "cannot allocate %s of host memory; a lower --host-memory sends arrays to "
-                    "scratch files instead",
-                    sized(bytes).text);
+        return fail(
+            SPW_ERROR_HOST_MEMORY,
+            "cannot allocate %s of host memory; a lower %s sends arrays to scratch files instead",
+            sized(bytes).text, setting_name(SETTING_HOST_MEMORY));
     if (slack) {
         uint64_t skipped = round_up((uintptr_t)start, slack) - (uintptr_t)start;
         if (skipped)

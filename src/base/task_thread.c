@@ -5,16 +5,20 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/settings.h"
+
 #define NANOSECONDS 1000000000L
 
 struct task_thread {
     pthread_t thread;
     void (*work)(void *job);
     void *job;
+    spw_caller caller;
 };
 
 static void *run(void *argument) {
     const task_thread *self = argument;
+    spw_set_caller(self->caller);
     self->work(self->job);
     return NULL;
 }
@@ -23,7 +27,7 @@ spw_status task_thread_start(void (*work)(void *job), void *job, task_thread **t
     task_thread *self = malloc(sizeof *self);
     if (!self)
         return fail_no_memory();
-    *self = (task_thread){.work = work, .job = job};
+    *self = (task_thread){.work = work, .job = job, .caller = current_caller()};
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/system.h"
 
@@ -22,6 +23,7 @@ struct workers {
     pthread_t helpers[MOST_HELPERS];
     unsigned helper_count;
     bool started;
+    spw_caller caller;
     atomic_bool stopping;
     /* Shares are numbered across all jobs, so a slow helper cannot claim one of a finished job. */
     _Atomic uint64_t offered, claimed, finished;
@@ -68,6 +70,7 @@ static void await_work(workers *self) {
 
 static void *help(void *argument) {
     workers *self = argument;
+    spw_set_caller(self->caller);
     while (!atomic_load(&self->stopping)) {
         do_shares(self);
         await_work(self);
@@ -82,6 +85,7 @@ static void start_helpers(workers *self) {
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    self->caller = current_caller();
     uint64_t wanted = min_u64(MOST_HELPERS, system_cores() - 1);
     while (self->helper_count < wanted &&
            pthread_create(&self->helpers[self->helper_count], NULL, help, self) == 0)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 
 static const backend *const backends[] = {
@@ -58,9 +59,9 @@ spw_status device_choice_check(const char *choice, const backend **only) {
     for (word at = first_word(choice); at.start; at = next_word(at))
         if (!word_is(at, "gpu") && !word_is(at, "cpu") && !word_is(at, "all") && !backend_of_id(at))
             return fail(SPW_ERROR_ARGUMENT,
-                        "'%.*s' names no device; use gpu, cpu, all, or an id from `spillway "
-                        "devices` such as opencl:0 or cuda:0",
-                        (int)at.length, at.start);
+                        "'%.*s' names no device; use gpu, cpu, all, or an id from %s such as "
+                        "opencl:0 or cuda:0",
+                        (int)at.length, at.start, setting_name(ADVICE_LIST_DEVICES));
     *only = strchr(choice, ',') ? NULL : backend_of_id(first_word(choice));
     return SPW_OK;
 }

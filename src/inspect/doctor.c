@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/child.h"
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "inspect/answers.h"
 #include "runtime/runtime.h"
@@ -59,8 +60,7 @@ static spw_status take_answer(doctor *self, errand *errand, char *line) {
 
 static spw_status report_death(const doctor *self, const errand *errand, child_end end) {
     if (end.timed_out)
-        return doctor_report(self, errand->topic,
-                             "reboot or update the driver; on a slow machine, raise --timeout",
+        return doctor_report(self, errand->topic, setting_name(ADVICE_LONGER_TIMEOUT),
                              "%s%sthe driver hangs: it gave no answer in %g s", errand->origin,
                              errand->separator, self->options.timeout_seconds);
     return doctor_report(self, errand->topic,

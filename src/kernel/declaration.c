@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/types.h"
 #include "kernel/comment.h"
@@ -379,7 +380,7 @@ spw_status declaration_read(const source *source, const signature *kernel, const
         .kernel = kernel,
         .result = result,
         .lexed = access,
-        .shown_name = "--access",
+        .shown_name = setting_name(SETTING_ACCESS),
         .shown = access,
         .shown_start = access};
     text comment = {0};

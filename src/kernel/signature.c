@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "kernel/parameter.h"
 
 static bool is_kernel(const outline *outline, const entity *each) {
@@ -35,9 +36,14 @@ static spw_status refuse_choice(const source *source, const char *name, const ch
     const char *path = source->files[SOURCE_MAIN].path;
     if (!*present)
         return fail(SPW_ERROR_SOURCE,
-                    "%s defines no kernel (`%s void NAME(...)`); if an #if hides it, add the -D "
-                    "that it needs",
-                    path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel");
+                    "%s defines no kernel (`%s void NAME(...)`); if an #if hides it, give the "
+                    "macro that it needs with %s",
+                    path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel",
+                    setting_name(SETTING_DEFINES));
+    if (!name && current_caller() != SPW_CALLER_COMMAND)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has several kernels (%s); give the name of one after the path", path,
+                    present);
     if (!name)
         return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
                     present, path);
@@ -104,8 +110,12 @@ static spw_status name_instance(const outline *outline, const char *name, signat
         return *arguments ? check_template_arguments(arguments) : SPW_OK;
     text header = {0};
     tokens_spell(self->entity->first, self->entity->head, &header);
-    set_message("%s is a %s; give its arguments, as in %s:'%s<...>'", self->name,
-                text_string(&header), outline->source->files[SOURCE_MAIN].path, self->name);
+    if (current_caller() == SPW_CALLER_COMMAND)
+        set_message("%s is a %s; give its arguments, as in %s:'%s<...>'", self->name,
+                    text_string(&header), outline->source->files[SOURCE_MAIN].path, self->name);
+    else
+        set_message("%s is a %s; give its arguments in its name, as in \"%s<...>\"", self->name,
+                    text_string(&header), self->name);
     text_free(&header);
     return SPW_ERROR_ARGUMENT;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "kernel/pointers.h"
 
@@ -101,7 +102,7 @@ static spw_status add_defines(source *self, const char *const *defines) {
     if (!status)
         status = text_status(&lines);
     if (!status)
-        status = source_add_file(self, "-D", text_string(&lines));
+        status = source_add_file(self, setting_name(SETTING_DEFINES), text_string(&lines));
     text_free(&lines);
     return status;
 }
@@ -129,8 +130,9 @@ static spw_status copy_flags(source *self, const char *flags) {
         if (token_among(&word, "-D* -I* -include* --include* --pre-include* --define*"))
             return fail(SPW_ERROR_ARGUMENT,
                         "'%.*s' cannot be a compiler flag; give macros and include folders through "
-                        "-D and -I",
-                        TOKEN_TEXT(&word));
+                        "%s and %s",
+                        TOKEN_TEXT(&word), setting_name(SETTING_DEFINES),
+                        setting_name(SETTING_INCLUDE_DIRS));
     }
     return (self->flags = strdup(flags)) ? SPW_OK : fail_no_memory();
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "base/types.h"
 #include "memory/convert.h"
 
@@ -21,9 +22,9 @@ static spw_status load_raw(file *input, const spw_load_options *options, host_ti
                     input->name);
     if (options->format == SPW_FORMAT_BY_NAME && npy_has_magic(input))
         return fail(SPW_ERROR_FILE,
-                    "%s is named like a raw file but starts like a .npy file; rename it, or bind "
-                    "it as raw:FILE to read the header as data",
-                    input->name);
+                    "%s is named like a raw file but starts like a .npy file; rename it, or %s to "
+                    "take the header as data",
+                    input->name, setting_name(ADVICE_RAW));
     uint64_t items = input->bytes / type_bytes(options->type);
     if (input->bytes % type_bytes(options->type))
         return fail(SPW_ERROR_FILE,
@@ -78,8 +79,8 @@ spw_status array_file_load(const char *path, const spw_load_options *options, ho
     if (!raw && options->format == SPW_FORMAT_BY_NAME && !ends_with(path, ".npy"))
         return fail(SPW_ERROR_ARGUMENT,
                     "%s is not named .npy, .bin or .raw, so its format is unknown; if it holds raw "
-                    "elements, bind it as raw:%s",
-                    path, path);
+                    "elements, %s",
+                    path, setting_name(ADVICE_RAW));
     file input = {0};
     spw_status status = file_open(path, &input);
     if (!status)

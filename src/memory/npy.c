@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/types.h"
 
@@ -214,8 +215,8 @@ bool npy_has_magic(const file *input) {
 
 static spw_status read_dictionary(const file *input, npy_header *header, text *dictionary) {
     if (!npy_has_magic(input))
-        return fail(SPW_ERROR_FILE, "it is not a .npy file; if it holds raw elements, bind it as "
-                                    "raw:FILE");
+        return fail(SPW_ERROR_FILE, "it is not a .npy file; if it holds raw elements, %s",
+                    setting_name(ADVICE_RAW));
     unsigned char version[2];
     uint32_t length = 0;
     if (input->bytes < MAGIC_BYTES + sizeof version + sizeof length)

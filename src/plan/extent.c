@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/settings.h"
+
 /* How a clause moves from one group to the next, in its own rows. */
 typedef struct pace {
     rule rule;
@@ -58,8 +60,9 @@ static spw_status choose_unit(extent *self, const call *call, items items, const
     if (has_choice && groups > 1 && error > add_or_max(self->rows_a_group, slack))
         return fail(SPW_ERROR_ARGUMENT,
                     "the extent %s is %" PRIu64 ", which is neither the number of work-items nor "
-                    "that of the rows that they cover; check it and --global",
-                    call->kernel->signature.parameters[self->argument].info.name, self->length);
+                    "that of the rows that they cover; check it and %s",
+                    call->kernel->signature.parameters[self->argument].info.name, self->length,
+                    setting_name(SETTING_GLOBAL));
     return SPW_OK;
 }
 
@@ -134,8 +137,8 @@ static spw_status check_combination(const extent *self, const call *call, items 
     if (self->wraps && items.real < self->length)
         return fail(SPW_ERROR_ARGUMENT,
                     "with wrap the range must cover the extent of %" PRIu64 ", but it has %" PRIu64
-                    " work-items; check --global",
-                    self->length, items.real);
+                    " work-items; check %s",
+                    self->length, items.real, setting_name(SETTING_GLOBAL));
     return SPW_OK;
 }
 

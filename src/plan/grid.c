@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/settings.h"
 #include "plan/range.h"
 
 enum {
@@ -39,9 +40,9 @@ static spw_status take_range(const call *call, grid *self) {
     for (unsigned d = 0; d < self->dimensions; d++)
         self->global[d] = options->global[d];
     if (self->cut >= self->dimensions)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the declaration of %s uses dimension %u, so --global needs %u numbers",
-                    call->kernel->signature.name, self->cut, self->cut + 1);
+        return fail(
+            SPW_ERROR_ARGUMENT, "the declaration of %s uses dimension %u, so %s needs %u numbers",
+            call->kernel->signature.name, self->cut, setting_name(SETTING_GLOBAL), self->cut + 1);
     return SPW_OK;
 }
 
@@ -92,14 +93,12 @@ static bool depends_on_groups(const kernel *kernel) {
 static spw_status ask_for_group(const kernel *kernel) {
     const token *word = kernel->traits.uses_groups;
     if (!word)
-        return fail(
-            SPW_ERROR_ARGUMENT,
-            "the declaration of %s uses a group's index; give the group's size with --local",
-            kernel->signature.name);
-    return fail(
-        SPW_ERROR_ARGUMENT,
-        "%s uses %.*s, so its result may depend on the group's size; give that with --local",
-        kernel->signature.name, TOKEN_TEXT(word));
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the declaration of %s uses a group's index; give the group's size with %s",
+                    kernel->signature.name, setting_name(SETTING_LOCAL));
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s uses %.*s, so its result may depend on the group's size; give that with %s",
+                kernel->signature.name, TOKEN_TEXT(word), setting_name(SETTING_LOCAL));
 }
 
 static spw_status take_group(const call *call, const device_facts *device, grid *self) {
@@ -116,18 +115,20 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
         self->local[d] = max_u64(is_asked ? asked[d] : fixed[d], 1);
     for (unsigned d = 0; d < 3; d++) {
         if (fixed[0] && self->local[d] != fixed[d])
-            return fail(SPW_ERROR_ARGUMENT, "%s fixes its group's size at %s; leave --local out",
-                        call->kernel->signature.name, spelt(fixed, 1).text);
+            return fail(SPW_ERROR_ARGUMENT, "%s fixes its group's size at %s; leave %s out",
+                        call->kernel->signature.name, spelt(fixed, 1).text,
+                        setting_name(SETTING_LOCAL));
         if (d >= self->dimensions && self->local[d] > 1)
             return fail(SPW_ERROR_ARGUMENT,
-                        "the group %s has more dimensions than the range %s; give them with "
-                        "--global",
-                        spelt(self->local, 1).text, spelt(self->global, self->dimensions).text);
+                        "the group %s has more dimensions than the range %s; give them with %s",
+                        spelt(self->local, 1).text, spelt(self->global, self->dimensions).text,
+                        setting_name(SETTING_GLOBAL));
         if (self->local[d] > device->max_local[d])
             return fail(SPW_ERROR_ARGUMENT,
                         "the group %s is too large for %s, which takes %" PRIu64
-                        " work-items in dimension %u; give a smaller --local",
-                        spelt(self->local, 1).text, device->info.id, device->max_local[d], d);
+                        " work-items in dimension %u; give a smaller %s",
+                        spelt(self->local, 1).text, device->info.id, device->max_local[d], d,
+                        setting_name(SETTING_LOCAL));
     }
     return SPW_OK;
 }
@@ -140,8 +141,9 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
         if (self->groups[d] > most)
             return fail(SPW_ERROR_ARGUMENT,
                         "dimension %u would have %" PRIu64 " groups, and can have %" PRIu64
-                        "; give a larger --local or a smaller --global",
-                        d, self->groups[d], most);
+                        "; give a larger %s or a smaller %s",
+                        d, self->groups[d], most, setting_name(SETTING_LOCAL),
+                        setting_name(SETTING_GLOBAL));
         if (device->info.address_bits < 64 && self->groups[d] * self->local[d] > UINT32_MAX)
             return fail(SPW_ERROR_ARGUMENT,
                         "%s is a 32-bit device and cannot number %" PRIu64
@@ -153,10 +155,11 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
     /* Items that are turned away would never reach a barrier. */
     if (self->guarded && call->kernel->traits.uses_groups && !grid_is_empty(self))
         return fail(SPW_ERROR_ARGUMENT,
-                    "groups of %s do not divide the range %s; choose a --local that does, or give "
-                    "--pad if the kernel checks its own index",
+                    "groups of %s do not divide the range %s; choose a %s that does, or give "
+                    "%s if the kernel checks its own index",
                     spelt(self->local, self->dimensions).text,
-                    spelt(self->global, self->dimensions).text);
+                    spelt(self->global, self->dimensions).text, setting_name(SETTING_LOCAL),
+                    setting_name(SETTING_PAD));
     return SPW_OK;
 }
 
@@ -175,8 +178,9 @@ spw_status grid_check_program(const grid *self, const device_facts *device,
     if (group_items(self) > most_items)
         return fail(SPW_ERROR_ARGUMENT,
                     "the group %s is too large: %s runs this kernel with at most %" PRIu64
-                    " work-items in a group; give a smaller --local",
-                    spelt(self->local, self->dimensions).text, device->info.id, most_items);
+                    " work-items in a group; give a smaller %s",
+                    spelt(self->local, self->dimensions).text, device->info.id, most_items,
+                    setting_name(SETTING_LOCAL));
     uint64_t needed = add_or_max(program->local_bytes, bound_local_bytes);
     if (needed > device->info.local_bytes)
         return fail(SPW_ERROR_ARGUMENT,

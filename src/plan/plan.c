@@ -2,7 +2,10 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+#include "base/settings.h"
 
 enum {
     /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
@@ -191,14 +194,18 @@ static spw_status refuse(pass *pass, const limits *limits, uint64_t least) {
                     whole->name);
     else
         text_printf(&advice, ". Smaller groups or narrower ranges would need less");
+    char digits[sizeof "18446744073709551615"];
+    (void)snprintf(digits, sizeof digits, "%" PRIu64, least);
+    text budget = {0};
+    setting_with_value(SETTING_MEMORY, digits, &budget);
     if (least == UINT64_MAX)
         set_message("%s needs a larger buffer than the device gives, which is %s%s", kernel,
                     sized(limits->block).text, text_string(&advice));
     else
-        set_message("%s of device memory is too little for %s: the least that works is --memory "
-                    "%" PRIu64 " (%s)%s",
-                    sized(limits->budget).text, kernel, least, sized(least).text,
+        set_message("%s of device memory is too little for %s: the least that works is %s (%s)%s",
+                    sized(limits->budget).text, kernel, text_string(&budget), sized(least).text,
                     text_string(&advice));
+    text_free(&budget);
     text_free(&advice);
     return SPW_ERROR_DEVICE_MEMORY;
 }

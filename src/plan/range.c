@@ -3,12 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "plan/bound.h"
 
 static spw_status ask(const call *call) {
     return fail(SPW_ERROR_ARGUMENT,
-                "cannot tell how many work-items %s needs: %s; give the range with --global",
-                call->kernel->signature.name, spw_error_message());
+                "cannot tell how many work-items %s needs: %s; give the range with %s",
+                call->kernel->signature.name, spw_error_message(), setting_name(SETTING_GLOBAL));
 }
 
 static bool is_plain(const bound *self) {

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/settings.h"
+
 enum {
     MOST_ITEMS_SEARCHED_FOR_GAPS = 4096
 };
@@ -66,8 +68,8 @@ spw_status rule_check_length(const rule *self, const call *call, const clause *c
     if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
         return fail(SPW_ERROR_ARGUMENT,
                     "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
-                    "check --global, which is one less than the number of row starts",
-                    items.real, clause->text);
+                    "check %s, which is one less than the number of row starts",
+                    items.real, clause->text, setting_name(SETTING_GLOBAL));
     int64_t centre = last_centre(self, items);
     const spw_parameter *parameter = call_parameter(call, clause);
     uint64_t has = call->arrays[clause->parameter]->bytes / parameter->element_bytes;
@@ -77,9 +79,9 @@ spw_status rule_check_length(const rule *self, const call *call, const clause *c
         return SPW_OK;
     return fail(SPW_ERROR_ARGUMENT,
                 "%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
-                " for %" PRIu64
-                " work-items; bind a longer array, or check --global and the arguments",
-                parameter->name, has, clause->text, needs, items.real);
+                " for %" PRIu64 " work-items; bind a longer array, or check %s and the arguments",
+                parameter->name, has, clause->text, needs, items.real,
+                setting_name(SETTING_GLOBAL));
 }
 
 static bool has_gap_after(const rule *self, items items, uint64_t item) {

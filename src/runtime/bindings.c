@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/types.h"
 #include "runtime/runtime.h"
 
@@ -48,10 +49,9 @@ static spw_status check_array(const layout *array, const spw_parameter *paramete
                     spw_type_name(array->type), array->item_bytes);
     if (!has_type_of(array, parameter))
         return fail(SPW_ERROR_ARGUMENT,
-                    "%s points to %s and needs %s elements, but its array holds %s; convert it, "
-                    "for example with --cast",
+                    "%s points to %s and needs %s elements, but its array holds %s; %s",
                     parameter->name, parameter->type_name, spw_type_name(parameter->type),
-                    spw_type_name(array->type));
+                    spw_type_name(array->type), setting_name(ADVICE_CAST));
     if (parameter->width == 4 && parameter->type != SPW_TYPE_STRUCT &&
         array->type == parameter->type && array->rank > 1 && array->shape[array->rank - 1] == 3)
         return fail(SPW_ERROR_ARGUMENT,

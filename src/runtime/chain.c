@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/system.h"
 #include "plan/grid.h"
 #include "runtime/dry_run.h"
@@ -114,9 +115,9 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
             first = last = context->chain[k];
     if (status == SPW_ERROR_DEVICE)
         set_message("%s. If the kernel faulted, the likely causes are an access outside its "
-                    "declaration, which --verify finds, a 32-bit index that overflowed, or "
+                    "declaration, which %s finds, a 32-bit index that overflowed, or "
                     "work-items past the end that it does not turn away",
-                    spw_error_message());
+                    spw_error_message(), setting_name(SETTING_VERIFY));
     const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
     if (first == last)
         return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,

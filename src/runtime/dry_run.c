@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "device/choose.h"
 #include "device/dry/dry.h"
 
@@ -39,9 +40,8 @@ static spw_status add_recorded(device_list *list, const spw_device_info *given, 
     info->version[sizeof info->version - 1] = '\0';
     if (device_choice_check(info->id, &facts.backend) || !facts.backend || !is_sane(info))
         return fail(SPW_ERROR_ARGUMENT,
-                    "the recorded device '%s' has a wrong id, or a limit that is 0 or absurd; "
-                    "record it again with `spillway devices --json`",
-                    info->id);
+                    "the recorded device '%s' has a wrong id, or a limit that is 0 or absurd; %s",
+                    info->id, setting_name(ADVICE_RECORD_DEVICE));
     memcpy(facts.max_local, info->max_local_size, sizeof facts.max_local);
     memcpy(facts.max_groups, info->max_groups, sizeof facts.max_groups);
     facts.granule = info->granule_bytes;

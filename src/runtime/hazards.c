@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/settings.h"
+
 #define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
 
 /* The launch's use of the parameter's array, or NULL unless the parameter is cut. */
@@ -32,11 +34,12 @@ spw_status hazards_check_indices(const spw_kernel *kernel, const launch *launch)
             continue;
         set_message("this 32-bit index would overflow, since %s has %" PRIu64
                     " elements. Widen it, as in `long i = %s`, or declare `extent`, which keeps "
-                    "indices small. If it cannot overflow, give --allow-narrow-indices",
+                    "indices small. If it cannot overflow, give %s",
                     parameter->name, elements,
                     kernel->kernel.source.language == LANGUAGE_CUDA
                         ? "(long)blockIdx.x * blockDim.x + threadIdx.x"
-                        : "get_global_id(0)");
+                        : "get_global_id(0)",
+                    setting_name(SETTING_NARROW_INDICES));
         return source_blame(&kernel->kernel.source, culprit);
     }
     return SPW_OK;
@@ -55,8 +58,8 @@ void hazards_note_grid_stride(spw_kernel *kernel, const launch *launch) {
         source_name_line(&kernel->kernel.source, loop, &line);
         note(&kernel->context->notes,
              "%s: this grid-stride loop takes each work-item of %s beyond its declared part of %s; "
-             "give a --global that covers the array, or declare %s[*]",
-             text_string(&line), launch->name, use->name, use->name);
+             "give a %s that covers the array, or declare %s[*]",
+             text_string(&line), launch->name, use->name, setting_name(SETTING_GLOBAL), use->name);
         text_free(&line);
         kernel->noted_stride = true;
     }

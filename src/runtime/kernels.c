@@ -1,6 +1,7 @@
 /* Loading kernels, and giving them up. */
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "runtime/dry_run.h"
 #include "runtime/team/team.h"
 
@@ -53,8 +54,8 @@ static void note_missing_headers(const spw_kernel *self) {
     if (names->length)
         note(&self->context->notes,
              "taken for the host's and left out, since they were not found: %s; if %s needs their "
-             "macros, add their folder with -I",
-             names->bytes, self->signature.name);
+             "macros, add their folder with %s",
+             names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
 }
 
 /* Without an extent a forgotten pointer is only slow. With one, it is not moved as ids start anew.

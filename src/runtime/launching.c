@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "plan/grid.h"
 #include "runtime/calls.h"
 #include "runtime/dry_run.h"
@@ -28,8 +29,8 @@ static spw_status choose_program(spw_kernel *kernel, const bound_call *call,
                                  const program **result) {
     uint64_t local_bytes = call->options.shared_bytes;
     if (local_bytes && kernel->kernel.source.language != LANGUAGE_CUDA)
-        return fail(SPW_ERROR_ARGUMENT, "--shared is for CUDA kernels; in OpenCL, bind a local "
-                                        "pointer, as in NAME=local:COUNT");
+        return fail(SPW_ERROR_ARGUMENT, "%s is for CUDA kernels; in OpenCL, %s",
+                    setting_name(SETTING_SHARED), setting_name(ADVICE_BIND_LOCAL));
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < kernel->signature.parameter_count; i++) {
         local_bytes = add_or_max(local_bytes, kernel->bindings[i].local_bytes);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "stream/actions.h"
 #include "stream/homes.h"
 
@@ -147,8 +148,8 @@ static spw_status retry(sweep *self, action refused, uint64_t reached) {
     if (!status)
         status = sweep_launch(self, &refused, NULL, &reached);
     if (status == SPW_ERROR_DEVICE_MEMORY)
-        set_message("the driver has no memory left for the kernel (%s); give a smaller --memory",
-                    spw_error_message());
+        set_message("the driver has no memory left for the kernel (%s); give a smaller %s",
+                    spw_error_message(), setting_name(SETTING_MEMORY));
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/settings.h"
 #include "base/system.h"
 #include "base/types.h"
 
@@ -200,9 +201,10 @@ static spw_status take_windows(sample *self) {
     if (!place_windows(self, &needed))
         return fail(SPW_ERROR_DEVICE_MEMORY,
                     "a sample of %s with its guards needs %s of device memory, and the budget is "
-                    "%s; raise --memory or give a smaller --local",
+                    "%s; raise %s or give a smaller %s",
                     self->launch->name, sized(needed).text,
-                    sized(self->site->pool->limits.budget).text);
+                    sized(self->site->pool->limits.budget).text, setting_name(SETTING_MEMORY),
+                    setting_name(SETTING_LOCAL));
     spw_status status = SPW_OK;
     for (window *each = self->windows; !status && each < self->windows + self->window_count; each++)
         status =

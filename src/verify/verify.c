@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/settings.h"
 #include "verify/proposal.h"
 #include "verify/wording.h"
 
@@ -199,13 +200,18 @@ static spw_status reject(verdict *self, const proposal *proposal, const char *na
     text *out = &self->findings;
     text_printf(out, "\n  %s\n  ", text_string(&self->sampling));
     if (self->has_remedy) {
-        text_printf(out, self->is_tested ? "this passes: --access '"
-                                         : "try this, which could not be tested here: --access '");
-        proposal_spell(proposal, out);
-        text_printf(out, "'");
+        text_printf(out, self->is_tested ? "this passes: "
+                                         : "try this, which could not be tested here: ");
+        text declaration = {0};
+        proposal_spell(proposal, &declaration);
+        setting_with_string(SETTING_ACCESS, text_string(&declaration), out);
+        out->failed |= declaration.failed;
+        text_free(&declaration);
     } else {
-        text_printf(out, "check the kernel's indices and its guard against --global, the arguments "
-                         "and the arrays' sizes; an array that it may touch anywhere is NAME[*]");
+        text_printf(out,
+                    "check the kernel's indices and its guard against %s, the arguments "
+                    "and the arrays' sizes; an array that it may touch anywhere is NAME[*]",
+                    setting_name(SETTING_GLOBAL));
     }
     spw_status status = text_status(out);
     return status ? status

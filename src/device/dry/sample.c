@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/system.h"
 #include "device/dry/dry.h"
@@ -178,8 +179,8 @@ static spw_status improve(dry_device *self, const device_tile *tile, kernel_samp
         *sample = (kernel_sample){tile->program, items, self->guessed_seconds_an_item, true};
         self->has_guessed = true;
     } else if (status) {
-        return fail(status, "a sample on zeros failed: %s; --no-sample plans without one",
-                    spw_error_message());
+        return fail(status, "a sample on zeros failed: %s; %s", spw_error_message(),
+                    setting_name(ADVICE_NO_SAMPLE));
     }
     return SPW_OK;
 }

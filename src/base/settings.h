@@ -1,0 +1,42 @@
+/* How a message names a setting: as the command, Python or C spells it, whichever is calling. */
+#ifndef SPW_BASE_SETTINGS_H
+#define SPW_BASE_SETTINGS_H
+
+#include "base/text.h"
+
+typedef enum setting {
+    SETTING_DEVICE,
+    SETTING_MEMORY,
+    SETTING_HOST_MEMORY,
+    SETTING_GLOBAL,
+    SETTING_LOCAL,
+    SETTING_PAD,
+    SETTING_SHARED,
+    SETTING_NARROW_INDICES,
+    SETTING_ACCESS,
+    SETTING_DEFINES,
+    SETTING_INCLUDE_DIRS,
+    SETTING_LANES,
+    SETTING_VERIFY,
+    /* Some callers lack these, or reach them in another way, so each is a whole piece of advice. */
+    ADVICE_CAST,
+    ADVICE_RAW,
+    ADVICE_BIND_LOCAL,
+    ADVICE_NO_SAMPLE,
+    ADVICE_LIST_DEVICES,
+    ADVICE_RECORD_DEVICE,
+    ADVICE_LONGER_TIMEOUT,
+    SETTING_COUNT
+} setting;
+
+/* What spw_set_caller last said on this thread. The library's own threads inherit the value. */
+spw_caller current_caller(void);
+
+/* Such as `--local`, `Grid(local_size=...)` or `spw_launch_options.local`. The string is static. */
+const char *setting_name(setting which);
+
+/* Appends the setting with a value, as the caller would type both. The second quotes the value. */
+void setting_with_value(setting which, const char *value, text *out);
+void setting_with_string(setting which, const char *value, text *out);
+
+#endif
