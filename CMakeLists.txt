@@ -40,9 +40,22 @@ if(SPILLWAY_THREADS)
   add_link_options(-fsanitize=thread)
 endif()
 
+include(packaging/dependencies.cmake)
 find_package(Threads REQUIRED)
 # Only the headers: the loader is opened at run time.
-find_path(OPENCL_INCLUDE_DIR CL/cl.h PATHS /usr/local/cuda/include REQUIRED)
+set(opencl_version "#define CL_TARGET_OPENCL_VERSION 300")
+find_usable(OPENCL HEADER CL/cl.h PATHS /usr/local/cuda/include PRELUDE ${opencl_version}
+            USE "return CL_SUCCESS;")
+if(NOT OPENCL_FOUND)
+  message(FATAL_ERROR "Install OpenCL's headers (on Debian and Ubuntu: ocl-icd-opencl-dev)")
+endif()
+# The programs that test and measure the layer link a loader of OpenCL 2.0 or later.
+find_library_afresh(OPENCL_LIBRARY OpenCL)
+if(OPENCL_LIBRARY)
+  check_usable(OPENCL_LIBRARY_FOUND ${OPENCL_INCLUDE_DIR} ${OPENCL_LIBRARY} "${opencl_version}
+    #include <CL/cl.h>
+    int main(void) { return !clSVMAlloc(0, 0, 0, 0); }")
+endif()
 
 # The unit tests link these objects directly, since the shared library hides their names.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

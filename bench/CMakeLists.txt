@@ -1,5 +1,4 @@
-find_library(OPENCL_LIBRARY OpenCL)
-if(TARGET spillway_layer AND OPENCL_LIBRARY)
+if(TARGET spillway_layer AND OPENCL_LIBRARY_FOUND)
   add_executable(bench_client programs/client.c)
   target_include_directories(bench_client SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
   target_link_libraries(bench_client PRIVATE ${OPENCL_LIBRARY})

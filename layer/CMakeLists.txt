@@ -1,6 +1,12 @@
 # Older OpenCL headers know no layers; `spillway exec` then says that it was built without.
-if(NOT EXISTS ${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
-  message(WARNING "CL/cl_layer.h is missing, so the layer is not built")
+watch_files(${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
+check_usable(knows_layers ${OPENCL_INCLUDE_DIR} "" "${opencl_version}
+  #include \"${OPENCL_INCLUDE_DIR}/CL/cl_layer.h\"
+  int main(void) { return CL_LAYER_NAME + !sizeof(cl_icd_dispatch); }")
+if(NOT knows_layers)
+  message(WARNING "CL/cl_layer.h is missing or too old, so the layer is not built")
+  # The command would load the layer of an earlier build.
+  file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/spillway/libspillway_layer.so)
   return()
 endif()
 

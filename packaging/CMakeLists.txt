@@ -23,7 +23,11 @@ write_basic_package_version_file(spillwayConfigVersion.cmake COMPATIBILITY SameM
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/spillwayConfigVersion.cmake DESTINATION ${package_folder})
 
 # Making the page runs the command, which a cross-compiled build cannot do.
-if(NOT CMAKE_CROSSCOMPILING)
+execute_process(COMMAND sh -c "sed -n p /dev/null && awk 'BEGIN {}'"
+                RESULT_VARIABLE lacks_tools ERROR_QUIET)
+if(CMAKE_CROSSCOMPILING OR lacks_tools)
+  message(STATUS "The man page is not made: that takes a native build, sed and awk")
+else()
   set(page ${CMAKE_CURRENT_BINARY_DIR}/spillway.1)
   add_custom_command(OUTPUT ${page} DEPENDS spillway_cli man-page spillway.1.in VERBATIM
     COMMAND sh man-page $<TARGET_FILE:spillway_cli> spillway.1.in ${page}

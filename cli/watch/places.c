@@ -1,7 +1,5 @@
 #include "watch/places.h"
 
-#include <dwarf.h>
-#include <elfutils/libdwfl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +7,19 @@
 #include "json.h"
 #include "watch/optional.h"
 #include "words.h"
+
+typedef struct position {
+    const char *module, *function, *file;
+    int line;
+    uint64_t address;
+} position;
+
+static json_t *known_places;
+
+#ifdef HAVE_ELFUTILS
+
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
 
 #define ELFUTILS_FUNCTIONS(X)                                                                      \
     X(dwfl_begin)                                                                                  \
@@ -36,14 +47,7 @@ typedef struct module {
     char path[];
 } module;
 
-typedef struct position {
-    const char *module, *function, *file;
-    int line;
-    uint64_t address;
-} position;
-
 static module *modules;
-static json_t *known_places;
 
 static bool load_elfutils(void) {
     static bool tried, loaded;
@@ -94,18 +98,48 @@ static const char *function_at(Dwfl_Module *contents, Dwarf_Addr address) {
     return name ? name : elfutils.dwfl_module_addrname(contents, address);
 }
 
+static void add_debug_information(position *at) {
+    Dwfl_Module *contents = open_module(at->module);
+    if (!contents)
+        return;
+    const char *function = function_at(contents, at->address);
+    at->function = function ? function : at->function;
+    Dwfl_Line *line = elfutils.dwfl_module_getsrc(contents, at->address);
+    if (line)
+        at->file = elfutils.dwfl_lineinfo(line, NULL, &at->line, NULL, NULL, NULL);
+}
+
+static void close_modules(void) {
+    for (module *next; modules; modules = next) {
+        next = modules->next;
+        if (modules->session)
+            elfutils.dwfl_end(modules->session);
+        free(modules);
+    }
+}
+
+#else
+
+static void add_debug_information(position *at) {
+    static bool noted;
+    (void)at;
+    if (!noted)
+        say("note: for files and lines, install elfutils' headers (libdw-dev on Debian and "
+            "Ubuntu), and build Spillway again");
+    noted = true;
+}
+
+static void close_modules(void) {
+}
+
+#endif
+
 static position look_up(const journal *source, const struct site_frame *frame) {
     position found = {.module = journal_string(source, frame->module),
                       .function = journal_string(source, frame->symbol),
                       .address = frame->address};
-    Dwfl_Module *contents = found.module ? open_module(found.module) : NULL;
-    if (!contents)
-        return found;
-    const char *function = function_at(contents, frame->address);
-    found.function = function ? function : found.function;
-    Dwfl_Line *line = elfutils.dwfl_module_getsrc(contents, frame->address);
-    if (line)
-        found.file = elfutils.dwfl_lineinfo(line, NULL, &found.line, NULL, NULL, NULL);
+    if (found.module)
+        add_debug_information(&found);
     return found;
 }
 
@@ -172,10 +206,5 @@ json_t *place_of(const journal *source, record_id site) {
 void places_forget(void) {
     json_decref(known_places);
     known_places = NULL;
-    for (module *next; modules; modules = next) {
-        next = modules->next;
-        if (modules->session)
-            elfutils.dwfl_end(modules->session);
-        free(modules);
-    }
+    close_modules();
 }

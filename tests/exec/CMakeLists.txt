@@ -1,5 +1,4 @@
-find_library(OPENCL_LIBRARY OpenCL)
-if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY)
+if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY_FOUND)
   return()
 endif()
 

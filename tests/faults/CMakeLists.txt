@@ -1,5 +1,5 @@
 # Older OpenCL headers know no layers; the tests that need this one then skip.
-if(NOT EXISTS ${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
+if(NOT TARGET spillway_layer)
   return()
 endif()
 
