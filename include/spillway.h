@@ -349,6 +349,9 @@ typedef struct spw_array_info {
     uint64_t resident_bytes; /* kept on the device by the last pass that used it */
     uint64_t bytes_to_device;
     uint64_t bytes_from_device;
+    /* It had no room on the device, so kernels used it in host memory. The two counts above cover
+     * its copies only: nothing counts the kernels' own accesses, which cross the bus one by one. */
+    bool traffic_unknown;
 } spw_array_info;
 
 typedef enum spw_format {

@@ -295,6 +295,7 @@ class ArrayInfo(Structure):
         ("resident_bytes", u64),
         ("bytes_to_device", u64),
         ("bytes_from_device", u64),
+        ("traffic_unknown", c_bool),
     )
 
 

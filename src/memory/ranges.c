@@ -3,73 +3,204 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_BLOCK_SPANS = 64
+};
+
+/* A run of a set's spans, never empty. A change moves the spans of one block only, so scattered
+ * changes to a large set stay cheap. */
+typedef struct span_block {
+    span *spans;
+    size_t count, capacity;
+    uint64_t end; /* of the last span, so that a search for a block reads no spans */
+} span_block;
+
+/* The position of a span. Behind the last span, `block` is the number of blocks. */
+typedef struct cursor {
+    size_t block, index;
+} cursor;
+
 /* The first span that ends at or after `position`. */
-static size_t first_reaching(const range_set *self, uint64_t position) {
-    size_t low = 0, high = self->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (self->spans[middle].end < position)
-            low = middle + 1;
+static cursor first_reaching(const range_set *self, uint64_t position) {
+    cursor at = {0};
+    for (size_t high = self->block_count; at.block < high;) {
+        size_t middle = at.block + (high - at.block) / 2;
+        if (self->blocks[middle].end < position)
+            at.block = middle + 1;
         else
             high = middle;
     }
-    return low;
+    if (at.block == self->block_count)
+        return at;
+    const span_block *block = &self->blocks[at.block];
+    for (size_t high = block->count; at.index < high;) {
+        size_t middle = at.index + (high - at.index) / 2;
+        if (block->spans[middle].end < position)
+            at.index = middle + 1;
+        else
+            high = middle;
+    }
+    return at;
 }
 
-/* Replaces spans [first, last). The set grows by at most one. */
-static spw_status splice(range_set *self, size_t first, size_t last, const span *with,
-                         size_t count) {
-    span *spans = room_for_one(self->spans, self->count, &self->capacity, sizeof *spans);
+/* NULL behind the last span. */
+static span *span_at(const range_set *self, cursor at) {
+    return at.block < self->block_count ? &self->blocks[at.block].spans[at.index] : NULL;
+}
+
+static cursor behind(const range_set *self, cursor at) {
+    return at.index + 1 < self->blocks[at.block].count ? (cursor){at.block, at.index + 1}
+                                                       : (cursor){at.block + 1, 0};
+}
+
+static void update_end(span_block *block) {
+    block->end = block->spans[block->count - 1].end;
+}
+
+static void replace(range_set *self, cursor at, span with) {
+    self->blocks[at.block].spans[at.index] = with;
+    update_end(&self->blocks[at.block]);
+}
+
+/* The new block holds a copy of the spans. */
+static spw_status insert_block(range_set *self, size_t at, const span *spans, size_t count) {
+    span_block *blocks =
+        room_for_one(self->blocks, self->block_count, &self->block_capacity, sizeof *blocks);
+    if (blocks)
+        self->blocks = blocks;
+    span *copy = blocks ? calloc(count, sizeof *copy) : NULL;
+    if (!copy)
+        return fail_no_memory();
+    memcpy(copy, spans, count * sizeof *copy);
+    memmove(blocks + at + 1, blocks + at, (self->block_count++ - at) * sizeof *blocks);
+    blocks[at] = (span_block){copy, count, count, copy[count - 1].end};
+    return SPW_OK;
+}
+
+/* Puts a span before the one at the cursor. A failure leaves the set's bytes as they were. */
+static spw_status insert(range_set *self, cursor at, span added) {
+    if (self->block_count == 0) {
+        spw_status status = insert_block(self, 0, &added, 1);
+        self->count += !status;
+        return status;
+    }
+    if (at.block == self->block_count)
+        at = (cursor){at.block - 1, self->blocks[at.block - 1].count};
+    if (self->blocks[at.block].count == MOST_BLOCK_SPANS) {
+        const size_t half = MOST_BLOCK_SPANS / 2;
+        spw_status status =
+            insert_block(self, at.block + 1, self->blocks[at.block].spans + half, half);
+        if (status)
+            return status;
+        self->blocks[at.block].count = half;
+        update_end(&self->blocks[at.block]);
+        if (at.index > half)
+            at = (cursor){at.block + 1, at.index - half};
+    }
+    span_block *block = &self->blocks[at.block];
+    span *spans = room_for_one(block->spans, block->count, &block->capacity, sizeof *spans);
     if (!spans)
         return fail_no_memory();
-    self->spans = spans;
-    memmove(spans + first + count, spans + last, (self->count - last) * sizeof *spans);
-    memcpy(spans + first, with, count * sizeof *spans);
-    self->count = self->count - (last - first) + count;
+    block->spans = spans;
+    memmove(spans + at.index + 1, spans + at.index, (block->count++ - at.index) * sizeof *spans);
+    spans[at.index] = added;
+    update_end(block);
+    self->count++;
     return SPW_OK;
+}
+
+/* Erases the spans from the cursor on that end at or before `end`. Returns the next span's
+ * position.
+ */
+static cursor erase_up_to(range_set *self, cursor at, uint64_t end) {
+    for (; at.block < self->block_count; at.index = 0) {
+        span_block *block = &self->blocks[at.block];
+        size_t kept = at.index;
+        while (kept < block->count && block->spans[kept].end <= end)
+            kept++;
+        memmove(block->spans + at.index, block->spans + kept, (block->count - kept) * sizeof(span));
+        block->count -= kept - at.index;
+        self->count -= kept - at.index;
+        if (at.index < block->count)
+            break;
+        if (block->count) {
+            update_end(block);
+            at.block++;
+        } else {
+            free(block->spans);
+            memmove(block, block + 1, (--self->block_count - at.block) * sizeof *block);
+        }
+    }
+    return at;
 }
 
 spw_status range_set_add(range_set *self, span added) {
     if (span_is_empty(added))
         return SPW_OK;
-    size_t first = first_reaching(self, added.begin), last = first;
-    for (; last < self->count && self->spans[last].begin <= added.end; last++)
-        added = span_hull(added, self->spans[last]);
-    return splice(self, first, last, &added, 1);
+    cursor at = first_reaching(self, added.begin);
+    const span *first = span_at(self, at);
+    if (!first || first->begin > added.end)
+        return insert(self, at, added);
+    const span *last = span_at(self, first_reaching(self, added.end));
+    if (last && last->begin <= added.end)
+        added.end = last->end;
+    replace(self, at, span_hull(added, *first));
+    erase_up_to(self, behind(self, at), added.end);
+    return SPW_OK;
 }
 
 spw_status range_set_remove(range_set *self, span removed) {
     if (span_is_empty(removed))
         return SPW_OK;
-    size_t first = first_reaching(self, removed.begin + 1), last = first;
-    while (last < self->count && self->spans[last].begin < removed.end)
-        last++;
-    if (first == last)
-        return SPW_OK;
-    span rest[2];
-    span_without((span){self->spans[first].begin, self->spans[last - 1].end}, removed, rest);
-    size_t below = !span_is_empty(rest[0]), above = !span_is_empty(rest[1]);
-    return splice(self, first, last, rest + 1 - below, below + above);
+    cursor at = first_reaching(self, removed.begin + 1);
+    const span *next = span_at(self, at);
+    if (next && next->begin < removed.begin) {
+        span below = {next->begin, removed.begin};
+        if (next->end > removed.end) {
+            spw_status status = insert(self, at, below);
+            if (status)
+                return status;
+            at = first_reaching(self, removed.end);
+        } else {
+            replace(self, at, below);
+            at = behind(self, at);
+        }
+    }
+    at = erase_up_to(self, at, removed.end);
+    next = span_at(self, at);
+    if (next && next->begin < removed.end)
+        replace(self, at, (span){removed.end, next->end});
+    return SPW_OK;
 }
 
 void range_set_free(range_set *self) {
-    free(self->spans);
+    for (size_t i = 0; i < self->block_count; i++)
+        free(self->blocks[i].spans);
+    free(self->blocks);
     *self = (range_set){0};
 }
 
+bool range_set_next(const range_set *self, span *previous) {
+    const span *next = span_at(self, first_reaching(self, previous->end + 1));
+    if (next)
+        *previous = *next;
+    return next != NULL;
+}
+
 bool range_set_starts(const range_set *self, span *stretch) {
-    size_t next = first_reaching(self, stretch->begin + 1);
-    if (next == self->count)
+    const span *next = span_at(self, first_reaching(self, stretch->begin + 1));
+    if (!next)
         return false;
-    bool inside = self->spans[next].begin <= stretch->begin;
-    stretch->end = min_u64(stretch->end, inside ? self->spans[next].end : self->spans[next].begin);
+    bool inside = next->begin <= stretch->begin;
+    stretch->end = min_u64(stretch->end, inside ? next->end : next->begin);
     return inside;
 }
 
 uint64_t range_set_bytes(const range_set *self, span within) {
     uint64_t bytes = 0;
-    for (size_t i = first_reaching(self, within.begin);
-         i < self->count && self->spans[i].begin < within.end; i++)
-        bytes += span_bytes(span_overlap(self->spans[i], within));
+    const span *each;
+    for (cursor at = first_reaching(self, within.begin);
+         (each = span_at(self, at)) && each->begin < within.end; at = behind(self, at))
+        bytes += span_bytes(span_overlap(*each, within));
     return bytes;
 }

@@ -57,14 +57,18 @@ static inline uint64_t region_bytes(region self) {
 
 /* Sorted spans with gaps between them. Zero is the empty set. */
 typedef struct range_set {
-    span *spans;
-    size_t count, capacity;
+    struct span_block *blocks;
+    size_t block_count, block_capacity;
+    size_t count; /* of spans */
 } range_set;
 
 MUST_CHECK spw_status range_set_add(range_set *self, span added);
 MUST_CHECK spw_status range_set_remove(range_set *self, span removed);
 void range_set_free(range_set *self);
 
+/* Replaces a span of the set by the next one, or returns false. An empty span at 0 gives the first.
+ */
+bool range_set_next(const range_set *self, span *previous);
 /* Whether the set holds the first byte of `stretch`, which is shortened to where that changes. */
 bool range_set_starts(const range_set *self, span *stretch);
 /* How many bytes of `within` it holds. */

@@ -68,15 +68,16 @@ static spw_status know_touch(storage *self) {
 
 static spw_status time_input(storage *self) {
     host_tier tier = {.workers = self->tier->workers};
-    span all = placement_all(&self->place), range = {0, sample_bytes(self)};
-    storage real = {.place.in_file = {.spans = &all, .count = 1},
-                    .tier = &tier,
-                    .input = self->input,
-                    .input_offset = self->input_offset};
+    span range = {0, sample_bytes(self)};
+    storage real = {.tier = &tier, .input = self->input, .input_offset = self->input_offset};
     self->costs.input = 1 / NOMINAL_HOST_RATE;
     spw_status status = know_touch(self);
-    return status || span_is_empty(range) ? status
-                                          : time_copy(&real, range, false, &self->costs.input);
+    if (!status)
+        status = range_set_add(&real.place.in_file, placement_all(&self->place));
+    if (!status && !span_is_empty(range))
+        status = time_copy(&real, range, false, &self->costs.input);
+    range_set_free(&real.place.in_file);
+    return status;
 }
 
 static spw_status time_store(storage *self) {

@@ -182,8 +182,8 @@ spw_status storage_write_region(storage *self, region bytes, const char *from) {
 static spw_status take_from_input(storage *self, char *view) {
     range_set *in_file = &self->place.in_file;
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < in_file->count; i++)
-        status = really_read(self, region_of(in_file->spans[i]), view + in_file->spans[i].begin);
+    for (span each = {0}; !status && range_set_next(in_file, &each);)
+        status = really_read(self, region_of(each), view + each.begin);
     if (!status)
         range_set_free(in_file);
     return status;

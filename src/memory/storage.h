@@ -58,6 +58,7 @@ typedef struct storage {
     size_t buffer_count, buffer_capacity;
     char name[64]; /* of a parameter that it was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
+    bool traffic_unknown;   /* as in spw_array_info */
     uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */
     spw_place last_place;
     uint64_t last_resident_bytes;

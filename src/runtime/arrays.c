@@ -1,4 +1,5 @@
 /* Making arrays, giving them to the host, and giving them up. */
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +31,30 @@ static spw_status hand_out(spw_status status, spw_array *made, spw_array **resul
     return status;
 }
 
+/* Arrays whose memory overlaps compare as equal. */
+static int compare_addresses(const void *a, const void *b) {
+    const storage *left = &((const spw_array *)a)->storage,
+                  *right = &((const spw_array *)b)->storage;
+    if ((uintptr_t)left->memory + left->place.bytes <= (uintptr_t)right->memory)
+        return -1;
+    return (uintptr_t)right->memory + right->place.bytes <= (uintptr_t)left->memory;
+}
+
+/* Records that the caller knows the array's address, and so could wrap that memory again. Plans
+ * would take the two arrays for independent, and run their launches in any order. */
+static spw_status expose(spw_array *self) {
+    if (self->exposed || !self->storage.memory || self->storage.place.bytes == 0)
+        return SPW_OK;
+    spw_array *const *found = tsearch(self, &self->context->exposed_arrays, compare_addresses);
+    if (!found)
+        return fail_no_memory();
+    if (*found != self)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "that memory overlaps another array's; bind one array to both parameters");
+    self->exposed = true;
+    return SPW_OK;
+}
+
 static void release_homes(spw_array *self) {
     team_release_array(self);
     home_release(&self->context->stream.pool, &self->storage);
@@ -40,6 +65,8 @@ void array_free(spw_array *self) {
     if (context->delegate.forget)
         context->delegate.forget(context->delegate.user, self);
     slices_part_with(self);
+    if (self->exposed)
+        tdelete(self, &context->exposed_arrays, compare_addresses);
     context->arrays[self->index] = context->arrays[--context->array_count];
     context->arrays[self->index]->index = self->index;
     release_homes(self);
@@ -83,19 +110,6 @@ spw_status spw_array_like(const spw_array *model, spw_array **array) {
     return array_create_from(model->context, &model->layout, array);
 }
 
-/* Plans would take the two for independent, and run their launches in any order. */
-static spw_status check_unshared(const spw_context *context, const void *data, uint64_t bytes) {
-    span wanted = {(uintptr_t)data, (uintptr_t)data + bytes};
-    for (size_t i = 0; i < context->array_count; i++) {
-        const storage *other = &context->arrays[i]->storage;
-        span taken = {(uintptr_t)other->memory, (uintptr_t)other->memory + other->place.bytes};
-        if (other->memory && !span_is_empty(span_overlap(wanted, taken)))
-            return fail(SPW_ERROR_ARGUMENT,
-                        "that memory overlaps another array's; bind one array to both parameters");
-    }
-    return SPW_OK;
-}
-
 spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_t rank,
                           const uint64_t *shape, spw_array **array) {
     spw_array *self;
@@ -104,10 +118,12 @@ spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_
         status = layout_init(&self->layout, type, rank, shape);
     if (!status && !data && self->layout.bytes)
         status = fail(SPW_ERROR_ARGUMENT, "spw_array_wrap needs the memory to wrap");
-    if (!status)
-        status = check_unshared(context, data, self->layout.bytes);
-    if (!status)
+    if (!status && self->layout.bytes > UINTPTR_MAX - (uintptr_t)data)
+        status = fail(SPW_ERROR_ARGUMENT, "that memory passes the end of the address space");
+    if (!status) {
         storage_init_wrapped(&self->storage, &context->tier, self->layout.bytes, data);
+        status = expose(self);
+    }
     return hand_out(status, self, array);
 }
 
@@ -198,7 +214,8 @@ const spw_array_info *spw_array_description(spw_array *self) {
                                   .backing = storage_backing(storage),
                                   .resident_bytes = storage->last_resident_bytes,
                                   .bytes_to_device = storage->bytes_to_device,
-                                  .bytes_from_device = storage->bytes_from_device};
+                                  .bytes_from_device = storage->bytes_from_device,
+                                  .traffic_unknown = storage->traffic_unknown};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
     slices_describe(self, &self->info);
     return &self->info;
@@ -216,7 +233,11 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     spw_status status = settle(self, mode);
     if (status)
         return status;
-    status = storage_open_view(&self->storage, mode, data);
+    status = storage_reserve(&self->storage);
+    if (!status)
+        status = expose(self);
+    if (!status)
+        status = storage_open_view(&self->storage, mode, data);
     if (status && mode == SPW_ACCESS_OVERWRITE)
         failure_keep(&self->poison, status);
     if (status)

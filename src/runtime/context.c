@@ -141,6 +141,7 @@ void spw_context_destroy(spw_context *self) {
         workers_destroy(self->tier.workers);
     dry_run_destroy(self->dry);
     failure_clear(&self->broken);
+    text_free(&self->formula_notes);
     free(self->arrays);
     free((char *)self->options.device);
     free(self);

@@ -29,11 +29,13 @@ struct spw_context {
     limits full_limits; /* before the device refused anything */
     double plenty_at;   /* when those last held */
     bool rates_measured, noted_shortage;
-    failure broken; /* the device's, after which nothing runs */
+    text formula_notes; /* those given already, so that a loop does not repeat them */
+    failure broken;     /* the device's, after which nothing runs */
     const launch *chain[MOST_RECORDED];
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;
+    void *exposed_arrays; /* a tsearch tree, by address, of those whose memory the caller knows */
     spw_kernel *kernels;
     struct dry_run *dry; /* NULL in a real run */
     spw_delegate delegate;
@@ -49,6 +51,7 @@ struct spw_array {
     spw_array_info info;
     size_t pending; /* recorded launches that use it */
     bool destroyed, acquired;
+    bool exposed; /* it is among the context's `exposed_arrays` */
     failure poison;
     size_t calls; /* that a delegate holds and that use it */
     size_t slice_count;

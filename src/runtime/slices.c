@@ -148,6 +148,7 @@ void slices_part_with(spw_array *array) {
     array->sliced->slice_count--;
     heir->bytes_to_device += array->storage.bytes_to_device;
     heir->bytes_from_device += array->storage.bytes_from_device;
+    heir->traffic_unknown |= array->storage.traffic_unknown;
     if (array->storage.last_place)
         heir->last_place = array->storage.last_place;
 }
@@ -163,5 +164,6 @@ void slices_describe(const spw_array *array, spw_array_info *info) {
         info->resident_bytes = slice->last_resident_bytes;
         info->bytes_to_device += slice->bytes_to_device;
         info->bytes_from_device += slice->bytes_from_device;
+        info->traffic_unknown |= slice->traffic_unknown;
     }
 }

@@ -126,7 +126,8 @@ static spw_status copy_packed(const sweep *self, const cargo *cargo, const actio
     if (action->kind == ACTION_SHIFT)
         return shift(self, cargo, action);
     if (action->kind == ACTION_FETCH)
-        return array->blank.count == 1 && span_bytes(array->blank.spans[0]) == array->bytes
+        return array->blank.count == 1 &&
+                       range_set_bytes(&array->blank, placement_all(array)) == array->bytes
                    ? zero_packed(self, cargo, action)
                    : transfers_upload_packed(transfers, cargo->storage, bytes, cargo->start,
                                              action->pitch);

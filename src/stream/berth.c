@@ -26,8 +26,8 @@ spw_status berth_save_seam(berth *self, const lane *lane, transfers *transfers) 
 spw_status berth_mark_stored(const berth *self, const lane *lane) {
     spw_status status = SPW_OK;
     for (uint64_t layer = 0; self->stored.count && layer < lane->shape.layers; layer++)
-        for (size_t i = 0; !status && i < self->stored.count; i++) {
-            region stored = {self->stored.spans[i], lane->shape.layers, lane->shape.layer_bytes};
+        for (span each = {0}; !status && range_set_next(&self->stored, &each);) {
+            region stored = {each, lane->shape.layers, lane->shape.layer_bytes};
             status = storage_mark_written(storage_of(lane->array), region_span(stored, layer));
         }
     return status;

@@ -179,6 +179,7 @@ static spw_status close_lane(const pass *pass, const lane *lane) {
     storage->last_place = !lane->in_place ? SPW_PLACE_STREAMED
                           : in_host       ? SPW_PLACE_HOST
                                           : SPW_PLACE_DEVICE;
+    storage->traffic_unknown |= in_host && !lane->array->fixed;
     storage->last_resident_bytes = in_host ? 0 : lane->array->home.kept;
     return home_forget(storage, chain_dead_bytes(pass->chain, lane->next_use, lane->array));
 }

@@ -90,6 +90,7 @@ spw_status accumulator_combine(storage *own, member *member, const claim *claim)
     void *total, *more;
     master->bytes_to_device += own->bytes_to_device;
     master->bytes_from_device += own->bytes_from_device;
+    master->traffic_unknown |= own->traffic_unknown;
     if (member->index == LEAD || master->last_place == SPW_PLACE_UNUSED)
         master->last_place = own->last_place;
     spw_status status = storage_open_view(own, SPW_ACCESS_READ, &more);

@@ -17,9 +17,9 @@ storage *replica_find(const member *member, spw_array *array) {
 
 static spw_status copy_set(const range_set *from, range_set *to) {
     spw_status status = SPW_OK;
-    to->count = 0;
-    for (size_t i = 0; !status && i < from->count; i++)
-        status = range_set_add(to, from->spans[i]);
+    range_set_free(to);
+    for (span each = {0}; !status && range_set_next(from, &each);)
+        status = range_set_add(to, each);
     return status;
 }
 
@@ -60,6 +60,7 @@ static void take_counts(storage *replica, storage *master) {
         return;
     master->bytes_to_device += replica->bytes_to_device;
     master->bytes_from_device += replica->bytes_from_device;
+    master->traffic_unknown |= replica->traffic_unknown;
     replica->bytes_to_device = replica->bytes_from_device = 0;
     if (master->last_place == SPW_PLACE_UNUSED)
         master->last_place = replica->last_place;
