@@ -137,14 +137,17 @@ static void print_data(const job *job, const spw_plan *plan) {
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
     for (const binding *each = job->bindings; each < job->bindings + job->binding_count; each++) {
-        const spw_array_info *info = spw_array_description(each->created);
-        if (info)
-            (void)printf(ARRAY_FORMAT, each->name, size_phrase(info->bytes).text,
-                         size_phrase(info->bytes_to_device).text,
-                         size_phrase(info->bytes_from_device).text,
-                         size_phrase(info->resident_bytes).text, report_whereabouts(info));
+        if (!each->created)
+            continue;
+        const spw_array_info row = report_array_row(each);
+        (void)printf(ARRAY_FORMAT, each->name, size_phrase(row.bytes).text,
+                     report_traffic_phrase(row.bytes_to_device, row.traffic_unknown).text,
+                     report_traffic_phrase(row.bytes_from_device, row.traffic_unknown).text,
+                     size_phrase(row.resident_bytes).text, report_whereabouts(&row));
     }
-    (void)printf(LABEL "%s up, %s down\n", "bus", size_phrase(totals->bytes_to_device).text,
+    const char *least = report_explain_unknown_traffic(job, stdout) ? "at least " : "";
+    (void)printf(LABEL "%s%s up, %s down\n", "bus", least,
+                 size_phrase(totals->bytes_to_device).text,
                  size_phrase(totals->bytes_from_device).text);
     (void)printf(LABEL "at most %s of a budget of %s\n\n", "device memory",
                  size_phrase(totals->peak_device_bytes).text,

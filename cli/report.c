@@ -8,6 +8,7 @@
 #include "units.h"
 #include "words.h"
 
+#define PARTIAL_RESULTS "(partial results)"
 #define ROW_FORMAT "  %-*s  %10s  %10s  %11s  %s%s\n"
 
 static const char *place_name(spw_place place) {
@@ -29,17 +30,50 @@ static const char *backing_name(spw_backing backing) {
     return (size_t)backing < COUNT_OF(names) ? names[backing] : "unknown";
 }
 
-static json_t *describe_array(const binding *array) {
-    const spw_array_info *info = spw_array_description(array->created);
+spw_array_info report_array_row(const binding *array) {
+    spw_array_info row = *spw_array_description(array->created);
+    const spw_array_info *last = spw_array_description(array->held);
+    row.bytes_from_device = last->bytes_from_device;
+    row.traffic_unknown |= last->traffic_unknown;
+    return row;
+}
+
+phrase report_traffic_phrase(uint64_t bytes, bool unknown) {
+    return unknown ? (phrase){"unknown"} : size_phrase(bytes);
+}
+
+/* A reduction's partial results have no binding, but travel when the budget is small. They are what
+ * the totals have beyond the bindings' rows. Returns false if that is nothing. */
+static bool find_partial_results(const job *job, spw_array_info *row) {
+    const spw_report *totals = spw_context_report(job->context);
+    uint64_t up = 0, down = 0;
+    for (size_t i = 0; i < job->binding_count; i++)
+        if (job->bindings[i].created) {
+            spw_array_info bound = report_array_row(&job->bindings[i]);
+            up += bound.bytes_to_device;
+            down += bound.bytes_from_device;
+        }
+    if (job->request->form != FORM_REDUCE || totals->bytes_to_device < up ||
+        totals->bytes_from_device <= down)
+        return false;
+    *row = (spw_array_info){.bytes = totals->bytes_from_device - down,
+                            .place = SPW_PLACE_STREAMED,
+                            .bytes_to_device = totals->bytes_to_device - up,
+                            .bytes_from_device = totals->bytes_from_device - down};
+    return true;
+}
+
+static json_t *describe_array(const char *name, spw_array_info info) {
     // clang-format off
-    return json_pack("{ss sI ss ss sI sI sI}",
-        "name", array->name,
-        "bytes", as_json_int(info->bytes),
-        "place", place_name(info->place),
-        "backing", backing_name(info->backing),
-        "resident_bytes", as_json_int(info->resident_bytes),
-        "bytes_to_device", as_json_int(info->bytes_to_device),
-        "bytes_from_device", as_json_int(info->bytes_from_device));
+    return json_pack("{ss sI ss ss sI sI sI sb}",
+        "name", name,
+        "bytes", as_json_int(info.bytes),
+        "place", place_name(info.place),
+        "backing", backing_name(info.backing),
+        "resident_bytes", as_json_int(info.resident_bytes),
+        "bytes_to_device", as_json_int(info.bytes_to_device),
+        "bytes_from_device", as_json_int(info.bytes_from_device),
+        "traffic_unknown", info.traffic_unknown);
     // clang-format on
 }
 
@@ -47,7 +81,11 @@ json_t *report_describe_arrays(const job *job) {
     json_t *arrays = json_array();
     for (size_t i = 0; i < job->binding_count; i++)
         if (job->bindings[i].created)
-            arrays = with_item(arrays, describe_array(&job->bindings[i]));
+            arrays = with_item(
+                arrays, describe_array(job->bindings[i].name, report_array_row(&job->bindings[i])));
+    spw_array_info partial;
+    if (find_partial_results(job, &partial))
+        arrays = with_item(arrays, describe_array(PARTIAL_RESULTS, partial));
     return arrays;
 }
 
@@ -118,19 +156,21 @@ const char *report_whereabouts(const spw_array_info *info) {
     }
 }
 
-static void summarize_array(const binding *array, int name_columns) {
-    const spw_array_info *info = spw_array_description(array->created);
+static void summarize_array(const char *name, spw_array_info info, int name_columns) {
     phrase kept = {""};
-    if (info->place == SPW_PLACE_STREAMED && info->resident_bytes)
+    if (info.place == SPW_PLACE_STREAMED && info.resident_bytes)
         (void)snprintf(kept.text, sizeof kept.text, ", %.16s kept on the device",
-                       size_phrase(info->resident_bytes).text);
-    (void)fprintf(stderr, ROW_FORMAT, name_columns, array->name, size_phrase(info->bytes).text,
-                  size_phrase(info->bytes_to_device).text,
-                  size_phrase(info->bytes_from_device).text, report_whereabouts(info), kept.text);
+                       size_phrase(info.resident_bytes).text);
+    (void)fprintf(stderr, ROW_FORMAT, name_columns, name, size_phrase(info.bytes).text,
+                  report_traffic_phrase(info.bytes_to_device, info.traffic_unknown).text,
+                  report_traffic_phrase(info.bytes_from_device, info.traffic_unknown).text,
+                  report_whereabouts(&info), kept.text);
 }
 
 static void summarize_arrays(const job *job) {
-    size_t longest = strlen("array");
+    spw_array_info partial;
+    bool has_partial = find_partial_results(job, &partial);
+    size_t longest = strlen(has_partial ? PARTIAL_RESULTS : "array");
     for (size_t i = 0; i < job->binding_count; i++)
         if (job->bindings[i].created && strlen(job->bindings[i].name) > longest)
             longest = strlen(job->bindings[i].name);
@@ -138,7 +178,26 @@ static void summarize_arrays(const job *job) {
                   "lived", "");
     for (size_t i = 0; i < job->binding_count; i++)
         if (job->bindings[i].created)
-            summarize_array(&job->bindings[i], (int)longest);
+            summarize_array(job->bindings[i].name, report_array_row(&job->bindings[i]),
+                            (int)longest);
+    if (has_partial)
+        summarize_array(PARTIAL_RESULTS, partial, (int)longest);
+}
+
+bool report_explain_unknown_traffic(const job *job, FILE *out) {
+    bool any = false;
+    for (const binding *each = job->bindings; each < job->bindings + job->binding_count; each++) {
+        if (!each->created || !report_array_row(each).traffic_unknown)
+            continue;
+        (void)fprintf(out, "%s%s", any ? ", " : "  traffic unknown for ", each->name);
+        any = true;
+    }
+    if (any)
+        (void)fputs(": without room on the device, kernels use such an array in host memory.\n"
+                    "  On a card each access then crosses the bus, uncounted and slowly. Declare a "
+                    "range to stream it, or raise --memory.\n",
+                    out);
+    return any;
 }
 
 static void summarize_devices(const job *job) {
@@ -160,8 +219,9 @@ void report_summarize(const job *job) {
     if (several)
         summarize_devices(job);
     summarize_arrays(job);
+    const char *least = report_explain_unknown_traffic(job, stderr) ? "at least " : "";
     double bytes = (double)totals->bytes_to_device + (double)totals->bytes_from_device;
-    (void)fprintf(stderr, "  bus: %s up, %s down, %s; %s, %s\n",
+    (void)fprintf(stderr, "  bus: %s%s up, %s down, %s; %s, %s\n", least,
                   size_phrase(totals->bytes_to_device).text,
                   size_phrase(totals->bytes_from_device).text,
                   rate_phrase(totals->seconds > 0 ? bytes / totals->seconds : 0).text,

@@ -2,8 +2,11 @@
 #ifndef SPILLWAY_CLI_REPORT_H
 #define SPILLWAY_CLI_REPORT_H
 
+#include <stdio.h>
+
 #include "job.h"
 #include "json.h"
+#include "units.h"
 
 /* Opens the request's report, with room for it on the disk. */
 outcome report_open(const job *job, draft *file);
@@ -12,6 +15,13 @@ void report_summarize(const job *job);
 
 /* NULL without memory. */
 json_t *report_describe_arrays(const job *job);
+/* The figures for a binding that brought an array into the run. Swaps pass arrays from name to
+ * name, so uploads count for the name that an array starts under, and downloads for the name that
+ * it ends under and is saved by. */
+spw_array_info report_array_row(const binding *array);
+phrase report_traffic_phrase(uint64_t bytes, bool unknown);
+/* Prints why, and returns true, if some array's traffic is unknown. */
+bool report_explain_unknown_traffic(const job *job, FILE *out);
 const char *report_whereabouts(const spw_array_info *info);
 
 #endif

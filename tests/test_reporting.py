@@ -43,6 +43,46 @@ def test_the_report_has_its_keys(cli):
     assert read["resident_bytes"] + written["resident_bytes"] <= 256 * KIB
 
 
+def summary_row(summary, name):
+    return re.split(r" {2,}", re.search(rf"^  {name} .*", summary, re.MULTILINE)[0].strip())
+
+
+@pytest.mark.parametrize("steps", [2, 3])
+def test_after_swaps_the_saved_array_has_its_download(cli, steps):
+    summary = cli.run(STENCIL, f"{LINE} --steps {steps}").stderr
+    assert_same_bits(cli.load("out"), stencil(GRID, steps))
+    assert cli.reported_array("in")["bytes_to_device"] >= GRID.nbytes
+    assert cli.reported_array("in")["bytes_from_device"] == 0
+    assert cli.reported_array("out")["bytes_from_device"] == GRID.nbytes
+    for key in ("bytes_to_device", "bytes_from_device"):
+        assert sum(array[key] for array in cli.report["arrays"]) == cli.report[key]
+    _, size, _, down, _ = summary_row(summary, "out")
+    assert down == size
+    assert "unknown" not in summary
+
+
+def test_a_reduction_lists_its_partial_results(cli):
+    cli.save(x=np.ones((1000, 1000), np.float32))
+    words = ["reduce", "sum", "x", "x=x.npy", "--lanes", "1000", "--memory", "300K"]
+    outcome = cli.call([*words, "--device", cli.device.id, "--report", str(cli.report_path)])
+    assert outcome.stdout.split() == ["1000"] * 1000
+    for key in ("bytes_to_device", "bytes_from_device"):
+        assert sum(array[key] for array in cli.report["arrays"]) == cli.report[key]
+    assert_mentions(outcome.stderr, "partial results")
+
+
+def test_the_traffic_of_an_array_in_host_memory_is_unknown(cli):
+    line = (
+        f"{STENCIL_BINDINGS} --global w,h --memory 256K -o out=out.npy"
+        " --access 'read in[*], write out[i1][w]'"
+    )
+    summary = cli.run(STENCIL, line).stderr
+    assert_same_bits(cli.load("out"), stencil(GRID, 1))
+    assert [array["traffic_unknown"] for array in cli.report["arrays"]] == [True, False]
+    assert summary_row(summary, "in")[2:4] == ["unknown", "unknown"]
+    assert_mentions(summary, "traffic unknown for in", "crosses the bus", "at least")
+
+
 def test_the_summary_goes_to_standard_error_without_a_bar(cli):
     outcome = cli.run(STENCIL, LINE)
     assert not outcome.stdout
