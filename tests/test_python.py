@@ -1,5 +1,6 @@
 """The Python package: results, who may touch an array when, and how runs and programs end."""
 
+import contextlib
 import copy
 import gc
 import itertools
@@ -470,3 +471,82 @@ def test_a_forked_child_gets_an_error_and_no_hang(script):
         "os.wait()\n"
     )
     assert "forked" in output_of(process)
+
+
+MATRIX = np.arange(12, dtype=np.int32).reshape(3, 4)
+
+
+@pytest.mark.parametrize(
+    "keyword",
+    [
+        {"axis": 1},
+        {"axis": 0},
+        {"axis": (0, 1)},
+        {"keepdims": True},
+        {"lane": 4},
+        {"initial": 5},
+        {"where": MATRIX > 3},
+        {"out": np.zeros((3, 4))},
+    ],
+    ids=lambda keyword: next(iter(keyword)),
+)
+def test_a_keyword_of_numpy_that_would_change_the_result_is_refused(context, keyword):
+    with pytest.raises(TypeError, match=f"reduce has no keyword '{next(iter(keyword))}'"):
+        context.reduce("sum", "x", x=MATRIX, **keyword)
+
+
+def test_other_keywords_that_would_be_lost(context):
+    with pytest.raises(TypeError, match="map has no keyword 'where'"):
+        context.map("x", x=MATRIX, where=MATRIX > 3)
+    with refused("the count is 0, but the arrays have 12 elements"):
+        context.reduce("sum", "x", x=MATRIX, count=0)
+    advised = context.reduce("sum", "x", x=MATRIX, lanes=MATRIX.shape[1])
+    assert advised.tolist() == MATRIX.sum(axis=0).tolist()
+    assert context.reduce("sum", "x*axis", x=MATRIX, axis=2) == 132
+
+
+def test_many_arrays_share_passes_and_overlaps_among_them_are_found(context, add, tmp_path):
+    rows = np.zeros((300, 8), np.int32)
+    order = np.random.default_rng(1).permutation(len(rows))
+    launches = [add.bind(x=X[:8], y=rows[row], k=int(row), n=8) for row in order]
+    context.run(launches)
+    assert_same_bits(rows, np.outer(np.arange(300), X[:8]).astype(np.int32))
+    assert context.report().passes < 30
+    with refused("y overlaps y"):
+        context.run([*launches, add.bind(x=X[:8], y=rows.ravel()[1207:1215], k=1, n=8)])
+
+
+def test_maps_of_one_file_clash_exactly_where_a_written_byte_is_shared(context, add, tmp_path):
+    path, rng = tmp_path / "x.bin", np.random.default_rng(2)
+    np.zeros(100, np.int32).tofile(path)
+    verdicts = set()
+    for _ in range(60):
+        spans = [(int(rng.integers(80)), int(rng.integers(1, 20))) for _ in range(4)]
+        maps = [np.memmap(path, np.int32, "r+", 4 * first, (count,)) for first, count in spans]
+        users = np.zeros((4, 100), bool)
+        for row, (first, count) in zip(users, spans, strict=True):
+            row[first : first + count] = True
+        clash = bool(np.any((users.sum(axis=0) > 1) & users[1::2].any(axis=0)))
+        verdicts.add(clash)
+        launches = [add.bind(spillway.Grid(1), x=maps[i], y=maps[i + 1], k=0, n=1) for i in (0, 2)]
+        with refused("overlaps") if clash else contextlib.nullcontext():
+            context.run(launches)
+    assert verdicts == {True, False}
+
+
+def test_each_array_has_a_report(context, add):
+    owned = context.array(X)
+    add(x=owned, y=X.copy(), k=1, n=N)
+    report = context.report()
+    read, written = report.arrays
+    assert (read.name, read.bytes, read.place) == ("x", X.nbytes, "streamed")
+    assert (read.bytes_to_device, read.bytes_from_device) == (X.nbytes, 0)
+    assert (written.name, written.backing, written.traffic_unknown) == ("y", "memory", False)
+    assert written.bytes_to_device == written.bytes_from_device == X.nbytes
+    assert (report.bytes_to_device, report.bytes_from_device) == (2 * X.nbytes, X.nbytes)
+
+
+def test_an_array_used_in_host_memory_has_unknown_traffic(context, add_file):
+    context.kernel(add_file, access="read x[*], write y[i0]")(x=X, y=X.copy(), k=1, n=N)
+    found = [(each.name, each.place, each.traffic_unknown) for each in context.report().arrays]
+    assert found == [("x", "host", True), ("y", "streamed", False)]

@@ -22,12 +22,13 @@ from spillway._errors import (
     SourceError,
     StoppedError,
 )
-from spillway._facts import Device, Report, devices, version
+from spillway._facts import ArrayReport, Device, Report, devices, version
 from spillway._kernel import Grid, Kernel, Launch
 
 __all__ = [
     "ArgumentError",
     "Array",
+    "ArrayReport",
     "Context",
     "DeclarationError",
     "Device",

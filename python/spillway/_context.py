@@ -1,5 +1,7 @@
 """A device with its budget: where arrays and kernels are made, and launches are run."""
 
+import dataclasses
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, sizeof
 from typing import Any, Literal, TypeVar, overload
@@ -10,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from spillway import _abi
 from spillway._array import Array
 from spillway._errors import ArgumentError, call, create
-from spillway._facts import Report, copy_report
-from spillway._formula import Formula, Operand, Scalar
+from spillway._facts import ArrayReport, Report, array_report, copy_report
+from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
 from spillway._kernel import Kernel, Launch
 from spillway._loan import AnyArray, Loan, refuse_mask
 from spillway._values import (
@@ -47,6 +49,8 @@ class Context:
     ) -> None:
         budgets = byte_count(memory, "memory"), byte_count(host_memory, "host_memory")
         options = _abi.Options(sizeof(_abi.Options), c_string(device), *budgets)
+        self._array_names: weakref.WeakKeyDictionary[Array, str] = weakref.WeakKeyDictionary()
+        self._lent_reports: list[ArrayReport] = []
         self._worker = Worker(progress)
         self._worker.when_collected(self, self._worker.mark_closed)
         self._worker.open(options)
@@ -66,8 +70,8 @@ class Context:
         self._worker.close()
 
     def report(self) -> Report:
-        read = _abi.load().spw_context_report
-        return self._worker.run(lambda: copy_report(read(self._worker.handle).contents))
+        """Covers the launches that have run, and runs none."""
+        return self._worker.run(self._report)
 
     def finish(self) -> None:
         """Runs every recorded launch and waits. Results may stay on the device."""
@@ -192,6 +196,7 @@ class Context:
     ) -> AnyArray:
         """A C expression for every element. The result is `out`, else an ndarray if an operand is
         one, else an `Array`. `count` gives the length where no array does."""
+        refuse_numpy_keywords(None, expression, operands)
         return self._worker.run(lambda: Formula(self, expression, operands, dtype, count).map(out))
 
     def reduce(
@@ -207,6 +212,7 @@ class Context:
     ) -> Any:
         """Combines an expression's values into a NumPy scalar. With `lanes`, the result is an
         ndarray, and element `i` counts towards `i % lanes`."""
+        refuse_numpy_keywords(reduction, expression, operands)
 
         def work() -> Any:
             formula = Formula(self, expression, operands, dtype, count)
@@ -218,6 +224,11 @@ class Context:
 
     # The rest runs on the worker.
 
+    def _report(self) -> Report:
+        totals = copy_report(_abi.load().spw_context_report(self._worker.handle).contents)
+        owned = [array_report(name, array._handle) for array, name in self._array_names.items()]
+        return dataclasses.replace(totals, arrays=(*owned, *self._lent_reports))
+
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         handle = create("spw_array_create", self._worker.handle, *c_layout(dtype, shape))
         return Array(self, handle, (dtype, shape))
@@ -226,6 +237,7 @@ class Context:
         with Loan(self) as loan:
             # All arrays first, so that one that cannot be lent is refused before anything runs.
             calls = {launch: launch._resolve(loan) for launch in dict.fromkeys(launches)}
+            loan.refuse_shared_files()
             for done, launch in enumerate(launches):
                 try:
                     self._worker.check_wanted()

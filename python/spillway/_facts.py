@@ -1,6 +1,7 @@
 """Copies of what the library tells about itself, its devices and its work."""
 
 import dataclasses
+from ctypes import c_void_p
 from typing import Any
 
 from spillway import _abi
@@ -20,8 +21,31 @@ class Device:
 
 
 @dataclasses.dataclass(frozen=True)
+class ArrayReport:
+    """Where an array lived and what it moved, with the keys of the command's report. `name` is the
+    first parameter or operand that the array was given to.
+
+    With `traffic_unknown`, the array had no room on the device and kernels used it in host memory.
+    Their accesses then cross the bus one by one, which is slow, and the counts cover only copies.
+    """
+
+    name: str
+    bytes: int
+    place: str
+    backing: str
+    resident_bytes: int
+    bytes_to_device: int
+    bytes_from_device: int
+    traffic_unknown: bool
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
-    """Totals since the context was created, as in `spw_report`."""
+    """Totals since the context was created, as in `spw_report`.
+
+    `arrays` has each living `Array` that launches have used, and then the ndarrays of the latest
+    call that was given any. It is empty in the reports that `progress` gets.
+    """
 
     device: Device | None
     launches_recorded: int
@@ -33,6 +57,7 @@ class Report:
     bytes_to_device: int
     bytes_from_device: int
     seconds: float
+    arrays: tuple[ArrayReport, ...] = ()
 
 
 def _copy_device(info: Any) -> Device:
@@ -41,9 +66,16 @@ def _copy_device(info: Any) -> Device:
     return Device(*names, _abi.DeviceType(info.type).name.lower(), *sizes)
 
 
+def array_report(name: str, handle: c_void_p) -> ArrayReport:
+    info = _abi.load().spw_array_description(handle).contents
+    where = _abi.Place(info.place).name.lower(), _abi.Backing(info.backing).name.lower()
+    traffic = info.bytes_to_device, info.bytes_from_device, info.traffic_unknown
+    return ArrayReport(name, info.bytes, *where, info.resident_bytes, *traffic)
+
+
 def copy_report(report: Any) -> Report:
     device = _copy_device(report.device.contents) if report.device else None
-    totals = (getattr(report, field.name) for field in dataclasses.fields(Report)[1:])
+    totals = (getattr(report, field.name) for field in dataclasses.fields(Report)[1:-1])
     return Report(device, *totals)
 
 

@@ -1,5 +1,6 @@
 """The expressions of map and reduce, with their operands. All of it runs on the worker."""
 
+import re
 from collections.abc import Mapping
 from ctypes import byref, sizeof
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,50 @@ def _typed(value: object, name: str) -> NDArray[Any]:
     raise ArgumentError(f"{name} does not fit 64 bits; pass a float")
 
 
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+# What to do instead of a keyword that NumPy has and Spillway lacks.
+_MAP_ADVICE = {"where": "; choose in the expression, as in 'mask ? x : y'"}
+_REDUCE_ADVICE = {
+    "axis": "; lanes=x.shape[1] gives a result for each column of a matrix, and other axes need a "
+    "kernel",
+    "keepdims": "; reshape the result",
+    "initial": "; combine that value with the result",
+    "where": "; choose in the expression, as in 'mask ? x : 0'",
+    "out": "; it returns its result",
+    "lane": "; write lanes",
+}
+
+
+def _changes_nothing(keyword: str, value: Any, reduction: str | None, rank: int) -> bool:
+    """Whether NumPy would give the same result without this keyword."""
+    if isinstance(value, np.ndarray) and keyword == "where":
+        return bool(value.all())
+    if not isinstance(value, int | float | np.generic):
+        return False
+    harmless = {
+        "axis": (0, -1) if rank <= 1 else (),
+        "keepdims": (False,),
+        "initial": {"sum": (0,), "min": (np.inf,), "max": (-np.inf,)}.get(reduction or "", ()),
+        "where": (True,),
+        "lane": (1,),
+    }
+    return value in harmless.get(keyword, ())
+
+
+def refuse_numpy_keywords(
+    reduction: str | None, expression: str, operands: Mapping[str, Any]
+) -> None:
+    """Every unknown keyword is an operand, and the library notes those that the expression does not
+    use. A note is too little for a keyword that asks for another result."""
+    advice = _MAP_ADVICE if reduction is None else _REDUCE_ADVICE
+    for keyword in operands.keys() & advice.keys():
+        rank = max(len(getattr(value, "shape", ())) for value in operands.values())
+        is_operand = keyword in _NAME.findall(expression)
+        if not is_operand and not _changes_nothing(keyword, operands[keyword], reduction, rank):
+            method = "map" if reduction is None else "reduce"
+            raise TypeError(f"{method} has no keyword '{keyword}'{advice[keyword]}")
+
+
 class Formula:
     def __init__(
         self,
@@ -55,8 +100,11 @@ class Formula:
         with Loan(self._context) as loan:
             struct = self._struct(loan, self._arrays, self._known_count(out))
             if out is None:
-                return self._record("spw_map", byref(struct))
+                result = self._record("spw_map", byref(struct))
+                self._context._array_names[result] = "out"
+                return result
             struct.into = loan.handle(out, "out", written=True)
+            loan.refuse_shared_files()
             call("spw_map", self._context._worker.handle, byref(struct), None)
         return out
 
@@ -76,6 +124,11 @@ class Formula:
         """The library reads 0 both as no elements and as the arrays' size."""
         if self._count is None and out is None and not self._arrays:
             raise ArgumentError("no array tells how many elements there are; give count")
+        sizes = [array.size for array in (*self._arrays.values(), out) if array is not None]
+        if self._count == 0 and any(sizes):
+            raise ArgumentError(
+                f"the count is 0, but the arrays have {max(sizes)} elements; leave it out"
+            )
         return self._count or 0
 
     def _result_dtype(self) -> np.dtype[Any]:

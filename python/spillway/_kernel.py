@@ -176,7 +176,9 @@ class Launch:
 
         def work() -> None:
             with Loan(context) as loan:
-                self._submit("spw_verify", self._resolve(loan))
+                calls = self._resolve(loan)
+                loan.refuse_shared_files()
+                self._submit("spw_verify", calls)
 
         context._worker.run(work)
 

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spillway._abi import Access
 from spillway._array import Array, Memory
 from spillway._errors import ArgumentError, Error, call, create
+from spillway._facts import array_report
 from spillway._values import c_layout
 
 if TYPE_CHECKING:
@@ -58,13 +60,10 @@ class _FilePart:
     begin: int
     end: int
 
-    def overlaps(self, other: "_FilePart") -> bool:
-        return self.file == other.file and max(self.begin, other.begin) < min(self.end, other.end)
-
 
 def _file_part(values: NDArray[Any]) -> _FilePart | None:
     whole = _outermost(values)
-    if not isinstance(whole, np.memmap) or whole.filename is None:
+    if not isinstance(whole, np.memmap) or whole.filename is None or values.size == 0:
         return None
     file: object = str(whole.filename)
     with contextlib.suppress(OSError):
@@ -78,14 +77,12 @@ def _file_part(values: NDArray[Any]) -> _FilePart | None:
 class _Lent:
     name: str
     values: NDArray[Any]
-    file_part: _FilePart | None
+    handle: c_void_p
     written: bool = False
-    handle: c_void_p | None = None
 
-    def clashes_with(self, other: "_Lent") -> bool:
-        if self.file_part and other.file_part and (self.written or other.written):
-            return self.file_part.overlaps(other.file_part)
-        return np.may_share_memory(self.values, other.values)
+
+def _overlap_error(name: str, other: str) -> ArgumentError:
+    return ArgumentError(f"{name} overlaps {other}; pass one array for both, or a copy of one")
 
 
 class Loan:
@@ -99,16 +96,25 @@ class Loan:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        wrapped = [lent for lent in self._lent.values() if lent.handle]
-        for lent in wrapped:
+        for lent in self._lent.values():
             if lent.written:
                 call("spw_array_prefetch", lent.handle)
-        failures = []
-        for lent in wrapped:
+        failures, reports = [], []
+        # The last array needs the most launches, which then share passes.
+        for lent in reversed(self._lent.values()):
+            try:
+                # Destroying would run the launches too, but would take the figures with it.
+                create("spw_array_acquire", lent.handle, Access.WRITE)
+                call("spw_array_release", lent.handle)
+            except Error as failure:
+                failures.append(failure)
+            reports.append(array_report(lent.name, lent.handle))
             try:
                 call("spw_array_destroy", lent.handle)
             except Error as failure:
                 failures.append(failure)
+        if reports:
+            self._context._lent_reports = reports[::-1]
         if failures and not error:
             raise failures[0]
 
@@ -116,25 +122,37 @@ class Loan:
         if isinstance(array, Array):
             if array._context is not self._context:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
+            self._context._array_names.setdefault(array, name)
             return array._unviewed_handle(name)
         _check_usable(array, name, written)
         key = array.ctypes.data, array.dtype, array.shape
         if key not in self._lent:
-            self._lent[key] = _Lent(name, array, _file_part(array))
+            self._lent[key] = _Lent(name, array, self._wrap(array, name))
         lent = self._lent[key]
-        if not lent.handle or (written and not lent.written):
-            lent.written |= written
-            self._refuse_overlap(lent)
-        lent.handle = lent.handle or self._wrap(array)
+        lent.written |= written
         return lent.handle
 
-    def _refuse_overlap(self, lent: _Lent) -> None:
-        for other in self._lent.values():
-            if other is not lent and lent.clashes_with(other):
-                raise ArgumentError(
-                    f"{lent.name} overlaps {other.name}; pass one array for both, or a copy of one"
-                )
+    def refuse_shared_files(self) -> None:
+        """Refuses maps of the same part of a file, if one is written. Call it after the last
+        `handle`, before anything is recorded."""
+        mapped = [(part, lent) for lent in self._lent.values() if (part := _file_part(lent.values))]
+        # For each file, the written part and the part only read that reach furthest so far.
+        furthest: dict[tuple[object, bool], tuple[int, str]] = {}
+        for part, lent in sorted(mapped, key=lambda pair: pair[0].begin):
+            for written in (True, False) if lent.written else (True,):
+                end, name = furthest.get((part.file, written), (0, ""))
+                if end > part.begin:
+                    raise _overlap_error(lent.name, name)
+            key = part.file, lent.written
+            furthest[key] = max(furthest.get(key, (0, "")), (part.end, lent.name))
 
-    def _wrap(self, values: NDArray[Any]) -> c_void_p:
-        layout = c_layout(values.dtype, values.shape)
-        return create("spw_array_wrap", self._context._worker.handle, values.ctypes.data, *layout)
+    def _wrap(self, values: NDArray[Any], name: str) -> c_void_p:
+        arguments = values.ctypes.data, *c_layout(values.dtype, values.shape)
+        try:
+            return create("spw_array_wrap", self._context._worker.handle, *arguments)
+        except ArgumentError:
+            # The library finds overlapping memory, but does not know the names.
+            for other in self._lent.values():
+                if np.may_share_memory(values, other.values):
+                    raise _overlap_error(name, other.name) from None
+            raise
