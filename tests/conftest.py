@@ -19,9 +19,6 @@ from shell import Shell, install  # noqa: E402
 from harness.library import Context  # noqa: E402
 from harness.plain import open_device  # noqa: E402
 
-# PoCL would otherwise compile each kernel again for every group size.
-os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-
 
 def chosen_devices():
     wanted = os.environ.get("SPILLWAY_TEST_DEVICES")

@@ -35,6 +35,12 @@ spw_trace_event command_event(const command *command) {
                              .bytes = command->bytes * max_u64(command->rows, 1)};
 }
 
+/* ROCm refuses more than 2^32 - 1 items in a dimension, and no query tells. Tiles of that length
+ * cost nothing on other drivers, so all of them get the limit. */
+uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid) {
+    return min_u64(facts->max_groups[grid->cut], UINT32_MAX / grid->local[grid->cut]);
+}
+
 bool device_is_pocl(const spw_device_info *info) {
     return strstr(info->platform, "Portable Computing Language") != NULL;
 }

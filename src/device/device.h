@@ -83,7 +83,7 @@ typedef struct program_facts {
     size_t initial_bytes;
 } program_facts;
 
-/* No dimension has more groups: CUDA's limit, and what an OpenCL offset can carry. */
+/* No dimension has more groups: CUDA's limit, which OpenCL launches share. */
 #define MAX_GROUPS ((UINT64_C(1) << 31) - 1)
 
 /* A whole launch. Dimensions past `dimensions` are 1. */
@@ -107,12 +107,9 @@ typedef struct device_argument {
 /* Some groups of a launch. The program learns its place in the whole launch as follows, and
  * kernel/rewrite.c writes the receiving side.
  *
- * OpenCL  Always three dimensions. The global offsets are only messengers, since helper functions
- *         can read nothing else and NVIDIA's are signed 32-bit: [0] is the first group, [1] the
- *         number of groups along the cut, and [2] holds the dimensions' counts of guarded extra
- *         items, as digits whose bases are the group's sizes, plus the number of dimensions times
- *         2^24. Behind the kernel's own
- *         arguments come a long for each array, its shift, and a ulong for each guarded dimension.
+ * OpenCL  Behind the kernel's own arguments come a long for each array, its shift, and then a
+ *         `tile_place`. There is never a global offset: NVIDIA's are signed 32-bit numbers, and
+ *         PoCL assumes that they are small when the tile is.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
  *         into one more argument and into the __constant__ `spw_tile`, whichever exists. */
 typedef struct device_tile {
@@ -123,6 +120,18 @@ typedef struct device_tile {
     const device_argument *arguments;
     size_t argument_count;
 } device_tile;
+
+/* A tile's place in its launch, for the host and for OpenCL C. All but the sizes count along the
+ * cut. The prefixes keep the members clear of the macros of a source. */
+typedef struct tile_place {
+    uint64_t global_size[3], first_item;
+    uint32_t first_group, launch_groups;
+} tile_place;
+#define OPENCL_PLACE_TYPE                                                                          \
+    "typedef struct {\n"                                                                           \
+    "    ulong spw_size0, spw_size1, spw_size2, spw_first_item;\n"                                 \
+    "    uint spw_first_group, spw_launch_groups;\n"                                               \
+    "} spw_place_t;\n"
 
 enum {
     MAX_ARGUMENTS = 256
@@ -233,6 +242,9 @@ struct backend {
 };
 
 extern const backend opencl_backend, cuda_backend;
+
+/* The most groups of this launch that one tile may have. */
+uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid);
 
 bool device_is_pocl(const spw_device_info *info);
 

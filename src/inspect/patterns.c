@@ -26,15 +26,15 @@ typedef enum sweep_mode {
     "    if (ADD(tally, bytes) + bytes < bytes) ADD(tally + 1, 1u);\n"                             \
     "}\n"
 
-/* OpenCL's global offsets are messengers, so the index comes from the group's. */
+/* An OpenCL kernel must take the arguments that every tile adds, although this one needs none. */
 static const char *const sources[] = {
     [LANGUAGE_OPENCL] =
-        "typedef ulong u64;\n"
-        "#define KERNEL kernel\n"
-        "#define GLOBAL global\n"
-        "#define ADD atomic_add\n"
-        "#define SHIFTS , long no_shift0, long no_shift1\n"
-        "#define INDEX ((u64)get_group_id(0) * get_local_size(0) + get_local_id(0))\n" SWEEP_SOURCE,
+        OPENCL_PLACE_TYPE "typedef ulong u64;\n"
+                          "#define KERNEL kernel\n"
+                          "#define GLOBAL global\n"
+                          "#define ADD atomic_add\n"
+                          "#define SHIFTS , long no_shift0, long no_shift1, spw_place_t no_place\n"
+                          "#define INDEX get_global_id(0)\n" SWEEP_SOURCE,
     [LANGUAGE_CUDA] = "typedef unsigned long long u64;\n"
                       "#define KERNEL extern \"C\" __global__\n"
                       "#define GLOBAL\n"

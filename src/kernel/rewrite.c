@@ -1,40 +1,12 @@
 #include "kernel/rewrite.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "kernel/cache.h"
 #include "kernel/copier.h"
 #include "kernel/cuda_headers.h"
-
-/* The launch's place arrives in the global offsets. The index is put together as the built-in does
- * it, with one 32-bit addition in place of the offset's, so it costs the same. */
-static const char opencl_prelude[] =
-    "static inline size_t spw_group_id(uint d) {\n"
-    "    return (uint)get_group_id(d) + (d == SPW_CUT ? (uint)get_global_offset(0) : 0u);\n"
-    "}\n"
-    "static inline size_t spw_num_groups(uint d) {\n"
-    "    return d == SPW_CUT ? get_global_offset(1) : get_num_groups(d);\n"
-    "}\n"
-    "static inline size_t spw_global_id(uint d) {\n"
-    "    return spw_group_id(d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
-    "}\n"
-    "static inline size_t spw_global_size(uint d) {\n"
-    "    uint extra = (uint)get_global_offset(2) & 0xffffffu;\n"
-    "    if (d > 0) extra /= (uint)get_local_size(0);\n"
-    "    if (d > 1) extra /= (uint)get_local_size(1);\n"
-    "    extra = d < 3 && (SPW_GUARDED >> d & 1) ? extra % (uint)get_local_size(d) : 0u;\n"
-    "    return spw_num_groups(d) * get_local_size(d) - extra;\n"
-    "}\n"
-    "static inline size_t spw_global_linear_id(void) {\n"
-    "    return (spw_global_id(2) * spw_global_size(1) + spw_global_id(1)) * spw_global_size(0)\n"
-    "        + spw_global_id(0);\n"
-    "}\n"
-    "static inline size_t spw_global_offset(uint d) { return 0; }\n"
-    "static inline uint spw_work_dim(void) { return (uint)get_global_offset(2) >> 24; }\n";
-
-static const char *const opencl_replaced[] = {
-    "group_id",         "num_groups",    "global_id", "global_size",
-    "global_linear_id", "global_offset", "work_dim",  NULL};
+#include "kernel/work_items.h"
 
 /* `spw_tile` is a parameter of the kernel where that serves, since it costs nothing to pass, and
  * otherwise a constant. It comes before any include, which may use blockIdx too. */
@@ -47,7 +19,15 @@ static const char cuda_prelude[] =
     "    dim3 size = gridDim; size.SPW_AXIS = tile.count; return size;\n"
     "}\n"
     "#define blockIdx spw_block_index(spw_tile)\n"
-    "#define gridDim spw_grid_size(spw_tile)\n";
+    "#define gridDim spw_grid_size(spw_tile)\n"
+    "#if __CUDA_ARCH__ >= 900\n"
+    "static __device__ __forceinline__ dim3 spw_in_clusters(dim3 blocks) {\n"
+    "    dim3 size = __clusterDim();\n"
+    "    return dim3(blocks.x / size.x, blocks.y / size.y, blocks.z / size.z);\n"
+    "}\n"
+    "#define __clusterIdx() spw_in_clusters(blockIdx)\n"
+    "#define __clusterGridDimInClusters() spw_in_clusters(gridDim)\n"
+    "#endif\n";
 
 /* `A *` alone does not match a pointer that is itself qualified. */
 #define ALSO_POINTS(qualifiers)                                                                    \
@@ -107,7 +87,7 @@ static const char *open_parameter_list(copier *self, const signature *kernel) {
     return is_empty ? "" : ", ";
 }
 
-static void add_opencl_parameters(copier *self, const signature *kernel, unsigned guarded) {
+static void add_opencl_parameters(copier *self, const signature *kernel) {
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].own_const)
             copier_drop(self, kernel->parameters[i].own_const);
@@ -115,11 +95,7 @@ static void add_opencl_parameters(copier *self, const signature *kernel, unsigne
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
             text_printf(self->out, ", long spw_shift%zu", i);
-    for (unsigned d = 0; d < 3; d++)
-        if (guarded >> d & 1) {
-            text_printf(self->out, "%sulong spw_items%u", separator, d);
-            separator = ", ";
-        }
+    text_printf(self->out, "%s" PLACE_PARAMETER, separator);
 }
 
 /* At the top of the kernel's own body: `local` arrays survive neither a wrapper nor more braces. */
@@ -127,7 +103,7 @@ static void add_opencl_prologue(copier *self, const signature *kernel, unsigned 
     copier_through(self, kernel->body_start);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
-            text_printf(self->out, " if (get_global_id(%u) >= spw_items%u) return;", d, d);
+            text_printf(self->out, " if (get_global_id(%u) >= get_global_size(%u)) return;", d, d);
     for (size_t i = 0; i < kernel->count; i++) {
         const parameter *each = &kernel->parameters[i];
         if (each->info.kind == SPW_PARAMETER_ARRAY && !each->is_constant)
@@ -138,11 +114,16 @@ static void add_opencl_prologue(copier *self, const signature *kernel, unsigned 
 
 static void rewrite_opencl(const outline *outline, const signature *kernel, const traits *traits,
                            unsigned cut, unsigned guarded, translation *result) {
-    text_printf(&result->code, "#define SPW_CUT %uu\n#define SPW_GUARDED %uu\n%s", cut, guarded,
-                opencl_prelude);
-    for (const char *const *name = opencl_replaced; *name; name++)
-        text_printf(&result->code, "#undef get_%s\n#define get_%s spw_%s\n", *name, *name, *name);
+    const token_list *code = &outline->source->code;
+    bool *callers = work_items_find_callers(outline);
+    if (!callers) {
+        result->code.failed = true;
+        return;
+    }
+    work_items_define(outline, cut, &result->code);
     copier copier = begin_source(outline, result);
+    work_items_pass_place(&copier, callers, code->first,
+                          traits->named_elsewhere ? kernel->body_end : kernel->start);
     if (traits->named_elsewhere) {
         result->entry = "spw_entry";
         copier_through(&copier, kernel->body_end);
@@ -150,9 +131,11 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, cons
         copier_drop(&copier, kernel->name_token);
         text_printf(copier.out, "%s", result->entry);
     }
-    add_opencl_parameters(&copier, kernel, guarded);
+    add_opencl_parameters(&copier, kernel);
     add_opencl_prologue(&copier, kernel, guarded);
+    work_items_pass_place(&copier, callers, kernel->body_start, code->first + code->count);
     copier_finish(&copier);
+    free(callers);
 }
 
 static void rewrite_cuda(const outline *outline, const signature *kernel, const traits *traits,

@@ -1,5 +1,9 @@
 #include "kernel/traits.h"
 
+bool is_unexpanded_macro(const source *source, const token *at) {
+    return token_is(at + 1, "(") && source_find_macro(source, at);
+}
+
 static void note_groups(traits *self, const token *at) {
     if (!self->uses_groups)
         self->uses_groups = at;
@@ -121,6 +125,7 @@ static const token *read_cuda(traits *self, const token *at, bool in_body) {
     /* A lambda may not have captured the kernel's parameters. */
     if (token_is(at, "]") && token_among(at + 1, "( {"))
         self->asks_outside_body = true;
+    self->asks_outside_body |= token_among(at, "__clusterIdx __clusterGridDimInClusters");
     if (!token_among(at, "blockIdx threadIdx blockDim gridDim"))
         return at;
     self->asks_outside_body |= !in_body;
@@ -160,10 +165,20 @@ static bool waits_for_grid(const token *at, const token *first) {
     return is_grid(token_is(at - 1, ".") ? at - 2 : token_partner(at + 1) - 1, first);
 }
 
+/* The rewriting for tiles cannot reach what reads PTX's registers directly. */
+static bool reads_place_register(const token *at) {
+    if (at->kind == TOKEN_STRING)
+        return memmem(at->text, at->length, "ctaid", 5) ||
+               memmem(at->text, at->length, "%clusterid", 10) ||
+               memmem(at->text, at->length, "%nclusterid", 11);
+    return token_among(at, "get_sreg_ctaid_* get_sreg_nctaid_* get_sreg_clusterid_* "
+                           "get_sreg_nclusterid_*");
+}
+
 static const char *find_objection(const token *at, const entity *within, language language) {
-    if (at->kind == TOKEN_STRING && memmem(at->text, at->length, "ctaid", 5))
-        return "%ctaid in assembly would give a tile's index rather than the launch's; use "
-               "blockIdx";
+    if (reads_place_register(at))
+        return "registers such as %ctaid describe a tile rather than the whole launch; use "
+               "blockIdx and gridDim";
     if (language != LANGUAGE_CUDA)
         return NULL;
     if (waits_for_grid(at, within->first))
@@ -189,6 +204,7 @@ static spw_status read_entity(const outline *outline, const entity *each, const 
         self->prints |= token_is(at, "printf");
         self->swaps |=
             token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
+        self->asks_outside_body |= is_unexpanded_macro(outline->source, at);
         if (language == LANGUAGE_OPENCL)
             read_opencl(self, at);
         else

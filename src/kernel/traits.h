@@ -16,6 +16,9 @@ typedef struct traits {
     bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
 } traits;
 
+/* Preprocessing leaves a macro alone if its arguments hold an #if, so it may stand for anything. */
+bool is_unexpanded_macro(const source *source, const token *at);
+
 MUST_CHECK spw_status traits_find(const outline *outline, const signature *kernel, traits *result);
 
 #endif

@@ -49,7 +49,7 @@ spw_status sweep_launch(sweep *self, const action *action, device_fence *done, u
     const launch *launch = &self->walk.plan->pass.launches[action->subject];
     const pool *pool = &self->stream->pool;
     device *device = pool->device;
-    uint64_t most = device->facts.max_groups[launch->grid.cut];
+    uint64_t most = device_most_tile_groups(&device->facts, &launch->grid);
     if (launch->extent.length && !launch->extent.layered)
         most = min_u64(most, extent_most_groups(&launch->extent));
     tile tile;

@@ -48,6 +48,17 @@ static cl_int renew_after_sharing(const device_tile *tile) {
     return code;
 }
 
+static tile_place place_of(const device_tile *tile) {
+    const grid *grid = tile->grid;
+    tile_place place = {.first_item = tile->first_group * grid->local[grid->cut],
+                        .first_group = (uint32_t)tile->first_group,
+                        .launch_groups = (uint32_t)grid->groups[grid->cut]};
+    for (unsigned d = 0; d < 3; d++)
+        place.global_size[d] =
+            grid->guarded >> d & 1 ? grid->global[d] : grid->groups[d] * grid->local[d];
+    return place;
+}
+
 static cl_int set_arguments(const device_tile *tile) {
     cl_int code = renew_after_sharing(tile);
     cl_kernel kernel = tile->program->kernel;
@@ -63,27 +74,21 @@ static cl_int set_arguments(const device_tile *tile) {
         if (!code)
             code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_long), &argument->shift);
     }
-    for (unsigned d = 0; !code && d < 3; d++)
-        if (tile->grid->guarded >> d & 1)
-            code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_ulong), &tile->grid->global[d]);
-    return code;
+    const tile_place place = place_of(tile);
+    return code ? code : cl.clSetKernelArg(kernel, extra, sizeof place, &place);
 }
 
 static cl_int enqueue_tile(const device_tile *tile, ordering order) {
     const grid *grid = tile->grid;
     size_t global[3], local[3];
-    size_t messengers[3] = {tile->first_group, grid->groups[grid->cut],
-                            (size_t)grid->dimensions << 24};
-    for (size_t d = 0, place = 1; d < 3; place *= local[d++]) {
+    for (size_t d = 0; d < 3; d++) {
         local[d] = grid->local[d];
         global[d] = local[d] * (d == grid->cut ? tile->group_count : grid->groups[d]);
-        if (grid->guarded >> d & 1)
-            messengers[2] += (grid->groups[d] * local[d] - grid->global[d]) * place;
     }
     cl_int code = set_arguments(tile);
     return code ? code
-                : cl.clEnqueueNDRangeKernel(order.queue, tile->program->kernel, 3, messengers,
-                                            global, local, order.wait_count, order.waits,
+                : cl.clEnqueueNDRangeKernel(order.queue, tile->program->kernel, grid->dimensions,
+                                            NULL, global, local, order.wait_count, order.waits,
                                             order.event);
 }
 

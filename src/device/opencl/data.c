@@ -6,7 +6,9 @@
 
 /* The size comes first, and then the bytes if there is room. */
 static const char copying_kernel[] =
-    "\n__kernel void spw_copy(__global ulong *spw_to, ulong spw_room, long spw_shift) {\n"
+    "\n" OPENCL_PLACE_TYPE
+    "__kernel void spw_copy(__global ulong *spw_to, ulong spw_room, long spw_shift,\n"
+    "                       spw_place_t spw_place) {\n"
     "    spw_to[0] = sizeof " CONSTANT_DATA ";\n"
     "    for (ulong spw_i = 0; spw_i < sizeof " CONSTANT_DATA " && spw_i < spw_room; spw_i++)\n"
     "        ((__global char *)(spw_to + 1))[spw_i] = ((__constant char *)" CONSTANT_DATA
