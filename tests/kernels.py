@@ -13,6 +13,7 @@ CUDA_WORDS = {
     r"\bglobal (?=\w)": "",
     r"\blocal (?=\w)": "__shared__ ",
     r"\bbarrier\(\w+\)": "__syncthreads()",
+    r"\bget_work_dim\(\)": "3",
     r"\batomic_add\b": "atomicAdd",
     r"\batomic_min\b": "atomicMin",
     r"\batomic_max\b": "atomicMax",
@@ -23,6 +24,7 @@ CUDA_POSITIONS = {
     "get_global_size": "((size_t)gridDim.{0} * blockDim.{0})",
     "get_group_id": "((size_t)blockIdx.{0})",
     "get_num_groups": "((size_t)gridDim.{0})",
+    "get_global_offset": "0",
     "get_local_id": "threadIdx.{0}",
     "get_local_size": "blockDim.{0}",
 }

@@ -73,13 +73,20 @@ $EXCHANGE
 }
 """
 
+# Divisions and comparisons show where a compiler has taken a value for smaller than it is.
+AXIS = """\
+    hash = stir(hash, get_global_size($D) / 3 + (get_global_id($D) < get_global_size($D) / 2));
+    hash = stir(hash, get_num_groups($D) / 5 + get_group_id($D) % 7 + get_global_offset($D));
+    hash = stir(hash, (get_global_id($D) + get_local_id($D)) / get_local_size($D));"""
+
 GROUPED = {
     "HELPERS": """\
 static uint place(void) {
-    uint hash = stir(stir(get_group_id(0), get_group_id(1)), get_group_id(2));
-    hash = stir(stir(stir(hash, get_num_groups(0)), get_num_groups(1)), get_num_groups(2));
-    return stir(stir(stir(hash, get_global_size(0)), get_global_size(1)), get_global_size(2));
+    uint hash = get_work_dim() / 2;
+$AXES
+    return hash;
 }""",
+    "AXES": "\n".join(AXIS.replace("$D", str(axis)) for axis in range(3)),
     "PARAMETERS": "global uint *marks,",
     "EXCHANGE": """\
     local uint shelf[256];
@@ -161,9 +168,15 @@ class Draw:
         self.family, self.label = family, f"{family}, seed {seed}"
         self.random = random.Random(self.label)
         self.draw_ranges()
-        while self.group_bytes() > TIGHT_BUDGET // 4:
+        while self.group_bytes() > TIGHT_BUDGET // 4 or not self.suits(length or 0):
             self.draw_ranges()
         self.draw_length(length)
+
+    def suits(self, length):
+        """A long launch must be narrow, and within the grid that a plain CUDA launch may have."""
+        cut = self.family.cut
+        groups = length / (self.group[cut] if self.group else 1)
+        return length < 1000 or (self.across <= 3 and (cut == 0 or groups < 65_535))
 
     def draw_ranges(self):
         choose, cut = self.random.choice, self.family.cut

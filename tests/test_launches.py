@@ -11,12 +11,15 @@ from scenarios import Create, Launch, Player, Read, Scenario, load_kernel, seeds
 
 from harness.library import Context, Place, SpillwayError, Status
 
+# PoCL builds a kernel in another way for launches of 65,536 items or more.
+FIXED_LENGTHS = 0, 1, 2, 257, 65_521, 65_537
+
 
 @pytest.mark.parametrize("batch", seeds(1))
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
 def test_random_launches(compare, family, batch):
     scenarios = [random_launch(family, 12 * batch + number) for number in range(12)]
-    scenarios += [random_launch(family, f"{batch}, length {n}", n) for n in (0, 1, 2, 257)]
+    scenarios += [random_launch(family, f"{batch}, length {n}", n) for n in FIXED_LENGTHS]
     between = random.Random(f"{family} {batch}").uniform
     compare(scenarios, [int(between(1, 1.4) * TIGHT_BUDGET), int(between(2, 6) * TIGHT_BUDGET), 0])
 

@@ -4,9 +4,8 @@
 
 #include "kernel/traits.h"
 
-/* Each index is the built-in's plus a uniform term, because compilers recognise that form. Intel's
- * turns a guard on such an index into a loop bound, and the last items then run through scalar code
- * that rounds differently. The tile must do as the plain launch does. */
+/* An index is the built-in plus a term for the tile. PoCL 3.1 aborts on some kernels whose global
+ * index is put together from get_group_id instead. */
 static const char replacements[] = OPENCL_PLACE_TYPE
     "static inline size_t spw_global_id(spw_place_t place, uint d) {\n"
     "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"

@@ -109,7 +109,7 @@ static void take_turns(bool (*run)(void), long first, bool empties_cache) {
 
 int main(int count, char **words) {
     char folder[64];
-    REQUIRE(count >= 3 && setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0) == 0);
+    REQUIRE(count >= 3);
     if (!has_cpu_device())
         return SKIPPED;
     /* The driver's own cache goes by the header's path, so the name stays the same. */

@@ -3,7 +3,7 @@ function(thread_test name)
   add_test(NAME threads_${name} COMMAND ${ARGN})
   set(cache SPILLWAY_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
   set_tests_properties(threads_${name} PROPERTIES LABELS threads SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT "${cache};POCL_WORK_GROUP_SPECIALIZATION=0")
+                       ENVIRONMENT "${cache}")
 endfunction()
 
 add_executable(two_contexts contexts.c)
