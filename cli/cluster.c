@@ -76,25 +76,6 @@ static bool asks_for_mpi(char **words) {
     return *words != NULL;
 }
 
-outcome cluster_join(char **words) {
-    static char held_back[HELD_BACK_BYTES];
-    if (!asks_for_mpi(words))
-        return SUCCESS;
-    outcome result = load();
-    if (result)
-        return result;
-    if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted},
-                   &job))
-        return fail(FAILURE, "cannot join the MPI job; check mpirun, and that memory is free");
-    place = mpi.description(job);
-    if (!cluster_leads())
-        signals_keep_quiet(true);
-    if (setvbuf(stderr, held_back, _IOFBF, sizeof held_back) != 0 ||
-        (!cluster_leads() && !freopen("/dev/null", "w", stdout)))
-        return fail(FAILURE, "cannot redirect the output of rank %d", place->rank);
-    return SUCCESS;
-}
-
 static spw_status status_of(outcome result) {
     static const spw_status statuses[] = {[SUCCESS] = SPW_OK,
                                           [FAILURE] = SPW_ERROR_FILE,
@@ -114,6 +95,25 @@ static outcome outcome_of(spw_status status) {
 static outcome check_job(spw_status status) {
     outcome result = outcome_of(status);
     return result && result != INTERRUPTED ? fail(result, "%s", place->message) : result;
+}
+
+outcome cluster_join(char **words) {
+    static char held_back[HELD_BACK_BYTES];
+    if (!asks_for_mpi(words))
+        return SUCCESS;
+    outcome result = load();
+    if (result)
+        return result;
+    if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted},
+                   &job))
+        return fail(FAILURE, "cannot join the MPI job; check mpirun, and that memory is free");
+    place = mpi.description(job);
+    if (!cluster_leads())
+        signals_keep_quiet(true);
+    if (setvbuf(stderr, held_back, _IOFBF, sizeof held_back) != 0 ||
+        (!cluster_leads() && !freopen("/dev/null", "w", stdout)))
+        return fail(FAILURE, "cannot redirect the output of rank %d", place->rank);
+    return check_job(mpi.agree(job, SPW_OK, NULL));
 }
 
 outcome cluster_leave(outcome own) {

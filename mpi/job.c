@@ -67,6 +67,7 @@ spw_status spw_mpi_create(const spw_mpi_options *options, spw_mpi **job) {
         spw_mpi_destroy(self);
         return SPW_ERROR_HOST_MEMORY;
     }
+    launcher_check(self);
     *job = self;
     return SPW_OK;
 }

@@ -47,6 +47,7 @@ typedef struct slab {
     window slice;
     owners owners;
     bool accumulating;     /* each rank has its own share of the result in `array` */
+    uint8_t *nan_starts;   /* a bit for each element of an extreme of reals that began as NaN */
     size_t users, writers; /* among the queued launches */
     /* Of the pass that is being planned. */
     struct slab *next_in_pass;
@@ -101,6 +102,11 @@ struct spw_mpi {
 /* Runs what this rank has recorded, and agrees. */
 bool job_finish(spw_mpi *self);
 
+/* ---- launcher.c */
+
+/* Fails the job if its launcher started several processes that MPI has not joined. */
+void launcher_check(spw_mpi *self);
+
 /* ---- ranks.c */
 
 /* Both keep the first failure, and return false for any. The second takes a library call's. */
@@ -146,6 +152,8 @@ bool accumulator_can_combine(spw_type type);
 void accumulator_begin(spw_mpi *job, slab *self);
 /* It communicates. */
 void accumulator_combine(spw_mpi *job, slab *self);
+/* Stops accumulating without combining. */
+void accumulator_end(slab *self);
 
 /* ---- tasks.c */
 

@@ -49,7 +49,8 @@ typedef struct spw_mpi_figures {
 } spw_mpi_figures;
 
 /* Starts MPI unless the caller has, and then destroying the job ends it. This fails only for wrong
- * options or for lack of memory, and has no message. */
+ * options or for lack of memory, and has no message. Under the launcher of another MPI, the job is
+ * created as failed: spw_mpi_agree and spw_mpi_attach then say so. */
 spw_status spw_mpi_create(const spw_mpi_options *options, spw_mpi **job);
 void spw_mpi_destroy(spw_mpi *job);
 

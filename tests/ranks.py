@@ -21,7 +21,7 @@ from harness.plain import open_device
 MPI_LIBRARY = BUILD / "lib" / "libspillway_mpi.so"
 HAS_MPI = MPI_LIBRARY.exists() and shutil.which("mpirun")
 
-OPENMPI_SETTINGS = {
+MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -35,20 +35,24 @@ OPENMPI_SETTINGS = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
     # mpirun otherwise gives the ranks of a failed job a second or two that they do not need.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # The same for MPICH, whose transport is UCX.
+    "UCX_TLS": "self,posix",
     # Every process would load every OpenCL driver to draw a map of the machine.
     "HWLOC_COMPONENTS": "-opencl,-gl",
 }
 
 
-def start(groups, folder, environment):
-    """Each group is a number of ranks and their command."""
+def start(groups, folder, environment, launcher="mpirun"):
+    """Each group is a number of ranks and their command. Without a launcher, the only command runs
+    by itself."""
     words = [word for count, command in groups for word in (":", "-n", count, *command)]
+    words = [launcher, *words[1:]] if launcher else groups[0][1]
     # OpenMPI leaks from plug-ins that it has unloaded, which no suppression can name.
     sanitizer = {"ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
     return subprocess.Popen(
-        ["mpirun", *map(str, words[1:])],
+        list(map(str, words)),
         cwd=folder,
-        env={**environment, **OPENMPI_SETTINGS, **sanitizer},
+        env={**environment, **MPI_SETTINGS, **sanitizer},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import accumulators
 import numpy as np
 import pytest
 import ranks
@@ -26,6 +27,7 @@ from kernels import (
     stencil,
 )
 from scenarios import load_kernel, seeds
+from shell import need
 from test_extent import BLENDS
 
 from harness import abi
@@ -96,6 +98,14 @@ def shared(cli, count, words, status=0):
     )
 
 
+def copy_without_mpi(folder):
+    """Copies the command and the library. Returns the command's copy."""
+    for name, file in (("bin", COMMAND), ("lib", LIBRARY)):
+        (folder / name).mkdir()
+        shutil.copy(file, folder / name)
+    return folder / "bin" / COMMAND.name
+
+
 def formula_words(cli, line):
     return [*shlex.split(line), "--device", cli.device.id]
 
@@ -117,6 +127,72 @@ def assert_fails_once(cli, groups, status, *mentions):
     assert outcome.stderr.count("spillway: error:") == 1, outcome.stderr
     assert_mentions(outcome.stderr, *mentions)
     assert cli.snapshot() == before
+
+
+@pytest.fixture(scope="session")
+def mpich_command(tmp_path_factory):
+    """A copy of the command, beside an MPI library that is built with Debian's MPICH."""
+    need("mpicc.mpich", "mpiexec.mpich")
+    folder = tmp_path_factory.mktemp("mpich")
+    copied = copy_without_mpi(folder)
+    words = ["mpicc.mpich", "-shared", "-fPIC", f"-I{ROOT}/include", *ROOT.glob("mpi/*.c")]
+    words += [f"-Wl,--version-script={ROOT}/src/spillway.map"]
+    words += ["-o", folder / "lib" / "libspillway_mpi.so.0"]
+    environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
+    subprocess.run(words, env=environment, check=True)
+    return copied
+
+
+@pytest.fixture
+def open_mpi_command():
+    need("mpiexec.openmpi")
+    if not ranks.HAS_MPI or b"ompi_mpi_comm_world" not in ranks.MPI_LIBRARY.read_bytes():
+        pytest.skip("the build does not use Open MPI")
+    return COMMAND
+
+
+@pytest.mark.parametrize(
+    ("build", "launcher"), [("open_mpi", "mpiexec.openmpi"), ("mpich", "mpiexec.mpich")]
+)
+def test_accumulators_of_every_type_and_operation(cli, request, build, launcher):
+    run = [request.getfixturevalue(f"{build}_command"), *accumulators.prepare(cli), "--mpi"]
+    ranks.finish(ranks.start([(accumulators.PARTS, run)], cli.folder, cli.environment, launcher))
+    accumulators.check(cli)
+
+
+@pytest.mark.parametrize(
+    ("build", "launcher", "mentions"),
+    [
+        ("open_mpi", "mpiexec.mpich", ["MPICH's mpiexec", "Open MPI"]),
+        ("mpich", "mpiexec.openmpi", ["Open MPI's mpirun", "MPICH"]),
+    ],
+)
+def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, mentions):
+    need(launcher)
+    cli.save(x=noise(99))
+    before = cli.snapshot()
+    words = formula_words(cli, "map 'x + 1' x=x.npy -o x.npy --report report.json --mpi")
+    run = [request.getfixturevalue(f"{build}_command"), *words]
+    launched = ranks.start([(2, run)], cli.folder, cli.environment, launcher)
+    assert_mentions(ranks.finish(launched, WRONG_COMMAND).stderr, "2 processes", *mentions)
+    assert cli.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("variables", "status"),
+    [
+        ({"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}, WRONG_COMMAND),
+        ({"SLURM_NTASKS": "4"}, 0),
+        ({"SLURM_STEP_NUM_TASKS": "4", "OMPI_COMM_WORLD_SIZE": "1"}, 0),
+    ],
+    ids=["srun", "batch script", "mpirun inside a step"],
+)
+def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
+    run = [mpich_command, *formula_words(cli, "reduce sum i --count 4 --mpi")]
+    launched = ranks.start([(1, run)], cli.folder, {**cli.environment, **variables}, None)
+    outcome = ranks.finish(launched, status)
+    assert outcome.stdout == ("" if status else "6\n")
+    assert ("srun started 4 processes" in outcome.stderr) == bool(status)
 
 
 @needs_mpi
@@ -358,10 +434,7 @@ def test_a_signal_to_one_rank_ends_all(cli, number):
 
 
 def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path):
-    for folder, file in (("bin", COMMAND), ("lib", LIBRARY.with_name("libspillway.so.0"))):
-        (tmp_path / folder).mkdir()
-        shutil.copy(file, tmp_path / folder)
-    words = [tmp_path / "bin" / "spillway", *formula_words(cli, "reduce sum i --count 4")]
+    words = [copy_without_mpi(tmp_path), *formula_words(cli, "reduce sum i --count 4")]
     options = {"env": cli.environment, "capture_output": True, "text": True}
     assert subprocess.run(words, check=True, **options).stdout == "6\n"
     refused = subprocess.run([*words, "--mpi"], check=False, **options)
