@@ -13,6 +13,9 @@ double system_seconds(void);
 unsigned system_cores(void);
 /* Memory that this process could take without swapping or passing its container's limit. */
 uint64_t system_available_memory(void);
+/* What this process's control groups leave it, or UINT64_MAX if they set no limit. `root` is the
+ * folder that holds proc and sys, which is "" except in tests. */
+uint64_t control_group_room(const char *root);
 /* What the whole system has available, and what this process holds; UINT64_MAX if unknown. */
 uint64_t system_free_memory(void);
 uint64_t process_resident_memory(void);
