@@ -5,13 +5,12 @@ if(NOT JANSSON_FOUND)
 endif()
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
-add_executable(spillway_cli ${cli_sources} ../layer/replay/capture.c)
+add_executable(spillway_cli ${cli_sources} ../layer/replay/capture.c ../src/base/formats.c
+                            ../src/base/replace.c)
 set_target_properties(spillway_cli PROPERTIES OUTPUT_NAME spillway)
 target_include_directories(spillway_cli SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
-target_include_directories(spillway_cli PRIVATE . ../layer ../mpi)
+target_include_directories(spillway_cli PRIVATE . ../layer ../mpi ../src)
 target_link_libraries(spillway_cli PRIVATE spillway ${JANSSON_LIBRARY} ${CMAKE_DL_LIBS} m)
-set_source_files_properties(../layer/replay/capture.c PROPERTIES
-                            INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 
 # Only the headers: elfutils is opened at run time.
 find_usable(ELFUTILS HEADER elfutils/libdwfl.h PRELUDE "#include <dwarf.h>" USE "return 0;")

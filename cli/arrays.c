@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/formats.h"
 #include "expressions.h"
 #include "words.h"
 
@@ -12,8 +13,8 @@ const char *file_of_value(const char *value, spw_format *format) {
 }
 
 bool names_a_file(const char *value) {
-    return after_prefix(value, "raw:") || ends_with(value, ".npy") || ends_with(value, ".bin") ||
-           ends_with(value, ".raw");
+    file_kind kind = format_of_name(value).kind;
+    return after_prefix(value, "raw:") || kind == FILE_NPY || kind == FILE_RAW;
 }
 
 outcome array_load(const job *job, const binding *source, spw_array **array) {

@@ -15,7 +15,7 @@ outcome array_load(const job *job, const binding *source, spw_array **array);
 /* The path in FILE or raw:FILE, and the format that the value asks for. */
 const char *file_of_value(const char *value, spw_format *format);
 
-/* Whether a value has the form of a file, and so is no number. */
+/* Whether a value has the form of an array's file, and so is no number. Case does not matter. */
 bool names_a_file(const char *value);
 
 #endif

@@ -148,7 +148,8 @@ bool cluster_should_stop(void) {
 const char *cluster_device(const request *asked) {
     if (!job)
         return asked->device;
-    const char *backend = ends_with(asked->source, ".cu") ? "cuda" : "opencl";
+    bool is_cuda = ends_with(asked->source, ".cu") || ends_with(asked->source, ".cuh");
+    const char *backend = is_cuda ? "cuda" : "opencl";
     return mpi.device(job, asked->device, asked->form == FORM_RUN ? backend : NULL);
 }
 

@@ -5,14 +5,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/replace.h"
 #include "words.h"
 
 enum {
-    MOST_OPEN_DRAFTS = 4,
-    MOST_NAMES_TRIED = 100
+    MOST_OPEN_DRAFTS = 4
 };
 
 static _Atomic(const char *) temporaries[MOST_OPEN_DRAFTS];
@@ -37,115 +36,60 @@ static outcome fail_to_write(const char *path) {
     return fail(FAILURE, "cannot write %s: %s", path, strerror(errno));
 }
 
-static bool fits_a_path(int length) {
-    if (length >= 0 && length < PATH_MAX)
-        return true;
-    errno = ENAMETOOLONG;
-    return false;
-}
-
-static bool resolve_writable_folder(const char *path, char resolved[PATH_MAX]) {
-    const char *slash = strrchr(path, '/');
-    char folder[PATH_MAX];
-    int length = slash ? (int)(slash - path) + 1 : 0;
-    return fits_a_path(snprintf(folder, sizeof folder, "%.*s.", length, path)) &&
-           realpath(folder, resolved) && access(resolved, W_OK | X_OK) == 0;
-}
-
-static bool resolve_new_file(const char *path, char destination[PATH_MAX]) {
-    const char *slash = strrchr(path, '/');
-    char folder[PATH_MAX];
-    return resolve_writable_folder(path, folder) &&
-           fits_a_path(snprintf(destination, PATH_MAX, "%s/%s", folder, slash ? slash + 1 : path));
-}
-
-/* The descriptor that a path such as /dev/stdout stands for, or -1. Behind it may be a log, which
- * must be neither replaced nor written from its start. */
-static int descriptor_behind(const char *path) {
-    struct stat file, own;
-    if (same(path, "-"))
-        return STDOUT_FILENO;
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
-        return -1;
-    const char *slash = strrchr(path, '/');
-    if (!strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
-        if (!slash[1 + strspn(slash + 1, "0123456789")])
-            return (int)strtol(slash + 1, NULL, 10);
-    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
-        if (fstat(each, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino)
-            return each;
-    return -1;
-}
-
-static bool resolve_destination(const char *path, char destination[PATH_MAX]) {
-    struct stat existing;
-    if (stat(path, &existing) != 0)
-        return errno == ENOENT && resolve_new_file(path, destination);
-    if (S_ISDIR(existing.st_mode)) {
-        errno = EISDIR;
-        return false;
-    }
-    /* A rename would get round the file's write protection. */
-    if (access(path, W_OK) != 0)
-        return false;
-    char folder[PATH_MAX];
-    return !S_ISREG(existing.st_mode) ||
-           (realpath(path, destination) && resolve_writable_folder(destination, folder));
-}
-
 outcome find_destination(const char *path, char destination[PATH_MAX]) {
     destination[0] = '\0';
-    return descriptor_behind(path) >= 0 || resolve_destination(path, destination)
-               ? SUCCESS
-               : fail_to_write(path);
+    return same(path, "-") || destination_find(path, destination) ? SUCCESS : fail_to_write(path);
 }
 
-/* Not mkstemp, whose files ignore the umask. */
-static int create_temporary(draft *self) {
-    int folder_length = (int)(strrchr(self->destination, '/') - self->destination);
-    for (int serial = 0; serial < MOST_NAMES_TRIED; serial++) {
-        if (!fits_a_path(snprintf(self->temporary, PATH_MAX, "%.*s/.spillway-%ld-%d.tmp",
-                                  folder_length, self->destination, (long)getpid(), serial)))
-            break;
-        int descriptor = open(self->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-        if (descriptor >= 0) {
-            replace_temporary(NULL, self->temporary);
-            return descriptor;
-        }
-        if (errno != EEXIST)
-            break;
-    }
-    self->temporary[0] = '\0';
-    return -1;
+static outcome refuse_if(spw_status status, const char *refusal) {
+    return status ? fail(status == SPW_ERROR_ARGUMENT ? WRONG_COMMAND : FAILURE, "%s", refusal)
+                  : SUCCESS;
 }
 
-static int open_descriptor(draft *self) {
-    int own = descriptor_behind(self->path);
-    if (own >= 0)
-        return fcntl(own, F_DUPFD_CLOEXEC, 0);
-    if (!self->destination[0])
-        return open(self->path, O_WRONLY | O_CLOEXEC);
-    int descriptor = create_temporary(self);
-    struct stat replaced;
-    /* Some file systems have no modes, which is no reason to stop. */
-    if (descriptor >= 0 && stat(self->destination, &replaced) == 0)
-        (void)fchmod(descriptor, replaced.st_mode & 0777);
-    return descriptor;
+outcome find_array_file(const char *path, spw_format format, char destination[PATH_MAX]) {
+    char refusal[REFUSAL_BYTES];
+    /* The name comes first, since the folder of a Zarr store is no file that could be written. */
+    outcome result = refuse_if(format_check_array(path, "", format, refusal), refusal);
+    if (!result)
+        result = find_destination(path, destination);
+    return result ? result
+                  : refuse_if(format_check_array(path, destination, format, refusal), refusal);
 }
 
-outcome draft_open(draft *self, const char *path) {
+outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]) {
+    char refusal[REFUSAL_BYTES];
+    outcome result = find_destination(path, destination);
+    if (result || !*destination)
+        return result;
+    return refuse_if(format_check_document(path, destination, kind, refusal), refusal);
+}
+
+outcome check_not_replaced(const char *input, const char *destination) {
+    char resolved[PATH_MAX];
+    return realpath(input, resolved) && same(resolved, destination)
+               ? fail(WRONG_COMMAND, "%s is an input; give the output another name", input)
+               : SUCCESS;
+}
+
+outcome draft_open(draft *self, const char *path, file_kind kind) {
     *self = (draft){.path = path};
-    outcome result = find_destination(path, self->destination);
+    outcome result = find_document(path, kind, self->destination);
     if (result)
         return result;
-    self->descriptor = open_descriptor(self);
+    self->descriptor = same(path, "-") ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                       : destination_open(path, self->destination, self->temporary);
     if (self->descriptor < 0)
         return draft_fail(self);
-    self->stream = fdopen(self->descriptor, "w");
+    self->is_open = true;
+    if (self->temporary[0])
+        replace_temporary(NULL, self->temporary);
+    int copy = fcntl(self->descriptor, F_DUPFD_CLOEXEC, 0);
+    self->stream = copy < 0 ? NULL : fdopen(copy, "w");
     if (self->stream)
         return SUCCESS;
     result = draft_fail(self);
-    (void)close(self->descriptor);
+    if (copy >= 0)
+        (void)close(copy);
     draft_close(self);
     return result;
 }
@@ -154,13 +98,8 @@ outcome draft_fail(const draft *self) {
     return fail_to_write(self->path);
 }
 
-static void forget_temporary(draft *self) {
-    replace_temporary(self->temporary, NULL);
-    self->temporary[0] = '\0';
-}
-
 outcome draft_reserve(draft *self, off_t bytes) {
-    errno = self->temporary[0] ? posix_fallocate(self->descriptor, 0, bytes) : 0;
+    errno = self->destination[0] ? posix_fallocate(self->descriptor, 0, bytes) : 0;
     /* Not every file system can promise room. */
     return errno == ENOSPC || errno == EDQUOT ? draft_fail(self) : SUCCESS;
 }
@@ -172,21 +111,24 @@ static bool drop_unused_room(const draft *self) {
 
 outcome draft_commit(draft *self) {
     FILE *stream = self->stream;
-    if (self->temporary[0] && !drop_unused_room(self))
+    if (self->destination[0] && !drop_unused_room(self))
         return draft_fail(self);
     self->stream = NULL;
     if (fclose(stream) != 0 ||
-        (self->temporary[0] && rename(self->temporary, self->destination) != 0))
+        (self->destination[0] &&
+         !temporary_commit(self->descriptor, self->temporary, self->destination)))
         return draft_fail(self);
-    forget_temporary(self);
     return SUCCESS;
 }
 
 void draft_close(draft *self) {
+    if (!self->is_open)
+        return;
     if (self->stream)
         (void)fclose(self->stream);
-    self->stream = NULL;
     if (self->temporary[0])
         (void)unlink(self->temporary);
-    forget_temporary(self);
+    replace_temporary(self->temporary, NULL);
+    (void)close(self->descriptor);
+    *self = (draft){0};
 }

@@ -6,15 +6,17 @@
 #include <stdio.h>
 #include <sys/types.h>
 
+#include "base/formats.h"
 #include "messages.h"
 
 /* An open draft must not move. A zeroed one is closed. */
 typedef struct draft {
-    int descriptor; /* the stream owns it */
+    bool is_open;
+    int descriptor; /* it outlasts the stream, which has its own */
     FILE *stream;
     const char *path;
-    char destination[PATH_MAX];
-    char temporary[PATH_MAX]; /* empty if the stream is a pipe or a device, written in place */
+    char destination[PATH_MAX]; /* empty if the stream is a pipe or a device, written in place */
+    char temporary[PATH_MAX];   /* empty while the file has no name */
 } draft;
 
 /* Fails if the path cannot be written, and changes nothing. `destination` receives the file that
@@ -22,8 +24,16 @@ typedef struct draft {
  * descriptors. */
 outcome find_destination(const char *path, char destination[PATH_MAX]);
 
+/* Likewise for an array, and for a JSON file or a page. None may pass for another format, or
+ * replace a file of another format. */
+outcome find_array_file(const char *path, spw_format format, char destination[PATH_MAX]);
+outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]);
+
+/* Fails if `input` leads to the file at `destination`. */
+outcome check_not_replaced(const char *input, const char *destination);
+
 /* "-" is standard output. */
-outcome draft_open(draft *self, const char *path);
+outcome draft_open(draft *self, const char *path, file_kind kind);
 
 /* Explains errno as a failure to write the draft. */
 outcome draft_fail(const draft *self);

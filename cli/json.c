@@ -47,7 +47,7 @@ outcome commit_json(json_t *document, draft *file) {
 
 outcome save_json(json_t *document, const char *path) {
     draft file;
-    outcome result = draft_open(&file, path);
+    outcome result = draft_open(&file, path, FILE_JSON);
     if (result)
         json_decref(document);
     else

@@ -4,8 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "arrays.h"
+#include "base/formats.h"
 #include "expressions.h"
 #include "numbers.h"
 #include "words.h"
@@ -64,17 +66,16 @@ outcome read_type(const char *subject, const char *name, spw_type *type) {
                         subject, name);
 }
 
-/* A bound file must look like one, since anything else is read as a number. */
 static outcome load_operand(const job *job, binding *self) {
     spw_type type = self->parameter->type;
-    if (!type && (after_prefix(self->value, "raw:") || !ends_with(self->value, ".npy")))
-        return fail(WRONG_COMMAND, "%s=%s: a raw file does not tell its type; write %s=float32:%s",
-                    self->name, self->value, self->name, self->value);
     spw_load_options options = {.size = sizeof options,
                                 .type = type,
                                 .cast = type != SPW_TYPE_NONE,
                                 .convert_on_demand = job->request->mpi};
     const char *path = file_of_value(self->value, &options.format);
+    if (!type && format_of_array(path, options.format) == FILE_RAW)
+        return fail(WRONG_COMMAND, "%s=%s: a raw file does not tell its type; write %s=float32:%s",
+                    self->name, self->value, self->name, self->value);
     outcome result =
         check(spw_array_load(job->context, path, &options, &self->created), self->name);
     if (result)
@@ -86,12 +87,43 @@ static outcome load_operand(const job *job, binding *self) {
     return SUCCESS;
 }
 
+const char *operand_without_type(const char *value) {
+    return type_before(value, ':') ? strchr(value, ':') + 1 : value;
+}
+
+/* Whether the value starts as a number or an expression would, with another operand's name or a
+ * property such as x.size. */
+static bool may_be_a_scalar(const pair_list *bindings, const char *own_name, const char *value) {
+    char *end;
+    (void)strtod(value, &end);
+    if (!*end || (end > value && same(end, "f")))
+        return true;
+    for (size_t i = 0; i < bindings->count; i++) {
+        const char *name = bindings->items[i].name, *rest = after_prefix(value, name);
+        if (rest && !same(name, own_name) &&
+            (!*rest || after_prefix(rest, ".size") || after_prefix(rest, ".count") ||
+             after_prefix(rest, ".shape")))
+            return true;
+    }
+    return false;
+}
+
+/* No parameter says which values are arrays. Whatever `run` would take for a file goes to the
+ * library, which loads the file or says why it cannot. */
+static bool is_a_file(const job *job, const char *name, const char *value) {
+    if (names_a_file(value) || format_of_name(value).kind != FILE_UNKNOWN)
+        return true;
+    return !may_be_a_scalar(&job->request->bindings, name, value) &&
+           (strchr(value, '.') ? access(value, F_OK) == 0
+                               : format_of_file(value).kind != FILE_UNKNOWN);
+}
+
 static outcome add_binding(job *self, const pair *given) {
     spw_type type = type_before(given->value, ':');
-    const char *value = type ? strchr(given->value, ':') + 1 : given->value;
+    const char *value = operand_without_type(given->value);
     binding *added = &self->bindings[self->binding_count++];
     *added = (binding){given->name, value, .parameter = &types[type].scalar};
-    return names_a_file(value) ? load_operand(self, added) : SUCCESS;
+    return is_a_file(self, given->name, value) ? load_operand(self, added) : SUCCESS;
 }
 
 outcome operands_init(job *self, const request *request, spw_context *context) {
@@ -149,7 +181,8 @@ static outcome compute_integer(job *job, const binding *source, integer *value) 
     bool rounded = false;
     outcome result = evaluate(&(scope){job, NULL, source->name}, source->value, &number, &rounded);
     if (result == WRONG_COMMAND)
-        say("%s takes FILE.npy, TYPE:FILE.bin, a number or an integer expression", source->name);
+        say("%s takes FILE.npy, TYPE:FILE.bin, TYPE:raw:FILE, a number or an integer expression",
+            source->name);
     if (!result && rounded && is_real_type(source->parameter->type))
         return fail(WRONG_COMMAND, "%s: '%s' would be floored; write it as a decimal number",
                     source->name, source->value);

@@ -11,6 +11,9 @@ outcome operands_init(job *self, const request *request, spw_context *context);
 /* A scalar's value goes into `room`, to which the operand then points. */
 outcome operand_of(job *job, const binding *source, uint64_t *room, spw_operand *operand);
 
+/* The value behind its TYPE:, if it has one. */
+const char *operand_without_type(const char *value);
+
 /* Reads a name such as float32, or C's float. */
 outcome read_type(const char *subject, const char *name, spw_type *type);
 

@@ -7,7 +7,9 @@
 #include "cluster.h"
 #include "draft.h"
 #include "numbers.h"
+#include "operands.h"
 #include "signals.h"
+#include "undo.h"
 #include "words.h"
 
 static bool is_printed(const pair *output) {
@@ -22,33 +24,41 @@ static const char *written_path(const request *request, size_t index) {
     return index == request->outputs.count ? request->report : request->trace;
 }
 
-static outcome check_path(const char *path, char (*destinations)[PATH_MAX], size_t index) {
-    if (!*path)
-        return fail(WRONG_COMMAND, "-o: a file's name is missing behind raw:");
-    outcome result = find_destination(path, destinations[index]);
+static outcome check_array_file(const char *value, char destination[PATH_MAX]) {
+    spw_format format;
+    const char *path = file_of_value(value, &format);
+    return *path ? find_array_file(path, format, destination)
+                 : fail(WRONG_COMMAND, "-o: a file's name is missing");
+}
+
+/* An array may replace its input, but no JSON is meant to. */
+static outcome check_json_file(const request *request, const char *path,
+                               char destination[PATH_MAX]) {
+    outcome result = find_destination(path, destination);
+    if (!result && request->form == FORM_RUN)
+        result = check_not_replaced(request->source, destination);
+    for (size_t i = 0; !result && i < request->bindings.count; i++) {
+        const char *value = request->bindings.items[i].value;
+        spw_format format;
+        if (request->form != FORM_RUN)
+            value = operand_without_type(value);
+        if (names_a_file(value))
+            result = check_not_replaced(file_of_value(value, &format), destination);
+    }
+    return result ? result : find_document(path, FILE_JSON, destination);
+}
+
+static outcome check_path(const request *request, char (*destinations)[PATH_MAX], size_t index) {
+    const char *path = written_path(request, index);
+    outcome result =
+        index < request->outputs.count
+            ? check_array_file(request->outputs.items[index].value, destinations[index])
+            : check_json_file(request, path, destinations[index]);
     for (size_t i = 0; !result && destinations[index][0] && i < index; i++)
         if (same(destinations[i], destinations[index]))
             return fail(WRONG_COMMAND, "%s would be written twice; give each output its own file",
                         path);
     return result;
-}
-
-static bool is_at(const char *path, const char *destination) {
-    char resolved[PATH_MAX];
-    return realpath(path, resolved) && same(resolved, destination);
-}
-
-/* An array may replace its input, but no JSON is meant to. */
-static outcome check_not_an_input(const request *request, const char *destination) {
-    bool is_input = request->form == FORM_RUN && is_at(request->source, destination);
-    for (size_t i = 0; i < request->bindings.count; i++) {
-        const char *value = request->bindings.items[i].value;
-        spw_format format;
-        is_input |= names_a_file(value) && is_at(file_of_value(value, &format), destination);
-    }
-    return is_input ? fail(WRONG_COMMAND, "%s is an input; give the report or trace another name",
-                           destination)
-                    : SUCCESS;
 }
 
 outcome outputs_check_paths(const request *request) {
@@ -57,9 +67,7 @@ outcome outputs_check_paths(const request *request) {
     outcome result = destinations ? SUCCESS : fail_no_memory();
     for (size_t i = 0; !result && i < count; i++)
         if (written_path(request, i))
-            result = check_path(written_path(request, i), destinations, i);
-    for (size_t i = request->outputs.count; !result && i < count; i++)
-        result = check_not_an_input(request, destinations[i]);
+            result = check_path(request, destinations, i);
     free(destinations);
     return result;
 }
@@ -163,11 +171,24 @@ static outcome save_arrays(const job *job, bool with_printed) {
     return result;
 }
 
+static outcome keep_old_files(const request *request) {
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < request->outputs.count + 2; i++)
+        if (written_path(request, i))
+            result = undo_keep(written_path(request, i));
+    return result;
+}
+
 outcome outputs_deliver(const job *job) {
     outcome result = print_arrays(job);
     if (result)
         return result;
-    return signals_interrupted() ? INTERRUPTED : save_arrays(job, false);
+    if (signals_interrupted())
+        return INTERRUPTED;
+    signals_enter(PHASE_SAVING);
+    if (cluster_leads())
+        result = keep_old_files(job->request);
+    return result ? result : save_arrays(job, false);
 }
 
 outcome outputs_rehearse(const job *job) {

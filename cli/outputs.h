@@ -11,7 +11,7 @@ outcome outputs_check_names(const job *job);
 /* Tells the library which arrays to send home as they are computed, and gives up all others. */
 outcome outputs_announce(const job *job);
 
-/* Prints, then saves: either all files are replaced or none. */
+/* Prints, then saves. The files that this, the report and the trace replace are kept for undo.h. */
 outcome outputs_deliver(const job *job);
 
 /* In a dry context: counts the bytes that delivering would fetch. */

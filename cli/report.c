@@ -109,7 +109,7 @@ static json_t *describe_devices(const job *job) {
 }
 
 outcome report_open(const job *job, draft *file) {
-    outcome result = draft_open(file, job->request->report);
+    outcome result = draft_open(file, job->request->report, FILE_JSON);
     return result ? result : draft_reserve(file, (off_t)(64 + job->binding_count) * 1024);
 }
 

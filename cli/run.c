@@ -1,7 +1,11 @@
 /* `spillway run`. */
 #include "run.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "arrays.h"
 #include "cluster.h"
@@ -11,6 +15,7 @@
 #include "signals.h"
 #include "steps.h"
 #include "trace.h"
+#include "undo.h"
 
 /* What records a run. The library's callbacks feed the first two. */
 typedef struct observers {
@@ -54,7 +59,7 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
     outcome result = outputs_check_names(job);
     if (!result)
         result = steps->compute(job, &watching->progress);
-    /* A full disk must fail the run before any file is replaced. */
+    /* Not every file system lets a replaced file be put back, so a full disk is found first. */
     if (!result && asked->report)
         result = report_open(job, &watching->report);
     if (!result && asked->trace)
@@ -62,6 +67,8 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
     if (!result)
         result = steps->deliver(job);
     watching->has_delivered = !result;
+    if (!result)
+        signals_enter(PHASE_DELIVERED);
     status_line_clear();
     if (!result)
         result = cluster_collect();
@@ -101,13 +108,25 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
     return result;
 }
 
+/* A file would take the number of a closed stream, and what is printed would land in that file.
+ * Writing to the stand-in fails, as writing to the closed stream does. */
+static outcome occupy_closed_streams(void) {
+    for (int each = STDIN_FILENO; each <= STDERR_FILENO; each++)
+        if (fcntl(each, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return fail(FAILURE, "cannot open /dev/null: %s", strerror(errno));
+    return SUCCESS;
+}
+
 outcome run_procedure(request *asked, const procedure *steps) {
     if (!cluster_leads()) {
         asked->report = asked->trace = NULL;
         asked->quiet = true;
     }
     observers watching = {0};
-    outcome result = outputs_check_paths(asked);
+    signals_enter(PHASE_COMPUTING);
+    outcome result = occupy_closed_streams();
+    if (!result)
+        result = outputs_check_paths(asked);
     if (!result && asked->trace)
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
@@ -117,8 +136,11 @@ outcome run_procedure(request *asked, const procedure *steps) {
         result = trace_commit(&watching.trace);
     draft_close(&watching.trace.file);
     draft_close(&watching.report);
-    if (result && watching.has_delivered && asked->outputs.count && cluster_leads())
+    if (!result)
+        signals_enter(PHASE_FINISHED);
+    else if (watching.has_delivered && !undo_restore())
         say("note: the outputs were written all the same");
+    undo_forget();
     return result;
 }
 

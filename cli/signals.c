@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "draft.h"
+#include "undo.h"
+#include "words.h"
 
 #define INTERRUPTED_MESSAGE "spillway: interrupted\n"
 
@@ -17,19 +19,38 @@ enum {
 };
 
 static atomic_int stop_signal;
+static _Atomic run_phase phase;
 static atomic_bool quiet;
 static atomic_bool kernels_share_the_process, verifying;
 
-/* Several threads may fault at once; the first one speaks and ends the process. */
-static void say_last_words(const char *message) {
-    static atomic_flag spoken = ATOMIC_FLAG_INIT;
-    while (atomic_flag_test_and_set(&spoken))
-        pause();
-    draft_remove_all();
+static void write_line(const char *message) {
     if (*message && isatty(STDERR_FILENO) && write(STDERR_FILENO, "\n", 1) < 0)
         return;
     if (write(STDERR_FILENO, message, strlen(message)) < 0)
         return;
+}
+
+/* Leaves the files as they were. Several threads may fault at once; the first one speaks and ends
+ * the process. */
+static void say_last_words(const char *message) {
+    static atomic_flag spoken = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&spoken))
+        pause();
+    if (phase == PHASE_FINISHED) {
+        write_line("spillway: note: a signal ended the process after the run was complete\n");
+        _exit(SUCCESS);
+    }
+    draft_remove_all();
+    bool restored = undo_restore();
+    write_line(message);
+    if (!restored)
+        write_line("spillway: note: the outputs were written all the same\n");
+}
+
+/* Otherwise the main thread could go on replacing files while a handler puts them back. */
+static bool pass_to_main_thread(int number) {
+    return phase != PHASE_COMPUTING && gettid() != getpid() &&
+           tgkill(getpid(), getpid(), number) == 0;
 }
 
 static _Noreturn void die_by(int number) {
@@ -51,14 +72,28 @@ _Noreturn void signals_die_interrupted(void) {
     die_by(stop_signal ? stop_signal : SIGINT);
 }
 
-static void on_alarm(int number) {
-    if (stop_signal)
-        signals_die_interrupted();
-    draft_remove_all();
+static void on_abort(int number) {
+    say_last_words("");
     die_by(number);
 }
 
+/* For signals that end a process without being a request to stop, such as a batch system's. */
+static void on_other(int number) {
+    if (!pass_to_main_thread(number) && phase < PHASE_DELIVERED)
+        on_abort(number);
+}
+
+static void on_alarm(int number) {
+    if (pass_to_main_thread(number) || phase == PHASE_DELIVERED)
+        return;
+    if (stop_signal)
+        signals_die_interrupted();
+    on_abort(number);
+}
+
 static void on_stop(int number) {
+    if (pass_to_main_thread(number))
+        return;
     if (atomic_exchange(&stop_signal, number))
         signals_die_interrupted();
     (void)alarm(SECONDS_TO_UNWIND);
@@ -91,9 +126,19 @@ static bool handle(int number, void (*handler)(int)) {
     return sigfillset(&action.sa_mask) == 0 && sigaction(number, &action, NULL) == 0;
 }
 
-static bool started_by_nohup(void) {
+/* Leaves alone a signal that nohup has the process ignore, or that a profiler handles. */
+static bool handle_if_default(int number, void (*handler)(int)) {
     struct sigaction present;
-    return sigaction(SIGHUP, NULL, &present) == 0 && present.sa_handler == SIG_IGN;
+    return sigaction(number, NULL, &present) == 0 &&
+           (present.sa_handler != SIG_DFL || handle(number, handler));
+}
+
+static bool handle_the_rest(void) {
+    static const int others[] = {SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGVTALRM, SIGPROF};
+    bool handled = handle_if_default(SIGABRT, on_abort) && handle_if_default(SIGILL, on_abort);
+    for (size_t i = 0; handled && i < COUNT_OF(others); i++)
+        handled = handle_if_default(others[i], on_other);
+    return handled;
 }
 
 static outcome check_handled(bool handled) {
@@ -102,11 +147,11 @@ static outcome check_handled(bool handled) {
 
 outcome signals_install(void) {
     /* Ignored, the first two become failed writes, which get a message and a clean-up. */
-    return check_handled(
-        handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) && handle(SIGALRM, on_alarm) &&
-        handle(SIGINT, on_stop) && handle(SIGTERM, on_stop) &&
-        (started_by_nohup() || handle(SIGHUP, on_stop)) && handle(SIGSEGV, on_fault) &&
-        handle(SIGBUS, on_fault) && handle(SIGFPE, on_fault));
+    return check_handled(handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) &&
+                         handle(SIGALRM, on_alarm) && handle(SIGINT, on_stop) &&
+                         handle(SIGTERM, on_stop) && handle_if_default(SIGHUP, on_stop) &&
+                         handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault) &&
+                         handle(SIGFPE, on_fault) && handle_the_rest());
 }
 
 outcome signals_blame_kernels(void) {
@@ -120,8 +165,12 @@ void signals_set_verifying(bool on) {
     verifying = on;
 }
 
+void signals_enter(run_phase next) {
+    phase = next;
+}
+
 bool signals_interrupted(void) {
-    return stop_signal != 0;
+    return stop_signal != 0 && phase < PHASE_DELIVERED;
 }
 
 void signals_keep_quiet(bool keep) {

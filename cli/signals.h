@@ -13,7 +13,18 @@ outcome signals_blame_kernels(void);
 /* While this is on, a fault on the CPU device is a finding. */
 void signals_set_verifying(bool on);
 
-/* True once the user has asked to stop. The process then has a few seconds to unwind. */
+/* How far a run has come, which decides what a signal does to it. */
+typedef enum run_phase {
+    PHASE_COMPUTING,
+    PHASE_SAVING,    /* files may have been replaced, and are put back before the process dies */
+    PHASE_DELIVERED, /* the arrays are in place: only a second request to stop is heeded */
+    PHASE_FINISHED   /* the old files are given up, so any end is a success */
+} run_phase;
+
+void signals_enter(run_phase next);
+
+/* True once the user has asked to stop, unless the arrays are in place. The process then has a few
+ * seconds to unwind. */
 bool signals_interrupted(void);
 
 /* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */

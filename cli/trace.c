@@ -45,7 +45,7 @@ static void name_next_device(trace *self) {
 
 outcome trace_open(trace *self, const char *path) {
     *self = (trace){.opened = seconds_now(), .shift = NAN};
-    outcome result = draft_open(&self->file, path);
+    outcome result = draft_open(&self->file, path, FILE_JSON);
     if (result)
         return result;
     name_next_device(self);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 bool same(const char *a, const char *b) {
     return strcmp(a, b) == 0;
@@ -9,7 +10,7 @@ bool same(const char *a, const char *b) {
 
 bool ends_with(const char *word, const char *suffix) {
     size_t length = strlen(word), suffix_length = strlen(suffix);
-    return length >= suffix_length && same(word + length - suffix_length, suffix);
+    return length >= suffix_length && strcasecmp(word + length - suffix_length, suffix) == 0;
 }
 
 bool asks_for_help(const char *word) {

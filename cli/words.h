@@ -9,6 +9,7 @@
 #define DIGITS "0123456789"
 
 bool same(const char *a, const char *b);
+/* In any case, as the library compares the ends of file names. */
 bool ends_with(const char *word, const char *suffix);
 bool asks_for_help(const char *word);
 

@@ -5,20 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/formats.h"
+#include "base/replace.h"
 #include "job.h"
-
-enum {
-    MOST_NAMES_TRIED = 100
-};
 
 /* The first rank fills it in, and sends it to the others. */
 typedef struct draft {
     char destination[PATH_MAX];
     char name[PATH_MAX]; /* empty for what is no plain file; the first rank writes that alone */
     size_t header_bytes;
+    int descriptor; /* the first rank's, which marks the file as in use while it has a name */
 } draft;
 
 typedef struct writer {
@@ -49,33 +47,9 @@ static void put(const writer *self, int64_t offset, const char *from, int64_t by
 }
 
 /* Network file systems report a full disk only now. */
-static void seal(const writer *self) {
+static void flush(const writer *self) {
     if (!self->job->status && fdatasync(self->descriptor) != 0 && errno != EINVAL)
         fail_to_write(self);
-    if (close(self->descriptor) != 0)
-        fail_to_write(self);
-}
-
-static bool fits_a_path(int length) {
-    errno = ENAMETOOLONG;
-    return length >= 0 && length < PATH_MAX;
-}
-
-/* Not mkstemp, whose files ignore the umask. */
-static int create_beside_destination(draft *self) {
-    const char *slash = strrchr(self->destination, '/');
-    int folder = slash ? (int)(slash - self->destination) + 1 : 0, descriptor = -1;
-    for (int serial = 0; descriptor < 0 && serial < MOST_NAMES_TRIED; serial++) {
-        if (!fits_a_path(snprintf(self->name, PATH_MAX, "%.*s.spillway-%ld-%p-%d.tmp", folder,
-                                  self->destination, (long)getpid(), (void *)self, serial)))
-            break;
-        descriptor = open(self->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-        if (descriptor < 0 && errno != EEXIST)
-            break;
-    }
-    if (descriptor < 0)
-        self->name[0] = '\0';
-    return descriptor;
 }
 
 static void write_header(const writer *file, const spw_output *output, draft *self) {
@@ -90,35 +64,36 @@ static void write_header(const writer *file, const spw_output *output, draft *se
     free(header);
 }
 
-static bool is_standard_stream(const struct stat *file) {
-    struct stat own;
-    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
-        if (fstat(each, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
-            return true;
-    return false;
+static bool check_format(spw_mpi *job, const spw_output *output, const char *destination) {
+    char refusal[REFUSAL_BYTES];
+    spw_status status = format_check_array(output->path, destination, output->format, refusal);
+    return !status || job_fail(job, status, "%s", refusal);
+}
+
+static bool check_destination(const writer *file, const spw_output *output, draft *drafts,
+                              size_t index) {
+    char *destination = drafts[index].destination;
+    if (!check_format(file->job, output, ""))
+        return false;
+    if (!destination_find(output->path, destination))
+        return fail_to_write(file);
+    for (size_t i = 0; *destination && i < index; i++)
+        if (strcmp(drafts[i].destination, destination) == 0)
+            return job_fail(file->job, SPW_ERROR_ARGUMENT,
+                            "%s would be written twice; give each output its own file",
+                            output->path);
+    return check_format(file->job, output, destination);
 }
 
 static void draft_create(spw_mpi *job, const spw_output *output, draft *self) {
-    writer file = {job, output->path, -1};
-    struct stat old;
-    bool replaces = stat(output->path, &old) == 0;
-    if (replaces &&
-        (!S_ISREG(old.st_mode) || is_standard_stream(&old) ||
-         !strncmp(output->path, "/dev/fd/", 8) || !strncmp(output->path, "/proc/self/fd/", 14)))
-        return;
-    /* A rename would get round the file's write protection, and would replace a link. */
-    if (replaces ? access(output->path, W_OK) == 0 && realpath(output->path, self->destination)
-                 : fits_a_path(snprintf(self->destination, PATH_MAX, "%s", output->path)))
-        file.descriptor = create_beside_destination(self);
+    self->descriptor = temporary_open_beside(self->destination, true, self->name);
+    writer file = {job, output->path, self->descriptor};
     if (file.descriptor < 0) {
         fail_to_write(&file);
         return;
     }
-    /* Some file systems have no modes, which is no reason to stop. */
-    if (replaces)
-        (void)fchmod(file.descriptor, old.st_mode & 0777);
     write_header(&file, output, self);
-    seal(&file);
+    flush(&file);
 }
 
 static void copy_out(const writer *self, spw_array *from, spw_span bytes, int64_t offset) {
@@ -174,7 +149,9 @@ static void write_part(spw_mpi *job, const spw_output *output, const draft *draf
     }
     rest = even_share(job, rest);
     copy_out(&file, output->array, rest, header + rest.begin);
-    seal(&file);
+    flush(&file);
+    if (close(file.descriptor) != 0)
+        fail_to_write(&file);
 }
 
 static void share_draft(spw_mpi *job, const spw_output *output, draft *draft) {
@@ -184,13 +161,25 @@ static void share_draft(spw_mpi *job, const spw_output *output, draft *draft) {
         slab_gather(job, slab);
 }
 
-static void commit(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t count) {
+/* Returns how many of the drafts are in place. */
+static size_t commit(spw_mpi *job, const spw_output *outputs, draft *drafts, backup *backups,
+                     size_t count) {
     for (size_t i = 0; !job->status && i < count; i++)
         if (!drafts[i].name[0])
             job_check(job, spw_arrays_save(&outputs[i], 1));
-    for (size_t i = 0; !job->status && i < count; i++)
-        if (drafts[i].name[0] && rename(drafts[i].name, drafts[i].destination) != 0)
-            fail_to_write(&(writer){job, outputs[i].path, -1});
+    size_t done = 0;
+    for (; !job->status && done < count; done++) {
+        draft *each = &drafts[done];
+        if (!each->name[0])
+            continue;
+        backup_take(&backups[done], each->destination);
+        if (!temporary_commit(each->descriptor, each->name, each->destination)) {
+            fail_to_write(&(writer){job, outputs[done].path, -1});
+            break;
+        }
+        (void)close(each->descriptor);
+    }
+    return done;
 }
 
 /* Done before the ranks meet too: if one has died, the others are about to be killed. */
@@ -207,11 +196,30 @@ static bool end_stage(spw_mpi *job, const draft *drafts, size_t count) {
     return agreed;
 }
 
+static void restore(spw_mpi *job, const backup *old, const char *path) {
+    size_t length = strlen(job->message);
+    if (!backup_restore(old))
+        (void)snprintf(job->message + length, sizeof job->message - length,
+                       "; %s was written all the same", path);
+}
+
+/* Any rank may still fail or be interrupted while the first renames, so the old files are kept
+ * until all have agreed once more. */
+static void put_in_place(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t count) {
+    backup *backups = job->info.rank == 0 ? calloc(count + 1, sizeof *backups) : NULL;
+    if (job->info.rank == 0 && !backups)
+        job_lacks_memory(job);
+    size_t done = backups ? commit(job, outputs, drafts, backups, count) : 0;
+    bool agreed = end_stage(job, drafts, count);
+    for (size_t i = 0; backups && i < count; i++) {
+        if (!agreed && i < done)
+            restore(job, &backups[i], outputs[i].path);
+        backup_drop(&backups[i]);
+    }
+    free(backups);
+}
+
 static void save(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t count) {
-    for (size_t i = 0; job->info.rank == 0 && !job->status && i < count; i++)
-        draft_create(job, &outputs[i], &drafts[i]);
-    if (!end_stage(job, drafts, count))
-        return;
     for (size_t i = 0; i < count; i++)
         share_draft(job, &outputs[i], &drafts[i]);
     /* A rank that failed in that has sent nothing of worth. */
@@ -220,11 +228,20 @@ static void save(spw_mpi *job, const spw_output *outputs, draft *drafts, size_t 
     for (size_t i = 0; !job->status && i < count; i++)
         if (drafts[i].name[0])
             write_part(job, &outputs[i], &drafts[i]);
-    if (!end_stage(job, drafts, count))
-        return;
-    if (job->info.rank == 0)
-        commit(job, outputs, drafts, count);
-    end_stage(job, drafts, count);
+    if (end_stage(job, drafts, count))
+        put_in_place(job, outputs, drafts, count);
+}
+
+static void save_through_drafts(spw_mpi *job, const spw_output *outputs, draft *drafts,
+                                size_t count) {
+    for (size_t i = 0; job->info.rank == 0 && !job->status && i < count; i++)
+        if (drafts[i].destination[0])
+            draft_create(job, &outputs[i], &drafts[i]);
+    if (end_stage(job, drafts, count))
+        save(job, outputs, drafts, count);
+    for (size_t i = 0; job->info.rank == 0 && i < count; i++)
+        if (drafts[i].name[0])
+            (void)close(drafts[i].descriptor);
 }
 
 static bool are_complete(const spw_output *outputs, size_t count) {
@@ -243,10 +260,13 @@ spw_status spw_mpi_save(spw_mpi *self, const spw_output *outputs, size_t count) 
     draft *drafts = calloc(count + 1, sizeof *drafts);
     if (!drafts)
         job_lacks_memory(self);
+    for (size_t i = 0; drafts && complete && self->info.rank == 0 && !self->status && i < count;
+         i++)
+        check_destination(&(writer){self, outputs[i].path, -1}, &outputs[i], drafts, i);
     self->busy = true;
     passes_run(self, 0);
     if (job_finish(self) && drafts && complete)
-        save(self, outputs, drafts, count);
+        save_through_drafts(self, outputs, drafts, count);
     self->busy = false;
     free(drafts);
     return self->status;

@@ -10,9 +10,6 @@ target_compile_definitions(command_internal
                            PRIVATE $<TARGET_PROPERTY:spillway_cli,COMPILE_DEFINITIONS>)
 # The library has a function of this name too, which the shared library hides.
 target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
-# A source's own properties hold only in the folder that sets them.
-set_source_files_properties(../layer/replay/capture.c PROPERTIES
-                            INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(command_internal PUBLIC ${command_libraries})
 
 add_subdirectory(exec)

@@ -69,7 +69,7 @@ class Exec:
         words = ["exec", "--report", str(self.command.report_path), *map(str, options)]
         outcome = self.bare([COMMAND, *words, "--", *map(str, program)])
         assert outcome.returncode == status, outcome.stderr
-        assert not list(self.command.scratch.glob("spillway-*"))
+        assert not list(self.command.scratch.glob("*spillway-*"))
         return outcome
 
     @property

@@ -14,6 +14,7 @@ SOURCES = sorted(
     path.relative_to(ROOT) for top in SEARCHED for path in ROOT.glob(f"{top}/**/*.[ch]")
 )
 
+SHARED = ("src/base/formats.h", "src/base/replace.h")
 # The folders outside the library, and what each may include beside itself and the public header.
 OUTSIDE = {
     "cli": (
@@ -21,9 +22,10 @@ OUTSIDE = {
         "layer/check/records.h",
         "layer/replay/capture.h",
         "mpi/spillway_mpi.h",
+        *SHARED,
     ),
     "layer": ("src/base/",),
-    "mpi": (),
+    "mpi": SHARED,
 }
 VENDOR = r"\b(?:cl|cu|nvrtc)[A-Z]\w*\s*\(|\bcl_(?:int|mem|context)\b|<(?:CL/|cuda|nvrtc)"
 BACK_ENDS = ("src/device/opencl/", "src/device/cuda/")

@@ -1,5 +1,6 @@
 """.npy and raw files, in and out."""
 
+import os
 import re
 import resource
 import signal
@@ -142,6 +143,39 @@ def test_any_other_file_is_not_read_as_raw(cli):
     assert "raw:" in cli.fails(WRONG_COMMAND, COPY, "x=x.csv n=2", "x.csv")
 
 
+def summing(cli, value, status=0):
+    return cli.call(["reduce", "sum", "x", f"x={value}", "--device", cli.device.id], status)
+
+
+@pytest.mark.parametrize("name", ["A.NPY", "V.RAW", "v.Bin", "result.dat", "x.out", "result"])
+def test_every_command_reads_the_same_names(cli, name):
+    x, raw = np.int32([1, 20, 300]), name[0] in "vV"
+    with (cli.folder / name).open("wb") as file:
+        x.tofile(file) if raw else np.save(file, x)
+    assert summing(cli, f"int32:{name}" if raw else name).stdout == "321\n"
+    cli.run(COPY, f"x={name} n=x.size -o y=y.npy")
+    assert_same_bits(cli.load("y"), x)
+
+
+def test_a_file_does_not_hide_a_number_of_its_name(cli):
+    cli.save(x=np.int32([1, 20, 300]))
+    for name in ("2", "2.5", "a", "x.size"):
+        (cli.folder / name).write_bytes((cli.folder / "x.npy").read_bytes())
+    line = "reduce sum a+b+c+d+x x=x.npy a=2 b=2.5 c=a d=x.size --device"
+    assert cli.call([*line.split(), cli.device.id]).stdout == "349.5\n"
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.bin", "x.dat", "x.npz"])
+def test_an_input_of_another_format_is_called_by_its_name(cli, name):
+    with (cli.folder / name).open("wb") as file:
+        np.savez(file, x=np.arange(4))
+    status = FAILURE if name in ("x.npy", "x.bin") else WRONG_COMMAND
+    cli.fails(status, copy_of("uchar"), f"x={name} n=2", name, "ZIP", "numpy.save")
+    assert_mentions(summing(cli, f"uint8:{name}", status).stderr, name, "ZIP", "numpy.save")
+    total = sum((cli.folder / name).read_bytes())
+    assert summing(cli, f"uint8:raw:{name}").stdout == f"{total}\n"
+
+
 DAMAGED = {
     "empty": b"",
     "no magic": b"not an array at all",
@@ -225,10 +259,15 @@ def test_values_that_cannot_be_printed_are_a_failure(cli):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
-def test_a_report_that_fails_last_says_that_the_arrays_were_written(cli):
-    words = cli.run_words(COPY, "x=zeros:4 n=4 -o y=y.npy --report /dev/full")
-    assert "written all the same" in cli.call(words, FAILURE).stderr
-    assert cli.load("y").size == 4
+@pytest.mark.parametrize("option", ["--report", "--trace"])
+def test_json_that_fails_last_leaves_the_arrays_as_they_were(cli, option):
+    cli.save(y=np.int32([7]))
+    cli.fails(FAILURE, COPY, f"x=zeros:4 n=4 -o y=y.npy -o x=new.npy {option} /dev/full", "space")
+
+
+def test_a_closed_standard_output_is_not_taken_for_a_file(cli):
+    line = "x=zeros:4 n=4 -o y=- -o y=y.npy --trace trace.json"
+    cli.fails(FAILURE, COPY, line, "standard output", preexec_fn=lambda: os.close(1))
 
 
 @pytest.mark.parametrize("option", ["--report ", "--trace ", "-o y=raw:"])

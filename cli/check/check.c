@@ -27,6 +27,7 @@ static const char help[] =
 
 typedef struct options {
     const char *report, *replays;
+    char limits[PATH_MAX]; /* the file, or "" */
     json_t *rules;
     char **program; /* NULL asks for help */
 } options;
@@ -54,9 +55,8 @@ static outcome pass_limits(const json_t *device) {
     return program_set(SETTING_LIMITS, setting);
 }
 
-static outcome load_limits(const char *value) {
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s", value) >= (int)sizeof path)
+static outcome load_limits(const char *value, char path[PATH_MAX]) {
+    if (snprintf(path, PATH_MAX, "%s", value) >= PATH_MAX)
         return fail(WRONG_COMMAND, "the path of --limits is too long");
     char *id = strstr(path, ":opencl:") ? strstr(path, ":opencl:") : strstr(path, ":cuda:");
     if (id)
@@ -81,15 +81,14 @@ static outcome apply(void *user, const char *name, const char *value) {
         return SUCCESS;
     }
     if (same(name, "--limits"))
-        return load_limits(value);
+        return load_limits(value, self->limits);
     if (same(name, "--suppress"))
         return suppression_add(self->rules, value);
     if (same(name, "--suppressions"))
         return suppressions_load(self->rules, value);
     if (same(name, "--report")) {
-        char destination[PATH_MAX];
         self->report = value;
-        return find_destination(value, destination);
+        return SUCCESS;
     }
     self->replays = value;
     return *value && !value[strspn(value, DIGITS)]
@@ -159,6 +158,12 @@ static outcome conclude(const options *chosen, const program *run, replays *kern
     return !result && kernels->interrupted ? FAILURE : result;
 }
 
+static outcome check_report_path(const options *chosen) {
+    char destination[PATH_MAX];
+    outcome result = program_find_document(chosen->program, chosen->report, FILE_JSON, destination);
+    return result ? result : check_not_replaced(chosen->limits, destination);
+}
+
 static outcome check_program(const options *chosen, program *run) {
     replays kernels = {.folder = run->journals, .items = json_array()};
     *run = (program){.words = chosen->program, .meanwhile = replays_advance, .user = &kernels};
@@ -184,6 +189,8 @@ outcome command_check(char **words) {
     outcome result = program_set(SETTING_LIMITS, NULL);
     if (!result)
         result = line_parse(&syntax, &chosen, words, &chosen.program);
+    if (!result && chosen.program && chosen.report)
+        result = check_report_path(&chosen);
     if (!result)
         result = chosen.program ? check_program(&chosen, &run) : print_help();
     json_decref(chosen.rules);

@@ -68,9 +68,9 @@ static outcome prepare(const options *chosen, uint64_t *budget) {
     if (!result)
         result = set_size(SETTING_ADVERTISE, "--advertise", chosen->advertise, &advertised);
     if (!result && chosen->report)
-        result = find_destination(chosen->report, report);
+        result = program_find_document(chosen->program, chosen->report, FILE_JSON, report);
     if (!result && chosen->html)
-        result = find_destination(chosen->html, html);
+        result = program_find_document(chosen->program, chosen->html, FILE_HTML, html);
     if (!result && *html && same(report, html))
         result = fail(WRONG_COMMAND, "--report and --html name the same file");
     return result ? result : program_set(SETTING_CHECKSUM, chosen->checksum ? "1" : NULL);

@@ -226,7 +226,7 @@ static void write_page(FILE *page, const json_t *account) {
 
 outcome save_page(const json_t *account, const char *path) {
     draft file;
-    outcome result = draft_open(&file, path);
+    outcome result = draft_open(&file, path, FILE_HTML);
     if (!result) {
         write_page(file.stream, account);
         result = ferror(file.stream) ? draft_fail(&file) : draft_commit(&file);

@@ -1,6 +1,5 @@
 #include "watch/program.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/replace.h"
+#include "draft.h"
 #include "protocol.h"
 #include "words.h"
 
@@ -92,26 +93,29 @@ static outcome add_layer(void) {
     return result ? result : add_stand_in_loader();
 }
 
+outcome program_find_document(char **words, const char *path, file_kind kind,
+                              char destination[PATH_MAX]) {
+    outcome result = find_destination(path, destination);
+    for (; !result && *words; words++)
+        result = check_not_replaced(*words, destination);
+    return result ? result : find_document(path, kind, destination);
+}
+
 /* Absolute, since the program may change its directory. */
 static outcome make_journal_folder(program *self) {
     const char *parent = getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
-    char pattern[PATH_MAX];
-    int length = snprintf(pattern, sizeof pattern, "%s/spillway-XXXXXX", parent);
-    if (length < 0 || length >= PATH_MAX || !mkdtemp(pattern) || !realpath(pattern, self->journals))
+    char absolute[PATH_MAX];
+    if (!realpath(parent, absolute) ||
+        (self->journals_lock = temporary_folder_create(absolute, self->journals)) < 0)
         return fail(FAILURE, "cannot make a folder in %s: %s; set TMPDIR to another place", parent,
                     strerror(errno));
     return program_set(SETTING_JOURNALS, self->journals);
 }
 
 void program_remove_journals(const program *self) {
-    DIR *folder = opendir(self->journals);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        (void)unlinkat(dirfd(folder), entry->d_name, 0);
-    (void)closedir(folder);
-    (void)rmdir(self->journals);
+    if (self->journals[0])
+        temporary_folder_remove(self->journals_lock, self->journals);
 }
 
 /* All but those that stop a job, which the terminal sends to both processes, and faults. */

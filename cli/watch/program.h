@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "base/formats.h"
 #include "messages.h"
 
 typedef struct program {
@@ -13,6 +14,7 @@ typedef struct program {
     void *user;
     /* Filled by `program_run`. */
     char journals[PATH_MAX];
+    int journals_lock; /* open while the folder exists */
     int wait_status;
     double start_seconds, seconds;
 } program;
@@ -22,6 +24,10 @@ outcome find_own_file(const char *name, char path[PATH_MAX]);
 
 /* Sets a variable for the program; NULL removes it. */
 outcome program_set(const char *name, const char *value);
+
+/* As find_document, for a file that must also be none of those that the program's words name. */
+outcome program_find_document(char **words, const char *path, file_kind kind,
+                              char destination[PATH_MAX]);
 
 /* Passes signals on until the program ends. If it cannot be started, this says why and exits with
  * 126 or 127, as a shell does. */

@@ -1,6 +1,7 @@
 """Arrays that the library owns."""
 
 import functools
+import logging
 import math
 from ctypes import c_void_p
 from typing import TYPE_CHECKING, Any
@@ -66,8 +67,22 @@ class Array:
         return self._worker.run(lambda: self._view(Access.WRITE if writable else Access.READ))
 
     def save(self, path: FileName) -> None:
-        """Writes a .npy file, or a raw one for .bin and .raw. A failure leaves the old file."""
-        self._worker.run(lambda: self._save(path))
+        """Writes a .npy file, or a raw one for .bin and .raw. A name or an existing file of another
+        format is refused, and a failure leaves the old file."""
+        saved = False
+
+        def work() -> None:
+            nonlocal saved
+            self._save(path)
+            saved = True
+
+        try:
+            self._worker.run(work)
+        except BaseException:
+            # Ctrl-C still has to stop the program when it comes too late to stop the saving.
+            if saved:
+                logging.getLogger("spillway").warning("%s was saved before the interrupt", path)
+            raise
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.view() if copy is False else self.numpy(), dtype)

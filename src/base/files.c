@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,28 +55,6 @@ spw_status file_open(const char *path, file *self) {
     return status;
 }
 
-static void choose_temporary_name(const char *directory, text *name) {
-    static atomic_uint serial;
-    name->length = 0;
-    text_printf(name, "%s/.spillway-%ld-%u-%.0f.tmp", directory, (long)getpid(),
-                atomic_fetch_add(&serial, 1), 1e6 * system_seconds());
-}
-
-/* Leaves `name` empty unless the file system cannot make a file without one. */
-static int open_temporary(const char *directory, mode_t mode, text *name) {
-    int descriptor = -1;
-    if (directory_exists("/proc/self/fd")) /* The only way to name the file later. */
-        descriptor = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-    if (descriptor >= 0)
-        return descriptor;
-    choose_temporary_name(directory, name);
-    if (!name->failed)
-        descriptor = open(name->bytes, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
-    if (descriptor < 0)
-        name->length = 0;
-    return descriptor;
-}
-
 static const char *scratch_directory(void) {
     const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
     if (!chosen)
@@ -91,13 +68,12 @@ spw_status file_open_scratch(uint64_t bytes, file *self) {
     char label[512];
     (void)snprintf(label, sizeof label,
                    "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
-    text name = {0};
-    int descriptor = open_temporary(directory, 0600, &name);
+    char name[PATH_MAX];
+    int descriptor = temporary_open(directory, false, name);
     spw_status status =
         descriptor < 0 ? fail_with_errno("create", label) : adopt(descriptor, label, self);
-    if (name.length)
-        (void)unlink(name.bytes);
-    text_free(&name);
+    if (name[0])
+        (void)unlink(name);
     if (status)
         return status;
     self->bytes = max_u64(bytes, 1);
@@ -255,54 +231,15 @@ char *path_resolve(const char *path) {
     return realpath(path, NULL);
 }
 
-static spw_status open_beside_destination(const char *path, new_file *self) {
-    self->destination = self->replaces ? path_resolve(path) : strdup(path);
-    if (!self->destination)
-        return fail_with_errno("write", path);
-    text directory = {0};
-    path_directory(self->destination, &directory);
-    spw_status status = text_status(&directory);
-    if (!status) {
-        int descriptor = open_temporary(directory.bytes, 0666, &self->temporary);
-        status =
-            descriptor < 0 ? fail_with_errno("write", path) : adopt(descriptor, path, &self->file);
-    }
-    text_free(&directory);
-    return status;
-}
-
-/* The descriptor that a path such as /dev/stdout stands for, or -1. Behind it may be a log, which
- * must be neither replaced nor written from its start. */
-static int descriptor_behind(const char *path, const struct stat *file) {
-    const char *slash = strrchr(path, '/');
-    if (!strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
-        if (!slash[1 + strspn(slash + 1, "0123456789")])
-            return (int)strtol(slash + 1, NULL, 10);
-    struct stat own;
-    for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
-        if (fstat(each, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
-            return each;
-    return -1;
-}
-
 spw_status new_file_open(const char *path, new_file *self) {
-    struct stat existing;
-    *self = (new_file){.replaces = stat(path, &existing) == 0};
-    int own = self->replaces && S_ISREG(existing.st_mode) ? descriptor_behind(path, &existing) : -1;
-    if (own >= 0 || (self->replaces && !S_ISREG(existing.st_mode))) {
-        int descriptor =
-            own >= 0 ? fcntl(own, F_DUPFD_CLOEXEC, 0) : open(path, O_WRONLY | O_CLOEXEC);
-        return descriptor < 0 ? fail_with_errno("write", path)
-                              : adopt(descriptor, path, &self->file);
-    }
-    /* A rename would get round the file's write protection. */
-    if (self->replaces && access(path, W_OK) != 0)
-        return fail_with_errno("write", path);
-    spw_status status = open_beside_destination(path, self);
+    *self = (new_file){.replaces = file_exists(path)};
+    int descriptor = destination_find(path, self->destination)
+                         ? destination_open(path, self->destination, self->temporary)
+                         : -1;
+    spw_status status =
+        descriptor < 0 ? fail_with_errno("write", path) : adopt(descriptor, path, &self->file);
     if (status)
         new_file_close(self);
-    else if (self->replaces) /* Some file systems have no modes, which is no reason to stop. */
-        (void)fchmod(self->file.descriptor, existing.st_mode & 0777);
     return status;
 }
 
@@ -310,23 +247,8 @@ spw_status new_file_append(new_file *self, const void *from, uint64_t bytes) {
     return write_all(&self->file, -1, from, bytes);
 }
 
-static spw_status give_temporary_name(new_file *self) {
-    text directory = {0};
-    path_directory(self->destination, &directory);
-    choose_temporary_name(text_string(&directory), &self->temporary);
-    spw_status status = directory.failed ? fail_no_memory() : text_status(&self->temporary);
-    text_free(&directory);
-    char handle[48];
-    (void)snprintf(handle, sizeof handle, "/proc/self/fd/%d", self->file.descriptor);
-    if (!status && linkat(AT_FDCWD, handle, AT_FDCWD, self->temporary.bytes, AT_SYMLINK_FOLLOW))
-        status = fail_with_errno("write", self->file.name);
-    if (status)
-        self->temporary.length = 0;
-    return status;
-}
-
 spw_status new_file_seal(new_file *self) {
-    if (!self->destination)
+    if (!self->destination[0])
         return SPW_OK;
     /* Old contents are given up only for new ones that would survive a power cut. */
     if (self->replaces && fdatasync(self->file.descriptor) != 0 && errno != EINVAL)
@@ -335,21 +257,41 @@ spw_status new_file_seal(new_file *self) {
     int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
     if (copy < 0 || close(copy) != 0)
         return fail_with_errno("write", self->file.name);
-    return self->temporary.length ? SPW_OK : give_temporary_name(self);
-}
-
-spw_status new_file_commit(new_file *self) {
-    if (self->destination && rename(self->temporary.bytes, self->destination) != 0)
-        return fail_with_errno("replace", self->file.name);
-    self->temporary.length = 0;
     return SPW_OK;
 }
 
+spw_status new_file_commit(new_file *self) {
+    if (self->destination[0] &&
+        !temporary_commit(self->file.descriptor, self->temporary, self->destination))
+        return fail_with_errno("replace", self->file.name);
+    return SPW_OK;
+}
+
+spw_status new_files_commit(new_file *files, size_t count) {
+    backup *backups = calloc(count, sizeof *backups);
+    if (!backups)
+        return fail_no_memory();
+    spw_status status = SPW_OK;
+    size_t committed = 0;
+    while (!status && committed < count) {
+        /* Nothing can fail after the last rename. */
+        if (committed + 1 < count && files[committed].destination[0])
+            backup_take(&backups[committed], files[committed].destination);
+        status = new_file_commit(&files[committed]);
+        committed += !status;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (status && i < committed && !backup_restore(&backups[i]))
+            set_message("%s; %s was written all the same", spw_error_message(), files[i].file.name);
+        backup_drop(&backups[i]);
+    }
+    free(backups);
+    return status;
+}
+
 void new_file_close(new_file *self) {
-    if (self->temporary.length)
-        (void)unlink(self->temporary.bytes);
-    text_free(&self->temporary);
+    if (self->temporary[0])
+        (void)unlink(self->temporary);
     file_close(&self->file);
-    free(self->destination);
     *self = (new_file){0};
 }

@@ -2,6 +2,7 @@
 #ifndef SPW_BASE_FILES_H
 #define SPW_BASE_FILES_H
 
+#include "base/replace.h"
 #include "base/text.h"
 
 /* Zero is a closed file. */
@@ -55,8 +56,8 @@ char *path_resolve(const char *path);
  * directly. */
 typedef struct new_file {
     file file;
-    char *destination; /* with links followed; NULL when writing directly */
-    text temporary;    /* its name until the commit, once it has one */
+    char destination[PATH_MAX]; /* with links followed; "" when writing directly */
+    char temporary[PATH_MAX];   /* its name until the commit, if it has one */
     bool replaces;
 } new_file;
 
@@ -65,6 +66,8 @@ MUST_CHECK spw_status new_file_append(new_file *self, const void *from, uint64_t
 /* Does all that can fail for lack of space. */
 MUST_CHECK spw_status new_file_seal(new_file *self);
 MUST_CHECK spw_status new_file_commit(new_file *self);
+/* Commits all, or else puts back what was replaced. */
+MUST_CHECK spw_status new_files_commit(new_file *files, size_t count);
 void new_file_close(new_file *self);
 
 #endif

@@ -3,28 +3,18 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/formats.h"
 #include "base/settings.h"
 #include "base/types.h"
 #include "memory/convert.h"
 
 #define WRITE_BYTES (8 * MIB)
 
-static bool is_raw(const char *path, spw_format format) {
-    if (format != SPW_FORMAT_BY_NAME)
-        return format == SPW_FORMAT_RAW;
-    return ends_with(path, ".bin") || ends_with(path, ".raw");
-}
-
 static spw_status load_raw(file *input, const spw_load_options *options, host_tier *tier,
                            layout *layout, storage *storage) {
     if (!type_is_known(options->type))
         return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given",
                     input->name);
-    if (options->format == SPW_FORMAT_BY_NAME && npy_has_magic(input))
-        return fail(SPW_ERROR_FILE,
-                    "%s is named like a raw file but starts like a .npy file; rename it, or %s to "
-                    "take the header as data",
-                    input->name, setting_name(ADVICE_RAW));
     uint64_t items = input->bytes / type_bytes(options->type);
     if (input->bytes % type_bytes(options->type))
         return fail(SPW_ERROR_FILE,
@@ -73,16 +63,64 @@ static spw_status load_npy(file *input, const spw_load_options *options, host_ti
     return status ? status : convert_file(input, &header, layout->type, storage);
 }
 
+#define CONVERT_ADVICE "convert it to .npy, as numpy.save does"
+
+/* A signature outranks the name. Raw elements have none, so they need the name or the caller's
+ * word. */
+static spw_status check_contents(const file *input, spw_format format, bool raw) {
+    if (format == SPW_FORMAT_RAW)
+        return SPW_OK;
+    char start[FORMAT_START_BYTES];
+    size_t bytes = min_u64(input->bytes, sizeof start);
+    spw_status status = file_read(input, 0, start, bytes);
+    if (status)
+        return status;
+    file_format found = format_of_start(start, bytes);
+    if (raw && found.kind != FILE_UNKNOWN)
+        return fail(SPW_ERROR_FILE,
+                    "%s is named like a raw file but starts like %s; %s, or %s to take the header "
+                    "as data",
+                    input->name, found.title, found.kind == FILE_NPY ? "rename it" : CONVERT_ADVICE,
+                    setting_name(ADVICE_RAW));
+    if (found.kind == FILE_OTHER)
+        return fail(SPW_ERROR_FILE, "%s is %s, which Spillway cannot read; " CONVERT_ADVICE,
+                    input->name, found.title);
+    return SPW_OK;
+}
+
+static spw_status check_name(const char *path) {
+    file_format named = format_of_name(path);
+    if (named.kind == FILE_NPY || named.kind == FILE_RAW)
+        return SPW_OK;
+    file_format found = format_of_file(path);
+    if (found.kind == FILE_NPY)
+        return SPW_OK;
+    if (found.kind != FILE_UNKNOWN)
+        return fail(SPW_ERROR_ARGUMENT, "%s is %s, which Spillway cannot read; " CONVERT_ADVICE,
+                    path, found.title);
+    if (named.kind != FILE_UNKNOWN)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s is named like %s, which Spillway cannot read; " CONVERT_ADVICE
+                    ", or if it does hold raw elements, %s",
+                    path, named.title, setting_name(ADVICE_RAW));
+    if (!file_exists(path))
+        return fail(SPW_ERROR_ARGUMENT, "%s names no file; an array comes from a .npy or raw file",
+                    path);
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s is no .npy file and is not named .bin or .raw, so its format is unknown; if it "
+                "holds raw elements, %s",
+                path, setting_name(ADVICE_RAW));
+}
+
 spw_status array_file_load(const char *path, const spw_load_options *options, host_tier *tier,
                            layout *layout, storage *storage) {
-    bool raw = is_raw(path, options->format);
-    if (!raw && options->format == SPW_FORMAT_BY_NAME && !ends_with(path, ".npy"))
-        return fail(SPW_ERROR_ARGUMENT,
-                    "%s is not named .npy, .bin or .raw, so its format is unknown; if it holds raw "
-                    "elements, %s",
-                    path, setting_name(ADVICE_RAW));
+    bool raw = format_of_array(path, options->format) == FILE_RAW;
     file input = {0};
-    spw_status status = file_open(path, &input);
+    spw_status status = options->format == SPW_FORMAT_BY_NAME ? check_name(path) : SPW_OK;
+    if (!status)
+        status = file_open(path, &input);
+    if (!status)
+        status = check_contents(&input, options->format, raw);
     if (!status)
         status = (raw ? load_raw : load_npy)(&input, options, tier, layout, storage);
     file_close(&input);
@@ -91,7 +129,7 @@ spw_status array_file_load(const char *path, const spw_load_options *options, ho
 
 spw_status array_file_header(const char *path, spw_format format, const layout *layout,
                              text *header) {
-    return is_raw(path, format) ? SPW_OK : npy_format_header(layout, header);
+    return format_of_array(path, format) == FILE_RAW ? SPW_OK : npy_format_header(layout, header);
 }
 
 static spw_status write_header(new_file *output, spw_format format, const layout *layout) {

@@ -207,14 +207,14 @@ spw_status npy_parse(const char *dictionary, npy_header *header) {
     return layout_measure(&header->layout) ? SPW_ERROR_FILE : SPW_OK;
 }
 
-bool npy_has_magic(const file *input) {
+static bool has_magic(const file *input) {
     char start[MAGIC_BYTES];
     return input->bytes >= MAGIC_BYTES && !file_read(input, 0, start, MAGIC_BYTES) &&
            !memcmp(start, magic, MAGIC_BYTES);
 }
 
 static spw_status read_dictionary(const file *input, npy_header *header, text *dictionary) {
-    if (!npy_has_magic(input))
+    if (!has_magic(input))
         return fail(SPW_ERROR_FILE, "it is not a .npy file; if it holds raw elements, %s",
                     setting_name(ADVICE_RAW));
     unsigned char version[2];

@@ -11,7 +11,6 @@ typedef struct npy_header {
     uint64_t data_offset;
 } npy_header;
 
-bool npy_has_magic(const file *input);
 /* Also checks that the file is as long as the header says. Finish the layout, failed or not. */
 MUST_CHECK spw_status npy_read_header(const file *input, npy_header *header);
 /* Parses the header's dictionary. The message does not name the file. */

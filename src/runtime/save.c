@@ -2,8 +2,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/formats.h"
 #include "memory/array_file.h"
 #include "runtime/runtime.h"
+
+static spw_status check_format(const spw_output *output, const char *destination) {
+    char refusal[REFUSAL_BYTES];
+    spw_status status = format_check_array(output->path, destination, output->format, refusal);
+    return status ? fail(status, "%s", refusal) : SPW_OK;
+}
+
+static void note_unknown_name(const spw_output *output) {
+    if (output->format == SPW_FORMAT_BY_NAME && format_of_name(output->path).kind == FILE_UNKNOWN)
+        note(&output->array->context->notes,
+             "the name %s tells no format, so the array is saved as .npy; a name that ends in .bin "
+             "or .raw gets raw elements",
+             output->path);
+}
 
 static spw_status check_outputs(const spw_output *outputs, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -14,6 +29,9 @@ static spw_status check_outputs(const spw_output *outputs, size_t count) {
         if (outputs[i].array->acquired)
             return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first",
                         outputs[i].path);
+        spw_status status = check_format(&outputs[i], "");
+        if (status)
+            return status;
     }
     return SPW_OK;
 }
@@ -30,6 +48,21 @@ static spw_status compute(const spw_output *outputs, size_t count) {
     }
     spw_status status = chain_bring_home(context, launch_count, arrays, count);
     free(arrays);
+    return status;
+}
+
+static spw_status open_output(const spw_output *output, new_file *files, size_t index) {
+    const char *destination = files[index].destination;
+    spw_status status = new_file_open(output->path, &files[index]);
+    if (status || !*destination)
+        return status;
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(files[i].destination, destination) == 0)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "%s would be written twice; give each output its own file", output->path);
+    status = check_format(output, destination);
+    if (!status)
+        note_unknown_name(output);
     return status;
 }
 
@@ -53,13 +86,16 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
         return fail_no_memory();
     /* Opened first, so that a wrong path does not cost the whole computation. */
     for (size_t i = 0; !status && i < count; i++)
-        status = new_file_open(outputs[i].path, &files[i]);
+        status = open_output(&outputs[i], files, i);
     if (!status)
         status = compute(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
         status = write_output(&outputs[i], &files[i]);
-    for (size_t i = 0; !status && i < count; i++)
-        status = new_file_commit(&files[i]);
+    /* Sealing a large file takes long, and this is the caller's last chance to stop. */
+    if (!status)
+        status = context_proceed(outputs[0].array->context);
+    if (!status)
+        status = new_files_commit(files, count);
     for (size_t i = 0; i < count; i++)
         new_file_close(&files[i]);
     free(files);
@@ -74,12 +110,15 @@ spw_status spw_output_header(const spw_output *output, void *to, size_t room, si
     if (!output || !output->array || !output->path || !bytes || (room && !to))
         return fail(SPW_ERROR_ARGUMENT, "spw_output_header needs an output and room for a size");
     text header = {0};
-    spw_status status =
-        array_file_header(output->path, output->format, &output->array->layout, &header);
+    spw_status status = check_format(output, "");
+    if (!status)
+        status = array_file_header(output->path, output->format, &output->array->layout, &header);
     if (!status)
         *bytes = header.length;
-    if (!status && header.length && header.length <= room)
+    if (!status && header.length && header.length <= room) {
         memcpy(to, header.bytes, header.length);
+        note_unknown_name(output);
+    }
     text_free(&header);
     return status;
 }

@@ -84,9 +84,10 @@ static bool is_stale(const char *path) {
     return !strcmp(read_file(path, &count), stale);
 }
 
-/* A file is whole and right, or else as it was; and then it is made stale again. */
-static void check_result(bool must_be_new) {
-    if (!must_be_new && is_stale("out.npy"))
+/* A file is whole and right after a success, and is then made stale again; else it is as it was. */
+static void check_result(bool succeeded) {
+    REQUIRE(is_stale("out.npy") == !succeeded);
+    if (!succeeded)
         return;
     size_t count;
     const char *contents = read_file("out.npy", &count);
@@ -95,8 +96,9 @@ static void check_result(bool must_be_new) {
     write_text("out.npy", stale);
 }
 
-static void check_json(const char *path, bool must_be_new, const char *last_key) {
-    if (!must_be_new && is_stale(path))
+static void check_json(const char *path, bool succeeded, const char *last_key) {
+    REQUIRE(is_stale(path) == !succeeded);
+    if (!succeeded)
         return;
     size_t count;
     turns_pause(true);

@@ -1,3 +1,8 @@
+# Preloaded into programs that are built without the sanitizers too.
+add_library(spillway_renames MODULE renames.c)
+target_compile_options(spillway_renames PRIVATE -fno-sanitize=all)
+target_link_options(spillway_renames PRIVATE -fno-sanitize=all)
+
 # Older OpenCL headers know no layers; the tests that need this one then skip.
 if(NOT TARGET spillway_layer)
   return()

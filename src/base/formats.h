@@ -1,0 +1,48 @@
+/* Telling a file's format by its name and by its first bytes, and what an output may replace. The
+ * command and the MPI library compile this file too, so it needs the C library alone. */
+#ifndef SPW_BASE_FORMATS_H
+#define SPW_BASE_FORMATS_H
+
+#include <limits.h>
+
+#include "spillway.h"
+
+typedef enum file_kind {
+    FILE_UNKNOWN,
+    FILE_NPY,
+    FILE_RAW,
+    FILE_JSON,
+    FILE_HTML,
+    FILE_TEXT, /* a name such as .txt, which suits any text */
+    FILE_OTHER
+} file_kind;
+
+typedef struct file_format {
+    file_kind kind;
+    const char *title; /* such as "an HDF5 file" */
+} file_format;
+
+enum {
+    FORMAT_START_BYTES = 2056, /* all signatures lie within these */
+    REFUSAL_BYTES = PATH_MAX + 256
+};
+
+/* By the extension, in any case. */
+file_format format_of_name(const char *path);
+/* By a signature, which raw elements and most text lack. */
+file_format format_of_start(const char *start, size_t bytes);
+/* Likewise; unknown too for what is no regular file or cannot be read. */
+file_format format_of_file(const char *path);
+
+/* FILE_RAW or FILE_NPY. */
+file_kind format_of_array(const char *path, spw_format format);
+
+/* Both fill `refusal` when they fail: if the name promises another format than the one written, or
+ * if a file of another format would be lost. `destination` is that of destination_find, or "" to
+ * check the name alone. An array whose format the caller has chosen may go under any name. */
+spw_status format_check_array(const char *path, const char *destination, spw_format format,
+                              char refusal[REFUSAL_BYTES]);
+spw_status format_check_document(const char *path, const char *destination, file_kind written,
+                                 char refusal[REFUSAL_BYTES]);
+
+#endif
