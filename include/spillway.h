@@ -355,7 +355,9 @@ typedef struct spw_array_info {
 } spw_array_info;
 
 typedef enum spw_format {
-    SPW_FORMAT_BY_NAME, /* .bin and .raw are raw. Else .npy; loading insists on that name. */
+    /* .bin and .raw, in any case, are raw. Else .npy, but saving refuses the name of another
+     * format, such as .h5, and loading refuses a file that starts like another format. */
+    SPW_FORMAT_BY_NAME,
     SPW_FORMAT_NPY,
     SPW_FORMAT_RAW
 } spw_format;
@@ -431,8 +433,10 @@ typedef struct spw_output {
 } spw_output;
 
 /* Runs what the arrays depend on, writes each beside its destination, and renames them into place
- * once all are whole. A failure before that leaves every existing file as it was. The arrays must
- * share a context. A path that cannot be written gives SPW_ERROR_FILE before anything runs. */
+ * once all are whole. A failure leaves every file as it was, unless its message says otherwise. The
+ * arrays must share a context. Before anything runs, a path that cannot be written gives
+ * SPW_ERROR_FILE, and a path that is given twice or holds a file of another format gives
+ * SPW_ERROR_ARGUMENT. A name of no known format gets a note. */
 spw_status spw_arrays_save(const spw_output *outputs, size_t count);
 
 /* spw_arrays_save for one array, in the format that the name implies. */
@@ -730,7 +734,7 @@ spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes
                            spw_array **slice);
 
 /* What spw_arrays_save would write before the elements. Sets `bytes`, and copies if there is room.
- */
+ * It refuses the same names, and gives the same note when it copies. */
 spw_status spw_output_header(const spw_output *output, void *to, size_t room, size_t *bytes);
 
 /* ---- Expressions ---------------------------------------------------------------------------- */
