@@ -184,3 +184,15 @@ def test_triples_are_not_taken_for_vectors_of_four(cli):
 def test_a_whole_array_in_host_memory_counts_against_the_host_budget(cli):
     line = "keys=zeros:8 table=zeros:8000000 size=8 n=8 --memory 1M --host-memory 8M"
     cli.fails(FAILURE, LOOKUP, line, "table")
+
+
+@pytest.mark.parametrize("group", ["--local 256", ""])
+def test_a_range_rounded_past_the_arrays_names_a_range_that_works(conforming, group):
+    conforming.save(x=noise(1000, np.int32))
+    line = f"x=x.npy y=zeros:1010 n=1000 -o y=out.npy {group} --global"
+    message = conforming.fails(WRONG_COMMAND, COPY, f"{line} 1024", "x", "too short")
+    items, flag = re.search(
+        r"lower --global to (\d+) in dimension 0 and give (\S+)", message
+    ).groups()
+    conforming.run(COPY, f"{line} {items} {flag}")
+    assert_same_bits(conforming.load("out"), np.pad(noise(1000, np.int32), (0, 10)))

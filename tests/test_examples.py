@@ -25,6 +25,8 @@ def run(*words, status=0):
     )
     assert ended.returncode == status, ended.stdout + ended.stderr
     assert ("Checked:" in ended.stdout) == (status == 0)
+    assert "declared row" not in ended.stderr
+    assert "same work" not in ended.stderr
     return ended
 
 

@@ -221,3 +221,113 @@ def test_a_pointer_that_an_extent_does_not_move_is_noted(cli):
     line = "ids=zeros:9 lengths=zeros:9 n=9 --access 'extent n, write ids[i0]"
     assert "lengths[*]" in cli.run(PLACES, line + "'").stderr
     assert "lengths[*]" not in cli.run(PLACES, line + ", write lengths[*]'").stderr
+
+
+# A work-item takes `pace` rows. The extent counts those rows, or with `scale` the work-items.
+BANDS = """\
+kernel void bands(global const uint *a, global uint *b, global uint *sums, int w, int n, int pace,
+                  int scale, int halo) {
+    int x = get_global_id(0), y = get_global_id(1), rows = n * scale;
+    if (x >= w || y * pace >= rows)
+        return;
+    uint sum = 0;
+    for (int r = y * pace; r < (y + 1) * pace && r < rows; r++) {
+        uint above = r >= halo ? a[(r - halo) * w + x] : 1;
+        uint below = r + halo < rows ? a[(r + halo) * w + x] : 2;
+        sum = sum * 31 + (b[r * w + x] = above * 3 + below);
+    }
+    sums[y * w + x] = sum;
+}
+"""
+
+
+def random_bands(seed):
+    random = np.random.default_rng(seed)
+    pace, group = int(random.choice([2, 2, 3, 4, 8])), int(random.choice([1, 2, 4, 16]))
+    items = int(random.integers(1, group * random.choice([3, 4, 12]) + 1))
+    counts_items, halo = random.random() < 0.4, int(random.integers(2))
+    rows = items * pace - (0 if counts_items else int(random.integers(pace)))
+    launched = -(-items // group) * group if random.random() < 0.4 else items
+    # One group's share of the arrays is about 24 KiB.
+    w = 4 * max(768 // (group * pace + 1), 1)
+    mode = random.choice(["write", "overwrite"])
+    access = (
+        f"extent n, read a[pace*i1-halo ... pace*i1+pace-1+halo][w], "
+        f"{mode} b[pace*i1 ... pace*i1+pace-1][w], {mode} sums[i1][w]"
+    )
+    arrays = {"a": noise((rows, w), seed=seed), "b": noise((rows, w)), "sums": noise((items, w))}
+    bindings = {name: name for name in arrays} | {"w": w, "pace": pace, "halo": halo}
+    bindings |= {"n": items, "scale": pace} if counts_items else {"n": rows, "scale": 1}
+    actions = [Create(name, "owned", values) for name, values in arrays.items()]
+    actions += [Launch(BANDS, access, bindings, (w, launched), (4, group)), Read("b"), Read("sums")]
+    return Scenario(f"seed {seed}", actions, cut_bytes=2 * arrays["a"].nbytes)
+
+
+def test_the_unit_of_an_extent_is_never_mistaken(compare):
+    compare([random_bands(seed) for seed in seeds(40)], [100 * KIB, 150 * KIB, 0])
+
+
+PAIRS = """\
+// spillway: extent h, read x[2*i0 ... 2*i0+1][w], reduce(+) rows
+kernel void pairs(global const uchar *x, global uint *rows, int w, int h) {
+    int y = 2 * get_global_id(0);
+    for (int r = y; r < y + 2 && r < h; r++)
+        atomic_add(rows, 1u + x[r * w + w - 1]);
+}
+"""
+
+
+def test_past_two_to_the_31_the_unit_is_certain_or_asked_for(conforming):
+    h, w = 48, 2**31 // 47
+    line = f"x=zeros:{h},{w} rows=zeros:1 w={w} h={h} --global {h // 2} -o rows=rows.npy --local"
+    conforming.fails(WRONG_COMMAND, PAIRS, f"{line} 16", "h", 16, 32, "smaller --local")
+    conforming.run(PAIRS, f"{line} 1")
+    assert conforming.load("rows").tolist() == [h]
+    assert conforming.report["tiles"] > 1
+
+
+def test_an_output_is_not_sized_by_an_extent_in_another_unit(cli):
+    cli.run(QUADS.replace("SCALE", "4"), "x=zeros:400 total=zeros:1 n=400 --global 100 -o y=y.npy")
+    assert cli.load("y").shape == (100,)
+
+
+# Its layers lie `ny + gap` rows apart, so the declaration is false unless `gap` is 0.
+PADDED = """\
+// spillway: extent ny, read in[nz][i1][nx], write out[nz][i1][nx]
+kernel void padded(global const uint *in, global uint *out, int nx, int ny, int nz, int gap) {
+    int x = get_global_id(0), y = get_global_id(1);
+    for (int z = 0; z < nz && x < nx && y < ny; z++)
+        out[(z * (ny + gap) + y) * nx + x] = in[(z * (ny + gap) + y) * nx + x] + 1;
+}
+"""
+PADDED_LINE = "in=in.npy out=out.npy nx=64 ny=1000 nz=4 --global nx,ny -o out=out.npy"
+
+
+@pytest.mark.parametrize("shape", [(4, 1002, 64), (4, 2000, 64), (4, 1000, 66), (2, 2, 64128)])
+def test_layers_that_the_shape_contradicts_are_refused(cli, shape):
+    cli.save(**{"in": noise(shape), "out": noise(shape)})
+    line = f"{PADDED_LINE} gap=2 --memory 340K"
+    cli.fails(WRONG_COMMAND, PADDED, line, "do not add up", "in", 64_000, str(shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "gap", "place"),
+    [
+        ((4 * 1002 * 64,), 2, "whole"),
+        ((4 * 1002, 64), 2, "whole"),
+        ((4 * 1002 * 64,), 0, "whole"),
+        ((4 * 1000 * 64 + 7,), 0, "streamed"),
+        ((8, 1000, 64), 0, "streamed"),
+    ],
+)
+def test_an_array_longer_than_its_layers_is_cut_only_if_it_has_no_padding(cli, shape, gap, place):
+    values = noise(shape)
+    cli.save(**{"in": values, "out": np.zeros_like(values)})
+    outcome = cli.run(PADDED, f"{PADDED_LINE} gap={gap} --memory 340K")
+    expected = np.zeros_like(values)
+    for z in range(4):
+        layer = slice(z * (1000 + gap) * 64, (z * (1000 + gap) + 1000) * 64)
+        expected.reshape(-1)[layer] = values.reshape(-1)[layer] + 1
+    assert_same_bits(cli.load("out"), expected)
+    assert (cli.reported_array("in")["place"] == "streamed") == (place == "streamed")
+    assert ("do not add up" in outcome.stderr) == (place == "whole")

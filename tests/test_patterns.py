@@ -157,6 +157,7 @@ def test_a_pattern_equals_its_plain_launch(device, oracle, pattern):
             assert Place.STREAMED in {array.describe().place for array in arrays.values()}
             assert context.report().peak_device_bytes <= budget
             assert pattern.steps == 1 or context.report().passes < pattern.steps
+            assert not [note for note in context.notes if "declared row" in note]
 
 
 @each_pattern

@@ -26,6 +26,8 @@ static const char *const spellings[SETTING_COUNT][SPW_CALLER_COMMAND + 1] = {
     [ADVICE_CAST] = {"convert it, for example with spw_load_options.cast",
                      "convert it, for example with astype or Context.load(dtype=...)",
                      "convert it, for example with --cast"},
+    [ADVICE_SWAP] = {"bind them the other way round for every second launch",
+                     "bind them the other way round for every second launch", "--swap"},
     [ADVICE_RAW] = {"load it with SPW_FORMAT_RAW", "read it with np.fromfile or np.memmap",
                     "bind it as raw:FILE"},
     [ADVICE_BIND_LOCAL] = {"bind a local pointer with spw_bind_local",

@@ -20,6 +20,7 @@ typedef enum setting {
     SETTING_VERIFY,
     /* Some callers lack these, or reach them in another way, so each is a whole piece of advice. */
     ADVICE_CAST,
+    ADVICE_SWAP,
     ADVICE_RAW,
     ADVICE_BIND_LOCAL,
     ADVICE_NO_SAMPLE,

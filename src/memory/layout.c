@@ -1,5 +1,6 @@
 #include "memory/layout.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,4 +43,18 @@ spw_status layout_copy(const layout *from, layout *to) {
 void layout_finish(layout *self) {
     free(self->fields);
     self->fields = NULL;
+}
+
+bool layout_has_stride(const layout *self, uint64_t bytes) {
+    uint64_t stride = self->item_bytes;
+    for (size_t axis = self->rank; axis && stride != bytes; axis--)
+        stride = multiply_or_max(stride, self->shape[axis - 1]);
+    return stride == bytes;
+}
+
+void layout_spell_shape(const layout *self, text *out) {
+    text_printf(out, "(");
+    for (size_t axis = 0; axis < self->rank; axis++)
+        text_printf(out, "%s%" PRIu64, axis ? ", " : "", self->shape[axis]);
+    text_printf(out, ")");
 }

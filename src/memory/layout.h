@@ -2,7 +2,7 @@
 #ifndef SPW_MEMORY_LAYOUT_H
 #define SPW_MEMORY_LAYOUT_H
 
-#include "base/status.h"
+#include "base/text.h"
 
 typedef struct layout {
     spw_type type;
@@ -20,5 +20,10 @@ MUST_CHECK spw_status layout_init(layout *self, spw_type type, size_t rank, cons
 MUST_CHECK spw_status layout_measure(layout *self);
 MUST_CHECK spw_status layout_copy(const layout *from, layout *to);
 void layout_finish(layout *self);
+
+/* Whether a step along some axis, or the whole array, is this many bytes. */
+bool layout_has_stride(const layout *self, uint64_t bytes);
+/* Appends the shape, as in "(4, 1002, 64)". */
+void layout_spell_shape(const layout *self, text *out);
 
 #endif

@@ -40,11 +40,9 @@ static bool shapes_agree(const layout *a, const layout *b) {
 
 static spw_status refuse_shape(const char *name, const layout *own, const layout *model) {
     text shapes[2] = {{0}};
-    const layout *layouts[] = {own, model};
-    for (size_t i = 0; i < 2; i++)
-        for (size_t axis = 0; axis < layouts[i]->rank; axis++)
-            text_printf(&shapes[i], "%s%" PRIu64, axis ? ", " : "", layouts[i]->shape[axis]);
-    set_message("%s has the shape (%s), but an array before it has (%s); nothing is broadcast, so "
+    layout_spell_shape(own, &shapes[0]);
+    layout_spell_shape(model, &shapes[1]);
+    set_message("%s has the shape %s, but an array before it has %s; nothing is broadcast, so "
                 "give arrays of one size and shape",
                 name, text_string(&shapes[0]), text_string(&shapes[1]));
     text_free(&shapes[0]);

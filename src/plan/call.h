@@ -3,6 +3,7 @@
 #define SPW_PLAN_CALL_H
 
 #include "kernel/kernel.h"
+#include "memory/layout.h"
 #include "memory/placement.h"
 
 typedef struct call {
@@ -10,7 +11,8 @@ typedef struct call {
     const int64_t *values;    /* for the declaration's expressions */
     placement *const *arrays; /* by parameter; NULL where none is bound */
     const spw_launch_options *options;
-    const table *tables; /* by parameter, for those that bounds look up */
+    const table *tables;          /* by parameter, for those that bounds look up */
+    const layout *const *layouts; /* of `arrays` */
 } call;
 
 const spw_parameter *call_parameter(const call *self, const clause *clause);

@@ -42,28 +42,80 @@ static spw_status pace_of(const call *call, const clause *clause, items items, p
     return SPW_OK;
 }
 
-/* The extent counts work-items, or else the rows of an array that is cut at another pace. */
-static spw_status choose_unit(extent *self, const call *call, items items, const pace *paces) {
-    uint64_t groups = items.padded / items.group_size, slack = 0;
-    uint64_t error = distance(items.padded, self->length);
-    bool has_choice = false;
-    self->rows_a_group = items.group_size;
-    for (size_t i = 0; i < call->kernel->declaration.count; i++) {
-        uint64_t rows = paces[i].rows, off = distance(multiply_or_max(rows, groups), self->length);
-        has_choice |= rows && rows != items.group_size;
-        slack = max_u64(slack, multiply_or_max(paces[i].offset, 2));
-        if (rows && off < error) {
-            error = off;
-            self->rows_a_group = rows;
-        }
+/* What the extent may count. A unit is given by how many of it a group covers. */
+typedef struct units {
+    bool has_choice;   /* some range moves at another pace than the work-items */
+    uint64_t declared; /* by `wrap` or an inner cut; else 0 */
+    bool declared_fits;
+    uint64_t least, most; /* of the units by which the launch covers the extent; 0 if none does */
+} units;
+
+/* Borders, and rounding the range to whole groups in either direction, explain a difference. */
+static void consider_unit(units *self, uint64_t unit, uint64_t length, uint64_t groups,
+                          uint64_t borders) {
+    if (groups > 1 && distance(multiply_or_max(unit, groups), length) > add_or_max(unit, borders))
+        return;
+    self->least = self->least ? min_u64(self->least, unit) : unit;
+    self->most = max_u64(self->most, unit);
+    self->declared_fits |= unit == self->declared;
+}
+
+static units find_units(const declaration *declared, uint64_t length, items items,
+                        const pace *paces) {
+    units found = {.declared = declared->wraps ? items.group_size : 0};
+    uint64_t groups = items.padded / items.group_size, borders = 0;
+    for (size_t i = 0; i < declared->count; i++) {
+        found.has_choice |= paces[i].rows && paces[i].rows != items.group_size;
+        borders = max_u64(borders, multiply_or_max(paces[i].offset, 2));
+        if (!found.declared && declared->clauses[i].outer_count)
+            found.declared = paces[i].rows;
     }
-    if (has_choice && groups > 1 && error > add_or_max(self->rows_a_group, slack))
+    consider_unit(&found, items.group_size, length, groups, borders);
+    for (size_t i = 0; i < declared->count; i++)
+        if (paces[i].rows)
+            consider_unit(&found, paces[i].rows, length, groups, borders);
+    return found;
+}
+
+static bool indices_fit_int(const call *call, items items, const pace *paces) {
+    const declaration *declared = &call->kernel->declaration;
+    bool fit = items.padded <= INT32_MAX;
+    for (size_t i = 0; i < declared->count; i++) {
+        const clause *clause = &declared->clauses[i];
+        uint64_t bytes = paces[i].rows ? call->arrays[clause->parameter]->bytes : 0;
+        fit &= bytes / call_parameter(call, clause)->element_bytes <= INT32_MAX;
+    }
+    return fit;
+}
+
+/* The extent counts work-items, or else the rows of an array that is cut at another pace. Where the
+ * declaration does not say which, only the sizes hint at the unit, and a frame in the wrong unit
+ * would skip rows. Tiles then do without frames unless indices would overflow. */
+static spw_status choose_unit(extent *self, const call *call, items items, const pace *paces,
+                              bool *has_frames) {
+    units found = find_units(&call->kernel->declaration, self->length, items, paces);
+    const char *name = call->kernel->signature.parameters[self->argument].info.name;
+    *has_frames = true;
+    if (!found.has_choice || found.declared_fits) {
+        self->rows_a_group = found.has_choice ? found.declared : items.group_size;
+        return SPW_OK;
+    }
+    if (!found.most)
         return fail(SPW_ERROR_ARGUMENT,
                     "the extent %s is %" PRIu64 ", which is neither the number of work-items nor "
                     "that of the rows that they cover; check it and %s",
-                    call->kernel->signature.parameters[self->argument].info.name, self->length,
-                    setting_name(SETTING_GLOBAL));
-    return SPW_OK;
+                    name, self->length, setting_name(SETTING_GLOBAL));
+    /* The largest unit takes the fewest work-items to be real, which is safe for `overwrite`. */
+    self->rows_a_group = found.most;
+    *has_frames = found.declared || !indices_fit_int(call, items, paces);
+    if (found.declared || !*has_frames || found.least == found.most)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "with so few groups along the cut, the extent %s could count %" PRIu64
+                " or %" PRIu64 " for each group, and indices past 2^31 depend on which; give a "
+                "smaller %s in dimension %u",
+                name, found.least, found.most, setting_name(SETTING_LOCAL),
+                call->kernel->declaration.dimension);
 }
 
 static spw_status check_reshaped(const extent *self, const call *call, const clause *clause,
@@ -160,14 +212,21 @@ static spw_status check_unit(const extent *self, const call *call, const pace *p
     return SPW_OK;
 }
 
-static spw_status take_clauses(extent *self, const call *call, items items, pace *paces) {
+/* The paces are by clause, and the caller frees them, failed or not. */
+static spw_status find_paces(const call *call, items items, pace **paces) {
     const declaration *declared = &call->kernel->declaration;
-    spw_status status = SPW_OK;
+    *paces = calloc(declared->count, sizeof **paces);
+    spw_status status = *paces ? SPW_OK : fail_no_memory();
     for (size_t i = 0; !status && i < declared->count; i++)
         if (!declared->clauses[i].whole)
-            status = pace_of(call, &declared->clauses[i], items, &paces[i]);
-    if (!status)
-        status = choose_unit(self, call, items, paces);
+            status = pace_of(call, &declared->clauses[i], items, &(*paces)[i]);
+    return status;
+}
+
+static spw_status take_clauses(extent *self, const call *call, items items, const pace *paces) {
+    const declaration *declared = &call->kernel->declaration;
+    bool has_frames;
+    spw_status status = choose_unit(self, call, items, paces, &has_frames);
     for (size_t i = 0; !status && i < declared->count; i++) {
         status = check_alike(declared, paces, i);
         if (!status)
@@ -175,7 +234,16 @@ static spw_status take_clauses(extent *self, const call *call, items items, pace
     }
     if (!status)
         status = check_unit(self, call, paces);
-    return status ? status : check_combination(self, call, items, paces);
+    if (!status)
+        status = check_combination(self, call, items, paces);
+    if (status)
+        return status;
+    uint64_t within =
+        divide_up(multiply_or_max(self->length, items.group_size), self->rows_a_group);
+    if (!has_frames)
+        extent_finish(self);
+    self->real_items = min_u64(items.real, within);
+    return SPW_OK;
 }
 
 spw_status extent_init(extent *self, const call *call, items items) {
@@ -188,9 +256,10 @@ spw_status extent_init(extent *self, const call *call, items items) {
                      .most_length = INT32_MAX,
                      .wraps = declared->wraps,
                      .bytes_a_group = calloc(call->kernel->signature.count, sizeof(uint64_t))};
-    pace *paces = calloc(declared->count, sizeof *paces);
-    spw_status status =
-        paces && self->bytes_a_group ? take_clauses(self, call, items, paces) : fail_no_memory();
+    pace *paces = NULL;
+    spw_status status = self->bytes_a_group ? find_paces(call, items, &paces) : fail_no_memory();
+    if (!status)
+        status = take_clauses(self, call, items, paces);
     free(paces);
     return status;
 }
@@ -200,10 +269,23 @@ void extent_finish(extent *self) {
     *self = (extent){0};
 }
 
+spw_status extent_counts_items(const call *call, items items, bool *result) {
+    const declaration *declared = &call->kernel->declaration;
+    uint64_t length = (uint64_t)call->values[declared->extent];
+    pace *paces;
+    spw_status status = find_paces(call, items, &paces);
+    *result = true;
+    for (size_t i = 0; !status && i < declared->count; i++) {
+        uint64_t rows = multiply_or_max(items.real, paces[i].rows) / items.group_size;
+        *result &= !paces[i].rows || distance(items.real, length) <= distance(rows, length);
+    }
+    free(paces);
+    return status;
+}
+
 items extent_items(const extent *self, items items) {
-    if (self->length)
-        items.real = min_u64(items.real, divide_up(multiply_or_max(self->length, items.group_size),
-                                                   self->rows_a_group));
+    if (self->real_items)
+        items.real = self->real_items;
     return items;
 }
 

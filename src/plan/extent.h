@@ -10,7 +10,8 @@
 #include "plan/rule.h"
 
 typedef struct extent {
-    uint64_t length; /* in rows; 0 if tiles see the whole launch */
+    uint64_t length;     /* in rows; 0 if tiles see the whole launch */
+    uint64_t real_items; /* that lie within the extent, even if tiles see the whole launch */
     size_t argument;
     uint64_t rows_a_group;
     uint64_t reach, write_reach; /* how many rows from its own a group touches, and writes */
@@ -20,9 +21,14 @@ typedef struct extent {
     uint64_t *bytes_a_group; /* by argument: how far its pointer moves as the frame does */
 } extent;
 
-/* Leaves it zero if the declaration has none. Finish it, failed or not. */
+/* Leaves it zero if the declaration has none, or its argument is not positive. Finish it, failed or
+ * not. */
 MUST_CHECK spw_status extent_init(extent *self, const call *call, items items);
 void extent_finish(extent *self);
+
+/* Whether the extent is nearer to the number of work-items than to the rows that any range covers.
+ * No array need be bound. */
+MUST_CHECK spw_status extent_counts_items(const call *call, items items, bool *result);
 
 /* Items past the extent must guard themselves, so they only pad. */
 items extent_items(const extent *self, items items);

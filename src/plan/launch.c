@@ -1,6 +1,7 @@
 /* Turning a call into a launch, and refusing one whose declaration cannot hold. */
 #include "plan/launch.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +17,10 @@ typedef struct builder {
     items items;
     rule *spare_rule;
     const use *uncuttable; /* one that the extent's frames cannot serve, or NULL */
+    /* The range whose array serves the fewest items, if that is not all of them. */
+    const rule *short_rule;
+    const clause *short_clause;
+    uint64_t served;
 } builder;
 
 static layering layering_for(const extent *extent, const use *use, const rule *rule) {
@@ -23,6 +28,45 @@ static layering layering_for(const extent *extent, const use *use, const rule *r
     if (!extent->length || (rule->layers == 1 && !periodic))
         return layering_flat(use->array);
     return (layering){rule->layers, extent->length * rule->row_bytes, rule->row_bytes, periodic};
+}
+
+static spw_status measure_length(builder *self, const rule *rule, const clause *clause) {
+    uint64_t served;
+    spw_status status = rule_count_served(rule, &self->call, clause, self->items, &served);
+    if (!status && served < (self->short_rule ? self->served : self->items.real)) {
+        self->short_rule = rule;
+        self->short_clause = clause;
+        self->served = served;
+    }
+    return status;
+}
+
+/* A frame packs its layers one extent apart. A kernel whose layers have padding between them would
+ * reach past the frame, so an array that is longer than its layers must show why. */
+static spw_status check_layers(builder *self, const clause *clause, use *use) {
+    const layout *array = self->call.layouts[clause->parameter];
+    layering shape = use->shape;
+    if (array->bytes == shape.layers * shape.layer_bytes || array->items % shape.layers ||
+        layout_has_stride(array, shape.layer_bytes))
+        return SPW_OK;
+    if (!layout_has_stride(array, array->bytes / shape.layers)) {
+        /* The rest may be spare room or padding. Uncut, the result is right either way. */
+        use->may_be_padded = true;
+        self->uncuttable = use;
+        return SPW_OK;
+    }
+    const spw_parameter *parameter = call_parameter(&self->call, clause);
+    text spelt = {0};
+    layout_spell_shape(array, &spelt);
+    set_message("the layers of %s do not add up to its array: with an extent of %" PRIu64
+                ", %s has %" PRIu64 " layers of %" PRIu64 " elements, but the shape %s has layers "
+                "of %" PRIu64 ". The extent must be the whole length of the cut bracket, padding "
+                "included; or drop the extent and declare %s[*]",
+                parameter->name, self->launch->extent.length, clause->text, shape.layers,
+                shape.layer_bytes / parameter->element_bytes, text_string(&spelt),
+                array->bytes / shape.layers / parameter->element_bytes, parameter->name);
+    text_free(&spelt);
+    return SPW_ERROR_ARGUMENT;
 }
 
 static spw_status add_rule(builder *self, const clause *clause, use *use) {
@@ -42,8 +86,9 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
         use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
     if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
         use->filler = rule;
-    return layering_is_flat(shape) ? rule_check_length(rule, &self->call, clause, self->items)
-                                   : SPW_OK;
+    if (shape.layers > 1)
+        return check_layers(self, clause, use);
+    return shape.periodic ? SPW_OK : measure_length(self, rule, clause);
 }
 
 static spw_status add_clause(builder *self, const clause *clause, use *use) {
@@ -130,13 +175,21 @@ static void check_recomputing(builder *self) {
 /* Gives up the extent: the launch then runs plainly, with every array whole. */
 static spw_status run_plainly(builder *self) {
     launch *launch = self->launch;
-    if (self->uncuttable && launch->extent.length > launch->extent.most_length)
+    bool overflows = self->uncuttable && launch->extent.length > launch->extent.most_length;
+    if (overflows && self->uncuttable->may_be_padded)
+        return fail(
+            SPW_ERROR_ARGUMENT,
+            "the layers of %s do not add up to its array, so %s cannot be cut, and uncut its "
+            "indices would pass 2^31; bind an array of exactly the declared size",
+            self->uncuttable->name, launch->name);
+    if (overflows)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s cannot be cut because of how it uses %s, and uncut its indices would pass "
                     "2^31; write results to an array of their own, declared without a halo",
                     launch->name, self->uncuttable->name);
     extent_finish(&launch->extent);
-    if (self->uncuttable)
+    launch->uncut = true;
+    if (self->uncuttable && !self->uncuttable->may_be_padded)
         launch->uses[self->uncuttable - launch->uses].conflicts = true;
     for (use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
         use->whole = true;
@@ -167,10 +220,13 @@ static spw_status add_uses(builder *self) {
     for (size_t i = 0; !status && i < declared->count; i++)
         if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
             status = add_use(self, &declared->clauses[i]);
+    if (!status && self->short_rule)
+        return rule_refuse_length(self->short_rule, &self->call, self->short_clause, self->items,
+                                  self->served);
     if (status || !declared->has_extent)
         return status;
     check_recomputing(self);
-    return self->uncuttable || !launch->extent.length ? run_plainly(self) : SPW_OK;
+    return self->uncuttable || !launch->extent.real_items ? run_plainly(self) : SPW_OK;
 }
 
 spw_status launch_init(launch *self, const call *call, const grid *grid) {
@@ -188,7 +244,7 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
         return fail_no_memory();
-    builder builder = {self, *call, items_of(grid), self->rules, NULL};
+    builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
     builder.call.values = memcpy(self->values, call->values, value_count * sizeof *self->values);
     if (call->tables)
         builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);

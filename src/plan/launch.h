@@ -33,8 +33,9 @@ typedef struct use {
     layering shape;
     access_mode accumulates; /* ACCESS_READ unless the launch only combines into it, in one way */
     bool whole, writes;
-    bool conflicts; /* it is whole only because tiles would share what they write */
-    bool constant;  /* in OpenCL's constant address space, whose buffers must stay small */
+    bool conflicts;     /* it is whole only because tiles would share what they write */
+    bool may_be_padded; /* the launch is uncut, since the array's layers may lie further apart */
+    bool constant;      /* in OpenCL's constant address space, whose buffers must stay small */
     uint64_t margin;
     int64_t origin; /* if the array is a slice: the byte, as the rules count, that is its first */
 } use;
@@ -46,6 +47,7 @@ typedef struct launch {
     /* Along the cut. The groups outside [first_group, end_group) have run, or run elsewhere. */
     uint64_t real_items, first_group, end_group;
     extent extent;
+    bool uncut;     /* its extent had to be given up, so every array is whole */
     bool irregular; /* some bound is not linear, so samples of its groups say little */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
     /* Set in a streaming pass's own copy: spans are then those of one layer, and periodic ones go

@@ -63,25 +63,46 @@ static bool leaves_table(const bound *self, items items, uint64_t item) {
     return !self->linear && expression_evaluate(self->formula, inputs, &value, NULL) && left;
 }
 
-spw_status rule_check_length(const rule *self, const call *call, const clause *clause,
-                             items items) {
+static uint64_t bytes_needed(const rule *self, items items) {
+    int64_t centre = last_centre(self, items);
+    return centre < 0 ? 0 : multiply_or_max((uint64_t)centre + 1, self->row_bytes);
+}
+
+spw_status rule_count_served(const rule *self, const call *call, const clause *clause, items items,
+                             uint64_t *served) {
     if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
         return fail(SPW_ERROR_ARGUMENT,
                     "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
                     "check %s, which is one less than the number of row starts",
                     items.real, clause->text, setting_name(SETTING_GLOBAL));
-    int64_t centre = last_centre(self, items);
+    uint64_t has = call->arrays[clause->parameter]->bytes, too_many = items.real;
+    *served = bytes_needed(self, items) <= has ? items.real : 0;
+    while (*served + 1 < too_many) {
+        items.real = *served + (too_many - *served) / 2;
+        *(bytes_needed(self, items) <= has ? served : &too_many) = items.real;
+    }
+    return SPW_OK;
+}
+
+spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause, items items,
+                              uint64_t served) {
     const spw_parameter *parameter = call_parameter(call, clause);
-    uint64_t has = call->arrays[clause->parameter]->bytes / parameter->element_bytes;
-    uint64_t needs =
-        multiply_or_max((uint64_t)centre + 1, self->row_bytes / parameter->element_bytes);
-    if (centre < 0 || needs <= has)
-        return SPW_OK;
-    return fail(SPW_ERROR_ARGUMENT,
-                "%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
+    const declaration *declared = &call->kernel->declaration;
+    set_message("%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
                 " for %" PRIu64 " work-items; bind a longer array, or check %s and the arguments",
-                parameter->name, has, clause->text, needs, items.real,
-                setting_name(SETTING_GLOBAL));
+                parameter->name, call->arrays[clause->parameter]->bytes / parameter->element_bytes,
+                clause->text,
+                multiply_or_max((uint64_t)last_centre(self, items) + 1,
+                                self->row_bytes / parameter->element_bytes),
+                items.real, setting_name(SETTING_GLOBAL));
+    /* With an extent, the items past the extent count as padding already. */
+    if (!served || declared->has_extent)
+        return SPW_ERROR_ARGUMENT;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s. If the range is rounded up and the kernel checks its own index, lower %s to "
+                "%" PRIu64 " in dimension %u and give %s",
+                spw_error_message(), setting_name(SETTING_GLOBAL), served, declared->dimension,
+                setting_name(SETTING_PAD));
 }
 
 static bool has_gap_after(const rule *self, items items, uint64_t item) {

@@ -21,9 +21,13 @@ items items_of(const grid *grid);
 /* Fails unless both bounds can be computed and never decrease. There must be an item. */
 MUST_CHECK spw_status rule_init(rule *self, const call *call, const clause *clause, items items);
 
-/* Fails if the array lacks the centre of the last item's range. */
-MUST_CHECK spw_status rule_check_length(const rule *self, const call *call, const clause *clause,
-                                        items items);
+/* Fails if a bound is looked up outside its array. Else `served` is the number of real items for
+ * which the array has the centre of the range. */
+MUST_CHECK spw_status rule_count_served(const rule *self, const call *call, const clause *clause,
+                                        items items, uint64_t *served);
+/* Says that the array serves too few items. */
+MUST_CHECK spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause,
+                                         items items, uint64_t served);
 
 /* Whether it is the same for every item: a window that depends on arguments alone. */
 static inline bool rule_is_fixed(const rule *self) {

@@ -35,12 +35,13 @@ static spw_status open_table(bound_call *self, const spw_kernel *kernel, size_t 
 
 spw_status bound_call_init(bound_call *self, const spw_kernel *kernel,
                            const spw_launch_options *options, bool with_arrays) {
-    self->call =
-        (call){&kernel->kernel, kernel->values, self->arrays, &self->options, self->tables};
+    self->call = (call){&kernel->kernel, kernel->values, self->arrays,
+                        &self->options,  self->tables,   self->layouts};
     size_t count = kernel->signature.parameter_count;
     for (size_t i = 0; i < count; i++) {
         spw_array *array = kernel->bindings[i].array;
         self->arrays[i] = array ? &array->storage.place : NULL;
+        self->layouts[i] = array ? &array->layout : NULL;
         self->tables[i] = (table){0};
     }
     spw_status status = options_read(options, &self->options, sizeof self->options);

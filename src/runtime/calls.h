@@ -8,6 +8,7 @@
 typedef struct bound_call {
     call call; /* points into the fields below */
     placement *arrays[MAX_ARGUMENTS];
+    const layout *layouts[MAX_ARGUMENTS];
     table tables[MAX_ARGUMENTS];
     spw_launch_options options;
     grid grid;

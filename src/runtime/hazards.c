@@ -1,10 +1,17 @@
 #include "runtime/hazards.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/settings.h"
+#include "plan/grid.h"
 
 #define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
+
+enum {
+    /* More kernels than a step is likely to have, and few enough to search at every launch. */
+    MOST_LOOKED_BACK = 16
+};
 
 /* The launch's use of the parameter's array, or NULL unless the parameter is cut. */
 static const use *cut_use(const spw_kernel *kernel, const launch *launch, size_t parameter) {
@@ -63,4 +70,158 @@ void hazards_note_grid_stride(spw_kernel *kernel, const launch *launch) {
         text_free(&line);
         kernel->noted_stride = true;
     }
+}
+
+static bool has_axis_of(const layout *array, uint64_t length) {
+    for (size_t axis = 0; axis < array->rank; axis++)
+        if (array->shape[axis] == length)
+            return true;
+    return false;
+}
+
+/* A kernel may walk any array in chunks of its own, and may split the array's rows or take several
+ * at once. The signs of a mistake are the length of another axis, or, in a launch of several
+ * dimensions, rows that straddle the array's rows. */
+static bool contradicts(const layout *array, uint64_t length, uint64_t stride, bool is_grid) {
+    if (array->rank < 2 || !array->bytes || !stride || layout_has_stride(array, stride))
+        return false;
+    uint64_t row = array->shape[array->rank - 1] * array->item_bytes;
+    return has_axis_of(array, length) || (is_grid && stride % row && row % stride);
+}
+
+/* The length of the innermost bracket that the array's shape contradicts, or 0. */
+static uint64_t find_false_length(const call *call, const clause *clause) {
+    const declaration *declared = &call->kernel->declaration;
+    const layout *array = call->layouts[clause->parameter];
+    uint64_t stride = call_parameter(call, clause)->element_bytes;
+    row_shape row;
+    if (clause->whole || call_row_shape(call, clause, &row))
+        return 0;
+    for (size_t b = clause->plain_count; b > clause->outer_count; b--) {
+        stride = multiply_or_max(stride, row.lengths[b - 1]);
+        if (contradicts(array, row.lengths[b - 1], stride, declared->dimension > 0))
+            return row.lengths[b - 1];
+    }
+    if (!clause->outer_count || call->values[declared->extent] <= 0)
+        return 0;
+    uint64_t extent = (uint64_t)call->values[declared->extent];
+    return contradicts(array, extent, multiply_or_max(stride, extent), false) ? extent : 0;
+}
+
+void hazards_note_rows(spw_kernel *kernel, const call *call) {
+    const declaration *declared = &kernel->kernel.declaration;
+    for (size_t i = 0; !kernel->noted_rows && i < declared->count; i++) {
+        const clause *clause = &declared->clauses[i];
+        uint64_t length = find_false_length(call, clause);
+        if (!length)
+            continue;
+        text shape = {0};
+        layout_spell_shape(call->layouts[clause->parameter], &shape);
+        note(&kernel->context->notes,
+             "the declared row is not the array's: %s has a bracket of %" PRIu64
+             " where the shape %s has another length. Rows run along the last axis; check the "
+             "arguments that give the lengths",
+             clause->text, length, text_string(&shape));
+        text_free(&shape);
+        kernel->noted_rows = true;
+    }
+}
+
+/* Whether the kernel's body names the parameter only as in `; name[...] = value`. */
+static bool is_only_assigned(const signature *signature, size_t parameter) {
+    const token *name = signature->parameters[parameter].name;
+    for (const token *at = signature->body_start; at < signature->body_end; at++) {
+        if (!tokens_match(at, name))
+            continue;
+        if (!token_among(at - 1, "; { } ) else") || !token_is(at + 1, "["))
+            return false;
+        const token *behind = token_behind_brackets(at + 1);
+        if (!token_is(behind, "=") || token_is(behind + 1, "="))
+            return false;
+    }
+    return true;
+}
+
+/* Whether the launch reads nothing that it writes, so that a second run changes nothing. */
+static bool is_idempotent(const record *record) {
+    const kernel *kernel = &record->kernel->kernel;
+    const launch *launch = &record->launch;
+    for (size_t i = 0; i < kernel->declaration.count; i++) {
+        const clause *clause = &kernel->declaration.clauses[i];
+        if (!launch->uses[launch->use_of_argument[clause->parameter]].writes ||
+            clause->mode == ACCESS_OVERWRITE)
+            continue;
+        if (clause->mode != ACCESS_WRITE ||
+            !is_only_assigned(&kernel->signature, clause->parameter))
+            return false;
+    }
+    return true;
+}
+
+static bool is_same_launch(const record *a, const record *b) {
+    const grid *one = &a->launch.grid, *other = &b->launch.grid;
+    if (a->kernel != b->kernel || memcmp(a->scalars, b->scalars, a->kernel->scalar_bytes) != 0 ||
+        memcmp(one->global, other->global, sizeof one->global) != 0 ||
+        memcmp(one->local, other->local, sizeof one->local) != 0)
+        return false;
+    for (size_t i = 0; i < a->launch.argument_count; i++)
+        if (a->launch.arguments[i].kind == SPW_PARAMETER_ARRAY &&
+            a->launch.uses[a->launch.use_of_argument[i]].array !=
+                b->launch.uses[b->launch.use_of_argument[i]].array)
+            return false;
+    return true;
+}
+
+static bool writes_arrays_of(const launch *writer, const launch *user) {
+    for (const use *use = writer->uses; use < writer->uses + writer->use_count; use++)
+        if (use->writes && launch_use_of(user, use->array))
+            return true;
+    return false;
+}
+
+/* The host cannot have changed an array that a recorded launch uses, so the chain tells all. */
+static bool repeats_recorded_launch(const record *added) {
+    const spw_context *context = added->kernel->context;
+    size_t first = subtract_or_zero(context->chain_count, MOST_LOOKED_BACK);
+    for (size_t k = context->chain_count; k > first; k--) {
+        const record *earlier = (const record *)context->chain[k - 1];
+        if (is_same_launch(earlier, added))
+            return is_idempotent(added);
+        if (writes_arrays_of(&earlier->launch, &added->launch))
+            return false;
+    }
+    return false;
+}
+
+static void advise_swap(const launch *launch, text *out) {
+    const use *end = launch->uses + launch->use_count;
+    for (const use *result = launch->uses; result < end; result++)
+        for (const use *input = launch->uses; result->writes && input < end; input++) {
+            const layout *from = &array_of(input->array)->layout;
+            const layout *to = &array_of(result->array)->layout;
+            if (input->writes || from->bytes != to->bytes || from->type != to->type)
+                continue;
+            text_printf(out, ". To feed %s back into %s, ", result->name, input->name);
+            if (current_caller() == SPW_CALLER_COMMAND)
+                text_printf(out, "give %s %s,%s", setting_name(ADVICE_SWAP), input->name,
+                            result->name);
+            else
+                text_printf(out, "%s", setting_name(ADVICE_SWAP));
+            return;
+        }
+}
+
+void hazards_note_repeat(const record *record) {
+    spw_kernel *kernel = record->kernel;
+    if (kernel->noted_repeat || kernel->generated.length || grid_is_empty(&record->launch.grid) ||
+        !repeats_recorded_launch(record))
+        return;
+    text advice = {0};
+    advise_swap(&record->launch, &advice);
+    note(&kernel->context->notes,
+         "the steps repeat the same work: %s is launched again with the same arguments, and "
+         "nothing that it reads has changed%s",
+         record->launch.name, text_string(&advice));
+    text_free(&advice);
+    kernel->noted_repeat = true;
 }

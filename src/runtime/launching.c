@@ -83,16 +83,22 @@ static spw_status check_fits(spw_context *context, const launch *launch) {
     return SPW_OK;
 }
 
-static void note_conflicts(spw_kernel *kernel, const launch *launch) {
+static void note_uncut(spw_kernel *kernel, const launch *launch) {
     bool found = false;
     for (size_t i = 0; !kernel->noted_conflict && i < launch->use_count; i++) {
-        if (!launch->uses[i].conflicts)
-            continue;
-        note(&kernel->context->notes,
-             "groups of %s may write parts of %s that other groups touch, so it is kept whole, as "
-             "%s[*]",
-             launch->name, launch->uses[i].name, launch->uses[i].name);
-        found = true;
+        const use *use = &launch->uses[i];
+        if (use->conflicts)
+            note(&kernel->context->notes,
+                 "groups of %s may write parts of %s that other groups touch, so it is kept whole, "
+                 "as "
+                 "%s[*]",
+                 launch->name, use->name, use->name);
+        else if (use->may_be_padded)
+            note(&kernel->context->notes,
+                 "the layers of %s do not add up to its array, so they may have padding between "
+                 "them, and %s runs uncut; an array of exactly the declared size would be streamed",
+                 use->name, launch->name);
+        found |= use->conflicts || use->may_be_padded;
     }
     kernel->noted_conflict |= found;
 }
@@ -108,8 +114,9 @@ static spw_status fill_record(record *self, const bound_call *call) {
         return status;
     self->launch.program = program->handle;
     self->launch.shared_bytes = call->options.shared_bytes;
-    note_conflicts(self->kernel, &self->launch);
+    note_uncut(self->kernel, &self->launch);
     hazards_note_grid_stride(self->kernel, &self->launch);
+    hazards_note_rows(self->kernel, &call->call);
     if (!call->options.allow_narrow_indices)
         status = hazards_check_indices(self->kernel, &self->launch);
     if (!status)
@@ -155,6 +162,7 @@ static spw_status record_call(spw_kernel *kernel, bound_call *call) {
     /* The record closes their views. */
     if (!grid_is_empty(&call->grid))
         memset(call->tables, 0, kernel->signature.parameter_count * sizeof *call->tables);
+    hazards_note_repeat(record);
     if (kernel->context->delegate.launch && !grid_is_empty(&call->grid))
         return delegate_launch(kernel->context, record);
     return chain_append(kernel->context, record);

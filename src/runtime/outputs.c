@@ -25,9 +25,12 @@ static spw_status count_rows(const bound_call *bound, const clause *clause, uint
     *rows = rule_rows(&rule, items);
     /* The extent is the array's length wherever it counts the same rows, borders included. */
     bool has_extent = declared->has_extent && call->values[declared->extent] > 0;
-    if (has_extent && (clause->outer_count || (rule.low.linear && rule.low.per_item == 1)))
+    bool counts_these = has_extent && clause->outer_count;
+    if (has_extent && !counts_these && rule.low.linear && rule.low.per_item == 1)
+        status = extent_counts_items(call, items, &counts_these);
+    if (counts_these)
         *rows = (uint64_t)call->values[declared->extent];
-    return SPW_OK;
+    return status;
 }
 
 static spw_status cover_clause(const bound_call *call, const clause *clause, coverage *result) {

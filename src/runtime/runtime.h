@@ -86,7 +86,7 @@ struct spw_kernel {
     bool rounds_exactly; /* it is generated, and gives the same numbers on any device */
     struct twins *twins; /* NULL without a team */
     size_t pending;
-    bool destroyed, described, noted_conflict, noted_stride;
+    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat;
 };
 
 static inline spw_array *array_of(const placement *place) {
