@@ -55,6 +55,11 @@ static outcome read_options(job *job, spw_formula *formula) {
     outcome result = asked->type ? read_type("--type", asked->type, &formula->type) : SUCCESS;
     if (!result && asked->count)
         result = evaluate_count(&(scope){job, NULL, "--count"}, asked->count, 0, &formula->count);
+    /* The library reads a count of 0 as none. */
+    for (size_t i = 0; !result && asked->count && !formula->count && i < job->binding_count; i++)
+        if (job->bindings[i].held && spw_array_description(job->bindings[i].held)->items)
+            return fail(WRONG_COMMAND, "--count is 0, but %s has elements; leave it out",
+                        job->bindings[i].name);
     if (!result && asked->lanes)
         result = evaluate_count(&(scope){job, NULL, "--lanes"}, asked->lanes, 1, &formula->lanes);
     return result;
@@ -68,14 +73,36 @@ static outcome record(const job *job, const spw_formula *formula, spw_array **ma
     return result ? result : check(spw_reduce(job->context, reduction, formula, made), NULL);
 }
 
+static bool mentions(const char *expression, const char *name) {
+    for (const char *at = expression; at && *at;) {
+        size_t length = identifier_length(at);
+        if (length == strlen(name) && !strncmp(at, name, length))
+            return true;
+        at += length ? length : 1;
+    }
+    return false;
+}
+
+/* A scalar that only serves to compute other values, as in `w=4 --lanes w`, is no unused operand.
+ */
+static bool only_serves_others(const job *job, const binding *scalar) {
+    const request *asked = job->request;
+    bool serves = mentions(asked->count, scalar->name) || mentions(asked->lanes, scalar->name);
+    for (const binding *each = job->bindings; each < result_of(job); each++)
+        serves |= !each->held && each != scalar && mentions(each->value, scalar->name);
+    return serves && !scalar->held && !mentions(asked->source, scalar->name);
+}
+
 static outcome record_formula(job *job) {
     size_t count = job->binding_count - 1;
     spw_operand *operands = calloc(count + 1, sizeof *operands);
     uint64_t *scalars = calloc(count + 1, sizeof *scalars);
-    spw_formula formula = {sizeof formula, job->request->source, operands, .operand_count = count};
+    spw_formula formula = {sizeof formula, job->request->source, .operands = operands};
     outcome result = operands && scalars ? SUCCESS : fail_no_memory();
-    for (size_t i = 0; !result && i < count; i++)
-        result = operand_of(job, &job->bindings[i], &scalars[i], &operands[i]);
+    for (size_t i = 0; !result && i < count; i++) {
+        result = operand_of(job, &job->bindings[i], &scalars[i], &operands[formula.operand_count]);
+        formula.operand_count += !only_serves_others(job, &job->bindings[i]);
+    }
     if (!result)
         result = read_options(job, &formula);
     if (!result)

@@ -297,3 +297,95 @@ def test_bad_operands_are_refused(any_context):
     assert_mentions(refused({"lanes": 2, "origin": 3}, x=np.ones(2)), "origin")
     assert_mentions(refused({"lanes": 2**63}, x=np.ones(2)), "lanes")
     assert_mentions(refused({"count": 2**64 - 1}), "count")
+
+
+@pytest.mark.parametrize(
+    ("expression", "in_c", "column", "word"),
+    [
+        ("2<x<5", lambda x: x * 0 + 1, 4, "chain"),
+        ("x==x==x", lambda x: x == 1, 5, "chain"),
+        ("x&1==0", lambda x: x * 0, 2, "brackets"),
+        ("x^2", lambda x: x ^ 2, 2, "pow"),
+        ("~(x>2)", lambda x: -1 - (x > 2), 1, "never false"),
+        ("x*(1/2)", lambda x: x * 0, 5, "fraction"),
+        ("(uint)x>-1", lambda x: x * 0, 8, "unsigned"),
+        ("x*0.1f==0.1", lambda x: x * 0, 7, "0.1f"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_pitfall_for_python_users_keeps_its_result_and_is_noted_once(
+    any_context, expression, in_c, column, word
+):
+    need_doubles(any_context)
+    x = np.arange(8, dtype=np.int32)
+    any_context.notes.clear()
+    for _ in range(2):
+        assert formula(any_context, expression, x=x).map().read().tolist() == in_c(x).tolist()
+    (note,) = any_context.notes
+    assert_mentions(note, f"expression:1:{column}", word)
+
+
+def notes_of(context, expression, **operands):
+    """Reducing no elements compiles nothing."""
+    context.notes.clear()
+    formula(context, expression, **operands).reduce("sum")
+    return context.notes
+
+
+NONE = np.zeros(0, np.int32)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "2<x && x<5",
+        "(2<x)<5",
+        "(x>2) == (x<5)",
+        "x>2 & x<5 | !x | isnan(x)",
+        "(x&1)==0",
+        "x<<1 < x>>1",
+        "x^1 ^ 0x2 ^ 255 ^ x",
+        "~x + !(x>2)",
+        "x/2 + 8/2 + 1.0f/x",
+        "x>-1",
+        "(float)x == 0.5",
+    ],
+)
+def test_plain_c_gets_no_note(any_context, expression):
+    need_doubles(any_context)
+    assert not notes_of(any_context, expression, x=NONE)
+
+
+def test_a_reduction_notes_pitfalls_and_unused_operands(any_context):
+    chain, axis, spare = notes_of(any_context, "0<x<9", x=NONE, axis=np.int32(1), spare=NONE)
+    assert_mentions(chain, "chain")
+    assert_mentions(axis, "axis", "spw_formula.lanes")
+    assert_mentions(spare, "spare", "no effect")
+    assert not notes_of(any_context, "i", gives_the_shape=NONE)
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("x>1 and x<3", "&&"),
+        ("x if x else 1", "condition ? x : y"),
+        ("not x", "!(condition)"),
+        ("np.sqrt(x)", "name alone"),
+        ("x//2", "floor"),
+        ("(x+0.5f)^2", "pow"),
+    ],
+)
+def test_python_syntax_is_refused_with_its_c_form(any_context, expression, advice):
+    with pytest.raises(SpillwayError) as caught:
+        notes_of(any_context, expression, x=NONE)
+    assert advice in str(caught.value)
+
+
+def test_the_command_notes_an_unused_operand_unless_it_serves_another(cli):
+    cli.save(x=np.arange(6, dtype=np.int32))
+    words = ["reduce", "sum", "x", "x=x.npy", "--device", cli.device.id]
+    outcome = cli.call([*words, "w=2", "axis=0", "--lanes", "w"])
+    assert outcome.stdout.split() == ["6", "9"]
+    (note,) = (line for line in outcome.stderr.splitlines() if "note:" in line)
+    assert_mentions(note, "axis", "--lanes")
+    assert_mentions(cli.call([*words, "--count", "0"], status=2).stderr, "--count", "x")

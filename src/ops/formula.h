@@ -6,7 +6,8 @@
 
 enum {
     /* With their shifts, the arguments stay within the 1024 bytes that every device takes. */
-    MOST_INPUTS = 48
+    MOST_INPUTS = 48,
+    MOST_PITFALLS = 8
 };
 
 /* An operand. In the generated source it is called in<its position>. */
@@ -17,11 +18,18 @@ typedef struct input {
     bool used;
 } input;
 
+typedef struct pitfall {
+    const char *explanation;
+    const char *at; /* in the expression */
+} pitfall;
+
 typedef struct formula {
     input inputs[MOST_INPUTS];
     size_t input_count;
     terms terms;
     term value;
+    pitfall pitfalls[MOST_PITFALLS]; /* the first of each kind */
+    size_t pitfall_count;
     bool narrowed; /* a double became a float, since the device has none */
 } formula;
 

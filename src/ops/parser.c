@@ -7,6 +7,7 @@
 #include "kernel/lexer.h"
 #include "ops/formula.h"
 #include "ops/literals.h"
+#include "ops/pitfalls.h"
 
 enum {
     MOST_NESTING = 200,
@@ -31,6 +32,42 @@ static bool starts_with(const char *at, const char *symbol) {
     return !strncmp(at, symbol, strlen(symbol));
 }
 
+static bool name_is(const char *at, const char *name) {
+    return name_length(at) == strlen(name) && starts_with(at, name);
+}
+
+/* The explanation may be NULL. */
+static void add_pitfall(const parser *self, const char *at, const char *explanation) {
+    formula *formula = self->formula;
+    for (size_t i = 0; i < formula->pitfall_count; i++)
+        if (formula->pitfalls[i].explanation == explanation)
+            return;
+    if (explanation && formula->pitfall_count < MOST_PITFALLS)
+        formula->pitfalls[formula->pitfall_count++] = (pitfall){explanation, at};
+}
+
+/* What to write for a word of Python, or NULL. */
+static const char *instead_of_python(const char *at) {
+    static const char *const words[][2] = {{"and", "&&"},
+                                           {"or", "||"},
+                                           {"not", "!(condition)"},
+                                           {"if", "condition ? x : y"},
+                                           {"where", "condition ? x : y"},
+                                           {"True", "1"},
+                                           {"False", "0"},
+                                           {"np", "the function's name alone"},
+                                           {"math", "the function's name alone"}};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (name_is(at, words[i][0]))
+            return words[i][1];
+    return NULL;
+}
+
+static spw_status refuse_python(const parser *self, const char *at) {
+    return refuse(self, at, "an expression is C, which has no '%.*s'; write %s",
+                  (int)name_length(at), at, instead_of_python(at));
+}
+
 static void advance(parser *self, size_t length) {
     self->at = skip_blanks(self->at + length);
 }
@@ -47,6 +84,10 @@ static spw_status refuse_unexpected(const parser *self, const char *expected) {
         return refuse(self, self->at, "an expression cannot assign; == compares");
     if (starts_with(self->at, "*") && self->at > self->expression && self->at[-1] == '*')
         return refuse(self, self->at - 1, "C has no **; write pow(x, y)");
+    if (starts_with(self->at, "/") && self->at > self->expression && self->at[-1] == '/')
+        return refuse(self, self->at - 1, "C has no //; write floor((double)x / y)");
+    if (instead_of_python(self->at))
+        return refuse_python(self, self->at);
     if (starts_with(self->at, "++") || starts_with(self->at, "--"))
         return refuse(self, self->at, "an expression cannot change its operands; add or take 1");
     return refuse(self, self->at, "expected %s%s", expected,
@@ -59,10 +100,6 @@ static spw_status expect(parser *self, const char *symbol, const char *expected)
 
 static bool is_step(const char *at) {
     return starts_with(at, "++") || starts_with(at, "--");
-}
-
-static bool name_is(const char *at, const char *name) {
-    return name_length(at) == strlen(name) && starts_with(at, name);
 }
 
 static spw_status parse_choice(parser *self, term *result);
@@ -85,10 +122,14 @@ static spw_status parse_number(parser *self, term *result) {
     *result = type_is_real(number.type)
                   ? term_real(self->terms, held_as(self, number.type), number.real)
                   : term_define(self->terms, number.type, "%" PRIu64 "ul", number.integer);
+    result->syntax.is_decimal = !starts_with(start, "0x") && !starts_with(start, "0X");
+    result->syntax.value = type_is_real(number.type) ? number.real : (double)number.integer;
     return SPW_OK;
 }
 
 static spw_status refuse_function(const parser *self, const char *name) {
+    if (instead_of_python(name))
+        return refuse_python(self, name);
     text known = {0};
     function_list(&known);
     set_message("there is no function '%.*s'; there are: %s", (int)name_length(name), name,
@@ -156,10 +197,13 @@ static spw_status parse_input(parser *self, input *found, const char *name, term
     *result =
         term_define(self->terms, held_as(self, found->type), "in%td%s",
                     found - self->formula->inputs, found->type == SPW_TYPE_BOOL ? " != 0" : "");
+    result->syntax.is_truth = found->type == SPW_TYPE_BOOL;
     return parse_subscript(self, found);
 }
 
 static spw_status refuse_name(const parser *self, const char *name) {
+    if (instead_of_python(name))
+        return refuse_python(self, name);
     text known = {0};
     for (size_t i = 0; i < self->formula->input_count; i++)
         text_printf(&known, "%s, ", self->formula->inputs[i].name);
@@ -208,9 +252,11 @@ static spw_status parse_cast(parser *self, spw_type type, const char *start, ter
     spw_status status = expect(self, ")", "')' behind the type");
     if (!status)
         status = parse_unary(self, result);
-    if (!status)
-        *result = term_convert(self->terms, *result, type);
-    return status;
+    if (status)
+        return status;
+    *result = term_convert(self->terms, *result, type);
+    result->syntax = (term_syntax){.is_truth = type == SPW_TYPE_BOOL};
+    return SPW_OK;
 }
 
 static spw_status parse_bracket(parser *self, term *result) {
@@ -219,12 +265,18 @@ static spw_status parse_bracket(parser *self, term *result) {
     if (type)
         return parse_cast(self, type, start, result);
     spw_status status = parse_choice(self, result);
-    return status ? status : expect(self, ")", "an operator or ')'");
+    if (status)
+        return status;
+    result->syntax.is_bare_comparison = false;
+    return expect(self, ")", "an operator or ')'");
 }
 
 static spw_status refuse_reals(const parser *self, const char *at, const char *symbol) {
     return refuse(self, at, "%s needs integers; %s", symbol,
-                  symbol[0] == '%' ? "write fmod(x, y)" : "cast its operands, as in (int)x");
+                  symbol[0] == '%' ? "write fmod(x, y)"
+                  : symbol[0] == '^'
+                      ? "write pow(x, y) for a power, or cast its operands, as in (int)x"
+                      : "cast its operands, as in (int)x");
 }
 
 static spw_status parse_prefixed(parser *self, term *result) {
@@ -235,7 +287,12 @@ static spw_status parse_prefixed(parser *self, term *result) {
         return status;
     if (*symbol == '~' && type_is_real(result->type))
         return refuse_reals(self, symbol, "~");
+    add_pitfall(self, symbol, pitfall_of_unary(*symbol, *result));
+    term_syntax inner = result->syntax;
     *result = term_unary(self->terms, *symbol, *result);
+    result->syntax = (term_syntax){.is_truth = *symbol == '!',
+                                   .is_decimal = inner.is_decimal && strchr("+-", *symbol),
+                                   .value = *symbol == '-' ? -inner.value : inner.value};
     return SPW_OK;
 }
 
@@ -285,6 +342,16 @@ static const infix *find_infix(const char *at) {
     return NULL;
 }
 
+static term combine(const parser *self, const char *symbol, term left, term right) {
+    bool joins_bits = strchr("&|^", symbol[0]) != NULL;
+    term result = term_binary(self->terms, symbol, left, right);
+    result.syntax.is_bare_comparison = is_comparison(symbol);
+    result.syntax.is_truth =
+        is_comparison(symbol) ||
+        (joins_bits && (symbol[1] || (left.syntax.is_truth && right.syntax.is_truth)));
+    return result;
+}
+
 static spw_status parse_binary(parser *self, unsigned least_precedence, term *result) {
     spw_status status = parse_unary(self, result);
     while (!status) {
@@ -295,10 +362,12 @@ static spw_status parse_binary(parser *self, unsigned least_precedence, term *re
         advance(self, strlen(found->symbol));
         term right;
         status = parse_binary(self, found->precedence + 1, &right);
-        if (!status && found->needs_integers && type_is_real(common_type(result->type, right.type)))
+        if (status)
+            return status;
+        if (found->needs_integers && type_is_real(common_type(result->type, right.type)))
             return refuse_reals(self, at, found->symbol);
-        if (!status)
-            *result = term_binary(self->terms, found->symbol, *result, right);
+        add_pitfall(self, at, pitfall_of_binary(found->symbol, *result, right));
+        *result = combine(self, found->symbol, *result, right);
     }
     return status;
 }

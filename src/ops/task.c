@@ -5,11 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/types.h"
+#include "kernel/lexer.h"
 #include "ops/literals.h"
 
 enum {
-    MOST_KEPT_KERNELS = 64
+    MOST_KEPT_KERNELS = 64,
+    MOST_REMEMBERED_NOTE_BYTES = 1 << 16
 };
 
 static spw_status check_type(spw_type type, const char *subject) {
@@ -115,6 +118,55 @@ static spw_status take_count(task *self) {
     return SPW_OK;
 }
 
+/* Delivers the current message as a note, unless the context has had the same one lately. */
+static spw_status note_once(spw_context *context) {
+    text *given = &context->formula_notes;
+    const char *message = spw_error_message();
+    size_t bytes = strlen(message) + 1;
+    if (memmem(text_string(given), given->length, message, bytes))
+        return SPW_OK;
+    if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
+        text_free(given);
+    text_append(given, message, bytes);
+    note(&context->notes, "%s", message);
+    return text_status(given);
+}
+
+/* An array that the expression never names may still be there to give the shape. */
+static bool gives_the_shape(const task *self, const spw_array *array) {
+    if (!array || &array->layout != self->model)
+        return false;
+    for (size_t i = 0; i < self->formula.input_count; i++) {
+        const spw_array *other = self->asked.operands[i].array;
+        if (other && self->formula.inputs[i].used && other->layout.rank == array->layout.rank)
+            return false;
+    }
+    return true;
+}
+
+static spw_status note_surprises(const task *self) {
+    const formula *formula = &self->formula;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < formula->pitfall_count; i++) {
+        set_message("%s", formula->pitfalls[i].explanation);
+        point_at("expression", self->asked.expression, formula->pitfalls[i].at);
+        status = note_once(self->context);
+    }
+    for (size_t i = 0; !status && i < formula->input_count; i++) {
+        const char *name = formula->inputs[i].name;
+        if (formula->inputs[i].used || gives_the_shape(self, self->asked.operands[i].array))
+            continue;
+        set_message("%s is taken for an operand, and has no effect since the expression does not "
+                    "use it",
+                    name);
+        if (token_among(&(token){.text = name, .length = strlen(name)}, "axis dim lane lanes"))
+            set_message("%s; a reduction gives a result for each column with %s",
+                        spw_error_message(), setting_name(SETTING_LANES));
+        status = note_once(self->context);
+    }
+    return status;
+}
+
 spw_status task_init(task *self, spw_context *context, const spw_formula *given) {
     *self = (task){.context = context};
     spw_status status = options_read(given, &self->asked, sizeof self->asked);
@@ -135,7 +187,7 @@ spw_status task_init(task *self, spw_context *context, const spw_formula *given)
     if (!status && self->formula.narrowed)
         note(&context->notes, "%s has no doubles, so the expression's numbers are floats",
              context->report.device->id);
-    return status;
+    return status ? status : note_surprises(self);
 }
 
 void task_finish(task *self) {

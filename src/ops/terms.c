@@ -16,9 +16,9 @@ term term_define(terms *self, spw_type type, const char *format, ...) {
     va_end(arguments);
     self->statements.failed |= length < 0 || (size_t)length >= sizeof value;
     const char *name = type_spelling(type);
-    text_printf(&self->statements, "    const %s t%u = (%s)(%s);\n", name, self->count, name,
-                value);
-    return (term){type, self->count++};
+    /* NVRTC follows a chain of const integers by recursion, and overflows its stack. */
+    text_printf(&self->statements, "    %s t%u = (%s)(%s);\n", name, self->count, name, value);
+    return (term){.type = type, .number = self->count++};
 }
 
 /* As bits, which neither the locale nor the compiler's reading of decimals can change. */
@@ -102,6 +102,10 @@ static term divide_integers(terms *self, char symbol, term left, term right) {
                        a, b);
 }
 
+bool is_comparison(const char *symbol) {
+    return strchr("<>=!", symbol[0]) && (symbol[1] == '=' || !symbol[1]);
+}
+
 term term_binary(terms *self, const char *symbol, term left, term right) {
     if (!strcmp(symbol, "&&") || !strcmp(symbol, "||"))
         return term_define(self, SPW_TYPE_INT32, "t%u != 0 %s t%u != 0", left.number, symbol,
@@ -111,7 +115,7 @@ term term_binary(terms *self, const char *symbol, term left, term right) {
     spw_type type = common_type(left.type, right.type);
     left = term_convert(self, left, type);
     right = term_convert(self, right, type);
-    if (strchr("<>=!", symbol[0]))
+    if (is_comparison(symbol))
         return term_define(self, SPW_TYPE_INT32, "t%u %s t%u", left.number, symbol, right.number);
     if (!type_is_real(type) && strchr("/%", symbol[0]))
         return divide_integers(self, symbol[0], left, right);
@@ -195,8 +199,11 @@ static term call_library(terms *self, const function *called, spw_type type,
     unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
     for (size_t i = 0; i < called->arity; i++)
         t[i] = term_convert(self, arguments[i], type).number;
-    if (called->kind == TEST)
-        return term_define(self, SPW_TYPE_INT32, "%s(t%u) != 0", called->name, t[0]);
+    if (called->kind == TEST) {
+        term truth = term_define(self, SPW_TYPE_INT32, "%s(t%u) != 0", called->name, t[0]);
+        truth.syntax.is_truth = true;
+        return truth;
+    }
     if (called->arity == 1)
         return term_define(self, type, "%s(t%u)", called->name, t[0]);
     if (called->arity == 2)

@@ -5,10 +5,19 @@
 
 #include "ops/dialect.h"
 
-/* A constant of the generated source, which is called t<number>. */
+/* How the user wrote a term. The parser fills this in, for the search for pitfalls. */
+typedef struct term_syntax {
+    bool is_truth;           /* a condition, whose value is 0 or 1 */
+    bool is_bare_comparison; /* with no brackets round it */
+    bool is_decimal;         /* a decimal number, perhaps with a sign */
+    double value;            /* of that number */
+} term_syntax;
+
+/* A variable of the generated source, which is called t<number> and is set once. */
 typedef struct term {
     spw_type type;
     unsigned number;
+    term_syntax syntax;
 } term;
 
 /* Running out of memory shows in `statements`. */
@@ -24,6 +33,9 @@ term term_convert(terms *self, term value, spw_type type);
 
 /* The type that C computes in for these operands. */
 spw_type common_type(spw_type a, spw_type b);
+
+/* Whether a binary operator is one of < <= > >= == and !=. */
+bool is_comparison(const char *symbol);
 
 /* The caller has checked that the operator takes such operands. */
 term term_unary(terms *self, char symbol, term value);
