@@ -550,3 +550,27 @@ def test_an_array_used_in_host_memory_has_unknown_traffic(context, add_file):
     context.kernel(add_file, access="read x[*], write y[i0]")(x=X, y=X.copy(), k=1, n=N)
     found = [(each.name, each.place, each.traffic_unknown) for each in context.report().arrays]
     assert found == [("x", "host", True), ("y", "streamed", False)]
+
+
+def test_an_unused_keyword_that_changes_nothing_gets_one_note(context, caplog):
+    row = MATRIX[1]
+    for _ in range(3):
+        assert context.reduce("sum", "x", x=row, axis=0, keepdims=False) == row.sum()
+        assert context.map("2<x<5", x=row, scale=2).tolist() == [1] * 4
+    starts = [message.split()[0] for message in caplog.messages]
+    assert starts == ["axis", "keepdims", "expression:1:4:", "scale"]
+
+
+@pytest.mark.parametrize("choice", ["gpu", "cuda", "cuda:0", "opencl:99", "pocl"])
+def test_a_device_that_is_absent_is_answered_with_the_cpu(cli, choice):
+    present = spillway.devices()
+    if any(device.type != "cpu" for device in present):
+        pytest.skip("about a machine with only a CPU")
+    with pytest.raises(spillway.Error) as caught, spillway.Context(choice) as context:
+        context.map("i", count=3)
+    assert f"{present[0].id} is a CPU" in str(caught.value)
+    assert 'Context(device="cpu")' in str(caught.value)
+    words = ["map", "i", "--count", "3", "-o", "-", "--device"]
+    complaint = cli.call([*words, choice], status=1 if choice == "gpu" or ":" in choice else 2)
+    assert "use --device cpu" in complaint.stderr
+    assert cli.call([*words, "cpu"]).stdout.split() == ["0", "1", "2"]

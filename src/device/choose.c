@@ -55,17 +55,6 @@ static const backend *backend_of_id(word id) {
     return NULL;
 }
 
-spw_status device_choice_check(const char *choice, const backend **only) {
-    for (word at = first_word(choice); at.start; at = next_word(at))
-        if (!word_is(at, "gpu") && !word_is(at, "cpu") && !word_is(at, "all") && !backend_of_id(at))
-            return fail(SPW_ERROR_ARGUMENT,
-                        "'%.*s' names no device; use gpu, cpu, all, or an id from %s such as "
-                        "opencl:0 or cuda:0",
-                        (int)at.length, at.start, setting_name(ADVICE_LIST_DEVICES));
-    *only = strchr(choice, ',') ? NULL : backend_of_id(first_word(choice));
-    return SPW_OK;
-}
-
 static bool word_allows(word self, const spw_device_info *info) {
     return word_is(self, "all") || word_is(self, info->id) ||
            (word_is(self, "gpu") && info->type == SPW_DEVICE_GPU) ||
@@ -107,19 +96,75 @@ spw_status device_best_language(const char *choice, language *best) {
     return status;
 }
 
+static const char *language_name(language language) {
+    return language == LANGUAGE_CUDA ? "CUDA (.cu)" : "OpenCL (.cl)";
+}
+
+/* Adds to the current message what each device is, and a choice that gives the best of them. */
+static void offer_devices(const device_list *list, const char *purpose) {
+    text offer = {0};
+    const spw_device_info *best = NULL;
+    for (size_t i = 0; i < list->count; i++) {
+        const spw_device_info *info = &list->items[i].info;
+        text_printf(&offer, "\n  %s is %s: %s", info->id,
+                    info->type == SPW_DEVICE_GPU   ? "a GPU"
+                    : info->type == SPW_DEVICE_CPU ? "a CPU"
+                                                   : "neither a GPU nor a CPU",
+                    info->name);
+        best = !best || is_better(info, best) ? info : best;
+    }
+    if (best) {
+        const char *choice = best->type == SPW_DEVICE_CPU ? "cpu" : best->id;
+        text_printf(&offer, "\n  %s on %s, use ", purpose, best->id);
+        if (current_caller() == SPW_CALLER_COMMAND)
+            setting_with_value(SETTING_DEVICE, choice, &offer);
+        else
+            setting_with_string(SETTING_DEVICE, choice, &offer);
+    }
+    set_message("%s%s", spw_error_message(), text_string(&offer));
+    text_free(&offer);
+}
+
+/* Likewise for this machine's devices of one language. The message stays if they cannot be listed.
+ */
+static void offer_language(language language) {
+    failure cause = {0};
+    failure_keep(&cause, SPW_ERROR_NO_DEVICE);
+    device_list list = {0};
+    spw_status status = backends[language]->list(&list);
+    (void)failure_repeat(&cause);
+    if (!status)
+        offer_devices(&list, language == LANGUAGE_CUDA
+                                 ? "To run CUDA (.cu) kernels, map or reduce"
+                                 : "To run OpenCL (.cl) kernels, map or reduce");
+    device_list_free(&list);
+    failure_clear(&cause);
+}
+
+spw_status device_choice_check(const char *choice, const backend **only) {
+    for (word at = first_word(choice); at.start; at = next_word(at)) {
+        if (word_is(at, "gpu") || word_is(at, "cpu") || word_is(at, "all") || backend_of_id(at))
+            continue;
+        set_message("'%.*s' names no device; use gpu, cpu, all, or an id from %s such as opencl:0 "
+                    "or cuda:0",
+                    (int)at.length, at.start, setting_name(ADVICE_LIST_DEVICES));
+        offer_language(LANGUAGE_OPENCL);
+        offer_language(LANGUAGE_CUDA);
+        return SPW_ERROR_ARGUMENT;
+    }
+    *only = strchr(choice, ',') ? NULL : backend_of_id(first_word(choice));
+    return SPW_OK;
+}
+
 static void explain_no_match(const char *choice, language language, const device_list *list) {
-    text present = {0};
-    for (size_t i = 0; i < list->count; i++)
-        text_printf(&present, "\n  %s is %s", list->items[i].info.id, list->items[i].info.name);
-    if (list->remarks.length)
-        text_printf(&present, "\n%.*s", (int)list->remarks.length - 1, list->remarks.bytes);
-    const char *what = language == LANGUAGE_CUDA ? "CUDA (.cu)" : "OpenCL (.cl)";
     if (choice)
-        set_message("no device that runs %s kernels matches '%s'%s", what, choice,
-                    text_string(&present));
+        set_message("no device that runs %s kernels matches '%s'", language_name(language), choice);
     else
-        set_message("no device here runs %s kernels%s", what, text_string(&present));
-    text_free(&present);
+        set_message("no device here runs %s kernels", language_name(language));
+    offer_devices(list, "To run");
+    if (list->remarks.length)
+        set_message("%s\n%.*s", spw_error_message(), (int)list->remarks.length - 1,
+                    list->remarks.bytes);
 }
 
 /* An id that was spelt out must exist, even if another word of the choice matches. */
@@ -236,6 +281,8 @@ spw_status device_choose_several(const char *choice, language language, device_t
     spw_status status = mates->items ? backends[language]->list(&list) : fail_no_memory();
     if (!status)
         status = pick_best(choice, language, &list, notes, &picked);
+    if (status == SPW_ERROR_NO_DEVICE && list.count == 0)
+        offer_language(language == LANGUAGE_CUDA ? LANGUAGE_OPENCL : LANGUAGE_CUDA);
     if (!status) {
         mates->count = find_mates(choice, picked, &list, mates->items);
         status = picked->backend->open(picked, tracer, opened);
