@@ -14,6 +14,7 @@ import numpy as np
 from bench.meters import resident_bytes, sampled
 from bench.rows import Row, mib, verdict
 from bench.setting import MIB, Setting, require
+from harness import abi, spillway
 from harness.library import Array, Context, Kernel
 
 FACTOR = 10
@@ -24,6 +25,7 @@ MEMORY_SLACK = 1.2
 # A smaller growth of the resident size counts as this much.
 MEMORY_NOISE = 2 * MIB
 BUDGET = 2 * MIB
+ROW = 64
 
 OPENCL = "kernel void k(global const uint *in, global uint *out) { long i = get_global_id(0);"
 CUDA = (
@@ -99,6 +101,36 @@ def _measure(setting: Setting, job: Job) -> tuple[float, int]:
     return min(seconds), max(growth)
 
 
+def _lend(setting: Setting, count: int) -> float:
+    """One chain of the Python package, with an ndarray for each launch."""
+    path = setting.source(Path("growth"))
+    head, sizes = (CUDA, {"n": ROW}) if path.suffix == ".cu" else (OPENCL, {})
+    source = f"// spillway: read in[i0], overwrite out[i0]\n{head} out[i] = in[i] + 1; }}"
+    zeros, rows = np.zeros(ROW, np.uint32), np.zeros((count, ROW), np.uint32)
+    with spillway.Context(setting.device, memory=BUDGET) as context:
+        kernel = context.kernel(path, source=source)
+        kernel(in_=zeros, out=np.empty_like(zeros), **sizes)
+        launches = [kernel.bind(in_=zeros, out=row, **sizes) for row in rows]
+        start = time.process_time()
+        context.run(launches)
+        seconds = time.process_time() - start
+    require(bool(np.all(rows == 1)), "a value is wrong")
+    return seconds
+
+
+def _scatter(setting: Setting, count: int) -> float:
+    """Single elements in a random order, with gaps that keep their ranges apart."""
+    write, one = abi.load().spw_array_write, np.ones(1, np.uint32)
+    offsets = (np.random.default_rng(1).permutation(count) * 2 * one.nbytes).tolist()
+    with Context(setting.device, BUDGET) as context:
+        array, address = context.create(np.uint32, 2 * count), one.ctypes.data
+        start = time.process_time()
+        failed = any(write(array.handle, offset, one.nbytes, address) for offset in offsets)
+        seconds = time.process_time() - start
+        require(not failed and np.array_equal(array.read(), [1, 0] * count), "a value is wrong")
+    return seconds
+
+
 def _row(name: str, show: Callable[[float], str], usual: float, large: float, slack: float) -> Row:
     ratio = large / usual
     return Row(
@@ -113,7 +145,7 @@ def _row(name: str, show: Callable[[float], str], usual: float, large: float, sl
 
 
 def tenfold(setting: Setting) -> Iterator[Row]:
-    """Time and memory for ten times the elements, steps, arrays and lines of source."""
+    """Time and memory for ten times the elements, steps, arrays, lines of source and writes."""
     for way, usual in USUAL.items():
         size = FACTOR * getattr(usual, way)
         seconds, growth = _measure(setting, usual)
@@ -121,3 +153,10 @@ def tenfold(setting: Setting) -> Iterator[Row]:
         name = f"{size:,} {way}"
         yield _row(f"{name}: time", "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
         yield _row(f"{name}: memory", mib, max(growth, MEMORY_NOISE), more_growth, MEMORY_SLACK)
+    for way, measure, count in (("ndarrays", _lend, 400), ("scattered writes", _scatter, 40_000)):
+        seconds, more_seconds = (
+            min(measure(setting, size) for _ in range(REPETITIONS))
+            for size in (count, FACTOR * count)
+        )
+        name = f"{FACTOR * count:,} {way}: time"
+        yield _row(name, "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
