@@ -45,14 +45,81 @@ def test_integer_expressions(make, most, named):
     ("body", "word"),
     [
         ("y[0] = " + "(" * 100_000, "k.cl:2"),
-        # The compiler has a lower limit, and its complaint would come first.
         ("#define DEEP " + "{" * 1024 + "}" * 1024 + "\n", 1024),
-        ("n = " * 20_000 + "1;", "involved"),
+        ("n = " * 2000 + "1;", "involved"),
     ],
     ids=["unclosed", "blocks", "assignments"],
 )
 def test_sources_past_a_limit(context, body, word):
     assert_mentions(refusal(context.kernel, "k.cl", source=HEAD + body + "}"), word, "k.cl:2")
+
+
+LONG = 30_000
+TOO_DEEP = {
+    "unary": ("y[0] = " + "~" * LONG + "1;", 2048),
+    "signs": ("y[0] = " + "- !" * LONG + "n;", 2048),
+    "stars": ("y[0] = " + "*&" * LONG + "n;", 2048),
+    "casts": ("y[0] = " + "(int)" * LONG + "n;", 1024),
+    "casts and signs": ("y[0] = " + "(uint)-" * 1000 + "n;", 2048),
+    "sizeof": ("y[0] = " + "sizeof " * LONG + "n;", 1024),
+    "choices": ("y[0] = " + "n ? 1 : " * LONG + "n;", 16384),
+    "assignments": ("n += " * LONG + "1;", 6144),
+    "comparisons": ("y[0] = " + "n < " * LONG + "n;", 6144),
+    "sums": ("y[0] = " + "n + " * LONG + "n;", 24576),
+    "sums of sums": ("y[0] = " + "(" * 3 + "n" + ("+n" * 10_000 + ")") * 3 + ";", 24576),
+    "commas": ("n++, " * LONG + "n++;", 12288),
+    "else if": ("if (n) { n++; } else " * 6000 + ";", 4096),
+    "loops": ("for (;;) " * LONG + ";", 4096),
+    "labels": ("".join(f"l{i}: " for i in range(LONG)) + ";", 4096),
+    "condition": ("#if " + "!" * LONG + "1\n#endif\n", 2048),
+    "macros": ("#define A " + "~" * 100 + "\n#define B " + "A " * 50 + "\ny[0] = B n;", 2048),
+}
+
+
+@pytest.mark.parametrize("kind", TOO_DEEP)
+def test_code_that_would_overflow_the_compilers_stack(context, kind):
+    body, limit = TOO_DEEP[kind]
+    message = refusal(context.kernel, "k.cl", source=HEAD + body + "}")
+    assert_mentions(message, "nested too deeply", limit, "k.cl")
+
+
+def test_deep_code_is_not_compiled_to_explain_another_fault(context):
+    source = "#if 1\n#error stop\n#endif\n" + HEAD + TOO_DEEP["unary"][0] + "}"
+    assert_mentions(refusal(context.kernel, "k.cl", source=source), "stop")
+
+
+def test_code_that_is_long_or_nearly_too_deep_runs(context):
+    unused = [
+        "#if 0\n" + TOO_DEEP["unary"][0] + "\n#endif",
+        "constant int table[] = {" + "-1, " * 15_000 + "};",
+        "static void branches(int n) {" + "if (n) { n++; } " * 5000 + "}",
+        "static void nested(int n) {" + "if (n) for (;;) n++; else " * 3000 + ";}",
+    ]
+    lines = [
+        "y[0] = " + "~" * 2000 + "n;",
+        "y[1] = " + "(int)" * 1000 + "n;",
+        "y[2] = " + "(1) * (1) * 1 + " * 9000 + "n;",
+        "y[3] = " + "sizeof(char) + " * 2000 + "n;",
+    ]
+    source = "\n".join([*unused, HEAD, *lines, "}"])
+    y = context.create(np.int32, 4)
+    context.kernel("k.cl", source=source, compiler_flags="-w").bind(y=y, n=7).launch(1)
+    assert y.read().tolist() == [7, 7, 9007, 2007]
+
+
+@pytest.mark.parametrize(("choices", "status"), [(2000, 0), (3000, FAILURE)])
+def test_nvrtc_has_limits_of_its_own(cli, choices, status):
+    facts = {**cli.device.facts, "id": "cuda:0", "version": "compute capability 8.0", "type": "gpu"}
+    (cli.folder / "card.json").write_text(json.dumps({"schema": 1, "devices": [facts]}))
+    body = "y[0] = " + "false ? 1 : " * choices + "2;"
+    (cli.folder / "k.cu").write_text(f"__global__ void k(int *y) {{ {body} }}")
+    words = ["plan", "k.cu", "y=zeros:4", "--global", "4", "--recorded", "card.json"]
+    with cli.start([*words, "--device", "cuda:0"]) as process:
+        complaint = process.communicate()[1]
+    if "need NVRTC" in complaint:
+        pytest.skip("no NVRTC")
+    assert process.returncode == status, complaint
+    assert not status or "about 2048" in complaint
 
 
 def test_a_source_in_memory_has_the_limit_of_a_file(context):

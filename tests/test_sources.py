@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from command import FAILURE, WRONG_COMMAND
+from command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
 from kernels import assert_same_bits, copy_of, noise
+
+from harness.library import Context, Place, SpillwayError
 
 STREAMED = "x=x.npy n=x.size --global n --memory 32K -o y=y.npy"
 
@@ -393,3 +395,153 @@ __global__ void ids(unsigned *y) {
     rank = np.arange(16384, dtype=np.uint32)
     assert_same_bits(cuda.load("y"), np.stack([rank, rank // 64, 0 * rank + 16384], axis=1))
     assert cuda.report["tiles"] > 1
+
+
+@pytest.fixture(scope="module")
+def small_context(opencl_device):
+    with Context(opencl_device.id, 64 * KIB) as opened:
+        yield opened
+
+
+@pytest.fixture
+def context(small_context):
+    small_context.notes.clear()
+    return small_context
+
+
+POINTER_TYPES = """\
+typedef __global int *const fixed;
+typedef fixed fixed_again;
+typedef global int *loose, cell;
+typedef const loose fixed_later;
+typedef global volatile int element, *restrict const listed;
+typedef global int *volatile changing;
+typedef global int *volatile changing;
+typedef int array[4];
+#define FIXED(name) global int *const name
+"""
+POINTERS = [
+    "fixed {}",
+    "fixed_again {}",
+    "fixed_later {}",
+    "const loose restrict {}",
+    "cell *const {}",
+    "listed {}",
+    "changing {}",
+    "global array {}",
+    "FIXED({})",
+    "global int {}[const]",
+    "global int {}[restrict 4]",
+]
+
+
+def test_pointers_that_are_const_or_behind_typedefs_are_streamed(context):
+    names = [f"p{i}" for i in range(len(POINTERS))]
+    parameters = ", ".join(map(str.format, POINTERS, names))
+    body = "".join(f"{name}[i] = i + {k};" for k, name in enumerate(names))
+    source = f"{POINTER_TYPES}kernel void k({parameters}) {{ long i = get_global_id(0); {body} }}"
+    access = "overwrite " + ", ".join(f"{name}[i0]" for name in names)
+    arrays = {name: context.create(np.int32, 20_000) for name in names}
+    context.kernel("k.cl", source=source, access=access).bind(arrays).launch()
+    for k, array in enumerate(arrays.values()):
+        assert_same_bits(array.read(), np.arange(20_000, dtype=np.int32) + k)
+        assert array.describe().place == Place.STREAMED
+
+
+HEAD = "kernel void k(global const int *x, global int *y) {"
+BODY = " long i = get_global_id(0); y[i] = x[i ? i - 1 : 0]; }\n"
+CLAUSES = "read x[i0-1 ... i0], overwrite y[i0]"
+
+
+def assert_runs(context, source, declared, **options):
+    count = 20_000 if declared else 64
+    values = noise(count, np.int32)
+    kernel = context.kernel("k.cl", source=source, **options)
+    y = context.create(np.int32, count)
+    kernel.bind(x=context.copy(values), y=y).launch(count)
+    assert_same_bits(y.read(), np.concatenate([values[:1], values[:-1]]))
+    assert [parameter.cut for parameter in kernel.signature().parameters] == [declared] * 2
+
+
+TYPED = [
+    f"// Spillway: {CLAUSES}",
+    f"// spillway {CLAUSES}",
+    f"//SPILLWAY : {CLAUSES}",
+    f"/** @spillway {CLAUSES} */",
+    f"/// Spillway - {CLAUSES}",
+    "/*! Spillway:\r\n * read x[i0-1 ... i0],\r\n * overwrite y[i0] */",
+    f"// spillway: {CLAUSES}".replace(" ", "\u00a0"),
+    "// spillway\uff1a read\u202fx[1\u00d7i0\u22121 \u2026 i0]\uff0c overwrite\ufeff y[i0]",
+    "// spillway: read x[i0-1 ... i0]\n//\u00a0overwrite\u00a0y[i0]",
+]
+
+
+@pytest.mark.parametrize("comment", TYPED, ids=range(len(TYPED)))
+def test_a_declaration_is_read_as_people_type_and_paste_it(context, comment):
+    assert_runs(context, f"{comment}\n{HEAD}{BODY}", declared=True)
+    assert_runs(context, HEAD + BODY, declared=True, access=comment.replace("\n * ", "\n"))
+    assert not context.notes
+
+
+def test_no_break_spaces_in_code_are_spaces(context):
+    source = f"// spillway: {CLAUSES}\n{HEAD}{BODY}".replace(" ", "\u00a0")
+    assert_runs(context, source, declared=True)
+
+
+PROSE = """\
+// Spillway: this kernel has no declaration yet
+// Spillway reads x[i] and writes y[i].
+// Spillway: read the manual [1] first
+// Spillway: wrap this in a function
+/* spillway is not needed here.
+ * read x[i], then store it */"""
+
+
+def test_prose_about_spillway_is_left_alone(context):
+    assert_runs(context, f"{PROSE}\n{HEAD}{BODY}", declared=False)
+    assert_runs(context, f"{PROSE}\n// spillway: {CLAUSES}\n{HEAD}{BODY}", declared=True)
+    assert not context.notes
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        (f"{HEAD}\n// spillway: {CLAUSES}\n{BODY}", 2),
+        (f"{HEAD}{BODY}// spillway: {CLAUSES}\n", 2),
+        (f"// spillway: {CLAUSES}\ntypedef int other;\n{HEAD}{BODY}", 1),
+        (f"\n#pragma spillway {CLAUSES}\n{HEAD}{BODY}", 2),
+        (f"// spilway: {CLAUSES}\n{HEAD}{BODY}", 1),
+        (f"// # spillway: {CLAUSES}\n{HEAD}{BODY}", 1),
+        (f"// Spillway: raed x[i0]\n{HEAD}{BODY}", 1),
+        (f"// Spillway: read x[i]\n{HEAD}{BODY}", 1),
+        (f"// Spillway: read x[i0] and copy it\n{HEAD}{BODY}", 1),
+    ],
+    ids=["inside", "below", "apart", "pragma", "misspelt", "marked", "typo", "name", "sentence"],
+)
+def test_what_looks_like_a_declaration_but_is_not_read_is_pointed_at(context, source, line):
+    assert_runs(context, source, declared=False)
+    (note,) = context.notes
+    assert_mentions(note, f"k.cl:{line}", "declaration")
+
+
+def test_the_declarations_of_other_kernels_get_no_note(context):
+    other = f"// spillway: {CLAUSES}\n{HEAD}{BODY}"
+    source = other.replace(" k(", " a(") + HEAD + BODY + other.replace(" k(", " b(")
+    assert_runs(context, source, declared=False, name="k")
+    assert not context.notes
+
+
+@pytest.mark.parametrize(("odd", "word"), [("\u2013", "dash"), ("\u00ac", "ASCII")])
+def test_an_ambiguous_character_in_a_declaration_is_pointed_at(context, odd, word):
+    with pytest.raises(SpillwayError) as caught:
+        context.kernel("k.cl", source=f"// spillway: read\u00a0x[i0 {odd} 1]\n{HEAD}{BODY}")
+    message, line, caret = str(caught.value).splitlines()[-3:]
+    assert_mentions(message, "k.cl:1", word)
+    assert line[caret.index("^")] == odd
+
+
+def test_a_macro_that_the_source_never_mentions_gets_a_note(context):
+    source = f"// Set UNUSED for nothing.\n{HEAD}{BODY}"
+    context.kernel("k.cl", source=source, defines=["UNUSED=1", "TILE=4"])
+    (note,) = context.notes
+    assert_mentions(note, "TILE", "k.cl")

@@ -335,20 +335,35 @@ static spw_status check_extent(reader *self, const token *first) {
                : SPW_OK;
 }
 
+/* Such a character is read as part of a name, and may look like the one that was meant. */
+static void explain_odd_character(const reader *self) {
+    const token *word = self->parser.next;
+    for (const char *at = word->text; at < word->text + word->length; at++) {
+        if ((unsigned char)*at < 0x80)
+            continue;
+        if (!strncmp(at, "\u2013", 3) || !strncmp(at, "\u2014", 3))
+            set_message(
+                "a long dash could mean two things; write - for a minus, or ... for a range");
+        else
+            set_message("this has a character outside ASCII, so it may help to retype it: %s",
+                        spw_error_message());
+        return;
+    }
+}
+
 static spw_status read_text(reader *self) {
     token_list tokens;
     spw_status status = tokenize(self->lexed, &tokens);
     if (status)
         return status;
     self->parser.next = tokens.first;
-    /* People paste the comment's text into --access. */
-    if (token_is(tokens.first, "spillway") && token_is(tokens.first + 1, ":"))
-        self->parser.next += 2;
     status = read_clauses(self);
     if (!status)
         status = check_extent(self, tokens.first);
-    if (status == self->parser.syntax_error)
+    if (status == self->parser.syntax_error) {
+        explain_odd_character(self);
         point_at_next(self);
+    }
     token_list_free(&tokens);
     return status;
 }
@@ -379,23 +394,21 @@ spw_status declaration_read(const source *source, const signature *kernel, const
         .source = source,
         .kernel = kernel,
         .result = result,
-        .lexed = access,
         .shown_name = setting_name(SETTING_ACCESS),
         .shown = access,
         .shown_start = access};
-    text comment = {0};
-    spw_status status = SPW_OK;
-    if (!access) {
-        const source_file *file = &source->files[SOURCE_MAIN];
-        status = comment_extract(source, kernel, &file, &comment);
+    comment found = {0};
+    spw_status status =
+        access ? comment_copy_access(access, &found.copy) : comment_extract(source, kernel, &found);
+    self.lexed = text_string(&found.copy);
+    if (!status && !access) {
         self.parser.syntax_error = SPW_ERROR_SOURCE;
-        self.lexed = text_string(&comment);
-        self.shown_name = file->path;
-        self.shown = self.shown_start = file->content.bytes;
+        self.shown_name = found.file->path;
+        self.shown = self.shown_start = found.file->content.bytes;
     }
     if (!status)
         status = read_text(&self);
-    text_free(&comment);
+    text_free(&found.copy);
     return status ? status : declare_the_rest(kernel, result);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/types.h"
 #include "kernel/comment.h"
+#include "kernel/depth.h"
 #include "kernel/parameter_types.h"
 #include "kernel/preprocess.h"
 #include "kernel/reach.h"
@@ -15,7 +16,8 @@ static spw_status prefer_compile_error(const kernel *self, spw_status status) {
         return status;
     failure first = {0};
     failure_keep(&first, status);
-    status = compiler_check(&self->compiler, &self->source, &self->outline);
+    bool may_compile = self->outline.source || depth_is_safe(&self->source);
+    status = may_compile ? compiler_check(&self->compiler, &self->source, &self->outline) : SPW_OK;
     if (status != SPW_ERROR_SOURCE)
         status = failure_repeat(&first);
     failure_clear(&first);
@@ -63,15 +65,54 @@ static void describe_accesses(kernel *self) {
 }
 
 static spw_status find_needed_code(kernel *self, const char *access) {
-    text comment = {0};
-    const source_file *file;
-    spw_status status =
-        access ? SPW_OK : comment_extract(&self->source, &self->signature, &file, &comment);
+    comment found = {0};
+    spw_status status = access ? comment_copy_access(access, &found.copy)
+                               : comment_extract(&self->source, &self->signature, &found);
     if (!status)
-        status = reach_from_kernel(&self->outline, &self->signature,
-                                   access ? access : text_string(&comment));
-    text_free(&comment);
+        status = reach_from_kernel(&self->outline, &self->signature, text_string(&found.copy));
+    text_free(&found.copy);
     return status;
+}
+
+static spw_status declare(kernel *self, const char *access) {
+    spw_status status =
+        declaration_read(&self->source, &self->signature, access, &self->declaration);
+    return status ? status : resolve_macros(self);
+}
+
+static spw_status remark_on_stray(kernel *self, const comment *taken) {
+    source_place stray;
+    spw_status status = comment_find_stray(&self->outline, &self->signature, taken, &stray);
+    if (status || !stray.file)
+        return status;
+    set_message("this looks like a declaration, but is not read; that of %s is a comment directly "
+                "above it, which starts with `spillway:`",
+                self->signature.name);
+    point_at(stray.file->path, stray.file->content.bytes, stray.at);
+    text_printf(&self->remark, "%s", spw_error_message());
+    return SPW_OK;
+}
+
+/* A comment with an informal marker that is no valid declaration may be prose, so it is no error.
+ */
+static spw_status declare_by_comment(kernel *self) {
+    comment found;
+    spw_status status = comment_extract(&self->source, &self->signature, &found);
+    if (!status)
+        status = declare(self, NULL);
+    if (status == SPW_ERROR_SOURCE && found.is_informal) {
+        text_printf(&self->remark,
+                    "the comment above %s is taken for prose, since it is no valid declaration: %s",
+                    self->signature.name, spw_error_message());
+        declaration_finish(&self->declaration);
+        free(self->macro_values);
+        self->macro_values = NULL;
+        status = declare(self, "");
+    } else if (!status) {
+        status = remark_on_stray(self, &found);
+    }
+    text_free(&found.copy);
+    return status ? status : text_status(&self->remark);
 }
 
 static bool lacks_header(const source *source) {
@@ -83,6 +124,8 @@ static spw_status read_code(kernel *self, const char *name, const char *access) 
     spw_status status = preprocess(&self->compiler, &self->source);
     if (!status)
         status = outline_init(&self->outline, &self->source);
+    if (!status && depth_check_code(&self->outline))
+        return SPW_ERROR_SOURCE;
     if (!status)
         status = signature_read(&self->outline, name, &self->signature);
     /* A header that was not found may hold the macros that the parameters are written with. */
@@ -107,10 +150,7 @@ spw_status kernel_init(kernel *self, compiler compiler, const char *path, const 
     if (!status)
         status = read_code(self, name, options->access);
     if (!status)
-        status =
-            declaration_read(&self->source, &self->signature, options->access, &self->declaration);
-    if (!status)
-        status = resolve_macros(self);
+        status = options->access ? declare(self, options->access) : declare_by_comment(self);
     if (!status)
         status = indices_read(&self->outline, &self->signature, self->declaration.dimension,
                               &self->indices);
@@ -127,6 +167,7 @@ void kernel_finish(kernel *self) {
         if (self->programs[i].handle)
             device->hooks->unload(device, self->programs[i].handle);
     free(self->macro_values);
+    text_free(&self->remark);
     declaration_finish(&self->declaration);
     signature_finish(&self->signature);
     outline_finish(&self->outline);

@@ -18,6 +18,7 @@ typedef struct kernel {
     bool never_strays; /* the library wrote it, so its arrays need no margins */
     /* By the grid's `guarded`. The first always exists; the others are made when needed. */
     program programs[8];
+    text remark; /* a note on a comment that looks like its declaration, but is not read */
 } kernel;
 
 /* Finish it, failed or not. */

@@ -13,6 +13,15 @@ static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }
 
+size_t unicode_space_length(const char *at) {
+    static const char *const spaces[] = {"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u200a",
+                                         "\u200b", "\u202f", "\u2060", "\u3000", "\ufeff"};
+    for (size_t i = 0; (unsigned char)*at >= 0x80 && i < COUNT_OF(spaces); i++)
+        if (!strncmp(at, spaces[i], strlen(spaces[i])))
+            return strlen(spaces[i]);
+    return 0;
+}
+
 static bool is_name_part(char c) {
     return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' ||
            c == '$' || (unsigned char)c >= 0x80;
@@ -38,7 +47,7 @@ const char *skip_comment(const char *at) {
 
 static const char *skip_space(const char *at, bool *passed_line_end) {
     for (;;) {
-        const char *next = skip_comment(at) + splice_length(at);
+        const char *next = skip_comment(at) + splice_length(at) + unicode_space_length(at);
         if (next == at && *at && strchr(" \t\r\n\f\v", *at)) {
             *passed_line_end |= *at == '\n';
             next++;
@@ -73,7 +82,8 @@ static const char *skip_number(const char *at) {
     for (at++;; at++) {
         bool sign = (*at == '+' || *at == '-') && strchr(hexadecimal ? "pP" : "eE", at[-1]);
         bool separator = *at == '\'' && is_name_part(at[1]);
-        if (!is_name_part(*at) && !sign && !separator && !(*at == '.' && at[1] != '.'))
+        bool is_part = is_name_part(*at) && !unicode_space_length(at);
+        if (!is_part && !sign && !separator && !(*at == '.' && at[1] != '.'))
             return at;
     }
 }
@@ -90,7 +100,7 @@ static token read_token(const char *at) {
         end = skip_raw_string(at + 1);
     } else if (is_name_part(*at)) {
         result.kind = TOKEN_NAME;
-        while (is_name_part(*end))
+        while (is_name_part(*end) && !unicode_space_length(end))
             end++;
     } else if (*at == '"' || *at == '\'') {
         result.kind = TOKEN_STRING;
@@ -178,6 +188,14 @@ const token *token_behind_angles(const token *opening) {
     return opening + 1;
 }
 
+const token *token_next_comma(const token *at, const token *end) {
+    while (at < end && !token_is(at, ","))
+        at = token_among(at, "( [ {") ? token_behind_brackets(at)
+             : token_is(at, "<")      ? token_behind_angles(at)
+                                      : at + 1;
+    return at < end ? at : end;
+}
+
 bool token_starts_directive(const token *at, const char *names) {
     return at->directive && at[-1].directive != at->directive && at[1].directive == at->directive &&
            token_among(at + 1, names);
@@ -228,8 +246,11 @@ void point_at(const char *name, const char *string, const char *at) {
     int before = (int)min_u64((uint64_t)(at - line), MOST_SHOWN_EACH_SIDE);
     int after = (int)min_u64(strcspn(at, "\r\n"), MOST_SHOWN_EACH_SIDE);
     char indent[MOST_SHOWN_EACH_SIDE];
-    for (int i = 0; i < before; i++)
-        indent[i] = at[i - before] == '\t' ? '\t' : ' ';
+    int columns = 0;
+    /* The later bytes of a UTF-8 character take no column. */
+    for (const char *each = at - before; each < at; each++)
+        if (((unsigned char)*each & 0xc0) != 0x80)
+            indent[columns++] = *each == '\t' ? '\t' : ' ';
     set_message("%s:%u:%td: %s\n%.*s\n%.*s^", name, line_of(string, at), at - line + 1,
-                spw_error_message(), before + after, at - before, before, indent);
+                spw_error_message(), before + after, at - before, columns, indent);
 }

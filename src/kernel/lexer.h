@@ -42,6 +42,9 @@ typedef struct token_list {
 MUST_CHECK spw_status tokenize(const char *string, token_list *tokens);
 void token_list_free(token_list *tokens);
 
+/* The bytes of the no-break, wide or invisible space that starts at `at` in UTF-8, or 0. */
+size_t unicode_space_length(const char *at);
+
 /* The end of the comment that starts at `at`, or `at` if none does. */
 const char *skip_comment(const char *at);
 
@@ -63,6 +66,8 @@ const token *token_partner(const token *bracket);
 const token *token_behind_brackets(const token *opening);
 /* Likewise for the angle brackets of a template. Without a partner, the token behind `opening`. */
 const token *token_behind_angles(const token *opening);
+/* The first comma outside all brackets, or `end`. */
+const token *token_next_comma(const token *at, const token *end);
 
 /* Whether `at` is the '#' of one of these directives. */
 bool token_starts_directive(const token *at, const char *names);

@@ -16,9 +16,9 @@ enum {
 /* What one pass over a declaration's tokens finds. */
 typedef struct parts {
     text type; /* all words but the last, which is the name */
-    const token *name, *type_word, *address_space, *stray, *object, *own_const;
+    const token *name, *type_word, *address_space, *stray, *object;
     unsigned indirections, stars;
-    bool is_const;
+    bool is_const, may_be_fixed;
 } parts;
 
 static void add_word(parts *self, const token *word) {
@@ -40,6 +40,7 @@ static const token *take_token(parts *self, const token *at, language language) 
     if (token_among(at, "[ *")) {
         self->indirections++;
         self->stars += token_is(at, "*");
+        self->may_be_fixed |= token_is(at, "["); /* as in `p[const]` */
         return token_partner(at);
     }
     if (token_is(at, "<")) {
@@ -48,7 +49,7 @@ static const token *take_token(parts *self, const token *at, language language) 
         return at - 1;
     }
     if (token_among(at, "const __const") && self->indirections)
-        self->own_const = at;
+        self->may_be_fixed = true;
     else if (token_among(at, qualifiers))
         self->is_const |= token_among(at, "const __const");
     else if (language == LANGUAGE_OPENCL && token_among(at, address_spaces))
@@ -65,26 +66,42 @@ static void take_apart(parts *self, const token *at, const token *end, language 
         at = take_token(self, at, language);
 }
 
-/* What the one typedef or alias of this name stands for. */
+/* Of `typedef global float cell, *row;`, reads the shared type and the declarator of `name`. */
+static void take_typedef_apart(parts *self, const entity *alias, const token *name,
+                               language language) {
+    const token *start = alias->first, *end = token_next_comma(start, alias->end);
+    if (end < name) {
+        const token *own = start;
+        while (own + 1 < end && !token_is(own, "*") && !token_is(own + 1, "["))
+            own++;
+        take_apart(self, start, own, language);
+    }
+    while (end < name) {
+        start = end + 1;
+        end = token_next_comma(start, alias->end);
+    }
+    take_apart(self, start, end, language);
+}
+
+/* What the typedef or alias of this name stands for. C may repeat a typedef, but in C++ a second
+ * one belongs to another namespace. */
 static bool read_alias(const outline *outline, const token *name, parts *meaning) {
     const entity_name *found = outline_find(outline, name);
-    if (!found ||
-        (found + 1 < outline->names + outline->name_count && tokens_match(found[1].name, name)))
+    language language = outline->source->language;
+    if (!found || (language == LANGUAGE_CUDA && found + 1 < outline->names + outline->name_count &&
+                   tokens_match(found[1].name, name)))
         return false;
     const entity *alias = &outline->entities[found->entity];
     bool is_using = token_is(alias->first, "using") && token_is(alias->first + 2, "=");
     if (!is_using && !entity_says(alias, "typedef"))
         return false;
-    take_apart(meaning, alias->first + (is_using ? 3 : 0), alias->end, outline->source->language);
-    if (is_using)
+    if (is_using) {
+        take_apart(meaning, alias->first + 3, alias->end, language);
         add_word(meaning, name);
+    } else {
+        take_typedef_apart(meaning, alias, found->name, language);
+    }
     return !meaning->stray && meaning->type_word;
-}
-
-static const token *find_const(const token *at, const token *end) {
-    while (at < end && !token_among(at, "const __const"))
-        at++;
-    return at < end ? at : NULL;
 }
 
 /* A typedef may hide that the parameter is a pointer, or an image. Other types are left for the
@@ -98,9 +115,11 @@ static void see_through_typedefs(const outline *outline, const token *first, par
         if (is_alias && meaning.object)
             self->object = first;
         if (is_alias && meaning.indirections && !self->indirections) {
-            self->own_const = find_const(first, self->name);
+            self->may_be_fixed = true;
             self->is_const = meaning.is_const;
-            self->address_space = meaning.address_space;
+            /* In `global row x`, the space is that of the elements only if `row` is an array. */
+            if (meaning.stars || meaning.address_space)
+                self->address_space = meaning.address_space;
             self->indirections = meaning.indirections;
             text_free(&self->type);
             self->type = meaning.type;
@@ -146,7 +165,7 @@ spw_status parameter_read(const outline *outline, const token *end, parameter *r
     }
     const token *space = found.address_space;
     result->name = found.name;
-    result->own_const = found.own_const;
+    result->may_be_fixed = found.may_be_fixed;
     result->info.kind = !found.indirections                            ? SPW_PARAMETER_SCALAR
                         : space && token_among(space, "local __local") ? SPW_PARAMETER_LOCAL
                                                                        : SPW_PARAMETER_ARRAY;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernel/depth.h"
 #include "kernel/includes.h"
 #include "kernel/probe.h"
 
@@ -175,6 +176,8 @@ static spw_status learn_include(const source *source, const probe *probe, const 
 static spw_status attempt(const compiler *compiler, source *source, computed_includes *known) {
     probe probe = {0};
     spw_status status = includes_join(source, known);
+    if (!status)
+        status = depth_check_conditions(source);
     if (!status)
         status = probe_run(compiler, source, &probe);
     if (!status) {

@@ -87,10 +87,17 @@ static const char *open_parameter_list(copier *self, const signature *kernel) {
     return is_empty ? "" : ", ";
 }
 
+static bool is_shifted(const parameter *each) {
+    return each->info.kind == SPW_PARAMETER_ARRAY && !each->is_constant;
+}
+
+/* A const pointer cannot be shifted, so its parameter is renamed and a variable takes the name. */
 static void add_opencl_parameters(copier *self, const signature *kernel) {
     for (size_t i = 0; i < kernel->count; i++)
-        if (kernel->parameters[i].own_const)
-            copier_drop(self, kernel->parameters[i].own_const);
+        if (is_shifted(&kernel->parameters[i]) && kernel->parameters[i].may_be_fixed) {
+            copier_drop(self, kernel->parameters[i].name);
+            text_printf(self->out, " spw_given%zu", i);
+        }
     const char *separator = open_parameter_list(self, kernel);
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
@@ -106,7 +113,12 @@ static void add_opencl_prologue(copier *self, const signature *kernel, unsigned 
             text_printf(self->out, " if (get_global_id(%u) >= get_global_size(%u)) return;", d, d);
     for (size_t i = 0; i < kernel->count; i++) {
         const parameter *each = &kernel->parameters[i];
-        if (each->info.kind == SPW_PARAMETER_ARRAY && !each->is_constant)
+        if (is_shifted(each) && each->may_be_fixed)
+            text_printf(self->out,
+                        " __typeof__(spw_given%zu) %s = (__global void *)((__global char "
+                        "*)spw_given%zu + spw_shift%zu);",
+                        i, each->info.name, i, i);
+        else if (is_shifted(each))
             text_printf(self->out, " %s = (__global void *)((__global char *)%s + spw_shift%zu);",
                         each->info.name, each->info.name, i);
     }

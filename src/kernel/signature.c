@@ -5,7 +5,7 @@
 #include "base/settings.h"
 #include "kernel/parameter.h"
 
-static bool is_kernel(const outline *outline, const entity *each) {
+bool entity_is_kernel(const outline *outline, const entity *each) {
     return each->kind == ENTITY_FUNCTION && each->body &&
            entity_says(each, outline->source->language == LANGUAGE_CUDA
                                  ? "__global__"
@@ -61,7 +61,7 @@ static spw_status find_kernel(const outline *outline, const char *name, const en
     *found = NULL;
     for (size_t i = 0; i < outline->count; i++) {
         const entity *each = &outline->entities[i];
-        if (!is_kernel(outline, each))
+        if (!entity_is_kernel(outline, each))
             continue;
         text_printf(&present, "%s", present.length ? ", " : "");
         spell_full_name(outline, each, &present);
@@ -120,14 +120,6 @@ static spw_status name_instance(const outline *outline, const char *name, signat
     return SPW_ERROR_ARGUMENT;
 }
 
-static const token *end_of_parameter(const token *at, const token *list_end) {
-    while (at < list_end && !token_is(at, ","))
-        at = token_among(at, "( [ {") ? token_behind_brackets(at)
-             : token_is(at, "<")      ? token_behind_angles(at)
-                                      : at + 1;
-    return at < list_end ? at : list_end;
-}
-
 spw_status signature_add(signature *self, parameter **added) {
     if (self->count == MAX_ARGUMENTS)
         return fail(SPW_ERROR_SOURCE,
@@ -146,7 +138,7 @@ static spw_status read_parameters(const outline *outline, signature *self) {
         return SPW_OK;
     spw_status status = SPW_OK;
     while (!status && at < self->list_end) {
-        const token *end = end_of_parameter(at, self->list_end);
+        const token *end = token_next_comma(at, self->list_end);
         parameter *added;
         status = signature_add(self, &added);
         if (!status) {

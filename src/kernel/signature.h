@@ -8,8 +8,8 @@ typedef struct parameter {
     spw_parameter info; /* owns its strings; `type` is unset until the types are resolved */
     bool is_const;      /* what it points to cannot be written */
     bool is_constant;   /* in OpenCL's constant address space */
+    bool may_be_fixed; /* the pointer itself may be const, as in `float *const p` or by a typedef */
     const token *first, *name;
-    const token *own_const; /* the `const` of `float *const p`, or NULL */
     char *variable; /* the full name of a __constant__ variable; NULL for a true parameter */
 } parameter;
 
@@ -23,6 +23,9 @@ typedef struct signature {
     parameter *parameters; /* room for MAX_ARGUMENTS; variables follow the true parameters */
     size_t count;
 } signature;
+
+/* Whether it defines a kernel, with a body. */
+bool entity_is_kernel(const outline *outline, const entity *each);
 
 /* `name` may be NULL if the source has one kernel. Finish the result, failed or not. */
 MUST_CHECK spw_status signature_read(const outline *outline, const char *name, signature *result);

@@ -62,6 +62,20 @@ static unsigned line_at(source_place place) {
            line_of(place.at - offset % LINE_MARK_BYTES, place.at) - 1;
 }
 
+/* Code that was pasted from a web page has no-break spaces, which compilers reject. Strings and
+ * comments keep theirs. */
+static void blank_unicode_spaces(source_file *file) {
+    char *bytes = file->content.bytes;
+    const token *before = file->tokens.first - 1;
+    for (const token *next = before + 1; next <= file->tokens.first + file->tokens.count;
+         before = next++)
+        for (const char *at = before->text + before->length; at < next->text;) {
+            memset(bytes + (at - bytes), ' ', unicode_space_length(at));
+            const char *behind = skip_comment(at);
+            at = behind > at ? behind : at + 1;
+        }
+}
+
 spw_status source_add_file(source *self, const char *path, const char *given) {
     if (self->file_count == MOST_FILES)
         return fail(SPW_ERROR_SOURCE, "the source includes more than %d files", MOST_FILES);
@@ -81,7 +95,11 @@ spw_status source_add_file(source *self, const char *path, const char *given) {
         status = tidy(file);
     if (!status)
         status = mark_lines(file);
-    return status ? status : tokenize(file->content.bytes, &file->tokens);
+    if (!status)
+        status = tokenize(file->content.bytes, &file->tokens);
+    if (!status)
+        blank_unicode_spaces(file);
+    return status;
 }
 
 /* As source lines, since OpenCL's option string cannot carry a value with spaces. */

@@ -58,6 +58,28 @@ static void note_missing_headers(const spw_kernel *self) {
              names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
 }
 
+/* The compiler's own headers, pasted names, and a template's arguments can use a macro unseen. */
+static void note_unused_defines(const spw_kernel *self, const spw_kernel_options *options) {
+    const source *source = &self->kernel.source;
+    if (source->has_unseen_header || *self->kernel.signature.template_arguments ||
+        source_mentions(source, "##"))
+        return;
+    for (const char *const *define = options->defines; define && *define; define++) {
+        const token name = {.text = *define, .length = strcspn(*define, "=(")};
+        size_t mentions = options->access &&
+                          memmem(options->access, strlen(options->access), name.text, name.length);
+        for (const source_file *file = source->files; file < source->files + source->file_count;
+             file++)
+            for (const char *at = file->content.bytes;
+                 mentions < 2 && (at = memmem(at, strlen(at), name.text, name.length)); at++)
+                mentions++;
+        /* The first mention is the definition itself. */
+        if (mentions < 2)
+            note(&self->context->notes, "the macro %.*s is given with %s, but %s never mentions it",
+                 TOKEN_TEXT(&name), setting_name(SETTING_DEFINES), source->files[SOURCE_MAIN].path);
+    }
+}
+
 /* Without an extent a forgotten pointer is only slow. With one, it is not moved as ids start anew.
  */
 static void note_undeclared_pointers(const spw_kernel *self) {
@@ -95,7 +117,10 @@ static spw_status make_kernel(spw_context *context, const char *path, const char
         kernel_free(self);
         return status;
     }
+    if (self->kernel.remark.length)
+        note(&context->notes, "%s", self->kernel.remark.bytes);
     note_missing_headers(self);
+    note_unused_defines(self, options);
     note_undeclared_pointers(self);
     *kernel = self;
     return SPW_OK;
