@@ -4,14 +4,18 @@
 
 #include "kernel/traits.h"
 
-/* An index is the built-in plus a term for the tile. PoCL 3.1 aborts on some kernels whose global
- * index is put together from get_group_id instead. */
+/* On NVIDIA's cards the global index is cheapest when it is put together as the built-in does it,
+ * with the tile's term added in 32 bits. PoCL 3.1 aborts on some kernels that have that form. */
 static const char replacements[] = OPENCL_PLACE_TYPE
-    "static inline size_t spw_global_id(spw_place_t place, uint d) {\n"
-    "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
-    "}\n"
     "static inline size_t spw_group_id(spw_place_t place, uint d) {\n"
-    "    return get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0);\n"
+    "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u);\n"
+    "}\n"
+    "static inline size_t spw_global_id(spw_place_t place, uint d) {\n"
+    "#ifdef __NV_CL_C_VERSION\n"
+    "    return spw_group_id(place, d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
+    "#else\n"
+    "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
+    "#endif\n"
     "}\n"
     "static inline size_t spw_num_groups(spw_place_t place, uint d) {\n"
     "    return d == SPW_CUT ? place.spw_launch_groups : get_num_groups(d);\n"
