@@ -195,6 +195,14 @@ def test_a_recorded_card_sets_the_limits(cli):
     assert_mentions(cli.call(plan_words(cli, STAGED, line), WRONG_COMMAND).stderr, 128)
 
 
+def test_no_tile_has_more_items_than_rocm_takes(cli):
+    """Six billion bytes fit a Radeon VII, whose driver refuses 2^32 items in one dimension."""
+    card = record(cli, **{**CARD, "global_bytes": 16 * GIB, "max_alloc_bytes": 13 * GIB})
+    source = "// spillway: write x[i0]\nkernel void k(global uchar *x) { x[get_global_id(0)]++; }"
+    tiles = [plan(cli, source, f"x=zeros:{n} {card}")["tiles"] for n in (2**32 - 128, 6 * 10**9)]
+    assert tiles == [1, 2]
+
+
 def test_it_says_when_the_cpu_would_be_faster(cli):
     with (cli.folder / "x.bin").open("wb") as file:
         file.truncate(8 * GIB)
