@@ -95,8 +95,8 @@ ALL = [
         "sparse",
         "read row[i0 ... i0+1], read col[row[i0] ... row[i0+1]-1], "
         "read val[row[i0] ... row[i0+1]-1], read x[*], overwrite y[i0]",
-        sparse_arguments(3001),
-        (3001,),
+        sparse_arguments(3007),
+        (3007,),
         (16,),
         [("val[row[i0] ", "val[row[i0]+2 ", "val before"), ("x[*]", "x[i0]", "x")],
     ),
@@ -125,8 +125,16 @@ def swapped(arguments):
     return {**arguments, "in": arguments["out"], "out": arguments["in"]}
 
 
+def flags_for_equal_bits(pattern, device):
+    """Intel's CPU runtime reorders a loop's float sum in the last items of a partly idle group, in
+    a plain launch too. The manual gives this flag as the way out."""
+    reorders = device.facts["platform"] == "Intel(R) OpenCL" and pattern.name == "sparse"
+    return ["-cl-opt-disable"] if reorders else []
+
+
 def plain_results(pattern, device, plain):
-    kernel = plain.compile(pattern.path(device).read_text(), pattern.name)
+    flags = flags_for_equal_bits(pattern, device)
+    kernel = plain.compile(pattern.path(device).read_text(), pattern.name, flags)
     results = {name: values.copy() for name, values in pattern.arrays.items()}
     bound = {k: results[k] if k in results else np.int32(v) for k, v in pattern.arguments.items()}
     items = [-(-n // size) * size for n, size in zip(pattern.items, pattern.group, strict=True)]
@@ -138,7 +146,8 @@ def plain_results(pattern, device, plain):
 
 def bound_kernel(context, device, pattern, access):
     arrays = {name: context.copy(values) for name, values in pattern.arrays.items()}
-    kernel = context.kernel(pattern.path(device), access=access)
+    flags = " ".join(flags_for_equal_bits(pattern, device)) or None
+    kernel = context.kernel(pattern.path(device), access=access, compiler_flags=flags)
     return kernel.bind(pattern.arguments | arrays), arrays
 
 
