@@ -128,11 +128,11 @@ static number extreme(const slab *self, number_type type, size_t index, number k
 /* Combines the incoming chunk into the outgoing chunk, which holds the array from byte `first`. */
 static void combine_incoming(spw_mpi *job, const slab *self, size_t first, size_t bytes) {
     number_type type = number_type_of(self->use.type);
-    for (size_t at = 0; at < bytes; at += type.bytes) {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): tasks.c refuses the types without a size
+    for (size_t at = 0, i = first / type.bytes; at < bytes; at += type.bytes, i++) {
         number kept = load(type, job->outgoing + at), other = load(type, job->incoming + at);
-        kept = self->use.reduction == SPW_REDUCTION_SUM
-                   ? add(type, kept, other)
-                   : extreme(self, type, (first + at) / type.bytes, kept, other);
+        kept = self->use.reduction == SPW_REDUCTION_SUM ? add(type, kept, other)
+                                                        : extreme(self, type, i, kept, other);
         memcpy(job->outgoing + at, &kept, type.bytes);
     }
 }

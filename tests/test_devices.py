@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 
+import accumulators
 import numpy as np
 import pytest
 from command import (
@@ -128,6 +129,12 @@ def test_devices_of_one_model_keep_the_bits_of_floats(case, twins):
 
 def test_accumulators_count_their_starting_values_once(case, twins):
     case("accumulators", twins, shares="1,1")
+
+
+def test_accumulators_of_every_type_and_operation(team):
+    team.environment["SPILLWAY_SHARES"] = "1,1,1"
+    team.call(accumulators.prepare(team, f"--device {','.join(pocl_ids())}"))
+    accumulators.check(team)
 
 
 def test_reductions_and_maps_keep_their_bits(case, twins):

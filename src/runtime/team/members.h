@@ -104,10 +104,16 @@ MUST_CHECK spw_status replicas_forget(team *team, spw_array *array, span bytes);
 
 /* The type in which the host can combine a launch's accumulator, or SPW_TYPE_NONE. */
 spw_type accumulator_type(const launch *launch, const use *use);
+
+typedef struct accumulator {
+    storage storage;
+    uint8_t *nan_starts; /* a bit for each element of an extreme of reals that began as NaN */
+} accumulator;
+
 /* Gives a member an accumulator of its own. Close it, failed or not. */
-MUST_CHECK spw_status accumulator_open(storage *own, member *member, const claim *claim);
-MUST_CHECK spw_status accumulator_combine(storage *own, member *member, const claim *claim);
-void accumulator_close(storage *own, member *member);
+MUST_CHECK spw_status accumulator_open(accumulator *self, member *member, const claim *claim);
+MUST_CHECK spw_status accumulator_combine(accumulator *self, member *member, const claim *claim);
+void accumulator_close(accumulator *self, member *member);
 
 /* ---- admission.c */
 

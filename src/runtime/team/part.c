@@ -42,8 +42,8 @@ static spw_status allocate(part *self) {
 static spw_status open_view(part *self, size_t lane) {
     const claim *claim = &self->claims[lane];
     if (claim->accumulates) {
-        self->views[lane] = &self->accumulators[lane];
-        return accumulator_open(self->views[lane], self->member, claim);
+        self->views[lane] = &self->accumulators[lane].storage;
+        return accumulator_open(&self->accumulators[lane], self->member, claim);
     }
     spw_array *array = array_of(claim->array);
     bool needs_store = self->slabs->pass.lanes[lane].writes || claim->array->dirty.count;
@@ -125,7 +125,7 @@ static void list_arrays(part *self) {
     }
     for (size_t i = 0; i < self->slabs->pass.lane_count; i++)
         if (self->claims[i].accumulates)
-            self->arrays[self->array_count++] = &self->accumulators[i].place;
+            self->arrays[self->array_count++] = &self->accumulators[i].storage.place;
 }
 
 static bool is_repeatable(const part *self) {
@@ -232,7 +232,7 @@ spw_status part_merge(part *self) {
     for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++) {
         const claim *claim = &self->claims[i];
         status = claim->accumulates
-                     ? accumulator_combine(self->views[i], self->member, claim)
+                     ? accumulator_combine(&self->accumulators[i], self->member, claim)
                      : replica_merge(self->views[i], array_of(claim->array), claim->written);
     }
     return status;

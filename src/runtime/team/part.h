@@ -12,7 +12,7 @@ typedef struct part {
     /* By lane. */
     claim *claims;
     storage **views;
-    storage *accumulators;
+    accumulator *accumulators;
     /* The slab's launches, on the member's views. One more, which never runs, tells plans which
      * bytes are dead afterwards by filling them. */
     launch *launches;
