@@ -6,6 +6,7 @@
 #ifndef SPW_LAYER_PROTOCOL_H
 #define SPW_LAYER_PROTOCOL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define SETTING_JOURNALS "SPILLWAY_LAYER_JOURNALS" /* the folder for journals */
@@ -66,22 +67,42 @@ typedef struct site_record {
     } frames[SITE_FRAMES];
 } site_record;
 
+/* What is requested but neither on the device nor on the host has not been used yet. */
 typedef struct memory_levels {
     uint64_t requested, device, host;
 } memory_levels;
+
+/* Orders moments by what was requested, then by what was in use, then by the device's part. */
+static inline bool is_fuller(memory_levels a, memory_levels b) {
+    if (a.requested != b.requested)
+        return a.requested > b.requested;
+    if (a.device + a.host != b.device + b.host)
+        return a.device + a.host > b.device + b.host;
+    return a.device > b.device;
+}
+
+/* Each part is negative if it is unknown. Cards may share any two of them. */
+typedef struct pci_address {
+    int64_t domain;
+    int32_t bus;
+    int32_t slot; /* the device number times 8, plus the function */
+} pci_address;
+
+#define UNKNOWN_PCI_ADDRESS ((pci_address){-1, -1, -1})
 
 typedef struct device_record {
     record head;
     record_id name;
     uint32_t vendor;
-    int32_t pci_bus; /* negative if unknown */
+    pci_address address;
     uint32_t damaged_moves;
     uint64_t global_bytes;
     uint64_t found_limit; /* the level at which it last ran out, or zero */
-    memory_levels now, peak;
+    memory_levels now;
+    memory_levels peak; /* each level at its own highest */
     uint64_t spilled_bytes, restored_bytes;
     double moving_seconds;
-    /* The highest levels in each step of time since `start_seconds`, on the monotonic clock. */
+    /* The fullest moment in each step of time since `start_seconds`, on the monotonic clock. */
     double start_seconds, step_seconds;
     uint64_t points;
     memory_levels timeline[TIMELINE_POINTS];

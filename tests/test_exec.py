@@ -233,6 +233,27 @@ def test_ledger_of_a_program_that_fits(execute):
         assert (buffer["location"], buffer["released"]) == ("device", True)
 
 
+@pytest.mark.parametrize(
+    ("queries", "cards", "expected"),
+    [
+        ("khr", "0 81 1b  2 81 1c  2 81 1b", (3 * GIB, "measured")),
+        ("nvidia", "0 81 1b  2 81 1c  2 81 1b", (3 * GIB, "measured")),
+        ("amd", "2 81 1c  2 81 1b", (2 * GIB, "measured")),
+        ("amd", "0 81 1b  2 81 1b", (None, "unknown")),
+        ("khr", "0 81 1b", (None, "unknown")),
+        ("none", "0 81 1b", (GIB, "inferred")),
+    ],
+    ids=["khr", "nvidia", "no domain", "no domain, ambiguous", "another card", "only card"],
+)
+def test_a_card_is_matched_by_its_whole_address(execute, queries, cards, expected):
+    execute.use_card(GIB)
+    execute.environment.update(CARD_ADDRESS="2 81 1b", CARD_QUERIES=queries, NVML_CARDS=cards)
+    execute.environment["LD_LIBRARY_PATH"] = str(BUILD / "lib" / "nvml")
+    execute.run(execute.client("idle"))
+    used = execute.report["devices"][0]["system_used"]
+    assert (used["bytes"], used["basis"]) == expected
+
+
 def test_call_sites_name_function_file_and_line(execute):
     execute.run(execute.client("cycle", 1, MIB, 0))
     site = execute.report["buffers"][0]["created_at"]

@@ -16,6 +16,26 @@ def test_five_buffers_in_a_budget_of_two(execute, size):
     assert (outcome.stderr.count("): host"), outcome.stderr.count("): device")) == (3, 2)
 
 
+@pytest.mark.parametrize(
+    ("scenario", "levels", "parts"),
+    [
+        (["cycle", 5, MIB, 3], (5, 2, 3), "2 MiB on the device, 3 MiB on the host"),
+        (["idle"], (3, 1, 0), "1 MiB on the device, 0 bytes on the host, 2 MiB not used yet"),
+    ],
+    ids=["swaps", "unused"],
+)
+def test_the_parts_of_the_peak_add_up(execute, scenario, levels, parts):
+    outcome = execute.run(execute.client(*scenario), "--memory", "2M", "--html", "page.html")
+    assert f"; {parts}\n" in outcome.stderr
+    assert f">{parts}<" in (execute.folder / "page.html").read_text()
+    (device,) = execute.report["devices"]
+    for figures in (execute.report, device):
+        peaks = [figures[f"peak_{level}_bytes"] for level in ("requested", "device", "host")]
+        assert peaks == [level * MIB for level in levels]
+    for point in device["timeline"]:
+        assert point["device_bytes"] + point["host_bytes"] <= point["requested_bytes"]
+
+
 def test_budget_holds_as_the_driver_sees_it(execute):
     execute.command.inject()
     execute.run(execute.client("cycle", 6, MIB, 3), "--memory", "2M")
@@ -57,6 +77,14 @@ def test_ordering_survives_spilling(execute, scenario):
     execute.run(execute.client(scenario), "--memory", "2M")
     assert execute.report["peak_device_bytes"] == 2 * MIB
     assert execute.report["restored_bytes"] > 0
+
+
+@pytest.mark.parametrize("route", range(4), ids=["direct", "marker", "two queues", "out of order"])
+def test_commands_behind_an_unset_user_event_are_not_waited_for(execute, route):
+    execute.use_card(GIB)
+    execute.environment["CARD_TELLS_POLLS"] = "1"
+    assert execute.run(execute.client("blocked", route), "--memory", MIB).stdout == ""
+    assert sum(buffer["host_launches"] for buffer in execute.report["buffers"]) == 3
 
 
 def test_a_long_callback_does_not_hang_the_search_for_room(execute):

@@ -63,6 +63,23 @@ sentence place_at(const json_t *object, const char *key) {
     return result;
 }
 
+sentence parts_of_peak(const json_t *device) {
+    const json_t *timeline = json_object_get(device, "timeline");
+    memory_levels peak = {0};
+    for (size_t i = 0; i < json_array_size(timeline); i++) {
+        const json_t *point = json_array_get(timeline, i);
+        memory_levels levels = {number_at(point, "requested_bytes"),
+                                number_at(point, "device_bytes"), number_at(point, "host_bytes")};
+        peak = is_fuller(levels, peak) ? levels : peak;
+    }
+    uint64_t unused = peak.requested - peak.device - peak.host;
+    sentence result;
+    (void)snprintf(result.text, sizeof result.text, "%s on the device, %s on the host%s%s%s",
+                   size_phrase(peak.device).text, size_phrase(peak.host).text, unused ? ", " : "",
+                   unused ? size_phrase(unused).text : "", unused ? " not used yet" : "");
+    return result;
+}
+
 sentence system_figure(const json_t *figure) {
     sentence result = {"unknown"};
     if (json_is_integer(json_object_get(figure, "bytes")))

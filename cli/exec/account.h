@@ -30,6 +30,9 @@ typedef struct sentence {
 sentence whereabouts_of(const json_t *buffer);
 /* Such as "alloc (a.c:9) < main (a.c:40)" for the place under `key`. */
 sentence place_at(const json_t *object, const char *key);
+/* Such as "64 MiB on the device, 96 MiB on the host", for the moment at which an entry of `devices`
+ * was fullest. The parts add up to its `peak_requested_bytes`. */
+sentence parts_of_peak(const json_t *device);
 /* Such as "2 GiB (measured, NVML)" for one of the system's figures. */
 sentence system_figure(const json_t *figure);
 

@@ -8,6 +8,8 @@
 #include "watch/optional.h"
 #include "words.h"
 
+#define AMD_CARDS "/sys/bus/pci/drivers/amdgpu/"
+
 enum {
     NVIDIA_VENDOR = 0x10DE,
     AMD_VENDOR = 0x1002
@@ -62,22 +64,34 @@ static void find_nvidia_cards(meters *self) {
         return;
     for (unsigned i = 0; self->card_count < MOST_CARDS && nvml.device(i, &device) == 0; i++) {
         nvml_pci pci;
-        self->cards[self->card_count++] =
-            (card_meter){.vendor = NVIDIA_VENDOR,
-                         .pci_bus = nvml.pci(device, &pci) == 0 ? (int32_t)pci.bus : -1,
-                         .nvml_device = device};
+        card_meter *card = &self->cards[self->card_count++];
+        *card = (card_meter){NVIDIA_VENDOR, UNKNOWN_PCI_ADDRESS, .nvml_device = device};
+        if (nvml.pci(device, &pci) == 0)
+            card->address = (pci_address){pci.domain, (int32_t)pci.bus, (int32_t)(8 * pci.device)};
     }
 }
 
-/* The folders are named DOMAIN:BUS:DEVICE.FUNCTION. */
+/* From DOMAIN:BUS:DEVICE.FUNCTION, in hexadecimal. */
+static pci_address parse_address(const char *text) {
+    int64_t parts[4];
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        char *end;
+        parts[i] = strtoll(text, &end, 16);
+        if (end == text || !*end)
+            return UNKNOWN_PCI_ADDRESS;
+        text = end + 1;
+    }
+    return (pci_address){parts[0], (int32_t)parts[1], (int32_t)(8 * parts[2] + parts[3])};
+}
+
 static void find_amd_cards(meters *self) {
     glob_t found;
-    if (glob("/sys/bus/pci/drivers/amdgpu/*:*/mem_info_vram_used", 0, NULL, &found) != 0)
+    if (glob(AMD_CARDS "*:*/mem_info_vram_used", 0, NULL, &found) != 0)
         return;
     for (size_t i = 0; i < found.gl_pathc && self->card_count < MOST_CARDS; i++) {
         card_meter *card = &self->cards[self->card_count++];
         card->vendor = AMD_VENDOR;
-        card->pci_bus = (int32_t)strtol(strchr(found.gl_pathv[i], ':') + 1, NULL, 16);
+        card->address = parse_address(found.gl_pathv[i] + strlen(AMD_CARDS));
         (void)snprintf(card->path, sizeof card->path, "%s", found.gl_pathv[i]);
     }
     globfree(&found);
@@ -134,17 +148,28 @@ static json_t *card_figure(const card_meter *card, const char *basis) {
     return figure(card->peak_bytes, basis, card->nvml_device ? "NVML" : "amdgpu");
 }
 
-/* Where addresses are hidden, the vendor's only card is taken to be the one. */
+static bool may_be_equal(int64_t a, int64_t b) {
+    return a < 0 || b < 0 || a == b;
+}
+
+static bool may_be_at(const card_meter *card, pci_address address) {
+    return may_be_equal(card->address.domain, address.domain) &&
+           may_be_equal(card->address.bus, address.bus) &&
+           may_be_equal(card->address.slot, address.slot);
+}
+
+/* Drivers may hide an address or a part of it, so the card is the only one that could be there. */
 json_t *meters_device_used(const meters *self, const device_record *device) {
-    const card_meter *of_vendor = NULL;
+    const card_meter *found = NULL;
     size_t count = 0;
     for (const card_meter *card = self->cards; card < self->cards + self->card_count; card++) {
-        if (!card->was_read || card->vendor != device->vendor)
-            continue;
-        if (card->pci_bus >= 0 && card->pci_bus == device->pci_bus)
-            return card_figure(card, "measured");
-        of_vendor = card;
-        count++;
+        if (card->vendor == device->vendor && may_be_at(card, device->address)) {
+            found = card;
+            count++;
+        }
     }
-    return count == 1 ? card_figure(of_vendor, "inferred") : unknown();
+    if (count != 1 || !found->was_read)
+        return unknown();
+    bool by_address = found->address.bus >= 0 && device->address.bus >= 0;
+    return card_figure(found, by_address ? "measured" : "inferred");
 }

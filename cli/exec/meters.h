@@ -14,7 +14,7 @@ enum {
 
 typedef struct card_meter {
     uint32_t vendor;
-    int32_t pci_bus;
+    pci_address address;
     void *nvml_device; /* NULL for a card that is read through sysfs */
     char path[96];
     uint64_t peak_bytes;

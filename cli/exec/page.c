@@ -82,17 +82,15 @@ static double y_of(const chart *self, uint64_t bytes) {
     return CHART_TOP + CHART_HEIGHT * (1 - (double)bytes / self->bytes);
 }
 
-/* The sum of two figures as a staircase. The peaks of one step of time need not coincide, so the
- * sum is held to what was asked for. */
+/* The sum of two figures as a staircase. */
 static void draw_series(FILE *page, const chart *self, const char *style, const char *key,
                         const char *second_key) {
     markup(page, "<path class=%s d='M%d %.1f", style, CHART_LEFT, y_of(self, 0));
     for (size_t i = 0; i < json_array_size(self->points); i++) {
         const json_t *point = json_array_get(self->points, i);
         uint64_t bytes = number_at(point, key) + number_at(point, second_key);
-        uint64_t most = number_at(point, "requested_bytes");
         markup(page, "H%.1fV%.1f", x_of(self, json_real_value(json_object_get(point, "seconds"))),
-               y_of(self, bytes < most ? bytes : most));
+               y_of(self, bytes));
     }
     markup(page, "H%dV%.1f'/>\n", CHART_LEFT + CHART_WIDTH, y_of(self, 0));
 }
@@ -150,6 +148,7 @@ static void write_device(FILE *page, const json_t *account, const json_t *device
     element(page, "span", text_at(device, "name"));
     markup(page, "</h2>\n<dl>");
     write_fact(page, "Peak asked for", size_at(device, "peak_requested_bytes").text);
+    write_fact(page, "Where that was", parts_of_peak(device).text);
     write_fact(page, "Device's size", size_at(device, "global_bytes").text);
     write_fact(page, "Peak on the device", size_at(device, "peak_device_bytes").text);
     write_fact(page, "Spilled", size_at(device, "spilled_bytes").text);

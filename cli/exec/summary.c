@@ -25,9 +25,9 @@ static sentence printable_place(const json_t *object, const char *key) {
 static void say_device(const json_t *device) {
     say("%s (process %" PRIu64 ") on %s", printable(text_at(device, "process")).text,
         number_at(device, "pid"), printable(text_at(device, "name")).text);
-    say("  at the peak: %s asked for of the device's %s; %s on the device, %s on the host",
+    say("  at the peak: %s asked for of the device's %s; %s",
         size_at(device, "peak_requested_bytes").text, size_at(device, "global_bytes").text,
-        size_at(device, "peak_device_bytes").text, size_at(device, "peak_host_bytes").text);
+        parts_of_peak(device).text);
     if (number_at(device, "ran_out_at_bytes"))
         say("  the device ran out short of %s", size_at(device, "ran_out_at_bytes").text);
     if (number_at(device, "spilled_bytes"))

@@ -166,14 +166,14 @@ static bool should_pass_on(const siginfo_t *signal, pid_t child) {
 
 static outcome await(program *self, pid_t child, const sigset_t *blocked) {
     pid_t ended;
-    while ((ended = waitpid(child, &self->wait_status, WNOHANG)) == 0) {
+    do {
         if (self->meanwhile)
             self->meanwhile(self->user);
         siginfo_t signal;
         if (sigtimedwait(blocked, &signal, &(struct timespec){.tv_nsec = TICK_NANOSECONDS}) > 0 &&
             should_pass_on(&signal, child))
             (void)kill(child, signal.si_signo);
-    }
+    } while ((ended = waitpid(child, &self->wait_status, WNOHANG)) == 0);
     self->seconds = now() - self->start_seconds;
     return ended < 0 ? fail(FAILURE, "lost track of the program: %s", strerror(errno)) : SUCCESS;
 }

@@ -20,6 +20,7 @@ static _Thread_local struct {
 static struct {
     pthread_mutex_t mutex;
     unsigned waiters, running;
+    bool is_overdue; /* callbacks have been running ever since a waiter gave up on them */
     callback *put_off;
 } gate = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -90,12 +91,16 @@ void prepare_to_wait(void) {
     thread.waits = true;
     pthread_mutex_lock(&gate.mutex);
     gate.waiters++;
+    bool is_overdue = gate.is_overdue;
     pthread_mutex_unlock(&gate.mutex);
-    for (int i = 0; i < PATIENCE_MILLISECONDS && others_run_callbacks(); i++) {
+    for (int i = 0; !is_overdue && i < PATIENCE_MILLISECONDS && others_run_callbacks(); i++) {
         pthread_mutex_unlock(&layer_mutex);
         usleep(1000);
         pthread_mutex_lock(&layer_mutex);
     }
+    pthread_mutex_lock(&gate.mutex);
+    gate.is_overdue = gate.running > thread.callback_depth;
+    pthread_mutex_unlock(&gate.mutex);
 }
 
 bool inside_callback(void) {
@@ -125,7 +130,8 @@ void callback_deliver(callback *self) {
     thread.callback_depth--;
     free(self);
     pthread_mutex_lock(&gate.mutex);
-    gate.running--;
+    if (--gate.running == 0)
+        gate.is_overdue = false;
     pthread_mutex_unlock(&gate.mutex);
 }
 

@@ -56,3 +56,8 @@ void handles_remove(handles *self, const void *key) {
     self->slots[gap] = (struct handle_slot){0};
     self->count--;
 }
+
+void handles_clear(handles *self) {
+    free(self->slots);
+    *self = (handles){0};
+}

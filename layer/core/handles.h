@@ -18,5 +18,7 @@ void *handles_find(const handles *self, const void *key);
 /* Adds or replaces. The key is not NULL. False without memory. */
 bool handles_put(handles *self, const void *key, void *value);
 void handles_remove(handles *self, const void *key);
+/* Frees the table, and leaves it empty. */
+void handles_clear(handles *self);
 
 #endif

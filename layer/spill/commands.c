@@ -68,7 +68,9 @@ static cl_int bring_in(allocation *root) {
 static cl_int put_in_place(const command *self, allocation *root) {
     bool worth_moving = self->wants_device || root->storage.place == PLACE_NOWHERE || is_lent(root);
     if (worth_moving && can_move_now(root)) {
+        pool_begin_swap(pool_for(root));
         cl_int code = bring_in(root);
+        pool_end_swap(pool_for(root));
         if (!is_shortage(code))
             return code;
     }

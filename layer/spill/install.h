@@ -12,6 +12,8 @@ void images_install(cl_icd_dispatch *table);
 void svm_install(cl_icd_dispatch *table);
 void transfers_install(cl_icd_dispatch *table);
 void kernels_install(cl_icd_dispatch *table);
+/* Wraps the commands that the parts above have installed. */
+void user_events_install(cl_icd_dispatch *table);
 void extensions_install(cl_icd_dispatch *table);
 
 static inline void spill_install(cl_icd_dispatch *table) {
@@ -23,6 +25,7 @@ static inline void spill_install(cl_icd_dispatch *table) {
     svm_install(table);
     transfers_install(table);
     kernels_install(table);
+    user_events_install(table);
     extensions_install(table);
 }
 

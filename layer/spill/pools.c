@@ -15,6 +15,8 @@ enum {
     NVIDIA_VENDOR = 0x10DE,
     QUERY_PCI_KHR = 0x410F,
     QUERY_PCI_BUS_NVIDIA = 0x4008,
+    QUERY_PCI_SLOT_NVIDIA = 0x4009,
+    QUERY_PCI_DOMAIN_NVIDIA = 0x400A,
     QUERY_TOPOLOGY_AMD = 0x4037
 };
 
@@ -25,14 +27,27 @@ static bool query(cl_device_id device, cl_device_info name, size_t bytes, void *
     return driver.clGetDeviceInfo(device, name, bytes, value, NULL) == CL_SUCCESS;
 }
 
-static int32_t pci_bus_of(cl_device_id device) {
-    cl_uint address[4];
-    if (query(device, QUERY_PCI_KHR, sizeof address, address))
-        return (int32_t)address[1];
-    if (query(device, QUERY_PCI_BUS_NVIDIA, sizeof address[0], address))
-        return (int32_t)address[0];
-    unsigned char topology[24];
-    return query(device, QUERY_TOPOLOGY_AMD, sizeof topology, topology) ? topology[21] : -1;
+static int64_t number_or_unknown(cl_device_id device, cl_device_info name) {
+    cl_uint number;
+    return query(device, name, sizeof number, &number) ? (int64_t)number : -1;
+}
+
+static pci_address address_of(cl_device_id device) {
+    struct {
+        cl_uint domain, bus, device, function;
+    } khr;
+    if (query(device, QUERY_PCI_KHR, sizeof khr, &khr))
+        return (pci_address){khr.domain, (int32_t)khr.bus,
+                             (int32_t)(8 * khr.device + khr.function)};
+    struct {
+        cl_uint type;
+        cl_uchar unused[17], bus, device, function;
+    } amd;
+    if (query(device, QUERY_TOPOLOGY_AMD, sizeof amd, &amd))
+        return (pci_address){-1, amd.bus, 8 * amd.device + amd.function};
+    return (pci_address){number_or_unknown(device, QUERY_PCI_DOMAIN_NVIDIA),
+                         (int32_t)number_or_unknown(device, QUERY_PCI_BUS_NVIDIA),
+                         (int32_t)number_or_unknown(device, QUERY_PCI_SLOT_NVIDIA)};
 }
 
 static nvidia_create_function find_nvidia_create(cl_device_id device) {
@@ -52,7 +67,7 @@ static void describe_device(cl_device_id device, device_record *entry) {
         entry->name = journal_text(name);
     (void)query(device, CL_DEVICE_VENDOR_ID, sizeof entry->vendor, &entry->vendor);
     (void)query(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof(cl_ulong), &entry->global_bytes);
-    entry->pci_bus = pci_bus_of(device);
+    entry->address = address_of(device);
     entry->start_seconds = system_seconds();
     entry->step_seconds = FIRST_STEP_SECONDS;
 }
@@ -160,9 +175,13 @@ static memory_levels higher(memory_levels a, memory_levels b) {
                            max_u64(a.host, b.host)};
 }
 
+static memory_levels fuller(memory_levels a, memory_levels b) {
+    return is_fuller(a, b) ? a : b;
+}
+
 static void coarsen(device_record *entry) {
     for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
-        entry->timeline[i] = higher(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
+        entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
     memset(entry->timeline + TIMELINE_POINTS / 2, 0, sizeof entry->timeline / 2);
     entry->points = divide_up(entry->points, 2);
     entry->step_seconds *= 2;
@@ -176,9 +195,19 @@ void pool_set_levels(pool *self, memory_levels levels) {
     size_t point = (size_t)(elapsed / entry->step_seconds);
     while (entry->points <= point)
         entry->timeline[entry->points++] = entry->now;
-    entry->timeline[point] = higher(entry->timeline[point], levels);
-    entry->peak = higher(entry->peak, levels);
+    entry->timeline[point] = fuller(entry->timeline[point], levels);
+    if (!self->is_swapping)
+        entry->peak = higher(entry->peak, levels);
     entry->now = levels;
+}
+
+void pool_begin_swap(pool *self) {
+    self->is_swapping = true;
+}
+
+void pool_end_swap(pool *self) {
+    self->is_swapping = false;
+    pool_set_levels(self, self->record->now);
 }
 
 /* The largest allocation stays as it is: one buffer is never split. */

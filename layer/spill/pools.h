@@ -19,6 +19,7 @@ typedef struct pool {
     struct allocation *newest, *oldest;
     nvidia_create_function nvidia_create;
     shortage_record *shortage;
+    bool is_swapping;
 } pool;
 
 /* A context with allocations. They all count against its first device. */
@@ -44,5 +45,9 @@ void pool_doubt_limit(pool *self);
 
 /* Records new levels, with their peaks and their history. */
 void pool_set_levels(pool *self, memory_levels levels);
+/* Halfway through a swap, the buffers that left and the buffer that is coming are all on the host.
+ * The levels between these calls do not count for the peaks. */
+void pool_begin_swap(pool *self);
+void pool_end_swap(pool *self);
 
 #endif

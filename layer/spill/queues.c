@@ -7,6 +7,7 @@
 #include "core/guard.h"
 #include "core/handles.h"
 #include "spill/install.h"
+#include "spill/user_events.h"
 
 enum {
     PATIENCE_MILLISECONDS = 100
@@ -23,7 +24,7 @@ typedef struct queue {
     uint64_t marker_tick;
 } queue;
 
-static handles by_handle, unset_user_events;
+static handles by_handle;
 static queue *queues;
 static uint64_t tick, queues_made;
 
@@ -102,10 +103,11 @@ static void poll_marker(queue *self) {
     drop_marker(self);
 }
 
-/* Only a new marker is given time, so a queue that is stuck costs one delay. */
+/* Only a new marker is given time, so a queue that is stuck costs one delay. A marker waits for all
+ * commands before it, so it is of no use behind a command that a user event blocks. */
 static void wait_briefly(queue *self) {
     poll_marker(self);
-    if (self->marker || !self->handle)
+    if (self->marker || !self->handle || user_events_block(self->handle))
         return;
     place_marker(self);
     for (int i = 0; self->marker && i < 10 * PATIENCE_MILLISECONDS; i++) {
@@ -132,7 +134,7 @@ bool queues_settle(usage used) {
     for (queue *at = queues; at; at = at->next) {
         if (!may_be_running(at, used))
             continue;
-        if (unset_user_events.count || inside_callback() || others_run_callbacks())
+        if (user_events_are_unset() || inside_callback() || others_run_callbacks())
             wait_briefly(at);
         else
             wait_fully(at);
@@ -211,37 +213,10 @@ static cl_int CL_API_CALL finish(cl_command_queue handle) {
     return code;
 }
 
-static cl_event CL_API_CALL create_user_event(cl_context context, cl_int *code) {
-    cl_event event = driver.clCreateUserEvent(context, code);
-    lock();
-    bool followed = !event || handles_put(&unset_user_events, event, event);
-    unlock();
-    if (followed)
-        return event;
-    (void)driver.clReleaseEvent(event);
-    return created(NULL, CL_OUT_OF_HOST_MEMORY, code);
-}
-
-/* Retained, lest another user event take its address before it is struck off. */
-static cl_int CL_API_CALL set_user_event(cl_event event, cl_int status) {
-    cl_int code = driver.clRetainEvent(event);
-    if (code != CL_SUCCESS)
-        return code;
-    code = driver.clSetUserEventStatus(event, status);
-    lock();
-    if (code == CL_SUCCESS)
-        handles_remove(&unset_user_events, event);
-    unlock();
-    (void)driver.clReleaseEvent(event);
-    return code;
-}
-
 void queues_install(cl_icd_dispatch *table) {
     table->clCreateCommandQueue = create_queue;
     table->clCreateCommandQueueWithProperties = create_queue_with;
     table->clRetainCommandQueue = retain_queue;
     table->clReleaseCommandQueue = release_queue;
     table->clFinish = finish;
-    table->clCreateUserEvent = create_user_event;
-    table->clSetUserEventStatus = set_user_event;
 }

@@ -15,6 +15,10 @@ target_link_libraries(exec_deaf_loader PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(exec_deaf_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/deaf)
 
+add_library(exec_nvml SHARED nvml.c)
+set_target_properties(exec_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nvml)
+
 foreach(target exec_client exec_card exec_deaf_loader)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/layer)
   target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})

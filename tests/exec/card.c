@@ -1,7 +1,11 @@
 /* A layer that gives any device the habits of an NVIDIA card with CARD_BYTES of memory: a buffer
  * takes its memory, or fails, at its first use, whatever its flags, and only clCreateBufferNV gives
- * host memory. With CARD_DAMAGES set, every write that does not block arrives damaged. */
+ * host memory. With CARD_DAMAGES set, every write that does not block arrives damaged.
+ * CARD_ADDRESS holds its PCI domain, bus and device, which CARD_QUERIES ("khr", "nvidia", "amd")
+ * says how to ask for. With CARD_TELLS_POLLS set, it prints a line whenever it is asked about a
+ * command that is not over. */
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/opencl.h"
@@ -10,7 +14,10 @@ enum {
     MOST_BUFFERS = 256,
     MOST_KERNELS = 64,
     MOST_ARGUMENTS = 4,
-    NVIDIA_VENDOR = 0x10DE
+    NVIDIA_VENDOR = 0x10DE,
+    QUERY_PCI_KHR = 0x410F,
+    QUERY_TOPOLOGY_AMD = 0x4037,
+    QUERY_BUS_SLOT_DOMAIN_NVIDIA = 0x4008 /* the first of three */
 };
 
 /* Khronos's newer loaders know only this entry point, which older headers lack. */
@@ -172,11 +179,47 @@ static void *CL_API_CALL find(cl_platform_id platform, const char *name) {
                : driver.clGetExtensionFunctionAddressForPlatform(platform, name);
 }
 
+/* Zero bytes if the card does not answer this query. */
+static size_t describe_address(cl_device_info name, cl_uint reply[6]) {
+    char *at = getenv("CARD_ADDRESS");
+    const char *queries = getenv("CARD_QUERIES");
+    if (!at || !queries)
+        return 0;
+    cl_uint parts[4] = {0};
+    for (size_t i = 0; i < 3; i++)
+        parts[i] = (cl_uint)strtoul(at, &at, 16);
+    if (strcmp(queries, "khr") == 0 && name == QUERY_PCI_KHR) {
+        memcpy(reply, parts, sizeof parts);
+        return sizeof parts;
+    }
+    if (strcmp(queries, "amd") == 0 && name == QUERY_TOPOLOGY_AMD) {
+        reply[0] = 1;
+        reply[5] = parts[1] << 8 | parts[2] << 16;
+        return 6 * sizeof *reply;
+    }
+    if (strcmp(queries, "nvidia") != 0 || name - QUERY_BUS_SLOT_DOMAIN_NVIDIA > 2)
+        return 0;
+    reply[0] = (cl_uint[]){parts[1], parts[2] << 3, parts[0]}[name - QUERY_BUS_SLOT_DOMAIN_NVIDIA];
+    return sizeof *reply;
+}
+
 static cl_int CL_API_CALL describe(cl_device_id device, cl_device_info name, size_t capacity,
                                    void *value, size_t *size) {
     if (name == CL_DEVICE_VENDOR_ID)
         return answer(&(cl_uint){NVIDIA_VENDOR}, sizeof(cl_uint), capacity, value, size);
-    return driver.clGetDeviceInfo(device, name, capacity, value, size);
+    cl_uint reply[6] = {0};
+    size_t bytes = describe_address(name, reply);
+    return bytes ? answer(reply, bytes, capacity, value, size)
+                 : driver.clGetDeviceInfo(device, name, capacity, value, size);
+}
+
+static cl_int CL_API_CALL describe_event(cl_event event, cl_event_info name, size_t capacity,
+                                         void *value, size_t *size) {
+    cl_int code = driver.clGetEventInfo(event, name, capacity, value, size);
+    if (code == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value &&
+        *(cl_int *)value > CL_COMPLETE && getenv("CARD_TELLS_POLLS"))
+        (void)puts("polled");
+    return code;
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -203,6 +246,7 @@ cl_int CL_API_CALL clInitLayer(cl_uint count, const cl_icd_dispatch *below, cl_u
     table.clEnqueueCopyBuffer = copy;
     table.clGetExtensionFunctionAddressForPlatform = find;
     table.clGetDeviceInfo = describe;
+    table.clGetEventInfo = describe_event;
     *count_out = sizeof table / sizeof(void *);
     *table_out = &table;
     return CL_SUCCESS;

@@ -115,7 +115,8 @@ int main(int count, char **words) {
                      {"hoard", run_hoard},     {"churn", run_churn},
                      {"crash", run_crash},     {"shuffle", run_shuffle},
                      {"size", print_size},     {"crowd", run_crowd},
-                     {"stalled", run_stalled}, {NULL, NULL}};
+                     {"stalled", run_stalled}, {"blocked", run_blocked},
+                     {"idle", run_idle},       {NULL, NULL}};
     size_t numbers[MOST_NUMBERS] = {0};
     if (count < 3 || count > 3 + MOST_NUMBERS)
         return 2;

@@ -31,6 +31,8 @@ void set_buffer(cl_kernel kernel, cl_uint index, cl_mem buffer);
 void run_cycle(const size_t *numbers);
 void run_overflow(const size_t *numbers);
 void run_gated(const size_t *numbers);
+void run_blocked(const size_t *numbers);
+void run_idle(const size_t *numbers);
 void run_callbacks(const size_t *numbers);
 void run_stalled(const size_t *numbers);
 void run_anchors(const size_t *numbers);

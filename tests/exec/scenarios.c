@@ -134,6 +134,50 @@ void run_gated(const size_t *numbers) {
     check_and_release(items, 5);
 }
 
+/* ROUTE. A launch needs room while the only buffer on the device waits for a user event: 0
+ * directly, 1 behind a marker, 2 through a later command of another queue, 3 in an out-of-order
+ * queue. */
+void run_blocked(const size_t *numbers) {
+    cl_command_queue own = queue;
+    cl_command_queue other =
+        new_queue(numbers[0] == 3 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
+    item items[2];
+    make_items(items, 2, WORDS);
+    for (size_t round = 0; round < 3; round++) {
+        step_after(&items[0], NULL, NULL);
+        CALL(clFinish(queue));
+        cl_int code;
+        cl_event gate = clCreateUserEvent(context, &code), later = NULL;
+        CALL(code);
+        if (numbers[0] == 1 || numbers[0] == 2)
+            CALL(clEnqueueMarkerWithWaitList(numbers[0] == 1 ? own : other, 1, &gate, NULL));
+        if (numbers[0] == 2)
+            CALL(clEnqueueMarkerWithWaitList(other, 0, NULL, &later));
+        queue = numbers[0] == 3 ? other : own;
+        step_after(&items[0], numbers[0] == 0 || numbers[0] == 3 ? gate : later, NULL);
+        queue = own;
+        step_after(&items[1], NULL, NULL);
+        CALL(clSetUserEventStatus(gate, CL_COMPLETE));
+        CALL(clFinish(other));
+        CALL(clFinish(own));
+        CALL(clReleaseEvent(gate));
+        if (later)
+            CALL(clReleaseEvent(later));
+    }
+    CALL(clReleaseCommandQueue(other));
+    check_and_release(items, 2);
+}
+
+/* One buffer is used, and another never is. */
+void run_idle(const size_t *numbers) {
+    (void)numbers;
+    cl_mem idle = new_buffer(CL_MEM_READ_WRITE, 2 * (size_t)WORDS, NULL);
+    item used;
+    make_items(&used, 1, WORDS);
+    check_and_release(&used, 1);
+    CALL(clReleaseMemObject(idle));
+}
+
 static atomic_size_t events_seen, destructors_run;
 
 static void CL_CALLBACK use_buffer_in_callback(cl_event event, cl_int status, void *buffer) {
