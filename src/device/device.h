@@ -35,6 +35,9 @@ typedef struct device_facts {
     unsigned char card[16]; /* the same through every driver of one GPU; all 0 if unknown */
     bool keeps_denormals;   /* in single precision */
     bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
+    bool cannot_pin;        /* `pin` always fails */
+    /* A copy that starts within a pin must end within that pin, whoever in the process makes it. */
+    bool pins_confine_copies;
 } device_facts;
 
 typedef struct device_list {

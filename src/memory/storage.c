@@ -40,6 +40,15 @@ spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, fil
     return range_set_add(&self->place.in_file, placement_all(&self->place));
 }
 
+static void unpin(storage *self) {
+    host_tier *tier = self->tier;
+    for (size_t i = 0; i < self->pin_count; i++)
+        tier->device->hooks->unpin(tier->device, self->pins[i]);
+    tier->pinned -= span_bytes(self->pinned);
+    self->pin_count = 0;
+    self->pinned = (span){0, 0};
+}
+
 void storage_finish(storage *self) {
     host_tier *tier = self->tier;
     if (!tier)
@@ -48,9 +57,7 @@ void storage_finish(storage *self) {
         self->memory = NULL;
         self->input = self->scratch = (file){0};
     }
-    for (size_t i = 0; i < self->pin_count; i++)
-        tier->device->hooks->unpin(tier->device, self->pins[i]);
-    tier->pinned -= span_bytes(self->pinned);
+    unpin(self);
     if (self->memory && !self->wrapped) {
         pages_free(self->memory, self->place.bytes);
         tier->used -= self->place.bytes;
@@ -230,7 +237,7 @@ static spw_status touch_share(void *memory, uint64_t first, uint64_t count) {
 }
 
 /* Only whole pages: the rest of a wrapped array's first and last may be another array's. */
-static span next_pin(const storage *self) {
+static span next_piece(const storage *self) {
     uint64_t skipped = round_up((uintptr_t)self->memory, PAGE_BYTES) - (uintptr_t)self->memory;
     uint64_t end = skipped + round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
     uint64_t begin = max_u64(skipped, self->pinned.end);
@@ -263,22 +270,55 @@ static bool pin(storage *self, span part) {
     return true;
 }
 
+static bool may_pin(const host_tier *tier, span part) {
+    return span_bytes(part) <= subtract_or_zero(tier->pin_limit, tier->pinned);
+}
+
+/* Pieces are pinned while the bus carries the piece before. But where pins confine copies, pieces
+ * would make the caller's own copies fail, and so must go whenever the caller gets the memory. One
+ * pin can stay, which is cheaper for every array that the caller is likely to look at. */
+static bool prefers_one_pin(const storage *self) {
+    return self->tier->device->facts.pins_confine_copies && self->pin_count == 0 &&
+           !self->was_refused_one_pin && (!self->wrapped || self->was_handed_out);
+}
+
 bool storage_pin_more(storage *self) {
-    const host_tier *tier = self->tier;
-    if (self->pins_ended || !self->memory || self->place.bytes < MIB || !tier->device ||
-        tier->device->facts.info.unified_memory)
+    const device *device = self->tier->device;
+    if (self->pins_ended || !self->memory || self->place.bytes < MIB || !device ||
+        device->facts.info.unified_memory || device->facts.cannot_pin)
         return false;
-    span part = next_pin(self);
-    if (span_bytes(part) > subtract_or_zero(tier->pin_limit, tier->pinned))
+    span all = placement_all(&self->place);
+    if (prefers_one_pin(self) && may_pin(self->tier, all)) {
+        self->pins_ended = self->has_one_pin = pin(self, all);
+        self->was_refused_one_pin = !self->has_one_pin;
+        if (self->has_one_pin)
+            return true;
+    }
+    span piece = next_piece(self);
+    if ((self->is_handed_out && device->facts.pins_confine_copies) || !may_pin(self->tier, piece))
         return false;
-    self->pins_ended = span_is_empty(part) || !pin(self, part);
+    self->pins_ended = span_is_empty(piece) || !pin(self, piece);
     return !self->pins_ended;
+}
+
+void storage_hand_out(storage *self) {
+    self->is_handed_out = self->was_handed_out = true;
+    if (self->pin_count == 0 || self->has_one_pin || !self->tier->device->facts.pins_confine_copies)
+        return;
+    unpin(self);
+    self->pins_ended = false;
+    /* Pinning has to earn its cost again, or a loop could pin and unpin at every turn. */
+    self->crossed_bytes = 0;
+}
+
+void storage_take_back(storage *self) {
+    self->is_handed_out = false;
 }
 
 bool storage_is_direct(const storage *self, span *stretch) {
     if (!self->memory)
         return false;
-    if (self->tier->device->facts.info.type == SPW_DEVICE_CPU)
+    if (self->tier->device->facts.info.type == SPW_DEVICE_CPU || self->has_one_pin)
         return true;
     span pinned = self->pinned;
     if (stretch->begin >= pinned.end)

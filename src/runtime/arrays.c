@@ -245,6 +245,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     failure_clear(&self->poison);
     self->storage.place.held = true;
     self->acquired = true;
+    storage_hand_out(&self->storage);
     return SPW_OK;
 }
 
@@ -260,5 +261,7 @@ spw_status spw_array_release(spw_array *self) {
         !file_is_open(&storage->input))
         while (storage_pin_more(storage))
             continue;
+    /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */
+    storage_take_back(storage);
     return SPW_OK;
 }

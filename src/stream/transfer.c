@@ -146,8 +146,8 @@ static bool is_worth_pinning(const transfers *self, const storage *storage) {
     return crossings >= 2 && pinning < crossings / staging_rate(self);
 }
 
-/* It goes just ahead of the transfers, which keep the bus busy meanwhile. Another thread would
- * gain nothing: drivers hold up all commands while they pin. */
+/* Pieces are pinned just ahead of the transfers, which keep the bus busy meanwhile. Another thread
+ * would gain nothing: drivers hold up all commands while they pin. */
 static void pin_if_faster(const transfers *self, storage *storage, uint64_t end) {
     while (storage->pinned.end < end && is_worth_pinning(self, storage) &&
            storage_pin_more(storage))
@@ -161,10 +161,8 @@ static bool is_direct(const transfers *self, const route *route, storage *storag
     if (route == &self->up && range_set_starts(&storage->place.in_file, part))
         return false;
     pin_if_faster(self, storage, part->end);
-    /* A replica does not know where the lead's pins end, and CUDA refuses a copy across that. */
     return storage_is_direct(storage, part) ||
-           (route == &self->up && storage->memory && !storage->is_replica &&
-            span_bytes(*part) <= SMALL_BYTES);
+           (route == &self->up && storage->memory && span_bytes(*part) <= SMALL_BYTES);
 }
 
 static spw_status stage(transfers *self, parcel parcel, command *upload) {

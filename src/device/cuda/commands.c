@@ -1,5 +1,6 @@
 /* Queuing and timing CUDA commands. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "device/cuda/cuda.h"
@@ -106,13 +107,27 @@ static int enqueue_rows(const command *command, cuda_stream stream) {
     return code;
 }
 
+/* Another context, or the caller, may have pinned a part of the memory, and the driver refuses a
+ * copy that runs out of a pin. A copy from ordinary memory has taken its bytes when it returns. */
+static spw_status enqueue_upload(const command *command, cuda_stream stream) {
+    cuda_pointer to = pointer_to(command->to);
+    int code = cu.cuMemcpyHtoDAsync(to, command->host, command->bytes, stream);
+    if (code == INVALID_VALUE) {
+        void *ordinary = malloc(command->bytes);
+        if (!ordinary)
+            return fail_no_memory();
+        memcpy(ordinary, command->host, command->bytes);
+        code = cu.cuMemcpyHtoDAsync(to, ordinary, command->bytes, stream);
+        free(ordinary);
+    }
+    return cuda_check(code, "cuMemcpyHtoDAsync");
+}
+
 static spw_status enqueue(const command *command, cuda_stream stream) {
     size_t bytes = command->bytes;
     switch (command->kind) {
     case COMMAND_UPLOAD:
-        return cuda_check(
-            cu.cuMemcpyHtoDAsync(pointer_to(command->to), command->host, bytes, stream),
-            "cuMemcpyHtoDAsync");
+        return enqueue_upload(command, stream);
     case COMMAND_DOWNLOAD:
         return cuda_check(
             cu.cuMemcpyDtoHAsync(command->host, pointer_to(command->from), bytes, stream),
