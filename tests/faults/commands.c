@@ -90,14 +90,16 @@ static cl_int CL_API_CALL enqueue_kernel(cl_command_queue queue, cl_kernel kerne
     return code || !ills.flipped ? code : flip_bit(queue, ills.flipped, ills.flipped_offset);
 }
 
-static cl_int judge_transfer(cl_mem memory, size_t bytes, uint64_t *seen, uint64_t bad,
+static cl_int judge_transfer(cl_mem memory, const void *host, size_t bytes, uint64_t *seen, uint64_t bad,
                              uint64_t *moved) {
     state_lock();
     cl_int verdict = memory_use(memory);
     if (verdict == CL_SUCCESS)
         verdict = count_command(seen, bad);
-    if (verdict == CL_SUCCESS)
+    if (verdict == CL_SUCCESS) {
         *moved += bytes;
+        counts.pinned_bytes += memory_is_pinned(host, bytes) ? bytes : 0;
+    }
     state_unlock();
     return verdict;
 }
@@ -107,7 +109,7 @@ static cl_int CL_API_CALL enqueue_write(cl_command_queue queue, cl_mem memory, c
                                         cl_uint wait_count, const cl_event *waits,
                                         cl_event *event) {
     cl_int verdict =
-        judge_transfer(memory, bytes, &counts.writes, settings.bad_write, &counts.bytes_written);
+        judge_transfer(memory, host, bytes, &counts.writes, settings.bad_write, &counts.bytes_written);
     if (verdict != CL_SUCCESS)
         return fail_command(verdict, queue, wait_count, waits, event);
     return driver->clEnqueueWriteBuffer(queue, memory, blocking, offset, bytes, host, wait_count,
@@ -118,7 +120,7 @@ static cl_int CL_API_CALL enqueue_read(cl_command_queue queue, cl_mem memory, cl
                                        size_t offset, size_t bytes, void *host, cl_uint wait_count,
                                        const cl_event *waits, cl_event *event) {
     cl_int verdict =
-        judge_transfer(memory, bytes, &counts.reads, settings.bad_read, &counts.bytes_read);
+        judge_transfer(memory, host, bytes, &counts.reads, settings.bad_read, &counts.bytes_read);
     if (verdict != CL_SUCCESS)
         return fail_command(verdict, queue, wait_count, waits, event);
     return driver->clEnqueueReadBuffer(queue, memory, blocking, offset, bytes, host, wait_count,

@@ -36,7 +36,16 @@
     X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
     X(most_quoted)    /* a longer source that quotes macros has too much constant data */          \
     X(narrow)         /* its pointers have 32 bits */                                              \
-    X(discrete)       /* it is a GPU with memory of its own */
+    X(discrete)       /* it is a GPU with memory of its own, ... */ \
+    X(pinning)        /* ... whose driver treats buffers over host memory as this vendor's does */
+
+/* NVIDIA's driver pins such a buffer, and gives it device memory when it is used or mapped. AMD's
+ * copies fast only from a buffer that is mapped. Intel's gives it device memory at once. */
+enum {
+    LIKE_NVIDIA,
+    LIKE_AMD,
+    LIKE_INTEL
+};
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */
 #define FAULT_COUNTS(X)                                                                            \
@@ -52,6 +61,8 @@
     X(source_builds)                                                                               \
     X(pins)                                                                                        \
     X(pin_uses) /* NVIDIA gives a pin device memory as soon as a command uses it */                \
+    X(pinned_bytes) /* that were written or read on the driver's fast path */ \
+    X(mappings) /* of pins, that are open */ \
     X(faults)
 
 #define FAULT_FIELD(name) uint64_t name;
@@ -81,6 +92,8 @@ void memory_install(cl_icd_dispatch *table);
 /* With the lock held: a command is about to use this buffer, or the kernel's arguments. */
 cl_int memory_use(cl_mem memory);
 cl_int memory_use_arguments(void);
+/* With the lock held: whether a transfer to or from this host memory takes the fast path. */
+bool memory_is_pinned(const void *host, size_t bytes);
 /* With the lock held: what the kernel whose arguments were just used suffers. */
 typedef struct kernel_ills {
     unsigned spilled_buffers;

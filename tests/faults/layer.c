@@ -37,8 +37,25 @@ static void disguise(cl_device_info what, void *value) {
         *(cl_uint *)value = 32;
 }
 
+static cl_int list_extensions(cl_device_id device, size_t capacity, char *value, size_t *bytes) {
+    const char *added = settings.pinning == LIKE_NVIDIA ? " cl_nv_device_attribute_query"
+                        : settings.pinning == LIKE_AMD  ? " cl_amd_device_attribute_query"
+                                                        : " cl_intel_device_attribute_query";
+    size_t own = 0;
+    cl_int code = driver->clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS, capacity, value, &own);
+    if (code != CL_SUCCESS || (value && capacity < own + strlen(added)))
+        return code ? code : CL_INVALID_VALUE;
+    if (value)
+        memcpy(value + own - 1, added, strlen(added) + 1);
+    if (bytes)
+        *bytes = own + strlen(added);
+    return CL_SUCCESS;
+}
+
 static cl_int CL_API_CALL device_info(cl_device_id device, cl_device_info what, size_t capacity,
                                       void *value, size_t *bytes) {
+    if (what == CL_DEVICE_EXTENSIONS && settings.discrete && device_is_afflicted(device))
+        return list_extensions(device, capacity, value, bytes);
     cl_int code = driver->clGetDeviceInfo(device, what, capacity, value, bytes);
     if (code == CL_SUCCESS && value && device_is_afflicted(device))
         disguise(what, value);

@@ -9,10 +9,11 @@ typedef struct buffer {
     cl_mem memory;
     cl_mem_flags flags;
     uint64_t bytes;
+    const void *host; /* NULL unless it is a pin */
     uint64_t address; /* the bytes that were held before it */
     uint64_t last_use;
     unsigned references;
-    bool committed;
+    bool committed, is_mapped;
     bool is_argument; /* of the next kernel */
 } buffer;
 
@@ -34,7 +35,8 @@ static uint64_t present_limit(void) {
 }
 
 static cl_int commit(buffer *self) {
-    if (self->committed || self->flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR))
+    bool is_in_host = self->flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR);
+    if (self->committed || (is_in_host && settings.pinning != LIKE_INTEL))
         return CL_SUCCESS;
     if (counts.held_bytes + self->bytes > present_limit() ||
         (settings.gives_block && self->bytes > settings.gives_block)) {
@@ -94,14 +96,23 @@ cl_int memory_use_arguments(void) {
     return code;
 }
 
-static cl_int admit(cl_mem memory, cl_mem_flags flags, size_t bytes) {
+bool memory_is_pinned(const void *host, size_t bytes) {
+    for (const buffer *at = buffers; at; at = at->next)
+        if (at->host && (uintptr_t)at->host <= (uintptr_t)host &&
+            (uintptr_t)host + bytes <= (uintptr_t)at->host + at->bytes)
+            return settings.pinning == LIKE_NVIDIA ||
+                   (settings.pinning == LIKE_AMD && at->is_mapped);
+    return false;
+}
+
+static cl_int admit(cl_mem memory, cl_mem_flags flags, size_t bytes, const void *host) {
     if (settings.claims_block && bytes > settings.claims_block)
         return CL_INVALID_BUFFER_SIZE;
     buffer *entry = malloc(sizeof *entry);
     if (!entry)
         return CL_OUT_OF_HOST_MEMORY;
     *entry = (buffer){
-        .next = buffers, .memory = memory, .flags = flags, .bytes = bytes, .references = 1};
+        .next = buffers, .memory = memory, .flags = flags, .bytes = bytes, .host = flags & CL_MEM_USE_HOST_PTR ? host : NULL, .references = 1};
     cl_int code = settings.late ? CL_SUCCESS : commit(entry);
     if (code != CL_SUCCESS) {
         free(entry);
@@ -132,7 +143,7 @@ static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, 
     if (!memory)
         return NULL;
     state_lock();
-    cl_int code = admit(memory, flags, bytes);
+    cl_int code = admit(memory, flags, bytes, host);
     state_unlock();
     if (code == CL_SUCCESS)
         return memory;
@@ -177,9 +188,39 @@ static cl_int CL_API_CALL set_argument(cl_kernel kernel, cl_uint index, size_t b
     return driver->clSetKernelArg(kernel, index, bytes, value);
 }
 
+static void note_mapping(cl_mem memory, bool is_mapped) {
+    state_lock();
+    buffer *found = *link_to(memory);
+    if (found && found->host) {
+        found->is_mapped = is_mapped;
+        counts.mappings += is_mapped ? 1 : UINT64_MAX;
+        counts.pin_uses += settings.discrete && settings.pinning == LIKE_NVIDIA;
+    }
+    state_unlock();
+}
+
+static void *CL_API_CALL map_buffer(cl_command_queue queue, cl_mem memory, cl_bool blocking,
+                                    cl_map_flags flags, size_t offset, size_t bytes,
+                                    cl_uint wait_count, const cl_event *waits, cl_event *event,
+                                    cl_int *outcome) {
+    void *mapping = driver->clEnqueueMapBuffer(queue, memory, blocking, flags, offset, bytes,
+                                               wait_count, waits, event, outcome);
+    if (mapping)
+        note_mapping(memory, true);
+    return mapping;
+}
+
+static cl_int CL_API_CALL unmap_buffer(cl_command_queue queue, cl_mem memory, void *mapping,
+                                       cl_uint wait_count, const cl_event *waits, cl_event *event) {
+    note_mapping(memory, false);
+    return driver->clEnqueueUnmapMemObject(queue, memory, mapping, wait_count, waits, event);
+}
+
 void memory_install(cl_icd_dispatch *table) {
     table->clCreateBuffer = create_buffer;
     table->clRetainMemObject = retain_buffer;
     table->clReleaseMemObject = release_buffer;
+    table->clEnqueueMapBuffer = map_buffer;
+    table->clEnqueueUnmapMemObject = unmap_buffer;
     table->clSetKernelArg = set_argument;
 }

@@ -64,6 +64,7 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
         return fail_no_memory();
     self->base = (device){.facts = *facts, .hooks = &opencl_backend, .tracer = tracer};
     self->id = facts->handle.pointer;
+    self->pinning = opencl_find_pinning(self->id);
     self->seat = device_is_pocl(info) ? opencl_take_seat() : 0;
     (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%u|%s|%s|%s|%s", self->seat,
                    info->platform, info->name, info->version, info->driver);
@@ -77,8 +78,13 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
     return SPW_OK;
 }
 
-/* Drivers hand out a buffer at once and look for its memory at the first use, so use it now. A
- * failed command may leave its queue unusable, so the queue goes with it. */
+/* A failed command may leave its queue unusable. */
+static void drop_commit_queue(opencl_device *self) {
+    cl.clReleaseCommandQueue(self->commit_queue);
+    self->commit_queue = NULL;
+}
+
+/* Drivers hand out a buffer at once and look for its memory at the first use, so use it now. */
 static cl_int commit(opencl_device *self, cl_mem memory, uint64_t bytes) {
     if (!self->commit_queue && create_queue(self, &self->commit_queue))
         return CL_OUT_OF_RESOURCES;
@@ -94,10 +100,8 @@ static cl_int commit(opencl_device *self, cl_mem memory, uint64_t bytes) {
         code = outcome < 0 ? outcome : waited ? waited : code;
         cl.clReleaseEvent(event);
     }
-    if (code != CL_SUCCESS) {
-        cl.clReleaseCommandQueue(self->commit_queue);
-        self->commit_queue = NULL;
-    }
+    if (code != CL_SUCCESS)
+        drop_commit_queue(self);
     return code;
 }
 
@@ -131,22 +135,54 @@ static void release(device *base, device_buffer *buffer) {
     cl.clReleaseMemObject((cl_mem)buffer);
 }
 
-/* Creating a buffer over host memory locks its pages, and the driver then recognises plain pointers
- * into it. The buffer itself must never be used or mapped: NVIDIA would give it device memory. */
-static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **pinned) {
-    cl_int code;
-    cl_mem holder =
-        cl.clCreateBuffer(((opencl_device *)base)->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
-                          bytes, memory, &code);
-    if (opencl_check(code, "pinning host memory"))
-        return SPW_ERROR_HOST_MEMORY;
-    *pinned = (device_pin *)holder;
-    return SPW_OK;
-}
+/* No copy or kernel ever uses the buffer. Its mapping is the host memory itself. */
+struct device_pin {
+    cl_mem holder;
+    void *mapping; /* NULL unless the driver needs one */
+};
 
 static void unpin(device *base, device_pin *pinned) {
-    (void)base;
-    cl.clReleaseMemObject((cl_mem)pinned);
+    cl_command_queue queue = ((opencl_device *)base)->queues[QUEUE_UPLOAD].queue;
+    /* The memory may be freed next, so the driver must be done with it. */
+    if (pinned->mapping &&
+        !cl.clEnqueueUnmapMemObject(queue, pinned->holder, pinned->mapping, 0, NULL, NULL))
+        cl.clFinish(queue);
+    if (pinned->holder)
+        cl.clReleaseMemObject(pinned->holder);
+    free(pinned);
+}
+
+/* On the queue for allocations, so that mapping does not wait for the transfers. */
+static cl_int map_holder(opencl_device *self, device_pin *pinned, uint64_t bytes) {
+    if (!self->commit_queue && create_queue(self, &self->commit_queue))
+        return CL_OUT_OF_RESOURCES;
+    cl_int code;
+    pinned->mapping =
+        cl.clEnqueueMapBuffer(self->commit_queue, pinned->holder, CL_TRUE,
+                              CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, NULL, NULL, &code);
+    if (code != CL_SUCCESS)
+        drop_commit_queue(self);
+    return code;
+}
+
+static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **pinned) {
+    opencl_device *self = (opencl_device *)base;
+    if (base->facts.cannot_pin)
+        return fail(SPW_ERROR_HOST_MEMORY, "this driver is not known to pin host memory in place");
+    device_pin *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail_no_memory();
+    cl_int code;
+    made->holder = cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, bytes,
+                                     memory, &code);
+    if (code == CL_SUCCESS && self->pinning == PINNING_BY_MAPPING)
+        code = map_holder(self, made, bytes);
+    spw_status status = opencl_check(code, "pinning host memory") ? SPW_ERROR_HOST_MEMORY : SPW_OK;
+    if (status)
+        unpin(base, made);
+    else
+        *pinned = made;
+    return status;
 }
 
 static spw_status borrow(device *base, void *memory, uint64_t bytes, bool writes,

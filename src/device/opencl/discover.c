@@ -106,6 +106,17 @@ static void identify_card(inquiry *asked, device_facts *facts) {
         memset(facts->card, 0, sizeof facts->card);
 }
 
+/* By the vendors' own extensions, since Mesa's drivers have the same vendor ids. */
+static opencl_pinning find_pinning(inquiry *asked) {
+    return has_extension(asked, "cl_nv_device_attribute_query")    ? PINNING_BY_CREATING
+           : has_extension(asked, "cl_amd_device_attribute_query") ? PINNING_BY_MAPPING
+                                                                   : PINNING_UNKNOWN;
+}
+
+opencl_pinning opencl_find_pinning(cl_device_id id) {
+    return find_pinning(&(inquiry){id, false});
+}
+
 static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
     device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
     inquiry *asked = &(inquiry){id, false};
@@ -126,6 +137,7 @@ static spw_status add_device(device_list *list, cl_device_id id, const char *pla
         facts.granule = 2 * MIB;
     facts.uses_host_memory =
         facts.info.unified_memory || has_extension(asked, "cl_nv_create_buffer");
+    facts.cannot_pin = !facts.info.unified_memory && find_pinning(asked) == PINNING_UNKNOWN;
     if (!asked->ran_short)
         return device_list_add(list, &facts);
     text_printf(&list->remarks, "OpenCL: memory ran out while asking %s about a device\n",

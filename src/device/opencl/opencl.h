@@ -56,6 +56,17 @@ typedef struct opencl_queue {
 /* NVIDIA's clCreateBufferNV. */
 typedef cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
 
+/* What makes a driver lock the pages of a buffer over host memory, and recognise plain pointers into
+ * them. OpenCL also allows it to copy such a buffer into device memory, as Intel's does on discrete
+ * cards, so only drivers that are known not to do that are asked. */
+typedef enum opencl_pinning {
+    PINNING_UNKNOWN,
+    PINNING_BY_CREATING, /* NVIDIA's, which gives the buffer device memory once it is mapped */
+    PINNING_BY_MAPPING   /* AMD's */
+} opencl_pinning;
+
+opencl_pinning opencl_find_pinning(cl_device_id id);
+
 typedef struct opencl_device {
     device base;
     cl_device_id id;
@@ -63,6 +74,7 @@ typedef struct opencl_device {
     opencl_queue queues[QUEUE_COUNT];
     cl_command_queue commit_queue; /* apart, so that a refused allocation harms no other work */
     create_buffer_nv create_in_host;
+    opencl_pinning pinning;
     cl_ulong first_timestamp;
     unsigned seat; /* 0 unless it is PoCL's */
 } opencl_device;
