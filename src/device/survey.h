@@ -13,6 +13,15 @@ MUST_CHECK spw_status opencl_survey_driver(const char *library, unsigned *platfo
 
 /* Versions are 1000 * major + 10 * minor. `installed` is set even if the driver does not start. */
 MUST_CHECK spw_status cuda_survey_driver(bool *installed, int *version);
-MUST_CHECK spw_status cuda_survey_compiler(int *version);
+
+typedef struct compiler_survey {
+    int version; /* 0 if there is no NVRTC */
+    const char *path;
+    char advice[256]; /* for a failure */
+} compiler_survey;
+
+/* The NVRTC that a card gets, or with NULL any card. Fails unless it serves the card and the driver. */
+MUST_CHECK spw_status cuda_survey_compiler(const device_facts *card, int driver,
+                                           compiler_survey *found);
 
 #endif

@@ -12,16 +12,17 @@ enum {
     MOST_DATA_BYTES = 4096 /* like NVIDIA's OpenCL, but sooner */
 };
 
+static nvrtc library;
 static text last_names;
 
 static spw_status compile(device *self, const compile_request *request, text *binary) {
     (void)self;
-    return nvrtc_compile(ARCHITECTURE, request, binary);
+    return nvrtc_compile(&library, request, binary);
 }
 
 static spw_status read_data(device *self, const compile_request *request, text *data) {
     (void)self;
-    spw_status status = nvrtc_read_data(ARCHITECTURE, request, data);
+    spw_status status = nvrtc_read_data(&library, request, data);
     if (status || data->length <= MOST_DATA_BYTES)
         return status;
     set_message("File uses too much global constant data");
@@ -53,8 +54,9 @@ static int finish(void **state) {
 }
 
 static spw_status try_load(const char *name, const char *code) {
-    if (nvrtc_describe(compiling_device.compiler, sizeof compiling_device.compiler))
+    if (nvrtc_choose(ARCHITECTURE, 0, &library))
         skip();
+    nvrtc_describe(&library, compiling_device.compiler, sizeof compiling_device.compiler);
     finish(NULL);
     const spw_kernel_options options = {.size = sizeof options, .source = code};
     return kernel_init(&loaded, (compiler){&compiling_device, &report}, "k.cu", name, &options);
@@ -167,6 +169,29 @@ static void templates_take_their_arguments(void **state) {
     must_load("outer::k<Pair>", templated);
     assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_TYPE_STRUCT, 8);
     assert_int_equal(loaded.macro_values[0], 1);
+}
+
+/* These headers define variables whose mangled names repeat the name of the answers' array. */
+static void toolkit_headers_add_nothing_to_the_answers(void **state) {
+    (void)state;
+    static const char *const headers[] = {"cuda/std/utility", "cub/block/block_reduce.cuh",
+                                          "cooperative_groups/reduce.h"};
+    for (size_t i = 0; i < COUNT_OF(headers); i++) {
+        char code[512];
+        (void)snprintf(code, sizeof code,
+                       "#define REACH (N + 1)\n#include <%s>\n"
+                       "// spillway: read x[i0-REACH ... i0], write y[i0]\n"
+                       "template <class T, int N> __global__ void k(const T *x, float *y) {\n"
+                       "    y[threadIdx.x] = x[threadIdx.x - REACH];\n}\n",
+                       headers[i]);
+        spw_status status = try_load("k<short,6>", code);
+        /* NVRTC can be installed without the headers, and CUB needs a recent one. */
+        if (status == SPW_ERROR_SOURCE && strstr(spw_error_message(), "open source file"))
+            skip();
+        assert_ok(status);
+        assert_parameter("x", SPW_PARAMETER_ARRAY, SPW_TYPE_INT16, 2);
+        assert_int_equal(loaded.macro_values[0], 7);
+    }
 }
 
 static void wrong_template_arguments_are_refused(void **state) {
@@ -422,6 +447,7 @@ int main(void) {
         cmocka_unit_test(host_code_is_set_aside),
         cmocka_unit_test(the_compiler_decides_conditionals),
         cmocka_unit_test(templates_take_their_arguments),
+        cmocka_unit_test(toolkit_headers_add_nothing_to_the_answers),
         cmocka_unit_test(wrong_template_arguments_are_refused),
         cmocka_unit_test(constants_that_are_used_become_parameters),
         cmocka_unit_test(cooperative_groups_read_the_tile),

@@ -14,6 +14,8 @@ enum {
 static const target gpu = {LANGUAGE_CUDA, .doubles = true, .style = {.unrolls = true},
                            .group = 256};
 
+static nvrtc library;
+
 /* Frees the source. */
 static spw_status compile(text *source, const char *entry) {
     static const char *const none[] = {NULL};
@@ -25,7 +27,7 @@ static spw_status compile(text *source, const char *entry) {
     text binary = {0};
     spw_status status = text_status(source);
     if (!status)
-        status = nvrtc_compile(ARCHITECTURE, &request, &binary);
+        status = nvrtc_compile(&library, &request, &binary);
     text_free(&binary);
     text_free(source);
     return status;
@@ -141,8 +143,7 @@ static void a_store_needs_a_root_that_is_not_const(void **state) {
 }
 
 int main(void) {
-    char description[256];
-    if (nvrtc_describe(description, sizeof description) != SPW_OK)
+    if (nvrtc_choose(ARCHITECTURE, 0, &library) != SPW_OK)
         return SKIPPED;
     const struct CMUnitTest tests[] = {cmocka_unit_test(operators_compile),
                                        cmocka_unit_test(functions_compile),

@@ -1,5 +1,4 @@
 /* The CUDA back end's table, its contexts, its memory and its modules. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,18 +46,21 @@ static spw_status create_context(cuda_device *self) {
 }
 
 static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
-    char nvrtc[256];
-    spw_status status = nvrtc_describe(nvrtc, sizeof nvrtc);
+    nvrtc compiler;
+    int driver = 0;
+    spw_status status = cuda_check(cu.cuDriverGetVersion(&driver), "cuDriverGetVersion");
     if (status)
         return status;
+    status = nvrtc_choose(cuda_architecture(facts->handle.number), driver, &compiler);
+    if (status)
+        return status == SPW_ERROR_NO_DEVICE ? nvrtc_fail_with_advice(&compiler) : status;
     cuda_device *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
     self->base = (device){.facts = *facts, .hooks = &cuda_backend, .tracer = tracer};
     self->id = facts->handle.number;
-    self->architecture = cuda_architecture(self->id);
-    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%s|sm_%d|%s", nvrtc,
-                   self->architecture, facts->info.driver);
+    self->nvrtc = compiler;
+    nvrtc_describe(&compiler, self->base.compiler, sizeof self->base.compiler);
     status = create_context(self);
     if (status) {
         close_device(&self->base);
@@ -141,11 +143,11 @@ static void unpin(device *self, device_pin *pinned) {
 }
 
 static spw_status compile(device *self, const compile_request *request, text *binary) {
-    return nvrtc_compile(((cuda_device *)self)->architecture, request, binary);
+    return nvrtc_compile(&((cuda_device *)self)->nvrtc, request, binary);
 }
 
 static spw_status read_data(device *self, const compile_request *request, text *data) {
-    return nvrtc_read_data(((cuda_device *)self)->architecture, request, data);
+    return nvrtc_read_data(&((cuda_device *)self)->nvrtc, request, data);
 }
 
 static int describe_function(device_program *program, program_facts *facts) {
@@ -207,6 +209,10 @@ static spw_status load(device *self, const text *binary, const char *entry, prog
         cuda_leave();
     }
     free(names);
+    /* What to install is more help than the driver's word that the image is invalid. */
+    const nvrtc *compiler = &((cuda_device *)self)->nvrtc;
+    if (status == SPW_ERROR_DEVICE && nvrtc_require_fit(compiler))
+        status = nvrtc_fail_with_advice(compiler);
     if (status)
         unload(self, loaded);
     else

@@ -1,5 +1,4 @@
 /* NVRTC without a GPU: enough to read kernels for a device that another machine has. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,11 +10,11 @@ static spw_status compile(device *self, const compile_request *request, text *bi
         return fail(SPW_ERROR_NO_DEVICE,
                     "only a CUDA device can tell the values of its __constant__ variables; plan on "
                     "a machine that has one, or make them parameters");
-    return nvrtc_compile(((cuda_device *)self)->architecture, request, binary);
+    return nvrtc_compile(&((cuda_device *)self)->nvrtc, request, binary);
 }
 
 static spw_status read_data(device *self, const compile_request *request, text *data) {
-    return nvrtc_read_data(((cuda_device *)self)->architecture, request, data);
+    return nvrtc_read_data(&((cuda_device *)self)->nvrtc, request, data);
 }
 
 /* Only the driver can tell more of a program than that it compiles. */
@@ -53,21 +52,21 @@ spw_status cuda_open_compiler_only(const device_facts *facts, device **opened) {
                                   .compile = compile,
                                   .load = load,
                                   .unload = unload};
-    char nvrtc[256];
     int architecture = architecture_of(&facts->info);
-    spw_status status = architecture ? nvrtc_describe(nvrtc, sizeof nvrtc)
-                                     : fail(SPW_ERROR_ARGUMENT,
-                                            "the version of the recorded %s must name its compute "
-                                            "capability, as in 'compute capability 9.0'",
-                                            facts->info.id);
+    if (!architecture)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the version of the recorded %s must name its compute capability, as in "
+                    "'compute capability 9.0'",
+                    facts->info.id);
+    nvrtc compiler;
+    spw_status status = nvrtc_choose(architecture, 0, &compiler);
     if (status)
-        return status;
+        return status == SPW_ERROR_NO_DEVICE ? nvrtc_fail_with_advice(&compiler) : status;
     cuda_device *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
-    *self = (cuda_device){{.facts = *facts, .hooks = &hooks}, .architecture = architecture};
-    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%s|sm_%d", nvrtc,
-                   architecture);
+    *self = (cuda_device){{.facts = *facts, .hooks = &hooks}, .nvrtc = compiler};
+    nvrtc_describe(&compiler, self->base.compiler, sizeof self->base.compiler);
     *opened = &self->base;
     return SPW_OK;
 }

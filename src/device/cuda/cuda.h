@@ -3,7 +3,7 @@
 #ifndef SPW_DEVICE_CUDA_CUDA_H
 #define SPW_DEVICE_CUDA_CUDA_H
 
-#include "device/device.h"
+#include "device/cuda/nvrtc.h"
 
 typedef struct cuda_context *cuda_context;
 typedef struct cuda_stream *cuda_stream;
@@ -95,7 +95,7 @@ typedef struct cuda_timing {
 typedef struct cuda_device {
     device base;
     int id;
-    int architecture; /* 90 for compute capability 9.0 */
+    nvrtc nvrtc;
     cuda_context context;
     cuda_stream streams[QUEUE_COUNT];
     /* For the trace. Event times are floats, so the epoch moves on whenever the queues drain. */
@@ -147,17 +147,6 @@ enum {
 static inline size_t cuda_image_offset(size_t name_length) {
     return name_length / 16 * 16 + 16;
 }
-
-/* Compiling needs NVRTC and no device. */
-MUST_CHECK spw_status nvrtc_version(int *major, int *minor);
-MUST_CHECK spw_status nvrtc_describe(char *description, size_t capacity);
-MUST_CHECK spw_status nvrtc_compile(int architecture, const compile_request *request, text *binary);
-MUST_CHECK spw_status nvrtc_compile_to_ptx(int architecture, const compile_request *request,
-                                           text *ptx);
-/* Refuses a kernel that uses a variable which nothing defines. `log` is from compiling it. */
-MUST_CHECK spw_status nvrtc_require_definitions(int architecture, const compile_request *request,
-                                                const char *log);
-MUST_CHECK spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data);
 
 spw_status cuda_list(device_list *list);
 /* 0 if the driver does not know the attribute. */

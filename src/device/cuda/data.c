@@ -25,20 +25,26 @@ static spw_status read_array(const char *bracket, size_t item_bytes, text *data)
                : fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
 }
 
+/* The name must be the start of the symbol. NVRTC also puts the name of the program's first
+ * variable into the mangled names of those with internal linkage, which headers define. */
+static bool declares_data(const char *line, size_t length) {
+    return line[length] == '[' && memmem(line, length, " " CONSTANT_DATA, strlen(" " CONSTANT_DATA));
+}
+
 static spw_status read_arrays(const char *ptx, text *data) {
     spw_status status = SPW_OK;
     for (const char *line = ptx; !status && (line = strstr(line, ".global ")) != NULL;) {
         size_t length = strcspn(line, "[;\n");
-        if (line[length] == '[' && memmem(line, length, CONSTANT_DATA, strlen(CONSTANT_DATA)))
+        if (declares_data(line, length))
             status = read_array(line + length, memmem(line, length, "64 ", 3) ? 8 : 1, data);
         line += length;
     }
     return status;
 }
 
-spw_status nvrtc_read_data(int architecture, const compile_request *request, text *data) {
+spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request, text *data) {
     text ptx = {0};
-    spw_status status = nvrtc_compile_to_ptx(architecture, request, &ptx);
+    spw_status status = nvrtc_compile_to_ptx(self, request, &ptx);
     if (!status)
         status = read_arrays(text_string(&ptx), data);
     text_free(&ptx);

@@ -69,7 +69,7 @@ static spw_status refuse(const char *path, span name) {
                 path, (int)name.length, name.start);
 }
 
-spw_status nvrtc_require_definitions(int architecture, const compile_request *request,
+spw_status nvrtc_require_definitions(const nvrtc *self, const compile_request *request,
                                      const char *log) {
     if (!strstr(log, warning_end))
         return SPW_OK;
@@ -79,7 +79,7 @@ spw_status nvrtc_require_definitions(int architecture, const compile_request *re
     linkable.flags = text_string(&flags);
     spw_status status = text_status(&flags);
     if (!status)
-        status = nvrtc_compile_to_ptx(architecture, &linkable, &binary);
+        status = nvrtc_compile_to_ptx(self, &linkable, &binary);
     span missing = status ? (span){0} : find_missing(&binary);
     if (missing.start)
         status = refuse(request->path, find_spelling(log, missing));

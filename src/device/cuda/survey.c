@@ -9,9 +9,11 @@ spw_status cuda_survey_driver(bool *installed, int *version) {
     return status ? status : cuda_check(cu.cuDriverGetVersion(version), "cuDriverGetVersion");
 }
 
-spw_status cuda_survey_compiler(int *version) {
-    int major = 0, minor = 0;
-    spw_status status = nvrtc_version(&major, &minor);
-    *version = 1000 * major + 10 * minor;
-    return status;
+spw_status cuda_survey_compiler(const device_facts *card, int driver, compiler_survey *found) {
+    nvrtc chosen;
+    spw_status status =
+        nvrtc_choose(card ? cuda_architecture(card->handle.number) : 0, driver, &chosen);
+    *found = (compiler_survey){.version = chosen.version, .path = chosen.path};
+    nvrtc_advise(&chosen, found->advice, sizeof found->advice);
+    return status ? status : nvrtc_require_fit(&chosen);
 }

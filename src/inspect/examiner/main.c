@@ -150,17 +150,27 @@ static void examine_opencl(const char *unused) {
     list_devices(&opencl_backend);
 }
 
-static void examine_nvrtc(int driver) {
-    int compiler = 0;
-    if (cuda_survey_compiler(&compiler))
-        report("install the CUDA toolkit's NVRTC, or set SPILLWAY_NVRTC_LIBRARY to the library",
-               "there is a CUDA driver, but no NVRTC to compile kernels with");
-    else if (compiler > driver)
-        report("update the NVIDIA driver, or set SPILLWAY_NVRTC_LIBRARY to an older NVRTC",
-               "the driver (CUDA %d.%d) is older than NVRTC %d.%d, and may refuse its code",
-               driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10);
+static void examine_nvrtc(const device_facts *card, int driver) {
+    const char *id = card ? card->info.id : "", *colon = card ? ": " : "";
+    compiler_survey nvrtc;
+    if (cuda_survey_compiler(card, driver, &nvrtc) == SPW_OK)
+        report(NULL, "%s%sNVRTC is version %d.%d, from %s", id, colon, nvrtc.version / 1000,
+               nvrtc.version % 1000 / 10, nvrtc.path);
+    else if (nvrtc.path)
+        report(nvrtc.advice, "%s%s%s", id, colon, spw_error_message());
     else
-        report(NULL, "NVRTC is version %d.%d", compiler / 1000, compiler % 1000 / 10);
+        report(nvrtc.advice, "%s%sthere is a CUDA driver, but no NVRTC: %s", id, colon,
+               spw_error_message());
+}
+
+/* Cards of different ages may need different releases of NVRTC. */
+static void examine_compilers(int driver) {
+    device_list cards = {0};
+    if (cuda_backend.list(&cards) || cards.count == 0)
+        examine_nvrtc(NULL, driver);
+    for (size_t i = 0; i < cards.count; i++)
+        examine_nvrtc(&cards.items[i], driver);
+    device_list_free(&cards);
 }
 
 static void examine_cuda(const char *unused) {
@@ -169,7 +179,7 @@ static void examine_cuda(const char *unused) {
     int driver = 0;
     if (cuda_survey_driver(&installed, &driver) == SPW_OK) {
         report(NULL, "the driver supports CUDA %d.%d", driver / 1000, driver % 1000 / 10);
-        examine_nvrtc(driver);
+        examine_compilers(driver);
         list_devices(&cuda_backend);
     } else if (installed) {
         report(variable_is_set("CUDA_VISIBLE_DEVICES")
