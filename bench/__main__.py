@@ -56,6 +56,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _choose_devices(wanted: str | None, smoke_test: bool) -> list[SimpleNamespace]:
     present = {device.id: device for device in library.devices()}
+    if any(device.name == library.CUDA_DOUBLE_NAME for device in present.values()):
+        sys.exit("the tests' double has replaced the CUDA driver, so nothing was measured")
     if wanted:
         if missing := [name for name in wanted.split(",") if name not in present]:
             sys.exit(f"no device {missing[0]}; there are: {', '.join(present) or 'none'}")

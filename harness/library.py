@@ -62,6 +62,9 @@ __all__ = [
     "version",
 ]
 
+# The card of tests/cuda, which must never pass for a GPU.
+CUDA_DOUBLE_NAME = "CUDA test double"
+
 Shape = int | Sequence[int]
 
 

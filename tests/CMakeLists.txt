@@ -12,6 +12,7 @@ target_compile_definitions(command_internal
 target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
 target_link_libraries(command_internal PUBLIC ${command_libraries})
 
+add_subdirectory(cuda)
 add_subdirectory(exec)
 add_subdirectory(failures)
 add_subdirectory(faults)

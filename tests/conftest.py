@@ -16,15 +16,16 @@ from layered import Exec  # noqa: E402
 from scenarios import Oracle, Player  # noqa: E402
 from shell import Shell, install  # noqa: E402
 
-from harness.library import Context  # noqa: E402
+from harness.library import CUDA_DOUBLE_NAME, Context  # noqa: E402
 from harness.plain import open_device  # noqa: E402
 
 
 def chosen_devices():
+    real = [device for device in listed_devices() if device.facts["name"] != CUDA_DOUBLE_NAME]
     wanted = os.environ.get("SPILLWAY_TEST_DEVICES")
     if not wanted:
-        return listed_devices()
-    by_id = {device.id: device for device in listed_devices()}
+        return real
+    by_id = {device.id: device for device in real}
     absent = [name for name in wanted.split(",") if name not in by_id]
     if absent:
         raise pytest.UsageError(f"SPILLWAY_TEST_DEVICES names absent devices: {absent}")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from command import FINDING, HANG_SECONDS, WRONG_COMMAND, Command, assert_mentions
+from cuda_double import double_environment, nvrtc_double
 
 from harness import abi
 from harness.paths import ROOT
@@ -60,26 +61,10 @@ class Machine:
             pytest.skip(f"no {word} driver")
         shutil.copy(found[0], self.vendors)
 
-    def cuda(self, version=12040, start=0, nvrtc=(12, 4)):
-        """A driver without devices, and NVRTC, each with all the functions that Spillway wants."""
-
-        def library(name, header, pattern, bodies):
-            names = re.findall(pattern, (ROOT / "src" / "device" / "cuda" / header).read_text())
-            functions = ("".join(parts) for parts in names)
-            source = (
-                f"int {f}(int *a, int *b) {{ {bodies.get(f, 'return 1;')} }}" for f in functions
-            )
-            return str(self.compile(name, "\n".join(source)))
-
-        bodies = {
-            "cuInit": f"return {start};",
-            "cuDriverGetVersion": f"*a = {version}; return 0;",
-            "cuDeviceGetCount": "*a = 0; return 0;",
-        }
-        driver = library("libcuda.so", "cuda.h", r'X\((cu\w+), "(\w*)"', bodies)
-        bodies = {"nvrtcVersion": f"*a = {nvrtc[0]}; *b = {nvrtc[1]}; return 0;"}
-        compiler = library("libnvrtc.so", "nvrtc.c", r"X\((nvrtc\w+)", bodies)
-        self.environment.update(SPILLWAY_CUDA_LIBRARY=driver, SPILLWAY_NVRTC_LIBRARY=compiler)
+    def cuda(self, nvrtc=12990, **settings):
+        """The doubles of NVRTC and of a driver, which has no cards unless the test says so."""
+        self.environment.update(double_environment(**{"cards": 0, **settings}))
+        self.environment["SPILLWAY_NVRTC_LIBRARY"] = str(nvrtc_double(nvrtc))
 
     def card(self, vendor, module=None):
         card = self.root / "sys/bus/pci/devices/0000:01:00.0"
@@ -278,12 +263,22 @@ def test_cuda_without_nvrtc(machine):
 
 
 def test_cuda_older_than_nvrtc(machine):
-    machine.cuda(version=12040, nvrtc=(13, 0))
-    machine.finds("cuda", "older", "12.4", "13.0")
+    machine.cuda(driver=12040, nvrtc=13990)
+    machine.finds("cuda", "older", "12.4", "13.99", "nvidia-cuda-nvrtc-cu12")
+
+
+def test_a_newer_minor_version_of_nvrtc_is_no_problem(healthy):
+    healthy.cuda(driver=12040, nvrtc=12990)
+    assert healthy.examine(status=0)["problems"] == []
+
+
+def test_a_card_that_nvrtc_has_dropped(machine):
+    machine.cuda(cards=2, later_architecture=70, nvrtc=13990)
+    machine.finds("cuda", "cuda:1", "13.99", "7.0", "nvidia-cuda-nvrtc-cu12")
 
 
 def test_cuda_that_does_not_start(machine):
-    machine.cuda(start=100)
+    machine.cuda(start_error=100)
     machine.environment["CUDA_VISIBLE_DEVICES"] = ""
     machine.finds("cuda", "cuInit", "CUDA_VISIBLE_DEVICES")
 

@@ -1,0 +1,40 @@
+# The doubles lie in folders of their own, so that only a test that names one can load it. Their
+# functions are declared by their callers, as the vendor's are.
+set(doubles ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cuda-double)
+
+add_library(cuda_double SHARED contexts.c copies.c memory.c modules.c streams.c)
+target_compile_options(cuda_double PRIVATE -Wno-missing-prototypes)
+target_link_libraries(cuda_double PRIVATE Threads::Threads)
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${doubles})
+
+function(add_nvrtc_double version soversion oldest newest)
+  add_library(nvrtc_double_${version} SHARED nvrtc.c)
+  target_compile_definitions(nvrtc_double_${version}
+                             PRIVATE VERSION=${version} OLDEST=${oldest} NEWEST=${newest})
+  target_compile_options(nvrtc_double_${version}
+                         PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+  set_target_properties(nvrtc_double_${version} PROPERTIES OUTPUT_NAME nvrtc SOVERSION ${soversion}
+                        LIBRARY_OUTPUT_DIRECTORY ${doubles}/nvrtc-${version})
+endfunction()
+
+# The last minor versions never were, so that they are newer than any that a machine has installed.
+add_nvrtc_double(11990 11.2 35 90)
+add_nvrtc_double(12980 12 50 120)
+add_nvrtc_double(12990 12 50 120)
+add_nvrtc_double(13990 13 75 120)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+foreach(name test_cuda_double test_cuda_backend)
+  add_executable(${name} ${name}.c)
+  target_include_directories(${name} PRIVATE ../unit)
+  target_link_libraries(${name} PRIVATE spillway_internal cuda_double PkgConfig::CMOCKA)
+  target_compile_definitions(${name} PRIVATE
+    KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu"
+    DRIVER_DOUBLE="$<TARGET_FILE:cuda_double>" NVRTC_DOUBLE="$<TARGET_FILE:nvrtc_double_12990>")
+  add_dependencies(${name} nvrtc_double_12990)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,210 @@
+/* The double's settings, its cards, their primary contexts, and the names of errors. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "driver.h"
+
+enum {
+    MOST_CARDS = 8
+};
+
+#define DEFAULT(name, initial) .name = (initial),
+double_settings settings = {DOUBLE_SETTINGS(DEFAULT)};
+static const double_settings defaults = {DOUBLE_SETTINGS(DEFAULT)};
+#undef DEFAULT
+double_counts counts;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned references[MOST_CARDS];
+static _Thread_local unsigned context_depth;
+static bool is_ruined;
+
+void cuda_double_reset(void) {
+    settings = defaults;
+    counts = (double_counts){.objects = counts.objects,
+                             .pushed_contexts = counts.pushed_contexts,
+                             .device_bytes = counts.device_bytes,
+                             .registered_bytes = counts.registered_bytes};
+}
+
+/* An unknown key ends the process, lest a test pass idly. */
+__attribute__((constructor)) static void read_settings(void) {
+#define KEY(name, initial) #name,
+#define PLACE(name, initial) &settings.name,
+    static char *const keys[] = {DOUBLE_SETTINGS(KEY) NULL};
+    uint64_t *const places[] = {DOUBLE_SETTINGS(PLACE)};
+#undef KEY
+#undef PLACE
+    const char *given = getenv("SPILLWAY_CUDA_DOUBLE");
+    char list[512], *value;
+    (void)snprintf(list, sizeof list, "%s", given ? given : "");
+    for (char *rest = list; *rest;) {
+        int key = getsubopt(&rest, keys, &value);
+        if (key < 0 || !value) {
+            (void)fprintf(stderr, "SPILLWAY_CUDA_DOUBLE: cannot read '%s'\n", given);
+            abort();
+        }
+        *places[key] = strtoull(value, NULL, 10);
+    }
+}
+
+int call_begin_freeing(void) {
+    pthread_mutex_lock(&lock);
+    return context_depth ? 0 : INVALID_CONTEXT;
+}
+
+int call_begin(void) {
+    int code = call_begin_freeing();
+    if (code || is_ruined)
+        return code ? code : ILLEGAL_ADDRESS;
+    return ++counts.calls == settings.bad_call ? UNKNOWN : 0;
+}
+
+int call_end(int code) {
+    code = is_ruined ? ILLEGAL_ADDRESS : code;
+    pthread_mutex_unlock(&lock);
+    return code;
+}
+
+void ruin_contexts(void) {
+    is_ruined = true;
+}
+
+bool contexts_are_ruined(void) {
+    return is_ruined;
+}
+
+void *object_create(size_t bytes) {
+    void *object = calloc(1, bytes);
+    if (!object)
+        abort();
+    counts.objects++;
+    return object;
+}
+
+void object_destroy(void *object) {
+    counts.objects--;
+    free(object);
+}
+
+int cuInit(unsigned flags) {
+    return flags ? INVALID_VALUE : (int)settings.start_error;
+}
+
+int cuDriverGetVersion(int *version) {
+    *version = (int)settings.driver;
+    return 0;
+}
+
+/* NVRTC asks any libcuda.so.1 that it finds for a private table, and can do without. */
+int cuGetExportTable(const void **table, const void *id) {
+    (void)id;
+    *table = NULL;
+    return NOT_SUPPORTED;
+}
+
+int cuGetErrorName(int code, const char **name) {
+#define NAME(error, number) code == (number) ? "CUDA_ERROR_" #error:
+    *name = CUDA_ERRORS(NAME) NULL;
+#undef NAME
+    return *name ? 0 : INVALID_VALUE;
+}
+
+int cuGetErrorString(int code, const char **meaning) {
+    (void)code;
+    *meaning = "from the " DOUBLE_NAME;
+    return 0;
+}
+
+static int check_card(int card) {
+    return card >= 0 && card < MOST_CARDS && card < (int)settings.cards ? 0 : INVALID_DEVICE;
+}
+
+int cuDeviceGetCount(int *count) {
+    *count = (int)settings.cards;
+    return 0;
+}
+
+int cuDeviceGet(int *card, int ordinal) {
+    *card = ordinal;
+    return check_card(ordinal);
+}
+
+int cuDeviceGetName(char *name, int capacity, int card) {
+    (void)snprintf(name, (size_t)capacity, DOUBLE_NAME);
+    return check_card(card);
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int card) {
+    *bytes = settings.memory;
+    return check_card(card);
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int card) {
+    int architecture = (int)(card ? settings.later_architecture : settings.architecture);
+    const int values[] = {
+        [1] = 1024, /* threads in a block */
+        [2] = 1024,
+        1024,
+        64, /* a block's size */
+        [5] = INT32_MAX,
+        65535,
+        65535,          /* a grid's size */
+        [8] = 48 << 10, /* shared memory */
+        [9] = 64 << 10, /* constant memory */
+        [16] = 4,       /* multiprocessors */
+        [19] = 1,       /* it can map host memory */
+        [75] = architecture / 10,
+        [76] = architecture % 10,
+        [113] = 1, /* it can register memory as read-only */
+    };
+    if (attribute < 1 || attribute >= (int)(sizeof values / sizeof *values))
+        return INVALID_VALUE;
+    *value = values[attribute];
+    return check_card(card);
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int card) {
+    if (check_card(card))
+        return INVALID_DEVICE;
+    pthread_mutex_lock(&lock);
+    *context = &references[card];
+    references[card]++;
+    counts.objects++;
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int card) {
+    pthread_mutex_lock(&lock);
+    int code = !check_card(card) && references[card] ? 0 : INVALID_CONTEXT;
+    if (!code) {
+        references[card]--;
+        is_ruined &= --counts.objects > 0;
+    }
+    pthread_mutex_unlock(&lock);
+    return code;
+}
+
+int cuCtxPushCurrent_v2(const unsigned *context) {
+    pthread_mutex_lock(&lock);
+    bool is_live = context && *context;
+    context_depth += is_live;
+    counts.pushed_contexts += is_live;
+    pthread_mutex_unlock(&lock);
+    return is_live ? 0 : INVALID_CONTEXT;
+}
+
+/* The cards share all their state, so the double does not remember which context was pushed. */
+int cuCtxPopCurrent_v2(void **context) {
+    if (context_depth == 0)
+        return INVALID_CONTEXT;
+    if (context)
+        *context = NULL;
+    pthread_mutex_lock(&lock);
+    context_depth--;
+    counts.pushed_contexts--;
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
