@@ -33,7 +33,9 @@ if(SPILLWAY_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(SPILLWAY_FUZZ)
-  add_compile_options(-O1 -fsanitize=fuzzer-no-link)
+  # The depth of the stack is left out because it varies with the stack's random address.
+  add_compile_options(-O1 -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
+                      -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
 endif()
 if(SPILLWAY_THREADS)
   add_compile_options(-fsanitize=thread)

@@ -10,6 +10,7 @@ import pytest
 from command import FAILURE, FINDING, HANG_SECONDS, MIB, WRONG_COMMAND, assert_mentions
 
 from harness import abi
+from harness.paths import BUILD
 
 CLAIM = 20 * MIB
 
@@ -20,8 +21,13 @@ def near(truth):
 
 @pytest.fixture
 def probe(layered):
+    """Runs the probe on a simulated clock, by which a kernel takes a millisecond."""
+    layered.environment["LD_PRELOAD"] = str(BUILD / "lib" / "libsimulated_clock.so")
+    options = layered.environment.get("ASAN_OPTIONS", "")
+    layered.environment["ASAN_OPTIONS"] = f"{options}:verify_asan_link_order=0"
+
     def run(*options, status=0, **faults):
-        layered.inject(**{"claims": CLAIM, "discrete": True, **faults})
+        layered.inject(**{"claims": CLAIM, "discrete": True, "kernel_ms": 1, **faults})
         words = ["probe", "--device", layered.device.id, "--json", *options]
         report = json.loads(layered.call(words, status).stdout)
         assert layered.counts["held_bytes"] == 0
@@ -61,7 +67,7 @@ def test_a_block_is_capped_at_60_percent(probe):
 @pytest.mark.parametrize("evicts", [False, True], ids=["spills new blocks", "evicts old ones"])
 def test_a_device_overcommits_two_and_a_half_times(probe, evicts):
     # It keeps less than it claims, so that only the cliff can tell how much.
-    report = probe(gives=2.5 * CLAIM, resident=0.8 * CLAIM, spill_ms=6, evicts=evicts)
+    report = probe(gives=2.5 * CLAIM, resident=0.8 * CLAIM, spill_ms=20, evicts=evicts)
     assert report["overcommits"] is True
     assert report["allocatable_bytes"] == near(2.5 * CLAIM)
     assert report["resident_bytes"] == near(0.8 * CLAIM)

@@ -27,6 +27,15 @@ spw_status really_load(spw_context *context, const char *path, const char *name,
                        const spw_kernel_options *options,
                        spw_kernel **kernel) __asm__("__real_spw_kernel_load");
 
+/* Plans rest on measured rates, so the real clock would make the fuzzer's path a matter of chance.
+ */
+double tick(void) __asm__("__wrap_system_seconds");
+
+double tick(void) {
+    static _Thread_local uint64_t readings;
+    return (double)++readings / (1 << 16);
+}
+
 /* Compiling once, in a context that lasts, makes an input a thousand times faster. */
 static spw_context *lasting_context;
 static spw_kernel *the_kernel;
