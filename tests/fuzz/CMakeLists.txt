@@ -23,7 +23,7 @@ fuzz_target(expression)
 fuzz_target(formula)
 fuzz_target(declaration echo_device.c)
 fuzz_target(source echo_device.c)
-target_link_options(fuzz_source PRIVATE LINKER:--wrap=file_exists)
+target_link_options(fuzz_source PRIVATE LINKER:--wrap=file_exists,--wrap=path_resolve)
 fuzz_target(bindings)
 target_link_libraries(fuzz_bindings PRIVATE command_internal)
 target_link_options(fuzz_bindings PRIVATE LINKER:--wrap=system_seconds

@@ -10,6 +10,13 @@ bool seed_exists(const char *path) {
     return !strcmp(path, SEEDS "/header.h");
 }
 
+/* An absolute path would make the fuzzer's course depend on where the checkout is. */
+char *path_as_given(const char *path) __asm__("__wrap_path_resolve");
+
+char *path_as_given(const char *path) {
+    return strdup(path);
+}
+
 static void read_as(const char *path, const char *name, const char *source) {
     kernel read;
     spw_status status = echo_read_kernel(&read, path, name, source, NULL);
