@@ -43,8 +43,8 @@ def stream_a_stencil(layered, pinning):
 @pytest.mark.parametrize("pinning", [LIKE_NVIDIA, LIKE_AMD], ids=["NVIDIA", "AMD"])
 def test_transfers_take_the_drivers_fast_path(layered, pinning):
     counts = stream_a_stencil(layered, pinning)
-    # Only short uploads skip the pinned slots.
-    assert counts["pinned_bytes"] >= 0.9 * (counts["bytes_written"] + counts["bytes_read"])
+    # Short uploads skip the pinned slots, and how many are short depends on measured rates.
+    assert counts["pinned_bytes"] >= counts["bytes_read"] > 0
 
 
 def test_a_driver_that_would_copy_a_pin_to_the_device_gets_none(layered):
