@@ -102,8 +102,10 @@ static const char *language_name(language language) {
 
 /* Adds to the current message what each device is, and a choice that gives the best of them. */
 static void offer_devices(const device_list *list, const char *purpose) {
+    if (!list->items || list->count == 0)
+        return;
     text offer = {0};
-    const spw_device_info *best = NULL;
+    const spw_device_info *best = &list->items[0].info;
     for (size_t i = 0; i < list->count; i++) {
         const spw_device_info *info = &list->items[i].info;
         text_printf(&offer, "\n  %s is %s: %s", info->id,
@@ -111,16 +113,14 @@ static void offer_devices(const device_list *list, const char *purpose) {
                     : info->type == SPW_DEVICE_CPU ? "a CPU"
                                                    : "neither a GPU nor a CPU",
                     info->name);
-        best = !best || is_better(info, best) ? info : best;
+        best = is_better(info, best) ? info : best;
     }
-    if (best) {
-        const char *choice = best->type == SPW_DEVICE_CPU ? "cpu" : best->id;
-        text_printf(&offer, "\n  %s on %s, use ", purpose, best->id);
-        if (current_caller() == SPW_CALLER_COMMAND)
-            setting_with_value(SETTING_DEVICE, choice, &offer);
-        else
-            setting_with_string(SETTING_DEVICE, choice, &offer);
-    }
+    const char *choice = best->type == SPW_DEVICE_CPU ? "cpu" : best->id;
+    text_printf(&offer, "\n  %s on %s, use ", purpose, best->id);
+    if (current_caller() == SPW_CALLER_COMMAND)
+        setting_with_value(SETTING_DEVICE, choice, &offer);
+    else
+        setting_with_string(SETTING_DEVICE, choice, &offer);
     set_message("%s%s", spw_error_message(), text_string(&offer));
     text_free(&offer);
 }

@@ -43,9 +43,10 @@ static cursor first_reaching(const range_set *self, uint64_t position) {
     return at;
 }
 
-/* NULL behind the last span. */
-static span *span_at(const range_set *self, cursor at) {
-    return at.block < self->block_count ? &self->blocks[at.block].spans[at.index] : NULL;
+/* Behind the last span lies an empty one, past every byte. */
+static span span_at(const range_set *self, cursor at) {
+    return at.block < self->block_count ? self->blocks[at.block].spans[at.index]
+                                        : (span){UINT64_MAX, UINT64_MAX};
 }
 
 static cursor behind(const range_set *self, cursor at) {
@@ -138,13 +139,13 @@ spw_status range_set_add(range_set *self, span added) {
     if (span_is_empty(added))
         return SPW_OK;
     cursor at = first_reaching(self, added.begin);
-    const span *first = span_at(self, at);
-    if (!first || first->begin > added.end)
+    span first = span_at(self, at);
+    if (span_is_empty(first) || first.begin > added.end)
         return insert(self, at, added);
-    const span *last = span_at(self, first_reaching(self, added.end));
-    if (last && last->begin <= added.end)
-        added.end = last->end;
-    replace(self, at, span_hull(added, *first));
+    span last = span_at(self, first_reaching(self, added.end));
+    if (last.begin <= added.end)
+        added.end = last.end;
+    replace(self, at, span_hull(added, first));
     erase_up_to(self, behind(self, at), added.end);
     return SPW_OK;
 }
@@ -153,10 +154,10 @@ spw_status range_set_remove(range_set *self, span removed) {
     if (span_is_empty(removed))
         return SPW_OK;
     cursor at = first_reaching(self, removed.begin + 1);
-    const span *next = span_at(self, at);
-    if (next && next->begin < removed.begin) {
-        span below = {next->begin, removed.begin};
-        if (next->end > removed.end) {
+    span next = span_at(self, at);
+    if (next.begin < removed.begin) {
+        span below = {next.begin, removed.begin};
+        if (next.end > removed.end) {
             spw_status status = insert(self, at, below);
             if (status)
                 return status;
@@ -168,8 +169,8 @@ spw_status range_set_remove(range_set *self, span removed) {
     }
     at = erase_up_to(self, at, removed.end);
     next = span_at(self, at);
-    if (next && next->begin < removed.end)
-        replace(self, at, (span){removed.end, next->end});
+    if (next.begin < removed.end)
+        replace(self, at, (span){removed.end, next.end});
     return SPW_OK;
 }
 
@@ -181,26 +182,24 @@ void range_set_free(range_set *self) {
 }
 
 bool range_set_next(const range_set *self, span *previous) {
-    const span *next = span_at(self, first_reaching(self, previous->end + 1));
-    if (next)
-        *previous = *next;
-    return next != NULL;
+    span next = span_at(self, first_reaching(self, previous->end + 1));
+    if (span_is_empty(next))
+        return false;
+    *previous = next;
+    return true;
 }
 
 bool range_set_starts(const range_set *self, span *stretch) {
-    const span *next = span_at(self, first_reaching(self, stretch->begin + 1));
-    if (!next)
-        return false;
-    bool inside = next->begin <= stretch->begin;
-    stretch->end = min_u64(stretch->end, inside ? next->end : next->begin);
+    span next = span_at(self, first_reaching(self, stretch->begin + 1));
+    bool inside = next.begin <= stretch->begin;
+    stretch->end = min_u64(stretch->end, inside ? next.end : next.begin);
     return inside;
 }
 
 uint64_t range_set_bytes(const range_set *self, span within) {
     uint64_t bytes = 0;
-    const span *each;
-    for (cursor at = first_reaching(self, within.begin);
-         (each = span_at(self, at)) && each->begin < within.end; at = behind(self, at))
-        bytes += span_bytes(span_overlap(*each, within));
+    for (cursor at = first_reaching(self, within.begin); span_at(self, at).begin < within.end;
+         at = behind(self, at))
+        bytes += span_bytes(span_overlap(span_at(self, at), within));
     return bytes;
 }
