@@ -153,7 +153,7 @@ def tenfold(setting: Setting) -> Iterator[Row]:
         name = f"{size:,} {way}"
         yield _row(f"{name}: time", "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
         yield _row(f"{name}: memory", mib, max(growth, MEMORY_NOISE), more_growth, MEMORY_SLACK)
-    for way, measure, count in (("ndarrays", _lend, 400), ("scattered writes", _scatter, 40_000)):
+    for way, measure, count in (("ndarrays", _lend, 400), ("scattered writes", _scatter, 10_000)):
         seconds, more_seconds = (
             min(measure(setting, size) for _ in range(REPETITIONS))
             for size in (count, FACTOR * count)

@@ -96,9 +96,6 @@ class Loan:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        for lent in self._lent.values():
-            if lent.written:
-                call("spw_array_prefetch", lent.handle)
         failures, reports = [], []
         # The last array needs the most launches, which then share passes.
         for lent in reversed(self._lent.values()):
@@ -129,7 +126,10 @@ class Loan:
         if key not in self._lent:
             self._lent[key] = _Lent(name, array, self._wrap(array, name))
         lent = self._lent[key]
-        lent.written |= written
+        if written and not lent.written:
+            lent.written = True
+            # A long chain starts to run while it is recorded, and its results then travel early.
+            call("spw_array_prefetch", lent.handle)
         return lent.handle
 
     def refuse_shared_files(self) -> None:
