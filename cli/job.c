@@ -214,8 +214,12 @@ static outcome check_bound(const job *self, const binding *checked) {
                           : !is_array                            ? "NUMBER"
                           : parameter->written                   ? "zeros:LENGTH"
                                                                  : "FILE.npy";
-    return with_parameters(self, fail(WRONG_COMMAND, "%s is not bound; add %s=%s", checked->name,
-                                      checked->name, example));
+    const char *otherwise =
+        is_array && parameter->written
+            ? ", or declare its range in a `// spillway:` comment directly above the kernel"
+            : "";
+    return with_parameters(self, fail(WRONG_COMMAND, "%s is not bound; add %s=%s%s", checked->name,
+                                      checked->name, example, otherwise));
 }
 
 static outcome resolve_alias(const job *self, binding *alias) {

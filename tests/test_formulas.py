@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from command import KIB, MIB, assert_mentions, source_file
 
+from harness import abi
 from harness.formulas import Formula
 from harness.library import Context, SpillwayError, Status
 
@@ -389,3 +390,17 @@ def test_the_command_notes_an_unused_operand_unless_it_serves_another(cli):
     (note,) = (line for line in outcome.stderr.splitlines() if "note:" in line)
     assert_mentions(note, "axis", "--lanes")
     assert_mentions(cli.call([*words, "--count", "0"], status=2).stderr, "--count", "x")
+
+
+@pytest.mark.parametrize("count", [20_000, 400_000], ids=["resident", "streamed"])
+def test_scattered_writes_between_launches_follow_numpy(any_context, rng, count):
+    array, model = any_context.create(np.int32, count), np.zeros(count, np.int32)
+    for _ in range(3):
+        for first in rng.integers(count - 8, size=600).tolist():
+            values = integers(rng, np.int32, rng.integers(1, 8))
+            model[first : first + values.size] = values
+            place = 4 * first, values.nbytes, values.ctypes.data
+            assert abi.load().spw_array_write(array.handle, *place) == 0
+        formula(any_context, "x+1", x=array).map(into=array)
+        model += 1
+    assert_same(array.read(), model)

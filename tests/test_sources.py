@@ -545,3 +545,8 @@ def test_a_macro_that_the_source_never_mentions_gets_a_note(context):
     context.kernel("k.cl", source=source, defines=["UNUSED=1", "TILE=4"])
     (note,) = context.notes
     assert_mentions(note, "TILE", "k.cl")
+
+
+def test_a_quiet_run_still_tells_where_a_declaration_belongs(cli, x):
+    source = f"{HEAD}\n// spillway: {CLAUSES}\n{BODY}"
+    cli.fails(WRONG_COMMAND, source, "x=x.npy --quiet", "y is not bound", "directly above")
