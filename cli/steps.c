@@ -1,5 +1,8 @@
 #include "steps.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "expressions.h"
 #include "outputs.h"
 #include "scalars.h"
@@ -60,7 +63,30 @@ static outcome create_unbound_arrays(const job *job, const stage *kernel,
     return result ? result : bind_existing_arrays(job, kernel);
 }
 
-static outcome launch(job *job, const stage *kernel, uint64_t steps) {
+/* The launch that needs the most of those that do not fit the budget. Once there is such a launch,
+ * the rest are only checked, so that the budget in the message serves them all. */
+typedef struct refusal {
+    uint64_t least_budget;
+    char *message;
+} refusal;
+
+static outcome check_budget(const job *job, const stage *kernel, const spw_launch_options *options,
+                            uint64_t steps, refusal *worst) {
+    bool verifies = verify_is_due(job, steps) && !spw_context_plan(job->context);
+    uint64_t least = 0;
+    outcome result = check(spw_least_budget(kernel->kernel, options, verifies, &least), NULL);
+    if (result || least <= worst->least_budget)
+        return result;
+    /* The refused call has the explanation. */
+    spw_status status = (verifies ? spw_verify : spw_launch)(kernel->kernel, options);
+    if (status != SPW_ERROR_DEVICE_MEMORY)
+        return check(status, NULL);
+    free(worst->message);
+    *worst = (refusal){least, strdup(spw_error_message())};
+    return worst->message ? SUCCESS : fail_no_memory();
+}
+
+static outcome launch(job *job, const stage *kernel, uint64_t steps, refusal *worst) {
     spw_launch_options options;
     outcome result = scalars_bind(job, kernel);
     if (!result)
@@ -69,8 +95,13 @@ static outcome launch(job *job, const stage *kernel, uint64_t steps) {
         result = bind_existing_arrays(job, kernel);
     if (!result && job->step == 0)
         result = create_unbound_arrays(job, kernel, &options);
-    if (!result)
-        result = verify_if_due(job, kernel, &options, steps);
+    /* If all launches are alike, the first refusal tells all. */
+    bool is_new = (job->step == 0 && job->stage_count > 1) || changes_with_step(job->request);
+    if (!result && (is_new || worst->message))
+        result = check_budget(job, kernel, &options, steps, worst);
+    if (result || worst->message)
+        return result;
+    result = verify_if_due(job, kernel, &options, steps);
     return result ? result : check(spw_launch(kernel->kernel, &options), NULL);
 }
 
@@ -111,12 +142,20 @@ outcome steps_count(job *job, uint64_t *steps) {
 
 outcome steps_run(job *job, uint64_t steps) {
     outcome result = SUCCESS;
+    refusal worst = {0};
     for (job->step = 0; !result && job->step < steps; job->step++) {
         if (job->step > 0)
             result = swap_arrays(job);
         for (size_t i = 0; !result && i < job->stage_count; i++)
-            result = signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i], steps);
+            result =
+                signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i], steps, &worst);
+        /* Where launches grow with the step, the last step needs the most. */
+        if (worst.message && steps - job->step > 2)
+            job->step = steps - 2;
     }
+    if (worst.message && !result)
+        result = fail(FAILURE, "%s", worst.message);
+    free(worst.message);
     if (!result)
         result = outputs_announce(job);
     /* Saving alone would skip the launches that no output needs, and their failures. */

@@ -12,15 +12,19 @@ static bool mentions_step(const pair_list *values) {
 }
 
 /* Arguments may be given in terms of each other, so any mention counts for every kernel. */
-static bool changes_with_step(const request *asked) {
+bool changes_with_step(const request *asked) {
     return mentions_step(&asked->bindings) || mentions_step(&asked->global) ||
            mentions_step(&asked->local);
 }
 
+bool verify_is_due(const job *job, uint64_t steps) {
+    return job->request->verify &&
+           (job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request)));
+}
+
 outcome verify_if_due(const job *job, const stage *kernel, const spw_launch_options *options,
                       uint64_t steps) {
-    bool is_due = job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request));
-    if (!job->request->verify || !is_due)
+    if (!verify_is_due(job, steps))
         return SUCCESS;
     if (spw_context_plan(job->context)) {
         if (job->step == 0 && kernel == job->stages && !job->request->quiet)

@@ -511,6 +511,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), _OUT),
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
     "spw_verify": (c_int, handle, POINTER(LaunchOptions)),
+    "spw_least_budget": (c_int, handle, POINTER(LaunchOptions), c_bool, POINTER(u64)),
     "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), _OUT),
     "spw_context_plan": (POINTER(Plan), handle),
     "spw_map": (c_int, handle, POINTER(Formula), _OUT),

@@ -1,5 +1,6 @@
 """A device with its budget: where arrays and kernels are made, and launches are run."""
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._array import Array
-from spillway._errors import ArgumentError, call, create
+from spillway._errors import ArgumentError, Error, OutOfMemoryError, call, create
 from spillway._facts import ArrayReport, Report, array_report, copy_report
 from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
 from spillway._kernel import Kernel, Launch
@@ -246,4 +247,18 @@ class Context:
                     # Half a chain would pass for a result, and running it again would do it twice.
                     for each in calls if done else ():
                         each._spoil_results(f"at launch {done + 1} of {len(launches)}: {error}")
+                    if isinstance(error, OutOfMemoryError):
+                        _refuse_neediest({each: calls[each] for each in launches[done:]})
                     raise
+
+
+def _refuse_neediest(calls: dict[Launch, list[tuple[Any, ...]]]) -> None:
+    """Raises the refusal that names a budget for all the launches, unless that is the first's."""
+    needs = {}
+    for launch, bindings in calls.items():
+        # Another mistake in a later launch shows once the budget is mended.
+        with contextlib.suppress(Error, TypeError):
+            needs[launch] = launch._least_budget(bindings)
+    neediest = max(needs, key=needs.__getitem__, default=None)
+    if neediest and needs[neediest] > needs.get(next(iter(calls)), 0) > 0:
+        neediest._submit("spw_launch", calls[neediest])

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from ctypes import byref, c_void_p, sizeof
+from ctypes import byref, c_uint64, c_void_p, sizeof
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -198,9 +198,15 @@ class Launch:
             if parameter.written and isinstance(value, Array):
                 value._spoilt = f"the run that was to write it ended {where}"
 
-    def _submit(self, function: str, calls: list[tuple[Any, ...]]) -> None:
+    def _least_budget(self, calls: list[tuple[Any, ...]]) -> int:
+        """0 if the launch fits."""
+        least = c_uint64()
+        self._submit("spw_least_budget", calls, False, byref(least))
+        return least.value
+
+    def _submit(self, function: str, calls: list[tuple[Any, ...]], *more: Any) -> None:
         self._kernel._check_complete(self._bindings)
         self._kernel._needed = set(self._bindings)
         for arguments in calls:
             call(*arguments)
-        call(function, self._kernel._handle, byref(self._options))
+        call(function, self._kernel._handle, byref(self._options), *more)

@@ -31,6 +31,15 @@ static bool answers_to(const outline *outline, const entity *kernel, const char 
     return tokens_match(kernel->name, &wanted);
 }
 
+static spw_status ask_for_name(const char *path, const char *present) {
+    if (current_caller() == SPW_CALLER_COMMAND)
+        set_message("%s has several kernels (%s); choose with %s:NAME", path, present, path);
+    else
+        set_message("%s has several kernels (%s); give the name of one after the path", path,
+                    present);
+    return SPW_ERROR_ARGUMENT;
+}
+
 static spw_status refuse_choice(const source *source, const char *name, const char *present,
                                 const entity *match) {
     const char *path = source->files[SOURCE_MAIN].path;
@@ -40,13 +49,8 @@ static spw_status refuse_choice(const source *source, const char *name, const ch
                     "macro that it needs with %s",
                     path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel",
                     setting_name(SETTING_DEFINES));
-    if (!name && current_caller() != SPW_CALLER_COMMAND)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "%s has several kernels (%s); give the name of one after the path", path,
-                    present);
     if (!name)
-        return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
-                    present, path);
+        return ask_for_name(path, present);
     if (!match)
         return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name, present);
     set_message("'%s' is defined more than once; name its namespace, or give each overload or "

@@ -20,7 +20,8 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
 
 level level_make(const target *target, const accumulator *accumulator, const formula *formula,
                  uint64_t lanes) {
-    level self = {target, accumulator, formula, lanes, ROWS, lanes, 1, lanes > target->group};
+    level self = {target, accumulator, formula, lanes,
+                  ROWS,   lanes,       1,       .wide = lanes > target->group};
     if (self.wide) {
         self.rows = max_u64(WIDE_BLOCK / lanes, ROWS);
         return self;
@@ -43,6 +44,11 @@ spw_launch_options level_launch(const level *self, uint64_t blocks) {
         options.global[1] = blocks;
     }
     return options;
+}
+
+spw_launch_options level_launch_row(const level *self, uint64_t width) {
+    return (spw_launch_options){
+        sizeof(spw_launch_options), 1, {width}, {self->target->group}, .pad = true};
 }
 
 static const char take_values[] =
@@ -72,6 +78,13 @@ static const char wide_body[] =
     "    state_t state = empty();\n"
     "    for (long at = start + lane; at < end; at += lanes) state = TAKE(state, at);\n"
     "    put(out + group * out_bytes, lane, state, lanes, total);\n";
+
+static const char row_body[] = "    const long own = group * GROUP + item, lane = first + own;\n"
+                               "    if (own >= width) return;\n"
+                               "    state_t state = empty();\n"
+                               "    if (resumes) state = ((GLOBAL const state_t *)before)[lane];\n"
+                               "    if (takes) state = TAKE(state, start + own);\n"
+                               "    put(out + out_start, lane, state, lanes, total);\n";
 
 /* A work-item sums its columns in registers. Entry k of `states` then belongs to lane k % LANES, so
  * folding at strides that are multiples of LANES keeps the lanes apart. */
@@ -157,29 +170,50 @@ static void write_sizes(const level *self, text *out) {
     define("FOLDERS", folders_for(self, self->row / self->pack * states), out);
 }
 
-static void write_head(const level *self, text *out) {
-    const dialect *dialect = dialect_of(self->target);
+static void write_clauses(const level *self, text *out) {
     int cut = self->wide;
     char range[96];
-    size_t scale = self->formula ? 1 : self->accumulator->bytes;
-    (void)snprintf(range, sizeof range, "g%d*block*%zu ... (g%d+1)*block*%zu-1", cut, scale, cut,
-                   scale);
+    size_t state = self->accumulator->bytes, scale = self->formula ? 1 : state;
+    if (self->by_rows)
+        (void)snprintf(range, sizeof range, "(start+i0*takes)*%zu ... (start+i0*takes+1)*%zu-1",
+                       scale, scale);
+    else
+        (void)snprintf(range, sizeof range, "g%d*block*%zu ... (g%d+1)*block*%zu-1", cut, scale,
+                       cut, scale);
     text_printf(out, "// spillway: ");
     if (self->formula)
         formula_write_clauses(self->formula, range, out);
     else
         text_printf(out, "read in[%s], ", range);
-    text_printf(out, "overwrite out[g%d][out_bytes]\n%s void reduce(", cut, dialect->kernel);
+    if (self->by_rows)
+        text_printf(out,
+                    "read before[first+i0][%zu], overwrite out[out_start+(first+i0)*each ... "
+                    "out_start+(first+i0+1)*each-1]\n",
+                    state);
+    else
+        text_printf(out, "overwrite out[g%d][out_bytes]\n", cut);
+}
+
+static void write_head(const level *self, text *out) {
+    const dialect *dialect = dialect_of(self->target);
+    int cut = self->wide && !self->by_rows;
+    write_clauses(self, out);
+    text_printf(out, "%s void reduce(", dialect->kernel);
     if (self->formula)
         formula_write_parameters(self->formula, self->target, out);
     else
         text_printf(out, "%sconst unsigned char *in, ", dialect->global);
+    if (self->by_rows)
+        text_printf(out, "%sconst unsigned char *before, ", dialect->global);
     text_printf(out,
-                "%sunsigned char *out,\n"
-                "    long count, long block, long lanes, long out_bytes, long total, long origin) "
+                "%sunsigned char *out,\n    %s, long lanes, long total, long origin) "
                 "{\n    const long item = (long)%s, group = (long)%s;\n",
-                dialect->global, dialect->item, dialect->group[cut]);
-    if (self->wide)
+                dialect->global,
+                self->by_rows ? "long first, long width, long start, long takes, long out_start, "
+                                "long each, long resumes"
+                              : "long count, long block, long out_bytes",
+                dialect->item, dialect->group[cut]);
+    if (cut)
         text_printf(out, "    const long across = (long)%s;\n", dialect->group[0]);
 }
 
@@ -196,6 +230,8 @@ void level_write(const level *self, text *out) {
     if (self->lanes == 1 && self->formula && self->target->language == LANGUAGE_OPENCL)
         text_printf(out, "    if (SPW_SERIAL) {\n%s    } else {\n%s    }\n}\n", serial_body,
                     narrow_body);
+    else if (self->by_rows)
+        text_printf(out, "%s}\n", row_body);
     else
         text_printf(out, "%s}\n", self->wide ? wide_body : narrow_body);
 }

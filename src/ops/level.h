@@ -16,6 +16,7 @@ typedef struct level {
     uint64_t rows, row;
     uint64_t pack; /* neighbouring columns that a work-item loads at once */
     bool wide;     /* a row is one element of each lane, and takes several groups */
+    bool by_rows;  /* it is wide, and a launch takes one row, so that tiles can divide the lanes */
 } level;
 
 level level_make(const target *target, const accumulator *accumulator, const formula *formula,
@@ -35,5 +36,15 @@ static inline uint64_t level_block(const level *self) {
  *   origin     the index of the first element */
 void level_write(const level *self, text *out);
 spw_launch_options level_launch(const level *self, uint64_t blocks);
+
+/* A kernel `by_rows` makes the same additions in the same order. It takes the input, the bytes
+ * `before` with the states after the previous row, the bytes `out`, and these longs:
+ *   first, width   the lanes of this launch
+ *   start, takes   the first of these lanes takes element `start`; with `takes` 0 no lane takes any
+ *   out_start      the byte of `out` where lane 0 goes
+ *   each           the bytes that a lane writes
+ *   resumes        0 in a block's first row, where `before` means nothing
+ *   lanes, total, origin   as above */
+spw_launch_options level_launch_row(const level *self, uint64_t width);
 
 #endif

@@ -17,21 +17,29 @@ typedef struct tree {
     spw_array *states;
     uint64_t count;
     bool complete;
+    /* Once a launch is refused for the budget, the rest are only checked, so that the budget in the
+     * message serves them all. */
+    failure refusal;
+    uint64_t least_budget;
 } tree;
 
-static spw_status bind_sizes(const tree *self, const level *level, uint64_t out_bytes,
-                             spw_kernel *kernel) {
-    const struct {
-        const char *name;
-        uint64_t value;
-    } sizes[] = {{"count", self->count},
-                 {"block", level_block(level)},
-                 {"lanes", self->lanes},
-                 {"out_bytes", out_bytes},
-                 {"total", self->complete ? self->task->count : 0},
-                 {"origin", self->task->asked.origin}};
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < COUNT_OF(sizes); i++)
+typedef struct named_size {
+    const char *name;
+    uint64_t value;
+} named_size;
+
+/* Binds what every kernel of the tree takes, and the given sizes. */
+static spw_status bind_level(const tree *self, spw_kernel *kernel, spw_array *out,
+                             const named_size *sizes, size_t size_count) {
+    spw_status status = self->states ? spw_bind_array(kernel, "in", self->states)
+                                     : task_bind_inputs(self->task, kernel);
+    if (!status)
+        status = spw_bind_array(kernel, "out", out);
+    if (!status)
+        status = spw_bind_uint(kernel, "lanes", self->lanes);
+    if (!status)
+        status = spw_bind_uint(kernel, "origin", self->task->asked.origin);
+    for (size_t i = 0; !status && i < size_count; i++)
         status = spw_bind_uint(kernel, sizes[i].name, sizes[i].value);
     return status;
 }
@@ -49,17 +57,105 @@ static spw_status load_level(const tree *self, level *level, spw_kernel **kernel
     return status;
 }
 
-static spw_status record_level(const tree *self, const level *level, spw_kernel *kernel,
-                               spw_array *out) {
+static spw_status submit(tree *self, spw_kernel *kernel, const spw_launch_options *options) {
+    uint64_t least = 0;
+    spw_status status = spw_least_budget(kernel, options, false, &least);
+    if (status || (self->refusal.status && least <= self->least_budget))
+        return status;
+    status = spw_launch(kernel, options);
+    if (!least)
+        return status;
+    self->least_budget = least;
+    failure_clear(&self->refusal);
+    failure_keep(&self->refusal, status);
+    return SPW_OK;
+}
+
+static spw_status create_bytes(const tree *self, uint64_t bytes, const char *name,
+                               spw_array **result) {
+    spw_status status = spw_array_create(self->task->context, SPW_TYPE_UINT8, 1, &bytes, result);
+    if (status)
+        return status;
+    (*result)->storage.recurs = true;
+    copy_string((*result)->storage.name, sizeof(*result)->storage.name, name);
+    return SPW_OK;
+}
+
+static spw_status create_states(const tree *self, spw_array **result) {
+    return create_bytes(self, self->lanes * self->accumulator.bytes, "partial results", result);
+}
+
+/* Adds one row to its block's states, which go to `out` after the block's last row. The lanes that
+ * a short row lacks only pass their states on. */
+static spw_status record_row(tree *self, const level *level, spw_kernel *kernel, uint64_t row,
+                             spw_array *out, spw_array **states) {
+    uint64_t start = row * self->lanes, width = min_u64(self->lanes, self->count - start);
+    bool ends_block = (row + 1) % level->rows == 0 || start + width == self->count;
+    bool finishes = ends_block && self->complete;
+    uint64_t each = finishes ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
+    spw_array *after = NULL;
+    spw_status status = create_states(self, &after);
+    if (!status)
+        status = spw_bind_array(kernel, "before", *states);
+    for (uint64_t first = 0; !status && first < self->lanes;
+         first += width, width = self->lanes - first) {
+        const named_size sizes[] = {
+            {"first", first},
+            {"width", width},
+            {"start", start},
+            {"takes", first == 0},
+            {"out_start", ends_block ? row / level->rows * self->lanes * each : 0},
+            {"each", each},
+            {"resumes", row % level->rows != 0},
+            {"total", finishes ? self->task->count : 0}};
+        spw_launch_options options = level_launch_row(level, width);
+        status = bind_level(self, kernel, ends_block ? out : after, sizes, COUNT_OF(sizes));
+        if (!status)
+            status = submit(self, kernel, &options);
+    }
+    (void)spw_array_destroy(*states);
+    *states = after;
+    return status;
+}
+
+/* For a wide level whose blocks fit neither the budget nor a buffer. */
+static spw_status record_rows(tree *self, level *level, spw_array *out) {
+    spw_kernel *kernel = NULL;
+    spw_array *states = NULL;
+    spw_status status = SPW_OK;
+    level->by_rows = true;
+    while (!status && !kernel) {
+        text source = {0};
+        level_write(level, &source);
+        status = task_load(self->task, &source, &kernel);
+    }
+    if (!status)
+        status = create_states(self, &states);
+    uint64_t rows = divide_up(self->count, self->lanes);
+    for (uint64_t row = 0; !status && row < rows; row++) {
+        status = record_row(self, level, kernel, row, out, &states);
+        /* No block needs more memory than the first. */
+        if (self->refusal.status && (row + 1) % level->rows == 0)
+            break;
+    }
+    (void)spw_array_destroy(states);
+    return status;
+}
+
+static spw_status record_level(tree *self, level *level, spw_kernel *kernel, spw_array *out) {
     uint64_t blocks = divide_up(self->count, level_block(level));
-    spw_status status = self->states ? spw_bind_array(kernel, "in", self->states)
-                                     : task_bind_inputs(self->task, kernel);
-    if (!status)
-        status = spw_bind_array(kernel, "out", out);
-    if (!status)
-        status = bind_sizes(self, level, out->layout.bytes / blocks, kernel);
+    const named_size sizes[] = {{"count", self->count},
+                                {"block", level_block(level)},
+                                {"out_bytes", out->layout.bytes / blocks},
+                                {"total", self->complete ? self->task->count : 0}};
     spw_launch_options options = level_launch(level, blocks);
-    return status ? status : spw_launch(kernel, &options);
+    spw_status status = bind_level(self, kernel, out, sizes, COUNT_OF(sizes));
+    uint64_t least = 0;
+    if (!status && level->wide)
+        status = spw_least_budget(kernel, &options, false, &least);
+    if (status)
+        return status;
+    return least ? record_rows(self, level, out) : submit(self, kernel, &options);
 }
 
 static spw_status add_level(tree *self) {
@@ -71,14 +167,11 @@ static spw_status add_level(tree *self) {
     uint64_t blocks = divide_up(self->count, level_block(&level));
     self->complete = blocks == 1;
     size_t each = self->complete ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
-    uint64_t bytes = multiply_or_max(blocks * self->lanes, each);
     spw_array *out = NULL;
-    status = spw_array_create(self->task->context, SPW_TYPE_UINT8, 1, &bytes, &out);
+    status = create_bytes(self, multiply_or_max(blocks * self->lanes, each),
+                          self->complete ? "result" : "partial results", &out);
     if (status)
         return status;
-    out->storage.recurs = true;
-    copy_string(out->storage.name, sizeof out->storage.name,
-                self->complete ? "result" : "partial results");
     status = record_level(self, &level, kernel, out);
     /* With its handle gone, an array that only the next level reads never leaves the device. */
     (void)spw_array_destroy(self->states);
@@ -92,6 +185,9 @@ static spw_status record_tree(tree *self) {
     spw_status status = SPW_OK;
     while (!status && !self->complete)
         status = add_level(self);
+    if (!status)
+        status = failure_repeat(&self->refusal);
+    failure_clear(&self->refusal);
     return status ? status
                   : layout_init(&self->states->layout, self->accumulator.result, 1, &self->lanes);
 }

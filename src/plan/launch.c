@@ -61,10 +61,10 @@ static spw_status check_layers(builder *self, const clause *clause, use *use) {
     set_message("the layers of %s do not add up to its array: with an extent of %" PRIu64
                 ", %s has %" PRIu64 " layers of %" PRIu64 " elements, but the shape %s has layers "
                 "of %" PRIu64 ". The extent must be the whole length of the cut bracket, padding "
-                "included; or drop the extent and declare %s[*]",
+                "included; or drop the extent and declare all layered arrays with [*]",
                 parameter->name, self->launch->extent.length, clause->text, shape.layers,
                 shape.layer_bytes / parameter->element_bytes, text_string(&spelt),
-                array->bytes / shape.layers / parameter->element_bytes, parameter->name);
+                array->bytes / shape.layers / parameter->element_bytes);
     text_free(&spelt);
     return SPW_ERROR_ARGUMENT;
 }
@@ -237,6 +237,7 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .grid = *grid,
                      .end_group = grid->groups[grid->cut],
                      .alone = kernel->traits.prints,
+                     .generated = kernel->never_strays,
                      .uses = calloc(declared->count + 1, sizeof *self->uses),
                      .rules = calloc(declared->count + 1, sizeof *self->rules),
                      .values = calloc(value_count + 1, sizeof *self->values),

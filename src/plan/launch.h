@@ -47,6 +47,7 @@ typedef struct launch {
     /* Along the cut. The groups outside [first_group, end_group) have run, or run elsewhere. */
     uint64_t real_items, first_group, end_group;
     extent extent;
+    bool generated; /* the library wrote its kernel, so the user cannot change groups or ranges */
     bool uncut;     /* its extent had to be given up, so every array is whole */
     bool irregular; /* some bound is not linear, so samples of its groups say little */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */

@@ -1,11 +1,8 @@
 #include "plan/plan.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "base/settings.h"
 
 enum {
     /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
@@ -182,32 +179,46 @@ static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
     }
 }
 
-static spw_status refuse(pass *pass, const limits *limits, uint64_t least) {
-    const char *kernel = pass->chain.launches[0]->name;
-    const lane *whole = largest_whole_lane(pass, UINT64_MAX);
+static void advise(const launch *launch, const limits *limits, text *out) {
+    const use *whole = NULL;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        if (use->whole && (!whole || use->array->bytes > whole->array->bytes))
+            whole = use;
+    if (!whole || whole->array->bytes <= min_u64(limits->budget / 2, limits->block)) {
+        if (!launch->uncut && !launch->generated)
+            text_printf(out, ". Smaller groups or narrower ranges would need less");
+        return;
+    }
+    text_printf(out, ". %s (%s) must be on the device whole", whole->name,
+                sized(whole->array->bytes).text);
+    /* A range helps only an array that is whole for want of a range. */
+    if (!launch->uncut && !whole->conflicts && !whole->constant &&
+        !access_accumulates(whole->accumulates))
+        text_printf(out,
+                    "; declare the part that a work-item touches, such as `%s %s[i0]`, and it can "
+                    "be streamed",
+                    whole->writes ? "write" : "read", whole->name);
+}
+
+spw_status plan_refuse(const launch *launch, const limits *limits, uint64_t least,
+                       const char *remedy) {
     text advice = {0};
-    if (whole && whole->array->bytes > min_u64(limits->budget / 2, limits->block))
-        text_printf(&advice,
-                    ". %s (%s) must be on the device whole; declare the part that a work-item "
-                    "touches, such as `%s %s[i0]`, and it can be streamed",
-                    whole->name, sized(whole->array->bytes).text, whole->writes ? "write" : "read",
-                    whole->name);
-    else
-        text_printf(&advice, ". Smaller groups or narrower ranges would need less");
-    char digits[sizeof "18446744073709551615"];
-    (void)snprintf(digits, sizeof digits, "%" PRIu64, least);
-    text budget = {0};
-    setting_with_value(SETTING_MEMORY, digits, &budget);
+    advise(launch, limits, &advice);
     if (least == UINT64_MAX)
-        set_message("%s needs a larger buffer than the device gives, which is %s%s", kernel,
+        set_message("%s needs a larger buffer than the device gives, which is %s%s", launch->name,
                     sized(limits->block).text, text_string(&advice));
     else
-        set_message("%s of device memory is too little for %s: the least that works is %s (%s)%s",
-                    sized(limits->budget).text, kernel, text_string(&budget), sized(least).text,
-                    text_string(&advice));
-    text_free(&budget);
+        set_message("%s of device memory is too little for %s: %s%s", sized(limits->budget).text,
+                    launch->name, remedy, text_string(&advice));
     text_free(&advice);
     return SPW_ERROR_DEVICE_MEMORY;
+}
+
+/* The limits may be lower than the user's budget, so a larger budget is not advised here. */
+static spw_status refuse(const pass *pass, const limits *limits, uint64_t least) {
+    char remedy[64];
+    (void)snprintf(remedy, sizeof remedy, "it needs %s", sized(least).text);
+    return plan_refuse(pass->chain.launches[0], limits, least, remedy);
 }
 
 spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least) {

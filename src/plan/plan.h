@@ -26,5 +26,8 @@ void plan_finish(plan *self);
 /* Fails as planning the launch would, with SPW_ERROR_DEVICE_MEMORY if it does not fit. `least` is
  * then the smallest budget that would do, or UINT64_MAX if none would. */
 MUST_CHECK spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least);
+/* Says that the launch does not fit, with the `remedy` unless `least` is UINT64_MAX. */
+MUST_CHECK spw_status plan_refuse(const launch *launch, const limits *limits, uint64_t least,
+                                  const char *remedy);
 
 #endif

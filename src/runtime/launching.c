@@ -6,8 +6,8 @@
 #include "plan/grid.h"
 #include "runtime/calls.h"
 #include "runtime/dry_run.h"
+#include "runtime/fitting.h"
 #include "runtime/hazards.h"
-#include "stream/budget.h"
 
 static spw_status check_array(const spw_kernel *kernel, size_t index) {
     const spw_array *array = kernel->bindings[index].array;
@@ -70,19 +70,6 @@ static spw_status copy_arguments(record *self) {
     return SPW_OK;
 }
 
-/* Where the device's memory is the host's, the default budget is only a preference. */
-static spw_status check_fits(spw_context *context, const launch *launch) {
-    uint64_t least;
-    spw_status status = plan_check(launch, &context->full_limits, &least);
-    if (status != SPW_ERROR_DEVICE_MEMORY || context->options.memory ||
-        context->options.host_memory || !context->report.device->unified_memory ||
-        least > budget_ceiling(context->device))
-        return status;
-    context->full_limits.budget = min_u64(2 * least, budget_ceiling(context->device));
-    pool_set_limits(&context->stream.pool, context->full_limits);
-    return SPW_OK;
-}
-
 static void note_uncut(spw_kernel *kernel, const launch *launch) {
     bool found = false;
     for (size_t i = 0; !kernel->noted_conflict && i < launch->use_count; i++) {
@@ -119,8 +106,6 @@ static spw_status fill_record(record *self, const bound_call *call) {
     hazards_note_rows(self->kernel, &call->call);
     if (!call->options.allow_narrow_indices)
         status = hazards_check_indices(self->kernel, &self->launch);
-    if (!status)
-        status = check_fits(self->kernel->context, &self->launch);
     return status ? status : copy_arguments(self);
 }
 
@@ -154,7 +139,10 @@ static spw_status record_call(spw_kernel *kernel, bound_call *call) {
     spw_status status = record_create(kernel, call, &record);
     if (status)
         return status;
-    status = protect_tables(kernel);
+    if (!grid_is_empty(&call->grid))
+        status = fitting_check(kernel->context, &record->launch, NULL);
+    if (!status)
+        status = protect_tables(kernel);
     if (status) {
         record_free(record);
         return status;
@@ -178,5 +166,28 @@ spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options) {
     if (!status)
         status = record_call(kernel, &call);
     bound_call_finish(&call);
+    return status;
+}
+
+spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *options, bool verifies,
+                            uint64_t *bytes) {
+    if (!kernel || !bytes)
+        return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
+    if (kernel->context->broken.status)
+        return failure_repeat(&kernel->context->broken);
+    bound_call call;
+    record *record = NULL;
+    uint64_t least = 0;
+    spw_status status = bound_call_init(&call, kernel, options, true);
+    if (!status)
+        status = record_create(kernel, &call, &record);
+    if (!status && !grid_is_empty(&call.grid))
+        status = fitting_least_budget(kernel->context, &record->launch,
+                                      verifies ? &call.call : NULL, &least);
+    if (record)
+        record_free(record);
+    bound_call_finish(&call);
+    if (!status)
+        *bytes = least;
     return status;
 }

@@ -1,6 +1,6 @@
 /* Making room for a verification, and giving it the arrays' present values. */
 #include "plan/grid.h"
-#include "runtime/calls.h"
+#include "runtime/fitting.h"
 #include "stream/homes.h"
 #include "verify/verify.h"
 
@@ -33,7 +33,9 @@ static spw_status clear_device(spw_context *context) {
 }
 
 static spw_status verify_launch(spw_context *context, const call *call, const launch *launch) {
-    spw_status status = settle_arrays(context, launch);
+    spw_status status = fitting_check(context, launch, call);
+    if (!status)
+        status = settle_arrays(context, launch);
     if (!status)
         status = clear_device(context);
     if (status)

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/settings.h"
 #include "base/system.h"
 #include "base/types.h"
 
@@ -168,9 +167,9 @@ static void size_window(const sample *self, size_t index) {
 }
 
 /* Whole arrays go where a launch would have them; only guards are held against the host's room. */
-static bool place_windows(sample *self, uint64_t *needed) {
-    const limits *limits = &self->site->pool->limits;
-    uint64_t room = limits->budget, host_room = self->site->host_room;
+static bool place_windows(sample *self, const limits *limits, uint64_t host_room,
+                          uint64_t *needed) {
+    uint64_t room = limits->budget;
     bool fits = true;
     self->view = widest_view(self);
     *needed = 0;
@@ -178,11 +177,15 @@ static bool place_windows(sample *self, uint64_t *needed) {
         window *window = &self->windows[i];
         size_window(self, i);
         uint64_t bytes = window->memory.bytes, charge = limits_charge(limits, bytes);
-        *needed = add_or_max(*needed, charge);
+        if (bytes <= limits->block)
+            *needed = add_or_max(*needed, charge);
         window->in_host = charge > room || bytes > limits->block;
         uint64_t *left = window->in_host ? &host_room : &room;
         uint64_t taken = !window->in_host ? charge : window->use->whole ? 0 : bytes;
-        fits &= taken <= *left && (!window->in_host || bytes <= limits->host_block);
+        bool is_placed = taken <= *left && (!window->in_host || bytes <= limits->host_block);
+        if (!is_placed && bytes > limits->block)
+            *needed = UINT64_MAX;
+        fits &= is_placed;
         *left = subtract_or_zero(*left, taken);
     }
     return fits;
@@ -198,13 +201,10 @@ static void release_windows(sample *self) {
 
 static spw_status take_windows(sample *self) {
     uint64_t needed;
-    if (!place_windows(self, &needed))
+    if (!place_windows(self, &self->site->pool->limits, self->site->host_room, &needed))
         return fail(SPW_ERROR_DEVICE_MEMORY,
-                    "a sample of %s with its guards needs %s of device memory, and the budget is "
-                    "%s; raise %s or give a smaller %s",
-                    self->launch->name, sized(needed).text,
-                    sized(self->site->pool->limits.budget).text, setting_name(SETTING_MEMORY),
-                    setting_name(SETTING_LOCAL));
+                    "a sample of %s with its guards does not fit the %s that the device gives",
+                    self->launch->name, sized(self->site->pool->limits.budget).text);
     spw_status status = SPW_OK;
     for (window *each = self->windows; !status && each < self->windows + self->window_count; each++)
         status =
@@ -235,6 +235,22 @@ spw_status sample_init(sample *self, const site *site, const call *call, const l
         status = take_windows(self);
     }
     return status;
+}
+
+spw_status sample_least_budget(const call *call, const launch *launch, span groups,
+                               const limits *limits, uint64_t host_room, uint64_t *least) {
+    sample self = {.launch = launch,
+                   .groups = groups,
+                   .guard = {0, 1},
+                   .windows = calloc(launch->use_count + 1, sizeof(window))};
+    if (!self.windows)
+        return fail_no_memory();
+    for (; self.window_count < launch->use_count; self.window_count++)
+        describe_window(&self, call, self.window_count);
+    if (place_windows(&self, limits, host_room, least))
+        *least = 0;
+    free(self.windows);
+    return SPW_OK;
 }
 
 void sample_finish(sample *self) {

@@ -88,6 +88,12 @@ MUST_CHECK spw_status sample_init(sample *self, const site *site, const call *ca
                                   const launch *launch, span groups, guard wanted);
 void sample_finish(sample *self);
 
+/* The budget that the groups need with the narrowest guards: 0 if they fit the limits and the
+ * host's room, and UINT64_MAX if no budget would do. It allocates nothing on the device. */
+MUST_CHECK spw_status sample_least_budget(const call *call, const launch *launch, span groups,
+                                          const limits *limits, uint64_t host_room,
+                                          uint64_t *least);
+
 /* A tile's frame, had the declaration reached `further` rows more. */
 view sample_view(const sample *self, uint64_t further);
 zone view_rows(const view *self, const extent *extent);

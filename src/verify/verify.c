@@ -239,3 +239,19 @@ spw_status verify(const site *site, const call *call, const launch *model, const
     proposal_finish(&proposal);
     return status;
 }
+
+spw_status verify_least_budget(const call *call, const launch *model, const limits *limits,
+                               uint64_t host_room, uint64_t *least) {
+    inquiry inquiry = {.call = call, .launch = *model};
+    inquiry.launch.reshaped = true;
+    choose_samples(&inquiry, 1);
+    spw_status status = SPW_OK;
+    *least = 0;
+    for (size_t i = 0; !status && i < inquiry.sample_count; i++) {
+        uint64_t needed = 0;
+        status = sample_least_budget(call, &inquiry.launch, inquiry.samples[i], limits, host_room,
+                                     &needed);
+        *least = max_u64(*least, needed);
+    }
+    return status;
+}

@@ -11,4 +11,10 @@
 MUST_CHECK spw_status verify(const site *site, const call *call, const launch *model,
                              const notes *notes, bool *faulted);
 
+/* The budget that verifying the call's launch needs: 0 if its samples fit the limits and the host's
+ * room, and UINT64_MAX if no budget would do. */
+MUST_CHECK spw_status verify_least_budget(const call *call, const launch *model,
+                                          const limits *limits, uint64_t host_room,
+                                          uint64_t *least);
+
 #endif

@@ -80,6 +80,12 @@ static spw_status compile_levels(spw_reduction reduction, spw_type type, uint64_
         level level = level_make(&gpu, &accumulator, above ? NULL : &formula, lanes);
         level_write(&level, &source);
         status = compile(&source, "reduce");
+        if (status || !level.wide)
+            continue;
+        text by_rows = {0};
+        level.by_rows = true;
+        level_write(&level, &by_rows);
+        status = compile(&by_rows, "reduce");
     }
     formula_finish(&formula);
     return status;

@@ -1,0 +1,116 @@
+#include "runtime/fitting.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/settings.h"
+#include "stream/budget.h"
+#include "verify/verify.h"
+
+/* Each step only adds a rounding or moves an array out of host memory, so few are ever taken. */
+enum {
+    MOST_RAISES = 16
+};
+
+typedef struct demand {
+    spw_context *context;
+    const launch *launch;
+    const call *verified;
+} demand;
+
+/* `least` is 0 if the demand fits the limits, and UINT64_MAX if no budget would do. */
+static spw_status measure(const demand *self, const limits *limits, uint64_t for_arrays,
+                          uint64_t *least) {
+    uint64_t for_samples = 0;
+    spw_status status = plan_check(self->launch, limits, least);
+    if (status && status != SPW_ERROR_DEVICE_MEMORY)
+        return status;
+    if (!status)
+        *least = 0;
+    if (!self->verified)
+        return SPW_OK;
+    uint64_t host_room = subtract_or_zero(for_arrays, self->context->tier.used);
+    status = verify_least_budget(self->verified, self->launch, limits, host_room, &for_samples);
+    *least = max_u64(*least, for_samples);
+    return status;
+}
+
+/* What shared regions take of the budget that the user gave. */
+static uint64_t reserved_bytes(const spw_context *context) {
+    return context->stream.pool.reserved
+               ? subtract_or_zero(context->options.memory, context->full_limits.budget)
+               : 0;
+}
+
+/* A larger budget changes other limits: it may count the driver's rounding of buffers, and where
+ * the device's memory is the host's, it leaves less of that for whole arrays. */
+static spw_status raise_until_it_fits(const demand *self, uint64_t *least) {
+    const spw_context *context = self->context;
+    spw_status status = SPW_OK;
+    uint64_t more = *least;
+    for (unsigned raises = 0; !status && more && raises < MOST_RAISES; raises++) {
+        *least = more;
+        if (more == UINT64_MAX)
+            break;
+        uint64_t for_arrays, memory = add_or_max(more, reserved_bytes(context));
+        limits raised =
+            budget_decide(context->device, memory, context->options.host_memory, &for_arrays);
+        raised.budget = more;
+        status = measure(self, &raised, for_arrays, &more);
+    }
+    return status;
+}
+
+static spw_status refuse(const spw_context *context, const launch *launch, uint64_t memory) {
+    const pool *pool = &context->stream.pool;
+
+    uint64_t free = context->device->hooks->free_bytes(context->device);
+    uint64_t capacity =
+        min_u64(free + pool->used + pool->reserved, context->report.device->global_bytes);
+    text remedy = {0};
+    if (memory <= capacity) {
+        char digits[sizeof "18446744073709551615"];
+        (void)snprintf(digits, sizeof digits, "%" PRIu64, memory);
+        text_printf(&remedy, "the least that works is ");
+        setting_with_value(SETTING_MEMORY, digits, &remedy);
+        text_printf(&remedy, " (%s)", sized(memory).text);
+    } else {
+        text_printf(&remedy, "it needs %s, and %s has only %s", sized(memory).text,
+                    context->report.device->id, sized(capacity).text);
+    }
+    spw_status status = text_status(&remedy);
+    if (!status)
+        status = plan_refuse(launch, &context->full_limits, memory, text_string(&remedy));
+    text_free(&remedy);
+    return status;
+}
+
+/* Where the device's memory is the host's, the default budget is only a preference. */
+static bool grow_default_budget(spw_context *context, uint64_t least) {
+    uint64_t ceiling = budget_ceiling(context->device);
+    if (context->options.memory || context->options.host_memory ||
+        !context->report.device->unified_memory || least > ceiling)
+        return false;
+    context->full_limits.budget = min_u64(2 * least, ceiling);
+    pool_set_limits(&context->stream.pool, context->full_limits);
+    return true;
+}
+
+spw_status fitting_least_budget(spw_context *context, const launch *launch, const call *verified,
+                                uint64_t *memory) {
+    const demand demand = {context, launch, verified};
+    uint64_t least;
+    spw_status status = measure(&demand, &context->full_limits, context->tier.budget, &least);
+    bool fits = !status && (!least || grow_default_budget(context, least));
+    if (!status && !fits)
+        status = raise_until_it_fits(&demand, &least);
+    if (!status)
+        *memory = fits ? 0 : add_or_max(least, reserved_bytes(context));
+    return status;
+}
+
+spw_status fitting_check(spw_context *context, const launch *launch, const call *verified) {
+    uint64_t memory = 0;
+    spw_status status = fitting_least_budget(context, launch, verified, &memory);
+    return status || !memory ? status : refuse(context, launch, memory);
+}
