@@ -31,7 +31,8 @@ include(${search}/found.cmake)
 watch_files(${CMAKE_CURRENT_SOURCE_DIR}/search/CMakeLists.txt)
 
 file(GLOB mpi_sources CONFIGURE_DEPENDS *.c)
-add_library(spillway_mpi SHARED ${mpi_sources} ../src/base/formats.c ../src/base/replace.c)
+add_library(spillway_mpi SHARED ${mpi_sources} ../src/base/combine.c ../src/base/formats.c
+                                ../src/base/replace.c)
 target_include_directories(spillway_mpi PUBLIC . PRIVATE ../src)
 target_link_libraries(spillway_mpi PUBLIC spillway PRIVATE MPI::MPI_C)
 target_link_options(spillway_mpi PRIVATE

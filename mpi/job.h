@@ -8,6 +8,7 @@
 
 #include <mpi.h>
 
+#include "base/combine.h"
 #include "owners.h"
 #include "spillway_mpi.h"
 
@@ -47,7 +48,7 @@ typedef struct slab {
     window slice;
     owners owners;
     bool accumulating;     /* each rank has its own share of the result in `array` */
-    uint8_t *nan_starts;   /* a bit for each element of an extreme of reals that began as NaN */
+    combiner combiner;     /* of those shares */
     size_t users, writers; /* among the queued launches */
     /* Of the pass that is being planned. */
     struct slab *next_in_pass;
@@ -152,8 +153,6 @@ bool accumulator_can_combine(spw_type type);
 void accumulator_begin(spw_mpi *job, slab *self);
 /* It communicates. */
 void accumulator_combine(spw_mpi *job, slab *self);
-/* Stops accumulating without combining. */
-void accumulator_end(slab *self);
 
 /* ---- tasks.c */
 

@@ -62,8 +62,9 @@ static void end_with_cause(spw_mpi *self) {
         MPI_Recv(NULL, 0, MPI_BYTE, rank, TAG_ALARM, self->all, MPI_STATUS_IGNORE);
         cause = rank;
     }
-    if (self->votes[self->info.rank].is_cause)
-        MPI_Waitall(self->info.ranks, self->alarms, MPI_STATUSES_IGNORE);
+    /* With MPICH's header, GCC warns about MPI_Waitall unless it is given an array of statuses. */
+    for (int rank = 0; self->votes[self->info.rank].is_cause && rank < self->info.ranks; rank++)
+        MPI_Wait(&self->alarms[rank], MPI_STATUS_IGNORE);
     MPI_Bcast(self->message, MESSAGE_BYTES, MPI_CHAR, cause, self->all);
     self->status = (spw_status)self->votes[cause].status;
     self->info.failed_rank = cause;

@@ -35,7 +35,7 @@ void slab_forget(spw_mpi *job, slab *self) {
         link = &(*link)->next;
     *link = self->next;
     slab_drop_slice(job, self);
-    accumulator_end(self);
+    combiner_finish(&self->combiner);
     owners_clear(&self->owners);
     free(self);
 }

@@ -12,6 +12,17 @@ target_compile_definitions(command_internal
 target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
 target_link_libraries(command_internal PUBLIC ${command_libraries})
 
+find_usable(CMOCKA HEADER cmocka.h LIBRARIES cmocka
+            PRELUDE "#include <setjmp.h>\n#include <stdarg.h>\n#include <stddef.h>\n#include <stdint.h>"
+            USE "assert_true(1); return 0;")
+if(CMOCKA_FOUND)
+  add_library(cmocka INTERFACE IMPORTED)
+  target_include_directories(cmocka INTERFACE ${CMOCKA_INCLUDE_DIR})
+  target_link_libraries(cmocka INTERFACE ${CMOCKA_LIBRARY})
+else()
+  message(WARNING "No usable cmocka was found, so the unit tests are not built")
+endif()
+
 add_subdirectory(cuda)
 add_subdirectory(exec)
 add_subdirectory(failures)

@@ -25,7 +25,7 @@ OUTSIDE = {
         *SHARED,
     ),
     "layer": ("src/base/",),
-    "mpi": SHARED,
+    "mpi": (*SHARED, "src/base/combine.h"),
 }
 VENDOR = r"\b(?:cl|cu|nvrtc)[A-Z]\w*\s*\(|\bcl_(?:int|mem|context)\b|<(?:CL/|cuda|nvrtc)"
 BACK_ENDS = ("src/device/opencl/", "src/device/cuda/")

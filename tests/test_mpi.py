@@ -32,7 +32,7 @@ from test_extent import BLENDS
 
 from harness import abi
 from harness.library import Context
-from harness.paths import COMMAND, LIBRARY, ROOT
+from harness.paths import BUILD, COMMAND, LIBRARY, ROOT
 
 needs_mpi = pytest.mark.skipif(not ranks.HAS_MPI, reason="no MPI")
 
@@ -135,7 +135,12 @@ def mpich_command(tmp_path_factory):
     need("mpicc.mpich", "mpiexec.mpich")
     folder = tmp_path_factory.mktemp("mpich")
     copied = copy_without_mpi(folder)
-    words = ["mpicc.mpich", "-shared", "-fPIC", f"-I{ROOT}/include", *ROOT.glob("mpi/*.c")]
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    sources = [entry["file"] for entry in entries if "/spillway_mpi.dir/" in entry["command"]]
+    if not sources:
+        pytest.skip("the build has no MPI library")
+    words = ["mpicc.mpich", "-shared", "-fPIC", "-D_GNU_SOURCE", *sources]
+    words += [f"-I{ROOT}/include", f"-I{ROOT}/src"]
     words += [f"-Wl,--version-script={ROOT}/src/spillway.map"]
     words += ["-o", folder / "lib" / "libspillway_mpi.so.0"]
     environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}

@@ -24,13 +24,14 @@ add_nvrtc_double(12980 12 50 120)
 add_nvrtc_double(12990 12 50 120)
 add_nvrtc_double(13990 13 75 120)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(NOT TARGET cmocka)
+  return()
+endif()
 
 foreach(name test_cuda_double test_cuda_backend)
   add_executable(${name} ${name}.c)
   target_include_directories(${name} PRIVATE ../unit)
-  target_link_libraries(${name} PRIVATE spillway_internal cuda_double PkgConfig::CMOCKA)
+  target_link_libraries(${name} PRIVATE spillway_internal cuda_double cmocka)
   target_compile_definitions(${name} PRIVATE
     KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu"
     DRIVER_DOUBLE="$<TARGET_FILE:cuda_double>" NVRTC_DOUBLE="$<TARGET_FILE:nvrtc_double_12990>")

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/combine.h"
 #include "device/choose.h"
 #include "plan/slabs.h"
 #include "runtime/team/team.h"
@@ -107,7 +108,7 @@ spw_type accumulator_type(const launch *launch, const use *use);
 
 typedef struct accumulator {
     storage storage;
-    uint8_t *nan_starts; /* a bit for each element of an extreme of reals that began as NaN */
+    combiner combiner;
 } accumulator;
 
 /* Gives a member an accumulator of its own. Close it, failed or not. */

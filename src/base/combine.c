@@ -1,0 +1,121 @@
+#include "base/combine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An integer's low bytes come first. */
+typedef union element {
+    uint64_t integer;
+    float float32;
+    double float64;
+} element;
+
+combiner combiner_make(spw_type type, spw_reduction reduction) {
+    switch (type) {
+    case SPW_TYPE_INT8:
+    case SPW_TYPE_UINT8:
+        return (combiner){reduction, 1, .is_signed = type == SPW_TYPE_INT8};
+    case SPW_TYPE_INT16:
+    case SPW_TYPE_UINT16:
+        return (combiner){reduction, 2, .is_signed = type == SPW_TYPE_INT16};
+    case SPW_TYPE_INT32:
+    case SPW_TYPE_UINT32:
+        return (combiner){reduction, 4, .is_signed = type == SPW_TYPE_INT32};
+    case SPW_TYPE_INT64:
+    case SPW_TYPE_UINT64:
+        return (combiner){reduction, 8, .is_signed = type == SPW_TYPE_INT64};
+    case SPW_TYPE_FLOAT32:
+        return (combiner){reduction, 4, .is_real = true};
+    case SPW_TYPE_FLOAT64:
+        return (combiner){reduction, 8, .is_real = true};
+    default:
+        return (combiner){.reduction = reduction};
+    }
+}
+
+void combiner_finish(combiner *self) {
+    free(self->nan_starts);
+    self->nan_starts = NULL;
+}
+
+static element load(const combiner *self, const char *from) {
+    element value = {0};
+    memcpy(&value, from, self->element_bytes);
+    return value;
+}
+
+static double as_real(const combiner *self, element value) {
+    return self->element_bytes == sizeof(float) ? (double)value.float32 : value.float64;
+}
+
+static uint64_t sign_bit(const combiner *self) {
+    return UINT64_C(1) << (8 * self->element_bytes - 1);
+}
+
+/* For reals that value is -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
+void combiner_clear_sum(const combiner *self, char *values, size_t bytes) {
+    element identity = {self->is_real ? sign_bit(self) : 0};
+    for (size_t at = 0; at < bytes; at += self->element_bytes)
+        memcpy(values + at, &identity, self->element_bytes);
+}
+
+bool combiner_needs_starts(const combiner *self) {
+    return self->is_real && self->reduction != SPW_REDUCTION_SUM;
+}
+
+bool combiner_note_starts(combiner *self, size_t array_bytes, const char *values, size_t first,
+                          size_t bytes) {
+    size_t each = self->element_bytes;
+    for (size_t at = 0, i = first / each; at < bytes; at += each, i++) {
+        if (!isnan(as_real(self, load(self, values + at))))
+            continue;
+        if (!self->nan_starts && !(self->nan_starts = calloc(array_bytes / each / 8 + 1, 1)))
+            return false;
+        self->nan_starts[i / 8] |= (uint8_t)(1 << i % 8);
+    }
+    return true;
+}
+
+/* Integers wrap, as on the device. */
+static element add(const combiner *self, element a, element b) {
+    if (!self->is_real)
+        return (element){.integer = a.integer + b.integer};
+    return self->element_bytes == sizeof(float) ? (element){.float32 = a.float32 + b.float32}
+                                                : (element){.float64 = a.float64 + b.float64};
+}
+
+/* A kernel may order the zeros or may keep whichever came first. Work-items come in any order, so
+ * putting -0.0 below 0.0 gives a result that one device could give with either kernel. */
+static bool is_less(const combiner *self, element a, element b) {
+    if (self->is_real) {
+        double x = as_real(self, a), y = as_real(self, b);
+        return x < y || (x == y && signbit(x) && !signbit(y));
+    }
+    uint64_t sign = self->is_signed ? sign_bit(self) : 0;
+    return (a.integer ^ sign) < (b.integer ^ sign);
+}
+
+/* Where a NaN meets a number, the starting value shows which of the two the kernel prefers: the
+ * kernel has replaced a starting NaN with the number, or a starting number with the NaN. */
+static element extreme(const combiner *self, size_t index, element kept, element other) {
+    bool kept_is_nan = self->is_real && isnan(as_real(self, kept));
+    bool other_is_nan = self->is_real && isnan(as_real(self, other));
+    if (kept_is_nan != other_is_nan) {
+        bool began_as_nan = self->nan_starts && self->nan_starts[index / 8] >> index % 8 & 1;
+        return kept_is_nan == began_as_nan ? other : kept;
+    }
+    bool is_minimum = self->reduction == SPW_REDUCTION_MIN;
+    return (is_minimum ? is_less(self, other, kept) : is_less(self, kept, other)) ? other : kept;
+}
+
+void combiner_apply(const combiner *self, char *values, const char *others, size_t first,
+                    size_t bytes) {
+    size_t each = self->element_bytes;
+    for (size_t at = 0, i = first / each; at < bytes; at += each, i++) {
+        element kept = load(self, values + at), other = load(self, others + at);
+        kept = self->reduction == SPW_REDUCTION_SUM ? add(self, kept, other)
+                                                    : extreme(self, i, kept, other);
+        memcpy(values + at, &kept, each);
+    }
+}
