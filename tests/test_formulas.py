@@ -365,6 +365,11 @@ def test_a_reduction_notes_pitfalls_and_unused_operands(any_context):
     assert not notes_of(any_context, "i", gives_the_shape=NONE)
 
 
+def test_an_unused_operand_is_noted_although_its_name_ends_another(any_context):
+    notes = notes_of(any_context, "x", x=NONE, delay=np.int32(1), lay=np.int32(2))
+    assert [note.split()[0] for note in notes] == ["delay", "lay"]
+
+
 @pytest.mark.parametrize(
     ("expression", "advice"),
     [

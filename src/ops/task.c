@@ -118,16 +118,23 @@ static spw_status take_count(task *self) {
     return SPW_OK;
 }
 
-/* Delivers the current message as a note, unless the context has had the same one lately. */
+/* Each of the notes ends with a NUL. */
+static bool is_among(const char *message, const text *notes) {
+    for (size_t at = 0; at < notes->length; at += strlen(notes->bytes + at) + 1)
+        if (strcmp(notes->bytes + at, message) == 0)
+            return true;
+    return false;
+}
+
+/* Delivers the current message as a note, unless the context has had the same note lately. */
 static spw_status note_once(spw_context *context) {
     text *given = &context->formula_notes;
     const char *message = spw_error_message();
-    size_t bytes = strlen(message) + 1;
-    if (memmem(text_string(given), given->length, message, bytes))
+    if (is_among(message, given))
         return SPW_OK;
     if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
         text_free(given);
-    text_append(given, message, bytes);
+    text_append(given, message, strlen(message) + 1);
     note(&context->notes, "%s", message);
     return text_status(given);
 }
