@@ -110,11 +110,11 @@ static spw_status insert(range_set *self, cursor at, span added) {
     return SPW_OK;
 }
 
-/* Erases the spans from the cursor on that end at or before `end`. Returns the next span's
- * position.
- */
+/* From the cursor on, erases the spans that end at or before `end`. Returns the position of the
+ * span that follows them. */
 static cursor erase_up_to(range_set *self, cursor at, uint64_t end) {
-    for (; at.block < self->block_count; at.index = 0) {
+    size_t emptied = 0;
+    for (; at.block < self->block_count; at = (cursor){at.block + 1, 0}) {
         span_block *block = &self->blocks[at.block];
         size_t kept = at.index;
         while (kept < block->count && block->spans[kept].end <= end)
@@ -126,13 +126,17 @@ static cursor erase_up_to(range_set *self, cursor at, uint64_t end) {
             break;
         if (block->count) {
             update_end(block);
-            at.block++;
         } else {
             free(block->spans);
-            memmove(block, block + 1, (--self->block_count - at.block) * sizeof *block);
+            emptied++;
         }
     }
-    return at;
+    /* The emptied blocks lie directly before the cursor, so one move closes the gap. */
+    if (emptied)
+        memmove(self->blocks + at.block - emptied, self->blocks + at.block,
+                (self->block_count - at.block) * sizeof *self->blocks);
+    self->block_count -= emptied;
+    return (cursor){at.block - emptied, at.index};
 }
 
 spw_status range_set_add(range_set *self, span added) {
