@@ -20,7 +20,8 @@ typedef struct compiler_survey {
     char advice[256]; /* for a failure */
 } compiler_survey;
 
-/* The NVRTC that a card gets, or with NULL any card. Fails unless it serves the card and the driver. */
+/* The NVRTC that a card gets, or with NULL any card. Fails unless it serves the card and the
+ * driver. */
 MUST_CHECK spw_status cuda_survey_compiler(const device_facts *card, int driver,
                                            compiler_survey *found);
 

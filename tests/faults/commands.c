@@ -90,8 +90,8 @@ static cl_int CL_API_CALL enqueue_kernel(cl_command_queue queue, cl_kernel kerne
     return code || !ills.flipped ? code : flip_bit(queue, ills.flipped, ills.flipped_offset);
 }
 
-static cl_int judge_transfer(cl_mem memory, const void *host, size_t bytes, uint64_t *seen, uint64_t bad,
-                             uint64_t *moved) {
+static cl_int judge_transfer(cl_mem memory, const void *host, size_t bytes, uint64_t *seen,
+                             uint64_t bad, uint64_t *moved) {
     state_lock();
     cl_int verdict = memory_use(memory);
     if (verdict == CL_SUCCESS)
@@ -108,8 +108,8 @@ static cl_int CL_API_CALL enqueue_write(cl_command_queue queue, cl_mem memory, c
                                         size_t offset, size_t bytes, const void *host,
                                         cl_uint wait_count, const cl_event *waits,
                                         cl_event *event) {
-    cl_int verdict =
-        judge_transfer(memory, host, bytes, &counts.writes, settings.bad_write, &counts.bytes_written);
+    cl_int verdict = judge_transfer(memory, host, bytes, &counts.writes, settings.bad_write,
+                                    &counts.bytes_written);
     if (verdict != CL_SUCCESS)
         return fail_command(verdict, queue, wait_count, waits, event);
     return driver->clEnqueueWriteBuffer(queue, memory, blocking, offset, bytes, host, wait_count,

@@ -36,7 +36,7 @@
     X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
     X(most_quoted)    /* a longer source that quotes macros has too much constant data */          \
     X(narrow)         /* its pointers have 32 bits */                                              \
-    X(discrete)       /* it is a GPU with memory of its own, ... */ \
+    X(discrete)       /* it is a GPU with memory of its own, ... */                                \
     X(pinning)        /* ... whose driver treats buffers over host memory as this vendor's does */
 
 /* NVIDIA's driver pins such a buffer, and gives it device memory when it is used or mapped. AMD's
@@ -60,9 +60,9 @@ enum {
     X(writes)                                                                                      \
     X(source_builds)                                                                               \
     X(pins)                                                                                        \
-    X(pin_uses) /* NVIDIA gives a pin device memory as soon as a command uses it */                \
-    X(pinned_bytes) /* that were written or read on the driver's fast path */ \
-    X(mappings) /* of pins, that are open */ \
+    X(pin_uses)     /* NVIDIA gives a pin device memory as soon as a command uses it */            \
+    X(pinned_bytes) /* that were written or read on the driver's fast path */                      \
+    X(mappings)     /* of pins, that are open */                                                   \
     X(faults)
 
 #define FAULT_FIELD(name) uint64_t name;

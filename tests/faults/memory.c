@@ -111,8 +111,12 @@ static cl_int admit(cl_mem memory, cl_mem_flags flags, size_t bytes, const void 
     buffer *entry = malloc(sizeof *entry);
     if (!entry)
         return CL_OUT_OF_HOST_MEMORY;
-    *entry = (buffer){
-        .next = buffers, .memory = memory, .flags = flags, .bytes = bytes, .host = flags & CL_MEM_USE_HOST_PTR ? host : NULL, .references = 1};
+    *entry = (buffer){.next = buffers,
+                      .memory = memory,
+                      .flags = flags,
+                      .bytes = bytes,
+                      .host = flags & CL_MEM_USE_HOST_PTR ? host : NULL,
+                      .references = 1};
     cl_int code = settings.late ? CL_SUCCESS : commit(entry);
     if (code != CL_SUCCESS) {
         free(entry);

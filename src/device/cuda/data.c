@@ -28,7 +28,8 @@ static spw_status read_array(const char *bracket, size_t item_bytes, text *data)
 /* The name must be the start of the symbol. NVRTC also puts the name of the program's first
  * variable into the mangled names of those with internal linkage, which headers define. */
 static bool declares_data(const char *line, size_t length) {
-    return line[length] == '[' && memmem(line, length, " " CONSTANT_DATA, strlen(" " CONSTANT_DATA));
+    return line[length] == '[' &&
+           memmem(line, length, " " CONSTANT_DATA, strlen(" " CONSTANT_DATA));
 }
 
 static spw_status read_arrays(const char *ptx, text *data) {

@@ -65,7 +65,7 @@ static spw_status find_device(int ordinal, device_facts *facts) {
                             .handle.number = id,
                             .granule = 2 * MIB,
                             .vendor = VENDOR_NVIDIA,
-.pins_confine_copies = true,
+                            .pins_confine_copies = true,
                             .uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY)};
     for (int d = 0; d < 3; d++) {
         facts->max_local[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);

@@ -65,7 +65,8 @@ static spw_status fail_with_log(const char *log, int code) {
                   : fail(SPW_ERROR_SOURCE, "nvrtcCompileProgram gave NVRTC error %d", code);
 }
 
-static spw_status run_compiler(const nvrtc *self, nvrtc_program program, const text *options, text *log) {
+static spw_status run_compiler(const nvrtc *self, nvrtc_program program, const text *options,
+                               text *log) {
     const char *list[MOST_OPTIONS];
     int count = 0;
     for (size_t at = 0; at < options->length; at += strlen(options->bytes + at) + 1) {
@@ -94,7 +95,8 @@ static spw_status add_names(const nvrtc *self, nvrtc_program program, const text
     return status;
 }
 
-static spw_status extract_names(const nvrtc *self, nvrtc_program program, const text *names, text *binary) {
+static spw_status extract_names(const nvrtc *self, nvrtc_program program, const text *names,
+                                text *binary) {
     size_t start = binary->length;
     for (size_t at = 0; at < names->length; at += strlen(names->bytes + at) + 1) {
         const char *mangled = "";
@@ -110,9 +112,11 @@ static spw_status extract_names(const nvrtc *self, nvrtc_program program, const 
     return text_status(binary);
 }
 
-static spw_status extract_image(const nvrtc *self, nvrtc_program program, bool native, text *binary) {
+static spw_status extract_image(const nvrtc *self, nvrtc_program program, bool native,
+                                text *binary) {
     size_t bytes = 0;
-    int code = (native ? self->call.nvrtcGetCUBINSize : self->call.nvrtcGetPTXSize)(program, &bytes);
+    int code =
+        (native ? self->call.nvrtcGetCUBINSize : self->call.nvrtcGetPTXSize)(program, &bytes);
     char *room = code ? NULL : text_extend(binary, bytes);
     if (room)
         code = (native ? self->call.nvrtcGetCUBIN : self->call.nvrtcGetPTX)(program, room);
@@ -125,12 +129,13 @@ static spw_status translate(const nvrtc *self, const compile_request *request, b
     /* A driver may yet accept the code of an NVRTC that is too new for it. */
     if (self->fit == NVRTC_TOO_NEW_FOR_CARD && nvrtc_require_fit(self))
         return nvrtc_fail_with_advice(self);
-    spw_status status =
-            check(self->call.nvrtcCreateProgram(&program, request->source, request->path, 0, NULL, NULL),
-                  "nvrtcCreateProgram");
+    spw_status status = check(
+        self->call.nvrtcCreateProgram(&program, request->source, request->path, 0, NULL, NULL),
+        "nvrtcCreateProgram");
     if (status)
         return status;
-    /* Machine code loads even on a driver of an older minor version; PTX serves a GPU newer than NVRTC. */
+    /* Machine code loads even on a driver of an older minor version; PTX serves a GPU newer than
+     * NVRTC. */
     bool native = self->target == self->architecture && !only_ptx;
     text options = {0}, names = {0}, log = {0};
     gather_options(self, request, native, &options);

@@ -56,9 +56,9 @@ typedef struct opencl_queue {
 /* NVIDIA's clCreateBufferNV. */
 typedef cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
 
-/* What makes a driver lock the pages of a buffer over host memory, and recognise plain pointers into
- * them. OpenCL also allows it to copy such a buffer into device memory, as Intel's does on discrete
- * cards, so only drivers that are known not to do that are asked. */
+/* What makes a driver lock the pages of a buffer over host memory, and recognise plain pointers
+ * into them. OpenCL also allows it to copy such a buffer into device memory, as Intel's does on
+ * discrete cards, so only drivers that are known not to do that are asked. */
 typedef enum opencl_pinning {
     PINNING_UNKNOWN,
     PINNING_BY_CREATING, /* NVIDIA's, which gives the buffer device memory once it is mapped */
