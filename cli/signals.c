@@ -30,8 +30,8 @@ static void write_line(const char *message) {
         return;
 }
 
-/* Leaves the files as they were. Several threads may fault at once; the first one speaks and ends
- * the process. */
+/* Puts the old files back and says why the process ends, or exits with success if the run was
+ * complete. Several threads may fault at once; the first one speaks and ends the process. */
 static void say_last_words(const char *message) {
     static atomic_flag spoken = ATOMIC_FLAG_INIT;
     while (atomic_flag_test_and_set(&spoken))

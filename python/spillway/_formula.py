@@ -1,4 +1,4 @@
-"""The expressions of map and reduce, with their operands. All of it runs on the worker."""
+"""The expressions of map and reduce, with their operands. A `Formula` runs on the worker."""
 
 import re
 from collections.abc import Mapping

@@ -53,7 +53,7 @@ static uint64_t sign_bit(const combiner *self) {
     return UINT64_C(1) << (8 * self->element_bytes - 1);
 }
 
-/* For reals that value is -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
+/* Reals are set to -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
 void combiner_clear_sum(const combiner *self, char *values, size_t bytes) {
     element identity = {self->is_real ? sign_bit(self) : 0};
     for (size_t at = 0; at < bytes; at += self->element_bytes)

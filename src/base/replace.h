@@ -13,12 +13,13 @@
  * a descriptor of this process. */
 bool destination_find(const char *path, char destination[PATH_MAX]);
 
-/* A temporary file is locked for as long as its descriptor is open. The first one that a process
- * makes in a folder removes those that nobody holds any more, which killed processes have left.
+/* Returns the descriptor of a new temporary file, or -1. The file gets a name only if the caller or
+ * the file system needs one, and `name` is otherwise "".
  *
- * Both return a descriptor or -1. The file gets a name only if the caller or the file system needs
- * one, and `name` is otherwise "". The second takes the mode of the file at `destination`. */
+ * The file is locked for as long as the descriptor is open. The first call for a folder also
+ * removes the temporary files there that are not locked, which killed processes have left. */
 int temporary_open(const char *folder, bool needs_name, char name[PATH_MAX]);
+/* Likewise in the folder of `destination`, with the mode of the file that is to be replaced. */
 int temporary_open_beside(const char *destination, bool needs_name, char name[PATH_MAX]);
 /* A temporary file beside the destination, or the path itself if that is written directly. */
 int destination_open(const char *path, const char *destination, char name[PATH_MAX]);

@@ -36,8 +36,9 @@ spw_caller current_caller(void);
 /* Such as `--local`, `Grid(local_size=...)` or `spw_launch_options.local`. The string is static. */
 const char *setting_name(setting which);
 
-/* Appends the setting with a value, as the caller would type both. The second quotes the value. */
+/* Appends the setting and a value, as the caller would type them. */
 void setting_with_value(setting which, const char *value, text *out);
+/* Likewise, with the value in quotes. */
 void setting_with_string(setting which, const char *value, text *out);
 
 #endif

@@ -149,8 +149,8 @@ static char *unescape(char *path) {
 }
 
 /* A line of mountinfo reads "40 36 0:36 TOP MOUNT_POINT rw - cgroup none rw,memory". In a container
- * TOP is the container's own group. Batch systems put the limit on an ancestor of a task's group.
- */
+ * TOP is the container's own group. Batch systems put the limit on an ancestor of a task's group,
+ * so every group up to the mount point counts. */
 static uint64_t room_under_mount(const char *root, const group_files *files, const char *group,
                                  char *line) {
     char *kind = strstr(line, " - "), *top = NULL, folder[PATH_MAX];

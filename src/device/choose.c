@@ -125,8 +125,8 @@ static void offer_devices(const device_list *list, const char *purpose) {
     text_free(&offer);
 }
 
-/* Likewise for this machine's devices of one language. The message stays if they cannot be listed.
- */
+/* Offers this machine's devices of one language. If they cannot be listed, the current message
+ * stays as it is. */
 static void offer_language(language language) {
     failure cause = {0};
     failure_keep(&cause, SPW_ERROR_NO_DEVICE);

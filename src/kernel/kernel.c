@@ -93,8 +93,7 @@ static spw_status remark_on_stray(kernel *self, const comment *taken) {
     return SPW_OK;
 }
 
-/* A comment with an informal marker that is no valid declaration may be prose, so it is no error.
- */
+/* A comment with an informal marker may be prose, so failing to read it only gives a note. */
 static spw_status declare_by_comment(kernel *self) {
     comment found;
     spw_status status = comment_extract(&self->source, &self->signature, &found);

@@ -47,7 +47,8 @@ static bool is_defined_by_source(const outline *outline, const char *name) {
     return found && outline->entities[found->entity].kind == ENTITY_FUNCTION;
 }
 
-/* With one macro alone, `(get_global_id)(0)` would reach the built-in. With two it is an error. */
+/* Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
+ * reach the built-in, and give the index within the tile. */
 void work_items_define(const outline *outline, unsigned cut, text *out) {
     text_printf(out, "#define SPW_CUT %uu\n%s", cut, replacements);
     for (size_t i = 0; i < COUNT_OF(replaced); i++) {

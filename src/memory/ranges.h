@@ -66,8 +66,8 @@ MUST_CHECK spw_status range_set_add(range_set *self, span added);
 MUST_CHECK spw_status range_set_remove(range_set *self, span removed);
 void range_set_free(range_set *self);
 
-/* Replaces a span of the set by the next one, or returns false. An empty span at 0 gives the first.
- */
+/* Steps through the set: sets `previous` to the span that follows it, or returns false at the end.
+ * Start with an empty span at 0. */
 bool range_set_next(const range_set *self, span *previous);
 /* Whether the set holds the first byte of `stretch`, which is shortened to where that changes. */
 bool range_set_starts(const range_set *self, span *stretch);

@@ -44,8 +44,8 @@ typedef struct storage {
     bool known_sorted; /* checked since it was last written */
     bool is_hollow;    /* a dry run has only pretended to write it */
     bool is_handed_out, was_handed_out; /* to the caller: now, and ever */
-    bool pins_ended;   /* there will be no more */
-    bool has_one_pin;  /* of all its bytes; otherwise its pins are pieces, of whole pages */
+    bool pins_ended;                    /* there will be no more */
+    bool has_one_pin; /* of all its bytes; otherwise its pins are pieces, of whole pages */
     bool was_refused_one_pin;
     span pinned;
     device_pin **pins;
@@ -99,15 +99,14 @@ MUST_CHECK spw_status storage_put(const storage *self, span range, const char *f
 MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
 void storage_close_view(storage *self);
 
-/* The caller has the memory's address from the first call until the second, and may give it to the
- * device's driver. No command may be using the memory at the first. */
+/* While the memory is handed out, the caller has its address and may give that to the device's
+ * driver. No command may be using the memory when it is handed out. */
 void storage_hand_out(storage *self);
 void storage_take_back(storage *self);
 
 /* Makes these pages of its memory present, with all threads. */
 MUST_CHECK spw_status storage_touch(storage *self, span part);
-/* Pins all of its memory, or the next piece from the front. If it cannot, staging goes on working.
- */
+/* Pins all of its memory, or the next piece from the front. What stays unpinned is staged. */
 bool storage_pin_more(storage *self);
 /* Whether the device can copy the start of `stretch` straight to or from the array's own memory.
  * Shortens it to what one command can take. */

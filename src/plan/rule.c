@@ -77,9 +77,13 @@ spw_status rule_count_served(const rule *self, const call *call, const clause *c
                     items.real, clause->text, setting_name(SETTING_GLOBAL));
     uint64_t has = call->arrays[clause->parameter]->bytes, too_many = items.real;
     *served = bytes_needed(self, items) <= has ? items.real : 0;
+    /* Bounds never decrease, so bisection finds the most items that a short array serves. */
     while (*served + 1 < too_many) {
         items.real = *served + (too_many - *served) / 2;
-        *(bytes_needed(self, items) <= has ? served : &too_many) = items.real;
+        if (bytes_needed(self, items) <= has)
+            *served = items.real;
+        else
+            too_many = items.real;
     }
     return SPW_OK;
 }

@@ -20,8 +20,8 @@ MUST_CHECK spw_status bound_call_init(bound_call *self, const spw_kernel *kernel
                                       const spw_launch_options *options, bool with_arrays);
 void bound_call_finish(bound_call *self);
 
-/* Checks the launch, its memory aside, and copies its bindings, but does not add it to the chain.
- */
+/* Checks the launch and copies its bindings. It neither checks that the launch fits the budget nor
+ * adds the launch to the chain. */
 MUST_CHECK spw_status record_create(spw_kernel *kernel, const bound_call *call, record **result);
 
 /* Opens a view of the array as a table, if it is sorted. */

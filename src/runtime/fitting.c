@@ -63,10 +63,9 @@ static spw_status raise_until_it_fits(const demand *self, uint64_t *least) {
 
 static spw_status refuse(const spw_context *context, const launch *launch, uint64_t memory) {
     const pool *pool = &context->stream.pool;
-
-    uint64_t free = context->device->hooks->free_bytes(context->device);
+    uint64_t free_bytes = context->device->hooks->free_bytes(context->device);
     uint64_t capacity =
-        min_u64(free + pool->used + pool->reserved, context->report.device->global_bytes);
+        min_u64(free_bytes + pool->used + pool->reserved, context->report.device->global_bytes);
     text remedy = {0};
     if (memory <= capacity) {
         char digits[sizeof "18446744073709551615"];

@@ -77,8 +77,7 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
         if (use->conflicts)
             note(&kernel->context->notes,
                  "groups of %s may write parts of %s that other groups touch, so it is kept whole, "
-                 "as "
-                 "%s[*]",
+                 "as %s[*]",
                  launch->name, use->name, use->name);
         else if (use->may_be_padded)
             note(&kernel->context->notes,

@@ -52,7 +52,7 @@ typedef struct nvrtc {
 MUST_CHECK spw_status nvrtc_choose(int architecture, int driver, nvrtc *chosen);
 /* Fails unless the library fits, with a message that gives only the cause. */
 MUST_CHECK spw_status nvrtc_require_fit(const nvrtc *self);
-/* What to do after either of those has failed. */
+/* What the user can do after nvrtc_choose or nvrtc_require_fit has failed. */
 void nvrtc_advise(const nvrtc *self, char *advice, size_t capacity);
 /* Adds that advice to the current message. */
 MUST_CHECK spw_status nvrtc_fail_with_advice(const nvrtc *self);

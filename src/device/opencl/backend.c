@@ -135,7 +135,7 @@ static void release(device *base, device_buffer *buffer) {
     cl.clReleaseMemObject((cl_mem)buffer);
 }
 
-/* No copy or kernel ever uses the buffer. Its mapping is the host memory itself. */
+/* The holder is a buffer over the pinned memory, which no copy or kernel ever uses. */
 struct device_pin {
     cl_mem holder;
     void *mapping; /* NULL unless the driver needs one */
