@@ -39,9 +39,21 @@ void combiner_finish(combiner *self) {
     self->nan_starts = NULL;
 }
 
+/* Each size is spelt out, since a memcpy of a variable size costs a call for every element. */
+static void copy_element(void *to, const void *from, size_t bytes) {
+    if (bytes == 4)
+        memcpy(to, from, 4);
+    else if (bytes == 8)
+        memcpy(to, from, 8);
+    else if (bytes == 2)
+        memcpy(to, from, 2);
+    else
+        memcpy(to, from, 1);
+}
+
 static element load(const combiner *self, const char *from) {
     element value = {0};
-    memcpy(&value, from, self->element_bytes);
+    copy_element(&value, from, self->element_bytes);
     return value;
 }
 
@@ -57,7 +69,7 @@ static uint64_t sign_bit(const combiner *self) {
 void combiner_clear_sum(const combiner *self, char *values, size_t bytes) {
     element identity = {self->is_real ? sign_bit(self) : 0};
     for (size_t at = 0; at < bytes; at += self->element_bytes)
-        memcpy(values + at, &identity, self->element_bytes);
+        copy_element(values + at, &identity, self->element_bytes);
 }
 
 bool combiner_needs_starts(const combiner *self) {
@@ -116,6 +128,6 @@ void combiner_apply(const combiner *self, char *values, const char *others, size
         element kept = load(self, values + at), other = load(self, others + at);
         kept = self->reduction == SPW_REDUCTION_SUM ? add(self, kept, other)
                                                     : extreme(self, i, kept, other);
-        memcpy(values + at, &kept, each);
+        copy_element(values + at, &kept, each);
     }
 }
