@@ -409,13 +409,14 @@ def test_a_rank_that_cannot_write_its_part_leaves_the_old_output(cli):
     assert_fails_once(cli, [(1, run), (1, limited)], FAILURE, "out.npy", "rank 1 of 2")
 
 
-def busy_ranks(launcher):
-    """The children of mpirun that have opened their input."""
+def busy_ranks(parent):
+    """The descendants of a process that have opened their input. MPICH puts a proxy in between."""
     found = []
     with contextlib.suppress(FileNotFoundError):
-        for pid in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+        for pid in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             links = Path(f"/proc/{pid}/fd").iterdir()
-            found += [int(pid)] * any(link.readlink().name == "grid.npy" for link in links)
+            is_busy = any(link.readlink().name == "grid.npy" for link in links)
+            found += [int(pid)] if is_busy else busy_ranks(pid)
     return found
 
 
@@ -427,7 +428,7 @@ def test_a_signal_to_one_rank_ends_all(cli, number):
     run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1000000000"))
     launcher = ranks.start([(2, run)], cli.folder, cli.environment)
     deadline = time.monotonic() + HANG_SECONDS
-    while len(busy := busy_ranks(launcher)) < 2 and launcher.poll() is None:
+    while len(busy := busy_ranks(launcher.pid)) < 2 and launcher.poll() is None:
         if time.monotonic() > deadline:
             launcher.terminate()
         time.sleep(0.05)
