@@ -46,14 +46,16 @@ static outcome refuse_if(spw_status status, const char *refusal) {
                   : SUCCESS;
 }
 
-outcome find_array_file(const char *path, spw_format format, char destination[PATH_MAX]) {
+outcome find_array_file(const char *path, spw_format format, uint64_t bytes,
+                        char destination[PATH_MAX]) {
     char refusal[REFUSAL_BYTES];
     /* The name comes first, since the folder of a Zarr store is no file that could be written. */
-    outcome result = refuse_if(format_check_array(path, "", format, refusal), refusal);
+    outcome result = refuse_if(format_check_array(path, "", format, bytes, refusal), refusal);
     if (!result)
         result = find_destination(path, destination);
-    return result ? result
-                  : refuse_if(format_check_array(path, destination, format, refusal), refusal);
+    return result
+               ? result
+               : refuse_if(format_check_array(path, destination, format, bytes, refusal), refusal);
 }
 
 outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]) {

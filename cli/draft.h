@@ -25,8 +25,9 @@ typedef struct draft {
 outcome find_destination(const char *path, char destination[PATH_MAX]);
 
 /* Likewise for an array, and for a JSON file or a page. None may pass for another format, or
- * replace a file of another format. */
-outcome find_array_file(const char *path, spw_format format, char destination[PATH_MAX]);
+ * replace a file of another format. `bytes` is as for format_check_array. */
+outcome find_array_file(const char *path, spw_format format, uint64_t bytes,
+                        char destination[PATH_MAX]);
 outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]);
 
 /* Fails if `input` leads to the file at `destination`. */

@@ -115,6 +115,8 @@ static outcome record_formula(job *job) {
 
 static outcome compute(job *job, progress *bar) {
     outcome result = record_formula(job);
+    if (!result)
+        result = outputs_check_sizes(job);
     for (const binding *each = job->bindings; !result && each < result_of(job); each++)
         if (each->created)
             result = check(spw_array_discard(each->created), each->name);

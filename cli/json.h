@@ -9,6 +9,7 @@
 
 /* Changes only when a key goes or changes its meaning. */
 #define SCHEMA_VERSION 1
+#define JSON_START "{\n  \"schema\": "
 
 /* Figures saturate at Jansson's largest integer. */
 json_int_t as_json_int(uint64_t figure);

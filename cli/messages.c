@@ -1,9 +1,11 @@
 #include "messages.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ERASE_TO_END_OF_LINE "\033[K"
 
@@ -43,4 +45,12 @@ outcome flush_standard_output(void) {
     if ((fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE)
         return SUCCESS;
     return fail(FAILURE, "cannot write to standard output: %s", strerror(errno));
+}
+
+outcome occupy_closed_streams(bool for_children_too) {
+    int flags = O_RDONLY | (for_children_too ? 0 : O_CLOEXEC);
+    for (int each = STDIN_FILENO; each <= STDERR_FILENO; each++)
+        if (fcntl(each, F_GETFD) < 0 && open("/dev/null", flags) < 0)
+            return fail(FAILURE, "cannot open /dev/null: %s", strerror(errno));
+    return SUCCESS;
 }

@@ -25,6 +25,10 @@ outcome check(spw_status status, const char *subject);
 /* Fails if anything written to standard output was lost, unless its reader has merely left. */
 outcome flush_standard_output(void);
 
+/* A file would take the number of a closed stream, and what is printed would land in that file.
+ * Writing to the stand-in fails, as writing to the closed stream does. */
+outcome occupy_closed_streams(bool for_children_too);
+
 /* A line on a terminal that the next one, or any message, replaces. */
 void status_line_show(const char *line);
 void status_line_clear(void);

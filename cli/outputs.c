@@ -24,10 +24,10 @@ static const char *written_path(const request *request, size_t index) {
     return index == request->outputs.count ? request->report : request->trace;
 }
 
-static outcome check_array_file(const char *value, char destination[PATH_MAX]) {
+static outcome check_array_file(const char *value, uint64_t bytes, char destination[PATH_MAX]) {
     spw_format format;
     const char *path = file_of_value(value, &format);
-    return *path ? find_array_file(path, format, destination)
+    return *path ? find_array_file(path, format, bytes, destination)
                  : fail(WRONG_COMMAND, "-o: a file's name is missing");
 }
 
@@ -50,10 +50,10 @@ static outcome check_json_file(const request *request, const char *path,
 
 static outcome check_path(const request *request, char (*destinations)[PATH_MAX], size_t index) {
     const char *path = written_path(request, index);
-    outcome result =
-        index < request->outputs.count
-            ? check_array_file(request->outputs.items[index].value, destinations[index])
-            : check_json_file(request, path, destinations[index]);
+    outcome result = index < request->outputs.count
+                         ? check_array_file(request->outputs.items[index].value, SIZE_NOT_YET_KNOWN,
+                                            destinations[index])
+                         : check_json_file(request, path, destinations[index]);
     for (size_t i = 0; !result && destinations[index][0] && i < index; i++)
         if (same(destinations[i], destinations[index]))
             return fail(WRONG_COMMAND, "%s would be written twice; give each output its own file",
@@ -83,6 +83,18 @@ outcome outputs_check_names(const job *job) {
 
 static spw_array *array_of(const job *job, const pair *output) {
     return job_find(job, NULL, output->name)->holder->held;
+}
+
+outcome outputs_check_sizes(const job *job) {
+    const pair_list *outputs = &job->request->outputs;
+    outcome result = SUCCESS;
+    char destination[PATH_MAX];
+    for (size_t i = 0; !result && i < outputs->count; i++) {
+        const pair *each = &outputs->items[i];
+        result = check_array_file(each->value, spw_array_description(array_of(job, each))->bytes,
+                                  destination);
+    }
+    return result;
 }
 
 static bool is_output(const job *job, const spw_array *array) {

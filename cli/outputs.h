@@ -4,9 +4,11 @@
 
 #include "job.h"
 
-/* These two find, before hours of work, what would fail at their end. */
+/* These find, before hours of work, what would fail at their end. */
 outcome outputs_check_paths(const request *request);
 outcome outputs_check_names(const job *job);
+/* Once every array exists, which is after the first step has been recorded. */
+outcome outputs_check_sizes(const job *job);
 
 /* Tells the library which arrays to send home as they are computed, and gives up all others. */
 outcome outputs_announce(const job *job);

@@ -61,7 +61,7 @@ static outcome rehearse(job *job) {
     if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
         result = signals_blame_kernels();
     if (!result)
-        result = steps_run(job, steps);
+        result = steps_run(job, steps, false);
     return result ? result : outputs_rehearse(job);
 }
 

@@ -1,11 +1,7 @@
 /* `spillway run`. */
 #include "run.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "arrays.h"
 #include "cluster.h"
@@ -51,7 +47,7 @@ static outcome compute(job *job, progress *bar) {
         return result;
     if (!job->request->quiet && !job->request->mpi)
         progress_start(bar, (double)steps * (double)job->stage_count);
-    return steps_run(job, steps);
+    return steps_run(job, steps, true);
 }
 
 static outcome run_job(job *job, const procedure *steps, observers *watching) {
@@ -108,15 +104,6 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
     return result;
 }
 
-/* A file would take the number of a closed stream, and what is printed would land in that file.
- * Writing to the stand-in fails, as writing to the closed stream does. */
-static outcome occupy_closed_streams(void) {
-    for (int each = STDIN_FILENO; each <= STDERR_FILENO; each++)
-        if (fcntl(each, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
-            return fail(FAILURE, "cannot open /dev/null: %s", strerror(errno));
-    return SUCCESS;
-}
-
 outcome run_procedure(request *asked, const procedure *steps) {
     if (!cluster_leads()) {
         asked->report = asked->trace = NULL;
@@ -124,7 +111,7 @@ outcome run_procedure(request *asked, const procedure *steps) {
     }
     observers watching = {0};
     signals_enter(PHASE_COMPUTING);
-    outcome result = occupy_closed_streams();
+    outcome result = occupy_closed_streams(true);
     if (!result)
         result = outputs_check_paths(asked);
     if (!result && asked->trace)
@@ -138,9 +125,7 @@ outcome run_procedure(request *asked, const procedure *steps) {
     draft_close(&watching.report);
     if (!result)
         signals_enter(PHASE_FINISHED);
-    else if (watching.has_delivered && !undo_restore())
-        say("note: the outputs were written all the same");
-    undo_forget();
+    undo_finish(result && watching.has_delivered);
     return result;
 }
 

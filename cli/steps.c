@@ -140,7 +140,7 @@ outcome steps_count(job *job, uint64_t *steps) {
     return evaluate_count(&(scope){job, NULL, "--steps"}, asked->steps, 1, steps);
 }
 
-outcome steps_run(job *job, uint64_t steps) {
+outcome steps_run(job *job, uint64_t steps, bool will_save) {
     outcome result = SUCCESS;
     refusal worst = {0};
     for (job->step = 0; !result && job->step < steps; job->step++) {
@@ -149,6 +149,8 @@ outcome steps_run(job *job, uint64_t steps) {
         for (size_t i = 0; !result && i < job->stage_count; i++)
             result =
                 signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i], steps, &worst);
+        if (!result && !worst.message && job->step == 0 && will_save)
+            result = outputs_check_sizes(job);
         /* Where launches grow with the step, the last step needs the most. */
         if (worst.message && steps - job->step > 2)
             job->step = steps - 2;

@@ -8,6 +8,6 @@
 outcome steps_count(job *job, uint64_t *steps);
 
 /* Records every launch, tells the library which results are wanted, and runs them all. */
-outcome steps_run(job *job, uint64_t steps);
+outcome steps_run(job *job, uint64_t steps, bool will_save);
 
 #endif

@@ -35,7 +35,9 @@ bool undo_restore(void) {
     return restored;
 }
 
-void undo_forget(void) {
+void undo_finish(bool failed) {
+    if (failed && !undo_restore())
+        say("note: the outputs were written all the same");
     for (kept_file *each = atomic_exchange(&kept_files, NULL), *next; each; each = next) {
         next = each->next;
         backup_drop(&each->old);

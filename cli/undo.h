@@ -11,7 +11,8 @@ outcome undo_keep(const char *path);
 /* Returns whether every file is as it was. Safe in a signal handler. */
 bool undo_restore(void);
 
-/* Gives the old files up. */
-void undo_forget(void);
+/* Puts the old files back after a failure, with a note if it cannot, and otherwise gives them up.
+ */
+void undo_finish(bool failed);
 
 #endif

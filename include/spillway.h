@@ -356,7 +356,7 @@ typedef struct spw_array_info {
 
 typedef enum spw_format {
     /* .bin and .raw, in any case, are raw. Else .npy, but saving refuses the name of another
-     * format, such as .h5, and loading refuses a file that starts like another format. */
+     * format, such as .h5, and loading refuses a file that surely has another format. */
     SPW_FORMAT_BY_NAME,
     SPW_FORMAT_NPY,
     SPW_FORMAT_RAW

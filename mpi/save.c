@@ -66,7 +66,8 @@ static void write_header(const writer *file, const spw_output *output, draft *se
 
 static bool check_format(spw_mpi *job, const spw_output *output, const char *destination) {
     char refusal[REFUSAL_BYTES];
-    spw_status status = format_check_array(output->path, destination, output->format, refusal);
+    spw_status status = format_check_array(output->path, destination, output->format,
+                                           spw_array_description(output->array)->bytes, refusal);
     return !status || job_fail(job, status, "%s", refusal);
 }
 

@@ -117,8 +117,37 @@ def test_a_link_or_a_chosen_format_does_not_get_round_the_check(cli):
     (cli.folder / "scan.h5").write_bytes(HDF5)
     (cli.folder / "table.csv").write_text("1,2\n")
     (cli.folder / "y.npy").symlink_to("table.csv")
-    for value in ("y.npy", "raw:scan.h5", "raw:table.csv"):
+    for value in ("y.npy", "raw:scan.h5"):
         cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={value}", "destroy")
+
+
+@pytest.mark.parametrize("name", ["table.csv", "tiff.bin"])
+def test_raw_elements_keep_a_foreign_file_of_another_size(cli, array, name):
+    contents = b"1,2\n" if name == "table.csv" else b"II*\0\x10\0\0\0"
+    (cli.folder / name).write_bytes(contents)
+    # So many steps would never end, so the refusal comes before the work.
+    line = f"x=zeros:3 n=3 --steps {2**60} -o y=raw:{name}"
+    cli.fails(WRONG_COMMAND, COPY, line, name, "destroy")
+    cli.call(["map", "i", "--count", "3", "-o", f"raw:{name}"], WRONG_COMMAND)
+    with pytest.raises(SpillwayError, match="would destroy"):
+        save((array, cli.folder / name), file_format=Format.RAW)
+    assert (cli.folder / name).read_bytes() == contents
+
+
+def test_raw_elements_that_start_like_a_signature_are_read_and_replaced(cli):
+    values = np.frombuffer(b"II*\0\1\0\0\0", np.int32)
+    values.tofile(cli.folder / "x.bin")
+    for _ in range(2):
+        message = cli.run(COPY, "x=x.bin n=x.size -o y=y.bin -o y=raw:y.txt").stderr
+        assert_mentions(message, "x.bin starts like a TIFF image")
+        assert (cli.folder / "y.bin").read_bytes() == values.tobytes()
+        assert (cli.folder / "y.txt").read_bytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("name", ["hdf5.bin", "npy.bin"])
+def test_a_raw_name_does_not_hide_a_long_signature(cli, name):
+    (cli.folder / name).write_bytes(FOREIGN_FILES[name])
+    cli.fails(FAILURE, COPY, f"x={name} n=x.size", "starts like", "raw:FILE")
 
 
 def test_a_folder_is_no_output(cli, array):
@@ -202,6 +231,17 @@ def test_a_report_replaces_an_earlier_one_under_any_name(cli):
     for _ in range(2):
         cli.call(["exec", "--report", "report.txt", "--html", "page", "--", "true"])
     assert json.loads((cli.folder / "report.txt").read_text())["schema"] == 1
+
+
+@pytest.mark.parametrize("command", ["exec --html page --report r.json", "check --report r.json"])
+def test_a_second_run_replaces_a_report_that_the_programs_words_name(cli, command):
+    for _ in range(2):
+        cli.call([*command.split(), "--", "true", "r.json", "page"])
+
+
+def test_a_word_in_a_report_is_no_signature(cli):
+    (cli.folder / "r.json").write_text('{"command": "'.ljust(256) + 'mustard"}')
+    cli.call(["exec", "--report", "r.json", "--", "true"])
 
 
 # ---- All or nothing
@@ -347,6 +387,32 @@ def test_a_recent_file_of_another_machine_is_left_alone(array, tmp_path):
     foreign.touch()
     array.save(tmp_path / "y.npy")
     assert litter(tmp_path) == [foreign]
+
+
+@pytest.mark.parametrize("name", ["page.html", "r.json"])
+@pytest.mark.parametrize("earlier", [False, True])
+def test_exec_writes_its_page_and_its_report_or_neither(cli, name, earlier):
+    line = ["exec", "--html", "page.html", "--report", "r.json", "--", "true"]
+    if earlier:
+        cli.call([*line, "first"])
+    before = cli.snapshot()
+    cli.environment = disturb(cli.environment, f"{name} fail")
+    assert_mentions(cli.call(line, FAILURE).stderr, name)
+    assert cli.snapshot() == before
+
+
+def test_exec_notices_that_the_stream_for_its_report_is_closed(cli):
+    script = '"$0" exec --report - -- sh -c "test ! -e /dev/fd/1" >&-'
+    ended = subprocess.run(
+        ["sh", "-c", script, COMMAND],
+        env=cli.environment,
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert ended.returncode == FAILURE
+    assert_mentions(ended.stderr, "cannot write -")
 
 
 def test_the_next_exec_removes_a_killed_ones_records(cli):

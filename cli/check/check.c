@@ -160,7 +160,8 @@ static outcome conclude(const options *chosen, const program *run, replays *kern
 
 static outcome check_report_path(const options *chosen) {
     char destination[PATH_MAX];
-    outcome result = program_find_document(chosen->program, chosen->report, FILE_JSON, destination);
+    outcome result =
+        program_find_document(chosen->program, chosen->report, FILE_JSON, JSON_START, destination);
     return result ? result : check_not_replaced(chosen->limits, destination);
 }
 

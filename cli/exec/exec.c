@@ -6,6 +6,7 @@
 #include "exec/account.h"
 #include "exec/views.h"
 #include "json.h"
+#include "undo.h"
 #include "watch/line.h"
 #include "watch/places.h"
 #include "words.h"
@@ -68,9 +69,10 @@ static outcome prepare(const options *chosen, uint64_t *budget) {
     if (!result)
         result = set_size(SETTING_ADVERTISE, "--advertise", chosen->advertise, &advertised);
     if (!result && chosen->report)
-        result = program_find_document(chosen->program, chosen->report, FILE_JSON, report);
+        result =
+            program_find_document(chosen->program, chosen->report, FILE_JSON, JSON_START, report);
     if (!result && chosen->html)
-        result = program_find_document(chosen->program, chosen->html, FILE_HTML, html);
+        result = program_find_document(chosen->program, chosen->html, FILE_HTML, PAGE_START, html);
     if (!result && *html && same(report, html))
         result = fail(WRONG_COMMAND, "--report and --html name the same file");
     return result ? result : program_set(SETTING_CHECKSUM, chosen->checksum ? "1" : NULL);
@@ -81,10 +83,15 @@ static outcome deliver(const options *chosen, json_t *account) {
         return fail_no_memory();
     if (!chosen->quiet)
         say_summary(account);
-    outcome page = chosen->html ? save_page(account, chosen->html) : SUCCESS;
-    outcome report = chosen->report ? save_json(json_incref(account), chosen->report) : SUCCESS;
+    /* The report comes last, so only the page can need to be put back. */
+    outcome result = chosen->html ? undo_keep(chosen->html) : SUCCESS;
+    if (!result && chosen->html)
+        result = save_page(account, chosen->html);
+    if (!result && chosen->report)
+        result = save_json(json_incref(account), chosen->report);
+    undo_finish(result != SUCCESS);
     json_decref(account);
-    return page ? page : report;
+    return result;
 }
 
 static outcome give_account(const options *chosen, run_facts facts) {

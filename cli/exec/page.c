@@ -15,8 +15,7 @@ enum {
     CHART_STEPS = 4
 };
 
-static const char head[] =
-    "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
+static const char head[] = PAGE_START
     "<meta name=viewport content='width=device-width'>\n"
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; "
     "style-src 'unsafe-inline'\">\n"

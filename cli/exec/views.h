@@ -11,6 +11,8 @@ enum {
     BUFFERS_ON_PAGE = 50
 };
 
+#define PAGE_START "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
+
 #define NO_OPENCL_NOTE                                                                             \
     "no OpenCL call was seen; CUDA programs are not covered, nor are those that call a driver "    \
     "without the OpenCL loader"

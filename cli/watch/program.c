@@ -93,10 +93,21 @@ static outcome add_layer(void) {
     return result ? result : add_stand_in_loader();
 }
 
-outcome program_find_document(char **words, const char *path, file_kind kind,
+static bool file_starts_with(const char *path, const char *text) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    while (*text && getc(file) == (unsigned char)*text)
+        text++;
+    (void)fclose(file);
+    return !*text;
+}
+
+outcome program_find_document(char **words, const char *path, file_kind kind, const char *start,
                               char destination[PATH_MAX]) {
     outcome result = find_destination(path, destination);
-    for (; !result && *words; words++)
+    bool is_earlier = !result && file_starts_with(destination, start);
+    for (; !result && !is_earlier && *words; words++)
         result = check_not_replaced(*words, destination);
     return result ? result : find_document(path, kind, destination);
 }
@@ -181,7 +192,9 @@ static outcome await(program *self, pid_t child, const sigset_t *blocked) {
 outcome program_run(program *self) {
     sigset_t blocked, before;
     pid_t child = 0;
-    outcome result = add_layer();
+    outcome result = occupy_closed_streams(false);
+    if (!result)
+        result = add_layer();
     block_signals(&blocked, &before);
     if (!result)
         result = make_journal_folder(self);

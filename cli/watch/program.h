@@ -25,8 +25,9 @@ outcome find_own_file(const char *name, char path[PATH_MAX]);
 /* Sets a variable for the program; NULL removes it. */
 outcome program_set(const char *name, const char *value);
 
-/* As find_document, for a file that must also be none of those that the program's words name. */
-outcome program_find_document(char **words, const char *path, file_kind kind,
+/* As find_document, for a file that must also be none of those that the program's words name,
+ * unless it begins with `start`, as the document of an earlier run does. */
+outcome program_find_document(char **words, const char *path, file_kind kind, const char *start,
                               char destination[PATH_MAX]);
 
 /* Passes signals on until the program ends. If it cannot be started, this says why and exits with

@@ -9,10 +9,12 @@
 #include <unistd.h>
 
 enum {
-    MOST_SIGNATURES = 4
+    MOST_SIGNATURES = 6,
+    LEAST_CERTAIN_BYTES = 6
 };
 
-/* None is shorter than four bytes, since raw elements would match it by chance. */
+/* None is shorter than four bytes, since raw elements would match it by chance. Where a
+ * short signature usually goes on in the same way, the longer form is listed too. */
 typedef struct signature {
     size_t offset, length;
     const char *bytes;
@@ -24,7 +26,10 @@ typedef struct signature {
 
 /* Names such as .dat, .out and .img are left out, because they promise no format. */
 static const struct known_format {
-    file_format format;
+    struct {
+        file_kind kind;
+        const char *title;
+    } format;
     const char *extensions; /* with spaces between them */
     signature signatures[MOST_SIGNATURES];
 } known[] = {
@@ -46,7 +51,8 @@ static const struct known_format {
     {{FILE_OTHER, "a Zarr or N5 store"}, "zarr n5", {{0}}},
     {{FILE_OTHER, "a TIFF image"},
      "tif tiff btf",
-     {AT(0, "II*\0"), AT(0, "MM\0*"), AT(0, "II+\0"), AT(0, "MM\0+")}},
+     {AT(0, "II*\0\x08\0\0\0"), AT(0, "MM\0*\0\0\0\x08"), AT(0, "II*\0"), AT(0, "MM\0*"),
+      AT(0, "II+\0"), AT(0, "MM\0+")}},
     {{FILE_OTHER, "a FITS file"}, "fits fit fts", {AT(0, "SIMPLE  =")}},
     {{FILE_OTHER, "a NIfTI image"}, "nii", {AT(344, "n+1\0"), AT(4, "n+2\0\r\n")}},
     {{FILE_OTHER, "a DICOM image"}, "dcm", {AT(128, "DICM")}},
@@ -72,7 +78,10 @@ static const struct known_format {
      "wav flac mp3 mp4 avi mkv",
      {AT(0, "RIFF"), AT(0, "fLaC"), AT(4, "ftyp")}},
     {{FILE_OTHER, "a document"}, "pdf xml xls xlsx docx", {AT(0, "%PDF-"), AT(0, "<?xml")}},
-    {{FILE_OTHER, "a .npz or ZIP archive"}, "npz zip", {AT(0, "PK\x03\x04"), AT(0, "PK\x05\x06")}},
+    {{FILE_OTHER, "a .npz or ZIP archive"},
+     "npz zip",
+     {AT(0, "PK\x03\x04\x14\0"), AT(0, "PK\x03\x04\x2d\0"), AT(0, "PK\x03\x04\x0a\0"),
+      AT(0, "PK\x03\x04"), AT(0, "PK\x05\x06")}},
     {{FILE_OTHER, "a tar archive"}, "tar", {AT(257, "ustar")}},
     {{FILE_OTHER, "a gzip file"}, "gz tgz", {AT(0, "\x1f\x8b\x08\0"), AT(0, "\x1f\x8b\x08\x08")}},
     {{FILE_OTHER, "a compressed file"},
@@ -83,7 +92,7 @@ static const struct known_format {
 
 #define KNOWN_END (known + sizeof known / sizeof *known)
 
-static const file_format unknown = {FILE_UNKNOWN, "a file of unknown format"};
+static const file_format unknown = {FILE_UNKNOWN, "a file of unknown format", false};
 
 static const char *title_of(file_kind kind) {
     for (const struct known_format *each = known; each < KNOWN_END; each++)
@@ -102,21 +111,28 @@ file_format format_of_name(const char *path) {
         for (const char *word = each->extensions; *word; word += strspn(word, " ")) {
             size_t word_length = strcspn(word, " ");
             if (word_length == length && !strncasecmp(word, dot, length))
-                return each->format;
+                return (file_format){each->format.kind, each->format.title, false};
             word += word_length;
         }
     return unknown;
 }
 
 file_format format_of_start(const char *start, size_t bytes) {
+    bool is_all_text = !memchr(start, '\0', bytes);
+    file_format found = unknown;
     for (const struct known_format *each = known; each < KNOWN_END; each++)
         for (size_t i = 0; i < MOST_SIGNATURES && each->signatures[i].length; i++) {
             const signature *sign = &each->signatures[i];
-            if (sign->offset + sign->length <= bytes &&
-                !memcmp(start + sign->offset, sign->bytes, sign->length))
-                return each->format;
+            if (sign->offset + sign->length > bytes ||
+                memcmp(start + sign->offset, sign->bytes, sign->length) != 0)
+                continue;
+            if (sign->length >= LEAST_CERTAIN_BYTES)
+                return (file_format){each->format.kind, each->format.title, false};
+            /* In the middle of a text, such as a report, a few letters are only part of a word. */
+            if (!found.kind && !(is_all_text && sign->offset))
+                found = (file_format){each->format.kind, each->format.title, true};
         }
-    return unknown;
+    return found;
 }
 
 /* Ends the bytes with a NUL. What is no regular file counts as empty. */
@@ -182,8 +198,14 @@ static bool is_earlier_output(file_kind named, const char *start, size_t bytes, 
            start[strspn(start, " \t\r\n")] == (written == FILE_JSON ? '{' : '<');
 }
 
+static bool may_have_size(const char *path, uint64_t bytes) {
+    struct stat facts;
+    return bytes == SIZE_NOT_YET_KNOWN ||
+           (stat(path, &facts) == 0 && (uint64_t)facts.st_size == bytes);
+}
+
 static spw_status check_replaced(const char *path, const char *destination, file_kind written,
-                                 char refusal[REFUSAL_BYTES]) {
+                                 uint64_t array_bytes, char refusal[REFUSAL_BYTES]) {
     char start[FORMAT_START_BYTES + 1];
     ssize_t bytes = *destination ? read_start(destination, start) : 0;
     if (bytes == 0)
@@ -200,6 +222,9 @@ static spw_status check_replaced(const char *path, const char *destination, file
         (found.kind == FILE_UNKNOWN &&
          is_earlier_output(format_of_name(destination).kind, start, (size_t)bytes, written)))
         return SPW_OK;
+    if (written == FILE_RAW && (found.kind == FILE_UNKNOWN || found.is_doubtful) &&
+        may_have_size(destination, array_bytes))
+        return SPW_OK;
     (void)snprintf(
         refusal, REFUSAL_BYTES,
         "%s is %s, which %s would destroy; choose another name, or remove the file first", path,
@@ -208,15 +233,16 @@ static spw_status check_replaced(const char *path, const char *destination, file
 }
 
 spw_status format_check_array(const char *path, const char *destination, spw_format format,
-                              char refusal[REFUSAL_BYTES]) {
+                              uint64_t array_bytes, char refusal[REFUSAL_BYTES]) {
     file_kind written = format_of_array(path, format);
     return format != SPW_FORMAT_BY_NAME || suits_name(path, written, refusal)
-               ? check_replaced(path, destination, written, refusal)
+               ? check_replaced(path, destination, written, array_bytes, refusal)
                : SPW_ERROR_ARGUMENT;
 }
 
 spw_status format_check_document(const char *path, const char *destination, file_kind written,
                                  char refusal[REFUSAL_BYTES]) {
-    return suits_name(path, written, refusal) ? check_replaced(path, destination, written, refusal)
-                                              : SPW_ERROR_ARGUMENT;
+    return suits_name(path, written, refusal)
+               ? check_replaced(path, destination, written, 0, refusal)
+               : SPW_ERROR_ARGUMENT;
 }

@@ -4,6 +4,8 @@
 #define SPW_BASE_FORMATS_H
 
 #include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 #include "spillway.h"
 
@@ -20,6 +22,7 @@ typedef enum file_kind {
 typedef struct file_format {
     file_kind kind;
     const char *title; /* such as "an HDF5 file" */
+    bool is_doubtful;  /* told by a signature so short that raw elements may equal it */
 } file_format;
 
 enum {
@@ -37,11 +40,15 @@ file_format format_of_file(const char *path);
 /* FILE_RAW or FILE_NPY. */
 file_kind format_of_array(const char *path, spw_format format);
 
+#define SIZE_NOT_YET_KNOWN UINT64_MAX
+
 /* Both fill `refusal` when they fail: if the name promises another format than the one written, or
  * if a file of another format would be lost. `destination` is that of destination_find, or "" to
- * check the name alone. An array whose format the caller has chosen may go under any name. */
+ * check the name alone. An array whose format the caller has chosen may go under any name.
+ * Raw elements have no signature, so an earlier raw output is known by having the array's size.
+ * With SIZE_NOT_YET_KNOWN any size passes, and the caller has to check again. */
 spw_status format_check_array(const char *path, const char *destination, spw_format format,
-                              char refusal[REFUSAL_BYTES]);
+                              uint64_t array_bytes, char refusal[REFUSAL_BYTES]);
 spw_status format_check_document(const char *path, const char *destination, file_kind written,
                                  char refusal[REFUSAL_BYTES]);
 

@@ -65,9 +65,10 @@ static spw_status load_npy(file *input, const spw_load_options *options, host_ti
 
 #define CONVERT_ADVICE "convert it to .npy, as numpy.save does"
 
-/* A signature outranks the name. Raw elements have none, so they need the name or the caller's
- * word. */
-static spw_status check_contents(const file *input, spw_format format, bool raw) {
+/* A certain signature outranks the name. Raw elements have none, so they need the name or the
+ * caller's word. */
+static spw_status check_contents(const file *input, spw_format format, bool raw,
+                                 const notes *sink) {
     if (format == SPW_FORMAT_RAW)
         return SPW_OK;
     char start[FORMAT_START_BYTES];
@@ -76,6 +77,11 @@ static spw_status check_contents(const file *input, spw_format format, bool raw)
     if (status)
         return status;
     file_format found = format_of_start(start, bytes);
+    if (raw && found.is_doubtful) {
+        note(sink, "%s starts like %s, but is read as raw elements, as its name says", input->name,
+             found.title);
+        return SPW_OK;
+    }
     if (raw && found.kind != FILE_UNKNOWN)
         return fail(SPW_ERROR_FILE,
                     "%s is named like a raw file but starts like %s; %s, or %s to take the header "
@@ -112,15 +118,15 @@ static spw_status check_name(const char *path) {
                 path, setting_name(ADVICE_RAW));
 }
 
-spw_status array_file_load(const char *path, const spw_load_options *options, host_tier *tier,
-                           layout *layout, storage *storage) {
+spw_status array_file_load(const char *path, const spw_load_options *options, const notes *sink,
+                           host_tier *tier, layout *layout, storage *storage) {
     bool raw = format_of_array(path, options->format) == FILE_RAW;
     file input = {0};
     spw_status status = options->format == SPW_FORMAT_BY_NAME ? check_name(path) : SPW_OK;
     if (!status)
         status = file_open(path, &input);
     if (!status)
-        status = check_contents(&input, options->format, raw);
+        status = check_contents(&input, options->format, raw, sink);
     if (!status)
         status = (raw ? load_raw : load_npy)(&input, options, tier, layout, storage);
     file_close(&input);

@@ -7,7 +7,8 @@
 
 /* Both outputs start as zero, and must be finished whether or not this fails. */
 MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
-                                      host_tier *tier, layout *layout, storage *storage);
+                                      const notes *sink, host_tier *tier, layout *layout,
+                                      storage *storage);
 
 /* Appends all that comes before the elements. */
 MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,

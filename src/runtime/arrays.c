@@ -137,7 +137,8 @@ spw_status spw_array_load(spw_context *context, const char *path, const spw_load
     if (!status)
         status = options_read(given, &options, sizeof options);
     if (!status)
-        status = array_file_load(path, &options, &context->tier, &self->layout, &self->storage);
+        status = array_file_load(path, &options, &context->notes, &context->tier, &self->layout,
+                                 &self->storage);
     return hand_out(status, self, array);
 }
 

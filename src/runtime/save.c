@@ -8,7 +8,8 @@
 
 static spw_status check_format(const spw_output *output, const char *destination) {
     char refusal[REFUSAL_BYTES];
-    spw_status status = format_check_array(output->path, destination, output->format, refusal);
+    spw_status status = format_check_array(output->path, destination, output->format,
+                                           output->array->layout.bytes, refusal);
     return status ? fail(status, "%s", refusal) : SPW_OK;
 }
 

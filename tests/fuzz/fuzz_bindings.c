@@ -83,7 +83,7 @@ static void rehearse(const request *asked) {
     if (!result)
         result = steps_count(&job, &steps);
     if (!result)
-        REQUIRE(steps_run(&job, steps < MOST_STEPS ? steps : MOST_STEPS) != FINDING);
+        REQUIRE(steps_run(&job, steps < MOST_STEPS ? steps : MOST_STEPS, false) != FINDING);
     spw_status finished = spw_finish(lasting_context);
     REQUIRE(finished == SPW_OK || finished == SPW_ERROR_CANCELLED);
     for (size_t i = 0; i < job.binding_count; i++)
