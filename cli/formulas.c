@@ -83,8 +83,8 @@ static bool mentions(const char *expression, const char *name) {
     return false;
 }
 
-/* A scalar that only serves to compute other values, as in `w=4 --lanes w`, is no unused operand.
- */
+/* A scalar that only serves to compute other values, as in `w=4 --lanes w`, is kept from the
+ * library, which would note it as an unused operand. */
 static bool only_serves_others(const job *job, const binding *scalar) {
     const request *asked = job->request;
     bool serves = mentions(asked->count, scalar->name) || mentions(asked->lanes, scalar->name);

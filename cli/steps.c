@@ -63,8 +63,8 @@ static outcome create_unbound_arrays(const job *job, const stage *kernel,
     return result ? result : bind_existing_arrays(job, kernel);
 }
 
-/* The launch that needs the most of those that do not fit the budget. Once there is such a launch,
- * the rest are only checked, so that the budget in the message serves them all. */
+/* Of the launches that do not fit, the one that needs the largest budget. After a first refusal the
+ * other launches are only checked, so that the budget in the message serves them all. */
 typedef struct refusal {
     uint64_t least_budget;
     char *message;
@@ -95,9 +95,9 @@ static outcome launch(job *job, const stage *kernel, uint64_t steps, refusal *wo
         result = bind_existing_arrays(job, kernel);
     if (!result && job->step == 0)
         result = create_unbound_arrays(job, kernel, &options);
-    /* If all launches are alike, the first refusal tells all. */
-    bool is_new = (job->step == 0 && job->stage_count > 1) || changes_with_step(job->request);
-    if (!result && (is_new || worst->message))
+    /* Where all launches are alike, the library's own refusal already names a budget for all. */
+    bool may_differ = (job->step == 0 && job->stage_count > 1) || changes_with_step(job->request);
+    if (!result && (may_differ || worst->message))
         result = check_budget(job, kernel, &options, steps, worst);
     if (result || worst->message)
         return result;

@@ -11,8 +11,7 @@ outcome undo_keep(const char *path);
 /* Returns whether every file is as it was. Safe in a signal handler. */
 bool undo_restore(void);
 
-/* Puts the old files back after a failure, with a note if it cannot, and otherwise gives them up.
- */
+/* Gives the old files up. After a failure it first puts them back, and notes if it cannot. */
 void undo_finish(bool failed);
 
 #endif

@@ -537,8 +537,8 @@ spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
 spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *options);
 
 /* Checks the launch as spw_launch does, or as spw_verify does if `verifies`, and records nothing.
- * `bytes` is 0 if it fits the budget. Otherwise that call would be refused, and `bytes` is the
- * least `memory` with which it is not, or UINT64_MAX if no budget would do. */
+ * Sets `bytes` to 0 if the launch fits the context's budget, else to the least spw_options.memory
+ * that it fits, or to UINT64_MAX if no budget would do. */
 spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *options, bool verifies,
                             uint64_t *bytes);
 

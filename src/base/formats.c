@@ -13,7 +13,7 @@ enum {
     LEAST_CERTAIN_BYTES = 6
 };
 
-/* None is shorter than four bytes, since raw elements would match it by chance. Where a
+/* A signature has at least four bytes, since raw elements would often match a shorter one. Where a
  * short signature usually goes on in the same way, the longer form is listed too. */
 typedef struct signature {
     size_t offset, length;
@@ -135,7 +135,8 @@ file_format format_of_start(const char *start, size_t bytes) {
     return found;
 }
 
-/* Ends the bytes with a NUL. What is no regular file counts as empty. */
+/* Returns how many bytes were read, and ends them with a NUL. Anything but a regular file counts as
+ * empty. */
 static ssize_t read_start(const char *path, char start[FORMAT_START_BYTES + 1]) {
     struct stat facts;
     start[0] = '\0';
