@@ -212,6 +212,45 @@ kernel void k(global uint *out) { out[get_global_linear_id()] = get_global_linea
     assert_same_bits(result, np.arange(50_000, dtype=np.uint32))
 
 
+def test_helpers_may_share_a_name_with_a_tag_and_be_declared_in_a_block(device):
+    source = """\
+typedef struct stream { uint seed; } stream_t;
+enum axis { X, Y };
+uint axis(enum axis along) { return get_global_id(along); }
+stream_t stream(void) { return (stream_t){axis(X)}; }
+kernel void k(global uint *out) {
+    global uint *own(global uint *);
+    uint two = 2, products[] = {two * axis(X), two * axis(Y)};
+    *own(out) = two * stream().seed + products[0] + __extension__ axis(X);
+}
+global uint *own(global uint *all) { return all + get_global_id(0); }
+"""
+    assert_same_bits(run_in_tiles(device, source, (50_000,)), 5 * np.arange(50_000, dtype="u4"))
+
+
+def test_a_source_may_redefine_the_functions(device):
+    source = """\
+#undef get_global_size
+#define get_global_id(d) ((int)get_global_id(d))
+static uint from_end(void) { return get_global_size(0) - get_global_id(0); }
+kernel void k(global uint *out) { out[get_global_id(0)] = from_end(); }
+"""
+    n = 50_001
+    assert_same_bits(run_in_tiles(device, source, (n,)), n - np.arange(n, dtype=np.uint32))
+
+
+def test_a_kernel_of_version_1_1_may_start_with_a_pragma(device):
+    source = """\
+kernel void k(global uint *out, float a, float b) {
+#pragma OPENCL FP_CONTRACT OFF // a fused result would keep the product's last bit
+    out[get_global_id(0)] = get_global_id(0) + (a * a - b != 0);
+}
+"""
+    a = np.float32(1 + 2**-12)
+    result = run_in_tiles(device, source, (50_001,), flags="-cl-std=CL1.1", a=a, b=a * a)
+    assert_same_bits(result, np.arange(50_001, dtype=np.uint32))
+
+
 def test_a_macro_with_conditional_arguments_may_hide_the_index(device):
     source = """\
 #define PLUS_INDEX(value) (value + get_global_id(0))

@@ -101,6 +101,12 @@ void copier_finish(copier *self) {
     text_printf(self->out, "\n");
 }
 
+void copier_through_directive(copier *self, const token *hash) {
+    const token *last = token_behind_directive(hash) - 1;
+    copy_text(self, last->text + last->length);
+    copier_restore_line(self);
+}
+
 void copier_go_back(copier *self, const token *first) {
     if (self->opened)
         shield_names(self, false);

@@ -19,6 +19,9 @@ void copier_up_to(copier *self, const token *next);
 void copier_through(copier *self, const token *last);
 void copier_drop(copier *self, const token *dropped);
 void copier_finish(copier *self);
+/* Copies the directive that starts at `hash`, a raw token before the next token of the code, and
+ * starts a new line. No macro use may be open. */
+void copier_through_directive(copier *self, const token *hash);
 
 /* Goes on from an earlier token, to make a second copy. */
 void copier_go_back(copier *self, const token *first);

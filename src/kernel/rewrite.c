@@ -105,12 +105,23 @@ static void add_opencl_parameters(copier *self, const signature *kernel) {
     text_printf(self->out, "%s" PLACE_PARAMETER, separator);
 }
 
+/* A pragma about floating point must come before the first statement of its block. */
+static void copy_leading_pragmas(copier *self, const token *brace) {
+    const token *at = self->outline->source->raw.first;
+    for (; !brace->use && at->kind && at->text < token_origin(brace + 1); at++)
+        if (at->text > brace->text && token_starts_directive(at, "pragma") &&
+            (token_among(at + 2, "STDC float_control") || token_among(at + 3, "FP_CONTRACT fp")))
+            copier_through_directive(self, at);
+}
+
 /* At the top of the kernel's own body: `local` arrays survive neither a wrapper nor more braces. */
 static void add_opencl_prologue(copier *self, const signature *kernel, unsigned guarded) {
     copier_through(self, kernel->body_start);
+    copy_leading_pragmas(self, kernel->body_start);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
-            text_printf(self->out, " if (get_global_id(%u) >= get_global_size(%u)) return;", d, d);
+            text_printf(self->out, " if (spw_get_global_id(%u) >= spw_get_global_size(%u)) return;",
+                        d, d);
     for (size_t i = 0; i < kernel->count; i++) {
         const parameter *each = &kernel->parameters[i];
         if (is_shifted(each) && each->may_be_fixed)

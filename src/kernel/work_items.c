@@ -5,26 +5,32 @@
 #include "kernel/traits.h"
 
 /* On NVIDIA's cards the global index is cheapest when it is put together as the built-in does it,
- * with the tile's term added in 32 bits. PoCL 3.1 aborts on some kernels that have that form. */
+ * with the tile's term added in 32 bits. PoCL 3.1 aborts on some kernels that have that form.
+ * OpenCL C has no `static` before version 1.2. */
 static const char replacements[] = OPENCL_PLACE_TYPE
-    "static inline size_t spw_group_id(spw_place_t place, uint d) {\n"
+    "#if defined(__OPENCL_C_VERSION__) && __OPENCL_C_VERSION__ >= 120\n"
+    "#define SPW_HELPER static inline\n"
+    "#else\n"
+    "#define SPW_HELPER\n"
+    "#endif\n"
+    "SPW_HELPER size_t spw_group_id(spw_place_t place, uint d) {\n"
     "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u);\n"
     "}\n"
-    "static inline size_t spw_global_id(spw_place_t place, uint d) {\n"
+    "SPW_HELPER size_t spw_global_id(spw_place_t place, uint d) {\n"
     "#ifdef __NV_CL_C_VERSION\n"
     "    return spw_group_id(place, d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
     "#else\n"
     "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
     "#endif\n"
     "}\n"
-    "static inline size_t spw_num_groups(spw_place_t place, uint d) {\n"
+    "SPW_HELPER size_t spw_num_groups(spw_place_t place, uint d) {\n"
     "    return d == SPW_CUT ? place.spw_launch_groups : get_num_groups(d);\n"
     "}\n"
-    "static inline size_t spw_global_size(spw_place_t place, uint d) {\n"
+    "SPW_HELPER size_t spw_global_size(spw_place_t place, uint d) {\n"
     "    return d == 0 ? place.spw_size0 : d == 1 ? place.spw_size1 : d == 2 ? place.spw_size2\n"
     "        : get_global_size(d);\n"
     "}\n"
-    "static inline size_t spw_global_linear_id(spw_place_t place) {\n"
+    "SPW_HELPER size_t spw_global_linear_id(spw_place_t place) {\n"
     "    return (spw_global_id(place, 2) * place.spw_size1 + spw_global_id(place, 1)) * "
     "place.spw_size0\n"
     "        + spw_global_id(place, 0);\n"
@@ -40,11 +46,20 @@ static const struct {
                 {"get_global_size", true},
                 {"get_global_linear_id", false}};
 
+/* A function is known by the first of its entries in the outline. The tag of a struct or an enum
+ * may have the same name. */
+static const entity_name *find_function(const outline *outline, const token *name) {
+    const entity_name *end = outline->names + outline->name_count;
+    for (const entity_name *each = outline_find(outline, name);
+         each && each < end && tokens_match(each->name, name); each++)
+        if (outline->entities[each->entity].kind == ENTITY_FUNCTION)
+            return each;
+    return NULL;
+}
+
 /* Sources for OpenCL 1.2 often bring a get_global_linear_id of their own. */
 static bool is_defined_by_source(const outline *outline, const char *name) {
-    const entity_name *found =
-        outline_find(outline, &(token){.text = name, .length = strlen(name)});
-    return found && outline->entities[found->entity].kind == ENTITY_FUNCTION;
+    return find_function(outline, &(token){.text = name, .length = strlen(name)}) != NULL;
 }
 
 /* Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
@@ -65,18 +80,15 @@ void work_items_define(const outline *outline, unsigned cut, text *out) {
 
 /* ---- The call graph */
 
-/* A function is known by the first of the outline's entries with its name. */
 static const entity_name *function_called_at(const outline *outline, const token *at) {
-    const entity_name *found =
-        at->kind == TOKEN_NAME && token_is(at + 1, "(") ? outline_find(outline, at) : NULL;
-    return found && outline->entities[found->entity].kind == ENTITY_FUNCTION ? found : NULL;
+    return at->kind == TOKEN_NAME && token_is(at + 1, "(") ? find_function(outline, at) : NULL;
 }
 
-static bool may_ask_for_place(const source *source, const token *at) {
+static bool is_replaced(const token *at) {
     for (size_t i = 0; i < COUNT_OF(replaced); i++)
         if (token_is(at, replaced[i].name))
             return true;
-    return is_unexpanded_macro(source, at);
+    return false;
 }
 
 typedef struct call_edge {
@@ -100,9 +112,9 @@ static void mark(call_graph *self, size_t function) {
 }
 
 static bool add_calls(call_graph *self, const outline *outline, const entity *function) {
-    size_t caller = (size_t)(outline_find(outline, function->name) - outline->names);
+    size_t caller = (size_t)(find_function(outline, function->name) - outline->names);
     for (const token *at = function->body; at < function->end; at++) {
-        if (may_ask_for_place(outline->source, at))
+        if (is_replaced(at) || is_unexpanded_macro(outline->source, at))
             mark(self, caller);
         const entity_name *callee = function_called_at(outline, at);
         if (!callee)
@@ -144,20 +156,43 @@ bool *work_items_find_callers(const outline *outline) {
 
 /* ---- Passing the place on */
 
-/* Inside braces, only a prototype has a type's name directly before the function's. */
+/* Inside braces, only a prototype has a type's name directly before the function's. With a star
+ * between them it could be a product, unless it is a whole statement. */
 static bool is_declared_at(const token *name, size_t open_braces) {
-    return open_braces == 0 || (name[-1].kind == TOKEN_NAME &&
-                                !token_among(name - 1, "return else do sizeof vec_step"));
+    static const char before_a_value[] = "return else do sizeof vec_step __extension__";
+    if (open_braces == 0)
+        return true;
+    if (name[-1].kind == TOKEN_NAME)
+        return !token_among(name - 1, before_a_value);
+    const token *first = name;
+    while (token_is(first - 1, "*") ||
+           (first[-1].kind == TOKEN_NAME && !token_among(first - 1, before_a_value)))
+        first--;
+    return first < name && first->kind == TOKEN_NAME && token_among(first - 1, "; { }") &&
+           token_among(token_behind_brackets(name + 1), "; __attribute__");
+}
+
+/* A source that redefines or undefines a work-item function's name removes the replacement. */
+static bool alters_replacements(const source *source) {
+    for (const token *at = source->raw.first; at->kind; at++)
+        if (token_starts_directive(at, "define undef") && is_replaced(at + 2))
+            return true;
+    return false;
 }
 
 void work_items_pass_place(copier *copier, const bool *callers, const token *first,
                            const token *end) {
     const outline *outline = copier->outline;
+    bool names_replacements = alters_replacements(outline->source);
     size_t open_braces = 0;
     for (const token *at = first; at < end; at++) {
         open_braces += token_is(at, "{");
         open_braces -= open_braces && token_is(at, "}");
         const entity_name *function = function_called_at(outline, at);
+        if (names_replacements && !function && is_replaced(at) && token_is(at + 1, "(")) {
+            copier_up_to(copier, at);
+            text_printf(copier->out, "spw_");
+        }
         if (!function || !callers[function - outline->names])
             continue;
         bool says_void = token_is(at + 2, "void") && token_is(at + 3, ")");
