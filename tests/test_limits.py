@@ -92,6 +92,7 @@ def test_code_that_is_long_or_nearly_too_deep_runs(context):
     unused = [
         "#if 0\n" + TOO_DEEP["unary"][0] + "\n#endif",
         "constant int table[] = {" + "-1, " * 15_000 + "};",
+        "constant int " + ", ".join(f"v{i} = 0" for i in range(13_000)) + ";",
         "static void branches(int n) {" + "if (n) { n++; } " * 5000 + "}",
         "static void nested(int n) {" + "if (n) for (;;) n++; else " * 3000 + ";}",
     ]

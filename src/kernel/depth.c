@@ -74,6 +74,7 @@ typedef struct frame {
     size_t commas;
     unsigned open_choices, open_dos;
     bool after_operand;
+    bool declares; /* the statement is a declaration, whose commas do not nest */
 } frame;
 
 static uint64_t cost_of(const scan *self, construct kind) {
@@ -101,6 +102,8 @@ static void extend(scan *self, frame *open, level level, construct kind) {
 
 /* Only what ends a run of commas tells whether they were operators. */
 static void count_commas(scan *self, frame *open) {
+    if (open->declares)
+        open->commas = 0;
     for (; open->commas; open->commas--)
         extend(self, open, LEVEL_COMMA, LOGIC);
 }
@@ -112,6 +115,7 @@ static void end_expression(frame *open) {
     open->deepest[LEVEL_STATEMENT] = 0;
     open->after_operand = false;
     open->open_choices = 0;
+    open->declares = false;
 }
 
 static void end_statement(frame *open, const token *next) {
@@ -166,6 +170,8 @@ static void take_word(scan *self, frame *open, const token *word) {
         extend(self, open, LEVEL_STATEMENT, CONTROL);
     } else {
         open->after_operand = !token_among(word, "return else case");
+        /* No expression has two operands in a row, so the first name is a type. */
+        open->declares |= open->after_operand && !open->commas && word[1].kind == TOKEN_NAME;
     }
 }
 
