@@ -310,6 +310,15 @@ def test_layers_that_the_shape_contradicts_are_refused(cli, shape):
     cli.fails(WRONG_COMMAND, PADDED, line, "do not add up", "in", 64_000, str(shape))
 
 
+def test_an_output_is_not_sized_by_layers_that_may_have_padding(cli):
+    values = noise((4, 1002, 64))
+    cli.save(**{"in": values.reshape(-1)})
+    line = "in=in.npy nx=64 ny=1000 nz=4 gap=2 --global nx,ny -o out=out.npy"
+    cli.fails(WRONG_COMMAND, PADDED, line, "do not add up", "bind an array", "out")
+    cli.run(PADDED, f"{line} out=zeros:in.size")
+    assert_same_bits(cli.load("out").reshape(values.shape)[:, :1000], values[:, :1000] + 1)
+
+
 @pytest.mark.parametrize(
     ("shape", "gap", "place"),
     [

@@ -172,6 +172,25 @@ static void check_recomputing(builder *self) {
     }
 }
 
+/* An output that was sized by the declaration has no room for padding. If another array has whole
+ * rows to spare in each layer, the output's size would be a guess. */
+static spw_status check_made_layers(const launch *launch) {
+    const use *padded = NULL, *made = NULL;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        if (use->may_be_padded && use->shape.row_bytes &&
+            use->array->bytes / use->shape.layers % use->shape.row_bytes == 0)
+            padded = use;
+        else if (use->shape.layers > 1 && use->writes && use->array->made_to_measure)
+            made = use;
+    }
+    if (!padded || !made)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "the layers of %s do not add up to its array, so they may have padding between "
+                "them, and the size of %s cannot be told; bind an array of the right size to %s",
+                padded->name, made->name, made->name);
+}
+
 /* Gives up the extent: the launch then runs plainly, with every array whole. */
 static spw_status run_plainly(builder *self) {
     launch *launch = self->launch;
@@ -224,6 +243,9 @@ static spw_status add_uses(builder *self) {
         return rule_refuse_length(self->short_rule, &self->call, self->short_clause, self->items,
                                   self->served);
     if (status || !declared->has_extent)
+        return status;
+    status = check_made_layers(launch);
+    if (status)
         return status;
     check_recomputing(self);
     return self->uncuttable || !launch->extent.real_items ? run_plainly(self) : SPW_OK;
