@@ -236,7 +236,8 @@ static uint from_end(void) { return get_global_size(0) - get_global_id(0); }
 kernel void k(global uint *out) { out[get_global_id(0)] = from_end(); }
 """
     n = 50_001
-    assert_same_bits(run_in_tiles(device, source, (n,)), n - np.arange(n, dtype=np.uint32))
+    result = run_in_tiles(device, source, (n,), flags="-Werror")
+    assert_same_bits(result, n - np.arange(n, dtype=np.uint32))
 
 
 def test_a_kernel_of_version_1_1_may_start_with_a_pragma(device):

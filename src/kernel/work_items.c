@@ -31,9 +31,8 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "        : get_global_size(d);\n"
     "}\n"
     "SPW_HELPER size_t spw_global_linear_id(spw_place_t place) {\n"
-    "    return (spw_global_id(place, 2) * place.spw_size1 + spw_global_id(place, 1)) * "
-    "place.spw_size0\n"
-    "        + spw_global_id(place, 0);\n"
+    "    size_t row = spw_global_id(place, 2) * place.spw_size1 + spw_global_id(place, 1);\n"
+    "    return row * place.spw_size0 + spw_global_id(place, 0);\n"
     "}\n";
 
 /* The other work-item functions give the same answers in a tile as in the whole launch. */
@@ -62,16 +61,34 @@ static bool is_defined_by_source(const outline *outline, const char *name) {
     return find_function(outline, &(token){.text = name, .length = strlen(name)}) != NULL;
 }
 
+static bool is_replaced(const token *at) {
+    for (size_t i = 0; i < COUNT_OF(replaced); i++)
+        if (token_is(at, replaced[i].name))
+            return true;
+    return false;
+}
+
+/* A source that defines or undefines a work-item function's name would clash with a macro of that
+ * name, or remove it. The names in such a source are replaced one by one instead. */
+static bool alters_replaced_names(const source *source) {
+    for (const token *at = source->raw.first; at->kind; at++)
+        if (token_starts_directive(at, "define undef") && is_replaced(at + 2))
+            return true;
+    return false;
+}
+
 /* Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
  * reach the built-in, and give the index within the tile. */
 void work_items_define(const outline *outline, unsigned cut, text *out) {
     text_printf(out, "#define SPW_CUT %uu\n%s", cut, replacements);
+    bool renames_by_macro = !alters_replaced_names(outline->source);
     for (size_t i = 0; i < COUNT_OF(replaced); i++) {
         const char *name = replaced[i].name;
         bool takes_dimension = replaced[i].takes_dimension;
         if (!takes_dimension && is_defined_by_source(outline, name))
             continue;
-        text_printf(out, "#undef %s\n#define %s spw_%s\n", name, name, name);
+        if (renames_by_macro)
+            text_printf(out, "#undef %s\n#define %s spw_%s\n", name, name, name);
         text_printf(out, "#define spw_%s(%s) spw_%s(spw_place%s)\n", name,
                     takes_dimension ? "d" : "", name + strlen("get_"),
                     takes_dimension ? ", d" : "");
@@ -82,13 +99,6 @@ void work_items_define(const outline *outline, unsigned cut, text *out) {
 
 static const entity_name *function_called_at(const outline *outline, const token *at) {
     return at->kind == TOKEN_NAME && token_is(at + 1, "(") ? find_function(outline, at) : NULL;
-}
-
-static bool is_replaced(const token *at) {
-    for (size_t i = 0; i < COUNT_OF(replaced); i++)
-        if (token_is(at, replaced[i].name))
-            return true;
-    return false;
 }
 
 typedef struct call_edge {
@@ -172,24 +182,16 @@ static bool is_declared_at(const token *name, size_t open_braces) {
            token_among(token_behind_brackets(name + 1), "; __attribute__");
 }
 
-/* A source that redefines or undefines a work-item function's name removes the replacement. */
-static bool alters_replacements(const source *source) {
-    for (const token *at = source->raw.first; at->kind; at++)
-        if (token_starts_directive(at, "define undef") && is_replaced(at + 2))
-            return true;
-    return false;
-}
-
 void work_items_pass_place(copier *copier, const bool *callers, const token *first,
                            const token *end) {
     const outline *outline = copier->outline;
-    bool names_replacements = alters_replacements(outline->source);
+    bool renames = alters_replaced_names(outline->source);
     size_t open_braces = 0;
     for (const token *at = first; at < end; at++) {
         open_braces += token_is(at, "{");
         open_braces -= open_braces && token_is(at, "}");
         const entity_name *function = function_called_at(outline, at);
-        if (names_replacements && !function && is_replaced(at) && token_is(at + 1, "(")) {
+        if (renames && !function && is_replaced(at)) {
             copier_up_to(copier, at);
             text_printf(copier->out, "spw_");
         }
