@@ -58,16 +58,20 @@ static spw_status load_level(const tree *self, level *level, spw_kernel **kernel
 }
 
 static spw_status submit(tree *self, spw_kernel *kernel, const spw_launch_options *options) {
+    if (!self->refusal.status) {
+        spw_status launched = spw_launch(kernel, options);
+        if (launched != SPW_ERROR_DEVICE_MEMORY)
+            return launched;
+        failure_keep(&self->refusal, launched);
+    }
     uint64_t least = 0;
     spw_status status = spw_least_budget(kernel, options, false, &least);
-    if (status || (self->refusal.status && least <= self->least_budget))
+    if (status || least <= self->least_budget)
         return status;
-    status = spw_launch(kernel, options);
-    if (!least)
-        return status;
+    /* The launch is refused, and its message names the larger budget. */
     self->least_budget = least;
     failure_clear(&self->refusal);
-    failure_keep(&self->refusal, status);
+    failure_keep(&self->refusal, spw_launch(kernel, options));
     return SPW_OK;
 }
 
