@@ -59,15 +59,20 @@ if(OPENCL_LIBRARY)
     int main(void) { return !clSVMAlloc(0, 0, 0, 0); }")
 endif()
 
+# The library, the command, the MPI library and the interposer each link their own copy.
+file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c)
+add_library(spillway_base STATIC ${base_sources})
+target_include_directories(spillway_base PUBLIC include src)
+target_compile_definitions(spillway_base PUBLIC SPW_VERSION="${PROJECT_VERSION}")
+target_compile_options(spillway_base PUBLIC -fno-semantic-interposition)
+target_link_libraries(spillway_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+
 # The unit tests link these objects directly, since the shared library hides their names.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX /src/inspect/examiner/)
+list(FILTER library_sources EXCLUDE REGEX "/src/(base|cli|inspect/examiner|interpose|mpi)/")
 add_library(spillway_internal OBJECT ${library_sources})
-target_include_directories(spillway_internal PUBLIC include src)
 target_include_directories(spillway_internal SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
-target_compile_definitions(spillway_internal PRIVATE SPW_VERSION="${PROJECT_VERSION}")
-target_compile_options(spillway_internal PRIVATE -fno-semantic-interposition)
-target_link_libraries(spillway_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(spillway_internal PUBLIC spillway_base)
 
 add_library(spillway SHARED)
 target_link_libraries(spillway PRIVATE spillway_internal)
@@ -78,9 +83,9 @@ set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 install(TARGETS spillway EXPORT spillway INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 add_subdirectory(src/inspect/examiner)
-add_subdirectory(layer)
-add_subdirectory(mpi)
-add_subdirectory(cli)
+add_subdirectory(src/interpose)
+add_subdirectory(src/mpi)
+add_subdirectory(src/cli)
 set_target_properties(spillway_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS spillway_cli)
 add_subdirectory(examples)

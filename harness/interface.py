@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.paths import LIBRARY, ROOT
 
 HEADER = ROOT / "include" / "spillway.h"
-MPI_HEADER = ROOT / "mpi" / "spillway_mpi.h"
+MPI_HEADER = ROOT / "src" / "mpi" / "spillway_mpi.h"
 RECORD = ROOT / "packaging" / "spillway.abi"
 
 # Callers reach these only through a pointer that the library gave them, one at a time. Any other

@@ -11,8 +11,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/spillway.pc DESTINATION ${CMAKE_INSTAL
 
 if(TARGET spillway_mpi)
   set_target_properties(spillway_mpi PROPERTIES INSTALL_RPATH $ORIGIN
-    PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/mpi/spillway_mpi.h
-    INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/mpi>)
+    PUBLIC_HEADER ${PROJECT_SOURCE_DIR}/src/mpi/spillway_mpi.h
+    INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/mpi>)
   install(TARGETS spillway_mpi EXPORT spillway)
 endif()
 

@@ -8,8 +8,6 @@ target_include_directories(command_internal
                            PUBLIC $<TARGET_PROPERTY:spillway_cli,INCLUDE_DIRECTORIES>)
 target_compile_definitions(command_internal
                            PRIVATE $<TARGET_PROPERTY:spillway_cli,COMPILE_DEFINITIONS>)
-# The library has a function of this name too, which the shared library hides.
-target_compile_definitions(command_internal PRIVATE ends_with=command_ends_with)
 target_link_libraries(command_internal PUBLIC ${command_libraries})
 
 find_usable(CMOCKA HEADER cmocka.h LIBRARIES cmocka

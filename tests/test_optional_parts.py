@@ -14,8 +14,8 @@ from shell import Shell, need
 from harness.paths import ROOT
 
 PART_OF_SOURCE = {
-    "mpi/job.c": "MPI",
-    "layer/layer.c": "layer",
+    "src/mpi/job.c": "MPI",
+    "src/interpose/opencl/layer.c": "layer",
     "bench/programs/client.c": "loader",
     "tests/unit/test_ranges.c": "cmocka",
 }
@@ -96,7 +96,7 @@ def test_parts_that_are_half_installed(machine):
     write(prefix / "bin" / "awk", "#!/bin/sh\nexit 127\n")
     machine.configure()
     assert machine.parts() == set()
-    machine.shell("cd build && " + machine.commands()[ROOT / "cli" / "watch" / "places.c"])
+    machine.shell("cd build && " + machine.commands()[ROOT / "src" / "cli" / "watch" / "places.c"])
 
 
 def test_parts_that_go_after_the_build_was_configured(machine):

@@ -282,7 +282,7 @@ spw_status new_files_commit(new_file *files, size_t count) {
     }
     for (size_t i = 0; i < count; i++) {
         if (status && i < committed && !backup_restore(&backups[i]))
-            set_message("%s; %s was written all the same", spw_error_message(), files[i].file.name);
+            set_message("%s; %s was written all the same", current_message(), files[i].file.name);
         backup_drop(&backups[i]);
     }
     free(backups);

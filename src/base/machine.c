@@ -74,7 +74,7 @@ library_fault library_try(const char *name) {
     if (dlopen(name, RTLD_LAZY | RTLD_LOCAL))
         return LIBRARY_LOADS;
     set_message("%s", dlerror());
-    const char *cause = spw_error_message();
+    const char *cause = current_message();
     bool blames_it = strncmp(cause, name, strlen(name)) == 0 && cause[strlen(name)] == ':';
     if ((strchr(name, '/') && is_foreign(name)) || (blames_it && strstr(cause, "wrong ELF class")))
         return LIBRARY_FOREIGN;

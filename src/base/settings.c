@@ -46,7 +46,7 @@ static const char *const spellings[SETTING_COUNT][SPW_CALLER_COMMAND + 1] = {
 
 static _Thread_local spw_caller current = SPW_CALLER_C;
 
-spw_caller spw_set_caller(spw_caller caller) {
+spw_caller set_current_caller(spw_caller caller) {
     spw_caller before = current;
     current = caller == SPW_CALLER_PYTHON || caller == SPW_CALLER_COMMAND ? caller : SPW_CALLER_C;
     return before;

@@ -30,8 +30,10 @@ typedef enum setting {
     SETTING_COUNT
 } setting;
 
-/* What spw_set_caller last said on this thread. The library's own threads inherit the value. */
+/* Each thread has its own caller, which the library's threads inherit. Setting the caller returns
+ * the previous one. */
 spw_caller current_caller(void);
+spw_caller set_current_caller(spw_caller caller);
 
 /* Such as `--local`, `Grid(local_size=...)` or `spw_launch_options.local`. The string is static. */
 const char *setting_name(setting which);

@@ -25,12 +25,8 @@ void set_message(const char *format, ...) {
     memcpy(current, message, strlen(message) + 1);
 }
 
-const char *spw_error_message(void) {
+const char *current_message(void) {
     return current;
-}
-
-const char *spw_version(void) {
-    return SPW_VERSION;
 }
 
 void failure_keep(failure *kept, spw_status status) {

@@ -1,4 +1,7 @@
-/* Failures: a status to return and a message for the calling thread. */
+/* Failures: a status to return and a message for the calling thread.
+ *
+ * The library, the command, the MPI library and the interposer each link their own copy of `base`,
+ * so each has its own message. spw_error_message returns the library's. */
 #ifndef SPW_BASE_STATUS_H
 #define SPW_BASE_STATUS_H
 
@@ -13,6 +16,7 @@ enum {
 
 /* The arguments may include the current message. */
 void set_message(const char *format, ...) PRINTF_LIKE(1);
+const char *current_message(void);
 
 /* Macros, so that compilers and analysers see which status comes back. */
 #define fail(status, ...) (set_message(__VA_ARGS__), (spw_status)(status))

@@ -18,7 +18,7 @@ struct task_thread {
 
 static void *run(void *argument) {
     const task_thread *self = argument;
-    spw_set_caller(self->caller);
+    set_current_caller(self->caller);
     self->work(self->job);
     return NULL;
 }

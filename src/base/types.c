@@ -34,7 +34,7 @@ bool type_is_known(spw_type type) {
     return type > SPW_TYPE_NONE && (size_t)type < COUNT_OF(types);
 }
 
-const char *spw_type_name(spw_type type) {
+const char *type_name(spw_type type) {
     return types[type_is_known(type) ? type : SPW_TYPE_NONE].name;
 }
 

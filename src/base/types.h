@@ -5,6 +5,7 @@
 #include "spillway.h"
 
 bool type_is_known(spw_type type);
+const char *type_name(spw_type type);
 /* 1 for SPW_TYPE_STRUCT. */
 size_t type_bytes(spw_type type);
 /* NumPy's letter: i, u, f, b, c or V. */

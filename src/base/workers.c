@@ -70,7 +70,7 @@ static void await_work(workers *self) {
 
 static void *help(void *argument) {
     workers *self = argument;
-    spw_set_caller(self->caller);
+    set_current_caller(self->caller);
     while (!atomic_load(&self->stopping)) {
         do_shares(self);
         await_work(self);

@@ -121,7 +121,7 @@ static void offer_devices(const device_list *list, const char *purpose) {
         setting_with_value(SETTING_DEVICE, choice, &offer);
     else
         setting_with_string(SETTING_DEVICE, choice, &offer);
-    set_message("%s%s", spw_error_message(), text_string(&offer));
+    set_message("%s%s", current_message(), text_string(&offer));
     text_free(&offer);
 }
 
@@ -163,7 +163,7 @@ static void explain_no_match(const char *choice, language language, const device
         set_message("no device here runs %s kernels", language_name(language));
     offer_devices(list, "To run");
     if (list->remarks.length)
-        set_message("%s\n%.*s", spw_error_message(), (int)list->remarks.length - 1,
+        set_message("%s\n%.*s", current_message(), (int)list->remarks.length - 1,
                     list->remarks.bytes);
 }
 

@@ -3,7 +3,7 @@
 #define SPW_OPS_DIALECT_H
 
 #include "device/device.h"
-#include "kernel/style.h"
+#include "source/style.h"
 
 /* The widest load that a work-item can make. */
 enum {

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "access/lexer.h"
 #include "base/sizes.h"
-#include "kernel/lexer.h"
 #include "ops/formula.h"
 #include "ops/literals.h"
 #include "ops/pitfalls.h"
@@ -116,8 +116,7 @@ static spw_status parse_number(parser *self, term *result) {
     literal number;
     spw_status status = literal_read(&self->at, &number);
     if (status)
-        return status == SPW_ERROR_ARGUMENT ? refuse(self, start, "%s", spw_error_message())
-                                            : status;
+        return status == SPW_ERROR_ARGUMENT ? refuse(self, start, "%s", current_message()) : status;
     advance(self, 0);
     *result = type_is_real(number.type)
                   ? term_real(self->terms, held_as(self, number.type), number.real)
@@ -135,7 +134,7 @@ static spw_status refuse_function(const parser *self, const char *name) {
     set_message("there is no function '%.*s'; there are: %s", (int)name_length(name), name,
                 text_string(&known));
     text_free(&known);
-    return refuse(self, name, "%s", spw_error_message());
+    return refuse(self, name, "%s", current_message());
 }
 
 static spw_status parse_call(parser *self, const char *name, term *result) {
@@ -210,7 +209,7 @@ static spw_status refuse_name(const parser *self, const char *name) {
     set_message("'%.*s' has no value; bind it, or use one of: %sthe index i",
                 (int)name_length(name), name, text_string(&known));
     text_free(&known);
-    return refuse(self, name, "%s", spw_error_message());
+    return refuse(self, name, "%s", current_message());
 }
 
 static spw_status parse_constant(const parser *self, const char *name, term *result) {

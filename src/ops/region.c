@@ -1,5 +1,5 @@
 /* Shared regions. To plans a region is an array that is used whole. An emulated one is nothing
- * more; under SVM its home is fixed, and holds every byte at all times. */
+ * more; under SVM its resident buffer is fixed, and holds every byte at all times. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,18 +87,19 @@ static spw_status take_memory(spw_region *self, spw_sharing wanted) {
         spw_status status = take_svm(self);
         if (wanted || (status != SPW_ERROR_DEVICE_MEMORY && status != SPW_ERROR_NO_DEVICE))
             return status;
-        note(&self->context->notes, "the region is emulated: %s", spw_error_message());
+        note(&self->context->notes, "the region is emulated: %s", current_message());
         self->sharing = SPW_SHARING_EMULATED;
     }
     return take_host_memory(self);
 }
 
-/* Plans charge nothing for a home in host memory; the budget was lowered instead. */
-static spw_status fix_home(spw_array *array, void *memory) {
+/* Plans charge nothing for a resident buffer in host memory; the budget was lowered instead. */
+static spw_status fix_resident_buffer(spw_array *array, void *memory) {
     storage *storage = &array->storage;
     array->shared_memory = memory;
     storage->place.fixed = true;
-    storage->place.home = (home){.form = HOME_WHOLE_IN_HOST, .kept = storage->place.bytes};
+    storage->place.resident =
+        (resident_buffer){.form = RESIDENT_WHOLE_IN_HOST, .kept = storage->place.bytes};
     range_set_free(&storage->place.blank);
     storage->buffers = calloc(1, sizeof(device_buffer *));
     return storage->buffers
@@ -121,7 +122,7 @@ static spw_status make_array(spw_region *self) {
     array->first_byte = HEADER_BYTES;
     array->tenant = self;
     array->free_tenant = free_region;
-    status = is_emulated(self) ? SPW_OK : fix_home(array, self->memory);
+    status = is_emulated(self) ? SPW_OK : fix_resident_buffer(array, self->memory);
     if (status)
         array_free(array);
     return status;
@@ -160,8 +161,7 @@ spw_status spw_region_create(spw_context *context, uint64_t bytes, spw_sharing s
     status = take_memory(self, sharing);
     if (status) {
         free(self);
-        return fail(status, "cannot make a region of %s: %s", sized(bytes).text,
-                    spw_error_message());
+        return fail(status, "cannot make a region of %s: %s", sized(bytes).text, current_message());
     }
     status = make_array(self);
     if (!status)

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "access/lexer.h"
 #include "base/settings.h"
 #include "base/types.h"
-#include "kernel/lexer.h"
 #include "ops/literals.h"
 
 enum {
@@ -21,7 +21,7 @@ static spw_status check_type(spw_type type, const char *subject) {
     return fail(SPW_ERROR_ARGUMENT,
                 "%s is of type %s, but expressions take integers, bool, float32 and float64; "
                 "convert it, or write a kernel",
-                subject, spw_type_name(type));
+                subject, type_name(type));
 }
 
 static spw_status check_name(const formula *formula, const char *name) {
@@ -98,7 +98,7 @@ static spw_status take_result(task *self) {
         return asked->type ? check_type(asked->type, "the result") : SPW_OK;
     if (asked->type && asked->type != asked->into->layout.type)
         return fail(SPW_ERROR_ARGUMENT, "`type` is %s, but `into` holds %s; leave `type` out",
-                    spw_type_name(asked->type), spw_type_name(asked->into->layout.type));
+                    type_name(asked->type), type_name(asked->into->layout.type));
     asked->type = asked->into->layout.type;
     spw_status status = check_type(asked->type, "the result");
     return status ? status : take_shape(self, asked->into, "the result");
@@ -129,7 +129,7 @@ static bool is_among(const char *message, const text *notes) {
 /* Delivers the current message as a note, unless the context has had the same note lately. */
 static spw_status note_once(spw_context *context) {
     text *given = &context->formula_notes;
-    const char *message = spw_error_message();
+    const char *message = current_message();
     if (is_among(message, given))
         return SPW_OK;
     if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
@@ -167,8 +167,8 @@ static spw_status note_surprises(const task *self) {
                     "use it",
                     name);
         if (token_among(&(token){.text = name, .length = strlen(name)}, "axis dim lane lanes"))
-            set_message("%s; a reduction gives a result for each column with %s",
-                        spw_error_message(), setting_name(SETTING_LANES));
+            set_message("%s; a reduction gives a result for each column with %s", current_message(),
+                        setting_name(SETTING_LANES));
         status = note_once(self->context);
     }
     return status;

@@ -2,7 +2,7 @@
 #ifndef SPW_PLAN_DEVICE_LIMITS_H
 #define SPW_PLAN_DEVICE_LIMITS_H
 
-#include "memory/placement.h"
+#include "array/placement.h"
 
 enum {
     /* A byte's place in a buffer equals its place in its array modulo this, so that loads are as
@@ -34,14 +34,14 @@ static inline uint64_t limits_charge(const limits *self, uint64_t bytes) {
     return bytes > self->granule / 2 ? round_up(bytes, self->granule) : bytes;
 }
 
-/* The buffer of a whole home. No driver makes an empty one. */
-static inline uint64_t home_whole_bytes(const home *self) {
+/* The buffer of a whole resident buffer. No driver makes an empty one. */
+static inline uint64_t resident_whole_bytes(const resident_buffer *self) {
     return max_u64(self->kept + 2 * self->margin, 4);
 }
 
-static inline uint64_t home_charge(const home *self, const limits *limits) {
-    if (self->form != HOME_PIECES)
-        return self->form == HOME_WHOLE ? limits_charge(limits, home_whole_bytes(self)) : 0;
+static inline uint64_t resident_charge(const resident_buffer *self, const limits *limits) {
+    if (self->form != RESIDENT_PIECES)
+        return self->form == RESIDENT_WHOLE ? limits_charge(limits, resident_whole_bytes(self)) : 0;
     if (self->kept == 0)
         return 0;
     return self->kept / self->piece * limits_charge(limits, self->piece) +

@@ -27,7 +27,7 @@ static size_t find_or_add_lane(pass *self, placement *array) {
         index++;
     if (index == self->lane_count)
         self->lanes[self->lane_count++] =
-            (lane){.array = array, .in_host = array->home.form == HOME_WHOLE_IN_HOST};
+            (lane){.array = array, .in_host = array->resident.form == RESIDENT_WHOLE_IN_HOST};
     return index;
 }
 
@@ -222,7 +222,7 @@ static void look_ahead(const pass *self, lane *lane) {
             lane->dead_after.begin == 0 && lane->dead_after.end >= shape.layers * shape.layer_bytes;
         lane->dead_after = all ? layer : (span){0, 0};
     }
-    lane->sends_home = lane->writes && lane->array->wanted &&
+    lane->is_awaited = lane->writes && lane->array->wanted &&
                        !is_written_later(self->chain, lane->next_use, lane->array);
 }
 

@@ -7,8 +7,8 @@
 #ifndef SPW_PLAN_PASS_H
 #define SPW_PLAN_PASS_H
 
+#include "plan/affine_range.h"
 #include "plan/device_limits.h"
-#include "plan/track.h"
 
 /* The recorded launches, oldest first. */
 typedef struct chain {
@@ -34,9 +34,9 @@ typedef struct lane {
     uint64_t most_in_one; /* that a single launch touches */
     span dead_before, dead_after;
     size_t next_use;  /* after the pass */
-    bool sends_home;  /* the caller waits for what this pass writes */
+    bool is_awaited;  /* the caller waits for what this pass writes */
     bool in_host;     /* if whole */
-    bool in_place;    /* kernels use its whole home rather than a window */
+    bool in_place;    /* kernels use its whole resident buffer rather than a window */
     uint64_t widest;  /* the most bytes of a layer that one round needs */
     uint64_t advance; /* the most that one round adds */
 } lane;

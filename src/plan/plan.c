@@ -13,7 +13,7 @@ enum {
 };
 
 static uint64_t in_core_bytes(pass *pass, const limits *limits, size_t depth) {
-    return pass_set_in_core(pass, depth) ? sizing_homes(pass, limits) : UINT64_MAX;
+    return pass_set_in_core(pass, depth) ? sizing_in_place(pass, limits) : UINT64_MAX;
 }
 
 static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
@@ -23,10 +23,11 @@ static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
 /* The share of the memory for windows that the smallest tiles take; over 1 if they do not fit. */
 static double carry_share(pass *pass, const limits *limits, size_t depth) {
     pass_set_depth(pass, depth);
-    uint64_t homes = sizing_homes(pass, limits);
-    if (homes > limits->budget)
+    uint64_t residents = sizing_in_place(pass, limits);
+    if (residents > limits->budget)
         return 2;
-    return (double)sizing_least(pass, limits, FEW_SAMPLES) / (double)(limits->budget - homes + 1);
+    return (double)sizing_least(pass, limits, FEW_SAMPLES) /
+           (double)(limits->budget - residents + 1);
 }
 
 /* The greatest depth that fits in core, or 0. Doubling first keeps the cost in proportion to the
@@ -78,9 +79,10 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
 
 static bool estimate(pass *pass, const limits *limits, size_t depth, double *seconds_a_byte) {
     pass_set_depth(pass, depth);
-    uint64_t homes = sizing_homes(pass, limits);
+    uint64_t residents = sizing_in_place(pass, limits);
     boxes boxes;
-    if (homes > limits->budget || !sizing_fit(pass, limits, limits->budget - homes, false, &boxes))
+    if (residents > limits->budget ||
+        !sizing_fit(pass, limits, limits->budget - residents, false, &boxes))
         return false;
     forecast forecast = sizing_forecast(pass, limits, boxes);
     *seconds_a_byte = forecast.seconds / (double)forecast.work_bytes;
@@ -135,7 +137,8 @@ static size_t balanced(size_t depth, size_t count) {
 
 static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples) {
     pass_set_depth(pass, 1);
-    uint64_t streamed = add_or_max(sizing_homes(pass, limits), sizing_least(pass, limits, samples));
+    uint64_t streamed =
+        add_or_max(sizing_in_place(pass, limits), sizing_least(pass, limits, samples));
     return min_u64(streamed, in_core_bytes(pass, limits, 1));
 }
 
@@ -150,7 +153,7 @@ static uint64_t sufficient_budget(pass *pass, const limits *limits) {
     for (uint64_t rounds = MANY_SAMPLES; least > limits->budget && rounds < pass_most_rounds(pass);
          rounds *= 4) {
         pass_measure(pass, rounds, rounds);
-        least = add_or_max(sizing_homes(pass, limits), sizing_working(pass, limits, (boxes){0}));
+        least = add_or_max(sizing_in_place(pass, limits), sizing_working(pass, limits, (boxes){0}));
     }
     return least > limits->budget ? least_budget(pass, limits, UINT64_MAX) : least;
 }
@@ -250,16 +253,16 @@ static bool fit_beside_residents(plan *self, const limits *limits, population po
 
 static bool fit_streamed(plan *self, const limits *limits, population population, size_t depth) {
     pass_set_depth(&self->pass, depth);
-    uint64_t homes = sizing_homes(&self->pass, limits);
-    return homes <= limits->budget &&
-           (fit_beside_residents(self, limits, population, limits->budget - homes) ||
-            sizing_fit(&self->pass, limits, limits->budget - homes, true, &self->boxes));
+    uint64_t residents = sizing_in_place(&self->pass, limits);
+    return residents <= limits->budget &&
+           (fit_beside_residents(self, limits, population, limits->budget - residents) ||
+            sizing_fit(&self->pass, limits, limits->budget - residents, true, &self->boxes));
 }
 
 static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
     return fits_in_core(&self->pass, limits, depth) &&
-           sizing_fit(&self->pass, limits, limits->budget - sizing_homes(&self->pass, limits), true,
-                      &self->boxes);
+           sizing_fit(&self->pass, limits, limits->budget - sizing_in_place(&self->pass, limits),
+                      true, &self->boxes);
 }
 
 static bool choose_pass(plan *self, const limits *limits, population population, size_t count) {
@@ -291,7 +294,7 @@ spw_status plan_make(plan *self, chain chain, size_t count, const limits *limits
     if (!choose_pass(self, limits, population, count))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
     self->forecast = sizing_forecast(pass, limits, self->boxes);
-    uint64_t taken = sizing_homes(pass, limits) + sizing_working(pass, limits, self->boxes);
+    uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->boxes);
     return residency_share(pass, limits, population, limits->budget - taken, &self->changes);
 }
 

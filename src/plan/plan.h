@@ -13,7 +13,7 @@ typedef struct plan {
     unsigned device;
     pass pass;
     boxes boxes;
-    home_changes changes; /* to be made before the first round */
+    resident_changes changes; /* to be made before the first round */
     forecast forecast;
 } plan;
 

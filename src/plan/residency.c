@@ -15,7 +15,7 @@ typedef struct tenant {
     const lane *lane; /* NULL if this pass does not use it */
     size_t next_use;  /* of what it holds now */
     bool idle;        /* it gives way to arrays that want more room */
-    home home;
+    resident_buffer resident;
 } tenant;
 
 static const lane *lane_of(const pass *pass, const placement *array) {
@@ -51,17 +51,17 @@ static bool is_idle(const pass *pass, population population, const tenant *tenan
 
 /* Whether the array's work has moved on from the part that it keeps. */
 static bool is_misplaced(const pass *pass, const lane *lane) {
-    const home *home = &lane->array->home;
+    const resident_buffer *resident = &lane->array->resident;
     span wanted = reusable_part(pass, lane);
-    return home->form == HOME_PIECES && span_bytes(wanted) >= home->kept / 2 &&
-           span_bytes(span_overlap(wanted, home_span(home))) < home->kept / 4;
+    return resident->form == RESIDENT_PIECES && span_bytes(wanted) >= resident->kept / 2 &&
+           span_bytes(span_overlap(wanted, resident_span(resident))) < resident->kept / 4;
 }
 
 static tenant tenant_of(const pass *pass, population population, placement *array) {
     size_t next_use = array->is_unused ? pass->chain.count : chain_next_use(pass->chain, 0, array);
-    tenant result = {array, lane_of(pass, array), next_use, .home = array->home};
+    tenant result = {array, lane_of(pass, array), next_use, .resident = array->resident};
     if (result.lane && (lane_is_packed(result.lane) || is_misplaced(pass, result.lane)))
-        result.home = (home){0};
+        result.resident = (resident_buffer){0};
     result.idle = is_idle(pass, population, &result);
     return result;
 }
@@ -75,7 +75,7 @@ uint64_t residency_demand(const pass *pass, const limits *limits, population pop
     for (size_t i = 0; i < population.count; i++) {
         tenant tenant = tenant_of(pass, population, population.arrays[i]);
         if (!tenant.lane && !tenant.idle)
-            demand += home_charge(&tenant.home, limits);
+            demand += resident_charge(&tenant.resident, limits);
     }
     return demand;
 }
@@ -90,12 +90,12 @@ static int by_need(const void *first, const void *second) {
     return (a->array->bytes > b->array->bytes) - (a->array->bytes < b->array->bytes);
 }
 
-static void fit_home(home *self, const limits *limits, uint64_t *room) {
-    if (home_charge(self, limits) > *room && self->form == HOME_PIECES)
+static void fit_resident_buffer(resident_buffer *self, const limits *limits, uint64_t *room) {
+    if (resident_charge(self, limits) > *room && self->form == RESIDENT_PIECES)
         self->kept = *room / limits_charge(limits, self->piece) * self->piece;
-    if (home_charge(self, limits) > *room || (self->form == HOME_PIECES && self->kept == 0))
-        *self = (home){0};
-    *room -= home_charge(self, limits);
+    if (resident_charge(self, limits) > *room || (self->form == RESIDENT_PIECES && self->kept == 0))
+        *self = (resident_buffer){0};
+    *room -= resident_charge(self, limits);
 }
 
 static uint64_t piece_bytes(const limits *limits) {
@@ -104,18 +104,20 @@ static uint64_t piece_bytes(const limits *limits) {
                       most >= limits->granule ? max_u64(limits->granule, ALIGNMENT) : ALIGNMENT);
 }
 
-static void grow_home(const pass *pass, tenant *self, const limits *limits, uint64_t *room) {
+static void grow_resident_buffer(const pass *pass, tenant *self, const limits *limits,
+                                 uint64_t *room) {
     span wanted = self->lane ? reusable_part(pass, self->lane) : (span){0, 0};
-    home grown =
-        self->home.kept ? self->home : (home){.first = wanted.begin, .piece = piece_bytes(limits)};
-    if (self->home.form != HOME_PIECES || wanted.end <= grown.first + grown.kept ||
+    resident_buffer grown = self->resident.kept ? self->resident
+                                                : (resident_buffer){.first = wanted.begin,
+                                                                    .piece = piece_bytes(limits)};
+    if (self->resident.form != RESIDENT_PIECES || wanted.end <= grown.first + grown.kept ||
         grown.piece == 0 || grown.piece > limits->block)
         return;
-    *room += home_charge(&self->home, limits);
+    *room += resident_charge(&self->resident, limits);
     grown.kept =
         min_u64(round_up(wanted.end - grown.first, grown.piece), self->array->bytes - grown.first);
-    self->home = grown;
-    fit_home(&self->home, limits, room);
+    self->resident = grown;
+    fit_resident_buffer(&self->resident, limits, room);
 }
 
 /* What is there stays before anything grows, since moving it would cost a trip over the bus. */
@@ -124,24 +126,26 @@ static void share(const pass *pass, const limits *limits, tenant *tenants, size_
     qsort(tenants, count, sizeof *tenants, by_need);
     for (size_t i = 0; i < count; i++)
         if (!tenants[i].idle)
-            fit_home(&tenants[i].home, limits, &room);
+            fit_resident_buffer(&tenants[i].resident, limits, &room);
     for (size_t i = 0; i < count; i++)
-        grow_home(pass, &tenants[i], limits, &room);
+        grow_resident_buffer(pass, &tenants[i], limits, &room);
     for (size_t i = 0; i < count; i++)
         if (tenants[i].idle)
-            fit_home(&tenants[i].home, limits, &room);
+            fit_resident_buffer(&tenants[i].resident, limits, &room);
 }
 
-static void add_change(const pass *pass, placement *array, home home, home_changes *changes) {
-    if (!home_extends(&home, &array->home) || !home_extends(&array->home, &home))
+static void add_change(const pass *pass, placement *array, resident_buffer resident,
+                       resident_changes *changes) {
+    if (!resident_extends(&resident, &array->resident) ||
+        !resident_extends(&array->resident, &resident))
         changes->items[changes->count++] =
-            (home_change){array, home, chain_dead_bytes(pass->chain, 0, array)};
+            (resident_change){array, resident, chain_dead_bytes(pass->chain, 0, array)};
 }
 
 spw_status residency_share(const pass *pass, const limits *limits, population population,
-                           uint64_t room, home_changes *changes) {
+                           uint64_t room, resident_changes *changes) {
     size_t most = population.count + pass->lane_count + 1, count = 0;
-    *changes = (home_changes){calloc(most, sizeof *changes->items), 0};
+    *changes = (resident_changes){calloc(most, sizeof *changes->items), 0};
     tenant *tenants = calloc(most, sizeof *tenants);
     if (!changes->items || !tenants) {
         free(tenants);
@@ -149,7 +153,7 @@ spw_status residency_share(const pass *pass, const limits *limits, population po
     }
     for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
         if (lane->in_place)
-            add_change(pass, lane->array, lane_home(lane, limits), changes);
+            add_change(pass, lane->array, lane_resident_buffer(lane, limits), changes);
         else
             tenants[count++] = tenant_of(pass, population, lane->array);
     }
@@ -158,7 +162,7 @@ spw_status residency_share(const pass *pass, const limits *limits, population po
             tenants[count++] = tenant_of(pass, population, population.arrays[i]);
     share(pass, limits, tenants, count, room);
     for (size_t i = 0; i < count; i++)
-        add_change(pass, tenants[i].array, tenants[i].home, changes);
+        add_change(pass, tenants[i].array, tenants[i].resident, changes);
     free(tenants);
     return SPW_OK;
 }

@@ -8,28 +8,28 @@
 #include "plan/sizing.h"
 
 typedef struct population {
-    placement *const *arrays; /* at least all that have a home */
+    placement *const *arrays; /* at least all that have a resident buffer */
     size_t count;
     uint64_t pass_number;
 } population;
 
-typedef struct home_change {
+typedef struct resident_change {
     placement *array;
-    home home;
+    resident_buffer resident;
     span dead; /* need not be saved if it loses its room */
-} home_change;
+} resident_change;
 
-typedef struct home_changes {
-    home_change *items;
+typedef struct resident_changes {
+    resident_change *items;
     size_t count;
-} home_changes;
+} resident_changes;
 
 /* How much memory would be worth giving to residents during this pass. */
 uint64_t residency_demand(const pass *pass, const limits *limits, population population);
 
-/* Gives lanes that are used in place their homes, and shares `room` among the rest. The caller
- * frees the items. */
+/* Gives lanes that are used in place their resident buffers, and shares `room` among the rest. The
+ * caller frees the items. */
 MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits, population population,
-                                      uint64_t room, home_changes *changes);
+                                      uint64_t room, resident_changes *changes);
 
 #endif

@@ -5,14 +5,15 @@
 /* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
 #define MOST_ROUND_BYTES GIB
 
-home lane_home(const lane *self, const limits *limits) {
-    const home *present = &self->array->home;
-    home_form form = self->in_host && self->whole ? HOME_WHOLE_IN_HOST : HOME_WHOLE;
+resident_buffer lane_resident_buffer(const lane *self, const limits *limits) {
+    const resident_buffer *present = &self->array->resident;
+    resident_form form = self->in_host && self->whole ? RESIDENT_WHOLE_IN_HOST : RESIDENT_WHOLE;
     if (self->array->fixed || (present->form == form && !(self->constant && present->margin)))
         return *present;
-    home wanted = {form, self->array->bytes, .margin = round_up(self->margin, ALIGNMENT)};
+    resident_buffer wanted = {form, self->array->bytes,
+                              .margin = round_up(self->margin, ALIGNMENT)};
     /* A plain launch has no margin either, so it is no reason to refuse. */
-    if (self->constant || home_whole_bytes(&wanted) > limits->block)
+    if (self->constant || resident_whole_bytes(&wanted) > limits->block)
         wanted.margin = 0;
     return wanted;
 }
@@ -21,16 +22,16 @@ uint64_t lane_window_bytes(const lane *self) {
     return round_up(self->shape.layers * self->widest + 2 * self->margin, ALIGNMENT) + ALIGNMENT;
 }
 
-uint64_t sizing_homes(const pass *pass, const limits *limits) {
+uint64_t sizing_in_place(const pass *pass, const limits *limits) {
     uint64_t total = 0;
     for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
         if (!lane->in_place)
             continue;
-        home home = lane_home(lane, limits);
-        uint64_t block = home.form == HOME_WHOLE ? limits->block : limits->host_block;
-        if (home_whole_bytes(&home) > block && home.form != lane->array->home.form)
+        resident_buffer resident = lane_resident_buffer(lane, limits);
+        uint64_t block = resident.form == RESIDENT_WHOLE ? limits->block : limits->host_block;
+        if (resident_whole_bytes(&resident) > block && resident.form != lane->array->resident.form)
             return UINT64_MAX;
-        total += home_charge(&home, limits);
+        total += resident_charge(&resident, limits);
     }
     return total;
 }
@@ -73,11 +74,11 @@ static uint64_t upload_bytes(const lane *self, bool with_residents) {
 
 static uint64_t download_bytes(const lane *self, bool with_residents) {
     uint64_t bytes = lane_bytes(self, self->written, self->dead_after);
-    if (self->sends_home)
+    if (self->is_awaited)
         return bytes;
     if (self->in_place)
         return 0;
-    return with_residents ? subtract_or_zero(bytes, self->array->home.kept) : bytes;
+    return with_residents ? subtract_or_zero(bytes, self->array->resident.kept) : bytes;
 }
 
 uint64_t lane_traffic(const lane *self) {

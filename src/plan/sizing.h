@@ -21,8 +21,8 @@ typedef struct forecast {
     double bus_seconds, device_seconds, seconds;
 } forecast;
 
-/* The home of a lane that is used in place. */
-home lane_home(const lane *self, const limits *limits);
+/* The resident buffer of a lane that is used in place. */
+resident_buffer lane_resident_buffer(const lane *self, const limits *limits);
 /* The buffer of one that is not. */
 uint64_t lane_window_bytes(const lane *self);
 
@@ -30,7 +30,7 @@ uint64_t lane_window_bytes(const lane *self);
 uint64_t lane_traffic(const lane *self);
 
 /* What the lanes that are used in place take of the budget; UINT64_MAX if one cannot be had. */
-uint64_t sizing_homes(const pass *pass, const limits *limits);
+uint64_t sizing_in_place(const pass *pass, const limits *limits);
 /* Likewise for the windows as last measured, with the boxes. */
 uint64_t sizing_working(const pass *pass, const limits *limits, boxes boxes);
 /* What the windows take with the smallest tiles. */

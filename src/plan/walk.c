@@ -101,7 +101,7 @@ frame walk_frame(const walk *self, const launch *launch, span groups) {
 
 static int64_t origin_for(const walk *self, const lane *lane, span window) {
     if (lane->in_place)
-        return -(int64_t)lane->array->home.margin;
+        return -(int64_t)lane->array->resident.margin;
     if (lane->shape.layers > 1)
         return (int64_t)(self->first_row * lane->shape.row_bytes) -
                (int64_t)round_up(lane->margin, ALIGNMENT);

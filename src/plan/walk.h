@@ -36,7 +36,7 @@ typedef struct walk {
     uint64_t *before, *after; /* by launch: its first group that has not run */
 } walk;
 
-/* The plan's changes of homes must have been made. Finish the walk, failed or not. */
+/* The plan's changes of resident buffers must have been made. Finish the walk, failed or not. */
 MUST_CHECK spw_status walk_init(walk *self, plan *plan);
 void walk_finish(walk *self);
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "memory/array_file.h"
+#include "array/stores/array_file.h"
 #include "runtime/team/team.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 static spw_status begin(spw_context *context, spw_array **result, spw_array **made) {
     *made = NULL;
@@ -55,9 +55,9 @@ static spw_status expose(spw_array *self) {
     return SPW_OK;
 }
 
-static void release_homes(spw_array *self) {
+static void release_resident_buffers(spw_array *self) {
     team_release_array(self);
-    home_release(&self->context->stream.pool, &self->storage);
+    resident_release(&self->context->stream.pool, &self->storage);
 }
 
 void array_free(spw_array *self) {
@@ -69,7 +69,7 @@ void array_free(spw_array *self) {
         tdelete(self, &context->exposed_arrays, compare_addresses);
     context->arrays[self->index] = context->arrays[--context->array_count];
     context->arrays[self->index]->index = self->index;
-    release_homes(self);
+    release_resident_buffers(self);
     storage_finish(&self->storage);
     layout_finish(&self->layout);
     failure_clear(&self->poison);
@@ -84,7 +84,7 @@ void array_tidy(spw_array *self) {
     if (self->destroyed)
         array_free(self);
     else if (!self->storage.place.held || self->poison.status)
-        release_homes(self);
+        release_resident_buffers(self);
 }
 
 spw_status array_create_from(spw_context *context, const layout *layout, spw_array **array) {
@@ -160,7 +160,7 @@ static spw_status settle(spw_array *self, spw_access mode) {
         return status;
     size_t count = chain_needed_for(context, self, mode);
     if (mode != SPW_ACCESS_OVERWRITE)
-        return chain_bring_home(context, count, &self, 1);
+        return chain_download(context, count, &self, 1);
     bool held = self->storage.place.held;
     self->storage.place.held = false;
     status = chain_run(context, count);

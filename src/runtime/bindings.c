@@ -46,12 +46,12 @@ static spw_status check_array(const layout *array, const spw_parameter *paramete
                     "%s points to %s, of %zu bytes, but its array holds %s of %zu; bind records of "
                     "that size, or raw bytes",
                     parameter->name, parameter->type_name, parameter->element_bytes,
-                    spw_type_name(array->type), array->item_bytes);
+                    type_name(array->type), array->item_bytes);
     if (!has_type_of(array, parameter))
         return fail(SPW_ERROR_ARGUMENT,
                     "%s points to %s and needs %s elements, but its array holds %s; %s",
-                    parameter->name, parameter->type_name, spw_type_name(parameter->type),
-                    spw_type_name(array->type), setting_name(ADVICE_CAST));
+                    parameter->name, parameter->type_name, type_name(parameter->type),
+                    type_name(array->type), setting_name(ADVICE_CAST));
     if (parameter->width == 4 && parameter->type != SPW_TYPE_STRUCT &&
         array->type == parameter->type && array->rank > 1 && array->shape[array->rank - 1] == 3)
         return fail(SPW_ERROR_ARGUMENT,

@@ -1,6 +1,6 @@
 #include "runtime/calls.h"
 
-#include "plan/grid.h"
+#include "launch/grid.h"
 
 static spw_status check_bound(const spw_kernel *kernel, bool with_arrays) {
     text missing = {0};

@@ -2,7 +2,7 @@
 #ifndef SPW_RUNTIME_CALLS_H
 #define SPW_RUNTIME_CALLS_H
 
-#include "plan/call.h"
+#include "launch/call.h"
 #include "runtime/runtime.h"
 
 typedef struct bound_call {

@@ -5,11 +5,11 @@
 
 #include "base/settings.h"
 #include "base/system.h"
-#include "plan/grid.h"
+#include "launch/grid.h"
 #include "runtime/dry_run.h"
 #include "runtime/team/team.h"
-#include "stream/homes.h"
 #include "stream/rates.h"
+#include "stream/resident_buffers.h"
 
 /* With less to stream, timing the device would cost more than a better depth could gain. */
 #define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
@@ -86,7 +86,7 @@ static void lose_device(spw_context *context) {
         spw_array *array = context->arrays[i];
         if (array->storage.place.dirty.count)
             failure_keep(&array->poison, SPW_ERROR_DEVICE);
-        home_release(&context->stream.pool, &array->storage);
+        resident_release(&context->stream.pool, &array->storage);
     }
 }
 
@@ -117,13 +117,13 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
         set_message("%s. If the kernel faulted, the likely causes are an access outside its "
                     "declaration, which %s finds, a 32-bit index that overflowed, or "
                     "work-items past the end that it does not turn away",
-                    spw_error_message(), setting_name(SETTING_VERIFY));
+                    current_message(), setting_name(SETTING_VERIFY));
     const char *outcome = status == SPW_ERROR_CANCELLED ? "did not finish" : "failed";
     if (first == last)
         return fail(status, "launch %" PRIu64 " (%s) %s: %s", first->number, first->name, outcome,
-                    spw_error_message());
+                    current_message());
     return fail(status, "launches %" PRIu64 " (%s) to %" PRIu64 " (%s), which ran together, %s: %s",
-                first->number, first->name, last->number, last->name, outcome, spw_error_message());
+                first->number, first->name, last->number, last->name, outcome, current_message());
 }
 
 static spw_status make_plan(spw_context *context, size_t count, plan *plan) {
@@ -164,9 +164,10 @@ static spw_status make_informed_plan(spw_context *context, size_t count, plan *p
 }
 
 static void note_arrays_in_host(const spw_context *context, const plan *plan) {
-    for (const home_change *change = plan->changes.items;
+    for (const resident_change *change = plan->changes.items;
          change < plan->changes.items + plan->changes.count; change++)
-        if (change->home.form == HOME_WHOLE_IN_HOST && !context->report.device->unified_memory)
+        if (change->resident.form == RESIDENT_WHOLE_IN_HOST &&
+            !context->report.device->unified_memory)
             note(&context->notes,
                  "%s (%s) has no room on the device, so kernels use it in host memory, which can "
                  "be slow; declared with a range, it would be streamed",
@@ -253,7 +254,7 @@ static spw_status explain_shortage(const spw_context *context, spw_status status
         return status;
     return fail(status,
                 "%s. The device gave less memory than it claims; is another program using it?",
-                spw_error_message());
+                current_message());
 }
 
 static void note_shortage(spw_context *context) {
@@ -291,17 +292,17 @@ size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
     storage *storage = &array->storage;
     context_begin_work(context);
-    spw_status status = home_write_back(&context->stream.transfers, storage, bytes);
+    spw_status status = resident_write_back(&context->stream.transfers, storage, bytes);
     if (!status)
         status = team_write_back(array, bytes);
     context_end_work(context);
     if (status)
-        set_message("cannot fetch %s from the device: %s", storage->name, spw_error_message());
+        set_message("cannot fetch %s from the device: %s", storage->name, current_message());
     return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
 }
 
-spw_status chain_bring_home(spw_context *context, size_t launch_count, spw_array *const *arrays,
-                            size_t array_count) {
+spw_status chain_download(spw_context *context, size_t launch_count, spw_array *const *arrays,
+                          size_t array_count) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < array_count; i++)
         status = array_check_contents(arrays[i]);

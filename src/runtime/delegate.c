@@ -1,7 +1,7 @@
 /* Handing launches to a delegate, which records the parts of them that run here. */
 #include <stdlib.h>
 
-#include "plan/part.h"
+#include "launch/part.h"
 #include "runtime/runtime.h"
 
 struct spw_call {

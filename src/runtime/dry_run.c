@@ -87,7 +87,7 @@ static spw_status pick_recorded(const spw_context *context, language language,
     if (!status)
         *picked = *best;
     device_list_free(&fitting);
-    return status ? fail(status, "among the recorded devices, %s", spw_error_message()) : SPW_OK;
+    return status ? fail(status, "among the recorded devices, %s", current_message()) : SPW_OK;
 }
 
 /* Kernels are read by whatever compiles their language here. */
@@ -103,7 +103,7 @@ static spw_status open_recorded(spw_context *context, language language, device 
         status = cuda_open_compiler_only(&facts, &compiler);
     if (status)
         return fail(status, "planning for a recorded device needs a compiler on this machine: %s",
-                    spw_error_message());
+                    current_message());
     return dry_device_open(compiler, &facts, opened);
 }
 

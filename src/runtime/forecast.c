@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/stores/host_cost_model.h"
 #include "device/dry/dry.h"
-#include "memory/rehearsal.h"
 #include "runtime/dry_run.h"
 
 static const char *local_reason(const bound_call *call, const program *program) {

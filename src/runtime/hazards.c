@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "plan/grid.h"
+#include "launch/grid.h"
 
 #define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
 

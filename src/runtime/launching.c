@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "plan/grid.h"
+#include "launch/grid.h"
 #include "runtime/calls.h"
 #include "runtime/dry_run.h"
 #include "runtime/fitting.h"

@@ -91,9 +91,9 @@ static spw_status create(spw_kernel *kernel, const spw_parameter *parameter, cov
     if (parts > 1)
         shape[rank++] = parts;
     spw_status status = spw_array_create(kernel->context, parameter->type, rank, shape, array);
-    return status ? fail(status, "cannot make an array for %s: %s", parameter->name,
-                         spw_error_message())
-                  : SPW_OK;
+    return status
+               ? fail(status, "cannot make an array for %s: %s", parameter->name, current_message())
+               : SPW_OK;
 }
 
 spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,

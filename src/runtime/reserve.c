@@ -1,6 +1,6 @@
 /* Device memory that plans do not manage, and that counts against the budget all the same. */
 #include "runtime/runtime.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 static spw_status evict_down_to(spw_context *self, uint64_t budget) {
     pool *pool = &self->stream.pool;
@@ -9,7 +9,8 @@ static spw_status evict_down_to(spw_context *self, uint64_t budget) {
     for (size_t i = 0; !status && pool->used > budget && i < self->array_count; i++) {
         storage *storage = &self->arrays[i]->storage;
         if (storage->buffer_count)
-            status = home_shrink(&self->stream.transfers, &(home_change){.array = &storage->place});
+            status = resident_shrink(&self->stream.transfers,
+                                     &(resident_change){.array = &storage->place});
         pool_trim(pool, budget);
     }
     return status;

@@ -2,8 +2,8 @@
 #ifndef SPW_RUNTIME_RUNTIME_H
 #define SPW_RUNTIME_RUNTIME_H
 
-#include "kernel/kernel.h"
-#include "memory/layout.h"
+#include "array/layout.h"
+#include "source/kernel.h"
 #include "stream/stream.h"
 
 enum {
@@ -162,7 +162,7 @@ size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_
 /* Downloads what only the device has of these bytes. */
 MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);
 /* Runs the oldest launches, and gives the host all of the arrays' values. */
-MUST_CHECK spw_status chain_bring_home(spw_context *context, size_t launch_count,
-                                       spw_array *const *arrays, size_t array_count);
+MUST_CHECK spw_status chain_download(spw_context *context, size_t launch_count,
+                                     spw_array *const *arrays, size_t array_count);
 
 #endif

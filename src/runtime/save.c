@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/stores/array_file.h"
 #include "base/formats.h"
-#include "memory/array_file.h"
 #include "runtime/runtime.h"
 
 static spw_status check_format(const spw_output *output, const char *destination) {
@@ -47,7 +47,7 @@ static spw_status compute(const spw_output *outputs, size_t count) {
         arrays[i] = outputs[i].array;
         launch_count = max_u64(launch_count, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
     }
-    spw_status status = chain_bring_home(context, launch_count, arrays, count);
+    spw_status status = chain_download(context, launch_count, arrays, count);
     free(arrays);
     return status;
 }

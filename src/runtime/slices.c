@@ -5,7 +5,7 @@
 
 #include "runtime/runtime.h"
 #include "runtime/team/team.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 #define BOUNCE_BYTES (8 * MIB)
 
@@ -43,7 +43,7 @@ spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, con
     if (!status)
         status = storage_mark_written(&self->storage, range);
     if (!status)
-        status = home_forget(&self->storage, range);
+        status = resident_forget(&self->storage, range);
     if (!status)
         status = team_forget(self, range);
     if (status)

@@ -21,7 +21,7 @@ static spw_status check_sorted(storage *storage, const char *name, table *table)
     if (!storage->known_sorted &&
         workers_run(storage->tier->workers, check_share, table, table->count, MIB))
         return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it must never decrease, but it %s",
-                    name, spw_error_message());
+                    name, current_message());
     storage->known_sorted = true;
     return SPW_OK;
 }
@@ -38,7 +38,7 @@ spw_status table_open(spw_array *array, const char *name, table *result) {
     spw_status status = delegate_settle(context, array, SPW_ACCESS_READ);
     if (!status)
         status =
-            chain_bring_home(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
+            chain_download(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
     if (!status && array->storage.is_hollow)
         return fail(SPW_ERROR_ARGUMENT,
                     "a plan needs the values of %s, which gives bounds, but does not compute or "

@@ -1,7 +1,7 @@
 /* Making room for a verification, and giving it the arrays' present values. */
-#include "plan/grid.h"
+#include "launch/grid.h"
 #include "runtime/fitting.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 #include "verify/verify.h"
 
 static spw_status settle_arrays(spw_context *context, const launch *launch) {
@@ -17,17 +17,17 @@ static spw_status settle_arrays(spw_context *context, const launch *launch) {
         arrays[i] = array_of(launch->uses[i].array);
         needed = max_u64(needed, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
     }
-    return chain_bring_home(context, needed, arrays, launch->use_count);
+    return chain_download(context, needed, arrays, launch->use_count);
 }
 
 static spw_status clear_device(spw_context *context) {
     for (size_t i = 0; i < context->array_count; i++) {
         storage *storage = &context->arrays[i]->storage;
-        spw_status status =
-            home_write_back(&context->stream.transfers, storage, placement_all(&storage->place));
+        spw_status status = resident_write_back(&context->stream.transfers, storage,
+                                                placement_all(&storage->place));
         if (status)
             return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
-        home_release(&context->stream.pool, storage);
+        resident_release(&context->stream.pool, storage);
     }
     return SPW_OK;
 }

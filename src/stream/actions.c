@@ -1,6 +1,6 @@
 #include "stream/actions.h"
 
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 static spw_status submit(const sweep *self, const command *command) {
     device *device = self->stream->pool.device;
@@ -40,39 +40,41 @@ static spw_status shift(const sweep *self, const cargo *cargo, const action *act
     return status;
 }
 
-static spw_status copy_with_home(const sweep *self, const cargo *cargo, span bytes, bool to_home) {
+static spw_status copy_with_resident(const sweep *self, const cargo *cargo, span bytes,
+                                     bool to_resident) {
     spw_status status = SPW_OK;
     if (cargo->lane->in_place)
         return SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        device_address home = home_locate(cargo->storage, &part), window = address_of(cargo, part);
-        command copy = {COMMAND_COPY, .from = to_home ? window : home,
-                        .to = to_home ? home : window, .bytes = span_bytes(part),
+        device_address resident = resident_locate(cargo->storage, &part),
+                       window = address_of(cargo, part);
+        command copy = {COMMAND_COPY, .from = to_resident ? window : resident,
+                        .to = to_resident ? resident : window, .bytes = span_bytes(part),
                         .name = cargo->storage->name};
         status = submit(self, &copy);
     }
     return status;
 }
 
-/* Gives the home as much of `bytes` as it has room for. */
+/* Gives the resident buffer as much of `bytes` as it has room for. */
 static spw_status keep(const sweep *self, const cargo *cargo, span bytes) {
     placement *array = &cargo->storage->place;
-    bytes = span_overlap(bytes, home_span(&array->home));
-    spw_status status = copy_with_home(self, cargo, bytes, true);
+    bytes = span_overlap(bytes, resident_span(&array->resident));
+    spw_status status = copy_with_resident(self, cargo, bytes, true);
     return status ? status : range_set_add(&array->on_device, bytes);
 }
 
 static spw_status fetch_part(const sweep *self, const cargo *cargo, span *part) {
     const lane *lane = cargo->lane;
     if (range_set_starts(&cargo->storage->place.on_device, part))
-        return copy_with_home(self, cargo, *part, false);
+        return copy_with_resident(self, cargo, *part, false);
     bool is_blank = range_set_starts(&cargo->storage->place.blank, part);
     command zero = {COMMAND_ZERO, .to = address_of(cargo, *part), .bytes = span_bytes(*part),
                     .name = cargo->storage->name};
     spw_status status =
         is_blank ? submit(self, &zero)
                  : transfers_upload(&self->stream->transfers, cargo->storage, *part, zero.to);
-    /* What is written reaches the home when it is stored. */
+    /* What is written reaches the resident buffer when it is stored. */
     bool stays = lane->in_place || (!is_blank && !lane->writes);
     return status || !stays ? status : keep(self, cargo, *part);
 }
@@ -87,13 +89,13 @@ static spw_status fetch(const sweep *self, const cargo *cargo) {
 
 static spw_status store(const sweep *self, const cargo *cargo) {
     placement *array = cargo->lane->array;
-    span bytes = cargo->bytes, kept = span_overlap(bytes, home_span(&array->home)), sent[2];
-    span_without(bytes, cargo->lane->sends_home ? (span){0, 0} : kept, sent);
+    span bytes = cargo->bytes, kept = span_overlap(bytes, resident_span(&array->resident)), sent[2];
+    span_without(bytes, cargo->lane->is_awaited ? (span){0, 0} : kept, sent);
     spw_status status = storage_mark_written(cargo->storage, bytes);
     if (!status)
         status = keep(self, cargo, bytes);
     if (!status)
-        status = (cargo->lane->sends_home ? range_set_remove : range_set_add)(&array->dirty, kept);
+        status = (cargo->lane->is_awaited ? range_set_remove : range_set_add)(&array->dirty, kept);
     for (size_t i = 0; !status && i < 2; i++)
         status = transfers_download(&self->stream->transfers, cargo->storage, sent[i],
                                     address_of(cargo, sent[i]));

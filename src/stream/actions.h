@@ -7,7 +7,7 @@
 
 /* What a lane has while its pass is under way. */
 typedef struct berth {
-    device_buffer *buffer; /* its window or its whole home */
+    device_buffer *buffer; /* its window or its whole resident buffer */
     /* If periodic: the start of each layer as it was when the pass began. */
     storage seam;
     /* If packed: what has been stored of each layer. Marking each round's would take too long. */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "stream/actions.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 spw_status berth_save_seam(berth *self, const lane *lane, transfers *transfers) {
     storage *array = storage_of(lane->array);
@@ -12,7 +12,7 @@ spw_status berth_save_seam(berth *self, const lane *lane, transfers *transfers) 
     spw_status status = storage_init_blank(&self->seam, array->tier, region_bytes(seam));
     memcpy(self->seam.name, array->name, sizeof array->name);
     for (uint64_t i = 0; !status && lane->array->dirty.count && i < seam.count; i++)
-        status = home_write_back(transfers, array, region_span(seam, i));
+        status = resident_write_back(transfers, array, region_span(seam, i));
     void *copy;
     if (!status)
         status = storage_open_view(&self->seam, SPW_ACCESS_OVERWRITE, &copy);

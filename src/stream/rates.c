@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "device/timing.h"
-#include "kernel/cache.h"
+#include "source/cache.h"
 
 /* A smaller copy would stay in the device's cache. */
 #define TRIAL_BYTES (128 * MIB)

@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "stream/actions.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 enum {
     /* A pass of one round has no other place to report progress. */
@@ -33,11 +33,11 @@ void stream_finish(stream *self) {
     pool_finish(&self->pool);
 }
 
-static spw_status grow_homes(stream *self, const plan *plan, bool in_pieces) {
+static spw_status grow_resident_buffers(stream *self, const plan *plan, bool in_pieces) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < plan->changes.count; i++)
-        if ((plan->changes.items[i].home.form == HOME_PIECES) == in_pieces)
-            status = home_grow(&self->pool, &plan->changes.items[i]);
+        if ((plan->changes.items[i].resident.form == RESIDENT_PIECES) == in_pieces)
+            status = resident_grow(&self->pool, &plan->changes.items[i]);
     return status;
 }
 
@@ -57,12 +57,12 @@ static spw_status take_lane_buffers(sweep *self, const pass *pass) {
 /* The largest blocks first: a device that is nearly full may still have small ones. */
 static spw_status take_memory(sweep *self, const plan *plan) {
     stream *stream = self->stream;
-    spw_status status = grow_homes(stream, plan, false);
+    spw_status status = grow_resident_buffers(stream, plan, false);
     if (!status)
         status = take_lane_buffers(self, &plan->pass);
     if (!status)
         status = transfers_open_boxes(&stream->transfers, plan->boxes);
-    return status ? status : grow_homes(stream, plan, true);
+    return status ? status : grow_resident_buffers(stream, plan, true);
 }
 
 static void put_memory_aside(sweep *self, const pass *pass) {
@@ -149,7 +149,7 @@ static spw_status retry(sweep *self, action refused, uint64_t reached) {
         status = sweep_launch(self, &refused, NULL, &reached);
     if (status == SPW_ERROR_DEVICE_MEMORY)
         set_message("the driver has no memory left for the kernel (%s); give a smaller %s",
-                    spw_error_message(), setting_name(SETTING_MEMORY));
+                    current_message(), setting_name(SETTING_MEMORY));
     return status;
 }
 
@@ -175,13 +175,13 @@ static spw_status queue_round(sweep *self, bool *suspended) {
 
 static spw_status close_lane(const pass *pass, const lane *lane) {
     storage *storage = storage_of(lane->array);
-    bool in_host = lane->array->home.form == HOME_WHOLE_IN_HOST;
+    bool in_host = lane->array->resident.form == RESIDENT_WHOLE_IN_HOST;
     storage->last_place = !lane->in_place ? SPW_PLACE_STREAMED
                           : in_host       ? SPW_PLACE_HOST
                                           : SPW_PLACE_DEVICE;
     storage->traffic_unknown |= in_host && !lane->array->fixed;
-    storage->last_resident_bytes = in_host ? 0 : lane->array->home.kept;
-    return home_forget(storage, chain_dead_bytes(pass->chain, lane->next_use, lane->array));
+    storage->last_resident_bytes = in_host ? 0 : lane->array->resident.kept;
+    return resident_forget(storage, chain_dead_bytes(pass->chain, lane->next_use, lane->array));
 }
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
@@ -212,7 +212,7 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
         progress[k] = pass->chain.launches[k]->first_group;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < plan->changes.count; i++)
-        status = home_shrink(&self->transfers, &plan->changes.items[i]);
+        status = resident_shrink(&self->transfers, &plan->changes.items[i]);
     if (status)
         return status;
     sweep sweep = {self, .berths = calloc(pass->lane_count + 1, sizeof(berth)),

@@ -25,7 +25,8 @@ typedef struct stream {
     void *user;
 } stream;
 
-/* The stream must stay where it is. Finish it, failed or not, after all homes are released. */
+/* The stream must stay where it is. Finish it, failed or not, after all resident buffers are
+ * released. */
 MUST_CHECK spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
                                   spw_status (*proceed)(void *user), void *user);
 void stream_finish(stream *self);

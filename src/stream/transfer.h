@@ -6,7 +6,7 @@
 #ifndef SPW_STREAM_TRANSFER_H
 #define SPW_STREAM_TRANSFER_H
 
-#include "memory/storage.h"
+#include "array/storage.h"
 #include "plan/sizing.h"
 #include "stream/pool.h"
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "array/storage.h"
 #include "base/types.h"
-#include "memory/storage.h"
 
 static bool is_real(const window *window) {
     return type_letter(window->type) == 'f';

@@ -2,7 +2,7 @@
 #ifndef SPW_VERIFY_SAMPLE_H
 #define SPW_VERIFY_SAMPLE_H
 
-#include "plan/launch.h"
+#include "launch/launch.h"
 #include "stream/pool.h"
 
 /* Bytes [begin, end) of each layer of an array. Guards and rings reach below zero. */

@@ -168,7 +168,7 @@ static void add_finding(verdict *self, const inquiry *inquiry, spw_status status
     text_printf(out, " ");
     if (status)
         text_printf(out, "it faulted, most likely far outside a declared range: %s",
-                    spw_error_message());
+                    current_message());
     else
         word_finding(&inquiry->found, inquiry->call, out);
     self->finding_count++;

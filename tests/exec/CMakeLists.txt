@@ -20,6 +20,6 @@ set_target_properties(exec_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nvml)
 
 foreach(target exec_client exec_card exec_deaf_loader)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/layer)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 endforeach()

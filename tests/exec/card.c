@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/opencl.h"
+#include "interpose/opencl/opencl.h"
 
 enum {
     MOST_BUFFERS = 256,

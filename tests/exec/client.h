@@ -6,7 +6,7 @@
 #ifndef SPILLWAY_TESTS_CLIENT_H
 #define SPILLWAY_TESTS_CLIENT_H
 
-#include "core/opencl.h"
+#include "interpose/opencl/opencl.h"
 
 #define REQUIRE(condition) require_at(condition, #condition, __FILE__, __LINE__)
 #define CALL(call) succeed_at(call, __FILE__, __LINE__)

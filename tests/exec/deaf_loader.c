@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "core/opencl.h"
+#include "interpose/opencl/opencl.h"
 
 static cl_icd_dispatch real;
 
@@ -17,7 +17,7 @@ __attribute__((constructor)) static void start(void) {
         abort();
 #define ENTRY(version, type, name, parameters, arguments) find(loader, #name, &real.name);
 #define VOID_ENTRY(version, name, parameters, arguments) find(loader, #name, &real.name);
-#include "core/entries.def"
+#include "interpose/opencl/entries.def"
 #undef ENTRY
 #undef VOID_ENTRY
 }
@@ -31,5 +31,5 @@ __attribute__((constructor)) static void start(void) {
     void CL_API_CALL name parameters {                                                             \
         real.name arguments;                                                                       \
     }
-#include "core/entries.def"
+#include "interpose/opencl/entries.def"
 // NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)

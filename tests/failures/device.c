@@ -1,5 +1,5 @@
 /* Every OpenCL call. The library looks them up by name, and is given these. */
-#include "core/opencl.h"
+#include "interpose/opencl/opencl.h"
 #include "turns.h"
 
 atomic_long objects_held;
@@ -47,7 +47,7 @@ static void report_failure(cl_int *to) {
         return fails ? FAILURE_OF(result) : result;                                                \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
-#include "core/entries.def"
+#include "interpose/opencl/entries.def"
 #undef ENTRY
 
 typedef void (*any_function)(void);
@@ -59,7 +59,7 @@ static const struct {
 } entries[] = {
 #define ENTRY(version, type, name, parameters, arguments)                                          \
     {#name, &real_##name, (any_function)failing_##name},
-#include "core/entries.def"
+#include "interpose/opencl/entries.def"
 };
 
 WRAPPED(void *, dlsym, (void *library, const char *name)) {

@@ -3,7 +3,7 @@
 #ifndef SPW_TESTS_ECHO_DEVICE_H
 #define SPW_TESTS_ECHO_DEVICE_H
 
-#include "kernel/kernel.h"
+#include "source/kernel.h"
 
 /* Finish the kernel, failed or not. */
 spw_status echo_read_kernel(kernel *self, const char *path, const char *name, const char *source,

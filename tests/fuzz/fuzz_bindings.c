@@ -2,10 +2,10 @@
  * is opened: the kernel is always the one below, and every input is a small grid. */
 #include <string.h>
 
-#include "arrays.h"
+#include "cli/job/arrays.h"
+#include "cli/job/outputs.h"
+#include "cli/job/steps.h"
 #include "fuzz.h"
-#include "outputs.h"
-#include "steps.h"
 
 enum {
     MOST_WORDS = 64,

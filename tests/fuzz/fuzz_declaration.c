@@ -1,7 +1,7 @@
 /* A declaration. A bound that is proved never to decrease must indeed not. */
 #include "echo_device.h"
 #include "fuzz.h"
-#include "plan/bound.h"
+#include "launch/bound.h"
 
 enum {
     ITEMS = 96,

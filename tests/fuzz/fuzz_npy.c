@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "array/stores/npy.h"
 #include "fuzz.h"
-#include "memory/npy.h"
 
 static void check_round_trip(const layout *read) {
     text written = {0};

@@ -2,7 +2,7 @@
  */
 #include "unit.h"
 
-#include "plan/bound.h"
+#include "launch/bound.h"
 
 enum {
     MOST_STEPS = 63,

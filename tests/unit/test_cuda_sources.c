@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "device/cuda/cuda.h"
-#include "kernel/kernel.h"
+#include "source/kernel.h"
 
 enum {
     ARCHITECTURE = 80,

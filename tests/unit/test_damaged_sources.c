@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "kernel/kernel.h"
+#include "source/kernel.h"
 
 enum {
     ROUNDS = 3000

@@ -1,9 +1,9 @@
 /* Every kind of generated CUDA source compiles, which NVRTC can tell without a GPU. */
 #include "base/sizes.h"
 #include "device/cuda/cuda.h"
-#include "kernel/pointers.h"
 #include "ops/level.h"
 #include "ops/map.h"
+#include "source/pointers.h"
 #include "unit.h"
 
 enum {

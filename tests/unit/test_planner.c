@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/grid.h"
+#include "launch/grid.h"
 #include "plan/walk.h"
 
 enum {
@@ -56,7 +56,7 @@ typedef struct model {
     use uses[2][2];
     launch launches[STEPS];
     const launch *chain[STEPS];
-    int outside[2][ROWS]; /* at home or on the host */
+    int outside[2][ROWS]; /* at resident buffer or on the host */
     int window[2][ROWS + 4];
     uint64_t rows_run[STEPS], rows_fetched;
 } model;
@@ -112,7 +112,8 @@ static size_t array_index(const model *self, const lane *lane) {
 static int *cell(model *self, const walk *walk, size_t index, uint64_t row) {
     const lane *lane = &walk->plan->pass.lanes[index];
     uint64_t offset = (uint64_t)((int64_t)(row * self->row_bytes) - walk->origins[index]);
-    uint64_t size = lane->in_place ? home_whole_bytes(&lane->array->home) : lane_window_bytes(lane);
+    uint64_t size =
+        lane->in_place ? resident_whole_bytes(&lane->array->resident) : lane_window_bytes(lane);
     assert_in_range(offset, lane->margin, size - self->row_bytes - lane->margin);
     return &self->window[array_index(self, lane)][offset / self->row_bytes];
 }
@@ -144,16 +145,17 @@ static void play_launch(model *self, const walk *walk, const action *action) {
 
 static void take_memory(model *self, const plan *plan, const limits *limits) {
     for (size_t i = 0; i < plan->changes.count; i++)
-        plan->changes.items[i].array->home = plan->changes.items[i].home;
+        plan->changes.items[i].array->resident = plan->changes.items[i].resident;
     uint64_t total = (plan->boxes.up + plan->boxes.down) * limits_charge(limits, plan->boxes.bytes);
     for (size_t i = 0; i < 2; i++) {
-        const home *home = &self->arrays[i].home;
+        const resident_buffer *resident = &self->arrays[i].resident;
         const lane *lane = &plan->pass.lanes[i];
         uint64_t window = lane->in_place ? 0 : lane_window_bytes(lane);
-        assert_in_range(home->form == HOME_PIECES ? home->piece : home_whole_bytes(home), 0,
-                        limits->block);
+        assert_in_range(resident->form == RESIDENT_PIECES ? resident->piece
+                                                          : resident_whole_bytes(resident),
+                        0, limits->block);
         assert_in_range(window, 0, limits->block);
-        total += home_charge(home, limits) + limits_charge(limits, window);
+        total += resident_charge(resident, limits) + limits_charge(limits, window);
     }
     assert_in_range(total, 1, limits->budget);
 }

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "memory/ranges.h"
+#include "base/spans.h"
 
 enum {
     BYTES = 64

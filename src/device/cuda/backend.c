@@ -65,7 +65,7 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
     if (status) {
         close_device(&self->base);
         return fail(status, "cannot open %s (%s): %s", facts->info.id, facts->info.name,
-                    spw_error_message());
+                    current_message());
     }
     *opened = &self->base;
     return SPW_OK;

@@ -77,14 +77,14 @@ static spw_status find_device(int ordinal, device_facts *facts) {
 spw_status cuda_list(device_list *list) {
     int count = 0;
     if (cuda_load() || cuda_check(cu.cuDeviceGetCount(&count), "cuDeviceGetCount")) {
-        text_printf(&list->remarks, "CUDA: no working NVIDIA driver (%s)\n", spw_error_message());
+        text_printf(&list->remarks, "CUDA: no working NVIDIA driver (%s)\n", current_message());
         return SPW_OK;
     }
     spw_status status = SPW_OK;
     for (int ordinal = 0; !status && ordinal < count; ordinal++) {
         device_facts facts;
         if (find_device(ordinal, &facts))
-            text_printf(&list->remarks, "CUDA: %s\n", spw_error_message());
+            text_printf(&list->remarks, "CUDA: %s\n", current_message());
         else
             status = device_list_add(list, &facts);
     }

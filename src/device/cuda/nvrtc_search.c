@@ -169,7 +169,7 @@ spw_status nvrtc_choose(int architecture, int driver, nvrtc *chosen) {
     spw_status status = named ? consider(&self, named) : search_everywhere(&self);
     if (!status && !self.best.path && failure_repeat(&self.first_failure))
         status = fail(SPW_ERROR_NO_DEVICE, "CUDA kernels need NVRTC 11.2 or later (%s)",
-                      spw_error_message());
+                      current_message());
     failure_clear(&self.first_failure);
     *chosen = self.best;
     return status;
@@ -200,5 +200,5 @@ void nvrtc_advise(const nvrtc *self, char *advice, size_t capacity) {
 spw_status nvrtc_fail_with_advice(const nvrtc *self) {
     char advice[256];
     nvrtc_advise(self, advice, sizeof advice);
-    return fail(SPW_ERROR_NO_DEVICE, "%s; %s", spw_error_message(), advice);
+    return fail(SPW_ERROR_NO_DEVICE, "%s; %s", current_message(), advice);
 }

@@ -179,7 +179,7 @@ static spw_status improve(dry_device *self, const device_tile *tile, kernel_samp
         *sample = (kernel_sample){tile->program, items, self->guessed_seconds_an_item, true};
         self->has_guessed = true;
     } else if (status) {
-        return fail(status, "a sample on zeros failed: %s; %s", spw_error_message(),
+        return fail(status, "a sample on zeros failed: %s; %s", current_message(),
                     setting_name(ADVICE_NO_SAMPLE));
     }
     return SPW_OK;

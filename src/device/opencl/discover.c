@@ -166,7 +166,7 @@ spw_status opencl_list(device_list *list) {
     if (opencl_load()) {
         text_printf(&list->remarks,
                     "OpenCL: no loader (%s); install one, such as Debian's ocl-icd-libopencl1\n",
-                    spw_error_message());
+                    current_message());
         return SPW_OK;
     }
     cl_platform_id platforms[MOST_PLATFORMS];

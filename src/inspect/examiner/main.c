@@ -32,7 +32,7 @@ static void answer(char letter, const char *const *fields) {
 /* The fix is NULL for what is no problem. */
 #define report(fix, ...)                                                                           \
     (set_message(__VA_ARGS__),                                                                     \
-     answer(ANSWER_FINDING, (const char *const[]){spw_error_message(), fix, NULL}))
+     answer(ANSWER_FINDING, (const char *const[]){current_message(), fix, NULL}))
 
 /* Reports why the library does not load. */
 static bool loads(const char *library) {
@@ -49,11 +49,10 @@ static bool loads(const char *library) {
         break;
     case LIBRARY_INCOMPLETE:
         report("install what it needs, or add its folder to LD_LIBRARY_PATH; `ldd` lists it all",
-               "%s lacks a dependency: %s", library, spw_error_message());
+               "%s lacks a dependency: %s", library, current_message());
         break;
     case LIBRARY_DAMAGED:
-        report("install its package again", "%s cannot be loaded: %s", library,
-               spw_error_message());
+        report("install its package again", "%s cannot be loaded: %s", library, current_message());
         break;
     }
     return false;
@@ -65,7 +64,7 @@ static void examine_driver(const char *library) {
         return;
     if (opencl_survey_driver(library, &platforms))
         report("name the vendor's driver library there, or remove the entry",
-               "%s is no OpenCL driver: %s", library, spw_error_message());
+               "%s is no OpenCL driver: %s", library, current_message());
     else if (platforms == 0)
         report("load the kernel module of its hardware, or remove the entry if there is none",
                "%s loads, but offers no platform", library);
@@ -81,7 +80,7 @@ static void examine_layer(const char *library) {
 static void list_devices(const backend *lister) {
     device_list list = {0};
     if (lister->list(&list))
-        report("free some memory", "cannot list the devices: %s", spw_error_message());
+        report("free some memory", "cannot list the devices: %s", current_message());
     for (const device_facts *each = list.items; each < list.items + list.count; each++) {
         char vendor[16];
         (void)snprintf(vendor, sizeof vendor, "%" PRIu32, each->vendor);
@@ -137,7 +136,7 @@ static void examine_opencl(const char *unused) {
         report(system_variable("SPILLWAY_OPENCL_LIBRARY")
                    ? "correct SPILLWAY_OPENCL_LIBRARY, or unset it"
                    : INSTALL_A_LOADER,
-               "there is no OpenCL loader: %s", spw_error_message());
+               "there is no OpenCL loader: %s", current_message());
         return;
     }
     report(NULL, "the loader is %s%s%s", path, name[0] ? ", " : "", name);
@@ -157,10 +156,10 @@ static void examine_nvrtc(const device_facts *card, int driver) {
         report(NULL, "%s%sNVRTC is version %d.%d, from %s", id, colon, nvrtc.version / 1000,
                nvrtc.version % 1000 / 10, nvrtc.path);
     else if (nvrtc.path)
-        report(nvrtc.advice, "%s%s%s", id, colon, spw_error_message());
+        report(nvrtc.advice, "%s%s%s", id, colon, current_message());
     else
         report(nvrtc.advice, "%s%sthere is a CUDA driver, but no NVRTC: %s", id, colon,
-               spw_error_message());
+               current_message());
 }
 
 /* Cards of different ages may need different releases of NVRTC. */
@@ -185,12 +184,12 @@ static void examine_cuda(const char *unused) {
         report(variable_is_set("CUDA_VISIBLE_DEVICES")
                    ? "CUDA_VISIBLE_DEVICES may hide every GPU; correct it, or unset it"
                    : "see that `nvidia-smi` works; after an update of the driver, reboot",
-               "the CUDA driver does not start: %s", spw_error_message());
+               "the CUDA driver does not start: %s", current_message());
     } else {
         report(system_variable("SPILLWAY_CUDA_LIBRARY")
                    ? "correct SPILLWAY_CUDA_LIBRARY, or unset it"
                    : NULL,
-               "there is no CUDA driver, which only .cu kernels need: %s", spw_error_message());
+               "there is no CUDA driver, which only .cu kernels need: %s", current_message());
     }
 }
 
@@ -214,14 +213,14 @@ static void examine_device(const char *id) {
     if (device_choice_check(id, &owner) || !owner ||
         device_choose(id, owner->language, (device_tracer){0}, &(notes){0}, &device))
         report("mend what is reported above, and end programs that hold the device's memory",
-               "it cannot be opened: %s", spw_error_message());
+               "it cannot be opened: %s", current_message());
     else if (patterns_init(&kernel, device))
         report("install the driver's compiler again, and see that its cache folder can be written",
-               "it cannot build a small kernel: %s", spw_error_message());
+               "it cannot build a small kernel: %s", current_message());
     else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
              write_and_fetch(&kernel, &trial, host))
         report("end programs that hold the device's memory; else update the driver, or reboot",
-               "it cannot run a small kernel: %s", spw_error_message());
+               "it cannot run a small kernel: %s", current_message());
     else if (patterns_check_host(host, trial.bytes, 0))
         report("do not trust this device: update its driver, and test it with `spillway probe`",
                "a small kernel gives wrong results");

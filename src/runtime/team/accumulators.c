@@ -4,7 +4,7 @@
 
 #include "base/types.h"
 #include "runtime/team/members.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 spw_type accumulator_type(const launch *launch, const use *use) {
     spw_type type = type_component(array_of(use->array)->layout.type);
@@ -19,7 +19,7 @@ spw_type accumulator_type(const launch *launch, const use *use) {
                : SPW_TYPE_NONE;
 }
 
-static spw_status bring_home(team *team, const claim *claim) {
+static spw_status download(team *team, const claim *claim) {
     span all = placement_all(claim->array);
     return replicas_yield(team, NULL, &(struct claim){claim->array, all, .written = all});
 }
@@ -48,7 +48,7 @@ spw_status accumulator_open(accumulator *self, member *member, const claim *clai
     if (!status)
         status = storage_reserve(own);
     if (!status)
-        status = bring_home(member->team, claim);
+        status = download(member->team, claim);
     /* Blank storage is a sum of integers already. */
     if (status || (sums && !self->combiner.is_real))
         return status;
@@ -89,7 +89,7 @@ spw_status accumulator_combine(accumulator *self, member *member, const claim *c
 }
 
 void accumulator_close(accumulator *self, member *member) {
-    home_release(&member->stream->pool, &self->storage);
+    resident_release(&member->stream->pool, &self->storage);
     storage_finish(&self->storage);
     combiner_finish(&self->combiner);
 }

@@ -60,7 +60,7 @@ static bool is_divisible_or_noted(const team *team, const launch *launch) {
         return true;
     if (!kernel->twins->noted[LEAD])
         note(&team->context->notes, "%s runs on one device, because %s", launch->name,
-             spw_error_message());
+             current_message());
     kernel->twins->noted[LEAD] = true;
     return false;
 }

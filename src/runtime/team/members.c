@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "stream/budget.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 static void keep_event(member *self, spw_trace_event event) {
     kept_event *events =
@@ -71,7 +71,7 @@ void member_open(member *self) {
     failure_keep(&self->lost, status);
     if (status)
         note(&self->team->context->notes, "%s is left out: %s", self->facts.info.id,
-             spw_error_message());
+             current_message());
 }
 
 static void close_member(member *self) {
@@ -104,7 +104,7 @@ void member_lose(member *self) {
         if (replica && replica->place.dirty.count)
             failure_keep(&context->arrays[i]->poison, SPW_ERROR_DEVICE);
         if (replica)
-            home_release(&self->stream->pool, replica);
+            resident_release(&self->stream->pool, replica);
     }
 }
 

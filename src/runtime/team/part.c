@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "stream/homes.h"
 #include "stream/in_place.h"
+#include "stream/resident_buffers.h"
 
 enum {
     /* OpenCL aligns buffers for its widest vector; the library's own kernels load 16 bytes. */
@@ -145,7 +145,7 @@ static spw_status take_claim(part *self, size_t lane) {
     const claim *claim = &self->claims[lane];
     spw_status status =
         replicas_yield(self->member->team, self->in_place ? NULL : self->member, claim);
-    return status ? status : home_forget(self->views[lane], claim->filled);
+    return status ? status : resident_forget(self->views[lane], claim->filled);
 }
 
 spw_status part_prepare(part *self) {
@@ -206,8 +206,8 @@ static spw_status fetch_accumulators(part *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++)
         if (self->claims[i].accumulates)
-            status = home_write_back(&self->member->stream->transfers, self->views[i],
-                                     placement_all(self->claims[i].array));
+            status = resident_write_back(&self->member->stream->transfers, self->views[i],
+                                         placement_all(self->claims[i].array));
     return status;
 }
 
@@ -221,7 +221,7 @@ void part_run(part *self) {
         status = fetch_accumulators(self);
     self->seconds = system_seconds() - start;
     if (status && status != SPW_ERROR_CANCELLED && self->member->team->count > 1)
-        set_message("%s: %s", self->member->facts.info.id, spw_error_message());
+        set_message("%s: %s", self->member->facts.info.id, current_message());
     failure_keep(&self->outcome, status);
     self->member->stream->pool.report->launches_done =
         self->launches_before + (status ? 0 : slabs_launches(self->slabs, &self->slab));
@@ -241,7 +241,7 @@ spw_status part_merge(part *self) {
 spw_status part_undo(part *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++)
-        status = home_forget(self->views[i], self->claims[i].written);
+        status = resident_forget(self->views[i], self->claims[i].written);
     return status;
 }
 

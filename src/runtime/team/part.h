@@ -21,7 +21,8 @@ typedef struct part {
     rule *dead_rules;
     const launch **chain;
     size_t chain_count;
-    placement **arrays, **housed; /* all of the member's, and room for those with a home */
+    placement **arrays,
+        **housed; /* all of the member's, and room for those with a resident buffer */
     size_t array_count;
     bool in_place;
     bool repeatable; /* a failure at any point leaves all that another member needs to run it */

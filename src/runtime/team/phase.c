@@ -92,7 +92,7 @@ static spw_status hand_over(phase *self, part *part) {
             return failure_repeat(lost);
         (void)failure_repeat(lost);
         note(&self->team->context->notes, "a device failed, so the others take over its work: %s",
-             spw_error_message());
+             current_message());
         assign(self, part, first_able(self));
         status = batch_run(self->team, part, 1);
     }

@@ -1,12 +1,12 @@
 /* Each member's view of an array, and keeping the views in agreement.
  *
- * A replica shares the array's memory and files, and has a home of its own. At most one view has a
- * byte dirty, and whatever a view has on its device is current. */
+ * A replica shares the array's memory and files, and has a resident buffer of its own. At most one
+ * view has a byte dirty, and whatever a view has on its device is current. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/team/members.h"
-#include "stream/homes.h"
+#include "stream/resident_buffers.h"
 
 storage *replica_find(const member *member, spw_array *array) {
     storage *view = &array->storage;
@@ -82,10 +82,10 @@ static spw_status write_back(member *member, spw_array *array, span bytes) {
     storage *view = replica_find(member, array);
     if (!view || range_set_bytes(&view->place.dirty, bytes) == 0)
         return SPW_OK;
-    spw_status status = home_write_back(&member->stream->transfers, view, bytes);
+    spw_status status = resident_write_back(&member->stream->transfers, view, bytes);
     take_counts(view, &array->storage);
     if (status)
-        set_message("%s: %s", member->facts.info.id, spw_error_message());
+        set_message("%s: %s", member->facts.info.id, current_message());
     if (status == SPW_ERROR_DEVICE)
         member_lose(member);
     failure cause = {0};
@@ -101,10 +101,10 @@ static spw_status yield(member *member, const claim *claim) {
     storage *view = replica_find(member, array);
     if (!view)
         return SPW_OK;
-    spw_status status = home_forget(view, claim->filled);
+    spw_status status = resident_forget(view, claim->filled);
     if (!status)
         status = write_back(member, array, claim->touched);
-    return status ? status : home_forget(view, claim->written);
+    return status ? status : resident_forget(view, claim->written);
 }
 
 spw_status replicas_yield(team *team, const member *taker, const claim *claim) {
@@ -151,7 +151,7 @@ void team_release_array(spw_array *array) {
         array->storage.next_replica = self->next_replica;
         for (size_t i = 1; i < team->count; i++)
             if (team->members[i].tier == self->tier)
-                home_release(&team->members[i].stream->pool, self);
+                resident_release(&team->members[i].stream->pool, self);
         storage_finish(self);
         free(self);
     }

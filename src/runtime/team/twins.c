@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernel/style.h"
-#include "plan/grid.h"
+#include "launch/grid.h"
 #include "runtime/team/members.h"
+#include "source/style.h"
 
 static bool same_parameter(const parameter *a, const parameter *b) {
     return a->info.kind == b->info.kind && a->info.type == b->info.type &&
@@ -46,7 +46,7 @@ static bool mean_the_same(const kernel *a, const kernel *b) {
 static void leave_out(spw_kernel *kernel, const member *member) {
     if (!kernel->twins->noted[member->index])
         note(&kernel->context->notes, "%s takes no part in %s: %s", member->facts.info.id,
-             kernel->signature.name, spw_error_message());
+             kernel->signature.name, current_message());
     kernel->twins->noted[member->index] = true;
 }
 

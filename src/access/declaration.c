@@ -1,0 +1,446 @@
+#include "access/declaration.h"
+
+#include <stdlib.h>
+
+#include "base/settings.h"
+#include "base/sizes.h"
+#include "base/types.h"
+#include "source/comment.h"
+
+typedef struct reader {
+    expression_parser parser;
+    const source *source;
+    const signature *kernel;
+    declaration *result;
+    bool index_allowed;
+    const token *first_inner_cut, *first_wrap, *first_look_up; /* for messages, or NULL */
+    /* The tokens point into `lexed`, which mirrors the text of `shown_name` from `shown_start`. */
+    const char *lexed, *shown_name, *shown, *shown_start;
+} reader;
+
+#define reject(self, ...) fail((self)->parser.syntax_error, __VA_ARGS__)
+
+static void point_at_next(const reader *self) {
+    point_at(self->shown_name, self->shown,
+             self->shown_start + (self->parser.next->text - self->lexed));
+}
+
+static bool accept(reader *self, const char *words) {
+    bool found = token_among(self->parser.next, words);
+    self->parser.next += found;
+    return found;
+}
+
+static spw_status reject_name(reader *self, const char *name, const char *complaint) {
+    text advice = {0};
+    signature_suggest(self->kernel, name, &advice);
+    spw_status status = reject(self, "'%s' %s; %s", name, complaint, text_string(&advice));
+    text_free(&advice);
+    return status;
+}
+
+static spw_status resolve_index(reader *self, const char *name, step *resolved) {
+    declaration *result = self->result;
+    unsigned dimension = (unsigned)(name[1] - '0');
+    if (!self->index_allowed)
+        return reject(self, "only one bracket may use an index; the others give lengths");
+    if (result->has_index && result->dimension != dimension)
+        return reject(self,
+                      "a declaration uses one dimension, and this one already uses dimension %u",
+                      result->dimension);
+    result->has_index = true;
+    result->dimension = dimension;
+    result->uses_group_index |= name[0] == 'g';
+    *resolved = (step){name[0] == 'g' ? PUSH_GROUP : PUSH_ITEM, 0};
+    return SPW_OK;
+}
+
+static spw_status add_macro(reader *self, const char *name) {
+    declaration *result = self->result;
+    macro *macros =
+        room_for_one(result->macros, result->macro_count, &result->macro_capacity, sizeof *macros);
+    if (!macros)
+        return fail_no_memory();
+    result->macros = macros;
+    macro *added = &macros[result->macro_count++];
+    *added = (macro){.name = strdup(name)};
+    spw_status unknown = reject(self, "'%s' is neither an argument nor an integer macro", name);
+    point_at_next(self);
+    failure_keep(&added->if_unknown, unknown);
+    return added->name ? SPW_OK : fail_no_memory();
+}
+
+static spw_status resolve_macro(reader *self, const char *name, step *resolved) {
+    const declaration *result = self->result;
+    size_t i = 0;
+    while (i < result->macro_count && strcmp(result->macros[i].name, name) != 0)
+        i++;
+    *resolved = (step){PUSH_VALUE, (int64_t)(self->kernel->count + i)};
+    if (i < result->macro_count)
+        return SPW_OK;
+    if (!source_mentions(self->source, name))
+        return reject_name(self, name,
+                           "is neither an index (i0, i1, i2, g0, g1, g2), an argument nor a macro");
+    return add_macro(self, name);
+}
+
+static spw_status resolve(void *user, const char *name, step *resolved) {
+    reader *self = user;
+    const token word = {.text = name, .length = strlen(name)};
+    if (token_among(&word, "i0 i1 i2 g0 g1 g2"))
+        return resolve_index(self, name, resolved);
+    size_t index = signature_find(self->kernel, name);
+    if (index == self->kernel->count)
+        return resolve_macro(self, name, resolved);
+    const spw_parameter *info = &self->kernel->parameters[index].info;
+    bool is_table = info->kind == SPW_PARAMETER_ARRAY && self->index_allowed;
+    if ((info->kind != SPW_PARAMETER_SCALAR && !is_table) || !type_is_integer(info->type) ||
+        info->width != 1)
+        return reject(self, "a bound may use integer arguments only, and '%s' is not one", name);
+    if (is_table && !self->first_look_up)
+        self->first_look_up = self->parser.next;
+    *resolved = (step){is_table ? LOOK_UP : PUSH_VALUE, (int64_t)index};
+    return SPW_OK;
+}
+
+static spw_status read_extent(reader *self) {
+    const token *word = self->parser.next;
+    if (self->result->has_extent)
+        return reject(self, "a declaration has at most one extent");
+    if (word->kind != TOKEN_NAME)
+        return reject(self, "expected the argument that gives the length of the cut dimension");
+    char name[256];
+    copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
+    size_t index = signature_find(self->kernel, name);
+    if (index == self->kernel->count)
+        return reject_name(self, name, "is not a parameter, so tiles cannot be given their own");
+    const spw_parameter *info = &self->kernel->parameters[index].info;
+    if (info->kind != SPW_PARAMETER_SCALAR || !type_is_integer(info->type) || info->width != 1 ||
+        info->element_bytes < sizeof(int32_t))
+        return reject(self, "an extent must be an integer of 32 or 64 bits, and '%s' is not", name);
+    self->result->has_extent = true;
+    self->result->extent = index;
+    self->parser.next++;
+    return SPW_OK;
+}
+
+static spw_status read_accumulation(reader *self, access_mode *mode) {
+    if (accept(self, "(")) {
+        *mode = token_is(self->parser.next, "min")   ? ACCESS_MINIMUM
+                : token_is(self->parser.next, "max") ? ACCESS_MAXIMUM
+                                                     : ACCESS_SUM;
+        if (accept(self, "+ min max") && accept(self, ")"))
+            return SPW_OK;
+    }
+    return reject(self, "write reduce(+), reduce(min) or reduce(max)");
+}
+
+/* After a comma the word may be left out, and the last one still holds. */
+static spw_status read_mode(reader *self, access_mode *mode) {
+    const token *word = self->parser.next;
+    bool names_array =
+        word->kind == TOKEN_NAME && word[1].kind != TOKEN_NAME && !token_is(word + 1, "(");
+    if (self->result->count && names_array &&
+        (!token_among(word, clause_keywords) || token_is(word + 1, "[")))
+        return SPW_OK;
+    if (accept(self, "reduce"))
+        return read_accumulation(self, mode);
+    if (!accept(self, "read write overwrite"))
+        return reject(self, "expected read, write, overwrite, reduce, extent or wrap");
+    *mode = token_is(word, "read")    ? ACCESS_READ
+            : token_is(word, "write") ? ACCESS_WRITE
+                                      : ACCESS_OVERWRITE;
+    return SPW_OK;
+}
+
+static spw_status read_array_name(reader *self, clause *result) {
+    const token *word = self->parser.next;
+    if (word->kind != TOKEN_NAME)
+        return reject(self, "expected the name of an array");
+    char name[256];
+    copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
+    result->parameter = signature_find(self->kernel, name);
+    if (result->parameter == self->kernel->count)
+        return reject_name(self, name, "is not a parameter");
+    const parameter *named = &self->kernel->parameters[result->parameter];
+    if (named->info.kind != SPW_PARAMETER_ARRAY)
+        return reject(self, "'%s' is %s, not an array", name,
+                      named->info.kind == SPW_PARAMETER_LOCAL ? "local memory" : "a scalar");
+    if (named->is_const && result->mode != ACCESS_READ)
+        return reject(self, "'%s' is const, so it can only be read", name);
+    self->parser.next++;
+    return SPW_OK;
+}
+
+static spw_status read_range(reader *self, clause *result) {
+    const token *low = self->parser.next;
+    self->index_allowed = true;
+    spw_status status = expression_parse(&self->parser, &result->low);
+    if (status)
+        return status;
+    bool is_range = accept(self, "...");
+    if (!is_range)
+        self->parser.next = low;
+    status = expression_parse(&self->parser, &result->high);
+    if (!status && !accept(self, "]"))
+        return reject(self, is_range ? "expected ']' or one of + - * /"
+                                     : "expected ']', '...' or one of + - * /");
+    return status;
+}
+
+/* The opening of the bracket, from this one on, that has an index or a range. Else this one. */
+static const token *find_cut_bracket(const token *first) {
+    for (const token *opening = first; token_is(opening, "[");) {
+        const token *at = opening + 1;
+        for (int depth = 1; at->kind && depth; at++) {
+            if (token_among(at, "i0 i1 i2 g0 g1 g2 ..."))
+                return opening;
+            depth += token_is(at, "[") - token_is(at, "]");
+        }
+        opening = at;
+    }
+    return first;
+}
+
+static spw_status read_plain_brackets(reader *self, clause *result, const token *end) {
+    self->index_allowed = false;
+    while (self->parser.next != end && accept(self, "[")) {
+        if (result->plain_count == MOST_PLAIN_BRACKETS)
+            return reject(self, "an array may have at most %d brackets", MOST_PLAIN_BRACKETS + 1);
+        spw_status status = expression_parse(&self->parser, &result->plain[result->plain_count++]);
+        if (status)
+            return status;
+        if (!accept(self, "]"))
+            return reject(self, "expected ']' or one of + - * /");
+    }
+    return SPW_OK;
+}
+
+static spw_status read_outer_brackets(reader *self, clause *result) {
+    const token *cut = find_cut_bracket(self->parser.next);
+    if (cut == self->parser.next)
+        return SPW_OK;
+    if (!self->first_inner_cut)
+        self->first_inner_cut = cut;
+    spw_status status = read_plain_brackets(self, result, cut);
+    result->outer_count = result->plain_count;
+    return status;
+}
+
+static spw_status read_brackets(reader *self, clause *result) {
+    bool accumulates = access_accumulates(result->mode);
+    spw_status status = accumulates ? SPW_OK : read_outer_brackets(self, result);
+    if (status)
+        return status;
+    if (!accept(self, "[")) {
+        result->whole = true;
+        return accumulates
+                   ? SPW_OK
+                   : reject(self, "expected '[': a range such as [i0], or [*] for anywhere");
+    }
+    result->whole = accept(self, "*");
+    if (!result->whole && accumulates)
+        return reject(self, "an accumulator takes no range");
+    if (result->whole && !accept(self, "]"))
+        return reject(self, "expected ']'");
+    status = result->whole ? SPW_OK : read_range(self, result);
+    return status ? status : read_plain_brackets(self, result, NULL);
+}
+
+static clause *add_clause(declaration *self, access_mode mode) {
+    clause *clauses = room_for_one(self->clauses, self->count, &self->capacity, sizeof *clauses);
+    if (!clauses)
+        return NULL;
+    self->clauses = clauses;
+    clauses[self->count] = (clause){.mode = mode};
+    return &clauses[self->count++];
+}
+
+static spw_status read_clause(reader *self, access_mode mode) {
+    const token *first = self->parser.next;
+    clause *added = add_clause(self->result, mode);
+    spw_status status = added ? read_array_name(self, added) : fail_no_memory();
+    if (!status)
+        status = read_brackets(self, added);
+    if (status)
+        return status;
+    const token *last = self->parser.next - 1;
+    added->text = strndup(first->text, (size_t)(last->text + last->length - first->text));
+    return added->text ? SPW_OK : fail_no_memory();
+}
+
+static spw_status read_part(reader *self, access_mode *mode) {
+    const token *word = self->parser.next;
+    if (!token_is(word + 1, "[") && accept(self, "extent"))
+        return read_extent(self);
+    if (!token_is(word + 1, "[") && accept(self, "wrap")) {
+        self->result->wraps = true;
+        self->first_wrap = word;
+        return SPW_OK;
+    }
+    spw_status status = read_mode(self, mode);
+    return status ? status : read_clause(self, *mode);
+}
+
+static spw_status read_clauses(reader *self) {
+    access_mode mode = ACCESS_READ;
+    while (self->parser.next->kind) {
+        spw_status status = read_part(self, &mode);
+        if (status)
+            return status;
+        const token *next = self->parser.next;
+        if (!accept(self, ", ;") && next->kind && !token_among(next, clause_keywords))
+            return reject(self, "expected a comma, and then read, write, overwrite or reduce");
+    }
+    return SPW_OK;
+}
+
+static spw_status reject_at(reader *self, const token *at, const char *complaint) {
+    self->parser.next = at;
+    return reject(self, "%s", complaint);
+}
+
+/* The first place where the extent's argument stands in a bracket, or NULL. */
+static const token *extent_in_bracket(const reader *self, const token *at) {
+    const char *name = self->kernel->parameters[self->result->extent].info.name;
+    for (int depth = 0; at->kind; at++) {
+        if (depth && token_is(at, name))
+            return at;
+        depth += token_is(at, "[") - token_is(at, "]");
+    }
+    return NULL;
+}
+
+static spw_status check_extent(reader *self, const token *first) {
+    if (!self->result->has_extent && self->first_wrap)
+        return reject_at(self, self->first_wrap,
+                         "wrap needs `extent NAME`, with the argument that gives the period");
+    if (!self->result->has_extent && self->first_inner_cut)
+        return reject_at(self, self->first_inner_cut,
+                         "a cut on an inner bracket needs `extent NAME`, with the argument that "
+                         "gives that bracket's length");
+    if (!self->result->has_extent)
+        return SPW_OK;
+    if (self->first_look_up)
+        return reject_at(
+            self, self->first_look_up,
+            "with an extent, ids start anew in each tile, so a bound cannot come from an array");
+    if (!self->result->has_index)
+        return reject_at(self, first, "an extent needs an array that is declared with an index");
+    const token *use = extent_in_bracket(self, first);
+    return use ? reject_at(
+                     self, use,
+                     "the extent differs from tile to tile, so no bracket may use it; give the "
+                     "other lengths arguments of their own, and write a[i0 + n] as a[2][i0]")
+               : SPW_OK;
+}
+
+/* Such a character is read as part of a name, and may look like the one that was meant. */
+static void explain_odd_character(const reader *self) {
+    const token *word = self->parser.next;
+    for (const char *at = word->text; at < word->text + word->length; at++) {
+        if ((unsigned char)*at < 0x80)
+            continue;
+        if (!strncmp(at, "\u2013", 3) || !strncmp(at, "\u2014", 3))
+            set_message(
+                "a long dash could mean two things; write - for a minus, or ... for a range");
+        else
+            set_message("this has a character outside ASCII, so it may help to retype it: %s",
+                        current_message());
+        return;
+    }
+}
+
+static spw_status read_text(reader *self) {
+    token_list tokens;
+    spw_status status = tokenize(self->lexed, &tokens);
+    if (status)
+        return status;
+    self->parser.next = tokens.first;
+    status = read_clauses(self);
+    if (!status)
+        status = check_extent(self, tokens.first);
+    if (status == self->parser.syntax_error) {
+        explain_odd_character(self);
+        point_at_next(self);
+    }
+    token_list_free(&tokens);
+    return status;
+}
+
+static spw_status declare_the_rest(const signature *kernel, declaration *self) {
+    for (size_t p = 0; p < kernel->count; p++) {
+        bool needed = kernel->parameters[p].info.kind == SPW_PARAMETER_ARRAY;
+        for (size_t i = 0; needed && i < self->count; i++)
+            needed = self->clauses[i].parameter != p;
+        if (!needed)
+            continue;
+        clause *added =
+            add_clause(self, kernel->parameters[p].is_const ? ACCESS_READ : ACCESS_WRITE);
+        if (!added)
+            return fail_no_memory();
+        added->parameter = p;
+        added->whole = true;
+        added->implied = true;
+    }
+    return SPW_OK;
+}
+
+spw_status declaration_read(const source *source, const signature *kernel, const char *access,
+                            declaration *result) {
+    *result = (declaration){0};
+    reader self = {
+        .parser = {.resolve = resolve, .user = &self, .syntax_error = SPW_ERROR_ARGUMENT},
+        .source = source,
+        .kernel = kernel,
+        .result = result,
+        .shown_name = setting_name(SETTING_ACCESS),
+        .shown = access,
+        .shown_start = access};
+    comment found = {0};
+    spw_status status =
+        access ? comment_copy_access(access, &found.copy) : comment_extract(source, kernel, &found);
+    self.lexed = text_string(&found.copy);
+    if (!status && !access) {
+        self.parser.syntax_error = SPW_ERROR_SOURCE;
+        self.shown_name = found.file->path;
+        self.shown = self.shown_start = found.file->content.bytes;
+    }
+    if (!status)
+        status = read_text(&self);
+    text_free(&found.copy);
+    return status ? status : declare_the_rest(kernel, result);
+}
+
+void declaration_finish(declaration *self) {
+    for (size_t i = 0; i < self->count; i++) {
+        clause *each = &self->clauses[i];
+        expression_free(&each->low);
+        expression_free(&each->high);
+        for (size_t b = 0; b < each->plain_count; b++)
+            expression_free(&each->plain[b]);
+        free(each->text);
+    }
+    for (size_t i = 0; i < self->macro_count; i++) {
+        free(self->macros[i].name);
+        failure_clear(&self->macros[i].if_unknown);
+    }
+    free(self->clauses);
+    free(self->macros);
+    *self = (declaration){0};
+}
+
+static bool looks_up(const expression *formula, size_t parameter) {
+    for (const step *at = formula->steps; at && at < formula->steps + formula->count; at++)
+        if (at->operation == LOOK_UP && (size_t)at->operand == parameter)
+            return true;
+    return false;
+}
+
+bool declaration_looks_up(const declaration *self, size_t parameter) {
+    for (size_t i = 0; i < self->count; i++)
+        if (looks_up(&self->clauses[i].low, parameter) ||
+            looks_up(&self->clauses[i].high, parameter))
+            return true;
+    return false;
+}

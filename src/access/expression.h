@@ -1,0 +1,71 @@
+/* Integer expressions: the bounds of a declaration, and numbers on the command line. */
+#ifndef SPW_ACCESS_EXPRESSION_H
+#define SPW_ACCESS_EXPRESSION_H
+
+#include "access/lexer.h"
+
+typedef enum operation {
+    PUSH_NUMBER,
+    PUSH_VALUE, /* its operand is an index into the inputs' values */
+    PUSH_ITEM,
+    PUSH_GROUP,
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    DIVIDE,
+    LOOK_UP /* replaces an index by that entry of the table that its operand numbers */
+} operation;
+
+typedef struct step {
+    operation operation;
+    int64_t operand;
+} step;
+
+enum {
+    /* How many operands can wait for their operator. */
+    MOST_PENDING_OPERANDS = 72
+};
+
+/* In postfix order. */
+typedef struct expression {
+    step *steps;
+    size_t count, capacity;
+} expression;
+
+typedef struct expression_parser {
+    const token *next; /* after a failure, the token at fault */
+    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. Given
+     * LOOK_UP instead, the parser goes on to read an index in square brackets. */
+    spw_status (*resolve)(void *user, const char *name, step *resolved);
+    void *user;
+    spw_status syntax_error; /* the status to fail with */
+} expression_parser;
+
+/* Reads as much as makes an expression. Free the result, failed or not. */
+MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
+void expression_free(expression *self);
+bool expression_uses(const expression *self, operation operation);
+
+/* Integers that never decrease. */
+typedef struct table {
+    const char *entries;
+    spw_type type;
+    uint64_t count; /* never 0 */
+} table;
+
+/* An index past either end gives that end's entry, as halos are clipped. */
+int64_t table_entry(const table *self, int64_t index);
+
+typedef struct expression_inputs {
+    const int64_t *values;
+    int64_t item, group;
+    const table *tables;
+    bool *left_table; /* optional: set if an index lies outside its table */
+} expression_inputs;
+
+/* Both return false on overflow or division by zero. `rounded` is optional, and only ever set. */
+bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient);
+bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
+                         bool *rounded);
+
+#endif

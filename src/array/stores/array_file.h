@@ -1,0 +1,22 @@
+/* Arrays to and from files. */
+#ifndef SPW_ARRAY_STORES_ARRAY_FILE_H
+#define SPW_ARRAY_STORES_ARRAY_FILE_H
+
+#include "array/layout.h"
+#include "array/storage.h"
+
+/* Both outputs start as zero, and must be finished whether or not this fails. */
+MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
+                                      const notes *sink, host_tier *tier, layout *layout,
+                                      storage *storage);
+
+/* Appends all that comes before the elements. */
+MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,
+                                        text *header);
+
+/* Writes the whole file. Nothing may be dirty. `proceed` is asked now and then whether to go on. */
+MUST_CHECK spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
+                                       storage *storage, spw_status (*proceed)(void *user),
+                                       void *user);
+
+#endif

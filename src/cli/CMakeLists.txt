@@ -1,0 +1,21 @@
+# The static library first, so that the command can be copied to a machine without Jansson.
+find_usable(JANSSON HEADER jansson.h LIBRARIES libjansson.a jansson USE "return !json_null();")
+if(NOT JANSSON_FOUND)
+  message(FATAL_ERROR "Install Jansson with its headers (on Debian and Ubuntu: libjansson-dev)")
+endif()
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
+add_executable(spillway_cli ${cli_sources}
+                            ${PROJECT_SOURCE_DIR}/src/interpose/check/replay/capture.c)
+set_target_properties(spillway_cli PROPERTIES OUTPUT_NAME spillway)
+target_include_directories(spillway_cli SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+target_link_libraries(spillway_cli PRIVATE spillway spillway_base ${JANSSON_LIBRARY})
+
+# Only the headers: elfutils is opened at run time.
+find_usable(ELFUTILS HEADER elfutils/libdwfl.h PRELUDE "#include <dwarf.h>" USE "return 0;")
+if(ELFUTILS_FOUND)
+  target_include_directories(spillway_cli SYSTEM PRIVATE ${ELFUTILS_INCLUDE_DIR})
+  target_compile_definitions(spillway_cli PRIVATE HAVE_ELFUTILS)
+else()
+  message(STATUS "No usable elfutils was found, so call sites will lack their files and lines")
+endif()

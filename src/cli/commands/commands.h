@@ -1,0 +1,17 @@
+/* The commands. Each gets the words behind its name, ended by NULL, and may change them. */
+#ifndef SPW_CLI_COMMANDS_COMMANDS_H
+#define SPW_CLI_COMMANDS_COMMANDS_H
+
+#include "cli/output/messages.h"
+
+outcome command_check(char **words);
+outcome command_devices(char **words);
+outcome command_doctor(char **words);
+outcome command_exec(char **words);
+outcome command_plan(char **words);
+outcome command_probe(char **words);
+outcome command_map(char **words);
+outcome command_reduce(char **words);
+outcome command_run(char **words);
+
+#endif

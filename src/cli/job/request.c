@@ -1,0 +1,372 @@
+#include "cli/job/request.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/units.h"
+#include "cli/words.h"
+
+#define USAGE "spillway run FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [-o NAME=FILE ...] [options]"
+
+typedef enum option_kind {
+    FLAG,
+    TEXT,
+    SIZE,
+    WORDS,
+    PER_KERNEL,
+    ASSIGNMENT,
+    TWO_NAMES
+} option_kind;
+
+typedef struct option {
+    const char *name;
+    const char *placeholder;
+    option_kind kind;
+    size_t offset; /* of a field of the request, whose type goes with the kind */
+    const char *help;
+} option;
+
+#define FIELD(name) offsetof(request, name)
+
+static const option options[] = {
+    {"-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs), "save an array at the end; NAME=- prints it"},
+    {"--device", "SPEC[,SPEC]", TEXT, FIELD(device),
+     "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
+    {"--mpi", "", FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
+    {"--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
+    {"--host-memory", "SIZE", SIZE, FIELD(host_memory),
+     "the most host memory to use; the rest goes to scratch files"},
+    {"--global", "X[,Y[,Z]]", PER_KERNEL, FIELD(global),
+     "work-items (default: inferred from the arrays)"},
+    {"--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
+    {"--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
+    {"--allow-narrow-indices", "", FLAG, FIELD(allow_narrow_indices),
+     "run even if 32-bit indices seem too small"},
+    {"--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
+    {"--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
+    {"--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
+    {"--access", "TEXT", PER_KERNEL, FIELD(access), "a declaration, which wins over the comment"},
+    {"--verify", "", FLAG, FIELD(verify), "test the declaration on a sample of the groups first"},
+    {"--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {"-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
+    {"-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},
+    {"--compiler-flags", "TEXT", TEXT, FIELD(compiler_flags), "flags for the device's compiler"},
+    {"--report", "FILE", TEXT, FIELD(report), "write the run's figures as JSON"},
+    {"--trace", "FILE", TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
+    {"--quiet", "", FLAG, FIELD(quiet), "no progress, notes or summary"},
+    {"--help", "", FLAG, FIELD(help), "print this help"},
+};
+
+static const option formula_options[] = {
+    {"-o", "FILE", TEXT, FIELD(result), "save the result; - prints it"},
+    {"--type", "TYPE", TEXT, FIELD(type), "convert each value, such as to float32 or uint8"},
+    {"--count", "N", TEXT, FIELD(count), "elements, where no array tells"},
+};
+
+static const option reduce_options[] = {
+    {"--lanes", "K", TEXT, FIELD(lanes), "one result for each remainder of i / K"},
+    {"--json", "", FLAG, FIELD(json), "print the results as JSON"},
+};
+
+static bool is_about_kernels(const option *self) {
+    static const size_t general[] = {FIELD(device), FIELD(memory), FIELD(host_memory),
+                                     FIELD(report), FIELD(trace),  FIELD(quiet),
+                                     FIELD(help),   FIELD(mpi)};
+    for (size_t i = 0; i < COUNT_OF(general); i++)
+        if (self->offset == general[i])
+            return false;
+    return true;
+}
+
+/* NULL past the command's last. */
+static const option *option_at(form form, size_t index) {
+    size_t own = form == FORM_RUN ? 0 : COUNT_OF(formula_options);
+    if (index < own)
+        return &formula_options[index];
+    index -= own;
+    own = form == FORM_REDUCE ? COUNT_OF(reduce_options) : 0;
+    if (index < own)
+        return &reduce_options[index];
+    index -= own;
+    for (const option *each = options; each < options + COUNT_OF(options); each++)
+        if ((form == FORM_RUN || !is_about_kernels(each)) && index-- == 0)
+            return each;
+    return NULL;
+}
+
+static const char help_on_values[] =
+    "usage: " USAGE "\n\n"
+    "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
+    "values:\n"
+    "  x=data.npy              an array; the file is never changed\n"
+    "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
+    "  x=zeros:512,512         a new array\n"
+    "  x=@y                    the array that is bound to y\n"
+    "  (nothing)               for a written array that is cut: zeros, as many as it covers\n"
+    "  a=2.5, v=1,2,3,4        a scalar, a vector\n"
+    "  n=x.size/2              an integer expression of x.size, x.count, x.shapeN, @step, ...\n"
+    "  tmp=local:256           local memory, in elements\n\n"
+    "options:\n";
+
+static const char help_on_prefixes[] =
+    "\nKERNEL.NAME=VALUE binds for one kernel alone, as does KERNEL: before the value of "
+    "--access,\n"
+    "--global, --local or --shared.\n\n"
+    "example:\n"
+    "  spillway run heat.cl in=grid.npy w=in.shape1 h=in.shape0 --steps 256 --swap in,out \\\n"
+    "      -o out=final.npy\n";
+
+outcome request_print_options(form form, const char *introduction) {
+    enum {
+        SYNOPSIS_COLUMNS = 22
+    };
+    (void)fputs(introduction, stdout);
+    const option *each;
+    for (size_t i = 0; (each = option_at(form, i)); i++)
+        (void)printf("  %s %-*s %s\n", each->name, SYNOPSIS_COLUMNS - (int)strlen(each->name),
+                     each->placeholder, each->help);
+    if (form == FORM_RUN)
+        (void)fputs(help_on_prefixes, stdout);
+    return flush_standard_output();
+}
+
+outcome request_print_help(void) {
+    return request_print_options(FORM_RUN, help_on_values);
+}
+
+static outcome add_pair(pair_list *list, pair added) {
+    pair *items = reallocarray(list->items, list->count + 1, sizeof *items);
+    if (!items)
+        return say_no_memory();
+    items[list->count++] = added;
+    list->items = items;
+    return SUCCESS;
+}
+
+outcome request_add_output(request *self, pair output) {
+    return add_pair(&self->outputs, output);
+}
+
+static outcome add_word(word_list *list, const char *added) {
+    const char **items = reallocarray(list->items, list->count + 2, sizeof *items);
+    if (!items)
+        return say_no_memory();
+    items[list->count++] = added;
+    items[list->count] = NULL;
+    list->items = items;
+    return SUCCESS;
+}
+
+static pair cut_at(const char *word, char *separator) {
+    *separator = '\0';
+    return (pair){word, separator + 1};
+}
+
+static const pair *find_pair(const pair_list *list, const char *name) {
+    for (size_t i = 0; i < list->count; i++) {
+        const char *other = list->items[i].name;
+        if (name && other ? same(name, other) : name == other)
+            return &list->items[i];
+    }
+    return NULL;
+}
+
+/* A template answers to its name alone, without its namespace and arguments. */
+static bool names_kernel(const char *name, const char *kernel) {
+    while (after_prefix(kernel + identifier_length(kernel), "::"))
+        kernel += identifier_length(kernel) + 2;
+    const char *rest = after_prefix(kernel, name);
+    return rest && (!*rest || *rest == '<');
+}
+
+const char *value_for_kernel(const pair_list *values, const char *kernel) {
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i].name && (!kernel || names_kernel(values->items[i].name, kernel)))
+            return values->items[i].value;
+    const pair *for_all = find_pair(values, NULL);
+    return for_all ? for_all->value : NULL;
+}
+
+static outcome take_size(const option *self, const char *value, uint64_t *bytes) {
+    if (parse_size(value, bytes) && *bytes > 0)
+        return SUCCESS;
+    return say_error(WRONG_COMMAND,
+                     "%s %s: expected a size above zero, such as 512M, 1.5GiB or 2GB", self->name,
+                     value);
+}
+
+static outcome take_per_kernel(const option *self, char *value, pair_list *list) {
+    char *name_end = value + identifier_length(value);
+    pair added = *name_end == ':' ? cut_at(value, name_end) : (pair){NULL, value};
+    if (find_pair(list, added.name))
+        return say_error(WRONG_COMMAND,
+                         "%s is given twice; start each value with KERNEL: or drop one",
+                         self->name);
+    return add_pair(list, added);
+}
+
+static outcome take_halves(const option *self, char *value, char separator, pair_list *list) {
+    char *middle = strchr(value, separator);
+    if (!middle || middle == value || !middle[1])
+        return say_error(WRONG_COMMAND, "%s %s: expected %s", self->name, value, self->placeholder);
+    return add_pair(list, cut_at(value, middle));
+}
+
+static outcome take_value(const option *self, char *value, void *field) {
+    switch (self->kind) {
+    case FLAG:
+        return say_error(WRONG_COMMAND, "%s takes no value", self->name);
+    case TEXT:
+        *(const char **)field = value;
+        break;
+    case SIZE:
+        return take_size(self, value, field);
+    case WORDS:
+        return add_word(field, value);
+    case PER_KERNEL:
+        return take_per_kernel(self, value, field);
+    case ASSIGNMENT:
+        return take_halves(self, value, '=', field);
+    case TWO_NAMES:
+        return take_halves(self, value, ',', field);
+    }
+    return SUCCESS;
+}
+
+/* `attached` receives the value in -DNAME or --name=value, or NULL. */
+static const option *find_option(form form, char *word, char **attached) {
+    const option *each;
+    for (size_t i = 0; (each = option_at(form, i)); i++) {
+        if (!after_prefix(word, each->name))
+            continue;
+        char *rest = word + strlen(each->name);
+        bool is_long = each->name[1] == '-';
+        if (!is_long || !*rest || *rest == '=') {
+            *attached = *rest ? rest + is_long : NULL;
+            return each;
+        }
+    }
+    return NULL;
+}
+
+/* Leaves the cursor on the last word that it took. */
+static outcome take_option(char ***cursor, request *self) {
+    char *word = **cursor, *value = NULL;
+    const option *found = find_option(self->form, word, &value);
+    static const char *const commands[] = {
+        [FORM_RUN] = "run", [FORM_MAP] = "map", [FORM_REDUCE] = "reduce"};
+    if (!found)
+        return say_error(WRONG_COMMAND, "%s is no option; `spillway %s --help` lists them", word,
+                         commands[self->form]);
+    void *field = (char *)self + found->offset;
+    if (found->kind == FLAG && !value) {
+        *(bool *)field = true;
+        return SUCCESS;
+    }
+    if (!value && (*cursor)[1])
+        value = *++*cursor;
+    if (!value || (!*value && found->offset != FIELD(compiler_flags) && found->kind != FLAG))
+        return say_error(WRONG_COMMAND, "%s needs a value: %s", found->name, found->placeholder);
+    return take_value(found, value, field);
+}
+
+/* The colon behind the suffix, since a folder's name may hold one too. */
+static char *find_kernel_list(char *word) {
+    char *slash = strrchr(word, '/');
+    char *dot = strrchr(slash ? slash : word, '.');
+    return dot ? strchr(dot, ':') : NULL;
+}
+
+/* Like strsep at a comma, but one between a template's arguments does not count. */
+static const char *cut_kernel_name(char **rest) {
+    char *name = *rest, *at = name;
+    for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
+        depth += (*at == '<') - (*at == '>');
+    *rest = *at ? at + 1 : NULL;
+    *at = '\0';
+    return name;
+}
+
+static outcome take_source(char *word, request *self) {
+    char *colon = find_kernel_list(word);
+    self->source = word;
+    if (!colon)
+        return SUCCESS;
+    *colon = '\0';
+    outcome result = SUCCESS;
+    for (char *rest = colon + 1; !result && rest;) {
+        const char *name = cut_kernel_name(&rest);
+        result = *name ? add_word(&self->kernels, name)
+                       : say_error(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
+    }
+    return result;
+}
+
+static bool is_binding(const char *word) {
+    const char *end = word + identifier_length(word);
+    if (end > word && *end == '.' && identifier_length(end + 1))
+        end += 1 + identifier_length(end + 1);
+    return end > word && *end == '=';
+}
+
+static outcome take_binding(char *word, request *self) {
+    pair added = cut_at(word, strchr(word, '='));
+    if (!*added.value)
+        return say_error(WRONG_COMMAND, "%s= has no value", added.name);
+    if (find_pair(&self->bindings, added.name))
+        return say_error(WRONG_COMMAND, "%s is bound twice; drop one", added.name);
+    return add_pair(&self->bindings, added);
+}
+
+/* An expression such as -x or a==b must not pass for an option or a binding. */
+static bool starts_formula(const request *self, const char *word) {
+    return self->form != FORM_RUN && !self->source && !after_prefix(word, "--") &&
+           !same(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
+}
+
+static outcome take_word(char ***cursor, request *self) {
+    char *word = **cursor;
+    if (asks_for_help(word)) {
+        self->help = true;
+        return SUCCESS;
+    }
+    if (starts_formula(self, word)) {
+        *(self->form == FORM_REDUCE && !self->reduction ? &self->reduction : &self->source) = word;
+        return SUCCESS;
+    }
+    if (word[0] == '-')
+        return take_option(cursor, self);
+    if (is_binding(word))
+        return take_binding(word, self);
+    if (!self->source)
+        return take_source(word, self);
+    return say_error(WRONG_COMMAND,
+                     "'%s' has no name; arguments are bound as NAME=VALUE, not by position", word);
+}
+
+outcome request_parse_as(form form, char **words, request *self) {
+    *self = (request){.form = form};
+    outcome result = SUCCESS;
+    for (; !result && !self->help && *words; words++)
+        result = take_word(&words, self);
+    return result;
+}
+
+outcome request_parse(char **words, request *self) {
+    outcome result = request_parse_as(FORM_RUN, words, self);
+    if (!result && !self->help && !self->source)
+        return say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
+    return result;
+}
+
+void request_free(request *self) {
+    pair_list *pairs[] = {&self->bindings, &self->outputs, &self->swaps, &self->access,
+                          &self->global,   &self->local,   &self->shared};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        free(pairs[i]->items);
+    free(self->kernels.items);
+    free(self->defines.items);
+    free(self->include_dirs.items);
+    *self = (request){0};
+}

@@ -1,0 +1,13 @@
+/* The loop of a run: bind, launch, swap. */
+#ifndef SPW_CLI_JOB_STEPS_H
+#define SPW_CLI_JOB_STEPS_H
+
+#include "cli/job/job.h"
+
+/* Checks --steps and --swap, and gives the number of steps. */
+outcome steps_count(job *job, uint64_t *steps);
+
+/* Records every launch, tells the library which results are wanted, and runs them all. */
+outcome steps_run(job *job, uint64_t steps, bool will_save);
+
+#endif

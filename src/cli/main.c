@@ -1,0 +1,66 @@
+#include <stdio.h>
+
+#include "cli/commands/commands.h"
+#include "cli/job/cluster.h"
+#include "cli/signals.h"
+#include "cli/words.h"
+
+static const struct command {
+    const char *name;
+    outcome (*perform)(char **words);
+    const char *summary;
+} commands[] = {
+    {"run", command_run, "run kernels on arrays of any size"},
+    {"plan", command_plan, "explain and forecast a run without making it"},
+    {"map", command_map, "compute an expression for every element"},
+    {"reduce", command_reduce, "sum an expression, or find its extremes"},
+    {"exec", command_exec, "show an OpenCL program's memory, and let it run past the device"},
+    {"check", command_check, "find the mistakes in an OpenCL program, on the host and in kernels"},
+    {"devices", command_devices, "list the devices and their limits"},
+    {"doctor", command_doctor, "find out why a device is missing or does not work"},
+    {"probe", command_probe, "measure how much memory a device really gives, and how fast"},
+};
+
+static void print_usage(FILE *stream) {
+    (void)fputs("Spillway runs OpenCL and CUDA kernels on data larger than the device.\n\n"
+                "usage: spillway COMMAND [ARGUMENT ...]\n"
+                "       spillway --help | --version\n\n",
+                stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        (void)fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    (void)fputs("\n`spillway COMMAND --help` describes a command.\n", stream);
+}
+
+static outcome dispatch(char **words) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (same(words[0], commands[i].name))
+            return commands[i].perform(words + 1);
+    if (same(words[0], "--version"))
+        (void)printf("spillway %s\n", spw_version());
+    else if (asks_for_help(words[0]) || same(words[0], "help"))
+        print_usage(stdout);
+    else
+        return say_error(WRONG_COMMAND, "'%s' is no command; `spillway --help` lists them",
+                         words[0]);
+    return flush_standard_output();
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        print_usage(stderr);
+        return WRONG_COMMAND;
+    }
+    spw_set_caller(SPW_CALLER_COMMAND);
+    /* Another program must inherit the signals as the user's shell left them. */
+    bool runs_program = same(words[1], "exec") || same(words[1], "check");
+    outcome result = runs_program ? SUCCESS : signals_install();
+    if (!result)
+        result = cluster_join(words + 1);
+    if (!result)
+        result = dispatch(words + 1);
+    result = cluster_leave(result);
+    status_line_clear();
+    if (signals_interrupted())
+        signals_die_interrupted();
+    return (int)result;
+}

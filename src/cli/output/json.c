@@ -1,0 +1,57 @@
+#include "cli/output/json.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+json_int_t as_json_int(uint64_t figure) {
+    return figure > INT64_MAX ? INT64_MAX : (json_int_t)figure;
+}
+
+json_t *as_json_list(const uint64_t *figures, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        list = with_item(list, json_integer(as_json_int(figures[i])));
+    return list;
+}
+
+json_t *as_json_string(const char *text) {
+    json_t *string = json_string(text);
+    char *ascii = string ? NULL : strdup(text);
+    if (!ascii)
+        return string;
+    for (char *at = ascii; *at; at++)
+        if ((unsigned char)*at > 127)
+            *at = '?';
+    string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
+json_t *with_item(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+outcome commit_json(json_t *document, draft *file) {
+    if (!document)
+        return say_no_memory();
+    bool failed =
+        json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
+        fputc('\n', file->stream) == EOF;
+    outcome result = failed ? draft_fail(file) : draft_commit(file);
+    json_decref(document);
+    return result;
+}
+
+outcome save_json(json_t *document, const char *path) {
+    draft file;
+    outcome result = draft_open(&file, path, FILE_JSON);
+    if (result)
+        json_decref(document);
+    else
+        result = commit_json(document, &file);
+    draft_close(&file);
+    return result;
+}

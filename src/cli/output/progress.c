@@ -1,0 +1,68 @@
+#include "cli/output/progress.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli/output/messages.h"
+#include "cli/units.h"
+#include "cli/words.h"
+
+#define SECONDS_BETWEEN_DRAWS 0.1
+
+enum {
+    BAR_COLUMNS = 30,
+    USUAL_COLUMNS = 80,
+    LINE_BYTES = 192
+};
+
+static size_t terminal_columns(void) {
+    struct winsize window;
+    bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
+    return known ? window.ws_col : USUAL_COLUMNS;
+}
+
+void progress_start(progress *self, double launches) {
+    const char *terminal = getenv("TERM");
+    double now = seconds_now();
+    *self = (progress){.visible = isatty(STDERR_FILENO) && !(terminal && same(terminal, "dumb")),
+                       .launches = launches,
+                       .started = now,
+                       .next_draw = now + SECONDS_BETWEEN_DRAWS};
+}
+
+static phrase time_left(double share, double elapsed) {
+    phrase result = {"starting"};
+    if (share >= 1)
+        return (phrase){"finishing"};
+    if (share > 0)
+        (void)snprintf(result.text, sizeof result.text, "%.40s left",
+                       time_phrase(ceil(elapsed * (1 - share) / share)).text);
+    return result;
+}
+
+static void draw(double share, double bytes, double elapsed) {
+    char bar[BAR_COLUMNS + 1] = {0}, line[LINE_BYTES];
+    memset(bar, '#', (size_t)(share * BAR_COLUMNS));
+    (void)snprintf(line, sizeof line, "%3.0f%% [%-*s] %s, %s", floor(100 * share), BAR_COLUMNS, bar,
+                   rate_phrase(bytes / elapsed).text, time_left(share, elapsed).text);
+    /* A line that wraps cannot be drawn over. */
+    size_t columns = terminal_columns();
+    if (columns <= sizeof line)
+        line[columns - 1] = '\0';
+    status_line_show(line);
+}
+
+void progress_update(progress *self, const spw_report *report) {
+    if (!self->visible)
+        return;
+    double now = seconds_now();
+    if (now < self->next_draw)
+        return;
+    self->next_draw = now + SECONDS_BETWEEN_DRAWS;
+    draw(fmin(fmax(report->launches_done / self->launches, 0), 1),
+         (double)report->bytes_to_device + (double)report->bytes_from_device, now - self->started);
+}

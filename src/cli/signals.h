@@ -1,0 +1,37 @@
+/* Ending by a signal without leaving a mess. */
+#ifndef SPW_CLI_SIGNALS_H
+#define SPW_CLI_SIGNALS_H
+
+#include "cli/output/messages.h"
+
+/* Call before any driver is loaded: drivers chain their own handlers to those they find. */
+outcome signals_install(void);
+
+/* From now on, a fault in another thread is put down to a kernel that runs on the CPU. */
+outcome signals_blame_kernels(void);
+
+/* While this is on, a fault on the CPU device is a finding. */
+void signals_set_verifying(bool on);
+
+/* How far a run has come, which decides what a signal does to it. */
+typedef enum run_phase {
+    PHASE_COMPUTING,
+    PHASE_SAVING,    /* files may have been replaced, and are put back before the process dies */
+    PHASE_DELIVERED, /* the arrays are in place: only a second request to stop is heeded */
+    PHASE_FINISHED   /* the old files are given up, so any end is a success */
+} run_phase;
+
+void signals_enter(run_phase next);
+
+/* True once the user has asked to stop, unless the arrays are in place. The process then has a few
+ * seconds to unwind. */
+bool signals_interrupted(void);
+
+/* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */
+_Noreturn void signals_die_interrupted(void);
+
+/* For the ranks of a job, of which one alone says "interrupted", before any dies. */
+void signals_keep_quiet(bool keep);
+void signals_say_interrupted(void);
+
+#endif

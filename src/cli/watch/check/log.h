@@ -1,0 +1,38 @@
+/* Reading Oclgrind's log of one replay. */
+#ifndef SPW_CLI_WATCH_CHECK_LOG_H
+#define SPW_CLI_WATCH_CHECK_LOG_H
+
+#include "cli/watch/check/items.h"
+#include "interpose/check/replay/capture.h"
+
+enum {
+    MOST_SYMPTOMS = 64,
+    HEADLINE_BYTES = 200
+};
+
+/* The first of Oclgrind's messages of one kind on one line. */
+typedef struct symptom {
+    mistake kind;
+    char headline[HEADLINE_BYTES], detail[HEADLINE_BYTES];
+    /* A race has two of each. */
+    unsigned lines[2];
+    uint64_t items[2][3];
+    size_t line_count, item_count;
+    bool in_header; /* the line is not one of the program's own text */
+} symptom;
+
+typedef struct symptoms {
+    size_t count;
+    symptom list[MOST_SYMPTOMS];
+    char failure[HEADLINE_BYTES]; /* why Oclgrind gave up, if it did */
+} symptoms;
+
+void log_read(const char *path, const capture *launch, extent part, symptoms *found);
+
+/* Appends a finding for each symptom that does not just follow from another. */
+bool diagnose(const symptoms *found, const capture *launch, json_t *items);
+
+/* Appends the item, taking it over, as one about this launch. */
+bool add_about_launch(json_t *items, json_t *item, const capture *launch);
+
+#endif

@@ -1,0 +1,26 @@
+/* Reading what the layer left behind. A program can scribble on its journal, so nothing in one is
+ * trusted to be in bounds. */
+#ifndef SPW_CLI_WATCH_JOURNALS_H
+#define SPW_CLI_WATCH_JOURNALS_H
+
+#include "cli/output/messages.h"
+#include "interpose/protocol.h"
+
+typedef struct journal {
+    struct journal *next;
+    const process_record *process;
+    size_t bytes;
+} journal;
+
+/* One for each process that used OpenCL, by process id. */
+outcome journals_load(const char *folder, journal **first);
+void journals_free(journal *first);
+
+/* The next record of this kind with at least `bytes`, or NULL. Start with `after` NULL. */
+const void *journal_next(const journal *self, const void *after, record_kind kind, size_t bytes);
+/* NULL unless the id names such a record. */
+const void *journal_record(const journal *self, record_id id, record_kind kind, size_t bytes);
+/* NULL for none. */
+const char *journal_string(const journal *self, record_id id);
+
+#endif

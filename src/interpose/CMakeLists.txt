@@ -1,0 +1,48 @@
+# Older OpenCL headers know no layers; `spillway exec` then says that it was built without.
+watch_files(${OPENCL_INCLUDE_DIR}/CL/cl_layer.h)
+check_usable(knows_layers ${OPENCL_INCLUDE_DIR} "" "${opencl_version}
+  #include \"${OPENCL_INCLUDE_DIR}/CL/cl_layer.h\"
+  int main(void) { return CL_LAYER_NAME + !sizeof(cl_icd_dispatch); }")
+if(NOT knows_layers)
+  message(WARNING "CL/cl_layer.h is missing or too old, so the layer is not built")
+  # The command would load the layer of an earlier build.
+  file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/spillway/libspillway_layer.so)
+  return()
+endif()
+
+function(inside_other_programs target folder map)
+  target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE spillway_base)
+  # Never unloaded: drivers keep pointers to its callbacks.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
+endfunction()
+
+file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.c)
+list(FILTER layer_sources EXCLUDE REGEX "/(loader\\.c|replay/[^/]*)$")
+add_library(spillway_layer MODULE ${layer_sources})
+inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/opencl/layer.map)
+
+# Programs ask for each function under the symbol version that real loaders give it.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS opencl/entries.def)
+file(STRINGS opencl/entries.def entries REGEX "ENTRY\\(\"")
+set(versions "")
+foreach(version 1.0 1.1 1.2 2.0 2.1 2.2 3.0)
+  string(APPEND versions "OPENCL_${version} {\n")
+  foreach(entry IN LISTS entries)
+    if(entry MATCHES "OPENCL_${version}\",[^(]* (cl[A-Z][A-Za-z0-9]*),")
+      string(APPEND versions "  ${CMAKE_MATCH_1};\n")
+    endif()
+  endforeach()
+  string(APPEND versions "};\n")
+endforeach()
+string(APPEND versions "OPENCL_3.1 {\n  clGetKernelSuggestedLocalWorkSize;\n};\n")
+file(CONFIGURE OUTPUT loader.map CONTENT "${versions}")
+
+add_library(spillway_loader SHARED opencl/loader.c)
+set_target_properties(spillway_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1)
+inside_other_programs(spillway_loader spillway/loader ${CMAKE_CURRENT_BINARY_DIR}/loader.map)
+
+add_subdirectory(check/replay)

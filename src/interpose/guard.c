@@ -1,0 +1,180 @@
+#include "interpose/guard.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    /* A callback may be waiting for one of the program's own locks, held by our caller. */
+    PATIENCE_MILLISECONDS = 1000
+};
+
+static pthread_mutex_t layer_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static _Thread_local struct {
+    unsigned lock_depth, callback_depth;
+    bool waits;
+    callback *until_unlock;
+} thread;
+
+static struct {
+    pthread_mutex_t mutex;
+    unsigned waiters, running;
+    bool is_overdue; /* callbacks have been running ever since a waiter gave up on them */
+    callback *put_off;
+} gate = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static void push(callback **list, callback *item) {
+    item->next = *list;
+    *list = item;
+}
+
+/* Oldest first. */
+static void *run_all(void *newest) {
+    callback *oldest = NULL;
+    for (callback *at = newest, *next; at; at = next) {
+        next = at->next;
+        push(&oldest, at);
+    }
+    for (callback *next; oldest; oldest = next) {
+        next = oldest->next;
+        oldest->run(oldest);
+        free(oldest);
+    }
+    return NULL;
+}
+
+/* On a thread of their own, as the program expects of callbacks. */
+static void stop_waiting(void) {
+    thread.waits = false;
+    callback *due = NULL;
+    pthread_mutex_lock(&gate.mutex);
+    if (--gate.waiters == 0) {
+        due = gate.put_off;
+        gate.put_off = NULL;
+    }
+    pthread_mutex_unlock(&gate.mutex);
+    pthread_t runner;
+    if (due && pthread_create(&runner, NULL, run_all, due) == 0)
+        pthread_detach(runner);
+    else
+        run_all(due);
+}
+
+void lock(void) {
+    if (thread.lock_depth++ == 0)
+        pthread_mutex_lock(&layer_mutex);
+}
+
+void unlock(void) {
+    if (--thread.lock_depth > 0)
+        return;
+    pthread_mutex_unlock(&layer_mutex);
+    if (thread.waits)
+        stop_waiting();
+    callback *due = thread.until_unlock;
+    thread.until_unlock = NULL;
+    if (due)
+        run_all(due);
+}
+
+bool others_run_callbacks(void) {
+    pthread_mutex_lock(&gate.mutex);
+    bool running = gate.running > thread.callback_depth;
+    pthread_mutex_unlock(&gate.mutex);
+    return running;
+}
+
+void prepare_to_wait(void) {
+    if (thread.waits)
+        return;
+    thread.waits = true;
+    pthread_mutex_lock(&gate.mutex);
+    gate.waiters++;
+    bool is_overdue = gate.is_overdue;
+    pthread_mutex_unlock(&gate.mutex);
+    for (int i = 0; !is_overdue && i < PATIENCE_MILLISECONDS && others_run_callbacks(); i++) {
+        pthread_mutex_unlock(&layer_mutex);
+        usleep(1000);
+        pthread_mutex_lock(&layer_mutex);
+    }
+    pthread_mutex_lock(&gate.mutex);
+    gate.is_overdue = gate.running > thread.callback_depth;
+    pthread_mutex_unlock(&gate.mutex);
+}
+
+bool inside_callback(void) {
+    return thread.callback_depth > 0;
+}
+
+static bool enter_gate(callback *self) {
+    pthread_mutex_lock(&gate.mutex);
+    bool open = gate.waiters == 0;
+    if (open)
+        gate.running++;
+    else
+        push(&gate.put_off, self);
+    pthread_mutex_unlock(&gate.mutex);
+    return open;
+}
+
+void callback_deliver(callback *self) {
+    if (thread.lock_depth > 0) {
+        push(&thread.until_unlock, self);
+        return;
+    }
+    if (!enter_gate(self))
+        return;
+    thread.callback_depth++;
+    self->run(self);
+    thread.callback_depth--;
+    free(self);
+    pthread_mutex_lock(&gate.mutex);
+    if (--gate.running == 0)
+        gate.is_overdue = false;
+    pthread_mutex_unlock(&gate.mutex);
+}
+
+typedef void(CL_CALLBACK *event_function)(cl_event, cl_int, void *);
+
+typedef struct event_callback {
+    callback base;
+    event_function function;
+    cl_event event;
+    cl_int status;
+    void *user;
+} event_callback;
+
+static void run_event_callback(callback *base) {
+    event_callback *self = (event_callback *)base;
+    self->function(self->event, self->status, self->user);
+    (void)driver.clReleaseEvent(self->event);
+}
+
+static void CL_CALLBACK on_event(cl_event event, cl_int status, void *argument) {
+    event_callback *self = argument;
+    self->event = event;
+    self->status = status;
+    callback_deliver(&self->base);
+}
+
+static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_function function,
+                                             void *user) {
+    if (!function)
+        return driver.clSetEventCallback(event, when, function, user);
+    event_callback *self = malloc(sizeof *self);
+    if (!self)
+        return CL_OUT_OF_HOST_MEMORY;
+    *self = (event_callback){.base.run = run_event_callback, .function = function, .user = user};
+    /* The event must outlive a callback that is put off. */
+    cl_int code = driver.clRetainEvent(event);
+    if (code == CL_SUCCESS && (code = driver.clSetEventCallback(event, when, on_event, self)))
+        (void)driver.clReleaseEvent(event);
+    if (code != CL_SUCCESS)
+        free(self);
+    return code;
+}
+
+void guard_install(cl_icd_dispatch *table) {
+    table->clSetEventCallback = set_event_callback;
+}

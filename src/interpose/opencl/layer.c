@@ -1,0 +1,105 @@
+/* The entry points, which put the layer's parts in front of the driver. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "interpose/check/calls.h"
+#include "interpose/guard.h"
+#include "interpose/journal.h"
+#include "interpose/sites.h"
+#include "interpose/spill/install.h"
+
+/* Newer than the headers of many distributions. */
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties);
+cl_int CL_API_CALL clDeinitLayer(void);
+
+#define ENTRY_COUNT (sizeof(cl_icd_dispatch) / sizeof(void *))
+
+cl_icd_dispatch driver;
+static cl_icd_dispatch table;
+
+/* ocl-icd has cut the list at its first colon, in place. Children that miss the stand-in loader, as
+ * this process may have, would not be followed. */
+static void stay_listed(void) {
+    const char *listed = system_variable("OPENCL_LAYERS"), *own = system_variable(SETTING_LAYER);
+    char *joined;
+    if (!listed || !own || strstr(listed, own) || asprintf(&joined, "%s:%s", listed, own) < 0)
+        return;
+    (void)setenv("OPENCL_LAYERS", joined, 1);
+    free(joined);
+}
+
+static void install(cl_uint count, const cl_icd_dispatch *below) {
+    memcpy(&driver, below, min_u64(count, ENTRY_COUNT) * sizeof(void *));
+    table = driver;
+    const char *folder = system_variable(SETTING_JOURNALS);
+    if (!folder)
+        return;
+    stay_listed();
+    journal_open(folder);
+    sites_start();
+    guard_install(&table);
+    if (system_variable(SETTING_CHECK))
+        check_install(&table);
+    else
+        spill_install(&table);
+}
+
+/* A process may hold several loaders. All get the same table, since the first one's way down
+ * reaches any driver through the objects themselves. */
+static cl_int start(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
+                    const cl_icd_dispatch **table_out) {
+    static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
+    if (!below || !count_out || !table_out)
+        return CL_INVALID_VALUE;
+    pthread_mutex_lock(&once);
+    if (!driver.clGetPlatformIDs)
+        install(count, below);
+    pthread_mutex_unlock(&once);
+    *count_out = ENTRY_COUNT;
+    *table_out = &table;
+    return CL_SUCCESS;
+}
+
+/* Programs close a loader and open it again, but `driver` points into it for good. This fails only
+ * for a loader that is part of the program itself, which stays anyway. */
+static void keep_loaded(const void *in_loader) {
+    Dl_info loader;
+    if (dladdr(in_loader, &loader))
+        (void)dlopen(loader.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+cl_int CL_API_CALL clGetLayerInfo(cl_layer_info name, size_t capacity, void *value, size_t *size) {
+    static const cl_layer_api_version version = CL_LAYER_API_VERSION_100;
+    if (name == CL_LAYER_API_VERSION)
+        return answer(&version, sizeof version, capacity, value, size);
+    if (name == CL_LAYER_NAME)
+        return answer("Spillway", sizeof "Spillway", capacity, value, size);
+    return CL_INVALID_VALUE;
+}
+
+cl_int CL_API_CALL clInitLayer(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
+                               const cl_icd_dispatch **table_out) {
+    keep_loaded(__builtin_return_address(0));
+    return start(count, below, count_out, table_out);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
+                                             cl_uint *count_out, const cl_icd_dispatch **table_out,
+                                             const cl_properties *properties) {
+    (void)properties;
+    keep_loaded(__builtin_return_address(0));
+    return start(count, below, count_out, table_out);
+}
+
+/* The journal is always current and the library stays loaded, so nothing is left to do. */
+cl_int CL_API_CALL clDeinitLayer(void) {
+    return CL_SUCCESS;
+}

@@ -1,0 +1,180 @@
+/* Stands in for libOpenCL.so.1, because some loaders, such as the CUDA toolkit's, ignore layers.
+ * It opens the loader that the program would have had and puts the layer on top of it. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "interpose/opencl/opencl.h"
+#include "interpose/protocol.h"
+
+/* What the dynamic linker exits with when it cannot find a library or a symbol. */
+enum {
+    LINK_FAILURE = 127
+};
+
+/* OpenCL 3.1's one addition, which the headers of many distributions and so their tables lack. */
+cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
+                                                     cl_uint dimensions, const size_t *offset,
+                                                     const size_t *global, size_t *local);
+
+static cl_icd_dispatch real;
+static __typeof__(clGetKernelSuggestedLocalWorkSize) *real_suggestion;
+static _Atomic(const cl_icd_dispatch *) chosen;
+static _Thread_local bool starting;
+
+static _Noreturn void give_up(const char *what) {
+    (void)fprintf(stderr, "spillway: error: %s; install or update the OpenCL loader\n", what);
+    _exit(LINK_FAILURE);
+}
+
+static void *open_other(const char *path) {
+    void *library = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    if (library && dlsym(library, "spillway_stand_in")) {
+        dlclose(library);
+        return NULL;
+    }
+    return library;
+}
+
+/* Tells this library, and copies of it, from a real loader. */
+const char spillway_stand_in = 1;
+
+/* The system's folders rank below its cache, which only the command could consult. */
+static bool is_system_folder(const char *folder) {
+    return strncmp(folder, "/lib", strlen("/lib")) == 0 ||
+           strncmp(folder, "/usr/lib", strlen("/usr/lib")) == 0;
+}
+
+static void *open_in_folders(const Dl_serinfo *search) {
+    const Dl_serpath *folders = search->dls_serpath;
+    void *library = NULL;
+    for (unsigned i = 0; !library && i < search->dls_cnt; i++) {
+        char path[PATH_MAX];
+        int length = snprintf(path, sizeof path, "%s/libOpenCL.so.1", folders[i].dls_name);
+        if (length > 0 && length < PATH_MAX && !is_system_folder(path))
+            library = open_other(path);
+    }
+    return library;
+}
+
+static void *open_on_program_path(void) {
+    void *program = dlopen(NULL, RTLD_LAZY), *library = NULL;
+    Dl_serinfo size;
+    if (!program || dlinfo(program, RTLD_DI_SERINFOSIZE, &size) != 0)
+        return NULL;
+    Dl_serinfo *search = malloc(size.dls_size + sizeof size);
+    if (!search)
+        return NULL;
+    *search = size;
+    if (dlinfo(program, RTLD_DI_SERINFO, search) == 0)
+        library = open_in_folders(search);
+    free(search);
+    return library;
+}
+
+static void find(void *library, const char *name, void *function) {
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof address);
+}
+
+static void find_all(void *loader) {
+#define ENTRY(version, type, name, parameters, arguments) find(loader, #name, &real.name);
+#define VOID_ENTRY(version, name, parameters, arguments) find(loader, #name, &real.name);
+#include "interpose/opencl/entries.def"
+#undef ENTRY
+#undef VOID_ENTRY
+    find(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
+}
+
+static void *open_layer(int flags) {
+    const char *path = secure_getenv(SETTING_LAYER);
+    return path ? dlopen(path, RTLD_NOW | RTLD_LOCAL | flags) : NULL;
+}
+
+static const cl_icd_dispatch *with_layer(void) {
+    void *layer = open_layer(0);
+    pfn_clInitLayer initialise = NULL;
+    if (layer)
+        find(layer, "clInitLayer", &initialise);
+    const cl_icd_dispatch *table = NULL;
+    cl_uint count = sizeof real / sizeof(void *);
+    return initialise && initialise(count, &real, &count, &table) == CL_SUCCESS ? table : &real;
+}
+
+/* ocl-icd cuts the list at its first colon, in place, and children would lose the other layers. */
+static void start_loader(void) {
+    const char *layers = getenv("OPENCL_LAYERS");
+    char *whole = layers ? strdup(layers) : NULL;
+    cl_uint platforms;
+    (void)real.clGetPlatformIDs(0, NULL, &platforms);
+    if (whole && strcmp(whole, layers) != 0)
+        (void)setenv("OPENCL_LAYERS", whole, 1);
+    free(whole);
+}
+
+/* A loader that has set ours up among other layers must get the calls: only it knows those above
+ * ours, and when it has shut down those below. Ours alone is called directly, and so still serves
+ * the destructors that run after the loader's. */
+static const cl_icd_dispatch *choose_way_in(void) {
+    const char *layers = getenv("OPENCL_LAYERS");
+    bool loader_may_chain = layers && strchr(layers, ':') && !open_layer(RTLD_NOLOAD);
+    start_loader();
+    return loader_may_chain && open_layer(RTLD_NOLOAD) ? &real : with_layer();
+}
+
+static void start(void) {
+    void *loader = open_on_program_path();
+    if (!loader)
+        loader = open_other(secure_getenv(SETTING_LOADER));
+    if (loader)
+        find_all(loader);
+    if (!real.clGetPlatformIDs)
+        give_up("libOpenCL.so.1 cannot be loaded");
+    starting = true;
+    atomic_store(&chosen, choose_way_in());
+    starting = false;
+}
+
+static const cl_icd_dispatch *entries(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const cl_icd_dispatch *table = atomic_load(&chosen);
+    if (table)
+        return table;
+    /* A driver or a loader that calls its own exported functions ends up here. */
+    if (starting)
+        return &real;
+    pthread_once(&once, start);
+    return atomic_load(&chosen);
+}
+
+/* Programs look it up to learn whether it exists, so its absence must not end them. */
+cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
+                                                     cl_uint dimensions, const size_t *offset,
+                                                     const size_t *global, size_t *local) {
+    (void)entries();
+    return real_suggestion ? real_suggestion(queue, kernel, dimensions, offset, global, local)
+                           : CL_INVALID_OPERATION;
+}
+
+#define TABLE_WITH(name)                                                                           \
+    const cl_icd_dispatch *table = entries();                                                      \
+    if (!real.name)                                                                                \
+    give_up("the program calls " #name ", which libOpenCL.so.1 lacks")
+
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
+#define ENTRY(version, type, name, parameters, arguments)                                          \
+    type CL_API_CALL name parameters {                                                             \
+        TABLE_WITH(name);                                                                          \
+        return table->name arguments;                                                              \
+    }
+#define VOID_ENTRY(version, name, parameters, arguments)                                           \
+    void CL_API_CALL name parameters {                                                             \
+        TABLE_WITH(name);                                                                          \
+        table->name arguments;                                                                     \
+    }
+#include "interpose/opencl/entries.def"
+// NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)

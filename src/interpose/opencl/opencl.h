@@ -1,0 +1,37 @@
+/* The OpenCL headers, and whatever lies below the layer. */
+#ifndef SPW_INTERPOSE_OPENCL_OPENCL_H
+#define SPW_INTERPOSE_OPENCL_OPENCL_H
+
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_2_2_APIS
+#include <CL/cl_layer.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* The next layer, or the loader's way to the drivers. Exported cl* symbols would lead back here. */
+extern cl_icd_dispatch driver;
+
+/* Answers a query in the manner of every clGet*Info. */
+static inline cl_int answer(const void *from, size_t bytes, size_t capacity, void *to,
+                            size_t *bytes_out) {
+    if (to && capacity < bytes)
+        return CL_INVALID_VALUE;
+    if (to && bytes)
+        memcpy(to, from, bytes);
+    if (bytes_out)
+        *bytes_out = bytes;
+    return CL_SUCCESS;
+}
+
+/* Ends a call that creates something. */
+static inline void *created(void *handle, cl_int code, cl_int *code_out) {
+    if (code_out)
+        *code_out = code;
+    return code == CL_SUCCESS ? handle : NULL;
+}
+
+#endif

@@ -1,0 +1,160 @@
+/* What the command and the layer agree on: settings go in through the environment, and each
+ * process leaves a journal behind.
+ *
+ * A journal is a mapped file of records that are updated in place, so it is current however the
+ * process ends. It is a row of chunks; in each, records follow one another up to a zero kind. */
+#ifndef SPW_INTERPOSE_PROTOCOL_H
+#define SPW_INTERPOSE_PROTOCOL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SETTING_JOURNALS "SPILLWAY_LAYER_JOURNALS" /* the folder for journals */
+#define SETTING_LAYER "SPILLWAY_LAYER_PATH"
+#define SETTING_LOADER "SPILLWAY_LAYER_LOADER" /* the system's OpenCL loader */
+#define SETTING_MEMORY "SPILLWAY_LAYER_MEMORY"
+#define SETTING_ADVERTISE "SPILLWAY_LAYER_ADVERTISE"
+#define SETTING_CHECKSUM "SPILLWAY_LAYER_CHECKSUM"
+
+enum {
+    JOURNAL_CHUNK_BYTES = 1 << 18,
+    RECORD_ALIGNMENT = 8,
+    SITE_FRAMES = 6,
+    TIMELINE_POINTS = 512,
+    LISTED_KERNELS = 12,
+    LISTED_HOLDERS = 10
+};
+
+typedef enum record_kind {
+    RECORD_END,
+    RECORD_PROCESS,
+    RECORD_TEXT,
+    RECORD_SITE,
+    RECORD_DEVICE,
+    RECORD_ALLOCATION,
+    RECORD_SHORTAGE,
+    RECORD_FINDING,
+    RECORD_TALLY
+} record_kind;
+
+/* A record's offset in units of RECORD_ALIGNMENT. Zero, the process record, stands for none. */
+typedef uint32_t record_id;
+
+typedef struct record {
+    uint16_t kind, units;
+    record_id id;
+} record;
+
+typedef struct process_record {
+    record head;
+    uint32_t pid;
+    uint32_t incomplete; /* the journal could not grow */
+    char name[64];
+} process_record;
+
+typedef struct text_record {
+    record head;
+    char text[];
+} text_record;
+
+/* The innermost calls outside OpenCL and the layer. */
+typedef struct site_record {
+    record head;
+    struct site_frame {
+        record_id module; /* its path; none ends the list */
+        record_id symbol; /* the exported name, for when there is no better */
+        uint64_t address; /* inside the call instruction, as the module's file counts */
+    } frames[SITE_FRAMES];
+} site_record;
+
+/* What is requested but neither on the device nor on the host has not been used yet. */
+typedef struct memory_levels {
+    uint64_t requested, device, host;
+} memory_levels;
+
+/* Orders moments by what was requested, then by what was in use, then by the device's part. */
+static inline bool is_fuller(memory_levels a, memory_levels b) {
+    if (a.requested != b.requested)
+        return a.requested > b.requested;
+    if (a.device + a.host != b.device + b.host)
+        return a.device + a.host > b.device + b.host;
+    return a.device > b.device;
+}
+
+/* Each part is negative if it is unknown. Cards may share any two of them. */
+typedef struct pci_address {
+    int64_t domain;
+    int32_t bus;
+    int32_t slot; /* the device number times 8, plus the function */
+} pci_address;
+
+#define UNKNOWN_PCI_ADDRESS ((pci_address){-1, -1, -1})
+
+typedef struct device_record {
+    record head;
+    record_id name;
+    uint32_t vendor;
+    pci_address address;
+    uint32_t damaged_moves;
+    uint64_t global_bytes;
+    uint64_t found_limit; /* the level at which it last ran out, or zero */
+    memory_levels now;
+    memory_levels peak; /* each level at its own highest */
+    uint64_t spilled_bytes, restored_bytes;
+    double moving_seconds;
+    /* The fullest moment in each step of time since `start_seconds`, on the monotonic clock. */
+    double start_seconds, step_seconds;
+    uint64_t points;
+    memory_levels timeline[TIMELINE_POINTS];
+} device_record;
+
+typedef enum allocation_kind {
+    KIND_BUFFER,
+    KIND_IMAGE,
+    KIND_SVM,
+    KIND_PIPE
+} allocation_kind;
+
+typedef enum place {
+    PLACE_NOWHERE, /* it has no contents yet, and so takes no memory */
+    PLACE_DEVICE,
+    PLACE_HOST
+} place;
+
+/* Why an allocation cannot move. */
+typedef enum anchor {
+    ANCHOR_NONE,
+    ANCHOR_MAPPED,
+    ANCHOR_IMAGE,
+    ANCHOR_SVM,
+    ANCHOR_GRAPHICS,
+    ANCHOR_EXTENSION,
+    ANCHOR_PIPE,
+    ANCHOR_HOST_POINTER,
+    ANCHOR_IN_USE
+} anchor;
+
+typedef struct allocation_record {
+    record head;
+    record_id device, site;
+    uint8_t kind, place, anchor, released, more_kernels;
+    uint64_t bytes;
+    uint64_t count; /* above one where short-lived allocations of one site share the record */
+    uint64_t written_bytes, read_bytes;     /* by the program */
+    uint64_t spilled_bytes, restored_bytes; /* by the layer */
+    uint64_t launches, host_launches;
+    record_id kernels[LISTED_KERNELS];
+} allocation_record;
+
+/* A request that could not be met, and the largest allocations on the device at that moment. */
+typedef struct shortage_record {
+    record head;
+    record_id device, site;
+    uint64_t needed_bytes, held_bytes, times;
+    struct shortage_holder {
+        record_id allocation;
+        uint32_t anchor;
+    } holders[LISTED_HOLDERS];
+} shortage_record;
+
+#endif

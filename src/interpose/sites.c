@@ -1,0 +1,145 @@
+#include "interpose/sites.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <link.h>
+#include <search.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "interpose/guard.h"
+#include "interpose/handles.h"
+#include "interpose/journal.h"
+
+enum {
+    NEAR_FRAMES = SITE_FRAMES + 6,
+    STACK_FRAMES = SITE_FRAMES + 18
+};
+
+typedef struct stack {
+    void *returns[STACK_FRAMES];
+    record_id site;
+} stack;
+
+typedef struct frame {
+    const char *module, *symbol;
+    uint64_t address;
+} frame;
+
+static void *known_stacks;
+static handles known_frames;
+static const void *own_base;
+static char program_path[PATH_MAX];
+
+void sites_start(void) {
+    Dl_info own;
+    if (dladdr(&own_base, &own))
+        own_base = own.dli_fbase;
+    if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) < 0)
+        program_path[0] = '\0';
+}
+
+static int compare_stacks(const void *a, const void *b) {
+    return memcmp(a, b, sizeof((stack *)NULL)->returns);
+}
+
+/* False for frames of the layer, a loader, or the sanitizer that wraps `backtrace`. */
+static bool describe(const char *return_address, frame *out) {
+    Dl_info info;
+    struct link_map *module;
+    const char *call = return_address - 1;
+    if (!dladdr1(call, &info, (void **)&module, RTLD_DL_LINKMAP) || info.dli_fbase == own_base ||
+        strstr(module->l_name, "/libOpenCL") || strstr(module->l_name, "/libasan"))
+        return false;
+    *out = (frame){.module = module->l_name[0] ? module->l_name : program_path,
+                   .symbol = info.dli_sname,
+                   .address = (uintptr_t)call - module->l_addr};
+    return true;
+}
+
+/* A module's names go with it when it is unloaded. */
+static const char *kept_text(const char *text) {
+    return text ? strdup(text) : NULL;
+}
+
+/* Another thread may have described it in the meantime. A NULL `shown` marks a hidden frame. */
+static void keep_frame(const char *return_address, const frame *shown) {
+    frame *kept = handles_find(&known_frames, return_address) ? NULL : calloc(1, sizeof *kept);
+    if (!kept || !handles_put(&known_frames, return_address, kept))
+        free(kept);
+    else if (shown)
+        *kept = (frame){kept_text(shown->module), kept_text(shown->symbol), shown->address};
+}
+
+/* `dladdr` searches a whole symbol table, and stacks share most of their frames. */
+static bool describe_once(const char *return_address, frame *out) {
+    lock();
+    const frame *known = handles_find(&known_frames, return_address);
+    unlock();
+    if (known) {
+        *out = *known;
+        return known->module != NULL;
+    }
+    bool shown = describe(return_address, out);
+    lock();
+    keep_frame(return_address, shown ? out : NULL);
+    unlock();
+    return shown;
+}
+
+static record_id record_site(const frame *frames, size_t count) {
+    site_record *site = journal_add(RECORD_SITE, sizeof *site);
+    if (!site)
+        return 0;
+    for (size_t i = 0; i < count; i++)
+        site->frames[i] = (struct site_frame){journal_text(frames[i].module),
+                                              journal_text(frames[i].symbol), frames[i].address};
+    return site->head.id;
+}
+
+static void remember(const stack *here) {
+    stack *copy = malloc(sizeof *copy);
+    if (!copy)
+        return;
+    *copy = *here;
+    stack **entry = tsearch(copy, &known_stacks, compare_stacks);
+    if (!entry || *entry != copy)
+        free(copy);
+}
+
+static record_id known_site(const stack *here) {
+    stack **known = tfind(here, &known_stacks, compare_stacks);
+    return known ? (*known)->site : 0;
+}
+
+static record_id site_within(int most_frames) {
+    stack here = {0};
+    int depth = backtrace(here.returns, most_frames);
+    lock();
+    here.site = known_site(&here);
+    unlock();
+    if (here.site)
+        return here.site;
+    frame frames[SITE_FRAMES];
+    size_t count = 0;
+    for (int i = 0; i < depth && count < SITE_FRAMES; i++)
+        count += describe_once(here.returns[i], &frames[count]);
+    lock();
+    /* A second record from a thread that raced this one would split the site's counts. */
+    here.site = known_site(&here);
+    if (!here.site) {
+        here.site = record_site(frames, count);
+        remember(&here);
+    }
+    unlock();
+    return here.site;
+}
+
+record_id site_here(void) {
+    return site_within(NEAR_FRAMES);
+}
+
+record_id site_from_depth(void) {
+    return site_within(STACK_FRAMES);
+}

@@ -1,0 +1,232 @@
+#include "interpose/spill/pools.h"
+
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "interpose/handles.h"
+#include "interpose/journal.h"
+#include "interpose/spill/install.h"
+
+#define FIRST_STEP_SECONDS 1e-3
+#define LIMIT_LIFETIME_SECONDS 10.0
+
+enum {
+    NVIDIA_VENDOR = 0x10DE,
+    QUERY_PCI_KHR = 0x410F,
+    QUERY_PCI_BUS_NVIDIA = 0x4008,
+    QUERY_PCI_SLOT_NVIDIA = 0x4009,
+    QUERY_PCI_DOMAIN_NVIDIA = 0x400A,
+    QUERY_TOPOLOGY_AMD = 0x4037
+};
+
+static handles pools, realms;
+static uint64_t budget, advertised_bytes;
+
+static bool query(cl_device_id device, cl_device_info name, size_t bytes, void *value) {
+    return driver.clGetDeviceInfo(device, name, bytes, value, NULL) == CL_SUCCESS;
+}
+
+static int64_t number_or_unknown(cl_device_id device, cl_device_info name) {
+    cl_uint number;
+    return query(device, name, sizeof number, &number) ? (int64_t)number : -1;
+}
+
+static pci_address address_of(cl_device_id device) {
+    struct {
+        cl_uint domain, bus, device, function;
+    } khr;
+    if (query(device, QUERY_PCI_KHR, sizeof khr, &khr))
+        return (pci_address){khr.domain, (int32_t)khr.bus,
+                             (int32_t)(8 * khr.device + khr.function)};
+    struct {
+        cl_uint type;
+        cl_uchar unused[17], bus, device, function;
+    } amd;
+    if (query(device, QUERY_TOPOLOGY_AMD, sizeof amd, &amd))
+        return (pci_address){-1, amd.bus, 8 * amd.device + amd.function};
+    return (pci_address){number_or_unknown(device, QUERY_PCI_DOMAIN_NVIDIA),
+                         (int32_t)number_or_unknown(device, QUERY_PCI_BUS_NVIDIA),
+                         (int32_t)number_or_unknown(device, QUERY_PCI_SLOT_NVIDIA)};
+}
+
+static nvidia_create_function find_nvidia_create(cl_device_id device) {
+    nvidia_create_function function = NULL;
+    cl_platform_id platform;
+    if (query(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
+        void *address =
+            driver.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
+        memcpy(&function, &address, sizeof address);
+    }
+    return function;
+}
+
+static void describe_device(cl_device_id device, device_record *entry) {
+    char name[256];
+    if (query(device, CL_DEVICE_NAME, sizeof name, name))
+        entry->name = journal_text(name);
+    (void)query(device, CL_DEVICE_VENDOR_ID, sizeof entry->vendor, &entry->vendor);
+    (void)query(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof(cl_ulong), &entry->global_bytes);
+    entry->address = address_of(device);
+    entry->start_seconds = system_seconds();
+    entry->step_seconds = FIRST_STEP_SECONDS;
+}
+
+static pool *pool_of(cl_device_id device) {
+    pool *self = handles_find(&pools, device);
+    if (self)
+        return self;
+    device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
+    self = entry ? malloc(sizeof *self) : NULL;
+    if (!self || !handles_put(&pools, device, self)) {
+        free(self);
+        return NULL;
+    }
+    describe_device(device, entry);
+    *self = (pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
+    if (entry->vendor == NVIDIA_VENDOR)
+        self->nvidia_create = find_nvidia_create(device);
+    return self;
+}
+
+static cl_int first_device(cl_context context, cl_device_id *device) {
+    size_t bytes;
+    cl_int code = driver.clGetContextInfo(context, CL_CONTEXT_DEVICES, 0, NULL, &bytes);
+    if (code != CL_SUCCESS || bytes < sizeof(cl_device_id))
+        return code ? code : CL_INVALID_CONTEXT;
+    cl_device_id *devices = malloc(bytes);
+    if (!devices)
+        return CL_OUT_OF_HOST_MEMORY;
+    code = driver.clGetContextInfo(context, CL_CONTEXT_DEVICES, bytes, devices, NULL);
+    if (code == CL_SUCCESS)
+        *device = devices[0];
+    free(devices);
+    return code;
+}
+
+/* It retains the context on behalf of buffers that have no storage at the moment. */
+static cl_int realm_create(cl_context context, realm **out) {
+    cl_device_id device = NULL;
+    cl_int code = first_device(context, &device);
+    if (code != CL_SUCCESS)
+        return code;
+    pool *memory = pool_of(device);
+    realm *self = memory ? malloc(sizeof *self) : NULL;
+    if (!self || !handles_put(&realms, context, self)) {
+        free(self);
+        return CL_OUT_OF_HOST_MEMORY;
+    }
+    (void)driver.clRetainContext(context);
+    *self = (realm){.context = context, .device = device, .pool = memory, .references = 1};
+    *out = self;
+    return CL_SUCCESS;
+}
+
+cl_int realm_acquire(cl_context context, realm **self) {
+    realm *known = handles_find(&realms, context);
+    if (!known)
+        return realm_create(context, self);
+    known->references++;
+    *self = known;
+    return CL_SUCCESS;
+}
+
+void realm_release(realm *self) {
+    if (--self->references > 0)
+        return;
+    handles_remove(&realms, self->context);
+    if (self->queue)
+        (void)driver.clReleaseCommandQueue(self->queue);
+    (void)driver.clReleaseContext(self->context);
+    free(self);
+}
+
+cl_int realm_queue(realm *self, cl_command_queue *queue) {
+    cl_int code = CL_SUCCESS;
+    if (!self->queue)
+        self->queue = driver.clCreateCommandQueue(self->context, self->device, 0, &code);
+    *queue = self->queue;
+    return code;
+}
+
+uint64_t pool_limit(const pool *self) {
+    return min_u64(self->budget, self->found_limit);
+}
+
+bool pool_has_room(const pool *self, uint64_t bytes) {
+    return add_or_max(self->reserved_bytes + self->draining_bytes, bytes) <= pool_limit(self);
+}
+
+/* The step down keeps the number of refusals small when buffers are. */
+void pool_learn_limit(pool *self, uint64_t refused_bytes) {
+    uint64_t level = min_u64(refused_bytes, pool_limit(self));
+    self->found_limit = subtract_or_zero(level, level / 64 + 1);
+    self->found_seconds = system_seconds();
+    self->record->found_limit = refused_bytes;
+}
+
+void pool_doubt_limit(pool *self) {
+    if (system_seconds() - self->found_seconds > LIMIT_LIFETIME_SECONDS)
+        self->found_limit = UINT64_MAX;
+}
+
+static memory_levels higher(memory_levels a, memory_levels b) {
+    return (memory_levels){max_u64(a.requested, b.requested), max_u64(a.device, b.device),
+                           max_u64(a.host, b.host)};
+}
+
+static memory_levels fuller(memory_levels a, memory_levels b) {
+    return is_fuller(a, b) ? a : b;
+}
+
+static void coarsen(device_record *entry) {
+    for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
+        entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
+    memset(entry->timeline + TIMELINE_POINTS / 2, 0, sizeof entry->timeline / 2);
+    entry->points = divide_up(entry->points, 2);
+    entry->step_seconds *= 2;
+}
+
+void pool_set_levels(pool *self, memory_levels levels) {
+    device_record *entry = self->record;
+    double elapsed = system_seconds() - entry->start_seconds;
+    while (elapsed / entry->step_seconds >= TIMELINE_POINTS)
+        coarsen(entry);
+    size_t point = (size_t)(elapsed / entry->step_seconds);
+    while (entry->points <= point)
+        entry->timeline[entry->points++] = entry->now;
+    entry->timeline[point] = fuller(entry->timeline[point], levels);
+    if (!self->is_swapping)
+        entry->peak = higher(entry->peak, levels);
+    entry->now = levels;
+}
+
+void pool_begin_swap(pool *self) {
+    self->is_swapping = true;
+}
+
+void pool_end_swap(pool *self) {
+    self->is_swapping = false;
+    pool_set_levels(self, self->record->now);
+}
+
+/* The largest allocation stays as it is: one buffer is never split. */
+static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name, size_t capacity,
+                                          void *value, size_t *size) {
+    cl_int code = driver.clGetDeviceInfo(device, name, capacity, value, size);
+    if (code == CL_SUCCESS && name == CL_DEVICE_GLOBAL_MEM_SIZE)
+        return answer(&advertised_bytes, sizeof advertised_bytes, capacity, value, size);
+    return code;
+}
+
+static uint64_t number_setting(const char *name, uint64_t otherwise) {
+    const char *value = system_variable(name);
+    return value ? strtoull(value, NULL, 10) : otherwise;
+}
+
+void pools_install(cl_icd_dispatch *table) {
+    budget = number_setting(SETTING_MEMORY, UINT64_MAX);
+    advertised_bytes = number_setting(SETTING_ADVERTISE, 0);
+    if (advertised_bytes)
+        table->clGetDeviceInfo = get_device_info;
+}

@@ -1,0 +1,208 @@
+#include "launch/bound.h"
+
+#include <inttypes.h>
+
+enum {
+    /* Stretches this short are tried item by item. */
+    SHORT_STRETCH = 16,
+    MOST_STRETCHES = 1 << 16
+};
+
+static bool combine_terms(operation operation, bound *left, const bound *right) {
+    if (operation == ADD || operation == SUBTRACT) {
+        uint64_t sign = operation == ADD ? 1 : UINT64_MAX;
+        left->constant += sign * right->constant;
+        left->per_item += sign * right->per_item;
+        left->per_group += sign * right->per_group;
+        return true;
+    }
+    if (operation == DIVIDE) {
+        int64_t quotient;
+        if (!bound_is_constant(left) || !bound_is_constant(right) ||
+            !divide_flooring((int64_t)left->constant, (int64_t)right->constant, &quotient))
+            return false;
+        left->constant = (uint64_t)quotient;
+        return true;
+    }
+    if (!bound_is_constant(left) && !bound_is_constant(right))
+        return false;
+    left->per_item = left->per_item * right->constant + right->per_item * left->constant;
+    left->per_group = left->per_group * right->constant + right->per_group * left->constant;
+    left->constant *= right->constant;
+    return true;
+}
+
+static int64_t constant_of(const step *push, const int64_t *values) {
+    if (push->operation == PUSH_VALUE)
+        return values[push->operand];
+    return push->operation == PUSH_NUMBER ? push->operand : 0;
+}
+
+bound bound_make(const expression *formula, const int64_t *values, const table *tables) {
+    bound pending[MOST_PENDING_OPERANDS], general = {formula, values, tables, .linear = false};
+    size_t count = 0;
+    for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
+        if (at->operation < ADD)
+            pending[count++] = (bound){formula,
+                                       values,
+                                       tables,
+                                       true,
+                                       (uint64_t)constant_of(at, values),
+                                       at->operation == PUSH_ITEM,
+                                       at->operation == PUSH_GROUP};
+        else if (at->operation == LOOK_UP || count < 2 ||
+                 !combine_terms(at->operation, &pending[count - 2], &pending[count - 1]))
+            return general;
+        else
+            count--;
+    }
+    return count == 1 ? pending[0] : general;
+}
+
+typedef struct interval {
+    int64_t least, most;
+} interval;
+
+/* What a term can be over a stretch of items, and by how much it can rise from one to the next. */
+typedef struct estimate {
+    interval value, rise;
+} estimate;
+
+static bool apply(operation operation, int64_t a, int64_t b, int64_t *result) {
+    switch (operation) {
+    case ADD:
+        return !__builtin_add_overflow(a, b, result);
+    case SUBTRACT:
+        return !__builtin_sub_overflow(a, b, result);
+    case MULTIPLY:
+        return !__builtin_mul_overflow(a, b, result);
+    default:
+        return divide_flooring(a, b, result);
+    }
+}
+
+/* Every operator has its extremes in the corners, as long as no divisor is zero. */
+static bool apply_to_intervals(operation operation, interval a, interval b, interval *result) {
+    if (operation == DIVIDE && b.least <= 0 && b.most >= 0)
+        return false;
+    *result = (interval){INT64_MAX, INT64_MIN};
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t value;
+        if (!apply(operation, corner & 1 ? a.least : a.most, corner & 2 ? b.least : b.most, &value))
+            return false;
+        result->least = value < result->least ? value : result->least;
+        result->most = value > result->most ? value : result->most;
+    }
+    return true;
+}
+
+/* Between the floor and the ceiling of the dividend's rise over a divisor that does not change. */
+static bool rise_of_quotient(interval rise, interval divisor, interval *result) {
+    interval negated, ceilings;
+    return divisor.least == divisor.most && apply_to_intervals(DIVIDE, rise, divisor, result) &&
+           apply_to_intervals(SUBTRACT, (interval){0, 0}, rise, &negated) &&
+           apply_to_intervals(DIVIDE, negated, divisor, &ceilings) &&
+           apply(SUBTRACT, 0, ceilings.least, &result->most);
+}
+
+static bool combine_estimates(operation operation, estimate *left, estimate right) {
+    estimate old = *left;
+    if (!apply_to_intervals(operation, old.value, right.value, &left->value))
+        return false;
+    if (left->value.least == left->value.most) {
+        left->rise = (interval){0, 0};
+        return true;
+    }
+    if (operation == ADD || operation == SUBTRACT)
+        return apply_to_intervals(operation, old.rise, right.rise, &left->rise);
+    if (operation == DIVIDE)
+        return rise_of_quotient(old.rise, right.value, &left->rise);
+    interval first, second;
+    return apply_to_intervals(MULTIPLY, old.value, right.rise, &first) &&
+           apply_to_intervals(MULTIPLY, right.value, old.rise, &second) &&
+           apply_to_intervals(ADD, first, second, &left->rise);
+}
+
+static bool look_up(const table *table, estimate *index) {
+    interval value = {table_entry(table, index->value.least),
+                      table_entry(table, index->value.most)};
+    int64_t spread;
+    if (!apply(SUBTRACT, value.most, value.least, &spread))
+        return false;
+    *index =
+        (estimate){value, {index->rise.least < 0 ? -spread : 0, index->rise.most > 0 ? spread : 0}};
+    return true;
+}
+
+typedef struct proof {
+    const bound *bound;
+    int64_t group_size;
+    size_t stretches;
+} proof;
+
+static estimate estimate_push(const proof *self, const step *push, interval items) {
+    if (push->operation == PUSH_ITEM)
+        return (estimate){items, {1, 1}};
+    interval groups = {items.least / self->group_size, items.most / self->group_size};
+    if (push->operation == PUSH_GROUP)
+        return (estimate){groups, {self->group_size == 1, groups.least != groups.most}};
+    int64_t value = constant_of(push, self->bound->values);
+    return (estimate){{value, value}, {0, 0}};
+}
+
+static bool surely_rises(const proof *self, interval items) {
+    const expression *formula = self->bound->formula;
+    estimate pending[MOST_PENDING_OPERANDS];
+    size_t count = 0;
+    for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
+        if (at->operation < ADD)
+            pending[count++] = estimate_push(self, at, items);
+        else if (at->operation == LOOK_UP) {
+            if (!count || !look_up(&self->bound->tables[at->operand], &pending[count - 1]))
+                return false;
+        } else if (count < 2 ||
+                   !combine_estimates(at->operation, &pending[count - 2], pending[count - 1]))
+            return false;
+        else
+            count--;
+    }
+    return count == 1 && pending[0].rise.least >= 0;
+}
+
+static spw_status try_each(const proof *self, interval items) {
+    int64_t previous = INT64_MIN;
+    for (int64_t item = items.least; item <= items.most; item++) {
+        int64_t value;
+        expression_inputs inputs = {self->bound->values, item, item / self->group_size,
+                                    self->bound->tables, NULL};
+        if (!expression_evaluate(self->bound->formula, inputs, &value, NULL))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "divides by zero or overflows 64 bits at work-item %" PRId64, item);
+        if (value < previous)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "falls from %" PRId64 " to %" PRId64 " at work-item %" PRId64
+                        "; bounds must never decrease, so declare it with [*]",
+                        previous, value, item);
+        previous = value;
+    }
+    return SPW_OK;
+}
+
+/* Halves the stretch until intervals settle it. The halves share an item, so no step is missed. */
+static spw_status prove(proof *self, interval items) {
+    if (items.most > items.least && surely_rises(self, items))
+        return SPW_OK;
+    if (items.most - items.least < SHORT_STRETCH)
+        return try_each(self, items);
+    if (++self->stretches > MOST_STRETCHES)
+        return fail(SPW_ERROR_ARGUMENT, "is too involved to show that it never decreases; write "
+                                        "it more simply, or declare it with [*]");
+    int64_t middle = items.least + (items.most - items.least) / 2;
+    spw_status status = prove(self, (interval){items.least, middle});
+    return status ? status : prove(self, (interval){middle, items.most});
+}
+
+spw_status bound_check(const bound *self, uint64_t items, uint64_t group_size) {
+    proof proof = {self, (int64_t)group_size, 0};
+    return prove(&proof, (interval){0, (int64_t)items - 1});
+}

@@ -1,0 +1,60 @@
+/* Launches whose tiles run as small problems of their own.
+ *
+ * Such a tile's kernel is shown a frame: some rows of the whole problem, with ids and pointers that
+ * start at the first, and their number as the extent's argument. Of the frame's groups only the
+ * tile's own are launched. The frame reaches further than any of them can see, so they meet an edge
+ * only where the whole problem has one, and nothing is computed that would have to be dropped. */
+#ifndef SPW_LAUNCH_EXTENT_H
+#define SPW_LAUNCH_EXTENT_H
+
+#include "launch/rule.h"
+
+typedef struct extent {
+    uint64_t length;     /* in rows; 0 if tiles see the whole launch */
+    uint64_t real_items; /* that lie within the extent, even if tiles see the whole launch */
+    size_t argument;
+    uint64_t rows_a_group;
+    uint64_t reach, write_reach; /* how many rows from its own a group touches, and writes */
+    uint64_t most_length;        /* of a frame whose indices fit an int */
+    bool wraps;
+    bool layered;            /* some array is cut on an inner bracket */
+    uint64_t *bytes_a_group; /* by argument: how far its pointer moves as the frame does */
+} extent;
+
+/* Leaves it zero if the declaration has none, or its argument is not positive. Finish it, failed or
+ * not. */
+MUST_CHECK spw_status extent_init(extent *self, const call *call, items items);
+void extent_finish(extent *self);
+
+/* Whether the extent is nearer to the number of work-items than to the rows that any range covers.
+ * No array need be bound. */
+MUST_CHECK spw_status extent_counts_items(const call *call, items items, bool *result);
+
+/* Items past the extent must guard themselves, so they only pad. */
+items extent_items(const extent *self, items items);
+
+/* How far a frame reaches beyond its tile. Kernels test for edges on the side without a halo too.
+ */
+static inline uint64_t extent_pad(const extent *self) {
+    return 2 * self->reach + 1;
+}
+
+/* Whether a tile needs its arrays in a shape that they do not have: packed, or joined end to end.
+ */
+static inline bool extent_reshapes(const extent *self) {
+    return self->layered || self->wraps;
+}
+
+/* The most groups that a tile with a frame of its own may have. */
+uint64_t extent_most_groups(const extent *self);
+
+typedef struct frame {
+    uint64_t first_group, length;
+} frame;
+
+/* The smallest frame for these groups of the `whole` grid. */
+frame extent_frame(const extent *self, const grid *whole, span groups);
+/* The grid that the kernel is shown. */
+grid extent_grid(const extent *self, const grid *whole, frame frame, span groups);
+
+#endif

@@ -1,0 +1,193 @@
+#include "launch/grid.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/settings.h"
+#include "launch/range.h"
+
+enum {
+    BEST_GROUP = 256,
+    FULL_SPEED_GROUP = 64,
+    /* Fewer groups along the cut would make coarse tiles. */
+    ENOUGH_GROUPS = 64
+};
+
+typedef struct triple_text {
+    char text[72];
+} triple_text;
+
+static triple_text spelt(const uint64_t sizes[3], unsigned dimensions) {
+    triple_text result;
+    int length = 0;
+    for (unsigned d = 0; d < 3 && (d < dimensions || sizes[d] > 1 || sizes[2] > 1); d++)
+        length += snprintf(result.text + length, sizeof result.text - (size_t)length, "%s%" PRIu64,
+                           d ? "," : "", sizes[d]);
+    return result;
+}
+
+static uint64_t group_items(const grid *self) {
+    return multiply_or_max(multiply_or_max(self->local[0], self->local[1]), self->local[2]);
+}
+
+static spw_status take_range(const call *call, grid *self) {
+    const spw_launch_options *options = call->options;
+    if (options->dimensions == 0)
+        return range_infer(call, self);
+    if (options->dimensions > 3)
+        return fail(SPW_ERROR_ARGUMENT, "a range has at most 3 dimensions");
+    self->dimensions = (unsigned)options->dimensions;
+    for (unsigned d = 0; d < self->dimensions; d++)
+        self->global[d] = options->global[d];
+    if (self->cut >= self->dimensions)
+        return fail(
+            SPW_ERROR_ARGUMENT, "the declaration of %s uses dimension %u, so %s needs %u numbers",
+            call->kernel->signature.name, self->cut, setting_name(SETTING_GLOBAL), self->cut + 1);
+    return SPW_OK;
+}
+
+static uint64_t power_of_two_within(uint64_t most) {
+    uint64_t power = 1;
+    while (power <= most / 2)
+        power *= 2;
+    return power;
+}
+
+/* A size that divides the range spares a guard, so it wins if it reaches `enough`. */
+static uint64_t pick_extent(uint64_t size, uint64_t most, uint64_t enough) {
+    if (size <= most)
+        return max_u64(size, 1);
+    most = power_of_two_within(most);
+    uint64_t divisor = min_u64(most, size & -size);
+    if (divisor >= min_u64(enough, most))
+        return divisor;
+    while (most > enough && round_up(size, most) - size > size / 16)
+        most /= 2;
+    return most;
+}
+
+/* Groups are wide along dimension 0, for coalescing, and thin along the cut, since each launch of
+ * a fused chain trails the one before by a whole group. */
+static void pick_group(grid *self, const device_facts *device, uint64_t most_items) {
+    most_items = min_u64(min_u64(most_items, device->info.max_group_size), BEST_GROUP);
+    for (unsigned turn = 0; turn <= self->dimensions; turn++) {
+        unsigned d = turn == self->dimensions ? self->cut : turn;
+        if (turn == self->cut)
+            continue;
+        uint64_t items = group_items(self);
+        uint64_t most = min_u64(most_items / items, device->max_local[d]);
+        if (d == 0 && self->cut == 2)
+            most = min_u64(most, FULL_SPEED_GROUP);
+        if (d == self->cut)
+            most = d && items >= FULL_SPEED_GROUP
+                       ? 1
+                       : min_u64(most, max_u64(self->global[d] / ENOUGH_GROUPS, 1));
+        self->local[d] = pick_extent(self->global[d], most, divide_up(FULL_SPEED_GROUP, items));
+    }
+}
+
+static bool depends_on_groups(const kernel *kernel) {
+    return kernel->traits.uses_groups || kernel->declaration.uses_group_index;
+}
+
+static spw_status ask_for_group(const kernel *kernel) {
+    const token *word = kernel->traits.uses_groups;
+    if (!word)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the declaration of %s uses a group's index; give the group's size with %s",
+                    kernel->signature.name, setting_name(SETTING_LOCAL));
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s uses %.*s, so its result may depend on the group's size; give that with %s",
+                kernel->signature.name, TOKEN_TEXT(word), setting_name(SETTING_LOCAL));
+}
+
+static spw_status take_group(const call *call, const device_facts *device, grid *self) {
+    const program_facts *program = &call->kernel->programs[0].facts;
+    const uint64_t *asked = call->options->local, *fixed = program->fixed_local;
+    bool is_asked = asked[0] || asked[1] || asked[2];
+    if (!is_asked && !fixed[0]) {
+        if (depends_on_groups(call->kernel))
+            return ask_for_group(call->kernel);
+        pick_group(self, device, program->max_group_size);
+        return SPW_OK;
+    }
+    for (unsigned d = 0; d < 3; d++)
+        self->local[d] = max_u64(is_asked ? asked[d] : fixed[d], 1);
+    for (unsigned d = 0; d < 3; d++) {
+        if (fixed[0] && self->local[d] != fixed[d])
+            return fail(SPW_ERROR_ARGUMENT, "%s fixes its group's size at %s; leave %s out",
+                        call->kernel->signature.name, spelt(fixed, 1).text,
+                        setting_name(SETTING_LOCAL));
+        if (d >= self->dimensions && self->local[d] > 1)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "the group %s has more dimensions than the range %s; give them with %s",
+                        spelt(self->local, 1).text, spelt(self->global, self->dimensions).text,
+                        setting_name(SETTING_GLOBAL));
+        if (self->local[d] > device->max_local[d])
+            return fail(SPW_ERROR_ARGUMENT,
+                        "the group %s is too large for %s, which takes %" PRIu64
+                        " work-items in dimension %u; give a smaller %s",
+                        spelt(self->local, 1).text, device->info.id, device->max_local[d], d,
+                        setting_name(SETTING_LOCAL));
+    }
+    return SPW_OK;
+}
+
+static spw_status count_groups(const call *call, const device_facts *device, grid *self) {
+    bool pads = call->options->pad || call->kernel->source.language == LANGUAGE_CUDA;
+    for (unsigned d = 0; d < 3; d++) {
+        self->groups[d] = divide_up(self->global[d], self->local[d]);
+        uint64_t most = d == self->cut ? MAX_GROUPS : min_u64(MAX_GROUPS, device->max_groups[d]);
+        if (self->groups[d] > most)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "dimension %u would have %" PRIu64 " groups, and can have %" PRIu64
+                        "; give a larger %s or a smaller %s",
+                        d, self->groups[d], most, setting_name(SETTING_LOCAL),
+                        setting_name(SETTING_GLOBAL));
+        if (device->info.address_bits < 64 && self->groups[d] * self->local[d] > UINT32_MAX)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "%s is a 32-bit device and cannot number %" PRIu64
+                        " work-items in one dimension; spread them over two",
+                        device->info.id, self->global[d]);
+        if (self->global[d] % self->local[d] && !pads)
+            self->guarded |= 1U << d;
+    }
+    /* Items that are turned away would never reach a barrier. */
+    if (self->guarded && call->kernel->traits.uses_groups && !grid_is_empty(self))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "groups of %s do not divide the range %s; choose a %s that does, or give "
+                    "%s if the kernel checks its own index",
+                    spelt(self->local, self->dimensions).text,
+                    spelt(self->global, self->dimensions).text, setting_name(SETTING_LOCAL),
+                    setting_name(SETTING_PAD));
+    return SPW_OK;
+}
+
+spw_status grid_choose(const call *call, const device_facts *device, grid *result) {
+    *result =
+        (grid){.cut = call->kernel->declaration.dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
+    spw_status status = take_range(call, result);
+    if (!status)
+        status = take_group(call, device, result);
+    return status ? status : count_groups(call, device, result);
+}
+
+spw_status grid_check_program(const grid *self, const device_facts *device,
+                              const program_facts *program, uint64_t bound_local_bytes) {
+    uint64_t most_items = min_u64(program->max_group_size, device->info.max_group_size);
+    if (group_items(self) > most_items)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the group %s is too large: %s runs this kernel with at most %" PRIu64
+                    " work-items in a group; give a smaller %s",
+                    spelt(self->local, self->dimensions).text, device->info.id, most_items,
+                    setting_name(SETTING_LOCAL));
+    uint64_t needed = add_or_max(program->local_bytes, bound_local_bytes);
+    if (needed > device->info.local_bytes)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "a group needs %" PRIu64 " bytes of %s memory (%" PRIu64
+                    " of them declared in the kernel), but %s has %" PRIu64
+                    " bytes; use less, for example with smaller groups",
+                    needed, device->backend->language == LANGUAGE_CUDA ? "shared" : "local",
+                    program->local_bytes, device->info.id, device->info.local_bytes);
+    return SPW_OK;
+}

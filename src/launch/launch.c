@@ -1,0 +1,285 @@
+/* Turning a call into a launch, and refusing one whose declaration cannot hold. */
+#include "launch/launch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "launch/grid.h"
+
+enum {
+    SEAMS_SAMPLED = 64
+};
+
+typedef struct builder {
+    launch *launch;
+    call call;
+    items items;
+    rule *spare_rule;
+    const use *uncuttable; /* one that the extent's frames cannot serve, or NULL */
+    /* The range whose array serves the fewest items, if that is not all of them. */
+    const rule *short_rule;
+    const clause *short_clause;
+    uint64_t served;
+} builder;
+
+static layering layering_for(const extent *extent, const use *use, const rule *rule) {
+    bool periodic = extent->wraps && !rule_is_fixed(rule) && rule->row_bytes;
+    if (!extent->length || (rule->layers == 1 && !periodic))
+        return layering_flat(use->array);
+    return (layering){rule->layers, extent->length * rule->row_bytes, rule->row_bytes, periodic};
+}
+
+static spw_status measure_length(builder *self, const rule *rule, const clause *clause) {
+    uint64_t served;
+    spw_status status = rule_count_served(rule, &self->call, clause, self->items, &served);
+    if (!status && served < (self->short_rule ? self->served : self->items.real)) {
+        self->short_rule = rule;
+        self->short_clause = clause;
+        self->served = served;
+    }
+    return status;
+}
+
+/* A frame packs its layers one extent apart. A kernel whose layers have padding between them would
+ * reach past the frame, so an array that is longer than its layers must show why. */
+static spw_status check_layers(builder *self, const clause *clause, use *use) {
+    const layout *array = self->call.layouts[clause->parameter];
+    layering shape = use->shape;
+    if (array->bytes == shape.layers * shape.layer_bytes || array->items % shape.layers ||
+        layout_has_stride(array, shape.layer_bytes))
+        return SPW_OK;
+    if (!layout_has_stride(array, array->bytes / shape.layers)) {
+        /* The rest may be spare room or padding. Uncut, the result is right either way. */
+        use->may_be_padded = true;
+        self->uncuttable = use;
+        return SPW_OK;
+    }
+    const spw_parameter *parameter = call_parameter(&self->call, clause);
+    text spelt = {0};
+    layout_spell_shape(array, &spelt);
+    set_message("the layers of %s do not add up to its array: with an extent of %" PRIu64
+                ", %s has %" PRIu64 " layers of %" PRIu64 " elements, but the shape %s has layers "
+                "of %" PRIu64 ". The extent must be the whole length of the cut bracket, padding "
+                "included; or drop the extent and declare all layered arrays with [*]",
+                parameter->name, self->launch->extent.length, clause->text, shape.layers,
+                shape.layer_bytes / parameter->element_bytes, text_string(&spelt),
+                array->bytes / shape.layers / parameter->element_bytes);
+    text_free(&spelt);
+    return SPW_ERROR_ARGUMENT;
+}
+
+static spw_status add_rule(builder *self, const clause *clause, use *use) {
+    launch *launch = self->launch;
+    rule *rule = self->spare_rule;
+    spw_status status = rule_init(rule, &self->call, clause, self->items);
+    if (status)
+        return status;
+    layering shape = layering_for(&launch->extent, use, rule);
+    if (use->rule_count && !layering_equals(shape, use->shape))
+        self->uncuttable = use;
+    use->shape = shape;
+    use->rule_count++;
+    launch->irregular |= !rule->low.linear || !rule->high.linear;
+    self->spare_rule++;
+    if (!self->call.kernel->never_strays)
+        use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
+    if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
+        use->filler = rule;
+    if (shape.layers > 1)
+        return check_layers(self, clause, use);
+    return shape.periodic ? SPW_OK : measure_length(self, rule, clause);
+}
+
+static spw_status add_clause(builder *self, const clause *clause, use *use) {
+    use->writes |= clause->mode != ACCESS_READ;
+    use->constant |= self->call.kernel->signature.parameters[clause->parameter].is_constant;
+    use->whole |= clause->whole || use->constant;
+    if (use->accumulates != clause->mode)
+        use->accumulates = ACCESS_READ;
+    self->launch->use_of_argument[clause->parameter] = self->launch->use_count - 1;
+    return clause->whole ? SPW_OK : add_rule(self, clause, use);
+}
+
+static bool is_clean_seam(const launch *self, const use *use, uint64_t group) {
+    return use_end(self, use, WRITTEN, group) <= use_begin(self, use, TOUCHED, group) &&
+           use_end(self, use, TOUCHED, group) <= use_begin(self, use, WRITTEN, group);
+}
+
+static bool is_fixed_window(const use *self) {
+    for (size_t i = 0; i < self->rule_count; i++)
+        if (!rule_is_fixed(&self->rules[i]))
+            return false;
+    return true;
+}
+
+/* Tiles run in order through one window, so even a seam that is not clean gives what some order of
+ * the plain launch's groups would. A sample therefore serves to find what can never be cut. */
+static bool has_conflict(launch view, const use *use) {
+    uint64_t groups = launch_groups(&view);
+    uint64_t first = max_u64(subtract_or_zero(groups, SEAMS_SAMPLED) / 2, 1);
+    view.reshaped = true;
+    if (!use->writes || use->whole || is_fixed_window(use))
+        return false;
+    for (uint64_t group = first; group < min_u64(groups, first + SEAMS_SAMPLED); group++)
+        if (is_clean_seam(&view, use, group))
+            return false;
+    /* A single group that wraps would meet its own recomputed copy. */
+    return groups > 1 || (use->shape.periodic && view.extent.reach);
+}
+
+/* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
+static spw_status add_use(builder *self, const clause *opening) {
+    const call *call = &self->call;
+    const declaration *declared = &call->kernel->declaration;
+    use *added = &self->launch->uses[self->launch->use_count++];
+    placement *array = call->arrays[opening->parameter];
+    *added = (use){.array = array,
+                   .name = call_parameter(call, opening)->name,
+                   .rules = self->spare_rule,
+                   .shape = layering_flat(array),
+                   .accumulates = access_accumulates(opening->mode) ? opening->mode : ACCESS_READ};
+    bool reads = false;
+    for (const clause *each = opening; each < declared->clauses + declared->count; each++) {
+        spw_status status =
+            call->arrays[each->parameter] == array ? add_clause(self, each, added) : SPW_OK;
+        if (status)
+            return status;
+        reads |= call->arrays[each->parameter] == array && each->mode != ACCESS_OVERWRITE;
+    }
+    added->conflicts = has_conflict(*self->launch, added);
+    added->whole |= added->conflicts;
+    if (reads || added->whole)
+        added->filler = NULL;
+    /* A whole array cannot be reshaped, and a constant pointer cannot be moved. */
+    if ((added->whole && !layering_is_flat(added->shape)) ||
+        (added->constant && !is_fixed_window(added)))
+        self->uncuttable = added;
+    return SPW_OK;
+}
+
+/* Wrapping recomputes some groups, which only private copies can bear. */
+static void check_recomputing(builder *self) {
+    launch *launch = self->launch;
+    extent *extent = &launch->extent;
+    for (const use *use = launch->uses; extent->wraps && use < launch->uses + launch->use_count;
+         use++) {
+        if (!use->writes || use->shape.periodic)
+            continue;
+        launch->alone = true;
+        if (extent->write_reach || extent->length % extent->rows_a_group)
+            self->uncuttable = use;
+    }
+}
+
+/* An output that was sized by the declaration has no room for padding. If another array has whole
+ * rows to spare in each layer, the output's size would be a guess. */
+static spw_status check_made_layers(const launch *launch) {
+    const use *padded = NULL, *made = NULL;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        if (use->may_be_padded && use->shape.row_bytes &&
+            use->array->bytes / use->shape.layers % use->shape.row_bytes == 0)
+            padded = use;
+        else if (use->shape.layers > 1 && use->writes && use->array->made_to_measure)
+            made = use;
+    }
+    if (!padded || !made)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "the layers of %s do not add up to its array, so they may have padding between "
+                "them, and the size of %s cannot be told; bind an array of the right size to %s",
+                padded->name, made->name, made->name);
+}
+
+/* Gives up the extent: the launch then runs plainly, with every array whole. */
+static spw_status run_plainly(builder *self) {
+    launch *launch = self->launch;
+    bool overflows = self->uncuttable && launch->extent.length > launch->extent.most_length;
+    if (overflows && self->uncuttable->may_be_padded)
+        return fail(
+            SPW_ERROR_ARGUMENT,
+            "the layers of %s do not add up to its array, so %s cannot be cut, and uncut its "
+            "indices would pass 2^31; bind an array of exactly the declared size",
+            self->uncuttable->name, launch->name);
+    if (overflows)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s cannot be cut because of how it uses %s, and uncut its indices would pass "
+                    "2^31; write results to an array of their own, declared without a halo",
+                    launch->name, self->uncuttable->name);
+    extent_finish(&launch->extent);
+    launch->uncut = true;
+    if (self->uncuttable && !self->uncuttable->may_be_padded)
+        launch->uses[self->uncuttable - launch->uses].conflicts = true;
+    for (use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        use->whole = true;
+        use->filler = NULL;
+        use->shape = layering_flat(use->array);
+    }
+    return SPW_OK;
+}
+
+static bool accumulates(const declaration *declared) {
+    for (size_t i = 0; i < declared->count; i++)
+        if (access_accumulates(declared->clauses[i].mode))
+            return true;
+    return false;
+}
+
+static spw_status add_uses(builder *self) {
+    launch *launch = self->launch;
+    const declaration *declared = &self->call.kernel->declaration;
+    spw_status status = extent_init(&launch->extent, &self->call, self->items);
+    if (status)
+        return status;
+    /* Nothing comes from the other end, and nothing may be counted twice. */
+    if (launch->extent.reach == 0 && accumulates(declared))
+        launch->extent.wraps = false;
+    self->items = extent_items(&launch->extent, self->items);
+    launch->real_items = self->items.real;
+    for (size_t i = 0; !status && i < declared->count; i++)
+        if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
+            status = add_use(self, &declared->clauses[i]);
+    if (!status && self->short_rule)
+        return rule_refuse_length(self->short_rule, &self->call, self->short_clause, self->items,
+                                  self->served);
+    if (status || !declared->has_extent)
+        return status;
+    status = check_made_layers(launch);
+    if (status)
+        return status;
+    check_recomputing(self);
+    return self->uncuttable || !launch->extent.real_items ? run_plainly(self) : SPW_OK;
+}
+
+spw_status launch_init(launch *self, const call *call, const grid *grid) {
+    const kernel *kernel = call->kernel;
+    const declaration *declared = &kernel->declaration;
+    size_t parameters = kernel->signature.count, value_count = parameters + declared->macro_count;
+    *self = (launch){.name = kernel->signature.name,
+                     .grid = *grid,
+                     .end_group = grid->groups[grid->cut],
+                     .alone = kernel->traits.prints,
+                     .generated = kernel->never_strays,
+                     .uses = calloc(declared->count + 1, sizeof *self->uses),
+                     .rules = calloc(declared->count + 1, sizeof *self->rules),
+                     .values = calloc(value_count + 1, sizeof *self->values),
+                     .tables = calloc(parameters + 1, sizeof *self->tables),
+                     .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
+    if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
+        return fail_no_memory();
+    builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
+    builder.call.values = memcpy(self->values, call->values, value_count * sizeof *self->values);
+    if (call->tables)
+        builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);
+    return grid_is_empty(grid) ? SPW_OK : add_uses(&builder);
+}
+
+void launch_finish(launch *self) {
+    extent_finish(&self->extent);
+    free(self->uses);
+    free(self->rules);
+    free(self->values);
+    free(self->tables);
+    free(self->use_of_argument);
+    *self = (launch){0};
+}

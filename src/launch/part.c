@@ -1,0 +1,210 @@
+#include "launch/part.h"
+
+/* The small problem that a part with layers, or one that wraps, is shown as. */
+typedef struct scene {
+    int64_t first_group;
+    uint64_t length;
+} scene;
+
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static int64_t greatest(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static spw_span signed_span(span bytes) {
+    return span_is_empty(bytes) ? (spw_span){0, 0}
+                                : (spw_span){(int64_t)bytes.begin, (int64_t)bytes.end};
+}
+
+static span plain_span(spw_span groups) {
+    return (span){(uint64_t)groups.begin, (uint64_t)groups.end};
+}
+
+int64_t part_all_groups(const launch *launch) {
+    const extent *extent = &launch->extent;
+    return (int64_t)(extent->wraps ? divide_up(extent->length, extent->rows_a_group)
+                                   : launch_groups(launch));
+}
+
+static scene least_scene(const launch *launch, spw_span groups) {
+    const extent *extent = &launch->extent;
+    if (!extent->wraps) {
+        frame frame = extent_frame(extent, &launch->grid, plain_span(groups));
+        return (scene){(int64_t)frame.first_group, frame.length};
+    }
+    uint64_t pad = extent_pad(extent), step = extent->rows_a_group;
+    int64_t first = groups.begin - (int64_t)divide_up(pad, step);
+    return (scene){first, (uint64_t)(groups.end - first) * step + pad};
+}
+
+static spw_span scene_bytes(const launch *launch, const use *use, scene scene) {
+    int64_t row = scene.first_group * (int64_t)launch->extent.rows_a_group;
+    int64_t row_bytes = (int64_t)use->shape.row_bytes;
+    return (spw_span){row * row_bytes, (row + (int64_t)scene.length) * row_bytes};
+}
+
+/* Such a rule has a plain index, so it holds for items below zero too. */
+static spw_span periodic_bytes(const launch *launch, const rule *rule, spw_span groups) {
+    int64_t size = (int64_t)launch->extent.rows_a_group, row_bytes = (int64_t)rule->row_bytes;
+    return (spw_span){(groups.begin * size + (int64_t)rule->low.constant) * row_bytes,
+                      (groups.end * size + (int64_t)rule->high.constant) * row_bytes};
+}
+
+static spw_span joined(spw_span a, spw_span b) {
+    return a.end <= a.begin ? b : (spw_span){least(a.begin, b.begin), greatest(a.end, b.end)};
+}
+
+static spw_reach periodic_reach(const launch *launch, const use *use, spw_span groups) {
+    spw_reach result = {0};
+    for (const rule *rule = use->rules; rule < use->rules + use->rule_count; rule++) {
+        spw_span bytes = periodic_bytes(launch, rule, groups);
+        result.touched = joined(result.touched, bytes);
+        if (rule->writes)
+            result.written = joined(result.written, bytes);
+        if (rule == use->filler)
+            result.filled = bytes;
+    }
+    return result;
+}
+
+static spw_reach clipped_reach(launch view, const use *use, spw_span groups) {
+    view.reshaped = true;
+    /* What does not wrap with the others is the same for every group. */
+    if (!view.extent.wraps) {
+        view.first_group = (uint64_t)groups.begin;
+        view.end_group = (uint64_t)groups.end;
+    }
+    return (spw_reach){.touched = signed_span(use_span(&view, use, TOUCHED)),
+                       .written = signed_span(use_span(&view, use, WRITTEN)),
+                       .filled = signed_span(use_filled(&view, use))};
+}
+
+static bool are_groups_of(const launch *launch, spw_span groups) {
+    int64_t all = part_all_groups(launch);
+    /* A ring is gone round at most so often that no byte's position can overflow. */
+    int64_t beyond = launch->extent.wraps ? 1024 * (all + (int64_t)launch->extent.reach) : 0;
+    return groups.begin < groups.end && groups.begin >= -beyond && groups.end <= all + beyond;
+}
+
+spw_reach part_reach(const launch *launch, const use *use, spw_span groups) {
+    if (!are_groups_of(launch, groups))
+        return (spw_reach){0};
+    spw_reach result = use->shape.periodic ? periodic_reach(launch, use, groups)
+                                           : clipped_reach(*launch, use, groups);
+    result.room = use->shape.layers > 1 ? scene_bytes(launch, use, least_scene(launch, groups))
+                                        : result.touched;
+    return result;
+}
+
+static bool is_array_of(const launch *launch, size_t argument, size_t use) {
+    return launch->arguments[argument].kind == SPW_PARAMETER_ARRAY &&
+           launch->use_of_argument[argument] == use;
+}
+
+static bool moves_as_one(const launch *launch, size_t use) {
+    const uint64_t *first = NULL;
+    for (size_t i = 0; i < launch->argument_count; i++) {
+        if (!is_array_of(launch, i, use))
+            continue;
+        first = first ? first : &launch->extent.bytes_a_group[i];
+        if (*first != launch->extent.bytes_a_group[i])
+            return false;
+    }
+    return true;
+}
+
+static bool has_room(const use *use, stand_in given, spw_span room) {
+    if (!given.array)
+        return layering_is_flat(use->shape);
+    uint64_t bytes = (uint64_t)(given.window.end - given.window.begin);
+    return !use->whole && given.array->bytes == multiply_or_max(bytes, use->shape.layers) &&
+           (room.end <= room.begin ||
+            (given.window.begin <= room.begin && room.end <= given.window.end));
+}
+
+static spw_status check_stand_in(const launch *launch, size_t index, spw_span groups,
+                                 stand_in given, scene scene) {
+    const use *use = &launch->uses[index];
+    spw_span shown = scene_bytes(launch, use, scene);
+    if (!has_room(use, given, part_reach(launch, use, groups).room) ||
+        (use->shape.layers > 1 &&
+         (shown.begin != given.window.begin || shown.end != given.window.end)))
+        return fail(SPW_ERROR_ARGUMENT, "the slice for %s does not suit these groups of %s",
+                    use->name, launch->name);
+    if (extent_reshapes(&launch->extent) && !use->whole && !moves_as_one(launch, index))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s is bound to parameters of %s that move by different steps, so it cannot be "
+                    "sliced; give each an array of its own",
+                    use->name, launch->name);
+    return SPW_OK;
+}
+
+/* A kernel finds a layer by the extent's argument, so slices with layers dictate the scene. */
+static scene choose_scene(const launch *launch, spw_span groups, const stand_in *stand_ins) {
+    if (!extent_reshapes(&launch->extent))
+        return (scene){0, 0};
+    for (size_t i = 0; i < launch->use_count; i++) {
+        layering shape = launch->uses[i].shape;
+        spw_span window = stand_ins[i].window;
+        if (shape.layers > 1)
+            return (scene){window.begin / (int64_t)(shape.row_bytes * launch->extent.rows_a_group),
+                           (uint64_t)(window.end - window.begin) / shape.row_bytes};
+    }
+    return least_scene(launch, groups);
+}
+
+static void stand_in_for(launch *launch, size_t index, stand_in given, scene scene) {
+    use *use = &launch->uses[index];
+    for (size_t i = 0; i < launch->argument_count; i++) {
+        if (!is_array_of(launch, i, index))
+            continue;
+        int64_t skipped =
+            scene.length ? scene.first_group * (int64_t)launch->extent.bytes_a_group[i] : 0;
+        use->origin = given.window.begin - skipped;
+        launch->arguments[i].shift -= use->origin;
+    }
+    if (!given.array)
+        return;
+    use->array = given.array;
+    use->shape.layer_bytes = given.array->bytes / use->shape.layers;
+    use->shape.periodic = false;
+}
+
+/* The scene reaches further than its groups see, so a ring becomes a line whose ends never show. */
+static void enter_scene(launch *launch, spw_span groups, scene scene) {
+    extent *extent = &launch->extent;
+    grid *grid = &launch->grid;
+    if (extent->wraps) {
+        launch->real_items = grid->global[grid->cut] = scene.length;
+        grid->groups[grid->cut] = divide_up(scene.length, grid->local[grid->cut]);
+    } else {
+        frame frame = {(uint64_t)scene.first_group, scene.length};
+        uint64_t skipped = frame.first_group * grid->local[grid->cut];
+        *grid = extent_grid(extent, grid, frame, plain_span(groups));
+        launch->real_items =
+            min_u64(subtract_or_zero(launch->real_items, skipped), grid->global[grid->cut]);
+    }
+    extent->length = scene.length;
+    extent->wraps = false;
+}
+
+spw_status part_narrow(launch *launch, spw_span groups, const stand_in *stand_ins) {
+    if (!are_groups_of(launch, groups))
+        return fail(SPW_ERROR_ARGUMENT, "%s has no such groups", launch->name);
+    scene scene = choose_scene(launch, groups, stand_ins);
+    for (size_t i = 0; i < launch->use_count; i++) {
+        spw_status status = check_stand_in(launch, i, groups, stand_ins[i], scene);
+        if (status)
+            return status;
+    }
+    for (size_t i = 0; i < launch->use_count; i++)
+        stand_in_for(launch, i, stand_ins[i], scene);
+    if (scene.length)
+        enter_scene(launch, groups, scene);
+    launch->first_group = (uint64_t)(groups.begin - scene.first_group);
+    launch->end_group = (uint64_t)(groups.end - scene.first_group);
+    return SPW_OK;
+}

@@ -1,0 +1,149 @@
+#include "launch/rule.h"
+
+#include <inttypes.h>
+
+#include "base/settings.h"
+
+enum {
+    MOST_ITEMS_SEARCHED_FOR_GAPS = 4096
+};
+
+#define MOST_PADDING_MARGIN MIB
+
+items items_of(const grid *grid) {
+    unsigned cut = grid->cut;
+    return (items){grid->global[cut], grid->groups[cut] * grid->local[cut], grid->local[cut]};
+}
+
+static int64_t at_item(const bound *self, items items, uint64_t item) {
+    return bound_at(self, item, item / items.group_size);
+}
+
+spw_status rule_init(rule *self, const call *call, const clause *clause, items items) {
+    row_shape row;
+    spw_status status = call_row_shape(call, clause, &row);
+    if (status)
+        return status;
+    *self = (rule){bound_make(&clause->low, call->values, call->tables),
+                   bound_make(&clause->high, call->values, call->tables), row.layers,
+                   row.elements * call_parameter(call, clause)->element_bytes,
+                   clause->mode != ACCESS_READ};
+    status = bound_check(&self->low, items.padded, items.group_size);
+    if (!status)
+        status = bound_check(&self->high, items.padded, items.group_size);
+    return status ? fail(status, "a bound of %s %s", clause->text, current_message()) : SPW_OK;
+}
+
+uint64_t rule_rows(const rule *self, items items) {
+    int64_t last = at_item(&self->high, items, items.real - 1);
+    return last < 0 ? 0 : (uint64_t)last + 1;
+}
+
+/* The row that the last item would have if the first item's were 0. What an array says is no halo,
+ * so all of that must be there. */
+static int64_t last_centre(const rule *self, items items) {
+    int64_t low = at_item(&self->low, items, items.real - 1);
+    int64_t high = at_item(&self->high, items, items.real - 1), centre;
+    if (expression_uses(self->high.formula, LOOK_UP))
+        return high;
+    if (high < low)
+        return -1;
+    if (rule_is_fixed(self))
+        return low + (int64_t)(((uint64_t)high - (uint64_t)low) / 2);
+    if (__builtin_sub_overflow(low, at_item(&self->low, items, 0), &centre) || centre > high)
+        return high;
+    return centre < low ? low : centre;
+}
+
+static bool leaves_table(const bound *self, items items, uint64_t item) {
+    bool left = false;
+    int64_t value;
+    expression_inputs inputs = {self->values, (int64_t)item, (int64_t)(item / items.group_size),
+                                self->tables, &left};
+    return !self->linear && expression_evaluate(self->formula, inputs, &value, NULL) && left;
+}
+
+static uint64_t bytes_needed(const rule *self, items items) {
+    int64_t centre = last_centre(self, items);
+    return centre < 0 ? 0 : multiply_or_max((uint64_t)centre + 1, self->row_bytes);
+}
+
+spw_status rule_count_served(const rule *self, const call *call, const clause *clause, items items,
+                             uint64_t *served) {
+    if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
+                    "check %s, which is one less than the number of row starts",
+                    items.real, clause->text, setting_name(SETTING_GLOBAL));
+    uint64_t has = call->arrays[clause->parameter]->bytes, too_many = items.real;
+    *served = bytes_needed(self, items) <= has ? items.real : 0;
+    /* Bounds never decrease, so bisection finds the most items that a short array serves. */
+    while (*served + 1 < too_many) {
+        items.real = *served + (too_many - *served) / 2;
+        if (bytes_needed(self, items) <= has)
+            *served = items.real;
+        else
+            too_many = items.real;
+    }
+    return SPW_OK;
+}
+
+spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause, items items,
+                              uint64_t served) {
+    const spw_parameter *parameter = call_parameter(call, clause);
+    const declaration *declared = &call->kernel->declaration;
+    set_message("%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
+                " for %" PRIu64 " work-items; bind a longer array, or check %s and the arguments",
+                parameter->name, call->arrays[clause->parameter]->bytes / parameter->element_bytes,
+                clause->text,
+                multiply_or_max((uint64_t)last_centre(self, items) + 1,
+                                self->row_bytes / parameter->element_bytes),
+                items.real, setting_name(SETTING_GLOBAL));
+    /* With an extent, the items past the extent count as padding already. */
+    if (!served || declared->has_extent)
+        return SPW_ERROR_ARGUMENT;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s. If the range is rounded up and the kernel checks its own index, lower %s to "
+                "%" PRIu64 " in dimension %u and give %s",
+                current_message(), setting_name(SETTING_GLOBAL), served, declared->dimension,
+                setting_name(SETTING_PAD));
+}
+
+static bool has_gap_after(const rule *self, items items, uint64_t item) {
+    if (item >= items.real - 1)
+        return false;
+    int64_t next = at_item(&self->low, items, item + 1), high = at_item(&self->high, items, item);
+    return next > high && next - 1 > high;
+}
+
+/* In `overwrite y[2*i0]` the odd elements must keep their values. When in doubt there are gaps. */
+bool rule_has_gaps(const rule *self, items items) {
+    bool found = false;
+    if (!self->low.linear || !self->high.linear) {
+        found = items.real > MOST_ITEMS_SEARCHED_FOR_GAPS;
+        for (uint64_t item = 0; !found && item < items.real; item++)
+            found = has_gap_after(self, items, item);
+        return found;
+    }
+    /* A linear gap is widest in a corner. Items that wrap below zero count as past the end. */
+    uint64_t size = items.group_size, last = round_down(items.real - 1, size);
+    const uint64_t corners[] = {0,        size - 2, size - 1, last - size,
+                                last - 2, last - 1, last,     items.real - 2};
+    for (size_t i = 0; !found && i < COUNT_OF(corners); i++)
+        found = has_gap_after(self, items, corners[i]);
+    return found;
+}
+
+/* One row, or as much of the last group's share as lies past the array's end: a kernel that forgot
+ * its guard would reach that. */
+uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes) {
+    uint64_t last_group = items.padded - items.group_size;
+    int64_t high = at_item(&self->high, items, items.padded - 1);
+    int64_t before = last_group ? at_item(&self->high, items, last_group - 1) : -1;
+    if (high < 0 || high <= before)
+        return self->row_bytes;
+    uint64_t share = multiply_or_max((uint64_t)high - (uint64_t)before, self->row_bytes);
+    uint64_t beyond =
+        subtract_or_zero(multiply_or_max((uint64_t)high + 1, self->row_bytes), array_bytes);
+    return max_u64(self->row_bytes, min_u64(min_u64(share, beyond), MOST_PADDING_MARGIN));
+}

@@ -1,0 +1,95 @@
+#include "source/cache.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "access/lexer.h"
+#include "base/files.h"
+#include "base/sizes.h"
+#include "base/system.h"
+
+#define MOST_SECONDS_TO_WAIT 60
+
+/* An entry is this header, the key and the value. The hash only names the file: the whole key is
+ * compared, so a collision cannot return another kernel. */
+typedef struct entry_header {
+    uint64_t key_bytes, value_bytes, value_hash;
+} entry_header;
+
+uint64_t cache_hash(const text *bytes) {
+    return token_hash(&(token){.text = bytes->bytes, .length = bytes->length});
+}
+
+static bool find_folder(bool create, text *path) {
+    const char *chosen = system_variable("SPILLWAY_CACHE_DIR");
+    const char *caches = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
+    if (chosen)
+        text_printf(path, "%s", chosen);
+    else if (caches || home)
+        text_printf(path, "%s%s/spillway", caches ? caches : home, caches ? "" : "/.cache");
+    return path->length && (!create || directory_create(path->bytes));
+}
+
+static bool find_path(const text *key, bool create_folder, text *path) {
+    if (key->failed || !find_folder(create_folder, path))
+        return false;
+    text_printf(path, "/%016" PRIx64, cache_hash(key));
+    return !path->failed;
+}
+
+int cache_lock(const text *key) {
+    text path = {0};
+    bool has_folder = find_folder(true, &path);
+    text_printf(&path, "/.lock");
+    int lock = has_folder && !path.failed
+                   ? file_lock(path.bytes, (uint32_t)cache_hash(key), MOST_SECONDS_TO_WAIT)
+                   : -1;
+    text_free(&path);
+    return lock;
+}
+
+static bool unpack(const text *entry, const text *key, text *value) {
+    entry_header header;
+    if (entry->length < sizeof header + key->length)
+        return false;
+    memcpy(&header, entry->bytes, sizeof header);
+    const char *stored_key = entry->bytes + sizeof header;
+    if (header.key_bytes != key->length || memcmp(stored_key, key->bytes, key->length) != 0 ||
+        header.value_bytes != entry->length - sizeof header - key->length)
+        return false;
+    text_append(value, stored_key + key->length, header.value_bytes);
+    return !value->failed && cache_hash(value) == header.value_hash;
+}
+
+bool cache_find(const text *key, text *value) {
+    text path = {0}, entry = {0};
+    bool found = find_path(key, false, &path) && !file_read_whole(path.bytes, GIB, &entry) &&
+                 unpack(&entry, key, value);
+    if (!found)
+        text_free(value);
+    text_free(&path);
+    text_free(&entry);
+    return found;
+}
+
+static spw_status write_entry(new_file *entry, const text *key, const text *value) {
+    const entry_header header = {key->length, value->length, cache_hash(value)};
+    spw_status status = new_file_append(entry, &header, sizeof header);
+    if (!status)
+        status = new_file_append(entry, key->bytes, key->length);
+    if (!status)
+        status = new_file_append(entry, value->bytes, value->length);
+    if (!status)
+        status = new_file_seal(entry);
+    return status ? status : new_file_commit(entry);
+}
+
+void cache_keep(const text *key, const text *value) {
+    text path = {0};
+    new_file entry;
+    if (find_path(key, true, &path) && new_file_open(path.bytes, &entry) == SPW_OK) {
+        (void)write_entry(&entry, key, value);
+        new_file_close(&entry);
+    }
+    text_free(&path);
+}

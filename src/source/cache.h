@@ -1,0 +1,18 @@
+/* Results of compiling, kept on disk. The cache is disposable, so nothing here can fail: a missing,
+ * damaged or unwritable entry only means compiling again. Processes may share it. */
+#ifndef SPW_SOURCE_CACHE_H
+#define SPW_SOURCE_CACHE_H
+
+#include "base/text.h"
+
+uint64_t cache_hash(const text *bytes);
+
+/* Fills the empty `value`. */
+bool cache_find(const text *key, text *value);
+void cache_keep(const text *key, const text *value);
+
+/* Hold this while making a missing entry, look for it again first, and end with file_unlock. Ranks
+ * then compile a kernel once, and PoCL 3 aborts if two processes compile the same at once. */
+int cache_lock(const text *key);
+
+#endif

@@ -1,0 +1,250 @@
+#include "source/includes.h"
+
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "source/cuda_headers.h"
+
+#define NO_FILE SIZE_MAX
+
+enum {
+    MOST_NESTED = 64
+};
+
+typedef struct joiner {
+    source *source;
+    const computed_includes *known;
+    size_t computed_count;
+    size_t open[MOST_NESTED], depth;
+    size_t conditionals; /* that enclose the present line, include guards aside */
+    size_t *certain;     /* guarded files that no conditional can have hidden */
+    size_t certain_count, certain_capacity;
+} joiner;
+
+static spw_status join_file(joiner *self, size_t index);
+
+static spw_status copy_stretch(joiner *self, size_t index, const char *from, const char *to) {
+    source *source = self->source;
+    stretch *all = room_for_one(source->stretches, source->stretch_count, &source->stretch_capacity,
+                                sizeof *all);
+    if (!all)
+        return fail_no_memory();
+    source->stretches = all;
+    const source_file *file = &source->files[index];
+    source_place_directive((source_place){file, from}, &source->text);
+    all[source->stretch_count++] = (stretch){source->text.length, (size_t)(to - from), index,
+                                             (size_t)(from - file->content.bytes)};
+    text_append(&source->text, from, (size_t)(to - from));
+    text_printf(&source->text, "\n");
+    if (source->text.length > MOST_SOURCE_BYTES)
+        return fail(SPW_ERROR_SOURCE, "%s with its headers is larger than %s; include less",
+                    source->files[SOURCE_MAIN].path, sized(MOST_SOURCE_BYTES).text);
+    return text_status(&source->text);
+}
+
+static spw_status find_in(source *self, const char *dir, const token *name, size_t *index) {
+    text path = {0};
+    text_printf(&path, "%s/%.*s", name->text[0] == '/' ? "" : dir, TOKEN_TEXT(name));
+    bool exists = file_exists(text_string(&path));
+    char *resolved = exists ? path_resolve(path.bytes) : NULL;
+    /* Searching on could find another header of the same name. */
+    spw_status status = exists && !resolved
+                            ? fail(SPW_ERROR_FILE, "cannot resolve the path %s", path.bytes)
+                            : text_status(&path);
+    if (!status && resolved) {
+        for (*index = 0;
+             *index < self->file_count && strcmp(self->files[*index].path, resolved) != 0;)
+            ++*index;
+        if (*index == self->file_count)
+            status = source_add_file(self, resolved, NULL);
+    }
+    free(resolved);
+    text_free(&path);
+    return status;
+}
+
+/* An -I for nvcc may lead to the system's headers or the toolkit's, which are not the user's code.
+ */
+static bool is_foreign_folder(const source *self, const char *dir) {
+    static const char *const landmarks[] = {"stdio.h", "cuda_runtime_api.h", "cuda/std/version"};
+    bool found = false;
+    for (size_t i = 0; self->language == LANGUAGE_CUDA && !found && i < COUNT_OF(landmarks); i++) {
+        text path = {0};
+        text_printf(&path, "%s/%s", dir, landmarks[i]);
+        found = file_exists(text_string(&path));
+        text_free(&path);
+    }
+    return found;
+}
+
+static spw_status find_header(joiner *self, const token *name, bool quoted, size_t *index) {
+    source *source = self->source;
+    text beside = {0};
+    path_directory(source->files[self->open[self->depth - 1]].path, &beside);
+    spw_status status = text_status(&beside);
+    if (!status && quoted)
+        status = find_in(source, beside.bytes, name, index);
+    text_free(&beside);
+    for (char **dir = source->include_dirs; !status && *index == NO_FILE && *dir; dir++)
+        if (!is_foreign_folder(source, *dir))
+            status = find_in(source, *dir, name, index);
+    return status || *index != NO_FILE ? status : find_in(source, ".", name, index);
+}
+
+/* A missing "header" is the user's own, whose macros may matter: the compiler complains of it. */
+static void replace_absent(source *self, const token *name, bool quoted) {
+    bool is_cuda = self->language == LANGUAGE_CUDA;
+    if (is_cuda && cuda_header_is_for_host(name))
+        cuda_header_stand_in(name, &self->text);
+    else if (is_cuda && !quoted && !cuda_header_is_for_device(name))
+        text_printf(&self->text, "#pragma " MISSING_INCLUDE " %.*s\n", TOKEN_TEXT(name));
+    else
+        text_printf(&self->text, quoted ? "#include \"%.*s\"\n" : "#include <%.*s>\n",
+                    TOKEN_TEXT(name));
+}
+
+static spw_status join_named(joiner *self, const char *operand) {
+    bool quoted = operand[0] == '"';
+    const token name = {.text = operand + 1, .length = strcspn(operand + 1, "\">\n")};
+    size_t index = NO_FILE;
+    spw_status status = find_header(self, &name, quoted, &index);
+    if (!status && index != NO_FILE)
+        return join_file(self, index);
+    replace_absent(self->source, &name, quoted);
+    return status;
+}
+
+static spw_status join_include(joiner *self, const token *directive) {
+    const token *operand = directive + 2;
+    if (operand->kind == TOKEN_STRING || token_is(operand, "<"))
+        return join_named(self, operand->text);
+    size_t ordinal = self->computed_count++;
+    for (size_t i = 0; i < self->known->count; i++)
+        if (self->known->items[i].ordinal == ordinal)
+            return join_named(self, self->known->items[i].operand.bytes);
+    text *out = &self->source->text;
+    text_printf(out, "#pragma " COMPUTED_INCLUDE " %zu ", ordinal);
+    tokens_spell(operand, token_behind_directive(directive), out);
+    text_printf(out, "\n");
+    return SPW_OK;
+}
+
+static bool is_pragma_once(const token *at) {
+    return token_starts_directive(at, "pragma") && token_is(at + 2, "once");
+}
+
+static bool has_pragma_once(const token *at) {
+    while (at->kind && !is_pragma_once(at))
+        at++;
+    return at->kind != TOKEN_END;
+}
+
+static bool is_ever_undefined(const source *source, const token *name) {
+    for (size_t i = 0; i < source->file_count; i++)
+        for (const token *at = source->files[i].tokens.first; at->kind; at++)
+            if (token_starts_directive(at, "undef") && tokens_match(at + 2, name))
+                return true;
+    return false;
+}
+
+/* #ifndef NAME, #define NAME, and the partner #endif as the last line. */
+static bool has_guard(const source *source, const token *first) {
+    if (!token_starts_directive(first, "ifndef"))
+        return false;
+    const token *at = token_behind_directive(first);
+    if (!token_starts_directive(at, "define") || !tokens_match(first + 2, at + 2))
+        return false;
+    for (size_t depth = 1; at->kind; at++) {
+        depth += token_starts_directive(at, "if*");
+        if (depth == 1 && token_starts_directive(at, "el*"))
+            return false;
+        if (token_starts_directive(at, "endif") && --depth == 0)
+            return !token_behind_directive(at)->kind && !is_ever_undefined(source, first + 2);
+    }
+    return false;
+}
+
+static size_t occurrences(const size_t *files, size_t count, size_t index) {
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += files[i] == index;
+    return found;
+}
+
+static spw_status join_lines(joiner *self, size_t index, bool guarded) {
+    /* The table of files moves as headers are added; their contents do not. */
+    const source_file file = self->source->files[index];
+    const char *from = file.content.bytes;
+    size_t outer = self->conditionals, depth = 0;
+    spw_status status = SPW_OK;
+    for (const token *at = file.tokens.first; !status && at->kind; at++) {
+        depth += token_starts_directive(at, "if*");
+        depth -= depth && token_starts_directive(at, "endif");
+        bool includes = token_starts_directive(at, "include") && at[2].directive == at->directive;
+        if (!includes && !is_pragma_once(at))
+            continue;
+        status = copy_stretch(self, index, from, at->text);
+        self->conditionals = outer + subtract_or_zero(depth, guarded);
+        if (!status && includes) {
+            source_place_directive((source_place){&file, at->text}, &self->source->text);
+            status = join_include(self, at);
+        }
+        const token *last = token_behind_directive(at) - 1;
+        from = last->text + last->length;
+    }
+    self->conditionals = outer;
+    return status ? status
+                  : copy_stretch(self, index, from, file.content.bytes + file.content.length);
+}
+
+static spw_status add_certain(joiner *self, size_t index) {
+    size_t *all =
+        room_for_one(self->certain, self->certain_count, &self->certain_capacity, sizeof *all);
+    if (!all)
+        return fail_no_memory();
+    self->certain = all;
+    all[self->certain_count++] = index;
+    return SPW_OK;
+}
+
+/* Leaving out what a guard is sure to hide keeps headers that share headers from multiplying. */
+static spw_status join_file(joiner *self, size_t index) {
+    text *out = &self->source->text;
+    const token *first = self->source->files[index].tokens.first;
+    size_t times_open = occurrences(self->open, self->depth, index);
+    if (occurrences(self->certain, self->certain_count, index))
+        return SPW_OK;
+    bool once = has_pragma_once(first), guarded = has_guard(self->source, first);
+    if (times_open && (once || guarded))
+        return SPW_OK;
+    if (times_open > 1 || self->depth == MOST_NESTED) {
+        text_printf(out, "#error headers include each other too deeply; give them guards\n");
+        return SPW_OK;
+    }
+    spw_status status =
+        (once || guarded) && !self->conditionals ? add_certain(self, index) : SPW_OK;
+    if (once)
+        text_printf(out, "#ifndef SPW_ONCE_%zu\n#define SPW_ONCE_%zu\n", index, index);
+    self->open[self->depth++] = index;
+    if (!status)
+        status = join_lines(self, index, guarded);
+    self->depth--;
+    text_printf(out, once ? "\n#endif\n" : "\n");
+    return status;
+}
+
+spw_status includes_join(source *self, const computed_includes *known) {
+    joiner joiner = {.source = self, .known = known};
+    source_forget_text(self);
+    spw_status status = join_file(&joiner, SOURCE_DEFINES);
+    if (!status)
+        status = join_file(&joiner, SOURCE_MAIN);
+    free(joiner.certain);
+    if (!status)
+        status = text_status(&self->text);
+    if (!status)
+        status = tokenize(self->text.bytes, &self->raw);
+    if (!status)
+        status = source_check_nesting(self, &self->raw);
+    return status ? status : source_index_macros(self);
+}

@@ -1,0 +1,27 @@
+/* Joining a source's files into one text, so that kernels in headers can be read and rewritten. */
+#ifndef SPW_SOURCE_INCLUDES_H
+#define SPW_SOURCE_INCLUDES_H
+
+#include "source/source.h"
+
+/* What stands in the joined text for an include that is not resolved yet, before its operand, and
+ * for an unfamiliar header that CUDA does without, before its name. */
+#define COMPUTED_INCLUDE "spw_computed_include"
+#define MISSING_INCLUDE "spw_missing_include"
+
+/* The header that the `ordinal`th `#include MACRO` of the joined text names, with its quotes. */
+typedef struct computed_include {
+    size_t ordinal;
+    text operand;
+} computed_include;
+
+typedef struct computed_includes {
+    computed_include *items;
+    size_t count, capacity;
+} computed_includes;
+
+/* Fills in the source's text, stretches, raw tokens and macros. Conditionals are not judged here:
+ * a header's text stands wherever it is named. */
+MUST_CHECK spw_status includes_join(source *self, const computed_includes *known);
+
+#endif

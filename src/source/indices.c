@@ -1,0 +1,410 @@
+/* A pass over the code follows, name by name, what comes from the position and how wide it is. It
+ * knows neither scopes nor branches: the latest declaration of a name holds. Helpers stand before
+ * their callers, so each further pass carries positions one call deeper. */
+#include "source/indices.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char narrow_types[] =
+    "int uint unsigned signed short ushort char uchar int32_t uint32_t int16_t uint16_t int2 int3 "
+    "int4 uint2 uint3 uint4 dim3";
+static const char wide_types[] = "long ulong size_t ptrdiff_t int64_t uint64_t intptr_t uintptr_t "
+                                 "long2 long3 long4 ulong2 ulong3 ulong4 float double";
+
+enum {
+    MOST_NESTED_BRACKETS = 200,
+    MOST_PASSES = 4,
+    /* Nested subscripts and chained assignments are read once for each level. */
+    MOST_LOOKS_A_TOKEN = 32,
+    SPARE_LOOKS = 1 << 18
+};
+
+typedef enum width {
+    WIDTH_UNKNOWN,
+    WIDTH_NARROW,
+    WIDTH_WIDE
+} width;
+
+typedef struct value {
+    bool is_wide;
+    bool is_position;                             /* it grows with the position along the cut */
+    bool is_group, is_group_size, is_launch_size; /* or just one of these */
+    bool is_scaled;                               /* a position times something */
+    const token *narrow_position, *narrow_offset;
+} value;
+
+typedef struct variable {
+    const token *name;
+    width width;
+    bool is_type;
+    value value;
+    size_t earlier; /* in its bucket, counted from 1 */
+} variable;
+
+typedef struct reader {
+    const outline *outline;
+    const signature *kernel;
+    unsigned cut;
+    indices *result;
+    variable *variables;
+    size_t count, capacity;
+    size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
+    value *passed; /* by token: the positions that calls give a helper's parameter */
+    bool passed_more;
+    uint64_t looks;
+    unsigned depth;
+    bool failed;
+} reader;
+
+static const token *first_of(const token *a, const token *b) {
+    return a ? a : b;
+}
+
+static size_t *bucket_of(const reader *self, const token *name) {
+    return &self->buckets[token_hash(name) % self->bucket_count];
+}
+
+static variable *find(reader *self, const token *name) {
+    self->looks++;
+    size_t i = name->kind == TOKEN_NAME && self->count ? *bucket_of(self, name) : 0;
+    for (; i; i = self->variables[i - 1].earlier)
+        if (tokens_match(self->variables[i - 1].name, name))
+            return &self->variables[i - 1];
+    return NULL;
+}
+
+static void declare(reader *self, const token *name, width width, bool is_type) {
+    variable *all = room_for_one(self->variables, self->count, &self->capacity, sizeof *all);
+    self->failed |= !all;
+    if (all) {
+        self->variables = all;
+        all[self->count++] = (variable){
+            name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
+        *bucket_of(self, name) = self->count;
+    }
+}
+
+/* Passes the words of a type. The width stays unknown if there are none. */
+static const token *read_type(reader *self, const token *at, width *found) {
+    for (*found = WIDTH_UNKNOWN;; at++) {
+        const variable *named = find(self, at);
+        if (token_among(at, wide_types) || (named && named->is_type && named->width == WIDTH_WIDE))
+            *found = WIDTH_WIDE;
+        else if (token_among(at, narrow_types) || (named && named->is_type))
+            *found = *found ? *found : WIDTH_NARROW;
+        else if (!token_among(at, "const volatile register private __private std ::"))
+            return at;
+    }
+}
+
+static value convert(value self, width width, const token *where) {
+    if (width == WIDTH_NARROW && self.is_position) {
+        const token **flaw = self.is_scaled ? &self.narrow_offset : &self.narrow_position;
+        *flaw = first_of(*flaw, where);
+    }
+    self.is_wide = width ? width == WIDTH_WIDE : self.is_wide;
+    return self;
+}
+
+static value merge(value a, value b) {
+    return (value){.is_wide = a.is_wide || b.is_wide,
+                   .is_position = a.is_position || b.is_position,
+                   .is_launch_size = a.is_launch_size || b.is_launch_size,
+                   .is_scaled = a.is_scaled || b.is_scaled,
+                   .narrow_position = first_of(a.narrow_position, b.narrow_position),
+                   .narrow_offset = first_of(a.narrow_offset, b.narrow_offset)};
+}
+
+static value multiply(value a, value b, const token *where) {
+    value product = merge(a, b);
+    bool is_first_item = (a.is_group && b.is_group_size) || (b.is_group && a.is_group_size);
+    /* A count of groups always fits 32 bits. */
+    if (a.is_group || b.is_group)
+        product.narrow_position = NULL;
+    product.is_scaled |= product.is_position && !is_first_item;
+    return product.is_wide ? product : convert(product, WIDTH_NARROW, where);
+}
+
+static value read_expression(reader *self, const token **cursor);
+
+static value read_bracketed(reader *self, const token **cursor) {
+    const token *at = *cursor + 1, *end = token_partner(*cursor);
+    value all = {0};
+    for (bool is_first = true; at < end && self->depth < MOST_NESTED_BRACKETS; at++) {
+        self->depth++;
+        value next = read_expression(self, &at);
+        self->depth--;
+        all = is_first ? next : merge(all, next);
+        is_first = false;
+    }
+    *cursor = end + (end->kind != TOKEN_END);
+    return all;
+}
+
+static bool asks_along_cut(const reader *self, const token *name) {
+    if (token_is(name + 1, "."))
+        return name[2].text[0] == "xyz"[self->cut];
+    return token_is(name + 1, "(") &&
+           (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[self->cut]);
+}
+
+static value built_in(const reader *self, const token *name) {
+    bool along = asks_along_cut(self, name);
+    return (value){.is_wide = token_among(name, "get_*"),
+                   .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
+                   .is_group = along && token_among(name, "get_group_id blockIdx"),
+                   .is_group_size = token_among(name, "get_local_size blockDim"),
+                   .is_launch_size =
+                       along && token_among(name, "get_global_size get_num_groups gridDim")};
+}
+
+static value read_call(reader *self, const token *name, const token **cursor) {
+    value arguments = read_bracketed(self, cursor);
+    const variable *known = find(self, name);
+    if (token_among(name, "mad24 mul24 __mul24 __umul24"))
+        return multiply(arguments, (value){0}, name);
+    if (!known)
+        return token_among(name, "min max clamp abs") ? arguments : (value){.is_wide = true};
+    /* What a helper makes of a position is taken for an offset. */
+    arguments.is_scaled = arguments.is_position;
+    return convert(merge(known->value, arguments), known->width, known->name);
+}
+
+static value read_name(reader *self, const token **cursor) {
+    const token *name = (*cursor)++;
+    if (token_among(name, "get_global_* get_group_id get_local_* get_num_groups blockIdx blockDim "
+                          "threadIdx gridDim"))
+        return built_in(self, name);
+    if (token_is(*cursor, "("))
+        return read_call(self, name, cursor);
+    const variable *known = find(self, name);
+    if (known)
+        return known->value;
+    return (value){.is_wide = !source_find_macro(self->outline->source, name)};
+}
+
+static value read_operand(reader *self, const token **cursor) {
+    const token *at = *cursor;
+    width cast;
+    bool is_named_cast = token_is(at, "static_cast") && token_is(at + 1, "<");
+    const token *behind = read_type(self, at + (is_named_cast ? 2 : token_is(at, "(")), &cast);
+    if (cast && self->depth < MOST_NESTED_BRACKETS &&
+        token_is(behind, is_named_cast       ? ">"
+                         : token_is(at, "(") ? ")"
+                                             : "(")) {
+        *cursor = behind + !token_is(behind, "(");
+        self->depth++;
+        value operand = read_operand(self, cursor);
+        self->depth--;
+        return convert(operand, cast, at);
+    }
+    if (token_is(at, "("))
+        return read_bracketed(self, cursor);
+    if (at->kind == TOKEN_NAME)
+        return read_name(self, cursor);
+    if (at->kind != TOKEN_NUMBER)
+        return (value){0};
+    ++*cursor;
+    return (value){.is_wide = strcspn(at->text, "lL.") < at->length};
+}
+
+/* What is loaded from an array says nothing about the position. */
+static value read_factor(reader *self, const token **cursor) {
+    while (token_among(*cursor, "- + ~ ! * &"))
+        ++*cursor;
+    value result = read_operand(self, cursor);
+    for (;;) {
+        if (token_is(*cursor, "["))
+            result = (value){.is_wide = true};
+        if (token_among(*cursor, "[ ("))
+            *cursor = token_behind_brackets(*cursor);
+        else if (token_among(*cursor, ". ->") && (*cursor)[1].kind)
+            *cursor += 2;
+        else
+            return result;
+    }
+}
+
+static value read_term(reader *self, const token **cursor) {
+    value result = read_factor(self, cursor);
+    for (;;) {
+        const token *sign = *cursor;
+        bool shifts = token_among(sign, "< >") && tokens_match(sign, sign + 1);
+        if (!shifts && !token_among(sign, "* / % &"))
+            return result;
+        *cursor += 1 + shifts;
+        value next = read_factor(self, cursor);
+        if (token_among(sign, "* <"))
+            result = multiply(result, next, sign);
+        else if (token_among(sign, "% &"))
+            result = (value){.is_wide = result.is_wide || next.is_wide};
+        else
+            result = merge(result, (value){.is_wide = next.is_wide});
+    }
+}
+
+/* Up to a comma, a semicolon or a closing bracket. A condition is no part of the value. */
+static value read_expression(reader *self, const token **cursor) {
+    value result = read_term(self, cursor);
+    while ((*cursor)->kind && !token_among(*cursor, ", ; ) ] { }")) {
+        bool was_condition = token_is(*cursor, "?");
+        *cursor += (*cursor)->kind != TOKEN_NAME;
+        value next = read_term(self, cursor);
+        result = was_condition ? next : merge(result, next);
+    }
+    return result;
+}
+
+static size_t parameter_named(const reader *self, const token *name) {
+    const signature *kernel = self->kernel;
+    bool in_kernel = name > kernel->body_start && name < kernel->body_end;
+    for (size_t i = 0; in_kernel && i < kernel->count; i++)
+        if (kernel->parameters[i].info.kind != SPW_PARAMETER_SCALAR &&
+            tokens_match(kernel->parameters[i].name, name))
+            return i;
+    return kernel->count;
+}
+
+/* `name[index]`, or `name + index` for a parameter. */
+static void read_access(reader *self, const token *name) {
+    size_t parameter = parameter_named(self, name);
+    bool is_parameter = parameter < self->kernel->count;
+    if (!token_is(name + 1, "[") && !(is_parameter && token_is(name + 1, "+")))
+        return;
+    const token *first = name + 2 + token_is(name + 2, "="), *end = first;
+    value index = read_expression(self, &end);
+    indices *result = self->result;
+    result->narrow_position = first_of(result->narrow_position, index.narrow_position);
+    if (!is_parameter) {
+        result->narrow_offset_anywhere =
+            first_of(result->narrow_offset_anywhere, index.narrow_offset);
+        return;
+    }
+    bool is_narrow_sum = !index.is_wide && index.is_position && end > first + 1;
+    const token *flaw =
+        first_of(index.narrow_offset, is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
+    result->narrow_offset[parameter] = first_of(result->narrow_offset[parameter], flaw);
+}
+
+static void assign(reader *self, const token *name, const token *expression, bool adds) {
+    value given = read_expression(self, &expression);
+    variable *target = find(self, name);
+    if (!target)
+        return;
+    bool strides = given.is_launch_size && (adds ? target->value.is_position
+                                                 : given.is_position && target->value.is_position);
+    if (strides && !given.is_scaled)
+        self->result->grid_stride = first_of(self->result->grid_stride, name);
+    if (adds || target->value.is_position)
+        given = merge(target->value, given);
+    target->value = convert(given, target->width, name);
+}
+
+static value *passed_to(const reader *self, const token *parameter) {
+    return &self->passed[parameter - self->outline->source->code.first];
+}
+
+/* The comma or the bracket that ends a parameter. */
+static const token *end_of_parameter(reader *self, const token *at) {
+    for (; at->kind && !token_among(at, ", )"); self->looks++)
+        at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
+    return at;
+}
+
+static void pass_arguments(reader *self, const token *name) {
+    const variable *helper = token_is(name + 1, "(") ? find(self, name) : NULL;
+    if (!helper || helper->name == name)
+        return;
+    const token *argument = name + 1, *parameter = helper->name + 1;
+    while (token_among(argument, "( ,") && token_among(parameter, "( ,")) {
+        argument++;
+        value given = read_expression(self, &argument);
+        parameter = end_of_parameter(self, parameter + 1);
+        value *kept = passed_to(self, parameter - 1);
+        self->passed_more |= given.is_position && !kept->is_position;
+        if (given.is_position)
+            *kept = merge(*kept, given);
+    }
+}
+
+static void declare_variable(reader *self, const token *name, width width, bool is_type) {
+    declare(self, name, width, is_type);
+    value given = *passed_to(self, name);
+    if (given.is_position && !self->failed)
+        self->variables[self->count - 1].value = convert(given, width, name);
+}
+
+/* Declares the names of `int x = ..., y;`. Their values are read when the pass gets there. */
+static void read_declaration(reader *self, const token *first) {
+    width width;
+    const token *at = read_type(self, first, &width);
+    if (!width && !token_is(at, "auto"))
+        return;
+    at += token_is(at, "auto");
+    for (bool expects_name = true; at->kind && !token_among(at, "; ) {");) {
+        if (expects_name && at->kind == TOKEN_NAME && !token_among(at + 1, "= , ; ) ("))
+            return;
+        if (expects_name && at->kind == TOKEN_NAME)
+            declare_variable(self, at, width, token_is(first - 1, "typedef"));
+        expects_name = token_is(at, ",");
+        at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
+    }
+}
+
+static spw_status read_entity(reader *self, const entity *each) {
+    const source *source = self->outline->source;
+    for (const token *at = each->first; at < each->end; at++) {
+        if (self->looks > SPARE_LOOKS + MOST_LOOKS_A_TOKEN * source->code.count) {
+            set_message("this statement is too involved to check its indices; split it");
+            return source_blame(source, at);
+        }
+        if (at->kind != TOKEN_NAME || outline_is_set_aside(self->outline, at))
+            continue;
+        width width;
+        if (read_type(self, at - 1, &width) == at - 1 || !at[-1].kind)
+            read_declaration(self, at);
+        if (token_is(at, "using") && at[1].kind && token_is(at + 2, "=") &&
+            read_type(self, at + 3, &width) && width)
+            declare(self, at + 1, width, true);
+        else if (token_is(at, "return") && each->name)
+            assign(self, each->name, at + 1, false);
+        else if (token_is(at + 1, "=") && !token_is(at + 2, "="))
+            assign(self, at, at + 2, false);
+        else if (token_is(at + 1, "+") && token_is(at + 2, "="))
+            assign(self, at, at + 3, true);
+        else if (at == each->name && token_is(at - 1, "void"))
+            declare(self, at, WIDTH_WIDE, false);
+        read_access(self, at);
+        pass_arguments(self, at);
+    }
+    return self->failed ? fail_no_memory() : SPW_OK;
+}
+
+static spw_status read_pass(reader *self) {
+    memset(self->buckets, 0, self->bucket_count * sizeof *self->buckets);
+    self->count = 0;
+    self->looks = 0;
+    self->passed_more = false;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->outline->count; i++)
+        if (self->outline->entities[i].is_reached)
+            status = read_entity(self, &self->outline->entities[i]);
+    return status;
+}
+
+spw_status indices_read(const outline *outline, const signature *kernel, unsigned cut,
+                        indices *result) {
+    *result = (indices){0};
+    reader self = {.outline = outline, .kernel = kernel, .cut = cut, .result = result};
+    self.bucket_count = outline->source->code.count / 4 + 1;
+    self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
+    self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);
+    spw_status status = self.buckets && self.passed ? read_pass(&self) : fail_no_memory();
+    for (int pass = 1; !status && self.passed_more && pass < MOST_PASSES; pass++)
+        status = read_pass(&self);
+    free(self.passed);
+    free(self.buckets);
+    free(self.variables);
+    return status;
+}

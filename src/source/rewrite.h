@@ -1,0 +1,31 @@
+/* The texts that go to the device's compiler. */
+#ifndef SPW_SOURCE_REWRITE_H
+#define SPW_SOURCE_REWRITE_H
+
+#include "source/traits.h"
+
+/* Zero before use. Running out of memory shows in `code`. */
+typedef struct translation {
+    text code;
+    size_t prelude_lines;
+    const char *entry;
+    const char *variables[MAX_ARGUMENTS];
+    size_t variable_count;
+} translation;
+
+/* For compile errors in the user's own terms: the main file untouched, or all but what is set
+ * aside. */
+void rewrite_as_written(const source *source, translation *result);
+void rewrite_device_code(const outline *outline, translation *result);
+
+/* The source for tiles, as device_tile describes them: every work-item function answers for the
+ * whole launch, and pointers are shifted. `guarded` is the grid's. */
+void rewrite_for_tiles(const outline *outline, const signature *kernel, const traits *traits,
+                       unsigned cut, unsigned guarded, translation *result);
+
+/* The source with constant data: a 64-bit integer for each line of `questions`, which are constant
+ * expressions that see what the kernel sees. In CUDA they may use spw_same and spw_element. */
+void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
+                           translation *result);
+
+#endif

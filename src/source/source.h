@@ -1,0 +1,91 @@
+/* A kernel's source: the files and options that the user gave, and the code that they come to. */
+#ifndef SPW_SOURCE_SOURCE_H
+#define SPW_SOURCE_SOURCE_H
+
+#include "access/lexer.h"
+#include "base/sizes.h"
+#include "device/device.h"
+
+#define MOST_SOURCE_BYTES (64 * MIB)
+
+typedef struct source_file {
+    char *path;
+    text content;
+    token_list tokens;
+    unsigned *lines; /* the line at every LINE_MARK_BYTES of the content */
+} source_file;
+
+enum {
+    SOURCE_MAIN,
+    SOURCE_DEFINES /* the -D options, as #define lines */
+};
+
+/* A part of the joined text that comes from one file. */
+typedef struct stretch {
+    size_t start, length, file, start_in_file;
+} stretch;
+
+typedef struct macro_name {
+    token name;     /* in its own file, where nothing is blanked */
+    bool is_number; /* in all its definitions; its uses are then left as they are */
+} macro_name;
+
+typedef struct source {
+    language language;
+    /* The two above, then every header named in any of them, whether or not an #if hides it. */
+    source_file *files;
+    size_t file_count, file_capacity;
+    char **include_dirs; /* ends with NULL */
+    char *flags;
+
+    /* The files joined into one, with #line between them. Preprocessing then blanks the
+     * conditionals and what they leave out. */
+    text text;
+    stretch *stretches;
+    size_t stretch_count, stretch_capacity;
+    token_list raw;     /* of that text, before any blanking */
+    macro_name *macros; /* sorted */
+    size_t macro_count;
+
+    /* What the compiler proper sees: no directives, and macros expanded. */
+    token_list code;
+    macro_use *uses;
+    size_t use_count;
+    bool has_unseen_header; /* one of the compiler's own */
+    text missing_headers;   /* taken for the host's although their names are unfamiliar */
+} source;
+
+MUST_CHECK spw_status language_of_path(const char *path, language *language);
+
+/* Reads the main file and the options; `preprocess` does the rest. Finish it, failed or not. */
+MUST_CHECK spw_status source_init(source *self, const char *path,
+                                  const spw_kernel_options *options);
+void source_finish(source *self);
+
+/* Reads `path` unless its text is given. */
+MUST_CHECK spw_status source_add_file(source *self, const char *path, const char *given);
+/* Frees the joined text and all that points into it. */
+void source_forget_text(source *self);
+MUST_CHECK spw_status source_index_macros(source *self);
+
+/* Whether the name occurs at all, and whether it is #defined, anywhere. */
+bool source_mentions(const source *self, const char *name);
+const macro_name *source_find_macro(const source *self, const token *name);
+
+typedef struct source_place {
+    const source_file *file;
+    const char *at; /* in its content */
+} source_place;
+
+/* `at` is in the joined text. */
+source_place source_locate(const source *self, const char *at);
+/* Appends a #line, on a line of its own. */
+void source_place_directive(source_place place, text *out);
+/* Appends "file:line". */
+void source_name_line(const source *self, const token *at, text *out);
+/* Finding a bracket's partner takes a search, so the depth multiplies the time of all reading. */
+MUST_CHECK spw_status source_check_nesting(const source *self, const token_list *tokens);
+/* Fails with the current message, pointing at a token in the user's own file. */
+MUST_CHECK spw_status source_blame(const source *self, const token *at);
+
+#endif

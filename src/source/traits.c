@@ -1,0 +1,232 @@
+#include "source/traits.h"
+
+bool is_unexpanded_macro(const source *source, const token *at) {
+    return token_is(at + 1, "(") && source_find_macro(source, at);
+}
+
+static void note_groups(traits *self, const token *at) {
+    if (!self->uses_groups)
+        self->uses_groups = at;
+}
+
+static void read_opencl(traits *self, const token *at) {
+    if (token_among(at, "barrier local __local get_local_* get_enqueued_* get_group_id "
+                        "get_num_groups work_group_* sub_group_* get_sub_group* "
+                        "get_num_sub_groups get_max_sub_group_size intel_sub_group_* "
+                        "async_work_group_* asm __asm*"))
+        note_groups(self, at);
+    if (!token_among(at, "get_global_id get_global_size get_group_id get_num_groups get_local_id "
+                         "get_local_size get_global_linear_id"))
+        return;
+    if (token_is(at + 1, "(") && token_among(at + 2, "0 1 2 0u 1u 2u 0U 1U 2U") &&
+        token_is(at + 3, ")"))
+        self->dimensions |= 1u << (at[2].text[0] - '0');
+    else
+        self->any_dimension = true;
+}
+
+/* CUDA has no global id, so the usual way to compute it must be told from other uses of a block's
+ * index. Each matcher returns the token behind what it matched, or NULL. */
+
+static const char integer_types[] =
+    "int unsigned signed long size_t ptrdiff_t int32_t uint32_t int64_t uint64_t uint ulong std ::";
+
+static const token *skip_type(const token *at) {
+    while (token_among(at, integer_types))
+        at++;
+    return at;
+}
+
+/* Casts and opening brackets, which it counts. */
+static const token *skip_casts(const token *at, int *open) {
+    for (;;) {
+        const token *behind = token_is(at, "(") ? skip_type(at + 1) : at;
+        if (behind > at + 1 && token_is(behind, ")"))
+            at = behind + 1;
+        else if (token_is(at, "(") && ++*open)
+            at++;
+        else if (token_is(at, "static_cast") && token_is(at + 1, "<") &&
+                 token_is(skip_type(at + 2), ">"))
+            at = skip_type(at + 2) + 1;
+        else if (token_among(at, integer_types) && token_is(skip_type(at), "("))
+            at = skip_type(at);
+        else
+            return at;
+    }
+}
+
+static const token *match_member(const token *at, const char *name, const token *axis, int *open) {
+    at = skip_casts(at, open);
+    if (!token_is(at, name) || !token_is(at + 1, ".") || !tokens_match(at + 2, axis))
+        return NULL;
+    for (at += 3; *open > 0 && token_is(at, ")"); at++)
+        --*open;
+    return at;
+}
+
+/* `at` is the formula's first built-in. Brackets round a part change nothing that a sane kernel
+ * would write. */
+static const token *match_formula(const token *at, const char *const *formula) {
+    const token *axis = at + 2;
+    int open = 0;
+    for (; at; formula += 2) {
+        at = match_member(at, formula[0], axis, &open);
+        if (!at || !formula[1])
+            return at;
+        while (token_is(at, ")"))
+            at++;
+        at = token_is(at, formula[1]) ? at + 1 : NULL;
+    }
+    return NULL;
+}
+
+/* The token before the casts and brackets that `at` starts with, which closes inside the formula.
+ */
+static const token *before_formula(const token *at, const token *end) {
+    for (const token *before = at - 1;; before--) {
+        if (token_is(before, ")") && token_among(before - 1, integer_types) &&
+            token_partner(before)->kind)
+            before = token_partner(before);
+        else if (!(token_is(before, "(") && token_partner(before) < end) &&
+                 !token_among(before, integer_types))
+            return before;
+    }
+}
+
+static const token *match_global_index(const token *at) {
+    static const char *const formulas[][6] = {
+        {"blockIdx", "*", "blockDim", "+", "threadIdx"},
+        {"blockDim", "*", "blockIdx", "+", "threadIdx"},
+        {"threadIdx", "+", "blockIdx", "*", "blockDim"},
+        {"threadIdx", "+", "blockDim", "*", "blockIdx"},
+        {"gridDim", "*", "blockDim"},
+        {"blockDim", "*", "gridDim"},
+    };
+    for (size_t i = 0; i < COUNT_OF(formulas); i++) {
+        const token *end = match_formula(at, formulas[i]);
+        bool is_sum = formulas[i][3];
+        /* A neighbour that binds tighter would take the sum apart. */
+        if (end && !(is_sum && (token_among(before_formula(at, end), "* / % -") ||
+                                token_among(end, "* / %"))))
+            return end;
+    }
+    return NULL;
+}
+
+/* Returns the last token that it has dealt with. */
+static const token *read_cuda(traits *self, const token *at, bool in_body) {
+    if (token_among(at, "__shared__ __syncthreads* __syncwarp __shfl* __ballot* __any* __all* "
+                        "__match_* __reduce_* __activemask cub wmma asm __asm*"))
+        note_groups(self, at);
+    if (token_among(at, "this_grid this_thread_block grid_group thread_block coalesced_threads")) {
+        note_groups(self, at);
+        self->any_dimension = true;
+    }
+    /* A lambda may not have captured the kernel's parameters. */
+    if (token_is(at, "]") && token_among(at + 1, "( {"))
+        self->asks_outside_body = true;
+    self->asks_outside_body |= token_among(at, "__clusterIdx __clusterGridDimInClusters");
+    if (!token_among(at, "blockIdx threadIdx blockDim gridDim"))
+        return at;
+    self->asks_outside_body |= !in_body;
+    if (!token_is(at + 1, ".") || !token_among(at + 2, "x y z")) {
+        self->any_dimension = true;
+        note_groups(self, at);
+        return at;
+    }
+    self->dimensions |= 1u << (at[2].text[0] - 'x');
+    const token *end = match_global_index(at);
+    if (!end)
+        note_groups(self, at);
+    return end ? end - 1 : at;
+}
+
+/* `this_grid()`, or a name that was given it or its type. */
+static bool is_grid(const token *at, const token *first) {
+    if (token_is(at, ")"))
+        return token_is(at - 1, "(") && token_is(at - 2, "this_grid");
+    for (const token *earlier = at - 1; at->kind == TOKEN_NAME && earlier > first; earlier--) {
+        if (!tokens_match(earlier, at))
+            continue;
+        const token *type = earlier - 1 - token_is(earlier - 1, "&"), *value = earlier + 2;
+        if (token_is(type, "grid_group"))
+            return true;
+        if (!token_is(earlier + 1, "="))
+            continue;
+        value += value->kind && token_is(value + 1, "::") ? 2 : 0;
+        return token_is(value, "this_grid");
+    }
+    return false;
+}
+
+static bool waits_for_grid(const token *at, const token *first) {
+    if (!token_among(at, "sync barrier_arrive") || !token_is(at + 1, "("))
+        return false;
+    return is_grid(token_is(at - 1, ".") ? at - 2 : token_partner(at + 1) - 1, first);
+}
+
+/* The rewriting for tiles cannot reach what reads PTX's registers directly. */
+static bool reads_place_register(const token *at) {
+    if (at->kind == TOKEN_STRING)
+        return memmem(at->text, at->length, "ctaid", 5) ||
+               memmem(at->text, at->length, "%clusterid", 10) ||
+               memmem(at->text, at->length, "%nclusterid", 11);
+    return token_among(at, "get_sreg_ctaid_* get_sreg_nctaid_* get_sreg_clusterid_* "
+                           "get_sreg_nclusterid_*");
+}
+
+static const char *find_objection(const token *at, const entity *within, language language) {
+    if (reads_place_register(at))
+        return "registers such as %ctaid describe a tile rather than the whole launch; use "
+               "blockIdx and gridDim";
+    if (language != LANGUAGE_CUDA)
+        return NULL;
+    if (waits_for_grid(at, within->first))
+        return "tiles run one after another, so the whole grid cannot synchronise; split the "
+               "kernel in two here, and run both";
+    if (token_among(at, "tex1D* tex2D* tex3D* texCubemap* surf1D* surf2D* surf3D*") &&
+        token_among(at + 1, "( <"))
+        return "textures and surfaces cannot be streamed; pass the data as a pointer and index it";
+    return NULL;
+}
+
+static spw_status read_entity(const outline *outline, const entity *each, const signature *kernel,
+                              traits *self) {
+    language language = outline->source->language;
+    for (const token *at = each->first; at < each->end; at++) {
+        if (outline_is_set_aside(outline, at))
+            continue;
+        const char *objection = find_objection(at, each, language);
+        if (objection) {
+            set_message("%s", objection);
+            return source_blame(outline->source, at);
+        }
+        self->prints |= token_is(at, "printf");
+        self->swaps |=
+            token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
+        self->asks_outside_body |= is_unexpanded_macro(outline->source, at);
+        if (language == LANGUAGE_OPENCL)
+            read_opencl(self, at);
+        else
+            at = read_cuda(self, at, each == kernel->entity);
+    }
+    return SPW_OK;
+}
+
+static bool is_named_elsewhere(const outline *outline, const token *name) {
+    for (const token *at = outline->source->code.first; at->kind; at++)
+        if (at != name && tokens_match(at, name) && token_among(at + 1, "( <") &&
+            !outline_is_set_aside(outline, at))
+            return true;
+    return false;
+}
+
+spw_status traits_find(const outline *outline, const signature *kernel, traits *result) {
+    *result = (traits){.named_elsewhere = is_named_elsewhere(outline, kernel->name_token),
+                       .asks_outside_body = outline->source->has_unseen_header};
+    spw_status status = read_entity(outline, kernel->entity, kernel, result);
+    for (size_t i = 0; !status && i < outline->count; i++)
+        if (outline->entities[i].is_reached && &outline->entities[i] != kernel->entity)
+            status = read_entity(outline, &outline->entities[i], kernel, result);
+    return status;
+}

@@ -1,0 +1,154 @@
+#include "source/variables.h"
+
+static const token *behind_subscripts(const token *at) {
+    while (token_is(at, "["))
+        at = token_behind_brackets(at);
+    return at;
+}
+
+static bool has_initialiser(const token *name) {
+    const token *at = behind_subscripts(name + 1);
+    /* Behind `(*name)`, a bracket holds parameters and no value. */
+    while (token_is(at, ")"))
+        at = token_is(at + 1, "(") ? token_behind_brackets(at + 1) : behind_subscripts(at + 1);
+    return token_among(at, "= { (");
+}
+
+/* An assignment, ++ or --, or an address handed to a function such as atomicAdd. */
+static bool is_written_at(const token *at) {
+    bool is_row = token_is(at - 1, "*") && token_is(at + 1, ")") && token_is(at + 2, "[");
+    const token *next = behind_subscripts(at + 1 + is_row);
+    while (token_is(next, ".") && next[1].kind)
+        next = behind_subscripts(next + 2);
+    if (token_is(next, "="))
+        return !token_is(next + 1, "=");
+    if (token_among(next, "+ - * / % & | ^") && token_is(next + 1, "="))
+        return true;
+    if ((token_among(next, "+ -") && tokens_match(next, next + 1)) ||
+        (token_among(at - 1, "+ -") && tokens_match(at - 1, at - 2)))
+        return true;
+    const token *bracket = at - 1 - token_is(at - 1, "&");
+    return token_is(bracket, "(") && token_among(bracket - 1, "atomic*");
+}
+
+static bool is_written(const outline *outline, const token *name) {
+    for (const token *at = outline->source->code.first; at->kind; at++)
+        if (at != name && tokens_match(at, name) && !outline_is_set_aside(outline, at) &&
+            is_written_at(at))
+            return true;
+    return false;
+}
+
+/* One statement may declare several, of which the kernel needs only some. */
+static bool is_used(const outline *outline, const signature *kernel, const token *name) {
+    bool is_hidden = false;
+    for (size_t i = 0; i < kernel->count; i++)
+        is_hidden |= tokens_match(kernel->parameters[i].name, name);
+    for (const token *at = outline->source->code.first; at->kind; at++) {
+        bool in_kernel = at >= kernel->start && at <= kernel->body_end;
+        if (at != name && tokens_match(at, name) && !outline_is_set_aside(outline, at) &&
+            !token_among(at - 1, ". ->") && !(in_kernel && is_hidden && !token_is(at - 1, "::")))
+            return true;
+    }
+    return false;
+}
+
+static void spell_type(const entity *declaration, const token *name, text *out) {
+    const token *at = declaration->head;
+    while (at < name && !token_among(at + 1, ", [ = ;") && !bracketed_pointer_name(at)) {
+        bool has_operand = token_among(at, attribute_words) && token_is(at + 1, "(");
+        const token *end = has_operand ? token_behind_brackets(at + 1) : at + 1;
+        if (has_operand ? token_is(at, "decltype")
+                        : !token_among(at, "__constant__ __device__ static extern")) {
+            text_printf(out, "%s", out->length ? " " : "");
+            tokens_spell(at, end, out);
+        }
+        at = end;
+    }
+    tokens_spell(name + 1, behind_subscripts(name + 1), out);
+}
+
+static spw_status add_constant(const outline *outline, const entity *declaration, const token *name,
+                               signature *kernel) {
+    for (size_t i = 0; i < kernel->count; i++)
+        if (tokens_match(kernel->parameters[i].name, name)) {
+            set_message("arguments are bound by name, and %s has two called %.*s; rename one",
+                        kernel->name, TOKEN_TEXT(name));
+            return source_blame(outline->source, name);
+        }
+    parameter *added;
+    spw_status status = signature_add(kernel, &added);
+    if (status)
+        return status;
+    text full_name = {0}, type = {0};
+    text_printf(&full_name, "%s%.*s", outline->scopes.bytes + declaration->scope, TOKEN_TEXT(name));
+    spell_type(declaration, name, &type);
+    *added = (parameter){.info = {.name = strndup(name->text, name->length),
+                                  .type_name = type.bytes,
+                                  .kind = SPW_PARAMETER_SCALAR,
+                                  .optional = has_initialiser(name)},
+                         .first = declaration->first,
+                         .name = name,
+                         .variable = full_name.bytes};
+    if (!added->info.name || type.failed || full_name.failed)
+        return fail_no_memory();
+    /* The `int` of `unsigned int (c)[3]` passes for a name. */
+    bool is_type_word = token_is(name + 1, "(") && token_is(token_behind_brackets(name + 1), "[");
+    if (type.length && !is_type_word)
+        return SPW_OK;
+    set_message(
+        "cannot read this __constant__ variable; write it as TYPE NAME or TYPE NAME[COUNT]");
+    return source_blame(outline->source, name);
+}
+
+/* NVRTC takes an `extern` that nothing defines for a definition, full of zeros. */
+static bool is_only_announced(const outline *outline, const entity *declaration,
+                              const token *name) {
+    for (size_t i = 0; entity_says(declaration, "extern") && i < outline->name_count; i++) {
+        const entity *other = &outline->entities[outline->names[i].entity];
+        if (other->kind == ENTITY_VARIABLE && tokens_match(outline->names[i].name, name) &&
+            (other > declaration || !entity_says(other, "extern")))
+            return true;
+    }
+    return false;
+}
+
+/* `const` makes such a pointer's target constant, and leaves the pointer a variable. */
+static bool is_changeable_pointer(const token *name) {
+    const token *at = name - 1;
+    while (token_among(at, POINTER_QUALIFIERS) && !token_among(at, "const __const"))
+        at--;
+    return token_is(at, "*");
+}
+
+static spw_status add_variable(const outline *outline, const entity *declaration, const token *name,
+                               signature *kernel) {
+    bool may_point = entity_says(declaration, "*") ||
+                     (is_changeable_pointer(name) && !entity_says(declaration, "constexpr"));
+    bool is_fixed = entity_says(declaration, "const constexpr") && !may_point;
+    if (is_fixed || is_only_announced(outline, declaration, name) ||
+        !is_used(outline, kernel, name))
+        return SPW_OK;
+    if (entity_says(declaration, "__constant__"))
+        return add_constant(outline, declaration, name, kernel);
+    if (!entity_says(declaration, "__device__ __managed__") ||
+        entity_says(declaration, "__shared__") ||
+        (has_initialiser(name) && !is_written(outline, name)))
+        return SPW_OK;
+    set_message("the __device__ variable %.*s can be neither given a value nor read back; make it "
+                "a pointer parameter or, if the kernel only reads it, __constant__",
+                TOKEN_TEXT(name));
+    return source_blame(outline->source, name);
+}
+
+spw_status variables_add(const outline *outline, signature *kernel) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < outline->name_count; i++) {
+        const entity *each = &outline->entities[outline->names[i].entity];
+        const token *name = outline->names[i].name;
+        if (outline->source->language == LANGUAGE_CUDA && each->is_reached &&
+            each->kind == ENTITY_VARIABLE && !token_among(name - 1, "struct union class"))
+            status = add_variable(outline, each, name, kernel);
+    }
+    return status;
+}
