@@ -38,22 +38,27 @@ static inline void span_without(span whole, span hole, span rest[2]) {
 }
 
 /* `count` spans of one length, each `stride` bytes after the one before. */
-typedef struct region {
+typedef struct strided_span {
     span first;
     uint64_t count, stride;
-} region;
+} strided_span;
 
-static inline span region_span(region self, uint64_t index) {
+static inline span strided_at(strided_span self, uint64_t index) {
     return (span){self.first.begin + index * self.stride, self.first.end + index * self.stride};
 }
 
-static inline region region_of(span only) {
-    return (region){only, 1, 0};
+static inline strided_span strided_of(span only) {
+    return (strided_span){only, 1, 0};
 }
 
-static inline uint64_t region_bytes(region self) {
+static inline uint64_t strided_bytes(strided_span self) {
     return self.count * span_bytes(self.first);
 }
+
+typedef strided_span region;
+#define region_span strided_at
+#define region_of strided_of
+#define region_bytes strided_bytes
 
 /* Sorted spans with gaps between them. Zero is the empty set. */
 typedef struct range_set {

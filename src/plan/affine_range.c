@@ -10,8 +10,8 @@ static bool scale(uint64_t rows, uint64_t rows_a_group, uint64_t row_bytes, uint
            !__builtin_add_overflow(*start, last, &last);
 }
 
-track track_make(const launch *launch, const use *use) {
-    const track general = {.general = use};
+affine_range affine_range_make(const launch *launch, const use *use) {
+    const affine_range general = {.general = use};
     const rule *rule = use->rules;
     /* A launch that wraps is given more groups than it has here. */
     if (use->whole || use->origin || !layering_is_flat(use->shape) || launch->extent.wraps ||
@@ -22,7 +22,7 @@ track track_make(const launch *launch, const use *use) {
     uint64_t size = launch->grid.local[launch->grid.cut], groups = launch->end_group;
     /* The end lies one row behind that of the last item of the group before. */
     uint64_t end_rows = high->constant - high->per_item - high->per_group + 1;
-    track self = {.writes = use->writes, .layer_bytes = (int64_t)use->shape.layer_bytes};
+    affine_range self = {.writes = use->writes, .layer_bytes = (int64_t)use->shape.layer_bytes};
     bool is_safe = scale(low->constant, low->per_item * size + low->per_group, rule->row_bytes,
                          groups, &self.begin_start, &self.begin_step) &&
                    scale(end_rows, high->per_item * size + high->per_group, rule->row_bytes, groups,

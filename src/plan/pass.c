@@ -1,4 +1,4 @@
-/* The launches and lanes of a pass. */
+/* The launches and arrays of a pass. */
 #include "plan/pass.h"
 
 #include <stdlib.h>
@@ -8,26 +8,26 @@ enum {
     MOST_FUSED_ARRAYS = 64
 };
 
-size_t chain_next_use(chain self, size_t start, const placement *array) {
-    while (start < self.count && !launch_use_of(self.launches[start], array))
+size_t chain_next_use(chain self, size_t start, const placement *place) {
+    while (start < self.count && !launch_use_of(self.launches[start], place))
         start++;
     return start;
 }
 
-span chain_dead_bytes(chain self, size_t start, const placement *array) {
-    size_t next = chain_next_use(self, start, array);
+span chain_dead_bytes(chain self, size_t start, const placement *place) {
+    size_t next = chain_next_use(self, start, place);
     if (next < self.count)
-        return use_filled(self.launches[next], launch_use_of(self.launches[next], array));
-    return array->held ? (span){0, 0} : placement_all(array);
+        return use_filled(self.launches[next], launch_use_of(self.launches[next], place));
+    return place->held ? (span){0, 0} : placement_all(place);
 }
 
-static size_t find_or_add_lane(pass *self, placement *array) {
+static size_t find_or_add_array(pass *self, placement *place) {
     size_t index = 0;
-    while (index < self->lane_count && self->lanes[index].array != array)
+    while (index < self->array_count && self->arrays[index].place != place)
         index++;
-    if (index == self->lane_count)
-        self->lanes[self->lane_count++] =
-            (lane){.array = array, .in_host = array->resident.form == RESIDENT_WHOLE_IN_HOST};
+    if (index == self->array_count)
+        self->arrays[self->array_count++] =
+            (pass_array){.place = place, .in_host = place->resident.form == RESIDENT_WHOLE_IN_HOST};
     return index;
 }
 
@@ -35,28 +35,28 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
     size_t uses = 0;
     for (size_t k = 0; k < most_depth; k++)
         uses += chain.launches[k]->use_count;
-    size_t lanes = min_u64(uses, MOST_FUSED_ARRAYS + 2 * MAX_ARGUMENTS) + 1;
+    size_t arrays = min_u64(uses, MOST_FUSED_ARRAYS + 2 * MAX_ARGUMENTS) + 1;
     *self = (pass){.chain = chain,
                    .launches = calloc(most_depth + 1, sizeof *self->launches),
-                   .lanes = calloc(lanes, sizeof *self->lanes),
-                   .lane_of_use = calloc(uses + 1, sizeof *self->lane_of_use),
-                   .tracks = calloc(uses + 1, sizeof *self->tracks),
-                   .fronts = calloc(lanes, sizeof *self->fronts),
+                   .arrays = calloc(arrays, sizeof *self->arrays),
+                   .array_of_use = calloc(uses + 1, sizeof *self->array_of_use),
+                   .ranges = calloc(uses + 1, sizeof *self->ranges),
+                   .fronts = calloc(arrays, sizeof *self->fronts),
                    .before = calloc(most_depth + 1, sizeof *self->before),
                    .after = calloc(most_depth + 1, sizeof *self->after),
-                   .windows = calloc(lanes, sizeof *self->windows)};
-    if (!self->launches || !self->lanes || !self->lane_of_use || !self->fronts || !self->before ||
-        !self->after || !self->windows || !self->tracks)
+                   .windows = calloc(arrays, sizeof *self->windows)};
+    if (!self->launches || !self->arrays || !self->array_of_use || !self->fronts || !self->before ||
+        !self->after || !self->windows || !self->ranges)
         return fail_no_memory();
-    size_t *slot = self->lane_of_use;
+    size_t *slot = self->array_of_use;
     for (size_t k = 0; k < most_depth; k++) {
         const launch *launch = chain.launches[k];
         for (size_t u = 0; u < launch->use_count; u++) {
-            self->tracks[slot - self->lane_of_use] = track_make(launch, &launch->uses[u]);
-            *slot++ = find_or_add_lane(self, launch->uses[u].array);
+            self->ranges[slot - self->array_of_use] = affine_range_make(launch, &launch->uses[u]);
+            *slot++ = find_or_add_array(self, launch->uses[u].array);
         }
         if (k &&
-            (self->lane_count > MOST_FUSED_ARRAYS || launch->alone || chain.launches[0]->alone))
+            (self->array_count > MOST_FUSED_ARRAYS || launch->alone || chain.launches[0]->alone))
             break;
         self->most_depth = k + 1;
     }
@@ -65,9 +65,9 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
 
 void pass_finish(pass *self) {
     free(self->launches);
-    free(self->lanes);
-    free(self->lane_of_use);
-    free(self->tracks);
+    free(self->arrays);
+    free(self->array_of_use);
+    free(self->ranges);
     free(self->fronts);
     free(self->before);
     free(self->after);
@@ -75,11 +75,11 @@ void pass_finish(pass *self) {
     *self = (pass){0};
 }
 
-uint64_t lane_bytes_in(const lane *self, const range_set *set, span bytes, span dead) {
+uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span bytes, span dead) {
     if (!layering_is_flat(self->shape)) {
         double share =
-            (double)range_set_bytes(set, placement_all(self->array)) / (double)self->array->bytes;
-        return (uint64_t)(share * (double)lane_bytes(self, bytes, dead));
+            (double)range_set_bytes(set, placement_all(self->place)) / (double)self->place->bytes;
+        return (uint64_t)(share * (double)pass_array_bytes(self, bytes, dead));
     }
     return range_set_bytes(set, bytes) - range_set_bytes(set, span_overlap(bytes, dead));
 }
@@ -127,17 +127,17 @@ static uint64_t unroll(pass *self) {
     return lead;
 }
 
-static void open_lane(lane *self, const launch *launch, const use *use, uint64_t lead) {
+static void open_array(pass_array *self, const launch *launch, const use *use, uint64_t lead) {
     layering shape = use_shape(launch, use);
-    *self = (lane){.array = use->array,
-                   .name = use->name,
-                   .shape = shape,
-                   .lead = shape.periodic ? lead * shape.row_bytes : 0,
-                   .in_host = self->in_host,
-                   .accumulates = use->accumulates};
+    *self = (pass_array){.place = use->array,
+                         .name = use->name,
+                         .shape = shape,
+                         .lead = shape.periodic ? lead * shape.row_bytes : 0,
+                         .in_host = self->in_host,
+                         .accumulates = use->accumulates};
 }
 
-static void join_lane(lane *self, const launch *launch, const use *use) {
+static void join_array(pass_array *self, const launch *launch, const use *use) {
     span touched = use_span(launch, use, TOUCHED), filled = use_filled(launch, use);
     bool follows_on = filled.begin == self->dead_before.end && filled.begin >= self->touched.end;
     if (span_is_empty(self->touched) || follows_on)
@@ -154,25 +154,25 @@ static void join_lane(lane *self, const launch *launch, const use *use) {
     self->in_place = self->whole || !launch->reshaped;
 }
 
-static bool can_share_lane(const lane *self, const use *use) {
+static bool can_share_array(const pass_array *self, const use *use) {
     bool commutes = access_accumulates(use->accumulates) && use->accumulates == self->accumulates;
     bool must_wait = (self->whole || use->whole) && (self->writes || use->writes) && !commutes;
     return !must_wait && layering_equals(self->shape, use->shape);
 }
 
 /* Returns the first launch that cannot stream with the earlier ones, or the depth. */
-static size_t describe_lanes(pass *self, uint64_t lead) {
+static size_t describe_arrays(pass *self, uint64_t lead) {
     size_t first_misfit = self->depth;
-    const size_t *slot = self->lane_of_use;
-    self->lane_count = 0;
+    const size_t *slot = self->array_of_use;
+    self->array_count = 0;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, slot++) {
-            if (*slot == self->lane_count)
-                open_lane(&self->lanes[self->lane_count++], launch, use, lead);
-            else if (k < first_misfit && !can_share_lane(&self->lanes[*slot], use))
+            if (*slot == self->array_count)
+                open_array(&self->arrays[self->array_count++], launch, use, lead);
+            else if (k < first_misfit && !can_share_array(&self->arrays[*slot], use))
                 first_misfit = k;
-            join_lane(&self->lanes[*slot], launch, use);
+            join_array(&self->arrays[*slot], launch, use);
         }
     }
     return first_misfit;
@@ -199,47 +199,48 @@ static void take_launches(pass *self, size_t depth, bool reshaped) {
 
 size_t pass_fusable_depth(pass *self) {
     take_launches(self, self->most_depth, true);
-    return describe_lanes(self, 0);
+    return describe_arrays(self, 0);
 }
 
-static bool is_written_later(chain chain, size_t start, const placement *array) {
+static bool is_written_later(chain chain, size_t start, const placement *place) {
     for (size_t k = start; k < chain.count; k++) {
-        const use *use = launch_use_of(chain.launches[k], array);
+        const use *use = launch_use_of(chain.launches[k], place);
         if (use && use->writes)
             return true;
     }
     return false;
 }
 
-static void look_ahead(const pass *self, lane *lane) {
-    layering shape = lane->shape;
-    span layer = {lane->lead, lane->lead + shape.layer_bytes};
-    lane->written = span_overlap(lane->written, layer);
-    lane->next_use = chain_next_use(self->chain, self->depth, lane->array);
-    lane->dead_after = chain_dead_bytes(self->chain, lane->next_use, lane->array);
+static void look_ahead(const pass *self, pass_array *array) {
+    layering shape = array->shape;
+    span layer = {array->lead, array->lead + shape.layer_bytes};
+    array->written = span_overlap(array->written, layer);
+    array->next_use = chain_next_use(self->chain, self->depth, array->place);
+    array->dead_after = chain_dead_bytes(self->chain, array->next_use, array->place);
     if (!layering_is_flat(shape)) {
-        bool all =
-            lane->dead_after.begin == 0 && lane->dead_after.end >= shape.layers * shape.layer_bytes;
-        lane->dead_after = all ? layer : (span){0, 0};
+        bool all = array->dead_after.begin == 0 &&
+                   array->dead_after.end >= shape.layers * shape.layer_bytes;
+        array->dead_after = all ? layer : (span){0, 0};
     }
-    lane->is_awaited = lane->writes && lane->array->wanted &&
-                       !is_written_later(self->chain, lane->next_use, lane->array);
+    array->is_awaited = array->writes && array->place->wanted &&
+                        !is_written_later(self->chain, array->next_use, array->place);
 }
 
 static bool launches_march(const pass *self) {
     uint64_t in_all = 0, in_one = 0;
-    for (const lane *lane = self->lanes; lane < self->lanes + self->lane_count; lane++) {
-        in_all += lane->whole ? 0 : span_bytes(lane->touched);
-        in_one += lane->whole ? 0 : lane->most_in_one;
+    for (const pass_array *array = self->arrays; array < self->arrays + self->array_count;
+         array++) {
+        in_all += array->whole ? 0 : span_bytes(array->touched);
+        in_one += array->whole ? 0 : array->most_in_one;
     }
     return !self->framing.step && in_all / 2 > in_one;
 }
 
 static void describe(pass *self, size_t depth, bool reshaped) {
     take_launches(self, depth, reshaped);
-    describe_lanes(self, self->framing.wraps ? unroll(self) : 0);
-    for (size_t i = 0; i < self->lane_count; i++)
-        look_ahead(self, &self->lanes[i]);
+    describe_arrays(self, self->framing.wraps ? unroll(self) : 0);
+    for (size_t i = 0; i < self->array_count; i++)
+        look_ahead(self, &self->arrays[i]);
     self->marches = launches_march(self);
 }
 

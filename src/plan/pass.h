@@ -17,13 +17,13 @@ typedef struct chain {
 } chain;
 
 /* The first launch from `start` on that uses the array, or `count`. */
-size_t chain_next_use(chain self, size_t start, const placement *array);
+size_t chain_next_use(chain self, size_t start, const placement *place);
 /* The bytes whose values before launch `start` nobody can ever read. */
-span chain_dead_bytes(chain self, size_t start, const placement *array);
+span chain_dead_bytes(chain self, size_t start, const placement *place);
 
 /* An array's part in a pass. Its spans are those of one layer. */
-typedef struct lane {
-    placement *array;
+typedef struct pass_array {
+    placement *place;
     const char *name;
     layering shape;
     uint64_t lead; /* if periodic: the byte of its spans that is the layer's first */
@@ -39,26 +39,26 @@ typedef struct lane {
     bool in_place;    /* kernels use its whole resident buffer rather than a window */
     uint64_t widest;  /* the most bytes of a layer that one round needs */
     uint64_t advance; /* the most that one round adds */
-} lane;
+} pass_array;
 
 enum {
     MOST_SEPARATE_LAYERS = 64
 };
 
 /* So many layers travel packed rather than one by one, and none stays on the device. */
-static inline bool lane_is_packed(const lane *self) {
+static inline bool pass_array_is_packed(const pass_array *self) {
     return self->shape.layers > MOST_SEPARATE_LAYERS;
 }
 
 /* The bytes of all layers' `span`, without those in `dead`. */
-static inline uint64_t lane_bytes(const lane *self, span bytes, span dead) {
+static inline uint64_t pass_array_bytes(const pass_array *self, span bytes, span dead) {
     return self->shape.layers * (span_bytes(bytes) - span_bytes(span_overlap(bytes, dead)));
 }
 
-/* How many of those the set holds; an estimate unless the lane is flat. */
-uint64_t lane_bytes_in(const lane *self, const range_set *set, span bytes, span dead);
+/* How many of those the set holds; an estimate unless the array is flat. */
+uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span bytes, span dead);
 
-/* A kernel finds a layer by the extent's argument, so all lanes with layers share one frame. It
+/* A kernel finds a layer by the extent's argument, so all arrays with layers share one frame. It
  * keeps its length, and moves by whole groups of every launch. */
 typedef struct framing {
     uint64_t step; /* 0 if the pass has no such launch */
@@ -81,10 +81,10 @@ typedef struct pass {
     bool marches; /* launches move along the arrays, so whole ones are dealt to the rounds */
     framing framing;
     uint64_t rounds;
-    lane *lanes; /* in order of first use, so a shallower pass has a prefix of them */
-    size_t lane_count;
-    size_t *lane_of_use; /* launch by launch */
-    track *tracks;       /* likewise */
+    pass_array *arrays; /* in order of first use, so a shallower pass has a prefix of them */
+    size_t array_count;
+    size_t *array_of_use; /* launch by launch */
+    affine_range *ranges; /* likewise */
     size_t most_depth;
     size_t copied; /* how many of `launches` are still true copies */
     /* Room to work in. */
@@ -97,7 +97,7 @@ typedef struct pass {
 MUST_CHECK spw_status pass_init(pass *self, chain chain, size_t most_depth);
 void pass_finish(pass *self);
 
-/* Both describe the lanes for this depth; only `in_host` stays as it was. The second uses every
+/* Both describe the arrays for this depth; only `in_host` stays as it was. The second uses every
  * array in place, and returns false if a kernel's indices could not reach that far. */
 void pass_set_depth(pass *self, size_t depth);
 bool pass_set_in_core(pass *self, size_t depth);
@@ -109,12 +109,12 @@ uint64_t pass_most_rounds(const pass *self);
 
 /* For each launch, the first group that has not run after so many rounds. */
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups);
-/* For each lane, what must be on the device while the launches go from one progress to the next. A
- * lane that is finished has a window that begins at UINT64_MAX. */
+/* For each array, what must be on the device while the launches go from one progress to the next. A
+ * array that is finished has a window that begins at UINT64_MAX. */
 void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows);
-/* The rows that these windows of lanes with layers take. */
+/* The rows that these windows of arrays with layers take. */
 span pass_rows(const pass *self, const span *windows);
-/* Sets `rounds`, the frame's length, and each lane's `widest` and `advance` from at most `samples`
+/* Sets `rounds`, the frame's length, and each array's `widest` and `advance` from at most `samples`
  * of them. */
 void pass_measure(pass *self, uint64_t rounds, uint64_t samples);
 

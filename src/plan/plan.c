@@ -80,11 +80,11 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
 static bool estimate(pass *pass, const limits *limits, size_t depth, double *seconds_a_byte) {
     pass_set_depth(pass, depth);
     uint64_t residents = sizing_in_place(pass, limits);
-    boxes boxes;
+    staging_plan staging;
     if (residents > limits->budget ||
-        !sizing_fit(pass, limits, limits->budget - residents, false, &boxes))
+        !sizing_fit(pass, limits, limits->budget - residents, false, &staging))
         return false;
-    forecast forecast = sizing_forecast(pass, limits, boxes);
+    forecast forecast = sizing_forecast(pass, limits, staging);
     *seconds_a_byte = forecast.seconds / (double)forecast.work_bytes;
     return true;
 }
@@ -109,9 +109,10 @@ static size_t best_depth(pass *pass, const limits *limits, size_t most) {
 static uint64_t bytes_left_over(pass *pass, size_t depth) {
     pass_set_depth(pass, depth);
     uint64_t bytes = 0;
-    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
-        bytes += lane_bytes(lane, lane->written, lane->dead_after) +
-                 lane_bytes_in(lane, &lane->array->blank, lane->written, lane->dead_after);
+    for (const pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+        bytes +=
+            pass_array_bytes(array, array->written, array->dead_after) +
+            pass_array_bytes_in(array, &array->place->blank, array->written, array->dead_after);
     return bytes;
 }
 
@@ -153,17 +154,18 @@ static uint64_t sufficient_budget(pass *pass, const limits *limits) {
     for (uint64_t rounds = MANY_SAMPLES; least > limits->budget && rounds < pass_most_rounds(pass);
          rounds *= 4) {
         pass_measure(pass, rounds, rounds);
-        least = add_or_max(sizing_in_place(pass, limits), sizing_working(pass, limits, (boxes){0}));
+        least = add_or_max(sizing_in_place(pass, limits),
+                           sizing_working(pass, limits, (staging_plan){0}));
     }
     return least > limits->budget ? least_budget(pass, limits, UINT64_MAX) : least;
 }
 
-static lane *largest_whole_lane(const pass *pass, uint64_t most_bytes) {
-    lane *largest = NULL;
-    for (lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
-        if (lane->whole && !lane->in_host && lane->array->bytes <= most_bytes &&
-            (!largest || lane->array->bytes > largest->array->bytes))
-            largest = lane;
+static pass_array *largest_whole_array(const pass *pass, uint64_t most_bytes) {
+    pass_array *largest = NULL;
+    for (pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+        if (array->whole && !array->in_host && array->place->bytes <= most_bytes &&
+            (!largest || array->place->bytes > largest->place->bytes))
+            largest = array;
     return largest;
 }
 
@@ -171,11 +173,12 @@ static lane *largest_whole_lane(const pass *pass, uint64_t most_bytes) {
  * the least budget that it then needs. */
 static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
     pass_set_depth(pass, 1);
-    for (size_t i = 0; i < pass->lane_count; i++)
-        pass->lanes[i].in_host = false;
+    for (size_t i = 0; i < pass->array_count; i++)
+        pass->arrays[i].in_host = false;
     for (;;) {
         uint64_t least = sufficient_budget(pass, limits);
-        lane *largest = limits->host_block ? largest_whole_lane(pass, limits->host_block) : NULL;
+        pass_array *largest =
+            limits->host_block ? largest_whole_array(pass, limits->host_block) : NULL;
         if (least <= limits->budget || !largest)
             return least;
         largest->in_host = true;
@@ -241,14 +244,14 @@ static bool fit_beside_residents(plan *self, const limits *limits, population po
                                  uint64_t room) {
     pass *pass = &self->pass;
     uint64_t demand = residency_demand(pass, limits, population);
-    if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->boxes))
+    if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->staging))
         return false;
-    forecast forecast = sizing_forecast(pass, limits, self->boxes);
+    forecast forecast = sizing_forecast(pass, limits, self->staging);
     if (pass->depth > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
         return false;
     uint64_t enough = multiply_or_max(sizing_least(pass, limits, FEW_SAMPLES), 3);
     uint64_t share = max_u64(max_u64(room / WORKING_SHARE, enough), subtract_or_zero(room, demand));
-    return share < room && sizing_fit(pass, limits, share, true, &self->boxes);
+    return share < room && sizing_fit(pass, limits, share, true, &self->staging);
 }
 
 static bool fit_streamed(plan *self, const limits *limits, population population, size_t depth) {
@@ -256,13 +259,13 @@ static bool fit_streamed(plan *self, const limits *limits, population population
     uint64_t residents = sizing_in_place(&self->pass, limits);
     return residents <= limits->budget &&
            (fit_beside_residents(self, limits, population, limits->budget - residents) ||
-            sizing_fit(&self->pass, limits, limits->budget - residents, true, &self->boxes));
+            sizing_fit(&self->pass, limits, limits->budget - residents, true, &self->staging));
 }
 
 static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
     return fits_in_core(&self->pass, limits, depth) &&
            sizing_fit(&self->pass, limits, limits->budget - sizing_in_place(&self->pass, limits),
-                      true, &self->boxes);
+                      true, &self->staging);
 }
 
 static bool choose_pass(plan *self, const limits *limits, population population, size_t count) {
@@ -293,8 +296,8 @@ spw_status plan_make(plan *self, chain chain, size_t count, const limits *limits
         return refuse(pass, limits, least);
     if (!choose_pass(self, limits, population, count))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
-    self->forecast = sizing_forecast(pass, limits, self->boxes);
-    uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->boxes);
+    self->forecast = sizing_forecast(pass, limits, self->staging);
+    uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->staging);
     return residency_share(pass, limits, population, limits->budget - taken, &self->changes);
 }
 

@@ -12,7 +12,7 @@ enum {
 typedef struct plan {
     unsigned device;
     pass pass;
-    boxes boxes;
+    staging_plan staging;
     resident_changes changes; /* to be made before the first round */
     forecast forecast;
 } plan;

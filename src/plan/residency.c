@@ -11,56 +11,56 @@ enum {
 };
 
 typedef struct tenant {
-    placement *array;
-    const lane *lane; /* NULL if this pass does not use it */
-    size_t next_use;  /* of what it holds now */
-    bool idle;        /* it gives way to arrays that want more room */
+    placement *place;
+    const pass_array *array; /* NULL if this pass does not use it */
+    size_t next_use;         /* of what it holds now */
+    bool idle;               /* it gives way to arrays that want more room */
     resident_buffer resident;
 } tenant;
 
-static const lane *lane_of(const pass *pass, const placement *array) {
-    for (size_t i = 0; i < pass->lane_count; i++)
-        if (pass->lanes[i].array == array)
-            return &pass->lanes[i];
+static const pass_array *find_pass_array(const pass *pass, const placement *place) {
+    for (size_t i = 0; i < pass->array_count; i++)
+        if (pass->arrays[i].place == place)
+            return &pass->arrays[i];
     return NULL;
 }
 
 /* The part of a streamed array that is likely to be read again on the device. */
-static span reusable_part(const pass *pass, const lane *lane) {
-    bool used_later = lane->next_use < pass->chain.count;
-    span part = layering_is_flat(lane->shape) ? lane->touched : placement_all(lane->array);
-    if (lane->in_place || lane_is_packed(lane) || (!used_later && lane->array->wanted) ||
-        lane_bytes(lane, lane->touched, lane->dead_after) <= span_bytes(part) / 2)
+static span reusable_part(const pass *pass, const pass_array *array) {
+    bool used_later = array->next_use < pass->chain.count;
+    span part = layering_is_flat(array->shape) ? array->touched : placement_all(array->place);
+    if (array->in_place || pass_array_is_packed(array) || (!used_later && array->place->wanted) ||
+        pass_array_bytes(array, array->touched, array->dead_after) <= span_bytes(part) / 2)
         return (span){0, 0};
     return (span){round_down(part.begin, ALIGNMENT), part.end};
 }
 
-static uint64_t reusable_bytes(const pass *pass, const lane *lane) {
-    return span_bytes(reusable_part(pass, lane));
+static uint64_t reusable_bytes(const pass *pass, const pass_array *array) {
+    return span_bytes(reusable_part(pass, array));
 }
 
 static bool is_idle(const pass *pass, population population, const tenant *tenant) {
-    const placement *array = tenant->array;
-    if (tenant->lane && reusable_bytes(pass, tenant->lane))
+    const placement *place = tenant->place;
+    if (tenant->array && reusable_bytes(pass, tenant->array))
         return false;
-    if (array->on_device.count == 0)
+    if (place->on_device.count == 0)
         return true;
     return tenant->next_use == pass->chain.count &&
-           population.pass_number - array->last_pass > PASSES_UNTIL_STALE;
+           population.pass_number - place->last_pass > PASSES_UNTIL_STALE;
 }
 
 /* Whether the array's work has moved on from the part that it keeps. */
-static bool is_misplaced(const pass *pass, const lane *lane) {
-    const resident_buffer *resident = &lane->array->resident;
-    span wanted = reusable_part(pass, lane);
+static bool is_misplaced(const pass *pass, const pass_array *array) {
+    const resident_buffer *resident = &array->place->resident;
+    span wanted = reusable_part(pass, array);
     return resident->form == RESIDENT_PIECES && span_bytes(wanted) >= resident->kept / 2 &&
            span_bytes(span_overlap(wanted, resident_span(resident))) < resident->kept / 4;
 }
 
-static tenant tenant_of(const pass *pass, population population, placement *array) {
-    size_t next_use = array->is_unused ? pass->chain.count : chain_next_use(pass->chain, 0, array);
-    tenant result = {array, lane_of(pass, array), next_use, .resident = array->resident};
-    if (result.lane && (lane_is_packed(result.lane) || is_misplaced(pass, result.lane)))
+static tenant tenant_of(const pass *pass, population population, placement *place) {
+    size_t next_use = place->is_unused ? pass->chain.count : chain_next_use(pass->chain, 0, place);
+    tenant result = {place, find_pass_array(pass, place), next_use, .resident = place->resident};
+    if (result.array && (pass_array_is_packed(result.array) || is_misplaced(pass, result.array)))
         result.resident = (resident_buffer){0};
     result.idle = is_idle(pass, population, &result);
     return result;
@@ -68,13 +68,13 @@ static tenant tenant_of(const pass *pass, population population, placement *arra
 
 uint64_t residency_demand(const pass *pass, const limits *limits, population population) {
     uint64_t demand = 0;
-    for (size_t i = 0; i < pass->lane_count; i++)
-        demand += reusable_bytes(pass, &pass->lanes[i]);
+    for (size_t i = 0; i < pass->array_count; i++)
+        demand += reusable_bytes(pass, &pass->arrays[i]);
     if (demand / WORTHWHILE_BUDGETS > limits->budget)
         demand = 0;
     for (size_t i = 0; i < population.count; i++) {
         tenant tenant = tenant_of(pass, population, population.arrays[i]);
-        if (!tenant.lane && !tenant.idle)
+        if (!tenant.array && !tenant.idle)
             demand += resident_charge(&tenant.resident, limits);
     }
     return demand;
@@ -85,9 +85,9 @@ static int by_need(const void *first, const void *second) {
     const tenant *a = first, *b = second;
     if (a->next_use != b->next_use)
         return a->next_use < b->next_use ? -1 : 1;
-    if (a->array->last_pass != b->array->last_pass)
-        return a->array->last_pass > b->array->last_pass ? -1 : 1;
-    return (a->array->bytes > b->array->bytes) - (a->array->bytes < b->array->bytes);
+    if (a->place->last_pass != b->place->last_pass)
+        return a->place->last_pass > b->place->last_pass ? -1 : 1;
+    return (a->place->bytes > b->place->bytes) - (a->place->bytes < b->place->bytes);
 }
 
 static void fit_resident_buffer(resident_buffer *self, const limits *limits, uint64_t *room) {
@@ -106,7 +106,7 @@ static uint64_t piece_bytes(const limits *limits) {
 
 static void grow_resident_buffer(const pass *pass, tenant *self, const limits *limits,
                                  uint64_t *room) {
-    span wanted = self->lane ? reusable_part(pass, self->lane) : (span){0, 0};
+    span wanted = self->array ? reusable_part(pass, self->array) : (span){0, 0};
     resident_buffer grown = self->resident.kept ? self->resident
                                                 : (resident_buffer){.first = wanted.begin,
                                                                     .piece = piece_bytes(limits)};
@@ -115,7 +115,7 @@ static void grow_resident_buffer(const pass *pass, tenant *self, const limits *l
         return;
     *room += resident_charge(&self->resident, limits);
     grown.kept =
-        min_u64(round_up(wanted.end - grown.first, grown.piece), self->array->bytes - grown.first);
+        min_u64(round_up(wanted.end - grown.first, grown.piece), self->place->bytes - grown.first);
     self->resident = grown;
     fit_resident_buffer(&self->resident, limits, room);
 }
@@ -134,35 +134,36 @@ static void share(const pass *pass, const limits *limits, tenant *tenants, size_
             fit_resident_buffer(&tenants[i].resident, limits, &room);
 }
 
-static void add_change(const pass *pass, placement *array, resident_buffer resident,
+static void add_change(const pass *pass, placement *place, resident_buffer resident,
                        resident_changes *changes) {
-    if (!resident_extends(&resident, &array->resident) ||
-        !resident_extends(&array->resident, &resident))
+    if (!resident_extends(&resident, &place->resident) ||
+        !resident_extends(&place->resident, &resident))
         changes->items[changes->count++] =
-            (resident_change){array, resident, chain_dead_bytes(pass->chain, 0, array)};
+            (resident_change){place, resident, chain_dead_bytes(pass->chain, 0, place)};
 }
 
 spw_status residency_share(const pass *pass, const limits *limits, population population,
                            uint64_t room, resident_changes *changes) {
-    size_t most = population.count + pass->lane_count + 1, count = 0;
+    size_t most = population.count + pass->array_count + 1, count = 0;
     *changes = (resident_changes){calloc(most, sizeof *changes->items), 0};
     tenant *tenants = calloc(most, sizeof *tenants);
     if (!changes->items || !tenants) {
         free(tenants);
         return fail_no_memory();
     }
-    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++) {
-        if (lane->in_place)
-            add_change(pass, lane->array, lane_resident_buffer(lane, limits), changes);
+    for (const pass_array *array = pass->arrays; array < pass->arrays + pass->array_count;
+         array++) {
+        if (array->in_place)
+            add_change(pass, array->place, pass_array_resident_buffer(array, limits), changes);
         else
-            tenants[count++] = tenant_of(pass, population, lane->array);
+            tenants[count++] = tenant_of(pass, population, array->place);
     }
     for (size_t i = 0; i < population.count; i++)
-        if (!lane_of(pass, population.arrays[i]))
+        if (!find_pass_array(pass, population.arrays[i]))
             tenants[count++] = tenant_of(pass, population, population.arrays[i]);
     share(pass, limits, tenants, count, room);
     for (size_t i = 0; i < count; i++)
-        add_change(pass, tenants[i].array, tenants[i].resident, changes);
+        add_change(pass, tenants[i].place, tenants[i].resident, changes);
     free(tenants);
     return SPW_OK;
 }

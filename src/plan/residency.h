@@ -27,7 +27,7 @@ typedef struct resident_changes {
 /* How much memory would be worth giving to residents during this pass. */
 uint64_t residency_demand(const pass *pass, const limits *limits, population population);
 
-/* Gives lanes that are used in place their resident buffers, and shares `room` among the rest. The
+/* Gives arrays that are used in place their resident buffers, and shares `room` among the rest. The
  * caller frees the items. */
 MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits, population population,
                                       uint64_t room, resident_changes *changes);

@@ -13,28 +13,28 @@ uint64_t pass_most_rounds(const pass *self) {
 }
 
 /* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
-static inline bool may_reach(const pass *self, const launch *launch, const size_t *lanes,
+static inline bool may_reach(const pass *self, const launch *launch, const size_t *arrays,
                              uint64_t group) {
-    const track *tracks = self->tracks + (lanes - self->lane_of_use);
+    const affine_range *ranges = self->ranges + (arrays - self->array_of_use);
     for (size_t u = 0; u < launch->use_count; u++) {
-        front front = self->fronts[lanes[u]];
-        if (track_end(launch, &tracks[u], TOUCHED, group) > front.written ||
-            track_end(launch, &tracks[u], WRITTEN, group) > front.touched)
+        front front = self->fronts[arrays[u]];
+        if (affine_range_end(launch, &ranges[u], TOUCHED, group) > front.written ||
+            affine_range_end(launch, &ranges[u], WRITTEN, group) > front.touched)
             return false;
     }
     return true;
 }
 
 /* The furthest that it may reach up to `target`. That is usually just behind `hint`. */
-static uint64_t furthest_group(const pass *self, const launch *launch, const size_t *lanes,
+static uint64_t furthest_group(const pass *self, const launch *launch, const size_t *arrays,
                                uint64_t target, uint64_t hint) {
-    if (may_reach(self, launch, lanes, target))
+    if (may_reach(self, launch, arrays, target))
         return target;
     uint64_t good = launch->first_group, bad = target;
     for (unsigned tries = 0; good + 1 < bad; tries++) {
         bool use_hint = tries < 4 && hint - tries > good && hint - tries < bad;
         uint64_t group = use_hint ? hint - tries : good + (bad - good) / 2;
-        *(may_reach(self, launch, lanes, group) ? &good : &bad) = group;
+        *(may_reach(self, launch, arrays, group) ? &good : &bad) = group;
     }
     return good;
 }
@@ -83,48 +83,50 @@ static bool has_same_targets(const pass *self, const launch *a, const launch *b)
 }
 
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
-    for (size_t i = 0; i < self->lane_count; i++)
+    for (size_t i = 0; i < self->array_count; i++)
         self->fronts[i] = (front){UINT64_MAX, UINT64_MAX};
-    const size_t *lanes = self->lane_of_use;
+    const size_t *arrays = self->array_of_use;
     uint64_t target = 0;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
         if (!k || !has_same_targets(self, launch - 1, launch))
             target = target_group(self, k, rounds_done);
-        groups[k] = furthest_group(self, launch, lanes, target, k ? groups[k - 1] : 0);
-        for (size_t u = 0; u < launch->use_count; u++, lanes++) {
-            if (access_accumulates(self->lanes[*lanes].accumulates))
+        groups[k] = furthest_group(self, launch, arrays, target, k ? groups[k - 1] : 0);
+        for (size_t u = 0; u < launch->use_count; u++, arrays++) {
+            if (access_accumulates(self->arrays[*arrays].accumulates))
                 continue;
-            front *front = &self->fronts[*lanes];
-            const track *track = &self->tracks[lanes - self->lane_of_use];
+            front *front = &self->fronts[*arrays];
+            const affine_range *range = &self->ranges[arrays - self->array_of_use];
             front->touched =
-                min_u64(front->touched, track_begin(launch, track, TOUCHED, groups[k]));
+                min_u64(front->touched, affine_range_begin(launch, range, TOUCHED, groups[k]));
             front->written =
-                min_u64(front->written, track_begin(launch, track, WRITTEN, groups[k]));
+                min_u64(front->written, affine_range_begin(launch, range, WRITTEN, groups[k]));
         }
     }
 }
 
 void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows) {
-    for (size_t i = 0; i < self->lane_count; i++)
+    for (size_t i = 0; i < self->array_count; i++)
         windows[i] = (span){UINT64_MAX, 0};
-    const size_t *slot = self->lane_of_use;
-    const track *track = self->tracks;
+    const size_t *slot = self->array_of_use;
+    const affine_range *range = self->ranges;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
-        for (size_t u = 0; u < launch->use_count; u++, track++) {
+        for (size_t u = 0; u < launch->use_count; u++, range++) {
             span *window = &windows[*slot++];
-            window->begin = min_u64(window->begin, track_begin(launch, track, TOUCHED, before[k]));
+            window->begin =
+                min_u64(window->begin, affine_range_begin(launch, range, TOUCHED, before[k]));
             if (after[k] > launch->first_group)
-                window->end = max_u64(window->end, track_end(launch, track, TOUCHED, after[k]));
+                window->end =
+                    max_u64(window->end, affine_range_end(launch, range, TOUCHED, after[k]));
         }
     }
 }
 
 span pass_rows(const pass *self, const span *windows) {
     span rows = {UINT64_MAX, 0};
-    for (size_t i = 0; i < self->lane_count; i++) {
-        layering shape = self->lanes[i].shape;
+    for (size_t i = 0; i < self->array_count; i++) {
+        layering shape = self->arrays[i].shape;
         if (shape.layers == 1 || windows[i].begin == UINT64_MAX)
             continue;
         rows.begin = min_u64(rows.begin, windows[i].begin / shape.row_bytes);
@@ -137,15 +139,15 @@ span pass_rows(const pass *self, const span *windows) {
 static void size_frame(pass *self, uint64_t rows) {
     framing *framing = &self->framing;
     framing->length = 0;
-    for (lane *lane = self->lanes; lane < self->lanes + self->lane_count; lane++) {
-        if (lane->shape.layers == 1)
+    for (pass_array *array = self->arrays; array < self->arrays + self->array_count; array++) {
+        if (array->shape.layers == 1)
             continue;
         uint64_t odd = framing->total % framing->step;
         uint64_t needed = rows + 2 * framing->pad + framing->step - 1;
         framing->length = round_up(needed - odd, framing->step) + odd;
         if (!framing->wraps)
             framing->length = min_u64(framing->length, framing->total);
-        lane->widest = framing->length * lane->shape.row_bytes;
+        array->widest = framing->length * array->shape.row_bytes;
     }
 }
 
@@ -153,14 +155,14 @@ static void size_frame(pass *self, uint64_t rows) {
 static void measure_round(pass *self, uint64_t round) {
     pass_progress(self, round + 1, self->after);
     pass_windows(self, self->before, self->before, self->windows);
-    for (size_t i = 0; i < self->lane_count; i++)
+    for (size_t i = 0; i < self->array_count; i++)
         self->fronts[i].touched = max_u64(self->windows[i].begin, self->windows[i].end);
     pass_windows(self, self->before, self->after, self->windows);
-    for (size_t i = 0; i < self->lane_count; i++) {
-        lane *lane = &self->lanes[i];
+    for (size_t i = 0; i < self->array_count; i++) {
+        pass_array *array = &self->arrays[i];
         span added = {self->fronts[i].touched, self->windows[i].end};
-        lane->widest = max_u64(lane->widest, span_bytes(self->windows[i]));
-        lane->advance = max_u64(lane->advance, span_bytes(added));
+        array->widest = max_u64(array->widest, span_bytes(self->windows[i]));
+        array->advance = max_u64(array->advance, span_bytes(added));
     }
     uint64_t *spare = self->before;
     self->before = self->after;
@@ -169,8 +171,8 @@ static void measure_round(pass *self, uint64_t round) {
 
 void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
     self->rounds = rounds;
-    for (size_t i = 0; i < self->lane_count; i++)
-        self->lanes[i].widest = self->lanes[i].advance = 0;
+    for (size_t i = 0; i < self->array_count; i++)
+        self->arrays[i].widest = self->arrays[i].advance = 0;
     samples = min_u64(samples, rounds);
     uint64_t rows = 0;
     for (uint64_t i = 0, reached = UINT64_MAX; i < samples; i++) {

@@ -49,15 +49,15 @@ static size_t unmixed_depth(const slabs *self, size_t most) {
 
 /* What earlier launches leave to one side of a border. */
 typedef struct side {
-    front *fronts; /* by lane */
+    front *fronts; /* by array */
     bool is_left;
 } side;
 
 /* Whether the launch's groups on this side of `group` keep clear of the fronts. */
-static bool is_clear(side side, const launch *launch, const size_t *lanes, uint64_t group) {
+static bool is_clear(side side, const launch *launch, const size_t *arrays, uint64_t group) {
     for (size_t u = 0; u < launch->use_count; u++) {
         const use *use = &launch->uses[u];
-        front front = side.fronts[lanes[u]];
+        front front = side.fronts[arrays[u]];
         if (side.is_left ? use_end(launch, use, TOUCHED, group) > front.written ||
                                use_end(launch, use, WRITTEN, group) > front.touched
                          : use_begin(launch, use, TOUCHED, group) < front.written ||
@@ -68,23 +68,23 @@ static bool is_clear(side side, const launch *launch, const size_t *lanes, uint6
 }
 
 /* The clear group that is nearest to `target`. A side without groups is always clear. */
-static uint64_t nearest_clear(side side, const launch *launch, const size_t *lanes,
+static uint64_t nearest_clear(side side, const launch *launch, const size_t *arrays,
                               uint64_t target) {
-    if (is_clear(side, launch, lanes, target))
+    if (is_clear(side, launch, arrays, target))
         return target;
     uint64_t good = side.is_left ? 0 : launch->end_group, bad = target;
     while (max_u64(good, bad) - min_u64(good, bad) > 1) {
         uint64_t middle = (good + bad) / 2;
-        *(is_clear(side, launch, lanes, middle) ? &good : &bad) = middle;
+        *(is_clear(side, launch, arrays, middle) ? &good : &bad) = middle;
     }
     return good;
 }
 
 /* Takes in the launch's groups on the other side of `group`. */
-static void move_fronts(side side, const launch *launch, const size_t *lanes, uint64_t group) {
+static void move_fronts(side side, const launch *launch, const size_t *arrays, uint64_t group) {
     for (size_t u = 0; u < launch->use_count; u++) {
         const use *use = &launch->uses[u];
-        front *front = &side.fronts[lanes[u]];
+        front *front = &side.fronts[arrays[u]];
         if (use_is_shared_accumulator(use))
             continue;
         if (side.is_left) {
@@ -99,18 +99,18 @@ static void move_fronts(side side, const launch *launch, const size_t *lanes, ui
 
 static void find_side(slabs *self, double at, bool is_left, border *result) {
     side side = {self->pass.fronts, is_left};
-    for (size_t i = 0; i < self->pass.lane_count; i++)
+    for (size_t i = 0; i < self->pass.array_count; i++)
         side.fronts[i] = is_left ? (front){UINT64_MAX, UINT64_MAX} : (front){0, 0};
-    const size_t *lanes = self->pass.lane_of_use;
-    for (size_t k = 0; k < self->pass.depth; lanes += launch_at(self, k++)->use_count) {
+    const size_t *arrays = self->pass.array_of_use;
+    for (size_t k = 0; k < self->pass.depth; arrays += launch_at(self, k++)->use_count) {
         const launch *launch = launch_at(self, k);
         span *seam = &result->seam[k];
         uint64_t *group = is_left ? &seam->begin : &seam->end;
         /* Neighbouring groups of one launch may write the same bytes. */
         if (!is_left)
-            move_fronts(side, launch, lanes, seam->begin);
-        *group = nearest_clear(side, launch, lanes, (uint64_t)(at * (double)launch->end_group));
-        move_fronts(side, launch, lanes, *group);
+            move_fronts(side, launch, arrays, seam->begin);
+        *group = nearest_clear(side, launch, arrays, (uint64_t)(at * (double)launch->end_group));
+        move_fronts(side, launch, arrays, *group);
     }
 }
 
@@ -201,9 +201,9 @@ static void join_claim(claim *self, const launch *whole, const use *use, span gr
 
 void slabs_claim(const slabs *self, const slab *slab, claim *claims) {
     const pass *pass = &self->pass;
-    for (size_t i = 0; i < pass->lane_count; i++)
-        open_claim(self, pass->lanes[i].array, &claims[i]);
-    const size_t *slot = pass->lane_of_use;
+    for (size_t i = 0; i < pass->array_count; i++)
+        open_claim(self, pass->arrays[i].place, &claims[i]);
+    const size_t *slot = pass->array_of_use;
     for (size_t k = 0; k < pass->depth; k++) {
         const launch *launch = launch_at(self, k);
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, slot++) {

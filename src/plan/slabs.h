@@ -24,12 +24,12 @@ typedef struct slab {
 } slab;
 
 typedef struct slabs {
-    pass pass;         /* tells the depth and the lanes */
+    pass pass;         /* tells the depth and the arrays */
     double seam_share; /* the most of a launch that a seam takes */
     bool has_borders;  /* else there is only the whole, which needs no private accumulators */
 } slabs;
 
-/* A slab's dealings with one lane's array. */
+/* A slab's dealings with one array's array. */
 typedef struct claim {
     placement *array;
     span touched, written;
@@ -59,7 +59,7 @@ void slabs_seam(const slabs *self, const border *border, slab *result);
 
 /* How many launches' worth of groups it has. */
 double slabs_launches(const slabs *self, const slab *slab);
-/* Fills in one claim for each lane. */
+/* Fills in one claim for each array. */
 void slabs_claim(const slabs *self, const slab *slab, claim *claims);
 
 #endif

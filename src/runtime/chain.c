@@ -185,8 +185,8 @@ static size_t take_progress(spw_context *context, const pass *pass, const uint64
         ended += ended == k && progress[k] == launch->end_group;
     }
     context->report.passes += moved;
-    for (size_t i = 0; i < pass->lane_count; i++)
-        pass->lanes[i].array->last_pass = context->report.passes;
+    for (size_t i = 0; i < pass->array_count; i++)
+        pass->arrays[i].place->last_pass = context->report.passes;
     return ended;
 }
 

@@ -7,9 +7,9 @@ static spw_status submit(const sweep *self, const command *command) {
     return device->hooks->submit(device, command);
 }
 
-/* Some bytes of an array, and where they lie in its lane's buffer. */
+/* Some bytes of an array, and where they lie in its array's buffer. */
 typedef struct cargo {
-    const lane *lane;
+    const pass_array *array;
     storage *storage;
     span bytes;
     device_address start;
@@ -26,7 +26,7 @@ static spw_status shift(const sweep *self, const cargo *cargo, const action *act
     command copy = {COMMAND_COPY,
                     .from = cargo->start,
                     .to = cargo->start,
-                    .rows = lane_is_packed(cargo->lane) ? action->bytes.count : 1,
+                    .rows = pass_array_is_packed(cargo->array) ? action->bytes.count : 1,
                     .from_pitch = action->pitch,
                     .to_pitch = action->pitch,
                     .name = cargo->storage->name};
@@ -43,7 +43,7 @@ static spw_status shift(const sweep *self, const cargo *cargo, const action *act
 static spw_status copy_with_resident(const sweep *self, const cargo *cargo, span bytes,
                                      bool to_resident) {
     spw_status status = SPW_OK;
-    if (cargo->lane->in_place)
+    if (cargo->array->in_place)
         return SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
         device_address resident = resident_locate(cargo->storage, &part),
@@ -58,14 +58,14 @@ static spw_status copy_with_resident(const sweep *self, const cargo *cargo, span
 
 /* Gives the resident buffer as much of `bytes` as it has room for. */
 static spw_status keep(const sweep *self, const cargo *cargo, span bytes) {
-    placement *array = &cargo->storage->place;
-    bytes = span_overlap(bytes, resident_span(&array->resident));
+    placement *place = &cargo->storage->place;
+    bytes = span_overlap(bytes, resident_span(&place->resident));
     spw_status status = copy_with_resident(self, cargo, bytes, true);
-    return status ? status : range_set_add(&array->on_device, bytes);
+    return status ? status : range_set_add(&place->on_device, bytes);
 }
 
 static spw_status fetch_part(const sweep *self, const cargo *cargo, span *part) {
-    const lane *lane = cargo->lane;
+    const pass_array *array = cargo->array;
     if (range_set_starts(&cargo->storage->place.on_device, part))
         return copy_with_resident(self, cargo, *part, false);
     bool is_blank = range_set_starts(&cargo->storage->place.blank, part);
@@ -75,7 +75,7 @@ static spw_status fetch_part(const sweep *self, const cargo *cargo, span *part) 
         is_blank ? submit(self, &zero)
                  : transfers_upload(&self->stream->transfers, cargo->storage, *part, zero.to);
     /* What is written reaches the resident buffer when it is stored. */
-    bool stays = lane->in_place || (!is_blank && !lane->writes);
+    bool stays = array->in_place || (!is_blank && !array->writes);
     return status || !stays ? status : keep(self, cargo, *part);
 }
 
@@ -88,14 +88,14 @@ static spw_status fetch(const sweep *self, const cargo *cargo) {
 }
 
 static spw_status store(const sweep *self, const cargo *cargo) {
-    placement *array = cargo->lane->array;
-    span bytes = cargo->bytes, kept = span_overlap(bytes, resident_span(&array->resident)), sent[2];
-    span_without(bytes, cargo->lane->is_awaited ? (span){0, 0} : kept, sent);
+    placement *place = cargo->array->place;
+    span bytes = cargo->bytes, kept = span_overlap(bytes, resident_span(&place->resident)), sent[2];
+    span_without(bytes, cargo->array->is_awaited ? (span){0, 0} : kept, sent);
     spw_status status = storage_mark_written(cargo->storage, bytes);
     if (!status)
         status = keep(self, cargo, bytes);
     if (!status)
-        status = (cargo->lane->is_awaited ? range_set_remove : range_set_add)(&array->dirty, kept);
+        status = (cargo->array->is_awaited ? range_set_remove : range_set_add)(&place->dirty, kept);
     for (size_t i = 0; !status && i < 2; i++)
         status = transfers_download(&self->stream->transfers, cargo->storage, sent[i],
                                     address_of(cargo, sent[i]));
@@ -122,38 +122,38 @@ static spw_status zero_packed(const sweep *self, const cargo *cargo, const actio
 }
 
 static spw_status copy_packed(const sweep *self, const cargo *cargo, const action *action,
-                              region bytes) {
+                              strided_span bytes) {
     transfers *transfers = &self->stream->transfers;
-    const placement *array = &cargo->storage->place;
+    const placement *place = &cargo->storage->place;
     if (action->kind == ACTION_SHIFT)
         return shift(self, cargo, action);
     if (action->kind == ACTION_FETCH)
-        return array->blank.count == 1 &&
-                       range_set_bytes(&array->blank, placement_all(array)) == array->bytes
+        return place->blank.count == 1 &&
+                       range_set_bytes(&place->blank, placement_all(place)) == place->bytes
                    ? zero_packed(self, cargo, action)
                    : transfers_upload_packed(transfers, cargo->storage, bytes, cargo->start,
                                              action->pitch);
-    spw_status status = range_set_add(&self->berths[action->subject].stored, bytes.first);
+    spw_status status = range_set_add(&self->windows[action->subject].stored, bytes.first);
     return status ? status
                   : transfers_download_packed(transfers, cargo->storage, bytes, cargo->start,
                                               action->pitch);
 }
 
 spw_status sweep_copy(sweep *self, const action *action) {
-    const lane *lane = &self->walk.plan->pass.lanes[action->subject];
-    berth *berth = &self->berths[action->subject];
-    region bytes = action->bytes;
-    if (action->from_seam)
-        bytes.stride = lane_seam_bytes(lane);
-    cargo cargo = {lane,
-                   action->from_seam ? &berth->seam : storage_of(lane->array),
+    const pass_array *array = &self->walk.plan->pass.arrays[action->subject];
+    window_buffer *window = &self->windows[action->subject];
+    strided_span bytes = action->bytes;
+    if (action->from_saved_start)
+        bytes.stride = pass_array_saved_bytes(array);
+    cargo cargo = {array,
+                   action->from_saved_start ? &window->seam : storage_of(array->place),
                    bytes.first,
-                   {berth->buffer, action->offset}};
-    if (lane_is_packed(lane))
+                   {window->buffer, action->offset}};
+    if (pass_array_is_packed(array))
         return copy_packed(self, &cargo, action, bytes);
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < bytes.count; i++, cargo.start.offset += action->pitch) {
-        cargo.bytes = region_span(bytes, i);
+        cargo.bytes = strided_at(bytes, i);
         status = action->kind == ACTION_SHIFT   ? shift(self, &cargo, action)
                  : action->kind == ACTION_FETCH ? fetch(self, &cargo)
                                                 : store(self, &cargo);

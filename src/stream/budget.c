@@ -16,12 +16,14 @@ static uint64_t host_budget(uint64_t host_memory) {
 
 /* Staging takes at most a quarter. */
 static uint64_t transfer_bytes(uint64_t host) {
-    return max_u64(min_u64(round_down(host / 4 / 2 / SLOTS, PAGE_BYTES), BEST_TRANSFER), 64 * KIB);
+    return max_u64(
+        min_u64(round_down(host / 4 / 2 / HOST_STAGING_BUFFERS, PAGE_BYTES), BEST_TRANSFER),
+        64 * KIB);
 }
 
 uint64_t budget_for_arrays(uint64_t host_memory) {
     uint64_t host = host_budget(host_memory);
-    return subtract_or_zero(host, transfer_bytes(host) * 2 * SLOTS);
+    return subtract_or_zero(host, transfer_bytes(host) * 2 * HOST_STAGING_BUFFERS);
 }
 
 /* The margin is for the driver's own needs, such as kernels' stacks, and for the desktop. */

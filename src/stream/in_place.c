@@ -19,9 +19,9 @@ typedef struct loan {
 
 typedef struct tile_loans {
     loan loans[MAX_ARGUMENTS];
-    berth berths[MAX_ARGUMENTS];
+    window_buffer windows[MAX_ARGUMENTS];
     int64_t origins[MAX_ARGUMENTS];
-    size_t lanes[MAX_ARGUMENTS];
+    size_t arrays[MAX_ARGUMENTS];
 } tile_loans;
 
 bool in_place_reaches(const storage *storage, span bytes, uint64_t alignment) {
@@ -74,8 +74,8 @@ static spw_status lend(device *device, const launch *tile, size_t index, tile_lo
     *self = (loan){storage_of(use->array), use_span(tile, use, TOUCHED),
                    .written = use_span(tile, use, WRITTEN)};
     span touched = self->touched;
-    device_buffer **buffer = &all->berths[index].buffer;
-    all->lanes[index] = index;
+    device_buffer **buffer = &all->windows[index].buffer;
+    all->arrays[index] = index;
     all->origins[index] = (int64_t)touched.begin;
     if (!span_is_empty(touched) && !lacks_margin_below(use, touched.begin) &&
         !lacks_margin_above(use, touched.end))
@@ -97,17 +97,18 @@ static spw_status take_results(device *device, const tile_loans *all, size_t ind
         return SPW_OK;
     uint64_t offset = (uint64_t)((int64_t)self->written.begin - all->origins[index]);
     spw_status status = device->hooks->publish(
-        device, (device_address){all->berths[index].buffer, offset}, span_bytes(self->written));
+        device, (device_address){all->windows[index].buffer, offset}, span_bytes(self->written));
     if (!status && self->copy)
-        status = storage_write_region(self->storage, region_of(self->written), self->copy + offset);
+        status =
+            storage_write_region(self->storage, strided_of(self->written), self->copy + offset);
     return status ? status : storage_mark_written(self->storage, self->written);
 }
 
 static spw_status launch_and_wait(stream *stream, launch *tile, tile_loans *all) {
     plan plan = {.pass.launches = tile};
-    sweep sweep = {stream, {.plan = &plan, .origins = all->origins}, all->berths, 0};
+    sweep sweep = {stream, {.plan = &plan, .origins = all->origins}, all->windows, 0};
     action action = {ACTION_LAUNCH, .groups = {tile->first_group, tile->end_group},
-                     .lanes = all->lanes};
+                     .arrays = all->arrays};
     uint64_t reached;
     spw_status status =
         transfers_drain(&stream->transfers, sweep_launch(&sweep, &action, NULL, &reached));
@@ -126,9 +127,9 @@ static spw_status run_tile(stream *stream, launch *tile, tile_loans *all) {
     for (size_t i = 0; i < lent; i++) {
         if (!status)
             status = take_results(device, all, i);
-        if (all->berths[i].buffer)
-            device->hooks->release(device, all->berths[i].buffer);
-        all->berths[i].buffer = NULL;
+        if (all->windows[i].buffer)
+            device->hooks->release(device, all->windows[i].buffer);
+        all->windows[i].buffer = NULL;
         pages_free(all->loans[i].copy, all->loans[i].copy_bytes);
     }
     return status;

@@ -30,7 +30,7 @@ static spw_status time_commands(transfers *transfers, pooled buffer, rates *resu
     upload.bytes = min_u64(half, transfers->pool->limits.transfer);
     char *host;
     double copy_seconds, upload_seconds;
-    spw_status status = transfers_borrow_slot(transfers, &host);
+    spw_status status = transfers_borrow_staging(transfers, &host);
     upload.host = host;
     if (!status)
         status = seconds_for(device, upload, 2, &upload_seconds);

@@ -41,15 +41,15 @@ static spw_status grow_resident_buffers(stream *self, const plan *plan, bool in_
     return status;
 }
 
-static spw_status take_lane_buffers(sweep *self, const pass *pass) {
+static spw_status take_array_buffers(sweep *self, const pass *pass) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < pass->lane_count; i++) {
-        const lane *lane = &pass->lanes[i];
-        if (lane->in_place)
-            self->berths[i].buffer = storage_of(lane->array)->buffers[0];
+    for (size_t i = 0; !status && i < pass->array_count; i++) {
+        const pass_array *array = &pass->arrays[i];
+        if (array->in_place)
+            self->windows[i].buffer = storage_of(array->place)->buffers[0];
         else
-            status = pool_take(&self->stream->pool, lane_window_bytes(lane), false,
-                               &self->berths[i].buffer);
+            status = pool_take(&self->stream->pool, pass_array_window_bytes(array), false,
+                               &self->windows[i].buffer);
     }
     return status;
 }
@@ -59,27 +59,28 @@ static spw_status take_memory(sweep *self, const plan *plan) {
     stream *stream = self->stream;
     spw_status status = grow_resident_buffers(stream, plan, false);
     if (!status)
-        status = take_lane_buffers(self, &plan->pass);
+        status = take_array_buffers(self, &plan->pass);
     if (!status)
-        status = transfers_open_boxes(&stream->transfers, plan->boxes);
+        status = transfers_open_staging(&stream->transfers, plan->staging);
     return status ? status : grow_resident_buffers(stream, plan, true);
 }
 
 static void put_memory_aside(sweep *self, const pass *pass) {
-    for (size_t i = 0; i < pass->lane_count; i++)
-        if (self->berths[i].buffer && !pass->lanes[i].in_place)
-            pool_put_aside(&self->stream->pool,
-                           (pooled){self->berths[i].buffer, lane_window_bytes(&pass->lanes[i])});
-    transfers_close_boxes(&self->stream->transfers);
+    for (size_t i = 0; i < pass->array_count; i++)
+        if (self->windows[i].buffer && !pass->arrays[i].in_place)
+            pool_put_aside(
+                &self->stream->pool,
+                (pooled){self->windows[i].buffer, pass_array_window_bytes(&pass->arrays[i])});
+    transfers_close_staging(&self->stream->transfers);
 }
 
 /* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
 static void count_crossings(const plan *plan) {
     if (2 * plan->forecast.bus_seconds < plan->forecast.device_seconds)
         return;
-    for (const lane *lane = plan->pass.lanes; lane < plan->pass.lanes + plan->pass.lane_count;
-         lane++)
-        storage_of(lane->array)->crossed_bytes += lane_traffic(lane);
+    for (const pass_array *array = plan->pass.arrays;
+         array < plan->pass.arrays + plan->pass.array_count; array++)
+        storage_of(array->place)->crossed_bytes += pass_array_traffic(array);
 }
 
 /* Waits for the oldest checkpoint, which keeps the queues short and the progress true. */
@@ -173,34 +174,35 @@ static spw_status queue_round(sweep *self, bool *suspended) {
     return status;
 }
 
-static spw_status close_lane(const pass *pass, const lane *lane) {
-    storage *storage = storage_of(lane->array);
-    bool in_host = lane->array->resident.form == RESIDENT_WHOLE_IN_HOST;
-    storage->last_place = !lane->in_place ? SPW_PLACE_STREAMED
-                          : in_host       ? SPW_PLACE_HOST
-                                          : SPW_PLACE_DEVICE;
-    storage->traffic_unknown |= in_host && !lane->array->fixed;
-    storage->last_resident_bytes = in_host ? 0 : lane->array->resident.kept;
-    return resident_forget(storage, chain_dead_bytes(pass->chain, lane->next_use, lane->array));
+static spw_status close_array(const pass *pass, const pass_array *array) {
+    storage *storage = storage_of(array->place);
+    bool in_host = array->place->resident.form == RESIDENT_WHOLE_IN_HOST;
+    storage->last_place = !array->in_place ? SPW_PLACE_STREAMED
+                          : in_host        ? SPW_PLACE_HOST
+                                           : SPW_PLACE_DEVICE;
+    storage->traffic_unknown |= in_host && !array->place->fixed;
+    storage->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
+    return resident_forget(storage, chain_dead_bytes(pass->chain, array->next_use, array->place));
 }
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
     const pass *pass = &plan->pass;
     count_crossings(plan);
     spw_status status = walk_init(&self->walk, plan);
-    for (size_t i = 0; !status && i < pass->lane_count; i++)
-        status = berth_save_seam(&self->berths[i], &pass->lanes[i], &self->stream->transfers);
+    for (size_t i = 0; !status && i < pass->array_count; i++)
+        status =
+            window_buffer_save_start(&self->windows[i], &pass->arrays[i], &self->stream->transfers);
     while (!status && !*suspended && walk_next(&self->walk))
         status = queue_round(self, suspended);
     status = transfers_drain(&self->stream->transfers, status);
     for (size_t k = 0; !status && k < pass->depth; k++)
         progress[k] = *suspended ? self->walk.after[k] : pass->chain.launches[k]->end_group;
-    for (size_t i = 0; i < pass->lane_count; i++) {
+    for (size_t i = 0; i < pass->array_count; i++) {
         if (!status)
-            status = berth_mark_stored(&self->berths[i], &pass->lanes[i]);
+            status = window_buffer_mark_written(&self->windows[i], &pass->arrays[i]);
         if (!status && !*suspended)
-            status = close_lane(pass, &pass->lanes[i]);
-        berth_finish(&self->berths[i], &pass->lanes[i]);
+            status = close_array(pass, &pass->arrays[i]);
+        window_buffer_finish(&self->windows[i], &pass->arrays[i]);
     }
     walk_finish(&self->walk);
     return status;
@@ -215,9 +217,9 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
         status = resident_shrink(&self->transfers, &plan->changes.items[i]);
     if (status)
         return status;
-    sweep sweep = {self, .berths = calloc(pass->lane_count + 1, sizeof(berth)),
+    sweep sweep = {self, .windows = calloc(pass->array_count + 1, sizeof(window_buffer)),
                    .launches_queued = self->pool.report->launches_done};
-    if (!sweep.berths)
+    if (!sweep.windows)
         return fail_no_memory();
     bool suspended = false;
     status = take_memory(&sweep, plan);
@@ -228,6 +230,6 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
     put_memory_aside(&sweep, pass);
     if (suspended && !status)
         status = pool_yield(&self->pool);
-    free(sweep.berths);
+    free(sweep.windows);
     return status;
 }

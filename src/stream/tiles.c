@@ -10,8 +10,8 @@ typedef struct tile {
     uint32_t narrow_length; /* in either width */
 } tile;
 
-static void describe_tile(const sweep *self, const launch *launch, const size_t *lanes, span groups,
-                          tile *result) {
+static void describe_tile(const sweep *self, const launch *launch, const size_t *arrays,
+                          span groups, tile *result) {
     result->grid = launch->grid;
     result->tile = (device_tile){.program = launch->program,
                                  .grid = &result->grid,
@@ -25,9 +25,9 @@ static void describe_tile(const sweep *self, const launch *launch, const size_t 
         *argument = launch->arguments[i];
         if (argument->kind != SPW_PARAMETER_ARRAY)
             continue;
-        size_t lane = lanes[launch->use_of_argument[i]];
-        argument->buffer = self->berths[lane].buffer;
-        argument->shift -= self->walk.origins[lane];
+        size_t array = arrays[launch->use_of_argument[i]];
+        argument->buffer = self->windows[array].buffer;
+        argument->shift -= self->walk.origins[array];
     }
 }
 
@@ -57,7 +57,7 @@ spw_status sweep_launch(sweep *self, const action *action, device_fence *done, u
                        .launch = launch->number};
     for (*reached = action->groups.begin; *reached < action->groups.end;) {
         span groups = {*reached, min_u64(action->groups.end, *reached + most)};
-        describe_tile(self, launch, action->lanes, groups, &tile);
+        describe_tile(self, launch, action->arrays, groups, &tile);
         if (launch->extent.length)
             frame_tile(self, launch, groups, &tile);
         spw_status status = device->hooks->submit(device, &command);

@@ -16,7 +16,7 @@
 
 enum {
     /* The first slots are slow: threads start, and pages are new. */
-    LEAST_STAGING_SAMPLES = 2 * SLOTS
+    LEAST_STAGING_SAMPLES = 2 * HOST_STAGING_BUFFERS
 };
 
 static spw_status submit(const transfers *self, const command *command) {
@@ -36,11 +36,11 @@ static void destroy_fence(device *device, device_fence *fence) {
 
 static void finish_route(const transfers *self, route *route) {
     device *device = self->pool->device;
-    for (size_t i = 0; i < MOST_BOXES; i++) {
+    for (size_t i = 0; i < MOST_DEVICE_STAGING_BUFFERS; i++) {
         destroy_fence(device, route->boxes[i].filled);
         destroy_fence(device, route->boxes[i].emptied);
     }
-    for (slot *slot = route->slots; slot < route->slots + SLOTS; slot++) {
+    for (slot *slot = route->slots; slot < route->slots + HOST_STAGING_BUFFERS; slot++) {
         destroy_fence(device, slot->done);
         if (slot->pin)
             device->hooks->unpin(device, slot->pin);
@@ -68,7 +68,7 @@ static spw_status open_route(transfers *self, route *route, size_t count) {
     return status;
 }
 
-spw_status transfers_open_boxes(transfers *self, boxes boxes) {
+spw_status transfers_open_staging(transfers *self, staging_plan boxes) {
     self->box_bytes = boxes.bytes;
     spw_status status = open_route(self, &self->up, boxes.up);
     return status ? status : open_route(self, &self->down, boxes.down);
@@ -81,7 +81,7 @@ static void close_route(transfers *self, route *route) {
     route->next_box = 0;
 }
 
-void transfers_close_boxes(transfers *self) {
+void transfers_close_staging(transfers *self) {
     close_route(self, &self->down);
     close_route(self, &self->up);
 }
@@ -112,11 +112,11 @@ static spw_status empty_slot(const transfers *self, slot *slot) {
 
 static spw_status take_slot(const transfers *self, route *route, slot **taken) {
     *taken = &route->slots[route->next_slot];
-    route->next_slot = (route->next_slot + 1) % SLOTS;
+    route->next_slot = (route->next_slot + 1) % HOST_STAGING_BUFFERS;
     return (*taken)->memory ? empty_slot(self, *taken) : make_slot(self, *taken);
 }
 
-spw_status transfers_borrow_slot(transfers *self, char **memory) {
+spw_status transfers_borrow_staging(transfers *self, char **memory) {
     slot *slot;
     spw_status status = take_slot(self, &self->up, &slot);
     *memory = slot->memory;
@@ -183,7 +183,8 @@ static spw_status stage(transfers *self, parcel parcel, command *upload) {
 
 /* A command signals one fence, so the slot's, if there is one, also tells that the box is filled.
  */
-static spw_status upload_by_box(transfers *self, command upload, region bytes, uint64_t pitch) {
+static spw_status upload_by_box(transfers *self, command upload, strided_span bytes,
+                                uint64_t pitch) {
     box *box = take_box(&self->up);
     command copy = {COMMAND_COPY,
                     QUEUE_COMPUTE,
@@ -207,7 +208,7 @@ static spw_status upload_by_box(transfers *self, command upload, region bytes, u
 static spw_status send_up(transfers *self, parcel parcel, bool direct, device_address to,
                           uint64_t pitch) {
     storage *storage = parcel.storage;
-    command upload = {COMMAND_UPLOAD, QUEUE_COMPUTE, .to = to, .bytes = region_bytes(parcel.bytes),
+    command upload = {COMMAND_UPLOAD, QUEUE_COMPUTE, .to = to, .bytes = strided_bytes(parcel.bytes),
                       .name = storage->name};
     storage->bytes_to_device += upload.bytes;
     self->pool->report->bytes_to_device += upload.bytes;
@@ -224,24 +225,25 @@ spw_status transfers_upload(transfers *self, storage *storage, span bytes, devic
     spw_status status = SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
         bool direct = is_direct(self, &self->up, storage, &part);
-        status = send_up(self, (parcel){storage, region_of(part)}, direct, to, 0);
+        status = send_up(self, (parcel){storage, strided_of(part)}, direct, to, 0);
         to.offset += span_bytes(part);
     }
     return status;
 }
 
 /* As many of the spans from `first` on as a box takes; just one if that cannot be packed. */
-static region next_pack(const transfers *self, const route *route, region bytes, uint64_t first) {
+static strided_span next_pack(const transfers *self, const route *route, strided_span bytes,
+                              uint64_t first) {
     uint64_t most = route->box_count ? self->box_bytes / max_u64(span_bytes(bytes.first), 1) : 1;
-    return (region){region_span(bytes, first), min_u64(max_u64(most, 1), bytes.count - first),
-                    bytes.stride};
+    return (strided_span){strided_at(bytes, first), min_u64(max_u64(most, 1), bytes.count - first),
+                          bytes.stride};
 }
 
-spw_status transfers_upload_packed(transfers *self, storage *storage, region bytes,
+spw_status transfers_upload_packed(transfers *self, storage *storage, strided_span bytes,
                                    device_address to, uint64_t pitch) {
     spw_status status = SPW_OK;
     for (uint64_t done = 0; !status && done < bytes.count;) {
-        region pack = next_pack(self, &self->up, bytes, done);
+        strided_span pack = next_pack(self, &self->up, bytes, done);
         status = pack.count == 1 ? transfers_upload(self, storage, pack.first, to)
                                  : send_up(self, (parcel){storage, pack}, false, to, pitch);
         to.offset += pack.count * pitch;
@@ -270,7 +272,7 @@ static command download_from_box(const box *box, parcel parcel) {
                      .after = box->filled,
                      .done = box->emptied,
                      .from = {box->buffer, 0},
-                     .bytes = region_bytes(parcel.bytes),
+                     .bytes = strided_bytes(parcel.bytes),
                      .name = parcel.storage->name};
 }
 
@@ -319,7 +321,7 @@ static spw_status send_down(transfers *self, parcel parcel, bool direct, device_
                             uint64_t pitch) {
     storage *storage = parcel.storage;
     command download = {COMMAND_DOWNLOAD, QUEUE_COMPUTE, .from = from,
-                        .bytes = region_bytes(parcel.bytes), .name = storage->name};
+                        .bytes = strided_bytes(parcel.bytes), .name = storage->name};
     storage->bytes_from_device += download.bytes;
     self->pool->report->bytes_from_device += download.bytes;
     if (self->down.box_count)
@@ -334,17 +336,17 @@ spw_status transfers_download(transfers *self, storage *storage, span bytes, dev
     spw_status status = span_is_empty(bytes) ? SPW_OK : storage_reserve(storage);
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
         bool direct = is_direct(self, &self->down, storage, &part);
-        status = send_down(self, (parcel){storage, region_of(part)}, direct, from, 0);
+        status = send_down(self, (parcel){storage, strided_of(part)}, direct, from, 0);
         from.offset += span_bytes(part);
     }
     return status;
 }
 
-spw_status transfers_download_packed(transfers *self, storage *storage, region bytes,
+spw_status transfers_download_packed(transfers *self, storage *storage, strided_span bytes,
                                      device_address from, uint64_t pitch) {
     spw_status status = storage_reserve(storage);
     for (uint64_t done = 0; !status && done < bytes.count;) {
-        region pack = next_pack(self, &self->down, bytes, done);
+        strided_span pack = next_pack(self, &self->down, bytes, done);
         status = pack.count == 1 ? transfers_download(self, storage, pack.first, from)
                                  : send_down(self, (parcel){storage, pack}, false, from, pitch);
         from.offset += pack.count * pitch;
@@ -359,8 +361,8 @@ static spw_status deliver_parcels(transfers *self) {
     device_fence *unused;
     for (size_t i = 0; !status && i < down->box_count; i++)
         status = clear_box(self, take_box(down), &unused);
-    for (size_t i = 0; !status && i < SLOTS; i++) {
-        slot *slot = &down->slots[(down->next_slot + i) % SLOTS];
+    for (size_t i = 0; !status && i < HOST_STAGING_BUFFERS; i++) {
+        slot *slot = &down->slots[(down->next_slot + i) % HOST_STAGING_BUFFERS];
         if (slot->parcel.storage)
             status = empty_slot(self, slot);
     }
@@ -372,7 +374,7 @@ spw_status transfers_drain(transfers *self, spw_status status) {
     failure_keep(&first, status ? status : deliver_parcels(self));
     for (size_t i = 0; i < self->down.box_count; i++)
         self->down.boxes[i].parcel.storage = NULL;
-    for (size_t i = 0; i < SLOTS; i++)
+    for (size_t i = 0; i < HOST_STAGING_BUFFERS; i++)
         self->down.slots[i].parcel.storage = NULL;
     device *device = self->pool->device;
     status = device->hooks->wait(device, NULL);

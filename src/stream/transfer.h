@@ -11,13 +11,13 @@
 #include "stream/pool.h"
 
 enum {
-    SLOTS = 4 /* in each direction */
+    HOST_STAGING_BUFFERS = 4 /* in each direction */
 };
 
 /* Bytes on their way into an array's storage. */
 typedef struct parcel {
     storage *storage; /* NULL if there are none */
-    region bytes;
+    strided_span bytes;
 } parcel;
 
 typedef struct box {
@@ -34,9 +34,9 @@ typedef struct slot {
 } slot;
 
 typedef struct route {
-    box boxes[MOST_BOXES];
+    box boxes[MOST_DEVICE_STAGING_BUFFERS];
     size_t box_count, next_box;
-    slot slots[SLOTS];
+    slot slots[HOST_STAGING_BUFFERS];
     size_t next_slot;
 } route;
 
@@ -52,8 +52,8 @@ void transfers_finish(transfers *self);
 
 /* Without boxes, transfers run in the compute queue itself. Close them, failed or not, and only
  * when drained. */
-MUST_CHECK spw_status transfers_open_boxes(transfers *self, boxes boxes);
-void transfers_close_boxes(transfers *self);
+MUST_CHECK spw_status transfers_open_staging(transfers *self, staging_plan boxes);
+void transfers_close_staging(transfers *self);
 
 MUST_CHECK spw_status transfers_upload(transfers *self, storage *storage, span bytes,
                                        device_address to);
@@ -62,16 +62,17 @@ MUST_CHECK spw_status transfers_download(transfers *self, storage *storage, span
                                          device_address from);
 
 /* Likewise for many short spans, which cross packed. They lie `pitch` bytes apart on the device. */
-MUST_CHECK spw_status transfers_upload_packed(transfers *self, storage *storage, region bytes,
+MUST_CHECK spw_status transfers_upload_packed(transfers *self, storage *storage, strided_span bytes,
                                               device_address to, uint64_t pitch);
-MUST_CHECK spw_status transfers_download_packed(transfers *self, storage *storage, region bytes,
-                                                device_address from, uint64_t pitch);
+MUST_CHECK spw_status transfers_download_packed(transfers *self, storage *storage,
+                                                strided_span bytes, device_address from,
+                                                uint64_t pitch);
 
 /* Returns when no command is running. Given a failure, it drops what has not arrived, and returns
  * that failure unless the device has a worse one. */
 MUST_CHECK spw_status transfers_drain(transfers *self, spw_status status);
 
 /* Pinned memory of the limits' transfer size that no command uses. */
-MUST_CHECK spw_status transfers_borrow_slot(transfers *self, char **memory);
+MUST_CHECK spw_status transfers_borrow_staging(transfers *self, char **memory);
 
 #endif

@@ -104,26 +104,26 @@ static model *model_create(uint64_t bytes) {
     return self;
 }
 
-static size_t array_index(const model *self, const lane *lane) {
-    return (size_t)(lane->array - self->arrays);
+static size_t array_index(const model *self, const pass_array *array) {
+    return (size_t)(array->place - self->arrays);
 }
 
-/* Where a lane's buffer has this row. Its margins must be there too. */
+/* Where an array's buffer has this row. Its margins must be there too. */
 static int *cell(model *self, const walk *walk, size_t index, uint64_t row) {
-    const lane *lane = &walk->plan->pass.lanes[index];
+    const pass_array *array = &walk->plan->pass.arrays[index];
     uint64_t offset = (uint64_t)((int64_t)(row * self->row_bytes) - walk->origins[index]);
-    uint64_t size =
-        lane->in_place ? resident_whole_bytes(&lane->array->resident) : lane_window_bytes(lane);
-    assert_in_range(offset, lane->margin, size - self->row_bytes - lane->margin);
-    return &self->window[array_index(self, lane)][offset / self->row_bytes];
+    uint64_t size = array->in_place ? resident_whole_bytes(&array->place->resident)
+                                    : pass_array_window_bytes(array);
+    assert_in_range(offset, array->margin, size - self->row_bytes - array->margin);
+    return &self->window[array_index(self, array)][offset / self->row_bytes];
 }
 
 static void play_copy(model *self, const walk *walk, const action *action) {
-    int *outside = self->outside[array_index(self, &walk->plan->pass.lanes[action->subject])];
+    int *outside = self->outside[array_index(self, &walk->plan->pass.arrays[action->subject])];
     span bytes = action->bytes.first;
     for (uint64_t row = bytes.begin / self->row_bytes; row < bytes.end / self->row_bytes; row++) {
         int *inside = cell(self, walk, action->subject, row);
-        if (action->kind == ACTION_STORE)
+        if (action->kind == ACTION_WRITE_BACK)
             outside[row] = *inside;
         else
             *inside = action->kind == ACTION_FETCH ? outside[row]
@@ -138,19 +138,20 @@ static void play_launch(model *self, const walk *walk, const action *action) {
     self->rows_run[step] = action->groups.end;
     for (uint64_t row = action->groups.begin; row < action->groups.end; row++) {
         for (uint64_t near = subtract_or_zero(row, 1); near < min_u64(row + 2, ROWS); near++)
-            assert_int_equal(*cell(self, walk, action->lanes[0], near), step);
-        *cell(self, walk, action->lanes[1], row) = (int)step + 1;
+            assert_int_equal(*cell(self, walk, action->arrays[0], near), step);
+        *cell(self, walk, action->arrays[1], row) = (int)step + 1;
     }
 }
 
 static void take_memory(model *self, const plan *plan, const limits *limits) {
     for (size_t i = 0; i < plan->changes.count; i++)
         plan->changes.items[i].array->resident = plan->changes.items[i].resident;
-    uint64_t total = (plan->boxes.up + plan->boxes.down) * limits_charge(limits, plan->boxes.bytes);
+    uint64_t total =
+        (plan->staging.up + plan->staging.down) * limits_charge(limits, plan->staging.bytes);
     for (size_t i = 0; i < 2; i++) {
         const resident_buffer *resident = &self->arrays[i].resident;
-        const lane *lane = &plan->pass.lanes[i];
-        uint64_t window = lane->in_place ? 0 : lane_window_bytes(lane);
+        const pass_array *array = &plan->pass.arrays[i];
+        uint64_t window = array->in_place ? 0 : pass_array_window_bytes(array);
         assert_in_range(resident->form == RESIDENT_PIECES ? resident->piece
                                                           : resident_whole_bytes(resident),
                         0, limits->block);

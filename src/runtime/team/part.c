@@ -18,16 +18,16 @@ static spw_context *context_of(const part *self) {
 
 static spw_status allocate(part *self) {
     const pass *pass = &self->slabs->pass;
-    size_t lanes = pass->lane_count + 1, uses = lanes;
-    size_t arrays = context_of(self)->array_count + lanes;
+    size_t indices = pass->array_count + 1, uses = indices;
+    size_t arrays = context_of(self)->array_count + indices;
     for (size_t k = 0; k < pass->depth; k++)
         uses += pass->launches[k].use_count;
-    self->claims = calloc(lanes, sizeof *self->claims);
-    self->views = calloc(lanes, sizeof(storage *));
-    self->accumulators = calloc(lanes, sizeof *self->accumulators);
+    self->claims = calloc(indices, sizeof *self->claims);
+    self->views = calloc(indices, sizeof(storage *));
+    self->accumulators = calloc(indices, sizeof *self->accumulators);
     self->launches = calloc(pass->depth + 1, sizeof *self->launches);
     self->uses = calloc(uses, sizeof *self->uses);
-    self->dead_rules = calloc(lanes, sizeof *self->dead_rules);
+    self->dead_rules = calloc(indices, sizeof *self->dead_rules);
     self->chain = calloc(pass->chain.count + 1, sizeof(launch *));
     self->arrays = calloc(arrays, sizeof(placement *));
     self->housed = calloc(arrays, sizeof(placement *));
@@ -39,17 +39,17 @@ static spw_status allocate(part *self) {
 
 /* A store that this part writes, or that the lead is about to write back to, is made first: a
  * replica only knows of those that exist when it is refreshed. */
-static spw_status open_view(part *self, size_t lane) {
-    const claim *claim = &self->claims[lane];
+static spw_status open_view(part *self, size_t index) {
+    const claim *claim = &self->claims[index];
     if (claim->accumulates) {
-        self->views[lane] = &self->accumulators[lane].storage;
-        return accumulator_open(&self->accumulators[lane], self->member, claim);
+        self->views[index] = &self->accumulators[index].storage;
+        return accumulator_open(&self->accumulators[index], self->member, claim);
     }
     spw_array *array = array_of(claim->array);
-    bool needs_store = self->slabs->pass.lanes[lane].writes || claim->array->dirty.count;
+    bool needs_store = self->slabs->pass.arrays[index].writes || claim->array->dirty.count;
     spw_status status =
         needs_store && claim->array->bytes ? storage_reserve(&array->storage) : SPW_OK;
-    return status ? status : replica_refresh(self->member, array, &self->views[lane]);
+    return status ? status : replica_refresh(self->member, array, &self->views[index]);
 }
 
 static bool can_work_in_place(const part *self) {
@@ -61,7 +61,7 @@ static bool can_work_in_place(const part *self) {
         if (!kernel_of(pass->chain.launches[k])->generated.length)
             alignment = BUFFER_ALIGNMENT;
     }
-    for (size_t i = 0; i < pass->lane_count; i++) {
+    for (size_t i = 0; i < pass->array_count; i++) {
         const claim *claim = &self->claims[i];
         span bytes = claim->accumulates ? placement_all(claim->array) : claim->touched;
         if (!in_place_reaches(self->views[i], bytes, alignment))
@@ -71,8 +71,8 @@ static bool can_work_in_place(const part *self) {
 }
 
 static void add_last_launch(part *self, use *uses) {
-    size_t lanes = self->slabs->pass.lane_count;
-    for (size_t i = 0; i < lanes; i++) {
+    size_t indices = self->slabs->pass.array_count;
+    for (size_t i = 0; i < indices; i++) {
         span dead = self->claims[i].dead;
         placement *array = &self->views[i]->place;
         rule *rule = &self->dead_rules[i];
@@ -85,15 +85,18 @@ static void add_last_launch(part *self, use *uses) {
                         .shape = layering_flat(array),
                         .writes = self->claims[i].written_later};
     }
-    self->launches[self->launch_count] = (launch){
-        .grid.local = {1, 1, 1}, .real_items = 1, .end_group = 1, .uses = uses, .use_count = lanes};
+    self->launches[self->launch_count] = (launch){.grid.local = {1, 1, 1},
+                                                  .real_items = 1,
+                                                  .end_group = 1,
+                                                  .uses = uses,
+                                                  .use_count = indices};
 }
 
 static void make_chain(part *self) {
     const pass *pass = &self->slabs->pass;
-    const size_t *lanes = pass->lane_of_use;
+    const size_t *indices = pass->array_of_use;
     use *uses = self->uses;
-    for (size_t k = 0; k < pass->depth; lanes += pass->launches[k++].use_count) {
+    for (size_t k = 0; k < pass->depth; indices += pass->launches[k++].use_count) {
         if (span_is_empty(self->slab.groups[k]))
             continue;
         const launch *whole = pass->chain.launches[k];
@@ -105,7 +108,7 @@ static void make_chain(part *self) {
         copy->uses = uses;
         for (size_t u = 0; u < whole->use_count; u++, uses++) {
             *uses = whole->uses[u];
-            uses->array = &self->views[lanes[u]]->place;
+            uses->array = &self->views[indices[u]]->place;
         }
     }
     add_last_launch(self, uses);
@@ -123,7 +126,7 @@ static void list_arrays(part *self) {
         if (view)
             self->arrays[self->array_count++] = &view->place;
     }
-    for (size_t i = 0; i < self->slabs->pass.lane_count; i++)
+    for (size_t i = 0; i < self->slabs->pass.array_count; i++)
         if (self->claims[i].accumulates)
             self->arrays[self->array_count++] = &self->accumulators[i].storage.place;
 }
@@ -132,7 +135,7 @@ static bool is_repeatable(const part *self) {
     for (size_t i = 0; i < self->array_count; i++)
         if (self->arrays[i]->dirty.count)
             return false;
-    for (size_t i = 0; i < self->slabs->pass.lane_count; i++) {
+    for (size_t i = 0; i < self->slabs->pass.array_count; i++) {
         const claim *claim = &self->claims[i];
         if (span_bytes(span_overlap(claim->written, claim->filled)) < span_bytes(claim->written))
             return false;
@@ -141,25 +144,25 @@ static bool is_repeatable(const part *self) {
 }
 
 /* A member that works in place is the host, and gives up its own copies as the others do. */
-static spw_status take_claim(part *self, size_t lane) {
-    const claim *claim = &self->claims[lane];
+static spw_status take_claim(part *self, size_t index) {
+    const claim *claim = &self->claims[index];
     spw_status status =
         replicas_yield(self->member->team, self->in_place ? NULL : self->member, claim);
-    return status ? status : resident_forget(self->views[lane], claim->filled);
+    return status ? status : resident_forget(self->views[index], claim->filled);
 }
 
 spw_status part_prepare(part *self) {
-    size_t lanes = self->slabs->pass.lane_count;
+    size_t indices = self->slabs->pass.array_count;
     spw_status status = allocate(self);
     if (status)
         return status;
     slabs_claim(self->slabs, &self->slab, self->claims);
-    for (size_t i = 0; !status && i < lanes; i++)
+    for (size_t i = 0; !status && i < indices; i++)
         status = open_view(self, i);
     if (status)
         return status;
     self->in_place = can_work_in_place(self);
-    for (size_t i = 0; !status && i < lanes; i++)
+    for (size_t i = 0; !status && i < indices; i++)
         status = take_claim(self, i);
     make_chain(self);
     list_arrays(self);
@@ -193,8 +196,8 @@ static spw_status run_pass(part *self, size_t *first) {
         status = stream_run(stream, &plan, progress);
     for (size_t k = 0; !status && k < plan.pass.depth; k++)
         self->launches[*first + k].first_group = progress[k];
-    for (size_t i = 0; !status && i < plan.pass.lane_count; i++)
-        plan.pass.lanes[i].array->last_pass = context_of(self)->report.passes + 1;
+    for (size_t i = 0; !status && i < plan.pass.array_count; i++)
+        plan.pass.arrays[i].place->last_pass = context_of(self)->report.passes + 1;
     plan_finish(&plan);
     while (*first < self->launch_count &&
            self->launches[*first].first_group == self->launches[*first].end_group)
@@ -204,7 +207,7 @@ static spw_status run_pass(part *self, size_t *first) {
 
 static spw_status fetch_accumulators(part *self) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++)
+    for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++)
         if (self->claims[i].accumulates)
             status = resident_write_back(&self->member->stream->transfers, self->views[i],
                                          placement_all(self->claims[i].array));
@@ -229,7 +232,7 @@ void part_run(part *self) {
 
 spw_status part_merge(part *self) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++) {
+    for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++) {
         const claim *claim = &self->claims[i];
         status = claim->accumulates
                      ? accumulator_combine(&self->accumulators[i], self->member, claim)
@@ -240,13 +243,13 @@ spw_status part_merge(part *self) {
 
 spw_status part_undo(part *self) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->slabs->pass.lane_count; i++)
+    for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++)
         status = resident_forget(self->views[i], self->claims[i].written);
     return status;
 }
 
 void part_finish(part *self) {
-    for (size_t i = 0; self->accumulators && i < self->slabs->pass.lane_count; i++)
+    for (size_t i = 0; self->accumulators && i < self->slabs->pass.array_count; i++)
         accumulator_close(&self->accumulators[i], self->member);
     free(self->claims);
     free(self->views);

@@ -9,7 +9,7 @@ typedef struct part {
     const slabs *slabs;
     device_program *const *programs; /* the member's, by launch */
     slab slab;
-    /* By lane. */
+    /* By array. */
     claim *claims;
     storage **views;
     accumulator *accumulators;

@@ -206,9 +206,9 @@ static spw_status run_seams(phase *self) {
 static bool is_settled(const phase *self) {
     const pass *pass = &self->slabs.pass;
     uint64_t resident = 0;
-    for (const lane *lane = pass->lanes; lane < pass->lanes + pass->lane_count; lane++)
-        for (const storage *view = storage_of(lane->array); view; view = view->next_replica)
-            resident += lane->whole ? 0 : range_set_bytes(&view->place.on_device, lane->touched);
+    for (const pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+        for (const storage *view = storage_of(array->place); view; view = view->next_replica)
+            resident += array->whole ? 0 : range_set_bytes(&view->place.on_device, array->touched);
     return (double)resident > self->bytes_a_launch / 16;
 }
 
@@ -217,8 +217,8 @@ static bool is_settled(const phase *self) {
 static bool pin_recurring(const phase *self) {
     const pass *pass = &self->slabs.pass;
     bool pinned = false;
-    for (size_t i = 0; self->able[LEAD] && i < pass->lane_count; i++) {
-        storage *storage = storage_of(pass->lanes[i].array);
+    for (size_t i = 0; self->able[LEAD] && i < pass->array_count; i++) {
+        storage *storage = storage_of(pass->arrays[i].place);
         bool will_cross = storage->place.on_device.count == 0 ||
                           storage->place.bytes > self->team->context->full_limits.budget;
         while (storage->crossed_bytes && will_cross && storage_pin_more(storage))
@@ -249,10 +249,11 @@ static spw_status run_slabs(phase *self) {
 static spw_status close_phase(phase *self) {
     const pass *pass = &self->slabs.pass;
     spw_status status = SPW_OK;
-    for (const lane *lane = pass->lanes; !status && lane < pass->lanes + pass->lane_count; lane++) {
-        storage_of(lane->array)->was_divided = !lane->writes;
-        status = replicas_forget(self->team, array_of(lane->array),
-                                 chain_dead_bytes(pass->chain, pass->depth, lane->array));
+    for (const pass_array *array = pass->arrays;
+         !status && array < pass->arrays + pass->array_count; array++) {
+        storage_of(array->place)->was_divided = !array->writes;
+        status = replicas_forget(self->team, array_of(array->place),
+                                 chain_dead_bytes(pass->chain, pass->depth, array->place));
     }
     self->team->context->report.passes++;
     return status;

@@ -121,12 +121,14 @@ spw_status replicas_forget(team *team, spw_array *array, span bytes) {
 
 spw_status team_make_way(spw_context *context, const pass *pass) {
     spw_status status = SPW_OK;
-    for (const lane *lane = pass->lanes; !status && lane < pass->lanes + pass->lane_count; lane++) {
-        claim claim = {lane->array, lane->touched, lane->written, .filled = lane->dead_before};
-        span all = placement_all(lane->array);
-        if (!layering_is_flat(lane->shape))
-            claim = (struct claim){lane->array, all, .written = lane->writes ? all : (span){0, 0}};
-        if (storage_of(lane->array)->next_replica)
+    for (const pass_array *array = pass->arrays;
+         !status && array < pass->arrays + pass->array_count; array++) {
+        claim claim = {array->place, array->touched, array->written, .filled = array->dead_before};
+        span all = placement_all(array->place);
+        if (!layering_is_flat(array->shape))
+            claim =
+                (struct claim){array->place, all, .written = array->writes ? all : (span){0, 0}};
+        if (storage_of(array->place)->next_replica)
             status = replicas_yield(context->team, &context->team->members[LEAD], &claim);
     }
     return status;

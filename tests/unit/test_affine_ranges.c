@@ -27,13 +27,13 @@ static void both_forms_agree(void **state) {
                          .origin = draw(&seed, 32) ? 0 : 256};
         launch launch = {.end_group = 1 + draw(&seed, 30)};
         launch.grid.local[0] = 1 + draw(&seed, 8);
-        const track track = track_make(&launch, &use);
-        closed += !track.general;
+        const affine_range range = affine_range_make(&launch, &use);
+        closed += !range.general;
         for (uint64_t group = 0; group <= launch.end_group; group++)
             for (reach reach = TOUCHED; reach <= WRITTEN; reach++) {
-                assert_int_equal(track_begin(&launch, &track, reach, group),
+                assert_int_equal(affine_range_begin(&launch, &range, reach, group),
                                  use_begin(&launch, &use, reach, group));
-                assert_int_equal(track_end(&launch, &track, reach, group),
+                assert_int_equal(affine_range_end(&launch, &range, reach, group),
                                  use_end(&launch, &use, reach, group));
             }
     }
