@@ -4,7 +4,7 @@
 
 #include "array/placement.h"
 #include "base/files.h"
-#include "base/workers.h"
+#include "base/threads.h"
 #include "device/device.h"
 
 /* What all arrays of a context share. */

@@ -1,6 +1,5 @@
 #include "base/child.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -13,7 +12,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/files.h"
 #include "base/system.h"
 
 enum {
@@ -46,8 +44,8 @@ static void take_answers(int pipe_end, text *answers) {
         text_append(answers, bytes, (size_t)length);
 }
 
-/* The pipe's end is no sign of the child's: a program that a driver started may hold it open. A
- * caller that ignores SIGCHLD gets no status, which leaves `status` as it was. */
+/* The pipe may stay open after the child has ended, if a driver started a program that inherited
+ * it. A caller that ignores SIGCHLD gets no status, which leaves `status` as it was. */
 static bool wait_for(pid_t child, int pipe_end, double seconds, text *answers, int *status) {
     double deadline = system_seconds() + seconds;
     for (;;) {
@@ -90,16 +88,4 @@ void child_answer(const text *answer) {
 
 _Noreturn void child_exit(void) {
     _exit(EXIT_SUCCESS);
-}
-
-spw_status path_beside_this_code(const char *name, text *path) {
-    static const char landmark;
-    Dl_info found;
-    char *own = dladdr(&landmark, &found) ? path_resolve(found.dli_fname) : NULL;
-    if (!own)
-        return fail(SPW_ERROR_FILE, "cannot find Spillway's own folder, which holds %s", name);
-    path_directory(own, path);
-    text_printf(path, "/%s", name);
-    free(own);
-    return text_status(path);
 }

@@ -1,6 +1,9 @@
-/* Looking at how the machine is set up: folders, links, permissions and libraries. */
+/* Looking at how the machine is set up: its folders, permissions and small files such as those in
+ * /proc and /sys, whose reported sizes are false. */
 #ifndef SPW_BASE_MACHINE_H
 #define SPW_BASE_MACHINE_H
+
+#include <sys/types.h>
 
 #include "base/text.h"
 
@@ -9,26 +12,16 @@
 MUST_CHECK spw_status paths_visit(const char *folder, const char *pattern,
                                   spw_status (*visit)(void *user, const char *path), void *user);
 
-/* The first line, without its end. Also for the kernel's files, whose sizes are false. */
+/* Reads up to `capacity` bytes without ever blocking, and returns their number, or -1. */
+ssize_t file_read_start(const char *path, void *to, size_t capacity);
+/* Copies the first line, without its newline. False if the file cannot be read. */
 bool file_first_line(const char *path, char *line, size_t capacity);
+/* The number behind `prefix` on the first line that starts with the prefix, or UINT64_MAX. */
+uint64_t file_find_number(const char *path, const char *prefix);
 
-/* Whether this process lacks the permission to read and write it. */
+/* Whether this process lacks the permission to read and write the file. */
 bool file_is_forbidden(const char *path);
-/* The name of the group that owns it, or else the number. */
+/* The name of the group that owns the file, or else the group's number. */
 void file_group(const char *path, char *name, size_t capacity);
-
-typedef enum library_fault {
-    LIBRARY_LOADS,
-    LIBRARY_MISSING,
-    LIBRARY_FOREIGN,    /* built for another architecture */
-    LIBRARY_INCOMPLETE, /* it needs another library, or a newer one */
-    LIBRARY_DAMAGED
-} library_fault;
-
-/* Loads a library for good. On a fault the message is the system's. */
-library_fault library_try(const char *name);
-
-bool variable_is_set(const char *name);
-bool variable_set(const char *name, const char *value);
 
 #endif

@@ -22,6 +22,14 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
+static inline int64_t min_i64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max_i64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
 static inline uint64_t divide_up(uint64_t value, uint64_t step) {
     return value / step + (value % step != 0);
 }
@@ -38,7 +46,7 @@ static inline uint64_t subtract_or_zero(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
 
-/* Both stick at UINT64_MAX, which fails every later check against a limit. */
+/* These two saturate at UINT64_MAX, which fails every later check against a limit. */
 static inline uint64_t multiply_or_max(uint64_t a, uint64_t b) {
     uint64_t product;
     return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
@@ -48,15 +56,16 @@ static inline uint64_t add_or_max(uint64_t a, uint64_t b) {
     return a > UINT64_MAX - b ? UINT64_MAX : a + b;
 }
 
-/* A size for messages. Returned by value so that several fit in one call: `sized(n).text`. */
+/* A size for messages. It is returned by value, so that several fit in one call: `sized(n).text`.
+ */
 typedef struct size_text {
     char text[32];
 } size_text;
 
 size_text sized(uint64_t bytes);
 
-/* Makes room for one more item behind `count`. Returns the array, which may have moved, or NULL,
- * which leaves it as it was. */
+/* Makes room for one more item behind `count`. Returns the array, which may have moved, or NULL
+ * without memory, when the old array stays valid. */
 void *room_for_one(void *items, size_t count, size_t *capacity, size_t item_bytes);
 
 #endif

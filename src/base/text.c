@@ -67,6 +67,19 @@ void copy_string(char *to, size_t capacity, const char *from) {
     to[length] = '\0';
 }
 
+bool same_string(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+const char *after_prefix(const char *string, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(string, prefix, length) == 0 ? string + length : NULL;
+}
+
+bool starts_with(const char *string, const char *prefix) {
+    return after_prefix(string, prefix) != NULL;
+}
+
 bool ends_with(const char *string, const char *suffix) {
     size_t length = strlen(string), suffix_length = strlen(suffix);
     return length >= suffix_length && strcasecmp(string + length - suffix_length, suffix) == 0;

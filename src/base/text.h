@@ -5,7 +5,7 @@
 #include "base/status.h"
 
 /* Bytes that grow, always followed by a NUL. Running out of memory is remembered, so that a run of
- * appends needs one check at its end. Zero is the empty text. */
+ * appends needs one check at its end. A zeroed struct is the empty text. */
 typedef struct text {
     char *bytes;
     size_t length, capacity;
@@ -21,8 +21,14 @@ const char *text_string(const text *self);
 MUST_CHECK spw_status text_status(const text *self);
 void text_free(text *self);
 
-/* Copies what fits. */
+/* Copies as much of the string as fits, and always ends it. */
 void copy_string(char *to, size_t capacity, const char *from);
+
+bool same_string(const char *a, const char *b);
+/* What follows the prefix, or NULL if the string starts otherwise. */
+const char *after_prefix(const char *string, const char *prefix);
+bool starts_with(const char *string, const char *prefix);
+/* Ignores case, as befits the extensions of file names. */
 bool ends_with(const char *string, const char *suffix);
 
 /* Whether `typed` is probably a slip for `known`. */

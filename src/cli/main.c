@@ -33,11 +33,11 @@ static void print_usage(FILE *stream) {
 
 static outcome dispatch(char **words) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (same(words[0], commands[i].name))
+        if (same_string(words[0], commands[i].name))
             return commands[i].perform(words + 1);
-    if (same(words[0], "--version"))
+    if (same_string(words[0], "--version"))
         (void)printf("spillway %s\n", spw_version());
-    else if (asks_for_help(words[0]) || same(words[0], "help"))
+    else if (asks_for_help(words[0]) || same_string(words[0], "help"))
         print_usage(stdout);
     else
         return say_error(WRONG_COMMAND, "'%s' is no command; `spillway --help` lists them",
@@ -52,7 +52,7 @@ int main(int count, char **words) {
     }
     spw_set_caller(SPW_CALLER_COMMAND);
     /* Another program must inherit the signals as the user's shell left them. */
-    bool runs_program = same(words[1], "exec") || same(words[1], "check");
+    bool runs_program = same_string(words[1], "exec") || same_string(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();
     if (!result)
         result = cluster_join(words + 1);

@@ -67,7 +67,7 @@ const char *basis_name(spw_basis basis) {
 /* The bytes in one of the unit, or 0 if it is unknown. */
 static int64_t unit_bytes(const char *unit) {
     static const char prefixes[] = "KMGT";
-    if (!*unit || same(unit, "B"))
+    if (!*unit || same_string(unit, "B"))
         return 1;
     const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
     bool decimal = strcasecmp(unit + 1, "B") == 0;

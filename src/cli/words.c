@@ -4,17 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-bool same(const char *a, const char *b) {
-    return strcmp(a, b) == 0;
-}
-
 bool asks_for_help(const char *word) {
-    return same(word, "--help") || same(word, "-h");
-}
-
-const char *after_prefix(const char *word, const char *prefix) {
-    size_t length = strlen(prefix);
-    return strncmp(word, prefix, length) == 0 ? word + length : NULL;
+    return same_string(word, "--help") || same_string(word, "-h");
 }
 
 size_t identifier_length(const char *word) {

@@ -7,11 +7,7 @@
 
 #define DIGITS "0123456789"
 
-bool same(const char *a, const char *b);
 bool asks_for_help(const char *word);
-
-/* What follows the prefix, or NULL if the word starts otherwise. */
-const char *after_prefix(const char *word, const char *prefix);
 
 /* The value, if the cursor is at NAME=VALUE or at NAME VALUE, when it moves on to that; else NULL.
  */

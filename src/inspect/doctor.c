@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/child.h"
+#include "base/libraries.h"
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "inspect/answers.h"

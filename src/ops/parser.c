@@ -28,10 +28,6 @@ static void blame(const parser *self, const char *at) {
 #define refuse(self, at, ...)                                                                      \
     (set_message(__VA_ARGS__), blame(self, at), (spw_status)SPW_ERROR_ARGUMENT)
 
-static bool starts_with(const char *at, const char *symbol) {
-    return !strncmp(at, symbol, strlen(symbol));
-}
-
 static bool name_is(const char *at, const char *name) {
     return name_length(at) == strlen(name) && starts_with(at, name);
 }

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/control_groups.h"
 #include "base/files.h"
 #include "base/sizes.h"
-#include "base/system.h"
 #include "unit.h"
 
 #define V1_MOUNTS                                                                                  \

@@ -36,7 +36,7 @@ typedef struct options {
 static const json_t *choose_recorded(const json_t *devices, const char *id) {
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
-        if (same(item_text(device, id ? "id" : "type"), id ? id : "gpu"))
+        if (same_string(item_text(device, id ? "id" : "type"), id ? id : "gpu"))
             return device;
     }
     return id ? NULL : json_array_get(devices, 0);
@@ -77,17 +77,17 @@ static outcome load_limits(const char *value, char path[PATH_MAX]) {
 
 static outcome apply(void *user, const char *name, const char *value) {
     options *self = user;
-    if (same(name, "--host-only")) {
+    if (same_string(name, "--host-only")) {
         self->replays = "0";
         return SUCCESS;
     }
-    if (same(name, "--limits"))
+    if (same_string(name, "--limits"))
         return load_limits(value, self->limits);
-    if (same(name, "--suppress"))
+    if (same_string(name, "--suppress"))
         return suppression_add(self->rules, value);
-    if (same(name, "--suppressions"))
+    if (same_string(name, "--suppressions"))
         return suppressions_load(self->rules, value);
-    if (same(name, "--report")) {
+    if (same_string(name, "--report")) {
         self->report = value;
         return SUCCESS;
     }

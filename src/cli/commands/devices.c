@@ -104,7 +104,7 @@ outcome command_devices(char **words) {
             (void)fputs(help, stdout);
             return flush_standard_output();
         }
-        if (!same(*words, "--json"))
+        if (!same_string(*words, "--json"))
             return say_error(WRONG_COMMAND, "`spillway devices` takes only --json, not '%s'",
                              *words);
         as_json = true;

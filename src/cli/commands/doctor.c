@@ -85,9 +85,9 @@ outcome command_doctor(char **words) {
             (void)fputs(help, stdout);
             return flush_standard_output();
         }
-        if (same(*words, "--json"))
+        if (same_string(*words, "--json"))
             as_json = true;
-        else if (same(*words, "--expect-gpu"))
+        else if (same_string(*words, "--expect-gpu"))
             options.expect_gpu = true;
         else if ((value = take_option_value(&words, "--timeout")))
             result = take_timeout(value, &options.timeout_seconds);

@@ -30,15 +30,15 @@ typedef struct options {
 
 static outcome apply(void *user, const char *name, const char *value) {
     options *self = user;
-    if (same(name, "--memory"))
+    if (same_string(name, "--memory"))
         self->memory = value;
-    else if (same(name, "--advertise"))
+    else if (same_string(name, "--advertise"))
         self->advertise = value;
-    else if (same(name, "--report"))
+    else if (same_string(name, "--report"))
         self->report = value;
-    else if (same(name, "--html"))
+    else if (same_string(name, "--html"))
         self->html = value;
-    else if (same(name, "--checksum"))
+    else if (same_string(name, "--checksum"))
         self->checksum = true;
     else
         self->quiet = true;
@@ -73,7 +73,7 @@ static outcome prepare(const options *chosen, uint64_t *budget) {
             program_find_document(chosen->program, chosen->report, FILE_JSON, JSON_START, report);
     if (!result && chosen->html)
         result = program_find_document(chosen->program, chosen->html, FILE_HTML, PAGE_START, html);
-    if (!result && *html && same(report, html))
+    if (!result && *html && same_string(report, html))
         result = say_error(WRONG_COMMAND, "--report and --html name the same file");
     return result ? result : program_set(SETTING_CHECKSUM, chosen->checksum ? "1" : NULL);
 }

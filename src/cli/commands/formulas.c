@@ -31,7 +31,7 @@ static outcome read_reduction(const char *name, spw_reduction *reduction) {
         [SPW_REDUCTION_MIN] = "min",       [SPW_REDUCTION_MAX] = "max",
         [SPW_REDUCTION_ARGMIN] = "argmin", [SPW_REDUCTION_ARGMAX] = "argmax"};
     for (*reduction = SPW_REDUCTION_SUM; *reduction < COUNT_OF(names); ++*reduction)
-        if (same(name, names[*reduction]))
+        if (same_string(name, names[*reduction]))
             return SUCCESS;
     return say_error(WRONG_COMMAND, "'%s' is no reduction\n" REDUCE_USAGE, name);
 }
@@ -192,7 +192,7 @@ static outcome check_request(request *asked) {
         return say_error(WRONG_COMMAND, "map needs -o FILE, or -o - to print the values");
     if (asked->result && check_result_path(asked->result))
         return WRONG_COMMAND;
-    if (asked->json && asked->result && same(asked->result, "-"))
+    if (asked->json && asked->result && same_string(asked->result, "-"))
         return say_error(WRONG_COMMAND, "--json and -o - both print; drop one");
     if (asked->json && !asked->result)
         return SUCCESS;

@@ -28,9 +28,9 @@ typedef struct plan_request {
 static void take_own_options(char **words, plan_request *self) {
     char **kept = words;
     for (const char *value; *words; words++) {
-        if (same(*words, "--json"))
+        if (same_string(*words, "--json"))
             self->as_json = true;
-        else if (same(*words, "--no-sample"))
+        else if (same_string(*words, "--no-sample"))
             self->skip_sample = true;
         else if ((value = take_option_value(&words, "--recorded")))
             self->recorded = value;

@@ -204,7 +204,7 @@ outcome command_probe(char **words) {
             (void)fputs(help, stdout);
             return flush_standard_output();
         }
-        if (same(*words, "--json"))
+        if (same_string(*words, "--json"))
             as_json = true;
         else if ((value = take_option_value(&words, "--device")))
             options.device = value;

@@ -70,9 +70,10 @@ static bool is_interrupted(void *user) {
 }
 
 static bool asks_for_mpi(char **words) {
-    if (!same(words[0], "run") && !same(words[0], "map") && !same(words[0], "reduce"))
+    if (!same_string(words[0], "run") && !same_string(words[0], "map") &&
+        !same_string(words[0], "reduce"))
         return false;
-    while (*words && !same(*words, "--mpi"))
+    while (*words && !same_string(*words, "--mpi"))
         words++;
     return *words != NULL;
 }

@@ -33,7 +33,7 @@ static outcome value_of_scalar(const scope *where, const char *name, int64_t *va
 
 static bool is_attribute(const char *word) {
     const char *axis = after_prefix(word, "shape");
-    return same(word, "size") || same(word, "count") ||
+    return same_string(word, "size") || same_string(word, "count") ||
            (axis && *axis && !axis[strspn(axis, DIGITS)]);
 }
 
@@ -50,7 +50,8 @@ static outcome measure(const scope *where, const binding *array, const char *att
     const spw_array_info *info = spw_array_description(array->holder->held);
     const char *digits = after_prefix(attribute, "shape");
     if (!digits) {
-        *figure = same(attribute, "size") ? info->items : info->bytes / element_bytes(where, array);
+        *figure = same_string(attribute, "size") ? info->items
+                                                 : info->bytes / element_bytes(where, array);
         return SUCCESS;
     }
     unsigned long axis = strtoul(digits, NULL, 10);
@@ -81,7 +82,7 @@ static outcome value_of_attribute(const scope *where, const binding *array, cons
 }
 
 static outcome value_of_name(const scope *where, const char *name, int64_t *value) {
-    if (same(name, "@step")) {
+    if (same_string(name, "@step")) {
         *value = (int64_t)where->job->step;
         return SUCCESS;
     }

@@ -14,7 +14,7 @@ const char *parameter_name(const char *name) {
 
 const spw_parameter *stage_parameter(const stage *self, const char *name) {
     for (size_t i = 0; i < self->signature->parameter_count; i++)
-        if (same(self->signature->parameters[i]->name, name))
+        if (same_string(self->signature->parameters[i]->name, name))
             return self->signature->parameters[i];
     return NULL;
 }
@@ -35,10 +35,10 @@ static binding *find_in_scope(const job *self, const stage *scope, const char *n
     binding *shared = NULL;
     for (size_t i = 0; i < self->binding_count; i++) {
         binding *each = &self->bindings[i];
-        if (same(each->name, name))
+        if (same_string(each->name, name))
             shared = each;
         else if (scope && has_prefix_of(each->name, scope) &&
-                 same(parameter_name(each->name), name))
+                 same_string(parameter_name(each->name), name))
             return each;
     }
     return shared;
@@ -48,7 +48,7 @@ static binding *find_in_scope(const job *self, const stage *scope, const char *n
 static binding *find_only(const job *self, const char *name) {
     binding *found = NULL;
     for (size_t i = 0; i < self->binding_count; i++) {
-        if (!same(parameter_name(self->bindings[i].name), name))
+        if (!same_string(parameter_name(self->bindings[i].name), name))
             continue;
         if (found)
             return NULL;
@@ -134,7 +134,7 @@ static outcome load_stages(job *self) {
 
 static bool runs_kernel(const job *self, const char *name) {
     for (size_t i = 0; i < self->stage_count; i++)
-        if (same(self->stages[i].signature->name, name))
+        if (same_string(self->stages[i].signature->name, name))
             return true;
     return false;
 }

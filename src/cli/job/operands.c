@@ -98,11 +98,11 @@ const char *operand_without_type(const char *value) {
 static bool may_be_a_scalar(const pair_list *bindings, const char *own_name, const char *value) {
     char *end;
     (void)strtod(value, &end);
-    if (!*end || (end > value && same(end, "f")))
+    if (!*end || (end > value && same_string(end, "f")))
         return true;
     for (size_t i = 0; i < bindings->count; i++) {
         const char *name = bindings->items[i].name, *rest = after_prefix(value, name);
-        if (rest && !same(name, own_name) &&
+        if (rest && !same_string(name, own_name) &&
             (!*rest || after_prefix(rest, ".size") || after_prefix(rest, ".count") ||
              after_prefix(rest, ".shape")))
             return true;
@@ -158,7 +158,7 @@ static spw_type read_real_number(const char *word, double *value, bool *too_larg
     *too_large = errno == ERANGE && isinf(*value);
     if (end == word || !word[strspn(word, "+-" DIGITS)])
         return SPW_TYPE_NONE;
-    return !*end ? SPW_TYPE_FLOAT64 : same(end, "f") ? SPW_TYPE_FLOAT32 : SPW_TYPE_NONE;
+    return !*end ? SPW_TYPE_FLOAT64 : same_string(end, "f") ? SPW_TYPE_FLOAT32 : SPW_TYPE_NONE;
 }
 
 static bool store_in_first_that_fits(integer value, spw_type *type, uint64_t *room) {

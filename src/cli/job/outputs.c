@@ -13,7 +13,7 @@
 #include "cli/words.h"
 
 static bool is_printed(const pair *output) {
-    return same(output->value, "-");
+    return same_string(output->value, "-");
 }
 
 /* The arrays' files, then the report and the trace; NULL for one that was not asked for. */
@@ -55,7 +55,7 @@ static outcome check_path(const request *request, char (*destinations)[PATH_MAX]
                                             destinations[index])
                          : check_json_file(request, path, destinations[index]);
     for (size_t i = 0; !result && destinations[index][0] && i < index; i++)
-        if (same(destinations[i], destinations[index]))
+        if (same_string(destinations[i], destinations[index]))
             return say_error(WRONG_COMMAND,
                              "%s would be written twice; give each output its own file", path);
     return result;

@@ -166,7 +166,7 @@ static pair cut_at(const char *word, char *separator) {
 static const pair *find_pair(const pair_list *list, const char *name) {
     for (size_t i = 0; i < list->count; i++) {
         const char *other = list->items[i].name;
-        if (name && other ? same(name, other) : name == other)
+        if (name && other ? same_string(name, other) : name == other)
             return &list->items[i];
     }
     return NULL;
@@ -322,7 +322,7 @@ static outcome take_binding(char *word, request *self) {
 /* An expression such as -x or a==b must not pass for an option or a binding. */
 static bool starts_formula(const request *self, const char *word) {
     return self->form != FORM_RUN && !self->source && !after_prefix(word, "--") &&
-           !same(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
+           !same_string(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
 }
 
 static outcome take_word(char ***cursor, request *self) {

@@ -27,13 +27,13 @@ static bool read_real(const char *word, spw_type type, double *value, bool *too_
     errno = 0;
     *value = type == SPW_TYPE_FLOAT32 ? strtof(word, &end) : strtod(word, &end);
     *too_large = errno == ERANGE && isinf(*value);
-    return end > word && (!*end || (same(end, "f") && !isalpha((unsigned char)end[-1])));
+    return end > word && (!*end || (same_string(end, "f") && !isalpha((unsigned char)end[-1])));
 }
 
 /* The literals that an expression, being signed, cannot spell: 2^63 and above, and -2^63. */
 static bool read_integer(const char *word, integer *value) {
-    if (same(word, "true") || same(word, "false")) {
-        *value = (integer){same(word, "true"), false};
+    if (same_string(word, "true") || same_string(word, "false")) {
+        *value = (integer){same_string(word, "true"), false};
         return true;
     }
     char *end;

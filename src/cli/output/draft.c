@@ -38,7 +38,8 @@ static outcome fail_to_write(const char *path) {
 
 outcome find_destination(const char *path, char destination[PATH_MAX]) {
     destination[0] = '\0';
-    return same(path, "-") || destination_find(path, destination) ? SUCCESS : fail_to_write(path);
+    return same_string(path, "-") || destination_find(path, destination) ? SUCCESS
+                                                                         : fail_to_write(path);
 }
 
 static outcome refuse_if(spw_status status, const char *refusal) {
@@ -68,7 +69,7 @@ outcome find_document(const char *path, file_kind kind, char destination[PATH_MA
 
 outcome check_not_replaced(const char *input, const char *destination) {
     char resolved[PATH_MAX];
-    return realpath(input, resolved) && same(resolved, destination)
+    return realpath(input, resolved) && same_string(resolved, destination)
                ? say_error(WRONG_COMMAND, "%s is an input; give the output another name", input)
                : SUCCESS;
 }
@@ -78,8 +79,9 @@ outcome draft_open(draft *self, const char *path, file_kind kind) {
     outcome result = find_document(path, kind, self->destination);
     if (result)
         return result;
-    self->descriptor = same(path, "-") ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                                       : destination_open(path, self->destination, self->temporary);
+    self->descriptor = same_string(path, "-")
+                           ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                           : destination_open(path, self->destination, self->temporary);
     if (self->descriptor < 0)
         return draft_fail(self);
     self->is_open = true;

@@ -28,10 +28,11 @@ static size_t terminal_columns(void) {
 void progress_start(progress *self, double launches) {
     const char *terminal = getenv("TERM");
     double now = seconds_now();
-    *self = (progress){.visible = isatty(STDERR_FILENO) && !(terminal && same(terminal, "dumb")),
-                       .launches = launches,
-                       .started = now,
-                       .next_draw = now + SECONDS_BETWEEN_DRAWS};
+    *self =
+        (progress){.visible = isatty(STDERR_FILENO) && !(terminal && same_string(terminal, "dumb")),
+                   .launches = launches,
+                   .started = now,
+                   .next_draw = now + SECONDS_BETWEEN_DRAWS};
 }
 
 static phrase time_left(double share, double elapsed) {

@@ -65,7 +65,7 @@ static bool load_elfutils(void) {
 static Dwfl_Module *open_module(const char *path) {
     static Dwfl_Callbacks callbacks;
     for (const module *at = modules; at; at = at->next)
-        if (same(at->path, path))
+        if (same_string(at->path, path))
             return at->contents;
     module *added = load_elfutils() ? calloc(1, sizeof *added + strlen(path) + 1) : NULL;
     if (!added)
@@ -182,8 +182,8 @@ static json_t *describe(const journal *source, record_id id) {
     position found[2] = {0};
     size_t count =
         find_positions(source, journal_record(source, id, RECORD_SITE, sizeof(site_record)), found);
-    bool has_caller =
-        count == 2 && found[1].file && !(found[0].function && same(found[0].function, "main"));
+    bool has_caller = count == 2 && found[1].file &&
+                      !(found[0].function && same_string(found[0].function, "main"));
     json_t *described = describe_position(&found[0]);
     if (json_object_set_new(described, "caller",
                             has_caller ? describe_position(&found[1]) : json_null()) == 0)

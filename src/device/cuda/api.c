@@ -1,6 +1,7 @@
 /* Loading the CUDA driver, and naming its errors. */
 #include <pthread.h>
 
+#include "base/libraries.h"
 #include "base/sizes.h"
 #include "base/system.h"
 #include "device/cuda/cuda.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/libraries.h"
 #include "base/machine.h"
-#include "base/python_folders.h"
 #include "base/sizes.h"
 #include "base/system.h"
 #include "device/cuda/nvrtc.h"

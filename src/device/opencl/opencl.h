@@ -7,6 +7,7 @@
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
 
+#include "base/libraries.h"
 #include "base/system.h"
 #include "device/device.h"
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/child.h"
+#include "base/libraries.h"
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/system.h"
@@ -112,13 +113,13 @@ static bool call_witness(void) {
                   !strchr(layers.bytes, ':') && file_first_line(layers.bytes, (char[2]){0}, 2);
     if (others)
         text_printf(&layers, ":%s", others);
-    called = called && !layers.failed && variable_set("OPENCL_LAYERS", layers.bytes);
+    called = called && !layers.failed && setenv("OPENCL_LAYERS", layers.bytes, 1) == 0;
     text_free(&layers);
     return called;
 }
 
 static void report_layers(bool wanted) {
-    if (variable_is_set(WITNESS_VARIABLE))
+    if (secure_getenv(WITNESS_VARIABLE))
         report(NULL, "the loader loads layers");
     else if (wanted)
         report("put a loader that does first in LD_LIBRARY_PATH, such as ocl-icd 2.3 or later",
@@ -181,7 +182,7 @@ static void examine_cuda(const char *unused) {
         examine_compilers(driver);
         list_devices(&cuda_backend);
     } else if (installed) {
-        report(variable_is_set("CUDA_VISIBLE_DEVICES")
+        report(secure_getenv("CUDA_VISIBLE_DEVICES")
                    ? "CUDA_VISIBLE_DEVICES may hide every GPU; correct it, or unset it"
                    : "see that `nvidia-smi` works; after an update of the driver, reboot",
                "the CUDA driver does not start: %s", current_message());

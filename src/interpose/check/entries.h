@@ -46,8 +46,4 @@ static inline void *as_pointer(uintptr_t value) {
     return (void *)value; // NOLINT(performance-no-int-to-ptr)
 }
 
-static inline bool starts_with(const char *string, const char *prefix) {
-    return strncmp(string, prefix, strlen(prefix)) == 0;
-}
-
 #endif

@@ -1,6 +1,6 @@
 #include "runtime/team/batch.h"
 
-#include "base/task_thread.h"
+#include "base/threads.h"
 
 /* How long the caller's progress callback may have to wait. */
 #define SECONDS_BETWEEN_REPORTS 0.05

@@ -57,7 +57,7 @@ static bool is_at(const json_t *item, const char *pattern) {
     const json_t *place = json_object_get(item, "place");
     const char *file = item_text(place, "file");
     json_int_t line = item_number(place, "line");
-    return same(pattern, "*") || names(pattern, file, line) ||
+    return same_string(pattern, "*") || names(pattern, file, line) ||
            names(pattern, basename(file), line) ||
            names(pattern, item_text(place, "function"), line) ||
            names(pattern, basename(item_text(place, "module")), 0) ||
@@ -83,7 +83,7 @@ static bool agree(const json_t *a, const json_t *b, const char *key) {
 static bool are_one(const json_t *a, const json_t *b) {
     if (!agree(a, b, "class") || !agree(a, b, "kernel") || !agree(a, b, "kernel_line"))
         return false;
-    if (same(item_text(a, "class"), mistake_name(COVERAGE)))
+    if (same_string(item_text(a, "class"), mistake_name(COVERAGE)))
         return agree(a, b, "message");
     return json_object_get(a, "kernel_line") ||
            (agree(json_object_get(a, "place"), json_object_get(b, "place"), "text") &&

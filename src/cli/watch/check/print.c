@@ -31,7 +31,7 @@ static void say_finding(const json_t *item) {
 
 static void say_note(const json_t *item) {
     const char *kernel = item_text(item, "kernel"), *place = place_text(item, "place");
-    if (same(item_text(item, "class"), mistake_name(COVERAGE)))
+    if (same_string(item_text(item, "class"), mistake_name(COVERAGE)))
         say("note: %s%s%s", kernel, *kernel ? ": " : "", item_text(item, "message"));
     else
         say("note: %s, in %s", item_text(item, "message"), place);
@@ -40,7 +40,7 @@ static void say_note(const json_t *item) {
 static size_t say_notes(const json_t *notes, bool on_coverage, size_t said) {
     for (size_t i = 0; i < json_array_size(notes); i++) {
         const json_t *note = json_array_get(notes, i);
-        if (same(item_text(note, "class"), mistake_name(COVERAGE)) == on_coverage &&
+        if (same_string(item_text(note, "class"), mistake_name(COVERAGE)) == on_coverage &&
             said++ < MOST_NOTES)
             say_note(note);
     }

@@ -46,8 +46,8 @@ sentence whereabouts_of(const json_t *buffer) {
     const char *anchored = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
     sentence result;
     (void)snprintf(result.text, sizeof result.text, "%s%s%s%s%s%s%s",
-                   same(where, "nowhere") ? "never used" : where, *anchored ? ", fixed: " : "",
-                   anchored, spills ? ", spilled " : "",
+                   same_string(where, "nowhere") ? "never used" : where,
+                   *anchored ? ", fixed: " : "", anchored, spills ? ", spilled " : "",
                    spills ? count_phrase(spills, "time", "times").text : "",
                    in_place ? ", used on the host by " : "",
                    in_place ? count_phrase(in_place, "launch", "launches").text : "");

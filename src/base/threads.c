@@ -1,14 +1,69 @@
-#include "base/workers.h"
+#include "base/threads.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "base/system.h"
+
+#define NANOSECONDS 1000000000L
+
+/* The new thread takes none of the program's signals, except those that its own faults raise. */
+static bool start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error == 0;
+}
+
+struct task_thread {
+    pthread_t thread;
+    void (*work)(void *job);
+    void *job;
+    spw_caller caller;
+};
+
+static void *run_task(void *argument) {
+    const task_thread *self = argument;
+    set_current_caller(self->caller);
+    self->work(self->job);
+    return NULL;
+}
+
+spw_status task_thread_start(void (*work)(void *job), void *job, task_thread **thread) {
+    task_thread *self = malloc(sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    *self = (task_thread){.work = work, .job = job, .caller = current_caller()};
+    if (!start_thread(&self->thread, run_task, self)) {
+        free(self);
+        return fail(SPW_ERROR_HOST_MEMORY, "cannot start a thread; is the limit on them too low?");
+    }
+    *thread = self;
+    return SPW_OK;
+}
+
+bool task_thread_wait(task_thread *self, double seconds) {
+    struct timespec until = {0};
+    (void)clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += (long)(seconds * NANOSECONDS);
+    until.tv_sec += until.tv_nsec / NANOSECONDS;
+    until.tv_nsec %= NANOSECONDS;
+    if (pthread_timedjoin_np(self->thread, NULL, &until) != 0)
+        return false;
+    free(self);
+    return true;
+}
 
 enum {
     MOST_HELPERS = 15
@@ -25,7 +80,8 @@ struct workers {
     bool started;
     spw_caller caller;
     atomic_bool stopping;
-    /* Shares are numbered across all jobs, so a slow helper cannot claim one of a finished job. */
+    /* Shares are numbered across all jobs, so a slow helper cannot claim a share of a finished job.
+     */
     _Atomic uint64_t offered, claimed, finished;
     /* Written only while every share is finished. */
     uint64_t first_share, units, share;
@@ -78,19 +134,13 @@ static void *help(void *argument) {
     return NULL;
 }
 
-/* Fewer threads than wanted are only slower. They take none of the program's signals. */
+/* A thread that cannot be started only makes the jobs slower. */
 static void start_helpers(workers *self) {
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     self->caller = current_caller();
     uint64_t wanted = min_u64(MOST_HELPERS, system_cores() - 1);
     while (self->helper_count < wanted &&
-           pthread_create(&self->helpers[self->helper_count], NULL, help, self) == 0)
+           start_thread(&self->helpers[self->helper_count], help, self))
         self->helper_count++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     self->started = true;
 }
 

@@ -1,0 +1,145 @@
+#include "base/libraries.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "base/files.h"
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "base/system.h"
+
+bool library_function(void *library, const char *name, void *function) {
+    void *address = library ? dlsym(library, name) : NULL;
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}
+
+spw_status library_load(const char *variable, const char *const *names,
+                        const library_symbol *symbols, size_t count, void *table) {
+    const char *const chosen[] = {system_variable(variable), NULL};
+    if (chosen[0])
+        names = chosen;
+    void *library = NULL;
+    for (size_t i = 0; !library && names[i]; i++) {
+        library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
+        if (!library && i == 0)
+            set_message("%s", dlerror());
+    }
+    if (!library)
+        return SPW_ERROR_NO_DEVICE;
+    for (size_t i = 0; i < count; i++)
+        if (!library_function(library, symbols[i].name, (char *)table + symbols[i].offset))
+            return fail(SPW_ERROR_NO_DEVICE, "%s is too old: it lacks %s", names[0],
+                        symbols[i].name);
+    return SPW_OK;
+}
+
+const char *library_path(const void *table, size_t offset) {
+    void *address;
+    memcpy(&address, (const char *)table + offset, sizeof address);
+    Dl_info found;
+    return dladdr(address, &found) ? found.dli_fname : NULL;
+}
+
+/* The dynamic linker reports a library for another processor as missing, so only the library's
+ * header tells the two cases apart. */
+static bool is_foreign(const char *path) {
+    ElfW(Ehdr) own, other;
+    return file_read_start("/proc/self/exe", &own, sizeof own) == sizeof own &&
+           file_read_start(path, &other, sizeof other) == sizeof other &&
+           memcmp(other.e_ident, ELFMAG, SELFMAG) == 0 &&
+           (other.e_ident[EI_CLASS] != own.e_ident[EI_CLASS] || other.e_machine != own.e_machine);
+}
+
+library_fault library_try(const char *name) {
+    if (dlopen(name, RTLD_LAZY | RTLD_LOCAL))
+        return LIBRARY_LOADS;
+    set_message("%s", dlerror());
+    const char *cause = current_message();
+    bool blames_it = starts_with(cause, name) && cause[strlen(name)] == ':';
+    if ((strchr(name, '/') && is_foreign(name)) || (blames_it && strstr(cause, "wrong ELF class")))
+        return LIBRARY_FOREIGN;
+    if (blames_it && strstr(cause, strerror(ENOENT)))
+        return LIBRARY_MISSING;
+    bool lacks_another = strstr(cause, strerror(ENOENT)) || strstr(cause, "undefined symbol") ||
+                         strstr(cause, "not found") || strstr(cause, "wrong ELF class");
+    return lacks_another ? LIBRARY_INCOMPLETE : LIBRARY_DAMAGED;
+}
+
+spw_status path_beside_this_code(const char *name, text *path) {
+    static const char landmark;
+    Dl_info found;
+    char *own = dladdr(&landmark, &found) ? path_resolve(found.dli_fname) : NULL;
+    if (!own)
+        return fail(SPW_ERROR_FILE, "cannot find Spillway's own folder, which holds %s", name);
+    path_directory(own, path);
+    text_printf(path, "/%s", name);
+    free(own);
+    return text_status(path);
+}
+
+/* Debian calls the system's folder dist-packages. */
+#define BELOW_A_PREFIX "lib*/python3*/*-packages"
+
+/* The folder that holds Spillway itself, if pip installed it. */
+static spw_status visit_own_folder(folder_visitor visit, void *user) {
+    static const char package[] = "/spillway/_native/";
+    text path = {0};
+    spw_status status = path_beside_this_code("", &path);
+    char *inside = status ? NULL : strstr(path.bytes, package);
+    if (inside) {
+        *inside = '\0';
+        status = visit(user, path.bytes);
+    }
+    text_free(&path);
+    return status == SPW_ERROR_FILE ? SPW_OK : status;
+}
+
+static spw_status visit_python_path(folder_visitor visit, void *user) {
+    const char *list = system_variable("PYTHONPATH");
+    text copy = {0};
+    text_printf(&copy, "%s", list ? list : "");
+    spw_status status = text_status(&copy);
+    for (char *rest = copy.bytes; !status && rest;) {
+        const char *folder = strsep(&rest, ":");
+        status = *folder ? visit(user, folder) : SPW_OK;
+    }
+    text_free(&copy);
+    return status;
+}
+
+/* A virtual environment need not be activated. Its `python` is a link, so only the name by which
+ * the program was started leads to the environment. */
+static spw_status visit_interpreter(folder_visitor visit, void *user) {
+    const char *program = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    const char *slash = program ? strrchr(program, '/') : NULL;
+    if (!slash || !starts_with(slash, "/python"))
+        return SPW_OK;
+    text folder = {0};
+    path_directory(program, &folder);
+    spw_status status = text_status(&folder);
+    if (!status)
+        status = paths_visit(folder.bytes, "../" BELOW_A_PREFIX, visit, user);
+    text_free(&folder);
+    return status;
+}
+
+spw_status python_folders_visit(folder_visitor visit, void *user) {
+    const char *const prefixes[][2] = {{system_variable("VIRTUAL_ENV"), BELOW_A_PREFIX},
+                                       {system_variable("CONDA_PREFIX"), BELOW_A_PREFIX},
+                                       {system_variable("HOME"), ".local/" BELOW_A_PREFIX},
+                                       {"/usr/local", BELOW_A_PREFIX}};
+    spw_status status = visit_python_path(visit, user);
+    if (!status)
+        status = visit_own_folder(visit, user);
+    if (!status)
+        status = visit_interpreter(visit, user);
+    for (size_t i = 0; !status && i < COUNT_OF(prefixes); i++)
+        if (prefixes[i][0])
+            status = paths_visit(prefixes[i][0], prefixes[i][1], visit, user);
+    return status;
+}

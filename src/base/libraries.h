@@ -1,0 +1,45 @@
+/* Finding and loading shared libraries at run time, so that none is needed to start. */
+#ifndef SPW_BASE_LIBRARIES_H
+#define SPW_BASE_LIBRARIES_H
+
+#include "base/text.h"
+
+/* Stores a symbol's address in the function pointer at `function`, or NULL and returns false.
+ * `library` comes from dlopen, and may be NULL. */
+bool library_function(void *library, const char *name, void *function);
+
+typedef struct library_symbol {
+    const char *name;
+    size_t offset; /* of its function pointer in the caller's table */
+} library_symbol;
+
+/* Opens the library that the environment `variable` names or else the first of `names` that loads,
+ * and fills `table`. The library is never unloaded, since drivers leave threads and exit handlers
+ * behind. */
+MUST_CHECK spw_status library_load(const char *variable, const char *const *names,
+                                   const library_symbol *symbols, size_t count, void *table);
+
+/* The path of the library that holds the function at `table + offset`, or NULL. */
+const char *library_path(const void *table, size_t offset);
+
+typedef enum library_fault {
+    LIBRARY_LOADS,
+    LIBRARY_MISSING,
+    LIBRARY_FOREIGN,    /* built for another architecture */
+    LIBRARY_INCOMPLETE, /* needs another library, or a newer version of one */
+    LIBRARY_DAMAGED
+} library_fault;
+
+/* Loads a library for good. On a fault the current message is the dynamic linker's. */
+library_fault library_try(const char *name);
+
+/* Appends the path of a file in the folder of the library or program that holds this code. */
+MUST_CHECK spw_status path_beside_this_code(const char *name, text *path);
+
+typedef spw_status (*folder_visitor)(void *user, const char *folder);
+
+/* Calls `visit`, until it fails, for each folder in which pip installs packages, some of which hold
+ * vendors' libraries. A folder may come twice, or not exist. */
+MUST_CHECK spw_status python_folders_visit(folder_visitor visit, void *user);
+
+#endif
