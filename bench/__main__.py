@@ -19,7 +19,7 @@ from types import SimpleNamespace
 from bench import data, rows
 from bench.setting import Setting
 from bench.worker import BENCHMARKS, run_jobs
-from harness import library
+from tests.support import library
 
 SMALLEST_SCALE = fractions.Fraction(1, 1024)
 

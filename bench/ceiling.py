@@ -6,7 +6,7 @@ import functools
 from bench import data
 from bench.meters import best_time
 from bench.setting import GIB, Setting
-from harness.plain import open_device
+from tests.support.plain import open_device
 
 PIECES = 8
 SWEEPS = 2

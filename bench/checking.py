@@ -12,8 +12,8 @@ from typing import Any
 
 from bench.rows import SKIPPED, Row, verdict
 from bench.setting import Setting, UnavailableError, require
-from harness import cases, library
-from harness.paths import COMMAND
+from tests.support import cases, library
+from tests.support.paths import COMMAND
 
 # Copied before any loader of this process can cut a variable short.
 ENVIRONMENT = dict(os.environ)

@@ -14,8 +14,8 @@ import numpy as np
 from bench.meters import resident_bytes, sampled
 from bench.rows import Row, mib, verdict
 from bench.setting import MIB, Setting, require
-from harness import abi, spillway
-from harness.library import Array, Context, Kernel
+from tests.support import abi, spillway
+from tests.support.library import Array, Context, Kernel
 
 FACTOR = 10
 REPETITIONS = 2

@@ -14,9 +14,9 @@ from bench import data, problems
 from bench.problems import Problem
 from bench.rows import Row, mib, traffic, verdict
 from bench.setting import GIB, MIB, Setting, require
-from harness import library
-from harness.library import Context
-from harness.paths import COMMAND
+from tests.support import library
+from tests.support.library import Context
+from tests.support.paths import COMMAND
 
 MOST_PROBE_SECONDS = 30
 MOST_FORECAST_ERROR = 0.25

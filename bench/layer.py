@@ -13,7 +13,7 @@ from bench.ceiling import pinned_rates
 from bench.memory import LEFT_FREE_BYTES, crowded_card
 from bench.rows import MET, SKIPPED, Row, compare_rates, mib, verdict
 from bench.setting import GIB, MIB, Setting, UnavailableError, require
-from harness.paths import BUILD, COMMAND
+from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "bench_client"
 OUT_OF_MEMORY = "OpenCL error -4"

@@ -13,8 +13,8 @@ from bench.meters import metered, resident_bytes, resident_high_water, sampled
 from bench.rows import MET, SKIPPED, Row, mib, traffic, verdict
 from bench.setting import GIB, MIB, Setting, UnavailableError, require
 from bench.streaming import load, owned_copy, require_crossing, run_map
-from harness.library import Access, Array, Context, Kernel
-from harness.plain.cuda import CudaDevice
+from tests.support.library import Access, Array, Context, Kernel
+from tests.support.plain.cuda import CudaDevice
 
 MOST_EXTRA_HOST_BYTES = GIB
 LEFT_FREE_BYTES = 3 * GIB

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.library import Context
+from tests.support.library import Context
 
 REPETITIONS = 3
 SAMPLE_SECONDS = 0.005

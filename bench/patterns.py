@@ -12,8 +12,8 @@ from bench.rows import Row, compare_rates, traffic
 from bench.setting import GIB, Setting, require
 from bench.simulations import against_in_core
 from bench.streaming import require_crossing
-from harness.library import Access, Array, Context, Kernel
-from harness.plain import open_device
+from tests.support.library import Access, Array, Context, Kernel
+from tests.support.plain import open_device
 
 CONVOLUTION = problems.PATTERNS / "convolution"
 CONVOLUTION_ACCESS = "extent h, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"

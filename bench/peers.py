@@ -11,7 +11,7 @@ import numpy as np
 
 from bench import data
 from bench.setting import Setting, UnavailableError, require
-from harness.plain.cuda import CudaDevice
+from tests.support.plain.cuda import CudaDevice
 
 JOBS = ("sum", "map")
 CUPY = "CuPy loop"

@@ -10,10 +10,10 @@ from bench import data
 from bench.meters import timed
 from bench.rows import Row, compare_rates
 from bench.setting import GIB, KERNELS, Setting, require
-from harness.library import Access, Array, Context, Kernel, Svm
-from harness.paths import ROOT
-from harness.regions import Region
 from spillway._abi import Sharing
+from tests.support.library import Access, Array, Context, Kernel, Svm
+from tests.support.paths import ROOT
+from tests.support.regions import Region
 
 EXAMPLE = ROOT / "examples" / "tree"
 NODE = np.dtype([("below", np.uint64, 2), ("key", np.int32), ("value", np.int32)])

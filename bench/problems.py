@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench.setting import KERNELS
-from harness.paths import ROOT
+from tests.support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
 PATTERNS = EXAMPLES / "patterns"

@@ -14,8 +14,8 @@ from bench.meters import timed
 from bench.problems import Problem
 from bench.rows import Row, compare_rates
 from bench.setting import GIB, MIB, Setting, require
-from harness import spillway
-from harness.paths import COMMAND
+from tests.support import spillway
+from tests.support.paths import COMMAND
 
 LEAST = 0.90
 

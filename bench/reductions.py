@@ -15,8 +15,8 @@ from bench.meters import REPETITIONS, metered, timed
 from bench.rows import SKIPPED, Row, compare_rates, traffic
 from bench.setting import GIB, Setting, UnavailableError, require
 from bench.streaming import require_crossing
-from harness.formulas import Formula
-from harness.library import Access, Context
+from tests.support.formulas import Formula
+from tests.support.library import Access, Context
 
 LANES = (1, 4)
 # CuPy hands only arrays of fewer than 2^31 elements to CUB.

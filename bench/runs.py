@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from bench import data
 from bench.problems import Problem
 from bench.setting import GIB, Setting, UnavailableError
-from harness import plain
-from harness.library import Access, Context
+from tests.support import plain
+from tests.support.library import Access, Context
 
 WINDOW_BYTES = GIB
 

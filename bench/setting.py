@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from types import SimpleNamespace
 
-from harness import library
-from harness.paths import ROOT
+from tests.support import library
+from tests.support.paths import ROOT
 
 MIB = 1 << 20
 GIB = 1 << 30

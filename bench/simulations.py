@@ -9,7 +9,7 @@ from bench.problems import Problem
 from bench.rows import Row, compare_rates, mib, traffic, verdict
 from bench.runs import LibraryRun, PlainRun, in_core
 from bench.setting import GIB, MIB, Setting, require
-from harness.library import Context
+from tests.support.library import Context
 
 MOST_PLANNING = 0.02
 WARM_UP_BYTES = 1 << 18

@@ -19,8 +19,8 @@ from bench.ceiling import pinned_rates
 from bench.meters import REPETITIONS, metered, timed
 from bench.rows import SKIPPED, Row, compare_rates, traffic
 from bench.setting import KERNELS, Setting, UnavailableError, require
-from harness.library import Access, Array, Context, Kernel
-from harness.paths import COMMAND
+from tests.support.library import Access, Array, Context, Kernel
+from tests.support.paths import COMMAND
 
 GROUP = 256
 WORDS_PER_SUMMING_ITEM = 64

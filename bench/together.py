@@ -13,9 +13,9 @@ from bench import data
 from bench.meters import timed
 from bench.rows import Row, compare_rates
 from bench.setting import GIB, KERNELS, Setting, UnavailableError, require
-from harness import library
-from harness.formulas import Formula
-from harness.library import Access, Context, DeviceType
+from tests.support import library
+from tests.support.formulas import Formula
+from tests.support.library import Access, Context, DeviceType
 
 DATA_BYTES = 8 * GIB
 # The first run times the devices and the second pins, so the later ones show the steady rate.

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.paths import COMMAND
+from tests.support.paths import COMMAND
 
 Floats = NDArray[np.float32]
 

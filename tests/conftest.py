@@ -9,15 +9,14 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("command", "kernels", "layered", "scenarios", "shell")
+pytest.register_assert_rewrite("tests.support")
 
-from command import FAULT_LAYER, Command, listed_devices  # noqa: E402
-from layered import Exec  # noqa: E402
-from scenarios import Oracle, Player  # noqa: E402
-from shell import Shell, install  # noqa: E402
-
-from harness.library import CUDA_DOUBLE_NAME, Context  # noqa: E402
-from harness.plain import open_device  # noqa: E402
+from tests.support.command import FAULT_LAYER, Command, listed_devices  # noqa: E402
+from tests.support.layered import Exec  # noqa: E402
+from tests.support.library import CUDA_DOUBLE_NAME, Context  # noqa: E402
+from tests.support.plain import open_device  # noqa: E402
+from tests.support.scenarios import Oracle, Player  # noqa: E402
+from tests.support.shell import Shell, install  # noqa: E402
 
 
 def chosen_devices():

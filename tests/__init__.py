@@ -1,0 +1,1 @@
+"""The tests, by area. What several areas share, the benchmarks too, is in `support`."""

@@ -1,0 +1,136 @@
+"""The file tier, and what a run takes of the host's memory."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support.command import FAILURE, GIB, HANG_SECONDS, KIB, MIB, sanitized
+from tests.support.kernels import (
+    AXPY,
+    COPY,
+    STENCIL,
+    STENCIL_BINDINGS,
+    assert_same_bits,
+    noise,
+    stencil,
+)
+from tests.support.library import Access, Backing, Context
+from tests.support.paths import COMMAND
+from tests.support.scenarios import load_kernel
+
+# A child's peak starts at its parent's, so the command is started by a process that is small.
+METER = """\
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+SPILLING = f"{STENCIL_BINDINGS} --swap in,out --memory 1M --host-memory 4M -o out=out.npy"
+
+
+def peak_resident_bytes(cli, kernel, line):
+    if sanitized():
+        pytest.skip("the sanitizer's own memory would be measured")
+    outcome = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", METER, COMMAND, *cli.run_words(kernel, line)],
+        cwd=cli.folder,
+        env=cli.environment,
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    return int(outcome.stdout) * KIB
+
+
+def test_a_gibibyte_in_and_out_stays_near_a_tiny_runs_resident_size(cli):
+    tiny = "x=zeros:1024 n=x.size -o y=y.bin"
+    cli.run(COPY, tiny)
+    baseline = peak_resident_bytes(cli, COPY, tiny)
+    block, blocks = noise(4 * MIB, np.int32), GIB // (16 * MIB)
+    try:
+        with (cli.folder / "x.bin").open("wb") as file:
+            for number in range(blocks):
+                file.write(block + number)
+        line = "x=x.bin n=x.size --memory 32M --host-memory 128M -o y=y.bin"
+        assert peak_resident_bytes(cli, COPY, line) <= baseline + 200 * MIB
+        assert (cli.folder / "y.bin").stat().st_size == GIB
+        with (cli.folder / "y.bin").open("rb") as file:
+            for number in range(blocks):
+                assert np.array_equal(np.fromfile(file, np.int32, block.size), block + number)
+    finally:
+        for path in cli.folder.glob("*.bin"):
+            path.unlink()
+
+
+@pytest.mark.parametrize("budget", ["8K", "1M"])
+def test_ten_thousand_steps_take_little_more_memory_than_a_hundred(cli, budget):
+    x = noise(2048)
+    cli.save(x=x)
+    line = f"x=x.npy a=@step n=x.size --memory {budget} -o y=y.npy --steps"
+    cli.run(AXPY, f"{line} 100")
+    few, many = (peak_resident_bytes(cli, AXPY, f"{line} {steps}") for steps in (100, 10_000))
+    assert_same_bits(cli.load("y"), x * np.uint32(sum(range(10_000))))
+    assert many <= few + 32 * MIB
+
+
+def test_the_record_is_bounded(opencl_device):
+    with Context(opencl_device.id) as context:
+        y = context.create(np.uint32, 4)
+        axpy = load_kernel(context, opencl_device, AXPY)
+        axpy.bind(x=context.copy(np.ones(4, np.uint32)), y=y, a=1, n=4)
+        for _ in range(10_000):
+            axpy.launch()
+        assert context.report().launches_done > 0
+        assert y.read().tolist() == 4 * [10_000]
+
+
+def test_the_host_can_change_an_array_in_a_scratch_file(device):
+    values = noise(MIB)
+    with Context(device.id, MIB, host_memory=2 * MIB) as context:
+        x, y = context.copy(values), context.create(np.uint32, MIB)
+        axpy = load_kernel(context, device, AXPY).bind(x=x, y=y, a=1, n=MIB)
+        axpy.launch()
+        with y.acquire(Access.WRITE) as held:
+            held[:] += 1
+        axpy.launch()
+        assert_same_bits(y.read(), 2 * values + 1)
+        assert y.describe().backing == Backing.SCRATCH
+
+
+@pytest.fixture
+def grid(cli):
+    values = noise((4096, 512))
+    cli.save(grid=values, out=np.arange(5))
+    return values
+
+
+def test_intermediates_go_to_scratch_files_that_do_not_outlast_the_run(cli, grid):
+    cli.run(STENCIL, f"{SPILLING} --steps 41")
+    assert_same_bits(cli.load("out"), stencil(grid, 41))
+    assert "scratch" in [array["backing"] for array in cli.report["arrays"]]
+    assert not list(cli.scratch.iterdir())
+
+
+def test_scratch_files_vanish_after_a_kill(cli, grid):
+    before = cli.snapshot()
+    with cli.running(STENCIL, f"{SPILLING} --steps 10000000", cli.uses_scratch) as process:
+        process.kill()
+    assert not list(cli.scratch.iterdir())
+    assert cli.snapshot() == before
+
+
+def test_a_missing_scratch_folder_is_named(cli, grid):
+    cli.scratch.rmdir()
+    cli.fails(FAILURE, STENCIL, f"{SPILLING} --steps 2", cli.scratch, "SPILLWAY_SCRATCH_DIR")
+
+
+def test_a_full_scratch_disk_is_named(cli, grid):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, 4 * MIB))
+
+    cli.fails(FAILURE, STENCIL, f"{SPILLING} --steps 2", cli.scratch, preexec_fn=limit_file_size)

@@ -1,0 +1,86 @@
+"""Pinned host memory: what each vendor's driver makes of it, and what its owner can do with it.
+
+tests/support/cuda has the cases that need to decide when an array is pinned.
+"""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.command import MIB, listed_devices
+from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
+from tests.support.library import Context
+from tests.support.plain import open_device
+from tests.support.scenarios import load_kernel
+
+LIKE_NVIDIA, LIKE_AMD, LIKE_INTEL = range(3)
+PIECE_WORDS = 256 * MIB // 4
+ADVANCE = """\
+// spillway: write x[i0]
+kernel void advance(global uint *x, long n) {
+    long i = get_global_id(0);
+    if (i < n)
+        x[i] = 5 * x[i] + 1;
+}
+"""
+
+
+def stream_a_stencil(layered, pinning):
+    """Returns the fault layer's counts, after a run that kept within its budget."""
+    grid = noise((3000, 256))
+    layered.save(grid=grid)
+    layered.inject(discrete=True, pinning=pinning)
+    layered.run(STENCIL, f"{STENCIL_BINDINGS} --steps 4 --swap in,out --memory 1M -o out=out.npy")
+    assert_same_bits(layered.load("out"), stencil(grid, 4))
+    counts = layered.counts
+    assert counts["peak_bytes"] <= MIB
+    assert (counts["held_bytes"], counts["pin_uses"], counts["mappings"]) == (0, 0, 0)
+    return counts
+
+
+@pytest.mark.parametrize("pinning", [LIKE_NVIDIA, LIKE_AMD], ids=["NVIDIA", "AMD"])
+def test_transfers_take_the_drivers_fast_path(layered, pinning):
+    counts = stream_a_stencil(layered, pinning)
+    # Short uploads skip the pinned slots, and how many are short depends on measured rates.
+    assert counts["pinned_bytes"] >= counts["bytes_read"] > 0
+
+
+def test_a_driver_that_would_copy_a_pin_to_the_device_gets_none(layered):
+    assert stream_a_stencil(layered, LIKE_INTEL)["pins"] == 0
+
+
+def test_the_probe_gives_no_pinned_rate_where_nothing_is_pinned(layered):
+    layered.inject(discrete=True, pinning=LIKE_INTEL, claims=16 * MIB)
+    report = json.loads(layered.call(["probe", "--device", layered.device.id, "--json"]).stdout)
+    assert report["ordinary_up_rate"] > 0
+    assert (report["pinned_up_rate"], layered.counts["pins"]) == (None, 0)
+
+
+@pytest.mark.parametrize("owner", ["library", "caller"])
+def test_a_view_serves_the_callers_own_copies_on_both_back_ends(device, owner):
+    if device.facts["unified_memory"]:
+        pytest.skip("nothing is pinned for a device that uses the host's memory")
+    values = noise(PIECE_WORDS + 100_001)
+    expected = values.copy()
+    with contextlib.ExitStack() as stack:
+        twins = [each for each in listed_devices() if each.facts["name"] == device.facts["name"]]
+        plains = [stack.enter_context(open_device(each.id)) for each in twins]
+        context = stack.enter_context(Context(device.id, 64 * MIB))
+        x = context.copy(values) if owner == "library" else context.wrap(values)
+        kernel = load_kernel(context, device, ADVANCE).bind(x=x, n=values.size)
+        # Enough crossings for pinning to pay, first in pieces and then again after a view.
+        for _ in range(2):
+            for _ in range(8):
+                kernel.launch(values.size, 256, pad=True)
+                context.finish()
+            expected = 5**8 * expected + (5**8 - 1) // 4
+            with x.acquire() as view:
+                for plain in plains:
+                    for first in (0, PIECE_WORDS - 5000):
+                        fetched = np.empty_like(view[first:])
+                        buffer = plain.buffer(view[first:])
+                        plain.download(buffer, fetched)
+                        plain.free(buffer)
+                        assert_same_bits(fetched, expected[first:])

@@ -1,0 +1,86 @@
+"""A message names a setting as its caller spells it, and leaves the user's own text alone."""
+
+import re
+
+import numpy as np
+import pytest
+
+import spillway
+from tests.support.command import WRONG_COMMAND
+from tests.support.library import Context, SpillwayError
+from tests.support.paths import ROOT
+
+COMMENT_CHARACTER_OR_STRING = r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*\""""
+COMMAND_WORDS = r"""(?<![\w-])(?:--[a-z][\w-]*|-[DI](?=[ ",;.]))|\b(?:raw|local|zeros):[A-Z%]"""
+# The options of other programs: compilers and container runtimes.
+FOREIGN = {"--include", "--pre-include", "--define", "--fmad", "--gpus", "--std"}
+
+GROUPS = """\
+// spillway: write x[i0]
+kernel void groups(global int *x) { x[get_global_id(0)] = get_group_id(0); }
+"""
+ONES = np.ones(1000, np.int32)
+
+
+def command_words(path):
+    """Flags and forms of binding in a file's strings, other than those meant for the command."""
+    code = re.sub(r'(job_wording\("[^"]*",\s*)"[^"]*"', r"\1", path.read_text())
+    pieces = re.findall(COMMENT_CHARACTER_OR_STRING, code, re.DOTALL)
+    strings = [piece for piece in pieces if piece.startswith('"')]
+    found = {word for string in strings for word in re.findall(COMMAND_WORDS, string)}
+    # The back ends pass -D and -I to their compilers.
+    return found - FOREIGN - ({"-D", "-I"} if "device" in path.parts[-3:] else set())
+
+
+def test_only_the_table_of_settings_spells_flags():
+    paths = [path for top in ("src", "mpi") for path in ROOT.glob(f"{top}/**/*.[ch]")]
+    found = {str(path.relative_to(ROOT)): command_words(path) for path in paths}
+    assert {"--local", "-D", "raw:F"} <= found.pop("src/base/settings.c")
+    assert {path: words for path, words in found.items() if words} == {}
+
+
+def from_c(device, memory=0, access=None, values=ONES, **grid):
+    with Context(device.id, memory) as context, pytest.raises(SpillwayError) as caught:
+        context.kernel("k.cl", None, GROUPS, access).bind(x=context.copy(values)).launch(**grid)
+    return caught.value.message
+
+
+def from_python(device, memory=None, access=None, values=ONES, **grid):
+    with (
+        spillway.Context(device.id, memory=memory) as context,
+        pytest.raises(spillway.Error) as caught,
+    ):
+        context.kernel("k.cl", source=GROUPS, access=access)(spillway.Grid(**grid), x=values.copy())
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "in_c", "in_python"),
+    [
+        ({}, r"spw_launch_options\.local", r"Grid\(local_size="),
+        ({"local_size": 64}, r"spw_launch_options\.pad", r"Grid\(pad=True\)"),
+        ({"local_size": (8, 2)}, r"spw_launch_options\.global", r"Grid\(global_size="),
+        ({"local_size": 8, "shared_bytes": 4}, "spw_bind_local", "as in NAME=COUNT"),
+        ({"local_size": 8, "memory": 1}, r"spw_options\.memory = \d+ ", r"Context\(memory=\d+\)"),
+        ({"access": "write y[i0]"}, r"spw_kernel_options\.access", "access="),
+        ({"values": np.ones(8)}, r"spw_load_options\.cast", "astype"),
+    ],
+)
+def test_each_caller_reads_its_own_spelling(opencl_device, mistake, in_c, in_python):
+    for attempt, spelling in ((from_python, in_python), (from_c, in_c)):
+        message = attempt(opencl_device, **mistake)
+        assert re.search(spelling, message)
+        assert not re.search(COMMAND_WORDS, message)
+
+
+def test_the_command_reads_flags(cli):
+    message = cli.fails(WRONG_COMMAND, GROUPS, "x=zeros:1000 --local 64 -o x=-")
+    assert "choose a --local that does, or give --pad" in message
+
+
+def test_a_flag_in_the_users_own_text_stays(opencl_device):
+    with spillway.Context(opencl_device.id) as context:
+        with pytest.raises(spillway.FileError, match=r"--local\.npy"):
+            context.load("--local.npy")
+        with pytest.raises(spillway.SourceError, match="give --memory"):
+            context.kernel("k.cl", source=f"#error give --memory\n{GROUPS}")

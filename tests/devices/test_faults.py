@@ -1,0 +1,299 @@
+"""Devices that are small, that fail late or that break. The fault layer makes PoCL all three."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.command import (
+    FAILURE,
+    HANG_SECONDS,
+    KIB,
+    MIB,
+    Device,
+    assert_mentions,
+    least_budget,
+)
+from tests.support.kernels import (
+    AXPY,
+    LOOKUP,
+    STENCIL,
+    STENCIL_BINDINGS,
+    assert_same_bits,
+    noise,
+    stencil,
+)
+from tests.support.library import Context, SpillwayError, Status
+from tests.support.paths import ROOT
+from tests.support.plain import open_device
+from tests.support.random_chains import GRID_BYTES, random_chain
+from tests.support.regions import Region
+from tests.support.scenarios import Oracle, Player, load_kernel, seeds
+
+STEPS = 6
+LINE = f"{STENCIL_BINDINGS} --steps {STEPS} --swap in,out -o out=out.npy"
+LONG_RUN = f"{STENCIL_BINDINGS} --steps 60 --swap in,out -o out=out.npy"
+
+both_ways = pytest.mark.parametrize("late", [False, True], ids=["at once", "late"])
+loudly_or_not = pytest.mark.parametrize("quietly", [False, True], ids=["refused", "accepted"])
+
+
+@pytest.fixture(scope="module")
+def large_grid():
+    grid = noise((8191, 1024))
+    return grid, stencil(grid, STEPS)
+
+
+@pytest.fixture
+def survives(layered, large_grid):
+    """Runs 64 MiB of arrays on a GPU with these faults, and checks the result."""
+
+    def run(options="", **faults):
+        layered.save(grid=large_grid[0])
+        layered.inject(discrete=True, **faults)
+        outcome = layered.run(STENCIL, f"{LINE} {options}")
+        assert_same_bits(layered.load("out"), large_grid[1])
+        assert layered.counts["held_bytes"] == 0
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def small_grid(layered):
+    grid = noise((2000, 128))
+    layered.save(grid=grid, out=np.arange(5))
+    return grid
+
+
+def test_the_default_budget_leaves_a_margin_on_an_honest_device(layered, survives):
+    survives(claims=32 * MIB, gives=32 * MIB)
+    assert 16 * MIB <= layered.report["budget_bytes"] < 32 * MIB
+    assert layered.report["tiles"] > 1
+    assert layered.counts["refusals"] == 0
+
+
+@both_ways
+def test_a_device_gives_less_than_it_claims(layered, survives, late):
+    survives(claims=2048 * MIB, gives=20 * MIB, late=late)
+    assert layered.counts["refusals"] > 0
+    assert 5 * MIB <= layered.report["budget_bytes"] < 64 * MIB
+
+
+@both_ways
+def test_a_device_gives_less_than_the_budget_with_a_note(layered, survives, late):
+    outcome = survives("--memory 48M", gives=10 * MIB, late=late)
+    assert layered.report["budget_bytes"] < 48 * MIB
+    assert_mentions(outcome.stderr, "note")
+
+
+def test_a_device_admits_a_cap_on_one_block(layered, survives):
+    survives(claims=256 * MIB, claims_block=4 * MIB)
+    assert layered.counts["largest_block"] <= 4 * MIB
+
+
+@both_ways
+def test_a_device_refuses_one_large_block_and_grants_small_ones(layered, survives, late):
+    survives(claims=256 * MIB, gives_block=3 * MIB, late=late)
+    assert layered.counts["refusals"] > 0
+    assert layered.counts["peak_bytes"] > 3 * MIB
+
+
+@both_ways
+def test_a_device_with_next_to_nothing_is_reported(layered, small_grid, late):
+    layered.inject(discrete=True, gives=KIB, late=late)
+    layered.fails(FAILURE, STENCIL, LINE, "memory")
+
+
+def test_a_whole_array_beyond_one_block_is_refused_with_advice(layered):
+    layered.inject(discrete=True, claims=256 * MIB, claims_block=4 * MIB)
+    line = "keys=zeros:64 table=zeros:2097152 size=table.size n=64 -o found=out.npy"
+    message = layered.fails(FAILURE, LOOKUP, line, "table")
+    assert "[i0]" in message
+
+
+def test_the_least_budget_holds_at_the_driver(layered, small_grid):
+    layered.inject(discrete=True)
+    least = least_budget(layered.fails(FAILURE, STENCIL, f"{LINE} --memory 100"))
+    layered.inject(discrete=True, gives=least)
+    layered.run(STENCIL, f"{LINE} --memory {least}")
+    assert_same_bits(layered.load("out"), stencil(small_grid, STEPS))
+    assert layered.counts["refusals"] == 0
+
+
+def kernel_count(layered, line):
+    layered.inject(discrete=True)
+    layered.run(STENCIL, line)
+    return layered.counts["kernels"]
+
+
+@both_ways
+@pytest.mark.parametrize("budget", ["512K", "4M"])
+def test_a_run_carries_on_when_another_process_takes_memory(layered, small_grid, budget, late):
+    line, expected = f"{LONG_RUN} --memory {budget}", stencil(small_grid, 60)
+    kernels = kernel_count(layered, line)
+    for moment in (1, kernels // 3, kernels - 1):
+        layered.inject(
+            discrete=True,
+            late=late,
+            shrinks_after=moment,
+            shrinks_to=200 * KIB,
+            starved_kernel=moment + 1,
+        )
+        layered.run(STENCIL, line)
+        assert layered.counts["faults"] == 1
+        assert_same_bits(layered.load("out"), expected, f"after {moment} of {kernels} kernels")
+
+
+@loudly_or_not
+@pytest.mark.parametrize("command", ["kernel", "read", "write"])
+@pytest.mark.parametrize("budget", ["256K", "4M"])
+def test_a_fault_is_reported_and_nothing_is_saved(layered, small_grid, budget, command, quietly):
+    line = f"{LINE} --memory {budget}"
+    kernel_count(layered, line)
+    layered.save(out=np.arange(5))
+    count = layered.counts[command + "s"]
+    for moment in {(count + 1) // 2, count}:
+        layered.inject(discrete=True, fails_quietly=quietly, **{f"bad_{command}": moment})
+        layered.fails(FAILURE, STENCIL, line, *["stencil"] * (command == "kernel"))
+        assert layered.counts["faults"] == 1
+
+
+def in_new_process(layered, function, *arguments):
+    """The loader reads its layers once, so the library's side of a fault needs a process."""
+    code = f"from {__name__} import *; {function.__name__}(*{(layered.device.id, *arguments)})"
+    faults = {key: text for key, text in layered.environment.items() if key not in os.environ}
+    outcome = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, **faults, "PYTHONPATH": str(ROOT)},
+        cwd=layered.folder,
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    assert not outcome.stdout + outcome.stderr, "the library never prints"
+
+
+def ask_for_a_region(device_id):
+    with Context(device_id) as context, pytest.raises(SpillwayError, match="NO_DEVICE") as caught:
+        Region(context, KIB)
+    assert_mentions(caught.value.message, "32 bits", "indices")
+
+
+def test_a_device_with_narrow_pointers_refuses_regions(layered):
+    layered.inject(narrow=True)
+    in_new_process(layered, ask_for_a_region)
+
+
+def update_unaligned_memory(device_id):
+    whole = noise(17 * MIB + 7)
+    expected = whole.copy()
+    expected[3:-1] *= 3
+    with Context(device_id, 24 * MIB) as context:
+        x = context.wrap(whole[3:-1])
+        axpy = load_kernel(context, Device(device_id, {}), AXPY)
+        axpy.bind(x=x, y=x, a=2, n=whole.size - 4).launch()
+        x.destroy()
+    assert_same_bits(whole, expected)
+
+
+def test_an_array_larger_than_the_caches_is_staged_both_ways(layered):
+    layered.inject(discrete=True)
+    in_new_process(layered, update_unaligned_memory)
+
+
+def device_failure(call):
+    with pytest.raises(SpillwayError) as caught:
+        call()
+    assert caught.value.status == Status.DEVICE, caught.value
+    return caught.value.message
+
+
+def fail_the_third_launch(device_id):
+    values = noise(1000)
+    with Context(device_id, MIB) as context:
+        x, early, hit, behind = (context.copy(values) for _ in range(4))
+        axpy = load_kernel(context, Device(device_id, {}), AXPY).bind(x=x, a=1, n=1000)
+        axpy.bind(y=early).launch()
+        axpy.launch()
+        assert_same_bits(early.read(), 3 * values)
+        axpy.bind(y=hit).launch()
+        context_failure = device_failure(context.finish)
+        assert_mentions(context_failure, "axpy", 3)
+        assert context_failure in device_failure(hit.read)
+
+        early.save("early.npy")
+        assert_same_bits(np.load("early.npy"), 3 * values)
+        assert_same_bits(x.read(), values)
+        hit.write(values)
+        assert_same_bits(hit.read(), values)
+        device_failure(lambda: (axpy.bind(y=behind).launch(), context.finish()))
+
+
+@loudly_or_not
+def test_after_a_device_fault_sound_arrays_can_still_be_saved(layered, quietly):
+    layered.inject(discrete=True, bad_kernel=3, fails_quietly=quietly)
+    in_new_process(layered, fail_the_third_launch)
+
+
+def read_what_survives(device_id, budget):
+    grid = noise((1000, 64))
+    with Context(device_id, budget) as context:
+        kernel = load_kernel(context, Device(device_id, {}), STENCIL).bind(w=64, h=1000)
+        arrays = [context.copy(grid)]
+        for t in range(8):
+            arrays.append(arrays[t].like())
+            kernel.bind({"in": arrays[t], "out": arrays[t + 1]}).launch()
+        assert_mentions(device_failure(context.finish), "stencil")
+        assert_same_bits(arrays[0].read(), grid)
+        device_failure(arrays[-1].read)
+        for t, array in enumerate(arrays):
+            try:
+                values = array.read()
+            except SpillwayError:
+                continue
+            assert_same_bits(values, stencil(grid, t), f"step {t}")
+
+
+@loudly_or_not
+@pytest.mark.parametrize(("budget", "moment"), [(128 * KIB, 45), (8 * MIB, 5)])
+def test_a_fault_in_mid_chain_never_gives_a_wrong_value(layered, budget, moment, quietly):
+    layered.inject(discrete=True, bad_kernel=moment, fails_quietly=quietly)
+    in_new_process(layered, read_what_survives, budget)
+
+
+def check_chains(device_id):
+    with Context(device_id) as context:
+        player = Player(context, Device(device_id, {}), Path())
+        for scenario, expected in pickle.loads(Path("chains.pickle").read_bytes()):
+            player.check(scenario, expected, 0)
+
+
+@pytest.mark.parametrize("batch", seeds(3))
+def test_random_chains_on_a_device_that_keeps_disappointing(layered, batch):
+    scenarios = [random_chain(4 * batch + number) for number in range(4)]
+    with open_device(layered.device.id) as plain:
+        oracle = Oracle(layered.device, plain)
+        chains = [(scenario, oracle.play(scenario)) for scenario in scenarios]
+    (layered.folder / "chains.pickle").write_bytes(pickle.dumps(chains))
+    draw = random.Random(batch)
+    layered.inject(
+        discrete=True,
+        late=batch % 2,
+        claims=64 * MIB,
+        gives=draw.uniform(1, 5) * GRID_BYTES,
+        gives_block=draw.uniform(0.2, 2) * GRID_BYTES,
+        starved_kernel=draw.randrange(1, 30),
+        shrinks_after=draw.randrange(1, 200),
+        shrinks_to=draw.uniform(0.4, 1) * GRID_BYTES,
+    )
+    in_new_process(layered, check_chains)
+    assert layered.counts["refusals"] > 0
+    assert (layered.counts["faults"], layered.counts["held_bytes"]) == (1, 0)

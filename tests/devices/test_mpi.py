@@ -1,0 +1,473 @@
+"""Several ranks give the one-process result, each from its own slab, and fail together."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.devices import accumulators
+from tests.launches.test_extent import BLENDS
+from tests.support import abi, ranks
+from tests.support.command import FAILURE, HANG_SECONDS, KIB, MIB, WRONG_COMMAND, assert_mentions
+from tests.support.kernels import (
+    AXPY,
+    HISTOGRAM,
+    STENCIL,
+    STENCIL_BINDINGS,
+    assert_same_bits,
+    histogram,
+    noise,
+    stencil,
+)
+from tests.support.library import Context
+from tests.support.paths import BUILD, COMMAND, LIBRARY, ROOT
+from tests.support.scenarios import load_kernel, seeds
+from tests.support.shell import need
+
+needs_mpi = pytest.mark.skipif(not ranks.HAS_MPI, reason="no MPI")
+
+STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
+
+SPARSE = """\
+// spillway: read row[i0 ... i0+1], read val[row[i0] ... row[i0+1]-1], overwrite y[i0]
+kernel void sparse(global const long *row, global const uint *val, global uint *y, long n) {
+    long i = get_global_id(0);
+    if (i >= n)
+        return;
+    uint sum = 0;
+    for (long k = row[i]; k < row[i + 1]; k++)
+        sum += val[k];
+    y[i] = sum;
+}
+"""
+
+SHUFFLE = """\
+// spillway: write x[i0]
+kernel void bump(global uint *x, long n) {
+    x[get_global_id(0)] += 1;
+}
+// spillway: read x[*], overwrite y[i0]
+kernel void mirror(global const uint *x, global uint *y, long n) {
+    y[get_global_id(0)] = x[n - 1 - get_global_id(0)];
+}
+"""
+
+QUARTERS = """\
+// spillway: read x[i0], reduce(min) least, reduce(max) most
+kernel void quarters(global const REAL *x, global REAL *least, global REAL *most, long n) {
+    long i = get_global_id(0), quarter = n / 4;
+    if (i % quarter)
+        return;
+    least[i / quarter] = fmin(least[i / quarter], x[i]);
+    most[i / quarter] = fmax(most[i / quarter], x[i]);
+}
+"""
+
+TAIL = """\
+// spillway: read x[start+i0], overwrite y[i0]
+kernel void tail(global const uint *x, global uint *y, long start) {
+    y[get_global_id(0)] = x[start + get_global_id(0)];
+}
+"""
+
+THIRDS = """\
+// spillway: read x[i0], write y[i0/3]
+kernel void thirds(global const uint *x, global uint *y) {
+    atomic_add(&y[get_global_id(0) / 3], x[get_global_id(0)]);
+}
+"""
+
+
+def command(cli, words):
+    return [COMMAND, *words, "--mpi", "--report", cli.report_path]
+
+
+def shared(cli, count, words, status=0):
+    return ranks.finish(
+        ranks.start([(count, command(cli, words))], cli.folder, cli.environment), status
+    )
+
+
+def copy_without_mpi(folder):
+    """Copies the command and the library. Returns the command's copy."""
+    for name, file in (("bin", COMMAND), ("lib", LIBRARY)):
+        (folder / name).mkdir()
+        shutil.copy(file, folder / name)
+    return folder / "bin" / COMMAND.name
+
+
+def formula_words(cli, line):
+    return [*shlex.split(line), "--device", cli.device.id]
+
+
+def assert_as_one_process(cli, count, words):
+    alone = cli.call(words).stdout
+    out = cli.folder / "out.npy"
+    expected = out.read_bytes() if out.exists() else None
+    out.unlink(missing_ok=True)
+    assert shared(cli, count, words).stdout == alone
+    assert alone or expected
+    assert expected is None or out.read_bytes() == expected
+
+
+def assert_fails_once(cli, groups, status, *mentions):
+    (cli.folder / "out.npy").write_text("an earlier result")
+    before = cli.snapshot()
+    outcome = ranks.finish(ranks.start(groups, cli.folder, cli.environment), status)
+    assert outcome.stderr.count("spillway: error:") == 1, outcome.stderr
+    assert_mentions(outcome.stderr, *mentions)
+    assert cli.snapshot() == before
+
+
+@pytest.fixture(scope="session")
+def mpich_command(tmp_path_factory):
+    """A copy of the command, beside an MPI library that is built with Debian's MPICH."""
+    need("mpicc.mpich", "mpiexec.mpich")
+    folder = tmp_path_factory.mktemp("mpich")
+    copied = copy_without_mpi(folder)
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    sources = [entry["file"] for entry in entries if "/spillway_mpi.dir/" in entry["command"]]
+    if not sources:
+        pytest.skip("the build has no MPI library")
+    words = ["mpicc.mpich", "-shared", "-fPIC", "-D_GNU_SOURCE", *sources]
+    words += [f"-I{ROOT}/include", f"-I{ROOT}/src"]
+    words += [f"-Wl,--version-script={ROOT}/src/spillway.map"]
+    words += ["-o", folder / "lib" / "libspillway_mpi.so.0"]
+    environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
+    subprocess.run(words, env=environment, check=True)
+    return copied
+
+
+@pytest.fixture
+def open_mpi_command():
+    need("mpiexec.openmpi")
+    if not ranks.HAS_MPI or b"ompi_mpi_comm_world" not in ranks.MPI_LIBRARY.read_bytes():
+        pytest.skip("the build does not use Open MPI")
+    return COMMAND
+
+
+@pytest.mark.parametrize(
+    ("build", "launcher"), [("open_mpi", "mpiexec.openmpi"), ("mpich", "mpiexec.mpich")]
+)
+def test_accumulators_of_every_type_and_operation(cli, request, build, launcher):
+    run = [request.getfixturevalue(f"{build}_command"), *accumulators.prepare(cli), "--mpi"]
+    ranks.finish(ranks.start([(accumulators.PARTS, run)], cli.folder, cli.environment, launcher))
+    accumulators.check(cli)
+
+
+@pytest.mark.parametrize(
+    ("build", "launcher", "mentions"),
+    [
+        ("open_mpi", "mpiexec.mpich", ["MPICH's mpiexec", "Open MPI"]),
+        ("mpich", "mpiexec.openmpi", ["Open MPI's mpirun", "MPICH"]),
+    ],
+)
+def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, mentions):
+    need(launcher)
+    cli.save(x=noise(99))
+    before = cli.snapshot()
+    words = formula_words(cli, "map 'x + 1' x=x.npy -o x.npy --report report.json --mpi")
+    run = [request.getfixturevalue(f"{build}_command"), *words]
+    launched = ranks.start([(2, run)], cli.folder, cli.environment, launcher)
+    assert_mentions(ranks.finish(launched, WRONG_COMMAND).stderr, "2 processes", *mentions)
+    assert cli.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("variables", "status"),
+    [
+        ({"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}, WRONG_COMMAND),
+        ({"SLURM_NTASKS": "4"}, 0),
+        ({"SLURM_STEP_NUM_TASKS": "4", "OMPI_COMM_WORLD_SIZE": "1"}, 0),
+    ],
+    ids=["srun", "batch script", "mpirun inside a step"],
+)
+def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
+    run = [mpich_command, *formula_words(cli, "reduce sum i --count 4 --mpi")]
+    launched = ranks.start([(1, run)], cli.folder, {**cli.environment, **variables}, None)
+    outcome = ranks.finish(launched, status)
+    assert outcome.stdout == ("" if status else "6\n")
+    assert ("srun started 4 processes" in outcome.stderr) == bool(status)
+
+
+@needs_mpi
+def test_two_ranks_run_a_stencil(conforming):
+    grid = noise((1001, 67))
+    conforming.save(grid=grid)
+    shared(conforming, 2, conforming.run_words(STENCIL, f"{STEPS} 20 --memory 96K"))
+    assert_same_bits(conforming.load("out"), stencil(grid, 20))
+
+
+@needs_mpi
+@pytest.mark.parametrize(("count", "rows", "steps"), [(1, 50, 9), (3, 203, 1030), (4, 3, 5)])
+def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
+    grid = noise((rows, 64))
+    cli.save(grid=grid)
+    shared(cli, count, cli.run_words(STENCIL, f"{STEPS} {steps}"))
+    assert_same_bits(cli.load("out"), stencil(grid, steps))
+    assert len(cli.report["ranks"]) == count
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("count", "rows", "halo", "wraps"), [(1, 90, 1, 1), (2, 301, 1, 1), (4, 7, 5, 1), (4, 7, 5, 0)]
+)
+def test_rings_layers_and_slabs_thinner_than_their_halos(cli, count, rows, halo, wraps):
+    cli.save(a=noise((3, rows, 5)), tint=noise(rows))
+    access = (
+        f"extent n, {'wrap, ' * wraps}read a[layers][i1-below ... i1+above][w], "
+        "overwrite b[layers][i1][w], read tint[i1]"
+    )
+    # The kernel's own remainder is right for halos of up to one turn.
+    line = (
+        f"a=a.npy tint=tint.npy layers=3 n={rows} w=5 below={halo} above={halo} keep=0 salt=@step "
+        f"periodic={wraps} --access '{access}' --global w,n --local 5,1 --steps 12 --swap a,b "
+        "-o b=out.npy"
+    )
+    assert_as_one_process(cli, count, cli.run_words(BLENDS[2], line))
+
+
+@needs_mpi
+@pytest.mark.parametrize(("count", "budget"), [(2, 96 * KIB), (3, 0)])
+def test_random_chains_through_the_library(cli, count, budget):
+    # Both runs get a chain that wraps and one that does not.
+    chosen = [7 * seed + count % 2 for seed in seeds(2)]
+    program = [sys.executable, "-m", ranks.__name__, cli.device.id, cli.folder, budget, *chosen]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    outcome = ranks.finish(ranks.start([(count, program)], cli.folder, environment))
+    assert outcome.stdout.count("played") == count
+
+
+@needs_mpi
+def test_an_accumulator_counts_its_start_and_each_group_once(cli):
+    x, bins = noise(10_007), noise(16, seed=1)
+    cli.save(x=x, bins=bins)
+    line = "x=x.npy bins=bins.npy n=x.size --steps 3 -o bins=out.npy -o bins=-"
+    printed = shared(cli, 3, cli.run_words(HISTOGRAM, line)).stdout
+    assert_same_bits(cli.load("out"), bins + 3 * histogram(x))
+    assert printed.split() == [str(count) for count in cli.load("out")]
+
+
+@needs_mpi
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_an_extreme_that_starts_as_nan_takes_any_ranks_number(cli, name, dtype):
+    start = np.array([np.nan, np.nan, 3000, 3000, np.nan], dtype)
+    cli.save(x=np.arange(8192, dtype=dtype), start=start, same=start)
+    line = f"x=x.npy least=start.npy most=same.npy n=x.size -D REAL={name} -o least=- -o most=-"
+    assert_as_one_process(cli, 3, cli.run_words(QUARTERS, line))
+
+
+@needs_mpi
+def test_bounds_that_are_looked_up(cli):
+    row = np.cumsum(noise(3001, np.uint8) % 9, dtype=np.int64)
+    cli.save(row=row, val=noise(row[-1]))
+    line = "row=row.npy val=val.npy n=3000 --global 3000 -o y=out.npy"
+    assert_as_one_process(cli, 3, cli.run_words(SPARSE, line))
+
+
+@needs_mpi
+def test_seams_move_to_where_groups_share_nothing(cli):
+    cli.save(x=noise(3000))
+    line = "x=x.npy --global 2996 --local 2 -o y=out.npy"
+    assert_as_one_process(cli, 4, cli.run_words(THIRDS, line))
+
+
+@needs_mpi
+def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
+    x = noise(5 * MIB // 2)
+    cli.save(x=x)
+    source = cli.write_source("shuffle", SHUFFLE)
+    line = "x=x.npy n=x.size --global n -o y=out.bin -o x=/dev/null"
+    shared(cli, 2, cli.run_words(f"{source}:bump,mirror", line))
+    assert_same_bits(np.fromfile(cli.folder / "out.bin", np.uint32), (x + 1)[::-1])
+    assert [rank["bytes_sent"] for rank in cli.report["ranks"]] == [5 * MIB, 5 * MIB]
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("count", "line"),
+    [
+        (2, "map 'x * y + i' x=x.npy y=float64:swapped.npy -o out.npy"),
+        (3, "reduce sum 'x * 1e9f + y' x=x.npy y=fortran.npy --json"),
+        (4, "reduce argmax x x=swapped.npy --lanes 1000 -o out.npy"),
+    ],
+)
+def test_formulas_give_the_bits_of_one_process(cli, count, line):
+    x = noise((601, 1003), np.float32) * np.logspace(-20, 20, 1003, dtype=np.float32)
+    cli.save(x=x, swapped=x.astype(">f4"), fortran=np.asfortranarray(x))
+    assert_as_one_process(cli, count, formula_words(cli, line))
+
+
+@needs_mpi
+def test_a_count_past_31_bits(cli):
+    count = 2**31 + 12_345
+    words = formula_words(cli, f"reduce sum 'i >= 2147483648' --count {count}")
+    assert shared(cli, 2, words).stdout.split() == ["12345"]
+
+
+@needs_mpi
+def test_a_rank_reads_only_its_part_of_a_vast_file(cli):
+    start, x = 2**38, noise(999)
+    with (cli.folder / "sparse.bin").open("wb") as file:
+        file.seek(4 * start)
+        file.write(x.tobytes())
+    line = f"x=sparse.bin start={start} --global 999 -o y=out.npy"
+    shared(cli, 2, cli.run_words(TAIL, line))
+    (cli.folder / "sparse.bin").unlink()
+    assert_same_bits(cli.load("out"), x)
+
+
+@needs_mpi
+def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
+    rows, steps, row_bytes = 512, 16, 1024
+    slab, halos = rows * row_bytes, 2 * steps * row_bytes
+    busiest = {}
+    for count in (3, 4):
+        cli.save(grid=noise((count * rows, row_bytes // 4)).astype(">u4"))
+        line = f"{STEPS} {20 * steps} --host-memory 1M --memory 256K --local 64,1"
+        shared(cli, count, cli.run_words(STENCIL, line))
+        figures = cli.report["ranks"]
+        busiest[count] = figures[1]
+        assert [rank["bytes_saved"] for rank in figures] == count * [slab]
+        assert max(rank["peak_slab_bytes"] for rank in figures) < 2 * (slab + 4 * halos)
+        assert 0 < figures[1]["bytes_sent"] <= 20 * halos
+        assert 1 < figures[1]["exchanges"] <= 20
+    assert busiest[3] == busiest[4]
+
+
+@needs_mpi
+@pytest.mark.parametrize("listed", [False, True])
+def test_ranks_take_their_devices_in_turn(layered, listed):
+    layered.inject(discrete=1)
+    layered.environment["POCL_DEVICES"] = "pthread pthread"
+    listing = json.loads(layered.call(["devices", "--json"]).stdout)["devices"]
+    gpus = [each["id"] for each in listing if each["type"].lower() == "gpu"]
+    if len(gpus) != 2:
+        pytest.skip("PoCL's two devices must be the only GPUs")
+    layered.save(grid=noise((50, 64)))
+    words = layered.run_words(STENCIL, f"{STEPS} 1")[:-2]
+    gpus = gpus[::-1] if listed else gpus
+    shared(layered, 3, words + listed * ["--device", ",".join(gpus)])
+    assert [rank["device"] for rank in layered.report["ranks"]] == [*gpus, gpus[0]]
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("line", "mentions"),
+    [
+        ("--access 'read x[i0], write y[*]' --global 100", ["axpy", "y[*]", "reduce"]),
+        ("--no-such-option", ["--no-such-option"]),
+    ],
+)
+def test_a_refusal_is_given_once(cli, line, mentions):
+    words = cli.run_words(AXPY, f"x=zeros:100 y=zeros:100 a=1 n=100 -o y=out.npy {line}")
+    assert_fails_once(cli, [(3, command(cli, words))], WRONG_COMMAND, *mentions)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("change", "status", "mentions"),
+    [
+        ("in=absent.npy", FAILURE, ["absent.npy", "rank 2 of 3"]),
+        ("in=other.npy", WRONG_COMMAND, ["same launches"]),
+    ],
+)
+def test_one_rank_with_other_input_stops_all(cli, change, status, mentions):
+    cli.save(grid=noise((99, 64)), other=noise((90, 64)))
+    words = cli.run_words(STENCIL, f"{STEPS} 9")
+    odd = [change if word == "in=grid.npy" else word for word in words]
+    assert_fails_once(cli, [(2, command(cli, words)), (1, command(cli, odd))], status, *mentions)
+
+
+@needs_mpi
+def test_a_failing_device_stops_ranks_that_are_deep_in_a_pass(layered):
+    layered.save(grid=noise((8000, 64)))
+    run = command(layered, layered.run_words(STENCIL, f"{STEPS} 100000 --local 64,1"))
+    slow, bad = (
+        ["env", f"SPILLWAY_FAULTS={fault}", *run] for fault in ("kernel_ms=20", "bad_kernel=5")
+    )
+    assert_fails_once(layered, [(1, slow), (1, bad)], FAILURE, "stencil", "rank 1 of 2")
+    assert layered.counts["kernels"] < 400
+
+
+@needs_mpi
+def test_a_rank_that_cannot_write_its_part_leaves_the_old_output(cli):
+    cli.save(grid=noise((32 * KIB, 256)))
+    run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1"))
+    # The second half of the output lies past this limit.
+    limited = ["prlimit", f"--fsize={24 * MIB}", *run]
+    assert_fails_once(cli, [(1, run), (1, limited)], FAILURE, "out.npy", "rank 1 of 2")
+
+
+def busy_ranks(parent):
+    """The descendants of a process that have opened their input. MPICH puts a proxy in between."""
+    found = []
+    with contextlib.suppress(FileNotFoundError):
+        for pid in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+            links = Path(f"/proc/{pid}/fd").iterdir()
+            is_busy = any(link.readlink().name == "grid.npy" for link in links)
+            found += [int(pid)] if is_busy else busy_ranks(pid)
+    return found
+
+
+@needs_mpi
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["interrupt", "kill"])
+def test_a_signal_to_one_rank_ends_all(cli, number):
+    cli.save(grid=noise((999, 64)), out=noise(3))
+    before = cli.snapshot()
+    run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1000000000"))
+    launcher = ranks.start([(2, run)], cli.folder, cli.environment)
+    deadline = time.monotonic() + HANG_SECONDS
+    while len(busy := busy_ranks(launcher.pid)) < 2 and launcher.poll() is None:
+        if time.monotonic() > deadline:
+            launcher.terminate()
+        time.sleep(0.05)
+    os.kill(busy[1], number)
+    outcome = ranks.finish(launcher, None)
+    assert outcome.returncode != 0
+    assert number == signal.SIGKILL or outcome.stderr.count("spillway: interrupted") == 1
+    assert cli.snapshot() == before
+
+
+def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path):
+    words = [copy_without_mpi(tmp_path), *formula_words(cli, "reduce sum i --count 4")]
+    options = {"env": cli.environment, "capture_output": True, "text": True}
+    assert subprocess.run(words, check=True, **options).stdout == "6\n"
+    refused = subprocess.run([*words, "--mpi"], check=False, **options)
+    assert refused.returncode == FAILURE
+    assert_mentions(refused.stderr, "OpenMPI", "libopenmpi-dev")
+    assert b"libmpi.so" not in COMMAND.read_bytes() + LIBRARY.read_bytes()
+
+
+def test_a_plan_is_of_one_process(cli):
+    words = ["plan", *cli.run_words(AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi")[1:]]
+    assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "--mpi")
+
+
+def test_bytes_are_read_and_written_between_launches(opencl_device):
+    x, y, part, library = noise(5000), noise(5000, seed=1), noise(7, seed=2), abi.load()
+    with Context(opencl_device.id) as context:
+        array, seen = context.copy(y), np.zeros_like(part)
+        axpy = load_kernel(context, opencl_device, AXPY)
+        axpy.bind({"x": context.copy(x), "y": array, "a": 1, "n": x.size}).launch()
+        assert library.spw_array_read(array.handle, 400, seen.nbytes, seen.ctypes.data) == 0
+        assert_same_bits(seen, (x + y)[100:107])
+        assert library.spw_array_description(array.handle).contents.bytes_from_device == seen.nbytes
+        axpy.launch()
+        assert library.spw_array_write(array.handle, 400, part.nbytes, part.ctypes.data) == 0
+        axpy.launch()
+        for offset in (y.nbytes - 1, 2**64 - 1):
+            refused = library.spw_array_read(array.handle, offset, 2, seen.ctypes.data)
+            assert refused == abi.Status.ARGUMENT
+        expected = y + 3 * x
+        expected[100:107] = part + x[100:107]
+        assert_same_bits(array.read(), expected)

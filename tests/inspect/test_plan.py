@@ -1,0 +1,270 @@
+"""`spillway plan` against the runs that it plans."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.command import (
+    FAILURE,
+    GIB,
+    KIB,
+    MIB,
+    WRONG_COMMAND,
+    Device,
+    assert_mentions,
+    least_budget,
+)
+from tests.support.kernels import AXPY, STENCIL, STENCIL_BINDINGS, as_cuda, copy_of, noise
+from tests.support.library import Context, SpillwayError, Status
+
+COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
+STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
+AXPY_LINE = "x=grid.npy y=grid.npy a=3 n=x.size"
+PERIODIC = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
+INNER = "extent w, read in[h][i0-1 ... i0+1], overwrite out[h][i0]"
+ROW_SUMS = """\
+// spillway: read row[i0 ... i0+1], read x[row[i0] ... row[i0+1]-1], overwrite y[i0]
+kernel void row_sums(global const int *row, global const uint *x, global uint *y, long n) {
+    long i = get_global_id(0);
+    if (i < n)
+        y[i] = x[row[i]] + x[row[i + 1] - 1];
+}
+"""
+STAGED = """\
+// spillway: read x[i0], overwrite y[i0]
+kernel void staged(global const uint *x, global uint *y) {
+    local uint shared[1024];
+    shared[get_local_id(0)] = x[get_global_id(0)];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[get_global_id(0)] = shared[get_local_size(0) - 1 - get_local_id(0)];
+}
+"""
+CARD = {
+    "id": "opencl:2",
+    "name": "Recorded card",
+    "version": "OpenCL 3.0",
+    "type": "gpu",
+    "global_bytes": 2 * GIB,
+    "max_alloc_bytes": 512 * MIB,
+    "local_bytes": 48 * KIB,
+    "max_group_size": 128,
+    "max_local_size": [128, 128, 64],
+    "granule_bytes": 2 * MIB,
+    "unified_memory": False,
+}
+
+
+def plan_words(command, kernel, line):
+    return ["plan", *command.run_words(kernel, line)[1:]]
+
+
+def plan(command, kernel, line):
+    return json.loads(command.call([*plan_words(command, kernel, line), "--json"]).stdout)
+
+
+def assert_plans_the_run(command, kernel, line, plan_options=""):
+    before = command.snapshot()
+    planned = plan(command, kernel, f"{line} {plan_options}")
+    assert command.snapshot() == before
+    command.run(kernel, line)
+    for key in COUNTED:
+        assert planned[key] == command.report[key], key
+    for array in planned["arrays"]:
+        real = command.reported_array(array["name"])
+        # Pinning goes by the clock, and moves no other bytes.
+        assert {**array, "backing": ""} == {**real, "backing": ""}
+    return planned
+
+
+def record(command, **changes):
+    listing = json.loads(command.call(["devices", "--json"]).stdout)
+    (own,) = (each for each in listing["devices"] if each["id"] == command.device.id)
+    listing["devices"] = [{**own, **changes}]
+    (command.folder / "devices.json").write_text(json.dumps(listing))
+    return f"--recorded devices.json --device {listing['devices'][0]['id']}"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "line"),
+    [
+        (AXPY, f"{AXPY_LINE} -o y=y.npy"),
+        (AXPY, f"{AXPY_LINE} --memory 200K --steps 3 -o y=- -o x=x.npy"),
+        (AXPY, f"{AXPY_LINE} --memory 1500K --access 'read x[*], write y[i0]'"),
+        (STENCIL, f"{STEPS} 40 --memory 100K"),
+        (STENCIL, f"{STEPS} 1100 --memory 1M --host-memory 1M"),
+        (STENCIL, f"{STEPS} 9 --memory 200K --access '{PERIODIC}'"),
+        (STENCIL, f"{STEPS} 1 --memory 900K --local 8,1 --global 128,1999 --access '{INNER}'"),
+    ],
+    ids=["fits", "streamed", "whole", "many passes", "long, by scratch", "wrap", "inner cut"],
+)
+def test_the_bytes_are_the_runs(conforming, kernel, line):
+    conforming.save(grid=noise((1999, 128)))
+    planned = assert_plans_the_run(conforming, kernel, line)
+    assert planned["bytes_to_device"] > 0
+    assert planned["seconds"] > 0
+    assert planned["seconds_basis"] == "measured"
+
+
+def test_bounds_from_an_array_are_really_read(cli):
+    row = np.cumsum(noise(5001, np.uint8) + 1.0).astype(np.int32)
+    cli.save(row=row, wide=row.astype(np.int64), x=noise(int(row[-1])))
+    line = "x=x.npy n=5000 --global 5000 --memory 400K -o y=y.npy"
+    assert assert_plans_the_run(cli, ROW_SUMS, f"row=row.npy {line}")["tiles"] > 1
+    words = plan_words(cli, ROW_SUMS, f"row=wide.npy --cast {line}")
+    assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "row", "bounds")
+
+
+def test_plans_that_rest_on_measured_rates_repeat(layered):
+    layered.environment["SPILLWAY_CACHE_DIR"] = str(layered.scratch / "cache")
+    layered.inject(discrete=True)
+    line = "in=zeros:2200,16384 w=16384 h=2200 --swap in,out --steps 3 --memory 20M"
+    line += " --access 'read in[i1-40 ... i1+40][w], write out[i1][w]' -o in=/dev/null"
+    planned = plan(layered, STENCIL, f"{line} --steps 8 --no-sample")
+    assert any(b"rates" in entry.read_bytes()[:64] for entry in layered.scratch.glob("cache/*"))
+    layered.run(STENCIL, f"{line} --steps 8")
+    assert [planned[key] for key in COUNTED] == [layered.report[key] for key in COUNTED]
+    assert layered.counts["bytes_written"] == planned["bytes_to_device"]
+
+
+@pytest.mark.parametrize("fortran", [False, True], ids=["plain", "converted"])
+def test_a_huge_input_is_not_read(cli, fortran):
+    shape = (1 << 18, 1 << 17)
+    np.lib.format.open_memmap(cli.folder / "grid.npy", "w+", np.uint32, shape, fortran)
+    with cli.start([*plan_words(cli, STENCIL, f"{STEPS} 1 --memory 64M"), "--json"]) as process:
+        planned = json.loads(process.stdout.read())
+        counters = Path(f"/proc/{process.pid}/io").read_text()
+    assert planned["bytes_to_device"] == planned["bytes_from_device"] == 128 * GIB
+    assert int(re.search(r"rchar: (\d+)", counters)[1]) < GIB
+    assert [path.name for path in cli.folder.iterdir()] == ["grid.npy"]
+
+
+def test_it_explains_groups_and_local_memory(conforming):
+    line = "x=zeros:65536 --local 64 --memory 128K -o y=y.npy --report r.json --trace t.json"
+    planned = plan(conforming, STAGED, line)
+    (kernel,) = planned["kernels"]
+    assert (planned["local"], kernel["global"], kernel["groups"]) == ([64], [65536], [1024])
+    assert planned["local_bytes"] == pytest.approx(4096, abs=64)
+    printed = conforming.call(plan_words(conforming, STAGED, line)).stdout
+    assert_mentions(printed, "asked for", "separate", "tiles", "steps a transfer", "resident")
+    item, group, index = re.search(r"item (\d+) of group (\d+) is .* = (\d+)", printed).groups()
+    assert int(group) * 64 + int(item) == int(index) < 65536
+    assert not conforming.snapshot()
+
+
+def test_it_gives_the_group_that_a_run_would_choose(cli):
+    size = "// spillway: overwrite y[i0]\nkernel void f(global int *y) { y[get_global_id(0)] = 1; }"
+    fixed = size.replace("void", "__attribute__((reqd_work_group_size(32, 1, 1))) void")
+    for source, local, reason in ((size, [256], "chosen"), (fixed, [32], "fixes")):
+        (kernel,) = plan(cli, source, "y=zeros:65536")["kernels"]
+        assert kernel["local"] == local
+        assert_mentions(kernel["local_reason"], reason)
+
+
+@pytest.mark.parametrize(
+    ("block", "shared", "limit"),
+    [(1024, 0, "work-items"), (32, 0, "groups"), (64, 40000, "local memory")],
+)
+def test_occupancy_is_the_drivers(conforming, oracle, block, shared, limit):
+    line = f"x=zeros:65536 y=zeros:65536 a=3 n=65536 --local {block} --no-sample"
+    if conforming.device.language != "cuda":
+        pytest.skip("only CUDA tells its occupancy")
+    (kernel,) = plan(conforming, AXPY, f"{line} --shared {shared}")["kernels"]
+    plain = oracle.plain.compile(as_cuda(AXPY), "axpy")
+    assert kernel["resident_groups"] == oracle.plain.occupancy(plain, block, shared) > 0
+    assert kernel["resident_limit"] == limit
+
+
+def test_it_refuses_what_a_run_refuses(cli):
+    line = "in=zeros:100,4096 w=4096 h=100 --memory 1K"
+    refusal = cli.call(plan_words(cli, STENCIL, line), FAILURE).stderr
+    assert least_budget(refusal) == least_budget(cli.fails(FAILURE, STENCIL, line))
+
+
+def test_no_kernel_runs_without_a_sample_or_if_it_prints(layered):
+    talker = 'kernel void talk(global int *y) {\n printf("hello"); }'
+    for kernel, line in ((AXPY, "x=zeros:8 y=@x a=1 n=8 --no-sample"), (talker, "y=zeros:8")):
+        assert plan(layered, kernel, f"{line} --global 8")["seconds_basis"] == "inferred"
+        assert layered.counts["kernels"] == layered.counts["held_bytes"] == 0
+
+
+def test_a_recording_of_this_device_plans_its_run(conforming):
+    conforming.save(grid=noise((1999, 128)))
+    assert_plans_the_run(conforming, STENCIL, f"{STEPS} 40 --memory 100K", record(conforming))
+
+
+def test_a_recorded_card_sets_the_limits(cli):
+    planned = plan(cli, AXPY, f"x=zeros:1000000000 a=1 n=x.size -o y=y.npy {record(cli, **CARD)}")
+    assert (planned["device"], planned["local"]) == ("opencl:2", [128])
+    assert GIB < planned["budget_bytes"] < 2 * GIB
+    assert planned["bytes_from_device"] == 4_000_000_000
+    line = f"x=zeros:4096 --local 256 {record(cli, **CARD)}"
+    assert_mentions(cli.call(plan_words(cli, STAGED, line), WRONG_COMMAND).stderr, 128)
+
+
+def test_no_tile_has_more_items_than_rocm_takes(cli):
+    """Six billion bytes fit a Radeon VII, whose driver refuses 2^32 items in one dimension."""
+    card = record(cli, **{**CARD, "global_bytes": 16 * GIB, "max_alloc_bytes": 13 * GIB})
+    source = "// spillway: write x[i0]\nkernel void k(global uchar *x) { x[get_global_id(0)]++; }"
+    tiles = [plan(cli, source, f"x=zeros:{n} {card}")["tiles"] for n in (2**32 - 128, 6 * 10**9)]
+    assert tiles == [1, 2]
+
+
+def test_it_says_when_the_cpu_would_be_faster(cli):
+    with (cli.folder / "x.bin").open("wb") as file:
+        file.truncate(8 * GIB)
+    light = f"x=x.bin y=@x a=1 n=x.size -o y=y.npy {record(cli, **CARD)}"
+    printed = cli.call(plan_words(cli, AXPY, light)).stdout
+    assert_mentions(printed, "bus", "is the limit", "CPU would probably be faster")
+    reused = plan(cli, AXPY, f"{light} --steps 200")
+    assert (reused["bus_is_limit"], reused["cpu_is_faster"]) == (False, False)
+    assert reused["steps_per_transfer"] == 200
+
+
+def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
+    options = record(cli, **{**CARD, "id": "cuda:0", "version": "compute capability 8.0"})
+    cli.device = Device("cuda:0", {})
+    cli.environment["SPILLWAY_CUDA_LIBRARY"] = "absent.so"
+    with cli.start(plan_words(cli, AXPY, f"x=zeros:999 a=1 n=999 -o y=- {options}")) as process:
+        printed, complaint = process.communicate()
+    if "need NVRTC" in complaint:
+        pytest.skip("no NVRTC")
+    assert_mentions(printed, "cuda:0", "blockIdx.x", "unknown")
+    line, named = f"x=zeros:9 n=9 -o y=- {options}", copy_of("real", "typedef short real;")
+    assert plan(cli, named, line)["bytes_from_device"] == 18
+    scaled = copy_of("int", "__constant__ int k = 2;").replace("= x[i]", "= k * x[i]")
+    assert_mentions(cli.call(plan_words(cli, scaled, line), FAILURE).stderr, "__constant__")
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [
+        ({"granule_bytes": 0}, WRONG_COMMAND),
+        ({"global_bytes": -1}, WRONG_COMMAND),
+        ({"max_groups": None}, FAILURE),
+    ],
+)
+def test_a_damaged_recording(cli, changes, status):
+    words = plan_words(cli, AXPY, f"x=zeros:8 a=1 n=8 {record(cli, **changes)}")
+    assert_mentions(cli.call(words, status).stderr, "spillway devices --json")
+    (cli.folder / "devices.json").write_text("{")
+    assert_mentions(cli.call(words, FAILURE).stderr, "devices.json")
+
+
+def test_a_dry_context_touches_no_memory_and_gives_none(opencl_device, tmp_path):
+    values = noise(MIB)
+    kept = values.copy()
+    with Context(opencl_device.id, 512 * KIB, dry=True) as context:
+        y = context.wrap(values)
+        kernel = context.kernel("axpy.cl", source=AXPY)
+        kernel.bind(x=y, y=y, a=3, n=MIB).launch()
+        y.save(tmp_path / "y.npy")
+        assert context.report().bytes_from_device == values.nbytes
+        assert [each.name for each in context.plan().kernels] == ["axpy"]
+        with pytest.raises(SpillwayError) as refusal:
+            y.read()
+    assert refusal.value.status == Status.ARGUMENT
+    assert np.array_equal(values, kept)
+    assert not list(tmp_path.iterdir())

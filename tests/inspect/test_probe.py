@@ -1,0 +1,150 @@
+"""`spillway probe` on devices whose truth the fault layer sets."""
+
+import ctypes
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from tests.support import abi
+from tests.support.command import (
+    FAILURE,
+    FINDING,
+    HANG_SECONDS,
+    MIB,
+    WRONG_COMMAND,
+    assert_mentions,
+)
+from tests.support.paths import BUILD
+
+CLAIM = 20 * MIB
+
+
+def near(truth):
+    return pytest.approx(truth, rel=0.05)
+
+
+@pytest.fixture
+def probe(layered):
+    """Runs the probe on a simulated clock, by which a kernel takes a millisecond."""
+    layered.environment["LD_PRELOAD"] = str(BUILD / "lib" / "libsimulated_clock.so")
+    options = layered.environment.get("ASAN_OPTIONS", "")
+    layered.environment["ASAN_OPTIONS"] = f"{options}:verify_asan_link_order=0"
+
+    def run(*options, status=0, **faults):
+        layered.inject(**{"claims": CLAIM, "discrete": True, "kernel_ms": 1, **faults})
+        words = ["probe", "--device", layered.device.id, "--json", *options]
+        report = json.loads(layered.call(words, status).stdout)
+        assert layered.counts["held_bytes"] == 0
+        return report
+
+    return run
+
+
+def test_a_real_device_keeps_what_is_written(conforming):
+    words = ["probe", "--device", conforming.device.id, "--limit", "64M", "--json"]
+    report = json.loads(conforming.call(words).stdout)
+    assert report["largest_block_bytes"] == report["allocatable_bytes"] == 64 * MIB
+    assert report["corrupt_bytes"] == 0
+    assert not report["refused"]
+    for kind in ("pinned", "ordinary"):
+        assert all(report[f"{kind}_{way}_rate"] > 0 for way in ("up", "down", "both"))
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["at once", "late"])
+def test_a_device_gives_less_than_it_claims(probe, late):
+    report = probe(claims=100 * CLAIM, gives=13 * MIB, late=late)
+    assert report["global_bytes"] == 100 * CLAIM
+    for key in ("largest_block_bytes", "allocatable_bytes", "resident_bytes"):
+        assert report[key] == near(13 * MIB)
+    assert (report["overcommits"], report["corrupt_bytes"], report["refused"]) == (False, 0, True)
+    assert report["basis"]["allocatable_bytes"] == "measured"
+    assert (report["free_bytes"], report["basis"]["free_bytes"]) == (None, "unknown")
+
+
+def test_a_block_is_capped_at_60_percent(probe):
+    report = probe(gives=CLAIM, gives_block=0.6 * CLAIM)
+    assert report["largest_block_bytes"] == near(0.6 * CLAIM)
+    assert report["allocatable_bytes"] == near(CLAIM)
+    assert report["overcommits"] is False
+
+
+@pytest.mark.parametrize("evicts", [False, True], ids=["spills new blocks", "evicts old ones"])
+def test_a_device_overcommits_two_and_a_half_times(probe, evicts):
+    # It keeps less than it claims, so that only the cliff can tell how much.
+    report = probe(gives=2.5 * CLAIM, resident=0.8 * CLAIM, spill_ms=20, evicts=evicts)
+    assert report["overcommits"] is True
+    assert report["allocatable_bytes"] == near(2.5 * CLAIM)
+    assert report["resident_bytes"] == near(0.8 * CLAIM)
+    assert report["basis"]["resident_bytes"] == "inferred"
+    assert report["bandwidth"][-1]["allocated_bytes"] == near(2.5 * CLAIM)
+    assert report["corrupt_bytes"] == 0
+
+
+def test_a_flipped_bit_is_a_finding(probe):
+    report = probe(gives=CLAIM, gives_block=CLAIM / 2, flips_at=0.9 * CLAIM, status=FINDING)
+    assert report["corrupt_bytes"] == 1
+    assert report["allocatable_bytes"] == near(CLAIM)
+
+
+def test_blocks_that_share_their_memory_are_a_finding(probe):
+    report = probe(gives=CLAIM, wraps_at=CLAIM / 2, status=FINDING)
+    assert report["corrupt_bytes"] == near(CLAIM / 2)
+
+
+def test_a_device_that_never_refuses_is_probed_to_the_stated_limit(layered):
+    layered.inject(claims=CLAIM)
+    outcome = layered.call(["probe", "--device", layered.device.id])
+    assert layered.counts["peak_bytes"] == pytest.approx(3 * CLAIM, abs=64)
+    assert_mentions(outcome.stderr, "at most 60 MiB")
+    assert_mentions(outcome.stdout, "overcommits", "may give more", "measured", "inferred", "#")
+
+
+def test_an_early_limit_leaves_overcommitting_unknown(probe):
+    report = probe("--limit=4M")
+    assert report["allocatable_bytes"] == 4 * MIB
+    assert report["basis"]["overcommits"] in {"unknown", "inferred"}
+
+
+def test_no_limit_lets_it_starve_the_host(cli):
+    if not cli.device.facts["unified_memory"]:
+        pytest.skip("no device whose memory is the host's")
+    limits = []
+    progress = abi.ProbeCallback(lambda _, so_far: bool(limits.append(so_far.contents.limit_bytes)))
+    size = ctypes.sizeof(abi.ProbeOptions)
+    options = abi.ProbeOptions(size, cli.device.id.encode(), 1 << 60, None, progress)
+    result = ctypes.POINTER(abi.Probe)()
+    assert abi.load().spw_probe_create(options, ctypes.byref(result)) == abi.Status.CANCELLED
+    assert 0 < limits[0] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2
+    assert not result
+
+
+def test_an_interrupt_frees_everything(layered):
+    layered.inject(claims=CLAIM, kernel_ms=50)
+    with layered.start(["probe", "--device", layered.device.id]) as process:
+        try:
+            process.stderr.readline()
+            while layered.counts["held_bytes"] < MIB and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(signal.SIGINT)
+            printed, _ = process.communicate(timeout=HANG_SECONDS)
+        finally:
+            process.kill()
+    assert (process.returncode, printed) == (-signal.SIGINT, "")
+    assert layered.counts["held_bytes"] == 0
+
+
+def test_a_device_that_fails_is_no_result(layered):
+    layered.inject(claims=CLAIM, bad_kernel=30)
+    outcome = layered.call(["probe", "--device", layered.device.id], FAILURE)
+    assert not outcome.stdout
+    assert layered.counts["held_bytes"] == 0
+
+
+@pytest.mark.parametrize(
+    "words", [["--limit"], ["--limit", "lots"], ["--limit=1K"], ["--device=x"]]
+)
+def test_a_wrong_command_line(cli, words):
+    assert "error" in cli.call(["probe", *words], WRONG_COMMAND).stderr

@@ -1,0 +1,147 @@
+"""Ranges that come from an array, and ranges that depend on arguments alone."""
+
+import numpy as np
+import pytest
+
+from tests.support.command import KIB, WRONG_COMMAND
+from tests.support.kernels import noise
+from tests.support.library import Access, Context, Place, SpillwayError
+from tests.support.scenarios import Change, Create, Launch, Read, Scenario, load_kernel
+
+SPARSE = """\
+// spillway: read row[i0 ... i0+1], read val[row[i0] ... row[i0+1]-1],
+//     read col[row[i0] ... row[i0+1]-1], read x[*], overwrite y[i0]
+kernel void product(global const int *row, global const int *col, global const uint *val,
+                    global const uint *x, global uint *y, int n) {
+    int i = get_global_id(0);
+    if (i >= n)
+        return;
+    uint sum = 0;
+    for (int k = row[i]; k < row[i + 1]; k++)
+        sum += val[k] * x[col[k]];
+    y[i] = sum;
+}
+"""
+
+HALVE = """\
+// spillway: write row[i0]
+kernel void halve(global int *row, int n) {
+    int i = get_global_id(0);
+    if (i < n)
+        row[i] /= 2;
+}
+"""
+
+PLANE = """\
+// spillway: read a[k-1 ... k+1][w], overwrite b[k][w]
+kernel void plane(global const uint *a, global uint *b, long k, long w) {
+    long x = get_global_id(0), at = k * w + x;
+    if (x < w)
+        b[at] = a[at - w] * 3 + a[at + w] * 5 + a[k * w + (w - 1 - x)];
+}
+"""
+
+SWEEP = """\
+// spillway: read a[k-back][w], write a[k][w]
+kernel void sweep(global uint *a, long k, long back, long w) {
+    long x = get_global_id(0);
+    if (x < w)
+        a[k * w + x] += 7 * a[(k - back) * w + (w - 1 - x)];
+}
+"""
+
+
+def sparse_arrays(n):
+    random = np.random.default_rng(0)
+    lengths = random.integers(0, 60, n) * (random.random(n) < 0.7)
+    lengths[n // 3] = 900
+    row = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    col = random.integers(0, n, row[-1]).astype(np.int32)
+    return {"row": row, "col": col, "val": noise(row[-1]), "x": noise(n, seed=1), "y": noise(n)}
+
+
+@pytest.mark.parametrize("origin", ["owned", "file", "wrapped"])
+def test_sparse_rows_stream_also_when_their_starts_change(compare, origin):
+    n = 3001
+    arrays = sparse_arrays(n)
+    bindings = {name: name for name in arrays} | {"n": n}
+    product = Launch(SPARSE, None, bindings, (n,))
+    back = Launch(SPARSE, None, bindings | {"x": "y", "y": "x"}, (n,))
+    halve = Launch(HALVE, None, {"row": "row", "n": n + 1}, (n + 1,))
+    actions = [Create(name, origin, values) for name, values in arrays.items()]
+    actions += [product, back, halve, product, Read("row"), Change("val", Access.WRITE), back]
+    scenario = Scenario("sparse", [*actions, Read("x"), Read("y")], arrays["val"].nbytes)
+    compare([scenario], [64 * KIB, 200 * KIB, 0])
+    compare([scenario], [100 * KIB], host_memory=1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "mentions"),
+    [
+        (lambda arrays: arrays["row"].put(50, -3), ["row", "decrease", 50]),
+        (lambda arrays: arrays.update(val=arrays["val"][:-1]), ["val", "too short"]),
+    ],
+)
+def test_row_starts_that_cannot_be_true_are_refused(cli, spoil, mentions):
+    arrays = sparse_arrays(100)
+    spoil(arrays)
+    cli.save(**arrays)
+    line = " ".join(f"{name}={name}.npy" for name in arrays)
+    cli.fails(WRONG_COMMAND, SPARSE, f"{line} n=100 --global n", *mentions)
+
+
+@pytest.mark.parametrize("origin", ["owned", "blank"])
+def test_the_host_may_step_through_planes_either_way(compare, origin):
+    planes, w = 90, 1009
+    actions = [Create("a", "file", noise((planes, w))), Create("b", origin, noise((planes, w)))]
+    for k in range(1, planes - 1):
+        actions.append(Launch(PLANE, None, {"a": "a", "b": "b", "k": k, "w": w}, (w,)))
+    for back, order in ((1, range(1, planes)), (-1, range(planes - 2, -1, -1))):
+        for k in order:
+            actions.append(Launch(SWEEP, None, {"a": "b", "k": k, "back": back, "w": w}, (w,)))
+    compare([Scenario("planes", [*actions, Read("b")])], [40 * KIB, 150 * KIB, 500 * KIB, 0])
+
+
+def test_stepping_through_planes_moves_each_once(device):
+    planes, w = 200, 1024
+    with Context(device.id, 128 * KIB) as context:
+        a, b = (context.copy(noise((planes, w))) for _ in range(2))
+        kernel = load_kernel(context, device, PLANE).bind(a=a, b=b, w=w)
+        for k in range(1, planes - 1):
+            kernel.bind(k=k).launch(w)
+        b.read()
+        assert a.describe().place == Place.STREAMED
+        assert context.report().bytes_to_device == a.describe().bytes
+        assert context.report().passes == 1
+
+
+def test_a_plane_past_the_end_is_refused(cli):
+    cli.fails(WRONG_COMMAND, PLANE, "a=zeros:9,8 b=zeros:10,8 k=9 w=8 --global 8", "a", "too short")
+
+
+def test_one_work_item_for_each_row_start_is_one_too_many(cli):
+    cli.save(**sparse_arrays(100))
+    line = "row=row.npy col=col.npy val=val.npy x=x.npy n=row.size --global n"
+    cli.fails(WRONG_COMMAND, SPARSE, line, "outside", "--global")
+
+
+def skewed_product(context, device, lengths):
+    row = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    kernel = load_kernel(context, device, SPARSE).bind(row=context.copy(row), n=len(lengths))
+    kernel.bind(col=context.create(np.int32, row[-1]), val=context.copy(np.ones(row[-1], "u4")))
+    y = context.create(np.uint32, len(lengths))
+    kernel.bind(x=context.copy(np.ones(1, "u4")), y=y).launch(len(lengths), 16)
+    return y
+
+
+def test_skewed_rows_are_cut_by_their_bytes(device):
+    lengths = np.where(np.arange(60_000) < 1000, 500, 1)
+    with Context(device.id, 512 * KIB) as context:
+        assert skewed_product(context, device, lengths).read().tolist() == lengths.tolist()
+        assert context.report().tiles < 500
+
+
+def test_one_row_too_long_for_the_budget_is_refused_at_the_launch(device):
+    lengths = np.where(np.arange(60_000) == 12_345, 100_000, 1)
+    with Context(device.id, 512 * KIB) as context, pytest.raises(SpillwayError, match="least"):
+        skewed_product(context, device, lengths)

@@ -1,0 +1,121 @@
+"""The commands and code that the manual shows. docs/architecture.md describes the marks."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench.worker import BENCHMARKS
+from tests.support.paths import BUILD, ROOT
+from tests.support.shell import need
+
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PART = re.compile(r"^<!-- (file|run|needs): (.*?) -->$|^```(\w*)\n(.*?)^```$", re.M | re.S)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def command_lines(language, text):
+    lines = text.replace("\\\n", "").splitlines()
+    if language == "console":
+        lines = [line[2:] for line in lines if line.startswith("$ ")]
+    return [line for line in lines if not re.search(r"^\./dev |# needs ", line)]
+
+
+def as_script(page):
+    """One script for the page, so that later blocks see what earlier ones did."""
+    lines, python, name = [], "", None
+    for mark, value, language, text in PART.findall(page):
+        if mark == "needs":
+            need(*value.split())
+        elif mark == "run":
+            lines.append(value)
+        elif mark == "file":
+            name = value
+        elif name:
+            lines.append(f"printf %s {shlex.quote(text)} >{name}")
+            name = None
+        elif language in ("sh", "console"):
+            lines += command_lines(language, text)
+        elif language == "python":
+            python += text
+        else:
+            assert language in ("", "text"), f"nothing tests this block:\n{text}"
+    if python:
+        lines.append(f"python3 -c {shlex.quote(python)}")
+    return "\n".join(lines)
+
+
+def furnish(shell, execute):
+    """The files that pages take for granted."""
+    folder, random = shell.folder, np.random.default_rng(1)
+    shutil.copytree(Path(__file__).with_name("manual"), folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copy(ROOT / "examples" / "heat" / "heat.cl", folder)
+    for name in ("include", "tests", "bench"):
+        (folder / name).symlink_to(ROOT / name)
+    (folder / "build").symlink_to(BUILD)
+    for name in ("grid", "image", "matrix"):
+        np.save(folder / name, random.random((300, 200), np.float32))
+    for name in ("a", "b", "x", "y"):
+        np.save(folder / name, random.random(10_000, np.float32))
+    for name in ("program", "five-buffers"):
+        program = shlex.join(execute.client("cycle", 5, 1 << 20, 0))
+        (folder / name).write_text(f"#!/bin/sh\nexec {program}\n")
+        (folder / name).chmod(0o755)
+
+
+def settle(shell):
+    """A healthy machine with one device, whatever else is installed on this one."""
+    vendors = shell.folder / "vendors"
+    vendors.mkdir()
+    for driver in Path("/etc/OpenCL/vendors").glob("*pocl*"):
+        shutil.copy(driver, vendors)
+    shell.environment.update(
+        HOME=str(shell.folder),
+        PYTHONPATH=str(ROOT / "python"),
+        XDG_CACHE_HOME=str(Path(shell.environment["SPILLWAY_CACHE_DIR"], "drivers")),
+        OCL_ICD_VENDORS=str(vendors),
+        SPILLWAY_SYSTEM_ROOT=str(vendors),
+        LD_LIBRARY_PATH=str(shell.libraries),
+    )
+
+
+@each_page
+def test_what_a_page_shows_runs(page, shell, execute):
+    script = as_script(page.read_text())
+    furnish(shell, execute)
+    settle(shell)
+    python = f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}'
+    assert shell(f"{python}\nset -x\n{script}\necho finished").endswith("finished\n")
+
+
+@each_page
+def test_what_a_page_names_exists(page):
+    text = page.read_text()
+    paths = [page.parent / link for link in re.findall(r"\]\((?!\w+:)([^)#]+)", text)]
+    for command, rest in re.findall(r"\./dev (\w+)([^`#\n]*)", text):
+        assert f"\n{command})" in (ROOT / "dev").read_text()
+        words = rest.split(" -")[0].split()
+        if command == "bench":
+            assert set(words) <= set(BENCHMARKS)
+        paths += [ROOT / word for word in words if "/" in word]
+    assert [path for path in paths if not path.exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    text = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
+
+
+def test_a_failing_command_fails_its_page(shell):
+    with pytest.raises(AssertionError, match="no command"):
+        shell(as_script("```console\n$ spillway walk \\\n  slowly\noutput\n$ true\n```"))
+
+
+def test_code_that_nothing_runs_is_refused():
+    with pytest.raises(AssertionError, match="nothing tests"):
+        as_script("```c\nint a;\n```")

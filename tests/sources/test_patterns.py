@@ -1,0 +1,198 @@
+"""Kernels as people write them, unedited, under true declarations and false ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from tests.support.command import ROOT, assert_mentions
+from tests.support.kernels import assert_same_bits, noise
+from tests.support.library import Context, Place, SpillwayError, Status
+
+PATTERNS = ROOT / "examples" / "patterns"
+
+
+@dataclass
+class Pattern:
+    """`arguments` are in the kernel's order. A lie is an edit of `access`, with its finding."""
+
+    name: str
+    access: str
+    arguments: dict
+    items: tuple
+    group: tuple
+    lies: list
+    steps: int = 1
+
+    def __post_init__(self):
+        self.arrays = {k: v for k, v in self.arguments.items() if isinstance(v, np.ndarray)}
+        self.nbytes = sum(values.nbytes for values in self.arrays.values())
+
+    def path(self, device):
+        return PATTERNS / (self.name + device.suffix)
+
+
+def floats(*shape, seed=0):
+    return noise(shape, np.float32, seed)
+
+
+def in_and_out(*shape, offset=0):
+    return {"in": floats(*shape) + np.float32(offset), "out": floats(*shape, seed=1)}
+
+
+def sparse_arguments(n):
+    random = np.random.default_rng(0)
+    row = np.concatenate([[0], np.cumsum(random.integers(0, 40, n))]).astype(np.int32)
+    col = random.integers(0, n, row[-1]).astype(np.int32)
+    return {"row": row, "col": col, "val": floats(row[-1]), "x": floats(n), "y": floats(n), "n": n}
+
+
+ALL = [
+    Pattern(
+        "convolution",
+        "extent h, read in[i1-1 ... i1+1][w], write out[i1][w]",
+        {**in_and_out(601, 93), "w": 93, "h": 601},
+        (93, 601),
+        (16, 2),
+        [("i1-1 ... i1+1", "i1 ... i1+1", "in before"), ("write", "overwrite", "out skips")],
+    ),
+    Pattern(
+        "stencil",
+        "extent ny, read in[NZ][i1-1 ... i1+1][NX], write out[NZ][i1][NX]",
+        {**in_and_out(12, 403, 32), "ny": 403},
+        (32, 403),
+        (16, 2),
+        [("i1-1 ... i1+1", "i1-1 ... i1", "in after"), ("ny,", "ny, wrap,", "wrap false")],
+        steps=6,
+    ),
+    Pattern(
+        "kmeans",
+        "extent n, read points[FEATURES][i0], read centres[*], overwrite labels[i0], "
+        "reduce(+) counts",
+        {
+            "points": floats(6, 10_007),
+            "centres": floats(5, 6, seed=1),
+            "labels": noise(10_007, np.int32),
+            "counts": np.arange(5, dtype=np.int32),
+            "n": 10_007,
+        },
+        (10_007,),
+        (32,),
+        [
+            ("reduce(+)", "reduce(max)", "counts reduce"),
+            ("reduce(+) counts", "read counts[*]", "counts read"),
+        ],
+    ),
+    Pattern(
+        "recursive",
+        "extent w, read in[h][i0], overwrite out[h][i0]",
+        {**in_and_out(20, 3001), "w": 3001, "h": 20},
+        (3001,),
+        (32,),
+        [("overwrite out", "read out", "out read")],
+    ),
+    Pattern(
+        "sparse",
+        "read row[i0 ... i0+1], read col[row[i0] ... row[i0+1]-1], "
+        "read val[row[i0] ... row[i0+1]-1], read x[*], overwrite y[i0]",
+        sparse_arguments(3007),
+        (3007,),
+        (16,),
+        [("val[row[i0] ", "val[row[i0]+2 ", "val before"), ("x[*]", "x[i0]", "x")],
+    ),
+    Pattern(
+        "product",
+        "extent m, read a[i1][K], read b[*], overwrite c[i1][N]",
+        {"a": floats(2003, 32), "b": floats(32, 24, seed=1), "c": floats(2003, 24), "m": 2003},
+        (24, 2003),
+        (8, 8),
+        [("b[*]", "b[0 ... K-3][N]", "b after")],
+    ),
+    Pattern(
+        "lattice",
+        "extent nz, wrap, read in[Q][i2-1 ... i2+1][ny*nx], overwrite out[Q][i2][ny*nx]",
+        {**in_and_out(19, 301, 3, 8, offset=3), "nx": 8, "ny": 3, "nz": 301},
+        (8, 3, 301),
+        (8, 3, 1),
+        [("wrap, ", "", "in wrap missing"), ("i2-1 ... i2+1", "i2", "in before after")],
+        steps=6,
+    ),
+]
+each_pattern = pytest.mark.parametrize("pattern", ALL, ids=lambda pattern: pattern.name)
+
+
+def swapped(arguments):
+    return {**arguments, "in": arguments["out"], "out": arguments["in"]}
+
+
+def flags_for_equal_bits(pattern, device):
+    """Intel's CPU runtime reorders a loop's float sum in the last items of a partly idle group, in
+    a plain launch too. The manual gives this flag as the way out."""
+    reorders = device.facts["platform"] == "Intel(R) OpenCL" and pattern.name == "sparse"
+    return ["-cl-opt-disable"] if reorders else []
+
+
+def plain_results(pattern, device, plain):
+    flags = flags_for_equal_bits(pattern, device)
+    kernel = plain.compile(pattern.path(device).read_text(), pattern.name, flags)
+    results = {name: values.copy() for name, values in pattern.arrays.items()}
+    bound = {k: results[k] if k in results else np.int32(v) for k, v in pattern.arguments.items()}
+    items = [-(-n // size) * size for n, size in zip(pattern.items, pattern.group, strict=True)]
+    for step in range(pattern.steps):
+        arguments = swapped(bound) if step % 2 else bound
+        plain.run(kernel, list(arguments.values()), items, pattern.group)
+    return results
+
+
+def bound_kernel(context, device, pattern, access):
+    arrays = {name: context.copy(values) for name, values in pattern.arrays.items()}
+    flags = " ".join(flags_for_equal_bits(pattern, device)) or None
+    kernel = context.kernel(pattern.path(device), access=access, compiler_flags=flags)
+    return kernel.bind(pattern.arguments | arrays), arrays
+
+
+@each_pattern
+def test_a_pattern_equals_its_plain_launch(device, oracle, pattern):
+    expected = plain_results(pattern, device, oracle.plain)
+    for budget in (pattern.nbytes // 7, pattern.nbytes // 2):
+        with Context(device.id, budget) as context:
+            kernel, arrays = bound_kernel(context, device, pattern, pattern.access)
+            for step in range(pattern.steps):
+                kernel.bind(swapped(arrays) if step % 2 else arrays)
+                kernel.launch(pattern.items, pattern.group, pad=True)
+            context.finish()
+            for name, values in expected.items():
+                assert_same_bits(arrays[name].read(), values, f"{name} at {budget}")
+            assert Place.STREAMED in {array.describe().place for array in arrays.values()}
+            assert context.report().peak_device_bytes <= budget
+            assert pattern.steps == 1 or context.report().passes < pattern.steps
+            assert not [note for note in context.notes if "declared row" in note]
+
+
+@each_pattern
+def test_only_the_true_declaration_passes(device, pattern):
+    budget = pattern.nbytes // 2
+    with Context(device.id, budget) as context:
+
+        def verify(access):
+            kernel, arrays = bound_kernel(context, device, pattern, access)
+            kernel.verify(pattern.items, pattern.group, pad=True)
+            for name, values in pattern.arrays.items():
+                assert_same_bits(arrays[name].read(), values)
+
+        verify(pattern.access)
+        for truth, lie, words in pattern.lies:
+            with pytest.raises(SpillwayError) as caught:
+                verify(pattern.access.replace(truth, lie))
+            assert caught.value.status == Status.DECLARATION, caught.value.message
+            findings, suggestion = caught.value.message.split(
+                "passes: spw_kernel_options.access = "
+            )
+            assert_mentions(findings, *words.split(), "sampled")
+            verify(suggestion.strip('"'))
+        assert context.report().peak_device_bytes <= budget
+
+
+@each_pattern
+def test_the_manual_gives_the_tested_declaration(pattern):
+    assert f"`{pattern.access}`" in (ROOT / "docs" / "declaring.md").read_text()

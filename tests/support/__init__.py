@@ -1,0 +1,13 @@
+"""What the tests, benchmarks and examples share: a binding of the library, and plain launches."""
+
+import sys
+
+from tests.support.paths import ROOT
+
+# The checkout's own package, whether or not another is installed.
+sys.path.insert(0, str(ROOT / "python"))
+
+import spillway
+from spillway import _abi as abi
+
+__all__ = ["abi", "spillway"]

@@ -1,0 +1,19 @@
+"""The doubles of the CUDA driver and of NVRTC, which tests/support/cuda/double.h describes."""
+
+from tests.support.paths import BUILD, ROOT
+
+DOUBLES = BUILD / "lib" / "cuda-double"
+KERNELS = ROOT / "tests" / "devices" / "cuda" / "kernels.cu"
+
+
+def double_environment(**settings):
+    return {
+        "SPILLWAY_CUDA_LIBRARY": str(DOUBLES / "libcuda.so.1"),
+        "SPILLWAY_CUDA_DOUBLE": ",".join(f"{key}={value}" for key, value in settings.items()),
+    }
+
+
+def nvrtc_double(version):
+    """The library by its soname. The version is 1000 * major + 10 * minor."""
+    (path,) = (DOUBLES / f"nvrtc-{version}").glob("libnvrtc.so.*")
+    return path

@@ -1,0 +1,190 @@
+"""Seeded random chains: a few launches a step over a pool of grids, with the host butting in."""
+
+import math
+import random
+
+import numpy as np
+
+from tests.support.command import KIB
+from tests.support.kernels import noise
+from tests.support.library import Access
+from tests.support.random_launches import next_prime, window_of
+from tests.support.scenarios import ORIGINS, Change, Create, Destroy, Finish, Launch, Read, Scenario
+
+# Of a grid of scale 2. One group of any launch fits a quarter of that.
+GRID_BYTES = 128 * KIB
+SCALES = {"u": 2, "v": 2, "p": 2, "q": 2, "coarse": 1, "fine": 4}
+ACCUMULATORS = {"sums": np.uint32, "least": np.int32, "most": np.int32}
+
+
+def stage_source(parameters="", before_store="", after_store=""):
+    """`in` may be `out` only where an item reads no cell but its own."""
+    return f"""\
+static uint stir(uint hash, uint more) {{ return (hash ^ more ^ hash >> 15) * 2654435761u + 1; }}
+kernel void stage(global const uint *in, global const uint *side, global uint *out, {parameters}
+                  long w, long h, long rows, long rate, long divisor, long before, long after,
+                  uint keeps, uint skips, uint t) {{
+    long x = get_global_id(0), y = get_global_id(1), at = y * w + x;
+    bool inside = x < w && y < h;
+    uint hash = t + (uint)at;
+    if (inside) {{
+        long first = rate * y / divisor - before, last = (rate * y + rate - 1) / divisor + after;
+        for (long r = first < 0 ? 0 : first; r <= last && r < rows; r++)
+            hash = stir(hash, in[r * w + (r == y ? x : w - 1 - x)]);
+        hash = stir(hash, side[at] + (keeps ? out[at] : 0));
+    }}
+    {before_store}
+    if (inside && (!skips || (hash >> 8) % skips))
+        out[at] = hash;
+    {after_store}
+}}
+"""
+
+
+PLAIN = stage_source()
+TALLYING = stage_source(
+    "global uint *sums, global int *least, global int *most,",
+    after_store="""if (inside && (hash >> 8) % 16 == 0) {
+        atomic_add(&sums[hash % 4], hash);
+        atomic_min(&least[hash % 4], (int)hash);
+        atomic_max(&most[hash % 4], (int)hash);
+    }""",
+)
+CONSULTING = stage_source("global const uint *table,", "hash = stir(hash, table[hash % 4]);")
+GROUPED = stage_source(
+    before_store="""local uint shelf[256];
+    uint me = get_local_id(1) * get_local_size(0) + get_local_id(0);
+    shelf[me] = hash;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    hash = stir(shelf[get_local_size(0) * get_local_size(1) - 1 - me],
+                get_group_id(1) * get_num_groups(1));"""
+)
+# Cut along another dimension than the stages, and not by rows.
+FLAT = """\
+// spillway: read in[i0], write out[i0]
+kernel void flat(global const uint *in, global uint *out, long n, uint t) {
+    long i = get_global_id(0);
+    if (i < n)
+        out[i] = 3 * out[i] + in[i] + t;
+}
+"""
+
+
+class Draw:
+    def __init__(self, seed):
+        self.label = f"chain, seed {seed}"
+        self.random = random.Random(self.label)
+        self.w = self.random.choice([5, 16, 23, 32, 61])
+        self.unit_rows = next_prime(GRID_BYTES // (8 * self.w) + self.random.randrange(40))
+        # The others are chains that fuse from end to end, where seams matter most.
+        self.is_wild = seed % 2 == 1
+        self.grids = list(SCALES) if self.is_wild else ["u", "v", "p"]
+
+    def rows(self, name):
+        return SCALES[name] * self.unit_rows
+
+    def create(self, name):
+        shape = 4 if name in ACCUMULATORS else (self.rows(name), self.w)
+        values = noise(shape, ACCUMULATORS.get(name, np.uint32), self.random.getrandbits(32))
+        return Create(name, self.random.choice(ORIGINS), values)
+
+    def peers(self, name):
+        return [other for other in self.grids if SCALES[other] == SCALES[name]]
+
+    def flat_stage(self, target):
+        n = self.rows(target) * self.w
+        bindings = {"in": self.random.choice(self.peers(target)), "out": target, "n": n}
+        return Launch(FLAT, None, bindings, (n,), (64,), pad=True)
+
+    def flavour(self):
+        """A kernel, with the clauses and bindings that it has beyond the plain one's."""
+        accumulators = {name: name for name in ACCUMULATORS}
+        flavours = [
+            *3 * [(PLAIN, "", {})],
+            (GROUPED, "", {}),
+            *2
+            * [(TALLYING, ", reduce(+) sums, reduce(min) least, reduce(max) most", accumulators)],
+            (CONSULTING, ", read table[*]", {"table": "sums"}),
+        ]
+        if self.is_wild:
+            flavours.append((TALLYING, ", write sums[*]", accumulators))
+        return self.random.choice(flavours)
+
+    def stage(self, origin, target):
+        choose = self.random.choice
+        common = math.gcd(SCALES[origin], SCALES[target])
+        window = {
+            "rate": SCALES[origin] // common,
+            "divisor": SCALES[target] // common,
+            "before": 0 if origin == target else choose([0, 1, 1, 2, 5]),
+            "after": 0 if origin == target else choose([0, 1, 1, 3]),
+        }
+        mode = choose(["write", "overwrite"])
+        source, clauses, bindings = self.flavour()
+        access = f"read in[{window_of('i1', **window)}][w], side[i1][w], {mode} out[i1][w]{clauses}"
+        h = self.rows(target) - (choose([0, 0, 1, self.unit_rows // 2]) if self.is_wild else 0)
+        bindings = {
+            **bindings,
+            **window,
+            "in": origin,
+            "side": choose(self.peers(target)),
+            "out": target,
+            "w": self.w,
+            "h": h,
+            "rows": self.rows(origin),
+            "keeps": choose([0, 1]) if mode == "write" else 0,
+            "skips": choose([0, 3]) if mode == "write" else 0,
+        }
+        group = choose([(8, 1), (8, 2), (4, 3), (16, 4)])
+        return Launch(source, access, bindings, (self.w, h), group, pad=True)
+
+    def step(self):
+        choose = self.random.choice
+        stages = [self.stage("u", "v")]
+        for _ in range(choose([0, 1, 2, 3])):
+            if self.is_wild and self.random.random() < 0.15:
+                stages.append(self.flat_stage(choose(self.grids)))
+            else:
+                stages.append(self.stage(choose(self.grids), choose(self.grids)))
+        self.random.shuffle(stages)
+        return stages
+
+    def interruption(self):
+        name = self.random.choice([*self.grids, *ACCUMULATORS])
+        return self.random.choice(
+            [
+                Read(name),
+                Read(name, through_file=True),
+                Change(name, Access.WRITE),
+                Change(name, Access.OVERWRITE),
+                self.create(name),
+                Finish(),
+            ]
+        )
+
+    def ending(self):
+        """Some arrays die unread, and the rest are read in any order."""
+        names = [name for name in (*self.grids, *ACCUMULATORS) if name not in ("u", "v")]
+        dead = [name for name in names if self.random.random() < 0.3]
+        living = ["u", "v", *(name for name in names if name not in dead)]
+        self.random.shuffle(living)
+        return [*map(Destroy, dead), *map(Read, living)]
+
+    def scenario(self):
+        choose, stages = self.random.choice, self.step()
+        actions = [self.create(name) for name in (*self.grids, *ACCUMULATORS)]
+        swaps, bustle = choose([True, True, False]), choose([0, 0.05, 0.25])
+        for t in range(choose([2, 3, 5, 7, 11, 17])):
+            traded = {"u": "v", "v": "u"} if swaps and t % 2 else {}
+            for stage in stages:
+                bindings = {
+                    name: traded.get(value, value) for name, value in stage.bindings.items()
+                }
+                actions.append(Launch(**{**vars(stage), "bindings": {**bindings, "t": t}}))
+                if self.random.random() < bustle:
+                    actions.append(self.interruption())
+        return Scenario(self.label, actions + self.ending(), GRID_BYTES)
+
+
+def random_chain(seed):
+    return Draw(seed).scenario()

@@ -1,0 +1,109 @@
+"""Running commands under mpirun, on this machine alone. As a program, it is one rank that plays
+random scenarios through the MPI library:
+
+python3 -m tests.support.ranks DEVICE FOLDER BUDGET SEED...
+"""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.launches import test_extent
+from tests.support import random_chains
+from tests.support.command import HANG_SECONDS, listed_devices
+from tests.support.kernels import assert_same_bits
+from tests.support.library import Context
+from tests.support.paths import BUILD
+from tests.support.plain import open_device
+from tests.support.scenarios import Launch, Oracle, Player
+
+MPI_LIBRARY = BUILD / "lib" / "libspillway_mpi.so"
+HAS_MPI = MPI_LIBRARY.exists() and shutil.which("mpirun")
+
+MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # Shared memory and loopback only. Containers forbid reading another process's memory.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    # mpirun otherwise gives the ranks of a failed job a second or two that they do not need.
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # The same for MPICH, whose transport is UCX.
+    "UCX_TLS": "self,posix",
+    # Every process would load every OpenCL driver to draw a map of the machine.
+    "HWLOC_COMPONENTS": "-opencl,-gl",
+}
+
+
+def start(groups, folder, environment, launcher="mpirun"):
+    """Each group is a number of ranks and their command. Without a launcher, the only command runs
+    by itself."""
+    words = [word for count, command in groups for word in (":", "-n", count, *command)]
+    words = [launcher, *words[1:]] if launcher else groups[0][1]
+    # OpenMPI leaks from plug-ins that it has unloaded, which no suppression can name.
+    sanitizer = {"ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
+    return subprocess.Popen(
+        list(map(str, words)),
+        cwd=folder,
+        env={**environment, **MPI_SETTINGS, **sanitizer},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    )
+
+
+def finish(process, status=0):
+    """Any status will do if it is None."""
+    with process:
+        try:
+            stdout, stderr = process.communicate(timeout=HANG_SECONDS)
+        finally:
+            # mpirun ends its ranks, which it could not do if it were killed.
+            process.terminate()
+    assert status in (None, process.returncode), stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def scenarios_of(seed):
+    for scenario in (random_chains.random_chain(seed), test_extent.random_chain(seed)):
+        for action in scenario.actions:
+            if isinstance(action, Launch) and action.access:
+                action.access = action.access.replace(
+                    "write sums[*]", "reduce(+) sums, reduce(min) least, reduce(max) most"
+                )
+        yield scenario
+
+
+def play(device_id, folder, budget, *seeds):
+    (device,) = (each for each in listed_devices() if each.id == device_id)
+    mpi, job = ctypes.CDLL(str(MPI_LIBRARY), ctypes.RTLD_GLOBAL), ctypes.c_void_p()
+    own_folder = Path(folder) / str(os.getpid())
+    own_folder.mkdir()
+    assert mpi.spw_mpi_create(None, ctypes.byref(job)) == 0
+    with open_device(device_id) as plain, Context(device_id, int(budget)) as context:
+        oracle, player = Oracle(device, plain), Player(context, device, own_folder)
+        assert mpi.spw_mpi_attach(job, context.handle) == 0
+        try:
+            for scenario in (each for seed in seeds for each in scenarios_of(int(seed))):
+                seen = zip(player.play(scenario), oracle.play(scenario), strict=True)
+                for actual, (name, expected) in seen:
+                    assert_same_bits(actual, expected, f"{name} of {scenario}")
+        finally:
+            mpi.spw_mpi_detach(job)
+    mpi.spw_mpi_destroy(job)
+    print("played")
+
+
+if __name__ == "__main__":
+    play(*sys.argv[1:])

@@ -1,0 +1,54 @@
+"""A user's shell, with Spillway installed."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.command import HANG_SECONDS, sanitized
+from tests.support.paths import BUILD
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def install(folder):
+    """Installs the build and then moves the tree, so that no recorded path can be right."""
+    need("cmake")
+    if sanitized():
+        pytest.skip("other programs cannot link a sanitized library")
+    first, prefix = folder / "first", folder / "moved"
+    Shell(folder)(f"cmake --install '{BUILD}' --prefix '{first}'")
+    return first.rename(prefix)
+
+
+class Shell:
+    def __init__(self, folder, prefix=None):
+        self.folder = folder
+        self.environment = dict(os.environ)
+        if prefix:
+            (description,) = prefix.rglob("spillway.pc")
+            self.libraries = description.parent.parent
+            self.environment.update(
+                PATH=f"{prefix / 'bin'}:{os.environ['PATH']}",
+                PKG_CONFIG_PATH=str(description.parent),
+                CMAKE_PREFIX_PATH=str(prefix),
+            )
+
+    def __call__(self, script):
+        ended = subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", script],
+            cwd=self.folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=5 * HANG_SECONDS,
+            check=False,
+        )
+        assert ended.returncode == 0, f"{script}\n{ended.stdout}{ended.stderr}"
+        return ended.stdout
