@@ -62,11 +62,11 @@ void *journal_add(record_kind kind, size_t bytes) {
     bytes = round_up(bytes, RECORD_ALIGNMENT);
     if (bytes > JOURNAL_CHUNK_BYTES - used_bytes && !add_chunk())
         return NULL;
-    record *added = (record *)(chunks[chunk_count - 1] + used_bytes);
+    record_header *added = (record_header *)(chunks[chunk_count - 1] + used_bytes);
     size_t offset = (chunk_count - 1) * JOURNAL_CHUNK_BYTES + used_bytes;
-    *added = (record){.kind = (uint16_t)kind,
-                      .units = (uint16_t)(bytes / RECORD_ALIGNMENT),
-                      .id = (record_id)(offset / RECORD_ALIGNMENT)};
+    *added = (record_header){.kind = (uint16_t)kind,
+                             .units = (uint16_t)(bytes / RECORD_ALIGNMENT),
+                             .id = (record_id)(offset / RECORD_ALIGNMENT)};
     used_bytes += bytes;
     return added;
 }
@@ -80,7 +80,7 @@ record_id journal_text(const char *string) {
         return 0;
     char **known = tfind(string, &texts, compare_texts);
     if (known)
-        return ((record *)(*known - offsetof(text_record, text)))->id;
+        return ((record_header *)(*known - offsetof(text_record, text)))->id;
     size_t bytes = strnlen(string, MOST_TEXT_BYTES - 1) + 1;
     text_record *added = journal_add(RECORD_TEXT, sizeof *added + bytes);
     if (!added)

@@ -40,26 +40,26 @@ typedef enum record_kind {
 /* A record's offset in units of RECORD_ALIGNMENT. Zero, the process record, stands for none. */
 typedef uint32_t record_id;
 
-typedef struct record {
+typedef struct record_header {
     uint16_t kind, units;
     record_id id;
-} record;
+} record_header;
 
 typedef struct process_record {
-    record head;
+    record_header head;
     uint32_t pid;
     uint32_t incomplete; /* the journal could not grow */
     char name[64];
 } process_record;
 
 typedef struct text_record {
-    record head;
+    record_header head;
     char text[];
 } text_record;
 
 /* The innermost calls outside OpenCL and the layer. */
 typedef struct site_record {
-    record head;
+    record_header head;
     struct site_frame {
         record_id module; /* its path; none ends the list */
         record_id symbol; /* the exported name, for when there is no better */
@@ -91,7 +91,7 @@ typedef struct pci_address {
 #define UNKNOWN_PCI_ADDRESS ((pci_address){-1, -1, -1})
 
 typedef struct device_record {
-    record head;
+    record_header head;
     record_id name;
     uint32_t vendor;
     pci_address address;
@@ -115,29 +115,29 @@ typedef enum allocation_kind {
     KIND_PIPE
 } allocation_kind;
 
-typedef enum place {
-    PLACE_NOWHERE, /* it has no contents yet, and so takes no memory */
-    PLACE_DEVICE,
-    PLACE_HOST
-} place;
+typedef enum location {
+    LOCATION_NOWHERE, /* it has no contents yet, and so takes no memory */
+    LOCATION_DEVICE,
+    LOCATION_HOST
+} location;
 
 /* Why an allocation cannot move. */
-typedef enum anchor {
-    ANCHOR_NONE,
-    ANCHOR_MAPPED,
-    ANCHOR_IMAGE,
-    ANCHOR_SVM,
-    ANCHOR_GRAPHICS,
-    ANCHOR_EXTENSION,
-    ANCHOR_PIPE,
-    ANCHOR_HOST_POINTER,
-    ANCHOR_IN_USE
-} anchor;
+typedef enum pin_reason {
+    PIN_NONE,
+    PIN_MAPPED,
+    PIN_IMAGE,
+    PIN_SVM,
+    PIN_GRAPHICS,
+    PIN_EXTENSION,
+    PIN_PIPE,
+    PIN_HOST_POINTER,
+    PIN_IN_USE
+} pin_reason;
 
 typedef struct allocation_record {
-    record head;
+    record_header head;
     record_id device, site;
-    uint8_t kind, place, anchor, released, more_kernels;
+    uint8_t kind, location, pin, released, more_kernels;
     uint64_t bytes;
     uint64_t count; /* above one where short-lived allocations of one site share the record */
     uint64_t written_bytes, read_bytes;     /* by the program */
@@ -148,12 +148,12 @@ typedef struct allocation_record {
 
 /* A request that could not be met, and the largest allocations on the device at that moment. */
 typedef struct shortage_record {
-    record head;
+    record_header head;
     record_id device, site;
     uint64_t needed_bytes, held_bytes, times;
     struct shortage_holder {
         record_id allocation;
-        uint32_t anchor;
+        uint32_t pin;
     } holders[LISTED_HOLDERS];
 } shortage_record;
 

@@ -9,27 +9,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const record *record_at(const journal *self, size_t offset) {
-    if (offset > self->bytes - sizeof(record))
+static const record_header *record_at(const journal *self, size_t offset) {
+    if (offset > self->bytes - sizeof(record_header))
         return NULL;
-    const record *found = (const record *)((const char *)self->process + offset);
+    const record_header *found = (const record_header *)((const char *)self->process + offset);
     size_t bytes = (size_t)found->units * RECORD_ALIGNMENT;
     return found->kind != RECORD_END && bytes > 0 && bytes <= self->bytes - offset ? found : NULL;
 }
 
-static bool matches(const record *candidate, record_kind kind, size_t bytes) {
+static bool matches(const record_header *candidate, record_kind kind, size_t bytes) {
     return candidate && candidate->kind == kind &&
            (size_t)candidate->units * RECORD_ALIGNMENT >= bytes;
 }
 
-static size_t end_of(const journal *self, const record *item) {
+static size_t end_of(const journal *self, const record_header *item) {
     return (size_t)((const char *)item - (const char *)self->process) +
            (size_t)item->units * RECORD_ALIGNMENT;
 }
 
 const void *journal_next(const journal *self, const void *after, record_kind kind, size_t bytes) {
     for (size_t offset = after ? end_of(self, after) : 0; offset < self->bytes;) {
-        const record *found = record_at(self, offset);
+        const record_header *found = record_at(self, offset);
         if (matches(found, kind, bytes))
             return found;
         offset =
@@ -39,7 +39,7 @@ const void *journal_next(const journal *self, const void *after, record_kind kin
 }
 
 const void *journal_record(const journal *self, record_id id, record_kind kind, size_t bytes) {
-    const record *found = record_at(self, (size_t)id * RECORD_ALIGNMENT);
+    const record_header *found = record_at(self, (size_t)id * RECORD_ALIGNMENT);
     return matches(found, kind, bytes) ? found : NULL;
 }
 

@@ -49,7 +49,7 @@ static cl_int report_index(kernel *owner, cl_uint index) {
         text_printf(&list, "%s%u %s%s", i ? ", " : ": ", i, self->name,
                     self->state == UNSET ? " (not set)" : "");
         if (self->state == SPOILED && self->finding && self->finding->mistake == ARGUMENT)
-            self->finding->verdict = DORMANT;
+            self->finding->certainty = DORMANT;
     }
     if (owner->misnumbered)
         blame(NULL);

@@ -76,7 +76,7 @@ static identity identify(const launch *self) {
                             first_with_memory(code, memory)};
         is.layout = hash_bytes(is.layout, facts, sizeof facts);
         is.values = hash_number(is.values, memory->memory.root->memory.uploads);
-        const span_set *written = memory->memory.root->memory.written;
+        const written_spans *written = memory->memory.root->memory.written;
         if (written)
             is.unwritten = hash_bytes(hash_number(is.unwritten, i), written->spans,
                                       written->count * sizeof(span));

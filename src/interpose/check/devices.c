@@ -144,8 +144,8 @@ void context_adopt(object *context) {
         context->devices.allocation_bytes =
             max_u64(context->devices.allocation_bytes, member->allocation.value);
     }
-    if (failed_search && failed_search->verdict == SUSPECT)
-        failed_search->verdict = NOTE;
+    if (failed_search && failed_search->certainty == SUSPECT)
+        failed_search->certainty = NOTE;
     has_context = true;
 }
 

@@ -50,7 +50,7 @@ static advice advice_for(cl_int code) {
                     "specification, and check its result."};
 }
 
-static verdict verdict_for(const call *failed, cl_int code, const advice *known) {
+static certainty certainty_for(const call *failed, cl_int code, const advice *known) {
     const entry *function = failed->entry;
     if (function->queries || code == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
         return NOTE;
@@ -64,7 +64,7 @@ void explain_failure(const call *failed, cl_int code) {
     advice known = advice_for(code);
     text made = {0};
     entry_describe(failed->entry, failed->values, &made);
-    report(&(diagnosis){known.mistake, verdict_for(failed, code, &known), .fix = known.fix},
+    report(&(diagnosis){known.mistake, certainty_for(failed, code, &known), .fix = known.fix},
            "%s failed with %s (%d)", text_string(&made), code_name(code), code);
     text_free(&made);
 }

@@ -29,7 +29,7 @@ static finding_record *add(const diagnosis *what, const struct finding_key *key)
     if (!added)
         return &lost;
     *added = (finding_record){.head = added->head,
-                              .verdict = what->verdict,
+                              .certainty = what->certainty,
                               .mistake = what->mistake,
                               .site = key->site,
                               .call = journal_text(current_call->entry->name),
@@ -66,9 +66,9 @@ finding_record *report(const diagnosis *what, const char *format, ...) {
         if (formatted)
             free(message);
     }
-    if (what->verdict < found->verdict)
-        found->verdict = what->verdict;
-    if (what->verdict <= NOTE && what->mistake != COVERAGE) {
+    if (what->certainty < found->certainty)
+        found->certainty = what->certainty;
+    if (what->certainty <= NOTE && what->mistake != COVERAGE) {
         found->times++;
         current_call->explanation = found;
         current_call->explained = true;
@@ -88,8 +88,8 @@ void report_gap(const char *kernel, const char *reason) {
 }
 
 void blame(finding_record *cause) {
-    if (cause && cause->verdict != DORMANT)
-        cause->verdict = PROVEN;
+    if (cause && cause->certainty != DORMANT)
+        cause->certainty = PROVEN;
     current_call->explanation = cause;
     current_call->explained = true;
 }

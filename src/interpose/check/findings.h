@@ -10,7 +10,7 @@
 
 typedef struct diagnosis {
     mistake mistake;
-    verdict verdict;
+    certainty certainty;
     const char *fix, *kernel, *argument;
     record_id other_site;
     const char *other_role;

@@ -222,13 +222,13 @@ static void note_refusal(const launch *self) {
         streak.refusals[streak.count++] = refusal;
     last_refused = refused;
     if (is_alternative(&last_refused, &last_run))
-        refusal->verdict = SUSPECT;
+        refusal->certainty = SUSPECT;
 }
 
 static void note_run(const launch *self) {
     last_run = attempt_of(self);
     for (size_t i = 0; i < streak.count && is_alternative(&last_refused, &last_run); i++)
-        streak.refusals[i]->verdict = SUSPECT;
+        streak.refusals[i]->certainty = SUSPECT;
     streak.count = 0;
     objects_note_work();
 }

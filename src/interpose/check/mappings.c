@@ -35,7 +35,7 @@ static void watch_read_only(const object *self, const mapping *held) {
         (void)tripwires_lay(&(watch){.owner = held,
                                      .start = held->pointer,
                                      .writes_only = true,
-                                     .bytes = held->part.end - held->part.start,
+                                     .bytes = held->part.end - held->part.begin,
                                      .touched = alarm});
 }
 
@@ -57,14 +57,14 @@ void mapping_add(object *self, void *pointer, span part, cl_map_flags flags, cl_
     if (self->memory.type != CL_MEM_OBJECT_BUFFER)
         return;
     if (!blocking)
-        pending_add(HOST_RECEIVES_MAPPING, self, pointer, part.end - part.start);
+        pending_add(HOST_RECEIVES_MAPPING, self, pointer, part.end - part.begin);
     else if (!writes && !added->next)
         watch_read_only(self, added);
 }
 
 static void discard(mapping *self) {
     tripwires_lift(self);
-    pending_drop(self->pointer, self->part.end - self->part.start);
+    pending_drop(self->pointer, self->part.end - self->part.begin);
     free(self);
 }
 
@@ -84,7 +84,7 @@ static void watch_unmapped(const object *self, const mapping *ended) {
     if (tripwire_is_due(alarm))
         (void)tripwires_lay(&(watch){.owner = root,
                                      .start = ended->pointer,
-                                     .bytes = ended->part.end - ended->part.start,
+                                     .bytes = ended->part.end - ended->part.begin,
                                      .touched = alarm});
 }
 

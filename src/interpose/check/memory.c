@@ -119,15 +119,15 @@ void memory_forget(object *self) {
 }
 
 /* False if the set has no room for another span. */
-static bool add_span(span_set *set, span added) {
+static bool add_span(written_spans *set, span added) {
     size_t kept = 0, place = 0;
     for (size_t i = 0; i < set->count; i++) {
         span old = set->spans[i];
-        if (old.end < added.start || old.start > added.end) {
-            place += old.end < added.start;
+        if (old.end < added.begin || old.begin > added.end) {
+            place += old.end < added.begin;
             set->spans[kept++] = old;
         } else {
-            added = (span){min_u64(old.start, added.start), max_u64(old.end, added.end)};
+            added = (span){min_u64(old.begin, added.begin), max_u64(old.end, added.end)};
         }
     }
     if (kept == MOST_SPANS)
@@ -141,26 +141,26 @@ static bool add_span(span_set *set, span added) {
 /* A pattern too scattered to keep counts as all written, which can only hide a mistake. */
 void memory_mark_written(object *self, span part) {
     struct memory *root = &self->memory.root->memory;
-    if (!root->written || part.start >= part.end)
+    if (!root->written || part.begin >= part.end)
         return;
     if (!add_span(root->written, memory_in_root(self, part)) ||
-        root->written->spans[0].end - root->written->spans[0].start >= root->bytes) {
+        root->written->spans[0].end - root->written->spans[0].begin >= root->bytes) {
         free(root->written);
         root->written = NULL;
     }
 }
 
-span_set memory_written(const object *self, span part) {
-    const span_set *all = self->memory.root->memory.written;
+written_spans memory_written(const object *self, span part) {
+    const written_spans *all = self->memory.root->memory.written;
     /* Commands of extensions may have written anything. */
     if (!all || objects_escaped(EVENT))
-        return (span_set){1, {part}};
-    span_set inside = {0};
+        return (written_spans){1, {part}};
+    written_spans inside = {0};
     span wanted = memory_in_root(self, part);
     for (size_t i = 0; i < all->count; i++)
         if (spans_overlap(all->spans[i], wanted))
             inside.spans[inside.count++] =
-                (span){max_u64(all->spans[i].start, wanted.start) - self->memory.origin,
+                (span){max_u64(all->spans[i].begin, wanted.begin) - self->memory.origin,
                        min_u64(all->spans[i].end, wanted.end) - self->memory.origin};
     return inside;
 }
@@ -173,7 +173,7 @@ bool memory_admit_span(const object *self, span part) {
                                "elements."},
            "%s reaches %" PRIu64 " bytes from offset %" PRIu64 ", but the %s has only %" PRIu64
            " (CL_INVALID_VALUE)",
-           current_call->entry->name, part.end - part.start, part.start,
+           current_call->entry->name, part.end - part.begin, part.begin,
            self->kind == SVM ? "allocation" : "buffer", self->memory.bytes);
     return false;
 }

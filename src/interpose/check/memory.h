@@ -22,15 +22,15 @@ static inline span memory_whole(const object *self) {
 }
 
 static inline span memory_in_root(const object *self, span part) {
-    return (span){self->memory.origin + part.start, self->memory.origin + part.end};
+    return (span){self->memory.origin + part.begin, self->memory.origin + part.end};
 }
 
 static inline bool spans_overlap(span a, span b) {
-    return a.start < b.end && b.start < a.end;
+    return a.begin < b.end && b.begin < a.end;
 }
 
 void memory_mark_written(object *self, span part);
-span_set memory_written(const object *self, span part);
+written_spans memory_written(const object *self, span part);
 
 /* Each reports what is wrong. */
 bool memory_admit_span(const object *self, span part);

@@ -61,7 +61,7 @@ void objects_note_failure(object_kind kind, finding_record *cause) {
 
 bool objects_blame_fresh_failure(object_kind kind) {
     const finding_record *cause = failures[kind].cause;
-    if (!failures[kind].happened || (cause && cause->verdict == NOTE))
+    if (!failures[kind].happened || (cause && cause->certainty == NOTE))
         return false;
     blame(failures[kind].cause);
     return true;
@@ -147,8 +147,8 @@ static void learn_details(object *self) {
 /* Trying again until it works is how programs find a limit. */
 static void excuse_probe(object_kind kind) {
     finding_record *cause = failures[kind].cause;
-    if (cause && cause->verdict == SUSPECT)
-        cause->verdict = NOTE;
+    if (cause && cause->certainty == SUSPECT)
+        cause->certainty = NOTE;
 }
 
 object *object_add(object_kind kind, void *handle) {

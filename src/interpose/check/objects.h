@@ -53,7 +53,7 @@ typedef struct object {
             cl_mem_flags flags;
             cl_mem_object_type type;
             /* The rest is kept in the root. */
-            span_set *written; /* NULL if all of it is */
+            written_spans *written; /* NULL if all of it is */
             uint64_t uploads;
             struct mapping *mappings;
         } memory;

@@ -43,9 +43,9 @@ static size_t active_count, unset_user_events;
 /* Of evenly spread pieces. Read through the kernel, since the memory may be gone: false if so. */
 static bool hash_host(span addresses, uint64_t *hash) {
     char piece[PIECE_BYTES];
-    uint64_t step = max_u64(PIECE_BYTES, (addresses.end - addresses.start) / HASHED_PIECES);
+    uint64_t step = max_u64(PIECE_BYTES, (addresses.end - addresses.begin) / HASHED_PIECES);
     *hash = 0;
-    for (uint64_t at = addresses.start; at < addresses.end; at += step) {
+    for (uint64_t at = addresses.begin; at < addresses.end; at += step) {
         size_t bytes = min_u64(PIECE_BYTES, addresses.end - at);
         struct iovec to = {piece, bytes}, from = {as_pointer(at), bytes};
         if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) != (ssize_t)bytes)
@@ -69,21 +69,21 @@ static void take_hash(transfer *self) {
 static void drop(transfer *self) {
     tripwires_lift(self);
     if (!self->orphaned)
-        self->unfinished->verdict = DORMANT;
+        self->unfinished->certainty = DORMANT;
     self->active = false;
     active_count--;
 }
 
 static void compare_contents(transfer *self) {
     uint64_t hash;
-    size_t bytes = self->addresses.end - self->addresses.start;
-    if (self->direction != HOST_SENDS || !self->hash || self->freed->verdict == PROVEN ||
-        memory_backs_buffer(as_pointer(self->addresses.start), bytes))
+    size_t bytes = self->addresses.end - self->addresses.begin;
+    if (self->direction != HOST_SENDS || !self->hash || self->freed->certainty == PROVEN ||
+        memory_backs_buffer(as_pointer(self->addresses.begin), bytes))
         return;
     if (!hash_host(self->addresses, &hash))
-        self->freed->verdict = PROVEN;
+        self->freed->certainty = PROVEN;
     else if (hash != self->hash)
-        self->touched->verdict = PROVEN;
+        self->touched->certainty = PROVEN;
 }
 
 static finding_record *prepare_touched(host_role direction, size_t bytes) {
@@ -123,7 +123,7 @@ static void note_receiver(position command, span addresses) {
            self < &receivers[COUNT_OF(receivers) - 1])
         self++;
     if (self->last.queue)
-        addresses = (span){min_u64(addresses.start, self->addresses.start),
+        addresses = (span){min_u64(addresses.begin, self->addresses.begin),
                            max_u64(addresses.end, self->addresses.end)};
     *self = (struct receiver){command, addresses};
 }
@@ -150,7 +150,7 @@ void pending_add(host_role direction, const object *memory, const void *start, s
         take_hash(self);
     bool watched = tripwires_lay(&(watch){self, start, bytes, direction == HOST_SENDS, touched,
                                           direction == HOST_RECEIVES_MAPPING ? NULL : self->freed});
-    self->unfinished->verdict = watched || direction == HOST_SENDS ? IF_CRASHED : SUSPECT;
+    self->unfinished->certainty = watched || direction == HOST_SENDS ? IF_CRASHED : SUSPECT;
 }
 
 void pending_excuse_senders(const void *start, size_t bytes) {
@@ -192,7 +192,7 @@ void pending_follow(const object *event, position waiter) {
 void pending_note_release(const object *released) {
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++)
         if (transfers[i].active && transfers[i].memory == released)
-            transfers[i].orphaned = transfers[i].unfinished->verdict == SUSPECT;
+            transfers[i].orphaned = transfers[i].unfinished->certainty == SUSPECT;
 }
 
 void pending_settle(position ended) {

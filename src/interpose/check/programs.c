@@ -71,8 +71,8 @@ static void note_build(cl_program program, const char *source_code, const char *
             source_code ? source_keep(source_code, options ? options : "") : NULL;
         self->program.failure = failure;
     }
-    if (!failure && !any_built && last_failure && last_failure->verdict == PROVEN)
-        last_failure->verdict = SUSPECT;
+    if (!failure && !any_built && last_failure && last_failure->certainty == PROVEN)
+        last_failure->certainty = SUSPECT;
     any_built |= !failure;
     unlock();
 }

@@ -35,17 +35,17 @@ typedef enum mistake {
 } mistake;
 
 /* Later calls may change it: only they show whether a failure was expected. */
-typedef enum verdict {
+typedef enum certainty {
     PROVEN,
     SUSPECT, /* a finding if the program fails and nothing else explains that; else a note */
     NOTE,
     IF_CRASHED, /* a finding if the program crashes and nothing else explains that */
     DORMANT
-} verdict;
+} certainty;
 
 typedef struct finding_record {
-    record head;
-    volatile uint32_t verdict; /* also set by a signal handler */
+    record_header head;
+    volatile uint32_t certainty; /* also set by a signal handler */
     uint32_t mistake;
     record_id site, call, message, fix, kernel, argument;
     record_id other_site, other_role; /* such as where the object was "released" */
@@ -55,7 +55,7 @@ typedef struct finding_record {
 
 /* The objects that one site made. */
 typedef struct tally_record {
-    record head;
+    record_header head;
     record_id site, call, noun, release_call;
     uint64_t made, alive;
     uint64_t pooled; /* alive, and still used when several newer ones existed */

@@ -117,10 +117,10 @@ static cl_int note_host_side(cl_int code, cl_bool blocking, host_role direction,
                              const void *host, span all, size_t solid_bytes) {
     if (code != CL_SUCCESS)
         return code;
-    const char *start = (const char *)host + all.start;
+    const char *start = (const char *)host + all.begin;
     lock();
     if (direction == HOST_RECEIVES)
-        pending_excuse_senders(start, all.end - all.start);
+        pending_excuse_senders(start, all.end - all.begin);
     if (!blocking)
         pending_add(direction, object_as(memory, MEMORY), start, solid_bytes);
     unlock();

@@ -48,7 +48,7 @@ bool tripwires_affordable(void) {
 
 bool tripwire_is_due(finding_record *alarm) {
     uint64_t occasion = ++alarm->occasions;
-    return alarm->verdict == DORMANT &&
+    return alarm->certainty == DORMANT &&
            (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0) &&
            tripwires_affordable();
 }
@@ -71,7 +71,7 @@ static void note_free(void *block) {
         const watch *what = &wires[i].watch;
         if (wires[i].live && what->freed &&
             (uintptr_t)what->start - (uintptr_t)block < malloc_usable_size(block))
-            what->freed->verdict = PROVEN;
+            what->freed->certainty = PROVEN;
     }
 }
 
@@ -89,8 +89,8 @@ static void on_trip(int number, siginfo_t *about, void *stopped) {
         note_free(block_being_freed(stopped));
     for (size_t i = 0; i < DATA_WIRES; i++) {
         const watch *what = &wires[i].watch;
-        if (trips(&wires[i], about->si_fd) && !(what->freed && what->freed->verdict == PROVEN))
-            what->touched->verdict = PROVEN;
+        if (trips(&wires[i], about->si_fd) && !(what->freed && what->freed->certainty == PROVEN))
+            what->touched->certainty = PROVEN;
     }
 }
 

@@ -76,14 +76,14 @@ static cl_int provide(allocation *self, cl_mem_flags flags, void *host, record_i
     self->storage.host_is_current = is_lent(self);
     self->record->written_bytes += host && !is_lent(self) ? self->bytes : 0;
     if (self->storage.device || is_lent(self)) {
-        ledger_set_place(self, self->storage.device ? PLACE_DEVICE : PLACE_HOST);
+        ledger_set_place(self, self->storage.device ? LOCATION_DEVICE : LOCATION_HOST);
     } else if (host) {
         prepare_to_wait();
         code = fill_on_host(self, host);
     }
     /* The layer could not bring such memory up to date. */
     if (is_lent(self) && (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
-        self->record->anchor = self->storage.anchor = ANCHOR_HOST_POINTER;
+        self->record->pin = self->storage.pin = PIN_HOST_POINTER;
     return code;
 }
 
@@ -113,7 +113,7 @@ static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, 
     if ((flags & CL_MEM_USE_HOST_PTR) && is_svm(host))
         return driver.clCreateBuffer(context, flags, bytes, host, code);
     if (flags & ~(cl_mem_flags)CORE_FLAGS)
-        return adopt(driver.clCreateBuffer(context, flags, bytes, host, code), ANCHOR_EXTENSION);
+        return adopt(driver.clCreateBuffer(context, flags, bytes, host, code), PIN_EXTENSION);
     return create_movable(context, flags, bytes, host, code);
 }
 
@@ -124,7 +124,7 @@ static cl_mem CL_API_CALL create_buffer_with(cl_context context,
     if (!properties || !properties[0])
         return create_buffer(context, flags, bytes, host, code);
     return adopt(driver.clCreateBufferWithProperties(context, properties, flags, bytes, host, code),
-                 ANCHOR_EXTENSION);
+                 PIN_EXTENSION);
 }
 
 typedef struct sub_buffer_request {
@@ -142,7 +142,7 @@ static void describe_sub_buffer(allocation *self, const sub_buffer_request *requ
     self->origin = request->region->origin;
     self->host_pointer = root->host_pointer ? (char *)root->host_pointer + self->origin : NULL;
     copy_reported_flags(self, self->view);
-    if (root->storage.generation > 1 || root->storage.place != PLACE_DEVICE)
+    if (root->storage.generation > 1 || root->storage.location != LOCATION_DEVICE)
         self->flags = (self->flags & ~inherited) | (root->flags & inherited);
 }
 

@@ -43,7 +43,7 @@ static void let_go(command *self) {
 static bool all_on_device(const command *self) {
     for (size_t i = 0; i < self->count; i++) {
         const allocation *root = root_of(&self->uses[i]);
-        if (root && root->storage.place != PLACE_DEVICE)
+        if (root && root->storage.location != LOCATION_DEVICE)
             return false;
     }
     return true;
@@ -66,7 +66,8 @@ static cl_int bring_in(allocation *root) {
 }
 
 static cl_int put_in_place(const command *self, allocation *root) {
-    bool worth_moving = self->wants_device || root->storage.place == PLACE_NOWHERE || is_lent(root);
+    bool worth_moving =
+        self->wants_device || root->storage.location == LOCATION_NOWHERE || is_lent(root);
     if (worth_moving && can_move_now(root)) {
         pool_begin_swap(pool_for(root));
         cl_int code = bring_in(root);
@@ -82,7 +83,7 @@ static cl_int put_all_in_place(const command *self) {
     cl_int code = CL_SUCCESS;
     for (size_t i = 0; code == CL_SUCCESS && i < self->count; i++) {
         allocation *root = root_of(&self->uses[i]);
-        if (root && root->storage.place != PLACE_DEVICE)
+        if (root && root->storage.location != LOCATION_DEVICE)
             code = put_in_place(self, root);
     }
     moves_release_spare();
@@ -117,7 +118,7 @@ static uint64_t demand_on(const pool *memory) {
 static void move_own_overflow_out(const command *self, pool *memory) {
     for (size_t i = self->count; i-- > 0 && !pool_has_room(memory, 0);) {
         allocation *root = root_of(&self->uses[i]);
-        if (root && root->storage.place == PLACE_DEVICE && can_move_now(root))
+        if (root && root->storage.location == LOCATION_DEVICE && can_move_now(root))
             (void)move_out(root);
     }
 }
@@ -143,7 +144,7 @@ static bool relieve(const command *self) {
 static void note_use(const command *self, const use *item, usage used) {
     allocation *root = item->what->root;
     storage *state = &root->storage;
-    state->committed = state->place == PLACE_DEVICE;
+    state->committed = state->location == LOCATION_DEVICE;
     state->host_is_current &= item->only_reads;
     root->record->written_bytes += item->written_bytes;
     root->record->read_bytes += item->read_bytes;
@@ -200,9 +201,9 @@ bool command_attempt(command *self) {
 void command_anchor_for_extension(command *self) {
     for (size_t i = 0; i < self->count; i++) {
         allocation *root = root_of(&self->uses[i]);
-        if (root && !root->storage.anchor) {
-            root->storage.anchor = ANCHOR_EXTENSION;
-            ledger_set_place(root, root->storage.place);
+        if (root && !root->storage.pin) {
+            root->storage.pin = PIN_EXTENSION;
+            ledger_set_place(root, root->storage.location);
             ledger_note_anchor(root);
         }
     }

@@ -54,7 +54,7 @@ static void *forward(const struct slot *slot, void *w[WORDS]) {
         return (void *)(intptr_t)code; // NOLINT(performance-no-int-to-ptr)
     void *result = slot->function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10],
                                   w[11], w[12], w[13], w[14], w[15], w[16], w[17]);
-    return slot->creates_object ? adopt(result, ANCHOR_EXTENSION) : result;
+    return slot->creates_object ? adopt(result, PIN_EXTENSION) : result;
 }
 
 #define WRAPPER(number)                                                                            \

@@ -93,7 +93,7 @@ static cl_int create_with_storage(image_request *request) {
         }
         unlock();
     }
-    (void)adopt(request->made, ANCHOR_IMAGE);
+    (void)adopt(request->made, PIN_IMAGE);
     return code;
 }
 
@@ -117,7 +117,7 @@ static cl_mem CL_API_CALL create_2d(cl_context context, cl_mem_flags flags,
                                     const cl_image_format *format, size_t width, size_t height,
                                     size_t pitch, void *host, cl_int *code) {
     return adopt(driver.clCreateImage2D(context, flags, format, width, height, pitch, host, code),
-                 ANCHOR_IMAGE);
+                 PIN_IMAGE);
 }
 
 static cl_mem CL_API_CALL create_3d(cl_context context, cl_mem_flags flags,
@@ -126,30 +126,30 @@ static cl_mem CL_API_CALL create_3d(cl_context context, cl_mem_flags flags,
                                     cl_int *code) {
     return adopt(driver.clCreateImage3D(context, flags, format, width, height, depth, row_pitch,
                                         slice_pitch, host, code),
-                 ANCHOR_IMAGE);
+                 PIN_IMAGE);
 }
 
 static cl_mem CL_API_CALL create_pipe(cl_context context, cl_mem_flags flags, cl_uint packet_bytes,
                                       cl_uint packets, const cl_pipe_properties *properties,
                                       cl_int *code) {
     return adopt(driver.clCreatePipe(context, flags, packet_bytes, packets, properties, code),
-                 ANCHOR_PIPE);
+                 PIN_PIPE);
 }
 
 static cl_mem CL_API_CALL from_gl_buffer(cl_context context, cl_mem_flags flags, cl_GLuint name,
                                          cl_int *code) {
-    return adopt(driver.clCreateFromGLBuffer(context, flags, name, code), ANCHOR_GRAPHICS);
+    return adopt(driver.clCreateFromGLBuffer(context, flags, name, code), PIN_GRAPHICS);
 }
 
 static cl_mem CL_API_CALL from_gl_renderbuffer(cl_context context, cl_mem_flags flags,
                                                cl_GLuint name, cl_int *code) {
-    return adopt(driver.clCreateFromGLRenderbuffer(context, flags, name, code), ANCHOR_GRAPHICS);
+    return adopt(driver.clCreateFromGLRenderbuffer(context, flags, name, code), PIN_GRAPHICS);
 }
 
 #define FROM_GL_TEXTURE(function, entry)                                                           \
     static cl_mem CL_API_CALL function(cl_context context, cl_mem_flags flags, cl_GLenum target,   \
                                        cl_GLint level, cl_GLuint name, cl_int *code) {             \
-        return adopt(driver.entry(context, flags, target, level, name, code), ANCHOR_GRAPHICS);    \
+        return adopt(driver.entry(context, flags, target, level, name, code), PIN_GRAPHICS);       \
     }
 
 FROM_GL_TEXTURE(from_gl_texture, clCreateFromGLTexture)
@@ -161,7 +161,7 @@ static cl_mem CL_API_CALL from_egl_image(cl_context context, CLeglDisplayKHR dis
                                          const cl_egl_image_properties_khr *properties,
                                          cl_int *code) {
     return adopt(driver.clCreateFromEGLImageKHR(context, display, image, flags, properties, code),
-                 ANCHOR_GRAPHICS);
+                 PIN_GRAPHICS);
 }
 
 void images_install(cl_icd_dispatch *table) {

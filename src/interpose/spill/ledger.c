@@ -85,7 +85,7 @@ cl_int ledger_enter(allocation *self, void *handle, allocation_kind kind, record
     entry->device = memory->record->head.id;
     entry->site = site;
     entry->kind = (uint8_t)kind;
-    entry->anchor = (uint8_t)self->storage.anchor;
+    entry->pin = (uint8_t)self->storage.pin;
     entry->released = false;
     entry->bytes = max_u64(entry->bytes, self->bytes);
     entry->count++;
@@ -123,14 +123,14 @@ static void strike_view(allocation *self) {
 static void strike_root(allocation *self) {
     pool *memory = pool_for(self);
     allocation_record *entry = self->record;
-    uint8_t last_place = entry->place;
-    if (self->storage.place == PLACE_DEVICE && !queues_known_idle(self->storage.used))
+    uint8_t last_place = entry->location;
+    if (self->storage.location == LOCATION_DEVICE && !queues_known_idle(self->storage.used))
         memory->draining_bytes += self->bytes;
-    ledger_set_place(self, PLACE_NOWHERE);
+    ledger_set_place(self, LOCATION_NOWHERE);
     memory_levels levels = memory->record->now;
     levels.requested -= self->bytes;
     pool_set_levels(memory, levels);
-    entry->place = last_place;
+    entry->location = last_place;
     entry->released = true;
     if (record_count > SEPARATE_RECORDS)
         keep_for_reuse(entry);
@@ -175,26 +175,26 @@ static void link_as_newest(pool *memory, allocation *root) {
 }
 
 /* Some drivers provide memory only at its first use, so until then none is reported. */
-void ledger_set_place(allocation *root, place where) {
+void ledger_set_place(allocation *root, location where) {
     pool *memory = pool_for(root);
     storage *state = &root->storage;
-    if (state->place == PLACE_DEVICE) {
+    if (state->location == LOCATION_DEVICE) {
         unlink_use(memory, root);
         memory->reserved_bytes -= root->bytes;
     }
-    if (where == PLACE_DEVICE) {
+    if (where == LOCATION_DEVICE) {
         link_as_newest(memory, root);
         memory->reserved_bytes += root->bytes;
     }
     memory_levels levels = memory->record->now;
     levels.device -= state->is_counted ? root->bytes : 0;
-    levels.host -= state->place == PLACE_HOST ? root->bytes : 0;
-    state->place = where;
-    state->is_counted = where == PLACE_DEVICE && (state->has_contents || state->anchor);
+    levels.host -= state->location == LOCATION_HOST ? root->bytes : 0;
+    state->location = where;
+    state->is_counted = where == LOCATION_DEVICE && (state->has_contents || state->pin);
     levels.device += state->is_counted ? root->bytes : 0;
-    levels.host += where == PLACE_HOST ? root->bytes : 0;
-    bool is_unused = where == PLACE_DEVICE && !state->is_counted;
-    root->record->place = (uint8_t)(is_unused ? PLACE_NOWHERE : where);
+    levels.host += where == LOCATION_HOST ? root->bytes : 0;
+    bool is_unused = where == LOCATION_DEVICE && !state->is_counted;
+    root->record->location = (uint8_t)(is_unused ? LOCATION_NOWHERE : where);
     pool_set_levels(memory, levels);
 }
 
@@ -206,11 +206,11 @@ void ledger_note_use(allocation *root, usage used) {
     state->use_ticks[0] = state->used.tick = used.tick;
     state->used.queue_bits |= used.queue_bits;
     if (!used.queue_bits)
-        state->anchor = ANCHOR_IN_USE;
+        state->pin = PIN_IN_USE;
     state->has_contents = true;
-    if (state->place == PLACE_DEVICE && !state->is_counted) {
-        ledger_set_place(root, PLACE_DEVICE);
-    } else if (state->place == PLACE_DEVICE && state->newer) {
+    if (state->location == LOCATION_DEVICE && !state->is_counted) {
+        ledger_set_place(root, LOCATION_DEVICE);
+    } else if (state->location == LOCATION_DEVICE && state->newer) {
         unlink_use(pool_for(root), root);
         link_as_newest(pool_for(root), root);
     }
@@ -219,7 +219,7 @@ void ledger_note_use(allocation *root, usage used) {
 void ledger_note_kernel(allocation *root, record_id name) {
     allocation_record *entry = root->record;
     entry->launches++;
-    entry->host_launches += root->storage.place == PLACE_HOST;
+    entry->host_launches += root->storage.location == LOCATION_HOST;
     size_t at = 0;
     while (at < LISTED_KERNELS && entry->kernels[at] && entry->kernels[at] != name)
         at++;
@@ -229,16 +229,16 @@ void ledger_note_kernel(allocation *root, record_id name) {
         entry->more_kernels = true;
 }
 
-anchor ledger_anchor(const allocation *root) {
-    if (root->storage.anchor)
-        return root->storage.anchor;
+pin_reason ledger_anchor(const allocation *root) {
+    if (root->storage.pin)
+        return root->storage.pin;
     if (root->storage.fixed_views)
-        return ANCHOR_IMAGE;
-    return root->storage.maps ? ANCHOR_MAPPED : ANCHOR_NONE;
+        return PIN_IMAGE;
+    return root->storage.maps ? PIN_MAPPED : PIN_NONE;
 }
 
 void ledger_note_anchor(allocation *root) {
-    root->record->anchor = (uint8_t)ledger_anchor(root);
+    root->record->pin = (uint8_t)ledger_anchor(root);
 }
 
 static void rank_by_size(const allocation *largest[LISTED_HOLDERS], const allocation *entrant) {
@@ -267,9 +267,9 @@ void ledger_note_shortage(pool *full, uint64_t bytes, record_id site) {
     for (const allocation *at = full->newest; at; at = at->storage.older)
         rank_by_size(largest, at);
     for (size_t i = 0; i < LISTED_HOLDERS && largest[i]; i++) {
-        anchor reason = ledger_anchor(largest[i]);
+        pin_reason reason = ledger_anchor(largest[i]);
         entry.holders[i] =
-            (struct shortage_holder){largest[i]->record->head.id, reason ? reason : ANCHOR_IN_USE};
+            (struct shortage_holder){largest[i]->record->head.id, reason ? reason : PIN_IN_USE};
     }
     *full->shortage = entry;
 }

@@ -19,7 +19,7 @@ typedef struct allocation allocation;
 typedef struct storage {
     cl_mem device, host;
     void *host_mapping; /* while the layer itself has `host` mapped */
-    place place;
+    location location;
     bool host_is_current; /* although the buffer is on the device */
     bool has_contents;
     bool committed;  /* the driver has really provided `device` */
@@ -27,7 +27,7 @@ typedef struct storage {
     bool has_checksum;
     uint64_t checksum;
     uint64_t generation; /* changes whenever the driver's objects do */
-    anchor anchor;       /* a lasting one */
+    pin_reason pin;      /* a lasting one */
     unsigned maps;
     unsigned fixed_views; /* whose handles are the driver's, such as images */
     unsigned commands;    /* that are being handed to the driver right now */
@@ -85,11 +85,11 @@ void ledger_strike(allocation *self);
 void ledger_hold(allocation *self);
 void ledger_let_go(allocation *self);
 
-void ledger_set_place(allocation *root, place where);
+void ledger_set_place(allocation *root, location where);
 void ledger_note_use(allocation *root, usage used);
 void ledger_note_kernel(allocation *root, record_id name);
 
-anchor ledger_anchor(const allocation *root);
+pin_reason ledger_anchor(const allocation *root);
 /* Call when what anchors it may have changed. */
 void ledger_note_anchor(allocation *root);
 

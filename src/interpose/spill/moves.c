@@ -226,7 +226,7 @@ cl_int move_out(allocation *root) {
         count_as_spilled(root);
     }
     give_up_device(root);
-    ledger_set_place(root, state->has_contents ? PLACE_HOST : PLACE_NOWHERE);
+    ledger_set_place(root, state->has_contents ? LOCATION_HOST : LOCATION_NOWHERE);
     return CL_SUCCESS;
 }
 
@@ -270,7 +270,7 @@ cl_int move_in(allocation *root) {
     state->host_is_current = state->has_contents;
     root->record->restored_bytes += state->has_contents ? root->bytes : 0;
     pool_for(root)->record->restored_bytes += state->has_contents ? root->bytes : 0;
-    ledger_set_place(root, PLACE_DEVICE);
+    ledger_set_place(root, LOCATION_DEVICE);
     return CL_SUCCESS;
 }
 
@@ -286,9 +286,9 @@ cl_int open_on_host(allocation *root) {
     if (code || (code = unmap_host_copy(root)))
         return code;
     root->storage.has_checksum = false;
-    if (root->storage.place == PLACE_NOWHERE) {
+    if (root->storage.location == LOCATION_NOWHERE) {
         count_as_spilled(root);
-        ledger_set_place(root, PLACE_HOST);
+        ledger_set_place(root, LOCATION_HOST);
     }
     return CL_SUCCESS;
 }
@@ -341,7 +341,7 @@ cl_int driver_object(allocation *self, cl_mem *object) {
         return CL_SUCCESS;
     }
     const storage *state = &self->root->storage;
-    cl_mem whole = state->place == PLACE_DEVICE ? state->device : state->host;
+    cl_mem whole = state->location == LOCATION_DEVICE ? state->device : state->host;
     cl_int code = CL_SUCCESS;
     if (self->parent && whole && !self->view)
         self->view =

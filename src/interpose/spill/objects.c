@@ -29,8 +29,8 @@ static allocation_kind kind_of(cl_mem object) {
     return type == CL_MEM_OBJECT_PIPE ? KIND_PIPE : KIND_IMAGE;
 }
 
-static void enter_fixed(allocation *self, cl_mem object, anchor reason, record_id site) {
-    self->storage.anchor = reason;
+static void enter_fixed(allocation *self, cl_mem object, pin_reason reason, record_id site) {
+    self->storage.pin = reason;
     if (ledger_enter(self, object, kind_of(object), site) != CL_SUCCESS) {
         ledger_strike(self);
         return;
@@ -40,11 +40,11 @@ static void enter_fixed(allocation *self, cl_mem object, anchor reason, record_i
         (void)make_room(pool_for(self), self->bytes, 0);
         moves_release_spare();
     }
-    ledger_set_place(self, PLACE_DEVICE);
+    ledger_set_place(self, LOCATION_DEVICE);
 }
 
 /* An object that cannot be counted still works, since its handle is the driver's. */
-cl_mem adopt(cl_mem object, anchor reason) {
+cl_mem adopt(cl_mem object, pin_reason reason) {
     cl_context context;
     size_t bytes;
     if (!object || !query(object, CL_MEM_CONTEXT, sizeof(cl_context), &context) ||

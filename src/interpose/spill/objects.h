@@ -5,6 +5,6 @@
 #include "interpose/spill/ledger.h"
 
 /* Counts an object that can never move, and returns it. Takes the lock itself. */
-cl_mem adopt(cl_mem object, anchor reason);
+cl_mem adopt(cl_mem object, pin_reason reason);
 
 #endif

@@ -73,10 +73,10 @@ static void *provide(allocation *self, cl_svm_mem_flags flags, cl_uint alignment
 /* The handle is no address that the program has, lest a pointer pass for a memory object. */
 static bool enter(allocation *self, void *address, record_id site) {
     self->host_pointer = address;
-    self->storage.anchor = ANCHOR_SVM;
+    self->storage.pin = PIN_SVM;
     if (ledger_enter(self, &self->host_pointer, KIND_SVM, site) != CL_SUCCESS)
         return false;
-    ledger_set_place(self, PLACE_DEVICE);
+    ledger_set_place(self, LOCATION_DEVICE);
     allocation **entry = tsearch(self, &by_address, compare_ranges);
     return entry && *entry == self;
 }

@@ -45,7 +45,7 @@ static bool mentions(const char *line, const char *name) {
 static bool is_partly_unwritten(const captured_argument *argument) {
     const span *first = argument->written.spans;
     return argument->kind == CAPTURED_BUFFER &&
-           (!argument->written.count || first->end - first->start < argument->bytes);
+           (!argument->written.count || first->end - first->begin < argument->bytes);
 }
 
 static bool could_be_meant(const subject *self, const captured_argument *argument) {

@@ -33,7 +33,7 @@ json_int_t item_number(const json_t *item, const char *key) {
     return json_integer_value(json_object_get(item, key));
 }
 
-json_t *item_create(mistake kind, verdict weight, const char *kernel, const char *fix,
+json_t *item_create(mistake kind, certainty weight, const char *kernel, const char *fix,
                     const char *format, ...) {
     char *message;
     va_list values;
@@ -43,7 +43,7 @@ json_t *item_create(mistake kind, verdict weight, const char *kernel, const char
     if (length < 0)
         return NULL;
     json_t *item = json_pack("{ss so si si}", "class", mistake_name(kind), "message",
-                             as_json_string(message), "times", 1, "verdict", (int)weight);
+                             as_json_string(message), "times", 1, "certainty", (int)weight);
     free(message);
     item_set(item, "fix", fix);
     item_set(item, "kernel", kernel);
@@ -59,7 +59,7 @@ static json_t *located(json_t *item, const journal *source, record_id site) {
 
 static json_t *from_finding(const journal *source, const finding_record *found) {
     const char *message = journal_string(source, found->message);
-    json_t *item = item_create((mistake)found->mistake, (verdict)found->verdict,
+    json_t *item = item_create((mistake)found->mistake, (certainty)found->certainty,
                                journal_string(source, found->kernel),
                                journal_string(source, found->fix), "%s", message ? message : "");
     item_set(item, "call", journal_string(source, found->call));
@@ -108,7 +108,7 @@ static bool place_replayed(const journal *source, json_t *items) {
 static bool collect_process(const journal *source, bool program_failed, json_t *items) {
     const finding_record *found = NULL;
     while ((found = journal_next(source, found, RECORD_FINDING, sizeof *found)))
-        if (found->verdict < DORMANT && mistake_name(found->mistake) &&
+        if (found->certainty < DORMANT && mistake_name(found->mistake) &&
             json_array_append_new(items, from_finding(source, found)) != 0)
             return false;
     const tally_record *tally = NULL;

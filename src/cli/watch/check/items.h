@@ -11,7 +11,7 @@
 const char *mistake_name(uint32_t number);
 
 /* NULL without memory. `fix` and `kernel` may be NULL. */
-__attribute__((format(printf, 5, 6))) json_t *item_create(mistake kind, verdict weight,
+__attribute__((format(printf, 5, 6))) json_t *item_create(mistake kind, certainty weight,
                                                           const char *kernel, const char *fix,
                                                           const char *format, ...);
 /* Does nothing for a NULL text. */

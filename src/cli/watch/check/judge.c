@@ -108,7 +108,7 @@ static bool crashed(const program *run) {
 
 static bool any_proven(const json_t *items) {
     for (size_t i = 0; i < json_array_size(items); i++)
-        if (item_number(json_array_get(items, i), "verdict") == PROVEN)
+        if (item_number(json_array_get(items, i), "certainty") == PROVEN)
             return true;
     return false;
 }
@@ -119,11 +119,11 @@ json_t *judge(json_t *items, const json_t *rules, const program *run) {
     json_int_t suppressed = 0;
     for (size_t i = 0; i < json_array_size(items); i++) {
         json_t *item = json_array_get(items, i);
-        json_int_t weight = item_number(item, "verdict");
+        json_int_t weight = item_number(item, "certainty");
         bool counts =
             weight == PROVEN ||
             (unexplained && (weight == SUSPECT || (weight == IF_CRASHED && crashed(run))));
-        (void)json_object_del(item, "verdict");
+        (void)json_object_del(item, "certainty");
         (void)json_object_del(item, "pid");
         (void)json_object_del(item, "site");
         if (is_suppressed(item, rules))

@@ -8,7 +8,7 @@
 
 typedef struct reader {
     const launch_shape *shape;
-    sample chosen;
+    group_sample chosen;
     symptoms *found;
     symptom current;
     bool open, failing;
@@ -102,9 +102,9 @@ static void read_headline(reader *self, const char *line) {
     (void)snprintf(self->current.headline, sizeof self->current.headline, "%s", line);
 }
 
-void log_read(const char *path, const capture *launch, extent part, symptoms *found) {
+void log_read(const char *path, const capture *launch, replay_scope part, symptoms *found) {
     reader self = {
-        .shape = &launch->shape, .chosen = sample_of(&launch->shape, part), .found = found};
+        .shape = &launch->shape, .chosen = sample_groups(&launch->shape, part), .found = found};
     *found = (symptoms){0};
     FILE *log = fopen(path, "r");
     char *line = NULL;

@@ -27,7 +27,7 @@ typedef struct symptoms {
     char failure[HEADLINE_BYTES]; /* why Oclgrind gave up, if it did */
 } symptoms;
 
-void log_read(const char *path, const capture *launch, extent part, symptoms *found);
+void log_read(const char *path, const capture *launch, replay_scope part, symptoms *found);
 
 /* Appends a finding for each symptom that does not just follow from another. */
 bool diagnose(const symptoms *found, const capture *launch, json_t *items);

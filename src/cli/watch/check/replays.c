@@ -113,7 +113,7 @@ static void end_launch(replays *self) {
     (void)unlink(self->path);
 }
 
-static void start(replays *self, extent part) {
+static void start(replays *self, replay_scope part) {
     self->part = part;
     (void)unlink(beside(self, "log").path);
     self->process = fork();
@@ -148,7 +148,7 @@ static bool can_be_sampled(const launch_shape *shape) {
     for (size_t d = 0; d < 3; d++)
         if (shape->global[d] % shape->local[d] != 0)
             return false;
-    return sample_of(shape, SPREAD_GROUPS).count < group_count(shape);
+    return sample_groups(shape, SPREAD_GROUPS).count < group_count(shape);
 }
 
 static bool has_images(const capture *launch) {
@@ -187,10 +187,11 @@ static void note_failure(replays *self, int status, const symptoms *found) {
              *found->failure ? found->failure : reason);
 }
 
-static void note_sample(replays *self, extent part) {
+static void note_sample(replays *self, replay_scope part) {
     char counts[96];
     (void)snprintf(counts, sizeof counts, "%zu of %" PRIu64 " work-groups",
-                   sample_of(&self->launch->shape, part).count, group_count(&self->launch->shape));
+                   sample_groups(&self->launch->shape, part).count,
+                   group_count(&self->launch->shape));
     add_note(self,
              part == LEADING_GROUPS ? "sampled for races: the leading "
              : part == END_GROUPS   ? "sampled: the first and last, "

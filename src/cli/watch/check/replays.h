@@ -17,7 +17,7 @@ typedef struct replays {
     /* The replay in progress. */
     const capture *launch;
     char path[PATH_MAX + NAME_MAX + 2];
-    extent part;
+    replay_scope part;
     bool with_races, with_unset_values;
     pid_t process;
 } replays;

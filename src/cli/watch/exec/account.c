@@ -11,18 +11,18 @@
 static const char *const kind_names[] = {
     [KIND_BUFFER] = "buffer", [KIND_IMAGE] = "image", [KIND_SVM] = "svm", [KIND_PIPE] = "pipe"};
 
-static const char *const place_names[] = {
-    [PLACE_NOWHERE] = "nowhere", [PLACE_DEVICE] = "device", [PLACE_HOST] = "host"};
+static const char *const location_names[] = {
+    [LOCATION_NOWHERE] = "nowhere", [LOCATION_DEVICE] = "device", [LOCATION_HOST] = "host"};
 
-static const char *const anchor_names[] = {
-    [ANCHOR_MAPPED] = "mapped",
-    [ANCHOR_IMAGE] = "image",
-    [ANCHOR_SVM] = "SVM",
-    [ANCHOR_GRAPHICS] = "shared with graphics",
-    [ANCHOR_EXTENSION] = "shared with an extension",
-    [ANCHOR_PIPE] = "pipe",
-    [ANCHOR_HOST_POINTER] = "host pointer that the host may not read",
-    [ANCHOR_IN_USE] = "in use",
+static const char *const pin_reason_names[] = {
+    [PIN_MAPPED] = "mapped",
+    [PIN_IMAGE] = "image",
+    [PIN_SVM] = "SVM",
+    [PIN_GRAPHICS] = "shared with graphics",
+    [PIN_EXTENSION] = "shared with an extension",
+    [PIN_PIPE] = "pipe",
+    [PIN_HOST_POINTER] = "host pointer that the host may not read",
+    [PIN_IN_USE] = "in use",
 };
 
 #define NAME_IN(names, index) ((index) < COUNT_OF(names) ? (names)[index] : NULL)
@@ -112,8 +112,8 @@ static json_t *describe_buffer(const journal *source, const allocation_record *e
                      "bytes", as_json_int(entry->bytes),                      //
                      "count", as_json_int(entry->count),                      //
                      "created_at", place_of(source, entry->site),             //
-                     "location", NAME_IN(place_names, entry->place),          //
-                     "anchor", NAME_IN(anchor_names, entry->anchor),          //
+                     "location", NAME_IN(location_names, entry->location),    //
+                     "anchor", NAME_IN(pin_reason_names, entry->pin),         //
                      "released", entry->released,                             //
                      "written_bytes", as_json_int(entry->written_bytes),      //
                      "read_bytes", as_json_int(entry->read_bytes),            //
@@ -231,10 +231,10 @@ static json_t *describe_shortage(const journal *source, const shortage_record *s
             journal_record(source, holder->allocation, RECORD_ALLOCATION, sizeof *entry);
         if (entry)
             holders =
-                with_item(holders, json_pack("{ss? sI ss? so}",                               //
-                                             "kind", NAME_IN(kind_names, entry->kind),        //
-                                             "bytes", as_json_int(entry->bytes),              //
-                                             "anchor", NAME_IN(anchor_names, holder->anchor), //
+                with_item(holders, json_pack("{ss? sI ss? so}",                                //
+                                             "kind", NAME_IN(kind_names, entry->kind),         //
+                                             "bytes", as_json_int(entry->bytes),               //
+                                             "anchor", NAME_IN(pin_reason_names, holder->pin), //
                                              "created_at", place_of(source, entry->site)));
     }
     return json_pack("{so sI sI sI so so}", "device", name_of_device(source, shortage->device), //

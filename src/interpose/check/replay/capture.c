@@ -68,7 +68,7 @@ uint64_t group_count(const launch_shape *shape) {
                            multiply_or_max(groups_along(shape, 1), groups_along(shape, 2)));
 }
 
-static void add_group(sample *self, const launch_shape *shape, const uint64_t group[3]) {
+static void add_group(group_sample *self, const launch_shape *shape, const uint64_t group[3]) {
     for (size_t d = 0; d < 3; d++)
         if (group[d] >= groups_along(shape, d))
             return;
@@ -80,7 +80,8 @@ static void add_group(sample *self, const launch_shape *shape, const uint64_t gr
 }
 
 /* Races between groups are mostly between neighbours. */
-static void add_with_neighbours(sample *self, const launch_shape *shape, const uint64_t group[3]) {
+static void add_with_neighbours(group_sample *self, const launch_shape *shape,
+                                const uint64_t group[3]) {
     add_group(self, shape, group);
     for (size_t d = 0; d < 3; d++) {
         uint64_t neighbour[3] = {group[0], group[1], group[2]};
@@ -89,8 +90,8 @@ static void add_with_neighbours(sample *self, const launch_shape *shape, const u
     }
 }
 
-sample sample_of(const launch_shape *shape, extent part) {
-    sample chosen = {0};
+group_sample sample_groups(const launch_shape *shape, replay_scope part) {
+    group_sample chosen = {0};
     uint64_t first[3] = {0}, middle[3], last[3];
     for (size_t d = 0; d < 3; d++) {
         middle[d] = groups_along(shape, d) / 2;

@@ -3,9 +3,7 @@
 #ifndef SPW_INTERPOSE_CHECK_REPLAY_CAPTURE_H
 #define SPW_INTERPOSE_CHECK_REPLAY_CAPTURE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/spans.h"
 
 /* Beside the journals, whose reader passes over hidden files. */
 #define CAPTURE_PREFIX ".launch-"
@@ -19,15 +17,11 @@ enum {
     REPLAY_NOT_RUN = 11
 };
 
-typedef struct span {
-    uint64_t start, end;
-} span;
-
 /* Sorted and apart. */
-typedef struct span_set {
+typedef struct written_spans {
     uint64_t count;
     span spans[MOST_SPANS];
-} span_set;
+} written_spans;
 
 typedef enum captured_kind {
     CAPTURED_VALUE,
@@ -46,7 +40,7 @@ typedef struct captured_argument {
     uint64_t flags;         /* of the memory object */
     uint64_t bytes, at;     /* the contents, and where in the file they are */
     uint64_t element_bytes; /* zero if unknown */
-    span_set written;
+    written_spans written;
     struct captured_image {
         uint32_t type, order, channel_type;
         uint64_t width, height, depth, layers;
@@ -71,19 +65,19 @@ typedef struct capture {
 } capture;
 
 /* How much of a launch to run. */
-typedef enum extent {
+typedef enum replay_scope {
     WHOLE_LAUNCH,
     SPREAD_GROUPS, /* neighbours at the start, in the middle and at the end */
     END_GROUPS,    /* the first and the last */
     LEADING_GROUPS /* neighbours at the start, on the first LEADING_BYTES of each buffer */
-} extent;
+} replay_scope;
 
 #define LEADING_BYTES (UINT64_C(1) << 20)
 
-typedef struct sample {
+typedef struct group_sample {
     size_t count;
     uint64_t groups[MOST_SAMPLED_GROUPS][3];
-} sample;
+} group_sample;
 
 /* NULL unless the file is whole and consistent. */
 const capture *capture_open(const char *path);
@@ -101,6 +95,6 @@ uint64_t groups_along(const launch_shape *shape, size_t dimension);
 uint64_t group_count(const launch_shape *shape);
 
 /* Empty for the whole launch. The replay runs these in a row along the launch's last dimension. */
-sample sample_of(const launch_shape *shape, extent part);
+group_sample sample_groups(const launch_shape *shape, replay_scope part);
 
 #endif

@@ -1,4 +1,4 @@
-/* spillway-replay CAPTURE EXTENT: runs a captured launch. `spillway check` starts it under
+/* spillway-replay CAPTURE SCOPE: runs a captured launch. `spillway check` starts it under
  * `oclgrind`, which brings the OpenCL functions and writes the log. */
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -46,12 +46,13 @@ static void open_simulator(void) {
 }
 
 /* Only what the program wrote is uploaded, so that Oclgrind knows the rest as uninitialised. */
-static cl_mem create_buffer(const capture *launch, const captured_argument *from, extent part) {
+static cl_mem create_buffer(const capture *launch, const captured_argument *from,
+                            replay_scope part) {
     uint64_t bytes = part == LEADING_GROUPS ? min_u64(from->bytes, LEADING_BYTES) : from->bytes;
     cl_mem buffer = driver.clCreateBuffer(simulator.context, from->flags, bytes, NULL, NULL);
     require(buffer, "a buffer is too large for Oclgrind");
     for (size_t i = 0; i < from->written.count; i++) {
-        uint64_t start = from->written.spans[i].start;
+        uint64_t start = from->written.spans[i].begin;
         uint64_t end = min_u64(from->written.spans[i].end, bytes);
         require(start >= end ||
                     driver.clEnqueueWriteBuffer(simulator.queue, buffer, CL_TRUE, start,
@@ -77,7 +78,7 @@ static cl_mem create_image(const capture *launch, const captured_argument *from)
 }
 
 /* Before the build, which allocates too: the command tells buffers apart by their order. */
-static cl_mem *create_memory(const capture *launch, extent part) {
+static cl_mem *create_memory(const capture *launch, replay_scope part) {
     cl_mem *memory = calloc(launch->argument_count + 1, sizeof(cl_mem));
     require(memory, "out of memory");
     for (size_t i = 0; i < launch->argument_count; i++) {
@@ -108,7 +109,7 @@ static void define_by_dimension(FILE *source, const char *name, const uint64_t v
 /* The sampled groups run as one small launch, so that races among them show. The work-item
  * functions answer as in the whole launch. */
 static void define_work_item_functions(FILE *source, const launch_shape *shape,
-                                       const sample *chosen) {
+                                       const group_sample *chosen) {
     (void)fprintf(source, "size_t spillway_get_group_id(uint d) {\nswitch (get_group_id(%d)) {\n",
                   (int)shape->dimensions - 1);
     for (size_t i = 0; i < chosen->count; i++) {
@@ -131,7 +132,7 @@ static void define_work_item_functions(FILE *source, const launch_shape *shape,
                 source);
 }
 
-static char *source_for(const capture *launch, const sample *chosen) {
+static char *source_for(const capture *launch, const group_sample *chosen) {
     char *text = NULL;
     size_t length;
     FILE *source = open_memstream(&text, &length);
@@ -172,7 +173,7 @@ static _Noreturn void explain_build(cl_program program) {
     exit(REPLAY_NOT_BUILT);
 }
 
-static cl_kernel build(const capture *launch, const sample *chosen) {
+static cl_kernel build(const capture *launch, const group_sample *chosen) {
     char *source = source_for(launch, chosen), *options = options_for(launch);
     cl_program program =
         driver.clCreateProgramWithSource(simulator.context, 1, (const char **)&source, NULL, NULL);
@@ -203,7 +204,7 @@ static cl_int set_argument(cl_kernel kernel, const capture *launch, cl_uint inde
     return driver.clSetKernelArg(kernel, index, sizeof(cl_sampler), &sampler);
 }
 
-static void run(cl_kernel kernel, const launch_shape *shape, const sample *chosen) {
+static void run(cl_kernel kernel, const launch_shape *shape, const group_sample *chosen) {
     size_t offset[3], global[3], local[3];
     for (size_t d = 0; d < 3; d++) {
         local[d] = shape->local[d];
@@ -221,8 +222,8 @@ int main(int count, char **words) {
     require(count == 3, "`spillway check` runs this program; it is of no use alone");
     const capture *launch = capture_open(words[1]);
     require(launch, "the captured launch is damaged");
-    extent part = (extent)strtol(words[2], NULL, 10);
-    sample chosen = sample_of(&launch->shape, part);
+    replay_scope part = (replay_scope)strtol(words[2], NULL, 10);
+    group_sample chosen = sample_groups(&launch->shape, part);
     open_simulator();
     cl_mem *memory = create_memory(launch, part);
     cl_kernel kernel = build(launch, &chosen);
