@@ -1,4 +1,5 @@
-/* The doctor's child: it meets the drivers, so that only it dies of them. */
+/* The examiner is the doctor's child process. It does one task that involves drivers, so that a
+ * driver that crashes or hangs takes only the examiner with it. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,13 +12,13 @@
 #include "base/system.h"
 #include "device/choose.h"
 #include "device/survey.h"
-#include "inspect/answers.h"
-#include "inspect/patterns.h"
+#include "inspect/examiner/protocol.h"
+#include "inspect/memory_test.h"
 
 #define TRIAL_BYTES (64 * KIB)
 #define INSTALL_A_LOADER "install an OpenCL loader, such as Debian's ocl-icd-libopencl1"
 
-static void answer(char letter, const char *const *fields) {
+static void send_line(char letter, const char *const *fields) {
     text line = {0};
     text_append(&line, &letter, 1);
     for (; *fields; fields++) {
@@ -30,12 +31,12 @@ static void answer(char letter, const char *const *fields) {
     text_free(&line);
 }
 
-/* The fix is NULL for what is no problem. */
+/* The fix is NULL if the finding is no problem. */
 #define report(fix, ...)                                                                           \
     (set_message(__VA_ARGS__),                                                                     \
-     answer(ANSWER_FINDING, (const char *const[]){current_message(), fix, NULL}))
+     send_line(LINE_FINDING, (const char *const[]){current_message(), fix, NULL}))
 
-/* Reports why the library does not load. */
+/* If the library does not load, this reports why. */
 static bool loads(const char *library) {
     switch (library_try(library)) {
     case LIBRARY_LOADS:
@@ -85,9 +86,9 @@ static void list_devices(const backend *lister) {
     for (const device_facts *each = list.items; each < list.items + list.count; each++) {
         char vendor[16];
         (void)snprintf(vendor, sizeof vendor, "%" PRIu32, each->vendor);
-        answer(ANSWER_DEVICE,
-               (const char *const[]){each->info.id, each->info.name,
-                                     each->info.type == SPW_DEVICE_GPU ? vendor : NULL, NULL});
+        send_line(LINE_DEVICE,
+                  (const char *const[]){each->info.id, each->info.name,
+                                        each->info.type == SPW_DEVICE_GPU ? vendor : NULL, NULL});
     }
     device_list_free(&list);
 }
@@ -95,7 +96,7 @@ static void list_devices(const backend *lister) {
 static void report_platform(const char *name, unsigned devices) {
     if (devices)
         report(NULL, "the platform %s has %u device%s", name, devices, devices > 1 ? "s" : "");
-    else if (strcmp(name, "rusticl") == 0)
+    else if (same_string(name, "rusticl"))
         report("set RUSTICL_ENABLE to your GPU's Mesa driver (radeonsi, iris, nouveau, ...), or "
                "to llvmpipe for the CPU",
                "the platform rusticl has no devices, since none is enabled");
@@ -105,21 +106,21 @@ static void report_platform(const char *name, unsigned devices) {
                "the platform %s has no devices", name);
 }
 
-/* Goes before the user's own layers, which still load. */
-static bool call_witness(void) {
+/* Puts the layer probe in front of the user's own layers, which still load. */
+static bool add_layer_probe(void) {
     const char *others = system_variable("OPENCL_LAYERS");
     text layers = {0};
-    bool called = path_beside_this_code("libspillway_witness.so", &layers) == SPW_OK &&
-                  !strchr(layers.bytes, ':') && file_first_line(layers.bytes, (char[2]){0}, 2);
+    bool added = path_beside_this_code("libspillway_witness.so", &layers) == SPW_OK &&
+                 !strchr(layers.bytes, ':') && file_first_line(layers.bytes, (char[2]){0}, 2);
     if (others)
         text_printf(&layers, ":%s", others);
-    called = called && !layers.failed && setenv("OPENCL_LAYERS", layers.bytes, 1) == 0;
+    added = added && !layers.failed && setenv("OPENCL_LAYERS", layers.bytes, 1) == 0;
     text_free(&layers);
-    return called;
+    return added;
 }
 
 static void report_layers(bool wanted) {
-    if (secure_getenv(WITNESS_VARIABLE))
+    if (secure_getenv(LAYER_PROBE_VARIABLE))
         report(NULL, "the loader loads layers");
     else if (wanted)
         report("put a loader that does first in LD_LIBRARY_PATH, such as ocl-icd 2.3 or later",
@@ -130,7 +131,7 @@ static void report_layers(bool wanted) {
 
 static void examine_opencl(const char *unused) {
     (void)unused;
-    bool wants_layers = system_variable("OPENCL_LAYERS"), witnessed = call_witness();
+    bool wants_layers = system_variable("OPENCL_LAYERS"), has_probe = add_layer_probe();
     const char *path = NULL;
     char name[160];
     if (opencl_survey_loader(&path, name, sizeof name)) {
@@ -145,7 +146,7 @@ static void examine_opencl(const char *unused) {
     if (opencl_survey_platforms(report_platform) == 0)
         report("install the GPU vendor's OpenCL driver, or PoCL (pocl-opencl-icd) for the CPU",
                "the loader finds no platform");
-    else if (witnessed)
+    else if (has_probe)
         report_layers(wants_layers);
     list_devices(&opencl_backend);
 }
@@ -194,9 +195,9 @@ static void examine_cuda(const char *unused) {
     }
 }
 
-static spw_status write_and_fetch(patterns *kernel, const block *trial, void *host) {
+static spw_status write_and_fetch(memory_test *kernel, const test_block *trial, void *host) {
     device *device = kernel->device;
-    spw_status status = patterns_write(kernel, trial, false);
+    spw_status status = memory_test_write(kernel, trial, false);
     if (!status)
         status =
             device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial->buffer, 0},
@@ -204,25 +205,25 @@ static spw_status write_and_fetch(patterns *kernel, const block *trial, void *ho
     return status ? status : device->hooks->wait(device, NULL);
 }
 
-/* The process ends next, so nothing is given back. */
+/* The process ends next, so nothing is freed. */
 static void examine_device(const char *id) {
     static uint64_t host[TRIAL_BYTES / sizeof(uint64_t)];
     const backend *owner = NULL;
     device *device = NULL;
-    patterns kernel;
-    block trial = {.bytes = sizeof host};
+    memory_test kernel;
+    test_block trial = {.bytes = sizeof host};
     if (device_choice_check(id, &owner) || !owner ||
         device_choose(id, owner->language, (device_tracer){0}, &(notes){0}, &device))
         report("mend what is reported above, and end programs that hold the device's memory",
                "it cannot be opened: %s", current_message());
-    else if (patterns_init(&kernel, device))
+    else if (memory_test_init(&kernel, device))
         report("install the driver's compiler again, and see that its cache folder can be written",
                "it cannot build a small kernel: %s", current_message());
     else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
              write_and_fetch(&kernel, &trial, host))
         report("end programs that hold the device's memory; else update the driver, or reboot",
                "it cannot run a small kernel: %s", current_message());
-    else if (patterns_check_host(host, trial.bytes, 0))
+    else if (memory_test_check_host(host, trial.bytes, 0))
         report("do not trust this device: update its driver, and test it with `spillway probe`",
                "a small kernel gives wrong results");
     else
@@ -239,11 +240,11 @@ int main(int count, char **words) {
                  {"cuda", examine_cuda},
                  {"device", examine_device}};
     for (size_t i = 0; count == 3 && i < COUNT_OF(tasks); i++) {
-        if (strcmp(words[1], tasks[i].name) != 0)
+        if (!same_string(words[1], tasks[i].name))
             continue;
         child_begin();
         tasks[i].examine(words[2]);
-        answer(ANSWER_END, (const char *const[]){NULL});
+        send_line(LINE_END, (const char *const[]){NULL});
         child_exit();
     }
     (void)fputs("This program serves `spillway doctor`; run that instead.\n", stderr);

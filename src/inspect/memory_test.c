@@ -1,17 +1,18 @@
-#include "inspect/patterns.h"
+#include "inspect/memory_test.h"
 
 #include "base/sizes.h"
 
 /* Ctrl-C and a desktop's watchdog both get their turn between launches. */
 #define LAUNCH_BYTES GIB
+
 typedef enum sweep_mode {
     SWEEP_WRITE,
     SWEEP_CHECK,
     SWEEP_READ
 } sweep_mode;
 
-/* 64-bit atomics are optional, so the tally carries by hand. SWEEP_READ counts only one value,
- * which keeps its loads alive. */
+/* 64-bit atomics are optional, so the tally carries by hand. SWEEP_READ counts only one unlikely
+ * value, which is enough to keep the compiler from dropping its loads. */
 #define SWEEP_SOURCE                                                                               \
     "KERNEL void sweep(GLOBAL u64 *words, GLOBAL unsigned *tally, u64 first, u64 end, u64 base,\n" \
     "                  u64 flip, u64 mode SHIFTS) {\n"                                             \
@@ -43,8 +44,8 @@ static const char *const sources[] = {
                       "#define INDEX ((u64)blockIdx.x * blockDim.x + threadIdx.x)\n" SWEEP_SOURCE,
 };
 
-spw_status patterns_init(patterns *self, device *device) {
-    *self = (patterns){.device = device};
+spw_status memory_test_init(memory_test *self, device *device) {
+    *self = (memory_test){.device = device};
     const compile_request request = {.source = sources[device->hooks->language],
                                      .path = "sweep",
                                      .entry = "sweep",
@@ -63,20 +64,21 @@ spw_status patterns_init(patterns *self, device *device) {
     return device->hooks->allocate(device, 2 * sizeof(uint32_t), false, &self->tally);
 }
 
-void patterns_finish(patterns *self) {
+void memory_test_finish(memory_test *self) {
     if (self->tally)
         self->device->hooks->release(self->device, self->tally);
     if (self->program)
         self->device->hooks->unload(self->device, self->program);
-    *self = (patterns){0};
+    *self = (memory_test){0};
 }
 
-static spw_status run(const patterns *self, const command *command) {
+static spw_status run(const memory_test *self, const command *command) {
     spw_status status = self->device->hooks->submit(self->device, command);
     return status ? status : self->device->hooks->wait(self->device, NULL);
 }
 
-static spw_status sweep_words(const patterns *self, const block *block, const uint64_t scalars[5]) {
+static spw_status sweep_words(const memory_test *self, const test_block *block,
+                              const uint64_t scalars[5]) {
     device_argument arguments[7] = {{SPW_PARAMETER_ARRAY, .buffer = block->buffer},
                                     {SPW_PARAMETER_ARRAY, .buffer = self->tally}};
     for (size_t i = 2; i < COUNT_OF(arguments); i++)
@@ -92,7 +94,8 @@ static spw_status sweep_words(const patterns *self, const block *block, const ui
     return run(self, &(command){COMMAND_LAUNCH, .tile = &tile});
 }
 
-static spw_status sweep(const patterns *self, const block *block, bool inverted, sweep_mode mode) {
+static spw_status sweep(const memory_test *self, const test_block *block, bool inverted,
+                        sweep_mode mode) {
     spw_status status = SPW_OK;
     for (uint64_t at = 0; !status && at < block->bytes; at += LAUNCH_BYTES) {
         const uint64_t scalars[] = {at / 8, min_u64(at + LAUNCH_BYTES, block->bytes) / 8,
@@ -104,16 +107,16 @@ static spw_status sweep(const patterns *self, const block *block, bool inverted,
     return status;
 }
 
-spw_status patterns_write(patterns *self, const block *block, bool inverted) {
+spw_status memory_test_write(memory_test *self, const test_block *block, bool inverted) {
     return sweep(self, block, inverted, SWEEP_WRITE);
 }
 
-spw_status patterns_read(patterns *self, const block *block) {
+spw_status memory_test_read(memory_test *self, const test_block *block) {
     return sweep(self, block, false, SWEEP_READ);
 }
 
-spw_status patterns_check(patterns *self, const block *block, bool inverted,
-                          uint64_t *wrong_bytes) {
+spw_status memory_test_check(memory_test *self, const test_block *block, bool inverted,
+                             uint64_t *wrong_bytes) {
     uint32_t halves[2] = {0};
     device_address tally = {self->tally, 0};
     spw_status status = run(self, &(command){COMMAND_ZERO, .to = tally, .bytes = sizeof halves});
@@ -126,19 +129,19 @@ spw_status patterns_check(patterns *self, const block *block, bool inverted,
     return status;
 }
 
-/* As in the kernel. Both steps can be undone, so no two addresses have one pattern. */
+/* The kernel's formula. Both of its steps can be undone, so no two addresses share a pattern. */
 static uint64_t pattern_at(uint64_t word) {
     uint64_t product = (word + 1) * UINT64_C(0x9e3779b97f4a7c15);
     return product ^ product >> 32;
 }
 
-void patterns_write_host(void *memory, uint64_t bytes, uint64_t address) {
+void memory_test_write_host(void *memory, uint64_t bytes, uint64_t address) {
     uint64_t *words = memory;
     for (uint64_t i = 0; i < bytes / 8; i++)
         words[i] = pattern_at(address / 8 + i);
 }
 
-uint64_t patterns_check_host(const void *memory, uint64_t bytes, uint64_t address) {
+uint64_t memory_test_check_host(const void *memory, uint64_t bytes, uint64_t address) {
     const uint64_t *words = memory;
     uint64_t wrong_bytes = 0;
     for (uint64_t i = 0; i < bytes / 8; i++)
