@@ -22,8 +22,8 @@ from spillway._errors import (
     SourceError,
     StoppedError,
 )
-from spillway._facts import ArrayReport, Device, Report, devices, version
 from spillway._kernel import Grid, Kernel, Launch
+from spillway._reports import ArrayReport, Device, Report, devices, version
 
 __all__ = [
     "ArgumentError",

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from spillway._paths import COMMAND
+from spillway._library import COMMAND
 
 
 def main() -> NoReturn:

@@ -1,8 +1,6 @@
-"""spillway.h in ctypes' terms: its enums, structs and prototypes."""
+"""spillway.h in ctypes' terms. `./dev abi` generates this file with tools/abi_ctypes.py."""
 
-import ctypes
 import enum
-import functools
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char, c_double, c_int
 from ctypes import c_char_p as string
 from ctypes import c_int64 as i64
@@ -11,8 +9,6 @@ from ctypes import c_uint32 as u32
 from ctypes import c_uint64 as u64
 from ctypes import c_void_p as handle
 from typing import Any
-
-from spillway._paths import LIBRARY
 
 MAX_RANK = 32
 
@@ -68,69 +64,6 @@ class Svm(enum.IntEnum):
     FINE_SYSTEM = 3
 
 
-class Activity(enum.IntEnum):
-    UPLOAD = 0
-    KERNEL = 1
-    DOWNLOAD = 2
-    COPY = 3
-
-
-class Place(enum.IntEnum):
-    UNUSED = 0
-    DEVICE = 1
-    STREAMED = 2
-    HOST = 3
-
-
-class Backing(enum.IntEnum):
-    NONE = 0
-    FILE = 1
-    MEMORY = 2
-    PINNED = 3
-    SCRATCH = 4
-
-
-class Format(enum.IntEnum):
-    BY_NAME = 0
-    NPY = 1
-    RAW = 2
-
-
-class Access(enum.IntEnum):
-    READ = 0
-    WRITE = 1
-    OVERWRITE = 2
-
-
-class ParameterKind(enum.IntEnum):
-    SCALAR = 0
-    ARRAY = 1
-    LOCAL = 2
-
-
-class Basis(enum.IntEnum):
-    UNKNOWN = 0
-    CLAIMED = 1
-    INFERRED = 2
-    MEASURED = 3
-
-
-class Reduction(enum.IntEnum):
-    SUM = 0
-    MEAN = 1
-    MIN = 2
-    MAX = 3
-    ARGMIN = 4
-    ARGMAX = 5
-
-
-class Sharing(enum.IntEnum):
-    BEST = 0
-    FINE = 1
-    COARSE = 2
-    EMULATED = 3
-
-
 class DeviceInfo(Structure):
     _fields_ = (
         ("id", c_char * 24),
@@ -158,7 +91,11 @@ class DeviceInfo(Structure):
 
 
 class Finding(Structure):
-    _fields_ = (("topic", string), ("message", string), ("fix", string))
+    _fields_ = (
+        ("topic", string),
+        ("message", string),
+        ("fix", string),
+    )
 
 
 FoundCallback = CFUNCTYPE(c_bool, handle, POINTER(Finding))
@@ -174,16 +111,33 @@ class DoctorOptions(Structure):
     )
 
 
+class Basis(enum.IntEnum):
+    UNKNOWN = 0
+    CLAIMED = 1
+    INFERRED = 2
+    MEASURED = 3
+
+
 class Figure(Structure):
-    _fields_ = (("value", u64), ("basis", c_int))
+    _fields_ = (
+        ("value", u64),
+        ("basis", c_int),
+    )
 
 
 class TransferRates(Structure):
-    _fields_ = (("up", Figure), ("down", Figure), ("both", Figure))
+    _fields_ = (
+        ("up", Figure),
+        ("down", Figure),
+        ("both", Figure),
+    )
 
 
 class ProbePoint(Structure):
-    _fields_ = (("allocated_bytes", u64), ("bytes_per_second", u64))
+    _fields_ = (
+        ("allocated_bytes", u64),
+        ("bytes_per_second", u64),
+    )
 
 
 class Probe(Structure):
@@ -251,6 +205,13 @@ class DeviceReport(Structure):
     )
 
 
+class Activity(enum.IntEnum):
+    UPLOAD = 0
+    KERNEL = 1
+    DOWNLOAD = 2
+    COPY = 3
+
+
 class TraceEvent(Structure):
     _fields_ = (
         ("activity", c_int),
@@ -266,7 +227,6 @@ class TraceEvent(Structure):
 NoteCallback = CFUNCTYPE(None, handle, string)
 ProgressCallback = CFUNCTYPE(c_bool, handle, POINTER(Report))
 TraceCallback = CFUNCTYPE(None, handle, POINTER(TraceEvent))
-LookupCallback = CFUNCTYPE(c_bool, handle, string, POINTER(i64))
 
 
 class Options(Structure):
@@ -282,12 +242,27 @@ class Options(Structure):
     )
 
 
+class Place(enum.IntEnum):
+    UNUSED = 0
+    DEVICE = 1
+    STREAMED = 2
+    HOST = 3
+
+
+class Backing(enum.IntEnum):
+    NONE = 0
+    FILE = 1
+    MEMORY = 2
+    PINNED = 3
+    SCRATCH = 4
+
+
 class ArrayInfo(Structure):
     _fields_ = (
         ("type", c_int),
         ("item_bytes", size_t),
         ("rank", size_t),
-        ("shape", u64 * MAX_RANK),
+        ("shape", u64 * 32),
         ("items", u64),
         ("bytes", u64),
         ("place", c_int),
@@ -297,6 +272,12 @@ class ArrayInfo(Structure):
         ("bytes_from_device", u64),
         ("traffic_unknown", c_bool),
     )
+
+
+class Format(enum.IntEnum):
+    BY_NAME = 0
+    NPY = 1
+    RAW = 2
 
 
 class LoadOptions(Structure):
@@ -309,8 +290,18 @@ class LoadOptions(Structure):
     )
 
 
+class Access(enum.IntEnum):
+    READ = 0
+    WRITE = 1
+    OVERWRITE = 2
+
+
 class Output(Structure):
-    _fields_ = (("array", handle), ("path", string), ("format", c_int))
+    _fields_ = (
+        ("array", handle),
+        ("path", string),
+        ("format", c_int),
+    )
 
 
 class KernelOptions(Structure):
@@ -322,6 +313,12 @@ class KernelOptions(Structure):
         ("include_dirs", POINTER(string)),
         ("compiler_flags", string),
     )
+
+
+class ParameterKind(enum.IntEnum):
+    SCALAR = 0
+    ARRAY = 1
+    LOCAL = 2
 
 
 class Parameter(Structure):
@@ -398,7 +395,12 @@ class Plan(Structure):
 
 
 class Operand(Structure):
-    _fields_ = (("name", string), ("array", handle), ("type", c_int), ("value", handle))
+    _fields_ = (
+        ("name", string),
+        ("array", handle),
+        ("type", c_int),
+        ("value", handle),
+    )
 
 
 class Formula(Structure):
@@ -415,8 +417,27 @@ class Formula(Structure):
     )
 
 
+class Reduction(enum.IntEnum):
+    SUM = 0
+    MEAN = 1
+    MIN = 2
+    MAX = 3
+    ARGMIN = 4
+    ARGMAX = 5
+
+
+class Sharing(enum.IntEnum):
+    BEST = 0
+    FINE = 1
+    COARSE = 2
+    EMULATED = 3
+
+
 class Span(Structure):
-    _fields_ = (("begin", i64), ("end", i64))
+    _fields_ = (
+        ("begin", i64),
+        ("end", i64),
+    )
 
 
 LaunchCallback = CFUNCTYPE(c_int, handle, handle, POINTER(string))
@@ -462,44 +483,50 @@ class Use(Structure):
 
 
 class Reach(Structure):
-    _fields_ = (("touched", Span), ("written", Span), ("filled", Span), ("room", Span))
+    _fields_ = (
+        ("touched", Span),
+        ("written", Span),
+        ("filled", Span),
+        ("room", Span),
+    )
 
 
-_OUT = POINTER(handle)
+LookupCallback = CFUNCTYPE(c_bool, handle, string, POINTER(i64))
 
-# The result's type, then the arguments'.
+
+# The type of each function's result, and then those of its parameters.
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_error_message": (string,),
     "spw_set_caller": (c_int, c_int),
     "spw_version": (string,),
     "spw_type_name": (string, c_int),
-    "spw_device_list_create": (c_int, _OUT),
+    "spw_device_list_create": (c_int, POINTER(handle)),
     "spw_device_list_destroy": (None, handle),
     "spw_device_list_get": (POINTER(DeviceInfo), handle, size_t),
     "spw_device_list_remarks": (string, handle),
     "spw_doctor": (c_int, POINTER(DoctorOptions)),
     "spw_probe_create": (c_int, POINTER(ProbeOptions), POINTER(POINTER(Probe))),
     "spw_probe_destroy": (None, POINTER(Probe)),
-    "spw_context_create": (c_int, POINTER(Options), _OUT),
+    "spw_context_create": (c_int, POINTER(Options), POINTER(handle)),
     "spw_context_destroy": (None, handle),
     "spw_context_report": (POINTER(Report), handle),
     "spw_context_device_report": (POINTER(DeviceReport), handle, size_t),
     "spw_finish": (c_int, handle),
-    "spw_array_create": (c_int, handle, c_int, size_t, POINTER(u64), _OUT),
-    "spw_array_like": (c_int, handle, _OUT),
-    "spw_array_wrap": (c_int, handle, handle, c_int, size_t, POINTER(u64), _OUT),
-    "spw_array_load": (c_int, handle, string, POINTER(LoadOptions), _OUT),
+    "spw_array_create": (c_int, handle, c_int, size_t, POINTER(u64), POINTER(handle)),
+    "spw_array_like": (c_int, handle, POINTER(handle)),
+    "spw_array_wrap": (c_int, handle, handle, c_int, size_t, POINTER(u64), POINTER(handle)),
+    "spw_array_load": (c_int, handle, string, POINTER(LoadOptions), POINTER(handle)),
     "spw_array_destroy": (c_int, handle),
     "spw_array_discard": (c_int, handle),
     "spw_array_prefetch": (c_int, handle),
     "spw_array_description": (POINTER(ArrayInfo), handle),
-    "spw_array_acquire": (c_int, handle, c_int, _OUT),
+    "spw_array_acquire": (c_int, handle, c_int, POINTER(handle)),
     "spw_array_release": (c_int, handle),
     "spw_array_read": (c_int, handle, u64, u64, handle),
     "spw_array_write": (c_int, handle, u64, u64, handle),
     "spw_arrays_save": (c_int, POINTER(Output), size_t),
     "spw_array_save": (c_int, handle, string),
-    "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), _OUT),
+    "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), POINTER(handle)),
     "spw_kernel_destroy": (None, handle),
     "spw_kernel_signature": (POINTER(Signature), handle),
     "spw_bind_array": (c_int, handle, string, handle),
@@ -508,20 +535,20 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_bind_float": (c_int, handle, string, c_double),
     "spw_bind_bytes": (c_int, handle, string, handle, size_t),
     "spw_bind_local": (c_int, handle, string, u64),
-    "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), _OUT),
+    "spw_array_for": (c_int, handle, string, POINTER(LaunchOptions), POINTER(handle)),
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
     "spw_verify": (c_int, handle, POINTER(LaunchOptions)),
     "spw_least_budget": (c_int, handle, POINTER(LaunchOptions), c_bool, POINTER(u64)),
-    "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), _OUT),
+    "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), POINTER(handle)),
     "spw_context_plan": (POINTER(Plan), handle),
-    "spw_map": (c_int, handle, POINTER(Formula), _OUT),
-    "spw_reduce": (c_int, handle, c_int, POINTER(Formula), _OUT),
-    "spw_region_create": (c_int, handle, u64, c_int, _OUT),
+    "spw_map": (c_int, handle, POINTER(Formula), POINTER(handle)),
+    "spw_reduce": (c_int, handle, c_int, POINTER(Formula), POINTER(handle)),
+    "spw_region_create": (c_int, handle, u64, c_int, POINTER(handle)),
     "spw_region_destroy": (c_int, handle),
     "spw_region_sharing": (c_int, handle),
-    "spw_region_acquire": (c_int, handle, c_int, _OUT),
+    "spw_region_acquire": (c_int, handle, c_int, POINTER(handle)),
     "spw_region_release": (c_int, handle),
-    "spw_region_allocate": (c_int, handle, size_t, _OUT),
+    "spw_region_allocate": (c_int, handle, size_t, POINTER(handle)),
     "spw_bind_region": (c_int, handle, string, handle),
     "spw_context_delegate": (c_int, handle, POINTER(Delegate)),
     "spw_call_description": (POINTER(CallInfo), handle),
@@ -529,17 +556,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_call_reach": (None, handle, size_t, Span, POINTER(Reach)),
     "spw_call_launch": (c_int, handle, Span, POINTER(handle)),
     "spw_call_destroy": (None, handle),
-    "spw_array_slice": (c_int, handle, i64, i64, Span, _OUT),
+    "spw_array_slice": (c_int, handle, i64, i64, Span, POINTER(handle)),
     "spw_output_header": (c_int, POINTER(Output), handle, size_t, POINTER(size_t)),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
 }
-
-
-@functools.cache
-def load() -> ctypes.CDLL:
-    """The library, with every prototype set."""
-    library = ctypes.CDLL(str(LIBRARY))
-    for name, (result, *arguments) in PROTOTYPES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library

@@ -1,4 +1,4 @@
-"""Arrays that the library owns."""
+"""Arrays that the library owns, and NumPy's views of them."""
 
 import functools
 import logging
@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spillway import _abi
 from spillway._abi import Access, Type
-from spillway._errors import ArgumentError, StoppedError, call, create
-from spillway._values import FileName, c_string, dtype_of
+from spillway._conversions import FileName, c_string, dtype_of
+from spillway._errors import ArgumentError, StoppedError
+from spillway._library import call, create, load
 
 if TYPE_CHECKING:
     from spillway._context import Context
 
 
 class Memory:
-    """The base of a NumPy array and of all its views, so it dies with the last of them."""
+    """An acquired array's bytes. Every NumPy view of them keeps this object alive as its base, so
+    the array can be released when this object is collected."""
 
     def __init__(self, address: int | None, nbytes: int, writable: bool) -> None:
         data = address, not writable
@@ -39,9 +40,10 @@ class Array:
         layout: tuple[np.dtype[Any], tuple[int, ...]] | None = None,
     ) -> None:
         self._context, self._worker, self._handle = context, context._worker, handle
-        self._spoilt = ""
+        # Why the contents are invalid, after a run that was refused half way.
+        self._poison = ""
         self._worker.when_collected(self, functools.partial(call, "spw_array_destroy", handle))
-        info = _abi.load().spw_array_description(handle).contents
+        info = load().spw_array_description(handle).contents
         shape: tuple[int, ...] = tuple(info.shape[: info.rank])
         self._dtype, self._shape = layout or (dtype_of(info.type, info.item_bytes), shape)
 
@@ -93,11 +95,11 @@ class Array:
     def __repr__(self) -> str:
         return f"spillway.Array(shape={self._shape}, dtype={self._dtype})"
 
-    # The rest runs on the worker.
+    # The methods below run on the context's worker thread.
 
     def _unviewed_handle(self, name: str = "this array") -> c_void_p:
-        if self._spoilt:
-            raise StoppedError(f"{name} has no valid contents: {self._spoilt}")
+        if self._poison:
+            raise StoppedError(f"{name} has no valid contents: {self._poison}")
         if self._handle.value in self._worker.viewed:
             raise ArgumentError(
                 f"a NumPy view of {name} is still alive; delete it and any view of it, or take a "
@@ -106,7 +108,7 @@ class Array:
         return self._handle
 
     def _save(self, path: FileName) -> None:
-        info = _abi.load().spw_array_description(self._handle).contents
+        info = load().spw_array_description(self._handle).contents
         if info.type == Type.STRUCT and info.item_bytes != self._dtype.itemsize:
             raise ArgumentError("the library does not know these records; use np.save on view()")
         call("spw_array_save", self._unviewed_handle(), c_string(path))

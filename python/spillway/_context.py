@@ -12,12 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._array import Array
-from spillway._errors import ArgumentError, Error, OutOfMemoryError, call, create
-from spillway._facts import ArrayReport, Report, array_report, copy_report
-from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
-from spillway._kernel import Kernel, Launch
-from spillway._loan import AnyArray, Loan, refuse_mask
-from spillway._values import (
+from spillway._conversions import (
     FileName,
     Shape,
     byte_count,
@@ -27,14 +22,20 @@ from spillway._values import (
     naturals,
     type_of,
 )
+from spillway._errors import ArgumentError, Error, OutOfMemoryError
+from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
+from spillway._kernel import Kernel, Launch
+from spillway._library import call, create, load
+from spillway._reports import ArrayReport, Report, array_report, copy_report
 from spillway._worker import Worker
+from spillway._wrapping import AnyArray, Wrapping, refuse_mask
 
 Out = TypeVar("Out", bound=AnyArray)
 Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax"]
 
 
 class Context:
-    """Any thread may use it; calls take turns. Notes go to the logger "spillway".
+    """Any thread may use a context, and calls take turns. Notes go to the logger "spillway".
 
     `device`, `memory` and `host_memory` are as on the command line. `progress` is called between
     tiles, on another thread; an exception from it stops the run and reaches the caller.
@@ -51,7 +52,7 @@ class Context:
         budgets = byte_count(memory, "memory"), byte_count(host_memory, "host_memory")
         options = _abi.Options(sizeof(_abi.Options), c_string(device), *budgets)
         self._array_names: weakref.WeakKeyDictionary[Array, str] = weakref.WeakKeyDictionary()
-        self._lent_reports: list[ArrayReport] = []
+        self._ndarray_reports: list[ArrayReport] = []
         self._worker = Worker(progress)
         self._worker.when_collected(self, self._worker.mark_closed)
         self._worker.open(options)
@@ -66,8 +67,8 @@ class Context:
         raise TypeError("a Context cannot be copied or pickled; create another instead")
 
     def close(self) -> None:
-        """Frees its arrays and kernels, and drops launches that have not run. Views stay valid,
-        and put the freeing off until they are gone."""
+        """Frees the context's arrays and kernels, and drops launches that have not run. Views stay
+        valid: nothing is freed until the last view is gone."""
         self._worker.close()
 
     def report(self) -> Report:
@@ -79,7 +80,7 @@ class Context:
         self._worker.run(lambda: call("spw_finish", self._worker.handle))
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
-        """It takes no memory until it is used."""
+        """An array of zeros, which takes no memory until it is used."""
         return self._worker.run(lambda: self._zeros(naturals(shape, "shape"), np.dtype(dtype)))
 
     def array(self, values: ArrayLike) -> Array:
@@ -139,7 +140,7 @@ class Context:
     def run(self, launches: Iterable[Launch]) -> None:
         """Launches in order, as one chain that shares its trips over the bus. NumPy arrays are used
         in place and hold their results on return; with none, this only records."""
-        # Listed first, since a generator could touch an array that is lent already.
+        # A generator is used up first, because it could touch an ndarray that is already wrapped.
         listed = list(launches)
         for launch in listed:
             if not isinstance(launch, Launch):
@@ -160,7 +161,8 @@ class Context:
         **operands: Operand,
     ) -> Out: ...
 
-    # Types cannot say "at least one ndarray", so the order of these two does.
+    # A type cannot say "at least one operand is an ndarray". The overload without ndarrays comes
+    # first instead, so that the last overload catches the calls that have one.
     @overload
     def map(  # type: ignore[overload-overlap]
         self,
@@ -223,40 +225,42 @@ class Context:
 
         return self._worker.run(work)
 
-    # The rest runs on the worker.
+    # The methods below run on the context's worker thread.
 
     def _report(self) -> Report:
-        totals = copy_report(_abi.load().spw_context_report(self._worker.handle).contents)
+        totals = copy_report(load().spw_context_report(self._worker.handle).contents)
         owned = [array_report(name, array._handle) for array, name in self._array_names.items()]
-        return dataclasses.replace(totals, arrays=(*owned, *self._lent_reports))
+        return dataclasses.replace(totals, arrays=(*owned, *self._ndarray_reports))
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         handle = create("spw_array_create", self._worker.handle, *c_layout(dtype, shape))
         return Array(self, handle, (dtype, shape))
 
     def _record(self, launches: list[Launch]) -> None:
-        with Loan(self) as loan:
-            # All arrays first, so that one that cannot be lent is refused before anything runs.
-            calls = {launch: launch._resolve(loan) for launch in dict.fromkeys(launches)}
-            loan.refuse_shared_files()
+        with Wrapping(self) as wrapping:
+            # Every ndarray is wrapped first, so that an unusable one is refused before any launch.
+            calls = {launch: launch._resolve(wrapping) for launch in dict.fromkeys(launches)}
+            wrapping.refuse_shared_files()
             for done, launch in enumerate(launches):
                 try:
                     self._worker.check_wanted()
                     launch._submit("spw_launch", calls[launch])
                 except Exception as error:
-                    # Half a chain would pass for a result, and running it again would do it twice.
+                    # The output of half a chain would pass for a result, and a second attempt would
+                    # repeat the launches that were accepted.
                     for each in calls if done else ():
-                        each._spoil_results(f"at launch {done + 1} of {len(launches)}: {error}")
+                        each._poison_results(f"at launch {done + 1} of {len(launches)}: {error}")
                     if isinstance(error, OutOfMemoryError):
-                        _refuse_neediest({each: calls[each] for each in launches[done:]})
+                        _raise_for_largest_need({each: calls[each] for each in launches[done:]})
                     raise
 
 
-def _refuse_neediest(calls: dict[Launch, list[tuple[Any, ...]]]) -> None:
-    """Raises the refusal that names a budget for all the launches, unless that is the first's."""
+def _raise_for_largest_need(calls: dict[Launch, list[tuple[Any, ...]]]) -> None:
+    """The first launch has been refused for lack of memory. If a later launch needs even more, this
+    raises that launch's refusal, so that the message names a budget that serves the whole chain."""
     needs = {}
     for launch, bindings in calls.items():
-        # Another mistake in a later launch shows once the budget is mended.
+        # A launch with a mistake of another kind is reported once the budget is large enough.
         with contextlib.suppress(Error, TypeError):
             needs[launch] = launch._least_budget(bindings)
     neediest = max(needs, key=needs.__getitem__, default=None)

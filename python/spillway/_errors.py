@@ -1,9 +1,5 @@
 """The library's statuses as exceptions."""
 
-from ctypes import byref, c_void_p
-from typing import Any
-
-from spillway import _abi
 from spillway._abi import Status
 
 
@@ -43,7 +39,7 @@ class DeclarationError(Error):
     """`Launch.verify` found the declaration false."""
 
 
-_ERRORS: dict[int, type[Error]] = {
+ERRORS_BY_STATUS: dict[int, type[Error]] = {
     Status.ARGUMENT: ArgumentError,
     Status.SOURCE: SourceError,
     Status.FILE: FileError,
@@ -54,16 +50,3 @@ _ERRORS: dict[int, type[Error]] = {
     Status.CANCELLED: StoppedError,
     Status.DECLARATION: DeclarationError,
 }
-
-
-def call(function: str, *arguments: Any) -> None:
-    library = _abi.load()
-    if status := getattr(library, function)(*arguments):
-        raise _ERRORS.get(status, Error)(library.spw_error_message().decode(errors="replace"))
-
-
-def create(function: str, *arguments: Any) -> c_void_p:
-    """For a function whose last parameter receives a pointer."""
-    result = c_void_p()
-    call(function, *arguments, byref(result))
-    return result

@@ -1,4 +1,4 @@
-"""The expressions of map and reduce, with their operands. A `Formula` runs on the worker."""
+"""The expressions of map and reduce, with their operands."""
 
 import re
 from collections.abc import Mapping
@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._array import Array
-from spillway._errors import ArgumentError, call, create
-from spillway._loan import AnyArray, Loan
-from spillway._values import c_string, natural, type_of
+from spillway._conversions import c_string, natural, type_of
+from spillway._errors import ArgumentError
+from spillway._library import call, create
+from spillway._wrapping import AnyArray, Wrapping
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -68,8 +69,8 @@ def _changes_nothing(keyword: str, value: Any, reduction: str | None, rank: int)
 def refuse_numpy_keywords(
     reduction: str | None, expression: str, operands: Mapping[str, Any]
 ) -> None:
-    """Every unknown keyword is an operand, and the library notes those that the expression does not
-    use. A note is too little for a keyword that asks for another result."""
+    """Every unknown keyword counts as an operand, and an unused operand only gets a note. A NumPy
+    keyword such as `axis` asks for a different result, so that one raises an error instead."""
     advice = _MAP_ADVICE if reduction is None else _REDUCE_ADVICE
     for keyword in operands.keys() & advice.keys():
         rank = max(len(getattr(value, "shape", ())) for value in operands.values())
@@ -80,6 +81,8 @@ def refuse_numpy_keywords(
 
 
 class Formula:
+    """One call of map or reduce. Its methods run on the context's worker thread."""
+
     def __init__(
         self,
         context: "Context",
@@ -97,14 +100,14 @@ class Formula:
         if out is None and any(isinstance(a, np.ndarray) for a in self._arrays.values()):
             shape = max((array.shape for array in self._arrays.values()), key=len)
             out = np.empty(shape, self._result_dtype())
-        with Loan(self._context) as loan:
-            struct = self._struct(loan, self._arrays, self._known_count(out))
+        with Wrapping(self._context) as wrapping:
+            struct = self._struct(wrapping, self._arrays, self._known_count(out))
             if out is None:
                 result = self._record("spw_map", byref(struct))
                 self._context._array_names[result] = "out"
                 return result
-            struct.into = loan.handle(out, "out", written=True)
-            loan.refuse_shared_files()
+            struct.into = wrapping.handle(out, "out", written=True)
+            wrapping.refuse_shared_files()
             call("spw_map", self._context._worker.handle, byref(struct), None)
         return out
 
@@ -114,14 +117,15 @@ class Formula:
             raise ArgumentError(f"there is no reduction {reduction!r}; choose among {known}")
         if lanes == 0:
             raise ArgumentError("lanes is 0; leave it out to get one result")
-        with Loan(self._context) as loan:
-            struct = self._struct(loan, self._arrays, self._known_count(None))
+        with Wrapping(self._context) as wrapping:
+            struct = self._struct(wrapping, self._arrays, self._known_count(None))
             struct.lanes = natural(lanes, "lanes")
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
             return result._copy().reshape(-1)
 
     def _known_count(self, out: AnyArray | None) -> int:
-        """The library reads 0 both as no elements and as the arrays' size."""
+        """The count to pass. To the library, 0 means the arrays' size if there are arrays and no
+        elements otherwise, so the two cases that it would misread are refused here."""
         if self._count is None and out is None and not self._arrays:
             raise ArgumentError("no array tells how many elements there are; give count")
         sizes = [array.size for array in (*self._arrays.values(), out) if array is not None]
@@ -132,17 +136,20 @@ class Formula:
         return self._count or 0
 
     def _result_dtype(self) -> np.dtype[Any]:
-        """Only the library knows C's rules. Mapping no elements asks it, and runs nothing."""
+        """Only the library knows C's rules for types. A map of no elements runs nothing, and its
+        result has the type."""
         empty = {name: np.empty(0, array.dtype) for name, array in self._arrays.items()}
-        with Loan(self._context) as loan:
-            return self._record("spw_map", byref(self._struct(loan, empty, 0))).dtype
+        with Wrapping(self._context) as wrapping:
+            return self._record("spw_map", byref(self._struct(wrapping, empty, 0))).dtype
 
     def _record(self, function: str, *arguments: Any) -> Array:
         return Array(self._context, create(function, self._context._worker.handle, *arguments))
 
-    def _struct(self, loan: Loan, arrays: Mapping[str, AnyArray], count: int) -> _abi.Formula:
+    def _struct(
+        self, wrapping: Wrapping, arrays: Mapping[str, AnyArray], count: int
+    ) -> _abi.Formula:
         listed = [
-            _abi.Operand(c_string(name), loan.handle(array, name, written=False))
+            _abi.Operand(c_string(name), wrapping.handle(array, name, written=False))
             for name, array in arrays.items()
         ] + [
             _abi.Operand(c_string(name), None, type_of(scalar.dtype), scalar.ctypes.data)

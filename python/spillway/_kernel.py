@@ -11,9 +11,10 @@ import numpy as np
 from spillway import _abi
 from spillway._abi import ParameterKind, Type
 from spillway._array import Array
-from spillway._errors import ArgumentError, call
-from spillway._loan import AnyArray, Loan
-from spillway._values import Shape, dtype_of, natural, naturals
+from spillway._conversions import Shape, dtype_of, natural, naturals
+from spillway._errors import ArgumentError
+from spillway._library import call, load
+from spillway._wrapping import AnyArray, Wrapping
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -52,7 +53,8 @@ _INFERRED = Grid()
 
 
 class _Parameter:
-    """Turns an argument into a binding: a library function, and what it takes after the name."""
+    """A kernel's parameter. It turns an argument into a binding, which is the name of an spw_bind_
+    function and the values that this function takes after the parameter's name."""
 
     def __init__(self, info: Any) -> None:
         self.c_name: bytes = info.name
@@ -88,7 +90,7 @@ class _Parameter:
         return "spw_bind_int" if value < 2**63 else "spw_bind_uint", value
 
     def _packed(self, given: np.ndarray[Any, Any]) -> bytes:
-        """A struct or a vector."""
+        """The bytes of a struct or a vector, in the device's layout."""
         if given.dtype.hasobject or given.dtype.kind not in (
             "V" if self.type == Type.STRUCT else "biuf"
         ):
@@ -114,14 +116,14 @@ class Kernel:
 
     def __init__(self, context: "Context", handle: c_void_p) -> None:
         self._context, self._handle = context, handle
-        library = _abi.load()
+        library = load()
         context._worker.when_collected(self, functools.partial(library.spw_kernel_destroy, handle))
         signature = library.spw_kernel_signature(handle).contents
         listed = [_Parameter(p.contents) for p in signature.parameters[: signature.parameter_count]]
         self._name: str = signature.name.decode()
         self._parameters = {parameter.name: parameter for parameter in listed}
-        # The library keeps a binding until it is replaced, so an optional one that was given once
-        # is needed from then on.
+        # The library keeps a binding until it is replaced, so an optional parameter that was given
+        # once is needed from then on.
         self._needed = {parameter for parameter in listed if not parameter.optional}
 
     def __call__(self, grid: Grid = _INFERRED, /, **arguments: Argument) -> None:
@@ -175,31 +177,31 @@ class Launch:
         context = self._kernel._context
 
         def work() -> None:
-            with Loan(context) as loan:
-                calls = self._resolve(loan)
-                loan.refuse_shared_files()
+            with Wrapping(context) as wrapping:
+                calls = self._resolve(wrapping)
+                wrapping.refuse_shared_files()
                 self._submit("spw_verify", calls)
 
         context._worker.run(work)
 
-    # The rest runs on the worker.
+    # The methods below run on the context's worker thread.
 
-    def _resolve(self, loan: Loan) -> list[tuple[Any, ...]]:
+    def _resolve(self, wrapping: Wrapping) -> list[tuple[Any, ...]]:
         """The calls that bind the arguments."""
         calls = []
         for parameter, (function, value, *rest) in self._bindings.items():
             is_array = parameter.kind == ParameterKind.ARRAY
-            bound = loan.handle(value, parameter.name, parameter.written) if is_array else value
+            bound = wrapping.handle(value, parameter.name, parameter.written) if is_array else value
             calls.append((function, self._kernel._handle, parameter.c_name, bound, *rest))
         return calls
 
-    def _spoil_results(self, where: str) -> None:
+    def _poison_results(self, where: str) -> None:
         for parameter, (_, value, *_) in self._bindings.items():
             if parameter.written and isinstance(value, Array):
-                value._spoilt = f"the run that was to write it ended {where}"
+                value._poison = f"the run that was to write it ended {where}"
 
     def _least_budget(self, calls: list[tuple[Any, ...]]) -> int:
-        """0 if the launch fits."""
+        """The least budget that the launch fits, or 0 if it fits the present one."""
         least = c_uint64()
         self._submit("spw_least_budget", calls, False, byref(least))
         return least.value

@@ -2,7 +2,8 @@
 
 A context serves one thread at a time, but Python calls from any, collects garbage at any moment,
 and raises KeyboardInterrupt between any two lines, where ctypes would swallow it in a callback.
-Here each operation is a job in a queue: jobs never interleave, and no signal handler runs in one.
+So each operation is a job in a queue. Jobs never interleave, and signal handlers, which run on the
+main thread only, never interrupt a job.
 """
 
 import atexit
@@ -16,8 +17,9 @@ from ctypes import byref, c_void_p
 from typing import Any, Generic, TypeVar
 
 from spillway import _abi
-from spillway._errors import ArgumentError, StoppedError, call, create
-from spillway._facts import Report, copy_report
+from spillway._errors import ArgumentError, StoppedError
+from spillway._library import call, create, load
+from spillway._reports import Report, copy_report
 
 T = TypeVar("T")
 
@@ -44,9 +46,9 @@ class _Job(Generic[T]):
             if not self.cancelled:
                 self.result = self._work()
         except BaseException as error:
-            # A callback's exception comes first, and is the cause of any later one.
+            # If a callback has raised an exception, that is the cause of this error, and is kept.
             self.error = self.error or error
-        # What the work refers to must be free to die before the caller's next job.
+        # Arrays that only the work refers to must be collected before the caller's next job.
         del self._work
         self.ended = True
         self.running.release()
@@ -58,7 +60,7 @@ class Worker:
         # The handles of arrays that have NumPy views. Their memory must outlive `close`.
         self.viewed: set[int | None] = set()
         self._progress = progress
-        self._library = _abi.load()
+        self._library = load()
         self._closed = self._exiting = False
         self._jobs: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
         self._callbacks = _abi.NoteCallback(self._on_note), _abi.ProgressCallback(self._on_progress)
@@ -81,8 +83,8 @@ class Worker:
             self._jobs.put(job)
             self._wait(job)
         except BaseException:
-            # The job may be using the caller's memory, or may not even be queued. Waiting for one
-            # behind it serves both cases.
+            # The job may be using the caller's memory, or may not even be queued. In either case it
+            # is safe to leave once an empty job that is queued now has ended.
             job.cancelled = True
             self._wait(self._post(lambda: None))
             raise
@@ -97,6 +99,7 @@ class Worker:
             job.error = None
 
     def when_collected(self, owner: object, work: Callable[[], object]) -> None:
+        """Queues the work once the owner is garbage."""
         weakref.finalize(owner, self._post, work).atexit = False
 
     def mark_closed(self) -> None:
@@ -109,12 +112,12 @@ class Worker:
             self._thread.join()
 
     def stop_for_exit(self) -> None:
-        """Drivers crash if the process ends while they work."""
+        """Stops any run, because drivers crash if the process ends while they work."""
         self._exiting = True
         self.close()
 
     def check_wanted(self) -> None:
-        """For a job that takes long without running launches."""
+        """Stops a cancelled job that only records, which the progress callback cannot reach."""
         if not self._is_wanted():
             # The progress callback refuses at once, and the library drops what is recorded.
             call("spw_finish", self.handle)

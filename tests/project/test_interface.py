@@ -1,12 +1,17 @@
-"""Programs built against the recorded interface must keep working."""
+"""Programs built against the recorded interface must keep working, and Python must agree with C."""
 
+import ctypes
+import re
 import sys
 
 import pytest
 
+from spillway import _abi
 from tests.support.command import sanitized
-from tests.support.interface import HEADER, RECORD, breaks, current_facts, header_facts, parse
 from tests.support.shell import need
+from tools import abi_ctypes
+from tools.abi_record import RECORD, breaks, current_facts, header_facts, parse
+from tools.header import HEADER
 
 SAMPLE = """\
 #include <stddef.h>
@@ -41,6 +46,28 @@ def test_the_recorded_interface_still_holds():
     recorded = parse(RECORD.read_text())
     assert "function spw_launch" in recorded
     assert list(breaks(recorded, current_facts())) == []
+
+
+def test_the_ctypes_declarations_are_not_stale():
+    fresh = abi_ctypes.module_text(HEADER.read_text())
+    assert abi_ctypes.MODULE.read_text() == fresh, "run ./dev abi"
+
+
+def test_ctypes_has_the_compilers_layouts_and_values():
+    numbers = {}
+    for subject, fact in header_facts(HEADER.read_text()).items():
+        kind, _, name = subject.partition(" spw_")
+        if kind in ("struct", "field", "enum", "value"):
+            class_name = name.partition(".")[0].title().replace("_", "")
+            numbers.setdefault(class_name, []).append(int(re.search(r"\d+", fact)[0]))
+    assert {"Options", "Status"} <= numbers.keys()
+    for class_name, (size, *members) in numbers.items():
+        declared = getattr(_abi, class_name)
+        if issubclass(declared, ctypes.Structure):
+            offsets = [getattr(declared, field).offset for field, _ in declared._fields_]
+            assert (ctypes.sizeof(declared), offsets) == (size, members), class_name
+        else:
+            assert (ctypes.sizeof(ctypes.c_int), list(declared)) == (size, members), class_name
 
 
 def test_a_break_in_the_real_header_is_caught():

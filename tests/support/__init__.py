@@ -9,5 +9,8 @@ sys.path.insert(0, str(ROOT / "python"))
 
 import spillway
 from spillway import _abi as abi
+from spillway._library import load
+
+vars(abi)["load"] = load
 
 __all__ = ["abi", "spillway"]

@@ -1,18 +1,30 @@
-"""The library's binary interface as a list of facts. Run this module to record it anew.
+"""Records the library's binary interface as a list of facts, and finds breaks between two lists.
 
 Types come from the header's text and numbers from a program compiled against it, so the record is
-the same under every compiler for 64-bit Linux. Debug information would differ between them.
+the same under every compiler for 64-bit Linux. Debug information would differ between compilers.
 """
 
+import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.support.paths import LIBRARY, ROOT
+from tools.header import (
+    HEADER,
+    ROOT,
+    Alias,
+    Declaration,
+    Enum,
+    Function,
+    Macro,
+    Struct,
+    read,
+    spelling,
+)
 
-HEADER = ROOT / "include" / "spillway.h"
+LIBRARY = ROOT / os.environ.get("SPILLWAY_BUILD", "build") / "lib" / "libspillway.so.0"
 MPI_HEADER = ROOT / "src" / "mpi" / "spillway_mpi.h"
 RECORD = ROOT / "packaging" / "spillway.abi"
 
@@ -35,69 +47,29 @@ LIBRARY_OWNED = {
     "spw_use",
 }
 
+# A subject, such as "field spw_span.end", and what is true of it, such as "at 8, int64_t".
 Facts = dict[str, str]
-# What it is about, its text, and C expressions for the numbers that the text has a %lld for.
-Question = tuple[str, str, list[str]]
 
 
-def _match(pattern: str, text: str) -> tuple[str, ...]:
-    if not (found := re.fullmatch(pattern, text.strip())):
-        raise ValueError(f"cannot record this declaration: {text}")
-    return found.groups()
-
-
-def _unnamed(parameters: str) -> str:
-    return re.sub(r"(?<=\w) \w+(?=[,)\[])|(?<=\*)\w+(?=[,)\[])", "", parameters)
-
-
-def _members(declaration: str) -> Iterator[tuple[str, str]]:
-    """The names and types in `uint64_t a[3], *b` or in `void (*f)(int x)`."""
-    if "(" in declaration:
-        result, name, parameters = _match(r"(.*?)\(\*(\w+)\)(\(.*\))", declaration)
-        yield name, f"{result}(*){_unnamed(parameters)}"
-        return
-    base, declarators = _match(r"((?:const |struct |unsigned )*\w+) (.*)", declaration)
-    for declarator in declarators.split(","):
-        stars, name, lengths = _match(r"((?:\*|const )*)(\w+)((?:\[\w+\])*)", declarator)
-        yield name, f"{base} {stars}".strip() + lengths
-
-
-def _about_struct(struct: str, body: str) -> Iterator[Question]:
-    yield (
-        f"struct {struct}",
-        "%lld bytes, aligned to %lld",
-        [
-            f"sizeof({struct})",
-            f"_Alignof({struct})",
-        ],
-    )
-    for declaration in filter(str.strip, body.split(";")):
-        for name, spelling in _members(declaration):
-            yield f"field {struct}.{name}", f"at %lld, {spelling}", [f"offsetof({struct}, {name})"]
-
-
-def _about(declaration: str) -> Iterator[Question]:
-    if found := re.fullmatch(r"typedef struct \w+ \{(.*)\} (\w+)", declaration):
-        yield from _about_struct(found[2], found[1])
-    elif found := re.fullmatch(r"typedef enum \w+ \{(.*)\} (\w+)", declaration):
-        yield f"enum {found[2]}", "%lld bytes", [f"sizeof({found[2]})"]
-        for name in re.findall(r"(?:^|,) (\w+)", found[1]):
-            yield f"value {found[2]}.{name}", "%lld", [name]
-    elif declaration.startswith("typedef "):
-        for name, spelling in _members(declaration.removeprefix("typedef ")):
-            yield f"type {name}", spelling, []
-    else:
-        result, name, parameters = _match(r"([\w *]*?)(spw_\w+)(\(.*\))", declaration)
-        yield f"function {name}", result + _unnamed(parameters), []
-
-
-def _questions(header: str) -> Iterator[Question]:
-    code = re.sub(r"/\*.*?\*/|//[^\n]*|#ifdef __cplusplus.*?#endif", " ", header, flags=re.DOTALL)
-    for name, value in re.findall(r"^#define (SPW_\w+)(.*)", code, re.MULTILINE):
-        yield f"macro {name}", value.strip() or "empty", []
-    code = " ".join(re.sub(r"^#.*", "", code, flags=re.MULTILINE).split()).replace("( ", "(")
-    for declaration in re.findall(r"(?:[^;{]|\{[^}]*\})+", code):
-        yield from _about(declaration.strip())
+def _templates(declaration: Declaration) -> Iterator[tuple[str, ...]]:
+    """Each fact as a printf format, and then the C expressions for the format's numbers."""
+    match declaration:
+        case Macro(name, text):
+            yield (f"macro {name}: {text or 'empty'}",)
+        case Enum(name, values):
+            yield f"enum {name}: %lld bytes", f"sizeof({name})"
+            for value in values:
+                yield f"value {name}.{value}: %lld", value
+        case Struct(name, fields):
+            size, alignment = f"sizeof({name})", f"_Alignof({name})"
+            yield f"struct {name}: %lld bytes, aligned to %lld", size, alignment
+            for field, ctype in fields.items():
+                offset = f"offsetof({name}, {field})"
+                yield f"field {name}.{field}: at %lld, {spelling(ctype)}", offset
+        case Alias(name, ctype):
+            yield (f"type {name}: {spelling(ctype)}",)
+        case Function(name, ctype):
+            yield (f"function {name}: {spelling(ctype)}",)
 
 
 def _output(*words: str | Path) -> str:
@@ -110,8 +82,9 @@ def parse(lines: str) -> Facts:
 
 def header_facts(header: str) -> Facts:
     prints = "".join(
-        f'printf("{subject}: {text}\\n"{"".join(f", (long long){n}" for n in numbers)});\n'
-        for subject, text, numbers in _questions(header)
+        f'printf("{template}\\n"{"".join(f", (long long){n}" for n in numbers)});\n'
+        for declaration in read(header)
+        for template, *numbers in _templates(declaration)
     )
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(folder, "facts.c"), Path(folder, "facts")
@@ -126,7 +99,7 @@ def _exported(library: Path) -> set[str]:
 
 
 def current_facts() -> Facts:
-    """A function counts only if it is exported. Where MPI is missing, its header is believed."""
+    """A function counts only if it is exported. Without an MPI library, MPI's all count."""
     headers = "".join(path.read_text() for path in (HEADER, MPI_HEADER) if path.exists())
     facts = header_facts(headers.replace("#include <spillway.h>", ""))
     functions = {key.split()[1] for key in facts if key.startswith("function ")}
@@ -138,7 +111,7 @@ def current_facts() -> Facts:
 
 
 def _number(fact: str) -> int:
-    return int(_match(r"\D*(\d+).*", fact)[0])
+    return int(re.findall(r"\d+", fact)[0])
 
 
 def _carries_size(struct: str, facts: Facts) -> bool:
@@ -155,7 +128,7 @@ def _first_free_byte(struct: str, old: Facts) -> int | None:
 
 
 def breaks(old: Facts, new: Facts) -> Iterator[str]:
-    """What a program that was built against `old` could trip over."""
+    """The changes that could break a program that was built against `old`."""
     for subject, fact in old.items():
         kind, _, name = subject.partition(" ")
         if subject not in new:

@@ -1,11 +1,11 @@
-"""Copies of what the library tells about itself, its devices and its work."""
+"""Snapshots of what the library reports: its version, its devices and a context's work."""
 
 import dataclasses
 from ctypes import c_void_p
 from typing import Any
 
 from spillway import _abi
-from spillway._errors import create
+from spillway._library import create, load
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _copy_device(info: Any) -> Device:
 
 
 def array_report(name: str, handle: c_void_p) -> ArrayReport:
-    info = _abi.load().spw_array_description(handle).contents
+    info = load().spw_array_description(handle).contents
     where = _abi.Place(info.place).name.lower(), _abi.Backing(info.backing).name.lower()
     traffic = info.bytes_to_device, info.bytes_from_device, info.traffic_unknown
     return ArrayReport(name, info.bytes, *where, info.resident_bytes, *traffic)
@@ -81,7 +81,7 @@ def copy_report(report: Any) -> Report:
 
 def devices() -> list[Device]:
     """Every device of every platform. If one is missing, `spillway doctor` says why."""
-    library, listing = _abi.load(), create("spw_device_list_create")
+    library, listing = load(), create("spw_device_list_create")
     found: list[Device] = []
     try:
         while info := library.spw_device_list_get(listing, len(found)):
@@ -93,4 +93,4 @@ def devices() -> list[Device]:
 
 def version() -> str:
     """The library's version, such as "0.1.0"."""
-    return str(_abi.load().spw_version().decode())
+    return str(load().spw_version().decode())

@@ -1,7 +1,7 @@
-"""Lending NumPy's memory to the library for the length of one job.
+"""Wrapping ndarrays as the library's arrays, for the length of one call.
 
-Nothing can stop a program from reaching an ndarray through a view or a base. So no launch on one
-outlives the call that it was given to, and the caller has no moment at which to see or spoil it.
+Nothing can stop a program from reaching an ndarray's memory through a view or a base. So a call
+that is given an ndarray finishes before it returns, and NumPy never sees a half-written result.
 """
 
 import contextlib
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from spillway._abi import Access
 from spillway._array import Array, Memory
-from spillway._errors import ArgumentError, Error, call, create
-from spillway._facts import array_report
-from spillway._values import c_layout
+from spillway._conversions import c_layout
+from spillway._errors import ArgumentError, Error
+from spillway._library import call, create
+from spillway._reports import array_report
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -54,7 +55,7 @@ def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class _FilePart:
-    """What a memory map shows. Two maps of one file overlap without sharing an address."""
+    """The bytes of a file that a memmap shows. Two memmaps can overlap at different addresses."""
 
     file: object
     begin: int
@@ -74,7 +75,7 @@ def _file_part(values: NDArray[Any]) -> _FilePart | None:
 
 
 @dataclasses.dataclass
-class _Lent:
+class _Wrapped:
     name: str
     values: NDArray[Any]
     handle: c_void_p
@@ -85,37 +86,38 @@ def _overlap_error(name: str, other: str) -> ArgumentError:
     return ArgumentError(f"{name} overlaps {other}; pass one array for both, or a copy of one")
 
 
-class Loan:
-    """Leaving it runs the launches on what was lent, and brings their results home."""
+class Wrapping:
+    """The ndarrays of one call. Leaving the block runs their launches and downloads the results."""
 
     def __init__(self, context: "Context") -> None:
         self._context = context
-        self._lent: dict[object, _Lent] = {}
+        self._wrapped: dict[object, _Wrapped] = {}
 
-    def __enter__(self) -> "Loan":
+    def __enter__(self) -> "Wrapping":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         failures, reports = [], []
-        # The last array needs the most launches, which then share passes.
-        for lent in reversed(self._lent.values()):
+        # The last array waits for the most launches. Asking for it first lets them share passes.
+        for wrapped in reversed(self._wrapped.values()):
             try:
-                # Destroying would run the launches too, but would take the figures with it.
-                create("spw_array_acquire", lent.handle, Access.WRITE)
-                call("spw_array_release", lent.handle)
+                # Destroying the array would run the launches too, but would lose its report.
+                create("spw_array_acquire", wrapped.handle, Access.WRITE)
+                call("spw_array_release", wrapped.handle)
             except Error as failure:
                 failures.append(failure)
-            reports.append(array_report(lent.name, lent.handle))
+            reports.append(array_report(wrapped.name, wrapped.handle))
             try:
-                call("spw_array_destroy", lent.handle)
+                call("spw_array_destroy", wrapped.handle)
             except Error as failure:
                 failures.append(failure)
         if reports:
-            self._context._lent_reports = reports[::-1]
+            self._context._ndarray_reports = reports[::-1]
         if failures and not error:
             raise failures[0]
 
     def handle(self, array: AnyArray, name: str, written: bool) -> c_void_p:
+        """The library's array for an argument. An ndarray is wrapped at its first use."""
         if isinstance(array, Array):
             if array._context is not self._context:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
@@ -123,28 +125,29 @@ class Loan:
             return array._unviewed_handle(name)
         _check_usable(array, name, written)
         key = array.ctypes.data, array.dtype, array.shape
-        if key not in self._lent:
-            self._lent[key] = _Lent(name, array, self._wrap(array, name))
-        lent = self._lent[key]
-        if written and not lent.written:
-            lent.written = True
-            # A long chain starts to run while it is recorded, and its results then travel early.
-            call("spw_array_prefetch", lent.handle)
-        return lent.handle
+        if key not in self._wrapped:
+            self._wrapped[key] = _Wrapped(name, array, self._wrap(array, name))
+        wrapped = self._wrapped[key]
+        if written and not wrapped.written:
+            wrapped.written = True
+            # A long chain starts to run while it is still being recorded. With this hint, those
+            # passes download their results while kernels run.
+            call("spw_array_prefetch", wrapped.handle)
+        return wrapped.handle
 
     def refuse_shared_files(self) -> None:
-        """Refuses maps of the same part of a file, if one is written. Call it after the last
-        `handle`, before anything is recorded."""
-        mapped = [(part, lent) for lent in self._lent.values() if (part := _file_part(lent.values))]
-        # For each file, the written part and the part only read that reach furthest so far.
+        """Refuses two memmaps of the same part of a file, if either is written. It must be called
+        after the last `handle`, and before any launch is recorded."""
+        mapped = [(part, w) for w in self._wrapped.values() if (part := _file_part(w.values))]
+        # The end and name of the part that ends last so far, by file and by whether it is written.
         furthest: dict[tuple[object, bool], tuple[int, str]] = {}
-        for part, lent in sorted(mapped, key=lambda pair: pair[0].begin):
-            for written in (True, False) if lent.written else (True,):
+        for part, wrapped in sorted(mapped, key=lambda pair: pair[0].begin):
+            for written in (True, False) if wrapped.written else (True,):
                 end, name = furthest.get((part.file, written), (0, ""))
                 if end > part.begin:
-                    raise _overlap_error(lent.name, name)
-            key = part.file, lent.written
-            furthest[key] = max(furthest.get(key, (0, "")), (part.end, lent.name))
+                    raise _overlap_error(wrapped.name, name)
+            key = part.file, wrapped.written
+            furthest[key] = max(furthest.get(key, (0, "")), (part.end, wrapped.name))
 
     def _wrap(self, values: NDArray[Any], name: str) -> c_void_p:
         arguments = values.ctypes.data, *c_layout(values.dtype, values.shape)
@@ -152,7 +155,7 @@ class Loan:
             return create("spw_array_wrap", self._context._worker.handle, *arguments)
         except ArgumentError:
             # The library finds overlapping memory, but does not know the names.
-            for other in self._lent.values():
+            for other in self._wrapped.values():
                 if np.may_share_memory(values, other.values):
                     raise _overlap_error(name, other.name) from None
             raise

@@ -1,4 +1,4 @@
-"""Python's values in C's terms. ctypes alone would cut numbers and strings short in silence."""
+"""Checked conversions to C's values. ctypes alone would silently truncate numbers and strings."""
 
 import ctypes
 import operator
