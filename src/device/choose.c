@@ -4,65 +4,45 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "base/sizes.h"
-
-static const backend *const backends[] = {
-    [LANGUAGE_OPENCL] = &opencl_backend,
-    [LANGUAGE_CUDA] = &cuda_backend,
-};
-
-spw_status device_list_all(device_list *list) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < COUNT_OF(backends); i++)
-        status = backends[i]->list(list);
-    return status ? status : text_status(&list->remarks);
-}
-
-void device_list_free(device_list *list) {
-    free(list->items);
-    text_free(&list->remarks);
-    *list = (device_list){0};
-}
 
 /* One of the words between a choice's commas. */
-typedef struct word {
+typedef struct choice_word {
     const char *start;
     size_t length;
-} word;
+} choice_word;
 
-static word first_word(const char *choice) {
-    return (word){choice, strcspn(choice, ",")};
+static choice_word first_word(const char *choice) {
+    return (choice_word){choice, strcspn(choice, ",")};
 }
 
-/* Its start is NULL behind the last. */
-static word next_word(word current) {
+/* After the last word, the result has a NULL start. */
+static choice_word next_word(choice_word current) {
     return current.start[current.length] ? first_word(current.start + current.length + 1)
-                                         : (word){0};
+                                         : (choice_word){0};
 }
 
-static bool word_is(word self, const char *string) {
+static bool word_is(choice_word self, const char *string) {
     return strlen(string) == self.length && memcmp(self.start, string, self.length) == 0;
 }
 
-static const backend *backend_of_id(word id) {
-    for (size_t i = 0; i < COUNT_OF(backends); i++) {
-        size_t name = strlen(backends[i]->name);
-        if (id.length > name + 1 && !memcmp(id.start, backends[i]->name, name) &&
-            id.start[name] == ':' &&
-            strspn(id.start + name + 1, "0123456789") == id.length - name - 1)
-            return backends[i];
-    }
-    return NULL;
+/* The back end of an id such as "cuda:0", or NULL if the word is no id. */
+static const backend *backend_of_id(choice_word id) {
+    const char *colon = memchr(id.start, ':', id.length);
+    if (!colon)
+        return NULL;
+    size_t name = (size_t)(colon - id.start), digits = id.length - name - 1;
+    return digits && strspn(colon + 1, "0123456789") == digits ? backend_named(id.start, name)
+                                                               : NULL;
 }
 
-static bool word_allows(word self, const spw_device_info *info) {
+static bool word_allows(choice_word self, const spw_device_info *info) {
     return word_is(self, "all") || word_is(self, info->id) ||
            (word_is(self, "gpu") && info->type == SPW_DEVICE_GPU) ||
            (word_is(self, "cpu") && info->type == SPW_DEVICE_CPU);
 }
 
 static bool choice_allows(const char *choice, const spw_device_info *info) {
-    for (word at = first_word(choice); at.start; at = next_word(at))
+    for (choice_word at = first_word(choice); at.start; at = next_word(at))
         if (word_allows(at, info))
             return true;
     return false;
@@ -100,7 +80,7 @@ static const char *language_name(language language) {
     return language == LANGUAGE_CUDA ? "CUDA (.cu)" : "OpenCL (.cl)";
 }
 
-/* Adds to the current message what each device is, and a choice that gives the best of them. */
+/* Adds to the current message a line on each device, and the option that chooses the best one. */
 static void offer_devices(const device_list *list, const char *purpose) {
     if (!list->items || list->count == 0)
         return;
@@ -131,7 +111,7 @@ static void offer_language(language language) {
     failure cause = {0};
     failure_keep(&cause, SPW_ERROR_NO_DEVICE);
     device_list list = {0};
-    spw_status status = backends[language]->list(&list);
+    spw_status status = device_list_language(&list, language);
     (void)failure_repeat(&cause);
     if (!status)
         offer_devices(&list, language == LANGUAGE_CUDA
@@ -142,7 +122,7 @@ static void offer_language(language language) {
 }
 
 spw_status device_choice_check(const char *choice, const backend **only) {
-    for (word at = first_word(choice); at.start; at = next_word(at)) {
+    for (choice_word at = first_word(choice); at.start; at = next_word(at)) {
         if (word_is(at, "gpu") || word_is(at, "cpu") || word_is(at, "all") || backend_of_id(at))
             continue;
         set_message("'%.*s' names no device; use gpu, cpu, all, or an id from %s such as opencl:0 "
@@ -168,10 +148,10 @@ static void explain_no_match(const char *choice, language language, const device
 }
 
 /* An id that was spelt out must exist, even if another word of the choice matches. */
-static bool lacks_a_named_device(const char *choice, const backend *wanted,
-                                 const device_list *list) {
-    for (word at = first_word(choice); at.start; at = next_word(at)) {
-        bool missing = backend_of_id(at) == wanted;
+static bool lacks_a_named_device(const char *choice, language language, const device_list *list) {
+    for (choice_word at = first_word(choice); at.start; at = next_word(at)) {
+        const backend *named = backend_of_id(at);
+        bool missing = named && named->language == language;
         for (size_t i = 0; missing && i < list->count; i++)
             missing = !word_is(at, list->items[i].info.id);
         if (missing)
@@ -190,7 +170,7 @@ static spw_status pick_best(const char *choice, language language, const device_
         if (!best || is_better(&candidate->info, &best->info))
             best = candidate;
     }
-    if (!best || (choice && lacks_a_named_device(choice, backends[language], list))) {
+    if (!best || (choice && lacks_a_named_device(choice, language, list))) {
         explain_no_match(choice, language, list);
         return SPW_ERROR_NO_DEVICE;
     }
@@ -202,14 +182,14 @@ static spw_status pick_best(const char *choice, language language, const device_
 }
 
 static bool same_model(const spw_device_info *a, const spw_device_info *b) {
-    return !strcmp(a->name, b->name) && !strcmp(a->platform, b->platform) &&
-           !strcmp(a->driver, b->driver);
+    return same_string(a->name, b->name) && same_string(a->platform, b->platform) &&
+           same_string(a->driver, b->driver);
 }
 
 static bool same_card(const device_facts *a, const device_facts *b) {
     static const unsigned char unknown[sizeof a->card];
-    return !strcmp(a->info.id, b->info.id) || (memcmp(a->card, unknown, sizeof unknown) != 0 &&
-                                               !memcmp(a->card, b->card, sizeof unknown));
+    return same_string(a->info.id, b->info.id) || (memcmp(a->card, unknown, sizeof unknown) != 0 &&
+                                                   !memcmp(a->card, b->card, sizeof unknown));
 }
 
 static bool is_first_cpu(const device_facts *self, const device_list *list) {
@@ -219,14 +199,15 @@ static bool is_first_cpu(const device_facts *self, const device_list *list) {
     return first == self && self->info.type == SPW_DEVICE_CPU;
 }
 
-/* Without a choice, only a CPU whose plain arithmetic gives the GPU's numbers. */
-static bool is_mate(const char *choice, const device_facts *self, const device_facts *best,
+/* Whether a device may work beside the best one. Without a choice, only a CPU may, and only if its
+ * plain arithmetic gives the same numbers as the GPU's. */
+static bool is_peer(const char *choice, const device_facts *self, const device_facts *best,
                     const device_list *list) {
     if (!choice)
         return best->info.type == SPW_DEVICE_GPU && is_first_cpu(self, list) &&
                self->keeps_denormals && best->keeps_denormals &&
                self->info.doubles == best->info.doubles;
-    for (word at = first_word(choice); at.start; at = next_word(at))
+    for (choice_word at = first_word(choice); at.start; at = next_word(at))
         if (word_is(at, "cpu") ? is_first_cpu(self, list)
             : word_is(at, "gpu")
                 ? word_allows(at, &self->info) && same_model(&self->info, &best->info)
@@ -235,25 +216,25 @@ static bool is_mate(const char *choice, const device_facts *self, const device_f
     return false;
 }
 
-/* `mates` has room for MOST_DEVICES_TOGETHER. */
-static size_t find_mates(const char *choice, const device_facts *best, const device_list *list,
-                         device_facts *mates) {
+/* `peers` has room for MOST_DEVICES_TOGETHER. */
+static size_t find_peers(const char *choice, const device_facts *best, const device_list *list,
+                         device_facts *peers) {
     size_t count = 0;
     for (const device_facts *each = list->items; each < list->items + list->count; each++) {
         bool is_new = !same_card(each, best);
         for (size_t i = 0; i < count; i++)
-            is_new &= !same_card(each, &mates[i]);
-        if (is_new && count + 1 < MOST_DEVICES_TOGETHER && is_mate(choice, each, best, list))
-            mates[count++] = *each;
+            is_new &= !same_card(each, &peers[i]);
+        if (is_new && count + 1 < MOST_DEVICES_TOGETHER && is_peer(choice, each, best, list))
+            peers[count++] = *each;
     }
     return count;
 }
 
 spw_status device_pick(const char *choice, language language, const device_list *list,
                        const notes *notes, const device_facts **picked) {
-    device_facts mates[MOST_DEVICES_TOGETHER];
+    device_facts peers[MOST_DEVICES_TOGETHER];
     spw_status status = pick_best(choice, language, list, notes, picked);
-    size_t others = status || !choice ? 0 : find_mates(choice, *picked, list, mates);
+    size_t others = status || !choice ? 0 : find_peers(choice, *picked, list, peers);
     if (others)
         note(notes, "this covers one device: %s (%s), the best of the %zu that a run would use",
              (*picked)->info.id, (*picked)->info.name, others + 1);
@@ -264,7 +245,7 @@ spw_status device_choose(const char *choice, language language, device_tracer tr
                          const notes *notes, device **opened) {
     device_list list = {0};
     const device_facts *picked = NULL;
-    spw_status status = backends[language]->list(&list);
+    spw_status status = device_list_language(&list, language);
     if (!status)
         status = device_pick(choice, language, &list, notes, &picked);
     if (!status)
@@ -274,20 +255,20 @@ spw_status device_choose(const char *choice, language language, device_tracer tr
 }
 
 spw_status device_choose_several(const char *choice, language language, device_tracer tracer,
-                                 const notes *notes, device **opened, device_list *mates) {
+                                 const notes *notes, device **opened, device_list *peers) {
     device_list list = {0};
     const device_facts *picked = NULL;
-    mates->items = calloc(MOST_DEVICES_TOGETHER, sizeof *mates->items);
-    spw_status status = mates->items ? backends[language]->list(&list) : fail_no_memory();
+    peers->items = calloc(MOST_DEVICES_TOGETHER, sizeof *peers->items);
+    spw_status status = peers->items ? device_list_language(&list, language) : fail_no_memory();
     if (!status)
         status = pick_best(choice, language, &list, notes, &picked);
     if (status == SPW_ERROR_NO_DEVICE && list.count == 0)
         offer_language(language == LANGUAGE_CUDA ? LANGUAGE_OPENCL : LANGUAGE_CUDA);
     if (!status) {
-        mates->count = find_mates(choice, picked, &list, mates->items);
+        peers->count = find_peers(choice, picked, &list, peers->items);
         status = picked->backend->open(picked, tracer, opened);
     }
-    if (!status && choice && strchr(choice, ',') && mates->count == 0)
+    if (!status && choice && strchr(choice, ',') && peers->count == 0)
         note(notes, "of the devices asked for, only %s (%s) is here and runs this language",
              picked->info.id, picked->info.name);
     device_list_free(&list);

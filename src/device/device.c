@@ -1,9 +1,67 @@
-#include "device/device.h"
+/* The list of back ends, the devices that they find, and the helpers that they share. */
+#include "device/backend.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
+#define ADDRESS_OF(table) &(table),
+static const backend *const backends[] = {BACKENDS(ADDRESS_OF)};
+
+const backend *backend_named(const char *name, size_t length) {
+    for (size_t i = 0; i < COUNT_OF(backends); i++)
+        if (strlen(backends[i]->name) == length && !memcmp(backends[i]->name, name, length))
+            return backends[i];
+    return NULL;
+}
+
+/* Every device is found through here, so this is the one place that validates a table of hooks.
+ * Other code calls the required hooks untested, and tests one hook of each optional group. */
+static spw_status list_backend(const backend *self, device_list *list) {
+    bool has_required = self->list && self->open && self->close && self->free_bytes &&
+                        self->allocate && self->release && self->pin && self->unpin &&
+                        self->compile && self->read_data && self->load && self->unload &&
+                        self->fence_create && self->fence_destroy && self->submit && self->wait;
+    bool has_whole_groups = !self->borrow == !self->publish && !self->share == !self->unshare &&
+                            !self->share == !self->map && !self->share == !self->unmap;
+    if (!has_required || !has_whole_groups)
+        return fail(SPW_ERROR_NO_DEVICE, "the %s back end lacks a hook", self->name);
+    return self->list(list);
+}
+
+spw_status device_list_all(device_list *list) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(backends); i++)
+        status = list_backend(backends[i], list);
+    return status ? status : text_status(&list->remarks);
+}
+
+spw_status device_list_language(device_list *list, language language) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(backends); i++)
+        if (backends[i]->language == language)
+            status = list_backend(backends[i], list);
+    return status;
+}
+
+void device_list_free(device_list *list) {
+    free(list->items);
+    text_free(&list->remarks);
+    *list = (device_list){0};
+}
+
+spw_status device_adopt(const foreign_context *foreign, device_tracer tracer, device **opened) {
+    const backend *backend = foreign->backend;
+    device_list list = {0};
+    spw_status status = list_backend(backend, &list);
+    if (!status && (!backend->adopt || !list.count))
+        status =
+            fail(SPW_ERROR_NO_DEVICE, "the %s back end cannot adopt a context here", backend->name);
+    if (!status)
+        status = backend->adopt(&list, foreign, tracer, opened);
+    device_list_free(&list);
+    return status;
+}
 
 spw_status device_list_add(device_list *list, const device_facts *facts) {
     device_facts *items = room_for_one(list->items, list->count, &list->capacity, sizeof *items);
@@ -23,6 +81,18 @@ spw_status device_list_add(device_list *list, const device_facts *facts) {
     return SPW_OK;
 }
 
+spw_status vendor_library_load(vendor_library *self) {
+    pthread_mutex_lock(&self->lock);
+    if (!self->tried) {
+        spw_status status = library_load(self->variable, self->names, self->symbols,
+                                         self->symbol_count, self->functions);
+        failure_keep(&self->outcome, status || !self->start ? status : self->start());
+        self->tried = true;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return failure_repeat(&self->outcome);
+}
+
 spw_trace_event command_event(const command *command) {
     static const spw_activity activities[] = {
         [COMMAND_UPLOAD] = SPW_ACTIVITY_UPLOAD, [COMMAND_DOWNLOAD] = SPW_ACTIVITY_DOWNLOAD,
@@ -36,7 +106,7 @@ spw_trace_event command_event(const command *command) {
 }
 
 /* ROCm refuses more than 2^32 - 1 items in a dimension, and no query tells. Tiles of that length
- * cost nothing on other drivers, so all of them get the limit. */
+ * cost nothing on other drivers, so every driver gets the limit. */
 uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid) {
     return min_u64(facts->max_groups[grid->cut], UINT32_MAX / grid->local[grid->cut]);
 }

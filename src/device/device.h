@@ -1,4 +1,8 @@
-/* The one table of hooks through which the library reaches a device. */
+/* Devices, and the table of hooks through which the library reaches them.
+ *
+ * A back end is one folder beside this file, which fills a `struct backend`, and one row in
+ * BACKENDS below. backend.h has the helpers that back ends share. Listing, choosing, planning and
+ * streaming then work on its devices without further changes. */
 #ifndef SPW_DEVICE_DEVICE_H
 #define SPW_DEVICE_DEVICE_H
 
@@ -10,6 +14,16 @@ typedef enum language {
 } language;
 
 typedef struct backend backend;
+
+/* Devices are listed in this order. */
+#define BACKENDS(X)                                                                                \
+    X(opencl_backend)                                                                              \
+    X(cuda_backend)
+
+#define DECLARE_BACKEND(table) extern const backend table;
+BACKENDS(DECLARE_BACKEND)
+
+/* Each back end defines these types for itself. */
 typedef struct device_buffer device_buffer;
 typedef struct device_pin device_pin;
 typedef struct device_fence device_fence;
@@ -27,15 +41,15 @@ typedef struct device_facts {
     union {
         void *pointer;
         int number;
-    } handle;               /* the back end's own */
+    } handle;               /* the driver's name for the device */
     uint64_t max_local[3];  /* work-items in a group */
     uint64_t max_groups[3]; /* groups in one command */
     uint64_t granule;       /* large allocations really take a multiple of this */
-    uint32_t vendor;        /* its maker's PCI id */
-    unsigned char card[16]; /* the same through every driver of one GPU; all 0 if unknown */
+    uint32_t vendor;        /* the maker's PCI id */
+    unsigned char card[16]; /* identifies a GPU across its drivers; all 0 if unknown */
     bool keeps_denormals;   /* in single precision */
     bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
-    bool cannot_pin;        /* `pin` always fails */
+    bool cannot_pin;        /* the `pin` hook always fails */
     /* A copy that starts within a pin must end within that pin, whoever in the process makes it. */
     bool pins_confine_copies;
 } device_facts;
@@ -46,18 +60,25 @@ typedef struct device_list {
     text remarks; /* why devices are missing, a line each */
 } device_list;
 
+/* A context that other code in this process has made, and still owns. */
+typedef struct foreign_context {
+    const backend *backend;
+    void *context; /* a cl_context or a CUcontext */
+    void *device; /* the cl_device_id to use; CUDA needs none, since its contexts have one device */
+} foreign_context;
+
 typedef struct device_tracer {
     void (*deliver)(void *user, const spw_trace_event *event);
     void *user;
 } device_tracer;
 
-/* The start of each back end's own struct. */
+/* An open device. Each back end's own struct starts with this one. */
 typedef struct device {
     device_facts facts;
     const backend *hooks;
     device_tracer tracer;
     char compiler[512]; /* changes whenever the same source might compile differently */
-    /* Set when a wait fails and the driver tells which kernel was at fault. */
+    /* The number of the launch at fault, if a wait has failed and the driver tells which. */
     uint64_t failed_launch;
     struct timeline *timeline; /* NULL unless the device is dry */
 } device;
@@ -69,24 +90,25 @@ typedef struct compile_request {
     const char *entry;    /* NULL only checks the source */
     const char *const *include_dirs; /* ends with NULL */
     const char *flags;
-    /* CUDA's __constant__ variables. Their values are the last arguments of each tile. */
+    /* The names of CUDA's __constant__ variables, whose values are each tile's last arguments. */
     const char *const *variables;
     size_t variable_count;
 } compile_request;
 
-/* The name of the array that `read_data` reads. CUDA source may have several that start with it. */
+/* The name of the array that `read_data` reads. CUDA source may have several arrays with this
+ * prefix. */
 #define CONSTANT_DATA "spw_data"
 
 typedef struct program_facts {
     uint64_t max_group_size;
     uint64_t local_bytes;    /* that the kernel declares itself */
     uint64_t fixed_local[3]; /* all 0 unless the kernel fixes its group size */
-    /* What the source gives its variables, one behind the other. It lives with the program. */
+    /* The initialisers of the __constant__ variables, concatenated. The program owns them. */
     const char *initial_values;
     size_t initial_bytes;
 } program_facts;
 
-/* No dimension has more groups: CUDA's limit, which OpenCL launches share. */
+/* The most groups in one dimension. This is CUDA's limit, and OpenCL launches get it too. */
 #define MAX_GROUPS ((UINT64_C(1) << 31) - 1)
 
 /* A whole launch. Dimensions past `dimensions` are 1. */
@@ -107,10 +129,10 @@ typedef struct device_argument {
     int64_t shift; /* where the array's first byte would lie in the buffer; often negative */
 } device_argument;
 
-/* Some groups of a launch. The program learns its place in the whole launch as follows, and
- * kernel/rewrite.c writes the receiving side.
+/* A tile: some consecutive groups of a launch. The program learns the tile's place in the whole
+ * launch as follows, and source/rewrite.c writes the receiving side.
  *
- * OpenCL  Behind the kernel's own arguments come a long for each array, its shift, and then a
+ * OpenCL  Behind the kernel's own arguments come the shift of each array, as a long, and then a
  *         `tile_place`. There is never a global offset: NVIDIA's are signed 32-bit numbers, and
  *         PoCL assumes that they are small when the tile is.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
@@ -124,8 +146,8 @@ typedef struct device_tile {
     size_t argument_count;
 } device_tile;
 
-/* A tile's place in its launch, for the host and for OpenCL C. All but the sizes count along the
- * cut. The prefixes keep the members clear of the macros of a source. */
+/* A tile's place in its launch, for the host and for OpenCL C. All members but the sizes count
+ * along the cut. The prefixes in OpenCL C keep the members clear of the user's macros. */
 typedef struct tile_place {
     uint64_t global_size[3], first_item;
     uint32_t first_group, launch_groups;
@@ -165,8 +187,8 @@ typedef struct device_address {
 typedef struct command {
     command_kind kind;
     device_queue queue;
-    device_fence *after; /* optional: start once the command that it now stands for has ended */
-    device_fence *done;  /* optional: from now on it stands for this command */
+    device_fence *after; /* optional: the command starts once this fence is passed */
+    device_fence *done;  /* optional: from now on, this fence is passed when this command ends */
     device_address from, to;
     void *host;
     uint64_t bytes; /* never 0 */
@@ -178,10 +200,13 @@ typedef struct command {
     uint64_t launch;
 } command;
 
+/* A command's trace event, without the times. */
+spw_trace_event command_event(const command *command);
+
 /* How many groups one compute unit holds at a time. */
 typedef struct occupancy {
     uint64_t groups;
-    const char *limit; /* what there is too little of for more */
+    const char *limit; /* the resource that prevents more */
 } occupancy;
 
 /* Every hook is required unless it says otherwise. Lack of device memory is
@@ -191,10 +216,16 @@ struct backend {
     const char *name;
     language language;
 
-    /* Adds its devices with device_list_add. Having none is a remark, not a failure. */
+    /* Adds the back end's devices with device_list_add. Having none is a remark, not a failure. */
     spw_status (*list)(device_list *list);
     /* With a tracer, every command is timed and reported by the time that the device is drained. */
     spw_status (*open)(const device_facts *facts, device_tracer tracer, device **opened);
+    /* Optional: as `open`, but in a context that someone else made. `listed` is what `list` gave.
+     * The device gets queues of its own, holds a reference to the context until `close`, and never
+     * destroys anything of the owner's. CUDA counts references only to primary contexts, so the
+     * owner must keep any other CUcontext alive. */
+    spw_status (*adopt)(const device_list *listed, const foreign_context *foreign,
+                        device_tracer tracer, device **opened);
     void (*close)(device *self);
     /* The driver's estimate of what is free, or else the device's size. */
     uint64_t (*free_bytes)(device *self);
@@ -208,8 +239,9 @@ struct backend {
     spw_status (*pin)(device *self, void *memory, uint64_t bytes, device_pin **pin);
     void (*unpin)(device *self, device_pin *pin);
 
-    /* Optional: a buffer whose bytes are this host memory, to be released like any other. What
-     * kernels wrote is surely there only after `publish`, which blocks and needs idle queues. */
+    /* Optional, as a pair. `borrow` makes a buffer whose bytes are the given host memory, and which
+     * is released like any other. What kernels wrote reaches that memory for certain only after
+     * `publish`, which blocks and needs idle queues. */
     spw_status (*borrow)(device *self, void *memory, uint64_t bytes, bool writes,
                          device_buffer **buffer);
     spw_status (*publish)(device *self, device_address start, uint64_t bytes);
@@ -217,16 +249,16 @@ struct backend {
     /* Appends a binary that `load` takes, here or in a later process with the same `compiler`. A
      * compile error is SPW_ERROR_SOURCE, with the log as its message. */
     spw_status (*compile)(device *self, const compile_request *request, text *binary);
-    /* Compiles likewise, and appends the bytes of CONSTANT_DATA, an array of char or long. */
+    /* Compiles the request, and appends the bytes of CONSTANT_DATA, an array of char or long. */
     spw_status (*read_data)(device *self, const compile_request *request, text *data);
     spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
                        device_program **program);
     void (*unload)(device *self, device_program *program);
-    /* Optional, since few drivers tell. `shared_bytes` is as in a tile. */
+    /* Optional, since few drivers tell. `shared_bytes` is CUDA's dynamic shared memory. */
     spw_status (*occupancy)(device *self, device_program *program, uint64_t group_items,
                             uint64_t shared_bytes, occupancy *result);
 
-    /* A new fence stands for nothing, and so has been passed. */
+    /* A new fence belongs to no command, and so counts as passed. */
     spw_status (*fence_create)(device *self, device_fence **fence);
     void (*fence_destroy)(device *self, device_fence *fence);
     /* Queues a command. Its host memory must stay as it is until the command has ended. */
@@ -235,25 +267,32 @@ struct backend {
      * failure of any earlier command, and even then returns only when none is running. */
     spw_status (*wait)(device *self, device_fence *fence);
 
-    /* Optional: memory with one address on both sides, where the facts offer it. Without
-     * `fine`, the host touches it only between `map` and `unmap`, which block and need idle queues.
-     * A driver that turns out to lack it gives SPW_ERROR_NO_DEVICE. */
+    /* Optional, all four or none: shared virtual memory, where the facts offer it. Without
+     * `fine`, the host touches the memory only between `map` and `unmap`, which block and need idle
+     * queues. A driver that turns out to lack such memory gives SPW_ERROR_NO_DEVICE. */
     spw_status (*share)(device *self, uint64_t bytes, bool fine, void **memory);
     void (*unshare)(device *self, void *memory);
     spw_status (*map)(device *self, void *memory, uint64_t bytes, bool writes);
     spw_status (*unmap)(device *self, void *memory);
 };
 
-extern const backend opencl_backend, cuda_backend;
+/* The back end with this name, such as "cuda", or NULL. */
+const backend *backend_named(const char *name, size_t length);
+
+/* These add to the list: every device of every back end, or those that run one language. */
+MUST_CHECK spw_status device_list_all(device_list *list);
+MUST_CHECK spw_status device_list_language(device_list *list, language language);
+/* Adds one device, and gives it its id. */
+MUST_CHECK spw_status device_list_add(device_list *list, const device_facts *facts);
+void device_list_free(device_list *list);
+
+/* Opens the device of a foreign context: see the `adopt` hook. */
+MUST_CHECK spw_status device_adopt(const foreign_context *foreign, device_tracer tracer,
+                                   device **opened);
 
 /* The most groups of this launch that one tile may have. */
 uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid);
 
 bool device_is_pocl(const spw_device_info *info);
-
-/* For back ends: adds a device and gives it its id. */
-MUST_CHECK spw_status device_list_add(device_list *list, const device_facts *facts);
-/* For back ends: a command's trace event, but for the times. */
-spw_trace_event command_event(const command *command);
 
 #endif

@@ -1,4 +1,5 @@
-/* What drivers say about their own installation. Any of these calls may crash or hang. */
+/* What drivers say about their own installation, for `spillway doctor`. Any of these calls may
+ * crash or hang. */
 #ifndef SPW_DEVICE_SURVEY_H
 #define SPW_DEVICE_SURVEY_H
 
@@ -20,8 +21,8 @@ typedef struct compiler_survey {
     char advice[256]; /* for a failure */
 } compiler_survey;
 
-/* The NVRTC that a card gets, or with NULL any card. Fails unless it serves the card and the
- * driver. */
+/* Describes the NVRTC that would be chosen for the card, or for any card if `card` is NULL. Fails
+ * unless that NVRTC serves both the card and the driver. */
 MUST_CHECK spw_status cuda_survey_compiler(const device_facts *card, int driver,
                                            compiler_survey *found);
 

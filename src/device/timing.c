@@ -6,30 +6,24 @@
 #include "device/dry/timeline.h"
 
 enum {
-    /* The first pays for whatever the driver sets up. */
-    TRIALS = 3
+    /* The first attempt pays for whatever the driver sets up. */
+    ATTEMPTS = 3
 };
 
 double device_clock(const device *device) {
     return device->timeline ? device->timeline->now : system_seconds();
 }
 
-static spw_status run_rounds(device *device, const command *commands, size_t count,
-                             unsigned repeats) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < repeats * count; i++)
-        status = device->hooks->submit(device, &commands[i % count]);
-    spw_status drained = device->hooks->wait(device, NULL);
-    return drained ? drained : status;
-}
-
 spw_status device_time(device *device, const command *commands, size_t count, unsigned repeats,
                        double *seconds) {
     spw_status status = SPW_OK;
     *seconds = INFINITY;
-    for (int trial = 0; !status && trial < TRIALS; trial++) {
+    for (int attempt = 0; !status && attempt < ATTEMPTS; attempt++) {
         double start = device_clock(device);
-        status = run_rounds(device, commands, count, repeats);
+        for (size_t i = 0; !status && i < repeats * count; i++)
+            status = device->hooks->submit(device, &commands[i % count]);
+        spw_status drained = device->hooks->wait(device, NULL);
+        status = drained ? drained : status;
         *seconds = fmin(*seconds, fmax(device_clock(device) - start, 1e-9) / repeats);
     }
     return status;

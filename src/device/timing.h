@@ -8,11 +8,11 @@
 double device_clock(const device *device);
 
 /* Seconds for one round of the commands, when `repeats` rounds are queued at once: the best of a
- * few trials. The device is drained on return, failed or not. */
+ * few attempts. The device is drained on return, even after a failure. */
 MUST_CHECK spw_status device_time(device *device, const command *commands, size_t count,
                                   unsigned repeats, double *seconds);
 
-/* Bytes a second; the last counts each way. */
+/* Bytes a second. `both` is the rate of each direction while the other one is busy too. */
 typedef struct bus_rates {
     double up, down, both;
 } bus_rates;

@@ -1,17 +1,16 @@
-/* The CUDA back end's table, its contexts, its memory and its modules. */
+/* The CUDA back end's table of hooks, its contexts and its memory. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
 #include "device/cuda/cuda.h"
+#include "device/dry/dry.h"
 
 enum {
     STREAM_NON_BLOCKING = 1,
-    REGISTER_FOR_KERNELS = 2,
-    FUNCTION_MAX_THREADS = 0,
-    FUNCTION_SHARED_BYTES = 1,
-    NOT_FOUND = 500
+    REGISTER_FOR_KERNELS = 2
 };
+
+/* ---- Contexts */
 
 static void close_device(device *base) {
     cuda_device *self = (cuda_device *)base;
@@ -24,18 +23,39 @@ static void close_device(device *base) {
                 cu.cuStreamDestroy(self->streams[q]);
         cuda_leave();
     }
-    if (self->context)
+    if (self->holds_primary)
         cu.cuDevicePrimaryCtxRelease(self->id);
     free(self->timings);
     free(self);
 }
 
-/* The primary context is the one that the CUDA runtime uses, so a program with both pays once. */
-static spw_status create_context(cuda_device *self) {
-    spw_status status = cuda_check(cu.cuDevicePrimaryCtxRetain(&self->context, self->id),
-                                   "cuDevicePrimaryCtxRetain");
-    if (!status)
-        status = cuda_enter(&self->base);
+/* The primary context is the one that the CUDA runtime uses, so a program that uses both the
+ * runtime and Spillway pays for one context. */
+static spw_status retain_primary(cuda_device *self) {
+    int code = cu.cuDevicePrimaryCtxRetain(&self->context, self->id);
+    self->holds_primary = code == 0;
+    return cuda_check(code, "cuDevicePrimaryCtxRetain");
+}
+
+/* Only a primary context can be retained, and only retaining it tells which context that is. An
+ * inactive primary context is left alone, since retaining would create it. */
+static spw_status retain_adopted(cuda_device *self, cuda_context adopted) {
+    unsigned flags;
+    int is_active = 0;
+    spw_status status = cuda_check(cu.cuDevicePrimaryCtxGetState(self->id, &flags, &is_active),
+                                   "cuDevicePrimaryCtxGetState");
+    if (!status && is_active)
+        status = retain_primary(self);
+    if (self->holds_primary && self->context != adopted) {
+        cu.cuDevicePrimaryCtxRelease(self->id);
+        self->holds_primary = false;
+    }
+    self->context = adopted;
+    return status;
+}
+
+static spw_status create_streams(cuda_device *self) {
+    spw_status status = cuda_enter(&self->base);
     if (status)
         return status;
     for (int q = 0; !status && q < QUEUE_COUNT; q++)
@@ -45,23 +65,34 @@ static spw_status create_context(cuda_device *self) {
     return status;
 }
 
-static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
+/* Makes a device that has its compiler, but no context yet. */
+static spw_status create_device(const device *base, int architecture, int driver,
+                                cuda_device **made) {
     nvrtc compiler;
-    int driver = 0;
-    spw_status status = cuda_check(cu.cuDriverGetVersion(&driver), "cuDriverGetVersion");
-    if (status)
-        return status;
-    status = nvrtc_choose(cuda_architecture(facts->handle.number), driver, &compiler);
+    spw_status status = nvrtc_choose(architecture, driver, &compiler);
     if (status)
         return status == SPW_ERROR_NO_DEVICE ? nvrtc_fail_with_advice(&compiler) : status;
-    cuda_device *self = calloc(1, sizeof *self);
+    cuda_device *self = *made = malloc(sizeof *self);
     if (!self)
         return fail_no_memory();
-    self->base = (device){.facts = *facts, .hooks = &cuda_backend, .tracer = tracer};
-    self->id = facts->handle.number;
-    self->nvrtc = compiler;
+    *self = (cuda_device){*base, base->facts.handle.number, .nvrtc = compiler};
     nvrtc_describe(&compiler, self->base.compiler, sizeof self->base.compiler);
-    status = create_context(self);
+    return SPW_OK;
+}
+
+static spw_status open_in(const device_facts *facts, cuda_context adopted, device_tracer tracer,
+                          device **opened) {
+    cuda_device *self = NULL;
+    int driver = 0;
+    spw_status status = cuda_check(cu.cuDriverGetVersion(&driver), "cuDriverGetVersion");
+    if (!status)
+        status = create_device(&(device){*facts, &cuda_backend, .tracer = tracer},
+                               cuda_architecture(facts->handle.number), driver, &self);
+    if (!self)
+        return status;
+    status = adopted ? retain_adopted(self, adopted) : retain_primary(self);
+    if (!status)
+        status = create_streams(self);
     if (status) {
         close_device(&self->base);
         return fail(status, "cannot open %s (%s): %s", facts->info.id, facts->info.name,
@@ -70,6 +101,26 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
     *opened = &self->base;
     return SPW_OK;
 }
+
+static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
+    return open_in(facts, NULL, tracer, opened);
+}
+
+static spw_status adopt(const device_list *listed, const foreign_context *foreign,
+                        device_tracer tracer, device **opened) {
+    int id = 0;
+    spw_status status = cuda_check(cu.cuCtxPushCurrent(foreign->context), "cuCtxPushCurrent");
+    if (status)
+        return status;
+    status = cuda_check(cu.cuCtxGetDevice(&id), "cuCtxGetDevice");
+    cuda_leave();
+    for (size_t i = 0; !status && i < listed->count; i++)
+        if (listed->items[i].handle.number == id)
+            return open_in(&listed->items[i], foreign->context, tracer, opened);
+    return status ? status : fail(SPW_ERROR_NO_DEVICE, "the context's device cannot be used");
+}
+
+/* ---- Buffers and pins */
 
 static uint64_t free_bytes(device *self) {
     size_t available = 0, total = 0;
@@ -142,81 +193,52 @@ static void unpin(device *self, device_pin *pinned) {
     cuda_leave();
 }
 
-static spw_status compile(device *self, const compile_request *request, text *binary) {
-    return nvrtc_compile(&((cuda_device *)self)->nvrtc, request, binary);
+/* ---- NVRTC without a GPU, which is enough to plan for a device that another machine has */
+
+static spw_status compile_without_card(device *self, const compile_request *request, text *binary) {
+    if (request->variable_count)
+        return fail(SPW_ERROR_NO_DEVICE,
+                    "only a CUDA device can tell the values of its __constant__ variables; plan on "
+                    "a machine that has one, or make them parameters");
+    return cuda_compile(self, request, binary);
 }
 
-static spw_status read_data(device *self, const compile_request *request, text *data) {
-    return nvrtc_read_data(&((cuda_device *)self)->nvrtc, request, data);
-}
-
-static int describe_function(device_program *program, program_facts *facts) {
-    int threads = 0, shared = 0, allowed = 0;
-    int code = cu.cuFuncGetAttribute(&threads, FUNCTION_MAX_THREADS, program->function);
-    if (!code)
-        code = cu.cuFuncGetAttribute(&shared, FUNCTION_SHARED_BYTES, program->function);
-    if (!code)
-        code =
-            cu.cuFuncGetAttribute(&allowed, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, program->function);
-    program->shared_allowed = (uint64_t)allowed;
-    *facts = (program_facts){.max_group_size = (uint64_t)threads, .local_bytes = (uint64_t)shared};
-    return code;
-}
-
-/* `names` is a copy of the binary's own, and gets cut up. */
-static spw_status load_into(const text *binary, char *names, program_facts *facts,
-                            device_program *program) {
-    size_t image_at = cuda_image_offset(strlen(names));
-    const char *mangled = strsep(&names, " ");
-    if (image_at >= binary->length)
-        return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
-    int code = cu.cuModuleLoadData(&program->module, binary->bytes + image_at);
-    if (!code)
-        code = cu.cuModuleGetFunction(&program->function, program->module, mangled);
-    if (!code)
-        code = describe_function(program, facts);
-    if (!code) {
-        code = cu.cuModuleGetGlobal(&program->tile_constant, NULL, program->module, "spw_tile");
-        code = code == NOT_FOUND ? 0 : code;
-    }
-    spw_status status = code ? cuda_check(code, "loading the compiled kernel")
-                             : cuda_find_variables(program, names);
-    facts->initial_values = program->initial_values.bytes;
-    facts->initial_bytes = program->initial_values.length;
-    return status;
-}
-
-static void unload(device *self, device_program *program) {
-    if (program->module && !cuda_enter(self)) {
-        cu.cuModuleUnload(program->module);
-        cuda_leave();
-    }
-    text_free(&program->initial_values);
-    text_free(&program->values);
-    free(program);
-}
-
-static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
-                       device_program **program) {
+/* Without the driver, nothing is known of a program except that it compiles. */
+static spw_status load_without_card(device *self, const text *binary, const char *entry,
+                                    program_facts *facts, device_program **program) {
+    (void)binary;
     (void)entry;
-    device_program *loaded = calloc(1, sizeof *loaded);
-    if (!loaded)
-        return fail_no_memory();
-    char *names = strdup(text_string(binary));
-    spw_status status = names ? cuda_enter(self) : fail_no_memory();
-    if (!status) {
-        status = load_into(binary, names, facts, loaded);
-        cuda_leave();
-    }
-    free(names);
-    /* What to install is more help than the driver's word that the image is invalid. */
-    const nvrtc *compiler = &((cuda_device *)self)->nvrtc;
-    if (status == SPW_ERROR_DEVICE && nvrtc_require_fit(compiler))
-        status = nvrtc_fail_with_advice(compiler);
-    if (status)
-        unload(self, loaded);
-    else
-        *program = loaded;
+    *facts = (program_facts){.max_group_size = self->facts.info.max_group_size};
+    *program = calloc(1, sizeof **program);
+    return *program ? SPW_OK : fail_no_memory();
+}
+
+static int architecture_of(const spw_device_info *info) {
+    char *end;
+    long major = strtol(info->version + strcspn(info->version, "0123456789"), &end, 10);
+    return *end == '.' && major < 100 && end[1] >= '0' && end[1] <= '9'
+               ? 10 * (int)major + end[1] - '0'
+               : 0;
+}
+
+spw_status cuda_open_compiler_only(const device_facts *facts, device **opened) {
+    static const backend hooks = {"cuda",
+                                  LANGUAGE_CUDA,
+                                  .close = close_device,
+                                  .compile = compile_without_card,
+                                  .read_data = cuda_read_data,
+                                  .load = load_without_card,
+                                  .unload = cuda_unload_program};
+    int architecture = architecture_of(&facts->info);
+    if (!architecture)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the version of the recorded %s must name its compute capability, as in "
+                    "'compute capability 9.0'",
+                    facts->info.id);
+    cuda_device *self = NULL;
+    spw_status status = create_device(&(device){*facts, .hooks = &hooks}, architecture, 0, &self);
+    if (self)
+        *opened = &self->base;
     return status;
 }
 
@@ -225,16 +247,17 @@ const backend cuda_backend = {
     .language = LANGUAGE_CUDA,
     .list = cuda_list,
     .open = open_device,
+    .adopt = adopt,
     .close = close_device,
     .free_bytes = free_bytes,
     .allocate = allocate,
     .release = release,
     .pin = pin,
     .unpin = unpin,
-    .compile = compile,
-    .read_data = read_data,
-    .load = load,
-    .unload = unload,
+    .compile = cuda_compile,
+    .read_data = cuda_read_data,
+    .load = cuda_load_program,
+    .unload = cuda_unload_program,
     .occupancy = cuda_occupancy,
     .fence_create = cuda_fence_create,
     .fence_destroy = cuda_fence_destroy,

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "device/cuda/cuda.h"
 
 enum {
@@ -30,7 +29,8 @@ void cuda_fence_destroy(device *self, device_fence *fence) {
     cuda_leave();
 }
 
-/* Memsets rather than a copy, which would queue behind the uploads on the copy engine. */
+/* The words are written by memsets, since a copy would queue behind the uploads on the copy engine.
+ */
 static int set_tile_constant(device_program *program, const unsigned words[2], cuda_stream stream) {
     for (unsigned i = 0; program->tile_constant && i < 2; i++) {
         if (program->tile_words[i] == words[i])
@@ -44,15 +44,22 @@ static int set_tile_constant(device_program *program, const unsigned words[2], c
     return 0;
 }
 
-/* Past 48 KiB, a function has to ask. */
-int cuda_allow_shared(device_program *program, uint64_t bytes) {
-    if (bytes <= program->shared_allowed)
-        return 0;
-    int code =
-        cu.cuFuncSetAttribute(program->function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)bytes);
-    if (!code)
-        program->shared_allowed = bytes;
-    return code;
+/* Sets the module's __constant__ variables to this launch's values. A copy from pageable memory has
+ * read its bytes by the time that the call returns, and the stream orders the copy between the
+ * launches. */
+static int set_variables(device_program *program, const device_argument *arguments,
+                         cuda_stream stream) {
+    for (size_t i = 0; i < program->variable_count; i++) {
+        const cuda_variable *each = &program->variables[i];
+        char *present = program->values.bytes + each->offset;
+        if (memcmp(present, arguments[i].value, each->bytes) == 0)
+            continue;
+        int code = cu.cuMemcpyHtoDAsync(each->pointer, arguments[i].value, each->bytes, stream);
+        if (code)
+            return code;
+        memcpy(present, arguments[i].value, each->bytes);
+    }
+    return 0;
 }
 
 static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
@@ -75,7 +82,7 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
         groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
     int code = set_tile_constant(tile->program, words, stream);
     if (!code)
-        code = cuda_set_variables(tile->program, tile->arguments + count, stream);
+        code = set_variables(tile->program, tile->arguments + count, stream);
     if (!code)
         code = cuda_allow_shared(tile->program, tile->shared_bytes);
     return code ? code
@@ -108,7 +115,8 @@ static int enqueue_rows(const command *command, cuda_stream stream) {
 }
 
 /* Another context, or the caller, may have pinned a part of the memory, and the driver refuses a
- * copy that runs out of a pin. A copy from ordinary memory has taken its bytes when it returns. */
+ * copy that runs out of a pin. The remedy is a copy from pageable memory, which has read its bytes
+ * when the call returns. */
 static spw_status enqueue_upload(const command *command, cuda_stream stream) {
     cuda_pointer to = pointer_to(command->to);
     int code = cu.cuMemcpyHtoDAsync(to, command->host, command->bytes, stream);
@@ -147,14 +155,10 @@ static spw_status enqueue(const command *command, cuda_stream stream) {
     return cuda_check(enqueue_tile(command->tile, stream), "cuLaunchKernel");
 }
 
-/* A failure here, whatever its code, may have left work half done. */
-static spw_status check_late(int code, const char *what) {
-    return cuda_check(code, what) ? SPW_ERROR_DEVICE : SPW_OK;
-}
-
 static spw_status record_time(cuda_event *event, cuda_stream stream) {
     int code = cu.cuEventCreate(event, 0);
-    return check_late(code ? code : cu.cuEventRecord(*event, stream), "timing a command");
+    return late_failure(
+        cuda_check(code ? code : cu.cuEventRecord(*event, stream), "timing a command"));
 }
 
 static void destroy_timing(const cuda_timing *timing) {
@@ -192,13 +196,14 @@ spw_status cuda_submit(device *base, const command *command) {
     if (status)
         return status;
     if (command->after)
-        status = check_late(cu.cuStreamWaitEvent(stream, (cuda_event)command->after, 0),
-                            "cuStreamWaitEvent");
+        status = late_failure(cuda_check(
+            cu.cuStreamWaitEvent(stream, (cuda_event)command->after, 0), "cuStreamWaitEvent"));
     if (!status)
         status =
             base->tracer.deliver ? enqueue_timed(self, command, stream) : enqueue(command, stream);
     if (!status && command->done)
-        status = check_late(cu.cuEventRecord((cuda_event)command->done, stream), "cuEventRecord");
+        status = late_failure(
+            cuda_check(cu.cuEventRecord((cuda_event)command->done, stream), "cuEventRecord"));
     cuda_leave();
     return status;
 }
@@ -237,15 +242,17 @@ static spw_status drain(cuda_device *self) {
     if (!code)
         deliver_timings(self);
     cuda_drop_timings(self);
-    return check_late(code, "a queued command");
+    return late_failure(cuda_check(code, "a queued command"));
 }
 
 spw_status cuda_wait(device *self, device_fence *fence) {
     spw_status status = cuda_enter(self);
     if (status)
         return status;
-    status = fence ? check_late(cu.cuEventSynchronize((cuda_event)fence), "a queued command")
-                   : drain((cuda_device *)self);
+    status =
+        fence
+            ? late_failure(cuda_check(cu.cuEventSynchronize((cuda_event)fence), "a queued command"))
+            : drain((cuda_device *)self);
     cuda_leave();
     return status;
 }

@@ -40,6 +40,8 @@ typedef struct cuda_rows_copy {
     X(cuDeviceTotalMem, "_v2", size_t *, int)                                                      \
     X(cuDevicePrimaryCtxRetain, "", cuda_context *, int)                                           \
     X(cuDevicePrimaryCtxRelease, "_v2", int)                                                       \
+    X(cuDevicePrimaryCtxGetState, "", int, unsigned *, int *)                                      \
+    X(cuCtxGetDevice, "", int *)                                                                   \
     X(cuCtxPushCurrent, "_v2", cuda_context)                                                       \
     X(cuCtxPopCurrent, "_v2", cuda_context *)                                                      \
     X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                     \
@@ -97,6 +99,7 @@ typedef struct cuda_device {
     int id;
     nvrtc nvrtc;
     cuda_context context;
+    bool holds_primary; /* whether the device has retained its card's primary context */
     cuda_stream streams[QUEUE_COUNT];
     /* For the trace. Event times are floats, so the epoch moves on whenever the queues drain. */
     cuda_event epoch;
@@ -107,7 +110,7 @@ typedef struct cuda_device {
 
 struct device_buffer {
     cuda_pointer pointer;
-    char *host; /* set if it lies in host memory */
+    char *host; /* set if the buffer lies in host memory */
     uint64_t bytes;
 };
 
@@ -124,34 +127,31 @@ struct device_program {
     uint64_t shared_allowed;
     cuda_variable variables[MAX_ARGUMENTS];
     size_t variable_count;
-    text initial_values, values; /* the latter once the queue has caught up */
+    text initial_values,
+        values; /* `values` is what the variables hold once the queue has caught up */
 };
 
-/* Both within the context. `names` are mangled and separated by spaces, or NULL; they get cut up.
- */
-MUST_CHECK spw_status cuda_find_variables(device_program *program, char *names);
-int cuda_set_variables(device_program *program, const device_argument *arguments,
-                       cuda_stream stream);
-
-/* The calling thread may have a context of its own, which must be current again afterwards. Leave
- * only after entering succeeded. */
+/* Calls that need the device's context stand between these two, because the calling thread may have
+ * a context of its own. Leave only after entering has succeeded. */
 MUST_CHECK spw_status cuda_enter(const device *self);
 void cuda_leave(void);
 
-enum {
-    FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
-};
-
-/* A binary is the mangled names of the entry and the variables, with spaces between them, NULs up
- * to an aligned place, and the module's image. */
-static inline size_t cuda_image_offset(size_t name_length) {
-    return name_length / 16 * 16 + 16;
-}
-
-spw_status cuda_list(device_list *list);
 /* 0 if the driver does not know the attribute. */
 uint64_t cuda_attribute(int id, int attribute);
 int cuda_architecture(int id);
+
+/* These two need the context entered. cuda_allow_shared returns the driver's code. */
+int cuda_allow_shared(device_program *program, uint64_t bytes);
+void cuda_drop_timings(cuda_device *self);
+
+/* The hooks that backend.c does not define itself. */
+spw_status cuda_list(device_list *list);
+
+spw_status cuda_compile(device *self, const compile_request *request, text *binary);
+spw_status cuda_read_data(device *self, const compile_request *request, text *data);
+spw_status cuda_load_program(device *self, const text *binary, const char *entry,
+                             program_facts *facts, device_program **program);
+void cuda_unload_program(device *self, device_program *program);
 spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,
                           uint64_t shared_bytes, occupancy *result);
 
@@ -159,8 +159,5 @@ spw_status cuda_fence_create(device *self, device_fence **fence);
 void cuda_fence_destroy(device *self, device_fence *fence);
 spw_status cuda_submit(device *self, const command *command);
 spw_status cuda_wait(device *self, device_fence *fence);
-/* Both within the context. The first returns the driver's code. */
-int cuda_allow_shared(device_program *program, uint64_t bytes);
-void cuda_drop_timings(cuda_device *self);
 
 #endif

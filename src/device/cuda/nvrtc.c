@@ -1,10 +1,10 @@
-/* Compiling CUDA C++ with NVRTC. */
+/* Compiling CUDA C++ with NVRTC, and reading variables from the PTX that it writes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/files.h"
-#include "device/cuda/cuda.h"
+#include "device/cuda/nvrtc.h"
 
 /* The default of NVRTC 12 and 13. NVRTC 11 defaults to a dialect without `constexpr`. */
 #define DIALECT "c++17"
@@ -12,6 +12,9 @@
 enum {
     MOST_OPTIONS = 512
 };
+
+static spw_status require_definitions(const nvrtc *self, const compile_request *request,
+                                      const char *log);
 
 static spw_status check(int code, const char *call) {
     return code ? fail(SPW_ERROR_DEVICE, "%s gave NVRTC error %d", call, code) : SPW_OK;
@@ -42,7 +45,7 @@ static void gather_options(const nvrtc *self, const compile_request *request, bo
     for (const char *flag = request->flags; *(flag += strspn(flag, " "));
          flag += strcspn(flag, " ")) {
         add_option(options, "", flag, strcspn(flag, " "));
-        names_dialect |= !strncmp(flag, "-std", 4) || !strncmp(flag, "--std", 5);
+        names_dialect |= starts_with(flag, "-std") || starts_with(flag, "--std");
     }
     if (!names_dialect)
         add_option(options, "-std=", DIALECT, strlen(DIALECT));
@@ -146,7 +149,7 @@ static spw_status translate(const nvrtc *self, const compile_request *request, b
     if (!status)
         status = run_compiler(self, program, &options, &log);
     if (!status && request->entry && !only_ptx)
-        status = nvrtc_require_definitions(self, request, text_string(&log));
+        status = require_definitions(self, request, text_string(&log));
     if (!status && request->entry)
         status = extract_names(self, program, &names, binary);
     if (!status && (request->entry || only_ptx))
@@ -162,6 +165,140 @@ spw_status nvrtc_compile(const nvrtc *self, const compile_request *request, text
     return translate(self, request, false, binary);
 }
 
-spw_status nvrtc_compile_to_ptx(const nvrtc *self, const compile_request *request, text *ptx) {
-    return translate(self, request, true, ptx);
+/* ---- Variables that a kernel uses and nothing defines
+ *
+ * NVRTC fills such variables with zeros and only warns. It warns of unused ones too, so a second
+ * compilation, as if for a linker, tells which ones the kernel needs. */
+
+static const char warning_start[] = "extern declaration of the entity ";
+static const char warning_end[] = " is treated as a static definition";
+
+typedef struct substring {
+    const char *start;
+    size_t length;
+} substring;
+
+/* The symbol that a line of PTX declares, such as `a` in `.extern .const .align 4 .b8 a[8];`. */
+static substring declared_symbol(const char *line) {
+    const char *end = line + strcspn(line, "[;\n"), *start = end;
+    while (start > line && start[-1] != ' ')
+        start--;
+    return (substring){start, (size_t)(end - start)};
+}
+
+static bool is_listed(const char *names, substring symbol) {
+    for (; *(names += strspn(names, " ")); names += strcspn(names, " "))
+        if (strcspn(names, " ") == symbol.length && !memcmp(names, symbol.start, symbol.length))
+            return true;
+    return false;
+}
+
+/* The variables that the binary names are bound like parameters, so they need no definition. */
+static substring find_missing(const text *binary) {
+    const char *names = binary->bytes, *line = names + cuda_image_offset(strlen(names));
+    while ((line = strstr(line, "\n.extern ")) != NULL) {
+        line += strlen("\n.extern ");
+        bool is_variable = starts_with(line, ".global ") || starts_with(line, ".const ");
+        if (is_variable && !is_listed(names, declared_symbol(line)))
+            return declared_symbol(line);
+    }
+    return (substring){0};
+}
+
+/* The symbol of `a` is a, and that of `S::a` ends in 1aE. */
+static bool is_symbol_of(substring symbol, substring entity) {
+    const char *end = entity.start + entity.length,
+               *colon = memrchr(entity.start, ':', entity.length);
+    if (!colon)
+        return symbol.length == entity.length && !memcmp(symbol.start, entity.start, entity.length);
+    size_t length = (size_t)(end - colon) - 1;
+    return symbol.length > length &&
+           !memcmp(symbol.start + symbol.length - 1 - length, colon + 1, length);
+}
+
+/* The symbol's name as the log's warning spells it, or else the symbol itself. */
+static substring find_spelling(const char *log, substring symbol) {
+    while ((log = strstr(log, warning_start)) != NULL) {
+        log += strlen(warning_start);
+        const char *end = strstr(log, warning_end);
+        if (end && is_symbol_of(symbol, (substring){log, (size_t)(end - log)}))
+            return (substring){log, (size_t)(end - log)};
+    }
+    return symbol;
+}
+
+/* Refuses a kernel that uses a variable which nothing defines. `log` is from compiling the kernel.
+ */
+static spw_status require_definitions(const nvrtc *self, const compile_request *request,
+                                      const char *log) {
+    if (!strstr(log, warning_end))
+        return SPW_OK;
+    text flags = {0}, binary = {0};
+    text_printf(&flags, "%s -rdc=true", request->flags);
+    compile_request linkable = *request;
+    linkable.flags = text_string(&flags);
+    spw_status status = text_status(&flags);
+    if (!status)
+        status = translate(self, &linkable, true, &binary);
+    substring missing = status ? (substring){0} : find_missing(&binary);
+    if (missing.start) {
+        substring name = find_spelling(log, missing);
+        status =
+            fail(SPW_ERROR_SOURCE,
+                 "%s: the kernel needs a definition of %.*s, which would otherwise read as zero; "
+                 "define it here as `TYPE NAME = VALUE;` outside any class, or make it a parameter",
+                 request->path, (int)name.length, name.start);
+    }
+    text_free(&flags);
+    text_free(&binary);
+    return status;
+}
+
+/* ---- Constant data, which PTX spells as `.b8 name[size] = {1, 2, 3};` */
+
+/* The initialiser leaves out the zeros at its end, and is absent if there is nothing else. */
+static spw_status read_array(const char *bracket, size_t item_bytes, text *data) {
+    char *at;
+    uint64_t bytes = multiply_or_max(strtoull(bracket + 1, &at, 10), item_bytes);
+    if (*at != ']' || bytes > GIB)
+        return fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
+    char *room = text_extend(data, bytes);
+    if (!room)
+        return fail_no_memory();
+    memset(room, 0, bytes);
+    at += strcspn(at, "{;");
+    for (uint64_t i = 0; i < bytes && (*at == '{' || *at == ','); i += item_bytes) {
+        uint64_t item = strtoull(at + 1, &at, 10);
+        memcpy(room + i, &item, item_bytes);
+    }
+    return *at == '}' || *at == ';'
+               ? SPW_OK
+               : fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
+}
+
+/* CONSTANT_DATA must be the start of the symbol, because NVRTC also puts the name of the program's
+ * first variable inside the mangled names of variables with internal linkage. */
+static bool declares_data(const char *line, size_t length) {
+    return line[length] == '[' &&
+           memmem(line, length, " " CONSTANT_DATA, strlen(" " CONSTANT_DATA));
+}
+
+static spw_status read_arrays(const char *ptx, text *data) {
+    spw_status status = SPW_OK;
+    for (const char *line = ptx; !status && (line = strstr(line, ".global ")) != NULL;) {
+        size_t length = strcspn(line, "[;\n");
+        if (declares_data(line, length))
+            status = read_array(line + length, memmem(line, length, "64 ", 3) ? 8 : 1, data);
+        line += length;
+    }
+    return status;
+}
+
+spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request, text *data) {
+    text ptx = {0};
+    spw_status status = translate(self, request, true, &ptx);
+    if (!status)
+        status = read_arrays(text_string(&ptx), data);
+    text_free(&ptx);
+    return status;
 }

@@ -3,7 +3,7 @@
 #ifndef SPW_DEVICE_CUDA_NVRTC_H
 #define SPW_DEVICE_CUDA_NVRTC_H
 
-#include "device/device.h"
+#include "device/backend.h"
 
 typedef struct nvrtc_program *nvrtc_program;
 
@@ -47,10 +47,10 @@ typedef struct nvrtc {
     nvrtc_fit fit;
 } nvrtc;
 
-/* Fails only if there is no NVRTC at all, with a message that gives only the cause. `chosen` is
- * written even then. Architecture 0 stands for any card. */
+/* Fails only if there is no NVRTC at all, with a message that gives the cause but no advice.
+ * `chosen` is written even then. Architecture 0 stands for any card. */
 MUST_CHECK spw_status nvrtc_choose(int architecture, int driver, nvrtc *chosen);
-/* Fails unless the library fits, with a message that gives only the cause. */
+/* Fails unless the library fits, with a message that gives the cause but no advice. */
 MUST_CHECK spw_status nvrtc_require_fit(const nvrtc *self);
 /* What the user can do after nvrtc_choose or nvrtc_require_fit has failed. */
 void nvrtc_advise(const nvrtc *self, char *advice, size_t capacity);
@@ -59,15 +59,16 @@ MUST_CHECK spw_status nvrtc_fail_with_advice(const nvrtc *self);
 /* Appends an option for each folder of headers that came with the library, each ended by a NUL. */
 void nvrtc_add_header_options(const nvrtc *self, text *options);
 
+/* A binary consists of the mangled names of the entry and the variables with spaces between them,
+ * NULs up to an aligned offset, and the module's image. */
+static inline size_t cuda_image_offset(size_t name_length) {
+    return name_length / 16 * 16 + 16;
+}
+
 /* The description changes whenever the same source might compile differently. */
 void nvrtc_describe(const nvrtc *self, char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(const nvrtc *self, const compile_request *request,
                                     text *binary);
-MUST_CHECK spw_status nvrtc_compile_to_ptx(const nvrtc *self, const compile_request *request,
-                                           text *ptx);
-/* Refuses a kernel that uses a variable which nothing defines. `log` is from compiling it. */
-MUST_CHECK spw_status nvrtc_require_definitions(const nvrtc *self, const compile_request *request,
-                                                const char *log);
 MUST_CHECK spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request,
                                       text *data);
 

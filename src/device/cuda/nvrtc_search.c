@@ -4,10 +4,7 @@
 #include <string.h>
 
 #include "base/files.h"
-#include "base/libraries.h"
 #include "base/machine.h"
-#include "base/sizes.h"
-#include "base/system.h"
 #include "device/cuda/nvrtc.h"
 
 #define VARIABLE "SPILLWAY_NVRTC_LIBRARY"
@@ -17,7 +14,7 @@ enum {
     OLDEST_CARD_OF_CUDA_12 = 50
 };
 
-/* From the newest on. The pattern is below a folder of Python packages. */
+/* The newest release comes first. `from_pip` is relative to a folder of Python packages. */
 static const struct release {
     int major;
     const char *soname, *in_toolkit, *from_pip;
@@ -28,8 +25,8 @@ static const struct release {
      "nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2"},
 };
 
-/* From the library's folder. A toolkit and pip's CUDA 13 keep all headers together; pip's CUDA 11
- * and 12 have a folder for each package. */
+/* These are relative to the library's folder. A toolkit and pip's CUDA 13 keep all headers
+ * together; pip's CUDA 11 and 12 have a folder for each package. */
 static const char *const header_folders[] = {
     "../include",
     "../include/cccl",
@@ -121,14 +118,14 @@ static bool is_better(const nvrtc *one, const nvrtc *other) {
     return is_complete == has_all_headers(other) ? one->version > other->version : is_complete;
 }
 
-typedef struct search {
+typedef struct nvrtc_search {
     nvrtc best;
     failure first_failure;
     const struct release *release;
-} search;
+} nvrtc_search;
 
 static spw_status consider(void *user, const char *name) {
-    search *self = user;
+    nvrtc_search *self = user;
     nvrtc found = {.architecture = self->best.architecture, .driver = self->best.driver};
     spw_status status = load(name, &found);
     failure_keep(&self->first_failure, status);
@@ -138,12 +135,12 @@ static spw_status consider(void *user, const char *name) {
 }
 
 static spw_status search_packages(void *user, const char *folder) {
-    return paths_visit(folder, ((search *)user)->release->from_pip, consider, user);
+    return paths_visit(folder, ((nvrtc_search *)user)->release->from_pip, consider, user);
 }
 
 /* A library stays loaded for good, and answers for its soname to the rest of the program too. So
  * older releases are loaded only while they could still be chosen. */
-static spw_status search_everywhere(search *self) {
+static spw_status search_everywhere(nvrtc_search *self) {
     static const char *const defaults[] = {"libnvrtc.so", "/usr/local/cuda/lib64/libnvrtc.so"};
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < COUNT_OF(defaults); i++)
@@ -164,7 +161,7 @@ static spw_status search_everywhere(search *self) {
 }
 
 spw_status nvrtc_choose(int architecture, int driver, nvrtc *chosen) {
-    search self = {.best = {.architecture = architecture, .driver = driver}};
+    nvrtc_search self = {.best = {.architecture = architecture, .driver = driver}};
     const char *named = system_variable(VARIABLE);
     spw_status status = named ? consider(&self, named) : search_everywhere(&self);
     if (!status && !self.best.path && failure_repeat(&self.first_failure))

@@ -1,14 +1,30 @@
-/* The OpenCL back end's table, its contexts and its memory. */
+/* The OpenCL back end's table of hooks, its contexts and its memory. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "device/opencl/opencl.h"
 
 enum {
-    LOCATION_HOST_NV = 1
+    LOCATION_HOST_NV = 1,
+    INSTANCE_IDS = 1024
 };
+
+/* ---- Contexts */
+
+/* PoCL 3 counts the users of a kernel's machine code under a hash of its source and options, for
+ * the whole process. It miscounts, and aborts, if two queues run that code at once on ranges of
+ * different widths. So each open PoCL device has an instance id, which goes into its compiler
+ * options. Ids start at 1, and are reused so that compiled programs are too. */
+static atomic_bool instance_is_open[INSTANCE_IDS];
+
+static unsigned take_instance_id(void) {
+    unsigned index = 0;
+    while (index < INSTANCE_IDS && atomic_exchange(&instance_is_open[index], true))
+        index++;
+    return index + 1;
+}
 
 static void close_device(device *base) {
     opencl_device *self = (opencl_device *)base;
@@ -24,7 +40,8 @@ static void close_device(device *base) {
         cl.clReleaseCommandQueue(self->commit_queue);
     if (self->context)
         cl.clReleaseContext(self->context);
-    opencl_leave_seat(self->seat);
+    if (self->instance_id && self->instance_id <= INSTANCE_IDS)
+        atomic_store(&instance_is_open[self->instance_id - 1], false);
     free(self);
 }
 
@@ -35,7 +52,8 @@ static spw_status create_queue(opencl_device *self, cl_command_queue *queue) {
     return opencl_check(code, "clCreateCommandQueue");
 }
 
-static spw_status create_context(opencl_device *self) {
+/* Creates the context, unless `adopted` is given, and then the queues. */
+static spw_status start_context(opencl_device *self, cl_context adopted) {
     cl_platform_id platform;
     spw_status status = opencl_check(
         cl.clGetDeviceInfo(self->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL),
@@ -47,16 +65,22 @@ static spw_status create_context(opencl_device *self) {
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                                 (cl_context_properties)platform, 0};
     cl_int code;
-    self->context = cl.clCreateContext(properties, 1, &self->id, NULL, NULL, &code);
-    status = opencl_check(code, "clCreateContext");
+    if (adopted) {
+        code = cl.clRetainContext(adopted);
+        self->context = code == CL_SUCCESS ? adopted : NULL;
+    } else {
+        self->context = cl.clCreateContext(properties, 1, &self->id, NULL, NULL, &code);
+    }
+    status = opencl_check(code, adopted ? "clRetainContext" : "clCreateContext");
     for (int q = 0; !status && q < QUEUE_COUNT; q++)
         status = create_queue(self, &self->queues[q].queue);
     return status;
 }
 
-static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
+static spw_status open_in(const device_facts *facts, cl_context adopted, device_tracer tracer,
+                          device **opened) {
     const spw_device_info *info = &facts->info;
-    if (!strncmp(info->version, "OpenCL 1.0", 10) || !strncmp(info->version, "OpenCL 1.1", 10))
+    if (starts_with(info->version, "OpenCL 1.0") || starts_with(info->version, "OpenCL 1.1"))
         return fail(SPW_ERROR_NO_DEVICE, "%s (%s) supports only %s; Spillway needs OpenCL 1.2",
                     info->id, info->name, info->version);
     opencl_device *self = calloc(1, sizeof *self);
@@ -65,10 +89,10 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
     self->base = (device){.facts = *facts, .hooks = &opencl_backend, .tracer = tracer};
     self->id = facts->handle.pointer;
     self->pinning = opencl_find_pinning(self->id);
-    self->seat = device_is_pocl(info) ? opencl_take_seat() : 0;
-    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%u|%s|%s|%s|%s", self->seat,
-                   info->platform, info->name, info->version, info->driver);
-    spw_status status = create_context(self);
+    self->instance_id = device_is_pocl(info) ? take_instance_id() : 0;
+    (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%u|%s|%s|%s|%s",
+                   self->instance_id, info->platform, info->name, info->version, info->driver);
+    spw_status status = start_context(self, adopted);
     if (status) {
         close_device(&self->base);
         return fail(status, "cannot open %s (%s): %s; is its memory full?", info->id, info->name,
@@ -77,6 +101,21 @@ static spw_status open_device(const device_facts *facts, device_tracer tracer, d
     *opened = &self->base;
     return SPW_OK;
 }
+
+static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
+    return open_in(facts, NULL, tracer, opened);
+}
+
+static spw_status adopt(const device_list *listed, const foreign_context *foreign,
+                        device_tracer tracer, device **opened) {
+    for (size_t i = 0; foreign->context && i < listed->count; i++)
+        if (listed->items[i].handle.pointer == foreign->device)
+            return open_in(&listed->items[i], foreign->context, tracer, opened);
+    return fail(SPW_ERROR_NO_DEVICE,
+                "only a context on a whole device that OpenCL lists can be adopted");
+}
+
+/* ---- Buffers and pins */
 
 /* A failed command may leave its queue unusable. */
 static void drop_commit_queue(opencl_device *self) {
@@ -152,7 +191,7 @@ static void unpin(device *base, device_pin *pinned) {
     free(pinned);
 }
 
-/* On the queue for allocations, so that mapping does not wait for the transfers. */
+/* The mapping goes through the queue for allocations, so that it does not wait for transfers. */
 static cl_int map_holder(opencl_device *self, device_pin *pinned, uint64_t bytes) {
     if (!self->commit_queue && create_queue(self, &self->commit_queue))
         return CL_OUT_OF_RESOURCES;
@@ -185,6 +224,12 @@ static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **p
     return status;
 }
 
+/* ---- Host memory that kernels use in place */
+
+static cl_command_queue compute_queue(device *base) {
+    return ((opencl_device *)base)->queues[QUEUE_COMPUTE].queue;
+}
+
 static spw_status borrow(device *base, void *memory, uint64_t bytes, bool writes,
                          device_buffer **buffer) {
     cl_int code;
@@ -198,7 +243,7 @@ static spw_status borrow(device *base, void *memory, uint64_t bytes, bool writes
 
 /* A driver may work on a copy of borrowed memory, which mapping brings back. */
 static spw_status publish(device *base, device_address start, uint64_t bytes) {
-    cl_command_queue queue = ((opencl_device *)base)->queues[QUEUE_COMPUTE].queue;
+    cl_command_queue queue = compute_queue(base);
     cl_mem memory = (cl_mem)start.buffer;
     cl_int code;
     cl_event unmapped;
@@ -211,7 +256,38 @@ static spw_status publish(device *base, device_address start, uint64_t bytes) {
         code = flushed ? flushed : waited;
         cl.clReleaseEvent(unmapped);
     }
-    return opencl_check(code, "mapping a buffer of host memory") ? SPW_ERROR_DEVICE : SPW_OK;
+    return late_failure(opencl_check(code, "mapping a buffer of host memory"));
+}
+
+static spw_status share(device *base, uint64_t bytes, bool fine, void **memory) {
+    if (opencl_load_svm())
+        return SPW_ERROR_NO_DEVICE;
+    cl_svm_mem_flags flags = CL_MEM_READ_WRITE | (fine ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0);
+    *memory = cl.clSVMAlloc(((opencl_device *)base)->context, flags, bytes, 0);
+    return *memory ? SPW_OK
+                   : fail(SPW_ERROR_DEVICE_MEMORY, "clSVMAlloc refused %s", sized(bytes).text);
+}
+
+static void unshare_memory(device *base, void *memory) {
+    cl.clSVMFree(((opencl_device *)base)->context, memory);
+}
+
+static spw_status map(device *base, void *memory, uint64_t bytes, bool writes) {
+    cl_map_flags flags = CL_MAP_READ | (writes ? CL_MAP_WRITE : 0);
+    return opencl_check(
+        cl.clEnqueueSVMMap(compute_queue(base), CL_TRUE, flags, memory, bytes, 0, NULL, NULL),
+        "clEnqueueSVMMap");
+}
+
+/* The wait is for the event itself, since a failure may show nowhere else. */
+static spw_status unmap(device *base, void *memory) {
+    cl_event event;
+    cl_int code = cl.clEnqueueSVMUnmap(compute_queue(base), memory, 0, NULL, &event);
+    if (code == CL_SUCCESS) {
+        code = cl.clWaitForEvents(1, &event);
+        cl.clReleaseEvent(event);
+    }
+    return opencl_check(code, "clEnqueueSVMUnmap");
 }
 
 const backend opencl_backend = {
@@ -219,6 +295,7 @@ const backend opencl_backend = {
     .language = LANGUAGE_OPENCL,
     .list = opencl_list,
     .open = open_device,
+    .adopt = adopt,
     .close = close_device,
     .free_bytes = opencl_free_bytes,
     .allocate = allocate,
@@ -235,8 +312,8 @@ const backend opencl_backend = {
     .fence_destroy = opencl_fence_destroy,
     .submit = opencl_submit,
     .wait = opencl_wait,
-    .share = opencl_share,
-    .unshare = opencl_unshare,
-    .map = opencl_map,
-    .unmap = opencl_unmap,
+    .share = share,
+    .unshare = unshare_memory,
+    .map = map,
+    .unmap = unmap,
 };

@@ -2,14 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "device/opencl/opencl.h"
 
-/* Fences are the commands' own events: markers and barriers cost a tenth of the two-way rate. */
+/* A fence is its command's own event, because markers and barriers cost a tenth of the two-way
+ * transfer rate. */
 struct device_fence {
     cl_event event;
 };
 
+/* The arguments with which every clEnqueue call is put in its place. */
 typedef struct ordering {
     cl_command_queue queue;
     cl_uint wait_count;
@@ -69,7 +70,7 @@ static cl_int set_arguments(const device_tile *tile) {
             code = cl.clSetKernelArg(kernel, i, argument->bytes, argument->value);
             continue;
         }
-        code = argument->value ? opencl_set_shared_argument(kernel, i, argument->value)
+        code = argument->value ? cl.clSetKernelArgSVMPointer(kernel, i, argument->value)
                                : cl.clSetKernelArg(kernel, i, sizeof(cl_mem), &argument->buffer);
         if (!code)
             code = cl.clSetKernelArg(kernel, extra++, sizeof(cl_long), &argument->shift);
@@ -115,7 +116,8 @@ static cl_int enqueue_rows(const command *command, ordering order) {
                : code;
 }
 
-/* A few zeros, and copies that double them. The queue keeps all that in order. */
+/* Uploads a few zeros, and doubles them with copies until the range is full. The queue keeps the
+ * copies in order. */
 static cl_int zero_by_copying(cl_command_queue queue, cl_mem memory, uint64_t offset,
                               uint64_t bytes, const cl_event *after, cl_event *event) {
     static const char zeros[4096];
@@ -168,11 +170,6 @@ static cl_int enqueue(const command *command, ordering order) {
     return enqueue_tile(command->tile, order);
 }
 
-/* From here on a failure, whatever its code, may have left work half done. */
-static spw_status check_late(cl_int code, const char *what) {
-    return opencl_check(code, what) ? SPW_ERROR_DEVICE : SPW_OK;
-}
-
 spw_status opencl_submit(device *self, const command *command) {
     static const char *const calls[] = {
         [COMMAND_UPLOAD] = "clEnqueueWriteBuffer",   [COMMAND_DOWNLOAD] = "clEnqueueReadBuffer",
@@ -192,7 +189,7 @@ spw_status opencl_submit(device *self, const command *command) {
         return status;
     pending[queue->count++] = (opencl_pending){event, command_event(command)};
     if (command->done) {
-        status = check_late(cl.clRetainEvent(event), "clRetainEvent");
+        status = late_failure(opencl_check(cl.clRetainEvent(event), "clRetainEvent"));
         if (status)
             return status;
         if (command->done->event)
@@ -200,7 +197,7 @@ spw_status opencl_submit(device *self, const command *command) {
         command->done->event = event;
     }
     /* Another queue may wait only for flushed commands, and the device should start at once. */
-    return check_late(cl.clFlush(queue->queue), "clFlush");
+    return late_failure(opencl_check(cl.clFlush(queue->queue), "clFlush"));
 }
 
 static void trace(opencl_device *self, opencl_pending *ended) {
@@ -223,11 +220,12 @@ static spw_status reap(opencl_device *self, opencl_queue *queue) {
     for (; reaped < queue->count; reaped++) {
         opencl_pending *oldest = &queue->pending[reaped];
         cl_int outcome = CL_COMPLETE;
-        status = check_late(cl.clGetEventInfo(oldest->event, CL_EVENT_COMMAND_EXECUTION_STATUS,
-                                              sizeof outcome, &outcome, NULL),
-                            "a queued command");
+        status = late_failure(
+            opencl_check(cl.clGetEventInfo(oldest->event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                                           sizeof outcome, &outcome, NULL),
+                         "a queued command"));
         if (!status && outcome < 0) {
-            status = check_late(outcome, "a queued command");
+            status = late_failure(opencl_check(outcome, "a queued command"));
             self->base.failed_launch = oldest->label.launch;
         }
         if (status || outcome != CL_COMPLETE)
@@ -242,8 +240,9 @@ static spw_status reap(opencl_device *self, opencl_queue *queue) {
     return status;
 }
 
-/* By its last command, since Rusticl 22's clFinish does not wait for what was flushed before. After
- * a failure that says nothing about the earlier ones. */
+/* Waits for the queue's last command, since Rusticl 22's clFinish does not wait for commands that
+ * were flushed before. If that command failed, earlier ones may still be running, so clFinish
+ * follows. */
 static cl_int finish(const opencl_queue *queue) {
     cl_int code =
         queue->count ? cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event) : CL_SUCCESS;
@@ -259,9 +258,10 @@ spw_status opencl_wait(device *base, device_fence *fence) {
         cl_int finished = finish(&self->queues[q]);
         code = code ? code : finished;
     }
-    /* The commands' own statuses say more than the wait's, and the kernels' come first. */
+    /* The commands' own statuses say more than the wait's, and the compute queue's are checked
+     * first. */
     spw_status status = SPW_OK;
     for (int q = 0; !status && q < QUEUE_COUNT; q++)
         status = reap(self, &self->queues[q]);
-    return status ? status : check_late(code, "clWaitForEvents");
+    return status ? status : late_failure(opencl_check(code, "clWaitForEvents"));
 }

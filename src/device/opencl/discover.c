@@ -1,25 +1,25 @@
-/* Asking OpenCL drivers what they have. */
+/* Asking OpenCL drivers which devices they have, and what those can do. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "device/opencl/opencl.h"
 
 enum {
-    MOST_PLATFORMS = 32,
     MOST_DEVICES = 128,
     FREE_MEMORY_AMD = 0x4039,
     UUID_KHR = 0x106a,
     PCI_BUS_INFO_KHR = 0x410f
 };
 
-/* A driver that is short of memory has not said that a capability is missing. */
-typedef struct inquiry {
+/* The questions to one device. A query that fails for lack of memory must not be taken to mean that
+ * a capability is missing, so that case is remembered. */
+typedef struct device_query {
     cl_device_id id;
     bool ran_short;
-} inquiry;
+} device_query;
 
-static bool query(inquiry *self, cl_device_info what, size_t capacity, void *value, size_t *bytes) {
+static bool query(device_query *self, cl_device_info what, size_t capacity, void *value,
+                  size_t *bytes) {
     cl_int code = cl.clGetDeviceInfo(self->id, what, capacity, value, bytes);
     self->ran_short |= code == CL_OUT_OF_RESOURCES || code == CL_OUT_OF_HOST_MEMORY;
     return code == CL_SUCCESS;
@@ -27,13 +27,13 @@ static bool query(inquiry *self, cl_device_info what, size_t capacity, void *val
 
 /* 0 if the device does not know the query, which is what a missing capability means. Narrower
  * results land in the low bytes. */
-static uint64_t query_number(inquiry *self, cl_device_info what) {
+static uint64_t query_number(device_query *self, cl_device_info what) {
     uint64_t value = 0;
     return query(self, what, sizeof value, &value, NULL) ? value : 0;
 }
 
-/* To be freed; NULL on failure. */
-static char *query_string(inquiry *self, cl_device_info what) {
+/* The caller frees the result, which is NULL on failure. */
+static char *query_string(device_query *self, cl_device_info what) {
     size_t bytes = 0;
     if (!query(self, what, 0, NULL, &bytes))
         return NULL;
@@ -45,20 +45,20 @@ static char *query_string(inquiry *self, cl_device_info what) {
     return NULL;
 }
 
-static void copy_query(inquiry *asked, cl_device_info what, char *to, size_t capacity) {
+static void copy_query(device_query *asked, cl_device_info what, char *to, size_t capacity) {
     char *string = query_string(asked, what);
     copy_string(to, capacity, string ? string + strspn(string, " ") : "unknown");
     free(string);
 }
 
-static bool has_extension(inquiry *asked, const char *name) {
+static bool has_extension(device_query *asked, const char *name) {
     char *extensions = query_string(asked, CL_DEVICE_EXTENSIONS);
     bool found = extensions && strstr(extensions, name);
     free(extensions);
     return found;
 }
 
-static spw_svm svm_kind(inquiry *asked) {
+static spw_svm svm_kind(device_query *asked) {
     uint64_t bits = query_number(asked, CL_DEVICE_SVM_CAPABILITIES);
     return bits & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM     ? SPW_SVM_FINE_SYSTEM
            : bits & CL_DEVICE_SVM_FINE_GRAIN_BUFFER   ? SPW_SVM_FINE_BUFFER
@@ -66,16 +66,17 @@ static spw_svm svm_kind(inquiry *asked) {
                                                       : SPW_SVM_NONE;
 }
 
-/* Required in 2.x and optional in 3.0. Some 1.2 drivers answer the queries all the same. */
-static bool can_enqueue(inquiry *asked, const char *version) {
-    if (!strncmp(version, "OpenCL 1.", 9))
+/* Device-side enqueue is required in OpenCL 2.x and optional in 3.0. Some 1.2 drivers answer the
+ * queries all the same. */
+static bool can_enqueue(device_query *asked, const char *version) {
+    if (starts_with(version, "OpenCL 1."))
         return false;
-    return query_number(asked, strncmp(version, "OpenCL 2.", 9)
+    return query_number(asked, !starts_with(version, "OpenCL 2.")
                                    ? CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES
                                    : CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0;
 }
 
-static void describe(inquiry *asked, spw_device_info *info) {
+static void describe(device_query *asked, spw_device_info *info) {
     copy_query(asked, CL_DEVICE_NAME, info->name, sizeof info->name);
     copy_query(asked, CL_DEVICE_VERSION, info->version, sizeof info->version);
     copy_query(asked, CL_DRIVER_VERSION, info->driver, sizeof info->driver);
@@ -97,8 +98,8 @@ static void describe(inquiry *asked, spw_device_info *info) {
     info->device_enqueue = can_enqueue(asked, info->version);
 }
 
-/* Partitions of one card share its place on the bus, so their own ids come first. */
-static void identify_card(inquiry *asked, device_facts *facts) {
+/* Partitions of one card share its place on the bus, so a UUID is preferred. */
+static void identify_card(device_query *asked, device_facts *facts) {
     cl_device_info what = has_extension(asked, "cl_khr_device_uuid")    ? UUID_KHR
                           : has_extension(asked, "cl_khr_pci_bus_info") ? PCI_BUS_INFO_KHR
                                                                         : 0;
@@ -106,20 +107,21 @@ static void identify_card(inquiry *asked, device_facts *facts) {
         memset(facts->card, 0, sizeof facts->card);
 }
 
-/* By the vendors' own extensions, since Mesa's drivers have the same vendor ids. */
-static opencl_pinning find_pinning(inquiry *asked) {
+/* Drivers are told apart by the vendors' own extensions, since Mesa's drivers report the same
+ * vendor ids. */
+static opencl_pinning find_pinning(device_query *asked) {
     return has_extension(asked, "cl_nv_device_attribute_query")    ? PINNING_BY_CREATING
            : has_extension(asked, "cl_amd_device_attribute_query") ? PINNING_BY_MAPPING
                                                                    : PINNING_UNKNOWN;
 }
 
 opencl_pinning opencl_find_pinning(cl_device_id id) {
-    return find_pinning(&(inquiry){id, false});
+    return find_pinning(&(device_query){id, false});
 }
 
 static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
     device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
-    inquiry *asked = &(inquiry){id, false};
+    device_query *asked = &(device_query){id, false};
     describe(asked, &facts.info);
     copy_string(facts.info.platform, sizeof facts.info.platform, platform);
     size_t max_local[16] = {0};
@@ -185,7 +187,7 @@ spw_status opencl_list(device_list *list) {
 uint64_t opencl_free_bytes(device *self) {
     cl_device_id id = ((opencl_device *)self)->id;
     size_t free_kib[4] = {0};
-    if (has_extension(&(inquiry){id, false}, "cl_amd_device_attribute_query") &&
+    if (has_extension(&(device_query){id, false}, "cl_amd_device_attribute_query") &&
         !cl.clGetDeviceInfo(id, FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL) && free_kib[0])
         return min_u64(multiply_or_max(free_kib[0], KIB), self->facts.info.global_bytes);
     return self->facts.info.global_bytes;

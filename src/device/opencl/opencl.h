@@ -7,14 +7,13 @@
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
 
-#include "base/libraries.h"
-#include "base/system.h"
-#include "device/device.h"
+#include "device/backend.h"
 
 // clang-format off
 #define OPENCL_FUNCTIONS(X) \
     X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo) \
     X(clGetExtensionFunctionAddressForPlatform) X(clCreateContext) X(clReleaseContext) \
+    X(clRetainContext) \
     X(clCreateCommandQueue) X(clReleaseCommandQueue) X(clCreateBuffer) X(clReleaseMemObject) \
     X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) \
     X(clGetProgramInfo) X(clGetProgramBuildInfo) X(clReleaseProgram) \
@@ -23,20 +22,28 @@
     X(clEnqueueCopyBufferRect) X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel) \
     X(clFlush) X(clFinish) X(clWaitForEvents) X(clGetEventInfo) X(clGetEventProfilingInfo) \
     X(clRetainEvent) X(clReleaseEvent) X(clEnqueueMapBuffer) X(clEnqueueUnmapMemObject)
+/* These are loaded apart, since a loader for OpenCL 1.2 lacks them. */
+#define OPENCL_SVM_FUNCTIONS(F) \
+    F(clSVMAlloc) F(clSVMFree) F(clEnqueueSVMMap) F(clEnqueueSVMUnmap) F(clSetKernelArgSVMPointer)
 // clang-format on
 
 typedef struct opencl_functions {
 #define DECLARE(name) __typeof__(name) *(name);
     OPENCL_FUNCTIONS(DECLARE)
+    OPENCL_SVM_FUNCTIONS(DECLARE)
 #undef DECLARE
 } opencl_functions;
 
-/* Valid once opencl_load has succeeded. */
+/* Valid once opencl_load has succeeded, and its SVM functions once opencl_load_svm has. */
 extern opencl_functions cl;
 MUST_CHECK spw_status opencl_load(void);
-/* Fills a table of further functions from the same library. */
-MUST_CHECK spw_status opencl_load_symbols(const library_symbol *symbols, size_t count, void *table);
-/* How many devices the platform has, which may exceed `capacity`; 0 if it cannot say. */
+MUST_CHECK spw_status opencl_load_svm(void);
+
+enum {
+    MOST_PLATFORMS = 32
+};
+
+/* How many devices the platform has, which may exceed `capacity`; 0 if the platform cannot say. */
 cl_uint opencl_device_ids(cl_platform_id platform, cl_uint capacity, cl_device_id *ids);
 
 /* SPW_OK for CL_SUCCESS; else a failure that names the call and the code. */
@@ -73,25 +80,21 @@ typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
     opencl_queue queues[QUEUE_COUNT];
-    cl_command_queue commit_queue; /* apart, so that a refused allocation harms no other work */
+    cl_command_queue commit_queue; /* for allocations, so that a refused one harms no other work */
     create_buffer_nv create_in_host;
     opencl_pinning pinning;
     cl_ulong first_timestamp;
-    unsigned seat; /* 0 unless it is PoCL's */
+    unsigned instance_id; /* 0 unless the driver is PoCL: see backend.c */
 } opencl_device;
 
 struct device_program {
     cl_program program;
     cl_kernel kernel;
     char *entry;
-    bool has_shared_argument; /* as last set */
+    bool has_shared_argument; /* whether the kernel object was last given shared virtual memory */
 };
 
-/* The lowest number from 1 that no other open device has: see seats.c. Leaving 0 does nothing. */
-unsigned opencl_take_seat(void);
-void opencl_leave_seat(unsigned seat);
-
-/* The hooks, by file. */
+/* The hooks that backend.c does not define itself. */
 spw_status opencl_list(device_list *list);
 uint64_t opencl_free_bytes(device *self);
 
@@ -103,16 +106,10 @@ void opencl_unload_program(device *self, device_program *program);
 
 spw_status opencl_fence_create(device *self, device_fence **fence);
 void opencl_fence_destroy(device *self, device_fence *fence);
-/* `after` is optional, and `bytes` is not 0. */
+/* Queues the zeroing of at least one byte. `after` is optional. */
 cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
                    const cl_event *after, cl_event *event);
 spw_status opencl_submit(device *self, const command *command);
 spw_status opencl_wait(device *self, device_fence *fence);
-
-spw_status opencl_share(device *self, uint64_t bytes, bool fine, void **memory);
-void opencl_unshare(device *self, void *memory);
-spw_status opencl_map(device *self, void *memory, uint64_t bytes, bool writes);
-spw_status opencl_unmap(device *self, void *memory);
-cl_int opencl_set_shared_argument(cl_kernel kernel, cl_uint index, const void *memory);
 
 #endif

@@ -1,12 +1,12 @@
-/* Compiling and loading OpenCL programs. */
+/* Compiling and loading OpenCL programs, and reading their constant data. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sizes.h"
 #include "device/opencl/opencl.h"
 
-/* Where a compiler's own name for the source ends in `line`, at a colon before a line number. */
+/* Finds a compiler's own name for the source in a line of its log. Returns the colon between that
+ * name and a line number, or NULL. */
 static const char *find_placeholder(const char *line, const char *end, const char **start) {
     static const char *const names[] = {"<kernel>", "<source>",      "<program source>",
                                         "<stdin>",  "CompileSource", "tempfile_"};
@@ -99,8 +99,8 @@ static spw_status build(opencl_device *self, const compile_request *request, con
 spw_status opencl_compile(device *self, const compile_request *request, text *binary) {
     opencl_device *device = (opencl_device *)self;
     text options = {0};
-    if (device->seat > 1)
-        text_printf(&options, "-DSPW_SEAT=%u ", device->seat);
+    if (device->instance_id > 1)
+        text_printf(&options, "-DSPW_INSTANCE=%u ", device->instance_id);
     spw_status status = build_options(request, &options);
     if (!status)
         status = build(device, request, text_string(&options), binary);
@@ -119,7 +119,8 @@ static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program
     if (!code)
         code = cl.clGetKernelWorkGroupInfo(kernel, self->id, CL_KERNEL_LOCAL_MEM_SIZE,
                                            sizeof local_bytes, &local_bytes, NULL);
-    /* NVIDIA says 256 of every kernel, and programs launch larger groups all the same. */
+    /* NVIDIA reports a limit of 256 for every kernel, and programs launch larger groups all the
+     * same. */
     const spw_device_info *info = &self->base.facts.info;
     if (strstr(info->platform, "NVIDIA") && most == 256)
         most = info->max_group_size;
@@ -169,4 +170,78 @@ void opencl_unload_program(device *self, device_program *program) {
         cl.clReleaseProgram(program->program);
     free(program->entry);
     free(program);
+}
+
+/* ---- Reading a program's constant data. OpenCL's binaries are opaque, so a kernel copies it out.
+ */
+
+/* The kernel writes the data's size, and behind it as many of the bytes as there is room for. */
+static const char copying_kernel[] =
+    "\n" OPENCL_PLACE_TYPE
+    "__kernel void spw_copy(__global ulong *spw_to, ulong spw_room, long spw_shift,\n"
+    "                       spw_place_t spw_place) {\n"
+    "    spw_to[0] = sizeof " CONSTANT_DATA ";\n"
+    "    for (ulong spw_i = 0; spw_i < sizeof " CONSTANT_DATA " && spw_i < spw_room; spw_i++)\n"
+    "        ((__global char *)(spw_to + 1))[spw_i] = ((__constant char *)" CONSTANT_DATA
+    ")[spw_i];\n"
+    "}\n";
+
+static const char activity[] = "macros and types";
+
+static spw_status copy_out(device *self, device_program *program, uint64_t room, text *copy) {
+    device_argument arguments[] = {{.kind = SPW_PARAMETER_ARRAY},
+                                   {SPW_PARAMETER_SCALAR, .bytes = sizeof room, .value = &room}};
+    spw_status status = text_extend(copy, sizeof room + room)
+                            ? self->hooks->allocate(self, copy->length, false, &arguments[0].buffer)
+                            : fail_no_memory();
+    if (status)
+        return status;
+    const grid one_item = {1, 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, 0};
+    const device_tile tile = {program, &one_item, 0, 1, 0, arguments, COUNT_OF(arguments)};
+    status = self->hooks->submit(self, &(command){COMMAND_LAUNCH, .tile = &tile, .name = activity});
+    if (!status)
+        status = self->hooks->submit(
+            self, &(command){COMMAND_DOWNLOAD, .from = {arguments[0].buffer, 0},
+                             .host = copy->bytes, .bytes = copy->length, .name = activity});
+    spw_status drained = self->hooks->wait(self, NULL);
+    self->hooks->release(self, arguments[0].buffer);
+    return status ? status : drained;
+}
+
+static spw_status fetch(device *self, device_program *program, text *data) {
+    text header = {0}, whole = {0};
+    uint64_t bytes = 0;
+    spw_status status = copy_out(self, program, 0, &header);
+    if (!status)
+        memcpy(&bytes, header.bytes, sizeof bytes);
+    if (!status)
+        status = bytes <= GIB ? copy_out(self, program, bytes, &whole)
+                              : fail(SPW_ERROR_DEVICE, "the device gave no sensible size for data");
+    if (!status)
+        text_append(data, whole.bytes + sizeof bytes, bytes);
+    text_free(&header);
+    text_free(&whole);
+    return status ? status : text_status(data);
+}
+
+spw_status opencl_read_data(device *self, const compile_request *request, text *data) {
+    text source = {0}, binary = {0};
+    text_printf(&source, "%s%s", request->source, copying_kernel);
+    compile_request extended = *request;
+    extended.source = source.bytes;
+    extended.entry = "spw_copy";
+    device_program *program = NULL;
+    program_facts facts;
+    spw_status status = text_status(&source);
+    if (!status)
+        status = opencl_compile(self, &extended, &binary);
+    if (!status)
+        status = opencl_load_program(self, &binary, extended.entry, &facts, &program);
+    if (!status) {
+        status = fetch(self, program, data);
+        opencl_unload_program(self, program);
+    }
+    text_free(&source);
+    text_free(&binary);
+    return status;
 }

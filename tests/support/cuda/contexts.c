@@ -1,4 +1,4 @@
-/* The double's settings, its cards, their primary contexts, and the names of errors. */
+/* The double's settings, its cards, their contexts, and the names of errors. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,8 +6,14 @@
 #include "driver.h"
 
 enum {
-    MOST_CARDS = 8
+    MOST_CARDS = 8,
+    MOST_PUSHED = 8
 };
+
+typedef struct context {
+    unsigned references;
+    int card;
+} context;
 
 #define DEFAULT(name, initial) .name = (initial),
 double_settings settings = {DOUBLE_SETTINGS(DEFAULT)};
@@ -16,7 +22,8 @@ static const double_settings defaults = {DOUBLE_SETTINGS(DEFAULT)};
 double_counts counts;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned references[MOST_CARDS];
+static context primary[MOST_CARDS];
+static _Thread_local context *pushed[MOST_PUSHED];
 static _Thread_local unsigned context_depth;
 static bool is_ruined;
 
@@ -165,12 +172,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int card) {
     return check_card(card);
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int card) {
+int cuDevicePrimaryCtxRetain(context **retained, int card) {
     if (check_card(card))
         return INVALID_DEVICE;
     pthread_mutex_lock(&lock);
-    *context = &references[card];
-    references[card]++;
+    *retained = &primary[card];
+    primary[card] = (context){primary[card].references + 1, card};
     counts.objects++;
     pthread_mutex_unlock(&lock);
     return 0;
@@ -178,33 +185,66 @@ int cuDevicePrimaryCtxRetain(void **context, int card) {
 
 int cuDevicePrimaryCtxRelease_v2(int card) {
     pthread_mutex_lock(&lock);
-    int code = !check_card(card) && references[card] ? 0 : INVALID_CONTEXT;
+    int code = !check_card(card) && primary[card].references ? 0 : INVALID_CONTEXT;
     if (!code) {
-        references[card]--;
+        primary[card].references--;
         is_ruined &= --counts.objects > 0;
     }
     pthread_mutex_unlock(&lock);
     return code;
 }
 
-int cuCtxPushCurrent_v2(const unsigned *context) {
+int cuDevicePrimaryCtxGetState(int card, unsigned *flags, int *is_active) {
     pthread_mutex_lock(&lock);
-    bool is_live = context && *context;
-    context_depth += is_live;
+    *flags = 0;
+    *is_active = !check_card(card) && primary[card].references;
+    pthread_mutex_unlock(&lock);
+    return check_card(card);
+}
+
+int cuCtxPushCurrent_v2(context *self) {
+    pthread_mutex_lock(&lock);
+    bool is_live = self && self->references && context_depth < MOST_PUSHED;
+    if (is_live)
+        pushed[context_depth++] = self;
     counts.pushed_contexts += is_live;
     pthread_mutex_unlock(&lock);
     return is_live ? 0 : INVALID_CONTEXT;
 }
 
-/* The cards share all their state, so the double does not remember which context was pushed. */
-int cuCtxPopCurrent_v2(void **context) {
+int cuCtxPopCurrent_v2(context **popped) {
     if (context_depth == 0)
         return INVALID_CONTEXT;
-    if (context)
-        *context = NULL;
     pthread_mutex_lock(&lock);
     context_depth--;
     counts.pushed_contexts--;
+    pthread_mutex_unlock(&lock);
+    if (popped)
+        *popped = pushed[context_depth];
+    return 0;
+}
+
+int cuCtxGetDevice(int *card) {
+    if (context_depth == 0)
+        return INVALID_CONTEXT;
+    *card = pushed[context_depth - 1]->card;
+    return 0;
+}
+
+/* The new context is current. It shares all its memory and streams with the other contexts. */
+int cuCtxCreate_v2(context **created, unsigned flags, int card) {
+    if (flags || check_card(card))
+        return INVALID_VALUE;
+    pthread_mutex_lock(&lock);
+    *created = object_create(sizeof **created);
+    **created = (context){1, card};
+    pthread_mutex_unlock(&lock);
+    return cuCtxPushCurrent_v2(*created);
+}
+
+int cuCtxDestroy_v2(context *self) {
+    pthread_mutex_lock(&lock);
+    object_destroy(self);
     pthread_mutex_unlock(&lock);
     return 0;
 }

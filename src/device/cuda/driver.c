@@ -1,8 +1,51 @@
-/* Asking the CUDA driver what it has. */
+/* The CUDA driver: loading its functions, naming its errors, and asking it which devices it has. */
 #include <stdio.h>
 
-#include "base/sizes.h"
 #include "device/cuda/cuda.h"
+#include "device/survey.h"
+
+enum {
+    CUDA_OUT_OF_MEMORY = 2
+};
+
+cuda_functions cu;
+
+static spw_status start_driver(void) {
+    return cuda_check(cu.cuInit(0), "cuInit");
+}
+
+spw_status cuda_load(void) {
+#define SYMBOL(name, suffix, ...) {#name suffix, offsetof(cuda_functions, name)},
+    static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL)};
+    static const char *const names[] = {"libcuda.so.1", NULL};
+    static vendor_library driver =
+        VENDOR_LIBRARY("SPILLWAY_CUDA_LIBRARY", names, symbols, &cu, start_driver);
+    return vendor_library_load(&driver);
+}
+
+spw_status cuda_check(int code, const char *call) {
+    if (code == 0)
+        return SPW_OK;
+    const char *name = NULL, *meaning = NULL;
+    if (cu.cuGetErrorName(code, &name) || cu.cuGetErrorString(code, &meaning)) {
+        name = "an error";
+        meaning = "unknown to the driver";
+    }
+    return fail(code == CUDA_OUT_OF_MEMORY ? SPW_ERROR_DEVICE_MEMORY : SPW_ERROR_DEVICE,
+                "%s gave %s (%d: %s)", call, name, code, meaning);
+}
+
+spw_status cuda_enter(const device *self) {
+    return cuda_check(cu.cuCtxPushCurrent(((const cuda_device *)self)->context),
+                      "cuCtxPushCurrent");
+}
+
+void cuda_leave(void) {
+    cuda_context left;
+    cu.cuCtxPopCurrent(&left);
+}
+
+/* ---- Listing devices */
 
 enum {
     MAX_THREADS_PER_BLOCK = 1,
@@ -89,4 +132,21 @@ spw_status cuda_list(device_list *list) {
             status = device_list_add(list, &facts);
     }
     return status;
+}
+
+/* ---- Surveys, for the doctor */
+
+spw_status cuda_survey_driver(bool *installed, int *version) {
+    spw_status status = cuda_load();
+    *installed = cu.cuInit != NULL;
+    return status ? status : cuda_check(cu.cuDriverGetVersion(version), "cuDriverGetVersion");
+}
+
+spw_status cuda_survey_compiler(const device_facts *card, int driver, compiler_survey *found) {
+    nvrtc chosen;
+    spw_status status =
+        nvrtc_choose(card ? cuda_architecture(card->handle.number) : 0, driver, &chosen);
+    *found = (compiler_survey){.version = chosen.version, .path = chosen.path};
+    nvrtc_advise(&chosen, found->advice, sizeof found->advice);
+    return status ? status : nvrtc_require_fit(&chosen);
 }

@@ -1,0 +1,188 @@
+/* CUDA programs: compiling them, loading them as modules, and their occupancy. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/cuda/cuda.h"
+
+enum {
+    FUNCTION_MAX_THREADS = 0,
+    FUNCTION_SHARED_BYTES = 1,
+    FUNCTION_REGISTERS = 4,
+    FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
+    NOT_FOUND = 500
+};
+
+spw_status cuda_compile(device *self, const compile_request *request, text *binary) {
+    return nvrtc_compile(&((cuda_device *)self)->nvrtc, request, binary);
+}
+
+spw_status cuda_read_data(device *self, const compile_request *request, text *data) {
+    return nvrtc_read_data(&((cuda_device *)self)->nvrtc, request, data);
+}
+
+/* ---- Loading */
+
+static spw_status find_variable(device_program *program, const char *name, cuda_variable *found) {
+    spw_status status =
+        cuda_check(cu.cuModuleGetGlobal(&found->pointer, &found->bytes, program->module, name),
+                   "finding a __constant__ variable");
+    if (status)
+        return status;
+    found->offset = program->initial_values.length;
+    char *room = text_extend(&program->initial_values, found->bytes);
+    return room ? cuda_check(cu.cuMemcpyDtoH(room, found->pointer, found->bytes),
+                             "reading a __constant__ variable")
+                : fail_no_memory();
+}
+
+/* `names` holds the mangled names with spaces between them, and gets cut up. It may be NULL. */
+static spw_status find_variables(device_program *program, char *names) {
+    spw_status status = SPW_OK;
+    while (!status && names) {
+        if (program->variable_count == MAX_ARGUMENTS)
+            return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
+        status = find_variable(program, strsep(&names, " "),
+                               &program->variables[program->variable_count++]);
+    }
+    text_append(&program->values, text_string(&program->initial_values),
+                program->initial_values.length);
+    return status ? status : text_status(&program->values);
+}
+
+static int describe_function(device_program *program, program_facts *facts) {
+    int threads = 0, shared = 0, allowed = 0;
+    int code = cu.cuFuncGetAttribute(&threads, FUNCTION_MAX_THREADS, program->function);
+    if (!code)
+        code = cu.cuFuncGetAttribute(&shared, FUNCTION_SHARED_BYTES, program->function);
+    if (!code)
+        code =
+            cu.cuFuncGetAttribute(&allowed, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, program->function);
+    program->shared_allowed = (uint64_t)allowed;
+    *facts = (program_facts){.max_group_size = (uint64_t)threads, .local_bytes = (uint64_t)shared};
+    return code;
+}
+
+/* `names` is a copy of the names at the start of the binary, and gets cut up. */
+static spw_status load_into(const text *binary, char *names, program_facts *facts,
+                            device_program *program) {
+    size_t image_at = cuda_image_offset(strlen(names));
+    const char *mangled = strsep(&names, " ");
+    if (image_at >= binary->length)
+        return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
+    int code = cu.cuModuleLoadData(&program->module, binary->bytes + image_at);
+    if (!code)
+        code = cu.cuModuleGetFunction(&program->function, program->module, mangled);
+    if (!code)
+        code = describe_function(program, facts);
+    if (!code) {
+        code = cu.cuModuleGetGlobal(&program->tile_constant, NULL, program->module, "spw_tile");
+        code = code == NOT_FOUND ? 0 : code;
+    }
+    spw_status status =
+        code ? cuda_check(code, "loading the compiled kernel") : find_variables(program, names);
+    facts->initial_values = program->initial_values.bytes;
+    facts->initial_bytes = program->initial_values.length;
+    return status;
+}
+
+void cuda_unload_program(device *self, device_program *program) {
+    if (program->module && !cuda_enter(self)) {
+        cu.cuModuleUnload(program->module);
+        cuda_leave();
+    }
+    text_free(&program->initial_values);
+    text_free(&program->values);
+    free(program);
+}
+
+spw_status cuda_load_program(device *self, const text *binary, const char *entry,
+                             program_facts *facts, device_program **program) {
+    (void)entry;
+    device_program *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return fail_no_memory();
+    char *names = strdup(text_string(binary));
+    spw_status status = names ? cuda_enter(self) : fail_no_memory();
+    if (!status) {
+        status = load_into(binary, names, facts, loaded);
+        cuda_leave();
+    }
+    free(names);
+    /* Advice on which NVRTC to install helps more than the driver's message that the image is
+     * invalid. */
+    const nvrtc *compiler = &((cuda_device *)self)->nvrtc;
+    if (status == SPW_ERROR_DEVICE && nvrtc_require_fit(compiler))
+        status = nvrtc_fail_with_advice(compiler);
+    if (status)
+        cuda_unload_program(self, loaded);
+    else
+        *program = loaded;
+    return status;
+}
+
+/* A function may use more than 48 KiB of dynamic shared memory only after asking for it. */
+int cuda_allow_shared(device_program *program, uint64_t bytes) {
+    if (bytes <= program->shared_allowed)
+        return 0;
+    int code =
+        cu.cuFuncSetAttribute(program->function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)bytes);
+    if (!code)
+        program->shared_allowed = bytes;
+    return code;
+}
+
+/* ---- Occupancy */
+
+enum {
+    THREADS_PER_MULTIPROCESSOR = 39,
+    SHARED_BYTES_PER_MULTIPROCESSOR = 81,
+    REGISTERS_PER_MULTIPROCESSOR = 82,
+    BLOCKS_PER_MULTIPROCESSOR = 106,
+    RESERVED_SHARED_BYTES_PER_BLOCK = 111,
+    WARP = 32,
+    REGISTER_GRANULE = 256,
+    SHARED_GRANULE = 128,
+    /* Each partition of a multiprocessor has its own share of the registers. */
+    PARTITIONS = 4
+};
+
+/* The number of blocks comes from the driver. Only the resource that limits it is worked out here.
+ */
+static const char *limit_of(int id, uint64_t blocks, uint64_t threads, uint64_t registers,
+                            uint64_t shared_bytes) {
+    uint64_t warps = divide_up(threads, WARP);
+    if (blocks == cuda_attribute(id, THREADS_PER_MULTIPROCESSOR) / WARP / warps)
+        return "work-items";
+    if (blocks == cuda_attribute(id, BLOCKS_PER_MULTIPROCESSOR))
+        return "groups";
+    uint64_t warp_registers = round_up(max_u64(registers, 1) * WARP, REGISTER_GRANULE);
+    uint64_t by_registers =
+        round_down(cuda_attribute(id, REGISTERS_PER_MULTIPROCESSOR) / warp_registers, PARTITIONS) /
+        warps;
+    shared_bytes += cuda_attribute(id, RESERVED_SHARED_BYTES_PER_BLOCK);
+    uint64_t by_shared = cuda_attribute(id, SHARED_BYTES_PER_MULTIPROCESSOR) /
+                         round_up(max_u64(shared_bytes, 1), SHARED_GRANULE);
+    return by_registers < by_shared ? "registers" : "local memory";
+}
+
+spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,
+                          uint64_t shared_bytes, occupancy *result) {
+    spw_status status = cuda_enter(self);
+    if (status)
+        return status;
+    int blocks = 0, registers = 0, declared = 0;
+    int code = cuda_allow_shared(program, shared_bytes);
+    if (!code)
+        code = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, program->function,
+                                                              (int)group_items, shared_bytes);
+    if (!code)
+        code = cu.cuFuncGetAttribute(&registers, FUNCTION_REGISTERS, program->function);
+    if (!code)
+        code = cu.cuFuncGetAttribute(&declared, FUNCTION_SHARED_BYTES, program->function);
+    cuda_leave();
+    if (!code)
+        *result = (occupancy){(uint64_t)blocks,
+                              limit_of(((cuda_device *)self)->id, (uint64_t)blocks, group_items,
+                                       (uint64_t)registers, (uint64_t)declared + shared_bytes)};
+    return cuda_check(code, "asking for the kernel's occupancy");
+}
