@@ -8,17 +8,38 @@ enum {
     MOST_FUSED_ARRAYS = 64
 };
 
-size_t chain_next_use(chain self, size_t start, const placement *place) {
-    while (start < self.count && !launch_use_of(self.launches[start], place))
-        start++;
-    return start;
+static const sequel *find_sequel(const chain *self, const placement *place) {
+    for (size_t i = 0; i < self->sequel_count; i++)
+        if (self->sequels[i].place == place)
+            return &self->sequels[i];
+    return NULL;
 }
 
-span chain_dead_bytes(chain self, size_t start, const placement *place) {
+size_t chain_next_use(const chain *self, size_t start, const placement *place) {
+    const sequel *sequel = find_sequel(self, place);
+    for (size_t k = start; k < (sequel ? self->due : self->count); k++)
+        if (launch_use_of(self->launches[k], place))
+            return k;
+    return sequel ? self->due : NEVER_USED;
+}
+
+span chain_dead_bytes(const chain *self, size_t start, const placement *place) {
     size_t next = chain_next_use(self, start, place);
-    if (next < self.count)
-        return use_filled(self.launches[next], launch_use_of(self.launches[next], place));
-    return place->held ? (span){0, 0} : placement_all(place);
+    if (next == NEVER_USED)
+        return place->held ? (span){0, 0} : placement_all(place);
+    const sequel *sequel = next == self->due ? find_sequel(self, place) : NULL;
+    return sequel ? sequel->dead
+                  : use_filled(self->launches[next], launch_use_of(self->launches[next], place));
+}
+
+bool chain_writes(const chain *self, size_t start, const placement *place) {
+    const sequel *sequel = find_sequel(self, place);
+    for (size_t k = start; k < (sequel ? self->due : self->count); k++) {
+        const use *use = launch_use_of(self->launches[k], place);
+        if (use && use->writes)
+            return true;
+    }
+    return sequel && sequel->is_written;
 }
 
 static size_t find_or_add_array(pass *self, placement *place) {
@@ -202,28 +223,19 @@ size_t pass_fusable_depth(pass *self) {
     return describe_arrays(self, 0);
 }
 
-static bool is_written_later(chain chain, size_t start, const placement *place) {
-    for (size_t k = start; k < chain.count; k++) {
-        const use *use = launch_use_of(chain.launches[k], place);
-        if (use && use->writes)
-            return true;
-    }
-    return false;
-}
-
 static void look_ahead(const pass *self, pass_array *array) {
     layering shape = array->shape;
     span layer = {array->lead, array->lead + shape.layer_bytes};
     array->written = span_overlap(array->written, layer);
-    array->next_use = chain_next_use(self->chain, self->depth, array->place);
-    array->dead_after = chain_dead_bytes(self->chain, array->next_use, array->place);
+    array->next_use = chain_next_use(&self->chain, self->depth, array->place);
+    array->dead_after = chain_dead_bytes(&self->chain, array->next_use, array->place);
     if (!layering_is_flat(shape)) {
         bool all = array->dead_after.begin == 0 &&
                    array->dead_after.end >= shape.layers * shape.layer_bytes;
         array->dead_after = all ? layer : (span){0, 0};
     }
     array->is_awaited = array->writes && array->place->wanted &&
-                        !is_written_later(self->chain, array->next_use, array->place);
+                        !chain_writes(&self->chain, array->next_use, array->place);
 }
 
 static bool launches_march(const pass *self) {

@@ -229,8 +229,9 @@ static spw_status refuse(const pass *pass, const limits *limits, uint64_t least)
 
 spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least) {
     pass pass;
+    struct launch copy = *launch, *only = &copy;
     *least = 0;
-    spw_status status = pass_init(&pass, (chain){&launch, 1}, 1);
+    spw_status status = pass_init(&pass, (chain){&only, 1, .due = 1}, 1);
     if (!status)
         *least = place_whole_arrays(&pass, limits);
     if (*least > limits->budget)
@@ -284,17 +285,16 @@ static bool choose_pass(plan *self, const limits *limits, population population,
     return in_core && fit_in_core(self, limits, in_core);
 }
 
-spw_status plan_make(plan *self, chain chain, size_t count, const limits *limits,
-                     population population) {
+spw_status plan_make(plan *self, chain chain, const limits *limits, population population) {
     *self = (plan){.device = limits->device};
     pass *pass = &self->pass;
-    spw_status status = pass_init(pass, chain, min_u64(count, MOST_DEPTH));
+    spw_status status = pass_init(pass, chain, min_u64(chain.due, MOST_DEPTH));
     if (status)
         return status;
     uint64_t least = place_whole_arrays(pass, limits);
     if (least > limits->budget)
         return refuse(pass, limits, least);
-    if (!choose_pass(self, limits, population, count))
+    if (!choose_pass(self, limits, population, chain.due))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
     self->forecast = sizing_forecast(pass, limits, self->staging);
     uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->staging);

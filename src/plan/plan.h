@@ -17,9 +17,9 @@ typedef struct plan {
     forecast forecast;
 } plan;
 
-/* Plans the first of the passes that run the chain's first `count` launches. Later launches only
- * tell what will be needed again. Finish the plan, failed or not. */
-MUST_CHECK spw_status plan_make(plan *self, chain chain, size_t count, const limits *limits,
+/* Plans the first of the passes that run the chain's due launches. Finish the plan, failed or not.
+ */
+MUST_CHECK spw_status plan_make(plan *self, chain chain, const limits *limits,
                                 population population);
 void plan_finish(plan *self);
 

@@ -26,8 +26,8 @@ static const pass_array *find_pass_array(const pass *pass, const placement *plac
 }
 
 /* The part of a streamed array that is likely to be read again on the device. */
-static span reusable_part(const pass *pass, const pass_array *array) {
-    bool used_later = array->next_use < pass->chain.count;
+static span reusable_part(const pass_array *array) {
+    bool used_later = array->next_use != NEVER_USED;
     span part = layering_is_flat(array->shape) ? array->touched : placement_all(array->place);
     if (array->in_place || pass_array_is_packed(array) || (!used_later && array->place->wanted) ||
         pass_array_bytes(array, array->touched, array->dead_after) <= span_bytes(part) / 2)
@@ -35,41 +35,41 @@ static span reusable_part(const pass *pass, const pass_array *array) {
     return (span){round_down(part.begin, ALIGNMENT), part.end};
 }
 
-static uint64_t reusable_bytes(const pass *pass, const pass_array *array) {
-    return span_bytes(reusable_part(pass, array));
+static uint64_t reusable_bytes(const pass_array *array) {
+    return span_bytes(reusable_part(array));
 }
 
-static bool is_idle(const pass *pass, population population, const tenant *tenant) {
+static bool is_idle(population population, const tenant *tenant) {
     const placement *place = tenant->place;
-    if (tenant->array && reusable_bytes(pass, tenant->array))
+    if (tenant->array && reusable_bytes(tenant->array))
         return false;
     if (place->on_device.count == 0)
         return true;
-    return tenant->next_use == pass->chain.count &&
+    return tenant->next_use == NEVER_USED &&
            population.pass_number - place->last_pass > PASSES_UNTIL_STALE;
 }
 
 /* Whether the array's work has moved on from the part that it keeps. */
-static bool is_misplaced(const pass *pass, const pass_array *array) {
+static bool is_misplaced(const pass_array *array) {
     const resident_buffer *resident = &array->place->resident;
-    span wanted = reusable_part(pass, array);
+    span wanted = reusable_part(array);
     return resident->form == RESIDENT_PIECES && span_bytes(wanted) >= resident->kept / 2 &&
            span_bytes(span_overlap(wanted, resident_span(resident))) < resident->kept / 4;
 }
 
 static tenant tenant_of(const pass *pass, population population, placement *place) {
-    size_t next_use = place->is_unused ? pass->chain.count : chain_next_use(pass->chain, 0, place);
+    size_t next_use = place->is_unused ? NEVER_USED : chain_next_use(&pass->chain, 0, place);
     tenant result = {place, find_pass_array(pass, place), next_use, .resident = place->resident};
-    if (result.array && (pass_array_is_packed(result.array) || is_misplaced(pass, result.array)))
+    if (result.array && (pass_array_is_packed(result.array) || is_misplaced(result.array)))
         result.resident = (resident_buffer){0};
-    result.idle = is_idle(pass, population, &result);
+    result.idle = is_idle(population, &result);
     return result;
 }
 
 uint64_t residency_demand(const pass *pass, const limits *limits, population population) {
     uint64_t demand = 0;
     for (size_t i = 0; i < pass->array_count; i++)
-        demand += reusable_bytes(pass, &pass->arrays[i]);
+        demand += reusable_bytes(&pass->arrays[i]);
     if (demand / WORTHWHILE_BUDGETS > limits->budget)
         demand = 0;
     for (size_t i = 0; i < population.count; i++) {
@@ -104,9 +104,8 @@ static uint64_t piece_bytes(const limits *limits) {
                       most >= limits->granule ? max_u64(limits->granule, ALIGNMENT) : ALIGNMENT);
 }
 
-static void grow_resident_buffer(const pass *pass, tenant *self, const limits *limits,
-                                 uint64_t *room) {
-    span wanted = self->array ? reusable_part(pass, self->array) : (span){0, 0};
+static void grow_resident_buffer(tenant *self, const limits *limits, uint64_t *room) {
+    span wanted = self->array ? reusable_part(self->array) : (span){0, 0};
     resident_buffer grown = self->resident.kept ? self->resident
                                                 : (resident_buffer){.first = wanted.begin,
                                                                     .piece = piece_bytes(limits)};
@@ -121,14 +120,13 @@ static void grow_resident_buffer(const pass *pass, tenant *self, const limits *l
 }
 
 /* What is there stays before anything grows, since moving it would cost a trip over the bus. */
-static void share(const pass *pass, const limits *limits, tenant *tenants, size_t count,
-                  uint64_t room) {
+static void share(const limits *limits, tenant *tenants, size_t count, uint64_t room) {
     qsort(tenants, count, sizeof *tenants, by_need);
     for (size_t i = 0; i < count; i++)
         if (!tenants[i].idle)
             fit_resident_buffer(&tenants[i].resident, limits, &room);
     for (size_t i = 0; i < count; i++)
-        grow_resident_buffer(pass, &tenants[i], limits, &room);
+        grow_resident_buffer(&tenants[i], limits, &room);
     for (size_t i = 0; i < count; i++)
         if (tenants[i].idle)
             fit_resident_buffer(&tenants[i].resident, limits, &room);
@@ -139,7 +137,7 @@ static void add_change(const pass *pass, placement *place, resident_buffer resid
     if (!resident_extends(&resident, &place->resident) ||
         !resident_extends(&place->resident, &resident))
         changes->items[changes->count++] =
-            (resident_change){place, resident, chain_dead_bytes(pass->chain, 0, place)};
+            (resident_change){place, resident, chain_dead_bytes(&pass->chain, 0, place)};
 }
 
 spw_status residency_share(const pass *pass, const limits *limits, population population,
@@ -161,7 +159,7 @@ spw_status residency_share(const pass *pass, const limits *limits, population po
     for (size_t i = 0; i < population.count; i++)
         if (!find_pass_array(pass, population.arrays[i]))
             tenants[count++] = tenant_of(pass, population, population.arrays[i]);
-    share(pass, limits, tenants, count, room);
+    share(limits, tenants, count, room);
     for (size_t i = 0; i < count; i++)
         add_change(pass, tenants[i].place, tenants[i].resident, changes);
     free(tenants);

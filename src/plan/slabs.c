@@ -138,10 +138,10 @@ static size_t narrow_depth(slabs *self, size_t devices) {
     return self->pass.depth;
 }
 
-spw_status slabs_init(slabs *self, chain chain, size_t count, size_t devices) {
+spw_status slabs_init(slabs *self, chain chain, size_t devices) {
     *self = (slabs){.has_borders = devices > 1};
     pass *pass = &self->pass;
-    spw_status status = pass_init(pass, chain, min_u64(count, MOST_DEPTH));
+    spw_status status = pass_init(pass, chain, min_u64(chain.due, MOST_DEPTH));
     if (status)
         return status;
     pass_set_depth(pass, unmixed_depth(self, pass_fusable_depth(pass)));
@@ -177,11 +177,8 @@ double slabs_launches(const slabs *self, const slab *slab) {
 
 static void open_claim(const slabs *self, placement *array, claim *result) {
     const pass *pass = &self->pass;
-    *result = (claim){array, .dead = chain_dead_bytes(pass->chain, pass->depth, array)};
-    for (size_t k = pass->depth; !result->written_later && k < pass->chain.count; k++) {
-        const use *use = launch_use_of(launch_at(self, k), array);
-        result->written_later = use && use->writes;
-    }
+    *result = (claim){array, .dead = chain_dead_bytes(&pass->chain, pass->depth, array),
+                      .written_later = chain_writes(&pass->chain, pass->depth, array)};
 }
 
 static void join_claim(claim *self, const launch *whole, const use *use, span groups) {

@@ -45,10 +45,10 @@ bool use_is_shared_accumulator(const use *self);
 /* The use that keeps all of the launch's groups on one device, or NULL. */
 const use *launch_binding_use(const launch *self);
 
-/* Takes as many of the chain's first `count` launches as fuse, and leave seams that are small
+/* Takes as many of the chain's due launches as fuse, and leave seams that are small
  * beside the slabs of so many devices. None may have a binding use or reshape its arrays, unless it
  * is one launch for one device. Finish it, failed or not. */
-MUST_CHECK spw_status slabs_init(slabs *self, chain chain, size_t count, size_t devices);
+MUST_CHECK spw_status slabs_init(slabs *self, chain chain, size_t devices);
 void slabs_finish(slabs *self);
 
 /* The border at this share of the way, from 0 to 1. */

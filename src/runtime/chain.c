@@ -4,17 +4,10 @@
 #include <string.h>
 
 #include "base/settings.h"
-#include "base/system.h"
 #include "launch/grid.h"
 #include "runtime/dry_run.h"
 #include "runtime/team/team.h"
-#include "stream/rates.h"
 #include "stream/resident_buffers.h"
-
-/* With less to stream, timing the device would cost more than a better depth could gain. */
-#define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
-
-#define SECONDS_UNTIL_RECLAIMING 60
 
 static record *record_at(const spw_context *context, size_t index) {
     return (record *)context->chain[index];
@@ -101,7 +94,7 @@ spw_status chain_abandon(spw_context *context, spw_status status) {
     failure_keep(&cause, status);
     chain_clear(context);
     /* Whoever took the device's memory may have left by the next launch. */
-    pool_set_limits(&context->stream.pool, context->full_limits);
+    pool_restore_limits(&context->stream.pool);
     status = failure_repeat(&cause);
     failure_clear(&cause);
     return status;
@@ -126,43 +119,6 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
                 first->number, first->name, last->number, last->name, outcome, current_message());
 }
 
-static spw_status make_plan(spw_context *context, size_t count, plan *plan) {
-    double start = system_seconds();
-    placement **housed = calloc(context->array_count + 1, sizeof(placement *));
-    population population = {housed, 0, context->report.passes + 1};
-    for (size_t i = 0; housed && i < context->array_count; i++) {
-        spw_array *array = context->arrays[i];
-        array->storage.place.is_unused = !array->pending;
-        if (array->storage.buffer_count)
-            housed[population.count++] = &array->storage.place;
-    }
-    chain chain = {context->chain, context->chain_count};
-    *plan = (struct plan){0};
-    spw_status status =
-        housed ? plan_make(plan, chain, count, &context->stream.pool.limits, population)
-               : fail_no_memory();
-    free(housed);
-    context->report.planning_seconds += system_seconds() - start;
-    return status;
-}
-
-static bool is_worth_measuring(const spw_context *context, const plan *plan, size_t count) {
-    return !context->rates_measured && !context->report.device->unified_memory &&
-           count > plan->pass.depth &&
-           plan->forecast.bytes_to_device + plan->forecast.bytes_from_device >=
-               LEAST_BYTES_TO_MEASURE_FOR;
-}
-
-static spw_status make_informed_plan(spw_context *context, size_t count, plan *plan) {
-    spw_status status = make_plan(context, count, plan);
-    if (status || !is_worth_measuring(context, plan, count))
-        return status;
-    status = rates_measure(&context->stream.transfers, &context->rates_measured);
-    context->full_limits.rates = context->stream.pool.limits.rates;
-    plan_finish(plan);
-    return status ? status : make_plan(context, count, plan);
-}
-
 static void note_arrays_in_host(const spw_context *context, const plan *plan) {
     for (const resident_change *change = plan->changes.items;
          change < plan->changes.items + plan->changes.count; change++)
@@ -174,62 +130,38 @@ static void note_arrays_in_host(const spw_context *context, const plan *plan) {
                  storage_of(change->array)->name, sized(change->array->bytes).text);
 }
 
-/* Returns how many of the oldest launches have ended. */
-static size_t take_progress(spw_context *context, const pass *pass, const uint64_t *progress) {
-    size_t ended = 0;
-    bool moved = false;
-    for (size_t k = 0; k < pass->depth; k++) {
-        launch *launch = &record_at(context, k)->launch;
-        moved |= progress[k] != launch->first_group;
-        launch->first_group = progress[k];
-        ended += ended == k && progress[k] == launch->end_group;
-    }
-    context->report.passes += moved;
-    for (size_t i = 0; i < pass->array_count; i++)
-        pass->arrays[i].place->last_pass = context->report.passes;
-    return ended;
+static storage *array_at(void *context, size_t index) {
+    spw_array *array = ((spw_context *)context)->arrays[index];
+    array->storage.place.is_unused = !array->pending;
+    return &array->storage;
 }
 
-static bool is_short_of_memory(const spw_context *context) {
-    const limits *now = &context->stream.pool.limits, *full = &context->full_limits;
-    return now->budget < full->budget || now->block < full->block;
-}
-
-/* Whoever took the device's memory may have left. Finding out costs a refusal, so it is tried only
- * now and then, or if the oldest launch would fail otherwise. */
-static void reclaim_memory(spw_context *context) {
-    uint64_t least;
-    double now = system_seconds();
-    if (!is_short_of_memory(context)) {
-        context->plenty_at = now;
-    } else if (now - context->plenty_at > SECONDS_UNTIL_RECLAIMING ||
-               plan_check(context->chain[0], &context->stream.pool.limits, &least)) {
-        context->plenty_at = now;
-        pool_set_limits(&context->stream.pool, context->full_limits);
-    }
-}
-
-static spw_status run_pass(spw_context *context, size_t *count) {
-    plan plan = {0};
-    uint64_t progress[MOST_DEPTH];
-    spw_status status = context_proceed(context);
-    if (!status)
-        status = make_informed_plan(context, *count, &plan);
-    size_t depth = status ? 1 : plan.pass.depth;
-    if (!status)
-        status = team_make_way(context, &plan.pass);
+static spw_status before_pass(void *context, const plan *plan) {
+    spw_status status = team_make_way(context, &plan->pass);
     if (!status) {
-        note_arrays_in_host(context, &plan);
-        dry_run_begin_pass(context, &plan);
-        status = stream_run(&context->stream, &plan, progress);
+        note_arrays_in_host(context, plan);
+        dry_run_begin_pass(context, plan);
     }
-    size_t ended = status ? 0 : take_progress(context, &plan.pass, progress);
-    plan_finish(&plan);
+    return status;
+}
+
+/* Runs one pass over the oldest `count` launches, and takes those that have ended off `count`. */
+static spw_status run_pass(spw_context *context, size_t *count) {
+    chain chain = {context->chain, context->chain_count, .due = *count};
+    stream_client client = {.user = context,
+                            .array_at = array_at,
+                            .array_count = context->array_count,
+                            .before_pass = before_pass,
+                            .pass_number = context->report.passes + 1,
+                            .may_measure = true};
+    pass_outcome outcome;
+    spw_status status = stream_run_pass(&context->stream, &chain, &client, &outcome);
     if (status)
-        return name_launches(context, depth, status);
-    retire(context, ended);
-    *count -= ended;
-    if (ended)
+        return name_launches(context, outcome.depth, status);
+    context->report.passes += outcome.moved;
+    retire(context, outcome.ended);
+    *count = chain.due;
+    if (outcome.ended)
         count_done(context);
     return SPW_OK;
 }
@@ -250,7 +182,7 @@ static spw_status run_turn(spw_context *context, size_t *count) {
 }
 
 static spw_status explain_shortage(const spw_context *context, spw_status status) {
-    if (status != SPW_ERROR_DEVICE_MEMORY || !is_short_of_memory(context))
+    if (status != SPW_ERROR_DEVICE_MEMORY || !pool_is_short(&context->stream.pool))
         return status;
     return fail(status,
                 "%s. The device gave less memory than it claims; is another program using it?",
@@ -271,7 +203,7 @@ spw_status chain_run(spw_context *context, size_t count) {
         return SPW_OK;
     spw_status status = SPW_OK;
     context_begin_work(context);
-    reclaim_memory(context);
+    pool_reclaim(&context->stream.pool, context->chain[0]);
     while (!status && count)
         status = run_turn(context, &count);
     context_end_work(context);

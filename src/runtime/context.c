@@ -42,10 +42,10 @@ static void close_device(spw_context *self) {
 static spw_status start_device(spw_context *self, device *device, const device_list *mates) {
     const spw_options *options = &self->options;
     self->device = device;
-    self->full_limits =
+    limits limits =
         budget_decide(device, options->memory, options->host_memory, &self->tier.budget);
     spw_status status =
-        stream_init(&self->stream, device, self->full_limits, &self->report, context_proceed, self);
+        stream_init(&self->stream, device, limits, &self->report, context_proceed, self);
     if (!status && !self->dry)
         status = team_create(self, mates);
     if (status) {

@@ -38,7 +38,7 @@ static spw_status measure(const demand *self, const limits *limits, uint64_t for
 /* What shared regions take of the budget that the user gave. */
 static uint64_t reserved_bytes(const spw_context *context) {
     return context->stream.pool.reserved
-               ? subtract_or_zero(context->options.memory, context->full_limits.budget)
+               ? subtract_or_zero(context->options.memory, context->stream.pool.full_limits.budget)
                : 0;
 }
 
@@ -79,7 +79,8 @@ static spw_status refuse(const spw_context *context, const launch *launch, uint6
     }
     spw_status status = text_status(&remedy);
     if (!status)
-        status = plan_refuse(launch, &context->full_limits, memory, text_string(&remedy));
+        status =
+            plan_refuse(launch, &context->stream.pool.full_limits, memory, text_string(&remedy));
     text_free(&remedy);
     return status;
 }
@@ -90,8 +91,7 @@ static bool grow_default_budget(spw_context *context, uint64_t least) {
     if (context->options.memory || context->options.host_memory ||
         !context->report.device->unified_memory || least > ceiling)
         return false;
-    context->full_limits.budget = min_u64(2 * least, ceiling);
-    pool_set_limits(&context->stream.pool, context->full_limits);
+    pool_set_budget(&context->stream.pool, min_u64(2 * least, ceiling));
     return true;
 }
 
@@ -99,7 +99,8 @@ spw_status fitting_least_budget(spw_context *context, const launch *launch, cons
                                 uint64_t *memory) {
     const demand demand = {context, launch, verified};
     uint64_t least;
-    spw_status status = measure(&demand, &context->full_limits, context->tier.budget, &least);
+    spw_status status =
+        measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
     bool fits = !status && (!least || grow_default_budget(context, least));
     if (!status && !fits)
         status = raise_until_it_fits(&demand, &least);

@@ -20,18 +20,17 @@ static spw_status evict_down_to(spw_context *self, uint64_t budget) {
  * twice, which shared memory never is. */
 static uint64_t charge_for(const spw_context *self, uint64_t bytes) {
     bool is_preference = self->report.device->unified_memory && !self->options.memory;
-    return is_preference ? 0 : limits_charge(&self->full_limits, bytes);
+    return is_preference ? 0 : limits_charge(&self->stream.pool.full_limits, bytes);
 }
 
 static void set_budget(spw_context *self, uint64_t budget, uint64_t reserved) {
     pool *pool = &self->stream.pool;
-    self->full_limits.budget = budget;
     pool->reserved = reserved;
-    pool_set_limits(pool, self->full_limits);
+    pool_set_budget(pool, budget);
 }
 
 spw_status context_reserve(spw_context *self, uint64_t bytes) {
-    uint64_t charge = charge_for(self, bytes), budget = self->full_limits.budget;
+    uint64_t charge = charge_for(self, bytes), budget = self->stream.pool.full_limits.budget;
     if (charge >= budget)
         return fail(SPW_ERROR_DEVICE_MEMORY, "the budget has %s left, which is too little for %s",
                     sized(budget).text, sized(bytes).text);
@@ -40,11 +39,12 @@ spw_status context_reserve(spw_context *self, uint64_t bytes) {
     if (!status)
         status = evict_down_to(self, budget - charge);
     if (!status)
-        set_budget(self, self->full_limits.budget - charge, self->stream.pool.reserved + bytes);
+        set_budget(self, self->stream.pool.full_limits.budget - charge,
+                   self->stream.pool.reserved + bytes);
     return status;
 }
 
 void context_unreserve(spw_context *self, uint64_t bytes) {
-    set_budget(self, self->full_limits.budget + charge_for(self, bytes),
+    set_budget(self, self->stream.pool.full_limits.budget + charge_for(self, bytes),
                self->stream.pool.reserved - bytes);
 }

@@ -26,12 +26,10 @@ struct spw_context {
     host_tier tier;
     device *device; /* NULL until one is chosen; the stream starts with it */
     stream stream;
-    limits full_limits; /* before the device refused anything */
-    double plenty_at;   /* when those last held */
-    bool rates_measured, noted_shortage;
+    bool noted_shortage;
     text formula_notes; /* those given already, so that a loop does not repeat them */
     failure broken;     /* the device's, after which nothing runs */
-    const launch *chain[MOST_RECORDED];
+    launch *chain[MOST_RECORDED];
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;

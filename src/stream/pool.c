@@ -2,15 +2,47 @@
 
 #include <stdlib.h>
 
+#include "base/system.h"
+
+#define SECONDS_UNTIL_RECLAIMING 60
+
 enum {
     MOST_TRIAL_BLOCKS = 256,
     /* Of a device that is full, this share is left for its driver and its other users. */
     HEADROOM_SHARE = 16
 };
 
-void pool_set_limits(pool *self, limits limits) {
+static void set_limits(pool *self, limits limits) {
     self->limits = limits;
     self->report->budget_bytes = limits.budget + self->reserved;
+}
+
+void pool_restore_limits(pool *self) {
+    set_limits(self, self->full_limits);
+}
+
+void pool_set_budget(pool *self, uint64_t budget) {
+    self->full_limits.budget = budget;
+    pool_restore_limits(self);
+}
+
+bool pool_is_short(const pool *self) {
+    return self->limits.budget < self->full_limits.budget ||
+           self->limits.block < self->full_limits.block;
+}
+
+/* Whoever took the device's memory may have left. Finding out costs a refusal, so it is tried only
+ * now and then, or if the next launch would fail otherwise. */
+void pool_reclaim(pool *self, const launch *next) {
+    uint64_t least;
+    double now = system_seconds();
+    if (!pool_is_short(self)) {
+        self->plenty_at = now;
+    } else if (now - self->plenty_at > SECONDS_UNTIL_RECLAIMING ||
+               plan_check(next, &self->limits, &least)) {
+        self->plenty_at = now;
+        pool_restore_limits(self);
+    }
 }
 
 void pool_release(pool *self, pooled buffer, bool in_host) {
@@ -109,7 +141,7 @@ static spw_status learn_from_refusal(pool *self, uint64_t refused) {
         uint64_t capacity = min_u64(self->used + total, lower.budget);
         lower.budget = capacity - divide_up(capacity, HEADROOM_SHARE);
     }
-    pool_set_limits(self, lower);
+    set_limits(self, lower);
     return fail(SPW_ERROR_DEVICE_MEMORY, "the device refused %s", sized(refused).text);
 }
 
@@ -147,6 +179,6 @@ spw_status pool_yield(pool *self) {
     spw_status status = find_total(self->device, wanted, min_u64(wanted, lower.block), &total);
     uint64_t capacity = min_u64(self->used + total, lower.budget);
     lower.budget = capacity - divide_up(capacity, 4);
-    pool_set_limits(self, lower);
+    set_limits(self, lower);
     return status;
 }

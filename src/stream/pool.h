@@ -3,7 +3,7 @@
 #define SPW_STREAM_POOL_H
 
 #include "device/device.h"
-#include "plan/device_limits.h"
+#include "plan/plan.h"
 
 typedef struct pooled {
     device_buffer *buffer;
@@ -13,15 +13,25 @@ typedef struct pooled {
 typedef struct pool {
     device *device;
     spw_report *report;
-    limits limits;
-    uint64_t used;     /* idle buffers included */
-    uint64_t reserved; /* by shared regions, beside the limits' budget */
+    limits limits;      /* that plans keep to now */
+    limits full_limits; /* as they were before the device refused anything */
+    double plenty_at;   /* the time when the full limits last held */
+    uint64_t used;      /* idle buffers included */
+    uint64_t reserved;  /* by shared regions, beside the limits' budget */
     pooled *idle;
     size_t idle_count, idle_capacity;
 } pool;
 
 void pool_finish(pool *self);
-void pool_set_limits(pool *self, limits limits);
+
+/* Goes back to the full limits, in case the device gives that much again. */
+void pool_restore_limits(pool *self);
+/* Changes the budget of the full limits, and goes back to them. */
+void pool_set_budget(pool *self, uint64_t budget);
+/* Whether the device has refused memory that the full limits count on. */
+bool pool_is_short(const pool *self);
+/* Restores the limits of a pool that is short, if that is worth trying before this launch. */
+void pool_reclaim(pool *self, const launch *next);
 
 /* If the device refuses, this lowers the limits to what it does give, and fails with
  * SPW_ERROR_DEVICE_MEMORY. */

@@ -83,7 +83,7 @@ spw_status rates_measure(transfers *transfers, bool *measured) {
     rates rates;
     spw_status status = recall_or_measure(transfers, bytes, &rates);
     if (!status) {
-        pool->limits.rates = rates;
+        pool->limits.rates = pool->full_limits.rates = rates;
         *measured = true;
     }
     return status == SPW_ERROR_DEVICE_MEMORY ? SPW_OK : status;

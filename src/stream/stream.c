@@ -3,8 +3,13 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "base/system.h"
 #include "stream/actions.h"
+#include "stream/rates.h"
 #include "stream/resident_buffers.h"
+
+/* With less to stream, timing the device would cost more than a better depth could gain. */
+#define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
 
 enum {
     /* A pass of one round has no other place to report progress. */
@@ -13,11 +18,11 @@ enum {
 
 spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
                        spw_status (*proceed)(void *user), void *user) {
-    *self = (stream){.pool = {.device = device, .report = report},
+    *self = (stream){.pool = {.device = device, .report = report, .full_limits = limits},
                      .transfers.pool = &self->pool,
                      .proceed = proceed,
                      .user = user};
-    pool_set_limits(&self->pool, limits);
+    pool_restore_limits(&self->pool);
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < CHECKPOINTS; i++)
         status = device->hooks->fence_create(device, &self->checkpoints[i].fence);
@@ -182,7 +187,7 @@ static spw_status close_array(const pass *pass, const pass_array *array) {
                                            : SPW_PLACE_DEVICE;
     storage->traffic_unknown |= in_host && !array->place->fixed;
     storage->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
-    return resident_forget(storage, chain_dead_bytes(pass->chain, array->next_use, array->place));
+    return resident_forget(storage, chain_dead_bytes(&pass->chain, array->next_use, array->place));
 }
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
@@ -208,7 +213,8 @@ static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *
     return status;
 }
 
-spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
+/* `progress` gets each launch's first group that has not run. */
+static spw_status run_plan(stream *self, plan *plan, uint64_t *progress) {
     const pass *pass = &plan->pass;
     for (size_t k = 0; k < pass->depth; k++)
         progress[k] = pass->chain.launches[k]->first_group;
@@ -231,5 +237,69 @@ spw_status stream_run(stream *self, plan *plan, uint64_t *progress) {
     if (suspended && !status)
         status = pool_yield(&self->pool);
     free(sweep.windows);
+    return status;
+}
+
+static spw_status make_plan(stream *self, const chain *chain, const stream_client *client,
+                            plan *plan) {
+    double start = system_seconds();
+    placement **residents = calloc(client->array_count + 1, sizeof(placement *));
+    if (!residents)
+        return fail_no_memory();
+    population population = {residents, 0, client->pass_number};
+    for (size_t i = 0; i < client->array_count; i++) {
+        storage *array = client->array_at(client->user, i);
+        if (array && array->buffer_count)
+            residents[population.count++] = &array->place;
+    }
+    spw_status status = plan_make(plan, *chain, &self->pool.limits, population);
+    free(residents);
+    self->pool.report->planning_seconds += system_seconds() - start;
+    return status;
+}
+
+/* The rates decide the depth, so they matter only if the launches need more than one pass. */
+static bool is_worth_measuring(const stream *self, const plan *plan) {
+    return !self->rates_measured && !self->pool.device->facts.info.unified_memory &&
+           plan->pass.chain.due > plan->pass.depth &&
+           plan->forecast.bytes_to_device + plan->forecast.bytes_from_device >=
+               LEAST_BYTES_TO_MEASURE_FOR;
+}
+
+static void take_progress(chain *chain, const uint64_t *progress, pass_outcome *outcome) {
+    for (size_t k = 0; k < outcome->depth; k++) {
+        launch *launch = chain->launches[k];
+        outcome->moved |= progress[k] != launch->first_group;
+        launch->first_group = progress[k];
+        outcome->ended += outcome->ended == k && progress[k] == launch->end_group;
+    }
+    chain->launches += outcome->ended;
+    chain->count -= outcome->ended;
+    chain->due -= outcome->ended;
+}
+
+spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
+                           pass_outcome *outcome) {
+    plan plan = {0};
+    uint64_t progress[MOST_DEPTH];
+    spw_status status = self->proceed(self->user);
+    if (!status)
+        status = make_plan(self, chain, client, &plan);
+    if (!status && client->may_measure && is_worth_measuring(self, &plan)) {
+        plan_finish(&plan);
+        status = rates_measure(&self->transfers, &self->rates_measured);
+        if (!status)
+            status = make_plan(self, chain, client, &plan);
+    }
+    *outcome = (pass_outcome){.depth = status ? 1 : plan.pass.depth};
+    if (!status && client->before_pass)
+        status = client->before_pass(client->user, &plan);
+    if (!status)
+        status = run_plan(self, &plan, progress);
+    for (size_t i = 0; !status && i < plan.pass.array_count; i++)
+        plan.pass.arrays[i].place->last_pass = client->pass_number;
+    if (!status)
+        take_progress(chain, progress, outcome);
+    plan_finish(&plan);
     return status;
 }

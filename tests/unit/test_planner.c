@@ -55,7 +55,7 @@ typedef struct model {
     rule rules[2];
     use uses[2][2];
     launch launches[STEPS];
-    const launch *chain[STEPS];
+    launch *chain[STEPS];
     int outside[2][ROWS]; /* at resident buffer or on the host */
     int window[2][ROWS + 4];
     uint64_t rows_run[STEPS], rows_fetched;
@@ -165,8 +165,8 @@ static size_t play_pass(model *self, const limits *limits, size_t first) {
     placement *arrays[] = {&self->arrays[0], &self->arrays[1]};
     plan plan;
     walk walk;
-    assert_ok(plan_make(&plan, (chain){self->chain + first, STEPS - first}, STEPS - first, limits,
-                        (population){arrays, 2, 1}));
+    assert_ok(plan_make(&plan, (chain){self->chain + first, STEPS - first, .due = STEPS - first},
+                        limits, (population){arrays, 2, 1}));
     take_memory(self, &plan, limits);
     memset(self->window, GARBAGE, sizeof self->window);
     assert_ok(walk_init(&walk, &plan));

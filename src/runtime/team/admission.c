@@ -96,7 +96,7 @@ static bool suits_unasked_cpu(const team *team, const launch *launch) {
             cut_bytes(launch, use) > all / 8 && (array->pending > 1 || array->storage.was_divided);
     }
     return on_host >= LEAST_UNASKED_BYTES && resident < on_host / 2 &&
-           !(recurs && all <= team->context->full_limits.budget);
+           !(recurs && all <= team->context->stream.pool.full_limits.budget);
 }
 
 bool admission_follows(team *team, const launch *launch) {

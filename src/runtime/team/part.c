@@ -18,21 +18,18 @@ static spw_context *context_of(const part *self) {
 
 static spw_status allocate(part *self) {
     const pass *pass = &self->slabs->pass;
-    size_t indices = pass->array_count + 1, uses = indices;
-    size_t arrays = context_of(self)->array_count + indices;
+    size_t arrays = pass->array_count + 1, uses = 1;
     for (size_t k = 0; k < pass->depth; k++)
         uses += pass->launches[k].use_count;
-    self->claims = calloc(indices, sizeof *self->claims);
-    self->views = calloc(indices, sizeof(storage *));
-    self->accumulators = calloc(indices, sizeof *self->accumulators);
-    self->launches = calloc(pass->depth + 1, sizeof *self->launches);
+    self->claims = calloc(arrays, sizeof *self->claims);
+    self->views = calloc(arrays, sizeof(storage *));
+    self->accumulators = calloc(arrays, sizeof *self->accumulators);
+    self->sequels = calloc(arrays, sizeof *self->sequels);
+    self->launches = calloc(pass->depth, sizeof *self->launches);
     self->uses = calloc(uses, sizeof *self->uses);
-    self->dead_rules = calloc(indices, sizeof *self->dead_rules);
-    self->chain = calloc(pass->chain.count + 1, sizeof(launch *));
-    self->arrays = calloc(arrays, sizeof(placement *));
-    self->housed = calloc(arrays, sizeof(placement *));
-    return self->claims && self->views && self->accumulators && self->launches && self->uses &&
-                   self->dead_rules && self->chain && self->arrays && self->housed
+    self->order = calloc(pass->chain.count, sizeof(launch *));
+    return self->claims && self->views && self->accumulators && self->sequels && self->launches &&
+                   self->uses && self->order
                ? SPW_OK
                : fail_no_memory();
 }
@@ -70,37 +67,17 @@ static bool can_work_in_place(const part *self) {
     return member_works_in_place(self->member);
 }
 
-static void add_last_launch(part *self, use *uses) {
-    size_t indices = self->slabs->pass.array_count;
-    for (size_t i = 0; i < indices; i++) {
-        span dead = self->claims[i].dead;
-        placement *array = &self->views[i]->place;
-        rule *rule = &self->dead_rules[i];
-        *rule = (struct rule){.low = {.linear = true, .constant = dead.begin},
-                              .high = {.linear = true, .constant = dead.end - 1},
-                              .layers = 1,
-                              .row_bytes = 1};
-        uses[i] = (use){.array = array,
-                        .filler = span_is_empty(dead) ? NULL : rule,
-                        .shape = layering_flat(array),
-                        .writes = self->claims[i].written_later};
-    }
-    self->launches[self->launch_count] = (launch){.grid.local = {1, 1, 1},
-                                                  .real_items = 1,
-                                                  .end_group = 1,
-                                                  .uses = uses,
-                                                  .use_count = indices};
-}
-
 static void make_chain(part *self) {
     const pass *pass = &self->slabs->pass;
-    const size_t *indices = pass->array_of_use;
+    const size_t *arrays = pass->array_of_use;
     use *uses = self->uses;
-    for (size_t k = 0; k < pass->depth; indices += pass->launches[k++].use_count) {
+    size_t count = 0;
+    for (size_t k = 0; k < pass->depth; arrays += pass->launches[k++].use_count) {
         if (span_is_empty(self->slab.groups[k]))
             continue;
         const launch *whole = pass->chain.launches[k];
-        launch *copy = &self->launches[self->launch_count++];
+        launch *copy = self->order[count] = &self->launches[count];
+        count++;
         *copy = *whole;
         copy->first_group = self->slab.groups[k].begin;
         copy->end_group = self->slab.groups[k].end;
@@ -108,33 +85,41 @@ static void make_chain(part *self) {
         copy->uses = uses;
         for (size_t u = 0; u < whole->use_count; u++, uses++) {
             *uses = whole->uses[u];
-            uses->array = &self->views[indices[u]]->place;
+            uses->array = &self->views[arrays[u]]->place;
         }
     }
-    add_last_launch(self, uses);
-    for (size_t k = 0; k <= self->launch_count; k++)
-        self->chain[self->chain_count++] = &self->launches[k];
-    /* These name the lead's views, and tell it which of its other residents are needed soonest. */
+    for (size_t i = 0; i < pass->array_count; i++)
+        self->sequels[i] =
+            (sequel){&self->views[i]->place, self->claims[i].dead, self->claims[i].written_later};
+    self->chain = (chain){self->order, count, count, self->sequels, pass->array_count};
+    /* Later launches name the lead's views, and tell the lead which of its other resident buffers
+     * are needed soonest. */
     for (size_t k = pass->depth; self->member->index == LEAD && k < pass->chain.count; k++)
-        self->chain[self->chain_count++] = pass->chain.launches[k];
+        self->order[self->chain.count++] = pass->chain.launches[k];
 }
 
-static void list_arrays(part *self) {
+/* The member's arrays are its views of the context's arrays, and then its own accumulators. */
+static size_t array_count(const part *self) {
+    return context_of(self)->array_count + self->slabs->pass.array_count;
+}
+
+static storage *array_at(void *part, size_t index) {
+    const struct part *self = part;
     const spw_context *context = context_of(self);
-    for (size_t i = 0; i < context->array_count; i++) {
-        storage *view = replica_find(self->member, context->arrays[i]);
-        if (view)
-            self->arrays[self->array_count++] = &view->place;
-    }
-    for (size_t i = 0; i < self->slabs->pass.array_count; i++)
-        if (self->claims[i].accumulates)
-            self->arrays[self->array_count++] = &self->accumulators[i].storage.place;
+    if (index >= context->array_count)
+        return &self->accumulators[index - context->array_count].storage;
+    storage *view = replica_find(self->member, context->arrays[index]);
+    if (view)
+        view->place.is_unused = !context->arrays[index]->pending;
+    return view;
 }
 
-static bool is_repeatable(const part *self) {
-    for (size_t i = 0; i < self->array_count; i++)
-        if (self->arrays[i]->dirty.count)
+static bool is_repeatable(part *self) {
+    for (size_t i = 0; i < array_count(self); i++) {
+        const storage *view = array_at(self, i);
+        if (view && view->place.dirty.count)
             return false;
+    }
     for (size_t i = 0; i < self->slabs->pass.array_count; i++) {
         const claim *claim = &self->claims[i];
         if (span_bytes(span_overlap(claim->written, claim->filled)) < span_bytes(claim->written))
@@ -165,43 +150,22 @@ spw_status part_prepare(part *self) {
     for (size_t i = 0; !status && i < indices; i++)
         status = take_claim(self, i);
     make_chain(self);
-    list_arrays(self);
     self->repeatable = is_repeatable(self);
     self->launches_before = self->member->stream->pool.report->launches_done;
     return status;
 }
 
-static spw_status make_plan(part *self, size_t first, plan *plan) {
-    double start = system_seconds();
-    pool *pool = &self->member->stream->pool;
-    population population = {self->housed, 0, context_of(self)->report.passes + 1};
-    for (size_t i = 0; i < self->array_count; i++)
-        if (storage_of(self->arrays[i])->buffer_count)
-            self->housed[population.count++] = self->arrays[i];
-    spw_status status = plan_make(plan, (chain){self->chain + first, self->chain_count - first},
-                                  self->launch_count - first, &pool->limits, population);
-    pool->report->planning_seconds += system_seconds() - start;
-    return status;
-}
-
-/* Moves `first` past the launches that have ended. */
-static spw_status run_pass(part *self, size_t *first) {
+/* The device is not timed here, since that would count towards the time of the part. */
+static spw_status run_launches(part *self) {
     stream *stream = self->member->stream;
-    plan plan = {0};
-    uint64_t progress[MOST_DEPTH];
-    spw_status status = stream->proceed(stream->user);
-    if (!status)
-        status = make_plan(self, *first, &plan);
-    if (!status)
-        status = stream_run(stream, &plan, progress);
-    for (size_t k = 0; !status && k < plan.pass.depth; k++)
-        self->launches[*first + k].first_group = progress[k];
-    for (size_t i = 0; !status && i < plan.pass.array_count; i++)
-        plan.pass.arrays[i].place->last_pass = context_of(self)->report.passes + 1;
-    plan_finish(&plan);
-    while (*first < self->launch_count &&
-           self->launches[*first].first_group == self->launches[*first].end_group)
-        ++*first;
+    stream_client client = {self, array_at, array_count(self),
+                            .pass_number = context_of(self)->report.passes + 1};
+    pass_outcome outcome;
+    spw_status status = SPW_OK;
+    for (size_t k = 0; !status && self->in_place && k < self->chain.due; k++)
+        status = in_place_run(stream, &self->launches[k]);
+    while (!status && !self->in_place && self->chain.due)
+        status = stream_run_pass(stream, &self->chain, &client, &outcome);
     return status;
 }
 
@@ -216,10 +180,7 @@ static spw_status fetch_accumulators(part *self) {
 
 void part_run(part *self) {
     double start = system_seconds();
-    spw_status status = SPW_OK;
-    for (size_t first = 0; !status && first < self->launch_count;)
-        status = self->in_place ? in_place_run(self->member->stream, &self->launches[first++])
-                                : run_pass(self, &first);
+    spw_status status = run_launches(self);
     if (!status)
         status = fetch_accumulators(self);
     self->seconds = system_seconds() - start;
@@ -256,10 +217,8 @@ void part_finish(part *self) {
     free(self->accumulators);
     free(self->launches);
     free(self->uses);
-    free(self->dead_rules);
-    free(self->chain);
-    free(self->arrays);
-    free(self->housed);
+    free(self->sequels);
+    free(self->order);
     failure_clear(&self->outcome);
     *self = (part){self->member, self->slabs, self->programs, self->slab, .seconds = self->seconds};
 }

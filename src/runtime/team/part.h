@@ -13,17 +13,12 @@ typedef struct part {
     claim *claims;
     storage **views;
     accumulator *accumulators;
-    /* The slab's launches, on the member's views. One more, which never runs, tells plans which
-     * bytes are dead afterwards by filling them. */
+    sequel *sequels;
+    /* The slab's launches, on the member's views. */
     launch *launches;
-    size_t launch_count;
     use *uses;
-    rule *dead_rules;
-    const launch **chain;
-    size_t chain_count;
-    placement **arrays,
-        **housed; /* all of the member's, and room for those with a resident buffer */
-    size_t array_count;
+    launch **order; /* what the chain points to */
+    chain chain;
     bool in_place;
     bool repeatable; /* a failure at any point leaves all that another member needs to run it */
     double launches_before, seconds;

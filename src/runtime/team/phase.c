@@ -219,8 +219,9 @@ static bool pin_recurring(const phase *self) {
     bool pinned = false;
     for (size_t i = 0; self->able[LEAD] && i < pass->array_count; i++) {
         storage *storage = storage_of(pass->arrays[i].place);
-        bool will_cross = storage->place.on_device.count == 0 ||
-                          storage->place.bytes > self->team->context->full_limits.budget;
+        bool will_cross =
+            storage->place.on_device.count == 0 ||
+            storage->place.bytes > self->team->context->stream.pool.full_limits.budget;
         while (storage->crossed_bytes && will_cross && storage_pin_more(storage))
             pinned |= (double)storage->place.bytes > self->bytes_a_launch / 8;
     }
@@ -253,7 +254,7 @@ static spw_status close_phase(phase *self) {
          !status && array < pass->arrays + pass->array_count; array++) {
         storage_of(array->place)->was_divided = !array->writes;
         status = replicas_forget(self->team, array_of(array->place),
-                                 chain_dead_bytes(pass->chain, pass->depth, array->place));
+                                 chain_dead_bytes(&pass->chain, pass->depth, array->place));
     }
     self->team->context->report.passes++;
     return status;
@@ -291,16 +292,15 @@ static void measure_work(phase *self) {
 /* A launch that is not `divisible` comes here only when the lead is lost. */
 static spw_status open_phase(phase *self, size_t count, bool divisible) {
     spw_context *context = self->team->context;
-    chain chain = {context->chain, context->chain_count};
-    size_t depth = 1;
-    while (divisible && depth < min_u64(count, MOST_DEPTH) &&
-           admission_follows(self->team, chain.launches[depth]))
-        depth++;
+    chain chain = {context->chain, context->chain_count, .due = 1};
+    while (divisible && chain.due < min_u64(count, MOST_DEPTH) &&
+           admission_follows(self->team, chain.launches[chain.due]))
+        chain.due++;
     /* Checking a launch for every member takes a while, and the seams may allow only a few. */
-    spw_status status = slabs_init(&self->slabs, chain, depth, divisible ? self->team->count : 1);
+    spw_status status = slabs_init(&self->slabs, chain, divisible ? self->team->count : 1);
     if (status)
         return status;
-    depth = find_programs(self, self->slabs.pass.depth);
+    size_t depth = find_programs(self, self->slabs.pass.depth);
     for (size_t i = first_able(self) + 1; !divisible && i < self->team->count; i++)
         self->able[i] = false;
     pass_set_depth(&self->slabs.pass, depth);
