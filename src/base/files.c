@@ -11,18 +11,20 @@
 
 #include "base/sizes.h"
 #include "base/system.h"
+#include "base/temporary.h"
 
 enum {
     MICROSECONDS_BETWEEN_TRIES = 5000
 };
 
-static spw_status fail_with_errno(const char *action, const char *name) {
+spw_status fail_with_errno(const char *action, const char *name) {
     int code = errno;
     char buffer[128];
     bool no_room = code == ENOSPC || code == EDQUOT || code == EFBIG;
-    return fail(SPW_ERROR_FILE, "cannot %s %s: %s%s", action, name,
-                strerror_r(code, buffer, sizeof buffer),
+    set_message("cannot %s %s: %s%s", action, name, strerror_r(code, buffer, sizeof buffer),
                 no_room ? "; free some space or use another disk" : "");
+    errno = code;
+    return SPW_ERROR_FILE;
 }
 
 static int64_t modification_time(const struct stat *facts) {
@@ -30,8 +32,9 @@ static int64_t modification_time(const struct stat *facts) {
                      (uint64_t)facts->st_mtim.tv_nsec);
 }
 
-/* Takes the descriptor over, also on failure. */
-static spw_status adopt(int descriptor, const char *name, file *self) {
+spw_status file_adopt(int descriptor, const char *action, const char *name, file *self) {
+    if (descriptor < 0)
+        return fail_with_errno(action, name);
     *self = (file){.name = strdup(name), .descriptor = descriptor};
     if (self->name)
         return SPW_OK;
@@ -49,7 +52,7 @@ spw_status file_open(const char *path, file *self) {
         (void)close(descriptor);
         return fail(SPW_ERROR_FILE, "cannot read %s: it is not a regular file", path);
     }
-    spw_status status = adopt(descriptor, path, self);
+    spw_status status = file_adopt(descriptor, "open", path, self);
     self->bytes = (uint64_t)facts.st_size;
     self->modified = modification_time(&facts);
     return status;
@@ -69,9 +72,8 @@ spw_status file_open_scratch(uint64_t bytes, file *self) {
     (void)snprintf(label, sizeof label,
                    "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
     char name[PATH_MAX];
-    int descriptor = temporary_open(directory, false, name);
-    spw_status status =
-        descriptor < 0 ? fail_with_errno("create", label) : adopt(descriptor, label, self);
+    int descriptor = temporary_open(directory, 0600, false, name);
+    spw_status status = file_adopt(descriptor, "create", label, self);
     if (name[0])
         (void)unlink(name);
     if (status)
@@ -86,9 +88,7 @@ spw_status file_open_scratch(uint64_t bytes, file *self) {
 
 spw_status file_duplicate(const file *model, file *self) {
     int descriptor = fcntl(model->descriptor, F_DUPFD_CLOEXEC, 0);
-    if (descriptor < 0)
-        return fail_with_errno("open", model->name);
-    spw_status status = adopt(descriptor, model->name, self);
+    spw_status status = file_adopt(descriptor, "open", model->name, self);
     self->bytes = model->bytes;
     self->modified = model->modified;
     return status;
@@ -138,6 +138,15 @@ spw_status file_write(const file *self, uint64_t offset, const void *from, uint6
     return write_all(self, (off_t)offset, from, bytes);
 }
 
+spw_status file_append(const file *self, const void *from, uint64_t bytes) {
+    return write_all(self, -1, from, bytes);
+}
+
+spw_status file_sync(const file *self) {
+    bool synced = fdatasync(self->descriptor) == 0 || errno == EINVAL;
+    return synced ? SPW_OK : fail_with_errno("write", self->name);
+}
+
 spw_status file_check_unchanged(const file *self) {
     struct stat facts;
     if (fstat(self->descriptor, &facts) != 0)
@@ -177,7 +186,7 @@ int file_lock(const char *path, uint32_t number, double seconds) {
     return lock;
 }
 
-/* Closing is not enough if the process has forked meanwhile. */
+/* A child that was forked meanwhile shares the lock, so closing would not release it. */
 void file_unlock(int lock) {
     if (lock < 0)
         return;
@@ -231,67 +240,9 @@ char *path_resolve(const char *path) {
     return realpath(path, NULL);
 }
 
-spw_status new_file_open(const char *path, new_file *self) {
-    *self = (new_file){.replaces = file_exists(path)};
-    int descriptor = destination_find(path, self->destination)
-                         ? destination_open(path, self->destination, self->temporary)
-                         : -1;
-    spw_status status =
-        descriptor < 0 ? fail_with_errno("write", path) : adopt(descriptor, path, &self->file);
-    if (status)
-        new_file_close(self);
-    return status;
-}
-
-spw_status new_file_append(new_file *self, const void *from, uint64_t bytes) {
-    return write_all(&self->file, -1, from, bytes);
-}
-
-spw_status new_file_seal(new_file *self) {
-    if (!self->destination[0])
-        return SPW_OK;
-    /* Old contents are given up only for new ones that would survive a power cut. */
-    if (self->replaces && fdatasync(self->file.descriptor) != 0 && errno != EINVAL)
-        return fail_with_errno("write", self->file.name);
-    /* Network file systems report a full disk when any descriptor of the file is closed. */
-    int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0 || close(copy) != 0)
-        return fail_with_errno("write", self->file.name);
-    return SPW_OK;
-}
-
-spw_status new_file_commit(new_file *self) {
-    if (self->destination[0] &&
-        !temporary_commit(self->file.descriptor, self->temporary, self->destination))
-        return fail_with_errno("replace", self->file.name);
-    return SPW_OK;
-}
-
-spw_status new_files_commit(new_file *files, size_t count) {
-    backup *backups = calloc(count, sizeof *backups);
-    if (!backups)
-        return fail_no_memory();
-    spw_status status = SPW_OK;
-    size_t committed = 0;
-    while (!status && committed < count) {
-        /* Nothing can fail after the last rename. */
-        if (committed + 1 < count && files[committed].destination[0])
-            backup_take(&backups[committed], files[committed].destination);
-        status = new_file_commit(&files[committed]);
-        committed += !status;
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (status && i < committed && !backup_restore(&backups[i]))
-            set_message("%s; %s was written all the same", current_message(), files[i].file.name);
-        backup_drop(&backups[i]);
-    }
-    free(backups);
-    return status;
-}
-
-void new_file_close(new_file *self) {
-    if (self->temporary[0])
-        (void)unlink(self->temporary);
-    file_close(&self->file);
-    *self = (new_file){0};
+bool path_fits(int length) {
+    if (length >= 0 && length < PATH_MAX)
+        return true;
+    errno = ENAMETOOLONG;
+    return false;
 }

@@ -1,22 +1,28 @@
-/* Files: inputs, scratch space, and outputs that appear whole or not at all. */
+/* Open files, file locks, folders and paths. Outputs are in atomic_file.h. */
 #ifndef SPW_BASE_FILES_H
 #define SPW_BASE_FILES_H
 
-#include "base/replace.h"
+#include <limits.h>
+
 #include "base/text.h"
 
-/* Zero is a closed file. */
+/* A zeroed file is closed. */
 typedef struct file {
     char *name; /* for messages */
     int descriptor;
     uint64_t bytes;   /* when it was opened */
-    int64_t modified; /* likewise, in nanoseconds */
+    int64_t modified; /* the time of its last change before that, in nanoseconds */
 } file;
 
 static inline bool file_is_open(const file *self) {
     return self->name != NULL;
 }
 
+/* Explains errno as "cannot ACTION NAME", and leaves errno as it is. */
+spw_status fail_with_errno(const char *action, const char *name);
+
+/* Takes an open descriptor over, also on failure. For -1 it fails as fail_with_errno does. */
+MUST_CHECK spw_status file_adopt(int descriptor, const char *action, const char *name, file *self);
 /* Opens a regular file for reading. */
 MUST_CHECK spw_status file_open(const char *path, file *self);
 /* A file of zeros that has no name, so that it vanishes however the process ends. */
@@ -29,6 +35,12 @@ void file_close(file *self);
 MUST_CHECK spw_status file_read(const file *self, uint64_t offset, void *to, uint64_t bytes);
 MUST_CHECK spw_status file_write(const file *self, uint64_t offset, const void *from,
                                  uint64_t bytes);
+/* Writes at the current position, as a pipe needs. */
+MUST_CHECK spw_status file_append(const file *self, const void *from, uint64_t bytes);
+/* Waits until the contents are on the disk. A network file system may report a full disk only now.
+ */
+MUST_CHECK spw_status file_sync(const file *self);
+/* Fails if the file's size or time of change is not what it was when the file was opened. */
 MUST_CHECK spw_status file_check_unchanged(const file *self);
 
 /* Maps a scratch file. Its space is reserved first: a full disk would otherwise be a signal. */
@@ -50,24 +62,7 @@ bool directory_create(const char *path);
 void path_directory(const char *path, text *directory);
 /* The absolute path without links, to be freed; NULL if there is no such file. */
 char *path_resolve(const char *path);
-
-/* A file that takes the place of `path` once it is whole: open, append, seal, commit. Closing it
- * before the commit leaves no trace. A device, a pipe or a descriptor of this process is written
- * directly. */
-typedef struct new_file {
-    file file;
-    char destination[PATH_MAX]; /* with links followed; "" when writing directly */
-    char temporary[PATH_MAX];   /* its name until the commit, if it has one */
-    bool replaces;
-} new_file;
-
-MUST_CHECK spw_status new_file_open(const char *path, new_file *self);
-MUST_CHECK spw_status new_file_append(new_file *self, const void *from, uint64_t bytes);
-/* Does all that can fail for lack of space. */
-MUST_CHECK spw_status new_file_seal(new_file *self);
-MUST_CHECK spw_status new_file_commit(new_file *self);
-/* Commits all, or else puts back what was replaced. */
-MUST_CHECK spw_status new_files_commit(new_file *files, size_t count);
-void new_file_close(new_file *self);
+/* Whether a path of this length, as snprintf returns it, fits PATH_MAX. If not, errno is set. */
+bool path_fits(int length);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -173,18 +172,17 @@ static bool is_text(file_kind kind) {
     return kind == FILE_JSON || kind == FILE_HTML || kind == FILE_TEXT;
 }
 
-static bool suits_name(const char *path, file_kind written, char refusal[REFUSAL_BYTES]) {
+static spw_status check_name(const char *path, file_kind written) {
     file_format named = format_of_name(path);
     if (named.kind == FILE_UNKNOWN || named.kind == written ||
         (is_text(written) && is_text(named.kind)))
-        return true;
-    (void)snprintf(refusal, REFUSAL_BYTES, "%s is named like %s, %s", path, named.title,
-                   is_array(written)
-                       ? "which Spillway cannot write; save the array as .npy, or as .bin for raw "
-                         "elements, and convert that file"
-                   : written == FILE_JSON ? "but would hold JSON; end its name with .json"
-                                          : "but would hold a page; end its name with .html");
-    return false;
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT, "%s is named like %s, %s", path, named.title,
+                is_array(written)
+                    ? "which Spillway cannot write; save the array as .npy, or as .bin for raw "
+                      "elements, and convert that file"
+                : written == FILE_JSON ? "but would hold JSON; end its name with .json"
+                                       : "but would hold a page; end its name with .html");
 }
 
 /* For a file without a signature. Under the output's own extension such a file is an earlier or a
@@ -206,18 +204,16 @@ static bool may_have_size(const char *path, uint64_t bytes) {
 }
 
 static spw_status check_replaced(const char *path, const char *destination, file_kind written,
-                                 uint64_t array_bytes, char refusal[REFUSAL_BYTES]) {
+                                 uint64_t array_bytes) {
     char start[FORMAT_START_BYTES + 1];
     ssize_t bytes = *destination ? read_start(destination, start) : 0;
     if (bytes == 0)
         return SPW_OK;
-    if (bytes < 0) {
-        (void)snprintf(refusal, REFUSAL_BYTES,
-                       "cannot read %s to see what would be replaced: %s; choose another name, or "
-                       "remove the file first",
-                       path, strerror(errno));
-        return SPW_ERROR_FILE;
-    }
+    if (bytes < 0)
+        return fail(SPW_ERROR_FILE,
+                    "cannot read %s to see what would be replaced: %s; choose another name, or "
+                    "remove the file first",
+                    path, strerror(errno));
     file_format found = format_of_start(start, (size_t)bytes);
     if (found.kind == written ||
         (found.kind == FILE_UNKNOWN &&
@@ -226,24 +222,19 @@ static spw_status check_replaced(const char *path, const char *destination, file
     if (written == FILE_RAW && (found.kind == FILE_UNKNOWN || found.is_doubtful) &&
         may_have_size(destination, array_bytes))
         return SPW_OK;
-    (void)snprintf(
-        refusal, REFUSAL_BYTES,
-        "%s is %s, which %s would destroy; choose another name, or remove the file first", path,
-        found.kind ? found.title : "a file of another format", title_of(written));
-    return SPW_ERROR_ARGUMENT;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s is %s, which %s would destroy; choose another name, or remove the file first",
+                path, found.kind ? found.title : "a file of another format", title_of(written));
 }
 
 spw_status format_check_array(const char *path, const char *destination, spw_format format,
-                              uint64_t array_bytes, char refusal[REFUSAL_BYTES]) {
+                              uint64_t array_bytes) {
     file_kind written = format_of_array(path, format);
-    return format != SPW_FORMAT_BY_NAME || suits_name(path, written, refusal)
-               ? check_replaced(path, destination, written, array_bytes, refusal)
-               : SPW_ERROR_ARGUMENT;
+    spw_status status = format == SPW_FORMAT_BY_NAME ? check_name(path, written) : SPW_OK;
+    return status ? status : check_replaced(path, destination, written, array_bytes);
 }
 
-spw_status format_check_document(const char *path, const char *destination, file_kind written,
-                                 char refusal[REFUSAL_BYTES]) {
-    return suits_name(path, written, refusal)
-               ? check_replaced(path, destination, written, 0, refusal)
-               : SPW_ERROR_ARGUMENT;
+spw_status format_check_document(const char *path, const char *destination, file_kind written) {
+    spw_status status = check_name(path, written);
+    return status ? status : check_replaced(path, destination, written, 0);
 }

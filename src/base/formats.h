@@ -1,13 +1,11 @@
-/* Telling a file's format by its name and by its first bytes, and what an output may replace. The
- * command and the MPI library compile this file too, so it needs the C library alone. */
+/* Telling a file's format by its name and by its first bytes, and what an output may replace. */
 #ifndef SPW_BASE_FORMATS_H
 #define SPW_BASE_FORMATS_H
 
-#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "spillway.h"
+#include "base/status.h"
 
 typedef enum file_kind {
     FILE_UNKNOWN,
@@ -26,15 +24,14 @@ typedef struct file_format {
 } file_format;
 
 enum {
-    FORMAT_START_BYTES = 2056, /* all signatures lie within these */
-    REFUSAL_BYTES = PATH_MAX + 256
+    FORMAT_START_BYTES = 2056 /* all signatures lie within so many bytes */
 };
 
 /* By the extension, in any case. */
 file_format format_of_name(const char *path);
 /* By a signature, which raw elements and most text lack. */
 file_format format_of_start(const char *start, size_t bytes);
-/* Likewise; unknown too for what is no regular file or cannot be read. */
+/* By the signature of the file at `path`. Unknown if that is no regular file or cannot be read. */
 file_format format_of_file(const char *path);
 
 /* FILE_RAW or FILE_NPY. */
@@ -42,14 +39,16 @@ file_kind format_of_array(const char *path, spw_format format);
 
 #define SIZE_NOT_YET_KNOWN UINT64_MAX
 
-/* Both fill `refusal` when they fail: if the name promises another format than the one written, or
- * if a file of another format would be lost. `destination` is that of destination_find, or "" to
- * check the name alone. An array whose format the caller has chosen may go under any name.
- * Raw elements have no signature, so an earlier raw output is known by having the array's size.
- * With SIZE_NOT_YET_KNOWN any size passes, and the caller has to check again. */
-spw_status format_check_array(const char *path, const char *destination, spw_format format,
-                              uint64_t array_bytes, char refusal[REFUSAL_BYTES]);
-spw_status format_check_document(const char *path, const char *destination, file_kind written,
-                                 char refusal[REFUSAL_BYTES]);
+/* These two refuse an output whose name promises another format than the one written, or that would
+ * destroy a file of another format. `destination` comes from atomic_file_find, or is "" to check
+ * the name alone.
+ *
+ * An array whose format the caller has chosen may go under any name. Raw elements have no
+ * signature, so an earlier raw output is known by having the array's size. With SIZE_NOT_YET_KNOWN
+ * any size passes, and the caller has to check again. */
+MUST_CHECK spw_status format_check_array(const char *path, const char *destination,
+                                         spw_format format, uint64_t array_bytes);
+MUST_CHECK spw_status format_check_document(const char *path, const char *destination,
+                                            file_kind written);
 
 #endif

@@ -6,8 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/output/draft.h"
-#include "cli/output/undo.h"
+#include "cli/output/destinations.h"
 #include "cli/words.h"
 
 #define INTERRUPTED_MESSAGE "spillway: interrupted\n"
@@ -40,7 +39,6 @@ static void say_last_words(const char *message) {
         write_line("spillway: note: a signal ended the process after the run was complete\n");
         _exit(SUCCESS);
     }
-    draft_remove_all();
     bool restored = undo_restore();
     write_line(message);
     if (!restored)

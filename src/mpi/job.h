@@ -9,6 +9,7 @@
 #include <mpi.h>
 
 #include "base/combine.h"
+#include "base/status.h"
 #include "mpi/owners.h"
 #include "mpi/spillway_mpi.h"
 
@@ -17,8 +18,7 @@ enum {
     CHUNK_BYTES = 4 << 20,
     /* As many launches as the library takes in one pass. */
     MOST_DEPTH = 512,
-    MOST_QUEUED = 2 * MOST_DEPTH,
-    MESSAGE_BYTES = 2048
+    MOST_QUEUED = 2 * MOST_DEPTH
 };
 
 enum {

@@ -7,10 +7,8 @@
 #include "runtime/runtime.h"
 
 static spw_status check_format(const spw_output *output, const char *destination) {
-    char refusal[REFUSAL_BYTES];
-    spw_status status = format_check_array(output->path, destination, output->format,
-                                           output->array->layout.bytes, refusal);
-    return status ? fail(status, "%s", refusal) : SPW_OK;
+    return format_check_array(output->path, destination, output->format,
+                              output->array->layout.bytes);
 }
 
 static void note_unknown_name(const spw_output *output) {
@@ -52,26 +50,24 @@ static spw_status compute(const spw_output *outputs, size_t count) {
     return status;
 }
 
-static spw_status open_output(const spw_output *output, new_file *files, size_t index) {
+static spw_status open_output(const spw_output *output, atomic_file *files, size_t index) {
     const char *destination = files[index].destination;
-    spw_status status = new_file_open(output->path, &files[index]);
+    spw_status status = atomic_file_open(output->path, false, &files[index]);
     if (status || !*destination)
         return status;
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(files[i].destination, destination) == 0)
-            return fail(SPW_ERROR_ARGUMENT,
-                        "%s would be written twice; give each output its own file", output->path);
-    status = check_format(output, destination);
+    status = atomic_files_check_distinct(files, index, output->path);
+    if (!status)
+        status = check_format(output, destination);
     if (!status)
         note_unknown_name(output);
     return status;
 }
 
-static spw_status write_output(const spw_output *output, new_file *file) {
+static spw_status write_output(const spw_output *output, atomic_file *file) {
     spw_array *array = output->array;
     spw_status status = array_file_write(file, output->format, &array->layout, &array->storage,
                                          context_proceed, array->context);
-    return status ? status : new_file_seal(file);
+    return status ? status : atomic_file_seal(file);
 }
 
 spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
@@ -82,7 +78,7 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
         return status;
     if (outputs[0].array->context->dry)
         return compute(outputs, count);
-    new_file *files = calloc(count, sizeof *files);
+    atomic_file *files = calloc(count, sizeof *files);
     if (!files)
         return fail_no_memory();
     /* Opened first, so that a wrong path does not cost the whole computation. */
@@ -96,9 +92,9 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
     if (!status)
         status = context_proceed(outputs[0].array->context);
     if (!status)
-        status = new_files_commit(files, count);
+        status = atomic_files_commit(files, count);
     for (size_t i = 0; i < count; i++)
-        new_file_close(&files[i]);
+        atomic_file_close(&files[i]);
     free(files);
     return status;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "access/lexer.h"
-#include "base/files.h"
+#include "base/atomic_file.h"
 #include "base/sizes.h"
 #include "base/system.h"
 
@@ -72,24 +72,22 @@ bool cache_find(const text *key, text *value) {
     return found;
 }
 
-static spw_status write_entry(new_file *entry, const text *key, const text *value) {
+static spw_status write_entry(atomic_file *entry, const text *key, const text *value) {
     const entry_header header = {key->length, value->length, cache_hash(value)};
-    spw_status status = new_file_append(entry, &header, sizeof header);
+    spw_status status = file_append(&entry->file, &header, sizeof header);
     if (!status)
-        status = new_file_append(entry, key->bytes, key->length);
+        status = file_append(&entry->file, key->bytes, key->length);
     if (!status)
-        status = new_file_append(entry, value->bytes, value->length);
-    if (!status)
-        status = new_file_seal(entry);
-    return status ? status : new_file_commit(entry);
+        status = file_append(&entry->file, value->bytes, value->length);
+    return status ? status : atomic_files_commit(entry, 1);
 }
 
 void cache_keep(const text *key, const text *value) {
     text path = {0};
-    new_file entry;
-    if (find_path(key, true, &path) && new_file_open(path.bytes, &entry) == SPW_OK) {
+    atomic_file entry;
+    if (find_path(key, true, &path) && atomic_file_open(path.bytes, false, &entry) == SPW_OK) {
         (void)write_entry(&entry, key, value);
-        new_file_close(&entry);
+        atomic_file_close(&entry);
     }
     text_free(&path);
 }

@@ -138,23 +138,23 @@ spw_status array_file_header(const char *path, spw_format format, const layout *
     return format_of_array(path, format) == FILE_RAW ? SPW_OK : npy_format_header(layout, header);
 }
 
-static spw_status write_header(new_file *output, spw_format format, const layout *layout) {
+static spw_status write_header(atomic_file *output, spw_format format, const layout *layout) {
     text header = {0};
     spw_status status = array_file_header(output->file.name, format, layout, &header);
     if (!status)
-        status = new_file_append(output, header.bytes, header.length);
+        status = file_append(&output->file, header.bytes, header.length);
     text_free(&header);
     return status;
 }
 
-static spw_status write_part(new_file *output, storage *storage, span part, char *bounce) {
+static spw_status write_part(atomic_file *output, storage *storage, span part, char *bounce) {
     if (storage->memory && !range_set_bytes(&storage->place.in_file, part))
-        return new_file_append(output, storage->memory + part.begin, span_bytes(part));
+        return file_append(&output->file, storage->memory + part.begin, span_bytes(part));
     spw_status status = storage_read(storage, part, bounce);
-    return status ? status : new_file_append(output, bounce, span_bytes(part));
+    return status ? status : file_append(&output->file, bounce, span_bytes(part));
 }
 
-spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
+spw_status array_file_write(atomic_file *output, spw_format format, const layout *layout,
                             storage *storage, spw_status (*proceed)(void *user), void *user) {
     char *bounce = malloc(min_u64(WRITE_BYTES, layout->bytes + 1));
     if (!bounce)

@@ -4,6 +4,7 @@
 
 #include "array/layout.h"
 #include "array/storage.h"
+#include "base/atomic_file.h"
 
 /* Both outputs start as zero, and must be finished whether or not this fails. */
 MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
@@ -15,7 +16,7 @@ MUST_CHECK spw_status array_file_header(const char *path, spw_format format, con
                                         text *header);
 
 /* Writes the whole file. Nothing may be dirty. `proceed` is asked now and then whether to go on. */
-MUST_CHECK spw_status array_file_write(new_file *output, spw_format format, const layout *layout,
+MUST_CHECK spw_status array_file_write(atomic_file *output, spw_format format, const layout *layout,
                                        storage *storage, spw_status (*proceed)(void *user),
                                        void *user);
 

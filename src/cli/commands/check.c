@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/commands/commands.h"
-#include "cli/output/draft.h"
+#include "cli/output/destinations.h"
 #include "cli/output/json.h"
 #include "cli/watch/check/judge.h"
 #include "cli/watch/check/replays.h"

@@ -2,9 +2,8 @@
 #include <stdio.h>
 
 #include "cli/commands/commands.h"
-#include "cli/output/draft.h"
+#include "cli/output/destinations.h"
 #include "cli/output/json.h"
-#include "cli/output/undo.h"
 #include "cli/watch/exec/account.h"
 #include "cli/watch/exec/views.h"
 #include "cli/watch/line.h"

@@ -8,16 +8,16 @@
 #include "cli/job/cluster.h"
 #include "cli/job/outputs.h"
 #include "cli/job/steps.h"
+#include "cli/output/destinations.h"
 #include "cli/output/report.h"
 #include "cli/output/trace.h"
-#include "cli/output/undo.h"
 #include "cli/signals.h"
 
 /* What records a run. The library's callbacks feed the first two. */
 typedef struct observers {
     progress progress;
     trace trace;
-    draft report;
+    atomic_file report;
     bool has_delivered;
 } observers;
 
@@ -121,8 +121,8 @@ outcome run_procedure(request *asked, const procedure *steps) {
     /* Events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
-    draft_close(&watching.trace.file);
-    draft_close(&watching.report);
+    atomic_file_close(&watching.trace.file);
+    atomic_file_close(&watching.report);
     if (!result)
         signals_enter(PHASE_FINISHED);
     undo_finish(result && watching.has_delivered);

@@ -7,8 +7,7 @@
 #include "cli/job/cluster.h"
 #include "cli/job/numbers.h"
 #include "cli/job/operands.h"
-#include "cli/output/draft.h"
-#include "cli/output/undo.h"
+#include "cli/output/destinations.h"
 #include "cli/signals.h"
 #include "cli/words.h"
 
@@ -48,27 +47,24 @@ static outcome check_json_file(const request *request, const char *path,
     return result ? result : find_document(path, FILE_JSON, destination);
 }
 
-static outcome check_path(const request *request, char (*destinations)[PATH_MAX], size_t index) {
+static outcome check_path(const request *request, atomic_file *files, size_t index) {
     const char *path = written_path(request, index);
-    outcome result = index < request->outputs.count
-                         ? check_array_file(request->outputs.items[index].value, SIZE_NOT_YET_KNOWN,
-                                            destinations[index])
-                         : check_json_file(request, path, destinations[index]);
-    for (size_t i = 0; !result && destinations[index][0] && i < index; i++)
-        if (same_string(destinations[i], destinations[index]))
-            return say_error(WRONG_COMMAND,
-                             "%s would be written twice; give each output its own file", path);
-    return result;
+    char *destination = files[index].destination;
+    outcome result =
+        index < request->outputs.count
+            ? check_array_file(request->outputs.items[index].value, SIZE_NOT_YET_KNOWN, destination)
+            : check_json_file(request, path, destination);
+    return result ? result : check_base(atomic_files_check_distinct(files, index, path), NULL);
 }
 
 outcome outputs_check_paths(const request *request) {
     size_t count = request->outputs.count + 2;
-    char(*destinations)[PATH_MAX] = calloc(count, sizeof *destinations);
-    outcome result = destinations ? SUCCESS : say_no_memory();
+    atomic_file *files = calloc(count, sizeof *files);
+    outcome result = files ? SUCCESS : say_no_memory();
     for (size_t i = 0; !result && i < count; i++)
         if (written_path(request, i))
-            result = check_path(request, destinations, i);
-    free(destinations);
+            result = check_path(request, files, i);
+    free(files);
     return result;
 }
 

@@ -13,7 +13,8 @@ outcome outputs_check_sizes(const job *job);
 /* Tells the library which arrays to send home as they are computed, and gives up all others. */
 outcome outputs_announce(const job *job);
 
-/* Prints, then saves. The files that this, the report and the trace replace are kept for undo.h. */
+/* Prints, then saves. The files that this, the report and the trace replace are kept for
+ * undo_finish. */
 outcome outputs_deliver(const job *job);
 
 /* In a dry context: counts the bytes that delivering would fetch. */

@@ -34,24 +34,24 @@ json_t *with_item(json_t *list, json_t *item) {
     return NULL;
 }
 
-outcome commit_json(json_t *document, draft *file) {
+outcome commit_json(json_t *document, atomic_file *file) {
     if (!document)
         return say_no_memory();
     bool failed =
         json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
         fputc('\n', file->stream) == EOF;
-    outcome result = failed ? draft_fail(file) : draft_commit(file);
+    outcome result = failed ? document_fail(file) : document_commit(file);
     json_decref(document);
     return result;
 }
 
 outcome save_json(json_t *document, const char *path) {
-    draft file;
-    outcome result = draft_open(&file, path, FILE_JSON);
+    atomic_file file;
+    outcome result = document_open(&file, path, FILE_JSON);
     if (result)
         json_decref(document);
     else
         result = commit_json(document, &file);
-    draft_close(&file);
+    atomic_file_close(&file);
     return result;
 }

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "cli/output/draft.h"
+#include "cli/output/destinations.h"
 
 /* Changes only when a key goes or changes its meaning. */
 #define SCHEMA_VERSION 1
@@ -25,7 +25,7 @@ json_t *with_item(json_t *list, json_t *item);
 
 /* Takes the document over, where NULL means that memory ran out. "-" is standard output. */
 outcome save_json(json_t *document, const char *path);
-/* Likewise, into a draft that is open. */
-outcome commit_json(json_t *document, draft *file);
+/* As save_json, but into a document that is open. */
+outcome commit_json(json_t *document, atomic_file *file);
 
 #endif

@@ -108,12 +108,13 @@ static json_t *describe_devices(const job *job) {
     return devices;
 }
 
-outcome report_open(const job *job, draft *file) {
-    outcome result = draft_open(file, job->request->report, FILE_JSON);
-    return result ? result : draft_reserve(file, (off_t)(64 + job->binding_count) * 1024);
+outcome report_open(const job *job, atomic_file *file) {
+    outcome result = document_open(file, job->request->report, FILE_JSON);
+    return result ? result
+                  : check_base(atomic_file_reserve(file, (64 + job->binding_count) * KIB), NULL);
 }
 
-outcome report_save(const job *job, draft *file) {
+outcome report_save(const job *job, atomic_file *file) {
     const spw_report *totals = spw_context_report(job->context);
     // clang-format off
     json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so}",

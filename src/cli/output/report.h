@@ -9,8 +9,8 @@
 #include "cli/units.h"
 
 /* Opens the request's report, with room for it on the disk. */
-outcome report_open(const job *job, draft *file);
-outcome report_save(const job *job, draft *file);
+outcome report_open(const job *job, atomic_file *file);
+outcome report_save(const job *job, atomic_file *file);
 void report_summarize(const job *job);
 
 /* NULL without memory. */

@@ -45,7 +45,7 @@ static void name_next_device(trace *self) {
 
 outcome trace_open(trace *self, const char *path) {
     *self = (trace){.opened = seconds_now(), .shift = NAN};
-    outcome result = draft_open(&self->file, path, FILE_JSON);
+    outcome result = document_open(&self->file, path, FILE_JSON);
     if (result)
         return result;
     name_next_device(self);
@@ -84,11 +84,11 @@ void trace_add(trace *self, const spw_trace_event *event) {
 outcome trace_flush(trace *self) {
     note_failure(self, fflush(self->file.stream) != 0);
     errno = self->error;
-    return self->error ? draft_fail(&self->file) : SUCCESS;
+    return self->error ? document_fail(&self->file) : SUCCESS;
 }
 
 outcome trace_commit(trace *self) {
     note_failure(self, fputs("\n]}\n", self->file.stream) == EOF);
     outcome result = trace_flush(self);
-    return result ? result : draft_commit(&self->file);
+    return result ? result : document_commit(&self->file);
 }

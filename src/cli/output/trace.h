@@ -2,11 +2,11 @@
 #ifndef SPW_CLI_OUTPUT_TRACE_H
 #define SPW_CLI_OUTPUT_TRACE_H
 
-#include "cli/output/draft.h"
+#include "cli/output/destinations.h"
 
 /* Close `file` in the end, whether or not the trace was committed. */
 typedef struct trace {
-    draft file;
+    atomic_file file;
     double opened;
     double shift; /* from the device's clock to seconds since the opening; NaN until an event */
     int error;    /* the errno of the first write that failed */

@@ -14,8 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/replace.h"
-#include "cli/output/draft.h"
+#include "base/temporary.h"
+#include "cli/output/destinations.h"
 #include "cli/words.h"
 #include "interpose/protocol.h"
 

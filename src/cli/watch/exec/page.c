@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdarg.h>
 
-#include "cli/output/draft.h"
+#include "cli/output/destinations.h"
 #include "cli/watch/exec/account.h"
 #include "cli/watch/exec/views.h"
 
@@ -223,12 +223,12 @@ static void write_page(FILE *page, const json_t *account) {
 }
 
 outcome save_page(const json_t *account, const char *path) {
-    draft file;
-    outcome result = draft_open(&file, path, FILE_HTML);
+    atomic_file file;
+    outcome result = document_open(&file, path, FILE_HTML);
     if (!result) {
         write_page(file.stream, account);
-        result = ferror(file.stream) ? draft_fail(&file) : draft_commit(&file);
+        result = document_commit(&file);
     }
-    draft_close(&file);
+    atomic_file_close(&file);
     return result;
 }
