@@ -1,5 +1,4 @@
 foreach(name saxpy kmeans fourths tree)
   add_executable(example-${name} ${name}/${name}.c)
-  target_include_directories(example-${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(example-${name} PRIVATE spillway)
 endforeach()

@@ -1,8 +1,35 @@
-/* The sums of every fourth element, three ways: with a race, with atomics, and with spw_reduce. */
+/* The sums of every fourth element, three ways: with a race, with atomics, and with spw_reduce.
+ *
+ *     cc fourths.c -o fourths $(pkg-config --cflags --libs spillway)
+ *     ./fourths fourths.cl
+ */
 #include <inttypes.h>
+#include <spillway.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "example.h"
+#define MIB ((uint64_t)1 << 20)
+
+static void must(spw_status status) {
+    if (status != SPW_OK) {
+        fprintf(stderr, "%s\n", spw_error_message());
+        exit(EXIT_FAILURE);
+    }
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0;
+}
+
+/* SplitMix64's finaliser: numbers that look random, and that the host can make again to check. */
+static uint64_t scramble(uint64_t index) {
+    index = (index ^ index >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    index = (index ^ index >> 27) * UINT64_C(0x94d049bb133111eb);
+    return index ^ index >> 31;
+}
 
 enum {
     LANES = 4
@@ -65,7 +92,8 @@ static void print_sums(const char *name, const uint64_t sums[LANES]) {
         printf(" %11" PRIu64, sums[k]);
 }
 
-/* Without a kernel, by the tree. Only the second run is timed: the first compiles and uploads. */
+/* Prints one line of the table, and returns whether the sums are right. A null kernel stands for
+ * spw_reduce. Only the second run is timed, because the first compiles and uploads. */
 static bool compete(const problem *self, const char *name, spw_kernel *kernel) {
     uint64_t sums[LANES];
     double start = 0;
@@ -80,16 +108,27 @@ static bool compete(const problem *self, const char *name, spw_kernel *kernel) {
     return right;
 }
 
+/* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
+static uint64_t parse_size(const char *text) {
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    return !*end && value < (uint64_t)1 << 40 ? value : 0;
+}
+
 int main(int argc, char **argv) {
-    example_options options =
-        parse_options(argc, argv, (example_options){.count = 16 * MIB, .budget_mib = 128});
+    uint64_t count = argc > 2 ? parse_size(argv[2]) : 16 * MIB;
+    uint64_t budget_mib = argc > 3 ? parse_size(argv[3]) : 128;
+    if (argc < 2 || argc > 5 || !count || !budget_mib) {
+        fprintf(stderr, "usage: %s KERNEL_FILE [COUNT [BUDGET_MIB [DEVICE]]]\n", argv[0]);
+        return 2;
+    }
     spw_options settings = {
-        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
-    problem problem = {.count = options.count};
+        .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
+    problem problem = {.count = count};
     spw_kernel *racy, *atomic;
     must(spw_context_create(&settings, &problem.context));
-    must(spw_kernel_load(problem.context, options.kernel_path, "racy", NULL, &racy));
-    must(spw_kernel_load(problem.context, options.kernel_path, "with_atomics", NULL, &atomic));
+    must(spw_kernel_load(problem.context, argv[1], "racy", NULL, &racy));
+    must(spw_kernel_load(problem.context, argv[1], "with_atomics", NULL, &atomic));
     create_digits(&problem);
 
     print_sums("host", problem.expected);

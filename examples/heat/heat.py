@@ -1,4 +1,7 @@
-"""A hot square cools for 256 steps, on NumPy arrays of eight times the budget."""
+"""A hot square cools for 256 steps, on NumPy arrays of eight times the budget.
+
+With the package installed, run: python3 heat.py
+"""
 
 from pathlib import Path
 

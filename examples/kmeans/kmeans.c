@@ -1,10 +1,24 @@
 /* k-means on more points than fit the budget. The host moves the centres between sweeps, so no two
- * sweeps can be fused; what pays here is that most points stay on the device. */
+ * sweeps can be fused; what pays here is that most points stay on the device.
+ *
+ *     cc kmeans.c -o kmeans $(pkg-config --cflags --libs spillway)
+ *     ./kmeans kmeans.cl
+ */
 #include <inttypes.h>
 #include <limits.h>
+#include <spillway.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "example.h"
+#define MIB ((uint64_t)1 << 20)
+
+static void must(spw_status status) {
+    if (status != SPW_OK) {
+        fprintf(stderr, "%s\n", spw_error_message());
+        exit(EXIT_FAILURE);
+    }
+}
 
 enum {
     CLUSTERS = 8, /* as in the kernel */
@@ -28,7 +42,7 @@ typedef struct clustering {
 
 /* ---- The host's arithmetic ------------------------------------------------------------------ */
 
-/* From 0 to 1020, most often near the middle. */
+/* A random number from 0 to 1020, most often near the middle. */
 static int bell_shaped(uint64_t *state) {
     int sum = 0;
     for (int i = 0; i < 4; i++) {
@@ -68,7 +82,7 @@ static void add_up(const point *points, uint64_t count, const point *centres, to
     }
 }
 
-/* Returns whether any centre moved. One without points stays where it is. */
+/* Returns whether any centre moved. A centre without points stays where it is. */
 static bool move_centres(point *centres, const total *totals) {
     bool moved = false;
     for (int k = 0; k < CLUSTERS; k++) {
@@ -90,16 +104,6 @@ static void *acquire(spw_array *array, spw_access mode) {
     return data;
 }
 
-static void write_array(spw_array *array, const void *values) {
-    memcpy(acquire(array, SPW_ACCESS_OVERWRITE), values, spw_array_description(array)->bytes);
-    must(spw_array_release(array));
-}
-
-static void read_array(spw_array *array, void *values) {
-    memcpy(values, acquire(array, SPW_ACCESS_READ), spw_array_description(array)->bytes);
-    must(spw_array_release(array));
-}
-
 static clustering set_up(spw_context *context, const char *kernel_path, uint64_t count) {
     clustering job = {.count = count};
     must(spw_kernel_load(context, kernel_path, "assign", NULL, &job.assign));
@@ -118,10 +122,10 @@ static clustering set_up(spw_context *context, const char *kernel_path, uint64_t
 static void sweep(const clustering *job, const point *centres, total *totals) {
     static const total zeros[CLUSTERS];
     spw_launch_options groups = {.size = sizeof groups, .local = {GROUP_SIZE}, .pad = true};
-    write_array(job->centres, centres);
-    write_array(job->totals, zeros);
+    must(spw_array_write(job->centres, 0, CLUSTERS * sizeof *centres, centres));
+    must(spw_array_write(job->totals, 0, sizeof zeros, zeros));
     must(spw_launch(job->assign, &groups));
-    read_array(job->totals, totals);
+    must(spw_array_read(job->totals, 0, CLUSTERS * sizeof *totals, totals));
 }
 
 /* Acquiring the points only to read them leaves the device's copy valid. */
@@ -142,8 +146,8 @@ static bool find_centres(const clustering *job, const spw_report *report, point 
         uint64_t uploaded_before = report->bytes_to_device;
         sweep(job, centres, totals);
         printf("sweep %2d uploaded %.2f of %.2f MiB\n", number,
-               in_mib(report->bytes_to_device - uploaded_before),
-               in_mib(job->count * sizeof(point)));
+               (double)(report->bytes_to_device - uploaded_before) / MIB,
+               (double)(job->count * sizeof(point)) / MIB);
         if (!host_agrees(job, centres, totals))
             return false;
         moved = move_centres(centres, totals);
@@ -151,14 +155,25 @@ static bool find_centres(const clustering *job, const spw_report *report, point 
     return true;
 }
 
+/* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
+static uint64_t parse_size(const char *text) {
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    return !*end && value < (uint64_t)1 << 40 ? value : 0;
+}
+
 int main(int argc, char **argv) {
-    example_options options =
-        parse_options(argc, argv, (example_options){.count = 10 * MIB, .budget_mib = 32});
+    uint64_t count = argc > 2 ? parse_size(argv[2]) : 10 * MIB;
+    uint64_t budget_mib = argc > 3 ? parse_size(argv[3]) : 32;
+    if (argc < 2 || argc > 5 || !count || !budget_mib) {
+        fprintf(stderr, "usage: %s KERNEL_FILE [COUNT [BUDGET_MIB [DEVICE]]]\n", argv[0]);
+        return 2;
+    }
     spw_options settings = {
-        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+        .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
     spw_context *context;
     must(spw_context_create(&settings, &context));
-    clustering job = set_up(context, options.kernel_path, options.count);
+    clustering job = set_up(context, argv[1], count);
     point centres[CLUSTERS];
     bool right = find_centres(&job, spw_context_report(context), centres);
     spw_context_destroy(context);

@@ -1,7 +1,21 @@
-/* A first program: y += a*x on two arrays that do not fit the budget. */
+/* A first program: y += a*x on two arrays that do not fit the budget.
+ *
+ *     cc saxpy.c -o saxpy $(pkg-config --cflags --libs spillway)
+ *     ./saxpy saxpy.cl
+ */
 #include <inttypes.h>
+#include <spillway.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-#include "example.h"
+#define MIB ((uint64_t)1 << 20)
+
+static void must(spw_status status) {
+    if (status != SPW_OK) {
+        fprintf(stderr, "%s\n", spw_error_message());
+        exit(EXIT_FAILURE);
+    }
+}
 
 /* Small whole numbers, so that every device computes the same floats. */
 static float ramp_at(uint64_t index, uint64_t period) {
@@ -38,29 +52,40 @@ static uint64_t count_wrong(spw_array *y, uint64_t count) {
     return wrong;
 }
 
+/* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
+static uint64_t parse_size(const char *text) {
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    return !*end && value < (uint64_t)1 << 40 ? value : 0;
+}
+
 int main(int argc, char **argv) {
-    example_options options =
-        parse_options(argc, argv, (example_options){.count = 16 * MIB, .budget_mib = 16});
+    uint64_t count = argc > 2 ? parse_size(argv[2]) : 16 * MIB;
+    uint64_t budget_mib = argc > 3 ? parse_size(argv[3]) : 16;
+    if (argc < 2 || argc > 5 || !count || !budget_mib) {
+        fprintf(stderr, "usage: %s KERNEL_FILE [COUNT [BUDGET_MIB [DEVICE]]]\n", argv[0]);
+        return 2;
+    }
     spw_options settings = {
-        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+        .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
     spw_context *context;
     spw_kernel *saxpy;
     must(spw_context_create(&settings, &context));
-    must(spw_kernel_load(context, options.kernel_path, "saxpy", NULL, &saxpy));
+    must(spw_kernel_load(context, argv[1], "saxpy", NULL, &saxpy));
 
-    spw_array *x = create_ramp(context, options.count, X_PERIOD);
-    spw_array *y = create_ramp(context, options.count, Y_PERIOD);
+    spw_array *x = create_ramp(context, count, X_PERIOD);
+    spw_array *y = create_ramp(context, count, Y_PERIOD);
     must(spw_bind_array(saxpy, "x", x));
     must(spw_bind_array(saxpy, "y", y));
     must(spw_bind_float(saxpy, "a", FACTOR));
-    must(spw_bind_uint(saxpy, "n", options.count));
+    must(spw_bind_uint(saxpy, "n", count));
     must(spw_launch(saxpy, NULL));
-    uint64_t wrong = count_wrong(y, options.count);
+    uint64_t wrong = count_wrong(y, count);
 
     const spw_report *report = spw_context_report(context);
     printf("%.1f MiB went in %" PRIu64 " tiles through %.1f MiB of %s.\n",
-           in_mib(report->bytes_to_device), report->tiles, in_mib(report->peak_device_bytes),
-           report->device->name);
+           (double)report->bytes_to_device / MIB, report->tiles,
+           (double)report->peak_device_bytes / MIB, report->device->name);
     spw_context_destroy(context);
     if (wrong) {
         fprintf(stderr, "WRONG: %" PRIu64 " elements differ from the host's\n", wrong);

@@ -1,9 +1,37 @@
 /* Streamed keys are looked up in a tree that the host built with ordinary pointers, and then in a
- * sorted array, which shows what chasing pointers costs. */
+ * sorted array, which shows what chasing pointers costs.
+ *
+ *     cc tree.c -o tree $(pkg-config --cflags --libs spillway)
+ *     ./tree tree.cl
+ */
 #include <inttypes.h>
+#include <spillway.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
 
-#include "example.h"
 #include "nodes.h"
+
+#define MIB ((uint64_t)1 << 20)
+
+static void must(spw_status status) {
+    if (status != SPW_OK) {
+        fprintf(stderr, "%s\n", spw_error_message());
+        exit(EXIT_FAILURE);
+    }
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0;
+}
+
+/* SplitMix64's finaliser: numbers that look random, and that the host can make again to check. */
+static uint64_t scramble(uint64_t index) {
+    index = (index ^ index >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    index = (index ^ index >> 27) * UINT64_C(0x94d049bb133111eb);
+    return index ^ index >> 31;
+}
 
 /* The members are the even numbers below twice this, so half of the keys are found. */
 enum {
@@ -60,7 +88,8 @@ static uint64_t count_wrong(const int *values, uint64_t count) {
     return wrong;
 }
 
-/* Returns how many values are wrong. The first runs pay for compiling and pinning. */
+/* Returns how many values are wrong. Only the last run is timed, because earlier runs compile
+ * and pin. */
 static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
     uint64_t count = spw_array_description(keys)->items, wrong = 0;
     spw_array *values;
@@ -83,6 +112,7 @@ static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
     return wrong;
 }
 
+/* Searches with the best sharing that the device has, and then, if that was SVM, with emulation. */
 static uint64_t search_trees(spw_context *context, spw_kernel *kernel, spw_array *keys) {
     static const char *const names[] = {[SPW_SHARING_FINE] = "tree, fine-grained SVM",
                                         [SPW_SHARING_COARSE] = "tree, coarse-grained SVM",
@@ -98,17 +128,28 @@ static uint64_t search_trees(spw_context *context, spw_kernel *kernel, spw_array
     return wrong;
 }
 
+/* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
+static uint64_t parse_size(const char *text) {
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    return !*end && value < (uint64_t)1 << 40 ? value : 0;
+}
+
 int main(int argc, char **argv) {
-    example_options options =
-        parse_options(argc, argv, (example_options){.count = 8 * MIB, .budget_mib = 16});
+    uint64_t count = argc > 2 ? parse_size(argv[2]) : 8 * MIB;
+    uint64_t budget_mib = argc > 3 ? parse_size(argv[3]) : 16;
+    if (argc < 2 || argc > 5 || !count || !budget_mib) {
+        fprintf(stderr, "usage: %s KERNEL_FILE [COUNT [BUDGET_MIB [DEVICE]]]\n", argv[0]);
+        return 2;
+    }
     spw_options settings = {
-        .size = sizeof settings, .device = options.device, .memory = options.budget_mib * MIB};
+        .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
     spw_context *context;
     spw_kernel *in_tree, *in_array;
     must(spw_context_create(&settings, &context));
-    must(spw_kernel_load(context, options.kernel_path, "in_tree", NULL, &in_tree));
-    must(spw_kernel_load(context, options.kernel_path, "in_array", NULL, &in_array));
-    spw_array *keys = create_integers(context, options.count, key_at);
+    must(spw_kernel_load(context, argv[1], "in_tree", NULL, &in_tree));
+    must(spw_kernel_load(context, argv[1], "in_array", NULL, &in_array));
+    spw_array *keys = create_integers(context, count, key_at);
 
     uint64_t wrong = search_trees(context, in_tree, keys);
     must(spw_bind_array(in_array, "sorted", create_integers(context, MEMBERS, member_at)));

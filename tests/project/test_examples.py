@@ -1,6 +1,8 @@
-"""The examples, run small. Each checks its own result."""
+"""The examples, copied out of the checkout and run small. Each checks its own result."""
 
+import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -8,41 +10,66 @@ import zlib
 
 import pytest
 
-from tests.support.command import FAILURE, HANG_SECONDS, WRONG_COMMAND, command_environment
+from tests.support.command import (
+    FAILURE,
+    HANG_SECONDS,
+    WRONG_COMMAND,
+    command_environment,
+    sanitized,
+)
 from tests.support.paths import BUILD, ROOT
-
-EXAMPLES = ROOT / "examples"
-
-
-def run(*words, status=0):
-    ended = subprocess.run(
-        [str(word) for word in words],
-        cwd=ROOT,
-        env=command_environment(),
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
-    assert ended.returncode == status, ended.stdout + ended.stderr
-    assert ("Checked:" in ended.stdout) == (status == 0)
-    assert "declared row" not in ended.stderr
-    assert "same work" not in ended.stderr
-    return ended
+from tests.support.shell import Shell, need
 
 
-def run_script(name, device, line, *more, status=0):
-    words = [*line.split(), *more, "--device", device.id]
-    return run(sys.executable, "-m", f"examples.{name}", *words, status=status)
+class Example:
+    """A copy of one example's folder, with an installed Spillway. A sanitized build cannot be
+    installed, so there `prefix` is None, and the build's own command and programs are used."""
+
+    def __init__(self, name, folder, prefix):
+        self.name, self.prefix = name, prefix
+        self.folder = shutil.copytree(ROOT / "examples" / name, folder / name)
+        self.shell = Shell(self.folder, prefix)
+        if prefix:
+            self.shell.environment["LD_LIBRARY_PATH"] = str(self.shell.libraries)
+        else:
+            path = f"{BUILD / 'bin'}:{os.environ['PATH']}"
+            self.shell.environment = command_environment() | {"PATH": path}
+
+    def run(self, *words, status=0):
+        ended = subprocess.run(
+            [str(word) for word in words],
+            cwd=self.folder,
+            env=self.shell.environment,
+            capture_output=True,
+            text=True,
+            timeout=HANG_SECONDS,
+            check=False,
+        )
+        assert ended.returncode == status, ended.stdout + ended.stderr
+        assert ("Checked:" in ended.stdout) == (status == 0)
+        assert "declared row" not in ended.stderr
+        assert "same work" not in ended.stderr
+        return ended
+
+    def run_script(self, device, line, status=0):
+        words = [f"run_{self.name}.py", *line.split(), "--device", device.id]
+        return self.run(sys.executable, *words, status=status)
+
+    def run_program(self, device, count, budget_mib, status=0):
+        """Builds the C program with the line at its top."""
+        program = f"example-{self.name}"
+        if self.prefix:
+            need("cc", "pkg-config")
+            self.shell(re.search(r" \* +(cc .*)", (self.folder / f"{self.name}.c").read_text())[1])
+            program = f"./{self.name}"
+        kernel = self.name + device.suffix
+        return self.run(program, kernel, count, budget_mib, device.id, status=status)
 
 
-def kernel_of(name, device):
-    return EXAMPLES / name / (name + device.suffix)
-
-
-def run_program(name, kernel, device, count, budget_mib, status=0):
-    program = BUILD / "bin" / f"example-{name}"
-    return run(program, kernel, count, budget_mib, device.id, status=status)
+@pytest.fixture
+def example(tmp_path, request):
+    prefix = None if sanitized() else request.getfixturevalue("prefix")
+    return lambda name: Example(name, tmp_path, prefix)
 
 
 def png_chunks(path):
@@ -57,36 +84,36 @@ def png_chunks(path):
     return chunks
 
 
-def test_saxpy_by_the_command(device):
-    run_script("saxpy", device, "--size 100003 --memory 128K")
+def test_saxpy_by_the_command(example, device):
+    example("saxpy").run_script(device, "--size 100003 --memory 128K")
 
 
-def test_heat_draws_its_result(device, tmp_path):
-    picture = tmp_path / "heat.png"
-    run_script("heat", device, "--size 301 --steps 21 --memory 160K --picture", picture)
-    chunks = png_chunks(picture)
+def test_heat_draws_its_result(example, device):
+    heat = example("heat")
+    heat.run_script(device, "--size 301 --steps 21 --memory 160K --picture plate.png")
+    chunks = png_chunks(heat.folder / "plate.png")
     assert struct.unpack_from(">II", chunks[b"IHDR"]) == (301, 301)
     pixels = zlib.decompress(chunks[b"IDAT"])
     assert len(pixels) == 301 * 302
     assert len(set(pixels)) > 100
 
 
-def test_fdtd_until_the_pulse_has_met_the_walls(device):
-    run_script("fdtd", device, "--size 96 --steps 130 --memory 48K")
+def test_fdtd_until_the_pulse_has_met_the_walls(example, device):
+    example("fdtd").run_script(device, "--size 96 --steps 130 --memory 48K")
 
 
-def test_a_script_passes_on_the_commands_failure(opencl_device):
-    ended = run_script("saxpy", opencl_device, "--size 1000 --memory 1", status=FAILURE)
+def test_a_script_passes_on_the_commands_failure(example, opencl_device):
+    ended = example("saxpy").run_script(opencl_device, "--size 1000 --memory 1", status=FAILURE)
     assert "Traceback" not in ended.stderr
 
 
-def test_saxpy_in_c(device):
-    ended = run_program("saxpy", kernel_of("saxpy", device), device, 1_000_003, 1)
+def test_saxpy_in_c(example, device):
+    ended = example("saxpy").run_program(device, 1_000_003, 1)
     assert int(re.search(r"(\d+) tiles", ended.stdout)[1]) >= 8
 
 
-def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(device):
-    ended = run_program("kmeans", kernel_of("kmeans", device), device, 655_001, 2)
+def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(example, device):
+    ended = example("kmeans").run_program(device, 655_001, 2)
     first, *later = map(float, re.findall(r"uploaded ([\d.]+)", ended.stdout))
     assert later
     assert max(later) < first / 2
@@ -97,13 +124,13 @@ def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(device):
         assert (int(x), int(y)) == pytest.approx(middle, abs=15)
 
 
-def test_every_fourth_element_three_ways(device):
-    ended = run_program("fourths", kernel_of("fourths", device), device, 500_003, 1)
+def test_every_fourth_element_three_ways(example, device):
+    ended = example("fourths").run_program(device, 500_003, 1)
     assert re.findall(r"^(atomic|tree) .* right$", ended.stdout, re.MULTILINE) == ["atomic", "tree"]
 
 
-def test_streamed_keys_in_a_shared_tree(device):
-    ended = run_program("tree", kernel_of("tree", device), device, 500_003, 3)
+def test_streamed_keys_in_a_shared_tree(example, device):
+    ended = example("tree").run_program(device, 500_003, 3)
     assert "emulated" in ended.stdout
     assert "flat array" in ended.stdout
 
@@ -111,14 +138,19 @@ def test_streamed_keys_in_a_shared_tree(device):
 @pytest.mark.parametrize(
     ("name", "right", "wrong"), [("saxpy", "+= a", "-= a"), ("kmeans", "1u)", "2u)")]
 )
-def test_a_program_notices_a_wrong_kernel(opencl_device, tmp_path, name, right, wrong):
-    kernel = tmp_path / "wrong.cl"
-    kernel.write_text(kernel_of(name, opencl_device).read_text().replace(right, wrong))
-    assert "WRONG" in run_program(name, kernel, opencl_device, 1000, 1, status=FAILURE).stderr
+def test_a_program_notices_a_wrong_kernel(example, opencl_device, name, right, wrong):
+    copy = example(name)
+    kernel = copy.folder / f"{name}.cl"
+    kernel.write_text(kernel.read_text().replace(right, wrong))
+    assert "WRONG" in copy.run_program(opencl_device, 1000, 1, status=FAILURE).stderr
 
 
 @pytest.mark.parametrize("count", ["0", "-1", "many"])
-def test_a_program_refuses_a_bad_count(opencl_device, count):
-    kernel = kernel_of("saxpy", opencl_device)
-    ended = run_program("saxpy", kernel, opencl_device, count, 1, status=WRONG_COMMAND)
+def test_a_program_refuses_a_bad_count(example, opencl_device, count):
+    ended = example("saxpy").run_program(opencl_device, count, 1, status=WRONG_COMMAND)
     assert "usage" in ended.stderr
+
+
+def test_a_pattern_is_verified(example, opencl_device):
+    ended = example("patterns").run("sh", "verify.sh", "convolution", opencl_device.id)
+    assert "verified the declaration" in ended.stderr

@@ -30,7 +30,7 @@ def test_cmake_builds_c_and_cpp_against_it(shell, prefix, opencl_device):
 def test_pkg_config_builds_c_and_cpp_against_it(shell, opencl_device):
     need("cc", "c++", "pkg-config")
     flags = "-Wall -Wextra -Wpedantic -Werror $(pkg-config --cflags --libs spillway)"
-    shell(f"cc -std=c11 -o saxpy -I'{EXAMPLES}' '{EXAMPLES}/saxpy/saxpy.c' {flags}")
+    shell(f"cc -std=c11 -o saxpy '{EXAMPLES}/saxpy/saxpy.c' {flags}")
     shell(f"c++ -std=c++11 -o squares '{CONSUMER}/squares.cpp' {flags}")
     shell.environment["LD_LIBRARY_PATH"] = str(shell.libraries)
     check_programs(shell, ".")

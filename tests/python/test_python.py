@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import spillway
-from examples.heat.__main__ import with_numpy
+from examples.heat.run_heat import with_numpy
 from tests.support.command import HANG_SECONDS, source_file
 from tests.support.kernels import assert_same_bits, noise
 from tests.support.paths import ROOT

@@ -5,7 +5,6 @@ project(consumer LANGUAGES C CXX)
 find_package(spillway 0.1 REQUIRED)
 
 add_executable(saxpy ../../../examples/saxpy/saxpy.c)
-target_include_directories(saxpy PRIVATE ../../../examples)
 target_link_libraries(saxpy PRIVATE spillway::spillway)
 
 add_executable(squares squares.cpp)
