@@ -2,6 +2,8 @@
 
 from tests.support.paths import BUILD, ROOT
 
+# The name of the double's card, which must never pass for a GPU.
+CUDA_DOUBLE_NAME = "CUDA test double"
 DOUBLES = BUILD / "lib" / "cuda-double"
 KERNELS = ROOT / "tests" / "devices" / "cuda" / "kernels.cu"
 
