@@ -15,15 +15,19 @@ enum {
     MOST_QUOTED_BYTES = 200
 };
 
+bool expression_append(expression *self, step added) {
+    step *steps = room_for_one(self->steps, self->count, &self->capacity, sizeof *steps);
+    if (!steps)
+        return false;
+    self->steps = steps;
+    steps[self->count++] = added;
+    return true;
+}
+
 static spw_status append(expression_parser *parser, expression *self, step added) {
     if (self->count == MOST_STEPS)
         return fail(parser->syntax_error, "the expression has more than %d parts", MOST_STEPS);
-    step *steps = room_for_one(self->steps, self->count, &self->capacity, sizeof *steps);
-    if (!steps)
-        return fail_no_memory();
-    self->steps = steps;
-    steps[self->count++] = added;
-    return SPW_OK;
+    return expression_append(self, added) ? SPW_OK : fail_no_memory();
 }
 
 /* Decimal or hexadecimal, with C's suffixes or a power of ten: 1e9 is a natural way to count. */
@@ -137,6 +141,14 @@ bool expression_uses(const expression *self, operation operation) {
         if (self->steps[i].operation == operation)
             return true;
     return false;
+}
+
+bool expressions_equal(const expression *a, const expression *b) {
+    bool equal = a->count == b->count;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = a->steps[i].operation == b->steps[i].operation &&
+                a->steps[i].operand == b->steps[i].operand;
+    return equal;
 }
 
 int64_t table_entry(const table *self, int64_t index) {

@@ -43,8 +43,11 @@ typedef struct expression_parser {
 
 /* Reads as much as makes an expression. Free the result, failed or not. */
 MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
+/* Returns false if there is no memory. */
+MUST_CHECK bool expression_append(expression *self, step added);
 void expression_free(expression *self);
 bool expression_uses(const expression *self, operation operation);
+bool expressions_equal(const expression *a, const expression *b);
 
 /* Integers that never decrease. */
 typedef struct table {

@@ -1,5 +1,6 @@
 #include "access/lexer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/sizes.h"
@@ -208,14 +209,6 @@ const token *token_behind_directive(const token *at) {
     return end;
 }
 
-/* FNV-1a. */
-uint64_t token_hash(const token *self) {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < self->length; i++)
-        hash = (hash ^ (unsigned char)self->text[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 int tokens_compare(const token *a, const token *b) {
     if (a->length != b->length)
         return a->length < b->length ? -1 : 1;
@@ -236,10 +229,7 @@ unsigned line_of(const char *string, const char *at) {
     return line;
 }
 
-void point_at(const char *name, const char *string, const char *at) {
-    enum {
-        MOST_SHOWN_EACH_SIDE = 160
-    };
+code_place code_place_in(const char *file, const char *string, const char *at) {
     const char *line = at;
     while (line > string && line[-1] != '\n')
         line--;
@@ -251,6 +241,18 @@ void point_at(const char *name, const char *string, const char *at) {
     for (const char *each = at - before; each < at; each++)
         if (((unsigned char)*each & 0xc0) != 0x80)
             indent[columns++] = *each == '\t' ? '\t' : ' ';
-    set_message("%s:%u:%td: %s\n%.*s\n%.*s^", name, line_of(string, at), at - line + 1,
-                current_message(), before + after, at - before, columns, indent);
+    code_place place = {file, line_of(string, at), .column = (size_t)(at - line + 1)};
+    (void)snprintf(place.excerpt, sizeof place.excerpt, "%.*s\n%.*s^", before + after, at - before,
+                   columns, indent);
+    return place;
+}
+
+void code_place_blame(const code_place *self) {
+    set_message("%s:%u:%zu: %s\n%s", self->file, self->line, self->column, current_message(),
+                self->excerpt);
+}
+
+void point_at(const char *file, const char *string, const char *at) {
+    code_place place = code_place_in(file, string, at);
+    code_place_blame(&place);
 }

@@ -78,7 +78,6 @@ static inline const char *token_origin(const token *self) {
     return self->use ? self->use->start : self->text;
 }
 
-uint64_t token_hash(const token *self);
 /* Orders by spelling, for sorting and searching. */
 int tokens_compare(const token *a, const token *b);
 /* Appends tokens, with spaces between those that had any. */
@@ -89,7 +88,23 @@ void tokens_spell(const token *first, const token *end, text *out);
 
 unsigned line_of(const char *string, const char *at);
 
-/* Puts "name:line:column: " before the current message, and the line with a caret behind it. */
-void point_at(const char *name, const char *string, const char *at);
+enum {
+    MOST_SHOWN_EACH_SIDE = 160
+};
+
+/* A place in a kernel's code or in a declaration, as messages show it. */
+typedef struct code_place {
+    const char *file; /* NULL if there is no such place; it must outlive the place */
+    unsigned line;
+    size_t column;
+    char excerpt[3 * MOST_SHOWN_EACH_SIDE + 3]; /* the line, and below it a line with a caret */
+} code_place;
+
+/* The place of `at` in `string`, which is the content of `file`. */
+code_place code_place_in(const char *file, const char *string, const char *at);
+/* Puts "file:line:column: " before the current message, and the excerpt behind it. */
+void code_place_blame(const code_place *self);
+/* The two functions above in one. */
+void point_at(const char *file, const char *string, const char *at);
 
 #endif

@@ -1,7 +1,7 @@
 #include "launch/call.h"
 
 const spw_parameter *call_parameter(const call *self, const clause *clause) {
-    return &self->kernel->signature.parameters[clause->parameter].info;
+    return &self->kernel->parameters[clause->parameter].info;
 }
 
 spw_status call_row_shape(const call *self, const clause *clause, row_shape *row) {

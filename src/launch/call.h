@@ -2,12 +2,12 @@
 #ifndef SPW_LAUNCH_CALL_H
 #define SPW_LAUNCH_CALL_H
 
+#include "access/description.h"
 #include "array/layout.h"
 #include "array/placement.h"
-#include "source/kernel.h"
 
 typedef struct call {
-    const kernel *kernel;
+    const kernel_description *kernel;
     const int64_t *values;    /* for the declaration's expressions */
     placement *const *arrays; /* by parameter; NULL where none is bound */
     const spw_launch_options *options;

@@ -60,7 +60,7 @@ static void consider_unit(units *self, uint64_t unit, uint64_t length, uint64_t 
     self->declared_fits |= unit == self->declared;
 }
 
-static units find_units(const declaration *declared, uint64_t length, items items,
+static units find_units(const access_model *declared, uint64_t length, items items,
                         const pace *paces) {
     units found = {.declared = declared->wraps ? items.group_size : 0};
     uint64_t groups = items.padded / items.group_size, borders = 0;
@@ -78,7 +78,7 @@ static units find_units(const declaration *declared, uint64_t length, items item
 }
 
 static bool indices_fit_int(const call *call, items items, const pace *paces) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     bool fit = items.padded <= INT32_MAX;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *clause = &declared->clauses[i];
@@ -93,8 +93,8 @@ static bool indices_fit_int(const call *call, items items, const pace *paces) {
  * would skip rows. Tiles then do without frames unless indices would overflow. */
 static spw_status choose_unit(extent *self, const call *call, items items, const pace *paces,
                               bool *has_frames) {
-    units found = find_units(&call->kernel->declaration, self->length, items, paces);
-    const char *name = call->kernel->signature.parameters[self->argument].info.name;
+    units found = find_units(&call->kernel->access, self->length, items, paces);
+    const char *name = call->kernel->parameters[self->argument].info.name;
     *has_frames = true;
     if (!found.has_choice || found.declared_fits) {
         self->rows_a_group = found.has_choice ? found.declared : items.group_size;
@@ -115,7 +115,7 @@ static spw_status choose_unit(extent *self, const call *call, items items, const
                 " or %" PRIu64 " for each group, and indices past 2^31 depend on which; give a "
                 "smaller %s in dimension %u",
                 name, found.least, found.most, setting_name(SETTING_LOCAL),
-                call->kernel->declaration.dimension);
+                call->kernel->access.dimension);
 }
 
 static spw_status check_reshaped(const extent *self, const call *call, const clause *clause,
@@ -140,7 +140,7 @@ static spw_status check_reshaped(const extent *self, const call *call, const cla
 }
 
 /* A parameter has one pointer, so all its clauses must move it alike. */
-static spw_status check_alike(const declaration *declared, const pace *paces, size_t index) {
+static spw_status check_alike(const access_model *declared, const pace *paces, size_t index) {
     const pace *own = &paces[index];
     for (size_t i = 0; i < index; i++)
         if (declared->clauses[i].parameter == declared->clauses[index].parameter &&
@@ -176,7 +176,7 @@ static spw_status add_clause(extent *self, const call *call, const clause *claus
 
 static spw_status check_combination(const extent *self, const call *call, items items,
                                     const pace *paces) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     bool has_halo = false, accumulates = false;
     for (size_t i = 0; i < declared->count; i++) {
         has_halo |= paces[i].has_halo;
@@ -196,7 +196,7 @@ static spw_status check_combination(const extent *self, const call *call, items 
 
 /* An extent that counts elements where the arrays are cut into rows would be taken for rows. */
 static spw_status check_unit(const extent *self, const call *call, const pace *paces) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     for (size_t i = 0; i < declared->count; i++) {
         const pace *pace = &paces[i];
         if (pace->rows != self->rows_a_group || pace->rule.row_bytes == 0)
@@ -206,7 +206,7 @@ static spw_status check_unit(const extent *self, const call *call, const pace *p
             return fail(SPW_ERROR_ARGUMENT,
                         "the extent %s is %" PRIu64 ", but %s has %" PRIu64
                         " rows; it must be the length of the cut dimension alone",
-                        call->kernel->signature.parameters[self->argument].info.name, self->length,
+                        call->kernel->parameters[self->argument].info.name, self->length,
                         declared->clauses[i].text, rows);
     }
     return SPW_OK;
@@ -214,7 +214,7 @@ static spw_status check_unit(const extent *self, const call *call, const pace *p
 
 /* The paces are by clause, and the caller frees them, failed or not. */
 static spw_status find_paces(const call *call, items items, pace **paces) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     *paces = calloc(declared->count, sizeof **paces);
     spw_status status = *paces ? SPW_OK : fail_no_memory();
     for (size_t i = 0; !status && i < declared->count; i++)
@@ -224,7 +224,7 @@ static spw_status find_paces(const call *call, items items, pace **paces) {
 }
 
 static spw_status take_clauses(extent *self, const call *call, items items, const pace *paces) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     bool has_frames;
     spw_status status = choose_unit(self, call, items, paces, &has_frames);
     for (size_t i = 0; !status && i < declared->count; i++) {
@@ -247,7 +247,7 @@ static spw_status take_clauses(extent *self, const call *call, items items, cons
 }
 
 spw_status extent_init(extent *self, const call *call, items items) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     *self = (extent){0};
     if (!declared->has_extent || call->values[declared->extent] <= 0)
         return SPW_OK;
@@ -255,7 +255,7 @@ spw_status extent_init(extent *self, const call *call, items items) {
                      .argument = declared->extent,
                      .most_length = INT32_MAX,
                      .wraps = declared->wraps,
-                     .bytes_a_group = calloc(call->kernel->signature.count, sizeof(uint64_t))};
+                     .bytes_a_group = calloc(call->kernel->parameter_count, sizeof(uint64_t))};
     pace *paces = NULL;
     spw_status status = self->bytes_a_group ? find_paces(call, items, &paces) : fail_no_memory();
     if (!status)
@@ -270,7 +270,7 @@ void extent_finish(extent *self) {
 }
 
 spw_status extent_counts_items(const call *call, items items, bool *result) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     uint64_t length = (uint64_t)call->values[declared->extent];
     pace *paces;
     spw_status status = find_paces(call, items, &paces);

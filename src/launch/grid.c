@@ -40,9 +40,9 @@ static spw_status take_range(const call *call, grid *self) {
     for (unsigned d = 0; d < self->dimensions; d++)
         self->global[d] = options->global[d];
     if (self->cut >= self->dimensions)
-        return fail(
-            SPW_ERROR_ARGUMENT, "the declaration of %s uses dimension %u, so %s needs %u numbers",
-            call->kernel->signature.name, self->cut, setting_name(SETTING_GLOBAL), self->cut + 1);
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the declaration of %s uses dimension %u, so %s needs %u numbers",
+                    call->kernel->name, self->cut, setting_name(SETTING_GLOBAL), self->cut + 1);
     return SPW_OK;
 }
 
@@ -86,23 +86,22 @@ static void pick_group(grid *self, const device_facts *device, uint64_t most_ite
     }
 }
 
-static bool depends_on_groups(const kernel *kernel) {
-    return kernel->traits.uses_groups || kernel->declaration.uses_group_index;
+static bool depends_on_groups(const kernel_description *kernel) {
+    return kernel->traits.uses_groups || kernel->access.uses_group_index;
 }
 
-static spw_status ask_for_group(const kernel *kernel) {
-    const token *word = kernel->traits.uses_groups;
-    if (!word)
+static spw_status ask_for_group(const kernel_description *kernel) {
+    if (!kernel->traits.uses_groups)
         return fail(SPW_ERROR_ARGUMENT,
                     "the declaration of %s uses a group's index; give the group's size with %s",
-                    kernel->signature.name, setting_name(SETTING_LOCAL));
+                    kernel->name, setting_name(SETTING_LOCAL));
     return fail(SPW_ERROR_ARGUMENT,
-                "%s uses %.*s, so its result may depend on the group's size; give that with %s",
-                kernel->signature.name, TOKEN_TEXT(word), setting_name(SETTING_LOCAL));
+                "%s uses %s, so its result may depend on the group's size; give that with %s",
+                kernel->name, kernel->traits.group_word, setting_name(SETTING_LOCAL));
 }
 
 static spw_status take_group(const call *call, const device_facts *device, grid *self) {
-    const program_facts *program = &call->kernel->programs[0].facts;
+    const program_facts *program = &call->kernel->facts;
     const uint64_t *asked = call->options->local, *fixed = program->fixed_local;
     bool is_asked = asked[0] || asked[1] || asked[2];
     if (!is_asked && !fixed[0]) {
@@ -116,8 +115,7 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
     for (unsigned d = 0; d < 3; d++) {
         if (fixed[0] && self->local[d] != fixed[d])
             return fail(SPW_ERROR_ARGUMENT, "%s fixes its group's size at %s; leave %s out",
-                        call->kernel->signature.name, spelt(fixed, 1).text,
-                        setting_name(SETTING_LOCAL));
+                        call->kernel->name, spelt(fixed, 1).text, setting_name(SETTING_LOCAL));
         if (d >= self->dimensions && self->local[d] > 1)
             return fail(SPW_ERROR_ARGUMENT,
                         "the group %s has more dimensions than the range %s; give them with %s",
@@ -134,7 +132,7 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
 }
 
 static spw_status count_groups(const call *call, const device_facts *device, grid *self) {
-    bool pads = call->options->pad || call->kernel->source.language == LANGUAGE_CUDA;
+    bool pads = call->options->pad || call->kernel->language == LANGUAGE_CUDA;
     for (unsigned d = 0; d < 3; d++) {
         self->groups[d] = divide_up(self->global[d], self->local[d]);
         uint64_t most = d == self->cut ? MAX_GROUPS : min_u64(MAX_GROUPS, device->max_groups[d]);
@@ -165,7 +163,7 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
 
 spw_status grid_choose(const call *call, const device_facts *device, grid *result) {
     *result =
-        (grid){.cut = call->kernel->declaration.dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
+        (grid){.cut = call->kernel->access.dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
     spw_status status = take_range(call, result);
     if (!status)
         status = take_group(call, device, result);

@@ -82,7 +82,7 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
     use->rule_count++;
     launch->irregular |= !rule->low.linear || !rule->high.linear;
     self->spare_rule++;
-    if (!self->call.kernel->never_strays)
+    if (!self->call.kernel->traits.generated)
         use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
     if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
         use->filler = rule;
@@ -93,7 +93,7 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
 
 static spw_status add_clause(builder *self, const clause *clause, use *use) {
     use->writes |= clause->mode != ACCESS_READ;
-    use->constant |= self->call.kernel->signature.parameters[clause->parameter].is_constant;
+    use->constant |= self->call.kernel->parameters[clause->parameter].is_constant;
     use->whole |= clause->whole || use->constant;
     if (use->accumulates != clause->mode)
         use->accumulates = ACCESS_READ;
@@ -131,7 +131,7 @@ static bool has_conflict(launch view, const use *use) {
 /* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
 static spw_status add_use(builder *self, const clause *opening) {
     const call *call = &self->call;
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     use *added = &self->launch->uses[self->launch->use_count++];
     placement *array = call->arrays[opening->parameter];
     *added = (use){.array = array,
@@ -218,21 +218,14 @@ static spw_status run_plainly(builder *self) {
     return SPW_OK;
 }
 
-static bool accumulates(const declaration *declared) {
-    for (size_t i = 0; i < declared->count; i++)
-        if (access_accumulates(declared->clauses[i].mode))
-            return true;
-    return false;
-}
-
 static spw_status add_uses(builder *self) {
     launch *launch = self->launch;
-    const declaration *declared = &self->call.kernel->declaration;
+    const access_model *declared = &self->call.kernel->access;
     spw_status status = extent_init(&launch->extent, &self->call, self->items);
     if (status)
         return status;
     /* Nothing comes from the other end, and nothing may be counted twice. */
-    if (launch->extent.reach == 0 && accumulates(declared))
+    if (launch->extent.reach == 0 && access_has_accumulator(declared))
         launch->extent.wraps = false;
     self->items = extent_items(&launch->extent, self->items);
     launch->real_items = self->items.real;
@@ -252,23 +245,23 @@ static spw_status add_uses(builder *self) {
 }
 
 spw_status launch_init(launch *self, const call *call, const grid *grid) {
-    const kernel *kernel = call->kernel;
-    const declaration *declared = &kernel->declaration;
-    size_t parameters = kernel->signature.count, value_count = parameters + declared->macro_count;
-    *self = (launch){.name = kernel->signature.name,
+    const kernel_description *kernel = call->kernel;
+    const access_model *declared = &kernel->access;
+    size_t parameters = kernel->parameter_count;
+    *self = (launch){.name = kernel->name,
                      .grid = *grid,
                      .end_group = grid->groups[grid->cut],
                      .alone = kernel->traits.prints,
-                     .generated = kernel->never_strays,
+                     .generated = kernel->traits.generated,
                      .uses = calloc(declared->count + 1, sizeof *self->uses),
                      .rules = calloc(declared->count + 1, sizeof *self->rules),
-                     .values = calloc(value_count + 1, sizeof *self->values),
+                     .values = calloc(parameters + 1, sizeof *self->values),
                      .tables = calloc(parameters + 1, sizeof *self->tables),
                      .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
         return fail_no_memory();
     builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
-    builder.call.values = memcpy(self->values, call->values, value_count * sizeof *self->values);
+    builder.call.values = memcpy(self->values, call->values, parameters * sizeof *self->values);
     if (call->tables)
         builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);
     return grid_is_empty(grid) ? SPW_OK : add_uses(&builder);

@@ -9,7 +9,7 @@
 static spw_status ask(const call *call) {
     return fail(SPW_ERROR_ARGUMENT,
                 "cannot tell how many work-items %s needs: %s; give the range with %s",
-                call->kernel->signature.name, current_message(), setting_name(SETTING_GLOBAL));
+                call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
 }
 
 static bool is_plain(const bound *self) {
@@ -24,7 +24,7 @@ static bool has_plain_index(const call *call, const clause *clause) {
 }
 
 static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
-    unsigned cut = call->kernel->declaration.dimension;
+    unsigned cut = call->kernel->access.dimension;
     row_shape row;
     spw_status status = call_row_shape(call, clause, &row);
     if (status)
@@ -47,8 +47,8 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
     return SPW_OK;
 }
 
-static spw_status check_dimensions_used(const kernel *kernel) {
-    unsigned cut = kernel->declaration.dimension, lower = (1U << cut) - 1;
+static spw_status check_dimensions_used(const kernel_description *kernel) {
+    unsigned cut = kernel->access.dimension, lower = (1U << cut) - 1;
     if (kernel->traits.any_dimension)
         return fail(SPW_ERROR_ARGUMENT, "its source does not show which dimensions it uses");
     if (kernel->traits.dimensions >> (cut + 1))
@@ -66,7 +66,7 @@ static bool tells_range(const call *call, const clause *clause, bool with_made) 
 }
 
 static spw_status agree(const call *call, bool with_made, grid *result) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     const clause *first = NULL;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *each = &declared->clauses[i];
@@ -90,6 +90,6 @@ static spw_status agree(const call *call, bool with_made, grid *result) {
 }
 
 spw_status range_infer(const call *call, grid *result) {
-    result->dimensions = call->kernel->declaration.dimension + 1;
+    result->dimensions = call->kernel->access.dimension + 1;
     return agree(call, false, result) || check_dimensions_used(call->kernel) ? ask(call) : SPW_OK;
 }

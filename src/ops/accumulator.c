@@ -9,7 +9,7 @@ static accumulator for_extreme(spw_reduction reduction, spw_type value) {
     return (accumulator){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_TYPE_INT64, 16};
 }
 
-accumulator accumulator_for(spw_reduction reduction, spw_type value, const target *target) {
+accumulator accumulator_for(spw_reduction reduction, spw_type value, const kernel_target *target) {
     if (reduction != SPW_REDUCTION_SUM && reduction != SPW_REDUCTION_MEAN)
         return for_extreme(reduction, value);
     if (reduction == SPW_REDUCTION_SUM && !type_is_real(value)) {

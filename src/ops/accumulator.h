@@ -2,7 +2,7 @@
 #ifndef SPW_OPS_ACCUMULATOR_H
 #define SPW_OPS_ACCUMULATOR_H
 
-#include "ops/dialect.h"
+#include "ops/terms.h"
 
 typedef struct accumulator {
     spw_reduction reduction;
@@ -16,7 +16,7 @@ typedef struct accumulator {
     size_t bytes; /* of its state */
 } accumulator;
 
-accumulator accumulator_for(spw_reduction reduction, spw_type value, const target *target);
+accumulator accumulator_for(spw_reduction reduction, spw_type value, const kernel_target *target);
 
 /* Defines `state_t` and `result_t`, and:
  *   empty()                        the state of no elements

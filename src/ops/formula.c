@@ -2,12 +2,25 @@
 #include "ops/formula.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/sizes.h"
 #include "base/types.h"
 
 void formula_finish(formula *self) {
     text_free(&self->terms.statements);
+}
+
+input_name input_parameter(size_t index) {
+    input_name name;
+    (void)snprintf(name.text, sizeof name.text, "in%zu", index);
+    return name;
+}
+
+const char *carrier_spelling(size_t bytes) {
+    static const char *const names[] = {"unsigned char", "unsigned short", "unsigned int", "uint2",
+                                        "uint4"};
+    return names[__builtin_ctzl(bytes)];
 }
 
 static bool is_read_array(const input *self) {
@@ -70,18 +83,13 @@ void formula_write_functions(const formula *self, uint64_t pack, text *out) {
     text_printf(out, "\n");
 }
 
-void formula_write_clauses(const formula *self, const char *range, text *out) {
-    for (size_t i = 0; i < self->input_count; i++)
-        if (is_read_array(&self->inputs[i]))
-            text_printf(out, "read in%zu[%s], ", i, range);
-}
-
-void formula_write_parameters(const formula *self, const target *target, text *out) {
+void formula_add_parameters(const formula *self, const strided_range *range,
+                            generated_kernel *kernel) {
     for (size_t i = 0; i < self->input_count; i++) {
+        spw_type type = formula_held_as(self, self->inputs[i].type);
         if (is_read_array(&self->inputs[i]))
-            text_printf(out, "%sconst %s *in%zu, ", dialect_of(target)->global,
-                        input_spelling(self, i), i);
+            generated_add_array(kernel, input_parameter(i).text, type, ACCESS_READ, range);
         else if (self->inputs[i].used)
-            text_printf(out, "%s in%zu, ", input_spelling(self, i), i);
+            generated_add_scalar(kernel, input_parameter(i).text, type);
     }
 }

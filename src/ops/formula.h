@@ -7,7 +7,9 @@
 enum {
     /* With their shifts, the arguments stay within the 1024 bytes that every device takes. */
     MOST_INPUTS = 48,
-    MOST_PITFALLS = 8
+    MOST_PITFALLS = 8,
+    /* The widest load that a work-item can make. */
+    PACK_BYTES = 16
 };
 
 /* An operand. In the generated source it is called in<its position>. */
@@ -37,7 +39,7 @@ typedef struct formula {
  * parsed, and the source is written from what was understood. `type` may be SPW_TYPE_NONE. Finish
  * the formula, failed or not. */
 MUST_CHECK spw_status formula_parse(formula *self, const char *expression, spw_type type,
-                                    const target *target);
+                                    const kernel_target *target);
 void formula_finish(formula *self);
 
 /* The type that the device holds a scalar of this type in. */
@@ -52,8 +54,21 @@ size_t formula_widest_bytes(const formula *self);
 /* Defines `value_t`, and VALUE_AT(at) and PACKED_VALUE(at, k), which is that of element at + k once
  * LOAD_PACKS(at) has fetched `pack` elements of each array. */
 void formula_write_functions(const formula *self, uint64_t pack, text *out);
-/* Both end with a comma, if they write anything. */
-void formula_write_clauses(const formula *self, const char *range, text *out);
-void formula_write_parameters(const formula *self, const target *target, text *out);
+/* Adds a parameter for each input that is used. The arrays are read in this range. */
+void formula_add_parameters(const formula *self, const strided_range *range,
+                            generated_kernel *kernel);
+
+typedef struct input_name {
+    char text[24];
+} input_name;
+
+/* What generated code calls the input at this position. */
+input_name input_parameter(size_t index);
+/* A type that moves so many bytes, a power of two up to PACK_BYTES, in one access. */
+const char *carrier_spelling(size_t bytes);
+
+/* Writes the kernel of a map. Beside the inputs it takes the array `out`, the `count` of elements
+ * and the `origin`, which is the index of the first element. */
+void map_write(const formula *formula, const kernel_target *target, generated_kernel *kernel);
 
 #endif

@@ -1,7 +1,6 @@
 #include "ops/level.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/sizes.h"
 
@@ -18,8 +17,8 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
 
-level level_make(const target *target, const accumulator *accumulator, const formula *formula,
-                 uint64_t lanes) {
+level level_make(const kernel_target *target, const accumulator *accumulator,
+                 const formula *formula, uint64_t lanes) {
     level self = {target, accumulator, formula, lanes,
                   ROWS,   lanes,       1,       .wide = lanes > target->group};
     if (self.wide) {
@@ -72,7 +71,7 @@ static const char put[] =
     "}\n";
 
 static const char wide_body[] =
-    "    const long lane = across * GROUP + item, start = group * block;\n"
+    "    const long lane = (long)GROUP_INDEX(0) * GROUP + item, start = group * block;\n"
     "    const long end = start + block < count ? start + block : count;\n"
     "    if (lane >= lanes) return;\n"
     "    state_t state = empty();\n"
@@ -89,6 +88,7 @@ static const char row_body[] = "    const long own = group * GROUP + item, lane 
 /* A work-item sums its columns in registers. Entry k of `states` then belongs to lane k % LANES, so
  * folding at strides that are multiples of LANES keeps the lanes apart. */
 static const char narrow_body[] =
+    "    SHARED state_t states[ROW / PACK * STATES];\n"
     "    if (item < ROW / PACK) {\n"
     "        const long start = group * (ROWS * ROW), first = start + item * PACK;\n"
     "        state_t own[STATES];\n"
@@ -170,68 +170,48 @@ static void write_sizes(const level *self, text *out) {
     define("FOLDERS", folders_for(self, self->row / self->pack * states), out);
 }
 
-static void write_clauses(const level *self, text *out) {
-    int cut = self->wide;
-    char range[96];
-    size_t state = self->accumulator->bytes, scale = self->formula ? 1 : state;
-    if (self->by_rows)
-        (void)snprintf(range, sizeof range, "(start+i0*takes)*%zu ... (start+i0*takes+1)*%zu-1",
-                       scale, scale);
-    else
-        (void)snprintf(range, sizeof range, "g%d*block*%zu ... (g%d+1)*block*%zu-1", cut, scale,
-                       cut, scale);
-    text_printf(out, "// spillway: ");
+static void add_parameters(const level *self, generated_kernel *kernel) {
+    static const char *const for_blocks[] = {"count", "block", "out_bytes", NULL};
+    static const char *const for_rows[] = {"first",     "width", "start",   "takes", "out_start",
+                                           "out_first", "each",  "resumes", NULL};
+    int64_t state = (int64_t)self->accumulator->bytes, scale = self->formula ? 1 : state;
+    strided_range in = {.by_group = true, .step = {scale, "block"}, .length = {scale, "block"}};
+    strided_range out = {
+        .by_group = true, .step.times = 1, .length.times = 1, .row = {1, "out_bytes"}};
+    generated_add_longs(kernel, self->by_rows ? for_rows : for_blocks);
+    generated_add_longs(kernel, (const char *[]){"lanes", "total", "origin", NULL});
+    if (self->by_rows) {
+        in = (strided_range){
+            .first = {scale, "start"}, .step = {scale, "takes"}, .length.times = scale};
+        out =
+            (strided_range){.first = {1, "out_first"}, .step = {1, "each"}, .length = {1, "each"}};
+    }
     if (self->formula)
-        formula_write_clauses(self->formula, range, out);
+        formula_add_parameters(self->formula, &in, kernel);
     else
-        text_printf(out, "read in[%s], ", range);
+        generated_add_array(kernel, "in", SPW_TYPE_UINT8, ACCESS_READ, &in);
+    const strided_range before = {
+        .first = {1, "first"}, .step.times = 1, .length.times = 1, .row.times = state};
     if (self->by_rows)
-        text_printf(out,
-                    "read before[first+i0][%zu], overwrite out[out_start+(first+i0)*each ... "
-                    "out_start+(first+i0+1)*each-1]\n",
-                    state);
-    else
-        text_printf(out, "overwrite out[g%d][out_bytes]\n", cut);
+        generated_add_array(kernel, "before", SPW_TYPE_UINT8, ACCESS_READ, &before);
+    generated_add_array(kernel, "out", SPW_TYPE_UINT8, ACCESS_OVERWRITE, &out);
 }
 
-static void write_head(const level *self, text *out) {
-    const dialect *dialect = dialect_of(self->target);
-    int cut = self->wide && !self->by_rows;
-    write_clauses(self, out);
-    text_printf(out, "%s void reduce(", dialect->kernel);
+void level_write(const level *self, generated_kernel *kernel) {
+    text *functions = &kernel->functions, *body = &kernel->body;
+    unsigned cut = self->wide && !self->by_rows;
+    generated_init(kernel, "reduce", cut);
+    add_parameters(self, kernel);
+    write_sizes(self, functions);
+    accumulator_write(self->accumulator, functions);
     if (self->formula)
-        formula_write_parameters(self->formula, self->target, out);
+        formula_write_functions(self->formula, self->pack, functions);
+    text_printf(functions, "%s%s", self->formula ? take_values : take_states, put);
+    text_printf(body, "    const long item = ITEM_INDEX, group = GROUP_INDEX(%u);\n", cut);
+    if (self->wide)
+        text_printf(body, "%s", self->by_rows ? row_body : wide_body);
+    else if (self->lanes == 1 && self->formula)
+        text_printf(body, "#if SPW_SERIAL\n%s#else\n%s#endif\n", serial_body, narrow_body);
     else
-        text_printf(out, "%sconst unsigned char *in, ", dialect->global);
-    if (self->by_rows)
-        text_printf(out, "%sconst unsigned char *before, ", dialect->global);
-    text_printf(out,
-                "%sunsigned char *out,\n    %s, long lanes, long total, long origin) "
-                "{\n    const long item = (long)%s, group = (long)%s;\n",
-                dialect->global,
-                self->by_rows ? "long first, long width, long start, long takes, long out_start, "
-                                "long each, long resumes"
-                              : "long count, long block, long out_bytes",
-                dialect->item, dialect->group[cut]);
-    if (cut)
-        text_printf(out, "    const long across = (long)%s;\n", dialect->group[0]);
-}
-
-void level_write(const level *self, text *out) {
-    dialect_write_prelude(self->target, out);
-    write_sizes(self, out);
-    accumulator_write(self->accumulator, out);
-    if (self->formula)
-        formula_write_functions(self->formula, self->pack, out);
-    text_printf(out, "%s%s", self->formula ? take_values : take_states, put);
-    write_head(self, out);
-    if (!self->wide)
-        text_printf(out, "    SHARED state_t states[ROW / PACK * STATES];\n");
-    if (self->lanes == 1 && self->formula && self->target->language == LANGUAGE_OPENCL)
-        text_printf(out, "    if (SPW_SERIAL) {\n%s    } else {\n%s    }\n}\n", serial_body,
-                    narrow_body);
-    else if (self->by_rows)
-        text_printf(out, "%s}\n", row_body);
-    else
-        text_printf(out, "%s}\n", self->wide ? wide_body : narrow_body);
+        text_printf(body, "%s", narrow_body);
 }

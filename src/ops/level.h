@@ -8,7 +8,7 @@
 #include "ops/formula.h"
 
 typedef struct level {
-    const target *target;
+    const kernel_target *target;
     const accumulator *accumulator;
     const formula *formula; /* NULL above the first level, where the input is states */
     uint64_t lanes;
@@ -19,8 +19,8 @@ typedef struct level {
     bool by_rows;  /* it is wide, and a launch takes one row, so that tiles can divide the lanes */
 } level;
 
-level level_make(const target *target, const accumulator *accumulator, const formula *formula,
-                 uint64_t lanes);
+level level_make(const kernel_target *target, const accumulator *accumulator,
+                 const formula *formula, uint64_t lanes);
 
 static inline uint64_t level_block(const level *self) {
     return self->rows * self->row;
@@ -34,7 +34,7 @@ static inline uint64_t level_block(const level *self) {
  *   total      0, or at the top, where results are written in place of states, the number of
  *              elements of the whole reduction
  *   origin     the index of the first element */
-void level_write(const level *self, text *out);
+void level_write(const level *self, generated_kernel *kernel);
 spw_launch_options level_launch(const level *self, uint64_t blocks);
 
 /* A kernel `by_rows` makes the same additions in the same order. It takes the input, the bytes
@@ -42,6 +42,7 @@ spw_launch_options level_launch(const level *self, uint64_t blocks);
  *   first, width   the lanes of this launch
  *   start, takes   the first of these lanes takes element `start`; with `takes` 0 no lane takes any
  *   out_start      the byte of `out` where lane 0 goes
+ *   out_first      the byte of `out` where lane `first` goes
  *   each           the bytes that a lane writes
  *   resumes        0 in a block's first row, where `before` means nothing
  *   lanes, total, origin   as above */

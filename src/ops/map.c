@@ -1,5 +1,4 @@
-#include "ops/map.h"
-
+/* spw_map: one generated kernel that evaluates a formula for each element. */
 #include <inttypes.h>
 
 #include "base/types.h"
@@ -17,25 +16,22 @@ static const char body[] =
     "        *(GLOBAL carrier_t *)(out + first) = values.all;\n"
     "    } else {\n"
     "        for (long at = first; at < count; at++) out[at] = VALUE_AT(at);\n"
-    "    }\n"
-    "}\n";
+    "    }\n";
 
-void map_write(const formula *formula, const target *target, text *out) {
-    const dialect *dialect = dialect_of(target);
+void map_write(const formula *formula, const kernel_target *target, generated_kernel *kernel) {
     uint64_t pack = pack_of(formula);
-    const char *range = "i0*pack ... (i0+1)*pack-1";
-    dialect_write_prelude(target, out);
-    formula_write_functions(formula, pack, out);
-    text_printf(out, "#define PACK %" PRIu64 "\ntypedef %s carrier_t;\n// spillway: ", pack,
+    const strided_range packs = {.step.times = (int64_t)pack, .length.times = (int64_t)pack};
+    generated_init(kernel, "map", 0);
+    generated_add_longs(kernel, (const char *[]){"count", "origin", NULL});
+    formula_add_parameters(formula, &packs, kernel);
+    generated_add_array(kernel, "out", formula->value.type, ACCESS_OVERWRITE, &packs);
+    formula_write_functions(formula, pack, &kernel->functions);
+    text_printf(&kernel->functions, "#define PACK %" PRIu64 "\ntypedef %s carrier_t;\n", pack,
                 carrier_spelling(pack * type_bytes(formula->value.type)));
-    formula_write_clauses(formula, range, out);
-    text_printf(out, "overwrite out[%s]\n%s void map(", range, dialect->kernel);
-    formula_write_parameters(formula, target, out);
-    text_printf(out,
-                "%s%s *out, long pack, long count, long origin) {\n"
-                "    const long first = ((long)%s * %" PRIu64 " + (long)%s) * PACK;\n%s",
-                dialect->global, type_spelling(formula->value.type), dialect->group[0],
-                target->group, dialect->item, body);
+    text_printf(&kernel->body,
+                "    const long first = ((long)GROUP_INDEX(0) * %" PRIu64
+                " + (long)ITEM_INDEX) * PACK;\n%s",
+                target->group, body);
 }
 
 static spw_status record_map(task *self, spw_array *out) {
@@ -43,16 +39,14 @@ static spw_status record_map(task *self, spw_array *out) {
     uint64_t pack = pack_of(&self->formula);
     spw_status status = SPW_OK;
     while (!status && !kernel) {
-        text source = {0};
-        map_write(&self->formula, &self->target, &source);
-        status = task_load(self, &source, &kernel);
+        generated_kernel written;
+        map_write(&self->formula, &self->target, &written);
+        status = task_load(self, &written, &kernel);
     }
     if (!status)
         status = task_bind_inputs(self, kernel);
     if (!status)
         status = spw_bind_array(kernel, "out", out);
-    if (!status)
-        status = spw_bind_uint(kernel, "pack", pack);
     if (!status)
         status = spw_bind_uint(kernel, "count", self->count);
     if (!status)

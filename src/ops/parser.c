@@ -383,7 +383,7 @@ static spw_status parse_choice(parser *self, term *result) {
 }
 
 spw_status formula_parse(formula *self, const char *expression, spw_type type,
-                         const target *target) {
+                         const kernel_target *target) {
     self->terms.widest_real = target->doubles ? SPW_TYPE_FLOAT64 : SPW_TYPE_FLOAT32;
     if (strlen(expression) > MOST_EXPRESSION_BYTES)
         return fail(SPW_ERROR_ARGUMENT, "the expression is longer than %s; write a kernel",

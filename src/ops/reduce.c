@@ -48,11 +48,11 @@ static spw_status load_level(const tree *self, level *level, spw_kernel **kernel
     task *task = self->task;
     spw_status status = SPW_OK;
     for (*kernel = NULL; !status && !*kernel;) {
-        text source = {0};
+        generated_kernel written;
         *level = level_make(&task->target, &self->accumulator, self->states ? NULL : &task->formula,
                             self->lanes);
-        level_write(level, &source);
-        status = task_load(task, &source, kernel);
+        level_write(level, &written);
+        status = task_load(task, &written, kernel);
     }
     return status;
 }
@@ -103,15 +103,16 @@ static spw_status record_row(tree *self, const level *level, spw_kernel *kernel,
         status = spw_bind_array(kernel, "before", *states);
     for (uint64_t first = 0; !status && first < self->lanes;
          first += width, width = self->lanes - first) {
-        const named_size sizes[] = {
-            {"first", first},
-            {"width", width},
-            {"start", start},
-            {"takes", first == 0},
-            {"out_start", ends_block ? row / level->rows * self->lanes * each : 0},
-            {"each", each},
-            {"resumes", row % level->rows != 0},
-            {"total", finishes ? self->task->count : 0}};
+        uint64_t out_start = ends_block ? row / level->rows * self->lanes * each : 0;
+        const named_size sizes[] = {{"first", first},
+                                    {"width", width},
+                                    {"start", start},
+                                    {"takes", first == 0},
+                                    {"out_start", out_start},
+                                    {"out_first", out_start + first * each},
+                                    {"each", each},
+                                    {"resumes", row % level->rows != 0},
+                                    {"total", finishes ? self->task->count : 0}};
         spw_launch_options options = level_launch_row(level, width);
         status = bind_level(self, kernel, ends_block ? out : after, sizes, COUNT_OF(sizes));
         if (!status)
@@ -129,9 +130,9 @@ static spw_status record_rows(tree *self, level *level, spw_array *out) {
     spw_status status = SPW_OK;
     level->by_rows = true;
     while (!status && !kernel) {
-        text source = {0};
-        level_write(level, &source);
-        status = task_load(self->task, &source, &kernel);
+        generated_kernel written;
+        level_write(level, &written);
+        status = task_load(self->task, &written, &kernel);
     }
     if (!status)
         status = create_states(self, &states);

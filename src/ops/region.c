@@ -277,7 +277,7 @@ spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *reg
     spw_status status = kernel_find_parameter(kernel, name, SPW_PARAMETER_ARRAY, &index);
     if (status)
         return status;
-    const parameter *parameter = &kernel->kernel.signature.parameters[index];
+    const parameter *parameter = &kernel->description.parameters[index];
     if (!region || region->context != kernel->context)
         return fail(SPW_ERROR_ARGUMENT, "%s needs a region of its kernel's context", name);
     if (parameter->info.cut || parameter->is_constant)

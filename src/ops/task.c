@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "access/lexer.h"
@@ -11,7 +10,7 @@
 #include "ops/literals.h"
 
 enum {
-    MOST_KEPT_KERNELS = 64,
+    BEST_GROUP = 256,
     MOST_REMEMBERED_NOTE_BYTES = 1 << 16
 };
 
@@ -189,7 +188,9 @@ spw_status task_init(task *self, spw_context *context, const spw_formula *given)
         status = context_need_any_device(context);
     if (status)
         return status;
-    self->target = target_of(&context->device->facts);
+    const spw_device_info *device = &context->device->facts.info;
+    self->target =
+        (kernel_target){device->doubles, max_u64(min_u64(device->max_group_size, BEST_GROUP), 1)};
     status = formula_parse(&self->formula, self->asked.expression, self->asked.type, &self->target);
     if (!status && self->formula.narrowed)
         note(&context->notes, "%s has no doubles, so the expression's numbers are floats",
@@ -199,24 +200,6 @@ spw_status task_init(task *self, spw_context *context, const spw_formula *given)
 
 void task_finish(task *self) {
     formula_finish(&self->formula);
-}
-
-/* The context lists its kernels from the newest to the oldest. */
-static spw_kernel *find_kept(const spw_context *context, const text *source) {
-    spw_kernel *oldest = NULL;
-    size_t kept = 0;
-    for (spw_kernel *each = context->kernels; each; each = each->next) {
-        if (!each->generated.length || each->destroyed)
-            continue;
-        if (each->generated.length == source->length &&
-            !memcmp(each->generated.bytes, source->bytes, source->length))
-            return each;
-        oldest = each;
-        kept++;
-    }
-    if (kept >= MOST_KEPT_KERNELS)
-        spw_kernel_destroy(oldest);
-    return NULL;
 }
 
 static bool is_operand(const task *self, const char *name, size_t length) {
@@ -244,33 +227,11 @@ static bool rounds_exactly(const task *self) {
     return true;
 }
 
-static spw_status compile_and_keep(const task *self, text *source, spw_kernel **kernel) {
-    bool cuda = self->target.language == LANGUAGE_CUDA;
-    /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
-    spw_kernel_options options = {.size = sizeof options,
-                                  .source = source->bytes,
-                                  .compiler_flags = cuda ? "--fmad=false" : "-w"};
-    spw_status status = spw_kernel_load(self->context, cuda ? "expression.cu" : "expression.cl",
-                                        NULL, &options, kernel);
-    if (status)
-        return status;
-    (*kernel)->kernel.never_strays = true;
-    (*kernel)->rounds_exactly = rounds_exactly(self);
-    (*kernel)->generated = *source;
-    *source = (text){0};
-    return SPW_OK;
-}
-
-spw_status task_load(task *self, text *source, spw_kernel **kernel) {
-    spw_status status = text_status(source);
-    if (!status && !(*kernel = find_kept(self->context, source)))
-        status = compile_and_keep(self, source, kernel);
-    text_free(source);
-    const program *program = NULL;
-    if (!status)
-        status = kernel_program(&(*kernel)->kernel, 0, &program);
-    if (!status && max_u64(program->facts.max_group_size, 1) < self->target.group) {
-        self->target.group = max_u64(program->facts.max_group_size, 1);
+spw_status task_load(task *self, generated_kernel *written, spw_kernel **kernel) {
+    written->rounds_exactly = rounds_exactly(self);
+    spw_status status = kernel_generate(self->context, written, kernel);
+    if (!status && max_u64((*kernel)->description.facts.max_group_size, 1) < self->target.group) {
+        self->target.group = max_u64((*kernel)->description.facts.max_group_size, 1);
         *kernel = NULL;
     }
     return status;
@@ -296,11 +257,8 @@ static spw_status bind_input(const task *self, const spw_operand *operand, const
 
 spw_status task_bind_inputs(const task *self, spw_kernel *kernel) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->formula.input_count; i++) {
-        char name[24];
-        (void)snprintf(name, sizeof name, "in%zu", i);
+    for (size_t i = 0; !status && i < self->formula.input_count; i++)
         if (self->formula.inputs[i].used)
-            status = bind_input(self, &self->asked.operands[i], name, kernel);
-    }
+            status = bind_input(self, &self->asked.operands[i], input_parameter(i).text, kernel);
     return status;
 }

@@ -8,7 +8,7 @@
 typedef struct task {
     spw_context *context;
     spw_formula asked;
-    target target;
+    kernel_target target;
     formula formula;
     const layout *model; /* of the array that gives the shape, or NULL if there is none */
     uint64_t count;
@@ -19,10 +19,10 @@ typedef struct task {
 MUST_CHECK spw_status task_init(task *self, spw_context *context, const spw_formula *given);
 void task_finish(task *self);
 
-/* The kernel of a generated source, which the context keeps for the next call. Frees the source.
- * Only a compiled kernel tells how large its groups may be. If the target's are too large, they are
- * made smaller and the kernel is NULL: write the source again. */
-MUST_CHECK spw_status task_load(task *self, text *source, spw_kernel **kernel);
+/* Calls kernel_generate. Only a compiled kernel tells how large its groups may be. If the target's
+ * groups are too large, they are made smaller and `kernel` is set to NULL, so that the caller
+ * writes the kernel again. */
+MUST_CHECK spw_status task_load(task *self, generated_kernel *written, spw_kernel **kernel);
 
 MUST_CHECK spw_status task_bind_inputs(const task *self, spw_kernel *kernel);
 

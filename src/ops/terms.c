@@ -8,6 +8,30 @@
 #include "base/sizes.h"
 #include "base/types.h"
 
+static const struct {
+    const char *least, *greatest;
+} type_limits[] = {
+    [SPW_TYPE_INT8] = {"-128", "127"},
+    [SPW_TYPE_UINT8] = {"0", "255"},
+    [SPW_TYPE_INT16] = {"-32768", "32767"},
+    [SPW_TYPE_UINT16] = {"0", "65535"},
+    [SPW_TYPE_INT32] = {"(-2147483647 - 1)", "2147483647"},
+    [SPW_TYPE_UINT32] = {"0u", "4294967295u"},
+    [SPW_TYPE_INT64] = {"(-9223372036854775807l - 1)", "9223372036854775807l"},
+    [SPW_TYPE_UINT64] = {"0ul", "18446744073709551615ul"},
+    [SPW_TYPE_FLOAT32] = {"FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_FLOAT64] = {"FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_BOOL] = {"0", "1"},
+};
+
+const char *type_least(spw_type type) {
+    return type_limits[type].least;
+}
+
+const char *type_greatest(spw_type type) {
+    return type_limits[type].greatest;
+}
+
 term term_define(terms *self, spw_type type, const char *format, ...) {
     char value[320];
     va_list arguments;
@@ -16,7 +40,8 @@ term term_define(terms *self, spw_type type, const char *format, ...) {
     va_end(arguments);
     self->statements.failed |= length < 0 || (size_t)length >= sizeof value;
     const char *name = type_spelling(type);
-    /* NVRTC follows a chain of const integers by recursion, and overflows its stack. */
+    /* The variables are not const, as a precaution: NVRTC follows a chain of const integers by
+     * recursion, so a long chain might overflow its stack. No expression has been seen to do so. */
     text_printf(&self->statements, "    %s t%u = (%s)(%s);\n", name, self->count, name, value);
     return (term){.type = type, .number = self->count++};
 }

@@ -3,7 +3,21 @@
 #ifndef SPW_OPS_TERMS_H
 #define SPW_OPS_TERMS_H
 
-#include "ops/dialect.h"
+#include "source/generated.h"
+
+/* All that the code of a map or a reduction depends on of a device. The budget is no part of it. */
+typedef struct kernel_target {
+    bool doubles;
+    uint64_t group; /* work-items in a group */
+} kernel_target;
+
+static inline bool type_is_real(spw_type type) {
+    return type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
+}
+
+/* Code for the least and the greatest value of a type, which are infinities for a real type. */
+const char *type_least(spw_type type);
+const char *type_greatest(spw_type type);
 
 /* How the user wrote a term. The parser fills this in, for the search for pitfalls. */
 typedef struct term_syntax {

@@ -15,10 +15,10 @@ spw_status kernel_find_parameter(const spw_kernel *self, const char *name, spw_p
                                         [SPW_PARAMETER_LOCAL] = "local memory"};
     if (!self || !name)
         return fail(SPW_ERROR_ARGUMENT, "a binding needs a kernel and a name");
-    *index = signature_find(&self->kernel.signature, name);
+    *index = description_find(&self->description, name);
     if (*index == self->signature.parameter_count) {
         text advice = {0};
-        signature_suggest(&self->kernel.signature, name, &advice);
+        description_suggest(&self->description, name, &advice);
         set_message("%s has no parameter '%s'; %s", self->signature.name, name,
                     text_string(&advice));
         text_free(&advice);

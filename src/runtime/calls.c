@@ -35,8 +35,8 @@ static spw_status open_table(bound_call *self, const spw_kernel *kernel, size_t 
 
 spw_status bound_call_init(bound_call *self, const spw_kernel *kernel,
                            const spw_launch_options *options, bool with_arrays) {
-    self->call = (call){&kernel->kernel, kernel->values, self->arrays,
-                        &self->options,  self->tables,   self->layouts};
+    self->call = (call){&kernel->description, kernel->values, self->arrays,
+                        &self->options,       self->tables,   self->layouts};
     size_t count = kernel->signature.parameter_count;
     for (size_t i = 0; i < count; i++) {
         spw_array *array = kernel->bindings[i].array;
@@ -48,13 +48,13 @@ spw_status bound_call_init(bound_call *self, const spw_kernel *kernel,
     if (!status)
         status = check_bound(kernel, with_arrays);
     for (size_t i = 0; !status && i < count; i++)
-        if (declaration_looks_up(&kernel->kernel.declaration, i))
+        if (access_looks_up(&kernel->description.access, i))
             status = open_table(self, kernel, i);
     return status ? status : grid_choose(&self->call, &kernel->context->device->facts, &self->grid);
 }
 
 void bound_call_finish(bound_call *self) {
-    for (size_t i = 0; i < self->call.kernel->signature.count; i++)
+    for (size_t i = 0; i < self->call.kernel->parameter_count; i++)
         if (self->tables[i].entries)
             storage_close_view(storage_of(self->arrays[i]));
 }

@@ -54,8 +54,9 @@ static spw_use describe_use(const record *record, size_t index) {
     for (size_t i = 0; i < launch->argument_count; i++) {
         if (launch->arguments[i].kind != SPW_PARAMETER_ARRAY || launch->use_of_argument[i] != index)
             continue;
-        result.type = result.accumulates ? kernel_accumulator_type(&record->kernel->kernel, i)
-                                         : record->kernel->parameters[i]->type;
+        result.type = result.accumulates
+                          ? description_accumulator_type(&record->kernel->description, i)
+                          : record->kernel->parameters[i]->type;
         /* Plans look any of a table's entries up. */
         result.whole |= launch->tables[i].entries != NULL;
     }

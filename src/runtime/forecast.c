@@ -88,7 +88,7 @@ static bool can_be_sampled(const launch *launch) {
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->tables[i].entries)
             return false;
-    return !((const record *)launch)->kernel->kernel.traits.prints;
+    return !((const record *)launch)->kernel->description.traits.prints;
 }
 
 void dry_run_begin_pass(spw_context *context, const plan *plan) {

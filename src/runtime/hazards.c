@@ -21,53 +21,55 @@ static const use *cut_use(const spw_kernel *kernel, const launch *launch, size_t
                : NULL;
 }
 
-static const token *find_overflow(const indices *seen, const grid *grid, size_t parameter) {
-    if (seen->narrow_position && grid->global[grid->cut] > MOST_NARROW_ELEMENTS)
-        return seen->narrow_position;
-    return seen->narrow_offset[parameter] ? seen->narrow_offset[parameter]
-                                          : seen->narrow_offset_anywhere;
+/* The place whose index would overflow in a long array. It may be no place. */
+static const code_place *find_overflow(const kernel_description *kernel, const grid *grid,
+                                       size_t parameter) {
+    const code_place *own = &kernel->parameters[parameter].narrow_offset;
+    if (kernel->hazards.narrow_position.file && grid->global[grid->cut] > MOST_NARROW_ELEMENTS)
+        return &kernel->hazards.narrow_position;
+    return own->file ? own : &kernel->hazards.narrow_offset;
 }
 
 spw_status hazards_check_indices(const spw_kernel *kernel, const launch *launch) {
-    if (kernel->kernel.declaration.has_extent)
+    if (kernel->description.access.has_extent)
         return SPW_OK;
     for (size_t i = 0; i < kernel->signature.parameter_count; i++) {
         const spw_parameter *parameter = kernel->parameters[i];
         if (!cut_use(kernel, launch, i))
             continue;
         uint64_t elements = kernel->bindings[i].array->layout.bytes / parameter->element_bytes;
-        const token *culprit = find_overflow(&kernel->kernel.indices, &launch->grid, i);
-        if (elements <= MOST_NARROW_ELEMENTS || !culprit)
+        const code_place *culprit = find_overflow(&kernel->description, &launch->grid, i);
+        if (elements <= MOST_NARROW_ELEMENTS || !culprit->file)
             continue;
         set_message("this 32-bit index would overflow, since %s has %" PRIu64
                     " elements. Widen it, as in `long i = %s`, or declare `extent`, which keeps "
                     "indices small. If it cannot overflow, give %s",
                     parameter->name, elements,
-                    kernel->kernel.source.language == LANGUAGE_CUDA
+                    kernel->description.language == LANGUAGE_CUDA
                         ? "(long)blockIdx.x * blockDim.x + threadIdx.x"
                         : "get_global_id(0)",
                     setting_name(SETTING_NARROW_INDICES));
-        return source_blame(&kernel->kernel.source, culprit);
+        code_place_blame(culprit);
+        return SPW_ERROR_SOURCE;
     }
     return SPW_OK;
 }
 
 /* Where the launch covers its arrays, the loop runs once and the declaration holds. */
 void hazards_note_grid_stride(spw_kernel *kernel, const launch *launch) {
-    const token *loop = kernel->kernel.indices.grid_stride;
-    if (!loop || kernel->kernel.declaration.has_extent)
+    const code_place *loop = &kernel->description.hazards.grid_stride;
+    if (!loop->file || kernel->description.access.has_extent)
         return;
     for (size_t i = 0; !kernel->noted_stride && i < kernel->signature.parameter_count; i++) {
         const use *use = cut_use(kernel, launch, i);
         if (!use || use->whole || use_span(launch, use, TOUCHED).end >= use->array->bytes)
             continue;
-        text line = {0};
-        source_name_line(&kernel->kernel.source, loop, &line);
         note(&kernel->context->notes,
-             "%s: this grid-stride loop takes each work-item of %s beyond its declared part of %s; "
+             "%s:%u: this grid-stride loop takes each work-item of %s beyond its declared part of "
+             "%s; "
              "give a %s that covers the array, or declare %s[*]",
-             text_string(&line), launch->name, use->name, setting_name(SETTING_GLOBAL), use->name);
-        text_free(&line);
+             loop->file, loop->line, launch->name, use->name, setting_name(SETTING_GLOBAL),
+             use->name);
         kernel->noted_stride = true;
     }
 }
@@ -91,7 +93,7 @@ static bool contradicts(const layout *array, uint64_t length, uint64_t stride, b
 
 /* The length of the innermost bracket that the array's shape contradicts, or 0. */
 static uint64_t find_false_length(const call *call, const clause *clause) {
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     const layout *array = call->layouts[clause->parameter];
     uint64_t stride = call_parameter(call, clause)->element_bytes;
     row_shape row;
@@ -109,7 +111,7 @@ static uint64_t find_false_length(const call *call, const clause *clause) {
 }
 
 void hazards_note_rows(spw_kernel *kernel, const call *call) {
-    const declaration *declared = &kernel->kernel.declaration;
+    const access_model *declared = &kernel->description.access;
     for (size_t i = 0; !kernel->noted_rows && i < declared->count; i++) {
         const clause *clause = &declared->clauses[i];
         uint64_t length = find_false_length(call, clause);
@@ -127,32 +129,16 @@ void hazards_note_rows(spw_kernel *kernel, const call *call) {
     }
 }
 
-/* Whether the kernel's body names the parameter only as in `; name[...] = value`. */
-static bool is_only_assigned(const signature *signature, size_t parameter) {
-    const token *name = signature->parameters[parameter].name;
-    for (const token *at = signature->body_start; at < signature->body_end; at++) {
-        if (!tokens_match(at, name))
-            continue;
-        if (!token_among(at - 1, "; { } ) else") || !token_is(at + 1, "["))
-            return false;
-        const token *behind = token_behind_brackets(at + 1);
-        if (!token_is(behind, "=") || token_is(behind + 1, "="))
-            return false;
-    }
-    return true;
-}
-
 /* Whether the launch reads nothing that it writes, so that a second run changes nothing. */
 static bool is_idempotent(const record *record) {
-    const kernel *kernel = &record->kernel->kernel;
+    const kernel_description *kernel = &record->kernel->description;
     const launch *launch = &record->launch;
-    for (size_t i = 0; i < kernel->declaration.count; i++) {
-        const clause *clause = &kernel->declaration.clauses[i];
+    for (size_t i = 0; i < kernel->access.count; i++) {
+        const clause *clause = &kernel->access.clauses[i];
         if (!launch->uses[launch->use_of_argument[clause->parameter]].writes ||
             clause->mode == ACCESS_OVERWRITE)
             continue;
-        if (clause->mode != ACCESS_WRITE ||
-            !is_only_assigned(&kernel->signature, clause->parameter))
+        if (clause->mode != ACCESS_WRITE || !kernel->parameters[clause->parameter].is_only_assigned)
             return false;
     }
     return true;
@@ -213,8 +199,8 @@ static void advise_swap(const launch *launch, text *out) {
 
 void hazards_note_repeat(const record *record) {
     spw_kernel *kernel = record->kernel;
-    if (kernel->noted_repeat || kernel->generated.length || grid_is_empty(&record->launch.grid) ||
-        !repeats_recorded_launch(record))
+    if (kernel->noted_repeat || kernel->description.traits.generated ||
+        grid_is_empty(&record->launch.grid) || !repeats_recorded_launch(record))
         return;
     text advice = {0};
     advise_swap(&record->launch, &advice);

@@ -1,39 +1,42 @@
-/* Loading kernels, and giving them up. */
+/* Making kernel handles from descriptions, and freeing them. This is the runtime's one use of the
+ * source front end. */
 #include <stdlib.h>
 
-#include "base/settings.h"
 #include "runtime/dry_run.h"
 #include "runtime/team/team.h"
+#include "source/generated.h"
+#include "source/kernel.h"
+
+enum {
+    MOST_GENERATED_KERNELS = 64
+};
 
 static spw_status prepare_bindings(spw_kernel *self) {
-    const signature *signature = &self->kernel.signature;
-    size_t count = signature->count, macro_count = self->kernel.declaration.macro_count;
+    size_t count = self->description.parameter_count;
     self->parameters = calloc(count + 1, sizeof(const spw_parameter *));
     self->bindings = calloc(count + 1, sizeof *self->bindings);
-    self->values = calloc(count + macro_count + 1, sizeof *self->values);
+    self->values = calloc(count + 1, sizeof *self->values);
     if (!self->parameters || !self->bindings || !self->values)
         return fail_no_memory();
     for (size_t i = 0; i < count; i++) {
-        self->parameters[i] = &signature->parameters[i].info;
+        self->parameters[i] = &self->description.parameters[i].info;
         self->bindings[i].offset = self->scalar_bytes;
         if (self->parameters[i]->kind == SPW_PARAMETER_SCALAR)
             self->scalar_bytes += round_up(self->parameters[i]->element_bytes, sizeof(max_align_t));
     }
-    for (size_t i = 0; i < macro_count; i++)
-        self->values[count + i] = self->kernel.macro_values[i];
-    self->signature = (spw_signature){signature->name, count, self->parameters};
+    self->signature = (spw_signature){self->description.name, count, self->parameters};
     self->scalars = calloc(self->scalar_bytes + 1, 1);
     return self->scalars ? SPW_OK : fail_no_memory();
 }
 
 /* A __constant__ variable with an initialiser starts out bound to it. */
 static spw_status bind_initial_values(spw_kernel *self) {
-    const program_facts *facts = &self->kernel.programs[0].facts;
+    const program_facts *facts = &self->description.facts;
     size_t offset = 0;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->signature.parameter_count; i++) {
         const spw_parameter *each = self->parameters[i];
-        if (!self->kernel.signature.parameters[i].variable)
+        if (!self->description.parameters[i].is_variable)
             continue;
         if (each->element_bytes > facts->initial_bytes - offset)
             return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the size of %s",
@@ -49,41 +52,10 @@ static spw_status bind_initial_values(spw_kernel *self) {
     return status;
 }
 
-static void note_missing_headers(const spw_kernel *self) {
-    const text *names = &self->kernel.source.missing_headers;
-    if (names->length)
-        note(&self->context->notes,
-             "taken for the host's and left out, since they were not found: %s; if %s needs their "
-             "macros, add their folder with %s",
-             names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
-}
-
-/* The compiler's own headers, pasted names, and a template's arguments can use a macro unseen. */
-static void note_unused_defines(const spw_kernel *self, const spw_kernel_options *options) {
-    const source *source = &self->kernel.source;
-    if (source->has_unseen_header || *self->kernel.signature.template_arguments ||
-        source_mentions(source, "##"))
-        return;
-    for (const char *const *define = options->defines; define && *define; define++) {
-        const token name = {.text = *define, .length = strcspn(*define, "=(")};
-        size_t mentions = options->access &&
-                          memmem(options->access, strlen(options->access), name.text, name.length);
-        for (const source_file *file = source->files; file < source->files + source->file_count;
-             file++)
-            for (const char *at = file->content.bytes;
-                 mentions < 2 && (at = memmem(at, strlen(at), name.text, name.length)); at++)
-                mentions++;
-        /* The first mention is the definition itself. */
-        if (mentions < 2)
-            note(&self->context->notes, "the macro %.*s is given with %s, but %s never mentions it",
-                 TOKEN_TEXT(&name), setting_name(SETTING_DEFINES), source->files[SOURCE_MAIN].path);
-    }
-}
-
-/* Without an extent a forgotten pointer is only slow. With one, it is not moved as ids start anew.
- */
+/* Without an extent, a pointer that is not declared only costs speed. With an extent, ids start
+ * anew in each tile, but such a pointer does not move with them. */
 static void note_undeclared_pointers(const spw_kernel *self) {
-    const declaration *declared = &self->kernel.declaration;
+    const access_model *declared = &self->description.access;
     for (size_t i = 0; declared->has_extent && i < declared->count; i++) {
         const char *name = self->parameters[declared->clauses[i].parameter]->name;
         if (declared->clauses[i].implied)
@@ -96,34 +68,63 @@ static void note_undeclared_pointers(const spw_kernel *self) {
     }
 }
 
-static spw_status make_kernel(spw_context *context, const char *path, const char *name,
-                              const spw_kernel_options *options, spw_kernel **kernel) {
+static compiler compiler_of(spw_context *context) {
+    return (compiler){context->dry ? dry_run_compiler(context) : context->device, &context->report};
+}
+
+spw_status engine_add_kernel(spw_context *context, kernel_description *description,
+                             spw_kernel **kernel) {
     spw_kernel *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
-    self->context = context;
-    self->next = context->kernels;
+    *self = (spw_kernel){*description, context, .next = context->kernels};
+    *description = (kernel_description){0};
     context->kernels = self;
-    compiler compiler = {context->dry ? dry_run_compiler(context) : context->device,
-                         &context->report};
-    spw_status status = kernel_init(&self->kernel, compiler, path, name, options);
-    if (!status)
-        status = prepare_bindings(self);
+    spw_status status = prepare_bindings(self);
     if (!status)
         status = bind_initial_values(self);
     if (!status)
-        status = team_adopt_kernel(self, path, name, options);
+        status = team_adopt_kernel(self);
     if (status) {
         kernel_free(self);
         return status;
     }
-    if (self->kernel.remark.length)
-        note(&context->notes, "%s", self->kernel.remark.bytes);
-    note_missing_headers(self);
-    note_unused_defines(self, options);
     note_undeclared_pointers(self);
     *kernel = self;
     return SPW_OK;
+}
+
+/* A search that fails also makes room for a new kernel. The context lists the newest first. */
+static spw_kernel *find_generated(const spw_context *context, const generated_kernel *written) {
+    spw_kernel *oldest = NULL;
+    size_t kept = 0;
+    for (spw_kernel *each = context->kernels; each; each = each->next) {
+        if (!each->description.traits.generated || each->destroyed)
+            continue;
+        if (generated_matches(written, &each->description))
+            return each;
+        oldest = each;
+        kept++;
+    }
+    if (kept >= MOST_GENERATED_KERNELS)
+        spw_kernel_destroy(oldest);
+    return NULL;
+}
+
+spw_status kernel_generate(spw_context *context, generated_kernel *written, spw_kernel **kernel) {
+    spw_status status = SPW_OK;
+    if (!(*kernel = find_generated(context, written))) {
+        const compiler compiler = compiler_of(context);
+        kernel_description description;
+        status = generated_describe(written, &compiler, &context->device->facts, &description);
+        if (!status)
+            status = engine_add_kernel(context, &description, kernel);
+        if (!status)
+            (*kernel)->rounds_exactly = written->rounds_exactly;
+        description_finish(&description);
+    }
+    generated_finish(written);
+    return status;
 }
 
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
@@ -138,7 +139,15 @@ spw_status spw_kernel_load(spw_context *context, const char *path, const char *n
         status = language_of_path(path, &language);
     if (!status)
         status = context_need_device(context, language);
-    return status ? status : make_kernel(context, path, name, &options, kernel);
+    if (status)
+        return status;
+    kernel_description description;
+    status =
+        source_describe(compiler_of(context), path, name, &options, &context->notes, &description);
+    if (!status)
+        status = engine_add_kernel(context, &description, kernel);
+    description_finish(&description);
+    return status;
 }
 
 void kernel_free(spw_kernel *self) {
@@ -146,13 +155,12 @@ void kernel_free(spw_kernel *self) {
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
-    team_release_kernel(self);
-    kernel_finish(&self->kernel);
+    free(self->twins);
+    description_finish(&self->description);
     free(self->parameters);
     free(self->bindings);
     free(self->scalars);
     free(self->values);
-    text_free(&self->generated);
     free(self);
 }
 

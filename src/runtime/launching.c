@@ -11,7 +11,7 @@
 
 static spw_status check_array(const spw_kernel *kernel, size_t index) {
     const spw_array *array = kernel->bindings[index].array;
-    const parameter *parameter = &kernel->kernel.signature.parameters[index];
+    const parameter *parameter = &kernel->description.parameters[index];
     const spw_device_info *device = kernel->context->report.device;
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT,
@@ -28,7 +28,7 @@ static spw_status check_array(const spw_kernel *kernel, size_t index) {
 static spw_status choose_program(spw_kernel *kernel, const bound_call *call,
                                  const program **result) {
     uint64_t local_bytes = call->options.shared_bytes;
-    if (local_bytes && kernel->kernel.source.language != LANGUAGE_CUDA)
+    if (local_bytes && kernel->description.language != LANGUAGE_CUDA)
         return fail(SPW_ERROR_ARGUMENT, "%s is for CUDA kernels; in OpenCL, %s",
                     setting_name(SETTING_SHARED), setting_name(ADVICE_BIND_LOCAL));
     spw_status status = SPW_OK;
@@ -38,8 +38,8 @@ static spw_status choose_program(spw_kernel *kernel, const bound_call *call,
             status = check_array(kernel, i);
     }
     if (!status)
-        status = kernel_program(&kernel->kernel,
-                                grid_is_empty(&call->grid) ? 0 : call->grid.guarded, result);
+        status = description_program(&kernel->description, kernel->description.device,
+                                     grid_is_empty(&call->grid) ? 0 : call->grid.guarded, result);
     return status ? status
                   : grid_check_program(&call->grid, &kernel->context->device->facts,
                                        &(*result)->facts, local_bytes);

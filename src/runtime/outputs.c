@@ -13,7 +13,7 @@ typedef struct coverage {
 
 static spw_status count_rows(const bound_call *bound, const clause *clause, uint64_t *rows) {
     const call *call = &bound->call;
-    const declaration *declared = &call->kernel->declaration;
+    const access_model *declared = &call->kernel->access;
     items items = items_of(&bound->grid);
     *rows = 0;
     if (items.real == 0)
@@ -50,7 +50,7 @@ static spw_status cover_clause(const bound_call *call, const clause *clause, cov
 }
 
 static spw_status cover(const bound_call *call, size_t parameter, coverage *result) {
-    const declaration *declared = &call->call.kernel->declaration;
+    const access_model *declared = &call->call.kernel->access;
     spw_status status = SPW_OK;
     *result = (coverage){0};
     for (size_t i = 0; !status && i < declared->count; i++)

@@ -2,8 +2,8 @@
 #ifndef SPW_RUNTIME_RUNTIME_H
 #define SPW_RUNTIME_RUNTIME_H
 
+#include "access/description.h"
 #include "array/layout.h"
-#include "source/kernel.h"
 #include "stream/stream.h"
 
 enum {
@@ -71,7 +71,7 @@ typedef struct binding {
 } binding;
 
 struct spw_kernel {
-    kernel kernel;
+    kernel_description description;
     spw_context *context;
     spw_kernel *next;
     spw_signature signature;
@@ -80,7 +80,6 @@ struct spw_kernel {
     char *scalars;
     size_t scalar_bytes;
     int64_t *values;     /* for the declaration's expressions */
-    text generated;      /* its source, if the library wrote it and keeps it for further calls */
     bool rounds_exactly; /* it is generated, and gives the same numbers on any device */
     struct twins *twins; /* NULL without a team */
     size_t pending;
@@ -126,6 +125,15 @@ void array_free(spw_array *self);
 
 /* ---- kernels.c and bindings.c */
 
+struct generated_kernel;
+
+/* Moves a complete description into a new handle. Finish the description, failed or not. */
+MUST_CHECK spw_status engine_add_kernel(spw_context *context, kernel_description *description,
+                                        spw_kernel **kernel);
+/* Finishes `written`, and gives its kernel. The context owns that kernel and keeps it for further
+ * calls, so bind and launch it before generating another. The context must have a device. */
+MUST_CHECK spw_status kernel_generate(spw_context *context, struct generated_kernel *written,
+                                      spw_kernel **kernel);
 void kernel_tidy(spw_kernel *self);
 void kernel_free(spw_kernel *self);
 void kernels_unbind(spw_context *context, const spw_array *array);

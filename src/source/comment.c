@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <strings.h>
 
-const char clause_keywords[] = "read write overwrite reduce extent wrap";
-
 static const char marker[] = "spillway:";
 static const char name_characters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";

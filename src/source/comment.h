@@ -4,9 +4,6 @@
 
 #include "source/signature.h"
 
-/* The words that a clause can start with. */
-extern const char clause_keywords[];
-
 typedef struct comment {
     const source_file *file;
     /* The start of that file with all but the declaration blanked, so that lines and columns are

@@ -1,13 +1,13 @@
 #include "source/compiler.h"
 
+#include "base/cache.h"
 #include "base/files.h"
-#include "source/cache.h"
 
 /* Headers are part of the text, so the folders matter only to what the compiler finds by itself. */
-static void make_key(const compiler *self, const source *source, const translation *translation,
-                     const char *purpose, text *key) {
+static void make_key(const compiler *self, const translation *translation, const char *purpose,
+                     text *key) {
     text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
-                self->device->compiler, source->flags,
+                self->device->compiler, translation->flags,
                 translation->entry ? translation->entry : "");
     for (size_t i = 0; i < translation->variable_count; i++)
         text_printf(key, "&%s\n", translation->variables[i]);
@@ -17,25 +17,24 @@ static void make_key(const compiler *self, const source *source, const translati
         translation->code.failed || strstr(text_string(&translation->code), "__has_include");
 }
 
-static compile_request make_request(const source *source, const translation *translation) {
+static compile_request make_request(const translation *translation) {
     static const char *const none[] = {NULL};
     const char *code = text_string(&translation->code);
-    bool searches = source->file_count > SOURCE_DEFINES + 1 || strstr(code, "#include") ||
-                    strstr(code, "__has_include");
-    return (compile_request){.source = translation->code.bytes,
-                             .path = source->files[SOURCE_MAIN].path,
-                             .prelude_lines = translation->prelude_lines,
-                             .entry = translation->entry,
-                             .variables = translation->variables,
-                             .variable_count = translation->variable_count,
-                             .include_dirs =
-                                 searches ? (const char *const *)source->include_dirs : none,
-                             .flags = source->flags};
+    bool searches =
+        translation->has_headers || strstr(code, "#include") || strstr(code, "__has_include");
+    return (compile_request){
+        .source = translation->code.bytes,
+        .path = translation->path,
+        .prelude_lines = translation->prelude_lines,
+        .entry = translation->entry,
+        .variables = translation->variables,
+        .variable_count = translation->variable_count,
+        .include_dirs = searches && translation->include_dirs ? translation->include_dirs : none,
+        .flags = translation->flags};
 }
 
-static spw_status compile(const compiler *self, const source *source,
-                          const translation *translation, text *binary) {
-    const compile_request request = make_request(source, translation);
+static spw_status compile(const compiler *self, const translation *translation, text *binary) {
+    const compile_request request = make_request(translation);
     spw_status status = text_status(&translation->code);
     return status ? status : self->device->hooks->compile(self->device, &request, binary);
 }
@@ -55,10 +54,10 @@ static bool load_cached(const compiler *self, const text *key, const translation
     return loaded;
 }
 
-static spw_status build_and_keep(const compiler *self, const text *key, const source *source,
+static spw_status build_and_keep(const compiler *self, const text *key,
                                  const translation *translation, program *result) {
     text binary = {0};
-    spw_status status = compile(self, source, translation, &binary);
+    spw_status status = compile(self, translation, &binary);
     if (!status)
         status = load(self, &binary, translation, result);
     if (!status) {
@@ -69,15 +68,14 @@ static spw_status build_and_keep(const compiler *self, const text *key, const so
     return status;
 }
 
-spw_status compiler_build(const compiler *self, const source *source,
-                          const translation *translation, program *result) {
+spw_status compiler_build(const compiler *self, const translation *translation, program *result) {
     text key = {0};
-    make_key(self, source, translation, "program", &key);
+    make_key(self, translation, "program", &key);
     spw_status status = SPW_OK;
     if (!load_cached(self, &key, translation, result)) {
         int lock = cache_lock(&key);
         if (!load_cached(self, &key, translation, result))
-            status = build_and_keep(self, &key, source, translation, result);
+            status = build_and_keep(self, &key, translation, result);
         file_unlock(lock);
     }
     text_free(&key);
@@ -87,15 +85,15 @@ spw_status compiler_build(const compiler *self, const source *source,
 spw_status compiler_check(const compiler *self, const source *source, const outline *outline) {
     if (source->language == LANGUAGE_CUDA && !outline->set_aside)
         return SPW_OK;
-    translation plain = {0};
+    translation plain = translation_for(source);
     text key = {0}, binary = {0};
     if (source->language == LANGUAGE_CUDA)
         rewrite_device_code(outline, &plain);
     else
         rewrite_as_written(source, &plain);
-    make_key(self, source, &plain, "check", &key);
+    make_key(self, &plain, "check", &key);
     int lock = cache_lock(&key);
-    spw_status status = compile(self, source, &plain, &binary);
+    spw_status status = compile(self, &plain, &binary);
     file_unlock(lock);
     text_free(&key);
     text_free(&plain.code);
@@ -106,46 +104,44 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     return status;
 }
 
-static spw_status read_and_keep(const compiler *self, const text *key, const source *source,
+static spw_status read_and_keep(const compiler *self, const text *key,
                                 const translation *translation, text *data) {
-    const compile_request request = make_request(source, translation);
+    const compile_request request = make_request(translation);
     spw_status status = self->device->hooks->read_data(self->device, &request, data);
     if (!status)
         cache_keep(key, data);
     return status;
 }
 
-spw_status compiler_read_data(const compiler *self, const source *source,
-                              const translation *translation, text *data) {
+spw_status compiler_read_data(const compiler *self, const translation *translation, text *data) {
     text key = {0};
-    make_key(self, source, translation, "data", &key);
+    make_key(self, translation, "data", &key);
     spw_status status = text_status(&translation->code);
     if (!status && !cache_find(&key, data)) {
         int lock = cache_lock(&key);
         if (!cache_find(&key, data))
-            status = read_and_keep(self, &key, source, translation, data);
+            status = read_and_keep(self, &key, translation, data);
         file_unlock(lock);
     }
     text_free(&key);
     return status;
 }
 
-void compiler_keep_data(const compiler *self, const source *source, const translation *translation,
-                        const text *data) {
+void compiler_keep_data(const compiler *self, const translation *translation, const text *data) {
     text key = {0};
-    make_key(self, source, translation, "data", &key);
+    make_key(self, translation, "data", &key);
     cache_keep(&key, data);
     text_free(&key);
 }
 
 spw_status compiler_ask(const compiler *self, const outline *outline, const signature *kernel,
                         const text *questions, int64_t *answers, size_t count) {
-    translation asking = {0};
+    translation asking = translation_for(outline->source);
     text found = {0};
     rewrite_for_questions(outline, kernel, text_string(questions), &asking);
     spw_status status = text_status(questions);
     if (!status)
-        status = compiler_read_data(self, outline->source, &asking, &found);
+        status = compiler_read_data(self, &asking, &found);
     if (!status && found.length != count * sizeof *answers)
         status = fail(SPW_ERROR_DEVICE, "the device's compiler gave %zu bytes for %zu answers",
                       found.length, count);

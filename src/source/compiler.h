@@ -9,13 +9,8 @@ typedef struct compiler {
     spw_report *report; /* counts what is compiled and what is found */
 } compiler;
 
-typedef struct program {
-    device_program *handle;
-    program_facts facts;
-} program;
-
-MUST_CHECK spw_status compiler_build(const compiler *self, const source *source,
-                                     const translation *translation, program *result);
+MUST_CHECK spw_status compiler_build(const compiler *self, const translation *translation,
+                                     program *result);
 
 /* Fails with the compiler's log if the source does not compile as it was written. CUDA source needs
  * its outline, without which nothing is checked. */
@@ -23,11 +18,10 @@ MUST_CHECK spw_status compiler_check(const compiler *self, const source *source,
                                      const outline *outline);
 
 /* Fills the empty `data` as the device's hook of that name does. */
-MUST_CHECK spw_status compiler_read_data(const compiler *self, const source *source,
-                                         const translation *translation, text *data);
+MUST_CHECK spw_status compiler_read_data(const compiler *self, const translation *translation,
+                                         text *data);
 /* Makes `data`, which the caller came by in another way, that call's answer from now on. */
-void compiler_keep_data(const compiler *self, const source *source, const translation *translation,
-                        const text *data);
+void compiler_keep_data(const compiler *self, const translation *translation, const text *data);
 
 /* Only the device's compiler knows what a constant or a type comes to there, so it is asked: see
  * rewrite_for_questions. */

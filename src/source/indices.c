@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cache.h"
+
 static const char narrow_types[] =
     "int uint unsigned signed short ushort char uchar int32_t uint32_t int16_t uint16_t int2 int3 "
     "int4 uint2 uint3 uint4 dim3";
@@ -46,7 +48,9 @@ typedef struct reader {
     const outline *outline;
     const signature *kernel;
     unsigned cut;
-    indices *result;
+    /* The first token that shows each of the hazards, or NULL. */
+    const token *narrow_position, *narrow_offset[MAX_ARGUMENTS], *narrow_offset_anywhere;
+    const token *grid_stride;
     variable *variables;
     size_t count, capacity;
     size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
@@ -62,7 +66,7 @@ static const token *first_of(const token *a, const token *b) {
 }
 
 static size_t *bucket_of(const reader *self, const token *name) {
-    return &self->buckets[token_hash(name) % self->bucket_count];
+    return &self->buckets[hash_bytes(name->text, name->length) % self->bucket_count];
 }
 
 static variable *find(reader *self, const token *name) {
@@ -274,17 +278,15 @@ static void read_access(reader *self, const token *name) {
         return;
     const token *first = name + 2 + token_is(name + 2, "="), *end = first;
     value index = read_expression(self, &end);
-    indices *result = self->result;
-    result->narrow_position = first_of(result->narrow_position, index.narrow_position);
+    self->narrow_position = first_of(self->narrow_position, index.narrow_position);
     if (!is_parameter) {
-        result->narrow_offset_anywhere =
-            first_of(result->narrow_offset_anywhere, index.narrow_offset);
+        self->narrow_offset_anywhere = first_of(self->narrow_offset_anywhere, index.narrow_offset);
         return;
     }
     bool is_narrow_sum = !index.is_wide && index.is_position && end > first + 1;
     const token *flaw =
         first_of(index.narrow_offset, is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
-    result->narrow_offset[parameter] = first_of(result->narrow_offset[parameter], flaw);
+    self->narrow_offset[parameter] = first_of(self->narrow_offset[parameter], flaw);
 }
 
 static void assign(reader *self, const token *name, const token *expression, bool adds) {
@@ -295,7 +297,7 @@ static void assign(reader *self, const token *name, const token *expression, boo
     bool strides = given.is_launch_size && (adds ? target->value.is_position
                                                  : given.is_position && target->value.is_position);
     if (strides && !given.is_scaled)
-        self->result->grid_stride = first_of(self->result->grid_stride, name);
+        self->grid_stride = first_of(self->grid_stride, name);
     if (adds || target->value.is_position)
         given = merge(target->value, given);
     target->value = convert(given, target->width, name);
@@ -393,10 +395,9 @@ static spw_status read_pass(reader *self) {
     return status;
 }
 
-spw_status indices_read(const outline *outline, const signature *kernel, unsigned cut,
-                        indices *result) {
-    *result = (indices){0};
-    reader self = {.outline = outline, .kernel = kernel, .cut = cut, .result = result};
+spw_status indices_read(const outline *outline, const signature *kernel,
+                        kernel_description *result) {
+    reader self = {.outline = outline, .kernel = kernel, .cut = result->access.dimension};
     self.bucket_count = outline->source->code.count / 4 + 1;
     self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
     self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);
@@ -406,5 +407,11 @@ spw_status indices_read(const outline *outline, const signature *kernel, unsigne
     free(self.passed);
     free(self.buckets);
     free(self.variables);
+    const source *source = outline->source;
+    result->hazards = (index_hazards){source_code_place(source, self.narrow_position),
+                                      source_code_place(source, self.narrow_offset_anywhere),
+                                      source_code_place(source, self.grid_stride)};
+    for (size_t i = 0; i < kernel->count; i++)
+        result->parameters[i].narrow_offset = source_code_place(source, self.narrow_offset[i]);
     return status;
 }

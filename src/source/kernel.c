@@ -1,17 +1,20 @@
+/* The steps of the source front end, in order. The other files of this folder each do one. */
 #include "source/kernel.h"
 
 #include <stdlib.h>
 
-#include "base/types.h"
+#include "access/parser.h"
+#include "base/settings.h"
 #include "source/comment.h"
 #include "source/depth.h"
+#include "source/indices.h"
 #include "source/parameter_types.h"
 #include "source/preprocess.h"
 #include "source/reach.h"
 #include "source/variables.h"
 
 /* A fault in the user's own text explains more than whatever it made go wrong afterwards. */
-static spw_status prefer_compile_error(const kernel *self, spw_status status) {
+static spw_status prefer_compile_error(const source_kernel *self, spw_status status) {
     if (status != SPW_ERROR_SOURCE)
         return status;
     failure first = {0};
@@ -24,63 +27,45 @@ static spw_status prefer_compile_error(const kernel *self, spw_status status) {
     return status;
 }
 
-/* An array's size must be an integer constant, which rules out floats and variables. */
-static spw_status ask_for_macros(kernel *self, size_t first, size_t count) {
+/* ---- The declaration */
+
+static bool is_mentioned(void *user, const char *name) {
+    const source_kernel *self = user;
+    return source_mentions(&self->source, name);
+}
+
+/* Each name is used as an array's size, which rules out floats and variables. */
+static spw_status ask_for_constants(const source_kernel *self, named_constant *constants,
+                                    size_t count) {
     text questions = {0};
-    for (size_t i = 0; i < count; i++) {
-        const char *name = self->declaration.macros[first + i].name;
-        text_printf(&questions, "sizeof(char[((%s) & 1) + 1]) ? (%s) : 0\n", name, name);
-    }
-    spw_status status = compiler_ask(&self->compiler, &self->outline, &self->signature, &questions,
-                                     self->macro_values + first, count);
+    for (const named_constant *each = constants; each < constants + count; each++)
+        text_printf(&questions, "sizeof(char[((%s) & 1) + 1]) ? (%s) : 0\n", each->name,
+                    each->name);
+    int64_t *answers = calloc(count + 1, sizeof *answers);
+    spw_status status = answers ? compiler_ask(&self->compiler, &self->outline, &self->signature,
+                                               &questions, answers, count)
+                                : fail_no_memory();
+    for (size_t i = 0; !status && i < count; i++)
+        constants[i].value = answers[i];
+    free(answers);
     text_free(&questions);
     return status;
 }
 
-static spw_status resolve_macros(kernel *self) {
-    size_t count = self->declaration.macro_count;
-    if (count == 0)
-        return SPW_OK;
-    self->macro_values = calloc(count, sizeof *self->macro_values);
-    spw_status status = self->macro_values ? ask_for_macros(self, 0, count) : fail_no_memory();
+/* If the questions do not compile but the source does, asking one at a time finds the culprit. */
+static spw_status evaluate_constants(void *user, named_constant *constants, size_t count) {
+    const source_kernel *self = user;
+    spw_status status = ask_for_constants(self, constants, count);
     if (status != SPW_ERROR_SOURCE)
         return status;
     status = compiler_check(&self->compiler, &self->source, &self->outline);
     for (size_t i = 0; !status && i < count; i++)
-        if (ask_for_macros(self, i, 1))
-            status = failure_repeat(&self->declaration.macros[i].if_unknown);
+        if (ask_for_constants(self, &constants[i], 1))
+            status = failure_repeat(&constants[i].if_unknown);
     return status;
 }
 
-static void describe_accesses(kernel *self) {
-    for (size_t i = 0; i < self->signature.count; i++)
-        self->signature.parameters[i].info.cut =
-            self->signature.parameters[i].info.kind == SPW_PARAMETER_ARRAY;
-    for (size_t i = 0; i < self->declaration.count; i++) {
-        const clause *each = &self->declaration.clauses[i];
-        spw_parameter *info = &self->signature.parameters[each->parameter].info;
-        info->written |= each->mode != ACCESS_READ;
-        info->cut &= !each->whole;
-    }
-}
-
-static spw_status find_needed_code(kernel *self, const char *access) {
-    comment found = {0};
-    spw_status status = access ? comment_copy_access(access, &found.copy)
-                               : comment_extract(&self->source, &self->signature, &found);
-    if (!status)
-        status = reach_from_kernel(&self->outline, &self->signature, text_string(&found.copy));
-    text_free(&found.copy);
-    return status;
-}
-
-static spw_status declare(kernel *self, const char *access) {
-    spw_status status =
-        declaration_read(&self->source, &self->signature, access, &self->declaration);
-    return status ? status : resolve_macros(self);
-}
-
-static spw_status remark_on_stray(kernel *self, const comment *taken) {
+static spw_status remark_on_stray(source_kernel *self, const comment *taken) {
     source_place stray;
     spw_status status = comment_find_stray(&self->outline, &self->signature, taken, &stray);
     if (status || !stray.file)
@@ -93,103 +78,217 @@ static spw_status remark_on_stray(kernel *self, const comment *taken) {
     return SPW_OK;
 }
 
-/* A comment with an informal marker may be prose, so failing to read it only gives a note. */
-static spw_status declare_by_comment(kernel *self) {
-    comment found;
-    spw_status status = comment_extract(&self->source, &self->signature, &found);
-    if (!status)
-        status = declare(self, NULL);
-    if (status == SPW_ERROR_SOURCE && found.is_informal) {
+static spw_status read_declaration(source_kernel *self, const comment *found,
+                                   kernel_description *result) {
+    const declaration written = {
+        .parsed = text_string(&found->copy),
+        .shown = self->access ? self->access : found->file->content.bytes,
+        .shown_name = self->access ? setting_name(SETTING_ACCESS) : found->file->path,
+        .syntax_error = self->access ? SPW_ERROR_ARGUMENT : SPW_ERROR_SOURCE,
+        .may_be_constant = is_mentioned,
+        .evaluate = evaluate_constants,
+        .user = self};
+    spw_status status = access_parse(&written, result);
+    /* A comment with an informal marker may be prose, so failing to parse it only gives a note. */
+    if (status == SPW_ERROR_SOURCE && found->is_informal) {
         text_printf(&self->remark,
                     "the comment above %s is taken for prose, since it is no valid declaration: %s",
                     self->signature.name, current_message());
-        declaration_finish(&self->declaration);
-        free(self->macro_values);
-        self->macro_values = NULL;
-        status = declare(self, "");
-    } else if (!status) {
-        status = remark_on_stray(self, &found);
+        status = SPW_OK;
+    } else if (!status && !self->access) {
+        status = remark_on_stray(self, found);
     }
-    text_free(&found.copy);
     return status ? status : text_status(&self->remark);
 }
 
-static bool lacks_header(const source *source) {
-    return source->language == LANGUAGE_OPENCL && source->has_unseen_header;
-}
+/* ---- From source to description */
 
-/* CUDA code that is refused here may not compile either, and then the refusal says more. */
-static spw_status read_code(kernel *self, const char *name, const char *access) {
+static spw_status find_kernel(source_kernel *self) {
     spw_status status = preprocess(&self->compiler, &self->source);
     if (!status)
         status = outline_init(&self->outline, &self->source);
     if (!status && depth_check_code(&self->outline))
         return SPW_ERROR_SOURCE;
     if (!status)
-        status = signature_read(&self->outline, name, &self->signature);
-    /* A header that was not found may hold the macros that the parameters are written with. */
-    bool is_refusal = self->signature.entity && !lacks_header(&self->source);
-    if (status)
-        return is_refusal ? status : prefer_compile_error(self, status);
-    status = find_needed_code(self, access);
+        status = signature_read(&self->outline, self->name, &self->signature);
+    /* A refused parameter says more than a compile error would, unless the parameter may be written
+     * with the macros of a header that was not found. */
+    bool lacks_header = self->source.language == LANGUAGE_OPENCL && self->source.has_unseen_header;
+    return self->signature.entity && !lacks_header ? status : prefer_compile_error(self, status);
+}
+
+static spw_status describe_signature(source_kernel *self, kernel_description *result) {
+    signature *signature = &self->signature;
+    spw_status status = variables_add(&self->outline, signature);
+    if (!status)
+        status = prefer_compile_error(
+            self, parameter_types_resolve(&self->compiler, &self->outline, signature));
+    for (size_t i = 0; !status && i < signature->count; i++) {
+        const source_parameter *each = &signature->parameters[i];
+        const parameter added = {each->info, each->is_const, each->is_constant,
+                                 .is_variable = each->variable != NULL,
+                                 .is_only_assigned = is_only_assigned(signature, i)};
+        status = description_add_parameter(result, &added);
+    }
+    if (!status && !(result->name = strdup(signature->name)))
+        return fail_no_memory();
+    return status;
+}
+
+static spw_status describe(source_kernel *self, kernel_description *result) {
+    comment found = {0};
+    spw_status status = find_kernel(self);
+    if (!status)
+        status = self->access ? comment_copy_access(self->access, &found.copy)
+                              : comment_extract(&self->source, &self->signature, &found);
+    if (!status)
+        status = reach_from_kernel(&self->outline, &self->signature, text_string(&found.copy));
     if (!status)
         status = traits_find(&self->outline, &self->signature, &self->traits);
     if (!status)
-        status = variables_add(&self->outline, &self->signature);
-    return status
-               ? status
-               : prefer_compile_error(self, parameter_types_resolve(&self->compiler, &self->outline,
-                                                                    &self->signature));
+        status = describe_signature(self, result);
+    if (!status)
+        status = read_declaration(self, &found, result);
+    text_free(&found.copy);
+    result->language = self->source.language;
+    result->traits = self->traits.described;
+    return status ? status : indices_read(&self->outline, &self->signature, result);
 }
 
-spw_status kernel_init(kernel *self, compiler compiler, const char *path, const char *name,
-                       const spw_kernel_options *options) {
-    *self = (kernel){.compiler = compiler};
-    spw_status status = source_init(&self->source, path, options);
+static void destroy(void *code) {
+    for (source_kernel *self = code, *next; self; self = next) {
+        next = self->next;
+        text_free(&self->remark);
+        signature_finish(&self->signature);
+        outline_finish(&self->outline);
+        source_finish(&self->source);
+        free(self->name);
+        free(self->access);
+        free(self);
+    }
+}
+
+/* Returns NULL if there is no memory. The source is left for the caller to start. */
+static source_kernel *create(compiler compiler, const char *name, const char *access) {
+    source_kernel *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->compiler = compiler;
+    self->name = name ? strdup(name) : NULL;
+    self->access = access ? strdup(access) : NULL;
+    if ((!name || self->name) && (!access || self->access))
+        return self;
+    destroy(self);
+    return NULL;
+}
+
+/* ---- Programs for tiles */
+
+static spw_status compile_for_tiles(const kernel_description *kernel, const source_kernel *self,
+                                    unsigned guarded, program *result) {
+    translation tiled = translation_for(&self->source);
+    rewrite_for_tiles(&self->outline, &self->signature, &self->traits, kernel->access.dimension,
+                      guarded, &tiled);
+    spw_status status = compiler_build(&self->compiler, &tiled, result);
+    text_free(&tiled.code);
+    return status ? prefer_compile_error(self, fail(status, "cannot prepare %s for tiles: %s",
+                                                    kernel->name, current_message()))
+                  : SPW_OK;
+}
+
+static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
+                        program *result);
+
+static const program_hooks hooks = {build, destroy};
+
+/* Each compiler has macros of its own, so a source can mean something else on another device. It is
+ * therefore read again, and the two descriptions are compared. */
+static spw_status build_on_new_device(const kernel_description *kernel, device *device,
+                                      unsigned guarded, program *result) {
+    source_kernel *first = kernel->code;
+    source_kernel *self =
+        create((compiler){device, first->compiler.report}, first->name, first->access);
+    kernel_description seen = {.hooks = &hooks, .code = self};
+    spw_status status = self ? source_init_like(&self->source, &first->source) : fail_no_memory();
     if (!status)
-        status = read_code(self, name, options->access);
+        status = describe(self, &seen);
     if (!status)
-        status = options->access ? declare(self, options->access) : declare_by_comment(self);
+        status = description_add_implied(&seen);
     if (!status)
-        status = indices_read(&self->outline, &self->signature, self->declaration.dimension,
-                              &self->indices);
+        status = compile_for_tiles(&seen, self, guarded, result);
+    if (!status && (!descriptions_agree(kernel, &seen) ||
+                    memcmp(kernel->facts.fixed_local, result->facts.fixed_local,
+                           sizeof result->facts.fixed_local) != 0)) {
+        device->hooks->unload(device, result->handle);
+        *result = (program){0};
+        status = fail(SPW_ERROR_SOURCE, "its compiler sees other parameters or declarations");
+    }
+    if (!status) {
+        self->next = first->next;
+        first->next = self;
+        seen.code = NULL;
+    }
+    description_finish(&seen);
+    return status;
+}
+
+static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
+                        program *result) {
+    for (const source_kernel *each = kernel->code; each; each = each->next)
+        if (each->compiler.device == device)
+            return compile_for_tiles(kernel, each, guarded, result);
+    return build_on_new_device(kernel, device, guarded, result);
+}
+
+/* ---- Loading */
+
+static void note_missing_headers(const source_kernel *self, const notes *notes) {
+    const text *names = &self->source.missing_headers;
+    if (names->length)
+        note(notes,
+             "taken for the host's and left out, since they were not found: %s; if %s needs their "
+             "macros, add their folder with %s",
+             names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
+}
+
+/* The compiler's own headers, pasted names, and a template's arguments can use a macro unseen. */
+static void note_unused_defines(const source_kernel *self, const spw_kernel_options *options,
+                                const notes *notes) {
+    const source *source = &self->source;
+    if (source->has_unseen_header || *self->signature.template_arguments ||
+        source_mentions(source, "##"))
+        return;
+    for (const char *const *define = options->defines; define && *define; define++) {
+        const token name = {.text = *define, .length = strcspn(*define, "=(")};
+        size_t mentions = options->access &&
+                          memmem(options->access, strlen(options->access), name.text, name.length);
+        for (const source_file *file = source->files; file < source->files + source->file_count;
+             file++)
+            for (const char *at = file->content.bytes;
+                 mentions < 2 && (at = memmem(at, strlen(at), name.text, name.length)); at++)
+                mentions++;
+        /* The first mention is the definition itself. */
+        if (mentions < 2)
+            note(notes, "the macro %.*s is given with %s, but %s never mentions it",
+                 TOKEN_TEXT(&name), setting_name(SETTING_DEFINES), source->files[SOURCE_MAIN].path);
+    }
+}
+
+spw_status source_describe(compiler compiler, const char *path, const char *name,
+                           const spw_kernel_options *options, const notes *notes,
+                           kernel_description *result) {
+    source_kernel *self = create(compiler, name, options->access);
+    *result = (kernel_description){.hooks = &hooks, .code = self};
+    spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();
+    if (!status)
+        status = describe(self, result);
+    if (!status)
+        status = description_complete(result, compiler.device);
     if (status)
         return status;
-    describe_accesses(self);
-    const program *unguarded;
-    return kernel_program(self, 0, &unguarded);
-}
-
-void kernel_finish(kernel *self) {
-    device *device = self->compiler.device;
-    for (size_t i = 0; i < sizeof self->programs / sizeof *self->programs; i++)
-        if (self->programs[i].handle)
-            device->hooks->unload(device, self->programs[i].handle);
-    free(self->macro_values);
-    text_free(&self->remark);
-    declaration_finish(&self->declaration);
-    signature_finish(&self->signature);
-    outline_finish(&self->outline);
-    source_finish(&self->source);
-}
-
-spw_status kernel_program(kernel *self, unsigned guarded, const program **result) {
-    program *wanted = &self->programs[guarded];
-    if (!wanted->handle) {
-        translation tiled = {0};
-        rewrite_for_tiles(&self->outline, &self->signature, &self->traits,
-                          self->declaration.dimension, guarded, &tiled);
-        spw_status status = compiler_build(&self->compiler, &self->source, &tiled, wanted);
-        text_free(&tiled.code);
-        if (status)
-            return prefer_compile_error(self, fail(status, "cannot prepare %s for tiles: %s",
-                                                   self->signature.name, current_message()));
-    }
-    *result = wanted;
+    if (self->remark.length)
+        note(notes, "%s", self->remark.bytes);
+    note_missing_headers(self, notes);
+    note_unused_defines(self, options, notes);
     return SPW_OK;
-}
-
-spw_type kernel_accumulator_type(const kernel *self, size_t parameter) {
-    spw_type type = self->signature.parameters[parameter].info.type;
-    return self->traits.swaps && type_is_integer(type) ? SPW_TYPE_STRUCT : type;
 }

@@ -150,7 +150,7 @@ static const char *find_objection(language language, const parts *self) {
     return NULL;
 }
 
-spw_status parameter_read(const outline *outline, const token *end, parameter *result) {
+spw_status parameter_read(const outline *outline, const token *end, source_parameter *result) {
     const source *source = outline->source;
     parts found = {0};
     take_apart(&found, result->first, end, source->language);

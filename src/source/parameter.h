@@ -5,6 +5,7 @@
 #include "source/signature.h"
 
 /* From `result->first` up to `end`. */
-MUST_CHECK spw_status parameter_read(const outline *outline, const token *end, parameter *result);
+MUST_CHECK spw_status parameter_read(const outline *outline, const token *end,
+                                     source_parameter *result);
 
 #endif

@@ -70,7 +70,8 @@ static void apply_code(size_t code, language language, spw_parameter *info) {
     info->element_bytes = info->width * type_bytes(info->type);
 }
 
-static bool resolve_built_in(const outline *outline, const signature *kernel, parameter *each) {
+static bool resolve_built_in(const outline *outline, const signature *kernel,
+                             source_parameter *each) {
     const token word = {.text = each->info.type_name, .length = strlen(each->info.type_name)};
     if (each->variable || outline_find(outline, &word))
         return false;
@@ -128,7 +129,8 @@ static void ask_about(const compiler *compiler, const source *source, const char
     text_printf(out, is_cuda ? "0\nspw_element<%s>::spw_points\n" : "0\n0\n", type);
 }
 
-static spw_status apply_answers(const int64_t *answers, const source *source, parameter *each) {
+static spw_status apply_answers(const int64_t *answers, const source *source,
+                                source_parameter *each) {
     spw_parameter *info = &each->info;
     if (answers[ANSWER_BYTES] <= 0 || answers[ANSWER_CODE] < 0 || answers[ANSWER_CODE] >= CODES)
         return fail(SPW_ERROR_DEVICE, "the device gave no sensible size for %s", info->type_name);
@@ -148,12 +150,12 @@ static spw_status apply_answers(const int64_t *answers, const source *source, pa
 
 spw_status parameter_types_resolve(const compiler *compiler, const outline *outline,
                                    signature *kernel) {
-    parameter *unknown[MAX_ARGUMENTS];
+    source_parameter *unknown[MAX_ARGUMENTS];
     int64_t answers[ANSWERS_EACH * MAX_ARGUMENTS];
     size_t count = 0;
     text questions = {0};
     for (size_t i = 0; i < kernel->count; i++) {
-        parameter *each = &kernel->parameters[i];
+        source_parameter *each = &kernel->parameters[i];
         if (resolve_built_in(outline, kernel, each))
             continue;
         text type = {0};

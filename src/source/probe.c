@@ -135,20 +135,19 @@ static spw_status gather_halves(const compiler *compiler, const source *source, 
 
 static spw_status gather(const compiler *compiler, const source *source, const token *first,
                          const token *end, text *transcript) {
-    translation questions = {0};
+    translation questions = translation_for(source);
     text answers = {0};
     writer writer = {.source = source, .first = first, .end = end, .out = &questions.code};
     write_probe(&writer);
-    spw_status status = writer.first_asked
-                            ? compiler_read_data(compiler, source, &questions, &answers)
-                            : text_status(&questions.code);
+    spw_status status = writer.first_asked ? compiler_read_data(compiler, &questions, &answers)
+                                           : text_status(&questions.code);
     if (was_too_long(status) && writer.first_asked != writer.last_asked) {
         text_free(&answers);
         status =
             gather_halves(compiler, source, writer.first_asked, writer.last_asked + 1, &answers);
         /* Each part's probe takes a pass over the whole source, which later loads are spared. */
         if (!status)
-            compiler_keep_data(compiler, source, &questions, &answers);
+            compiler_keep_data(compiler, &questions, &answers);
     }
     if (!status)
         text_append(transcript, text_string(&answers), answers.length);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "source/cache.h"
+#include "base/cache.h"
 #include "source/copier.h"
 #include "source/cuda_headers.h"
 #include "source/work_items.h"
@@ -46,6 +46,13 @@ static const char cuda_type_tests[] =
     "template <class A> struct spw_element<A *> { typedef A spw_type; enum { spw_points = 1 }; };\n"
     "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n" OTHER_POINTERS;
 
+translation translation_for(const source *source) {
+    return (translation){.path = source->files[SOURCE_MAIN].path,
+                         .flags = source->flags,
+                         .include_dirs = (const char *const *)source->include_dirs,
+                         .has_headers = source->file_count > SOURCE_DEFINES + 1};
+}
+
 static void end_prelude(translation *result) {
     const char *code = text_string(&result->code);
     result->prelude_lines = line_of(code, code + result->code.length) - 1;
@@ -65,7 +72,7 @@ void rewrite_as_written(const source *source, translation *result) {
     const source_file *file = &source->files[SOURCE_MAIN];
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
         text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i,
-                    cache_hash(&source->files[i].content));
+                    hash_bytes(source->files[i].content.bytes, source->files[i].content.length));
     text_printf(out, "%s", source->files[SOURCE_DEFINES].content.bytes);
     source_place_directive((source_place){file, file->content.bytes}, out);
     end_prelude(result);
@@ -87,7 +94,7 @@ static const char *open_parameter_list(copier *self, const signature *kernel) {
     return is_empty ? "" : ", ";
 }
 
-static bool is_shifted(const parameter *each) {
+static bool is_shifted(const source_parameter *each) {
     return each->info.kind == SPW_PARAMETER_ARRAY && !each->is_constant;
 }
 
@@ -123,7 +130,7 @@ static void add_opencl_prologue(copier *self, const signature *kernel, unsigned 
             text_printf(self->out, " if (spw_get_global_id(%u) >= spw_get_global_size(%u)) return;",
                         d, d);
     for (size_t i = 0; i < kernel->count; i++) {
-        const parameter *each = &kernel->parameters[i];
+        const source_parameter *each = &kernel->parameters[i];
         if (is_shifted(each) && each->may_be_fixed)
             text_printf(self->out,
                         " __typeof__(spw_given%zu) %s = (__global void *)((__global char "

@@ -4,14 +4,20 @@
 
 #include "source/traits.h"
 
-/* Zero before use. Running out of memory shows in `code`. */
+/* A text for the compiler, with its options. Running out of memory shows in `code`. */
 typedef struct translation {
     text code;
     size_t prelude_lines;
+    const char *path, *flags;
+    const char *const *include_dirs; /* may be NULL */
+    bool has_headers;                /* files have been joined into the code */
     const char *entry;
     const char *variables[MAX_ARGUMENTS];
     size_t variable_count;
 } translation;
+
+/* An empty text with the options of the source. The functions below append to one. */
+translation translation_for(const source *source);
 
 /* For compile errors in the user's own terms: the main file untouched, or all but what is set
  * aside. */

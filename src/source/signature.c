@@ -124,7 +124,7 @@ static spw_status name_instance(const outline *outline, const char *name, signat
     return SPW_ERROR_ARGUMENT;
 }
 
-spw_status signature_add(signature *self, parameter **added) {
+spw_status signature_add(signature *self, source_parameter **added) {
     if (self->count == MAX_ARGUMENTS)
         return fail(SPW_ERROR_SOURCE,
                     "a kernel may have at most %d parameters; gather some in a struct",
@@ -143,7 +143,7 @@ static spw_status read_parameters(const outline *outline, signature *self) {
     spw_status status = SPW_OK;
     while (!status && at < self->list_end) {
         const token *end = token_next_comma(at, self->list_end);
-        parameter *added;
+        source_parameter *added;
         status = signature_add(self, &added);
         if (!status) {
             added->first = at;
@@ -182,22 +182,4 @@ void signature_finish(signature *self) {
     free(self->template_arguments);
     free(self->entry);
     *self = (signature){0};
-}
-
-size_t signature_find(const signature *self, const char *name) {
-    size_t i = 0;
-    while (i < self->count && strcmp(self->parameters[i].info.name, name) != 0)
-        i++;
-    return i;
-}
-
-void signature_suggest(const signature *self, const char *name, text *advice) {
-    for (size_t i = 0; i < self->count; i++)
-        if (is_near_miss(name, self->parameters[i].info.name)) {
-            text_printf(advice, "did you mean '%s'? ", self->parameters[i].info.name);
-            break;
-        }
-    text_printf(advice, "%s takes %s", self->name, self->count ? "" : "no arguments");
-    for (size_t i = 0; i < self->count; i++)
-        text_printf(advice, "%s%s", i ? ", " : "", self->parameters[i].info.name);
 }

@@ -4,14 +4,13 @@
 
 #include "source/outline.h"
 
-typedef struct parameter {
-    spw_parameter info; /* owns its strings; `type` is unset until the types are resolved */
-    bool is_const;      /* what it points to cannot be written */
-    bool is_constant;   /* in OpenCL's constant address space */
+typedef struct source_parameter {
+    spw_parameter info;         /* owns its strings; `type` is unset until the types are resolved */
+    bool is_const, is_constant; /* as in a description's parameter */
     bool may_be_fixed; /* the pointer itself may be const, as in `float *const p` or by a typedef */
     const token *first, *name;
     char *variable; /* the full name of a __constant__ variable; NULL for a true parameter */
-} parameter;
+} source_parameter;
 
 typedef struct signature {
     char *name;
@@ -20,7 +19,7 @@ typedef struct signature {
     const entity *entity;
     /* Tokens of the code. Unbalanced braces make `body_end` its TOKEN_END. */
     const token *start, *name_token, *list_start, *list_end, *body_start, *body_end;
-    parameter *parameters; /* room for MAX_ARGUMENTS; variables follow the true parameters */
+    source_parameter *parameters; /* room for MAX_ARGUMENTS; variables follow the true parameters */
     size_t count;
 } signature;
 
@@ -32,10 +31,6 @@ MUST_CHECK spw_status signature_read(const outline *outline, const char *name, s
 void signature_finish(signature *self);
 
 /* Adds a zeroed parameter. */
-MUST_CHECK spw_status signature_add(signature *self, parameter **added);
-/* The parameter's index, or `count`. */
-size_t signature_find(const signature *self, const char *name);
-/* Appends a guess at what the unknown `name` meant, and the parameters that there are. */
-void signature_suggest(const signature *self, const char *name, text *advice);
+MUST_CHECK spw_status signature_add(signature *self, source_parameter **added);
 
 #endif

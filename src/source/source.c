@@ -167,6 +167,16 @@ spw_status source_init(source *self, const char *path, const spw_kernel_options 
     return status ? status : copy_include_dirs(self, path, options->include_dirs);
 }
 
+spw_status source_init_like(source *self, const source *model) {
+    *self = (source){.language = model->language};
+    spw_status status = copy_flags(self, model->flags);
+    for (size_t i = SOURCE_MAIN; !status && i <= SOURCE_DEFINES; i++)
+        status = source_add_file(self, model->files[i].path, model->files[i].content.bytes);
+    return status ? status
+                  : copy_include_dirs(self, model->files[SOURCE_MAIN].path,
+                                      (const char *const *)model->include_dirs + 1);
+}
+
 void source_forget_text(source *self) {
     for (size_t i = 0; i < self->use_count; i++)
         text_free(&self->uses[i].expansion);
@@ -283,9 +293,11 @@ void source_place_directive(source_place place, text *out) {
     text_printf(out, "\"\n");
 }
 
-void source_name_line(const source *self, const token *at, text *out) {
+code_place source_code_place(const source *self, const token *at) {
+    if (!at)
+        return (code_place){0};
     source_place place = source_locate(self, token_origin(at));
-    text_printf(out, "%s:%u", place.file->path, line_at(place));
+    return code_place_in(place.file->path, place.file->content.bytes, place.at);
 }
 
 spw_status source_check_nesting(const source *self, const token_list *tokens) {

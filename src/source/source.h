@@ -60,6 +60,8 @@ MUST_CHECK spw_status language_of_path(const char *path, language *language);
 /* Reads the main file and the options; `preprocess` does the rest. Finish it, failed or not. */
 MUST_CHECK spw_status source_init(source *self, const char *path,
                                   const spw_kernel_options *options);
+/* Starts from the main file and the options of another source. Finish it, failed or not. */
+MUST_CHECK spw_status source_init_like(source *self, const source *model);
 void source_finish(source *self);
 
 /* Reads `path` unless its text is given. */
@@ -81,8 +83,8 @@ typedef struct source_place {
 source_place source_locate(const source *self, const char *at);
 /* Appends a #line, on a line of its own. */
 void source_place_directive(source_place place, text *out);
-/* Appends "file:line". */
-void source_name_line(const source *self, const token *at, text *out);
+/* The place of a token in the user's own file. `at` may be NULL, which gives no place. */
+code_place source_code_place(const source *self, const token *at);
 /* Finding a bracket's partner takes a search, so the depth multiplies the time of all reading. */
 MUST_CHECK spw_status source_check_nesting(const source *self, const token_list *tokens);
 /* Fails with the current message, pointing at a token in the user's own file. */

@@ -5,8 +5,11 @@ bool is_unexpanded_macro(const source *source, const token *at) {
 }
 
 static void note_groups(traits *self, const token *at) {
-    if (!self->uses_groups)
-        self->uses_groups = at;
+    kernel_traits *described = &self->described;
+    if (!described->uses_groups)
+        copy_string(described->group_word, min_u64(sizeof described->group_word, at->length + 1),
+                    at->text);
+    described->uses_groups = true;
 }
 
 static void read_opencl(traits *self, const token *at) {
@@ -20,9 +23,9 @@ static void read_opencl(traits *self, const token *at) {
         return;
     if (token_is(at + 1, "(") && token_among(at + 2, "0 1 2 0u 1u 2u 0U 1U 2U") &&
         token_is(at + 3, ")"))
-        self->dimensions |= 1u << (at[2].text[0] - '0');
+        self->described.dimensions |= 1u << (at[2].text[0] - '0');
     else
-        self->any_dimension = true;
+        self->described.any_dimension = true;
 }
 
 /* CUDA has no global id, so the usual way to compute it must be told from other uses of a block's
@@ -120,7 +123,7 @@ static const token *read_cuda(traits *self, const token *at, bool in_body) {
         note_groups(self, at);
     if (token_among(at, "this_grid this_thread_block grid_group thread_block coalesced_threads")) {
         note_groups(self, at);
-        self->any_dimension = true;
+        self->described.any_dimension = true;
     }
     /* A lambda may not have captured the kernel's parameters. */
     if (token_is(at, "]") && token_among(at + 1, "( {"))
@@ -130,11 +133,11 @@ static const token *read_cuda(traits *self, const token *at, bool in_body) {
         return at;
     self->asks_outside_body |= !in_body;
     if (!token_is(at + 1, ".") || !token_among(at + 2, "x y z")) {
-        self->any_dimension = true;
+        self->described.any_dimension = true;
         note_groups(self, at);
         return at;
     }
-    self->dimensions |= 1u << (at[2].text[0] - 'x');
+    self->described.dimensions |= 1u << (at[2].text[0] - 'x');
     const token *end = match_global_index(at);
     if (!end)
         note_groups(self, at);
@@ -201,8 +204,8 @@ static spw_status read_entity(const outline *outline, const entity *each, const 
             set_message("%s", objection);
             return source_blame(outline->source, at);
         }
-        self->prints |= token_is(at, "printf");
-        self->swaps |=
+        self->described.prints |= token_is(at, "printf");
+        self->described.swaps |=
             token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
         self->asks_outside_body |= is_unexpanded_macro(outline->source, at);
         if (language == LANGUAGE_OPENCL)
@@ -229,4 +232,18 @@ spw_status traits_find(const outline *outline, const signature *kernel, traits *
         if (outline->entities[i].is_reached && &outline->entities[i] != kernel->entity)
             status = read_entity(outline, &outline->entities[i], kernel, result);
     return status;
+}
+
+bool is_only_assigned(const signature *kernel, size_t parameter) {
+    const token *name = kernel->parameters[parameter].name;
+    for (const token *at = kernel->body_start; at < kernel->body_end; at++) {
+        if (!tokens_match(at, name))
+            continue;
+        if (!token_among(at - 1, "; { } ) else") || !token_is(at + 1, "["))
+            return false;
+        const token *behind = token_behind_brackets(at + 1);
+        if (!token_is(behind, "=") || token_is(behind + 1, "="))
+            return false;
+    }
+    return true;
 }

@@ -76,20 +76,20 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                         kernel->name, TOKEN_TEXT(name));
             return source_blame(outline->source, name);
         }
-    parameter *added;
+    source_parameter *added;
     spw_status status = signature_add(kernel, &added);
     if (status)
         return status;
     text full_name = {0}, type = {0};
     text_printf(&full_name, "%s%.*s", outline->scopes.bytes + declaration->scope, TOKEN_TEXT(name));
     spell_type(declaration, name, &type);
-    *added = (parameter){.info = {.name = strndup(name->text, name->length),
-                                  .type_name = type.bytes,
-                                  .kind = SPW_PARAMETER_SCALAR,
-                                  .optional = has_initialiser(name)},
-                         .first = declaration->first,
-                         .name = name,
-                         .variable = full_name.bytes};
+    *added = (source_parameter){.info = {.name = strndup(name->text, name->length),
+                                         .type_name = type.bytes,
+                                         .kind = SPW_PARAMETER_SCALAR,
+                                         .optional = has_initialiser(name)},
+                                .first = declaration->first,
+                                .name = name,
+                                .variable = full_name.bytes};
     if (!added->info.name || type.failed || full_name.failed)
         return fail_no_memory();
     /* The `int` of `unsigned int (c)[3]` passes for a name. */

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/cache.h"
 #include "device/timing.h"
-#include "source/cache.h"
 
 /* A smaller copy would stay in the device's cache. */
 #define TRIAL_BYTES (128 * MIB)

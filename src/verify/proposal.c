@@ -1,7 +1,5 @@
 #include "verify/proposal.h"
 
-#include <ctype.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,11 +23,11 @@ static spw_status copy_with_offset(const expression *formula, expression *copy) 
 }
 
 spw_status proposal_init(proposal *self, const call *call) {
-    const declaration *original = &call->kernel->declaration;
+    const access_model *original = &call->kernel->access;
     *self = (proposal){*call, *call->kernel, original,
-                       .widenings = calloc(original->count + 1, sizeof(widening))};
+                       .widenings = calloc(original->count + 1, sizeof(unsigned))};
     self->call.kernel = &self->kernel;
-    declaration *own = &self->kernel.declaration;
+    access_model *own = &self->kernel.access;
     own->count = 0;
     own->clauses = calloc(original->count + 1, sizeof(clause));
     spw_status status = own->clauses && self->widenings ? SPW_OK : fail_no_memory();
@@ -47,7 +45,7 @@ spw_status proposal_init(proposal *self, const call *call) {
 }
 
 void proposal_finish(proposal *self) {
-    declaration *own = &self->kernel.declaration;
+    access_model *own = &self->kernel.access;
     for (size_t i = 0; i < own->count; i++) {
         expression_free(&own->clauses[i].low);
         expression_free(&own->clauses[i].high);
@@ -62,11 +60,11 @@ static bool is_about(const proposal *self, const clause *clause, const finding *
 
 /* The array's clause that writes, or only reads, as the finding does; else its first. */
 static clause *clause_for(const proposal *self, const finding *found) {
-    const declaration *own = &self->kernel.declaration;
+    const access_model *own = &self->kernel.access;
     clause *first = NULL;
     for (clause *each = own->clauses; each < own->clauses + own->count; each++) {
         if (!is_about(self, each, found) ||
-            (found->writes && self->kernel.signature.parameters[each->parameter].is_const))
+            (found->writes && self->kernel.parameters[each->parameter].is_const))
             continue;
         if ((each->mode != ACCESS_READ) == found->writes)
             return each;
@@ -75,22 +73,22 @@ static clause *clause_for(const proposal *self, const finding *found) {
     return first;
 }
 
-static void drop_extent(declaration *own) {
+static void drop_extent(access_model *own) {
     own->has_extent = own->wraps = false;
     for (size_t i = 0; i < own->count; i++)
         own->clauses[i].whole |= own->clauses[i].outer_count > 0;
 }
 
 static void widen(proposal *self, clause *clause, const finding *found) {
-    declaration *own = &self->kernel.declaration;
-    widening *widening = &self->widenings[clause - own->clauses];
-    uint64_t rows = widening->rows[found->side] += found->rows;
+    access_model *own = &self->kernel.access;
+    unsigned *widenings = &self->widenings[clause - own->clauses];
+    uint64_t *added = found->side == SIDE_BEFORE ? &clause->rows_before : &clause->rows_after;
+    uint64_t rows = *added += found->rows;
     uint64_t row_bytes = found->row_elements * call_parameter(&self->call, clause)->element_bytes;
     uint64_t most = found->use->shape.layer_bytes / max_u64(row_bytes, 1) / HALO_SHARE;
     if (clause->mode == ACCESS_OVERWRITE)
         clause->mode = ACCESS_WRITE;
-    if (clause->whole || ++widening->count > MOST_WIDENINGS ||
-        rows > max_u64(most, ALWAYS_A_HALO)) {
+    if (clause->whole || ++*widenings > MOST_WIDENINGS || rows > max_u64(most, ALWAYS_A_HALO)) {
         clause->whole = true;
         drop_extent(own);
         return;
@@ -101,7 +99,7 @@ static void widen(proposal *self, clause *clause, const finding *found) {
 }
 
 static void declare_written(proposal *self, const finding *found) {
-    declaration *own = &self->kernel.declaration;
+    access_model *own = &self->kernel.access;
     for (clause *each = own->clauses; each < own->clauses + own->count; each++)
         if (is_about(self, each, found) && each->mode != ACCESS_READ)
             each->mode = ACCESS_WRITE;
@@ -113,10 +111,10 @@ static bool amend_range(proposal *self, const finding *found) {
         return false;
     if (found->kind == FOUND_WRITE_TO_READ) {
         clause->mode = ACCESS_WRITE;
-        return !declaration_looks_up(self->original, clause->parameter);
+        return !access_looks_up(self->original, clause->parameter);
     }
     if (found->kind == FOUND_RING && !self->tried_wrap)
-        self->kernel.declaration.wraps = self->tried_wrap = true;
+        self->kernel.access.wraps = self->tried_wrap = true;
     else
         widen(self, clause, found);
     return true;
@@ -134,88 +132,13 @@ bool proposal_amend(proposal *self, const finding *found) {
         declare_written(self, found);
         return true;
     case FOUND_POSITION:
-        drop_extent(&self->kernel.declaration);
+        drop_extent(&self->kernel.access);
         return true;
     case FOUND_EDGE:
-        self->kernel.declaration.wraps = false;
+        self->kernel.access.wraps = false;
         self->tried_wrap = true;
         return true;
     default:
         return false;
-    }
-}
-
-static const char *trim_back(const char *begin, const char *end) {
-    while (end > begin && isspace((unsigned char)end[-1]))
-        end--;
-    return end;
-}
-
-/* Takes a last term such as "-1" off a bound, so that it can be merged with an offset. */
-static int64_t take_last_term(const char *begin, const char **end) {
-    enum {
-        MOST_DIGITS = 15
-    };
-    const char *digits = *end;
-    while (digits > begin && isdigit((unsigned char)digits[-1]) && *end - digits < MOST_DIGITS)
-        digits--;
-    const char *sign = trim_back(begin, digits);
-    if (digits == *end || *digits == '0' || sign - begin < 2 || !strchr("+-", sign[-1]))
-        return 0;
-    const char *rest = trim_back(begin, sign - 1);
-    if (rest == begin || strchr("+-*/", rest[-1]))
-        return 0;
-    *end = rest;
-    return (sign[-1] == '-' ? -1 : 1) * strtoll(digits, NULL, 10);
-}
-
-static void spell_bound(const char *begin, const char *end, int64_t offset, text *out) {
-    begin += strspn(begin, " \t\n");
-    end = trim_back(begin, end);
-    offset += take_last_term(begin, &end);
-    text_append(out, begin, (size_t)(end - begin));
-    if (offset)
-        text_printf(out, "%+" PRId64, offset);
-}
-
-static const char *closing_bracket(const char *at) {
-    for (int depth = 1; depth && at[1];) {
-        at++;
-        depth += (*at == '[') - (*at == ']');
-    }
-    return at;
-}
-
-static void spell_range(const clause *clause, const widening *widening, text *out) {
-    const char *opening = strchr(clause->text, '[');
-    for (size_t i = 0; opening && i < clause->outer_count; i++)
-        opening = strchr(closing_bracket(opening), '[');
-    if (!opening || !widening->count) {
-        text_printf(out, "%s", clause->text);
-        return;
-    }
-    const char *closing = closing_bracket(opening), *dots = strstr(opening, "...");
-    text_append(out, clause->text, (size_t)(opening + 1 - clause->text));
-    spell_bound(opening + 1, dots ? dots : closing, -(int64_t)widening->rows[SIDE_BEFORE], out);
-    text_printf(out, " ... ");
-    spell_bound(dots ? dots + 3 : opening + 1, closing, (int64_t)widening->rows[SIDE_AFTER], out);
-    text_printf(out, "%s", closing);
-}
-
-void proposal_spell(const proposal *self, text *out) {
-    static const char *const modes[] = {"read",      "write",       "overwrite",
-                                        "reduce(+)", "reduce(min)", "reduce(max)"};
-    const declaration *own = &self->kernel.declaration;
-    if (own->has_extent)
-        text_printf(out, "extent %s, %s", self->kernel.signature.parameters[own->extent].info.name,
-                    own->wraps ? "wrap, " : "");
-    for (size_t i = 0; i < own->count; i++) {
-        const clause *each = &own->clauses[i];
-        text_printf(out, "%s%s ", i ? ", " : "", modes[each->mode]);
-        if (each->whole)
-            text_printf(out, "%s%s", call_parameter(&self->call, each)->name,
-                        access_accumulates(each->mode) ? "" : "[*]");
-        else
-            spell_range(each, &self->widenings[i], out);
     }
 }

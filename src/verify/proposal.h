@@ -4,17 +4,12 @@
 
 #include "verify/checks.h"
 
-typedef struct widening {
-    uint64_t rows[2]; /* by side */
-    unsigned count;
-} widening;
-
 /* It points into itself, so it must stay where it is. */
 typedef struct proposal {
-    call call;     /* the original's, but for the kernel */
-    kernel kernel; /* shares all with the original but its clauses and their bounds */
-    const declaration *original;
-    widening *widenings; /* by clause */
+    call call;                 /* the original's, but for the kernel */
+    kernel_description kernel; /* shares all with the original but its clauses and their bounds */
+    const access_model *original;
+    unsigned *widenings; /* by clause: how often its range has grown */
     bool tried_wrap;
 } proposal;
 
@@ -24,8 +19,5 @@ void proposal_finish(proposal *self);
 
 /* Returns false if no declaration can meet the finding. */
 MUST_CHECK bool proposal_amend(proposal *self, const finding *found);
-
-/* As --access takes it. */
-void proposal_spell(const proposal *self, text *out);
 
 #endif

@@ -108,10 +108,10 @@ static void describe_window(const sample *self, const call *call, size_t index) 
                               .written = declared_zone(self, use, WRITTEN),
                               .filled = filled_zone(self, use)};
     window->compared = compared_zone(self, window);
-    for (size_t i = call->kernel->signature.count; i--;) {
+    for (size_t i = call->kernel->parameter_count; i--;) {
         if (call->arrays[i] != use->array)
             continue;
-        describe_elements(window, &call->kernel->signature.parameters[i].info);
+        describe_elements(window, &call->kernel->parameters[i].info);
         window->gives_bounds |= call->tables[i].entries != NULL;
     }
 }

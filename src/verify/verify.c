@@ -38,7 +38,7 @@ static bool needs_all_groups(const inquiry *self) {
     bool fills = false;
     for (size_t i = 0; i < self->launch.use_count; i++)
         fills |= self->launch.uses[i].filler != NULL;
-    return fills && !self->call->kernel->declaration.has_index;
+    return fills && !self->call->kernel->access.has_index;
 }
 
 /* The seam comes first: a halo that is too small shows there without the edges' special cases. */
@@ -203,7 +203,7 @@ static spw_status reject(verdict *self, const proposal *proposal, const char *na
         text_printf(out, self->is_tested ? "this passes: "
                                          : "try this, which could not be tested here: ");
         text declaration = {0};
-        proposal_spell(proposal, &declaration);
+        access_print(&proposal->kernel.access, proposal->kernel.parameters, &declaration);
         setting_with_string(SETTING_ACCESS, text_string(&declaration), out);
         out->failed |= declaration.failed;
         text_free(&declaration);

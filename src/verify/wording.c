@@ -39,8 +39,8 @@ static void word_array(const finding *found, text *out) {
 }
 
 void word_finding(const finding *found, const call *call, text *out) {
-    const kernel *kernel = call->kernel;
-    const char *extent = kernel->signature.parameters[kernel->declaration.extent].info.name;
+    const kernel_description *kernel = call->kernel;
+    const char *extent = kernel->parameters[kernel->access.extent].info.name;
     if (found->kind == FOUND_POSITION)
         text_printf(out,
                     "its results depend on its absolute position or on the value of %s, so that is "

@@ -53,11 +53,11 @@ static spw_status load(device *self, const text *binary, const char *entry, prog
     return SPW_OK;
 }
 
-spw_status echo_read_kernel(kernel *self, const char *path, const char *name, const char *source,
-                            const char *access) {
+spw_status echo_read_kernel(kernel_description *self, const char *path, const char *name,
+                            const char *source, const char *access) {
     static const backend hooks = {.compile = compile, .read_data = read_data, .load = load};
     static device echo = {.hooks = &hooks};
     static spw_report report;
     const spw_kernel_options options = {.size = sizeof options, .source = source, .access = access};
-    return kernel_init(self, (compiler){&echo, &report}, path, name, &options);
+    return source_describe((compiler){&echo, &report}, path, name, &options, &(notes){0}, self);
 }

@@ -6,7 +6,7 @@
 #include "source/kernel.h"
 
 /* Finish the kernel, failed or not. */
-spw_status echo_read_kernel(kernel *self, const char *path, const char *name, const char *source,
-                            const char *access);
+spw_status echo_read_kernel(kernel_description *self, const char *path, const char *name,
+                            const char *source, const char *access);
 
 #endif

@@ -33,16 +33,15 @@ static void check_bound(const expression *formula) {
 
 void fuzz_one(char *input, size_t size) {
     (void)size;
-    kernel read;
+    kernel_description read;
     spw_status status = echo_read_kernel(&read, "k.cl", NULL, code, input);
     REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT);
-    const declaration *found = &read.declaration;
-    bool has_values = read.signature.count + found->macro_count <= MOST_VALUES;
-    for (size_t i = 0; !status && has_values && i < found->count; i++) {
+    const access_model *found = &read.access;
+    for (size_t i = 0; !status && i < found->count; i++) {
         if (found->clauses[i].whole)
             continue;
         check_bound(&found->clauses[i].low);
         check_bound(&found->clauses[i].high);
     }
-    kernel_finish(&read);
+    description_finish(&read);
 }

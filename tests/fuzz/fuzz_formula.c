@@ -11,9 +11,7 @@ void fuzz_one(char *input, size_t size) {
                                {"a", SPW_TYPE_FLOAT64, false, false},
                                {"n", SPW_TYPE_INT32, false, false}},
                     .input_count = 7};
-    const target device = {.language = size % 2 ? LANGUAGE_CUDA : LANGUAGE_OPENCL,
-                           .doubles = size % 3 != 0,
-                           .group = 64};
+    const kernel_target device = {.doubles = size % 3 != 0, .group = 64};
     spw_status status =
         formula_parse(&read, input, size % 5 ? SPW_TYPE_NONE : SPW_TYPE_INT16, &device);
     REQUIRE(status == SPW_OK || status == SPW_ERROR_ARGUMENT);

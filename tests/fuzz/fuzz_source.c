@@ -18,14 +18,14 @@ char *path_as_given(const char *path) {
 }
 
 static void read_as(const char *path, const char *name, const char *source) {
-    kernel read;
+    kernel_description read;
     spw_status status = echo_read_kernel(&read, path, name, source, NULL);
     /* The last is for answers that a real compiler would not have given. */
     REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT ||
             status == SPW_ERROR_DEVICE);
-    for (size_t i = 0; !status && i < read.signature.count; i++)
-        REQUIRE(read.signature.parameters[i].info.element_bytes > 0);
-    kernel_finish(&read);
+    for (size_t i = 0; !status && i < read.parameter_count; i++)
+        REQUIRE(read.parameters[i].info.element_bytes > 0);
+    description_finish(&read);
 }
 
 void fuzz_one(char *input, size_t size) {

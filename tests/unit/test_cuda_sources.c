@@ -43,12 +43,28 @@ static spw_status load(device *self, const text *binary, const char *entry, prog
 static const backend hooks = {.compile = compile, .read_data = read_data, .load = load};
 static device compiling_device = {.hooks = &hooks};
 static spw_report report;
-static kernel loaded;
+static kernel_description loaded;
+
+static const source_kernel *front_end(void) {
+    return loaded.code;
+}
+
+static int64_t value_of(const expression *formula) {
+    int64_t value = 0;
+    assert_true(expression_evaluate(formula, (expression_inputs){0}, &value, NULL));
+    return value;
+}
+
+/* How many elements the first clause gives a work-item, which shows the constants in it. */
+static int64_t declared_elements(void) {
+    const clause *first = loaded.access.clauses;
+    int64_t rows = value_of(&first->high) - value_of(&first->low) + 1;
+    return first->plain_count ? rows * value_of(first->plain) : rows;
+}
 
 static int finish(void **state) {
     (void)state;
-    kernel_finish(&loaded);
-    loaded = (kernel){0};
+    description_finish(&loaded);
     text_free(&last_names);
     return 0;
 }
@@ -59,7 +75,8 @@ static spw_status try_load(const char *name, const char *code) {
     nvrtc_describe(&library, compiling_device.compiler, sizeof compiling_device.compiler);
     finish(NULL);
     const spw_kernel_options options = {.size = sizeof options, .source = code};
-    return kernel_init(&loaded, (compiler){&compiling_device, &report}, "k.cu", name, &options);
+    return source_describe((compiler){&compiling_device, &report}, "k.cu", name, &options,
+                           &(notes){0}, &loaded);
 }
 
 static void must_load(const char *name, const char *code) {
@@ -78,9 +95,9 @@ static void must_refuse(const char *name, const char *code, const char *mention)
 
 static const spw_parameter *assert_parameter(const char *name, spw_parameter_kind kind,
                                              spw_type type, size_t bytes) {
-    size_t index = signature_find(&loaded.signature, name);
-    assert_true(index < loaded.signature.count);
-    const spw_parameter *found = &loaded.signature.parameters[index].info;
+    size_t index = description_find(&loaded, name);
+    assert_true(index < loaded.parameter_count);
+    const spw_parameter *found = &loaded.parameters[index].info;
     assert_int_equal(found->kind, kind);
     assert_int_equal(found->type, type);
     assert_int_equal(found->element_bytes, bytes);
@@ -127,10 +144,10 @@ static void host_code_is_set_aside(void **state) {
               "int main(int argc, char **argv) try { run(); } catch (...) { return 1; }\n");
     assert_parameter("in", SPW_PARAMETER_ARRAY, SPW_TYPE_STRUCT, 8);
     assert_parameter("n", SPW_PARAMETER_SCALAR, SPW_TYPE_UINT32, 4);
-    assert_int_equal(loaded.macro_values[0], 2);
-    assert_null(loaded.traits.uses_groups);
-    assert_false(loaded.traits.named_elsewhere);
-    assert_string_equal(loaded.source.missing_headers.bytes, "project_timer.h");
+    assert_int_equal(declared_elements(), 5);
+    assert_false(loaded.traits.uses_groups);
+    assert_false(front_end()->traits.named_elsewhere);
+    assert_string_equal(front_end()->source.missing_headers.bytes, "project_timer.h");
 }
 
 static void the_compiler_decides_conditionals(void **state) {
@@ -147,7 +164,7 @@ static void the_compiler_decides_conditionals(void **state) {
     assert_string_equal(last_names.bytes, "fill_kernel");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT64, 8);
     assert_int_equal(assert_parameter("v", SPW_PARAMETER_SCALAR, SPW_TYPE_INT16, 4)->width, 2);
-    assert_non_null(loaded.traits.uses_groups);
+    assert_true(loaded.traits.uses_groups);
 }
 
 static const char templated[] =
@@ -163,12 +180,12 @@ static const char templated[] =
 static void templates_take_their_arguments(void **state) {
     (void)state;
     must_load("k<float,WIDE>", templated);
-    assert_string_equal(loaded.signature.name, "k");
+    assert_string_equal(loaded.name, "k");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT32, 4);
-    assert_int_equal(loaded.macro_values[0], 256);
+    assert_int_equal(declared_elements(), 256);
     must_load("outer::k<Pair>", templated);
     assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_TYPE_STRUCT, 8);
-    assert_int_equal(loaded.macro_values[0], 1);
+    assert_int_equal(declared_elements(), 1);
 }
 
 /* These headers define variables whose mangled names repeat the name of the answers' array. */
@@ -190,7 +207,7 @@ static void toolkit_headers_add_nothing_to_the_answers(void **state) {
             skip();
         assert_ok(status);
         assert_parameter("x", SPW_PARAMETER_ARRAY, SPW_TYPE_INT16, 2);
-        assert_int_equal(loaded.macro_values[0], 7);
+        assert_int_equal(declared_elements(), 8);
     }
 }
 
@@ -215,7 +232,7 @@ static void constants_that_are_used_become_parameters(void **state) {
                     "__device__ float table[] = {1, 2};\n"
                     "__device__ float tap(int i) { return taps[i][fixed[i]] + table[i]; }\n"
                     "__global__ void k(float *y) { *y = tap(count) * sim::settings.dt; }\n");
-    assert_int_equal(loaded.signature.count, 4);
+    assert_int_equal(loaded.parameter_count, 4);
     const spw_parameter *taps =
         assert_parameter("taps", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 24);
     assert_string_equal(taps->type_name, "float[2][3]");
@@ -236,8 +253,8 @@ static void cooperative_groups_read_the_tile(void **state) {
                     "    block.sync(); y[grid.thread_rank()] = 0;\n"
                     "}\n");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT16, 2);
-    assert_non_null(loaded.traits.uses_groups);
-    assert_true(loaded.traits.asks_outside_body);
+    assert_true(loaded.traits.uses_groups);
+    assert_true(front_end()->traits.asks_outside_body);
 }
 
 static void what_tiles_cannot_do_is_refused(void **state) {
@@ -311,13 +328,13 @@ static void constants_with_a_value_or_without_a_use_load(void **state) {
                     "const int S::late = 4;\n"
                     "enum { S_LATE = S::late + early };\n"
                     "// spillway: write y[i0][S_LATE]\n" READS("S::get(S::inside) + room[0]"));
-    assert_int_equal(loaded.signature.count, 1);
-    assert_int_equal(loaded.macro_values[0], 7);
+    assert_int_equal(loaded.parameter_count, 1);
+    assert_int_equal(declared_elements(), 7);
     must_load(NULL, "extern const int n;\n__device__ int f(int n) { return n; }\n" READS("f(2)"));
     must_load(NULL, "template <class> struct S { static const int a; };\n"
                     "template <> struct S<int> { static const int a = 5; };\n" READS("S<int>::a"));
     must_load(NULL, "namespace n { extern __constant__ int bound, idle; }\n" READS("n::bound"));
-    assert_int_equal(loaded.signature.count, 2);
+    assert_int_equal(loaded.parameter_count, 2);
 }
 
 static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
@@ -325,7 +342,7 @@ static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
     must_load(NULL, "__constant__ float (*idle)(float), (**spare)(float), c;\n"
                     "__constant__ decltype(1.f) d;\n"
                     "__global__ void k(float *y) { *y = c + d; }\n");
-    assert_int_equal(loaded.signature.count, 3);
+    assert_int_equal(loaded.parameter_count, 3);
     assert_string_equal(assert_parameter("c", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 4)->type_name,
                         "float");
     assert_string_equal(assert_parameter("d", SPW_PARAMETER_SCALAR, SPW_TYPE_FLOAT32, 4)->type_name,
@@ -355,7 +372,7 @@ static void long_expansions_are_read_in_parts(void **state) {
     must_load(NULL, "#define A(x) x x x x x x x x\n#define MANY A(A(A(++*y;)))\n"
                     "#define LAST __syncthreads();\n"
                     "__global__ void k(int *y) { MANY MANY MANY LAST }\n");
-    assert_non_null(loaded.traits.uses_groups);
+    assert_true(loaded.traits.uses_groups);
 }
 
 static void specialisations_and_announced_constants_are_kept(void **state) {
@@ -370,7 +387,7 @@ static void specialisations_and_announced_constants_are_kept(void **state) {
                     "extern __constant__ int a, b;\n__constant__ int b = 1;\n"
                     "// spillway: write y[i0][SIZE]\n"
                     "__global__ void k(int *y) { *y = twice(a + b); }\n");
-    assert_int_equal(loaded.macro_values[0], 4);
+    assert_int_equal(declared_elements(), 4);
     assert_false(assert_parameter("a", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
     assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
 }
@@ -380,7 +397,7 @@ static void a_macro_that_names_itself_expands_once(void **state) {
     must_load(NULL, "enum { n = 1 };\n#define n (n + 1)\n"
                     "#define MAKE __global__ void k() { static_assert(n == 2, \"inside\");\n"
                     "MAKE static_assert(n == 2, \"behind\"); }\n");
-    assert_int_equal(loaded.signature.count, 0);
+    assert_int_equal(loaded.parameter_count, 0);
 }
 
 static void errors_keep_their_lines(void **state) {
@@ -391,7 +408,7 @@ static void errors_keep_their_lines(void **state) {
                 "k.cu(7)");
 }
 
-static const indices *indices_of(const char *body) {
+static const index_hazards *indices_of(const char *body) {
     text code = {0};
     text_printf(&code,
                 "typedef unsigned index_t;\n"
@@ -401,7 +418,7 @@ static const indices *indices_of(const char *body) {
                 body);
     must_load(NULL, text_string(&code));
     text_free(&code);
-    return &loaded.indices;
+    return &loaded.hazards;
 }
 
 #define NARROW "blockIdx.x * blockDim.x + threadIdx.x"
@@ -428,15 +445,15 @@ static void narrow_indices_are_told_from_wide_ones(void **state) {
         {"long i = " WIDE "; a[at(0, i, w)] = 0;", true, true},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const indices *seen = indices_of(cases[i].body);
-        if (!seen->narrow_position == cases[i].position ||
-            !seen->narrow_offset[0] == cases[i].offset)
+        const index_hazards *seen = indices_of(cases[i].body);
+        if (!seen->narrow_position.file == cases[i].position ||
+            !loaded.parameters[0].narrow_offset.file == cases[i].offset)
             assert_string_equal(cases[i].body, "judged rightly");
-        assert_null(seen->grid_stride);
+        assert_null(seen->grid_stride.file);
     }
     assert_non_null(
         indices_of("for (int i = " NARROW "; i < w; i += gridDim.x * blockDim.x) a[i] = 0;")
-            ->grid_stride);
+            ->grid_stride.file);
 }
 
 int main(void) {

@@ -73,12 +73,13 @@ static void any_text_loads_or_gets_a_message(void **state) {
         if (round % 2)
             blank_address_spaces(code.bytes);
         const spw_kernel_options options = {.size = sizeof options, .source = text_string(&code)};
-        kernel read;
-        spw_status status = kernel_init(&read, (compiler){&silent, &report},
-                                        round % 2 ? "k.cu" : "k.cl", NULL, &options);
+        kernel_description read;
+        spw_status status =
+            source_describe((compiler){&silent, &report}, round % 2 ? "k.cu" : "k.cl", NULL,
+                            &options, &(notes){0}, &read);
         assert_true(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT);
         loads += !status;
-        kernel_finish(&read);
+        description_finish(&read);
         text_free(&code);
     }
     assert_in_range(loads, ROUNDS / 20, ROUNDS - 1);

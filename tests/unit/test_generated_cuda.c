@@ -1,8 +1,10 @@
 /* Every kind of generated CUDA source compiles, which NVRTC can tell without a GPU. */
+#include <stdlib.h>
+
 #include "base/sizes.h"
 #include "device/cuda/cuda.h"
 #include "ops/level.h"
-#include "ops/map.h"
+#include "source/compiler.h"
 #include "source/pointers.h"
 #include "unit.h"
 
@@ -11,8 +13,7 @@ enum {
     SKIPPED = 77
 };
 
-static const target gpu = {LANGUAGE_CUDA, .doubles = true, .style = {.unrolls = true},
-                           .group = 256};
+static const kernel_target gpu = {.doubles = true, .group = 256};
 
 static nvrtc library;
 
@@ -33,6 +34,34 @@ static spw_status compile(text *source, const char *entry) {
     return status;
 }
 
+static spw_status compile_only(device *self, const compile_request *request, text *binary) {
+    (void)self;
+    return nvrtc_compile(&library, request, binary);
+}
+
+static spw_status load_nothing(device *self, const text *binary, const char *entry,
+                               program_facts *facts, device_program **loaded) {
+    (void)self;
+    (void)binary;
+    (void)entry;
+    *facts = (program_facts){0};
+    *loaded = NULL;
+    return SPW_OK;
+}
+
+/* Finishes the kernel. */
+static spw_status compile_generated(generated_kernel *written) {
+    static const backend hooks = {
+        .language = LANGUAGE_CUDA, .compile = compile_only, .load = load_nothing};
+    device card = {{.info.type = SPW_DEVICE_GPU, .backend = &hooks}, .hooks = &hooks};
+    kernel_description description;
+    spw_status status = generated_describe(written, &(compiler){&card, &(spw_report){0}},
+                                           &card.facts, &description);
+    description_finish(&description);
+    generated_finish(written);
+    return status;
+}
+
 static spw_status parse(formula *self, const char *expression, spw_type type) {
     *self = (formula){.inputs = {{"x", type, .is_array = true},
                                  {"b", SPW_TYPE_BOOL, .is_array = true},
@@ -43,11 +72,11 @@ static spw_status parse(formula *self, const char *expression, spw_type type) {
 
 static spw_status compile_map(const char *expression, spw_type type) {
     formula formula;
-    text source = {0};
+    generated_kernel written;
     spw_status status = parse(&formula, expression, type);
     if (!status) {
-        map_write(&formula, &gpu, &source);
-        status = compile(&source, "map");
+        map_write(&formula, &gpu, &written);
+        status = compile_generated(&written);
     }
     formula_finish(&formula);
     return status;
@@ -76,16 +105,15 @@ static spw_status compile_levels(spw_reduction reduction, spw_type type, uint64_
     spw_status status = parse(&formula, "x", type);
     accumulator accumulator = accumulator_for(reduction, type, &gpu);
     for (int above = 0; !status && above < 2; above++) {
-        text source = {0};
+        generated_kernel written;
         level level = level_make(&gpu, &accumulator, above ? NULL : &formula, lanes);
-        level_write(&level, &source);
-        status = compile(&source, "reduce");
+        level_write(&level, &written);
+        status = compile_generated(&written);
         if (status || !level.wide)
             continue;
-        text by_rows = {0};
         level.by_rows = true;
-        level_write(&level, &by_rows);
-        status = compile(&by_rows, "reduce");
+        level_write(&level, &written);
+        status = compile_generated(&written);
     }
     formula_finish(&formula);
     return status;
@@ -149,6 +177,9 @@ static void a_store_needs_a_root_that_is_not_const(void **state) {
 }
 
 int main(void) {
+    /* A folder that cannot exist, so that every test compiles. */
+    if (setenv("SPILLWAY_CACHE_DIR", "/dev/null/cache", 1))
+        return 1;
     if (nvrtc_choose(ARCHITECTURE, 0, &library) != SPW_OK)
         return SKIPPED;
     const struct CMUnitTest tests[] = {cmocka_unit_test(operators_compile),

@@ -238,13 +238,13 @@ static void a_whole_array_must_fit_one_allocation(void **state) {
 
 static void only_32_bit_devices_refuse_ids_past_two_to_the_32(void **state) {
     (void)state;
-    static kernel kernel = {.signature.name = "wide"};
+    static kernel_description kernel = {.name = "wide"};
     const spw_launch_options options = {.dimensions = 1, .global = {UINT64_C(5) << 30}};
     size_t refusals = 0;
     for (size_t d = 0; d < device_count; d++) {
         device_facts facts = {devices[d], .max_local = {1024, 1024, 64},
                               .max_groups = {MAX_GROUPS, MAX_GROUPS, MAX_GROUPS}};
-        kernel.programs[0].facts.max_group_size = devices[d].max_group_size;
+        kernel.facts.max_group_size = devices[d].max_group_size;
         grid grid;
         spw_status status = grid_choose(&(call){&kernel, .options = &options}, &facts, &grid);
         assert_int_equal(status, devices[d].address_bits == 32 ? SPW_ERROR_ARGUMENT : SPW_OK);

@@ -12,7 +12,7 @@ spw_type accumulator_type(const launch *launch, const use *use) {
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->arguments[i].kind == SPW_PARAMETER_ARRAY &&
             &launch->uses[launch->use_of_argument[i]] == use &&
-            kernel_accumulator_type(&kernel->kernel, i) != type)
+            description_accumulator_type(&kernel->description, i) != type)
             return SPW_TYPE_NONE;
     return type_is_integer(type) || type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64
                ? type

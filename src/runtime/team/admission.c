@@ -43,7 +43,7 @@ static spw_status check_divisible(const launch *launch) {
         return fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
     if (binding)
         return fail(SPW_ERROR_ARGUMENT, "any group may write the same part of %s", binding->name);
-    if (kernel_of(launch)->kernel.traits.prints)
+    if (kernel_of(launch)->description.traits.prints)
         return fail(SPW_ERROR_ARGUMENT, "it prints");
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
         if (use_is_shared_accumulator(use) && !accumulator_type(launch, use))
@@ -103,7 +103,7 @@ bool admission_follows(team *team, const launch *launch) {
     const spw_kernel *kernel = kernel_of(launch);
     if (team->count == 1)
         return is_plain(launch) && !launch->alone;
-    if (kernel->generated.length && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES)
+    if (kernel->description.traits.generated && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES)
         return false;
     if (!team->is_chosen)
         return kernel->rounds_exactly && kernel->twins->compiled && is_plain(launch);
@@ -133,5 +133,6 @@ spw_status admission_prepare(team *team, const launch *launch, bool *ready) {
     for (size_t i = 1; i < team->count; i++)
         member_open(&team->members[i]);
     *ready = true;
-    return twins_compile_generated(kernel_of(launch));
+    twins_compile(kernel_of(launch));
+    return SPW_OK;
 }

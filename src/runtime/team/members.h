@@ -60,7 +60,7 @@ typedef struct pace {
 
 /* What the team keeps for a kernel. */
 typedef struct twins {
-    kernel *kernels[MOST_DEVICES_TOGETHER]; /* NULL for the lead, and where it does not compile */
+    bool has_program[MOST_DEVICES_TOGETHER]; /* false for the lead, and where it does not compile */
     bool noted[MOST_DEVICES_TOGETHER];
     bool compiled;
     uint64_t missed_bytes; /* that a CPU could have helped with before that */
@@ -84,8 +84,8 @@ void member_account(member *self);
 
 /* ---- twins.c */
 
-/* For a kernel that the library wrote, once another device is worth opening. */
-MUST_CHECK spw_status twins_compile_generated(spw_kernel *kernel);
+/* Builds the kernel on each working device. One that cannot build it is left out, with a note. */
+void twins_compile(spw_kernel *kernel);
 /* The member's program for a launch; NULL, with a note, if it cannot run that. */
 device_program *twins_program(member *member, const launch *launch);
 

@@ -55,7 +55,7 @@ static bool can_work_in_place(const part *self) {
     for (size_t k = 0; k < pass->depth; k++) {
         if (extent_reshapes(&pass->launches[k].extent))
             return false;
-        if (!kernel_of(pass->chain.launches[k])->generated.length)
+        if (!kernel_of(pass->chain.launches[k])->description.traits.generated)
             alignment = BUFFER_ALIGNMENT;
     }
     for (size_t i = 0; i < pass->array_count; i++) {

@@ -347,10 +347,10 @@ spw_status team_run(spw_context *context, size_t count, team_turn *turn) {
     if (launch_uses_region(first))
         return team_check_lead(context);
     if (!has_lead && !kernel_of(first)->twins->compiled && kernel_of(first)->rounds_exactly)
-        status = twins_compile_generated(kernel_of(first));
-    phase *self = status ? NULL : calloc(1, sizeof *self);
+        twins_compile(kernel_of(first));
+    phase *self = calloc(1, sizeof *self);
     if (!self)
-        return status ? status : fail_no_memory();
+        return fail_no_memory();
     self->team = team;
     status = open_phase(self, count, divisible);
     if (!status)

@@ -15,10 +15,8 @@ void team_destroy(spw_context *context);
 /* Fails if the lead is lost, although others may go on with the kernels that they have. */
 MUST_CHECK spw_status team_check_lead(const spw_context *context);
 
-/* Compiles a kernel, just loaded with these arguments, for the devices that were chosen. */
-MUST_CHECK spw_status team_adopt_kernel(spw_kernel *kernel, const char *path, const char *name,
-                                        const spw_kernel_options *options);
-void team_release_kernel(spw_kernel *kernel);
+/* Compiles a kernel that was just loaded for the devices that were chosen. */
+MUST_CHECK spw_status team_adopt_kernel(spw_kernel *kernel);
 
 /* What was done with the oldest launches: one of the two is 0. */
 typedef struct team_turn {

@@ -1,9 +1,8 @@
-#include "source/cache.h"
+#include "base/cache.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "access/lexer.h"
 #include "base/atomic_file.h"
 #include "base/sizes.h"
 #include "base/system.h"
@@ -16,8 +15,11 @@ typedef struct entry_header {
     uint64_t key_bytes, value_bytes, value_hash;
 } entry_header;
 
-uint64_t cache_hash(const text *bytes) {
-    return token_hash(&(token){.text = bytes->bytes, .length = bytes->length});
+uint64_t hash_bytes(const char *bytes, size_t length) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)bytes[i]) * UINT64_C(0x100000001b3);
+    return hash;
 }
 
 static bool find_folder(bool create, text *path) {
@@ -33,7 +35,7 @@ static bool find_folder(bool create, text *path) {
 static bool find_path(const text *key, bool create_folder, text *path) {
     if (key->failed || !find_folder(create_folder, path))
         return false;
-    text_printf(path, "/%016" PRIx64, cache_hash(key));
+    text_printf(path, "/%016" PRIx64, hash_bytes(key->bytes, key->length));
     return !path->failed;
 }
 
@@ -42,7 +44,8 @@ int cache_lock(const text *key) {
     bool has_folder = find_folder(true, &path);
     text_printf(&path, "/.lock");
     int lock = has_folder && !path.failed
-                   ? file_lock(path.bytes, (uint32_t)cache_hash(key), MOST_SECONDS_TO_WAIT)
+                   ? file_lock(path.bytes, (uint32_t)hash_bytes(key->bytes, key->length),
+                               MOST_SECONDS_TO_WAIT)
                    : -1;
     text_free(&path);
     return lock;
@@ -58,7 +61,7 @@ static bool unpack(const text *entry, const text *key, text *value) {
         header.value_bytes != entry->length - sizeof header - key->length)
         return false;
     text_append(value, stored_key + key->length, header.value_bytes);
-    return !value->failed && cache_hash(value) == header.value_hash;
+    return !value->failed && hash_bytes(value->bytes, value->length) == header.value_hash;
 }
 
 bool cache_find(const text *key, text *value) {
@@ -73,7 +76,8 @@ bool cache_find(const text *key, text *value) {
 }
 
 static spw_status write_entry(atomic_file *entry, const text *key, const text *value) {
-    const entry_header header = {key->length, value->length, cache_hash(value)};
+    const entry_header header = {key->length, value->length,
+                                 hash_bytes(value->bytes, value->length)};
     spw_status status = file_append(&entry->file, &header, sizeof header);
     if (!status)
         status = file_append(&entry->file, key->bytes, key->length);

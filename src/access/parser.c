@@ -1,46 +1,49 @@
-#include "access/declaration.h"
+/* A recursive descent over the tokens of a declaration. */
+#include "access/parser.h"
 
 #include <stdlib.h>
 
-#include "base/settings.h"
 #include "base/sizes.h"
 #include "base/types.h"
-#include "source/comment.h"
 
-typedef struct reader {
+const char clause_keywords[] = "read write overwrite reduce extent wrap";
+
+typedef struct declaration_parser {
     expression_parser parser;
-    const source *source;
-    const signature *kernel;
-    declaration *result;
+    const declaration *written;
+    const kernel_description *kernel;
+    access_model *result;
+    /* Until they are evaluated, constant i is the value behind the parameters' values by i. */
+    named_constant *constants;
+    size_t constant_count, constant_capacity;
     bool index_allowed;
     const token *first_inner_cut, *first_wrap, *first_look_up; /* for messages, or NULL */
-    /* The tokens point into `lexed`, which mirrors the text of `shown_name` from `shown_start`. */
-    const char *lexed, *shown_name, *shown, *shown_start;
-} reader;
+} declaration_parser;
 
 #define reject(self, ...) fail((self)->parser.syntax_error, __VA_ARGS__)
 
-static void point_at_next(const reader *self) {
-    point_at(self->shown_name, self->shown,
-             self->shown_start + (self->parser.next->text - self->lexed));
+static void point_at_next(const declaration_parser *self) {
+    const declaration *written = self->written;
+    point_at(written->shown_name, written->shown,
+             written->shown + (self->parser.next->text - written->parsed));
 }
 
-static bool accept(reader *self, const char *words) {
+static bool accept(declaration_parser *self, const char *words) {
     bool found = token_among(self->parser.next, words);
     self->parser.next += found;
     return found;
 }
 
-static spw_status reject_name(reader *self, const char *name, const char *complaint) {
+static spw_status reject_name(declaration_parser *self, const char *name, const char *complaint) {
     text advice = {0};
-    signature_suggest(self->kernel, name, &advice);
+    description_suggest(self->kernel, name, &advice);
     spw_status status = reject(self, "'%s' %s; %s", name, complaint, text_string(&advice));
     text_free(&advice);
     return status;
 }
 
-static spw_status resolve_index(reader *self, const char *name, step *resolved) {
-    declaration *result = self->result;
+static spw_status resolve_index(declaration_parser *self, const char *name, step *resolved) {
+    access_model *result = self->result;
     unsigned dimension = (unsigned)(name[1] - '0');
     if (!self->index_allowed)
         return reject(self, "only one bracket may use an index; the others give lengths");
@@ -55,43 +58,35 @@ static spw_status resolve_index(reader *self, const char *name, step *resolved) 
     return SPW_OK;
 }
 
-static spw_status add_macro(reader *self, const char *name) {
-    declaration *result = self->result;
-    macro *macros =
-        room_for_one(result->macros, result->macro_count, &result->macro_capacity, sizeof *macros);
-    if (!macros)
-        return fail_no_memory();
-    result->macros = macros;
-    macro *added = &macros[result->macro_count++];
-    *added = (macro){.name = strdup(name)};
-    spw_status unknown = reject(self, "'%s' is neither an argument nor an integer macro", name);
-    point_at_next(self);
-    failure_keep(&added->if_unknown, unknown);
-    return added->name ? SPW_OK : fail_no_memory();
-}
-
-static spw_status resolve_macro(reader *self, const char *name, step *resolved) {
-    const declaration *result = self->result;
+static spw_status resolve_constant(declaration_parser *self, const char *name, step *resolved) {
     size_t i = 0;
-    while (i < result->macro_count && strcmp(result->macros[i].name, name) != 0)
+    while (i < self->constant_count && strcmp(self->constants[i].name, name) != 0)
         i++;
-    *resolved = (step){PUSH_VALUE, (int64_t)(self->kernel->count + i)};
-    if (i < result->macro_count)
+    *resolved = (step){PUSH_VALUE, (int64_t)(self->kernel->parameter_count + i)};
+    if (i < self->constant_count)
         return SPW_OK;
-    if (!source_mentions(self->source, name))
+    if (!self->written->may_be_constant(self->written->user, name))
         return reject_name(self, name,
                            "is neither an index (i0, i1, i2, g0, g1, g2), an argument nor a macro");
-    return add_macro(self, name);
+    named_constant *all = room_for_one(self->constants, i, &self->constant_capacity, sizeof *all);
+    if (!all)
+        return fail_no_memory();
+    self->constants = all;
+    all[self->constant_count++] = (named_constant){.name = strdup(name)};
+    spw_status unknown = reject(self, "'%s' is neither an argument nor an integer macro", name);
+    point_at_next(self);
+    failure_keep(&all[i].if_unknown, unknown);
+    return all[i].name ? SPW_OK : fail_no_memory();
 }
 
 static spw_status resolve(void *user, const char *name, step *resolved) {
-    reader *self = user;
+    declaration_parser *self = user;
     const token word = {.text = name, .length = strlen(name)};
     if (token_among(&word, "i0 i1 i2 g0 g1 g2"))
         return resolve_index(self, name, resolved);
-    size_t index = signature_find(self->kernel, name);
-    if (index == self->kernel->count)
-        return resolve_macro(self, name, resolved);
+    size_t index = description_find(self->kernel, name);
+    if (index == self->kernel->parameter_count)
+        return resolve_constant(self, name, resolved);
     const spw_parameter *info = &self->kernel->parameters[index].info;
     bool is_table = info->kind == SPW_PARAMETER_ARRAY && self->index_allowed;
     if ((info->kind != SPW_PARAMETER_SCALAR && !is_table) || !type_is_integer(info->type) ||
@@ -103,7 +98,7 @@ static spw_status resolve(void *user, const char *name, step *resolved) {
     return SPW_OK;
 }
 
-static spw_status read_extent(reader *self) {
+static spw_status read_extent(declaration_parser *self) {
     const token *word = self->parser.next;
     if (self->result->has_extent)
         return reject(self, "a declaration has at most one extent");
@@ -111,8 +106,8 @@ static spw_status read_extent(reader *self) {
         return reject(self, "expected the argument that gives the length of the cut dimension");
     char name[256];
     copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
-    size_t index = signature_find(self->kernel, name);
-    if (index == self->kernel->count)
+    size_t index = description_find(self->kernel, name);
+    if (index == self->kernel->parameter_count)
         return reject_name(self, name, "is not a parameter, so tiles cannot be given their own");
     const spw_parameter *info = &self->kernel->parameters[index].info;
     if (info->kind != SPW_PARAMETER_SCALAR || !type_is_integer(info->type) || info->width != 1 ||
@@ -124,7 +119,7 @@ static spw_status read_extent(reader *self) {
     return SPW_OK;
 }
 
-static spw_status read_accumulation(reader *self, access_mode *mode) {
+static spw_status read_accumulation(declaration_parser *self, access_mode *mode) {
     if (accept(self, "(")) {
         *mode = token_is(self->parser.next, "min")   ? ACCESS_MINIMUM
                 : token_is(self->parser.next, "max") ? ACCESS_MAXIMUM
@@ -136,7 +131,7 @@ static spw_status read_accumulation(reader *self, access_mode *mode) {
 }
 
 /* After a comma the word may be left out, and the last one still holds. */
-static spw_status read_mode(reader *self, access_mode *mode) {
+static spw_status read_mode(declaration_parser *self, access_mode *mode) {
     const token *word = self->parser.next;
     bool names_array =
         word->kind == TOKEN_NAME && word[1].kind != TOKEN_NAME && !token_is(word + 1, "(");
@@ -153,14 +148,14 @@ static spw_status read_mode(reader *self, access_mode *mode) {
     return SPW_OK;
 }
 
-static spw_status read_array_name(reader *self, clause *result) {
+static spw_status read_array_name(declaration_parser *self, clause *result) {
     const token *word = self->parser.next;
     if (word->kind != TOKEN_NAME)
         return reject(self, "expected the name of an array");
     char name[256];
     copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
-    result->parameter = signature_find(self->kernel, name);
-    if (result->parameter == self->kernel->count)
+    result->parameter = description_find(self->kernel, name);
+    if (result->parameter == self->kernel->parameter_count)
         return reject_name(self, name, "is not a parameter");
     const parameter *named = &self->kernel->parameters[result->parameter];
     if (named->info.kind != SPW_PARAMETER_ARRAY)
@@ -172,7 +167,7 @@ static spw_status read_array_name(reader *self, clause *result) {
     return SPW_OK;
 }
 
-static spw_status read_range(reader *self, clause *result) {
+static spw_status read_range(declaration_parser *self, clause *result) {
     const token *low = self->parser.next;
     self->index_allowed = true;
     spw_status status = expression_parse(&self->parser, &result->low);
@@ -202,7 +197,7 @@ static const token *find_cut_bracket(const token *first) {
     return first;
 }
 
-static spw_status read_plain_brackets(reader *self, clause *result, const token *end) {
+static spw_status read_plain_brackets(declaration_parser *self, clause *result, const token *end) {
     self->index_allowed = false;
     while (self->parser.next != end && accept(self, "[")) {
         if (result->plain_count == MOST_PLAIN_BRACKETS)
@@ -216,7 +211,7 @@ static spw_status read_plain_brackets(reader *self, clause *result, const token 
     return SPW_OK;
 }
 
-static spw_status read_outer_brackets(reader *self, clause *result) {
+static spw_status read_outer_brackets(declaration_parser *self, clause *result) {
     const token *cut = find_cut_bracket(self->parser.next);
     if (cut == self->parser.next)
         return SPW_OK;
@@ -227,7 +222,7 @@ static spw_status read_outer_brackets(reader *self, clause *result) {
     return status;
 }
 
-static spw_status read_brackets(reader *self, clause *result) {
+static spw_status read_brackets(declaration_parser *self, clause *result) {
     bool accumulates = access_accumulates(result->mode);
     spw_status status = accumulates ? SPW_OK : read_outer_brackets(self, result);
     if (status)
@@ -247,18 +242,9 @@ static spw_status read_brackets(reader *self, clause *result) {
     return status ? status : read_plain_brackets(self, result, NULL);
 }
 
-static clause *add_clause(declaration *self, access_mode mode) {
-    clause *clauses = room_for_one(self->clauses, self->count, &self->capacity, sizeof *clauses);
-    if (!clauses)
-        return NULL;
-    self->clauses = clauses;
-    clauses[self->count] = (clause){.mode = mode};
-    return &clauses[self->count++];
-}
-
-static spw_status read_clause(reader *self, access_mode mode) {
+static spw_status read_clause(declaration_parser *self, access_mode mode) {
     const token *first = self->parser.next;
-    clause *added = add_clause(self->result, mode);
+    clause *added = access_add_clause(self->result, mode);
     spw_status status = added ? read_array_name(self, added) : fail_no_memory();
     if (!status)
         status = read_brackets(self, added);
@@ -269,7 +255,7 @@ static spw_status read_clause(reader *self, access_mode mode) {
     return added->text ? SPW_OK : fail_no_memory();
 }
 
-static spw_status read_part(reader *self, access_mode *mode) {
+static spw_status read_part(declaration_parser *self, access_mode *mode) {
     const token *word = self->parser.next;
     if (!token_is(word + 1, "[") && accept(self, "extent"))
         return read_extent(self);
@@ -282,7 +268,7 @@ static spw_status read_part(reader *self, access_mode *mode) {
     return status ? status : read_clause(self, *mode);
 }
 
-static spw_status read_clauses(reader *self) {
+static spw_status read_clauses(declaration_parser *self) {
     access_mode mode = ACCESS_READ;
     while (self->parser.next->kind) {
         spw_status status = read_part(self, &mode);
@@ -295,13 +281,13 @@ static spw_status read_clauses(reader *self) {
     return SPW_OK;
 }
 
-static spw_status reject_at(reader *self, const token *at, const char *complaint) {
+static spw_status reject_at(declaration_parser *self, const token *at, const char *complaint) {
     self->parser.next = at;
     return reject(self, "%s", complaint);
 }
 
 /* The first place where the extent's argument stands in a bracket, or NULL. */
-static const token *extent_in_bracket(const reader *self, const token *at) {
+static const token *extent_in_bracket(const declaration_parser *self, const token *at) {
     const char *name = self->kernel->parameters[self->result->extent].info.name;
     for (int depth = 0; at->kind; at++) {
         if (depth && token_is(at, name))
@@ -311,7 +297,7 @@ static const token *extent_in_bracket(const reader *self, const token *at) {
     return NULL;
 }
 
-static spw_status check_extent(reader *self, const token *first) {
+static spw_status check_extent(declaration_parser *self, const token *first) {
     if (!self->result->has_extent && self->first_wrap)
         return reject_at(self, self->first_wrap,
                          "wrap needs `extent NAME`, with the argument that gives the period");
@@ -336,7 +322,7 @@ static spw_status check_extent(reader *self, const token *first) {
 }
 
 /* Such a character is read as part of a name, and may look like the one that was meant. */
-static void explain_odd_character(const reader *self) {
+static void explain_odd_character(const declaration_parser *self) {
     const token *word = self->parser.next;
     for (const char *at = word->text; at < word->text + word->length; at++) {
         if ((unsigned char)*at < 0x80)
@@ -351,9 +337,9 @@ static void explain_odd_character(const reader *self) {
     }
 }
 
-static spw_status read_text(reader *self) {
+static spw_status read_text(declaration_parser *self) {
     token_list tokens;
-    spw_status status = tokenize(self->lexed, &tokens);
+    spw_status status = tokenize(self->written->parsed, &tokens);
     if (status)
         return status;
     self->parser.next = tokens.first;
@@ -368,79 +354,43 @@ static spw_status read_text(reader *self) {
     return status;
 }
 
-static spw_status declare_the_rest(const signature *kernel, declaration *self) {
-    for (size_t p = 0; p < kernel->count; p++) {
-        bool needed = kernel->parameters[p].info.kind == SPW_PARAMETER_ARRAY;
-        for (size_t i = 0; needed && i < self->count; i++)
-            needed = self->clauses[i].parameter != p;
-        if (!needed)
-            continue;
-        clause *added =
-            add_clause(self, kernel->parameters[p].is_const ? ACCESS_READ : ACCESS_WRITE);
-        if (!added)
-            return fail_no_memory();
-        added->parameter = p;
-        added->whole = true;
-        added->implied = true;
+static void put_constants_in(const declaration_parser *self, expression *formula) {
+    for (size_t i = 0; i < formula->count; i++) {
+        step *at = &formula->steps[i];
+        size_t index = (size_t)at->operand, first = self->kernel->parameter_count;
+        if (at->operation == PUSH_VALUE && index >= first)
+            *at = (step){PUSH_NUMBER, self->constants[index - first].value};
     }
-    return SPW_OK;
 }
 
-spw_status declaration_read(const source *source, const signature *kernel, const char *access,
-                            declaration *result) {
-    *result = (declaration){0};
-    reader self = {
-        .parser = {.resolve = resolve, .user = &self, .syntax_error = SPW_ERROR_ARGUMENT},
-        .source = source,
-        .kernel = kernel,
-        .result = result,
-        .shown_name = setting_name(SETTING_ACCESS),
-        .shown = access,
-        .shown_start = access};
-    comment found = {0};
+static spw_status evaluate_constants(const declaration_parser *self) {
     spw_status status =
-        access ? comment_copy_access(access, &found.copy) : comment_extract(source, kernel, &found);
-    self.lexed = text_string(&found.copy);
-    if (!status && !access) {
-        self.parser.syntax_error = SPW_ERROR_SOURCE;
-        self.shown_name = found.file->path;
-        self.shown = self.shown_start = found.file->content.bytes;
-    }
-    if (!status)
-        status = read_text(&self);
-    text_free(&found.copy);
-    return status ? status : declare_the_rest(kernel, result);
-}
-
-void declaration_finish(declaration *self) {
-    for (size_t i = 0; i < self->count; i++) {
-        clause *each = &self->clauses[i];
-        expression_free(&each->low);
-        expression_free(&each->high);
+        self->written->evaluate(self->written->user, self->constants, self->constant_count);
+    for (size_t i = 0; !status && i < self->result->count; i++) {
+        clause *each = &self->result->clauses[i];
+        put_constants_in(self, &each->low);
+        put_constants_in(self, &each->high);
         for (size_t b = 0; b < each->plain_count; b++)
-            expression_free(&each->plain[b]);
-        free(each->text);
+            put_constants_in(self, &each->plain[b]);
     }
-    for (size_t i = 0; i < self->macro_count; i++) {
-        free(self->macros[i].name);
-        failure_clear(&self->macros[i].if_unknown);
-    }
-    free(self->clauses);
-    free(self->macros);
-    *self = (declaration){0};
+    return status;
 }
 
-static bool looks_up(const expression *formula, size_t parameter) {
-    for (const step *at = formula->steps; at && at < formula->steps + formula->count; at++)
-        if (at->operation == LOOK_UP && (size_t)at->operand == parameter)
-            return true;
-    return false;
-}
-
-bool declaration_looks_up(const declaration *self, size_t parameter) {
-    for (size_t i = 0; i < self->count; i++)
-        if (looks_up(&self->clauses[i].low, parameter) ||
-            looks_up(&self->clauses[i].high, parameter))
-            return true;
-    return false;
+spw_status access_parse(const declaration *written, kernel_description *kernel) {
+    declaration_parser self = {
+        .parser = {.resolve = resolve, .user = &self, .syntax_error = written->syntax_error},
+        .written = written,
+        .kernel = kernel,
+        .result = &kernel->access};
+    spw_status status = read_text(&self);
+    if (!status && self.constant_count)
+        status = evaluate_constants(&self);
+    for (size_t i = 0; i < self.constant_count; i++) {
+        free(self.constants[i].name);
+        failure_clear(&self.constants[i].if_unknown);
+    }
+    free(self.constants);
+    if (status)
+        access_finish(&kernel->access);
+    return status;
 }

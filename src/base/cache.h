@@ -1,11 +1,12 @@
 /* Results of compiling, kept on disk. The cache is disposable, so nothing here can fail: a missing,
  * damaged or unwritable entry only means compiling again. Processes may share it. */
-#ifndef SPW_SOURCE_CACHE_H
-#define SPW_SOURCE_CACHE_H
+#ifndef SPW_BASE_CACHE_H
+#define SPW_BASE_CACHE_H
 
 #include "base/text.h"
 
-uint64_t cache_hash(const text *bytes);
+/* FNV-1a, which also names the entries. */
+uint64_t hash_bytes(const char *bytes, size_t length);
 
 /* Fills the empty `value`. */
 bool cache_find(const text *key, text *value);

@@ -1,0 +1,143 @@
+/* Building and querying a kernel description, and keeping its per-device programs. */
+#include "access/description.h"
+
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "base/types.h"
+
+typedef struct device_programs {
+    device *device;
+    program by_guard[8]; /* a handle is NULL until its program is needed */
+    struct device_programs *next;
+} device_programs;
+
+spw_status description_add_parameter(kernel_description *self, const parameter *added) {
+    parameter *all = room_for_one(self->parameters, self->parameter_count,
+                                  &self->parameter_capacity, sizeof *all);
+    if (!all)
+        return fail_no_memory();
+    self->parameters = all;
+    parameter *copy = &all[self->parameter_count++];
+    *copy = *added;
+    copy->info.name = strdup(added->info.name);
+    copy->info.type_name = strdup(added->info.type_name);
+    return copy->info.name && copy->info.type_name ? SPW_OK : fail_no_memory();
+}
+
+static spw_status complete_array(access_model *access, size_t index, parameter *array) {
+    bool is_declared = false;
+    array->info.cut = true;
+    for (size_t i = 0; i < access->count; i++) {
+        const clause *each = &access->clauses[i];
+        if (each->parameter != index)
+            continue;
+        is_declared = true;
+        array->info.written |= each->mode != ACCESS_READ;
+        array->info.cut &= !each->whole;
+    }
+    if (is_declared)
+        return SPW_OK;
+    clause *added = access_add_clause(access, array->is_const ? ACCESS_READ : ACCESS_WRITE);
+    if (!added)
+        return fail_no_memory();
+    added->parameter = index;
+    added->whole = added->implied = true;
+    array->info.written = !array->is_const;
+    array->info.cut = false;
+    return SPW_OK;
+}
+
+spw_status description_add_implied(kernel_description *self) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->parameter_count; i++)
+        if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
+            status = complete_array(&self->access, i, &self->parameters[i]);
+    return status;
+}
+
+spw_status description_complete(kernel_description *self, device *device) {
+    const program *unguarded;
+    self->device = device;
+    spw_status status = description_add_implied(self);
+    if (!status)
+        status = description_program(self, device, 0, &unguarded);
+    if (!status)
+        self->facts = unguarded->facts;
+    return status;
+}
+
+void description_finish(kernel_description *self) {
+    for (device_programs *each = self->programs, *next; each; each = next) {
+        for (size_t i = 0; i < COUNT_OF(each->by_guard); i++)
+            if (each->by_guard[i].handle)
+                each->device->hooks->unload(each->device, each->by_guard[i].handle);
+        next = each->next;
+        free(each);
+    }
+    if (self->code)
+        self->hooks->destroy(self->code);
+    for (size_t i = 0; i < self->parameter_count; i++) {
+        free((char *)self->parameters[i].info.name);
+        free((char *)self->parameters[i].info.type_name);
+    }
+    free(self->parameters);
+    free(self->name);
+    access_finish(&self->access);
+    *self = (kernel_description){0};
+}
+
+spw_status description_program(kernel_description *self, device *device, unsigned guarded,
+                               const program **result) {
+    device_programs **link = &self->programs;
+    while (*link && (*link)->device != device)
+        link = &(*link)->next;
+    if (!*link) {
+        if (!(*link = calloc(1, sizeof **link)))
+            return fail_no_memory();
+        (*link)->device = device;
+    }
+    program *wanted = &(*link)->by_guard[guarded];
+    spw_status status = wanted->handle ? SPW_OK : self->hooks->build(self, device, guarded, wanted);
+    if (!status)
+        *result = wanted;
+    return status;
+}
+
+size_t description_find(const kernel_description *self, const char *name) {
+    size_t i = 0;
+    while (i < self->parameter_count && strcmp(self->parameters[i].info.name, name) != 0)
+        i++;
+    return i;
+}
+
+void description_suggest(const kernel_description *self, const char *name, text *advice) {
+    for (size_t i = 0; i < self->parameter_count; i++)
+        if (is_near_miss(name, self->parameters[i].info.name)) {
+            text_printf(advice, "did you mean '%s'? ", self->parameters[i].info.name);
+            break;
+        }
+    text_printf(advice, "%s takes %s", self->name, self->parameter_count ? "" : "no arguments");
+    for (size_t i = 0; i < self->parameter_count; i++)
+        text_printf(advice, "%s%s", i ? ", " : "", self->parameters[i].info.name);
+}
+
+spw_type description_accumulator_type(const kernel_description *self, size_t parameter) {
+    spw_type type = self->parameters[parameter].info.type;
+    return self->traits.swaps && type_is_integer(type) ? SPW_TYPE_STRUCT : type;
+}
+
+static bool parameters_agree(const parameter *a, const parameter *b) {
+    return a->info.kind == b->info.kind && a->info.type == b->info.type &&
+           a->info.element_bytes == b->info.element_bytes && a->is_constant == b->is_constant &&
+           !strcmp(a->info.name, b->info.name);
+}
+
+bool descriptions_agree(const kernel_description *a, const kernel_description *b) {
+    bool agree = a->parameter_count == b->parameter_count && a->traits.prints == b->traits.prints &&
+                 a->traits.uses_groups == b->traits.uses_groups &&
+                 access_equals(&a->access, &b->access);
+    for (size_t i = 0; agree && i < a->parameter_count; i++)
+        agree = parameters_agree(&a->parameters[i], &b->parameters[i]);
+    return agree;
+}

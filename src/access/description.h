@@ -1,0 +1,99 @@
+/* The kernel description: all that the library knows about a kernel, wherever its code comes from.
+ *
+ * A description holds plain facts and no source text. Whoever makes one sets the name and the
+ * traits, adds the parameters and the clauses of the access model, and calls description_complete.
+ * The code stays with that maker, which the library asks for programs through two hooks. */
+#ifndef SPW_ACCESS_DESCRIPTION_H
+#define SPW_ACCESS_DESCRIPTION_H
+
+#include "access/model.h"
+#include "device/device.h"
+
+typedef struct parameter {
+    spw_parameter info; /* its strings belong to the description */
+    bool is_const;      /* the kernel cannot write what the parameter points to */
+    bool is_constant;   /* it points into OpenCL's constant address space */
+    bool is_variable;   /* it is a CUDA __constant__ variable; these follow the true parameters */
+    bool is_only_assigned; /* the kernel surely stores to this array without ever reading it */
+    /* Where an index into this array is computed from a work-item's position in 32 bits. */
+    code_place narrow_offset;
+} parameter;
+
+/* What a kernel does, with all that it calls. In doubt, a kernel is taken to do a thing. */
+typedef struct kernel_traits {
+    bool uses_groups;    /* its result may depend on the size of its groups */
+    char group_word[64]; /* for messages: the built-in or keyword that shows this */
+    unsigned dimensions; /* a bit for each dimension whose index or size it asks for */
+    bool any_dimension;  /* it asks about a dimension that is not known before it runs */
+    bool prints;
+    bool swaps;     /* it uses compare-and-swap, through which integers may stand for any type */
+    bool generated; /* the library wrote it, so it never strays and its arrays need no margins */
+} kernel_traits;
+
+/* Where a kernel's indices could go wrong in a large launch. A position is a work-item's or a
+ * group's index along the cut. */
+typedef struct index_hazards {
+    code_place narrow_position; /* an index comes from a position that is held in 32 bits */
+    code_place narrow_offset;   /* as in a parameter, but for a pointer that could be any of them */
+    code_place grid_stride;     /* a position advances by the size of the whole launch */
+} index_hazards;
+
+/* A kernel's code, loaded on one device and ready to run tiles as device_tile describes them. */
+typedef struct program {
+    device_program *handle;
+    program_facts facts;
+} program;
+
+typedef struct kernel_description kernel_description;
+
+typedef struct program_hooks {
+    /* Makes a program on any device of the kernel's language. `guarded` is as in a grid. It fails
+     * if the code means something else on that device than the description says. */
+    spw_status (*build)(const kernel_description *kernel, device *device, unsigned guarded,
+                        program *result);
+    void (*destroy)(void *code);
+} program_hooks;
+
+struct kernel_description {
+    char *name;
+    language language;
+    parameter *parameters;
+    size_t parameter_count, parameter_capacity;
+    kernel_traits traits;
+    access_model access;
+    index_hazards hazards;
+
+    const program_hooks *hooks;
+    void *code; /* the maker's own state, for the hooks */
+    /* The device that the description was made for, and the facts of its unguarded program. */
+    device *device;
+    program_facts facts;
+    struct device_programs *programs; /* all that have been built */
+};
+
+/* Copies the parameter and its strings. The description must have been zeroed. */
+MUST_CHECK spw_status description_add_parameter(kernel_description *self, const parameter *added);
+/* Declares the arrays that no clause mentions as whole, and sets each one's `written` and `cut`. */
+MUST_CHECK spw_status description_add_implied(kernel_description *self);
+/* Calls description_add_implied, and builds the unguarded program on the device. */
+MUST_CHECK spw_status description_complete(kernel_description *self, device *device);
+/* It accepts a half-built description. The devices of its programs must still be open. */
+void description_finish(kernel_description *self);
+
+/* Builds the program at the first request, and keeps it as long as the description lives. */
+MUST_CHECK spw_status description_program(kernel_description *self, device *device,
+                                          unsigned guarded, const program **result);
+
+/* The index of the parameter with this name, or `parameter_count`. */
+size_t description_find(const kernel_description *self, const char *name);
+/* Appends a guess at what the unknown `name` meant, and a list of the parameters. */
+void description_suggest(const kernel_description *self, const char *name, text *advice);
+
+/* The type in which copies of an accumulator can be combined, or SPW_TYPE_STRUCT if only the kernel
+ * knows how to combine them. */
+spw_type description_accumulator_type(const kernel_description *self, size_t parameter);
+
+/* Whether a launch that was checked against one description may run the code of the other. */
+bool descriptions_agree(const kernel_description *a, const kernel_description *b);
+
+#endif

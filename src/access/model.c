@@ -1,0 +1,149 @@
+/* Queries on an access model, and its printer. */
+#include "access/model.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "access/description.h"
+#include "base/sizes.h"
+
+clause *access_add_clause(access_model *self, access_mode mode) {
+    clause *clauses = room_for_one(self->clauses, self->count, &self->capacity, sizeof *clauses);
+    if (!clauses)
+        return NULL;
+    self->clauses = clauses;
+    clauses[self->count] = (clause){.mode = mode};
+    return &clauses[self->count++];
+}
+
+void access_finish(access_model *self) {
+    for (size_t i = 0; i < self->count; i++) {
+        clause *each = &self->clauses[i];
+        expression_free(&each->low);
+        expression_free(&each->high);
+        for (size_t b = 0; b < each->plain_count; b++)
+            expression_free(&each->plain[b]);
+        free(each->text);
+    }
+    free(self->clauses);
+    *self = (access_model){0};
+}
+
+static bool looks_up(const expression *formula, size_t parameter) {
+    for (const step *at = formula->steps; at && at < formula->steps + formula->count; at++)
+        if (at->operation == LOOK_UP && (size_t)at->operand == parameter)
+            return true;
+    return false;
+}
+
+bool access_looks_up(const access_model *self, size_t parameter) {
+    for (size_t i = 0; i < self->count; i++)
+        if (looks_up(&self->clauses[i].low, parameter) ||
+            looks_up(&self->clauses[i].high, parameter))
+            return true;
+    return false;
+}
+
+bool access_has_accumulator(const access_model *self) {
+    for (size_t i = 0; i < self->count; i++)
+        if (access_accumulates(self->clauses[i].mode))
+            return true;
+    return false;
+}
+
+static bool clauses_equal(const clause *a, const clause *b) {
+    bool equal = a->mode == b->mode && a->parameter == b->parameter && a->whole == b->whole;
+    if (!equal || a->whole)
+        return equal;
+    /* Equal texts have as many brackets, but a constant in them may differ in value. */
+    equal = !strcmp(a->text, b->text) && expressions_equal(&a->low, &b->low) &&
+            expressions_equal(&a->high, &b->high);
+    for (size_t i = 0; equal && i < a->plain_count; i++)
+        equal = expressions_equal(&a->plain[i], &b->plain[i]);
+    return equal;
+}
+
+bool access_equals(const access_model *a, const access_model *b) {
+    bool equal = a->count == b->count && a->has_extent == b->has_extent && a->extent == b->extent &&
+                 a->wraps == b->wraps;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = clauses_equal(&a->clauses[i], &b->clauses[i]);
+    return equal;
+}
+
+/* ---- The printer edits the text of each clause, so that it keeps the user's own spelling. */
+
+static const char *trim_back(const char *begin, const char *end) {
+    while (end > begin && isspace((unsigned char)end[-1]))
+        end--;
+    return end;
+}
+
+/* Takes a last term such as "-1" off a bound, so that it can be merged with an offset. */
+static int64_t take_last_term(const char *begin, const char **end) {
+    enum {
+        MOST_DIGITS = 15
+    };
+    const char *digits = *end;
+    while (digits > begin && isdigit((unsigned char)digits[-1]) && *end - digits < MOST_DIGITS)
+        digits--;
+    const char *sign = trim_back(begin, digits);
+    if (digits == *end || *digits == '0' || sign - begin < 2 || !strchr("+-", sign[-1]))
+        return 0;
+    const char *rest = trim_back(begin, sign - 1);
+    if (rest == begin || strchr("+-*/", rest[-1]))
+        return 0;
+    *end = rest;
+    return (sign[-1] == '-' ? -1 : 1) * strtoll(digits, NULL, 10);
+}
+
+static void print_bound(const char *begin, const char *end, int64_t offset, text *out) {
+    begin += strspn(begin, " \t\n");
+    end = trim_back(begin, end);
+    offset += take_last_term(begin, &end);
+    text_append(out, begin, (size_t)(end - begin));
+    if (offset)
+        text_printf(out, "%+" PRId64, offset);
+}
+
+static const char *closing_bracket(const char *at) {
+    for (int depth = 1; depth && at[1];) {
+        at++;
+        depth += (*at == '[') - (*at == ']');
+    }
+    return at;
+}
+
+static void print_range(const clause *clause, text *out) {
+    const char *opening = strchr(clause->text, '[');
+    for (size_t i = 0; opening && i < clause->outer_count; i++)
+        opening = strchr(closing_bracket(opening), '[');
+    if (!opening || !(clause->rows_before || clause->rows_after)) {
+        text_printf(out, "%s", clause->text);
+        return;
+    }
+    const char *closing = closing_bracket(opening), *dots = strstr(opening, "...");
+    text_append(out, clause->text, (size_t)(opening + 1 - clause->text));
+    print_bound(opening + 1, dots ? dots : closing, -(int64_t)clause->rows_before, out);
+    text_printf(out, " ... ");
+    print_bound(dots ? dots + 3 : opening + 1, closing, (int64_t)clause->rows_after, out);
+    text_printf(out, "%s", closing);
+}
+
+void access_print(const access_model *self, const parameter *parameters, text *out) {
+    static const char *const modes[] = {"read",      "write",       "overwrite",
+                                        "reduce(+)", "reduce(min)", "reduce(max)"};
+    if (self->has_extent)
+        text_printf(out, "extent %s, %s", parameters[self->extent].info.name,
+                    self->wraps ? "wrap, " : "");
+    for (size_t i = 0; i < self->count; i++) {
+        const clause *each = &self->clauses[i];
+        text_printf(out, "%s%s ", i ? ", " : "", modes[each->mode]);
+        if (each->whole)
+            text_printf(out, "%s%s", parameters[each->parameter].info.name,
+                        access_accumulates(each->mode) ? "" : "[*]");
+        else
+            print_range(each, out);
+    }
+}

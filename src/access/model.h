@@ -1,0 +1,66 @@
+/* The access model: which part of each array a work-item may touch, and how. Its written form is
+ * the declaration, which parser.h reads and access_print writes. */
+#ifndef SPW_ACCESS_MODEL_H
+#define SPW_ACCESS_MODEL_H
+
+#include "access/expression.h"
+
+typedef enum access_mode {
+    ACCESS_READ,
+    ACCESS_WRITE,
+    ACCESS_OVERWRITE,
+    ACCESS_SUM,
+    ACCESS_MINIMUM,
+    ACCESS_MAXIMUM
+} access_mode;
+
+static inline bool access_accumulates(access_mode mode) {
+    return mode >= ACCESS_SUM;
+}
+
+enum {
+    MOST_PLAIN_BRACKETS = 7
+};
+
+/* One access to one array, such as `read in[i1-1 ... i1+1][w]`. In its expressions, value i is the
+ * argument of parameter i. */
+typedef struct clause {
+    access_mode mode;
+    size_t parameter;
+    bool whole;           /* any element may be touched, so the bounds and brackets mean nothing */
+    bool implied;         /* the declaration does not mention the parameter */
+    expression low, high; /* the first and the last row, from the bracket that is cut */
+    /* The lengths in the other brackets. The first `outer_count` stand before the cut bracket and
+     * count the array's layers. The rest count the elements of a row. */
+    expression plain[MOST_PLAIN_BRACKETS];
+    size_t plain_count, outer_count;
+    char *text; /* for messages: the clause as it was written, without its mode */
+    /* How many rows have been added to the bounds since `text` was written. */
+    uint64_t rows_before, rows_after;
+} clause;
+
+typedef struct access_model {
+    clause *clauses; /* in a complete description, at least one for each array parameter */
+    size_t count, capacity;
+    bool has_index, uses_group_index;
+    bool has_extent, wraps;
+    size_t extent;      /* the parameter that gives the extent */
+    unsigned dimension; /* of the indices in the bounds, which is the cut; 0 if there are none */
+} access_model;
+
+/* Adds a clause that is zero but for its mode. Returns NULL if there is no memory. */
+clause *access_add_clause(access_model *self, access_mode mode);
+void access_finish(access_model *self);
+
+/* Whether some bound looks entries up in this parameter's array. */
+bool access_looks_up(const access_model *self, size_t parameter);
+bool access_has_accumulator(const access_model *self);
+/* Whether the two have the same written clauses, with the same constants in them. */
+bool access_equals(const access_model *a, const access_model *b);
+
+struct parameter;
+
+/* Appends the model as a declaration, with the names of these parameters. */
+void access_print(const access_model *self, const struct parameter *parameters, text *out);
+
+#endif

@@ -1,0 +1,224 @@
+/* Describing a kernel that the library writes, and completing its code for a device. */
+#include "source/generated.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/types.h"
+#include "source/compiler.h"
+
+/* The `code` of a generated kernel's description. */
+typedef struct generated_code {
+    text functions, body;
+    spw_report *report;
+    const device_facts *target; /* stands for the description's own device */
+} generated_code;
+
+const char *type_spelling(spw_type type) {
+    static const char *const names[] = {
+        [SPW_TYPE_INT8] = "signed char",  [SPW_TYPE_UINT8] = "unsigned char",
+        [SPW_TYPE_INT16] = "short",       [SPW_TYPE_UINT16] = "unsigned short",
+        [SPW_TYPE_INT32] = "int",         [SPW_TYPE_UINT32] = "unsigned int",
+        [SPW_TYPE_INT64] = "long",        [SPW_TYPE_UINT64] = "unsigned long",
+        [SPW_TYPE_FLOAT32] = "float",     [SPW_TYPE_FLOAT64] = "double",
+        [SPW_TYPE_BOOL] = "unsigned char"};
+    return (size_t)type < COUNT_OF(names) ? names[type] : NULL;
+}
+
+/* ---- The description */
+
+void generated_init(generated_kernel *self, const char *name, unsigned cut) {
+    *self = (generated_kernel){
+        .description = {
+            .name = strdup(name),
+            .traits = {.uses_groups = true, .group_word = "GROUP_INDEX", .generated = true},
+            .access = {.has_index = true, .dimension = cut}}};
+    self->body.failed = !self->description.name;
+}
+
+void generated_finish(generated_kernel *self) {
+    description_finish(&self->description);
+    text_free(&self->functions);
+    text_free(&self->body);
+}
+
+static void add_parameter(generated_kernel *self, const char *name, spw_parameter_kind kind,
+                          spw_type type, bool is_const) {
+    const parameter added = {.info = {name, type_spelling(type), kind,
+                                      type == SPW_TYPE_BOOL ? SPW_TYPE_UINT8 : type, .width = 1,
+                                      .element_bytes = type_bytes(type)},
+                             .is_const = is_const};
+    if (!self->body.failed && description_add_parameter(&self->description, &added))
+        self->body.failed = true;
+}
+
+void generated_add_scalar(generated_kernel *self, const char *name, spw_type type) {
+    add_parameter(self, name, SPW_PARAMETER_SCALAR, type, false);
+}
+
+void generated_add_longs(generated_kernel *self, const char *const *names) {
+    for (; *names; names++)
+        generated_add_scalar(self, *names, SPW_TYPE_INT64);
+}
+
+static void push(generated_kernel *self, expression *formula, operation operation,
+                 int64_t operand) {
+    self->body.failed |= !expression_append(formula, (step){operation, operand});
+}
+
+static void push_scaled(generated_kernel *self, expression *formula, scaled value) {
+    push(self, formula, PUSH_NUMBER, value.times);
+    if (!value.parameter)
+        return;
+    size_t index = description_find(&self->description, value.parameter);
+    assert(index < self->description.parameter_count);
+    push(self, formula, PUSH_VALUE, (int64_t)index);
+    push(self, formula, MULTIPLY, 0);
+}
+
+static void push_first_row(generated_kernel *self, expression *formula,
+                           const strided_range *range) {
+    push(self, formula, range->by_group ? PUSH_GROUP : PUSH_ITEM, 0);
+    push_scaled(self, formula, range->step);
+    push(self, formula, MULTIPLY, 0);
+    push_scaled(self, formula, range->first);
+    push(self, formula, ADD, 0);
+}
+
+void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
+                         const strided_range *range) {
+    access_model *access = &self->description.access;
+    add_parameter(self, name, SPW_PARAMETER_ARRAY, type, mode == ACCESS_READ);
+    clause *added = self->body.failed ? NULL : access_add_clause(access, mode);
+    if (!added || !(added->text = strdup(name))) {
+        self->body.failed = true;
+        return;
+    }
+    added->parameter = self->description.parameter_count - 1;
+    access->uses_group_index |= range->by_group;
+    push_first_row(self, &added->low, range);
+    push_first_row(self, &added->high, range);
+    push_scaled(self, &added->high, range->length);
+    push(self, &added->high, ADD, 0);
+    push(self, &added->high, PUSH_NUMBER, 1);
+    push(self, &added->high, SUBTRACT, 0);
+    if (range->row.times)
+        push_scaled(self, &added->plain[added->plain_count++], range->row);
+}
+
+bool generated_matches(const generated_kernel *self, const kernel_description *known) {
+    const generated_code *code = known->code;
+    return known->traits.generated && !self->functions.failed && !self->body.failed &&
+           !strcmp(text_string(&self->functions), text_string(&code->functions)) &&
+           !strcmp(text_string(&self->body), text_string(&code->body)) &&
+           !strcmp(self->description.name, known->name) &&
+           self->description.access.dimension == known->access.dimension &&
+           descriptions_agree(&self->description, known);
+}
+
+/* ---- The code. Both preludes receive the tile's place as device_tile describes it. */
+
+/* Without contraction every operation rounds once, as it does in NumPy. */
+static const char opencl_prelude[] = OPENCL_PLACE_TYPE
+    "#pragma OPENCL FP_CONTRACT OFF\n"
+    "#define GROUP_INDEX(d) ((uint)get_group_id(d) + (d == CUT ? spw_place.spw_first_group : 0u))\n"
+    "#define ITEM_INDEX get_local_id(0)\n"
+    "#define FUNCTION static inline\n"
+    "#define GLOBAL __global\n"
+    "#define SHARED __local\n"
+    "#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)\n"
+    "#define FLOAT_OF(bits) as_float(bits)\n"
+    "#define DOUBLE_OF(bits) as_double(bits)\n";
+
+static const char cuda_prelude[] =
+    "struct spw_tile_t { unsigned first, count; };\n"
+    "#define GROUP_INDEX(d) ((d ? blockIdx.y : blockIdx.x) + (d == CUT ? spw_tile.first : 0u))\n"
+    "#define ITEM_INDEX threadIdx.x\n"
+    "#define FUNCTION static __device__ __forceinline__\n"
+    "#define GLOBAL\n"
+    "#define SHARED __shared__\n"
+    "#define BARRIER __syncthreads()\n"
+    "#define FLOAT_OF(bits) __uint_as_float(bits)\n"
+    "#define DOUBLE_OF(bits) __longlong_as_double((long long)(bits))\n";
+
+/* These choices never change a result. On a CPU, unrolling only makes compiling slow, and drivers
+ * other than PoCL vectorise across work-items by themselves. */
+static void write_prelude(const kernel_description *kernel, const spw_device_info *device,
+                          text *out) {
+    bool is_cpu = device->type == SPW_DEVICE_CPU, is_cuda = kernel->language == LANGUAGE_CUDA;
+    text_printf(out,
+                "#define CUT %u\n#define SPW_SERIAL %d\n"
+                "#define EACH(k, count) %sfor (long k = 0; k < (count); k++)\n",
+                kernel->access.dimension, is_cpu && device_is_pocl(device),
+                is_cpu ? "" : "_Pragma(\"unroll\") ");
+    if (!is_cuda && device->doubles)
+        text_printf(out, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
+    text_printf(out, "%s", is_cuda ? cuda_prelude : opencl_prelude);
+}
+
+static void write_head(const kernel_description *kernel, text *out) {
+    const parameter *end = kernel->parameters + kernel->parameter_count;
+    bool is_cuda = kernel->language == LANGUAGE_CUDA;
+    text_printf(out, "%s void %s(", is_cuda ? "__global__" : "__kernel", kernel->name);
+    for (const parameter *each = kernel->parameters; each < end; each++)
+        text_printf(out, each->info.kind == SPW_PARAMETER_ARRAY ? "GLOBAL %s%s *%s, " : "%s%s %s, ",
+                    each->is_const ? "const " : "", each->info.type_name, each->info.name);
+    if (is_cuda) {
+        text_printf(out, "const spw_tile_t spw_tile) {\n");
+        return;
+    }
+    for (const parameter *each = kernel->parameters; each < end; each++)
+        if (each->info.kind == SPW_PARAMETER_ARRAY)
+            text_printf(out, "long spw_shift_%s, ", each->info.name);
+    text_printf(out, "spw_place_t spw_place) {\n");
+    for (const parameter *each = kernel->parameters; each < end; each++)
+        if (each->info.kind == SPW_PARAMETER_ARRAY)
+            text_printf(out, "    %s = (GLOBAL void *)((GLOBAL char *)%s + spw_shift_%s);\n",
+                        each->info.name, each->info.name, each->info.name);
+}
+
+/* A kernel that uses groups is never guarded. */
+static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
+                        program *result) {
+    (void)guarded;
+    const generated_code *code = kernel->code;
+    const device_facts *target = device == kernel->device ? code->target : &device->facts;
+    bool is_cuda = kernel->language == LANGUAGE_CUDA;
+    /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
+    translation whole = {.path = is_cuda ? "expression.cu" : "expression.cl",
+                         .flags = is_cuda ? "--fmad=false" : "-w",
+                         .entry = kernel->name};
+    write_prelude(kernel, &target->info, &whole.code);
+    text_printf(&whole.code, "%s", text_string(&code->functions));
+    write_head(kernel, &whole.code);
+    text_printf(&whole.code, "%s}\n", text_string(&code->body));
+    spw_status status = compiler_build(&(compiler){device, code->report}, &whole, result);
+    text_free(&whole.code);
+    return status ? fail(status, "cannot prepare %s for tiles: %s", kernel->name, current_message())
+                  : SPW_OK;
+}
+
+static void destroy(void *state) {
+    generated_code *code = state;
+    text_free(&code->functions);
+    text_free(&code->body);
+    free(code);
+}
+
+spw_status generated_describe(generated_kernel *self, const compiler *compiler,
+                              const device_facts *target, kernel_description *result) {
+    static const program_hooks hooks = {build, destroy};
+    generated_code *code =
+        self->functions.failed || self->body.failed ? NULL : malloc(sizeof *code);
+    if (!code) {
+        *result = (kernel_description){0};
+        return fail_no_memory();
+    }
+    *code = (generated_code){self->functions, self->body, compiler->report, target};
+    *result = self->description;
+    *self = (generated_kernel){.rounds_exactly = self->rounds_exactly};
+    result->language = target->backend->language;
+    result->hooks = &hooks;
+    result->code = code;
+    return description_complete(result, compiler->device);
+}
