@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -68,6 +69,13 @@ library_fault library_try(const char *name) {
     bool lacks_another = strstr(cause, strerror(ENOENT)) || strstr(cause, "undefined symbol") ||
                          strstr(cause, "not found") || strstr(cause, "wrong ELF class");
     return lacks_another ? LIBRARY_INCOMPLETE : LIBRARY_DAMAGED;
+}
+
+bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]) {
+    Dl_info found;
+    const char *slash = dladdr(address, &found) ? strrchr(found.dli_fname, '/') : NULL;
+    return slash && snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - found.dli_fname),
+                             found.dli_fname, name) < PATH_MAX;
 }
 
 spw_status path_beside_this_code(const char *name, text *path) {

@@ -2,6 +2,8 @@
 #ifndef SPW_BASE_LIBRARIES_H
 #define SPW_BASE_LIBRARIES_H
 
+#include <limits.h>
+
 #include "base/text.h"
 
 /* Stores a symbol's address in the function pointer at `function`, or NULL and returns false.
@@ -33,7 +35,9 @@ typedef enum library_fault {
 /* Loads a library for good. On a fault the current message is the dynamic linker's. */
 library_fault library_try(const char *name);
 
-/* Appends the path of a file in the folder of the library or program that holds this code. */
+/* The path of `name` in the folder from which the library that holds `address` was loaded. */
+bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]);
+/* Appends the path of `name` beside the library or program that holds this code, links resolved. */
 MUST_CHECK spw_status path_beside_this_code(const char *name, text *path);
 
 typedef spw_status (*folder_visitor)(void *user, const char *folder);

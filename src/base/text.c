@@ -85,6 +85,24 @@ bool ends_with(const char *string, const char *suffix) {
     return length >= suffix_length && strcasecmp(string + length - suffix_length, suffix) == 0;
 }
 
+size_t identifier_length(const char *word) {
+    if (isdigit((unsigned char)word[0]))
+        return 0;
+    size_t length = 0;
+    while (isalnum((unsigned char)word[length]) || word[length] == '_')
+        length++;
+    return length;
+}
+
+bool mentions_identifier(const char *code, const char *name) {
+    for (size_t length = 0; *code; code += length ? length : 1) {
+        length = identifier_length(code);
+        if (length == strlen(name) && starts_with(code, name))
+            return true;
+    }
+    return false;
+}
+
 /* One letter added, dropped or changed, or two swapped, whatever the case. */
 bool is_near_miss(const char *typed, const char *known) {
     bool too_short_to_tell = strlen(typed) < 2 && strlen(known) < 2;

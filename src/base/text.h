@@ -31,6 +31,12 @@ bool starts_with(const char *string, const char *prefix);
 /* Ignores case, as befits the extensions of file names. */
 bool ends_with(const char *string, const char *suffix);
 
+#define DIGITS "0123456789"
+
+/* The length of the C identifier that the word starts with, or 0. */
+size_t identifier_length(const char *word);
+bool mentions_identifier(const char *code, const char *name);
+
 /* Whether `typed` is probably a slip for `known`. */
 bool is_near_miss(const char *typed, const char *known);
 

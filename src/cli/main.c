@@ -1,11 +1,12 @@
+/* The `spillway` command: it picks the subcommand, and turns the outcome into an exit status. */
 #include <stdio.h>
 
+#include "base/settings.h"
 #include "cli/commands/commands.h"
 #include "cli/job/cluster.h"
-#include "cli/signals.h"
-#include "cli/words.h"
+#include "cli/job/signals.h"
 
-static const struct command {
+static const struct subcommand {
     const char *name;
     outcome (*perform)(char **words);
     const char *summary;
@@ -50,8 +51,10 @@ int main(int count, char **words) {
         print_usage(stderr);
         return WRONG_COMMAND;
     }
+    /* The library and the command's own copy of `base` each keep a caller. */
     spw_set_caller(SPW_CALLER_COMMAND);
-    /* Another program must inherit the signals as the user's shell left them. */
+    set_current_caller(SPW_CALLER_COMMAND);
+    /* The user's program must inherit the signals as the user's shell left them. */
     bool runs_program = same_string(words[1], "exec") || same_string(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();
     if (!result)

@@ -2,9 +2,9 @@
  * is opened: the kernel is always the one below, and every input is a small grid. */
 #include <string.h>
 
-#include "cli/job/arrays.h"
 #include "cli/job/outputs.h"
 #include "cli/job/steps.h"
+#include "cli/job/values.h"
 #include "fuzz.h"
 
 enum {
@@ -99,7 +99,7 @@ void fuzz_one(char *input, size_t size) {
     for (size_t i = 0; input && *input && i < MOST_WORDS; i++)
         words[i] = strsep(&input, "\n");
     request asked;
-    outcome result = request_parse(words, &asked);
+    outcome result = request_parse(FORM_RUN, words, &asked);
     REQUIRE(result == SUCCESS || result == WRONG_COMMAND);
     if (!result && !asked.help && !asked.verify)
         rehearse(&asked);

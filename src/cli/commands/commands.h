@@ -1,4 +1,4 @@
-/* The commands. Each gets the words behind its name, ended by NULL, and may change them. */
+/* The subcommands. Each gets the words behind its name, ended by NULL, and may change them. */
 #ifndef SPW_CLI_COMMANDS_COMMANDS_H
 #define SPW_CLI_COMMANDS_COMMANDS_H
 

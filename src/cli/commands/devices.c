@@ -1,12 +1,16 @@
-/* `spillway devices`. */
+/* `spillway devices` lists the devices. Its JSON is read back here, to plan for another machine. */
+#include "cli/commands/devices.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "cli/commands/commands.h"
 #include "cli/output/json.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
 
 #define ROW_FORMAT "%-9s %-5s %-10s %-10s %-10s %-6s %-11s %-7s %s"
 
@@ -69,11 +73,10 @@ static outcome print_json(const spw_device_list *list) {
 }
 
 static void print_row(const spw_device_info *device) {
-    char group[24];
-    (void)snprintf(group, sizeof group, "%" PRIu64, device->max_group_size);
+    phrase group = phrase_printf("%" PRIu64, device->max_group_size);
     (void)printf(ROW_FORMAT " (%s)\n", device->id, device_type_name(device->type),
-                 size_phrase(device->global_bytes).text, size_phrase(device->max_alloc_bytes).text,
-                 size_phrase(device->local_bytes).text, group, svm_name(device->svm),
+                 sized(device->global_bytes).text, sized(device->max_alloc_bytes).text,
+                 sized(device->local_bytes).text, group.text, svm_name(device->svm),
                  device->device_enqueue ? "yes" : "no", device->name, device->platform);
 }
 
@@ -100,10 +103,8 @@ static void say_remarks(const spw_device_list *list) {
 outcome command_devices(char **words) {
     bool as_json = false;
     for (; *words; words++) {
-        if (asks_for_help(*words)) {
-            (void)fputs(help, stdout);
-            return flush_standard_output();
-        }
+        if (asks_for_help(*words))
+            return print_help(help);
         if (!same_string(*words, "--json"))
             return say_error(WRONG_COMMAND, "`spillway devices` takes only --json, not '%s'",
                              *words);
@@ -117,4 +118,122 @@ outcome command_devices(char **words) {
     say_remarks(list);
     spw_device_list_destroy(list);
     return result;
+}
+
+/* ---- Reading the JSON back ------------------------------------------------------------------- */
+
+/* A negative size becomes a huge one, which the library refuses. */
+static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error) {
+    json_int_t global, alloc, local, constant, group, granule, units, bits, sizes[3], groups[3];
+    // clang-format off
+    if (json_unpack_ex(entry, error, 0, "{sI sI sI sI sI sI sI sI s[III] s[III]}",
+            "global_bytes", &global,
+            "max_alloc_bytes", &alloc,
+            "local_bytes", &local,
+            "constant_bytes", &constant,
+            "max_group_size", &group,
+            "granule_bytes", &granule,
+            "compute_units", &units,
+            "address_bits", &bits,
+            "max_local_size", &sizes[0], &sizes[1], &sizes[2],
+            "max_groups", &groups[0], &groups[1], &groups[2]) != 0)
+        return false;
+    // clang-format on
+    info->global_bytes = (uint64_t)global;
+    info->max_alloc_bytes = (uint64_t)alloc;
+    info->local_bytes = (uint64_t)local;
+    info->constant_bytes = (uint64_t)constant;
+    info->max_group_size = (uint64_t)group;
+    info->granule_bytes = (uint64_t)granule;
+    info->compute_units = (uint32_t)units;
+    info->address_bits = (uint32_t)bits;
+    for (size_t d = 0; d < 3; d++) {
+        info->max_local_size[d] = (uint64_t)sizes[d];
+        info->max_groups[d] = (uint64_t)groups[d];
+    }
+    return true;
+}
+
+static bool read_device(json_t *entry, spw_device_info *info, json_error_t *error) {
+    const char *id, *name, *version, *type;
+    int unified, uses_host;
+    // clang-format off
+    if (json_unpack_ex(entry, error, 0, "{ss ss ss ss sb sb}",
+            "id", &id,
+            "name", &name,
+            "version", &version,
+            "type", &type,
+            "unified_memory", &unified,
+            "uses_host_memory", &uses_host) != 0)
+        return false;
+    // clang-format on
+    copy_string(info->id, sizeof info->id, id);
+    copy_string(info->name, sizeof info->name, name);
+    copy_string(info->version, sizeof info->version, version);
+    info->type = !strcasecmp(type, "gpu")   ? SPW_DEVICE_GPU
+                 : !strcasecmp(type, "cpu") ? SPW_DEVICE_CPU
+                                            : SPW_DEVICE_OTHER;
+    info->unified_memory = unified;
+    info->uses_host_memory = uses_host;
+    return read_sizes(entry, info, error);
+}
+
+static outcome refuse(const char *path, const char *cause) {
+    return say_error(
+        FAILURE,
+        "cannot take devices from %s: %s; make it with `spillway devices --json` on the "
+        "other machine",
+        path, cause);
+}
+
+static outcome read_devices(const char *path, const json_t *entries, recorded_devices *self) {
+    size_t count = json_array_size(entries);
+    if (count == 0)
+        return refuse(path, "it lists none");
+    self->devices = calloc(count, sizeof *self->devices);
+    self->list = calloc(count + 1, sizeof(const spw_device_info *));
+    if (!self->devices || !self->list)
+        return say_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        json_error_t error;
+        if (!read_device(json_array_get(entries, i), &self->devices[i], &error))
+            return refuse(path, error.text);
+        self->list[i] = &self->devices[i];
+    }
+    return SUCCESS;
+}
+
+/* Windows editors start a file with a byte order mark, which JSON forbids. */
+static void skip_byte_order_mark(FILE *file) {
+    for (const char *mark = "\xef\xbb\xbf"; *mark; mark++) {
+        int next = getc(file);
+        if (next != (unsigned char)*mark) {
+            (void)ungetc(next, file);
+            return;
+        }
+    }
+}
+
+outcome recorded_devices_read(const char *path, recorded_devices *self) {
+    *self = (recorded_devices){0};
+    json_error_t error;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return refuse(path, strerror(errno));
+    skip_byte_order_mark(file);
+    json_t *document = json_loadf(file, JSON_REJECT_DUPLICATES, &error);
+    (void)fclose(file);
+    if (!document)
+        return refuse(path, error.text);
+    outcome result = number_at(document, "schema") == SCHEMA_VERSION
+                         ? read_devices(path, json_object_get(document, "devices"), self)
+                         : refuse(path, "its schema is not this version's");
+    json_decref(document);
+    return result;
+}
+
+void recorded_devices_free(recorded_devices *self) {
+    free(self->devices);
+    free(self->list);
+    *self = (recorded_devices){0};
 }

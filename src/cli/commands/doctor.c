@@ -1,12 +1,12 @@
-/* `spillway doctor`. */
+/* `spillway doctor` prints the findings of the library's doctor. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/options.h"
+#include "cli/job/signals.h"
 #include "cli/output/json.h"
-#include "cli/signals.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
 
 static const char help[] =
     "usage: spillway doctor [--expect-gpu] [--timeout SECONDS] [--json]\n\n"
@@ -15,26 +15,22 @@ static const char help[] =
     "  --expect-gpu       having no GPU is a problem even if no such hardware shows\n"
     "  --timeout SECONDS  after which a driver counts as hung (default: 60)\n";
 
-typedef struct findings {
+typedef struct doctor_findings {
     bool as_json;
     json_t *problems, *facts;
     uint64_t problem_count;
-} findings;
-
-static void collect(findings *self, const spw_finding *finding) {
-    json_t **list = finding->fix ? &self->problems : &self->facts;
-    *list = with_item(*list, json_pack("{ss so ss*}", "topic", finding->topic, "message",
-                                       as_json_string(finding->message), "fix", finding->fix));
-}
+} doctor_findings;
 
 static bool on_finding(void *user, const spw_finding *finding) {
-    findings *self = user;
+    doctor_findings *self = user;
     /* Ctrl-C also ends the child, which then looks like a crashed driver. */
     if (signals_interrupted())
         return false;
     self->problem_count += finding->fix != NULL;
     if (self->as_json) {
-        collect(self, finding);
+        json_t **list = finding->fix ? &self->problems : &self->facts;
+        *list = with_item(*list, json_pack("{ss so ss*}", "topic", finding->topic, "message",
+                                           as_json_string(finding->message), "fix", finding->fix));
         return true;
     }
     (void)printf("%-8s %-9s %s\n", finding->fix ? "PROBLEM" : "ok", finding->topic,
@@ -45,7 +41,7 @@ static bool on_finding(void *user, const spw_finding *finding) {
     return true;
 }
 
-static outcome conclude(const findings *self) {
+static outcome conclude(const doctor_findings *self) {
     if (self->as_json)
         return save_json(json_pack("{si sO sO}", "schema", SCHEMA_VERSION, "problems",
                                    self->problems, "facts", self->facts),
@@ -56,19 +52,8 @@ static outcome conclude(const findings *self) {
     return flush_standard_output();
 }
 
-static outcome examine(spw_doctor_options *options, bool as_json) {
-    findings found = {as_json, json_array(), json_array(), 0};
-    options->user = &found;
-    options->found = on_finding;
-    outcome result = check(spw_doctor(options), NULL);
-    if (!result)
-        result = conclude(&found);
-    json_decref(found.problems);
-    json_decref(found.facts);
-    return result || !found.problem_count ? result : FINDING;
-}
-
-static outcome take_timeout(const char *value, double *seconds) {
+static outcome take_timeout(const char *value, void *field) {
+    double *seconds = field;
     char *end;
     *seconds = strtod(value, &end);
     if (*end || !(*seconds > 0))
@@ -77,25 +62,22 @@ static outcome take_timeout(const char *value, double *seconds) {
 }
 
 outcome command_doctor(char **words) {
-    spw_doctor_options options = {.size = sizeof options};
-    bool as_json = false;
-    outcome result = SUCCESS;
-    for (const char *value; !result && *words; words++) {
-        if (asks_for_help(*words)) {
-            (void)fputs(help, stdout);
-            return flush_standard_output();
-        }
-        if (same_string(*words, "--json"))
-            as_json = true;
-        else if (same_string(*words, "--expect-gpu"))
-            options.expect_gpu = true;
-        else if ((value = take_option_value(&words, "--timeout")))
-            result = take_timeout(value, &options.timeout_seconds);
-        else
-            result = say_error(WRONG_COMMAND,
-                               "'%s' is no option, or lacks its value; see `spillway "
-                               "doctor --help`",
-                               *words);
-    }
-    return result ? result : examine(&options, as_json);
+    doctor_findings found = {0};
+    spw_doctor_options chosen = {.size = sizeof chosen, .user = &found, .found = on_finding};
+    const command_option options[] = {{"--json", NULL, &found.as_json},
+                                      {"--expect-gpu", NULL, &chosen.expect_gpu},
+                                      {"--timeout", take_timeout, &chosen.timeout_seconds},
+                                      {0}};
+    bool wants_help = false;
+    outcome result = options_parse("doctor", options, words, &wants_help);
+    if (result || wants_help)
+        return result ? result : print_help(help);
+    found.problems = json_array();
+    found.facts = json_array();
+    result = check(spw_doctor(&chosen), NULL);
+    if (!result)
+        result = conclude(&found);
+    json_decref(found.problems);
+    json_decref(found.facts);
+    return result || !found.problem_count ? result : FINDING;
 }

@@ -1,14 +1,13 @@
+/* `spillway exec` runs the user's program under the interposer, and reports on its memory. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/options.h"
+#include "cli/job/numbers.h"
 #include "cli/output/destinations.h"
 #include "cli/output/json.h"
 #include "cli/watch/exec/account.h"
 #include "cli/watch/exec/views.h"
-#include "cli/watch/line.h"
-#include "cli/watch/places.h"
-#include "cli/words.h"
 
 static const char help[] =
     "usage: spillway exec [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
@@ -21,32 +20,13 @@ static const char help[] =
     "  --html FILE       write a page with memory over time and the largest buffers\n"
     "  --quiet           print no summary\n";
 
-typedef struct options {
+typedef struct exec_run {
     const char *memory, *advertise, *report, *html;
     bool checksum, quiet;
-    char **program; /* NULL asks for help */
-} options;
-
-static outcome apply(void *user, const char *name, const char *value) {
-    options *self = user;
-    if (same_string(name, "--memory"))
-        self->memory = value;
-    else if (same_string(name, "--advertise"))
-        self->advertise = value;
-    else if (same_string(name, "--report"))
-        self->report = value;
-    else if (same_string(name, "--html"))
-        self->html = value;
-    else if (same_string(name, "--checksum"))
-        self->checksum = true;
-    else
-        self->quiet = true;
-    return SUCCESS;
-}
-
-static const char *const valued[] = {"--memory", "--advertise", "--report", "--html", NULL};
-static const char *const flags[] = {"--checksum", "--quiet", NULL};
-static const line_syntax syntax = {"exec", valued, flags, apply};
+    uint64_t budget;
+    meters system;
+    watched_program program;
+} exec_run;
 
 static outcome set_size(const char *setting, const char *option, const char *word,
                         uint64_t *bytes) {
@@ -55,76 +35,71 @@ static outcome set_size(const char *setting, const char *option, const char *wor
     if (!parse_size(word, bytes) || *bytes == 0)
         return say_error(WRONG_COMMAND, "%s needs a size above zero, such as 512M or 2G, not '%s'",
                          option, word);
-    char digits[24];
-    (void)snprintf(digits, sizeof digits, "%" PRIu64, *bytes);
-    return program_set(setting, digits);
+    return program_set(setting, phrase_printf("%" PRIu64, *bytes).text);
 }
 
 /* A path that cannot be written is found before the program's hours of work. */
-static outcome prepare(const options *chosen, uint64_t *budget) {
+static outcome prepare(exec_run *self) {
     char report[PATH_MAX] = "", html[PATH_MAX] = "";
     uint64_t advertised;
-    outcome result = set_size(SETTING_MEMORY, "--memory", chosen->memory, budget);
+    outcome result = set_size(SETTING_MEMORY, "--memory", self->memory, &self->budget);
     if (!result)
-        result = set_size(SETTING_ADVERTISE, "--advertise", chosen->advertise, &advertised);
-    if (!result && chosen->report)
+        result = set_size(SETTING_ADVERTISE, "--advertise", self->advertise, &advertised);
+    if (!result && self->report)
         result =
-            program_find_document(chosen->program, chosen->report, FILE_JSON, JSON_START, report);
-    if (!result && chosen->html)
-        result = program_find_document(chosen->program, chosen->html, FILE_HTML, PAGE_START, html);
+            program_find_document(self->program.words, self->report, FILE_JSON, JSON_START, report);
+    if (!result && self->html)
+        result =
+            program_find_document(self->program.words, self->html, FILE_HTML, PAGE_START, html);
     if (!result && *html && same_string(report, html))
         result = say_error(WRONG_COMMAND, "--report and --html name the same file");
-    return result ? result : program_set(SETTING_CHECKSUM, chosen->checksum ? "1" : NULL);
+    return result ? result : program_set(SETTING_CHECKSUM, self->checksum ? "1" : NULL);
 }
 
-static outcome deliver(const options *chosen, json_t *account) {
+static void sample_meters(void *user) {
+    meters_sample(&((exec_run *)user)->system);
+}
+
+static outcome conclude(void *user, const journal *journals) {
+    const exec_run *self = user;
+    json_t *account =
+        account_create(&(run_facts){&self->program, journals, &self->system, self->budget},
+                       self->report ? SIZE_MAX : BUFFERS_ON_PAGE);
     if (!account)
         return say_no_memory();
-    if (!chosen->quiet)
+    if (!self->quiet)
         say_summary(account);
     /* The report comes last, so only the page can need to be put back. */
-    outcome result = chosen->html ? undo_keep(chosen->html) : SUCCESS;
-    if (!result && chosen->html)
-        result = save_page(account, chosen->html);
-    if (!result && chosen->report)
-        result = save_json(json_incref(account), chosen->report);
+    outcome result = self->html ? undo_keep(self->html) : SUCCESS;
+    if (!result && self->html)
+        result = save_page(account, self->html);
+    if (!result && self->report)
+        result = save_json(json_incref(account), self->report);
     undo_finish(result != SUCCESS);
     json_decref(account);
     return result;
 }
 
-static outcome give_account(const options *chosen, run_facts facts) {
-    journal *journals = NULL;
-    outcome result = journals_load(facts.program->journals, &journals);
-    facts.journals = journals;
-    if (!result)
-        result =
-            deliver(chosen, account_create(&facts, chosen->report ? SIZE_MAX : BUFFERS_ON_PAGE));
-    places_forget();
-    journals_free(journals);
-    return result;
-}
-
 outcome command_exec(char **words) {
-    options chosen = {0};
-    uint64_t budget = 0;
-    outcome result = line_parse(&syntax, &chosen, words, &chosen.program);
-    if (!result && !chosen.program) {
-        (void)fputs(help, stdout);
-        return flush_standard_output();
-    }
-    if (result || (result = prepare(&chosen, &budget)))
-        return result;
-    meters system;
-    meters_start(&system);
-    program run = {.words = chosen.program, .meanwhile = meters_sample, .user = &system};
-    result = program_run(&run);
+    exec_run self = {.program = {.meanwhile = sample_meters, .conclude = conclude, .user = &self}};
+    const command_option options[] = {{"--memory", take_text, &self.memory},
+                                      {"--advertise", take_text, &self.advertise},
+                                      {"--report", take_text, &self.report},
+                                      {"--html", take_text, &self.html},
+                                      {"--checksum", NULL, &self.checksum},
+                                      {"--quiet", NULL, &self.quiet},
+                                      {0}};
+    outcome result = options_parse_before_program("exec", options, words, &self.program.words);
+    if (!result && !self.program.words)
+        return print_help(help);
     if (!result)
-        result = give_account(&chosen,
-                              (run_facts){.program = &run, .meters = &system, .budget = budget});
-    program_remove_journals(&run);
-    /* The program's failure outranks a failure to report on it. */
-    if (program_status(&run) != 0)
-        program_end_alike(&run);
+        result = prepare(&self);
+    if (result)
+        return result;
+    meters_start(&self.system);
+    result = program_watch(&self.program);
+    /* The program's failure outranks a failure to report on the program. */
+    if (program_status(&self.program) != 0)
+        program_end_alike(&self.program);
     return result;
 }

@@ -1,13 +1,13 @@
-/* `spillway probe`. */
+/* `spillway probe` prints what the library's probe measures. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/options.h"
+#include "cli/job/numbers.h"
+#include "cli/job/signals.h"
 #include "cli/output/json.h"
-#include "cli/signals.h"
-#include "cli/units.h"
-#include "cli/words.h"
 
 enum {
     CHART_ROWS = 16,
@@ -68,18 +68,12 @@ static json_t *describe_points(const spw_probe *probe) {
     return points;
 }
 
-static bool add_figure(json_t *document, const struct row *row, spw_figure figure) {
-    json_t *value = !figure.basis            ? json_null()
-                    : row->unit == YES_OR_NO ? json_boolean(figure.value)
-                                             : json_integer(as_json_int(figure.value));
-    return json_object_set_new(document, row->key, value) == 0 &&
-           json_object_set_new(json_object_get(document, "basis"), row->key,
-                               json_string(basis_name(figure.basis))) == 0;
-}
-
 static outcome print_json(const spw_probe *probe) {
+    json_t *bases = json_object();
+    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
+        bases = with_member(bases, row->key, json_string(basis_name(figure_of(probe, row).basis)));
     // clang-format off
-    json_t *document = json_pack("{si ss so sI sI sI sb s{} so}",
+    json_t *document = json_pack("{si ss so sI sI sI sb so so}",
         "schema", SCHEMA_VERSION,
         "device", probe->device->id,
         "device_name", as_json_string(probe->device->name),
@@ -87,33 +81,33 @@ static outcome print_json(const spw_probe *probe) {
         "max_alloc_bytes", as_json_int(probe->device->max_alloc_bytes),
         "limit_bytes", as_json_int(probe->limit_bytes),
         "refused", probe->refused,
-        "basis",
+        "basis", bases,
         "bandwidth", describe_points(probe));
     // clang-format on
-    for (const struct row *row = rows; document && row < rows + COUNT_OF(rows); row++)
-        if (!add_figure(document, row, figure_of(probe, row))) {
-            json_decref(document);
-            document = NULL;
-        }
+    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
+        spw_figure figure = figure_of(probe, row);
+        json_t *value = !figure.basis            ? json_null()
+                        : row->unit == YES_OR_NO ? json_boolean(figure.value)
+                                                 : json_integer(as_json_int(figure.value));
+        document = with_member(document, row->key, value);
+    }
     return save_json(document, "-");
 }
 
 static void print_figure(const char *label, unit unit, spw_figure figure) {
-    phrase value = unit == RATE ? rate_phrase((double)figure.value) : size_phrase(figure.value);
     const char *answer = figure.value ? "yes" : "no";
-    (void)printf("  %-27s %12s  %s\n", label,
-                 !figure.basis       ? "?"
-                 : unit == YES_OR_NO ? answer
-                                     : value.text,
+    phrase value = unit == RATE
+                       ? rate_phrase((double)figure.value)
+                       : phrase_printf("%s", unit == YES_OR_NO ? answer : sized(figure.value).text);
+    (void)printf("  %-27s %12s  %s\n", label, figure.basis ? value.text : "?",
                  basis_name(figure.basis));
 }
 
 static void print_chart(const spw_probe *probe) {
     uint64_t best = 1;
     for (size_t i = 0; i < probe->point_count; i++)
-        if (probe->points[i].bytes_per_second > best)
-            best = probe->points[i].bytes_per_second;
-    size_t shown = probe->point_count < CHART_ROWS ? probe->point_count : CHART_ROWS;
+        best = max_u64(best, probe->points[i].bytes_per_second);
+    size_t shown = min_u64(probe->point_count, CHART_ROWS);
     if (shown)
         (void)puts("\nA kernel's bandwidth against bytes allocated (measured):");
     for (size_t row = 1; row <= shown; row++) {
@@ -121,8 +115,8 @@ static void print_chart(const spw_probe *probe) {
         double rate = (double)point->bytes_per_second;
         char bar[CHART_COLUMNS + 1] = "";
         memset(bar, '#', 1 + (size_t)(rate / (double)best * (CHART_COLUMNS - 1)));
-        (void)printf("  %10s  %-*s %s\n", size_phrase(point->allocated_bytes).text, CHART_COLUMNS,
-                     bar, rate_phrase(rate).text);
+        (void)printf("  %10s  %-*s %s\n", sized(point->allocated_bytes).text, CHART_COLUMNS, bar,
+                     rate_phrase(rate).text);
     }
 }
 
@@ -140,9 +134,9 @@ static void print_verdicts(const spw_probe *probe) {
     if (!probe->refused)
         (void)printf("The probe stopped before the device refused, to spare the host or at its "
                      "limit of %s;\nthe device may give more.\n",
-                     size_phrase(probe->limit_bytes).text);
+                     sized(probe->limit_bytes).text);
     if (probe->overcommits.value)
-        (void)printf("The driver overcommits: %s lay %s.\n", size_phrase(excess).text,
+        (void)printf("The driver overcommits: %s lay %s.\n", sized(excess).text,
                      whereabouts_of_excess(probe, excess));
     (void)puts(probe->corrupt_bytes.value
                    ? "Memory did NOT keep what was written. Do not trust results from this device."
@@ -162,31 +156,45 @@ static outcome print_report(const spw_probe *probe) {
     return flush_standard_output();
 }
 
-typedef struct watcher {
+typedef struct probe_progress {
     bool announced, on_terminal;
     uint64_t shown_bytes;
-} watcher;
+} probe_progress;
 
 static bool on_progress(void *user, const spw_probe *so_far) {
-    watcher *self = user;
+    probe_progress *self = user;
     if (!self->announced)
         say("probing %s, which claims %s, with at most %s", so_far->device->id,
-            size_phrase(so_far->device->global_bytes).text, size_phrase(so_far->limit_bytes).text);
+            sized(so_far->device->global_bytes).text, sized(so_far->limit_bytes).text);
     self->announced = true;
     if (self->on_terminal && so_far->allocatable_bytes.value != self->shown_bytes) {
         self->shown_bytes = so_far->allocatable_bytes.value;
-        status_line_show(size_phrase(self->shown_bytes).text);
+        status_line_show(sized(self->shown_bytes).text);
     }
     return !signals_interrupted();
 }
 
-static outcome measure(spw_probe_options options, bool as_json) {
-    watcher watching = {.on_terminal = isatty(STDERR_FILENO)};
-    options.user = &watching;
-    options.progress = on_progress;
+static outcome take_limit(const char *value, void *field) {
+    uint64_t *bytes = field;
+    if (parse_size(value, bytes) && *bytes)
+        return SUCCESS;
+    return say_error(WRONG_COMMAND, "--limit %s: expected a size above zero, such as 4G", value);
+}
+
+outcome command_probe(char **words) {
+    probe_progress shown = {.on_terminal = isatty(STDERR_FILENO)};
+    spw_probe_options chosen = {.size = sizeof chosen, .user = &shown, .progress = on_progress};
+    bool as_json = false, wants_help = false;
+    const command_option options[] = {{"--json", NULL, &as_json},
+                                      {"--device", take_text, &chosen.device},
+                                      {"--limit", take_limit, &chosen.limit_bytes},
+                                      {0}};
+    outcome result = options_parse("probe", options, words, &wants_help);
+    if (result || wants_help)
+        return result ? result : print_help(help);
     spw_probe *probe = NULL;
-    spw_status status = spw_probe_create(&options, &probe);
-    outcome result = signals_interrupted() ? INTERRUPTED : check(status, NULL);
+    spw_status status = spw_probe_create(&chosen, &probe);
+    result = signals_interrupted() ? INTERRUPTED : check(status, NULL);
     status_line_clear();
     if (!result)
         result = as_json ? print_json(probe) : print_report(probe);
@@ -194,27 +202,4 @@ static outcome measure(spw_probe_options options, bool as_json) {
         result = FINDING;
     spw_probe_destroy(probe);
     return result;
-}
-
-outcome command_probe(char **words) {
-    spw_probe_options options = {.size = sizeof options};
-    bool as_json = false;
-    for (const char *value; *words; words++) {
-        if (asks_for_help(*words)) {
-            (void)fputs(help, stdout);
-            return flush_standard_output();
-        }
-        if (same_string(*words, "--json"))
-            as_json = true;
-        else if ((value = take_option_value(&words, "--device")))
-            options.device = value;
-        else if (!(value = take_option_value(&words, "--limit")))
-            return say_error(WRONG_COMMAND,
-                             "'%s' is no option, or lacks its value; see `spillway probe --help`",
-                             *words);
-        else if (!parse_size(value, &options.limit_bytes) || !options.limit_bytes)
-            return say_error(WRONG_COMMAND, "--limit %s: expected a size above zero, such as 4G",
-                             value);
-    }
-    return measure(options, as_json);
 }

@@ -1,31 +1,23 @@
-/* `spillway run`. */
+/* `spillway run`, and the course that `map` and `reduce` share with it. */
 #include "cli/commands/run.h"
 
-#include <stdio.h>
-
 #include "cli/commands/commands.h"
-#include "cli/job/arrays.h"
 #include "cli/job/cluster.h"
 #include "cli/job/outputs.h"
+#include "cli/job/signals.h"
 #include "cli/job/steps.h"
+#include "cli/job/values.h"
 #include "cli/output/destinations.h"
 #include "cli/output/report.h"
 #include "cli/output/trace.h"
-#include "cli/signals.h"
 
-/* What records a run. The library's callbacks feed the first two. */
+/* What records a run. The library's callbacks feed the progress bar and the trace. */
 typedef struct observers {
-    progress progress;
+    progress_bar progress;
     trace trace;
     atomic_file report;
     bool has_delivered;
 } observers;
-
-static void on_note(void *user, const char *message) {
-    (void)user;
-    say("note: %s", message);
-    (void)fflush(stderr);
-}
 
 static bool on_progress(void *user, const spw_report *report) {
     progress_update(&((observers *)user)->progress, report);
@@ -36,17 +28,22 @@ static void on_trace(void *user, const spw_trace_event *event) {
     trace_add(&((observers *)user)->trace, event);
 }
 
-static outcome compute(job *job, progress *bar) {
-    uint64_t steps = 0;
+outcome prepare_steps(job *job, uint64_t *steps) {
     outcome result = arrays_open_all(job);
     if (!result)
-        result = steps_count(job, &steps);
+        result = steps_count(job, steps);
     if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
         result = signals_blame_kernels();
+    return result;
+}
+
+static outcome compute(job *job, progress_bar *bar) {
+    uint64_t steps = 0;
+    outcome result = prepare_steps(job, &steps);
     if (result)
         return result;
     if (!job->request->quiet && !job->request->mpi)
-        progress_start(bar, (double)steps * (double)job->stage_count);
+        progress_start(bar, (double)steps * (double)job->kernel_count);
     return steps_run(job, steps, true);
 }
 
@@ -85,7 +82,7 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
                            .memory = asked->memory,
                            .host_memory = asked->host_memory,
                            .user = watching,
-                           .note = asked->quiet ? NULL : on_note,
+                           .note = asked->quiet ? NULL : say_library_note,
                            .progress = on_progress,
                            .trace = asked->trace ? on_trace : NULL};
     spw_context *context = NULL;
@@ -104,7 +101,8 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
     return result;
 }
 
-outcome run_procedure(request *asked, const procedure *steps) {
+/* On all ranks of an MPI job but the first, this drops the report, the trace and the notes. */
+static outcome run_request(request *asked, const procedure *steps) {
     if (!cluster_leads()) {
         asked->report = asked->trace = NULL;
         asked->quiet = true;
@@ -118,7 +116,7 @@ outcome run_procedure(request *asked, const procedure *steps) {
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
         result = run_in_context(asked, steps, &watching);
-    /* Events arrive late, the last ones while the context is destroyed. */
+    /* Trace events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
     atomic_file_close(&watching.trace.file);
@@ -129,12 +127,15 @@ outcome run_procedure(request *asked, const procedure *steps) {
     return result;
 }
 
-outcome command_run(char **words) {
-    static const procedure steps = {job_init, compute, outputs_deliver};
+outcome run_procedure(form form, char **words, const procedure *steps) {
     request asked;
-    outcome result = request_parse(words, &asked);
+    outcome result = request_parse(form, words, &asked);
     if (!result)
-        result = asked.help ? request_print_help() : run_procedure(&asked, &steps);
+        result = asked.help ? request_print_help(form) : run_request(&asked, steps);
     request_free(&asked);
     return result;
+}
+
+outcome command_run(char **words) {
+    return run_procedure(FORM_RUN, words, &(procedure){job_init, compute, outputs_deliver});
 }

@@ -5,13 +5,16 @@
 #include "cli/job/job.h"
 #include "cli/output/progress.h"
 
+/* The parts in which the commands differ. */
 typedef struct procedure {
     outcome (*init)(job *job, const request *request, spw_context *context);
-    outcome (*compute)(job *job, progress *bar);
+    outcome (*compute)(job *job, progress_bar *bar);
     outcome (*deliver)(const job *job);
 } procedure;
 
-/* On all ranks of a job but the first, this drops the report, the trace and the notes. */
-outcome run_procedure(request *asked, const procedure *steps);
+outcome run_procedure(form form, char **words, const procedure *steps);
+
+/* Opens the arrays of `run` or `plan`, and gives the number of steps. */
+outcome prepare_steps(job *job, uint64_t *steps);
 
 #endif

@@ -1,16 +1,14 @@
 #include "cli/job/cluster.h"
 
-#include "mpi/spillway_mpi.h"
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdio_ext.h>
-#include <string.h>
 
+#include "base/libraries.h"
+#include "cli/job/signals.h"
 #include "cli/output/json.h"
-#include "cli/signals.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
+#include "mpi/spillway_mpi.h"
 
 #define LIBRARY "libspillway_mpi.so.0"
 
@@ -31,30 +29,17 @@ static struct {
 } mpi;
 
 /* All are NULL without --mpi. */
-static spw_mpi *job;
-static const spw_mpi_info *place;
+static spw_mpi *world;
+static const spw_mpi_info *this_rank;
 static const spw_mpi_figures *figures;
 
-static bool find_call(void *library, const char *name, void *call) {
-    void *address = dlsym(library, name);
-    memcpy(call, &address, sizeof address);
-    return address != NULL;
-}
-
-/* The one beside the library in use, which is of the same build. */
-static void *open_library(void) {
-    Dl_info own;
-    const char *slash = dladdr(spw_version(), &own) ? strrchr(own.dli_fname, '/') : NULL;
-    char path[PATH_MAX];
-    bool found = slash && snprintf(path, sizeof path, "%.*s/" LIBRARY, (int)(slash - own.dli_fname),
-                                   own.dli_fname) < PATH_MAX;
-    /* Global, since MPI's own plug-ins look its symbols up. */
-    return dlopen(found ? path : LIBRARY, RTLD_NOW | RTLD_GLOBAL);
-}
-
 static outcome load(void) {
-    void *library = open_library();
-#define FIND(name) &&find_call(library, "spw_mpi_" #name, &mpi.name)
+    /* The MPI library beside the library in use is of the same build. Its symbols are global, since
+     * MPI's own plug-ins look them up. */
+    char path[PATH_MAX];
+    bool found = path_beside_library(spw_version(), LIBRARY, path);
+    void *library = dlopen(found ? path : LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+#define FIND(name) &&library_function(library, "spw_mpi_" #name, &mpi.name)
     if (library CALLS(FIND))
         return SUCCESS;
     return say_error(
@@ -94,9 +79,9 @@ static outcome outcome_of(spw_status status) {
     return FAILURE;
 }
 
-static outcome check_job(spw_status status) {
+static outcome check_mpi(spw_status status) {
     outcome result = outcome_of(status);
-    return result && result != INTERRUPTED ? say_error(result, "%s", place->message) : result;
+    return result && result != INTERRUPTED ? say_error(result, "%s", this_rank->message) : result;
 }
 
 outcome cluster_join(char **words) {
@@ -107,70 +92,70 @@ outcome cluster_join(char **words) {
     if (result)
         return result;
     if (mpi.create(&(spw_mpi_options){sizeof(spw_mpi_options), .interrupted = is_interrupted},
-                   &job))
+                   &world))
         return say_error(FAILURE, "cannot join the MPI job; check mpirun, and that memory is free");
-    place = mpi.description(job);
+    this_rank = mpi.description(world);
     if (!cluster_leads())
         signals_keep_quiet(true);
     if (setvbuf(stderr, held_back, _IOFBF, sizeof held_back) != 0 ||
         (!cluster_leads() && !freopen("/dev/null", "w", stdout)))
-        return say_error(FAILURE, "cannot redirect the output of rank %d", place->rank);
-    return check_job(mpi.agree(job, SPW_OK, NULL));
+        return say_error(FAILURE, "cannot redirect the output of rank %d", this_rank->rank);
+    return check_mpi(mpi.agree(world, SPW_OK, NULL));
 }
 
 outcome cluster_leave(outcome own) {
-    if (!job)
+    if (!world)
         return own;
-    outcome result = outcome_of(mpi.agree(job, status_of(own), NULL));
-    bool speaks = place->rank == (result ? place->failed_rank : 0);
+    outcome result = outcome_of(mpi.agree(world, status_of(own), NULL));
+    bool speaks = this_rank->rank == (result ? this_rank->failed_rank : 0);
     if (result && !own)
-        result = check_job(status_of(result));
+        result = check_mpi(status_of(result));
     if (!speaks)
         __fpurge(stderr);
-    else if (result && result != INTERRUPTED && place->ranks > 1)
-        say("that was rank %d of %d; all have stopped", place->rank, place->ranks);
-    /* mpirun kills all ranks once one has left, and ending MPI waits for all. */
+    else if (result && result != INTERRUPTED && this_rank->ranks > 1)
+        say("that was rank %d of %d; all have stopped", this_rank->rank, this_rank->ranks);
+    /* mpirun kills all ranks once one rank has exited, and ending MPI waits for all ranks. */
     (void)fflush(stderr);
     signals_keep_quiet(!speaks);
     if (result == INTERRUPTED)
         signals_say_interrupted();
-    mpi.destroy(job);
-    job = NULL;
+    mpi.destroy(world);
+    world = NULL;
     return result == INTERRUPTED ? FAILURE : result;
 }
 
 bool cluster_leads(void) {
-    return !job || place->rank == 0;
+    return !world || this_rank->rank == 0;
 }
 
 bool cluster_should_stop(void) {
-    return job && mpi.should_stop(job);
+    return world && mpi.should_stop(world);
 }
 
 const char *cluster_device(const request *asked) {
-    if (!job)
+    if (!world)
         return asked->device;
     bool is_cuda = ends_with(asked->source, ".cu") || ends_with(asked->source, ".cuh");
     const char *backend = is_cuda ? "cuda" : "opencl";
-    return mpi.device(job, asked->device, asked->form == FORM_RUN ? backend : NULL);
+    return mpi.device(world, asked->device, asked->form == FORM_RUN ? backend : NULL);
 }
 
 outcome cluster_attach(spw_context *context) {
-    return job ? check_job(mpi.attach(job, context)) : SUCCESS;
+    return world ? check_mpi(mpi.attach(world, context)) : SUCCESS;
 }
 
 void cluster_detach(void) {
-    if (job)
-        mpi.detach(job);
+    if (world)
+        mpi.detach(world);
 }
 
 outcome cluster_save(const spw_output *outputs, size_t count) {
-    return job ? check_job(mpi.save(job, outputs, count))
-               : check(spw_arrays_save(outputs, count), NULL);
+    return world ? check_mpi(mpi.save(world, outputs, count))
+                 : check(spw_arrays_save(outputs, count), NULL);
 }
 
 outcome cluster_collect(void) {
-    return job ? check_job(mpi.report(job, &figures)) : SUCCESS;
+    return world ? check_mpi(mpi.report(world, &figures)) : SUCCESS;
 }
 
 static json_t *describe_rank(const spw_mpi_figures *rank) {
@@ -189,24 +174,20 @@ static json_t *describe_rank(const spw_mpi_figures *rank) {
 }
 
 json_t *cluster_with_ranks(json_t *report) {
-    if (!figures || !report)
+    if (!figures)
         return report;
     json_t *ranks = json_array();
-    for (int rank = 0; rank < place->ranks; rank++)
+    for (int rank = 0; rank < this_rank->ranks; rank++)
         ranks = with_item(ranks, describe_rank(&figures[rank]));
-    if (json_object_set_new(report, "ranks", ranks) == 0)
-        return report;
-    json_decref(report);
-    return NULL;
+    return with_member(report, "ranks", ranks);
 }
 
 void cluster_summarize(void) {
     if (!figures)
         return;
     uint64_t sent = 0;
-    for (int rank = 0; rank < place->ranks; rank++)
+    for (int rank = 0; rank < this_rank->ranks; rank++)
         sent += figures[rank].bytes_sent;
-    (void)fprintf(stderr, "  that is rank 0 of %d; between the ranks: %s, %s\n", place->ranks,
-                  size_phrase(sent).text,
-                  count_phrase(figures->exchanges, "exchange", "exchanges").text);
+    (void)fprintf(stderr, "  that is rank 0 of %d; between the ranks: %s, %s\n", this_rank->ranks,
+                  sized(sent).text, count_phrase(figures->exchanges, "exchange", "exchanges").text);
 }

@@ -1,4 +1,4 @@
-/* `--mpi`: this process as one of the ranks of a job. Without it, all of these do the plain thing.
+/* The command as one rank of an MPI job. Without --mpi, each function does what one process needs.
  */
 #ifndef SPW_CLI_JOB_CLUSTER_H
 #define SPW_CLI_JOB_CLUSTER_H
@@ -7,8 +7,8 @@
 
 #include "cli/job/request.h"
 
-/* Joins the job if the words ask for it. Until it leaves, standard error is held back, so that a
- * failure is explained by one rank alone; and only the first rank has a standard output. */
+/* Joins the job if the words ask for it. Until cluster_leave, standard error is held back, so that
+ * one rank alone explains a failure. Only the first rank keeps its standard output. */
 outcome cluster_join(char **words);
 /* Gives every rank the same outcome. */
 outcome cluster_leave(outcome own);
@@ -24,7 +24,7 @@ void cluster_detach(void);
 
 outcome cluster_save(const spw_output *outputs, size_t count);
 
-/* Every rank calls the first, after which the others add each rank's figures. */
+/* Every rank calls cluster_collect. The two functions below it then show each rank's figures. */
 outcome cluster_collect(void);
 json_t *cluster_with_ranks(json_t *report);
 void cluster_summarize(void);

@@ -4,37 +4,36 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/signals.h"
-#include "cli/words.h"
+#include "cli/job/signals.h"
 
 const char *parameter_name(const char *name) {
     const char *dot = strchr(name, '.');
     return dot ? dot + 1 : name;
 }
 
-const spw_parameter *stage_parameter(const stage *self, const char *name) {
+const spw_parameter *kernel_parameter(const job_kernel *self, const char *name) {
     for (size_t i = 0; i < self->signature->parameter_count; i++)
         if (same_string(self->signature->parameters[i]->name, name))
             return self->signature->parameters[i];
     return NULL;
 }
 
-static bool has_prefix_of(const char *name, const stage *kernel) {
+static bool has_prefix_of(const char *name, const job_kernel *kernel) {
     const char *rest = after_prefix(name, kernel->signature->name);
     return rest && *rest == '.';
 }
 
-static const stage *stage_of_prefix(const job *self, const char *name) {
-    for (size_t i = 0; i < self->stage_count; i++)
-        if (has_prefix_of(name, &self->stages[i]))
-            return &self->stages[i];
+static const job_kernel *kernel_of_prefix(const job *self, const char *name) {
+    for (size_t i = 0; i < self->kernel_count; i++)
+        if (has_prefix_of(name, &self->kernels[i]))
+            return &self->kernels[i];
     return NULL;
 }
 
-static binding *find_in_scope(const job *self, const stage *scope, const char *name) {
-    binding *shared = NULL;
+static job_binding *find_in_scope(const job *self, const job_kernel *scope, const char *name) {
+    job_binding *shared = NULL;
     for (size_t i = 0; i < self->binding_count; i++) {
-        binding *each = &self->bindings[i];
+        job_binding *each = &self->bindings[i];
         if (same_string(each->name, name))
             shared = each;
         else if (scope && has_prefix_of(each->name, scope) &&
@@ -45,8 +44,8 @@ static binding *find_in_scope(const job *self, const stage *scope, const char *n
 }
 
 /* A name that only one kernel binds needs no prefix elsewhere. */
-static binding *find_only(const job *self, const char *name) {
-    binding *found = NULL;
+static job_binding *find_only(const job *self, const char *name) {
+    job_binding *found = NULL;
     for (size_t i = 0; i < self->binding_count; i++) {
         if (!same_string(parameter_name(self->bindings[i].name), name))
             continue;
@@ -57,19 +56,20 @@ static binding *find_only(const job *self, const char *name) {
     return found;
 }
 
-binding *job_find(const job *self, const stage *scope, const char *name) {
+job_binding *job_find(const job *self, const job_kernel *scope, const char *name) {
     if (strchr(name, '.')) {
-        scope = stage_of_prefix(self, name);
+        scope = kernel_of_prefix(self, name);
         name = parameter_name(name);
-        return scope && stage_parameter(scope, name) ? find_in_scope(self, scope, name) : NULL;
+        return scope && kernel_parameter(scope, name) ? find_in_scope(self, scope, name) : NULL;
     }
-    binding *found = find_in_scope(self, scope, name);
+    job_binding *found = find_in_scope(self, scope, name);
     return found ? found : find_only(self, name);
 }
 
-static void list_parameters(const job *self) {
-    for (size_t i = 0; i < self->stage_count; i++) {
-        const spw_signature *signature = self->stages[i].signature;
+/* Follows an error message with the kernels' signatures, and passes the failure on. */
+static outcome with_parameters(const job *self, outcome failure) {
+    for (size_t i = 0; i < self->kernel_count; i++) {
+        const spw_signature *signature = self->kernels[i].signature;
         (void)fprintf(stderr, "  %s(", signature->name);
         for (size_t k = 0; k < signature->parameter_count; k++) {
             const spw_parameter *each = signature->parameters[k];
@@ -79,33 +79,29 @@ static void list_parameters(const job *self) {
         }
         (void)fputs(")\n", stderr);
     }
-}
-
-static outcome with_parameters(const job *self, outcome failure) {
-    list_parameters(self);
     return failure;
 }
 
-static outcome find_array(const job *self, const stage *scope, const char *name,
-                          const char *subject, binding **found) {
+static outcome find_array(const job *self, const job_kernel *scope, const char *name,
+                          const char *subject, job_binding **found) {
     *found = job_find(self, scope, name);
     if (*found && (*found)->parameter->kind == SPW_PARAMETER_ARRAY)
         return SUCCESS;
     say("error: %s: '%s' names no array%s", subject, name,
-        self->stage_count > 1 ? ", or several: then write KERNEL.NAME" : "");
-    list_parameters(self);
-    return WRONG_COMMAND;
+        self->kernel_count > 1 ? ", or several: then write KERNEL.NAME" : "");
+    return with_parameters(self, WRONG_COMMAND);
 }
 
-outcome job_find_holder(const job *self, const char *name, const char *subject, binding **holder) {
-    binding *found;
+outcome job_find_holder(const job *self, const char *name, const char *subject,
+                        job_binding **holder) {
+    job_binding *found;
     outcome result = find_array(self, NULL, name, subject, &found);
     if (!result)
         *holder = found->holder;
     return result;
 }
 
-static outcome load_stage(job *self, const char *name, stage *loaded) {
+static outcome load_kernel(job *self, const char *name, job_kernel *loaded) {
     const request *asked = self->request;
     spw_kernel_options options = {.size = sizeof options,
                                   .access = value_for_kernel(&asked->access, name),
@@ -113,28 +109,28 @@ static outcome load_stage(job *self, const char *name, stage *loaded) {
                                   .include_dirs = asked->include_dirs.items,
                                   .compiler_flags = asked->compiler_flags};
     spw_status status =
-        spw_kernel_load(self->context, asked->source, name, &options, &loaded->kernel);
+        spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
     /* Ctrl-C also ends the programs that a driver starts, which then looks like a compile error. */
     if (signals_interrupted())
         return INTERRUPTED;
     if (status == SPW_OK)
-        loaded->signature = spw_kernel_signature(loaded->kernel);
+        loaded->signature = spw_kernel_signature(loaded->handle);
     return check(status, NULL);
 }
 
-static outcome load_stages(job *self) {
+static outcome load_kernels(job *self) {
     const word_list *names = &self->request->kernels;
-    self->stage_count = names->count ? names->count : 1;
-    self->stages = calloc(self->stage_count, sizeof *self->stages);
-    outcome result = self->stages ? SUCCESS : say_no_memory();
-    for (size_t i = 0; !result && i < self->stage_count; i++)
-        result = load_stage(self, names->count ? names->items[i] : NULL, &self->stages[i]);
+    self->kernel_count = names->count ? names->count : 1;
+    self->kernels = calloc(self->kernel_count, sizeof *self->kernels);
+    outcome result = self->kernels ? SUCCESS : say_no_memory();
+    for (size_t i = 0; !result && i < self->kernel_count; i++)
+        result = load_kernel(self, names->count ? names->items[i] : NULL, &self->kernels[i]);
     return result;
 }
 
 static bool runs_kernel(const job *self, const char *name) {
-    for (size_t i = 0; i < self->stage_count; i++)
-        if (same_string(self->stages[i].signature->name, name))
+    for (size_t i = 0; i < self->kernel_count; i++)
+        if (same_string(self->kernels[i].signature->name, name))
             return true;
     return false;
 }
@@ -156,28 +152,29 @@ static outcome check_option_prefixes(const job *self) {
 static outcome copy_bindings(job *self) {
     const pair_list *given = &self->request->bindings;
     size_t most = given->count + 1;
-    for (size_t i = 0; i < self->stage_count; i++)
-        most += self->stages[i].signature->parameter_count;
+    for (size_t i = 0; i < self->kernel_count; i++)
+        most += self->kernels[i].signature->parameter_count;
     self->bindings = calloc(most, sizeof *self->bindings);
     if (!self->bindings)
         return say_no_memory();
     for (size_t i = 0; i < given->count; i++)
-        self->bindings[i] = (binding){.name = given->items[i].name, .value = given->items[i].value};
+        self->bindings[i] =
+            (job_binding){.name = given->items[i].name, .value = given->items[i].value};
     self->binding_count = given->count;
     return SUCCESS;
 }
 
-static outcome match_parameter(job *self, const stage *owner, const spw_parameter *parameter) {
-    binding *found = find_in_scope(self, owner, parameter->name);
+static outcome match_parameter(job *self, const job_kernel *owner, const spw_parameter *parameter) {
+    job_binding *found = find_in_scope(self, owner, parameter->name);
     if (!found) {
         found = &self->bindings[self->binding_count++];
-        *found = (binding){.name = parameter->name};
+        *found = (job_binding){.name = parameter->name};
     }
     if (!found->parameter) {
-        found->stage = owner;
+        found->kernel = owner;
         found->parameter = parameter;
     } else if (found->parameter->kind != parameter->kind) {
-        const char *first = found->stage->signature->name, *second = owner->signature->name;
+        const char *first = found->kernel->signature->name, *second = owner->signature->name;
         return with_parameters(
             self, say_error(WRONG_COMMAND,
                             "%s is of one kind in %s and of another in %s; bind it as %s.%s",
@@ -188,24 +185,24 @@ static outcome match_parameter(job *self, const stage *owner, const spw_paramete
 
 static outcome match_parameters(job *self) {
     outcome result = SUCCESS;
-    for (const stage *each = self->stages; each < self->stages + self->stage_count; each++)
+    for (const job_kernel *each = self->kernels; each < self->kernels + self->kernel_count; each++)
         for (size_t i = 0; !result && i < each->signature->parameter_count; i++)
             result = match_parameter(self, each, each->signature->parameters[i]);
     return result;
 }
 
-static outcome check_used(const job *self, const binding *checked) {
+static outcome check_used(const job *self, const job_binding *checked) {
     if (checked->parameter)
         return SUCCESS;
     const char *name = checked->name, *dot = strchr(name, '.');
-    if (dot && !stage_of_prefix(self, name))
+    if (dot && !kernel_of_prefix(self, name))
         say("error: %s: %.*s is not among the kernels that run", name, (int)(dot - name), name);
     else
         say("error: %s=%s is taken by no parameter", name, checked->value);
     return with_parameters(self, WRONG_COMMAND);
 }
 
-static outcome check_bound(const job *self, const binding *checked) {
+static outcome check_bound(const job *self, const job_binding *checked) {
     const spw_parameter *parameter = checked->parameter;
     bool is_array = parameter->kind == SPW_PARAMETER_ARRAY;
     if (checked->value || parameter->optional || (is_array && parameter->written && parameter->cut))
@@ -222,14 +219,14 @@ static outcome check_bound(const job *self, const binding *checked) {
                                            checked->name, checked->name, example, otherwise));
 }
 
-static outcome resolve_alias(const job *self, binding *alias) {
-    binding *at = alias;
+static outcome resolve_alias(const job *self, job_binding *alias) {
+    job_binding *at = alias;
     for (size_t hops = 0; at->value && at->value[0] == '@'; hops++) {
         if (hops == self->binding_count)
             return say_error(WRONG_COMMAND,
                              "%s=%s: the aliases form a circle; bind one to an array", alias->name,
                              alias->value);
-        outcome result = find_array(self, at->stage, at->value + 1, at->name, &at);
+        outcome result = find_array(self, at->kernel, at->value + 1, at->name, &at);
         if (result)
             return result;
     }
@@ -237,7 +234,8 @@ static outcome resolve_alias(const job *self, binding *alias) {
     return SUCCESS;
 }
 
-/* A misspelt name also leaves a parameter unbound, and the spelling is the better news. */
+/* A misspelt name also leaves a parameter unbound, and the misspelling is the more useful message.
+ */
 static outcome check_bindings(const job *self) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < self->binding_count; i++)
@@ -252,7 +250,7 @@ static outcome check_bindings(const job *self) {
 
 outcome job_init(job *self, const request *request, spw_context *context) {
     *self = (job){.request = request, .context = context};
-    outcome result = load_stages(self);
+    outcome result = load_kernels(self);
     if (!result)
         result = check_option_prefixes(self);
     if (!result)
@@ -263,7 +261,7 @@ outcome job_init(job *self, const request *request, spw_context *context) {
 }
 
 void job_free(job *self) {
-    free(self->stages);
+    free(self->kernels);
     free(self->bindings);
     *self = (job){0};
 }

@@ -1,33 +1,36 @@
-/* The kernels of a run, and which binding feeds each of their parameters. */
+/* A job is the kernels of one run, and the bindings that feed their parameters. */
 #ifndef SPW_CLI_JOB_JOB_H
 #define SPW_CLI_JOB_JOB_H
 
 #include "cli/job/request.h"
 
 /* One kernel of the sequence that makes a step. */
-typedef struct stage {
-    spw_kernel *kernel;
+typedef struct job_kernel {
+    spw_kernel *handle;
     const spw_signature *signature;
-} stage;
+} job_kernel;
 
-typedef struct binding {
+/* A NAME=VALUE of the command line, or a parameter that the command line leaves out. */
+typedef struct job_binding {
     const char *name;  /* as written: NAME or KERNEL.NAME */
     const char *value; /* NULL for an array that the command line leaves unbound */
-    /* The first parameter that it feeds, which gives a new array its type. */
-    const stage *stage;
+    /* The first parameter that the binding feeds, which gives a new array its type. */
+    const job_kernel *kernel;
     const spw_parameter *parameter;
-    struct binding *holder; /* of its array: itself, unless it is an alias */
-    spw_array *created;     /* the array that it brought into the run, which the context owns */
-    spw_array *held;        /* the array that it holds after the swaps so far */
-    bool resolving;         /* met again while this is set, it depends on itself */
-} binding;
+    struct job_binding
+        *holder;           /* the binding that holds the array: this one, or what @NAME names */
+    spw_array *created;    /* the array that this binding brought; the context owns it */
+    spw_array *held;       /* the array that this binding holds after the swaps so far */
+    bool resolving;        /* set while the value is computed, to find circular references */
+    spw_parameter operand; /* stands in for the parameter in `map` and `reduce` */
+} job_binding;
 
 typedef struct job {
     const request *request;
     spw_context *context;
-    stage *stages;
-    size_t stage_count;
-    binding *bindings;
+    job_kernel *kernels;
+    size_t kernel_count;
+    job_binding *bindings;
     size_t binding_count;
     uint64_t step;
 } job;
@@ -37,13 +40,15 @@ typedef struct job {
 outcome job_init(job *self, const request *request, spw_context *context);
 void job_free(job *self);
 
-/* What NAME or KERNEL.NAME means to `scope`, which may be NULL; or NULL if it means nothing. */
-binding *job_find(const job *self, const stage *scope, const char *name);
+/* Returns the binding that NAME or KERNEL.NAME means to the kernel `scope`, which may be NULL.
+ * Returns NULL if there is no such binding. */
+job_binding *job_find(const job *self, const job_kernel *scope, const char *name);
 
 /* The binding that holds the array called `name`. `subject` is the word that asks for it. */
-outcome job_find_holder(const job *self, const char *name, const char *subject, binding **holder);
+outcome job_find_holder(const job *self, const char *name, const char *subject,
+                        job_binding **holder);
 
-const spw_parameter *stage_parameter(const stage *self, const char *name);
+const spw_parameter *kernel_parameter(const job_kernel *self, const char *name);
 
 /* The name without its KERNEL. prefix. */
 const char *parameter_name(const char *name);

@@ -1,24 +1,19 @@
-/* Single numbers in a device's layout, which is little-endian. */
+/* Single numbers, as the command reads them from its words and prints them. */
 #ifndef SPW_CLI_JOB_NUMBERS_H
 #define SPW_CLI_JOB_NUMBERS_H
 
-#include <spillway.h>
+#include "base/types.h"
+#include "cli/output/phrases.h"
 
-#include "cli/units.h"
-
-/* Any 64-bit integer, signed or not. */
-typedef struct integer {
-    uint64_t bits;
-    bool negative;
-} integer;
+/* Reads a size such as 4096, 64K, 1.5GiB, 3MB or 3*512M. False for other text, or from 2^63 up. */
+bool parse_size(const char *word, uint64_t *bytes);
+/* Reads a decimal or hexadecimal literal. Unlike an expression, which is signed, a literal may be
+ * 2^63 and above, or -2^63. */
+bool parse_integer(const char *word, number *value);
 
 bool is_real_type(spw_type type);
 
-/* Both return false if the type, which takes `bytes`, cannot hold the value. */
-bool store_integer(integer value, spw_type type, size_t bytes, void *to);
-bool store_real(double value, spw_type type, void *to);
-
-/* A real number gets enough digits to read back exactly, and a complex one Python's form. */
-phrase number_phrase(spw_type type, size_t bytes, const void *from);
+/* A real number gets enough digits to read back exactly, and a complex number Python's form. */
+phrase number_phrase(spw_type type, const void *from);
 
 #endif

@@ -7,51 +7,34 @@
 #include <unistd.h>
 
 #include "base/formats.h"
-#include "cli/job/arrays.h"
-#include "cli/job/expressions.h"
 #include "cli/job/numbers.h"
-#include "cli/words.h"
+#include "cli/job/values.h"
 
-/* Stand-ins for a kernel's parameter. */
-#define TYPED(type_, c_name, bytes)                                                                \
-    {                                                                                              \
-        {.type_name = (c_name),                                                                    \
-         .kind = SPW_PARAMETER_SCALAR,                                                             \
-         .type = (type_),                                                                          \
-         .element_bytes = (bytes)},                                                                \
-        {                                                                                          \
-            .kind = SPW_PARAMETER_ARRAY, .type = (type_), .element_bytes = (bytes)                 \
-        }                                                                                          \
-    }
-
-static const struct typed {
-    spw_parameter scalar, array;
-} types[] = {
-    [SPW_TYPE_NONE] = TYPED(SPW_TYPE_NONE, NULL, 1),
-    [SPW_TYPE_INT8] = TYPED(SPW_TYPE_INT8, "char", 1),
-    [SPW_TYPE_UINT8] = TYPED(SPW_TYPE_UINT8, "uchar", 1),
-    [SPW_TYPE_INT16] = TYPED(SPW_TYPE_INT16, "short", 2),
-    [SPW_TYPE_UINT16] = TYPED(SPW_TYPE_UINT16, "ushort", 2),
-    [SPW_TYPE_INT32] = TYPED(SPW_TYPE_INT32, "int", 4),
-    [SPW_TYPE_UINT32] = TYPED(SPW_TYPE_UINT32, "uint", 4),
-    [SPW_TYPE_INT64] = TYPED(SPW_TYPE_INT64, "long", 8),
-    [SPW_TYPE_UINT64] = TYPED(SPW_TYPE_UINT64, "ulong", 8),
-    [SPW_TYPE_FLOAT32] = TYPED(SPW_TYPE_FLOAT32, "float", 4),
-    [SPW_TYPE_FLOAT64] = TYPED(SPW_TYPE_FLOAT64, "double", 8),
-    [SPW_TYPE_BOOL] = TYPED(SPW_TYPE_BOOL, "bool", 1),
-};
+/* The types that an operand may have. */
+static const char *const c_names[] = {
+    [SPW_TYPE_INT8] = "char",      [SPW_TYPE_UINT8] = "uchar",  [SPW_TYPE_INT16] = "short",
+    [SPW_TYPE_UINT16] = "ushort",  [SPW_TYPE_INT32] = "int",    [SPW_TYPE_UINT32] = "uint",
+    [SPW_TYPE_INT64] = "long",     [SPW_TYPE_UINT64] = "ulong", [SPW_TYPE_FLOAT32] = "float",
+    [SPW_TYPE_FLOAT64] = "double", [SPW_TYPE_BOOL] = "bool"};
 
 static bool is_known(spw_type type) {
-    return (size_t)type < COUNT_OF(types) && types[type].scalar.type_name;
+    return (size_t)type < COUNT_OF(c_names) && c_names[type];
+}
+
+/* Expressions look at a binding's parameter, so an operand describes itself as one. */
+static void describe_operand(job_binding *self, spw_parameter_kind kind, spw_type type) {
+    type = is_known(type) ? type : SPW_TYPE_NONE;
+    self->operand = (spw_parameter){.kind = kind, .type = type, .element_bytes = type_bytes(type)};
+    self->parameter = &self->operand;
 }
 
 /* The type that the word names up to `end`, or SPW_TYPE_NONE. */
 static spw_type type_before(const char *word, char end) {
-    for (spw_type type = SPW_TYPE_INT8; type < COUNT_OF(types); type++) {
+    for (spw_type type = SPW_TYPE_INT8; type < COUNT_OF(c_names); type++) {
         if (!is_known(type))
             continue;
         const char *numpy = after_prefix(word, spw_type_name(type));
-        const char *c = after_prefix(word, types[type].scalar.type_name);
+        const char *c = after_prefix(word, c_names[type]);
         if ((numpy && *numpy == end) || (c && *c == end))
             return type;
     }
@@ -67,7 +50,7 @@ outcome read_type(const char *subject, const char *name, spw_type *type) {
                        subject, name);
 }
 
-static outcome load_operand(const job *job, binding *self) {
+static outcome load_operand(const job *job, job_binding *self) {
     spw_type type = self->parameter->type;
     spw_load_options options = {.size = sizeof options,
                                 .type = type,
@@ -84,8 +67,7 @@ static outcome load_operand(const job *job, binding *self) {
         return result;
     self->holder = self;
     self->held = self->created;
-    type = spw_array_description(self->held)->type;
-    self->parameter = &types[is_known(type) ? type : SPW_TYPE_NONE].array;
+    describe_operand(self, SPW_PARAMETER_ARRAY, spw_array_description(self->held)->type);
     return SUCCESS;
 }
 
@@ -103,8 +85,8 @@ static bool may_be_a_scalar(const pair_list *bindings, const char *own_name, con
     for (size_t i = 0; i < bindings->count; i++) {
         const char *name = bindings->items[i].name, *rest = after_prefix(value, name);
         if (rest && !same_string(name, own_name) &&
-            (!*rest || after_prefix(rest, ".size") || after_prefix(rest, ".count") ||
-             after_prefix(rest, ".shape")))
+            (!*rest || starts_with(rest, ".size") || starts_with(rest, ".count") ||
+             starts_with(rest, ".shape")))
             return true;
     }
     return false;
@@ -121,36 +103,28 @@ static bool is_a_file(const job *job, const char *name, const char *value) {
 }
 
 static outcome add_binding(job *self, const pair *given) {
-    spw_type type = type_before(given->value, ':');
     const char *value = operand_without_type(given->value);
-    binding *added = &self->bindings[self->binding_count++];
-    *added = (binding){given->name, value, .parameter = &types[type].scalar};
+    job_binding *added = &self->bindings[self->binding_count++];
+    *added = (job_binding){.name = given->name, .value = value};
+    describe_operand(added, SPW_PARAMETER_SCALAR, type_before(given->value, ':'));
     return is_a_file(self, given->name, value) ? load_operand(self, added) : SUCCESS;
 }
 
 outcome operands_init(job *self, const request *request, spw_context *context) {
     const pair_list *given = &request->bindings;
-    *self = (job){request, context, .bindings = calloc(given->count + 1, sizeof(binding))};
+    *self = (job){request, context, .bindings = calloc(given->count + 1, sizeof(job_binding))};
     outcome result = self->bindings ? SUCCESS : say_no_memory();
     for (size_t i = 0; !result && i < given->count; i++)
         result = add_binding(self, &given->items[i]);
     if (result)
         return result;
-    binding *last = &self->bindings[self->binding_count++];
-    *last = (binding){RESULT_NAME, .parameter = &types[SPW_TYPE_NONE].array, .holder = last};
+    job_binding *last = &self->bindings[self->binding_count++];
+    *last = (job_binding){RESULT_NAME, .holder = last};
+    describe_operand(last, SPW_PARAMETER_ARRAY, SPW_TYPE_NONE);
     return SUCCESS;
 }
 
-static bool read_whole_number(const char *word, integer *value) {
-    char *end;
-    int base = strcasestr(word, "0x") ? 16 : 10;
-    errno = 0;
-    value->bits = word[0] == '-' ? (uint64_t)strtoll(word, &end, base) : strtoull(word, &end, base);
-    value->negative = word[0] == '-' && value->bits;
-    return strspn(word, "+-" DIGITS) && end > word && !*end && !errno;
-}
-
-/* The type of the literal, as C has it, or SPW_TYPE_NONE if it is none. */
+/* Returns the type that C gives the literal, or SPW_TYPE_NONE if the word is no real literal. */
 static spw_type read_real_number(const char *word, double *value, bool *too_large) {
     char *end;
     errno = 0;
@@ -161,54 +135,45 @@ static spw_type read_real_number(const char *word, double *value, bool *too_larg
     return !*end ? SPW_TYPE_FLOAT64 : same_string(end, "f") ? SPW_TYPE_FLOAT32 : SPW_TYPE_NONE;
 }
 
-static bool store_in_first_that_fits(integer value, spw_type *type, uint64_t *room) {
-    static const spw_type candidates[] = {SPW_TYPE_INT32, SPW_TYPE_INT64, SPW_TYPE_UINT64};
-    if (*type)
-        return store_integer(value, *type, types[*type].scalar.element_bytes, room);
-    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        *type = candidates[i];
-        if (store_integer(value, *type, types[*type].scalar.element_bytes, room))
-            return true;
-    }
-    return false;
-}
-
-static outcome fail_to_fit(const binding *source, spw_type type) {
+static outcome fail_to_fit(const job_binding *source, spw_type type) {
     return say_error(WRONG_COMMAND,
                      "%s: %s does not fit %s; choose another type, as in float64:NUMBER",
                      source->name, source->value, spw_type_name(type));
 }
 
-static outcome compute_integer(job *job, const binding *source, integer *value) {
-    int64_t number = 0;
-    bool rounded = false;
-    outcome result = evaluate(&(scope){job, NULL, source->name}, source->value, &number, &rounded);
-    if (result == WRONG_COMMAND)
-        say("%s takes FILE.npy, TYPE:FILE.bin, TYPE:raw:FILE, a number or an integer expression",
-            source->name);
-    if (!result && rounded && is_real_type(source->parameter->type))
+/* If `type` is SPW_TYPE_NONE, it receives the type that C gives the value. */
+static outcome read_scalar(job *job, const job_binding *source, uint64_t *room, spw_type *type) {
+    number value;
+    bool too_large = false, rounded = false;
+    if (!parse_integer(source->value, &value)) {
+        value.kind = NUMBER_REAL;
+        spw_type own = read_real_number(source->value, &value.as_real, &too_large);
+        if (own) {
+            *type = *type ? *type : own;
+            bool fits = is_real_type(*type) && !too_large && number_store(value, *type, room);
+            return fits ? SUCCESS : fail_to_fit(source, *type);
+        }
+        value.kind = NUMBER_SIGNED;
+        outcome result =
+            evaluate(&(scope){job, NULL, source->name}, source->value, &value.as_signed, &rounded);
+        if (result == WRONG_COMMAND)
+            say("%s takes FILE.npy, TYPE:FILE.bin, TYPE:raw:FILE, a number or an integer "
+                "expression",
+                source->name);
+        if (result)
+            return result;
+    }
+    if (rounded && is_real_type(*type))
         return say_error(WRONG_COMMAND, "%s: '%s' would be floored; write it as a decimal number",
                          source->name, source->value);
-    *value = (integer){(uint64_t)number, number < 0};
-    return result;
+    if (!*type)
+        *type = number_store(value, SPW_TYPE_INT32, room)   ? SPW_TYPE_INT32
+                : number_store(value, SPW_TYPE_INT64, room) ? SPW_TYPE_INT64
+                                                            : SPW_TYPE_UINT64;
+    return number_store(value, *type, room) ? SUCCESS : fail_to_fit(source, *type);
 }
 
-static outcome read_scalar(job *job, const binding *source, uint64_t *room, spw_type *type) {
-    integer whole;
-    double real = 0;
-    bool too_large = false, is_whole = read_whole_number(source->value, &whole);
-    spw_type own = is_whole ? SPW_TYPE_NONE : read_real_number(source->value, &real, &too_large);
-    if (own) {
-        *type = *type ? *type : own;
-        bool fits = is_real_type(*type) && !too_large && store_real(real, *type, room);
-        return fits ? SUCCESS : fail_to_fit(source, *type);
-    }
-    outcome result = is_whole ? SUCCESS : compute_integer(job, source, &whole);
-    return result || store_in_first_that_fits(whole, type, room) ? result
-                                                                 : fail_to_fit(source, *type);
-}
-
-outcome operand_of(job *job, const binding *source, uint64_t *room, spw_operand *operand) {
+outcome operand_of(job *job, const job_binding *source, uint64_t *room, spw_operand *operand) {
     *operand = (spw_operand){source->name, source->held, source->parameter->type, NULL};
     if (source->held)
         return SUCCESS;

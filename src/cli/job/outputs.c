@@ -3,19 +3,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/job/arrays.h"
 #include "cli/job/cluster.h"
 #include "cli/job/numbers.h"
 #include "cli/job/operands.h"
+#include "cli/job/signals.h"
+#include "cli/job/values.h"
 #include "cli/output/destinations.h"
-#include "cli/signals.h"
-#include "cli/words.h"
 
 static bool is_printed(const pair *output) {
     return same_string(output->value, "-");
 }
 
-/* The arrays' files, then the report and the trace; NULL for one that was not asked for. */
+/* The index counts the arrays' files, then the report and the trace. Returns NULL for a report or a
+ * trace that was not asked for. */
 static const char *written_path(const request *request, size_t index) {
     spw_format format;
     if (index < request->outputs.count)
@@ -30,7 +30,7 @@ static outcome check_array_file(const char *value, uint64_t bytes, char destinat
                  : say_error(WRONG_COMMAND, "-o: a file's name is missing");
 }
 
-/* An array may replace its input, but no JSON is meant to. */
+/* An output array may replace an input, but a report or a trace must not. */
 static outcome check_json_file(const request *request, const char *path,
                                char destination[PATH_MAX]) {
     outcome result = find_destination(path, destination);
@@ -71,7 +71,7 @@ outcome outputs_check_paths(const request *request) {
 outcome outputs_check_names(const job *job) {
     const pair_list *outputs = &job->request->outputs;
     outcome result = SUCCESS;
-    binding *holder;
+    job_binding *holder;
     for (size_t i = 0; !result && i < outputs->count; i++)
         result = job_find_holder(job, outputs->items[i].name, "-o", &holder);
     return result;
@@ -104,7 +104,7 @@ static bool is_output(const job *job, const spw_array *array) {
 outcome outputs_announce(const job *job) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < job->binding_count; i++) {
-        const binding *each = &job->bindings[i];
+        const job_binding *each = &job->bindings[i];
         if (each->created && is_output(job, each->created))
             result = check(spw_array_prefetch(each->created), each->name);
         else if (each->created)
@@ -115,7 +115,7 @@ outcome outputs_announce(const job *job) {
 
 static void print_item(const spw_array_info *info, const unsigned char *item) {
     if (info->type != SPW_TYPE_STRUCT) {
-        (void)fputs(number_phrase(info->type, info->item_bytes, item).text, stdout);
+        (void)fputs(number_phrase(info->type, item).text, stdout);
         return;
     }
     for (size_t i = 0; i < info->item_bytes; i++)
@@ -199,6 +199,6 @@ outcome outputs_deliver(const job *job) {
     return result ? result : save_arrays(job, false);
 }
 
-outcome outputs_rehearse(const job *job) {
+outcome outputs_count_downloads(const job *job) {
     return save_arrays(job, true);
 }

@@ -4,13 +4,13 @@
 
 #include "cli/job/job.h"
 
-/* These find, before hours of work, what would fail at their end. */
+/* These checks find before hours of work what would otherwise fail at the end. */
 outcome outputs_check_paths(const request *request);
 outcome outputs_check_names(const job *job);
-/* Once every array exists, which is after the first step has been recorded. */
+/* Call this once every array exists, which is after the first step has been recorded. */
 outcome outputs_check_sizes(const job *job);
 
-/* Tells the library which arrays to send home as they are computed, and gives up all others. */
+/* Tells the library which arrays to download as they are computed, and gives up all others. */
 outcome outputs_announce(const job *job);
 
 /* Prints, then saves. The files that this, the report and the trace replace are kept for
@@ -18,6 +18,6 @@ outcome outputs_announce(const job *job);
 outcome outputs_deliver(const job *job);
 
 /* In a dry context: counts the bytes that delivering would fetch. */
-outcome outputs_rehearse(const job *job);
+outcome outputs_count_downloads(const job *job);
 
 #endif

@@ -4,10 +4,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/job/numbers.h"
 
 #define USAGE "spillway run FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [-o NAME=FILE ...] [options]"
+#define MAP_USAGE "usage: spillway map EXPR [NAME=VALUE ...] -o FILE [options]"
+#define REDUCE_USAGE                                                                               \
+    "usage: spillway reduce sum|min|max|mean|argmin|argmax EXPR [NAME=VALUE ...] [options]"
+#define HELP_ON_OPERANDS                                                                           \
+    "EXPR is a C expression of the names and the element's index i, such as 'a*x + sqrt(y)'.\n\n"  \
+    "values:\n"                                                                                    \
+    "  x=data.npy              an array; all have one shape\n"                                     \
+    "  x=float32:data.bin      raw elements of that type, or a .npy file converted to it\n"        \
+    "  a=2, a=2.5, a=2.5f      a scalar with the type that C gives it\n"                           \
+    "  a=uint8:2, n=x.size/2   a scalar of a given type; an integer expression\n\n"                \
+    "options:\n"
+
+/* Sets of forms. */
+enum {
+    RUN = 1 << FORM_RUN,
+    REDUCE = 1 << FORM_REDUCE,
+    FORMULAS = 1 << FORM_MAP | REDUCE,
+    ALL = RUN | FORMULAS
+};
 
 typedef enum option_kind {
     FLAG,
@@ -19,95 +37,73 @@ typedef enum option_kind {
     TWO_NAMES
 } option_kind;
 
-typedef struct option {
+typedef struct request_option {
+    unsigned forms; /* that have this option */
     const char *name;
     const char *placeholder;
     option_kind kind;
     size_t offset; /* of a field of the request, whose type goes with the kind */
     const char *help;
-} option;
+} request_option;
 
 #define FIELD(name) offsetof(request, name)
 
-static const option options[] = {
-    {"-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs), "save an array at the end; NAME=- prints it"},
-    {"--device", "SPEC[,SPEC]", TEXT, FIELD(device),
+static const request_option options[] = {
+    {FORMULAS, "-o", "FILE", TEXT, FIELD(result), "save the result; - prints it"},
+    {FORMULAS, "--type", "TYPE", TEXT, FIELD(type),
+     "convert each value, such as to float32 or uint8"},
+    {FORMULAS, "--count", "N", TEXT, FIELD(count), "elements, where no array tells"},
+    {REDUCE, "--lanes", "K", TEXT, FIELD(lanes), "one result for each remainder of i / K"},
+    {REDUCE, "--json", "", FLAG, FIELD(json), "print the results as JSON"},
+    {RUN, "-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs),
+     "save an array at the end; NAME=- prints it"},
+    {ALL, "--device", "SPEC[,SPEC]", TEXT, FIELD(device),
      "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
-    {"--mpi", "", FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
-    {"--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
-    {"--host-memory", "SIZE", SIZE, FIELD(host_memory),
+    {ALL, "--mpi", "", FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
+    {ALL, "--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
+    {ALL, "--host-memory", "SIZE", SIZE, FIELD(host_memory),
      "the most host memory to use; the rest goes to scratch files"},
-    {"--global", "X[,Y[,Z]]", PER_KERNEL, FIELD(global),
+    {RUN, "--global", "X[,Y[,Z]]", PER_KERNEL, FIELD(global),
      "work-items (default: inferred from the arrays)"},
-    {"--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
-    {"--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
-    {"--allow-narrow-indices", "", FLAG, FIELD(allow_narrow_indices),
+    {RUN, "--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
+    {RUN, "--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
+    {RUN, "--allow-narrow-indices", "", FLAG, FIELD(allow_narrow_indices),
      "run even if 32-bit indices seem too small"},
-    {"--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
-    {"--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
-    {"--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
-    {"--access", "TEXT", PER_KERNEL, FIELD(access), "a declaration, which wins over the comment"},
-    {"--verify", "", FLAG, FIELD(verify), "test the declaration on a sample of the groups first"},
-    {"--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
-    {"-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
-    {"-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},
-    {"--compiler-flags", "TEXT", TEXT, FIELD(compiler_flags), "flags for the device's compiler"},
-    {"--report", "FILE", TEXT, FIELD(report), "write the run's figures as JSON"},
-    {"--trace", "FILE", TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
-    {"--quiet", "", FLAG, FIELD(quiet), "no progress, notes or summary"},
-    {"--help", "", FLAG, FIELD(help), "print this help"},
+    {RUN, "--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
+    {RUN, "--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
+    {RUN, "--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
+    {RUN, "--access", "TEXT", PER_KERNEL, FIELD(access),
+     "a declaration, which wins over the comment"},
+    {RUN, "--verify", "", FLAG, FIELD(verify),
+     "test the declaration on a sample of the groups first"},
+    {RUN, "--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {RUN, "-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
+    {RUN, "-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},
+    {RUN, "--compiler-flags", "TEXT", TEXT, FIELD(compiler_flags),
+     "flags for the device's compiler"},
+    {ALL, "--report", "FILE", TEXT, FIELD(report), "write the run's figures as JSON"},
+    {ALL, "--trace", "FILE", TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
+    {ALL, "--quiet", "", FLAG, FIELD(quiet), "no progress, notes or summary"},
+    {ALL, "--help", "", FLAG, FIELD(help), "print this help"},
 };
 
-static const option formula_options[] = {
-    {"-o", "FILE", TEXT, FIELD(result), "save the result; - prints it"},
-    {"--type", "TYPE", TEXT, FIELD(type), "convert each value, such as to float32 or uint8"},
-    {"--count", "N", TEXT, FIELD(count), "elements, where no array tells"},
-};
-
-static const option reduce_options[] = {
-    {"--lanes", "K", TEXT, FIELD(lanes), "one result for each remainder of i / K"},
-    {"--json", "", FLAG, FIELD(json), "print the results as JSON"},
-};
-
-static bool is_about_kernels(const option *self) {
-    static const size_t general[] = {FIELD(device), FIELD(memory), FIELD(host_memory),
-                                     FIELD(report), FIELD(trace),  FIELD(quiet),
-                                     FIELD(help),   FIELD(mpi)};
-    for (size_t i = 0; i < COUNT_OF(general); i++)
-        if (self->offset == general[i])
-            return false;
-    return true;
-}
-
-/* NULL past the command's last. */
-static const option *option_at(form form, size_t index) {
-    size_t own = form == FORM_RUN ? 0 : COUNT_OF(formula_options);
-    if (index < own)
-        return &formula_options[index];
-    index -= own;
-    own = form == FORM_REDUCE ? COUNT_OF(reduce_options) : 0;
-    if (index < own)
-        return &reduce_options[index];
-    index -= own;
-    for (const option *each = options; each < options + COUNT_OF(options); each++)
-        if ((form == FORM_RUN || !is_about_kernels(each)) && index-- == 0)
-            return each;
-    return NULL;
-}
-
-static const char help_on_values[] =
-    "usage: " USAGE "\n\n"
-    "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
-    "values:\n"
-    "  x=data.npy              an array; the file is never changed\n"
-    "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
-    "  x=zeros:512,512         a new array\n"
-    "  x=@y                    the array that is bound to y\n"
-    "  (nothing)               for a written array that is cut: zeros, as many as it covers\n"
-    "  a=2.5, v=1,2,3,4        a scalar, a vector\n"
-    "  n=x.size/2              an integer expression of x.size, x.count, x.shapeN, @step, ...\n"
-    "  tmp=local:256           local memory, in elements\n\n"
-    "options:\n";
+static const char *const introductions[] = {
+    [FORM_MAP] = MAP_USAGE "\n\nComputes an expression for every element.\n" HELP_ON_OPERANDS,
+    [FORM_REDUCE] = REDUCE_USAGE "\n\nCombines the values of an expression, and prints one result "
+                                 "for each lane.\n" HELP_ON_OPERANDS,
+    [FORM_RUN] =
+        "usage: " USAGE "\n\n"
+        "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
+        "values:\n"
+        "  x=data.npy              an array; the file is never changed\n"
+        "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
+        "  x=zeros:512,512         a new array\n"
+        "  x=@y                    the array that is bound to y\n"
+        "  (nothing)               for a written array that is cut: zeros, as many as it covers\n"
+        "  a=2.5, v=1,2,3,4        a scalar, a vector\n"
+        "  n=x.size/2              an integer expression of x.size, x.count, x.shapeN, @step, ...\n"
+        "  tmp=local:256           local memory, in elements\n\n"
+        "options:\n"};
 
 static const char help_on_prefixes[] =
     "\nKERNEL.NAME=VALUE binds for one kernel alone, as does KERNEL: before the value of "
@@ -117,22 +113,16 @@ static const char help_on_prefixes[] =
     "  spillway run heat.cl in=grid.npy w=in.shape1 h=in.shape0 --steps 256 --swap in,out \\\n"
     "      -o out=final.npy\n";
 
-outcome request_print_options(form form, const char *introduction) {
+outcome request_print_help(form form) {
     enum {
         SYNOPSIS_COLUMNS = 22
     };
-    (void)fputs(introduction, stdout);
-    const option *each;
-    for (size_t i = 0; (each = option_at(form, i)); i++)
-        (void)printf("  %s %-*s %s\n", each->name, SYNOPSIS_COLUMNS - (int)strlen(each->name),
-                     each->placeholder, each->help);
-    if (form == FORM_RUN)
-        (void)fputs(help_on_prefixes, stdout);
-    return flush_standard_output();
-}
-
-outcome request_print_help(void) {
-    return request_print_options(FORM_RUN, help_on_values);
+    (void)fputs(introductions[form], stdout);
+    for (const request_option *each = options; each < options + COUNT_OF(options); each++)
+        if (each->forms & 1U << form)
+            (void)printf("  %s %-*s %s\n", each->name, SYNOPSIS_COLUMNS - (int)strlen(each->name),
+                         each->placeholder, each->help);
+    return print_help(form == FORM_RUN ? help_on_prefixes : "");
 }
 
 static outcome add_pair(pair_list *list, pair added) {
@@ -142,10 +132,6 @@ static outcome add_pair(pair_list *list, pair added) {
     items[list->count++] = added;
     list->items = items;
     return SUCCESS;
-}
-
-outcome request_add_output(request *self, pair output) {
-    return add_pair(&self->outputs, output);
 }
 
 static outcome add_word(word_list *list, const char *added) {
@@ -174,7 +160,7 @@ static const pair *find_pair(const pair_list *list, const char *name) {
 
 /* A template answers to its name alone, without its namespace and arguments. */
 static bool names_kernel(const char *name, const char *kernel) {
-    while (after_prefix(kernel + identifier_length(kernel), "::"))
+    while (starts_with(kernel + identifier_length(kernel), "::"))
         kernel += identifier_length(kernel) + 2;
     const char *rest = after_prefix(kernel, name);
     return rest && (!*rest || *rest == '<');
@@ -188,7 +174,7 @@ const char *value_for_kernel(const pair_list *values, const char *kernel) {
     return for_all ? for_all->value : NULL;
 }
 
-static outcome take_size(const option *self, const char *value, uint64_t *bytes) {
+static outcome take_size(const request_option *self, const char *value, uint64_t *bytes) {
     if (parse_size(value, bytes) && *bytes > 0)
         return SUCCESS;
     return say_error(WRONG_COMMAND,
@@ -196,7 +182,7 @@ static outcome take_size(const option *self, const char *value, uint64_t *bytes)
                      value);
 }
 
-static outcome take_per_kernel(const option *self, char *value, pair_list *list) {
+static outcome take_per_kernel(const request_option *self, char *value, pair_list *list) {
     char *name_end = value + identifier_length(value);
     pair added = *name_end == ':' ? cut_at(value, name_end) : (pair){NULL, value};
     if (find_pair(list, added.name))
@@ -206,14 +192,15 @@ static outcome take_per_kernel(const option *self, char *value, pair_list *list)
     return add_pair(list, added);
 }
 
-static outcome take_halves(const option *self, char *value, char separator, pair_list *list) {
+static outcome take_halves(const request_option *self, char *value, char separator,
+                           pair_list *list) {
     char *middle = strchr(value, separator);
     if (!middle || middle == value || !middle[1])
         return say_error(WRONG_COMMAND, "%s %s: expected %s", self->name, value, self->placeholder);
     return add_pair(list, cut_at(value, middle));
 }
 
-static outcome take_value(const option *self, char *value, void *field) {
+static outcome take_value(const request_option *self, char *value, void *field) {
     switch (self->kind) {
     case FLAG:
         return say_error(WRONG_COMMAND, "%s takes no value", self->name);
@@ -235,10 +222,9 @@ static outcome take_value(const option *self, char *value, void *field) {
 }
 
 /* `attached` receives the value in -DNAME or --name=value, or NULL. */
-static const option *find_option(form form, char *word, char **attached) {
-    const option *each;
-    for (size_t i = 0; (each = option_at(form, i)); i++) {
-        if (!after_prefix(word, each->name))
+static const request_option *find_option(form form, char *word, char **attached) {
+    for (const request_option *each = options; each < options + COUNT_OF(options); each++) {
+        if (!(each->forms & 1U << form) || !starts_with(word, each->name))
             continue;
         char *rest = word + strlen(each->name);
         bool is_long = each->name[1] == '-';
@@ -253,7 +239,7 @@ static const option *find_option(form form, char *word, char **attached) {
 /* Leaves the cursor on the last word that it took. */
 static outcome take_option(char ***cursor, request *self) {
     char *word = **cursor, *value = NULL;
-    const option *found = find_option(self->form, word, &value);
+    const request_option *found = find_option(self->form, word, &value);
     static const char *const commands[] = {
         [FORM_RUN] = "run", [FORM_MAP] = "map", [FORM_REDUCE] = "reduce"};
     if (!found)
@@ -271,14 +257,14 @@ static outcome take_option(char ***cursor, request *self) {
     return take_value(found, value, field);
 }
 
-/* The colon behind the suffix, since a folder's name may hold one too. */
+/* Finds the colon behind the file's extension, since a folder's name may hold a colon too. */
 static char *find_kernel_list(char *word) {
     char *slash = strrchr(word, '/');
     char *dot = strrchr(slash ? slash : word, '.');
     return dot ? strchr(dot, ':') : NULL;
 }
 
-/* Like strsep at a comma, but one between a template's arguments does not count. */
+/* Like strsep at a comma, but a comma between a template's arguments does not count. */
 static const char *cut_kernel_name(char **rest) {
     char *name = *rest, *at = name;
     for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
@@ -321,7 +307,7 @@ static outcome take_binding(char *word, request *self) {
 
 /* An expression such as -x or a==b must not pass for an option or a binding. */
 static bool starts_formula(const request *self, const char *word) {
-    return self->form != FORM_RUN && !self->source && !after_prefix(word, "--") &&
+    return self->form != FORM_RUN && !self->source && !starts_with(word, "--") &&
            !same_string(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
 }
 
@@ -332,7 +318,8 @@ static outcome take_word(char ***cursor, request *self) {
         return SUCCESS;
     }
     if (starts_formula(self, word)) {
-        *(self->form == FORM_REDUCE && !self->reduction ? &self->reduction : &self->source) = word;
+        *(self->form == FORM_REDUCE && !self->reduction_name ? &self->reduction_name
+                                                             : &self->source) = word;
         return SUCCESS;
     }
     if (word[0] == '-')
@@ -345,19 +332,51 @@ static outcome take_word(char ***cursor, request *self) {
                      "'%s' has no name; arguments are bound as NAME=VALUE, not by position", word);
 }
 
-outcome request_parse_as(form form, char **words, request *self) {
+static outcome read_reduction(const char *name, spw_reduction *reduction) {
+    static const char *const names[] = {
+        [SPW_REDUCTION_SUM] = "sum",       [SPW_REDUCTION_MEAN] = "mean",
+        [SPW_REDUCTION_MIN] = "min",       [SPW_REDUCTION_MAX] = "max",
+        [SPW_REDUCTION_ARGMIN] = "argmin", [SPW_REDUCTION_ARGMAX] = "argmax"};
+    for (*reduction = SPW_REDUCTION_SUM; *reduction < COUNT_OF(names); ++*reduction)
+        if (same_string(name, names[*reduction]))
+            return SUCCESS;
+    return say_error(WRONG_COMMAND, "'%s' is no reduction\n" REDUCE_USAGE, name);
+}
+
+static outcome finish_formula(request *self) {
+    bool reduces = self->form == FORM_REDUCE;
+    const char *path = self->result;
+    if (self->reduction_name && read_reduction(self->reduction_name, &self->reduction))
+        return WRONG_COMMAND;
+    if (!self->source)
+        return say_error(WRONG_COMMAND, "an expression is needed\n%s",
+                         reduces ? REDUCE_USAGE : MAP_USAGE);
+    if (!reduces && !path)
+        return say_error(WRONG_COMMAND, "map needs -o FILE, or -o - to print the values");
+    /* `run` takes -o NAME=FILE, and that habit would leave a file called NAME=FILE. */
+    size_t name_length = path ? identifier_length(path) : 0;
+    if (name_length && path[name_length] == '=')
+        return say_error(WRONG_COMMAND,
+                         "the result has no name here; write -o %s, or -o ./%s for that file",
+                         path + name_length + 1, path);
+    if (self->json && path && same_string(path, "-"))
+        return say_error(WRONG_COMMAND, "--json and -o - both print; drop one");
+    if (self->json && !path)
+        return SUCCESS;
+    return add_pair(&self->outputs, (pair){RESULT_NAME, path ? path : "-"});
+}
+
+outcome request_parse(form form, char **words, request *self) {
     *self = (request){.form = form};
     outcome result = SUCCESS;
     for (; !result && !self->help && *words; words++)
         result = take_word(&words, self);
-    return result;
-}
-
-outcome request_parse(char **words, request *self) {
-    outcome result = request_parse_as(FORM_RUN, words, self);
-    if (!result && !self->help && !self->source)
-        return say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
-    return result;
+    if (result || self->help)
+        return result;
+    if (form != FORM_RUN)
+        return finish_formula(self);
+    return self->source ? SUCCESS
+                        : say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
 }
 
 void request_free(request *self) {

@@ -31,11 +31,12 @@ typedef enum form {
 /* What `map` and `reduce` call their output. No binding can have this name. */
 #define RESULT_NAME "(result)"
 
-/* Its strings point into the command line. */
+/* The strings point into the command line. */
 typedef struct request {
     form form;
     const char *source; /* a file, or the expression of `map` and `reduce` */
-    const char *reduction, *result, *type, *count, *lanes;
+    const char *reduction_name, *result, *type, *count, *lanes;
+    spw_reduction reduction;
     bool json;
     word_list kernels; /* empty: the source's only kernel */
     pair_list bindings, outputs, swaps;
@@ -47,18 +48,13 @@ typedef struct request {
 } request;
 
 /* Cuts the words apart in place. Free the request after a failure too. */
-outcome request_parse(char **words, request *self);
+outcome request_parse(form form, char **words, request *self);
 void request_free(request *self);
 
-outcome request_print_help(void);
+outcome request_print_help(form form);
 
-/* For `map` and `reduce`, which check by themselves that nothing is missing. */
-outcome request_parse_as(form form, char **words, request *self);
-outcome request_print_options(form form, const char *introduction);
-outcome request_add_output(request *self, pair output);
-
-/* The value that names this kernel, else the one for all kernels, else NULL. A kernel whose name is
- * not known yet, NULL, answers to any name. */
+/* Returns the value for this kernel, or else the value for all kernels, or else NULL. If the
+ * kernel's name is not known yet, pass NULL, which matches any name. */
 const char *value_for_kernel(const pair_list *values, const char *kernel);
 
 #endif

@@ -7,21 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/arrays.h"
-#include "cli/job/expressions.h"
 #include "cli/job/numbers.h"
-#include "cli/words.h"
+#include "cli/job/values.h"
 
 static outcome fail_to_fit(const scope *where, const spw_parameter *parameter, const char *value) {
     return say_error(WRONG_COMMAND, "%s: %s does not fit the type %s; widen the parameter's type",
                      where->subject, value, parameter->type_name);
 }
 
-static size_t component_bytes(const spw_parameter *parameter) {
-    return parameter->element_bytes / parameter->width;
-}
-
-/* A literal as C writes it. `too_large` tells an overflow from a spelt-out infinity. */
+/* Reads a literal as C writes it. `too_large` tells an overflow from a spelt-out infinity. */
 static bool read_real(const char *word, spw_type type, double *value, bool *too_large) {
     char *end;
     errno = 0;
@@ -30,59 +24,36 @@ static bool read_real(const char *word, spw_type type, double *value, bool *too_
     return end > word && (!*end || (same_string(end, "f") && !isalpha((unsigned char)end[-1])));
 }
 
-/* The literals that an expression, being signed, cannot spell: 2^63 and above, and -2^63. */
-static bool read_integer(const char *word, integer *value) {
+static outcome store_component(const scope *where, const spw_parameter *parameter, const char *word,
+                               void *to) {
+    spw_type type = parameter->type;
+    number value = {.kind = NUMBER_REAL};
+    bool too_large, rounded = false;
+    if (is_real_type(type) && read_real(word, type, &value.as_real, &too_large))
+        return !too_large && number_store(value, type, to) ? SUCCESS
+                                                           : fail_to_fit(where, parameter, word);
     if (same_string(word, "true") || same_string(word, "false")) {
-        *value = (integer){same_string(word, "true"), false};
-        return true;
+        value = (number){NUMBER_UNSIGNED, .as_unsigned = same_string(word, "true")};
+    } else if (!parse_integer(word, &value)) {
+        value.kind = NUMBER_SIGNED;
+        outcome result = evaluate(where, word, &value.as_signed, &rounded);
+        if (result)
+            return result;
     }
-    char *end;
-    int base = strcasestr(word, "0x") ? 16 : 10;
-    errno = 0;
-    if (word[0] == '-') {
-        long long number = strtoll(word, &end, base);
-        *value = (integer){(uint64_t)number, number < 0};
-    } else {
-        *value = (integer){strtoull(word, &end, base), false};
-    }
-    return end > word && !*end && !errno && !isspace((unsigned char)word[0]);
-}
-
-static outcome compute_integer(const scope *where, const spw_parameter *parameter, const char *word,
-                               integer *value) {
-    if (read_integer(word, value))
-        return SUCCESS;
-    int64_t number = 0;
-    bool rounded = false;
-    outcome result = evaluate(where, word, &number, &rounded);
-    if (!result && rounded && is_real_type(parameter->type))
+    if (rounded && is_real_type(type))
         return say_error(WRONG_COMMAND,
                          "%s: '%s' would be floored to %" PRId64
                          ", since expressions are of integers; "
                          "write the fraction as a decimal number",
-                         where->subject, word, number);
-    *value = (integer){(uint64_t)number, number < 0};
-    return result;
+                         where->subject, word, value.as_signed);
+    if (number_store(value, type, to))
+        return SUCCESS;
+    spw_type shown_as = value.kind == NUMBER_SIGNED ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
+    return fail_to_fit(where, parameter, number_phrase(shown_as, &value.as_unsigned).text);
 }
 
-static outcome store_component(const scope *where, const spw_parameter *parameter, const char *word,
-                               void *to) {
-    double real;
-    bool too_large;
-    if (is_real_type(parameter->type) && read_real(word, parameter->type, &real, &too_large))
-        return !too_large && store_real(real, parameter->type, to)
-                   ? SUCCESS
-                   : fail_to_fit(where, parameter, word);
-    integer value;
-    outcome result = compute_integer(where, parameter, word, &value);
-    if (result || store_integer(value, parameter->type, component_bytes(parameter), to))
-        return result;
-    spw_type shown_as = value.negative ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
-    return fail_to_fit(where, parameter,
-                       number_phrase(shown_as, sizeof value.bits, &value.bits).text);
-}
-
-/* OpenCL's vectors of three have room for four, and behind a typedef the name does not tell. */
+/* OpenCL's vectors of three components have room for four. Behind a typedef, the type's name does
+ * not tell which of the two a parameter is, so either count is accepted. */
 static bool fills_vector(const spw_parameter *parameter, size_t count) {
     if (parameter->width != 4 || ends_with(parameter->type_name, "]"))
         return count == parameter->width;
@@ -92,7 +63,7 @@ static bool fills_vector(const spw_parameter *parameter, size_t count) {
 
 static outcome store_components(const scope *where, const spw_parameter *parameter,
                                 const char *list, char *to) {
-    size_t count = count_fields(list), bytes = component_bytes(parameter);
+    size_t count = count_fields(list), bytes = type_bytes(parameter->type);
     if (count > 1 && !fills_vector(parameter, count))
         return say_error(WRONG_COMMAND, "%s: '%s' has %zu numbers, which do not make one %s",
                          where->subject, list, count, parameter->type_name);
@@ -114,7 +85,7 @@ static outcome bind_numbers(const scope *where, const spw_parameter *parameter, 
     outcome result = bytes ? store_components(where, parameter, value, bytes) : say_no_memory();
     if (!result)
         result = check(
-            spw_bind_bytes(where->stage->kernel, parameter->name, bytes, parameter->element_bytes),
+            spw_bind_bytes(where->kernel->handle, parameter->name, bytes, parameter->element_bytes),
             where->subject);
     free(bytes);
     return result;
@@ -136,7 +107,7 @@ static outcome bind_contents(const scope *where, const spw_parameter *parameter,
     if (result)
         return result;
     result =
-        check(spw_bind_bytes(where->stage->kernel, parameter->name, data, bytes), where->subject);
+        check(spw_bind_bytes(where->kernel->handle, parameter->name, data, bytes), where->subject);
     spw_status released = spw_array_release(file);
     return result ? result : check(released, where->subject);
 }
@@ -146,7 +117,7 @@ static outcome bind_file(const scope *where, const spw_parameter *parameter, con
         return say_error(WRONG_COMMAND,
                          "%s=%s: %s is a struct; give it a .npy or .bin file of one %s",
                          where->subject, value, parameter->name, parameter->type_name);
-    binding source = {.name = where->subject, .value = value, .parameter = parameter};
+    job_binding source = {.name = where->subject, .value = value, .parameter = parameter};
     spw_array *file = NULL;
     outcome result = array_load(where->job, &source, &file);
     if (!result)
@@ -164,11 +135,11 @@ static outcome bind_local(const scope *where, const spw_parameter *parameter, co
     outcome result = evaluate_count(where, expression, 1, &elements);
     if (result)
         return result;
-    return check(spw_bind_local(where->stage->kernel, parameter->name, elements), where->subject);
+    return check(spw_bind_local(where->kernel->handle, parameter->name, elements), where->subject);
 }
 
-static outcome bind_scalar(job *job, const stage *kernel, const spw_parameter *parameter) {
-    const binding *source = job_find(job, kernel, parameter->name);
+static outcome bind_scalar(job *job, const job_kernel *kernel, const spw_parameter *parameter) {
+    const job_binding *source = job_find(job, kernel, parameter->name);
     scope where = {job, kernel, source->name};
     if (parameter->kind == SPW_PARAMETER_LOCAL)
         return bind_local(&where, parameter, source->value);
@@ -180,11 +151,11 @@ static outcome bind_scalar(job *job, const stage *kernel, const spw_parameter *p
     if (parameter->type != SPW_TYPE_STRUCT &&
         !(parameter->width > 1 && names_a_file(source->value)))
         return bind_numbers(&where, parameter, source->value);
-    /* Bindings last, and a file cannot depend on the step. */
+    /* A file cannot depend on the step, and a kernel keeps its bindings, so one load is enough. */
     return job->step == 0 ? bind_file(&where, parameter, source->value) : SUCCESS;
 }
 
-outcome scalars_bind(job *job, const stage *kernel) {
+outcome scalars_bind(job *job, const job_kernel *kernel) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++)
         if (kernel->signature->parameters[i]->kind != SPW_PARAMETER_ARRAY)

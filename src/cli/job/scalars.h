@@ -5,6 +5,6 @@
 #include "cli/job/job.h"
 
 /* Binds every parameter of the kernel that is no array, as of the job's present step. */
-outcome scalars_bind(job *job, const stage *kernel);
+outcome scalars_bind(job *job, const job_kernel *kernel);
 
 #endif

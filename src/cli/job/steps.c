@@ -3,17 +3,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/expressions.h"
+#include "cli/job/numbers.h"
 #include "cli/job/outputs.h"
 #include "cli/job/scalars.h"
-#include "cli/job/verifying.h"
-#include "cli/signals.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/job/signals.h"
+#include "cli/job/values.h"
 
-static outcome read_range(job *job, const stage *kernel, spw_launch_options *options) {
-    const char *global = value_for_kernel(&job->request->global, kernel->signature->name);
-    const char *local = value_for_kernel(&job->request->local, kernel->signature->name);
+static outcome read_launch_options(job *job, const job_kernel *kernel,
+                                   spw_launch_options *options) {
+    const request *asked = job->request;
+    const char *global = value_for_kernel(&asked->global, kernel->signature->name);
+    const char *local = value_for_kernel(&asked->local, kernel->signature->name);
+    const char *shared = value_for_kernel(&asked->shared, kernel->signature->name);
+    *options = (spw_launch_options){.size = sizeof *options,
+                                    .pad = asked->pad,
+                                    .allow_narrow_indices = asked->allow_narrow_indices};
     outcome result = SUCCESS;
     size_t local_dimensions;
     if (global)
@@ -22,63 +26,94 @@ static outcome read_range(job *job, const stage *kernel, spw_launch_options *opt
     if (!result && local)
         result = evaluate_counts(&(scope){job, kernel, "--local"}, local, 1,
                                  COUNT_OF(options->local), options->local, &local_dimensions);
-    return result;
-}
-
-static outcome read_launch_options(job *job, const stage *kernel, spw_launch_options *options) {
-    *options = (spw_launch_options){.size = sizeof *options,
-                                    .pad = job->request->pad,
-                                    .allow_narrow_indices = job->request->allow_narrow_indices};
-    const char *shared = value_for_kernel(&job->request->shared, kernel->signature->name);
-    outcome result = read_range(job, kernel, options);
     if (result || !shared || parse_size(shared, &options->shared_bytes))
         return result;
     return evaluate_count(&(scope){job, kernel, "--shared"}, shared, 0, &options->shared_bytes);
 }
 
-static outcome bind_existing_arrays(const job *job, const stage *kernel) {
+static outcome bind_existing_arrays(const job *job, const job_kernel *kernel) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
         const char *name = kernel->signature->parameters[i]->name;
-        const binding *holder = job_find(job, kernel, name)->holder;
+        const job_binding *holder = job_find(job, kernel, name)->holder;
         if (holder && holder->held)
-            result = check(spw_bind_array(kernel->kernel, name, holder->held), NULL);
+            result = check(spw_bind_array(kernel->handle, name, holder->held), NULL);
     }
     return result;
 }
 
-/* The library sizes each from the bindings that exist, so none is bound before all are made. */
-static outcome create_unbound_arrays(const job *job, const stage *kernel,
+/* The library sizes each new array from the arrays that are bound, so no new array is bound until
+ * all have been made. */
+static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
                                      const spw_launch_options *options) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
         const spw_parameter *parameter = kernel->signature->parameters[i];
-        binding *holder = job_find(job, kernel, parameter->name)->holder;
+        job_binding *holder = job_find(job, kernel, parameter->name)->holder;
         if (!holder || holder->held || !parameter->written || !parameter->cut)
             continue;
         result =
-            check(spw_array_for(kernel->kernel, parameter->name, options, &holder->created), NULL);
+            check(spw_array_for(kernel->handle, parameter->name, options, &holder->created), NULL);
         holder->held = holder->created;
     }
     return result ? result : bind_existing_arrays(job, kernel);
 }
 
-/* Of the launches that do not fit, the one that needs the largest budget. After a first refusal the
- * other launches are only checked, so that the budget in the message serves them all. */
+static bool mentions_step(const pair_list *values) {
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i].value && strstr(values->items[i].value, "@step"))
+            return true;
+    return false;
+}
+
+/* Arguments may be given in terms of each other, so any mention counts for every kernel. */
+static bool changes_with_step(const request *asked) {
+    return mentions_step(&asked->bindings) || mentions_step(&asked->global) ||
+           mentions_step(&asked->local);
+}
+
+/* --verify tests the first step and, if the launches change with @step, the last step too. */
+static bool verify_is_due(const job *job, uint64_t steps) {
+    return job->request->verify &&
+           (job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request)));
+}
+
+static outcome verify_if_due(const job *job, const job_kernel *kernel,
+                             const spw_launch_options *options, uint64_t steps) {
+    if (!verify_is_due(job, steps))
+        return SUCCESS;
+    if (spw_context_plan(job->context)) {
+        if (job->step == 0 && kernel == job->kernels && !job->request->quiet)
+            say("note: a plan verifies nothing; `spillway run` does");
+        return SUCCESS;
+    }
+    /* Earlier launches run first, so that a fault in one is not put down to this kernel. */
+    outcome result = check(spw_finish(job->context), NULL);
+    if (result)
+        return result;
+    signals_set_verifying(true);
+    spw_status status = spw_verify(kernel->handle, options);
+    signals_set_verifying(false);
+    return status == SPW_ERROR_DECLARATION ? say_error(FINDING, "%s", spw_error_message())
+                                           : check(status, NULL);
+}
+
+/* The refusal of the launch that needs the largest budget. After a first refusal the other launches
+ * are only checked, so that the budget in the message serves them all. */
 typedef struct refusal {
     uint64_t least_budget;
     char *message;
 } refusal;
 
-static outcome check_budget(const job *job, const stage *kernel, const spw_launch_options *options,
-                            uint64_t steps, refusal *worst) {
+static outcome check_budget(const job *job, const job_kernel *kernel,
+                            const spw_launch_options *options, uint64_t steps, refusal *worst) {
     bool verifies = verify_is_due(job, steps) && !spw_context_plan(job->context);
     uint64_t least = 0;
-    outcome result = check(spw_least_budget(kernel->kernel, options, verifies, &least), NULL);
+    outcome result = check(spw_least_budget(kernel->handle, options, verifies, &least), NULL);
     if (result || least <= worst->least_budget)
         return result;
-    /* The refused call has the explanation. */
-    spw_status status = (verifies ? spw_verify : spw_launch)(kernel->kernel, options);
+    /* Only the refused call itself gives the message. */
+    spw_status status = (verifies ? spw_verify : spw_launch)(kernel->handle, options);
     if (status != SPW_ERROR_DEVICE_MEMORY)
         return check(status, NULL);
     free(worst->message);
@@ -86,7 +121,7 @@ static outcome check_budget(const job *job, const stage *kernel, const spw_launc
     return worst->message ? SUCCESS : say_no_memory();
 }
 
-static outcome launch(job *job, const stage *kernel, uint64_t steps, refusal *worst) {
+static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusal *worst) {
     spw_launch_options options;
     outcome result = scalars_bind(job, kernel);
     if (!result)
@@ -96,16 +131,25 @@ static outcome launch(job *job, const stage *kernel, uint64_t steps, refusal *wo
     if (!result && job->step == 0)
         result = create_unbound_arrays(job, kernel, &options);
     /* Where all launches are alike, the library's own refusal already names a budget for all. */
-    bool may_differ = (job->step == 0 && job->stage_count > 1) || changes_with_step(job->request);
-    if (!result && (may_differ || worst->message))
+    bool may_differ = (job->step == 0 && job->kernel_count > 1) || changes_with_step(job->request);
+    /* Verifying first runs all earlier launches, which a refusal would waste. */
+    if (!result && (worst->message || (may_differ && verify_is_due(job, steps))))
         result = check_budget(job, kernel, &options, steps, worst);
+    if (!result && !worst->message)
+        result = verify_if_due(job, kernel, &options, steps);
     if (result || worst->message)
         return result;
-    result = verify_if_due(job, kernel, &options, steps);
-    return result ? result : check(spw_launch(kernel->kernel, &options), NULL);
+    spw_status status = spw_launch(kernel->handle, &options);
+    if (status != SPW_ERROR_DEVICE_MEMORY || !may_differ)
+        return check(status, NULL);
+    /* If the launch fits the budget after all, the device itself ran out of memory. */
+    char cause[MESSAGE_BYTES];
+    copy_string(cause, sizeof cause, spw_error_message());
+    result = check_budget(job, kernel, &options, steps, worst);
+    return result || worst->message ? result : say_error(FAILURE, "%s", cause);
 }
 
-static outcome find_partners(const job *job, const pair *names, binding *partners[2]) {
+static outcome find_partners(const job *job, const pair *names, job_binding *partners[2]) {
     outcome result = job_find_holder(job, names->name, "--swap", &partners[0]);
     if (!result)
         result = job_find_holder(job, names->value, "--swap", &partners[1]);
@@ -118,7 +162,7 @@ static outcome find_partners(const job *job, const pair *names, binding *partner
 static outcome swap_arrays(const job *job) {
     const pair_list *swaps = &job->request->swaps;
     for (size_t i = 0; i < swaps->count; i++) {
-        binding *partners[2];
+        job_binding *partners[2];
         outcome result = find_partners(job, &swaps->items[i], partners);
         if (result)
             return result;
@@ -132,7 +176,7 @@ static outcome swap_arrays(const job *job) {
 outcome steps_count(job *job, uint64_t *steps) {
     const request *asked = job->request;
     outcome result = SUCCESS;
-    binding *partners[2];
+    job_binding *partners[2];
     for (size_t i = 0; !result && i < asked->swaps.count; i++)
         result = find_partners(job, &asked->swaps.items[i], partners);
     *steps = 1;
@@ -147,9 +191,9 @@ outcome steps_run(job *job, uint64_t steps, bool will_save) {
     for (job->step = 0; !result && job->step < steps; job->step++) {
         if (job->step > 0)
             result = swap_arrays(job);
-        for (size_t i = 0; !result && i < job->stage_count; i++)
+        for (size_t i = 0; !result && i < job->kernel_count; i++)
             result =
-                signals_interrupted() ? INTERRUPTED : launch(job, &job->stages[i], steps, &worst);
+                signals_interrupted() ? INTERRUPTED : launch(job, &job->kernels[i], steps, &worst);
         if (!result && !worst.message && job->step == 0 && will_save)
             result = outputs_check_sizes(job);
         /* Where launches grow with the step, the last step needs the most. */

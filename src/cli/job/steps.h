@@ -1,4 +1,4 @@
-/* The loop of a run: bind, launch, swap. */
+/* The loop of a run. Each step binds and launches every kernel, and --swap acts between steps. */
 #ifndef SPW_CLI_JOB_STEPS_H
 #define SPW_CLI_JOB_STEPS_H
 

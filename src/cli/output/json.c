@@ -15,7 +15,7 @@ json_t *as_json_list(const uint64_t *figures, size_t count) {
 }
 
 json_t *as_json_string(const char *text) {
-    json_t *string = json_string(text);
+    json_t *string = text ? json_string(text) : json_null();
     char *ascii = string ? NULL : strdup(text);
     if (!ascii)
         return string;
@@ -32,6 +32,26 @@ json_t *with_item(json_t *list, json_t *item) {
         return list;
     json_decref(list);
     return NULL;
+}
+
+json_t *with_member(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+uint64_t number_at(const json_t *object, const char *key) {
+    return (uint64_t)max_i64(json_integer_value(json_object_get(object, key)), 0);
+}
+
+double real_at(const json_t *object, const char *key) {
+    return json_real_value(json_object_get(object, key));
+}
+
+const char *text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
 }
 
 outcome commit_json(json_t *document, atomic_file *file) {

@@ -14,14 +14,23 @@
 /* Figures saturate at Jansson's largest integer. */
 json_int_t as_json_int(uint64_t figure);
 
-/* NULL without memory. */
+/* The functions that make a value return NULL without memory. */
 json_t *as_json_list(const uint64_t *figures, size_t count);
 
-/* A JSON string, also from text that is not UTF-8, as a driver's may be. NULL without memory. */
+/* Also accepts text that is not UTF-8, as a driver's may be. NULL becomes JSON's null. */
 json_t *as_json_string(const char *text);
 
-/* Appends `item`, taking it over. If either is NULL or memory runs out, returns NULL. */
+/* These two take over both references and return the container. If an argument is NULL or memory
+ * runs out, they free everything and return NULL, so a whole document needs one check at its end.
+ */
 json_t *with_item(json_t *list, json_t *item);
+json_t *with_member(json_t *object, const char *key, json_t *value);
+
+/* A member of an object, which may be NULL. A missing member is 0 or "", as is a negative integer.
+ */
+uint64_t number_at(const json_t *object, const char *key);
+double real_at(const json_t *object, const char *key);
+const char *text_at(const json_t *object, const char *key);
 
 /* Takes the document over, where NULL means that memory ran out. "-" is standard output. */
 outcome save_json(json_t *document, const char *path);

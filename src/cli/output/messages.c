@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/status.h"
-
 #define ERASE_TO_END_OF_LINE "\033[K"
 
 static bool status_line_shown;
@@ -34,6 +32,13 @@ void say(const char *format, ...) {
     va_end(arguments);
 }
 
+void say_library_note(void *user, const char *message) {
+    (void)user;
+    say("note: %s", message);
+    /* Under --mpi, standard error is otherwise held back. */
+    (void)fflush(stderr);
+}
+
 static outcome explain(spw_status status, const char *subject, const char *message) {
     if (status == SPW_OK)
         return SUCCESS;
@@ -49,6 +54,15 @@ outcome check(spw_status status, const char *subject) {
 
 outcome check_base(spw_status status, const char *subject) {
     return explain(status, subject, current_message());
+}
+
+bool asks_for_help(const char *word) {
+    return same_string(word, "--help") || same_string(word, "-h");
+}
+
+outcome print_help(const char *help) {
+    (void)fputs(help, stdout);
+    return flush_standard_output();
 }
 
 outcome flush_standard_output(void) {

@@ -1,10 +1,12 @@
-/* What the command says on standard error, and how it ends. */
+/* The command's messages on standard error, and its exit statuses. */
 #ifndef SPW_CLI_OUTPUT_MESSAGES_H
 #define SPW_CLI_OUTPUT_MESSAGES_H
 
-#include <spillway.h>
+#include "base/sizes.h"
+#include "base/text.h"
 
-/* Whoever first returns a failure has explained it; callers only pass it on. */
+/* The function that first returns a failure has printed the reason, and its callers only pass the
+ * outcome on. */
 typedef enum outcome {
     SUCCESS = 0,
     FAILURE = 1,
@@ -13,7 +15,10 @@ typedef enum outcome {
     INTERRUPTED /* no exit status: the process dies by its signal */
 } outcome;
 
-__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+/* Prints a line that starts with "spillway: ". */
+void say(const char *format, ...) PRINTF_LIKE(1);
+/* Has the form of the library's callback for notes. */
+void say_library_note(void *user, const char *message);
 
 /* Macros, so that static analysis sees which outcome comes back. */
 #define say_error(result, ...) (say("error: " __VA_ARGS__), (outcome)(result))
@@ -24,14 +29,17 @@ outcome check(spw_status status, const char *subject);
 /* Explains a failed call into the command's own copy of `base`, which keeps its own message. */
 outcome check_base(spw_status status, const char *subject);
 
+bool asks_for_help(const char *word);
+outcome print_help(const char *help);
+
 /* Fails if anything written to standard output was lost, unless its reader has merely left. */
 outcome flush_standard_output(void);
 
-/* A file would take the number of a closed stream, and what is printed would land in that file.
- * Writing to the stand-in fails, as writing to the closed stream does. */
+/* Opens /dev/null for reading in place of each closed standard stream, so that writing still fails.
+ * Otherwise the next file would take the stream's number, and receive what is printed. */
 outcome occupy_closed_streams(bool for_children_too);
 
-/* A line on a terminal that the next one, or any message, replaces. */
+/* The status line on a terminal is replaced by the next status line, or by any message. */
 void status_line_show(const char *line);
 void status_line_clear(void);
 

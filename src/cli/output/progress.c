@@ -7,16 +7,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/system.h"
 #include "cli/output/messages.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
 
 #define SECONDS_BETWEEN_DRAWS 0.1
 
 enum {
     BAR_COLUMNS = 30,
-    USUAL_COLUMNS = 80,
-    LINE_BYTES = 192
+    USUAL_COLUMNS = 80
 };
 
 static size_t terminal_columns(void) {
@@ -25,42 +24,38 @@ static size_t terminal_columns(void) {
     return known ? window.ws_col : USUAL_COLUMNS;
 }
 
-void progress_start(progress *self, double launches) {
+void progress_start(progress_bar *self, double launches) {
     const char *terminal = getenv("TERM");
-    double now = seconds_now();
-    *self =
-        (progress){.visible = isatty(STDERR_FILENO) && !(terminal && same_string(terminal, "dumb")),
-                   .launches = launches,
-                   .started = now,
-                   .next_draw = now + SECONDS_BETWEEN_DRAWS};
+    double now = system_seconds();
+    *self = (progress_bar){.visible = isatty(STDERR_FILENO) &&
+                                      !(terminal && same_string(terminal, "dumb")),
+                           .launches = launches,
+                           .started = now,
+                           .next_draw = now + SECONDS_BETWEEN_DRAWS};
 }
 
 static phrase time_left(double share, double elapsed) {
-    phrase result = {"starting"};
-    if (share >= 1)
-        return (phrase){"finishing"};
-    if (share > 0)
-        (void)snprintf(result.text, sizeof result.text, "%.40s left",
-                       time_phrase(ceil(elapsed * (1 - share) / share)).text);
-    return result;
+    if (share <= 0 || share >= 1)
+        return phrase_printf(share <= 0 ? "starting" : "finishing");
+    return phrase_printf("%s left", time_phrase(ceil(elapsed * (1 - share) / share)).text);
 }
 
 static void draw(double share, double bytes, double elapsed) {
-    char bar[BAR_COLUMNS + 1] = {0}, line[LINE_BYTES];
+    char bar[BAR_COLUMNS + 1] = {0};
     memset(bar, '#', (size_t)(share * BAR_COLUMNS));
-    (void)snprintf(line, sizeof line, "%3.0f%% [%-*s] %s, %s", floor(100 * share), BAR_COLUMNS, bar,
-                   rate_phrase(bytes / elapsed).text, time_left(share, elapsed).text);
+    phrase line = phrase_printf("%3.0f%% [%-*s] %s, %s", floor(100 * share), BAR_COLUMNS, bar,
+                                rate_phrase(bytes / elapsed).text, time_left(share, elapsed).text);
     /* A line that wraps cannot be drawn over. */
     size_t columns = terminal_columns();
-    if (columns <= sizeof line)
-        line[columns - 1] = '\0';
-    status_line_show(line);
+    if (columns <= sizeof line.text)
+        line.text[columns - 1] = '\0';
+    status_line_show(line.text);
 }
 
-void progress_update(progress *self, const spw_report *report) {
+void progress_update(progress_bar *self, const spw_report *report) {
     if (!self->visible)
         return;
-    double now = seconds_now();
+    double now = system_seconds();
     if (now < self->next_draw)
         return;
     self->next_draw = now + SECONDS_BETWEEN_DRAWS;

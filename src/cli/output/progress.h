@@ -4,14 +4,14 @@
 
 #include <spillway.h>
 
-/* A zeroed one draws nothing. */
-typedef struct progress {
+/* A zeroed bar draws nothing. */
+typedef struct progress_bar {
     bool visible;
     double launches;
     double started, next_draw;
-} progress;
+} progress_bar;
 
-void progress_start(progress *self, double launches);
-void progress_update(progress *self, const spw_report *report);
+void progress_start(progress_bar *self, double launches);
+void progress_update(progress_bar *self, const spw_report *report);
 
 #endif

@@ -5,8 +5,7 @@
 
 #include "cli/job/cluster.h"
 #include "cli/output/json.h"
-#include "cli/units.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
 
 #define PARTIAL_RESULTS "(partial results)"
 #define ROW_FORMAT "  %-*s  %10s  %10s  %11s  %s%s\n"
@@ -30,7 +29,7 @@ static const char *backing_name(spw_backing backing) {
     return (size_t)backing < COUNT_OF(names) ? names[backing] : "unknown";
 }
 
-spw_array_info report_array_row(const binding *array) {
+spw_array_info report_array_row(const job_binding *array) {
     spw_array_info row = *spw_array_description(array->created);
     const spw_array_info *last = spw_array_description(array->held);
     row.bytes_from_device = last->bytes_from_device;
@@ -38,12 +37,12 @@ spw_array_info report_array_row(const binding *array) {
     return row;
 }
 
-phrase report_traffic_phrase(uint64_t bytes, bool unknown) {
-    return unknown ? (phrase){"unknown"} : size_phrase(bytes);
+size_text report_traffic_size(uint64_t bytes, bool unknown) {
+    return unknown ? (size_text){"unknown"} : sized(bytes);
 }
 
-/* A reduction's partial results have no binding, but travel when the budget is small. They are what
- * the totals have beyond the bindings' rows. Returns false if that is nothing. */
+/* A reduction's partial results have no binding, but travel when the budget is small. Their traffic
+ * is what the totals have beyond the bindings' rows. Returns false if there is no such traffic. */
 static bool find_partial_results(const job *job, spw_array_info *row) {
     const spw_report *totals = spw_context_report(job->context);
     uint64_t up = 0, down = 0;
@@ -160,11 +159,10 @@ const char *report_whereabouts(const spw_array_info *info) {
 static void summarize_array(const char *name, spw_array_info info, int name_columns) {
     phrase kept = {""};
     if (info.place == SPW_PLACE_STREAMED && info.resident_bytes)
-        (void)snprintf(kept.text, sizeof kept.text, ", %.16s kept on the device",
-                       size_phrase(info.resident_bytes).text);
-    (void)fprintf(stderr, ROW_FORMAT, name_columns, name, size_phrase(info.bytes).text,
-                  report_traffic_phrase(info.bytes_to_device, info.traffic_unknown).text,
-                  report_traffic_phrase(info.bytes_from_device, info.traffic_unknown).text,
+        kept = phrase_printf(", %s kept on the device", sized(info.resident_bytes).text);
+    (void)fprintf(stderr, ROW_FORMAT, name_columns, name, sized(info.bytes).text,
+                  report_traffic_size(info.bytes_to_device, info.traffic_unknown).text,
+                  report_traffic_size(info.bytes_from_device, info.traffic_unknown).text,
                   report_whereabouts(&info), kept.text);
 }
 
@@ -187,7 +185,8 @@ static void summarize_arrays(const job *job) {
 
 bool report_explain_unknown_traffic(const job *job, FILE *out) {
     bool any = false;
-    for (const binding *each = job->bindings; each < job->bindings + job->binding_count; each++) {
+    for (const job_binding *each = job->bindings; each < job->bindings + job->binding_count;
+         each++) {
         if (!each->created || !report_array_row(each).traffic_unknown)
             continue;
         (void)fprintf(out, "%s%s", any ? ", " : "  traffic unknown for ", each->name);
@@ -207,8 +206,8 @@ static void summarize_devices(const job *job) {
     for (size_t i = 0; (each = spw_context_device_report(job->context, i)); i++)
         (void)fprintf(stderr, "  %s (%s): %.0f%% of the work, %s up, %s down%s\n", each->device->id,
                       each->device->name, launches > 0 ? 100 * each->launches / launches : 0,
-                      size_phrase(each->bytes_to_device).text,
-                      size_phrase(each->bytes_from_device).text, each->failed ? "; failed" : "");
+                      sized(each->bytes_to_device).text, sized(each->bytes_from_device).text,
+                      each->failed ? "; failed" : "");
 }
 
 void report_summarize(const job *job) {
@@ -223,12 +222,10 @@ void report_summarize(const job *job) {
     const char *least = report_explain_unknown_traffic(job, stderr) ? "at least " : "";
     double bytes = (double)totals->bytes_to_device + (double)totals->bytes_from_device;
     (void)fprintf(stderr, "  bus: %s%s up, %s down, %s; %s, %s\n", least,
-                  size_phrase(totals->bytes_to_device).text,
-                  size_phrase(totals->bytes_from_device).text,
+                  sized(totals->bytes_to_device).text, sized(totals->bytes_from_device).text,
                   rate_phrase(totals->seconds > 0 ? bytes / totals->seconds : 0).text,
                   count_phrase(totals->passes, "pass", "passes").text,
                   count_phrase(totals->tiles, "tile", "tiles").text);
     (void)fprintf(stderr, "  device memory: at most %s of a budget of %s\n",
-                  size_phrase(totals->peak_device_bytes).text,
-                  size_phrase(totals->budget_bytes).text);
+                  sized(totals->peak_device_bytes).text, sized(totals->budget_bytes).text);
 }

@@ -3,9 +3,8 @@
 #include <errno.h>
 #include <math.h>
 
+#include "base/system.h"
 #include "cli/output/json.h"
-#include "cli/units.h"
-#include "cli/words.h"
 
 #define MICROSECONDS 1e6
 
@@ -44,7 +43,7 @@ static void name_next_device(trace *self) {
 }
 
 outcome trace_open(trace *self, const char *path) {
-    *self = (trace){.opened = seconds_now(), .shift = NAN};
+    *self = (trace){.opened = system_seconds(), .shift = NAN};
     outcome result = document_open(&self->file, path, FILE_JSON);
     if (result)
         return result;
@@ -61,10 +60,10 @@ static json_t *details(const spw_trace_event *event) {
 void trace_add(trace *self, const spw_trace_event *event) {
     if (self->error || (size_t)event->activity >= COUNT_OF(activities))
         return;
-    /* Perfetto drops negative times. The first event to arrive need not be the earliest, but it has
-     * ended by now, and none began before the opening. */
+    /* Perfetto drops negative times. The first event to arrive need not be the earliest, but that
+     * event has ended by now, and no event began before the trace was opened. */
     if (isnan(self->shift))
-        self->shift = seconds_now() - self->opened - event->end;
+        self->shift = system_seconds() - self->opened - event->end;
     while (self->device_count <= event->device)
         name_next_device(self);
     const char *activity = activities[event->activity];

@@ -10,7 +10,7 @@ typedef struct trace {
     double opened;
     double shift; /* from the device's clock to seconds since the opening; NaN until an event */
     int error;    /* the errno of the first write that failed */
-    size_t device_count; /* that have their tracks */
+    size_t device_count; /* of devices whose tracks have been named */
 } trace;
 
 outcome trace_open(trace *self, const char *path);

@@ -1,5 +1,5 @@
-/* Reading what the layer left behind. A program can scribble on its journal, so nothing in one is
- * trusted to be in bounds. */
+/* Reading the journals that the interposer writes. A program can scribble on its journal, so
+ * nothing in a journal is trusted to be in bounds. */
 #ifndef SPW_CLI_WATCH_JOURNALS_H
 #define SPW_CLI_WATCH_JOURNALS_H
 
@@ -12,7 +12,7 @@ typedef struct journal {
     size_t bytes;
 } journal;
 
-/* One for each process that used OpenCL, by process id. */
+/* Makes a list with a journal for each process that used OpenCL, ordered by process id. */
 outcome journals_load(const char *folder, journal **first);
 void journals_free(journal *first);
 
@@ -20,7 +20,7 @@ void journals_free(journal *first);
 const void *journal_next(const journal *self, const void *after, record_kind kind, size_t bytes);
 /* NULL unless the id names such a record. */
 const void *journal_record(const journal *self, record_id id, record_kind kind, size_t bytes);
-/* NULL for none. */
+/* NULL unless the id names a string. */
 const char *journal_string(const journal *self, record_id id);
 
 #endif

@@ -1,28 +1,31 @@
-/* Running the user's program with the layer inside it. */
+/* The course that `exec` and `check` share: running the user's program with the interposer's OpenCL
+ * layer inside it, and then reading the journals that the layer has written. */
 #ifndef SPW_CLI_WATCH_PROGRAM_H
 #define SPW_CLI_WATCH_PROGRAM_H
 
 #include <limits.h>
 
 #include "base/formats.h"
-#include "cli/output/messages.h"
+#include "cli/watch/journals.h"
 
-typedef struct program {
+typedef struct watched_program {
     char **words;
-    /* Optional: called while the program runs, about ten times a second. */
-    void (*meanwhile)(void *user);
+    void (*meanwhile)(void *user);  /* called about ten times a second while the program runs */
+    void (*afterwards)(void *user); /* optional: called before the journals are read */
+    /* `journals` is NULL if no process used OpenCL. */
+    outcome (*conclude)(void *user, const journal *journals);
     void *user;
-    /* Filled by `program_run`. */
+    /* program_watch fills the rest. */
     char journals[PATH_MAX];
     int journals_lock; /* open while the folder exists */
     int wait_status;
     double start_seconds, seconds;
-} program;
+} watched_program;
 
-/* The layer's files lie in a folder beside the library. */
+/* Finds one of the interposer's files. `name` is relative to the library's folder. */
 outcome find_own_file(const char *name, char path[PATH_MAX]);
 
-/* Sets a variable for the program; NULL removes it. */
+/* Sets an environment variable for the program, or removes the variable if `value` is NULL. */
 outcome program_set(const char *name, const char *value);
 
 /* As find_document, for a file that must also be none of those that the program's words name,
@@ -30,16 +33,14 @@ outcome program_set(const char *name, const char *value);
 outcome program_find_document(char **words, const char *path, file_kind kind, const char *start,
                               char destination[PATH_MAX]);
 
-/* Passes signals on until the program ends. If it cannot be started, this says why and exits with
- * 126 or 127, as a shell does. */
-outcome program_run(program *self);
-
-void program_remove_journals(const program *self);
+/* Runs the program, passes signals on to it until it ends, and returns the outcome of `conclude`.
+ * If the program cannot be started, this says why and exits with 126 or 127, as a shell does. */
+outcome program_watch(watched_program *self);
 
 /* The status that a shell would show. */
-int program_status(const program *self);
+int program_status(const watched_program *self);
 
 /* Ends this process as the program ended, by the same signal if there was one. */
-_Noreturn void program_end_alike(const program *self);
+_Noreturn void program_end_alike(const watched_program *self);
 
 #endif

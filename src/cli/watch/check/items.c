@@ -1,16 +1,22 @@
 #include "cli/watch/check/items.h"
 
+#include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
 
 #include "cli/output/json.h"
-#include "cli/watch/places.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
+#include "cli/watch/call_sites.h"
 
 enum {
-    LEAK_COUNT = 10 /* fewer objects of one site are "a few" */
+    MOST_NOTES = 20,
+    LEAK_COUNT = 10 /* fewer unreleased objects from one call site are only a note */
 };
 
 const char *mistake_name(uint32_t number) {
@@ -22,15 +28,6 @@ const char *mistake_name(uint32_t number) {
 void item_set(json_t *item, const char *key, const char *text) {
     if (text)
         (void)json_object_set_new(item, key, as_json_string(text));
-}
-
-const char *item_text(const json_t *item, const char *key) {
-    const char *text = json_string_value(json_object_get(item, key));
-    return text ? text : "";
-}
-
-json_int_t item_number(const json_t *item, const char *key) {
-    return json_integer_value(json_object_get(item, key));
 }
 
 json_t *item_create(mistake kind, certainty weight, const char *kernel, const char *fix,
@@ -50,13 +47,6 @@ json_t *item_create(mistake kind, certainty weight, const char *kernel, const ch
     return item;
 }
 
-static json_t *located(json_t *item, const journal *source, record_id site) {
-    if (json_object_set_new(item, "place", place_of(source, site)) == 0)
-        return item;
-    json_decref(item);
-    return NULL;
-}
-
 static json_t *from_finding(const journal *source, const finding_record *found) {
     const char *message = journal_string(source, found->message);
     json_t *item = item_create((mistake)found->mistake, (certainty)found->certainty,
@@ -68,9 +58,9 @@ static json_t *from_finding(const journal *source, const finding_record *found) 
         (void)json_object_set_new(item, "times", json_integer(as_json_int(found->times)));
     if (found->other_site) {
         item_set(item, "related", journal_string(source, found->other_role));
-        (void)json_object_set_new(item, "related_place", place_of(source, found->other_site));
+        (void)json_object_set_new(item, "related_place", call_site_of(source, found->other_site));
     }
-    return located(item, source, found->site);
+    return with_member(item, "place", call_site_of(source, found->site));
 }
 
 /* A program that fails may well skip its cleaning up. */
@@ -79,27 +69,27 @@ static json_t *from_tally(const journal *source, const tally_record *tally, bool
     const char *noun = journal_string(source, tally->noun);
     const char *release = journal_string(source, tally->release_call);
     bool grows = tally->alive >= tally->pooled + LEAK_COUNT && tally->rounds >= LEAK_COUNT;
-    char fix[128];
-    (void)snprintf(fix, sizeof fix, "Call %s on each one when it is no longer needed.",
-                   release ? release : "the release function");
+    phrase fix = phrase_printf("Call %s on each one when it is no longer needed.",
+                               release ? release : "the release function");
     json_t *item =
         item_create(LEAK,
                     !grows           ? NOTE
                     : program_failed ? SUSPECT
                                      : PROVEN,
-                    NULL, fix, "%" PRIu64 " of %" PRIu64 " %s%s from %s never released%s",
+                    NULL, fix.text, "%" PRIu64 " of %" PRIu64 " %s%s from %s never released%s",
                     tally->alive, tally->made, noun ? noun : "object", tally->made == 1 ? "" : "s",
                     call ? call : "one call", grows ? "; the count grows with the work" : "");
     item_set(item, "call", call);
-    return located(item, source, tally->site);
+    return with_member(item, "place", call_site_of(source, tally->site));
 }
 
+/* A replay's item knows only the ids of its process and call site until the journals are read. */
 static bool place_replayed(const journal *source, json_t *items) {
     for (size_t i = 0; i < json_array_size(items); i++) {
         json_t *item = json_array_get(items, i);
-        if (item_number(item, "pid") == source->process->pid &&
+        if (number_at(item, "pid") == source->process->pid &&
             json_object_set_new(item, "place",
-                                place_of(source, (record_id)item_number(item, "site"))))
+                                call_site_of(source, (record_id)number_at(item, "site"))))
             return false;
     }
     return true;
@@ -127,4 +117,196 @@ bool items_collect(const journal *journals, bool program_failed, json_t *items) 
     collected = collected && json_array_extend(items, replayed) == 0;
     json_decref(replayed);
     return collected;
+}
+
+/* ---- Suppressions ---------------------------------------------------------------------------- */
+
+outcome suppression_add(const char *rule, void *rules) {
+    size_t length = strcspn(rule, ":");
+    const char *place = rule[length] ? rule + length + 1 : "*";
+    bool known = length == 1 && *rule == '*';
+    for (uint32_t i = 0; mistake_name(i); i++)
+        known |= strlen(mistake_name(i)) == length && strncmp(rule, mistake_name(i), length) == 0;
+    if (!known || !*place)
+        return say_error(WRONG_COMMAND,
+                         "'%s' is not CLASS or CLASS:PLACE; `spillway check --help` lists "
+                         "the classes",
+                         rule);
+    json_t *added = json_pack("{ss% so}", "class", rule, length, "place", as_json_string(place));
+    return json_array_append_new(rules, added) == 0 ? SUCCESS : say_no_memory();
+}
+
+outcome suppressions_load(const char *path, void *rules) {
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return say_error(FAILURE, "cannot read %s: %s", path, strerror(errno));
+    char *line = NULL;
+    size_t capacity = 0;
+    outcome result = SUCCESS;
+    while (!result && getline(&line, &capacity, file) >= 0) {
+        char *rule = line + strspn(line, " \t");
+        size_t length = strcspn(rule, "#\r\n");
+        while (length > 0 && strchr(" \t", rule[length - 1]))
+            length--;
+        rule[length] = '\0';
+        result = length ? suppression_add(rule, rules) : SUCCESS;
+    }
+    free(line);
+    bool failed = ferror(file);
+    return (fclose(file) != 0 || failed) && !result ? say_error(FAILURE, "cannot read %s", path)
+                                                    : result;
+}
+
+static bool matches(const char *pattern, const char *name, uint64_t line) {
+    char with_line[PATH_MAX];
+    (void)snprintf(with_line, sizeof with_line, "%s:%" PRIu64, name, line);
+    return *name && (fnmatch(pattern, name, 0) == 0 || fnmatch(pattern, with_line, 0) == 0);
+}
+
+static bool is_at(const json_t *item, const char *pattern) {
+    const json_t *place = json_object_get(item, "place");
+    const char *file = text_at(place, "file");
+    uint64_t line = number_at(place, "line");
+    return same_string(pattern, "*") || matches(pattern, file, line) ||
+           matches(pattern, basename(file), line) ||
+           matches(pattern, text_at(place, "function"), line) ||
+           matches(pattern, basename(text_at(place, "module")), 0) ||
+           matches(pattern, text_at(item, "kernel"), number_at(item, "kernel_line"));
+}
+
+static bool is_suppressed(const json_t *item, const json_t *rules) {
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        const json_t *rule = json_array_get(rules, i);
+        if (matches(text_at(rule, "class"), text_at(item, "class"), 0) &&
+            is_at(item, text_at(rule, "place")))
+            return true;
+    }
+    return false;
+}
+
+/* ---- From items to a report ------------------------------------------------------------------ */
+
+static bool is_about_coverage(const json_t *item) {
+    return same_string(text_at(item, "class"), mistake_name(COVERAGE));
+}
+
+static bool agree(const json_t *a, const json_t *b, const char *key) {
+    const json_t *first = json_object_get(a, key), *second = json_object_get(b, key);
+    return first == second || json_equal(first, second);
+}
+
+/* A class of mistake is reported once for each line: the kernel's line if the item has one, and
+ * otherwise the line of the host's call. */
+static bool are_same_finding(const json_t *a, const json_t *b) {
+    if (!agree(a, b, "class") || !agree(a, b, "kernel") || !agree(a, b, "kernel_line"))
+        return false;
+    if (is_about_coverage(a))
+        return agree(a, b, "message");
+    return json_object_get(a, "kernel_line") ||
+           (agree(json_object_get(a, "place"), json_object_get(b, "place"), "text") &&
+            agree(a, b, "argument") && agree(a, b, "call"));
+}
+
+static bool fold_into(json_t *list, json_t *item) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *earlier = json_array_get(list, i);
+        if (are_same_finding(earlier, item))
+            return json_integer_set(
+                       json_object_get(earlier, "times"),
+                       as_json_int(number_at(earlier, "times") + number_at(item, "times"))) == 0;
+    }
+    return json_array_append(list, item) == 0;
+}
+
+static bool crashed(const watched_program *run) {
+    int signal = WIFSIGNALED(run->wait_status) ? WTERMSIG(run->wait_status) : 0;
+    return signal == SIGSEGV || signal == SIGBUS;
+}
+
+static bool any_proven(const json_t *items) {
+    for (size_t i = 0; i < json_array_size(items); i++)
+        if (number_at(json_array_get(items, i), "certainty") == PROVEN)
+            return true;
+    return false;
+}
+
+/* A suspicion becomes a finding only if the program failed and no proven mistake explains that. */
+json_t *items_to_report(json_t *items, const json_t *rules, const watched_program *run) {
+    json_t *findings = json_array(), *notes = json_array();
+    bool unexplained = program_status(run) != 0 && !any_proven(items), whole = true;
+    json_int_t suppressed = 0;
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        json_t *item = json_array_get(items, i);
+        uint64_t weight = number_at(item, "certainty");
+        bool counts =
+            weight == PROVEN ||
+            (unexplained && (weight == SUSPECT || (weight == IF_CRASHED && crashed(run))));
+        (void)json_object_del(item, "certainty");
+        (void)json_object_del(item, "pid");
+        (void)json_object_del(item, "site");
+        if (is_suppressed(item, rules))
+            suppressed += counts;
+        else if (counts || weight != IF_CRASHED)
+            whole &= fold_into(counts ? findings : notes, item);
+    }
+    json_t *report = json_pack("{si si so so sI}", "schema", SCHEMA_VERSION, "program_status",
+                               program_status(run), "findings", findings, "notes", notes,
+                               "suppressed", suppressed);
+    if (whole)
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+/* ---- Printing the report --------------------------------------------------------------------- */
+
+static const char *place_text(const json_t *item, const char *key) {
+    return text_at(json_object_get(item, key), "text");
+}
+
+static void say_finding(const json_t *item) {
+    say("%s: %s", text_at(item, "class"), text_at(item, "message"));
+    if (number_at(item, "kernel_line"))
+        (void)fprintf(stderr, "    kernel %s, line %" PRIu64 ": %s\n", text_at(item, "kernel"),
+                      number_at(item, "kernel_line"), text_at(item, "kernel_source"));
+    (void)fprintf(stderr, "    %s %s", json_object_get(item, "call") ? "in" : "launched in",
+                  place_text(item, "place"));
+    if (number_at(item, "times") > 1)
+        (void)fprintf(stderr, ", %" PRIu64 " times", number_at(item, "times"));
+    if (*place_text(item, "related_place"))
+        (void)fprintf(stderr, "\n    %s in %s", text_at(item, "related"),
+                      place_text(item, "related_place"));
+    (void)fprintf(stderr, "\n    fix: %s\n", text_at(item, "fix"));
+}
+
+static void say_note(const json_t *item) {
+    const char *kernel = text_at(item, "kernel"), *place = place_text(item, "place");
+    if (is_about_coverage(item))
+        say("note: %s%s%s", kernel, *kernel ? ": " : "", text_at(item, "message"));
+    else
+        say("note: %s, in %s", text_at(item, "message"), place);
+}
+
+static size_t say_notes(const json_t *notes, bool on_coverage, size_t said) {
+    for (size_t i = 0; i < json_array_size(notes); i++) {
+        const json_t *note = json_array_get(notes, i);
+        if (is_about_coverage(note) == on_coverage && said++ < MOST_NOTES)
+            say_note(note);
+    }
+    return said;
+}
+
+void say_report(const json_t *report) {
+    const json_t *findings = json_object_get(report, "findings");
+    const json_t *notes = json_object_get(report, "notes");
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        say_finding(json_array_get(findings, i));
+    if (say_notes(notes, false, say_notes(notes, true, 0)) > MOST_NOTES)
+        say("note: --report lists %zu more notes", json_array_size(notes) - MOST_NOTES);
+    if (number_at(report, "program_status"))
+        say("note: the program ended with status %" PRIu64, number_at(report, "program_status"));
+    say("%s, %" PRIu64 " suppressed; %s replayed",
+        count_phrase(json_array_size(findings), "finding", "findings").text,
+        number_at(report, "suppressed"),
+        count_phrase(number_at(report, "replayed"), "launch", "launches").text);
 }

@@ -12,11 +12,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/words.h"
+#include "base/machine.h"
+#include "base/system.h"
 
 enum {
-    TINY_ITEMS = 2048,   /* replayed whole at once */
-    SMALL_ITEMS = 65536, /* replayed whole if a sample shows nothing */
+    TINY_ITEMS = 2048,   /* such a launch is replayed whole at once */
+    SMALL_ITEMS = 65536, /* such a launch is replayed whole if a sample shows nothing */
     /* The race detector keeps some fifty bytes for each byte of every buffer. */
     MOST_RACE_BYTES = 3 << 20,
     MOST_UNCUT_BYTES = 40 << 20,
@@ -34,8 +35,8 @@ static side_file beside(const replays *self, const char *name) {
 }
 
 bool replays_find_oclgrind(replays *self) {
-    const char *chosen = getenv("SPILLWAY_OCLGRIND"), *list = getenv("PATH");
-    if (chosen && *chosen)
+    const char *chosen = system_variable("SPILLWAY_OCLGRIND"), *list = getenv("PATH");
+    if (chosen)
         return realpath(chosen, self->oclgrind) && access(self->oclgrind, X_OK) == 0;
     for (const char *at = list; at && *at; at += *at == ':') {
         int length = (int)strcspn(at, ":");
@@ -126,7 +127,7 @@ static void start(replays *self, replay_scope part) {
 }
 
 static int is_capture(const struct dirent *entry) {
-    return after_prefix(entry->d_name, CAPTURE_PREFIX) != NULL;
+    return starts_with(entry->d_name, CAPTURE_PREFIX);
 }
 
 static bool open_next(replays *self) {
@@ -158,7 +159,8 @@ static bool has_images(const capture *launch) {
     return false;
 }
 
-/* Oclgrind takes pixels for unset, and loses track in functions such as `sincos`. */
+/* Oclgrind takes the pixels of images for uninitialised, and loses track of values in functions
+ * such as `sincos`. */
 static void give_up_unset_values(replays *self) {
     self->with_unset_values = false;
     add_note(self, "not checked for uninitialised values: ", "Oclgrind cannot follow them in it");
@@ -175,11 +177,10 @@ static void start_launch(replays *self) {
 
 static void note_failure(replays *self, int status, const symptoms *found) {
     char reason[HEADLINE_BYTES] = "it ended abnormally";
-    FILE *errors = fopen(beside(self, "errors").path, "r");
-    if (errors && fgets(reason, sizeof reason, errors))
-        reason[strcspn(reason, "\n")] = '\0';
-    if (errors)
-        (void)fclose(errors);
+    ssize_t length = file_read_start(beside(self, "errors").path, reason, sizeof reason - 1);
+    if (length > 0)
+        reason[length] = '\0';
+    reason[strcspn(reason, "\n")] = '\0';
     bool built = !WIFEXITED(status) || WEXITSTATUS(status) != REPLAY_NOT_BUILT;
     add_note(self,
              built ? "not checked to its end, as Oclgrind stopped: "
@@ -199,7 +200,8 @@ static void note_sample(replays *self, replay_scope part) {
              counts);
 }
 
-/* With the buffers cut short, only a run that stayed inside them proves anything. */
+/* The leading groups run on shortened buffers, so only a run that stayed inside them proves a race.
+ */
 static bool keep_races(symptoms *found) {
     size_t kept = 0;
     for (size_t i = 0; i < found->count; i++) {
@@ -214,7 +216,7 @@ static bool keep_races(symptoms *found) {
     return true;
 }
 
-/* False if nothing smaller is left to try. */
+/* This function and the next two return true if they have started another replay of the launch. */
 static bool retry_smaller(replays *self) {
     const launch_shape *shape = &self->launch->shape;
     bool sampled_already = self->part == WHOLE_LAUNCH && !has_at_most(self->launch, TINY_ITEMS);
@@ -242,7 +244,7 @@ static bool go_on(replays *self, const symptoms *found) {
     return true;
 }
 
-/* Oclgrind may still hold all the data, at a price that the cheap attempt tried to avoid. */
+/* The replay with shortened buffers proved nothing, so this pays for one with the whole buffers. */
 static bool retry_uncut(replays *self) {
     if (self->launch->bytes > MOST_UNCUT_BYTES) {
         add_note(self,
@@ -278,8 +280,7 @@ static void conclude(replays *self, int status) {
     end_launch(self);
 }
 
-void replays_advance(void *user) {
-    replays *self = user;
+void replays_advance(replays *self) {
     int status = 0;
     pid_t ended = self->launch ? waitpid(self->process, &status, WNOHANG) : 0;
     if (ended != 0)

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "cli/watch/check/log.h"
+#include "cli/watch/check/oclgrind.h"
 
 typedef struct replays {
     const char *folder;
@@ -26,9 +26,9 @@ typedef struct replays {
 bool replays_find_oclgrind(replays *self);
 
 /* Starts what can be started, without waiting. */
-void replays_advance(void *self);
+void replays_advance(replays *self);
 
-/* Waits for all, unless the user interrupts. Needs signals blocked, as `program_run` leaves them.
+/* Waits for all replays, unless the user interrupts. Signals must be blocked, as in program_watch.
  */
 void replays_finish(replays *self);
 

@@ -1,12 +1,11 @@
 #include "cli/watch/exec/account.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/output/json.h"
-#include "cli/watch/places.h"
-#include "cli/words.h"
+#include "cli/output/phrases.h"
+#include "cli/watch/call_sites.h"
 
 static const char *const kind_names[] = {
     [KIND_BUFFER] = "buffer", [KIND_IMAGE] = "image", [KIND_SVM] = "svm", [KIND_PIPE] = "pipe"};
@@ -26,68 +25,6 @@ static const char *const pin_reason_names[] = {
 };
 
 #define NAME_IN(names, index) ((index) < COUNT_OF(names) ? (names)[index] : NULL)
-
-uint64_t number_at(const json_t *object, const char *key) {
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
-
-const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-phrase size_at(const json_t *object, const char *key) {
-    return size_phrase(number_at(object, key));
-}
-
-sentence whereabouts_of(const json_t *buffer) {
-    uint64_t bytes = number_at(buffer, "bytes"), in_place = number_at(buffer, "host_launches");
-    uint64_t spills = bytes ? number_at(buffer, "spilled_bytes") / bytes : 0;
-    const char *anchored = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
-    sentence result;
-    (void)snprintf(result.text, sizeof result.text, "%s%s%s%s%s%s%s",
-                   same_string(where, "nowhere") ? "never used" : where,
-                   *anchored ? ", fixed: " : "", anchored, spills ? ", spilled " : "",
-                   spills ? count_phrase(spills, "time", "times").text : "",
-                   in_place ? ", used on the host by " : "",
-                   in_place ? count_phrase(in_place, "launch", "launches").text : "");
-    return result;
-}
-
-sentence place_at(const json_t *object, const char *key) {
-    const json_t *site = json_object_get(object, key);
-    const char *caller = text_at(json_object_get(site, "caller"), "text");
-    sentence result;
-    (void)snprintf(result.text, sizeof result.text, "%s%s%s", text_at(site, "text"),
-                   *caller ? " < " : "", caller);
-    return result;
-}
-
-sentence parts_of_peak(const json_t *device) {
-    const json_t *timeline = json_object_get(device, "timeline");
-    memory_levels peak = {0};
-    for (size_t i = 0; i < json_array_size(timeline); i++) {
-        const json_t *point = json_array_get(timeline, i);
-        memory_levels levels = {number_at(point, "requested_bytes"),
-                                number_at(point, "device_bytes"), number_at(point, "host_bytes")};
-        peak = is_fuller(levels, peak) ? levels : peak;
-    }
-    uint64_t unused = peak.requested - peak.device - peak.host;
-    sentence result;
-    (void)snprintf(result.text, sizeof result.text, "%s on the device, %s on the host%s%s%s",
-                   size_phrase(peak.device).text, size_phrase(peak.host).text, unused ? ", " : "",
-                   unused ? size_phrase(unused).text : "", unused ? " not used yet" : "");
-    return result;
-}
-
-sentence system_figure(const json_t *figure) {
-    sentence result = {"unknown"};
-    if (json_is_integer(json_object_get(figure, "bytes")))
-        (void)snprintf(result.text, sizeof result.text, "%s (%s, %s)",
-                       size_at(figure, "bytes").text, text_at(figure, "basis"),
-                       text_at(figure, "source"));
-    return result;
-}
 
 static json_t *string_from(const journal *source, record_id id) {
     const char *text = journal_string(source, id);
@@ -111,7 +48,7 @@ static json_t *describe_buffer(const journal *source, const allocation_record *e
                      NAME_IN(kind_names, entry->kind),                        //
                      "bytes", as_json_int(entry->bytes),                      //
                      "count", as_json_int(entry->count),                      //
-                     "created_at", place_of(source, entry->site),             //
+                     "created_at", call_site_of(source, entry->site),         //
                      "location", NAME_IN(location_names, entry->location),    //
                      "anchor", NAME_IN(pin_reason_names, entry->pin),         //
                      "released", entry->released,                             //
@@ -132,7 +69,7 @@ typedef struct found_buffer {
     size_t order;
 } found_buffer;
 
-/* Counts them, and fills as much of the list as there is room for. */
+/* Counts the buffers, and fills as much of the list as there is room for. */
 static size_t find_buffers(const journal *first, found_buffer *list, size_t room) {
     size_t count = 0;
     for (const journal *source = first; source; source = source->next) {
@@ -176,10 +113,10 @@ static json_t *describe_point(double seconds, memory_levels levels) {
 }
 
 /* Each point holds until the next. */
-static json_t *describe_timeline(const device_record *device, const program *run) {
+static json_t *describe_timeline(const device_record *device, const watched_program *run) {
     json_t *list = json_array();
     double start = device->start_seconds - run->start_seconds;
-    size_t count = device->points < TIMELINE_POINTS ? device->points : TIMELINE_POINTS;
+    size_t count = min_u64(device->points, TIMELINE_POINTS);
     for (size_t i = 0; i <= count; i++) {
         const memory_levels *levels = i < count ? &device->timeline[i] : &device->now;
         if (i == 0 || memcmp(levels, &device->timeline[i - 1], sizeof *levels) != 0)
@@ -189,17 +126,13 @@ static json_t *describe_timeline(const device_record *device, const program *run
     return list;
 }
 
-static json_t *describe_process(const process_record *process) {
-    char name[sizeof process->name];
-    (void)snprintf(name, sizeof name, "%.*s", (int)sizeof name - 1, process->name);
-    return as_json_string(name);
-}
-
 static json_t *describe_device(const run_facts *facts, const journal *source,
                                const device_record *device) {
+    phrase name =
+        phrase_printf("%.*s", (int)sizeof source->process->name - 1, source->process->name);
     return json_pack("{so so sI sI so sI sI sI sI sI sf sI so so}",               //
                      "name", string_from(source, device->name),                   //
-                     "process", describe_process(source->process),                //
+                     "process", as_json_string(name.text),                        //
                      "pid", (json_int_t)source->process->pid,                     //
                      "global_bytes", as_json_int(device->global_bytes),           //
                      "ran_out_at_bytes", number_or_null(device->found_limit),     //
@@ -235,13 +168,13 @@ static json_t *describe_shortage(const journal *source, const shortage_record *s
                                              "kind", NAME_IN(kind_names, entry->kind),         //
                                              "bytes", as_json_int(entry->bytes),               //
                                              "anchor", NAME_IN(pin_reason_names, holder->pin), //
-                                             "created_at", place_of(source, entry->site)));
+                                             "created_at", call_site_of(source, entry->site)));
     }
     return json_pack("{so sI sI sI so so}", "device", name_of_device(source, shortage->device), //
                      "needed_bytes", as_json_int(shortage->needed_bytes),                       //
                      "held_bytes", as_json_int(shortage->held_bytes),                           //
                      "times", as_json_int(shortage->times),                                     //
-                     "at", place_of(source, shortage->site), "holders", holders);
+                     "at", call_site_of(source, shortage->site), "holders", holders);
 }
 
 static json_t *list_shortages(const journal *first) {
@@ -255,10 +188,8 @@ static json_t *list_shortages(const journal *first) {
 
 static json_int_t highest(const json_t *devices, const char *key) {
     uint64_t most = 0;
-    for (size_t i = 0; i < json_array_size(devices); i++) {
-        uint64_t figure = number_at(json_array_get(devices, i), key);
-        most = figure > most ? figure : most;
-    }
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        most = max_u64(most, number_at(json_array_get(devices, i), key));
     return as_json_int(most);
 }
 

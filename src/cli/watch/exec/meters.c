@@ -1,12 +1,14 @@
 #include "cli/watch/exec/meters.h"
 
+#include <dlfcn.h>
 #include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/libraries.h"
+#include "base/machine.h"
+#include "base/system.h"
 #include "cli/output/json.h"
-#include "cli/watch/optional.h"
-#include "cli/words.h"
 
 #define AMD_CARDS "/sys/bus/pci/drivers/amdgpu/"
 
@@ -33,34 +35,12 @@ static struct {
     int (*memory)(void *device, nvml_memory *out);
 } nvml;
 
-/* The number behind `prefix` on the first line that starts with it. */
-static bool read_number(const char *path, const char *prefix, uint64_t *value) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    char line[256];
-    const char *rest = NULL;
-    while (!rest && fgets(line, sizeof line, file))
-        rest = after_prefix(line, prefix);
-    (void)fclose(file);
-    char *end = NULL;
-    if (rest)
-        *value = strtoull(rest, &end, 10);
-    return end != rest;
-}
-
-static bool read_free_ram(uint64_t *bytes) {
-    uint64_t kibibytes = 0;
-    return read_number("/proc/meminfo", "MemAvailable:", &kibibytes) &&
-           !__builtin_mul_overflow(kibibytes, 1024, bytes);
-}
-
 static void find_nvidia_cards(meters *self) {
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL), *device;
-    if (!find_function(library, "nvmlInit_v2", &nvml.start) ||
-        !find_function(library, "nvmlDeviceGetHandleByIndex_v2", &nvml.device) ||
-        !find_function(library, "nvmlDeviceGetPciInfo_v3", &nvml.pci) ||
-        !find_function(library, "nvmlDeviceGetMemoryInfo", &nvml.memory) || nvml.start() != 0)
+    if (!library_function(library, "nvmlInit_v2", &nvml.start) ||
+        !library_function(library, "nvmlDeviceGetHandleByIndex_v2", &nvml.device) ||
+        !library_function(library, "nvmlDeviceGetPciInfo_v3", &nvml.pci) ||
+        !library_function(library, "nvmlDeviceGetMemoryInfo", &nvml.memory) || nvml.start() != 0)
         return;
     for (unsigned i = 0; self->card_count < MOST_CARDS && nvml.device(i, &device) == 0; i++) {
         nvml_pci pci;
@@ -92,34 +72,30 @@ static void find_amd_cards(meters *self) {
         card_meter *card = &self->cards[self->card_count++];
         card->vendor = AMD_VENDOR;
         card->address = parse_address(found.gl_pathv[i] + strlen(AMD_CARDS));
-        (void)snprintf(card->path, sizeof card->path, "%s", found.gl_pathv[i]);
+        copy_string(card->path, sizeof card->path, found.gl_pathv[i]);
     }
     globfree(&found);
 }
 
 static void sample_card(card_meter *card) {
     nvml_memory memory = {0};
-    uint64_t bytes = 0;
-    if (card->nvml_device ? nvml.memory(card->nvml_device, &memory) != 0
-                          : !read_number(card->path, "", &bytes))
+    if (card->nvml_device && nvml.memory(card->nvml_device, &memory) != 0)
         return;
-    bytes = card->nvml_device ? memory.used : bytes;
-    card->peak_bytes = bytes > card->peak_bytes ? bytes : card->peak_bytes;
+    uint64_t bytes = card->nvml_device ? memory.used : file_find_number(card->path, "");
+    if (bytes == UINT64_MAX)
+        return;
+    card->peak_bytes = max_u64(card->peak_bytes, bytes);
     card->was_read = true;
 }
 
 void meters_start(meters *self) {
-    *self = (meters){0};
-    self->knows_ram = read_free_ram(&self->first_free_ram);
-    self->least_free_ram = self->first_free_ram;
+    uint64_t free_ram = system_free_memory();
+    *self = (meters){.first_free_ram = free_ram, .least_free_ram = free_ram};
 }
 
 /* The cards are looked for only now, so that the program does not wait for NVML to start. */
-void meters_sample(void *argument) {
-    meters *self = argument;
-    uint64_t free_ram;
-    if (read_free_ram(&free_ram) && free_ram < self->least_free_ram)
-        self->least_free_ram = free_ram;
+void meters_sample(meters *self) {
+    self->least_free_ram = min_u64(self->least_free_ram, system_free_memory());
     if (!self->looked_for_cards) {
         self->looked_for_cards = true;
         find_nvidia_cards(self);
@@ -137,15 +113,11 @@ static json_t *unknown(void) {
     return json_pack("{sn ss sn}", "bytes", "basis", "unknown", "source");
 }
 
-/* Inferred, because nothing ties the fall to the program. */
+/* The figure is only inferred, because nothing ties the fall to the program. */
 json_t *meters_ram_fall(const meters *self) {
-    if (!self->knows_ram)
+    if (self->first_free_ram == UINT64_MAX)
         return unknown();
     return figure(self->first_free_ram - self->least_free_ram, "inferred", "/proc/meminfo");
-}
-
-static json_t *card_figure(const card_meter *card, const char *basis) {
-    return figure(card->peak_bytes, basis, card->nvml_device ? "NVML" : "amdgpu");
 }
 
 static bool may_be_equal(int64_t a, int64_t b) {
@@ -158,7 +130,8 @@ static bool may_be_at(const card_meter *card, pci_address address) {
            may_be_equal(card->address.slot, address.slot);
 }
 
-/* Drivers may hide an address or a part of it, so the card is the only one that could be there. */
+/* Drivers may hide an address or a part of it, so a card counts if no other could be at the
+ * address. */
 json_t *meters_device_used(const meters *self, const device_record *device) {
     const card_meter *found = NULL;
     size_t count = 0;
@@ -171,5 +144,6 @@ json_t *meters_device_used(const meters *self, const device_record *device) {
     if (count != 1 || !found->was_read)
         return unknown();
     bool by_address = found->address.bus >= 0 && device->address.bus >= 0;
-    return card_figure(found, by_address ? "measured" : "inferred");
+    return figure(found->peak_bytes, by_address ? "measured" : "inferred",
+                  found->nvml_device ? "NVML" : "amdgpu");
 }

@@ -22,15 +22,14 @@ typedef struct card_meter {
 } card_meter;
 
 typedef struct meters {
-    bool knows_ram, looked_for_cards;
-    uint64_t first_free_ram, least_free_ram;
+    bool looked_for_cards;
+    uint64_t first_free_ram, least_free_ram; /* UINT64_MAX if unknown */
     card_meter cards[MOST_CARDS];
     size_t card_count;
 } meters;
 
 void meters_start(meters *self);
-/* Takes a `meters`, in the form of a callback. */
-void meters_sample(void *argument);
+void meters_sample(meters *self);
 
 /* Each gives {"bytes", "basis", "source"}, where the basis is measured, inferred or unknown. */
 json_t *meters_ram_fall(const meters *self);

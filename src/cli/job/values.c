@@ -1,14 +1,91 @@
-#include "cli/job/expressions.h"
+#include "cli/job/values.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/arrays.h"
-#include "cli/words.h"
+#include "base/formats.h"
+
+/* ---- Arrays ---------------------------------------------------------------------------------- */
+
+const char *file_of_value(const char *value, spw_format *format) {
+    const char *raw = after_prefix(value, "raw:");
+    *format = raw ? SPW_FORMAT_RAW : SPW_FORMAT_BY_NAME;
+    return raw ? raw : value;
+}
+
+bool names_a_file(const char *value) {
+    file_kind kind = format_of_name(value).kind;
+    return after_prefix(value, "raw:") || kind == FILE_NPY || kind == FILE_RAW;
+}
+
+outcome array_load(const job *job, const job_binding *source, spw_array **array) {
+    spw_load_options options = {.size = sizeof options,
+                                .type = source->parameter->type,
+                                .cast = job->request->cast,
+                                .convert_on_demand = job->request->mpi};
+    const char *path = file_of_value(source->value, &options.format);
+    return check(spw_array_load(job->context, path, &options, array), source->name);
+}
+
+/* The shape counts the parameter's elements, so a vector or a struct adds a last axis. */
+static outcome create_zeros(job *job, job_binding *self, const char *lengths) {
+    const spw_parameter *parameter = self->parameter;
+    uint64_t shape[SPW_MAX_RANK];
+    size_t rank = 0, inner_axes = parameter->width > 1;
+    outcome result = evaluate_counts(&(scope){job, self->kernel, self->name}, lengths, 0,
+                                     SPW_MAX_RANK - inner_axes, shape, &rank);
+    if (result)
+        return result;
+    if (inner_axes)
+        shape[rank++] = parameter->width;
+    return check(spw_array_create(job->context, parameter->type, rank, shape, &self->created),
+                 self->name);
+}
+
+static bool is_number(const char *value) {
+    char *end;
+    (void)strtod(value, &end);
+    return !*end;
+}
+
+static outcome create_from_value(job *job, job_binding *self) {
+    const char *lengths = after_prefix(self->value, "zeros:");
+    if (lengths)
+        return create_zeros(job, self, lengths);
+    if (is_number(self->value) || after_prefix(self->value, "local:"))
+        return say_error(WRONG_COMMAND,
+                         "%s=%s: %s is an array; give it FILE.npy, raw:FILE, zeros:LENGTH or @NAME",
+                         self->name, self->value, self->name);
+    return array_load(job, self, &self->created);
+}
+
+/* Gives the holder its array, unless that has happened or the holder is unbound. */
+static outcome array_open(job *job, job_binding *holder) {
+    if (holder->held || !holder->value)
+        return SUCCESS;
+    if (holder->resolving)
+        return say_error(WRONG_COMMAND, "%s=%s: the size of %s depends on itself", holder->name,
+                         holder->value, holder->name);
+    holder->resolving = true;
+    outcome result = create_from_value(job, holder);
+    holder->resolving = false;
+    holder->held = holder->created;
+    return result;
+}
+
+outcome arrays_open_all(job *job) {
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < job->binding_count; i++)
+        if (job->bindings[i].holder)
+            result = array_open(job, job->bindings[i].holder);
+    return result;
+}
+
+/* ---- Integer expressions --------------------------------------------------------------------- */
 
 static outcome value_of_scalar(const scope *where, const char *name, int64_t *value) {
-    binding *found = job_find(where->job, where->stage, name);
+    job_binding *found = job_find(where->job, where->kernel, name);
     if (!found)
         return say_error(WRONG_COMMAND,
                          "%s: '%s' has no value; an expression takes integers, integer arguments, "
@@ -24,7 +101,7 @@ static outcome value_of_scalar(const scope *where, const char *name, int64_t *va
         return say_error(WRONG_COMMAND, "%s: the value of %s depends on itself", where->subject,
                          name);
     bool prefixed = found->name != parameter_name(found->name);
-    scope inner = {where->job, prefixed ? found->stage : where->stage, found->name};
+    scope inner = {where->job, prefixed ? found->kernel : where->kernel, found->name};
     found->resolving = true;
     outcome result = evaluate(&inner, found->value, value, NULL);
     found->resolving = false;
@@ -38,14 +115,14 @@ static bool is_attribute(const char *word) {
 }
 
 /* Kernels that share an array may see it through pointers of different types. */
-static size_t element_bytes(const scope *where, const binding *array) {
+static size_t element_bytes(const scope *where, const job_binding *array) {
     const char *name = parameter_name(array->name);
-    const spw_parameter *own = where->stage ? stage_parameter(where->stage, name) : NULL;
-    bool feeds_it = own && job_find(where->job, where->stage, name) == array;
+    const spw_parameter *own = where->kernel ? kernel_parameter(where->kernel, name) : NULL;
+    bool feeds_it = own && job_find(where->job, where->kernel, name) == array;
     return (feeds_it ? own : array->parameter)->element_bytes;
 }
 
-static outcome measure(const scope *where, const binding *array, const char *attribute,
+static outcome measure(const scope *where, const job_binding *array, const char *attribute,
                        uint64_t *figure) {
     const spw_array_info *info = spw_array_description(array->holder->held);
     const char *digits = after_prefix(attribute, "shape");
@@ -62,8 +139,8 @@ static outcome measure(const scope *where, const binding *array, const char *att
     return SUCCESS;
 }
 
-static outcome value_of_attribute(const scope *where, const binding *array, const char *attribute,
-                                  int64_t *value) {
+static outcome value_of_attribute(const scope *where, const job_binding *array,
+                                  const char *attribute, int64_t *value) {
     outcome result = array_open(where->job, array->holder);
     if (result)
         return result;
@@ -92,16 +169,16 @@ static outcome value_of_name(const scope *where, const char *name, int64_t *valu
     char *owner = strndup(name, (size_t)(dot - name));
     if (!owner)
         return say_no_memory();
-    const binding *array = job_find(where->job, where->stage, owner);
+    const job_binding *array = job_find(where->job, where->kernel, owner);
     free(owner);
-    /* Otherwise it may be KERNEL.size, of a scalar that is called size. */
+    /* If the owner is no array, the name may be KERNEL.size, for a scalar that is called size. */
     return array && array->holder ? value_of_attribute(where, array, dot + 1, value)
                                   : value_of_scalar(where, name, value);
 }
 
 typedef struct evaluation {
     const scope *where;
-    outcome lookup; /* a failure here has been explained, better than the library could */
+    outcome lookup; /* a failed lookup has printed a better reason than the library could give */
 } evaluation;
 
 static bool look_up(void *user, const char *name, int64_t *value) {
@@ -126,6 +203,13 @@ outcome evaluate_count(const scope *where, const char *expression, int64_t least
                          where->subject, least, expression, found);
     *value = (uint64_t)found;
     return SUCCESS;
+}
+
+size_t count_fields(const char *list) {
+    size_t count = 1;
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
 }
 
 outcome evaluate_counts(const scope *where, const char *list, int64_t least, size_t most,

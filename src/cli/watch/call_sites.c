@@ -1,20 +1,21 @@
-#include "cli/watch/places.h"
+#include "cli/watch/call_sites.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/libraries.h"
 #include "cli/output/json.h"
-#include "cli/watch/optional.h"
-#include "cli/words.h"
 
-typedef struct position {
+typedef struct code_location {
     const char *module, *function, *file;
     int line;
     uint64_t address;
-} position;
+} code_location;
 
-static json_t *known_places;
+static json_t *known_sites;
 
 #ifdef HAVE_ELFUTILS
 
@@ -55,7 +56,7 @@ static bool load_elfutils(void) {
         return loaded;
     void *library = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL);
     tried = loaded = true;
-#define FIND(name) loaded &= find_function(library, #name, &elfutils.name);
+#define FIND(name) loaded &= library_function(library, #name, &elfutils.name);
     ELFUTILS_FUNCTIONS(FIND)
     if (!loaded)
         say("note: for files and lines, install elfutils (libdw1 on Debian and Ubuntu)");
@@ -83,7 +84,7 @@ static Dwfl_Module *open_module(const char *path) {
     return added->contents;
 }
 
-/* The symbol table would name the function that this one was inlined into. */
+/* For an inlined function, the symbol table would give the name of its caller. */
 static const char *function_at(Dwfl_Module *contents, Dwarf_Addr address) {
     Dwarf_Addr bias;
     Dwarf_Die *unit = elfutils.dwfl_module_addrdie(contents, address, &bias), *scopes = NULL;
@@ -98,7 +99,7 @@ static const char *function_at(Dwfl_Module *contents, Dwarf_Addr address) {
     return name ? name : elfutils.dwfl_module_addrname(contents, address);
 }
 
-static void add_debug_information(position *at) {
+static void add_debug_information(code_location *at) {
     Dwfl_Module *contents = open_module(at->module);
     if (!contents)
         return;
@@ -120,7 +121,7 @@ static void close_modules(void) {
 
 #else
 
-static void add_debug_information(position *at) {
+static void add_debug_information(code_location *at) {
     static bool noted;
     (void)at;
     if (!noted)
@@ -134,41 +135,36 @@ static void close_modules(void) {
 
 #endif
 
-static position look_up(const journal *source, const struct site_frame *frame) {
-    position found = {.module = journal_string(source, frame->module),
-                      .function = journal_string(source, frame->symbol),
-                      .address = frame->address};
+static code_location look_up(const journal *source, const struct site_frame *frame) {
+    code_location found = {.module = journal_string(source, frame->module),
+                           .function = journal_string(source, frame->symbol),
+                           .address = frame->address};
     if (found.module)
         add_debug_information(&found);
     return found;
 }
 
-static json_t *text_of(const position *at) {
-    char text[512];
+static json_t *text_of(const code_location *at) {
+    char text[512] = "an unknown place";
     const char *function = at->function ? at->function : "?";
     if (at->file)
         (void)snprintf(text, sizeof text, "%.200s (%s:%d)", function, basename(at->file), at->line);
     else if (at->module)
         (void)snprintf(text, sizeof text, "%.200s (%s+0x%" PRIx64 ")", function,
                        basename(at->module), at->address);
-    else
-        return json_string("an unknown place");
     return as_json_string(text);
 }
 
-static json_t *string_or_null(const char *text) {
-    return text ? as_json_string(text) : json_null();
-}
-
-static json_t *describe_position(const position *at) {
+static json_t *describe_location(const code_location *at) {
     return json_pack("{so so so so so}", "text", text_of(at), "function",
-                     string_or_null(at->function), "file", string_or_null(at->file), "line",
+                     as_json_string(at->function), "file", as_json_string(at->file), "line",
                      at->file ? json_integer(at->line) : json_null(), "module",
-                     string_or_null(at->module));
+                     as_json_string(at->module));
 }
 
-/* The C++ bindings are not where the programmer would look. */
-static size_t find_positions(const journal *source, const site_record *site, position found[2]) {
+/* Frames inside OpenCL's C++ bindings are skipped, since the programmer would not look there. */
+static size_t find_locations(const journal *source, const site_record *site,
+                             code_location found[2]) {
     size_t count = 0;
     for (size_t i = 0; site && i < SITE_FRAMES && site->frames[i].module && count < 2; i++) {
         found[count] = look_up(source, &site->frames[i]);
@@ -177,34 +173,30 @@ static size_t find_positions(const journal *source, const site_record *site, pos
     return count;
 }
 
-/* Many programs create all their buffers in one helper, so its caller tells them apart. */
+/* Many programs create all their buffers in one helper, so the helper's caller tells them apart. */
 static json_t *describe(const journal *source, record_id id) {
-    position found[2] = {0};
+    code_location found[2] = {0};
     size_t count =
-        find_positions(source, journal_record(source, id, RECORD_SITE, sizeof(site_record)), found);
+        find_locations(source, journal_record(source, id, RECORD_SITE, sizeof(site_record)), found);
     bool has_caller = count == 2 && found[1].file &&
                       !(found[0].function && same_string(found[0].function, "main"));
-    json_t *described = describe_position(&found[0]);
-    if (json_object_set_new(described, "caller",
-                            has_caller ? describe_position(&found[1]) : json_null()) == 0)
-        return described;
-    json_decref(described);
-    return NULL;
+    return with_member(describe_location(&found[0]), "caller",
+                       has_caller ? describe_location(&found[1]) : json_null());
 }
 
-json_t *place_of(const journal *source, record_id site) {
+json_t *call_site_of(const journal *source, record_id site) {
     char key[48];
     (void)snprintf(key, sizeof key, "%p:%" PRIu32, (const void *)source, site);
-    if (!known_places)
-        known_places = json_object();
-    if (!json_object_get(known_places, key) &&
-        json_object_set_new(known_places, key, describe(source, site)) != 0)
+    if (!known_sites)
+        known_sites = json_object();
+    if (!json_object_get(known_sites, key) &&
+        json_object_set_new(known_sites, key, describe(source, site)) != 0)
         return NULL;
-    return json_incref(json_object_get(known_places, key));
+    return json_incref(json_object_get(known_sites, key));
 }
 
-void places_forget(void) {
-    json_decref(known_places);
-    known_places = NULL;
+void call_sites_forget(void) {
+    json_decref(known_sites);
+    known_sites = NULL;
     close_modules();
 }

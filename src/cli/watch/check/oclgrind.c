@@ -1,11 +1,130 @@
-/* From Oclgrind's addresses and lines to the program's own names, and from symptoms to causes. */
+#include "cli/watch/check/oclgrind.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/watch/check/log.h"
-#include "cli/words.h"
+/* ---- Reading Oclgrind's log ------------------------------------------------------------------ */
+
+typedef struct log_reader {
+    const launch_shape *shape;
+    group_sample chosen;
+    symptoms *found;
+    symptom current;
+    bool open, failing;
+} log_reader;
+
+static bool classify(const char *headline, mistake *kind) {
+    static const struct {
+        const char *words;
+        mistake kind;
+    } signs[] = {{"data race", RACE},
+                 {"divergence", BARRIER},
+                 {"without waiting for events", BARRIER},
+                 {"-only buffer", ACCESS_FLAGS},
+                 {"ninitialized", UNINITIALISED},
+                 {"Invalid read of size", OUT_OF_BOUNDS},
+                 {"Invalid write of size", OUT_OF_BOUNDS},
+                 {"exceeds static array size", OUT_OF_BOUNDS},
+                 {"aligned", OUT_OF_BOUNDS}};
+    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+        *kind = signs[i].kind;
+        if (strstr(headline, signs[i].words))
+            return true;
+    }
+    return false;
+}
+
+static bool read_triple(const char *line, const char *label, uint64_t values[3]) {
+    char *at = strstr(line, label);
+    if (!at)
+        return false;
+    at += strlen(label) - 1;
+    for (size_t d = 0; d < 3 && *at; d++)
+        values[d] = strtoull(at + 1, &at, 10);
+    return *at == ')';
+}
+
+/* A sample of groups runs as a smaller launch, so Oclgrind's ids are mapped back to the real ones.
+ */
+static void read_item(log_reader *self, const char *line) {
+    uint64_t local[3] = {0}, group[3] = {0};
+    if (self->current.item_count == 2 || !read_triple(line, "Local(", local) ||
+        !read_triple(line, "Group(", group))
+        return;
+    uint64_t place = group[self->shape->dimensions - 1];
+    const uint64_t *real = place < self->chosen.count ? self->chosen.groups[place] : group;
+    uint64_t *item = self->current.items[self->current.item_count++];
+    for (size_t d = 0; d < 3; d++)
+        item[d] = self->shape->offset[d] + real[d] * self->shape->local[d] + local[d];
+}
+
+static void read_detail(log_reader *self, const char *line) {
+    symptom *current = &self->current;
+    const char *number = after_prefix(line, "At line ");
+    if (number && current->line_count < 2) {
+        current->in_header |= !strstr(line, " of input.cl");
+        current->lines[current->line_count++] = (unsigned)strtoul(number, NULL, 10);
+    } else if (starts_with(line, "Only ")) {
+        (void)snprintf(current->detail, sizeof current->detail, "only %s", line + strlen("Only "));
+    } else {
+        read_item(self, line);
+    }
+}
+
+static bool repeats(const symptom *earlier, const symptom *later) {
+    if (earlier->kind != later->kind)
+        return false;
+    if (earlier->lines[0] == later->lines[0])
+        return true;
+    return later->kind == RACE &&
+           (earlier->lines[0] == later->lines[1] || earlier->lines[1] == later->lines[0] ||
+            earlier->lines[1] == later->lines[1]);
+}
+
+static void close_symptom(log_reader *self) {
+    symptoms *found = self->found;
+    bool fresh = self->open && found->count < MOST_SYMPTOMS;
+    for (size_t i = 0; fresh && i < found->count; i++)
+        fresh = !repeats(&found->list[i], &self->current);
+    if (fresh)
+        found->list[found->count++] = self->current;
+    self->open = false;
+}
+
+/* Copying an unset value into local memory is harmless until it is used. */
+static void read_headline(log_reader *self, const char *line) {
+    close_symptom(self);
+    self->current = (symptom){0};
+    if (self->failing || strstr(line, "FATAL ERROR"))
+        copy_string(self->found->failure, sizeof self->found->failure, line);
+    self->failing = strstr(line, "FATAL ERROR");
+    self->open = classify(line, &self->current.kind) && !strstr(line, "value written to local");
+    copy_string(self->current.headline, sizeof self->current.headline, line);
+}
+
+void log_read(const char *path, const capture *launch, replay_scope part, symptoms *found) {
+    log_reader self = {
+        .shape = &launch->shape, .chosen = sample_groups(&launch->shape, part), .found = found};
+    *found = (symptoms){0};
+    FILE *log = fopen(path, "r");
+    char *line = NULL;
+    size_t capacity = 0;
+    while (log && getline(&line, &capacity, log) >= 0) {
+        line[strcspn(line, "\n")] = '\0';
+        if (*line == '\t')
+            read_detail(&self, line + strspn(line, "\t"));
+        else if (*line)
+            read_headline(&self, line);
+    }
+    close_symptom(&self);
+    free(line);
+    if (!log || fclose(log) != 0)
+        copy_string(found->failure, sizeof found->failure, "its log cannot be read");
+}
+
+/* ---- From symptoms to causes, in the program's own names ------------------------------------- */
 
 enum {
     /* An address of Oclgrind's is a buffer's number above an offset. */
@@ -16,16 +135,17 @@ enum {
     TEXT_BYTES = 512
 };
 
-typedef struct subject {
+/* A symptom, with the source line and the kernel argument that it concerns. */
+typedef struct located_symptom {
     const capture *launch;
     const symptom *symptom;
     char line[TEXT_BYTES], items[2][72];
     const captured_argument *argument; /* NULL if unknown */
     int64_t offset;
     bool local;
-} subject;
+} located_symptom;
 
-static void copy_line(subject *self) {
+static void copy_line(located_symptom *self) {
     const char *at = capture_data(self->launch, self->launch->source_at);
     if (self->symptom->in_header || !self->symptom->lines[0] || strstr(at, "#line"))
         return;
@@ -35,20 +155,13 @@ static void copy_line(subject *self) {
     (void)snprintf(self->line, sizeof self->line, "%.*s", (int)strcspn(at, "\r\n"), at);
 }
 
-static bool mentions(const char *line, const char *name) {
-    for (const char *at = line; *at; at += identifier_length(at) ? identifier_length(at) : 1)
-        if (identifier_length(at) == strlen(name) && after_prefix(at, name))
-            return true;
-    return false;
-}
-
 static bool is_partly_unwritten(const captured_argument *argument) {
     const span *first = argument->written.spans;
     return argument->kind == CAPTURED_BUFFER &&
            (!argument->written.count || first->end - first->begin < argument->bytes);
 }
 
-static bool could_be_meant(const subject *self, const captured_argument *argument) {
+static bool could_be_meant(const located_symptom *self, const captured_argument *argument) {
     if (self->symptom->kind == ACCESS_FLAGS)
         return argument->flags &
                (strstr(self->symptom->headline, "write-only") ? WRITE_ONLY : READ_ONLY);
@@ -57,8 +170,9 @@ static bool could_be_meant(const subject *self, const captured_argument *argumen
     return self->local && argument->kind == CAPTURED_LOCAL;
 }
 
-/* One that the line names, or else the only one that the symptom could be about. */
-static const captured_argument *guess_argument(const subject *self) {
+/* Returns an argument that the source line names, or else the only argument that the symptom could
+ * be about. */
+static const captured_argument *guess_argument(const located_symptom *self) {
     const captured_argument *only = NULL;
     size_t count = 0;
     for (size_t i = 0; i < self->launch->argument_count; i++) {
@@ -66,7 +180,7 @@ static const captured_argument *guess_argument(const subject *self) {
         if (!could_be_meant(self, argument) ||
             (self->symptom->kind == UNINITIALISED && argument == self->argument))
             continue;
-        if (mentions(self->line, argument->name))
+        if (mentions_identifier(self->line, argument->name))
             return argument;
         only = argument;
         count++;
@@ -74,8 +188,8 @@ static const captured_argument *guess_argument(const subject *self) {
     return count == 1 && !self->local ? only : NULL;
 }
 
-/* Rounding finds the buffer also for an index below zero. */
-static void find_addressed(subject *self) {
+/* Rounding to the nearest buffer number finds the buffer for a negative index too. */
+static void find_addressed(located_symptom *self) {
     const char *digits = strstr(self->symptom->headline, "address 0x");
     uint64_t address = digits ? strtoull(digits + strlen("address "), NULL, 16) : 0;
     uint64_t number = (address + (UINT64_C(1) << (OFFSET_BITS - 1))) >> OFFSET_BITS;
@@ -87,18 +201,19 @@ static void find_addressed(subject *self) {
             self->argument = &self->launch->arguments[i];
 }
 
-static bool updates_in_place(const subject *self) {
+static bool updates_in_place(const located_symptom *self) {
     static const char *const signs[] = {"+=", "-=", "*=", "/=", "|=", "&=", "^=", "++", "atom"};
     for (size_t i = 0; i < COUNT_OF(signs); i++)
         if (strstr(self->line, signs[i]))
             return true;
     const char *equals = strrchr(self->line, '=');
-    return equals && mentions(equals, self->argument->name);
+    return equals && mentions_identifier(equals, self->argument->name);
 }
 
-/* For an unset value the address is where it went, which is its source only in an update. */
-static subject study(const capture *launch, const symptom *seen) {
-    subject self = {
+/* For an uninitialised value, Oclgrind gives the address to which the value was written. That is
+ * also where the value came from only if the line updates an element in place. */
+static located_symptom locate(const capture *launch, const symptom *seen) {
+    located_symptom self = {
         .launch = launch, .symptom = seen, .local = strstr(seen->headline, "local memory")};
     copy_line(&self);
     find_addressed(&self);
@@ -106,7 +221,7 @@ static subject study(const capture *launch, const symptom *seen) {
         const captured_argument *other = guess_argument(&self);
         bool is_update =
             self.argument && is_partly_unwritten(self.argument) && updates_in_place(&self);
-        if (!is_update || (other && mentions(self.line, other->name)))
+        if (!is_update || (other && mentions_identifier(self.line, other->name)))
             self.argument = other;
     }
     for (size_t i = 0; i < 2; i++)
@@ -117,7 +232,7 @@ static subject study(const capture *launch, const symptom *seen) {
     return self;
 }
 
-static void name_element(const subject *self, char name[TEXT_BYTES]) {
+static void name_element(const located_symptom *self, char name[TEXT_BYTES]) {
     int64_t step = self->argument ? (int64_t)self->argument->element_bytes : 0;
     if (step > 0)
         (void)snprintf(name, TEXT_BYTES, "%s[%" PRId64 "]", self->argument->name,
@@ -129,7 +244,7 @@ static void name_element(const subject *self, char name[TEXT_BYTES]) {
                                       : "an array");
 }
 
-static json_t *describe_race(const subject *self, const char *kernel) {
+static json_t *describe_race(const located_symptom *self, const char *kernel) {
     char element[TEXT_BYTES], other[48] = "";
     name_element(self, element);
     if (self->symptom->lines[1] && self->symptom->lines[1] != self->symptom->lines[0])
@@ -146,12 +261,12 @@ static json_t *describe_race(const subject *self, const char *kernel) {
         kernel, self->items[1], self->items[0], element, other);
 }
 
-static json_t *describe_bounds(const subject *self, const char *kernel) {
+static json_t *describe_bounds(const located_symptom *self, const char *kernel) {
     const char *headline = self->symptom->headline;
     const char *fix =
         "Guard the access, as in `if (i < n)`, or correct the index or the size, which "
         "counts bytes.";
-    if (!self->argument || !after_prefix(headline, "Invalid ") || strstr(headline, "aligned"))
+    if (!self->argument || !starts_with(headline, "Invalid ") || strstr(headline, "aligned"))
         return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix, "in %s, work-item %s: %s", kernel,
                            self->items[0], headline);
     char element[TEXT_BYTES];
@@ -162,7 +277,7 @@ static json_t *describe_bounds(const subject *self, const char *kernel) {
                        self->argument->bytes, self->argument->name);
 }
 
-static json_t *describe(const subject *self) {
+static json_t *describe(const located_symptom *self) {
     const symptom *seen = self->symptom;
     const char *kernel = self->launch->kernel, *name = self->argument ? self->argument->name : NULL;
     bool reads = strstr(seen->headline, "write-only");
@@ -194,7 +309,7 @@ static json_t *describe(const subject *self) {
 
 /* After a divergent barrier nothing is reliable; stray and early reads give unset values, which
  * then spread. */
-static bool follows_from(const subject *effect, const subject *cause) {
+static bool follows_from(const located_symptom *effect, const located_symptom *cause) {
     const symptom *later = effect->symptom, *other = cause->symptom;
     bool is_earlier = other < later, same_line = other->lines[0] == later->lines[0];
     if (other->kind == BARRIER)
@@ -206,8 +321,8 @@ static bool follows_from(const subject *effect, const subject *cause) {
     if (other->kind == UNINITIALISED)
         return is_earlier && (!effect->argument || effect->argument == cause->argument);
     if (other->kind == OUT_OF_BOUNDS)
-        return is_earlier &&
-               (same_line || !effect->argument || !mentions(effect->line, effect->argument->name));
+        return is_earlier && (same_line || !effect->argument ||
+                              !mentions_identifier(effect->line, effect->argument->name));
     return other->kind == RACE && cause->local && !effect->argument;
 }
 
@@ -218,11 +333,11 @@ bool add_about_launch(json_t *items, json_t *item, const capture *launch) {
 }
 
 bool diagnose(const symptoms *found, const capture *launch, json_t *items) {
-    subject subjects[MOST_SYMPTOMS];
+    located_symptom subjects[MOST_SYMPTOMS];
     for (size_t i = 0; i < found->count; i++)
-        subjects[i] = study(launch, &found->list[i]);
+        subjects[i] = locate(launch, &found->list[i]);
     for (size_t i = 0; i < found->count; i++) {
-        const subject *self = &subjects[i];
+        const located_symptom *self = &subjects[i];
         bool follows = false;
         for (size_t j = 0; j < found->count; j++)
             follows |= j != i && follows_from(self, &subjects[j]);

@@ -1,4 +1,4 @@
-#include "cli/signals.h"
+#include "cli/job/signals.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "cli/output/destinations.h"
-#include "cli/words.h"
 
 #define INTERRUPTED_MESSAGE "spillway: interrupted\n"
 
@@ -30,7 +29,7 @@ static void write_line(const char *message) {
 }
 
 /* Puts the old files back and says why the process ends, or exits with success if the run was
- * complete. Several threads may fault at once; the first one speaks and ends the process. */
+ * complete. Several threads may fault at once; the first thread speaks and ends the process. */
 static void say_last_words(const char *message) {
     static atomic_flag spoken = ATOMIC_FLAG_INIT;
     while (atomic_flag_test_and_set(&spoken))
@@ -45,13 +44,13 @@ static void say_last_words(const char *message) {
         write_line("spillway: note: the outputs were written all the same\n");
 }
 
-/* Otherwise the main thread could go on replacing files while a handler puts them back. */
+/* A handler in another thread would put files back while the main thread goes on replacing them. */
 static bool pass_to_main_thread(int number) {
     return phase != PHASE_COMPUTING && gettid() != getpid() &&
            tgkill(getpid(), getpid(), number) == 0;
 }
 
-static _Noreturn void die_by(int number) {
+_Noreturn void signals_die_by(int number) {
     sigset_t only;
     (void)sigemptyset(&only);
     (void)sigaddset(&only, number);
@@ -67,12 +66,12 @@ _Noreturn void signals_die_interrupted(void) {
     (void)sigfillset(&all);
     (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
     say_last_words(quiet ? "" : INTERRUPTED_MESSAGE);
-    die_by(stop_signal ? stop_signal : SIGINT);
+    signals_die_by(stop_signal ? stop_signal : SIGINT);
 }
 
 static void on_abort(int number) {
     say_last_words("");
-    die_by(number);
+    signals_die_by(number);
 }
 
 /* For signals that end a process without being a request to stop, such as a batch system's. */
@@ -107,7 +106,7 @@ static void on_fault(int number) {
     if (!kernels_share_the_process || gettid() == getpid()) {
         say_last_words("spillway: error: crashed in Spillway, in the driver, or after a kernel "
                        "wrote outside its arrays\n");
-        die_by(number);
+        signals_die_by(number);
     }
     say_last_words(number == SIGFPE
                        ? "spillway: error: a kernel faulted on the CPU device: it divided an "
@@ -144,7 +143,8 @@ static outcome check_handled(bool handled) {
 }
 
 outcome signals_install(void) {
-    /* Ignored, the first two become failed writes, which get a message and a clean-up. */
+    /* Ignoring SIGXFSZ and SIGPIPE turns them into failed writes, which get a message and a
+     * clean-up. */
     return check_handled(handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) &&
                          handle(SIGALRM, on_alarm) && handle(SIGINT, on_stop) &&
                          handle(SIGTERM, on_stop) && handle_if_default(SIGHUP, on_stop) &&

@@ -1,6 +1,7 @@
-/* Ending by a signal without leaving a mess. */
-#ifndef SPW_CLI_SIGNALS_H
-#define SPW_CLI_SIGNALS_H
+/* What signals do to a run: the process explains its end, and leaves the user's files as they were.
+ */
+#ifndef SPW_CLI_JOB_SIGNALS_H
+#define SPW_CLI_JOB_SIGNALS_H
 
 #include "cli/output/messages.h"
 
@@ -27,10 +28,12 @@ void signals_enter(run_phase next);
  * seconds to unwind. */
 bool signals_interrupted(void);
 
+/* Ends the process by the signal's default action. */
+_Noreturn void signals_die_by(int number);
 /* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */
 _Noreturn void signals_die_interrupted(void);
 
-/* For the ranks of a job, of which one alone says "interrupted", before any dies. */
+/* Of the ranks of an MPI job, one alone says "interrupted", and does so before any rank dies. */
 void signals_keep_quiet(bool keep);
 void signals_say_interrupted(void);
 

@@ -1,11 +1,161 @@
-/* The page has no script, and its policy forbids any. Failed writes show when it is committed. */
+#include "cli/watch/exec/views.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdio.h>
 
-#include "cli/output/destinations.h"
-#include "cli/watch/exec/account.h"
-#include "cli/watch/exec/views.h"
+#include "cli/output/json.h"
+#include "cli/output/phrases.h"
+#include "interpose/protocol.h"
+
+#define NO_OPENCL_NOTE                                                                             \
+    "no OpenCL call was seen; CUDA programs are not covered, nor are those that call a driver "    \
+    "without the OpenCL loader"
+
+static size_text size_at(const json_t *object, const char *key) {
+    return sized(number_at(object, key));
+}
+
+/* Such as "device, spilled 2 times", for an entry of `buffers`. */
+static phrase whereabouts_of(const json_t *buffer) {
+    uint64_t bytes = number_at(buffer, "bytes"), in_place = number_at(buffer, "host_launches");
+    uint64_t spills = bytes ? number_at(buffer, "spilled_bytes") / bytes : 0;
+    const char *pin_reason = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
+    return phrase_printf("%s%s%s%s%s%s%s", same_string(where, "nowhere") ? "never used" : where,
+                         *pin_reason ? ", fixed: " : "", pin_reason, spills ? ", spilled " : "",
+                         spills ? count_phrase(spills, "time", "times").text : "",
+                         in_place ? ", used on the host by " : "",
+                         in_place ? count_phrase(in_place, "launch", "launches").text : "");
+}
+
+/* Such as "alloc (a.c:9) < main (a.c:40)", for the call site under `key`. */
+static phrase place_at(const json_t *object, const char *key) {
+    const json_t *site = json_object_get(object, key);
+    const char *caller = text_at(json_object_get(site, "caller"), "text");
+    return phrase_printf("%s%s%s", text_at(site, "text"), *caller ? " < " : "", caller);
+}
+
+/* Such as "64 MiB on the device, 96 MiB on the host", for the moment at which an entry of `devices`
+ * was fullest. The parts add up to the entry's `peak_requested_bytes`. */
+static phrase parts_of_peak(const json_t *device) {
+    const json_t *timeline = json_object_get(device, "timeline");
+    memory_levels peak = {0};
+    for (size_t i = 0; i < json_array_size(timeline); i++) {
+        const json_t *point = json_array_get(timeline, i);
+        memory_levels levels = {number_at(point, "requested_bytes"),
+                                number_at(point, "device_bytes"), number_at(point, "host_bytes")};
+        peak = is_fuller(levels, peak) ? levels : peak;
+    }
+    uint64_t unused = peak.requested - peak.device - peak.host;
+    return phrase_printf("%s on the device, %s on the host%s%s%s", sized(peak.device).text,
+                         sized(peak.host).text, unused ? ", " : "",
+                         unused ? sized(unused).text : "", unused ? " not used yet" : "");
+}
+
+/* Such as "2 GiB (measured, NVML)", for one of the system's figures under `key`. */
+static phrase system_figure(const json_t *object, const char *key) {
+    const json_t *figure = json_object_get(object, key);
+    if (!json_is_integer(json_object_get(figure, "bytes")))
+        return (phrase){"unknown"};
+    return phrase_printf("%s (%s, %s)", size_at(figure, "bytes").text, text_at(figure, "basis"),
+                         text_at(figure, "source"));
+}
+
+/* ---- The summary ----------------------------------------------------------------------------- */
+
+enum {
+    DEVICES_IN_SUMMARY = 4,
+    BUFFERS_IN_SUMMARY = 8
+};
+
+/* Names come from the program's files, and must not be able to steer the terminal. */
+static phrase printable(const char *text) {
+    phrase result = phrase_printf("%s", text);
+    for (char *at = result.text; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\x7f')
+            *at = '?';
+    return result;
+}
+
+static phrase printable_place(const json_t *object, const char *key) {
+    return printable(place_at(object, key).text);
+}
+
+static void say_device(const json_t *device) {
+    say("%s (process %" PRIu64 ") on %s", printable(text_at(device, "process")).text,
+        number_at(device, "pid"), printable(text_at(device, "name")).text);
+    say("  at the peak: %s asked for of the device's %s; %s",
+        size_at(device, "peak_requested_bytes").text, size_at(device, "global_bytes").text,
+        parts_of_peak(device).text);
+    if (number_at(device, "ran_out_at_bytes"))
+        say("  the device ran out short of %s", size_at(device, "ran_out_at_bytes").text);
+    if (number_at(device, "spilled_bytes"))
+        say("  spilled %s and brought back %s, in %s", size_at(device, "spilled_bytes").text,
+            size_at(device, "restored_bytes").text,
+            time_phrase(real_at(device, "moving_seconds")).text);
+    say("  used on the whole device: %s", system_figure(device, "system_used").text);
+}
+
+static void say_devices(const json_t *devices) {
+    size_t count = json_array_size(devices);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *device = json_array_get(devices, i);
+        if (i < DEVICES_IN_SUMMARY)
+            say_device(device);
+        if (number_at(device, "damaged_moves"))
+            say("error: the checksum failed in %s on %s, whose data was not used; test the "
+                "device with `spillway probe`",
+                count_phrase(number_at(device, "damaged_moves"), "move", "moves").text,
+                printable(text_at(device, "name")).text);
+    }
+    if (count > DEVICES_IN_SUMMARY)
+        say("and %zu more uses of a device, which --report lists", count - DEVICES_IN_SUMMARY);
+}
+
+static void say_buffers(const json_t *account) {
+    const json_t *buffers = json_object_get(account, "buffers");
+    uint64_t count = number_at(account, "allocations");
+    say("%s%s", count_phrase(count, "allocation", "allocations").text,
+        count > BUFFERS_IN_SUMMARY ? "; the largest, and where each was last:"
+                                   : ", and where each was last:");
+    for (size_t i = 0; i < json_array_size(buffers) && i < BUFFERS_IN_SUMMARY; i++) {
+        const json_t *buffer = json_array_get(buffers, i);
+        say("  %10s %-6s from %s: %s", size_at(buffer, "bytes").text, text_at(buffer, "kind"),
+            printable_place(buffer, "created_at").text, whereabouts_of(buffer).text);
+    }
+}
+
+static void say_shortage(const json_t *shortage) {
+    const json_t *holders = json_object_get(shortage, "holders");
+    say("error: %s did not fit %s, at %s; the program held %s there that could not move%s",
+        size_at(shortage, "needed_bytes").text, printable(text_at(shortage, "device")).text,
+        printable_place(shortage, "at").text, size_at(shortage, "held_bytes").text,
+        json_array_size(holders) ? ":" : "");
+    for (size_t i = 0; i < json_array_size(holders); i++) {
+        const json_t *holder = json_array_get(holders, i);
+        say("  %10s %-6s from %s: %s", size_at(holder, "bytes").text, text_at(holder, "kind"),
+            printable_place(holder, "created_at").text, text_at(holder, "anchor"));
+    }
+    say("  unmap or release memory, raise --memory, or end other users of the device");
+}
+
+void say_summary(const json_t *account) {
+    if (!json_is_true(json_object_get(account, "saw_opencl"))) {
+        say("note: " NO_OPENCL_NOTE);
+    } else if (number_at(account, "allocations") == 0) {
+        say("note: the program used OpenCL but allocated no memory");
+    } else {
+        say_devices(json_object_get(account, "devices"));
+        say("fall in free RAM: %s", system_figure(account, "free_ram_fall").text);
+        say_buffers(account);
+    }
+    const json_t *shortages = json_object_get(account, "shortages");
+    for (size_t i = 0; i < json_array_size(shortages); i++)
+        say_shortage(json_array_get(shortages, i));
+}
+
+/* ---- The page -------------------------------------------------------------------------------- */
 
 enum {
     CHART_LEFT = 84,
@@ -15,6 +165,7 @@ enum {
     CHART_STEPS = 4
 };
 
+/* The page has no script, and its policy forbids any. */
 static const char head[] = PAGE_START
     "<meta name=viewport content='width=device-width'>\n"
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; "
@@ -36,7 +187,8 @@ static const char head[] = PAGE_START
     ".alert{border-left:4px solid #d33;padding-left:1em}\n"
     "</style>\n<h1>Device memory</h1>\n";
 
-__attribute__((format(printf, 2, 3))) static void markup(FILE *page, const char *format, ...) {
+/* A failed write shows when the page is committed. */
+PRINTF_LIKE(2) static void markup(FILE *page, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     (void)vfprintf(page, format, arguments);
@@ -81,15 +233,14 @@ static double y_of(const chart *self, uint64_t bytes) {
     return CHART_TOP + CHART_HEIGHT * (1 - (double)bytes / self->bytes);
 }
 
-/* The sum of two figures as a staircase. */
+/* Draws the sum of two figures as a staircase. */
 static void draw_series(FILE *page, const chart *self, const char *style, const char *key,
                         const char *second_key) {
     markup(page, "<path class=%s d='M%d %.1f", style, CHART_LEFT, y_of(self, 0));
     for (size_t i = 0; i < json_array_size(self->points); i++) {
         const json_t *point = json_array_get(self->points, i);
         uint64_t bytes = number_at(point, key) + number_at(point, second_key);
-        markup(page, "H%.1fV%.1f", x_of(self, json_real_value(json_object_get(point, "seconds"))),
-               y_of(self, bytes));
+        markup(page, "H%.1fV%.1f", x_of(self, real_at(point, "seconds")), y_of(self, bytes));
     }
     markup(page, "H%dV%.1f'/>\n", CHART_LEFT + CHART_WIDTH, y_of(self, 0));
 }
@@ -106,7 +257,7 @@ static void draw_axes(FILE *page, const chart *self) {
         double seconds = self->seconds * i / CHART_STEPS;
         draw_level(page, self, "", bytes);
         markup(page, "<text x=%d y=%.1f text-anchor=end>%s</text>\n", CHART_LEFT - 8,
-               y_of(self, bytes) + 4, size_phrase(bytes).text);
+               y_of(self, bytes) + 4, sized(bytes).text);
         markup(page, "<text x=%.1f y=%d text-anchor=middle>%s</text>\n", x_of(self, seconds),
                CHART_TOP + CHART_HEIGHT + 20, time_phrase(seconds).text);
     }
@@ -120,7 +271,7 @@ static double top_for(uint64_t peak) {
 
 static void draw_chart(FILE *page, const json_t *account, const json_t *device) {
     chart self = {.points = json_object_get(device, "timeline"),
-                  .seconds = fmax(json_real_value(json_object_get(account, "seconds")), 1e-3),
+                  .seconds = fmax(real_at(account, "seconds"), 1e-3),
                   .bytes = top_for(number_at(device, "peak_requested_bytes"))};
     uint64_t budget = number_at(account, "budget_bytes");
     uint64_t limit = budget ? budget : number_at(device, "global_bytes");
@@ -152,8 +303,7 @@ static void write_device(FILE *page, const json_t *account, const json_t *device
     write_fact(page, "Peak on the device", size_at(device, "peak_device_bytes").text);
     write_fact(page, "Spilled", size_at(device, "spilled_bytes").text);
     write_fact(page, "Brought back", size_at(device, "restored_bytes").text);
-    write_fact(page, "Used on the whole device",
-               system_figure(json_object_get(device, "system_used")).text);
+    write_fact(page, "Used on the whole device", system_figure(device, "system_used").text);
     markup(page, "</dl>\n");
     if (number_at(device, "damaged_moves"))
         markup(page, "<p class=alert>The checksum failed in %s.</p>\n",
@@ -207,10 +357,8 @@ static void write_page(FILE *page, const json_t *account) {
     write_list(page, "code", json_object_get(account, "command"));
     markup(page, "</p>\n<dl><div><dt>Exit status<dd>%" PRIu64 "</div>",
            number_at(account, "status"));
-    write_fact(page, "Time",
-               time_phrase(json_real_value(json_object_get(account, "seconds"))).text);
-    write_fact(page, "Fall in free RAM",
-               system_figure(json_object_get(account, "free_ram_fall")).text);
+    write_fact(page, "Time", time_phrase(real_at(account, "seconds")).text);
+    write_fact(page, "Fall in free RAM", system_figure(account, "free_ram_fall").text);
     markup(page, "</dl>\n");
     if (!json_is_true(json_object_get(account, "saw_opencl")))
         markup(page, "<p class=alert>Note: " NO_OPENCL_NOTE ".</p>\n");

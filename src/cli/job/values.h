@@ -1,0 +1,43 @@
+/* Turning the values on the command line into arrays and integers. Each kind may depend on the
+ * other, as in `y=zeros:x.size`, so a name is looked up when it is met, and the order of the
+ * command line does not matter. */
+#ifndef SPW_CLI_JOB_VALUES_H
+#define SPW_CLI_JOB_VALUES_H
+
+#include "cli/job/job.h"
+
+/* Loads or creates the arrays. An unbound array stays NULL until the first launch gives its size.
+ */
+
+outcome arrays_open_all(job *job);
+
+/* Loads FILE or raw:FILE with the type of the binding's parameter. */
+outcome array_load(const job *job, const job_binding *source, spw_array **array);
+
+/* The path in FILE or raw:FILE, and the format that the value asks for. */
+const char *file_of_value(const char *value, spw_format *format);
+
+/* Whether a value has the form of an array's file, and so is no number. Case does not matter. */
+bool names_a_file(const char *value);
+
+/* Where an expression stands. */
+typedef struct scope {
+    job *job;
+    const job_kernel *kernel; /* whose own bindings come first; may be NULL */
+    const char *subject;      /* the binding or option that messages blame */
+} scope;
+
+/* `rounded`, if given, tells whether a division left a remainder. */
+outcome evaluate(const scope *where, const char *expression, int64_t *value, bool *rounded);
+
+/* Evaluates an expression, and refuses a value below `least`. */
+outcome evaluate_count(const scope *where, const char *expression, int64_t least, uint64_t *value);
+
+/* Evaluates up to `most` counts between commas. */
+outcome evaluate_counts(const scope *where, const char *list, int64_t least, size_t most,
+                        uint64_t *values, size_t *count);
+
+/* The number of fields between commas, which is at least one. */
+size_t count_fields(const char *list);
+
+#endif
