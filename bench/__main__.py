@@ -16,10 +16,13 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from bench import data, rows
-from bench.setting import Setting
-from bench.worker import BENCHMARKS, run_jobs
-from tests.support import library
+import spillway
+from bench.runner import BENCHMARKS, run_jobs
+from bench.support import data, table
+from bench.support.setting import Setting
+from spillway._abi import DeviceType
+from tests.support import c_api
+from tests.support.cuda_double import CUDA_DOUBLE_NAME
 
 SMALLEST_SCALE = fractions.Fraction(1, 1024)
 
@@ -55,39 +58,39 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _choose_devices(wanted: str | None, smoke_test: bool) -> list[SimpleNamespace]:
-    present = {device.id: device for device in library.devices()}
-    if any(device.name == library.CUDA_DOUBLE_NAME for device in present.values()):
+    present = {device.id: device for device in c_api.devices()}
+    if any(device.name == CUDA_DOUBLE_NAME for device in present.values()):
         sys.exit("the tests' double has replaced the CUDA driver, so nothing was measured")
     if wanted:
         if missing := [name for name in wanted.split(",") if name not in present]:
             sys.exit(f"no device {missing[0]}; there are: {', '.join(present) or 'none'}")
         return [present[name] for name in wanted.split(",")]
-    gpus = [device for device in present.values() if device.type == library.DeviceType.GPU]
+    gpus = [device for device in present.values() if device.type == DeviceType.GPU]
     chosen = gpus or (list(present.values())[:1] if smoke_test else [])
     if not chosen:
         sys.exit(f"no GPU, so nothing was measured; --scale {SMALLEST_SCALE} runs a smoke test")
     return chosen
 
 
-def _measure(options: argparse.Namespace, devices: list[SimpleNamespace]) -> list[rows.Row]:
+def _measure(options: argparse.Namespace, devices: list[SimpleNamespace]) -> list[table.Row]:
     counts, start = options.scale >= 1, time.perf_counter()
-    table: list[rows.Row] = []
+    done: list[table.Row] = []
     record = {"schema": 1, "scale": float(options.scale), "devices": [vars(d) for d in devices]}
     with tempfile.TemporaryDirectory(prefix="spillway-bench-") as folder:
         settings = [Setting(device.id, float(options.scale), Path(folder)) for device in devices]
         jobs = [(name, setting) for name in options.names or BENCHMARKS for setting in settings]
         for row in run_jobs(jobs, options.limit, options.total_limit):
-            if not counts and row.verdict in (rows.MET, rows.MISSED):
-                row.verdict = rows.NOT_COUNTED
+            if not counts and row.verdict in (table.MET, table.MISSED):
+                row.verdict = table.NOT_COUNTED
             row.figures["at_seconds"] = time.perf_counter() - start
-            table.append(row)
+            done.append(row)
             print(row.markdown(), flush=True)
-            # After every row, so that a run that is cut short leaves its figures.
+            # The file is written after every row, so that an interrupted run leaves its figures.
             if options.json:
-                record["rows"] = [dataclasses.asdict(done) for done in table]
+                record["rows"] = [dataclasses.asdict(each) for each in done]
                 options.json.write_text(json.dumps(record, indent=1) + "\n")
     print(f"\nMeasured in {time.perf_counter() - start:.0f} s.")
-    return table
+    return done
 
 
 def main() -> int:
@@ -100,12 +103,12 @@ def main() -> int:
     devices = _choose_devices(options.device, smoke_test=options.scale < 1)
     for device in devices:
         print(f"- {device.id}: {device.name}, driver {device.driver}")
-    print(f"- Spillway {library.version()}, {data.THREADS} host threads")
+    print(f"- Spillway {spillway.version()}, {data.THREADS} host threads")
     if options.scale < 1:
         print(f"\n**Smoke test at scale {options.scale}: these figures do not count.**")
-    print(f"\n{rows.HEADER}", flush=True)
+    print(f"\n{table.HEADER}", flush=True)
     verdicts = {row.verdict for row in _measure(options, devices)}
-    return 1 if rows.FAILED in verdicts else 3 if rows.MISSED in verdicts else 0
+    return 1 if table.FAILED in verdicts else 3 if table.MISSED in verdicts else 0
 
 
 if __name__ == "__main__":

@@ -2,21 +2,19 @@
 
 import concurrent.futures
 import json
-import os
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from bench.rows import SKIPPED, Row, verdict
-from bench.setting import Setting, UnavailableError, require
-from tests.support import cases, library
+from bench.support.driving import run_program
+from bench.support.setting import Setting, UnavailableError
+from bench.support.table import SKIPPED, Row, verdict
+from spillway._abi import DeviceType
+from tests.support import cases
 from tests.support.paths import COMMAND
 
-# Copied before any loader of this process can cut a variable short.
-ENVIRONMENT = dict(os.environ)
 LEAST_SPEEDUP = 10
 MOST_SLOWDOWN = 0.10
 PAIRS = 9
@@ -25,10 +23,7 @@ CASES_AT_ONCE = 6
 
 
 def _timed(words: list[str], status: int, limit: float | None = None) -> float:
-    start = time.perf_counter()
-    done = subprocess.run(words, env=ENVIRONMENT, capture_output=True, timeout=limit, check=False)
-    require(done.returncode == status, f"{Path(words[0]).name}: status {done.returncode}")
-    return time.perf_counter() - start
+    return run_program(words, status, limit)[1]
 
 
 def _installed(name: str) -> str:
@@ -44,7 +39,7 @@ def _cases(setting: Setting) -> dict[str, cases.Case]:
 
 
 def _require_cpu(setting: Setting) -> None:
-    if setting.info().type != library.DeviceType.CPU or setting.scale < 1:
+    if setting.info().type != DeviceType.CPU or setting.scale < 1:
         raise UnavailableError("it runs only on a CPU device, at full scale")
 
 
@@ -92,14 +87,13 @@ def cost(setting: Setting) -> Iterator[Row]:
 
 
 def _report(setting: Setting, case: cases.Case, variant: str, deadline: float) -> Any:
-    """None once time has run out."""
+    """The report of `spillway check` on the case, or None once time has run out."""
     path = setting.folder / f"{case.name}-{variant}.json"
     words = [str(COMMAND), "check", "--host-only", "--report", str(path), "--"]
     if (left := deadline - time.monotonic()) <= 0:
         return None
     try:
-        words += case.words(setting.device, variant)
-        subprocess.run(words, env=ENVIRONMENT, capture_output=True, timeout=left, check=False)
+        run_program(words + case.words(setting.device, variant), status=None, limit=left)
     except subprocess.TimeoutExpired:
         return None
     return json.loads(path.read_text())

@@ -1,7 +1,7 @@
 """Time and memory at ten times the usual size, along each way in which a job can grow.
 
-The sizes ignore --scale: they are small enough for any device, a CPU too. The time is the
-processor's, of all threads, since other programs would blur runs this short.
+The sizes ignore --scale: they are small enough for any device, a CPU too. Times are processor
+times of all threads, since other programs would blur the wall time of runs this short.
 """
 
 import dataclasses
@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.meters import resident_bytes, sampled
-from bench.rows import Row, mib, verdict
-from bench.setting import MIB, Setting, require
-from tests.support import abi, spillway
-from tests.support.library import Array, Context, Kernel
+from bench.support.driving import open_context
+from bench.support.measure import resident_bytes, sampled
+from bench.support.setting import MIB, Setting, require
+from bench.support.table import Row, mib, verdict
+from spillway import Array, Context, Kernel, _library
 
 FACTOR = 10
 REPETITIONS = 2
-# The larger job no longer fits the processor's caches.
+# Time may grow by more than the factor, because the larger job no longer fits the
+# processor's caches.
 TIMING_SLACK = 1.5
 MEMORY_SLACK = 1.2
 # A smaller growth of the resident size counts as this much.
@@ -52,65 +53,64 @@ USUAL = {
 }
 
 
-def _kernel(setting: Setting, context: Context, job: Job) -> Kernel:
+def _kernel(setting: Setting, context: Context, job: Job) -> tuple[Kernel, dict[str, int]]:
+    """The kernel and its scalar arguments. Only CUDA's has one, to guard the last block."""
     path = setting.source(Path("growth"))
-    is_cuda = path.suffix == ".cu"
+    head, scalars = (CUDA, {"n": job.elements}) if path.suffix == ".cu" else (OPENCL, {})
     lines = [
         "#define NEXT(x) ((x) + 1)",
         "// spillway: read in[i0], overwrite out[i0]",
-        CUDA if is_cuda else OPENCL,
+        head,
         "unsigned v0 = in[i];",
         *(f"unsigned v{line + 1} = NEXT(v{line});" for line in range(job.lines)),
         f"out[i] = v{job.lines}; }}",
     ]
-    kernel = context.kernel(path, source="\n".join(lines))
-    return kernel.bind(n=job.elements) if is_cuda else kernel
+    return context.kernel(path, source="\n".join(lines)), scalars
 
 
-def _run(setting: Setting, context: Context, job: Job) -> list[Array]:
-    kernel, results = _kernel(setting, context, job), []
+def _run(setting: Setting, context: Context, job: Job) -> list[tuple[Array, Array]]:
+    """Returns each result with the other array of its pair, so that all arrays stay alive."""
+    (kernel, scalars), pairs = _kernel(setting, context, job), []
     for _ in range(job.arrays // 2):
-        pair = [context.create(np.uint32, job.elements) for _ in range(2)]
+        a, b = (context.zeros(job.elements, np.uint32) for _ in range(2))
         for _ in range(job.steps):
-            kernel.bind({"in": pair[0], "out": pair[1]}).launch()
-            pair.reverse()
-        results.append(pair[0])
+            kernel(in_=a, out=b, **scalars)
+            a, b = b, a
+        pairs.append((a, b))
     context.finish()
-    return results
+    return pairs
 
 
 def _measure_once(setting: Setting, job: Job) -> tuple[float, int]:
-    with Context(setting.device, BUDGET) as context:
-        # Opens the device, which takes the same time for any job.
+    with open_context(setting.device, BUDGET) as context:
+        # A first job opens the device, which takes the same time for any job.
         _run(setting, context, Job())
+        # That job's kernel and arrays are freed by the next call, which must not be a timed one.
+        context.finish()
         with sampled(resident_bytes) as resident:
             start = time.process_time()
-            results = _run(setting, context, job)
+            pairs = _run(setting, context, job)
             seconds = time.process_time() - start
-        for result in results:
-            with result.acquire() as values:
-                require(bool(np.all(values == job.steps * job.lines)), "a value is wrong")
+        for result, _ in pairs:
+            require(bool(np.all(result.numpy() == job.steps * job.lines)), "a value is wrong")
     return seconds, resident.growth
 
 
 def _measure(setting: Setting, job: Job) -> tuple[float, int]:
     """The vendor's compiler is left out: the cache is filled first."""
-    with Context(setting.device, BUDGET) as context:
+    with open_context(setting.device, BUDGET) as context:
         _run(setting, context, Job(lines=job.lines))
     seconds, growth = zip(*(_measure_once(setting, job) for _ in range(REPETITIONS)), strict=True)
     return min(seconds), max(growth)
 
 
-def _lend(setting: Setting, count: int) -> float:
-    """One chain of the Python package, with an ndarray for each launch."""
-    path = setting.source(Path("growth"))
-    head, sizes = (CUDA, {"n": ROW}) if path.suffix == ".cu" else (OPENCL, {})
-    source = f"// spillway: read in[i0], overwrite out[i0]\n{head} out[i] = in[i] + 1; }}"
+def _chain_on_ndarrays(setting: Setting, count: int) -> float:
+    """One chain, with an ndarray of its own for each launch."""
     zeros, rows = np.zeros(ROW, np.uint32), np.zeros((count, ROW), np.uint32)
-    with spillway.Context(setting.device, memory=BUDGET) as context:
-        kernel = context.kernel(path, source=source)
-        kernel(in_=zeros, out=np.empty_like(zeros), **sizes)
-        launches = [kernel.bind(in_=zeros, out=row, **sizes) for row in rows]
+    with open_context(setting.device, BUDGET) as context:
+        kernel, scalars = _kernel(setting, context, Job(elements=ROW))
+        kernel(in_=zeros, out=np.empty_like(zeros), **scalars)
+        launches = [kernel.bind(in_=zeros, out=row, **scalars) for row in rows]
         start = time.process_time()
         context.run(launches)
         seconds = time.process_time() - start
@@ -119,15 +119,16 @@ def _lend(setting: Setting, count: int) -> float:
 
 
 def _scatter(setting: Setting, count: int) -> float:
-    """Single elements in a random order, with gaps that keep their ranges apart."""
-    write, one = abi.load().spw_array_write, np.ones(1, np.uint32)
+    """Writes single elements in a random order, with gaps that keep their ranges apart. It calls
+    spw_array_write directly, since the overhead of a wrapper would hide the library's time."""
+    write, one = _library.load().spw_array_write, np.ones(1, np.uint32)
     offsets = (np.random.default_rng(1).permutation(count) * 2 * one.nbytes).tolist()
-    with Context(setting.device, BUDGET) as context:
-        array, address = context.create(np.uint32, 2 * count), one.ctypes.data
+    with open_context(setting.device, BUDGET) as context:
+        array, address = context.zeros(2 * count, np.uint32), one.ctypes.data
         start = time.process_time()
-        failed = any(write(array.handle, offset, one.nbytes, address) for offset in offsets)
+        failed = any(write(array._handle, offset, one.nbytes, address) for offset in offsets)
         seconds = time.process_time() - start
-        require(not failed and np.array_equal(array.read(), [1, 0] * count), "a value is wrong")
+        require(not failed and np.array_equal(array.numpy(), [1, 0] * count), "a value is wrong")
     return seconds
 
 
@@ -153,7 +154,10 @@ def tenfold(setting: Setting) -> Iterator[Row]:
         name = f"{size:,} {way}"
         yield _row(f"{name}: time", "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
         yield _row(f"{name}: memory", mib, max(growth, MEMORY_NOISE), more_growth, MEMORY_SLACK)
-    for way, measure, count in (("ndarrays", _lend, 400), ("scattered writes", _scatter, 10_000)):
+    for way, measure, count in (
+        ("ndarrays", _chain_on_ndarrays, 400),
+        ("scattered writes", _scatter, 10_000),
+    ):
         seconds, more_seconds = (
             min(measure(setting, size) for _ in range(REPETITIONS))
             for size in (count, FACTOR * count)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from bench import data, problems
-from bench.problems import Problem
-from bench.rows import Row, mib, traffic, verdict
-from bench.setting import GIB, MIB, Setting, require
-from tests.support import library
-from tests.support.library import Context
+from bench.support import data, problems
+from bench.support.driving import open_context, run_program
+from bench.support.problems import Problem
+from bench.support.setting import GIB, MIB, Setting, require
+from bench.support.simulation import bind_steps, load_kernels
+from bench.support.table import Row, mib, traffic, verdict
+from spillway import Context
+from tests.support import c_api
 from tests.support.paths import COMMAND
 
 MOST_PROBE_SECONDS = 30
@@ -35,10 +36,7 @@ def probe(setting: Setting) -> Iterator[Row]:
     words = [str(COMMAND), "probe", "--device", setting.device, "--json"]
     if setting.scale < 1:
         words += ["--limit", str(setting.scaled(80 * GIB))]
-    start = time.perf_counter()
-    outcome = subprocess.run(words, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - start
-    require(outcome.returncode == 0, f"status {outcome.returncode}: {outcome.stderr}")
+    outcome, seconds = run_program(words)
     found = json.loads(outcome.stdout)
     yield Row(
         "probe",
@@ -66,19 +64,15 @@ def _input_file(setting: Setting, cells: int) -> Path:
 
 
 def _play(setting: Setting, context: Context, problem: Problem, steps: int, source: Path) -> None:
-    """As `spillway run` would, from files. The fields share one, which no run changes."""
-    path = setting.source(problem.stem)
-    kernels = {name: context.kernel(path, name) for name in problem.kernels}
+    """Runs the problem from a file, as `spillway run` would. All fields start from `source`."""
+    kernels = load_kernels(setting, problem, context)
     arrays = {name: context.load(source, problem.dtype) for name in problem.fields}
-    arrays |= {name: context.create(problem.dtype, problem.cells) for name in problem.scratch}
-    for step in range(steps):
-        for name, bound in problem.step(step):
-            values = {k: arrays[v] if isinstance(v, str) else v for k, v in bound.items()}
-            kernels[name].bind(values).launch(problem.global_size, problem.local_size)
+    arrays |= {name: context.zeros(problem.cells, problem.dtype) for name in problem.scratch}
+    context.run(bind_steps(problem, kernels, arrays, steps))
     for name in problem.scratch:
-        arrays[name].discard()
+        c_api.call("spw_array_discard", arrays[name])
     context.finish()
-    library.save(*((arrays[name], os.devnull) for name in problem.fields))
+    c_api.save(*((arrays[name], os.devnull) for name in problem.fields))
 
 
 def _compare(name: str, plan: SimpleNamespace, work: SimpleNamespace, planned_in: float) -> Row:
@@ -105,14 +99,14 @@ def forecast(setting: Setting) -> Iterator[Row]:
         problem, steps = make(nbytes), min(setting.steps(full_steps), full_steps)
         source = _input_file(setting, problem.cells)
         start = time.perf_counter()
-        with Context(setting.device, nbytes // 10, dry=True) as dry:
+        with c_api.open_context(setting.device, nbytes // 10, dry=True) as dry:
             _play(setting, dry, problem, steps, source)
-            plan, planned = dry.plan(), vars(dry.report())
+            plan, planned = c_api.plan(dry), vars(c_api.report(dry))
             planned_in = time.perf_counter() - start
-            # Opened while the dry context still holds the driver's, which is slow to make.
-            with Context(setting.device, nbytes // 10) as real:
+            # The dry context stays open, so that the driver need not slowly make its context again.
+            with open_context(setting.device, nbytes // 10) as real:
                 _play(setting, real, problem, steps, source)
-                work = real.report()
+                work = c_api.report(real)
         for key in ("tiles", "bytes_to_device", "bytes_from_device"):
             require(planned[key] == getattr(work, key), f"the plan's {key} differ from the run's")
         yield _compare(problem.name, plan, work, planned_in)

@@ -4,16 +4,18 @@ import contextlib
 import multiprocessing
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 
-from bench import data
-from bench.meters import metered, resident_bytes, resident_high_water, sampled
-from bench.rows import MET, SKIPPED, Row, mib, traffic, verdict
-from bench.setting import GIB, MIB, Setting, UnavailableError, require
-from bench.streaming import load, owned_copy, require_crossing, run_map
-from tests.support.library import Access, Array, Context, Kernel
+from bench.streaming import load, run_map
+from bench.support import data
+from bench.support.driving import Work, fill, metered, open_context, require_crossing
+from bench.support.measure import resident_bytes, resident_high_water, sampled
+from bench.support.setting import GIB, MIB, Setting, UnavailableError, require
+from bench.support.table import MET, SKIPPED, Row, mib, traffic, verdict
+from spillway import Array, Kernel
+from spillway._abi import Access
+from tests.support import c_api
 from tests.support.plain.cuda import CudaDevice
 
 MOST_EXTRA_HOST_BYTES = GIB
@@ -22,7 +24,7 @@ LEFT_FREE_BYTES = 3 * GIB
 
 @contextlib.contextmanager
 def _child(body: Callable[..., None], *arguments: object) -> Iterator[tuple[int, Connection]]:
-    """Runs `body(pipe, *arguments)` in a fresh process, and gives its id and the other end."""
+    """Runs `body(pipe, *arguments)` in a new process. Yields its id and our end of the pipe."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=body, args=(theirs, *arguments))
     process.start()
@@ -35,29 +37,29 @@ def _child(body: Callable[..., None], *arguments: object) -> Iterator[tuple[int,
 
 
 def _map_fresh_data(kernel: Kernel, x: Array) -> None:
-    """Checks against data made again piece by piece, since a copy would count as memory used."""
+    """Expected values are made again piece by piece, since a copy would count as memory used."""
 
     def expected(piece: slice) -> data.Words:
         words = np.empty(piece.stop - piece.start, np.uint32)
         return data.mapped(data.randomize_piece(words, piece), 1)
 
-    with x.acquire(Access.OVERWRITE) as view:
+    with c_api.acquire(x, Access.OVERWRITE) as view:
         data.randomize(view)
     run_map(kernel, x)
-    with x.acquire() as view:
+    with c_api.acquire(x) as view:
         data.check_pieces(view, expected)
-    x.destroy()
+    c_api.destroy(x)
 
 
 def _watched_runs(pipe: Connection, setting: Setting) -> None:
     words = setting.data_bytes // 4
-    with Context(setting.device, setting.budget) as context:
+    with open_context(setting.device, setting.budget) as context:
         kernel = load(setting, context, "map")
         pipe.send("loaded")
         pipe.recv()
         with metered(context) as work:
-            _map_fresh_data(kernel, context.create(np.uint32, words))
-            _map_fresh_data(kernel, context.wrap(np.empty(words, np.uint32)))
+            _map_fresh_data(kernel, context.zeros(words, np.uint32))
+            _map_fresh_data(kernel, c_api.wrap(context, np.empty(words, np.uint32)))
         pipe.send(work)
         pipe.recv()
 
@@ -81,7 +83,7 @@ def footprint(setting: Setting) -> Iterator[Row]:
             sampled(lambda: resident_bytes(process)) as resident,
         ):
             pipe.send("go")
-            work: dict[str, Any] = pipe.recv()
+            work: Work = pipe.recv()
         peak_resident = max(resident.highest, resident_high_water(process))
     name, detail = "device memory: report", "a map of an owned array, then of a wrapped one"
     yield _at_most(name, work["peak_device_bytes"], "budget", setting.budget, detail)
@@ -118,12 +120,13 @@ def crowded_card(index: int) -> Iterator[int]:
 def crowded(setting: Setting) -> Iterator[Row]:
     """A run with no budget while another process holds all but 3 GiB of the card."""
     index, words = setting.cuda_index(), data.random_words(setting.data_bytes)
-    with crowded_card(index) as free, Context(setting.device) as context:
+    with crowded_card(index) as free, open_context(setting.device) as context:
         kernel = load(setting, context, "map")
-        x, _pinning = owned_copy(context, words)
+        x = context.zeros(words.size, np.uint32)
+        fill(x, words)
         with metered(context) as work:
             run_map(kernel, x)
-        with x.acquire() as view:
+        with c_api.acquire(x) as view:
             data.check_mapped(view, words, 1)
     require_crossing(work, words.nbytes, both_ways=True)
     rate = words.nbytes / work["seconds"]

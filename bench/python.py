@@ -1,7 +1,5 @@
 """The heat loop in Python against the same loop in C, which is that of `spillway run --steps`."""
 
-import json
-import subprocess
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import data, problems
-from bench.meters import timed
-from bench.problems import Problem
-from bench.rows import Row, compare_rates
-from bench.setting import GIB, MIB, Setting, require
-from tests.support import spillway
-from tests.support.paths import COMMAND
+from bench.support import data, problems
+from bench.support.driving import spillway_run
+from bench.support.measure import timed
+from bench.support.problems import Problem
+from bench.support.setting import GIB, MIB, Setting
+from bench.support.table import Row, compare_rates, dimensions
+from spillway import Context, Grid
 
 LEAST = 0.90
 
@@ -24,14 +22,14 @@ class Comparison:
     """Every loop is timed from its first launch until the host holds the result."""
 
     def __init__(self, setting: Setting, problem: Problem, budget: int, steps: int) -> None:
-        self._device, self._budget, self._steps = setting.device, budget, steps
-        self._source, self._folder = setting.source(problem.stem), setting.folder
+        self._setting, self._budget, self._steps = setting, budget, steps
+        self._source = setting.source(problem.stem)
         self._w, self._h = problem.global_size
-        self._grid = spillway.Grid(problem.global_size, problem.local_size)
+        self._grid = Grid(problem.global_size, problem.local_size)
         self._group = ",".join(map(str, problem.local_size))
         self._start = np.empty((self._h, self._w), np.float32)
         data.randomize(data.as_words(self._start))
-        self._input, self._output = self._folder / "grid.npy", self._folder / "final.npy"
+        self._input, self._output = setting.folder / "grid.npy", setting.folder / "final.npy"
 
     def __enter__(self) -> "Comparison":
         np.save(self._input, self._start)
@@ -42,20 +40,18 @@ class Comparison:
             path.unlink(missing_ok=True)
 
     def in_c(self) -> float:
-        report = self._folder / "report.json"
-        command = [
-            *(COMMAND, "run", self._source, f"in={self._input}", f"w={self._w}", f"h={self._h}"),
+        report = spillway_run(
+            self._setting,
+            self._budget,
+            *(self._source, f"in={self._input}", f"w={self._w}", f"h={self._h}"),
             *("--steps", self._steps, "--swap", "in,out", "--local", self._group),
-            *("--device", self._device, "--memory", self._budget),
-            *("--report", report, "-o", f"out={self._output}"),
-        ]
-        ended = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False)
-        require(ended.returncode == 0, f"the command ended with {ended.returncode}: {ended.stderr}")
-        return float(json.loads(report.read_text())["seconds"])
+            *("-o", f"out={self._output}"),
+        )
+        return float(report["seconds"])
 
     def on_the_file(self) -> float:
-        """One call a step. It does just what the command does."""
-        with spillway.Context(self._device, memory=self._budget) as context:
+        """Makes one call a step, on the arrays that the command would use."""
+        with Context(self._setting.device, memory=self._budget) as context:
             heat = context.kernel(self._source)
             a, b = context.load(self._input), context.zeros(self._start.shape, np.float32)
             start = time.perf_counter()
@@ -70,9 +66,9 @@ class Comparison:
         return seconds
 
     def on_ndarrays(self) -> float:
-        """It spends the starting grid, and brings both grids home."""
+        """Overwrites the starting grid, and downloads both grids."""
         a, b = self._start, np.empty_like(self._start)
-        with spillway.Context(self._device, memory=self._budget) as context:
+        with Context(self._setting.device, memory=self._budget) as context:
             heat, sizes = context.kernel(self._source), {"w": self._w, "h": self._h}
             pair = [heat.bind(self._grid, in_=x, out=y, **sizes) for x, y in ((a, b), (b, a))]
             seconds = timed(lambda: context.run(pair * (self._steps // 2)))
@@ -90,7 +86,7 @@ def heat(setting: Setting) -> Iterator[Row]:
     with Comparison(setting, problem, budget, steps) as loops:
         in_c, on_the_file, on_ndarrays = loops.in_c(), loops.on_the_file(), loops.on_ndarrays()
     updates = problem.cells * steps
-    size = f"{'x'.join(map(str, problem.global_size))}, {steps} steps, six times the budget"
+    size = f"{dimensions(problem.global_size)}, {steps} steps, six times the budget"
     for name, seconds in (("a call a step", on_the_file), ("run on ndarrays", on_ndarrays)):
         detail, against = f"{size}; {seconds:.2f} s against {in_c:.2f}", ("C", updates / in_c)
         rate = updates / seconds

@@ -3,20 +3,26 @@
 import functools
 import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import data
-from bench.ceiling import pinned_rates
-from bench.meters import REPETITIONS, metered, timed
-from bench.rows import SKIPPED, Row, compare_rates, traffic
-from bench.setting import GIB, Setting, UnavailableError, require
-from bench.streaming import require_crossing
-from tests.support.formulas import Formula
-from tests.support.library import Access, Context
+from bench.support import data, peers
+from bench.support.driving import (
+    Work,
+    evict,
+    fastest,
+    fill,
+    metered,
+    open_context,
+    require_crossing,
+)
+from bench.support.measure import REPETITIONS, best_time, pinned_rates
+from bench.support.setting import GIB, Setting, UnavailableError, require
+from bench.support.table import Row, compare_rates, traffic, without_peer
+from tests.support import c_api
 
 LANES = (1, 4)
 # CuPy hands only arrays of fewer than 2^31 elements to CUB.
@@ -41,17 +47,6 @@ def _check(result: Any, columns: Sums, lanes: int, tolerance: float = 1e-12) -> 
     require(np.allclose(result, expected, rtol=tolerance), f"the sum is {result}, not {expected}")
 
 
-def _sum(formula: Formula, lanes: int) -> Sums:
-    result = formula.reduce("sum", lanes=lanes)
-    values = result.read()
-    result.destroy()
-    return values
-
-
-def _shortest(action: Callable[[], object]) -> float:
-    return min(timed(action) for _ in range(RESIDENT_RUNS))
-
-
 def _cub_rate(setting: Setting, words: data.Words, columns: Sums) -> float:
     index = setting.cuda_index()
     os.environ["CUPY_ACCELERATORS"] = "cub"
@@ -62,23 +57,23 @@ def _cub_rate(setting: Setting, words: data.Words, columns: Sums) -> float:
     with cupy.cuda.Device(index):
         x = cupy.asarray(words.view(np.float32))
         _check(float(x.sum()), columns, 1, tolerance=1e-3)
-        seconds = _shortest(functools.partial(lambda array: float(array.sum()), x))
+        seconds = best_time(functools.partial(lambda array: float(array.sum()), x), RESIDENT_RUNS)
         del x
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        peers.free_cupy_pools(cupy)
     return words.nbytes / seconds
 
 
-def _resident_runs(setting: Setting, words: data.Words, columns: Sums) -> list[dict[str, Any]]:
+def _resident_runs(setting: Setting, words: data.Words, columns: Sums) -> list[Work]:
     runs = []
-    with Context(setting.device) as context:
-        formula = Formula(context, "x", x=context.wrap(words.view(np.float32)))
+    with open_context(setting.device) as context:
+        x = c_api.wrap(context, words.view(np.float32))
         for lanes in LANES:
-            _check(_sum(formula, lanes), columns, lanes)
+            run = functools.partial(context.reduce, "sum", "x", x=x, lanes=lanes)
+            _check(run(), columns, lanes)
             with metered(context) as work:
-                best = _shortest(functools.partial(_sum, formula, lanes))
+                best = best_time(run, RESIDENT_RUNS)
             require(work["bytes_to_device"] == 0, "the data did not stay on the device")
-            _check(_sum(formula, lanes), columns, lanes)
+            _check(run(), columns, lanes)
             runs.append({**work, "lanes": lanes, "best_seconds": best})
     return runs
 
@@ -101,30 +96,26 @@ def _resident(setting: Setting) -> Iterator[Row]:
         if peer:
             yield compare_rates(name, rate, ("CUB", peer), 0.9, detail, run)
         else:
-            yield Row(name, f"{rate / 1e9:.1f} GB/s", verdict=SKIPPED, detail=detail, figures=run)
+            yield without_peer(name, rate, detail, run)
 
 
 def _streamed(setting: Setting) -> Iterator[Row]:
     words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
     columns = _column_sums(words)
-    with Context(setting.device, setting.budget) as context:
-        x = context.create(np.float32, words.size)
-        with x.acquire(Access.OVERWRITE) as view:
-            data.copy(view, words)
-        formula = Formula(context, "x", x=x)
+    with open_context(setting.device, setting.budget) as context:
+        x = context.zeros(words.size, np.float32)
+        fill(x, words)
 
-        def run(lanes: int) -> dict[str, Any]:
-            # Writing leaves nothing valid on the device.
-            with x.acquire(Access.WRITE):
-                pass
+        def run(lanes: int) -> Work:
+            evict(x)
             with metered(context) as work:
-                result = _sum(formula, lanes)
+                result = context.reduce("sum", "x", x=x, lanes=lanes)
             _check(result, columns, lanes)
             require_crossing(work, words.nbytes, both_ways=False)
             return work
 
         for lanes in LANES:
-            best = min((run(lanes) for _ in range(REPETITIONS)), key=lambda work: work["seconds"])
+            best = fastest([run(lanes) for _ in range(REPETITIONS)])
             name, rate = f"reduce: streamed, lanes={lanes}", words.nbytes / best["seconds"]
             against = "pinned one way", ceiling.one_way
             yield compare_rates(name, rate, against, 0.93, traffic(best), best)

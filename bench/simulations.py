@@ -1,15 +1,17 @@
 """Chains of launches against the same kernels launched plainly, with all their data on the card."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
-from bench import problems
-from bench.meters import best_time, metered, resident_bytes, sampled, timed
-from bench.problems import Problem
-from bench.rows import Row, compare_rates, mib, traffic, verdict
-from bench.runs import LibraryRun, PlainRun, in_core
-from bench.setting import GIB, MIB, Setting, require
-from tests.support.library import Context
+from bench.support import problems
+from bench.support.driving import Work, metered, open_context
+from bench.support.measure import best_time, resident_bytes, sampled, timed
+from bench.support.problems import Problem
+from bench.support.setting import GIB, MIB, Setting, require
+from bench.support.simulation import LibraryRun, in_core
+from bench.support.table import Row, compare_rates, dimensions, mib, traffic, verdict
+
+T = TypeVar("T")
 
 MOST_PLANNING = 0.02
 WARM_UP_BYTES = 1 << 18
@@ -21,18 +23,21 @@ MEMORY_NOISE = MIB
 
 def against_in_core(
     setting: Setting, make: Callable[[int], Problem], budget: int, steps: int, times: int = 10
-) -> dict[str, Any]:
-    """Times a multiple of the budget from the first launch until the host holds the results."""
+) -> Work:
+    """Runs a problem of `times` the budget both ways. The library's time runs from the first launch
+    until the host holds the results."""
     problem = make(times * budget)
-    with in_core(setting, problem) as reference, Context(setting.device, budget) as context:
+    with in_core(setting, problem) as reference, open_context(setting.device, budget) as context:
         plain_seconds = timed(lambda: reference.advance(steps))
+        # Drivers finish compiling at the first launch, so a tiny problem goes first.
         tiny = LibraryRun(setting, make(min(WARM_UP_BYTES, budget)), context)
-        tiny.advance(2)
+        tiny.advance(tiny.launches(2))
         tiny.destroy_arrays()
         run = LibraryRun(setting, problem, context)
+        launches = run.launches(steps)
         with sampled(resident_bytes) as resident, metered(context) as work:
-            run.record(steps)
-            run.fetch()
+            context.run(launches)
+            run.download_fields()
         run.check(reference)
     require(work["peak_device_bytes"] <= budget, "the run used more than its budget")
     return {
@@ -47,17 +52,19 @@ def against_in_core(
     }
 
 
+def _speed_row(work: Work, least: float, remark: str = "") -> Row:
+    detail = f"{dimensions(work['size'])}, {work['steps']} steps; {traffic(work)}{remark}"
+    against = "in-core", work["updates"] / work["plain_seconds"]
+    rate = work["updates"] / work["seconds"]
+    return compare_rates(work["name"], rate, against, least, detail, work, "Gcell/s")
+
+
 def _simulate(
     setting: Setting, make: Callable[[int], Problem], steps: int, least: float
 ) -> Iterator[Row]:
     work = against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
-    detail = (
-        f"{'x'.join(map(str, work['size']))}, {work['steps']} steps; {traffic(work)}; "
-        f"pinned beforehand in {work['pinning_seconds']:.2f} s"
-    )
-    against = "in-core", work["updates"] / work["plain_seconds"]
-    yield compare_rates(name, work["updates"] / seconds, against, least, detail, work, "Gcell/s")
+    yield _speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
     share = planning / seconds
     yield Row(
         f"{name}: planning",
@@ -83,6 +90,12 @@ def cube(setting: Setting) -> Iterator[Row]:
 def fdtd(setting: Setting) -> Iterator[Row]:
     """Three kernels a step, in place, on ten times the budget, against in-core speed."""
     return _simulate(setting, problems.fdtd, 128, 0.75)
+
+
+def lattice(setting: Setting) -> Iterator[Row]:
+    """A periodic D3Q19 lattice Boltzmann run on five times the budget, against in-core speed."""
+    work = against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
+    yield _speed_row(work, 0.5)
 
 
 def long_chain(setting: Setting) -> Iterator[Row]:
@@ -118,18 +131,19 @@ def long_chain(setting: Setting) -> Iterator[Row]:
     )
 
 
-def _resident_times(run: PlainRun | LibraryRun, steps: int) -> tuple[float, float]:
+def _resident_times(advance: Callable[[T], None], loop: T, pair: T) -> tuple[float, float]:
     """Seconds for a long loop and for two launches, each waited for."""
-    run.advance(2)
-    return best_time(lambda: run.advance(steps)), best_time(lambda: run.advance(2))
+    advance(pair)
+    return best_time(lambda: advance(loop)), best_time(lambda: advance(pair))
 
 
 def _fits(setting: Setting, problem: Problem, steps: int) -> Row:
-    with in_core(setting, problem) as reference, Context(setting.device) as context:
-        plain_seconds, plain_pair = _resident_times(reference, steps)
+    with in_core(setting, problem) as reference, open_context(setting.device) as context:
+        plain_seconds, plain_pair = _resident_times(reference.advance, steps, 2)
         run = LibraryRun(setting, problem, context)
+        launches = run.launches(steps), run.launches(2)
         with metered(context) as work:
-            seconds, pair = _resident_times(run, steps)
+            seconds, pair = _resident_times(run.advance, *launches)
         run.check(reference)
     updates = problem.cells * steps
     detail = (

@@ -4,23 +4,30 @@ A pass is timed from the launch until the host holds the result. Rates count the
 where it crosses the bus both ways.
 """
 
-import json
+import functools
 import shutil
-import subprocess
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bench import data, peers
-from bench.ceiling import pinned_rates
-from bench.meters import REPETITIONS, metered, timed
-from bench.rows import SKIPPED, Row, compare_rates, traffic
-from bench.setting import KERNELS, Setting, UnavailableError, require
-from tests.support.library import Access, Array, Context, Kernel
-from tests.support.paths import COMMAND
+from bench.support import data, peers
+from bench.support.driving import (
+    Work,
+    download,
+    fastest,
+    fill,
+    metered,
+    open_context,
+    require_crossing,
+    spillway_run,
+    timed_pass,
+)
+from bench.support.measure import REPETITIONS, pinned_rates, timed
+from bench.support.setting import KERNELS, Setting, UnavailableError, require
+from bench.support.table import Row, compare_rates, each_rate, traffic, without_peer
+from spillway import Array, Context, Grid, Kernel
+from tests.support import c_api
 
 GROUP = 256
 WORDS_PER_SUMMING_ITEM = 64
@@ -30,61 +37,23 @@ def load(setting: Setting, context: Context, name: str) -> Kernel:
     return context.kernel(setting.source(KERNELS / name))
 
 
-def run_sum(kernel: Kernel, x: Array) -> int:
-    total = kernel.context.create(np.uint32, 1)
-    kernel.bind(x=x, total=total).launch(x.describe().items // WORDS_PER_SUMMING_ITEM, GROUP)
-    result = int(total.read()[0])
-    total.destroy()
-    return result
+def _run_sum(context: Context, kernel: Kernel, x: Array, expected: int) -> None:
+    total = context.zeros(1, np.uint32)
+    kernel(Grid(x.size // WORDS_PER_SUMMING_ITEM, GROUP), x=x, total=total)
+    result = int(total.numpy()[0])
+    c_api.destroy(total)
+    require(result == expected, f"the sum is {result}, not {expected}")
 
 
 def run_map(kernel: Kernel, x: Array) -> None:
-    kernel.bind(x=x).launch(x.describe().items, GROUP)
-    with x.acquire():
-        pass
-
-
-def owned_copy(context: Context, words: data.Words) -> tuple[Array, float]:
-    """A library-owned array, and the seconds that its release took: that is where it is pinned."""
-    array = context.create(np.uint32, words.size)
-    with array.acquire(Access.OVERWRITE) as view:
-        data.copy(view, words)
-        filled = time.perf_counter()
-    return array, time.perf_counter() - filled
-
-
-def require_crossing(work: dict[str, Any], nbytes: int, both_ways: bool) -> None:
-    crossed = work["bytes_to_device"] >= nbytes
-    crossed &= not both_ways or work["bytes_from_device"] >= nbytes
-    require(crossed, f"not every byte crossed the bus: {traffic(work)}")
-
-
-def _warm_up(kernel: Kernel) -> None:
-    """Drivers finish compiling at the first launch, which is part of loading a kernel."""
-    x = kernel.context.create(np.uint32, GROUP * WORDS_PER_SUMMING_ITEM)
-    (run_sum if kernel.signature().name == "sum" else run_map)(kernel, x)
-    x.destroy()
-
-
-def _timed_pass(kernel: Kernel, x: Array, expected_sum: int | None) -> dict[str, Any]:
-    """A sum if one is expected, else a map."""
-    # Writing leaves nothing valid on the device.
-    with x.acquire(Access.WRITE):
-        pass
-    with metered(kernel.context) as work:
-        if expected_sum is None:
-            run_map(kernel, x)
-        else:
-            require(run_sum(kernel, x) == expected_sum, "the sum is wrong")
-    require_crossing(work, x.describe().bytes, both_ways=expected_sum is None)
-    return work
+    kernel(Grid(x.size, GROUP), x=x)
+    download(x)
 
 
 def _best_row(
-    name: str, passes: list[dict[str, Any]], nbytes: int, against: tuple[str, float], pinning: float
+    name: str, passes: list[Work], nbytes: int, against: tuple[str, float], pinning: float
 ) -> Row:
-    best = min(passes, key=lambda work: work["seconds"])
-    rates = "/".join(f"{nbytes / work['seconds'] / 1e9:.1f}" for work in passes)
+    best, rates = fastest(passes), each_rate(nbytes, passes)
     detail = f"{traffic(best)}; runs {rates}; pinned beforehand in {pinning:.2f} s"
     figures = {**best, "pinning_seconds": pinning, "runs": [work["seconds"] for work in passes]}
     return compare_rates(name, nbytes / best["seconds"], against, 0.93, detail, figures)
@@ -94,37 +63,47 @@ def owned(setting: Setting) -> Iterator[Row]:
     """Library-owned arrays against the pinned-copy rate."""
     words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
     expected = data.total(words)
-    with Context(setting.device, setting.budget) as context:
+    with open_context(setting.device, setting.budget) as context:
         summer, mapper = load(setting, context, "sum"), load(setting, context, "map")
-        x, pinning = owned_copy(context, words)
-        passes = [_timed_pass(summer, x, expected) for _ in range(REPETITIONS)]
+        x = context.zeros(words.size, np.uint32)
+        pinning = fill(x, words)
+        run = functools.partial(_run_sum, context, summer, x, expected)
+        passes = [timed_pass(context, x, run, both_ways=False) for _ in range(REPETITIONS)]
         against = "pinned one way", ceiling.one_way
         yield _best_row("owned: read", passes, words.nbytes, against, pinning)
-        passes = [_timed_pass(mapper, x, None) for _ in range(REPETITIONS)]
-        with x.acquire() as view:
+        run = functools.partial(run_map, mapper, x)
+        passes = [timed_pass(context, x, run, both_ways=True) for _ in range(REPETITIONS)]
+        with c_api.acquire(x) as view:
             data.check_mapped(view, words, REPETITIONS)
         against = "pinned both ways", ceiling.two_way
         yield _best_row("owned: read and write", passes, words.nbytes, against, pinning)
 
 
-def _first_pass(setting: Setting, job: str, memory: data.Words) -> dict[str, Any]:
+def _first_pass(setting: Setting, job: str, memory: data.Words, total: int) -> Work:
     """Counts everything from wrapping the memory to taking it back, in a fresh context."""
-    with Context(setting.device, setting.budget) as context:
+    with open_context(setting.device, setting.budget) as context:
         kernel = load(setting, context, job)
-        _warm_up(kernel)
+
+        def run(x: Array, expected: int) -> float:
+            """Returns the seconds that destroying the array took."""
+            if job == "sum":
+                _run_sum(context, kernel, x, expected)
+            else:
+                run_map(kernel, x)
+            return timed(lambda: c_api.destroy(x))
+
+        # Drivers finish compiling at the first launch, which is part of loading a kernel.
+        run(context.zeros(GROUP * WORDS_PER_SUMMING_ITEM, np.uint32), 0)
         with metered(context) as work:
-            x = context.wrap(memory)
-            work["sum"] = (run_sum if job == "sum" else run_map)(kernel, x)
-            work["unwrap_seconds"] = timed(x.destroy)
+            work["unwrap_seconds"] = run(c_api.wrap(context, memory), total)
     require_crossing(work, memory.nbytes, both_ways=job == "map")
-    return work
+    return {**work, "sum": total if job == "sum" else None}
 
 
-def _ordinary_passes(setting: Setting) -> dict[str, dict[str, Any]]:
+def _ordinary_passes(setting: Setting) -> dict[str, Work]:
     words = data.random_words(setting.data_bytes)
-    memory = data.ordinary_copy(words)
-    passes = {job: _first_pass(setting, job, memory) for job in peers.JOBS}
-    data.check_total(passes["sum"]["sum"], words)
+    total, memory = data.total(words), data.ordinary_copy(words)
+    passes = {job: _first_pass(setting, job, memory, total) for job in peers.JOBS}
     data.check_mapped(memory, words, 1)
     return passes
 
@@ -132,20 +111,18 @@ def _ordinary_passes(setting: Setting) -> dict[str, dict[str, Any]]:
 def ordinary(setting: Setting) -> Iterator[Row]:
     """The caller's NumPy memory, first pass, against CuPy, PyTorch and the CPU."""
     passes = _ordinary_passes(setting)
-    rivals = peers.measure(setting)
+    of_peers = peers.measure(setting)
     for job, work in passes.items():
         name, rate = f"ordinary: {job}", setting.data_bytes / work["seconds"]
-        rates = rivals.rates[job]
+        rates = of_peers.rates[job]
         beside = [f"{peer} {rates[peer] / 1e9:.1f}" for peer in rates if peer != peers.CUPY]
         unwrap = f"unwrapping {work['unwrap_seconds']:.2f} s of {work['seconds']:.2f}"
-        detail = "; ".join([traffic(work), unwrap, *beside, *rivals.absent])
+        detail = "; ".join([traffic(work), unwrap, *beside, *of_peers.absent])
         figures = {**work, "rate": rate, "peers": rates}
         if peers.CUPY in rates:
             yield compare_rates(name, rate, (peers.CUPY, rates[peers.CUPY]), 4, detail, figures)
         else:
-            yield Row(
-                name, f"{rate / 1e9:.1f} GB/s", verdict=SKIPPED, detail=detail, figures=figures
-            )
+            yield without_peer(name, rate, detail, figures)
 
 
 def _cached_file(setting: Setting, words: data.Words) -> Path:
@@ -158,20 +135,15 @@ def _cached_file(setting: Setting, words: data.Words) -> Path:
     return path
 
 
-def _sum_by_command(setting: Setting, path: Path, expected: int) -> dict[str, Any]:
-    report, total = setting.folder / "report.json", setting.folder / "total.npy"
-    items = setting.data_bytes // 4 // WORDS_PER_SUMMING_ITEM
-    command = [
-        *(COMMAND, "run", setting.source(KERNELS / "sum"), f"x={path}", "total=zeros:1"),
-        *("--global", items, "--local", GROUP, "--device", setting.device),
-        *("--memory", setting.budget, "--report", report, "-o", f"total={total}"),
-    ]
-    start = time.perf_counter()
-    ended = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False)
-    wall_seconds = time.perf_counter() - start
-    require(ended.returncode == 0, f"the command ended with {ended.returncode}: {ended.stderr}")
+def _sum_by_command(setting: Setting, path: Path, expected: int) -> Work:
+    total, items = setting.folder / "total.npy", setting.data_bytes // 4 // WORDS_PER_SUMMING_ITEM
+    work = spillway_run(
+        setting,
+        setting.budget,
+        *(setting.source(KERNELS / "sum"), f"x={path}", "total=zeros:1"),
+        *("--global", items, "--local", GROUP, "-o", f"total={total}"),
+    )
     require(int(np.load(total)[0]) == expected, "the sum is wrong")
-    work = {**json.loads(report.read_text()), "wall_seconds": wall_seconds}
     require_crossing(work, setting.data_bytes, both_ways=False)
     return work
 
@@ -180,8 +152,7 @@ def cached_file(setting: Setting) -> Iterator[Row]:
     """A cached .npy through the command, against the pinned-copy rate."""
     words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
     path, expected = _cached_file(setting, words), data.total(words)
-    runs = [_sum_by_command(setting, path, expected) for _ in range(2)]
-    best = min(runs, key=lambda work: work["seconds"])
+    best = fastest([_sum_by_command(setting, path, expected) for _ in range(2)])
     detail = f"{traffic(best)}; {best['seconds']:.2f} s, with start-up {best['wall_seconds']:.2f}"
     against = "pinned one way", ceiling.one_way
     yield compare_rates("file: read", words.nbytes / best["seconds"], against, 0.5, detail, best)

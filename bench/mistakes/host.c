@@ -204,9 +204,6 @@ static void waited_through_other_queue(void) {
     clFinish(queue);
 }
 
-#define CASE(function, class_name, mention)                                                        \
-    { #function, class_name, mention, function }
-
 const test_case host_cases[] = {
     CASE(index_skipped, "argument", "CL_INVALID_ARG_INDEX"),
     CASE(uneven_groups, "launch-size", "48"),

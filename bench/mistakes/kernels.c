@@ -95,9 +95,6 @@ static void repeated_launch(void) {
         launch(kernel, N, GROUP);
 }
 
-#define CASE(function, class_name, mention)                                                        \
-    { #function, class_name, mention, function }
-
 const test_case kernel_cases[] = {
     CASE(racy_million, "race", "out"),
     CASE(three_at_once, "access-flags,race,uninitialised", "out"),

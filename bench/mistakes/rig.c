@@ -1,3 +1,4 @@
+/* The helpers that the cases share, and the `main` that lists them or runs one. */
 #include "rig.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* A program of many small cases, each with one mistake and a mended twin:
  *     check_cases DEVICE_INDEX CASE wrong|mended
- * Without arguments it lists them. Like the programs that they model, they ignore error codes. */
+ * Without arguments it lists the cases. They ignore error codes, like the programs they model. */
 #ifndef SPILLWAY_BENCH_MISTAKES_RIG_H
 #define SPILLWAY_BENCH_MISTAKES_RIG_H
 
@@ -20,9 +20,13 @@ typedef struct test_case {
     void (*run)(void);
 } test_case;
 
-/* Each ends with an empty case. Only those of the host are safe on a GPU. */
+#define CASE(function, class_name, mention)                                                        \
+    { #function, class_name, mention, function }
+
+/* Each list ends with an empty case. Only the host cases are safe on a GPU. */
 extern const test_case host_cases[], kernel_cases[];
 
+/* Whether the case makes its mistake, or runs as the mended twin. */
 extern bool wrong;
 extern cl_platform_id platform;
 extern cl_device_id device;
@@ -31,12 +35,12 @@ extern cl_command_queue queue;
 extern volatile int sink;
 
 cl_ulong device_limit(cl_device_info name);
-/* The source's kernel `work`. */
+/* Builds the source, and returns its kernel named `work`. */
 cl_kernel build(const char *source);
 cl_mem zeros(cl_mem_flags flags, size_t bytes);
 cl_mem unwritten(cl_mem_flags flags, size_t bytes);
 void set_buffer(cl_kernel kernel, cl_uint index, cl_mem buffer);
-/* In one dimension, and waits. A local size of zero is the driver's choice. */
+/* Launches in one dimension and waits. A local size of zero leaves the choice to the driver. */
 cl_int launch(cl_kernel kernel, size_t global, size_t local);
 
 #endif

@@ -80,7 +80,8 @@ static void start(size_t index) {
     check(clBuildProgram(program, 1, &device, "", NULL, NULL));
 }
 
-/* The calls go through the loader and any layers, or straight to the driver. */
+/* A route's calls go either through the loader and any layers, as here, or straight to the driver
+ * through the driver's own dispatch table. */
 static const cl_icd_dispatch usual = {.clCreateBuffer = clCreateBuffer,
                                       .clSetKernelArg = clSetKernelArg,
                                       .clEnqueueNDRangeKernel = clEnqueueNDRangeKernel,
@@ -183,7 +184,7 @@ static double time_batch(const route *way, cl_mem buffer, size_t launches) {
 }
 
 /* Both routes take turns in one process, since two processes differ by more than the layer costs.
- * The direct one also skips the loader, whose time thus counts against the layer. */
+ * The direct route also skips the loader, whose time thus counts against the layer. */
 static void calls(size_t count, size_t launches, size_t batches) {
     const cl_icd_dispatch *of_driver;
     memcpy(&of_driver, context, sizeof(void *));

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bench import chart
-from bench.rows import Row, compare_rates
+from bench.support.table import Row, compare_rates
 
 
 def record(folder, scale):

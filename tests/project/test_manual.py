@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.worker import BENCHMARKS
+from bench.runner import BENCHMARKS
 from tests.support.paths import BUILD, ROOT
 from tests.support.shell import need
 

@@ -1,13 +1,14 @@
 """The calls of spillway.h that the Python package does not offer, made on the package's objects.
 
 The package hides explicit lifetimes, lasting bindings and shared regions on purpose, and it refuses
-some misuse before the library sees it. Tests of those things come here; all others use the package.
+some misuse before the library sees it. Tests and benchmarks come here for those things only.
 """
 
 import contextlib
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_void_p, sizeof
 from types import SimpleNamespace
@@ -91,6 +92,47 @@ def open_context(
 
     worker.run(replace_handle)
     return context
+
+
+@contextlib.contextmanager
+def on_this_thread(context: Context) -> Iterator[None]:
+    """Within the block, the context's worker sleeps, and the calling thread runs the package's jobs
+    itself. A timed stretch then has no waits for another thread, just as in a C program."""
+    worker, asleep, wake = context._worker, threading.Event(), threading.Event()
+
+    def sleep() -> None:
+        asleep.set()
+        wake.wait()
+
+    def run_queued_jobs() -> None:
+        """These jobs release the views and destroy the arrays that Python has collected."""
+        while not worker._jobs.empty():
+            worker._jobs.get().perform()
+
+    def run(work: Callable[[], Any]) -> Any:
+        run_queued_jobs()
+        outcome = work()
+        run_queued_jobs()
+        return outcome
+
+    worker._post(sleep)
+    try:
+        asleep.wait()
+        vars(worker)["run"] = run
+        yield
+    finally:
+        vars(worker).pop("run", None)
+        wake.set()
+
+
+def devices() -> list[SimpleNamespace]:
+    """Every field of spw_device_info, where `spillway.devices` gives a few."""
+    library, listing = _library.load(), _library.create("spw_device_list_create")
+    found: list[SimpleNamespace] = []
+    while pointer := library.spw_device_list_get(listing, len(found)):
+        found.append(snapshot(pointer))
+    library.spw_device_list_destroy(listing)
+    return found
 
 
 def report(context: Context) -> SimpleNamespace:

@@ -1,5 +1,7 @@
 """The doubles of the CUDA driver and of NVRTC, which tests/support/cuda/double.h describes."""
 
+from pathlib import Path
+
 from tests.support.paths import BUILD, ROOT
 
 # The name of the double's card, which must never pass for a GPU.
@@ -8,14 +10,14 @@ DOUBLES = BUILD / "lib" / "cuda-double"
 KERNELS = ROOT / "tests" / "devices" / "cuda" / "kernels.cu"
 
 
-def double_environment(**settings):
+def double_environment(**settings: object) -> dict[str, str]:
     return {
         "SPILLWAY_CUDA_LIBRARY": str(DOUBLES / "libcuda.so.1"),
         "SPILLWAY_CUDA_DOUBLE": ",".join(f"{key}={value}" for key, value in settings.items()),
     }
 
 
-def nvrtc_double(version):
+def nvrtc_double(version: int) -> Path:
     """The library by its soname. The version is 1000 * major + 10 * minor."""
     (path,) = (DOUBLES / f"nvrtc-{version}").glob("libnvrtc.so.*")
     return path

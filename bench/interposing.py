@@ -5,14 +5,14 @@ import dataclasses
 import json
 import statistics
 import subprocess
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from bench.ceiling import pinned_rates
 from bench.memory import LEFT_FREE_BYTES, crowded_card
-from bench.rows import MET, SKIPPED, Row, compare_rates, mib, verdict
-from bench.setting import GIB, MIB, Setting, UnavailableError, require
+from bench.support.driving import run_program
+from bench.support.measure import pinned_rates
+from bench.support.setting import GIB, MIB, Setting, UnavailableError, require
+from bench.support.table import MET, SKIPPED, Row, compare_rates, mib, verdict
 from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "bench_client"
@@ -27,7 +27,8 @@ PAIRS = 2
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """`times` are the client's, who has checked every word. `report` is exec's, if asked for."""
+    """A run of the client, which checks its own results. `times` is the JSON that it printed, and
+    `report` is that of `spillway exec`, if one was asked for."""
 
     times: dict[str, Any]
     messages: str
@@ -44,15 +45,9 @@ def _client(setting: Setting, *words: object) -> list[str]:
     return [str(CLIENT), index, *map(str, words)]
 
 
-def _attempt(words: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(words, capture_output=True, text=True, check=False)
-
-
 def _run(words: list[str]) -> Outcome:
-    start = time.perf_counter()
-    done = _attempt(words)
-    require(done.returncode == 0, f"status {done.returncode}: {done.stderr}")
-    return Outcome(json.loads(done.stdout), done.stderr, time.perf_counter() - start)
+    done, seconds = run_program(words)
+    return Outcome(json.loads(done.stdout), done.stderr, seconds)
 
 
 def _run_under_exec(setting: Setting, words: list[str], *options: str) -> Outcome:
@@ -105,7 +100,8 @@ def calls(setting: Setting) -> Iterator[Row]:
 
 
 def _swap_row(outcome: Outcome, buffer_bytes: int, bus_rate: float) -> Row:
-    """Each buffer that came back pushed another out, and those launches are the slowest."""
+    """A swap restores one buffer and spills another. The report gives the number of swaps, and the
+    launches that had to wait for one are taken to be the slowest ones."""
     swap_count = outcome.report["restored_bytes"] // buffer_bytes
     launches = sorted(outcome.times["launch_seconds"], reverse=True)
     require(swap_count > 0, "no buffer came back to the device")
@@ -155,6 +151,7 @@ def swaps(setting: Setting) -> Iterator[Row]:
         yield Row("exec: crowded card", verdict=SKIPPED, detail=detail)
     else:
         with crowded_card(card) as free:
-            bare, outcome = _attempt(words), _run_under_exec(setting, words)
+            bare, _ = run_program(words, status=None)
+            outcome = _run_under_exec(setting, words)
         yield _survival_row(outcome, bare, free)
     yield _swap_row(outcome, buffer_bytes, bus_rate)

@@ -1,4 +1,4 @@
-"""A line of the results table."""
+"""The rows of the results table, and the phrases that they share."""
 
 import dataclasses
 import textwrap
@@ -46,6 +46,19 @@ def traffic(work: dict[str, Any]) -> str:
     passes = f"{work['passes']} passes, " if "passes" in work else ""
     up, down = work["bytes_to_device"] / 2**30, work["bytes_from_device"] / 2**30
     return f"{passes}{work['tiles']} tiles, {up:.2f} GiB up, {down:.2f} down"
+
+
+def dimensions(size: tuple[int, ...]) -> str:
+    return "x".join(map(str, size))
+
+
+def each_rate(nbytes: int, runs: list[dict[str, Any]]) -> str:
+    return "/".join(f"{nbytes / work['seconds'] / 1e9:.1f}" for work in runs)
+
+
+def without_peer(name: str, rate: float, detail: str, figures: dict[str, Any]) -> Row:
+    """A rate that has no verdict, because the peer to compare it with is absent."""
+    return Row(name, f"{rate / 1e9:.1f} GB/s", verdict=SKIPPED, detail=detail, figures=figures)
 
 
 def compare_rates(

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support import library
+from tests.support import c_api
 from tests.support.paths import ROOT
 
 MIB = 1 << 20
@@ -28,6 +28,8 @@ def require(condition: bool, complaint: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """`scale` multiplies every size, and `folder` is for files that the benchmarks make."""
+
     device: str
     scale: float
     folder: Path
@@ -36,6 +38,7 @@ class Setting:
         return max(1, round(nbytes * self.scale / GRAIN)) * GRAIN
 
     def steps(self, full: int) -> int:
+        """A smoke test takes about a tenth of the steps, and an even number of them."""
         return full if self.scale >= 1 else 2 * max(1, full // 20)
 
     @property
@@ -47,18 +50,19 @@ class Setting:
         return self.scaled(2 * GIB)
 
     def source(self, stem: Path) -> Path:
+        """The kernel file in the device's language."""
         return stem.with_suffix(".cu" if self.device.startswith("cuda") else ".cl")
 
     def info(self) -> SimpleNamespace:
-        return next(device for device in library.devices() if device.id == self.device)
+        return next(device for device in c_api.devices() if device.id == self.device)
 
     def cuda_index(self) -> int:
-        """The same card under CUDA, whose driver tells the free memory and runs the peers."""
+        """The card's index under CUDA, whose driver tells the free memory and runs the peers."""
         back_end, _, index = self.device.partition(":")
         if back_end == "cuda":
             return int(index)
         name = self.info().name
-        twins = [d.id for d in library.devices() if d.id.startswith("cuda") and d.name == name]
-        if len(twins) != 1:
+        same = [d.id for d in c_api.devices() if d.id.startswith("cuda") and d.name == name]
+        if len(same) != 1:
             raise UnavailableError("no single CUDA device is this card")
-        return int(twins[0].partition(":")[2])
+        return int(same[0].partition(":")[2])

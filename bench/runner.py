@@ -1,6 +1,7 @@
-"""Runs benchmarks in a process of their own, so that a crash or a lost device costs only one."""
+"""Lists the benchmarks, and runs them in a child process, so that a crash costs only one."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -12,40 +13,40 @@ from pathlib import Path
 
 from bench import (
     checking,
+    convolution,
+    devices,
     growth,
     inspection,
-    layer,
+    interposing,
     memory,
-    patterns,
     pointers,
     python,
     reductions,
     simulations,
     streaming,
-    together,
 )
-from bench.rows import FAILED, SKIPPED, Row
-from bench.setting import Setting, UnavailableError
+from bench.support.setting import Setting, UnavailableError
+from bench.support.table import FAILED, SKIPPED, Row
 
-# Files come last, because the system goes on writing them out for a while.
+# The benchmarks that write files come last, because the system goes on flushing them for a while.
 BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
     "reduce": reductions.sums,
-    "together": together.both,
+    "together": devices.together,
     "pointers": pointers.tree_search,
     "heat": simulations.heat,
     "cube": simulations.cube,
     "fdtd": simulations.fdtd,
-    "convolution": patterns.convolution,
-    "lattice": patterns.lattice,
+    "convolution": convolution.convolution,
+    "lattice": simulations.lattice,
     "fits": simulations.fits,
     "steps": simulations.long_chain,
     "growth": growth.tenfold,
     "footprint": memory.footprint,
     "crowded": memory.crowded,
-    "exec-fits": layer.fits,
-    "exec-calls": layer.calls,
-    "exec-swaps": layer.swaps,
+    "exec-fits": interposing.fits,
+    "exec-calls": interposing.calls,
+    "exec-swaps": interposing.swaps,
     "check-race": checking.race,
     "check-cost": checking.cost,
     "check-host": checking.host_mistakes,
@@ -78,12 +79,14 @@ def _rows_of(name: str, setting: Setting) -> Iterator[Row]:
 
 def _serve(pipe: Connection) -> None:
     """Answers each job with its rows, then None, until the other end is gone."""
-    # A session of its own, so that what a benchmark started can be ended with it.
+    # With a process group of its own, the worker can be ended along with the programs it started.
     os.setsid()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             for row in _rows_of(*pipe.recv()):
                 pipe.send(row)
+            # A closed context is a reference cycle, and may hold on to gigabytes that it wrapped.
+            gc.collect()
             pipe.send(None)
 
 

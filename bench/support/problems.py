@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.setting import KERNELS
+from bench.support.setting import KERNELS
 from tests.support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -17,7 +17,7 @@ ROW_GROUP = 256
 DIRECTIONS = 19
 CUBE_GROUP = (32, 8, 1)
 
-# A kernel's name and its arguments in order. A string among them names a field.
+# A kernel's name and its arguments in order. An argument that is a string names a field.
 Call = tuple[str, dict[str, str | np.generic]]
 
 
@@ -42,7 +42,7 @@ class Problem:
 
     @property
     def words(self) -> int:
-        """Of each field."""
+        """The size of each field."""
         return self.cells * self.words_a_cell
 
     @property
@@ -108,7 +108,7 @@ def fdtd(nbytes: int) -> Problem:
 
 
 def lattice(nbytes: int) -> Problem:
-    """Long in z, since a pass recomputes some planes at both ends of the ring."""
+    """The box is long in z, because a pass recomputes some planes at both ends of that axis."""
     cells = nbytes // (8 * DIRECTIONS)
     nx, ny = (128, 64) if cells >= 2**24 else (32, 2)
     size = nx, ny, max(1, -(-cells // (nx * ny)))

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from bench import data
-from bench.setting import Setting, UnavailableError, require
+from bench.support import data
+from bench.support.setting import Setting, UnavailableError, require
 from tests.support.plain.cuda import CudaDevice
 
 JOBS = ("sum", "map")
 CUPY = "CuPy loop"
 STREAMS = 3
 
-# Does a job on the words, and returns their sum if that is the job.
+# A peer does the named job on the words. For the job "sum" it returns the sum.
 Peer = Callable[[str, data.Words], int]
 
 
 @dataclasses.dataclass
-class Rivals:
+class PeerRates:
     """Bytes a second by job and peer, and why any peer is missing."""
 
     rates: dict[str, dict[str, float]]
@@ -74,7 +74,7 @@ def _with_torch(
     return int(torch.stack(sums).sum().item()) % 2**32 if sums else 0
 
 
-class _Course:
+class _Race:
     """Times peers one after another on the same memory, and checks each."""
 
     def __init__(self, nbytes: int) -> None:
@@ -82,9 +82,9 @@ class _Course:
         self.memory = np.empty_like(self.words)
         self.total = data.total(self.words)
         self.chunk = self.words.size // 64
-        self.rivals = Rivals({job: {} for job in JOBS}, [])
+        self.results = PeerRates({job: {} for job in JOBS}, [])
 
-    def race(self, name: str, peer: Peer) -> None:
+    def run(self, name: str, peer: Peer) -> None:
         data.copy(self.memory, self.words)
         for job in JOBS:
             start = time.perf_counter()
@@ -94,63 +94,67 @@ class _Course:
                 require(result == self.total, f"{name} gave a wrong sum")
             else:
                 data.check_mapped(self.memory, self.words, 1)
-            self.rivals.rates[job][name] = rate
+            self.results.rates[job][name] = rate
 
     def warm_up(self, peer: Peer) -> None:
         for job in JOBS:
             peer(job, self.memory[: STREAMS * self.chunk])
 
 
-def _race_cupy(course: _Course, index: int) -> None:
+def free_cupy_pools(cupy: Any) -> None:
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+
+def _race_cupy(race: _Race, index: int) -> None:
     cupy = importlib.import_module("cupy")
     with cupy.cuda.Device(index):
-        peer = functools.partial(_with_cupy, cupy, course.chunk)
-        course.warm_up(peer)
-        course.race(CUPY, peer)
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        peer = functools.partial(_with_cupy, cupy, race.chunk)
+        race.warm_up(peer)
+        race.run(CUPY, peer)
+        free_cupy_pools(cupy)
 
 
-def _race_torch(course: _Course, index: int) -> None:
+def _race_torch(race: _Race, index: int) -> None:
     torch = importlib.import_module("torch")
     if not torch.cuda.is_available():
         raise UnavailableError("this PyTorch cannot use CUDA")
     with torch.cuda.device(index), CudaDevice(index) as device:
         streams = [torch.cuda.Stream() for _ in range(STREAMS)]
-        slots = [torch.empty(course.chunk, dtype=torch.int32, device="cuda") for _ in streams]
+        slots = [torch.empty(race.chunk, dtype=torch.int32, device="cuda") for _ in streams]
         peer = functools.partial(_with_torch, torch, streams, slots)
-        course.warm_up(peer)
+        race.warm_up(peer)
         start = time.perf_counter()
-        with device.pinned(course.memory):
+        with device.pinned(race.memory):
             pinned = time.perf_counter()
-            course.race("PyTorch pinned beforehand", peer)
+            race.run("PyTorch pinned beforehand", peer)
             raced = time.perf_counter()
         pinning = pinned - start + time.perf_counter() - raced
         slots.clear()
         torch.cuda.empty_cache()
-    nbytes = course.memory.nbytes
-    for rates in course.rivals.rates.values():
+    nbytes = race.memory.nbytes
+    for rates in race.results.rates.values():
         seconds = nbytes / rates["PyTorch pinned beforehand"] + pinning
         rates["PyTorch with its pinning"] = nbytes / seconds
 
 
 @functools.cache
-def _measure(nbytes: int, cuda_index: int | None) -> Rivals:
-    course = _Course(nbytes)
-    course.race(f"NumPy on {data.THREADS} threads", _on_cpu)
+def _measure(nbytes: int, cuda_index: int | None) -> PeerRates:
+    race = _Race(nbytes)
+    race.run(f"NumPy on {data.THREADS} threads", _on_cpu)
     if cuda_index is None:
-        course.rivals.absent.append("CuPy and PyTorch need this card under CUDA")
-        return course.rivals
-    for name, race in (("CuPy", _race_cupy), ("PyTorch", _race_torch)):
+        race.results.absent.append("CuPy and PyTorch need this card under CUDA")
+        return race.results
+    for name, run_peer in (("CuPy", _race_cupy), ("PyTorch", _race_torch)):
         try:
-            race(course, cuda_index)
+            run_peer(race, cuda_index)
         except Exception as error:  # a broken peer must not cost the other figures
-            course.rivals.absent.append(f"no {name}: {error}")
-    return course.rivals
+            race.results.absent.append(f"no {name}: {error}")
+    return race.results
 
 
-def measure(setting: Setting) -> Rivals:
-    """Once a card, since the peers know no back ends. Chunks are 256 MiB at full scale."""
+def measure(setting: Setting) -> PeerRates:
+    """A card's OpenCL and CUDA devices share one measurement. Chunks are 256 MiB at full scale."""
     try:
         index = setting.cuda_index()
     except UnavailableError:

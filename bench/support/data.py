@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.setting import MIB, require
+from bench.support.setting import MIB, require
 
 Words = NDArray[np.uint32]
 T = TypeVar("T")
 
 THREADS = min(16, len(os.sched_getaffinity(0)))
-# Large enough that the interpreter's lock is rarely wanted, small enough to weigh little.
+# Pieces are large enough that threads rarely compete for the interpreter's lock, and small enough
+# that temporary copies add little to the memory in use.
 PIECE_WORDS = MIB
 HUGE_PAGE = 2 * MIB
 SEED = 1
@@ -27,10 +28,11 @@ def _threads() -> ThreadPoolExecutor:
 
 
 def for_pieces(words: int, work: Callable[[slice], T]) -> list[T]:
+    """Calls `work` on all threads with slices that cover `words` words, and lists the results."""
     pieces = [slice(at, min(at + PIECE_WORDS, words)) for at in range(0, words, PIECE_WORDS)]
     share = max(1, -(-len(pieces) // THREADS))
     runs = [pieces[at : at + share] for at in range(0, len(pieces), share)]
-    # Every run must have ended before a failure frees the memory that they work on.
+    # All threads must have ended before an exception frees the memory that they work on.
     futures: list[Future[list[T]]] = [_threads().submit(list, map(work, run)) for run in runs]
     wait(futures)
     return [result for future in futures for result in future.result()]
@@ -61,7 +63,7 @@ def random_words(nbytes: int) -> Words:
 
 
 def page_aligned(words: int) -> Words:
-    """Memory that starts on a huge page and shares its last one with nothing, for pinning."""
+    """Memory whose huge pages hold nothing else, so that pinning it pins no other data."""
     room = np.empty(words + HUGE_PAGE // 2, np.uint32)
     start = -room.ctypes.data % HUGE_PAGE // 4
     return room[start : start + words]
@@ -106,8 +108,3 @@ def check_equal(result: NDArray[Any], expected: Words) -> None:
 
 def check_mapped(result: NDArray[Any], source: Words, times: int) -> None:
     check_pieces(result, lambda piece: mapped(source[piece], times))
-
-
-def check_total(result: int, source: Words) -> None:
-    expected = total(source)
-    require(result == expected, f"the sum is {result}, not {expected}")

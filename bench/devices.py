@@ -9,30 +9,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import data
-from bench.meters import timed
-from bench.rows import Row, compare_rates
-from bench.setting import GIB, KERNELS, Setting, UnavailableError, require
-from tests.support import library
-from tests.support.formulas import Formula
-from tests.support.library import Access, Context, DeviceType
+from bench.support import data
+from bench.support.driving import download, evict, open_context
+from bench.support.measure import timed
+from bench.support.setting import GIB, KERNELS, Setting, UnavailableError, require
+from bench.support.table import Row, compare_rates
+from spillway import Array, Context, Grid, Kernel
+from spillway._abi import DeviceType
+from tests.support import c_api
 
 DATA_BYTES = 8 * GIB
-# The first run times the devices and the second pins, so the later ones show the steady rate.
+# The library times the devices in the first run and pins the data in the second, so the later runs
+# show the steady rate.
 RUNS = 6
 WORDS_A_DIGEST = 64
 CHECKED_DIGESTS = 4096
 MOST_ROUNDS = 4096
 CALIBRATION_STEPS = 4
-# A GPU that is twice as fast as the CPU can gain at most a half.
+# The devices count as level within this factor. With more, the target is out of reach: adding a CPU
+# to a GPU that is twice as fast gains at most a half.
 LEVEL_WITHIN = 1.5
 
 
 @dataclasses.dataclass
 class Outcome:
+    """`shares` has the part of the last run's launches that each device ran."""
+
     seconds: list[float]
-    result: NDArray[Any]
     shares: dict[str, float]
+    result: NDArray[Any]
 
     @property
     def best(self) -> float:
@@ -44,57 +49,53 @@ class Contender:
 
     def __init__(self, context: Context, values: NDArray[Any]) -> None:
         self._context, self._size = context, values.size
-        self._x = context.wrap(values)
+        self._x = c_api.wrap(context, values)
 
     def _launches(self) -> dict[str, float]:
-        return {each.device.id: each.launches for each in self._context.device_reports()}
+        reports = c_api.device_reports(self._context)
+        return {c_api.snapshot(each.device).id: each.launches for each in reports}
 
-    def _repeat(self, run: Callable[[], library.Array], runs: int) -> Outcome:
-        seconds, results = [], []
-
-        def run_and_fetch() -> None:
-            results.append(run())
-            with results[-1].acquire():
-                pass
-
+    def _repeat(self, run: Callable[[], object], runs: int) -> tuple[list[float], dict[str, float]]:
+        seconds = []
         for _ in range(runs):
             before = self._launches()
-            # Writing leaves nothing valid on any device.
-            with self._x.acquire(Access.WRITE):
-                pass
-            seconds.append(timed(run_and_fetch))
-        shares = {name: done - before.get(name, 0) for name, done in self._launches().items()}
-        return Outcome(seconds, results[-1].read(), shares)
+            evict(self._x)
+            seconds.append(timed(run))
+        return seconds, {name: n - before.get(name, 0) for name, n in self._launches().items()}
 
     def sum(self) -> Outcome:
-        formula = Formula(self._context, "x", x=self._x)
-        return self._repeat(functools.partial(formula.reduce, "sum"), RUNS)
+        results = []
+
+        def run() -> None:
+            results.append(self._context.reduce("sum", "x", x=self._x, lanes=1))
+
+        return Outcome(*self._repeat(run, RUNS), results[-1])
 
     @functools.cached_property
-    def _level(self) -> tuple[library.Kernel, library.Array]:
-        digests = self._context.create(np.uint32, self._size // WORDS_A_DIGEST)
-        return self._context.kernel(KERNELS / "level.cl").bind(x=self._x, digests=digests), digests
+    def _level(self) -> tuple[Kernel, Array]:
+        digests = self._context.zeros(self._size // WORDS_A_DIGEST, np.uint32)
+        return self._context.kernel(KERNELS / "level.cl"), digests
 
     def digest(self, rounds: int, runs: int = RUNS) -> Outcome:
         kernel, digests = self._level
 
-        def run() -> library.Array:
-            kernel.bind(rounds=rounds).launch(self._size // WORDS_A_DIGEST)
-            return digests
+        def run() -> None:
+            kernel(Grid(digests.size), x=self._x, digests=digests, rounds=rounds)
+            download(digests)
 
-        return self._repeat(run, runs)
+        return Outcome(*self._repeat(run, runs), digests.numpy())
 
 
 @contextlib.contextmanager
 def _contender(choice: str | None, values: NDArray[Any]) -> Iterator[Contender]:
-    with Context(choice) as context:
+    with open_context(choice) as context:
         yield Contender(context, values)
 
 
 def _cpu_beside(setting: Setting) -> str:
     if not setting.device.startswith("opencl"):
         raise UnavailableError("a CPU joins in through OpenCL only")
-    for device in library.devices():
+    for device in c_api.devices():
         if device.type == DeviceType.CPU and device.id != setting.device:
             return str(device.id)
     raise UnavailableError("no other OpenCL device is a CPU; install PoCL")
@@ -135,7 +136,8 @@ def _digests_of(words: data.Words, rounds: int) -> data.Words:
 
 
 def _level_rounds(cpu: Contender, gpu_seconds: float) -> int:
-    """The bus limits the GPU whatever the rounds, and the CPU's time grows with them."""
+    """The number of rounds at which the CPU takes as long as the GPU. The GPU's time does not
+    depend on the rounds, because the bus limits it."""
     rounds = 8
     for _ in range(CALIBRATION_STEPS):
         ratio = gpu_seconds / cpu.digest(rounds, runs=2).best
@@ -162,7 +164,7 @@ def _level(setting: Setting, cpu: str, words: data.Words) -> Row:
     return _row("devices: level kernel", words.nbytes, outcomes, 1.4, remark)
 
 
-def both(setting: Setting) -> Iterator[Row]:
+def together(setting: Setting) -> Iterator[Row]:
     """A sum with the devices left to Spillway, and a kernel on which GPU and CPU are level."""
     cpu = _cpu_beside(setting)
     words = data.page_aligned(setting.scaled(DATA_BYTES) // 4)
