@@ -6,7 +6,6 @@
 
 #include "array/stores/convert.h"
 #include "array/stores/host_cost_model.h"
-#include "base/copy.h"
 #include "base/system.h"
 #include "device/timing.h"
 

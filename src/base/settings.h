@@ -18,7 +18,8 @@ typedef enum setting {
     SETTING_INCLUDE_DIRS,
     SETTING_LANES,
     SETTING_VERIFY,
-    /* Some callers lack these, or reach them in another way, so each is a whole piece of advice. */
+    /* Some callers lack the following settings, or spell them in another way, so each entry is a
+     * whole piece of advice. */
     ADVICE_CAST,
     ADVICE_SWAP,
     ADVICE_RAW,
@@ -31,7 +32,7 @@ typedef enum setting {
 } setting;
 
 /* Each thread has its own caller, which the library's threads inherit. Setting the caller returns
- * the previous one. */
+ * the previous caller. */
 spw_caller current_caller(void);
 spw_caller set_current_caller(spw_caller caller);
 
@@ -40,7 +41,7 @@ const char *setting_name(setting which);
 
 /* Appends the setting and a value, as the caller would type them. */
 void setting_with_value(setting which, const char *value, text *out);
-/* Likewise, with the value in quotes. */
+/* Appends the setting and a value in quotes. */
 void setting_with_string(setting which, const char *value, text *out);
 
 #endif

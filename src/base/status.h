@@ -18,7 +18,7 @@ enum {
 void set_message(const char *format, ...) PRINTF_LIKE(1);
 const char *current_message(void);
 
-/* Macros, so that compilers and analysers see which status comes back. */
+/* These are macros, so that compilers and analysers see which status comes back. */
 #define fail(status, ...) (set_message(__VA_ARGS__), (spw_status)(status))
 #define fail_no_memory() fail(SPW_ERROR_HOST_MEMORY, "out of host memory")
 

@@ -28,4 +28,9 @@ uint64_t process_resident_memory(void);
 MUST_CHECK spw_status pages_allocate(uint64_t bytes, char **pages);
 void pages_free(char *pages, uint64_t bytes);
 
+/* A memcpy for bytes that nobody will read soon: where the processor allows, the destination is not
+ * first read into the cache. The C library avoids that only for a single copy larger than the
+ * cache, not for each thread's share of such a copy. */
+void copy_past_cache(char *to, const char *from, size_t bytes);
+
 #endif

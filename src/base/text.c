@@ -103,7 +103,7 @@ bool mentions_identifier(const char *code, const char *name) {
     return false;
 }
 
-/* One letter added, dropped or changed, or two swapped, whatever the case. */
+/* A slip is one letter added, dropped or changed, or two letters swapped. Case is ignored. */
 bool is_near_miss(const char *typed, const char *known) {
     bool too_short_to_tell = strlen(typed) < 2 && strlen(known) < 2;
     for (; *typed && tolower((unsigned char)*typed) == tolower((unsigned char)*known); typed++)

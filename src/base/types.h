@@ -1,4 +1,4 @@
-/* Element types, and single numbers moving between them. */
+/* Element types, and converting single numbers between them. */
 #ifndef SPW_BASE_TYPES_H
 #define SPW_BASE_TYPES_H
 
@@ -13,10 +13,10 @@ char type_letter(spw_type type);
 /* SPW_TYPE_NONE if there is no such type. */
 spw_type type_from_letter(char letter, size_t bytes);
 bool type_is_integer(spw_type type);
-/* The float type of a complex type's parts; any other type itself. */
+/* For a complex type, returns the float type of its parts. Any other type is returned as it is. */
 spw_type type_component(spw_type type);
 
-/* Holds any value of a real type exactly. */
+/* Holds any integer or float exactly. */
 typedef struct number {
     enum {
         NUMBER_SIGNED,
@@ -30,8 +30,9 @@ typedef struct number {
     };
 } number;
 
-/* Both take integer, float and bool types, at any alignment. Storing rounds to the nearest float or
- * cuts a fraction off, and returns false if the value is outside the type's range. */
+/* Loading and storing take integer, float and bool types, at any alignment. Storing rounds to the
+ * nearest float or cuts a fraction off, and returns false if the value is outside the type's range.
+ */
 number number_load(spw_type type, const void *from);
 bool number_store(number value, spw_type type, void *to);
 double number_as_real(number value);

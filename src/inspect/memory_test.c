@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 
-/* Ctrl-C and a desktop's watchdog both get their turn between launches. */
+/* Launches are kept short, so that Ctrl-C and a desktop's watchdog get their turn between them. */
 #define LAUNCH_BYTES GIB
 
 typedef enum sweep_mode {

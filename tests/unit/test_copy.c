@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/copy.h"
+#include "base/system.h"
 
 enum {
     ROOM = 512,

@@ -132,12 +132,12 @@ static outcome deliver(const job *job) {
     return result ? result : outputs_deliver(job);
 }
 
-static const procedure formula_steps = {operands_init, compute, deliver};
+static const procedure formula_procedure = {operands_init, compute, deliver};
 
 outcome command_map(char **words) {
-    return run_procedure(FORM_MAP, words, &formula_steps);
+    return run_procedure(FORM_MAP, words, &formula_procedure);
 }
 
 outcome command_reduce(char **words) {
-    return run_procedure(FORM_REDUCE, words, &formula_steps);
+    return run_procedure(FORM_REDUCE, words, &formula_procedure);
 }

@@ -47,18 +47,18 @@ static outcome compute(job *job, progress_bar *bar) {
     return steps_run(job, steps, true);
 }
 
-static outcome run_job(job *job, const procedure *steps, observers *watching) {
+static outcome run_job(job *job, const procedure *parts, observers *watching) {
     const request *asked = job->request;
     outcome result = outputs_check_names(job);
     if (!result)
-        result = steps->compute(job, &watching->progress);
+        result = parts->compute(job, &watching->progress);
     /* Not every file system lets a replaced file be put back, so a full disk is found first. */
     if (!result && asked->report)
         result = report_open(job, &watching->report);
     if (!result && asked->trace)
         result = trace_flush(&watching->trace);
     if (!result)
-        result = steps->deliver(job);
+        result = parts->deliver(job);
     watching->has_delivered = !result;
     if (!result)
         signals_enter(PHASE_DELIVERED);
@@ -76,7 +76,7 @@ static outcome run_job(job *job, const procedure *steps, observers *watching) {
     return SUCCESS;
 }
 
-static outcome run_in_context(const request *asked, const procedure *steps, observers *watching) {
+static outcome run_in_context(const request *asked, const procedure *parts, observers *watching) {
     spw_options options = {.size = sizeof options,
                            .device = cluster_device(asked),
                            .memory = asked->memory,
@@ -90,11 +90,11 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
     if (result)
         return result;
     job job;
-    result = steps->init(&job, asked, context);
+    result = parts->init(&job, asked, context);
     if (!result)
         result = cluster_attach(context);
     if (!result)
-        result = run_job(&job, steps, watching);
+        result = run_job(&job, parts, watching);
     cluster_detach();
     job_free(&job);
     spw_context_destroy(context);
@@ -102,7 +102,7 @@ static outcome run_in_context(const request *asked, const procedure *steps, obse
 }
 
 /* On all ranks of an MPI job but the first, this drops the report, the trace and the notes. */
-static outcome run_request(request *asked, const procedure *steps) {
+static outcome run_request(request *asked, const procedure *parts) {
     if (!cluster_leads()) {
         asked->report = asked->trace = NULL;
         asked->quiet = true;
@@ -115,7 +115,7 @@ static outcome run_request(request *asked, const procedure *steps) {
     if (!result && asked->trace)
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
-        result = run_in_context(asked, steps, &watching);
+        result = run_in_context(asked, parts, &watching);
     /* Trace events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
@@ -127,11 +127,11 @@ static outcome run_request(request *asked, const procedure *steps) {
     return result;
 }
 
-outcome run_procedure(form form, char **words, const procedure *steps) {
+outcome run_procedure(form form, char **words, const procedure *parts) {
     request asked;
     outcome result = request_parse(form, words, &asked);
     if (!result)
-        result = asked.help ? request_print_help(form) : run_request(&asked, steps);
+        result = asked.help ? request_print_help(form) : run_request(&asked, parts);
     request_free(&asked);
     return result;
 }

@@ -12,7 +12,7 @@ typedef struct procedure {
     outcome (*deliver)(const job *job);
 } procedure;
 
-outcome run_procedure(form form, char **words, const procedure *steps);
+outcome run_procedure(form form, char **words, const procedure *parts);
 
 /* Opens the arrays of `run` or `plan`, and gives the number of steps. */
 outcome prepare_steps(job *job, uint64_t *steps);

@@ -11,7 +11,7 @@ outcome operands_init(job *self, const request *request, spw_context *context);
 /* A scalar's value goes into `room`, to which the operand then points. */
 outcome operand_of(job *job, const job_binding *source, uint64_t *room, spw_operand *operand);
 
-/* The value behind its TYPE:, if it has one. */
+/* Skips the prefix TYPE: if the value has one. */
 const char *operand_without_type(const char *value);
 
 /* Reads a name such as float32, or C's float. */

@@ -122,7 +122,7 @@ static void print_item(const spw_array_info *info, const unsigned char *item) {
         (void)printf("%02x", item[i]);
 }
 
-/* A line for each row of the last axis, which is what numpy.loadtxt reads. */
+/* Prints a line for each row of the last axis, which is what numpy.loadtxt reads. */
 static outcome print_items(const spw_array_info *info, const unsigned char *data) {
     uint64_t columns = info->rank > 1 ? info->shape[info->rank - 1] : 1;
     for (uint64_t i = 0; i < info->items && !ferror(stdout); i++) {

@@ -17,7 +17,7 @@ outcome outputs_announce(const job *job);
  * undo_finish. */
 outcome outputs_deliver(const job *job);
 
-/* In a dry context: counts the bytes that delivering would fetch. */
+/* In a dry context, this counts the bytes that delivering the outputs would download. */
 outcome outputs_count_downloads(const job *job);
 
 #endif

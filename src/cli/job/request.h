@@ -4,7 +4,7 @@
 
 #include "cli/output/messages.h"
 
-/* NAME=VALUE, KERNEL:VALUE, A,B or a plain value, whose name is then NULL. */
+/* The two halves of NAME=VALUE, KERNEL:VALUE or A,B. A plain value has NULL as its name. */
 typedef struct pair {
     const char *name;
     const char *value;
@@ -15,7 +15,7 @@ typedef struct pair_list {
     size_t count;
 } pair_list;
 
-/* Ends with NULL. */
+/* The items end with NULL. */
 typedef struct word_list {
     const char **items;
     size_t count;

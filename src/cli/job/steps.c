@@ -87,7 +87,7 @@ static outcome verify_if_due(const job *job, const job_kernel *kernel,
             say("note: a plan verifies nothing; `spillway run` does");
         return SUCCESS;
     }
-    /* Earlier launches run first, so that a fault in one is not put down to this kernel. */
+    /* Earlier launches run first, so that a fault in one of them is not put down to this kernel. */
     outcome result = check(spw_finish(job->context), NULL);
     if (result)
         return result;

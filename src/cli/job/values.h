@@ -23,7 +23,7 @@ bool names_a_file(const char *value);
 /* Where an expression stands. */
 typedef struct scope {
     job *job;
-    const job_kernel *kernel; /* whose own bindings come first; may be NULL */
+    const job_kernel *kernel; /* this kernel's own bindings come first; may be NULL */
     const char *subject;      /* the binding or option that messages blame */
 } scope;
 

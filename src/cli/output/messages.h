@@ -20,7 +20,7 @@ void say(const char *format, ...) PRINTF_LIKE(1);
 /* Has the form of the library's callback for notes. */
 void say_library_note(void *user, const char *message);
 
-/* Macros, so that static analysis sees which outcome comes back. */
+/* These are macros, so that static analysis sees which outcome comes back. */
 #define say_error(result, ...) (say("error: " __VA_ARGS__), (outcome)(result))
 #define say_no_memory() say_error(FAILURE, "out of memory")
 

@@ -67,7 +67,8 @@ static bool looks_for_races(const replays *self) {
 static _Noreturn void become_replay(const replays *self) {
     side_file log = beside(self, "log");
     char part[] = {(char)('0' + self->part), '\0'};
-    /* --check-api stands in for a check that is off: the replay's own calls are sound. */
+    /* --check-api fills the place of a check that is off. It finds nothing, since the replay's own
+     * calls are sound. */
     const char *words[] = {self->oclgrind,
                            "--log",
                            log.path,

@@ -11,8 +11,8 @@ typedef struct replays {
     const char *folder;
     json_t *items;
     char oclgrind[PATH_MAX], helper[PATH_MAX];
-    uint64_t count;
-    bool failed; /* memory ran out */
+    uint64_t count; /* of launches that have been replayed */
+    bool failed;    /* memory ran out */
     bool interrupted;
     /* The replay in progress. */
     const capture *launch;

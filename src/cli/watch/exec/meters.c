@@ -51,7 +51,7 @@ static void find_nvidia_cards(meters *self) {
     }
 }
 
-/* From DOMAIN:BUS:DEVICE.FUNCTION, in hexadecimal. */
+/* Parses DOMAIN:BUS:DEVICE.FUNCTION, in hexadecimal. */
 static pci_address parse_address(const char *text) {
     int64_t parts[4];
     for (size_t i = 0; i < COUNT_OF(parts); i++) {

@@ -31,7 +31,8 @@ typedef struct meters {
 void meters_start(meters *self);
 void meters_sample(meters *self);
 
-/* Each gives {"bytes", "basis", "source"}, where the basis is measured, inferred or unknown. */
+/* These two return {"bytes", "basis", "source"}, where the basis is measured, inferred or unknown.
+ */
 json_t *meters_ram_fall(const meters *self);
 json_t *meters_device_used(const meters *self, const device_record *device);
 

@@ -263,7 +263,7 @@ static void draw_axes(FILE *page, const chart *self) {
     }
 }
 
-/* The least height with round steps that holds the peak. */
+/* Returns the least height of the chart that has round steps and holds the peak. */
 static double top_for(uint64_t peak) {
     double step = fmax((double)peak / CHART_STEPS, 4), unit = exp2(floor(log2(step)) - 2);
     return CHART_STEPS * ceil(step / unit) * unit;
