@@ -10,7 +10,7 @@ typedef struct layout {
     size_t rank;
     uint64_t shape[SPW_MAX_RANK];
     uint64_t items, bytes;
-    /* Kept from a .npy file so that it is saved as it came. */
+    /* Kept from a .npy file so that the array is saved as it was loaded. */
     char *fields; /* a record type's description, or NULL */
     unsigned npy_version;
 } layout;

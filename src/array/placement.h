@@ -8,23 +8,23 @@
 typedef enum resident_form {
     RESIDENT_PIECES,       /* a part in several buffers, from which tiles are copied */
     RESIDENT_WHOLE,        /* one buffer that kernels use in place */
-    RESIDENT_WHOLE_IN_HOST /* likewise, but in host memory */
+    RESIDENT_WHOLE_IN_HOST /* one such buffer, but in host memory */
 } resident_form;
 
-/* The buffers that an array keeps between passes. Zero is none. */
+/* The device memory that an array keeps between passes. A zeroed one means that it keeps none. */
 typedef struct resident_buffer {
     resident_form form;
-    uint64_t kept;   /* how many of its bytes have room there, */
-    uint64_t first;  /* from this one on */
-    uint64_t margin; /* spare bytes on each side of a whole one */
-    uint64_t piece;  /* the size of each buffer of one in pieces, but for the array's last */
+    uint64_t kept;   /* how many of the array's bytes have room there */
+    uint64_t first;  /* the first of those bytes */
+    uint64_t margin; /* spare bytes on each side of a whole buffer */
+    uint64_t piece;  /* the size of each piece; the array's last piece may be shorter */
 } resident_buffer;
 
 static inline span resident_span(const resident_buffer *self) {
     return (span){self->first, self->first + self->kept};
 }
 
-/* Whether it has all the buffers of `other`. */
+/* Whether `self` has all the device buffers that `other` has. */
 static inline bool resident_extends(const resident_buffer *self, const resident_buffer *other) {
     bool is_none = other->form == RESIDENT_PIECES && other->kept == 0;
     return is_none || (self->form == other->form && self->margin == other->margin &&
@@ -32,20 +32,20 @@ static inline bool resident_extends(const resident_buffer *self, const resident_
                        self->kept >= other->kept);
 }
 
-/* A byte's value is in its resident buffer if `on_device` has it. Unless it is also `dirty`, the
- * host has it too: in the input file if `in_file`, else in the array's own memory or scratch file.
+/* A byte's value is in the resident buffer if `on_device` holds the byte. Unless `dirty` holds it
+ * as well, the host has the value too: in the input if `in_file` holds it, else in the own store.
  */
 typedef struct placement {
     uint64_t bytes;
     resident_buffer resident;
     range_set on_device, dirty, in_file;
     range_set blank;      /* never written, so zeros need no copying */
-    bool held;            /* the caller may still read it after the recorded launches */
-    bool wanted;          /* the caller is waiting to have it on the host */
-    bool made_to_measure; /* for a launch's range, so it says nothing about that range */
+    bool held;            /* the caller may still read the array after the recorded launches */
+    bool wanted;          /* the caller is waiting to have the array on the host */
+    bool made_to_measure; /* sized to fit a launch's range, so its size cannot confirm the range */
     bool fixed;           /* its resident buffer is shared memory, which no plan may change */
-    uint64_t last_pass;   /* the latest that used it */
-    bool is_unused;       /* by every recorded launch; a hint that spares plans a search */
+    uint64_t last_pass;   /* the latest pass that used the array */
+    bool is_unused;       /* no recorded launch uses the array, which spares plans a search */
 } placement;
 
 static inline span placement_all(const placement *self) {

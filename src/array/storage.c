@@ -1,18 +1,13 @@
 #include "array/storage.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "array/stores/convert.h"
-#include "array/stores/host_cost_model.h"
+#include "array/stores/stores.h"
 #include "base/system.h"
 #include "device/timing.h"
 
-#define COPY_SHARE (256 * KIB)
-/* The start of a larger array has left the cache by the time that its end is written. */
-#define MOST_CACHED_BYTES (64 * MIB)
-/* Below OpenCL's smallest cap on one buffer on any card that is worth pinning for. */
+/* OpenCL pins through buffers, and every card that is worth pinning for allows one of this size. */
 #define PIN_BYTES (256 * MIB)
 
 static void init(storage *self, host_tier *tier, uint64_t bytes) {
@@ -24,19 +19,28 @@ spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes) {
     return range_set_add(&self->place.blank, placement_all(&self->place));
 }
 
-void storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory) {
-    init(self, tier, bytes);
-    self->memory = memory;
-    self->wrapped = true;
+/* Takes the store over, failed or not, and puts it in `place`. */
+static spw_status attach(storage *self, store *added, store **place) {
+    host_tier *tier = self->tier;
+    spw_status status =
+        tier->wrap_store ? tier->wrap_store(&added, &tier->device, tier->workers) : SPW_OK;
+    *place = added;
+    self->memory = self->own ? self->own->memory : NULL;
+    return status;
 }
 
-spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, file *input,
-                             uint64_t offset) {
+spw_status storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory) {
     init(self, tier, bytes);
-    self->input = *input;
-    self->input_offset = offset;
-    *input = (file){0};
-    return range_set_add(&self->place.in_file, placement_all(&self->place));
+    self->wrapped = true;
+    store *own;
+    spw_status status = memory_store_borrow(memory, bytes, &own);
+    return status ? status : attach(self, own, &self->own);
+}
+
+spw_status storage_init_input(storage *self, host_tier *tier, store *input) {
+    init(self, tier, input->bytes);
+    spw_status status = attach(self, input, &self->input);
+    return status ? status : range_set_add(&self->place.in_file, placement_all(&self->place));
 }
 
 static void unpin(storage *self) {
@@ -52,18 +56,13 @@ void storage_finish(storage *self) {
     host_tier *tier = self->tier;
     if (!tier)
         return;
-    if (self->is_replica) {
-        self->memory = NULL;
-        self->input = self->scratch = (file){0};
-    }
     unpin(self);
-    if (self->memory && !self->wrapped) {
-        pages_free(self->memory, self->place.bytes);
-        tier->used -= self->place.bytes;
+    if (!self->is_replica) {
+        if (self->memory && !self->wrapped)
+            tier->used -= self->place.bytes;
+        store_close(self->own);
+        store_close(self->input);
     }
-    file_unmap(&self->scratch, self->scratch_view);
-    file_close(&self->scratch);
-    file_close(&self->input);
     range_set_free(&self->place.on_device);
     range_set_free(&self->place.dirty);
     range_set_free(&self->place.in_file);
@@ -76,133 +75,109 @@ void storage_finish(storage *self) {
 spw_backing storage_backing(const storage *self) {
     if (self->memory)
         return self->pin_count ? SPW_BACKING_PINNED : SPW_BACKING_MEMORY;
-    if (file_is_open(&self->scratch))
+    if (self->own && !self->wrapped)
         return SPW_BACKING_SCRATCH;
-    return file_is_open(&self->input) ? SPW_BACKING_FILE : SPW_BACKING_NONE;
+    return self->input ? SPW_BACKING_FILE : SPW_BACKING_NONE;
 }
 
 spw_status storage_reserve(storage *self) {
-    if (self->memory || self->wrapped || file_is_open(&self->scratch))
+    if (self->own)
         return SPW_OK;
     host_tier *tier = self->tier;
     uint64_t bytes = self->place.bytes;
     bool has_room = bytes <= subtract_or_zero(tier->budget, tier->used);
-    if (has_room && pages_allocate(bytes, &self->memory) == SPW_OK) {
+    store *own;
+    spw_status status = SPW_OK;
+    if (!has_room || memory_store_create(bytes, &own) != SPW_OK)
+        status = scratch_store_create(bytes, &own);
+    if (!status)
+        status = attach(self, own, &self->own);
+    if (self->memory)
         tier->used += bytes;
-        return SPW_OK;
-    }
-    return file_open_scratch(bytes, &self->scratch);
+    return status;
 }
 
 spw_status storage_mark_written(storage *self, span range) {
     self->known_sorted = self->was_divided = false;
-    self->is_hollow = self->tier->dry;
+    self->was_written = true;
     spw_status status = range_set_remove(&self->place.in_file, range);
     return status ? status : range_set_remove(&self->place.blank, range);
 }
 
-static spw_status get_from_input(const storage *self, span range, char *to) {
-    if (self->encoding.stored)
-        return convert_range(self, range, to);
-    return file_read(&self->input, self->input_offset + range.begin, to, span_bytes(range));
-}
+/* ---- Reading and writing */
 
-static spw_status get(const storage *self, span range, char *to) {
+/* The host's values as one store: each byte comes from the input, from the own store, or is zero.
+ */
+typedef struct merged_store {
+    store base;
+    const storage *array;
+} merged_store;
+
+static spw_status read_merged(store *base, strided_span bytes, char *to) {
+    const storage *self = ((merged_store *)base)->array;
     spw_status status = SPW_OK;
-    for (span part = range; !status && part.begin < range.end; part = (span){part.end, range.end}) {
-        char *into = to + (part.begin - range.begin);
-        if (range_set_starts(&self->place.in_file, &part))
-            status = get_from_input(self, part, into);
-        else if (self->memory)
-            memcpy(into, self->memory + part.begin, span_bytes(part));
-        else if (file_is_open(&self->scratch))
-            status = file_read(&self->scratch, part.begin, into, span_bytes(part));
-        else
-            memset(into, 0, span_bytes(part));
-    }
+    for (uint64_t i = 0; i < bytes.count; i++)
+        for (span rest = strided_at(bytes, i); !status && !span_is_empty(rest);) {
+            span part = rest;
+            store *from = range_set_starts(&self->place.in_file, &part) ? self->input : self->own;
+            if (from)
+                status = store_get(from, strided_of(part), to);
+            else
+                memset(to, 0, span_bytes(part));
+            to += span_bytes(part);
+            rest.begin = part.end;
+        }
     return status;
 }
 
-spw_status storage_put(const storage *self, span range, const char *from) {
-    if (!self->memory)
-        return file_write(&self->scratch, range.begin, from, span_bytes(range));
-    if (self->place.bytes > MOST_CACHED_BYTES && span_bytes(range) >= PAGE_BYTES)
-        copy_past_cache(self->memory + range.begin, from, span_bytes(range));
-    else
-        memcpy(self->memory + range.begin, from, span_bytes(range));
-    return SPW_OK;
-}
-
-typedef struct copy_job {
-    const storage *storage;
-    region bytes;
-    char *to;         /* when reading */
-    const char *from; /* when writing */
-} copy_job;
-
-/* Its units are the bytes of the packed side. */
-static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
-    const copy_job *job = argument;
-    uint64_t length = span_bytes(job->bytes.first);
-    spw_status status = SPW_OK;
-    for (uint64_t at = first; !status && length && at < first + count;) {
-        span part = region_span(job->bytes, at / length);
-        part.begin += at % length;
-        part.end = min_u64(part.end, part.begin + (first + count - at));
-        status = job->to ? get(job->storage, part, job->to + at)
-                         : storage_put(job->storage, part, job->from + at);
-        at += span_bytes(part);
-    }
-    return status;
-}
-
-static spw_status really_read(storage *self, region bytes, char *to) {
-    copy_job job = {self, bytes, NULL, NULL};
-    job.to = to;
-    spw_status status =
-        workers_run(self->tier->workers, copy_share, &job, region_bytes(bytes), COPY_SHARE);
-    span hull = span_hull(bytes.first, region_span(bytes, bytes.count - 1));
-    if (!status && range_set_bytes(&self->place.in_file, hull))
-        status = file_check_unchanged(&self->input);
-    return status;
-}
-
-spw_status storage_read_region(storage *self, region bytes, char *to) {
-    return self->tier->dry ? rehearse_read(self, bytes) : really_read(self, bytes, to);
+spw_status storage_read_region(storage *self, strided_span bytes, char *to) {
+    workers *threads = self->tier->workers;
+    span hull = span_hull(bytes.first, strided_at(bytes, bytes.count - 1));
+    uint64_t in_file = range_set_bytes(&self->place.in_file, hull);
+    if (in_file && in_file == span_bytes(hull))
+        return store_read(self->input, threads, bytes, to);
+    if (!in_file && self->own)
+        return store_read(self->own, threads, bytes, to);
+    /* Own stores have no chunks, and store_get makes threads take turns where they must. */
+    static const store_hooks hooks = {.read = read_merged};
+    merged_store merged = {{&hooks, self->place.bytes, in_file ? self->input->chunk_bytes : 1,
+                            .is_thread_safe = !in_file || self->input->is_thread_safe,
+                            .turn = PTHREAD_MUTEX_INITIALIZER},
+                           self};
+    spw_status status = store_read(&merged.base, threads, bytes, to);
+    return status || !in_file ? status : store_check_unchanged(self->input);
 }
 
 spw_status storage_read(storage *self, span range, char *to) {
-    return storage_read_region(self, region_of(range), to);
+    return storage_read_region(self, strided_of(range), to);
 }
 
-spw_status storage_write_region(storage *self, region bytes, const char *from) {
-    if (self->tier->dry)
-        return rehearse_write(self, bytes);
-    copy_job job = {self, bytes, .from = from};
-    /* Writers of one file only queue for its lock. */
-    uint64_t share = self->memory ? COPY_SHARE : UINT64_MAX;
-    return workers_run(self->tier->workers, copy_share, &job, region_bytes(bytes), share);
+spw_status storage_write_region(storage *self, strided_span bytes, const char *from) {
+    return store_write(self->own, self->tier->workers, bytes, from);
 }
 
-/* Even in a dry run, whose plans may look entries up in the view. */
-static spw_status take_from_input(storage *self, char *view) {
+/* ---- Views */
+
+static spw_status copy_input_to_view(storage *self, char *view) {
     range_set *in_file = &self->place.in_file;
     spw_status status = SPW_OK;
+    /* A view has the true values even in a dry run, whose plans may look entries up there. */
     for (span each = {0}; !status && range_set_next(in_file, &each);)
-        status = really_read(self, region_of(each), view + each.begin);
+        status = store_read(self->input->is_dry ? self->input->source : self->input,
+                            self->tier->workers, strided_of(each), view + each.begin);
     if (!status)
         range_set_free(in_file);
     return status;
 }
 
 spw_status storage_open_view(storage *self, spw_access mode, void **data) {
+    char *view = NULL;
     spw_status status = storage_reserve(self);
     self->view_count++;
-    if (!status && file_is_open(&self->scratch) && !self->scratch_view)
-        status = file_map(&self->scratch, &self->scratch_view);
-    char *view = self->scratch_view ? self->scratch_view : self->memory;
+    if (!status)
+        status = self->own->hooks->map(self->own, &view);
     if (!status && mode != SPW_ACCESS_OVERWRITE)
-        status = take_from_input(self, view);
+        status = copy_input_to_view(self, view);
     if (status) {
         storage_close_view(self);
         return status;
@@ -221,21 +196,14 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
 }
 
 void storage_close_view(storage *self) {
-    if (--self->view_count)
-        return;
-    file_unmap(&self->scratch, self->scratch_view);
-    self->scratch_view = NULL;
+    if (--self->view_count == 0 && self->own && self->own->hooks->unmap)
+        self->own->hooks->unmap(self->own);
 }
 
-/* Atomic, so that it can never undo another writer. */
-static spw_status touch_share(void *memory, uint64_t first, uint64_t count) {
-    volatile atomic_char *bytes = memory;
-    for (uint64_t at = first; at < first + count; at += PAGE_BYTES)
-        atomic_fetch_or_explicit(&bytes[at], 0, memory_order_relaxed);
-    return SPW_OK;
-}
+/* ---- Pins */
 
-/* Only whole pages: the rest of a wrapped array's first and last may be another array's. */
+/* A piece has only whole pages, since a wrapped array may share its first and last page with
+ * another array. */
 static span next_piece(const storage *self) {
     uint64_t skipped = round_up((uintptr_t)self->memory, PAGE_BYTES) - (uintptr_t)self->memory;
     uint64_t end = skipped + round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
@@ -243,20 +211,14 @@ static span next_piece(const storage *self) {
     return (span){begin, min_u64(begin + PIN_BYTES, end)};
 }
 
-spw_status storage_touch(storage *self, span part) {
-    if (self->tier->dry)
-        return rehearse_touch(self, part);
-    return workers_run(self->tier->workers, touch_share, self->memory + part.begin,
-                       span_bytes(part), 4 * MIB);
-}
-
 static bool pin(storage *self, span part) {
     host_tier *tier = self->tier;
     char *memory = self->memory + part.begin;
     if (!self->pins)
         self->pins = calloc(divide_up(self->place.bytes, PIN_BYTES), sizeof(device_pin *));
-    /* The driver would fault missing pages in on one thread. The caller's may be read-only. */
-    if (!self->pins || (!self->wrapped && storage_touch(self, part)))
+    /* The driver would fault missing pages in on one thread. The caller's memory is not touched,
+     * because it may be read-only. */
+    if (!self->pins || (!self->wrapped && self->own->hooks->touch(self->own, tier->workers, part)))
         return false;
     double start = device_clock(tier->device);
     if (tier->device->hooks->pin(tier->device, memory, span_bytes(part),
@@ -273,9 +235,10 @@ static bool may_pin(const host_tier *tier, span part) {
     return span_bytes(part) <= subtract_or_zero(tier->pin_limit, tier->pinned);
 }
 
-/* Pieces are pinned while the bus carries the piece before. But where pins confine copies, pieces
- * would make the caller's own copies fail, and so must go whenever the caller gets the memory. One
- * pin can stay, which is cheaper for every array that the caller is likely to look at. */
+/* Pinning in pieces overlaps with transfers. But some drivers refuse a copy that leaves its pin, so
+ * pieces would make the caller's own copies fail, and must be unpinned whenever the caller gets the
+ * memory. A single pin can stay, which is cheaper for an array that the caller is likely to view.
+ */
 static bool prefers_one_pin(const storage *self) {
     return self->tier->device->facts.pins_confine_copies && self->pin_count == 0 &&
            !self->was_refused_one_pin && (!self->wrapped || self->was_handed_out);

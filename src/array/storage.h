@@ -1,65 +1,55 @@
-/* An array's bytes on the host's side: in its input file, in memory, or in a scratch file. */
+/* The state of an array's bytes: which stores hold them on the host, which ranges are valid where,
+ * and what is pinned or in view.
+ *
+ * An array has up to two stores. Its input is the file that it was loaded from, and is never
+ * written. Its own store is memory or a scratch file, and is made when something is first written.
+ */
 #ifndef SPW_ARRAY_STORAGE_H
 #define SPW_ARRAY_STORAGE_H
 
 #include "array/placement.h"
-#include "base/files.h"
-#include "base/threads.h"
+#include "array/store.h"
 #include "device/device.h"
 
-/* What all arrays of a context share. */
+/* What the arrays of one device share on the host. */
 typedef struct host_tier {
     uint64_t budget, used;
     uint64_t pin_limit, pinned;
     workers *workers;
     device *device; /* NULL until one is open */
-    bool dry;       /* contents are neither read nor written: see rehearsal.h */
+    /* Optional: puts a layer over each store that an array gets, as dry_store_wrap does. */
+    spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
 } host_tier;
 
-/* Seconds a byte of the host's work on one array, or 0 until a dry run has timed it. */
-typedef struct host_costs {
-    double input, first_write, write, read, touch;
-    uint64_t touched; /* bytes of its own store that have been written */
-} host_costs;
-
-/* How an input file differs from its array. Zero if it does not. */
-typedef struct encoding {
-    spw_type stored, wanted;
-    bool big_endian;
-} encoding;
-
 typedef struct storage {
-    placement place; /* first, so that a plan's pointer to it leads back here */
+    placement place; /* first, so that a plan's pointer to the placement leads back here */
     host_tier *tier;
-    file input;
-    uint64_t input_offset;
-    encoding encoding;
-    /* Its own store is one of these two, made when it is first needed. */
-    char *memory;
-    file scratch;
-    char *scratch_view;
+    store *input, *own;
+    char *memory; /* of the own store; NULL without one, and for a scratch file */
     size_t view_count;
-    bool wrapped;
+    bool wrapped;      /* the memory is the caller's */
     bool recurs;       /* arrays of its size come and go often, so its buffer is worth keeping */
-    bool known_sorted; /* checked since it was last written */
-    bool is_hollow;    /* a dry run has only pretended to write it */
-    bool is_handed_out, was_handed_out; /* to the caller: now, and ever */
-    bool pins_ended;                    /* there will be no more */
-    bool has_one_pin; /* of all its bytes; otherwise its pins are pieces, of whole pages */
+    bool was_written;  /* by a launch, a copy or a conversion */
+    bool known_sorted; /* checked since the array was last written */
+
+    bool is_handed_out, was_handed_out; /* the caller has the memory's address: now, and ever */
+    bool pins_ended;                    /* nothing more will be pinned */
+    bool has_one_pin; /* that covers all bytes; otherwise the pins are pieces, of whole pages */
     bool was_refused_one_pin;
     span pinned;
     device_pin **pins;
     size_t pin_count;
-    double pin_seconds_a_byte; /* of the latest */
-    host_costs costs;
-    /* Other devices' views of the array, which borrow its memory and files. */
+    double pin_seconds_a_byte; /* of the latest pin */
+
+    /* Each further device has a replica of this state, which borrows the stores. */
     struct storage *next_replica;
     bool is_replica;
-    bool was_divided; /* among devices that read it, since it was last written */
-    /* Kept by the stream. */
-    device_buffer **buffers; /* of its resident buffer */
+    bool was_divided; /* among devices that read the array, since it was last written */
+
+    /* The stream keeps the rest. */
+    device_buffer **buffers; /* the pieces of the resident buffer */
     size_t buffer_count, buffer_capacity;
-    char name[64]; /* of a parameter that it was bound to, for the trace */
+    char name[64]; /* of a parameter that the array was bound to, for the trace */
     uint64_t bytes_to_device, bytes_from_device;
     bool traffic_unknown;   /* as in spw_array_info */
     uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */
@@ -71,31 +61,29 @@ static inline storage *storage_of(const placement *place) {
     return (storage *)place;
 }
 
-/* After any of these, failed or not, call storage_finish. The last takes the file over. */
+/* Call storage_finish after any of these, whether or not it fails. The last takes `input` over. */
 MUST_CHECK spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes);
-void storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory);
-MUST_CHECK spw_status storage_init_file(storage *self, host_tier *tier, uint64_t bytes, file *input,
-                                        uint64_t offset);
-/* Its resident buffer must be gone already. */
+MUST_CHECK spw_status storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes,
+                                           void *memory);
+MUST_CHECK spw_status storage_init_input(storage *self, host_tier *tier, store *input);
+/* The resident buffer must have been released. */
 void storage_finish(storage *self);
 
 spw_backing storage_backing(const storage *self);
 
-/* Makes its own store: memory if the budget has room, else a scratch file. */
+/* Makes the own store, if there is none: memory if the budget has room, else a scratch file. */
 MUST_CHECK spw_status storage_reserve(storage *self);
-/* Records that `range` has been given new values somewhere. */
+/* Records that `range` has been given new values, on the host or on a device. */
 MUST_CHECK spw_status storage_mark_written(storage *self, span range);
 
-/* Copies out the host's values, packed, with all threads. */
-MUST_CHECK spw_status storage_read_region(storage *self, region bytes, char *to);
+/* These copy out the host's values, packed, with all threads. */
+MUST_CHECK spw_status storage_read_region(storage *self, strided_span bytes, char *to);
 MUST_CHECK spw_status storage_read(storage *self, span range, char *to);
-/* Both copy into a reserved store, and mark nothing. The first uses all threads; the second uses
- * one, and may be called from several. */
-MUST_CHECK spw_status storage_write_region(storage *self, region bytes, const char *from);
-MUST_CHECK spw_status storage_put(const storage *self, span range, const char *from);
+/* Copies into the own store, which must be reserved, with all threads. It marks nothing. */
+MUST_CHECK spw_status storage_write_region(storage *self, strided_span bytes, const char *from);
 
-/* The whole array at one address, until the view is closed. Nothing may be dirty. Views for
- * reading may be open together. */
+/* A view has the whole array at one address, until it is closed. No byte may be dirty. Several
+ * views for reading may be open together. */
 MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
 void storage_close_view(storage *self);
 
@@ -104,12 +92,11 @@ void storage_close_view(storage *self);
 void storage_hand_out(storage *self);
 void storage_take_back(storage *self);
 
-/* Makes these pages of its memory present, with all threads. */
-MUST_CHECK spw_status storage_touch(storage *self, span part);
-/* Pins all of its memory, or the next piece from the front. What stays unpinned is staged. */
+/* Pins all of the memory, or the next piece from the front, and returns whether it did. Bytes that
+ * stay unpinned are staged. */
 bool storage_pin_more(storage *self);
-/* Whether the device can copy the start of `stretch` straight to or from the array's own memory.
- * Shortens it to what one command can take. */
+/* Whether the device can copy the start of `stretch` straight to or from the array's memory.
+ * Shortens `stretch` to what one command can take. */
 bool storage_is_direct(const storage *self, span *stretch);
 
 #endif

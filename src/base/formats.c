@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sizes.h"
+
 enum {
     MOST_SIGNATURES = 6,
     LEAST_CERTAIN_BYTES = 6
@@ -14,10 +16,10 @@ enum {
 
 /* A signature has at least four bytes, since raw elements would often match a shorter one. Where a
  * short signature usually goes on in the same way, the longer form is listed too. */
-typedef struct signature {
+typedef struct file_signature {
     size_t offset, length;
     const char *bytes;
-} signature;
+} file_signature;
 
 #define AT(offset, bytes)                                                                          \
     { (offset), sizeof(bytes) - 1, (bytes) }
@@ -30,7 +32,7 @@ static const struct known_format {
         const char *title;
     } format;
     const char *extensions; /* with spaces between them */
-    signature signatures[MOST_SIGNATURES];
+    file_signature signatures[MOST_SIGNATURES];
 } known[] = {
     {{FILE_NPY, "a .npy file"}, "npy", {AT(0, "\x93NUMPY")}},
     {{FILE_RAW, "a raw file"}, "bin raw", {{0}}},
@@ -89,7 +91,7 @@ static const struct known_format {
     {{FILE_OTHER, "a program"}, "so exe", {AT(0, "\177ELF")}},
 };
 
-#define KNOWN_END (known + sizeof known / sizeof *known)
+#define KNOWN_END (known + COUNT_OF(known))
 
 static const file_format unknown = {FILE_UNKNOWN, "a file of unknown format", false};
 
@@ -121,7 +123,7 @@ file_format format_of_start(const char *start, size_t bytes) {
     file_format found = unknown;
     for (const struct known_format *each = known; each < KNOWN_END; each++)
         for (size_t i = 0; i < MOST_SIGNATURES && each->signatures[i].length; i++) {
-            const signature *sign = &each->signatures[i];
+            const file_signature *sign = &each->signatures[i];
             if (sign->offset + sign->length > bytes ||
                 memcmp(start + sign->offset, sign->bytes, sign->length) != 0)
                 continue;
@@ -158,14 +160,15 @@ file_format format_of_file(const char *path) {
     return bytes > 0 ? format_of_start(start, (size_t)bytes) : unknown;
 }
 
-file_kind format_of_array(const char *path, spw_format format) {
-    bool is_raw = format == SPW_FORMAT_BY_NAME ? format_of_name(path).kind == FILE_RAW
-                                               : format == SPW_FORMAT_RAW;
-    return is_raw ? FILE_RAW : FILE_NPY;
+static bool is_array(file_kind kind) {
+    return kind != FILE_UNKNOWN && kind <= FILE_RAW;
 }
 
-static bool is_array(file_kind kind) {
-    return kind == FILE_NPY || kind == FILE_RAW;
+file_kind format_of_array(const char *path, spw_format format) {
+    if (format != SPW_FORMAT_BY_NAME)
+        return format == SPW_FORMAT_RAW ? FILE_RAW : FILE_NPY;
+    file_kind named = format_of_name(path).kind;
+    return is_array(named) ? named : FILE_NPY;
 }
 
 static bool is_text(file_kind kind) {

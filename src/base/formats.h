@@ -10,11 +10,12 @@
 typedef enum file_kind {
     FILE_UNKNOWN,
     FILE_NPY,
-    FILE_RAW,
+    FILE_RAW, /* the last of the formats that have a store */
     FILE_JSON,
     FILE_HTML,
     FILE_TEXT, /* a name such as .txt, which suits any text */
-    FILE_OTHER
+    FILE_OTHER,
+    FILE_KINDS
 } file_kind;
 
 typedef struct file_format {
@@ -27,14 +28,14 @@ enum {
     FORMAT_START_BYTES = 2056 /* all signatures lie within so many bytes */
 };
 
-/* By the extension, in any case. */
+/* By the extension, in upper or lower case. */
 file_format format_of_name(const char *path);
 /* By a signature, which raw elements and most text lack. */
 file_format format_of_start(const char *start, size_t bytes);
 /* By the signature of the file at `path`. Unknown if that is no regular file or cannot be read. */
 file_format format_of_file(const char *path);
 
-/* FILE_RAW or FILE_NPY. */
+/* The format in which an array is read or written. A name that tells none means .npy. */
 file_kind format_of_array(const char *path, spw_format format);
 
 #define SIZE_NOT_YET_KNOWN UINT64_MAX

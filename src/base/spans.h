@@ -55,11 +55,6 @@ static inline uint64_t strided_bytes(strided_span self) {
     return self.count * span_bytes(self.first);
 }
 
-typedef strided_span region;
-#define region_span strided_at
-#define region_of strided_of
-#define region_bytes strided_bytes
-
 /* Sorted spans with gaps between them. Zero is the empty set. */
 typedef struct range_set {
     struct span_block *blocks;

@@ -80,7 +80,6 @@ typedef struct device {
     char compiler[512]; /* changes whenever the same source might compile differently */
     /* The number of the launch at fault, if a wait has failed and the driver tells which. */
     uint64_t failed_launch;
-    struct timeline *timeline; /* NULL unless the device is dry */
 } device;
 
 typedef struct compile_request {
@@ -274,7 +273,19 @@ struct backend {
     void (*unshare)(device *self, void *memory);
     spw_status (*map)(device *self, void *memory, uint64_t bytes, bool writes);
     spw_status (*unmap)(device *self, void *memory);
+
+    /* Optional: opens a device that has only the hooks for programs, for a recorded device whose
+     * language no device here runs. */
+    spw_status (*open_compiler)(const device_facts *recorded, device **opened);
+    /* Optional: seconds on the device's own clock, if time does not pass for it as for the host. */
+    double (*clock)(const device *self);
+    /* Optional: another device, which compiles and loads the programs in this one's place. */
+    device *(*programs_from)(device *self);
 };
+
+static inline device *device_for_programs(device *self) {
+    return self->hooks->programs_from ? self->hooks->programs_from(self) : self;
+}
 
 /* The back end with this name, such as "cuda", or NULL. */
 const backend *backend_named(const char *name, size_t length);

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/system.h"
-#include "device/dry/timeline.h"
 
 enum {
     /* The first attempt pays for whatever the driver sets up. */
@@ -11,7 +10,7 @@ enum {
 };
 
 double device_clock(const device *device) {
-    return device->timeline ? device->timeline->now : system_seconds();
+    return device->hooks->clock ? device->hooks->clock(device) : system_seconds();
 }
 
 spw_status device_time(device *device, const command *commands, size_t count, unsigned repeats,

@@ -4,7 +4,7 @@
 
 #include "device/device.h"
 
-/* Seconds on the host's clock, or on a dry device's own. */
+/* Seconds on the host's clock, or on the device's own clock if it has one. */
 double device_clock(const device *device);
 
 /* Seconds for one round of the commands, when `repeats` rounds are queued at once: the best of a

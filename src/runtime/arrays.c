@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "array/stores/array_file.h"
+#include "array/array_file.h"
 #include "runtime/team/team.h"
 #include "stream/resident_buffers.h"
 
@@ -120,10 +120,10 @@ spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_
         status = fail(SPW_ERROR_ARGUMENT, "spw_array_wrap needs the memory to wrap");
     if (!status && self->layout.bytes > UINTPTR_MAX - (uintptr_t)data)
         status = fail(SPW_ERROR_ARGUMENT, "that memory passes the end of the address space");
-    if (!status) {
-        storage_init_wrapped(&self->storage, &context->tier, self->layout.bytes, data);
+    if (!status)
+        status = storage_init_wrapped(&self->storage, &context->tier, self->layout.bytes, data);
+    if (!status)
         status = expose(self);
-    }
     return hand_out(status, self, array);
 }
 
@@ -227,7 +227,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
         (mode != SPW_ACCESS_READ && mode != SPW_ACCESS_WRITE && mode != SPW_ACCESS_OVERWRITE))
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_acquire needs an array, a mode and room for a pointer");
-    if (self->context->dry)
+    if (!context_has_values(self->context))
         return fail(SPW_ERROR_ARGUMENT, "a dry run has no contents to acquire; use a real context");
     if (self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array is acquired already; release it first");
@@ -258,8 +258,7 @@ spw_status spw_array_release(spw_array *self) {
     storage_close_view(storage);
     /* An array that the caller fills here and that will be streamed is likely to cross often. */
     if (!storage->wrapped && !self->context->broken.status &&
-        storage->place.bytes > self->context->report.budget_bytes / 2 &&
-        !file_is_open(&storage->input))
+        storage->place.bytes > self->context->report.budget_bytes / 2 && !storage->input)
         while (storage_pin_more(storage))
             continue;
     /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */

@@ -5,7 +5,6 @@
 
 #include "base/settings.h"
 #include "launch/grid.h"
-#include "runtime/dry_run.h"
 #include "runtime/team/team.h"
 #include "stream/resident_buffers.h"
 
@@ -136,11 +135,13 @@ static storage *array_at(void *context, size_t index) {
     return &array->storage;
 }
 
-static spw_status before_pass(void *context, const plan *plan) {
+static spw_status before_pass(void *user, const plan *plan) {
+    spw_context *context = user;
     spw_status status = team_make_way(context, &plan->pass);
     if (!status) {
         note_arrays_in_host(context, plan);
-        dry_run_begin_pass(context, plan);
+        if (context->observer.on_pass)
+            context->observer.on_pass(context, plan);
     }
     return status;
 }

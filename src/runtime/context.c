@@ -3,7 +3,6 @@
 
 #include "base/system.h"
 #include "device/choose.h"
-#include "runtime/dry_run.h"
 #include "runtime/team/team.h"
 #include "stream/budget.h"
 
@@ -46,7 +45,7 @@ static spw_status start_device(spw_context *self, device *device, const device_l
         budget_decide(device, options->memory, options->host_memory, &self->tier.budget);
     spw_status status =
         stream_init(&self->stream, device, limits, &self->report, context_proceed, self);
-    if (!status && !self->dry)
+    if (!status)
         status = team_create(self, mates);
     if (status) {
         close_device(self);
@@ -71,9 +70,10 @@ spw_status context_need_device(spw_context *self, language language) {
     device *device;
     device_list mates = {0};
     device_tracer tracer = {options->trace, options->user};
-    spw_status status = self->dry ? dry_run_open(self, language, &device)
-                                  : device_choose_several(options->device, language, tracer,
-                                                          &self->notes, &device, &mates);
+    spw_status status = self->observer.open_device
+                            ? self->observer.open_device(self, language, &device)
+                            : device_choose_several(options->device, language, tracer, &self->notes,
+                                                    &device, &mates);
     if (!status)
         status = start_device(self, device, &mates);
     device_list_free(&mates);
@@ -94,7 +94,7 @@ static spw_status init(spw_context *self, const spw_options *options) {
     self->notes = (notes){options->note, options->user};
     /* Pinned pages cannot be swapped, so the system keeps half. */
     self->tier = (host_tier){.budget = budget_for_arrays(options->host_memory),
-                             .dry = self->dry,
+                             .wrap_store = self->observer.wrap_store,
                              .pin_limit = system_available_memory() / 2};
     if (options->device && !(self->options.device = strdup(options->device)))
         return fail_no_memory();
@@ -104,13 +104,15 @@ static spw_status init(spw_context *self, const spw_options *options) {
     return status || !only ? status : context_need_device(self, only->language);
 }
 
-spw_status context_create(const spw_options *given, dry_run *dry, spw_context **context) {
+spw_status context_create(const spw_options *given, context_observer observer,
+                          spw_context **context) {
     spw_context *self = calloc(1, sizeof *self);
     if (!self) {
-        dry_run_destroy(dry);
+        if (observer.destroy)
+            observer.destroy(observer.user);
         return fail_no_memory();
     }
-    self->dry = dry;
+    self->observer = observer;
     spw_options options;
     spw_status status = context
                             ? options_read(given, &options, sizeof options)
@@ -125,7 +127,7 @@ spw_status context_create(const spw_options *given, dry_run *dry, spw_context **
 }
 
 spw_status spw_context_create(const spw_options *options, spw_context **context) {
-    return context_create(options, NULL, context);
+    return context_create(options, (context_observer){0}, context);
 }
 
 void spw_context_destroy(spw_context *self) {
@@ -139,7 +141,8 @@ void spw_context_destroy(spw_context *self) {
     close_device(self);
     if (self->tier.workers)
         workers_destroy(self->tier.workers);
-    dry_run_destroy(self->dry);
+    if (self->observer.destroy)
+        self->observer.destroy(self->observer.user);
     failure_clear(&self->broken);
     text_free(&self->formula_notes);
     free(self->arrays);

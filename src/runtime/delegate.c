@@ -16,7 +16,7 @@ spw_status spw_context_delegate(spw_context *context, const spw_delegate *given)
     spw_status status = options_read(given, &delegate, sizeof delegate);
     if (status)
         return status;
-    if (!context || context->dry)
+    if (!context || !context_has_values(context))
         return fail(SPW_ERROR_ARGUMENT, "only a real context can have a delegate");
     if (given && (!delegate.launch || !delegate.settle || !delegate.forget))
         return fail(SPW_ERROR_ARGUMENT, "a delegate needs all of its callbacks");

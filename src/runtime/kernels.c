@@ -2,7 +2,6 @@
  * source front end. */
 #include <stdlib.h>
 
-#include "runtime/dry_run.h"
 #include "runtime/team/team.h"
 #include "source/generated.h"
 #include "source/kernel.h"
@@ -69,7 +68,7 @@ static void note_undeclared_pointers(const spw_kernel *self) {
 }
 
 static compiler compiler_of(spw_context *context) {
-    return (compiler){context->dry ? dry_run_compiler(context) : context->device, &context->report};
+    return (compiler){device_for_programs(context->device), &context->report};
 }
 
 spw_status engine_add_kernel(spw_context *context, kernel_description *description,

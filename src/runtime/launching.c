@@ -5,7 +5,6 @@
 #include "base/settings.h"
 #include "launch/grid.h"
 #include "runtime/calls.h"
-#include "runtime/dry_run.h"
 #include "runtime/fitting.h"
 #include "runtime/hazards.h"
 
@@ -92,8 +91,9 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
 static spw_status fill_record(record *self, const bound_call *call) {
     const program *program;
     spw_status status = choose_program(self->kernel, call, &program);
-    if (!status)
-        status = dry_run_describe(self->kernel, call, program);
+    const context_observer *observer = &self->kernel->context->observer;
+    if (!status && observer->on_launch)
+        status = observer->on_launch(self->kernel, call, program);
     if (!status)
         status = launch_init(&self->launch, &call->call, &call->grid);
     if (status || grid_is_empty(&call->grid))

@@ -18,6 +18,22 @@ typedef struct record {
     char *scalars;
 } record;
 
+struct bound_call;
+
+/* How a dry run takes part in a context. In a real context, every member is zero. */
+typedef struct context_observer {
+    void *user;
+    /* Opens a stand-in for the device that the context would choose. */
+    spw_status (*open_device)(spw_context *context, language language, device **opened);
+    /* As in host_tier. */
+    spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
+    /* Called for each launch before it is recorded, and for each pass before it runs. */
+    spw_status (*on_launch)(spw_kernel *kernel, const struct bound_call *call,
+                            const program *program);
+    void (*on_pass)(spw_context *context, const plan *plan);
+    void (*destroy)(void *user);
+} context_observer;
+
 struct spw_context {
     spw_options options; /* owns `device` */
     notes notes;
@@ -35,7 +51,7 @@ struct spw_context {
     size_t array_count, array_capacity;
     void *exposed_arrays; /* a tsearch tree, by address, of those whose memory the caller knows */
     spw_kernel *kernels;
-    struct dry_run *dry; /* NULL in a real run */
+    context_observer observer;
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
@@ -92,10 +108,15 @@ static inline spw_array *array_of(const placement *place) {
 
 /* ---- context.c */
 
+/* Whether launches compute anything. If not, no public call may hand values to the caller. */
+static inline bool context_has_values(const spw_context *self) {
+    return !self->observer.open_device;
+}
+
 /* Copies an options struct of any version into one of `known_bytes`. NULL gives the defaults. */
 MUST_CHECK spw_status options_read(const void *given, void *options, size_t known_bytes);
-/* Takes `dry` over, failed or not. It is NULL for a real run. */
-MUST_CHECK spw_status context_create(const spw_options *given, struct dry_run *dry,
+/* The context destroys the observer, even if this fails. */
+MUST_CHECK spw_status context_create(const spw_options *given, context_observer observer,
                                      spw_context **context);
 MUST_CHECK spw_status context_need_device(spw_context *self, language language);
 /* For work that can be done in either language. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "array/stores/array_file.h"
+#include "array/array_file.h"
 #include "base/formats.h"
 #include "runtime/runtime.h"
 
@@ -63,20 +63,14 @@ static spw_status open_output(const spw_output *output, atomic_file *files, size
     return status;
 }
 
-static spw_status write_output(const spw_output *output, atomic_file *file) {
-    spw_array *array = output->array;
-    spw_status status = array_file_write(file, output->format, &array->layout, &array->storage,
-                                         context_proceed, array->context);
-    return status ? status : atomic_file_seal(file);
-}
-
 spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
     spw_status status = check_outputs(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
         status = delegate_settle(outputs[i].array->context, outputs[i].array, SPW_ACCESS_READ);
     if (status || count == 0)
         return status;
-    if (outputs[0].array->context->dry)
+    spw_context *context = outputs[0].array->context;
+    if (!context_has_values(context))
         return compute(outputs, count);
     atomic_file *files = calloc(count, sizeof *files);
     if (!files)
@@ -87,10 +81,11 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
     if (!status)
         status = compute(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
-        status = write_output(&outputs[i], &files[i]);
+        status = array_file_write(&files[i], outputs[i].format, &outputs[i].array->layout,
+                                  &outputs[i].array->storage, context_proceed, context);
     /* Sealing a large file takes long, and this is the caller's last chance to stop. */
     if (!status)
-        status = context_proceed(outputs[0].array->context);
+        status = context_proceed(context);
     if (!status)
         status = atomic_files_commit(files, count);
     for (size_t i = 0; i < count; i++)

@@ -11,7 +11,8 @@
 
 /* Runs what must come before the host uses these bytes. */
 static spw_status prepare(spw_array *self, span bytes, spw_access mode, const void *memory) {
-    if (!self || self->acquired || self->context->dry || (!memory && !span_is_empty(bytes)))
+    if (!self || self->acquired || !context_has_values(self->context) ||
+        (!memory && !span_is_empty(bytes)))
         return fail(SPW_ERROR_ARGUMENT,
                     "copying needs memory, and an array of a real context that is not acquired");
     if (bytes.end > self->layout.bytes)
@@ -39,7 +40,7 @@ spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, con
         status = storage_reserve(&self->storage);
     if (status || !bytes)
         return status;
-    status = storage_write_region(&self->storage, region_of(range), from);
+    status = storage_write_region(&self->storage, strided_of(range), from);
     if (!status)
         status = storage_mark_written(&self->storage, range);
     if (!status)
@@ -90,19 +91,18 @@ static bool lies_in_file(const spw_array *self, int64_t layers, int64_t layer_by
     const storage *from = &self->sliced->storage;
     span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
     return layers == 1 && self->window.begin >= 0 && self->window.end <= layer_bytes &&
-           !from->encoding.stored &&
+           from->input && from->input->hooks->open_part &&
            range_set_bytes(&from->place.in_file, bytes) == span_bytes(bytes);
 }
 
 static spw_status share_file(spw_array *self) {
-    const storage *from = &self->sliced->storage;
-    file input = {0};
-    spw_status status = file_duplicate(&from->input, &input);
+    store *whole = self->sliced->storage.input, *part;
+    span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
+    spw_status status = whole->hooks->open_part(whole, bytes, &part);
     if (status)
         return status;
     storage_finish(&self->storage);
-    return storage_init_file(&self->storage, &self->context->tier, self->layout.bytes, &input,
-                             from->input_offset + (uint64_t)self->window.begin);
+    return storage_init_input(&self->storage, &self->context->tier, part);
 }
 
 static bool is_window(const spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes) {

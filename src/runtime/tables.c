@@ -39,7 +39,7 @@ spw_status table_open(spw_array *array, const char *name, table *result) {
     if (!status)
         status =
             chain_download(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
-    if (!status && array->storage.is_hollow)
+    if (!status && array->storage.was_written && !context_has_values(context))
         return fail(SPW_ERROR_ARGUMENT,
                     "a plan needs the values of %s, which gives bounds, but does not compute or "
                     "convert them; bind a file that holds them in the parameter's type",

@@ -53,7 +53,7 @@ static spw_status verify_launch(spw_context *context, const call *call, const la
 spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *options) {
     if (!kernel)
         return fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
-    if (kernel->context->dry)
+    if (!context_has_values(kernel->context))
         return fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
     if (kernel->context->broken.status)
         return failure_repeat(&kernel->context->broken);

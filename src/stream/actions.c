@@ -87,7 +87,7 @@ static spw_status fetch(const sweep *self, const cargo *cargo) {
     return status;
 }
 
-static spw_status store(const sweep *self, const cargo *cargo) {
+static spw_status write_back(const sweep *self, const cargo *cargo) {
     placement *place = cargo->array->place;
     span bytes = cargo->bytes, kept = span_overlap(bytes, resident_span(&place->resident)), sent[2];
     span_without(bytes, cargo->array->is_awaited ? (span){0, 0} : kept, sent);
@@ -156,7 +156,7 @@ spw_status sweep_copy(sweep *self, const action *action) {
         cargo.bytes = strided_at(bytes, i);
         status = action->kind == ACTION_SHIFT   ? shift(self, &cargo, action)
                  : action->kind == ACTION_FETCH ? fetch(self, &cargo)
-                                                : store(self, &cargo);
+                                                : write_back(self, &cargo);
     }
     return status;
 }

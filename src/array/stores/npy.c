@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/stores/stores.h"
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "base/types.h"
@@ -22,7 +23,7 @@ enum {
 
 static bool take(const char **at, const char *expected) {
     *at += strspn(*at, " \t\r\n");
-    if (strncmp(*at, expected, strlen(expected)) != 0)
+    if (!starts_with(*at, expected))
         return false;
     *at += strlen(expected);
     return true;
@@ -33,7 +34,7 @@ static bool take_separator(const char **at, char closing) {
     return take(at, ",") || **at == closing;
 }
 
-/* A longer string is cut short. */
+/* A string that is longer than `capacity` is cut short. */
 static bool take_string(const char **at, char *string, size_t capacity) {
     if (!take(at, "'") && !take(at, "\"") && !take(at, "u'"))
         return false;
@@ -291,3 +292,25 @@ spw_status npy_format_header(const layout *layout, text *header) {
     text_free(&dictionary);
     return text_status(header);
 }
+
+static spw_status open_npy(file *input, spw_type given_type, layout *layout, encoding *found,
+                           store **opened) {
+    (void)given_type;
+    npy_header header;
+    spw_status status = npy_read_header(input, &header);
+    *layout = header.layout;
+    *found = (encoding){layout->type, header.big_endian, header.fortran_order};
+    return status ? status
+                  : raw_store_open(input, (span){header.data_offset, input->bytes}, opened);
+}
+
+static spw_status create_npy(atomic_file *output, const layout *layout, store **created) {
+    text header = {0};
+    spw_status status = npy_format_header(layout, &header);
+    if (!status)
+        status = file_append(&output->file, header.bytes, header.length);
+    text_free(&header);
+    return status ? status : raw_store_create(output, layout, created);
+}
+
+const array_format npy_format = {open_npy, create_npy, npy_format_header};

@@ -1,4 +1,5 @@
-/* The header of NumPy's .npy format, versions 1 to 3. */
+/* NumPy's .npy format, versions 1 to 3: a header, and then the elements as in a raw file. The
+ * library uses it through npy_format; the fuzzer calls these functions. */
 #ifndef SPW_ARRAY_STORES_NPY_H
 #define SPW_ARRAY_STORES_NPY_H
 
@@ -15,7 +16,7 @@ typedef struct npy_header {
 MUST_CHECK spw_status npy_read_header(const file *input, npy_header *header);
 /* Parses the header's dictionary. The message does not name the file. */
 MUST_CHECK spw_status npy_parse(const char *dictionary, npy_header *header);
-/* All that comes before the data. */
+/* Appends all that comes before the elements. */
 MUST_CHECK spw_status npy_format_header(const layout *layout, text *header);
 
 #endif

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "device/cuda/cuda.h"
-#include "device/dry/dry.h"
 
 enum {
     STREAM_NON_BLOCKING = 1,
@@ -221,7 +220,7 @@ static int architecture_of(const spw_device_info *info) {
                : 0;
 }
 
-spw_status cuda_open_compiler_only(const device_facts *facts, device **opened) {
+static spw_status open_compiler(const device_facts *facts, device **opened) {
     static const backend hooks = {"cuda",
                                   LANGUAGE_CUDA,
                                   .close = close_device,
@@ -248,6 +247,7 @@ const backend cuda_backend = {
     .list = cuda_list,
     .open = open_device,
     .adopt = adopt,
+    .open_compiler = open_compiler,
     .close = close_device,
     .free_bytes = free_bytes,
     .allocate = allocate,

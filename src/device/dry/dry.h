@@ -3,7 +3,37 @@
 #ifndef SPW_DEVICE_DRY_DRY_H
 #define SPW_DEVICE_DRY_DRY_H
 
-#include "device/dry/timeline.h"
+#include "device/timing.h"
+
+/* Speeds are bytes a second, unless a comment says otherwise. */
+typedef struct dry_speeds {
+    bus_rates bus;
+    double copy;
+    double command;         /* seconds */
+    double allocate;        /* seconds */
+    double pin, pin_unused; /* `pin_unused` is for pages that nothing has touched */
+} dry_speeds;
+
+/* The speeds of a present-day GPU, and the rate at which the cores of a server copy together. */
+#define NOMINAL_SPEEDS ((dry_speeds){{50e9, 50e9, 42e9}, 1500e9, 5e-6, 2e-4, 30e9, 2e9})
+#define NOMINAL_HOST_RATE 50e9
+
+/* The clocks of a dry run: when the host and each queue would be done with their work. */
+typedef struct timeline {
+    dry_speeds speeds;
+    bool serial;    /* a CPU device: the host and all queues share its cores */
+    bool elsewhere; /* a recorded device: this host's speeds say nothing */
+    double now;     /* the host's clock */
+    double queue_ends[QUEUE_COUNT];
+    double up_end, down_end;
+    /* Busy times. */
+    double kernel_seconds, up_seconds, down_seconds, host_seconds;
+    double input_seconds; /* the part of `host_seconds` that reads input files */
+    double host_rate;     /* of the fastest timed read of host memory, or 0 */
+} timeline;
+
+/* Charges work that the host does. */
+void timeline_spend(timeline *self, double seconds);
 
 typedef struct dry_buffer {
     uint64_t bytes;
@@ -15,7 +45,7 @@ typedef struct kernel_sample {
     const device_program *program;
     double tile_items; /* of the tile that was sampled */
     double seconds_an_item;
-    bool is_final; /* it took long enough to stand for larger tiles too */
+    bool is_final; /* the sample took long enough to stand for larger tiles too */
 } kernel_sample;
 
 typedef struct dry_device {
@@ -37,15 +67,12 @@ typedef struct dry_device {
 /* Takes `real` over, failed or not. `recorded` is NULL to stand for `real` itself. */
 MUST_CHECK spw_status dry_device_open(device *real, const device_facts *recorded, device **opened);
 
-/* A device that only serves the compiler, for the architecture that the facts name. */
-MUST_CHECK spw_status cuda_open_compiler_only(const device_facts *facts, device **opened);
-
 /* Work-items of so many groups along the cut. */
 double grid_items(const grid *grid, uint64_t groups);
 
-/* These use the real device. If it has no room, the speeds stay as they are, and the tile's time is
- * guessed. */
-MUST_CHECK spw_status sample_speeds(device *real, speeds *result);
+/* These run trials on the real device. If that has no room, the speeds stay as they are, and the
+ * tile's time is guessed. */
+MUST_CHECK spw_status sample_speeds(device *real, dry_speeds *result);
 MUST_CHECK spw_status sample_tile(dry_device *self, const device_tile *tile, double *seconds);
 
 #endif

@@ -1,4 +1,4 @@
-/* Short trials on the real device, from which a dry one takes its times. */
+/* Short trials on the real device, from which a dry device takes its times. */
 #include <math.h>
 #include <string.h>
 
@@ -27,7 +27,7 @@ static double pinning_rate(device *real, char *host, uint64_t bytes, device_pin 
 }
 
 static spw_status time_bus(device *real, device_buffer *const buffers[2], uint64_t bytes,
-                           speeds *result) {
+                           dry_speeds *result) {
     char *host;
     device_pin *pin = NULL;
     bool pins = !real->facts.info.unified_memory;
@@ -49,7 +49,7 @@ static spw_status time_bus(device *real, device_buffer *const buffers[2], uint64
 }
 
 static spw_status time_copies(device *real, device_buffer *const buffers[2], uint64_t bytes,
-                              speeds *result) {
+                              dry_speeds *result) {
     command copy = {COMMAND_COPY, .from = {buffers[0], 0}, .to = {buffers[1], 0}, .bytes = bytes};
     double seconds;
     spw_status status =
@@ -61,7 +61,7 @@ static spw_status time_copies(device *real, device_buffer *const buffers[2], uin
     return device_time(real, &copy, 1, 2 * MOST_REPEATS, &result->command);
 }
 
-spw_status sample_speeds(device *real, speeds *result) {
+spw_status sample_speeds(device *real, dry_speeds *result) {
     const spw_device_info *info = &real->facts.info;
     uint64_t bytes = min_u64(info->unified_memory ? TRANSFER_BYTES : COPY_BYTES,
                              min_u64(info->max_alloc_bytes, real->hooks->free_bytes(real) / 8));
@@ -100,7 +100,8 @@ static spw_status realize(device *real, dry_buffer *buffer) {
                                                          .bytes = buffer->bytes});
 }
 
-/* Times ever more groups from the middle of the tile, until that takes long enough or is all. */
+/* Times ever more groups from the middle of the tile, until the trial takes long enough or runs
+ * them all. */
 static spw_status time_groups(const dry_device *self, device_tile part, kernel_sample *result) {
     const uint64_t first = part.first_group, all = part.group_count;
     const command launch = {COMMAND_LAUNCH, .tile = &part};

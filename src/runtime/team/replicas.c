@@ -44,10 +44,8 @@ spw_status replica_refresh(member *member, spw_array *array, storage **replica) 
     if (self == master)
         return SPW_OK;
     self->input = master->input;
-    self->input_offset = master->input_offset;
-    self->encoding = master->encoding;
+    self->own = master->own;
     self->memory = master->memory;
-    self->scratch = master->scratch;
     self->recurs = master->recurs;
     self->place.wanted = master->place.wanted;
     memcpy(self->name, master->name, sizeof self->name);

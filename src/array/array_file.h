@@ -1,12 +1,12 @@
-/* Arrays to and from files. */
-#ifndef SPW_ARRAY_STORES_ARRAY_FILE_H
-#define SPW_ARRAY_STORES_ARRAY_FILE_H
+/* Loading and saving arrays: choosing a file's format, whose store then does the work. */
+#ifndef SPW_ARRAY_ARRAY_FILE_H
+#define SPW_ARRAY_ARRAY_FILE_H
 
 #include "array/layout.h"
 #include "array/storage.h"
 #include "base/atomic_file.h"
 
-/* Both outputs start as zero, and must be finished whether or not this fails. */
+/* `layout` and `storage` start as zero, and must be finished whether or not this fails. */
 MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
                                       const notes *sink, host_tier *tier, layout *layout,
                                       storage *storage);
@@ -15,8 +15,9 @@ MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *
 MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,
                                         text *header);
 
-/* Writes the whole file. Nothing may be dirty. `proceed` is asked now and then whether to go on. */
-MUST_CHECK spw_status array_file_write(atomic_file *output, spw_format format, const layout *layout,
+/* Writes and seals the whole file. No byte of the array may be dirty. `proceed` is asked now and
+ * then whether to go on. */
+MUST_CHECK spw_status array_file_write(atomic_file *file, spw_format format, const layout *layout,
                                        storage *storage, spw_status (*proceed)(void *user),
                                        void *user);
 

@@ -1,29 +1,20 @@
-#include "array/stores/array_file.h"
+#include "array/array_file.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "array/stores/convert.h"
+#include "array/stores/stores.h"
 #include "base/formats.h"
 #include "base/settings.h"
 #include "base/types.h"
 
 #define WRITE_BYTES (8 * MIB)
 
-static spw_status load_raw(file *input, const spw_load_options *options, host_tier *tier,
-                           layout *layout, storage *storage) {
-    if (!type_is_known(options->type))
-        return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given",
-                    input->name);
-    uint64_t items = input->bytes / type_bytes(options->type);
-    if (input->bytes % type_bytes(options->type))
-        return fail(SPW_ERROR_FILE,
-                    "%s has %" PRIu64 " bytes, which is no whole number of %s elements; it is "
-                    "short, or of another type",
-                    input->name, input->bytes, type_name(options->type));
-    spw_status status = layout_init(layout, options->type, 1, &items);
-    return status ? status : storage_init_file(storage, tier, layout->bytes, input, 0);
-}
+/* The formats that Spillway reads and writes. */
+static const array_format *const formats[FILE_KINDS] = {
+    [FILE_NPY] = &npy_format,
+    [FILE_RAW] = &raw_format,
+};
 
 static spw_status apply_cast(const char *path, spw_type wanted, layout *layout) {
     if (wanted == layout->type)
@@ -43,30 +34,32 @@ static spw_status apply_cast(const char *path, spw_type wanted, layout *layout) 
     return layout_measure(layout);
 }
 
-static spw_status load_npy(file *input, const spw_load_options *options, host_tier *tier,
-                           layout *layout, storage *storage) {
-    npy_header header;
-    spw_status status = npy_read_header(input, &header);
-    *layout = header.layout;
-    if (!status && options->cast)
-        status = apply_cast(input->name, options->type, layout);
-    if (status)
-        return status;
-    if (!header.big_endian && !header.fortran_order && layout->type == header.layout.type)
-        return storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
-    if (options->convert_on_demand && !header.fortran_order && layout->type != SPW_TYPE_STRUCT) {
-        status = storage_init_file(storage, tier, layout->bytes, input, header.data_offset);
-        storage->encoding = (encoding){header.layout.type, layout->type, header.big_endian};
-        return status;
+/* Takes `input` over. An input that kernels can use as it is, or that is converted on demand, stays
+ * the array's input. Any other is converted now, into the array's own store. */
+static spw_status adopt_input(const char *path, store *input, encoding stored, bool on_demand,
+                              host_tier *tier, const layout *layout, storage *storage) {
+    if (!stored.big_endian && !stored.fortran_order && layout->type == stored.type)
+        return storage_init_input(storage, tier, input);
+    if (on_demand && !stored.fortran_order && layout->type != SPW_TYPE_STRUCT) {
+        spw_status status = converting_store_wrap(&input, path, stored, layout);
+        return status ? status : storage_init_input(storage, tier, input);
     }
-    status = storage_init_blank(storage, tier, layout->bytes);
-    return status ? status : convert_file(input, &header, layout->type, storage);
+    spw_status status = storage_init_blank(storage, tier, layout->bytes);
+    if (!status && layout->items) {
+        status = storage_reserve(storage);
+        if (!status)
+            status = convert_store(input, path, stored, layout, storage->own, tier->workers);
+        if (!status)
+            status = storage_mark_written(storage, placement_all(&storage->place));
+    }
+    store_close(input);
+    return status;
 }
 
 #define CONVERT_ADVICE "convert it to .npy, as numpy.save does"
 
-/* A certain signature outranks the name. Raw elements have none, so they need the name or the
- * caller's word. */
+/* A certain signature outranks the name. Raw elements have no signature, so a file is raw only if
+ * its name or the caller says so. */
 static spw_status check_contents(const file *input, spw_format format, bool raw,
                                  const notes *sink) {
     if (format == SPW_FORMAT_RAW)
@@ -96,10 +89,10 @@ static spw_status check_contents(const file *input, spw_format format, bool raw,
 
 static spw_status check_name(const char *path) {
     file_format named = format_of_name(path);
-    if (named.kind == FILE_NPY || named.kind == FILE_RAW)
+    if (formats[named.kind])
         return SPW_OK;
     file_format found = format_of_file(path);
-    if (found.kind == FILE_NPY)
+    if (formats[found.kind])
         return SPW_OK;
     if (found.kind != FILE_UNKNOWN)
         return fail(SPW_ERROR_ARGUMENT, "%s is %s, which Spillway cannot read; " CONVERT_ADVICE,
@@ -120,52 +113,57 @@ static spw_status check_name(const char *path) {
 
 spw_status array_file_load(const char *path, const spw_load_options *options, const notes *sink,
                            host_tier *tier, layout *layout, storage *storage) {
-    bool raw = format_of_array(path, options->format) == FILE_RAW;
-    file input = {0};
+    file_kind kind = format_of_array(path, options->format);
+    file source = {0};
+    store *input = NULL;
+    encoding stored = {0};
     spw_status status = options->format == SPW_FORMAT_BY_NAME ? check_name(path) : SPW_OK;
     if (!status)
-        status = file_open(path, &input);
+        status = file_open(path, &source);
     if (!status)
-        status = check_contents(&input, options->format, raw, sink);
+        status = check_contents(&source, options->format, kind == FILE_RAW, sink);
     if (!status)
-        status = (raw ? load_raw : load_npy)(&input, options, tier, layout, storage);
-    file_close(&input);
+        status = formats[kind]->open(&source, options->type, layout, &stored, &input);
+    file_close(&source);
+    if (!status && options->cast)
+        status = apply_cast(path, options->type, layout);
+    if (!status)
+        return adopt_input(path, input, stored, options->convert_on_demand, tier, layout, storage);
+    store_close(input);
     return status;
 }
 
 spw_status array_file_header(const char *path, spw_format format, const layout *layout,
                              text *header) {
-    return format_of_array(path, format) == FILE_RAW ? SPW_OK : npy_format_header(layout, header);
+    return formats[format_of_array(path, format)]->header(layout, header);
 }
 
-static spw_status write_header(atomic_file *output, spw_format format, const layout *layout) {
-    text header = {0};
-    spw_status status = array_file_header(output->file.name, format, layout, &header);
-    if (!status)
-        status = file_append(&output->file, header.bytes, header.length);
-    text_free(&header);
-    return status;
-}
-
-static spw_status write_part(atomic_file *output, storage *storage, span part, char *bounce) {
+static spw_status write_part(store *output, storage *storage, span part, char *bounce) {
     if (storage->memory && !range_set_bytes(&storage->place.in_file, part))
-        return file_append(&output->file, storage->memory + part.begin, span_bytes(part));
+        return store_put(output, strided_of(part), storage->memory + part.begin);
     spw_status status = storage_read(storage, part, bounce);
-    return status ? status : file_append(&output->file, bounce, span_bytes(part));
+    return status ? status : store_put(output, strided_of(part), bounce);
 }
 
-spw_status array_file_write(atomic_file *output, spw_format format, const layout *layout,
+spw_status array_file_write(atomic_file *file, spw_format format, const layout *layout,
                             storage *storage, spw_status (*proceed)(void *user), void *user) {
-    char *bounce = malloc(min_u64(WRITE_BYTES, layout->bytes + 1));
-    if (!bounce)
-        return fail_no_memory();
-    spw_status status = write_header(output, format, layout);
-    for (uint64_t at = 0; !status && at < layout->bytes; at += WRITE_BYTES) {
+    store *output;
+    spw_status status =
+        formats[format_of_array(file->file.name, format)]->create(file, layout, &output);
+    if (status)
+        return status;
+    uint64_t step = round_up(WRITE_BYTES, output->chunk_bytes);
+    char *bounce = malloc(min_u64(step, layout->bytes + 1));
+    status = bounce ? SPW_OK : fail_no_memory();
+    for (uint64_t at = 0; !status && at < layout->bytes; at += step) {
         status = proceed(user);
         if (!status)
-            status = write_part(output, storage,
-                                (span){at, min_u64(at + WRITE_BYTES, layout->bytes)}, bounce);
+            status =
+                write_part(output, storage, (span){at, min_u64(at + step, layout->bytes)}, bounce);
     }
+    if (!status)
+        status = output->hooks->commit(output);
     free(bounce);
+    store_close(output);
     return status;
 }

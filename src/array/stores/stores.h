@@ -1,0 +1,73 @@
+/* The kinds of store, and the file formats.
+ *
+ * To add a file format, write one file in this folder with a store and an `array_format`, declare
+ * the format here, and give it a row in the table of array/array_file.c. Its extensions and
+ * signatures, which the command needs too, have their row in base/formats.c. */
+#ifndef SPW_ARRAY_STORES_STORES_H
+#define SPW_ARRAY_STORES_STORES_H
+
+#include "array/layout.h"
+#include "array/store.h"
+#include "base/atomic_file.h"
+#include "device/device.h"
+
+/* How the elements lie in an input's store. */
+typedef struct encoding {
+    spw_type type;
+    bool big_endian, fortran_order;
+} encoding;
+
+typedef struct array_format {
+    /* Opens an input. It may take the file over, and then leaves it closed. `given_type` is for a
+     * format that records no type. The outputs start as zero; finish the layout, failed or not. */
+    spw_status (*open)(file *input, spw_type given_type, layout *layout, encoding *encoding,
+                       store **opened);
+    /* Starts an output in an atomic file, which must outlive the store. */
+    spw_status (*create)(atomic_file *output, const layout *layout, store **created);
+    /* Appends all that comes before the elements, for MPI ranks, which write the elements
+     * themselves. */
+    spw_status (*header)(const layout *layout, text *header);
+} array_format;
+
+extern const array_format npy_format, raw_format;
+
+/* ---- raw.c: elements that lie side by side in a file */
+
+typedef struct file_store {
+    store base;
+    file file;
+    uint64_t offset; /* of the first element */
+} file_store;
+
+/* Takes the file over, failed or not, and leaves it closed. */
+MUST_CHECK spw_status raw_store_open(file *input, span elements, store **opened);
+/* The elements follow what has been appended to the file so far. */
+MUST_CHECK spw_status raw_store_create(atomic_file *output, const layout *layout, store **created);
+/* Hooks for any store that starts with a file_store. */
+spw_status file_store_read(store *base, strided_span bytes, char *to);
+void file_store_close(store *base);
+
+/* ---- memory.c and scratch.c: where an array is written. A new store holds zeros. */
+
+MUST_CHECK spw_status memory_store_create(uint64_t bytes, store **created);
+MUST_CHECK spw_status memory_store_borrow(void *memory, uint64_t bytes, store **created);
+MUST_CHECK spw_status scratch_store_create(uint64_t bytes, store **created);
+
+/* ---- convert.c: bringing elements into the order, byte order and type that kernels use */
+
+/* Replaces an input in C order by a layer over it that converts whatever is read into `layout`'s
+ * type. On failure the input is closed, and NULL is left. */
+MUST_CHECK spw_status converting_store_wrap(store **input, const char *name, encoding encoding,
+                                            const layout *layout);
+/* Converts a whole input. It works block by block, so neither store has to fit in memory. */
+MUST_CHECK spw_status convert_store(store *input, const char *name, encoding encoding,
+                                    const layout *layout, store *into, workers *threads);
+
+/* ---- dry.c */
+
+/* Replaces a store by a layer over it that only charges the time of reading and writing to a dry
+ * device. That device may be opened later, so it is given by its place. On failure the store is
+ * closed, and NULL is left. */
+MUST_CHECK spw_status dry_store_wrap(store **real, device *const *dry_device, workers *threads);
+
+#endif
