@@ -40,8 +40,9 @@ static spw_status verify_launch(spw_context *context, const call *call, const la
         status = clear_device(context);
     if (status)
         return status;
-    site site = {&context->stream.pool, subtract_or_zero(context->tier.budget, context->tier.used),
-                 context_proceed, context};
+    verify_site site = {&context->stream.pool,
+                        subtract_or_zero(context->tier.budget, context->tier.used), context_proceed,
+                        context};
     bool faulted;
     status = verify(&site, call, launch, &context->notes, &faulted);
     if (!faulted)

@@ -1,16 +1,18 @@
+/* Amending a declaration so that it allows what a finding has shown. */
 #include "verify/proposal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    /* A range that needs more, or grows more often, does not follow the index. */
+    /* A range that must grow more often than this, or by more than a share of its array, does not
+     * follow the index. A few rows always count as a halo. */
     MOST_WIDENINGS = 4,
     HALO_SHARE = 4,
     ALWAYS_A_HALO = 8
 };
 
-/* A copy that ends by adding a number, which is 0 for now. */
+/* Copies a bound, and appends the addition of an offset, which starts as 0. */
 static spw_status copy_with_offset(const expression *formula, expression *copy) {
     *copy = (expression){calloc(formula->count + 2, sizeof(step)), formula->count + 2,
                          formula->count + 2};
@@ -58,7 +60,8 @@ static bool is_about(const proposal *self, const clause *clause, const finding *
     return self->call.arrays[clause->parameter] == found->use->array;
 }
 
-/* The array's clause that writes, or only reads, as the finding does; else its first. */
+/* The array's clause that writes if the finding is a write, or that only reads if it is a read.
+ * Failing that, the array's first clause. */
 static clause *clause_for(const proposal *self, const finding *found) {
     const access_model *own = &self->kernel.access;
     clause *first = NULL;
@@ -113,7 +116,7 @@ static bool amend_range(proposal *self, const finding *found) {
         clause->mode = ACCESS_WRITE;
         return !access_looks_up(self->original, clause->parameter);
     }
-    if (found->kind == FOUND_RING && !self->tried_wrap)
+    if (found->kind == FOUND_WRAP && !self->tried_wrap)
         self->kernel.access.wraps = self->tried_wrap = true;
     else
         widen(self, clause, found);
@@ -123,7 +126,7 @@ static bool amend_range(proposal *self, const finding *found) {
 bool proposal_amend(proposal *self, const finding *found) {
     switch (found->kind) {
     case FOUND_STRAY:
-    case FOUND_RING:
+    case FOUND_WRAP:
     case FOUND_WRITE_TO_READ:
         return amend_range(self, found);
     case FOUND_SKIP:

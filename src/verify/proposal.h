@@ -4,16 +4,16 @@
 
 #include "verify/checks.h"
 
-/* It points into itself, so it must stay where it is. */
+/* A proposal points into itself, so it must not be moved. */
 typedef struct proposal {
-    call call;                 /* the original's, but for the kernel */
-    kernel_description kernel; /* shares all with the original but its clauses and their bounds */
+    call call;                 /* the original call, but with the amended description */
+    kernel_description kernel; /* shares everything with the original except the clauses */
     const access_model *original;
     unsigned *widenings; /* by clause: how often its range has grown */
     bool tried_wrap;
 } proposal;
 
-/* Finish it, failed or not. */
+/* Finish the proposal even after a failure. */
 MUST_CHECK spw_status proposal_init(proposal *self, const call *call);
 void proposal_finish(proposal *self);
 

@@ -1,17 +1,17 @@
+/* Sizing a sample's guarded buffers from the declaration, and finding room for them. */
 #include "verify/sample.h"
 
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "base/types.h"
 
-/* Beyond an array, only what a missing test of the index would reach is of interest. */
+/* Beyond an array's ends, a guard need only catch a kernel that forgot to test its index. */
 #define GUARD_PAST_THE_END (16 * KIB)
 
 zone zone_hull(zone a, zone b) {
     if (!zone_bytes(a) || !zone_bytes(b))
         return zone_bytes(a) ? a : b;
-    return (zone){a.begin < b.begin ? a.begin : b.begin, a.end > b.end ? a.end : b.end};
+    return (zone){min_i64(a.begin, b.begin), max_i64(a.end, b.end)};
 }
 
 static uint64_t group_size(const launch *launch) {
@@ -22,26 +22,26 @@ uint64_t sample_groups_of(const launch *launch) {
     return divide_up(launch->real_items, group_size(launch));
 }
 
-view sample_view(const sample *self, uint64_t further) {
+sample_frame sample_frame_with(const sample *self, uint64_t further) {
     extent wider = self->launch->extent;
     if (!wider.rows_a_group)
-        return (view){0};
+        return (sample_frame){0};
     wider.reach += further;
     uint64_t lead = wider.wraps ? divide_up(extent_pad(&wider), wider.rows_a_group) : 0;
     span groups = {self->groups.begin + lead, self->groups.end + lead};
     frame frame = extent_frame(&wider, &self->launch->grid, groups);
-    return (view){(int64_t)frame.first_group - (int64_t)lead, .length = frame.length};
+    return (sample_frame){(int64_t)frame.first_group - (int64_t)lead, .length = frame.length};
 }
 
-zone view_rows(const view *self, const extent *extent) {
+zone frame_rows(const sample_frame *self, const extent *extent) {
     int64_t first = self->first_group * (int64_t)extent->rows_a_group;
     return (zone){first, first + (int64_t)self->length};
 }
 
-zone window_held(const window *self, const sample *sample, const view *view) {
+zone buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame) {
     if (self->use->shape.layers == 1)
         return self->held;
-    zone rows = view_rows(view, &sample->launch->extent);
+    zone rows = frame_rows(frame, &sample->launch->extent);
     int64_t row_bytes = (int64_t)self->use->shape.row_bytes;
     return (zone){rows.begin * row_bytes, rows.end * row_bytes};
 }
@@ -64,7 +64,8 @@ static zone declared_zone(const sample *self, const use *use, reach reach) {
     return result;
 }
 
-/* What other groups may write is left to them. */
+/* The bytes that the sample's groups must overwrite. Bytes that other groups may write are left
+ * out. */
 static zone filled_zone(const sample *self, const use *use) {
     launch part = *self->launch;
     part.first_group = self->groups.begin;
@@ -76,19 +77,20 @@ static zone filled_zone(const sample *self, const use *use) {
                                  : (zone){(int64_t)filled.begin, (int64_t)filled.end};
 }
 
-/* Rows at the ends of a ring get writes from across the join in some views only. */
-static zone compared_zone(const sample *self, const window *window) {
-    zone array = window_array(window);
-    const layering *shape = &window->use->shape;
+/* Rows at the ends of a wrapped extent get writes from the other end in some frames only, so they
+ * are not compared. */
+static zone compared_zone(const sample *self, const guarded_buffer *buffer) {
+    zone array = buffer_array(buffer);
+    const layering *shape = &buffer->use->shape;
     if (shape->periodic) {
         int64_t shared = (int64_t)(self->launch->extent.write_reach * shape->row_bytes);
-        array.begin = window->written.end > array.end ? shared : 0;
+        array.begin = buffer->written.end > array.end ? shared : 0;
         array.end -= shared;
     }
-    return zone_overlap(window->written, array);
+    return zone_overlap(buffer->written, array);
 }
 
-static void describe_elements(window *self, const spw_parameter *parameter) {
+static void describe_elements(guarded_buffer *self, const spw_parameter *parameter) {
     self->type = parameter->type;
     self->element_bytes = parameter->element_bytes;
     self->word = type_bytes(self->type);
@@ -96,93 +98,96 @@ static void describe_elements(window *self, const spw_parameter *parameter) {
         self->word = sizeof(int32_t);
     self->row_bytes = self->use->rule_count ? self->use->rules[0].row_bytes : 0;
     self->row_bytes = max_u64(self->row_bytes, self->element_bytes);
-    if (type_letter(self->type) == 'f' && self->use->accumulates == ACCESS_SUM)
-        self->steadiness = ROUGH;
+    if (is_real(self) && self->use->accumulates == ACCESS_SUM)
+        self->repeatability = REPEATS_ROUGHLY;
 }
 
-static void describe_window(const sample *self, const call *call, size_t index) {
+static void describe_buffer(const sample *self, const call *call, size_t index) {
     const use *use = &self->launch->uses[index];
-    window *window = &self->windows[index];
-    *window = (struct window){.use = use,
-                              .touched = declared_zone(self, use, TOUCHED),
-                              .written = declared_zone(self, use, WRITTEN),
-                              .filled = filled_zone(self, use)};
-    window->compared = compared_zone(self, window);
+    guarded_buffer *buffer = &self->buffers[index];
+    *buffer = (struct guarded_buffer){.use = use,
+                                      .touched = declared_zone(self, use, TOUCHED),
+                                      .written = declared_zone(self, use, WRITTEN),
+                                      .filled = filled_zone(self, use)};
+    buffer->compared = compared_zone(self, buffer);
     for (size_t i = call->kernel->parameter_count; i--;) {
         if (call->arrays[i] != use->array)
             continue;
-        describe_elements(window, &call->kernel->parameters[i].info);
-        window->gives_bounds |= call->tables[i].entries != NULL;
+        describe_elements(buffer, &call->kernel->parameters[i].info);
+        buffer->gives_bounds |= call->tables[i].entries != NULL;
     }
 }
 
 /* The most bytes of one layer that the array's pointers move for each group. */
-static uint64_t pace_of(const sample *self, size_t index) {
+static uint64_t bytes_a_group(const sample *self, size_t index) {
     const launch *launch = self->launch;
-    uint64_t pace = 0;
+    uint64_t stride = 0;
     for (size_t i = 0; launch->extent.length && i < launch->argument_count; i++)
         if (launch->use_of_argument[i] == index)
-            pace = max_u64(pace, launch->extent.bytes_a_group[i]);
-    return pace;
+            stride = max_u64(stride, launch->extent.bytes_a_group[i]);
+    return stride;
 }
 
-/* Wider by more than a group at least, so that narrower views can start at other groups. */
-static view widest_view(const sample *self) {
+/* The frame is at least one group wider than a tile's, so that narrower frames can start at other
+ * groups. */
+static sample_frame widest_frame(const sample *self) {
     uint64_t step = self->launch->extent.rows_a_group, row_bytes = 1;
-    for (size_t i = 0; step && i < self->window_count; i++)
+    for (size_t i = 0; step && i < self->buffer_count; i++)
         row_bytes =
-            max_u64(row_bytes, pace_of(self, i) * self->launch->uses[i].shape.layers / step);
+            max_u64(row_bytes, bytes_a_group(self, i) * self->launch->uses[i].shape.layers / step);
     uint64_t rows = max_u64(self->guard.bytes / row_bytes, self->guard.rows);
     rows = min_u64(rows, self->launch->extent.length);
-    return sample_view(self, divide_up(max_u64(rows, step), 2));
+    return sample_frame_with(self, divide_up(max_u64(rows, step), 2));
 }
 
-/* A kernel that takes its view for a ring reaches the view's other end, so that is held too. */
-static zone viewed_zone(const sample *self, size_t index) {
-    int64_t pace = (int64_t)pace_of(self, index), first = self->view.first_group;
-    if (!pace)
+/* A kernel that wraps within its frame touches the frame's other end, so the buffer holds the whole
+ * frame. */
+static zone frame_zone(const sample *self, size_t index) {
+    int64_t stride = (int64_t)bytes_a_group(self, index), first = self->frame.first_group;
+    if (!stride)
         return (zone){0, 0};
-    uint64_t groups = divide_up(self->view.length, self->launch->extent.rows_a_group);
-    return (zone){first * pace, (first + (int64_t)groups) * pace};
+    uint64_t groups = divide_up(self->frame.length, self->launch->extent.rows_a_group);
+    return (zone){first * stride, (first + (int64_t)groups) * stride};
 }
 
-static void size_window(const sample *self, size_t index) {
-    window *window = &self->windows[index];
-    const use *use = window->use;
-    uint64_t in_rows = max_u64(self->guard.rows * window->row_bytes, use->margin);
+static void size_buffer(const sample *self, size_t index) {
+    guarded_buffer *buffer = &self->buffers[index];
+    const use *use = buffer->use;
+    uint64_t in_rows = max_u64(self->guard.rows * buffer->row_bytes, use->margin);
     int64_t inside = (int64_t)max_u64(
         min_u64(self->guard.bytes, use->shape.layer_bytes + GUARD_PAST_THE_END), in_rows);
     int64_t outside = (int64_t)max_u64(min_u64(self->guard.bytes, GUARD_PAST_THE_END), in_rows);
-    zone held = {window->touched.begin - inside, window->touched.end + inside};
+    zone held = {buffer->touched.begin - inside, buffer->touched.end + inside};
     if (!use->shape.periodic)
-        held = zone_overlap(held, (zone){-outside, window_array(window).end + outside});
-    held = zone_hull(held, viewed_zone(self, index));
+        held = zone_overlap(held, (zone){-outside, buffer_array(buffer).end + outside});
+    held = zone_hull(held, frame_zone(self, index));
     held.begin &= -(int64_t)ALIGNMENT;
     /* A constant pointer cannot be moved, and its buffer must stay small. */
-    window->held = use->constant ? window_array(window) : held;
-    window->front = use->shape.layers > 1 ? round_up((uint64_t)outside, ALIGNMENT) : 0;
-    uint64_t layer_bytes = zone_bytes(window_held(window, self, &self->view));
-    window->memory.bytes =
-        max_u64(add_or_max(multiply_or_max(layer_bytes, use->shape.layers), 2 * window->front), 4);
+    buffer->held = use->constant ? buffer_array(buffer) : held;
+    buffer->front = use->shape.layers > 1 ? round_up((uint64_t)outside, ALIGNMENT) : 0;
+    uint64_t layer_bytes = zone_bytes(buffer_held(buffer, self, &self->frame));
+    buffer->memory.bytes =
+        max_u64(add_or_max(multiply_or_max(layer_bytes, use->shape.layers), 2 * buffer->front), 4);
 }
 
-/* Whole arrays go where a launch would have them; only guards are held against the host's room. */
-static bool place_windows(sample *self, const limits *limits, uint64_t host_room,
+/* Decides which buffers go to the device and which to host memory, and returns whether all fit.
+ * Whole arrays go where a launch would put them, and do not count against the host's room. */
+static bool place_buffers(sample *self, const limits *limits, uint64_t host_room,
                           uint64_t *needed) {
     uint64_t room = limits->budget;
     bool fits = true;
-    self->view = widest_view(self);
+    self->frame = widest_frame(self);
     *needed = 0;
-    for (size_t i = 0; i < self->window_count; i++) {
-        window *window = &self->windows[i];
-        size_window(self, i);
-        uint64_t bytes = window->memory.bytes, charge = limits_charge(limits, bytes);
+    for (size_t i = 0; i < self->buffer_count; i++) {
+        guarded_buffer *buffer = &self->buffers[i];
+        size_buffer(self, i);
+        uint64_t bytes = buffer->memory.bytes, charge = limits_charge(limits, bytes);
         if (bytes <= limits->block)
             *needed = add_or_max(*needed, charge);
-        window->in_host = charge > room || bytes > limits->block;
-        uint64_t *left = window->in_host ? &host_room : &room;
-        uint64_t taken = !window->in_host ? charge : window->use->whole ? 0 : bytes;
-        bool is_placed = taken <= *left && (!window->in_host || bytes <= limits->host_block);
+        buffer->in_host = charge > room || bytes > limits->block;
+        uint64_t *left = buffer->in_host ? &host_room : &room;
+        uint64_t taken = !buffer->in_host ? charge : buffer->use->whole ? 0 : bytes;
+        bool is_placed = taken <= *left && (!buffer->in_host || bytes <= limits->host_block);
         if (!is_placed && bytes > limits->block)
             *needed = UINT64_MAX;
         fits &= is_placed;
@@ -191,48 +196,49 @@ static bool place_windows(sample *self, const limits *limits, uint64_t host_room
     return fits;
 }
 
-static void release_windows(sample *self) {
-    for (window *each = self->windows; each < self->windows + self->window_count; each++) {
+static void release_buffers(sample *self) {
+    for (guarded_buffer *each = self->buffers; each < self->buffers + self->buffer_count; each++) {
         if (each->memory.buffer)
             pool_release(self->site->pool, each->memory, each->in_host);
         each->memory.buffer = NULL;
     }
 }
 
-static spw_status take_windows(sample *self) {
+static spw_status take_buffers(sample *self) {
     uint64_t needed;
-    if (!place_windows(self, &self->site->pool->limits, self->site->host_room, &needed))
+    if (!place_buffers(self, &self->site->pool->limits, self->site->host_room, &needed))
         return fail(SPW_ERROR_DEVICE_MEMORY,
                     "a sample of %s with its guards does not fit the %s that the device gives",
                     self->launch->name, sized(self->site->pool->limits.budget).text);
     spw_status status = SPW_OK;
-    for (window *each = self->windows; !status && each < self->windows + self->window_count; each++)
+    for (guarded_buffer *each = self->buffers; !status && each < self->buffers + self->buffer_count;
+         each++)
         status =
             pool_take(self->site->pool, each->memory.bytes, each->in_host, &each->memory.buffer);
     if (status)
-        release_windows(self);
+        release_buffers(self);
     return status;
 }
 
-spw_status sample_init(sample *self, const site *site, const call *call, const launch *launch,
-                       span groups, guard wanted) {
+spw_status sample_init(sample *self, const verify_site *site, const call *call,
+                       const launch *launch, span groups, guard_width wanted) {
     *self = (sample){site,
                      launch,
                      groups,
                      wanted,
-                     .windows = calloc(launch->use_count + 1, sizeof(window)),
+                     .buffers = calloc(launch->use_count + 1, sizeof(guarded_buffer)),
                      .expected = malloc(SAMPLE_CHUNK),
                      .found = malloc(SAMPLE_CHUNK)};
-    if (!self->windows || !self->expected || !self->found)
+    if (!self->buffers || !self->expected || !self->found)
         return fail_no_memory();
-    for (; self->window_count < launch->use_count; self->window_count++)
-        describe_window(self, call, self->window_count);
-    spw_status status = take_windows(self);
+    for (; self->buffer_count < launch->use_count; self->buffer_count++)
+        describe_buffer(self, call, self->buffer_count);
+    spw_status status = take_buffers(self);
     while (status == SPW_ERROR_DEVICE_MEMORY && (self->guard.bytes || self->guard.rows > 1)) {
-        self->guard =
-            (guard){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
-                    self->guard.rows - (self->guard.bytes < PAGE_BYTES && self->guard.rows > 1)};
-        status = take_windows(self);
+        self->guard = (guard_width){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
+                                    self->guard.rows -
+                                        (self->guard.bytes < PAGE_BYTES && self->guard.rows > 1)};
+        status = take_buffers(self);
     }
     return status;
 }
@@ -242,21 +248,21 @@ spw_status sample_least_budget(const call *call, const launch *launch, span grou
     sample self = {.launch = launch,
                    .groups = groups,
                    .guard = {0, 1},
-                   .windows = calloc(launch->use_count + 1, sizeof(window))};
-    if (!self.windows)
+                   .buffers = calloc(launch->use_count + 1, sizeof(guarded_buffer))};
+    if (!self.buffers)
         return fail_no_memory();
-    for (; self.window_count < launch->use_count; self.window_count++)
-        describe_window(&self, call, self.window_count);
-    if (place_windows(&self, limits, host_room, least))
+    for (; self.buffer_count < launch->use_count; self.buffer_count++)
+        describe_buffer(&self, call, self.buffer_count);
+    if (place_buffers(&self, limits, host_room, least))
         *least = 0;
-    free(self.windows);
+    free(self.buffers);
     return SPW_OK;
 }
 
 void sample_finish(sample *self) {
-    if (self->windows)
-        release_windows(self);
-    free(self->windows);
+    if (self->buffers)
+        release_buffers(self);
+    free(self->buffers);
     free(self->expected);
     free(self->found);
     *self = (sample){0};

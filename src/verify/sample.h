@@ -1,11 +1,13 @@
-/* A few groups of a launch, with scratch buffers that hold their declared ranges between guards. */
+/* A sample is a few groups of a launch. For each array it has a scratch buffer, which holds the
+ * groups' declared range with a guard on each side. */
 #ifndef SPW_VERIFY_SAMPLE_H
 #define SPW_VERIFY_SAMPLE_H
 
-#include "launch/launch.h"
-#include "stream/pool.h"
+#include "base/types.h"
+#include "verify/verify.h"
 
-/* Bytes [begin, end) of each layer of an array. Guards and rings reach below zero. */
+/* Bytes [begin, end) of each layer of an array, or rows where a comment says so. A guard or a
+ * periodic range may start below zero. */
 typedef struct zone {
     int64_t begin, end;
 } zone;
@@ -15,77 +17,72 @@ static inline uint64_t zone_bytes(zone self) {
 }
 
 static inline zone zone_overlap(zone a, zone b) {
-    return (zone){a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
+    return (zone){max_i64(a.begin, b.begin), min_i64(a.end, b.end)};
 }
 
 zone zone_hull(zone a, zone b);
 
-/* The rows that a kernel with an extent is shown. In a ring they may start below zero. */
-typedef struct view {
+/* The frame that a kernel with an extent is shown. If the extent wraps, the frame may start below
+ * zero. */
+typedef struct sample_frame {
     int64_t first_group;
     uint64_t length;
-    zone folded;     /* rows that stand in for those at the ring's other end, */
-    int64_t fold_by; /* this many rows further on */
-} view;
+    zone folded;     /* rows that hold the values of the wrapped extent's other end, */
+    int64_t fold_by; /* which lie this many rows further on */
+} sample_frame;
 
-/* How far an array's results can be compared, since they may depend on the order of work-items. */
-typedef enum steadiness {
-    STEADY,
-    ROUGH,
-    UNSTEADY
-} steadiness;
+/* How exactly an array's results can be compared between trials, since they may depend on the order
+ * of work-items. */
+typedef enum repeatability {
+    REPEATS_EXACTLY, /* bit for bit */
+    REPEATS_ROUGHLY, /* within the rounding of float sums */
+    REPEATS_NEVER
+} repeatability;
 
-typedef struct window {
+/* The scratch buffer of one array. */
+typedef struct guarded_buffer {
     const use *use;
     spw_type type;
     size_t word; /* the bytes of one number */
     size_t element_bytes;
     bool gives_bounds;
-    bool featureless; /* its values would hide a mistake, as zeros do */
-    steadiness steadiness;
+    bool featureless; /* the values are zero or constant, and so would hide a mistake */
+    repeatability repeatability;
     zone touched, written, filled;
-    zone compared;      /* the written bytes that every view must agree on */
-    zone held;          /* of a single layer; several lie packed, as the view has them */
+    zone compared;      /* the written bytes on which every frame must agree */
+    zone held;          /* the range with its guards, unless there are several layers */
     uint64_t front;     /* spare bytes before the first layer */
-    uint64_t row_bytes; /* the unit in which its declaration can be widened */
+    uint64_t row_bytes; /* the unit in which the declared range can be widened */
     pooled memory;
     bool in_host;
-    bool loaded, loaded_stirred;
-} window;
+    bool loaded, loaded_made_up; /* what the last trial left on the device */
+} guarded_buffer;
 
-/* How far guards should reach on each side: whichever is more. */
-typedef struct guard {
+/* The width of a guard, which is whichever of the two is more. */
+typedef struct guard_width {
     uint64_t bytes, rows;
-} guard;
-
-/* Where samples run. */
-typedef struct site {
-    pool *pool;
-    uint64_t host_room; /* for buffers in host memory */
-    spw_status (*proceed)(void *user);
-    void *user;
-} site;
+} guard_width;
 
 typedef struct sample {
-    const site *site;
+    const verify_site *site;
     const launch *launch;
     span groups;
-    guard guard; /* as far as there was room */
-    view view;   /* the widest */
-    window *windows;
-    size_t window_count;
+    guard_width guard;  /* as wide as there was room for */
+    sample_frame frame; /* the widest frame that the buffers can hold */
+    guarded_buffer *buffers;
+    size_t buffer_count;
     char *expected, *found; /* of SAMPLE_CHUNK bytes each */
 } sample;
 
 #define SAMPLE_CHUNK MIB
 
-/* The groups along the cut that have an item that is no padding. */
+/* The number of groups along the cut that have at least one item that is not padding. */
 uint64_t sample_groups_of(const launch *launch);
 
-/* The launch must be `reshaped`, and the pool hold only idle buffers. Finish the sample, failed or
- * not. */
-MUST_CHECK spw_status sample_init(sample *self, const site *site, const call *call,
-                                  const launch *launch, span groups, guard wanted);
+/* The launch must be `reshaped`, and the pool must hold only idle buffers. Finish the sample even
+ * after a failure. */
+MUST_CHECK spw_status sample_init(sample *self, const verify_site *site, const call *call,
+                                  const launch *launch, span groups, guard_width wanted);
 void sample_finish(sample *self);
 
 /* The budget that the groups need with the narrowest guards: 0 if they fit the limits and the
@@ -94,14 +91,21 @@ MUST_CHECK spw_status sample_least_budget(const call *call, const launch *launch
                                           const limits *limits, uint64_t host_room,
                                           uint64_t *least);
 
-/* A tile's frame, had the declaration reached `further` rows more. */
-view sample_view(const sample *self, uint64_t further);
-zone view_rows(const view *self, const extent *extent);
+/* The frame that a tile of these groups would get if the declared halo were `further` rows wider.
+ */
+sample_frame sample_frame_with(const sample *self, uint64_t further);
+zone frame_rows(const sample_frame *self, const extent *extent);
 
-/* What the buffer holds of each layer. */
-zone window_held(const window *self, const sample *sample, const view *view);
+/* The part of each layer that the buffer holds in this frame. Several layers lie packed, as the
+ * frame has them. */
+zone buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame);
 
-static inline zone window_array(const window *self) {
+static inline bool is_real(const guarded_buffer *self) {
+    return type_letter(self->type) == 'f';
+}
+
+/* One layer of the buffer's array. */
+static inline zone buffer_array(const guarded_buffer *self) {
     return (zone){0, (int64_t)self->use->shape.layer_bytes};
 }
 

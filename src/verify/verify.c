@@ -1,13 +1,14 @@
+/* A verification: choosing the samples, checking them, and reporting the findings. After a finding
+ * the declaration is amended and tested again, so that the advice at the end has passed. */
 #include "verify/verify.h"
 
 #include <inttypes.h>
 
 #include "base/settings.h"
 #include "verify/proposal.h"
-#include "verify/wording.h"
 
 enum {
-    /* Odd, so that samples begin and end at groups of either parity. */
+    /* The number is odd, so that samples begin and end at both even and odd groups. */
     GROUPS_A_SAMPLE = 3,
     MOST_SAMPLES = 4,
     MOST_FINDINGS = 16,
@@ -17,37 +18,41 @@ enum {
 /* Guards hold all of an array of this size. */
 #define SMALL_ARRAY (4 * MIB)
 #define NEAR_GUARD (256 * KIB)
-/* Guards this wide are slow, so they get a brief look, before narrower ones can fault. */
+/* Guards this wide are slow, so they get only the brief check. It comes first, because a far stray
+ * could fault with narrower guards. */
 #define FAR_GUARD (64 * MIB)
 
-/* One look at one declaration. */
-typedef struct inquiry {
-    const site *site;
+/* One test of one declaration, on all its samples. */
+typedef struct declaration_test {
+    const verify_site *site;
     const call *call;
     launch launch;
     span samples[MOST_SAMPLES];
     size_t sample_count;
     span current;
     finding found;
-    const char *unsteady; /* an array whose results could not be compared exactly, or NULL */
+    const char *unrepeatable; /* an array whose results could not be compared exactly, or NULL */
     bool guards_shrank;
-} inquiry;
+} declaration_test;
 
-/* Only all groups together fill a window that depends on arguments alone. */
-static bool needs_all_groups(const inquiry *self) {
+/* An overwritten range that depends on the arguments alone is filled only by all groups together.
+ */
+static bool needs_all_groups(const declaration_test *self) {
     bool fills = false;
     for (size_t i = 0; i < self->launch.use_count; i++)
         fills |= self->launch.uses[i].filler != NULL;
     return fills && !self->call->kernel->access.has_index;
 }
 
-/* The seam comes first: a halo that is too small shows there without the edges' special cases. */
-static void choose_samples(inquiry *self, uint64_t most_groups) {
-    uint64_t all = sample_groups_of(&self->launch), seam = all / 2;
+/* The two samples in the middle come first, because a halo that is too small shows there without
+ * the special cases of the edges. */
+static void choose_samples(declaration_test *self, uint64_t most_groups) {
+    uint64_t all = sample_groups_of(&self->launch), middle = all / 2;
     uint64_t size = min_u64(max_u64(all / MOST_SAMPLES, 1), most_groups);
     if (all == 1 || needs_all_groups(self))
-        seam = size = all;
-    const span wanted[] = {{seam - size, seam}, {seam, seam + size}, {0, size}, {all - size, all}};
+        middle = size = all;
+    const span wanted[] = {
+        {middle - size, middle}, {middle, middle + size}, {0, size}, {all - size, all}};
     self->sample_count = 0;
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         bool is_new = wanted[i].end <= all;
@@ -58,37 +63,21 @@ static void choose_samples(inquiry *self, uint64_t most_groups) {
     }
 }
 
-static spw_status question(sample *sample, bool stirred, bool briefly, finding *found) {
-    trial baseline;
-    spw_status status =
-        trial_run(sample, &(variation){sample->view, .stirred = stirred}, &baseline);
-    if (!status)
-        status = check_strays(sample, &baseline, briefly ? POISON_MILD : POISON_LOW, found);
-    if (!status && !found->kind && !briefly)
-        status = check_overwrites(sample, &baseline, found);
-    if (!status && !found->kind && !briefly)
-        status = check_accumulators(sample, &baseline, found);
-    if (!status && !found->kind && !briefly)
-        status = check_views(sample, &baseline, found);
-    found->stirred = stirred;
-    return status;
-}
-
-static spw_status look_at(inquiry *self, span groups, uint64_t guard_bytes) {
+static spw_status test_sample(declaration_test *self, span groups, uint64_t guard_bytes) {
     sample sample;
     bool briefly = guard_bytes == FAR_GUARD, is_featureless = false;
     self->current = groups;
     spw_status status = sample_init(&sample, self->site, self->call, &self->launch, groups,
-                                    (guard){guard_bytes, GUARD_ROWS});
+                                    (guard_width){guard_bytes, GUARD_ROWS});
     if (!status)
-        status = question(&sample, false, briefly, &self->found);
+        status = check_sample(&sample, false, briefly, &self->found);
     if (!status && !self->found.kind && !briefly)
-        status = contents_survey(&sample, &is_featureless);
+        status = sample_find_featureless(&sample, &is_featureless);
     if (!status && is_featureless)
-        status = question(&sample, true, false, &self->found);
-    for (size_t i = 0; i < sample.window_count; i++)
-        if (sample.windows[i].steadiness != STEADY)
-            self->unsteady = sample.windows[i].use->name;
+        status = check_sample(&sample, true, false, &self->found);
+    for (size_t i = 0; i < sample.buffer_count; i++)
+        if (sample.buffers[i].repeatability != REPEATS_EXACTLY)
+            self->unrepeatable = sample.buffers[i].use->name;
     self->guards_shrank |= !briefly && sample.guard.bytes < guard_bytes;
     sample_finish(&sample);
     return status;
@@ -101,7 +90,7 @@ static bool cuts_only_small_arrays(const launch *launch) {
     return true;
 }
 
-static spw_status look_at_samples(inquiry *self, uint64_t most_groups) {
+static spw_status test_samples(declaration_test *self, uint64_t most_groups) {
     choose_samples(self, most_groups);
     bool is_small = cuts_only_small_arrays(&self->launch);
     spw_status status = SPW_OK;
@@ -109,16 +98,17 @@ static spw_status look_at_samples(inquiry *self, uint64_t most_groups) {
         span groups = self->samples[i];
         bool is_last = groups.end == sample_groups_of(&self->launch);
         if (!is_small && (i == 0 || groups.begin == 0 || is_last))
-            status = look_at(self, groups, FAR_GUARD);
+            status = test_sample(self, groups, FAR_GUARD);
         if (!status && !self->found.kind)
-            status = look_at(self, groups, is_small ? SMALL_ARRAY : NEAR_GUARD);
+            status = test_sample(self, groups, is_small ? SMALL_ARRAY : NEAR_GUARD);
     }
     return status;
 }
 
-/* Finish the inquiry's launch, failed or not. */
-static spw_status inquire(inquiry *self, const site *site, const call *call, const launch *model) {
-    *self = (inquiry){site, .call = call};
+/* Finish the test's launch even after a failure. */
+static spw_status test_declaration(declaration_test *self, const verify_site *site,
+                                   const call *call, const launch *model) {
+    *self = (declaration_test){site, .call = call};
     launch *launch = &self->launch;
     spw_status status = launch_init(launch, call, &model->grid);
     if (status)
@@ -128,11 +118,71 @@ static spw_status inquire(inquiry *self, const site *site, const call *call, con
     launch->shared_bytes = model->shared_bytes;
     launch->arguments = model->arguments;
     launch->argument_count = model->argument_count;
-    status = look_at_samples(self, GROUPS_A_SAMPLE);
-    return status == SPW_ERROR_DEVICE_MEMORY ? look_at_samples(self, 1) : status;
+    status = test_samples(self, GROUPS_A_SAMPLE);
+    return status == SPW_ERROR_DEVICE_MEMORY ? test_samples(self, 1) : status;
 }
 
-static void word_sampling(const inquiry *self, text *out) {
+/* ---- Findings in the user's terms */
+
+static const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+static void word_access(const finding *found, text *out) {
+    const char *name = found->use->name, *verb = found->writes ? "writes" : "reads";
+    bool before = found->side == SIDE_BEFORE;
+    if (found->kind == FOUND_WRAP) {
+        text_printf(out, "it %s %s at the other end of the extent, so wrap is missing", verb, name);
+        return;
+    }
+    text_printf(out, "it %s %s up to %" PRIu64 " %s%s ", verb, name, found->rows,
+                found->row_elements > 1 ? "row" : "element", plural(found->rows));
+    if (found->kind == FOUND_OUT_OF_BOUNDS)
+        text_printf(out, "%s of the array", before ? "before the start" : "after the end");
+    else
+        text_printf(out, "%s the declared range", before ? "before" : "after");
+}
+
+static void word_array(const finding *found, text *out) {
+    const char *name = found->use->name;
+    if (found->kind == FOUND_WRITE_TO_READ)
+        text_printf(out, "it writes %s, which is declared read", name);
+    else if (found->kind == FOUND_SKIP)
+        text_printf(out,
+                    "it skips %" PRIu64 " element%s of %s, first element %" PRIu64
+                    ", so that is no overwrite",
+                    found->skipped, plural(found->skipped), name, found->first_skipped);
+    else if (found->kind == FOUND_EARLY_READ)
+        text_printf(out, "it reads %s before writing it, so that is no overwrite", name);
+    else if (found->kind == FOUND_NO_REDUCTION)
+        text_printf(out, "it does more with %s than combine into it as its reduce says", name);
+    else
+        word_access(found, out);
+}
+
+static void word_finding(const finding *found, const call *call, text *out) {
+    const kernel_description *kernel = call->kernel;
+    const char *extent = kernel->parameters[kernel->access.extent].info.name;
+    if (found->kind == FOUND_POSITION)
+        text_printf(out,
+                    "its results depend on its absolute position or on the value of %s, so that is "
+                    "no extent",
+                    extent);
+    else if (found->kind == FOUND_EDGE)
+        text_printf(out, "it treats the ends of %s as edges, so wrap is false", extent);
+    else
+        word_array(found, out);
+    if (found->made_up)
+        text_printf(out, ", given made-up values where the data is zero or constant");
+}
+
+static void word_groups(span groups, text *out) {
+    text_printf(out, "%" PRIu64, groups.begin);
+    if (span_bytes(groups) > 1)
+        text_printf(out, "-%" PRIu64, groups.end - 1);
+}
+
+static void word_sampling(const declaration_test *self, text *out) {
     text_printf(out, "sampled groups ");
     for (uint64_t next = 0, shown = 0; shown < self->sample_count; shown++) {
         span lowest = {UINT64_MAX, UINT64_MAX};
@@ -148,55 +198,58 @@ static void word_sampling(const inquiry *self, text *out) {
                 sample_groups_of(&self->launch), self->launch.grid.cut);
     if (self->guards_shrank)
         text_printf(out, "; the budget left room for narrow guards only");
-    if (self->unsteady)
+    if (self->unrepeatable)
         text_printf(out, "; %s depends on the order of work-items, so it was not compared exactly",
-                    self->unsteady);
+                    self->unrepeatable);
 }
 
-/* What has come of all inquiries so far. */
-typedef struct verdict {
+/* ---- Testing and amending until the declaration passes */
+
+/* The outcome of all tests so far. */
+typedef struct verification {
     text findings, sampling;
     unsigned finding_count;
     bool has_remedy, is_tested;
     bool faulted;
-} verdict;
+} verification;
 
-static void add_finding(verdict *self, const inquiry *inquiry, spw_status status) {
+static void add_finding(verification *self, const declaration_test *test, spw_status status) {
     text *out = &self->findings;
-    text_printf(out, "\n  in group%s ", span_bytes(inquiry->current) > 1 ? "s" : "");
-    word_groups(inquiry->current, out);
+    text_printf(out, "\n  in group%s ", span_bytes(test->current) > 1 ? "s" : "");
+    word_groups(test->current, out);
     text_printf(out, " ");
     if (status)
         text_printf(out, "it faulted, most likely far outside a declared range: %s",
                     current_message());
     else
-        word_finding(&inquiry->found, inquiry->call, out);
+        word_finding(&test->found, test->call, out);
     self->finding_count++;
 }
 
-/* Tests the proposal, and amends it. A suggestion that cannot be tested is no failure. */
-static spw_status take_turn(verdict *self, const site *site, proposal *proposal,
-                            const launch *model, bool *goes_on) {
-    inquiry inquiry;
+/* Tests the proposal, and amends it after a finding. It is no failure if an amended proposal cannot
+ * be tested. */
+static spw_status test_and_amend(verification *self, const verify_site *site, proposal *proposal,
+                                 const launch *model, bool *goes_on) {
+    declaration_test test;
     bool is_original = self->finding_count == 0;
-    spw_status status = inquire(&inquiry, site, &proposal->call, model);
+    spw_status status = test_declaration(&test, site, &proposal->call, model);
     self->faulted = status == SPW_ERROR_DEVICE;
-    self->is_tested = !status && !inquiry.found.kind;
+    self->is_tested = !status && !test.found.kind;
     *goes_on = false;
     if (is_original && (!status || self->faulted))
-        word_sampling(&inquiry, &self->sampling);
-    if (self->faulted || (!status && inquiry.found.kind)) {
-        add_finding(self, &inquiry, status);
-        self->has_remedy = !status && proposal_amend(proposal, &inquiry.found);
+        word_sampling(&test, &self->sampling);
+    if (self->faulted || (!status && test.found.kind)) {
+        add_finding(self, &test, status);
+        self->has_remedy = !status && proposal_amend(proposal, &test.found);
         *goes_on = self->has_remedy && self->finding_count < MOST_FINDINGS;
     }
-    launch_finish(&inquiry.launch);
+    launch_finish(&test.launch);
     bool is_untestable =
         !is_original && (status == SPW_ERROR_DEVICE_MEMORY || status == SPW_ERROR_ARGUMENT);
     return self->faulted || is_untestable ? SPW_OK : status;
 }
 
-static spw_status reject(verdict *self, const proposal *proposal, const char *name) {
+static spw_status reject(verification *self, const proposal *proposal, const char *name) {
     text *out = &self->findings;
     text_printf(out, "\n  %s\n  ", text_string(&self->sampling));
     if (self->has_remedy) {
@@ -219,38 +272,38 @@ static spw_status reject(verdict *self, const proposal *proposal, const char *na
                          text_string(out));
 }
 
-spw_status verify(const site *site, const call *call, const launch *model, const notes *notes,
-                  bool *faulted) {
+spw_status verify(const verify_site *site, const call *call, const launch *model,
+                  const notes *notes, bool *faulted) {
     proposal proposal;
-    verdict verdict = {0};
+    verification verification = {0};
     spw_status status = proposal_init(&proposal, call);
     for (bool goes_on = true; !status && goes_on;)
-        status = take_turn(&verdict, site, &proposal, model, &goes_on);
+        status = test_and_amend(&verification, site, &proposal, model, &goes_on);
     if (!status)
-        status = text_status(&verdict.sampling);
-    if (!status && verdict.finding_count)
-        status = reject(&verdict, &proposal, model->name);
+        status = text_status(&verification.sampling);
+    if (!status && verification.finding_count)
+        status = reject(&verification, &proposal, model->name);
     if (!status)
         note(notes, "verified the declaration of %s; %s", model->name,
-             text_string(&verdict.sampling));
-    *faulted = verdict.faulted;
-    text_free(&verdict.findings);
-    text_free(&verdict.sampling);
+             text_string(&verification.sampling));
+    *faulted = verification.faulted;
+    text_free(&verification.findings);
+    text_free(&verification.sampling);
     proposal_finish(&proposal);
     return status;
 }
 
 spw_status verify_least_budget(const call *call, const launch *model, const limits *limits,
                                uint64_t host_room, uint64_t *least) {
-    inquiry inquiry = {.call = call, .launch = *model};
-    inquiry.launch.reshaped = true;
-    choose_samples(&inquiry, 1);
+    declaration_test test = {.call = call, .launch = *model};
+    test.launch.reshaped = true;
+    choose_samples(&test, 1);
     spw_status status = SPW_OK;
     *least = 0;
-    for (size_t i = 0; !status && i < inquiry.sample_count; i++) {
+    for (size_t i = 0; !status && i < test.sample_count; i++) {
         uint64_t needed = 0;
-        status = sample_least_budget(call, &inquiry.launch, inquiry.samples[i], limits, host_room,
-                                     &needed);
+        status =
+            sample_least_budget(call, &test.launch, test.samples[i], limits, host_room, &needed);
         *least = max_u64(*least, needed);
     }
     return status;
