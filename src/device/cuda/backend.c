@@ -208,7 +208,7 @@ static spw_status load_without_card(device *self, const text *binary, const char
     (void)binary;
     (void)entry;
     *facts = (program_facts){.max_group_size = self->facts.info.max_group_size};
-    *program = calloc(1, sizeof **program);
+    *program = calloc(1, sizeof(cuda_program));
     return *program ? SPW_OK : fail_no_memory();
 }
 

@@ -31,7 +31,7 @@ void cuda_fence_destroy(device *self, device_fence *fence) {
 
 /* The words are written by memsets, since a copy would queue behind the uploads on the copy engine.
  */
-static int set_tile_constant(device_program *program, const unsigned words[2], cuda_stream stream) {
+static int set_tile_constant(cuda_program *program, const unsigned words[2], cuda_stream stream) {
     for (unsigned i = 0; program->tile_constant && i < 2; i++) {
         if (program->tile_words[i] == words[i])
             continue;
@@ -47,7 +47,7 @@ static int set_tile_constant(device_program *program, const unsigned words[2], c
 /* Sets the module's __constant__ variables to this launch's values. A copy from pageable memory has
  * read its bytes by the time that the call returns, and the stream orders the copy between the
  * launches. */
-static int set_variables(device_program *program, const device_argument *arguments,
+static int set_variables(cuda_program *program, const device_argument *arguments,
                          cuda_stream stream) {
     for (size_t i = 0; i < program->variable_count; i++) {
         const cuda_variable *each = &program->variables[i];
@@ -63,11 +63,12 @@ static int set_variables(device_program *program, const device_argument *argumen
 }
 
 static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
+    cuda_program *program = (cuda_program *)tile->program;
     const grid *grid = tile->grid;
     unsigned words[2] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut]};
     cuda_pointer pointers[MAX_ARGUMENTS];
     void *arguments[MAX_ARGUMENTS + 1];
-    size_t count = tile->argument_count - tile->program->variable_count;
+    size_t count = tile->argument_count - program->variable_count;
     for (size_t i = 0; i < count; i++) {
         const device_argument *argument = &tile->arguments[i];
         arguments[i] = (void *)argument->value;
@@ -80,13 +81,13 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
     unsigned groups[3];
     for (unsigned d = 0; d < 3; d++)
         groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
-    int code = set_tile_constant(tile->program, words, stream);
+    int code = set_tile_constant(program, words, stream);
     if (!code)
-        code = set_variables(tile->program, tile->arguments + count, stream);
+        code = set_variables(program, tile->arguments + count, stream);
     if (!code)
-        code = cuda_allow_shared(tile->program, tile->shared_bytes);
+        code = cuda_allow_shared(program, tile->shared_bytes);
     return code ? code
-                : cu.cuLaunchKernel(tile->program->function, groups[0], groups[1], groups[2],
+                : cu.cuLaunchKernel(program->function, groups[0], groups[1], groups[2],
                                     (unsigned)grid->local[0], (unsigned)grid->local[1],
                                     (unsigned)grid->local[2], (unsigned)tile->shared_bytes, stream,
                                     arguments, NULL);

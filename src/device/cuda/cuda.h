@@ -119,7 +119,7 @@ typedef struct cuda_variable {
     size_t bytes, offset; /* among the program's values */
 } cuda_variable;
 
-struct device_program {
+typedef struct cuda_program {
     cuda_module module;
     cuda_function function;
     cuda_pointer tile_constant; /* 0 if the kernel takes its tile as an argument */
@@ -129,7 +129,7 @@ struct device_program {
     size_t variable_count;
     text initial_values,
         values; /* `values` is what the variables hold once the queue has caught up */
-};
+} cuda_program;
 
 /* Calls that need the device's context stand between these two, because the calling thread may have
  * a context of its own. Leave only after entering has succeeded. */
@@ -141,7 +141,7 @@ uint64_t cuda_attribute(int id, int attribute);
 int cuda_architecture(int id);
 
 /* These two need the context entered. cuda_allow_shared returns the driver's code. */
-int cuda_allow_shared(device_program *program, uint64_t bytes);
+int cuda_allow_shared(cuda_program *program, uint64_t bytes);
 void cuda_drop_timings(cuda_device *self);
 
 /* The hooks that backend.c does not define itself. */

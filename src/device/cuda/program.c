@@ -22,7 +22,7 @@ spw_status cuda_read_data(device *self, const compile_request *request, text *da
 
 /* ---- Loading */
 
-static spw_status find_variable(device_program *program, const char *name, cuda_variable *found) {
+static spw_status find_variable(cuda_program *program, const char *name, cuda_variable *found) {
     spw_status status =
         cuda_check(cu.cuModuleGetGlobal(&found->pointer, &found->bytes, program->module, name),
                    "finding a __constant__ variable");
@@ -36,7 +36,7 @@ static spw_status find_variable(device_program *program, const char *name, cuda_
 }
 
 /* `names` holds the mangled names with spaces between them, and gets cut up. It may be NULL. */
-static spw_status find_variables(device_program *program, char *names) {
+static spw_status find_variables(cuda_program *program, char *names) {
     spw_status status = SPW_OK;
     while (!status && names) {
         if (program->variable_count == MAX_ARGUMENTS)
@@ -49,7 +49,7 @@ static spw_status find_variables(device_program *program, char *names) {
     return status ? status : text_status(&program->values);
 }
 
-static int describe_function(device_program *program, program_facts *facts) {
+static int describe_function(cuda_program *program, program_facts *facts) {
     int threads = 0, shared = 0, allowed = 0;
     int code = cu.cuFuncGetAttribute(&threads, FUNCTION_MAX_THREADS, program->function);
     if (!code)
@@ -64,7 +64,7 @@ static int describe_function(device_program *program, program_facts *facts) {
 
 /* `names` is a copy of the names at the start of the binary, and gets cut up. */
 static spw_status load_into(const text *binary, char *names, program_facts *facts,
-                            device_program *program) {
+                            cuda_program *program) {
     size_t image_at = cuda_image_offset(strlen(names));
     const char *mangled = strsep(&names, " ");
     if (image_at >= binary->length)
@@ -85,7 +85,8 @@ static spw_status load_into(const text *binary, char *names, program_facts *fact
     return status;
 }
 
-void cuda_unload_program(device *self, device_program *program) {
+void cuda_unload_program(device *self, device_program *handle) {
+    cuda_program *program = (cuda_program *)handle;
     if (program->module && !cuda_enter(self)) {
         cu.cuModuleUnload(program->module);
         cuda_leave();
@@ -98,7 +99,7 @@ void cuda_unload_program(device *self, device_program *program) {
 spw_status cuda_load_program(device *self, const text *binary, const char *entry,
                              program_facts *facts, device_program **program) {
     (void)entry;
-    device_program *loaded = calloc(1, sizeof *loaded);
+    cuda_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();
     char *names = strdup(text_string(binary));
@@ -114,14 +115,14 @@ spw_status cuda_load_program(device *self, const text *binary, const char *entry
     if (status == SPW_ERROR_DEVICE && nvrtc_require_fit(compiler))
         status = nvrtc_fail_with_advice(compiler);
     if (status)
-        cuda_unload_program(self, loaded);
+        cuda_unload_program(self, (device_program *)loaded);
     else
-        *program = loaded;
+        *program = (device_program *)loaded;
     return status;
 }
 
 /* A function may use more than 48 KiB of dynamic shared memory only after asking for it. */
-int cuda_allow_shared(device_program *program, uint64_t bytes) {
+int cuda_allow_shared(cuda_program *program, uint64_t bytes) {
     if (bytes <= program->shared_allowed)
         return 0;
     int code =
@@ -165,8 +166,9 @@ static const char *limit_of(int id, uint64_t blocks, uint64_t threads, uint64_t 
     return by_registers < by_shared ? "registers" : "local memory";
 }
 
-spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,
+spw_status cuda_occupancy(device *self, device_program *handle, uint64_t group_items,
                           uint64_t shared_bytes, occupancy *result) {
+    cuda_program *program = (cuda_program *)handle;
     spw_status status = cuda_enter(self);
     if (status)
         return status;

@@ -6,9 +6,9 @@
 
 /* A fence is its command's own event, because markers and barriers cost a tenth of the two-way
  * transfer rate. */
-struct device_fence {
+typedef struct opencl_fence {
     cl_event event;
-};
+} opencl_fence;
 
 /* The arguments with which every clEnqueue call is put in its place. */
 typedef struct ordering {
@@ -18,22 +18,27 @@ typedef struct ordering {
     cl_event *event;
 } ordering;
 
+/* NULL if there is no fence, or the fence has no command yet. */
+static cl_event event_of(const device_fence *fence) {
+    return fence ? ((const opencl_fence *)fence)->event : NULL;
+}
+
 spw_status opencl_fence_create(device *self, device_fence **fence) {
     (void)self;
-    *fence = calloc(1, sizeof **fence);
+    *fence = calloc(1, sizeof(opencl_fence));
     return *fence ? SPW_OK : fail_no_memory();
 }
 
 void opencl_fence_destroy(device *self, device_fence *fence) {
     (void)self;
-    if (fence->event)
-        cl.clReleaseEvent(fence->event);
+    if (event_of(fence))
+        cl.clReleaseEvent(event_of(fence));
     free(fence);
 }
 
 /* NVIDIA refuses to launch a kernel object that gets a buffer where it once had shared memory. */
 static cl_int renew_after_sharing(const device_tile *tile) {
-    device_program *program = tile->program;
+    opencl_program *program = (opencl_program *)tile->program;
     cl_int code = CL_SUCCESS;
     bool shares = false;
     for (size_t i = 0; i < tile->argument_count; i++)
@@ -49,6 +54,10 @@ static cl_int renew_after_sharing(const device_tile *tile) {
     return code;
 }
 
+static cl_kernel kernel_of(const device_tile *tile) {
+    return ((opencl_program *)tile->program)->kernel;
+}
+
 static tile_place place_of(const device_tile *tile) {
     const grid *grid = tile->grid;
     tile_place place = {.first_item = tile->first_group * grid->local[grid->cut],
@@ -62,7 +71,7 @@ static tile_place place_of(const device_tile *tile) {
 
 static cl_int set_arguments(const device_tile *tile) {
     cl_int code = renew_after_sharing(tile);
-    cl_kernel kernel = tile->program->kernel;
+    cl_kernel kernel = kernel_of(tile);
     cl_uint extra = (cl_uint)tile->argument_count;
     for (cl_uint i = 0; !code && i < tile->argument_count; i++) {
         const device_argument *argument = &tile->arguments[i];
@@ -88,8 +97,8 @@ static cl_int enqueue_tile(const device_tile *tile, ordering order) {
     }
     cl_int code = set_arguments(tile);
     return code ? code
-                : cl.clEnqueueNDRangeKernel(order.queue, tile->program->kernel, grid->dimensions,
-                                            NULL, global, local, order.wait_count, order.waits,
+                : cl.clEnqueueNDRangeKernel(order.queue, kernel_of(tile), grid->dimensions, NULL,
+                                            global, local, order.wait_count, order.waits,
                                             order.event);
 }
 
@@ -182,7 +191,7 @@ spw_status opencl_submit(device *self, const command *command) {
     if (!pending)
         return fail_no_memory();
     queue->pending = pending;
-    cl_event event = NULL, after = command->after ? command->after->event : NULL;
+    cl_event event = NULL, after = event_of(command->after);
     ordering order = {queue->queue, after != NULL, after ? &after : NULL, &event};
     spw_status status = opencl_check(enqueue(command, order), calls[command->kind]);
     if (status)
@@ -192,9 +201,9 @@ spw_status opencl_submit(device *self, const command *command) {
         status = late_failure(opencl_check(cl.clRetainEvent(event), "clRetainEvent"));
         if (status)
             return status;
-        if (command->done->event)
-            cl.clReleaseEvent(command->done->event);
-        command->done->event = event;
+        if (event_of(command->done))
+            cl.clReleaseEvent(event_of(command->done));
+        ((opencl_fence *)command->done)->event = event;
     }
     /* Another queue may wait only for flushed commands, and the device should start at once. */
     return late_failure(opencl_check(cl.clFlush(queue->queue), "clFlush"));
@@ -253,7 +262,8 @@ static cl_int finish(const opencl_queue *queue) {
 
 spw_status opencl_wait(device *base, device_fence *fence) {
     opencl_device *self = (opencl_device *)base;
-    cl_int code = fence && fence->event ? cl.clWaitForEvents(1, &fence->event) : CL_SUCCESS;
+    cl_event event = event_of(fence);
+    cl_int code = event ? cl.clWaitForEvents(1, &event) : CL_SUCCESS;
     for (int q = 0; !fence && q < QUEUE_COUNT; q++) {
         cl_int finished = finish(&self->queues[q]);
         code = code ? code : finished;

@@ -87,12 +87,12 @@ typedef struct opencl_device {
     unsigned instance_id; /* 0 unless the driver is PoCL: see backend.c */
 } opencl_device;
 
-struct device_program {
+typedef struct opencl_program {
     cl_program program;
     cl_kernel kernel;
     char *entry;
     bool has_shared_argument; /* whether the kernel object was last given shared virtual memory */
-};
+} opencl_program;
 
 /* The hooks that backend.c does not define itself. */
 spw_status opencl_list(device_list *list);

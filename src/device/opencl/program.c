@@ -129,7 +129,7 @@ static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program
 }
 
 static spw_status load_into(opencl_device *self, const text *binary, const char *entry,
-                            device_program *loaded) {
+                            opencl_program *loaded) {
     const unsigned char *bytes = (const unsigned char *)binary->bytes;
     cl_int code;
     loaded->program = cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->length,
@@ -149,21 +149,22 @@ static spw_status load_into(opencl_device *self, const text *binary, const char 
 
 spw_status opencl_load_program(device *self, const text *binary, const char *entry,
                                program_facts *facts, device_program **program) {
-    device_program *loaded = calloc(1, sizeof *loaded);
+    opencl_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();
     spw_status status = load_into((opencl_device *)self, binary, entry, loaded);
     if (!status)
         status = describe_kernel((opencl_device *)self, loaded->kernel, facts);
     if (status)
-        opencl_unload_program(self, loaded);
+        opencl_unload_program(self, (device_program *)loaded);
     else
-        *program = loaded;
+        *program = (device_program *)loaded;
     return status;
 }
 
-void opencl_unload_program(device *self, device_program *program) {
+void opencl_unload_program(device *self, device_program *handle) {
     (void)self;
+    opencl_program *program = (opencl_program *)handle;
     if (program->kernel)
         cl.clReleaseKernel(program->kernel);
     if (program->program)
