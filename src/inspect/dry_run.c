@@ -8,7 +8,7 @@
 #include "base/settings.h"
 #include "device/choose.h"
 #include "device/dry/dry.h"
-#include "runtime/calls.h"
+#include "runtime/recording.h"
 
 typedef struct dry_run {
     bool skip_sample, is_recorded;
@@ -141,7 +141,7 @@ static spw_figure local_bytes(const spw_kernel *kernel, const bound_call *call,
     const dry_run *dry = dry_run_of(kernel->context);
     uint64_t bytes = program->facts.local_bytes + call->options.shared_bytes;
     for (size_t i = 0; i < kernel->signature.parameter_count; i++)
-        bytes += kernel->bindings[i].local_bytes;
+        bytes += call->arguments[i].local_bytes;
     if (!dry->knows_programs)
         return (spw_figure){0, SPW_BASIS_UNKNOWN};
     return (spw_figure){bytes, dry->is_recorded ? SPW_BASIS_INFERRED : SPW_BASIS_CLAIMED};

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "runtime/runtime.h"
+#include "runtime/chain.h"
 
 enum {
     /* Before the root. It ends with the root's address: see kernel/pointers.h. */
@@ -291,6 +291,6 @@ spw_status spw_bind_region(spw_kernel *kernel, const char *name, spw_region *reg
                     "allocate its root first",
                     name, parameter->info.type_name, parameter->info.element_bytes,
                     sized(region->used - HEADER_BYTES).text);
-    kernel->bindings[index] = (binding){.is_set = true, .array = region->array};
+    kernel->bindings[index] = (engine_argument){.array = region->array};
     return SPW_OK;
 }

@@ -1,12 +1,61 @@
-/* Binding arguments by name, checked against the kernel's signature. */
+/* The public layer over the engine's launches. Arguments are bound by name and checked against the
+ * kernel's signature, and a launch passes the bound arguments to the engine by index. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/settings.h"
 #include "base/types.h"
 #include "runtime/runtime.h"
+
+/* A __constant__ variable with an initialiser starts out bound to it. */
+static spw_status bind_initial_values(spw_kernel *self) {
+    const program_facts *facts = &self->description.facts;
+    size_t offset = 0;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < self->signature.parameter_count; i++) {
+        const spw_parameter *each = self->parameters[i];
+        if (!self->description.parameters[i].is_variable)
+            continue;
+        if (each->element_bytes > facts->initial_bytes - offset)
+            return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the size of %s",
+                        each->name);
+        if (each->optional)
+            status = spw_bind_bytes(self, each->name, facts->initial_values + offset,
+                                    each->element_bytes);
+        offset += each->element_bytes;
+    }
+    if (!status && offset != facts->initial_bytes)
+        return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the variables of %s",
+                    self->signature.name);
+    return status;
+}
+
+spw_status bindings_init(spw_kernel *self) {
+    size_t count = self->description.parameter_count;
+    self->parameters = calloc(count + 1, sizeof(const spw_parameter *));
+    self->bindings = calloc(count + 1, sizeof *self->bindings);
+    self->scalars = malloc(kernel_scalar_bytes(self) + 1);
+    if (!self->parameters || !self->bindings || !self->scalars)
+        return fail_no_memory();
+    for (size_t i = 0; i < count; i++)
+        self->parameters[i] = &self->description.parameters[i].info;
+    self->signature = (spw_signature){self->description.name, count, self->parameters};
+    return bind_initial_values(self);
+}
+
+const spw_signature *spw_kernel_signature(const spw_kernel *self) {
+    return self ? &self->signature : NULL;
+}
+
+void kernels_unbind(spw_context *context, const spw_array *array) {
+    for (spw_kernel *kernel = context->kernels; kernel; kernel = kernel->next)
+        for (size_t i = 0; i < kernel->signature.parameter_count; i++)
+            if (kernel->bindings[i].array == array)
+                kernel->bindings[i] = (engine_argument){0};
+}
 
 spw_status kernel_find_parameter(const spw_kernel *self, const char *name, spw_parameter_kind kind,
                                  size_t *index) {
@@ -75,20 +124,13 @@ spw_status spw_bind_array(spw_kernel *self, const char *name, spw_array *array) 
         return fail(SPW_ERROR_ARGUMENT, "%s needs an array of its kernel's context", name);
     status = check_array(&array->layout, self->parameters[index]);
     if (!status)
-        self->bindings[index] = (binding){.is_set = true, .array = array};
+        self->bindings[index] = (engine_argument){.array = array};
     return status;
 }
 
 static void set_scalar(spw_kernel *self, size_t index, const void *bytes) {
-    const spw_parameter *parameter = self->parameters[index];
-    memcpy(self->scalars + self->bindings[index].offset, bytes, parameter->element_bytes);
-    self->bindings[index].is_set = true;
-    if (!type_is_integer(parameter->type))
-        return;
-    number value = number_load(parameter->type, bytes);
-    self->values[index] = value.kind == NUMBER_SIGNED
-                              ? value.as_signed
-                              : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
+    self->bindings[index].value = memcpy(self->scalars + self->scalar_offsets[index], bytes,
+                                         self->parameters[index]->element_bytes);
 }
 
 static spw_status refuse_number(const spw_parameter *parameter, number value) {
@@ -157,6 +199,32 @@ spw_status spw_bind_local(spw_kernel *self, const char *name, uint64_t elements)
     if (elements == 0)
         return fail(SPW_ERROR_ARGUMENT, "%s needs at least one element of local memory", name);
     uint64_t bytes = multiply_or_max(elements, self->parameters[index]->element_bytes);
-    self->bindings[index] = (binding){.is_set = true, .local_bytes = bytes};
+    self->bindings[index].local_bytes = bytes;
     return SPW_OK;
+}
+
+/* ---- Launching with the bound arguments */
+
+spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *given) {
+    spw_launch_options options;
+    spw_status status = kernel ? options_read(given, &options, sizeof options)
+                               : fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
+    return status ? status : engine_launch(kernel, kernel->bindings, &options);
+}
+
+spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given, bool verifies,
+                            uint64_t *bytes) {
+    if (!kernel || !bytes)
+        return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
+    spw_launch_options options;
+    spw_status status = options_read(given, &options, sizeof options);
+    return status ? status
+                  : engine_least_budget(kernel, kernel->bindings, &options, verifies, bytes);
+}
+
+spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
+    spw_launch_options options;
+    spw_status status = kernel ? options_read(given, &options, sizeof options)
+                               : fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
+    return status ? status : engine_verify(kernel, kernel->bindings, &options);
 }

@@ -1,4 +1,6 @@
-/* The recorded launches: running them pass by pass, and what a late failure spoils. */
+/* Running the chain pass by pass, and containing the damage when a launch fails. */
+#include "runtime/chain.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,9 +15,8 @@ static record *record_at(const spw_context *context, size_t index) {
 }
 
 void record_free(record *self) {
-    free(self->launch.arguments);
-    launch_finish(&self->launch);
-    free(self->scalars);
+    if (self)
+        launch_finish(&self->launch);
     free(self);
 }
 
@@ -26,6 +27,7 @@ void record_close_tables(const record *self) {
             storage_close_view(storage_of(launch->uses[launch->use_of_argument[i]].array));
 }
 
+/* Takes the oldest launches off the chain, and frees whatever only they kept alive. */
 static void retire(spw_context *context, size_t count) {
     for (size_t k = 0; k < count; k++) {
         record *record = record_at(context, k);
@@ -71,7 +73,7 @@ spw_status chain_append(spw_context *context, record *record) {
     return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH) : SPW_OK;
 }
 
-/* What only the device had is lost with it. */
+/* Arrays with bytes that only the device had are lost with the device. */
 static void lose_device(spw_context *context) {
     failure_keep(&context->broken, SPW_ERROR_DEVICE);
     for (size_t i = 0; i < context->array_count; i++) {
@@ -99,7 +101,8 @@ spw_status chain_abandon(spw_context *context, spw_status status) {
     return status;
 }
 
-/* Launches of a pass run interleaved, so unless the driver tells which failed, all are named. */
+/* The launches of a pass run interleaved, so the message names them all unless the driver tells
+ * which one failed. */
 static spw_status name_launches(const spw_context *context, size_t depth, spw_status status) {
     const launch *first = context->chain[0], *last = context->chain[depth - 1];
     for (size_t k = 0; k < depth; k++)
@@ -211,6 +214,17 @@ spw_status chain_run(spw_context *context, size_t count) {
     if (!status)
         note_shortage(context);
     return status ? chain_abandon(context, explain_shortage(context, status)) : SPW_OK;
+}
+
+uint64_t engine_last_launch(const spw_context *engine) {
+    return engine->report.launches_recorded;
+}
+
+spw_status engine_run_until(spw_context *engine, uint64_t launch) {
+    size_t count = engine->chain_count;
+    while (count && engine->chain[count - 1]->number > launch)
+        count--;
+    return engine->broken.status ? failure_repeat(&engine->broken) : chain_run(engine, count);
 }
 
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode) {

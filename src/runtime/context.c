@@ -1,3 +1,4 @@
+/* Contexts: creating and destroying them, opening their device, and timing their work. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -5,29 +6,6 @@
 #include "device/choose.h"
 #include "runtime/team/team.h"
 #include "stream/budget.h"
-
-enum {
-    /* No version of an options struct will be larger: the size was never set. */
-    MOST_OPTIONS_BYTES = 4096
-};
-
-spw_status options_read(const void *given, void *options, size_t known_bytes) {
-    memset(options, 0, known_bytes);
-    if (!given)
-        return SPW_OK;
-    size_t bytes;
-    memcpy(&bytes, given, sizeof bytes);
-    if (bytes < sizeof bytes || bytes > MOST_OPTIONS_BYTES)
-        return fail(SPW_ERROR_ARGUMENT, "set the options' `size` to the size of their struct");
-    for (size_t i = known_bytes; i < bytes; i++)
-        if (((const char *)given)[i])
-            return fail(SPW_ERROR_ARGUMENT,
-                        "the options use a field that Spillway %s does not know; use a newer "
-                        "library, or check their `size`",
-                        spw_version());
-    memcpy(options, given, min_u64(bytes, known_bytes));
-    return SPW_OK;
-}
 
 static void close_device(spw_context *self) {
     if (!self->device)
@@ -38,7 +16,7 @@ static void close_device(spw_context *self) {
     self->device = NULL;
 }
 
-static spw_status start_device(spw_context *self, device *device, const device_list *mates) {
+static spw_status start_device(spw_context *self, device *device, const device_list *peers) {
     const spw_options *options = &self->options;
     self->device = device;
     limits limits =
@@ -46,7 +24,7 @@ static spw_status start_device(spw_context *self, device *device, const device_l
     spw_status status =
         stream_init(&self->stream, device, limits, &self->report, context_proceed, self);
     if (!status)
-        status = team_create(self, mates);
+        status = team_create(self, peers);
     if (status) {
         close_device(self);
         return status;
@@ -56,7 +34,7 @@ static spw_status start_device(spw_context *self, device *device, const device_l
     return SPW_OK;
 }
 
-spw_status context_need_device(spw_context *self, language language) {
+static spw_status need_device(spw_context *self, language language) {
     const spw_options *options = &self->options;
     if (self->broken.status)
         return failure_repeat(&self->broken);
@@ -68,15 +46,22 @@ spw_status context_need_device(spw_context *self, language language) {
     if (self->device)
         return team_check_lead(self);
     device *device;
-    device_list mates = {0};
+    device_list peers = {0};
     device_tracer tracer = {options->trace, options->user};
     spw_status status = self->observer.open_device
                             ? self->observer.open_device(self, language, &device)
                             : device_choose_several(options->device, language, tracer, &self->notes,
-                                                    &device, &mates);
+                                                    &device, &peers);
     if (!status)
-        status = start_device(self, device, &mates);
-    device_list_free(&mates);
+        status = start_device(self, device, &peers);
+    device_list_free(&peers);
+    return status;
+}
+
+spw_status engine_device(spw_context *engine, language language, device **result) {
+    spw_status status = need_device(engine, language);
+    if (!status)
+        *result = engine->device;
     return status;
 }
 
@@ -84,10 +69,18 @@ spw_status context_need_any_device(spw_context *self) {
     language language = self->device ? self->device->hooks->language : LANGUAGE_OPENCL;
     spw_status status =
         self->device ? SPW_OK : device_best_language(self->options.device, &language);
-    return status ? status : context_need_device(self, language);
+    return status ? status : need_device(self, language);
 }
 
-static spw_status init(spw_context *self, const spw_options *options) {
+static spw_status adopt_device(spw_context *self, const foreign_context *adopted) {
+    device *device;
+    device_tracer tracer = {self->options.trace, self->options.user};
+    spw_status status = device_adopt(adopted, tracer, &device);
+    return status ? status : start_device(self, device, &(device_list){0});
+}
+
+static spw_status init(spw_context *self, const spw_options *options,
+                       const foreign_context *adopted) {
     const backend *only = NULL;
     self->options = *options;
     self->options.device = NULL;
@@ -101,11 +94,13 @@ static spw_status init(spw_context *self, const spw_options *options) {
     spw_status status = options->device ? device_choice_check(options->device, &only) : SPW_OK;
     if (!status)
         status = workers_create(&self->tier.workers);
-    return status || !only ? status : context_need_device(self, only->language);
+    if (!status && adopted)
+        return adopt_device(self, adopted);
+    return status || !only ? status : need_device(self, only->language);
 }
 
-spw_status context_create(const spw_options *given, context_observer observer,
-                          spw_context **context) {
+static spw_status create(const spw_options *given, const foreign_context *adopted,
+                         context_observer observer, spw_context **context) {
     spw_context *self = calloc(1, sizeof *self);
     if (!self) {
         if (observer.destroy)
@@ -118,7 +113,7 @@ spw_status context_create(const spw_options *given, context_observer observer,
                             ? options_read(given, &options, sizeof options)
                             : fail(SPW_ERROR_ARGUMENT, "a new context needs room for its handle");
     if (!status)
-        status = init(self, &options);
+        status = init(self, &options, adopted);
     if (status)
         spw_context_destroy(self);
     else
@@ -126,8 +121,18 @@ spw_status context_create(const spw_options *given, context_observer observer,
     return status;
 }
 
+spw_status context_create(const spw_options *given, context_observer observer,
+                          spw_context **context) {
+    return create(given, NULL, observer, context);
+}
+
+spw_status engine_create(const spw_options *options, const foreign_context *adopted,
+                         spw_context **engine) {
+    return create(options, adopted, (context_observer){0}, engine);
+}
+
 spw_status spw_context_create(const spw_options *options, spw_context **context) {
-    return context_create(options, (context_observer){0}, context);
+    return engine_create(options, NULL, context);
 }
 
 void spw_context_destroy(spw_context *self) {
@@ -159,7 +164,7 @@ spw_status spw_finish(spw_context *self) {
         return fail(SPW_ERROR_ARGUMENT, "spw_finish needs a context");
     spw_status status = self->broken.status ? failure_repeat(&self->broken)
                                             : delegate_settle(self, NULL, SPW_ACCESS_READ);
-    return status ? status : chain_run(self, self->chain_count);
+    return status ? status : engine_run_until(self, engine_last_launch(self));
 }
 
 static void count_time(spw_context *self) {

@@ -1,11 +1,12 @@
-/* Handing launches to a delegate, which records the parts of them that run here. */
+/* Handing launches to a delegate, such as the MPI library. The delegate gets each launch as a call,
+ * and records the groups of it that are to run in this process. */
 #include <stdlib.h>
 
 #include "launch/part.h"
-#include "runtime/runtime.h"
+#include "runtime/chain.h"
 
 struct spw_call {
-    record *record; /* NULL once it is launched */
+    record *record; /* NULL once the call is launched */
     spw_kernel *kernel;
     spw_call_info info;
     spw_use uses[];
@@ -56,8 +57,8 @@ static spw_use describe_use(const record *record, size_t index) {
             continue;
         result.type = result.accumulates
                           ? description_accumulator_type(&record->kernel->description, i)
-                          : record->kernel->parameters[i]->type;
-        /* Plans look any of a table's entries up. */
+                          : record->kernel->description.parameters[i].info.type;
+        /* A plan may look up any entry of a table. */
         result.whole |= launch->tables[i].entries != NULL;
     }
     return result;
@@ -146,7 +147,8 @@ spw_status spw_call_launch(spw_call *self, spw_span groups, spw_array *const *sl
         status = part_narrow(&record->launch, groups, stand_ins);
     if (status)
         return status;
-    /* It is counted even so, which gives a launch the same number in every process. */
+    /* A call without groups is recorded as an empty launch, so that every process gives a launch
+     * the same number. */
     if (groups.end <= groups.begin) {
         record_close_tables(record);
         record->launch.grid.groups[0] = 0;

@@ -1,10 +1,11 @@
-#include "runtime/hazards.h"
-
+/* Likely mistakes in a launch that its declaration allows. Each is noted once for a kernel, except
+ * an index that would overflow, which is refused. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/settings.h"
 #include "launch/grid.h"
+#include "runtime/recording.h"
 
 #define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
 
@@ -15,13 +16,14 @@ enum {
 
 /* The launch's use of the parameter's array, or NULL unless the parameter is cut. */
 static const use *cut_use(const spw_kernel *kernel, const launch *launch, size_t parameter) {
-    const spw_array *array = kernel->bindings[parameter].array;
-    return array && kernel->parameters[parameter]->cut
-               ? launch_use_of(launch, &array->storage.place)
+    const spw_parameter *info = &kernel->description.parameters[parameter].info;
+    return info->kind == SPW_PARAMETER_ARRAY && info->cut
+               ? &launch->uses[launch->use_of_argument[parameter]]
                : NULL;
 }
 
-/* The place whose index would overflow in a long array. It may be no place. */
+/* The place in the code whose index would overflow in a long array. Its `file` is NULL if there is
+ * none. */
 static const code_place *find_overflow(const kernel_description *kernel, const grid *grid,
                                        size_t parameter) {
     const code_place *own = &kernel->parameters[parameter].narrow_offset;
@@ -30,14 +32,15 @@ static const code_place *find_overflow(const kernel_description *kernel, const g
     return own->file ? own : &kernel->hazards.narrow_offset;
 }
 
-spw_status hazards_check_indices(const spw_kernel *kernel, const launch *launch) {
+static spw_status check_indices(const spw_kernel *kernel, const launch *launch) {
     if (kernel->description.access.has_extent)
         return SPW_OK;
-    for (size_t i = 0; i < kernel->signature.parameter_count; i++) {
-        const spw_parameter *parameter = kernel->parameters[i];
-        if (!cut_use(kernel, launch, i))
+    for (size_t i = 0; i < kernel->description.parameter_count; i++) {
+        const spw_parameter *parameter = &kernel->description.parameters[i].info;
+        const use *use = cut_use(kernel, launch, i);
+        if (!use)
             continue;
-        uint64_t elements = kernel->bindings[i].array->layout.bytes / parameter->element_bytes;
+        uint64_t elements = use->array->bytes / parameter->element_bytes;
         const code_place *culprit = find_overflow(&kernel->description, &launch->grid, i);
         if (elements <= MOST_NARROW_ELEMENTS || !culprit->file)
             continue;
@@ -55,12 +58,13 @@ spw_status hazards_check_indices(const spw_kernel *kernel, const launch *launch)
     return SPW_OK;
 }
 
-/* Where the launch covers its arrays, the loop runs once and the declaration holds. */
-void hazards_note_grid_stride(spw_kernel *kernel, const launch *launch) {
+/* A grid-stride loop is harmless where the launch covers its arrays, because the loop then runs
+ * once. */
+static void note_grid_stride(spw_kernel *kernel, const launch *launch) {
     const code_place *loop = &kernel->description.hazards.grid_stride;
     if (!loop->file || kernel->description.access.has_extent)
         return;
-    for (size_t i = 0; !kernel->noted_stride && i < kernel->signature.parameter_count; i++) {
+    for (size_t i = 0; !kernel->noted_stride && i < kernel->description.parameter_count; i++) {
         const use *use = cut_use(kernel, launch, i);
         if (!use || use->whole || use_span(launch, use, TOUCHED).end >= use->array->bytes)
             continue;
@@ -110,7 +114,7 @@ static uint64_t find_false_length(const call *call, const clause *clause) {
     return contradicts(array, extent, multiply_or_max(stride, extent), false) ? extent : 0;
 }
 
-void hazards_note_rows(spw_kernel *kernel, const call *call) {
+static void note_rows(spw_kernel *kernel, const call *call) {
     const access_model *declared = &kernel->description.access;
     for (size_t i = 0; !kernel->noted_rows && i < declared->count; i++) {
         const clause *clause = &declared->clauses[i];
@@ -129,6 +133,34 @@ void hazards_note_rows(spw_kernel *kernel, const call *call) {
     }
 }
 
+static void note_uncut(spw_kernel *kernel, const launch *launch) {
+    bool found = false;
+    for (size_t i = 0; !kernel->noted_conflict && i < launch->use_count; i++) {
+        const use *use = &launch->uses[i];
+        if (use->conflicts)
+            note(&kernel->context->notes,
+                 "groups of %s may write parts of %s that other groups touch, so it is kept whole, "
+                 "as %s[*]",
+                 launch->name, use->name, use->name);
+        else if (use->may_be_padded)
+            note(&kernel->context->notes,
+                 "the layers of %s do not add up to its array, so they may have padding between "
+                 "them, and %s runs uncut; an array of exactly the declared size would be streamed",
+                 use->name, launch->name);
+        found |= use->conflicts || use->may_be_padded;
+    }
+    kernel->noted_conflict |= found;
+}
+
+spw_status hazards_check(const bound_call *call, const launch *launch) {
+    note_uncut(call->kernel, launch);
+    note_grid_stride(call->kernel, launch);
+    note_rows(call->kernel, &call->call);
+    return call->options.allow_narrow_indices ? SPW_OK : check_indices(call->kernel, launch);
+}
+
+/* ---- Steps that repeat the same work, as when a loop forgets to swap its arrays */
+
 /* Whether the launch reads nothing that it writes, so that a second run changes nothing. */
 static bool is_idempotent(const record *record) {
     const kernel_description *kernel = &record->kernel->description;
@@ -146,7 +178,8 @@ static bool is_idempotent(const record *record) {
 
 static bool is_same_launch(const record *a, const record *b) {
     const grid *one = &a->launch.grid, *other = &b->launch.grid;
-    if (a->kernel != b->kernel || memcmp(a->scalars, b->scalars, a->kernel->scalar_bytes) != 0 ||
+    if (a->kernel != b->kernel ||
+        memcmp(a->scalars, b->scalars, kernel_scalar_bytes(a->kernel)) != 0 ||
         memcmp(one->global, other->global, sizeof one->global) != 0 ||
         memcmp(one->local, other->local, sizeof one->local) != 0)
         return false;
@@ -165,7 +198,8 @@ static bool writes_arrays_of(const launch *writer, const launch *user) {
     return false;
 }
 
-/* The host cannot have changed an array that a recorded launch uses, so the chain tells all. */
+/* The host cannot have changed an array that a recorded launch uses, so only the chain need be
+ * searched for changes. */
 static bool repeats_recorded_launch(const record *added) {
     const spw_context *context = added->kernel->context;
     size_t first = subtract_or_zero(context->chain_count, MOST_LOOKED_BACK);

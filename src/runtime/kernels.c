@@ -10,45 +10,16 @@ enum {
     MOST_GENERATED_KERNELS = 64
 };
 
-static spw_status prepare_bindings(spw_kernel *self) {
-    size_t count = self->description.parameter_count;
-    self->parameters = calloc(count + 1, sizeof(const spw_parameter *));
-    self->bindings = calloc(count + 1, sizeof *self->bindings);
-    self->values = calloc(count + 1, sizeof *self->values);
-    if (!self->parameters || !self->bindings || !self->values)
-        return fail_no_memory();
-    for (size_t i = 0; i < count; i++) {
-        self->parameters[i] = &self->description.parameters[i].info;
-        self->bindings[i].offset = self->scalar_bytes;
-        if (self->parameters[i]->kind == SPW_PARAMETER_SCALAR)
-            self->scalar_bytes += round_up(self->parameters[i]->element_bytes, sizeof(max_align_t));
+static spw_status lay_out_scalars(spw_kernel *self) {
+    const kernel_description *description = &self->description;
+    size_t *offsets = self->scalar_offsets =
+        calloc(description->parameter_count + 1, sizeof *offsets);
+    for (size_t i = 0; offsets && i < description->parameter_count; i++) {
+        const spw_parameter *each = &description->parameters[i].info;
+        size_t bytes = each->kind == SPW_PARAMETER_SCALAR ? each->element_bytes : 0;
+        offsets[i + 1] = offsets[i] + round_up(bytes, _Alignof(max_align_t));
     }
-    self->signature = (spw_signature){self->description.name, count, self->parameters};
-    self->scalars = calloc(self->scalar_bytes + 1, 1);
-    return self->scalars ? SPW_OK : fail_no_memory();
-}
-
-/* A __constant__ variable with an initialiser starts out bound to it. */
-static spw_status bind_initial_values(spw_kernel *self) {
-    const program_facts *facts = &self->description.facts;
-    size_t offset = 0;
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->signature.parameter_count; i++) {
-        const spw_parameter *each = self->parameters[i];
-        if (!self->description.parameters[i].is_variable)
-            continue;
-        if (each->element_bytes > facts->initial_bytes - offset)
-            return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the size of %s",
-                        each->name);
-        if (each->optional)
-            status = spw_bind_bytes(self, each->name, facts->initial_values + offset,
-                                    each->element_bytes);
-        offset += each->element_bytes;
-    }
-    if (!status && offset != facts->initial_bytes)
-        return fail(SPW_ERROR_DEVICE, "the driver and the compiler disagree on the variables of %s",
-                    self->signature.name);
-    return status;
+    return offsets ? SPW_OK : fail_no_memory();
 }
 
 /* Without an extent, a pointer that is not declared only costs speed. With an extent, ids start
@@ -56,14 +27,14 @@ static spw_status bind_initial_values(spw_kernel *self) {
 static void note_undeclared_pointers(const spw_kernel *self) {
     const access_model *declared = &self->description.access;
     for (size_t i = 0; declared->has_extent && i < declared->count; i++) {
-        const char *name = self->parameters[declared->clauses[i].parameter]->name;
+        const char *name = self->description.parameters[declared->clauses[i].parameter].info.name;
         if (declared->clauses[i].implied)
             note(
                 &self->context->notes,
                 "%s is not declared, so every tile of %s sees all of it, with ids that start at 0; "
                 "if it is indexed by position, results will be wrong unless it has a range. "
                 "Declaring %s[*] ends this note",
-                name, self->signature.name, name);
+                name, self->description.name, name);
     }
 }
 
@@ -73,15 +44,18 @@ static compiler compiler_of(spw_context *context) {
 
 spw_status engine_add_kernel(spw_context *context, kernel_description *description,
                              spw_kernel **kernel) {
+    if (description->parameter_count > MAX_ARGUMENTS)
+        return fail(SPW_ERROR_ARGUMENT, "%s has more than %d parameters", description->name,
+                    MAX_ARGUMENTS);
     spw_kernel *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
     *self = (spw_kernel){*description, context, .next = context->kernels};
     *description = (kernel_description){0};
     context->kernels = self;
-    spw_status status = prepare_bindings(self);
+    spw_status status = lay_out_scalars(self);
     if (!status)
-        status = bind_initial_values(self);
+        status = bindings_init(self);
     if (!status)
         status = team_adopt_kernel(self);
     if (status) {
@@ -133,11 +107,12 @@ spw_status spw_kernel_load(spw_context *context, const char *path, const char *n
                     "spw_kernel_load needs a context, a path and room for the kernel");
     spw_kernel_options options;
     language language;
+    device *device;
     spw_status status = options_read(given, &options, sizeof options);
     if (!status)
         status = language_of_path(path, &language);
     if (!status)
-        status = context_need_device(context, language);
+        status = engine_device(context, language, &device);
     if (status)
         return status;
     kernel_description description;
@@ -159,7 +134,7 @@ void kernel_free(spw_kernel *self) {
     free(self->parameters);
     free(self->bindings);
     free(self->scalars);
-    free(self->values);
+    free(self->scalar_offsets);
     free(self);
 }
 
@@ -173,15 +148,4 @@ void spw_kernel_destroy(spw_kernel *self) {
         return;
     self->destroyed = true;
     kernel_tidy(self);
-}
-
-const spw_signature *spw_kernel_signature(const spw_kernel *self) {
-    return self ? &self->signature : NULL;
-}
-
-void kernels_unbind(spw_context *context, const spw_array *array) {
-    for (spw_kernel *kernel = context->kernels; kernel; kernel = kernel->next)
-        for (size_t i = 0; i < kernel->signature.parameter_count; i++)
-            if (kernel->bindings[i].array == array)
-                kernel->bindings[i] = (binding){0};
 }

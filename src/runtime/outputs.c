@@ -1,8 +1,8 @@
-/* Arrays made to measure for a parameter that is written. */
+/* spw_array_for: making an output array with the size and shape that the declaration gives it. */
 #include <string.h>
 
 #include "base/types.h"
-#include "runtime/calls.h"
+#include "runtime/recording.h"
 
 /* The elements that a parameter's clauses cover, in the shape that the largest suggests. */
 typedef struct coverage {
@@ -59,7 +59,8 @@ static spw_status cover(const bound_call *call, size_t parameter, coverage *resu
     return status;
 }
 
-/* A bound array of as many elements. One of the same type is the better model. */
+/* Finds a bound array with as many elements, whose shape the output can copy. An array of the same
+ * type is preferred. */
 static const layout *find_model(const spw_kernel *kernel, const spw_parameter *wanted,
                                 uint64_t elements, bool *same_type) {
     const layout *model = NULL;
@@ -96,7 +97,7 @@ static spw_status create(spw_kernel *kernel, const spw_parameter *parameter, cov
                : SPW_OK;
 }
 
-spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,
+spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *given,
                          spw_array **array) {
     size_t index;
     spw_status status = kernel_find_parameter(kernel, name, SPW_PARAMETER_ARRAY, &index);
@@ -108,9 +109,13 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
                     "%s needs an array for %s: only one that is written and declared with a range "
                     "can be made to measure",
                     kernel->signature.name, name);
+    spw_launch_options options;
+    status = options_read(given, &options, sizeof options);
+    if (status)
+        return status;
     bound_call call;
     coverage covered;
-    status = bound_call_init(&call, kernel, options, false);
+    status = bound_call_init(&call, kernel, kernel->bindings, &options, false);
     if (!status)
         status = cover(&call, index, &covered);
     bound_call_finish(&call);

@@ -1,22 +1,18 @@
-/* The objects behind the public handles. */
+/* The three objects behind the public handles: contexts, arrays and kernels. engine.h says what the
+ * runtime does with them, and follows a launch through its files. */
 #ifndef SPW_RUNTIME_RUNTIME_H
 #define SPW_RUNTIME_RUNTIME_H
 
-#include "access/description.h"
 #include "array/layout.h"
+#include "runtime/engine.h"
 #include "stream/stream.h"
+
+/* ---- Contexts: context.c and budget.c */
 
 enum {
     /* Twice the deepest pass, so that every pass can see as far ahead as it goes. */
     MOST_RECORDED = 2 * MOST_DEPTH
 };
-
-/* A launch that has not run to its end. It keeps its kernel and arrays alive. */
-typedef struct record {
-    launch launch; /* first, so that the chain's pointer to it leads back here */
-    spw_kernel *kernel;
-    char *scalars;
-} record;
 
 struct bound_call;
 
@@ -35,78 +31,27 @@ typedef struct context_observer {
 } context_observer;
 
 struct spw_context {
-    spw_options options; /* owns `device` */
+    spw_options options; /* the context owns the `device` string */
     notes notes;
     spw_report report;
     double busy_since; /* 0 unless running launches */
     host_tier tier;
-    device *device; /* NULL until one is chosen; the stream starts with it */
+    device *device; /* NULL until a device is chosen; the stream starts with it */
     stream stream;
     bool noted_shortage;
-    text formula_notes; /* those given already, so that a loop does not repeat them */
-    failure broken;     /* the device's, after which nothing runs */
-    launch *chain[MOST_RECORDED];
+    text formula_notes;           /* notes given already, so that a loop does not repeat them */
+    failure broken;               /* a fault of the device, after which nothing runs */
+    launch *chain[MOST_RECORDED]; /* see chain.h */
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;
-    void *exposed_arrays; /* a tsearch tree, by address, of those whose memory the caller knows */
+    void *exposed_arrays; /* a tsearch tree of the arrays whose address the caller knows */
     spw_kernel *kernels;
     context_observer observer;
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
 };
-
-struct spw_array {
-    storage storage; /* first, so that a plan's pointer to its placement leads back here */
-    spw_context *context;
-    size_t index; /* among the context's */
-    layout layout;
-    spw_array_info info;
-    size_t pending; /* recorded launches that use it */
-    bool destroyed, acquired;
-    bool exposed; /* it is among the context's `exposed_arrays` */
-    failure poison;
-    size_t calls; /* that a delegate holds and that use it */
-    size_t slice_count;
-    /* Set if it is a slice. The first is NULL once that array has gone. */
-    spw_array *sliced;
-    spw_span window;
-    /* Set if it stands for a shared region. */
-    uint64_t first_byte; /* that kernels get the address of */
-    void *shared_memory; /* what they use in place of a buffer, under SVM */
-    void *tenant;
-    void (*free_tenant)(void *tenant);
-};
-
-typedef struct binding {
-    bool is_set;
-    spw_array *array;
-    uint64_t local_bytes;
-    size_t offset; /* of a scalar among the kernel's */
-} binding;
-
-struct spw_kernel {
-    kernel_description description;
-    spw_context *context;
-    spw_kernel *next;
-    spw_signature signature;
-    const spw_parameter **parameters;
-    binding *bindings;
-    char *scalars;
-    size_t scalar_bytes;
-    int64_t *values;     /* for the declaration's expressions */
-    bool rounds_exactly; /* it is generated, and gives the same numbers on any device */
-    struct twins *twins; /* NULL without a team */
-    size_t pending;
-    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat;
-};
-
-static inline spw_array *array_of(const placement *place) {
-    return (spw_array *)place;
-}
-
-/* ---- context.c */
 
 /* Whether launches compute anything. If not, no public call may hand values to the caller. */
 static inline bool context_has_values(const spw_context *self) {
@@ -118,78 +63,105 @@ MUST_CHECK spw_status options_read(const void *given, void *options, size_t know
 /* The context destroys the observer, even if this fails. */
 MUST_CHECK spw_status context_create(const spw_options *given, context_observer observer,
                                      spw_context **context);
-MUST_CHECK spw_status context_need_device(spw_context *self, language language);
-/* For work that can be done in either language. */
+/* Opens a device unless one is open, for work that can be done in either language. */
 MUST_CHECK spw_status context_need_any_device(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */
 MUST_CHECK spw_status context_proceed(void *context);
-/* The time between these two counts as running. */
+/* The time between these two calls counts as running time in the report. */
 void context_begin_work(spw_context *self);
 void context_end_work(spw_context *self);
 
-/* ---- reserve.c */
-
-/* Takes so much out of what plans may use, and makes room. It runs all recorded launches. */
+/* Takes device memory out of the budget that plans may use, and makes room for it. This runs all
+ * recorded launches. */
 MUST_CHECK spw_status context_reserve(spw_context *self, uint64_t bytes);
 void context_unreserve(spw_context *self, uint64_t bytes);
 
-/* ---- arrays.c */
+/* Lets the context's delegate finish what the host's access to the array must wait for, or with
+ * NULL everything. Without a delegate it does nothing. */
+MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, spw_access mode);
+
+/* ---- Arrays: arrays.c and slices.c */
+
+struct spw_array {
+    storage storage; /* first, so that a plan's pointer to its placement leads back here */
+    spw_context *context;
+    size_t index; /* in the context's `arrays` */
+    layout layout;
+    spw_array_info info;
+    size_t pending; /* recorded launches that use the array */
+    bool destroyed, acquired;
+    bool exposed;   /* the array is in the context's `exposed_arrays` */
+    failure poison; /* set if a launch that would have written the array failed */
+    size_t calls;   /* calls that a delegate holds and that use the array */
+    size_t slice_count;
+    /* Set if the array is a slice. `sliced` becomes NULL once that array has gone. */
+    spw_array *sliced;
+    spw_span window;
+    /* Set if the array stands for a shared region. */
+    uint64_t first_byte; /* the byte whose address kernels get */
+    void *shared_memory; /* what kernels use in place of a buffer, under SVM */
+    void *tenant;
+    void (*free_tenant)(void *tenant);
+};
+
+static inline spw_array *array_of(const placement *place) {
+    return (spw_array *)place;
+}
 
 /* A new array of zeros. */
 MUST_CHECK spw_status array_create_from(spw_context *context, const layout *layout,
                                         spw_array **array);
-/* Fails if its contents are poisoned or discarded. */
+/* Fails if the array's contents are poisoned or discarded. */
 MUST_CHECK spw_status array_check_contents(const spw_array *self);
-/* Frees as much of it as nothing needs any more. */
+/* Frees as much of the array as nothing needs any more. */
 void array_tidy(spw_array *self);
 void array_free(spw_array *self);
 
-/* ---- kernels.c and bindings.c */
-
-struct generated_kernel;
-
-/* Moves a complete description into a new handle. Finish the description, failed or not. */
-MUST_CHECK spw_status engine_add_kernel(spw_context *context, kernel_description *description,
-                                        spw_kernel **kernel);
-/* Finishes `written`, and gives its kernel. The context owns that kernel and keeps it for further
- * calls, so bind and launch it before generating another. The context must have a device. */
-MUST_CHECK spw_status kernel_generate(spw_context *context, struct generated_kernel *written,
-                                      spw_kernel **kernel);
-void kernel_tidy(spw_kernel *self);
-void kernel_free(spw_kernel *self);
-void kernels_unbind(spw_context *context, const spw_array *array);
-MUST_CHECK spw_status kernel_find_parameter(const spw_kernel *self, const char *name,
-                                            spw_parameter_kind kind, size_t *index);
-
-/* ---- delegate.c and slices.c */
-
-/* Takes the record over, whose grid is not empty. */
-MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
-/* Does nothing without a delegate. */
-MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, spw_access mode);
-/* For an array that is about to be freed. */
+/* Cuts the links between an array that is about to be freed and its slices or its sliced array. */
 void slices_part_with(spw_array *array);
 /* Adds what the array's slices have done. */
 void slices_describe(const spw_array *array, spw_array_info *info);
 
-/* ---- chain.c */
+/* ---- Kernels: kernels.c and bindings.c */
 
-void record_close_tables(const record *self);
-/* Both take the record over. */
-void record_free(record *self);
-MUST_CHECK spw_status chain_append(spw_context *context, record *record);
-/* Drops all recorded launches. */
-void chain_clear(spw_context *context);
-/* Gives them up with the current message, and poisons what they would have written. */
-spw_status chain_abandon(spw_context *context, spw_status status);
+struct spw_kernel {
+    kernel_description description;
+    spw_context *context;
+    spw_kernel *next;
+    /* By parameter: where a scalar lies in a block of all scalars. A last entry gives the block's
+     * size. */
+    size_t *scalar_offsets;
+    bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
+    struct twins *twins; /* NULL without a team */
+    size_t pending;      /* recorded launches of this kernel */
+    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat;
+    /* What the public calls show and bind by name. The engine uses none of this. */
+    spw_signature signature;
+    const spw_parameter **parameters;
+    engine_argument *bindings;
+    char *scalars; /* the block that the bindings point into */
+};
 
-MUST_CHECK spw_status chain_run(spw_context *context, size_t count);
-/* How many of the oldest launches must run before the host may have the array in this mode. */
-size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode);
-/* Downloads what only the device has of these bytes. */
-MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);
-/* Runs the oldest launches, and gives the host all of the arrays' values. */
-MUST_CHECK spw_status chain_download(spw_context *context, size_t launch_count,
-                                     spw_array *const *arrays, size_t array_count);
+static inline size_t kernel_scalar_bytes(const spw_kernel *self) {
+    return self->scalar_offsets[self->description.parameter_count];
+}
+
+struct generated_kernel;
+
+/* Finishes `written`, and gives its kernel. The context owns that kernel and keeps it for further
+ * calls, so bind and launch it before generating another. The context must have a device. */
+MUST_CHECK spw_status kernel_generate(spw_context *context, struct generated_kernel *written,
+                                      spw_kernel **kernel);
+/* Frees a destroyed kernel once no recorded launch needs it. */
+void kernel_tidy(spw_kernel *self);
+void kernel_free(spw_kernel *self);
+
+/* Makes a new kernel's signature and bindings. */
+MUST_CHECK spw_status bindings_init(spw_kernel *self);
+/* Fails unless the kernel has a parameter of this name and kind. */
+MUST_CHECK spw_status kernel_find_parameter(const spw_kernel *self, const char *name,
+                                            spw_parameter_kind kind, size_t *index);
+/* Unbinds the array from every kernel of the context. */
+void kernels_unbind(spw_context *context, const spw_array *array);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "array/array_file.h"
 #include "base/formats.h"
-#include "runtime/runtime.h"
+#include "runtime/chain.h"
 
 static spw_status check_format(const spw_output *output, const char *destination) {
     return format_check_array(output->path, destination, output->format,

@@ -12,3 +12,12 @@ foreach(source ${unit_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+# test_engine runs on whatever devices are here, and once more on the CUDA doubles alone.
+target_include_directories(test_engine SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+add_dependencies(test_engine cuda_double nvrtc_double_12990)
+add_test(NAME test_engine_on_cuda_double
+         COMMAND ${CMAKE_COMMAND} -E env SPILLWAY_CUDA_LIBRARY=$<TARGET_FILE:cuda_double>
+                 SPILLWAY_NVRTC_LIBRARY=$<TARGET_FILE:nvrtc_double_12990>
+                 SPILLWAY_OPENCL_LIBRARY=/dev/null/absent.so SPILLWAY_CACHE_DIR=/dev/null/cache
+                 $<TARGET_FILE:test_engine>)

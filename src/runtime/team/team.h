@@ -6,7 +6,7 @@
 #ifndef SPW_RUNTIME_TEAM_TEAM_H
 #define SPW_RUNTIME_TEAM_TEAM_H
 
-#include "runtime/runtime.h"
+#include "runtime/chain.h"
 
 /* Once the lead is open. `mates` are the other devices that the choice allows. */
 MUST_CHECK spw_status team_create(spw_context *context, const device_list *mates);

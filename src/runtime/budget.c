@@ -1,17 +1,21 @@
-#include "runtime/fitting.h"
-
+/* The context's budget of device memory: whether a launch fits it, which budget to name if not, and
+ * the memory that shared regions take out of it. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/settings.h"
+#include "runtime/recording.h"
 #include "stream/budget.h"
+#include "stream/resident_buffers.h"
 #include "verify/verify.h"
 
-/* Each step only adds a rounding or moves an array out of host memory, so few are ever taken. */
+/* Each raise of the budget only adds a rounding or moves an array out of host memory, so few are
+ * ever needed. */
 enum {
     MOST_RAISES = 16
 };
 
+/* What must fit: a launch and, unless `verified` is NULL, the samples that verify that call. */
 typedef struct demand {
     spw_context *context;
     const launch *launch;
@@ -42,8 +46,9 @@ static uint64_t reserved_bytes(const spw_context *context) {
                : 0;
 }
 
-/* A larger budget changes other limits: it may count the driver's rounding of buffers, and where
- * the device's memory is the host's, it leaves less of that for whole arrays. */
+/* Raises `least` until the demand fits it. One step may not do, because a larger budget changes
+ * other limits: it may count the driver's rounding of buffers, and where the device's memory is the
+ * host's, it leaves less host memory for whole arrays. */
 static spw_status raise_until_it_fits(const demand *self, uint64_t *least) {
     const spw_context *context = self->context;
     spw_status status = SPW_OK;
@@ -95,8 +100,8 @@ static bool grow_default_budget(spw_context *context, uint64_t least) {
     return true;
 }
 
-spw_status fitting_least_budget(spw_context *context, const launch *launch, const call *verified,
-                                uint64_t *memory) {
+spw_status budget_least_for(spw_context *context, const launch *launch, const call *verified,
+                            uint64_t *memory) {
     const demand demand = {context, launch, verified};
     uint64_t least;
     spw_status status =
@@ -109,8 +114,53 @@ spw_status fitting_least_budget(spw_context *context, const launch *launch, cons
     return status;
 }
 
-spw_status fitting_check(spw_context *context, const launch *launch, const call *verified) {
+spw_status budget_check_launch(spw_context *context, const launch *launch, const call *verified) {
     uint64_t memory = 0;
-    spw_status status = fitting_least_budget(context, launch, verified, &memory);
+    spw_status status = budget_least_for(context, launch, verified, &memory);
     return status || !memory ? status : refuse(context, launch, memory);
+}
+
+/* ---- Device memory that plans do not manage, but that counts against the budget */
+
+static spw_status evict_down_to(spw_context *self, uint64_t budget) {
+    pool *pool = &self->stream.pool;
+    spw_status status = SPW_OK;
+    pool_trim(pool, budget);
+    for (size_t i = 0; !status && pool->used > budget && i < self->array_count; i++) {
+        storage *storage = &self->arrays[i]->storage;
+        if (storage->buffer_count)
+            status = resident_shrink(&self->stream.transfers,
+                                     &(resident_change){.array = &storage->place});
+        pool_trim(pool, budget);
+    }
+    return status;
+}
+
+/* Where the device's memory is the host's, the default budget only keeps arrays from being held
+ * twice, which shared memory never is. */
+static uint64_t charge_for(const spw_context *self, uint64_t bytes) {
+    bool is_preference = self->report.device->unified_memory && !self->options.memory;
+    return is_preference ? 0 : limits_charge(&self->stream.pool.full_limits, bytes);
+}
+
+spw_status context_reserve(spw_context *self, uint64_t bytes) {
+    uint64_t charge = charge_for(self, bytes), budget = self->stream.pool.full_limits.budget;
+    if (charge >= budget)
+        return fail(SPW_ERROR_DEVICE_MEMORY, "the budget has %s left, which is too little for %s",
+                    sized(budget).text, sized(bytes).text);
+    /* Recorded launches were checked against the present budget. */
+    spw_status status = spw_finish(self);
+    if (!status)
+        status = evict_down_to(self, budget - charge);
+    if (status)
+        return status;
+    self->stream.pool.reserved += bytes;
+    pool_set_budget(&self->stream.pool, self->stream.pool.full_limits.budget - charge);
+    return SPW_OK;
+}
+
+void context_unreserve(spw_context *self, uint64_t bytes) {
+    pool *pool = &self->stream.pool;
+    pool->reserved -= bytes;
+    pool_set_budget(pool, pool->full_limits.budget + charge_for(self, bytes));
 }

@@ -1,0 +1,135 @@
+/* Recorded copies and fills. Each is a launch of a kernel that the library writes, so the planner
+ * tiles and fuses it like any other launch. A work-item writes one unit of 8, 4 or 1 bytes, which
+ * is the largest that the offsets and the size allow. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+#include "source/generated.h"
+
+enum {
+    BEST_GROUP = 256,
+    PATTERN_WORDS = 16,
+    PATTERN_BYTES = PATTERN_WORDS * sizeof(uint64_t)
+};
+
+/* The parameters that the two kernels start with, in order. */
+enum {
+    GROUP,
+    UNIT,
+    BYTES,
+    TO_OFFSET,
+    TO,
+    COMMON_PARAMETERS
+};
+
+static spw_status check_range(const spw_array *array, uint64_t offset, uint64_t bytes) {
+    if (add_or_max(offset, bytes) <= array->layout.bytes)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%" PRIu64 " bytes from offset %" PRIu64 " pass the end of an array of %" PRIu64
+                " bytes",
+                bytes, offset, array->layout.bytes);
+}
+
+static strided_range units_from(const char *offset) {
+    return (strided_range){.first = {1, offset}, .step = {1, "unit"}, .length = {1, "unit"}};
+}
+
+/* Starts a kernel whose item writes the unit at byte `at` of the range. The caller defines the
+ * macro VALUE(type), which gives that unit. */
+static void start_kernel(generated_kernel *self, const char *name) {
+    const strided_range written = units_from("to_offset");
+    generated_init(self, name, 0);
+    generated_add_longs(self, (const char *[]){"group", "unit", "bytes", "to_offset", NULL});
+    generated_add_array(self, "to", SPW_TYPE_UINT8, ACCESS_OVERWRITE, &written);
+    text_printf(&self->body,
+                "#define WRITE(type) *(GLOBAL type *)(to + to_offset + at) = VALUE(type)\n"
+                "    const long at = ((long)GROUP_INDEX(0) * group + (long)ITEM_INDEX) * unit;\n"
+                "    if (at >= bytes) return;\n"
+                "    if (unit == 8) WRITE(unsigned long);\n"
+                "    else if (unit == 4) WRITE(unsigned int);\n"
+                "    else WRITE(unsigned char);\n");
+}
+
+/* Finishes `written`, fills in the common arguments and records the launch. `from_offset` only
+ * limits the unit. */
+static spw_status launch_units(generated_kernel *written, engine_argument *arguments, spw_array *to,
+                               uint64_t to_offset, uint64_t from_offset, uint64_t bytes) {
+    spw_kernel *kernel;
+    spw_status status = context_need_any_device(to->context);
+    if (!status)
+        status = kernel_generate(to->context, written, &kernel);
+    generated_finish(written);
+    if (status)
+        return status;
+    uint64_t alignment = to_offset | from_offset | bytes;
+    uint64_t unit = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
+    uint64_t group = min_u64(min_u64(BEST_GROUP, to->context->device->facts.max_local[0]),
+                             max_u64(kernel->description.facts.max_group_size, 1));
+    arguments[GROUP].value = &group;
+    arguments[UNIT].value = &unit;
+    arguments[BYTES].value = &bytes;
+    arguments[TO_OFFSET].value = &to_offset;
+    arguments[TO].array = to;
+    const spw_launch_options grid = {sizeof grid, 1, {bytes / unit}, {group}, .pad = true};
+    return engine_launch(kernel, arguments, &grid);
+}
+
+static spw_status copy_between(spw_array *to, uint64_t to_offset, spw_array *from,
+                               uint64_t from_offset, uint64_t bytes) {
+    const strided_range read = units_from("from_offset");
+    generated_kernel written;
+    start_kernel(&written, "copy_bytes");
+    generated_add_scalar(&written, "from_offset", SPW_TYPE_INT64);
+    generated_add_array(&written, "from", SPW_TYPE_UINT8, ACCESS_READ, &read);
+    text_printf(&written.functions,
+                "#define VALUE(type) *(GLOBAL const type *)(from + from_offset + at)\n");
+    engine_argument arguments[] = {[COMMON_PARAMETERS] = {.value = &from_offset}, {.array = from}};
+    return launch_units(&written, arguments, to, to_offset, from_offset, bytes);
+}
+
+spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from, uint64_t from_offset,
+                       uint64_t bytes) {
+    spw_status status = check_range(to, to_offset, bytes);
+    if (!status)
+        status = check_range(from, from_offset, bytes);
+    if (status || to != from)
+        return status ? status : copy_between(to, to_offset, from, from_offset, bytes);
+    /* A launch has one window on each array, which would have to span both ranges. Through a
+     * temporary array, each of two launches needs only a small window. */
+    spw_array *temporary = NULL;
+    status = spw_array_create(to->context, SPW_TYPE_UINT8, 1, &bytes, &temporary);
+    if (!status)
+        status = copy_between(temporary, 0, from, from_offset, bytes);
+    if (!status)
+        status = copy_between(to, to_offset, temporary, 0, bytes);
+    spw_status destroyed = spw_array_destroy(temporary);
+    return status ? status : destroyed;
+}
+
+spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes, const void *pattern,
+                       size_t pattern_bytes) {
+    if (pattern_bytes == 0 || PATTERN_BYTES % pattern_bytes)
+        return fail(SPW_ERROR_ARGUMENT, "a pattern must have 1, 2, 4, ... or 128 bytes, not %zu",
+                    pattern_bytes);
+    spw_status status = check_range(array, offset, bytes);
+    if (status)
+        return status;
+    /* Every pattern is repeated to the largest size, so one kernel serves them all. */
+    uint64_t words[PATTERN_WORDS];
+    for (size_t at = 0; at < PATTERN_BYTES; at += pattern_bytes)
+        memcpy((char *)words + at, pattern, pattern_bytes);
+    engine_argument arguments[COMMON_PARAMETERS + PATTERN_WORDS] = {{0}};
+    generated_kernel written;
+    start_kernel(&written, "fill_bytes");
+    text_printf(&written.functions, "#define VALUE(type) (type)((");
+    for (int k = 0; k < PATTERN_WORDS; k++) {
+        const char name[] = {'w', (char)('a' + k), '\0'};
+        generated_add_scalar(&written, name, SPW_TYPE_UINT64);
+        arguments[COMMON_PARAMETERS + k].value = &words[k];
+        text_printf(&written.functions, "at / 8 %% %d == %d ? %s : ", PATTERN_WORDS, k, name);
+    }
+    text_printf(&written.functions, "0) >> (at %% 8 * 8))\n");
+    return launch_units(&written, arguments, array, offset, 0, bytes);
+}

@@ -1,0 +1,80 @@
+/* The engine records launches, copies and fills, and runs them later on arrays of any size.
+ *
+ * The public calls are a thin layer over it, which turns names into indices and reads option
+ * structs. An interposer calls it directly. An engine is a spw_context, so arrays are made, read
+ * and destroyed with the public spw_array calls, and spw_context_destroy ends it all.
+ *
+ *     engine_create(&options, &programs_context, &engine);
+ *     engine_add_kernel(engine, &description, &kernel);
+ *     engine_fill(a, 0, bytes, &zero, sizeof zero);
+ *     engine_launch(kernel, (engine_argument[]){{.array = a}, {.value = &n}}, &grid);
+ *     engine_run_until(engine, engine_last_launch(engine));
+ *
+ * Order     Results are those of running everything in the order in which it was recorded. Copies
+ *           and fills are launches of the library's own kernels, so they fuse with other launches.
+ * Timing    Recording checks a launch and returns. Launches run when engine_run_until or the host's
+ *           access to an array needs them, and the oldest run when very many are waiting.
+ * Lifetime  Arguments are copied. A recorded launch keeps its kernel and its arrays alive.
+ * Failure   A launch that is refused is not recorded. If a launch fails while it runs, every
+ * waiting launch is dropped, and the arrays that they would have written are poisoned. Threads Only
+ * one thread at a time may use an engine, its kernels and its arrays.
+ *
+ * A launch goes this way: spw_launch (bindings.c) passes the bound arguments to engine_launch
+ * (recording.c), which checks them and appends a record to the chain. chain_run (chain.c) gives the
+ * oldest records to the stream, pass by pass. chain_download then fetches what the host asks for.
+ */
+#ifndef SPW_RUNTIME_ENGINE_H
+#define SPW_RUNTIME_ENGINE_H
+
+#include "access/description.h"
+
+/* One argument of a launch. Only the member for the parameter's kind is set, and an argument that
+ * is all zero is missing. The engine takes an array as bytes, whatever its type. */
+typedef struct engine_argument {
+    spw_array *array;  /* of the kernel's own engine */
+    const void *value; /* of a scalar, with as many bytes as the parameter has */
+    uint64_t local_bytes;
+} engine_argument;
+
+/* With `adopted` NULL, the engine opens the best device that `options` allow once it knows the
+ * kernels' language. Otherwise it works on that context's device alone, and uses queues of its own,
+ * so the caller must order its own commands with the engine's. */
+MUST_CHECK spw_status engine_create(const spw_options *options, const foreign_context *adopted,
+                                    spw_context **engine);
+
+/* The device for which to complete a description in this language. It is opened if need be. */
+MUST_CHECK spw_status engine_device(spw_context *engine, language language, device **result);
+
+/* Moves a complete description into a new kernel, which spw_kernel_destroy gives up. Finish the
+ * description afterwards, even after a failure. */
+MUST_CHECK spw_status engine_add_kernel(spw_context *engine, kernel_description *description,
+                                        spw_kernel **kernel);
+
+/* Records a launch. There is one argument for each parameter of the description, in its order. */
+MUST_CHECK spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
+                                    const spw_launch_options *grid);
+
+/* As spw_least_budget and spw_verify, for the launch that engine_launch would record. */
+MUST_CHECK spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *arguments,
+                                          const spw_launch_options *grid, bool verifies,
+                                          uint64_t *bytes);
+MUST_CHECK spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
+                                    const spw_launch_options *grid);
+
+/* Records a copy of `bytes` bytes. Within one array the two ranges may even overlap. */
+MUST_CHECK spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from,
+                                  uint64_t from_offset, uint64_t bytes);
+
+/* Records a fill with a pattern that repeats from `offset` on. As in OpenCL, the pattern's size is
+ * a power of two up to 128. */
+MUST_CHECK spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes,
+                                  const void *pattern, size_t pattern_bytes);
+
+/* The number of the latest launch that was recorded. Launches are numbered from 1. */
+uint64_t engine_last_launch(const spw_context *engine);
+
+/* Runs the launches up to this number and no later ones, and waits for them. Their results may
+ * stay on the device until the host asks for them. */
+MUST_CHECK spw_status engine_run_until(spw_context *engine, uint64_t launch);
+
+#endif

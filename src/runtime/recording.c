@@ -1,0 +1,359 @@
+/* Recording a launch: its arguments become a call, the call is checked and copied into a record,
+ * and the record joins the chain. Finding the least budget and verifying take the same first steps,
+ * but drop the record. */
+#include "runtime/recording.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "base/types.h"
+#include "launch/grid.h"
+#include "stream/resident_buffers.h"
+#include "verify/verify.h"
+
+static const spw_parameter *parameter_of(const bound_call *call, size_t index) {
+    return &call->call.kernel->parameters[index].info;
+}
+
+/* ---- Tables: arrays in which bounds look entries up, such as the row starts of a sparse matrix */
+
+static spw_status check_sorted(void *job, uint64_t first, uint64_t count) {
+    const table *self = job;
+    int64_t previous = table_entry(self, (int64_t)first - 1);
+    for (uint64_t i = first; i < first + count; i++) {
+        int64_t entry = table_entry(self, (int64_t)i);
+        if (entry < previous)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "falls from %" PRId64 " to %" PRId64 " at element %" PRIu64, previous,
+                        entry, i);
+        previous = entry;
+    }
+    return SPW_OK;
+}
+
+static spw_status check_table(const bound_call *call, size_t index) {
+    const kernel_description *kernel = call->call.kernel;
+    const char *name = parameter_of(call, index)->name;
+    const spw_array *array = call->arguments[index].array;
+    if (!array)
+        return fail(SPW_ERROR_ARGUMENT, "%s needs an array for %s, which gives bounds",
+                    kernel->name, name);
+    for (size_t i = 0; i < kernel->parameter_count; i++)
+        if (call->arguments[i].array == array && parameter_of(call, i)->written)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "%s gives bounds, so %s must only read it; declare it `read`", name,
+                        kernel->name);
+    if (array->acquired || array->layout.items == 0)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s gives bounds, so its array must be neither empty nor acquired", name);
+    if (array->tenant)
+        return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it needs an array, not a region",
+                    name);
+    return SPW_OK;
+}
+
+/* Brings the array's values to the host, and opens a view of them if they are sorted. */
+static spw_status open_table(spw_array *array, const char *name, table *result) {
+    spw_context *context = array->context;
+    storage *storage = &array->storage;
+    void *entries;
+    spw_status status = delegate_settle(context, array, SPW_ACCESS_READ);
+    if (!status)
+        status =
+            chain_download(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
+    if (!status && storage->was_written && !context_has_values(context))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "a plan needs the values of %s, which gives bounds, but does not compute or "
+                    "convert them; bind a file that holds them in the parameter's type",
+                    name);
+    if (!status)
+        status = storage_open_view(storage, SPW_ACCESS_READ, &entries);
+    if (status)
+        return status;
+    table opened = {entries, array->layout.type, array->layout.items};
+    if (!storage->known_sorted &&
+        workers_run(storage->tier->workers, check_sorted, &opened, opened.count, MIB)) {
+        storage_close_view(storage);
+        return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it must never decrease, but it %s",
+                    name, current_message());
+    }
+    storage->known_sorted = true;
+    *result = opened;
+    return SPW_OK;
+}
+
+/* Plans read a recorded launch's tables on the host. So before a launch that writes a table is
+ * recorded, the launches that read the table must run. */
+static spw_status protect_tables(const bound_call *call) {
+    spw_context *context = call->kernel->context;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < call->call.kernel->parameter_count; i++) {
+        const spw_array *array = call->arguments[i].array;
+        if (array && parameter_of(call, i)->written && array->storage.view_count)
+            status = chain_run(context, chain_needed_for(context, array, SPW_ACCESS_WRITE));
+    }
+    return status;
+}
+
+/* ---- From arguments to a call */
+
+static spw_status check_complete(const bound_call *call, bool with_arrays) {
+    text missing = {0};
+    bool complete = true;
+    for (size_t i = 0; i < call->call.kernel->parameter_count; i++) {
+        const spw_parameter *parameter = parameter_of(call, i);
+        const engine_argument *given = &call->arguments[i];
+        if (given->array || given->value || given->local_bytes ||
+            (!with_arrays && parameter->kind == SPW_PARAMETER_ARRAY))
+            continue;
+        text_printf(&missing, "%s%s (%s%s)", complete ? "" : ", ", parameter->name,
+                    parameter->type_name, parameter->kind == SPW_PARAMETER_SCALAR ? "" : " *");
+        complete = false;
+    }
+    if (complete)
+        return SPW_OK;
+    set_message("%s needs a value for %s", call->call.kernel->name, text_string(&missing));
+    text_free(&missing);
+    return SPW_ERROR_ARGUMENT;
+}
+
+/* An argument's value in the bounds of the access model, where only integers can appear. */
+static int64_t value_in_bounds(const spw_parameter *parameter, const void *scalar) {
+    if (!scalar || !type_is_integer(parameter->type))
+        return 0;
+    number value = number_load(parameter->type, scalar);
+    return value.kind == NUMBER_SIGNED ? value.as_signed
+                                       : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
+}
+
+spw_status bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
+                           const spw_launch_options *options, bool with_arrays) {
+    const kernel_description *description = &kernel->description;
+    self->call = (call){description,    self->values, self->arrays,
+                        &self->options, self->tables, self->layouts};
+    self->kernel = kernel;
+    self->arguments = arguments;
+    self->options = *options;
+    for (size_t i = 0; i < description->parameter_count; i++) {
+        spw_array *array = arguments[i].array;
+        self->values[i] = value_in_bounds(parameter_of(self, i), arguments[i].value);
+        self->arrays[i] = array ? &array->storage.place : NULL;
+        self->layouts[i] = array ? &array->layout : NULL;
+        self->tables[i] = (table){0};
+    }
+    spw_status status = check_complete(self, with_arrays);
+    for (size_t i = 0; !status && i < description->parameter_count; i++) {
+        if (access_looks_up(&description->access, i)) {
+            status = check_table(self, i);
+            if (!status)
+                status =
+                    open_table(arguments[i].array, parameter_of(self, i)->name, &self->tables[i]);
+        }
+    }
+    return status ? status : grid_choose(&self->call, &kernel->context->device->facts, &self->grid);
+}
+
+void bound_call_finish(bound_call *self) {
+    for (size_t i = 0; i < self->call.kernel->parameter_count; i++)
+        if (self->tables[i].entries)
+            storage_close_view(storage_of(self->arrays[i]));
+}
+
+/* ---- From a call to a record */
+
+static spw_status check_array(const spw_array *array, const parameter *parameter) {
+    const spw_device_info *device = array->context->report.device;
+    if (array->acquired)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the array for %s is acquired; release it before the launch",
+                    parameter->info.name);
+    if (parameter->is_constant && array->layout.bytes > device->constant_bytes)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has %s, but %s has %s of constant memory; make it a `global const` pointer",
+                    parameter->info.name, sized(array->layout.bytes).text, device->id,
+                    sized(device->constant_bytes).text);
+    return array_check_contents(array);
+}
+
+/* Checks the arguments against the device, and finds the program that suits the grid. */
+static spw_status choose_program(const bound_call *call, const program **result) {
+    kernel_description *kernel = &call->kernel->description;
+    uint64_t local_bytes = call->options.shared_bytes;
+    if (local_bytes && kernel->language != LANGUAGE_CUDA)
+        return fail(SPW_ERROR_ARGUMENT, "%s is for CUDA kernels; in OpenCL, %s",
+                    setting_name(SETTING_SHARED), setting_name(ADVICE_BIND_LOCAL));
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < kernel->parameter_count; i++) {
+        local_bytes = add_or_max(local_bytes, call->arguments[i].local_bytes);
+        if (call->arguments[i].array)
+            status = check_array(call->arguments[i].array, &kernel->parameters[i]);
+    }
+    if (!status)
+        status = description_program(kernel, kernel->device,
+                                     grid_is_empty(&call->grid) ? 0 : call->grid.guarded, result);
+    return status ? status
+                  : grid_check_program(&call->grid, &call->kernel->context->device->facts,
+                                       &(*result)->facts, local_bytes);
+}
+
+static void copy_arguments(record *self, const bound_call *call) {
+    launch *launch = &self->launch;
+    launch->argument_count = call->call.kernel->parameter_count;
+    launch->arguments = (void *)(self->scalars + kernel_scalar_bytes(self->kernel));
+    for (size_t i = 0; i < launch->argument_count; i++) {
+        const spw_parameter *parameter = parameter_of(call, i);
+        const engine_argument *given = &call->arguments[i];
+        device_argument *copy = &launch->arguments[i];
+        *copy = (device_argument){parameter->kind, .bytes = given->local_bytes};
+        if (parameter->kind == SPW_PARAMETER_ARRAY) {
+            copy->shift = (int64_t)given->array->first_byte;
+            copy->value = given->array->shared_memory;
+        } else if (parameter->kind == SPW_PARAMETER_SCALAR) {
+            copy->bytes = parameter->element_bytes;
+            copy->value =
+                memcpy(self->scalars + self->kernel->scalar_offsets[i], given->value, copy->bytes);
+        }
+    }
+}
+
+/* Checks everything but the budget. `result` is set even after a failure, perhaps to NULL, and the
+ * caller frees it. */
+static spw_status record_create(const bound_call *call, record **result) {
+    spw_kernel *kernel = call->kernel;
+    record *self = *result =
+        calloc(1, sizeof *self + kernel_scalar_bytes(kernel) +
+                      kernel->description.parameter_count * sizeof(device_argument));
+    if (!self)
+        return fail_no_memory();
+    self->kernel = kernel;
+    const program *program;
+    spw_status status = choose_program(call, &program);
+    if (!status && kernel->context->observer.on_launch)
+        status = kernel->context->observer.on_launch(kernel, call, program);
+    if (!status)
+        status = launch_init(&self->launch, &call->call, &call->grid);
+    if (status || grid_is_empty(&call->grid))
+        return status;
+    self->launch.program = program->handle;
+    self->launch.shared_bytes = call->options.shared_bytes;
+    copy_arguments(self, call);
+    return hazards_check(call, &self->launch);
+}
+
+/* ---- The engine's calls */
+
+spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
+                         const spw_launch_options *grid) {
+    spw_context *context = kernel->context;
+    if (context->broken.status)
+        return failure_repeat(&context->broken);
+    bound_call call;
+    record *record = NULL;
+    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
+    if (!status)
+        status = record_create(&call, &record);
+    bool has_work = !status && !grid_is_empty(&call.grid);
+    if (has_work)
+        status = budget_check_launch(context, &record->launch, NULL);
+    if (!status)
+        status = protect_tables(&call);
+    /* A launch that will run keeps the call's tables open, and its record closes them. */
+    if (status || !has_work)
+        bound_call_finish(&call);
+    if (status) {
+        record_free(record);
+        return status;
+    }
+    hazards_note_repeat(record);
+    return has_work && context->delegate.launch ? delegate_launch(context, record)
+                                                : chain_append(context, record);
+}
+
+spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *arguments,
+                               const spw_launch_options *grid, bool verifies, uint64_t *bytes) {
+    if (kernel->context->broken.status)
+        return failure_repeat(&kernel->context->broken);
+    bound_call call;
+    record *record = NULL;
+    uint64_t least = 0;
+    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
+    if (!status)
+        status = record_create(&call, &record);
+    if (!status && !grid_is_empty(&call.grid))
+        status = budget_least_for(kernel->context, &record->launch, verifies ? &call.call : NULL,
+                                  &least);
+    record_free(record);
+    bound_call_finish(&call);
+    if (!status)
+        *bytes = least;
+    return status;
+}
+
+/* Gives the host the present values of the launch's arrays, from which samples are filled. */
+static spw_status settle_arrays(spw_context *context, const launch *launch) {
+    spw_array *arrays[MAX_ARGUMENTS];
+    for (size_t i = 0; i < launch->use_count; i++) {
+        spw_status status =
+            delegate_settle(context, array_of(launch->uses[i].array), SPW_ACCESS_READ);
+        if (status)
+            return status;
+    }
+    size_t needed = 0;
+    for (size_t i = 0; i < launch->use_count; i++) {
+        arrays[i] = array_of(launch->uses[i].array);
+        needed = max_u64(needed, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
+    }
+    return chain_download(context, needed, arrays, launch->use_count);
+}
+
+/* Gives up every resident buffer, so that samples have the whole budget. */
+static spw_status clear_device(spw_context *context) {
+    for (size_t i = 0; i < context->array_count; i++) {
+        storage *storage = &context->arrays[i]->storage;
+        spw_status status = resident_write_back(&context->stream.transfers, storage,
+                                                placement_all(&storage->place));
+        if (status)
+            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
+        resident_release(&context->stream.pool, storage);
+    }
+    return SPW_OK;
+}
+
+static spw_status verify_launch(spw_context *context, const call *call, const launch *launch) {
+    spw_status status = budget_check_launch(context, launch, call);
+    if (!status)
+        status = settle_arrays(context, launch);
+    if (!status)
+        status = clear_device(context);
+    if (status)
+        return status;
+    verify_site site = {&context->stream.pool,
+                        subtract_or_zero(context->tier.budget, context->tier.used), context_proceed,
+                        context};
+    bool faulted;
+    status = verify(&site, call, launch, &context->notes, &faulted);
+    if (!faulted)
+        return status;
+    (void)chain_abandon(context, SPW_ERROR_DEVICE);
+    return status;
+}
+
+spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
+                         const spw_launch_options *grid) {
+    if (!context_has_values(kernel->context))
+        return fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
+    if (kernel->context->broken.status)
+        return failure_repeat(&kernel->context->broken);
+    bound_call call;
+    record *record = NULL;
+    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
+    if (!status)
+        status = record_create(&call, &record);
+    if (!status && !grid_is_empty(&call.grid))
+        status = verify_launch(kernel->context, &call.call, &record->launch);
+    record_free(record);
+    bound_call_finish(&call);
+    return status;
+}

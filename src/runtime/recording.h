@@ -1,0 +1,46 @@
+/* The steps by which a kernel and its arguments become a checked record. */
+#ifndef SPW_RUNTIME_RECORDING_H
+#define SPW_RUNTIME_RECORDING_H
+
+#include "launch/call.h"
+#include "runtime/chain.h"
+
+/* A kernel with its arguments, in the form from which launch_init makes a launch. */
+typedef struct bound_call {
+    call call; /* points into the fields below */
+    spw_kernel *kernel;
+    const engine_argument *arguments;
+    spw_launch_options options;
+    grid grid;
+    int64_t values[MAX_ARGUMENTS];
+    placement *arrays[MAX_ARGUMENTS];
+    const layout *layouts[MAX_ARGUMENTS];
+    table tables[MAX_ARGUMENTS];
+} bound_call;
+
+/* No argument may be missing, except arrays if `with_arrays` is false. If bounds look entries up in
+ * an array, the launches that write that array run first. Finish the call even after a failure. */
+MUST_CHECK spw_status bound_call_init(bound_call *self, spw_kernel *kernel,
+                                      const engine_argument *arguments,
+                                      const spw_launch_options *options, bool with_arrays);
+void bound_call_finish(bound_call *self);
+
+/* ---- hazards.c */
+
+/* Notes the likely mistakes in a launch that is not empty, and refuses the launch if one of its
+ * 32-bit indices would overflow. */
+MUST_CHECK spw_status hazards_check(const bound_call *call, const launch *launch);
+/* Notes a launch that only repeats a recorded one. The record must not be in the chain yet. */
+void hazards_note_repeat(const record *record);
+
+/* ---- budget.c. `verified` is the launch's call if the samples of a verification must fit too, and
+ * otherwise NULL. */
+
+/* Gives 0 if the launch fits the budget, and otherwise the least `memory` option that would do. */
+MUST_CHECK spw_status budget_least_for(spw_context *context, const launch *launch,
+                                       const call *verified, uint64_t *memory);
+/* Refuses a launch that does not fit, with SPW_ERROR_DEVICE_MEMORY. */
+MUST_CHECK spw_status budget_check_launch(spw_context *context, const launch *launch,
+                                          const call *verified);
+
+#endif
