@@ -1,3 +1,4 @@
+/* Finding the declaration in comments that people have typed, pasted and mixed with prose. */
 #include "source/comment.h"
 
 #include <ctype.h>
@@ -20,7 +21,7 @@ static void make_plain(char *at) {
             continue;
         memset(at, ' ', unicode_space_length(at));
         for (size_t i = 0; i < COUNT_OF(plain); i++)
-            if (!strncmp(at, plain[i][0], strlen(plain[i][0])))
+            if (starts_with(at, plain[i][0]))
                 memcpy(at, plain[i][1], strlen(plain[i][1]));
     }
 }
@@ -33,7 +34,8 @@ static bool starts_with_word(const char *at, const char *word) {
     return strspn(at, name_characters) == strlen(word) && !strncasecmp(at, word, strlen(word));
 }
 
-/* Stricter than the test for a later line, since no `spillway:` vouches for this one. */
+/* This test is stricter than looks_like_clause, because no exact `spillway:` has shown that a
+ * declaration starts here. */
 static bool starts_like_declaration(const char *at) {
     const char *second = skip_among(skip_among(at, name_characters), " \t");
     const char *third = skip_among(skip_among(second, name_characters), " \t\r");
@@ -58,15 +60,15 @@ static const char *behind_informal_marker(const char *line) {
 
 /* ---- Walking through the lines of comments */
 
-typedef struct walk {
+typedef struct comment_walk {
     const source *source;
     /* `line` is a plain copy of the line that starts at `place`, and ends with a NUL. */
     void (*visit)(void *user, source_place place, const char *line);
     void *user;
     text line;
-} walk;
+} comment_walk;
 
-static void walk_comment(walk *self, source_place comment, const char *end) {
+static void walk_comment(comment_walk *self, source_place comment, const char *end) {
     if (comment.at[1] == '*' && end - comment.at >= 4)
         for (end--; end > comment.at + 2 && end[-1] == '*';)
             end--;
@@ -84,7 +86,7 @@ static void walk_comment(walk *self, source_place comment, const char *end) {
 }
 
 /* Comments that an #if leaves out have been blanked. */
-static void walk_gap(walk *self, const char *at, const char *end) {
+static void walk_gap(comment_walk *self, const char *at, const char *end) {
     while (at < end) {
         const char *behind = skip_comment(at);
         if (behind > at) {
@@ -97,8 +99,8 @@ static void walk_gap(walk *self, const char *at, const char *end) {
     }
 }
 
-/* Visits the comments between two places of the joined text, but for those within a directive. */
-static spw_status walk_between(walk self, const char *from, const char *to) {
+/* Visits the comments between two places of the joined text, except those inside a directive. */
+static spw_status walk_between(comment_walk self, const char *from, const char *to) {
     for (const token *gap = self.source->raw.first - 1; gap[1].text <= to; gap++) {
         if (gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive))
             walk_gap(&self, gap->text + gap->length, gap[1].text);
@@ -114,8 +116,8 @@ static const char *end_of(const token *last) {
     return last->use ? last->use->end : last->text + last->length;
 }
 
-/* Where the code before the kernel ends. Directives do not part a comment from its kernel, and one
- * above a macro speaks for all the kernels that the macro makes. */
+/* Where the code before the kernel ends. A directive does not separate a comment from its kernel,
+ * and a comment above a macro use applies to all the kernels that the macro makes. */
 static const char *end_of_previous(const token *start) {
     const token *before = start - 1;
     while (start->use && before->use == start->use)
@@ -143,13 +145,14 @@ static bool names_an_index(const char *at) {
     return false;
 }
 
-/* `read a[`, `reduce(`, or a misspelt `raed a[`; not prose that merely starts with "read". */
+/* Accepts `read a[`, `reduce(` and a misspelt `raed a[`, but not prose that merely starts with
+ * "read". */
 static bool looks_like_clause(const char *line) {
     token word = {.text = line, .length = strspn(line, name_characters)};
     const char *next = skip_among(line + word.length, " \t");
     if (token_among(&word, "extent wrap") || (token_is(&word, "reduce") && *next == '('))
         return true;
-    /* A sentence such as "Computes y[i] from x[i]." */
+    /* This rules out a sentence such as "Computes y[i] from x[i]." */
     if (isupper((unsigned char)*line) && !names_an_index(line))
         return false;
     return word.length && *skip_among(skip_among(next, name_characters), " \t") == '[';
@@ -159,7 +162,7 @@ static bool looks_like_clause(const char *line) {
 static const char *find_start(extraction *self, source_place place, const char *line,
                               const char *at) {
     if (!self->result->is_informal) {
-        bool is_exact = !strncmp(at, marker, strlen(marker)) &&
+        bool is_exact = starts_with(at, marker) &&
                         !memcmp(line, place.at, (size_t)(at - line) + strlen(marker));
         return is_exact ? at + strlen(marker) : NULL;
     }
@@ -169,8 +172,8 @@ static const char *find_start(extraction *self, source_place place, const char *
     return start && starts_like_declaration(start) ? start : NULL;
 }
 
-/* Prose may share the comment. A later line belongs to the declaration if that is unfinished, or if
- * it looks like more of it. */
+/* Prose may share the comment. A later line belongs to the declaration if the declaration is
+ * unfinished, or if the line looks like another clause. */
 static void take_line(void *user, source_place place, const char *line) {
     extraction *self = user;
     text *copy = &self->result->copy;
@@ -204,9 +207,10 @@ spw_status comment_extract(const source *source, const signature *kernel, commen
         return fail_no_memory();
     memset(copy->bytes, ' ', copy->length);
     extraction self = {.result = result};
-    const walk lines = {.source = source, .visit = take_line, .user = &self};
+    const comment_walk lines = {.source = source, .visit = take_line, .user = &self};
     spw_status status = walk_between(lines, from, to);
-    /* Beside an exact marker, a variant is more likely prose or an old version. */
+    /* Variants of the marker count only if there is no exact marker. Next to an exact one, they are
+     * more likely prose or an old version. */
     if (!status && !self.found) {
         result->is_informal = true;
         status = walk_between(lines, from, to);
@@ -238,13 +242,13 @@ spw_status comment_copy_access(const char *access, text *copy) {
 
 /* ---- Declarations that are not read */
 
-typedef struct search {
+typedef struct stray_search {
     const comment *taken;
     source_place *stray;
-} search;
+} stray_search;
 
 static void look_at_line(void *user, source_place place, const char *line) {
-    const search *self = user;
+    const stray_search *self = user;
     const char *word = line;
     while (*word && !isalpha((unsigned char)*word))
         word++;
@@ -269,7 +273,8 @@ spw_status comment_find_stray(const outline *outline, const signature *kernel, c
                               source_place *stray) {
     const source *source = outline->source;
     const char *from = end_of_previous(kernel->start), *to = end_of(kernel->body_end);
-    /* Without a declaration, all comments count that no other kernel has a claim to. */
+    /* If the kernel has no declaration, the search widens to all comments that belong to no other
+     * kernel. */
     if (!taken->copy.length) {
         const entity *before = kernel->entity, *after = kernel->entity + 1;
         const entity *end = outline->entities + outline->count;
@@ -281,10 +286,11 @@ spw_status comment_find_stray(const outline *outline, const signature *kernel, c
         to = after < end ? to : source->text.bytes + source->text.length;
     }
     *stray = (source_place){0};
-    search self = {taken, stray};
+    stray_search self = {taken, stray};
     for (const token *at = source->raw.first; !stray->file && at->kind && at->text < to; at++)
         if (at->text >= from && at->text[0] == '#' && token_starts_directive(at, "pragma") &&
             starts_with_word(at[2].text, "spillway"))
             *stray = source_locate(source, at->text);
-    return walk_between((walk){.source = source, .visit = look_at_line, .user = &self}, from, to);
+    return walk_between((comment_walk){.source = source, .visit = look_at_line, .user = &self},
+                        from, to);
 }

@@ -9,7 +9,8 @@ typedef struct comment {
     /* The start of that file with all but the declaration blanked, so that lines and columns are
      * the file's. Empty if there is no declaration. */
     text copy;
-    /* It starts with a variant of `spillway:`, such as `Spillway:`, and so may be prose. */
+    /* The declaration starts with a variant of `spillway:`, such as `Spillway:`, so it may be
+     * prose. */
     bool is_informal;
 } comment;
 
@@ -17,8 +18,8 @@ typedef struct comment {
 MUST_CHECK spw_status comment_extract(const source *source, const signature *kernel,
                                       comment *result);
 
-/* Appends a declaration that was given apart from the source, at the same length. People paste
- * comments there, so a leading `// spillway:` is blanked. */
+/* Appends a cleaned copy, of the same length, of a declaration that was given apart from the
+ * source. People paste comments there, so a leading `// spillway:` is blanked. */
 MUST_CHECK spw_status comment_copy_access(const char *access, text *copy);
 
 /* Finds a line near the kernel that looks like its declaration, but is not part of `taken`. The

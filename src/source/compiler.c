@@ -1,9 +1,10 @@
+/* Each result is looked up in the cache, and made under the cache's lock if it is missing. */
 #include "source/compiler.h"
 
 #include "base/cache.h"
 #include "base/files.h"
 
-/* Headers are part of the text, so the folders matter only to what the compiler finds by itself. */
+/* Headers are joined into the code, so the include folders need not be part of the key. */
 static void make_key(const compiler *self, const translation *translation, const char *purpose,
                      text *key) {
     text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
@@ -12,7 +13,8 @@ static void make_key(const compiler *self, const translation *translation, const
     for (size_t i = 0; i < translation->variable_count; i++)
         text_printf(key, "&%s\n", translation->variables[i]);
     text_append(key, translation->code.bytes, translation->code.length);
-    /* A failed key matches no entry. This answer depends on files that may come and go. */
+    /* The result of __has_include depends on files that come and go, so it must not be cached. A
+     * failed key matches no entry. */
     key->failed |=
         translation->code.failed || strstr(text_string(&translation->code), "__has_include");
 }

@@ -1,3 +1,5 @@
+/* The macros and types that CUDA device code expects from host headers, and the names of those
+ * headers. */
 #include "source/cuda_headers.h"
 
 typedef struct definition {
@@ -80,7 +82,7 @@ static const definition implicit_types[] = {
     {"ulong", "unsigned long"},   {NULL, NULL},
 };
 
-/* NVRTC has these, but not in `std`. Each is followed by a space. */
+/* NVRTC has these names, but not in `std`. Each name is followed by a space. */
 static const char standard_names[] =
     "size_t ptrdiff_t abs fabs fmin fmax fmod fma floor ceil round trunc rint sqrt cbrt hypot pow "
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc "
@@ -115,14 +117,15 @@ static void define_all(const definition *macros, text *out) {
                     macros->value);
 }
 
-void cuda_header_stand_in(const token *name, text *out) {
+void cuda_header_replace(const token *name, text *out) {
     if (token_among(name, "float.h cfloat"))
         define_all(float_macros, out);
     if (token_among(name, "stdint.h cstdint inttypes.h cinttypes"))
         define_all(integer_macros, out);
 }
 
-/* Sources that were written for NVRTC bring their own, perhaps spelt otherwise. */
+/* Sources that were written for NVRTC define such types themselves, perhaps with another spelling.
+ */
 static bool is_declared(const source *source, const char *type) {
     for (const token *at = source->raw.first; at->kind; at++)
         if (token_is(at, type) &&

@@ -1,3 +1,5 @@
+/* Estimating how deeply a compiler's parser would recurse, without parsing the code. The scan
+ * tracks chains of operators at each precedence, within each pair of brackets. */
 #include "source/depth.h"
 
 /* Each construct has a cost: its share of this budget, which stands for about 6.5 MiB of the usual
@@ -21,7 +23,7 @@ typedef enum construct {
 static const struct {
     const char *name;
     unsigned most[2]; /* in a row, by language */
-} limits[CONSTRUCT_COUNT] = {
+} nesting_limits[CONSTRUCT_COUNT] = {
 #define MOST(opencl, cuda)                                                                         \
     { [LANGUAGE_OPENCL] = (opencl), [LANGUAGE_CUDA] = (cuda) }
     [BRACKET] = {"casts, sizeof and brackets", MOST(1024, 2048)},
@@ -37,8 +39,8 @@ static const struct {
 
 static const char size_words[] = "sizeof alignof _Alignof __alignof__ vec_step";
 
-/* From the loosest binding to the tightest. */
-typedef enum level {
+/* The levels of precedence, from the loosest binding to the tightest. */
+typedef enum precedence {
     LEVEL_STATEMENT,
     LEVEL_COMMA,
     LEVEL_ASSIGNMENT,
@@ -51,23 +53,23 @@ typedef enum level {
     LEVEL_PRODUCT,
     LEVEL_OPERAND,
     LEVEL_COUNT
-} level;
+} precedence;
 
-typedef struct scan {
+typedef struct depth_scan {
     const source *source;
     const outline *outline; /* NULL for tokens that have not been preprocessed */
     const token *at, *end;
-    unsigned directive; /* tokens of any other are passed over */
+    unsigned directive; /* tokens of any other directive are skipped */
     unsigned open_brackets;
     /* The longest chain so far, which a refusal names. */
     uint64_t longest;
     construct culprit;
     const token *culprit_at;
-} scan;
+} depth_scan;
 
 /* What is open within one pair of brackets. The depth of a level is the cost of its chain of
  * operators, plus that of its deepest operand. */
-typedef struct frame {
+typedef struct bracket_state {
     uint64_t chain[LEVEL_COUNT], deepest[LEVEL_COUNT];
     uint64_t depth;       /* of the deepest statement that has ended */
     uint64_t chain_at_if; /* the statement's chain, to which an `else` returns */
@@ -75,22 +77,22 @@ typedef struct frame {
     unsigned open_choices, open_dos;
     bool after_operand;
     bool declares; /* the statement is a declaration, whose commas do not nest */
-} frame;
+} bracket_state;
 
-static uint64_t cost_of(const scan *self, construct kind) {
-    return BUDGET / limits[kind].most[self->source->language];
+static uint64_t cost_of(const depth_scan *self, construct kind) {
+    return BUDGET / nesting_limits[kind].most[self->source->language];
 }
 
-/* Ends the levels that bind more tightly than this one. */
-static void close_levels(frame *open, level kept) {
-    for (level each = LEVEL_OPERAND; each > kept; each--) {
+/* Ends the levels that bind more tightly than `kept`. */
+static void close_levels(bracket_state *open, precedence kept) {
+    for (precedence each = LEVEL_OPERAND; each > kept; each--) {
         open->deepest[each - 1] =
             max_u64(open->deepest[each - 1], open->chain[each] + open->deepest[each]);
         open->chain[each] = open->deepest[each] = 0;
     }
 }
 
-static void extend(scan *self, frame *open, level level, construct kind) {
+static void extend(depth_scan *self, bracket_state *open, precedence level, construct kind) {
     close_levels(open, level);
     open->chain[level] += cost_of(self, kind);
     if (open->chain[level] > self->longest) {
@@ -100,15 +102,15 @@ static void extend(scan *self, frame *open, level level, construct kind) {
     }
 }
 
-/* Only what ends a run of commas tells whether they were operators. */
-static void count_commas(scan *self, frame *open) {
+/* Whether commas were operators is known only when their statement or bracket ends. */
+static void count_commas(depth_scan *self, bracket_state *open) {
     if (open->declares)
         open->commas = 0;
     for (; open->commas; open->commas--)
         extend(self, open, LEVEL_COMMA, LOGIC);
 }
 
-static void end_expression(frame *open) {
+static void end_expression(bracket_state *open) {
     close_levels(open, LEVEL_STATEMENT);
     open->depth =
         max_u64(open->depth, open->chain[LEVEL_STATEMENT] + open->deepest[LEVEL_STATEMENT]);
@@ -118,7 +120,7 @@ static void end_expression(frame *open) {
     open->declares = false;
 }
 
-static void end_statement(frame *open, const token *next) {
+static void end_statement(bracket_state *open, const token *next) {
     end_expression(open);
     if (token_is(next, "else"))
         open->chain[LEVEL_STATEMENT] = open->chain_at_if;
@@ -128,7 +130,7 @@ static void end_statement(frame *open, const token *next) {
         open->chain[LEVEL_STATEMENT] = 0;
 }
 
-static bool is_cast(const scan *self, const token *closing) {
+static bool is_cast(const depth_scan *self, const token *closing) {
     const token *last = closing - 1;
     const entity_name *named =
         self->outline && last->kind == TOKEN_NAME ? outline_find(self->outline, last) : NULL;
@@ -138,9 +140,9 @@ static bool is_cast(const scan *self, const token *closing) {
            (named && self->outline->entities[named->entity].kind == ENTITY_TYPE);
 }
 
-static uint64_t measure(scan *self, bool is_list);
+static uint64_t measure(depth_scan *self, bool is_list);
 
-static void take_brackets(scan *self, frame *open, const token *opening) {
+static void take_brackets(depth_scan *self, bracket_state *open, const token *opening) {
     bool is_brace = token_is(opening, "{");
     bool is_condition = token_among(opening - 1, "if for while switch") && !is_brace;
     bool is_call =
@@ -157,7 +159,7 @@ static void take_brackets(scan *self, frame *open, const token *opening) {
         end_statement(open, self->at);
 }
 
-static void take_word(scan *self, frame *open, const token *word) {
+static void take_word(depth_scan *self, bracket_state *open, const token *word) {
     open->after_operand = false;
     if (token_among(word, "if for while do switch")) {
         extend(self, open, LEVEL_STATEMENT, CONTROL);
@@ -176,7 +178,7 @@ static void take_word(scan *self, frame *open, const token *word) {
 }
 
 /* Passes the next token if it is this character and touches the one before. */
-static bool take_joined(scan *self, char character) {
+static bool take_joined(depth_scan *self, char character) {
     const token *next = self->at;
     bool joined = next < self->end && next->kind == TOKEN_MARK && next->text[0] == character &&
                   next->text == next[-1].text + next[-1].length;
@@ -184,7 +186,7 @@ static bool take_joined(scan *self, char character) {
     return joined;
 }
 
-static void take_operator(scan *self, frame *open, char mark) {
+static void take_operator(depth_scan *self, bracket_state *open, char mark) {
     bool is_doubled = strchr("+-&|<>=", mark) && take_joined(self, mark);
     if (is_doubled && (mark == '+' || mark == '-')) {
         extend(self, open, LEVEL_OPERAND, PREFIX);
@@ -211,7 +213,7 @@ static void take_operator(scan *self, frame *open, char mark) {
                ARITHMETIC);
 }
 
-static void take_mark(scan *self, frame *open, const token *mark) {
+static void take_mark(depth_scan *self, bracket_state *open, const token *mark) {
     char first = mark->text[0];
     if (token_among(mark, "-> .")) {
         extend(self, open, LEVEL_OPERAND, PREFIX);
@@ -237,10 +239,10 @@ static void take_mark(scan *self, frame *open, const token *mark) {
     }
 }
 
-/* The depth of what lies before the next closing bracket, which is passed too. The commas of a list
- * part arguments or initialisers, which do not nest. */
-static uint64_t measure(scan *self, bool is_list) {
-    frame open = {0};
+/* Returns the depth of the code before the next closing bracket, and moves past that bracket. In a
+ * list, commas separate arguments or initialisers, which do not nest. */
+static uint64_t measure(depth_scan *self, bool is_list) {
+    bracket_state open = {0};
     /* Unchecked brackets must not overflow this function's own stack. */
     if (self->open_brackets > 3 * MOST_OPEN_BRACKETS) {
         self->at = self->end;
@@ -266,33 +268,35 @@ static uint64_t measure(scan *self, bool is_list) {
     return open.depth;
 }
 
-static spw_status check(scan self) {
+static spw_status check(depth_scan self) {
     self.culprit_at = self.at;
     if (measure(&self, false) <= BUDGET)
         return SPW_OK;
     set_message("this statement is nested too deeply for the device's compiler: the limit for %s "
                 "is about %u in a row, and less if they are mixed with others; split it",
-                limits[self.culprit].name, limits[self.culprit].most[self.source->language]);
+                nesting_limits[self.culprit].name,
+                nesting_limits[self.culprit].most[self.source->language]);
     return source_blame(self.source, self.culprit_at);
 }
 
 spw_status depth_check_code(const outline *outline) {
     const token_list *code = &outline->source->code;
-    return check((scan){outline->source, outline, code->first, .end = code->first + code->count});
+    return check(
+        (depth_scan){outline->source, outline, code->first, .end = code->first + code->count});
 }
 
 spw_status depth_check_conditions(const source *source) {
     spw_status status = SPW_OK;
     for (const token *at = source->raw.first; !status && at->kind; at++)
         if (token_starts_directive(at, "if elif"))
-            status = check((scan){source, NULL, at + 2, token_behind_directive(at),
-                                  .directive = at->directive});
+            status = check((depth_scan){source, NULL, at + 2, token_behind_directive(at),
+                                        .directive = at->directive});
     return status;
 }
 
 bool depth_is_safe(const source *source) {
     const token_list *tokens = source->code.first ? &source->code : &source->raw;
-    return !tokens->first ||
-           (!depth_check_conditions(source) &&
-            !check((scan){source, NULL, tokens->first, .end = tokens->first + tokens->count}));
+    return !tokens->first || (!depth_check_conditions(source) &&
+                              !check((depth_scan){source, NULL, tokens->first,
+                                                  .end = tokens->first + tokens->count}));
 }

@@ -1,3 +1,5 @@
+/* Finding headers, and pasting them in where they are included. Only the compiler can judge a
+ * conditional, so a header is pasted wherever an #if might let it through. */
 #include "source/includes.h"
 
 #include <stdlib.h>
@@ -16,8 +18,8 @@ typedef struct joiner {
     const computed_includes *known;
     size_t computed_count;
     size_t open[MOST_NESTED], depth;
-    size_t conditionals; /* that enclose the present line, include guards aside */
-    size_t *certain;     /* guarded files that no conditional can have hidden */
+    size_t conditionals; /* the number that enclose the current line, include guards aside */
+    size_t *certain;     /* guarded files that surely have been included already */
     size_t certain_count, certain_capacity;
 } joiner;
 
@@ -91,11 +93,13 @@ static spw_status find_header(joiner *self, const token *name, bool quoted, size
     return status || *index != NO_FILE ? status : find_in(source, ".", name, index);
 }
 
-/* A missing "header" is the user's own, whose macros may matter: the compiler complains of it. */
+/* Writes what replaces the #include of a header that was not found. A name in quotes is probably
+ * the user's own header, whose macros may matter, so its #include stays and the compiler reports
+ * it. */
 static void replace_absent(source *self, const token *name, bool quoted) {
     bool is_cuda = self->language == LANGUAGE_CUDA;
     if (is_cuda && cuda_header_is_for_host(name))
-        cuda_header_stand_in(name, &self->text);
+        cuda_header_replace(name, &self->text);
     else if (is_cuda && !quoted && !cuda_header_is_for_device(name))
         text_printf(&self->text, "#pragma " MISSING_INCLUDE " %.*s\n", TOKEN_TEXT(name));
     else
@@ -147,7 +151,7 @@ static bool is_ever_undefined(const source *source, const token *name) {
     return false;
 }
 
-/* #ifndef NAME, #define NAME, and the partner #endif as the last line. */
+/* Whether the file starts with #ifndef NAME and #define NAME, and ends with the matching #endif. */
 static bool has_guard(const source *source, const token *first) {
     if (!token_starts_directive(first, "ifndef"))
         return false;
@@ -207,7 +211,8 @@ static spw_status add_certain(joiner *self, size_t index) {
     return SPW_OK;
 }
 
-/* Leaving out what a guard is sure to hide keeps headers that share headers from multiplying. */
+/* A header is left out where its guard is sure to hide it. Otherwise the text would grow
+ * exponentially with headers that include the same headers. */
 static spw_status join_file(joiner *self, size_t index) {
     text *out = &self->source->text;
     const token *first = self->source->files[index].tokens.first;

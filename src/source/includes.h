@@ -4,8 +4,9 @@
 
 #include "source/source.h"
 
-/* What stands in the joined text for an include that is not resolved yet, before its operand, and
- * for an unfamiliar header that CUDA does without, before its name. */
+/* Two pragmas mark includes in the joined text. The first stands for an `#include MACRO` that is
+ * not resolved yet, and has its ordinal and operand. The second has the name of an unfamiliar
+ * header that was not found, and that CUDA source does without. */
 #define COMPUTED_INCLUDE "spw_computed_include"
 #define MISSING_INCLUDE "spw_missing_include"
 

@@ -1,10 +1,12 @@
-/* A pass over the code follows, name by name, what comes from the position and how wide it is. It
- * knows neither scopes nor branches: the latest declaration of a name holds. Helpers stand before
- * their callers, so each further pass carries positions one call deeper. */
+/* Finding indices that would overflow 32 bits, and grid-stride loops.
+ *
+ * A pass over the code tracks, for each name, whether its value comes from the position along the
+ * cut, and how wide it is. The pass knows neither scopes nor branches, so the latest declaration of
+ * a name holds. Helper functions stand before their callers, so each further pass carries positions
+ * one call deeper. */
 #include "source/indices.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/cache.h"
 
@@ -28,23 +30,24 @@ typedef enum width {
     WIDTH_WIDE
 } width;
 
-typedef struct value {
+/* What is known about the value of an expression. The two tokens show where it lost its width. */
+typedef struct abstract_value {
     bool is_wide;
     bool is_position;                             /* it grows with the position along the cut */
-    bool is_group, is_group_size, is_launch_size; /* or just one of these */
+    bool is_group, is_group_size, is_launch_size; /* it is just one of these */
     bool is_scaled;                               /* a position times something */
     const token *narrow_position, *narrow_offset;
-} value;
+} abstract_value;
 
 typedef struct variable {
     const token *name;
     width width;
     bool is_type;
-    value value;
-    size_t earlier; /* in its bucket, counted from 1 */
+    abstract_value value;
+    size_t earlier; /* the previous variable in its bucket, counted from 1 */
 } variable;
 
-typedef struct reader {
+typedef struct index_reader {
     const outline *outline;
     const signature *kernel;
     unsigned cut;
@@ -54,22 +57,22 @@ typedef struct reader {
     variable *variables;
     size_t count, capacity;
     size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
-    value *passed; /* by token: the positions that calls give a helper's parameter */
+    abstract_value *passed; /* by token: the positions that calls give a helper's parameter */
     bool passed_more;
     uint64_t looks;
     unsigned depth;
     bool failed;
-} reader;
+} index_reader;
 
 static const token *first_of(const token *a, const token *b) {
     return a ? a : b;
 }
 
-static size_t *bucket_of(const reader *self, const token *name) {
+static size_t *bucket_of(const index_reader *self, const token *name) {
     return &self->buckets[hash_bytes(name->text, name->length) % self->bucket_count];
 }
 
-static variable *find(reader *self, const token *name) {
+static variable *find(index_reader *self, const token *name) {
     self->looks++;
     size_t i = name->kind == TOKEN_NAME && self->count ? *bucket_of(self, name) : 0;
     for (; i; i = self->variables[i - 1].earlier)
@@ -78,7 +81,7 @@ static variable *find(reader *self, const token *name) {
     return NULL;
 }
 
-static void declare(reader *self, const token *name, width width, bool is_type) {
+static void declare(index_reader *self, const token *name, width width, bool is_type) {
     variable *all = room_for_one(self->variables, self->count, &self->capacity, sizeof *all);
     self->failed |= !all;
     if (all) {
@@ -89,8 +92,8 @@ static void declare(reader *self, const token *name, width width, bool is_type) 
     }
 }
 
-/* Passes the words of a type. The width stays unknown if there are none. */
-static const token *read_type(reader *self, const token *at, width *found) {
+/* Skips the words of a type. The width stays unknown if there are no such words. */
+static const token *read_type(index_reader *self, const token *at, width *found) {
     for (*found = WIDTH_UNKNOWN;; at++) {
         const variable *named = find(self, at);
         if (token_among(at, wide_types) || (named && named->is_type && named->width == WIDTH_WIDE))
@@ -102,7 +105,7 @@ static const token *read_type(reader *self, const token *at, width *found) {
     }
 }
 
-static value convert(value self, width width, const token *where) {
+static abstract_value convert(abstract_value self, width width, const token *where) {
     if (width == WIDTH_NARROW && self.is_position) {
         const token **flaw = self.is_scaled ? &self.narrow_offset : &self.narrow_position;
         *flaw = first_of(*flaw, where);
@@ -111,17 +114,17 @@ static value convert(value self, width width, const token *where) {
     return self;
 }
 
-static value merge(value a, value b) {
-    return (value){.is_wide = a.is_wide || b.is_wide,
-                   .is_position = a.is_position || b.is_position,
-                   .is_launch_size = a.is_launch_size || b.is_launch_size,
-                   .is_scaled = a.is_scaled || b.is_scaled,
-                   .narrow_position = first_of(a.narrow_position, b.narrow_position),
-                   .narrow_offset = first_of(a.narrow_offset, b.narrow_offset)};
+static abstract_value merge(abstract_value a, abstract_value b) {
+    return (abstract_value){.is_wide = a.is_wide || b.is_wide,
+                            .is_position = a.is_position || b.is_position,
+                            .is_launch_size = a.is_launch_size || b.is_launch_size,
+                            .is_scaled = a.is_scaled || b.is_scaled,
+                            .narrow_position = first_of(a.narrow_position, b.narrow_position),
+                            .narrow_offset = first_of(a.narrow_offset, b.narrow_offset)};
 }
 
-static value multiply(value a, value b, const token *where) {
-    value product = merge(a, b);
+static abstract_value multiply(abstract_value a, abstract_value b, const token *where) {
+    abstract_value product = merge(a, b);
     bool is_first_item = (a.is_group && b.is_group_size) || (b.is_group && a.is_group_size);
     /* A count of groups always fits 32 bits. */
     if (a.is_group || b.is_group)
@@ -130,14 +133,14 @@ static value multiply(value a, value b, const token *where) {
     return product.is_wide ? product : convert(product, WIDTH_NARROW, where);
 }
 
-static value read_expression(reader *self, const token **cursor);
+static abstract_value read_expression(index_reader *self, const token **cursor);
 
-static value read_bracketed(reader *self, const token **cursor) {
+static abstract_value read_bracketed(index_reader *self, const token **cursor) {
     const token *at = *cursor + 1, *end = token_partner(*cursor);
-    value all = {0};
+    abstract_value all = {0};
     for (bool is_first = true; at < end && self->depth < MOST_NESTED_BRACKETS; at++) {
         self->depth++;
-        value next = read_expression(self, &at);
+        abstract_value next = read_expression(self, &at);
         self->depth--;
         all = is_first ? next : merge(all, next);
         is_first = false;
@@ -146,36 +149,37 @@ static value read_bracketed(reader *self, const token **cursor) {
     return all;
 }
 
-static bool asks_along_cut(const reader *self, const token *name) {
+static bool asks_along_cut(const index_reader *self, const token *name) {
     if (token_is(name + 1, "."))
         return name[2].text[0] == "xyz"[self->cut];
     return token_is(name + 1, "(") &&
            (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[self->cut]);
 }
 
-static value built_in(const reader *self, const token *name) {
+static abstract_value built_in(const index_reader *self, const token *name) {
     bool along = asks_along_cut(self, name);
-    return (value){.is_wide = token_among(name, "get_*"),
-                   .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
-                   .is_group = along && token_among(name, "get_group_id blockIdx"),
-                   .is_group_size = token_among(name, "get_local_size blockDim"),
-                   .is_launch_size =
-                       along && token_among(name, "get_global_size get_num_groups gridDim")};
+    return (abstract_value){
+        .is_wide = token_among(name, "get_*"),
+        .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
+        .is_group = along && token_among(name, "get_group_id blockIdx"),
+        .is_group_size = token_among(name, "get_local_size blockDim"),
+        .is_launch_size = along && token_among(name, "get_global_size get_num_groups gridDim")};
 }
 
-static value read_call(reader *self, const token *name, const token **cursor) {
-    value arguments = read_bracketed(self, cursor);
+static abstract_value read_call(index_reader *self, const token *name, const token **cursor) {
+    abstract_value arguments = read_bracketed(self, cursor);
     const variable *known = find(self, name);
     if (token_among(name, "mad24 mul24 __mul24 __umul24"))
-        return multiply(arguments, (value){0}, name);
+        return multiply(arguments, (abstract_value){0}, name);
     if (!known)
-        return token_among(name, "min max clamp abs") ? arguments : (value){.is_wide = true};
-    /* What a helper makes of a position is taken for an offset. */
+        return token_among(name, "min max clamp abs") ? arguments
+                                                      : (abstract_value){.is_wide = true};
+    /* Whatever a helper function computes from a position is taken for an offset into an array. */
     arguments.is_scaled = arguments.is_position;
     return convert(merge(known->value, arguments), known->width, known->name);
 }
 
-static value read_name(reader *self, const token **cursor) {
+static abstract_value read_name(index_reader *self, const token **cursor) {
     const token *name = (*cursor)++;
     if (token_among(name, "get_global_* get_group_id get_local_* get_num_groups blockIdx blockDim "
                           "threadIdx gridDim"))
@@ -185,10 +189,10 @@ static value read_name(reader *self, const token **cursor) {
     const variable *known = find(self, name);
     if (known)
         return known->value;
-    return (value){.is_wide = !source_find_macro(self->outline->source, name)};
+    return (abstract_value){.is_wide = !source_find_macro(self->outline->source, name)};
 }
 
-static value read_operand(reader *self, const token **cursor) {
+static abstract_value read_operand(index_reader *self, const token **cursor) {
     const token *at = *cursor;
     width cast;
     bool is_named_cast = token_is(at, "static_cast") && token_is(at + 1, "<");
@@ -199,7 +203,7 @@ static value read_operand(reader *self, const token **cursor) {
                                              : "(")) {
         *cursor = behind + !token_is(behind, "(");
         self->depth++;
-        value operand = read_operand(self, cursor);
+        abstract_value operand = read_operand(self, cursor);
         self->depth--;
         return convert(operand, cast, at);
     }
@@ -208,19 +212,19 @@ static value read_operand(reader *self, const token **cursor) {
     if (at->kind == TOKEN_NAME)
         return read_name(self, cursor);
     if (at->kind != TOKEN_NUMBER)
-        return (value){0};
+        return (abstract_value){0};
     ++*cursor;
-    return (value){.is_wide = strcspn(at->text, "lL.") < at->length};
+    return (abstract_value){.is_wide = strcspn(at->text, "lL.") < at->length};
 }
 
 /* What is loaded from an array says nothing about the position. */
-static value read_factor(reader *self, const token **cursor) {
+static abstract_value read_factor(index_reader *self, const token **cursor) {
     while (token_among(*cursor, "- + ~ ! * &"))
         ++*cursor;
-    value result = read_operand(self, cursor);
+    abstract_value result = read_operand(self, cursor);
     for (;;) {
         if (token_is(*cursor, "["))
-            result = (value){.is_wide = true};
+            result = (abstract_value){.is_wide = true};
         if (token_among(*cursor, "[ ("))
             *cursor = token_behind_brackets(*cursor);
         else if (token_among(*cursor, ". ->") && (*cursor)[1].kind)
@@ -230,37 +234,38 @@ static value read_factor(reader *self, const token **cursor) {
     }
 }
 
-static value read_term(reader *self, const token **cursor) {
-    value result = read_factor(self, cursor);
+static abstract_value read_term(index_reader *self, const token **cursor) {
+    abstract_value result = read_factor(self, cursor);
     for (;;) {
         const token *sign = *cursor;
         bool shifts = token_among(sign, "< >") && tokens_match(sign, sign + 1);
         if (!shifts && !token_among(sign, "* / % &"))
             return result;
         *cursor += 1 + shifts;
-        value next = read_factor(self, cursor);
+        abstract_value next = read_factor(self, cursor);
         if (token_among(sign, "* <"))
             result = multiply(result, next, sign);
         else if (token_among(sign, "% &"))
-            result = (value){.is_wide = result.is_wide || next.is_wide};
+            result = (abstract_value){.is_wide = result.is_wide || next.is_wide};
         else
-            result = merge(result, (value){.is_wide = next.is_wide});
+            result = merge(result, (abstract_value){.is_wide = next.is_wide});
     }
 }
 
-/* Up to a comma, a semicolon or a closing bracket. A condition is no part of the value. */
-static value read_expression(reader *self, const token **cursor) {
-    value result = read_term(self, cursor);
+/* Reads up to a comma, a semicolon or a closing bracket. The condition of ?: is no part of the
+ * value. */
+static abstract_value read_expression(index_reader *self, const token **cursor) {
+    abstract_value result = read_term(self, cursor);
     while ((*cursor)->kind && !token_among(*cursor, ", ; ) ] { }")) {
         bool was_condition = token_is(*cursor, "?");
         *cursor += (*cursor)->kind != TOKEN_NAME;
-        value next = read_term(self, cursor);
+        abstract_value next = read_term(self, cursor);
         result = was_condition ? next : merge(result, next);
     }
     return result;
 }
 
-static size_t parameter_named(const reader *self, const token *name) {
+static size_t parameter_named(const index_reader *self, const token *name) {
     const signature *kernel = self->kernel;
     bool in_kernel = name > kernel->body_start && name < kernel->body_end;
     for (size_t i = 0; in_kernel && i < kernel->count; i++)
@@ -270,14 +275,14 @@ static size_t parameter_named(const reader *self, const token *name) {
     return kernel->count;
 }
 
-/* `name[index]`, or `name + index` for a parameter. */
-static void read_access(reader *self, const token *name) {
+/* Checks the index in `name[index]` or, if the name is a parameter, in `name + index`. */
+static void read_access(index_reader *self, const token *name) {
     size_t parameter = parameter_named(self, name);
     bool is_parameter = parameter < self->kernel->count;
     if (!token_is(name + 1, "[") && !(is_parameter && token_is(name + 1, "+")))
         return;
     const token *first = name + 2 + token_is(name + 2, "="), *end = first;
-    value index = read_expression(self, &end);
+    abstract_value index = read_expression(self, &end);
     self->narrow_position = first_of(self->narrow_position, index.narrow_position);
     if (!is_parameter) {
         self->narrow_offset_anywhere = first_of(self->narrow_offset_anywhere, index.narrow_offset);
@@ -289,8 +294,8 @@ static void read_access(reader *self, const token *name) {
     self->narrow_offset[parameter] = first_of(self->narrow_offset[parameter], flaw);
 }
 
-static void assign(reader *self, const token *name, const token *expression, bool adds) {
-    value given = read_expression(self, &expression);
+static void assign(index_reader *self, const token *name, const token *expression, bool adds) {
+    abstract_value given = read_expression(self, &expression);
     variable *target = find(self, name);
     if (!target)
         return;
@@ -303,42 +308,42 @@ static void assign(reader *self, const token *name, const token *expression, boo
     target->value = convert(given, target->width, name);
 }
 
-static value *passed_to(const reader *self, const token *parameter) {
+static abstract_value *passed_to(const index_reader *self, const token *parameter) {
     return &self->passed[parameter - self->outline->source->code.first];
 }
 
 /* The comma or the bracket that ends a parameter. */
-static const token *end_of_parameter(reader *self, const token *at) {
+static const token *end_of_parameter(index_reader *self, const token *at) {
     for (; at->kind && !token_among(at, ", )"); self->looks++)
         at = token_among(at, "( [") ? token_behind_brackets(at) : at + 1;
     return at;
 }
 
-static void pass_arguments(reader *self, const token *name) {
+static void pass_arguments(index_reader *self, const token *name) {
     const variable *helper = token_is(name + 1, "(") ? find(self, name) : NULL;
     if (!helper || helper->name == name)
         return;
     const token *argument = name + 1, *parameter = helper->name + 1;
     while (token_among(argument, "( ,") && token_among(parameter, "( ,")) {
         argument++;
-        value given = read_expression(self, &argument);
+        abstract_value given = read_expression(self, &argument);
         parameter = end_of_parameter(self, parameter + 1);
-        value *kept = passed_to(self, parameter - 1);
+        abstract_value *kept = passed_to(self, parameter - 1);
         self->passed_more |= given.is_position && !kept->is_position;
         if (given.is_position)
             *kept = merge(*kept, given);
     }
 }
 
-static void declare_variable(reader *self, const token *name, width width, bool is_type) {
+static void declare_variable(index_reader *self, const token *name, width width, bool is_type) {
     declare(self, name, width, is_type);
-    value given = *passed_to(self, name);
+    abstract_value given = *passed_to(self, name);
     if (given.is_position && !self->failed)
         self->variables[self->count - 1].value = convert(given, width, name);
 }
 
 /* Declares the names of `int x = ..., y;`. Their values are read when the pass gets there. */
-static void read_declaration(reader *self, const token *first) {
+static void read_declaration(index_reader *self, const token *first) {
     width width;
     const token *at = read_type(self, first, &width);
     if (!width && !token_is(at, "auto"))
@@ -354,7 +359,7 @@ static void read_declaration(reader *self, const token *first) {
     }
 }
 
-static spw_status read_entity(reader *self, const entity *each) {
+static spw_status read_entity(index_reader *self, const entity *each) {
     const source *source = self->outline->source;
     for (const token *at = each->first; at < each->end; at++) {
         if (self->looks > SPARE_LOOKS + MOST_LOOKS_A_TOKEN * source->code.count) {
@@ -383,21 +388,21 @@ static spw_status read_entity(reader *self, const entity *each) {
     return self->failed ? fail_no_memory() : SPW_OK;
 }
 
-static spw_status read_pass(reader *self) {
+static spw_status read_pass(index_reader *self) {
     memset(self->buckets, 0, self->bucket_count * sizeof *self->buckets);
     self->count = 0;
     self->looks = 0;
     self->passed_more = false;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->outline->count; i++)
-        if (self->outline->entities[i].is_reached)
+        if (self->outline->entities[i].is_needed)
             status = read_entity(self, &self->outline->entities[i]);
     return status;
 }
 
 spw_status indices_read(const outline *outline, const signature *kernel,
                         kernel_description *result) {
-    reader self = {.outline = outline, .kernel = kernel, .cut = result->access.dimension};
+    index_reader self = {.outline = outline, .kernel = kernel, .cut = result->access.dimension};
     self.bucket_count = outline->source->code.count / 4 + 1;
     self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
     self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);

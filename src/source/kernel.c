@@ -6,14 +6,14 @@
 #include "access/parser.h"
 #include "base/settings.h"
 #include "source/comment.h"
+#include "source/dependencies.h"
 #include "source/depth.h"
 #include "source/indices.h"
 #include "source/parameter_types.h"
 #include "source/preprocess.h"
-#include "source/reach.h"
-#include "source/variables.h"
 
-/* A fault in the user's own text explains more than whatever it made go wrong afterwards. */
+/* If the source does not compile as it was written, the compiler's log explains more than a failure
+ * that followed from the same fault. */
 static spw_status prefer_compile_error(const source_kernel *self, spw_status status) {
     if (status != SPW_ERROR_SOURCE)
         return status;
@@ -119,7 +119,7 @@ static spw_status find_kernel(source_kernel *self) {
 
 static spw_status describe_signature(source_kernel *self, kernel_description *result) {
     signature *signature = &self->signature;
-    spw_status status = variables_add(&self->outline, signature);
+    spw_status status = dependencies_add_variables(&self->outline, signature);
     if (!status)
         status = prefer_compile_error(
             self, parameter_types_resolve(&self->compiler, &self->outline, signature));
@@ -142,7 +142,7 @@ static spw_status describe(source_kernel *self, kernel_description *result) {
         status = self->access ? comment_copy_access(self->access, &found.copy)
                               : comment_extract(&self->source, &self->signature, &found);
     if (!status)
-        status = reach_from_kernel(&self->outline, &self->signature, text_string(&found.copy));
+        status = dependencies_mark(&self->outline, &self->signature, text_string(&found.copy));
     if (!status)
         status = traits_find(&self->outline, &self->signature, &self->traits);
     if (!status)
@@ -251,7 +251,8 @@ static void note_missing_headers(const source_kernel *self, const notes *notes) 
              names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
 }
 
-/* The compiler's own headers, pasted names, and a template's arguments can use a macro unseen. */
+/* The compiler's own headers, names that are pasted with ##, and a template's arguments can each
+ * use a macro unseen, so there is no note in those cases. */
 static void note_unused_defines(const source_kernel *self, const spw_kernel_options *options,
                                 const notes *notes) {
     const source *source = &self->source;

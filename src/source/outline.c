@@ -1,3 +1,5 @@
+/* Splitting the code into entities, which are its top-level declarations, and indexing their names.
+ * This is no C++ parser: it only matches brackets and looks for keywords. */
 #include "source/outline.h"
 
 #include <stdlib.h>
@@ -8,6 +10,12 @@ const char attribute_words[] =
 
 static const char class_words[] = "struct class union enum";
 static const char device_words[] = "__global__ __device__ __constant__ __shared__ __managed__";
+
+/* Device code may use the value of a host's const number, so a const variable is kept unless its
+ * type plainly is no number. Only the compiler knows types, and NVRTC cannot compile the host's, so
+ * this list names pointers and the two standard classes that are common at file scope. It matters
+ * only if a kernel reuses such a variable's name: what no kernel names is set aside in any case. */
+static const char never_a_number[] = "* string vector";
 
 enum {
     MOST_NESTED_SCOPES = 256
@@ -37,7 +45,8 @@ bool entity_says(const entity *self, const char *words) {
 
 /* ---- Finding where a declaration ends, and what kind it is */
 
-/* The function that the bracket would hold the parameters of, or NULL. */
+/* If the bracket may open a function's parameters, returns that function's name, and otherwise
+ * NULL. */
 static const token *name_before(const token *bracket, const token *head) {
     if (bracket == head || token_among(bracket + 1, "* &") || bracket[1].kind == TOKEN_NUMBER)
         return NULL;
@@ -47,11 +56,11 @@ static const token *name_before(const token *bracket, const token *head) {
     return name->kind == TOKEN_NAME && !token_among(name, attribute_words) ? name : NULL;
 }
 
-typedef struct progress {
+typedef struct entity_progress {
     bool initialised, in_member_initialisers;
-} progress;
+} entity_progress;
 
-static void take_function_part(entity *self, const token *at, progress *seen) {
+static void take_function_part(entity *self, const token *at, entity_progress *seen) {
     bool is_operator = self->name && token_is(self->name, "operator");
     seen->initialised |= is_assignment(at);
     seen->in_member_initialisers |= self->list && token_is(at, ":");
@@ -67,7 +76,8 @@ static void take_function_part(entity *self, const token *at, progress *seen) {
     }
 }
 
-/* Unlike `std::function<void(int)> f;`, a prototype has only such words behind its parameters. */
+/* Only these words can follow the parameters of a prototype, which tells it from a variable such as
+ * `std::function<void(int)> f;`. */
 static bool ends_like_prototype(const entity *self) {
     const token *behind = token_behind_brackets(self->list);
     return token_among(behind, "; = const volatile override final & ->") ||
@@ -95,7 +105,7 @@ static entity read_entity(const token *at, const token *limit) {
     while (token_is(at, "template") && token_is(at + 1, "<"))
         at = token_behind_angles(at + 1);
     self.head = at;
-    progress seen = {0};
+    entity_progress seen = {0};
     bool ended = false;
     for (; !ended && at < limit; at = next_outside_brackets(at)) {
         take_function_part(&self, at, &seen);
@@ -136,12 +146,13 @@ static bool is_host(const outline *self, const entity *each) {
         return !token_is(each->head, "using") || !declares_namespace(self, each->head + 2);
     if (each->kind != ENTITY_VARIABLE)
         return is_host_function(each);
-    /* Device code may use the value of a host's constant number. */
-    return !entity_says(each, device_words) && !entity_says(each, "constexpr") &&
-           (!entity_says(each, "const") || entity_says(each, "* string vector"));
+    if (entity_says(each, device_words) || entity_says(each, "constexpr"))
+        return false;
+    return !entity_says(each, "const") || entity_says(each, never_a_number);
 }
 
-/* Virtual functions stay, since they take room in the object. */
+/* Sets aside the member functions that only the host can call. Virtual functions stay, since they
+ * take room in the object. */
 static void set_host_members_aside(outline *self, const entity *type, unsigned depth) {
     if (type->kind != ENTITY_TYPE || !type->body || entity_says(type, "enum") ||
         depth > MOST_NESTED_SCOPES)
@@ -194,7 +205,7 @@ const token *bracketed_pointer_name(const token *bracket) {
 static bool is_declarator(const entity *each, const token *at) {
     if (at->kind != TOKEN_NAME || token_among(at, attribute_words) || token_among(at, class_words))
         return false;
-    /* The `float` of `float (*rows)[4]`. */
+    /* In `float (*rows)[4]`, the word before the bracket is a type. */
     if (bracketed_pointer_name(at + 1) && token_among(token_behind_brackets(at + 1), "( ["))
         return false;
     return token_among(at + 1, "; , [ = { : ( final __attribute__") ||

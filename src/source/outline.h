@@ -20,10 +20,12 @@ typedef struct entity {
     entity_kind kind;
     const token *first, *end;
     const token *head; /* behind `template <...>` */
-    /* Of a function. The body is NULL for a prototype, and is also a class's or an enum's. */
+    /* The name, the opening bracket of the parameters, and the opening brace of a function. `body`
+     * is NULL for a prototype, and is also set for a class or an enum. */
     const token *name, *list, *body;
-    size_t scope; /* where the outline's `scopes` have its prefix, such as "a::b::" */
-    bool is_host, is_reached;
+    size_t scope; /* the offset of its prefix, such as "a::b::", in the outline's `scopes` */
+    bool is_host;
+    bool is_needed; /* by the kernel: see dependencies.h */
 } entity;
 
 typedef struct entity_name {
@@ -38,19 +40,20 @@ typedef struct outline {
     entity_name *names; /* sorted */
     size_t name_count, name_capacity;
     text scopes;
-    bool *set_aside; /* by token of the code: it is kept from the compiler */
+    bool *set_aside; /* by token of the code: whether it is kept from the compiler */
     bool failed;
 } outline;
 
-/* Sets CUDA's host code aside. Finish it, failed or not. */
+/* Finds the entities, and sets CUDA's host code aside. Finish the outline, failed or not. */
 MUST_CHECK spw_status outline_init(outline *self, const source *source);
 void outline_finish(outline *self);
 
 /* Whether one of the words stands outside the entity's brackets and before any initialiser. */
 bool entity_says(const entity *self, const char *words);
-/* What a declarator such as `(*const rows)` or `(&row)` declares, or NULL if it is none such. */
+/* The name that a declarator such as `(*const rows)` or `(&row)` declares, or NULL if the bracket
+ * opens no such declarator. */
 const token *bracketed_pointer_name(const token *bracket);
-/* The first of the entries with this name, or NULL. The others follow it. */
+/* The first entry of `names` with this name, or NULL. Further entries with the name follow it. */
 const entity_name *outline_find(const outline *self, const token *name);
 
 static inline bool outline_is_set_aside(const outline *self, const token *at) {

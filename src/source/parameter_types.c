@@ -1,3 +1,5 @@
+/* Built-in types are known by name. For any other type, the device's compiler is asked for its
+ * size, and whether it equals a built-in type. */
 #include "source/parameter_types.h"
 
 #include <stdio.h>
@@ -15,7 +17,7 @@ enum {
 static const struct built_in {
     const char *name;
     spw_type type;
-    unsigned as_scalar, as_vector; /* the languages that have it so */
+    unsigned as_scalar, as_vector; /* the languages that have the type in that form */
 } built_ins[] = {
     {"float", SPW_TYPE_FLOAT32, IN_BOTH, IN_BOTH},
     {"double", SPW_TYPE_FLOAT64, IN_BOTH, IN_BOTH},
@@ -95,7 +97,7 @@ enum {
     ANSWERS_EACH
 };
 
-/* Whether the compiler can be asked to compare a type with this one. */
+/* Whether the compiler can be asked to compare another type with the type of this code. */
 static bool is_comparable(size_t code, const compiler *compiler, const source *source) {
     const struct built_in *row = &built_ins[code / WIDTHS];
     if (row->type == SPW_TYPE_FLOAT16)

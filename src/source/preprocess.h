@@ -4,8 +4,8 @@
 
 #include "source/compiler.h"
 
-/* Fills in the rest of a source that was just read. One without conditionals, and whose macros are
- * plain numbers, needs no compiling. */
+/* Fills in the joined text and the code of a source that was just read. Nothing is compiled if the
+ * source has no conditionals and all its macros are plain numbers. */
 MUST_CHECK spw_status preprocess(const compiler *compiler, source *source);
 
 #endif

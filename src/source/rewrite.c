@@ -1,15 +1,17 @@
+/* Rewriting a source, so that its kernel runs as a tile or so that it answers questions. */
 #include "source/rewrite.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/cache.h"
-#include "source/copier.h"
 #include "source/cuda_headers.h"
+#include "source/editor.h"
 #include "source/work_items.h"
 
-/* `spw_tile` is a parameter of the kernel where that serves, since it costs nothing to pass, and
- * otherwise a constant. It comes before any include, which may use blockIdx too. */
+/* `spw_tile` is a parameter of the kernel where possible, since a parameter costs nothing to pass.
+ * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
+ * may use blockIdx too. */
 static const char cuda_prelude[] =
     "struct spw_tile_t { unsigned first, count; };\n"
     "static __device__ __forceinline__ uint3 spw_block_index(spw_tile_t tile) {\n"
@@ -58,11 +60,11 @@ static void end_prelude(translation *result) {
     result->prelude_lines = line_of(code, code + result->code.length) - 1;
 }
 
-static copier begin_source(const outline *outline, translation *result) {
+static editor begin_source(const outline *outline, translation *result) {
     if (outline->source->language == LANGUAGE_CUDA)
         cuda_header_implicit(outline->source, &result->code);
     end_prelude(result);
-    return copier_start(outline, &result->code);
+    return editor_start(outline, &result->code);
 }
 
 /* Drivers have caches of their own that overlook a changed header, so the headers' hashes become
@@ -80,17 +82,17 @@ void rewrite_as_written(const source *source, translation *result) {
 }
 
 void rewrite_device_code(const outline *outline, translation *result) {
-    copier copier = begin_source(outline, result);
-    copier_finish(&copier);
+    editor editor = begin_source(outline, result);
+    editor_finish(&editor);
 }
 
-/* Leaves the copier before the list's closing bracket. Returns what must precede a new parameter.
+/* Leaves the editor before the list's closing bracket. Returns what must precede a new parameter.
  */
-static const char *open_parameter_list(copier *self, const signature *kernel) {
+static const char *open_parameter_list(editor *self, const signature *kernel) {
     bool is_empty = kernel->count == 0 || kernel->parameters[0].variable;
     if (is_empty && kernel->list_start + 1 < kernel->list_end)
-        copier_drop(self, kernel->list_start + 1);
-    copier_up_to(self, kernel->list_end);
+        editor_drop(self, kernel->list_start + 1);
+    editor_copy_up_to(self, kernel->list_end);
     return is_empty ? "" : ", ";
 }
 
@@ -99,10 +101,10 @@ static bool is_shifted(const source_parameter *each) {
 }
 
 /* A const pointer cannot be shifted, so its parameter is renamed and a variable takes the name. */
-static void add_opencl_parameters(copier *self, const signature *kernel) {
+static void add_opencl_parameters(editor *self, const signature *kernel) {
     for (size_t i = 0; i < kernel->count; i++)
         if (is_shifted(&kernel->parameters[i]) && kernel->parameters[i].may_be_fixed) {
-            copier_drop(self, kernel->parameters[i].name);
+            editor_drop(self, kernel->parameters[i].name);
             text_printf(self->out, " spw_given%zu", i);
         }
     const char *separator = open_parameter_list(self, kernel);
@@ -113,17 +115,18 @@ static void add_opencl_parameters(copier *self, const signature *kernel) {
 }
 
 /* A pragma about floating point must come before the first statement of its block. */
-static void copy_leading_pragmas(copier *self, const token *brace) {
+static void copy_leading_pragmas(editor *self, const token *brace) {
     const token *at = self->outline->source->raw.first;
     for (; !brace->use && at->kind && at->text < token_origin(brace + 1); at++)
         if (at->text > brace->text && token_starts_directive(at, "pragma") &&
             (token_among(at + 2, "STDC float_control") || token_among(at + 3, "FP_CONTRACT fp")))
-            copier_through_directive(self, at);
+            editor_copy_through_directive(self, at);
 }
 
-/* At the top of the kernel's own body: `local` arrays survive neither a wrapper nor more braces. */
-static void add_opencl_prologue(copier *self, const signature *kernel, unsigned guarded) {
-    copier_through(self, kernel->body_start);
+/* The guards and the shifts go at the top of the kernel's own body, because `local` arrays may be
+ * declared neither in a wrapped function nor inside further braces. */
+static void add_opencl_prologue(editor *self, const signature *kernel, unsigned guarded) {
+    editor_copy_through(self, kernel->body_start);
     copy_leading_pragmas(self, kernel->body_start);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
@@ -151,20 +154,20 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, cons
         return;
     }
     work_items_define(outline, cut, &result->code);
-    copier copier = begin_source(outline, result);
-    work_items_pass_place(&copier, callers, code->first,
+    editor editor = begin_source(outline, result);
+    work_items_pass_place(&editor, callers, code->first,
                           traits->named_elsewhere ? kernel->body_end : kernel->start);
     if (traits->named_elsewhere) {
         result->entry = "spw_entry";
-        copier_through(&copier, kernel->body_end);
-        copier_go_back(&copier, kernel->start);
-        copier_drop(&copier, kernel->name_token);
-        text_printf(copier.out, "%s", result->entry);
+        editor_copy_through(&editor, kernel->body_end);
+        editor_go_back(&editor, kernel->start);
+        editor_drop(&editor, kernel->name_token);
+        text_printf(editor.out, "%s", result->entry);
     }
-    add_opencl_parameters(&copier, kernel);
-    add_opencl_prologue(&copier, kernel, guarded);
-    work_items_pass_place(&copier, callers, kernel->body_start, code->first + code->count);
-    copier_finish(&copier);
+    add_opencl_parameters(&editor, kernel);
+    add_opencl_prologue(&editor, kernel, guarded);
+    work_items_pass_place(&editor, callers, kernel->body_start, code->first + code->count);
+    editor_finish(&editor);
     free(callers);
 }
 
@@ -175,12 +178,12 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, const 
     /* Functions that the kernel never calls must still compile, so the name always exists. */
     text_printf(&result->code, by_constant ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
                                            : "static constexpr spw_tile_t spw_tile = {0, 0};\n");
-    copier copier = begin_source(outline, result);
+    editor editor = begin_source(outline, result);
     if (!by_constant) {
-        const char *separator = open_parameter_list(&copier, kernel);
-        text_printf(copier.out, "%sconst spw_tile_t spw_tile = {}", separator);
+        const char *separator = open_parameter_list(&editor, kernel);
+        text_printf(editor.out, "%sconst spw_tile_t spw_tile = {}", separator);
     }
-    copier_finish(&copier);
+    editor_finish(&editor);
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].variable)
             result->variables[result->variable_count++] = kernel->parameters[i].variable;
@@ -195,17 +198,18 @@ void rewrite_for_tiles(const outline *outline, const signature *kernel, const tr
         rewrite_cuda(outline, kernel, traits, cut, result);
 }
 
-static void ask_opencl(copier *self, const char *questions) {
+static void ask_opencl(editor *self, const char *questions) {
     text_printf(self->out, "\n__constant long " CONSTANT_DATA "[] = {\n");
     for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
         text_printf(self->out, "%.*s,\n", (int)(end - questions), questions);
     text_printf(self->out, "};");
-    copier_restore_line(self);
-    copier_finish(self);
+    editor_restore_line(self);
+    editor_finish(self);
 }
 
-/* The questions are members of a twin of the kernel, which has its template parameters. */
-static void ask_cuda(copier *self, const signature *kernel, const char *questions) {
+/* The questions are members of a struct that has the kernel's template parameters, so they can name
+ * those parameters. */
+static void ask_cuda(editor *self, const signature *kernel, const char *questions) {
     text *out = self->out;
     size_t count = 0;
     text_printf(out, "\n");
@@ -215,8 +219,8 @@ static void ask_cuda(copier *self, const signature *kernel, const char *question
         text_printf(out, "static constexpr long long spw_%zu = (long long)(%.*s);\n", count++,
                     (int)(end - questions), questions);
     text_printf(out, "};");
-    copier_restore_line(self);
-    copier_finish(self);
+    editor_restore_line(self);
+    editor_finish(self);
     text_printf(out, "__device__ long long " CONSTANT_DATA "[] = {\n");
     for (size_t i = 0; i < count; i++)
         text_printf(out, "%sspw_questions%s::spw_%zu,\n",
@@ -229,10 +233,10 @@ void rewrite_for_questions(const outline *outline, const signature *kernel, cons
                            translation *result) {
     bool is_cuda = outline->source->language == LANGUAGE_CUDA;
     text_printf(&result->code, "%s", is_cuda ? cuda_type_tests : "");
-    copier copier = begin_source(outline, result);
-    copier_through(&copier, kernel->body_end);
+    editor editor = begin_source(outline, result);
+    editor_copy_through(&editor, kernel->body_end);
     if (is_cuda)
-        ask_cuda(&copier, kernel, questions);
+        ask_cuda(&editor, kernel, questions);
     else
-        ask_opencl(&copier, questions);
+        ask_opencl(&editor, questions);
 }

@@ -19,8 +19,8 @@ typedef struct translation {
 /* An empty text with the options of the source. The functions below append to one. */
 translation translation_for(const source *source);
 
-/* For compile errors in the user's own terms: the main file untouched, or all but what is set
- * aside. */
+/* These two give compile errors in the user's own terms. The first appends the main file untouched,
+ * and the second all the code that is not set aside. */
 void rewrite_as_written(const source *source, translation *result);
 void rewrite_device_code(const outline *outline, translation *result);
 

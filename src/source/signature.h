@@ -23,7 +23,7 @@ typedef struct signature {
     size_t count;
 } signature;
 
-/* Whether it defines a kernel, with a body. */
+/* Whether the entity defines a kernel, with a body. */
 bool entity_is_kernel(const outline *outline, const entity *each);
 
 /* `name` may be NULL if the source has one kernel. Finish the result, failed or not. */

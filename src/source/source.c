@@ -1,3 +1,4 @@
+/* Reading a source's files and options, and finding the user's own place for a token. */
 #include "source/source.h"
 
 #include <stdlib.h>
@@ -5,7 +6,6 @@
 #include "base/files.h"
 #include "base/settings.h"
 #include "base/sizes.h"
-#include "source/pointers.h"
 
 enum {
     MOST_FILES = 4096,
@@ -22,7 +22,8 @@ spw_status language_of_path(const char *path, language *language) {
     return SPW_OK;
 }
 
-/* Windows editors start a file with a byte order mark, which compilers accept only there. */
+/* Checks that a file is text. Windows editors start a file with a byte order mark, which is removed
+ * because compilers accept it only at the very start of their input. */
 static spw_status tidy(source_file *file) {
     text *content = &file->content;
     if (!text_extend(content, 0))
@@ -32,7 +33,7 @@ static spw_status tidy(source_file *file) {
                     sized(MOST_SOURCE_BYTES).text);
     if (strlen(content->bytes) != content->length)
         return fail(SPW_ERROR_SOURCE, "%s is not plain text; save it as UTF-8", file->path);
-    if (!strncmp(content->bytes, "\xef\xbb\xbf", 3)) {
+    if (starts_with(content->bytes, "\xef\xbb\xbf")) {
         content->length -= 3;
         memmove(content->bytes, content->bytes + 3, content->length + 1);
     }
@@ -43,7 +44,8 @@ static spw_status tidy(source_file *file) {
     return SPW_OK;
 }
 
-/* Every use of a macro asks for its line, which must not take a count from the file's start. */
+/* Every use of a macro asks for its line number, so counting from the file's start each time would
+ * take quadratic time. */
 static spw_status mark_lines(source_file *file) {
     size_t count = file->content.length / LINE_MARK_BYTES + 1;
     if (!(file->lines = calloc(count, sizeof *file->lines)))
@@ -102,7 +104,48 @@ spw_status source_add_file(source *self, const char *path, const char *given) {
     return status;
 }
 
-/* As source lines, since OpenCL's option string cannot carry a value with spaces. */
+/* SPW_AT and SPW_GLOBAL, with which kernels follow the pointers of a shared region.
+ *
+ * A region's pointers always hold the host's addresses, so they can be copied, compared and stored
+ * as they are. The kernel gets the region's root, and the 8 bytes before the root hold its address
+ * on the host. The two addresses are equal under SVM, so one program serves every kind of sharing.
+ *
+ * A const root gives const nodes. A region that is bound as const is not downloaded afterwards, so
+ * a store through it must not compile. */
+static const char opencl_region_macros[] =
+    "#define SPW_GLOBAL __global\n"
+    "static inline __global char *spw_follow(__global const void *spw_root, size_t spw_pointer) {\n"
+    "    __global char *spw_start =\n"
+    "        (__global char *)spw_root - ((__global const ulong *)spw_root)[-1];\n"
+    "    return spw_pointer ? spw_start + spw_pointer : (__global char *)0;\n"
+    "}\n"
+    "#define SPW_AT(root, pointer) __builtin_choose_expr("
+    "__builtin_types_compatible_p(__typeof__(1 ? (root) : (__global void *)1), __global void *), "
+    "(__typeof__(*(pointer)) *)spw_follow(root, (size_t)(pointer)), "
+    "(const __typeof__(*(pointer)) *)spw_follow(root, (size_t)(pointer)))\n";
+
+static const char cuda_region_macros[] =
+    "#define SPW_GLOBAL\n"
+    "template <class T> static __device__ __forceinline__\n"
+    "const T *spw_follow(const void *spw_root, const T *spw_pointer) {\n"
+    "    const char *spw_start = (const char *)spw_root - ((const size_t *)spw_root)[-1];\n"
+    "    return spw_pointer ? (const T *)(spw_start + (size_t)spw_pointer) : nullptr;\n"
+    "}\n"
+    "template <class T> static __device__ __forceinline__\n"
+    "T *spw_follow(void *spw_root, T *spw_pointer) {\n"
+    "    return (T *)spw_follow((const void *)spw_root, (const T *)spw_pointer);\n"
+    "}\n"
+    "#define SPW_AT(root, pointer) spw_follow(root, pointer)\n";
+
+static bool might_use_region_macros(const source *source) {
+    for (const token *at = source->files[SOURCE_MAIN].tokens.first; at->kind; at++)
+        if (token_among(at, "SPW_AT SPW_GLOBAL") || (at->directive && token_is(at, "include")))
+            return true;
+    return false;
+}
+
+/* The defines become a file of #define lines, since OpenCL's option string cannot carry a value
+ * with spaces. */
 static spw_status add_defines(source *self, const char *const *defines) {
     text lines = {0};
     spw_status status = SPW_OK;
@@ -116,7 +159,9 @@ static spw_status add_defines(source *self, const char *const *defines) {
         text_printf(&lines, "#define %.*s %s\n", (int)name, define,
                     define[name] ? define + name + 1 : "1");
     }
-    pointers_write_macros(self, &lines);
+    if (might_use_region_macros(self))
+        text_printf(&lines, "%s",
+                    self->language == LANGUAGE_CUDA ? cuda_region_macros : opencl_region_macros);
     if (!status)
         status = text_status(&lines);
     if (!status)
@@ -141,7 +186,8 @@ static spw_status copy_include_dirs(source *self, const char *path, const char *
     return copied ? SPW_OK : fail_no_memory();
 }
 
-/* Macros and headers that came this way would escape the cache's key and the source's analysis. */
+/* Macros and headers that came in through a flag would be missing from the cache key and from the
+ * reading of the source, so such flags are refused. */
 static spw_status copy_flags(source *self, const char *flags) {
     for (const char *flag = flags; *(flag += strspn(flag, " ")); flag += strcspn(flag, " ")) {
         token word = {.text = flag, .length = strcspn(flag, " ")};
@@ -221,13 +267,14 @@ static int compare_macros(const void *a, const void *b) {
     return tokens_compare(&((const macro_name *)a)->name, &((const macro_name *)b)->name);
 }
 
-/* Such as `#define N (4 * 1024)`, which can change no declaration. */
+/* Whether a macro is like `#define N (4 * 1024)`. Such a macro cannot change what the source
+ * declares, so the compiler need not be asked to expand it. */
 static bool is_plain_number(const token *name) {
     bool has_number = false;
     for (const token *at = name + 1; at->directive == name->directive; at++) {
         if (at->kind != TOKEN_NUMBER && !token_among(at, "( ) + - * / < >"))
             return false;
-        /* The reading of indices must see that a number is wide. */
+        /* A 64-bit number must be expanded, so that indices.c sees its width. */
         if (strcspn(at->text, "lL") < at->length)
             return false;
         has_number |= at->kind == TOKEN_NUMBER;
@@ -235,7 +282,7 @@ static bool is_plain_number(const token *name) {
     return has_number && !(token_is(name + 1, "(") && token_is(name + 2, ")"));
 }
 
-/* Returns how many there are. `macros` may be NULL. */
+/* Returns the number of #define lines, and stores their names unless `macros` is NULL. */
 static size_t list_macros(const source *self, macro_name *macros) {
     size_t count = 0;
     for (size_t i = 0; i < self->file_count; i++)
@@ -280,7 +327,8 @@ source_place source_locate(const source *self, const char *at) {
     }
     const stretch *found = &self->stretches[i];
     const source_file *file = &self->files[found->file];
-    /* What stands in for an #include lies behind a stretch, which ends at that line. */
+    /* The text that replaces an #include lies behind a stretch, and counts as the end of that
+     * stretch, which is the line of the #include. */
     size_t within = min_u64(subtract_or_zero(offset, found->start), found->length);
     return (source_place){file, file->content.bytes + found->start_in_file + within};
 }
@@ -318,7 +366,7 @@ spw_status source_check_nesting(const source *self, const token_list *tokens) {
 }
 
 spw_status source_blame(const source *self, const token *at) {
-    source_place place = source_locate(self, token_origin(at));
-    point_at(place.file->path, place.file->content.bytes, place.at);
+    code_place place = source_code_place(self, at);
+    code_place_blame(&place);
     return SPW_ERROR_SOURCE;
 }

@@ -12,7 +12,7 @@ typedef struct source_file {
     char *path;
     text content;
     token_list tokens;
-    unsigned *lines; /* the line at every LINE_MARK_BYTES of the content */
+    unsigned *lines; /* the line number at every LINE_MARK_BYTES of the content */
 } source_file;
 
 enum {
@@ -26,13 +26,14 @@ typedef struct stretch {
 } stretch;
 
 typedef struct macro_name {
-    token name;     /* in its own file, where nothing is blanked */
-    bool is_number; /* in all its definitions; its uses are then left as they are */
+    token name;     /* points into its own file, where nothing is blanked */
+    bool is_number; /* every definition is a plain number, so uses are not expanded */
 } macro_name;
 
 typedef struct source {
     language language;
-    /* The two above, then every header named in any of them, whether or not an #if hides it. */
+    /* The main file, the defines, and then every header that is named anywhere, even where an #if
+     * hides the #include. */
     source_file *files;
     size_t file_count, file_capacity;
     char **include_dirs; /* ends with NULL */
@@ -43,7 +44,7 @@ typedef struct source {
     text text;
     stretch *stretches;
     size_t stretch_count, stretch_capacity;
-    token_list raw;     /* of that text, before any blanking */
+    token_list raw;     /* the tokens of `text` before any blanking */
     macro_name *macros; /* sorted */
     size_t macro_count;
 
@@ -51,27 +52,29 @@ typedef struct source {
     token_list code;
     macro_use *uses;
     size_t use_count;
-    bool has_unseen_header; /* one of the compiler's own */
-    text missing_headers;   /* taken for the host's although their names are unfamiliar */
+    bool has_unseen_header; /* it includes a header that only the compiler can find */
+    text missing_headers;   /* unfamiliar names that were taken for host headers */
 } source;
 
 MUST_CHECK spw_status language_of_path(const char *path, language *language);
 
-/* Reads the main file and the options; `preprocess` does the rest. Finish it, failed or not. */
+/* Reads the main file and the options. `preprocess` fills in the rest. Finish the source, failed or
+ * not. */
 MUST_CHECK spw_status source_init(source *self, const char *path,
                                   const spw_kernel_options *options);
 /* Starts from the main file and the options of another source. Finish it, failed or not. */
 MUST_CHECK spw_status source_init_like(source *self, const source *model);
 void source_finish(source *self);
 
-/* Reads `path` unless its text is given. */
+/* Adds a file with the `given` text or, if that is NULL, with the content of `path`. */
 MUST_CHECK spw_status source_add_file(source *self, const char *path, const char *given);
 /* Frees the joined text and all that points into it. */
 void source_forget_text(source *self);
 MUST_CHECK spw_status source_index_macros(source *self);
 
-/* Whether the name occurs at all, and whether it is #defined, anywhere. */
+/* Whether the name occurs as a token in any file. */
 bool source_mentions(const source *self, const char *name);
+/* NULL unless some file has a #define of the name. */
 const macro_name *source_find_macro(const source *self, const token *name);
 
 typedef struct source_place {
@@ -79,13 +82,14 @@ typedef struct source_place {
     const char *at; /* in its content */
 } source_place;
 
-/* `at` is in the joined text. */
+/* Finds the file and the place that a character of the joined text came from. */
 source_place source_locate(const source *self, const char *at);
 /* Appends a #line, on a line of its own. */
 void source_place_directive(source_place place, text *out);
 /* The place of a token in the user's own file. `at` may be NULL, which gives no place. */
 code_place source_code_place(const source *self, const token *at);
-/* Finding a bracket's partner takes a search, so the depth multiplies the time of all reading. */
+/* Refuses brackets that are nested very deeply. Finding a bracket's partner takes a search, so the
+ * depth multiplies the time of all reading. */
 MUST_CHECK spw_status source_check_nesting(const source *self, const token_list *tokens);
 /* Fails with the current message, pointing at a token in the user's own file. */
 MUST_CHECK spw_status source_blame(const source *self, const token *at);

@@ -1,3 +1,5 @@
+/* Finding a kernel's traits by looking for built-ins and keywords, and refusing what tiles cannot
+ * do. */
 #include "source/traits.h"
 
 bool is_unexpanded_macro(const source *source, const token *at) {
@@ -40,7 +42,7 @@ static const token *skip_type(const token *at) {
     return at;
 }
 
-/* Casts and opening brackets, which it counts. */
+/* Skips casts and opening brackets, and counts the brackets in `open`. */
 static const token *skip_casts(const token *at, int *open) {
     for (;;) {
         const token *behind = token_is(at, "(") ? skip_type(at + 1) : at;
@@ -67,8 +69,8 @@ static const token *match_member(const token *at, const char *name, const token 
     return at;
 }
 
-/* `at` is the formula's first built-in. Brackets round a part change nothing that a sane kernel
- * would write. */
+/* `at` is the formula's first built-in. Brackets round a part of the formula are ignored, since no
+ * plausible kernel changes its meaning with them. */
 static const token *match_formula(const token *at, const char *const *formula) {
     const token *axis = at + 2;
     int open = 0;
@@ -83,8 +85,8 @@ static const token *match_formula(const token *at, const char *const *formula) {
     return NULL;
 }
 
-/* The token before the casts and brackets that `at` starts with, which closes inside the formula.
- */
+/* The token before the formula, including any casts and brackets that open before `at` and close
+ * before `end`. */
 static const token *before_formula(const token *at, const token *end) {
     for (const token *before = at - 1;; before--) {
         if (token_is(before, ")") && token_among(before - 1, integer_types) &&
@@ -144,7 +146,7 @@ static const token *read_cuda(traits *self, const token *at, bool in_body) {
     return end ? end - 1 : at;
 }
 
-/* `this_grid()`, or a name that was given it or its type. */
+/* Whether `at` ends `this_grid()`, or is a name that has that value or its type. */
 static bool is_grid(const token *at, const token *first) {
     if (token_is(at, ")"))
         return token_is(at - 1, "(") && token_is(at - 2, "this_grid");
@@ -229,7 +231,7 @@ spw_status traits_find(const outline *outline, const signature *kernel, traits *
                        .asks_outside_body = outline->source->has_unseen_header};
     spw_status status = read_entity(outline, kernel->entity, kernel, result);
     for (size_t i = 0; !status && i < outline->count; i++)
-        if (outline->entities[i].is_reached && &outline->entities[i] != kernel->entity)
+        if (outline->entities[i].is_needed && &outline->entities[i] != kernel->entity)
             status = read_entity(outline, &outline->entities[i], kernel, result);
     return status;
 }

@@ -1,5 +1,4 @@
-/* What a kernel, with everything that it calls, visibly does. A doubt always comes out on the safe
- * side. */
+/* What a kernel visibly does, with everything that it calls. */
 #ifndef SPW_SOURCE_TRAITS_H
 #define SPW_SOURCE_TRAITS_H
 
@@ -8,11 +7,12 @@
 
 typedef struct traits {
     kernel_traits described;
-    bool named_elsewhere;   /* it has a prototype or a caller, so its parameters cannot change */
+    bool named_elsewhere;   /* a prototype or a caller keeps its parameters from changing */
     bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
 } traits;
 
-/* Preprocessing leaves a macro alone if its arguments hold an #if, so it may stand for anything. */
+/* Preprocessing leaves a macro use alone if its arguments hold an #if. Such a use may stand for
+ * anything. */
 bool is_unexpanded_macro(const source *source, const token *at);
 
 MUST_CHECK spw_status traits_find(const outline *outline, const signature *kernel, traits *result);

@@ -1,3 +1,5 @@
+/* Replacing OpenCL's work-item functions, and passing the tile's place down the call graph to them.
+ */
 #include "source/work_items.h"
 
 #include <stdlib.h>
@@ -166,8 +168,9 @@ bool *work_items_find_callers(const outline *outline) {
 
 /* ---- Passing the place on */
 
-/* Inside braces, only a prototype has a type's name directly before the function's. With a star
- * between them it could be a product, unless it is a whole statement. */
+/* Whether a function is declared here rather than called. Inside braces, only a prototype has a
+ * type's name directly before the function's name. With a star between the two names it could be a
+ * product, unless it is a whole statement. */
 static bool is_declared_at(const token *name, size_t open_braces) {
     static const char before_a_value[] = "return else do sizeof vec_step __extension__";
     if (open_braces == 0)
@@ -182,9 +185,9 @@ static bool is_declared_at(const token *name, size_t open_braces) {
            token_among(token_behind_brackets(name + 1), "; __attribute__");
 }
 
-void work_items_pass_place(copier *copier, const bool *callers, const token *first,
+void work_items_pass_place(editor *editor, const bool *callers, const token *first,
                            const token *end) {
-    const outline *outline = copier->outline;
+    const outline *outline = editor->outline;
     bool renames = alters_replaced_names(outline->source);
     size_t open_braces = 0;
     for (const token *at = first; at < end; at++) {
@@ -192,17 +195,17 @@ void work_items_pass_place(copier *copier, const bool *callers, const token *fir
         open_braces -= open_braces && token_is(at, "}");
         const entity_name *function = function_called_at(outline, at);
         if (renames && !function && is_replaced(at)) {
-            copier_up_to(copier, at);
-            text_printf(copier->out, "spw_");
+            editor_copy_up_to(editor, at);
+            text_printf(editor->out, "spw_");
         }
         if (!function || !callers[function - outline->names])
             continue;
         bool says_void = token_is(at + 2, "void") && token_is(at + 3, ")");
-        copier_through(copier, at + 1);
-        text_printf(copier->out, "%s%s",
+        editor_copy_through(editor, at + 1);
+        text_printf(editor->out, "%s%s",
                     is_declared_at(at, open_braces) ? PLACE_PARAMETER : "spw_place",
                     says_void || token_is(at + 2, ")") ? "" : ", ");
         if (says_void)
-            copier_drop(copier, at + 2);
+            editor_drop(editor, at + 2);
     }
 }

@@ -4,7 +4,7 @@
 #ifndef SPW_SOURCE_WORK_ITEMS_H
 #define SPW_SOURCE_WORK_ITEMS_H
 
-#include "source/copier.h"
+#include "source/editor.h"
 
 #define PLACE_PARAMETER "spw_place_t spw_place"
 
@@ -17,8 +17,8 @@ void work_items_define(const outline *outline, unsigned cut, text *out);
 bool *work_items_find_callers(const outline *outline);
 
 /* Copies the tokens up to `end`, and adds the place to each declaration and call of the `callers`.
- * The copier must not have passed `first`. */
-void work_items_pass_place(copier *copier, const bool *callers, const token *first,
+ * The editor must not have passed `first`. */
+void work_items_pass_place(editor *editor, const bool *callers, const token *first,
                            const token *end);
 
 #endif

@@ -25,7 +25,7 @@ static spw_status read_data(device *self, const compile_request *request, text *
     spw_status status = nvrtc_read_data(&library, request, data);
     if (status || data->length <= MOST_DATA_BYTES)
         return status;
-    set_message("File uses too much global constant data");
+    set_message("the data does not fit");
     return SPW_ERROR_SOURCE;
 }
 

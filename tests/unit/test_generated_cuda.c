@@ -5,7 +5,6 @@
 #include "device/cuda/cuda.h"
 #include "ops/level.h"
 #include "source/compiler.h"
-#include "source/pointers.h"
 #include "unit.h"
 
 enum {
@@ -145,8 +144,8 @@ static spw_status compile_store_through(const char *root_type) {
     spw_status status =
         source_init(&source, "k.cu", &(spw_kernel_options){.source = text_string(&kernel)});
     if (!status) {
-        pointers_write_macros(&source, &whole);
-        text_printf(&whole, "%s", text_string(&kernel));
+        text_printf(&whole, "%s%s", source.files[SOURCE_DEFINES].content.bytes,
+                    text_string(&kernel));
         status = compile(&whole, "k");
     }
     source_finish(&source);

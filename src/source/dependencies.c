@@ -1,4 +1,96 @@
-#include "source/variables.h"
+/* Following names from a kernel to all that it needs. A name matches every entity of that name, so
+ * too much may be marked, but never too little. */
+#include "source/dependencies.h"
+
+#include <stdlib.h>
+
+typedef struct name_search {
+    outline *outline;
+    const signature *kernel;
+    size_t *waiting; /* entities that are needed, and whose own names are still to be followed */
+    size_t waiting_count;
+} name_search;
+
+static void need_entity(name_search *self, size_t index) {
+    entity *found = &self->outline->entities[index];
+    if (!found->is_needed)
+        self->waiting[self->waiting_count++] = index;
+    found->is_needed = true;
+}
+
+static void need_named(name_search *self, const token *name, bool may_be_variable) {
+    const outline *outline = self->outline;
+    const entity_name *each = name->kind == TOKEN_NAME ? outline_find(outline, name) : NULL;
+    for (; each && each < outline->names + outline->name_count && tokens_match(each->name, name);
+         each++)
+        if (may_be_variable || outline->entities[each->entity].kind != ENTITY_VARIABLE)
+            need_entity(self, each->entity);
+}
+
+static bool is_parameter(const signature *kernel, const token *at) {
+    for (size_t i = 0; i < kernel->count; i++)
+        if (tokens_match(kernel->parameters[i].name, at))
+            return !token_is(at - 1, "::");
+    return false;
+}
+
+static void read_entity(name_search *self, const entity *each) {
+    bool is_kernel = each == self->kernel->entity;
+    for (const token *at = each->first; at < each->end; at++)
+        if (!outline_is_set_aside(self->outline, at))
+            need_named(self, at,
+                       !token_among(at - 1, ". ->") &&
+                           !(is_kernel && is_parameter(self->kernel, at)));
+}
+
+/* Operators and using-directives take effect without being named. OpenCL has no host code, so all
+ * but its functions can safely count as needed. */
+static bool is_always_needed(const outline *outline, const entity *each) {
+    if (outline->source->language == LANGUAGE_OPENCL)
+        return each->kind != ENTITY_FUNCTION;
+    return !each->is_host && (each->kind == ENTITY_OTHER ||
+                              (each->kind == ENTITY_FUNCTION && token_is(each->name, "operator")));
+}
+
+/* `#pragma unroll COUNT` names a constant from outside the code. */
+static void need_from_pragmas(name_search *self) {
+    for (const token *at = self->outline->source->raw.first; at->kind; at++)
+        if (token_starts_directive(at, "pragma") && token_is(at + 2, "unroll"))
+            for (const token *end = token_behind_directive(at); at + 1 < end;)
+                need_named(self, ++at, true);
+}
+
+static spw_status need_from_text(name_search *self, const char *string) {
+    token_list words = {0};
+    spw_status status = tokenize(string, &words);
+    for (size_t i = 0; i < words.count; i++)
+        need_named(self, &words.first[i], !is_parameter(self->kernel, &words.first[i]));
+    token_list_free(&words);
+    return status;
+}
+
+spw_status dependencies_mark(outline *outline, const signature *kernel, const char *declaration) {
+    name_search self = {outline, kernel, calloc(outline->count + 1, sizeof(size_t)), 0};
+    if (!self.waiting)
+        return fail_no_memory();
+    for (size_t i = 0; i < outline->count; i++)
+        if (&outline->entities[i] == kernel->entity ||
+            is_always_needed(outline, &outline->entities[i]))
+            need_entity(&self, i);
+    need_from_pragmas(&self);
+    spw_status status = need_from_text(&self, kernel->template_arguments);
+    if (!status)
+        status = need_from_text(&self, declaration);
+    while (self.waiting_count)
+        read_entity(&self, &outline->entities[self.waiting[--self.waiting_count]]);
+    free(self.waiting);
+    for (size_t i = 0; outline->source->language == LANGUAGE_CUDA && i < outline->count; i++)
+        if (!outline->entities[i].is_needed)
+            outline_set_aside(outline, outline->entities[i].first, outline->entities[i].end);
+    return status;
+}
+
+/* ---- CUDA's variables outside functions */
 
 static const token *behind_subscripts(const token *at) {
     while (token_is(at, "["))
@@ -14,7 +106,8 @@ static bool has_initialiser(const token *name) {
     return token_among(at, "= { (");
 }
 
-/* An assignment, ++ or --, or an address handed to a function such as atomicAdd. */
+/* Whether the variable is assigned, stepped by ++ or --, or handed to a function such as atomicAdd.
+ */
 static bool is_written_at(const token *at) {
     bool is_row = token_is(at - 1, "*") && token_is(at + 1, ")") && token_is(at + 2, "[");
     const token *next = behind_subscripts(at + 1 + is_row);
@@ -39,7 +132,7 @@ static bool is_written(const outline *outline, const token *name) {
     return false;
 }
 
-/* One statement may declare several, of which the kernel needs only some. */
+/* One statement may declare several variables, of which the kernel needs only some. */
 static bool is_used(const outline *outline, const signature *kernel, const token *name) {
     bool is_hidden = false;
     for (size_t i = 0; i < kernel->count; i++)
@@ -92,7 +185,7 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                                 .variable = full_name.bytes};
     if (!added->info.name || type.failed || full_name.failed)
         return fail_no_memory();
-    /* The `int` of `unsigned int (c)[3]` passes for a name. */
+    /* In `unsigned int (c)[3]`, the outline mistakes `int` for the name. */
     bool is_type_word = token_is(name + 1, "(") && token_is(token_behind_brackets(name + 1), "[");
     if (type.length && !is_type_word)
         return SPW_OK;
@@ -113,7 +206,8 @@ static bool is_only_announced(const outline *outline, const entity *declaration,
     return false;
 }
 
-/* `const` makes such a pointer's target constant, and leaves the pointer a variable. */
+/* In `const float *p`, the `const` applies to the target, so the pointer itself is still a
+ * variable. */
 static bool is_changeable_pointer(const token *name) {
     const token *at = name - 1;
     while (token_among(at, POINTER_QUALIFIERS) && !token_among(at, "const __const"))
@@ -141,12 +235,12 @@ static spw_status add_variable(const outline *outline, const entity *declaration
     return source_blame(outline->source, name);
 }
 
-spw_status variables_add(const outline *outline, signature *kernel) {
+spw_status dependencies_add_variables(const outline *outline, signature *kernel) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < outline->name_count; i++) {
         const entity *each = &outline->entities[outline->names[i].entity];
         const token *name = outline->names[i].name;
-        if (outline->source->language == LANGUAGE_CUDA && each->is_reached &&
+        if (outline->source->language == LANGUAGE_CUDA && each->is_needed &&
             each->kind == ENTITY_VARIABLE && !token_among(name - 1, "struct union class"))
             status = add_variable(outline, each, name, kernel);
     }
