@@ -1,3 +1,4 @@
+/* Parsing and evaluating integer expressions, and spw_evaluate, which offers both to the caller. */
 #include "access/expression.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@ enum {
     MOST_NESTING = (MOST_PENDING_OPERANDS - 8) / 2,
     MOST_STEPS = 1024,
     MOST_NAME_BYTES = 256,
-    /* Leaves room in the message for the cause. */
+    /* A longer quotation would leave no room in the message for the cause. */
     MOST_QUOTED_BYTES = 200
 };
 
@@ -30,7 +31,7 @@ static spw_status append(expression_parser *parser, expression *self, step added
     return expression_append(self, added) ? SPW_OK : fail_no_memory();
 }
 
-/* Decimal or hexadecimal, with C's suffixes or a power of ten: 1e9 is a natural way to count. */
+/* Reads a decimal or hexadecimal integer. It may have C's suffixes, or a power of ten as in 1e9. */
 static bool read_integer(const token *number, int64_t *value) {
     char *end;
     errno = 0;
@@ -158,24 +159,24 @@ int64_t table_entry(const table *self, int64_t index) {
                                        : (int64_t)min_u64(entry.as_unsigned, INT64_MAX);
 }
 
-bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient) {
-    if (divisor == 0 || (divisor == -1 && dividend == INT64_MIN))
+bool operation_apply(operation operation, int64_t a, int64_t b, int64_t *result) {
+    if (operation == ADD)
+        return !__builtin_add_overflow(a, b, result);
+    if (operation == SUBTRACT)
+        return !__builtin_sub_overflow(a, b, result);
+    if (operation == MULTIPLY)
+        return !__builtin_mul_overflow(a, b, result);
+    if (b == 0 || (b == -1 && a == INT64_MIN))
         return false;
-    *quotient = dividend / divisor - (dividend % divisor != 0 && (dividend < 0) != (divisor < 0));
+    *result = a / b - (a % b != 0 && (a < 0) != (b < 0));
     return true;
 }
 
 static bool combine(operation operation, int64_t *left, int64_t right, bool *rounded) {
-    if (operation == ADD)
-        return !__builtin_add_overflow(*left, right, left);
-    if (operation == SUBTRACT)
-        return !__builtin_sub_overflow(*left, right, left);
-    if (operation == MULTIPLY)
-        return !__builtin_mul_overflow(*left, right, left);
     int64_t dividend = *left;
-    if (!divide_flooring(dividend, right, left))
+    if (!operation_apply(operation, dividend, right, left))
         return false;
-    if (rounded && dividend % right != 0)
+    if (rounded && operation == DIVIDE && dividend % right != 0)
         *rounded = true;
     return true;
 }
@@ -242,7 +243,7 @@ spw_status spw_evaluate(const char *string, spw_lookup lookup, void *user, int64
                         bool *rounded) {
     if (!string || !value)
         return fail(SPW_ERROR_ARGUMENT, "spw_evaluate needs an expression and room for its value");
-    /* The lexer would drop the rest as a comment, and Python's users write `n//2`. */
+    /* The lexer would drop the rest of the string as a comment, and Python's users write `n//2`. */
     if (strstr(string, "//") || strstr(string, "/*"))
         return fail(SPW_ERROR_ARGUMENT, "in '%s': write a single / to divide; it floors", string);
     token_list tokens;

@@ -26,7 +26,7 @@ enum {
     MOST_PENDING_OPERANDS = 72
 };
 
-/* In postfix order. */
+/* The steps are in postfix order. */
 typedef struct expression {
     step *steps;
     size_t count, capacity;
@@ -34,14 +34,15 @@ typedef struct expression {
 
 typedef struct expression_parser {
     const token *next; /* after a failure, the token at fault */
-    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. Given
-     * LOOK_UP instead, the parser goes on to read an index in square brackets. */
+    /* Turns a name such as `n`, `x.size` or `@step` into a step that pushes its value. If the step
+     * is LOOK_UP, the parser goes on to read an index in square brackets. */
     spw_status (*resolve)(void *user, const char *name, step *resolved);
     void *user;
     spw_status syntax_error; /* the status to fail with */
 } expression_parser;
 
-/* Reads as much as makes an expression. Free the result, failed or not. */
+/* Reads the longest expression that starts at the parser's next token. Free the result, failed or
+ * not. */
 MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
 /* Returns false if there is no memory. */
 MUST_CHECK bool expression_append(expression *self, step added);
@@ -49,14 +50,16 @@ void expression_free(expression *self);
 bool expression_uses(const expression *self, operation operation);
 bool expressions_equal(const expression *a, const expression *b);
 
-/* Integers that never decrease. */
+/* An array of integers that never decrease, in which bounds look entries up. The row starts of a
+ * sparse matrix are an example. */
 typedef struct table {
     const char *entries;
     spw_type type;
     uint64_t count; /* never 0 */
 } table;
 
-/* An index past either end gives that end's entry, as halos are clipped. */
+/* An index past either end gives that end's entry, just as a halo is clipped at the end of its
+ * array. */
 int64_t table_entry(const table *self, int64_t index);
 
 typedef struct expression_inputs {
@@ -66,8 +69,11 @@ typedef struct expression_inputs {
     bool *left_table; /* optional: set if an index lies outside its table */
 } expression_inputs;
 
-/* Both return false on overflow or division by zero. `rounded` is optional, and only ever set. */
-bool divide_flooring(int64_t dividend, int64_t divisor, int64_t *quotient);
+/* Applies one of the four arithmetic operations. Division rounds down. Returns false on overflow or
+ * division by zero. */
+bool operation_apply(operation operation, int64_t a, int64_t b, int64_t *result);
+/* Returns false as operation_apply does. Unless `rounded` is NULL, it is set if a division leaves a
+ * remainder, and is otherwise left as it was. */
 bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
                          bool *rounded);
 

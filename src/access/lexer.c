@@ -1,3 +1,4 @@
+/* The lexer accepts any text, since it also reads prose, host code and sources with mistakes. */
 #include "access/lexer.h"
 
 #include <stdio.h>
@@ -6,7 +7,7 @@
 #include "base/sizes.h"
 
 enum {
-    /* So many are taken for comparisons. */
+    /* More open angle brackets than this are taken for comparisons. */
     MOST_OPEN_ANGLES = 64
 };
 
@@ -18,7 +19,7 @@ size_t unicode_space_length(const char *at) {
     static const char *const spaces[] = {"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u200a",
                                          "\u200b", "\u202f", "\u2060", "\u3000", "\ufeff"};
     for (size_t i = 0; (unsigned char)*at >= 0x80 && i < COUNT_OF(spaces); i++)
-        if (!strncmp(at, spaces[i], strlen(spaces[i])))
+        if (starts_with(at, spaces[i]))
             return strlen(spaces[i]);
     return 0;
 }
@@ -66,7 +67,7 @@ static const char *skip_string(const char *at) {
     return at + (*at == quote);
 }
 
-/* C++'s R"tag(...)tag", from its quote on. */
+/* Skips a raw string of C++, R"tag(...)tag", from its first quote on. */
 static const char *skip_raw_string(const char *quote) {
     size_t tag = strcspn(quote + 1, "( \n\"");
     if (quote[1 + tag] != '(')
@@ -77,7 +78,7 @@ static const char *skip_raw_string(const char *quote) {
     return quote + strlen(quote);
 }
 
-/* Unlike C's, it stops before "..", so that `0...9` is a range. */
+/* Unlike in C, a number ends before "..", so that `0...9` is a range. */
 static const char *skip_number(const char *at) {
     bool hexadecimal = at[0] == '0' && (at[1] == 'x' || at[1] == 'X');
     for (at++;; at++) {
@@ -108,7 +109,7 @@ static token read_token(const char *at) {
         end = skip_string(at);
     }
     for (size_t i = 0; i < COUNT_OF(long_marks); i++)
-        if (!strncmp(at, long_marks[i], strlen(long_marks[i])))
+        if (starts_with(at, long_marks[i]))
             end = at + strlen(long_marks[i]);
     result.length = (size_t)(end - at);
     return result;

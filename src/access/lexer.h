@@ -26,13 +26,15 @@ typedef struct macro_use {
 
 typedef struct token {
     token_kind kind;
-    unsigned directive; /* 0 outside preprocessor lines; else the same for all of one line */
+    unsigned
+        directive; /* 0 outside directives; otherwise the same for all tokens of one directive */
     const char *text;
     size_t length;
-    const macro_use *use; /* the one whose expansion holds the text, or NULL */
+    const macro_use *use; /* the macro use whose expansion holds the text, or NULL */
 } token;
 
-/* There is a TOKEN_END before the first and behind the last, so neighbours can be read freely. */
+/* A TOKEN_END lies before the first token and behind the last, so a token's neighbours can always
+ * be read. */
 typedef struct token_list {
     token *first;
     size_t count;
@@ -56,15 +58,18 @@ static inline bool tokens_match(const token *a, const token *b) {
     return a->length == b->length && memcmp(a->text, b->text, a->length) == 0;
 }
 
-/* `words` are separated by spaces, and one that ends in '*' is a prefix, unless it is just "*". */
+/* Whether the token is one of the `words`, which are separated by spaces. A word that ends in '*'
+ * matches as a prefix, unless it is just "*". */
 bool token_among(const token *self, const char *words);
 
-/* The partner of a round, square or curly bracket, either way, or the TOKEN_END on that side. */
+/* The partner of an opening or closing bracket, whether round, square or curly. Without a partner,
+ * it is the TOKEN_END on that side. */
 const token *token_partner(const token *bracket);
 
 /* The token behind a bracket's partner, or the TOKEN_END. */
 const token *token_behind_brackets(const token *opening);
-/* Likewise for the angle brackets of a template. Without a partner, the token behind `opening`. */
+/* The token behind a template's closing angle bracket. If there is none, the token behind
+ * `opening`. */
 const token *token_behind_angles(const token *opening);
 /* The first comma outside all brackets, or `end`. */
 const token *token_next_comma(const token *at, const token *end);
@@ -73,7 +78,7 @@ const token *token_next_comma(const token *at, const token *end);
 bool token_starts_directive(const token *at, const char *names);
 const token *token_behind_directive(const token *at);
 
-/* Where the token, or the macro use that made it, stands in the source. */
+/* Where the token stands in the source, or where the macro use stands that made it. */
 static inline const char *token_origin(const token *self) {
     return self->use ? self->use->start : self->text;
 }
@@ -86,6 +91,7 @@ void tokens_spell(const token *first, const token *end, text *out);
 /* For printf's "%.*s". */
 #define TOKEN_TEXT(token) (int)(token)->length, (token)->text
 
+/* The number of the line that holds `at`, counted from 1. */
 unsigned line_of(const char *string, const char *at);
 
 enum {

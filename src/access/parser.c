@@ -13,7 +13,8 @@ typedef struct declaration_parser {
     const declaration *written;
     const kernel_description *kernel;
     access_model *result;
-    /* Until they are evaluated, constant i is the value behind the parameters' values by i. */
+    /* Until the constants are evaluated, expressions refer to constant i as the value with the
+     * index `parameter_count + i`. */
     named_constant *constants;
     size_t constant_count, constant_capacity;
     bool index_allowed;
@@ -98,21 +99,30 @@ static spw_status resolve(void *user, const char *name, step *resolved) {
     return SPW_OK;
 }
 
+/* Finds the parameter that the next token names. */
+static spw_status find_named(declaration_parser *self, const char *complaint, size_t *index) {
+    char name[256];
+    copy_string(name, min_u64(sizeof name, self->parser.next->length + 1), self->parser.next->text);
+    *index = description_find(self->kernel, name);
+    return *index == self->kernel->parameter_count ? reject_name(self, name, complaint) : SPW_OK;
+}
+
 static spw_status read_extent(declaration_parser *self) {
     const token *word = self->parser.next;
     if (self->result->has_extent)
         return reject(self, "a declaration has at most one extent");
     if (word->kind != TOKEN_NAME)
         return reject(self, "expected the argument that gives the length of the cut dimension");
-    char name[256];
-    copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
-    size_t index = description_find(self->kernel, name);
-    if (index == self->kernel->parameter_count)
-        return reject_name(self, name, "is not a parameter, so tiles cannot be given their own");
+    size_t index;
+    spw_status status =
+        find_named(self, "is not a parameter, so tiles cannot be given their own", &index);
+    if (status)
+        return status;
     const spw_parameter *info = &self->kernel->parameters[index].info;
     if (info->kind != SPW_PARAMETER_SCALAR || !type_is_integer(info->type) || info->width != 1 ||
         info->element_bytes < sizeof(int32_t))
-        return reject(self, "an extent must be an integer of 32 or 64 bits, and '%s' is not", name);
+        return reject(self, "an extent must be an integer of 32 or 64 bits, and '%s' is not",
+                      info->name);
     self->result->has_extent = true;
     self->result->extent = index;
     self->parser.next++;
@@ -130,7 +140,7 @@ static spw_status read_accumulation(declaration_parser *self, access_mode *mode)
     return reject(self, "write reduce(+), reduce(min) or reduce(max)");
 }
 
-/* After a comma the word may be left out, and the last one still holds. */
+/* After a comma the mode may be left out, and the mode of the previous clause then holds. */
 static spw_status read_mode(declaration_parser *self, access_mode *mode) {
     const token *word = self->parser.next;
     bool names_array =
@@ -152,17 +162,15 @@ static spw_status read_array_name(declaration_parser *self, clause *result) {
     const token *word = self->parser.next;
     if (word->kind != TOKEN_NAME)
         return reject(self, "expected the name of an array");
-    char name[256];
-    copy_string(name, min_u64(sizeof name, word->length + 1), word->text);
-    result->parameter = description_find(self->kernel, name);
-    if (result->parameter == self->kernel->parameter_count)
-        return reject_name(self, name, "is not a parameter");
+    spw_status status = find_named(self, "is not a parameter", &result->parameter);
+    if (status)
+        return status;
     const parameter *named = &self->kernel->parameters[result->parameter];
     if (named->info.kind != SPW_PARAMETER_ARRAY)
-        return reject(self, "'%s' is %s, not an array", name,
+        return reject(self, "'%s' is %s, not an array", named->info.name,
                       named->info.kind == SPW_PARAMETER_LOCAL ? "local memory" : "a scalar");
     if (named->is_const && result->mode != ACCESS_READ)
-        return reject(self, "'%s' is const, so it can only be read", name);
+        return reject(self, "'%s' is const, so it can only be read", named->info.name);
     self->parser.next++;
     return SPW_OK;
 }
@@ -183,7 +191,8 @@ static spw_status read_range(declaration_parser *self, clause *result) {
     return status;
 }
 
-/* The opening of the bracket, from this one on, that has an index or a range. Else this one. */
+/* Finds the first bracket, from `first` on, that holds an index or a range. Returns `first` if no
+ * bracket does. */
 static const token *find_cut_bracket(const token *first) {
     for (const token *opening = first; token_is(opening, "[");) {
         const token *at = opening + 1;
@@ -321,13 +330,14 @@ static spw_status check_extent(declaration_parser *self, const token *first) {
                : SPW_OK;
 }
 
-/* Such a character is read as part of a name, and may look like the one that was meant. */
+/* A character outside ASCII is read as part of a name, and may look just like the character that
+ * was meant. */
 static void explain_odd_character(const declaration_parser *self) {
     const token *word = self->parser.next;
     for (const char *at = word->text; at < word->text + word->length; at++) {
         if ((unsigned char)*at < 0x80)
             continue;
-        if (!strncmp(at, "\u2013", 3) || !strncmp(at, "\u2014", 3))
+        if (starts_with(at, "\u2013") || starts_with(at, "\u2014"))
             set_message(
                 "a long dash could mean two things; write - for a minus, or ... for a range");
         else

@@ -1,13 +1,20 @@
+/* Plans rely on bounds that never decrease. That is proved here by interval arithmetic, without
+ * visiting every work-item. */
 #include "launch/bound.h"
 
 #include <inttypes.h>
 
+#include "base/sizes.h"
+
 enum {
-    /* Stretches this short are tried item by item. */
+    /* A stretch of fewer work-items than this is checked item by item. */
     SHORT_STRETCH = 16,
     MOST_STRETCHES = 1 << 16
 };
 
+/* ---- Finding the linear form */
+
+/* Returns false if the result is not linear. */
 static bool combine_terms(operation operation, bound *left, const bound *right) {
     if (operation == ADD || operation == SUBTRACT) {
         uint64_t sign = operation == ADD ? 1 : UINT64_MAX;
@@ -19,7 +26,7 @@ static bool combine_terms(operation operation, bound *left, const bound *right) 
     if (operation == DIVIDE) {
         int64_t quotient;
         if (!bound_is_constant(left) || !bound_is_constant(right) ||
-            !divide_flooring((int64_t)left->constant, (int64_t)right->constant, &quotient))
+            !operation_apply(DIVIDE, (int64_t)left->constant, (int64_t)right->constant, &quotient))
             return false;
         left->constant = (uint64_t)quotient;
         return true;
@@ -59,27 +66,17 @@ bound bound_make(const expression *formula, const int64_t *values, const table *
     return count == 1 ? pending[0] : general;
 }
 
+/* ---- Proving that a bound never decreases */
+
 typedef struct interval {
     int64_t least, most;
 } interval;
 
-/* What a term can be over a stretch of items, and by how much it can rise from one to the next. */
-typedef struct estimate {
+/* The values that a term can take over a stretch of work-items, and by how much it can rise from
+ * one work-item to the next. */
+typedef struct term_estimate {
     interval value, rise;
-} estimate;
-
-static bool apply(operation operation, int64_t a, int64_t b, int64_t *result) {
-    switch (operation) {
-    case ADD:
-        return !__builtin_add_overflow(a, b, result);
-    case SUBTRACT:
-        return !__builtin_sub_overflow(a, b, result);
-    case MULTIPLY:
-        return !__builtin_mul_overflow(a, b, result);
-    default:
-        return divide_flooring(a, b, result);
-    }
-}
+} term_estimate;
 
 /* Every operator has its extremes in the corners, as long as no divisor is zero. */
 static bool apply_to_intervals(operation operation, interval a, interval b, interval *result) {
@@ -88,25 +85,27 @@ static bool apply_to_intervals(operation operation, interval a, interval b, inte
     *result = (interval){INT64_MAX, INT64_MIN};
     for (int corner = 0; corner < 4; corner++) {
         int64_t value;
-        if (!apply(operation, corner & 1 ? a.least : a.most, corner & 2 ? b.least : b.most, &value))
+        if (!operation_apply(operation, corner & 1 ? a.least : a.most,
+                             corner & 2 ? b.least : b.most, &value))
             return false;
-        result->least = value < result->least ? value : result->least;
-        result->most = value > result->most ? value : result->most;
+        result->least = min_i64(result->least, value);
+        result->most = max_i64(result->most, value);
     }
     return true;
 }
 
-/* Between the floor and the ceiling of the dividend's rise over a divisor that does not change. */
+/* With a divisor that does not change, the quotient's rise lies between the floor and the ceiling
+ * of the dividend's rise divided by it. */
 static bool rise_of_quotient(interval rise, interval divisor, interval *result) {
     interval negated, ceilings;
     return divisor.least == divisor.most && apply_to_intervals(DIVIDE, rise, divisor, result) &&
            apply_to_intervals(SUBTRACT, (interval){0, 0}, rise, &negated) &&
            apply_to_intervals(DIVIDE, negated, divisor, &ceilings) &&
-           apply(SUBTRACT, 0, ceilings.least, &result->most);
+           operation_apply(SUBTRACT, 0, ceilings.least, &result->most);
 }
 
-static bool combine_estimates(operation operation, estimate *left, estimate right) {
-    estimate old = *left;
+static bool combine_estimates(operation operation, term_estimate *left, term_estimate right) {
+    term_estimate old = *left;
     if (!apply_to_intervals(operation, old.value, right.value, &left->value))
         return false;
     if (left->value.least == left->value.most) {
@@ -123,36 +122,36 @@ static bool combine_estimates(operation operation, estimate *left, estimate righ
            apply_to_intervals(ADD, first, second, &left->rise);
 }
 
-static bool look_up(const table *table, estimate *index) {
+static bool look_up(const table *table, term_estimate *index) {
     interval value = {table_entry(table, index->value.least),
                       table_entry(table, index->value.most)};
     int64_t spread;
-    if (!apply(SUBTRACT, value.most, value.least, &spread))
+    if (!operation_apply(SUBTRACT, value.most, value.least, &spread))
         return false;
-    *index =
-        (estimate){value, {index->rise.least < 0 ? -spread : 0, index->rise.most > 0 ? spread : 0}};
+    *index = (term_estimate){
+        value, {index->rise.least < 0 ? -spread : 0, index->rise.most > 0 ? spread : 0}};
     return true;
 }
 
-typedef struct proof {
+typedef struct rise_proof {
     const bound *bound;
     int64_t group_size;
     size_t stretches;
-} proof;
+} rise_proof;
 
-static estimate estimate_push(const proof *self, const step *push, interval items) {
+static term_estimate estimate_push(const rise_proof *self, const step *push, interval items) {
     if (push->operation == PUSH_ITEM)
-        return (estimate){items, {1, 1}};
+        return (term_estimate){items, {1, 1}};
     interval groups = {items.least / self->group_size, items.most / self->group_size};
     if (push->operation == PUSH_GROUP)
-        return (estimate){groups, {self->group_size == 1, groups.least != groups.most}};
+        return (term_estimate){groups, {self->group_size == 1, groups.least != groups.most}};
     int64_t value = constant_of(push, self->bound->values);
-    return (estimate){{value, value}, {0, 0}};
+    return (term_estimate){{value, value}, {0, 0}};
 }
 
-static bool surely_rises(const proof *self, interval items) {
+static bool surely_rises(const rise_proof *self, interval items) {
     const expression *formula = self->bound->formula;
-    estimate pending[MOST_PENDING_OPERANDS];
+    term_estimate pending[MOST_PENDING_OPERANDS];
     size_t count = 0;
     for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
         if (at->operation < ADD)
@@ -169,7 +168,7 @@ static bool surely_rises(const proof *self, interval items) {
     return count == 1 && pending[0].rise.least >= 0;
 }
 
-static spw_status try_each(const proof *self, interval items) {
+static spw_status try_each(const rise_proof *self, interval items) {
     int64_t previous = INT64_MIN;
     for (int64_t item = items.least; item <= items.most; item++) {
         int64_t value;
@@ -188,8 +187,9 @@ static spw_status try_each(const proof *self, interval items) {
     return SPW_OK;
 }
 
-/* Halves the stretch until intervals settle it. The halves share an item, so no step is missed. */
-static spw_status prove(proof *self, interval items) {
+/* Halves the stretch until the estimates prove it. The halves share a work-item, so the step
+ * between them is checked too. */
+static spw_status prove(rise_proof *self, interval items) {
     if (items.most > items.least && surely_rises(self, items))
         return SPW_OK;
     if (items.most - items.least < SHORT_STRETCH)
@@ -203,6 +203,6 @@ static spw_status prove(proof *self, interval items) {
 }
 
 spw_status bound_check(const bound *self, uint64_t items, uint64_t group_size) {
-    proof proof = {self, (int64_t)group_size, 0};
+    rise_proof proof = {self, (int64_t)group_size, 0};
     return prove(&proof, (interval){0, (int64_t)items - 1});
 }

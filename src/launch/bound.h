@@ -14,7 +14,7 @@ typedef struct bound {
     uint64_t constant, per_item, per_group;
 } bound;
 
-/* What the pointers lead to must outlive the bound. */
+/* The formula, the values and the tables must outlive the bound. */
 bound bound_make(const expression *formula, const int64_t *values, const table *tables);
 
 static inline bool bound_is_constant(const bound *self) {
@@ -22,10 +22,10 @@ static inline bool bound_is_constant(const bound *self) {
 }
 
 /* Fails unless the bound can be computed and never decreases over `items` work-items. The message
- * goes on from the bound's name. */
+ * is a sentence without its subject, such as "divides by zero ...". */
 MUST_CHECK spw_status bound_check(const bound *self, uint64_t items, uint64_t group_size);
 
-/* Only for items that bound_check has passed. */
+/* The item must be among those that bound_check has accepted. */
 static inline int64_t bound_at(const bound *self, uint64_t item, uint64_t group) {
     if (self->linear)
         return (int64_t)(self->constant + self->per_item * item + self->per_group * group);

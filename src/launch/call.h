@@ -1,4 +1,4 @@
-/* A kernel with its bindings, before it is a launch. */
+/* A call is a kernel with its arguments and launch options. Checking a call gives a launch. */
 #ifndef SPW_LAUNCH_CALL_H
 #define SPW_LAUNCH_CALL_H
 
@@ -8,16 +8,19 @@
 
 typedef struct call {
     const kernel_description *kernel;
-    const int64_t *values;    /* for the declaration's expressions */
+    const int64_t *values;    /* by parameter: the integer arguments */
     placement *const *arrays; /* by parameter; NULL where none is bound */
     const spw_launch_options *options;
     const table *tables;          /* by parameter, for those that bounds look up */
-    const layout *const *layouts; /* of `arrays` */
+    const layout *const *layouts; /* by parameter, like `arrays` */
 } call;
 
-const spw_parameter *call_parameter(const call *self, const clause *clause);
+static inline const spw_parameter *call_parameter(const call *self, const clause *clause) {
+    return &self->kernel->parameters[clause->parameter].info;
+}
 
-/* The lengths of a clause's plain brackets, with the products of the outer and the inner ones. */
+/* The lengths of a clause's plain brackets. `layers` is the product of those before the cut
+ * bracket, and `elements` of those behind it. */
 typedef struct row_shape {
     uint64_t lengths[MOST_PLAIN_BRACKETS];
     uint64_t layers, elements;

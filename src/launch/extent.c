@@ -1,3 +1,5 @@
+/* Checking a declared extent against a call, finding the unit that the extent counts, and choosing
+ * the frame of a tile. */
 #include "launch/extent.h"
 
 #include <inttypes.h>
@@ -5,13 +7,13 @@
 
 #include "base/settings.h"
 
-/* How a clause moves from one group to the next, in its own rows. */
-typedef struct pace {
+/* How far a clause's range moves from one group to the next, in the clause's own rows. */
+typedef struct clause_pace {
     rule rule;
     uint64_t rows;
     uint64_t offset; /* how far its range lies from those rows, at either end */
     bool has_halo;
-} pace;
+} clause_pace;
 
 static uint64_t distance(uint64_t a, uint64_t b) {
     return a > b ? a - b : b - a;
@@ -21,7 +23,8 @@ static uint64_t magnitude(uint64_t twos_complement) {
     return min_u64(twos_complement, -twos_complement);
 }
 
-static spw_status pace_of(const call *call, const clause *clause, items items, pace *result) {
+static spw_status pace_of(const call *call, const clause *clause, items items,
+                          clause_pace *result) {
     rule *rule = &result->rule;
     spw_status status = rule_init(rule, call, clause, items);
     if (status)
@@ -42,16 +45,18 @@ static spw_status pace_of(const call *call, const clause *clause, items items, p
     return SPW_OK;
 }
 
-/* What the extent may count. A unit is given by how many of it a group covers. */
-typedef struct units {
+/* The units that the extent may count: work-items, or the rows of some array. A unit is stated as
+ * the number of them that one group covers. */
+typedef struct extent_units {
     bool has_choice;   /* some range moves at another pace than the work-items */
-    uint64_t declared; /* by `wrap` or an inner cut; else 0 */
+    uint64_t declared; /* the unit that `wrap` or an inner cut implies, or 0 */
     bool declared_fits;
-    uint64_t least, most; /* of the units by which the launch covers the extent; 0 if none does */
-} units;
+    uint64_t least, most; /* among the units that fit the extent; 0 if none fits */
+} extent_units;
 
-/* Borders, and rounding the range to whole groups in either direction, explain a difference. */
-static void consider_unit(units *self, uint64_t unit, uint64_t length, uint64_t groups,
+/* A unit fits if the launch covers about the extent's length in it. Borders, and rounding the range
+ * to whole groups in either direction, explain a difference. */
+static void consider_unit(extent_units *self, uint64_t unit, uint64_t length, uint64_t groups,
                           uint64_t borders) {
     if (groups > 1 && distance(multiply_or_max(unit, groups), length) > add_or_max(unit, borders))
         return;
@@ -60,9 +65,9 @@ static void consider_unit(units *self, uint64_t unit, uint64_t length, uint64_t 
     self->declared_fits |= unit == self->declared;
 }
 
-static units find_units(const access_model *declared, uint64_t length, items items,
-                        const pace *paces) {
-    units found = {.declared = declared->wraps ? items.group_size : 0};
+static extent_units find_units(const access_model *declared, uint64_t length, items items,
+                               const clause_pace *paces) {
+    extent_units found = {.declared = declared->wraps ? items.group_size : 0};
     uint64_t groups = items.padded / items.group_size, borders = 0;
     for (size_t i = 0; i < declared->count; i++) {
         found.has_choice |= paces[i].rows && paces[i].rows != items.group_size;
@@ -77,7 +82,7 @@ static units find_units(const access_model *declared, uint64_t length, items ite
     return found;
 }
 
-static bool indices_fit_int(const call *call, items items, const pace *paces) {
+static bool indices_fit_int(const call *call, items items, const clause_pace *paces) {
     const access_model *declared = &call->kernel->access;
     bool fit = items.padded <= INT32_MAX;
     for (size_t i = 0; i < declared->count; i++) {
@@ -91,9 +96,9 @@ static bool indices_fit_int(const call *call, items items, const pace *paces) {
 /* The extent counts work-items, or else the rows of an array that is cut at another pace. Where the
  * declaration does not say which, only the sizes hint at the unit, and a frame in the wrong unit
  * would skip rows. Tiles then do without frames unless indices would overflow. */
-static spw_status choose_unit(extent *self, const call *call, items items, const pace *paces,
+static spw_status choose_unit(extent *self, const call *call, items items, const clause_pace *paces,
                               bool *has_frames) {
-    units found = find_units(&call->kernel->access, self->length, items, paces);
+    extent_units found = find_units(&call->kernel->access, self->length, items, paces);
     const char *name = call->kernel->parameters[self->argument].info.name;
     *has_frames = true;
     if (!found.has_choice || found.declared_fits) {
@@ -119,7 +124,7 @@ static spw_status choose_unit(extent *self, const call *call, items items, const
 }
 
 static spw_status check_reshaped(const extent *self, const call *call, const clause *clause,
-                                 const pace *pace) {
+                                 const clause_pace *pace) {
     const rule *rule = &pace->rule;
     const spw_parameter *parameter = call_parameter(call, clause);
     if (pace->rows != self->rows_a_group ||
@@ -139,9 +144,10 @@ static spw_status check_reshaped(const extent *self, const call *call, const cla
     return SPW_OK;
 }
 
-/* A parameter has one pointer, so all its clauses must move it alike. */
-static spw_status check_alike(const access_model *declared, const pace *paces, size_t index) {
-    const pace *own = &paces[index];
+/* A parameter has one pointer, so all its clauses must move by the same number of bytes. */
+static spw_status check_alike(const access_model *declared, const clause_pace *paces,
+                              size_t index) {
+    const clause_pace *own = &paces[index];
     for (size_t i = 0; i < index; i++)
         if (declared->clauses[i].parameter == declared->clauses[index].parameter &&
             paces[i].rows * paces[i].rule.row_bytes != own->rows * own->rule.row_bytes)
@@ -151,7 +157,7 @@ static spw_status check_alike(const access_model *declared, const pace *paces, s
 }
 
 static spw_status add_clause(extent *self, const call *call, const clause *clause,
-                             const pace *pace) {
+                             const clause_pace *pace) {
     const rule *rule = &pace->rule;
     if (rule->layers > 1 || (self->wraps && pace->rows)) {
         spw_status status = check_reshaped(self, call, clause, pace);
@@ -175,14 +181,12 @@ static spw_status add_clause(extent *self, const call *call, const clause *claus
 }
 
 static spw_status check_combination(const extent *self, const call *call, items items,
-                                    const pace *paces) {
+                                    const clause_pace *paces) {
     const access_model *declared = &call->kernel->access;
-    bool has_halo = false, accumulates = false;
-    for (size_t i = 0; i < declared->count; i++) {
+    bool has_halo = false;
+    for (size_t i = 0; i < declared->count; i++)
         has_halo |= paces[i].has_halo;
-        accumulates |= access_accumulates(declared->clauses[i].mode);
-    }
-    if (has_halo && accumulates)
+    if (has_halo && access_has_accumulator(declared))
         return fail(SPW_ERROR_ARGUMENT,
                     "an extent does not combine with both reduce and a halo; reduce in a kernel of "
                     "its own, or leave the extent out");
@@ -194,11 +198,12 @@ static spw_status check_combination(const extent *self, const call *call, items 
     return SPW_OK;
 }
 
-/* An extent that counts elements where the arrays are cut into rows would be taken for rows. */
-static spw_status check_unit(const extent *self, const call *call, const pace *paces) {
+/* Catches an extent that counts elements where the arrays are cut into rows, which would be
+ * mistaken for a number of rows. */
+static spw_status check_unit(const extent *self, const call *call, const clause_pace *paces) {
     const access_model *declared = &call->kernel->access;
     for (size_t i = 0; i < declared->count; i++) {
-        const pace *pace = &paces[i];
+        const clause_pace *pace = &paces[i];
         if (pace->rows != self->rows_a_group || pace->rule.row_bytes == 0)
             continue;
         uint64_t rows = call->arrays[declared->clauses[i].parameter]->bytes / pace->rule.row_bytes;
@@ -212,8 +217,8 @@ static spw_status check_unit(const extent *self, const call *call, const pace *p
     return SPW_OK;
 }
 
-/* The paces are by clause, and the caller frees them, failed or not. */
-static spw_status find_paces(const call *call, items items, pace **paces) {
+/* Gives one pace for each clause. The caller frees the paces, failed or not. */
+static spw_status find_paces(const call *call, items items, clause_pace **paces) {
     const access_model *declared = &call->kernel->access;
     *paces = calloc(declared->count, sizeof **paces);
     spw_status status = *paces ? SPW_OK : fail_no_memory();
@@ -223,7 +228,8 @@ static spw_status find_paces(const call *call, items items, pace **paces) {
     return status;
 }
 
-static spw_status take_clauses(extent *self, const call *call, items items, const pace *paces) {
+static spw_status take_clauses(extent *self, const call *call, items items,
+                               const clause_pace *paces) {
     const access_model *declared = &call->kernel->access;
     bool has_frames;
     spw_status status = choose_unit(self, call, items, paces, &has_frames);
@@ -256,7 +262,7 @@ spw_status extent_init(extent *self, const call *call, items items) {
                      .most_length = INT32_MAX,
                      .wraps = declared->wraps,
                      .bytes_a_group = calloc(call->kernel->parameter_count, sizeof(uint64_t))};
-    pace *paces = NULL;
+    clause_pace *paces = NULL;
     spw_status status = self->bytes_a_group ? find_paces(call, items, &paces) : fail_no_memory();
     if (!status)
         status = take_clauses(self, call, items, paces);
@@ -272,7 +278,7 @@ void extent_finish(extent *self) {
 spw_status extent_counts_items(const call *call, items items, bool *result) {
     const access_model *declared = &call->kernel->access;
     uint64_t length = (uint64_t)call->values[declared->extent];
-    pace *paces;
+    clause_pace *paces;
     spw_status status = find_paces(call, items, &paces);
     *result = true;
     for (size_t i = 0; !status && i < declared->count; i++) {
@@ -292,7 +298,7 @@ items extent_items(const extent *self, items items) {
 uint64_t extent_most_groups(const extent *self) {
     if (self->length <= self->most_length && !self->wraps)
         return UINT64_MAX;
-    /* Half, since ids need not count rows. */
+    /* Only half of the length is used, since ids need not count rows and may be larger. */
     return max_u64(
         subtract_or_zero(self->most_length / 2, 2 * extent_pad(self)) / self->rows_a_group, 1);
 }

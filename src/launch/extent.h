@@ -1,9 +1,9 @@
-/* Launches whose tiles run as small problems of their own.
+/* An extent lets the tiles of a launch run as small problems of their own.
  *
- * Such a tile's kernel is shown a frame: some rows of the whole problem, with ids and pointers that
- * start at the first, and their number as the extent's argument. Of the frame's groups only the
- * tile's own are launched. The frame reaches further than any of them can see, so they meet an edge
- * only where the whole problem has one, and nothing is computed that would have to be dropped. */
+ * The kernel is then shown a frame, which is a run of rows of the whole problem. Ids and pointers
+ * start at the frame's first row, and the extent's argument is the frame's number of rows. Only the
+ * tile's own groups are launched. The frame extends further than those groups can see, so they meet
+ * an edge only where the whole problem has one, and nothing is computed that must be dropped. */
 #ifndef SPW_LAUNCH_EXTENT_H
 #define SPW_LAUNCH_EXTENT_H
 
@@ -11,18 +11,18 @@
 
 typedef struct extent {
     uint64_t length;     /* in rows; 0 if tiles see the whole launch */
-    uint64_t real_items; /* that lie within the extent, even if tiles see the whole launch */
+    uint64_t real_items; /* the work-items within the extent; set even without frames */
     size_t argument;
     uint64_t rows_a_group;
-    uint64_t reach, write_reach; /* how many rows from its own a group touches, and writes */
+    uint64_t reach, write_reach; /* how far beyond its own rows a group touches, and writes */
     uint64_t most_length;        /* of a frame whose indices fit an int */
     bool wraps;
     bool layered;            /* some array is cut on an inner bracket */
     uint64_t *bytes_a_group; /* by argument: how far its pointer moves as the frame does */
 } extent;
 
-/* Leaves it zero if the declaration has none, or its argument is not positive. Finish it, failed or
- * not. */
+/* Leaves the extent zero if none is declared, or if its argument is not positive. Finish the
+ * extent, failed or not. */
 MUST_CHECK spw_status extent_init(extent *self, const call *call, items items);
 void extent_finish(extent *self);
 
@@ -30,11 +30,11 @@ void extent_finish(extent *self);
  * No array need be bound. */
 MUST_CHECK spw_status extent_counts_items(const call *call, items items, bool *result);
 
-/* Items past the extent must guard themselves, so they only pad. */
+/* The kernel must turn away work-items past the extent, so they count as padding. */
 items extent_items(const extent *self, items items);
 
-/* How far a frame reaches beyond its tile. Kernels test for edges on the side without a halo too.
- */
+/* How many rows a frame extends beyond its tile, on each side. Both sides are padded, because a
+ * kernel may test for an edge on a side where it has no halo. */
 static inline uint64_t extent_pad(const extent *self) {
     return 2 * self->reach + 1;
 }

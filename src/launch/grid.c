@@ -1,10 +1,11 @@
+/* Taking the range and the size of the groups from the caller, or else choosing them. */
 #include "launch/grid.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/settings.h"
-#include "launch/range.h"
+#include "launch/rule.h"
 
 enum {
     BEST_GROUP = 256,
@@ -30,10 +31,107 @@ static uint64_t group_items(const grid *self) {
     return multiply_or_max(multiply_or_max(self->local[0], self->local[1]), self->local[2]);
 }
 
+/* ---- The range */
+
+static spw_status ask_for_range(const call *call) {
+    return fail(SPW_ERROR_ARGUMENT,
+                "cannot tell how many work-items %s needs: %s; give the range with %s",
+                call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
+}
+
+static bool is_plain(const bound *self) {
+    return self->linear && self->per_item == 1 && self->per_group == 0;
+}
+
+static bool has_plain_index(const call *call, const clause *clause) {
+    bound low = bound_make(&clause->low, call->values, call->tables);
+    bound high = bound_make(&clause->high, call->values, call->tables);
+    return is_plain(&low) && is_plain(&high) && (int64_t)low.constant <= 0 &&
+           (int64_t)high.constant >= 0;
+}
+
+static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
+    unsigned cut = call->kernel->access.dimension;
+    row_shape row;
+    spw_status status = call_row_shape(call, clause, &row);
+    if (status)
+        return status;
+    if (!has_plain_index(call, clause))
+        return fail(SPW_ERROR_ARGUMENT, "%s has no plain index", clause->text);
+    if (cut && clause->plain_count - clause->outer_count != cut)
+        return fail(SPW_ERROR_ARGUMENT, "%s does not have one bracket for each of %u dimensions",
+                    clause->text, cut + 1);
+    uint64_t element_bytes = call_parameter(call, clause)->element_bytes;
+    uint64_t elements = call->arrays[clause->parameter]->bytes / element_bytes;
+    uint64_t in_row = row.layers * row.elements;
+    if (in_row ? elements % in_row : elements)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has %" PRIu64 " elements, which is no whole number of rows of %" PRIu64,
+                    clause->text, elements, in_row);
+    global[cut] = in_row ? elements / in_row : 0;
+    for (unsigned d = 0; d < cut; d++)
+        global[d] = row.lengths[clause->plain_count - 1 - d];
+    return SPW_OK;
+}
+
+static spw_status check_dimensions_used(const kernel_description *kernel) {
+    unsigned cut = kernel->access.dimension, lower = (1U << cut) - 1;
+    if (kernel->traits.any_dimension)
+        return fail(SPW_ERROR_ARGUMENT, "its source does not show which dimensions it uses");
+    if (kernel->traits.dimensions >> (cut + 1))
+        return fail(SPW_ERROR_ARGUMENT, "it uses a dimension that its declaration does not show");
+    /* If the kernel ignores a dimension, one work-item may loop over its whole row, and further
+     * work-items would repeat that work. */
+    if ((kernel->traits.dimensions & lower) != lower)
+        return fail(SPW_ERROR_ARGUMENT, "it does not use every dimension below i%u", cut);
+    return SPW_OK;
+}
+
+/* An output that was made to measure only repeats the range of an earlier launch, so it counts only
+ * if no other array tells. */
+static bool tells_range(const call *call, const clause *clause, bool with_made) {
+    const placement *array = call->arrays[clause->parameter];
+    return !clause->whole && array &&
+           (with_made || clause->mode == ACCESS_READ || !array->made_to_measure);
+}
+
+static spw_status agree_on_range(const call *call, bool with_made, grid *result) {
+    const access_model *declared = &call->kernel->access;
+    const clause *first = NULL;
+    for (size_t i = 0; i < declared->count; i++) {
+        const clause *each = &declared->clauses[i];
+        if (!tells_range(call, each, with_made))
+            continue;
+        uint64_t global[3] = {1, 1, 1};
+        spw_status status = range_of_clause(call, each, global);
+        if (status)
+            return status;
+        for (unsigned d = 0; first && d < 3; d++)
+            if (global[d] != result->global[d])
+                return fail(SPW_ERROR_ARGUMENT,
+                            "%s gives %" PRIu64 " in dimension %u, but %s gives %" PRIu64,
+                            first->text, result->global[d], d, each->text, global[d]);
+        memcpy(result->global, global, sizeof global);
+        first = each;
+    }
+    if (!first && !with_made)
+        return agree_on_range(call, true, result);
+    return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
+}
+
+/* Sets `dimensions` and `global`. In any doubt it asks for the range instead, since a guess could
+ * leave work undone in silence. */
+static spw_status infer_range(const call *call, grid *result) {
+    result->dimensions = call->kernel->access.dimension + 1;
+    return agree_on_range(call, false, result) || check_dimensions_used(call->kernel)
+               ? ask_for_range(call)
+               : SPW_OK;
+}
+
 static spw_status take_range(const call *call, grid *self) {
     const spw_launch_options *options = call->options;
     if (options->dimensions == 0)
-        return range_infer(call, self);
+        return infer_range(call, self);
     if (options->dimensions > 3)
         return fail(SPW_ERROR_ARGUMENT, "a range has at most 3 dimensions");
     self->dimensions = (unsigned)options->dimensions;
@@ -46,6 +144,8 @@ static spw_status take_range(const call *call, grid *self) {
     return SPW_OK;
 }
 
+/* ---- The groups */
+
 static uint64_t power_of_two_within(uint64_t most) {
     uint64_t power = 1;
     while (power <= most / 2)
@@ -53,8 +153,9 @@ static uint64_t power_of_two_within(uint64_t most) {
     return power;
 }
 
-/* A size that divides the range spares a guard, so it wins if it reaches `enough`. */
-static uint64_t pick_extent(uint64_t size, uint64_t most, uint64_t enough) {
+/* Picks a group's size in a dimension of this size. A divisor of the range needs no guard in the
+ * kernel, so a divisor of at least `enough` wins. */
+static uint64_t pick_size(uint64_t size, uint64_t most, uint64_t enough) {
     if (size <= most)
         return max_u64(size, 1);
     most = power_of_two_within(most);
@@ -66,8 +167,8 @@ static uint64_t pick_extent(uint64_t size, uint64_t most, uint64_t enough) {
     return most;
 }
 
-/* Groups are wide along dimension 0, for coalescing, and thin along the cut, since each launch of
- * a fused chain trails the one before by a whole group. */
+/* Groups are wide along dimension 0, for coalescing. They are thin along the cut, because under
+ * time skewing each launch trails the one before by a whole group. */
 static void pick_group(grid *self, const device_facts *device, uint64_t most_items) {
     most_items = min_u64(min_u64(most_items, device->info.max_group_size), BEST_GROUP);
     for (unsigned turn = 0; turn <= self->dimensions; turn++) {
@@ -82,7 +183,7 @@ static void pick_group(grid *self, const device_facts *device, uint64_t most_ite
             most = d && items >= FULL_SPEED_GROUP
                        ? 1
                        : min_u64(most, max_u64(self->global[d] / ENOUGH_GROUPS, 1));
-        self->local[d] = pick_extent(self->global[d], most, divide_up(FULL_SPEED_GROUP, items));
+        self->local[d] = pick_size(self->global[d], most, divide_up(FULL_SPEED_GROUP, items));
     }
 }
 
@@ -150,7 +251,7 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
         if (self->global[d] % self->local[d] && !pads)
             self->guarded |= 1U << d;
     }
-    /* Items that are turned away would never reach a barrier. */
+    /* Work-items that a guard turns away would never reach the kernel's barriers. */
     if (self->guarded && call->kernel->traits.uses_groups && !grid_is_empty(self))
         return fail(SPW_ERROR_ARGUMENT,
                     "groups of %s do not divide the range %s; choose a %s that does, or give "

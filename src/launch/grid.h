@@ -1,4 +1,5 @@
-/* The range of a launch and the size of its groups. Neither ever depends on the budget. */
+/* The grid of a launch: its range and the size of its groups. The budget never affects the grid, so
+ * it never affects a result. */
 #ifndef SPW_LAUNCH_GRID_H
 #define SPW_LAUNCH_GRID_H
 
@@ -6,7 +7,8 @@
 
 MUST_CHECK spw_status grid_choose(const call *call, const device_facts *device, grid *result);
 
-/* Checks the groups against a program, whose kernel is given `bound_local_bytes` in arguments. */
+/* Checks that a program can run groups of this size, when its arguments take `bound_local_bytes` of
+ * local memory. */
 MUST_CHECK spw_status grid_check_program(const grid *self, const device_facts *device,
                                          const program_facts *program, uint64_t bound_local_bytes);
 

@@ -8,20 +8,20 @@
 #include "launch/grid.h"
 
 enum {
-    SEAMS_SAMPLED = 64
+    BOUNDARIES_SAMPLED = 64
 };
 
-typedef struct builder {
+typedef struct launch_builder {
     launch *launch;
     call call;
     items items;
     rule *spare_rule;
-    const use *uncuttable; /* one that the extent's frames cannot serve, or NULL */
-    /* The range whose array serves the fewest items, if that is not all of them. */
+    const use *uncuttable; /* a use that the extent's frames cannot serve, or NULL */
+    /* The rule whose array serves the fewest work-items, if some array is too short. */
     const rule *short_rule;
     const clause *short_clause;
     uint64_t served;
-} builder;
+} launch_builder;
 
 static layering layering_for(const extent *extent, const use *use, const rule *rule) {
     bool periodic = extent->wraps && !rule_is_fixed(rule) && rule->row_bytes;
@@ -30,7 +30,7 @@ static layering layering_for(const extent *extent, const use *use, const rule *r
     return (layering){rule->layers, extent->length * rule->row_bytes, rule->row_bytes, periodic};
 }
 
-static spw_status measure_length(builder *self, const rule *rule, const clause *clause) {
+static spw_status measure_length(launch_builder *self, const rule *rule, const clause *clause) {
     uint64_t served;
     spw_status status = rule_count_served(rule, &self->call, clause, self->items, &served);
     if (!status && served < (self->short_rule ? self->served : self->items.real)) {
@@ -41,16 +41,18 @@ static spw_status measure_length(builder *self, const rule *rule, const clause *
     return status;
 }
 
-/* A frame packs its layers one extent apart. A kernel whose layers have padding between them would
- * reach past the frame, so an array that is longer than its layers must show why. */
-static spw_status check_layers(builder *self, const clause *clause, use *use) {
+/* In a frame, layers lie exactly one extent apart. If the array has padding between its layers, the
+ * kernel would reach past the frame. So an array that is longer than its declared layers is
+ * accepted only if its shape shows that the rest is no padding. */
+static spw_status check_layers(launch_builder *self, const clause *clause, use *use) {
     const layout *array = self->call.layouts[clause->parameter];
     layering shape = use->shape;
     if (array->bytes == shape.layers * shape.layer_bytes || array->items % shape.layers ||
         layout_has_stride(array, shape.layer_bytes))
         return SPW_OK;
     if (!layout_has_stride(array, array->bytes / shape.layers)) {
-        /* The rest may be spare room or padding. Uncut, the result is right either way. */
+        /* The further bytes may be spare room or padding. An uncut launch is right in both cases.
+         */
         use->may_be_padded = true;
         self->uncuttable = use;
         return SPW_OK;
@@ -69,7 +71,7 @@ static spw_status check_layers(builder *self, const clause *clause, use *use) {
     return SPW_ERROR_ARGUMENT;
 }
 
-static spw_status add_rule(builder *self, const clause *clause, use *use) {
+static spw_status add_rule(launch_builder *self, const clause *clause, use *use) {
     launch *launch = self->launch;
     rule *rule = self->spare_rule;
     spw_status status = rule_init(rule, &self->call, clause, self->items);
@@ -91,7 +93,7 @@ static spw_status add_rule(builder *self, const clause *clause, use *use) {
     return shape.periodic ? SPW_OK : measure_length(self, rule, clause);
 }
 
-static spw_status add_clause(builder *self, const clause *clause, use *use) {
+static spw_status add_clause(launch_builder *self, const clause *clause, use *use) {
     use->writes |= clause->mode != ACCESS_READ;
     use->constant |= self->call.kernel->parameters[clause->parameter].is_constant;
     use->whole |= clause->whole || use->constant;
@@ -101,7 +103,8 @@ static spw_status add_clause(builder *self, const clause *clause, use *use) {
     return clause->whole ? SPW_OK : add_rule(self, clause, use);
 }
 
-static bool is_clean_seam(const launch *self, const use *use, uint64_t group) {
+/* Whether the groups before `group` and those from it on touch nothing that the others write. */
+static bool is_clean_boundary(const launch *self, const use *use, uint64_t group) {
     return use_end(self, use, WRITTEN, group) <= use_begin(self, use, TOUCHED, group) &&
            use_end(self, use, TOUCHED, group) <= use_begin(self, use, WRITTEN, group);
 }
@@ -113,23 +116,24 @@ static bool is_fixed_window(const use *self) {
     return true;
 }
 
-/* Tiles run in order through one window, so even a seam that is not clean gives what some order of
- * the plain launch's groups would. A sample therefore serves to find what can never be cut. */
+/* Whether the array can never be cut, because neighbouring groups always touch what the others
+ * write. A sample of boundaries is enough. Tiles run in order through one window, so even a cut at
+ * a boundary that is not clean gives what some order of the plain launch's groups would give. */
 static bool has_conflict(launch view, const use *use) {
     uint64_t groups = launch_groups(&view);
-    uint64_t first = max_u64(subtract_or_zero(groups, SEAMS_SAMPLED) / 2, 1);
+    uint64_t first = max_u64(subtract_or_zero(groups, BOUNDARIES_SAMPLED) / 2, 1);
     view.reshaped = true;
     if (!use->writes || use->whole || is_fixed_window(use))
         return false;
-    for (uint64_t group = first; group < min_u64(groups, first + SEAMS_SAMPLED); group++)
-        if (is_clean_seam(&view, use, group))
+    for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)
+        if (is_clean_boundary(&view, use, group))
             return false;
     /* A single group that wraps would meet its own recomputed copy. */
     return groups > 1 || (use->shape.periodic && view.extent.reach);
 }
 
 /* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
-static spw_status add_use(builder *self, const clause *opening) {
+static spw_status add_use(launch_builder *self, const clause *opening) {
     const call *call = &self->call;
     const access_model *declared = &call->kernel->access;
     use *added = &self->launch->uses[self->launch->use_count++];
@@ -151,15 +155,17 @@ static spw_status add_use(builder *self, const clause *opening) {
     added->whole |= added->conflicts;
     if (reads || added->whole)
         added->filler = NULL;
-    /* A whole array cannot be reshaped, and a constant pointer cannot be moved. */
+    /* A whole array cannot be packed into a frame, and a pointer to constant memory cannot be
+     * shifted. */
     if ((added->whole && !layering_is_flat(added->shape)) ||
         (added->constant && !is_fixed_window(added)))
         self->uncuttable = added;
     return SPW_OK;
 }
 
-/* Wrapping recomputes some groups, which only private copies can bear. */
-static void check_recomputing(builder *self) {
+/* A launch that wraps computes some groups twice. That is harmless for periodic arrays, which the
+ * repeated groups write in private copies, but not for other arrays that it writes. */
+static void check_recomputing(launch_builder *self) {
     launch *launch = self->launch;
     extent *extent = &launch->extent;
     for (const use *use = launch->uses; extent->wraps && use < launch->uses + launch->use_count;
@@ -172,8 +178,9 @@ static void check_recomputing(builder *self) {
     }
 }
 
-/* An output that was sized by the declaration has no room for padding. If another array has whole
- * rows to spare in each layer, the output's size would be a guess. */
+/* An output that was made to measure has no room for padding. If another array has whole rows to
+ * spare in each layer, the kernel may expect the same padding in the output, so the launch is
+ * refused. */
 static spw_status check_made_layers(const launch *launch) {
     const use *padded = NULL, *made = NULL;
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
@@ -192,7 +199,7 @@ static spw_status check_made_layers(const launch *launch) {
 }
 
 /* Gives up the extent: the launch then runs plainly, with every array whole. */
-static spw_status run_plainly(builder *self) {
+static spw_status run_plainly(launch_builder *self) {
     launch *launch = self->launch;
     bool overflows = self->uncuttable && launch->extent.length > launch->extent.most_length;
     if (overflows && self->uncuttable->may_be_padded)
@@ -218,13 +225,14 @@ static spw_status run_plainly(builder *self) {
     return SPW_OK;
 }
 
-static spw_status add_uses(builder *self) {
+static spw_status add_uses(launch_builder *self) {
     launch *launch = self->launch;
     const access_model *declared = &self->call.kernel->access;
     spw_status status = extent_init(&launch->extent, &self->call, self->items);
     if (status)
         return status;
-    /* Nothing comes from the other end, and nothing may be counted twice. */
+    /* Without a halo nothing is read across the ends, so wrapping is needless, and recomputed
+     * groups would be counted twice in an accumulator. */
     if (launch->extent.reach == 0 && access_has_accumulator(declared))
         launch->extent.wraps = false;
     self->items = extent_items(&launch->extent, self->items);
@@ -260,7 +268,7 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
         return fail_no_memory();
-    builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
+    launch_builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
     builder.call.values = memcpy(self->values, call->values, parameters * sizeof *self->values);
     if (call->tables)
         builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);

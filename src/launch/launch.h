@@ -4,7 +4,8 @@
 
 #include "launch/extent.h"
 
-/* How an array is cut: the same span of each layer. Most have one layer, which is all of them. */
+/* An array that is cut on an inner bracket consists of layers, and a tile takes the same span of
+ * each layer. Most arrays have a single layer. The layers are periodic if the extent wraps. */
 typedef struct layering {
     uint64_t layers, layer_bytes;
     uint64_t row_bytes; /* 0 unless there are several layers or they are periodic */
@@ -23,17 +24,17 @@ static inline bool layering_equals(layering a, layering b) {
     return a.layers == b.layers && a.layer_bytes == b.layer_bytes && a.periodic == b.periodic;
 }
 
-/* All that a launch does to one array, through however many parameters. */
+/* A use is all that a launch does to one array, through however many parameters. */
 typedef struct use {
     placement *array;
     const char *name; /* of the first such parameter */
     const rule *rules;
     size_t rule_count;
-    const rule *filler; /* one that writes every byte of its range before any is read, or NULL */
+    const rule *filler; /* a rule that overwrites its range, if nothing is read; or NULL */
     layering shape;
-    access_mode accumulates; /* ACCESS_READ unless the launch only combines into it, in one way */
+    access_mode accumulates; /* the one way in which it is reduced into, or ACCESS_READ */
     bool whole, writes;
-    bool conflicts;     /* it is whole only because tiles would share what they write */
+    bool conflicts;     /* it is whole only because tiles would share written bytes */
     bool may_be_padded; /* the launch is uncut, since the array's layers may lie further apart */
     bool constant;      /* in OpenCL's constant address space, whose buffers must stay small */
     uint64_t margin;
@@ -44,22 +45,25 @@ typedef struct launch {
     const char *name;
     uint64_t number; /* counted from 1 in each context */
     grid grid;
-    /* Along the cut. The groups outside [first_group, end_group) have run, or run elsewhere. */
+    /* These count along the cut. The groups outside [first_group, end_group) have run already, or
+     * run elsewhere. */
     uint64_t real_items, first_group, end_group;
     extent extent;
     bool generated; /* the library wrote its kernel, so the user cannot change groups or ranges */
     bool uncut;     /* its extent had to be given up, so every array is whole */
     bool irregular; /* some bound is not linear, so samples of its groups say little */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
-    /* Set in a streaming pass's own copy: spans are then those of one layer, and periodic ones go
-     * on past its end. Otherwise an array that is not flat counts as whole. */
+    /* Set in a streaming pass's own copy of the launch. Spans then refer to one layer, and go on
+     * past the end of a periodic layer. If it is not set, an array that is not flat counts as
+     * whole. */
     bool reshaped;
     use *uses;
     size_t use_count;
     rule *rules;
     int64_t *values;
     table *tables;
-    /* Passed on to the device. An array's argument is left for the stream to fill in. */
+    /* These fields are passed on to the device. The stream fills in the buffer of each array's
+     * argument. */
     device_program *program;
     uint64_t shared_bytes;
     device_argument *arguments;
@@ -67,17 +71,17 @@ typedef struct launch {
     size_t *use_of_argument;
 } launch;
 
-/* Sets all but `number` and what is passed on to the device. Every array must be bound. Finish the
- * launch, failed or not. */
+/* Checks a call, and sets all fields except `number` and those that are passed on to the device.
+ * Every array must be bound. Finish the launch, failed or not. */
 MUST_CHECK spw_status launch_init(launch *self, const call *call, const grid *grid);
 void launch_finish(launch *self);
 
-/* Those of the whole launch, along the cut. */
+/* The number of groups along the cut in the whole launch. */
 static inline uint64_t launch_groups(const launch *self) {
     return self->grid.groups[self->grid.cut];
 }
 
-/* NULL if it does not use the array. */
+/* NULL if the launch does not use the array. */
 const use *launch_use_of(const launch *self, const placement *array);
 
 static inline layering use_shape(const launch *launch, const use *self) {

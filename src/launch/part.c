@@ -1,18 +1,13 @@
+/* What some groups of a launch touch, and how the launch is narrowed to those groups. The MPI
+ * library divides launches among ranks in this way. */
 #include "launch/part.h"
 
-/* The small problem that a part with layers, or one that wraps, is shown as. */
-typedef struct scene {
+/* The frame of a part that has layers or that wraps. Unlike the frame of a tile, it may start below
+ * group 0, where a ring continues from its other end. */
+typedef struct part_frame {
     int64_t first_group;
     uint64_t length;
-} scene;
-
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static int64_t greatest(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
+} part_frame;
 
 static spw_span signed_span(span bytes) {
     return span_is_empty(bytes) ? (spw_span){0, 0}
@@ -29,24 +24,24 @@ int64_t part_all_groups(const launch *launch) {
                                    : launch_groups(launch));
 }
 
-static scene least_scene(const launch *launch, spw_span groups) {
+static part_frame least_frame(const launch *launch, spw_span groups) {
     const extent *extent = &launch->extent;
     if (!extent->wraps) {
         frame frame = extent_frame(extent, &launch->grid, plain_span(groups));
-        return (scene){(int64_t)frame.first_group, frame.length};
+        return (part_frame){(int64_t)frame.first_group, frame.length};
     }
     uint64_t pad = extent_pad(extent), step = extent->rows_a_group;
     int64_t first = groups.begin - (int64_t)divide_up(pad, step);
-    return (scene){first, (uint64_t)(groups.end - first) * step + pad};
+    return (part_frame){first, (uint64_t)(groups.end - first) * step + pad};
 }
 
-static spw_span scene_bytes(const launch *launch, const use *use, scene scene) {
-    int64_t row = scene.first_group * (int64_t)launch->extent.rows_a_group;
+static spw_span frame_bytes(const launch *launch, const use *use, part_frame shown) {
+    int64_t row = shown.first_group * (int64_t)launch->extent.rows_a_group;
     int64_t row_bytes = (int64_t)use->shape.row_bytes;
-    return (spw_span){row * row_bytes, (row + (int64_t)scene.length) * row_bytes};
+    return (spw_span){row * row_bytes, (row + (int64_t)shown.length) * row_bytes};
 }
 
-/* Such a rule has a plain index, so it holds for items below zero too. */
+/* The rule of a periodic array has a plain index, so it holds for work-items below zero too. */
 static spw_span periodic_bytes(const launch *launch, const rule *rule, spw_span groups) {
     int64_t size = (int64_t)launch->extent.rows_a_group, row_bytes = (int64_t)rule->row_bytes;
     return (spw_span){(groups.begin * size + (int64_t)rule->low.constant) * row_bytes,
@@ -54,7 +49,7 @@ static spw_span periodic_bytes(const launch *launch, const rule *rule, spw_span 
 }
 
 static spw_span joined(spw_span a, spw_span b) {
-    return a.end <= a.begin ? b : (spw_span){least(a.begin, b.begin), greatest(a.end, b.end)};
+    return a.end <= a.begin ? b : (spw_span){min_i64(a.begin, b.begin), max_i64(a.end, b.end)};
 }
 
 static spw_reach periodic_reach(const launch *launch, const use *use, spw_span groups) {
@@ -72,7 +67,7 @@ static spw_reach periodic_reach(const launch *launch, const use *use, spw_span g
 
 static spw_reach clipped_reach(launch view, const use *use, spw_span groups) {
     view.reshaped = true;
-    /* What does not wrap with the others is the same for every group. */
+    /* In a launch that wraps, an array that is not periodic has the same range for every group. */
     if (!view.extent.wraps) {
         view.first_group = (uint64_t)groups.begin;
         view.end_group = (uint64_t)groups.end;
@@ -84,7 +79,8 @@ static spw_reach clipped_reach(launch view, const use *use, spw_span groups) {
 
 static bool are_groups_of(const launch *launch, spw_span groups) {
     int64_t all = part_all_groups(launch);
-    /* A ring is gone round at most so often that no byte's position can overflow. */
+    /* The groups may go round a ring many times, but not so often that the position of a byte
+     * overflows. */
     int64_t beyond = launch->extent.wraps ? 1024 * (all + (int64_t)launch->extent.reach) : 0;
     return groups.begin < groups.end && groups.begin >= -beyond && groups.end <= all + beyond;
 }
@@ -94,7 +90,7 @@ spw_reach part_reach(const launch *launch, const use *use, spw_span groups) {
         return (spw_reach){0};
     spw_reach result = use->shape.periodic ? periodic_reach(launch, use, groups)
                                            : clipped_reach(*launch, use, groups);
-    result.room = use->shape.layers > 1 ? scene_bytes(launch, use, least_scene(launch, groups))
+    result.room = use->shape.layers > 1 ? frame_bytes(launch, use, least_frame(launch, groups))
                                         : result.touched;
     return result;
 }
@@ -116,7 +112,7 @@ static bool moves_as_one(const launch *launch, size_t use) {
     return true;
 }
 
-static bool has_room(const use *use, stand_in given, spw_span room) {
+static bool has_room(const use *use, part_slice given, spw_span room) {
     if (!given.array)
         return layering_is_flat(use->shape);
     uint64_t bytes = (uint64_t)(given.window.end - given.window.begin);
@@ -125,13 +121,13 @@ static bool has_room(const use *use, stand_in given, spw_span room) {
             (given.window.begin <= room.begin && room.end <= given.window.end));
 }
 
-static spw_status check_stand_in(const launch *launch, size_t index, spw_span groups,
-                                 stand_in given, scene scene) {
+static spw_status check_slice(const launch *launch, size_t index, spw_span groups, part_slice given,
+                              part_frame shown) {
     const use *use = &launch->uses[index];
-    spw_span shown = scene_bytes(launch, use, scene);
+    spw_span bytes = frame_bytes(launch, use, shown);
     if (!has_room(use, given, part_reach(launch, use, groups).room) ||
         (use->shape.layers > 1 &&
-         (shown.begin != given.window.begin || shown.end != given.window.end)))
+         (bytes.begin != given.window.begin || bytes.end != given.window.end)))
         return fail(SPW_ERROR_ARGUMENT, "the slice for %s does not suit these groups of %s",
                     use->name, launch->name);
     if (extent_reshapes(&launch->extent) && !use->whole && !moves_as_one(launch, index))
@@ -142,27 +138,29 @@ static spw_status check_stand_in(const launch *launch, size_t index, spw_span gr
     return SPW_OK;
 }
 
-/* A kernel finds a layer by the extent's argument, so slices with layers dictate the scene. */
-static scene choose_scene(const launch *launch, spw_span groups, const stand_in *stand_ins) {
+/* A kernel finds a layer through the extent's argument, so a slice with layers dictates the frame.
+ */
+static part_frame choose_frame(const launch *launch, spw_span groups, const part_slice *slices) {
     if (!extent_reshapes(&launch->extent))
-        return (scene){0, 0};
+        return (part_frame){0, 0};
     for (size_t i = 0; i < launch->use_count; i++) {
         layering shape = launch->uses[i].shape;
-        spw_span window = stand_ins[i].window;
+        spw_span window = slices[i].window;
         if (shape.layers > 1)
-            return (scene){window.begin / (int64_t)(shape.row_bytes * launch->extent.rows_a_group),
-                           (uint64_t)(window.end - window.begin) / shape.row_bytes};
+            return (part_frame){window.begin /
+                                    (int64_t)(shape.row_bytes * launch->extent.rows_a_group),
+                                (uint64_t)(window.end - window.begin) / shape.row_bytes};
     }
-    return least_scene(launch, groups);
+    return least_frame(launch, groups);
 }
 
-static void stand_in_for(launch *launch, size_t index, stand_in given, scene scene) {
+static void use_slice(launch *launch, size_t index, part_slice given, part_frame shown) {
     use *use = &launch->uses[index];
     for (size_t i = 0; i < launch->argument_count; i++) {
         if (!is_array_of(launch, i, index))
             continue;
         int64_t skipped =
-            scene.length ? scene.first_group * (int64_t)launch->extent.bytes_a_group[i] : 0;
+            shown.length ? shown.first_group * (int64_t)launch->extent.bytes_a_group[i] : 0;
         use->origin = given.window.begin - skipped;
         launch->arguments[i].shift -= use->origin;
     }
@@ -173,38 +171,39 @@ static void stand_in_for(launch *launch, size_t index, stand_in given, scene sce
     use->shape.periodic = false;
 }
 
-/* The scene reaches further than its groups see, so a ring becomes a line whose ends never show. */
-static void enter_scene(launch *launch, spw_span groups, scene scene) {
+/* The frame extends further than its groups can see, so a ring can be run as a line whose ends the
+ * groups never meet. */
+static void enter_frame(launch *launch, spw_span groups, part_frame shown) {
     extent *extent = &launch->extent;
     grid *grid = &launch->grid;
     if (extent->wraps) {
-        launch->real_items = grid->global[grid->cut] = scene.length;
-        grid->groups[grid->cut] = divide_up(scene.length, grid->local[grid->cut]);
+        launch->real_items = grid->global[grid->cut] = shown.length;
+        grid->groups[grid->cut] = divide_up(shown.length, grid->local[grid->cut]);
     } else {
-        frame frame = {(uint64_t)scene.first_group, scene.length};
+        frame frame = {(uint64_t)shown.first_group, shown.length};
         uint64_t skipped = frame.first_group * grid->local[grid->cut];
         *grid = extent_grid(extent, grid, frame, plain_span(groups));
         launch->real_items =
             min_u64(subtract_or_zero(launch->real_items, skipped), grid->global[grid->cut]);
     }
-    extent->length = scene.length;
+    extent->length = shown.length;
     extent->wraps = false;
 }
 
-spw_status part_narrow(launch *launch, spw_span groups, const stand_in *stand_ins) {
+spw_status part_narrow(launch *launch, spw_span groups, const part_slice *slices) {
     if (!are_groups_of(launch, groups))
         return fail(SPW_ERROR_ARGUMENT, "%s has no such groups", launch->name);
-    scene scene = choose_scene(launch, groups, stand_ins);
+    part_frame shown = choose_frame(launch, groups, slices);
     for (size_t i = 0; i < launch->use_count; i++) {
-        spw_status status = check_stand_in(launch, i, groups, stand_ins[i], scene);
+        spw_status status = check_slice(launch, i, groups, slices[i], shown);
         if (status)
             return status;
     }
     for (size_t i = 0; i < launch->use_count; i++)
-        stand_in_for(launch, i, stand_ins[i], scene);
-    if (scene.length)
-        enter_scene(launch, groups, scene);
-    launch->first_group = (uint64_t)(groups.begin - scene.first_group);
-    launch->end_group = (uint64_t)(groups.end - scene.first_group);
+        use_slice(launch, i, slices[i], shown);
+    if (shown.length)
+        enter_frame(launch, groups, shown);
+    launch->first_group = (uint64_t)(groups.begin - shown.first_group);
+    launch->end_group = (uint64_t)(groups.end - shown.first_group);
     return SPW_OK;
 }

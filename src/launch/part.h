@@ -1,22 +1,25 @@
-/* Some groups of a launch, which run on slices of its arrays while the others run elsewhere. */
+/* A part is some groups of a launch, which run on slices of its arrays while the other groups run
+ * elsewhere. */
 #ifndef SPW_LAUNCH_PART_H
 #define SPW_LAUNCH_PART_H
 
 #include "launch/launch.h"
 
-/* What stands in for the array of a use: these bytes of each of its layers. */
-typedef struct stand_in {
+/* The slice that replaces the array of a use. It holds the bytes of `window` from each of the
+ * array's layers. */
+typedef struct part_slice {
     placement *array; /* NULL keeps the array itself */
     spw_span window;
-} stand_in;
+} part_slice, stand_in;
 
-/* The groups that make up the launch. Of one that wraps, a part may have others too. */
+/* The number of groups in the whole launch. If the launch wraps, a part may also have groups below
+ * 0 or past this number, which repeat the others. */
 int64_t part_all_groups(const launch *launch);
 
 spw_reach part_reach(const launch *launch, const use *use, spw_span groups);
 
-/* Turns the launch into one of these groups alone, of which there must be some. There is a stand-in
- * for each use. A failure changes nothing. */
-MUST_CHECK spw_status part_narrow(launch *launch, spw_span groups, const stand_in *stand_ins);
+/* Narrows the launch to these groups, of which there must be some. `slices` has an entry for each
+ * use. A failure changes nothing. */
+MUST_CHECK spw_status part_narrow(launch *launch, spw_span groups, const part_slice *slices);
 
 #endif

@@ -1,3 +1,5 @@
+/* What a rule says about a launch: whether its array is long enough, whether its writes leave gaps,
+ * and how large a margin its array needs. */
 #include "launch/rule.h"
 
 #include <inttypes.h>
@@ -9,6 +11,33 @@ enum {
 };
 
 #define MOST_PADDING_MARGIN MIB
+
+spw_status call_row_shape(const call *self, const clause *clause, row_shape *row) {
+    row->layers = row->elements = 1;
+    for (size_t b = 0; b < clause->plain_count; b++) {
+        int64_t length;
+        bool is_outer = b < clause->outer_count;
+        expression_inputs inputs = {.values = self->values};
+        if (!expression_evaluate(&clause->plain[b], inputs, &length, NULL) || length < 0)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "bracket %zu of %s is negative, divides by zero or overflows; check the "
+                        "arguments that it uses",
+                        b + 2 - is_outer, clause->text);
+        row->lengths[b] = (uint64_t)length;
+        uint64_t *product = is_outer ? &row->layers : &row->elements;
+        *product = multiply_or_max(*product, row->lengths[b]);
+    }
+    if (row->layers == 0 || row->elements == 0) {
+        row->layers = 1;
+        row->elements = 0;
+    }
+    if (multiply_or_max(multiply_or_max(row->layers, row->elements),
+                        call_parameter(self, clause)->element_bytes) > MAX_ARRAY_BYTES)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "a row of %s is larger than any array; check the arguments that it uses",
+                    clause->text);
+    return SPW_OK;
+}
 
 items items_of(const grid *grid) {
     unsigned cut = grid->cut;
@@ -39,8 +68,9 @@ uint64_t rule_rows(const rule *self, items items) {
     return last < 0 ? 0 : (uint64_t)last + 1;
 }
 
-/* The row that the last item would have if the first item's were 0. What an array says is no halo,
- * so all of that must be there. */
+/* The row of the last work-item without its halo: the row that it would have if the first
+ * work-item's were 0. A bound that is looked up in a table has no halo, so its whole range must
+ * exist. */
 static int64_t last_centre(const rule *self, items items) {
     int64_t low = at_item(&self->low, items, items.real - 1);
     int64_t high = at_item(&self->high, items, items.real - 1), centre;
@@ -125,7 +155,8 @@ bool rule_has_gaps(const rule *self, items items) {
             found = has_gap_after(self, items, item);
         return found;
     }
-    /* A linear gap is widest in a corner. Items that wrap below zero count as past the end. */
+    /* With linear bounds the gap is widest at an end of the first or the last groups. An index that
+     * wraps below zero counts as past the last work-item. */
     uint64_t size = items.group_size, last = round_down(items.real - 1, size);
     const uint64_t corners[] = {0,        size - 2, size - 1, last - size,
                                 last - 2, last - 1, last,     items.real - 2};
@@ -134,8 +165,8 @@ bool rule_has_gaps(const rule *self, items items) {
     return found;
 }
 
-/* One row, or as much of the last group's share as lies past the array's end: a kernel that forgot
- * its guard would reach that. */
+/* The margin is at least one row. It also covers the part of the last group's range that lies past
+ * the array's end, which a kernel that forgot its guard would touch. */
 uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes) {
     uint64_t last_group = items.padded - items.group_size;
     int64_t high = at_item(&self->high, items, items.padded - 1);

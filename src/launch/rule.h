@@ -1,4 +1,4 @@
-/* A clause of the declaration, with a launch's arguments filled in. */
+/* A rule is a clause of the access model that has a range, with a call's arguments filled in. */
 #ifndef SPW_LAUNCH_RULE_H
 #define SPW_LAUNCH_RULE_H
 
@@ -11,34 +11,36 @@ typedef struct rule {
     bool writes;
 } rule;
 
-/* The work-items along the cut. Those past `real` only pad, and guard themselves. */
+/* The work-items along the cut. Those past `real` only fill the last group, and the kernel or its
+ * guard turns them away. */
 typedef struct items {
     uint64_t real, padded, group_size;
 } items;
 
 items items_of(const grid *grid);
 
-/* Fails unless both bounds can be computed and never decrease. There must be an item. */
+/* Fails unless both bounds can be computed and never decrease. There must be at least one
+ * work-item. */
 MUST_CHECK spw_status rule_init(rule *self, const call *call, const clause *clause, items items);
 
-/* Fails if a bound is looked up outside its array. Else `served` is the number of real items for
- * which the array has the centre of the range. */
+/* Counts in `served` the real work-items for which the array holds the centre of their range. A
+ * halo may lie outside the array. Fails if a bound is looked up outside its table. */
 MUST_CHECK spw_status rule_count_served(const rule *self, const call *call, const clause *clause,
                                         items items, uint64_t *served);
-/* Says that the array serves too few items. */
+/* Fails with a message that the array is too short, since it serves only `served` work-items. */
 MUST_CHECK spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause,
                                          items items, uint64_t served);
 
-/* Whether it is the same for every item: a window that depends on arguments alone. */
+/* Whether the range depends on arguments alone, and so is the same for every work-item. */
 static inline bool rule_is_fixed(const rule *self) {
     return bound_is_constant(&self->low) && bound_is_constant(&self->high);
 }
 
-/* How many rows, from the first, the real items reach. */
+/* How many rows the array needs for the ranges of all real work-items. */
 uint64_t rule_rows(const rule *self, items items);
-/* Whether rows between those of two items may belong to neither. */
+/* Whether some rows may lie between the ranges of two neighbouring work-items. */
 bool rule_has_gaps(const rule *self, items items);
-/* The spare bytes that keep a stray access from faulting. */
+/* How many spare bytes round a window keep a stray access from faulting. */
 uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes);
 
 #endif

@@ -1,4 +1,5 @@
-/* An expression with its operands, checked and turned into a function of the generated source. */
+/* A formula is the expression of a map or a reduction with its operands. It is checked, and turned
+ * into a function of the generated kernel. */
 #ifndef SPW_OPS_FORMULA_H
 #define SPW_OPS_FORMULA_H
 
@@ -35,9 +36,9 @@ typedef struct formula {
     bool narrowed; /* a double became a float, since the device has none */
 } formula;
 
-/* Expects the inputs, and zero in the rest. None of the expression's text reaches the source: it is
- * parsed, and the source is written from what was understood. `type` may be SPW_TYPE_NONE. Finish
- * the formula, failed or not. */
+/* The formula must have its inputs, and be zero otherwise. None of the expression's text reaches
+ * the kernel, whose code is written from what was parsed. `type` is that of the result, or
+ * SPW_TYPE_NONE. Finish the formula, failed or not. */
 MUST_CHECK spw_status formula_parse(formula *self, const char *expression, spw_type type,
                                     const kernel_target *target);
 void formula_finish(formula *self);
@@ -47,12 +48,13 @@ static inline spw_type formula_held_as(const formula *self, spw_type type) {
     return type == SPW_TYPE_FLOAT64 ? self->terms.widest_real : type;
 }
 
-/* ---- For writing a kernel round it, which has `origin` and the used inputs as parameters. */
+/* ---- For writing a kernel round the formula. That kernel must have a parameter `origin`. */
 
-/* The largest element among the arrays that it reads, or 1. */
+/* The size of the largest element among the arrays that the formula reads, or 1. */
 size_t formula_widest_bytes(const formula *self);
-/* Defines `value_t`, and VALUE_AT(at) and PACKED_VALUE(at, k), which is that of element at + k once
- * LOAD_PACKS(at) has fetched `pack` elements of each array. */
+/* Defines the type `value_t` and three macros. VALUE_AT(at) is the formula's value for one element.
+ * LOAD_PACKS(at) fetches `pack` elements of each array, after which PACKED_VALUE(at, k) is the
+ * value for element at + k. */
 void formula_write_functions(const formula *self, uint64_t pack, text *out);
 /* Adds a parameter for each input that is used. The arrays are read in this range. */
 void formula_add_parameters(const formula *self, const strided_range *range,

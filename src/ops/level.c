@@ -1,8 +1,169 @@
+/* Writing the kernels of a reduction. */
 #include "ops/level.h"
 
 #include <inttypes.h>
 
 #include "base/sizes.h"
+#include "base/types.h"
+
+/* ---- The state of a reduction, and the functions on it */
+
+static reducer for_extreme(spw_reduction reduction, spw_type value) {
+    spw_type held = type_bytes(value) < 4 ? SPW_TYPE_INT32 : value;
+    if (reduction == SPW_REDUCTION_MIN || reduction == SPW_REDUCTION_MAX)
+        return (reducer){reduction, KEEPS_EXTREME, value, held, value, type_bytes(held)};
+    return (reducer){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_TYPE_INT64, 16};
+}
+
+reducer reducer_for(spw_reduction reduction, spw_type value, const kernel_target *target) {
+    if (reduction != SPW_REDUCTION_SUM && reduction != SPW_REDUCTION_MEAN)
+        return for_extreme(reduction, value);
+    if (reduction == SPW_REDUCTION_SUM && !type_is_real(value)) {
+        spw_type result = type_letter(value) == 'u' ? SPW_TYPE_UINT64 : SPW_TYPE_INT64;
+        return (reducer){reduction, KEEPS_TOTAL, value, SPW_TYPE_UINT64, result, 8};
+    }
+    if (!target->doubles)
+        return (reducer){reduction,        KEEPS_TOTAL_AND_ERROR, value,
+                         SPW_TYPE_FLOAT32, SPW_TYPE_FLOAT64,      8};
+    if (type_bytes(value) <= 4)
+        return (reducer){reduction, KEEPS_TOTAL, value, SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64, 8};
+    return (reducer){reduction,        KEEPS_TOTAL_AND_ERROR, value,
+                     SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64,      16};
+}
+
+static const char total[] =
+    "typedef held_t state_t;\n"
+    "FUNCTION state_t empty(void) { return 0; }\n"
+    "FUNCTION state_t merged(state_t a, state_t b) { return a + b; }\n"
+    "FUNCTION state_t with_value(state_t a, element_t x, long i) { return a + (held_t)x; }\n"
+    "FUNCTION result_t finished(state_t a, long count) {\n"
+    "    return IS_MEAN ? (result_t)a / (result_t)count : (result_t)a;\n"
+    "}\n";
+
+/* Knuth's two-sum finds each addition's rounding error exactly. `total` stays the plain sum, so
+ * infinities and NaN come out of it as they would without compensation. */
+static const char total_and_error[] =
+    "typedef struct { held_t total, error; } state_t;\n"
+    "FUNCTION state_t empty(void) { state_t a = {0, 0}; return a; }\n"
+    "FUNCTION state_t plus(state_t a, held_t x) {\n"
+    "    const held_t total = a.total + x, taken = total - a.total;\n"
+    "    a.error += (a.total - (total - taken)) + (x - taken);\n"
+    "    a.total = total;\n"
+    "    return a;\n"
+    "}\n"
+    "FUNCTION state_t merged(state_t a, state_t b) {\n"
+    "    a.error += b.error;\n"
+    "    return plus(a, b.total);\n"
+    "}\n";
+
+static const char with_whole_value[] =
+    "FUNCTION state_t with_value(state_t a, element_t x, long i) { return plus(a, (held_t)x); }\n";
+
+/* An integer is added in three parts of 22 bits, each of which a float holds exactly. */
+static const char with_value_in_thirds[] =
+    "FUNCTION state_t with_value(state_t a, element_t x, long i) {\n"
+    "    const long low = (long)(x % 0x400000), rest = (long)(x / 0x400000);\n"
+    "    a = plus(a, (float)(rest / 0x400000) * 0x1p44f);\n"
+    "    a = plus(a, (float)(rest % 0x400000) * 0x1p22f);\n"
+    "    return plus(a, (float)low);\n"
+    "}\n";
+
+static const char finished_in_double[] =
+    "FUNCTION result_t finished(state_t a, long count) {\n"
+    "    const double total = isfinite(a.error) ? a.total + a.error : a.total;\n"
+    "    return IS_MEAN ? total / (double)count : total;\n"
+    "}\n";
+
+/* The result is a float64 on every device, so one without doubles builds its bits from integers:
+ * the two floats become a 62-bit significand, which long division shares among the count. */
+static const char finished_as_bits[] =
+    "FUNCTION result_t finished(state_t a, long count) {\n"
+    "    if (isfinite(a.error)) {\n"
+    "        const state_t first = {a.total, 0};\n"
+    "        a = plus(first, a.error);\n"
+    "    }\n"
+    "    if (isnan(a.total) || (IS_MEAN && count == 0)) return 0x7ff8ul << 48;\n"
+    "    const unsigned long sign = a.total < 0 ? 1ul << 63 : 0;\n"
+    "    if (isinf(a.total)) return sign | 0x7ff0ul << 48;\n"
+    "    if (a.total == 0) return 0;\n"
+    "    const int scale = 60 - ilogb(a.total);\n"
+    "    const float error = isfinite(a.error) ? a.error : 0;\n"
+    "    const unsigned long sum = abs((long)ldexp(a.total, scale) + (long)ldexp(error, scale));\n"
+    "    const unsigned long divisor = IS_MEAN ? count : 1;\n"
+    "    unsigned long digits = sum / divisor, rest = sum % divisor;\n"
+    "    long exponent = 1023 + 62 - scale;\n"
+    "    for (; digits < 1ul << 62; exponent--) {\n"
+    "        digits = 2 * digits + (2 * rest >= divisor);\n"
+    "        rest = 2 * rest >= divisor ? 2 * rest - divisor : 2 * rest;\n"
+    "    }\n"
+    "    return sign | (((unsigned long)(exponent - 1) << 52) + ((digits + 512) >> 10));\n"
+    "}\n";
+
+/* A NaN beats every number, as in NumPy. */
+static const char extreme[] =
+    "typedef held_t state_t;\n"
+    "FUNCTION state_t empty(void) { return WORST; }\n"
+    "FUNCTION state_t merged(state_t a, state_t b) { return b BEATS a || b != b ? b : a; }\n"
+    "FUNCTION state_t with_value(state_t a, element_t x, long i) { return merged(a, x); }\n"
+    "FUNCTION result_t finished(state_t a, long count) { return (result_t)a; }\n";
+
+static const char extreme_and_index[] =
+    "FUNCTION state_t empty(void) { state_t a = {0x7fffffffffffffffl, WORST}; return a; }\n"
+    "FUNCTION state_t merged(state_t a, state_t b) {\n"
+    "    const int a_nan = a.value != a.value, b_nan = b.value != b.value;\n"
+    "    const int tied = (a.value == b.value) | (a_nan & b_nan);\n"
+    "    const int beats = (b.value BEATS a.value) | (b_nan & !a_nan);\n"
+    "    const int b_wins = beats | (tied & (b.index < a.index));\n"
+    "    a.index = b_wins ? b.index : a.index;\n"
+    "    a.value = b_wins ? b.value : a.value;\n"
+    "    return a;\n"
+    "}\n"
+    "FUNCTION state_t with_value(state_t a, element_t x, long i) {\n"
+    "    state_t b = {i, x};\n"
+    "    return merged(a, b);\n"
+    "}\n"
+    "FUNCTION result_t finished(state_t a, long count) { return a.index; }\n";
+
+static void write_extreme(const reducer *self, text *out) {
+    bool least = self->reduction == SPW_REDUCTION_MIN || self->reduction == SPW_REDUCTION_ARGMIN;
+    /* Mesa 22 gets the size of a struct wrong if it ends in padding. */
+    if (self->keeps == KEEPS_EXTREME_AND_INDEX)
+        text_printf(out, "typedef struct { long index; held_t value%s; } state_t;\n",
+                    type_bytes(self->held) < sizeof(int64_t) ? ", padding" : "");
+    text_printf(out, "#define BEATS %c\n#define WORST %s\n%s", least ? '<' : '>',
+                (least ? type_greatest : type_least)(self->held),
+                self->keeps == KEEPS_EXTREME ? extreme : extreme_and_index);
+}
+
+static bool lacks_doubles(const reducer *self) {
+    return self->keeps == KEEPS_TOTAL_AND_ERROR && self->held == SPW_TYPE_FLOAT32;
+}
+
+static void write_compensated(const reducer *self, text *out) {
+    bool in_thirds = lacks_doubles(self) && !type_is_real(self->value);
+    text_printf(out, "%s%s%s", total_and_error, in_thirds ? with_value_in_thirds : with_whole_value,
+                lacks_doubles(self) ? finished_as_bits : finished_in_double);
+}
+
+/* Defines `state_t` and `result_t`, and:
+ *   empty()                        the state of no elements
+ *   with_value(state, value, i)    adds an element
+ *   merged(state, state)
+ *   finished(state, count)         the result for a lane of so many elements */
+static void write_reducer(const reducer *self, text *out) {
+    text_printf(out, "typedef %s element_t;\ntypedef %s held_t;\ntypedef %s result_t;\n",
+                type_spelling(self->value), type_spelling(self->held),
+                type_spelling(lacks_doubles(self) ? SPW_TYPE_UINT64 : self->result));
+    text_printf(out, "#define IS_MEAN %d\n", self->reduction == SPW_REDUCTION_MEAN);
+    if (self->keeps == KEEPS_TOTAL)
+        text_printf(out, "%s", total);
+    else if (self->keeps == KEEPS_TOTAL_AND_ERROR)
+        write_compensated(self, out);
+    else
+        write_extreme(self, out);
+}
+
+/* ---- The kernel of one level */
 
 enum {
     /* Eight loads in flight for each work-item fill any bus, and blocks of 32 KiB still fit a
@@ -17,10 +178,9 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
 
-level level_make(const kernel_target *target, const accumulator *accumulator,
-                 const formula *formula, uint64_t lanes) {
-    level self = {target, accumulator, formula, lanes,
-                  ROWS,   lanes,       1,       .wide = lanes > target->group};
+level level_make(const kernel_target *target, const reducer *reducer, const formula *formula,
+                 uint64_t lanes) {
+    level self = {target, reducer, formula, lanes, ROWS, lanes, 1, .wide = lanes > target->group};
     if (self.wide) {
         self.rows = max_u64(WIDE_BLOCK / lanes, ROWS);
         return self;
@@ -123,8 +283,9 @@ static const char narrow_body[] =
     "        put(out + group * out_bytes, item, state, LANES, total);\n"
     "    }\n";
 
-/* With one lane, each of a work-item's additions waits for the last. This makes the same ones in
- * the same order, with the loop over work-items innermost, where a CPU can vectorise it. */
+/* With one lane, each of a work-item's additions waits for the one before. This body makes the same
+ * additions in the same order as narrow_body, but with the loop over work-items innermost, where a
+ * CPU can vectorise it. */
 static const char serial_body[] =
     "    if (item) return;\n"
     "    const long start = group * (ROWS * ROW);\n"
@@ -149,7 +310,8 @@ static void define(const char *name, uint64_t value, text *out) {
     text_printf(out, "#define %s %" PRIu64 "\n", name, value);
 }
 
-/* Two folds of about equal length need only two barriers. */
+/* How many work-items fold the states of a group. The states are folded in two steps of about equal
+ * length, which needs only two barriers. */
 static uint64_t folders_for(const level *self, uint64_t entries) {
     uint64_t each = 1;
     while (each * each * self->lanes < entries && (each + 1) * self->lanes <= self->target->group)
@@ -174,7 +336,7 @@ static void add_parameters(const level *self, generated_kernel *kernel) {
     static const char *const for_blocks[] = {"count", "block", "out_bytes", NULL};
     static const char *const for_rows[] = {"first",     "width", "start",   "takes", "out_start",
                                            "out_first", "each",  "resumes", NULL};
-    int64_t state = (int64_t)self->accumulator->bytes, scale = self->formula ? 1 : state;
+    int64_t state = (int64_t)self->reducer->bytes, scale = self->formula ? 1 : state;
     strided_range in = {.by_group = true, .step = {scale, "block"}, .length = {scale, "block"}};
     strided_range out = {
         .by_group = true, .step.times = 1, .length.times = 1, .row = {1, "out_bytes"}};
@@ -203,7 +365,7 @@ void level_write(const level *self, generated_kernel *kernel) {
     generated_init(kernel, "reduce", cut);
     add_parameters(self, kernel);
     write_sizes(self, functions);
-    accumulator_write(self->accumulator, functions);
+    write_reducer(self->reducer, functions);
     if (self->formula)
         formula_write_functions(self->formula, self->pack, functions);
     text_printf(functions, "%s%s", self->formula ? take_values : take_states, put);

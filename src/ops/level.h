@@ -1,26 +1,40 @@
-/* One level of a reduction's tree: a kernel that turns each block of its input into one state for
- * each lane. Blocks are counted from the array's start and their size depends on neither the budget
- * nor the tiles, so neither does the result. */
+/* A reduction is a tree of launches. The kernel of one level turns each block of its input into one
+ * state for each lane. Blocks are counted from the array's start, and their size depends on neither
+ * the budget nor the tiles, so the result does not depend on them either. */
 #ifndef SPW_OPS_LEVEL_H
 #define SPW_OPS_LEVEL_H
 
-#include "ops/accumulator.h"
 #include "ops/formula.h"
+
+/* The state that a reduction carries up its tree. */
+typedef struct reducer {
+    spw_reduction reduction;
+    enum {
+        KEEPS_TOTAL,
+        KEEPS_TOTAL_AND_ERROR,
+        KEEPS_EXTREME,
+        KEEPS_EXTREME_AND_INDEX
+    } keeps;
+    spw_type value, held, result; /* of an element, of the numbers in a state, and of a result */
+    size_t bytes;                 /* of its state */
+} reducer;
+
+reducer reducer_for(spw_reduction reduction, spw_type value, const kernel_target *target);
 
 typedef struct level {
     const kernel_target *target;
-    const accumulator *accumulator;
+    const reducer *reducer;
     const formula *formula; /* NULL above the first level, where the input is states */
     uint64_t lanes;
     /* A block is `rows` rows of `row` elements, and the elements of a column share their lane. */
     uint64_t rows, row;
     uint64_t pack; /* neighbouring columns that a work-item loads at once */
     bool wide;     /* a row is one element of each lane, and takes several groups */
-    bool by_rows;  /* it is wide, and a launch takes one row, so that tiles can divide the lanes */
+    bool by_rows;  /* the level is wide, and each launch takes one row, so tiles divide lanes */
 } level;
 
-level level_make(const kernel_target *target, const accumulator *accumulator,
-                 const formula *formula, uint64_t lanes);
+level level_make(const kernel_target *target, const reducer *reducer, const formula *formula,
+                 uint64_t lanes);
 
 static inline uint64_t level_block(const level *self) {
     return self->rows * self->row;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/types.h"
-#include "ops/task.h"
+#include "ops/evaluation.h"
 
 static uint64_t pack_of(const formula *formula) {
     return PACK_BYTES / max_u64(formula_widest_bytes(formula), type_bytes(formula->value.type));
@@ -34,17 +34,17 @@ void map_write(const formula *formula, const kernel_target *target, generated_ke
                 target->group, body);
 }
 
-static spw_status record_map(task *self, spw_array *out) {
+static spw_status record_map(evaluation *self, spw_array *out) {
     spw_kernel *kernel = NULL;
     uint64_t pack = pack_of(&self->formula);
     spw_status status = SPW_OK;
     while (!status && !kernel) {
         generated_kernel written;
         map_write(&self->formula, &self->target, &written);
-        status = task_load(self, &written, &kernel);
+        status = evaluation_load(self, &written, &kernel);
     }
     if (!status)
-        status = task_bind_inputs(self, kernel);
+        status = evaluation_bind_inputs(self, kernel);
     if (!status)
         status = spw_bind_array(kernel, "out", out);
     if (!status)
@@ -56,7 +56,7 @@ static spw_status record_map(task *self, spw_array *out) {
     return status ? status : spw_launch(kernel, &options);
 }
 
-static spw_status map_into_new(task *self, spw_array **result) {
+static spw_status map_into_new(evaluation *self, spw_array **result) {
     const layout *model = self->model;
     spw_array *made = NULL;
     spw_status status =
@@ -71,7 +71,7 @@ static spw_status map_into_new(task *self, spw_array **result) {
     return status;
 }
 
-static spw_status map(task *self, spw_array **result) {
+static spw_status map(evaluation *self, spw_array **result) {
     spw_array *into = self->asked.into;
     if (self->asked.lanes > 1)
         return fail(SPW_ERROR_ARGUMENT, "a map has no lanes; they are for spw_reduce");
@@ -85,10 +85,10 @@ static spw_status map(task *self, spw_array **result) {
 }
 
 spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array **result) {
-    task task;
-    spw_status status = task_init(&task, context, formula);
+    evaluation evaluation;
+    spw_status status = evaluation_init(&evaluation, context, formula);
     if (!status)
-        status = map(&task, result);
-    task_finish(&task);
+        status = map(&evaluation, result);
+    evaluation_finish(&evaluation);
     return status;
 }

@@ -1,8 +1,8 @@
-#include "ops/pitfalls.h"
-
+/* Expressions that are valid C, but mean something else to a user who thinks in Python. */
 #include <string.h>
 
 #include "base/types.h"
+#include "ops/terms.h"
 
 const char *pitfall_of_unary(char symbol, term value) {
     if (symbol == '~' && value.syntax.is_truth)

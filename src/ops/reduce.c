@@ -1,27 +1,28 @@
-/* Recording a reduction, level by level. */
+/* spw_reduce: recording the launches of a reduction, level by level. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/types.h"
+#include "ops/evaluation.h"
 #include "ops/level.h"
-#include "ops/task.h"
 
 /* No matrix that a device can reduce is wider, and sizes made from this cannot overflow. */
 #define MOST_LANES (UINT64_C(1) << 32)
 
-typedef struct tree {
-    task *task;
-    accumulator accumulator;
+typedef struct reduction_tree {
+    evaluation *evaluation;
+    reducer reducer;
     uint64_t lanes;
-    /* What the level below has left: nothing at first, and in the end the results. */
+    /* The output of the previous level, with `count` states. It is NULL at first, and in the end
+     * holds the results. */
     spw_array *states;
     uint64_t count;
     bool complete;
-    /* Once a launch is refused for the budget, the rest are only checked, so that the budget in the
-     * message serves them all. */
+    /* Once a launch is refused for the budget, the remaining launches are only checked, so that the
+     * budget in the message is enough for all of them. */
     failure refusal;
     uint64_t least_budget;
-} tree;
+} reduction_tree;
 
 typedef struct named_size {
     const char *name;
@@ -29,35 +30,36 @@ typedef struct named_size {
 } named_size;
 
 /* Binds what every kernel of the tree takes, and the given sizes. */
-static spw_status bind_level(const tree *self, spw_kernel *kernel, spw_array *out,
+static spw_status bind_level(const reduction_tree *self, spw_kernel *kernel, spw_array *out,
                              const named_size *sizes, size_t size_count) {
     spw_status status = self->states ? spw_bind_array(kernel, "in", self->states)
-                                     : task_bind_inputs(self->task, kernel);
+                                     : evaluation_bind_inputs(self->evaluation, kernel);
     if (!status)
         status = spw_bind_array(kernel, "out", out);
     if (!status)
         status = spw_bind_uint(kernel, "lanes", self->lanes);
     if (!status)
-        status = spw_bind_uint(kernel, "origin", self->task->asked.origin);
+        status = spw_bind_uint(kernel, "origin", self->evaluation->asked.origin);
     for (size_t i = 0; !status && i < size_count; i++)
         status = spw_bind_uint(kernel, sizes[i].name, sizes[i].value);
     return status;
 }
 
-static spw_status load_level(const tree *self, level *level, spw_kernel **kernel) {
-    task *task = self->task;
+static spw_status load_level(const reduction_tree *self, level *level, spw_kernel **kernel) {
+    evaluation *evaluation = self->evaluation;
     spw_status status = SPW_OK;
     for (*kernel = NULL; !status && !*kernel;) {
         generated_kernel written;
-        *level = level_make(&task->target, &self->accumulator, self->states ? NULL : &task->formula,
-                            self->lanes);
+        *level = level_make(&evaluation->target, &self->reducer,
+                            self->states ? NULL : &evaluation->formula, self->lanes);
         level_write(level, &written);
-        status = task_load(task, &written, kernel);
+        status = evaluation_load(evaluation, &written, kernel);
     }
     return status;
 }
 
-static spw_status submit(tree *self, spw_kernel *kernel, const spw_launch_options *options) {
+static spw_status submit(reduction_tree *self, spw_kernel *kernel,
+                         const spw_launch_options *options) {
     if (!self->refusal.status) {
         spw_status launched = spw_launch(kernel, options);
         if (launched != SPW_ERROR_DEVICE_MEMORY)
@@ -68,16 +70,17 @@ static spw_status submit(tree *self, spw_kernel *kernel, const spw_launch_option
     spw_status status = spw_least_budget(kernel, options, false, &least);
     if (status || least <= self->least_budget)
         return status;
-    /* The launch is refused, and its message names the larger budget. */
+    /* This launch is refused too, and its message names the larger budget. */
     self->least_budget = least;
     failure_clear(&self->refusal);
     failure_keep(&self->refusal, spw_launch(kernel, options));
     return SPW_OK;
 }
 
-static spw_status create_bytes(const tree *self, uint64_t bytes, const char *name,
+static spw_status create_bytes(const reduction_tree *self, uint64_t bytes, const char *name,
                                spw_array **result) {
-    spw_status status = spw_array_create(self->task->context, SPW_TYPE_UINT8, 1, &bytes, result);
+    spw_status status =
+        spw_array_create(self->evaluation->context, SPW_TYPE_UINT8, 1, &bytes, result);
     if (status)
         return status;
     (*result)->storage.recurs = true;
@@ -85,18 +88,18 @@ static spw_status create_bytes(const tree *self, uint64_t bytes, const char *nam
     return SPW_OK;
 }
 
-static spw_status create_states(const tree *self, spw_array **result) {
-    return create_bytes(self, self->lanes * self->accumulator.bytes, "partial results", result);
+static spw_status create_states(const reduction_tree *self, spw_array **result) {
+    return create_bytes(self, self->lanes * self->reducer.bytes, "partial results", result);
 }
 
 /* Adds one row to its block's states, which go to `out` after the block's last row. The lanes that
  * a short row lacks only pass their states on. */
-static spw_status record_row(tree *self, const level *level, spw_kernel *kernel, uint64_t row,
-                             spw_array *out, spw_array **states) {
+static spw_status record_row(reduction_tree *self, const level *level, spw_kernel *kernel,
+                             uint64_t row, spw_array *out, spw_array **states) {
     uint64_t start = row * self->lanes, width = min_u64(self->lanes, self->count - start);
     bool ends_block = (row + 1) % level->rows == 0 || start + width == self->count;
     bool finishes = ends_block && self->complete;
-    uint64_t each = finishes ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
+    uint64_t each = finishes ? type_bytes(self->reducer.result) : self->reducer.bytes;
     spw_array *after = NULL;
     spw_status status = create_states(self, &after);
     if (!status)
@@ -112,7 +115,7 @@ static spw_status record_row(tree *self, const level *level, spw_kernel *kernel,
                                     {"out_first", out_start + first * each},
                                     {"each", each},
                                     {"resumes", row % level->rows != 0},
-                                    {"total", finishes ? self->task->count : 0}};
+                                    {"total", finishes ? self->evaluation->count : 0}};
         spw_launch_options options = level_launch_row(level, width);
         status = bind_level(self, kernel, ends_block ? out : after, sizes, COUNT_OF(sizes));
         if (!status)
@@ -123,8 +126,8 @@ static spw_status record_row(tree *self, const level *level, spw_kernel *kernel,
     return status;
 }
 
-/* For a wide level whose blocks fit neither the budget nor a buffer. */
-static spw_status record_rows(tree *self, level *level, spw_array *out) {
+/* Records a wide level row by row, because its blocks fit neither the budget nor one buffer. */
+static spw_status record_rows(reduction_tree *self, level *level, spw_array *out) {
     spw_kernel *kernel = NULL;
     spw_array *states = NULL;
     spw_status status = SPW_OK;
@@ -132,7 +135,7 @@ static spw_status record_rows(tree *self, level *level, spw_array *out) {
     while (!status && !kernel) {
         generated_kernel written;
         level_write(level, &written);
-        status = task_load(self->task, &written, &kernel);
+        status = evaluation_load(self->evaluation, &written, &kernel);
     }
     if (!status)
         status = create_states(self, &states);
@@ -147,12 +150,13 @@ static spw_status record_rows(tree *self, level *level, spw_array *out) {
     return status;
 }
 
-static spw_status record_level(tree *self, level *level, spw_kernel *kernel, spw_array *out) {
+static spw_status record_level(reduction_tree *self, level *level, spw_kernel *kernel,
+                               spw_array *out) {
     uint64_t blocks = divide_up(self->count, level_block(level));
     const named_size sizes[] = {{"count", self->count},
                                 {"block", level_block(level)},
                                 {"out_bytes", out->layout.bytes / blocks},
-                                {"total", self->complete ? self->task->count : 0}};
+                                {"total", self->complete ? self->evaluation->count : 0}};
     spw_launch_options options = level_launch(level, blocks);
     spw_status status = bind_level(self, kernel, out, sizes, COUNT_OF(sizes));
     uint64_t least = 0;
@@ -163,7 +167,7 @@ static spw_status record_level(tree *self, level *level, spw_kernel *kernel, spw
     return least ? record_rows(self, level, out) : submit(self, kernel, &options);
 }
 
-static spw_status add_level(tree *self) {
+static spw_status add_level(reduction_tree *self) {
     level level;
     spw_kernel *kernel;
     spw_status status = load_level(self, &level, &kernel);
@@ -171,22 +175,24 @@ static spw_status add_level(tree *self) {
         return status;
     uint64_t blocks = divide_up(self->count, level_block(&level));
     self->complete = blocks == 1;
-    size_t each = self->complete ? type_bytes(self->accumulator.result) : self->accumulator.bytes;
+    size_t each = self->complete ? type_bytes(self->reducer.result) : self->reducer.bytes;
     spw_array *out = NULL;
     status = create_bytes(self, multiply_or_max(blocks * self->lanes, each),
                           self->complete ? "result" : "partial results", &out);
     if (status)
         return status;
     status = record_level(self, &level, kernel, out);
-    /* With its handle gone, an array that only the next level reads never leaves the device. */
+    /* Once its handle is destroyed, an array that only the next level reads never leaves the
+     * device. */
     (void)spw_array_destroy(self->states);
     self->states = out;
     self->count = blocks * self->lanes;
     return status;
 }
 
-/* The kernels write bytes, so that one of them serves every level above the first. */
-static spw_status record_tree(tree *self) {
+/* The kernels write plain bytes, so that one kernel serves every level above the first. The last
+ * array is given its real type afterwards. */
+static spw_status record_tree(reduction_tree *self) {
     spw_status status = SPW_OK;
     while (!status && !self->complete)
         status = add_level(self);
@@ -194,13 +200,13 @@ static spw_status record_tree(tree *self) {
         status = failure_repeat(&self->refusal);
     failure_clear(&self->refusal);
     return status ? status
-                  : layout_init(&self->states->layout, self->accumulator.result, 1, &self->lanes);
+                  : layout_init(&self->states->layout, self->reducer.result, 1, &self->lanes);
 }
 
-static spw_status answer_without_elements(tree *self) {
-    spw_status status = spw_array_create(self->task->context, self->accumulator.result, 1,
+static spw_status answer_without_elements(reduction_tree *self) {
+    spw_status status = spw_array_create(self->evaluation->context, self->reducer.result, 1,
                                          &self->lanes, &self->states);
-    if (status || self->accumulator.reduction == SPW_REDUCTION_SUM)
+    if (status || self->reducer.reduction == SPW_REDUCTION_SUM)
         return status;
     void *data = NULL;
     status = spw_array_acquire(self->states, SPW_ACCESS_OVERWRITE, &data);
@@ -209,7 +215,7 @@ static spw_status answer_without_elements(tree *self) {
     return status ? status : spw_array_release(self->states);
 }
 
-static spw_status check_request(const task *self, spw_reduction reduction, uint64_t lanes) {
+static spw_status check_request(const evaluation *self, spw_reduction reduction, uint64_t lanes) {
     if ((unsigned)reduction > SPW_REDUCTION_ARGMAX)
         return fail(SPW_ERROR_ARGUMENT, "%d is no spw_reduction", (int)reduction);
     if (self->asked.into)
@@ -231,12 +237,12 @@ static spw_status check_request(const task *self, spw_reduction reduction, uint6
                 self->count, lanes);
 }
 
-static spw_status reduce(task *self, spw_reduction reduction, spw_array **result) {
-    tree tree = {self, .lanes = max_u64(self->asked.lanes, 1), .count = self->count};
+static spw_status reduce(evaluation *self, spw_reduction reduction, spw_array **result) {
+    reduction_tree tree = {self, .lanes = max_u64(self->asked.lanes, 1), .count = self->count};
     spw_status status = check_request(self, reduction, tree.lanes);
     if (status)
         return status;
-    tree.accumulator = accumulator_for(reduction, self->formula.value.type, &self->target);
+    tree.reducer = reducer_for(reduction, self->formula.value.type, &self->target);
     status = self->count ? record_tree(&tree) : answer_without_elements(&tree);
     if (status)
         (void)spw_array_destroy(tree.states);
@@ -249,10 +255,10 @@ spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_f
                       spw_array **result) {
     if (!result)
         return fail(SPW_ERROR_ARGUMENT, "spw_reduce needs room for its result");
-    task task;
-    spw_status status = task_init(&task, context, formula);
+    evaluation evaluation;
+    spw_status status = evaluation_init(&evaluation, context, formula);
     if (!status)
-        status = reduce(&task, reduction, result);
-    task_finish(&task);
+        status = reduce(&evaluation, reduction, result);
+    evaluation_finish(&evaluation);
     return status;
 }

@@ -1,5 +1,6 @@
-/* Shared regions. To plans a region is an array that is used whole. An emulated one is nothing
- * more; under SVM its resident buffer is fixed, and holds every byte at all times. */
+/* Shared regions. To the planner, a region is an array that is used whole. An emulated region is no
+ * more than that. Under SVM the array's resident buffer is fixed, and holds every byte at all
+ * times. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,15 +8,16 @@
 #include "runtime/chain.h"
 
 enum {
-    /* Before the root. It ends with the root's address: see kernel/pointers.h. */
+    /* The header lies before the root, and ends with the root's address. See SPW_AT in
+     * source/source.c. */
     HEADER_BYTES = ALIGNMENT,
-    /* That of double16, the widest type. */
+    /* The alignment of double16, the widest type. */
     MOST_ALIGNMENT = 128
 };
 
 struct spw_region {
     spw_context *context;
-    spw_array *array; /* which frees the region when it goes */
+    spw_array *array; /* freeing this array frees the region */
     spw_sharing sharing;
     char *memory;
     uint64_t bytes, used; /* both with the header */
@@ -45,7 +47,7 @@ static bool offers(const device *device, spw_sharing sharing) {
            (device->hooks->share && device->facts.info.svm >= needed);
 }
 
-/* Fine-grained memory stays on the host, which a card of its own reaches slowly. */
+/* Fine-grained memory stays on the host, which a discrete card reaches slowly. */
 static spw_sharing best_sharing(const device *device) {
     if (device->facts.info.unified_memory && offers(device, SPW_SHARING_FINE))
         return SPW_SHARING_FINE;
@@ -68,7 +70,7 @@ static spw_status take_svm(spw_region *self) {
     return SPW_OK;
 }
 
-/* Never a scratch file, whose mapping moves. */
+/* An emulated region never goes to a scratch file, whose mapping could move. */
 static spw_status take_host_memory(spw_region *self) {
     host_tier *tier = &self->context->tier;
     if (self->bytes > subtract_or_zero(tier->budget, tier->used))
@@ -93,7 +95,8 @@ static spw_status take_memory(spw_region *self, spw_sharing wanted) {
     return take_host_memory(self);
 }
 
-/* Plans charge nothing for a resident buffer in host memory; the budget was lowered instead. */
+/* Plans charge nothing for a resident buffer in host memory. The region has been taken out of the
+ * budget instead. */
 static spw_status fix_resident_buffer(spw_array *array, void *memory) {
     storage *storage = &array->storage;
     array->shared_memory = memory;
@@ -176,7 +179,7 @@ spw_status spw_region_destroy(spw_region *self) {
     spw_array *array = self->array;
     if (array->acquired)
         failure_keep(&first, spw_region_release(self));
-    /* Only an emulated one is discarded, which spares its download. */
+    /* Discarding an emulated region spares its download. A region under SVM is never downloaded. */
     if (is_emulated(self))
         failure_keep(&first, spw_array_discard(array));
     failure_keep(

@@ -1,3 +1,4 @@
+/* Writing the statement for each conversion, operator and function of an expression. */
 #include "ops/terms.h"
 
 #include <inttypes.h>
@@ -46,7 +47,8 @@ term term_define(terms *self, spw_type type, const char *format, ...) {
     return (term){.type = type, .number = self->count++};
 }
 
-/* As bits, which neither the locale nor the compiler's reading of decimals can change. */
+/* A real is written as its bits, which neither the locale nor the compiler's reading of decimals
+ * can change. */
 term term_real(terms *self, spw_type type, double value) {
     union {
         double twice;

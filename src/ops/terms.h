@@ -1,5 +1,5 @@
-/* C's arithmetic as generated source: one statement for each operation, with every conversion
- * spelt out. What C leaves undefined gets one answer on all devices. */
+/* C's arithmetic as generated code, with one statement for each operation and every conversion
+ * spelt out. Operations that C leaves undefined get the same answer on all devices. */
 #ifndef SPW_OPS_TERMS_H
 #define SPW_OPS_TERMS_H
 
@@ -62,10 +62,16 @@ enum {
 
 typedef struct function function;
 
-/* NULL if there is none. As in C, a trailing f asks for float: `forced` is then that type. */
+/* Returns NULL if no function has the name. As in C, a trailing f asks for the float version, and
+ * `forced` is then SPW_TYPE_FLOAT32. */
 const function *function_find(const char *name, size_t length, spw_type *forced);
 size_t function_arity(const function *self);
 void function_list(text *out);
 term term_call(terms *self, const function *called, spw_type forced, const term *arguments);
+
+/* These two return a static explanation if C's meaning of an operation may surprise the user, and
+ * otherwise NULL. */
+const char *pitfall_of_unary(char symbol, term value);
+const char *pitfall_of_binary(const char *symbol, term left, term right);
 
 #endif

@@ -102,10 +102,10 @@ static spw_status compile_functions(spw_type type) {
 static spw_status compile_levels(spw_reduction reduction, spw_type type, uint64_t lanes) {
     formula formula;
     spw_status status = parse(&formula, "x", type);
-    accumulator accumulator = accumulator_for(reduction, type, &gpu);
+    reducer reducer = reducer_for(reduction, type, &gpu);
     for (int above = 0; !status && above < 2; above++) {
         generated_kernel written;
-        level level = level_make(&gpu, &accumulator, above ? NULL : &formula, lanes);
+        level level = level_make(&gpu, &reducer, above ? NULL : &formula, lanes);
         level_write(&level, &written);
         status = compile_generated(&written);
         if (status || !level.wide)

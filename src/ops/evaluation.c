@@ -1,4 +1,6 @@
-#include "ops/task.h"
+/* Checking a formula's operands, noting what may surprise the user, and binding the operands to a
+ * kernel. */
+#include "ops/evaluation.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -7,7 +9,6 @@
 #include "access/lexer.h"
 #include "base/settings.h"
 #include "base/types.h"
-#include "ops/literals.h"
 
 enum {
     BEST_GROUP = 256,
@@ -24,7 +25,7 @@ static spw_status check_type(spw_type type, const char *subject) {
 }
 
 static spw_status check_name(const formula *formula, const char *name) {
-    if (!name || !*name || name[name_length(name)])
+    if (!name || !*name || name[identifier_length(name)])
         return fail(SPW_ERROR_ARGUMENT, "'%s' cannot name an operand; use a C identifier",
                     name ? name : "");
     for (size_t i = 0; i < formula->input_count; i++)
@@ -33,7 +34,7 @@ static spw_status check_name(const formula *formula, const char *name) {
     return SPW_OK;
 }
 
-/* A flat array, such as a raw file, goes with any shape of its size. */
+/* A flat array, such as a raw file, agrees with any shape of the same size. */
 static bool shapes_agree(const layout *a, const layout *b) {
     if (a->rank <= 1 || b->rank <= 1)
         return a->items == b->items;
@@ -52,7 +53,7 @@ static spw_status refuse_shape(const char *name, const layout *own, const layout
     return SPW_ERROR_ARGUMENT;
 }
 
-static spw_status take_shape(task *self, const spw_array *array, const char *name) {
+static spw_status take_shape(evaluation *self, const spw_array *array, const char *name) {
     if (array->context != self->context)
         return fail(SPW_ERROR_ARGUMENT, "%s is an array of another context", name);
     if (self->model && !shapes_agree(self->model, &array->layout))
@@ -64,7 +65,7 @@ static spw_status take_shape(task *self, const spw_array *array, const char *nam
     return array_check_contents(array);
 }
 
-static spw_status take_operand(task *self, const spw_operand *operand) {
+static spw_status take_operand(evaluation *self, const spw_operand *operand) {
     spw_status status = check_name(&self->formula, operand->name);
     if (status)
         return status;
@@ -78,7 +79,7 @@ static spw_status take_operand(task *self, const spw_operand *operand) {
     return status || !operand->array ? status : take_shape(self, operand->array, operand->name);
 }
 
-static spw_status take_operands(task *self) {
+static spw_status take_operands(evaluation *self) {
     const spw_formula *asked = &self->asked;
     if (asked->operand_count > MOST_INPUTS)
         return fail(SPW_ERROR_ARGUMENT, "an expression takes at most %d operands; split it",
@@ -91,7 +92,7 @@ static spw_status take_operands(task *self) {
     return status;
 }
 
-static spw_status take_result(task *self) {
+static spw_status take_result(evaluation *self) {
     spw_formula *asked = &self->asked;
     if (!asked->into)
         return asked->type ? check_type(asked->type, "the result") : SPW_OK;
@@ -103,7 +104,7 @@ static spw_status take_result(task *self) {
     return status ? status : take_shape(self, asked->into, "the result");
 }
 
-static spw_status take_count(task *self) {
+static spw_status take_count(evaluation *self) {
     const spw_formula *asked = &self->asked;
     self->count = self->model ? self->model->items : asked->count;
     if (asked->count && asked->count != self->count)
@@ -139,7 +140,7 @@ static spw_status note_once(spw_context *context) {
 }
 
 /* An array that the expression never names may still be there to give the shape. */
-static bool gives_the_shape(const task *self, const spw_array *array) {
+static bool gives_the_shape(const evaluation *self, const spw_array *array) {
     if (!array || &array->layout != self->model)
         return false;
     for (size_t i = 0; i < self->formula.input_count; i++) {
@@ -150,7 +151,7 @@ static bool gives_the_shape(const task *self, const spw_array *array) {
     return true;
 }
 
-static spw_status note_surprises(const task *self) {
+static spw_status note_surprises(const evaluation *self) {
     const formula *formula = &self->formula;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < formula->pitfall_count; i++) {
@@ -173,8 +174,8 @@ static spw_status note_surprises(const task *self) {
     return status;
 }
 
-spw_status task_init(task *self, spw_context *context, const spw_formula *given) {
-    *self = (task){.context = context};
+spw_status evaluation_init(evaluation *self, spw_context *context, const spw_formula *given) {
+    *self = (evaluation){.context = context};
     spw_status status = options_read(given, &self->asked, sizeof self->asked);
     if (!status && (!context || !self->asked.expression))
         return fail(SPW_ERROR_ARGUMENT, "a context and a formula with an expression are needed");
@@ -198,11 +199,11 @@ spw_status task_init(task *self, spw_context *context, const spw_formula *given)
     return status ? status : note_surprises(self);
 }
 
-void task_finish(task *self) {
+void evaluation_finish(evaluation *self) {
     formula_finish(&self->formula);
 }
 
-static bool is_operand(const task *self, const char *name, size_t length) {
+static bool is_operand(const evaluation *self, const char *name, size_t length) {
     for (size_t i = 0; i < self->formula.input_count; i++)
         if (strlen(self->formula.inputs[i].name) == length &&
             !memcmp(self->formula.inputs[i].name, name, length))
@@ -210,14 +211,15 @@ static bool is_operand(const task *self, const char *name, size_t length) {
     return length == 1 && *name == 'i';
 }
 
-/* Devices differ in functions, in division, and in converting a number that does not fit an
- * integer. Any name but an operand's may be a function's or a cast's. */
-static bool rounds_exactly(const task *self) {
+/* Whether the expression gives the same numbers on any device. Devices differ in their functions,
+ * in division, and in converting a number that does not fit an integer. Any name but an operand's
+ * may be a function or a cast. */
+static bool rounds_exactly(const evaluation *self) {
     const char *at = self->asked.expression;
     if (strpbrk(at, "/%") || (self->asked.type && !type_is_real(self->asked.type)))
         return false;
     while (*at) {
-        size_t length = name_length(at);
+        size_t length = identifier_length(at);
         if (length && !is_operand(self, at, length))
             return false;
         if (isdigit((unsigned char)*at))
@@ -227,7 +229,7 @@ static bool rounds_exactly(const task *self) {
     return true;
 }
 
-spw_status task_load(task *self, generated_kernel *written, spw_kernel **kernel) {
+spw_status evaluation_load(evaluation *self, generated_kernel *written, spw_kernel **kernel) {
     written->rounds_exactly = rounds_exactly(self);
     spw_status status = kernel_generate(self->context, written, kernel);
     if (!status && max_u64((*kernel)->description.facts.max_group_size, 1) < self->target.group) {
@@ -237,7 +239,7 @@ spw_status task_load(task *self, generated_kernel *written, spw_kernel **kernel)
     return status;
 }
 
-static spw_status bind_input(const task *self, const spw_operand *operand, const char *name,
+static spw_status bind_input(const evaluation *self, const spw_operand *operand, const char *name,
                              spw_kernel *kernel) {
     if (operand->array) {
         /* The trace would otherwise show the generated parameter's name. */
@@ -255,7 +257,7 @@ static spw_status bind_input(const task *self, const spw_operand *operand, const
                   : SPW_OK;
 }
 
-spw_status task_bind_inputs(const task *self, spw_kernel *kernel) {
+spw_status evaluation_bind_inputs(const evaluation *self, spw_kernel *kernel) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->formula.input_count; i++)
         if (self->formula.inputs[i].used)
