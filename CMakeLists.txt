@@ -6,6 +6,7 @@ option(SPILLWAY_TESTS "Build the tests" ON)
 option(SPILLWAY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SPILLWAY_FUZZ "Build tests/fuzz with libFuzzer; needs clang and SPILLWAY_SANITIZE" OFF)
 option(SPILLWAY_THREADS "Build with ThreadSanitizer" OFF)
+option(SPILLWAY_ASSERTIONS "Abort if an internal invariant is broken; the sanitizers imply it" OFF)
 option(SPILLWAY_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -42,6 +43,12 @@ if(SPILLWAY_THREADS)
   add_link_options(-fsanitize=thread)
 endif()
 
+# A header rather than a flag, so that changing the option rebuilds only the files that assert.
+if(SPILLWAY_ASSERTIONS OR SPILLWAY_SANITIZE OR SPILLWAY_THREADS)
+  set(ASSERTIONS ON)
+endif()
+file(CONFIGURE OUTPUT generated/assertions.h CONTENT "#cmakedefine01 ASSERTIONS\n")
+
 include(packaging/dependencies.cmake)
 find_package(Threads REQUIRED)
 # Only the headers: the loader is opened at run time.
@@ -62,7 +69,7 @@ endif()
 # The library, the command, the MPI library and the interposer each link their own copy.
 file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c)
 add_library(spillway_base STATIC ${base_sources})
-target_include_directories(spillway_base PUBLIC include src)
+target_include_directories(spillway_base PUBLIC include src ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(spillway_base PUBLIC SPW_VERSION="${PROJECT_VERSION}")
 target_compile_options(spillway_base PUBLIC -fno-semantic-interposition)
 target_link_libraries(spillway_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -42,6 +42,11 @@ static inline uint64_t round_down(uint64_t value, uint64_t step) {
     return value - value % step;
 }
 
+/* Never negative, unlike C's remainder. */
+static inline int64_t modulo_i64(int64_t value, int64_t step) {
+    return (value % step + step) % step;
+}
+
 static inline uint64_t subtract_or_zero(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }

@@ -16,13 +16,13 @@ typedef struct span_block {
 } span_block;
 
 /* The position of a span. Behind the last span, `block` is the number of blocks. */
-typedef struct cursor {
+typedef struct span_cursor {
     size_t block, index;
-} cursor;
+} span_cursor;
 
 /* The first span that ends at or after `position`. */
-static cursor first_reaching(const range_set *self, uint64_t position) {
-    cursor at = {0};
+static span_cursor first_reaching(const range_set *self, uint64_t position) {
+    span_cursor at = {0};
     for (size_t high = self->block_count; at.block < high;) {
         size_t middle = at.block + (high - at.block) / 2;
         if (self->blocks[middle].end < position)
@@ -44,21 +44,21 @@ static cursor first_reaching(const range_set *self, uint64_t position) {
 }
 
 /* Behind the last span lies an empty one, past every byte. */
-static span span_at(const range_set *self, cursor at) {
+static span span_at(const range_set *self, span_cursor at) {
     return at.block < self->block_count ? self->blocks[at.block].spans[at.index]
                                         : (span){UINT64_MAX, UINT64_MAX};
 }
 
-static cursor behind(const range_set *self, cursor at) {
-    return at.index + 1 < self->blocks[at.block].count ? (cursor){at.block, at.index + 1}
-                                                       : (cursor){at.block + 1, 0};
+static span_cursor behind(const range_set *self, span_cursor at) {
+    return at.index + 1 < self->blocks[at.block].count ? (span_cursor){at.block, at.index + 1}
+                                                       : (span_cursor){at.block + 1, 0};
 }
 
 static void update_end(span_block *block) {
     block->end = block->spans[block->count - 1].end;
 }
 
-static void replace(range_set *self, cursor at, span with) {
+static void replace(range_set *self, span_cursor at, span with) {
     self->blocks[at.block].spans[at.index] = with;
     update_end(&self->blocks[at.block]);
 }
@@ -79,14 +79,14 @@ static spw_status insert_block(range_set *self, size_t at, const span *spans, si
 }
 
 /* Puts a span before the one at the cursor. A failure leaves the set's bytes as they were. */
-static spw_status insert(range_set *self, cursor at, span added) {
+static spw_status insert(range_set *self, span_cursor at, span added) {
     if (self->block_count == 0) {
         spw_status status = insert_block(self, 0, &added, 1);
         self->count += !status;
         return status;
     }
     if (at.block == self->block_count)
-        at = (cursor){at.block - 1, self->blocks[at.block - 1].count};
+        at = (span_cursor){at.block - 1, self->blocks[at.block - 1].count};
     if (self->blocks[at.block].count == MOST_BLOCK_SPANS) {
         const size_t half = MOST_BLOCK_SPANS / 2;
         spw_status status =
@@ -96,7 +96,7 @@ static spw_status insert(range_set *self, cursor at, span added) {
         self->blocks[at.block].count = half;
         update_end(&self->blocks[at.block]);
         if (at.index > half)
-            at = (cursor){at.block + 1, at.index - half};
+            at = (span_cursor){at.block + 1, at.index - half};
     }
     span_block *block = &self->blocks[at.block];
     span *spans = room_for_one(block->spans, block->count, &block->capacity, sizeof *spans);
@@ -112,9 +112,9 @@ static spw_status insert(range_set *self, cursor at, span added) {
 
 /* From the cursor on, erases the spans that end at or before `end`. Returns the position of the
  * span that follows them. */
-static cursor erase_up_to(range_set *self, cursor at, uint64_t end) {
+static span_cursor erase_up_to(range_set *self, span_cursor at, uint64_t end) {
     size_t emptied = 0;
-    for (; at.block < self->block_count; at = (cursor){at.block + 1, 0}) {
+    for (; at.block < self->block_count; at = (span_cursor){at.block + 1, 0}) {
         span_block *block = &self->blocks[at.block];
         size_t kept = at.index;
         while (kept < block->count && block->spans[kept].end <= end)
@@ -136,13 +136,13 @@ static cursor erase_up_to(range_set *self, cursor at, uint64_t end) {
         memmove(self->blocks + at.block - emptied, self->blocks + at.block,
                 (self->block_count - at.block) * sizeof *self->blocks);
     self->block_count -= emptied;
-    return (cursor){at.block - emptied, at.index};
+    return (span_cursor){at.block - emptied, at.index};
 }
 
 spw_status range_set_add(range_set *self, span added) {
     if (span_is_empty(added))
         return SPW_OK;
-    cursor at = first_reaching(self, added.begin);
+    span_cursor at = first_reaching(self, added.begin);
     span first = span_at(self, at);
     if (span_is_empty(first) || first.begin > added.end)
         return insert(self, at, added);
@@ -157,7 +157,7 @@ spw_status range_set_add(range_set *self, span added) {
 spw_status range_set_remove(range_set *self, span removed) {
     if (span_is_empty(removed))
         return SPW_OK;
-    cursor at = first_reaching(self, removed.begin + 1);
+    span_cursor at = first_reaching(self, removed.begin + 1);
     span next = span_at(self, at);
     if (next.begin < removed.begin) {
         span below = {next.begin, removed.begin};
@@ -202,7 +202,7 @@ bool range_set_starts(const range_set *self, span *stretch) {
 
 uint64_t range_set_bytes(const range_set *self, span within) {
     uint64_t bytes = 0;
-    for (cursor at = first_reaching(self, within.begin); span_at(self, at).begin < within.end;
+    for (span_cursor at = first_reaching(self, within.begin); span_at(self, at).begin < within.end;
          at = behind(self, at))
         bytes += span_bytes(span_overlap(span_at(self, at), within));
     return bytes;

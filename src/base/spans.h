@@ -1,4 +1,4 @@
-/* Stretches of bytes, and sets of them. */
+/* Spans of bytes or of groups, and sets of spans. */
 #ifndef SPW_BASE_SPANS_H
 #define SPW_BASE_SPANS_H
 
@@ -22,14 +22,18 @@ static inline span span_overlap(span a, span b) {
     return (span){max_u64(a.begin, b.begin), min_u64(a.end, b.end)};
 }
 
-/* The least span that holds both. */
+static inline bool span_holds(span self, span other) {
+    return span_bytes(span_overlap(self, other)) == span_bytes(other);
+}
+
+/* The least span that holds both spans. */
 static inline span span_hull(span a, span b) {
     if (span_is_empty(a) || span_is_empty(b))
         return span_is_empty(a) ? b : a;
     return (span){min_u64(a.begin, b.begin), max_u64(a.end, b.end)};
 }
 
-/* What is left of `whole` below and above `hole`; either may be empty. */
+/* Gives what is left of `whole` below and above `hole`. Either rest may be empty. */
 static inline void span_without(span whole, span hole, span rest[2]) {
     if (span_is_empty(hole))
         hole = (span){whole.end, whole.end};
@@ -55,7 +59,8 @@ static inline uint64_t strided_bytes(strided_span self) {
     return self.count * span_bytes(self.first);
 }
 
-/* Sorted spans with gaps between them. Zero is the empty set. */
+
+/* Sorted spans with gaps between them. A zeroed struct is the empty set. */
 typedef struct range_set {
     struct span_block *blocks;
     size_t block_count, block_capacity;
@@ -71,7 +76,7 @@ void range_set_free(range_set *self);
 bool range_set_next(const range_set *self, span *previous);
 /* Whether the set holds the first byte of `stretch`, which is shortened to where that changes. */
 bool range_set_starts(const range_set *self, span *stretch);
-/* How many bytes of `within` it holds. */
+/* How many bytes of `within` the set holds. */
 uint64_t range_set_bytes(const range_set *self, span within);
 
 #endif

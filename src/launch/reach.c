@@ -1,15 +1,26 @@
-/* The bytes that groups reach. track.c has the same in closed form, and must follow any change. */
-#include "launch/launch.h"
+/* The bytes of an array that some groups of a launch reach. */
+#include "launch/affine_range.h"
 
 static uint64_t group_size(const launch *self) {
     return self->grid.local[self->grid.cut];
+}
+
+/* The first row that the groups from `group` on reach by this rule. */
+static int64_t first_row(const launch *launch, const rule *rule, uint64_t group) {
+    return bound_at(&rule->low, group * group_size(launch), group);
+}
+
+/* The last row that the groups before `group` reach by this rule. */
+static int64_t last_row(const launch *launch, const rule *rule, uint64_t group) {
+    return bound_at(&rule->high, group * group_size(launch) - 1, group - 1);
 }
 
 static bool counts_as_whole(const launch *launch, const use *self) {
     return self->whole || (!launch->reshaped && !layering_is_flat(self->shape));
 }
 
-/* Halos are clipped at the ends of a layer, unless it has none. */
+/* The byte at which row `row + further` starts. Halos are clipped at the ends of a layer, but a
+ * periodic layer has no ends. */
 static uint64_t row_start(const launch *launch, const use *self, const rule *rule, int64_t row,
                           uint64_t further) {
     if (row < 0)
@@ -26,11 +37,11 @@ uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t 
         return UINT64_MAX;
     if (counts_as_whole(launch, self))
         return 0;
-    uint64_t begin = UINT64_MAX, item = group * group_size(launch);
+    uint64_t begin = UINT64_MAX;
     for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++)
         if (reach == TOUCHED || rule->writes)
             begin =
-                min_u64(begin, row_start(launch, self, rule, bound_at(&rule->low, item, group), 0));
+                min_u64(begin, row_start(launch, self, rule, first_row(launch, rule, group), 0));
     return begin;
 }
 
@@ -39,11 +50,10 @@ uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t gr
         return 0;
     if (counts_as_whole(launch, self))
         return self->array->bytes;
-    uint64_t end = 0, item = group * group_size(launch) - 1;
+    uint64_t end = 0;
     for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++)
         if (reach == TOUCHED || rule->writes)
-            end = max_u64(end,
-                          row_start(launch, self, rule, bound_at(&rule->high, item, group - 1), 1));
+            end = max_u64(end, row_start(launch, self, rule, last_row(launch, rule, group), 1));
     return end;
 }
 
@@ -57,16 +67,47 @@ span use_filled(const launch *launch, const use *self) {
     uint64_t first = launch->first_group * group_size(launch);
     uint64_t end = min_u64(launch->real_items, launch->end_group * group_size(launch)),
              last = end - 1;
-    /* Of a fixed window, nobody knows which part some of the groups fill. */
+    /* A fixed range is filled by all groups together, and which group fills which part is unknown.
+     */
     if (!rule || first >= end || (rule_is_fixed(rule) && end - first < launch->real_items))
         return (span){0, 0};
     span filled = {
-        row_start(launch, self, rule, bound_at(&rule->low, first, launch->first_group), 0),
+        row_start(launch, self, rule, first_row(launch, rule, launch->first_group), 0),
         row_start(launch, self, rule, bound_at(&rule->high, last, last / group_size(launch)), 1)};
     if (launch->reshaped || self->shape.layers == 1)
         return filled;
     bool fills_layers = span_bytes(filled) == self->shape.layer_bytes;
     return (span){0, fills_layers ? self->shape.layers * self->shape.layer_bytes : 0};
+}
+
+/* Finds the line through the rows of groups 0 and 1, which count modulo 2^64. Returns false if some
+ * group's bytes might overflow. */
+static bool fit_line(uint64_t at_0, uint64_t at_1, uint64_t row_bytes, uint64_t groups,
+                     affine_bound *line) {
+    int64_t last;
+    return !__builtin_mul_overflow((int64_t)at_0, row_bytes, &line->start) &&
+           !__builtin_mul_overflow((int64_t)(at_1 - at_0), row_bytes, &line->step) &&
+           !__builtin_mul_overflow(line->step, groups, &last) &&
+           !__builtin_add_overflow(line->start, last, &last);
+}
+
+affine_range affine_range_make(const launch *launch, const use *use) {
+    const affine_range general = {.general = use};
+    const rule *rule = use->rules;
+    /* A pass gives a launch that wraps more groups than the launch has here. */
+    if (use->whole || use->origin || !layering_is_flat(use->shape) || launch->extent.wraps ||
+        use->rule_count != 1 || rule->writes != use->writes || !rule->low.linear ||
+        !rule->high.linear)
+        return general;
+    affine_range self = {.writes = use->writes, .array_bytes = (int64_t)use->shape.layer_bytes};
+    uint64_t begins[2], ends[2];
+    for (uint64_t group = 0; group < 2; group++) {
+        begins[group] = (uint64_t)first_row(launch, rule, group);
+        ends[group] = (uint64_t)last_row(launch, rule, group) + 1;
+    }
+    bool fits = fit_line(begins[0], begins[1], rule->row_bytes, launch->end_group, &self.begin) &&
+                fit_line(ends[0], ends[1], rule->row_bytes, launch->end_group, &self.end);
+    return fits ? self : general;
 }
 
 const use *launch_use_of(const launch *self, const placement *array) {

@@ -4,13 +4,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "plan/invariants.h"
+
 enum {
     /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
     SHALLOW = 16,
-    /* Windows and boxes get this share of the memory when residents can use the rest. */
+    /* Windows and staging buffers get this share of the memory if resident buffers can use the
+     * rest. */
     WORKING_SHARE = 16,
     MOST_GUESSES = 4
 };
+
+/* ---- The depth */
 
 static uint64_t in_core_bytes(pass *pass, const limits *limits, size_t depth) {
     return pass_set_in_core(pass, depth) ? sizing_in_place(pass, limits) : UINT64_MAX;
@@ -20,40 +25,46 @@ static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
     return in_core_bytes(pass, limits, depth) <= limits->budget;
 }
 
-/* The share of the memory for windows that the smallest tiles take; over 1 if they do not fit. */
-static double carry_share(pass *pass, const limits *limits, size_t depth) {
+/* What the windows of the smallest tiles take of the memory that is left for windows. The share is
+ * over 1 if they do not fit. */
+static double least_share(pass *pass, const limits *limits, size_t depth) {
     pass_set_depth(pass, depth);
-    uint64_t residents = sizing_in_place(pass, limits);
-    if (residents > limits->budget)
+    uint64_t in_place = sizing_in_place(pass, limits);
+    if (in_place > limits->budget)
         return 2;
     return (double)sizing_least(pass, limits, FEW_SAMPLES) /
-           (double)(limits->budget - residents + 1);
+           (double)(limits->budget - in_place + 1);
 }
 
-/* The greatest depth that fits in core, or 0. Doubling first keeps the cost in proportion to the
- * answer. */
+/* The next depth to try in a search. Until a trial fails the depth grows by a factor, which keeps
+ * the cost in proportion to the answer. From then on the search halves the gap. */
+static size_t next_trial(size_t good, size_t bad, size_t most) {
+    return bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
+}
+
+/* The greatest depth that fits in core, or 0. */
 static size_t deepest_in_core(pass *pass, const limits *limits) {
     size_t most = pass->most_depth, good = 0, bad = most + 1;
     while (good + 1 < bad) {
-        size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
+        size_t depth = next_trial(good, bad, most);
         *(fits_in_core(pass, limits, depth) ? &good : &bad) = depth;
     }
     return good;
 }
 
-/* What trailing launches need stays in the windows from round to round. While that is a small part
- * of them, deeper is always better. */
+/* What trailing launches need stays in the windows from round to round. A depth is cheap while
+ * that takes at most this share of the memory, and among cheap depths deeper is always better. */
 static double cheap_share(size_t depth) {
     return depth <= SHALLOW ? 0.7 : 1.0 / 3;
 }
 
-typedef struct trial {
+typedef struct depth_trial {
     size_t depth;
     double share;
-} trial;
+} depth_trial;
 
 /* Where the line through two trials leaves the cheap depths, or 0 if they show no trend. */
-static size_t extrapolate(trial a, trial b) {
+static size_t extrapolate(depth_trial a, depth_trial b) {
     double slope = (b.share - a.share) / ((double)b.depth - (double)a.depth);
     double depth = (double)b.depth + (cheap_share(b.depth) - b.share) / slope;
     return slope > 0 && depth >= 1 ? (size_t)fmin(depth, MOST_DEPTH) : 0;
@@ -63,15 +74,15 @@ static size_t extrapolate(trial a, trial b) {
  * and the share grows nearly in proportion to the depth, so guesses come before halving. */
 static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
     size_t good = 0, bad = most + 1;
-    trial earlier = {0}, latest = {0};
+    depth_trial earlier = {0}, latest = {0};
     for (unsigned guesses = 0; good + 1 < bad;) {
-        size_t depth = bad > most ? min_u64(4 * good + 1, most) : good + (bad - good) / 2;
+        size_t depth = next_trial(good, bad, most);
         size_t guess =
             good > SHALLOW && guesses++ < MOST_GUESSES ? extrapolate(earlier, latest) : 0;
         if (guess)
             depth = min_u64(max_u64(guess, good + 1), bad - 1);
         earlier = latest;
-        latest = (trial){depth, carry_share(pass, limits, depth)};
+        latest = (depth_trial){depth, least_share(pass, limits, depth)};
         *(latest.share <= cheap_share(depth) ? &good : &bad) = depth;
     }
     return good;
@@ -79,17 +90,18 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
 
 static bool estimate(pass *pass, const limits *limits, size_t depth, double *seconds_a_byte) {
     pass_set_depth(pass, depth);
-    uint64_t residents = sizing_in_place(pass, limits);
+    uint64_t in_place = sizing_in_place(pass, limits);
     staging_plan staging;
-    if (residents > limits->budget ||
-        !sizing_fit(pass, limits, limits->budget - residents, false, &staging))
+    if (in_place > limits->budget ||
+        !sizing_fit(pass, limits, limits->budget - in_place, false, &staging))
         return false;
     forecast forecast = sizing_forecast(pass, limits, staging);
     *seconds_a_byte = forecast.seconds / (double)forecast.work_bytes;
     return true;
 }
 
-/* Past the cheap depth, a trip saved has to pay for smaller tiles and more copying. */
+/* Past the cheap depths, a saved trip over the bus has to pay for smaller tiles and more copying.
+ */
 static size_t best_depth(pass *pass, const limits *limits, size_t most) {
     size_t best = max_u64(deepest_cheap(pass, limits, most), 1), depth = best;
     double least_cost, cost;
@@ -105,19 +117,20 @@ static size_t best_depth(pass *pass, const limits *limits, size_t most) {
     return best;
 }
 
-/* An array that has never left the device would first need host memory, so it counts twice. */
+/* The bytes that a pass of this depth leaves for later passes. An array that has never left the
+ * device would first need host memory, so its bytes count twice. */
 static uint64_t bytes_left_over(pass *pass, size_t depth) {
     pass_set_depth(pass, depth);
     uint64_t bytes = 0;
-    for (const pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         bytes +=
             pass_array_bytes(array, array->written, array->dead_after) +
             pass_array_bytes_in(array, &array->place->blank, array->written, array->dead_after);
     return bytes;
 }
 
-/* Ends the pass a little sooner if less must be kept there: between two steps, say, where
- * intermediates are dead and swapped arrays are back in their places. */
+/* Ends the pass a little sooner if fewer bytes must be kept there. That is so between two steps of
+ * a loop, where intermediates are dead and swapped arrays are back in their places. */
 static size_t tidy_depth(pass *pass, size_t depth) {
     size_t best = depth;
     uint64_t least = bytes_left_over(pass, depth);
@@ -131,10 +144,7 @@ static size_t tidy_depth(pass *pass, size_t depth) {
     return best;
 }
 
-/* A short last pass would wait for the bus, so passes are made alike. */
-static size_t balanced(size_t depth, size_t count) {
-    return divide_up(count, divide_up(count, depth));
-}
+/* ---- Whether the first launch fits at all */
 
 static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples) {
     pass_set_depth(pass, 1);
@@ -143,8 +153,9 @@ static uint64_t least_budget(pass *pass, const limits *limits, uint64_t samples)
     return min_u64(streamed, in_core_bytes(pass, limits, 1));
 }
 
-/* The least budget for the first launch or, sooner found, any that does and is within the limits.
- * Large rounds hold the small ones, so going through a few of those is proof enough. */
+/* A budget within the limits that is enough for the first launch, or else the least that would be.
+ * The least budget of an irregular launch takes going through every group. But a large round holds
+ * the small rounds within it, so it is proof enough if all of a few large rounds fit. */
 static uint64_t sufficient_budget(pass *pass, const limits *limits) {
     uint64_t least = least_budget(pass, limits, FEW_SAMPLES);
     if (!pass->launches[0].irregular)
@@ -162,7 +173,7 @@ static uint64_t sufficient_budget(pass *pass, const limits *limits) {
 
 static pass_array *largest_whole_array(const pass *pass, uint64_t most_bytes) {
     pass_array *largest = NULL;
-    for (pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+    for (pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         if (array->whole && !array->in_host && array->place->bytes <= most_bytes &&
             (!largest || array->place->bytes > largest->place->bytes))
             largest = array;
@@ -170,7 +181,7 @@ static pass_array *largest_whole_array(const pass *pass, uint64_t most_bytes) {
 }
 
 /* Moves the first launch's whole arrays to host memory, largest first, until the rest fits. Returns
- * the least budget that it then needs. */
+ * the budget that the launch then needs. */
 static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
     pass_set_depth(pass, 1);
     for (size_t i = 0; i < pass->array_count; i++)
@@ -240,11 +251,13 @@ spw_status plan_check(const launch *launch, const limits *limits, uint64_t *leas
     return status;
 }
 
+/* ---- The plan */
+
 /* Where the bus is the limit, a resident byte is worth more than a larger tile. */
-static bool fit_beside_residents(plan *self, const limits *limits, population population,
+static bool fit_beside_residents(plan *self, const limits *limits, resident_set residents,
                                  uint64_t room) {
     pass *pass = &self->pass;
-    uint64_t demand = residency_demand(pass, limits, population);
+    uint64_t demand = residency_demand(pass, limits, residents);
     if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->staging))
         return false;
     forecast forecast = sizing_forecast(pass, limits, self->staging);
@@ -255,12 +268,12 @@ static bool fit_beside_residents(plan *self, const limits *limits, population po
     return share < room && sizing_fit(pass, limits, share, true, &self->staging);
 }
 
-static bool fit_streamed(plan *self, const limits *limits, population population, size_t depth) {
+static bool fit_streamed(plan *self, const limits *limits, resident_set residents, size_t depth) {
     pass_set_depth(&self->pass, depth);
-    uint64_t residents = sizing_in_place(&self->pass, limits);
-    return residents <= limits->budget &&
-           (fit_beside_residents(self, limits, population, limits->budget - residents) ||
-            sizing_fit(&self->pass, limits, limits->budget - residents, true, &self->staging));
+    uint64_t in_place = sizing_in_place(&self->pass, limits);
+    return in_place <= limits->budget &&
+           (fit_beside_residents(self, limits, residents, limits->budget - in_place) ||
+            sizing_fit(&self->pass, limits, limits->budget - in_place, true, &self->staging));
 }
 
 static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
@@ -269,24 +282,26 @@ static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
                       true, &self->staging);
 }
 
-static bool choose_pass(plan *self, const limits *limits, population population, size_t count) {
+static bool choose_pass(plan *self, const limits *limits, resident_set residents) {
     pass *pass = &self->pass;
     size_t fusable = pass_fusable_depth(pass);
     size_t in_core = deepest_in_core(pass, limits);
     if (in_core < fusable) {
         size_t depth = best_depth(pass, limits, fusable);
-        depth = balanced(depth, fusable == MOST_DEPTH ? count : fusable);
-        if (depth < count)
+        /* A short last pass would wait for the bus, so the passes get equal depths. */
+        size_t launches = fusable == MOST_DEPTH ? pass->chain.due : fusable;
+        depth = divide_up(launches, divide_up(launches, depth));
+        if (depth < pass->chain.due)
             depth = tidy_depth(pass, depth);
         for (; depth > in_core; depth /= 2)
-            if (fit_streamed(self, limits, population, depth))
+            if (fit_streamed(self, limits, residents, depth))
                 return true;
     }
     return in_core && fit_in_core(self, limits, in_core);
 }
 
-spw_status plan_make(plan *self, chain chain, const limits *limits, population population) {
-    *self = (plan){.device = limits->device};
+spw_status plan_make(plan *self, chain chain, const limits *limits, resident_set residents) {
+    *self = (plan){0};
     pass *pass = &self->pass;
     spw_status status = pass_init(pass, chain, min_u64(chain.due, MOST_DEPTH));
     if (status)
@@ -294,11 +309,14 @@ spw_status plan_make(plan *self, chain chain, const limits *limits, population p
     uint64_t least = place_whole_arrays(pass, limits);
     if (least > limits->budget)
         return refuse(pass, limits, least);
-    if (!choose_pass(self, limits, population, chain.due))
+    if (!choose_pass(self, limits, residents))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
     self->forecast = sizing_forecast(pass, limits, self->staging);
     uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->staging);
-    return residency_share(pass, limits, population, limits->budget - taken, &self->changes);
+    status = residency_share(pass, limits, residents, limits->budget - taken, &self->changes);
+    if (ASSERTIONS && !status)
+        invariants_of_plan(self, limits, residents);
+    return status;
 }
 
 void plan_finish(plan *self) {

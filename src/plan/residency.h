@@ -1,22 +1,23 @@
-/* Which arrays keep room on the device between passes.
+/* Which arrays keep a resident buffer on the device between passes, and how large it is.
  *
  * A streamed array keeps one fixed part. Evicting the least recently used would drop each part of a
- * repeated sweep just before it is needed again; a fixed part is hit every time. */
+ * repeated sweep just before it is needed again, whereas a fixed part is hit every time. */
 #ifndef SPW_PLAN_RESIDENCY_H
 #define SPW_PLAN_RESIDENCY_H
 
 #include "plan/sizing.h"
 
-typedef struct population {
-    placement *const *arrays; /* at least all that have a resident buffer */
+/* The arrays that have a resident buffer when a pass is planned. It may list others too. */
+typedef struct resident_set {
+    placement *const *arrays;
     size_t count;
     uint64_t pass_number;
-} population;
+} resident_set;
 
 typedef struct resident_change {
     placement *array;
-    resident_buffer resident;
-    span dead; /* need not be saved if it loses its room */
+    resident_buffer resident; /* that the array is to have */
+    span dead;                /* bytes that need not be written back if they lose their room */
 } resident_change;
 
 typedef struct resident_changes {
@@ -24,12 +25,13 @@ typedef struct resident_changes {
     size_t count;
 } resident_changes;
 
-/* How much memory would be worth giving to residents during this pass. */
-uint64_t residency_demand(const pass *pass, const limits *limits, population population);
+/* How much memory would be worth giving to resident buffers during this pass. */
+uint64_t residency_demand(const pass *pass, const limits *limits, resident_set residents);
 
-/* Gives arrays that are used in place their resident buffers, and shares `room` among the rest. The
- * caller frees the items. */
-MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits, population population,
-                                      uint64_t room, resident_changes *changes);
+/* Gives the arrays that are used in place their resident buffers, and shares `room` among the other
+ * arrays. The caller frees the items. */
+MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits,
+                                      resident_set residents, uint64_t room,
+                                      resident_changes *changes);
 
 #endif

@@ -1,42 +1,15 @@
-/* How far each launch has come after each round, and the windows that this takes. */
-#include "plan/pass.h"
+/* How far each launch has come after each round, and how wide that makes the windows. */
+#include "plan/dependence.h"
 
 uint64_t pass_most_rounds(const pass *self) {
     uint64_t most = 1;
-    if (self->marches)
+    if (self->is_staggered)
         return self->depth;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
         most = max_u64(most, launch->end_group - launch->first_group);
     }
     return most;
-}
-
-/* Whether the launch may run its groups before `group`, given what earlier ones have left to do. */
-static inline bool may_reach(const pass *self, const launch *launch, const size_t *arrays,
-                             uint64_t group) {
-    const affine_range *ranges = self->ranges + (arrays - self->array_of_use);
-    for (size_t u = 0; u < launch->use_count; u++) {
-        front front = self->fronts[arrays[u]];
-        if (affine_range_end(launch, &ranges[u], TOUCHED, group) > front.written ||
-            affine_range_end(launch, &ranges[u], WRITTEN, group) > front.touched)
-            return false;
-    }
-    return true;
-}
-
-/* The furthest that it may reach up to `target`. That is usually just behind `hint`. */
-static uint64_t furthest_group(const pass *self, const launch *launch, const size_t *arrays,
-                               uint64_t target, uint64_t hint) {
-    if (may_reach(self, launch, arrays, target))
-        return target;
-    uint64_t good = launch->first_group, bad = target;
-    for (unsigned tries = 0; good + 1 < bad; tries++) {
-        bool use_hint = tries < 4 && hint - tries > good && hint - tries < bad;
-        uint64_t group = use_hint ? hint - tries : good + (bad - good) / 2;
-        *(may_reach(self, launch, arrays, group) ? &good : &bad) = group;
-    }
-    return good;
 }
 
 static uint64_t bytes_before(const launch *launch, uint64_t group) {
@@ -62,12 +35,14 @@ static uint64_t group_at_share(const launch *launch, double share) {
     return low;
 }
 
+/* How far the launch would come in so many rounds if no earlier launch held it back. */
 static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
     const launch *launch = &self->launches[index];
-    if (self->marches)
+    if (self->is_staggered)
         return index * self->rounds < self->depth * rounds_done ? launch->end_group
                                                                 : launch->first_group;
-    /* Where groups differ, rounds take equal bytes, until they are down to single groups. */
+    /* Where groups differ in size, each round takes the same bytes, unless rounds are single
+     * groups. */
     if (launch->irregular && rounds_done && rounds_done < self->rounds &&
         self->rounds < launch->end_group - launch->first_group)
         return group_at_share(launch, (double)rounds_done / (double)self->rounds);
@@ -76,92 +51,83 @@ static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_don
     return launch->first_group + divide_up(share, self->rounds);
 }
 
-/* Spares a division for each launch of a loop. */
+/* The launches of a loop have the same targets, and knowing that spares a division for each. */
 static bool has_same_targets(const pass *self, const launch *a, const launch *b) {
-    return !self->marches && !a->irregular && !b->irregular && a->first_group == b->first_group &&
-           a->end_group == b->end_group;
+    return !self->is_staggered && !a->irregular && !b->irregular &&
+           a->first_group == b->first_group && a->end_group == b->end_group;
 }
 
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
     for (size_t i = 0; i < self->array_count; i++)
-        self->fronts[i] = (front){UINT64_MAX, UINT64_MAX};
-    const size_t *arrays = self->array_of_use;
+        self->frontiers[i] =
+            frontier_open(FORWARD, access_accumulates(self->arrays[i].accumulates));
+    const pass_use *uses = self->uses;
     uint64_t target = 0;
-    for (size_t k = 0; k < self->depth; k++) {
+    for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count) {
         const launch *launch = &self->launches[k];
         if (!k || !has_same_targets(self, launch - 1, launch))
             target = target_group(self, k, rounds_done);
-        groups[k] = furthest_group(self, launch, arrays, target, k ? groups[k - 1] : 0);
-        for (size_t u = 0; u < launch->use_count; u++, arrays++) {
-            if (access_accumulates(self->arrays[*arrays].accumulates))
-                continue;
-            front *front = &self->fronts[*arrays];
-            const affine_range *range = &self->ranges[arrays - self->array_of_use];
-            front->touched =
-                min_u64(front->touched, affine_range_begin(launch, range, TOUCHED, groups[k]));
-            front->written =
-                min_u64(front->written, affine_range_begin(launch, range, WRITTEN, groups[k]));
-        }
+        groups[k] = dependence_limit(self, FORWARD, launch, uses, target, k ? groups[k - 1] : 0);
+        dependence_stop(self, FORWARD, launch, uses, groups[k]);
     }
 }
 
-void pass_windows(const pass *self, const uint64_t *before, const uint64_t *after, span *windows) {
+void pass_needs(const pass *self, const uint64_t *before, const uint64_t *after, span *needed) {
     for (size_t i = 0; i < self->array_count; i++)
-        windows[i] = (span){UINT64_MAX, 0};
-    const size_t *slot = self->array_of_use;
-    const affine_range *range = self->ranges;
+        needed[i] = (span){UINT64_MAX, 0};
+    const pass_use *use = self->uses;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
-        for (size_t u = 0; u < launch->use_count; u++, range++) {
-            span *window = &windows[*slot++];
-            window->begin =
-                min_u64(window->begin, affine_range_begin(launch, range, TOUCHED, before[k]));
+        for (size_t u = 0; u < launch->use_count; u++, use++) {
+            span *bytes = &needed[use->array];
+            const affine_range *range = &use->range;
+            bytes->begin =
+                min_u64(bytes->begin, affine_range_begin(launch, range, TOUCHED, before[k]));
             if (after[k] > launch->first_group)
-                window->end =
-                    max_u64(window->end, affine_range_end(launch, range, TOUCHED, after[k]));
+                bytes->end =
+                    max_u64(bytes->end, affine_range_end(launch, range, TOUCHED, after[k]));
         }
     }
 }
 
-span pass_rows(const pass *self, const span *windows) {
+span pass_rows(const pass *self, const span *needed) {
     span rows = {UINT64_MAX, 0};
-    for (size_t i = 0; i < self->array_count; i++) {
-        layering shape = self->arrays[i].shape;
-        if (shape.layers == 1 || windows[i].begin == UINT64_MAX)
+    for (size_t i = 0; self->frame.step && i < self->array_count; i++) {
+        uint64_t row_bytes = self->arrays[i].shape.row_bytes;
+        if (!window_is_framed(&self->arrays[i]) || needed[i].begin == UINT64_MAX)
             continue;
-        rows.begin = min_u64(rows.begin, windows[i].begin / shape.row_bytes);
-        rows.end = max_u64(rows.end, divide_up(windows[i].end, shape.row_bytes));
+        rows.begin = min_u64(rows.begin, needed[i].begin / row_bytes);
+        rows.end = max_u64(rows.end, divide_up(needed[i].end, row_bytes));
     }
     return rows;
 }
 
-/* Its last place must end where the extent does, and begin at a whole step. */
+/* The frame always begins at a whole step, and in its last position it must end where the extent
+ * does. So its length leaves the same remainder as the extent. */
 static void size_frame(pass *self, uint64_t rows) {
-    framing *framing = &self->framing;
-    framing->length = 0;
-    for (pass_array *array = self->arrays; array < self->arrays + self->array_count; array++) {
-        if (array->shape.layers == 1)
+    shared_frame *frame = &self->frame;
+    frame->length = 0;
+    for (pass_array *array = self->arrays; frame->step && array < pass_arrays_end(self); array++) {
+        if (!window_is_framed(array))
             continue;
-        uint64_t odd = framing->total % framing->step;
-        uint64_t needed = rows + 2 * framing->pad + framing->step - 1;
-        framing->length = round_up(needed - odd, framing->step) + odd;
-        if (!framing->wraps)
-            framing->length = min_u64(framing->length, framing->total);
-        array->widest = framing->length * array->shape.row_bytes;
+        uint64_t odd = frame->total % frame->step;
+        uint64_t needed = rows + 2 * frame->pad + frame->step - 1;
+        frame->length = round_up(needed - odd, frame->step) + odd;
+        if (!frame->wraps)
+            frame->length = min_u64(frame->length, frame->total);
+        array->widest = frame->length * array->shape.row_bytes;
     }
 }
 
-/* Expects the progress before the round in `before`, and leaves there the progress after it. */
+/* Expects the progress before the round in `before`, and leaves the progress after it there. */
 static void measure_round(pass *self, uint64_t round) {
     pass_progress(self, round + 1, self->after);
-    pass_windows(self, self->before, self->before, self->windows);
-    for (size_t i = 0; i < self->array_count; i++)
-        self->fronts[i].touched = max_u64(self->windows[i].begin, self->windows[i].end);
-    pass_windows(self, self->before, self->after, self->windows);
+    pass_needs(self, self->before, self->before, self->carried);
+    pass_needs(self, self->before, self->after, self->needed);
     for (size_t i = 0; i < self->array_count; i++) {
         pass_array *array = &self->arrays[i];
-        span added = {self->fronts[i].touched, self->windows[i].end};
-        array->widest = max_u64(array->widest, span_bytes(self->windows[i]));
+        span added = {max_u64(self->carried[i].begin, self->carried[i].end), self->needed[i].end};
+        array->widest = max_u64(array->widest, span_bytes(self->needed[i]));
         array->advance = max_u64(array->advance, span_bytes(added));
     }
     uint64_t *spare = self->before;
@@ -180,7 +146,7 @@ void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
         if (round != reached)
             pass_progress(self, round, self->before);
         measure_round(self, round);
-        rows = max_u64(rows, span_bytes(pass_rows(self, self->windows)));
+        rows = max_u64(rows, span_bytes(pass_rows(self, self->needed)));
         reached = round + 1;
     }
     size_frame(self, rows);

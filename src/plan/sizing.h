@@ -1,18 +1,21 @@
-/* The memory, traffic and time of a pass, and the number of rounds that makes it fit. */
+/* The memory, traffic and time of a pass, and the number of rounds that makes the pass fit. */
 #ifndef SPW_PLAN_SIZING_H
 #define SPW_PLAN_SIZING_H
 
 #include "plan/pass.h"
 
-/* Transfers go through small buffers of their own, so that they never share one with a running
- * kernel. Without any, transfers and kernels take turns. */
+/* Transfers go through small device staging buffers, so that they never share a buffer with a
+ * running kernel. Without staging buffers, transfers and kernels take turns. */
 typedef struct staging_plan {
-    uint64_t bytes; /* of each */
-    size_t up, down;
+    uint64_t bytes;  /* of each buffer */
+    size_t up, down; /* how many buffers each direction has */
 } staging_plan;
 
 enum {
-    MOST_DEVICE_STAGING_BUFFERS = 256 /* in each direction */
+    MOST_DEVICE_STAGING_BUFFERS = 256, /* in each direction */
+    /* How many rounds to go through for an estimate. */
+    FEW_SAMPLES = 5,
+    MANY_SAMPLES = 64
 };
 
 typedef struct forecast {
@@ -21,28 +24,18 @@ typedef struct forecast {
     double bus_seconds, device_seconds, seconds;
 } forecast;
 
-/* The resident buffer of an array that is used in place. */
-resident_buffer pass_array_resident_buffer(const pass_array *self, const limits *limits);
-/* The buffer of one that is not. */
-uint64_t pass_array_window_bytes(const pass_array *self);
-
-/* What it would send both ways if none of it stayed on the device. */
+/* The bytes of the array that would cross the bus, both ways, if none were resident. */
 uint64_t pass_array_traffic(const pass_array *self);
 
-/* What the arrays that are used in place take of the budget; UINT64_MAX if one cannot be had. */
+/* These say what a pass takes of the budget, or UINT64_MAX if a buffer would be too large. The
+ * first counts the arrays that are used in place. The second counts the windows as last measured,
+ * with the staging buffers. The third measures and counts the windows for the smallest tiles. */
 uint64_t sizing_in_place(const pass *pass, const limits *limits);
-/* Likewise for the windows as last measured, with the boxes. */
 uint64_t sizing_working(const pass *pass, const limits *limits, staging_plan staging);
-/* What the windows take with the smallest tiles. */
 uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples);
 
-enum {
-    FEW_SAMPLES = 5,
-    MANY_SAMPLES = 64
-};
-
-/* Chooses rounds and boxes whose working memory fits `room`, if any do. The answer is an estimate
- * unless `exact`, which goes through every round. */
+/* Chooses rounds and staging buffers whose working memory fits `room`, or returns false. The answer
+ * is an estimate unless `exact` is set, which goes through every round. */
 bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact, staging_plan *staging);
 
 forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan staging);

@@ -2,7 +2,10 @@
 
 #include <math.h>
 
+#include "plan/dependence.h"
+
 enum {
+    /* Fusing stops before a slab would be less than this many times as wide as a seam. */
     SEAMS_IN_A_SLAB = 8
 };
 
@@ -17,7 +20,7 @@ bool use_is_shared_accumulator(const use *self) {
     return access_accumulates(self->accumulates) && reaches_one_place(self);
 }
 
-const use *launch_binding_use(const launch *self) {
+const use *launch_indivisible_use(const launch *self) {
     for (const use *use = self->uses; use < self->uses + self->use_count; use++)
         if (use->writes && reaches_one_place(use) && !use_is_shared_accumulator(use))
             return use;
@@ -28,7 +31,8 @@ static const launch *launch_at(const slabs *self, size_t index) {
     return self->pass.chain.launches[index];
 }
 
-/* A private accumulator lacks the array's values, so no launch beside it may need those. */
+/* A private accumulator lacks the array's values, so it cannot be fused with a launch that uses the
+ * array in another way. */
 static bool mixes_accumulators(const launch *earlier, const launch *later) {
     for (const use *use = later->uses; use < later->uses + later->use_count; use++) {
         const struct use *other = launch_use_of(earlier, use->array);
@@ -47,90 +51,47 @@ static size_t unmixed_depth(const slabs *self, size_t most) {
     return most;
 }
 
-/* What earlier launches leave to one side of a border. */
-typedef struct side {
-    front *fronts; /* by array */
-    bool is_left;
-} side;
-
-/* Whether the launch's groups on this side of `group` keep clear of the fronts. */
-static bool is_clear(side side, const launch *launch, const size_t *arrays, uint64_t group) {
-    for (size_t u = 0; u < launch->use_count; u++) {
-        const use *use = &launch->uses[u];
-        front front = side.fronts[arrays[u]];
-        if (side.is_left ? use_end(launch, use, TOUCHED, group) > front.written ||
-                               use_end(launch, use, WRITTEN, group) > front.touched
-                         : use_begin(launch, use, TOUCHED, group) < front.written ||
-                               use_begin(launch, use, WRITTEN, group) < front.touched)
-            return false;
-    }
-    return true;
-}
-
-/* The clear group that is nearest to `target`. A side without groups is always clear. */
-static uint64_t nearest_clear(side side, const launch *launch, const size_t *arrays,
-                              uint64_t target) {
-    if (is_clear(side, launch, arrays, target))
-        return target;
-    uint64_t good = side.is_left ? 0 : launch->end_group, bad = target;
-    while (max_u64(good, bad) - min_u64(good, bad) > 1) {
-        uint64_t middle = (good + bad) / 2;
-        *(is_clear(side, launch, arrays, middle) ? &good : &bad) = middle;
-    }
-    return good;
-}
-
-/* Takes in the launch's groups on the other side of `group`. */
-static void move_fronts(side side, const launch *launch, const size_t *arrays, uint64_t group) {
-    for (size_t u = 0; u < launch->use_count; u++) {
-        const use *use = &launch->uses[u];
-        front *front = &side.fronts[arrays[u]];
-        if (use_is_shared_accumulator(use))
-            continue;
-        if (side.is_left) {
-            front->touched = min_u64(front->touched, use_begin(launch, use, TOUCHED, group));
-            front->written = min_u64(front->written, use_begin(launch, use, WRITTEN, group));
-        } else {
-            front->touched = max_u64(front->touched, use_end(launch, use, TOUCHED, group));
-            front->written = max_u64(front->written, use_end(launch, use, WRITTEN, group));
-        }
-    }
-}
-
-static void find_side(slabs *self, double at, bool is_left, border *result) {
-    side side = {self->pass.fronts, is_left};
-    for (size_t i = 0; i < self->pass.array_count; i++)
-        side.fronts[i] = is_left ? (front){UINT64_MAX, UINT64_MAX} : (front){0, 0};
-    const size_t *arrays = self->pass.array_of_use;
-    for (size_t k = 0; k < self->pass.depth; arrays += launch_at(self, k++)->use_count) {
-        const launch *launch = launch_at(self, k);
-        span *seam = &result->seam[k];
-        uint64_t *group = is_left ? &seam->begin : &seam->end;
-        /* Neighbouring groups of one launch may write the same bytes. */
-        if (!is_left)
-            move_fronts(side, launch, arrays, seam->begin);
-        *group = nearest_clear(side, launch, arrays, (uint64_t)(at * (double)launch->end_group));
-        move_fronts(side, launch, arrays, *group);
+/* Finds where the slab on one side of a border ends. Atomics do not reach across devices, so only
+ * an accumulator of which each slab has a private copy leaves the launches free. */
+static void find_side(pass *pass, double at, direction direction, slab *seam) {
+    const pass_use *uses = pass->uses;
+    for (size_t k = 0; k < pass->depth; k++)
+        for (size_t u = 0; u < pass->launches[k].use_count; u++)
+            pass->frontiers[uses++->array] =
+                frontier_open(direction, use_is_shared_accumulator(&pass->launches[k].uses[u]));
+    uses = pass->uses;
+    for (size_t k = 0; k < pass->depth; uses += pass->launches[k++].use_count) {
+        const launch *launch = &pass->launches[k];
+        uint64_t target = (uint64_t)(at * (double)launch->end_group);
+        uint64_t *group = direction == FORWARD ? &seam->groups[k].begin : &seam->groups[k].end;
+        /* Neighbouring groups of one launch may write the same bytes, so the right slab also keeps
+         * clear of the same launch's groups in the left slab. */
+        if (direction == BACKWARD)
+            dependence_stop(pass, direction, launch, uses, seam->groups[k].begin);
+        *group = dependence_limit(pass, direction, launch, uses, target, 0);
+        dependence_stop(pass, direction, launch, uses, *group);
     }
 }
 
 void slabs_border(slabs *self, double at, border *result) {
     if (at > 0 && at < 1) {
-        find_side(self, at, true, result);
-        find_side(self, at, false, result);
+        find_side(&self->pass, at, FORWARD, &result->seam);
+        find_side(&self->pass, at, BACKWARD, &result->seam);
         return;
     }
     for (size_t k = 0; k < self->pass.depth; k++) {
         uint64_t group = at > 0 ? launch_at(self, k)->end_group : launch_at(self, k)->first_group;
-        result->seam[k] = (span){group, group};
+        result->seam.groups[k] = (span){group, group};
     }
 }
 
+/* The depth up to which seams stay narrow. It also sets `seam_share`. */
 static size_t narrow_depth(slabs *self, size_t devices) {
     border middle;
     slabs_border(self, 0.5, &middle);
     for (size_t k = 0; k < self->pass.depth; k++) {
-        double share = (double)span_bytes(middle.seam[k]) / (double)launch_at(self, k)->end_group;
+        double share =
+            (double)span_bytes(middle.seam.groups[k]) / (double)launch_at(self, k)->end_group;
         if (k && share * (double)devices * SEAMS_IN_A_SLAB > 1)
             return k;
         self->seam_share = fmax(self->seam_share, share);
@@ -156,16 +117,11 @@ void slabs_finish(slabs *self) {
 
 bool slabs_between(const slabs *self, const border *low, const border *high, slab *result) {
     for (size_t k = 0; k < self->pass.depth; k++) {
-        if (low->seam[k].end > high->seam[k].begin)
+        if (low->seam.groups[k].end > high->seam.groups[k].begin)
             return false;
-        result->groups[k] = (span){low->seam[k].end, high->seam[k].begin};
+        result->groups[k] = (span){low->seam.groups[k].end, high->seam.groups[k].begin};
     }
     return true;
-}
-
-void slabs_seam(const slabs *self, const border *border, slab *result) {
-    for (size_t k = 0; k < self->pass.depth; k++)
-        result->groups[k] = border->seam[k];
 }
 
 double slabs_launches(const slabs *self, const slab *slab) {
@@ -175,13 +131,7 @@ double slabs_launches(const slabs *self, const slab *slab) {
     return launches;
 }
 
-static void open_claim(const slabs *self, placement *array, claim *result) {
-    const pass *pass = &self->pass;
-    *result = (claim){array, .dead = chain_dead_bytes(&pass->chain, pass->depth, array),
-                      .written_later = chain_writes(&pass->chain, pass->depth, array)};
-}
-
-static void join_claim(claim *self, const launch *whole, const use *use, span groups) {
+static void add_groups(footprint *self, const launch *whole, const use *use, span groups) {
     launch part = *whole;
     part.first_group = groups.begin;
     part.end_group = groups.end;
@@ -196,19 +146,22 @@ static void join_claim(claim *self, const launch *whole, const use *use, span gr
     self->written = span_hull(self->written, use_span(&part, use, WRITTEN));
 }
 
-void slabs_claim(const slabs *self, const slab *slab, claim *claims) {
+void slabs_footprints(const slabs *self, const slab *slab, footprint *footprints) {
     const pass *pass = &self->pass;
-    for (size_t i = 0; i < pass->array_count; i++)
-        open_claim(self, pass->arrays[i].place, &claims[i]);
-    const size_t *slot = pass->array_of_use;
+    for (size_t i = 0; i < pass->array_count; i++) {
+        placement *place = pass->arrays[i].place;
+        footprints[i] =
+            (footprint){place, .dead = chain_dead_bytes(&pass->chain, pass->depth, place),
+                        .written_later = chain_writes(&pass->chain, pass->depth, place)};
+    }
+    const pass_use *next = pass->uses;
     for (size_t k = 0; k < pass->depth; k++) {
         const launch *launch = launch_at(self, k);
-        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, slot++) {
-            claim *claim = &claims[*slot];
+        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, next++) {
             if (self->has_borders && use_is_shared_accumulator(use))
-                *claim = (struct claim){use->array, .accumulates = launch};
+                footprints[next->array] = (footprint){use->array, .accumulates = launch};
             else
-                join_claim(claim, launch, use, slab->groups[k]);
+                add_groups(&footprints[next->array], launch, use, slab->groups[k]);
         }
     }
 }

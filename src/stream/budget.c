@@ -1,7 +1,12 @@
 #include "stream/budget.h"
 
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/cache.h"
 #include "base/system.h"
-#include "stream/transfer.h"
+#include "device/timing.h"
 
 /* Where the device's memory is the host's, a larger budget would only hold arrays twice. */
 #define UNIFIED_BUDGET (512 * MIB)
@@ -9,12 +14,16 @@
 #define BEST_TRANSFER (16 * MIB)
 /* Below this budget a driver's granules would dwarf the buffers, so only bytes are counted. */
 #define LEAST_BUDGET_FOR_GRANULES (128 * MIB)
+/* A smaller copy would stay in the device's cache while it is timed. */
+#define TRIAL_BYTES (128 * MIB)
+
+/* ---- The budget */
 
 static uint64_t host_budget(uint64_t host_memory) {
     return host_memory ? host_memory : system_available_memory() / 5 * 4;
 }
 
-/* Staging takes at most a quarter. */
+/* The host staging buffers take at most a quarter of the host's budget. */
 static uint64_t transfer_bytes(uint64_t host) {
     return max_u64(
         min_u64(round_down(host / 4 / 2 / HOST_STAGING_BUFFERS, PAGE_BYTES), BEST_TRANSFER),
@@ -50,4 +59,85 @@ limits budget_decide(device *device, uint64_t memory, uint64_t host_memory, uint
                     .granule = budget >= LEAST_BUDGET_FOR_GRANULES ? facts->granule : 1,
                     .transfer = transfer_bytes(host),
                     .rates = NOMINAL_RATES};
+}
+
+/* ---- The rates */
+
+static spw_status seconds_for(device *device, command command, unsigned repeats, double *seconds) {
+    command.name = "measuring";
+    return device_time(device, &command, 1, repeats, seconds);
+}
+
+/* Rounds to a quarter of an octave, so that most timings of one device give the same plans. */
+static double coarse(double rate) {
+    return exp2(round(4 * log2(rate)) / 4);
+}
+
+static spw_status time_commands(transfers *transfers, pooled buffer, rates *result) {
+    device *device = transfers->pool->device;
+    uint64_t half = buffer.bytes / 2;
+    command copy = {COMMAND_COPY, .from = {buffer.buffer, 0}, .to = {buffer.buffer, half},
+                    .bytes = half};
+    command tiny = copy, upload = {COMMAND_UPLOAD, .to = copy.from};
+    tiny.bytes = ALIGNMENT;
+    upload.bytes = min_u64(half, transfers->pool->limits.transfer);
+    char *host;
+    double copy_seconds, upload_seconds;
+    spw_status status = transfers_borrow_staging(transfers, &host);
+    upload.host = host;
+    if (!status)
+        status = seconds_for(device, upload, 2, &upload_seconds);
+    if (!status)
+        status = seconds_for(device, copy, 4, &copy_seconds);
+    if (!status)
+        status = seconds_for(device, tiny, 32, &result->command);
+    if (!status) {
+        result->bus = coarse((double)upload.bytes / upload_seconds);
+        result->copy = coarse((double)half / copy_seconds);
+        result->command = coarse(result->command);
+    }
+    return transfers_drain(transfers, status);
+}
+
+static spw_status measure(transfers *transfers, uint64_t bytes, rates *result) {
+    pooled buffer = {.bytes = bytes};
+    spw_status status = pool_take(transfers->pool, bytes, false, &buffer.buffer);
+    if (status)
+        return status;
+    status = time_commands(transfers, buffer, result);
+    pool_release(transfers->pool, buffer, false);
+    return status;
+}
+
+/* The first timing is kept, so that a dry run and every later run make the same plans. A recorded
+ * device has no compiler, and nothing is kept for it. */
+static spw_status recall_or_measure(transfers *transfers, uint64_t bytes, rates *result) {
+    const device *device = transfers->pool->device;
+    text key = {.failed = !device->compiler[0]}, kept = {0};
+    text_printf(&key, "spillway %s\nrates\n%s\n%s\n%s\n%" PRIu64 " %" PRIu64, spw_version(),
+                device->compiler, device->facts.info.id, device->facts.info.name, bytes,
+                transfers->pool->limits.transfer);
+    spw_status status = SPW_OK;
+    if (cache_find(&key, &kept) && kept.length == sizeof *result)
+        memcpy(result, kept.bytes, sizeof *result);
+    else if ((status = measure(transfers, bytes, result)) == SPW_OK)
+        cache_keep(&key, &(text){.bytes = (char *)result, .length = sizeof *result});
+    text_free(&key);
+    text_free(&kept);
+    return status;
+}
+
+spw_status budget_measure_rates(transfers *transfers, bool *measured) {
+    pool *pool = transfers->pool;
+    uint64_t room = min_u64(subtract_or_zero(pool->limits.budget, pool->used), pool->limits.block);
+    uint64_t bytes = round_down(min_u64(room, TRIAL_BYTES), TRIAL_BYTES / 8);
+    if (bytes == 0)
+        return SPW_OK;
+    rates rates;
+    spw_status status = recall_or_measure(transfers, bytes, &rates);
+    if (!status) {
+        pool->limits.rates = pool->full_limits.rates = rates;
+        *measured = true;
+    }
+    return status == SPW_ERROR_DEVICE_MEMORY ? SPW_OK : status;
 }

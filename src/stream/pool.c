@@ -86,7 +86,7 @@ static bool take_idle(pool *self, uint64_t bytes, device_buffer **buffer) {
     return false;
 }
 
-/* The largest buffer below `refused` that can be had now, to within a thirty-second. */
+/* Finds the largest buffer below `refused` that can be had now, to within a thirty-second. */
 static spw_status find_largest(device *device, uint64_t refused, uint64_t *largest) {
     uint64_t good = 0;
     while (refused - good > max_u64(good / 32, ALIGNMENT)) {
@@ -103,7 +103,7 @@ static spw_status find_largest(device *device, uint64_t refused, uint64_t *large
     return SPW_OK;
 }
 
-/* How much of `wanted` can be had at once in blocks of at most `block`. */
+/* Finds how much of `wanted` can be had at once, in buffers of at most `block` bytes. */
 static spw_status find_total(device *device, uint64_t wanted, uint64_t block, uint64_t *total) {
     device_buffer *held[MOST_TRIAL_BLOCKS];
     size_t count = 0;
@@ -125,7 +125,7 @@ static spw_status find_total(device *device, uint64_t wanted, uint64_t block, ui
     return status;
 }
 
-/* Tells a full device from one that only refuses large blocks. Either way one limit falls, so
+/* Tells a full device from a device that only refuses large blocks. Either way one limit falls, so
  * planning again comes to an end. */
 static spw_status learn_from_refusal(pool *self, uint64_t refused) {
     limits lower = self->limits;

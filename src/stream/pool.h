@@ -1,4 +1,4 @@
-/* Device buffers, within the budget and within what the device really gives. */
+/* One device's buffers, within the budget and within what the device really gives. */
 #ifndef SPW_STREAM_POOL_H
 #define SPW_STREAM_POOL_H
 
@@ -16,11 +16,15 @@ typedef struct pool {
     limits limits;      /* that plans keep to now */
     limits full_limits; /* as they were before the device refused anything */
     double plenty_at;   /* the time when the full limits last held */
-    uint64_t used;      /* idle buffers included */
+    uint64_t used;      /* by all buffers, idle buffers included */
     uint64_t reserved;  /* by shared regions, beside the limits' budget */
-    pooled *idle;
+    pooled *idle;       /* buffers that are kept in case the next pass needs the same sizes */
     size_t idle_count, idle_capacity;
 } pool;
+
+static inline spw_status pool_submit(const pool *self, const command *command) {
+    return self->device->hooks->submit(self->device, command);
+}
 
 void pool_finish(pool *self);
 
@@ -36,7 +40,7 @@ void pool_reclaim(pool *self, const launch *next);
 /* If the device refuses, this lowers the limits to what it does give, and fails with
  * SPW_ERROR_DEVICE_MEMORY. */
 MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer);
-/* Both need a buffer that no command uses. The second keeps it for the next pass. */
+/* No command may be using a buffer that is given back. A buffer that is put aside stays idle. */
 void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);
 

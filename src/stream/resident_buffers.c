@@ -1,7 +1,7 @@
 #include "stream/resident_buffers.h"
 
 enum {
-    /* With more buffers put aside, their sizes evidently do not recur. */
+    /* With more idle buffers than this, their sizes evidently do not recur. */
     MOST_IDLE = 256
 };
 
@@ -23,7 +23,8 @@ spw_status resident_write_back(transfers *transfers, storage *storage, span byte
         if (!range_set_starts(dirty, &part))
             continue;
         device_address from = resident_locate(storage, &part);
-        status = transfers_download(transfers, storage, part, from);
+        status =
+            transfers_download(transfers, (array_copy){storage, strided_of(part), .address = from});
     }
     status = transfers_drain(transfers, status);
     return status ? status : range_set_remove(dirty, bytes);

@@ -4,15 +4,17 @@
 
 #include "base/settings.h"
 #include "base/system.h"
-#include "stream/actions.h"
-#include "stream/rates.h"
+#include "stream/budget.h"
 #include "stream/resident_buffers.h"
+#include "stream/tiles.h"
+#include "stream/windows.h"
 
 /* With less to stream, timing the device would cost more than a better depth could gain. */
 #define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
 
 enum {
-    /* A pass of one round has no other place to report progress. */
+    /* A pass of one round reports progress after this many launches, and others after each round.
+     */
     LAUNCHES_A_CHECKPOINT = 16
 };
 
@@ -38,6 +40,17 @@ void stream_finish(stream *self) {
     pool_finish(&self->pool);
 }
 
+/* ---- Carrying a plan out */
+
+/* A pass under way. */
+typedef struct sweep {
+    stream *stream;
+    walk walk;
+    window_buffer *windows; /* by array */
+    double launches_queued;
+    bool suspended;
+} sweep;
+
 static spw_status grow_resident_buffers(stream *self, const plan *plan, bool in_pieces) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < plan->changes.count; i++)
@@ -46,168 +59,128 @@ static spw_status grow_resident_buffers(stream *self, const plan *plan, bool in_
     return status;
 }
 
-static spw_status take_array_buffers(sweep *self, const pass *pass) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < pass->array_count; i++) {
-        const pass_array *array = &pass->arrays[i];
-        if (array->in_place)
-            self->windows[i].buffer = storage_of(array->place)->buffers[0];
-        else
-            status = pool_take(&self->stream->pool, pass_array_window_bytes(array), false,
-                               &self->windows[i].buffer);
-    }
-    return status;
-}
-
-/* The largest blocks first: a device that is nearly full may still have small ones. */
+/* The largest buffers come first, since a device that is nearly full may still give small ones. */
 static spw_status take_memory(sweep *self, const plan *plan) {
     stream *stream = self->stream;
     spw_status status = grow_resident_buffers(stream, plan, false);
-    if (!status)
-        status = take_array_buffers(self, &plan->pass);
+    for (size_t i = 0; !status && i < plan->pass.array_count; i++)
+        status = window_take_buffer(&self->windows[i], &plan->pass.arrays[i], &stream->pool);
     if (!status)
         status = transfers_open_staging(&stream->transfers, plan->staging);
     return status ? status : grow_resident_buffers(stream, plan, true);
 }
 
-static void put_memory_aside(sweep *self, const pass *pass) {
-    for (size_t i = 0; i < pass->array_count; i++)
-        if (self->windows[i].buffer && !pass->arrays[i].in_place)
-            pool_put_aside(
-                &self->stream->pool,
-                (pooled){self->windows[i].buffer, pass_array_window_bytes(&pass->arrays[i])});
-    transfers_close_staging(&self->stream->transfers);
+static spw_status queue_copy(sweep *self, const action *action) {
+    return window_copy(&self->windows[action->subject], &self->walk.pass->arrays[action->subject],
+                       &self->stream->transfers, action);
 }
 
-/* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
-static void count_crossings(const plan *plan) {
-    if (2 * plan->forecast.bus_seconds < plan->forecast.device_seconds)
-        return;
-    for (const pass_array *array = plan->pass.arrays;
-         array < plan->pass.arrays + plan->pass.array_count; array++)
-        storage_of(array->place)->crossed_bytes += pass_array_traffic(array);
-}
-
-/* Waits for the oldest checkpoint, which keeps the queues short and the progress true. */
-static spw_status take_checkpoint(stream *self, checkpoint **taken) {
-    checkpoint *oldest = *taken = &self->checkpoints[self->next_checkpoint];
-    self->next_checkpoint = (self->next_checkpoint + 1) % CHECKPOINTS;
-    spw_status status = self->pool.device->hooks->wait(self->pool.device, oldest->fence);
-    if (status)
-        return status;
-    spw_report *report = self->pool.report;
-    if (oldest->launches_done > report->launches_done)
-        report->launches_done = oldest->launches_done;
-    return self->proceed(self->user);
-}
-
-static bool is_checkpoint(const walk *walk, size_t index) {
-    if (walk->plan->pass.rounds == 1)
-        return (walk->actions[index].subject + 1) % LAUNCHES_A_CHECKPOINT == 0;
-    return index + 1 == walk->action_count || walk->actions[index + 1].kind != ACTION_LAUNCH;
-}
-
-static spw_status queue_launch(sweep *self, size_t index, uint64_t *reached) {
-    const action *action = &self->walk.actions[index];
-    if (!is_checkpoint(&self->walk, index))
-        return sweep_launch(self, action, NULL, reached);
-    checkpoint *checkpoint;
-    spw_status status = take_checkpoint(self->stream, &checkpoint);
-    if (!status)
-        status = sweep_launch(self, action, checkpoint->fence, reached);
-    checkpoint->launches_done = self->launches_queued;
-    return status;
-}
-
-/* Drivers look for a kernel's stack only when it is launched. Nothing has run of such a launch, so
- * the work so far is saved, and a smaller plan can go on from there. */
-static spw_status suspend(sweep *self, size_t launch, uint64_t reached) {
-    walk_suspend(&self->walk, launch, reached);
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->walk.action_count; i++)
-        status = sweep_copy(self, &self->walk.actions[i]);
-    return status;
-}
-
-/* A launch that wraps cannot go on from the middle, and what a streaming pass has recomputed for
- * one exists only in its windows. */
-static bool can_suspend(const walk *walk, const action *refused, uint64_t reached) {
-    const pass *pass = &walk->plan->pass;
-    if (pass->framing.wraps)
-        return false;
-    for (size_t k = 0; k < pass->depth; k++) {
-        const launch *launch = &pass->launches[k];
-        uint64_t done = k == refused->subject  ? reached
-                        : k < refused->subject ? walk->after[k]
-                                               : walk->before[k];
-        if (launch->extent.wraps && done != launch->first_group && done != launch->end_group)
-            return false;
+/* Queues the action's groups from `reached` on, and moves `reached` past those that were queued. */
+static spw_status queue_groups(sweep *self, const action *action, device_fence *done,
+                               uint64_t *reached) {
+    const pass *pass = self->walk.pass;
+    const launch *launch = &pass->launches[action->subject];
+    tile_buffer buffers[MAX_ARGUMENTS];
+    for (size_t u = 0; u < launch->use_count; u++) {
+        size_t array = action->uses[u].array;
+        buffers[u] = (tile_buffer){self->windows[array].buffer, self->walk.origins[array]};
     }
-    return true;
+    tile_request request = {launch, {*reached, action->groups.end}, buffers, action->frame, done};
+    spw_status status = tiles_queue(&self->stream->pool, &request, reached);
+    uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
+    self->launches_queued += (double)(*reached - request.groups.begin) / (double)all;
+    return status;
 }
 
-/* Such a pass has one more try, once the driver has caught up and has the idle buffers back. */
-static spw_status retry(sweep *self, action refused, uint64_t reached) {
-    spw_status status = transfers_drain(&self->stream->transfers, SPW_OK);
-    pool_trim(&self->stream->pool, 0);
-    refused.groups.begin = reached;
+/* The last launch of a round is a checkpoint. It first waits for the oldest checkpoint, which keeps
+ * the queues short and the reported progress true. */
+static spw_status queue_launch(sweep *self, const action *action, uint64_t *reached) {
+    stream *stream = self->stream;
+    const walk *walk = &self->walk;
+    bool is_last =
+        action + 1 == walk->actions + walk->action_count || action[1].kind != ACTION_LAUNCH;
+    if (walk->pass->rounds == 1 ? (action->subject + 1) % LAUNCHES_A_CHECKPOINT != 0 : !is_last)
+        return queue_groups(self, action, NULL, reached);
+    checkpoint *oldest = &stream->checkpoints[stream->next_checkpoint];
+    stream->next_checkpoint = (stream->next_checkpoint + 1) % CHECKPOINTS;
+    spw_report *report = stream->pool.report;
+    spw_status status = stream->pool.device->hooks->wait(stream->pool.device, oldest->fence);
+    if (!status && oldest->launches_done > report->launches_done)
+        report->launches_done = oldest->launches_done;
     if (!status)
-        status = sweep_launch(self, &refused, NULL, &reached);
+        status = stream->proceed(stream->user);
+    if (!status)
+        status = queue_groups(self, action, oldest->fence, reached);
+    oldest->launches_done = self->launches_queued;
+    return status;
+}
+
+/* Drivers look for a kernel's stack only when it is launched, so a launch can lack memory although
+ * all buffers were given. Nothing of the refused tile has run. The pass saves its work so far, and
+ * a smaller plan goes on from there. A pass that cannot be suspended has one more try, once the
+ * driver has caught up and has the idle buffers back. */
+static spw_status recover(sweep *self, const action *refused, uint64_t reached) {
+    spw_status status = SPW_OK;
+    self->suspended = walk_suspend(&self->walk, refused->subject, reached);
+    if (self->suspended) {
+        for (size_t i = 0; !status && i < self->walk.action_count; i++)
+            status = queue_copy(self, &self->walk.actions[i]);
+        return status;
+    }
+    status = transfers_drain(&self->stream->transfers, SPW_OK);
+    pool_trim(&self->stream->pool, 0);
+    if (!status)
+        status = queue_groups(self, refused, NULL, &reached);
     if (status == SPW_ERROR_DEVICE_MEMORY)
         set_message("the driver has no memory left for the kernel (%s); give a smaller %s",
                     current_message(), setting_name(SETTING_MEMORY));
     return status;
 }
 
-static spw_status queue_round(sweep *self, bool *suspended) {
+static spw_status queue_round(sweep *self) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->walk.action_count; i++) {
+    for (size_t i = 0; !status && !self->suspended && i < self->walk.action_count; i++) {
         const action *action = &self->walk.actions[i];
-        if (action->kind != ACTION_LAUNCH) {
-            status = sweep_copy(self, action);
-            continue;
-        }
         uint64_t reached = action->groups.begin;
-        status = queue_launch(self, i, &reached);
-        if (status != SPW_ERROR_DEVICE_MEMORY)
-            continue;
-        *suspended = can_suspend(&self->walk, action, reached);
-        if (*suspended)
-            return suspend(self, action->subject, reached);
-        status = retry(self, *action, reached);
+        if (action->kind != ACTION_LAUNCH)
+            status = queue_copy(self, action);
+        else if ((status = queue_launch(self, action, &reached)) == SPW_ERROR_DEVICE_MEMORY)
+            status = recover(self, action, reached);
     }
     return status;
 }
 
+/* Records for the report where the array was used, and forgets the bytes that are now dead. */
 static spw_status close_array(const pass *pass, const pass_array *array) {
     storage *storage = storage_of(array->place);
     bool in_host = array->place->resident.form == RESIDENT_WHOLE_IN_HOST;
-    storage->last_place = !array->in_place ? SPW_PLACE_STREAMED
-                          : in_host        ? SPW_PLACE_HOST
-                                           : SPW_PLACE_DEVICE;
+    storage->last_place = array->kind != WINDOW_IN_PLACE ? SPW_PLACE_STREAMED
+                          : in_host                      ? SPW_PLACE_HOST
+                                                         : SPW_PLACE_DEVICE;
     storage->traffic_unknown |= in_host && !array->place->fixed;
     storage->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
     return resident_forget(storage, chain_dead_bytes(&pass->chain, array->next_use, array->place));
 }
 
-static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress, bool *suspended) {
-    const pass *pass = &plan->pass;
-    count_crossings(plan);
-    spw_status status = walk_init(&self->walk, plan);
+static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress) {
+    pass *pass = &plan->pass;
+    transfers *transfers = &self->stream->transfers;
+    /* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
+    if (2 * plan->forecast.bus_seconds >= plan->forecast.device_seconds)
+        for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+            storage_of(array->place)->crossed_bytes += pass_array_traffic(array);
+    spw_status status = walk_init(&self->walk, pass);
     for (size_t i = 0; !status && i < pass->array_count; i++)
-        status =
-            window_buffer_save_start(&self->windows[i], &pass->arrays[i], &self->stream->transfers);
-    while (!status && !*suspended && walk_next(&self->walk))
-        status = queue_round(self, suspended);
-    status = transfers_drain(&self->stream->transfers, status);
+        status = window_save_start(&self->windows[i], &pass->arrays[i], transfers);
+    while (!status && !self->suspended && walk_next(&self->walk))
+        status = queue_round(self);
+    status = transfers_drain(transfers, status);
     for (size_t k = 0; !status && k < pass->depth; k++)
-        progress[k] = *suspended ? self->walk.after[k] : pass->chain.launches[k]->end_group;
-    for (size_t i = 0; i < pass->array_count; i++) {
-        if (!status)
-            status = window_buffer_mark_written(&self->windows[i], &pass->arrays[i]);
-        if (!status && !*suspended)
+        progress[k] = self->suspended ? self->walk.after[k] : pass->chain.launches[k]->end_group;
+    for (size_t i = 0; !status && i < pass->array_count; i++) {
+        status = window_mark_written(&self->windows[i], &pass->arrays[i]);
+        if (!status && !self->suspended)
             status = close_array(pass, &pass->arrays[i]);
-        window_buffer_finish(&self->windows[i], &pass->arrays[i]);
     }
     walk_finish(&self->walk);
     return status;
@@ -227,18 +200,19 @@ static spw_status run_plan(stream *self, plan *plan, uint64_t *progress) {
                    .launches_queued = self->pool.report->launches_done};
     if (!sweep.windows)
         return fail_no_memory();
-    bool suspended = false;
     status = take_memory(&sweep, plan);
     if (!status)
-        status = run_rounds(&sweep, plan, progress, &suspended);
+        status = run_rounds(&sweep, plan, progress);
     else if (status == SPW_ERROR_DEVICE_MEMORY)
-        status = SPW_OK;
-    put_memory_aside(&sweep, pass);
-    if (suspended && !status)
-        status = pool_yield(&self->pool);
+        status = SPW_OK; /* The pool has lowered its limits, so the next plan will be smaller. */
+    for (size_t i = 0; i < pass->array_count; i++)
+        window_finish(&sweep.windows[i], &pass->arrays[i], &self->pool);
+    transfers_close_staging(&self->transfers);
     free(sweep.windows);
-    return status;
+    return status || !sweep.suspended ? status : pool_yield(&self->pool);
 }
+
+/* ---- One pass of the chain */
 
 static spw_status make_plan(stream *self, const chain *chain, const stream_client *client,
                             plan *plan) {
@@ -246,13 +220,13 @@ static spw_status make_plan(stream *self, const chain *chain, const stream_clien
     placement **residents = calloc(client->array_count + 1, sizeof(placement *));
     if (!residents)
         return fail_no_memory();
-    population population = {residents, 0, client->pass_number};
+    resident_set set = {residents, 0, client->pass_number};
     for (size_t i = 0; i < client->array_count; i++) {
         storage *array = client->array_at(client->user, i);
         if (array && array->buffer_count)
-            residents[population.count++] = &array->place;
+            residents[set.count++] = &array->place;
     }
-    spw_status status = plan_make(plan, *chain, &self->pool.limits, population);
+    spw_status status = plan_make(plan, *chain, &self->pool.limits, set);
     free(residents);
     self->pool.report->planning_seconds += system_seconds() - start;
     return status;
@@ -287,7 +261,7 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
         status = make_plan(self, chain, client, &plan);
     if (!status && client->may_measure && is_worth_measuring(self, &plan)) {
         plan_finish(&plan);
-        status = rates_measure(&self->transfers, &self->rates_measured);
+        status = budget_measure_rates(&self->transfers, &self->rates_measured);
         if (!status)
             status = make_plan(self, chain, client, &plan);
     }

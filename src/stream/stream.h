@@ -1,8 +1,8 @@
-/* Carries plans out on one device: upload, compute and download at once. */
+/* One device's executor. It plans a pass and carries the plan out, with uploads, kernels and
+ * downloads running at once. */
 #ifndef SPW_STREAM_STREAM_H
 #define SPW_STREAM_STREAM_H
 
-#include "plan/plan.h"
 #include "stream/transfer.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 
 typedef struct checkpoint {
     device_fence *fence;
-    double launches_done; /* once it is passed */
+    double launches_done; /* once the fence is passed */
 } checkpoint;
 
 typedef struct stream {
@@ -26,7 +26,7 @@ typedef struct stream {
     void *user;
 } stream;
 
-/* The stream must stay where it is. Finish it, failed or not, after all resident buffers are
+/* The stream must not be moved afterwards. Finish it, failed or not, after all resident buffers are
  * released. */
 MUST_CHECK spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
                                   spw_status (*proceed)(void *user), void *user);

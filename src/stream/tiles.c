@@ -1,17 +1,17 @@
-/* Launching a plan's tiles. */
-#include "stream/actions.h"
+#include "stream/tiles.h"
 
 /* A tile with all that it points to. */
 typedef struct tile {
     device_tile tile;
     device_argument arguments[MAX_ARGUMENTS];
     grid grid;
-    uint64_t length;        /* the extent's argument, */
-    uint32_t narrow_length; /* in either width */
+    /* The extent's argument, in the two widths that a kernel may give it. */
+    uint64_t length;
+    uint32_t narrow_length;
 } tile;
 
-static void describe_tile(const sweep *self, const launch *launch, const size_t *arrays,
-                          span groups, tile *result) {
+static void describe_tile(const tile_request *request, span groups, tile *result) {
+    const launch *launch = request->launch;
     result->grid = launch->grid;
     result->tile = (device_tile){.program = launch->program,
                                  .grid = &result->grid,
@@ -25,15 +25,18 @@ static void describe_tile(const sweep *self, const launch *launch, const size_t 
         *argument = launch->arguments[i];
         if (argument->kind != SPW_PARAMETER_ARRAY)
             continue;
-        size_t array = arrays[launch->use_of_argument[i]];
-        argument->buffer = self->windows[array].buffer;
-        argument->shift -= self->walk.origins[array];
+        const tile_buffer *buffer = &request->buffers[launch->use_of_argument[i]];
+        argument->buffer = buffer->buffer;
+        argument->shift -= buffer->origin;
     }
 }
 
-static void frame_tile(const sweep *self, const launch *launch, span groups, tile *result) {
+/* Makes the tile a part of the frame, with ids and pointers that count from the frame's start. */
+static void frame_tile(const tile_request *request, span groups, tile *result) {
+    const launch *launch = request->launch;
     const extent *extent = &launch->extent;
-    frame frame = walk_frame(&self->walk, launch, groups);
+    frame frame =
+        request->frame.length ? request->frame : extent_frame(extent, &launch->grid, groups);
     result->grid = extent_grid(extent, &launch->grid, frame, groups);
     result->tile.first_group -= frame.first_group;
     for (size_t i = 0; i < launch->argument_count; i++)
@@ -45,29 +48,24 @@ static void frame_tile(const sweep *self, const launch *launch, span groups, til
         length->bytes == sizeof result->length ? (void *)&result->length : &result->narrow_length;
 }
 
-spw_status sweep_launch(sweep *self, const action *action, device_fence *done, uint64_t *reached) {
-    const launch *launch = &self->walk.plan->pass.launches[action->subject];
-    const pool *pool = &self->stream->pool;
-    device *device = pool->device;
-    uint64_t most = device_most_tile_groups(&device->facts, &launch->grid);
+spw_status tiles_queue(const pool *pool, const tile_request *request, uint64_t *reached) {
+    const launch *launch = request->launch;
+    uint64_t most = device_most_tile_groups(&pool->device->facts, &launch->grid);
     if (launch->extent.length && !launch->extent.layered)
         most = min_u64(most, extent_most_groups(&launch->extent));
     tile tile;
-    command command = {COMMAND_LAUNCH, .done = done, .tile = &tile.tile, .name = launch->name,
-                       .launch = launch->number};
-    for (*reached = action->groups.begin; *reached < action->groups.end;) {
-        span groups = {*reached, min_u64(action->groups.end, *reached + most)};
-        describe_tile(self, launch, action->arrays, groups, &tile);
+    command command = {COMMAND_LAUNCH, .done = request->done, .tile = &tile.tile,
+                       .name = launch->name, .launch = launch->number};
+    for (*reached = request->groups.begin; *reached < request->groups.end;) {
+        span groups = {*reached, min_u64(request->groups.end, *reached + most)};
+        describe_tile(request, groups, &tile);
         if (launch->extent.length)
-            frame_tile(self, launch, groups, &tile);
-        spw_status status = device->hooks->submit(device, &command);
+            frame_tile(request, groups, &tile);
+        spw_status status = pool_submit(pool, &command);
         if (status)
             return status;
         *reached = groups.end;
         pool->report->tiles++;
-        uint64_t all =
-            launch_groups(launch) - (self->walk.plan->pass.framing.wraps ? launch->first_group : 0);
-        self->launches_queued += (double)span_bytes(groups) / (double)all;
     }
     return SPW_OK;
 }

@@ -1,78 +1,75 @@
-/* Copies between an array's storage and device buffers that the compute queue owns.
+/* Copies between an array on the host and device buffers that the compute queue owns.
  *
- * They take effect in the compute queue's order, yet the bus runs beside it: bytes cross into or
- * out of a box, and a fast copy on the device does the rest. Memory that the device cannot reach,
- * and files, are staged through pinned slots. */
+ * The copies take effect in the compute queue's order, yet the bus runs beside that queue. Bytes
+ * cross the bus into or out of a device staging buffer, and a fast copy on the device does the
+ * rest. Files, and memory that the device cannot reach, also go through pinned host staging
+ * buffers. */
 #ifndef SPW_STREAM_TRANSFER_H
 #define SPW_STREAM_TRANSFER_H
 
 #include "array/storage.h"
-#include "plan/sizing.h"
 #include "stream/pool.h"
 
 enum {
     HOST_STAGING_BUFFERS = 4 /* in each direction */
 };
 
-/* Bytes on their way into an array's storage. */
-typedef struct parcel {
-    storage *storage; /* NULL if there are none */
+/* Some bytes of an array, and where they lie on the device. */
+typedef struct array_copy {
+    storage *storage;
     strided_span bytes;
-} parcel;
+    device_address address; /* of the first span */
+    uint64_t pitch;         /* between spans on the device */
+} array_copy;
 
-typedef struct box {
+/* In both kinds of staging buffer, `pending` is a download that has come this far and has yet to
+ * reach its array. Its storage is NULL if there is no such download. */
+typedef struct device_staging {
     device_buffer *buffer;
     device_fence *filled, *emptied;
-    parcel parcel;
-} box;
+    array_copy pending;
+} device_staging;
 
-typedef struct slot {
+typedef struct host_staging {
     char *memory;
     device_pin *pin;
     device_fence *done;
-    parcel parcel;
-} slot;
+    array_copy pending;
+} host_staging;
 
+/* The staging buffers of one direction, which are used in turn. */
 typedef struct route {
-    box boxes[MOST_DEVICE_STAGING_BUFFERS];
-    size_t box_count, next_box;
-    slot slots[HOST_STAGING_BUFFERS];
-    size_t next_slot;
+    device_staging on_device[MOST_DEVICE_STAGING_BUFFERS];
+    size_t device_count, next_on_device;
+    host_staging on_host[HOST_STAGING_BUFFERS];
+    size_t next_on_host;
 } route;
 
 typedef struct transfers {
     pool *pool;
-    uint64_t box_bytes;
+    uint64_t device_staging_bytes;
     route up, down;
-    double best_staging_rate; /* in bytes a second; delays only ever make it seem lower */
+    double best_staging_rate; /* in bytes a second; delays only ever make a rate seem lower */
     uint64_t staging_samples;
 } transfers;
 
 void transfers_finish(transfers *self);
 
-/* Without boxes, transfers run in the compute queue itself. Close them, failed or not, and only
- * when drained. */
-MUST_CHECK spw_status transfers_open_staging(transfers *self, staging_plan boxes);
+/* Takes the device staging buffers for a pass. Without any, transfers run in the compute queue
+ * itself. Close the staging, failed or not, and only when the transfers are drained. */
+MUST_CHECK spw_status transfers_open_staging(transfers *self, staging_plan staging);
 void transfers_close_staging(transfers *self);
 
-MUST_CHECK spw_status transfers_upload(transfers *self, storage *storage, span bytes,
-                                       device_address to);
-/* The storage has the bytes only once drained. */
-MUST_CHECK spw_status transfers_download(transfers *self, storage *storage, span bytes,
-                                         device_address from);
+/* Several short spans cross the bus packed together. An array has the bytes of a download only once
+ * the transfers are drained. */
+MUST_CHECK spw_status transfers_upload(transfers *self, array_copy copy);
+MUST_CHECK spw_status transfers_download(transfers *self, array_copy copy);
 
-/* Likewise for many short spans, which cross packed. They lie `pitch` bytes apart on the device. */
-MUST_CHECK spw_status transfers_upload_packed(transfers *self, storage *storage, strided_span bytes,
-                                              device_address to, uint64_t pitch);
-MUST_CHECK spw_status transfers_download_packed(transfers *self, storage *storage,
-                                                strided_span bytes, device_address from,
-                                                uint64_t pitch);
-
-/* Returns when no command is running. Given a failure, it drops what has not arrived, and returns
+/* Returns when no command is running. Given a failure, it drops the pending downloads, and returns
  * that failure unless the device has a worse one. */
 MUST_CHECK spw_status transfers_drain(transfers *self, spw_status status);
 
-/* Pinned memory of the limits' transfer size that no command uses. */
+/* Gives pinned memory, as large as the limits' `transfer`, that no command uses. */
 MUST_CHECK spw_status transfers_borrow_staging(transfers *self, char **memory);
 
 #endif

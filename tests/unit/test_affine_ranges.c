@@ -1,7 +1,7 @@
 /* The closed form of a use's reach against the general one. */
 #include "unit.h"
 
-#include "plan/affine_range.h"
+#include "launch/affine_range.h"
 
 static bound random_bound(uint64_t *seed) {
     return (bound){.linear = true,

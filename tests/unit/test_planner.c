@@ -2,12 +2,16 @@
  * step that wrote it. No device is needed, so the arrays can be several times any card's size. */
 #include "unit.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "launch/grid.h"
-#include "plan/walk.h"
+#include "plan/invariants.h"
 
 enum {
     ROWS = 3001,
@@ -56,7 +60,7 @@ typedef struct model {
     use uses[2][2];
     launch launches[STEPS];
     launch *chain[STEPS];
-    int outside[2][ROWS]; /* at resident buffer or on the host */
+    int outside[2][ROWS]; /* in the resident buffer or on the host */
     int window[2][ROWS + 4];
     uint64_t rows_run[STEPS], rows_fetched;
 } model;
@@ -110,16 +114,16 @@ static size_t array_index(const model *self, const pass_array *array) {
 
 /* Where an array's buffer has this row. Its margins must be there too. */
 static int *cell(model *self, const walk *walk, size_t index, uint64_t row) {
-    const pass_array *array = &walk->plan->pass.arrays[index];
+    const pass_array *array = &walk->pass->arrays[index];
     uint64_t offset = (uint64_t)((int64_t)(row * self->row_bytes) - walk->origins[index]);
-    uint64_t size = array->in_place ? resident_whole_bytes(&array->place->resident)
-                                    : pass_array_window_bytes(array);
+    uint64_t size = array->kind == WINDOW_IN_PLACE ? resident_whole_bytes(&array->place->resident)
+                                                   : window_buffer_bytes(array);
     assert_in_range(offset, array->margin, size - self->row_bytes - array->margin);
     return &self->window[array_index(self, array)][offset / self->row_bytes];
 }
 
 static void play_copy(model *self, const walk *walk, const action *action) {
-    int *outside = self->outside[array_index(self, &walk->plan->pass.arrays[action->subject])];
+    int *outside = self->outside[array_index(self, &walk->pass->arrays[action->subject])];
     span bytes = action->bytes.first;
     for (uint64_t row = bytes.begin / self->row_bytes; row < bytes.end / self->row_bytes; row++) {
         int *inside = cell(self, walk, action->subject, row);
@@ -133,13 +137,13 @@ static void play_copy(model *self, const walk *walk, const action *action) {
 }
 
 static void play_launch(model *self, const walk *walk, const action *action) {
-    uint64_t step = walk->plan->pass.launches[action->subject].number - 1;
+    uint64_t step = walk->pass->launches[action->subject].number - 1;
     assert_int_equal(action->groups.begin, self->rows_run[step]);
     self->rows_run[step] = action->groups.end;
     for (uint64_t row = action->groups.begin; row < action->groups.end; row++) {
         for (uint64_t near = subtract_or_zero(row, 1); near < min_u64(row + 2, ROWS); near++)
-            assert_int_equal(*cell(self, walk, action->arrays[0], near), step);
-        *cell(self, walk, action->arrays[1], row) = (int)step + 1;
+            assert_int_equal(*cell(self, walk, action->uses[0].array, near), step);
+        *cell(self, walk, action->uses[1].array, row) = (int)step + 1;
     }
 }
 
@@ -151,7 +155,7 @@ static void take_memory(model *self, const plan *plan, const limits *limits) {
     for (size_t i = 0; i < 2; i++) {
         const resident_buffer *resident = &self->arrays[i].resident;
         const pass_array *array = &plan->pass.arrays[i];
-        uint64_t window = array->in_place ? 0 : pass_array_window_bytes(array);
+        uint64_t window = array->kind == WINDOW_IN_PLACE ? 0 : window_buffer_bytes(array);
         assert_in_range(resident->form == RESIDENT_PIECES ? resident->piece
                                                           : resident_whole_bytes(resident),
                         0, limits->block);
@@ -166,10 +170,10 @@ static size_t play_pass(model *self, const limits *limits, size_t first) {
     plan plan;
     walk walk;
     assert_ok(plan_make(&plan, (chain){self->chain + first, STEPS - first, .due = STEPS - first},
-                        limits, (population){arrays, 2, 1}));
+                        limits, (resident_set){arrays, 2, 1}));
     take_memory(self, &plan, limits);
     memset(self->window, GARBAGE, sizeof self->window);
-    assert_ok(walk_init(&walk, &plan));
+    assert_ok(walk_init(&walk, &plan.pass));
     while (walk_next(&walk))
         for (const action *action = walk.actions; action < walk.actions + walk.action_count;
              action++)
@@ -253,11 +257,116 @@ static void only_32_bit_devices_refuse_ids_past_two_to_the_32(void **state) {
     assert_int_equal(refusals, 1);
 }
 
+typedef enum damage {
+    OVER_BUDGET,
+    OVER_LARGEST_BUFFER,
+    NARROW_WINDOW,
+    FORGOTTEN_WRITES,
+    FORGOTTEN_HALO,
+    PROGRESS_BACKWARDS,
+    LOST_LAUNCH,
+    MISALIGNED_WINDOW,
+    STRAY_COPY,
+    OVERLAPPING_SLABS,
+    DAMAGE_COUNT
+} damage;
+
+static const char *const complaints[DAMAGE_COUNT] = {
+    [OVER_BUDGET] = "total <= limits->budget",
+    [OVER_LARGEST_BUFFER] = "window_buffer_bytes(array) <= limits->block",
+    [NARROW_WINDOW] = "offset >= 0 && fits_buffer",
+    [FORGOTTEN_WRITES] = "touched.end <= left->written",
+    [FORGOTTEN_HALO] = "span_holds(walk->held[array], touched)",
+    [PROGRESS_BACKWARDS] = "before <= after",
+    [LOST_LAUNCH] = "groups == 0",
+    [MISALIGNED_WINDOW] = "origin % ALIGNMENT == 0",
+    [STRAY_COPY] = "fits_buffer(array, copy->offset",
+    [OVERLAPPING_SLABS] = "some[i].written, others[i].touched",
+};
+
+/* The first two uses are those of the first launch, which reads one array and writes the other. */
+static void damage_plan(damage damage, plan *plan, limits *limits) {
+    pass *pass = &plan->pass;
+    affine_range *read = &pass->uses[0].range, *written = &pass->uses[1].range;
+    if (damage == OVER_BUDGET)
+        limits->budget /= 2;
+    if (damage == OVER_LARGEST_BUFFER)
+        limits->block = plan->staging.bytes;
+    if (damage == NARROW_WINDOW)
+        pass->arrays[0].widest = ALIGNMENT;
+    if (damage == FORGOTTEN_WRITES) {
+        written->writes = false;
+        read->begin.start += 2 * read->begin.step;
+    }
+    if (damage == FORGOTTEN_HALO)
+        read->end.start -= read->end.step;
+}
+
+static void damage_round(damage damage, walk *walk) {
+    if (damage == PROGRESS_BACKWARDS && walk_next(walk))
+        walk->after[0] = walk->before[0] - 1;
+    if (damage == LOST_LAUNCH)
+        walk->action_count = 1;
+    if (damage == MISALIGNED_WINDOW)
+        walk->origins[0]--;
+    if (damage == STRAY_COPY)
+        walk->actions[0].offset += window_buffer_bytes(&walk->pass->arrays[0]);
+}
+
+static void check_damaged(damage damage, plan *plan, walk *walk, limits limits) {
+    const footprint left = {.touched = {0, 8}, .written = {0, 8}};
+    const footprint right = {.touched = {damage == OVERLAPPING_SLABS ? 7 : 8, 16}};
+    invariants_of_slabs(&left, &right, 1);
+    damage_plan(damage, plan, &limits);
+    invariants_of_plan(plan, &limits, (resident_set){0});
+    if (!walk_next(walk))
+        return;
+    damage_round(damage, walk);
+    invariants_of_round(walk);
+}
+
+/* Each check aborts, so it runs in a child process. */
+static void a_broken_plan_trips_its_invariant(void **state) {
+    (void)state;
+    if (!ASSERTIONS)
+        skip();
+    limits limits = limits_of(&devices[0]);
+    model *model = model_create(10 * devices[0].global_bytes);
+    plan plan;
+    walk walk;
+    assert_ok(
+        plan_make(&plan, (chain){model->chain, STEPS, .due = STEPS}, &limits, (resident_set){0}));
+    assert_ok(walk_init(&walk, &plan.pass));
+    for (damage damage = 0; damage < DAMAGE_COUNT; damage++) {
+        int ends[2], status;
+        char said[512] = "";
+        assert_int_equal(pipe(ends), 0);
+        pid_t child = fork();
+        if (child == 0) {
+            if (setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0 &&
+                dup2(ends[1], STDERR_FILENO) >= 0)
+                check_damaged(damage, &plan, &walk, limits);
+            _exit(0);
+        }
+        close(ends[1]);
+        assert_int_equal(waitpid(child, &status, 0), child);
+        assert_true(read(ends[0], said, sizeof said - 1) >= 0);
+        close(ends[0]);
+        if (!strstr(said, complaints[damage]))
+            assert_string_equal(said, complaints[damage]);
+        assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    }
+    walk_finish(&walk);
+    plan_finish(&plan);
+    free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_device_runs_any_size_in_few_passes),
         cmocka_unit_test(the_least_budget_works_and_one_byte_less_does_not),
         cmocka_unit_test(a_whole_array_must_fit_one_allocation),
+        cmocka_unit_test(a_broken_plan_trips_its_invariant),
         cmocka_unit_test(only_32_bit_devices_refuse_ids_past_two_to_the_32),
     };
     return cmocka_run_group_tests(tests, read_devices, NULL);

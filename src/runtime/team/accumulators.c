@@ -19,26 +19,26 @@ spw_type accumulator_type(const launch *launch, const use *use) {
                : SPW_TYPE_NONE;
 }
 
-static spw_status download(team *team, const claim *claim) {
-    span all = placement_all(claim->array);
-    return replicas_yield(team, NULL, &(struct claim){claim->array, all, .written = all});
+static spw_status download(team *team, const footprint *footprint) {
+    span all = placement_all(footprint->array);
+    return replicas_yield(team, NULL, &(struct footprint){footprint->array, all, .written = all});
 }
 
-static combiner combiner_for(const claim *claim) {
-    const use *use = launch_use_of(claim->accumulates, claim->array);
+static combiner combiner_for(const footprint *footprint) {
+    const use *use = launch_use_of(footprint->accumulates, footprint->array);
     spw_reduction reduction = use->accumulates == ACCESS_SUM       ? SPW_REDUCTION_SUM
                               : use->accumulates == ACCESS_MINIMUM ? SPW_REDUCTION_MIN
                                                                    : SPW_REDUCTION_MAX;
-    return combiner_make(accumulator_type(claim->accumulates, use), reduction);
+    return combiner_make(accumulator_type(footprint->accumulates, use), reduction);
 }
 
 /* A sum starts from zero, so that the starting value counts once. An extreme may count often. */
-spw_status accumulator_open(accumulator *self, member *member, const claim *claim) {
+spw_status accumulator_open(accumulator *self, member *member, const footprint *footprint) {
     storage *own = &self->storage;
-    self->combiner = combiner_for(claim);
+    self->combiner = combiner_for(footprint);
     bool sums = self->combiner.reduction == SPW_REDUCTION_SUM;
-    size_t bytes = claim->array->bytes;
-    storage *master = storage_of(claim->array);
+    size_t bytes = footprint->array->bytes;
+    storage *master = storage_of(footprint->array);
     const host_tier *tier = &member->team->context->tier;
     if (member->index != LEAD)
         member->tier->budget = subtract_or_zero(tier->budget, tier->used) / member->team->count;
@@ -48,7 +48,7 @@ spw_status accumulator_open(accumulator *self, member *member, const claim *clai
     if (!status)
         status = storage_reserve(own);
     if (!status)
-        status = download(member->team, claim);
+        status = download(member->team, footprint);
     /* Blank storage is a sum of integers already. */
     if (status || (sums && !self->combiner.is_real))
         return status;
@@ -59,7 +59,7 @@ spw_status accumulator_open(accumulator *self, member *member, const claim *clai
     if (sums)
         combiner_clear_sum(&self->combiner, values, bytes);
     else
-        status = storage_read(master, placement_all(claim->array), values);
+        status = storage_read(master, placement_all(footprint->array), values);
     if (!status && combiner_needs_starts(&self->combiner) &&
         !combiner_note_starts(&self->combiner, bytes, values, 0, bytes))
         status = fail_no_memory();
@@ -67,9 +67,9 @@ spw_status accumulator_open(accumulator *self, member *member, const claim *clai
     return status;
 }
 
-spw_status accumulator_combine(accumulator *self, member *member, const claim *claim) {
+spw_status accumulator_combine(accumulator *self, member *member, const footprint *footprint) {
     storage *own = &self->storage;
-    storage *master = storage_of(claim->array);
+    storage *master = storage_of(footprint->array);
     void *total, *more;
     master->bytes_to_device += own->bytes_to_device;
     master->bytes_from_device += own->bytes_from_device;
@@ -81,7 +81,7 @@ spw_status accumulator_combine(accumulator *self, member *member, const claim *c
         return status;
     status = storage_open_view(master, SPW_ACCESS_WRITE, &total);
     if (!status) {
-        combiner_apply(&self->combiner, total, more, 0, claim->array->bytes);
+        combiner_apply(&self->combiner, total, more, 0, footprint->array->bytes);
         storage_close_view(master);
     }
     storage_close_view(own);

@@ -38,7 +38,7 @@ static bool is_plain(const launch *launch) {
 }
 
 static spw_status check_divisible(const launch *launch) {
-    const use *binding = launch_binding_use(launch);
+    const use *binding = launch_indivisible_use(launch);
     if (!is_plain(launch))
         return fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
     if (binding)

@@ -54,7 +54,6 @@ static limits take_budget(member *self) {
     uint64_t taken = limits.transfer * 2 * HOST_STAGING_BUFFERS;
     taken += self->facts.info.unified_memory ? limits.budget : 0;
     context->tier.budget = subtract_or_zero(context->tier.budget, taken);
-    limits.device = (unsigned)self->index;
     return limits;
 }
 

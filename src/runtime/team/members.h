@@ -97,8 +97,8 @@ storage *replica_find(const member *member, spw_array *array);
 MUST_CHECK spw_status replica_refresh(member *member, spw_array *array, storage **replica);
 /* Tells the array what a replica has written and moved. */
 MUST_CHECK spw_status replica_merge(storage *replica, spw_array *array, span written);
-/* Leaves the claim's bytes to one member, or with NULL to the host. */
-MUST_CHECK spw_status replicas_yield(team *team, const member *taker, const claim *claim);
+/* Leaves the footprint's bytes to one member, or with NULL to the host. */
+MUST_CHECK spw_status replicas_yield(team *team, const member *taker, const footprint *footprint);
 MUST_CHECK spw_status replicas_forget(team *team, spw_array *array, span bytes);
 
 /* ---- accumulators.c */
@@ -112,8 +112,10 @@ typedef struct accumulator {
 } accumulator;
 
 /* Gives a member an accumulator of its own. Close it, failed or not. */
-MUST_CHECK spw_status accumulator_open(accumulator *self, member *member, const claim *claim);
-MUST_CHECK spw_status accumulator_combine(accumulator *self, member *member, const claim *claim);
+MUST_CHECK spw_status accumulator_open(accumulator *self, member *member,
+                                       const footprint *footprint);
+MUST_CHECK spw_status accumulator_combine(accumulator *self, member *member,
+                                          const footprint *footprint);
 void accumulator_close(accumulator *self, member *member);
 
 /* ---- admission.c */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "stream/in_place.h"
 #include "stream/resident_buffers.h"
+#include "stream/zero_copy.h"
 
 enum {
     /* OpenCL aligns buffers for its widest vector; the library's own kernels load 16 bytes. */
@@ -21,15 +21,15 @@ static spw_status allocate(part *self) {
     size_t arrays = pass->array_count + 1, uses = 1;
     for (size_t k = 0; k < pass->depth; k++)
         uses += pass->launches[k].use_count;
-    self->claims = calloc(arrays, sizeof *self->claims);
+    self->footprints = calloc(arrays, sizeof *self->footprints);
     self->views = calloc(arrays, sizeof(storage *));
     self->accumulators = calloc(arrays, sizeof *self->accumulators);
     self->sequels = calloc(arrays, sizeof *self->sequels);
     self->launches = calloc(pass->depth, sizeof *self->launches);
     self->uses = calloc(uses, sizeof *self->uses);
     self->order = calloc(pass->chain.count, sizeof(launch *));
-    return self->claims && self->views && self->accumulators && self->sequels && self->launches &&
-                   self->uses && self->order
+    return self->footprints && self->views && self->accumulators && self->sequels &&
+                   self->launches && self->uses && self->order
                ? SPW_OK
                : fail_no_memory();
 }
@@ -37,15 +37,15 @@ static spw_status allocate(part *self) {
 /* A store that this part writes, or that the lead is about to write back to, is made first: a
  * replica only knows of those that exist when it is refreshed. */
 static spw_status open_view(part *self, size_t index) {
-    const claim *claim = &self->claims[index];
-    if (claim->accumulates) {
+    const footprint *footprint = &self->footprints[index];
+    if (footprint->accumulates) {
         self->views[index] = &self->accumulators[index].storage;
-        return accumulator_open(&self->accumulators[index], self->member, claim);
+        return accumulator_open(&self->accumulators[index], self->member, footprint);
     }
-    spw_array *array = array_of(claim->array);
-    bool needs_store = self->slabs->pass.arrays[index].writes || claim->array->dirty.count;
+    spw_array *array = array_of(footprint->array);
+    bool needs_store = self->slabs->pass.arrays[index].writes || footprint->array->dirty.count;
     spw_status status =
-        needs_store && claim->array->bytes ? storage_reserve(&array->storage) : SPW_OK;
+        needs_store && footprint->array->bytes ? storage_reserve(&array->storage) : SPW_OK;
     return status ? status : replica_refresh(self->member, array, &self->views[index]);
 }
 
@@ -59,9 +59,9 @@ static bool can_work_in_place(const part *self) {
             alignment = BUFFER_ALIGNMENT;
     }
     for (size_t i = 0; i < pass->array_count; i++) {
-        const claim *claim = &self->claims[i];
-        span bytes = claim->accumulates ? placement_all(claim->array) : claim->touched;
-        if (!in_place_reaches(self->views[i], bytes, alignment))
+        const footprint *footprint = &self->footprints[i];
+        span bytes = footprint->accumulates ? placement_all(footprint->array) : footprint->touched;
+        if (!zero_copy_can_use(self->views[i], bytes, alignment))
             return false;
     }
     return member_works_in_place(self->member);
@@ -69,7 +69,7 @@ static bool can_work_in_place(const part *self) {
 
 static void make_chain(part *self) {
     const pass *pass = &self->slabs->pass;
-    const size_t *arrays = pass->array_of_use;
+    const pass_use *arrays = pass->uses;
     use *uses = self->uses;
     size_t count = 0;
     for (size_t k = 0; k < pass->depth; arrays += pass->launches[k++].use_count) {
@@ -85,12 +85,12 @@ static void make_chain(part *self) {
         copy->uses = uses;
         for (size_t u = 0; u < whole->use_count; u++, uses++) {
             *uses = whole->uses[u];
-            uses->array = &self->views[arrays[u]]->place;
+            uses->array = &self->views[arrays[u].array]->place;
         }
     }
     for (size_t i = 0; i < pass->array_count; i++)
-        self->sequels[i] =
-            (sequel){&self->views[i]->place, self->claims[i].dead, self->claims[i].written_later};
+        self->sequels[i] = (sequel){&self->views[i]->place, self->footprints[i].dead,
+                                    self->footprints[i].written_later};
     self->chain = (chain){self->order, count, count, self->sequels, pass->array_count};
     /* Later launches name the lead's views, and tell the lead which of its other resident buffers
      * are needed soonest. */
@@ -121,19 +121,20 @@ static bool is_repeatable(part *self) {
             return false;
     }
     for (size_t i = 0; i < self->slabs->pass.array_count; i++) {
-        const claim *claim = &self->claims[i];
-        if (span_bytes(span_overlap(claim->written, claim->filled)) < span_bytes(claim->written))
+        const footprint *footprint = &self->footprints[i];
+        if (span_bytes(span_overlap(footprint->written, footprint->filled)) <
+            span_bytes(footprint->written))
             return false;
     }
     return true;
 }
 
 /* A member that works in place is the host, and gives up its own copies as the others do. */
-static spw_status take_claim(part *self, size_t index) {
-    const claim *claim = &self->claims[index];
+static spw_status take_footprint(part *self, size_t index) {
+    const footprint *footprint = &self->footprints[index];
     spw_status status =
-        replicas_yield(self->member->team, self->in_place ? NULL : self->member, claim);
-    return status ? status : resident_forget(self->views[index], claim->filled);
+        replicas_yield(self->member->team, self->in_place ? NULL : self->member, footprint);
+    return status ? status : resident_forget(self->views[index], footprint->filled);
 }
 
 spw_status part_prepare(part *self) {
@@ -141,14 +142,14 @@ spw_status part_prepare(part *self) {
     spw_status status = allocate(self);
     if (status)
         return status;
-    slabs_claim(self->slabs, &self->slab, self->claims);
+    slabs_footprints(self->slabs, &self->slab, self->footprints);
     for (size_t i = 0; !status && i < indices; i++)
         status = open_view(self, i);
     if (status)
         return status;
     self->in_place = can_work_in_place(self);
     for (size_t i = 0; !status && i < indices; i++)
-        status = take_claim(self, i);
+        status = take_footprint(self, i);
     make_chain(self);
     self->repeatable = is_repeatable(self);
     self->launches_before = self->member->stream->pool.report->launches_done;
@@ -163,7 +164,7 @@ static spw_status run_launches(part *self) {
     pass_outcome outcome;
     spw_status status = SPW_OK;
     for (size_t k = 0; !status && self->in_place && k < self->chain.due; k++)
-        status = in_place_run(stream, &self->launches[k]);
+        status = zero_copy_run(stream, &self->launches[k]);
     while (!status && !self->in_place && self->chain.due)
         status = stream_run_pass(stream, &self->chain, &client, &outcome);
     return status;
@@ -172,9 +173,9 @@ static spw_status run_launches(part *self) {
 static spw_status fetch_accumulators(part *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++)
-        if (self->claims[i].accumulates)
+        if (self->footprints[i].accumulates)
             status = resident_write_back(&self->member->stream->transfers, self->views[i],
-                                         placement_all(self->claims[i].array));
+                                         placement_all(self->footprints[i].array));
     return status;
 }
 
@@ -194,10 +195,11 @@ void part_run(part *self) {
 spw_status part_merge(part *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++) {
-        const claim *claim = &self->claims[i];
-        status = claim->accumulates
-                     ? accumulator_combine(&self->accumulators[i], self->member, claim)
-                     : replica_merge(self->views[i], array_of(claim->array), claim->written);
+        const footprint *footprint = &self->footprints[i];
+        status =
+            footprint->accumulates
+                ? accumulator_combine(&self->accumulators[i], self->member, footprint)
+                : replica_merge(self->views[i], array_of(footprint->array), footprint->written);
     }
     return status;
 }
@@ -205,14 +207,14 @@ spw_status part_merge(part *self) {
 spw_status part_undo(part *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->slabs->pass.array_count; i++)
-        status = resident_forget(self->views[i], self->claims[i].written);
+        status = resident_forget(self->views[i], self->footprints[i].written);
     return status;
 }
 
 void part_finish(part *self) {
     for (size_t i = 0; self->accumulators && i < self->slabs->pass.array_count; i++)
         accumulator_close(&self->accumulators[i], self->member);
-    free(self->claims);
+    free(self->footprints);
     free(self->views);
     free(self->accumulators);
     free(self->launches);

@@ -10,7 +10,7 @@ typedef struct part {
     device_program *const *programs; /* the member's, by launch */
     slab slab;
     /* By array. */
-    claim *claims;
+    footprint *footprints;
     storage **views;
     accumulator *accumulators;
     sequel *sequels;

@@ -193,11 +193,9 @@ static spw_status run_rest(phase *self, const double *shares) {
 static spw_status run_seams(phase *self) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->border_count; i++) {
-        slab seam;
         slabs_border(&self->slabs, self->borders[i], &self->low_border);
-        slabs_seam(&self->slabs, &self->low_border, &seam);
         self->part_count = 0;
-        add_part(self, first_able(self), &seam);
+        add_part(self, first_able(self), &self->low_border.seam);
         status = run_parts(self);
     }
     return status;
@@ -206,7 +204,7 @@ static spw_status run_seams(phase *self) {
 static bool is_settled(const phase *self) {
     const pass *pass = &self->slabs.pass;
     uint64_t resident = 0;
-    for (const pass_array *array = pass->arrays; array < pass->arrays + pass->array_count; array++)
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         for (const storage *view = storage_of(array->place); view; view = view->next_replica)
             resident += array->whole ? 0 : range_set_bytes(&view->place.on_device, array->touched);
     return (double)resident > self->bytes_a_launch / 16;
@@ -250,8 +248,8 @@ static spw_status run_slabs(phase *self) {
 static spw_status close_phase(phase *self) {
     const pass *pass = &self->slabs.pass;
     spw_status status = SPW_OK;
-    for (const pass_array *array = pass->arrays;
-         !status && array < pass->arrays + pass->array_count; array++) {
+    for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
+         array++) {
         storage_of(array->place)->was_divided = !array->writes;
         status = replicas_forget(self->team, array_of(array->place),
                                  chain_dead_bytes(&pass->chain, pass->depth, array->place));

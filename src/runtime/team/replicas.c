@@ -94,40 +94,41 @@ static spw_status write_back(member *member, spw_array *array, span bytes) {
     return status;
 }
 
-static spw_status yield(member *member, const claim *claim) {
-    spw_array *array = array_of(claim->array);
+static spw_status yield(member *member, const footprint *footprint) {
+    spw_array *array = array_of(footprint->array);
     storage *view = replica_find(member, array);
     if (!view)
         return SPW_OK;
-    spw_status status = resident_forget(view, claim->filled);
+    spw_status status = resident_forget(view, footprint->filled);
     if (!status)
-        status = write_back(member, array, claim->touched);
-    return status ? status : resident_forget(view, claim->written);
+        status = write_back(member, array, footprint->touched);
+    return status ? status : resident_forget(view, footprint->written);
 }
 
-spw_status replicas_yield(team *team, const member *taker, const claim *claim) {
+spw_status replicas_yield(team *team, const member *taker, const footprint *footprint) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < team->count; i++)
         if (&team->members[i] != taker)
-            status = yield(&team->members[i], claim);
+            status = yield(&team->members[i], footprint);
     return status;
 }
 
 spw_status replicas_forget(team *team, spw_array *array, span bytes) {
-    return replicas_yield(team, NULL, &(claim){&array->storage.place, .filled = bytes});
+    return replicas_yield(team, NULL, &(footprint){&array->storage.place, .filled = bytes});
 }
 
 spw_status team_make_way(spw_context *context, const pass *pass) {
     spw_status status = SPW_OK;
-    for (const pass_array *array = pass->arrays;
-         !status && array < pass->arrays + pass->array_count; array++) {
-        claim claim = {array->place, array->touched, array->written, .filled = array->dead_before};
+    for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
+         array++) {
+        footprint footprint = {array->place, array->touched, array->written,
+                               .filled = array->dead_before};
         span all = placement_all(array->place);
         if (!layering_is_flat(array->shape))
-            claim =
-                (struct claim){array->place, all, .written = array->writes ? all : (span){0, 0}};
+            footprint = (struct footprint){array->place, all,
+                                           .written = array->writes ? all : (span){0, 0}};
         if (storage_of(array->place)->next_replica)
-            status = replicas_yield(context->team, &context->team->members[LEAD], &claim);
+            status = replicas_yield(context->team, &context->team->members[LEAD], &footprint);
     }
     return status;
 }

@@ -1,30 +1,29 @@
-#include "stream/in_place.h"
+#include "stream/zero_copy.h"
 
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "stream/actions.h"
+#include "stream/tiles.h"
 
-/* Cores idle at the end of each tile, but larger ones delay the progress bar and Ctrl-C. */
+/* Cores idle at the end of each tile, but larger tiles delay the progress bar and Ctrl-C. */
 #define MOST_TILE_BYTES GIB
 
 /* An array's bytes as one tile's kernel gets them. */
 typedef struct loan {
     storage *storage;
     span touched, written;
-    /* Where the array lacks the margin that keeps a stray access from faulting: a copy with one. */
+    /* Near its ends an array lacks the margin that keeps a stray access from faulting. The kernel
+     * then gets this copy, which has the margin. */
     char *copy;
     uint64_t copy_bytes;
 } loan;
 
 typedef struct tile_loans {
     loan loans[MAX_ARGUMENTS];
-    window_buffer windows[MAX_ARGUMENTS];
-    int64_t origins[MAX_ARGUMENTS];
-    size_t arrays[MAX_ARGUMENTS];
+    tile_buffer buffers[MAX_ARGUMENTS];
 } tile_loans;
 
-bool in_place_reaches(const storage *storage, span bytes, uint64_t alignment) {
+bool zero_copy_can_use(const storage *storage, span bytes, uint64_t alignment) {
     return span_is_empty(bytes) ||
            (storage->memory && (uintptr_t)storage->memory % alignment == 0 &&
             range_set_bytes(&storage->place.in_file, bytes) == 0);
@@ -74,15 +73,14 @@ static spw_status lend(device *device, const launch *tile, size_t index, tile_lo
     *self = (loan){storage_of(use->array), use_span(tile, use, TOUCHED),
                    .written = use_span(tile, use, WRITTEN)};
     span touched = self->touched;
-    device_buffer **buffer = &all->windows[index].buffer;
-    all->arrays[index] = index;
-    all->origins[index] = (int64_t)touched.begin;
+    device_buffer **buffer = &all->buffers[index].buffer;
+    all->buffers[index].origin = (int64_t)touched.begin;
     if (!span_is_empty(touched) && !lacks_margin_below(use, touched.begin) &&
         !lacks_margin_above(use, touched.end))
         return device->hooks->borrow(device, self->storage->memory + touched.begin,
                                      span_bytes(touched), use->writes, buffer);
     uint64_t lead = margin_of(use) + touched.begin % ALIGNMENT;
-    all->origins[index] -= (int64_t)lead;
+    all->buffers[index].origin -= (int64_t)lead;
     self->copy_bytes = max_u64(lead + span_bytes(touched) + margin_of(use), ALIGNMENT);
     spw_status status = pages_allocate(self->copy_bytes, &self->copy);
     if (!status && !span_is_empty(touched))
@@ -95,47 +93,40 @@ static spw_status take_results(device *device, const tile_loans *all, size_t ind
     const loan *self = &all->loans[index];
     if (span_is_empty(self->written))
         return SPW_OK;
-    uint64_t offset = (uint64_t)((int64_t)self->written.begin - all->origins[index]);
+    uint64_t offset = (uint64_t)((int64_t)self->written.begin - all->buffers[index].origin);
     spw_status status = device->hooks->publish(
-        device, (device_address){all->windows[index].buffer, offset}, span_bytes(self->written));
+        device, (device_address){all->buffers[index].buffer, offset}, span_bytes(self->written));
     if (!status && self->copy)
         status =
             storage_write_region(self->storage, strided_of(self->written), self->copy + offset);
     return status ? status : storage_mark_written(self->storage, self->written);
 }
 
-static spw_status launch_and_wait(stream *stream, launch *tile, tile_loans *all) {
-    plan plan = {.pass.launches = tile};
-    sweep sweep = {stream, {.plan = &plan, .origins = all->origins}, all->windows, 0};
-    action action = {ACTION_LAUNCH, .groups = {tile->first_group, tile->end_group},
-                     .arrays = all->arrays};
-    uint64_t reached;
-    spw_status status =
-        transfers_drain(&stream->transfers, sweep_launch(&sweep, &action, NULL, &reached));
-    stream->pool.report->launches_done += sweep.launches_queued;
-    return status;
-}
-
-static spw_status run_tile(stream *stream, launch *tile, tile_loans *all) {
+static spw_status run_tile(stream *stream, const launch *tile, tile_loans *all) {
     device *device = stream->pool.device;
     spw_status status = SPW_OK;
     size_t lent = 0;
     while (!status && lent < tile->use_count)
         status = lend(device, tile, lent++, all);
+    tile_request request = {tile, {tile->first_group, tile->end_group}, .buffers = all->buffers};
+    uint64_t reached = tile->first_group;
     if (!status)
-        status = launch_and_wait(stream, tile, all);
+        status =
+            transfers_drain(&stream->transfers, tiles_queue(&stream->pool, &request, &reached));
+    stream->pool.report->launches_done +=
+        (double)(reached - tile->first_group) / (double)launch_groups(tile);
     for (size_t i = 0; i < lent; i++) {
         if (!status)
             status = take_results(device, all, i);
-        if (all->windows[i].buffer)
-            device->hooks->release(device, all->windows[i].buffer);
-        all->windows[i].buffer = NULL;
+        if (all->buffers[i].buffer)
+            device->hooks->release(device, all->buffers[i].buffer);
+        all->buffers[i].buffer = NULL;
         pages_free(all->loans[i].copy, all->loans[i].copy_bytes);
     }
     return status;
 }
 
-spw_status in_place_run(stream *stream, launch *launch) {
+spw_status zero_copy_run(stream *stream, launch *launch) {
     uint64_t most_bytes = min_u64(MOST_TILE_BYTES, stream->pool.limits.block / 2);
     tile_loans *all = calloc(1, sizeof *all);
     spw_status status = all ? SPW_OK : fail_no_memory();

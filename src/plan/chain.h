@@ -1,0 +1,36 @@
+/* The launches that wait to run, and what they tell of each array's future. */
+#ifndef SPW_PLAN_CHAIN_H
+#define SPW_PLAN_CHAIN_H
+
+#include "launch/launch.h"
+
+/* What becomes of an array once a slab has run. Other devices and the seams go on with the array,
+ * so the slab's own launches cannot tell. */
+typedef struct sequel {
+    const placement *place;
+    span dead;
+    bool is_written;
+} sequel;
+
+/* Launches that have not run to their end, oldest first. */
+typedef struct chain {
+    launch *const *launches;
+    size_t count;
+    /* How many of the oldest launches are to run now. The others only tell what is needed next. */
+    size_t due;
+    /* An array that has a sequel is next used right after the due launches, as the sequel says. */
+    const sequel *sequels;
+    size_t sequel_count;
+} chain;
+
+/* The index of the next use of an array that the chain does not use again. */
+#define NEVER_USED SIZE_MAX
+
+/* The index of the first launch from `start` on that uses the array. */
+size_t chain_next_use(const chain *self, size_t start, const placement *place);
+/* The bytes whose values before launch `start` nobody can ever read. */
+span chain_dead_bytes(const chain *self, size_t start, const placement *place);
+/* Whether any launch from `start` on writes the array. */
+bool chain_writes(const chain *self, size_t start, const placement *place);
+
+#endif

@@ -1,0 +1,74 @@
+/* An array's part in a pass, and the kinds of window through which kernels see an array.
+ *
+ * This header and window.c hold the geometry of each kind, and stream/windows.c holds its device
+ * commands. The rest of the planner and the stream ask these files. They switch on the kind without
+ * a default, so the compiler lists what a new kind has to answer. */
+#ifndef SPW_PLAN_WINDOW_H
+#define SPW_PLAN_WINDOW_H
+
+#include "launch/launch.h"
+#include "plan/device_limits.h"
+
+/* A window of any kind but the first is also periodic if its array's shape is. It then slides along
+ * the array as if copies of each layer were laid end to end. */
+typedef enum window_kind {
+    /* Kernels use the array's whole resident buffer, and nothing slides. */
+    WINDOW_IN_PLACE,
+    /* A window buffer holds one span of the array, which moves on in each round. */
+    WINDOW_SLIDING,
+    /* A window buffer holds the same rows of every layer, and each layer is copied by itself. */
+    WINDOW_LAYERED,
+    /* The layers are so many that they are copied together, and none of them stays resident. */
+    WINDOW_PACKED
+} window_kind;
+
+/* All that the launches of a pass do to one array. Its spans are those of one layer. */
+typedef struct pass_array {
+    placement *place;
+    window_kind kind;
+    layering shape;
+    uint64_t lead; /* if periodic: where the layer's first byte lies in these spans */
+    bool whole;    /* some launch may touch any byte from any group */
+    bool constant, writes;
+    bool in_host;            /* if whole: its resident buffer is to lie in host memory */
+    bool is_awaited;         /* the caller waits for what this pass writes */
+    access_mode accumulates; /* ACCESS_READ unless all launches only combine into it, in one way */
+    uint64_t margin;         /* spare bytes that keep a stray access from faulting */
+    span touched, written;
+    uint64_t most_in_one;         /* the most bytes that a single launch touches */
+    span dead_before, dead_after; /* bytes whose values nobody reads, before and after the pass */
+    size_t next_use;              /* the first launch after the pass that uses the array */
+    uint64_t widest;              /* the most bytes of a layer that one round needs */
+    uint64_t advance;             /* the most bytes of a layer that one round adds */
+} pass_array;
+
+/* The size of these bytes in all layers together, without those in `dead`. */
+static inline uint64_t pass_array_bytes(const pass_array *self, span bytes, span dead) {
+    return self->shape.layers * (span_bytes(bytes) - span_bytes(span_overlap(bytes, dead)));
+}
+
+/* How many of the same bytes the set holds. It is an estimate unless the array is flat. */
+uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span bytes, span dead);
+
+window_kind window_choose(const pass_array *array, bool in_core);
+
+/* Whether the window shows the rows of the pass's shared frame. */
+bool window_is_framed(const pass_array *array);
+/* Whether a part of the array may stay in a resident buffer beside the window. */
+bool window_allows_pieces(const pass_array *array);
+/* How many copies it takes to move one span of every layer. */
+uint64_t window_copy_count(const pass_array *array);
+
+/* The resident buffer that an array needs to be used in place. */
+resident_buffer window_resident_buffer(const pass_array *array, const limits *limits);
+/* The size of the window buffer for the rounds as last measured, or 0 if the kind has none. */
+uint64_t window_buffer_bytes(const pass_array *array);
+/* The array's byte that lies at the start of the buffer, in a round that needs these bytes and
+ * whose shared frame begins at this row. It is negative where the margin lies before the array. */
+int64_t window_origin(const pass_array *array, span needed, uint64_t first_row);
+
+/* A periodic window comes round to the start of each layer again, after the pass has written there.
+ * This many bytes of each layer must therefore be saved before the pass. */
+uint64_t window_saved_bytes(const pass_array *array);
+
+#endif
