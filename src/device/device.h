@@ -129,7 +129,7 @@ typedef struct device_argument {
 } device_argument;
 
 /* A tile: some consecutive groups of a launch. The program learns the tile's place in the whole
- * launch as follows, and source/rewrite.c writes the receiving side.
+ * launch as follows, and source/rewrite.c and source/generated.c write the receiving side.
  *
  * OpenCL  Behind the kernel's own arguments come the shift of each array, as a long, and then a
  *         `tile_place`. There is never a global offset: NVIDIA's are signed 32-bit numbers, and

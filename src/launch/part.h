@@ -10,7 +10,7 @@
 typedef struct part_slice {
     placement *array; /* NULL keeps the array itself */
     spw_span window;
-} part_slice, stand_in;
+} part_slice;
 
 /* The number of groups in the whole launch. If the launch wraps, a part may also have groups below
  * 0 or past this number, which repeat the others. */

@@ -122,7 +122,7 @@ void spw_call_reach(const spw_call *self, size_t use, spw_span groups, spw_reach
     *reach = launch ? part_reach(launch, &launch->uses[use], groups) : (spw_reach){0};
 }
 
-static spw_status take_slice(const spw_use *use, spw_array *slice, stand_in *result) {
+static spw_status take_slice(const spw_use *use, spw_array *slice, part_slice *result) {
     spw_array *array = slice ? slice : use->array;
     if (slice && (slice->sliced != use->array || use->whole))
         return fail(SPW_ERROR_ARGUMENT, "only a slice of %s can stand in for it, where it is cut",
@@ -130,7 +130,7 @@ static spw_status take_slice(const spw_use *use, spw_array *slice, stand_in *res
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first",
                     use->name);
-    *result = slice ? (stand_in){&slice->storage.place, slice->window} : (stand_in){0};
+    *result = slice ? (part_slice){&slice->storage.place, slice->window} : (part_slice){0};
     return array_check_contents(array);
 }
 
@@ -139,12 +139,12 @@ spw_status spw_call_launch(spw_call *self, spw_span groups, spw_array *const *sl
         return fail(SPW_ERROR_ARGUMENT, "spw_call_launch needs slices and a call that has not run");
     spw_context *context = self->kernel->context;
     record *record = self->record;
-    stand_in stand_ins[MAX_ARGUMENTS] = {{0}};
+    part_slice part_slices[MAX_ARGUMENTS] = {{0}};
     spw_status status = context->broken.status ? failure_repeat(&context->broken) : SPW_OK;
     for (size_t i = 0; !status && i < self->info.use_count; i++)
-        status = take_slice(&self->uses[i], slices[i], &stand_ins[i]);
+        status = take_slice(&self->uses[i], slices[i], &part_slices[i]);
     if (!status && groups.begin < groups.end)
-        status = part_narrow(&record->launch, groups, stand_ins);
+        status = part_narrow(&record->launch, groups, part_slices);
     if (status)
         return status;
     /* A call without groups is recorded as an empty launch, so that every process gives a launch

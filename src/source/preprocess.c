@@ -11,7 +11,8 @@
 #include "source/includes.h"
 
 enum {
-    MOST_COMPUTED_INCLUDES = 64
+    MOST_COMPUTED_INCLUDES = 64,
+    LITTLE_CONSTANT_MEMORY = 64 * KIB
 };
 
 /* What the compiler answered. */
@@ -154,9 +155,9 @@ static bool directives_compile(const compiler *compiler, const source *source) {
     return status != SPW_ERROR_SOURCE;
 }
 
-/* A compiler may refuse a query only for the length of its answers: NVIDIA's OpenCL allows a
- * program 64 KiB of constant data. So a query that does not compile is tried in halves. If a half
- * has a real error, the log of the whole query is the one to show. */
+/* On a device with little constant memory, a query may fail only for the length of its answers:
+ * NVIDIA's OpenCL allows a program 64 KiB of constant data. There, a query that does not compile is
+ * tried in halves. If a half has a real error, the log of the whole query is the one to show. */
 static spw_status run_halves(const compiler *compiler, const query_writer *whole, text *answers) {
     const source *source = whole->source;
     const token *first = whole->first_asked, *end = whole->last_asked + 1;
@@ -183,7 +184,8 @@ static spw_status run_query(const compiler *compiler, const source *source, cons
     write_query(&writer);
     spw_status status = writer.first_asked ? compiler_read_data(compiler, &query, &answers)
                                            : text_status(&query.code);
-    if (status == SPW_ERROR_SOURCE && writer.first_asked != writer.last_asked) {
+    bool may_be_too_long = compiler->device->facts.info.constant_bytes <= LITTLE_CONSTANT_MEMORY;
+    if (status == SPW_ERROR_SOURCE && may_be_too_long && writer.first_asked != writer.last_asked) {
         text_free(&answers);
         status = run_halves(compiler, &writer, &answers);
         /* Writing each half takes a pass over the whole source, which later loads are spared. */

@@ -373,6 +373,10 @@ static void long_expansions_are_read_in_parts(void **state) {
                     "#define LAST __syncthreads();\n"
                     "__global__ void k(int *y) { MANY MANY MANY LAST }\n");
     assert_true(loaded.traits.uses_groups);
+    must_refuse(NULL,
+                "#define ADD(a, b) a + b\n"
+                "__global__ void k(int *y) { *y = ADD(1, 2) + ADD(3) + ADD(4, 5); }\n",
+                "too few arguments");
 }
 
 static void specialisations_and_announced_constants_are_kept(void **state) {

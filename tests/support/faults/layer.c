@@ -29,6 +29,8 @@ static void disguise(cl_device_info what, void *value) {
         *(cl_ulong *)value = settings.claims;
     if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE && (settings.claims_block || settings.claims))
         *(cl_ulong *)value = settings.claims_block ? settings.claims_block : settings.claims;
+    if (what == CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE && settings.most_quoted)
+        *(cl_ulong *)value = settings.most_quoted;
     if (what == CL_DEVICE_TYPE && settings.discrete)
         *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
     if (what == CL_DEVICE_HOST_UNIFIED_MEMORY && settings.discrete)
