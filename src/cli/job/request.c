@@ -38,9 +38,9 @@ typedef enum option_kind {
 } option_kind;
 
 typedef struct request_option {
-    unsigned forms; /* that have this option */
     const char *name;
     const char *placeholder;
+    unsigned forms; /* that have this option */
     option_kind kind;
     size_t offset; /* of a field of the request, whose type goes with the kind */
     const char *help;
@@ -49,42 +49,42 @@ typedef struct request_option {
 #define FIELD(name) offsetof(request, name)
 
 static const request_option options[] = {
-    {FORMULAS, "-o", "FILE", TEXT, FIELD(result), "save the result; - prints it"},
-    {FORMULAS, "--type", "TYPE", TEXT, FIELD(type),
+    {"-o", "FILE", FORMULAS, TEXT, FIELD(result), "save the result; - prints it"},
+    {"--type", "TYPE", FORMULAS, TEXT, FIELD(type),
      "convert each value, such as to float32 or uint8"},
-    {FORMULAS, "--count", "N", TEXT, FIELD(count), "elements, where no array tells"},
-    {REDUCE, "--lanes", "K", TEXT, FIELD(lanes), "one result for each remainder of i / K"},
-    {REDUCE, "--json", "", FLAG, FIELD(json), "print the results as JSON"},
-    {RUN, "-o", "NAME=FILE", ASSIGNMENT, FIELD(outputs),
+    {"--count", "N", FORMULAS, TEXT, FIELD(count), "elements, where no array tells"},
+    {"--lanes", "K", REDUCE, TEXT, FIELD(lanes), "one result for each remainder of i / K"},
+    {"--json", "", REDUCE, FLAG, FIELD(json), "print the results as JSON"},
+    {"-o", "NAME=FILE", RUN, ASSIGNMENT, FIELD(outputs),
      "save an array at the end; NAME=- prints it"},
-    {ALL, "--device", "SPEC[,SPEC]", TEXT, FIELD(device),
+    {"--device", "SPEC[,SPEC]", ALL, TEXT, FIELD(device),
      "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
-    {ALL, "--mpi", "", FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
-    {ALL, "--memory", "SIZE", SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
-    {ALL, "--host-memory", "SIZE", SIZE, FIELD(host_memory),
+    {"--mpi", "", ALL, FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
+    {"--memory", "SIZE", ALL, SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
+    {"--host-memory", "SIZE", ALL, SIZE, FIELD(host_memory),
      "the most host memory to use; the rest goes to scratch files"},
-    {RUN, "--global", "X[,Y[,Z]]", PER_KERNEL, FIELD(global),
+    {"--global", "X[,Y[,Z]]", RUN, PER_KERNEL, FIELD(global),
      "work-items (default: inferred from the arrays)"},
-    {RUN, "--local", "X[,Y[,Z]]", PER_KERNEL, FIELD(local), "work-items in a group"},
-    {RUN, "--pad", "", FLAG, FIELD(pad), "round the range up to whole groups"},
-    {RUN, "--allow-narrow-indices", "", FLAG, FIELD(allow_narrow_indices),
+    {"--local", "X[,Y[,Z]]", RUN, PER_KERNEL, FIELD(local), "work-items in a group"},
+    {"--pad", "", RUN, FLAG, FIELD(pad), "round the range up to whole groups"},
+    {"--allow-narrow-indices", "", RUN, FLAG, FIELD(allow_narrow_indices),
      "run even if 32-bit indices seem too small"},
-    {RUN, "--shared", "SIZE", PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
-    {RUN, "--steps", "N", TEXT, FIELD(steps), "run the kernels N times"},
-    {RUN, "--swap", "A,B", TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
-    {RUN, "--access", "TEXT", PER_KERNEL, FIELD(access),
+    {"--shared", "SIZE", RUN, PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
+    {"--steps", "N", RUN, TEXT, FIELD(steps), "run the kernels N times"},
+    {"--swap", "A,B", RUN, TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
+    {"--access", "TEXT", RUN, PER_KERNEL, FIELD(access),
      "a declaration, which wins over the comment"},
-    {RUN, "--verify", "", FLAG, FIELD(verify),
+    {"--verify", "", RUN, FLAG, FIELD(verify),
      "test the declaration on a sample of the groups first"},
-    {RUN, "--cast", "", FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
-    {RUN, "-D", "NAME[=VALUE]", WORDS, FIELD(defines), "define a macro"},
-    {RUN, "-I", "FOLDER", WORDS, FIELD(include_dirs), "look for includes there"},
-    {RUN, "--compiler-flags", "TEXT", TEXT, FIELD(compiler_flags),
+    {"--cast", "", RUN, FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {"-D", "NAME[=VALUE]", RUN, WORDS, FIELD(defines), "define a macro"},
+    {"-I", "FOLDER", RUN, WORDS, FIELD(include_dirs), "look for includes there"},
+    {"--compiler-flags", "TEXT", RUN, TEXT, FIELD(compiler_flags),
      "flags for the device's compiler"},
-    {ALL, "--report", "FILE", TEXT, FIELD(report), "write the run's figures as JSON"},
-    {ALL, "--trace", "FILE", TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
-    {ALL, "--quiet", "", FLAG, FIELD(quiet), "no progress, notes or summary"},
-    {ALL, "--help", "", FLAG, FIELD(help), "print this help"},
+    {"--report", "FILE", ALL, TEXT, FIELD(report), "write the run's figures as JSON"},
+    {"--trace", "FILE", ALL, TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
+    {"--quiet", "", ALL, FLAG, FIELD(quiet), "no progress, notes or summary"},
+    {"--help", "", ALL, FLAG, FIELD(help), "print this help"},
 };
 
 static const char *const introductions[] = {
