@@ -23,7 +23,7 @@ typedef struct backend backend;
 #define DECLARE_BACKEND(table) extern const backend table;
 BACKENDS(DECLARE_BACKEND)
 
-/* Each back end defines these types for itself. */
+/* These handles point to a back end's own objects. */
 typedef struct device_buffer device_buffer;
 typedef struct device_pin device_pin;
 typedef struct device_fence device_fence;

@@ -111,11 +111,11 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
                     kernel->signature.name, name);
     spw_launch_options options;
     status = options_read(given, &options, sizeof options);
-    if (status)
-        return status;
     bound_call call;
     coverage covered;
-    status = bound_call_init(&call, kernel, kernel->bindings, &options, false);
+    bound_call_init(&call, kernel, kernel->bindings, &options);
+    if (!status)
+        status = bound_call_resolve(&call, false);
     if (!status)
         status = cover(&call, index, &covered);
     bound_call_finish(&call);

@@ -128,8 +128,8 @@ static int64_t value_in_bounds(const spw_parameter *parameter, const void *scala
                                        : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
 }
 
-spw_status bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
-                           const spw_launch_options *options, bool with_arrays) {
+void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
+                     const spw_launch_options *options) {
     const kernel_description *description = &kernel->description;
     self->call = (call){description,    self->values, self->arrays,
                         &self->options, self->tables, self->layouts};
@@ -143,16 +143,21 @@ spw_status bound_call_init(bound_call *self, spw_kernel *kernel, const engine_ar
         self->layouts[i] = array ? &array->layout : NULL;
         self->tables[i] = (table){0};
     }
+}
+
+spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
+    const kernel_description *description = self->call.kernel;
     spw_status status = check_complete(self, with_arrays);
     for (size_t i = 0; !status && i < description->parameter_count; i++) {
         if (access_looks_up(&description->access, i)) {
             status = check_table(self, i);
             if (!status)
-                status =
-                    open_table(arguments[i].array, parameter_of(self, i)->name, &self->tables[i]);
+                status = open_table(self->arguments[i].array, parameter_of(self, i)->name,
+                                    &self->tables[i]);
         }
     }
-    return status ? status : grid_choose(&self->call, &kernel->context->device->facts, &self->grid);
+    return status ? status
+                  : grid_choose(&self->call, &self->kernel->context->device->facts, &self->grid);
 }
 
 void bound_call_finish(bound_call *self) {
@@ -220,7 +225,7 @@ static void copy_arguments(record *self, const bound_call *call) {
 
 /* Checks everything but the budget. `result` is set even after a failure, perhaps to NULL, and the
  * caller frees it. */
-static spw_status record_create(const bound_call *call, record **result) {
+static spw_status record_create(bound_call *call, record **result) {
     spw_kernel *kernel = call->kernel;
     record *self = *result =
         calloc(1, sizeof *self + kernel_scalar_bytes(kernel) +
@@ -229,7 +234,11 @@ static spw_status record_create(const bound_call *call, record **result) {
         return fail_no_memory();
     self->kernel = kernel;
     const program *program;
-    spw_status status = choose_program(call, &program);
+    spw_status status = failure_repeat(&kernel->context->broken);
+    if (!status)
+        status = bound_call_resolve(call, true);
+    if (!status)
+        status = choose_program(call, &program);
     if (!status && kernel->context->observer.on_launch)
         status = kernel->context->observer.on_launch(kernel, call, program);
     if (!status)
@@ -247,13 +256,10 @@ static spw_status record_create(const bound_call *call, record **result) {
 spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
                          const spw_launch_options *grid) {
     spw_context *context = kernel->context;
-    if (context->broken.status)
-        return failure_repeat(&context->broken);
     bound_call call;
-    record *record = NULL;
-    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
-    if (!status)
-        status = record_create(&call, &record);
+    record *record;
+    bound_call_init(&call, kernel, arguments, grid);
+    spw_status status = record_create(&call, &record);
     bool has_work = !status && !grid_is_empty(&call.grid);
     if (has_work)
         status = budget_check_launch(context, &record->launch, NULL);
@@ -273,14 +279,11 @@ spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
 
 spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *arguments,
                                const spw_launch_options *grid, bool verifies, uint64_t *bytes) {
-    if (kernel->context->broken.status)
-        return failure_repeat(&kernel->context->broken);
     bound_call call;
-    record *record = NULL;
+    record *record;
     uint64_t least = 0;
-    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
-    if (!status)
-        status = record_create(&call, &record);
+    bound_call_init(&call, kernel, arguments, grid);
+    spw_status status = record_create(&call, &record);
     if (!status && !grid_is_empty(&call.grid))
         status = budget_least_for(kernel->context, &record->launch, verifies ? &call.call : NULL,
                                   &least);
@@ -344,13 +347,10 @@ spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
                          const spw_launch_options *grid) {
     if (!context_has_values(kernel->context))
         return fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
-    if (kernel->context->broken.status)
-        return failure_repeat(&kernel->context->broken);
     bound_call call;
-    record *record = NULL;
-    spw_status status = bound_call_init(&call, kernel, arguments, grid, true);
-    if (!status)
-        status = record_create(&call, &record);
+    record *record;
+    bound_call_init(&call, kernel, arguments, grid);
+    spw_status status = record_create(&call, &record);
     if (!status && !grid_is_empty(&call.grid))
         status = verify_launch(kernel->context, &call.call, &record->launch);
     record_free(record);

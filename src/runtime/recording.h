@@ -18,11 +18,12 @@ typedef struct bound_call {
     table tables[MAX_ARGUMENTS];
 } bound_call;
 
-/* No argument may be missing, except arrays if `with_arrays` is false. If bounds look entries up in
- * an array, the launches that write that array run first. Finish the call even after a failure. */
-MUST_CHECK spw_status bound_call_init(bound_call *self, spw_kernel *kernel,
-                                      const engine_argument *arguments,
-                                      const spw_launch_options *options, bool with_arrays);
+void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
+                     const spw_launch_options *options);
+/* Opens the call's tables and chooses its grid. No argument may be missing, except arrays if
+ * `with_arrays` is false. If bounds look entries up in an array, the launches that write that array
+ * run first. Finish the call even after a failure. */
+MUST_CHECK spw_status bound_call_resolve(bound_call *self, bool with_arrays);
 void bound_call_finish(bound_call *self);
 
 /* ---- hazards.c */

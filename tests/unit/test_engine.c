@@ -11,11 +11,11 @@
 #include "device/opencl/opencl.h"
 #include "runtime/engine.h"
 
-#define BUDGET MIB
+#define BUDGET (256 * KIB)
 
 enum {
     ARRAYS = 2,
-    WORDS = 800011,
+    WORDS = 200003,
     BYTES = 4 * WORDS,
     GROUP = 64,
     RANDOM_STEPS = 60
@@ -141,7 +141,7 @@ static void check_random_steps(rig *self) {
     uint64_t *seed = &self->seed;
     for (int step = 1; step <= RANDOM_STEPS; step++) {
         uint64_t unit = UINT64_C(1) << draw(seed, 4), all = BYTES / unit;
-        uint64_t count = draw(seed, (all >> (draw(seed, 2) * draw(seed, 20))) + 1);
+        uint64_t count = draw(seed, (all >> (draw(seed, 2) * draw(seed, 18))) + 1);
         uint64_t to = draw(seed, ARRAYS), to_offset = draw(seed, all - count + 1) * unit;
         uint64_t from = draw(seed, ARRAYS), from_offset = draw(seed, all - count + 1) * unit;
         uint64_t kind = draw(seed, 5);
