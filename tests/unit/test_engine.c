@@ -10,6 +10,8 @@
 #include "device/cuda/cuda.h"
 #include "device/opencl/opencl.h"
 #include "runtime/engine.h"
+#include "source/compiler.h"
+#include "source/generated.h"
 
 #define BUDGET (256 * KIB)
 
@@ -20,15 +22,6 @@ enum {
     GROUP = 64,
     RANDOM_STEPS = 60
 };
-
-/* The same as `blend` in the doubles' kernels.cu. */
-static const char opencl_source[] =
-    "// spillway: read in[i0-1 ... i0+1], overwrite out[i0]\n"
-    "__kernel void blend(__global const uint *in, __global uint *out, long n) {\n"
-    "    long i = get_global_id(0);\n"
-    "    if (i < n)\n"
-    "        out[i] = i && i < n - 1 ? in[i - 1] + 3 * in[i + 1] : 7;\n"
-    "}\n";
 
 /* The owner's calls that the library has no use for. */
 static struct owner_calls {
@@ -41,20 +34,45 @@ static struct owner_calls {
 typedef struct rig {
     spw_context *engine;
     spw_kernel *blend;
+    spw_report compiled;
     spw_array *arrays[ARRAYS];
     uint32_t *expected[ARRAYS];
     uint64_t seed;
 } rig;
 
+/* The CUDA double runs only the kernels of kernels.cu. OpenCL gets the same one as a description.
+ */
+static void add_blend(rig *self, language language) {
+    device *device;
+    assert_ok(engine_device(self->engine, language, &device));
+    if (language == LANGUAGE_CUDA) {
+        assert_ok(spw_kernel_load(self->engine, UNIT_FOLDER "/../devices/cuda/kernels.cu", "blend",
+                                  NULL, &self->blend));
+        return;
+    }
+    const strided_range own = {.step.times = 1, .length.times = 1};
+    const strided_range neighbours = {.first.times = -1, .step.times = 1, .length.times = 3};
+    generated_kernel written;
+    kernel_description description;
+    generated_init(&written, "blend", 0);
+    generated_add_array(&written, "in", SPW_TYPE_UINT32, ACCESS_READ, &neighbours);
+    generated_add_array(&written, "out", SPW_TYPE_UINT32, ACCESS_OVERWRITE, &own);
+    generated_add_scalar(&written, "n", SPW_TYPE_INT64);
+    text_printf(&written.body,
+                "long i = (long)GROUP_INDEX(0) * %d + ITEM_INDEX;\n"
+                "if (i < n) out[i] = i && i < n - 1 ? in[i - 1] + 3 * in[i + 1] : 7;\n",
+                GROUP);
+    assert_ok(generated_describe(&written, &(compiler){device, &self->compiled}, &device->facts,
+                                 &description));
+    assert_ok(engine_add_kernel(self->engine, &description, &self->blend));
+    description_finish(&description);
+}
+
 static void rig_init(rig *self, foreign_context adopted) {
-    bool is_cuda = adopted.backend == &cuda_backend;
-    spw_kernel_options source = {sizeof source, .source = is_cuda ? NULL : opencl_source};
+    const spw_options options = {sizeof options, .memory = BUDGET};
     *self = (rig){.seed = 1};
-    assert_ok(engine_create(&(spw_options){sizeof(spw_options), .memory = BUDGET}, &adopted,
-                            &self->engine));
-    assert_ok(spw_kernel_load(self->engine,
-                              is_cuda ? UNIT_FOLDER "/../devices/cuda/kernels.cu" : "blend.cl",
-                              "blend", &source, &self->blend));
+    assert_ok(engine_create(&options, &adopted, &self->engine));
+    add_blend(self, adopted.backend->language);
     for (int a = 0; a < ARRAYS; a++) {
         void *data;
         assert_non_null(self->expected[a] = malloc(BYTES));
