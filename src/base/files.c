@@ -62,7 +62,7 @@ static const char *scratch_directory(void) {
     const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
     if (!chosen)
         chosen = system_variable("TMPDIR");
-    /* /tmp is often held in memory, which is what has run out. */
+    /* /tmp is often held in memory, and a scratch file is needed when memory has run out. */
     return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }
 

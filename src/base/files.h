@@ -37,19 +37,18 @@ MUST_CHECK spw_status file_write(const file *self, uint64_t offset, const void *
                                  uint64_t bytes);
 /* Writes at the current position, as a pipe needs. */
 MUST_CHECK spw_status file_append(const file *self, const void *from, uint64_t bytes);
-/* Waits until the contents are on the disk. A network file system may report a full disk only now.
- */
+/* Waits until the contents are on the disk. A network file system may fail only now. */
 MUST_CHECK spw_status file_sync(const file *self);
 /* Fails if the file's size or time of change is not what it was when the file was opened. */
 MUST_CHECK spw_status file_check_unchanged(const file *self);
 
-/* Maps a scratch file. Its space is reserved first: a full disk would otherwise be a signal. */
+/* Maps a scratch file. Its space is reserved first, since a full disk would raise SIGBUS. */
 MUST_CHECK spw_status file_map(const file *self, char **memory);
 void file_unmap(const file *self, char *memory);
 
 /* Takes turns with other threads and processes that give the same path and number. Returns -1 if
- * the file system cannot lock, or after `seconds`: the holder may be suspended. Unlocking -1 does
- * nothing. */
+ * the file system cannot lock, or after `seconds`, since the holder may be suspended. Unlocking -1
+ * does nothing. */
 int file_lock(const char *path, uint32_t number, double seconds);
 void file_unlock(int lock);
 

@@ -136,8 +136,8 @@ file_format format_of_start(const char *start, size_t bytes) {
     return found;
 }
 
-/* Returns how many bytes were read, and ends them with a NUL. Anything but a regular file counts as
- * empty. */
+/* Returns how many bytes were read, or -1, and ends them with a NUL. Anything but a regular file
+ * counts as empty. */
 static ssize_t read_start(const char *path, char start[FORMAT_START_BYTES + 1]) {
     struct stat facts;
     start[0] = '\0';
@@ -188,8 +188,10 @@ static spw_status check_name(const char *path, file_kind written) {
                                        : "but would hold a page; end its name with .html");
 }
 
-/* For a file without a signature. Under the output's own extension such a file is an earlier or a
- * damaged output; under any other name the contents have to show it, which raw elements cannot. */
+/* Judges an old file that has no signature. With the extension of the format being written, the
+ * file is an earlier or a damaged output. Under any other name, its contents have to show that it
+ * is one, which only JSON and HTML can. Raw elements may replace any file whose name promises
+ * nothing. */
 static bool is_earlier_output(file_kind named, const char *start, size_t bytes, file_kind written) {
     if (named == written)
         return true;

@@ -21,7 +21,7 @@ typedef enum file_kind {
 typedef struct file_format {
     file_kind kind;
     const char *title; /* such as "an HDF5 file" */
-    bool is_doubtful;  /* told by a signature so short that raw elements may equal it */
+    bool is_doubtful;  /* told by a signature so short that raw elements may match by chance */
 } file_format;
 
 enum {
@@ -30,7 +30,7 @@ enum {
 
 /* By the extension, in upper or lower case. */
 file_format format_of_name(const char *path);
-/* By a signature, which raw elements and most text lack. */
+/* By the signature in a file's first bytes. Raw elements and most text have none. */
 file_format format_of_start(const char *start, size_t bytes);
 /* By the signature of the file at `path`. Unknown if that is no regular file or cannot be read. */
 file_format format_of_file(const char *path);

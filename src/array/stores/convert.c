@@ -57,6 +57,7 @@ static array_block nth_block(const conversion *job, uint64_t index) {
     return result;
 }
 
+/* How many of the block's items lie side by side in the whole array. */
 static uint64_t run_length(const conversion *job, const array_block *block, bool fortran) {
     uint64_t run = 1;
     for (size_t nth = 0; nth < job->rank; nth++) {
@@ -68,7 +69,8 @@ static uint64_t run_length(const conversion *job, const array_block *block, bool
     return run;
 }
 
-/* Where the block's item number `index` lies in the whole array, both in the same order. */
+/* Where the block's item number `index` lies in the whole array. The block and the array are
+ * counted in the same order. */
 static uint64_t position_of(const conversion *job, const array_block *block, bool fortran,
                             uint64_t index) {
     uint64_t position = 0, stride = 1;
@@ -81,24 +83,17 @@ static uint64_t position_of(const conversion *job, const array_block *block, boo
     return position;
 }
 
-static spw_status read_block(const conversion *job, const array_block *block, char *items) {
-    uint64_t run = run_length(job, block, true);
+/* Reads the block from the input, which is in Fortran order, or writes it to the array, which is in
+ * C order. `items` holds the block alone, in the same order. */
+static spw_status copy_block(const conversion *job, const array_block *block, bool reads,
+                             char *items) {
+    uint64_t run = run_length(job, block, reads), each = reads ? job->from_bytes : job->to_bytes;
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < block->items; i += run) {
-        uint64_t begin = position_of(job, block, true, i) * job->from_bytes;
-        status = store_get(job->input, strided_of((span){begin, begin + run * job->from_bytes}),
-                           items + i * job->from_bytes);
-    }
-    return status;
-}
-
-static spw_status write_block(const conversion *job, const array_block *block, const char *items) {
-    uint64_t run = run_length(job, block, false);
-    spw_status status = SPW_OK;
-    for (uint64_t i = 0; !status && i < block->items; i += run) {
-        uint64_t begin = position_of(job, block, false, i) * job->to_bytes;
-        status = store_put(job->into, strided_of((span){begin, begin + run * job->to_bytes}),
-                           items + i * job->to_bytes);
+        uint64_t begin = position_of(job, block, reads, i) * each;
+        strided_span bytes = strided_of((span){begin, begin + run * each});
+        status = reads ? store_get(job->input, bytes, items + i * each)
+                       : store_put(job->into, bytes, items + i * each);
     }
     return status;
 }
@@ -149,7 +144,7 @@ static spw_status reorder_block(const conversion *job, const array_block *block,
 static spw_status load_block(const conversion *job, const array_block *block, char **items) {
     char *from = calloc(block->items, job->from_bytes);
     *items = calloc(block->items, job->to_bytes);
-    spw_status status = from && *items ? read_block(job, block, from) : fail_no_memory();
+    spw_status status = from && *items ? copy_block(job, block, true, from) : fail_no_memory();
     if (!status && job->from.big_endian)
         swap_bytes(from, block->items * job->from_bytes,
                    type_bytes(type_component(job->from.type)));
@@ -166,7 +161,7 @@ static spw_status convert_block(void *argument, uint64_t index, uint64_t count) 
     char *items;
     spw_status status = load_block(job, &block, &items);
     if (!status)
-        status = write_block(job, &block, items);
+        status = copy_block(job, &block, false, items);
     free(items);
     return status;
 }
