@@ -9,14 +9,17 @@ import os
 
 import pytest
 
+# This must come before the imports that it affects.
+# ruff: noqa: E402
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.command import FAULT_LAYER, Command, listed_devices  # noqa: E402
-from tests.support.layered import Exec  # noqa: E402
-from tests.support.library import CUDA_DOUBLE_NAME, Context  # noqa: E402
-from tests.support.plain import open_device  # noqa: E402
-from tests.support.scenarios import Oracle, Player  # noqa: E402
-from tests.support.shell import Shell, install  # noqa: E402
+from spillway import Context
+from tests.support.command import FAULT_LAYER, Command, listed_devices
+from tests.support.cuda_double import CUDA_DOUBLE_NAME
+from tests.support.layered import Exec
+from tests.support.plain import open_device
+from tests.support.scenarios import Oracle, Player
+from tests.support.shell import Shell, install
 
 
 def chosen_devices():
@@ -126,11 +129,11 @@ def oracle(device):
 def compare(device, oracle, tmp_path):
     """Checks scenarios against plain launches. Each budget gets one context, which they share."""
 
-    def check(scenarios, budgets, **options):
+    def check(scenarios, budgets, verifies=False, **options):
         expectations = [oracle.play(scenario) for scenario in scenarios]
         for budget in budgets:
-            with Context(device.id, budget, **options) as context:
-                player = Player(context, device, tmp_path)
+            with Context(device.id, memory=budget, **options) as context:
+                player = Player(context, device, tmp_path, verifies)
                 for scenario, expected in zip(scenarios, expectations, strict=True):
                     player.check(scenario, expected, budget)
 

@@ -78,12 +78,7 @@ def test_cast_refuses_a_value_out_of_range(cli, value):
     x = np.zeros(20_000, value.dtype)
     x[-1] = value
     cli.save(x=x)
-    before = cli.snapshot()
-    with cli.start(cli.run_words(COPY, f"{COPY_LINE} --cast")) as process:
-        message = process.communicate()[1]
-    assert process.returncode in (FAILURE, WRONG_COMMAND), message
-    assert_mentions(message, "x.npy", "int32")
-    assert cli.snapshot() == before
+    cli.fails((FAILURE, WRONG_COMMAND), COPY, f"{COPY_LINE} --cast", "x.npy", "int32")
 
 
 def test_booleans_bind_to_bytes(cli):
@@ -145,7 +140,7 @@ def test_any_other_file_is_not_read_as_raw(cli):
 
 
 def summing(cli, value, status=0):
-    return cli.call(["reduce", "sum", "x", f"x={value}", "--device", cli.device.id], status)
+    return cli.line(f"reduce sum x x={value}", status)
 
 
 @pytest.mark.parametrize("name", ["A.NPY", "V.RAW", "v.Bin", "result.dat", "x.out", "result"])
@@ -162,8 +157,7 @@ def test_a_file_does_not_hide_a_number_of_its_name(cli):
     cli.save(x=np.int32([1, 20, 300]))
     for name in ("2", "2.5", "a", "x.size"):
         (cli.folder / name).write_bytes((cli.folder / "x.npy").read_bytes())
-    line = "reduce sum a+b+c+d+x x=x.npy a=2 b=2.5 c=a d=x.size --device"
-    assert cli.call([*line.split(), cli.device.id]).stdout == "349.5\n"
+    assert cli.line("reduce sum a+b+c+d+x x=x.npy a=2 b=2.5 c=a d=x.size").stdout == "349.5\n"
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.bin", "x.dat", "x.npz"])

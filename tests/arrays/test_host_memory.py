@@ -1,13 +1,13 @@
-"""The file tier, and what a run takes of the host's memory."""
+"""Scratch files, and what a run takes of the host's memory."""
 
 import resource
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from tests.support.command import FAILURE, GIB, HANG_SECONDS, KIB, MIB, sanitized
+from spillway import Context
+from tests.support.command import FAILURE, GIB, KIB, MIB, run_program, sanitized
 from tests.support.kernels import (
     AXPY,
     COPY,
@@ -17,9 +17,8 @@ from tests.support.kernels import (
     noise,
     stencil,
 )
-from tests.support.library import Access, Backing, Context
+from tests.support.package import load_kernel, reported
 from tests.support.paths import COMMAND
-from tests.support.scenarios import load_kernel
 
 # A child's peak starts at its parent's, so the command is started by a process that is small.
 METER = """\
@@ -34,17 +33,8 @@ SPILLING = f"{STENCIL_BINDINGS} --swap in,out --memory 1M --host-memory 4M -o ou
 def peak_resident_bytes(cli, kernel, line):
     if sanitized():
         pytest.skip("the sanitizer's own memory would be measured")
-    outcome = subprocess.run(
-        [sys.executable, "-I", "-S", "-c", METER, COMMAND, *cli.run_words(kernel, line)],
-        cwd=cli.folder,
-        env=cli.environment,
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
-    assert outcome.returncode == 0, outcome.stderr
-    return int(outcome.stdout) * KIB
+    words = [sys.executable, "-I", "-S", "-c", METER, COMMAND, *cli.run_words(kernel, line)]
+    return int(run_program(words, cli.environment, cli.folder).stdout) * KIB
 
 
 def test_a_gibibyte_in_and_out_stays_near_a_tiny_runs_resident_size(cli):
@@ -80,26 +70,23 @@ def test_ten_thousand_steps_take_little_more_memory_than_a_hundred(cli, budget):
 
 def test_the_record_is_bounded(opencl_device):
     with Context(opencl_device.id) as context:
-        y = context.create(np.uint32, 4)
+        x, y = context.array(np.ones(4, np.uint32)), context.zeros(4, np.uint32)
         axpy = load_kernel(context, opencl_device, AXPY)
-        axpy.bind(x=context.copy(np.ones(4, np.uint32)), y=y, a=1, n=4)
-        for _ in range(10_000):
-            axpy.launch()
+        context.run(10_000 * [axpy.bind(x=x, y=y, a=1, n=4)])
         assert context.report().launches_done > 0
-        assert y.read().tolist() == 4 * [10_000]
+        assert y.numpy().tolist() == 4 * [10_000]
 
 
 def test_the_host_can_change_an_array_in_a_scratch_file(device):
     values = noise(MIB)
-    with Context(device.id, MIB, host_memory=2 * MIB) as context:
-        x, y = context.copy(values), context.create(np.uint32, MIB)
-        axpy = load_kernel(context, device, AXPY).bind(x=x, y=y, a=1, n=MIB)
-        axpy.launch()
-        with y.acquire(Access.WRITE) as held:
-            held[:] += 1
-        axpy.launch()
-        assert_same_bits(y.read(), 2 * values + 1)
-        assert y.describe().backing == Backing.SCRATCH
+    with Context(device.id, memory=MIB, host_memory=2 * MIB) as context:
+        x, y = context.array(values), context.zeros(MIB, np.uint32)
+        axpy = load_kernel(context, device, AXPY)
+        axpy(x=x, y=y, a=1, n=MIB)
+        y.view(writable=True)[:] += 1
+        axpy(x=x, y=y, a=1, n=MIB)
+        assert_same_bits(y.numpy(), 2 * values + 1)
+        assert reported(context, "y").backing == "scratch"
 
 
 @pytest.fixture

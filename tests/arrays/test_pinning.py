@@ -1,6 +1,6 @@
 """Pinned host memory: what each vendor's driver makes of it, and what its owner can do with it.
 
-tests/support/cuda has the cases that need to decide when an array is pinned.
+tests/devices/cuda has the cases that need to decide when an array is pinned.
 """
 
 import contextlib
@@ -9,11 +9,12 @@ import json
 import numpy as np
 import pytest
 
+from spillway import Context, Grid
+from tests.support import c_api
 from tests.support.command import MIB, listed_devices
 from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from tests.support.library import Context
+from tests.support.package import load_kernel
 from tests.support.plain import open_device
-from tests.support.scenarios import load_kernel
 
 LIKE_NVIDIA, LIKE_AMD, LIKE_INTEL = range(3)
 PIECE_WORDS = 256 * MIB // 4
@@ -43,7 +44,7 @@ def stream_a_stencil(layered, pinning):
 @pytest.mark.parametrize("pinning", [LIKE_NVIDIA, LIKE_AMD], ids=["NVIDIA", "AMD"])
 def test_transfers_take_the_drivers_fast_path(layered, pinning):
     counts = stream_a_stencil(layered, pinning)
-    # Short uploads skip the pinned slots, and how many are short depends on measured rates.
+    # Short uploads skip the host staging buffers, and measured rates decide which are short.
     assert counts["pinned_bytes"] >= counts["bytes_read"] > 0
 
 
@@ -65,18 +66,21 @@ def test_a_view_serves_the_callers_own_copies_on_both_back_ends(device, owner):
     values = noise(PIECE_WORDS + 100_001)
     expected = values.copy()
     with contextlib.ExitStack() as stack:
-        twins = [each for each in listed_devices() if each.facts["name"] == device.facts["name"]]
-        plains = [stack.enter_context(open_device(each.id)) for each in twins]
-        context = stack.enter_context(Context(device.id, 64 * MIB))
-        x = context.copy(values) if owner == "library" else context.wrap(values)
-        kernel = load_kernel(context, device, ADVANCE).bind(x=x, n=values.size)
-        # Enough crossings for pinning to pay, first in pieces and then again after a view.
+        same_card = [
+            each for each in listed_devices() if each.facts["name"] == device.facts["name"]
+        ]
+        plains = [stack.enter_context(open_device(each.id)) for each in same_card]
+        context = stack.enter_context(Context(device.id, memory=64 * MIB))
+        x = context.array(values) if owner == "library" else c_api.wrap(context, values)
+        kernel = load_kernel(context, device, ADVANCE)
+        # Each round moves the array often enough for pinning to pay. The first round pins it in
+        # pieces, and the second pins it again after the view.
         for _ in range(2):
             for _ in range(8):
-                kernel.launch(values.size, 256, pad=True)
+                kernel(Grid(values.size, 256, pad=True), x=x, n=values.size)
                 context.finish()
             expected = 5**8 * expected + (5**8 - 1) // 4
-            with x.acquire() as view:
+            with c_api.acquire(x) as view:
                 for plain in plains:
                     for first in (0, PIECE_WORDS - 5000):
                         fetched = np.empty_like(view[first:])

@@ -1,14 +1,17 @@
 """Shared regions: a list and a search tree, read and changed by both sides, in every mode."""
 
+import ctypes
 import re
 
 import numpy as np
 import pytest
 
-from spillway._abi import Sharing
+from spillway import Error, SourceError
+from spillway._abi import Access, Sharing, Status, Svm
+from tests.support import c_api
+from tests.support.c_api import Region, records_at
 from tests.support.command import KIB, MIB, assert_mentions, source_file
-from tests.support.library import Access, Context, SpillwayError, Status, Svm
-from tests.support.regions import Region, records_at
+from tests.support.package import like, refusal
 
 NODE = np.dtype([("next", np.uint64, 2), ("key", np.int32), ("hits", np.int32)])
 ROOT = np.dtype([("first", np.uint64), ("spare", np.uint64)])
@@ -57,7 +60,7 @@ def load(context, device, sources, name):
 
 def offers(context, mode):
     needed = {Sharing.FINE: Svm.FINE_BUFFER, Sharing.COARSE: Svm.COARSE}.get(mode, Svm.NONE)
-    return context.report().device.svm >= needed
+    return c_api.device_info(context).svm >= needed
 
 
 @pytest.fixture(params=MODES, ids=lambda mode: mode.name.lower())
@@ -67,7 +70,7 @@ def mode(request):
 
 @pytest.fixture
 def context(device, mode):
-    with Context(device.id, 256 * KIB) as opened:
+    with c_api.open_context(device.id, 256 * KIB) as opened:
         if not offers(opened, mode):
             pytest.skip(f"no {mode.name.lower()}-grained SVM")
         yield opened
@@ -101,7 +104,7 @@ def insert(region, root, key):
 
 
 def depths_in_tree(address, depth=0):
-    """In the order of the keys."""
+    """The depth of each key, in the order of the keys."""
     if not address:
         return {}
     node = node_at(address)
@@ -118,23 +121,26 @@ def plant(context, mode, keys, nbytes=64 * KIB):
     return region
 
 
-def check_search(kernel, region, keys):
-    context = kernel.context
-    depths = context.create(np.int32, keys.size)
-    region.bind(kernel, "tree").bind(keys=context.copy(keys), depths=depths, n=keys.size).launch()
-    result = depths.read()
-    with region.acquire() as root:
-        known = depths_in_tree(records_at(root, ROOT)["first"][0])
-    expected = np.full(keys.max() + 1, -1)
-    expected[list(known)] = list(known.values())
-    np.testing.assert_array_equal(result, expected[keys])
-    return list(known)
+class Search:
+    """The search kernel. It keeps the arrays of its launches, so that they compete with regions
+    for the budget."""
 
+    def __init__(self, context, device, sources):
+        self.context, self.kernel = context, load(context, device, sources, "search")
+        self.arrays = []
 
-def refusal(action):
-    with pytest.raises(SpillwayError) as caught:
-        action()
-    return caught.value
+    def check(self, region, keys):
+        """Compares the kernel's depths with the host's, and returns the keys that the tree has."""
+        asked, depths = self.context.array(keys), like(self.context, keys)
+        self.arrays += asked, depths
+        c_api.launch(c_api.bind(self.kernel, tree=region, keys=asked, depths=depths, n=keys.size))
+        result = depths.numpy()
+        with region.acquire() as root:
+            known = depths_in_tree(records_at(root, ROOT)["first"][0])
+        expected = np.full(keys.max() + 1, -1)
+        expected[list(known)] = list(known.values())
+        np.testing.assert_array_equal(result, expected[keys])
+        return list(known)
 
 
 def test_both_sides_change_a_list(context, device, sources, mode):
@@ -145,17 +151,17 @@ def test_both_sides_change_a_list(context, device, sources, mode):
         root = region.allocate(ROOT)
         for key in range(500):
             root["first"] = new_node(region, key, root["first"][0])
-    reverse = region.bind(load(context, device, sources, "change"), "heap").bind(is_tree=0)
-    reverse.launch(1)
+    reverse = c_api.bind(load(context, device, sources, "change"), heap=region, is_tree=0)
+    c_api.launch(reverse, 1)
     with region.acquire(Access.WRITE) as address:
         assert address == root.ctypes.data
         assert walk_list(root["first"][0]) == [(key, 1) for key in range(500)]
         root["first"] = new_node(region, -1, root["first"][0])
-    reverse.launch(1)
-    reverse.launch(1)
+    c_api.launch(reverse, 1)
+    c_api.launch(reverse, 1)
     with region.acquire():
         assert walk_list(root["first"][0]) == [(-1, 2), *((key, 3) for key in range(500))]
-    reverse.launch(1)
+    c_api.launch(reverse, 1)
     region.destroy()
 
 
@@ -164,41 +170,41 @@ def test_both_sides_grow_a_tree_that_streamed_keys_search(context, device, sourc
     members = generator.permutation(3000)[:900].tolist()
     keys = np.append(generator.integers(0, 3000, 200_000), 3000).astype(np.int32)
     region = plant(context, mode, members[:300])
-    search = load(context, device, sources, "search")
-    assert check_search(search, region, keys) == sorted(members[:300])
+    search = Search(context, device, sources)
+    assert search.check(region, keys) == sorted(members[:300])
     with region.acquire(Access.WRITE) as root:
         header = records_at(root, ROOT)
         for key in members[300:600]:
             insert(region, root, key)
         for key in members[600:]:
             header["spare"] = new_node(region, key, header["spare"][0])
-    region.bind(load(context, device, sources, "change"), "heap").bind(is_tree=1).launch(1)
-    assert check_search(search, region, keys) == sorted(members)
+    c_api.launch(c_api.bind(load(context, device, sources, "change"), heap=region, is_tree=1), 1)
+    assert search.check(region, keys) == sorted(members)
     assert 64 * KIB < context.report().peak_device_bytes <= 256 * KIB
 
 
 def test_a_region_takes_its_room_from_the_budget(context, device, sources, mode):
-    search = load(context, device, sources, "search")
+    search = Search(context, device, sources)
     keys = np.arange(25_000, dtype=np.int32)
     small = plant(context, mode, [7], KIB)
-    check_search(search, small, keys)
+    search.check(small, keys)
     large = plant(context, mode, [5, 9], 200 * KIB)
-    assert check_search(search, large, keys) == [5, 9]
+    assert search.check(large, keys) == [5, 9]
     large.destroy()
-    check_search(search, small, keys)
+    search.check(small, keys)
     report = context.report()
     assert 200 * KIB < report.peak_device_bytes <= report.budget_bytes == 256 * KIB
 
 
 def test_only_a_changed_region_is_sent_again(device, sources):
     keys = np.arange(100_000, dtype=np.int32)
-    with Context(device.id, 256 * KIB) as context:
-        search = load(context, device, sources, "search")
+    with c_api.open_context(device.id, 256 * KIB) as context:
+        search = Search(context, device, sources)
         region = plant(context, Sharing.EMULATED, np.random.default_rng(4).permutation(100))
 
         def sent_for_the_region():
             before = context.report().bytes_to_device
-            check_search(search, region, keys)
+            search.check(region, keys)
             return context.report().bytes_to_device - before - keys.nbytes
 
         first = sent_for_the_region()
@@ -212,37 +218,37 @@ def test_only_a_changed_region_is_sent_again(device, sources):
 def test_a_store_through_a_const_root_does_not_compile(device, sources):
     source = SOURCE.partition("//")[0]
     source += "kernel void k(global const root *heap) { SPW_AT(heap, heap->first)->hits = 1; }\n"
-    with Context(device.id) as context:
-        error = refusal(lambda: context.kernel(source_file(sources, device, source)))
-    assert error.status == Status.SOURCE
-    assert re.search("assign|modifiable|read-only", error.message)
+    with c_api.open_context(device.id) as context:
+        message = refusal(SourceError, context.kernel, source_file(sources, device, source))
+    assert re.search("assign|modifiable|read-only", message)
 
 
 def test_misuse_is_refused(opencl_device, sources):
-    with Context(opencl_device.id, MIB) as context:
+    with c_api.open_context(opencl_device.id, MIB) as context:
         search = load(context, opencl_device, sources, "search")
         region = Region(context, 64)
         assert region.sharing() != Sharing.BEST
-        assert_mentions(refusal(lambda: region.allocate(ROOT)).message, "SPW_ACCESS_WRITE")
-        assert_mentions(refusal(lambda: region.bind(search, "tree")).message, "root")
-        assert_mentions(refusal(lambda: region.bind(search, "keys")).message, "keys[*]")
+        assert_mentions(refusal(Error, region.allocate, ROOT), "SPW_ACCESS_WRITE")
+        assert_mentions(refusal(Error, c_api.bind, search, tree=region), "root")
+        assert_mentions(refusal(Error, c_api.bind, search, keys=region), "keys[*]")
         with region.acquire(Access.WRITE):
             region.allocate(ROOT)["first"] = 1
             region.allocate(np.uint8)
             assert region.allocate(np.uint64).ctypes.data % 8 == 0
-            assert_mentions(refusal(lambda: region.allocate(NODE, 2)).message, "full")
-            keys = context.create(np.int32, 1)
-            region.bind(search, "tree").bind(keys=keys, depths=keys.like(), n=1)
-            assert_mentions(refusal(search.launch).message, "tree", "acquired")
+            assert_mentions(refusal(Error, region.allocate, NODE, 2), "full")
+            keys, depths = (context.zeros(1, np.int32) for _ in range(2))
+            c_api.bind(search, tree=region, keys=keys, depths=depths, n=1)
+            assert_mentions(refusal(Error, c_api.launch, search), "tree", "acquired")
         with region.acquire(Access.OVERWRITE) as root:
             assert not root
             assert region.allocate(ROOT)["first"] == 0
         region.destroy()
-        assert_mentions(refusal(search.launch).message, "tree")
+        assert_mentions(refusal(Error, c_api.launch, search), "tree")
 
 
 def test_svm_beyond_the_budget_is_refused_or_emulated(opencl_device):
-    with Context(opencl_device.id, MIB) as context:
+    with c_api.open_context(opencl_device.id, MIB) as context:
         expected = Status.DEVICE_MEMORY if offers(context, Sharing.COARSE) else Status.NO_DEVICE
-        assert refusal(lambda: Region(context, 2 * MIB, Sharing.COARSE)).status == expected
+        arguments = 2 * MIB, Sharing.COARSE, ctypes.byref(ctypes.c_void_p())
+        assert c_api.result("spw_region_create", context, *arguments) == expected
         assert Region(context, 2 * MIB).sharing() == Sharing.EMULATED

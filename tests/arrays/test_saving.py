@@ -6,20 +6,23 @@ import json
 import os
 import shlex
 import signal
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-import spillway
-from tests.support import ranks
-from tests.support.command import FAILURE, HANG_SECONDS, WRONG_COMMAND, assert_mentions
+from spillway import ArgumentError, Context, Error
+from spillway._abi import Format
+from tests.support import c_api, ranks
+from tests.support.command import (
+    FAILURE,
+    WRONG_COMMAND,
+    assert_mentions,
+    python_environment,
+    run_program,
+)
 from tests.support.kernels import AXPY, COPY
-from tests.support.library import Context, Format, SpillwayError, Status, save
-from tests.support.paths import BUILD, COMMAND, ROOT
-
-needs_mpi = pytest.mark.skipif(not ranks.HAS_MPI, reason="no MPI")
+from tests.support.paths import BUILD, COMMAND
 
 VALUES = np.uint32([1, 20, 300])
 HDF5 = b"\x89HDF\r\n\x1a\n" + bytes(100)
@@ -56,7 +59,7 @@ def hear_all_signals():
 @pytest.fixture
 def array(opencl_device):
     with Context(opencl_device.id) as context:
-        yield context.copy(VALUES)
+        yield context.array(VALUES)
 
 
 @pytest.fixture
@@ -83,9 +86,8 @@ def assert_updated_once(cli):
 def test_a_name_of_another_format_is_refused(cli, array, name):
     # The source is missing, so this refusal comes before anything is compiled.
     cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={name}", name, ".npy")
-    with pytest.raises(SpillwayError, match="cannot write; save the array as") as refusal:
+    with pytest.raises(ArgumentError, match="cannot write; save the array as"):
         array.save(f"{cli.folder}/{name}")
-    assert refusal.value.status == Status.ARGUMENT
     assert not list(cli.folder.iterdir())
 
 
@@ -106,7 +108,7 @@ FOREIGN_FILES = {
 def test_a_file_of_another_format_is_kept_whatever_its_name(cli, array, name):
     (cli.folder / name).write_bytes(FOREIGN_FILES[name])
     cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={name}", name, "destroy", "remove")
-    with pytest.raises(SpillwayError, match="would destroy"):
+    with pytest.raises(Error, match="would destroy"):
         array.save(cli.folder / name)
     assert (cli.folder / name).read_bytes() == FOREIGN_FILES[name]
     (cli.folder / name).unlink()
@@ -129,8 +131,8 @@ def test_raw_elements_keep_a_foreign_file_of_another_size(cli, array, name):
     line = f"x=zeros:3 n=3 --steps {2**60} -o y=raw:{name}"
     cli.fails(WRONG_COMMAND, COPY, line, name, "destroy")
     cli.call(["map", "i", "--count", "3", "-o", f"raw:{name}"], WRONG_COMMAND)
-    with pytest.raises(SpillwayError, match="would destroy"):
-        save((array, cli.folder / name), file_format=Format.RAW)
+    with pytest.raises(Error, match="would destroy"):
+        c_api.save((array, cli.folder / name), file_format=Format.RAW)
     assert (cli.folder / name).read_bytes() == contents
 
 
@@ -153,7 +155,7 @@ def test_a_raw_name_does_not_hide_a_long_signature(cli, name):
 def test_a_folder_is_no_output(cli, array):
     (cli.folder / "y.npy").mkdir()
     cli.fails(FAILURE, "absent.cl", "-o y=y.npy", "directory")
-    with pytest.raises(SpillwayError, match="directory"):
+    with pytest.raises(Error, match="directory"):
         array.save(cli.folder / "y.npy")
 
 
@@ -170,14 +172,14 @@ def test_a_name_of_no_format_gets_npy_and_a_note(cli):
 
 
 def test_a_chosen_format_may_go_under_any_new_name(array, tmp_path):
-    save((array, tmp_path / "a.ppm"), file_format=Format.RAW)
+    c_api.save((array, tmp_path / "a.ppm"), file_format=Format.RAW)
     assert (tmp_path / "a.ppm").read_bytes() == VALUES.tobytes()
 
 
 def test_a_link_to_a_file_yet_to_be_made_is_followed(array, tmp_path):
     (tmp_path / "link.npy").symlink_to("target.npy")
-    with pytest.raises(SpillwayError, match="written twice"):
-        save((array, tmp_path / "link.npy"), (array, f"{tmp_path}/./target.npy"))
+    with pytest.raises(Error, match="written twice"):
+        c_api.save((array, tmp_path / "link.npy"), (array, f"{tmp_path}/./target.npy"))
     array.save(tmp_path / "link.npy")
     assert (tmp_path / "link.npy").is_symlink()
     assert np.load(tmp_path / "target.npy").tolist() == VALUES.tolist()
@@ -185,8 +187,8 @@ def test_a_link_to_a_file_yet_to_be_made_is_followed(array, tmp_path):
 
 def test_python_refuses_and_notes_alike(opencl_device, tmp_path, caplog):
     (tmp_path / "scan.h5").write_bytes(HDF5)
-    with spillway.Context(device=opencl_device.id) as context:
-        with pytest.raises(spillway.ArgumentError, match="HDF5"):
+    with Context(opencl_device.id) as context:
+        with pytest.raises(ArgumentError, match="HDF5"):
             context.array(VALUES).save(tmp_path / "scan.h5")
         context.array(VALUES).save(tmp_path / "result")
         assert context.load(tmp_path / "result").numpy().tolist() == VALUES.tolist()
@@ -292,8 +294,8 @@ def test_the_library_saves_all_or_none(cli):
     cli.save(a=VALUES)
     before = cli.snapshot()
     script = (
-        "from tests.support.library import Context, save\n"
-        f"x = Context({cli.device.id!r}).create('i4', 1)\n"
+        "from tests.support.c_api import Context, save\n"
+        f"x = Context({cli.device.id!r}).zeros(1, 'i4')\n"
         "save((x, 'a.npy'), (x, 'b.npy'), (x, 'c.npy'))"
     )
     assert "cannot replace c.npy" in python(cli, script, "c.npy fail").stderr
@@ -301,16 +303,8 @@ def test_the_library_saves_all_or_none(cli):
 
 
 def python(cli, script, setting):
-    environment = {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}"}
-    return subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=cli.folder,
-        env=disturb(environment, setting),
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
+    environment = disturb(python_environment(), setting)
+    return run_program([sys.executable, "-c", script], environment, cli.folder, None)
 
 
 def test_ctrl_c_in_python_stops_the_saving_or_says_that_it_came_too_late(cli):
@@ -344,7 +338,6 @@ def start_ranks(cli, line, setting):
     return ranks.start([(2, words)], cli.folder, disturb(cli.environment, setting))
 
 
-@needs_mpi
 @pytest.mark.parametrize("setting", ["new.npy fail", "t.json fail", "y.npy after 2"])
 def test_ranks_that_fail_after_a_rename_put_the_files_back(updating, setting):
     before = updating.snapshot()
@@ -357,7 +350,6 @@ def test_ranks_that_fail_after_a_rename_put_the_files_back(updating, setting):
 # ---- Kills
 
 
-@needs_mpi
 def test_the_next_job_removes_what_killed_ranks_left(updating):
     ranks.finish(start_ranks(updating, UPDATE, f"y.npy before {signal.SIGKILL:d}"), None)
     assert litter(updating.folder)
@@ -403,15 +395,7 @@ def test_exec_writes_its_page_and_its_report_or_neither(cli, name, earlier):
 
 def test_exec_notices_that_the_stream_for_its_report_is_closed(cli):
     script = '"$0" exec --report - -- sh -c "test ! -e /dev/fd/1" >&-'
-    ended = subprocess.run(
-        ["sh", "-c", script, COMMAND],
-        env=cli.environment,
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
-    assert ended.returncode == FAILURE
+    ended = run_program(["sh", "-c", script, COMMAND], cli.environment, status=FAILURE)
     assert_mentions(ended.stderr, "cannot write -")
 
 

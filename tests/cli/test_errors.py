@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
+from tests.support.command import FAILURE, KIB, WRONG_COMMAND, least_budget
 from tests.support.kernels import (
     AXPY,
     COPY,
@@ -131,7 +131,7 @@ def test_a_budget_too_small_gives_the_least_that_works(conforming, steps):
     conforming.save(grid=grid)
     line = f"{STENCIL_BINDINGS} --local 4,2 --steps {steps} --swap in,out -o out=out.npy --memory"
     message = conforming.fails(FAILURE, STENCIL, f"{line} 100")
-    least = int(re.search(r"--memory (\d+)\b", message)[1])
+    least = least_budget(message)
     assert least < 40 * KIB
     conforming.fails(FAILURE, STENCIL, f"{line} {least - 1}", f"--memory {least}")
     conforming.run(STENCIL, f"{line} {least}")
@@ -142,11 +142,8 @@ def test_a_budget_too_small_gives_the_least_that_works(conforming, steps):
 def test_narrow_indices_are_refused_past_two_to_the_31(conforming):
     name = conforming.write_source("narrow", NARROW)
     line = f"x=zeros:{2**31 + 4096} most=zeros:1 --memory 64M -o most=out.npy"
-    with conforming.start(conforming.run_words(name, line)) as process:
-        message = process.communicate()[1]
-    assert process.returncode in (FAILURE, WRONG_COMMAND), message
+    message = conforming.fails((FAILURE, WRONG_COMMAND), name, line, "extent")
     assert re.search(rf"{re.escape(name)}:4\b|line 4\b", message), message
-    assert_mentions(message, "extent")
     conforming.run(name, "x=zeros:4096 most=zeros:1 --local 64 -o most=out.npy")
     assert conforming.load("out").tolist() == [0]
 

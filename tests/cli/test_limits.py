@@ -1,13 +1,15 @@
 """Input at and past the limits of docs/limits.md, and files as other systems save them."""
 
+import ctypes
 import json
 import struct
 
 import numpy as np
 import pytest
 
+from spillway import Context, Error, Grid, _abi, _library
 from tests.support.command import FAILURE, assert_mentions
-from tests.support.library import Context, SpillwayError, evaluate
+from tests.support.package import refusal
 
 HEAD = "kernel void k(global int *y, int n) {\n"
 
@@ -18,10 +20,15 @@ def context(opencl_device):
         yield opened
 
 
-def refusal(call, *arguments, **options):
-    with pytest.raises(SpillwayError) as caught:
-        call(*arguments, **options)
-    return str(caught.value)
+def evaluate(expression, names):
+    @_abi.LookupCallback
+    def look_up(_user, name, value):
+        value[0] = names.get(name.decode(), 0)
+        return name.decode() in names
+
+    value, rounded = ctypes.c_int64(), ctypes.c_bool()
+    _library.call("spw_evaluate", expression.encode(), look_up, None, value, rounded)
+    return value.value
 
 
 @pytest.mark.parametrize(
@@ -36,9 +43,9 @@ def refusal(call, *arguments, **options):
 )
 def test_integer_expressions(make, most, named):
     names = {"a" * 255: 1}
-    assert evaluate(make(most), names)[0] == 1
+    assert evaluate(make(most), names) == 1
     for size in (most + 1, 100_000):
-        assert_mentions(refusal(evaluate, make(size), names), named)
+        assert_mentions(refusal(Error, evaluate, make(size), names), named)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +58,9 @@ def test_integer_expressions(make, most, named):
     ids=["unclosed", "blocks", "assignments"],
 )
 def test_sources_past_a_limit(context, body, word):
-    assert_mentions(refusal(context.kernel, "k.cl", source=HEAD + body + "}"), word, "k.cl:2")
+    assert_mentions(
+        refusal(Error, context.kernel, "k.cl", source=HEAD + body + "}"), word, "k.cl:2"
+    )
 
 
 LONG = 30_000
@@ -79,13 +88,13 @@ TOO_DEEP = {
 @pytest.mark.parametrize("kind", TOO_DEEP)
 def test_code_that_would_overflow_the_compilers_stack(context, kind):
     body, limit = TOO_DEEP[kind]
-    message = refusal(context.kernel, "k.cl", source=HEAD + body + "}")
+    message = refusal(Error, context.kernel, "k.cl", source=HEAD + body + "}")
     assert_mentions(message, "nested too deeply", limit, "k.cl")
 
 
 def test_deep_code_is_not_compiled_to_explain_another_fault(context):
     source = "#if 1\n#error stop\n#endif\n" + HEAD + TOO_DEEP["unary"][0] + "}"
-    assert_mentions(refusal(context.kernel, "k.cl", source=source), "stop")
+    assert_mentions(refusal(Error, context.kernel, "k.cl", source=source), "stop")
 
 
 def test_code_that_is_long_or_nearly_too_deep_runs(context):
@@ -103,42 +112,39 @@ def test_code_that_is_long_or_nearly_too_deep_runs(context):
         "y[3] = " + "sizeof(char) + " * 2000 + "n;",
     ]
     source = "\n".join([*unused, HEAD, *lines, "}"])
-    y = context.create(np.int32, 4)
-    context.kernel("k.cl", source=source, compiler_flags="-w").bind(y=y, n=7).launch(1)
-    assert y.read().tolist() == [7, 7, 9007, 2007]
+    y = context.zeros(4, np.int32)
+    context.kernel("k.cl", source=source, compiler_flags="-w")(Grid(1), y=y, n=7)
+    assert y.numpy().tolist() == [7, 7, 9007, 2007]
 
 
 @pytest.mark.parametrize(("choices", "status"), [(2000, 0), (3000, FAILURE)])
 def test_nvrtc_has_limits_of_its_own(cli, choices, status):
-    facts = {**cli.device.facts, "id": "cuda:0", "version": "compute capability 8.0", "type": "gpu"}
-    (cli.folder / "card.json").write_text(json.dumps({"schema": 1, "devices": [facts]}))
+    card = cli.record_device(id="cuda:0", version="compute capability 8.0", type="gpu")
     body = "y[0] = " + "false ? 1 : " * choices + "2;"
     (cli.folder / "k.cu").write_text(f"__global__ void k(int *y) {{ {body} }}")
-    words = ["plan", "k.cu", "y=zeros:4", "--global", "4", "--recorded", "card.json"]
-    with cli.start([*words, "--device", "cuda:0"]) as process:
-        complaint = process.communicate()[1]
-    if "need NVRTC" in complaint:
+    outcome = cli.plan("k.cu", f"y=zeros:4 --global 4 {card}", None)
+    if "need NVRTC" in outcome.stderr:
         pytest.skip("no NVRTC")
-    assert process.returncode == status, complaint
-    assert not status or "about 2048" in complaint
+    assert outcome.returncode == status, outcome.stderr
+    assert not status or "about 2048" in outcome.stderr
 
 
 def test_a_source_in_memory_has_the_limit_of_a_file(context):
-    assert_mentions(refusal(context.kernel, "k.cl", source=" " * (2**26 + 1)), "64 MiB")
+    assert_mentions(refusal(Error, context.kernel, "k.cl", source=" " * (2**26 + 1)), "64 MiB")
 
 
 def test_parameters_and_brackets(context):
     parameters = ", ".join(f"int p{i}" for i in range(257))
     assert_mentions(
-        refusal(context.kernel, "k.cl", source=f"kernel void k({parameters}) {{}}"), 256
+        refusal(Error, context.kernel, "k.cl", source=f"kernel void k({parameters}) {{}}"), 256
     )
     access = "write y[i0]" + "[n]" * 8
-    assert_mentions(refusal(context.kernel, "k.cl", source=HEAD + "}", access=access), 8)
+    assert_mentions(refusal(Error, context.kernel, "k.cl", source=HEAD + "}", access=access), 8)
 
 
 def test_lines_are_counted_far_into_a_source(context):
     source = "#define ONE(x) 1\n" + "// filler\n" * 999 + HEAD + "y[0] = ONE(n); missing; }"
-    assert_mentions(refusal(context.kernel, "k.cl", source=source), "k.cl:1002")
+    assert_mentions(refusal(Error, context.kernel, "k.cl", source=source), "k.cl:1002")
 
 
 @pytest.mark.parametrize(
@@ -155,7 +161,7 @@ def test_npy_headers(context, tmp_path, description, shape, word):
     header = f"{{'descr': {description}, 'fortran_order': False, 'shape': {shape}}}".encode()
     path = tmp_path / "x.npy"
     path.write_bytes(b"\x93NUMPY\2\0" + struct.pack("<I", len(header)) + header)
-    assert_mentions(refusal(context.load, path), word)
+    assert_mentions(refusal(Error, context.load, path), word)
 
 
 @pytest.mark.parametrize(
@@ -171,9 +177,9 @@ def test_line_endings_and_a_byte_order_mark(context, tmp_path, ending):
     lines = ["\ufeff// spillway: overwrite y[i0]", HEAD, "y[get_global_id(0)] = \\", "n; }"]
     path = tmp_path / "k.cl"
     path.write_bytes(ending.join(lines).encode())
-    y = context.create(np.int32, 4)
-    context.kernel(path).bind(y=y, n=7).launch()
-    assert list(y.read()) == [7] * 4
+    y = context.zeros(4, np.int32)
+    context.kernel(path)(y=y, n=7)
+    assert list(y.numpy()) == [7] * 4
 
 
 def test_a_recording_that_was_edited(cli):

@@ -11,10 +11,11 @@ import signal
 import numpy as np
 import pytest
 
+from spillway._abi import Activity
+from tests.support import c_api
 from tests.support.command import FAILURE, HANG_SECONDS, KIB, assert_mentions
 from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from tests.support.library import Activity, Context
-from tests.support.scenarios import load_kernel
+from tests.support.package import like, load_kernel, stencil_steps
 
 GRID = noise((2000, 128))
 LINE = f"{STENCIL_BINDINGS} --swap in,out --memory 256K -o out=out.npy"
@@ -63,8 +64,9 @@ def test_after_swaps_the_saved_array_has_its_download(cli, steps):
 
 def test_a_reduction_lists_its_partial_results(cli):
     cli.save(x=np.ones((1000, 1000), np.float32))
-    words = ["reduce", "sum", "x", "x=x.npy", "--lanes", "1000", "--memory", "300K"]
-    outcome = cli.call([*words, "--device", cli.device.id, "--report", str(cli.report_path)])
+    outcome = cli.line(
+        f"reduce sum x x=x.npy --lanes 1000 --memory 300K --report {cli.report_path}"
+    )
     assert outcome.stdout.split() == ["1000"] * 1000
     for key in ("bytes_to_device", "bytes_from_device"):
         assert sum(array[key] for array in cli.report["arrays"]) == cli.report[key]
@@ -125,14 +127,10 @@ def test_the_trace_is_a_timeline_of_every_command(cli):
 
 def test_traced_commands_add_up_to_the_report(device):
     events = []
-    with Context(device.id, 256 * KIB, trace=events.append) as context:
-        a = context.copy(GRID)
-        b = a.like()
-        kernel = load_kernel(context, device, STENCIL).bind(w=128, h=2000)
-        for _ in range(3):
-            kernel.bind({"in": a, "out": b}).launch()
-            a, b = b, a
-        assert_same_bits(a.read(), stencil(GRID, 3))
+    with c_api.open_context(device.id, 256 * KIB, trace=events.append) as context:
+        a, b = context.array(GRID), like(context, GRID)
+        result = stencil_steps(load_kernel(context, device, STENCIL), a, b, 3)
+        assert_same_bits(result.numpy(), stencil(GRID, 3))
         report = context.report()
     moved = collections.Counter()
     for event in events:

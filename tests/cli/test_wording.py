@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-import spillway
-from tests.support.command import WRONG_COMMAND
-from tests.support.library import Context, SpillwayError
+from spillway import Context, Error, FileError, Grid, SourceError
+from tests.support import c_api
+from tests.support.command import MIB, WRONG_COMMAND
 from tests.support.paths import ROOT
 
 COMMENT_CHARACTER_OR_STRING = r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*\""""
@@ -39,18 +39,9 @@ def test_only_the_table_of_settings_spells_flags():
     assert {path: words for path, words in found.items() if words} == {}
 
 
-def from_c(device, memory=0, access=None, values=ONES, **grid):
-    with Context(device.id, memory) as context, pytest.raises(SpillwayError) as caught:
-        context.kernel("k.cl", None, GROUPS, access).bind(x=context.copy(values)).launch(**grid)
-    return caught.value.message
-
-
-def from_python(device, memory=None, access=None, values=ONES, **grid):
-    with (
-        spillway.Context(device.id, memory=memory) as context,
-        pytest.raises(spillway.Error) as caught,
-    ):
-        context.kernel("k.cl", source=GROUPS, access=access)(spillway.Grid(**grid), x=values.copy())
+def complaint(open_context, device, memory=MIB, access=None, values=ONES, **grid):
+    with open_context(device.id, memory=memory) as context, pytest.raises(Error) as caught:
+        context.kernel("k.cl", source=GROUPS, access=access)(Grid(**grid), x=values.copy())
     return str(caught.value)
 
 
@@ -67,8 +58,8 @@ def from_python(device, memory=None, access=None, values=ONES, **grid):
     ],
 )
 def test_each_caller_reads_its_own_spelling(opencl_device, mistake, in_c, in_python):
-    for attempt, spelling in ((from_python, in_python), (from_c, in_c)):
-        message = attempt(opencl_device, **mistake)
+    for open_context, spelling in ((Context, in_python), (c_api.open_context, in_c)):
+        message = complaint(open_context, opencl_device, **mistake)
         assert re.search(spelling, message)
         assert not re.search(COMMAND_WORDS, message)
 
@@ -79,8 +70,8 @@ def test_the_command_reads_flags(cli):
 
 
 def test_a_flag_in_the_users_own_text_stays(opencl_device):
-    with spillway.Context(opencl_device.id) as context:
-        with pytest.raises(spillway.FileError, match=r"--local\.npy"):
+    with Context(opencl_device.id) as context:
+        with pytest.raises(FileError, match=r"--local\.npy"):
             context.load("--local.npy")
-        with pytest.raises(spillway.SourceError, match="give --memory"):
+        with pytest.raises(SourceError, match="give --memory"):
             context.kernel("k.cl", source=f"#error give --memory\n{GROUPS}")

@@ -5,15 +5,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from tests.support.command import FAILURE, HANG_SECONDS, Command, Device, assert_mentions
-from tests.support.cuda_double import KERNELS, double_environment, nvrtc_double
+from tests.support.command import FAILURE, Command, Device, assert_mentions, run_program
+from tests.support.cuda_double import CUDA_DOUBLE_NAME, KERNELS, double_environment, nvrtc_double
 from tests.support.kernels import assert_same_bits, noise
-from tests.support.library import CUDA_DOUBLE_NAME
 from tests.support.paths import BUILD, COMMAND, ROOT
 
 KEPLER, V100, H100, FUTURE = 35, 70, 90, 150
@@ -56,10 +54,7 @@ class Machine(Command):
 
     def chosen(self, program=COMMAND):
         """The version of NVRTC that the doctor names for each card."""
-        words = [program, "doctor", "--json"]
-        printed = subprocess.run(
-            words, env=self.environment, capture_output=True, timeout=HANG_SECONDS, check=False
-        )
+        printed = run_program([program, "doctor", "--json"], self.environment, status=None)
         facts = (fact["message"] for fact in json.loads(printed.stdout)["facts"])
         return re.findall(r"NVRTC is version ([\d.]+)", "\n".join(facts))
 
@@ -150,9 +145,7 @@ def test_nvrtc_is_found_by_a_python_whose_environment_is_not_activated(machine):
     (machine.folder / "bin" / "python").symlink_to(COMMAND)
     machine.has(architecture=KEPLER)
     words = ["bin/python", *machine.run_words(ADVANCE, LINE)]
-    subprocess.run(
-        words, cwd=machine.folder, env=machine.environment, timeout=HANG_SECONDS, check=True
-    )
+    run_program(words, machine.environment, machine.folder)
     assert_same_bits(machine.load("out"), 5 * X + 1)
 
 
@@ -199,10 +192,7 @@ def test_the_double_is_neither_a_conformance_device_nor_measured(machine):
 
     def python(*words):
         environment = {**os.environ, **double_environment(), "SPILLWAY_TEST_DEVICES": "cuda:0"}
-        options = {"capture_output": True, "text": True, "timeout": HANG_SECONDS}
-        return subprocess.run(
-            [sys.executable, "-m", *words], cwd=ROOT, env=environment, check=False, **options
-        )
+        return run_program([sys.executable, "-m", *words], environment, ROOT, None)
 
     collected = python("pytest", "--collect-only", "tests/arrays/test_pinning.py")
     assert collected.returncode

@@ -1,22 +1,25 @@
 """Devices that are small, that fail late or that break. The fault layer makes PoCL all three."""
 
+import functools
+import logging
 import os
 import pickle
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from spillway import Context, DeviceError, Error, NoDeviceError
+from tests.support import c_api
+from tests.support.c_api import Region
 from tests.support.command import (
     FAILURE,
-    HANG_SECONDS,
     KIB,
     MIB,
     Device,
     assert_mentions,
+    in_new_process,
     least_budget,
 )
 from tests.support.kernels import (
@@ -28,12 +31,12 @@ from tests.support.kernels import (
     noise,
     stencil,
 )
-from tests.support.library import Context, SpillwayError, Status
-from tests.support.paths import ROOT
-from tests.support.plain import open_device
+from tests.support.package import like, load_kernel, refusal
 from tests.support.random_chains import GRID_BYTES, random_chain
-from tests.support.regions import Region
-from tests.support.scenarios import Oracle, Player, load_kernel, seeds
+from tests.support.scenarios import Player, expectations, seeds
+
+# Without a handler, Python itself would print the notes in the processes of `with_faults`.
+logging.getLogger("spillway").addHandler(logging.NullHandler())
 
 STEPS = 6
 LINE = f"{STENCIL_BINDINGS} --steps {STEPS} --swap in,out -o out=out.npy"
@@ -164,100 +167,82 @@ def test_a_fault_is_reported_and_nothing_is_saved(layered, small_grid, budget, c
         assert layered.counts["faults"] == 1
 
 
-def in_new_process(layered, function, *arguments):
-    """The loader reads its layers once, so the library's side of a fault needs a process."""
-    code = f"from {__name__} import *; {function.__name__}(*{(layered.device.id, *arguments)})"
+def with_faults(layered, function, *arguments):
+    """Runs a function that uses the library in a process that has the fault layer."""
     faults = {key: text for key, text in layered.environment.items() if key not in os.environ}
-    outcome = subprocess.run(
-        [sys.executable, "-c", code],
-        env={**os.environ, **faults, "PYTHONPATH": str(ROOT)},
-        cwd=layered.folder,
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
-    assert outcome.returncode == 0, outcome.stderr
+    outcome = in_new_process(layered.folder, faults, function, layered.device.id, *arguments)
     assert not outcome.stdout + outcome.stderr, "the library never prints"
 
 
 def ask_for_a_region(device_id):
-    with Context(device_id) as context, pytest.raises(SpillwayError, match="NO_DEVICE") as caught:
-        Region(context, KIB)
-    assert_mentions(caught.value.message, "32 bits", "indices")
+    with Context(device_id) as context:
+        assert_mentions(refusal(NoDeviceError, Region, context, KIB), "32 bits", "indices")
 
 
 def test_a_device_with_narrow_pointers_refuses_regions(layered):
     layered.inject(narrow=True)
-    in_new_process(layered, ask_for_a_region)
+    with_faults(layered, ask_for_a_region)
 
 
 def update_unaligned_memory(device_id):
     whole = noise(17 * MIB + 7)
     expected = whole.copy()
     expected[3:-1] *= 3
-    with Context(device_id, 24 * MIB) as context:
-        x = context.wrap(whole[3:-1])
+    with Context(device_id, memory=24 * MIB) as context:
+        x = whole[3:-1]
         axpy = load_kernel(context, Device(device_id, {}), AXPY)
-        axpy.bind(x=x, y=x, a=2, n=whole.size - 4).launch()
-        x.destroy()
+        axpy(x=x, y=x, a=2, n=x.size)
     assert_same_bits(whole, expected)
 
 
 def test_an_array_larger_than_the_caches_is_staged_both_ways(layered):
     layered.inject(discrete=True)
-    in_new_process(layered, update_unaligned_memory)
-
-
-def device_failure(call):
-    with pytest.raises(SpillwayError) as caught:
-        call()
-    assert caught.value.status == Status.DEVICE, caught.value
-    return caught.value.message
+    with_faults(layered, update_unaligned_memory)
 
 
 def fail_the_third_launch(device_id):
     values = noise(1000)
-    with Context(device_id, MIB) as context:
-        x, early, hit, behind = (context.copy(values) for _ in range(4))
-        axpy = load_kernel(context, Device(device_id, {}), AXPY).bind(x=x, a=1, n=1000)
-        axpy.bind(y=early).launch()
-        axpy.launch()
-        assert_same_bits(early.read(), 3 * values)
-        axpy.bind(y=hit).launch()
-        context_failure = device_failure(context.finish)
+    with Context(device_id, memory=MIB) as context:
+        x, early, hit, behind = (context.array(values) for _ in range(4))
+        kernel = load_kernel(context, Device(device_id, {}), AXPY)
+        axpy = functools.partial(kernel, x=x, a=1, n=1000)
+        axpy(y=early)
+        axpy(y=early)
+        assert_same_bits(early.numpy(), 3 * values)
+        axpy(y=hit)
+        context_failure = refusal(DeviceError, context.finish)
         assert_mentions(context_failure, "axpy", 3)
-        assert context_failure in device_failure(hit.read)
+        assert context_failure in refusal(DeviceError, hit.numpy)
 
         early.save("early.npy")
         assert_same_bits(np.load("early.npy"), 3 * values)
-        assert_same_bits(x.read(), values)
-        hit.write(values)
-        assert_same_bits(hit.read(), values)
-        device_failure(lambda: (axpy.bind(y=behind).launch(), context.finish()))
+        assert_same_bits(x.numpy(), values)
+        c_api.overwrite(hit, values)
+        assert_same_bits(hit.numpy(), values)
+        refusal(DeviceError, lambda: (axpy(y=behind), context.finish()))
 
 
 @loudly_or_not
 def test_after_a_device_fault_sound_arrays_can_still_be_saved(layered, quietly):
     layered.inject(discrete=True, bad_kernel=3, fails_quietly=quietly)
-    in_new_process(layered, fail_the_third_launch)
+    with_faults(layered, fail_the_third_launch)
 
 
 def read_what_survives(device_id, budget):
     grid = noise((1000, 64))
-    with Context(device_id, budget) as context:
-        kernel = load_kernel(context, Device(device_id, {}), STENCIL).bind(w=64, h=1000)
-        arrays = [context.copy(grid)]
+    with Context(device_id, memory=budget) as context:
+        kernel = load_kernel(context, Device(device_id, {}), STENCIL)
+        arrays = [context.array(grid)]
         for t in range(8):
-            arrays.append(arrays[t].like())
-            kernel.bind({"in": arrays[t], "out": arrays[t + 1]}).launch()
-        assert_mentions(device_failure(context.finish), "stencil")
-        assert_same_bits(arrays[0].read(), grid)
-        device_failure(arrays[-1].read)
+            arrays.append(like(context, grid))
+            kernel(in_=arrays[t], out=arrays[t + 1], w=64, h=1000)
+        assert_mentions(refusal(DeviceError, context.finish), "stencil")
+        assert_same_bits(arrays[0].numpy(), grid)
+        refusal(DeviceError, arrays[-1].numpy)
         for t, array in enumerate(arrays):
             try:
-                values = array.read()
-            except SpillwayError:
+                values = array.numpy()
+            except Error:
                 continue
             assert_same_bits(values, stencil(grid, t), f"step {t}")
 
@@ -266,22 +251,19 @@ def read_what_survives(device_id, budget):
 @pytest.mark.parametrize(("budget", "moment"), [(128 * KIB, 45), (8 * MIB, 5)])
 def test_a_fault_in_mid_chain_never_gives_a_wrong_value(layered, budget, moment, quietly):
     layered.inject(discrete=True, bad_kernel=moment, fails_quietly=quietly)
-    in_new_process(layered, read_what_survives, budget)
+    with_faults(layered, read_what_survives, budget)
 
 
 def check_chains(device_id):
     with Context(device_id) as context:
         player = Player(context, Device(device_id, {}), Path())
         for scenario, expected in pickle.loads(Path("chains.pickle").read_bytes()):
-            player.check(scenario, expected, 0)
+            player.check(scenario, expected, None)
 
 
 @pytest.mark.parametrize("batch", seeds(3))
 def test_random_chains_on_a_device_that_keeps_disappointing(layered, batch):
-    scenarios = [random_chain(4 * batch + number) for number in range(4)]
-    with open_device(layered.device.id) as plain:
-        oracle = Oracle(layered.device, plain)
-        chains = [(scenario, oracle.play(scenario)) for scenario in scenarios]
+    chains = expectations(layered.device, [random_chain(4 * batch + k) for k in range(4)])
     (layered.folder / "chains.pickle").write_bytes(pickle.dumps(chains))
     draw = random.Random(batch)
     layered.inject(
@@ -294,6 +276,6 @@ def test_random_chains_on_a_device_that_keeps_disappointing(layered, batch):
         shrinks_after=draw.randrange(1, 200),
         shrinks_to=draw.uniform(0.4, 1) * GRID_BYTES,
     )
-    in_new_process(layered, check_chains)
+    with_faults(layered, check_chains)
     assert layered.counts["refusals"] > 0
     assert (layered.counts["faults"], layered.counts["held_bytes"]) == (1, 0)

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import abi, library
+import spillway
+from spillway import _abi
 from tests.support.command import FAILURE, Device, assert_mentions, listed_devices
 from tests.support.kernels import COPY
 from tests.support.paths import LIBRARY
@@ -31,7 +32,7 @@ def test_a_device_is_listed_with_its_limits(device, oracle):
 
 def test_the_table_and_the_library_list_the_same_devices(cli):
     ids = [device.id for device in listed_devices()]
-    assert [info.id for info in library.devices()] == ids
+    assert [info.id for info in spillway.devices()] == ids
     assert_mentions(cli.call(["devices"]).stdout, *ids)
 
 
@@ -49,7 +50,7 @@ def test_the_library_needs_no_vendor_and_exports_only_its_header():
     assert not any(vendor in needed for vendor in ("OpenCL", "cuda", "nvrtc"))
     symbols = [line.split() for line in lines_of("nm", "-D", "--defined-only")]
     exported = {name.split("@")[0] for _, kind, name in symbols if kind != "A"}
-    assert exported == set(abi.PROTOTYPES)
+    assert exported == set(_abi.PROTOTYPES)
 
 
 def test_with_no_back_end_the_list_is_empty_and_says_why(cli):
@@ -60,11 +61,11 @@ def test_with_no_back_end_the_list_is_empty_and_says_why(cli):
 
 
 @pytest.mark.parametrize("language", VARIABLES)
-@pytest.mark.parametrize("stand_in", ["absent.so", "libm.so.6"], ids=["absent", "wrong"])
-def test_a_run_without_its_back_end_names_the_library(cli, language, stand_in):
+@pytest.mark.parametrize("library", ["absent.so", "libm.so.6"], ids=["absent", "wrong"])
+def test_a_run_without_its_back_end_names_the_library(cli, language, library):
     cli.device = Device(f"{language}:0", {})
-    cli.environment[VARIABLES[language]] = stand_in
-    cli.fails(FAILURE, COPY, "x=zeros:8 n=8 -o y=y.npy --device all", stand_in)
+    cli.environment[VARIABLES[language]] = library
+    cli.fails(FAILURE, COPY, "x=zeros:8 n=8 -o y=y.npy --device all", library)
 
 
 def test_one_back_end_works_without_the_other(conforming):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -15,9 +14,17 @@ import numpy as np
 import pytest
 
 from tests.devices import accumulators
-from tests.launches.test_extent import BLENDS
-from tests.support import abi, ranks
-from tests.support.command import FAILURE, HANG_SECONDS, KIB, MIB, WRONG_COMMAND, assert_mentions
+from tests.support import ranks
+from tests.support.command import (
+    FAILURE,
+    HANG_SECONDS,
+    KIB,
+    MIB,
+    WRONG_COMMAND,
+    assert_mentions,
+    python_environment,
+    run_program,
+)
 from tests.support.kernels import (
     AXPY,
     HISTOGRAM,
@@ -28,12 +35,10 @@ from tests.support.kernels import (
     noise,
     stencil,
 )
-from tests.support.library import Context
 from tests.support.paths import BUILD, COMMAND, LIBRARY, ROOT
-from tests.support.scenarios import load_kernel, seeds
+from tests.support.random_extents import BLENDS
+from tests.support.scenarios import seeds
 from tests.support.shell import need
-
-needs_mpi = pytest.mark.skipif(not ranks.HAS_MPI, reason="no MPI")
 
 STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
 
@@ -91,10 +96,8 @@ def command(cli, words):
     return [COMMAND, *words, "--mpi", "--report", cli.report_path]
 
 
-def shared(cli, count, words, status=0):
-    return ranks.finish(
-        ranks.start([(count, command(cli, words))], cli.folder, cli.environment), status
-    )
+def shared(cli, count, words):
+    return ranks.finish(ranks.start([(count, command(cli, words))], cli.folder, cli.environment))
 
 
 def copy_without_mpi(folder):
@@ -103,10 +106,6 @@ def copy_without_mpi(folder):
         (folder / name).mkdir()
         shutil.copy(file, folder / name)
     return folder / "bin" / COMMAND.name
-
-
-def formula_words(cli, line):
-    return [*shlex.split(line), "--device", cli.device.id]
 
 
 def assert_as_one_process(cli, count, words):
@@ -175,7 +174,7 @@ def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, m
     need(launcher)
     cli.save(x=noise(99))
     before = cli.snapshot()
-    words = formula_words(cli, "map 'x + 1' x=x.npy -o x.npy --report report.json --mpi")
+    words = cli.words("map 'x + 1' x=x.npy -o x.npy --report report.json --mpi")
     run = [request.getfixturevalue(f"{build}_command"), *words]
     launched = ranks.start([(2, run)], cli.folder, cli.environment, launcher)
     assert_mentions(ranks.finish(launched, WRONG_COMMAND).stderr, "2 processes", *mentions)
@@ -192,14 +191,13 @@ def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, m
     ids=["srun", "batch script", "mpirun inside a step"],
 )
 def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
-    run = [mpich_command, *formula_words(cli, "reduce sum i --count 4 --mpi")]
+    run = [mpich_command, *cli.words("reduce sum i --count 4 --mpi")]
     launched = ranks.start([(1, run)], cli.folder, {**cli.environment, **variables}, None)
     outcome = ranks.finish(launched, status)
     assert outcome.stdout == ("" if status else "6\n")
     assert ("srun started 4 processes" in outcome.stderr) == bool(status)
 
 
-@needs_mpi
 def test_two_ranks_run_a_stencil(conforming):
     grid = noise((1001, 67))
     conforming.save(grid=grid)
@@ -207,7 +205,6 @@ def test_two_ranks_run_a_stencil(conforming):
     assert_same_bits(conforming.load("out"), stencil(grid, 20))
 
 
-@needs_mpi
 @pytest.mark.parametrize(("count", "rows", "steps"), [(1, 50, 9), (3, 203, 1030), (4, 3, 5)])
 def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
     grid = noise((rows, 64))
@@ -217,7 +214,6 @@ def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
     assert len(cli.report["ranks"]) == count
 
 
-@needs_mpi
 @pytest.mark.parametrize(
     ("count", "rows", "halo", "wraps"), [(1, 90, 1, 1), (2, 301, 1, 1), (4, 7, 5, 1), (4, 7, 5, 0)]
 )
@@ -236,18 +232,15 @@ def test_rings_layers_and_slabs_thinner_than_their_halos(cli, count, rows, halo,
     assert_as_one_process(cli, count, cli.run_words(BLENDS[2], line))
 
 
-@needs_mpi
 @pytest.mark.parametrize(("count", "budget"), [(2, 96 * KIB), (3, 0)])
 def test_random_chains_through_the_library(cli, count, budget):
     # Both runs get a chain that wraps and one that does not.
     chosen = [7 * seed + count % 2 for seed in seeds(2)]
     program = [sys.executable, "-m", ranks.__name__, cli.device.id, cli.folder, budget, *chosen]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    outcome = ranks.finish(ranks.start([(count, program)], cli.folder, environment))
+    outcome = ranks.finish(ranks.start([(count, program)], cli.folder, python_environment()))
     assert outcome.stdout.count("played") == count
 
 
-@needs_mpi
 def test_an_accumulator_counts_its_start_and_each_group_once(cli):
     x, bins = noise(10_007), noise(16, seed=1)
     cli.save(x=x, bins=bins)
@@ -257,7 +250,6 @@ def test_an_accumulator_counts_its_start_and_each_group_once(cli):
     assert printed.split() == [str(count) for count in cli.load("out")]
 
 
-@needs_mpi
 @pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
 def test_an_extreme_that_starts_as_nan_takes_any_ranks_number(cli, name, dtype):
     start = np.array([np.nan, np.nan, 3000, 3000, np.nan], dtype)
@@ -266,7 +258,6 @@ def test_an_extreme_that_starts_as_nan_takes_any_ranks_number(cli, name, dtype):
     assert_as_one_process(cli, 3, cli.run_words(QUARTERS, line))
 
 
-@needs_mpi
 def test_bounds_that_are_looked_up(cli):
     row = np.cumsum(noise(3001, np.uint8) % 9, dtype=np.int64)
     cli.save(row=row, val=noise(row[-1]))
@@ -274,14 +265,12 @@ def test_bounds_that_are_looked_up(cli):
     assert_as_one_process(cli, 3, cli.run_words(SPARSE, line))
 
 
-@needs_mpi
 def test_seams_move_to_where_groups_share_nothing(cli):
     cli.save(x=noise(3000))
     line = "x=x.npy --global 2996 --local 2 -o y=out.npy"
     assert_as_one_process(cli, 4, cli.run_words(THIRDS, line))
 
 
-@needs_mpi
 def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
     x = noise(5 * MIB // 2)
     cli.save(x=x)
@@ -292,7 +281,6 @@ def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
     assert [rank["bytes_sent"] for rank in cli.report["ranks"]] == [5 * MIB, 5 * MIB]
 
 
-@needs_mpi
 @pytest.mark.parametrize(
     ("count", "line"),
     [
@@ -304,17 +292,15 @@ def test_an_array_that_is_read_anywhere_travels_in_several_messages(cli):
 def test_formulas_give_the_bits_of_one_process(cli, count, line):
     x = noise((601, 1003), np.float32) * np.logspace(-20, 20, 1003, dtype=np.float32)
     cli.save(x=x, swapped=x.astype(">f4"), fortran=np.asfortranarray(x))
-    assert_as_one_process(cli, count, formula_words(cli, line))
+    assert_as_one_process(cli, count, cli.words(line))
 
 
-@needs_mpi
 def test_a_count_past_31_bits(cli):
     count = 2**31 + 12_345
-    words = formula_words(cli, f"reduce sum 'i >= 2147483648' --count {count}")
+    words = cli.words(f"reduce sum 'i >= 2147483648' --count {count}")
     assert shared(cli, 2, words).stdout.split() == ["12345"]
 
 
-@needs_mpi
 def test_a_rank_reads_only_its_part_of_a_vast_file(cli):
     start, x = 2**38, noise(999)
     with (cli.folder / "sparse.bin").open("wb") as file:
@@ -326,7 +312,6 @@ def test_a_rank_reads_only_its_part_of_a_vast_file(cli):
     assert_same_bits(cli.load("out"), x)
 
 
-@needs_mpi
 def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
     rows, steps, row_bytes = 512, 16, 1024
     slab, halos = rows * row_bytes, 2 * steps * row_bytes
@@ -344,7 +329,6 @@ def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
     assert busiest[3] == busiest[4]
 
 
-@needs_mpi
 @pytest.mark.parametrize("listed", [False, True])
 def test_ranks_take_their_devices_in_turn(layered, listed):
     layered.inject(discrete=1)
@@ -360,7 +344,6 @@ def test_ranks_take_their_devices_in_turn(layered, listed):
     assert [rank["device"] for rank in layered.report["ranks"]] == [*gpus, gpus[0]]
 
 
-@needs_mpi
 @pytest.mark.parametrize(
     ("line", "mentions"),
     [
@@ -373,7 +356,6 @@ def test_a_refusal_is_given_once(cli, line, mentions):
     assert_fails_once(cli, [(3, command(cli, words))], WRONG_COMMAND, *mentions)
 
 
-@needs_mpi
 @pytest.mark.parametrize(
     ("change", "status", "mentions"),
     [
@@ -388,7 +370,6 @@ def test_one_rank_with_other_input_stops_all(cli, change, status, mentions):
     assert_fails_once(cli, [(2, command(cli, words)), (1, command(cli, odd))], status, *mentions)
 
 
-@needs_mpi
 def test_a_failing_device_stops_ranks_that_are_deep_in_a_pass(layered):
     layered.save(grid=noise((8000, 64)))
     run = command(layered, layered.run_words(STENCIL, f"{STEPS} 100000 --local 64,1"))
@@ -399,7 +380,6 @@ def test_a_failing_device_stops_ranks_that_are_deep_in_a_pass(layered):
     assert layered.counts["kernels"] < 400
 
 
-@needs_mpi
 def test_a_rank_that_cannot_write_its_part_leaves_the_old_output(cli):
     cli.save(grid=noise((32 * KIB, 256)))
     run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1"))
@@ -419,7 +399,6 @@ def busy_ranks(parent):
     return found
 
 
-@needs_mpi
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["interrupt", "kill"])
 def test_a_signal_to_one_rank_ends_all(cli, number):
     cli.save(grid=noise((999, 64)), out=noise(3))
@@ -439,35 +418,13 @@ def test_a_signal_to_one_rank_ends_all(cli, number):
 
 
 def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path):
-    words = [copy_without_mpi(tmp_path), *formula_words(cli, "reduce sum i --count 4")]
-    options = {"env": cli.environment, "capture_output": True, "text": True}
-    assert subprocess.run(words, check=True, **options).stdout == "6\n"
-    refused = subprocess.run([*words, "--mpi"], check=False, **options)
-    assert refused.returncode == FAILURE
+    words = [copy_without_mpi(tmp_path), *cli.words("reduce sum i --count 4")]
+    assert run_program(words, cli.environment).stdout == "6\n"
+    refused = run_program([*words, "--mpi"], cli.environment, status=FAILURE)
     assert_mentions(refused.stderr, "OpenMPI", "libopenmpi-dev")
     assert b"libmpi.so" not in COMMAND.read_bytes() + LIBRARY.read_bytes()
 
 
 def test_a_plan_is_of_one_process(cli):
-    words = ["plan", *cli.run_words(AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi")[1:]]
-    assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "--mpi")
-
-
-def test_bytes_are_read_and_written_between_launches(opencl_device):
-    x, y, part, library = noise(5000), noise(5000, seed=1), noise(7, seed=2), abi.load()
-    with Context(opencl_device.id) as context:
-        array, seen = context.copy(y), np.zeros_like(part)
-        axpy = load_kernel(context, opencl_device, AXPY)
-        axpy.bind({"x": context.copy(x), "y": array, "a": 1, "n": x.size}).launch()
-        assert library.spw_array_read(array.handle, 400, seen.nbytes, seen.ctypes.data) == 0
-        assert_same_bits(seen, (x + y)[100:107])
-        assert library.spw_array_description(array.handle).contents.bytes_from_device == seen.nbytes
-        axpy.launch()
-        assert library.spw_array_write(array.handle, 400, part.nbytes, part.ctypes.data) == 0
-        axpy.launch()
-        for offset in (y.nbytes - 1, 2**64 - 1):
-            refused = library.spw_array_read(array.handle, offset, 2, seen.ctypes.data)
-            assert refused == abi.Status.ARGUMENT
-        expected = y + 3 * x
-        expected[100:107] = part + x[100:107]
-        assert_same_bits(array.read(), expected)
+    outcome = cli.plan(AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi", WRONG_COMMAND)
+    assert_mentions(outcome.stderr, "--mpi")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import abi
+from spillway import _abi, _library
 from tests.support.command import FINDING, HANG_SECONDS, WRONG_COMMAND, Command, assert_mentions
 from tests.support.cuda_double import double_environment, nvrtc_double
 from tests.support.paths import ROOT
+from tests.support.shell import need
 
 VENDORS = Path("/etc/OpenCL/vendors")
 NVIDIA, AMD, ASPEED = 0x10DE, 0x1002, 0x1A03
@@ -40,8 +41,7 @@ class Machine:
         )
 
     def compile(self, name, source, *flags):
-        if not shutil.which("cc"):
-            pytest.skip("no C compiler")
+        need("cc")
         path = self.command.folder / name
         words = ["cc", "-w", "-shared", "-fPIC", "-o", path, "-x", "c", "-", "-x", "none", *flags]
         subprocess.run(words, input=source, text=True, check=True, env=self.environment)
@@ -106,9 +106,9 @@ def healthy(layered):
 @pytest.fixture(scope="session")
 def real_report(tmp_path_factory, sources):
     command = Command(tmp_path_factory.mktemp("doctor"), None, sources)
-    with command.start(["doctor", "--json"]) as process:
-        report = json.loads(process.communicate(timeout=HANG_SECONDS)[0])
-    assert process.returncode == (FINDING if report["problems"] else 0)
+    outcome = command.call(["doctor", "--json"], None)
+    report = json.loads(outcome.stdout)
+    assert outcome.returncode == (FINDING if report["problems"] else 0)
     return report
 
 
@@ -290,8 +290,8 @@ def test_a_wrong_command_line(machine, words):
 
 def test_the_library_stops_when_asked():
     topics = []
-    found = abi.FoundCallback(lambda _, finding: bool(topics.append(finding.contents.topic)))
-    options = abi.DoctorOptions(size=ctypes.sizeof(abi.DoctorOptions), found=found)
-    assert abi.load().spw_doctor(options) == abi.Status.CANCELLED
+    found = _abi.FoundCallback(lambda _, finding: bool(topics.append(finding.contents.topic)))
+    options = _abi.DoctorOptions(size=ctypes.sizeof(_abi.DoctorOptions), found=found)
+    assert _library.load().spw_doctor(options) == _abi.Status.CANCELLED
     assert len(topics) == 1
-    assert abi.load().spw_doctor(None) == abi.Status.ARGUMENT
+    assert _library.load().spw_doctor(None) == _abi.Status.ARGUMENT

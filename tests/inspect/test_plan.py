@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from spillway import ArgumentError
+from tests.support import c_api
 from tests.support.command import (
     FAILURE,
     GIB,
@@ -18,7 +20,7 @@ from tests.support.command import (
     least_budget,
 )
 from tests.support.kernels import AXPY, STENCIL, STENCIL_BINDINGS, as_cuda, copy_of, noise
-from tests.support.library import Context, SpillwayError, Status
+from tests.support.package import load_kernel, refusal
 
 COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
 STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
@@ -57,12 +59,8 @@ CARD = {
 }
 
 
-def plan_words(command, kernel, line):
-    return ["plan", *command.run_words(kernel, line)[1:]]
-
-
 def plan(command, kernel, line):
-    return json.loads(command.call([*plan_words(command, kernel, line), "--json"]).stdout)
+    return json.loads(command.plan(kernel, f"{line} --json").stdout)
 
 
 def assert_plans_the_run(command, kernel, line, plan_options=""):
@@ -77,14 +75,6 @@ def assert_plans_the_run(command, kernel, line, plan_options=""):
         # Pinning goes by the clock, and moves no other bytes.
         assert {**array, "backing": ""} == {**real, "backing": ""}
     return planned
-
-
-def record(command, **changes):
-    listing = json.loads(command.call(["devices", "--json"]).stdout)
-    (own,) = (each for each in listing["devices"] if each["id"] == command.device.id)
-    listing["devices"] = [{**own, **changes}]
-    (command.folder / "devices.json").write_text(json.dumps(listing))
-    return f"--recorded devices.json --device {listing['devices'][0]['id']}"
 
 
 @pytest.mark.parametrize(
@@ -113,8 +103,9 @@ def test_bounds_from_an_array_are_really_read(cli):
     cli.save(row=row, wide=row.astype(np.int64), x=noise(int(row[-1])))
     line = "x=x.npy n=5000 --global 5000 --memory 400K -o y=y.npy"
     assert assert_plans_the_run(cli, ROW_SUMS, f"row=row.npy {line}")["tiles"] > 1
-    words = plan_words(cli, ROW_SUMS, f"row=wide.npy --cast {line}")
-    assert_mentions(cli.call(words, WRONG_COMMAND).stderr, "row", "bounds")
+    assert_mentions(
+        cli.plan(ROW_SUMS, f"row=wide.npy --cast {line}", WRONG_COMMAND).stderr, "row", "bounds"
+    )
 
 
 def test_plans_that_rest_on_measured_rates_repeat(layered):
@@ -133,7 +124,7 @@ def test_plans_that_rest_on_measured_rates_repeat(layered):
 def test_a_huge_input_is_not_read(cli, fortran):
     shape = (1 << 18, 1 << 17)
     np.lib.format.open_memmap(cli.folder / "grid.npy", "w+", np.uint32, shape, fortran)
-    with cli.start([*plan_words(cli, STENCIL, f"{STEPS} 1 --memory 64M"), "--json"]) as process:
+    with cli.start(cli.run_words(STENCIL, f"{STEPS} 1 --memory 64M --json", "plan")) as process:
         planned = json.loads(process.stdout.read())
         counters = Path(f"/proc/{process.pid}/io").read_text()
     assert planned["bytes_to_device"] == planned["bytes_from_device"] == 128 * GIB
@@ -147,7 +138,7 @@ def test_it_explains_groups_and_local_memory(conforming):
     (kernel,) = planned["kernels"]
     assert (planned["local"], kernel["global"], kernel["groups"]) == ([64], [65536], [1024])
     assert planned["local_bytes"] == pytest.approx(4096, abs=64)
-    printed = conforming.call(plan_words(conforming, STAGED, line)).stdout
+    printed = conforming.plan(STAGED, line).stdout
     assert_mentions(printed, "asked for", "separate", "tiles", "steps a transfer", "resident")
     item, group, index = re.search(r"item (\d+) of group (\d+) is .* = (\d+)", printed).groups()
     assert int(group) * 64 + int(item) == int(index) < 65536
@@ -179,8 +170,8 @@ def test_occupancy_is_the_drivers(conforming, oracle, block, shared, limit):
 
 def test_it_refuses_what_a_run_refuses(cli):
     line = "in=zeros:100,4096 w=4096 h=100 --memory 1K"
-    refusal = cli.call(plan_words(cli, STENCIL, line), FAILURE).stderr
-    assert least_budget(refusal) == least_budget(cli.fails(FAILURE, STENCIL, line))
+    message = cli.plan(STENCIL, line, FAILURE).stderr
+    assert least_budget(message) == least_budget(cli.fails(FAILURE, STENCIL, line))
 
 
 def test_no_kernel_runs_without_a_sample_or_if_it_prints(layered):
@@ -192,21 +183,25 @@ def test_no_kernel_runs_without_a_sample_or_if_it_prints(layered):
 
 def test_a_recording_of_this_device_plans_its_run(conforming):
     conforming.save(grid=noise((1999, 128)))
-    assert_plans_the_run(conforming, STENCIL, f"{STEPS} 40 --memory 100K", record(conforming))
+    assert_plans_the_run(
+        conforming, STENCIL, f"{STEPS} 40 --memory 100K", conforming.record_device()
+    )
 
 
 def test_a_recorded_card_sets_the_limits(cli):
-    planned = plan(cli, AXPY, f"x=zeros:1000000000 a=1 n=x.size -o y=y.npy {record(cli, **CARD)}")
+    planned = plan(
+        cli, AXPY, f"x=zeros:1000000000 a=1 n=x.size -o y=y.npy {cli.record_device(**CARD)}"
+    )
     assert (planned["device"], planned["local"]) == ("opencl:2", [128])
     assert GIB < planned["budget_bytes"] < 2 * GIB
     assert planned["bytes_from_device"] == 4_000_000_000
-    line = f"x=zeros:4096 --local 256 {record(cli, **CARD)}"
-    assert_mentions(cli.call(plan_words(cli, STAGED, line), WRONG_COMMAND).stderr, 128)
+    line = f"x=zeros:4096 --local 256 {cli.record_device(**CARD)}"
+    assert_mentions(cli.plan(STAGED, line, WRONG_COMMAND).stderr, 128)
 
 
 def test_no_tile_has_more_items_than_rocm_takes(cli):
     """Six billion bytes fit a Radeon VII, whose driver refuses 2^32 items in one dimension."""
-    card = record(cli, **{**CARD, "global_bytes": 16 * GIB, "max_alloc_bytes": 13 * GIB})
+    card = cli.record_device(**{**CARD, "global_bytes": 16 * GIB, "max_alloc_bytes": 13 * GIB})
     source = "// spillway: write x[i0]\nkernel void k(global uchar *x) { x[get_global_id(0)]++; }"
     tiles = [plan(cli, source, f"x=zeros:{n} {card}")["tiles"] for n in (2**32 - 128, 6 * 10**9)]
     assert tiles == [1, 2]
@@ -215,8 +210,8 @@ def test_no_tile_has_more_items_than_rocm_takes(cli):
 def test_it_says_when_the_cpu_would_be_faster(cli):
     with (cli.folder / "x.bin").open("wb") as file:
         file.truncate(8 * GIB)
-    light = f"x=x.bin y=@x a=1 n=x.size -o y=y.npy {record(cli, **CARD)}"
-    printed = cli.call(plan_words(cli, AXPY, light)).stdout
+    light = f"x=x.bin y=@x a=1 n=x.size -o y=y.npy {cli.record_device(**CARD)}"
+    printed = cli.plan(AXPY, light).stdout
     assert_mentions(printed, "bus", "is the limit", "CPU would probably be faster")
     reused = plan(cli, AXPY, f"{light} --steps 200")
     assert (reused["bus_is_limit"], reused["cpu_is_faster"]) == (False, False)
@@ -224,18 +219,17 @@ def test_it_says_when_the_cpu_would_be_faster(cli):
 
 
 def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
-    options = record(cli, **{**CARD, "id": "cuda:0", "version": "compute capability 8.0"})
+    options = cli.record_device(**{**CARD, "id": "cuda:0", "version": "compute capability 8.0"})
     cli.device = Device("cuda:0", {})
     cli.environment["SPILLWAY_CUDA_LIBRARY"] = "absent.so"
-    with cli.start(plan_words(cli, AXPY, f"x=zeros:999 a=1 n=999 -o y=- {options}")) as process:
-        printed, complaint = process.communicate()
-    if "need NVRTC" in complaint:
+    outcome = cli.plan(AXPY, f"x=zeros:999 a=1 n=999 -o y=- {options}", None)
+    if "need NVRTC" in outcome.stderr:
         pytest.skip("no NVRTC")
-    assert_mentions(printed, "cuda:0", "blockIdx.x", "unknown")
+    assert_mentions(outcome.stdout, "cuda:0", "blockIdx.x", "unknown")
     line, named = f"x=zeros:9 n=9 -o y=- {options}", copy_of("real", "typedef short real;")
     assert plan(cli, named, line)["bytes_from_device"] == 18
     scaled = copy_of("int", "__constant__ int k = 2;").replace("= x[i]", "= k * x[i]")
-    assert_mentions(cli.call(plan_words(cli, scaled, line), FAILURE).stderr, "__constant__")
+    assert_mentions(cli.plan(scaled, line, FAILURE).stderr, "__constant__")
 
 
 @pytest.mark.parametrize(
@@ -247,7 +241,7 @@ def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
     ],
 )
 def test_a_damaged_recording(cli, changes, status):
-    words = plan_words(cli, AXPY, f"x=zeros:8 a=1 n=8 {record(cli, **changes)}")
+    words = cli.run_words(AXPY, f"x=zeros:8 a=1 n=8 {cli.record_device(**changes)}", "plan")
     assert_mentions(cli.call(words, status).stderr, "spillway devices --json")
     (cli.folder / "devices.json").write_text("{")
     assert_mentions(cli.call(words, FAILURE).stderr, "devices.json")
@@ -256,15 +250,12 @@ def test_a_damaged_recording(cli, changes, status):
 def test_a_dry_context_touches_no_memory_and_gives_none(opencl_device, tmp_path):
     values = noise(MIB)
     kept = values.copy()
-    with Context(opencl_device.id, 512 * KIB, dry=True) as context:
-        y = context.wrap(values)
-        kernel = context.kernel("axpy.cl", source=AXPY)
-        kernel.bind(x=y, y=y, a=3, n=MIB).launch()
+    with c_api.open_context(opencl_device.id, 512 * KIB, dry=True) as context:
+        y = c_api.wrap(context, values)
+        load_kernel(context, opencl_device, AXPY)(x=y, y=y, a=3, n=MIB)
         y.save(tmp_path / "y.npy")
         assert context.report().bytes_from_device == values.nbytes
-        assert [each.name for each in context.plan().kernels] == ["axpy"]
-        with pytest.raises(SpillwayError) as refusal:
-            y.read()
-    assert refusal.value.status == Status.ARGUMENT
+        assert [each.name for each in c_api.plan(context).kernels] == ["axpy"]
+        refusal(ArgumentError, y.numpy)
     assert np.array_equal(values, kept)
     assert not list(tmp_path.iterdir())

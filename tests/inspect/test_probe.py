@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support import abi
+from spillway import _abi, _library
 from tests.support.command import (
     FAILURE,
     FINDING,
@@ -112,11 +112,13 @@ def test_no_limit_lets_it_starve_the_host(cli):
     if not cli.device.facts["unified_memory"]:
         pytest.skip("no device whose memory is the host's")
     limits = []
-    progress = abi.ProbeCallback(lambda _, so_far: bool(limits.append(so_far.contents.limit_bytes)))
-    size = ctypes.sizeof(abi.ProbeOptions)
-    options = abi.ProbeOptions(size, cli.device.id.encode(), 1 << 60, None, progress)
-    result = ctypes.POINTER(abi.Probe)()
-    assert abi.load().spw_probe_create(options, ctypes.byref(result)) == abi.Status.CANCELLED
+    progress = _abi.ProbeCallback(
+        lambda _, so_far: bool(limits.append(so_far.contents.limit_bytes))
+    )
+    size = ctypes.sizeof(_abi.ProbeOptions)
+    options = _abi.ProbeOptions(size, cli.device.id.encode(), 1 << 60, None, progress)
+    result = ctypes.POINTER(_abi.Probe)()
+    assert _library.load().spw_probe_create(options, ctypes.byref(result)) == _abi.Status.CANCELLED
     assert 0 < limits[0] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2
     assert not result
 

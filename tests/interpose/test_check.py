@@ -1,4 +1,4 @@
-"""`spillway check`, on programs with known mistakes, their mended twins, and other people's."""
+"""`spillway check`, on programs with known mistakes, their mended versions, and other people's."""
 
 import json
 import os
@@ -9,19 +9,20 @@ import pytest
 
 from tests.support import cases
 from tests.support.command import (
+    FINDING,
     HANG_SECONDS,
     WRONG_COMMAND,
     assert_mentions,
     command_environment,
+    run_program,
     sanitized,
 )
 from tests.support.paths import COMMAND
 
 CASES = cases.listed()
-FOUND = 3
 # With a cold cache on a busy machine, real programs spend minutes in the compiler.
 COMPILING_SECONDS = 10 * HANG_SECONDS
-# Only a watchpoint sees these.
+# Only a hardware watchpoint sees these mistakes.
 WATCHED = {
     "read_too_early",
     "waited_through_other_queue",
@@ -49,14 +50,8 @@ def check(tmp_path, opencl_device):
         # The cases do not clean up.
         environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
         path = tmp_path / "report.json"
-        done = subprocess.run(
-            [COMMAND, "check", "--report", path, *options, "--", *words],
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=seconds,
-            check=False,
-        )
+        words = [COMMAND, "check", "--report", path, *options, "--", *words]
+        done = run_program(words, environment, status=None, seconds=seconds)
         assert path.exists(), done.stderr
         return {**json.loads(path.read_text()), "status": done.returncode, "said": done.stderr}
 
@@ -71,7 +66,7 @@ def notes(report):
     "name",
     [pytest.param(c.name, marks=[needs_oclgrind] * (c.side == "kernel")) for c in CASES.values()],
 )
-def test_a_mistake_gets_one_diagnosis_and_its_twin_none(check, name):
+def test_a_mistake_gets_one_diagnosis_and_its_mended_version_none(check, name):
     options = ["--host-only"] if CASES[name].side == "host" else []
     report = check(name, *options)
     if name in WATCHED and "watchpoints" in notes(report):
@@ -79,7 +74,7 @@ def test_a_mistake_gets_one_diagnosis_and_its_twin_none(check, name):
     if name == "changed_too_early" and "process_vm_readv" in notes(report):
         pytest.skip("no process_vm_readv")
     assert CASES[name].is_diagnosed_by(report["findings"]), report["said"]
-    assert report["status"] == (FOUND if report["findings"] else 0)
+    assert report["status"] == (FINDING if report["findings"] else 0)
     assert all(finding["fix"] and finding["place"]["line"] for finding in report["findings"])
     mended = check(name, *options, variant="mended")
     assert (mended["findings"], mended["status"]) == ([], 0), mended["said"]
@@ -120,7 +115,7 @@ def test_suppression_by_class_and_place(check, tmp_path, rule, hidden):
     (tmp_path / "rules").write_text(f"# known\n{rule}\n")
     for option in (f"--suppress={rule}", f"--suppressions={tmp_path}/rules"):
         report = check("buffers_leak", option)
-        assert (report["suppressed"], report["status"]) == (hidden, 0 if hidden else FOUND)
+        assert (report["suppressed"], report["status"]) == (hidden, 0 if hidden else FINDING)
 
 
 @unsanitized

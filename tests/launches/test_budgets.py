@@ -3,17 +3,17 @@
 import json
 import random
 import re
-import shlex
 
 import numpy as np
 import pytest
 
-import spillway
+from spillway import Context, OutOfMemoryError
+from spillway._abi import Status
+from tests.support import c_api
+from tests.support.c_api import Region
 from tests.support.command import FAILURE, KIB, MIB, WRONG_COMMAND, least_budget
-from tests.support.formulas import Formula
 from tests.support.kernels import STENCIL, assert_same_bits, noise
-from tests.support.library import Context, SpillwayError
-from tests.support.regions import Region
+from tests.support.package import like, refusal
 from tests.support.scenarios import seeds
 
 # `wide` needs more memory than `narrow`.
@@ -23,10 +23,10 @@ kernel void narrow(global const uint *a, global uint *b, int n) {
     int i = get_global_id(0);
     if (i < n) b[i] += a[i];
 }
-// spillway: read a[i0-reach ... i0], write b[i0]
-kernel void wide(global const uint *a, global uint *b, int n, int reach) {
+// spillway: read a[i0-back ... i0], write b[i0]
+kernel void wide(global const uint *a, global uint *b, int n, int back) {
     int i = get_global_id(0);
-    if (i < n && i >= reach) b[i] += a[i - reach];
+    if (i < n && i >= back) b[i] += a[i - back];
 }
 """
 REDUCTIONS = ["sum", "mean", "max", "argmin"]
@@ -42,33 +42,29 @@ def random_lines(command, seed):
         f" --local {draw.choice([1, 4, 16])},{draw.choice([1, 2, 7])} --steps 3 --swap in,out"
     )
     arrays = f"a=zeros:{n} b=zeros:{n} n={n} --local {draw.choice([16, 64, 256])}"
-    reach = draw.randrange(500, 5000)
+    back = draw.randrange(500, 5000)
     command.save(x=noise(n, np.uint8))
     return [
         f"run {stencil}",
         f"plan {stencil} --no-sample",
         f"run {stencil} --verify --host-memory 1",
-        f"run {name}:narrow,wide {arrays} reach={reach} --steps 2",
-        f"run {name}:narrow,wide {arrays} reach={reach} --verify --host-memory 1",
-        f"run {name}:wide {arrays} reach={reach // 4}*@step --steps 6",
-        f"plan {name}:narrow,wide {arrays} reach={reach} --no-sample",
+        f"run {name}:narrow,wide {arrays} back={back} --steps 2",
+        f"run {name}:narrow,wide {arrays} back={back} --verify --host-memory 1",
+        f"run {name}:wide {arrays} back={back // 4}*@step --steps 6",
+        f"plan {name}:narrow,wide {arrays} back={back} --no-sample",
         "map x+1.5 x=x.npy -o y.npy",
         f"reduce {draw.choice(REDUCTIONS)} x x=x.npy --lanes {draw.choice([100, 256])}",
         f"reduce {draw.choice(REDUCTIONS)} x x=x.npy --lanes {draw.randrange(2000, 9000)}",
     ]
 
 
-def call(command, line, status=0):
-    return command.call([*shlex.split(line), "--device", command.device.id], status)
-
-
 @pytest.mark.parametrize("seed", seeds(1))
 def test_the_least_budget_serves_the_whole_command(conforming, seed):
     for line in random_lines(conforming, seed):
-        least = least_budget(call(conforming, f"{line} --memory 64", FAILURE).stderr)
-        again = call(conforming, f"{line} --memory {least - 1}", FAILURE).stderr
+        least = least_budget(conforming.line(f"{line} --memory 64", FAILURE).stderr)
+        again = conforming.line(f"{line} --memory {least - 1}", FAILURE).stderr
         assert least_budget(again) == least, line
-        call(conforming, f"{line} --memory {least}")
+        conforming.line(f"{line} --memory {least}")
 
 
 def test_the_least_budget_serves_a_whole_chain_in_python(opencl_device):
@@ -76,38 +72,35 @@ def test_the_least_budget_serves_a_whole_chain_in_python(opencl_device):
 
     def run(memory):
         b = np.zeros_like(a)
-        with spillway.Context(opencl_device.id, memory=memory) as context:
+        with Context(opencl_device.id, memory=memory) as context:
             narrow, wide = (context.kernel("k.cl", k, source=KERNELS) for k in ("narrow", "wide"))
             arguments = {"a": a, "b": b, "n": a.size}
-            context.run([narrow.bind(**arguments), wide.bind(**arguments, reach=4000)])
+            context.run([narrow.bind(**arguments), wide.bind(**arguments, back=4000)])
         return b
 
-    with pytest.raises(spillway.OutOfMemoryError) as caught:
-        run(64)
-    assert_same_bits(run(least_budget(str(caught.value))), a + np.pad(a[:-4000], (4000, 0)))
+    least = least_budget(refusal(OutOfMemoryError, run, 64))
+    assert_same_bits(run(least), a + np.pad(a[:-4000], (4000, 0)))
 
 
 def test_the_least_budget_leaves_room_for_a_region(opencl_device):
-    def run(memory):
-        with Context(opencl_device.id, memory) as context:
-            Region(context, 64 * KIB)
-            a, b = context.copy(noise(30_000)), context.create(np.uint32, 30_000)
-            kernel = context.kernel("k.cl", "wide", KERNELS)
-            kernel.bind(a=a, b=b, n=30_000, reach=9000).launch()
-            return b.read()
+    values = noise(30_000)
 
-    with pytest.raises(SpillwayError) as caught:
-        run(80 * KIB)
-    assert_same_bits(
-        run(least_budget(caught.value.message)), np.pad(noise(30_000)[:-9000], (9000, 0))
-    )
+    def run(memory, status):
+        with c_api.open_context(opencl_device.id, memory) as context:
+            Region(context, 64 * KIB)
+            a, b = context.array(values), like(context, values)
+            kernel = context.kernel("k.cl", "wide", source=KERNELS)
+            c_api.bind(kernel, a=a, b=b, n=a.size, back=9000)
+            assert c_api.result("spw_launch", kernel, None) == status
+            return refusal(OutOfMemoryError, c_api.launch, kernel) if status else b.numpy()
+
+    least = least_budget(run(80 * KIB, Status.DEVICE_MEMORY))
+    assert_same_bits(run(least, Status.OK), np.pad(values[:-9000], (9000, 0)))
 
 
 def plan_for_card(command, line, status=0, **facts):
-    listing = json.loads(command.call(["devices", "--json"]).stdout)
-    card = {**command.device.facts, "unified_memory": False, "uses_host_memory": False, **facts}
-    (command.folder / "card.json").write_text(json.dumps({**listing, "devices": [card]}))
-    return call(command, f"plan {line} --recorded card.json --no-sample", status).stderr
+    card = command.record_device(unified_memory=False, uses_host_memory=False, **facts)
+    return command.line(f"plan {line} {card} --no-sample", status).stderr
 
 
 def test_a_large_budget_counts_the_drivers_rounding_and_never_passes_the_device(cli):
@@ -124,7 +117,7 @@ def test_lanes_too_wide_for_one_buffer_are_reduced(layered):
     x = noise((50, 96, 128), np.uint16)
     layered.save(x=x)
     layered.inject(discrete=True, claims_block=512 * KIB)
-    printed = call(layered, "reduce mean x x=x.npy --lanes 12288 --json").stdout
+    printed = layered.line("reduce mean x x=x.npy --lanes 12288 --json").stdout
     assert json.loads(printed)["result"] == x.mean(axis=0).ravel().tolist()
     assert layered.counts["largest_block"] <= 512 * KIB
 
@@ -135,10 +128,9 @@ def test_lanes_too_wide_for_one_buffer_are_reduced(layered):
 def test_rows_give_the_bits_of_whole_blocks(device, reduction, count):
     x = noise(count, np.float32) * np.float32(2) ** (noise(count, np.uint8) % 60)
     results, launches = [], []
-    for budget in (0, 20 * KIB):
-        with Context(device.id, budget) as context:
-            formula = Formula(context, "x", x=context.copy(x))
-            results.append(formula.reduce(reduction, lanes=3001).read())
+    for budget in (None, 20 * KIB):
+        with Context(device.id, memory=budget) as context:
+            results.append(context.reduce(reduction, "x", x=context.array(x), lanes=3001))
             launches.append(context.report().launches_recorded)
     assert_same_bits(*results)
     assert launches[1] > launches[0]

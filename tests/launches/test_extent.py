@@ -3,54 +3,13 @@
 import numpy as np
 import pytest
 
+from spillway import Context, Grid
+from tests.support import c_api
 from tests.support.command import KIB, MIB, WRONG_COMMAND
 from tests.support.kernels import assert_same_bits, noise
-from tests.support.library import Context, Place
-from tests.support.scenarios import (
-    ORIGINS,
-    Create,
-    Finish,
-    Launch,
-    Read,
-    Scenario,
-    load_kernel,
-    seeds,
-)
-
-# Layers feed each other, and both edges are tested whichever side the halo is on.
-BLEND = """\
-kernel void blend(global const uint *a, global uint *b, global const uint *tint, int layers, int n,
-                  int w, int below, int above, int periodic, int keep, uint salt) {
-    int x = COLUMN, y = ROW;
-    if (x >= w || y >= n)
-        return;
-    for (int layer = 0; layer < layers; layer++) {
-        uint sum = salt + tint[y];
-        for (int near = y - below; near <= y + above; near++) {
-            int row = periodic ? (near + n) % n : near;
-            if (row >= 0 && row < n)
-                sum = sum * 31 + a[((layer + 1) % layers * n + row) * w + x];
-        }
-        if (!periodic && (y == 0 || y == n - 1))
-            sum = ~sum;
-        int at = (layer * n + y) * w + x;
-        b[at] = keep ? b[at] * 3 + sum : sum;
-    }
-}
-"""
-BLENDS = {
-    1: BLEND.replace("COLUMN", "0").replace("ROW", "get_global_id(0)"),
-    2: BLEND.replace("COLUMN", "get_global_id(0)").replace("ROW", "get_global_id(1)"),
-}
-
-NUMBER = """\
-// spillway: write a[i0]
-kernel void number(global uint *a, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        a[i] += (uint)i;
-}
-"""
+from tests.support.package import load_kernel, reported
+from tests.support.random_extents import BLENDS, random_extent_chain
+from tests.support.scenarios import Create, Launch, Read, Scenario, seeds
 
 PLACES = """\
 // spillway: extent n, overwrite ids[i0], overwrite lengths[i0]
@@ -78,50 +37,10 @@ kernel void quads(global const uint *x, global uint *y, global uint *total, int 
 """
 
 
-def blend_launch(random, shape, names, periodic, group):
-    layers, n, w = shape
-    dimensions, index = (1, "i0") if w == 1 else (2, "i1")
-    below, above, keep = (int(v) for v in random.integers(0, (3, 3, 2)))
-    outer = "[layers]" if layers > 1 else ""
-    access = (
-        f"extent n, {'wrap, ' * periodic}read a{outer}[{index}-below ... {index}+above][w], "
-        f"{'write' if keep else 'overwrite'} b{outer}[{index}][w], read tint[{index}]"
-    )
-    bindings = {"a": names[0], "b": names[1], "tint": "tint", "layers": layers, "n": n, "w": w}
-    bindings |= {"below": below, "above": above, "periodic": int(periodic), "keep": keep}
-    bindings["salt"] = int(random.integers(2**32))
-    items = (w, n)[-dimensions:]
-    return Launch(BLENDS[dimensions], access, bindings, items, group and group[-dimensions:])
-
-
-def random_chain(seed):
-    random = np.random.default_rng(seed)
-    layers, w = [(1, 1), (1, 23), (3, 1), (5, 7), (70, 1), (67, 2)][seed % 6]
-    n = int(random.integers(40_000, 60_000)) // (layers * w)
-    shape, periodic = (layers, n, w), seed // 6 % 2 == 1
-    actions = [
-        Create(name, random.choice(ORIGINS), noise(size, seed=seed + ord(name[0])))
-        for name, size in (("a", shape), ("b", shape), ("tint", n))
-    ]
-    names = ["a", "b"]
-    for _ in range(random.integers(1, 24)):
-        group = [None, (4, 1), (4, 2), (2, 3), (4, 4)][random.integers(5)] if layers < 9 else (2, 2)
-        wraps = periodic != (random.random() < 0.1)
-        actions.append(blend_launch(random, shape, names, wraps, group))
-        names.reverse()
-        if random.random() < 0.1:
-            size = layers * n * w
-            actions.append(Launch(NUMBER, None, {"a": names[0], "n": size}, (size,)))
-        if random.random() < 0.15:
-            actions.append([Read(names[0]), Finish()][random.integers(2)])
-    actions += [Read(name) for name in names[: random.integers(1, 3)]]
-    return Scenario(f"seed {seed}", actions, cut_bytes=4 * layers * n * w)
-
-
 @pytest.mark.parametrize("part", range(3))
 def test_random_chains_with_an_extent(compare, part):
-    chains = [random_chain(seed) for seed in seeds(24) if seed % 3 == part]
-    compare(chains, [24 * KIB, 90 * KIB, 300 * KIB, 0])
+    chains = [random_extent_chain(seed) for seed in seeds(24) if seed % 3 == part]
+    compare(chains, [24 * KIB, 90 * KIB, 300 * KIB, None])
 
 
 @pytest.mark.parametrize("scale", [1, 4], ids=["items", "elements"])
@@ -131,18 +50,18 @@ def test_the_extent_may_count_items_or_elements(compare, scale):
     bindings = {name: name for name in arrays} | {"n": scale * items}
     actions = [Create(name, "owned", values) for name, values in arrays.items()]
     actions += [Launch(QUADS.replace("SCALE", str(scale)), None, bindings, (items,))]
-    compare([Scenario("quads", [*actions, Read("y"), Read("total")])], [16 * KIB, 0])
+    compare([Scenario("quads", [*actions, Read("y"), Read("total")])], [16 * KIB, None])
 
 
 def test_a_tile_sees_small_ids_and_its_own_length(device):
     n = 100_003
-    with Context(device.id, 32 * KIB) as context:
-        ids, lengths = (context.create(np.int32, n) for _ in range(2))
-        load_kernel(context, device, PLACES).bind(ids=ids, lengths=lengths, n=n).launch(n)
-        assert (ids.read() < lengths.read()).all()
-        assert lengths.read().max() < 32 * KIB // 8
-        assert ids.read()[0] == 0
-        assert ids.read()[-1] == lengths.read()[-1] - 1
+    with Context(device.id, memory=32 * KIB) as context:
+        ids, lengths = (context.zeros(n, np.int32) for _ in range(2))
+        load_kernel(context, device, PLACES)(Grid(n), ids=ids, lengths=lengths, n=n)
+        assert (ids.numpy() < lengths.numpy()).all()
+        assert lengths.numpy().max() < 32 * KIB // 8
+        assert ids.numpy()[0] == 0
+        assert ids.numpy()[-1] == lengths.numpy()[-1] - 1
 
 
 def test_int_indices_reach_past_two_to_the_31(conforming):
@@ -168,18 +87,18 @@ def test_steps_with_an_extent_are_fused(device, layers, periodic):
         f"extent n, {'wrap, ' * periodic}read a[layers][i1-1 ... i1+1][w], "
         "overwrite b[layers][i1][w], read tint[i1]"
     )
-    with Context(device.id, MIB) as context:
-        a, b = context.copy(noise(shape)), context.create(np.uint32, shape)
+    with Context(device.id, memory=MIB) as context:
+        a, b = context.array(noise(shape)), context.zeros(shape, np.uint32)
         kernel = load_kernel(context, device, BLENDS[2], access)
-        kernel.bind(tint=context.create(np.uint32, 2000), layers=layers, n=2000, w=shape[2])
-        kernel.bind(below=1, above=1, periodic=int(periodic), keep=0, salt=1)
+        rest = {"tint": context.zeros(2000, np.uint32), "layers": layers, "n": 2000, "w": shape[2]}
+        rest |= {"below": 1, "above": 1, "periodic": periodic, "keep": 0, "salt": 1}
         for _ in range(steps):
-            kernel.bind(a=a, b=b).launch((shape[2], 2000), (shape[2], 1))
+            kernel(Grid((shape[2], 2000), (shape[2], 1)), a=a, b=b, **rest)
             a, b = b, a
-        b.discard()
-        a.read()
-        assert a.describe().place == Place.STREAMED
-        assert context.report().bytes_to_device < 1.1 * a.describe().bytes
+        c_api.call("spw_array_discard", b)
+        a.numpy()
+        assert reported(context, "a").place == "streamed"
+        assert context.report().bytes_to_device < 1.1 * reported(context, "a").bytes
 
 
 def test_arrays_are_shaped_and_the_range_inferred_around_an_inner_cut(conforming):
@@ -273,7 +192,7 @@ def random_bands(seed):
 
 
 def test_the_unit_of_an_extent_is_never_mistaken(compare):
-    compare([random_bands(seed) for seed in seeds(40)], [100 * KIB, 150 * KIB, 0])
+    compare([random_bands(seed) for seed in seeds(40)], [100 * KIB, 150 * KIB, None])
 
 
 PAIRS = """\

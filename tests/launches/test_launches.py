@@ -5,11 +5,13 @@ import random
 import numpy as np
 import pytest
 
+from spillway import Context, Grid, OutOfMemoryError
+from tests.support import c_api
 from tests.support.command import KIB, MIB, least_budget
 from tests.support.kernels import assert_same_bits, noise
-from tests.support.library import Context, Place, SpillwayError, Status
+from tests.support.package import like, load_kernel, refusal, reported
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
-from tests.support.scenarios import Create, Launch, Player, Read, Scenario, load_kernel, seeds
+from tests.support.scenarios import Create, Launch, Player, Read, Scenario, seeds
 
 # PoCL builds a kernel in another way for launches of 65,536 items or more.
 FIXED_LENGTHS = 0, 1, 2, 257, 65_521, 65_537
@@ -21,22 +23,23 @@ def test_random_launches(compare, family, batch):
     scenarios = [random_launch(family, 12 * batch + number) for number in range(12)]
     scenarios += [random_launch(family, f"{batch}, length {n}", n) for n in FIXED_LENGTHS]
     between = random.Random(f"{family} {batch}").uniform
-    compare(scenarios, [int(between(1, 1.4) * TIGHT_BUDGET), int(between(2, 6) * TIGHT_BUDGET), 0])
+    compare(
+        scenarios, [int(between(1, 1.4) * TIGHT_BUDGET), int(between(2, 6) * TIGHT_BUDGET), None]
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES[1::2], ids=str)
 def test_the_least_budget_is_exact(device, compare, tmp_path, family):
-    def refusal(scenario, budget):
-        with Context(device.id, budget) as context, pytest.raises(SpillwayError) as caught:
-            Player(context, device, tmp_path).play(scenario)
-        assert caught.value.status == Status.DEVICE_MEMORY, caught.value
-        return least_budget(caught.value.message)
+    def named_budget(scenario, budget):
+        with Context(device.id, memory=budget) as context:
+            player = Player(context, device, tmp_path)
+            return least_budget(refusal(OutOfMemoryError, player.play, scenario))
 
     for seed in seeds(1):
         scenario = random_launch(family, seed)
-        least = refusal(scenario, 64)
+        least = named_budget(scenario, 64)
         assert least < TIGHT_BUDGET
-        assert refusal(scenario, least - 1) == least
+        assert named_budget(scenario, least - 1) == least
         compare([scenario], [least])
 
 
@@ -51,10 +54,10 @@ kernel void place(global ulong *y, long w) {
         (sizes() * 10 + get_work_dim()) * 10 + get_global_offset(1);
 }
 """
-    with Context(device.id, 256 * KIB) as context:
-        y = context.create(np.uint64, (1009, 131))
-        load_kernel(context, device, source).bind(y=y, w=131).launch()
-        assert np.unique(y.read()).tolist() == [131_01009_2_0]
+    with Context(device.id, memory=256 * KIB) as context:
+        y = context.zeros((1009, 131), np.uint64)
+        load_kernel(context, device, source)(y=y, w=131)
+        assert np.unique(y.numpy()).tolist() == [131_01009_2_0]
         assert context.report().tiles > 1
 
 
@@ -69,12 +72,12 @@ kernel void far(global const uchar *x, global uchar *y) {
 """
     items = 2**32 + 3 * 2**20
     x = noise(items >> 20, np.uint8)
-    with Context(device.id, 4 * MIB) as context:
-        y = context.create(np.uint8, items // 256)
-        load_kernel(context, device, source).bind(x=context.copy(x), y=y).launch(items, 256)
+    with Context(device.id, memory=4 * MIB) as context:
+        y = context.zeros(items // 256, np.uint8)
+        load_kernel(context, device, source)(Grid(items, 256), x=context.array(x), y=y)
         period = ((np.arange(251) * 256 + 255) % 251).astype(np.uint8)
         expected = np.repeat(x, 4096) + np.resize(period, items // 256) + np.uint8(items % 241)
-        assert_same_bits(y.read(), expected)
+        assert_same_bits(y.numpy(), expected)
         assert context.report().tiles > 1
 
 
@@ -91,18 +94,15 @@ kernel void excerpt(global const uchar *x, global uchar *y, long start, long n) 
     with (tmp_path / "sparse.bin").open("wb") as file:
         file.seek(start)
         file.write(values.tobytes())
-    with Context(device.id, 256 * KIB) as context:
-        x, y = (
-            context.load(tmp_path / "sparse.bin", np.uint8),
-            context.create(np.uint8, values.size),
-        )
-        kernel = load_kernel(context, device, source).bind(x=x, y=y, start=start, n=values.size)
-        kernel.launch(values.size, 64, pad=True)
-        assert_same_bits(y.read(), values)
-        assert x.describe().bytes_to_device < 2 * values.size
+    with Context(device.id, memory=256 * KIB) as context:
+        x, y = context.load(tmp_path / "sparse.bin", np.uint8), like(context, values)
+        kernel = load_kernel(context, device, source)
+        kernel(Grid(values.size, 64, pad=True), x=x, y=y, start=start, n=values.size)
+        assert_same_bits(y.numpy(), values)
+        assert reported(context, "x").bytes_to_device < 2 * values.size
 
 
-@pytest.mark.parametrize("budget", [256 * KIB, 0])
+@pytest.mark.parametrize("budget", [256 * KIB, None])
 def test_more_than_65535_groups_in_y(device, budget):
     source = """\
 // spillway: overwrite y[i1][2]
@@ -112,10 +112,10 @@ kernel void tall(global uint *y) {
 }
 """
     h = 150_001
-    with Context(device.id, budget) as context:
-        y = context.create(np.uint32, (h, 2))
-        load_kernel(context, device, source).bind(y=y).launch((2, h), (2, 1))
-        assert_same_bits(y.read(), np.uint32([np.arange(h), np.full(h, h)]).T)
+    with Context(device.id, memory=budget) as context:
+        y = context.zeros((h, 2), np.uint32)
+        load_kernel(context, device, source)(Grid((2, h), (2, 1)), y=y)
+        assert_same_bits(y.numpy(), np.uint32([np.arange(h), np.full(h, h)]).T)
 
 
 def test_items_load_for_each_other(compare):
@@ -154,10 +154,10 @@ kernel void fold(global const uint *low, global uint *high, long n) {
 }
 """
     values = noise((2, 30_011))
-    with Context(device.id, 300 * KIB) as context:
-        both = context.copy(values)
-        load_kernel(context, device, source).bind(low=both, high=both, n=30_011).launch(30_011)
-        assert_same_bits(both.read(), values.cumsum(axis=0, dtype=np.uint32))
+    with Context(device.id, memory=300 * KIB) as context:
+        both = context.array(values)
+        load_kernel(context, device, source)(Grid(30_011), low=both, high=both, n=30_011)
+        assert_same_bits(both.numpy(), values.cumsum(axis=0, dtype=np.uint32))
 
 
 def test_a_whole_array_beyond_the_budget_is_used_in_place_or_refused(device):
@@ -171,18 +171,16 @@ kernel void scatter(global const uint *keys, global uint *table, long n) {
 """
     n = 100_003
     keys, values = np.random.default_rng(0).permutation(n).astype(np.uint32), noise(n)
-    with Context(device.id, 64 * KIB) as context:
-        table = context.copy(values)
-        kernel = load_kernel(context, device, source).bind(
-            keys=context.copy(keys), table=table, n=n
-        )
-        info = context.report().device
+    with Context(device.id, memory=64 * KIB) as context:
+        table = context.array(values)
+        kernel = load_kernel(context, device, source)
+        launch = kernel.bind(Grid(n), keys=context.array(keys), table=table, n=n)
+        info = c_api.device_info(context)
         if not (info.unified_memory or device.language == "cuda" or "NVIDIA" in info.platform):
-            with pytest.raises(SpillwayError, match=r"DEVICE_MEMORY(?s:.*)table"):
-                kernel.launch(n)
+            assert "table" in refusal(OutOfMemoryError, context.run, [launch])
             return
-        kernel.launch(n)
+        context.run([launch])
         values[keys] += np.arange(n, dtype=np.uint32)
-        assert_same_bits(table.read(), values)
-        assert table.describe().place == Place.HOST
+        assert_same_bits(table.numpy(), values)
+        assert reported(context, "table").place == "host"
         assert context.report().peak_device_bytes <= 64 * KIB

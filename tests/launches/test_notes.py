@@ -5,9 +5,9 @@ import logging
 import numpy as np
 import pytest
 
-import spillway
+from spillway import Context, Grid
+from tests.support import c_api
 from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from tests.support.library import Context
 
 ROWS, REPEATS = "the declared row is not the array's", "the steps repeat the same work"
 
@@ -26,11 +26,9 @@ def context(opencl_device):
         yield context
 
 
-def count_notes(context, words):
+def count_notes(context, caplog, words):
     context.finish()
-    found = sum(words in note for note in context.notes)
-    context.notes.clear()
-    return found
+    return sum(words in note for note in caplog.messages)
 
 
 @pytest.mark.parametrize(
@@ -57,13 +55,13 @@ def count_notes(context, words):
         ("float4", (10, 40), "a[i1][w]", 10, 10, False),
     ],
 )
-def test_a_row_that_the_shape_contradicts(context, element, shape, access, w, h, noted):
+def test_a_row_that_the_shape_contradicts(context, caplog, element, shape, access, w, h, noted):
     access = access if "extent" in access else f"read {access}"
     kernel = context.kernel("idle.cl", source=IDLE.format(element), access=access)
-    kernel.bind(a=context.create(np.float32, shape), w=w, h=h)
+    a = context.zeros(shape, np.float32)
     for _ in range(2):
-        kernel.launch((1, 1, 1))
-    assert count_notes(context, ROWS) == noted
+        kernel(Grid((1, 1, 1)), a=a, w=w, h=h)
+    assert count_notes(context, caplog, ROWS) == noted
 
 
 @pytest.mark.parametrize(
@@ -80,20 +78,19 @@ def test_a_row_that_the_shape_contradicts(context, element, shape, access, w, h,
         ("if (b[i] == 0) b[i] = a[i];", "write", None, False),
     ],
 )
-def test_steps_that_repeat_the_same_work(context, statement, mode, variation, noted):
+def test_steps_that_repeat_the_same_work(context, caplog, statement, mode, variation, noted):
     source, access = ONE_STATEMENT.format(statement), f"read a[i0], {mode} b[i0]"
     kernel, other = (context.kernel("one.cl", source=source, access=access) for _ in range(2))
-    a, b = context.copy(noise(64)), context.create(np.uint32, 64)
+    a, b = context.array(noise(64)), context.zeros(64, np.uint32)
     for step in range(4):
-        kernel.bind(a=a, b=a if variation == "alias" else b, step=step * (variation == "step"))
-        kernel.launch()
+        kernel(a=a, b=a if variation == "alias" else b, step=step * (variation == "step"))
         if variation == "swap":
             a, b = b, a
         if variation == "host":
-            a.write(step)
+            c_api.overwrite(a, step)
         if variation == "other kernel":
-            other.bind(a=b, b=a, step=1).launch()
-    assert count_notes(context, REPEATS) == noted
+            other(a=b, b=a, step=1)
+    assert count_notes(context, caplog, REPEATS) == noted
 
 
 def test_the_command_names_the_swap_that_is_missing(cli):
@@ -109,7 +106,7 @@ def test_the_command_names_the_swap_that_is_missing(cli):
 
 def test_python_logs_both_notes(opencl_device, caplog):
     grid = noise((10, 12))
-    with spillway.Context(opencl_device.id) as context, caplog.at_level(logging.INFO, "spillway"):
+    with Context(opencl_device.id) as context, caplog.at_level(logging.INFO, "spillway"):
         kernel = context.kernel("stencil.cl", source=STENCIL)
         context.run([kernel.bind(in_=grid, out=np.zeros_like(grid), w=10, h=12)] * 3)
     assert ROWS in caplog.text

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from spillway import Context, Grid
+from tests.support import c_api
 from tests.support.command import MIB
 from tests.support.kernels import (
     AXPY,
@@ -16,8 +18,7 @@ from tests.support.kernels import (
     noise,
     stencil,
 )
-from tests.support.library import Context, Place
-from tests.support.scenarios import load_kernel
+from tests.support.package import like, load_kernel, reported, stencil_steps
 
 N = 1_000_003
 # Margins and alignment add a little to what must move.
@@ -26,14 +27,10 @@ SLACK = 1.05
 
 def test_48_steps_of_a_stencil_upload_the_data_at_most_6_times(device):
     grid = noise((6144, 256))
-    with Context(device.id, grid.nbytes // 6) as context:
-        a = context.copy(grid)
-        b = a.like()
-        kernel = load_kernel(context, device, STENCIL).bind(w=256, h=6144)
-        for _ in range(48):
-            kernel.bind({"in": a, "out": b}).launch()
-            a, b = b, a
-        assert_same_bits(a.read(), stencil(grid, 48))
+    with Context(device.id, memory=grid.nbytes // 6) as context:
+        a, b = context.array(grid), like(context, grid)
+        result = stencil_steps(load_kernel(context, device, STENCIL), a, b, 48)
+        assert_same_bits(result.numpy(), stencil(grid, 48))
         report = context.report()
     assert report.bytes_to_device <= 6 * grid.nbytes
     assert report.peak_device_bytes <= grid.nbytes // 6
@@ -41,89 +38,91 @@ def test_48_steps_of_a_stencil_upload_the_data_at_most_6_times(device):
 
 def test_later_sweeps_move_at_most_30_percent_of_data_that_nearly_fits(device):
     x = noise(10 * MIB // 4)
-    with Context(device.id, 8 * MIB) as context:
-        data, bins = context.copy(x), context.create(np.uint32, 16)
-        kernel = load_kernel(context, device, HISTOGRAM).bind(x=data, bins=bins, n=x.size)
+    with Context(device.id, memory=8 * MIB) as context:
+        data, bins = context.array(x), context.zeros(16, np.uint32)
+        kernel = load_kernel(context, device, HISTOGRAM)
         moved = []
         for _ in range(4):
-            bins.write(0)
-            kernel.launch()
-            assert_same_bits(bins.read(), histogram(x))
+            c_api.overwrite(bins, 0)
+            kernel(x=data, bins=bins, n=x.size)
+            assert_same_bits(bins.numpy(), histogram(x))
             moved.append(context.report().bytes_to_device)
         assert max(np.diff(moved)) <= 0.3 * x.nbytes
-        assert data.describe().bytes_from_device == 0
-        assert data.describe().resident_bytes >= 0.7 * x.nbytes
+        assert reported(context, "x").bytes_from_device == 0
+        assert reported(context, "x").resident_bytes >= 0.7 * x.nbytes
         assert context.report().peak_device_bytes <= 8 * MIB
 
 
 @pytest.fixture
 def streaming(opencl_device):
-    with Context(opencl_device.id, MIB) as context:
+    with Context(opencl_device.id, memory=MIB) as context:
         yield context
 
 
-@pytest.mark.parametrize("farewell", ["destroy", "discard"])
-def test_a_dead_intermediate_never_crosses_the_bus(streaming, opencl_device, farewell):
+@pytest.mark.parametrize("ending", ["destroy", "discard"])
+def test_a_dead_intermediate_never_crosses_the_bus(streaming, opencl_device, ending):
     values = noise(N, np.int32)
-    x = streaming.copy(values)
-    between, y = x.like(), x.like()
-    copy = load_kernel(streaming, opencl_device, COPY).bind(n=N)
-    copy.bind(x=x, y=between).launch()
-    copy.bind(x=between, y=y).launch()
-    getattr(between, farewell)()
-    assert_same_bits(y.read(), values)
+    x, between, y = streaming.array(values), like(streaming, values), like(streaming, values)
+    copy = load_kernel(streaming, opencl_device, COPY)
+    copy(x=x, y=between, n=N)
+    copy(x=between, y=y, n=N)
+    if ending == "destroy":
+        del between
+    else:
+        c_api.call("spw_array_discard", between)
+    assert_same_bits(y.numpy(), values)
     assert streaming.report().bytes_from_device == values.nbytes
     assert streaming.report().bytes_to_device <= SLACK * values.nbytes
 
 
 def test_a_new_array_is_zeroed_on_the_device(streaming, opencl_device):
     values = noise(N)
-    x = streaming.copy(values)
-    y = x.like()
-    load_kernel(streaming, opencl_device, AXPY).bind(x=x, y=y, a=1, n=N).launch()
-    assert_same_bits(y.read(), values)
-    assert (y.describe().bytes_to_device, x.describe().bytes_from_device) == (0, 0)
+    x, y = streaming.array(values), like(streaming, values)
+    load_kernel(streaming, opencl_device, AXPY)(x=x, y=y, a=1, n=N)
+    assert_same_bits(y.numpy(), values)
+    assert reported(streaming, "y").bytes_to_device == 0
+    assert reported(streaming, "x").bytes_from_device == 0
 
 
 def test_an_overwritten_array_is_not_uploaded(streaming, opencl_device):
     values = noise(N, np.int32)
-    y = streaming.copy(~values)
-    load_kernel(streaming, opencl_device, COPY).bind(x=streaming.copy(values), y=y, n=N).launch()
-    assert_same_bits(y.read(), values)
-    assert y.describe().bytes_to_device == 0
+    x, y = streaming.array(values), streaming.array(~values)
+    load_kernel(streaming, opencl_device, COPY)(x=x, y=y, n=N)
+    assert_same_bits(y.numpy(), values)
+    assert reported(streaming, "y").bytes_to_device == 0
 
 
 def test_two_parameters_on_one_array_move_it_once(streaming, opencl_device):
     values = noise(N)
-    x = streaming.copy(values)
-    load_kernel(streaming, opencl_device, AXPY).bind(x=x, y=x, a=2, n=N).launch()
-    assert_same_bits(x.read(), 3 * values)
+    x = streaming.array(values)
+    load_kernel(streaming, opencl_device, AXPY)(x=x, y=x, a=2, n=N)
+    assert_same_bits(x.numpy(), 3 * values)
     assert streaming.report().bytes_to_device <= SLACK * values.nbytes
 
 
 def test_a_whole_array_goes_up_once_for_all_tiles_and_sweeps(streaming, opencl_device):
     keys, values = noise(N), noise(50_000, seed=1)
-    table, found = streaming.copy(values), streaming.create(np.uint32, N)
+    asked, table, found = streaming.array(keys), streaming.array(values), like(streaming, keys)
     lookup = load_kernel(streaming, opencl_device, LOOKUP)
-    lookup.bind(keys=streaming.copy(keys), table=table, found=found, size=values.size, n=N)
     for _ in range(2):
-        lookup.launch()
-        assert_same_bits(found.read(), values[keys % values.size])
-    assert (table.describe().place, found.describe().place) == (Place.DEVICE, Place.STREAMED)
-    assert table.describe().bytes_to_device == values.nbytes
+        lookup(keys=asked, table=table, found=found, size=values.size, n=N)
+        assert_same_bits(found.numpy(), values[keys % values.size])
+    assert reported(streaming, "table").place == "device"
+    assert reported(streaming, "found").place == "streamed"
+    assert reported(streaming, "table").bytes_to_device == values.nbytes
 
 
 def test_data_that_fits_stays_on_the_device(opencl_device):
     values = noise(N)
-    with Context(opencl_device.id, 16 * MIB) as context:
-        x, y = context.copy(values), context.copy(values)
-        axpy = load_kernel(context, opencl_device, AXPY).bind(x=x, y=y, a=1, n=N)
+    with Context(opencl_device.id, memory=16 * MIB) as context:
+        x, y = context.array(values), context.array(values)
+        axpy = load_kernel(context, opencl_device, AXPY)
         for _ in range(5):
-            axpy.launch()
+            axpy(x=x, y=y, a=1, n=N)
             context.finish()
         assert context.report().bytes_from_device == 0
         for _ in range(2):
-            assert_same_bits(y.read(), 6 * values)
+            assert_same_bits(y.numpy(), 6 * values)
         report = context.report()
     assert (report.bytes_to_device, report.bytes_from_device) == (2 * values.nbytes, values.nbytes)
 
@@ -164,11 +163,11 @@ kernel void mark(global uchar *x, global uint *seen, long k, long w) {
 """
     if device.facts["max_alloc_bytes"] < 2 * w or (w > 2**32 and device.facts["type"] != "gpu"):
         pytest.skip("the device has no buffer that large")
-    with Context(device.id, w + 64 * MIB) as context:
-        seen = context.create(np.uint32, 1)
-        kernel = load_kernel(context, device, source).bind(seen=seen, k=3, w=w)
+    with Context(device.id, memory=w + 64 * MIB) as context:
+        seen = context.zeros(1, np.uint32)
+        kernel = load_kernel(context, device, source)
         for _ in range(2):
-            x = context.create(np.uint8, 2 * w)
-            kernel.bind(x=x).launch(64, 64)
-            x.destroy()
-            assert seen.read().tolist() == [0]
+            x = context.zeros(2 * w, np.uint8)
+            kernel(Grid(64, 64), x=x, seen=seen, k=3, w=w)
+            del x
+            assert seen.numpy().tolist() == [0]

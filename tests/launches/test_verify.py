@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.launches.test_extent import random_chain
-from tests.support.command import KIB, assert_mentions
+from spillway import Context, DeclarationError, Grid
+from tests.support.command import FINDING, KIB, assert_mentions
 from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
-from tests.support.library import Context, Kernel, SpillwayError, Status
+from tests.support.package import load_kernel
+from tests.support.random_extents import random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
-from tests.support.scenarios import Read, load_kernel, seeds
+from tests.support.scenarios import Read, seeds
 
-FINDING = 3
 N = 5003
 
 # One kernel for all cases, so that it is compiled once for each type.
@@ -121,34 +121,33 @@ kernel void wild(global const uint *x, global uint *y, long far) {
 
 
 @pytest.fixture(params=["float-noise", "float-zeros", "int-noise", "int-zeros"])
-def verify_case(request, device):
+def verify_case(request, device, caplog):
     c_type, filling = request.param.split("-")
     values = noise(N, np.float32 if c_type == "float" else np.int32) * (filling == "noise")
-    with Context(device.id, 48 * KIB) as context:
-        arrays = {"a": context.copy(values), "b": context.create(values.dtype, N)}
-        arrays["total"] = context.create(np.int32, 1)
+    with Context(device.id, memory=48 * KIB) as context:
+        arrays = {"a": context.array(values), "b": context.zeros(N, values.dtype)}
+        arrays["total"] = context.zeros(1, np.int32)
 
         def verify(which, access):
             access += "" if "total" in access else ", read total[*]"
             kernel = load_kernel(context, device, CASES.replace("TYPE", c_type), access)
-            kernel.bind(arrays, which=which, n=N).verify(N, 16, pad=True)
-            return context.notes[-1]
+            kernel.bind(Grid(N, 16, pad=True), **arrays, which=which, n=N).verify()
+            return caplog.messages[-1]
 
         yield verify
-        assert_same_bits(arrays["a"].read(), values)
-        assert not arrays["b"].read().any()
+        assert_same_bits(arrays["a"].numpy(), values)
+        assert not arrays["b"].numpy().any()
         assert context.report().peak_device_bytes <= 48 * KIB
         assert context.report().launches_recorded == 0
 
 
 def test_false_declarations_are_found_and_mended(verify_case):
     for which, access, words, suggestion in LIES:
-        with pytest.raises(SpillwayError) as caught:
+        with pytest.raises(DeclarationError) as caught:
             pytest.fail(f"case {which}: {verify_case(which, access)}")
-        findings, _, advice = caught.value.message.partition("sampled groups")
-        assert caught.value.status == Status.DECLARATION, findings
+        findings, _, advice = str(caught.value).partition("sampled groups")
         assert_mentions(findings, *words.split())
-        assert suggestion in advice, (which, caught.value.message)
+        assert suggestion in advice, (which, caught.value)
 
 
 def test_true_declarations_pass(verify_case):
@@ -158,11 +157,11 @@ def test_true_declarations_pass(verify_case):
 
 def test_the_other_end_of_a_large_array_is_watched(device):
     n = 1_500_000
-    with Context(device.id, 48 * KIB) as context:
+    with Context(device.id, memory=48 * KIB) as context:
         kernel = load_kernel(context, device, CASES.replace("TYPE", "int"), RING_WITHOUT_EXTENT)
-        kernel.bind({name: context.create(np.int32, n) for name in "ab"}, which=9, n=n)
-        with pytest.raises(SpillwayError, match=r"(?s)reads a .* before.*read a\[\*\]"):
-            kernel.bind(total=context.create(np.int32, 1)).verify(n, 16)
+        a, b, total = (context.zeros(size, np.int32) for size in (n, n, 1))
+        with pytest.raises(DeclarationError, match=r"(?s)reads a .* before.*read a\[\*\]"):
+            kernel.bind(Grid(n, 16), a=a, b=b, total=total, which=9, n=n).verify()
 
 
 def test_guards_shrink_where_the_host_has_no_room_either(conforming):
@@ -174,59 +173,47 @@ def test_guards_shrink_where_the_host_has_no_room_either(conforming):
     conforming.fails(FINDING, STENCIL, line, "in", "after")
 
 
-def test_results_that_depend_on_order_raise_no_alarm(device):
+def test_results_that_depend_on_order_raise_no_alarm(device, caplog):
     n = 100_000
+    grid = Grid(n, 250)
     with Context(device.id) as context:
-        queue = load_kernel(context, device, ORDERED).bind(x=context.copy(noise(n)), n=n)
-        queue.bind(tickets=context.create(np.uint32, n), next=context.create(np.uint32, 1))
-        queue.verify(n, 250)
-        floats = {"x": context.copy(noise(n, np.float32)), "sum": context.create(np.float32, 1)}
+        tickets, counter = context.zeros(n, np.uint32), context.zeros(1, np.uint32)
+        queue = load_kernel(context, device, ORDERED)
+        queue.bind(grid, x=context.array(noise(n)), tickets=tickets, next=counter, n=n).verify()
+        floats = {"x": context.array(noise(n, np.float32)), "sum": context.zeros(1, np.float32)}
         honest, straying = (
             load_kernel(context, device, FLOAT_SUM.replace("SHIFT", s)) for s in "01"
         )
-        honest.bind(floats, n=n).verify(n, 250)
-        assert_mentions(context.notes[-1], "verified", "sum", "order")
-        with pytest.raises(SpillwayError, match="reads x up to 1 element after"):
-            straying.bind(floats, n=n).verify(n, 250)
+        honest.bind(grid, **floats, n=n).verify()
+        assert_mentions(caplog.messages[-1], "verified", "sum", "order")
+        with pytest.raises(DeclarationError, match="reads x up to 1 element after"):
+            straying.bind(grid, **floats, n=n).verify()
 
 
-@pytest.fixture
-def verifying_compare(compare, monkeypatch):
-    """Like `compare`, with each launch verified first."""
-    launch = Kernel.launch
-
-    def verify_and_launch(kernel, *arguments, **options):
-        kernel.verify(*arguments, **options)
-        launch(kernel, *arguments, **options)
-
-    monkeypatch.setattr(Kernel, "launch", verify_and_launch)
-    return compare
-
-
-def test_random_true_declarations_raise_no_alarm(verifying_compare):
+def test_random_true_declarations_raise_no_alarm(compare):
     launches = [random_launch(family, seed) for family in FAMILIES for seed in seeds(2)]
-    verifying_compare(launches, [TIGHT_BUDGET])
+    compare(launches, [TIGHT_BUDGET], verifies=True)
 
 
-def test_random_true_extents_raise_no_alarm(verifying_compare):
-    chains = [random_chain(seed) for seed in seeds(12)]
+def test_random_true_extents_raise_no_alarm(compare):
+    chains = [random_extent_chain(seed) for seed in seeds(12)]
     for chain in chains:
         chain.actions = [*chain.actions[:4], Read("b")]
-    verifying_compare(chains, [90 * KIB])
+    compare(chains, [90 * KIB], verifies=True)
 
 
 def test_verifying_between_launches_changes_no_result(device):
     grid = noise((300, 200))
-    with Context(device.id, 300 * KIB) as context:
-        a, b = context.copy(grid), context.create(np.uint32, grid.shape)
-        kernel = load_kernel(context, device, STENCIL).bind(w=200, h=300)
+    with Context(device.id, memory=300 * KIB) as context:
+        a, b = context.array(grid), context.zeros(grid.shape, np.uint32)
+        kernel = load_kernel(context, device, STENCIL)
         for step in range(6):
-            kernel.bind({"in": a, "out": b})
+            launch = kernel.bind(in_=a, out=b, w=200, h=300)
             if step % 2:
-                kernel.verify()
-            kernel.launch()
+                launch.verify()
+            context.run([launch])
             a, b = b, a
-        assert_same_bits(a.read(), stencil(grid, 6))
+        assert_same_bits(a.numpy(), stencil(grid, 6))
         assert context.report().peak_device_bytes <= 300 * KIB
 
 
@@ -249,8 +236,7 @@ def test_a_kernel_that_changes_with_the_step_is_verified_at_the_last(cli):
 
 
 def test_a_plan_says_that_it_verifies_nothing(cli):
-    words = cli.run_words(STENCIL, "in=zeros:50,30 w=30 h=50 --verify")
-    assert "verifies nothing" in cli.call(["plan", *words[1:]]).stderr
+    assert "verifies nothing" in cli.plan(STENCIL, "in=zeros:50,30 w=30 h=50 --verify").stderr
 
 
 def test_a_fault_is_a_finding(cli):

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from spillway import Context, Grid, OutOfMemoryError
+from spillway._abi import Access
 from tests.support.command import KIB, WRONG_COMMAND
 from tests.support.kernels import noise
-from tests.support.library import Access, Context, Place, SpillwayError
-from tests.support.scenarios import Change, Create, Launch, Read, Scenario, load_kernel
+from tests.support.package import load_kernel, reported
+from tests.support.scenarios import Change, Create, Launch, Read, Scenario
 
 SPARSE = """\
 // spillway: read row[i0 ... i0+1], read val[row[i0] ... row[i0+1]-1],
@@ -71,7 +73,7 @@ def test_sparse_rows_stream_also_when_their_starts_change(compare, origin):
     actions = [Create(name, origin, values) for name, values in arrays.items()]
     actions += [product, back, halve, product, Read("row"), Change("val", Access.WRITE), back]
     scenario = Scenario("sparse", [*actions, Read("x"), Read("y")], arrays["val"].nbytes)
-    compare([scenario], [64 * KIB, 200 * KIB, 0])
+    compare([scenario], [64 * KIB, 200 * KIB, None])
     compare([scenario], [100 * KIB], host_memory=1)
 
 
@@ -99,19 +101,19 @@ def test_the_host_may_step_through_planes_either_way(compare, origin):
     for back, order in ((1, range(1, planes)), (-1, range(planes - 2, -1, -1))):
         for k in order:
             actions.append(Launch(SWEEP, None, {"a": "b", "k": k, "back": back, "w": w}, (w,)))
-    compare([Scenario("planes", [*actions, Read("b")])], [40 * KIB, 150 * KIB, 500 * KIB, 0])
+    compare([Scenario("planes", [*actions, Read("b")])], [40 * KIB, 150 * KIB, 500 * KIB, None])
 
 
 def test_stepping_through_planes_moves_each_once(device):
     planes, w = 200, 1024
-    with Context(device.id, 128 * KIB) as context:
-        a, b = (context.copy(noise((planes, w))) for _ in range(2))
-        kernel = load_kernel(context, device, PLANE).bind(a=a, b=b, w=w)
+    with Context(device.id, memory=128 * KIB) as context:
+        a, b = (context.array(noise((planes, w))) for _ in range(2))
+        kernel = load_kernel(context, device, PLANE)
         for k in range(1, planes - 1):
-            kernel.bind(k=k).launch(w)
-        b.read()
-        assert a.describe().place == Place.STREAMED
-        assert context.report().bytes_to_device == a.describe().bytes
+            kernel(Grid(w), a=a, b=b, k=k, w=w)
+        b.numpy()
+        assert reported(context, "a").place == "streamed"
+        assert context.report().bytes_to_device == reported(context, "a").bytes
         assert context.report().passes == 1
 
 
@@ -127,21 +129,25 @@ def test_one_work_item_for_each_row_start_is_one_too_many(cli):
 
 def skewed_product(context, device, lengths):
     row = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    kernel = load_kernel(context, device, SPARSE).bind(row=context.copy(row), n=len(lengths))
-    kernel.bind(col=context.create(np.int32, row[-1]), val=context.copy(np.ones(row[-1], "u4")))
-    y = context.create(np.uint32, len(lengths))
-    kernel.bind(x=context.copy(np.ones(1, "u4")), y=y).launch(len(lengths), 16)
+    given = {"row": row, "val": np.ones(row[-1], "u4"), "x": np.ones(1, "u4")}
+    arrays = {name: context.array(values) for name, values in given.items()}
+    n, col = len(lengths), context.zeros(row[-1], np.int32)
+    y = context.zeros(n, np.uint32)
+    load_kernel(context, device, SPARSE)(Grid(n, 16), **arrays, col=col, y=y, n=n)
     return y
 
 
 def test_skewed_rows_are_cut_by_their_bytes(device):
     lengths = np.where(np.arange(60_000) < 1000, 500, 1)
-    with Context(device.id, 512 * KIB) as context:
-        assert skewed_product(context, device, lengths).read().tolist() == lengths.tolist()
+    with Context(device.id, memory=512 * KIB) as context:
+        assert skewed_product(context, device, lengths).numpy().tolist() == lengths.tolist()
         assert context.report().tiles < 500
 
 
 def test_one_row_too_long_for_the_budget_is_refused_at_the_launch(device):
     lengths = np.where(np.arange(60_000) == 12_345, 100_000, 1)
-    with Context(device.id, 512 * KIB) as context, pytest.raises(SpillwayError, match="least"):
+    with (
+        Context(device.id, memory=512 * KIB) as context,
+        pytest.raises(OutOfMemoryError, match="least"),
+    ):
         skewed_product(context, device, lengths)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from tests.support import abi
-from tests.support.command import KIB, MIB, assert_mentions, source_file
-from tests.support.formulas import Formula
-from tests.support.library import Context, SpillwayError, Status
+from spillway import ArgumentError, Context, Error
+from tests.support import c_api
+from tests.support.command import KIB, MIB, WRONG_COMMAND, assert_mentions, source_file
+from tests.support.package import like, refusal
 
 GENERATOR_SEED = 6
 
@@ -20,21 +20,27 @@ def rng():
 
 @pytest.fixture(scope="module")
 def context(device):
-    with Context(device.id, MIB) as opened:
+    with Context(device.id, memory=MIB) as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
 def any_context(opencl_device):
-    with Context(opencl_device.id, MIB) as opened:
+    with Context(opencl_device.id, memory=MIB) as opened:
         yield opened
 
 
-def formula(context, expression, **operands):
-    def held(value):
-        return context.copy(value) if isinstance(value, np.ndarray) else value
+def owned(context, operands):
+    """Copies the ndarrays into the context, since the package would use them in place."""
+    return {k: context.array(v) if isinstance(v, np.ndarray) else v for k, v in operands.items()}
 
-    return Formula(context, expression, **{name: held(v) for name, v in operands.items()})
+
+def reduced(context, reduction, expression, **operands):
+    return context.reduce(reduction, expression, **owned(context, operands))
+
+
+def mapped(context, expression, **operands):
+    return context.map(expression, **owned(context, operands)).numpy()
 
 
 def by_lane(function, values, lanes):
@@ -56,63 +62,56 @@ def assert_same(result, expected):
 
 
 def need_doubles(context):
-    if not context.report().device.doubles:
+    if not c_api.device_info(context).doubles:
         pytest.skip("the device has no doubles")
-
-
-def refusal(action, status=Status.ARGUMENT):
-    with pytest.raises(SpillwayError) as caught:
-        action()
-    assert caught.value.status == status
-    return caught.value.message
 
 
 def test_equal_elements_are_counted_by_position(context, rng):
     for count in (1, 3, 4, 32767, 32768, 32769, 1_500_001):
         a, b = rng.integers(0, 3, (2, count), np.int8)
-        result = formula(context, "a == b", a=a, b=b).reduce("sum", lanes=4).read()
+        result = reduced(context, "sum", "a == b", a=a, b=b, lanes=4)
         assert_same(result, by_lane(np.sum, a == b, 4))
 
 
 def test_a_float_sum_is_accurate_and_ignores_the_budget(device, rng):
     x = (rng.standard_normal(2_000_003) * 1e4 + 1e3).astype(np.float32)
     results = []
-    for budget in (48 * KIB, 333 * KIB, 0):
-        with Context(device.id, budget) as context:
-            results.append(formula(context, "x", x=x).reduce("sum").read())
+    for budget in (48 * KIB, 333 * KIB, None):
+        with Context(device.id, memory=budget) as context:
+            results.append(reduced(context, "sum", "x", x=x))
             assert not budget or context.report().peak_device_bytes <= budget
     assert results[0].dtype == np.float64
     assert len({result.tobytes() for result in results}) == 1
-    assert results[0][0] == pytest.approx(math.fsum(x), rel=1e-12)
+    assert results[0] == pytest.approx(math.fsum(x), rel=1e-12)
 
 
 def test_a_float_sum_passes_on_infinities_and_nan(context):
     for special in ([np.inf], [-np.inf], [np.inf, -np.inf], [np.nan], [0]):
         x = np.zeros(20_000, np.float32)
         x[8191 : 8191 + len(special)] = special
-        result = formula(context, "x", x=x).reduce("sum").read()
-        assert_same(result, np.array([sum(special)], np.float64))
+        result = reduced(context, "sum", "x", x=x)
+        assert_same(result, np.float64(sum(special)))
 
 
 def test_a_double_sum_is_compensated(context, rng):
     need_doubles(context)
     large = rng.standard_normal(30_000) * 1e12
     x = rng.permutation(np.concatenate([large, -large, rng.random(30_001)]))
-    result = formula(context, "x", x=x).reduce("sum", lanes=1).read()
+    result = reduced(context, "sum", "x", x=x, lanes=1)
     assert result[0] == pytest.approx(math.fsum(x), rel=1e-14)
     assert x.sum() != pytest.approx(math.fsum(x), rel=1e-10)
 
 
 def test_three_levels_of_lanes_that_divide_nothing(context, rng):
     x = integers(rng, np.uint16, 1_000_003)
-    result = formula(context, "x", x=x).reduce("sum", lanes=131).read()
+    result = reduced(context, "sum", "x", x=x, lanes=131)
     assert_same(result, by_lane(np.sum, x, 131))
 
 
 def test_the_columns_of_a_matrix(context, rng):
     for shape in ((1, 257), (3000, 257), (70, 5003)):
         x = integers(rng, np.int64, shape)
-        result = formula(context, "x", x=x).reduce("mean", lanes=shape[1]).read()
+        result = reduced(context, "mean", "x", x=x, lanes=shape[1])
         expected = [sum(map(int, column)) / shape[0] for column in x.T]
         np.testing.assert_allclose(result, expected, rtol=0, atol=2**63 * 1e-12)
 
@@ -121,7 +120,8 @@ def test_ties_go_to_the_lowest_index_and_nan_wins(context, rng):
     x = rng.integers(0, 50, 100_001).astype(np.float32)
     x[1::3] = np.inf
     x[[50_000, 50_003, 99_998]] = np.nan
-    result = formula(context, "x", x=x).reduce("argmin", lanes=3, origin=3 << 40).read()
+    operands = {"x": context.array(x)}
+    result = c_api.reduce(context, "argmin", "x", operands, lanes=3, origin=3 << 40).numpy()
     assert_same(result, position(np.argmin, x, 3) + (3 << 40))
 
 
@@ -129,7 +129,7 @@ def test_a_map_follows_c(context, rng):
     x, y = rng.standard_normal((2, 501, 403)).astype(np.float32)
     k = integers(rng, np.int8, x.shape)
     operands = {"x": x, "y": y, "k": k, "a": np.float32(1.5)}
-    result = formula(context, "k > 0 ? a*x[i] + y : -k*k + i % 7", **operands).map().read()
+    result = mapped(context, "k > 0 ? a*x[i] + y : -k*k + i % 7", **operands)
     index = np.arange(x.size).reshape(x.shape)
     other = (-(k.astype(int) ** 2) + index % 7).astype(np.float32)
     assert (result.dtype, result.shape) == (np.float32, x.shape)
@@ -161,7 +161,7 @@ def test_what_c_leaves_undefined_has_one_answer(context):
     ]
     chain = "".join(f"i == {k} ? (long)({text}) : " for k, (text, _) in enumerate(cases)) + "0"
     operands = {"z": np.int32(0), "least": np.int32(least)}
-    result = formula(context, chain, **operands).map(count=len(cases)).read()
+    result = mapped(context, chain, count=len(cases), **operands)
     assert list(zip([text for text, _ in cases], result.tolist(), strict=True)) == cases
 
 
@@ -172,13 +172,13 @@ def test_a_kernel_and_its_reduction_cross_the_bus_once(device, sources, rng):
         if (i < n) y[i] = 0.5f * x[i];
     }"""
     values = rng.random(2_000_000, np.float32)
-    with Context(device.id, 512 * KIB) as context:
-        x = context.copy(values)
-        y = x.like()
-        context.kernel(source_file(sources, device, source)).bind(x=x, y=y, n=values.size).launch()
-        total = Formula(context, "y", y=y).reduce("sum")
-        y.destroy()
-        assert total.read()[0] == pytest.approx(math.fsum(values) / 2, rel=1e-12)
+    with Context(device.id, memory=512 * KIB) as context:
+        x = context.array(values)
+        y = like(context, x)
+        context.kernel(source_file(sources, device, source))(x=x, y=y, n=values.size)
+        total = c_api.reduce(context, "sum", "y", {"y": y})
+        del y
+        assert total.numpy()[0] == pytest.approx(math.fsum(values) / 2, rel=1e-12)
         report = context.report()
     assert (report.bytes_to_device, report.bytes_from_device) == (values.nbytes, 8)
 
@@ -197,7 +197,7 @@ def test_a_kernel_and_its_reduction_cross_the_bus_once(device, sources, rng):
 )
 def test_integers_of_every_width(any_context, rng, reduction, dtype, lanes):
     x = integers(rng, dtype, 40_001)
-    result = formula(any_context, "x", x=x).reduce(reduction, lanes=lanes).read()
+    result = reduced(any_context, reduction, "x", x=x, lanes=lanes)
     oracle = position if reduction == "argmax" else by_lane
     assert_same(result, oracle(getattr(np, reduction), x, lanes))
 
@@ -205,19 +205,18 @@ def test_integers_of_every_width(any_context, rng, reduction, dtype, lanes):
 def test_an_extreme_is_nan_if_any_element_is(any_context, rng):
     x = -rng.random(4000, np.float32)
     x[2001] = np.nan
-    result = formula(any_context, "x", x=x).reduce("max", lanes=2).read()
+    result = reduced(any_context, "max", "x", x=x, lanes=2)
     assert_same(result, by_lane(np.max, x, 2))
 
 
 def test_empty_input_and_empty_lanes(any_context):
-    nothing = formula(any_context, "x", x=np.zeros((0, 3), np.uint8))
-    assert_same(nothing.reduce("sum", lanes=3).read(), np.zeros(3, np.uint64))
-    assert_same(nothing.reduce("mean", lanes=2).read(), np.full(2, np.nan))
-    assert nothing.map().read().shape == (0, 3)
-    assert "empty" in refusal(lambda: nothing.reduce("argmin"))
-    two = formula(any_context, "x", x=np.array([5, 7], np.uint8))
-    assert_same(two.reduce("mean", lanes=3).read(), np.array([5, 7, np.nan]))
-    assert "lanes" in refusal(lambda: two.reduce("min", lanes=3))
+    nothing, two = np.zeros((0, 3), np.uint8), np.array([5, 7], np.uint8)
+    assert_same(reduced(any_context, "sum", "x", x=nothing, lanes=3), np.zeros(3, np.uint64))
+    assert_same(reduced(any_context, "mean", "x", x=nothing, lanes=2), np.full(2, np.nan))
+    assert mapped(any_context, "x", x=nothing).shape == (0, 3)
+    assert "empty" in refusal(ArgumentError, reduced, any_context, "argmin", "x", x=nothing)
+    assert_same(reduced(any_context, "mean", "x", x=two, lanes=3), np.array([5, 7, np.nan]))
+    assert "lanes" in refusal(ArgumentError, reduced, any_context, "min", "x", x=two, lanes=3)
 
 
 def test_functions(any_context, rng):
@@ -225,7 +224,7 @@ def test_functions(any_context, rng):
     x = rng.random(1001) + 0.5
     text = "sqrt(x) + pow(x, 2) + atan2(x, i) + fma(x, x, M_PI) + abs(-x) + expf(0)"
     expected = np.sqrt(x) + x**2 + np.arctan2(x, np.arange(1001)) + x * x + np.pi + x + 1
-    np.testing.assert_allclose(formula(any_context, text, x=x).map().read(), expected, rtol=1e-14)
+    np.testing.assert_allclose(mapped(any_context, text, x=x), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -235,16 +234,16 @@ def test_functions(any_context, rng):
 def test_the_type_of_the_result(any_context, expression, expected):
     need_doubles(any_context)
     x = np.array([100, -3], np.int8)
-    assert formula(any_context, expression, x=x).map().read().dtype == expected
+    assert mapped(any_context, expression, x=x).dtype == expected
 
 
 def test_a_map_in_place_is_compiled_once(any_context):
-    x = any_context.copy(np.arange(400_001, dtype=np.int32))
-    Formula(any_context, "x + a", x=x, a=np.int64(1)).map(into=x)
-    before = any_context.report()
-    Formula(any_context, "x + a", x=x, a=np.int64(2)).map(into=x)
-    assert_same(x.read(), np.arange(3, 400_004, dtype=np.int32))
-    after = any_context.report()
+    x = any_context.array(np.arange(400_001, dtype=np.int32))
+    any_context.map("x + a", x=x, a=np.int64(1), out=x)
+    before = c_api.report(any_context)
+    any_context.map("x + a", x=x, a=np.int64(2), out=x)
+    assert_same(x.numpy(), np.arange(3, 400_004, dtype=np.int32))
+    after = c_api.report(any_context)
     assert after.kernels_compiled == before.kernels_compiled
     assert after.kernels_from_cache == before.kernels_from_cache
 
@@ -279,16 +278,16 @@ def test_a_map_in_place_is_compiled_once(any_context):
     ],
 )
 def test_a_bad_expression_is_refused_in_its_own_terms(any_context, expression, mention):
-    bad = formula(any_context, expression, x=np.ones(4, np.float32), a=np.int32(1))
-    message = refusal(bad.map)
+    x = np.ones(4, np.float32)
+    message = refusal(ArgumentError, mapped, any_context, expression, x=x, a=np.int32(1))
     assert mention in message
     assert message.startswith("expression:")
 
 
 def test_bad_operands_are_refused(any_context):
     def refused(fields=None, **operands):
-        bad = formula(any_context, "1", **operands)
-        return refusal(lambda: bad.reduce("sum", **(fields or {})))
+        arguments = any_context, "sum", "1", owned(any_context, operands)
+        return refusal(ArgumentError, c_api.reduce, *arguments, **(fields or {}))
 
     assert_mentions(refused(x=np.ones((2, 3)), y=np.ones((3, 2))), "y", "shape")
     assert_mentions(refused(x=np.ones(2), y=np.ones(3)), "y", "shape")
@@ -315,24 +314,17 @@ def test_bad_operands_are_refused(any_context):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_pitfall_for_python_users_keeps_its_result_and_is_noted_once(
-    any_context, expression, in_c, column, word
+    any_context, caplog, expression, in_c, column, word
 ):
     need_doubles(any_context)
     x = np.arange(8, dtype=np.int32)
-    any_context.notes.clear()
     for _ in range(2):
-        assert formula(any_context, expression, x=x).map().read().tolist() == in_c(x).tolist()
-    (note,) = any_context.notes
+        assert mapped(any_context, expression, x=x).tolist() == in_c(x).tolist()
+    (note,) = caplog.messages
     assert_mentions(note, f"expression:1:{column}", word)
 
 
-def notes_of(context, expression, **operands):
-    """Reducing no elements compiles nothing."""
-    context.notes.clear()
-    formula(context, expression, **operands).reduce("sum")
-    return context.notes
-
-
+# Reducing no elements gives the notes and compiles nothing.
 NONE = np.zeros(0, np.int32)
 
 
@@ -352,22 +344,27 @@ NONE = np.zeros(0, np.int32)
         "(float)x == 0.5",
     ],
 )
-def test_plain_c_gets_no_note(any_context, expression):
+def test_plain_c_gets_no_note(any_context, caplog, expression):
     need_doubles(any_context)
-    assert not notes_of(any_context, expression, x=NONE)
+    reduced(any_context, "sum", expression, x=NONE)
+    assert not caplog.messages
 
 
-def test_a_reduction_notes_pitfalls_and_unused_operands(any_context):
-    chain, axis, spare = notes_of(any_context, "0<x<9", x=NONE, axis=np.int32(1), spare=NONE)
+def test_a_reduction_notes_pitfalls_and_unused_operands(opencl_device, caplog):
+    """The package refuses an unused `axis` before the library can note it."""
+    with c_api.open_context(opencl_device.id) as context:
+        operands = owned(context, {"x": NONE, "axis": np.int32(1), "spare": NONE})
+        c_api.reduce(context, "sum", "0<x<9", operands)
+        reduced(context, "sum", "i", gives_the_shape=NONE)
+    chain, axis, spare = caplog.messages
     assert_mentions(chain, "chain")
     assert_mentions(axis, "axis", "spw_formula.lanes")
     assert_mentions(spare, "spare", "no effect")
-    assert not notes_of(any_context, "i", gives_the_shape=NONE)
 
 
-def test_an_unused_operand_is_noted_although_its_name_ends_another(any_context):
-    notes = notes_of(any_context, "x", x=NONE, delay=np.int32(1), lay=np.int32(2))
-    assert [note.split()[0] for note in notes] == ["delay", "lay"]
+def test_an_unused_operand_is_noted_although_its_name_ends_another(any_context, caplog):
+    reduced(any_context, "sum", "x", x=NONE, delay=np.int32(1), lay=np.int32(2))
+    assert [note.split()[0] for note in caplog.messages] == ["delay", "lay"]
 
 
 @pytest.mark.parametrize(
@@ -382,30 +379,28 @@ def test_an_unused_operand_is_noted_although_its_name_ends_another(any_context):
     ],
 )
 def test_python_syntax_is_refused_with_its_c_form(any_context, expression, advice):
-    with pytest.raises(SpillwayError) as caught:
-        notes_of(any_context, expression, x=NONE)
-    assert advice in str(caught.value)
+    assert advice in refusal(Error, reduced, any_context, "sum", expression, x=NONE)
 
 
 def test_the_command_notes_an_unused_operand_unless_it_serves_another(cli):
     cli.save(x=np.arange(6, dtype=np.int32))
-    words = ["reduce", "sum", "x", "x=x.npy", "--device", cli.device.id]
-    outcome = cli.call([*words, "w=2", "axis=0", "--lanes", "w"])
+    outcome = cli.line("reduce sum x x=x.npy w=2 axis=0 --lanes w")
     assert outcome.stdout.split() == ["6", "9"]
     (note,) = (line for line in outcome.stderr.splitlines() if "note:" in line)
     assert_mentions(note, "axis", "--lanes")
-    assert_mentions(cli.call([*words, "--count", "0"], status=2).stderr, "--count", "x")
+    assert_mentions(
+        cli.line("reduce sum x x=x.npy --count 0", WRONG_COMMAND).stderr, "--count", "x"
+    )
 
 
 @pytest.mark.parametrize("count", [20_000, 400_000], ids=["resident", "streamed"])
 def test_scattered_writes_between_launches_follow_numpy(any_context, rng, count):
-    array, model = any_context.create(np.int32, count), np.zeros(count, np.int32)
+    array, model = any_context.zeros(count, np.int32), np.zeros(count, np.int32)
     for _ in range(3):
         for first in rng.integers(count - 8, size=600).tolist():
             values = integers(rng, np.int32, rng.integers(1, 8))
             model[first : first + values.size] = values
-            place = 4 * first, values.nbytes, values.ctypes.data
-            assert abi.load().spw_array_write(array.handle, *place) == 0
-        formula(any_context, "x+1", x=array).map(into=array)
+            c_api.call("spw_array_write", array, 4 * first, values.nbytes, values.ctypes.data)
+        any_context.map("x+1", x=array, out=array)
         model += 1
-    assert_same(array.read(), model)
+    assert_same(array.numpy(), model)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 
 import numpy as np
 import pytest
@@ -10,15 +9,11 @@ import pytest
 from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
 
 
-def call(cli, line, status=0):
-    return cli.call([*shlex.split(line), "--device", cli.device.id], status)
-
-
 def test_reduce_counts_by_position_in_one_pass(conforming):
     a, b = np.random.default_rng(1).integers(0, 3, (2, 1_000_001), np.int8)
     conforming.save(a=a, b=b)
     line = "reduce sum 'a==b' a=a.npy b=b.npy --lanes 4 --memory 400K"
-    printed = call(conforming, f"{line} --report {conforming.report_path}").stdout
+    printed = conforming.line(f"{line} --report {conforming.report_path}").stdout
     assert [int(word) for word in printed.split()] == [(a == b)[k::4].sum() for k in range(4)]
     report = conforming.report
     assert (report["bytes_to_device"], report["bytes_from_device"]) == (2 * a.size, 32)
@@ -27,9 +22,9 @@ def test_reduce_counts_by_position_in_one_pass(conforming):
 
 def test_json_loses_nothing(cli):
     cli.save(x=np.array([2**64 - 2, 3, 1, 4], np.uint64), y=np.array([[0.1, -np.inf, np.nan]], "f"))
-    document = json.loads(call(cli, "reduce sum x x=x.npy --lanes 2 --json").stdout)
+    document = json.loads(cli.line("reduce sum x x=x.npy --lanes 2 --json").stdout)
     assert document == {"schema": 1, "type": "uint64", "result": [2**64 - 1, 7]}
-    document = json.loads(call(cli, "reduce min y y=y.npy --lanes y.shape1 --json").stdout)
+    document = json.loads(cli.line("reduce min y y=y.npy --lanes y.shape1 --json").stdout)
     assert document["result"] == [float(np.float32(0.1)), "-Infinity", "NaN"]
 
 
@@ -38,18 +33,15 @@ def test_map_takes_raw_files_and_typed_scalars(cli):
     cli.save(x=x)
     np.arange(12, dtype=np.float32).tofile(cli.folder / "y.bin")
     values = "x=x.npy y=float32:y.bin a=0.5f n=x.size/2 b=uint8:200"
-    call(cli, f"map '-x + a*y + n + b' {values} --type int16 -o out.npy")
+    cli.line(f"map '-x + a*y + n + b' {values} --type int16 -o out.npy")
     result = cli.load("out")
     assert result.dtype == np.int16
     np.testing.assert_array_equal(result, (206 - x / 2).astype(np.int16))
 
 
 def test_map_prints_an_expression_of_the_index(cli):
-    assert call(cli, "map 'i * big' big=5000000000 --count 3 -o -").stdout.split() == [
-        "0",
-        "5000000000",
-        "10000000000",
-    ]
+    printed = cli.line("map 'i * big' big=5000000000 --count 3 -o -").stdout
+    assert printed.split() == ["0", "5000000000", "10000000000"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +66,7 @@ def test_map_prints_an_expression_of_the_index(cli):
 def test_a_wrong_line_changes_nothing(cli, line, status, mention):
     cli.save(x=np.ones(4, np.float32))
     before = cli.snapshot()
-    ended = call(cli, line, status)
+    ended = cli.line(line, status)
     assert_mentions(ended.stderr, mention)
     assert not ended.stdout
     assert cli.snapshot() == before
@@ -94,7 +86,7 @@ def test_a_device_without_doubles_still_sums_accurately(cli):
         pytest.skip("no Rusticl device")
 
     def reduce(line, status=0):
-        return cli.call(["reduce", *shlex.split(line), "--device", found[0]], status)
+        return cli.line(f"reduce {line} --device {found[0]}", status)
 
     generator = np.random.default_rng(2)
     x = (generator.standard_normal(100_003) - 3).astype(np.float32)

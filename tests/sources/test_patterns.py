@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from tests.support.command import ROOT, assert_mentions
+from spillway import Context, DeclarationError, Grid
+from tests.support.command import assert_mentions
 from tests.support.kernels import assert_same_bits, noise
-from tests.support.library import Context, Place, SpillwayError, Status
+from tests.support.package import refusal
+from tests.support.paths import ROOT
 
 PATTERNS = ROOT / "examples" / "patterns"
 
@@ -26,6 +28,7 @@ class Pattern:
 
     def __post_init__(self):
         self.arrays = {k: v for k, v in self.arguments.items() if isinstance(v, np.ndarray)}
+        self.grid = Grid(self.items, self.group, pad=True)
         self.nbytes = sum(values.nbytes for values in self.arrays.values())
 
     def path(self, device):
@@ -144,50 +147,46 @@ def plain_results(pattern, device, plain):
     return results
 
 
-def bound_kernel(context, device, pattern, access):
-    arrays = {name: context.copy(values) for name, values in pattern.arrays.items()}
+def loaded(context, device, pattern, access):
+    """The kernel, and the pattern's arguments with copies of its arrays in the context."""
+    arrays = {name: context.array(values) for name, values in pattern.arrays.items()}
     flags = " ".join(flags_for_equal_bits(pattern, device)) or None
     kernel = context.kernel(pattern.path(device), access=access, compiler_flags=flags)
-    return kernel.bind(pattern.arguments | arrays), arrays
+    return kernel, pattern.arguments | arrays
 
 
 @each_pattern
-def test_a_pattern_equals_its_plain_launch(device, oracle, pattern):
+def test_a_pattern_equals_its_plain_launch(device, oracle, caplog, pattern):
     expected = plain_results(pattern, device, oracle.plain)
     for budget in (pattern.nbytes // 7, pattern.nbytes // 2):
-        with Context(device.id, budget) as context:
-            kernel, arrays = bound_kernel(context, device, pattern, pattern.access)
+        with Context(device.id, memory=budget) as context:
+            kernel, arguments = loaded(context, device, pattern, pattern.access)
             for step in range(pattern.steps):
-                kernel.bind(swapped(arrays) if step % 2 else arrays)
-                kernel.launch(pattern.items, pattern.group, pad=True)
+                kernel(pattern.grid, **(swapped(arguments) if step % 2 else arguments))
             context.finish()
             for name, values in expected.items():
-                assert_same_bits(arrays[name].read(), values, f"{name} at {budget}")
-            assert Place.STREAMED in {array.describe().place for array in arrays.values()}
+                assert_same_bits(arguments[name].numpy(), values, f"{name} at {budget}")
+            assert "streamed" in {array.place for array in context.report().arrays}
             assert context.report().peak_device_bytes <= budget
             assert pattern.steps == 1 or context.report().passes < pattern.steps
-            assert not [note for note in context.notes if "declared row" in note]
+            assert not [note for note in caplog.messages if "declared row" in note]
 
 
 @each_pattern
 def test_only_the_true_declaration_passes(device, pattern):
     budget = pattern.nbytes // 2
-    with Context(device.id, budget) as context:
+    with Context(device.id, memory=budget) as context:
 
         def verify(access):
-            kernel, arrays = bound_kernel(context, device, pattern, access)
-            kernel.verify(pattern.items, pattern.group, pad=True)
+            kernel, arguments = loaded(context, device, pattern, access)
+            kernel.bind(pattern.grid, **arguments).verify()
             for name, values in pattern.arrays.items():
-                assert_same_bits(arrays[name].read(), values)
+                assert_same_bits(arguments[name].numpy(), values)
 
         verify(pattern.access)
         for truth, lie, words in pattern.lies:
-            with pytest.raises(SpillwayError) as caught:
-                verify(pattern.access.replace(truth, lie))
-            assert caught.value.status == Status.DECLARATION, caught.value.message
-            findings, suggestion = caught.value.message.split(
-                "passes: spw_kernel_options.access = "
-            )
+            message = refusal(DeclarationError, verify, pattern.access.replace(truth, lie))
+            findings, suggestion = message.split("passes: access=")
             assert_mentions(findings, *words.split(), "sampled")
             verify(suggestion.strip('"'))
         assert context.report().peak_device_bytes <= budget

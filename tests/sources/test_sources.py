@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from spillway import Context, Grid, SourceError
+from tests.support import c_api
 from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
 from tests.support.kernels import assert_same_bits, copy_of, noise
-from tests.support.library import Context, Place, SpillwayError
+from tests.support.package import reported
 
 STREAMED = "x=x.npy n=x.size --global n --memory 32K -o y=y.npy"
 
@@ -398,15 +400,9 @@ __global__ void ids(unsigned *y) {
 
 
 @pytest.fixture(scope="module")
-def small_context(opencl_device):
-    with Context(opencl_device.id, 64 * KIB) as opened:
+def context(opencl_device):
+    with Context(opencl_device.id, memory=64 * KIB) as opened:
         yield opened
-
-
-@pytest.fixture
-def context(small_context):
-    small_context.notes.clear()
-    return small_context
 
 
 POINTER_TYPES = """\
@@ -441,11 +437,11 @@ def test_pointers_that_are_const_or_behind_typedefs_are_streamed(context):
     body = "".join(f"{name}[i] = i + {k};" for k, name in enumerate(names))
     source = f"{POINTER_TYPES}kernel void k({parameters}) {{ long i = get_global_id(0); {body} }}"
     access = "overwrite " + ", ".join(f"{name}[i0]" for name in names)
-    arrays = {name: context.create(np.int32, 20_000) for name in names}
-    context.kernel("k.cl", source=source, access=access).bind(arrays).launch()
-    for k, array in enumerate(arrays.values()):
-        assert_same_bits(array.read(), np.arange(20_000, dtype=np.int32) + k)
-        assert array.describe().place == Place.STREAMED
+    arrays = {name: context.zeros(20_000, np.int32) for name in names}
+    context.kernel("k.cl", source=source, access=access)(**arrays)
+    for k, (name, array) in enumerate(arrays.items()):
+        assert_same_bits(array.numpy(), np.arange(20_000, dtype=np.int32) + k)
+        assert reported(context, name).place == "streamed"
 
 
 HEAD = "kernel void k(global const int *x, global int *y) {"
@@ -457,10 +453,12 @@ def assert_runs(context, source, declared, **options):
     count = 20_000 if declared else 64
     values = noise(count, np.int32)
     kernel = context.kernel("k.cl", source=source, **options)
-    y = context.create(np.int32, count)
-    kernel.bind(x=context.copy(values), y=y).launch(count)
-    assert_same_bits(y.read(), np.concatenate([values[:1], values[:-1]]))
-    assert [parameter.cut for parameter in kernel.signature().parameters] == [declared] * 2
+    y = context.zeros(count, np.int32)
+    kernel(Grid(count), x=context.array(values), y=y)
+    assert_same_bits(y.numpy(), np.concatenate([values[:1], values[:-1]]))
+    signature = c_api.snapshot(c_api.result("spw_kernel_signature", kernel))
+    parameters = signature.parameters[: signature.parameter_count]
+    assert [parameter.contents.cut for parameter in parameters] == [declared] * 2
 
 
 TYPED = [
@@ -477,10 +475,10 @@ TYPED = [
 
 
 @pytest.mark.parametrize("comment", TYPED, ids=range(len(TYPED)))
-def test_a_declaration_is_read_as_people_type_and_paste_it(context, comment):
+def test_a_declaration_is_read_as_people_type_and_paste_it(context, caplog, comment):
     assert_runs(context, f"{comment}\n{HEAD}{BODY}", declared=True)
     assert_runs(context, HEAD + BODY, declared=True, access=comment.replace("\n * ", "\n"))
-    assert not context.notes
+    assert not caplog.messages
 
 
 def test_no_break_spaces_in_code_are_spaces(context):
@@ -497,10 +495,10 @@ PROSE = """\
  * read x[i], then store it */"""
 
 
-def test_prose_about_spillway_is_left_alone(context):
+def test_prose_about_spillway_is_left_alone(context, caplog):
     assert_runs(context, f"{PROSE}\n{HEAD}{BODY}", declared=False)
     assert_runs(context, f"{PROSE}\n// spillway: {CLAUSES}\n{HEAD}{BODY}", declared=True)
-    assert not context.notes
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -518,32 +516,32 @@ def test_prose_about_spillway_is_left_alone(context):
     ],
     ids=["inside", "below", "apart", "pragma", "misspelt", "marked", "typo", "name", "sentence"],
 )
-def test_what_looks_like_a_declaration_but_is_not_read_is_pointed_at(context, source, line):
+def test_what_looks_like_a_declaration_but_is_not_read_is_pointed_at(context, caplog, source, line):
     assert_runs(context, source, declared=False)
-    (note,) = context.notes
+    (note,) = caplog.messages
     assert_mentions(note, f"k.cl:{line}", "declaration")
 
 
-def test_the_declarations_of_other_kernels_get_no_note(context):
+def test_the_declarations_of_other_kernels_get_no_note(context, caplog):
     other = f"// spillway: {CLAUSES}\n{HEAD}{BODY}"
     source = other.replace(" k(", " a(") + HEAD + BODY + other.replace(" k(", " b(")
     assert_runs(context, source, declared=False, name="k")
-    assert not context.notes
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(("odd", "word"), [("\u2013", "dash"), ("\u00ac", "ASCII")])
 def test_an_ambiguous_character_in_a_declaration_is_pointed_at(context, odd, word):
-    with pytest.raises(SpillwayError) as caught:
+    with pytest.raises(SourceError) as caught:
         context.kernel("k.cl", source=f"// spillway: read\u00a0x[i0 {odd} 1]\n{HEAD}{BODY}")
     message, line, caret = str(caught.value).splitlines()[-3:]
     assert_mentions(message, "k.cl:1", word)
     assert line[caret.index("^")] == odd
 
 
-def test_a_macro_that_the_source_never_mentions_gets_a_note(context):
+def test_a_macro_that_the_source_never_mentions_gets_a_note(context, caplog):
     source = f"// Set UNUSED for nothing.\n{HEAD}{BODY}"
-    context.kernel("k.cl", source=source, defines=["UNUSED=1", "TILE=4"])
-    (note,) = context.notes
+    context.kernel("k.cl", source=source, defines={"UNUSED": 1, "TILE": 4})
+    (note,) = caplog.messages
     assert_mentions(note, "TILE", "k.cl")
 
 

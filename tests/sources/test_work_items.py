@@ -10,10 +10,11 @@ import random
 import numpy as np
 import pytest
 
+from spillway import Context, Grid
 from tests.support.command import KIB
 from tests.support.kernels import assert_same_bits
-from tests.support.library import Context
-from tests.support.scenarios import load_kernel, seeds
+from tests.support.package import load_kernel
+from tests.support.scenarios import seeds
 
 # PoCL builds a kernel in another way when a launch has fewer items than this in each dimension.
 SMALL_GRID = 65_536
@@ -135,22 +136,22 @@ def test_random_arithmetic_on_every_function(device, cut, grouped, seed):
         items = [count - short for count in items]
         expected = drawn.expected(items, group)
         for budget in (expected.nbytes // 3 + 8 * KIB, 4 * expected.nbytes):
-            with Context(device.id, budget) as context:
-                out = context.create(np.uint64, expected.shape)
+            with Context(device.id, memory=budget) as context:
+                out = context.zeros(expected.shape, np.uint64)
                 kernel = context.kernel("ask" + device.suffix, **options)
-                kernel.bind(out=out, w=expected.shape[2], h=expected.shape[1]).launch(items, group)
-                assert_same_bits(out.read(), expected, f"{items} in groups of {group}, {budget}")
+                kernel(Grid(items, group), out=out, w=expected.shape[2], h=expected.shape[1])
+                assert_same_bits(out.numpy(), expected, f"{items} in groups of {group}, {budget}")
                 assert budget > expected.nbytes or context.report().tiles > 1
 
 
-def run_in_tiles(device, source, items, group=None, flags=None, **scalars):
+def run_in_tiles(device, source, items, group=(), flags=None, **scalars):
     if device.language != "opencl":
         pytest.skip("this is about OpenCL C")
-    with Context(device.id, 64 * KIB) as context:
-        out = context.create(np.uint32, math.prod(items))
-        kernel = context.kernel("k.cl", "k", source, "overwrite out[i0]", compiler_flags=flags)
-        kernel.bind(out=out, **scalars).launch(items, group)
-        result = out.read()
+    with Context(device.id, memory=64 * KIB) as context:
+        out = context.zeros(math.prod(items), np.uint32)
+        options = {"source": source, "access": "overwrite out[i0]", "compiler_flags": flags}
+        context.kernel("k.cl", "k", **options)(Grid(items, group), out=out, **scalars)
+        result = out.numpy()
         assert context.report().tiles > 1
         return result
 
@@ -267,10 +268,10 @@ static uint shifted(void) {
 // spillway: overwrite out[i0]
 kernel void k(global uint *out) { out[get_global_id(0)] = shifted(); }
 """
-    with Context(device.id, 64 * KIB) as context:
-        out = context.create(np.uint32, 64_000)
-        load_kernel(context, device, source).bind(out=out).launch(64_000, 32)
-        assert_same_bits(out.read(), np.arange(64_000, dtype=np.uint32) + 2)
+    with Context(device.id, memory=64 * KIB) as context:
+        out = context.zeros(64_000, np.uint32)
+        load_kernel(context, device, source)(Grid(64_000, 32), out=out)
+        assert_same_bits(out.numpy(), np.arange(64_000, dtype=np.uint32) + 2)
 
 
 def test_clusters_are_numbered_in_the_whole_launch(device):
@@ -284,7 +285,7 @@ extern "C" __global__ void k(unsigned *out) {
     if device.language != "cuda" or not any(card in device.facts["name"] for card in CLUSTERED):
         pytest.skip("clusters need CUDA and compute capability 9")
     n = 64 * 1000
-    with Context(device.id, 64 * KIB) as context:
-        out = context.create(np.uint32, n)
-        context.kernel("k.cu", source=source).bind(out=out).launch(n, 64)
-        assert_same_bits(out.read(), np.arange(n, dtype=np.uint32) // 64 + 10000 * 1000)
+    with Context(device.id, memory=64 * KIB) as context:
+        out = context.zeros(n, np.uint32)
+        context.kernel("k.cu", source=source)(Grid(n, 64), out=out)
+        assert_same_bits(out.numpy(), np.arange(n, dtype=np.uint32) // 64 + 10000 * 1000)

@@ -1,4 +1,4 @@
-"""Running the `spillway` command in a folder of its own."""
+"""Running programs, above all the `spillway` command in a folder of its own."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +27,7 @@ FAILURE, WRONG_COMMAND, FINDING = 1, 2, 3
 # The sanitizers' own status is 1, which would pass for an expected failure.
 SANITIZER_STATUS = 86
 HANG_SECONDS = 120
+PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 @cache
@@ -64,26 +66,54 @@ class Device:
         return as_cuda(source) if self.language == "cuda" else source
 
 
-@cache
-def listed_devices():
-    listing = subprocess.run(
-        [COMMAND, "devices", "--json"],
-        env=command_environment(),
-        stdout=subprocess.PIPE,
-        check=True,
-        timeout=HANG_SECONDS,
+def run_program(words, environment, folder=None, status=0, seconds=HANG_SECONDS, **options):
+    """Runs a program to its end. `status` is the exit status that it must have, a tuple of those
+    that it may have, or None for any."""
+    words = list(map(str, words))
+    outcome = subprocess.run(
+        words,
+        cwd=folder,
+        env=environment,
+        text=True,
+        errors="replace",
+        timeout=seconds,
+        check=False,
+        **{**PIPES, **options},
     )
+    allowed = status if isinstance(status, tuple) else (status,)
+    story = f"{shlex.join(words)}\n{outcome.stdout or ''}{outcome.stderr}"
+    assert status is None or outcome.returncode in allowed, story
+    return outcome
+
+
+def python_environment(**variables):
+    """The environment in which another Python finds the checkout's package and these tests."""
+    return {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}", **variables}
+
+
+def in_new_process(folder, variables, function, *arguments):
+    """Drivers and the OpenCL loader read their variables once, so a function that uses the library
+    with other variables needs a process of its own."""
+    name = function.__name__
+    code = f"from {function.__module__} import {name}; {name}(*{arguments!r})"
+    words = [sys.executable, "-c", code]
+    return run_program(words, python_environment(**variables), folder, seconds=10 * HANG_SECONDS)
+
+
+@cache
+def listed_devices(**variables):
+    listing = run_program([COMMAND, "devices", "--json"], {**command_environment(), **variables})
     return [Device(facts["id"], facts) for facts in json.loads(listing.stdout)["devices"]]
 
 
 def source_file(folder, device, source):
-    """One path for each text, so that tests share its compiled form."""
+    """Gives each text one path, so that tests share the compiled kernel."""
     text = device.render(source)
     path = folder / (hashlib.sha256(text.encode()).hexdigest()[:12] + device.suffix)
     if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(text)
-        draft.replace(path)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        unfinished.write_text(text)
+        unfinished.replace(path)
     return path
 
 
@@ -98,7 +128,8 @@ def least_budget(message):
 
 
 class Command:
-    """`kernel` is a source text, or the FILE[:KERNEL] of a file in the folder."""
+    """The command on one device. A `kernel` is a source text, or the FILE[:KERNEL] of a file in the
+    folder."""
 
     def __init__(self, folder, device, sources):
         self.folder = folder / "work"
@@ -149,23 +180,19 @@ class Command:
         (found,) = (array for array in self.report["arrays"] if array["name"] == name)
         return found
 
-    def run_words(self, kernel, line):
-        if "\n" in kernel:
-            kernel = source_file(self.sources, self.device, kernel)
-        words = ["run", str(kernel), *shlex.split(line)]
+    def words(self, line):
+        """The words of a command line, with this command's device unless the line names one."""
+        words = shlex.split(line)
         return words if "--device" in words else [*words, "--device", self.device.id]
 
+    def run_words(self, kernel, line, verb="run"):
+        if "\n" in kernel:
+            kernel = source_file(self.sources, self.device, kernel)
+        return [verb, str(kernel), *self.words(line)]
+
     def start(self, words, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen(
-            [COMMAND, *words],
-            cwd=self.folder,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            text=True,
-            errors="replace",
-            **options,
-        )
+        options = {"cwd": self.folder, "env": self.environment, **PIPES, **options}
+        return subprocess.Popen([COMMAND, *words], text=True, errors="replace", **options)
 
     @contextlib.contextmanager
     def running(self, kernel, line, under_way):
@@ -187,13 +214,20 @@ class Command:
                 process.kill()
 
     def call(self, words, status=0, **options):
-        with self.start(words, **options) as process:
-            try:
-                stdout, stderr = process.communicate(timeout=HANG_SECONDS)
-            finally:
-                process.kill()
-        assert process.returncode == status, f"spillway {shlex.join(words)}\n{stderr}"
-        return subprocess.CompletedProcess(words, status, stdout, stderr)
+        return run_program([COMMAND, *words], self.environment, self.folder, status, **options)
+
+    def line(self, line, status=0):
+        return self.call(self.words(line), status)
+
+    def plan(self, kernel, line, status=0):
+        return self.call(self.run_words(kernel, line, "plan"), status)
+
+    def record_device(self, **changes):
+        """Records this device with some facts changed, and returns the options that plan for it."""
+        listing = json.loads(self.call(["devices", "--json"]).stdout)
+        facts = {**self.device.facts, **changes}
+        (self.folder / "devices.json").write_text(json.dumps({**listing, "devices": [facts]}))
+        return f"--recorded devices.json --device {facts['id']}"
 
     def run(self, kernel, line):
         return self.call([*self.run_words(kernel, line), "--report", str(self.report_path)])

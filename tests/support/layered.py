@@ -1,14 +1,12 @@
 """Running programs bare and under `spillway exec`."""
 
-import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.command import HANG_SECONDS, sanitized
+from tests.support.command import HANG_SECONDS, run_program, sanitized
 from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "exec_client"
@@ -27,14 +25,13 @@ def skip_if_sanitized():
 
 def loader_file(environment):
     """The libOpenCL.so.1 that a program gets. It must load, with all that it needs."""
-    words = ["ldd", CLIENT]
-    listing = subprocess.check_output(words, env=environment, text=True, timeout=HANG_SECONDS)
+    listing = run_program(["ldd", CLIENT], environment).stdout
     assert "not found" not in listing, listing
     return Path(re.search(r"libOpenCL\.so\.1 => (.*) \(", listing)[1])
 
 
 class Exec:
-    """The device is PoCL's, which takes the tests' own layers in its stride."""
+    """Runs programs on PoCL's device, since the tests' own layers are known to work above it."""
 
     def __init__(self, command):
         if not CLIENT.exists():
@@ -52,26 +49,15 @@ class Exec:
         """From now on the device behaves like an NVIDIA card of this size."""
         self.environment.update(OPENCL_LAYERS=str(CARD), CARD_BYTES=str(nbytes))
 
-    def bare(self, program):
-        return subprocess.run(
-            program,
-            cwd=self.folder,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=self.patience_seconds,
-            check=False,
-        )
+    def bare(self, program, status=None):
+        return run_program(program, self.environment, self.folder, status, self.patience_seconds)
 
     def run(self, program, *options, status=0):
-        words = ["exec", "--report", str(self.command.report_path), *map(str, options)]
-        outcome = self.bare([COMMAND, *words, "--", *map(str, program)])
-        assert outcome.returncode == status, outcome.stderr
+        words = ["exec", "--report", self.command.report_path, *options]
+        outcome = self.bare([COMMAND, *words, "--", *program], status)
         assert not list(self.command.scratch.glob("*spillway-*"))
         return outcome
 
     @property
     def report(self):
-        return json.loads(self.command.report_path.read_text())
+        return self.command.report

@@ -1,17 +1,17 @@
-"""Seeded random chains: a few launches a step over a pool of grids, with the host butting in."""
+"""Seeded random chains: a few launches a step over a pool of grids, which the host interrupts."""
 
 import math
 import random
 
 import numpy as np
 
+from spillway._abi import Access
 from tests.support.command import KIB
 from tests.support.kernels import noise
-from tests.support.library import Access
 from tests.support.random_launches import next_prime, window_of
 from tests.support.scenarios import ORIGINS, Change, Create, Destroy, Finish, Launch, Read, Scenario
 
-# Of a grid of scale 2. One group of any launch fits a quarter of that.
+# The size of a grid of scale 2. One group of any launch fits in a quarter of that size.
 GRID_BYTES = 128 * KIB
 SCALES = {"u": 2, "v": 2, "p": 2, "q": 2, "coarse": 1, "fine": 4}
 ACCUMULATORS = {"sums": np.uint32, "least": np.int32, "most": np.int32}
@@ -59,7 +59,7 @@ GROUPED = stage_source(
     hash = stir(shelf[get_local_size(0) * get_local_size(1) - 1 - me],
                 get_group_id(1) * get_num_groups(1));"""
 )
-# Cut along another dimension than the stages, and not by rows.
+# This kernel is cut along another dimension than the stages are, and not by rows.
 FLAT = """\
 // spillway: read in[i0], write out[i0]
 kernel void flat(global const uint *in, global uint *out, long n, uint t) {
@@ -76,9 +76,9 @@ class Draw:
         self.random = random.Random(self.label)
         self.w = self.random.choice([5, 16, 23, 32, 61])
         self.unit_rows = next_prime(GRID_BYTES // (8 * self.w) + self.random.randrange(40))
-        # The others are chains that fuse from end to end, where seams matter most.
-        self.is_wild = seed % 2 == 1
-        self.grids = list(SCALES) if self.is_wild else ["u", "v", "p"]
+        # The even seeds give chains that fuse from end to end, where the tiles' edges matter most.
+        self.is_irregular = seed % 2 == 1
+        self.grids = list(SCALES) if self.is_irregular else ["u", "v", "p"]
 
     def rows(self, name):
         return SCALES[name] * self.unit_rows
@@ -106,7 +106,7 @@ class Draw:
             * [(TALLYING, ", reduce(+) sums, reduce(min) least, reduce(max) most", accumulators)],
             (CONSULTING, ", read table[*]", {"table": "sums"}),
         ]
-        if self.is_wild:
+        if self.is_irregular:
             flavours.append((TALLYING, ", write sums[*]", accumulators))
         return self.random.choice(flavours)
 
@@ -122,7 +122,7 @@ class Draw:
         mode = choose(["write", "overwrite"])
         source, clauses, bindings = self.flavour()
         access = f"read in[{window_of('i1', **window)}][w], side[i1][w], {mode} out[i1][w]{clauses}"
-        h = self.rows(target) - (choose([0, 0, 1, self.unit_rows // 2]) if self.is_wild else 0)
+        h = self.rows(target) - (choose([0, 0, 1, self.unit_rows // 2]) if self.is_irregular else 0)
         bindings = {
             **bindings,
             **window,
@@ -142,7 +142,7 @@ class Draw:
         choose = self.random.choice
         stages = [self.stage("u", "v")]
         for _ in range(choose([0, 1, 2, 3])):
-            if self.is_wild and self.random.random() < 0.15:
+            if self.is_irregular and self.random.random() < 0.15:
                 stages.append(self.flat_stage(choose(self.grids)))
             else:
                 stages.append(self.stage(choose(self.grids), choose(self.grids)))
@@ -173,7 +173,7 @@ class Draw:
     def scenario(self):
         choose, stages = self.random.choice, self.step()
         actions = [self.create(name) for name in (*self.grids, *ACCUMULATORS)]
-        swaps, bustle = choose([True, True, False]), choose([0, 0.05, 0.25])
+        swaps, interruption_rate = choose([True, True, False]), choose([0, 0.05, 0.25])
         for t in range(choose([2, 3, 5, 7, 11, 17])):
             traded = {"u": "v", "v": "u"} if swaps and t % 2 else {}
             for stage in stages:
@@ -181,7 +181,7 @@ class Draw:
                     name: traded.get(value, value) for name, value in stage.bindings.items()
                 }
                 actions.append(Launch(**{**vars(stage), "bindings": {**bindings, "t": t}}))
-                if self.random.random() < bustle:
+                if self.random.random() < interruption_rate:
                     actions.append(self.interruption())
         return Scenario(self.label, actions + self.ending(), GRID_BYTES)
 

@@ -11,14 +11,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.launches import test_extent
-from tests.support import random_chains
-from tests.support.command import HANG_SECONDS, listed_devices
+import pytest
+
+from spillway import Context
+from tests.support import c_api
+from tests.support.command import HANG_SECONDS, PIPES, Device
 from tests.support.kernels import assert_same_bits
-from tests.support.library import Context
 from tests.support.paths import BUILD
-from tests.support.plain import open_device
-from tests.support.scenarios import Launch, Oracle, Player
+from tests.support.random_chains import random_chain
+from tests.support.random_extents import random_extent_chain
+from tests.support.scenarios import Launch, Player, expectations
 
 MPI_LIBRARY = BUILD / "lib" / "libspillway_mpi.so"
 HAS_MPI = MPI_LIBRARY.exists() and shutil.which("mpirun")
@@ -47,6 +49,8 @@ MPI_SETTINGS = {
 def start(groups, folder, environment, launcher="mpirun"):
     """Each group is a number of ranks and their command. Without a launcher, the only command runs
     by itself."""
+    if launcher == "mpirun" and not HAS_MPI:
+        pytest.skip("no MPI")
     words = [word for count, command in groups for word in (":", "-n", count, *command)]
     words = [launcher, *words[1:]] if launcher else groups[0][1]
     # OpenMPI leaks from plug-ins that it has unloaded, which no suppression can name.
@@ -55,16 +59,14 @@ def start(groups, folder, environment, launcher="mpirun"):
         list(map(str, words)),
         cwd=folder,
         env={**environment, **MPI_SETTINGS, **sanitizer},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
         text=True,
         errors="replace",
+        **PIPES,
     )
 
 
 def finish(process, status=0):
-    """Any status will do if it is None."""
+    """Waits for the job, which must end with `status` unless that is None."""
     with process:
         try:
             stdout, stderr = process.communicate(timeout=HANG_SECONDS)
@@ -76,7 +78,7 @@ def finish(process, status=0):
 
 
 def scenarios_of(seed):
-    for scenario in (random_chains.random_chain(seed), test_extent.random_chain(seed)):
+    for scenario in (random_chain(seed), random_extent_chain(seed)):
         for action in scenario.actions:
             if isinstance(action, Launch) and action.access:
                 action.access = action.access.replace(
@@ -86,22 +88,23 @@ def scenarios_of(seed):
 
 
 def play(device_id, folder, budget, *seeds):
-    (device,) = (each for each in listed_devices() if each.id == device_id)
+    device = Device(device_id, {})
     mpi, job = ctypes.CDLL(str(MPI_LIBRARY), ctypes.RTLD_GLOBAL), ctypes.c_void_p()
     own_folder = Path(folder) / str(os.getpid())
     own_folder.mkdir()
-    assert mpi.spw_mpi_create(None, ctypes.byref(job)) == 0
-    with open_device(device_id) as plain, Context(device_id, int(budget)) as context:
-        oracle, player = Oracle(device, plain), Player(context, device, own_folder)
-        assert mpi.spw_mpi_attach(job, context.handle) == 0
+    scenarios = [each for seed in seeds for each in scenarios_of(int(seed))]
+    with Context(device_id, memory=int(budget) or None) as context:
+        player = Player(context, device, own_folder)
+        # MPI may be called only from the thread that started it, which must be the context's.
+        assert c_api.on_worker(context, mpi.spw_mpi_create, None, ctypes.byref(job)) == 0
+        assert c_api.on_worker(context, mpi.spw_mpi_attach, job, context) == 0
         try:
-            for scenario in (each for seed in seeds for each in scenarios_of(int(seed))):
-                seen = zip(player.play(scenario), oracle.play(scenario), strict=True)
-                for actual, (name, expected) in seen:
+            for scenario, seen in expectations(device, scenarios):
+                for actual, (name, expected) in zip(player.play(scenario), seen, strict=True):
                     assert_same_bits(actual, expected, f"{name} of {scenario}")
         finally:
-            mpi.spw_mpi_detach(job)
-    mpi.spw_mpi_destroy(job)
+            c_api.on_worker(context, mpi.spw_mpi_detach, job)
+        c_api.on_worker(context, mpi.spw_mpi_destroy, job)
     print("played")
 
 

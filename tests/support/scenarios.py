@@ -9,8 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tests.support.kernels import C_TYPES, assert_same_bits
-from tests.support.library import Access
+from spillway import Grid
+from spillway._abi import Access
+from tests.support import c_api
+from tests.support.kernels import C_TYPES, assert_same_bits, noise
+from tests.support.package import like, load_kernel
+from tests.support.plain import open_device
 
 SCALAR_TYPES = {c_type: np.dtype(name).type for name, c_type in C_TYPES.items()}
 ORIGINS = ("owned", "wrapped", "file", "blank")
@@ -25,10 +29,6 @@ def signature_of(source):
     name, listed = re.search(r"kernel void (\w+)\(([^)]*)\)", source).groups()
     parameters = [text.replace("*", "* ").split() for text in listed.split(",")]
     return name, {words[-1]: SCALAR_TYPES.get(words[-2]) for words in parameters}
-
-
-def load_kernel(context, device, source, access=None):
-    return context.kernel("test" + device.suffix, source=device.render(source), access=access)
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Read:
 
 @dataclass
 class Change:
-    """The host gives part of an array new bits, or all of it without looking."""
+    """The host changes part of an array, or overwrites all of it."""
 
     name: str
     mode: Access
@@ -91,7 +91,7 @@ class Finish:
 class Scenario:
     label: str
     actions: list
-    # A budget below this cannot be met with one tile.
+    # At a budget below this many bytes, the launches must be cut into several tiles.
     cut_bytes: int = 0
 
     def __str__(self):
@@ -135,10 +135,11 @@ class Oracle:
 
 
 class Player:
-    """Plays scenarios one after another in one context."""
+    """Plays scenarios one after another in one context. It can verify each launch first."""
 
-    def __init__(self, context, device, folder):
+    def __init__(self, context, device, folder, verifies=False):
         self.context, self.device, self.folder = context, device, folder
+        self.verifies = verifies
         self.arrays, self.kernels = {}, {}
 
     def play(self, scenario):
@@ -152,28 +153,28 @@ class Player:
                 case Read():
                     seen.append(self.read(action))
                 case Change(name, mode):
-                    with self.arrays[name].acquire(mode) as values:
+                    with c_api.acquire(self.arrays[name], mode) as values:
                         action.apply(values)
                 case Destroy(name):
-                    self.arrays.pop(name).destroy()
+                    c_api.destroy(self.arrays.pop(name))
                 case Finish():
                     self.context.finish()
-        for owned in (self.arrays, self.kernels):
-            while owned:
-                owned.popitem()[1].destroy()
+        while self.arrays:
+            c_api.destroy(self.arrays.popitem()[1])
+        self.kernels.clear()
         return seen
 
     def create(self, action):
         if action.name in self.arrays:
-            self.arrays.pop(action.name).destroy()
+            c_api.destroy(self.arrays.pop(action.name))
         values, path = action.values, self.folder / "input.npy"
         match action.origin:
             case "owned":
-                array = self.context.copy(values)
+                array = self.context.array(values)
             case "wrapped":
-                array = self.context.wrap(values.copy())
+                array = c_api.wrap(self.context, values.copy())
             case "blank":
-                array = self.context.create(values.dtype, values.shape)
+                array = like(self.context, values)
             case "file":
                 np.save(path, values)
                 array = self.context.load(path)
@@ -185,16 +186,20 @@ class Player:
         if key not in self.kernels:
             self.kernels[key] = load_kernel(self.context, self.device, *key)
         bindings = {name: self.arrays.get(value, value) for name, value in launch.bindings.items()}
-        self.kernels[key].bind(bindings).launch(launch.items, launch.group, pad=launch.pad)
+        grid = Grid(launch.items, launch.group or (), pad=launch.pad)
+        bound = self.kernels[key].bind(grid, **bindings)
+        if self.verifies:
+            bound.verify()
+        self.context.run([bound])
 
     def read(self, action):
         if not action.through_file:
-            return self.arrays[action.name].read()
+            return self.arrays[action.name].numpy()
         self.arrays[action.name].save(self.folder / "output.npy")
         return np.load(self.folder / "output.npy")
 
     def check(self, scenario, expected, budget):
-        """A budget of 0 is the default one."""
+        """A budget of None is the default one."""
         story = f"budget {budget}: {scenario}"
         tiles_before = self.context.report().tiles
         try:
@@ -207,3 +212,32 @@ class Player:
         if budget:
             assert report.peak_device_bytes <= budget, story
             assert scenario.cut_bytes <= budget or report.tiles - tiles_before > 1, story
+
+
+HEAT = """\
+// spillway: read in[i1-1 ... i1+1][w], overwrite out[i1][w]
+kernel void heat(global const float *in, global float *out, long w, long h, float source) {
+    long x = get_global_id(0), y = get_global_id(1), at = y * w + x;
+    if (x >= w || y >= h)
+        return;
+    bool edge = x == 0 || y == 0 || x == w - 1 || y == h - 1;
+    out[at] = edge ? source : 0.2f * (in[at] + in[at - 1] + in[at + 1] + in[at - w] + in[at + w]);
+}
+"""
+
+
+def heat_steps(steps, w=50, h=1201):
+    grid = noise((h, w), np.float32)
+    actions = [Create("0", "file", grid), Create("1", "blank", grid)]
+    for t in range(steps):
+        bindings = {"in": str(t % 2), "out": str(1 - t % 2), "w": w, "h": h, "source": t / 7}
+        actions.append(Launch(HEAT, None, bindings, (w, h)))
+    ending = [Destroy(str(1 - steps % 2)), Read(str(steps % 2))]
+    return Scenario(f"{steps} steps of heat", actions + ending, grid.nbytes)
+
+
+def expectations(device, scenarios):
+    """Pairs each scenario with what the host sees of it when its launches are plain."""
+    with open_device(device.id) as plain:
+        oracle = Oracle(device, plain)
+        return [(scenario, oracle.play(scenario)) for scenario in scenarios]

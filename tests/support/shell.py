@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
 
-from tests.support.command import HANG_SECONDS, sanitized
+from tests.support.command import HANG_SECONDS, run_program, sanitized
 from tests.support.paths import BUILD
 
 
@@ -40,15 +39,5 @@ class Shell:
             )
 
     def __call__(self, script):
-        ended = subprocess.run(
-            ["bash", "-eo", "pipefail", "-c", script],
-            cwd=self.folder,
-            env=self.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=5 * HANG_SECONDS,
-            check=False,
-        )
-        assert ended.returncode == 0, f"{script}\n{ended.stdout}{ended.stderr}"
-        return ended.stdout
+        words = ["bash", "-eo", "pipefail", "-c", script]
+        return run_program(words, self.environment, self.folder, seconds=5 * HANG_SECONDS).stdout
