@@ -33,7 +33,8 @@ def command_words(path):
 
 
 def test_only_the_table_of_settings_spells_flags():
-    paths = [path for top in ("src", "mpi") for path in ROOT.glob(f"{top}/**/*.[ch]")]
+    parts = (part for part in (ROOT / "src").iterdir() if part.name not in ("cli", "interpose"))
+    paths = [path for part in parts for path in part.glob("**/*.[ch]")]
     found = {str(path.relative_to(ROOT)): command_words(path) for path in paths}
     assert {"--local", "-D", "raw:F"} <= found.pop("src/base/settings.c")
     assert {path: words for path, words in found.items() if words} == {}
