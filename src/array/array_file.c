@@ -37,20 +37,20 @@ static spw_status apply_cast(const char *path, spw_type wanted, layout *layout) 
 /* Takes `input` over. An input that kernels can use as it is, or that is converted on demand, stays
  * the array's input. Any other is converted now, into the array's own store. */
 static spw_status adopt_input(const char *path, store *input, encoding stored, bool on_demand,
-                              host_tier *tier, const layout *layout, storage *storage) {
+                              host_tier *tier, const layout *layout, array_state *state) {
     if (!stored.big_endian && !stored.fortran_order && layout->type == stored.type)
-        return storage_init_input(storage, tier, input);
+        return array_state_init_input(state, tier, input);
     if (on_demand && !stored.fortran_order && layout->type != SPW_TYPE_STRUCT) {
         spw_status status = converting_store_wrap(&input, path, stored, layout);
-        return status ? status : storage_init_input(storage, tier, input);
+        return status ? status : array_state_init_input(state, tier, input);
     }
-    spw_status status = storage_init_blank(storage, tier, layout->bytes);
+    spw_status status = array_state_init_blank(state, tier, layout->bytes);
     if (!status && layout->items) {
-        status = storage_reserve(storage);
+        status = array_state_reserve(state);
         if (!status)
-            status = convert_store(input, path, stored, layout, storage->own, tier->workers);
+            status = convert_store(input, path, stored, layout, state->own, tier->workers);
         if (!status)
-            status = storage_mark_written(storage, placement_all(&storage->place));
+            status = array_state_mark_written(state, placement_all(&state->place));
     }
     store_close(input);
     return status;
@@ -112,7 +112,7 @@ static spw_status check_name(const char *path) {
 }
 
 spw_status array_file_load(const char *path, const spw_load_options *options, const notes *sink,
-                           host_tier *tier, layout *layout, storage *storage) {
+                           host_tier *tier, layout *layout, array_state *state) {
     file_kind kind = format_of_array(path, options->format);
     file source = {0};
     store *input = NULL;
@@ -128,7 +128,7 @@ spw_status array_file_load(const char *path, const spw_load_options *options, co
     if (!status && options->cast)
         status = apply_cast(path, options->type, layout);
     if (!status)
-        return adopt_input(path, input, stored, options->convert_on_demand, tier, layout, storage);
+        return adopt_input(path, input, stored, options->convert_on_demand, tier, layout, state);
     store_close(input);
     return status;
 }
@@ -138,15 +138,15 @@ spw_status array_file_header(const char *path, spw_format format, const layout *
     return formats[format_of_array(path, format)]->header(layout, header);
 }
 
-static spw_status write_part(store *output, storage *storage, span part, char *bounce) {
-    if (storage->memory && !range_set_bytes(&storage->place.in_file, part))
-        return store_put(output, strided_of(part), storage->memory + part.begin);
-    spw_status status = storage_read(storage, part, bounce);
+static spw_status write_part(store *output, array_state *state, span part, char *bounce) {
+    if (state->memory && !range_set_bytes(&state->place.in_file, part))
+        return store_put(output, strided_of(part), state->memory + part.begin);
+    spw_status status = array_state_read(state, part, bounce);
     return status ? status : store_put(output, strided_of(part), bounce);
 }
 
 spw_status array_file_write(atomic_file *file, spw_format format, const layout *layout,
-                            storage *storage, spw_status (*proceed)(void *user), void *user) {
+                            array_state *state, spw_status (*proceed)(void *user), void *user) {
     store *output;
     spw_status status =
         formats[format_of_array(file->file.name, format)]->create(file, layout, &output);
@@ -159,7 +159,7 @@ spw_status array_file_write(atomic_file *file, spw_format format, const layout *
         status = proceed(user);
         if (!status)
             status =
-                write_part(output, storage, (span){at, min_u64(at + step, layout->bytes)}, bounce);
+                write_part(output, state, (span){at, min_u64(at + step, layout->bytes)}, bounce);
     }
     if (!status)
         status = output->hooks->commit(output);

@@ -2,14 +2,14 @@
 #ifndef SPW_ARRAY_ARRAY_FILE_H
 #define SPW_ARRAY_ARRAY_FILE_H
 
+#include "array/array_state.h"
 #include "array/layout.h"
-#include "array/storage.h"
 #include "base/atomic_file.h"
 
-/* `layout` and `storage` start as zero, and must be finished whether or not this fails. */
+/* `layout` and `state` start as zero, and must be finished whether or not this fails. */
 MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *options,
                                       const notes *sink, host_tier *tier, layout *layout,
-                                      storage *storage);
+                                      array_state *state);
 
 /* Appends all that comes before the elements. */
 MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,
@@ -18,7 +18,7 @@ MUST_CHECK spw_status array_file_header(const char *path, spw_format format, con
 /* Writes and seals the whole file. No byte of the array may be dirty. `proceed` is asked now and
  * then whether to go on. */
 MUST_CHECK spw_status array_file_write(atomic_file *file, spw_format format, const layout *layout,
-                                       storage *storage, spw_status (*proceed)(void *user),
+                                       array_state *state, spw_status (*proceed)(void *user),
                                        void *user);
 
 #endif

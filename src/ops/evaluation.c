@@ -243,9 +243,9 @@ static spw_status bind_input(const evaluation *self, const spw_operand *operand,
                              spw_kernel *kernel) {
     if (operand->array) {
         /* The trace would otherwise show the generated parameter's name. */
-        storage *storage = &operand->array->storage;
-        if (!storage->name[0])
-            copy_string(storage->name, sizeof storage->name, operand->name);
+        array_state *state = &operand->array->state;
+        if (!state->name[0])
+            copy_string(state->name, sizeof state->name, operand->name);
         return spw_bind_array(kernel, name, operand->array);
     }
     if (formula_held_as(&self->formula, operand->type) == operand->type)

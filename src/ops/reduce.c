@@ -83,8 +83,8 @@ static spw_status create_bytes(const reduction_tree *self, uint64_t bytes, const
         spw_array_create(self->evaluation->context, SPW_TYPE_UINT8, 1, &bytes, result);
     if (status)
         return status;
-    (*result)->storage.recurs = true;
-    copy_string((*result)->storage.name, sizeof(*result)->storage.name, name);
+    (*result)->state.recurs = true;
+    copy_string((*result)->state.name, sizeof(*result)->state.name, name);
     return SPW_OK;
 }
 

@@ -98,16 +98,15 @@ static spw_status take_memory(spw_region *self, spw_sharing wanted) {
 /* Plans charge nothing for a resident buffer in host memory. The region has been taken out of the
  * budget instead. */
 static spw_status fix_resident_buffer(spw_array *array, void *memory) {
-    storage *storage = &array->storage;
+    array_state *state = &array->state;
     array->shared_memory = memory;
-    storage->place.fixed = true;
-    storage->place.resident =
-        (resident_buffer){.form = RESIDENT_WHOLE_IN_HOST, .kept = storage->place.bytes};
-    range_set_free(&storage->place.blank);
-    storage->buffers = calloc(1, sizeof(device_buffer *));
-    return storage->buffers
-               ? range_set_add(&storage->place.on_device, placement_all(&storage->place))
-               : fail_no_memory();
+    state->place.fixed = true;
+    state->place.resident =
+        (resident_buffer){.form = RESIDENT_WHOLE_IN_HOST, .kept = state->place.bytes};
+    range_set_free(&state->place.blank);
+    state->buffers = calloc(1, sizeof(device_buffer *));
+    return state->buffers ? range_set_add(&state->place.on_device, placement_all(&state->place))
+                          : fail_no_memory();
 }
 
 /* Takes the region over, failed or not. */
@@ -240,7 +239,7 @@ static spw_status release_emulated(spw_region *self) {
     spw_status status = spw_array_release(self->array);
     if (status || self->access == SPW_ACCESS_READ)
         return status;
-    return range_set_add(&self->array->storage.place.blank, (span){self->used, self->bytes});
+    return range_set_add(&self->array->state.place.blank, (span){self->used, self->bytes});
 }
 
 spw_status spw_region_release(spw_region *self) {

@@ -33,8 +33,8 @@ static spw_status hand_out(spw_status status, spw_array *made, spw_array **resul
 
 /* Arrays whose memory overlaps compare as equal. */
 static int compare_addresses(const void *a, const void *b) {
-    const storage *left = &((const spw_array *)a)->storage,
-                  *right = &((const spw_array *)b)->storage;
+    const array_state *left = &((const spw_array *)a)->state,
+                      *right = &((const spw_array *)b)->state;
     if ((uintptr_t)left->memory + left->place.bytes <= (uintptr_t)right->memory)
         return -1;
     return (uintptr_t)right->memory + right->place.bytes <= (uintptr_t)left->memory;
@@ -43,7 +43,7 @@ static int compare_addresses(const void *a, const void *b) {
 /* Records that the caller knows the array's address, and so could wrap that memory again. Plans
  * would take the two arrays for independent, and run their launches in any order. */
 static spw_status expose(spw_array *self) {
-    if (self->exposed || !self->storage.memory || self->storage.place.bytes == 0)
+    if (self->exposed || !self->state.memory || self->state.place.bytes == 0)
         return SPW_OK;
     spw_array *const *found = tsearch(self, &self->context->exposed_arrays, compare_addresses);
     if (!found)
@@ -57,7 +57,7 @@ static spw_status expose(spw_array *self) {
 
 static void release_resident_buffers(spw_array *self) {
     team_release_array(self);
-    resident_release(&self->context->stream.pool, &self->storage);
+    resident_release(&self->context->stream.pool, &self->state);
 }
 
 void array_free(spw_array *self) {
@@ -70,7 +70,7 @@ void array_free(spw_array *self) {
     context->arrays[self->index] = context->arrays[--context->array_count];
     context->arrays[self->index]->index = self->index;
     release_resident_buffers(self);
-    storage_finish(&self->storage);
+    array_state_finish(&self->state);
     layout_finish(&self->layout);
     failure_clear(&self->poison);
     if (self->tenant)
@@ -83,7 +83,7 @@ void array_tidy(spw_array *self) {
         return;
     if (self->destroyed)
         array_free(self);
-    else if (!self->storage.place.held || self->poison.status)
+    else if (!self->state.place.held || self->poison.status)
         release_resident_buffers(self);
 }
 
@@ -93,7 +93,7 @@ spw_status array_create_from(spw_context *context, const layout *layout, spw_arr
     if (!status)
         status = layout_copy(layout, &self->layout);
     if (!status)
-        status = storage_init_blank(&self->storage, &context->tier, layout->bytes);
+        status = array_state_init_blank(&self->state, &context->tier, layout->bytes);
     return hand_out(status, self, array);
 }
 
@@ -121,7 +121,7 @@ spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_
     if (!status && self->layout.bytes > UINTPTR_MAX - (uintptr_t)data)
         status = fail(SPW_ERROR_ARGUMENT, "that memory passes the end of the address space");
     if (!status)
-        status = storage_init_wrapped(&self->storage, &context->tier, self->layout.bytes, data);
+        status = array_state_init_wrapped(&self->state, &context->tier, self->layout.bytes, data);
     if (!status)
         status = expose(self);
     return hand_out(status, self, array);
@@ -138,14 +138,14 @@ spw_status spw_array_load(spw_context *context, const char *path, const spw_load
         status = options_read(given, &options, sizeof options);
     if (!status)
         status = array_file_load(path, &options, &context->notes, &context->tier, &self->layout,
-                                 &self->storage);
+                                 &self->state);
     return hand_out(status, self, array);
 }
 
 spw_status array_check_contents(const spw_array *self) {
     if (self->poison.status)
         return failure_repeat(&self->poison);
-    if (!self->storage.place.held)
+    if (!self->state.place.held)
         return fail(
             SPW_ERROR_ARGUMENT,
             "the array was discarded; acquire it with SPW_ACCESS_OVERWRITE to use it again");
@@ -161,13 +161,13 @@ static spw_status settle(spw_array *self, spw_access mode) {
     size_t count = chain_needed_for(context, self, mode);
     if (mode != SPW_ACCESS_OVERWRITE)
         return chain_download(context, count, &self, 1);
-    bool held = self->storage.place.held;
-    self->storage.place.held = false;
+    bool held = self->state.place.held;
+    self->state.place.held = false;
     status = chain_run(context, count);
     /* Part of the contents may be gone by now. */
     if (count)
         failure_keep(&self->poison, status);
-    self->storage.place.held = held;
+    self->state.place.held = held;
     return status;
 }
 
@@ -175,10 +175,10 @@ spw_status spw_array_destroy(spw_array *self) {
     if (!self)
         return SPW_OK;
     spw_status status = SPW_OK;
-    if (self->storage.wrapped)
-        status = settle(self, self->storage.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
+    if (self->state.wrapped)
+        status = settle(self, self->state.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
     kernels_unbind(self->context, self);
-    self->storage.place.held &= self->calls > 0;
+    self->state.place.held &= self->calls > 0;
     self->destroyed = true;
     array_tidy(self);
     return status;
@@ -190,7 +190,7 @@ spw_status spw_array_discard(spw_array *self) {
     /* The launches that need the contents may not be recorded yet. */
     if (self->context->delegate.launch)
         return SPW_OK;
-    self->storage.place.held = false;
+    self->state.place.held = false;
     array_tidy(self);
     return SPW_OK;
 }
@@ -198,25 +198,25 @@ spw_status spw_array_discard(spw_array *self) {
 spw_status spw_array_prefetch(spw_array *self) {
     if (!self)
         return fail(SPW_ERROR_ARGUMENT, "spw_array_prefetch needs an array");
-    self->storage.place.wanted = true;
+    self->state.place.wanted = true;
     return SPW_OK;
 }
 
 const spw_array_info *spw_array_description(spw_array *self) {
     if (!self)
         return NULL;
-    const storage *storage = &self->storage;
+    const array_state *state = &self->state;
     self->info = (spw_array_info){.type = self->layout.type,
                                   .item_bytes = self->layout.item_bytes,
                                   .rank = self->layout.rank,
                                   .items = self->layout.items,
                                   .bytes = self->layout.bytes,
-                                  .place = storage->last_place,
-                                  .backing = storage_backing(storage),
-                                  .resident_bytes = storage->last_resident_bytes,
-                                  .bytes_to_device = storage->bytes_to_device,
-                                  .bytes_from_device = storage->bytes_from_device,
-                                  .traffic_unknown = storage->traffic_unknown};
+                                  .place = state->last_place,
+                                  .backing = array_state_backing(state),
+                                  .resident_bytes = state->last_resident_bytes,
+                                  .bytes_to_device = state->bytes_to_device,
+                                  .bytes_from_device = state->bytes_from_device,
+                                  .traffic_unknown = state->traffic_unknown};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
     slices_describe(self, &self->info);
     return &self->info;
@@ -234,19 +234,19 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     spw_status status = settle(self, mode);
     if (status)
         return status;
-    status = storage_reserve(&self->storage);
+    status = array_state_reserve(&self->state);
     if (!status)
         status = expose(self);
     if (!status)
-        status = storage_open_view(&self->storage, mode, data);
+        status = array_state_open_view(&self->state, mode, data);
     if (status && mode == SPW_ACCESS_OVERWRITE)
         failure_keep(&self->poison, status);
     if (status)
         return status;
     failure_clear(&self->poison);
-    self->storage.place.held = true;
+    self->state.place.held = true;
     self->acquired = true;
-    storage_hand_out(&self->storage);
+    array_state_hand_out(&self->state);
     return SPW_OK;
 }
 
@@ -254,14 +254,14 @@ spw_status spw_array_release(spw_array *self) {
     if (!self || !self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "spw_array_release needs an array that is acquired");
     self->acquired = false;
-    storage *storage = &self->storage;
-    storage_close_view(storage);
+    array_state *state = &self->state;
+    array_state_close_view(state);
     /* An array that the caller fills here and that will be streamed is likely to cross often. */
-    if (!storage->wrapped && !self->context->broken.status &&
-        storage->place.bytes > self->context->report.budget_bytes / 2 && !storage->input)
-        while (storage_pin_more(storage))
+    if (!state->wrapped && !self->context->broken.status &&
+        state->place.bytes > self->context->report.budget_bytes / 2 && !state->input)
+        while (array_state_pin_more(state))
             continue;
     /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */
-    storage_take_back(storage);
+    array_state_take_back(state);
     return SPW_OK;
 }

@@ -127,10 +127,10 @@ static spw_status evict_down_to(spw_context *self, uint64_t budget) {
     spw_status status = SPW_OK;
     pool_trim(pool, budget);
     for (size_t i = 0; !status && pool->used > budget && i < self->array_count; i++) {
-        storage *storage = &self->arrays[i]->storage;
-        if (storage->buffer_count)
+        array_state *state = &self->arrays[i]->state;
+        if (state->buffer_count)
             status = resident_shrink(&self->stream.transfers,
-                                     &(resident_change){.array = &storage->place});
+                                     &(resident_change){.array = &state->place});
         pool_trim(pool, budget);
     }
     return status;

@@ -24,7 +24,7 @@ void record_close_tables(const record *self) {
     const launch *launch = &self->launch;
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->tables[i].entries)
-            storage_close_view(storage_of(launch->uses[launch->use_of_argument[i]].array));
+            array_state_close_view(array_state_of(launch->uses[launch->use_of_argument[i]].array));
 }
 
 /* Takes the oldest launches off the chain, and frees whatever only they kept alive. */
@@ -65,8 +65,8 @@ spw_status chain_append(spw_context *context, record *record) {
     for (size_t u = 0; u < launch->use_count; u++) {
         spw_array *array = array_of(launch->uses[u].array);
         array->pending++;
-        if (!array->storage.name[0])
-            copy_string(array->storage.name, sizeof array->storage.name, launch->uses[u].name);
+        if (!array->state.name[0])
+            copy_string(array->state.name, sizeof array->state.name, launch->uses[u].name);
     }
     record->kernel->pending++;
     context->chain[context->chain_count++] = launch;
@@ -78,9 +78,9 @@ static void lose_device(spw_context *context) {
     failure_keep(&context->broken, SPW_ERROR_DEVICE);
     for (size_t i = 0; i < context->array_count; i++) {
         spw_array *array = context->arrays[i];
-        if (array->storage.place.dirty.count)
+        if (array->state.place.dirty.count)
             failure_keep(&array->poison, SPW_ERROR_DEVICE);
-        resident_release(&context->stream.pool, &array->storage);
+        resident_release(&context->stream.pool, &array->state);
     }
 }
 
@@ -129,13 +129,13 @@ static void note_arrays_in_host(const spw_context *context, const plan *plan) {
             note(&context->notes,
                  "%s (%s) has no room on the device, so kernels use it in host memory, which can "
                  "be slow; declared with a range, it would be streamed",
-                 storage_of(change->array)->name, sized(change->array->bytes).text);
+                 array_state_of(change->array)->name, sized(change->array->bytes).text);
 }
 
-static storage *array_at(void *context, size_t index) {
+static array_state *array_at(void *context, size_t index) {
     spw_array *array = ((spw_context *)context)->arrays[index];
-    array->storage.place.is_unused = !array->pending;
-    return &array->storage;
+    array->state.place.is_unused = !array->pending;
+    return &array->state;
 }
 
 static spw_status before_pass(void *user, const plan *plan) {
@@ -229,7 +229,7 @@ spw_status engine_run_until(spw_context *engine, uint64_t launch) {
 
 size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_access mode) {
     for (size_t count = array->pending ? context->chain_count : 0; count; count--) {
-        const use *use = launch_use_of(context->chain[count - 1], &array->storage.place);
+        const use *use = launch_use_of(context->chain[count - 1], &array->state.place);
         if (use && (use->writes || mode != SPW_ACCESS_READ))
             return count;
     }
@@ -237,14 +237,14 @@ size_t chain_needed_for(const spw_context *context, const spw_array *array, spw_
 }
 
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
-    storage *storage = &array->storage;
+    array_state *state = &array->state;
     context_begin_work(context);
-    spw_status status = resident_write_back(&context->stream.transfers, storage, bytes);
+    spw_status status = resident_write_back(&context->stream.transfers, state, bytes);
     if (!status)
         status = team_write_back(array, bytes);
     context_end_work(context);
     if (status)
-        set_message("cannot fetch %s from the device: %s", storage->name, current_message());
+        set_message("cannot fetch %s from the device: %s", state->name, current_message());
     return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
 }
 
@@ -256,11 +256,11 @@ spw_status chain_download(spw_context *context, size_t launch_count, spw_array *
     if (status)
         return status;
     for (size_t i = 0; i < array_count; i++)
-        arrays[i]->storage.place.wanted = true;
+        arrays[i]->state.place.wanted = true;
     status = chain_run(context, launch_count);
     for (size_t i = 0; i < array_count; i++)
-        arrays[i]->storage.place.wanted = false;
+        arrays[i]->state.place.wanted = false;
     for (size_t i = 0; !status && i < array_count; i++)
-        status = chain_fetch(context, arrays[i], placement_all(&arrays[i]->storage.place));
+        status = chain_fetch(context, arrays[i], placement_all(&arrays[i]->state.place));
     return status;
 }

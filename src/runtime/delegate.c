@@ -99,7 +99,7 @@ void spw_call_destroy(spw_call *self) {
     for (size_t i = 0; i < self->info.use_count; i++) {
         spw_array *array = self->uses[i].array;
         if (--array->calls == 0 && array->destroyed)
-            array->storage.place.held = false;
+            array->state.place.held = false;
         array_tidy(array);
     }
     self->kernel->pending--;
@@ -130,7 +130,7 @@ static spw_status take_slice(const spw_use *use, spw_array *slice, part_slice *r
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first",
                     use->name);
-    *result = slice ? (part_slice){&slice->storage.place, slice->window} : (part_slice){0};
+    *result = slice ? (part_slice){&slice->state.place, slice->window} : (part_slice){0};
     return array_check_contents(array);
 }
 

@@ -122,6 +122,6 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
     if (!status)
         status = create(kernel, parameter, covered, array);
     if (!status)
-        (*array)->storage.place.made_to_measure = true;
+        (*array)->state.place.made_to_measure = true;
     return status;
 }

@@ -57,29 +57,29 @@ static spw_status check_table(const bound_call *call, size_t index) {
 /* Brings the array's values to the host, and opens a view of them if they are sorted. */
 static spw_status open_table(spw_array *array, const char *name, table *result) {
     spw_context *context = array->context;
-    storage *storage = &array->storage;
+    array_state *state = &array->state;
     void *entries;
     spw_status status = delegate_settle(context, array, SPW_ACCESS_READ);
     if (!status)
         status =
             chain_download(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
-    if (!status && storage->was_written && !context_has_values(context))
+    if (!status && state->was_written && !context_has_values(context))
         return fail(SPW_ERROR_ARGUMENT,
                     "a plan needs the values of %s, which gives bounds, but does not compute or "
                     "convert them; bind a file that holds them in the parameter's type",
                     name);
     if (!status)
-        status = storage_open_view(storage, SPW_ACCESS_READ, &entries);
+        status = array_state_open_view(state, SPW_ACCESS_READ, &entries);
     if (status)
         return status;
     table opened = {entries, array->layout.type, array->layout.items};
-    if (!storage->known_sorted &&
-        workers_run(storage->tier->workers, check_sorted, &opened, opened.count, MIB)) {
-        storage_close_view(storage);
+    if (!state->known_sorted &&
+        workers_run(state->tier->workers, check_sorted, &opened, opened.count, MIB)) {
+        array_state_close_view(state);
         return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it must never decrease, but it %s",
                     name, current_message());
     }
-    storage->known_sorted = true;
+    state->known_sorted = true;
     *result = opened;
     return SPW_OK;
 }
@@ -91,7 +91,7 @@ static spw_status protect_tables(const bound_call *call) {
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < call->call.kernel->parameter_count; i++) {
         const spw_array *array = call->arguments[i].array;
-        if (array && parameter_of(call, i)->written && array->storage.view_count)
+        if (array && parameter_of(call, i)->written && array->state.view_count)
             status = chain_run(context, chain_needed_for(context, array, SPW_ACCESS_WRITE));
     }
     return status;
@@ -139,7 +139,7 @@ void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument
     for (size_t i = 0; i < description->parameter_count; i++) {
         spw_array *array = arguments[i].array;
         self->values[i] = value_in_bounds(parameter_of(self, i), arguments[i].value);
-        self->arrays[i] = array ? &array->storage.place : NULL;
+        self->arrays[i] = array ? &array->state.place : NULL;
         self->layouts[i] = array ? &array->layout : NULL;
         self->tables[i] = (table){0};
     }
@@ -163,7 +163,7 @@ spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
 void bound_call_finish(bound_call *self) {
     for (size_t i = 0; i < self->call.kernel->parameter_count; i++)
         if (self->tables[i].entries)
-            storage_close_view(storage_of(self->arrays[i]));
+            array_state_close_view(array_state_of(self->arrays[i]));
 }
 
 /* ---- From a call to a record */
@@ -314,12 +314,12 @@ static spw_status settle_arrays(spw_context *context, const launch *launch) {
 /* Gives up every resident buffer, so that samples have the whole budget. */
 static spw_status clear_device(spw_context *context) {
     for (size_t i = 0; i < context->array_count; i++) {
-        storage *storage = &context->arrays[i]->storage;
-        spw_status status = resident_write_back(&context->stream.transfers, storage,
-                                                placement_all(&storage->place));
+        array_state *state = &context->arrays[i]->state;
+        spw_status status =
+            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
         if (status)
             return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
-        resident_release(&context->stream.pool, storage);
+        resident_release(&context->stream.pool, state);
     }
     return SPW_OK;
 }

@@ -83,7 +83,7 @@ MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, sp
 /* ---- Arrays: arrays.c and slices.c */
 
 struct spw_array {
-    storage storage; /* first, so that a plan's pointer to its placement leads back here */
+    array_state state; /* first, so that a plan's pointer to its placement leads back here */
     spw_context *context;
     size_t index; /* in the context's `arrays` */
     layout layout;

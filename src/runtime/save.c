@@ -82,7 +82,7 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count) {
         status = compute(outputs, count);
     for (size_t i = 0; !status && i < count; i++)
         status = array_file_write(&files[i], outputs[i].format, &outputs[i].array->layout,
-                                  &outputs[i].array->storage, context_proceed, context);
+                                  &outputs[i].array->state, context_proceed, context);
     /* Sealing a large file takes long, and this is the caller's last chance to stop. */
     if (!status)
         status = context_proceed(context);

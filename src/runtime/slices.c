@@ -30,21 +30,21 @@ spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void
     spw_status status = prepare(self, range, SPW_ACCESS_READ, to);
     if (!status)
         status = chain_fetch(self->context, self, range);
-    return status || !bytes ? status : storage_read(&self->storage, range, to);
+    return status || !bytes ? status : array_state_read(&self->state, range, to);
 }
 
 spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, const void *from) {
     span range = {offset, add_or_max(offset, bytes)};
     spw_status status = prepare(self, range, SPW_ACCESS_WRITE, from);
     if (!status && bytes)
-        status = storage_reserve(&self->storage);
+        status = array_state_reserve(&self->state);
     if (status || !bytes)
         return status;
-    status = storage_write_region(&self->storage, strided_of(range), from);
+    status = array_state_write_region(&self->state, strided_of(range), from);
     if (!status)
-        status = storage_mark_written(&self->storage, range);
+        status = array_state_mark_written(&self->state, range);
     if (!status)
-        status = resident_forget(&self->storage, range);
+        status = resident_forget(&self->state, range);
     if (!status)
         status = team_forget(self, range);
     if (status)
@@ -57,7 +57,7 @@ static spw_status copy_bytes(spw_array *from, span bytes, spw_array *to, uint64_
                              char *bounce) {
     spw_status status = SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        if (range_set_starts(&from->storage.place.blank, &part))
+        if (range_set_starts(&from->state.place.blank, &part))
             continue;
         part.end = min_u64(part.end, part.begin + BOUNCE_BYTES);
         status = spw_array_read(from, part.begin, span_bytes(part), bounce);
@@ -88,7 +88,7 @@ static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_byt
 }
 
 static bool lies_in_file(const spw_array *self, int64_t layers, int64_t layer_bytes) {
-    const storage *from = &self->sliced->storage;
+    const array_state *from = &self->sliced->state;
     span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
     return layers == 1 && self->window.begin >= 0 && self->window.end <= layer_bytes &&
            from->input && from->input->hooks->open_part &&
@@ -96,13 +96,13 @@ static bool lies_in_file(const spw_array *self, int64_t layers, int64_t layer_by
 }
 
 static spw_status share_file(spw_array *self) {
-    store *whole = self->sliced->storage.input, *part;
+    store *whole = self->sliced->state.input, *part;
     span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
     spw_status status = whole->hooks->open_part(whole, bytes, &part);
     if (status)
         return status;
-    storage_finish(&self->storage);
-    return storage_init_input(&self->storage, &self->context->tier, part);
+    array_state_finish(&self->state);
+    return array_state_init_input(&self->state, &self->context->tier, part);
 }
 
 static bool is_window(const spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes) {
@@ -129,7 +129,7 @@ spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes
     array->slice_count++;
     status = lies_in_file(self, layers, layer_bytes) ? share_file(self)
                                                      : copy_layers(self, layers, layer_bytes);
-    memcpy(self->storage.name, array->storage.name, sizeof self->storage.name);
+    memcpy(self->state.name, array->state.name, sizeof self->state.name);
     if (status)
         array_free(self);
     else
@@ -144,23 +144,23 @@ void slices_part_with(spw_array *array) {
             context->arrays[i]->sliced = NULL;
     if (!array->sliced)
         return;
-    storage *heir = &array->sliced->storage;
+    array_state *heir = &array->sliced->state;
     array->sliced->slice_count--;
-    heir->bytes_to_device += array->storage.bytes_to_device;
-    heir->bytes_from_device += array->storage.bytes_from_device;
-    heir->traffic_unknown |= array->storage.traffic_unknown;
-    if (array->storage.last_place)
-        heir->last_place = array->storage.last_place;
+    heir->bytes_to_device += array->state.bytes_to_device;
+    heir->bytes_from_device += array->state.bytes_from_device;
+    heir->traffic_unknown |= array->state.traffic_unknown;
+    if (array->state.last_place)
+        heir->last_place = array->state.last_place;
 }
 
 void slices_describe(const spw_array *array, spw_array_info *info) {
     const spw_context *context = array->context;
     for (size_t i = 0; array->slice_count && i < context->array_count; i++) {
-        const storage *slice = &context->arrays[i]->storage;
+        const array_state *slice = &context->arrays[i]->state;
         if (context->arrays[i]->sliced != array)
             continue;
         info->place = slice->last_place;
-        info->backing = storage_backing(slice);
+        info->backing = array_state_backing(slice);
         info->resident_bytes = slice->last_resident_bytes;
         info->bytes_to_device += slice->bytes_to_device;
         info->bytes_from_device += slice->bytes_from_device;

@@ -152,14 +152,14 @@ static spw_status queue_round(sweep *self) {
 
 /* Records for the report where the array was used, and forgets the bytes that are now dead. */
 static spw_status close_array(const pass *pass, const pass_array *array) {
-    storage *storage = storage_of(array->place);
+    array_state *state = array_state_of(array->place);
     bool in_host = array->place->resident.form == RESIDENT_WHOLE_IN_HOST;
-    storage->last_place = array->kind != WINDOW_IN_PLACE ? SPW_PLACE_STREAMED
-                          : in_host                      ? SPW_PLACE_HOST
-                                                         : SPW_PLACE_DEVICE;
-    storage->traffic_unknown |= in_host && !array->place->fixed;
-    storage->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
-    return resident_forget(storage, chain_dead_bytes(&pass->chain, array->next_use, array->place));
+    state->last_place = array->kind != WINDOW_IN_PLACE ? SPW_PLACE_STREAMED
+                        : in_host                      ? SPW_PLACE_HOST
+                                                       : SPW_PLACE_DEVICE;
+    state->traffic_unknown |= in_host && !array->place->fixed;
+    state->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
+    return resident_forget(state, chain_dead_bytes(&pass->chain, array->next_use, array->place));
 }
 
 static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress) {
@@ -168,7 +168,7 @@ static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress) {
     /* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
     if (2 * plan->forecast.bus_seconds >= plan->forecast.device_seconds)
         for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-            storage_of(array->place)->crossed_bytes += pass_array_traffic(array);
+            array_state_of(array->place)->crossed_bytes += pass_array_traffic(array);
     spw_status status = walk_init(&self->walk, pass);
     for (size_t i = 0; !status && i < pass->array_count; i++)
         status = window_save_start(&self->windows[i], &pass->arrays[i], transfers);
@@ -222,7 +222,7 @@ static spw_status make_plan(stream *self, const chain *chain, const stream_clien
         return fail_no_memory();
     resident_set set = {residents, 0, client->pass_number};
     for (size_t i = 0; i < client->array_count; i++) {
-        storage *array = client->array_at(client->user, i);
+        array_state *array = client->array_at(client->user, i);
         if (array && array->buffer_count)
             residents[set.count++] = &array->place;
     }

@@ -36,7 +36,7 @@ void stream_finish(stream *self);
 typedef struct stream_client {
     void *user;
     /* Lists every array that may have a resident buffer on this device. It may return NULL. */
-    storage *(*array_at)(void *user, size_t index);
+    array_state *(*array_at)(void *user, size_t index);
     size_t array_count;
     /* Optional. Called once the plan is made, before any of it is carried out. */
     spw_status (*before_pass)(void *user, const plan *plan);

@@ -95,11 +95,11 @@ static device_staging *take_device_staging(route *route) {
 static spw_status empty_host_staging(const transfers *self, host_staging *staging) {
     device *device = self->pool->device;
     array_copy pending = staging->pending;
-    staging->pending.storage = NULL;
+    staging->pending.state = NULL;
     spw_status status = device->hooks->wait(device, staging->done);
-    if (status || !pending.storage)
+    if (status || !pending.state)
         return status;
-    return storage_write_region(pending.storage, pending.bytes, staging->memory);
+    return array_state_write_region(pending.state, pending.bytes, staging->memory);
 }
 
 /* Host staging buffers are made when they are first needed. */
@@ -131,13 +131,13 @@ spw_status transfers_borrow_staging(transfers *self, char **memory) {
 
 /* Pinning is paid once, and staging at every crossing. An array is pinned once staging will have
  * cost more by the end of this pass, which takes at most about twice as long as the best choice. */
-static bool is_worth_pinning(const transfers *self, const storage *storage) {
-    double crossings = (double)storage->crossed_bytes / (double)storage->place.bytes;
+static bool is_worth_pinning(const transfers *self, const array_state *state) {
+    double crossings = (double)state->crossed_bytes / (double)state->place.bytes;
     if (crossings < 2)
         return false;
-    double pinning = storage->pin_count ? storage->pin_seconds_a_byte : 1 / PINNING_RATE;
+    double pinning = state->pin_count ? state->pin_seconds_a_byte : 1 / PINNING_RATE;
     /* The caller waits to have its own memory unpinned, but nobody waits for the library's. */
-    if (storage->wrapped)
+    if (state->wrapped)
         pinning *= WITH_UNPINNING;
     double staging_rate = self->staging_samples >= LEAST_STAGING_SAMPLES
                               ? self->best_staging_rate
@@ -147,18 +147,18 @@ static bool is_worth_pinning(const transfers *self, const storage *storage) {
 
 /* Shortens `part` to what one transfer carries, and tells whether the device can copy that straight
  * from or to the array's own memory. */
-static bool is_direct(const transfers *self, const route *route, storage *storage, span *part) {
+static bool is_direct(const transfers *self, const route *route, array_state *state, span *part) {
     uint64_t most = route->device_count ? self->device_staging_bytes : self->pool->limits.transfer;
     part->end = min_u64(part->end, part->begin + most);
-    if (route == &self->up && range_set_starts(&storage->place.in_file, part))
+    if (route == &self->up && range_set_starts(&state->place.in_file, part))
         return false;
     /* Pieces are pinned just ahead of the transfers, which keep the bus busy meanwhile. Another
      * thread would gain nothing, because drivers hold up all commands while they pin. */
-    while (storage->pinned.end < part->end && is_worth_pinning(self, storage) &&
-           storage_pin_more(storage))
+    while (state->pinned.end < part->end && is_worth_pinning(self, state) &&
+           array_state_pin_more(state))
         continue;
-    return storage_is_direct(storage, part) ||
-           (route == &self->up && storage->memory && span_bytes(*part) <= SMALL_BYTES);
+    return array_state_is_direct(state, part) ||
+           (route == &self->up && state->memory && span_bytes(*part) <= SMALL_BYTES);
 }
 
 /* ---- One transfer */
@@ -177,7 +177,7 @@ static command staging_copy(const device_staging *staging, const array_copy *cop
                      .rows = copy->bytes.count,
                      .from_pitch = is_upload ? length : copy->pitch,
                      .to_pitch = is_upload ? copy->pitch : length,
-                     .name = copy->storage->name};
+                     .name = copy->state->name};
 }
 
 /* Reads the bytes into a host staging buffer, from which the upload will take them. */
@@ -186,7 +186,7 @@ static spw_status stage(transfers *self, const array_copy *copy, command *upload
     spw_status status = take_host_staging(self, &self->up, &staging);
     double start = device_clock(self->pool->device);
     if (!status)
-        status = storage_read_region(copy->storage, copy->bytes, staging->memory);
+        status = array_state_read_region(copy->state, copy->bytes, staging->memory);
     double seconds = device_clock(self->pool->device) - start;
     if (upload->bytes >= MIB && seconds > 0) {
         self->best_staging_rate = fmax(self->best_staging_rate, (double)upload->bytes / seconds);
@@ -198,13 +198,13 @@ static spw_status stage(transfers *self, const array_copy *copy, command *upload
 }
 
 static spw_status send_up(transfers *self, const array_copy *copy, bool direct) {
-    storage *storage = copy->storage;
+    array_state *state = copy->state;
     command upload = {COMMAND_UPLOAD, QUEUE_COMPUTE, .to = copy->address,
-                      .bytes = strided_bytes(copy->bytes), .name = storage->name};
-    storage->bytes_to_device += upload.bytes;
+                      .bytes = strided_bytes(copy->bytes), .name = state->name};
+    state->bytes_to_device += upload.bytes;
     self->pool->report->bytes_to_device += upload.bytes;
     if (direct)
-        upload.host = storage->memory + copy->bytes.first.begin;
+        upload.host = state->memory + copy->bytes.first.begin;
     spw_status status = direct ? SPW_OK : stage(self, copy, &upload);
     if (status || !self->up.device_count)
         return status ? status : pool_submit(self->pool, &upload);
@@ -225,7 +225,7 @@ static spw_status send_up(transfers *self, const array_copy *copy, bool direct) 
 static spw_status download(transfers *self, const array_copy *copy, const device_staging *from,
                            bool direct, device_fence **done) {
     command download = {COMMAND_DOWNLOAD, QUEUE_COMPUTE, .from = copy->address,
-                        .bytes = strided_bytes(copy->bytes), .name = copy->storage->name};
+                        .bytes = strided_bytes(copy->bytes), .name = copy->state->name};
     if (from) {
         download.queue = QUEUE_DOWNLOAD;
         download.after = from->filled;
@@ -233,7 +233,7 @@ static spw_status download(transfers *self, const array_copy *copy, const device
         download.from = (device_address){from->buffer, 0};
     }
     if (direct) {
-        download.host = copy->storage->memory + copy->bytes.first.begin;
+        download.host = copy->state->memory + copy->bytes.first.begin;
         return pool_submit(self->pool, &download);
     }
     host_staging *staging;
@@ -252,14 +252,14 @@ static spw_status download(transfers *self, const array_copy *copy, const device
 static spw_status empty_device_staging(transfers *self, device_staging *staging,
                                        device_fence **emptied) {
     array_copy pending = staging->pending;
-    staging->pending.storage = NULL;
+    staging->pending.state = NULL;
     *emptied = staging->emptied;
-    return pending.storage ? download(self, &pending, staging, false, emptied) : SPW_OK;
+    return pending.state ? download(self, &pending, staging, false, emptied) : SPW_OK;
 }
 
 static spw_status send_down(transfers *self, const array_copy *copy, bool direct) {
     device_fence *unused;
-    copy->storage->bytes_from_device += strided_bytes(copy->bytes);
+    copy->state->bytes_from_device += strided_bytes(copy->bytes);
     self->pool->report->bytes_from_device += strided_bytes(copy->bytes);
     if (!self->down.device_count)
         return download(self, copy, NULL, direct, &unused);
@@ -291,9 +291,9 @@ static spw_status send(transfers *self, const route *route, array_copy copy) {
         copy.bytes = (strided_span){bytes, min_u64(max_u64(most, 1), all.count - done), all.stride};
         if (copy.bytes.count > 1)
             status = send_one(self, &copy, false);
-        array_copy part = {copy.storage, strided_of(bytes), .address = copy.address};
+        array_copy part = {copy.state, strided_of(bytes), .address = copy.address};
         while (!status && copy.bytes.count == 1 && !span_is_empty(part.bytes.first)) {
-            bool direct = is_direct(self, route, copy.storage, &part.bytes.first);
+            bool direct = is_direct(self, route, copy.state, &part.bytes.first);
             status = send_one(self, &part, direct);
             part.address.offset += span_bytes(part.bytes.first);
             part.bytes.first = (span){part.bytes.first.end, bytes.end};
@@ -310,7 +310,7 @@ spw_status transfers_upload(transfers *self, array_copy copy) {
 spw_status transfers_download(transfers *self, array_copy copy) {
     if (span_is_empty(copy.bytes.first))
         return SPW_OK;
-    spw_status status = storage_reserve(copy.storage);
+    spw_status status = array_state_reserve(copy.state);
     return status ? status : send(self, &self->down, copy);
 }
 
@@ -322,7 +322,7 @@ static spw_status deliver_pending(transfers *self) {
         status = empty_device_staging(self, take_device_staging(down), &unused);
     for (size_t i = 0; !status && i < HOST_STAGING_BUFFERS; i++) {
         host_staging *staging = &down->on_host[(down->next_on_host + i) % HOST_STAGING_BUFFERS];
-        if (staging->pending.storage)
+        if (staging->pending.state)
             status = empty_host_staging(self, staging);
     }
     return status;
@@ -332,9 +332,9 @@ spw_status transfers_drain(transfers *self, spw_status status) {
     failure first = {0};
     failure_keep(&first, status ? status : deliver_pending(self));
     for (size_t i = 0; i < self->down.device_count; i++)
-        self->down.on_device[i].pending.storage = NULL;
+        self->down.on_device[i].pending.state = NULL;
     for (size_t i = 0; i < HOST_STAGING_BUFFERS; i++)
-        self->down.on_host[i].pending.storage = NULL;
+        self->down.on_host[i].pending.state = NULL;
     device *device = self->pool->device;
     status = device->hooks->wait(device, NULL);
     if (!status || first.status == SPW_ERROR_DEVICE)

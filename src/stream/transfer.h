@@ -7,7 +7,7 @@
 #ifndef SPW_STREAM_TRANSFER_H
 #define SPW_STREAM_TRANSFER_H
 
-#include "array/storage.h"
+#include "array/array_state.h"
 #include "stream/pool.h"
 
 enum {
@@ -16,14 +16,14 @@ enum {
 
 /* Some bytes of an array, and where they lie on the device. */
 typedef struct array_copy {
-    storage *storage;
+    array_state *state;
     strided_span bytes;
     device_address address; /* of the first span */
     uint64_t pitch;         /* between spans on the device */
 } array_copy;
 
 /* In both kinds of staging buffer, `pending` is a download that has come this far and has yet to
- * reach its array. Its storage is NULL if there is no such download. */
+ * reach its array. Its state is NULL if there is no such download. */
 typedef struct device_staging {
     device_buffer *buffer;
     device_fence *filled, *emptied;

@@ -9,7 +9,7 @@
 spw_status window_take_buffer(window_buffer *self, const pass_array *array, pool *pool) {
     switch (array->kind) {
     case WINDOW_IN_PLACE:
-        self->buffer = storage_of(array->place)->buffers[0];
+        self->buffer = array_state_of(array->place)->buffers[0];
         break;
     case WINDOW_SLIDING:
     case WINDOW_LAYERED:
@@ -20,22 +20,23 @@ spw_status window_take_buffer(window_buffer *self, const pass_array *array, pool
 }
 
 spw_status window_save_start(window_buffer *self, const pass_array *array, transfers *transfers) {
-    storage *source = storage_of(array->place);
+    array_state *source = array_state_of(array->place);
     strided_span start = {
         {0, window_saved_bytes(array)}, array->shape.layers, array->shape.layer_bytes};
     if (strided_bytes(start) == 0)
         return SPW_OK;
-    spw_status status = storage_init_blank(&self->saved_start, source->tier, strided_bytes(start));
+    spw_status status =
+        array_state_init_blank(&self->saved_start, source->tier, strided_bytes(start));
     memcpy(self->saved_start.name, source->name, sizeof source->name);
     for (uint64_t i = 0; !status && array->place->dirty.count && i < start.count; i++)
         status = resident_write_back(transfers, source, strided_at(start, i));
     void *saved;
     if (!status)
-        status = storage_open_view(&self->saved_start, SPW_ACCESS_OVERWRITE, &saved);
+        status = array_state_open_view(&self->saved_start, SPW_ACCESS_OVERWRITE, &saved);
     if (status)
         return status;
-    status = storage_read_region(source, start, saved);
-    storage_close_view(&self->saved_start);
+    status = array_state_read_region(source, start, saved);
+    array_state_close_view(&self->saved_start);
     return status;
 }
 
@@ -44,7 +45,8 @@ spw_status window_mark_written(const window_buffer *self, const pass_array *arra
     for (uint64_t layer = 0; self->written.count && layer < array->shape.layers; layer++)
         for (span each = {0}; !status && range_set_next(&self->written, &each);) {
             strided_span written = {each, array->shape.layers, array->shape.layer_bytes};
-            status = storage_mark_written(storage_of(array->place), strided_at(written, layer));
+            status =
+                array_state_mark_written(array_state_of(array->place), strided_at(written, layer));
         }
     return status;
 }
@@ -52,8 +54,8 @@ spw_status window_mark_written(const window_buffer *self, const pass_array *arra
 void window_finish(window_buffer *self, const pass_array *array, pool *pool) {
     if (self->buffer && window_buffer_bytes(array))
         pool_put_aside(pool, (pooled){self->buffer, window_buffer_bytes(array)});
-    storage_of(array->place)->bytes_to_device += self->saved_start.bytes_to_device;
-    storage_finish(&self->saved_start);
+    array_state_of(array->place)->bytes_to_device += self->saved_start.bytes_to_device;
+    array_state_finish(&self->saved_start);
     range_set_free(&self->written);
 }
 
@@ -68,7 +70,7 @@ static spw_status shift(const pool *pool, const array_copy *copy, uint64_t dista
                     .rows = copy->bytes.count,
                     .from_pitch = copy->pitch,
                     .to_pitch = copy->pitch,
-                    .name = copy->storage->name};
+                    .name = copy->state->name};
     spw_status status = SPW_OK;
     for (uint64_t at = 0; !status && at < bytes; at += distance) {
         move.to.offset = copy->address.offset + at;
@@ -88,7 +90,7 @@ static spw_status zero(const pool *pool, const array_copy *copy) {
                        .bytes = span_bytes(copy->bytes.first),
                        .from_pitch = copy->pitch,
                        .to_pitch = copy->pitch,
-                       .name = copy->storage->name};
+                       .name = copy->state->name};
     spw_status status = pool_submit(pool, &command);
     command.kind = COMMAND_COPY;
     for (uint64_t done = 1; !status && done < copy->bytes.count; done += command.rows) {
@@ -102,8 +104,7 @@ static spw_status zero(const pool *pool, const array_copy *copy) {
 /* The copy of some bytes within a copy of one span. */
 static array_copy part_of(const array_copy *copy, span bytes) {
     uint64_t offset = copy->address.offset + (bytes.begin - copy->bytes.first.begin);
-    return (array_copy){copy->storage, strided_of(bytes),
-                        .address = {copy->address.buffer, offset}};
+    return (array_copy){copy->state, strided_of(bytes), .address = {copy->address.buffer, offset}};
 }
 
 static spw_status copy_with_resident(const pool *pool, const pass_array *array,
@@ -112,11 +113,11 @@ static spw_status copy_with_resident(const pool *pool, const pass_array *array,
     if (array->kind == WINDOW_IN_PLACE)
         return SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        device_address resident = resident_locate(copy->storage, &part);
+        device_address resident = resident_locate(copy->state, &part);
         device_address window = part_of(copy, part).address;
         command move = {COMMAND_COPY, .from = to_resident ? window : resident,
                         .to = to_resident ? resident : window, .bytes = span_bytes(part),
-                        .name = copy->storage->name};
+                        .name = copy->state->name};
         status = pool_submit(pool, &move);
     }
     return status;
@@ -125,7 +126,7 @@ static spw_status copy_with_resident(const pool *pool, const pass_array *array,
 /* Gives the resident buffer as many of these bytes of the window as it has room for. */
 static spw_status keep(const pool *pool, const pass_array *array, const array_copy *copy,
                        span bytes) {
-    placement *place = &copy->storage->place;
+    placement *place = &copy->state->place;
     bytes = span_overlap(bytes, resident_span(&place->resident));
     spw_status status = copy_with_resident(pool, array, copy, bytes, true);
     return status ? status : range_set_add(&place->on_device, bytes);
@@ -133,7 +134,7 @@ static spw_status keep(const pool *pool, const pass_array *array, const array_co
 
 /* Takes each part of one span from the cheapest source: the resident buffer, zeros, or the host. */
 static spw_status fetch(transfers *transfers, const pass_array *array, const array_copy *copy) {
-    const placement *place = &copy->storage->place;
+    const placement *place = &copy->state->place;
     span bytes = copy->bytes.first;
     spw_status status = SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
@@ -158,7 +159,7 @@ static spw_status write_back(transfers *transfers, const pass_array *array,
     span bytes = copy->bytes.first, kept = span_overlap(bytes, resident_span(&place->resident));
     span sent[2];
     span_without(bytes, array->is_awaited ? (span){0, 0} : kept, sent);
-    spw_status status = storage_mark_written(copy->storage, bytes);
+    spw_status status = array_state_mark_written(copy->state, bytes);
     if (!status)
         status = keep(transfers->pool, array, copy, bytes);
     if (!status)
@@ -183,7 +184,7 @@ static spw_status copy_each_layer(transfers *transfers, const pass_array *array,
 
 static spw_status copy_packed(window_buffer *self, transfers *transfers, array_copy copy,
                               const action *action) {
-    const placement *place = &copy.storage->place;
+    const placement *place = &copy.state->place;
     if (action->kind == ACTION_SHIFT)
         return shift(transfers->pool, &copy, action->distance);
     if (action->kind == ACTION_FETCH) {
@@ -198,9 +199,9 @@ static spw_status copy_packed(window_buffer *self, transfers *transfers, array_c
 spw_status window_copy(window_buffer *self, const pass_array *array, transfers *transfers,
                        const action *action) {
     array_copy copy = {
-        storage_of(array->place), action->bytes, {self->buffer, action->offset}, action->pitch};
+        array_state_of(array->place), action->bytes, {self->buffer, action->offset}, action->pitch};
     if (action->from_saved_start) {
-        copy.storage = &self->saved_start;
+        copy.state = &self->saved_start;
         copy.bytes.stride = window_saved_bytes(array);
     }
     switch (array->kind) {

@@ -10,7 +10,7 @@
 typedef struct window_buffer {
     device_buffer *buffer; /* of an array that is used in place, this is its resident buffer */
     /* If periodic: the start of each layer as it was when the pass began. */
-    storage saved_start;
+    array_state saved_start;
     /* If packed: the bytes of each layer that were written back. Marking them in the array round by
      * round would take too long. */
     range_set written;

@@ -10,7 +10,7 @@
 
 /* An array's bytes as one tile's kernel gets them. */
 typedef struct loan {
-    storage *storage;
+    array_state *state;
     span touched, written;
     /* Near its ends an array lacks the margin that keeps a stray access from faulting. The kernel
      * then gets this copy, which has the margin. */
@@ -23,10 +23,9 @@ typedef struct tile_loans {
     tile_buffer buffers[MAX_ARGUMENTS];
 } tile_loans;
 
-bool zero_copy_can_use(const storage *storage, span bytes, uint64_t alignment) {
-    return span_is_empty(bytes) ||
-           (storage->memory && (uintptr_t)storage->memory % alignment == 0 &&
-            range_set_bytes(&storage->place.in_file, bytes) == 0);
+bool zero_copy_can_use(const array_state *state, span bytes, uint64_t alignment) {
+    return span_is_empty(bytes) || (state->memory && (uintptr_t)state->memory % alignment == 0 &&
+                                    range_set_bytes(&state->place.in_file, bytes) == 0);
 }
 
 static uint64_t margin_of(const use *self) {
@@ -70,21 +69,21 @@ static uint64_t tile_end(const launch *self, uint64_t first, uint64_t most_bytes
 static spw_status lend(device *device, const launch *tile, size_t index, tile_loans *all) {
     const use *use = &tile->uses[index];
     loan *self = &all->loans[index];
-    *self = (loan){storage_of(use->array), use_span(tile, use, TOUCHED),
+    *self = (loan){array_state_of(use->array), use_span(tile, use, TOUCHED),
                    .written = use_span(tile, use, WRITTEN)};
     span touched = self->touched;
     device_buffer **buffer = &all->buffers[index].buffer;
     all->buffers[index].origin = (int64_t)touched.begin;
     if (!span_is_empty(touched) && !lacks_margin_below(use, touched.begin) &&
         !lacks_margin_above(use, touched.end))
-        return device->hooks->borrow(device, self->storage->memory + touched.begin,
+        return device->hooks->borrow(device, self->state->memory + touched.begin,
                                      span_bytes(touched), use->writes, buffer);
     uint64_t lead = margin_of(use) + touched.begin % ALIGNMENT;
     all->buffers[index].origin -= (int64_t)lead;
     self->copy_bytes = max_u64(lead + span_bytes(touched) + margin_of(use), ALIGNMENT);
     spw_status status = pages_allocate(self->copy_bytes, &self->copy);
     if (!status && !span_is_empty(touched))
-        status = storage_read(self->storage, touched, self->copy + lead);
+        status = array_state_read(self->state, touched, self->copy + lead);
     return status ? status
                   : device->hooks->borrow(device, self->copy, self->copy_bytes, true, buffer);
 }
@@ -98,8 +97,8 @@ static spw_status take_results(device *device, const tile_loans *all, size_t ind
         device, (device_address){all->buffers[index].buffer, offset}, span_bytes(self->written));
     if (!status && self->copy)
         status =
-            storage_write_region(self->storage, strided_of(self->written), self->copy + offset);
-    return status ? status : storage_mark_written(self->storage, self->written);
+            array_state_write_region(self->state, strided_of(self->written), self->copy + offset);
+    return status ? status : array_state_mark_written(self->state, self->written);
 }
 
 static spw_status run_tile(stream *stream, const launch *tile, tile_loans *all) {
@@ -138,8 +137,8 @@ spw_status zero_copy_run(stream *stream, launch *launch) {
             status = run_tile(stream, &tile, all);
     }
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-        storage_of(use->array)->last_place = SPW_PLACE_HOST;
-        storage_of(use->array)->last_resident_bytes = 0;
+        array_state_of(use->array)->last_place = SPW_PLACE_HOST;
+        array_state_of(use->array)->last_resident_bytes = 0;
     }
     free(all);
     return status;

@@ -6,7 +6,7 @@
 #include "stream/stream.h"
 
 /* Whether these bytes lie in the array's own memory, aligned as a kernel may assume. */
-bool zero_copy_can_use(const storage *storage, span bytes, uint64_t alignment);
+bool zero_copy_can_use(const array_state *state, span bytes, uint64_t alignment);
 
 /* Runs the launch's groups and waits. Its arrays must be flat, and zero_copy_can_use must allow
  * them. No device may hold newer values of what the launch touches, or any values of what it

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "array/storage.h"
+#include "array/array_state.h"
 
 enum {
     /* A result that varies by chance is mistaken for a finding at most once in 4 to this power. */
@@ -66,7 +66,8 @@ static spw_status read_values(const guarded_buffer *buffer, bool made_up, strip 
             continue;
         }
         uint64_t begin = strip.layer * shape->layer_bytes + (uint64_t)place;
-        status = storage_read(storage_of(buffer->use->array), (span){begin, begin + count}, into);
+        status = array_state_read(array_state_of(buffer->use->array), (span){begin, begin + count},
+                                  into);
         if (!status && made_up && buffer->featureless)
             make_up(buffer, (span){begin, begin + count}, into);
     }

@@ -34,62 +34,62 @@ static combiner combiner_for(const footprint *footprint) {
 
 /* A sum starts from zero, so that the starting value counts once. An extreme may count often. */
 spw_status accumulator_open(accumulator *self, member *member, const footprint *footprint) {
-    storage *own = &self->storage;
+    array_state *own = &self->state;
     self->combiner = combiner_for(footprint);
     bool sums = self->combiner.reduction == SPW_REDUCTION_SUM;
     size_t bytes = footprint->array->bytes;
-    storage *master = storage_of(footprint->array);
+    array_state *master = array_state_of(footprint->array);
     const host_tier *tier = &member->team->context->tier;
     if (member->index != LEAD)
         member->tier->budget = subtract_or_zero(tier->budget, tier->used) / member->team->count;
-    spw_status status = storage_init_blank(own, member->tier, bytes);
+    spw_status status = array_state_init_blank(own, member->tier, bytes);
     memcpy(own->name, master->name, sizeof own->name);
     own->place.wanted = own->pins_ended = true;
     if (!status)
-        status = storage_reserve(own);
+        status = array_state_reserve(own);
     if (!status)
         status = download(member->team, footprint);
-    /* Blank storage is a sum of integers already. */
+    /* A blank array is a sum of integers already. */
     if (status || (sums && !self->combiner.is_real))
         return status;
     void *values;
-    status = storage_open_view(own, SPW_ACCESS_OVERWRITE, &values);
+    status = array_state_open_view(own, SPW_ACCESS_OVERWRITE, &values);
     if (status)
         return status;
     if (sums)
         combiner_clear_sum(&self->combiner, values, bytes);
     else
-        status = storage_read(master, placement_all(footprint->array), values);
+        status = array_state_read(master, placement_all(footprint->array), values);
     if (!status && combiner_needs_starts(&self->combiner) &&
         !combiner_note_starts(&self->combiner, bytes, values, 0, bytes))
         status = fail_no_memory();
-    storage_close_view(own);
+    array_state_close_view(own);
     return status;
 }
 
 spw_status accumulator_combine(accumulator *self, member *member, const footprint *footprint) {
-    storage *own = &self->storage;
-    storage *master = storage_of(footprint->array);
+    array_state *own = &self->state;
+    array_state *master = array_state_of(footprint->array);
     void *total, *more;
     master->bytes_to_device += own->bytes_to_device;
     master->bytes_from_device += own->bytes_from_device;
     master->traffic_unknown |= own->traffic_unknown;
     if (member->index == LEAD || master->last_place == SPW_PLACE_UNUSED)
         master->last_place = own->last_place;
-    spw_status status = storage_open_view(own, SPW_ACCESS_READ, &more);
+    spw_status status = array_state_open_view(own, SPW_ACCESS_READ, &more);
     if (status)
         return status;
-    status = storage_open_view(master, SPW_ACCESS_WRITE, &total);
+    status = array_state_open_view(master, SPW_ACCESS_WRITE, &total);
     if (!status) {
         combiner_apply(&self->combiner, total, more, 0, footprint->array->bytes);
-        storage_close_view(master);
+        array_state_close_view(master);
     }
-    storage_close_view(own);
+    array_state_close_view(own);
     return status;
 }
 
 void accumulator_close(accumulator *self, member *member) {
-    resident_release(&member->stream->pool, &self->storage);
-    storage_finish(&self->storage);
+    resident_release(&member->stream->pool, &self->state);
+    array_state_finish(&self->state);
     combiner_finish(&self->combiner);
 }

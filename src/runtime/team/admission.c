@@ -69,7 +69,7 @@ static bool is_divisible_or_noted(const team *team, const launch *launch) {
 static uint64_t host_bytes(const launch *launch, const use *use) {
     const placement *array = use->array;
     span touched = use_span(launch, use, TOUCHED);
-    if (use->whole || !storage_of(array)->memory || range_set_bytes(&array->in_file, touched))
+    if (use->whole || !array_state_of(array)->memory || range_set_bytes(&array->in_file, touched))
         return 0;
     return span_bytes(touched) - range_set_bytes(&array->blank, touched);
 }
@@ -93,7 +93,7 @@ static bool suits_unasked_cpu(const team *team, const launch *launch) {
         on_host += host_bytes(launch, use);
         resident += range_set_bytes(&use->array->on_device, use_span(launch, use, TOUCHED));
         recurs |=
-            cut_bytes(launch, use) > all / 8 && (array->pending > 1 || array->storage.was_divided);
+            cut_bytes(launch, use) > all / 8 && (array->pending > 1 || array->state.was_divided);
     }
     return on_host >= LEAST_UNASKED_BYTES && resident < on_host / 2 &&
            !(recurs && all <= team->context->stream.pool.full_limits.budget);

@@ -99,7 +99,7 @@ void member_lose(member *self) {
     spw_context *context = self->team->context;
     failure_keep(&self->lost, SPW_ERROR_DEVICE);
     for (size_t i = 0; i < context->array_count; i++) {
-        storage *replica = replica_find(self, context->arrays[i]);
+        array_state *replica = replica_find(self, context->arrays[i]);
         if (replica && replica->place.dirty.count)
             failure_keep(&context->arrays[i]->poison, SPW_ERROR_DEVICE);
         if (replica)

@@ -92,11 +92,11 @@ device_program *twins_program(member *member, const launch *launch);
 /* ---- replicas.c */
 
 /* The member's view of an array; NULL if it has none yet. The lead's is the array's own. */
-storage *replica_find(const member *member, spw_array *array);
+array_state *replica_find(const member *member, spw_array *array);
 /* Makes that view, and tells it where the host's values are now. */
-MUST_CHECK spw_status replica_refresh(member *member, spw_array *array, storage **replica);
+MUST_CHECK spw_status replica_refresh(member *member, spw_array *array, array_state **replica);
 /* Tells the array what a replica has written and moved. */
-MUST_CHECK spw_status replica_merge(storage *replica, spw_array *array, span written);
+MUST_CHECK spw_status replica_merge(array_state *replica, spw_array *array, span written);
 /* Leaves the footprint's bytes to one member, or with NULL to the host. */
 MUST_CHECK spw_status replicas_yield(team *team, const member *taker, const footprint *footprint);
 MUST_CHECK spw_status replicas_forget(team *team, spw_array *array, span bytes);
@@ -107,7 +107,7 @@ MUST_CHECK spw_status replicas_forget(team *team, spw_array *array, span bytes);
 spw_type accumulator_type(const launch *launch, const use *use);
 
 typedef struct accumulator {
-    storage storage;
+    array_state state;
     combiner combiner;
 } accumulator;
 

@@ -22,7 +22,7 @@ static spw_status allocate(part *self) {
     for (size_t k = 0; k < pass->depth; k++)
         uses += pass->launches[k].use_count;
     self->footprints = calloc(arrays, sizeof *self->footprints);
-    self->views = calloc(arrays, sizeof(storage *));
+    self->views = calloc(arrays, sizeof(array_state *));
     self->accumulators = calloc(arrays, sizeof *self->accumulators);
     self->sequels = calloc(arrays, sizeof *self->sequels);
     self->launches = calloc(pass->depth, sizeof *self->launches);
@@ -39,13 +39,13 @@ static spw_status allocate(part *self) {
 static spw_status open_view(part *self, size_t index) {
     const footprint *footprint = &self->footprints[index];
     if (footprint->accumulates) {
-        self->views[index] = &self->accumulators[index].storage;
+        self->views[index] = &self->accumulators[index].state;
         return accumulator_open(&self->accumulators[index], self->member, footprint);
     }
     spw_array *array = array_of(footprint->array);
     bool needs_store = self->slabs->pass.arrays[index].writes || footprint->array->dirty.count;
     spw_status status =
-        needs_store && footprint->array->bytes ? storage_reserve(&array->storage) : SPW_OK;
+        needs_store && footprint->array->bytes ? array_state_reserve(&array->state) : SPW_OK;
     return status ? status : replica_refresh(self->member, array, &self->views[index]);
 }
 
@@ -103,12 +103,12 @@ static size_t array_count(const part *self) {
     return context_of(self)->array_count + self->slabs->pass.array_count;
 }
 
-static storage *array_at(void *part, size_t index) {
+static array_state *array_at(void *part, size_t index) {
     const struct part *self = part;
     const spw_context *context = context_of(self);
     if (index >= context->array_count)
-        return &self->accumulators[index - context->array_count].storage;
-    storage *view = replica_find(self->member, context->arrays[index]);
+        return &self->accumulators[index - context->array_count].state;
+    array_state *view = replica_find(self->member, context->arrays[index]);
     if (view)
         view->place.is_unused = !context->arrays[index]->pending;
     return view;
@@ -116,7 +116,7 @@ static storage *array_at(void *part, size_t index) {
 
 static bool is_repeatable(part *self) {
     for (size_t i = 0; i < array_count(self); i++) {
-        const storage *view = array_at(self, i);
+        const array_state *view = array_at(self, i);
         if (view && view->place.dirty.count)
             return false;
     }

@@ -11,7 +11,7 @@ typedef struct part {
     slab slab;
     /* By array. */
     footprint *footprints;
-    storage **views;
+    array_state **views;
     accumulator *accumulators;
     sequel *sequels;
     /* The slab's launches, on the member's views. */

@@ -205,7 +205,8 @@ static bool is_settled(const phase *self) {
     const pass *pass = &self->slabs.pass;
     uint64_t resident = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        for (const storage *view = storage_of(array->place); view; view = view->next_replica)
+        for (const array_state *view = array_state_of(array->place); view;
+             view = view->next_replica)
             resident += array->whole ? 0 : range_set_bytes(&view->place.on_device, array->touched);
     return (double)resident > self->bytes_a_launch / 16;
 }
@@ -216,12 +217,11 @@ static bool pin_recurring(const phase *self) {
     const pass *pass = &self->slabs.pass;
     bool pinned = false;
     for (size_t i = 0; self->able[LEAD] && i < pass->array_count; i++) {
-        storage *storage = storage_of(pass->arrays[i].place);
-        bool will_cross =
-            storage->place.on_device.count == 0 ||
-            storage->place.bytes > self->team->context->stream.pool.full_limits.budget;
-        while (storage->crossed_bytes && will_cross && storage_pin_more(storage))
-            pinned |= (double)storage->place.bytes > self->bytes_a_launch / 8;
+        array_state *state = array_state_of(pass->arrays[i].place);
+        bool will_cross = state->place.on_device.count == 0 ||
+                          state->place.bytes > self->team->context->stream.pool.full_limits.budget;
+        while (state->crossed_bytes && will_cross && array_state_pin_more(state))
+            pinned |= (double)state->place.bytes > self->bytes_a_launch / 8;
     }
     return pinned;
 }
@@ -250,7 +250,7 @@ static spw_status close_phase(phase *self) {
     spw_status status = SPW_OK;
     for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
          array++) {
-        storage_of(array->place)->was_divided = !array->writes;
+        array_state_of(array->place)->was_divided = !array->writes;
         status = replicas_forget(self->team, array_of(array->place),
                                  chain_dead_bytes(&pass->chain, pass->depth, array->place));
     }

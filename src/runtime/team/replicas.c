@@ -8,8 +8,8 @@
 #include "runtime/team/members.h"
 #include "stream/resident_buffers.h"
 
-storage *replica_find(const member *member, spw_array *array) {
-    storage *view = &array->storage;
+array_state *replica_find(const member *member, spw_array *array) {
+    array_state *view = &array->state;
     while (view && view->tier != member->tier)
         view = view->next_replica;
     return view;
@@ -23,21 +23,21 @@ static spw_status copy_set(const range_set *from, range_set *to) {
     return status;
 }
 
-static storage *add_replica(member *member, storage *master) {
-    storage *added = calloc(1, sizeof *added);
+static array_state *add_replica(member *member, array_state *master) {
+    array_state *added = calloc(1, sizeof *added);
     if (!added)
         return NULL;
     /* Only the lead pins: CUDA lets no two contexts lock the same pages. */
-    *added = (storage){.place = {.bytes = master->place.bytes, .held = true},
-                       .tier = member->tier,
-                       .is_replica = true,
-                       .pins_ended = true,
-                       .next_replica = master->next_replica};
+    *added = (array_state){.place = {.bytes = master->place.bytes, .held = true},
+                           .tier = member->tier,
+                           .is_replica = true,
+                           .pins_ended = true,
+                           .next_replica = master->next_replica};
     return master->next_replica = added;
 }
 
-spw_status replica_refresh(member *member, spw_array *array, storage **replica) {
-    storage *master = &array->storage, *self = replica_find(member, array);
+spw_status replica_refresh(member *member, spw_array *array, array_state **replica) {
+    array_state *master = &array->state, *self = replica_find(member, array);
     if (!self && !(self = add_replica(member, master)))
         return fail_no_memory();
     *replica = self;
@@ -53,7 +53,7 @@ spw_status replica_refresh(member *member, spw_array *array, storage **replica) 
     return status ? status : copy_set(&master->place.in_file, &self->place.in_file);
 }
 
-static void take_counts(storage *replica, storage *master) {
+static void take_counts(array_state *replica, array_state *master) {
     if (replica == master)
         return;
     master->bytes_to_device += replica->bytes_to_device;
@@ -64,24 +64,24 @@ static void take_counts(storage *replica, storage *master) {
         master->last_place = replica->last_place;
 }
 
-spw_status replica_merge(storage *replica, spw_array *array, span written) {
-    storage *master = &array->storage;
+spw_status replica_merge(array_state *replica, spw_array *array, span written) {
+    array_state *master = &array->state;
     spw_status status = SPW_OK;
     take_counts(replica, master);
     for (span part = written; !status && replica != master && part.begin < written.end;
          part = (span){part.end, written.end})
         if (!range_set_starts(&replica->place.blank, &part) &&
             !range_set_starts(&replica->place.in_file, &part))
-            status = storage_mark_written(master, part);
+            status = array_state_mark_written(master, part);
     return status;
 }
 
 static spw_status write_back(member *member, spw_array *array, span bytes) {
-    storage *view = replica_find(member, array);
+    array_state *view = replica_find(member, array);
     if (!view || range_set_bytes(&view->place.dirty, bytes) == 0)
         return SPW_OK;
     spw_status status = resident_write_back(&member->stream->transfers, view, bytes);
-    take_counts(view, &array->storage);
+    take_counts(view, &array->state);
     if (status)
         set_message("%s: %s", member->facts.info.id, current_message());
     if (status == SPW_ERROR_DEVICE)
@@ -96,7 +96,7 @@ static spw_status write_back(member *member, spw_array *array, span bytes) {
 
 static spw_status yield(member *member, const footprint *footprint) {
     spw_array *array = array_of(footprint->array);
-    storage *view = replica_find(member, array);
+    array_state *view = replica_find(member, array);
     if (!view)
         return SPW_OK;
     spw_status status = resident_forget(view, footprint->filled);
@@ -114,7 +114,7 @@ spw_status replicas_yield(team *team, const member *taker, const footprint *foot
 }
 
 spw_status replicas_forget(team *team, spw_array *array, span bytes) {
-    return replicas_yield(team, NULL, &(footprint){&array->storage.place, .filled = bytes});
+    return replicas_yield(team, NULL, &(footprint){&array->state.place, .filled = bytes});
 }
 
 spw_status team_make_way(spw_context *context, const pass *pass) {
@@ -127,7 +127,7 @@ spw_status team_make_way(spw_context *context, const pass *pass) {
         if (!layering_is_flat(array->shape))
             footprint = (struct footprint){array->place, all,
                                            .written = array->writes ? all : (span){0, 0}};
-        if (storage_of(array->place)->next_replica)
+        if (array_state_of(array->place)->next_replica)
             status = replicas_yield(context->team, &context->team->members[LEAD], &footprint);
     }
     return status;
@@ -136,24 +136,23 @@ spw_status team_make_way(spw_context *context, const pass *pass) {
 spw_status team_write_back(spw_array *array, span bytes) {
     team *team = array->context->team;
     spw_status status = SPW_OK;
-    for (size_t i = 1; !status && array->storage.next_replica && i < team->count; i++)
+    for (size_t i = 1; !status && array->state.next_replica && i < team->count; i++)
         status = write_back(&team->members[i], array, bytes);
     return status;
 }
 
 spw_status team_forget(spw_array *array, span bytes) {
-    return array->storage.next_replica ? replicas_forget(array->context->team, array, bytes)
-                                       : SPW_OK;
+    return array->state.next_replica ? replicas_forget(array->context->team, array, bytes) : SPW_OK;
 }
 
 void team_release_array(spw_array *array) {
     team *team = array->context->team;
-    for (storage *self; (self = array->storage.next_replica);) {
-        array->storage.next_replica = self->next_replica;
+    for (array_state *self; (self = array->state.next_replica);) {
+        array->state.next_replica = self->next_replica;
         for (size_t i = 1; i < team->count; i++)
             if (team->members[i].tier == self->tier)
                 resident_release(&team->members[i].stream->pool, self);
-        storage_finish(self);
+        array_state_finish(self);
         free(self);
     }
 }

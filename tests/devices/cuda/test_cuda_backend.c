@@ -261,7 +261,7 @@ static bool is_pinned(spw_array *array) {
 
 /* When pinning pays depends on measured times, which this takes out of the test. */
 static void make_worth_pinning(spw_array *array) {
-    array->storage.crossed_bytes = array->storage.place.bytes << 30;
+    array->state.crossed_bytes = array->state.place.bytes << 30;
 }
 
 static void advance_while_pinning(spw_array *array) {

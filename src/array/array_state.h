@@ -4,8 +4,8 @@
  * An array has up to two stores. Its input is the file that it was loaded from, and is never
  * written. Its own store is memory or a scratch file, and is made when something is first written.
  */
-#ifndef SPW_ARRAY_STORAGE_H
-#define SPW_ARRAY_STORAGE_H
+#ifndef SPW_ARRAY_ARRAY_STATE_H
+#define SPW_ARRAY_ARRAY_STATE_H
 
 #include "array/placement.h"
 #include "array/store.h"
@@ -21,7 +21,7 @@ typedef struct host_tier {
     spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
 } host_tier;
 
-typedef struct storage {
+typedef struct array_state {
     placement place; /* first, so that a plan's pointer to the placement leads back here */
     host_tier *tier;
     store *input, *own;
@@ -42,7 +42,7 @@ typedef struct storage {
     double pin_seconds_a_byte; /* of the latest pin */
 
     /* Each further device has a replica of this state, which borrows the stores. */
-    struct storage *next_replica;
+    struct array_state *next_replica;
     bool is_replica;
     bool was_divided; /* among devices that read the array, since it was last written */
 
@@ -55,48 +55,49 @@ typedef struct storage {
     uint64_t crossed_bytes; /* in passes that the bus limits, the present one included */
     spw_place last_place;
     uint64_t last_resident_bytes;
-} storage;
+} array_state;
 
-static inline storage *storage_of(const placement *place) {
-    return (storage *)place;
+static inline array_state *array_state_of(const placement *place) {
+    return (array_state *)place;
 }
 
-/* Call storage_finish after any of these, whether or not it fails. The last takes `input` over. */
-MUST_CHECK spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes);
-MUST_CHECK spw_status storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes,
-                                           void *memory);
-MUST_CHECK spw_status storage_init_input(storage *self, host_tier *tier, store *input);
+/* Finish the state after any of these, whether or not it fails. The last takes `input` over. */
+MUST_CHECK spw_status array_state_init_blank(array_state *self, host_tier *tier, uint64_t bytes);
+MUST_CHECK spw_status array_state_init_wrapped(array_state *self, host_tier *tier, uint64_t bytes,
+                                               void *memory);
+MUST_CHECK spw_status array_state_init_input(array_state *self, host_tier *tier, store *input);
 /* The resident buffer must have been released. */
-void storage_finish(storage *self);
+void array_state_finish(array_state *self);
 
-spw_backing storage_backing(const storage *self);
+spw_backing array_state_backing(const array_state *self);
 
 /* Makes the own store, if there is none: memory if the budget has room, else a scratch file. */
-MUST_CHECK spw_status storage_reserve(storage *self);
+MUST_CHECK spw_status array_state_reserve(array_state *self);
 /* Records that `range` has been given new values, on the host or on a device. */
-MUST_CHECK spw_status storage_mark_written(storage *self, span range);
+MUST_CHECK spw_status array_state_mark_written(array_state *self, span range);
 
 /* These copy out the host's values, packed, with all threads. */
-MUST_CHECK spw_status storage_read_region(storage *self, strided_span bytes, char *to);
-MUST_CHECK spw_status storage_read(storage *self, span range, char *to);
+MUST_CHECK spw_status array_state_read_region(array_state *self, strided_span bytes, char *to);
+MUST_CHECK spw_status array_state_read(array_state *self, span range, char *to);
 /* Copies into the own store, which must be reserved, with all threads. It marks nothing. */
-MUST_CHECK spw_status storage_write_region(storage *self, strided_span bytes, const char *from);
+MUST_CHECK spw_status array_state_write_region(array_state *self, strided_span bytes,
+                                               const char *from);
 
 /* A view has the whole array at one address, until it is closed. No byte may be dirty. Several
  * views for reading may be open together. */
-MUST_CHECK spw_status storage_open_view(storage *self, spw_access mode, void **data);
-void storage_close_view(storage *self);
+MUST_CHECK spw_status array_state_open_view(array_state *self, spw_access mode, void **data);
+void array_state_close_view(array_state *self);
 
 /* While the memory is handed out, the caller has its address and may give that to the device's
  * driver. No command may be using the memory when it is handed out. */
-void storage_hand_out(storage *self);
-void storage_take_back(storage *self);
+void array_state_hand_out(array_state *self);
+void array_state_take_back(array_state *self);
 
 /* Pins all of the memory, or the next piece from the front, and returns whether it did. Bytes that
  * stay unpinned are staged. */
-bool storage_pin_more(storage *self);
+bool array_state_pin_more(array_state *self);
 /* Whether the device can copy the start of `stretch` straight to or from the array's memory.
  * Shortens `stretch` to what one command can take. */
-bool storage_is_direct(const storage *self, span *stretch);
+bool array_state_is_direct(const array_state *self, span *stretch);
 
 #endif

@@ -1,4 +1,4 @@
-#include "array/storage.h"
+#include "array/array_state.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,17 +10,17 @@
 /* OpenCL pins through buffers, and every card that is worth pinning for allows one of this size. */
 #define PIN_BYTES (256 * MIB)
 
-static void init(storage *self, host_tier *tier, uint64_t bytes) {
-    *self = (storage){.place = {.bytes = bytes, .held = true}, .tier = tier};
+static void init(array_state *self, host_tier *tier, uint64_t bytes) {
+    *self = (array_state){.place = {.bytes = bytes, .held = true}, .tier = tier};
 }
 
-spw_status storage_init_blank(storage *self, host_tier *tier, uint64_t bytes) {
+spw_status array_state_init_blank(array_state *self, host_tier *tier, uint64_t bytes) {
     init(self, tier, bytes);
     return range_set_add(&self->place.blank, placement_all(&self->place));
 }
 
 /* Takes the store over, failed or not, and puts it in `place`. */
-static spw_status attach(storage *self, store *added, store **place) {
+static spw_status attach(array_state *self, store *added, store **place) {
     host_tier *tier = self->tier;
     spw_status status =
         tier->wrap_store ? tier->wrap_store(&added, &tier->device, tier->workers) : SPW_OK;
@@ -29,7 +29,8 @@ static spw_status attach(storage *self, store *added, store **place) {
     return status;
 }
 
-spw_status storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, void *memory) {
+spw_status array_state_init_wrapped(array_state *self, host_tier *tier, uint64_t bytes,
+                                    void *memory) {
     init(self, tier, bytes);
     self->wrapped = true;
     store *own;
@@ -37,13 +38,13 @@ spw_status storage_init_wrapped(storage *self, host_tier *tier, uint64_t bytes, 
     return status ? status : attach(self, own, &self->own);
 }
 
-spw_status storage_init_input(storage *self, host_tier *tier, store *input) {
+spw_status array_state_init_input(array_state *self, host_tier *tier, store *input) {
     init(self, tier, input->bytes);
     spw_status status = attach(self, input, &self->input);
     return status ? status : range_set_add(&self->place.in_file, placement_all(&self->place));
 }
 
-static void unpin(storage *self) {
+static void unpin(array_state *self) {
     host_tier *tier = self->tier;
     for (size_t i = 0; i < self->pin_count; i++)
         tier->device->hooks->unpin(tier->device, self->pins[i]);
@@ -52,7 +53,7 @@ static void unpin(storage *self) {
     self->pinned = (span){0, 0};
 }
 
-void storage_finish(storage *self) {
+void array_state_finish(array_state *self) {
     host_tier *tier = self->tier;
     if (!tier)
         return;
@@ -69,10 +70,10 @@ void storage_finish(storage *self) {
     range_set_free(&self->place.blank);
     free(self->pins);
     free(self->buffers);
-    *self = (storage){0};
+    *self = (array_state){0};
 }
 
-spw_backing storage_backing(const storage *self) {
+spw_backing array_state_backing(const array_state *self) {
     if (self->memory)
         return self->pin_count ? SPW_BACKING_PINNED : SPW_BACKING_MEMORY;
     if (self->own && !self->wrapped)
@@ -80,7 +81,7 @@ spw_backing storage_backing(const storage *self) {
     return self->input ? SPW_BACKING_FILE : SPW_BACKING_NONE;
 }
 
-spw_status storage_reserve(storage *self) {
+spw_status array_state_reserve(array_state *self) {
     if (self->own)
         return SPW_OK;
     host_tier *tier = self->tier;
@@ -97,7 +98,7 @@ spw_status storage_reserve(storage *self) {
     return status;
 }
 
-spw_status storage_mark_written(storage *self, span range) {
+spw_status array_state_mark_written(array_state *self, span range) {
     self->known_sorted = self->was_divided = false;
     self->was_written = true;
     spw_status status = range_set_remove(&self->place.in_file, range);
@@ -110,11 +111,11 @@ spw_status storage_mark_written(storage *self, span range) {
  */
 typedef struct merged_store {
     store base;
-    const storage *array;
+    const array_state *array;
 } merged_store;
 
 static spw_status read_merged(store *base, strided_span bytes, char *to) {
-    const storage *self = ((merged_store *)base)->array;
+    const array_state *self = ((merged_store *)base)->array;
     spw_status status = SPW_OK;
     for (uint64_t i = 0; i < bytes.count; i++)
         for (span rest = strided_at(bytes, i); !status && !span_is_empty(rest);) {
@@ -130,7 +131,7 @@ static spw_status read_merged(store *base, strided_span bytes, char *to) {
     return status;
 }
 
-spw_status storage_read_region(storage *self, strided_span bytes, char *to) {
+spw_status array_state_read_region(array_state *self, strided_span bytes, char *to) {
     workers *threads = self->tier->workers;
     span hull = span_hull(bytes.first, strided_at(bytes, bytes.count - 1));
     uint64_t in_file = range_set_bytes(&self->place.in_file, hull);
@@ -148,17 +149,17 @@ spw_status storage_read_region(storage *self, strided_span bytes, char *to) {
     return status || !in_file ? status : store_check_unchanged(self->input);
 }
 
-spw_status storage_read(storage *self, span range, char *to) {
-    return storage_read_region(self, strided_of(range), to);
+spw_status array_state_read(array_state *self, span range, char *to) {
+    return array_state_read_region(self, strided_of(range), to);
 }
 
-spw_status storage_write_region(storage *self, strided_span bytes, const char *from) {
+spw_status array_state_write_region(array_state *self, strided_span bytes, const char *from) {
     return store_write(self->own, self->tier->workers, bytes, from);
 }
 
 /* ---- Views */
 
-static spw_status copy_input_to_view(storage *self, char *view) {
+static spw_status copy_input_to_view(array_state *self, char *view) {
     range_set *in_file = &self->place.in_file;
     spw_status status = SPW_OK;
     /* A view has the true values even in a dry run, whose plans may look entries up there. */
@@ -170,21 +171,21 @@ static spw_status copy_input_to_view(storage *self, char *view) {
     return status;
 }
 
-spw_status storage_open_view(storage *self, spw_access mode, void **data) {
+spw_status array_state_open_view(array_state *self, spw_access mode, void **data) {
     char *view = NULL;
-    spw_status status = storage_reserve(self);
+    spw_status status = array_state_reserve(self);
     self->view_count++;
     if (!status)
         status = self->own->hooks->map(self->own, &view);
     if (!status && mode != SPW_ACCESS_OVERWRITE)
         status = copy_input_to_view(self, view);
     if (status) {
-        storage_close_view(self);
+        array_state_close_view(self);
         return status;
     }
     if (mode != SPW_ACCESS_READ) {
         self->known_sorted = self->was_divided = false;
-        for (storage *each = self; each; each = each->next_replica) {
+        for (array_state *each = self; each; each = each->next_replica) {
             range_set_free(&each->place.on_device);
             range_set_free(&each->place.dirty);
         }
@@ -195,7 +196,7 @@ spw_status storage_open_view(storage *self, spw_access mode, void **data) {
     return SPW_OK;
 }
 
-void storage_close_view(storage *self) {
+void array_state_close_view(array_state *self) {
     if (--self->view_count == 0 && self->own && self->own->hooks->unmap)
         self->own->hooks->unmap(self->own);
 }
@@ -204,14 +205,14 @@ void storage_close_view(storage *self) {
 
 /* A piece has only whole pages, since a wrapped array may share its first and last page with
  * another array. */
-static span next_piece(const storage *self) {
+static span next_piece(const array_state *self) {
     uint64_t skipped = round_up((uintptr_t)self->memory, PAGE_BYTES) - (uintptr_t)self->memory;
     uint64_t end = skipped + round_down(subtract_or_zero(self->place.bytes, skipped), PAGE_BYTES);
     uint64_t begin = max_u64(skipped, self->pinned.end);
     return (span){begin, min_u64(begin + PIN_BYTES, end)};
 }
 
-static bool pin(storage *self, span part) {
+static bool pin(array_state *self, span part) {
     host_tier *tier = self->tier;
     char *memory = self->memory + part.begin;
     if (!self->pins)
@@ -239,12 +240,12 @@ static bool may_pin(const host_tier *tier, span part) {
  * pieces would make the caller's own copies fail, and must be unpinned whenever the caller gets the
  * memory. A single pin can stay, which is cheaper for an array that the caller is likely to view.
  */
-static bool prefers_one_pin(const storage *self) {
+static bool prefers_one_pin(const array_state *self) {
     return self->tier->device->facts.pins_confine_copies && self->pin_count == 0 &&
            !self->was_refused_one_pin && (!self->wrapped || self->was_handed_out);
 }
 
-bool storage_pin_more(storage *self) {
+bool array_state_pin_more(array_state *self) {
     const device *device = self->tier->device;
     if (self->pins_ended || !self->memory || self->place.bytes < MIB || !device ||
         device->facts.info.unified_memory || device->facts.cannot_pin)
@@ -263,7 +264,7 @@ bool storage_pin_more(storage *self) {
     return !self->pins_ended;
 }
 
-void storage_hand_out(storage *self) {
+void array_state_hand_out(array_state *self) {
     self->is_handed_out = self->was_handed_out = true;
     if (self->pin_count == 0 || self->has_one_pin || !self->tier->device->facts.pins_confine_copies)
         return;
@@ -273,11 +274,11 @@ void storage_hand_out(storage *self) {
     self->crossed_bytes = 0;
 }
 
-void storage_take_back(storage *self) {
+void array_state_take_back(array_state *self) {
     self->is_handed_out = false;
 }
 
-bool storage_is_direct(const storage *self, span *stretch) {
+bool array_state_is_direct(const array_state *self, span *stretch) {
     if (!self->memory)
         return false;
     if (self->tier->device->facts.info.type == SPW_DEVICE_CPU || self->has_one_pin)
