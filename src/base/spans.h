@@ -41,6 +41,30 @@ static inline void span_without(span whole, span hole, span rest[2]) {
     rest[1] = (span){max_u64(whole.begin, hole.end), whole.end};
 }
 
+/* The public spw_span is for positions that may lie below zero: in a guard before an array, or on
+ * an earlier turn of a periodic one. These functions are its counterparts of those above. */
+static inline uint64_t signed_bytes(spw_span self) {
+    return self.end > self.begin ? (uint64_t)(self.end - self.begin) : 0;
+}
+
+static inline spw_span signed_overlap(spw_span a, spw_span b) {
+    return (spw_span){max_i64(a.begin, b.begin), min_i64(a.end, b.end)};
+}
+
+static inline spw_span signed_hull(spw_span a, spw_span b) {
+    if (!signed_bytes(a) || !signed_bytes(b))
+        return signed_bytes(a) ? a : b;
+    return (spw_span){min_i64(a.begin, b.begin), max_i64(a.end, b.end)};
+}
+
+static inline spw_span signed_shift(spw_span self, int64_t distance) {
+    return (spw_span){self.begin + distance, self.end + distance};
+}
+
+static inline spw_span signed_scale(spw_span self, int64_t factor) {
+    return (spw_span){self.begin * factor, self.end * factor};
+}
+
 /* `count` spans of one length, each `stride` bytes after the one before. */
 typedef struct strided_span {
     span first;
@@ -58,7 +82,6 @@ static inline strided_span strided_of(span only) {
 static inline uint64_t strided_bytes(strided_span self) {
     return self.count * span_bytes(self.first);
 }
-
 
 /* Sorted spans with gaps between them. A zeroed struct is the empty set. */
 typedef struct range_set {

@@ -45,6 +45,12 @@ void failure_clear(failure *kept) {
     *kept = (failure){0};
 }
 
+spw_status failure_take(failure *kept) {
+    spw_status status = failure_repeat(kept);
+    failure_clear(kept);
+    return status;
+}
+
 void note(const notes *sink, const char *format, ...) {
     if (!sink->deliver)
         return;

@@ -33,6 +33,8 @@ void failure_keep(failure *kept, spw_status status);
 /* Makes the kept message current and returns its status. */
 spw_status failure_repeat(const failure *kept);
 void failure_clear(failure *kept);
+/* Repeats the failure, if there is one, and then clears it. */
+spw_status failure_take(failure *kept);
 
 /* Where notes for the user go. */
 typedef struct notes {
