@@ -13,47 +13,35 @@ typedef struct device_programs {
 } device_programs;
 
 spw_status description_add_parameter(kernel_description *self, const parameter *added) {
-    parameter *all = room_for_one(self->parameters, self->parameter_count,
-                                  &self->parameter_capacity, sizeof *all);
-    if (!all)
+    if (!APPEND(self->parameters, self->parameter_count, self->parameter_capacity, *added))
         return fail_no_memory();
-    self->parameters = all;
-    parameter *copy = &all[self->parameter_count++];
-    *copy = *added;
+    parameter *copy = &self->parameters[self->parameter_count - 1];
     copy->info.name = strdup(added->info.name);
     copy->info.type_name = strdup(added->info.type_name);
     return copy->info.name && copy->info.type_name ? SPW_OK : fail_no_memory();
 }
 
-static spw_status complete_array(access_model *access, size_t index, parameter *array) {
-    bool is_declared = false;
-    array->info.cut = true;
-    for (size_t i = 0; i < access->count; i++) {
-        const clause *each = &access->clauses[i];
-        if (each->parameter != index)
-            continue;
-        is_declared = true;
-        array->info.written |= each->mode != ACCESS_READ;
-        array->info.cut &= !each->whole;
-    }
-    if (is_declared)
-        return SPW_OK;
-    clause *added = access_add_clause(access, array->is_const ? ACCESS_READ : ACCESS_WRITE);
-    if (!added)
-        return fail_no_memory();
-    added->parameter = index;
-    added->whole = added->implied = true;
-    array->info.written = !array->is_const;
-    array->info.cut = false;
-    return SPW_OK;
-}
-
 spw_status description_add_implied(kernel_description *self) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->parameter_count; i++)
-        if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY)
-            status = complete_array(&self->access, i, &self->parameters[i]);
-    return status;
+    access_model *access = &self->access;
+    for (size_t index = 0; index < self->parameter_count; index++) {
+        parameter *array = &self->parameters[index];
+        if (array->info.kind != SPW_PARAMETER_ARRAY)
+            continue;
+        bool is_declared = false;
+        for (size_t i = 0; i < access->count; i++)
+            is_declared |= access->clauses[i].parameter == index;
+        const clause implied = {array->is_const ? ACCESS_READ : ACCESS_WRITE, index, .whole = true,
+                                .implied = true};
+        if (!is_declared && !APPEND(access->clauses, access->count, access->capacity, implied))
+            return fail_no_memory();
+        array->info.cut = true;
+    }
+    for (size_t i = 0; i < access->count; i++) {
+        spw_parameter *array = &self->parameters[access->clauses[i].parameter].info;
+        array->written |= access->clauses[i].mode != ACCESS_READ;
+        array->cut &= !access->clauses[i].whole;
+    }
+    return SPW_OK;
 }
 
 spw_status description_complete(kernel_description *self, device *device) {

@@ -17,12 +17,7 @@ enum {
 };
 
 bool expression_append(expression *self, step added) {
-    step *steps = room_for_one(self->steps, self->count, &self->capacity, sizeof *steps);
-    if (!steps)
-        return false;
-    self->steps = steps;
-    steps[self->count++] = added;
-    return true;
+    return APPEND(self->steps, self->count, self->capacity, added);
 }
 
 static spw_status append(expression_parser *parser, expression *self, step added) {

@@ -9,12 +9,8 @@
 #include "base/sizes.h"
 
 clause *access_add_clause(access_model *self, access_mode mode) {
-    clause *clauses = room_for_one(self->clauses, self->count, &self->capacity, sizeof *clauses);
-    if (!clauses)
-        return NULL;
-    self->clauses = clauses;
-    clauses[self->count] = (clause){.mode = mode};
-    return &clauses[self->count++];
+    bool added = APPEND(self->clauses, self->count, self->capacity, (clause){.mode = mode});
+    return added ? &self->clauses[self->count - 1] : NULL;
 }
 
 void access_finish(access_model *self) {

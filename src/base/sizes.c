@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 size_text sized(uint64_t bytes) {
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -22,4 +23,13 @@ void *room_for_one(void *items, size_t count, size_t *capacity, size_t item_byte
     if (moved)
         *capacity = larger;
     return moved;
+}
+
+bool grow_in_place(void *address, size_t count, size_t *capacity, size_t item_bytes) {
+    void *items;
+    memcpy(&items, address, sizeof items);
+    items = room_for_one(items, count, capacity, item_bytes);
+    if (items)
+        memcpy(address, &items, sizeof items);
+    return items != NULL;
 }

@@ -72,5 +72,13 @@ size_text sized(uint64_t bytes);
 /* Makes room for one more item behind `count`. Returns the array, which may have moved, or NULL
  * without memory, when the old array stays valid. */
 void *room_for_one(void *items, size_t count, size_t *capacity, size_t item_bytes);
+/* Does the same for the array whose pointer lies at `address`, and updates that pointer. */
+bool grow_in_place(void *address, size_t count, size_t *capacity, size_t item_bytes);
+
+/* Appends an item to a growing array. It is false without memory, and then changes nothing. The
+ * first three arguments are variables, and are evaluated more than once. */
+#define APPEND(items, count, capacity, ...)                                                        \
+    (grow_in_place(&(items), count, &(capacity), sizeof *(items)) &&                               \
+     ((items)[count] = (__VA_ARGS__), ++(count)))
 
 #endif
