@@ -1,10 +1,13 @@
 if(TARGET spillway_layer AND OPENCL_LIBRARY_FOUND)
+  add_library(plain_opencl STATIC programs/plain.c)
+  target_include_directories(plain_opencl PUBLIC programs)
+  target_include_directories(plain_opencl SYSTEM PUBLIC ${OPENCL_INCLUDE_DIR})
+  target_link_libraries(plain_opencl PUBLIC ${OPENCL_LIBRARY})
+
   add_executable(bench_client programs/client.c)
-  target_include_directories(bench_client SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
-  target_link_libraries(bench_client PRIVATE ${OPENCL_LIBRARY})
+  target_link_libraries(bench_client PRIVATE plain_opencl)
 
   add_executable(check_cases mistakes/rig.c mistakes/host.c mistakes/kernels.c)
   target_compile_options(check_cases PRIVATE -g -O0)
-  target_include_directories(check_cases SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
-  target_link_libraries(check_cases PRIVATE ${OPENCL_LIBRARY})
+  target_link_libraries(check_cases PRIVATE plain_opencl)
 endif()

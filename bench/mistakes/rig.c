@@ -5,15 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_HANDLES = 16
-};
-
 bool wrong;
-cl_platform_id platform;
-cl_device_id device;
-cl_context context;
-cl_command_queue queue;
 volatile int sink;
 
 cl_ulong device_limit(cl_device_info name) {
@@ -51,29 +43,10 @@ cl_int launch(cl_kernel kernel, size_t global, size_t local) {
     return code;
 }
 
-static bool open_device(size_t index) {
-    cl_platform_id platforms[MOST_HANDLES];
-    cl_device_id devices[MOST_HANDLES];
-    cl_uint platform_count = 0, count;
-    clGetPlatformIDs(MOST_HANDLES, platforms, &platform_count);
-    for (cl_uint i = 0; !device && i < platform_count && i < MOST_HANDLES; i++) {
-        platform = platforms[i];
-        if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_HANDLES, devices, &count))
-            continue;
-        if (index < count && index < MOST_HANDLES)
-            device = devices[index];
-        index -= count;
-    }
-    return device != NULL;
-}
-
-static int run(const test_case *chosen, size_t index) {
-    if (!open_device(index))
-        return EXIT_FAILURE;
-    if (strcmp(chosen->class_name, "no-device") != 0) {
-        context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
-        queue = clCreateCommandQueue(context, device, 0, NULL);
-    }
+static int run(const test_case *chosen, const char *device_number) {
+    choose_device(device_number);
+    if (strcmp(chosen->class_name, "no-device") != 0)
+        open_context();
     chosen->run();
     return EXIT_SUCCESS;
 }
@@ -87,7 +60,7 @@ int main(int count, char **words) {
                 printf("%s %s %s %s\n", at->name, side ? "kernel" : "host", at->class_name,
                        at->mention);
             else if (count == 4 && strcmp(words[2], at->name) == 0)
-                return run(at, strtoul(words[1], NULL, 10));
+                return run(at, words[1]);
         }
     }
     return count == 1 ? EXIT_SUCCESS : EXIT_FAILURE;

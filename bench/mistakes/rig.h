@@ -4,10 +4,7 @@
 #ifndef SPILLWAY_BENCH_MISTAKES_RIG_H
 #define SPILLWAY_BENCH_MISTAKES_RIG_H
 
-#define CL_TARGET_OPENCL_VERSION 200
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
-#include <CL/cl.h>
-#include <stdbool.h>
+#include "plain.h"
 
 enum {
     N = 256,
@@ -28,10 +25,6 @@ extern const test_case host_cases[], kernel_cases[];
 
 /* Whether the case makes its mistake, or runs as the mended twin. */
 extern bool wrong;
-extern cl_platform_id platform;
-extern cl_device_id device;
-extern cl_context context;
-extern cl_command_queue queue;
 extern volatile int sink;
 
 cl_ulong device_limit(cl_device_info name);

@@ -4,43 +4,30 @@
  *     bench_client DEVICE cycle BUFFERS BYTES ROUNDS    launches on each buffer in turn
  *     bench_client DEVICE calls BUFFERS LAUNCHES BATCHES    small launches, with and without layers
  */
-#define CL_TARGET_OPENCL_VERSION 300
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
-#include <CL/cl_icd.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "plain.h"
+
 enum {
-    MOST_HANDLES = 16,
     GROUP = 64,
     SMALL_BYTES = GROUP * sizeof(cl_uint),
     PIECE_WORDS = 1 << 22,
     SEED_STEP = 1000003
 };
 
-static cl_device_id device;
-static cl_context context;
-static cl_command_queue queue;
+static const char source[] =
+    "#define I get_global_id(0)\n"
+    "kernel void begin(global uint *a, uint k) { a[I] = k + I; }\n"
+    "kernel void advance(global uint *a, uint k) { a[I] = 3 * a[I] + k; }\n";
 static cl_program program;
-
-static _Noreturn void die(const char *what, int number) {
-    (void)fprintf(stderr, "bench_client: %s %d\n", what, number);
-    _exit(1);
-}
-
-static void check(cl_int code) {
-    if (code != CL_SUCCESS)
-        die("OpenCL error", code);
-}
 
 static void *allocate(size_t count, size_t bytes) {
     void *memory = calloc(count ? count : 1, bytes);
-    if (!memory)
-        die("no host memory at line", __LINE__);
+    REQUIRE(memory);
     return memory;
 }
 
@@ -48,36 +35,6 @@ static double now(void) {
     struct timespec time = {0};
     (void)clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-static void choose_device(size_t index) {
-    cl_platform_id platforms[MOST_HANDLES];
-    cl_device_id devices[MOST_HANDLES];
-    cl_uint platform_count = 0, count;
-    check(clGetPlatformIDs(MOST_HANDLES, platforms, &platform_count));
-    for (cl_uint i = 0; !device && i < platform_count && i < MOST_HANDLES; i++) {
-        if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_HANDLES, devices, &count))
-            continue;
-        if (index < count && index < MOST_HANDLES)
-            device = devices[index];
-        index -= count;
-    }
-    check(device ? CL_SUCCESS : CL_DEVICE_NOT_FOUND);
-}
-
-static void start(size_t index) {
-    const char *source = "#define I get_global_id(0)\n"
-                         "kernel void begin(global uint *a, uint k) { a[I] = k + I; }\n"
-                         "kernel void advance(global uint *a, uint k) { a[I] = 3 * a[I] + k; }\n";
-    cl_int code;
-    choose_device(index);
-    context = clCreateContext(NULL, 1, &device, NULL, NULL, &code);
-    check(code);
-    queue = clCreateCommandQueue(context, device, 0, &code);
-    check(code);
-    program = clCreateProgramWithSource(context, 1, &source, NULL, &code);
-    check(code);
-    check(clBuildProgram(program, 1, &device, "", NULL, NULL));
 }
 
 /* A route's calls go either through the loader and any layers, as here, or straight to the driver
@@ -93,18 +50,13 @@ typedef struct route {
 } route;
 
 static route route_through(const cl_icd_dispatch *calls) {
-    cl_int first, second;
-    route self = {calls, clCreateKernel(program, "begin", &first),
-                  clCreateKernel(program, "advance", &second)};
-    check(first ? first : second);
-    return self;
+    cl_kernel begin = CREATE(clCreateKernel(program, "begin", &creation_code));
+    return (route){calls, begin, CREATE(clCreateKernel(program, "advance", &creation_code))};
 }
 
 static cl_mem create(const route *way, size_t bytes) {
-    cl_int code;
-    cl_mem buffer = way->calls->clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, NULL, &code);
-    check(code);
-    return buffer;
+    return CREATE(
+        way->calls->clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, NULL, &creation_code));
 }
 
 static cl_mem *create_many(const route *way, size_t count, size_t bytes) {
@@ -116,9 +68,9 @@ static cl_mem *create_many(const route *way, size_t count, size_t bytes) {
 
 static void launch(const route *way, cl_kernel kernel, cl_mem buffer, size_t bytes, cl_uint k) {
     size_t words = bytes / sizeof(cl_uint);
-    check(way->calls->clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffer));
-    check(way->calls->clSetKernelArg(kernel, 1, sizeof k, &k));
-    check(way->calls->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &words, NULL, 0, NULL, NULL));
+    CALL(way->calls->clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffer));
+    CALL(way->calls->clSetKernelArg(kernel, 1, sizeof k, &k));
+    CALL(way->calls->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &words, NULL, 0, NULL, NULL));
 }
 
 static void verify(const route *way, cl_mem buffer, size_t bytes, cl_uint k, size_t steps) {
@@ -129,15 +81,14 @@ static void verify(const route *way, cl_mem buffer, size_t bytes, cl_uint k, siz
     }
     for (size_t at = 0, words = bytes / sizeof *piece; at < words; at += PIECE_WORDS) {
         size_t count = words - at < PIECE_WORDS ? words - at : PIECE_WORDS;
-        check(way->calls->clEnqueueReadBuffer(queue, buffer, CL_TRUE, at * sizeof *piece,
-                                              count * sizeof *piece, piece, 0, NULL, NULL));
+        CALL(way->calls->clEnqueueReadBuffer(queue, buffer, CL_TRUE, at * sizeof *piece,
+                                             count * sizeof *piece, piece, 0, NULL, NULL));
         cl_uint expected = factor * (k + (cl_uint)at) + term;
         for (size_t i = 0; i < count; i++, expected += factor)
             differences |= piece[i] ^ expected;
     }
     free(piece);
-    if (differences)
-        die("wrong values in the buffer with seed", (int)k);
+    REQUIRE(differences == 0);
 }
 
 static void print_list(const char *name, const double *seconds, size_t count) {
@@ -154,18 +105,18 @@ static void cycle(size_t count, size_t bytes, size_t rounds) {
     cl_mem *buffers = create_many(&way, count, bytes);
     for (size_t i = 0; i < count; i++)
         launch(&way, way.begin, buffers[i], bytes, (cl_uint)i * SEED_STEP + 1);
-    check(clFinish(queue));
+    CALL(clFinish(queue));
     for (size_t turn = 0; turn < rounds * count; turn++) {
         size_t i = turn % count;
         double before = now();
         launch(&way, way.advance, buffers[i], bytes, (cl_uint)i * SEED_STEP + 1);
-        check(clFinish(queue));
+        CALL(clFinish(queue));
         seconds[turn] = now() - before;
     }
     double worked = now() - began;
     for (size_t i = 0; i < count; i++) {
         verify(&way, buffers[i], bytes, (cl_uint)i * SEED_STEP + 1, rounds);
-        check(clReleaseMemObject(buffers[i]));
+        CALL(clReleaseMemObject(buffers[i]));
     }
     (void)printf("{");
     print_list("launch_seconds", seconds, rounds * count);
@@ -179,7 +130,7 @@ static double time_batch(const route *way, cl_mem buffer, size_t launches) {
     for (size_t i = 0; i < launches; i++)
         launch(way, way->advance, buffer, SMALL_BYTES, 1);
     double seconds = now() - before;
-    check(clFinish(queue));
+    CALL(clFinish(queue));
     return seconds / (double)launches;
 }
 
@@ -210,15 +161,15 @@ static void calls(size_t count, size_t launches, size_t batches) {
 
 static size_t positive(const char *word) {
     size_t number = strtoull(word, NULL, 10);
-    if (number == 0)
-        die("a count must be above", 0);
+    REQUIRE(number > 0);
     return number;
 }
 
 int main(int count, char **words) {
-    if (count != 6)
-        die("the number of arguments must be", 5);
-    start(strtoull(words[1], NULL, 10));
+    REQUIRE(count == 6);
+    choose_device(words[1]);
+    open_context();
+    program = new_program(source);
     (strcmp(words[2], "cycle") == 0 ? cycle : calls)(positive(words[3]), positive(words[4]),
                                                      positive(words[5]));
     /* The driver's clean-up of many buffers is slow, and no part of any figure. */

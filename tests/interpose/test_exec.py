@@ -264,7 +264,7 @@ def test_call_sites_name_function_file_and_line(execute):
 
 def test_threads_that_meet_a_new_call_site_together(execute):
     """It takes the sanitizer to see an entry of the cache that a second thread has replaced."""
-    execute.run(execute.client("crowd", 4))
+    execute.run(execute.client("crowd", 0, 0, 4))
     functions = {buffer["created_at"]["function"] for buffer in execute.report["buffers"]}
     assert functions == {"new_buffer"}
 

@@ -2,9 +2,9 @@ if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY_FOUND)
   return()
 endif()
 
-add_executable(exec_client client.c crowd.c scenarios.c shuffle.c)
+add_executable(exec_client client.c scenarios.c shuffle.c)
 target_compile_options(exec_client PRIVATE -g -O0)
-target_link_libraries(exec_client PRIVATE ${OPENCL_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(exec_client PRIVATE plain_opencl Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(exec_card MODULE card.c)
 target_link_libraries(exec_card PRIVATE Threads::Threads)

@@ -22,7 +22,7 @@ __attribute__((constructor)) static void start(void) {
 #undef VOID_ENTRY
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ENTRY(version, type, name, parameters, arguments)                                          \
     type CL_API_CALL name parameters {                                                             \
         return real.name arguments;                                                                \
@@ -32,4 +32,4 @@ __attribute__((constructor)) static void start(void) {
         real.name arguments;                                                                       \
     }
 #include "interpose/opencl/entries.def"
-// NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -23,7 +23,8 @@ typedef struct item {
 } item;
 
 static item make_item(size_t words, cl_uint seed) {
-    item self = {new_buffer(CL_MEM_READ_WRITE, words, NULL), new_kernel("step"), words, seed, 0};
+    item self = {new_buffer(CL_MEM_READ_WRITE, words, NULL), new_kernel("step_words"), words, seed,
+                 0};
     set_buffer(self.kernel, 0, self.buffer);
     CALL(clSetKernelArg(self.kernel, 1, sizeof seed, &seed));
     return self;
@@ -91,7 +92,7 @@ static void check_and_release(const item *items, size_t count) {
 }
 
 /* COUNT BYTES ROUNDS */
-void run_cycle(const size_t *numbers) {
+static void run_cycle(void) {
     item items[MOST_ITEMS];
     make_items(items, numbers[0], numbers[1] / sizeof(cl_uint));
     for (size_t round = 0; round < numbers[2]; round++)
@@ -101,11 +102,10 @@ void run_cycle(const size_t *numbers) {
 }
 
 /* One launch with three buffers. */
-void run_overflow(const size_t *numbers) {
-    (void)numbers;
+static void run_overflow(void) {
     item items[3];
     make_items(items, 3, WORDS);
-    cl_kernel blend = new_kernel("blend");
+    cl_kernel blend = new_kernel("blend_words");
     for (cl_uint i = 0; i < 3; i++)
         set_buffer(blend, i, items[i].buffer);
     CALL(clEnqueueNDRangeKernel(queue, blend, 1, NULL, &items[0].words, NULL, 0, NULL, NULL));
@@ -118,14 +118,11 @@ void run_overflow(const size_t *numbers) {
 }
 
 /* Waiting for any of these launches before the gate opens would never end. */
-void run_gated(const size_t *numbers) {
-    (void)numbers;
+static void run_gated(void) {
     item items[5];
     make_items(items, 5, WORDS);
     step_all(items, 5);
-    cl_int code;
-    cl_event gate = clCreateUserEvent(context, &code);
-    CALL(code);
+    cl_event gate = CREATE(clCreateUserEvent(context, &creation_code));
     for (size_t i = 0; i < 10; i++)
         step_after(&items[i % 5], gate, NULL);
     CALL(clSetUserEventStatus(gate, CL_COMPLETE));
@@ -137,7 +134,7 @@ void run_gated(const size_t *numbers) {
 /* ROUTE. A launch needs room while the only buffer on the device waits for a user event: 0
  * directly, 1 behind a marker, 2 through a later command of another queue, 3 in an out-of-order
  * queue. */
-void run_blocked(const size_t *numbers) {
+static void run_blocked(void) {
     cl_command_queue own = queue;
     cl_command_queue other =
         new_queue(numbers[0] == 3 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
@@ -146,9 +143,7 @@ void run_blocked(const size_t *numbers) {
     for (size_t round = 0; round < 3; round++) {
         step_after(&items[0], NULL, NULL);
         CALL(clFinish(queue));
-        cl_int code;
-        cl_event gate = clCreateUserEvent(context, &code), later = NULL;
-        CALL(code);
+        cl_event gate = CREATE(clCreateUserEvent(context, &creation_code)), later = NULL;
         if (numbers[0] == 1 || numbers[0] == 2)
             CALL(clEnqueueMarkerWithWaitList(numbers[0] == 1 ? own : other, 1, &gate, NULL));
         if (numbers[0] == 2)
@@ -169,8 +164,7 @@ void run_blocked(const size_t *numbers) {
 }
 
 /* One buffer is used, and another never is. */
-void run_idle(const size_t *numbers) {
-    (void)numbers;
+static void run_idle(void) {
     cl_mem idle = new_buffer(CL_MEM_READ_WRITE, 2 * (size_t)WORDS, NULL);
     item used;
     make_items(&used, 1, WORDS);
@@ -200,8 +194,7 @@ static void await_count(atomic_size_t *counter, size_t count) {
     REQUIRE(*counter == count);
 }
 
-void run_callbacks(const size_t *numbers) {
-    (void)numbers;
+static void run_callbacks(void) {
     item items[5];
     make_items(items, 5, WORDS);
     for (size_t i = 0; i < 5; i++)
@@ -229,13 +222,10 @@ static void CL_CALLBACK stall(cl_event event, cl_int status, void *buffer) {
 }
 
 /* Room is needed while every buffer has a command behind a callback that waits for the program. */
-void run_stalled(const size_t *numbers) {
-    (void)numbers;
+static void run_stalled(void) {
     item items[2];
     make_items(items, 2, WORDS);
-    cl_int code;
-    cl_event done, gate = clCreateUserEvent(context, &code);
-    CALL(code);
+    cl_event done, gate = CREATE(clCreateUserEvent(context, &creation_code));
     step_after(&items[0], gate, &done);
     CALL(clRetainMemObject(items[0].buffer));
     CALL(clSetEventCallback(done, CL_COMPLETE, stall, items[0].buffer));
@@ -255,18 +245,12 @@ static cl_mem new_image(cl_mem buffer, size_t width, size_t height) {
     cl_image_desc shape = {.image_width = width, .image_height = height};
     shape.image_type = buffer ? CL_MEM_OBJECT_IMAGE1D_BUFFER : CL_MEM_OBJECT_IMAGE2D;
     shape.buffer = buffer;
-    cl_int code;
-    cl_mem image = clCreateImage(context, CL_MEM_READ_WRITE, &format, &shape, NULL, &code);
-    CALL(code);
-    return image;
+    return CREATE(clCreateImage(context, CL_MEM_READ_WRITE, &format, &shape, NULL, &creation_code));
 }
 
 static cl_uint *map_whole(cl_mem buffer) {
-    cl_int code;
-    cl_uint *words =
-        clEnqueueMapBuffer(queue, buffer, CL_TRUE, CL_MAP_READ, 0, BYTES, 0, NULL, NULL, &code);
-    CALL(code);
-    return words;
+    return CREATE(clEnqueueMapBuffer(queue, buffer, CL_TRUE, CL_MAP_READ, 0, BYTES, 0, NULL, NULL,
+                                     &creation_code));
 }
 
 static void require_image_shows(cl_mem image, const item *source, size_t width) {
@@ -283,8 +267,7 @@ static void require_image_shows(cl_mem image, const item *source, size_t width) 
 }
 
 /* An image, SVM, a mapped buffer and a buffer under an image, with traffic around them. */
-void run_anchors(const size_t *numbers) {
-    (void)numbers;
+static void run_anchors(void) {
     item items[6];
     make_items(items, 6, WORDS);
     step_all(items, 6);
@@ -292,7 +275,7 @@ void run_anchors(const size_t *numbers) {
     cl_mem view = new_image(items[0].buffer, 1024, 0), image = new_image(NULL, 256, 256);
     void *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
     REQUIRE(shared);
-    cl_kernel kernel = new_kernel("step");
+    cl_kernel kernel = new_kernel("step_words");
     CALL(clSetKernelArgSVMPointer(kernel, 0, (cl_uint *)shared + 64));
     CALL(clSetKernelArg(kernel, 1, sizeof(cl_uint), &items[0].seed));
     CALL(clEnqueueTask(queue, kernel, 0, NULL, NULL));
@@ -309,8 +292,7 @@ void run_anchors(const size_t *numbers) {
 }
 
 /* Prints nothing if the driver lacks the extension. */
-void run_extension(const size_t *numbers) {
-    (void)numbers;
+static void run_extension(void) {
     cl_int(CL_API_CALL * set_content_size)(cl_mem, cl_mem);
     void *address =
         clGetExtensionFunctionAddressForPlatform(platform, "clSetContentSizeBufferPoCL");
@@ -329,8 +311,7 @@ void run_extension(const size_t *numbers) {
 }
 
 /* Holds a mapped buffer, and takes SVM until there is none. Prints how many it got. */
-void run_hoard(const size_t *numbers) {
-    (void)numbers;
+static void run_hoard(void) {
     item held;
     make_items(&held, 1, WORDS);
     cl_uint *mapped = map_whole(held.buffer);
@@ -346,14 +327,28 @@ void run_hoard(const size_t *numbers) {
 }
 
 /* COUNT short-lived buffers. */
-void run_churn(const size_t *numbers) {
+static void run_churn(void) {
     for (size_t i = 0; i < numbers[0]; i++)
         CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, 16, NULL)));
 }
 
-void run_crash(const size_t *numbers) {
-    (void)numbers;
+static void run_crash(void) {
     item items[2];
     make_items(items, 2, WORDS);
     (void)raise(SIGKILL);
 }
+
+static void print_size(void) {
+    cl_ulong bytes = 0;
+    CALL(clGetDeviceInfo(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof bytes, &bytes, NULL));
+    (void)printf("%llu\n", (unsigned long long)bytes);
+}
+
+const scenario scenarios[] = {{"cycle", run_cycle},     {"overflow", run_overflow},
+                              {"gated", run_gated},     {"callbacks", run_callbacks},
+                              {"anchors", run_anchors}, {"extension", run_extension},
+                              {"hoard", run_hoard},     {"churn", run_churn},
+                              {"crash", run_crash},     {"shuffle", run_shuffle},
+                              {"size", print_size},     {"crowd", run_crowd},
+                              {"stalled", run_stalled}, {"blocked", run_blocked},
+                              {"idle", run_idle},       {NULL, NULL}};

@@ -1,7 +1,9 @@
 /* Random commands on buffers of every sort, compared with a model on the host. Each command waits
  * for the one before by its event alone, on any of three queues, one of them out of order. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client.h"
 
@@ -66,15 +68,14 @@ static void create(world *self, slot *item) {
     cl_uint seed = (cl_uint)below(self, 1 << 30);
     *item = (slot){.flags = CL_MEM_READ_WRITE | sorts[below(self, 4)],
                    .words = PART_WORDS * (2 + below(self, 3)),
-                   .step = new_kernel("step")};
+                   .step = new_kernel("step_words")};
     item->model = new_words(item->words, seed);
     item->lent = item->flags & CL_MEM_USE_HOST_PTR ? new_words(item->words, seed) : NULL;
     item->whole = new_buffer(item->flags, item->words, item->lent ? item->lent : item->model);
     CALL(clSetMemObjectDestructorCallback(item->whole, free_lent, item->lent));
-    cl_int code;
-    item->second_part = clCreateSubBuffer(item->whole, 0, CL_BUFFER_CREATE_TYPE_REGION,
-                                          &(cl_buffer_region){PART_BYTES, PART_BYTES}, &code);
-    CALL(code);
+    item->second_part =
+        CREATE(clCreateSubBuffer(item->whole, 0, CL_BUFFER_CREATE_TYPE_REGION,
+                                 &(cl_buffer_region){PART_BYTES, PART_BYTES}, &creation_code));
     set_buffer(item->step, 0, item->whole);
     CALL(clSetKernelArg(item->step, 1, sizeof(cl_uint), &(cl_uint){11}));
 }
@@ -186,7 +187,7 @@ static void *play(void *argument) {
     static void (*const actions[])(world *, slot *) = {
         step, step, blend, blend, copy, fill, compare, map, ask, replace_buffer, replace_queue};
     world *self = argument;
-    self->blend = new_kernel("blend");
+    self->blend = new_kernel("blend_words");
     for (size_t i = 0; i < QUEUES; i++)
         self->queues[i] = new_queue(i == 1 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
     for (size_t i = 0; i < SLOTS; i++)
@@ -206,7 +207,7 @@ static void *play(void *argument) {
 }
 
 /* SEED COMMANDS THREADS */
-void run_shuffle(const size_t *numbers) {
+void run_shuffle(void) {
     static world worlds[MOST_THREADS];
     pthread_t threads[MOST_THREADS];
     size_t count = numbers[2] < MOST_THREADS ? numbers[2] : MOST_THREADS;
@@ -217,4 +218,24 @@ void run_shuffle(const size_t *numbers) {
     }
     for (size_t i = 0; i < count; i++)
         REQUIRE(pthread_join(threads[i], NULL) == 0);
+}
+
+static bool is_slow;
+
+/* The layer calls this without its lock, so a delay here lets every thread miss its cache. */
+__attribute__((visibility("default"))) int dladdr1(const void *address, Dl_info *info, void **extra,
+                                                   int flags) {
+    union {
+        void *address;
+        __typeof__(dladdr1) *function;
+    } real = {dlsym(RTLD_NEXT, "dladdr1")};
+    if (is_slow)
+        usleep(20000);
+    return real.function(address, info, extra, flags);
+}
+
+/* A shuffle whose threads all meet the same call sites for the first time at once. */
+void run_crowd(void) {
+    is_slow = true;
+    run_shuffle();
 }

@@ -8,7 +8,6 @@
 
 static _Thread_local int64_t microseconds;
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 int usleep(useconds_t length) {
     microseconds += length;
     return 0;
@@ -21,4 +20,3 @@ int clock_gettime(clockid_t clock, struct timespec *now) {
     *now = (struct timespec){microseconds / 1000000, microseconds % 1000000 * 1000};
     return 0;
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
