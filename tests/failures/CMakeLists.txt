@@ -3,9 +3,7 @@ if(NOT TARGET spillway_layer)
 endif()
 
 add_executable(fail_in_turn device.c files.c main.c memory.c runs.c)
-target_include_directories(fail_in_turn SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 target_link_libraries(fail_in_turn PRIVATE spillway_internal command_internal)
-set_target_properties(fail_in_turn PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 foreach(source device.c files.c memory.c)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})

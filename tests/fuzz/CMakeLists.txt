@@ -5,7 +5,6 @@ function(fuzz_target name)
   target_link_libraries(fuzz_${name} PRIVATE spillway_internal)
   # Relative to the root, where the targets run, so that the checkout's place steers no fuzzer.
   target_compile_definitions(fuzz_${name} PRIVATE SEEDS="tests/fuzz/seeds/${name}")
-  set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(fuzzers fuzz_${name})
   if(SPILLWAY_FUZZ)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

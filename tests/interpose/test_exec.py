@@ -20,7 +20,7 @@ from tests.support.command import (
     WRONG_COMMAND,
     assert_mentions,
 )
-from tests.support.layered import CARD, CLIENT, DEAF_LOADER, loader_file, skip_if_sanitized
+from tests.support.layered import CLIENT, DEAF_LOADER, loader_file, skip_if_sanitized
 from tests.support.paths import BUILD, COMMAND
 
 INVALID_OPERATION = -59
@@ -196,7 +196,7 @@ def test_children_of_an_opencl_program_keep_every_layer(execute):
     script = OPENS_LOADER + "import os; os.system('echo $OPENCL_LAYERS')"
     outcome = execute.run([sys.executable, "-c", script, "libOpenCL.so.1"])
     theirs, ours = outcome.stdout.strip().split(":")
-    assert (theirs, ours.endswith("libspillway_layer.so")) == (str(CARD), True)
+    assert (theirs, ours.endswith("libspillway_layer.so")) == (str(FAULT_LAYER), True)
 
 
 def test_children_are_followed_without_the_stand_in(execute, loader):
@@ -245,9 +245,9 @@ def test_ledger_of_a_program_that_fits(execute):
     ids=["khr", "nvidia", "no domain", "no domain, ambiguous", "another card", "only card"],
 )
 def test_a_card_is_matched_by_its_whole_address(execute, queries, cards, expected):
-    execute.use_card(GIB)
-    execute.environment.update(CARD_ADDRESS="2 81 1b", CARD_QUERIES=queries, NVML_CARDS=cards)
-    execute.environment["LD_LIBRARY_PATH"] = str(BUILD / "lib" / "nvml")
+    """The fault layer's card has the address 2 81 1b."""
+    execute.use_card(GIB, pci_query=["none", "khr", "nvidia", "amd"].index(queries))
+    execute.environment.update(NVML_CARDS=cards, LD_LIBRARY_PATH=str(BUILD / "lib" / "nvml"))
     execute.run(execute.client("idle"))
     used = execute.report["devices"][0]["system_used"]
     assert (used["bytes"], used["basis"]) == expected

@@ -82,8 +82,7 @@ def test_ordering_survives_spilling(execute, scenario):
 
 @pytest.mark.parametrize("route", range(4), ids=["direct", "marker", "two queues", "out of order"])
 def test_commands_behind_an_unset_user_event_are_not_waited_for(execute, route):
-    execute.use_card(GIB)
-    execute.environment["CARD_TELLS_POLLS"] = "1"
+    execute.use_card(GIB, tells_polls=1)
     assert execute.run(execute.client("blocked", route), "--memory", MIB).stdout == ""
     assert sum(buffer["host_launches"] for buffer in execute.report["buffers"]) == 3
 
@@ -134,8 +133,7 @@ def test_shortage_lists_who_holds_what(execute):
 
 
 def test_checksum_catches_damage(execute):
-    execute.use_card(GIB)
-    execute.environment["CARD_DAMAGES"] = "1"
+    execute.use_card(GIB, damages=1)
     program = execute.client("cycle", 3, MIB, 2)
     assert "not true" in execute.run(program, "--memory", "2M", status=1).stderr
     outcome = execute.run(program, "--memory", "2M", "--checksum", status=1)

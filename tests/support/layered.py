@@ -10,7 +10,6 @@ from tests.support.command import HANG_SECONDS, run_program, sanitized
 from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "exec_client"
-CARD = BUILD / "lib" / "libexec_card.so"
 DEAF_LOADER = BUILD / "lib" / "deaf"
 RUNS_SLOW_TESTS = bool(os.environ.get("SPILLWAY_TEST_SLOW"))
 PATIENCE_SECONDS = HANG_SECONDS * (10 if RUNS_SLOW_TESTS else 1)
@@ -45,9 +44,9 @@ class Exec:
     def client(self, *words):
         return [str(CLIENT), self.command.device.id.split(":")[1], *map(str, words)]
 
-    def use_card(self, nbytes):
+    def use_card(self, nbytes, **faults):
         """From now on the device behaves like an NVIDIA card of this size."""
-        self.environment.update(OPENCL_LAYERS=str(CARD), CARD_BYTES=str(nbytes))
+        self.command.inject(nvidia=1, late=1, gives=nbytes, **faults)
 
     def bare(self, program, status=None):
         return run_program(program, self.environment, self.folder, status, self.patience_seconds)

@@ -8,7 +8,6 @@ endfunction()
 
 add_executable(two_contexts contexts.c)
 target_link_libraries(two_contexts PRIVATE spillway Threads::Threads)
-set_target_properties(two_contexts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(threaded DEPENDS two_contexts)
 thread_test(contexts two_contexts)
 

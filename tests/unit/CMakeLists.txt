@@ -8,13 +8,11 @@ foreach(source ${unit_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE spillway_internal cmocka)
   target_compile_definitions(${name} PRIVATE UNIT_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
 # test_engine runs on whatever devices are here, and once more on the CUDA doubles alone.
-target_include_directories(test_engine SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 add_dependencies(test_engine cuda_double nvrtc_double_12990)
 add_test(NAME test_engine_on_cuda_double
          COMMAND ${CMAKE_COMMAND} -E env SPILLWAY_CUDA_LIBRARY=$<TARGET_FILE:cuda_double>

@@ -10,6 +10,5 @@ foreach(name test_cuda_double test_cuda_backend)
     KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu"
     DRIVER_DOUBLE="$<TARGET_FILE:cuda_double>" NVRTC_DOUBLE="$<TARGET_FILE:nvrtc_double_12990>")
   add_dependencies(${name} nvrtc_double_12990)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()

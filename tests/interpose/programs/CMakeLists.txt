@@ -6,9 +6,6 @@ add_executable(exec_client client.c scenarios.c shuffle.c)
 target_compile_options(exec_client PRIVATE -g -O0)
 target_link_libraries(exec_client PRIVATE plain_opencl Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(exec_card MODULE card.c)
-target_link_libraries(exec_card PRIVATE Threads::Threads)
-
 add_library(exec_deaf_loader SHARED deaf_loader.c)
 target_compile_definitions(exec_deaf_loader PRIVATE REAL_LOADER="${OPENCL_LIBRARY}")
 target_link_libraries(exec_deaf_loader PRIVATE ${CMAKE_DL_LIBS})
@@ -18,8 +15,3 @@ set_target_properties(exec_deaf_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1
 add_library(exec_nvml SHARED nvml.c)
 set_target_properties(exec_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nvml)
-
-foreach(target exec_client exec_card exec_deaf_loader)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
-endforeach()

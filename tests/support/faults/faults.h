@@ -7,10 +7,7 @@
 #ifndef SPILLWAY_FAULTS_H
 #define SPILLWAY_FAULTS_H
 
-#define CL_TARGET_OPENCL_VERSION 300
-#include <CL/cl_layer.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "interpose/opencl/opencl.h"
 
 /* The keys of SPILLWAY_FAULTS. Zero leaves the device as it is. Commands are counted from 1. */
 #define FAULT_SETTINGS(X)                                                                          \
@@ -36,6 +33,10 @@
     X(only_device)    /* disguises, and kernels' counts and ills, are this device's alone */       \
     X(most_quoted)    /* a longer source that quotes macros has too much constant data */          \
     X(narrow)         /* its pointers have 32 bits */                                              \
+    X(damages)        /* every write that does not block arrives a byte too far on */              \
+    X(tells_polls)    /* it prints a line when it is asked about a command that is not over */     \
+    X(pci_query)      /* the one way in which it tells its PCI address, which is 0002:81:1b */     \
+    X(nvidia)         /* NVIDIA's vendor number; only clCreateBufferNV gives host memory */        \
     X(discrete)       /* it is a GPU with memory of its own, ... */                                \
     X(pinning)        /* ... whose driver treats buffers over host memory as this vendor's does */
 
@@ -45,6 +46,12 @@ enum {
     LIKE_NVIDIA,
     LIKE_AMD,
     LIKE_INTEL
+};
+
+enum {
+    PCI_KHRONOS = 1,
+    PCI_NVIDIA,
+    PCI_AMD
 };
 
 /* The keys of the JSON file that SPILLWAY_FAULTS_COUNTS names. */
@@ -76,10 +83,7 @@ typedef struct fault_counts {
 
 extern fault_settings settings;
 extern fault_counts counts;
-extern const cl_icd_dispatch *driver;
 
-/* Reads the environment. A key that it does not know ends the process, lest a test pass idly. */
-void state_load(void);
 /* Guards the counts and the layer's tables. Unlocking brings the file up to date, so that it is
  * right however the process ends. */
 void state_lock(void);
@@ -88,20 +92,7 @@ void state_unlock(void);
 /* Devices are numbered from 1, in the order in which they are first asked about. */
 bool device_is_afflicted(cl_device_id device);
 
-void memory_install(cl_icd_dispatch *table);
-/* With the lock held: a command is about to use this buffer, or the kernel's arguments. */
-cl_int memory_use(cl_mem memory);
-cl_int memory_use_arguments(void);
-/* With the lock held: whether a transfer to or from this host memory takes the fast path. */
-bool memory_is_pinned(const void *host, size_t bytes);
-/* With the lock held: what the kernel whose arguments were just used suffers. */
-typedef struct kernel_ills {
-    unsigned spilled_buffers;
-    cl_mem flipped; /* NULL if no bit flips */
-    size_t flipped_offset;
-} kernel_ills;
-kernel_ills memory_ills(void);
-
+/* Puts the functions for buffers, kernels and commands into the table. */
 void commands_install(cl_icd_dispatch *table);
 
 #endif
