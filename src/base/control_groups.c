@@ -62,13 +62,6 @@ static uint64_t room_in_group(const group_files *files, const char *folder) {
     return max_u64(subtract_or_zero(limit, used), min_u64(limit, LEAST_ROOM));
 }
 
-static bool is_in_list(const char *word, char *list) {
-    while (list)
-        if (same_string(strsep(&list, ","), word))
-            return true;
-    return false;
-}
-
 static FILE *open_own(const char *root, const char *name) {
     char path[PATH_MAX];
     return snprintf(path, sizeof path, "%s/proc/self/%s", root, name) < PATH_MAX ? fopen(path, "re")
@@ -84,7 +77,7 @@ static bool find_own_group(const char *root, const group_files *files, char grou
         char *rest = line;
         (void)strsep(&rest, ":");
         char *controllers = strsep(&rest, ":");
-        found = rest && is_in_list(files->controller, controllers);
+        found = rest && has_word(controllers, ',', files->controller);
         if (found)
             copy_string(group, PATH_MAX, strsep(&rest, "\n"));
     }
@@ -115,7 +108,7 @@ static uint64_t room_under_mount(const char *root, const group_files *files, con
     const char *file_system = strsep(&kind, " ");
     (void)strsep(&kind, " ");
     if (!same_string(file_system, files->file_system) ||
-        (*files->controller && !is_in_list(files->controller, strsep(&kind, "\n"))))
+        (*files->controller && !has_word(strsep(&kind, "\n"), ',', files->controller)))
         return UINT64_MAX;
     for (int field = 0; field < 4; field++)
         top = strsep(&line, " ");

@@ -1,12 +1,11 @@
 #include "base/formats.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/machine.h"
 #include "base/sizes.h"
 
 enum {
@@ -109,12 +108,9 @@ file_format format_of_name(const char *path) {
     if (!length || dot[length + strspn(dot + length, "/")])
         return unknown;
     for (const struct known_format *each = known; each < KNOWN_END; each++)
-        for (const char *word = each->extensions; *word; word += strspn(word, " ")) {
-            size_t word_length = strcspn(word, " ");
-            if (word_length == length && !strncasecmp(word, dot, length))
+        for (substring word = {0}; next_word(each->extensions, ' ', &word);)
+            if (word.length == length && !strncasecmp(word.start, dot, length))
                 return (file_format){each->format.kind, each->format.title, false};
-            word += word_length;
-        }
     return unknown;
 }
 
@@ -145,11 +141,7 @@ static ssize_t read_start(const char *path, char start[FORMAT_START_BYTES + 1]) 
         return errno == ENOENT ? 0 : -1;
     if (!S_ISREG(facts.st_mode) || facts.st_size == 0)
         return 0;
-    int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0)
-        return -1;
-    ssize_t bytes = read(descriptor, start, FORMAT_START_BYTES);
-    (void)close(descriptor);
+    ssize_t bytes = file_read_start(path, start, FORMAT_START_BYTES);
     start[bytes > 0 ? bytes : 0] = '\0';
     return bytes;
 }

@@ -85,6 +85,25 @@ bool ends_with(const char *string, const char *suffix) {
     return length >= suffix_length && strcasecmp(string + length - suffix_length, suffix) == 0;
 }
 
+bool substring_is(substring self, const char *string) {
+    return strlen(string) == self.length && memcmp(self.start, string, self.length) == 0;
+}
+
+bool next_word(const char *list, char separator, substring *word) {
+    if (!list || (word->start && !word->start[word->length]))
+        return false;
+    const char *start = word->start ? word->start + word->length + 1 : list;
+    *word = (substring){start, (size_t)(strchrnul(start, separator) - start)};
+    return true;
+}
+
+bool has_word(const char *list, char separator, const char *word) {
+    for (substring each = {0}; next_word(list, separator, &each);)
+        if (substring_is(each, word))
+            return true;
+    return false;
+}
+
 size_t identifier_length(const char *word) {
     if (isdigit((unsigned char)word[0]))
         return 0;

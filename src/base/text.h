@@ -31,6 +31,18 @@ bool starts_with(const char *string, const char *prefix);
 /* Ignores case, as befits the extensions of file names. */
 bool ends_with(const char *string, const char *suffix);
 
+/* Some bytes of a longer string. */
+typedef struct substring {
+    const char *start;
+    size_t length;
+} substring;
+
+bool substring_is(substring self, const char *string);
+/* Steps through the words of a list, empty ones included, and returns false at its end. Start with
+ * a zeroed `word`. A NULL list has no words. */
+bool next_word(const char *list, char separator, substring *word);
+bool has_word(const char *list, char separator, const char *word);
+
 #define DIGITS "0123456789"
 
 /* The length of the C identifier that the word starts with, or 0. */

@@ -5,47 +5,26 @@
 
 #include "base/settings.h"
 
-/* One of the words between a choice's commas. */
-typedef struct choice_word {
-    const char *start;
-    size_t length;
-} choice_word;
-
-static choice_word first_word(const char *choice) {
-    return (choice_word){choice, strcspn(choice, ",")};
-}
-
-/* After the last word, the result has a NULL start. */
-static choice_word next_word(choice_word current) {
-    return current.start[current.length] ? first_word(current.start + current.length + 1)
-                                         : (choice_word){0};
-}
-
-static bool word_is(choice_word self, const char *string) {
-    return strlen(string) == self.length && memcmp(self.start, string, self.length) == 0;
-}
-
 /* The back end of an id such as "cuda:0", or NULL if the word is no id. */
-static const backend *backend_of_id(choice_word id) {
+static const backend *backend_of_id(substring id) {
     const char *colon = memchr(id.start, ':', id.length);
     if (!colon)
         return NULL;
     size_t name = (size_t)(colon - id.start), digits = id.length - name - 1;
-    return digits && strspn(colon + 1, "0123456789") == digits ? backend_named(id.start, name)
-                                                               : NULL;
+    return digits && strspn(colon + 1, DIGITS) == digits
+               ? backend_named((substring){id.start, name})
+               : NULL;
 }
 
-static bool word_allows(choice_word self, const spw_device_info *info) {
-    return word_is(self, "all") || word_is(self, info->id) ||
-           (word_is(self, "gpu") && info->type == SPW_DEVICE_GPU) ||
-           (word_is(self, "cpu") && info->type == SPW_DEVICE_CPU);
+/* `is_gpu` and `is_cpu` say whether the words "gpu" and "cpu" stand for this device. */
+static bool choice_names(const char *choice, const char *id, bool is_gpu, bool is_cpu) {
+    return has_word(choice, ',', "all") || has_word(choice, ',', id) ||
+           (is_gpu && has_word(choice, ',', "gpu")) || (is_cpu && has_word(choice, ',', "cpu"));
 }
 
 static bool choice_allows(const char *choice, const spw_device_info *info) {
-    for (choice_word at = first_word(choice); at.start; at = next_word(at))
-        if (word_allows(at, info))
-            return true;
-    return false;
+    return !choice || choice_names(choice, info->id, info->type == SPW_DEVICE_GPU,
+                                   info->type == SPW_DEVICE_CPU);
 }
 
 static int rank_of(const spw_device_info *info) {
@@ -67,7 +46,7 @@ spw_status device_best_language(const char *choice, language *best) {
     *best = LANGUAGE_OPENCL;
     for (size_t i = 0; !status && i < list.count; i++) {
         const device_facts *each = &list.items[i];
-        if ((!choice || choice_allows(choice, &each->info)) && rank_of(&each->info) > best_rank) {
+        if (choice_allows(choice, &each->info) && rank_of(&each->info) > best_rank) {
             best_rank = rank_of(&each->info);
             *best = each->backend->language;
         }
@@ -122,8 +101,10 @@ static void offer_language(language language) {
 }
 
 spw_status device_choice_check(const char *choice, const backend **only) {
-    for (choice_word at = first_word(choice); at.start; at = next_word(at)) {
-        if (word_is(at, "gpu") || word_is(at, "cpu") || word_is(at, "all") || backend_of_id(at))
+    substring at = {0};
+    while (next_word(choice, ',', &at)) {
+        if (substring_is(at, "gpu") || substring_is(at, "cpu") || substring_is(at, "all") ||
+            backend_of_id(at))
             continue;
         set_message("'%.*s' names no device; use gpu, cpu, all, or an id from %s such as opencl:0 "
                     "or cuda:0",
@@ -132,7 +113,7 @@ spw_status device_choice_check(const char *choice, const backend **only) {
         offer_language(LANGUAGE_CUDA);
         return SPW_ERROR_ARGUMENT;
     }
-    *only = strchr(choice, ',') ? NULL : backend_of_id(first_word(choice));
+    *only = strchr(choice, ',') ? NULL : backend_of_id((substring){choice, at.length});
     return SPW_OK;
 }
 
@@ -149,11 +130,11 @@ static void explain_no_match(const char *choice, language language, const device
 
 /* An id that was spelt out must exist, even if another word of the choice matches. */
 static bool lacks_a_named_device(const char *choice, language language, const device_list *list) {
-    for (choice_word at = first_word(choice); at.start; at = next_word(at)) {
+    for (substring at = {0}; next_word(choice, ',', &at);) {
         const backend *named = backend_of_id(at);
         bool missing = named && named->language == language;
         for (size_t i = 0; missing && i < list->count; i++)
-            missing = !word_is(at, list->items[i].info.id);
+            missing = !substring_is(at, list->items[i].info.id);
         if (missing)
             return true;
     }
@@ -165,12 +146,11 @@ static spw_status pick_best(const char *choice, language language, const device_
     const device_facts *best = NULL;
     for (size_t i = 0; i < list->count; i++) {
         const device_facts *candidate = &list->items[i];
-        if (choice && !choice_allows(choice, &candidate->info))
-            continue;
-        if (!best || is_better(&candidate->info, &best->info))
+        if (choice_allows(choice, &candidate->info) &&
+            (!best || is_better(&candidate->info, &best->info)))
             best = candidate;
     }
-    if (!best || (choice && lacks_a_named_device(choice, language, list))) {
+    if (!best || lacks_a_named_device(choice, language, list)) {
         explain_no_match(choice, language, list);
         return SPW_ERROR_NO_DEVICE;
     }
@@ -207,13 +187,8 @@ static bool is_peer(const char *choice, const device_facts *self, const device_f
         return best->info.type == SPW_DEVICE_GPU && is_first_cpu(self, list) &&
                self->keeps_denormals && best->keeps_denormals &&
                self->info.doubles == best->info.doubles;
-    for (choice_word at = first_word(choice); at.start; at = next_word(at))
-        if (word_is(at, "cpu") ? is_first_cpu(self, list)
-            : word_is(at, "gpu")
-                ? word_allows(at, &self->info) && same_model(&self->info, &best->info)
-                : word_allows(at, &self->info))
-            return true;
-    return false;
+    bool is_like_best = self->info.type == SPW_DEVICE_GPU && same_model(&self->info, &best->info);
+    return choice_names(choice, self->info.id, is_like_best, is_first_cpu(self, list));
 }
 
 /* `peers` has room for MOST_DEVICES_TOGETHER. */

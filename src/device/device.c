@@ -8,9 +8,9 @@
 #define ADDRESS_OF(table) &(table),
 static const backend *const backends[] = {BACKENDS(ADDRESS_OF)};
 
-const backend *backend_named(const char *name, size_t length) {
+const backend *backend_named(substring name) {
     for (size_t i = 0; i < COUNT_OF(backends); i++)
-        if (strlen(backends[i]->name) == length && !memcmp(backends[i]->name, name, length))
+        if (substring_is(name, backends[i]->name))
             return backends[i];
     return NULL;
 }

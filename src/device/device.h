@@ -288,7 +288,7 @@ static inline device *device_for_programs(device *self) {
 }
 
 /* The back end with this name, such as "cuda", or NULL. */
-const backend *backend_named(const char *name, size_t length);
+const backend *backend_named(substring name);
 
 /* These add to the list: every device of every back end, or those that run one language. */
 MUST_CHECK spw_status device_list_all(device_list *list);

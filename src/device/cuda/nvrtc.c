@@ -173,11 +173,6 @@ spw_status nvrtc_compile(const nvrtc *self, const compile_request *request, text
 static const char warning_start[] = "extern declaration of the entity ";
 static const char warning_end[] = " is treated as a static definition";
 
-typedef struct substring {
-    const char *start;
-    size_t length;
-} substring;
-
 /* The symbol that a line of PTX declares, such as `a` in `.extern .const .align 4 .b8 a[8];`. */
 static substring declared_symbol(const char *line) {
     const char *end = line + strcspn(line, "[;\n"), *start = end;
@@ -186,9 +181,13 @@ static substring declared_symbol(const char *line) {
     return (substring){start, (size_t)(end - start)};
 }
 
+static bool same_substring(substring a, substring b) {
+    return a.length == b.length && !memcmp(a.start, b.start, a.length);
+}
+
 static bool is_listed(const char *names, substring symbol) {
-    for (; *(names += strspn(names, " ")); names += strcspn(names, " "))
-        if (strcspn(names, " ") == symbol.length && !memcmp(names, symbol.start, symbol.length))
+    for (substring name = {0}; next_word(names, ' ', &name);)
+        if (same_substring(name, symbol))
             return true;
     return false;
 }
@@ -210,7 +209,7 @@ static bool is_symbol_of(substring symbol, substring entity) {
     const char *end = entity.start + entity.length,
                *colon = memrchr(entity.start, ':', entity.length);
     if (!colon)
-        return symbol.length == entity.length && !memcmp(symbol.start, entity.start, entity.length);
+        return same_substring(symbol, entity);
     size_t length = (size_t)(end - colon) - 1;
     return symbol.length > length &&
            !memcmp(symbol.start + symbol.length - 1 - length, colon + 1, length);
