@@ -36,9 +36,9 @@ static int descriptor_behind(const char *path) {
     if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
         return -1;
     const char *number = base_name(path);
-    if (!strncmp(path, "/dev/fd/", 8) || !strncmp(path, "/proc/self/fd/", 14))
-        if (!number[strspn(number, "0123456789")])
-            return (int)strtol(number, NULL, 10);
+    if ((starts_with(path, "/dev/fd/") || starts_with(path, "/proc/self/fd/")) &&
+        !number[strspn(number, DIGITS)])
+        return (int)strtol(number, NULL, 10);
     for (int each = STDOUT_FILENO; each <= STDERR_FILENO; each++)
         if (fstat(each, &own) == 0 && is_same_file(&own, &file))
             return each;
@@ -221,17 +221,13 @@ spw_status atomic_file_open(const char *path, bool needs_name, atomic_file *self
     return status;
 }
 
-static spw_status fail_to_write(const atomic_file *self) {
-    return fail_with_errno("write", self->file.name);
-}
-
 spw_status atomic_file_open_stream(atomic_file *self) {
     /* The stream is closed before the commit, which needs the file's own descriptor. */
     int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
     self->stream = copy < 0 ? NULL : fdopen(copy, "w");
     if (self->stream)
         return SPW_OK;
-    spw_status status = fail_to_write(self);
+    spw_status status = fail_with_errno("write", self->file.name);
     if (copy >= 0)
         (void)close(copy);
     return status;
@@ -240,7 +236,7 @@ spw_status atomic_file_open_stream(atomic_file *self) {
 spw_status atomic_file_reserve(atomic_file *self, uint64_t bytes) {
     errno = self->destination[0] ? posix_fallocate(self->file.descriptor, 0, (off_t)bytes) : 0;
     /* Not every file system can promise room. */
-    return errno == ENOSPC || errno == EDQUOT ? fail_to_write(self) : SPW_OK;
+    return errno == ENOSPC || errno == EDQUOT ? fail_with_errno("write", self->file.name) : SPW_OK;
 }
 
 /* Also gives back the room that was reserved and not used. */
@@ -259,7 +255,7 @@ static bool close_stream(atomic_file *self) {
 
 spw_status atomic_file_seal(atomic_file *self) {
     if (self->stream && !close_stream(self))
-        return fail_to_write(self);
+        return fail_with_errno("write", self->file.name);
     if (self->is_sealed || !self->destination[0])
         return SPW_OK;
     spw_status status = self->replaces ? file_sync(&self->file) : SPW_OK;
@@ -268,7 +264,7 @@ spw_status atomic_file_seal(atomic_file *self) {
     /* Network file systems report a full disk when any descriptor of the file is closed. */
     int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
     self->is_sealed = copy >= 0 && close(copy) == 0;
-    return self->is_sealed ? SPW_OK : fail_to_write(self);
+    return self->is_sealed ? SPW_OK : fail_with_errno("write", self->file.name);
 }
 
 static spw_status rename_into_place(atomic_file *self) {

@@ -1,13 +1,17 @@
 #include "base/cache.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/atomic_file.h"
 #include "base/sizes.h"
 #include "base/system.h"
 
 #define MOST_SECONDS_TO_WAIT 60
+#define MICROSECONDS_BETWEEN_TRIES 5000
 
 /* An entry is this header, the key and the value. The hash only names the file: the whole key is
  * compared, so a collision cannot return another kernel. */
@@ -15,40 +19,49 @@ typedef struct entry_header {
     uint64_t key_bytes, value_bytes, value_hash;
 } entry_header;
 
-uint64_t hash_bytes(const char *bytes, size_t length) {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ (unsigned char)bytes[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
-static bool find_folder(bool create, text *path) {
+/* The path of the key's entry or, without a key, of the file that holds the locks. */
+static bool find_path(const text *key, bool create_folder, text *path) {
     const char *chosen = system_variable("SPILLWAY_CACHE_DIR");
     const char *caches = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
     if (chosen)
         text_printf(path, "%s", chosen);
     else if (caches || home)
         text_printf(path, "%s%s/spillway", caches ? caches : home, caches ? "" : "/.cache");
-    return path->length && (!create || directory_create(path->bytes));
-}
-
-static bool find_path(const text *key, bool create_folder, text *path) {
-    if (key->failed || !find_folder(create_folder, path))
+    if ((key && key->failed) || !path->length || (create_folder && !directory_create(path->bytes)))
         return false;
-    text_printf(path, "/%016" PRIx64, hash_bytes(key->bytes, key->length));
+    if (key)
+        text_printf(path, "/%016" PRIx64, text_hash(key));
+    else
+        text_printf(path, "/.lock");
     return !path->failed;
 }
 
+/* The key's hash picks one byte of the file. The wait is limited, since the holder may be
+ * suspended. */
 int cache_lock(const text *key) {
     text path = {0};
-    bool has_folder = find_folder(true, &path);
-    text_printf(&path, "/.lock");
-    int lock = has_folder && !path.failed
-                   ? file_lock(path.bytes, (uint32_t)hash_bytes(key->bytes, key->length),
-                               MOST_SECONDS_TO_WAIT)
-                   : -1;
+    int lock =
+        find_path(NULL, true, &path) ? open(path.bytes, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
     text_free(&path);
+    struct flock byte = {
+        .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (uint32_t)text_hash(key), .l_len = 1};
+    double until = system_seconds() + MOST_SECONDS_TO_WAIT;
+    while (lock >= 0 && fcntl(lock, F_OFD_SETLK, &byte) != 0) {
+        if ((errno != EAGAIN && errno != EACCES) || system_seconds() > until) {
+            (void)close(lock);
+            return -1;
+        }
+        (void)usleep(MICROSECONDS_BETWEEN_TRIES);
+    }
     return lock;
+}
+
+/* A child that was forked meanwhile shares the lock, so closing would not release it. */
+void cache_unlock(int lock) {
+    if (lock < 0)
+        return;
+    (void)fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_whence = SEEK_SET});
+    (void)close(lock);
 }
 
 static bool unpack(const text *entry, const text *key, text *value) {
@@ -61,7 +74,7 @@ static bool unpack(const text *entry, const text *key, text *value) {
         header.value_bytes != entry->length - sizeof header - key->length)
         return false;
     text_append(value, stored_key + key->length, header.value_bytes);
-    return !value->failed && hash_bytes(value->bytes, value->length) == header.value_hash;
+    return !value->failed && text_hash(value) == header.value_hash;
 }
 
 bool cache_find(const text *key, text *value) {
@@ -75,23 +88,16 @@ bool cache_find(const text *key, text *value) {
     return found;
 }
 
-static spw_status write_entry(atomic_file *entry, const text *key, const text *value) {
-    const entry_header header = {key->length, value->length,
-                                 hash_bytes(value->bytes, value->length)};
-    spw_status status = file_append(&entry->file, &header, sizeof header);
-    if (!status)
-        status = file_append(&entry->file, key->bytes, key->length);
-    if (!status)
-        status = file_append(&entry->file, value->bytes, value->length);
-    return status ? status : atomic_files_commit(entry, 1);
-}
-
 void cache_keep(const text *key, const text *value) {
+    const entry_header header = {key->length, value->length, text_hash(value)};
     text path = {0};
-    atomic_file entry;
-    if (find_path(key, true, &path) && atomic_file_open(path.bytes, false, &entry) == SPW_OK) {
-        (void)write_entry(&entry, key, value);
-        atomic_file_close(&entry);
-    }
+    atomic_file entry = {0};
+    bool is_kept = find_path(key, true, &path) && !atomic_file_open(path.bytes, false, &entry) &&
+                   !file_append(&entry.file, &header, sizeof header) &&
+                   !file_append(&entry.file, key->bytes, key->length) &&
+                   !file_append(&entry.file, value->bytes, value->length) &&
+                   !atomic_files_commit(&entry, 1);
+    (void)is_kept;
+    atomic_file_close(&entry);
     text_free(&path);
 }

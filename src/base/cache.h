@@ -5,15 +5,13 @@
 
 #include "base/text.h"
 
-/* FNV-1a, which also names the entries. */
-uint64_t hash_bytes(const char *bytes, size_t length);
-
 /* Fills the empty `value`. */
 bool cache_find(const text *key, text *value);
 void cache_keep(const text *key, const text *value);
 
-/* Hold this while making a missing entry, look for it again first, and end with file_unlock. Ranks
- * then compile a kernel once, and PoCL 3 aborts if two processes compile the same at once. */
+/* Hold the key's lock while making a missing entry, and look for the entry again first. Ranks then
+ * compile a kernel once, and PoCL 3 aborts if two processes compile the same at once. */
 int cache_lock(const text *key);
+void cache_unlock(int lock);
 
 #endif

@@ -13,10 +13,6 @@
 #include "base/system.h"
 #include "base/temporary.h"
 
-enum {
-    MICROSECONDS_BETWEEN_TRIES = 5000
-};
-
 spw_status fail_with_errno(const char *action, const char *name) {
     int code = errno;
     char buffer[128];
@@ -95,7 +91,7 @@ spw_status file_duplicate(const file *model, file *self) {
 }
 
 void file_close(file *self) {
-    if (file_is_open(self))
+    if (self->name)
         (void)close(self->descriptor);
     free(self->name);
     *self = (file){0};
@@ -170,28 +166,6 @@ spw_status file_map(const file *self, char **memory) {
 void file_unmap(const file *self, char *memory) {
     if (memory)
         (void)munmap(memory, self->bytes);
-}
-
-int file_lock(const char *path, uint32_t number, double seconds) {
-    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    struct flock byte = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
-    double until = system_seconds() + seconds;
-    while (lock >= 0 && fcntl(lock, F_OFD_SETLK, &byte) != 0) {
-        if ((errno != EAGAIN && errno != EACCES) || system_seconds() > until) {
-            (void)close(lock);
-            return -1;
-        }
-        (void)usleep(MICROSECONDS_BETWEEN_TRIES);
-    }
-    return lock;
-}
-
-/* A child that was forked meanwhile shares the lock, so closing would not release it. */
-void file_unlock(int lock) {
-    if (lock < 0)
-        return;
-    (void)fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_whence = SEEK_SET});
-    (void)close(lock);
 }
 
 spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents) {

@@ -1,4 +1,4 @@
-/* Open files, file locks, folders and paths. Outputs are in atomic_file.h. */
+/* Open files, folders and paths. Outputs are in atomic_file.h. */
 #ifndef SPW_BASE_FILES_H
 #define SPW_BASE_FILES_H
 
@@ -13,10 +13,6 @@ typedef struct file {
     uint64_t bytes;   /* when it was opened */
     int64_t modified; /* the time of its last change before that, in nanoseconds */
 } file;
-
-static inline bool file_is_open(const file *self) {
-    return self->name != NULL;
-}
 
 /* Explains errno as "cannot ACTION NAME", and leaves errno as it is. */
 spw_status fail_with_errno(const char *action, const char *name);
@@ -45,12 +41,6 @@ MUST_CHECK spw_status file_check_unchanged(const file *self);
 /* Maps a scratch file. Its space is reserved first, since a full disk would raise SIGBUS. */
 MUST_CHECK spw_status file_map(const file *self, char **memory);
 void file_unmap(const file *self, char *memory);
-
-/* Takes turns with other threads and processes that give the same path and number. Returns -1 if
- * the file system cannot lock, or after `seconds`, since the holder may be suspended. Unlocking -1
- * does nothing. */
-int file_lock(const char *path, uint32_t number, double seconds);
-void file_unlock(int lock);
 
 MUST_CHECK spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents);
 bool file_exists(const char *path);

@@ -24,4 +24,8 @@ bool file_is_forbidden(const char *path);
 /* The name of the group that owns the file, or else the group's number. */
 void file_group(const char *path, char *name, size_t capacity);
 
+/* The memory that this process's control groups leave it, or UINT64_MAX if they set no limit.
+ * `root` is the folder that holds proc and sys, which is "" except in tests. */
+uint64_t control_group_room(const char *root);
+
 #endif

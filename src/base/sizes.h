@@ -61,8 +61,7 @@ static inline uint64_t add_or_max(uint64_t a, uint64_t b) {
     return a > UINT64_MAX - b ? UINT64_MAX : a + b;
 }
 
-/* A size for messages. It is returned by value, so that several fit in one call: `sized(n).text`.
- */
+/* A size for messages, returned by value so that several fit in one call: `sized(n).text`. */
 typedef struct size_text {
     char text[32];
 } size_text;

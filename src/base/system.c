@@ -10,12 +10,12 @@
 #include <emmintrin.h>
 #endif
 
-#include "base/control_groups.h"
 #include "base/machine.h"
 #include "base/settings.h"
 #include "base/sizes.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define LINE_BYTES 64
 
 double system_seconds(void) {
     struct timespec now = {0};
@@ -62,19 +62,16 @@ static uint64_t mapped_bytes(uint64_t bytes) {
     return bytes < HUGE_PAGE_BYTES ? bytes : round_up(bytes, HUGE_PAGE_BYTES);
 }
 
-/* Results of a few bytes come and go often, and mapping a page takes longer than a small kernel. */
-static spw_status allocate_one_page(char **page) {
-    char *taken = aligned_alloc(PAGE_BYTES, PAGE_BYTES);
-    if (!taken)
-        return fail_no_memory();
-    *page = memset(taken, 0, PAGE_BYTES);
-    return SPW_OK;
-}
-
 /* Huge pages fault and pin many times faster, and need aligned addresses. */
 spw_status pages_allocate(uint64_t bytes, char **pages) {
-    if (bytes <= PAGE_BYTES)
-        return allocate_one_page(pages);
+    /* Results of a few bytes come and go often, and mapping a page takes longer than a small
+     * kernel. */
+    if (bytes <= PAGE_BYTES) {
+        char *page = aligned_alloc(PAGE_BYTES, PAGE_BYTES);
+        if (page)
+            *pages = memset(page, 0, PAGE_BYTES);
+        return page ? SPW_OK : fail_no_memory();
+    }
     uint64_t length = mapped_bytes(bytes), slack = bytes < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES;
     char *start =
         mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -102,27 +99,16 @@ void pages_free(char *pages, uint64_t bytes) {
         (void)munmap(pages, mapped_bytes(bytes));
 }
 
+void copy_past_cache(char *to, const char *from, size_t bytes) {
+    size_t done = 0;
 #ifdef __SSE2__
-enum {
-    LINE_BYTES = 64
-};
-
-static void stream_lines(char *to, const char *from, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += sizeof(__m128i))
-        _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+    done = min_u64(round_up((uintptr_t)to, LINE_BYTES) - (uintptr_t)to, bytes);
+    memcpy(to, from, done);
+    for (size_t end = done + round_down(bytes - done, LINE_BYTES); done < end;
+         done += sizeof(__m128i))
+        _mm_stream_si128((void *)(to + done), _mm_loadu_si128((const void *)(from + done)));
     /* Atomics alone do not order such stores. */
     _mm_sfence();
-}
-
-void copy_past_cache(char *to, const char *from, size_t bytes) {
-    size_t head = min_u64(round_up((uintptr_t)to, LINE_BYTES) - (uintptr_t)to, bytes);
-    size_t tail = head + round_down(bytes - head, LINE_BYTES);
-    memcpy(to, from, head);
-    stream_lines(to + head, from + head, tail - head);
-    memcpy(to + tail, from + tail, bytes - tail);
-}
-#else
-void copy_past_cache(char *to, const char *from, size_t bytes) {
-    memcpy(to, from, bytes);
-}
 #endif
+    memcpy(to + done, from + done, bytes - done);
+}

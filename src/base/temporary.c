@@ -12,11 +12,14 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/machine.h"
 
 /* A temporary file is named PREFIX, the boot id, a part of its own, and SUFFIX. */
 #define PREFIX ".spillway-"
 #define SUFFIX ".tmp"
 #define FOLDER_SUFFIX ".d"
+/* Processes with one boot id share a kernel, and so see each other's locks on any file system. */
+#define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
 
 enum {
     BOOT_ID_LETTERS = 8,
@@ -33,18 +36,9 @@ static bool lock(int descriptor, short type) {
     return fcntl(descriptor, F_OFD_SETLK, &byte) == 0;
 }
 
-/* Processes with one boot id share a kernel, and so see each other's locks on any file system. */
-static void read_boot_id(char id[BOOT_ID_LETTERS + 1]) {
-    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    id[file >= 0 && read(file, id, BOOT_ID_LETTERS) == BOOT_ID_LETTERS ? BOOT_ID_LETTERS : 0] =
-        '\0';
-    if (file >= 0)
-        (void)close(file);
-}
-
 static bool is_temporary_name(const char *name) {
     size_t length = strlen(name);
-    return length > strlen(PREFIX SUFFIX) && !strncmp(name, PREFIX, strlen(PREFIX)) &&
+    return length > strlen(PREFIX SUFFIX) && starts_with(name, PREFIX) &&
            !strcmp(name + length - strlen(SUFFIX), SUFFIX);
 }
 
@@ -71,7 +65,7 @@ static void remove_if_abandoned(int folder, const char *name, const char *boot_i
     struct stat facts;
     if (fstatat(folder, name, &facts, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(facts.st_mode))
         return;
-    bool is_local = *boot_id && !strncmp(name + strlen(PREFIX), boot_id, BOOT_ID_LETTERS);
+    bool is_local = *boot_id && starts_with(name + strlen(PREFIX), boot_id);
     if (!is_local && time(NULL) - facts.st_ctime < SECONDS_IN_A_WEEK)
         return;
     int file = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -86,21 +80,16 @@ static void remove_if_abandoned(int folder, const char *name, const char *boot_i
     (void)close(file);
 }
 
-/* Listing the folder for each file would make the saving of many files quadratic. */
-static bool is_first_visit(const char *folder) {
-    static _Atomic uint64_t visited[REMEMBERED_FOLDERS];
-    uint64_t hash = 1;
-    for (; *folder; folder++)
-        hash = hash * 1099511628211u + (unsigned char)*folder;
-    return atomic_exchange(&visited[hash % REMEMBERED_FOLDERS], hash) != hash;
-}
-
+/* A folder is listed only at the first visit, or the saving of many files would be quadratic. */
 static void remove_abandoned(const char *folder) {
-    DIR *listing = is_first_visit(folder) ? opendir(folder) : NULL;
+    static _Atomic uint64_t visited[REMEMBERED_FOLDERS];
+    uint64_t hash = hash_bytes(0, folder, strlen(folder));
+    bool is_first_visit = atomic_exchange(&visited[hash % REMEMBERED_FOLDERS], hash) != hash;
+    DIR *listing = is_first_visit ? opendir(folder) : NULL;
     if (!listing)
         return;
     char boot_id[BOOT_ID_LETTERS + 1];
-    read_boot_id(boot_id);
+    (void)file_first_line(BOOT_ID_FILE, boot_id, sizeof boot_id);
     for (const struct dirent *entry; (entry = readdir(listing));)
         if (is_temporary_name(entry->d_name))
             remove_if_abandoned(dirfd(listing), entry->d_name, boot_id);
@@ -111,7 +100,7 @@ static bool choose_name(const char *folder, char name[PATH_MAX]) {
     static atomic_uint serial;
     char boot_id[BOOT_ID_LETTERS + 1];
     struct timespec now = {0};
-    read_boot_id(boot_id);
+    (void)file_first_line(BOOT_ID_FILE, boot_id, sizeof boot_id);
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return path_fits(snprintf(name, PATH_MAX, "%s/" PREFIX "%s-%ld-%u-%ld" SUFFIX, folder, boot_id,
                               (long)getpid(), atomic_fetch_add(&serial, 1), now.tv_nsec));

@@ -104,6 +104,25 @@ bool has_word(const char *list, char separator, const char *word) {
     return false;
 }
 
+static uint64_t mix(uint64_t value) {
+    value *= UINT64_C(0x9E3779B97F4A7C15);
+    return value ^ value >> 29;
+}
+
+/* The last mixing lets the high bytes of the last word reach the low bits, which tables use. */
+uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
+    for (size_t at = 0; at < count; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)bytes + at, min_u64(sizeof word, count - at));
+        hash = mix(hash + word + 1);
+    }
+    return mix(hash);
+}
+
+uint64_t text_hash(const text *self) {
+    return hash_bytes(self->length, self->bytes, self->length);
+}
+
 size_t identifier_length(const char *word) {
     if (isdigit((unsigned char)word[0]))
         return 0;

@@ -43,6 +43,10 @@ bool substring_is(substring self, const char *string);
 bool next_word(const char *list, char separator, substring *word);
 bool has_word(const char *list, char separator, const char *word);
 
+/* Continues a hash, which may start at zero. */
+uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);
+uint64_t text_hash(const text *self);
+
 #define DIGITS "0123456789"
 
 /* The length of the C identifier that the word starts with, or 0. */

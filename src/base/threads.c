@@ -80,8 +80,7 @@ struct workers {
     bool started;
     spw_caller caller;
     atomic_bool stopping;
-    /* Shares are numbered across all jobs, so a slow helper cannot claim a share of a finished job.
-     */
+    /* Shares are numbered across all jobs, so a slow helper cannot claim one of a finished job. */
     _Atomic uint64_t offered, claimed, finished;
     /* Written only while every share is finished. */
     uint64_t first_share, units, share;
@@ -94,22 +93,19 @@ static bool has_work(workers *self) {
     return atomic_load(&self->claimed) < atomic_load(&self->offered);
 }
 
-static void do_share(workers *self, uint64_t share) {
-    uint64_t first = (share - self->first_share) * self->share;
-    spw_status status = self->work(self->job, first, min_u64(self->share, self->units - first));
-    if (status) {
-        pthread_mutex_lock(&self->lock);
-        failure_keep(&self->first_failure, status);
-        pthread_mutex_unlock(&self->lock);
-    }
-    atomic_fetch_add(&self->finished, 1);
-}
-
 static void do_shares(workers *self) {
-    uint64_t share = atomic_load(&self->claimed);
-    while (share < atomic_load(&self->offered))
-        if (atomic_compare_exchange_weak(&self->claimed, &share, share + 1))
-            do_share(self, share++);
+    for (uint64_t share = atomic_load(&self->claimed); share < atomic_load(&self->offered);) {
+        if (!atomic_compare_exchange_weak(&self->claimed, &share, share + 1))
+            continue;
+        uint64_t first = (share++ - self->first_share) * self->share;
+        spw_status status = self->work(self->job, first, min_u64(self->share, self->units - first));
+        if (status) {
+            pthread_mutex_lock(&self->lock);
+            failure_keep(&self->first_failure, status);
+            pthread_mutex_unlock(&self->lock);
+        }
+        atomic_fetch_add(&self->finished, 1);
+    }
 }
 
 static void await_work(workers *self) {

@@ -9,8 +9,7 @@
 typedef struct task_thread task_thread;
 
 MUST_CHECK spw_status task_thread_start(void (*work)(void *job), void *job, task_thread **thread);
-/* Returns true, and frees the thread, if the task ends within this time, which is under a second.
- */
+/* Returns true, and frees the thread, if the task ends within `seconds`, which is less than 1. */
 bool task_thread_wait(task_thread *self, double seconds);
 
 /* Threads that share one large copy, since a single core moves a fraction of what the bus takes. */

@@ -78,7 +78,7 @@ spw_status compiler_build(const compiler *self, const translation *translation, 
         int lock = cache_lock(&key);
         if (!load_cached(self, &key, translation, result))
             status = build_and_keep(self, &key, translation, result);
-        file_unlock(lock);
+        cache_unlock(lock);
     }
     text_free(&key);
     return status;
@@ -96,7 +96,7 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     make_key(self, &plain, "check", &key);
     int lock = cache_lock(&key);
     spw_status status = compile(self, &plain, &binary);
-    file_unlock(lock);
+    cache_unlock(lock);
     text_free(&key);
     text_free(&plain.code);
     text_free(&binary);
@@ -123,7 +123,7 @@ spw_status compiler_read_data(const compiler *self, const translation *translati
         int lock = cache_lock(&key);
         if (!cache_find(&key, data))
             status = read_and_keep(self, &key, translation, data);
-        file_unlock(lock);
+        cache_unlock(lock);
     }
     text_free(&key);
     return status;

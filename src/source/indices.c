@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-#include "base/cache.h"
-
 static const char narrow_types[] =
     "int uint unsigned signed short ushort char uchar int32_t uint32_t int16_t uint16_t int2 int3 "
     "int4 uint2 uint3 uint4 dim3";
@@ -69,7 +67,7 @@ static const token *first_of(const token *a, const token *b) {
 }
 
 static size_t *bucket_of(const index_reader *self, const token *name) {
-    return &self->buckets[hash_bytes(name->text, name->length) % self->bucket_count];
+    return &self->buckets[hash_bytes(0, name->text, name->length) % self->bucket_count];
 }
 
 static variable *find(index_reader *self, const token *name) {

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/cache.h"
 #include "source/cuda_headers.h"
 #include "source/editor.h"
 #include "source/work_items.h"
@@ -74,7 +73,7 @@ void rewrite_as_written(const source *source, translation *result) {
     const source_file *file = &source->files[SOURCE_MAIN];
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
         text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i,
-                    hash_bytes(source->files[i].content.bytes, source->files[i].content.length));
+                    text_hash(&source->files[i].content));
     text_printf(out, "%s", source->files[SOURCE_DEFINES].content.bytes);
     source_place_directive((source_place){file, file->content.bytes}, out);
     end_prelude(result);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/control_groups.h"
 #include "base/files.h"
+#include "base/machine.h"
 #include "base/sizes.h"
 #include "unit.h"
 

@@ -98,13 +98,3 @@ bool source_may_write(const source *self, const char *kernel, const char *parame
     /* A macro may hide any use. */
     return reads == 0 || strstr(self->code, "#define") || strstr(self->code, "#include");
 }
-
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
-    for (size_t at = 0; at < count; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)bytes + at, min_u64(sizeof word, count - at));
-        hash = (hash + word + 1) * UINT64_C(0x9E3779B97F4A7C15);
-        hash ^= hash >> 29;
-    }
-    return hash;
-}

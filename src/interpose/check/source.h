@@ -16,7 +16,4 @@ const source *source_keep(const char *code, const char *options);
 /* False only if every use of the parameter in the kernel plainly reads one element. */
 bool source_may_write(const source *self, const char *kernel, const char *parameter);
 
-/* Continues a hash, which may start at zero. */
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);
-
 #endif
