@@ -57,7 +57,8 @@ int main(int count, char **words) {
     /* The user's program must inherit the signals as the user's shell left them. */
     bool runs_program = same_string(words[1], "exec") || same_string(words[1], "check");
     outcome result = runs_program ? SUCCESS : signals_install();
-    if (!result)
+    if (!result && (same_string(words[1], "run") || same_string(words[1], "map") ||
+                    same_string(words[1], "reduce")))
         result = cluster_join(words + 1);
     if (!result)
         result = dispatch(words + 1);

@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/options.h"
+#include "cli/options.h"
 #include "cli/output/destinations.h"
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 #include "cli/watch/check/replays.h"
 
 static const char help[] =

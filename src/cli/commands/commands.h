@@ -14,4 +14,8 @@ outcome command_map(char **words);
 outcome command_reduce(char **words);
 outcome command_run(char **words);
 
+/* Reads what `spillway devices --json` printed on another machine. The list ends with NULL, and is
+ * one allocation with its devices. Free it after a failure too. */
+outcome recorded_devices_read(const char *path, const spw_device_info ***list);
+
 #endif

@@ -1,6 +1,4 @@
 /* `spillway devices` lists the devices. Its JSON is read back here, to plan for another machine. */
-#include "cli/commands/devices.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +8,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 
 #define ROW_FORMAT "%-9s %-5s %-10s %-10s %-10s %-6s %-11s %-7s %s"
 
@@ -28,15 +25,12 @@ static const char *device_type_name(spw_device_type type) {
     return type == SPW_DEVICE_GPU ? "gpu" : type == SPW_DEVICE_CPU ? "cpu" : "other";
 }
 
-static const char *svm_name(spw_svm svm) {
-    static const char *const names[] = {
-        [SPW_SVM_NONE] = "none",
-        [SPW_SVM_COARSE] = "coarse",
-        [SPW_SVM_FINE_BUFFER] = "fine-buffer",
-        [SPW_SVM_FINE_SYSTEM] = "fine-system",
-    };
-    return (size_t)svm < COUNT_OF(names) ? names[svm] : "unknown";
-}
+static const char *const svm_names[] = {
+    [SPW_SVM_NONE] = "none",
+    [SPW_SVM_COARSE] = "coarse",
+    [SPW_SVM_FINE_BUFFER] = "fine-buffer",
+    [SPW_SVM_FINE_SYSTEM] = "fine-system",
+};
 
 static json_t *describe(const spw_device_info *device) {
     // clang-format off
@@ -54,7 +48,7 @@ static json_t *describe(const spw_device_info *device) {
         "max_group_size", as_json_int(device->max_group_size),
         "compute_units", as_json_int(device->compute_units),
         "address_bits", as_json_int(device->address_bits),
-        "svm", svm_name(device->svm),
+        "svm", NAME_IN(svm_names, device->svm, "unknown"),
         "unified_memory", device->unified_memory,
         "doubles", device->doubles,
         "device_enqueue", device->device_enqueue,
@@ -72,32 +66,19 @@ static outcome print_json(const spw_device_list *list) {
     return save_json(json_pack("{si so}", "schema", SCHEMA_VERSION, "devices", devices), "-");
 }
 
-static void print_row(const spw_device_info *device) {
-    phrase group = phrase_printf("%" PRIu64, device->max_group_size);
-    (void)printf(ROW_FORMAT " (%s)\n", device->id, device_type_name(device->type),
-                 sized(device->global_bytes).text, sized(device->max_alloc_bytes).text,
-                 sized(device->local_bytes).text, group.text, svm_name(device->svm),
-                 device->device_enqueue ? "yes" : "no", device->name, device->platform);
-}
-
 static outcome print_table(const spw_device_list *list) {
     if (spw_device_list_get(list, 0))
         (void)printf(ROW_FORMAT "\n", "ID", "TYPE", "MEMORY", "MAX ALLOC", "LOCAL", "GROUP", "SVM",
                      "ENQUEUE", "NAME");
-    for (size_t i = 0; spw_device_list_get(list, i); i++)
-        print_row(spw_device_list_get(list, i));
+    const spw_device_info *device;
+    for (size_t i = 0; (device = spw_device_list_get(list, i)); i++)
+        (void)printf(ROW_FORMAT " (%s)\n", device->id, device_type_name(device->type),
+                     sized(device->global_bytes).text, sized(device->max_alloc_bytes).text,
+                     sized(device->local_bytes).text,
+                     phrase_printf("%" PRIu64, device->max_group_size).text,
+                     NAME_IN(svm_names, device->svm, "unknown"),
+                     device->device_enqueue ? "yes" : "no", device->name, device->platform);
     return flush_standard_output();
-}
-
-static void say_remarks(const spw_device_list *list) {
-    for (const char *line = spw_device_list_remarks(list); *line;) {
-        size_t length = strcspn(line, "\n");
-        say("note: %.*s", (int)length, line);
-        line += length + (line[length] != '\0');
-    }
-    if (!spw_device_list_get(list, 0))
-        say("note: no device was found; install the GPU's driver, or PoCL (pocl-opencl-icd on "
-            "Debian and Ubuntu) to run on the CPU");
 }
 
 outcome command_devices(char **words) {
@@ -115,7 +96,14 @@ outcome command_devices(char **words) {
     if (result)
         return result;
     result = as_json ? print_json(list) : print_table(list);
-    say_remarks(list);
+    for (const char *line = spw_device_list_remarks(list); *line;) {
+        size_t length = strcspn(line, "\n");
+        say("note: %.*s", (int)length, line);
+        line += length + (line[length] != '\0');
+    }
+    if (!spw_device_list_get(list, 0))
+        say("note: no device was found; install the GPU's driver, or PoCL (pocl-opencl-icd on "
+            "Debian and Ubuntu) to run on the CPU");
     spw_device_list_destroy(list);
     return result;
 }
@@ -123,10 +111,18 @@ outcome command_devices(char **words) {
 /* ---- Reading the JSON back ------------------------------------------------------------------- */
 
 /* A negative size becomes a huge one, which the library refuses. */
-static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error) {
+static bool read_device(json_t *entry, spw_device_info *info, json_error_t *error) {
+    const char *id, *name, *version, *type;
+    int unified, uses_host;
     json_int_t global, alloc, local, constant, group, granule, units, bits, sizes[3], groups[3];
     // clang-format off
-    if (json_unpack_ex(entry, error, 0, "{sI sI sI sI sI sI sI sI s[III] s[III]}",
+    if (json_unpack_ex(entry, error, 0, "{ss ss ss ss sb sb sI sI sI sI sI sI sI sI s[III] s[III]}",
+            "id", &id,
+            "name", &name,
+            "version", &version,
+            "type", &type,
+            "unified_memory", &unified,
+            "uses_host_memory", &uses_host,
             "global_bytes", &global,
             "max_alloc_bytes", &alloc,
             "local_bytes", &local,
@@ -139,6 +135,14 @@ static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error
             "max_groups", &groups[0], &groups[1], &groups[2]) != 0)
         return false;
     // clang-format on
+    copy_string(info->id, sizeof info->id, id);
+    copy_string(info->name, sizeof info->name, name);
+    copy_string(info->version, sizeof info->version, version);
+    info->type = !strcasecmp(type, "gpu")   ? SPW_DEVICE_GPU
+                 : !strcasecmp(type, "cpu") ? SPW_DEVICE_CPU
+                                            : SPW_DEVICE_OTHER;
+    info->unified_memory = unified;
+    info->uses_host_memory = uses_host;
     info->global_bytes = (uint64_t)global;
     info->max_alloc_bytes = (uint64_t)alloc;
     info->local_bytes = (uint64_t)local;
@@ -154,30 +158,6 @@ static bool read_sizes(json_t *entry, spw_device_info *info, json_error_t *error
     return true;
 }
 
-static bool read_device(json_t *entry, spw_device_info *info, json_error_t *error) {
-    const char *id, *name, *version, *type;
-    int unified, uses_host;
-    // clang-format off
-    if (json_unpack_ex(entry, error, 0, "{ss ss ss ss sb sb}",
-            "id", &id,
-            "name", &name,
-            "version", &version,
-            "type", &type,
-            "unified_memory", &unified,
-            "uses_host_memory", &uses_host) != 0)
-        return false;
-    // clang-format on
-    copy_string(info->id, sizeof info->id, id);
-    copy_string(info->name, sizeof info->name, name);
-    copy_string(info->version, sizeof info->version, version);
-    info->type = !strcasecmp(type, "gpu")   ? SPW_DEVICE_GPU
-                 : !strcasecmp(type, "cpu") ? SPW_DEVICE_CPU
-                                            : SPW_DEVICE_OTHER;
-    info->unified_memory = unified;
-    info->uses_host_memory = uses_host;
-    return read_sizes(entry, info, error);
-}
-
 static outcome refuse(const char *path, const char *cause) {
     return say_error(
         FAILURE,
@@ -186,19 +166,20 @@ static outcome refuse(const char *path, const char *cause) {
         path, cause);
 }
 
-static outcome read_devices(const char *path, const json_t *entries, recorded_devices *self) {
+static outcome read_devices(const char *path, const json_t *entries,
+                            const spw_device_info ***list) {
     size_t count = json_array_size(entries);
     if (count == 0)
         return refuse(path, "it lists none");
-    self->devices = calloc(count, sizeof *self->devices);
-    self->list = calloc(count + 1, sizeof(const spw_device_info *));
-    if (!self->devices || !self->list)
+    *list = calloc(count + 1, sizeof(const spw_device_info *) + sizeof(spw_device_info));
+    if (!*list)
         return say_no_memory();
+    spw_device_info *devices = (spw_device_info *)(*list + count + 1);
     for (size_t i = 0; i < count; i++) {
         json_error_t error;
-        if (!read_device(json_array_get(entries, i), &self->devices[i], &error))
+        if (!read_device(json_array_get(entries, i), &devices[i], &error))
             return refuse(path, error.text);
-        self->list[i] = &self->devices[i];
+        (*list)[i] = &devices[i];
     }
     return SUCCESS;
 }
@@ -214,8 +195,7 @@ static void skip_byte_order_mark(FILE *file) {
     }
 }
 
-outcome recorded_devices_read(const char *path, recorded_devices *self) {
-    *self = (recorded_devices){0};
+outcome recorded_devices_read(const char *path, const spw_device_info ***list) {
     json_error_t error;
     FILE *file = fopen(path, "re");
     if (!file)
@@ -226,14 +206,8 @@ outcome recorded_devices_read(const char *path, recorded_devices *self) {
     if (!document)
         return refuse(path, error.text);
     outcome result = number_at(document, "schema") == SCHEMA_VERSION
-                         ? read_devices(path, json_object_get(document, "devices"), self)
+                         ? read_devices(path, json_object_get(document, "devices"), list)
                          : refuse(path, "its schema is not this version's");
     json_decref(document);
     return result;
-}
-
-void recorded_devices_free(recorded_devices *self) {
-    free(self->devices);
-    free(self->list);
-    *self = (recorded_devices){0};
 }

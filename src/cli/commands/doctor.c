@@ -3,10 +3,9 @@
 #include <stdlib.h>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/options.h"
 #include "cli/job/signals.h"
+#include "cli/options.h"
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 
 static const char help[] =
     "usage: spillway doctor [--expect-gpu] [--timeout SECONDS] [--json]\n\n"

@@ -2,8 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/options.h"
-#include "cli/job/numbers.h"
+#include "cli/options.h"
 #include "cli/output/destinations.h"
 #include "cli/output/json.h"
 #include "cli/watch/exec/account.h"

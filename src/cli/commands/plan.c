@@ -1,14 +1,13 @@
 /* `spillway plan` runs a job in a dry context, and explains what a real run would do. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/devices.h"
-#include "cli/commands/options.h"
-#include "cli/commands/run.h"
 #include "cli/job/outputs.h"
 #include "cli/job/signals.h"
 #include "cli/job/steps.h"
+#include "cli/options.h"
 #include "cli/output/report.h"
 
 #define LABEL "  %-13s "
@@ -22,12 +21,6 @@ static const char help[] =
     "  --no-sample      run no kernel; by default a tile of each is timed on zeros\n"
     "  --json           print JSON\n";
 
-typedef struct plan_request {
-    request run;
-    const char *recorded;
-    bool skip_sample, as_json;
-} plan_request;
-
 static bool cpu_is_faster(const spw_plan *plan) {
     return plan->bus_is_limit && plan->cpu_seconds < plan->seconds;
 }
@@ -36,11 +29,8 @@ static double steps_a_transfer(const job *job, const spw_plan *plan) {
     return (double)plan->launches_a_pass / (double)job->kernel_count;
 }
 
-static json_t *figure_or_null(spw_figure figure) {
-    return figure.basis ? json_integer(as_json_int(figure.value)) : json_null();
-}
-
 static json_t *describe_kernel(const spw_kernel_plan *kernel) {
+    spw_figure resident = kernel->resident_groups;
     // clang-format off
     return json_pack("{ss so so so ss sI so so ss?}",
         "name", kernel->name,
@@ -49,8 +39,8 @@ static json_t *describe_kernel(const spw_kernel_plan *kernel) {
         "groups", as_json_list(kernel->groups, kernel->dimensions),
         "local_reason", kernel->local_reason,
         "cut", as_json_int(kernel->cut),
-        "local_bytes", figure_or_null(kernel->local_bytes),
-        "resident_groups", figure_or_null(kernel->resident_groups),
+        "local_bytes", as_json_figure(kernel->local_bytes.value, kernel->local_bytes.basis),
+        "resident_groups", as_json_figure(resident.value, resident.basis),
         "resident_limit", kernel->resident_limit);
     // clang-format on
 }
@@ -117,23 +107,6 @@ static void print_worked_index(const spw_kernel_plan *kernel, bool is_cuda) {
                  "", index % size, index / size, index / size, size, index % size, index);
 }
 
-static void print_group_resources(const spw_kernel_plan *kernel, const spw_device_info *device) {
-    (void)printf(LABEL "%s of the %s that a group may have\n", "local memory",
-                 kernel->local_bytes.basis ? sized(kernel->local_bytes.value).text
-                                           : "an unknown part",
-                 sized(device->local_bytes).text);
-    (void)printf(LABEL "that limit is separate from the %" PRIu64
-                       " work-items that a group may have\n",
-                 "", device->max_group_size);
-    if (kernel->resident_groups.basis)
-        (void)printf(LABEL "%s on each of %" PRIu32 " compute units, limited by %s\n", "at a time",
-                     count_phrase(kernel->resident_groups.value, "group", "groups").text,
-                     device->compute_units, kernel->resident_limit);
-    else
-        (void)printf(LABEL "the device does not tell how many groups a compute unit holds\n",
-                     "at a time");
-}
-
 static void print_kernel(const spw_kernel_plan *kernel, const spw_device_info *device) {
     (void)printf("%s on %s (%s)\n", kernel->name, device->id, device->name);
     print_sizes("work-items", kernel->global, kernel->dimensions);
@@ -143,35 +116,41 @@ static void print_kernel(const spw_kernel_plan *kernel, const spw_device_info *d
     print_sizes("groups", kernel->groups, kernel->dimensions);
     (void)putchar('\n');
     print_worked_index(kernel, starts_with(device->id, "cuda"));
-    print_group_resources(kernel, device);
-    (void)putchar('\n');
+    (void)printf(LABEL "%s of the %s that a group may have\n", "local memory",
+                 kernel->local_bytes.basis ? sized(kernel->local_bytes.value).text
+                                           : "an unknown part",
+                 sized(device->local_bytes).text);
+    (void)printf(LABEL "that limit is separate from the %" PRIu64
+                       " work-items that a group may have\n",
+                 "", device->max_group_size);
+    if (kernel->resident_groups.basis)
+        (void)printf(LABEL "%s on each of %" PRIu32 " compute units, limited by %s\n\n",
+                     "at a time",
+                     count_phrase(kernel->resident_groups.value, "group", "groups").text,
+                     device->compute_units, kernel->resident_limit);
+    else
+        (void)printf(LABEL "the device does not tell how many groups a compute unit holds\n\n",
+                     "at a time");
 }
 
-static void print_data(const job *job, const spw_plan *plan) {
+static outcome print_explanation(const job *job) {
+    const spw_plan *plan = spw_context_plan(job->context);
     const spw_report *totals = spw_context_report(job->context);
+    for (size_t i = 0; i < plan->kernel_count; i++)
+        print_kernel(plan->kernels[i], totals->device);
     (void)printf("%s in %s and %s; up to %.4g steps a transfer\n",
                  count_phrase(totals->launches_recorded, "launch", "launches").text,
                  count_phrase(totals->passes, "pass", "passes").text,
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
-    for (const job_binding *each = job->bindings; each < job->bindings + job->binding_count;
-         each++) {
-        if (!each->created)
-            continue;
-        const spw_array_info row = report_array_row(each);
-        (void)printf(ARRAY_FORMAT, each->name, sized(row.bytes).text,
-                     report_traffic_size(row.bytes_to_device, row.traffic_unknown).text,
-                     report_traffic_size(row.bytes_from_device, row.traffic_unknown).text,
-                     sized(row.resident_bytes).text, report_whereabouts(&row));
-    }
+    for (array_row row = {0}; report_next_row(job, &row);)
+        (void)printf(ARRAY_FORMAT, row.name, sized(row.info.bytes).text, row.up.text, row.down.text,
+                     sized(row.info.resident_bytes).text, row.whereabouts);
     const char *least = report_explain_unknown_traffic(job, stdout) ? "at least " : "";
     (void)printf(LABEL "%s%s up, %s down\n", "bus", least, sized(totals->bytes_to_device).text,
                  sized(totals->bytes_from_device).text);
     (void)printf(LABEL "at most %s of a budget of %s\n\n", "device memory",
                  sized(totals->peak_device_bytes).text, sized(totals->budget_bytes).text);
-}
-
-static void print_forecast(const spw_plan *plan) {
     (void)printf("About %s, without compiling and saving (%s)\n", time_phrase(plan->seconds).text,
                  plan->basis == SPW_BASIS_MEASURED ? "from a sample"
                                                    : "if kernels run at the speed of memory");
@@ -184,14 +163,6 @@ static void print_forecast(const spw_plan *plan) {
         (void)printf("  The CPU would probably be faster, at about %s; OpenCL kernels run there "
                      "with --device cpu.\n",
                      time_phrase(plan->cpu_seconds).text);
-}
-
-static outcome print_explanation(const job *job) {
-    const spw_plan *plan = spw_context_plan(job->context);
-    for (size_t i = 0; i < plan->kernel_count; i++)
-        print_kernel(plan->kernels[i], spw_context_report(job->context)->device);
-    print_data(job, plan);
-    print_forecast(plan);
     return flush_standard_output();
 }
 
@@ -201,61 +172,58 @@ static bool on_progress(void *user, const spw_report *report) {
     return !signals_interrupted();
 }
 
-static outcome plan_in_context(const plan_request *asked, const recorded_devices *devices) {
+static outcome plan_in_context(const request *asked, const spw_dry_options *dry, bool as_json) {
     const spw_options options = {.size = sizeof options,
-                                 .device = asked->run.device,
-                                 .memory = asked->run.memory,
-                                 .host_memory = asked->run.host_memory,
-                                 .note = asked->run.quiet ? NULL : say_library_note,
+                                 .device = asked->device,
+                                 .memory = asked->memory,
+                                 .host_memory = asked->host_memory,
+                                 .note = asked->quiet ? NULL : say_library_note,
                                  .progress = on_progress};
-    const spw_dry_options dry = {sizeof dry, asked->skip_sample, devices->list,
-                                 sizeof(spw_device_info)};
     spw_context *context = NULL;
-    outcome result = check(spw_context_create_dry(&options, &dry, &context), NULL);
+    outcome result = check(spw_context_create_dry(&options, dry, &context), NULL);
     if (result)
         return result;
     job job;
-    uint64_t steps = 0;
-    result = job_init(&job, &asked->run, context);
+    result = job_init(&job, asked, context);
     if (!result)
         result = outputs_check_names(&job);
     if (!result)
-        result = prepare_steps(&job, &steps);
+        result = steps_perform(&job, false);
     if (!result)
-        result = steps_run(&job, steps, false);
+        result = outputs_save(&job, true);
     if (!result)
-        result = outputs_count_downloads(&job);
-    if (!result)
-        result = asked->as_json ? print_json(&job) : print_explanation(&job);
+        result = as_json ? print_json(&job) : print_explanation(&job);
     job_free(&job);
     spw_context_destroy(context);
     return result;
 }
 
 outcome command_plan(char **words) {
-    plan_request asked = {0};
-    recorded_devices devices = {0};
-    const command_option options[] = {{"--json", NULL, &asked.as_json},
-                                      {"--no-sample", NULL, &asked.skip_sample},
-                                      {"--recorded", take_text, &asked.recorded},
+    const char *recording = NULL;
+    const spw_device_info **devices = NULL;
+    bool as_json = false, skip_sample = false;
+    const command_option options[] = {{"--json", NULL, &as_json},
+                                      {"--no-sample", NULL, &skip_sample},
+                                      {"--recorded", take_text, &recording},
                                       {0}};
-    /* The words that are left are those of `run`. */
+    /* The words that are left are those of `run`. None of the options above can fail. */
     outcome result = SUCCESS;
     char **left = words;
     for (char **at = words; *at; at++)
         if (!option_take(options, &at, &result))
             *left++ = *at;
     *left = NULL;
-    if (!result)
-        result = request_parse(FORM_RUN, words, &asked.run);
-    if (!result && asked.run.mpi)
+    request asked;
+    result = request_parse(FORM_RUN, words, &asked);
+    if (!result && asked.mpi)
         result =
             say_error(WRONG_COMMAND, "a plan is of one process; drop --mpi, and plan one slab");
-    if (!result && !asked.run.help && asked.recorded)
-        result = recorded_devices_read(asked.recorded, &devices);
+    if (!result && !asked.help && recording)
+        result = recorded_devices_read(recording, &devices);
+    const spw_dry_options dry = {sizeof dry, skip_sample, devices, sizeof(spw_device_info)};
     if (!result)
-        result = asked.run.help ? print_help(help) : plan_in_context(&asked, &devices);
-    recorded_devices_free(&devices);
-    request_free(&asked.run);
+        result = asked.help ? print_help(help) : plan_in_context(&asked, &dry, as_json);
+    free(devices);
+    request_free(&asked);
     return result;
 }

@@ -4,9 +4,8 @@
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/options.h"
-#include "cli/job/numbers.h"
 #include "cli/job/signals.h"
+#include "cli/options.h"
 #include "cli/output/json.h"
 
 enum {
@@ -59,17 +58,12 @@ static spw_figure figure_of(const spw_probe *probe, const struct row *row) {
     return figure;
 }
 
-static json_t *describe_points(const spw_probe *probe) {
-    json_t *points = json_array();
+static outcome print_json(const spw_probe *probe) {
+    json_t *bases = json_object(), *points = json_array();
     for (const spw_probe_point *at = probe->points; at < probe->points + probe->point_count; at++)
         points = with_item(points,
                            json_pack("{sI sI}", "allocated_bytes", as_json_int(at->allocated_bytes),
                                      "rate", as_json_int(at->bytes_per_second)));
-    return points;
-}
-
-static outcome print_json(const spw_probe *probe) {
-    json_t *bases = json_object();
     for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
         bases = with_member(bases, row->key, json_string(basis_name(figure_of(probe, row).basis)));
     // clang-format off
@@ -82,14 +76,14 @@ static outcome print_json(const spw_probe *probe) {
         "limit_bytes", as_json_int(probe->limit_bytes),
         "refused", probe->refused,
         "basis", bases,
-        "bandwidth", describe_points(probe));
+        "bandwidth", points);
     // clang-format on
     for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
         spw_figure figure = figure_of(probe, row);
-        json_t *value = !figure.basis            ? json_null()
-                        : row->unit == YES_OR_NO ? json_boolean(figure.value)
-                                                 : json_integer(as_json_int(figure.value));
-        document = with_member(document, row->key, value);
+        bool is_boolean = figure.basis && row->unit == YES_OR_NO;
+        document = with_member(document, row->key,
+                               is_boolean ? json_boolean(figure.value)
+                                          : as_json_figure(figure.value, figure.basis));
     }
     return save_json(document, "-");
 }
@@ -120,29 +114,6 @@ static void print_chart(const spw_probe *probe) {
     }
 }
 
-static const char *whereabouts_of_excess(const spw_probe *probe, uint64_t excess) {
-    if (probe->unowned_bytes.value > excess / 2)
-        return "in host RAM that belongs to no process (inferred)";
-    if (probe->process_growth_bytes.value > excess / 2)
-        return "in this process's host RAM (inferred)";
-    return "in an unknown place: the host's RAM does not show it";
-}
-
-static void print_verdicts(const spw_probe *probe) {
-    uint64_t excess = probe->allocatable_bytes.value - probe->resident_bytes.value;
-    (void)putchar('\n');
-    if (!probe->refused)
-        (void)printf("The probe stopped before the device refused, to spare the host or at its "
-                     "limit of %s;\nthe device may give more.\n",
-                     sized(probe->limit_bytes).text);
-    if (probe->overcommits.value)
-        (void)printf("The driver overcommits: %s lay %s.\n", sized(excess).text,
-                     whereabouts_of_excess(probe, excess));
-    (void)puts(probe->corrupt_bytes.value
-                   ? "Memory did NOT keep what was written. Do not trust results from this device."
-                   : "Every byte kept what was written.");
-}
-
 static outcome print_report(const spw_probe *probe) {
     const spw_device_info *device = probe->device;
     (void)printf("%s (%s)\n", device->id, device->name);
@@ -152,7 +123,22 @@ static outcome print_report(const spw_probe *probe) {
     for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
         print_figure(row->label, row->unit, figure_of(probe, row));
     print_chart(probe);
-    print_verdicts(probe);
+    (void)putchar('\n');
+    if (!probe->refused)
+        (void)printf("The probe stopped before the device refused, to spare the host or at its "
+                     "limit of %s;\nthe device may give more.\n",
+                     sized(probe->limit_bytes).text);
+    uint64_t excess = probe->allocatable_bytes.value - probe->resident_bytes.value;
+    const char *whereabouts = probe->unowned_bytes.value > excess / 2
+                                  ? "in host RAM that belongs to no process (inferred)"
+                              : probe->process_growth_bytes.value > excess / 2
+                                  ? "in this process's host RAM (inferred)"
+                                  : "in an unknown place: the host's RAM does not show it";
+    if (probe->overcommits.value)
+        (void)printf("The driver overcommits: %s lay %s.\n", sized(excess).text, whereabouts);
+    (void)puts(probe->corrupt_bytes.value
+                   ? "Memory did NOT keep what was written. Do not trust results from this device."
+                   : "Every byte kept what was written.");
     return flush_standard_output();
 }
 

@@ -1,26 +1,23 @@
-/* `spillway run`, and the course that `map` and `reduce` share with it. */
-#include "cli/commands/run.h"
-
+/* `spillway run`, `map` and `reduce` share one course: a context, the work, outputs and report. */
 #include "cli/commands/commands.h"
 #include "cli/job/cluster.h"
+#include "cli/job/formulas.h"
 #include "cli/job/outputs.h"
 #include "cli/job/signals.h"
 #include "cli/job/steps.h"
-#include "cli/job/values.h"
-#include "cli/output/destinations.h"
 #include "cli/output/report.h"
 #include "cli/output/trace.h"
 
 /* What records a run. The library's callbacks feed the progress bar and the trace. */
 typedef struct observers {
-    progress_bar progress;
     trace trace;
     atomic_file report;
-    bool has_delivered;
+    bool shows_progress, has_delivered;
 } observers;
 
 static bool on_progress(void *user, const spw_report *report) {
-    progress_update(&((observers *)user)->progress, report);
+    if (((observers *)user)->shows_progress)
+        progress_update(report);
     return !signals_interrupted() && !cluster_should_stop();
 }
 
@@ -28,37 +25,18 @@ static void on_trace(void *user, const spw_trace_event *event) {
     trace_add(&((observers *)user)->trace, event);
 }
 
-outcome prepare_steps(job *job, uint64_t *steps) {
-    outcome result = arrays_open_all(job);
-    if (!result)
-        result = steps_count(job, steps);
-    if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
-        result = signals_blame_kernels();
-    return result;
-}
-
-static outcome compute(job *job, progress_bar *bar) {
-    uint64_t steps = 0;
-    outcome result = prepare_steps(job, &steps);
-    if (result)
-        return result;
-    if (!job->request->quiet && !job->request->mpi)
-        progress_start(bar, (double)steps * (double)job->kernel_count);
-    return steps_run(job, steps, true);
-}
-
-static outcome run_job(job *job, const procedure *parts, observers *watching) {
+static outcome run_job(job *job, observers *watching) {
     const request *asked = job->request;
     outcome result = outputs_check_names(job);
     if (!result)
-        result = parts->compute(job, &watching->progress);
+        result = asked->form == FORM_RUN ? steps_perform(job, true) : formula_compute(job);
     /* Not every file system lets a replaced file be put back, so a full disk is found first. */
     if (!result && asked->report)
         result = report_open(job, &watching->report);
     if (!result && asked->trace)
         result = trace_flush(&watching->trace);
     if (!result)
-        result = parts->deliver(job);
+        result = outputs_deliver(job);
     watching->has_delivered = !result;
     if (!result)
         signals_enter(PHASE_DELIVERED);
@@ -76,7 +54,7 @@ static outcome run_job(job *job, const procedure *parts, observers *watching) {
     return SUCCESS;
 }
 
-static outcome run_in_context(const request *asked, const procedure *parts, observers *watching) {
+static outcome run_in_context(const request *asked, observers *watching) {
     spw_options options = {.size = sizeof options,
                            .device = cluster_device(asked),
                            .memory = asked->memory,
@@ -90,11 +68,12 @@ static outcome run_in_context(const request *asked, const procedure *parts, obse
     if (result)
         return result;
     job job;
-    result = parts->init(&job, asked, context);
+    result = asked->form == FORM_RUN ? job_init(&job, asked, context)
+                                     : formula_init(&job, asked, context);
     if (!result)
         result = cluster_attach(context);
     if (!result)
-        result = run_job(&job, parts, watching);
+        result = run_job(&job, watching);
     cluster_detach();
     job_free(&job);
     spw_context_destroy(context);
@@ -102,12 +81,12 @@ static outcome run_in_context(const request *asked, const procedure *parts, obse
 }
 
 /* On all ranks of an MPI job but the first, this drops the report, the trace and the notes. */
-static outcome run_request(request *asked, const procedure *parts) {
+static outcome run_request(request *asked) {
     if (!cluster_leads()) {
         asked->report = asked->trace = NULL;
         asked->quiet = true;
     }
-    observers watching = {0};
+    observers watching = {.shows_progress = !asked->quiet && !asked->mpi};
     signals_enter(PHASE_COMPUTING);
     outcome result = occupy_closed_streams(true);
     if (!result)
@@ -115,7 +94,7 @@ static outcome run_request(request *asked, const procedure *parts) {
     if (!result && asked->trace)
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
-        result = run_in_context(asked, parts, &watching);
+        result = run_in_context(asked, &watching);
     /* Trace events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
@@ -127,15 +106,23 @@ static outcome run_request(request *asked, const procedure *parts) {
     return result;
 }
 
-outcome run_procedure(form form, char **words, const procedure *parts) {
+static outcome run_form(form form, char **words) {
     request asked;
     outcome result = request_parse(form, words, &asked);
     if (!result)
-        result = asked.help ? request_print_help(form) : run_request(&asked, parts);
+        result = asked.help ? request_print_help(form) : run_request(&asked);
     request_free(&asked);
     return result;
 }
 
 outcome command_run(char **words) {
-    return run_procedure(FORM_RUN, words, &(procedure){job_init, compute, outputs_deliver});
+    return run_form(FORM_RUN, words);
+}
+
+outcome command_map(char **words) {
+    return run_form(FORM_MAP, words);
+}
+
+outcome command_reduce(char **words) {
+    return run_form(FORM_REDUCE, words);
 }

@@ -7,7 +7,6 @@
 #include "base/libraries.h"
 #include "cli/job/signals.h"
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 #include "mpi/spillway_mpi.h"
 
 #define LIBRARY "libspillway_mpi.so.0"
@@ -54,27 +53,16 @@ static bool is_interrupted(void *user) {
     return signals_interrupted();
 }
 
-static bool asks_for_mpi(char **words) {
-    if (!same_string(words[0], "run") && !same_string(words[0], "map") &&
-        !same_string(words[0], "reduce"))
-        return false;
-    while (*words && !same_string(*words, "--mpi"))
-        words++;
-    return *words != NULL;
-}
-
-static spw_status status_of(outcome result) {
-    static const spw_status statuses[] = {[SUCCESS] = SPW_OK,
-                                          [FAILURE] = SPW_ERROR_FILE,
-                                          [WRONG_COMMAND] = SPW_ERROR_ARGUMENT,
-                                          [FINDING] = SPW_ERROR_DECLARATION,
-                                          [INTERRUPTED] = SPW_ERROR_CANCELLED};
-    return statuses[result];
-}
+/* The ranks agree on a status, so each outcome travels as one. */
+static const spw_status statuses[] = {[SUCCESS] = SPW_OK,
+                                      [FAILURE] = SPW_ERROR_FILE,
+                                      [WRONG_COMMAND] = SPW_ERROR_ARGUMENT,
+                                      [FINDING] = SPW_ERROR_DECLARATION,
+                                      [INTERRUPTED] = SPW_ERROR_CANCELLED};
 
 static outcome outcome_of(spw_status status) {
     for (outcome each = SUCCESS; each <= INTERRUPTED; each++)
-        if (status_of(each) == status)
+        if (statuses[each] == status)
             return each;
     return FAILURE;
 }
@@ -86,7 +74,9 @@ static outcome check_mpi(spw_status status) {
 
 outcome cluster_join(char **words) {
     static char held_back[HELD_BACK_BYTES];
-    if (!asks_for_mpi(words))
+    while (*words && !same_string(*words, "--mpi"))
+        words++;
+    if (!*words)
         return SUCCESS;
     outcome result = load();
     if (result)
@@ -106,10 +96,10 @@ outcome cluster_join(char **words) {
 outcome cluster_leave(outcome own) {
     if (!world)
         return own;
-    outcome result = outcome_of(mpi.agree(world, status_of(own), NULL));
+    outcome result = outcome_of(mpi.agree(world, statuses[own], NULL));
     bool speaks = this_rank->rank == (result ? this_rank->failed_rank : 0);
     if (result && !own)
-        result = check_mpi(status_of(result));
+        result = check_mpi(statuses[result]);
     if (!speaks)
         __fpurge(stderr);
     else if (result && result != INTERRUPTED && this_rank->ranks > 1)
@@ -158,27 +148,23 @@ outcome cluster_collect(void) {
     return world ? check_mpi(mpi.report(world, &figures)) : SUCCESS;
 }
 
-static json_t *describe_rank(const spw_mpi_figures *rank) {
-    // clang-format off
-    return json_pack("{ss sI sI sI sI sI sI sI sI}",
-        "device", rank->device,
-        "exchanges", as_json_int(rank->exchanges),
-        "peak_slab_bytes", as_json_int(rank->peak_slab_bytes),
-        "bytes_sent", as_json_int(rank->bytes_sent),
-        "bytes_received", as_json_int(rank->bytes_received),
-        "bytes_saved", as_json_int(rank->bytes_saved),
-        "peak_device_bytes", as_json_int(rank->peak_device_bytes),
-        "bytes_to_device", as_json_int(rank->bytes_to_device),
-        "bytes_from_device", as_json_int(rank->bytes_from_device));
-    // clang-format on
-}
-
 json_t *cluster_with_ranks(json_t *report) {
     if (!figures)
         return report;
     json_t *ranks = json_array();
-    for (int rank = 0; rank < this_rank->ranks; rank++)
-        ranks = with_item(ranks, describe_rank(&figures[rank]));
+    for (const spw_mpi_figures *rank = figures; rank < figures + this_rank->ranks; rank++)
+        // clang-format off
+        ranks = with_item(ranks, json_pack("{ss sI sI sI sI sI sI sI sI}",
+            "device", rank->device,
+            "exchanges", as_json_int(rank->exchanges),
+            "peak_slab_bytes", as_json_int(rank->peak_slab_bytes),
+            "bytes_sent", as_json_int(rank->bytes_sent),
+            "bytes_received", as_json_int(rank->bytes_received),
+            "bytes_saved", as_json_int(rank->bytes_saved),
+            "peak_device_bytes", as_json_int(rank->peak_device_bytes),
+            "bytes_to_device", as_json_int(rank->bytes_to_device),
+            "bytes_from_device", as_json_int(rank->bytes_from_device)));
+    // clang-format on
     return with_member(report, "ranks", ranks);
 }
 

@@ -1,5 +1,4 @@
-/* The command as one rank of an MPI job. Without --mpi, each function does what one process needs.
- */
+/* The command as one rank of an MPI job. Without --mpi, each function serves a lone process. */
 #ifndef SPW_CLI_JOB_CLUSTER_H
 #define SPW_CLI_JOB_CLUSTER_H
 

@@ -18,9 +18,10 @@ const spw_parameter *kernel_parameter(const job_kernel *self, const char *name) 
     return NULL;
 }
 
+/* Whether `name` is KERNEL or KERNEL.NAME for this kernel. */
 static bool has_prefix_of(const char *name, const job_kernel *kernel) {
     const char *rest = after_prefix(name, kernel->signature->name);
-    return rest && *rest == '.';
+    return rest && (!*rest || *rest == '.');
 }
 
 static const job_kernel *kernel_of_prefix(const job *self, const char *name) {
@@ -82,8 +83,8 @@ static outcome with_parameters(const job *self, outcome failure) {
     return failure;
 }
 
-static outcome find_array(const job *self, const job_kernel *scope, const char *name,
-                          const char *subject, job_binding **found) {
+outcome job_find_array(const job *self, const job_kernel *scope, const char *name,
+                       const char *subject, job_binding **found) {
     *found = job_find(self, scope, name);
     if (*found && (*found)->parameter->kind == SPW_PARAMETER_ARRAY)
         return SUCCESS;
@@ -92,47 +93,27 @@ static outcome find_array(const job *self, const job_kernel *scope, const char *
     return with_parameters(self, WRONG_COMMAND);
 }
 
-outcome job_find_holder(const job *self, const char *name, const char *subject,
-                        job_binding **holder) {
-    job_binding *found;
-    outcome result = find_array(self, NULL, name, subject, &found);
-    if (!result)
-        *holder = found->holder;
-    return result;
-}
-
-static outcome load_kernel(job *self, const char *name, job_kernel *loaded) {
-    const request *asked = self->request;
-    spw_kernel_options options = {.size = sizeof options,
-                                  .access = value_for_kernel(&asked->access, name),
-                                  .defines = asked->defines.items,
-                                  .include_dirs = asked->include_dirs.items,
-                                  .compiler_flags = asked->compiler_flags};
-    spw_status status =
-        spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
-    /* Ctrl-C also ends the programs that a driver starts, which then looks like a compile error. */
-    if (signals_interrupted())
-        return INTERRUPTED;
-    if (status == SPW_OK)
-        loaded->signature = spw_kernel_signature(loaded->handle);
-    return check(status, NULL);
-}
-
 static outcome load_kernels(job *self) {
-    const word_list *names = &self->request->kernels;
-    self->kernel_count = names->count ? names->count : 1;
+    const request *asked = self->request;
+    self->kernel_count = asked->kernels.count ? asked->kernels.count : 1;
     self->kernels = calloc(self->kernel_count, sizeof *self->kernels);
     outcome result = self->kernels ? SUCCESS : say_no_memory();
-    for (size_t i = 0; !result && i < self->kernel_count; i++)
-        result = load_kernel(self, names->count ? names->items[i] : NULL, &self->kernels[i]);
+    for (size_t i = 0; !result && i < self->kernel_count; i++) {
+        const char *name = asked->kernels.count ? asked->kernels.items[i] : NULL;
+        job_kernel *loaded = &self->kernels[i];
+        spw_kernel_options options = {.size = sizeof options,
+                                      .access = value_for_kernel(&asked->access, name),
+                                      .defines = asked->defines.items,
+                                      .include_dirs = asked->include_dirs.items,
+                                      .compiler_flags = asked->compiler_flags};
+        spw_status status =
+            spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
+        /* Ctrl-C also ends the programs that a driver starts, which looks like a compile error. */
+        result = signals_interrupted() ? INTERRUPTED : check(status, NULL);
+        if (!result)
+            loaded->signature = spw_kernel_signature(loaded->handle);
+    }
     return result;
-}
-
-static bool runs_kernel(const job *self, const char *name) {
-    for (size_t i = 0; i < self->kernel_count; i++)
-        if (same_string(self->kernels[i].signature->name, name))
-            return true;
-    return false;
 }
 
 static outcome check_option_prefixes(const job *self) {
@@ -141,26 +122,11 @@ static outcome check_option_prefixes(const job *self) {
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (size_t k = 0; k < lists[i]->count; k++) {
             const pair *each = &lists[i]->items[k];
-            if (each->name && !runs_kernel(self, each->name))
+            if (each->name && !kernel_of_prefix(self, each->name))
                 return with_parameters(
                     self, say_error(WRONG_COMMAND, "%s:%s: %s is not among the kernels that run",
                                     each->name, each->value, each->name));
         }
-    return SUCCESS;
-}
-
-static outcome copy_bindings(job *self) {
-    const pair_list *given = &self->request->bindings;
-    size_t most = given->count + 1;
-    for (size_t i = 0; i < self->kernel_count; i++)
-        most += self->kernels[i].signature->parameter_count;
-    self->bindings = calloc(most, sizeof *self->bindings);
-    if (!self->bindings)
-        return say_no_memory();
-    for (size_t i = 0; i < given->count; i++)
-        self->bindings[i] =
-            (job_binding){.name = given->items[i].name, .value = given->items[i].value};
-    self->binding_count = given->count;
     return SUCCESS;
 }
 
@@ -183,8 +149,17 @@ static outcome match_parameter(job *self, const job_kernel *owner, const spw_par
     return SUCCESS;
 }
 
+/* Makes a binding of each NAME=VALUE, and one for each parameter that is left without. */
 static outcome match_parameters(job *self) {
-    outcome result = SUCCESS;
+    const pair_list *given = &self->request->bindings;
+    size_t most = given->count + 1;
+    for (size_t i = 0; i < self->kernel_count; i++)
+        most += self->kernels[i].signature->parameter_count;
+    self->bindings = calloc(most, sizeof *self->bindings);
+    outcome result = self->bindings ? SUCCESS : say_no_memory();
+    for (size_t i = 0; !result && i < given->count; i++)
+        self->bindings[self->binding_count++] =
+            (job_binding){.name = given->items[i].name, .value = given->items[i].value};
     for (const job_kernel *each = self->kernels; each < self->kernels + self->kernel_count; each++)
         for (size_t i = 0; !result && i < each->signature->parameter_count; i++)
             result = match_parameter(self, each, each->signature->parameters[i]);
@@ -226,26 +201,12 @@ static outcome resolve_alias(const job *self, job_binding *alias) {
             return say_error(WRONG_COMMAND,
                              "%s=%s: the aliases form a circle; bind one to an array", alias->name,
                              alias->value);
-        outcome result = find_array(self, at->kernel, at->value + 1, at->name, &at);
+        outcome result = job_find_array(self, at->kernel, at->value + 1, at->name, &at);
         if (result)
             return result;
     }
     alias->holder = at;
     return SUCCESS;
-}
-
-/* A misspelt name also leaves a parameter unbound, and the misspelling is the more useful message.
- */
-static outcome check_bindings(const job *self) {
-    outcome result = SUCCESS;
-    for (size_t i = 0; !result && i < self->binding_count; i++)
-        result = check_used(self, &self->bindings[i]);
-    for (size_t i = 0; !result && i < self->binding_count; i++)
-        result = check_bound(self, &self->bindings[i]);
-    for (size_t i = 0; !result && i < self->binding_count; i++)
-        if (self->bindings[i].parameter->kind == SPW_PARAMETER_ARRAY)
-            result = resolve_alias(self, &self->bindings[i]);
-    return result;
 }
 
 outcome job_init(job *self, const request *request, spw_context *context) {
@@ -254,10 +215,17 @@ outcome job_init(job *self, const request *request, spw_context *context) {
     if (!result)
         result = check_option_prefixes(self);
     if (!result)
-        result = copy_bindings(self);
-    if (!result)
         result = match_parameters(self);
-    return result ? result : check_bindings(self);
+    /* A misspelt name also leaves a parameter unbound, and the misspelling is the better message.
+     */
+    for (size_t i = 0; !result && i < self->binding_count; i++)
+        result = check_used(self, &self->bindings[i]);
+    for (size_t i = 0; !result && i < self->binding_count; i++)
+        result = check_bound(self, &self->bindings[i]);
+    for (size_t i = 0; !result && i < self->binding_count; i++)
+        if (self->bindings[i].parameter->kind == SPW_PARAMETER_ARRAY)
+            result = resolve_alias(self, &self->bindings[i]);
+    return result;
 }
 
 void job_free(job *self) {

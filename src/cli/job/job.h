@@ -17,12 +17,11 @@ typedef struct job_binding {
     /* The first parameter that the binding feeds, which gives a new array its type. */
     const job_kernel *kernel;
     const spw_parameter *parameter;
-    struct job_binding
-        *holder;           /* the binding that holds the array: this one, or what @NAME names */
-    spw_array *created;    /* the array that this binding brought; the context owns it */
-    spw_array *held;       /* the array that this binding holds after the swaps so far */
-    bool resolving;        /* set while the value is computed, to find circular references */
-    spw_parameter operand; /* stands in for the parameter in `map` and `reduce` */
+    struct job_binding *holder; /* of the array: this binding, or what @NAME names */
+    spw_array *created;         /* the array that this binding brought; the context owns it */
+    spw_array *held;            /* the array that this binding holds after the swaps so far */
+    bool resolving;             /* set while the value is computed, to find circular references */
+    spw_parameter operand;      /* stands in for the parameter in `map` and `reduce` */
 } job_binding;
 
 typedef struct job {
@@ -44,9 +43,9 @@ void job_free(job *self);
  * Returns NULL if there is no such binding. */
 job_binding *job_find(const job *self, const job_kernel *scope, const char *name);
 
-/* The binding that holds the array called `name`. `subject` is the word that asks for it. */
-outcome job_find_holder(const job *self, const char *name, const char *subject,
-                        job_binding **holder);
+/* As job_find, but fails unless the binding is an array. `subject` is the word that asks for it. */
+outcome job_find_array(const job *self, const job_kernel *scope, const char *name,
+                       const char *subject, job_binding **found);
 
 const spw_parameter *kernel_parameter(const job_kernel *self, const char *name);
 

@@ -1,14 +1,15 @@
 #include "cli/job/outputs.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/job/cluster.h"
-#include "cli/job/numbers.h"
-#include "cli/job/operands.h"
+#include "cli/job/formulas.h"
 #include "cli/job/signals.h"
 #include "cli/job/values.h"
-#include "cli/output/destinations.h"
+#include "cli/output/json.h"
 
 static bool is_printed(const pair *output) {
     return same_string(output->value, "-");
@@ -47,23 +48,20 @@ static outcome check_json_file(const request *request, const char *path,
     return result ? result : find_document(path, FILE_JSON, destination);
 }
 
-static outcome check_path(const request *request, atomic_file *files, size_t index) {
-    const char *path = written_path(request, index);
-    char *destination = files[index].destination;
-    outcome result =
-        index < request->outputs.count
-            ? check_array_file(request->outputs.items[index].value, SIZE_NOT_YET_KNOWN, destination)
-            : check_json_file(request, path, destination);
-    return result ? result : check_base(atomic_files_check_distinct(files, index, path), NULL);
-}
-
 outcome outputs_check_paths(const request *request) {
-    size_t count = request->outputs.count + 2;
-    atomic_file *files = calloc(count, sizeof *files);
+    const pair_list *arrays = &request->outputs;
+    atomic_file *files = calloc(arrays->count + 2, sizeof *files);
     outcome result = files ? SUCCESS : say_no_memory();
-    for (size_t i = 0; !result && i < count; i++)
-        if (written_path(request, i))
-            result = check_path(request, files, i);
+    for (size_t i = 0; !result && i < arrays->count + 2; i++) {
+        const char *path = written_path(request, i);
+        if (!path)
+            continue;
+        result = i < arrays->count ? check_array_file(arrays->items[i].value, SIZE_NOT_YET_KNOWN,
+                                                      files[i].destination)
+                                   : check_json_file(request, path, files[i].destination);
+        if (!result)
+            result = check_base(atomic_files_check_distinct(files, i, path));
+    }
     free(files);
     return result;
 }
@@ -71,9 +69,9 @@ outcome outputs_check_paths(const request *request) {
 outcome outputs_check_names(const job *job) {
     const pair_list *outputs = &job->request->outputs;
     outcome result = SUCCESS;
-    job_binding *holder;
+    job_binding *found;
     for (size_t i = 0; !result && i < outputs->count; i++)
-        result = job_find_holder(job, outputs->items[i].name, "-o", &holder);
+        result = job_find_array(job, NULL, outputs->items[i].name, "-o", &found);
     return result;
 }
 
@@ -93,48 +91,60 @@ outcome outputs_check_sizes(const job *job) {
     return result;
 }
 
-static bool is_output(const job *job, const spw_array *array) {
-    const pair_list *outputs = &job->request->outputs;
-    for (size_t i = 0; i < outputs->count; i++)
-        if (array_of(job, &outputs->items[i]) == array)
-            return true;
-    return false;
-}
-
 outcome outputs_announce(const job *job) {
+    const pair_list *outputs = &job->request->outputs;
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < job->binding_count; i++) {
-        const job_binding *each = &job->bindings[i];
-        if (each->created && is_output(job, each->created))
-            result = check(spw_array_prefetch(each->created), each->name);
-        else if (each->created)
-            result = check(spw_array_discard(each->created), each->name);
+        spw_array *array = job->bindings[i].created;
+        bool is_output = false;
+        for (size_t k = 0; k < outputs->count; k++)
+            is_output |= array_of(job, &outputs->items[k]) == array;
+        if (array)
+            result = check(is_output ? spw_array_prefetch(array) : spw_array_discard(array),
+                           job->bindings[i].name);
     }
     return result;
 }
 
-static void print_item(const spw_array_info *info, const unsigned char *item) {
-    if (info->type != SPW_TYPE_STRUCT) {
-        (void)fputs(number_phrase(info->type, item).text, stdout);
-        return;
-    }
-    for (size_t i = 0; i < info->item_bytes; i++)
-        (void)printf("%02x", item[i]);
-}
-
 /* Prints a line for each row of the last axis, which is what numpy.loadtxt reads. */
-static outcome print_items(const spw_array_info *info, const unsigned char *data) {
+static outcome print_rows(const spw_array_info *info, const unsigned char *data) {
     uint64_t columns = info->rank > 1 ? info->shape[info->rank - 1] : 1;
-    for (uint64_t i = 0; i < info->items && !ferror(stdout); i++) {
+    for (uint64_t i = 0; i < info->items && !ferror(stdout); i++, data += info->item_bytes) {
         if (signals_interrupted())
             return INTERRUPTED;
-        print_item(info, data + i * info->item_bytes);
+        if (info->type != SPW_TYPE_STRUCT)
+            (void)fputs(number_phrase(info->type, data).text, stdout);
+        for (size_t k = 0; info->type == SPW_TYPE_STRUCT && k < info->item_bytes; k++)
+            (void)printf("%02x", data[k]);
         (void)putchar((i + 1) % columns ? ' ' : '\n');
     }
     return flush_standard_output();
 }
 
-static outcome print_array(spw_array *array, const char *name, bool with_heading) {
+/* Readers of JSON take a real for a double, so a float is printed as the double that equals it. */
+static phrase json_number(spw_type type, const void *item) {
+    if (!is_real_type(type))
+        return number_phrase(type, item);
+    double value = number_load(type, item).as_real;
+    if (!isfinite(value))
+        return phrase_printf("\"%s\"", isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+    phrase spelt = number_phrase(SPW_TYPE_FLOAT64, &value);
+    return strpbrk(spelt.text, ".e") ? spelt : phrase_printf("%s.0", spelt.text);
+}
+
+/* The JSON is written by hand, since Jansson has no unsigned 64-bit integers. */
+static outcome print_json(const spw_array_info *info, const unsigned char *data) {
+    (void)printf("{\"schema\": %d, \"type\": \"%s\", \"result\": [", SCHEMA_VERSION,
+                 spw_type_name(info->type));
+    for (uint64_t i = 0; i < info->items; i++)
+        (void)printf("%s%s", i ? ", " : "",
+                     json_number(info->type, data + i * info->item_bytes).text);
+    (void)puts("]}");
+    return flush_standard_output();
+}
+
+static outcome print_array(spw_array *array, const char *name, bool with_heading,
+                           outcome (*print)(const spw_array_info *, const unsigned char *)) {
     void *data = NULL;
     outcome result = check(spw_array_acquire(array, SPW_ACCESS_READ, &data), name);
     if (result)
@@ -142,7 +152,7 @@ static outcome print_array(spw_array *array, const char *name, bool with_heading
     status_line_clear();
     if (with_heading)
         (void)printf("# %s\n", name);
-    result = print_items(spw_array_description(array), data);
+    result = print(spw_array_description(array), data);
     spw_status released = spw_array_release(array);
     return result ? result : check(released, name);
 }
@@ -156,12 +166,12 @@ static outcome print_arrays(const job *job) {
     for (size_t i = 0; !result && !ferror(stdout) && i < outputs->count; i++) {
         const pair *each = &outputs->items[i];
         if (is_printed(each))
-            result = print_array(array_of(job, each), each->name, printed > 1);
+            result = print_array(array_of(job, each), each->name, printed > 1, print_rows);
     }
     return result;
 }
 
-static outcome save_arrays(const job *job, bool with_printed) {
+outcome outputs_save(const job *job, bool with_printed) {
     const pair_list *outputs = &job->request->outputs;
     spw_output *files = calloc(outputs->count + 1, sizeof *files);
     if (!files)
@@ -179,26 +189,16 @@ static outcome save_arrays(const job *job, bool with_printed) {
     return result;
 }
 
-static outcome keep_old_files(const request *request) {
-    outcome result = SUCCESS;
-    for (size_t i = 0; !result && i < request->outputs.count + 2; i++)
-        if (written_path(request, i))
-            result = undo_keep(written_path(request, i));
-    return result;
-}
-
 outcome outputs_deliver(const job *job) {
-    outcome result = print_arrays(job);
-    if (result)
-        return result;
-    if (signals_interrupted())
-        return INTERRUPTED;
+    const request *asked = job->request;
+    outcome result =
+        asked->json ? print_array(job_find(job, NULL, RESULT_NAME)->held, NULL, false, print_json)
+                    : print_arrays(job);
+    if (result || signals_interrupted())
+        return result ? result : INTERRUPTED;
     signals_enter(PHASE_SAVING);
-    if (cluster_leads())
-        result = keep_old_files(job->request);
-    return result ? result : save_arrays(job, false);
-}
-
-outcome outputs_count_downloads(const job *job) {
-    return save_arrays(job, true);
+    for (size_t i = 0; !result && cluster_leads() && i < asked->outputs.count + 2; i++)
+        if (written_path(asked, i))
+            result = undo_keep(written_path(asked, i));
+    return result ? result : outputs_save(job, false);
 }

@@ -17,7 +17,7 @@ outcome outputs_announce(const job *job);
  * undo_finish. */
 outcome outputs_deliver(const job *job);
 
-/* In a dry context, this counts the bytes that delivering the outputs would download. */
-outcome outputs_count_downloads(const job *job);
+/* Only saves. A dry context writes nothing, so with the printed arrays it counts all downloads. */
+outcome outputs_save(const job *job, bool with_printed);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/numbers.h"
+#include "cli/options.h"
 
 #define USAGE "spillway run FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [-o NAME=FILE ...] [options]"
 #define MAP_USAGE "usage: spillway map EXPR [NAME=VALUE ...] -o FILE [options]"
@@ -174,51 +174,36 @@ const char *value_for_kernel(const pair_list *values, const char *kernel) {
     return for_all ? for_all->value : NULL;
 }
 
-static outcome take_size(const request_option *self, const char *value, uint64_t *bytes) {
-    if (parse_size(value, bytes) && *bytes > 0)
-        return SUCCESS;
-    return say_error(WRONG_COMMAND,
-                     "%s %s: expected a size above zero, such as 512M, 1.5GiB or 2GB", self->name,
-                     value);
-}
-
-static outcome take_per_kernel(const request_option *self, char *value, pair_list *list) {
-    char *name_end = value + identifier_length(value);
-    pair added = *name_end == ':' ? cut_at(value, name_end) : (pair){NULL, value};
-    if (find_pair(list, added.name))
-        return say_error(WRONG_COMMAND,
-                         "%s is given twice; start each value with KERNEL: or drop one",
-                         self->name);
-    return add_pair(list, added);
-}
-
-static outcome take_halves(const request_option *self, char *value, char separator,
-                           pair_list *list) {
-    char *middle = strchr(value, separator);
-    if (!middle || middle == value || !middle[1])
-        return say_error(WRONG_COMMAND, "%s %s: expected %s", self->name, value, self->placeholder);
-    return add_pair(list, cut_at(value, middle));
-}
-
 static outcome take_value(const request_option *self, char *value, void *field) {
     switch (self->kind) {
     case FLAG:
         return say_error(WRONG_COMMAND, "%s takes no value", self->name);
     case TEXT:
-        *(const char **)field = value;
-        break;
-    case SIZE:
-        return take_size(self, value, field);
+        return take_text(value, field);
     case WORDS:
         return add_word(field, value);
-    case PER_KERNEL:
-        return take_per_kernel(self, value, field);
-    case ASSIGNMENT:
-        return take_halves(self, value, '=', field);
-    case TWO_NAMES:
-        return take_halves(self, value, ',', field);
+    case SIZE:
+        if (parse_size(value, field) && *(uint64_t *)field > 0)
+            return SUCCESS;
+        return say_error(WRONG_COMMAND,
+                         "%s %s: expected a size above zero, such as 512M, 1.5GiB or 2GB",
+                         self->name, value);
+    case PER_KERNEL: {
+        char *name_end = value + identifier_length(value);
+        pair added = *name_end == ':' ? cut_at(value, name_end) : (pair){NULL, value};
+        if (!find_pair(field, added.name))
+            return add_pair(field, added);
+        return say_error(WRONG_COMMAND,
+                         "%s is given twice; start each value with KERNEL: or drop one",
+                         self->name);
     }
-    return SUCCESS;
+    default: {
+        char *middle = strchr(value, self->kind == ASSIGNMENT ? '=' : ',');
+        if (middle && middle != value && middle[1])
+            return add_pair(field, cut_at(value, middle));
+        return say_error(WRONG_COMMAND, "%s %s: expected %s", self->name, value, self->placeholder);
+    }
+    }
 }
 
 /* `attached` receives the value in -DNAME or --name=value, or NULL. */
@@ -257,34 +242,20 @@ static outcome take_option(char ***cursor, request *self) {
     return take_value(found, value, field);
 }
 
-/* Finds the colon behind the file's extension, since a folder's name may hold a colon too. */
-static char *find_kernel_list(char *word) {
-    char *slash = strrchr(word, '/');
-    char *dot = strrchr(slash ? slash : word, '.');
-    return dot ? strchr(dot, ':') : NULL;
-}
-
-/* Like strsep at a comma, but a comma between a template's arguments does not count. */
-static const char *cut_kernel_name(char **rest) {
-    char *name = *rest, *at = name;
-    for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
-        depth += (*at == '<') - (*at == '>');
-    *rest = *at ? at + 1 : NULL;
-    *at = '\0';
-    return name;
-}
-
 static outcome take_source(char *word, request *self) {
-    char *colon = find_kernel_list(word);
-    self->source = word;
-    if (!colon)
-        return SUCCESS;
-    *colon = '\0';
+    /* The kernels follow the colon behind the extension, since a folder's name may hold one too. */
+    char *dot = strrchr(basename(word), '.'), *at = dot ? strchr(dot, ':') : NULL;
     outcome result = SUCCESS;
-    for (char *rest = colon + 1; !result && rest;) {
-        const char *name = cut_kernel_name(&rest);
-        result = *name ? add_word(&self->kernels, name)
-                       : say_error(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
+    self->source = word;
+    while (!result && at && *at) {
+        *at++ = '\0';
+        char *name = at;
+        /* A comma between a template's arguments does not end the name. */
+        for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
+            depth += (*at == '<') - (*at == '>');
+        result = at > name
+                     ? add_word(&self->kernels, name)
+                     : say_error(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
     }
     return result;
 }
@@ -305,22 +276,13 @@ static outcome take_binding(char *word, request *self) {
     return add_pair(&self->bindings, added);
 }
 
-/* An expression such as -x or a==b must not pass for an option or a binding. */
-static bool starts_formula(const request *self, const char *word) {
-    return self->form != FORM_RUN && !self->source && !starts_with(word, "--") &&
-           !same_string(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=');
-}
-
 static outcome take_word(char ***cursor, request *self) {
     char *word = **cursor;
-    if (asks_for_help(word)) {
-        self->help = true;
-        return SUCCESS;
-    }
-    if (starts_formula(self, word)) {
-        *(self->form == FORM_REDUCE && !self->reduction_name ? &self->reduction_name
-                                                             : &self->source) = word;
-        return SUCCESS;
+    /* An expression such as -x or a==b must not pass for an option or a binding. */
+    if (self->form != FORM_RUN && !self->source && !starts_with(word, "--") &&
+        !same_string(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=')) {
+        bool names_reduction = self->form == FORM_REDUCE && !self->reduction_name;
+        return take_text(word, names_reduction ? &self->reduction_name : &self->source);
     }
     if (word[0] == '-')
         return take_option(cursor, self);
@@ -369,8 +331,9 @@ static outcome finish_formula(request *self) {
 outcome request_parse(form form, char **words, request *self) {
     *self = (request){.form = form};
     outcome result = SUCCESS;
-    for (; !result && !self->help && *words; words++)
+    for (; !result && *words && !asks_for_help(*words); words++)
         result = take_word(&words, self);
+    self->help = !result && *words;
     if (result || self->help)
         return result;
     if (form != FORM_RUN)

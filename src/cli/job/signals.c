@@ -130,26 +130,22 @@ static bool handle_if_default(int number, void (*handler)(int)) {
            (present.sa_handler != SIG_DFL || handle(number, handler));
 }
 
-static bool handle_the_rest(void) {
-    static const int others[] = {SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGVTALRM, SIGPROF};
-    bool handled = handle_if_default(SIGABRT, on_abort) && handle_if_default(SIGILL, on_abort);
-    for (size_t i = 0; handled && i < COUNT_OF(others); i++)
-        handled = handle_if_default(others[i], on_other);
-    return handled;
-}
-
 static outcome check_handled(bool handled) {
     return handled ? SUCCESS : say_error(FAILURE, "cannot handle signals: %s", strerror(errno));
 }
 
 outcome signals_install(void) {
+    static const int others[] = {SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGVTALRM, SIGPROF};
     /* Ignoring SIGXFSZ and SIGPIPE turns them into failed writes, which get a message and a
      * clean-up. */
-    return check_handled(handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) &&
-                         handle(SIGALRM, on_alarm) && handle(SIGINT, on_stop) &&
-                         handle(SIGTERM, on_stop) && handle_if_default(SIGHUP, on_stop) &&
-                         handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault) &&
-                         handle(SIGFPE, on_fault) && handle_the_rest());
+    bool handled =
+        handle(SIGXFSZ, SIG_IGN) && handle(SIGPIPE, SIG_IGN) && handle(SIGALRM, on_alarm) &&
+        handle(SIGINT, on_stop) && handle(SIGTERM, on_stop) && handle_if_default(SIGHUP, on_stop) &&
+        handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault) && handle(SIGFPE, on_fault) &&
+        handle_if_default(SIGABRT, on_abort) && handle_if_default(SIGILL, on_abort);
+    for (size_t i = 0; handled && i < COUNT_OF(others); i++)
+        handled = handle_if_default(others[i], on_other);
+    return check_handled(handled);
 }
 
 outcome signals_blame_kernels(void) {

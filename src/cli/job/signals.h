@@ -1,5 +1,4 @@
-/* What signals do to a run: the process explains its end, and leaves the user's files as they were.
- */
+/* What signals do to a run: the process says why it ends, and leaves all files as they were. */
 #ifndef SPW_CLI_JOB_SIGNALS_H
 #define SPW_CLI_JOB_SIGNALS_H
 

@@ -3,11 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/numbers.h"
 #include "cli/job/outputs.h"
-#include "cli/job/scalars.h"
 #include "cli/job/signals.h"
 #include "cli/job/values.h"
+#include "cli/options.h"
 
 static outcome read_launch_options(job *job, const job_kernel *kernel,
                                    spw_launch_options *options) {
@@ -59,17 +58,14 @@ static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
     return result ? result : bind_existing_arrays(job, kernel);
 }
 
-static bool mentions_step(const pair_list *values) {
-    for (size_t i = 0; i < values->count; i++)
-        if (values->items[i].value && strstr(values->items[i].value, "@step"))
-            return true;
-    return false;
-}
-
 /* Arguments may be given in terms of each other, so any mention counts for every kernel. */
 static bool changes_with_step(const request *asked) {
-    return mentions_step(&asked->bindings) || mentions_step(&asked->global) ||
-           mentions_step(&asked->local);
+    const pair_list *lists[] = {&asked->bindings, &asked->global, &asked->local};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (size_t k = 0; k < lists[i]->count; k++)
+            if (strstr(lists[i]->items[k].value, "@step"))
+                return true;
+    return false;
 }
 
 /* --verify tests the first step and, if the launches change with @step, the last step too. */
@@ -78,10 +74,7 @@ static bool verify_is_due(const job *job, uint64_t steps) {
            (job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request)));
 }
 
-static outcome verify_if_due(const job *job, const job_kernel *kernel,
-                             const spw_launch_options *options, uint64_t steps) {
-    if (!verify_is_due(job, steps))
-        return SUCCESS;
+static outcome verify(const job *job, const job_kernel *kernel, const spw_launch_options *options) {
     if (spw_context_plan(job->context)) {
         if (job->step == 0 && kernel == job->kernels && !job->request->quiet)
             say("note: a plan verifies nothing; `spillway run` does");
@@ -123,7 +116,10 @@ static outcome check_budget(const job *job, const job_kernel *kernel,
 
 static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusal *worst) {
     spw_launch_options options;
-    outcome result = scalars_bind(job, kernel);
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++)
+        if (kernel->signature->parameters[i]->kind != SPW_PARAMETER_ARRAY)
+            result = scalar_bind(job, kernel, kernel->signature->parameters[i]);
     if (!result)
         result = read_launch_options(job, kernel, &options);
     if (!result)
@@ -135,8 +131,8 @@ static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusa
     /* Verifying first runs all earlier launches, which a refusal would waste. */
     if (!result && (worst->message || (may_differ && verify_is_due(job, steps))))
         result = check_budget(job, kernel, &options, steps, worst);
-    if (!result && !worst->message)
-        result = verify_if_due(job, kernel, &options, steps);
+    if (!result && !worst->message && verify_is_due(job, steps))
+        result = verify(job, kernel, &options);
     if (result || worst->message)
         return result;
     spw_status status = spw_launch(kernel->handle, &options);
@@ -149,40 +145,32 @@ static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusa
     return result || worst->message ? result : say_error(FAILURE, "%s", cause);
 }
 
-static outcome find_partners(const job *job, const pair *names, job_binding *partners[2]) {
-    outcome result = job_find_holder(job, names->name, "--swap", &partners[0]);
-    if (!result)
-        result = job_find_holder(job, names->value, "--swap", &partners[1]);
-    if (!result && partners[0] == partners[1])
-        return say_error(WRONG_COMMAND, "--swap %s,%s: both name one array", names->name,
-                         names->value);
-    return result;
-}
-
+/* Before the first step, this only checks the names of --swap. */
 static outcome swap_arrays(const job *job) {
-    const pair_list *swaps = &job->request->swaps;
-    for (size_t i = 0; i < swaps->count; i++) {
-        job_binding *partners[2];
-        outcome result = find_partners(job, &swaps->items[i], partners);
-        if (result)
-            return result;
-        spw_array *first = partners[0]->held;
-        partners[0]->held = partners[1]->held;
-        partners[1]->held = first;
+    for (size_t i = 0; i < job->request->swaps.count; i++) {
+        const pair *names = &job->request->swaps.items[i];
+        job_binding *first, *second;
+        if (job_find_array(job, NULL, names->name, "--swap", &first) ||
+            job_find_array(job, NULL, names->value, "--swap", &second))
+            return WRONG_COMMAND;
+        if (first->holder == second->holder)
+            return say_error(WRONG_COMMAND, "--swap %s,%s: both name one array", names->name,
+                             names->value);
+        if (job->step == 0)
+            continue;
+        spw_array *held = first->holder->held;
+        first->holder->held = second->holder->held;
+        second->holder->held = held;
     }
     return SUCCESS;
 }
 
 outcome steps_count(job *job, uint64_t *steps) {
-    const request *asked = job->request;
-    outcome result = SUCCESS;
-    job_binding *partners[2];
-    for (size_t i = 0; !result && i < asked->swaps.count; i++)
-        result = find_partners(job, &asked->swaps.items[i], partners);
+    outcome result = swap_arrays(job);
     *steps = 1;
-    if (result || !asked->steps)
+    if (result || !job->request->steps)
         return result;
-    return evaluate_count(&(scope){job, NULL, "--steps"}, asked->steps, 1, steps);
+    return evaluate_count(&(scope){job, NULL, "--steps"}, job->request->steps, 1, steps);
 }
 
 outcome steps_run(job *job, uint64_t steps, bool will_save) {
@@ -207,4 +195,15 @@ outcome steps_run(job *job, uint64_t steps, bool will_save) {
         result = outputs_announce(job);
     /* Saving alone would skip the launches that no output needs, and their failures. */
     return result ? result : check(spw_finish(job->context), NULL);
+}
+
+outcome steps_perform(job *job, bool will_save) {
+    uint64_t steps = 0;
+    outcome result = arrays_open_all(job);
+    if (!result)
+        result = steps_count(job, &steps);
+    if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
+        result = signals_blame_kernels();
+    progress_start((double)steps * (double)job->kernel_count);
+    return result ? result : steps_run(job, steps, will_save);
 }

@@ -10,4 +10,7 @@ outcome steps_count(job *job, uint64_t *steps);
 /* Records every launch, tells the library which results are wanted, and runs them all. */
 outcome steps_run(job *job, uint64_t steps, bool will_save);
 
+/* The whole work of `run` or `plan`: opens the arrays, and counts and runs the steps. */
+outcome steps_perform(job *job, bool will_save);
+
 #endif

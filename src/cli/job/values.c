@@ -1,6 +1,9 @@
 #include "cli/job/values.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,13 +22,13 @@ bool names_a_file(const char *value) {
     return after_prefix(value, "raw:") || kind == FILE_NPY || kind == FILE_RAW;
 }
 
-outcome array_load(const job *job, const job_binding *source, spw_array **array) {
+outcome array_load(const job *job, job_binding *source, bool cast) {
     spw_load_options options = {.size = sizeof options,
                                 .type = source->parameter->type,
-                                .cast = job->request->cast,
+                                .cast = cast,
                                 .convert_on_demand = job->request->mpi};
     const char *path = file_of_value(source->value, &options.format);
-    return check(spw_array_load(job->context, path, &options, array), source->name);
+    return check(spw_array_load(job->context, path, &options, &source->created), source->name);
 }
 
 /* The shape counts the parameter's elements, so a vector or a struct adds a last axis. */
@@ -43,32 +46,24 @@ static outcome create_zeros(job *job, job_binding *self, const char *lengths) {
                  self->name);
 }
 
-static bool is_number(const char *value) {
-    char *end;
-    (void)strtod(value, &end);
-    return !*end;
-}
-
-static outcome create_from_value(job *job, job_binding *self) {
-    const char *lengths = after_prefix(self->value, "zeros:");
-    if (lengths)
-        return create_zeros(job, self, lengths);
-    if (is_number(self->value) || after_prefix(self->value, "local:"))
-        return say_error(WRONG_COMMAND,
-                         "%s=%s: %s is an array; give it FILE.npy, raw:FILE, zeros:LENGTH or @NAME",
-                         self->name, self->value, self->name);
-    return array_load(job, self, &self->created);
-}
-
 /* Gives the holder its array, unless that has happened or the holder is unbound. */
 static outcome array_open(job *job, job_binding *holder) {
-    if (holder->held || !holder->value)
+    const char *name = holder->name, *value = holder->value;
+    if (holder->held || !value)
         return SUCCESS;
     if (holder->resolving)
-        return say_error(WRONG_COMMAND, "%s=%s: the size of %s depends on itself", holder->name,
-                         holder->value, holder->name);
+        return say_error(WRONG_COMMAND, "%s=%s: the size of %s depends on itself", name, value,
+                         name);
+    char *end;
+    (void)strtod(value, &end);
+    if (!*end || starts_with(value, "local:"))
+        return say_error(WRONG_COMMAND,
+                         "%s=%s: %s is an array; give it FILE.npy, raw:FILE, zeros:LENGTH or @NAME",
+                         name, value, name);
+    const char *lengths = after_prefix(value, "zeros:");
     holder->resolving = true;
-    outcome result = create_from_value(job, holder);
+    outcome result =
+        lengths ? create_zeros(job, holder, lengths) : array_load(job, holder, job->request->cast);
     holder->resolving = false;
     holder->held = holder->created;
     return result;
@@ -122,23 +117,6 @@ static size_t element_bytes(const scope *where, const job_binding *array) {
     return (feeds_it ? own : array->parameter)->element_bytes;
 }
 
-static outcome measure(const scope *where, const job_binding *array, const char *attribute,
-                       uint64_t *figure) {
-    const spw_array_info *info = spw_array_description(array->holder->held);
-    const char *digits = after_prefix(attribute, "shape");
-    if (!digits) {
-        *figure = same_string(attribute, "size") ? info->items
-                                                 : info->bytes / element_bytes(where, array);
-        return SUCCESS;
-    }
-    unsigned long axis = strtoul(digits, NULL, 10);
-    if (axis >= info->rank)
-        return say_error(WRONG_COMMAND, "%s: %s has no %s: its rank is %zu, and axes count from 0",
-                         where->subject, array->name, attribute, info->rank);
-    *figure = info->shape[axis];
-    return SUCCESS;
-}
-
 static outcome value_of_attribute(const scope *where, const job_binding *array,
                                   const char *attribute, int64_t *value) {
     outcome result = array_open(where->job, array->holder);
@@ -149,13 +127,20 @@ static outcome value_of_attribute(const scope *where, const job_binding *array,
                          "%s: %s is not bound, so it has no %s yet; measure an input, or add "
                          "%s=zeros:LENGTH",
                          where->subject, array->name, attribute, array->holder->name);
-    uint64_t figure = 0;
-    result = measure(where, array, attribute, &figure);
-    if (!result && figure > INT64_MAX)
+    const spw_array_info *info = spw_array_description(array->holder->held);
+    const char *digits = after_prefix(attribute, "shape");
+    unsigned long axis = digits ? strtoul(digits, NULL, 10) : 0;
+    if (digits && axis >= info->rank)
+        return say_error(WRONG_COMMAND, "%s: %s has no %s: its rank is %zu, and axes count from 0",
+                         where->subject, array->name, attribute, info->rank);
+    uint64_t figure = digits                           ? info->shape[axis]
+                      : same_string(attribute, "size") ? info->items
+                                                       : info->bytes / element_bytes(where, array);
+    if (figure > INT64_MAX)
         return say_error(WRONG_COMMAND, "%s: %s.%s overflows 64 bits", where->subject, array->name,
                          attribute);
     *value = (int64_t)figure;
-    return result;
+    return SUCCESS;
 }
 
 static outcome value_of_name(const scope *where, const char *name, int64_t *value) {
@@ -176,21 +161,21 @@ static outcome value_of_name(const scope *where, const char *name, int64_t *valu
                                   : value_of_scalar(where, name, value);
 }
 
-typedef struct evaluation {
+typedef struct name_lookup {
     const scope *where;
-    outcome lookup; /* a failed lookup has printed a better reason than the library could give */
-} evaluation;
+    outcome result; /* a failed lookup has printed a better reason than the library could give */
+} name_lookup;
 
 static bool look_up(void *user, const char *name, int64_t *value) {
-    evaluation *self = user;
-    self->lookup = value_of_name(self->where, name, value);
-    return self->lookup == SUCCESS;
+    name_lookup *self = user;
+    self->result = value_of_name(self->where, name, value);
+    return self->result == SUCCESS;
 }
 
 outcome evaluate(const scope *where, const char *expression, int64_t *value, bool *rounded) {
-    evaluation state = {where, SUCCESS};
+    name_lookup state = {where, SUCCESS};
     spw_status status = spw_evaluate(expression, look_up, &state, value, rounded);
-    return state.lookup ? state.lookup : check(status, where->subject);
+    return state.result ? state.result : check(status, where->subject);
 }
 
 outcome evaluate_count(const scope *where, const char *expression, int64_t least, uint64_t *value) {
@@ -205,7 +190,7 @@ outcome evaluate_count(const scope *where, const char *expression, int64_t least
     return SUCCESS;
 }
 
-size_t count_fields(const char *list) {
+static size_t count_fields(const char *list) {
     size_t count = 1;
     for (; *list; list++)
         count += *list == ',';
@@ -224,4 +209,156 @@ outcome evaluate_counts(const scope *where, const char *list, int64_t least, siz
         result = evaluate_count(where, strsep(&rest, ","), least, &values[*count]);
     free(fields);
     return result;
+}
+
+/* ---- Parameters that are passed by value ----------------------------------------------------- */
+
+bool is_real_type(spw_type type) {
+    return type_letter(type) == 'f';
+}
+
+bool parse_integer(const char *word, number *value) {
+    char *end;
+    int base = strcasestr(word, "0x") ? 16 : 10;
+    errno = 0;
+    *value = word[0] == '-' ? (number){NUMBER_SIGNED, .as_signed = strtoll(word, &end, base)}
+                            : (number){NUMBER_UNSIGNED, .as_unsigned = strtoull(word, &end, base)};
+    return end > word && !*end && !errno && !isspace((unsigned char)word[0]);
+}
+
+static outcome fail_to_fit(const scope *where, const spw_parameter *parameter, const char *value) {
+    return say_error(WRONG_COMMAND, "%s: %s does not fit the type %s; widen the parameter's type",
+                     where->subject, value, parameter->type_name);
+}
+
+/* Reads a literal as C writes it. `too_large` tells an overflow from a spelt-out infinity. */
+static bool read_real(const char *word, spw_type type, double *value, bool *too_large) {
+    char *end;
+    errno = 0;
+    *value = type == SPW_TYPE_FLOAT32 ? strtof(word, &end) : strtod(word, &end);
+    *too_large = errno == ERANGE && isinf(*value);
+    return end > word && (!*end || (same_string(end, "f") && !isalpha((unsigned char)end[-1])));
+}
+
+static outcome store_component(const scope *where, const spw_parameter *parameter, const char *word,
+                               void *to) {
+    spw_type type = parameter->type;
+    number value = {.kind = NUMBER_REAL};
+    bool too_large, rounded = false;
+    if (is_real_type(type) && read_real(word, type, &value.as_real, &too_large))
+        return !too_large && number_store(value, type, to) ? SUCCESS
+                                                           : fail_to_fit(where, parameter, word);
+    if (same_string(word, "true") || same_string(word, "false")) {
+        value = (number){NUMBER_UNSIGNED, .as_unsigned = same_string(word, "true")};
+    } else if (!parse_integer(word, &value)) {
+        value.kind = NUMBER_SIGNED;
+        outcome result = evaluate(where, word, &value.as_signed, &rounded);
+        if (result)
+            return result;
+    }
+    if (rounded && is_real_type(type))
+        return say_error(WRONG_COMMAND,
+                         "%s: '%s' would be floored to %" PRId64
+                         ", since expressions are of integers; "
+                         "write the fraction as a decimal number",
+                         where->subject, word, value.as_signed);
+    if (number_store(value, type, to))
+        return SUCCESS;
+    spw_type shown_as = value.kind == NUMBER_SIGNED ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
+    return fail_to_fit(where, parameter, number_phrase(shown_as, &value.as_unsigned).text);
+}
+
+/* OpenCL's vectors of three components have room for four. Behind a typedef, the type's name does
+ * not tell which of the two a parameter is, so either count is accepted. */
+static bool fills_vector(const spw_parameter *parameter, size_t count) {
+    if (parameter->width != 4 || ends_with(parameter->type_name, "]"))
+        return count == parameter->width;
+    return count == 3 ? !ends_with(parameter->type_name, "4")
+                      : count == 4 && !ends_with(parameter->type_name, "3");
+}
+
+static outcome bind_numbers(const scope *where, const spw_parameter *parameter, const char *list) {
+    size_t count = count_fields(list), bytes = type_bytes(parameter->type);
+    if (names_a_file(list) || strchr(list, ':'))
+        return say_error(WRONG_COMMAND, "%s=%s: %s is a scalar of type %s; give it a number",
+                         where->subject, list, parameter->name, parameter->type_name);
+    if (count > 1 && !fills_vector(parameter, count))
+        return say_error(WRONG_COMMAND, "%s: '%s' has %zu numbers, which do not make one %s",
+                         where->subject, list, count, parameter->type_name);
+    char *value = calloc(parameter->element_bytes, 1), *fields = strdup(list), *rest = fields;
+    outcome result = value && fields ? SUCCESS : say_no_memory();
+    for (size_t i = 0; !result && i < count; i++)
+        result = store_component(where, parameter, strsep(&rest, ","), value + i * bytes);
+    for (size_t i = 1; !result && count == 1 && i < parameter->width; i++)
+        memcpy(value + i * bytes, value, bytes);
+    if (!result)
+        result = check(
+            spw_bind_bytes(where->kernel->handle, parameter->name, value, parameter->element_bytes),
+            where->subject);
+    free(fields);
+    free(value);
+    return result;
+}
+
+static outcome bind_contents(const scope *where, const spw_parameter *parameter, spw_array *file) {
+    const spw_array_info *info = spw_array_description(file);
+    uint64_t bytes = info->bytes;
+    if (parameter->type != SPW_TYPE_STRUCT && info->type != parameter->type)
+        return say_error(WRONG_COMMAND, "%s: the file holds %s, but %s needs %s; add --cast",
+                         where->subject, spw_type_name(info->type), parameter->type_name,
+                         spw_type_name(parameter->type));
+    if (bytes != parameter->element_bytes)
+        return say_error(WRONG_COMMAND,
+                         "%s: the file holds %" PRIu64 " bytes, but one %s takes %zu",
+                         where->subject, bytes, parameter->type_name, parameter->element_bytes);
+    void *data = NULL;
+    outcome result = check(spw_array_acquire(file, SPW_ACCESS_READ, &data), where->subject);
+    if (result)
+        return result;
+    result =
+        check(spw_bind_bytes(where->kernel->handle, parameter->name, data, bytes), where->subject);
+    spw_status released = spw_array_release(file);
+    return result ? result : check(released, where->subject);
+}
+
+static outcome bind_file(const scope *where, const spw_parameter *parameter, const char *value) {
+    if (!names_a_file(value))
+        return say_error(WRONG_COMMAND,
+                         "%s=%s: %s is a struct; give it a .npy or .bin file of one %s",
+                         where->subject, value, parameter->name, parameter->type_name);
+    job_binding source = {.name = where->subject, .value = value, .parameter = parameter};
+    outcome result = array_load(where->job, &source, where->job->request->cast);
+    if (!result)
+        result = bind_contents(where, parameter, source.created);
+    spw_status destroyed = spw_array_destroy(source.created);
+    return result ? result : check(destroyed, where->subject);
+}
+
+static outcome bind_local(const scope *where, const spw_parameter *parameter, const char *value) {
+    const char *expression = after_prefix(value, "local:");
+    if (!expression)
+        return say_error(WRONG_COMMAND, "%s=%s: %s is local memory; give it local:ELEMENTS",
+                         where->subject, value, parameter->name);
+    uint64_t elements = 0;
+    outcome result = evaluate_count(where, expression, 1, &elements);
+    return result ? result
+                  : check(spw_bind_local(where->kernel->handle, parameter->name, elements),
+                          where->subject);
+}
+
+outcome scalar_bind(job *job, const job_kernel *kernel, const spw_parameter *parameter) {
+    const job_binding *source = job_find(job, kernel, parameter->name);
+    scope where = {job, kernel, source->name};
+    if (parameter->kind == SPW_PARAMETER_LOCAL)
+        return bind_local(&where, parameter, source->value);
+    if (!source->value && parameter->optional)
+        return SUCCESS;
+    if (!source->value)
+        return say_error(WRONG_COMMAND, "%s is not bound for %s; give it a value", source->name,
+                         kernel->signature->name);
+    if (parameter->type != SPW_TYPE_STRUCT &&
+        !(parameter->width > 1 && names_a_file(source->value)))
+        return bind_numbers(&where, parameter, source->value);
+    /* A file cannot depend on the step, and a kernel keeps its bindings, so one load is enough. */
+    return job->step == 0 ? bind_file(&where, parameter, source->value) : SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* Turning the values on the command line into arrays and integers. Each kind may depend on the
+/* Turning the values on the command line into arrays and numbers. Each kind may depend on the
  * other, as in `y=zeros:x.size`, so a name is looked up when it is met, and the order of the
  * command line does not matter. */
 #ifndef SPW_CLI_JOB_VALUES_H
@@ -6,13 +6,11 @@
 
 #include "cli/job/job.h"
 
-/* Loads or creates the arrays. An unbound array stays NULL until the first launch gives its size.
- */
-
+/* Loads or creates the arrays. An unbound array stays NULL until the first launch sizes it. */
 outcome arrays_open_all(job *job);
 
-/* Loads FILE or raw:FILE with the type of the binding's parameter. */
-outcome array_load(const job *job, const job_binding *source, spw_array **array);
+/* Sets `source->created` to FILE or raw:FILE, loaded with the type of the binding's parameter. */
+outcome array_load(const job *job, job_binding *source, bool cast);
 
 /* The path in FILE or raw:FILE, and the format that the value asks for. */
 const char *file_of_value(const char *value, spw_format *format);
@@ -37,7 +35,12 @@ outcome evaluate_count(const scope *where, const char *expression, int64_t least
 outcome evaluate_counts(const scope *where, const char *list, int64_t least, size_t most,
                         uint64_t *values, size_t *count);
 
-/* The number of fields between commas, which is at least one. */
-size_t count_fields(const char *list);
+/* Reads a decimal or hexadecimal literal. Unlike an expression, which is signed, a literal may be
+ * 2^63 and above, or -2^63. */
+bool parse_integer(const char *word, number *value);
+bool is_real_type(spw_type type);
+
+/* Binds a number, a vector, a struct or a size of local memory, as of the job's present step. */
+outcome scalar_bind(job *job, const job_kernel *kernel, const spw_parameter *parameter);
 
 #endif

@@ -8,23 +8,23 @@ static undo_log replaced_files;
 
 outcome find_destination(const char *path, char destination[PATH_MAX]) {
     destination[0] = '\0';
-    return same_string(path, "-") ? SUCCESS : check_base(atomic_file_find(path, destination), NULL);
+    return same_string(path, "-") ? SUCCESS : check_base(atomic_file_find(path, destination));
 }
 
 outcome find_array_file(const char *path, spw_format format, uint64_t bytes,
                         char destination[PATH_MAX]) {
     /* The name comes first, since the folder of a Zarr store is no file that could be written. */
-    outcome result = check_base(format_check_array(path, "", format, bytes), NULL);
+    outcome result = check_base(format_check_array(path, "", format, bytes));
     if (!result)
         result = find_destination(path, destination);
-    return result ? result : check_base(format_check_array(path, destination, format, bytes), NULL);
+    return result ? result : check_base(format_check_array(path, destination, format, bytes));
 }
 
 outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]) {
     outcome result = find_destination(path, destination);
     if (result || !*destination)
         return result;
-    return check_base(format_check_document(path, destination, kind), NULL);
+    return check_base(format_check_document(path, destination, kind));
 }
 
 outcome check_not_replaced(const char *input, const char *destination) {
@@ -46,20 +46,16 @@ outcome document_open(atomic_file *self, const char *path, file_kind kind) {
             : atomic_file_open(path, false, self);
     if (!status)
         status = undo_log_add_temporary(&replaced_files, self);
-    return check_base(status ? status : atomic_file_open_stream(self), NULL);
+    return check_base(status ? status : atomic_file_open_stream(self));
 }
 
-outcome document_fail(const atomic_file *self) {
-    return check_base(fail_with_errno("write", self->file.name), NULL);
-}
-
-outcome document_commit(atomic_file *self) {
-    return check_base(atomic_files_commit(self, 1), NULL);
+outcome document_commit(atomic_file *self, bool written) {
+    return check_base(written ? atomic_files_commit(self, 1)
+                              : fail_with_errno("write", self->file.name));
 }
 
 outcome undo_keep(const char *path) {
-    return same_string(path, "-") ? SUCCESS
-                                  : check_base(undo_log_keep(&replaced_files, path), NULL);
+    return same_string(path, "-") ? SUCCESS : check_base(undo_log_keep(&replaced_files, path));
 }
 
 bool undo_restore(void) {

@@ -7,6 +7,10 @@ json_int_t as_json_int(uint64_t figure) {
     return figure > INT64_MAX ? INT64_MAX : (json_int_t)figure;
 }
 
+json_t *as_json_figure(uint64_t figure, bool is_known) {
+    return is_known ? json_integer(as_json_int(figure)) : json_null();
+}
+
 json_t *as_json_list(const uint64_t *figures, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
@@ -56,24 +60,21 @@ const char *text_at(const json_t *object, const char *key) {
     return text ? text : "";
 }
 
-outcome commit_json(json_t *document, atomic_file *file) {
+outcome commit_json(const json_t *document, atomic_file *file) {
     if (!document)
         return say_no_memory();
-    bool failed =
-        json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) != 0 ||
-        fputc('\n', file->stream) == EOF;
-    outcome result = failed ? document_fail(file) : document_commit(file);
-    json_decref(document);
-    return result;
+    bool written =
+        json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) == 0 &&
+        fputc('\n', file->stream) != EOF;
+    return document_commit(file, written);
 }
 
 outcome save_json(json_t *document, const char *path) {
     atomic_file file;
     outcome result = document_open(&file, path, FILE_JSON);
-    if (result)
-        json_decref(document);
-    else
+    if (!result)
         result = commit_json(document, &file);
     atomic_file_close(&file);
+    json_decref(document);
     return result;
 }

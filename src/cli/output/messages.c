@@ -2,14 +2,29 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/system.h"
+
 #define ERASE_TO_END_OF_LINE "\033[K"
+#define SECONDS_BETWEEN_DRAWS 0.1
+
+enum {
+    BAR_COLUMNS = 30,
+    USUAL_COLUMNS = 80
+};
 
 static bool status_line_shown;
+static struct {
+    bool visible;
+    double launches, started, next_draw;
+} progress;
 
 void status_line_show(const char *line) {
     (void)fprintf(stderr, "\r%s" ERASE_TO_END_OF_LINE, line);
@@ -20,6 +35,37 @@ void status_line_clear(void) {
     if (status_line_shown)
         (void)fputs("\r" ERASE_TO_END_OF_LINE, stderr);
     status_line_shown = false;
+}
+
+void progress_start(double launches) {
+    const char *terminal = getenv("TERM");
+    progress.visible = isatty(STDERR_FILENO) && !(terminal && same_string(terminal, "dumb"));
+    progress.launches = launches;
+    progress.started = system_seconds();
+    progress.next_draw = progress.started + SECONDS_BETWEEN_DRAWS;
+}
+
+void progress_update(const spw_report *report) {
+    double now = system_seconds(), elapsed = now - progress.started;
+    if (!progress.visible || now < progress.next_draw)
+        return;
+    progress.next_draw = now + SECONDS_BETWEEN_DRAWS;
+    double share = fmin(fmax(report->launches_done / progress.launches, 0), 1);
+    double bytes = (double)report->bytes_to_device + (double)report->bytes_from_device;
+    phrase left = phrase_printf(share <= 0 ? "starting" : "finishing");
+    if (share > 0 && share < 1)
+        left = phrase_printf("%s left", time_phrase(ceil(elapsed * (1 - share) / share)).text);
+    char bar[BAR_COLUMNS + 1] = {0};
+    memset(bar, '#', (size_t)(share * BAR_COLUMNS));
+    phrase line = phrase_printf("%3.0f%% [%-*s] %s, %s", floor(100 * share), BAR_COLUMNS, bar,
+                                rate_phrase(bytes / elapsed).text, left.text);
+    /* A line that wraps cannot be drawn over. */
+    struct winsize window;
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0)
+        window.ws_col = USUAL_COLUMNS;
+    if (window.ws_col <= sizeof line.text)
+        line.text[window.ws_col - 1] = '\0';
+    status_line_show(line.text);
 }
 
 void say(const char *format, ...) {
@@ -52,8 +98,8 @@ outcome check(spw_status status, const char *subject) {
     return explain(status, subject, spw_error_message());
 }
 
-outcome check_base(spw_status status, const char *subject) {
-    return explain(status, subject, current_message());
+outcome check_base(spw_status status) {
+    return explain(status, NULL, current_message());
 }
 
 bool asks_for_help(const char *word) {

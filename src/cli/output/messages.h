@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "base/text.h"
+#include "cli/output/phrases.h"
 
 /* The function that first returns a failure has printed the reason, and its callers only pass the
  * outcome on. */
@@ -27,7 +28,7 @@ void say_library_note(void *user, const char *message);
 /* Explains a failed library call. `subject` is the word of the command line at fault, or NULL. */
 outcome check(spw_status status, const char *subject);
 /* Explains a failed call into the command's own copy of `base`, which keeps its own message. */
-outcome check_base(spw_status status, const char *subject);
+outcome check_base(spw_status status);
 
 bool asks_for_help(const char *word);
 outcome print_help(const char *help);
@@ -42,5 +43,9 @@ outcome occupy_closed_streams(bool for_children_too);
 /* The status line on a terminal is replaced by the next status line, or by any message. */
 void status_line_show(const char *line);
 void status_line_clear(void);
+
+/* The progress bar is a status line. It is drawn only on a terminal, and only once started. */
+void progress_start(double launches);
+void progress_update(const spw_report *report);
 
 #endif

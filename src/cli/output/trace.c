@@ -45,16 +45,9 @@ static void name_next_device(trace *self) {
 outcome trace_open(trace *self, const char *path) {
     *self = (trace){.opened = system_seconds(), .shift = NAN};
     outcome result = document_open(&self->file, path, FILE_JSON);
-    if (result)
-        return result;
-    name_next_device(self);
-    return SUCCESS;
-}
-
-static json_t *details(const spw_trace_event *event) {
-    return event->activity == SPW_ACTIVITY_KERNEL
-               ? json_pack("{sI}", "launch", as_json_int(event->launch))
-               : json_pack("{sI}", "bytes", as_json_int(event->bytes));
+    if (!result)
+        name_next_device(self);
+    return result;
 }
 
 void trace_add(trace *self, const spw_trace_event *event) {
@@ -67,8 +60,9 @@ void trace_add(trace *self, const spw_trace_event *event) {
     while (self->device_count <= event->device)
         name_next_device(self);
     const char *activity = activities[event->activity];
+    bool is_kernel = event->activity == SPW_ACTIVITY_KERNEL;
     // clang-format off
-    write_event(self, ",\n", json_pack("{so ss ss si si sf sf so}",
+    write_event(self, ",\n", json_pack("{so ss ss si si sf sf s{sI}}",
         "name", as_json_string(event->name ? event->name : activity),
         "cat", activity,
         "ph", "X",
@@ -76,18 +70,19 @@ void trace_add(trace *self, const spw_trace_event *event) {
         "tid", (int)event->activity + 1,
         "ts", MICROSECONDS * (event->start + self->shift),
         "dur", MICROSECONDS * (event->end - event->start),
-        "args", details(event)));
+        "args", is_kernel ? "launch" : "bytes",
+            as_json_int(is_kernel ? event->launch : event->bytes)));
     // clang-format on
 }
 
 outcome trace_flush(trace *self) {
     note_failure(self, fflush(self->file.stream) != 0);
     errno = self->error;
-    return self->error ? document_fail(&self->file) : SUCCESS;
+    return self->error ? document_commit(&self->file, false) : SUCCESS;
 }
 
 outcome trace_commit(trace *self) {
     note_failure(self, fputs("\n]}\n", self->file.stream) == EOF);
     outcome result = trace_flush(self);
-    return result ? result : document_commit(&self->file);
+    return result ? result : document_commit(&self->file, true);
 }

@@ -11,7 +11,6 @@
 #include <sys/wait.h>
 
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 #include "cli/watch/call_sites.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 #include "cli/watch/call_sites.h"
 
 static const char *const kind_names[] = {
@@ -24,8 +23,6 @@ static const char *const pin_reason_names[] = {
     [PIN_IN_USE] = "in use",
 };
 
-#define NAME_IN(names, index) ((index) < COUNT_OF(names) ? (names)[index] : NULL)
-
 static json_t *string_from(const journal *source, record_id id) {
     const char *text = journal_string(source, id);
     return as_json_string(text ? text : "?");
@@ -36,30 +33,26 @@ static json_t *name_of_device(const journal *source, record_id id) {
     return string_from(source, device ? device->name : 0);
 }
 
-static json_t *number_or_null(uint64_t figure) {
-    return figure ? json_integer(as_json_int(figure)) : json_null();
-}
-
 static json_t *describe_buffer(const journal *source, const allocation_record *entry) {
     json_t *kernels = json_array();
     for (size_t i = 0; i < LISTED_KERNELS && entry->kernels[i]; i++)
         kernels = with_item(kernels, string_from(source, entry->kernels[i]));
     return json_pack("{ss? sI sI so ss? ss? sb sI sI sI sI sI sI so sb so sI}", "kind",
-                     NAME_IN(kind_names, entry->kind),                        //
-                     "bytes", as_json_int(entry->bytes),                      //
-                     "count", as_json_int(entry->count),                      //
-                     "created_at", call_site_of(source, entry->site),         //
-                     "location", NAME_IN(location_names, entry->location),    //
-                     "anchor", NAME_IN(pin_reason_names, entry->pin),         //
-                     "released", entry->released,                             //
-                     "written_bytes", as_json_int(entry->written_bytes),      //
-                     "read_bytes", as_json_int(entry->read_bytes),            //
-                     "spilled_bytes", as_json_int(entry->spilled_bytes),      //
-                     "restored_bytes", as_json_int(entry->restored_bytes),    //
-                     "launches", as_json_int(entry->launches),                //
-                     "host_launches", as_json_int(entry->host_launches),      //
-                     "kernels", kernels, "more_kernels", entry->more_kernels, //
-                     "device", name_of_device(source, entry->device),         //
+                     NAME_IN(kind_names, entry->kind, NULL),                     //
+                     "bytes", as_json_int(entry->bytes),                         //
+                     "count", as_json_int(entry->count),                         //
+                     "created_at", call_site_of(source, entry->site),            //
+                     "location", NAME_IN(location_names, entry->location, NULL), //
+                     "anchor", NAME_IN(pin_reason_names, entry->pin, NULL),      //
+                     "released", entry->released,                                //
+                     "written_bytes", as_json_int(entry->written_bytes),         //
+                     "read_bytes", as_json_int(entry->read_bytes),               //
+                     "spilled_bytes", as_json_int(entry->spilled_bytes),         //
+                     "restored_bytes", as_json_int(entry->restored_bytes),       //
+                     "launches", as_json_int(entry->launches),                   //
+                     "host_launches", as_json_int(entry->host_launches),         //
+                     "kernels", kernels, "more_kernels", entry->more_kernels,    //
+                     "device", name_of_device(source, entry->device),            //
                      "pid", (json_int_t)source->process->pid);
 }
 
@@ -130,12 +123,13 @@ static json_t *describe_device(const run_facts *facts, const journal *source,
                                const device_record *device) {
     phrase name =
         phrase_printf("%.*s", (int)sizeof source->process->name - 1, source->process->name);
-    return json_pack("{so so sI sI so sI sI sI sI sI sf sI so so}",               //
-                     "name", string_from(source, device->name),                   //
-                     "process", as_json_string(name.text),                        //
-                     "pid", (json_int_t)source->process->pid,                     //
-                     "global_bytes", as_json_int(device->global_bytes),           //
-                     "ran_out_at_bytes", number_or_null(device->found_limit),     //
+    return json_pack("{so so sI sI so sI sI sI sI sI sf sI so so}",     //
+                     "name", string_from(source, device->name),         //
+                     "process", as_json_string(name.text),              //
+                     "pid", (json_int_t)source->process->pid,           //
+                     "global_bytes", as_json_int(device->global_bytes), //
+                     "ran_out_at_bytes",
+                     as_json_figure(device->found_limit, device->found_limit),    //
                      "peak_requested_bytes", as_json_int(device->peak.requested), //
                      "peak_device_bytes", as_json_int(device->peak.device),       //
                      "peak_host_bytes", as_json_int(device->peak.host),           //
@@ -163,12 +157,12 @@ static json_t *describe_shortage(const journal *source, const shortage_record *s
         const allocation_record *entry =
             journal_record(source, holder->allocation, RECORD_ALLOCATION, sizeof *entry);
         if (entry)
-            holders =
-                with_item(holders, json_pack("{ss? sI ss? so}",                                //
-                                             "kind", NAME_IN(kind_names, entry->kind),         //
-                                             "bytes", as_json_int(entry->bytes),               //
-                                             "anchor", NAME_IN(pin_reason_names, holder->pin), //
-                                             "created_at", call_site_of(source, entry->site)));
+            holders = with_item(holders,
+                                json_pack("{ss? sI ss? so}",                                      //
+                                          "kind", NAME_IN(kind_names, entry->kind, NULL),         //
+                                          "bytes", as_json_int(entry->bytes),                     //
+                                          "anchor", NAME_IN(pin_reason_names, holder->pin, NULL), //
+                                          "created_at", call_site_of(source, entry->site)));
     }
     return json_pack("{so sI sI sI so so}", "device", name_of_device(source, shortage->device), //
                      "needed_bytes", as_json_int(shortage->needed_bytes),                       //
@@ -212,16 +206,17 @@ json_t *account_create(const run_facts *facts, size_t most_buffers) {
     json_t *buffers = list_buffers(facts->journals, most_buffers, &allocations);
     json_t *devices = list_devices(facts);
     return json_pack(
-        "{si so si sf sb so sI sI sI sI sI sI so so so so}",                                  //
-        "schema", SCHEMA_VERSION, "command", list_words(facts->program->words),               //
-        "status", program_status(facts->program), "seconds", facts->program->seconds,         //
-        "saw_opencl", facts->journals != NULL, "budget_bytes", number_or_null(facts->budget), //
-        "peak_requested_bytes", highest(devices, "peak_requested_bytes"),                     //
-        "peak_device_bytes", highest(devices, "peak_device_bytes"),                           //
-        "peak_host_bytes", highest(devices, "peak_host_bytes"),                               //
-        "spilled_bytes", total(devices, "spilled_bytes"),                                     //
-        "restored_bytes", total(devices, "restored_bytes"),                                   //
-        "allocations", as_json_int(allocations),                                              //
-        "free_ram_fall", meters_ram_fall(facts->meters),                                      //
+        "{si so si sf sb so sI sI sI sI sI sI so so so so}",                          //
+        "schema", SCHEMA_VERSION, "command", list_words(facts->program->words),       //
+        "status", program_status(facts->program), "seconds", facts->program->seconds, //
+        "saw_opencl", facts->journals != NULL, "budget_bytes",
+        as_json_figure(facts->budget, facts->budget),                     //
+        "peak_requested_bytes", highest(devices, "peak_requested_bytes"), //
+        "peak_device_bytes", highest(devices, "peak_device_bytes"),       //
+        "peak_host_bytes", highest(devices, "peak_host_bytes"),           //
+        "spilled_bytes", total(devices, "spilled_bytes"),                 //
+        "restored_bytes", total(devices, "restored_bytes"),               //
+        "allocations", as_json_int(allocations),                          //
+        "free_ram_fall", meters_ram_fall(facts->meters),                  //
         "shortages", list_shortages(facts->journals), "devices", devices, "buffers", buffers);
 }

@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "cli/output/json.h"
-#include "cli/output/phrases.h"
 #include "interpose/protocol.h"
 
 #define NO_OPENCL_NOTE                                                                             \
@@ -375,7 +374,7 @@ outcome save_page(const json_t *account, const char *path) {
     outcome result = document_open(&file, path, FILE_HTML);
     if (!result) {
         write_page(file.stream, account);
-        result = document_commit(&file);
+        result = document_commit(&file, true);
     }
     atomic_file_close(&file);
     return result;

@@ -1,9 +1,12 @@
-/* Parsing the options of the commands that have only a few. For `run`, `map` and `reduce`, see
- * job/request.h. */
-#ifndef SPW_CLI_COMMANDS_OPTIONS_H
-#define SPW_CLI_COMMANDS_OPTIONS_H
+/* Reading sizes, and the options of the commands that have only a few. For those of `run`, `map`
+ * and `reduce`, see job/request.h. */
+#ifndef SPW_CLI_OPTIONS_H
+#define SPW_CLI_OPTIONS_H
 
 #include "cli/output/messages.h"
+
+/* Reads a size such as 4096, 64K, 1.5GiB, 3MB or 3*512M. False for other text, or from 2^63 up. */
+bool parse_size(const char *word, uint64_t *bytes);
 
 /* A list of options ends with a zeroed entry. */
 typedef struct command_option {

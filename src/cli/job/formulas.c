@@ -1,4 +1,4 @@
-#include "cli/job/operands.h"
+#include "cli/job/formulas.h"
 
 #include <errno.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/formats.h"
-#include "cli/job/numbers.h"
+#include "cli/job/outputs.h"
 #include "cli/job/values.h"
 
 /* The types that an operand may have. */
@@ -41,28 +41,15 @@ static spw_type type_before(const char *word, char end) {
     return SPW_TYPE_NONE;
 }
 
-outcome read_type(const char *subject, const char *name, spw_type *type) {
-    *type = type_before(name, '\0');
-    return *type ? SUCCESS
-                 : say_error(
-                       WRONG_COMMAND,
-                       "%s %s: expected int8 to int64, uint8 to uint64, float32, float64 or bool",
-                       subject, name);
-}
-
 static outcome load_operand(const job *job, job_binding *self) {
-    spw_type type = self->parameter->type;
-    spw_load_options options = {.size = sizeof options,
-                                .type = type,
-                                .cast = type != SPW_TYPE_NONE,
-                                .convert_on_demand = job->request->mpi};
-    const char *path = file_of_value(self->value, &options.format);
-    if (!type && format_of_array(path, options.format) == FILE_RAW)
+    spw_format format;
+    const char *path = file_of_value(self->value, &format);
+    bool has_type = self->parameter->type != SPW_TYPE_NONE;
+    if (!has_type && format_of_array(path, format) == FILE_RAW)
         return say_error(WRONG_COMMAND,
                          "%s=%s: a raw file does not tell its type; write %s=float32:%s",
                          self->name, self->value, self->name, self->value);
-    outcome result =
-        check(spw_array_load(job->context, path, &options, &self->created), self->name);
+    outcome result = array_load(job, self, has_type);
     if (result)
         return result;
     self->holder = self;
@@ -102,20 +89,18 @@ static bool is_a_file(const job *job, const char *name, const char *value) {
                                : format_of_file(value).kind != FILE_UNKNOWN);
 }
 
-static outcome add_binding(job *self, const pair *given) {
-    const char *value = operand_without_type(given->value);
-    job_binding *added = &self->bindings[self->binding_count++];
-    *added = (job_binding){.name = given->name, .value = value};
-    describe_operand(added, SPW_PARAMETER_SCALAR, type_before(given->value, ':'));
-    return is_a_file(self, given->name, value) ? load_operand(self, added) : SUCCESS;
-}
-
-outcome operands_init(job *self, const request *request, spw_context *context) {
+outcome formula_init(job *self, const request *request, spw_context *context) {
     const pair_list *given = &request->bindings;
     *self = (job){request, context, .bindings = calloc(given->count + 1, sizeof(job_binding))};
     outcome result = self->bindings ? SUCCESS : say_no_memory();
-    for (size_t i = 0; !result && i < given->count; i++)
-        result = add_binding(self, &given->items[i]);
+    for (size_t i = 0; !result && i < given->count; i++) {
+        const pair *each = &given->items[i];
+        job_binding *added = &self->bindings[self->binding_count++];
+        *added = (job_binding){.name = each->name, .value = operand_without_type(each->value)};
+        describe_operand(added, SPW_PARAMETER_SCALAR, type_before(each->value, ':'));
+        if (is_a_file(self, added->name, added->value))
+            result = load_operand(self, added);
+    }
     if (result)
         return result;
     job_binding *last = &self->bindings[self->binding_count++];
@@ -173,10 +158,90 @@ static outcome read_scalar(job *job, const job_binding *source, uint64_t *room, 
     return number_store(value, *type, room) ? SUCCESS : fail_to_fit(source, *type);
 }
 
-outcome operand_of(job *job, const job_binding *source, uint64_t *room, spw_operand *operand) {
-    *operand = (spw_operand){source->name, source->held, source->parameter->type, NULL};
-    if (source->held)
-        return SUCCESS;
-    operand->value = room;
-    return read_scalar(job, source, room, &operand->type);
+static job_binding *result_of(const job *job) {
+    return &job->bindings[job->binding_count - 1];
+}
+
+static outcome read_options(job *job, spw_formula *formula) {
+    const request *asked = job->request;
+    const job_binding *filled = NULL;
+    bool has_array = false;
+    for (const job_binding *each = job->bindings; each < result_of(job); each++) {
+        has_array |= each->held != NULL;
+        if (!filled && each->held && spw_array_description(each->held)->items)
+            filled = each;
+    }
+    if (!asked->count && !has_array)
+        return say_error(WRONG_COMMAND, "no array tells how many elements there are; bind one as "
+                                        "NAME=FILE.npy, or give --count");
+    formula->type = asked->type ? type_before(asked->type, '\0') : SPW_TYPE_NONE;
+    if (asked->type && !formula->type)
+        return say_error(
+            WRONG_COMMAND,
+            "--type %s: expected int8 to int64, uint8 to uint64, float32, float64 or bool",
+            asked->type);
+    outcome result = SUCCESS;
+    if (asked->count)
+        result = evaluate_count(&(scope){job, NULL, "--count"}, asked->count, 0, &formula->count);
+    /* The library reads a count of 0 as none. */
+    if (!result && asked->count && !formula->count && filled)
+        return say_error(WRONG_COMMAND, "--count is 0, but %s has elements; leave it out",
+                         filled->name);
+    if (!result && asked->lanes)
+        result = evaluate_count(&(scope){job, NULL, "--lanes"}, asked->lanes, 1, &formula->lanes);
+    return result;
+}
+
+static bool mentions(const char *expression, const job_binding *scalar) {
+    return expression && mentions_identifier(expression, scalar->name);
+}
+
+/* A scalar that only serves to compute other values, as in `w=4 --lanes w`, is kept from the
+ * library, which would note it as an unused operand. */
+static bool only_serves_others(const job *job, const job_binding *scalar) {
+    const request *asked = job->request;
+    bool serves = mentions(asked->count, scalar) || mentions(asked->lanes, scalar);
+    for (const job_binding *each = job->bindings; each < result_of(job); each++)
+        serves |= !each->held && each != scalar && mentions(each->value, scalar);
+    return serves && !scalar->held && !mentions(asked->source, scalar);
+}
+
+static outcome record_formula(job *job) {
+    size_t count = job->binding_count - 1;
+    spw_operand *operands = calloc(count + 1, sizeof *operands);
+    uint64_t *scalars = calloc(count + 1, sizeof *scalars);
+    spw_formula formula = {sizeof formula, job->request->source, .operands = operands};
+    spw_array **made = &result_of(job)->created;
+    outcome result = operands && scalars ? SUCCESS : say_no_memory();
+    for (size_t i = 0; !result && i < count; i++) {
+        const job_binding *each = &job->bindings[i];
+        spw_operand *operand = &operands[formula.operand_count];
+        *operand = (spw_operand){each->name, each->held, each->parameter->type,
+                                 each->held ? NULL : &scalars[i]};
+        if (!each->held)
+            result = read_scalar(job, each, &scalars[i], &operand->type);
+        formula.operand_count += !only_serves_others(job, each);
+    }
+    if (!result)
+        result = read_options(job, &formula);
+    if (!result)
+        result = check(job->request->form == FORM_MAP
+                           ? spw_map(job->context, &formula, made)
+                           : spw_reduce(job->context, job->request->reduction, &formula, made),
+                       NULL);
+    result_of(job)->held = *made;
+    free(operands);
+    free(scalars);
+    return result;
+}
+
+outcome formula_compute(job *job) {
+    outcome result = record_formula(job);
+    if (!result)
+        result = outputs_check_sizes(job);
+    for (const job_binding *each = job->bindings; !result && each < result_of(job); each++)
+        if (each->created)
+            result = check(spw_array_discard(each->created), each->name);
+    progress_start((double)spw_context_report(job->context)->launches_recorded);
+    return result ? result : check(spw_finish(job->context), NULL);
 }
