@@ -16,7 +16,7 @@ from bench.support.table import MET, SKIPPED, Row, mib, traffic, verdict
 from spillway import Array, Kernel
 from spillway._abi import Access
 from tests.support import c_api
-from tests.support.plain.cuda import CudaDevice
+from tests.support.plain import CudaDevice
 
 MOST_EXTRA_HOST_BYTES = GIB
 LEFT_FREE_BYTES = 3 * GIB

@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.support import data
 from bench.support.setting import Setting, UnavailableError, require
-from tests.support.plain.cuda import CudaDevice
+from tests.support.plain import CudaDevice
 
 JOBS = ("sum", "map")
 CUPY = "CuPy loop"

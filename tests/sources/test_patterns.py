@@ -140,10 +140,9 @@ def plain_results(pattern, device, plain):
     kernel = plain.compile(pattern.path(device).read_text(), pattern.name, flags)
     results = {name: values.copy() for name, values in pattern.arrays.items()}
     bound = {k: results[k] if k in results else np.int32(v) for k, v in pattern.arguments.items()}
-    items = [-(-n // size) * size for n, size in zip(pattern.items, pattern.group, strict=True)]
     for step in range(pattern.steps):
         arguments = swapped(bound) if step % 2 else bound
-        plain.run(kernel, list(arguments.values()), items, pattern.group)
+        plain.run(kernel, list(arguments.values()), pattern.items, pattern.group)
     return results
 
 

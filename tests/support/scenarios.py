@@ -129,9 +129,7 @@ class Oracle:
             scalar(launch.bindings[name]) if scalar else arrays[launch.bindings[name]]
             for name, scalar in parameters.items()
         ]
-        group = launch.group or (16, 1, 1)
-        items = [-(-count // size) * size for count, size in zip(launch.items, group, strict=False)]
-        self.plain.run(self.kernels[launch.source], arguments, items, group)
+        self.plain.run(self.kernels[launch.source], arguments, launch.items, launch.group or (16,))
 
 
 class Player:
