@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.support import data
-from bench.support.driving import download, evict, open_context
+from bench.support.driving import download, open_context
 from bench.support.measure import timed
 from bench.support.setting import GIB, KERNELS, Setting, UnavailableError, require
 from bench.support.table import Row, compare_rates
 from spillway import Array, Context, Grid, Kernel
-from spillway._abi import DeviceType
+from spillway._abi import Access, DeviceType
 from tests.support import c_api
 
 DATA_BYTES = 8 * GIB
@@ -59,7 +59,7 @@ class Contender:
         seconds = []
         for _ in range(runs):
             before = self._launches()
-            evict(self._x)
+            download(self._x, Access.WRITE)
             seconds.append(timed(run))
         return seconds, {name: n - before.get(name, 0) for name, n in self._launches().items()}
 
@@ -167,7 +167,6 @@ def _level(setting: Setting, cpu: str, words: data.Words) -> Row:
 def together(setting: Setting) -> Iterator[Row]:
     """A sum with the devices left to Spillway, and a kernel on which GPU and CPU are level."""
     cpu = _cpu_beside(setting)
-    words = data.page_aligned(setting.scaled(DATA_BYTES) // 4)
-    data.randomize(words)
+    words = data.random_pages(setting.scaled(DATA_BYTES) // 4)
     yield _reduction(setting, cpu, words)
     yield _level(setting, cpu, words)

@@ -6,7 +6,7 @@ times of all threads, since other programs would blur the wall time of runs this
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from bench.support.driving import open_context
 from bench.support.measure import resident_bytes, sampled
 from bench.support.setting import MIB, Setting, require
-from bench.support.table import Row, mib, verdict
+from bench.support.table import Row, compare_growth, duration, mib
 from spillway import Array, Context, Kernel, _library
 
 FACTOR = 10
@@ -27,6 +27,7 @@ MEMORY_SLACK = 1.2
 MEMORY_NOISE = 2 * MIB
 BUDGET = 2 * MIB
 ROW = 64
+TENTH = "a tenth:"
 
 OPENCL = "kernel void k(global const uint *in, global uint *out) { long i = get_global_id(0);"
 CUDA = (
@@ -132,28 +133,16 @@ def _scatter(setting: Setting, count: int) -> float:
     return seconds
 
 
-def _row(name: str, show: Callable[[float], str], usual: float, large: float, slack: float) -> Row:
-    ratio = large / usual
-    return Row(
-        name,
-        measured=show(large),
-        against=f"a tenth: {show(usual)}",
-        result=f"{ratio:.1f}x",
-        target=f"<= {FACTOR}x, {slack - 1:.0%} for noise",
-        verdict=verdict(ratio <= FACTOR * slack),
-        figures={"usual": usual, "large": large, "ratio": ratio},
-    )
-
-
 def tenfold(setting: Setting) -> Iterator[Row]:
     """Time and memory for ten times the elements, steps, arrays, lines of source and writes."""
     for way, usual in USUAL.items():
         size = FACTOR * getattr(usual, way)
         seconds, growth = _measure(setting, usual)
         more_seconds, more_growth = _measure(setting, dataclasses.replace(usual, **{way: size}))
-        name = f"{size:,} {way}"
-        yield _row(f"{name}: time", "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
-        yield _row(f"{name}: memory", mib, max(growth, MEMORY_NOISE), more_growth, MEMORY_SLACK)
+        name, against = f"{size:,} {way}", (TENTH, seconds)
+        yield compare_growth(f"{name}: time", duration, more_seconds, against, FACTOR, TIMING_SLACK)
+        against = TENTH, max(growth, MEMORY_NOISE)
+        yield compare_growth(f"{name}: memory", mib, more_growth, against, FACTOR, MEMORY_SLACK)
     for way, measure, count in (
         ("ndarrays", _chain_on_ndarrays, 400),
         ("scattered writes", _scatter, 10_000),
@@ -162,5 +151,5 @@ def tenfold(setting: Setting) -> Iterator[Row]:
             min(measure(setting, size) for _ in range(REPETITIONS))
             for size in (count, FACTOR * count)
         )
-        name = f"{FACTOR * count:,} {way}: time"
-        yield _row(name, "{:.3f} s".format, seconds, more_seconds, TIMING_SLACK)
+        name, against = f"{FACTOR * count:,} {way}", (TENTH, seconds)
+        yield compare_growth(f"{name}: time", duration, more_seconds, against, FACTOR, TIMING_SLACK)

@@ -11,9 +11,8 @@ import numpy as np
 
 from bench.support import data, problems
 from bench.support.driving import open_context, run_program
-from bench.support.problems import Problem
+from bench.support.problems import LibraryRun, Problem
 from bench.support.setting import GIB, MIB, Setting, require
-from bench.support.simulation import bind_steps, load_kernels
 from bench.support.table import Row, mib, traffic, verdict
 from spillway import Context
 from tests.support import c_api
@@ -55,8 +54,7 @@ def _input_file(setting: Setting, cells: int) -> Path:
     """Made once for all devices, by repeating a piece of random data."""
     path = setting.folder / f"forecast-{cells}.bin"
     if not path.exists():
-        piece = np.empty(min(cells, 16 * MIB), np.uint32)
-        data.randomize(piece)
+        piece = data.randomize(np.empty(min(cells, 16 * MIB), np.uint32))
         with path.open("wb") as file:
             for at in range(0, cells, piece.size):
                 file.write(piece[: cells - at].data)
@@ -65,14 +63,14 @@ def _input_file(setting: Setting, cells: int) -> Path:
 
 def _play(setting: Setting, context: Context, problem: Problem, steps: int, source: Path) -> None:
     """Runs the problem from a file, as `spillway run` would. All fields start from `source`."""
-    kernels = load_kernels(setting, problem, context)
-    arrays = {name: context.load(source, problem.dtype) for name in problem.fields}
-    arrays |= {name: context.zeros(problem.cells, problem.dtype) for name in problem.scratch}
-    context.run(bind_steps(problem, kernels, arrays, steps))
+    run = LibraryRun(setting, problem, context)
+    run.arrays |= {name: context.load(source, problem.dtype) for name in problem.fields}
+    run.arrays |= {name: context.zeros(problem.cells, problem.dtype) for name in problem.scratch}
+    context.run(run.launches(steps))
     for name in problem.scratch:
-        c_api.call("spw_array_discard", arrays[name])
+        c_api.call("spw_array_discard", run.arrays[name])
     context.finish()
-    c_api.save(*((arrays[name], os.devnull) for name in problem.fields))
+    c_api.save(*((run.arrays[name], os.devnull) for name in problem.fields))
 
 
 def _compare(name: str, plan: SimpleNamespace, work: SimpleNamespace, planned_in: float) -> Row:

@@ -1,18 +1,21 @@
-"""What `spillway exec` costs a program that fits, and what it does for one that does not."""
+"""What `spillway exec` and `spillway check` cost a program, and what they do for it."""
 
-import contextlib
-import dataclasses
+import concurrent.futures
 import json
+import shutil
 import statistics
 import subprocess
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from bench.memory import LEFT_FREE_BYTES, crowded_card
-from bench.support.driving import run_program
+from bench.support.driving import Work, run_program
 from bench.support.measure import pinned_rates
 from bench.support.setting import GIB, MIB, Setting, UnavailableError, require
-from bench.support.table import MET, SKIPPED, Row, compare_rates, mib, verdict
+from bench.support.table import SKIPPED, Against, Row, compare_rates, mib, survived, verdict
+from spillway._abi import DeviceType
+from tests.support import cases
 from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "bench_client"
@@ -22,18 +25,28 @@ MOST_EXTRA_SECONDS = 1e-6
 LEAST_SHARE_OF_BUS = 0.85
 OVERSUBSCRIPTION = 2.5
 SWAP_ROUNDS = 6
-PAIRS = 2
+EXEC_PAIRS = 2
+
+LEAST_SPEEDUP = 10
+MOST_SLOWDOWN = 0.10
+CHECK_PAIRS = 9
+HOST_SECONDS = 22
+CASES_AT_ONCE = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """A run of the client, which checks its own results. `times` is the JSON that it printed, and
-    `report` is that of `spillway exec`, if one was asked for."""
-
-    times: dict[str, Any]
-    messages: str
-    seconds: float
-    report: dict[str, Any] = dataclasses.field(default_factory=dict)
+def _overhead_row(name: str, pairs: list[tuple[float, float]], most: float, **figures: Any) -> Row:
+    """Each pair has the seconds of a bare run and of an interposed one. The best of each count."""
+    bare, under = map(min, zip(*pairs, strict=True))
+    loss = under / bare - 1
+    return Row(
+        name,
+        measured=f"{under:.3f} s",
+        against=f"bare {bare:.3f} s",
+        result=f"{loss:+.2%}",
+        target=f"< {most:.0%}",
+        verdict=verdict(loss < most),
+        figures={"loss": loss, "pairs": pairs, **figures},
+    )
 
 
 def _client(setting: Setting, *words: object) -> list[str]:
@@ -45,47 +58,44 @@ def _client(setting: Setting, *words: object) -> list[str]:
     return [str(CLIENT), index, *map(str, words)]
 
 
-def _run(words: list[str]) -> Outcome:
+def _run(words: list[Any]) -> Work:
+    """The times that the client prints once it has checked its results, with its wall time."""
     done, seconds = run_program(words)
-    return Outcome(json.loads(done.stdout), done.stderr, seconds)
+    return {**json.loads(done.stdout), "messages": done.stderr, "wall_seconds": seconds}
 
 
-def _run_under_exec(setting: Setting, words: list[str], *options: str) -> Outcome:
+def _run_under_exec(setting: Setting, words: list[str], *options: str) -> tuple[Work, Work]:
+    """Returns the client's times and the report."""
     path = setting.folder / "exec.json"
-    outcome = _run([str(COMMAND), "exec", "--report", str(path), *options, "--", *words])
+    times = _run([COMMAND, "exec", "--report", path, *options, "--", *words])
     report = json.loads(path.read_text())
     require(report["peak_requested_bytes"] > 0, "the layer saw no buffer")
-    return dataclasses.replace(outcome, report=report)
+    return times, report
 
 
 def fits(setting: Setting) -> Iterator[Row]:
     """A program that fits, bare and under exec."""
     words = _client(setting, "cycle", 2, setting.scaled(256 * MIB), setting.steps(2000))
-    pairs = [(_run(words), _run_under_exec(setting, words)) for _ in range(PAIRS)]
-    require(all(under.report["spilled_bytes"] == 0 for _, under in pairs), "it did not fit")
-    bare, layered = (min(p[side].times["work_seconds"] for p in pairs) for side in (0, 1))
-    whole_bare, whole_layered = (min(p[side].seconds for p in pairs) for side in (0, 1))
-    loss = layered / bare - 1
-    yield Row(
-        "exec: a program that fits",
-        measured=f"{layered:.3f} s",
-        against=f"bare {bare:.3f} s",
-        result=f"{loss:+.2%}",
-        target=f"< {MOST_LOSS:.0%}",
-        verdict=verdict(loss < MOST_LOSS),
-        detail=f"from the first buffer to the last launch, best of {PAIRS}; with start-up, "
-        f"checking and the report {whole_layered:.2f} s against {whole_bare:.2f} s",
-        figures={"loss": loss, "whole_seconds": whole_layered, "whole_bare_seconds": whole_bare},
+    runs = [(_run(words), *_run_under_exec(setting, words)) for _ in range(EXEC_PAIRS)]
+    require(all(report["spilled_bytes"] == 0 for *_, report in runs), "it did not fit")
+    pairs = [(bare["work_seconds"], under["work_seconds"]) for bare, under, _ in runs]
+    whole_bare, whole = (min(run[side]["wall_seconds"] for run in runs) for side in (0, 1))
+    figures = {"whole_seconds": whole, "whole_bare_seconds": whole_bare}
+    row = _overhead_row("exec: a program that fits", pairs, MOST_LOSS, **figures)
+    row.detail = (
+        f"from the first buffer to the last launch, best of {EXEC_PAIRS}; with start-up, "
+        f"checking and the report {whole:.2f} s against {whole_bare:.2f} s"
     )
+    yield row
 
 
 def calls(setting: Setting) -> Iterator[Row]:
     """The time that exec adds to a small launch, with few and with many buffers alive."""
     for buffers in (10, 100_000):
         words = _client(setting, "calls", buffers, 200, setting.steps(200))
-        outcome = _run([str(COMMAND), "exec", "--", *words])
-        require(f" {buffers} allocations" in outcome.messages, "the layer missed buffers")
-        layered, direct = outcome.times["layered_seconds"], outcome.times["direct_seconds"]
+        times = _run([COMMAND, "exec", "--", *words])
+        require(f" {buffers} allocations" in times["messages"], "the layer missed buffers")
+        layered, direct = times["layered_seconds"], times["direct_seconds"]
         extra = statistics.median(a - b for a, b in zip(layered, direct, strict=True))
         yield Row(
             f"exec: a launch, {buffers:,} buffers",
@@ -99,41 +109,35 @@ def calls(setting: Setting) -> Iterator[Row]:
         )
 
 
-def _swap_row(outcome: Outcome, buffer_bytes: int, bus_rate: float) -> Row:
+def _swap_row(times: Work, report: Work, buffer_bytes: int, bus: Against) -> Row:
     """A swap restores one buffer and spills another. The report gives the number of swaps, and the
     launches that had to wait for one are taken to be the slowest ones."""
-    swap_count = outcome.report["restored_bytes"] // buffer_bytes
-    launches = sorted(outcome.times["launch_seconds"], reverse=True)
+    swap_count = report["restored_bytes"] // buffer_bytes
+    launches = sorted(times["launch_seconds"], reverse=True)
     require(swap_count > 0, "no buffer came back to the device")
-    require(outcome.report["spilled_bytes"] >= swap_count * buffer_bytes, "swaps went one way")
+    require(report["spilled_bytes"] >= swap_count * buffer_bytes, "swaps went one way")
     rate = 2 * buffer_bytes / statistics.median(launches[:swap_count])
-    moved = outcome.report["spilled_bytes"] + outcome.report["restored_bytes"]
-    overall = moved / outcome.times["work_seconds"]
+    moved = report["spilled_bytes"] + report["restored_bytes"]
+    overall = moved / times["work_seconds"]
     detail = (
         f"the median of {swap_count} swaps in {len(launches)} launches, out and in, with the "
         f"kernel; {overall / 1e9:.1f} GB/s over the whole run, which pins the host's copies"
     )
     figures = {"swaps": swap_count, "overall_rate": overall}
-    against = ("pinned copy", bus_rate)
-    return compare_rates("exec: swaps", rate, against, LEAST_SHARE_OF_BUS, detail, figures)
+    return compare_rates("exec: swaps", rate, bus, LEAST_SHARE_OF_BUS, detail, figures)
 
 
-def _survival_row(outcome: Outcome, bare: subprocess.CompletedProcess[str], free: int) -> Row:
-    require(OUT_OF_MEMORY in bare.stderr, f"bare, it did not run out of memory: {bare.stderr}")
-    (device,) = outcome.report["devices"]
+def _survival_row(times: Work, report: Work, free: int) -> Row:
+    (device,) = report["devices"]
     used = device["system_used"]
     whole_card = f"{mib(used['bytes'])} ({used['basis']})" if used["bytes"] else "unknown"
-    return Row(
-        "exec: crowded card",
-        measured=f"{mib(device['peak_requested_bytes'])} asked for",
-        against=f"{mib(free)} free",
-        result="right; bare it dies with -4",
-        target="right",
-        verdict=MET,
-        detail=f"{mib(device['peak_device_bytes'])} on the device at most; the whole card: "
-        f"{whole_card}; {outcome.seconds:.1f} s",
-        figures={key: value for key, value in device.items() if key != "timeline"},
+    detail = (
+        f"bare it dies with -4; {mib(device['peak_device_bytes'])} on the device at most; "
+        f"the whole card: {whole_card}; {times['wall_seconds']:.1f} s"
     )
+    measured = f"{mib(device['peak_requested_bytes'])} asked for"
+    figures = {key: value for key, value in device.items() if key != "timeline"}
+    return survived("exec: crowded card", measured, free, detail, figures)
 
 
 def swaps(setting: Setting) -> Iterator[Row]:
@@ -141,17 +145,103 @@ def swaps(setting: Setting) -> Iterator[Row]:
     buffer_bytes = setting.scaled(GIB // 2)
     count = round(OVERSUBSCRIPTION * LEFT_FREE_BYTES / (GIB // 2))
     words = _client(setting, "cycle", count, buffer_bytes, SWAP_ROUNDS)
-    bus_rate, card = pinned_rates(setting).one_way, None
-    with contextlib.suppress(UnavailableError):
-        card = setting.cuda_index() if setting.scale >= 1 else None
-    if card is None:
+    (bus, _), card = pinned_rates(setting), setting.cuda_index()
+    if card is None or setting.scale < 1:
         budget = round(count * buffer_bytes / OVERSUBSCRIPTION)
-        outcome = _run_under_exec(setting, words, "--memory", str(budget))
+        times, report = _run_under_exec(setting, words, "--memory", str(budget))
         detail = "it takes CUDA and the full scale to fill the card; the swaps have a budget"
         yield Row("exec: crowded card", verdict=SKIPPED, detail=detail)
     else:
         with crowded_card(card) as free:
             bare, _ = run_program(words, status=None)
-            outcome = _run_under_exec(setting, words)
-        yield _survival_row(outcome, bare, free)
-    yield _swap_row(outcome, buffer_bytes, bus_rate)
+            times, report = _run_under_exec(setting, words)
+        require(OUT_OF_MEMORY in bare.stderr, f"bare, it did not run out of memory: {bare.stderr}")
+        yield _survival_row(times, report, free)
+    yield _swap_row(times, report, buffer_bytes, bus)
+
+
+def _program_for_cpu(setting: Setting, name: str) -> str:
+    if setting.info().type != DeviceType.CPU or setting.scale < 1:
+        raise UnavailableError("it runs only on a CPU device, at full scale")
+    if not (path := shutil.which(name)):
+        raise UnavailableError(f"{name} is not installed")
+    return path
+
+
+def _cases(setting: Setting) -> dict[str, cases.Case]:
+    if not setting.device.startswith("opencl") or not cases.PROGRAM.exists():
+        raise UnavailableError("it needs an OpenCL device and check_cases")
+    return cases.listed()
+
+
+def race(setting: Setting) -> Iterator[Row]:
+    """A racy kernel over a million items, against `oclgrind --data-races`; CPU devices only."""
+    oclgrind, case = _program_for_cpu(setting, "oclgrind"), _cases(setting)["racy_million"]
+    checked = [COMMAND, "check", "--", *case.words(setting.device, "wrong")]
+    ours = min(run_program(checked, status=3)[1] for _ in range(3))
+    # Oclgrind can take many minutes, so it is stopped at twice the target.
+    limit, bound = 2 * LEAST_SPEEDUP * ours, ""
+    try:
+        _, theirs = run_program(
+            [oclgrind, "--data-races", *case.words("opencl:0", "wrong")], 0, limit
+        )
+    except subprocess.TimeoutExpired:
+        theirs, bound = limit, "over "
+    yield Row(
+        "check: a race among a million items",
+        measured=f"{ours:.2f} s",
+        against=f"Oclgrind {bound}{theirs:.1f} s",
+        result=f"{bound}{theirs / ours:.1f}x",
+        target=f">= {LEAST_SPEEDUP}x",
+        verdict=verdict(theirs >= LEAST_SPEEDUP * ours),
+        figures={"seconds": ours, "against_seconds": theirs, "stopped": bool(bound)},
+    )
+
+
+def cost(setting: Setting) -> Iterator[Row]:
+    """CLBlast's test of AXPY, bare and under the host checks; CPU devices only."""
+    bare = [_program_for_cpu(setting, "clblast_test_xaxpy"), "-q"]
+    checked = [COMMAND, "check", "--host-only", "--", *bare]
+    pairs = [(run_program(bare)[1], run_program(checked)[1]) for _ in range(CHECK_PAIRS)]
+    yield _overhead_row("check: host checks on CLBlast", pairs, MOST_SLOWDOWN)
+
+
+def _report(setting: Setting, case: cases.Case, variant: str, deadline: float) -> Any:
+    """The report of `spillway check` on the case, or None once time has run out."""
+    path = setting.folder / f"{case.name}-{variant}.json"
+    words = [str(COMMAND), "check", "--host-only", "--report", str(path), "--"]
+    if (left := deadline - time.monotonic()) <= 0:
+        return None
+    try:
+        run_program(words + case.words(setting.device, variant), status=None, limit=left)
+    except subprocess.TimeoutExpired:
+        return None
+    return json.loads(path.read_text())
+
+
+def _try_case(setting: Setting, case: cases.Case, deadline: float) -> Row:
+    name = f"check: {case.name.replace('_', ' ')}"
+    mistaken, mended = (_report(setting, case, v, deadline) for v in ("wrong", "mended"))
+    if not mistaken or not mended:
+        return Row(name, verdict=SKIPPED, detail="out of time")
+    clean = not mended["findings"] and mended["program_status"] == 0
+    holds = case.is_diagnosed_by(mistaken["findings"]) and clean
+    gaps = [note for note in mistaken["notes"] if "watchpoints" in note["message"]]
+    said = [*mistaken["findings"], *mended["findings"], *gaps]
+    return Row(
+        name,
+        measured=",".join(finding["class"] for finding in mistaken["findings"]) or "none",
+        result="twin clean" if clean else "twin NOT clean",
+        target=case.classes,
+        verdict=verdict(holds),
+        detail="" if holds else "; ".join(item["message"] for item in said),
+        figures={"wrong": mistaken, "mended": mended},
+    )
+
+
+def host_mistakes(setting: Setting) -> Iterator[Row]:
+    """Programs with host-side mistakes and their mended twins. No faulty kernel is run."""
+    chosen = [case for case in _cases(setting).values() if case.side == "host"]
+    deadline = time.monotonic() + HOST_SECONDS
+    with concurrent.futures.ThreadPoolExecutor(CASES_AT_ONCE) as pool:
+        yield from pool.map(lambda case: _try_case(setting, case, deadline), chosen)

@@ -1,18 +1,17 @@
 """How much memory a run takes, and a run on a card that another process has nearly filled."""
 
 import contextlib
-import multiprocessing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 import numpy as np
 
 from bench.streaming import load, run_map
 from bench.support import data
-from bench.support.driving import Work, fill, metered, open_context, require_crossing
+from bench.support.driving import child_process, fill, metered, open_context, require_crossing
 from bench.support.measure import resident_bytes, resident_high_water, sampled
 from bench.support.setting import GIB, MIB, Setting, UnavailableError, require
-from bench.support.table import MET, SKIPPED, Row, mib, traffic, verdict
+from bench.support.table import SKIPPED, Row, mib, survived, traffic, verdict
 from spillway import Array, Kernel
 from spillway._abi import Access
 from tests.support import c_api
@@ -20,20 +19,6 @@ from tests.support.plain import CudaDevice
 
 MOST_EXTRA_HOST_BYTES = GIB
 LEFT_FREE_BYTES = 3 * GIB
-
-
-@contextlib.contextmanager
-def _child(body: Callable[..., None], *arguments: object) -> Iterator[tuple[int, Connection]]:
-    """Runs `body(pipe, *arguments)` in a new process. Yields its id and our end of the pipe."""
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=body, args=(theirs, *arguments))
-    process.start()
-    theirs.close()
-    try:
-        yield process.pid or 0, ours
-    finally:
-        process.kill()
-        process.join()
 
 
 def _map_fresh_data(kernel: Kernel, x: Array) -> None:
@@ -72,19 +57,17 @@ def _at_most(name: str, used: int, label: str, limit: int, detail: str) -> Row:
 
 def footprint(setting: Setting) -> Iterator[Row]:
     """Device memory against the budget, and host memory against the arrays' size."""
-    with contextlib.ExitStack() as stack:
-        card = None
-        with contextlib.suppress(UnavailableError):
-            card = stack.enter_context(contextlib.closing(CudaDevice(setting.cuda_index())))
-        process, pipe = stack.enter_context(_child(_watched_runs, setting))
+    index = setting.cuda_index()
+    card = None if index is None else CudaDevice(index)
+    with card or contextlib.nullcontext(), child_process(_watched_runs, setting) as (process, pipe):
         pipe.recv()
         with (
             sampled(lambda: -card.free_bytes() if card else 0) as taken,
-            sampled(lambda: resident_bytes(process)) as resident,
+            sampled(lambda: resident_bytes(process.pid)) as resident,
         ):
             pipe.send("go")
-            work: Work = pipe.recv()
-        peak_resident = max(resident.highest, resident_high_water(process))
+            work = pipe.recv()
+        peak_resident = max(resident.highest, resident_high_water(process.pid))
     name, detail = "device memory: report", "a map of an owned array, then of a wrapped one"
     yield _at_most(name, work["peak_device_bytes"], "budget", setting.budget, detail)
     name, detail = "device memory: driver", "the fall in free memory after the kernel was loaded"
@@ -111,7 +94,7 @@ def _hold_card(pipe: Connection, index: int) -> None:
 @contextlib.contextmanager
 def crowded_card(index: int) -> Iterator[int]:
     """Another process holds all but 3 GiB of the card. Gives the bytes that are left."""
-    with _child(_hold_card, index) as (_, pipe):
+    with child_process(_hold_card, index) as (_, pipe):
         free = pipe.recv()
         require(free < 1.1 * LEFT_FREE_BYTES, "the other process did not fill the card")
         yield free
@@ -119,7 +102,9 @@ def crowded_card(index: int) -> Iterator[int]:
 
 def crowded(setting: Setting) -> Iterator[Row]:
     """A run with no budget while another process holds all but 3 GiB of the card."""
-    index, words = setting.cuda_index(), data.random_words(setting.data_bytes)
+    if (index := setting.cuda_index()) is None:
+        raise UnavailableError("no single CUDA device is this card")
+    words = data.random_words(setting.data_bytes)
     with crowded_card(index) as free, open_context(setting.device) as context:
         kernel = load(setting, context, "map")
         x = context.zeros(words.size, np.uint32)
@@ -130,14 +115,7 @@ def crowded(setting: Setting) -> Iterator[Row]:
             data.check_mapped(view, words, 1)
     require_crossing(work, words.nbytes, both_ways=True)
     rate = words.nbytes / work["seconds"]
-    yield Row(
-        "crowded card: map",
-        measured=f"{rate / 1e9:.1f} GB/s",
-        against=f"{mib(free)} free",
-        result="right",
-        target="right",
-        verdict=MET,
-        detail=f"{traffic(work)}; budget {mib(work['budget_bytes'])}, "
-        f"peak {mib(work['peak_device_bytes'])}",
-        figures={**work, "rate": rate, "free_bytes": free},
-    )
+    figures = {**work, "rate": rate, "free_bytes": free}
+    memory = f"budget {mib(work['budget_bytes'])}, peak {mib(work['peak_device_bytes'])}"
+    detail = f"{traffic(work)}; {memory}"
+    yield survived("crowded card: map", f"{rate / 1e9:.1f} GB/s", free, detail, figures)

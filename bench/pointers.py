@@ -7,15 +7,14 @@ import numpy as np
 from bench.support import data
 from bench.support.driving import open_context
 from bench.support.measure import best_time
-from bench.support.setting import GIB, KERNELS, Setting, require
+from bench.support.setting import EXAMPLES, GIB, KERNELS, Setting, require
 from bench.support.table import Row, compare_rates
 from spillway import Context, Kernel
 from spillway._abi import Access, Sharing, Svm
 from tests.support import c_api
 from tests.support.c_api import Region
-from tests.support.paths import ROOT
 
-EXAMPLE = ROOT / "examples" / "tree"
+EXAMPLE = EXAMPLES / "tree"
 NODE = np.dtype([("below", np.uint64, 2), ("key", np.int32), ("value", np.int32)])
 LEVELS = 20
 RUNS = 25
@@ -64,10 +63,8 @@ def tree_search(setting: Setting) -> Iterator[Row]:
         region.destroy()
         detail = f"{members:,} nodes, {keys.size:,} keys"
         flat = context.array(2 * np.arange(members, dtype=np.int32))
-        against = (
-            "flat array",
-            rate(context.kernel(source, "in_array"), members=members, sorted=flat),
-        )
+        in_array = context.kernel(source, "in_array")
+        against = "flat array", rate(in_array, members=members, sorted=flat)
         yield compare_rates("pointers: their cost", emulated, against, None, detail, unit=UNIT)
         if setting.info().svm != Svm.NONE:
             bare = context.kernel(KERNELS / "native_tree.cl", include_dirs=[EXAMPLE])

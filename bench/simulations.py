@@ -1,15 +1,20 @@
-"""Chains of launches against the same kernels launched plainly, with all their data on the card."""
+"""Chains of launches: against plain launches with all data on the card, and Python against C."""
 
+import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from bench.support import problems
-from bench.support.driving import Work, metered, open_context
+import numpy as np
+
+from bench.support import data, problems
+from bench.support.driving import Work, metered, open_context, spillway_run
 from bench.support.measure import best_time, resident_bytes, sampled, timed
-from bench.support.problems import Problem
+from bench.support.problems import LibraryRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
-from bench.support.simulation import LibraryRun, in_core
-from bench.support.table import Row, compare_rates, dimensions, mib, traffic, verdict
+from bench.support.table import Row, compare_growth, compare_rates, duration, mib, traffic, verdict
+from spillway import Context, Grid
+from tests.support import c_api
 
 T = TypeVar("T")
 
@@ -19,6 +24,11 @@ WARM_UP_BYTES = 1 << 18
 TIMING_SLACK = 1.1
 # Resident sizes move by about this much whatever is recorded.
 MEMORY_NOISE = MIB
+UNIT = "Gcell/s"
+
+
+def _dimensions(size: tuple[int, ...]) -> str:
+    return "x".join(map(str, size))
 
 
 def against_in_core(
@@ -31,10 +41,12 @@ def against_in_core(
         plain_seconds = timed(lambda: reference.advance(steps))
         # Drivers finish compiling at the first launch, so a tiny problem goes first.
         tiny = LibraryRun(setting, make(min(WARM_UP_BYTES, budget)), context)
+        tiny.fill_arrays()
         tiny.advance(tiny.launches(2))
-        tiny.destroy_arrays()
+        while tiny.arrays:
+            c_api.destroy(tiny.arrays.popitem()[1])
         run = LibraryRun(setting, problem, context)
-        launches = run.launches(steps)
+        pinning_seconds, launches = run.fill_arrays(), run.launches(steps)
         with sampled(resident_bytes) as resident, metered(context) as work:
             context.run(launches)
             run.download_fields()
@@ -47,16 +59,16 @@ def against_in_core(
         "steps": steps,
         "updates": problem.cells * steps,
         "plain_seconds": plain_seconds,
-        "pinning_seconds": run.pinning_seconds,
+        "pinning_seconds": pinning_seconds,
         "resident_growth_bytes": resident.growth,
     }
 
 
 def _speed_row(work: Work, least: float, remark: str = "") -> Row:
-    detail = f"{dimensions(work['size'])}, {work['steps']} steps; {traffic(work)}{remark}"
+    detail = f"{_dimensions(work['size'])}, {work['steps']} steps; {traffic(work)}{remark}"
     against = "in-core", work["updates"] / work["plain_seconds"]
     rate = work["updates"] / work["seconds"]
-    return compare_rates(work["name"], rate, against, least, detail, work, "Gcell/s")
+    return compare_rates(work["name"], rate, against, least, detail, work, UNIT)
 
 
 def _simulate(
@@ -105,30 +117,17 @@ def long_chain(setting: Setting) -> Iterator[Row]:
         against_in_core(setting, problems.heat, budget, setting.steps(steps))
         for steps in (1_000, 10_000)
     )
-    name, factor = f"{many['steps']:,} steps", many["steps"] / few["steps"]
-    ratio = many["seconds"] / few["seconds"]
-    yield Row(
-        f"{name}: time",
-        measured=f"{many['seconds']:.2f} s",
-        against=f"{few['steps']:,} steps {few['seconds']:.2f} s",
-        result=f"{ratio:.1f}x",
-        target=f"<= {factor:.0f}x, {TIMING_SLACK - 1:.0%} for noise",
-        verdict=verdict(ratio <= factor * TIMING_SLACK),
-        detail=f"{traffic(many)}; planning {many['planning_seconds']:.3f} s against "
-        f"{few['planning_seconds']:.3f}; budget {mib(budget)}",
-        figures={"ratio": ratio, "few": few, "many": many},
-    )
-    ratio = many["resident_growth_bytes"] / max(few["resident_growth_bytes"], MEMORY_NOISE)
-    yield Row(
-        f"{name}: memory",
-        measured=f"+{mib(many['resident_growth_bytes'])}",
-        against=f"{few['steps']:,} steps +{mib(few['resident_growth_bytes'])}",
-        result=f"{ratio:.1f}x",
-        target=f"<= {factor:.0f}x",
-        verdict=verdict(ratio <= factor),
-        detail=f"growth of the resident size; the divisor is at least {mib(MEMORY_NOISE)}",
-        figures={"ratio": ratio},
-    )
+    name, label = (f"{work['steps']:,} steps" for work in (many, few))
+    factor, against = many["steps"] / few["steps"], (label, few["seconds"])
+    row = compare_growth(f"{name}: time", duration, many["seconds"], against, factor, TIMING_SLACK)
+    planning = f"planning {many['planning_seconds']:.3f} s against {few['planning_seconds']:.3f}"
+    row.detail = f"{traffic(many)}; {planning}; budget {mib(budget)}"
+    row.figures.update(few=few, many=many)
+    yield row
+    against = label, max(few["resident_growth_bytes"], MEMORY_NOISE)
+    row = compare_growth(f"{name}: memory", mib, many["resident_growth_bytes"], against, factor, 1)
+    row.detail = f"growth of the resident size; the divisor is at least {mib(MEMORY_NOISE)}"
+    yield row
 
 
 def _resident_times(advance: Callable[[T], None], loop: T, pair: T) -> tuple[float, float]:
@@ -141,6 +140,7 @@ def _fits(setting: Setting, problem: Problem, steps: int) -> Row:
     with in_core(setting, problem) as reference, open_context(setting.device) as context:
         plain_seconds, plain_pair = _resident_times(reference.advance, steps, 2)
         run = LibraryRun(setting, problem, context)
+        run.fill_arrays()
         launches = run.launches(steps), run.launches(2)
         with metered(context) as work:
             seconds, pair = _resident_times(run.advance, *launches)
@@ -152,10 +152,54 @@ def _fits(setting: Setting, problem: Problem, steps: int) -> Row:
     )
     figures = {**work, "pair_seconds": pair, "plain_pair_seconds": plain_pair}
     name, against = f"fits: {problem.name}", ("plain", updates / plain_seconds)
-    return compare_rates(name, updates / seconds, against, 0.95, detail, figures, "Gcell/s")
+    return compare_rates(name, updates / seconds, against, 0.95, detail, figures, UNIT)
 
 
 def fits(setting: Setting) -> Iterator[Row]:
     """Data that fits the device, with no budget, against plain launches."""
     for make in (problems.light_map, problems.heat):
         yield _fits(setting, make(setting.scaled(2 * GIB)), setting.steps(64))
+
+
+def python(setting: Setting) -> Iterator[Row]:
+    """The heat loop in Python, on a file and on NumPy arrays, against the loop in C."""
+    budget, steps = max(setting.scaled(GIB // 2), MIB), setting.steps(768)
+    problem = problems.heat(6 * budget)
+    source, (w, h) = setting.source(problem.stem), problem.global_size
+    grid = Grid(problem.global_size, problem.local_size)
+    values = data.randomize(np.empty(h * w, np.uint32)).view(np.float32).reshape(h, w)
+    first, final = setting.folder / "grid.npy", setting.folder / "final.npy"
+    # Every loop is timed from its first launch until the host holds the result.
+    seconds = {}
+    with contextlib.ExitStack() as files:
+        for path in (first, final):
+            files.callback(path.unlink, missing_ok=True)
+        np.save(first, values)
+        words = source, f"in={first}", f"w={w}", f"h={h}", "-o", f"out={final}"
+        loop = "--steps", steps, "--swap", "in,out", "--local", f"{problems.ROW_GROUP},1"
+        in_c = spillway_run(setting, budget, *words, *loop)["seconds"]
+        expected = data.as_words(np.load(final, mmap_mode="r"))
+        # This loop makes one call a step, on the arrays that the command would use.
+        with Context(setting.device, memory=budget) as context:
+            kernel = context.kernel(source)
+            a, b = context.load(first), context.zeros(values.shape, np.float32)
+            start = time.perf_counter()
+            for _ in range(steps):
+                kernel(grid, in_=a, out=b, w=w, h=h)
+                a, b = b, a
+            del b
+            result = a.view()
+            seconds["a call a step"] = time.perf_counter() - start
+            data.check_equal(result, expected)
+            del result
+        # This loop overwrites the starting grid, and downloads both grids.
+        with Context(setting.device, memory=budget) as context:
+            kernel, grids = context.kernel(source), (values, np.empty_like(values))
+            pair = [kernel.bind(grid, in_=x, out=y, w=w, h=h) for x, y in (grids, grids[::-1])]
+            seconds["run on ndarrays"] = timed(lambda: context.run(pair * (steps // 2)))
+        data.check_equal(values, expected)
+    updates = problem.cells * steps
+    size = f"{_dimensions(problem.global_size)}, {steps} steps, six times the budget"
+    for name, taken in seconds.items():
+        detail, against = f"{size}; {taken:.2f} s against {in_c:.2f}", ("C", updates / in_c)
+        yield compare_rates(f"python: {name}", updates / taken, against, 0.9, detail, unit=UNIT)

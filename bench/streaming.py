@@ -6,31 +6,40 @@ where it crosses the bus both ways.
 
 import functools
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bench.support import data, peers
-from bench.support.driving import (
-    Work,
-    download,
-    fastest,
-    fill,
-    metered,
-    open_context,
-    require_crossing,
-    spillway_run,
-    timed_pass,
-)
-from bench.support.measure import REPETITIONS, pinned_rates, timed
-from bench.support.setting import KERNELS, Setting, UnavailableError, require
-from bench.support.table import Row, compare_rates, each_rate, traffic, without_peer
+from bench.support import data, driving, peers
+from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
+from bench.support.measure import REPETITIONS, best_time, pinned_rates, timed
+from bench.support.setting import EXAMPLES, GIB, KERNELS, Setting, UnavailableError, require
+from bench.support.table import Against, Row, compare_rates, traffic
 from spillway import Array, Context, Grid, Kernel
+from spillway._abi import Access
 from tests.support import c_api
+from tests.support.plain import open_device
 
 GROUP = 256
 WORDS_PER_SUMMING_ITEM = 64
+
+LANES = (1, 4)
+# CuPy hands only arrays of fewer than 2^31 elements to CUB.
+RESIDENT_BYTES = 7 * GIB
+RESIDENT_RUNS = 100
+# Rows this long let NumPy sum columns at the speed of memory.
+COLUMNS = 4096
+
+CONVOLUTION = EXAMPLES / "patterns" / "convolution"
+ACCESS = "extent h, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
+WIDTH = 8192
+# The image repeats after this many rows, so that one small plain launch gives every result. The
+# number is a prime, so that a misplaced tile is unlikely to land on equal rows.
+PERIOD = 251
+
+Sums = NDArray[np.float64]
 
 
 def load(setting: Setting, context: Context, name: str) -> Kernel:
@@ -50,33 +59,43 @@ def run_map(kernel: Kernel, x: Array) -> None:
     download(x)
 
 
-def _best_row(
-    name: str, passes: list[Work], nbytes: int, against: tuple[str, float], pinning: float
-) -> Row:
-    best, rates = fastest(passes), each_rate(nbytes, passes)
-    detail = f"{traffic(best)}; runs {rates}; pinned beforehand in {pinning:.2f} s"
-    figures = {**best, "pinning_seconds": pinning, "runs": [work["seconds"] for work in passes]}
-    return compare_rates(name, nbytes / best["seconds"], against, 0.93, detail, figures)
+def _timed_pass(context: Context, source: Array, run: Callable[[], Any], both_ways: bool) -> Work:
+    """Measures `run`, which must upload all of `source`, and with `both_ways` download as much."""
+    download(source, Access.WRITE)
+    with metered(context) as work:
+        run()
+    require_crossing(work, source.size * source.dtype.itemsize, both_ways)
+    return work
+
+
+def _best_row(name: str, passes: list[Work], nbytes: int, bus: Against, least: float) -> Row:
+    """Compares the fastest pass with the bus."""
+    best = min(passes, key=lambda work: work["seconds"])
+    runs = [work["seconds"] for work in passes]
+    detail = f"{traffic(best)}; runs " + "/".join(f"{nbytes / each / 1e9:.1f}" for each in runs)
+    if "pinning_seconds" in best:
+        detail += f"; pinned beforehand in {best['pinning_seconds']:.2f} s"
+    if "wall_seconds" in best:
+        detail += f"; {best['seconds']:.2f} s, with start-up {best['wall_seconds']:.2f}"
+    return compare_rates(name, nbytes / best["seconds"], bus, least, detail, {**best, "runs": runs})
 
 
 def owned(setting: Setting) -> Iterator[Row]:
     """Library-owned arrays against the pinned-copy rate."""
-    words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
+    words, (one_way, two_way) = data.random_words(setting.data_bytes), pinned_rates(setting)
     expected = data.total(words)
     with open_context(setting.device, setting.budget) as context:
         summer, mapper = load(setting, context, "sum"), load(setting, context, "map")
         x = context.zeros(words.size, np.uint32)
-        pinning = fill(x, words)
+        pinning = {"pinning_seconds": fill(x, words)}
         run = functools.partial(_run_sum, context, summer, x, expected)
-        passes = [timed_pass(context, x, run, both_ways=False) for _ in range(REPETITIONS)]
-        against = "pinned one way", ceiling.one_way
-        yield _best_row("owned: read", passes, words.nbytes, against, pinning)
+        passes = [_timed_pass(context, x, run, False) | pinning for _ in range(REPETITIONS)]
+        yield _best_row("owned: read", passes, words.nbytes, one_way, 0.93)
         run = functools.partial(run_map, mapper, x)
-        passes = [timed_pass(context, x, run, both_ways=True) for _ in range(REPETITIONS)]
+        passes = [_timed_pass(context, x, run, True) | pinning for _ in range(REPETITIONS)]
         with c_api.acquire(x) as view:
             data.check_mapped(view, words, REPETITIONS)
-        against = "pinned both ways", ceiling.two_way
-        yield _best_row("owned: read and write", passes, words.nbytes, against, pinning)
+        yield _best_row("owned: read and write", passes, words.nbytes, two_way, 0.93)
 
 
 def _first_pass(setting: Setting, job: str, memory: data.Words, total: int) -> Work:
@@ -100,59 +119,149 @@ def _first_pass(setting: Setting, job: str, memory: data.Words, total: int) -> W
     return {**work, "sum": total if job == "sum" else None}
 
 
-def _ordinary_passes(setting: Setting) -> dict[str, Work]:
-    words = data.random_words(setting.data_bytes)
-    total, memory = data.total(words), data.ordinary_copy(words)
-    passes = {job: _first_pass(setting, job, memory, total) for job in peers.JOBS}
-    data.check_mapped(memory, words, 1)
-    return passes
-
-
 def ordinary(setting: Setting) -> Iterator[Row]:
     """The caller's NumPy memory, first pass, against CuPy, PyTorch and the CPU."""
-    passes = _ordinary_passes(setting)
-    of_peers = peers.measure(setting)
+    words = data.random_words(setting.data_bytes)
+    total, memory = data.total(words), np.empty_like(words)
+    data.copy(memory, words)
+    passes = {job: _first_pass(setting, job, memory, total) for job in peers.JOBS}
+    data.check_mapped(memory, words, 1)
+    # The peers take as much memory again.
+    del memory
+    of_peers, absent = peers.on_ordinary_memory(words.nbytes, setting.cuda_index())
     for job, work in passes.items():
-        name, rate = f"ordinary: {job}", setting.data_bytes / work["seconds"]
-        rates = of_peers.rates[job]
+        rate, rates = words.nbytes / work["seconds"], {k: v[job] for k, v in of_peers.items()}
         beside = [f"{peer} {rates[peer] / 1e9:.1f}" for peer in rates if peer != peers.CUPY]
         unwrap = f"unwrapping {work['unwrap_seconds']:.2f} s of {work['seconds']:.2f}"
-        detail = "; ".join([traffic(work), unwrap, *beside, *of_peers.absent])
-        figures = {**work, "rate": rate, "peers": rates}
-        if peers.CUPY in rates:
-            yield compare_rates(name, rate, (peers.CUPY, rates[peers.CUPY]), 4, detail, figures)
-        else:
-            yield without_peer(name, rate, detail, figures)
+        detail = "; ".join([traffic(work), unwrap, *beside, *absent])
+        against = (peers.CUPY, rates[peers.CUPY]) if peers.CUPY in rates else None
+        yield compare_rates(f"ordinary: {job}", rate, against, 4, detail, {**work, "peers": rates})
 
 
-def _cached_file(setting: Setting, words: data.Words) -> Path:
-    path, partial = setting.folder / "words.npy", setting.folder / "partial.npy"
+def cached_file(setting: Setting) -> Iterator[Row]:
+    """A cached .npy through the command, against the pinned-copy rate."""
+    words, (one_way, _) = data.random_words(setting.data_bytes), pinned_rates(setting)
+    path, partial, total = (setting.folder / f"{name}.npy" for name in ("x", "partial", "total"))
     if not path.exists():
         if shutil.disk_usage(setting.folder).free < 1.1 * words.nbytes:
             raise UnavailableError(f"no room for the file in {setting.folder}; set TMPDIR")
         data.copy(np.lib.format.open_memmap(partial, "w+", words.dtype, words.shape), words)
         partial.rename(path)
-    return path
+    files = setting.source(KERNELS / "sum"), f"x={path}", "total=zeros:1", "-o", f"total={total}"
+    grid = "--global", words.size // WORDS_PER_SUMMING_ITEM, "--local", GROUP
+    expected, passes = data.total(words), []
+    for _ in range(2):
+        passes.append(driving.spillway_run(setting, setting.budget, *files, *grid))
+        require(int(np.load(total)[0]) == expected, "the sum is wrong")
+        require_crossing(passes[-1], words.nbytes, both_ways=False)
+    yield _best_row("file: read", passes, words.nbytes, one_way, 0.5)
 
 
-def _sum_by_command(setting: Setting, path: Path, expected: int) -> Work:
-    total, items = setting.folder / "total.npy", setting.data_bytes // 4 // WORDS_PER_SUMMING_ITEM
-    work = spillway_run(
-        setting,
-        setting.budget,
-        *(setting.source(KERNELS / "sum"), f"x={path}", "total=zeros:1"),
-        *("--global", items, "--local", GROUP, "-o", f"total={total}"),
+def _column_sums(words: data.Words) -> Sums:
+    rows = data.for_pieces(
+        words.size,
+        lambda piece: words[piece].view(np.float32).reshape(-1, COLUMNS).sum(0, np.float64),
     )
-    require(int(np.load(total)[0]) == expected, "the sum is wrong")
-    require_crossing(work, setting.data_bytes, both_ways=False)
-    return work
+    return np.asarray(np.sum(rows, axis=0))
 
 
-def cached_file(setting: Setting) -> Iterator[Row]:
-    """A cached .npy through the command, against the pinned-copy rate."""
-    words, ceiling = data.random_words(setting.data_bytes), pinned_rates(setting)
-    path, expected = _cached_file(setting, words), data.total(words)
-    best = fastest([_sum_by_command(setting, path, expected) for _ in range(2)])
-    detail = f"{traffic(best)}; {best['seconds']:.2f} s, with start-up {best['wall_seconds']:.2f}"
-    against = "pinned one way", ceiling.one_way
-    yield compare_rates("file: read", words.nbytes / best["seconds"], against, 0.5, detail, best)
+def _check_sums(result: Any, columns: Sums, lanes: int, tolerance: float = 1e-12) -> None:
+    expected = columns.reshape(-1, lanes).sum(0)
+    require(np.allclose(result, expected, rtol=tolerance), f"the sum is {result}, not {expected}")
+
+
+def _resident_sums(setting: Setting) -> Iterator[Row]:
+    words = data.random_words(setting.data_bytes)[: setting.scaled(RESIDENT_BYTES) // 4]
+    columns, runs = _column_sums(words), []
+    with open_context(setting.device) as context:
+        x = c_api.wrap(context, words.view(np.float32))
+        for lanes in LANES:
+            run = functools.partial(context.reduce, "sum", "x", x=x, lanes=lanes)
+            _check_sums(run(), columns, lanes)
+            with metered(context) as work:
+                work.update(lanes=lanes, best_seconds=best_time(run, RESIDENT_RUNS))
+            require(work["bytes_to_device"] == 0, "the data did not stay on the device")
+            _check_sums(run(), columns, lanes)
+            runs.append(work)
+    try:
+        total, seconds = peers.cub_sum(words, setting.cuda_index(), RESIDENT_RUNS)
+        _check_sums(total, columns, 1, tolerance=1e-3)
+        cub, absent = ("CUB", words.nbytes / seconds), ""
+    except UnavailableError as error:
+        cub, absent = None, f"; no CUB: {error}"
+    for work in runs:
+        name, rate = f"reduce: resident, lanes={work['lanes']}", words.nbytes / work["best_seconds"]
+        detail = (
+            f"{words.nbytes / GIB:.2f} GiB in {work['best_seconds'] * 1e6:.0f} us; on average "
+            f"{work['library_seconds'] / RESIDENT_RUNS * 1e6:.0f} us running, of which "
+            f"{work['planning_seconds'] / RESIDENT_RUNS * 1e6:.0f} planning{absent}"
+        )
+        yield compare_rates(name, rate, cub, 0.9, detail, work)
+
+
+def sums(setting: Setting) -> Iterator[Row]:
+    """Sums with 1 and 4 lanes: resident against CUB, streamed against the pinned-copy rate."""
+    yield from _resident_sums(setting)
+    words, (one_way, _) = data.random_words(setting.data_bytes), pinned_rates(setting)
+    columns, results = _column_sums(words), []
+    with open_context(setting.device, setting.budget) as context:
+        x = context.zeros(words.size, np.float32)
+        fill(x, words)
+
+        def run() -> None:
+            results.append(context.reduce("sum", "x", x=x, lanes=lanes))
+
+        for lanes in LANES:
+            passes = [_timed_pass(context, x, run, both_ways=False) for _ in range(REPETITIONS)]
+            while results:
+                _check_sums(results.pop(), columns, lanes)
+            yield _best_row(f"reduce: streamed, lanes={lanes}", passes, words.nbytes, one_way, 0.93)
+
+
+def _convolve_plainly(setting: Setting, rows: data.Words) -> data.Words:
+    """The result for each row of a period, away from the image's top and bottom."""
+    image = np.concatenate([rows[-1:], rows, rows[:1]])
+    result = np.empty_like(image)
+    size = WIDTH, len(image)
+    with open_device(setting.device) as device:
+        source = "#define CLEAR_BORDER\n" + setting.source(CONVOLUTION).read_text()
+        kernel = device.compile(source, "convolution")
+        device.run(kernel, [image, result, *map(np.int32, size)], size, (GROUP, 1))
+    return result[1:-1]
+
+
+def _repeated(rows: data.Words, piece: slice) -> data.Words:
+    numbers = np.arange(piece.start // WIDTH, piece.stop // WIDTH)
+    return data.as_words(rows[numbers % PERIOD])
+
+
+def convolution(setting: Setting) -> Iterator[Row]:
+    """An int-indexed 3x3 convolution on more than 2^32 elements, against the pinned-copy rate."""
+    _, two_way = pinned_rates(setting)
+    height = setting.scaled(16 * GIB + GIB // 4) // (4 * WIDTH)
+    rows = data.randomize(np.empty(PERIOD * WIDTH, np.uint32)).reshape(PERIOD, WIDTH)
+    from_second = np.roll(_convolve_plainly(setting, rows), -1, axis=0)
+    with open_context(setting.device, setting.budget) as context:
+        path = setting.source(CONVOLUTION)
+        kernel = context.kernel(path, access=ACCESS, defines={"CLEAR_BORDER": 1})
+        source, result = (context.zeros((height, WIDTH), np.float32) for _ in range(2))
+        with c_api.acquire(source, Access.OVERWRITE) as view:
+            words = data.as_words(view)
+            data.for_pieces(words.size, lambda at: np.copyto(words[at], _repeated(rows, at)))
+
+        def run() -> None:
+            kernel(Grid((WIDTH, height), (GROUP, 1)), in_=source, out=result, w=WIDTH, h=height)
+            download(result)
+
+        passes = []
+        for _ in range(2):
+            # This takes the result off the device, and the release pins it.
+            download(result, Access.OVERWRITE)
+            passes.append(_timed_pass(context, source, run, both_ways=True))
+        with c_api.acquire(result) as view:
+            require(not view[0].any() and not view[-1].any(), "the border is not clear")
+            data.check_pieces(view[1:-1], lambda piece: _repeated(from_second, piece))
+    require(passes[-1]["peak_device_bytes"] <= setting.budget, "the run used more than its budget")
+    row = _best_row("int convolution", passes, 4 * WIDTH * height, two_way, 0.85)
+    row.detail = f"{WIDTH * height:,} elements; {row.detail}"
+    yield row

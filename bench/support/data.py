@@ -49,35 +49,29 @@ def randomize_piece(words: Words, piece: slice) -> Words:
     return words
 
 
-def randomize(words: Words) -> None:
-    for_pieces(words.size, lambda piece: randomize_piece(words[piece], piece).size)
+def randomize(words: Words) -> Words:
+    for_pieces(words.size, lambda piece: randomize_piece(words[piece], piece))
+    return words
 
 
 @functools.lru_cache(maxsize=1)
 def random_words(nbytes: int) -> Words:
     """The input of every benchmark."""
-    words = np.empty(nbytes // 4, np.uint32)
-    randomize(words)
+    words = randomize(np.empty(nbytes // 4, np.uint32))
     words.flags.writeable = False
     return words
 
 
-def page_aligned(words: int) -> Words:
-    """Memory whose huge pages hold nothing else, so that pinning it pins no other data."""
+def random_pages(words: int) -> Words:
+    """Random words in huge pages that hold nothing else, so that pinning pins no other data."""
     room = np.empty(words + HUGE_PAGE // 2, np.uint32)
     start = -room.ctypes.data % HUGE_PAGE // 4
-    return room[start : start + words]
+    return randomize(room[start : start + words])
 
 
 def copy(destination: NDArray[Any], source: Words) -> None:
     words = as_words(destination)
     for_pieces(words.size, lambda piece: np.copyto(words[piece], source[piece]))
-
-
-def ordinary_copy(source: Words) -> Words:
-    words = np.empty_like(source)
-    copy(words, source)
-    return words
 
 
 def total(words: Words) -> int:

@@ -3,10 +3,13 @@
 import contextlib
 import json
 import logging
+import multiprocessing
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from typing import Any
 
 import spillway
@@ -70,15 +73,10 @@ def fill(array: Array, words: data.Words) -> float:
     return time.perf_counter() - filled
 
 
-def download(array: Array) -> None:
-    """Runs the launches that write the array, and waits until the host holds the result."""
-    with c_api.acquire(array):
-        pass
-
-
-def evict(array: Array) -> None:
-    """Acquiring an array for writing leaves no valid copy of it on any device."""
-    with c_api.acquire(array, Access.WRITE):
+def download(array: Array, mode: Access = Access.READ) -> None:
+    """Runs the launches that write the array, and waits until the host holds the result. A mode
+    that writes also leaves no valid copy of the array on any device."""
+    with c_api.acquire(array, mode):
         pass
 
 
@@ -88,17 +86,22 @@ def require_crossing(work: Work, nbytes: int, both_ways: bool) -> None:
     require(crossed, f"not every byte crossed the bus: {traffic(work)}")
 
 
-def timed_pass(context: Context, source: Array, run: Callable[[], object], both_ways: bool) -> Work:
-    """Measures `run`, which must upload all of `source`, and with `both_ways` download as much."""
-    evict(source)
-    with metered(context) as work:
-        run()
-    require_crossing(work, source.size * source.dtype.itemsize, both_ways)
-    return work
-
-
-def fastest(runs: list[Work]) -> Work:
-    return min(runs, key=lambda work: work["seconds"])
+@contextlib.contextmanager
+def child_process(body: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Connection]]:
+    """Runs `body(pipe, *arguments)` in a new process, and yields the process and our end of the
+    pipe. Afterwards the process is killed, and so is its process group if it has made one."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=body, args=(theirs, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        yield process, ours
+    finally:
+        if process.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.join()
 
 
 def run_program(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.support import data
 from bench.support.setting import GIB, Setting
+from bench.support.table import Against
 from tests.support.plain import open_device
 
 REPETITIONS = 3
@@ -29,20 +30,12 @@ def best_time(action: Callable[[], object], repetitions: int = REPETITIONS) -> f
     return min(timed(action) for _ in range(repetitions))
 
 
-@dataclasses.dataclass(frozen=True)
-class Ceiling:
-    """Bytes a second. `two_way` counts each direction once."""
-
-    one_way: float
-    two_way: float
-
-
 @functools.cache
-def pinned_rates(setting: Setting) -> Ceiling:
-    """The speed of the bus, from plain copies between pinned memory and the device."""
+def pinned_rates(setting: Setting) -> tuple[Against, Against]:
+    """The bus's bytes a second, from plain copies between pinned memory and the device: one way,
+    and both ways at once, where each direction counts once."""
     piece_bytes = setting.scaled(GIB // 4)
-    host = data.page_aligned(2 * PIECES * piece_bytes // 4)
-    data.randomize(host)
+    host = data.random_pages(2 * PIECES * piece_bytes // 4)
     sources, destinations = host.reshape(2, PIECES, -1)
     with open_device(setting.device) as device, device.pinned(host):
         incoming, outgoing = device.buffer(sources[0]), device.buffer(sources[1])
@@ -55,9 +48,8 @@ def pinned_rates(setting: Setting) -> Ceiling:
             device.finish()
 
         moved = SWEEPS * PIECES * piece_bytes
-        return Ceiling(
-            moved / best_time(lambda: copy(False)), moved / best_time(lambda: copy(True))
-        )
+        one_way = "pinned one way", moved / best_time(lambda: copy(False))
+        return one_way, ("pinned both ways", moved / best_time(lambda: copy(True)))
 
 
 def resident_bytes(process: int | str = "self") -> int:

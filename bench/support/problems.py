@@ -1,18 +1,22 @@
 """Simulations, described once so that the same launches can be made plainly and by the library."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.support.setting import KERNELS
-from tests.support.paths import ROOT
+from bench.support import data
+from bench.support.driving import download, fill
+from bench.support.setting import EXAMPLES, GIB, KERNELS, Setting, UnavailableError
+from spillway import Array, Context, Grid, Launch
+from tests.support import c_api, plain
 
-EXAMPLES = ROOT / "examples"
-PATTERNS = EXAMPLES / "patterns"
+STAGING_BYTES = GIB
 ROW_GROUP = 256
 DIRECTIONS = 19
 CUBE_GROUP = (32, 8, 1)
@@ -59,37 +63,32 @@ def _square(cells: int) -> tuple[int, int]:
     return width, -(-cells // width)
 
 
-def _in_and_out(step: int) -> dict[str, str | np.generic]:
-    return {"in": "b", "out": "a"} if step % 2 else {"in": "a", "out": "b"}
+def _stencil(
+    name: str, stem: Path, size: tuple[int, ...], group: tuple[int, ...], **scalars: np.generic
+) -> Problem:
+    """The kernel is named after its file, and its arrays `in` and `out` trade places each step."""
+    calls: list[Call] = [(stem.name, {"in": a, "out": b, **scalars}) for a, b in ("ab", "ba")]
+    return Problem(name, stem, np.float32, size, group, ("a",), ("b",), lambda t: [calls[t % 2]])
 
 
 def light_map(nbytes: int) -> Problem:
-    def step(_: int) -> list[Call]:
-        return [("map", {"x": "x"})]
-
-    return Problem("map", KERNELS / "map", np.uint32, (nbytes // 4,), (256,), ("x",), (), step)
+    calls: list[Call] = [("map", {"x": "x"})]
+    size = (nbytes // 4,)
+    return Problem("map", KERNELS / "map", np.uint32, size, (256,), ("x",), (), lambda _: calls)
 
 
 def heat(nbytes: int) -> Problem:
     w, h = _square(nbytes // 8)
-
-    def step(t: int) -> list[Call]:
-        return [("heat", {**_in_and_out(t), "w": np.int64(w), "h": np.int64(h)})]
-
     stem = EXAMPLES / "heat" / "heat"
-    return Problem("2-D stencil", stem, np.float32, (w, h), (ROW_GROUP, 1), ("a",), ("b",), step)
+    return _stencil("2-D stencil", stem, (w, h), (ROW_GROUP, 1), w=np.int64(w), h=np.int64(h))
 
 
 def cube(nbytes: int) -> Problem:
     cells = nbytes // 8
     n = max(1, round(cells ** (1 / 3) / CUBE_GROUP[0])) * CUBE_GROUP[0]
     depth = -(-cells // n**2)
-
-    def step(t: int) -> list[Call]:
-        return [("cube", {**_in_and_out(t), "n": np.int64(n), "depth": np.int64(depth)})]
-
-    stem = KERNELS / "cube"
-    return Problem("3-D stencil", stem, np.float32, (n, n, depth), CUBE_GROUP, ("a",), ("b",), step)
+    lengths = {"n": np.int64(n), "depth": np.int64(depth)}
+    return _stencil("3-D stencil", KERNELS / "cube", (n, n, depth), CUBE_GROUP, **lengths)
 
 
 def fdtd(nbytes: int) -> Problem:
@@ -113,10 +112,113 @@ def lattice(nbytes: int) -> Problem:
     nx, ny = (128, 64) if cells >= 2**24 else (32, 2)
     size = nx, ny, max(1, -(-cells // (nx * ny)))
     lengths = {name: np.int32(n) for name, n in zip(("nx", "ny", "nz"), size, strict=True)}
-
-    def step(t: int) -> list[Call]:
-        return [("lattice", {**_in_and_out(t), **lengths})]
-
     access = "extent nz, wrap, read in[Q][i2-1 ... i2+1][ny*nx], overwrite out[Q][i2][ny*nx]"
-    name, stem, group = "lattice Boltzmann", PATTERNS / "lattice", (nx, 1, 1)
-    return Problem(name, stem, np.float32, size, group, ("a",), ("b",), step, access, DIRECTIONS)
+    stem = EXAMPLES / "patterns" / "lattice"
+    problem = _stencil("lattice Boltzmann", stem, size, (nx, 1, 1), **lengths)
+    return dataclasses.replace(problem, access=access, words_a_cell=DIRECTIONS)
+
+
+def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
+    """Each field starts at its own place in the random data."""
+    words = data.random_words(setting.data_bytes)
+    first = problem.fields.index(field) * (words.size - problem.words) // len(problem.fields)
+    return words[first : first + problem.words]
+
+
+class PlainRun:
+    """The problem in plain launches. Its data is copied through one pinned staging buffer, because
+    a second whole copy on the host would take seconds to set up."""
+
+    def __init__(
+        self, setting: Setting, problem: Problem, device: plain.Device, staging: data.Words
+    ) -> None:
+        self._problem, self._device, self._staging = problem, device, staging
+        source = setting.source(problem.stem).read_text()
+        self._kernels = {name: device.compile(source, name) for name in problem.kernels}
+        self._buffers = {
+            name: device.allocate(4 * problem.words) for name in problem.fields + problem.scratch
+        }
+        # Drivers compile and commit memory at first use, which must not slow the baseline.
+        self.advance(1)
+        for field in problem.fields:
+            for offset, part, staged in self._in_pieces(_start(setting, problem, field)):
+                data.copy(staged, part)
+                device.upload(self._buffers[field], staged, offset)
+
+    def _in_pieces(self, words: data.Words) -> Iterator[tuple[int, data.Words, data.Words]]:
+        for at in range(0, words.size, self._staging.size):
+            part = words[at : at + self._staging.size]
+            yield at * words.itemsize, part, self._staging[: part.size]
+
+    def advance(self, steps: int) -> None:
+        problem = self._problem
+        for step in range(steps):
+            for name, bound in problem.step(step):
+                arguments = [self._buffers[v] if isinstance(v, str) else v for v in bound.values()]
+                self._device.launch(
+                    self._kernels[name], arguments, problem.global_size, problem.local_size
+                )
+        self._device.finish()
+
+    def check(self, field: str, result: data.Words) -> None:
+        for offset, part, staged in self._in_pieces(result):
+            self._device.download(self._buffers[field], staged, offset)
+            data.check_equal(part, staged)
+
+
+@contextlib.contextmanager
+def in_core(setting: Setting, problem: Problem) -> Iterator[PlainRun]:
+    info = setting.info()
+    if problem.nbytes > 0.8 * info.global_bytes or 4 * problem.words > info.max_alloc_bytes:
+        raise UnavailableError("the in-core baseline does not fit this device; lower --scale")
+    staging = data.random_pages(min(problem.words, setting.scaled(STAGING_BYTES) // 4))
+    with plain.open_device(setting.device) as device, device.pinned(staging):
+        yield PlainRun(setting, problem, device, staging)
+
+
+class LibraryRun:
+    """The problem through the library. Either `fill_arrays` or the caller makes its arrays."""
+
+    def __init__(self, setting: Setting, problem: Problem, context: Context) -> None:
+        self._setting, self._problem, self._context = setting, problem, context
+        path = setting.source(problem.stem)
+        self._kernels = {k: context.kernel(path, k, access=problem.access) for k in problem.kernels}
+        self.arrays: dict[str, Array] = {}
+
+    def fill_arrays(self) -> float:
+        """Makes arrays that the library owns. Returns the seconds that pinning the fields took."""
+        problem = self._problem
+        shape = problem.words_a_cell, *problem.global_size[::-1]
+        for name in problem.fields + problem.scratch:
+            self.arrays[name] = self._context.zeros(shape, problem.dtype)
+        return sum(fill(self.arrays[f], _start(self._setting, problem, f)) for f in problem.fields)
+
+    def launches(self, steps: int) -> list[Launch]:
+        """Equal launches are one object, so that a long chain takes no more of Python's memory."""
+        problem = self._problem
+        grid = Grid(problem.global_size, problem.local_size)
+
+        @functools.cache
+        def bind(name: str, /, **bound: str | np.generic) -> Launch:
+            values = {k: self.arrays[v] if isinstance(v, str) else v for k, v in bound.items()}
+            return self._kernels[name].bind(grid, **values)
+
+        return [bind(name, **bound) for step in range(steps) for name, bound in problem.step(step)]
+
+    def advance(self, launches: list[Launch]) -> None:
+        self._context.run(launches)
+        self._context.finish()
+
+    def download_fields(self) -> None:
+        """The scratch arrays are given up first, so that they are never downloaded."""
+        for name in self._problem.scratch:
+            c_api.destroy(self.arrays.pop(name))
+        for field in self._problem.fields:
+            c_api.call("spw_array_prefetch", self.arrays[field])
+        for field in self._problem.fields:
+            download(self.arrays[field])
+
+    def check(self, reference: PlainRun) -> None:
+        for field in self._problem.fields:
+            with c_api.acquire(self.arrays[field]) as view:
+                reference.check(field, data.as_words(view))

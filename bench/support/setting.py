@@ -11,6 +11,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 GRAIN = 1 << 16
 KERNELS = ROOT / "bench" / "kernels"
+EXAMPLES = ROOT / "examples"
 
 
 class UnavailableError(Exception):
@@ -56,13 +57,9 @@ class Setting:
     def info(self) -> SimpleNamespace:
         return next(device for device in c_api.devices() if device.id == self.device)
 
-    def cuda_index(self) -> int:
+    def cuda_index(self) -> int | None:
         """The card's index under CUDA, whose driver tells the free memory and runs the peers."""
-        back_end, _, index = self.device.partition(":")
-        if back_end == "cuda":
-            return int(index)
         name = self.info().name
         same = [d.id for d in c_api.devices() if d.id.startswith("cuda") and d.name == name]
-        if len(same) != 1:
-            raise UnavailableError("no single CUDA device is this card")
-        return int(same[0].partition(":")[2])
+        ids = [self.device] if self.device in same else same
+        return int(ids[0].partition(":")[2]) if len(ids) == 1 else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 HEADER = (
@@ -11,6 +12,10 @@ HEADER = (
 MET, MISSED, FAILED, SKIPPED = "met", "MISSED", "FAILED", "skipped"
 NOT_COUNTED = "not counted"
 MOST_DETAIL_CHARACTERS = 260
+
+# What a figure is compared with: a label, and its figure.
+Against = tuple[str, float]
+Show = Callable[[float], str]
 
 
 @dataclasses.dataclass
@@ -41,6 +46,10 @@ def mib(nbytes: float) -> str:
     return f"{nbytes / 2**20:,.1f} MiB"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3f} s"
+
+
 def traffic(work: dict[str, Any]) -> str:
     """Sums up a report's counters."""
     passes = f"{work['passes']} passes, " if "passes" in work else ""
@@ -48,39 +57,52 @@ def traffic(work: dict[str, Any]) -> str:
     return f"{passes}{work['tiles']} tiles, {up:.2f} GiB up, {down:.2f} down"
 
 
-def dimensions(size: tuple[int, ...]) -> str:
-    return "x".join(map(str, size))
-
-
-def each_rate(nbytes: int, runs: list[dict[str, Any]]) -> str:
-    return "/".join(f"{nbytes / work['seconds'] / 1e9:.1f}" for work in runs)
-
-
-def without_peer(name: str, rate: float, detail: str, figures: dict[str, Any]) -> Row:
-    """A rate that has no verdict, because the peer to compare it with is absent."""
-    return Row(name, f"{rate / 1e9:.1f} GB/s", verdict=SKIPPED, detail=detail, figures=figures)
-
-
 def compare_rates(
     name: str,
     rate: float,
-    against: tuple[str, float],
+    against: Against | None,
     least: float | None,
     detail: str = "",
     figures: dict[str, Any] | None = None,
     unit: str = "GB/s",
 ) -> Row:
-    """Rates are per second; `least` is the lowest ratio that meets the target."""
+    """Rates are per second; `least` is the lowest ratio that meets the target. Where the peer is
+    absent, `against` is None and the row counts as skipped."""
+    measured, figures = f"{rate / 1e9:.1f} {unit}", {"rate": rate, **(figures or {})}
+    if against is None:
+        return Row(name, measured, verdict=SKIPPED, detail=detail, figures=figures)
     label, other_rate = against
     ratio = rate / other_rate
     style = "{:.1%}" if least is not None and least <= 1 else "{:.2f}x"
     return Row(
         name,
-        measured=f"{rate / 1e9:.1f} {unit}",
+        measured,
         against=f"{label} {other_rate / 1e9:.1f}",
         result=style.format(ratio),
         target="" if least is None else ">= " + style.format(least),
         verdict="" if least is None else verdict(ratio >= least),
         detail=detail,
-        figures={"rate": rate, "against_rate": other_rate, "ratio": ratio, **(figures or {})},
+        figures={"against_rate": other_rate, "ratio": ratio, **figures},
     )
+
+
+def compare_growth(
+    name: str, show: Show, large: float, against: Against, factor: float, slack: float
+) -> Row:
+    """A job's time or memory against that of a job that is `factor` times smaller."""
+    label, usual = against
+    ratio = large / usual
+    return Row(
+        name,
+        measured=show(large),
+        against=f"{label} {show(usual)}",
+        result=f"{ratio:.1f}x",
+        target=f"<= {factor:.0f}x" + (f", {slack - 1:.0%} for noise" if slack > 1 else ""),
+        verdict=verdict(ratio <= factor * slack),
+        figures={"usual": usual, "large": large, "ratio": ratio},
+    )
+
+
+def survived(name: str, measured: str, free: int, detail: str, figures: dict[str, Any]) -> Row:
+    """A run on a crowded card, whose only target is the right result that has been checked."""
+    return Row(name, measured, f"{mib(free)} free", "right", "right", MET, detail, figures)
