@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from bench.support.driving import download, open_context
 from bench.support.measure import timed
 from bench.support.setting import GIB, KERNELS, Setting, UnavailableError, require
 from bench.support.table import Row, compare_rates
-from spillway import Array, Context, Grid, Kernel
+from spillway import Array, Context, Grid
 from spillway._abi import Access, DeviceType
 from tests.support import c_api
 
@@ -44,52 +43,46 @@ class Outcome:
         return min(self.seconds)
 
 
-class Contender:
-    """A choice of devices, with the data wrapped."""
+def _repeat(
+    context: Context, x: Array, run: Callable[[], object], runs: int
+) -> tuple[list[float], dict[str, float]]:
+    """Times `run`, each time with `x` on no device. Returns the seconds and the shares."""
 
-    def __init__(self, context: Context, values: NDArray[Any]) -> None:
-        self._context, self._size = context, values.size
-        self._x = c_api.wrap(context, values)
+    def launches() -> dict[str, float]:
+        return {c_api.snapshot(r.device).id: r.launches for r in c_api.device_reports(context)}
 
-    def _launches(self) -> dict[str, float]:
-        reports = c_api.device_reports(self._context)
-        return {c_api.snapshot(each.device).id: each.launches for each in reports}
+    seconds = []
+    for _ in range(runs):
+        before = launches()
+        download(x, Access.WRITE)
+        seconds.append(timed(run))
+    return seconds, {name: n - before.get(name, 0) for name, n in launches().items()}
 
-    def _repeat(self, run: Callable[[], object], runs: int) -> tuple[list[float], dict[str, float]]:
-        seconds = []
-        for _ in range(runs):
-            before = self._launches()
-            download(self._x, Access.WRITE)
-            seconds.append(timed(run))
-        return seconds, {name: n - before.get(name, 0) for name, n in self._launches().items()}
 
-    def sum(self) -> Outcome:
-        results = []
+def _sum_on(choice: str | None, values: NDArray[Any]) -> Outcome:
+    with open_context(choice) as context:
+        x, results = c_api.wrap(context, values), []
 
         def run() -> None:
-            results.append(self._context.reduce("sum", "x", x=self._x, lanes=1))
+            results.append(context.reduce("sum", "x", x=x, lanes=1))
 
-        return Outcome(*self._repeat(run, RUNS), results[-1])
-
-    @functools.cached_property
-    def _level(self) -> tuple[Kernel, Array]:
-        digests = self._context.zeros(self._size // WORDS_A_DIGEST, np.uint32)
-        return self._context.kernel(KERNELS / "level.cl"), digests
-
-    def digest(self, rounds: int, runs: int = RUNS) -> Outcome:
-        kernel, digests = self._level
-
-        def run() -> None:
-            kernel(Grid(digests.size), x=self._x, digests=digests, rounds=rounds)
-            download(digests)
-
-        return Outcome(*self._repeat(run, runs), digests.numpy())
+        return Outcome(*_repeat(context, x, run, RUNS), results[-1])
 
 
 @contextlib.contextmanager
-def _contender(choice: str | None, values: NDArray[Any]) -> Iterator[Contender]:
+def _digests_on(choice: str, words: data.Words) -> Iterator[Callable[[int, int], Outcome]]:
+    """Yields a function that times the level kernel, given its rounds and the number of runs."""
     with open_context(choice) as context:
-        yield Contender(context, values)
+        x, kernel = c_api.wrap(context, words), context.kernel(KERNELS / "level.cl")
+        digests = context.zeros(words.size // WORDS_A_DIGEST, np.uint32)
+
+        def run(rounds: int) -> None:
+            kernel(Grid(digests.size), x=x, digests=digests, rounds=rounds)
+            download(digests)
+
+        yield lambda rounds, runs: Outcome(
+            *_repeat(context, x, lambda: run(rounds), runs), digests.numpy()
+        )
 
 
 def _cpu_beside(setting: Setting) -> str:
@@ -121,41 +114,31 @@ def _reduction(setting: Setting, cpu: str, words: data.Words) -> Row:
     values, outcomes = words.view(np.float32), {}
     expected = sum(data.for_pieces(values.size, lambda piece: values[piece].sum(dtype=np.float64)))
     for label, choice in (("GPU alone", setting.device), ("CPU alone", cpu), ("together", None)):
-        with _contender(choice, values) as contender:
-            outcomes[label] = contender.sum()
+        outcomes[label] = _sum_on(choice, values)
         result = outcomes[label].result
         require(np.allclose(result, expected, rtol=1e-12), f"{label}: {result}, not {expected}")
         require(result == outcomes["GPU alone"].result, f"{label}: the sum has other bits")
     return _row("devices: sum, left to Spillway", words.nbytes, outcomes, 0.95)
 
 
-def _digests_of(words: data.Words, rounds: int) -> data.Words:
-    for r in range(rounds):
-        words = np.uint32(2654435761) * words + (words >> np.uint32(15) ^ np.uint32(r))
-    return np.asarray(words.sum(1, dtype=np.uint32))
-
-
-def _level_rounds(cpu: Contender, gpu_seconds: float) -> int:
-    """The number of rounds at which the CPU takes as long as the GPU. The GPU's time does not
-    depend on the rounds, because the bus limits it."""
-    rounds = 8
-    for _ in range(CALIBRATION_STEPS):
-        ratio = gpu_seconds / cpu.digest(rounds, runs=2).best
-        if 0.9 < ratio < 1.1:
-            break
-        rounds = min(max(round(rounds * ratio), 1), MOST_ROUNDS)
-    return rounds
-
-
 def _level(setting: Setting, cpu: str, words: data.Words) -> Row:
-    with _contender(setting.device, words) as on_gpu, _contender(cpu, words) as on_cpu:
-        rounds = _level_rounds(on_cpu, on_gpu.digest(8, runs=3).best)
-        outcomes = {"GPU alone": on_gpu.digest(rounds), "CPU alone": on_cpu.digest(rounds)}
-    with _contender(f"{setting.device},{cpu}", words) as contender:
-        outcomes["together"] = contender.digest(rounds)
+    with _digests_on(setting.device, words) as on_gpu, _digests_on(cpu, words) as on_cpu:
+        # The rounds are raised or lowered until the CPU takes as long as the GPU. The GPU's time
+        # does not depend on the rounds, because the bus limits it.
+        rounds, gpu_seconds = 8, on_gpu(8, 3).best
+        for _ in range(CALIBRATION_STEPS):
+            if 0.9 < (ratio := gpu_seconds / on_cpu(rounds, 2).best) < 1.1:
+                break
+            rounds = min(max(round(rounds * ratio), 1), MOST_ROUNDS)
+        outcomes = {"GPU alone": on_gpu(rounds, RUNS), "CPU alone": on_cpu(rounds, RUNS)}
+    with _digests_on(f"{setting.device},{cpu}", words) as on_both:
+        outcomes["together"] = on_both(rounds, RUNS)
     blocks = words.reshape(-1, WORDS_A_DIGEST)
     stride = max(1, len(blocks) // CHECKED_DIGESTS)
-    expected = _digests_of(blocks[::stride], rounds)
+    mixed = blocks[::stride]
+    for r in range(rounds):
+        mixed = np.uint32(2654435761) * mixed + (mixed >> np.uint32(15) ^ np.uint32(r))
+    expected = mixed.sum(1, dtype=np.uint32)
     for label, outcome in outcomes.items():
         require(np.array_equal(outcome.result[::stride], expected), f"{label}: wrong digests")
         data.check_equal(outcome.result, outcomes["GPU alone"].result)

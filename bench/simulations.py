@@ -31,7 +31,7 @@ def _dimensions(size: tuple[int, ...]) -> str:
     return "x".join(map(str, size))
 
 
-def against_in_core(
+def _against_in_core(
     setting: Setting, make: Callable[[int], Problem], budget: int, steps: int, times: int = 10
 ) -> Work:
     """Runs a problem of `times` the budget both ways. The library's time runs from the first launch
@@ -74,7 +74,7 @@ def _speed_row(work: Work, least: float, remark: str = "") -> Row:
 def _simulate(
     setting: Setting, make: Callable[[int], Problem], steps: int, least: float
 ) -> Iterator[Row]:
-    work = against_in_core(setting, make, setting.budget, setting.steps(steps))
+    work = _against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
     yield _speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
     share = planning / seconds
@@ -106,7 +106,7 @@ def fdtd(setting: Setting) -> Iterator[Row]:
 
 def lattice(setting: Setting) -> Iterator[Row]:
     """A periodic D3Q19 lattice Boltzmann run on five times the budget, against in-core speed."""
-    work = against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
+    work = _against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
     yield _speed_row(work, 0.5)
 
 
@@ -114,7 +114,7 @@ def long_chain(setting: Setting) -> Iterator[Row]:
     """Time and memory for 10,000 recorded steps against 1,000."""
     budget = max(setting.scaled(32 * MIB), MIB // 8)
     few, many = (
-        against_in_core(setting, problems.heat, budget, setting.steps(steps))
+        _against_in_core(setting, problems.heat, budget, setting.steps(steps))
         for steps in (1_000, 10_000)
     )
     name, label = (f"{work['steps']:,} steps" for work in (many, few))
