@@ -11,6 +11,7 @@
 #include <time.h>
 
 #define MIB ((uint64_t)1 << 20)
+#define LANES 4
 
 static void must(spw_status status) {
     if (status != SPW_OK) {
@@ -24,56 +25,40 @@ static double seconds_now(void) {
     return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0;
 }
 
-/* SplitMix64's finaliser: numbers that look random, and that the host can make again to check. */
-static uint64_t scramble(uint64_t index) {
-    index = (index ^ index >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    index = (index ^ index >> 27) * UINT64_C(0x94d049bb133111eb);
-    return index ^ index >> 31;
-}
-
-enum {
-    LANES = 4
-};
-
-typedef struct problem {
-    spw_context *context;
-    spw_array *x;
-    uint64_t count;
-    uint64_t expected[LANES];
-} problem;
-
-static void create_digits(problem *self) {
-    void *data;
-    must(spw_array_create(self->context, SPW_TYPE_UINT32, 1, &self->count, &self->x));
-    must(spw_array_acquire(self->x, SPW_ACCESS_OVERWRITE, &data));
-    uint32_t *digits = data;
-    for (uint64_t i = 0; i < self->count; i++) {
-        digits[i] = (uint32_t)(scramble(i) % 10);
-        self->expected[i % LANES] += digits[i];
-    }
-    must(spw_array_release(self->x));
-}
-
-static spw_array *sum_by_kernel(const problem *self, spw_kernel *kernel) {
+static spw_array *sum_by_kernel(spw_context *context, spw_array *x, spw_kernel *kernel) {
     spw_array *sums;
-    must(spw_array_create(self->context, SPW_TYPE_UINT32, 1, &(uint64_t){LANES}, &sums));
-    must(spw_bind_array(kernel, "x", self->x));
+    must(spw_array_create(context, SPW_TYPE_UINT32, 1, &(uint64_t){LANES}, &sums));
+    must(spw_bind_array(kernel, "x", x));
     must(spw_bind_array(kernel, "sums", sums));
-    must(spw_bind_uint(kernel, "n", self->count));
+    must(spw_bind_uint(kernel, "n", spw_array_description(x)->items));
     must(spw_launch(kernel, NULL));
     return sums;
 }
 
-static spw_array *sum_by_tree(const problem *self) {
-    const spw_operand x = {.name = "x", .array = self->x};
+static spw_array *sum_by_tree(spw_context *context, spw_array *x) {
     const spw_formula formula = {.size = sizeof formula,
                                  .expression = "x",
-                                 .operands = &x,
+                                 .operands = &(spw_operand){.name = "x", .array = x},
                                  .operand_count = 1,
                                  .lanes = LANES};
     spw_array *sums;
-    must(spw_reduce(self->context, SPW_REDUCTION_SUM, &formula, &sums));
+    must(spw_reduce(context, SPW_REDUCTION_SUM, &formula, &sums));
     return sums;
+}
+
+/* Fills an array with digits that look random, and adds them to the host's sums. */
+static spw_array *create_digits(spw_context *context, uint64_t count, uint64_t sums[LANES]) {
+    spw_array *x;
+    void *data;
+    must(spw_array_create(context, SPW_TYPE_UINT32, 1, &count, &x));
+    must(spw_array_acquire(x, SPW_ACCESS_OVERWRITE, &data));
+    uint32_t *digits = data;
+    for (uint64_t i = 0; i < count; i++) {
+        digits[i] = (uint32_t)(i * UINT64_C(0x9e3779b97f4a7c15) >> 32) % 10;
+        sums[i % LANES] += digits[i];
+    }
+    must(spw_array_release(x));
+    return x;
 }
 
 static void take_sums(spw_array *sums, uint64_t values[LANES]) {
@@ -94,15 +79,16 @@ static void print_sums(const char *name, const uint64_t sums[LANES]) {
 
 /* Prints one line of the table, and returns whether the sums are right. A null kernel stands for
  * spw_reduce. Only the second run is timed, because the first compiles and uploads. */
-static bool compete(const problem *self, const char *name, spw_kernel *kernel) {
+static bool compete(spw_context *context, spw_array *x, const uint64_t expected[LANES],
+                    const char *name, spw_kernel *kernel) {
     uint64_t sums[LANES];
     double start = 0;
     for (int run = 0; run < 2; run++) {
         start = seconds_now();
-        take_sums(kernel ? sum_by_kernel(self, kernel) : sum_by_tree(self), sums);
+        take_sums(kernel ? sum_by_kernel(context, x, kernel) : sum_by_tree(context, x), sums);
     }
     double seconds = seconds_now() - start;
-    bool right = !memcmp(sums, self->expected, sizeof sums);
+    bool right = !memcmp(sums, expected, sizeof sums);
     print_sums(name, sums);
     printf(" %9.3f ms  %s\n", 1e3 * seconds, right ? "right" : "wrong");
     return right;
@@ -124,20 +110,21 @@ int main(int argc, char **argv) {
     }
     spw_options settings = {
         .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
-    problem problem = {.count = count};
+    spw_context *context;
     spw_kernel *racy, *atomic;
-    must(spw_context_create(&settings, &problem.context));
-    must(spw_kernel_load(problem.context, argv[1], "racy", NULL, &racy));
-    must(spw_kernel_load(problem.context, argv[1], "with_atomics", NULL, &atomic));
-    create_digits(&problem);
+    must(spw_context_create(&settings, &context));
+    must(spw_kernel_load(context, argv[1], "racy", NULL, &racy));
+    must(spw_kernel_load(context, argv[1], "with_atomics", NULL, &atomic));
+    uint64_t expected[LANES] = {0};
+    spw_array *x = create_digits(context, count, expected);
 
-    print_sums("host", problem.expected);
+    print_sums("host", expected);
     printf("\n");
     /* A race may come out right by luck, so its result is only shown. */
-    compete(&problem, "racy", racy);
-    bool right = compete(&problem, "atomic", atomic);
-    right &= compete(&problem, "tree", NULL);
-    spw_context_destroy(problem.context);
+    compete(context, x, expected, "racy", racy);
+    bool right = compete(context, x, expected, "atomic", atomic);
+    right &= compete(context, x, expected, "tree", NULL);
+    spw_context_destroy(context);
     if (!right) {
         fprintf(stderr, "WRONG: a sum without a race differs from the host's; the atomic one has "
                         "only 32 bits\n");

@@ -34,12 +34,6 @@ typedef struct total {
     uint64_t x, y, points;
 } total;
 
-typedef struct clustering {
-    spw_kernel *assign;
-    spw_array *points, *centres, *totals;
-    uint64_t count;
-} clustering;
-
 /* ---- The host's arithmetic ------------------------------------------------------------------ */
 
 /* A random number from 0 to 1020, most often near the middle. */
@@ -73,13 +67,16 @@ static int nearest_centre(point from, const point *centres) {
     return nearest;
 }
 
-static void add_up(const point *points, uint64_t count, const point *centres, total *totals) {
+static bool host_agrees(const point *points, uint64_t count, const point *centres,
+                        const total *totals) {
+    total expected[CLUSTERS] = {0};
     for (uint64_t i = 0; i < count; i++) {
-        total *sum = &totals[nearest_centre(points[i], centres)];
+        total *sum = &expected[nearest_centre(points[i], centres)];
         sum->x += (uint64_t)points[i].x;
         sum->y += (uint64_t)points[i].y;
         sum->points++;
     }
+    return memcmp(expected, totals, sizeof expected) == 0;
 }
 
 /* Returns whether any centre moved. A centre without points stays where it is. */
@@ -104,55 +101,38 @@ static void *acquire(spw_array *array, spw_access mode) {
     return data;
 }
 
-static clustering set_up(spw_context *context, const char *kernel_path, uint64_t count) {
-    clustering job = {.count = count};
-    must(spw_kernel_load(context, kernel_path, "assign", NULL, &job.assign));
-    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){count, 2}, &job.points));
-    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){CLUSTERS, 2}, &job.centres));
-    must(spw_array_create(context, SPW_TYPE_UINT64, 2, (uint64_t[]){CLUSTERS, 3}, &job.totals));
-    must(spw_bind_array(job.assign, "points", job.points));
-    must(spw_bind_array(job.assign, "centres", job.centres));
-    must(spw_bind_array(job.assign, "totals", job.totals));
-    must(spw_bind_uint(job.assign, "n", count));
-    scatter_in_blobs(acquire(job.points, SPW_ACCESS_OVERWRITE), count);
-    must(spw_array_release(job.points));
-    return job;
-}
-
-static void sweep(const clustering *job, const point *centres, total *totals) {
-    static const total zeros[CLUSTERS];
-    spw_launch_options groups = {.size = sizeof groups, .local = {GROUP_SIZE}, .pad = true};
-    must(spw_array_write(job->centres, 0, CLUSTERS * sizeof *centres, centres));
-    must(spw_array_write(job->totals, 0, sizeof zeros, zeros));
-    must(spw_launch(job->assign, &groups));
-    must(spw_array_read(job->totals, 0, CLUSTERS * sizeof *totals, totals));
-}
-
-/* Acquiring the points only to read them leaves the device's copy valid. */
-static bool host_agrees(const clustering *job, const point *centres, const total *totals) {
-    total expected[CLUSTERS] = {0};
-    add_up(acquire(job->points, SPW_ACCESS_READ), job->count, centres, expected);
-    must(spw_array_release(job->points));
-    return memcmp(expected, totals, sizeof expected) == 0;
-}
-
 /* Returns whether every sweep was right. */
-static bool find_centres(const clustering *job, const spw_report *report, point *centres) {
-    for (int k = 0; k < CLUSTERS; k++)
-        centres[k] = (point){(int16_t)(1000 + k % 4 * 250), (int16_t)(700 + k / 4 * 250)};
-    bool moved = true;
-    for (int number = 1; moved && number <= MOST_SWEEPS; number++) {
-        total totals[CLUSTERS];
+static bool find_centres(spw_context *context, spw_kernel *assign, uint64_t count, point *centres) {
+    spw_array *points, *centre_array, *total_array;
+    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){count, 2}, &points));
+    must(spw_array_create(context, SPW_TYPE_INT16, 2, (uint64_t[]){CLUSTERS, 2}, &centre_array));
+    must(spw_array_create(context, SPW_TYPE_UINT64, 2, (uint64_t[]){CLUSTERS, 3}, &total_array));
+    must(spw_bind_array(assign, "points", points));
+    must(spw_bind_array(assign, "centres", centre_array));
+    must(spw_bind_array(assign, "totals", total_array));
+    must(spw_bind_uint(assign, "n", count));
+    scatter_in_blobs(acquire(points, SPW_ACCESS_OVERWRITE), count);
+    must(spw_array_release(points));
+
+    const spw_launch_options groups = {.size = sizeof groups, .local = {GROUP_SIZE}, .pad = true};
+    const spw_report *report = spw_context_report(context);
+    bool right = true, moved = true;
+    for (int sweep = 1; right && moved && sweep <= MOST_SWEEPS; sweep++) {
+        total totals[CLUSTERS] = {0};
         uint64_t uploaded_before = report->bytes_to_device;
-        sweep(job, centres, totals);
-        printf("sweep %2d uploaded %.2f of %.2f MiB\n", number,
+        must(spw_array_write(centre_array, 0, CLUSTERS * sizeof *centres, centres));
+        must(spw_array_write(total_array, 0, sizeof totals, totals));
+        must(spw_launch(assign, &groups));
+        must(spw_array_read(total_array, 0, sizeof totals, totals));
+        printf("sweep %2d uploaded %.2f of %.2f MiB\n", sweep,
                (double)(report->bytes_to_device - uploaded_before) / MIB,
-               (double)(job->count * sizeof(point)) / MIB);
-        if (!host_agrees(job, centres, totals))
-            return false;
+               (double)(count * sizeof(point)) / MIB);
+        /* Acquiring the points only to read them leaves the device's copy valid. */
+        right = host_agrees(acquire(points, SPW_ACCESS_READ), count, centres, totals);
+        must(spw_array_release(points));
         moved = move_centres(centres, totals);
     }
-    return true;
+    return right;
 }
 
 /* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
@@ -172,10 +152,13 @@ int main(int argc, char **argv) {
     spw_options settings = {
         .size = sizeof settings, .device = argc > 4 ? argv[4] : NULL, .memory = budget_mib * MIB};
     spw_context *context;
+    spw_kernel *assign;
     must(spw_context_create(&settings, &context));
-    clustering job = set_up(context, argv[1], count);
+    must(spw_kernel_load(context, argv[1], "assign", NULL, &assign));
     point centres[CLUSTERS];
-    bool right = find_centres(&job, spw_context_report(context), centres);
+    for (int k = 0; k < CLUSTERS; k++)
+        centres[k] = (point){(int16_t)(1000 + k % 4 * 250), (int16_t)(700 + k / 4 * 250)};
+    bool right = find_centres(context, assign, count, centres);
     spw_context_destroy(context);
     if (!right) {
         fputs("WRONG: the last sweep's totals differ from the host's\n", stderr);

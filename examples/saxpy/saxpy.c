@@ -17,39 +17,21 @@ static void must(spw_status status) {
     }
 }
 
-/* Small whole numbers, so that every device computes the same floats. */
-static float ramp_at(uint64_t index, uint64_t period) {
-    return (float)(index % period);
+static float *acquire(spw_array *array, spw_access mode) {
+    void *data;
+    must(spw_array_acquire(array, mode, &data));
+    return data;
 }
 
+/* Small whole numbers, so that every device computes the same floats. */
 static spw_array *create_ramp(spw_context *context, uint64_t count, uint64_t period) {
     spw_array *array;
-    void *data;
     must(spw_array_create(context, SPW_TYPE_FLOAT32, 1, &count, &array));
-    must(spw_array_acquire(array, SPW_ACCESS_OVERWRITE, &data));
-    float *values = data;
+    float *values = acquire(array, SPW_ACCESS_OVERWRITE);
     for (uint64_t i = 0; i < count; i++)
-        values[i] = ramp_at(i, period);
+        values[i] = (float)(i % period);
     must(spw_array_release(array));
     return array;
-}
-
-enum {
-    X_PERIOD = 1009,
-    Y_PERIOD = 997,
-    FACTOR = 3
-};
-
-static uint64_t count_wrong(spw_array *y, uint64_t count) {
-    void *data;
-    /* Only now does the recorded launch run. */
-    must(spw_array_acquire(y, SPW_ACCESS_READ, &data));
-    const float *values = data;
-    uint64_t wrong = 0;
-    for (uint64_t i = 0; i < count; i++)
-        wrong += values[i] != ramp_at(i, Y_PERIOD) + FACTOR * ramp_at(i, X_PERIOD);
-    must(spw_array_release(y));
-    return wrong;
 }
 
 /* Returns 0 unless the text is a number that keeps every size here within 64 bits. */
@@ -73,14 +55,21 @@ int main(int argc, char **argv) {
     must(spw_context_create(&settings, &context));
     must(spw_kernel_load(context, argv[1], "saxpy", NULL, &saxpy));
 
-    spw_array *x = create_ramp(context, count, X_PERIOD);
-    spw_array *y = create_ramp(context, count, Y_PERIOD);
+    const uint64_t x_period = 1009, y_period = 997, factor = 3;
+    spw_array *x = create_ramp(context, count, x_period);
+    spw_array *y = create_ramp(context, count, y_period);
     must(spw_bind_array(saxpy, "x", x));
     must(spw_bind_array(saxpy, "y", y));
-    must(spw_bind_float(saxpy, "a", FACTOR));
+    must(spw_bind_float(saxpy, "a", (double)factor));
     must(spw_bind_uint(saxpy, "n", count));
     must(spw_launch(saxpy, NULL));
-    uint64_t wrong = count_wrong(y, count);
+
+    /* Only now does the recorded launch run. */
+    const float *result = acquire(y, SPW_ACCESS_READ);
+    uint64_t wrong = 0;
+    for (uint64_t i = 0; i < count; i++)
+        wrong += result[i] != (float)(i % y_period + factor * (i % x_period));
+    must(spw_array_release(y));
 
     const spw_report *report = spw_context_report(context);
     printf("%.1f MiB went in %" PRIu64 " tiles through %.1f MiB of %s.\n",

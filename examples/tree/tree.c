@@ -13,6 +13,8 @@
 #include "nodes.h"
 
 #define MIB ((uint64_t)1 << 20)
+/* The members are the even numbers below twice this, so half of the keys are found. */
+#define MEMBERS 65535
 
 static void must(spw_status status) {
     if (status != SPW_OK) {
@@ -26,20 +28,11 @@ static double seconds_now(void) {
     return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0;
 }
 
-/* SplitMix64's finaliser: numbers that look random, and that the host can make again to check. */
-static uint64_t scramble(uint64_t index) {
+/* SplitMix64's finaliser gives keys that look random, and that the host can make again to check. */
+static int key_at(uint64_t index) {
     index = (index ^ index >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     index = (index ^ index >> 27) * UINT64_C(0x94d049bb133111eb);
-    return index ^ index >> 31;
-}
-
-/* The members are the even numbers below twice this, so half of the keys are found. */
-enum {
-    MEMBERS = 65535
-};
-
-static int key_at(uint64_t index) {
-    return (int)(scramble(index) % (2 * (uint64_t)MEMBERS));
+    return (int)((index ^ index >> 31) % (2 * (uint64_t)MEMBERS));
 }
 
 static int member_at(uint64_t position) {
@@ -81,13 +74,6 @@ static spw_array *create_integers(spw_context *context, uint64_t count, int (*at
     return array;
 }
 
-static uint64_t count_wrong(const int *values, uint64_t count) {
-    uint64_t wrong = 0;
-    for (uint64_t i = 0; i < count; i++)
-        wrong += values[i] != (key_at(i) % 2 ? -1 : key_at(i) / 2);
-    return wrong;
-}
-
 /* Returns how many values are wrong. Only the last run is timed, because earlier runs compile
  * and pin. */
 static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
@@ -104,7 +90,8 @@ static uint64_t search(spw_kernel *kernel, spw_array *keys, const char *name) {
         must(spw_launch(kernel, NULL));
         must(spw_array_acquire(values, SPW_ACCESS_READ, &data));
         seconds = seconds_now() - start;
-        wrong += count_wrong(data, count);
+        for (uint64_t i = 0; i < count; i++)
+            wrong += ((const int *)data)[i] != (key_at(i) % 2 ? -1 : key_at(i) / 2);
         must(spw_array_release(values));
     }
     must(spw_array_destroy(values));
