@@ -3,16 +3,17 @@
 The result is committed, so that building a wheel and checking types need no generator.
 """
 
+import re
 from itertools import takewhile
 from typing import Any
 
 from pycparser import c_ast
 
-from tools.header import HEADER, ROOT, Alias, CType, Enum, Function, Macro, Struct, read, spelling
+from tools.header import HEADER, ROOT, CType, read, spelling
 
 MODULE = ROOT / "python" / "spillway" / "_abi.py"
 OPENING = '''\
-"""spillway.h in ctypes' terms. `./dev abi` generates this file with tools/abi_ctypes.py."""
+"""spillway.h in ctypes' terms, less the hooks for MPI. `./dev abi` generates this file."""
 
 import enum
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char, c_double, c_int
@@ -66,48 +67,53 @@ def _signature(function: Any, names: Names) -> list[str]:
     return [_expression(function.type, names), *([] if parameters == ["None"] else parameters)]
 
 
-def _enum(enum: Enum) -> str:
+def _enum(enum: str, values: dict[str, int]) -> str:
     """Members lose the words that they all start with, and statuses lose ERROR_ too."""
-    columns = zip(*(name.split("_")[:-1] for name in enum.values), strict=False)
+    columns = zip(*(name.split("_")[:-1] for name in values), strict=False)
     shared = "".join(f"{words[0]}_" for words in takewhile(lambda c: len(set(c)) == 1, columns))
     members = "".join(
         f"    {name.removeprefix(shared).removeprefix('ERROR_')} = {value}\n"
-        for name, value in enum.values.items()
+        for name, value in values.items()
     )
-    return f"class {_class_name(enum.name)}(enum.IntEnum):\n{members}"
+    return f"class {_class_name(enum)}(enum.IntEnum):\n{members}"
 
 
-def _struct(struct: Struct, names: Names) -> list[str]:
+def _struct(struct: str, members: dict[str, CType], names: Names) -> list[str]:
     """The types of the struct's callbacks, and then its class."""
     callbacks, fields = "", ""
-    for name, ctype in struct.fields.items():
+    for name, ctype in members.items():
         written = _expression(ctype, names)
         if written.startswith("CFUNCTYPE"):
-            stem = RENAMED_CALLBACKS.get(f"{struct.name}.{name}", name)
+            stem = RENAMED_CALLBACKS.get(f"{struct}.{name}", name)
             callbacks += f"{_class_name(stem)}Callback = {written}\n"
             written = f"{_class_name(stem)}Callback"
         fields += f'        ("{RENAMED_FIELDS.get(name, name)}", {written}),\n'
-    return [callbacks, f"class {names[struct.name]}(Structure):\n    _fields_ = (\n{fields}    )\n"]
+    return [callbacks, f"class {names[struct]}(Structure):\n    _fields_ = (\n{fields}    )\n"]
+
+
+def for_python(header: str) -> str:
+    """The header without the section that libspillway_mpi is built on, which Python never calls."""
+    return re.sub(r"(?s)/\* ---- Sharing launches among processes .*?(?=/\* ---- )", "", header)
 
 
 def module_text(header: str) -> str:
     names, opening, blocks, prototypes = dict(BASIC_TYPES), OPENING, [], ""
-    for declaration in read(header):
+    for declaration in read(for_python(header)):
         match declaration:
-            case Macro(name, text) if text:
+            case "macro", name, text if text:
                 opening += f"\n{name.removeprefix('SPW_')} = {text}\n"
-            case Enum(name):
+            case "enum", name, values:
                 names[name] = "c_int"
-                blocks.append(_enum(declaration))
-            case Struct(name):
+                blocks.append(_enum(name, values))
+            case "struct", name, members:
                 names[name] = _class_name(name)
-                blocks += _struct(declaration, names)
-            case Alias(name, c_ast.PtrDecl() as ctype):
+                blocks += _struct(name, members, names)
+            case "type", name, c_ast.PtrDecl() as ctype:
                 names[name] = f"{_class_name(name)}Callback"
                 blocks.append(f"{names[name]} = {_expression(ctype, names)}\n")
-            case Alias(name):
+            case "type", name, _:
                 names[name] = "None"
-            case Function(name, ctype):
+            case "function", name, ctype:
                 types = _signature(ctype, names)
                 prototypes += f'    "{name}": ({", ".join(types)}{"," * (len(types) == 1)}),\n'
     table = (

@@ -11,18 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.header import (
-    HEADER,
-    ROOT,
-    Alias,
-    Declaration,
-    Enum,
-    Function,
-    Macro,
-    Struct,
-    read,
-    spelling,
-)
+from tools.header import HEADER, ROOT, Declaration, read, spelling
 
 LIBRARY = ROOT / os.environ.get("SPILLWAY_BUILD", "build") / "lib" / "libspillway.so.0"
 MPI_HEADER = ROOT / "src" / "mpi" / "spillway_mpi.h"
@@ -54,22 +43,20 @@ Facts = dict[str, str]
 def _templates(declaration: Declaration) -> Iterator[tuple[str, ...]]:
     """Each fact as a printf format, and then the C expressions for the format's numbers."""
     match declaration:
-        case Macro(name, text):
+        case "macro", name, text:
             yield (f"macro {name}: {text or 'empty'}",)
-        case Enum(name, values):
+        case "enum", name, values:
             yield f"enum {name}: %lld bytes", f"sizeof({name})"
             for value in values:
                 yield f"value {name}.{value}: %lld", value
-        case Struct(name, fields):
+        case "struct", name, fields:
             size, alignment = f"sizeof({name})", f"_Alignof({name})"
             yield f"struct {name}: %lld bytes, aligned to %lld", size, alignment
             for field, ctype in fields.items():
                 offset = f"offsetof({name}, {field})"
                 yield f"field {name}.{field}: at %lld, {spelling(ctype)}", offset
-        case Alias(name, ctype):
-            yield (f"type {name}: {spelling(ctype)}",)
-        case Function(name, ctype):
-            yield (f"function {name}: {spelling(ctype)}",)
+        case kind, name, ctype:
+            yield (f"{kind} {name}: {spelling(ctype)}",)
 
 
 def _output(*words: str | Path) -> str:
@@ -114,13 +101,9 @@ def _number(fact: str) -> int:
     return int(re.findall(r"\d+", fact)[0])
 
 
-def _carries_size(struct: str, facts: Facts) -> bool:
-    return facts.get(f"field {struct}.size") == "at 0, size_t"
-
-
 def _first_free_byte(struct: str, old: Facts) -> int | None:
     """Where new fields may start. Old callers leave junk in the padding that their size covers."""
-    if _carries_size(struct, old):
+    if old.get(f"field {struct}.size") == "at 0, size_t":
         return _number(old[f"struct {struct}"])
     if struct in LIBRARY_OWNED:
         return 1 + max(_number(old[key]) for key in old if key.startswith(f"field {struct}."))

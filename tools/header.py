@@ -1,11 +1,10 @@
 """Reads the declarations of a public header, with the C preprocessor and pycparser."""
 
-import dataclasses
 import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from pycparser import CParser, c_ast
 
@@ -20,39 +19,14 @@ STANDARD_TYPES = ("bool", "size_t", "int64_t", "uint32_t", "uint64_t")
 CType = Any
 
 
-@dataclasses.dataclass(frozen=True)
-class Macro:
+class Declaration(NamedTuple):
+    """The `body` of a macro is its text, that of an enum its values by name, and that of a struct
+    each field's CType by name. A function has a CType, and so has a "type", which is the typedef of
+    an opaque struct or of a pointer to a function."""
+
+    kind: Literal["macro", "enum", "struct", "type", "function"]
     name: str
-    text: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Enum:
-    name: str
-    values: dict[str, int]
-
-
-@dataclasses.dataclass(frozen=True)
-class Struct:
-    name: str
-    fields: dict[str, CType]
-
-
-@dataclasses.dataclass(frozen=True)
-class Alias:
-    """The typedef of an opaque struct or of a pointer to a function."""
-
-    name: str
-    type: CType
-
-
-@dataclasses.dataclass(frozen=True)
-class Function:
-    name: str
-    type: CType
-
-
-Declaration = Macro | Enum | Struct | Alias | Function
+    body: Any
 
 
 def _values(enum: Any) -> Iterator[tuple[str, int]]:
@@ -65,13 +39,13 @@ def _values(enum: Any) -> Iterator[tuple[str, int]]:
 def _declaration(node: Any) -> Declaration:
     match node:
         case c_ast.Typedef(type=c_ast.TypeDecl(type=c_ast.Enum() as enum)):
-            return Enum(node.name, dict(_values(enum)))
+            return Declaration("enum", node.name, dict(_values(enum)))
         case c_ast.Typedef(type=c_ast.TypeDecl(type=c_ast.Struct(decls=[*fields]))):
-            return Struct(node.name, {field.name: field.type for field in fields})
+            return Declaration("struct", node.name, {field.name: field.type for field in fields})
         case c_ast.Typedef():
-            return Alias(node.name, node.type)
+            return Declaration("type", node.name, node.type)
         case c_ast.Decl(type=c_ast.FuncDecl()):
-            return Function(node.name, node.type)
+            return Declaration("function", node.name, node.type)
     raise ValueError(f"cannot read the declaration of {node.name}")
 
 
@@ -79,10 +53,10 @@ def read(header: str) -> list[Declaration]:
     """The SPW_ macros of a header's text, and then its declarations in order."""
     text = re.sub(r"(?m)^#include .*", "", header)
     code = subprocess.check_output(["cc", "-E", "-P", "-dD", "-"], input=text, text=True)
-    macros = [Macro(*found) for found in re.findall(r"(?m)^#define (SPW_\w+) *(.*)", code)]
+    macros = re.findall(r"(?m)^#define (SPW_\w+) *(.*)", code)
     prelude = f"typedef int {', '.join(STANDARD_TYPES)};"
-    nodes = CParser().parse(prelude + re.sub(r"(?m)^#.*", "", code)).ext
-    return [*macros, *map(_declaration, nodes[len(STANDARD_TYPES) :])]
+    nodes = CParser().parse(prelude + re.sub(r"(?m)^#.*", "", code)).ext[len(STANDARD_TYPES) :]
+    return [*(Declaration("macro", *macro) for macro in macros), *map(_declaration, nodes)]
 
 
 def spelling(ctype: CType, declarator: str = "") -> str:

@@ -1,4 +1,4 @@
-"""spillway.h in ctypes' terms. `./dev abi` generates this file with tools/abi_ctypes.py."""
+"""spillway.h in ctypes' terms, less the hooks for MPI. `./dev abi` generates this file."""
 
 import enum
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char, c_double, c_int
@@ -433,64 +433,6 @@ class Sharing(enum.IntEnum):
     EMULATED = 3
 
 
-class Span(Structure):
-    _fields_ = (
-        ("begin", i64),
-        ("end", i64),
-    )
-
-
-LaunchCallback = CFUNCTYPE(c_int, handle, handle, POINTER(string))
-SettleCallback = CFUNCTYPE(c_int, handle, handle, c_int, POINTER(string))
-ForgetCallback = CFUNCTYPE(None, handle, handle)
-
-
-class Delegate(Structure):
-    _fields_ = (
-        ("size", size_t),
-        ("user", handle),
-        ("launch", LaunchCallback),
-        ("settle", SettleCallback),
-        ("forget", ForgetCallback),
-    )
-
-
-class CallInfo(Structure):
-    _fields_ = (
-        ("name", string),
-        ("groups", i64),
-        ("extent", i64),
-        ("rows_a_group", i64),
-        ("repeatable", c_bool),
-        ("use_count", size_t),
-    )
-
-
-class Use(Structure):
-    _fields_ = (
-        ("array", handle),
-        ("name", string),
-        ("type", c_int),
-        ("whole", c_bool),
-        ("writes", c_bool),
-        ("accumulates", c_bool),
-        ("reduction", c_int),
-        ("layers", i64),
-        ("layer_bytes", i64),
-        ("row_bytes", i64),
-        ("periodic", c_bool),
-    )
-
-
-class Reach(Structure):
-    _fields_ = (
-        ("touched", Span),
-        ("written", Span),
-        ("filled", Span),
-        ("room", Span),
-    )
-
-
 LookupCallback = CFUNCTYPE(c_bool, handle, string, POINTER(i64))
 
 
@@ -550,13 +492,5 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_region_release": (c_int, handle),
     "spw_region_allocate": (c_int, handle, size_t, POINTER(handle)),
     "spw_bind_region": (c_int, handle, string, handle),
-    "spw_context_delegate": (c_int, handle, POINTER(Delegate)),
-    "spw_call_description": (POINTER(CallInfo), handle),
-    "spw_call_use": (POINTER(Use), handle, size_t),
-    "spw_call_reach": (None, handle, size_t, Span, POINTER(Reach)),
-    "spw_call_launch": (c_int, handle, Span, POINTER(handle)),
-    "spw_call_destroy": (None, handle),
-    "spw_array_slice": (c_int, handle, i64, i64, Span, POINTER(handle)),
-    "spw_output_header": (c_int, POINTER(Output), handle, size_t, POINTER(size_t)),
     "spw_evaluate": (c_int, string, LookupCallback, handle, POINTER(i64), POINTER(c_bool)),
 }

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import spillway
-from spillway import _abi
 from tests.support.command import FAILURE, Device, assert_mentions, listed_devices
 from tests.support.kernels import COPY
 from tests.support.paths import LIBRARY
 from tests.support.plain import PlainError, open_device
+from tools.header import HEADER, read
 
 VARIABLES = {"opencl": "SPILLWAY_OPENCL_LIBRARY", "cuda": "SPILLWAY_CUDA_LIBRARY"}
 FILL = """\
@@ -50,7 +50,7 @@ def test_the_library_needs_no_vendor_and_exports_only_its_header():
     assert not any(vendor in needed for vendor in ("OpenCL", "cuda", "nvrtc"))
     symbols = [line.split() for line in lines_of("nm", "-D", "--defined-only")]
     exported = {name.split("@")[0] for _, kind, name in symbols if kind != "A"}
-    assert exported == set(_abi.PROTOTYPES)
+    assert exported == {name for kind, name, _ in read(HEADER.read_text()) if kind == "function"}
 
 
 def test_with_no_back_end_the_list_is_empty_and_says_why(cli):

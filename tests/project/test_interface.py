@@ -55,7 +55,7 @@ def test_the_ctypes_declarations_are_not_stale():
 
 def test_ctypes_has_the_compilers_layouts_and_values():
     numbers = {}
-    for subject, fact in header_facts(HEADER.read_text()).items():
+    for subject, fact in header_facts(abi_ctypes.for_python(HEADER.read_text())).items():
         kind, _, name = subject.partition(" spw_")
         if kind in ("struct", "field", "enum", "value"):
             class_name = name.partition(".")[0].title().replace("_", "")
