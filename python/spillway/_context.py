@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import byref, sizeof
+from ctypes import byref, c_char_p, sizeof
 from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -12,16 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._array import Array
-from spillway._conversions import (
-    FileName,
-    Shape,
-    byte_count,
-    c_layout,
-    c_string,
-    c_strings,
-    naturals,
-    type_of,
-)
+from spillway._conversions import FileName, Shape, byte_count, c_layout, c_string, naturals, type_of
 from spillway._errors import ArgumentError, Error, OutOfMemoryError
 from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
 from spillway._kernel import Kernel, Launch
@@ -32,6 +23,11 @@ from spillway._wrapping import AnyArray, Wrapping, refuse_mask
 
 Out = TypeVar("Out", bound=AnyArray)
 Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax"]
+
+
+def _c_strings(texts: Iterable[FileName]) -> Any:
+    encoded = [*map(c_string, texts), None]
+    return (c_char_p * len(encoded))(*encoded)
 
 
 class Context:
@@ -130,8 +126,8 @@ class Context:
             size=sizeof(_abi.KernelOptions),
             source=c_string(source),
             access=c_string(access),
-            defines=c_strings(macros),
-            include_dirs=c_strings(include_dirs),
+            defines=_c_strings(macros),
+            include_dirs=_c_strings(include_dirs),
             compiler_flags=c_string(compiler_flags),
         )
         arguments = self._worker.handle, c_string(path), c_string(name), byref(options)
@@ -216,14 +212,8 @@ class Context:
         """Combines an expression's values into a NumPy scalar. With `lanes`, the result is an
         ndarray, and element `i` counts towards `i % lanes`."""
         refuse_numpy_keywords(reduction, expression, operands)
-
-        def work() -> Any:
-            formula = Formula(self, expression, operands, dtype, count)
-            if lanes is None:
-                return formula.reduce(reduction, 1)[0]
-            return formula.reduce(reduction, lanes)
-
-        return self._worker.run(work)
+        arguments = self, expression, operands, dtype, count
+        return self._worker.run(lambda: Formula(*arguments).reduce(reduction, lanes))
 
     # The methods below run on the context's worker thread.
 

@@ -32,11 +32,6 @@ def c_string(text: FileName | None) -> bytes | None:
     return encoded
 
 
-def c_strings(texts: Iterable[FileName]) -> Any:
-    encoded = [*map(c_string, texts), None]
-    return (ctypes.c_char_p * len(encoded))(*encoded)
-
-
 def natural(value: SupportsIndex, name: str) -> int:
     number = operator.index(value)
     if not 0 <= number < 2**64:

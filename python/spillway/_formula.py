@@ -111,7 +111,7 @@ class Formula:
             call("spw_map", self._context._worker.handle, byref(struct), None)
         return out
 
-    def reduce(self, reduction: str, lanes: int) -> NDArray[Any]:
+    def reduce(self, reduction: str, lanes: int | None) -> Any:
         if reduction.upper() not in _abi.Reduction.__members__:
             known = ", ".join(known.name.lower() for known in _abi.Reduction)
             raise ArgumentError(f"there is no reduction {reduction!r}; choose among {known}")
@@ -119,9 +119,10 @@ class Formula:
             raise ArgumentError("lanes is 0; leave it out to get one result")
         with Wrapping(self._context) as wrapping:
             struct = self._struct(wrapping, self._arrays, self._known_count(None))
-            struct.lanes = natural(lanes, "lanes")
+            struct.lanes = 1 if lanes is None else natural(lanes, "lanes")
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
-            return result._copy().reshape(-1)
+            values = result._copy().reshape(-1)
+        return values[0] if lanes is None else values
 
     def _known_count(self, out: AnyArray | None) -> int:
         """The count to pass. To the library, 0 means the arrays' size if there are arrays and no

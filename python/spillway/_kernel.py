@@ -70,7 +70,9 @@ class _Parameter:
         if isinstance(value, float | np.floating):
             return "spw_bind_float", float(value)
         if isinstance(value, int | np.integer | np.bool_):
-            return self._integer(int(value))
+            if not -(2**63) <= (number := int(value)) < 2**64:
+                raise self._misfit(number)
+            return "spw_bind_int" if number < 2**63 else "spw_bind_uint", number
         packed = value if isinstance(value, bytes) else self._packed(np.asarray(value))
         return "spw_bind_bytes", packed, len(packed)
 
@@ -84,10 +86,8 @@ class _Parameter:
             )
         return value
 
-    def _integer(self, value: int) -> tuple[str, int]:
-        if not -(2**63) <= value < 2**64:
-            raise ArgumentError(f"{value} does not fit {self.name}, whose type is {self.type_name}")
-        return "spw_bind_int" if value < 2**63 else "spw_bind_uint", value
+    def _misfit(self, value: object) -> ArgumentError:
+        return ArgumentError(f"{value} does not fit {self.name}, whose type is {self.type_name}")
 
     def _packed(self, given: np.ndarray[Any, Any]) -> bytes:
         """The bytes of a struct or a vector, in the device's layout."""
@@ -101,7 +101,7 @@ class _Parameter:
             held = given.astype(dtype_of(self.type, 0))
         kept = np.isinf(held) == np.isinf(given) if held.dtype.kind == "f" else held == given
         if not np.all(kept):
-            raise ArgumentError(f"{given} does not fit {self.name}, whose type is {self.type_name}")
+            raise self._misfit(given)
         # Three components take the room of four.
         padded = (self.width, held.size) == (4, 3) and not self.type_name.endswith(("4", "]"))
         return held.tobytes().ljust(self.element_bytes if padded else 0, b"\0")

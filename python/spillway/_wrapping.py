@@ -53,16 +53,9 @@ def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class _FilePart:
-    """The bytes of a file that a memmap shows. Two memmaps can overlap at different addresses."""
-
-    file: object
-    begin: int
-    end: int
-
-
-def _file_part(values: NDArray[Any]) -> _FilePart | None:
+def _file_part(values: NDArray[Any]) -> tuple[int, int, object] | None:
+    """The bytes that a memmap shows, as their begin, their end and their file. Two memmaps can
+    overlap at different addresses."""
     whole = _outermost(values)
     if not isinstance(whole, np.memmap) or whole.filename is None or values.size == 0:
         return None
@@ -71,7 +64,7 @@ def _file_part(values: NDArray[Any]) -> _FilePart | None:
         facts = Path(whole.filename).stat()
         file = facts.st_dev, facts.st_ino
     begin = whole.offset + values.ctypes.data - whole.ctypes.data
-    return _FilePart(file, begin, begin + values.nbytes)
+    return begin, begin + values.nbytes, file
 
 
 @dataclasses.dataclass
@@ -141,13 +134,13 @@ class Wrapping:
         mapped = [(part, w) for w in self._wrapped.values() if (part := _file_part(w.values))]
         # The end and name of the part that ends last so far, by file and by whether it is written.
         furthest: dict[tuple[object, bool], tuple[int, str]] = {}
-        for part, wrapped in sorted(mapped, key=lambda pair: pair[0].begin):
+        for (begin, end, file), wrapped in sorted(mapped, key=lambda pair: pair[0][0]):
             for written in (True, False) if wrapped.written else (True,):
-                end, name = furthest.get((part.file, written), (0, ""))
-                if end > part.begin:
-                    raise _overlap_error(wrapped.name, name)
-            key = part.file, wrapped.written
-            furthest[key] = max(furthest.get(key, (0, "")), (part.end, wrapped.name))
+                other_end, other = furthest.get((file, written), (0, ""))
+                if other_end > begin:
+                    raise _overlap_error(wrapped.name, other)
+            key = file, wrapped.written
+            furthest[key] = max(furthest.get(key, (0, "")), (end, wrapped.name))
 
     def _wrap(self, values: NDArray[Any], name: str) -> c_void_p:
         arguments = values.ctypes.data, *c_layout(values.dtype, values.shape)
