@@ -5,7 +5,6 @@
 
 #include "array/stores/stores.h"
 #include "base/system.h"
-#include "device/timing.h"
 
 /* OpenCL pins through buffers, and every card that is worth pinning for allows one of this size. */
 #define PIN_BYTES (256 * MIB)

@@ -1,6 +1,7 @@
 /* The list of back ends, the devices that they find, and the helpers that they share. */
 #include "device/backend.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,10 +74,6 @@ spw_status device_list_add(device_list *list, const device_facts *facts) {
         ordinal += items[i].backend == facts->backend;
     device_facts *added = &items[list->count++];
     *added = *facts;
-    added->info.uses_host_memory = facts->uses_host_memory;
-    added->info.granule_bytes = facts->granule;
-    memcpy(added->info.max_local_size, facts->max_local, sizeof facts->max_local);
-    memcpy(added->info.max_groups, facts->max_groups, sizeof facts->max_groups);
     (void)snprintf(added->info.id, sizeof added->info.id, "%s:%u", facts->backend->name, ordinal);
     return SPW_OK;
 }
@@ -108,9 +105,51 @@ spw_trace_event command_event(const command *command) {
 /* ROCm refuses more than 2^32 - 1 items in a dimension, and no query tells. Tiles of that length
  * cost nothing on other drivers, so every driver gets the limit. */
 uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid) {
-    return min_u64(facts->max_groups[grid->cut], UINT32_MAX / grid->local[grid->cut]);
+    return min_u64(facts->info.max_groups[grid->cut], UINT32_MAX / grid->local[grid->cut]);
 }
 
 bool device_is_pocl(const spw_device_info *info) {
     return strstr(info->platform, "Portable Computing Language") != NULL;
+}
+
+/* ---- Timing commands by the host's clock */
+
+double device_clock(const device *device) {
+    return device->hooks->clock ? device->hooks->clock(device) : system_seconds();
+}
+
+spw_status device_time(device *device, const command *commands, size_t count, unsigned repeats,
+                       double *seconds) {
+    /* The first attempt pays for whatever the driver sets up. */
+    const int attempts = 3;
+    spw_status status = SPW_OK;
+    *seconds = INFINITY;
+    for (int attempt = 0; !status && attempt < attempts; attempt++) {
+        double start = device_clock(device);
+        for (size_t i = 0; !status && i < repeats * count; i++)
+            status = device->hooks->submit(device, &commands[i % count]);
+        spw_status drained = device->hooks->wait(device, NULL);
+        status = drained ? drained : status;
+        *seconds = fmin(*seconds, fmax(device_clock(device) - start, 1e-9) / repeats);
+    }
+    return status;
+}
+
+spw_status device_time_bus(device *device, device_buffer *const buffers[2], char *host,
+                           uint64_t bytes, bus_rates *result) {
+    command ways[] = {
+        {COMMAND_UPLOAD, QUEUE_UPLOAD, .to = {buffers[0], 0}, .bytes = bytes},
+        {COMMAND_DOWNLOAD, QUEUE_DOWNLOAD, .from = {buffers[1], 0}, .bytes = bytes},
+    };
+    ways[0].host = host;
+    ways[1].host = host + bytes;
+    double up, down, both;
+    spw_status status = device_time(device, &ways[0], 1, 4, &up);
+    if (!status)
+        status = device_time(device, &ways[1], 1, 4, &down);
+    if (!status)
+        status = device_time(device, ways, 2, 4, &both);
+    if (!status)
+        *result = (bus_rates){(double)bytes / up, (double)bytes / down, (double)bytes / both};
+    return status;
 }

@@ -42,13 +42,10 @@ typedef struct device_facts {
         void *pointer;
         int number;
     } handle;               /* the driver's name for the device */
-    uint64_t max_local[3];  /* work-items in a group */
-    uint64_t max_groups[3]; /* groups in one command */
-    uint64_t granule;       /* large allocations really take a multiple of this */
+    int driver_kind;        /* the back end's own classification of the driver */
     uint32_t vendor;        /* the maker's PCI id */
     unsigned char card[16]; /* identifies a GPU across its drivers; all 0 if unknown */
     bool keeps_denormals;   /* in single precision */
-    bool uses_host_memory;  /* kernels can work on a buffer that lies in host memory */
     bool cannot_pin;        /* the `pin` hook always fails */
     /* A copy that starts within a pin must end within that pin, whoever in the process makes it. */
     bool pins_confine_copies;
@@ -229,7 +226,7 @@ struct backend {
     /* The driver's estimate of what is free, or else the device's size. */
     uint64_t (*free_bytes)(device *self);
 
-    /* The memory is committed on return. `in_host` needs facts.uses_host_memory. Release a buffer
+    /* The memory is committed on return. `in_host` needs info.uses_host_memory. Release a buffer
      * only when no command uses it. */
     spw_status (*allocate)(device *self, uint64_t bytes, bool in_host, device_buffer **buffer);
     void (*release)(device *self, device_buffer *buffer);
@@ -305,5 +302,23 @@ MUST_CHECK spw_status device_adopt(const foreign_context *foreign, device_tracer
 uint64_t device_most_tile_groups(const device_facts *facts, const grid *grid);
 
 bool device_is_pocl(const spw_device_info *info);
+
+/* Seconds on the host's clock, or on the device's own clock if it has one. */
+double device_clock(const device *device);
+
+/* Seconds for one round of the commands, when `repeats` rounds are queued at once: the best of a
+ * few attempts. The device is drained on return, even after a failure. */
+MUST_CHECK spw_status device_time(device *device, const command *commands, size_t count,
+                                  unsigned repeats, double *seconds);
+
+/* Bytes a second. `both` is the rate of each direction while the other one is busy too. */
+typedef struct bus_rates {
+    double up, down, both;
+} bus_rates;
+
+/* Copies `bytes` from the start of `host` into the first buffer, and from the second buffer to
+ * what follows them in `host`. */
+MUST_CHECK spw_status device_time_bus(device *device, device_buffer *const buffers[2], char *host,
+                                      uint64_t bytes, bus_rates *result);
 
 #endif

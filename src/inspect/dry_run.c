@@ -58,10 +58,6 @@ static spw_status add_recorded(device_list *list, const spw_device_info *given, 
         return fail(SPW_ERROR_ARGUMENT,
                     "the recorded device '%s' has a wrong id, or a limit that is 0 or absurd; %s",
                     info->id, setting_name(ADVICE_RECORD_DEVICE));
-    memcpy(facts.max_local, info->max_local_size, sizeof facts.max_local);
-    memcpy(facts.max_groups, info->max_groups, sizeof facts.max_groups);
-    facts.granule = info->granule_bytes;
-    facts.uses_host_memory = info->uses_host_memory;
     spw_status status = device_list_add(list, &facts);
     /* The device keeps the id that it had on its own machine. */
     if (!status)

@@ -59,8 +59,8 @@ spw_status memory_test_init(memory_test *self, device *device) {
     text_free(&binary);
     if (status)
         return status;
-    self->group_size =
-        max_u64(min_u64(min_u64(facts.max_group_size, device->facts.max_local[0]), 256), 1);
+    self->group_size = max_u64(
+        min_u64(min_u64(facts.max_group_size, device->facts.info.max_local_size[0]), 256), 1);
     return device->hooks->allocate(device, 2 * sizeof(uint32_t), false, &self->tally);
 }
 

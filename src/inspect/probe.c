@@ -7,7 +7,6 @@
 #include "base/sizes.h"
 #include "base/system.h"
 #include "device/choose.h"
-#include "device/timing.h"
 #include "inspect/memory_test.h"
 #include "runtime/runtime.h"
 
@@ -271,7 +270,7 @@ static uint64_t full_block_bytes(const probe *probe) {
     uint64_t size = result->free_bytes.basis ? result->free_bytes.value : probe->info.global_bytes;
     uint64_t bytes = min_u64(min_u64(size, result->limit_bytes) / BLOCKS_IN_THE_CLAIM,
                              result->largest_block_bytes.value);
-    uint64_t granule = max_u64(probe->device->facts.granule, PROBE_GRAIN);
+    uint64_t granule = max_u64(probe->device->facts.info.granule_bytes, PROBE_GRAIN);
     return max_u64(round_down(bytes, bytes > granule ? granule : PROBE_GRAIN), PROBE_GRAIN);
 }
 

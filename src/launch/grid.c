@@ -176,7 +176,7 @@ static void pick_group(grid *self, const device_facts *device, uint64_t most_ite
         if (turn == self->cut)
             continue;
         uint64_t items = group_items(self);
-        uint64_t most = min_u64(most_items / items, device->max_local[d]);
+        uint64_t most = min_u64(most_items / items, device->info.max_local_size[d]);
         if (d == 0 && self->cut == 2)
             most = min_u64(most, FULL_SPEED_GROUP);
         if (d == self->cut)
@@ -222,12 +222,12 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
                         "the group %s has more dimensions than the range %s; give them with %s",
                         spelt(self->local, 1).text, spelt(self->global, self->dimensions).text,
                         setting_name(SETTING_GLOBAL));
-        if (self->local[d] > device->max_local[d])
+        if (self->local[d] > device->info.max_local_size[d])
             return fail(SPW_ERROR_ARGUMENT,
                         "the group %s is too large for %s, which takes %" PRIu64
                         " work-items in dimension %u; give a smaller %s",
-                        spelt(self->local, 1).text, device->info.id, device->max_local[d], d,
-                        setting_name(SETTING_LOCAL));
+                        spelt(self->local, 1).text, device->info.id, device->info.max_local_size[d],
+                        d, setting_name(SETTING_LOCAL));
     }
     return SPW_OK;
 }
@@ -236,7 +236,8 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
     bool pads = call->options->pad || call->kernel->language == LANGUAGE_CUDA;
     for (unsigned d = 0; d < 3; d++) {
         self->groups[d] = divide_up(self->global[d], self->local[d]);
-        uint64_t most = d == self->cut ? MAX_GROUPS : min_u64(MAX_GROUPS, device->max_groups[d]);
+        uint64_t most =
+            d == self->cut ? MAX_GROUPS : min_u64(MAX_GROUPS, device->info.max_groups[d]);
         if (self->groups[d] > most)
             return fail(SPW_ERROR_ARGUMENT,
                         "dimension %u would have %" PRIu64 " groups, and can have %" PRIu64

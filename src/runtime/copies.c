@@ -65,7 +65,7 @@ static spw_status launch_units(generated_kernel *written, engine_argument *argum
         return status;
     uint64_t alignment = to_offset | from_offset | bytes;
     uint64_t unit = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
-    uint64_t group = min_u64(min_u64(BEST_GROUP, to->context->device->facts.max_local[0]),
+    uint64_t group = min_u64(min_u64(BEST_GROUP, to->context->device->facts.info.max_local_size[0]),
                              max_u64(kernel->description.facts.max_group_size, 1));
     arguments[GROUP].value = &group;
     arguments[UNIT].value = &unit;

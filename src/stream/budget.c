@@ -6,7 +6,6 @@
 
 #include "base/cache.h"
 #include "base/system.h"
-#include "device/timing.h"
 
 /* Where the device's memory is the host's, a larger budget would only hold arrays twice. */
 #define UNIFIED_BUDGET (512 * MIB)
@@ -53,10 +52,10 @@ limits budget_decide(device *device, uint64_t memory, uint64_t host_memory, uint
         *for_arrays = subtract_or_zero(*for_arrays, budget);
     return (limits){.budget = budget,
                     .block = facts->info.max_alloc_bytes,
-                    .host_block = facts->uses_host_memory
+                    .host_block = facts->info.uses_host_memory
                                       ? min_u64(facts->info.max_alloc_bytes, *for_arrays)
                                       : 0,
-                    .granule = budget >= LEAST_BUDGET_FOR_GRANULES ? facts->granule : 1,
+                    .granule = budget >= LEAST_BUDGET_FOR_GRANULES ? facts->info.granule_bytes : 1,
                     .transfer = transfer_bytes(host),
                     .rates = NOMINAL_RATES};
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/system.h"
-#include "device/timing.h"
 
 /* Drivers stage an upload this small as fast as we could. Downloads are quicker if we stage them.
  */

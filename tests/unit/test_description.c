@@ -27,9 +27,10 @@ static void unload(device *device, device_program *program) {
 }
 
 static const backend hooks = {.unload = unload};
-static device first = {
-    {.info.max_group_size = GROUP, .max_local = {GROUP, 1, 1}, .max_groups = {MAX_GROUPS, 1, 1}},
-    .hooks = &hooks};
+static device first = {{.info = {.max_group_size = GROUP,
+                                 .max_local_size = {GROUP, 1, 1},
+                                 .max_groups = {MAX_GROUPS, 1, 1}}},
+                       .hooks = &hooks};
 
 static expression item_plus(int64_t offset) {
     const step steps[] = {{PUSH_ITEM, 0}, {PUSH_NUMBER, offset}, {ADD, 0}};

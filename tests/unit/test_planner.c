@@ -246,8 +246,11 @@ static void only_32_bit_devices_refuse_ids_past_two_to_the_32(void **state) {
     const spw_launch_options options = {.dimensions = 1, .global = {UINT64_C(5) << 30}};
     size_t refusals = 0;
     for (size_t d = 0; d < device_count; d++) {
-        device_facts facts = {devices[d], .max_local = {1024, 1024, 64},
-                              .max_groups = {MAX_GROUPS, MAX_GROUPS, MAX_GROUPS}};
+        device_facts facts = {.info = devices[d]};
+        for (int axis = 0; axis < 3; axis++) {
+            facts.info.max_local_size[axis] = axis < 2 ? 1024 : 64;
+            facts.info.max_groups[axis] = MAX_GROUPS;
+        }
         kernel.facts.max_group_size = devices[d].max_group_size;
         grid grid;
         spw_status status = grid_choose(&(call){&kernel, .options = &options}, &facts, &grid);

@@ -72,9 +72,18 @@ int cuda_architecture(int id) {
                  cuda_attribute(id, COMPUTE_CAPABILITY_MINOR));
 }
 
-static spw_status describe(int id, spw_device_info *info) {
+static spw_status find_device(int ordinal, device_facts *facts) {
+    int id, driver = 0;
+    spw_status status = cuda_check(cu.cuDeviceGet(&id, ordinal), "cuDeviceGet");
+    if (status)
+        return status;
+    *facts = (device_facts){.backend = &cuda_backend,
+                            .handle.number = id,
+                            .vendor = VENDOR_NVIDIA,
+                            .pins_confine_copies = true};
+    spw_device_info *info = &facts->info;
     size_t total = 0;
-    int driver = 0, architecture = cuda_architecture(id);
+    int architecture = cuda_architecture(id);
     int code = cu.cuDeviceGetName(info->name, sizeof info->name, id);
     if (!code)
         code = cu.cuDeviceTotalMem(&total, id);
@@ -96,25 +105,13 @@ static spw_status describe(int id, spw_device_info *info) {
     info->unified_memory = cuda_attribute(id, INTEGRATED);
     info->doubles = true;
     info->device_enqueue = architecture >= FIRST_WITH_DYNAMIC_PARALLELISM;
-    return cuda_check(code, "describing a device");
-}
-
-static spw_status find_device(int ordinal, device_facts *facts) {
-    int id;
-    spw_status status = cuda_check(cu.cuDeviceGet(&id, ordinal), "cuDeviceGet");
-    if (status)
-        return status;
-    *facts = (device_facts){.backend = &cuda_backend,
-                            .handle.number = id,
-                            .granule = 2 * MIB,
-                            .vendor = VENDOR_NVIDIA,
-                            .pins_confine_copies = true,
-                            .uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY)};
+    info->uses_host_memory = cuda_attribute(id, CAN_MAP_HOST_MEMORY);
+    info->granule_bytes = 2 * MIB;
     for (int d = 0; d < 3; d++) {
-        facts->max_local[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);
-        facts->max_groups[d] = cuda_attribute(id, MAX_GRID_DIM_X + d);
+        info->max_local_size[d] = cuda_attribute(id, MAX_BLOCK_DIM_X + d);
+        info->max_groups[d] = cuda_attribute(id, MAX_GRID_DIM_X + d);
     }
-    return describe(id, &facts->info);
+    return cuda_check(code, "describing a device");
 }
 
 spw_status cuda_list(device_list *list) {

@@ -3,7 +3,7 @@
 #ifndef SPW_DEVICE_DRY_DRY_H
 #define SPW_DEVICE_DRY_DRY_H
 
-#include "device/timing.h"
+#include "device/device.h"
 
 /* Speeds are bytes a second, unless a comment says otherwise. */
 typedef struct dry_speeds {

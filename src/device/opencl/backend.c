@@ -8,6 +8,7 @@
 
 enum {
     LOCATION_HOST_NV = 1,
+    FREE_MEMORY_AMD = 0x4039,
     INSTANCE_IDS = 1024
 };
 
@@ -88,7 +89,6 @@ static spw_status open_in(const device_facts *facts, cl_context adopted, device_
         return fail_no_memory();
     self->base = (device){.facts = *facts, .hooks = &opencl_backend, .tracer = tracer};
     self->id = facts->handle.pointer;
-    self->pinning = opencl_find_pinning(self->id);
     self->instance_id = device_is_pocl(info) ? take_instance_id() : 0;
     (void)snprintf(self->base.compiler, sizeof self->base.compiler, "%u|%s|%s|%s|%s",
                    self->instance_id, info->platform, info->name, info->version, info->driver);
@@ -116,6 +116,16 @@ static spw_status adopt(const device_list *listed, const foreign_context *foreig
 }
 
 /* ---- Buffers and pins */
+
+static uint64_t free_bytes(device *self) {
+    size_t free_kib[4] = {0};
+    if (self->facts.driver_kind == DRIVER_AMD &&
+        !cl.clGetDeviceInfo(self->facts.handle.pointer, FREE_MEMORY_AMD, sizeof free_kib, free_kib,
+                            NULL) &&
+        free_kib[0])
+        return min_u64(multiply_or_max(free_kib[0], KIB), self->facts.info.global_bytes);
+    return self->facts.info.global_bytes;
+}
 
 /* A failed command may leave its queue unusable. */
 static void drop_commit_queue(opencl_device *self) {
@@ -204,6 +214,9 @@ static cl_int map_holder(opencl_device *self, device_pin *pinned, uint64_t bytes
     return code;
 }
 
+/* A driver locks the pages of a buffer over host memory, and recognises plain pointers into them:
+ * AMD's once the buffer is mapped, and NVIDIA's at once, where mapping would take device memory.
+ * Other drivers are not asked, since they may copy such a buffer to the device, as Intel's does. */
 static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **pinned) {
     opencl_device *self = (opencl_device *)base;
     if (base->facts.cannot_pin)
@@ -214,7 +227,7 @@ static spw_status pin(device *base, void *memory, uint64_t bytes, device_pin **p
     cl_int code;
     made->holder = cl.clCreateBuffer(self->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, bytes,
                                      memory, &code);
-    if (code == CL_SUCCESS && self->pinning == PINNING_BY_MAPPING)
+    if (code == CL_SUCCESS && base->facts.driver_kind == DRIVER_AMD)
         code = map_holder(self, made, bytes);
     spw_status status = opencl_check(code, "pinning host memory") ? SPW_ERROR_HOST_MEMORY : SPW_OK;
     if (status)
@@ -297,7 +310,7 @@ const backend opencl_backend = {
     .open = open_device,
     .adopt = adopt,
     .close = close_device,
-    .free_bytes = opencl_free_bytes,
+    .free_bytes = free_bytes,
     .allocate = allocate,
     .release = release,
     .pin = pin,

@@ -6,7 +6,6 @@
 
 enum {
     MOST_DEVICES = 128,
-    FREE_MEMORY_AMD = 0x4039,
     UUID_KHR = 0x106a,
     PCI_BUS_INFO_KHR = 0x410f
 };
@@ -96,6 +95,14 @@ static void describe(device_query *asked, spw_device_info *info) {
         info->type == SPW_DEVICE_CPU || query_number(asked, CL_DEVICE_HOST_UNIFIED_MEMORY);
     info->doubles = query_number(asked, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     info->device_enqueue = can_enqueue(asked, info->version);
+    info->uses_host_memory = info->unified_memory || has_extension(asked, "cl_nv_create_buffer");
+    size_t max_local[16] = {0};
+    if (!query(asked, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof max_local, max_local, NULL))
+        max_local[0] = info->max_group_size;
+    for (int d = 0; d < 3; d++) {
+        info->max_local_size[d] = max_u64(max_local[d], 1);
+        info->max_groups[d] = MAX_GROUPS;
+    }
 }
 
 /* Partitions of one card share its place on the bus, so a UUID is preferred. */
@@ -107,39 +114,22 @@ static void identify_card(device_query *asked, device_facts *facts) {
         memset(facts->card, 0, sizeof facts->card);
 }
 
-/* Drivers are told apart by the vendors' own extensions, since Mesa's drivers report the same
- * vendor ids. */
-static opencl_pinning find_pinning(device_query *asked) {
-    return has_extension(asked, "cl_nv_device_attribute_query")    ? PINNING_BY_CREATING
-           : has_extension(asked, "cl_amd_device_attribute_query") ? PINNING_BY_MAPPING
-                                                                   : PINNING_UNKNOWN;
-}
-
-opencl_pinning opencl_find_pinning(cl_device_id id) {
-    return find_pinning(&(device_query){id, false});
-}
-
 static spw_status add_device(device_list *list, cl_device_id id, const char *platform) {
-    device_facts facts = {.backend = &opencl_backend, .handle.pointer = id, .granule = 1};
+    device_facts facts = {.backend = &opencl_backend, .handle.pointer = id};
+    spw_device_info *info = &facts.info;
     device_query *asked = &(device_query){id, false};
-    describe(asked, &facts.info);
-    copy_string(facts.info.platform, sizeof facts.info.platform, platform);
-    size_t max_local[16] = {0};
-    if (!query(asked, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof max_local, max_local, NULL))
-        max_local[0] = facts.info.max_group_size;
-    for (int d = 0; d < 3; d++) {
-        facts.max_local[d] = max_u64(max_local[d], 1);
-        facts.max_groups[d] = MAX_GROUPS;
-    }
+    describe(asked, info);
+    copy_string(info->platform, sizeof info->platform, platform);
     facts.vendor = (uint32_t)query_number(asked, CL_DEVICE_VENDOR_ID);
+    info->granule_bytes = facts.vendor == VENDOR_NVIDIA ? 2 * MIB : 1;
     facts.keeps_denormals = query_number(asked, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM;
-    if (facts.info.type == SPW_DEVICE_GPU)
+    if (info->type == SPW_DEVICE_GPU)
         identify_card(asked, &facts);
-    if (facts.vendor == VENDOR_NVIDIA)
-        facts.granule = 2 * MIB;
-    facts.uses_host_memory =
-        facts.info.unified_memory || has_extension(asked, "cl_nv_create_buffer");
-    facts.cannot_pin = !facts.info.unified_memory && find_pinning(asked) == PINNING_UNKNOWN;
+    /* The vendors' own extensions tell, since Mesa's drivers report the same vendor ids. */
+    facts.driver_kind = has_extension(asked, "cl_nv_device_attribute_query")    ? DRIVER_NVIDIA
+                        : has_extension(asked, "cl_amd_device_attribute_query") ? DRIVER_AMD
+                                                                                : DRIVER_OTHER;
+    facts.cannot_pin = !info->unified_memory && facts.driver_kind == DRIVER_OTHER;
     if (!asked->ran_short)
         return device_list_add(list, &facts);
     text_printf(&list->remarks, "OpenCL: memory ran out while asking %s about a device\n",
@@ -182,13 +172,4 @@ spw_status opencl_list(device_list *list) {
     for (cl_uint i = 0; !status && i < min_u64(count, MOST_PLATFORMS); i++)
         status = add_platform(list, platforms[i]);
     return status;
-}
-
-uint64_t opencl_free_bytes(device *self) {
-    cl_device_id id = ((opencl_device *)self)->id;
-    size_t free_kib[4] = {0};
-    if (has_extension(&(device_query){id, false}, "cl_amd_device_attribute_query") &&
-        !cl.clGetDeviceInfo(id, FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL) && free_kib[0])
-        return min_u64(multiply_or_max(free_kib[0], KIB), self->facts.info.global_bytes);
-    return self->facts.info.global_bytes;
 }

@@ -64,16 +64,12 @@ typedef struct opencl_queue {
 /* NVIDIA's clCreateBufferNV. */
 typedef cl_mem (*create_buffer_nv)(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
 
-/* What makes a driver lock the pages of a buffer over host memory, and recognise plain pointers
- * into them. OpenCL also allows it to copy such a buffer into device memory, as Intel's does on
- * discrete cards, so only drivers that are known not to do that are asked. */
-typedef enum opencl_pinning {
-    PINNING_UNKNOWN,
-    PINNING_BY_CREATING, /* NVIDIA's, which gives the buffer device memory once it is mapped */
-    PINNING_BY_MAPPING   /* AMD's */
-} opencl_pinning;
-
-opencl_pinning opencl_find_pinning(cl_device_id id);
+/* The values of device_facts.driver_kind. */
+enum {
+    DRIVER_OTHER,
+    DRIVER_NVIDIA,
+    DRIVER_AMD
+};
 
 typedef struct opencl_device {
     device base;
@@ -82,7 +78,6 @@ typedef struct opencl_device {
     opencl_queue queues[QUEUE_COUNT];
     cl_command_queue commit_queue; /* for allocations, so that a refused one harms no other work */
     create_buffer_nv create_in_host;
-    opencl_pinning pinning;
     cl_ulong first_timestamp;
     unsigned instance_id; /* 0 unless the driver is PoCL: see backend.c */
 } opencl_device;
@@ -96,7 +91,6 @@ typedef struct opencl_program {
 
 /* The hooks that backend.c does not define itself. */
 spw_status opencl_list(device_list *list);
-uint64_t opencl_free_bytes(device *self);
 
 spw_status opencl_compile(device *self, const compile_request *request, text *binary);
 spw_status opencl_read_data(device *self, const compile_request *request, text *data);

@@ -38,8 +38,8 @@ spw_status team_adopt_kernel(spw_kernel *kernel) {
 
 static spw_status check_grid(const grid *grid, const device_facts *device) {
     for (unsigned d = 0; d < 3; d++)
-        if (grid->local[d] > device->max_local[d] ||
-            (d != grid->cut && grid->groups[d] > device->max_groups[d]) ||
+        if (grid->local[d] > device->info.max_local_size[d] ||
+            (d != grid->cut && grid->groups[d] > device->info.max_groups[d]) ||
             (device->info.address_bits < 64 && grid->groups[d] * grid->local[d] > UINT32_MAX))
             return fail(SPW_ERROR_ARGUMENT, "dimension %u of the launch is too large for it", d);
     return SPW_OK;
