@@ -13,8 +13,9 @@ endif()
 function(inside_other_programs target folder map)
   target_include_directories(${target} SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
   target_link_libraries(${target} PRIVATE spillway_base)
-  # Never unloaded: drivers keep pointers to its callbacks.
-  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete)
+  # Never unloaded: drivers keep pointers to its callbacks. The names of `base` stay hidden.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
+                      LINKER:--exclude-libs,ALL)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})

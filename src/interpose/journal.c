@@ -1,3 +1,4 @@
+/* The journal grows by mapping one chunk of its file after another. */
 #include "interpose/journal.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
+#include "base/system.h"
 #include "base/text.h"
 
 enum {
@@ -27,23 +29,27 @@ static process_record *process;
 static void *texts;
 
 /* The space is reserved first: a full disk would otherwise be a signal in the program. */
-static char *map_next_chunk(void) {
-    int file = open(path, O_RDWR | O_CLOEXEC);
+void *map_for_command(const char *name, int open_flags, uint64_t offset, uint64_t bytes) {
+    int file = open(name, O_RDWR | O_CLOEXEC | open_flags, 0600);
     if (file < 0)
-        return MAP_FAILED;
-    off_t offset = (off_t)chunk_count * JOURNAL_CHUNK_BYTES;
-    char *chunk = MAP_FAILED;
-    if (posix_fallocate(file, offset, JOURNAL_CHUNK_BYTES) == 0)
-        chunk = mmap(NULL, JOURNAL_CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+        return NULL;
+    void *mapped = MAP_FAILED;
+    if (posix_fallocate(file, (off_t)offset, (off_t)bytes) == 0)
+        mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
     (void)close(file);
-    return chunk;
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+uint64_t number_from_command(const char *variable, uint64_t otherwise) {
+    const char *value = system_variable(variable);
+    return value ? strtoull(value, NULL, 10) : otherwise;
 }
 
 static bool add_chunk(void) {
     if (chunk_count == MOST_CHUNKS)
         return false;
-    char *chunk = map_next_chunk();
-    if (chunk != MAP_FAILED) {
+    char *chunk = map_for_command(path, 0, chunk_count * JOURNAL_CHUNK_BYTES, JOURNAL_CHUNK_BYTES);
+    if (chunk) {
         shared_count++;
     } else {
         path[0] = '\0';

@@ -1,4 +1,5 @@
-/* Writing this process's journal. */
+/* The layer's side of protocol.h: reading the command's settings, and writing this process's
+ * journal. */
 #ifndef SPW_INTERPOSE_JOURNAL_H
 #define SPW_INTERPOSE_JOURNAL_H
 
@@ -9,10 +10,16 @@
 /* If the file cannot be written, records are kept in memory and the program runs on. */
 void journal_open(const char *folder);
 
-/* A zeroed record that keeps its address, of at most 64 KiB. NULL without memory. */
+/* Adds a zeroed record of at most 64 KiB, which keeps its address. NULL without memory. */
 void *journal_add(record_kind kind, size_t bytes);
 
-/* Equal texts share a record. Long ones are cut. None for NULL, or without memory. */
+/* Equal texts share a record, and long texts are cut. Zero for NULL, or without memory. */
 record_id journal_text(const char *text);
+
+/* Maps part of a file that the command will read. NULL if that fails. Needs no lock. */
+void *map_for_command(const char *name, int open_flags, uint64_t offset, uint64_t bytes);
+
+/* The value of a numeric setting, or `otherwise` if the command did not set it. */
+uint64_t number_from_command(const char *variable, uint64_t otherwise);
 
 #endif

@@ -37,7 +37,8 @@ typedef enum record_kind {
     RECORD_TALLY
 } record_kind;
 
-/* A record's offset in units of RECORD_ALIGNMENT. Zero, the process record, stands for none. */
+/* A record's offset in units of RECORD_ALIGNMENT. Zero means none: nothing refers to the process
+ * record, which comes first. */
 typedef uint32_t record_id;
 
 typedef struct record_header {
@@ -61,9 +62,9 @@ typedef struct text_record {
 typedef struct site_record {
     record_header head;
     struct site_frame {
-        record_id module; /* its path; none ends the list */
-        record_id symbol; /* the exported name, for when there is no better */
-        uint64_t address; /* inside the call instruction, as the module's file counts */
+        record_id module; /* the module's path; zero ends the list */
+        record_id symbol; /* the exported name, for modules without debug information */
+        uint64_t address; /* inside the call instruction, relative to the module's base */
     } frames[SITE_FRAMES];
 } site_record;
 
@@ -81,7 +82,7 @@ static inline bool is_fuller(memory_levels a, memory_levels b) {
     return a.device > b.device;
 }
 
-/* Each part is negative if it is unknown. Cards may share any two of them. */
+/* A part is negative if it is unknown. Two cards may agree in any two of the three parts. */
 typedef struct pci_address {
     int64_t domain;
     int32_t bus;
@@ -97,7 +98,7 @@ typedef struct device_record {
     pci_address address;
     uint32_t damaged_moves;
     uint64_t global_bytes;
-    uint64_t found_limit; /* the level at which it last ran out, or zero */
+    uint64_t found_limit; /* the level at which the device last ran out, or zero */
     memory_levels now;
     memory_levels peak; /* each level at its own highest */
     uint64_t spilled_bytes, restored_bytes;

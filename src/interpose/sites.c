@@ -1,3 +1,4 @@
+/* Walking the stack, and keeping one site record for each distinct stack. */
 #include "interpose/sites.h"
 
 #include <dlfcn.h>
@@ -6,26 +7,28 @@
 #include <link.h>
 #include <search.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "interpose/guard.h"
 #include "interpose/handles.h"
 #include "interpose/journal.h"
+#include "interpose/lock.h"
 
+/* How many frames are walked. The surplus over SITE_FRAMES is for the layer's own frames. */
 enum {
     NEAR_FRAMES = SITE_FRAMES + 6,
     STACK_FRAMES = SITE_FRAMES + 18
 };
 
-typedef struct stack {
+typedef struct call_stack {
     void *returns[STACK_FRAMES];
     record_id site;
-} stack;
+} call_stack;
 
-typedef struct frame {
+typedef struct stack_frame {
     const char *module, *symbol;
     uint64_t address;
-} frame;
+} stack_frame;
 
 static void *known_stacks;
 static handles known_frames;
@@ -41,41 +44,27 @@ void sites_start(void) {
 }
 
 static int compare_stacks(const void *a, const void *b) {
-    return memcmp(a, b, sizeof((stack *)NULL)->returns);
+    return memcmp(a, b, sizeof((call_stack *)NULL)->returns);
 }
 
 /* False for frames of the layer, a loader, or the sanitizer that wraps `backtrace`. */
-static bool describe(const char *return_address, frame *out) {
+static bool describe(const char *return_address, stack_frame *out) {
     Dl_info info;
     struct link_map *module;
     const char *call = return_address - 1;
     if (!dladdr1(call, &info, (void **)&module, RTLD_DL_LINKMAP) || info.dli_fbase == own_base ||
         strstr(module->l_name, "/libOpenCL") || strstr(module->l_name, "/libasan"))
         return false;
-    *out = (frame){.module = module->l_name[0] ? module->l_name : program_path,
-                   .symbol = info.dli_sname,
-                   .address = (uintptr_t)call - module->l_addr};
+    *out = (stack_frame){.module = module->l_name[0] ? module->l_name : program_path,
+                         .symbol = info.dli_sname,
+                         .address = (uintptr_t)call - module->l_addr};
     return true;
 }
 
-/* A module's names go with it when it is unloaded. */
-static const char *kept_text(const char *text) {
-    return text ? strdup(text) : NULL;
-}
-
-/* Another thread may have described it in the meantime. A NULL `shown` marks a hidden frame. */
-static void keep_frame(const char *return_address, const frame *shown) {
-    frame *kept = handles_find(&known_frames, return_address) ? NULL : calloc(1, sizeof *kept);
-    if (!kept || !handles_put(&known_frames, return_address, kept))
-        free(kept);
-    else if (shown)
-        *kept = (frame){kept_text(shown->module), kept_text(shown->symbol), shown->address};
-}
-
 /* `dladdr` searches a whole symbol table, and stacks share most of their frames. */
-static bool describe_once(const char *return_address, frame *out) {
+static bool describe_once(const char *return_address, stack_frame *out) {
     lock();
-    const frame *known = handles_find(&known_frames, return_address);
+    const stack_frame *known = handles_find(&known_frames, return_address);
     unlock();
     if (known) {
         *out = *known;
@@ -83,12 +72,19 @@ static bool describe_once(const char *return_address, frame *out) {
     }
     bool shown = describe(return_address, out);
     lock();
-    keep_frame(return_address, shown ? out : NULL);
+    /* Another thread may have described the frame meanwhile. A hidden frame stays zeroed. The names
+     * are copied, because they vanish when the module is unloaded. */
+    stack_frame *kept = handles_find(&known_frames, return_address)
+                            ? NULL
+                            : handles_add_zeroed(&known_frames, return_address, sizeof *kept);
+    if (kept && shown)
+        *kept = (stack_frame){strdup(out->module), out->symbol ? strdup(out->symbol) : NULL,
+                              out->address};
     unlock();
     return shown;
 }
 
-static record_id record_site(const frame *frames, size_t count) {
+static record_id record_site(const stack_frame *frames, size_t count) {
     site_record *site = journal_add(RECORD_SITE, sizeof *site);
     if (!site)
         return 0;
@@ -98,30 +94,30 @@ static record_id record_site(const frame *frames, size_t count) {
     return site->head.id;
 }
 
-static void remember(const stack *here) {
-    stack *copy = malloc(sizeof *copy);
+static void remember(const call_stack *here) {
+    call_stack *copy = malloc(sizeof *copy);
     if (!copy)
         return;
     *copy = *here;
-    stack **entry = tsearch(copy, &known_stacks, compare_stacks);
+    call_stack **entry = tsearch(copy, &known_stacks, compare_stacks);
     if (!entry || *entry != copy)
         free(copy);
 }
 
-static record_id known_site(const stack *here) {
-    stack **known = tfind(here, &known_stacks, compare_stacks);
+static record_id known_site(const call_stack *here) {
+    call_stack **known = tfind(here, &known_stacks, compare_stacks);
     return known ? (*known)->site : 0;
 }
 
 static record_id site_within(int most_frames) {
-    stack here = {0};
+    call_stack here = {0};
     int depth = backtrace(here.returns, most_frames);
     lock();
     here.site = known_site(&here);
     unlock();
     if (here.site)
         return here.site;
-    frame frames[SITE_FRAMES];
+    stack_frame frames[SITE_FRAMES];
     size_t count = 0;
     for (int i = 0; i < depth && count < SITE_FRAMES; i++)
         count += describe_once(here.returns[i], &frames[count]);

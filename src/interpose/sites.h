@@ -6,10 +6,10 @@
 
 void sites_start(void);
 
-/* The site of the OpenCL call in progress; the same for the same stack. None without memory.
- * Takes the lock itself, and is best called without: it may wait for the dynamic linker. */
+/* The site of the call in progress. Equal stacks give the same site; zero means no memory. This
+ * takes the lock itself. It may wait for the dynamic linker, so avoid calling it under the lock. */
 record_id site_here(void);
-/* The same at a higher cost, for callers that are many calls deep in the layer. */
+/* Walks more frames than site_here, for callers that are many calls deep in the layer. */
 record_id site_from_depth(void);
 
 #endif

@@ -1,5 +1,4 @@
-#include "interpose/check/capturing.h"
-
+/* Saving launches with their inputs, for the command to replay on Oclgrind. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,13 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/sizes.h"
 #include "base/system.h"
-#include "interpose/check/calls.h"
-#include "interpose/check/memory.h"
-#include "interpose/check/pending.h"
-#include "interpose/guard.h"
-#include "interpose/handles.h"
+#include "interpose/check/objects.h"
+#include "interpose/journal.h"
+#include "interpose/user_events.h"
 
 #define MOST_LAUNCH_BYTES (512 * MIB)
 #define MOST_PROCESS_BYTES (2 * GIB)
@@ -28,8 +24,7 @@ static uint64_t most_replays, captured_bytes, capture_count;
 static handles counts; /* by hash */
 
 void capturing_start(void) {
-    const char *replays = system_variable(SETTING_REPLAYS);
-    most_replays = replays ? strtoull(replays, NULL, 10) : 0;
+    most_replays = number_from_command(SETTING_REPLAYS, 0);
     copy_string(folder, sizeof folder, system_variable(SETTING_JOURNALS));
 }
 
@@ -45,27 +40,28 @@ static uint64_t hash_number(uint64_t hash, uint64_t number) {
     return hash_bytes(hash, &number, sizeof number);
 }
 
-static cl_uint first_with_memory(const kernel *self, const object *memory) {
+static cl_uint first_with_memory(const tracked_kernel *self, const object *memory) {
     cl_uint index = 0;
     while (argument_memory(&self->arguments[index]) != memory)
         index++;
     return index;
 }
 
-/* Each includes the one before it. */
-typedef struct identity {
+/* Hashes of a launch. Each of the first three includes the hash before it. */
+typedef struct launch_identity {
     uint64_t kernel, layout, values;
     /* Apart from the others, since a launch that only finds more written is still a repeat. */
     uint64_t unwritten;
-} identity;
+} launch_identity;
 
-/* What kernels wrote since does not count, or no launch would ever be a repeat. */
-static identity identify(const launch *self) {
-    const kernel *code = self->kernel;
-    identity is = {.kernel = hash_bytes((uintptr_t)code->source, code->name, strlen(code->name))};
+/* What kernels wrote to a buffer does not count, or no launch would ever be a repeat. */
+static launch_identity identify(const checked_launch *self) {
+    const tracked_kernel *kernel = self->kernel;
+    launch_identity is = {
+        .kernel = hash_bytes((uintptr_t)self->source, kernel->name, strlen(kernel->name))};
     is.layout = hash_bytes(is.kernel, &self->shape, sizeof self->shape);
-    for (cl_uint i = 0; i < code->count; i++) {
-        const argument *given = &code->arguments[i];
+    for (cl_uint i = 0; i < kernel->count; i++) {
+        const kernel_argument *given = &kernel->arguments[i];
         const object *memory = argument_memory(given);
         is.layout = hash_number(hash_number(is.layout, given->state), given->bytes);
         if (given->state == HOLDS_BYTES)
@@ -73,10 +69,10 @@ static identity identify(const launch *self) {
         if (!memory)
             continue;
         uint64_t facts[] = {memory->memory.bytes, memory->memory.flags,
-                            first_with_memory(code, memory)};
+                            first_with_memory(kernel, memory)};
         is.layout = hash_bytes(is.layout, facts, sizeof facts);
-        is.values = hash_number(is.values, memory->memory.root->memory.uploads);
-        const written_spans *written = memory->memory.root->memory.written;
+        is.values = hash_number(is.values, root_state(memory)->uploads);
+        const written_spans *written = root_state(memory)->written;
         if (written)
             is.unwritten = hash_bytes(hash_number(is.unwritten, i), written->spans,
                                       written->count * sizeof(span));
@@ -86,8 +82,8 @@ static identity identify(const launch *self) {
 }
 
 /* Half of a kernel's replays are kept for new sizes, which show more than new values. */
-static bool is_wanted(const launch *self) {
-    identity is = identify(self);
+static bool is_wanted(const checked_launch *self) {
+    launch_identity is = identify(self);
     uint64_t exact = hash_number(is.values, is.unwritten);
     if (count_of(is.unwritten ? exact : is.values))
         return false;
@@ -100,20 +96,19 @@ static bool is_wanted(const launch *self) {
     return false;
 }
 
-static const char *obstacle(const launch *self) {
-    const kernel *code = self->kernel;
-    if (!code->source)
+static const char *obstacle(const checked_launch *self) {
+    const tracked_kernel *kernel = self->kernel;
+    if (!self->source)
         return "not replayed: its program was not built from source; clear the program's cache of "
                "binaries";
-    if (pending_user_events() || inside_callback())
+    if (user_events_are_unset() || inside_callback())
         return "not replayed: reading its inputs might have waited for the program itself";
-    if (code->follows_pointers)
+    if (kernel->follows_pointers)
         return "not replayed: it follows pointers in shared memory";
-    for (cl_uint i = 0; i < code->count; i++) {
-        const argument *given = &code->arguments[i];
+    for (cl_uint i = 0; i < kernel->count; i++) {
+        const kernel_argument *given = &kernel->arguments[i];
         const object *memory = argument_memory(given);
-        if (given->state == HOLDS_FOREIGN ||
-            (memory && memory->memory.type == CL_MEM_OBJECT_PIPE) ||
+        if (given->state == HOLDS_FOREIGN || (memory && memory->memory.type == KIND_PIPE) ||
             (memory && memory->kind == SVM && given->bytes))
             return "not replayed: an argument is a pipe, comes from an extension, or points into "
                    "the middle of shared memory";
@@ -123,8 +118,8 @@ static const char *obstacle(const launch *self) {
     return NULL;
 }
 
-static void describe_argument(const kernel *code, cl_uint index, captured_argument *out) {
-    const argument *given = &code->arguments[index];
+static void describe_argument(const tracked_kernel *kernel, cl_uint index, captured_argument *out) {
+    const kernel_argument *given = &kernel->arguments[index];
     const object *memory = argument_memory(given);
     copy_string(out->name, sizeof out->name, given->name);
     out->element_bytes = given->element_bytes;
@@ -136,21 +131,21 @@ static void describe_argument(const kernel *code, cl_uint index, captured_argume
         out->bytes = given->bytes;
         return;
     }
-    out->alias = first_with_memory(code, memory);
+    out->alias = first_with_memory(kernel, memory);
     out->flags = memory->memory.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
-    out->kind = out->alias < index                            ? CAPTURED_ALIAS
-                : memory->memory.type == CL_MEM_OBJECT_BUFFER ? CAPTURED_BUFFER
-                                                              : CAPTURED_IMAGE;
+    out->kind = out->alias < index                  ? CAPTURED_ALIAS
+                : memory->memory.type == KIND_IMAGE ? CAPTURED_IMAGE
+                                                    : CAPTURED_BUFFER;
     out->bytes = out->kind == CAPTURED_ALIAS ? 0 : memory->memory.bytes;
     out->written = memory_written(memory, memory_whole(memory));
 }
 
-static launch_shape with_group_size(const launch *self) {
+static launch_shape with_group_size(const checked_launch *self) {
     launch_shape shape = self->shape;
     for (size_t d = 0; !self->shape.local[0] && d < 3; d++) {
-        shape.local[d] = self->kernel->required[0] ? self->kernel->required[d]
-                         : d == 0                  ? CHOSEN_GROUP_ITEMS
-                                                   : 1;
+        shape.local[d] = self->facts->required[0] ? self->facts->required[d]
+                         : d == 0                 ? CHOSEN_GROUP_ITEMS
+                                                  : 1;
         while (shape.local[d] > 1 && shape.global[d] % shape.local[d] != 0)
             shape.local[d]--;
     }
@@ -163,53 +158,143 @@ static uint64_t reserve(capture *self, uint64_t bytes) {
     return at;
 }
 
-/* All but the contents. To be freed; NULL without memory. */
-static capture *lay_out(const launch *self, size_t head_bytes) {
-    const kernel *code = self->kernel;
+/* The head of the file, which is all but the contents. To be freed; NULL without memory. */
+static capture *lay_out(const checked_launch *self, size_t head_bytes) {
+    const tracked_kernel *kernel = self->kernel;
     capture *head = calloc(1, head_bytes);
     if (!head)
         return NULL;
     *head = (capture){.pid = (uint32_t)getpid(),
                       .site = call_site(),
                       .shape = with_group_size(self),
-                      .argument_count = code->count};
-    copy_string(head->kernel, sizeof head->kernel, code->name);
+                      .argument_count = kernel->count};
+    copy_string(head->kernel, sizeof head->kernel, kernel->name);
     (void)reserve(head, head_bytes);
-    head->source_at = reserve(head, strlen(code->source->code) + 1);
-    head->options_at = reserve(head, strlen(code->source->options) + 1);
+    head->source_at = reserve(head, strlen(self->source->code) + 1);
+    head->options_at = reserve(head, strlen(self->source->options) + 1);
     head->folder_at = reserve(head, PATH_MAX);
-    for (cl_uint i = 0; i < code->count; i++) {
+    for (cl_uint i = 0; i < kernel->count; i++) {
         captured_argument *out = &head->arguments[i];
-        describe_argument(code, i, out);
+        describe_argument(kernel, i, out);
         out->at = out->kind == CAPTURED_LOCAL ? 0 : reserve(head, out->bytes);
     }
     return head;
 }
 
-static const char *fill(const launch *self, capture *file) {
-    const source *texts = self->kernel->source;
-    char *bytes = (char *)file;
-    memcpy(bytes + file->source_at, texts->code, strlen(texts->code) + 1);
-    memcpy(bytes + file->options_at, texts->options, strlen(texts->options) + 1);
-    if (!getcwd(bytes + file->folder_at, PATH_MAX))
-        bytes[file->folder_at] = '\0';
-    return snapshot_arguments(self, file);
+static cl_int read_through_copy(cl_command_queue queue, const object *buffer, void *to) {
+    cl_int code = CL_INVALID_CONTEXT;
+    size_t bytes = buffer->memory.bytes;
+    cl_mem copy = buffer->context
+                      ? driver.clCreateBuffer(buffer->context->handle, 0, bytes, NULL, &code)
+                      : NULL;
+    if (!copy)
+        return code;
+    cl_event copied;
+    code = driver.clEnqueueCopyBuffer(queue, buffer->handle, copy, 0, 0, bytes, 0, NULL, &copied);
+    if (code == CL_SUCCESS) {
+        code = driver.clEnqueueReadBuffer(queue, copy, CL_TRUE, 0, bytes, to, 1, &copied, NULL);
+        (void)driver.clReleaseEvent(copied);
+    }
+    (void)driver.clReleaseMemObject(copy);
+    return code;
 }
 
-/* The space is reserved first: a full disk would otherwise be a signal in the program. */
-static capture *map_new_file(const char *path, uint64_t bytes) {
-    int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0)
-        return NULL;
-    void *contents = posix_fallocate(file, 0, (off_t)bytes) == 0
-                         ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                         : MAP_FAILED;
-    (void)close(file);
-    return contents == MAP_FAILED ? NULL : contents;
+static cl_int read_buffer(cl_command_queue queue, const object *buffer, void *to) {
+    size_t bytes = buffer->memory.bytes;
+    if (buffer->kind == SVM)
+        return driver.clEnqueueSVMMemcpy(queue, CL_TRUE, to, buffer->handle, bytes, 0, NULL, NULL);
+    if (buffer->memory.flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_WRITE_ONLY))
+        return read_through_copy(queue, buffer, to);
+    return driver.clEnqueueReadBuffer(queue, buffer->handle, CL_TRUE, 0, bytes, to, 0, NULL, NULL);
+}
+
+static cl_int read_image(cl_command_queue queue, cl_mem handle, captured_argument *out, void *to) {
+    cl_image_format format;
+    cl_mem_object_type type;
+    if (driver.clGetImageInfo(handle, CL_IMAGE_FORMAT, sizeof format, &format, NULL) ||
+        !query_memory(handle, CL_MEM_TYPE, sizeof type, &type))
+        return CL_INVALID_MEM_OBJECT;
+    struct captured_image *facts = &out->image;
+    *facts = (struct captured_image){type,
+                                     format.image_channel_order,
+                                     format.image_channel_data_type,
+                                     image_size(handle, CL_IMAGE_WIDTH),
+                                     image_size(handle, CL_IMAGE_HEIGHT),
+                                     image_size(handle, CL_IMAGE_DEPTH),
+                                     image_size(handle, CL_IMAGE_ARRAY_SIZE)};
+    size_t origin[3] = {0},
+           region[3] = {facts->width, max_u64(facts->height, 1), max_u64(facts->depth, 1)};
+    if (type == CL_MEM_OBJECT_IMAGE1D_ARRAY || type == CL_MEM_OBJECT_IMAGE2D_ARRAY)
+        region[type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? 1 : 2] = facts->layers;
+    if (multiply_or_max(volume_of(region), image_size(handle, CL_IMAGE_ELEMENT_SIZE)) > out->bytes)
+        return CL_INVALID_IMAGE_SIZE;
+    return driver.clEnqueueReadImage(queue, handle, CL_TRUE, origin, region, 0, 0, to, 0, NULL,
+                                     NULL);
+}
+
+static cl_int read_sampler(cl_sampler sampler, struct captured_sampler *out) {
+    cl_int code = driver.clGetSamplerInfo(sampler, CL_SAMPLER_NORMALIZED_COORDS,
+                                          sizeof out->normalised, &out->normalised, NULL);
+    if (code == CL_SUCCESS)
+        code = driver.clGetSamplerInfo(sampler, CL_SAMPLER_ADDRESSING_MODE, sizeof out->addressing,
+                                       &out->addressing, NULL);
+    return code ? code
+                : driver.clGetSamplerInfo(sampler, CL_SAMPLER_FILTER_MODE, sizeof out->filter,
+                                          &out->filter, NULL);
+}
+
+static cl_int read_argument(cl_command_queue queue, const kernel_argument *given,
+                            captured_argument *out, void *to) {
+    if (out->kind == CAPTURED_VALUE)
+        memcpy(to, given->value, out->bytes);
+    else if (out->kind == CAPTURED_SAMPLER)
+        return read_sampler(given->object->handle, &out->sampler);
+    else if (out->kind == CAPTURED_IMAGE)
+        return read_image(queue, given->object->handle, out, to);
+    else if (out->kind == CAPTURED_BUFFER && out->written.count > 0)
+        return read_buffer(queue, given->object, to);
+    return CL_SUCCESS;
+}
+
+/* Such addresses would mean nothing in the replay. */
+static bool holds_shared_pointers(const void *contents, uint64_t bytes) {
+    void *const *words = contents;
+    bool found = false;
+    lock();
+    for (size_t i = 0; !found && i < bytes / sizeof *words; i++)
+        found = words[i] && svm_holding(words[i]);
+    unlock();
+    return found;
+}
+
+/* Fills the file, with the inputs as they are when the launch starts. Returns why that failed, or
+ * NULL. Runs without the lock. */
+static const char *fill(const checked_launch *self, capture *into) {
+    const struct launch_request *request = &self->call->launch;
+    char *bytes = (char *)into;
+    memcpy(bytes + into->source_at, self->source->code, strlen(self->source->code) + 1);
+    memcpy(bytes + into->options_at, self->source->options, strlen(self->source->options) + 1);
+    if (!getcwd(bytes + into->folder_at, PATH_MAX))
+        bytes[into->folder_at] = '\0';
+    const char *unreadable = "not replayed: its inputs could not be read from the device";
+    if (request->wait_count &&
+        driver.clWaitForEvents(request->wait_count, request->waits) != CL_SUCCESS)
+        return unreadable;
+    for (cl_uint i = 0; i < self->kernel->count; i++) {
+        const kernel_argument *given = &self->kernel->arguments[i];
+        captured_argument *out = &into->arguments[i];
+        void *contents = bytes + out->at;
+        if (read_argument(self->call->queue, given, out, contents) != CL_SUCCESS)
+            return unreadable;
+        if (out->kind == CAPTURED_BUFFER && given->object->kind == SVM &&
+            holds_shared_pointers(contents, out->bytes))
+            return "not replayed: it follows pointers in shared memory";
+    }
+    return NULL;
 }
 
 /* The command sees the file only once it is whole. */
-static const char *save(const launch *self, const capture *head, size_t head_bytes,
+static const char *save(const checked_launch *self, const capture *head, size_t head_bytes,
                         uint64_t number) {
     char draft[PATH_MAX + 64], path[PATH_MAX + 64];
     (void)snprintf(draft, sizeof draft, "%s/.draft-%u-%" PRIu64, folder, head->pid, number);
@@ -217,7 +302,7 @@ static const char *save(const launch *self, const capture *head, size_t head_byt
                    number);
     const char *no_room =
         "not replayed: its inputs could not be saved; is the disk of TMPDIR full?";
-    capture *file = map_new_file(draft, head->bytes);
+    capture *file = map_for_command(draft, O_CREAT | O_EXCL, 0, head->bytes);
     const char *problem = file ? fill(self, memcpy(file, head, head_bytes)) : no_room;
     if (file)
         (void)munmap(file, head->bytes);
@@ -239,20 +324,21 @@ static const char *claim_room(const capture *head) {
     return NULL;
 }
 
-void capture_launch(const launch *self) {
+void capture_launch(const checked_launch *self) {
     const uint64_t *global = self->shape.global;
     if (!most_replays || !global[0] || !global[1] || !global[2])
         return;
     size_t head_bytes = sizeof(capture) + self->kernel->count * sizeof(captured_argument);
     capture *head = NULL;
-    lock();
     const char *problem = obstacle(self);
     if (!problem && is_wanted(self))
         problem = claim_room(head = lay_out(self, head_bytes));
     uint64_t number = ++capture_count;
-    unlock();
-    if (head && !problem)
+    if (head && !problem) {
+        unlock();
         problem = save(self, head, head_bytes, number);
+        lock();
+    }
     if (problem)
         report_gap(self->kernel->name, problem);
     free(head);

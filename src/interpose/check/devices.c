@@ -1,13 +1,9 @@
-#include "interpose/check/devices.h"
-
+/* Devices, their limits, and the program's search for a device. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/sizes.h"
 #include "base/system.h"
-#include "interpose/check/calls.h"
-#include "interpose/guard.h"
-#include "interpose/handles.h"
+#include "interpose/check/objects.h"
 
 enum {
     MOST_LISTED = 64
@@ -72,21 +68,21 @@ static uint64_t number_of(cl_device_id handle, cl_device_info name) {
     return bytes == sizeof value.narrow ? value.narrow : value.wide;
 }
 
-static limit limit_of(const device *self, cl_device_info name) {
+static device_limit limit_of(const checked_device *self, cl_device_info name) {
     uint64_t own = number_of(self->handle, name), other = recorded_limit(name);
     own = own ? own : UINT64_MAX;
-    return other && other < own ? (limit){other, recorded.name, true}
-                                : (limit){own, self->name, false};
+    return other && other < own ? (device_limit){other, recorded.name, true}
+                                : (device_limit){own, self->name, false};
 }
 
 static void name_device(cl_device_id handle, char *name, size_t capacity) {
-    if (driver.clGetDeviceInfo(handle, CL_DEVICE_NAME, capacity, name, NULL) != CL_SUCCESS)
+    if (!query_device(handle, CL_DEVICE_NAME, capacity, name))
         copy_string(name, capacity, "the device");
 }
 
 static bool allows_uneven_groups(cl_device_id handle) {
     char version[256] = "";
-    (void)driver.clGetDeviceInfo(handle, CL_DEVICE_VERSION, sizeof version, version, NULL);
+    (void)query_device(handle, CL_DEVICE_VERSION, sizeof version, version);
     return starts_with(version, "OpenCL 2") ||
            number_of(handle, CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT);
 }
@@ -99,65 +95,50 @@ static bool maps_in_place(cl_device_id handle) {
     return starts_with(name, "Portable") && number_of(handle, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU;
 }
 
-static void study(device *self) {
-    name_device(self->handle, self->name, sizeof self->name);
+checked_device *device_of(cl_device_id handle) {
+    checked_device *self = handles_find(&devices, handle);
+    if (self || !(self = handles_add_zeroed(&devices, handle, sizeof *self)))
+        return self;
+    self->handle = handle;
+    name_device(handle, self->name, sizeof self->name);
     self->global = limit_of(self, CL_DEVICE_GLOBAL_MEM_SIZE);
     self->allocation = limit_of(self, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     self->local = limit_of(self, CL_DEVICE_LOCAL_MEM_SIZE);
     self->constant = limit_of(self, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
     self->group = limit_of(self, CL_DEVICE_MAX_WORK_GROUP_SIZE);
-    if (driver.clGetDeviceInfo(self->handle, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof self->items,
-                               self->items, NULL) != CL_SUCCESS)
+    if (!query_device(handle, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof self->items, self->items))
         self->items[0] = self->items[1] = self->items[2] = SIZE_MAX;
-    self->alignment = max_u64(number_of(self->handle, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
-    self->constant_arguments = number_of(self->handle, CL_DEVICE_MAX_CONSTANT_ARGS);
-    self->uneven_groups = allows_uneven_groups(self->handle);
-    self->maps_in_place = maps_in_place(self->handle);
+    self->alignment = max_u64(number_of(handle, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 1);
+    self->constant_arguments = number_of(handle, CL_DEVICE_MAX_CONSTANT_ARGS);
+    self->uneven_groups = allows_uneven_groups(handle);
+    self->maps_in_place = maps_in_place(handle);
+    return self;
 }
 
-static device *device_of(cl_device_id handle) {
-    device *self = handles_find(&devices, handle);
-    if (self || !(self = calloc(1, sizeof *self)))
-        return self;
-    self->handle = handle;
-    study(self);
-    if (handles_put(&devices, handle, self))
-        return self;
-    free(self);
-    return NULL;
+checked_device *device_of_queue(const void *queue) {
+    const object *known = object_as(queue, QUEUE);
+    return known ? checked(known)->device : NULL;
 }
 
-void context_adopt(object *context) {
-    cl_device_id members[MOST_LISTED];
-    size_t bytes = 0;
-    if (driver.clGetContextInfo(context->handle, CL_CONTEXT_DEVICES, sizeof members, members,
-                                &bytes) != CL_SUCCESS)
-        bytes = 0;
-    for (size_t i = 0; i < bytes / sizeof(cl_device_id); i++) {
-        device *member = device_of(members[i]);
+void context_added(object *context) {
+    checked_object *state = checked(context);
+    for (size_t i = 0; i < context->devices.count; i++) {
+        checked_device *member = device_of(context->devices.handles[i]);
         if (!member)
             continue;
-        if (!context->devices.first)
-            context->devices.first = member;
-        context->devices.global_bytes =
-            add_or_max(context->devices.global_bytes, member->global.value);
-        context->devices.allocation_bytes =
-            max_u64(context->devices.allocation_bytes, member->allocation.value);
+        if (!state->device)
+            state->device = member;
+        state->context.global_bytes = add_or_max(state->context.global_bytes, member->global.value);
+        state->context.allocation_bytes =
+            max_u64(state->context.allocation_bytes, member->allocation.value);
     }
     if (failed_search && failed_search->certainty == SUSPECT)
         failed_search->certainty = NOTE;
     has_context = true;
 }
 
-void queue_adopt(object *queue) {
-    cl_device_id handle;
-    if (driver.clGetCommandQueueInfo(queue->handle, CL_QUEUE_DEVICE, sizeof(cl_device_id), &handle,
-                                     NULL) == CL_SUCCESS)
-        queue->queue_device = device_of(handle);
-}
-
 bool device_search_explains(void) {
-    if (!failed_search || has_context || current_call->entry->queries)
+    if (!failed_search || has_context)
         return false;
     blame(failed_search);
     return true;
@@ -172,7 +153,7 @@ bool device_admit(cl_device_id handle) {
         blame(failed_search);
     else
         report(&(diagnosis){NO_DEVICE, .fix = "Pass a device that clGetDeviceIDs returned."},
-               "%s was given a null device", current_call->entry->name);
+               "%s was given a null device", current_call->name);
     return false;
 }
 
@@ -212,7 +193,7 @@ static void report_search(cl_device_type wanted) {
                                               "CL_DEVICE_TYPE_ALL; or install the GPU's driver."
                                             : "Install an OpenCL driver; PoCL runs on any CPU."};
     failed_search = report(&none, "%s found no device of type %s; this machine has %s",
-                           current_call->entry->name, device_type_name(wanted),
+                           current_call->name, device_type_name(wanted),
                            present.length ? text_string(&present) : "no OpenCL device");
     unlock();
     text_free(&present);
@@ -220,7 +201,7 @@ static void report_search(cl_device_type wanted) {
 
 static cl_int CL_API_CALL get_platform_ids(cl_uint capacity, cl_platform_id *found,
                                            cl_uint *count) {
-    cl_int code = below.clGetPlatformIDs(capacity, found, count);
+    cl_int code = tracked.clGetPlatformIDs(capacity, found, count);
     if (code == CL_PLATFORM_NOT_FOUND_KHR)
         report_search(CL_DEVICE_TYPE_ALL);
     return code;
@@ -230,7 +211,7 @@ static cl_int CL_API_CALL get_device_ids(cl_platform_id platform, cl_device_type
                                          cl_uint capacity, cl_device_id *found, cl_uint *count) {
     cl_uint own_count = 0;
     count = count || !found ? count : &own_count;
-    cl_int code = below.clGetDeviceIDs(platform, type, capacity, found, count);
+    cl_int code = tracked.clGetDeviceIDs(platform, type, capacity, found, count);
     if (code == CL_DEVICE_NOT_FOUND)
         report_search(type);
     lock();
@@ -247,14 +228,14 @@ static cl_int CL_API_CALL create_sub_devices(cl_device_id whole,
     lock();
     failed_search = NULL;
     unlock();
-    return below.clCreateSubDevices(whole, how, capacity, parts, count);
+    return tracked.clCreateSubDevices(whole, how, capacity, parts, count);
 }
 
 static cl_context CL_API_CALL
 create_context_from_type(const cl_context_properties *properties, cl_device_type type,
                          void(CL_CALLBACK *notify)(const char *, const void *, size_t, void *),
                          void *user, cl_int *code) {
-    cl_context context = below.clCreateContextFromType(properties, type, notify, user, code);
+    cl_context context = tracked.clCreateContextFromType(properties, type, notify, user, code);
     if (*code == CL_DEVICE_NOT_FOUND)
         report_search(type);
     return context;

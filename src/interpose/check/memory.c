@@ -1,121 +1,86 @@
-#include "interpose/check/memory.h"
-
+/* Buffers, images and SVM allocations: their sizes, and which of their bytes were written. */
 #include <stdlib.h>
 
-#include "base/sizes.h"
-#include "interpose/check/calls.h"
-#include "interpose/check/devices.h"
-#include "interpose/check/tripwires.h"
-#include "interpose/guard.h"
+#include "interpose/check/host_access.h"
 
-#define IN_HOST_MEMORY (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR)
-
-typedef struct backing {
-    struct backing *next;
-    const object *owner;
-    span addresses;
-} backing;
-
-static backing *backings;
+/* The first of the objects that were made with CL_MEM_USE_HOST_PTR. */
+static object *in_place;
 static uint64_t largest_bytes;
 
 uint64_t memory_largest_bytes(void) {
     return largest_bytes;
 }
 
-bool memory_backs_buffer(const void *pointer, size_t bytes) {
-    span addresses = {(uintptr_t)pointer, (uintptr_t)pointer + bytes};
-    for (const backing *at = backings; at; at = at->next)
-        if (spans_overlap(at->addresses, addresses))
+bool memory_is_used_in_place(span addresses) {
+    for (const object *at = in_place; at; at = checked(at)->memory.next_in_place)
+        if (spans_overlap(addresses_at(at->memory.host_pointer, at->memory.bytes), addresses))
             return true;
-    return svm_holding(pointer) != NULL;
+    return svm_holding(as_pointer(addresses.begin)) != NULL;
 }
 
-static void note_backing(const object *self) {
-    void *host = NULL;
-    (void)driver.clGetMemObjectInfo(self->handle, CL_MEM_HOST_PTR, sizeof host, &host, NULL);
-    backing *added = malloc(sizeof *added);
-    if (!added)
-        return;
-    *added = (backing){backings, self, {(uintptr_t)host, (uintptr_t)host + self->memory.bytes}};
-    backings = added;
+static checked_device *device_charged(const object *self) {
+    return self->context ? checked(self->context)->device : NULL;
 }
 
-static void drop_backing(const object *self) {
-    for (backing **link = &backings; *link; link = &(*link)->next) {
-        backing *found = *link;
-        if (found->owner == self) {
-            *link = found->next;
-            free(found);
-            return;
-        }
-    }
-}
-
-static device *device_charged(const object *self) {
-    return self->context && self->context->kind == CONTEXT ? self->context->devices.first : NULL;
-}
-
-void memory_charge(object *self, uint64_t bytes) {
-    device *holder = device_charged(self);
+/* Counts the object against its device, and reports the allocation that passes the device's size.
+ */
+static void charge(object *self) {
+    checked_device *holder = device_charged(self);
+    uint64_t bytes = self->memory.bytes;
     largest_bytes = max_u64(largest_bytes, bytes);
     if (!holder)
         return;
-    uint64_t most = self->context->devices.global_bytes, before = holder->allocated_bytes;
-    self->memory.counted_bytes = bytes;
+    uint64_t most = checked(self->context)->context.global_bytes, before = holder->allocated_bytes;
+    checked(self)->memory.charged_bytes = bytes;
     holder->allocated_bytes += bytes;
     if (before <= most && holder->allocated_bytes > most && !current_call->explained)
         report(&(diagnosis){OVER_ALLOCATION,
                             .fix = "Release buffers sooner or work in pieces. A driver may accept "
                                    "this and fail at a later use; `spillway exec` can spill."},
                "%s of %s brings the live allocations to %s, but %s has %s of global memory",
-               current_call->entry->name, sized(bytes).text, sized(holder->allocated_bytes).text,
+               current_call->name, sized(bytes).text, sized(holder->allocated_bytes).text,
                holder->global.device, sized(most).text);
 }
 
-static bool ask(const object *self, cl_mem_info name, size_t capacity, void *value) {
-    return driver.clGetMemObjectInfo(self->handle, name, capacity, value, NULL) == CL_SUCCESS;
-}
-
-void memory_adopt(object *self) {
-    struct memory *memory = &self->memory;
-    size_t bytes = 0, origin = 0;
-    cl_mem parent = NULL;
-    memory->root = self;
-    if (!ask(self, CL_MEM_SIZE, sizeof bytes, &bytes) ||
-        !ask(self, CL_MEM_FLAGS, sizeof memory->flags, &memory->flags) ||
-        !ask(self, CL_MEM_TYPE, sizeof memory->type, &memory->type))
-        bytes = SIZE_MAX;
-    memory->bytes = bytes;
-    if (ask(self, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), &parent) && parent) {
-        const object *whole = object_as(parent, MEMORY);
-        if (whole && ask(self, CL_MEM_OFFSET, sizeof origin, &origin)) {
-            memory->root = whole->memory.root;
-            memory->origin = whole->memory.origin + origin;
-        }
+void memory_added(object *self) {
+    cl_mem_flags flags = self->memory.flags;
+    if (self->memory.is_view)
         return;
+    if (flags & CL_MEM_USE_HOST_PTR) {
+        root_state(self)->next_in_place = in_place;
+        in_place = self;
+    } else if (!(flags & CL_MEM_COPY_HOST_PTR) &&
+               starts_with(current_call->name, "clCreateBuffer")) {
+        root_state(self)->written = calloc(1, sizeof(written_spans));
     }
-    if (memory->flags & CL_MEM_USE_HOST_PTR)
-        note_backing(self);
-    else if (!(memory->flags & CL_MEM_COPY_HOST_PTR) &&
-             starts_with(current_call->entry->name, "clCreateBuffer"))
-        memory->written = calloc(1, sizeof *memory->written);
-    if (!(memory->flags & IN_HOST_MEMORY) && bytes != SIZE_MAX)
-        memory_charge(self, bytes);
+    if (!(flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR)))
+        charge(self);
+    if (self->kind != SVM || flags & CL_MEM_SVM_FINE_GRAIN_BUFFER)
+        return;
+    finding_record *alarm = report(
+        &(diagnosis){MAPPING, DORMANT,
+                     .fix = "Put host accesses between clEnqueueSVMMap and clEnqueueSVMUnmap."},
+        "the host used coarse-grained memory from clSVMAlloc without mapping it");
+    if (watchpoint_is_due(alarm))
+        (void)watchpoints_set(&(watched_range){self, addresses_at(self->handle, self->memory.bytes),
+                                               .touched = alarm});
 }
 
-/* Sub-buffers may outlive it; they then count as written throughout. */
+/* Sub-buffers may outlive their parent, and then count as written throughout. */
 void memory_forget(object *self) {
-    if (self->memory.counted_bytes && device_charged(self))
-        device_charged(self)->allocated_bytes =
-            subtract_or_zero(device_charged(self)->allocated_bytes, self->memory.counted_bytes);
-    self->memory.counted_bytes = 0;
-    free(self->memory.written);
-    self->memory.written = NULL;
-    if (self->memory.flags & CL_MEM_USE_HOST_PTR)
-        drop_backing(self);
+    checked_memory *state = &checked(self)->memory;
+    if (state->charged_bytes)
+        device_charged(self)->allocated_bytes -= state->charged_bytes;
+    state->charged_bytes = 0;
+    free(state->written);
+    state->written = NULL;
+    object **link = &in_place;
+    while (self->memory.flags & CL_MEM_USE_HOST_PTR && *link && *link != self)
+        link = &checked(*link)->memory.next_in_place;
+    if (*link == self)
+        *link = state->next_in_place;
     mappings_forget(self);
-    tripwires_lift(self);
+    watchpoints_clear(self);
 }
 
 /* False if the set has no room for another span. */
@@ -127,7 +92,7 @@ static bool add_span(written_spans *set, span added) {
             place += old.end < added.begin;
             set->spans[kept++] = old;
         } else {
-            added = (span){min_u64(old.begin, added.begin), max_u64(old.end, added.end)};
+            added = span_hull(old, added);
         }
     }
     if (kept == MOST_SPANS)
@@ -139,19 +104,19 @@ static bool add_span(written_spans *set, span added) {
 }
 
 /* A pattern too scattered to keep counts as all written, which can only hide a mistake. */
-void memory_mark_written(object *self, span part) {
-    struct memory *root = &self->memory.root->memory;
-    if (!root->written || part.begin >= part.end)
+void memory_mark_written(const object *self, span part) {
+    checked_memory *root = root_state(self);
+    if (!root->written || span_is_empty(part))
         return;
     if (!add_span(root->written, memory_in_root(self, part)) ||
-        root->written->spans[0].end - root->written->spans[0].begin >= root->bytes) {
+        span_bytes(root->written->spans[0]) >= self->memory.root->memory.bytes) {
         free(root->written);
         root->written = NULL;
     }
 }
 
 written_spans memory_written(const object *self, span part) {
-    const written_spans *all = self->memory.root->memory.written;
+    const written_spans *all = root_state(self)->written;
     /* Commands of extensions may have written anything. */
     if (!all || objects_escaped(EVENT))
         return (written_spans){1, {part}};
@@ -173,98 +138,132 @@ bool memory_admit_span(const object *self, span part) {
                                "elements."},
            "%s reaches %" PRIu64 " bytes from offset %" PRIu64 ", but the %s has only %" PRIu64
            " (CL_INVALID_VALUE)",
-           current_call->entry->name, part.end - part.begin, part.begin,
+           current_call->name, span_bytes(part), part.begin,
            self->kind == SVM ? "allocation" : "buffer", self->memory.bytes);
     return false;
 }
 
-bool memory_admit_host_access(const object *self, bool reads, bool writes) {
-    cl_mem_flags flags = self->memory.flags;
-    const char *flag = flags & CL_MEM_HOST_NO_ACCESS             ? "CL_MEM_HOST_NO_ACCESS"
-                       : reads && flags & CL_MEM_HOST_WRITE_ONLY ? "CL_MEM_HOST_WRITE_ONLY"
-                       : writes && flags & CL_MEM_HOST_READ_ONLY ? "CL_MEM_HOST_READ_ONLY"
-                                                                 : NULL;
-    if (flag)
-        report(&(diagnosis){ACCESS_FLAGS, .other_site = self->site, .other_role = "created",
-                            .fix = "Create it without that flag."},
-               "%s is not allowed on a memory object created with %s (CL_INVALID_OPERATION)",
-               current_call->entry->name, flag);
-    return !flag;
+bool svm_admit(const void *pointer, size_t bytes) {
+    const object *self = svm_holding(pointer);
+    if (self)
+        return memory_admit_span(self, svm_part(self, pointer, bytes));
+    self = object_find(pointer);
+    if (!self || self->kind != SVM)
+        return true;
+    report(&(diagnosis){LIFETIME, .other_site = checked(self)->released_at, .other_role = "freed",
+                        .fix = "Free shared memory once, after its last use has finished."},
+           "%s was given the shared allocation %p, which was freed already", current_call->name,
+           pointer);
+    return false;
 }
 
-bool memory_admit_size(uint64_t bytes) {
-    const object *context = current_call->context;
-    const device *first = context ? context->devices.first : NULL;
-    if (!first || bytes <= context->devices.allocation_bytes)
+/* Reports a size that no single allocation may have. Only a recorded device's limit refuses the
+ * call, since some drivers grant more than they promise. Takes the lock itself. */
+static bool admit_size(cl_context context, uint64_t bytes) {
+    lock();
+    const object *owner = object_as(context, CONTEXT);
+    const checked_device *first = owner ? checked(owner)->device : NULL;
+    uint64_t most = first ? checked(owner)->context.allocation_bytes : 0;
+    unlock();
+    if (!first || bytes <= most)
         return true;
-    bool may_probe = current_call->sees_code || !current_call->entry->has_code;
-    report(&(diagnosis){OVER_ALLOCATION, may_probe ? SUSPECT : PROVEN,
+    report(&(diagnosis){OVER_ALLOCATION, current_call->ignores_code ? PROVEN : SUSPECT,
                         .fix = "Cut the data into several buffers, each within "
                                "CL_DEVICE_MAX_MEM_ALLOC_SIZE."},
            "%s asks for %" PRIu64 " bytes (%s), but one allocation on %s may have %" PRIu64
            " (CL_INVALID_BUFFER_SIZE)",
-           current_call->entry->name, bytes, sized(bytes).text, first->allocation.device,
-           context->devices.allocation_bytes);
+           current_call->name, bytes, sized(bytes).text, first->allocation.device, most);
     return !first->allocation.recorded;
-}
-
-static bool admit_size_locked(size_t bytes) {
-    lock();
-    bool allowed = memory_admit_size(bytes);
-    unlock();
-    return allowed;
 }
 
 static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t bytes,
                                         void *host, cl_int *code) {
-    if (!admit_size_locked(bytes))
+    if (!admit_size(context, bytes))
         return created(NULL, CL_INVALID_BUFFER_SIZE, code);
-    return below.clCreateBuffer(context, flags, bytes, host, code);
+    return tracked.clCreateBuffer(context, flags, bytes, host, code);
 }
 
-static cl_mem CL_API_CALL create_buffer_with_properties(cl_context context,
-                                                        const cl_mem_properties *properties,
-                                                        cl_mem_flags flags, size_t bytes,
-                                                        void *host, cl_int *code) {
-    if (!admit_size_locked(bytes))
+static cl_mem CL_API_CALL create_buffer_with(cl_context context,
+                                             const cl_mem_properties *properties,
+                                             cl_mem_flags flags, size_t bytes, void *host,
+                                             cl_int *code) {
+    if (!admit_size(context, bytes))
         return created(NULL, CL_INVALID_BUFFER_SIZE, code);
-    return below.clCreateBufferWithProperties(context, properties, flags, bytes, host, code);
+    return tracked.clCreateBufferWithProperties(context, properties, flags, bytes, host, code);
 }
 
-static void explain_region(const object *whole, const cl_buffer_region *region, cl_int code) {
-    const device *holder = device_charged(whole);
-    if (code != CL_MISALIGNED_SUB_BUFFER_OFFSET || !holder) {
-        (void)memory_admit_span(whole,
-                                (span){region->origin, add_or_max(region->origin, region->size)});
-        return;
-    }
-    report(&(diagnosis){API_ERROR, .fix = "Start sub-buffers at multiples of "
-                                          "CL_DEVICE_MEM_BASE_ADDR_ALIGN, which counts bits."},
-           "clCreateSubBuffer: origin %zu is no "
-           "multiple of the %" PRIu64 " bytes that %s needs (CL_MISALIGNED_SUB_BUFFER_OFFSET)",
-           region->origin, holder->alignment, holder->name);
-}
-
-/* Some drivers accept a misaligned origin and fail at its first use. */
+/* Some drivers accept a misaligned origin and fail at the sub-buffer's first use. With several
+ * devices in the context, the origin may suit another device than the first. */
 static cl_mem CL_API_CALL create_sub_buffer(cl_mem buffer, cl_mem_flags flags,
                                             cl_buffer_create_type type, const void *info,
                                             cl_int *code) {
-    cl_mem part = below.clCreateSubBuffer(buffer, flags, type, info, code);
+    cl_mem part = tracked.clCreateSubBuffer(buffer, flags, type, info, code);
     const cl_buffer_region *region = type == CL_BUFFER_CREATE_TYPE_REGION ? info : NULL;
     lock();
     const object *whole = region ? object_as(buffer, MEMORY) : NULL;
-    const device *holder = whole ? device_charged(whole) : NULL;
-    if (whole && !part)
-        explain_region(whole, region, *code);
-    else if (holder && holder->global.value == whole->context->devices.global_bytes &&
-             region->origin % holder->alignment != 0)
-        explain_region(whole, region, CL_MISALIGNED_SUB_BUFFER_OFFSET);
+    const checked_device *holder = whole ? device_charged(whole) : NULL;
+    bool is_alone = holder && holder->global.value == checked(whole->context)->context.global_bytes;
+    if (part ? is_alone && region->origin % holder->alignment != 0
+             : holder && *code == CL_MISALIGNED_SUB_BUFFER_OFFSET)
+        report(&(diagnosis){API_ERROR, .fix = "Start sub-buffers at multiples of "
+                                              "CL_DEVICE_MEM_BASE_ADDR_ALIGN, which counts bits."},
+               "clCreateSubBuffer: origin %zu is no "
+               "multiple of the %" PRIu64 " bytes that %s needs (CL_MISALIGNED_SUB_BUFFER_OFFSET)",
+               region->origin, holder->alignment, holder->name);
+    else if (whole && !part)
+        (void)memory_admit_span(whole, span_at(region->origin, region->size));
     unlock();
     return part;
 }
 
+static void *CL_API_CALL allocate_svm(cl_context context, cl_svm_mem_flags flags, size_t bytes,
+                                      cl_uint alignment) {
+    void *pointer =
+        admit_size(context, bytes) ? tracked.clSVMAlloc(context, flags, bytes, alignment) : NULL;
+    if (pointer)
+        return pointer;
+    lock();
+    if (!current_call->explained)
+        report(&(diagnosis){API_ERROR, SUSPECT,
+                            .fix = "Check CL_DEVICE_SVM_CAPABILITIES for these flags."},
+               "clSVMAlloc(flags = 0x%" PRIx64 ", size = %zu, alignment = %u) returned NULL",
+               (uint64_t)flags, bytes, alignment);
+    objects_note_failure(SVM);
+    unlock();
+    return NULL;
+}
+
+/* The allocation is released at once, so that a list which names it twice is refused. */
+static bool admit_free(void *pointer) {
+    lock();
+    object *self = object_as(pointer, SVM);
+    bool allowed = !pointer || object_admit(pointer, SVM, "the pointer");
+    if (self && allowed)
+        object_release(self);
+    unlock();
+    return allowed;
+}
+
+static void CL_API_CALL free_svm(cl_context context, void *pointer) {
+    if (admit_free(pointer))
+        tracked.clSVMFree(context, pointer);
+}
+
+/* A program that gives a function frees the memory there. */
+static cl_int CL_API_CALL enqueue_svm_free(cl_command_queue queue, cl_uint count, void *pointers[],
+                                           svm_free_function function, void *user,
+                                           WAIT_PARAMETERS) {
+    for (cl_uint i = 0; pointers && !function && i < count; i++)
+        if (!admit_free(pointers[i]))
+            return CL_INVALID_VALUE;
+    return tracked.clEnqueueSVMFree(queue, count, pointers, function, user, WAIT_ARGUMENTS);
+}
+
 void check_memory(cl_icd_dispatch *table) {
     table->clCreateBuffer = create_buffer;
-    table->clCreateBufferWithProperties = create_buffer_with_properties;
+    table->clCreateBufferWithProperties = create_buffer_with;
     table->clCreateSubBuffer = create_sub_buffer;
+    table->clSVMAlloc = allocate_svm;
+    table->clSVMFree = free_svm;
+    table->clEnqueueSVMFree = enqueue_svm_free;
 }

@@ -1,19 +1,9 @@
-#include "interpose/check/objects.h"
-
-#include <stdlib.h>
-
-#include "interpose/check/calls.h"
-#include "interpose/check/devices.h"
-#include "interpose/check/kernels.h"
-#include "interpose/check/memory.h"
-#include "interpose/guard.h"
-#include "interpose/handles.h"
+/* The policy's hooks, the tallies that reveal leaks, and the check of a handle. */
+#include "interpose/check/host_access.h"
 #include "interpose/journal.h"
-#include "interpose/sites.h"
 
 enum {
-    /* A chain of steps uses its last few results. Anything older that is used is kept on purpose.
-     */
+    /* A chain of steps uses its last few results. An older object in use is kept on purpose. */
     POOL_DISTANCE = 4,
     TRACED_RELEASES = 4
 };
@@ -29,34 +19,16 @@ const kind_facts kinds[OBJECT_KINDS] = {
     [SVM] = {"void *", "shared allocation", "clSVMFree", CL_INVALID_VALUE},
 };
 
-static handles objects, tallies;
-static uint64_t serials, work;
-static bool escaped[OBJECT_KINDS];
+static handles tallies;
+static uint64_t work;
 static struct {
     bool happened;
     finding_record *cause;
 } failures[OBJECT_KINDS];
 
-object *object_find(const void *handle) {
-    return handle ? handles_find(&objects, handle) : NULL;
-}
-
-object *object_as(const void *handle, object_kind kind) {
-    object *found = object_find(handle);
-    return found && found->kind == kind && (found->references || found->lent) ? found : NULL;
-}
-
-void objects_escape(object_kind kind) {
-    escaped[kind] = true;
-}
-
-bool objects_escaped(object_kind kind) {
-    return escaped[kind];
-}
-
-void objects_note_failure(object_kind kind, finding_record *cause) {
+void objects_note_failure(object_kind kind) {
     failures[kind].happened = true;
-    failures[kind].cause = cause;
+    failures[kind].cause = current_call->explanation;
 }
 
 bool objects_blame_fresh_failure(object_kind kind) {
@@ -77,134 +49,133 @@ static tally_record *tally_for(object_kind kind, record_id site) {
     if (tally || !(tally = journal_add(RECORD_TALLY, sizeof *tally)))
         return tally;
     tally->site = site;
-    tally->call = journal_text(current_call->entry->name);
+    tally->call = journal_text(current_call->name);
     tally->noun = journal_text(kinds[kind].noun);
     tally->release_call = journal_text(kinds[kind].release_call);
     return handles_put(&tallies, key, tally) ? tally : NULL;
 }
 
-/* An event is itself a piece of work. */
-static void count(object *self) {
-    tally_record *tally = self->tally = tally_for(self->kind, self->site);
-    if (!tally)
-        return;
-    self->ordinal = ++tally->made;
-    tally->alive++;
-    tally->rounds += self->kind == EVENT || tally->work_at_last != work;
-    tally->work_at_last = work;
-}
-
-static void uncount(object *self) {
-    if (!self->tally)
-        return;
-    self->tally->alive--;
-    self->tally->pooled -= self->pooled;
-    self->tally = NULL;
-}
-
-static void note_use(object *self) {
-    if (self->tally && self->kind != EVENT && !self->pooled &&
-        self->tally->made - self->ordinal >= POOL_DISTANCE) {
-        self->pooled = true;
-        self->tally->pooled++;
+static bool added(object *self) {
+    checked_object *state = checked(self);
+    tally_record *tally = state->tally = tally_for(self->kind, self->site);
+    if (tally) {
+        state->ordinal = ++tally->made;
+        tally->alive++;
+        /* An event is itself a piece of work. */
+        tally->rounds += self->kind == EVENT || tally->work_at_last != work;
+        tally->work_at_last = work;
     }
+    /* Trying again until it works is how programs find a limit. */
+    finding_record *probe = failures[self->kind].cause;
+    if (probe && probe->certainty == SUSPECT)
+        probe->certainty = NOTE;
+    if (self->kind == CONTEXT) {
+        context_added(self);
+    } else if (self->kind == QUEUE) {
+        state->device = device_of(self->queue.device);
+    } else if (is_memory(self)) {
+        memory_added(self);
+    } else if (self->kind == EVENT) {
+        state->position = current_call->position;
+    } else if (self->kind == KERNEL) {
+        cl_program handle = NULL;
+        (void)driver.clGetKernelInfo(self->handle, CL_KERNEL_PROGRAM, sizeof(cl_program), &handle,
+                                     NULL);
+        const object *program = object_find(handle);
+        state->source = program && program->kind == PROGRAM ? checked(program)->source : NULL;
+    }
+    return true;
 }
 
-static void forget_details(object *self) {
-    uncount(self);
-    if (self->kind == KERNEL)
-        kernel_forget(self);
-    else if (self->kind == MEMORY || self->kind == SVM)
+/* A view can still map a released parent, so memory is forgotten at its end as well. */
+static void forget(object *self) {
+    if (is_memory(self))
         memory_forget(self);
 }
 
-static object *slot_for(void *handle) {
-    object *self = object_find(handle);
-    if (self) {
-        forget_details(self);
-        return self;
+static void released(object *self) {
+    checked_object *state = checked(self);
+    /* A stack walk costs as much as a command, so only a site's first objects get one. */
+    if (self->handle && state->ordinal <= TRACED_RELEASES)
+        state->released_at = call_site();
+    if (state->tally) {
+        state->tally->alive--;
+        state->tally->pooled -= state->is_pooled;
+        state->tally = NULL;
     }
-    self = malloc(sizeof *self);
-    if (self && handles_put(&objects, handle, self))
-        return self;
-    free(self);
-    return NULL;
+    forget(self);
+    pending_note_release(self);
 }
 
-static void learn_details(object *self) {
-    if (self->kind == CONTEXT)
-        context_adopt(self);
-    else if (self->kind == QUEUE)
-        queue_adopt(self);
-    else if (self->kind == MEMORY)
-        memory_adopt(self);
-    else if (self->kind == KERNEL)
-        kernel_adopt(self);
-    else if (self->kind == EVENT)
-        self->event.position = current_call->position;
+static cl_int prepare(submission *call) {
+    return call->operation == OPERATION_LAUNCH ? launch_admit(call) : transfer_admit(call);
 }
 
-/* Trying again until it works is how programs find a limit. */
-static void excuse_probe(object_kind kind) {
-    finding_record *cause = failures[kind].cause;
-    if (cause && cause->certainty == SUSPECT)
-        cause->certainty = NOTE;
-}
-
-object *object_add(object_kind kind, void *handle) {
-    /* Not the call's own: a site found deeper in the layer is another record, and tally. */
-    record_id site = site_here();
-    lock();
-    object *self = slot_for(handle);
-    if (self) {
-        memset(self, 0, sizeof *self);
-        self->handle = handle;
-        self->kind = kind;
-        self->serial = ++serials;
-        self->references = 1;
-        self->context = kind == CONTEXT ? self : current_call->context;
-        self->site = site;
-        count(self);
-        excuse_probe(kind);
-        learn_details(self);
-    } else {
-        objects_escape(kind);
-    }
-    current_call->added = handle;
-    unlock();
-    return self;
-}
-
-static void report_stale(const object *self, const char *role) {
-    const char *call = current_call->entry->name;
-    bool releases = current_call->entry->releases;
-    diagnosis stale = {
-        LIFETIME, .other_site = self->released_at, .other_role = "last reference released",
-        .fix = releases ? "Release once for each creation or retain. A handle that a query "
-                          "returns is not retained for you."
-                        : "Release it after its last use, or retain it for this user."};
-    report(&stale, "%s: %s is a %s whose references were all released already", call, role,
-           kinds[self->kind].noun);
-}
-
-static void report_unknown(const void *handle, object_kind kind, const char *role) {
-    const object *other = object_find(handle);
-    /* Cleaning up after a failure does not show that it was unexpected. */
-    if (!other && failures[kind].happened)
-        blame(current_call->entry->releases ? NULL : failures[kind].cause);
-    else if (!handle && current_call->entry->releases)
-        report(&(diagnosis){LIFETIME, NOTE, .fix = "Skip null handles when cleaning up."},
-               "%s was given a null handle", current_call->entry->name);
+static void conclude(submission *call) {
+    if (call->operation == OPERATION_LAUNCH)
+        launch_conclude(call);
     else
+        transfer_conclude(call);
+}
+
+const policy check_policy = {.state_bytes = sizeof(checked_object),
+                             .keeps_released = true,
+                             .wants_details = true,
+                             .added = added,
+                             .released = released,
+                             .ended = forget,
+                             .admit_argument = argument_admit,
+                             .argument_refused = argument_refused,
+                             .prepare = prepare,
+                             .conclude = conclude};
+
+static bool call_releases(void) {
+    return starts_with(current_call->name, "clRelease");
+}
+
+static void report_unusable(const void *handle, object_kind kind, const char *role) {
+    const object *known = object_find(handle);
+    if (known && known->kind == kind) {
+        diagnosis stale = {
+            LIFETIME, .other_site = checked(known)->released_at,
+            .other_role = "last reference released",
+            .fix = call_releases()
+                       ? "Release once for each creation or retain. A handle that a query "
+                         "returns is not retained for you."
+                       : "Release it after its last use, or retain it for this user."};
+        report(&stale, "%s: %s is a %s whose references were all released already",
+               current_call->name, role, kinds[kind].noun);
+    } else if (!known && failures[kind].happened) {
+        /* Cleaning up after a failure does not show that the failure was unexpected. */
+        blame(call_releases() ? NULL : failures[kind].cause);
+    } else if (!handle && call_releases()) {
+        report(&(diagnosis){LIFETIME, NOTE, .fix = "Skip null handles when cleaning up."},
+               "%s was given a null handle", current_call->name);
+    } else {
         report(&(diagnosis){handle ? LIFETIME : API_ERROR,
                             .fix = "Pass the handle that the creating call returned."},
-               "%s: %s is %p, which is %s%s where a %s is needed", current_call->entry->name, role,
-               handle, other ? "a " : "no OpenCL object", other ? kinds[other->kind].noun : "",
+               "%s: %s is %p, which is %s%s where a %s is needed", current_call->name, role, handle,
+               known ? "a " : "no OpenCL object", known ? kinds[known->kind].noun : "",
                kinds[kind].noun);
+    }
 }
 
-static bool admit_context(object *self, const char *role) {
-    call *now = current_call;
+bool object_admit(const void *handle, object_kind kind, const char *role) {
+    api_call *now = current_call;
+    const object *self = object_as(handle, kind);
+    if (!self || (!self->references && call_releases())) {
+        if (handle && objects_escaped(kind))
+            return true;
+        now->refusal = kinds[kind].invalid;
+        report_unusable(handle, kind, role);
+        return false;
+    }
+    checked_object *state = checked(self);
+    if (state->tally && kind != EVENT && !state->is_pooled &&
+        state->tally->made - state->ordinal >= POOL_DISTANCE) {
+        state->is_pooled = true;
+        state->tally->pooled++;
+    }
     if (!now->context)
         now->context = self->context;
     if (!self->context || self->context == now->context)
@@ -213,36 +184,6 @@ static bool admit_context(object *self, const char *role) {
     report(&(diagnosis){LIFETIME, .other_site = self->site, .other_role = "created",
                         .fix = "Create everything that one call uses in one context; carry data "
                                "between contexts through the host."},
-           "%s: %s is a %s of another context", now->entry->name, role, kinds[self->kind].noun);
+           "%s: %s is a %s of another context", now->name, role, kinds[kind].noun);
     return false;
-}
-
-bool object_admit(const void *handle, object_kind kind, const char *role) {
-    object *self = object_as(handle, kind);
-    if (self && (self->references || !current_call->entry->releases)) {
-        note_use(self);
-        return admit_context(self, role);
-    }
-    if (handle && escaped[kind])
-        return true;
-    self = object_find(handle);
-    current_call->refusal = kinds[kind].invalid;
-    if (self && self->kind == kind)
-        report_stale(self, role);
-    else
-        report_unknown(handle, kind, role);
-    return false;
-}
-
-bool object_release(const void *handle) {
-    object *self = object_find(handle);
-    if (!self || !self->references)
-        return false;
-    if (--self->references > 0)
-        return true;
-    /* A stack walk costs as much as a command, so only a site's first objects get one. */
-    if (self->ordinal <= TRACED_RELEASES)
-        self->released_at = call_site();
-    forget_details(self);
-    return true;
 }

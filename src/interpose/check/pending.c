@@ -1,15 +1,9 @@
-#include "interpose/check/pending.h"
-
+/* Following non-blocking transfers until the program has waited for them. */
 #include <errno.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/sizes.h"
-#include "interpose/check/calls.h"
-#include "interpose/check/memory.h"
-#include "interpose/check/source.h"
-#include "interpose/check/tripwires.h"
-#include "interpose/guard.h"
+#include "interpose/check/host_access.h"
 
 #define WAIT_FIRST "Wait first, with clFinish or clWaitForEvents, or make the call blocking."
 
@@ -20,30 +14,31 @@ enum {
     HASHED_PIECES = 64
 };
 
-typedef struct transfer {
+typedef struct pending_transfer {
     bool active, orphaned;
     host_role direction;
     const object *memory;
     span addresses;
     uint64_t hash;
-    /* It has ended once any of these commands has, or a later one of the same queue. */
-    position gates[MOST_GATES];
+    /* The transfer has ended once any of these commands has, or a later command of its queue. */
+    command_position gates[MOST_GATES];
     size_t gate_count;
     finding_record *touched, *freed, *unfinished;
-} transfer;
+} pending_transfer;
 
-static transfer transfers[MOST_WATCHED];
-/* Bounds on all that non-blocking reads were to write, watched or not, by queue. */
+static pending_transfer transfers[MOST_WATCHED];
+/* For each queue, the hull of the addresses that its unfinished reads write, watched or not. */
 static struct receiver {
-    position last;
+    command_position last;
     span addresses;
 } receivers[MOST_GATES];
-static size_t active_count, unset_user_events;
+static size_t active_count;
 
-/* Of evenly spread pieces. Read through the kernel, since the memory may be gone: false if so. */
+/* Hashes evenly spread pieces. They are read by a system call, which fails if the memory is gone.
+ */
 static bool hash_host(span addresses, uint64_t *hash) {
     char piece[PIECE_BYTES];
-    uint64_t step = max_u64(PIECE_BYTES, (addresses.end - addresses.begin) / HASHED_PIECES);
+    uint64_t step = max_u64(PIECE_BYTES, span_bytes(addresses) / HASHED_PIECES);
     *hash = 0;
     for (uint64_t at = addresses.begin; at < addresses.end; at += step) {
         size_t bytes = min_u64(PIECE_BYTES, addresses.end - at);
@@ -56,7 +51,7 @@ static bool hash_host(span addresses, uint64_t *hash) {
 }
 
 /* Sandboxes may forbid the system call. */
-static void take_hash(transfer *self) {
+static void take_hash(pending_transfer *self) {
     errno = 0;
     if (hash_host(self->addresses, &self->hash))
         return;
@@ -66,48 +61,23 @@ static void take_hash(transfer *self) {
                          "not compared by checksum");
 }
 
-static void drop(transfer *self) {
-    tripwires_lift(self);
+static void drop(pending_transfer *self) {
+    watchpoints_clear(self);
     if (!self->orphaned)
         self->unfinished->certainty = DORMANT;
     self->active = false;
     active_count--;
 }
 
-static void compare_contents(transfer *self) {
+static void compare_contents(pending_transfer *self) {
     uint64_t hash;
-    size_t bytes = self->addresses.end - self->addresses.begin;
     if (self->direction != HOST_SENDS || !self->hash || self->freed->certainty == PROVEN ||
-        memory_backs_buffer(as_pointer(self->addresses.begin), bytes))
+        memory_is_used_in_place(self->addresses))
         return;
     if (!hash_host(self->addresses, &hash))
         self->freed->certainty = PROVEN;
     else if (hash != self->hash)
         self->touched->certainty = PROVEN;
-}
-
-static finding_record *prepare_touched(host_role direction, size_t bytes) {
-    return report(&(diagnosis){HOST_SYNC, DORMANT, .fix = WAIT_FIRST},
-                  "the host %s the %zu bytes of a non-blocking %s before it had waited for it",
-                  direction == HOST_SENDS ? "changed" : "used", bytes, current_call->entry->name);
-}
-
-static void prepare_others(transfer *self) {
-    const char *name = current_call->entry->name;
-    self->freed =
-        report(&(diagnosis){HOST_SYNC, DORMANT, .fix = WAIT_FIRST},
-               "the host freed the memory of a non-blocking %s before it had waited for it", name);
-    self->unfinished = report(&(diagnosis){HOST_SYNC, DORMANT, .fix = WAIT_FIRST},
-                              "a non-blocking %s had not been waited for when the program released "
-                              "its buffer or ended",
-                              name);
-}
-
-static transfer *free_slot(void) {
-    for (size_t i = 0; i < MOST_WATCHED; i++)
-        if (!transfers[i].active)
-            return &transfers[i];
-    return NULL;
 }
 
 static bool is_being_received(span addresses) {
@@ -117,69 +87,74 @@ static bool is_being_received(span addresses) {
     return false;
 }
 
-static void note_receiver(position command, span addresses) {
-    struct receiver *self = receivers;
-    while (self->last.queue && self->last.queue != command.queue &&
-           self < &receivers[COUNT_OF(receivers) - 1])
-        self++;
-    if (self->last.queue)
-        addresses = (span){min_u64(addresses.begin, self->addresses.begin),
-                           max_u64(addresses.end, self->addresses.end)};
-    *self = (struct receiver){command, addresses};
-}
-
-void pending_add(host_role direction, const object *memory, const void *start, size_t bytes) {
+void pending_add(host_role direction, const object *memory, span addresses) {
     /* Commands of extensions may wait unseen. */
-    if (!current_call->position.queue || !bytes || objects_escaped(EVENT) ||
-        !tripwires_affordable())
+    if (!current_call->position.queue || span_is_empty(addresses) || objects_escaped(EVENT) ||
+        !watchpoints_affordable())
         return;
-    finding_record *touched = prepare_touched(direction, bytes);
-    transfer *self = tripwire_is_due(touched) ? free_slot() : NULL;
-    if (!self)
+    const diagnosis early = {HOST_SYNC, DORMANT, .fix = WAIT_FIRST};
+    const char *name = current_call->name;
+    bool sends = direction == HOST_SENDS;
+    finding_record *touched =
+        report(&early,
+               "the host %s the %" PRIu64 " bytes of a non-blocking %s before it had waited for it",
+               sends ? "changed" : "used", span_bytes(addresses), name);
+    if (!watchpoint_is_due(touched) || active_count == MOST_WATCHED)
         return;
-    *self = (transfer){.active = true,
-                       .direction = direction,
-                       .memory = memory,
-                       .addresses = {(uintptr_t)start, (uintptr_t)start + bytes},
-                       .gates = {current_call->position},
-                       .gate_count = 1,
-                       .touched = touched};
+    pending_transfer *self = transfers;
+    while (self->active)
+        self++;
+    *self = (pending_transfer){.active = true,
+                               .direction = direction,
+                               .memory = memory,
+                               .addresses = addresses,
+                               .gates = {current_call->position},
+                               .gate_count = 1,
+                               .touched = touched};
     active_count++;
-    prepare_others(self);
-    if (direction == HOST_SENDS && !is_being_received(self->addresses))
+    self->freed = report(
+        &early, "the host freed the memory of a non-blocking %s before it had waited for it", name);
+    self->unfinished = report(&early,
+                              "a non-blocking %s had not been waited for when the program released "
+                              "its buffer or ended",
+                              name);
+    if (sends && !is_being_received(addresses))
         take_hash(self);
-    bool watched = tripwires_lay(&(watch){self, start, bytes, direction == HOST_SENDS, touched,
-                                          direction == HOST_RECEIVES_MAPPING ? NULL : self->freed});
-    self->unfinished->certainty = watched || direction == HOST_SENDS ? IF_CRASHED : SUSPECT;
+    bool watched = watchpoints_set(&(watched_range){
+        self, addresses, sends, touched, direction == HOST_RECEIVES_MAPPING ? NULL : self->freed});
+    self->unfinished->certainty = watched || sends ? IF_CRASHED : SUSPECT;
 }
 
-void pending_excuse_senders(const void *start, size_t bytes) {
-    span addresses = {(uintptr_t)start, (uintptr_t)start + bytes};
-    note_receiver(current_call->position, addresses);
+void pending_excuse_senders(span addresses) {
+    struct receiver *own = receivers;
+    while (own->last.queue && own->last.queue != current_call->position.queue &&
+           own < &receivers[COUNT_OF(receivers) - 1])
+        own++;
+    own->addresses = own->last.queue ? span_hull(addresses, own->addresses) : addresses;
+    own->last = current_call->position;
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++)
         if (spans_overlap(transfers[i].addresses, addresses))
             transfers[i].hash = 0;
 }
 
-void pending_drop(const void *start, size_t bytes) {
-    span addresses = {(uintptr_t)start, (uintptr_t)start + bytes};
+void pending_drop(span addresses) {
     for (size_t i = 0; active_count && i < MOST_WATCHED; i++)
         if (transfers[i].active && spans_overlap(transfers[i].addresses, addresses))
             drop(&transfers[i]);
 }
 
 /* An out-of-order queue counts as in order, which can only hide a mistake. */
-static bool ends_by(const transfer *self, position ended) {
+static bool ends_by(const pending_transfer *self, command_position ended) {
     for (size_t i = 0; self->active && i < self->gate_count; i++)
         if (self->gates[i].queue == ended.queue && self->gates[i].number <= ended.number)
             return true;
     return false;
 }
 
-void pending_follow(const object *event, position waiter) {
+void pending_follow(const object *event, command_position waiter) {
     for (size_t i = 0; event && active_count && i < MOST_WATCHED; i++) {
-        transfer *self = &transfers[i];
-        if (!ends_by(self, event->event.position) || ends_by(self, waiter))
+        pending_transfer *self = &transfers[i];
+        if (!ends_by(self, checked(event)->position) || ends_by(self, waiter))
             continue;
         if (self->gate_count < MOST_GATES)
             self->gates[self->gate_count++] = waiter;
@@ -195,7 +170,7 @@ void pending_note_release(const object *released) {
             transfers[i].orphaned = transfers[i].unfinished->certainty == SUSPECT;
 }
 
-void pending_settle(position ended) {
+void pending_settle(command_position ended) {
     lock();
     objects_note_work();
     for (size_t i = 0; i < COUNT_OF(receivers); i++)
@@ -214,68 +189,39 @@ void pending_settle_event(const void *event) {
     lock();
     const object *known = object_as(event, EVENT);
     if (known)
-        pending_settle(known->event.position);
+        pending_settle(checked(known)->position);
     unlock();
 }
 
-bool pending_user_events(void) {
-    return unset_user_events > 0;
-}
-
 static cl_int CL_API_CALL finish(cl_command_queue queue) {
-    cl_int code = below.clFinish(queue);
+    cl_int code = tracked.clFinish(queue);
     lock();
-    pending_settle((position){object_as(queue, QUEUE), UINT64_MAX});
+    pending_settle((command_position){object_as(queue, QUEUE), UINT64_MAX});
     unlock();
     return code;
 }
 
 static cl_int CL_API_CALL wait_for_events(cl_uint count, const cl_event *events) {
-    cl_int code = below.clWaitForEvents(count, events);
+    cl_int code = tracked.clWaitForEvents(count, events);
     for (cl_uint i = 0; events && i < count; i++)
         pending_settle_event(events[i]);
     return code;
 }
 
 /* The callback may tell any thread at any time, and may use the event after its release. */
-static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when,
-                                             void(CL_CALLBACK *function)(cl_event, cl_int, void *),
+static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_function function,
                                              void *user) {
     lock();
     object *known = object_as(event, EVENT);
     if (known)
-        known->lent = true;
+        known->is_borrowed = true;
     pending_settle_event(event);
     unlock();
-    return below.clSetEventCallback(event, when, function, user);
-}
-
-static cl_event CL_API_CALL create_user_event(cl_context context, cl_int *code) {
-    cl_event event = below.clCreateUserEvent(context, code);
-    object *added = event ? object_add(EVENT, event) : NULL;
-    lock();
-    unset_user_events += event != NULL;
-    if (added)
-        added->event.unset = true;
-    unlock();
-    return event;
-}
-
-static cl_int CL_API_CALL set_user_event_status(cl_event event, cl_int status) {
-    lock();
-    object *known = object_as(event, EVENT);
-    if (known && known->event.unset && status <= CL_COMPLETE) {
-        known->event.unset = false;
-        unset_user_events--;
-    }
-    unlock();
-    return below.clSetUserEventStatus(event, status);
+    return tracked.clSetEventCallback(event, when, function, user);
 }
 
 void check_pending(cl_icd_dispatch *table) {
     table->clFinish = finish;
     table->clWaitForEvents = wait_for_events;
     table->clSetEventCallback = set_event_callback;
-    table->clCreateUserEvent = create_user_event;
-    table->clSetUserEventStatus = set_user_event_status;
 }

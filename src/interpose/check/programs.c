@@ -1,13 +1,12 @@
 /* Builds: their logs when they fail, and their sources for the other checks. */
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/sizes.h"
-#include "interpose/check/calls.h"
-#include "interpose/check/source.h"
-#include "interpose/guard.h"
+#include "interpose/check/objects.h"
 
-/* Without it drivers need not tell the names and types of parameters. */
+#define SPACES " \t\r\n"
+/* Without this option, drivers need not tell the names and types of parameters. */
 #define ARGUMENT_INFO " -cl-kernel-arg-info"
 
 enum {
@@ -18,8 +17,94 @@ typedef void(CL_CALLBACK *build_callback)(cl_program, void *);
 
 static finding_record *last_failure;
 static bool any_built;
+static void *sources;
 
-/* To be freed. NULL if the driver has none. A device selects the query about the build. */
+static int compare_sources(const void *a, const void *b) {
+    const program_source *first = a, *second = b;
+    int order = strcmp(first->options, second->options);
+    return order ? order : strcmp(first->code, second->code);
+}
+
+/* NULL without memory. */
+static const program_source *source_keep(const char *code, const char *options) {
+    program_source **known = tfind(&(program_source){code, options}, &sources, compare_sources);
+    if (known)
+        return *known;
+    size_t code_bytes = strlen(code) + 1, option_bytes = strlen(options) + 1;
+    program_source *kept = malloc(sizeof *kept + code_bytes + option_bytes);
+    if (!kept)
+        return NULL;
+    char *texts = (char *)(kept + 1);
+    kept->code = memcpy(texts, code, code_bytes);
+    kept->options = memcpy(texts + code_bytes, options, option_bytes);
+    if (tsearch(kept, &sources, compare_sources))
+        return kept;
+    free(kept);
+    return NULL;
+}
+
+static const char *find_word(const char *code, const char *from, const char *word) {
+    for (const char *at = from; (at = strstr(at, word)); at++)
+        if ((at == code || !is_name_character(at[-1])) && !is_name_character(at[strlen(word)]))
+            return at;
+    return NULL;
+}
+
+/* What follows the partner of the bracket at `at`, or the end of the text. */
+static const char *past_brackets(const char *at, char opening, char closing) {
+    for (int depth = 0; *at; at++) {
+        depth += (*at == opening) - (*at == closing);
+        if (depth == 0)
+            return at + 1 + strspn(at + 1, SPACES);
+    }
+    return at;
+}
+
+static bool assigns(const char *at) {
+    size_t operator_length = strspn(at, "+-*/%&|^<>");
+    if (strncmp(at, "++", 2) == 0 || strncmp(at, "--", 2) == 0 || *at == '.' || *at == '[')
+        return true;
+    bool compares = operator_length == 1 && (*at == '<' || *at == '>');
+    return at[operator_length] == '=' && at[operator_length + 1] != '=' && !compares;
+}
+
+/* A use lies inside the kernel's body, so there is always text before it. */
+static bool plainly_reads(const char *use, size_t length) {
+    const char *before = use - 1, *after = use + length + strspn(use + length, SPACES);
+    while (isspace((unsigned char)*before) || *before == '(')
+        before--;
+    if (*after != '[' || *before == '&' || (strchr("+-", *before) && before[-1] == *before))
+        return false;
+    after = past_brackets(after, '[', ']');
+    return !assigns(after + strspn(after, ")" SPACES));
+}
+
+static const char *body_of(const char *code, const char *kernel) {
+    for (const char *at = code; (at = find_word(code, at, kernel)); at++) {
+        const char *list = at + strlen(kernel);
+        list += strspn(list, SPACES);
+        if (*list == '(' && *past_brackets(list, '(', ')') == '{')
+            return past_brackets(list, '(', ')');
+    }
+    return NULL;
+}
+
+bool source_may_write(const program_source *self, const char *kernel, const char *parameter) {
+    const char *body = self && *parameter ? body_of(self->code, kernel) : NULL;
+    if (!body)
+        return true;
+    const char *end = past_brackets(body, '{', '}');
+    size_t reads = 0;
+    for (const char *at = body; (at = find_word(self->code, at, parameter)) && at < end; at++) {
+        if (!plainly_reads(at, strlen(parameter)))
+            return true;
+        reads++;
+    }
+    /* A macro may hide any use. */
+    return reads == 0 || strstr(self->code, "#define") || strstr(self->code, "#include");
+}
+
+/* A text about the program, or with a `target` about its build. To be freed; NULL if empty. */
 static char *text_about(cl_program program, cl_device_id target, cl_uint name) {
     size_t bytes = 0;
     cl_int code = target ? driver.clGetProgramBuildInfo(program, target, name, 0, NULL, &bytes)
@@ -54,8 +139,8 @@ static finding_record *report_build(cl_program program, const char *options, cl_
     last_failure = report(&(diagnosis){BUILD_FAILURE, any_built ? SUSPECT : PROVEN,
                                        .fix = "Correct what the log names. Check the result of "
                                               "each build, and print CL_PROGRAM_BUILD_LOG."},
-                          "%s with options \"%s\" failed with %s (%d):\n%s",
-                          current_call->entry->name, options ? options : "", code_name(code), code,
+                          "%s with options \"%s\" failed with %s (%d):\n%s", current_call->name,
+                          options ? options : "", code_name(code), code,
                           log ? log : "the driver gives no log");
     free(log);
     return last_failure;
@@ -67,9 +152,9 @@ static void note_build(cl_program program, const char *source_code, const char *
     finding_record *failure = code == CL_SUCCESS ? NULL : report_build(program, options, code);
     object *self = object_as(program, PROGRAM);
     if (self) {
-        self->program.source =
+        checked(self)->source =
             source_code ? source_keep(source_code, options ? options : "") : NULL;
-        self->program.failure = failure;
+        checked(self)->build_failure = failure;
     }
     if (!failure && !any_built && last_failure && last_failure->certainty == PROVEN)
         last_failure->certainty = SUSPECT;
@@ -88,7 +173,7 @@ static cl_int CL_API_CALL build_program(cl_program program, cl_uint count,
     char *source_code = text_about(program, NULL, CL_PROGRAM_SOURCE);
     char *longer = source_code ? with_argument_info(options) : NULL;
     cl_int code =
-        below.clBuildProgram(program, count, targets, longer ? longer : options, notify, user);
+        tracked.clBuildProgram(program, count, targets, longer ? longer : options, notify, user);
     note_build(program, source_code, options, code);
     free(longer);
     free(source_code);
@@ -102,8 +187,8 @@ static cl_int CL_API_CALL compile_program(cl_program program, cl_uint count,
                                           void *user) {
     char *source_code = text_about(program, NULL, CL_PROGRAM_SOURCE);
     char *longer = with_argument_info(options);
-    cl_int code = below.clCompileProgram(program, count, targets, longer ? longer : options,
-                                         header_count, headers, header_names, notify, user);
+    cl_int code = tracked.clCompileProgram(program, count, targets, longer ? longer : options,
+                                           header_count, headers, header_names, notify, user);
     note_build(program, source_code, options, code);
     free(longer);
     free(source_code);
@@ -111,21 +196,21 @@ static cl_int CL_API_CALL compile_program(cl_program program, cl_uint count,
 }
 
 /* The parts as one text, each counting its own lines. NULL unless their options agree. */
-static const source *join_sources(cl_uint count, const cl_program *parts) {
+static const program_source *join_sources(cl_uint count, const cl_program *parts) {
     text joined = {0};
     const char *options = NULL;
     cl_uint done = 0;
     for (; done < count; done++) {
         const object *part = object_as(parts[done], PROGRAM);
-        const source *own = part ? part->program.source : NULL;
-        if (!own || (options && strcmp(options, own->options) != 0))
+        const program_source *own = part ? checked(part)->source : NULL;
+        if (!own || (options && !same_string(options, own->options)))
             break;
         options = own->options;
         text_printf(&joined, "%s%s", done ? "\n#line 1\n" : "", own->code);
     }
-    const source *whole = options && done == count && !joined.failed
-                              ? source_keep(text_string(&joined), options)
-                              : NULL;
+    const program_source *whole = options && done == count && !joined.failed
+                                      ? source_keep(text_string(&joined), options)
+                                      : NULL;
     text_free(&joined);
     return whole;
 }
@@ -133,10 +218,10 @@ static const source *join_sources(cl_uint count, const cl_program *parts) {
 static bool blame_failed_build(cl_program program) {
     lock();
     const object *self = object_as(program, PROGRAM);
-    bool failed = self && self->program.failure;
+    bool failed = self && checked(self)->build_failure;
     if (failed) {
-        blame(self->program.failure);
-        /* Proven: no later build can excuse it. */
+        blame(checked(self)->build_failure);
+        /* The failure is proven now, so no later build can excuse it. */
         last_failure = NULL;
     }
     unlock();
@@ -147,16 +232,16 @@ static cl_program CL_API_CALL link_program(cl_context context, cl_uint count,
                                            const cl_device_id *targets, const char *options,
                                            cl_uint part_count, const cl_program *parts,
                                            build_callback notify, void *user, cl_int *code) {
-    cl_program program = below.clLinkProgram(context, count, targets, options, part_count, parts,
-                                             notify, user, code);
-    object *self = program ? object_add(PROGRAM, program) : NULL;
+    cl_program program = tracked.clLinkProgram(context, count, targets, options, part_count, parts,
+                                               notify, user, code);
     for (cl_uint i = 0; *code != CL_SUCCESS && parts && i < part_count; i++)
         if (blame_failed_build(parts[i]))
             return program;
     note_build(program, NULL, options, *code);
     lock();
+    const object *self = object_as(program, PROGRAM);
     if (self && parts)
-        self->program.source = join_sources(part_count, parts);
+        checked(self)->source = join_sources(part_count, parts);
     unlock();
     return program;
 }
@@ -165,15 +250,16 @@ static cl_int CL_API_CALL get_build_info(cl_program program, cl_device_id target
                                          size_t capacity, void *value, size_t *bytes) {
     lock();
     const object *self = object_as(program, PROGRAM);
-    const source *built = self && name == CL_PROGRAM_BUILD_OPTIONS ? self->program.source : NULL;
+    const program_source *built =
+        self && name == CL_PROGRAM_BUILD_OPTIONS ? checked(self)->source : NULL;
     unlock();
     return built ? answer(built->options, strlen(built->options) + 1, capacity, value, bytes)
-                 : below.clGetProgramBuildInfo(program, target, name, capacity, value, bytes);
+                 : tracked.clGetProgramBuildInfo(program, target, name, capacity, value, bytes);
 }
 
 static void report_name(cl_program program, const char *name) {
     char *names = text_about(program, NULL, CL_PROGRAM_KERNEL_NAMES);
-    report(&(diagnosis){API_ERROR, current_call->sees_code ? SUSPECT : PROVEN, .kernel = name,
+    report(&(diagnosis){API_ERROR, current_call->ignores_code ? PROVEN : SUSPECT, .kernel = name,
                         .fix = "Use the name of a function that is declared `kernel`."},
            "clCreateKernel failed with CL_INVALID_KERNEL_NAME: there is no kernel '%s'; the "
            "program has %s",
@@ -182,7 +268,7 @@ static void report_name(cl_program program, const char *name) {
 }
 
 static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name, cl_int *code) {
-    cl_kernel kernel = below.clCreateKernel(program, name, code);
+    cl_kernel kernel = tracked.clCreateKernel(program, name, code);
     if (!kernel && !blame_failed_build(program) && *code == CL_INVALID_KERNEL_NAME && name)
         report_name(program, name);
     return kernel;
@@ -190,14 +276,10 @@ static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name,
 
 static cl_int CL_API_CALL create_kernels(cl_program program, cl_uint capacity, cl_kernel *kernels,
                                          cl_uint *count) {
-    cl_uint own_count = 0;
-    count = count ? count : &own_count;
-    cl_int code = below.clCreateKernelsInProgram(program, capacity, kernels, count);
-    for (size_t i = 0; code == CL_SUCCESS && kernels && i < min_u64(capacity, *count); i++)
-        (void)object_add(KERNEL, kernels[i]);
+    cl_int code = tracked.clCreateKernelsInProgram(program, capacity, kernels, count);
     if (code != CL_SUCCESS && blame_failed_build(program)) {
         lock();
-        objects_note_failure(KERNEL, current_call->explanation);
+        objects_note_failure(KERNEL);
         unlock();
     }
     return code;

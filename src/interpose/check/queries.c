@@ -1,8 +1,5 @@
 /* Queries: room for the answer, the handles that they lend, and functions that bypass the layer. */
-#include "interpose/check/calls.h"
-#include "interpose/check/devices.h"
-#include "interpose/check/pending.h"
-#include "interpose/guard.h"
+#include "interpose/check/host_access.h"
 
 static bool answers_with_object(cl_uint name) {
     return name == CL_QUEUE_CONTEXT || name == CL_MEM_CONTEXT || name == CL_PROGRAM_CONTEXT ||
@@ -21,7 +18,7 @@ static void study_answer(const void *subject, cl_uint name, void *value) {
     lock();
     object *lent = object_find(*(void **)value);
     if (lent && !lent->references)
-        lent->lent = true;
+        lent->is_borrowed = true;
     unlock();
 }
 
@@ -32,7 +29,7 @@ static void report_room(cl_uint name, size_t capacity, size_t needed) {
                                "for the size first."},
            "%s(0x%X) failed with CL_INVALID_VALUE: the answer has %zu bytes, and there is room for "
            "%zu",
-           current_call->entry->name, name, needed, capacity);
+           current_call->name, name, needed, capacity);
 }
 
 #define QUERIES(X)                                                                                 \
@@ -50,12 +47,12 @@ static void report_room(cl_uint name, size_t capacity, size_t needed) {
 #define DEFINE_QUERY(function, type)                                                               \
     static cl_int CL_API_CALL function##_studied(type subject, cl_uint name, size_t capacity,      \
                                                  void *value, size_t *bytes) {                     \
-        cl_int code = below.function(subject, name, capacity, value, bytes);                       \
+        cl_int code = tracked.function(subject, name, capacity, value, bytes);                     \
         size_t needed = 0;                                                                         \
         if (code == CL_SUCCESS && value)                                                           \
             study_answer(subject, name, value);                                                    \
         else if (code == CL_INVALID_VALUE && value &&                                              \
-                 below.function(subject, name, 0, NULL, &needed) == CL_SUCCESS &&                  \
+                 tracked.function(subject, name, 0, NULL, &needed) == CL_SUCCESS &&                \
                  needed > capacity)                                                                \
             report_room(name, capacity, needed);                                                   \
         return code;                                                                               \
@@ -64,7 +61,7 @@ QUERIES(DEFINE_QUERY)
 
 static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id target, cl_uint name,
                                          size_t capacity, void *value, size_t *bytes) {
-    cl_int code = below.clGetKernelWorkGroupInfo(kernel, target, name, capacity, value, bytes);
+    cl_int code = tracked.clGetKernelWorkGroupInfo(kernel, target, name, capacity, value, bytes);
     if (code == CL_SUCCESS)
         device_adjust_answer(name, value);
     return code;
@@ -72,7 +69,7 @@ static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id target, 
 
 static cl_int CL_API_CALL get_profiling_info(cl_event event, cl_uint name, size_t capacity,
                                              void *value, size_t *bytes) {
-    cl_int code = below.clGetEventProfilingInfo(event, name, capacity, value, bytes);
+    cl_int code = tracked.clGetEventProfilingInfo(event, name, capacity, value, bytes);
     if (code == CL_SUCCESS)
         pending_settle_event(event);
     else if (code == CL_PROFILING_INFO_NOT_AVAILABLE)
@@ -108,11 +105,11 @@ static void *note_extension(const char *name, void *function) {
 }
 
 static void *CL_API_CALL get_extension(const char *name) {
-    return note_extension(name, below.clGetExtensionFunctionAddress(name));
+    return note_extension(name, tracked.clGetExtensionFunctionAddress(name));
 }
 
 static void *CL_API_CALL get_platform_extension(cl_platform_id platform, const char *name) {
-    return note_extension(name, below.clGetExtensionFunctionAddressForPlatform(platform, name));
+    return note_extension(name, tracked.clGetExtensionFunctionAddressForPlatform(platform, name));
 }
 
 void check_queries(cl_icd_dispatch *table) {

@@ -1,76 +1,143 @@
-/* Reads, writes, copies and fills. */
-#include "base/sizes.h"
-#include "interpose/check/calls.h"
-#include "interpose/check/memory.h"
-#include "interpose/check/pending.h"
-#include "interpose/guard.h"
+/* Checking reads, writes, copies, fills and maps. While memory is mapped it belongs to the host,
+ * and afterwards to the device. */
+#include <stdlib.h>
 
-#define WAIT_PARAMETERS cl_uint wait_count, const cl_event *waits, cl_event *event
-#define WAIT_ARGUMENTS wait_count, waits, event
+#include "interpose/check/host_access.h"
 
-typedef enum use {
-    READ_BY_HOST,
-    WRITTEN_BY_HOST,
-    READ_BY_DEVICE,
-    WRITTEN_BY_DEVICE
-} use;
-
-static span line(size_t offset, size_t bytes) {
-    return (span){offset, add_or_max(offset, bytes)};
+const memory_mapping *mapping_against(const object *self, span part, bool writes) {
+    for (const memory_mapping *at = root_state(self)->mappings; at; at = at->next)
+        if ((writes || at->writes) && spans_overlap(at->part, memory_in_root(self, part)))
+            return at;
+    return NULL;
 }
 
-/* From a box's first byte to its last. Empty for one that the driver will refuse anyway. */
-static span box(const size_t *origin, const size_t *region, size_t row, size_t slice) {
-    if (!origin || !region || !region[0] || !region[1] || !region[2])
-        return (span){0, 0};
-    uint64_t row_bytes = row ? row : region[0];
-    uint64_t slice_bytes = slice ? slice : multiply_or_max(row_bytes, region[1]);
-    uint64_t start = add_or_max(add_or_max(origin[0], multiply_or_max(origin[1], row_bytes)),
-                                multiply_or_max(origin[2], slice_bytes));
-    uint64_t bytes = add_or_max(add_or_max(region[0], multiply_or_max(region[1] - 1, row_bytes)),
-                                multiply_or_max(region[2] - 1, slice_bytes));
-    return (span){start, add_or_max(start, bytes)};
+void report_mapped(const memory_mapping *held, const char *user, const char *kernel,
+                   const char *argument) {
+    report(&(diagnosis){MAPPING, .kernel = kernel, .argument = argument, .other_site = held->site,
+                        .other_role = "mapped",
+                        .fix = "Unmap it before this command, and map it again afterwards."},
+           "%s %s %s, which is still mapped for %s", user, held->writes ? "uses" : "writes",
+           argument ? argument : "memory", held->writes ? "writing" : "reading");
 }
 
-static cl_int admit_known(object *self, span part, use how) {
-    bool writes = how == WRITTEN_BY_HOST || how == WRITTEN_BY_DEVICE;
-    if (!memory_admit_span(self, part))
-        return CL_INVALID_VALUE;
-    if (how <= WRITTEN_BY_HOST && !memory_admit_host_access(self, !writes, writes))
-        return CL_INVALID_OPERATION;
-    const mapping *held = mapping_against(self, part, writes);
-    if (held)
-        report_mapped(held, current_call->entry->name, NULL, NULL);
-    if (writes) {
-        memory_mark_written(self, part);
-        self->memory.root->memory.uploads++;
+static void note_upload(const object *self, span part) {
+    memory_mark_written(self, part);
+    root_state(self)->uploads++;
+}
+
+/* Fine-grained SVM needs no mapping, so its mappings are not followed. */
+static bool needs_mapping(const object *self) {
+    return self && !(self->kind == SVM && self->memory.flags & CL_MEM_SVM_FINE_GRAIN_BUFFER);
+}
+
+static void add_mapping(const submission *call, const memory_use *use) {
+    const object *self = use->memory;
+    checked_memory *root = root_state(self);
+    span part = use->is_image ? memory_whole(self) : use->bytes;
+    span addresses = addresses_at(call->mapped, span_bytes(part));
+    bool writes = use_may_write(call, use);
+    watchpoints_clear(self->memory.root);
+    for (const memory_mapping *other = root->mappings; other; other = other->next)
+        watchpoints_clear(other);
+    if (writes)
+        note_upload(self, part);
+    memory_mapping *added = malloc(sizeof *added);
+    if (!added)
+        return;
+    *added = (memory_mapping){root->mappings, call->mapped, memory_in_root(self, part), writes,
+                              call_site()};
+    root->mappings = added;
+    if (use->is_image)
+        return;
+    if (!call->is_blocking) {
+        pending_add(HOST_RECEIVES_MAPPING, self, addresses);
+    } else if (!writes && !added->next) {
+        finding_record *alarm =
+            report(&(diagnosis){MAPPING, DORMANT, .fix = "Map it with CL_MAP_WRITE too."},
+                   "the host wrote to memory that %s mapped for reading only", current_call->name);
+        if (!(self->memory.flags & CL_MEM_USE_HOST_PTR) && watchpoint_is_due(alarm))
+            (void)watchpoints_set(&(watched_range){added, addresses, true, .touched = alarm});
     }
+}
+
+/* Takes a mapping off its list, and returns its host addresses. */
+static span discard(memory_mapping **link) {
+    memory_mapping *self = *link;
+    span addresses = addresses_at(self->pointer, span_bytes(self->part));
+    *link = self->next;
+    watchpoints_clear(self);
+    pending_drop(addresses);
+    free(self);
+    return addresses;
+}
+
+void mappings_forget(object *self) {
+    while (checked(self)->memory.mappings)
+        (void)discard(&checked(self)->memory.mappings);
+}
+
+static void watch_unmapped(const submission *call, const object *self, span addresses) {
+    const checked_device *device = device_of_queue(call->queue);
+    bool stays =
+        self->kind == SVM || (device && device->maps_in_place && self->memory.type == KIND_BUFFER);
+    const object *root = self->memory.root;
+    if (!stays || !root->references || root_state(self)->mappings ||
+        root->memory.flags & (CL_MEM_USE_HOST_PTR | CL_MEM_SVM_FINE_GRAIN_BUFFER))
+        return;
+    finding_record *alarm = report(
+        &(diagnosis){MAPPING, DORMANT, .fix = "Unmap after the last access, or map it again."},
+        "the host used the pointer after %s had given the memory back to the device",
+        current_call->name);
+    if (watchpoint_is_due(alarm))
+        (void)watchpoints_set(&(watched_range){root, addresses, .touched = alarm});
+}
+
+static bool admit_unmap(const submission *call, const object *self) {
+    for (memory_mapping **link = &root_state(self)->mappings; *link; link = &(*link)->next) {
+        if ((*link)->pointer == call->mapped) {
+            watch_unmapped(call, self, discard(link));
+            return true;
+        }
+    }
+    /* The mappings of a released parent are forgotten. */
+    if (!self->memory.root->references || objects_escaped(EVENT))
+        return true;
+    if (call->mapped || !objects_blame_fresh_failure(NO_OBJECT))
+        report(&(diagnosis){MAPPING, .fix = "Unmap once, with the pointer that the map returned."},
+               "%s: %p is no current mapping of this memory", current_call->name, call->mapped);
+    return false;
+}
+
+static bool admit_host_access(const object *self, unsigned access) {
+    cl_mem_flags flags = self->memory.flags;
+    const char *flag =
+        flags & CL_MEM_HOST_NO_ACCESS                          ? "CL_MEM_HOST_NO_ACCESS"
+        : access & USE_READS && flags & CL_MEM_HOST_WRITE_ONLY ? "CL_MEM_HOST_WRITE_ONLY"
+        : access & USE_WRITES && flags & CL_MEM_HOST_READ_ONLY ? "CL_MEM_HOST_READ_ONLY"
+                                                               : NULL;
+    if (flag)
+        report(&(diagnosis){ACCESS_FLAGS, .other_site = self->site, .other_role = "created",
+                            .fix = "Create it without that flag."},
+               "%s is not allowed on a memory object created with %s (CL_INVALID_OPERATION)",
+               current_call->name, flag);
+    return !flag;
+}
+
+/* A map conflicts with another mapping only if both are for writing. */
+static cl_int admit_object(const submission *call, const memory_use *use) {
+    const object *self = use->memory;
+    bool writes = use->access & USE_WRITES, maps = call->operation == OPERATION_MAP;
+    if (!memory_admit_span(self, use->bytes))
+        return CL_INVALID_VALUE;
+    if (call->operation != OPERATION_COPY && !admit_host_access(self, use->access))
+        return CL_INVALID_OPERATION;
+    const memory_mapping *held =
+        writes || !maps ? mapping_against(self, use->bytes, writes && !maps) : NULL;
+    if (held)
+        report_mapped(held, current_call->name, NULL, NULL);
+    if (writes && !maps)
+        note_upload(self, use->bytes);
     return CL_SUCCESS;
-}
-
-static cl_int admit(cl_mem memory, span part, use how) {
-    lock();
-    object *self = object_as(memory, MEMORY);
-    cl_int code = self ? admit_known(self, part, how) : CL_SUCCESS;
-    unlock();
-    return code;
-}
-
-static cl_int admit_copy(cl_mem from, span source_part, cl_mem to, span target_part) {
-    cl_int code = admit(from, source_part, READ_BY_DEVICE);
-    return code ? code : admit(to, target_part, WRITTEN_BY_DEVICE);
-}
-
-static size_t pixel_bytes(cl_mem image) {
-    size_t bytes = 0;
-    (void)driver.clGetImageInfo(image, CL_IMAGE_ELEMENT_SIZE, sizeof bytes, &bytes, NULL);
-    return bytes;
-}
-
-static size_t image_size(cl_mem image, cl_image_info name) {
-    size_t size = 0;
-    (void)driver.clGetImageInfo(image, name, sizeof size, &size, NULL);
-    return size;
 }
 
 /* The layers of an array follow its last dimension. */
@@ -86,203 +153,77 @@ static bool admit_region(cl_mem image, const size_t *origin, const size_t *regio
         report(&(diagnosis){OUT_OF_BOUNDS, .fix = "Keep origin + region within the image. Both "
                                                   "count pixels, not bytes."},
                "%s reaches %zu pixels from %zu in dimension %zu, but the image has only %zu",
-               current_call->entry->name, region[d], origin[d], d, sizes[d]);
+               current_call->name, region[d], origin[d], d, sizes[d]);
         return false;
     }
     return true;
 }
 
-/* An image may be a view of a buffer, whose bytes then count as written. */
-static cl_int admit_image(cl_mem image, const size_t *origin, const size_t *region, use how) {
-    lock();
-    object *self = object_as(image, MEMORY);
-    cl_int code = !admit_region(image, origin, region) ? CL_INVALID_VALUE
-                  : self                               ? admit_known(self, (span){0, 0}, how)
-                                                       : CL_SUCCESS;
-    if (self && (how == WRITTEN_BY_HOST || how == WRITTEN_BY_DEVICE))
+/* Either side of an SVM copy may be ordinary memory, even at an address that was once shared. An
+ * image may be a view of a buffer, whose bytes then count as written. */
+static cl_int admit_copy(const submission *call, const memory_use *use) {
+    const object *self = use->memory;
+    bool writes = use->access & USE_WRITES;
+    if (use->is_address) {
+        if (self && writes)
+            root_state(self)->uploads++;
+        if (writes)
+            pending_excuse_senders(addresses_at(use->handle, use->volume));
+        return !self || memory_admit_span(self, use->bytes) ? CL_SUCCESS : CL_INVALID_VALUE;
+    }
+    if (use->is_image && self && writes)
         memory_mark_written(self, memory_whole(self));
-    unlock();
+    if (use->is_image && !admit_region(use->handle, use->origin, use->region))
+        return CL_INVALID_VALUE;
+    return self ? admit_object(call, use) : CL_SUCCESS;
+}
+
+static cl_int admit_use(const submission *call, const memory_use *use) {
+    const object *self = use->memory;
+    if (call->operation == OPERATION_TRANSFER || call->operation == OPERATION_COPY)
+        return admit_copy(call, use);
+    if (use->is_address && !svm_admit(use->handle, use->volume))
+        return CL_INVALID_VALUE;
+    if (call->operation == OPERATION_MAP && self && !use->is_address && !use->is_image)
+        return admit_object(call, use);
+    if (call->operation == OPERATION_UNMAP && needs_mapping(self) && !admit_unmap(call, self))
+        return CL_INVALID_VALUE;
+    if (call->operation == OPERATION_HOST_FUNCTION && self)
+        memory_mark_written(self, memory_whole(self));
+    return CL_SUCCESS;
+}
+
+cl_int transfer_admit(const submission *call) {
+    cl_int code = CL_SUCCESS;
+    for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
+        code = admit_use(call, &call->uses[i]);
     return code;
 }
 
-static span packed_pixels(cl_mem image, size_t offset, const size_t *region) {
-    return region ? line(offset, multiply_or_max(multiply_or_max(pixel_bytes(image), region[0]),
-                                                 multiply_or_max(region[1], region[2])))
-                  : (span){0, 0};
+/* A transfer may skip host addresses between its rows, so only its first row is watched. */
+static void note_host_side(const submission *call, const memory_use *use) {
+    span all = call->host.addresses, first_row = {all.begin, all.begin + call->host.row_bytes};
+    bool reads = use->access & USE_READS;
+    if (use->is_address) {
+        if (!call->is_blocking && !use->memory)
+            pending_add(reads ? HOST_SENDS : HOST_RECEIVES, NULL,
+                        addresses_at(use->handle, use->volume));
+        return;
+    }
+    if (reads)
+        pending_excuse_senders(all);
+    if (!call->is_blocking)
+        pending_add(reads ? HOST_RECEIVES : HOST_SENDS, use->memory, first_row);
 }
 
-/* `all` is the host memory that a transfer may touch. Between rows it may not, so only
- * `solid_bytes` at its start are watched. */
-static cl_int note_host_side(cl_int code, cl_bool blocking, host_role direction, cl_mem memory,
-                             const void *host, span all, size_t solid_bytes) {
-    if (code != CL_SUCCESS)
-        return code;
-    const char *start = (const char *)host + all.begin;
-    lock();
-    if (direction == HOST_RECEIVES)
-        pending_excuse_senders(start, all.end - all.begin);
-    if (!blocking)
-        pending_add(direction, object_as(memory, MEMORY), start, solid_bytes);
-    unlock();
-    return code;
-}
-
-static cl_int CL_API_CALL read_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
-                                      size_t offset, size_t bytes, void *host, WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, line(offset, bytes), READ_BY_HOST);
-    if (!code)
-        code =
-            below.clEnqueueReadBuffer(queue, buffer, blocking, offset, bytes, host, WAIT_ARGUMENTS);
-    return note_host_side(code, blocking, HOST_RECEIVES, buffer, host, line(0, bytes), bytes);
-}
-
-static cl_int CL_API_CALL write_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
-                                       size_t offset, size_t bytes, const void *host,
-                                       WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, line(offset, bytes), WRITTEN_BY_HOST);
-    if (!code)
-        code = below.clEnqueueWriteBuffer(queue, buffer, blocking, offset, bytes, host,
-                                          WAIT_ARGUMENTS);
-    return note_host_side(code, blocking, HOST_SENDS, buffer, host, line(0, bytes), bytes);
-}
-
-static cl_int CL_API_CALL read_box(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
-                                   const size_t *origin, const size_t *host_origin,
-                                   const size_t *region, size_t row, size_t slice, size_t host_row,
-                                   size_t host_slice, void *host, WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, box(origin, region, row, slice), READ_BY_HOST);
-    if (!code)
-        code =
-            below.clEnqueueReadBufferRect(queue, buffer, blocking, origin, host_origin, region, row,
-                                          slice, host_row, host_slice, host, WAIT_ARGUMENTS);
-    return note_host_side(code, blocking, HOST_RECEIVES, buffer, host,
-                          box(host_origin, region, host_row, host_slice), region ? region[0] : 0);
-}
-
-static cl_int CL_API_CALL write_box(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
-                                    const size_t *origin, const size_t *host_origin,
-                                    const size_t *region, size_t row, size_t slice, size_t host_row,
-                                    size_t host_slice, const void *host, WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, box(origin, region, row, slice), WRITTEN_BY_HOST);
-    if (!code)
-        code =
-            below.clEnqueueWriteBufferRect(queue, buffer, blocking, origin, host_origin, region,
-                                           row, slice, host_row, host_slice, host, WAIT_ARGUMENTS);
-    return note_host_side(code, blocking, HOST_SENDS, buffer, host,
-                          box(host_origin, region, host_row, host_slice), region ? region[0] : 0);
-}
-
-static cl_int note_image_side(cl_int code, cl_bool blocking, host_role direction, cl_mem image,
-                              const void *host, const size_t *region, size_t row, size_t slice) {
-    if (code != CL_SUCCESS)
-        return code;
-    size_t origin[3] = {0}, in_bytes[3] = {region[0] * pixel_bytes(image), region[1], region[2]};
-    return note_host_side(code, blocking, direction, image, host, box(origin, in_bytes, row, slice),
-                          in_bytes[0]);
-}
-
-static cl_int CL_API_CALL read_image(cl_command_queue queue, cl_mem image, cl_bool blocking,
-                                     const size_t *origin, const size_t *region, size_t row,
-                                     size_t slice, void *host, WAIT_PARAMETERS) {
-    cl_int code = admit_image(image, origin, region, READ_BY_HOST);
-    if (!code)
-        code = below.clEnqueueReadImage(queue, image, blocking, origin, region, row, slice, host,
-                                        WAIT_ARGUMENTS);
-    return note_image_side(code, blocking, HOST_RECEIVES, image, host, region, row, slice);
-}
-
-static cl_int CL_API_CALL write_image(cl_command_queue queue, cl_mem image, cl_bool blocking,
-                                      const size_t *origin, const size_t *region, size_t row,
-                                      size_t slice, const void *host, WAIT_PARAMETERS) {
-    cl_int code = admit_image(image, origin, region, WRITTEN_BY_HOST);
-    if (!code)
-        code = below.clEnqueueWriteImage(queue, image, blocking, origin, region, row, slice, host,
-                                         WAIT_ARGUMENTS);
-    return note_image_side(code, blocking, HOST_SENDS, image, host, region, row, slice);
-}
-
-static cl_int CL_API_CALL copy_buffer(cl_command_queue queue, cl_mem from, cl_mem to,
-                                      size_t from_offset, size_t to_offset, size_t bytes,
-                                      WAIT_PARAMETERS) {
-    cl_int code = admit_copy(from, line(from_offset, bytes), to, line(to_offset, bytes));
-    return code ? code
-                : below.clEnqueueCopyBuffer(queue, from, to, from_offset, to_offset, bytes,
-                                            WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL copy_box(cl_command_queue queue, cl_mem from, cl_mem to,
-                                   const size_t *from_origin, const size_t *to_origin,
-                                   const size_t *region, size_t from_row, size_t from_slice,
-                                   size_t to_row, size_t to_slice, WAIT_PARAMETERS) {
-    cl_int code = admit_copy(from, box(from_origin, region, from_row, from_slice), to,
-                             box(to_origin, region, to_row, to_slice));
-    return code ? code
-                : below.clEnqueueCopyBufferRect(queue, from, to, from_origin, to_origin, region,
-                                                from_row, from_slice, to_row, to_slice,
-                                                WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL copy_image(cl_command_queue queue, cl_mem from, cl_mem to,
-                                     const size_t *from_origin, const size_t *to_origin,
-                                     const size_t *region, WAIT_PARAMETERS) {
-    cl_int code = admit_image(from, from_origin, region, READ_BY_DEVICE);
-    if (!code)
-        code = admit_image(to, to_origin, region, WRITTEN_BY_DEVICE);
-    return code ? code
-                : below.clEnqueueCopyImage(queue, from, to, from_origin, to_origin, region,
-                                           WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL copy_from_image(cl_command_queue queue, cl_mem image, cl_mem buffer,
-                                          const size_t *origin, const size_t *region, size_t offset,
-                                          WAIT_PARAMETERS) {
-    cl_int code = admit_image(image, origin, region, READ_BY_DEVICE);
-    if (!code)
-        code = admit(buffer, packed_pixels(image, offset, region), WRITTEN_BY_DEVICE);
-    return code ? code
-                : below.clEnqueueCopyImageToBuffer(queue, image, buffer, origin, region, offset,
-                                                   WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL copy_to_image(cl_command_queue queue, cl_mem buffer, cl_mem image,
-                                        size_t offset, const size_t *origin, const size_t *region,
-                                        WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, packed_pixels(image, offset, region), READ_BY_DEVICE);
-    if (!code)
-        code = admit_image(image, origin, region, WRITTEN_BY_DEVICE);
-    return code ? code
-                : below.clEnqueueCopyBufferToImage(queue, buffer, image, offset, origin, region,
-                                                   WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL fill_buffer(cl_command_queue queue, cl_mem buffer, const void *pattern,
-                                      size_t pattern_bytes, size_t offset, size_t bytes,
-                                      WAIT_PARAMETERS) {
-    cl_int code = admit(buffer, line(offset, bytes), WRITTEN_BY_DEVICE);
-    return code ? code
-                : below.clEnqueueFillBuffer(queue, buffer, pattern, pattern_bytes, offset, bytes,
-                                            WAIT_ARGUMENTS);
-}
-
-static cl_int CL_API_CALL fill_image(cl_command_queue queue, cl_mem image, const void *colour,
-                                     const size_t *origin, const size_t *region, WAIT_PARAMETERS) {
-    cl_int code = admit_image(image, origin, region, WRITTEN_BY_DEVICE);
-    return code ? code
-                : below.clEnqueueFillImage(queue, image, colour, origin, region, WAIT_ARGUMENTS);
-}
-
-void check_transfers(cl_icd_dispatch *table) {
-    table->clEnqueueReadBuffer = read_buffer;
-    table->clEnqueueWriteBuffer = write_buffer;
-    table->clEnqueueReadBufferRect = read_box;
-    table->clEnqueueWriteBufferRect = write_box;
-    table->clEnqueueReadImage = read_image;
-    table->clEnqueueWriteImage = write_image;
-    table->clEnqueueCopyBuffer = copy_buffer;
-    table->clEnqueueCopyBufferRect = copy_box;
-    table->clEnqueueCopyImage = copy_image;
-    table->clEnqueueCopyImageToBuffer = copy_from_image;
-    table->clEnqueueCopyBufferToImage = copy_to_image;
-    table->clEnqueueFillBuffer = fill_buffer;
-    table->clEnqueueFillImage = fill_image;
+void transfer_conclude(const submission *call) {
+    for (size_t i = 0; call->operation == OPERATION_TRANSFER && !call->code && i < call->count; i++)
+        note_host_side(call, &call->uses[i]);
+    if (call->operation != OPERATION_MAP)
+        return;
+    const memory_use *use = call->uses;
+    if (call->code == CL_SUCCESS && needs_mapping(use->memory))
+        add_mapping(call, use);
+    else if (call->code != CL_SUCCESS && !use->is_address && !use->is_image)
+        objects_note_failure(NO_OBJECT);
 }

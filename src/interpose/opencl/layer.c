@@ -1,18 +1,17 @@
-/* The entry points, which put the layer's parts in front of the driver. */
+/* The layer's entry points. A loader calls them, and gets a table of functions that puts the
+ * policy and the front before the driver. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/sizes.h"
 #include "base/system.h"
-#include "interpose/check/calls.h"
-#include "interpose/guard.h"
+#include "interpose/check/check.h"
 #include "interpose/journal.h"
 #include "interpose/sites.h"
-#include "interpose/spill/install.h"
+#include "interpose/spill/spill.h"
 
-/* Newer than the headers of many distributions. */
+/* These two functions are newer than the headers of many distributions. */
 cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatch *below,
                                              cl_uint *count_out, const cl_icd_dispatch **table_out,
                                              const cl_properties *properties);
@@ -20,11 +19,11 @@ cl_int CL_API_CALL clDeinitLayer(void);
 
 #define ENTRY_COUNT (sizeof(cl_icd_dispatch) / sizeof(void *))
 
-cl_icd_dispatch driver;
+cl_icd_dispatch driver, tracked;
 static cl_icd_dispatch table;
 
-/* ocl-icd has cut the list at its first colon, in place. Children that miss the stand-in loader, as
- * this process may have, would not be followed. */
+/* ocl-icd has cut OPENCL_LAYERS at its first colon, in place. Unless the layer is listed again, a
+ * child process that bypasses the stand-in loader would not be followed. */
 static void stay_listed(void) {
     const char *listed = system_variable("OPENCL_LAYERS"), *own = system_variable(SETTING_LAYER);
     char *joined;
@@ -43,15 +42,19 @@ static void install(cl_uint count, const cl_icd_dispatch *below) {
     stay_listed();
     journal_open(folder);
     sites_start();
-    guard_install(&table);
-    if (system_variable(SETTING_CHECK))
-        check_install(&table);
-    else
-        spill_install(&table);
+    bool checks = system_variable(SETTING_CHECK) != NULL;
+    active_policy = checks ? &check_policy : &spill_policy;
+    tracked = driver;
+    install_object_calls();
+    install_transfer_calls();
+    install_kernel_calls();
+    install_event_calls();
+    table = tracked;
+    (checks ? check_install : spill_install)(&table);
 }
 
-/* A process may hold several loaders. All get the same table, since the first one's way down
- * reaches any driver through the objects themselves. */
+/* A process may hold several loaders. All of them get the same table, since the first loader's
+ * functions find any driver through the handle that they are given. */
 static cl_int start(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
                     const cl_icd_dispatch **table_out) {
     static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
@@ -66,8 +69,8 @@ static cl_int start(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_
     return CL_SUCCESS;
 }
 
-/* Programs close a loader and open it again, but `driver` points into it for good. This fails only
- * for a loader that is part of the program itself, which stays anyway. */
+/* Programs close a loader and open it again, but `driver` points into the loader for good. The
+ * dlopen fails only for a loader that is part of the program itself, which stays anyway. */
 static void keep_loaded(const void *in_loader) {
     Dl_info loader;
     if (dladdr(in_loader, &loader))

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/libraries.h"
 #include "interpose/opencl/opencl.h"
 #include "interpose/protocol.h"
 
@@ -16,7 +17,7 @@ enum {
     LINK_FAILURE = 127
 };
 
-/* OpenCL 3.1's one addition, which the headers of many distributions and so their tables lack. */
+/* OpenCL 3.1 adds only this function. Many distributions' headers and dispatch tables lack it. */
 cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
                                                      cl_uint dimensions, const size_t *offset,
                                                      const size_t *global, size_t *local);
@@ -40,13 +41,13 @@ static void *open_other(const char *path) {
     return library;
 }
 
-/* Tells this library, and copies of it, from a real loader. */
+/* This symbol tells the stand-in, and any copy of it, from a real loader. */
 const char spillway_stand_in = 1;
 
-/* The system's folders rank below its cache, which only the command could consult. */
+/* The dynamic linker prefers its cache to the system's folders. The command has looked the loader
+ * up in that cache, and passes the result in SETTING_LOADER. */
 static bool is_system_folder(const char *folder) {
-    return strncmp(folder, "/lib", strlen("/lib")) == 0 ||
-           strncmp(folder, "/usr/lib", strlen("/usr/lib")) == 0;
+    return starts_with(folder, "/lib") || starts_with(folder, "/usr/lib");
 }
 
 static void *open_in_folders(const Dl_serinfo *search) {
@@ -76,18 +77,15 @@ static void *open_on_program_path(void) {
     return library;
 }
 
-static void find(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-}
-
 static void find_all(void *loader) {
-#define ENTRY(version, type, name, parameters, arguments) find(loader, #name, &real.name);
-#define VOID_ENTRY(version, name, parameters, arguments) find(loader, #name, &real.name);
+#define ENTRY(version, type, name, parameters, arguments)                                          \
+    (void)library_function(loader, #name, &real.name);
+#define VOID_ENTRY(version, name, parameters, arguments)                                           \
+    (void)library_function(loader, #name, &real.name);
 #include "interpose/opencl/entries.def"
 #undef ENTRY
 #undef VOID_ENTRY
-    find(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
+    (void)library_function(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
 }
 
 static void *open_layer(int flags) {
@@ -96,10 +94,8 @@ static void *open_layer(int flags) {
 }
 
 static const cl_icd_dispatch *with_layer(void) {
-    void *layer = open_layer(0);
-    pfn_clInitLayer initialise = NULL;
-    if (layer)
-        find(layer, "clInitLayer", &initialise);
+    pfn_clInitLayer initialise;
+    (void)library_function(open_layer(0), "clInitLayer", &initialise);
     const cl_icd_dispatch *table = NULL;
     cl_uint count = sizeof real / sizeof(void *);
     return initialise && initialise(count, &real, &count, &table) == CL_SUCCESS ? table : &real;
@@ -116,9 +112,9 @@ static void start_loader(void) {
     free(whole);
 }
 
-/* A loader that has set ours up among other layers must get the calls: only it knows those above
- * ours, and when it has shut down those below. Ours alone is called directly, and so still serves
- * the destructors that run after the loader's. */
+/* If the real loader has set our layer up among others, the calls must go to that loader: only the
+ * loader knows the layers above ours, and when those below have shut down. If ours is the only
+ * layer, it is called directly, and so still serves destructors that run after the loader's. */
 static const cl_icd_dispatch *choose_way_in(void) {
     const char *layers = getenv("OPENCL_LAYERS");
     bool loader_may_chain = layers && strchr(layers, ':') && !open_layer(RTLD_NOLOAD);
@@ -151,7 +147,7 @@ static const cl_icd_dispatch *entries(void) {
     return atomic_load(&chosen);
 }
 
-/* Programs look it up to learn whether it exists, so its absence must not end them. */
+/* Programs look this function up to learn whether it exists, so its absence must not end them. */
 cl_int CL_API_CALL clGetKernelSuggestedLocalWorkSize(cl_command_queue queue, cl_kernel kernel,
                                                      cl_uint dimensions, const size_t *offset,
                                                      const size_t *global, size_t *local) {

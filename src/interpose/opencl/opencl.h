@@ -1,4 +1,4 @@
-/* The OpenCL headers, and whatever lies below the layer. */
+/* The OpenCL headers, the way down to the driver, and two habits of the OpenCL API. */
 #ifndef SPW_INTERPOSE_OPENCL_OPENCL_H
 #define SPW_INTERPOSE_OPENCL_OPENCL_H
 
@@ -27,7 +27,7 @@ static inline cl_int answer(const void *from, size_t bytes, size_t capacity, voi
     return CL_SUCCESS;
 }
 
-/* Ends a call that creates something. */
+/* Returns from a call that creates a handle and has an optional parameter for the error code. */
 static inline void *created(void *handle, cl_int code, cl_int *code_out) {
     if (code_out)
         *code_out = code;

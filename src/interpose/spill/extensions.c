@@ -2,16 +2,13 @@
  *
  * Their signatures are many and change between releases, but every parameter is an integer or a
  * pointer. So one wrapper serves all: it passes on more words than any of them takes, which the
- * calling conventions of Linux allow, and replaces those that are stand-ins. */
-#include "base/sizes.h"
-#include "interpose/spill/commands.h"
-#include "interpose/spill/install.h"
-#include "interpose/spill/kernels.h"
-#include "interpose/spill/objects.h"
+ * calling conventions of Linux allow, and replaces the words that are stand-ins. */
+#include "base/text.h"
+#include "interpose/spill/spill.h"
 
 enum {
     WORDS = 18,
-    SLOTS = 256
+    MOST_WRAPPED = 256
 };
 
 #define PARAMETERS                                                                                 \
@@ -20,69 +17,95 @@ enum {
 
 typedef void *(CL_API_CALL *any_function)(PARAMETERS);
 
-static struct slot {
+typedef struct extension_function {
     any_function function;
     bool creates_object, takes_kernel;
     size_t scanned_words;
-} slots[SLOTS];
+} extension_function;
 
+/* The wrapper with each number calls the function at that index. */
+static extension_function wrapped[MOST_WRAPPED];
 static const cl_icd_dispatch *layer_table;
 
-/* Words beyond the real parameters are leftovers, and may be handles by chance. That anchors a
- * buffer needlessly, so functions that are known to take none are not scanned. */
-static cl_int replace_stand_ins(const struct slot *slot, void *words[WORDS]) {
-    use uses[WORDS] = {0};
-    for (size_t i = 0; i < slot->scanned_words; i++) {
+/* The layer cannot see what an extension does with a buffer, or when, so the pin is for good. */
+static void pin_all(submission *call) {
+    for (size_t i = 0; i < call->count; i++) {
+        object *root = call->uses[i].memory ? call->uses[i].memory->memory.root : NULL;
+        if (root && !root->has_ended && !allocation_of(root)->pin) {
+            allocation_of(root)->pin = PIN_EXTENSION;
+            ledger_set_location(root, allocation_of(root)->location);
+            ledger_note_pin(root);
+        }
+    }
+}
+
+/* If the word is a kernel, this gives the driver the kernel's current buffers and pins them. */
+static cl_int pin_arguments(void *word) {
+    kernel_submission self;
+    self.call = (submission){.succeeded = pin_all};
+    bool ready = kernel_submission_init(&self, word);
+    while (ready && submission_attempt(&self.call))
+        self.call.code = CL_SUCCESS;
+    return kernel_submission_finish(&self);
+}
+
+/* Words beyond the real parameters are leftovers, and may be handles by chance. That would pin a
+ * buffer needlessly, so functions that are known to take no buffer are not scanned. */
+static cl_int replace_stand_ins(const extension_function *called, void *words[WORDS]) {
+    memory_use uses[WORDS] = {0};
+    for (size_t i = 0; i < called->scanned_words; i++) {
         uses[i].handle = words[i];
-        cl_int code = slot->takes_kernel ? kernel_anchor_arguments(words[i]) : CL_SUCCESS;
+        cl_int code = called->takes_kernel ? pin_arguments(words[i]) : CL_SUCCESS;
         if (code != CL_SUCCESS)
             return code;
     }
-    command call = {.uses = uses,
-                    .count = slot->scanned_words,
-                    .wants_device = true,
-                    .succeeded = command_anchor_for_extension};
-    while (command_attempt(&call))
+    submission call = {
+        .uses = uses, .count = called->scanned_words, .wants_device = true, .succeeded = pin_all};
+    while (submission_attempt(&call))
         for (size_t i = 0; i < call.count; i++)
-            words[i] = uses[i].object;
+            words[i] = uses[i].passed;
     return call.code;
 }
 
-static void *forward(const struct slot *slot, void *w[WORDS]) {
-    cl_int code = replace_stand_ins(slot, w);
+static void *forward(const extension_function *called, void *w[WORDS]) {
+    cl_int code = replace_stand_ins(called, w);
     if (code != CL_SUCCESS)
         return (void *)(intptr_t)code; // NOLINT(performance-no-int-to-ptr)
-    void *result = slot->function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10],
-                                  w[11], w[12], w[13], w[14], w[15], w[16], w[17]);
-    return slot->creates_object ? adopt(result, PIN_EXTENSION) : result;
+    void *result = called->function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
+                                    w[10], w[11], w[12], w[13], w[14], w[15], w[16], w[17]);
+    cl_context context;
+    if (called->creates_object && result &&
+        query_memory(result, CL_MEM_CONTEXT, sizeof(cl_context), &context))
+        (void)track(MEMORY, result, context, MADE_BY_EXTENSION);
+    return result;
 }
 
 #define WRAPPER(number)                                                                            \
     static void *CL_API_CALL wrapper_##number(PARAMETERS) {                                        \
-        return forward(&slots[number],                                                             \
+        return forward(&wrapped[number],                                                           \
                        (void *[]){a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r});          \
     }
 #define WRAPPER_NAME(number) wrapper_##number,
 
-/* Slots are numbered in octal. */
+/* The wrappers are numbered in octal. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n)                                                                           \
     EIGHT(X, n##0)                                                                                 \
     EIGHT(X, n##1)                                                                                 \
     EIGHT(X, n##2) EIGHT(X, n##3) EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
-#define EVERY_SLOT(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03)
+#define EVERY_NUMBER(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03)
 
-EVERY_SLOT(WRAPPER)
-static const any_function wrappers[SLOTS] = {EVERY_SLOT(WRAPPER_NAME)};
+EVERY_NUMBER(WRAPPER)
+static const any_function wrappers[MOST_WRAPPED] = {EVERY_NUMBER(WRAPPER_NAME)};
 
 static bool starts_with_any(const char *name, const char *const *prefixes) {
     for (; *prefixes; prefixes++)
-        if (strncmp(name, *prefixes, strlen(*prefixes)) == 0)
+        if (starts_with(name, *prefixes))
             return true;
     return false;
 }
 
-static struct slot slot_for(const char *name, any_function function) {
+static extension_function classify(const char *name, any_function function) {
     static const char *const creators[] = {"clCreateBuffer", "clCreateImage", "clImportMemory",
                                            NULL};
     static const char *const without_buffers[] = {"clCreate",
@@ -100,24 +123,25 @@ static struct slot slot_for(const char *name, any_function function) {
                                                   "clEnqueueAcquire",
                                                   "clEnqueueRelease",
                                                   NULL};
-    return (struct slot){.function = function,
-                         .creates_object = starts_with_any(name, creators),
-                         .takes_kernel = strstr(name, "Kernel") != NULL,
-                         .scanned_words = starts_with_any(name, without_buffers) ? 0 : WORDS};
+    return (extension_function){.function = function,
+                                .creates_object = starts_with_any(name, creators),
+                                .takes_kernel = strstr(name, "Kernel") != NULL,
+                                .scanned_words =
+                                    starts_with_any(name, without_buffers) ? 0 : WORDS};
 }
 
-static any_function wrapper_for(struct slot wanted) {
+static any_function wrapper_for(extension_function wanted) {
     lock();
     size_t at = 0;
-    while (at < SLOTS && slots[at].function && slots[at].function != wanted.function)
+    while (at < MOST_WRAPPED && wrapped[at].function && wrapped[at].function != wanted.function)
         at++;
-    if (at < SLOTS && !slots[at].function)
-        slots[at] = wanted;
+    if (at < MOST_WRAPPED && !wrapped[at].function)
+        wrapped[at] = wanted;
     unlock();
-    return at < SLOTS ? wrappers[at] : NULL;
+    return at < MOST_WRAPPED ? wrappers[at] : NULL;
 }
 
-/* The layer's own version of a function that loaders export, or of an older name for one. */
+/* Finds the layer's own version of a function that loaders export, also under an older name. */
 static bool find_in_layer(const char *wanted, void **address) {
     static const struct {
         const char *name;
@@ -129,7 +153,7 @@ static bool find_in_layer(const char *wanted, void **address) {
 #include "interpose/opencl/entries.def"
     };
     size_t at = 0;
-    while (at < COUNT_OF(entries) && strcmp(wanted, entries[at].name) != 0)
+    while (at < COUNT_OF(entries) && !same_string(wanted, entries[at].name))
         at++;
     void *below = NULL;
     if (at < COUNT_OF(entries))
@@ -144,7 +168,7 @@ static void *wrap(const char *name, void *address) {
         return address;
     any_function function;
     memcpy(&function, &address, sizeof address);
-    struct slot wanted = slot_for(name, function);
+    extension_function wanted = classify(name, function);
     if (wanted.creates_object || wanted.scanned_words)
         function = wrapper_for(wanted);
     memcpy(&address, &function, sizeof address);
@@ -159,7 +183,7 @@ static void *CL_API_CALL find_for_platform(cl_platform_id platform, const char *
     return wrap(name, driver.clGetExtensionFunctionAddressForPlatform(platform, name));
 }
 
-void extensions_install(cl_icd_dispatch *table) {
+void spill_extensions(cl_icd_dispatch *table) {
     layer_table = table;
     table->clGetExtensionFunctionAddress = find;
     table->clGetExtensionFunctionAddressForPlatform = find_for_platform;

@@ -1,22 +1,19 @@
+/* Keeping the allocations' records and the pools' levels up to date. */
 #include "interpose/spill/ledger.h"
 
-#include <stdlib.h>
-
-#include "base/sizes.h"
-#include "interpose/handles.h"
 #include "interpose/journal.h"
 
-/* Beyond this many, a program that allocates in a loop no longer grows its journal. */
+/* Beyond this many records, a site reuses those of its released allocations, so that a program
+ * that allocates in a loop does not grow its journal for ever. */
 enum {
     SEPARATE_RECORDS = 100000
 };
 
-static handles allocations;
 static handles released_by_site;
 static size_t record_count;
 
 static const void *site_key(record_id site) {
-    return (const void *)((uintptr_t)site + 1); // NOLINT(performance-no-int-to-ptr)
+    return as_pointer((uintptr_t)site + 1);
 }
 
 typedef struct spare_records {
@@ -26,18 +23,9 @@ typedef struct spare_records {
 
 static void keep_for_reuse(allocation_record *entry) {
     spare_records *spares = handles_find(&released_by_site, site_key(entry->site));
-    if (!spares) {
-        spares = calloc(1, sizeof *spares);
-        if (!spares || !handles_put(&released_by_site, site_key(entry->site), spares)) {
-            free(spares);
-            return;
-        }
-    }
-    void *items = room_for_one(spares->items, spares->count, &spares->capacity, sizeof(void *));
-    if (!items)
-        return;
-    spares->items = items;
-    spares->items[spares->count++] = entry;
+    if (spares ||
+        (spares = handles_add_zeroed(&released_by_site, site_key(entry->site), sizeof *spares)))
+        (void)APPEND(spares->items, spares->count, spares->capacity, entry);
 }
 
 static allocation_record *obtain_record(record_id site) {
@@ -48,159 +36,151 @@ static allocation_record *obtain_record(record_id site) {
     return journal_add(RECORD_ALLOCATION, sizeof(allocation_record));
 }
 
-allocation *ledger_find(const void *handle) {
-    return handles_find(&allocations, handle);
+static bool attach(object *self) {
+    allocation *state = allocation_of(self);
+    state->is_attached = state->is_attached || (self->context && context_attach(self->context));
+    return state->is_attached;
 }
 
-cl_int ledger_draft(cl_context context, uint64_t bytes, allocation **self) {
-    allocation *draft = malloc(sizeof *draft);
-    if (!draft)
-        return CL_OUT_OF_HOST_MEMORY;
-    *draft = (allocation){.references = 1, .holders = 1, .bytes = bytes, .root = draft};
-    draft->storage.generation = 1;
-    cl_int code = realm_acquire(context, &draft->realm);
-    if (code != CL_SUCCESS) {
-        free(draft);
-        return code;
-    }
-    memcpy(&draft->dispatch, context, sizeof draft->dispatch);
-    *self = draft;
-    return CL_SUCCESS;
-}
-
-static cl_int publish(allocation *self, void *handle) {
-    handle = handle ? handle : self;
-    if (!handles_put(&allocations, handle, self))
-        return CL_OUT_OF_HOST_MEMORY;
-    self->handle = handle;
-    return CL_SUCCESS;
-}
-
-cl_int ledger_enter(allocation *self, void *handle, allocation_kind kind, record_id site) {
-    cl_int code = publish(self, handle);
-    allocation_record *entry = code ? NULL : obtain_record(site);
-    if (!entry)
-        return CL_OUT_OF_HOST_MEMORY;
-    pool *memory = pool_for(self);
-    entry->device = memory->record->head.id;
-    entry->site = site;
-    entry->kind = (uint8_t)kind;
-    entry->pin = (uint8_t)self->storage.pin;
-    entry->released = false;
-    entry->bytes = max_u64(entry->bytes, self->bytes);
-    entry->count++;
-    self->record = entry;
-    memory_levels levels = memory->record->now;
-    levels.requested += self->bytes;
-    pool_set_levels(memory, levels);
-    return CL_SUCCESS;
-}
-
-cl_int ledger_enter_view(allocation *self, void *handle, allocation *parent) {
-    cl_int code = publish(self, handle);
+cl_int allocation_create(object_kind kind, cl_context context, uint64_t bytes, object **made) {
+    object *owner;
+    cl_int code = find_or_adopt(context, CONTEXT, &owner);
     if (code != CL_SUCCESS)
         return code;
-    allocation *root = parent->root;
-    self->parent = parent;
-    self->root = root;
-    self->record = root->record;
-    self->next_view = root->first_view;
+    object *self = object_create(kind, owner);
+    if (self && attach(self)) {
+        self->memory.bytes = bytes;
+        *made = self;
+        return CL_SUCCESS;
+    }
+    if (self)
+        object_release(self);
+    return CL_OUT_OF_HOST_MEMORY;
+}
+
+bool allocation_publish(object *self, void *handle) {
+    allocation *state = allocation_of(self);
+    self->stands_in = !handle;
+    memcpy(&state->dispatch, self->context->handle, sizeof state->dispatch);
+    return object_publish(self, handle ? handle : &state->dispatch);
+}
+
+static void enter_view(object *self) {
+    allocation *view = allocation_of(self), *root = allocation_of(self->memory.root);
+    view->record = root->record;
+    view->next_view = root->first_view;
     if (root->first_view)
-        root->first_view->previous_view = self;
+        allocation_of(root->first_view)->previous_view = self;
     root->first_view = self;
-    parent->references++;
-    ledger_hold(root);
-    return CL_SUCCESS;
+    root->fixed_views += !self->stands_in;
+    ledger_note_pin(self->memory.root);
 }
 
-static void strike_view(allocation *self) {
-    *(self->previous_view ? &self->previous_view->next_view : &self->root->first_view) =
-        self->next_view;
-    if (self->next_view)
-        self->next_view->previous_view = self->previous_view;
+static void remove_view(object *self) {
+    allocation *view = allocation_of(self), *root = allocation_of(self->memory.root);
+    *(view->previous_view ? &allocation_of(view->previous_view)->next_view : &root->first_view) =
+        view->next_view;
+    if (view->next_view)
+        allocation_of(view->next_view)->previous_view = view->previous_view;
+    root->fixed_views -= !self->stands_in;
+    root->maps -= view->own_maps;
+    ledger_note_pin(self->memory.root);
 }
 
-static void strike_root(allocation *self) {
-    pool *memory = pool_for(self);
-    allocation_record *entry = self->record;
-    uint8_t last_place = entry->location;
-    if (self->storage.location == LOCATION_DEVICE && !queues_known_idle(self->storage.used))
-        memory->draining_bytes += self->bytes;
-    ledger_set_place(self, LOCATION_NOWHERE);
-    memory_levels levels = memory->record->now;
-    levels.requested -= self->bytes;
-    pool_set_levels(memory, levels);
-    entry->location = last_place;
+bool ledger_enter(object *self) {
+    if (!attach(self))
+        return false;
+    if (self->parent) {
+        enter_view(self);
+        return true;
+    }
+    allocation_record *entry = allocation_of(self)->record = obtain_record(self->site);
+    if (!entry)
+        return false;
+    device_pool *pool = pool_for(self);
+    entry->device = pool->record->head.id;
+    entry->site = self->site;
+    entry->kind = (uint8_t)self->memory.type;
+    entry->released = false;
+    entry->bytes = max_u64(entry->bytes, self->memory.bytes);
+    entry->count++;
+    ledger_note_pin(self);
+    memory_levels levels = pool->record->now;
+    levels.requested += self->memory.bytes;
+    pool_set_levels(pool, levels);
+    return true;
+}
+
+/* The record keeps the last location, which the report shows. */
+static void remove_root(object *self) {
+    device_pool *pool = pool_for(self);
+    const allocation *state = allocation_of(self);
+    allocation_record *entry = state->record;
+    uint8_t last_location = entry->location;
+    if (state->location == LOCATION_DEVICE && !queues_known_idle(state->used))
+        pool->draining_bytes += self->memory.bytes;
+    ledger_set_location(self, LOCATION_NOWHERE);
+    memory_levels levels = pool->record->now;
+    levels.requested -= self->memory.bytes;
+    pool_set_levels(pool, levels);
+    entry->location = last_location;
     entry->released = true;
     if (record_count > SEPARATE_RECORDS)
         keep_for_reuse(entry);
 }
 
-void ledger_strike(allocation *self) {
-    if (self->handle)
-        handles_remove(&allocations, self->handle);
-    if (self->parent)
-        strike_view(self);
-    else if (self->record)
-        strike_root(self);
-    realm_release(self->realm);
-    self->record = NULL;
-    self->realm = NULL;
-    ledger_let_go(self);
+void ledger_remove(object *self) {
+    allocation *state = allocation_of(self);
+    if (state->record && self->parent)
+        remove_view(self);
+    else if (state->record)
+        remove_root(self);
+    state->record = NULL;
+    if (state->is_attached)
+        context_detach(self->context);
 }
 
-void ledger_hold(allocation *self) {
-    self->holders++;
+static void unlink_use(device_pool *pool, const allocation *state) {
+    *(state->newer ? &allocation_of(state->newer)->older : &pool->newest) = state->older;
+    *(state->older ? &allocation_of(state->older)->newer : &pool->oldest) = state->newer;
 }
 
-void ledger_let_go(allocation *self) {
-    if (--self->holders > 0)
-        return;
-    if (self->root != self)
-        ledger_let_go(self->root);
-    free(self);
+static void link_as_newest(device_pool *pool, object *root) {
+    allocation_of(root)->newer = NULL;
+    allocation_of(root)->older = pool->newest;
+    *(pool->newest ? &allocation_of(pool->newest)->newer : &pool->oldest) = root;
+    pool->newest = root;
 }
 
-static void unlink_use(pool *memory, allocation *root) {
-    storage *links = &root->storage;
-    *(links->newer ? &links->newer->storage.older : &memory->newest) = links->older;
-    *(links->older ? &links->older->storage.newer : &memory->oldest) = links->newer;
-}
-
-static void link_as_newest(pool *memory, allocation *root) {
-    root->storage.newer = NULL;
-    root->storage.older = memory->newest;
-    *(memory->newest ? &memory->newest->storage.newer : &memory->oldest) = root;
-    memory->newest = root;
-}
-
-/* Some drivers provide memory only at its first use, so until then none is reported. */
-void ledger_set_place(allocation *root, location where) {
-    pool *memory = pool_for(root);
-    storage *state = &root->storage;
+/* Some drivers provide a buffer's memory only at its first use, so until then none is reported. */
+void ledger_set_location(object *root, location where) {
+    device_pool *pool = pool_for(root);
+    allocation *state = allocation_of(root);
+    uint64_t bytes = root->memory.bytes;
     if (state->location == LOCATION_DEVICE) {
-        unlink_use(memory, root);
-        memory->reserved_bytes -= root->bytes;
+        unlink_use(pool, state);
+        pool->reserved_bytes -= bytes;
     }
     if (where == LOCATION_DEVICE) {
-        link_as_newest(memory, root);
-        memory->reserved_bytes += root->bytes;
+        link_as_newest(pool, root);
+        pool->reserved_bytes += bytes;
     }
-    memory_levels levels = memory->record->now;
-    levels.device -= state->is_counted ? root->bytes : 0;
-    levels.host -= state->location == LOCATION_HOST ? root->bytes : 0;
+    memory_levels levels = pool->record->now;
+    levels.device -= state->is_counted ? bytes : 0;
+    levels.host -= state->location == LOCATION_HOST ? bytes : 0;
     state->location = where;
     state->is_counted = where == LOCATION_DEVICE && (state->has_contents || state->pin);
-    levels.device += state->is_counted ? root->bytes : 0;
-    levels.host += where == LOCATION_HOST ? root->bytes : 0;
+    levels.device += state->is_counted ? bytes : 0;
+    levels.host += where == LOCATION_HOST ? bytes : 0;
     bool is_unused = where == LOCATION_DEVICE && !state->is_counted;
-    root->record->location = (uint8_t)(is_unused ? LOCATION_NOWHERE : where);
-    pool_set_levels(memory, levels);
+    state->record->location = (uint8_t)(is_unused ? LOCATION_NOWHERE : where);
+    pool_set_levels(pool, levels);
 }
 
-/* A run of commands on one buffer is remembered as one use. */
-void ledger_note_use(allocation *root, usage used) {
-    storage *state = &root->storage;
+/* A run of commands on one buffer is remembered as one use. A buffer that was used on a queue that
+ * cannot be followed is never known to be idle, so it is pinned. */
+void ledger_note_use(object *root, queue_usage used) {
+    allocation *state = allocation_of(root);
     if (used.tick > state->used.tick + 1)
         memmove(state->use_ticks + 1, state->use_ticks, sizeof state->use_ticks - sizeof(uint64_t));
     state->use_ticks[0] = state->used.tick = used.tick;
@@ -209,17 +189,17 @@ void ledger_note_use(allocation *root, usage used) {
         state->pin = PIN_IN_USE;
     state->has_contents = true;
     if (state->location == LOCATION_DEVICE && !state->is_counted) {
-        ledger_set_place(root, LOCATION_DEVICE);
+        ledger_set_location(root, LOCATION_DEVICE);
     } else if (state->location == LOCATION_DEVICE && state->newer) {
-        unlink_use(pool_for(root), root);
+        unlink_use(pool_for(root), state);
         link_as_newest(pool_for(root), root);
     }
 }
 
-void ledger_note_kernel(allocation *root, record_id name) {
-    allocation_record *entry = root->record;
+void ledger_note_kernel(object *root, record_id name) {
+    allocation_record *entry = allocation_of(root)->record;
     entry->launches++;
-    entry->host_launches += root->storage.location == LOCATION_HOST;
+    entry->host_launches += allocation_of(root)->location == LOCATION_HOST;
     size_t at = 0;
     while (at < LISTED_KERNELS && entry->kernels[at] && entry->kernels[at] != name)
         at++;
@@ -229,30 +209,33 @@ void ledger_note_kernel(allocation *root, record_id name) {
         entry->more_kernels = true;
 }
 
-pin_reason ledger_anchor(const allocation *root) {
-    if (root->storage.pin)
-        return root->storage.pin;
-    if (root->storage.fixed_views)
+pin_reason ledger_pin_reason(const object *root) {
+    const allocation *state = allocation_of(root);
+    if (state->pin)
+        return state->pin;
+    if (state->fixed_views)
         return PIN_IMAGE;
-    return root->storage.maps ? PIN_MAPPED : PIN_NONE;
+    return state->maps ? PIN_MAPPED : PIN_NONE;
 }
 
-void ledger_note_anchor(allocation *root) {
-    root->record->pin = (uint8_t)ledger_anchor(root);
+/* A root ends before its views if the program released them all through an extension. */
+void ledger_note_pin(object *root) {
+    if (!root->has_ended)
+        allocation_of(root)->record->pin = (uint8_t)ledger_pin_reason(root);
 }
 
-static void rank_by_size(const allocation *largest[LISTED_HOLDERS], const allocation *entrant) {
+static void rank_by_size(const object *largest[LISTED_HOLDERS], const object *entrant) {
     for (size_t i = 0; entrant && i < LISTED_HOLDERS; i++) {
-        if (!largest[i] || largest[i]->bytes < entrant->bytes) {
-            const allocation *displaced = largest[i];
+        if (!largest[i] || largest[i]->memory.bytes < entrant->memory.bytes) {
+            const object *displaced = largest[i];
             largest[i] = entrant;
             entrant = displaced;
         }
     }
 }
 
-/* Only the latest is kept: a program may probe for its limit many times before the fatal one. */
-void ledger_note_shortage(pool *full, uint64_t bytes, record_id site) {
+/* Only the latest shortage is kept: a program may try many sizes before the fatal request. */
+void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
     if (!full->shortage)
         full->shortage = journal_add(RECORD_SHORTAGE, sizeof *full->shortage);
     if (!full->shortage)
@@ -263,13 +246,13 @@ void ledger_note_shortage(pool *full, uint64_t bytes, record_id site) {
                              .needed_bytes = bytes,
                              .held_bytes = full->reserved_bytes,
                              .times = full->shortage->times + 1};
-    const allocation *largest[LISTED_HOLDERS] = {0};
-    for (const allocation *at = full->newest; at; at = at->storage.older)
+    const object *largest[LISTED_HOLDERS] = {0};
+    for (const object *at = full->newest; at; at = allocation_of(at)->older)
         rank_by_size(largest, at);
     for (size_t i = 0; i < LISTED_HOLDERS && largest[i]; i++) {
-        pin_reason reason = ledger_anchor(largest[i]);
-        entry.holders[i] =
-            (struct shortage_holder){largest[i]->record->head.id, reason ? reason : PIN_IN_USE};
+        pin_reason reason = ledger_pin_reason(largest[i]);
+        entry.holders[i] = (struct shortage_holder){allocation_of(largest[i])->record->head.id,
+                                                    reason ? reason : PIN_IN_USE};
     }
     *full->shortage = entry;
 }

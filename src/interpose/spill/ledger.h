@@ -1,99 +1,137 @@
-/* Every allocation of the program, and where it is.
+/* The ledger: the memory of each device, with its limit and its history, and where each of the
+ * program's allocations is, with its figures for the report.
  *
- * For a buffer the program holds the address of its `allocation`, so that the driver's object can
- * come and go. Whatever never moves keeps the driver's handle. */
+ * For a buffer that can move the program gets a stand-in handle, so that the driver's object can
+ * come and go. Memory that never moves keeps the driver's handle. */
 #ifndef SPW_INTERPOSE_SPILL_LEDGER_H
 #define SPW_INTERPOSE_SPILL_LEDGER_H
 
-#include "interpose/guard.h"
-#include "interpose/spill/pools.h"
 #include "interpose/spill/queues.h"
+
+/* ---- devices.c */
+
+typedef cl_mem(CL_API_CALL *nvidia_create_function)(cl_context, cl_mem_flags, cl_bitfield, size_t,
+                                                    void *, cl_int *);
+
+typedef struct device_pool {
+    device_record *record;
+    uint64_t budget;
+    uint64_t found_limit; /* what the device turned out to hold */
+    double found_seconds;
+    uint64_t reserved_bytes; /* on the device, or still to be put there by a lazy driver */
+    uint64_t draining_bytes; /* released, but held by the driver for queued commands */
+    object *newest, *oldest; /* the ends of the list of roots on the device, in order of use */
+    nvidia_create_function nvidia_create; /* NULL on other vendors' devices */
+    shortage_record *shortage;
+    /* Halfway through a swap, the buffers that left and the buffer that is coming are all on the
+     * host. Such levels do not count for the peaks. */
+    bool is_swapping;
+} device_pool;
+
+/* All allocations of a context count against the pool of its first device. */
+typedef struct context_state {
+    device_pool *pool;
+    cl_command_queue queue; /* the layer's own, made when first needed */
+    size_t allocations;
+} context_state;
+
+static inline context_state *context_state_of(const object *context) {
+    return (void *)context->state;
+}
+
+static inline device_pool *pool_for(const object *memory) {
+    return context_state_of(memory->context)->pool;
+}
+
+/* Count the allocations of a context. Attaching fails only for lack of memory. */
+bool context_attach(object *context);
+void context_detach(object *context);
+cl_int context_queue(object *context, cl_command_queue *queue);
+
+uint64_t pool_limit(const device_pool *self);
+bool pool_has_room(const device_pool *self, uint64_t bytes);
+/* Lowers the limit, because the device refused to hold this much. */
+void pool_learn_limit(device_pool *self, uint64_t refused_bytes);
+/* Forgets an old limit, so that it is put to the test again: other processes come and go. */
+void pool_doubt_limit(device_pool *self);
+
+/* Records new levels, with their peaks and their history. */
+void pool_set_levels(device_pool *self, memory_levels levels);
+
+/* ---- ledger.c */
 
 enum {
     REMEMBERED_USES = 8
 };
 
-typedef struct allocation allocation;
+/* The policy's state in a memory object or an SVM allocation. */
+typedef struct allocation {
+    /* A stand-in's handle points here, because loaders expect their table at the start of any
+     * handle. */
+    const void *dispatch;
+    bool is_attached;          /* to its context */
+    allocation_record *record; /* the root's; NULL unless the object is on the ledger */
+    unsigned own_maps;
+    struct destructor *destructors;
 
-/* The memory behind an allocation and its views. */
-typedef struct storage {
-    cl_mem device, host;
-    void *host_mapping; /* while the layer itself has `host` mapped */
+    /* Only in a view. */
+    object *next_view, *previous_view;
+    cl_mem_flags view_flags; /* as the program gave them */
+    cl_mem view;             /* the driver's sub-buffer, made on demand */
+
+    /* Only in a root. */
+    object *first_view;
+    cl_mem device, host; /* the driver's objects */
+    void *host_mapping;  /* set while the layer itself has `host` mapped */
     location location;
     bool host_is_current; /* although the buffer is on the device */
     bool has_contents;
-    bool committed;  /* the driver has really provided `device` */
-    bool is_counted; /* in the reported level of the device */
+    bool is_committed; /* the driver has really provided the memory of `device` */
+    bool is_counted;   /* in the reported level of the device */
     bool has_checksum;
     uint64_t checksum;
-    uint64_t generation; /* changes whenever the driver's objects do */
-    pin_reason pin;      /* a lasting one */
-    unsigned maps;
-    unsigned fixed_views; /* whose handles are the driver's, such as images */
-    unsigned commands;    /* that are being handed to the driver right now */
-    usage used;
+    pin_reason pin;       /* a reason that lasts for the object's life */
+    unsigned maps;        /* with those of its views */
+    unsigned fixed_views; /* views whose handles are the driver's, such as images */
+    unsigned commands;    /* commands on it that are being handed to the driver right now */
+    queue_usage used;
     uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
-    uint64_t visit, refusal;             /* marks of a command, and of a search for room */
-    allocation *newer, *older;
-} storage;
+    uint64_t last_command;               /* the last command that listed it */
+    uint64_t failed_search; /* the last search for a victim in which it could not move */
+    object *newer, *older;  /* in the pool's list */
+} allocation;
 
-struct allocation {
-    const void *dispatch; /* loaders expect this at the start of any handle */
-    void *handle;
-    /* The program's references and those of views; then those of kernels and commands, which keep
-     * only this struct. */
-    size_t references, holders;
-    realm *realm;
-    allocation_record *record; /* the root's; NULL once released */
-    uint64_t bytes;
-    cl_mem_flags flags; /* as the driver reports them */
-    void *host_pointer;
-    unsigned maps;
-    struct destructor *destructors;
-    /* A view, which is a sub-buffer or an image of a buffer, shares the storage of its root. */
-    allocation *parent, *root;
-    allocation *first_view, *next_view, *previous_view;
-    size_t origin;
-    cl_mem_flags view_flags;
-    cl_mem view; /* the driver's sub-buffer, made on demand */
-    storage storage;
-};
-
-static inline bool is_stand_in(const allocation *self) {
-    return self->handle == self;
+static inline allocation *allocation_of(const object *memory) {
+    return (void *)memory->state;
 }
 
-/* Whether the program lent its own memory, which then serves as the copy on the host. */
-static inline bool is_lent(const allocation *root) {
-    return root->flags & CL_MEM_USE_HOST_PTR;
+/* The program's own memory then serves as the buffer's copy on the host. */
+static inline bool uses_host_pointer(const object *root) {
+    return root->memory.flags & CL_MEM_USE_HOST_PTR;
 }
 
-static inline pool *pool_for(const allocation *self) {
-    return self->realm->pool;
-}
+/* Makes a memory object or SVM allocation that is neither published nor on the ledger. Fails with
+ * the driver's error for an invalid context. To give it up, release it. */
+cl_int allocation_create(object_kind kind, cl_context context, uint64_t bytes, object **made);
 
-allocation *ledger_find(const void *handle);
+/* Publishes the object under `handle`, or under a stand-in if that is NULL. */
+bool allocation_publish(object *self, void *handle);
 
-/* An allocation with one reference that is nowhere, and not yet on the books. */
-cl_int ledger_draft(cl_context context, uint64_t bytes, allocation **self);
-/* Puts it on the books. A NULL handle asks for a stand-in. */
-cl_int ledger_enter(allocation *self, void *handle, allocation_kind kind, record_id site);
-cl_int ledger_enter_view(allocation *self, void *handle, allocation *parent);
-/* Takes it off the books, or gives up a draft. */
-void ledger_strike(allocation *self);
+/* Puts a root or a view on the ledger. A root starts nowhere. False without memory. */
+bool ledger_enter(object *self);
+/* Takes an ending object off the ledger, if it ever got there. */
+void ledger_remove(object *self);
 
-void ledger_hold(allocation *self);
-void ledger_let_go(allocation *self);
+void ledger_set_location(object *root, location where);
+void ledger_note_use(object *root, queue_usage used);
+void ledger_note_kernel(object *root, record_id name);
 
-void ledger_set_place(allocation *root, location where);
-void ledger_note_use(allocation *root, usage used);
-void ledger_note_kernel(allocation *root, record_id name);
+/* Why the buffer cannot move at the moment, or PIN_NONE. */
+pin_reason ledger_pin_reason(const object *root);
+/* Call this when the pin reason may have changed. */
+void ledger_note_pin(object *root);
 
-pin_reason ledger_anchor(const allocation *root);
-/* Call when what anchors it may have changed. */
-void ledger_note_anchor(allocation *root);
-
-/* Records who holds the device's memory now that `bytes` cannot be had. */
-void ledger_note_shortage(pool *full, uint64_t bytes, record_id site);
+/* Records what holds the device's memory, now that `bytes` cannot be had. */
+void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site);
 
 #endif

@@ -1,11 +1,13 @@
-#include "interpose/guard.h"
+/* The lock, and the gate that holds callbacks back while the lock's holder waits. */
+#include "interpose/lock.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
-    /* A callback may be waiting for one of the program's own locks, held by our caller. */
+    /* The wait for a running callback must end: the callback may need one of the program's own
+     * locks, which the waiting thread holds. */
     PATIENCE_MILLISECONDS = 1000
 };
 
@@ -13,8 +15,8 @@ static pthread_mutex_t layer_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static _Thread_local struct {
     unsigned lock_depth, callback_depth;
-    bool waits;
-    callback *until_unlock;
+    bool waits;             /* it has called prepare_to_wait since it took the lock */
+    callback *until_unlock; /* callbacks that the driver ran on this thread under the lock */
 } thread;
 
 static struct {
@@ -29,7 +31,7 @@ static void push(callback **list, callback *item) {
     *list = item;
 }
 
-/* Oldest first. */
+/* The list has the newest callback first, but callbacks run in the order of their arrival. */
 static void *run_all(void *newest) {
     callback *oldest = NULL;
     for (callback *at = newest, *next; at; at = next) {
@@ -44,7 +46,7 @@ static void *run_all(void *newest) {
     return NULL;
 }
 
-/* On a thread of their own, as the program expects of callbacks. */
+/* The callbacks that were put off get a thread of their own, as the program expects. */
 static void stop_waiting(void) {
     thread.waits = false;
     callback *due = NULL;
@@ -133,48 +135,4 @@ void callback_deliver(callback *self) {
     if (--gate.running == 0)
         gate.is_overdue = false;
     pthread_mutex_unlock(&gate.mutex);
-}
-
-typedef void(CL_CALLBACK *event_function)(cl_event, cl_int, void *);
-
-typedef struct event_callback {
-    callback base;
-    event_function function;
-    cl_event event;
-    cl_int status;
-    void *user;
-} event_callback;
-
-static void run_event_callback(callback *base) {
-    event_callback *self = (event_callback *)base;
-    self->function(self->event, self->status, self->user);
-    (void)driver.clReleaseEvent(self->event);
-}
-
-static void CL_CALLBACK on_event(cl_event event, cl_int status, void *argument) {
-    event_callback *self = argument;
-    self->event = event;
-    self->status = status;
-    callback_deliver(&self->base);
-}
-
-static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_function function,
-                                             void *user) {
-    if (!function)
-        return driver.clSetEventCallback(event, when, function, user);
-    event_callback *self = malloc(sizeof *self);
-    if (!self)
-        return CL_OUT_OF_HOST_MEMORY;
-    *self = (event_callback){.base.run = run_event_callback, .function = function, .user = user};
-    /* The event must outlive a callback that is put off. */
-    cl_int code = driver.clRetainEvent(event);
-    if (code == CL_SUCCESS && (code = driver.clSetEventCallback(event, when, on_event, self)))
-        (void)driver.clReleaseEvent(event);
-    if (code != CL_SUCCESS)
-        free(self);
-    return code;
-}
-
-void guard_install(cl_icd_dispatch *table) {
-    table->clSetEventCallback = set_event_callback;
 }

@@ -1,12 +1,7 @@
-#include "interpose/spill/pools.h"
-
-#include <stdlib.h>
-
-#include "base/sizes.h"
+/* Devices' pools and the contexts that draw on them. */
 #include "base/system.h"
-#include "interpose/handles.h"
 #include "interpose/journal.h"
-#include "interpose/spill/install.h"
+#include "interpose/spill/spill.h"
 
 #define FIRST_STEP_SECONDS 1e-3
 #define LIMIT_LIFETIME_SECONDS 10.0
@@ -20,30 +15,26 @@ enum {
     QUERY_TOPOLOGY_AMD = 0x4037
 };
 
-static handles pools, realms;
+static handles pools;
 static uint64_t budget, advertised_bytes;
-
-static bool query(cl_device_id device, cl_device_info name, size_t bytes, void *value) {
-    return driver.clGetDeviceInfo(device, name, bytes, value, NULL) == CL_SUCCESS;
-}
 
 static int64_t number_or_unknown(cl_device_id device, cl_device_info name) {
     cl_uint number;
-    return query(device, name, sizeof number, &number) ? (int64_t)number : -1;
+    return query_device(device, name, sizeof number, &number) ? (int64_t)number : -1;
 }
 
 static pci_address address_of(cl_device_id device) {
     struct {
         cl_uint domain, bus, device, function;
     } khr;
-    if (query(device, QUERY_PCI_KHR, sizeof khr, &khr))
+    if (query_device(device, QUERY_PCI_KHR, sizeof khr, &khr))
         return (pci_address){khr.domain, (int32_t)khr.bus,
                              (int32_t)(8 * khr.device + khr.function)};
     struct {
         cl_uint type;
         cl_uchar unused[17], bus, device, function;
     } amd;
-    if (query(device, QUERY_TOPOLOGY_AMD, sizeof amd, &amd))
+    if (query_device(device, QUERY_TOPOLOGY_AMD, sizeof amd, &amd))
         return (pci_address){-1, amd.bus, 8 * amd.device + amd.function};
     return (pci_address){number_or_unknown(device, QUERY_PCI_DOMAIN_NVIDIA),
                          (int32_t)number_or_unknown(device, QUERY_PCI_BUS_NVIDIA),
@@ -53,7 +44,7 @@ static pci_address address_of(cl_device_id device) {
 static nvidia_create_function find_nvidia_create(cl_device_id device) {
     nvidia_create_function function = NULL;
     cl_platform_id platform;
-    if (query(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
+    if (query_device(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
         void *address =
             driver.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
         memcpy(&function, &address, sizeof address);
@@ -63,109 +54,76 @@ static nvidia_create_function find_nvidia_create(cl_device_id device) {
 
 static void describe_device(cl_device_id device, device_record *entry) {
     char name[256];
-    if (query(device, CL_DEVICE_NAME, sizeof name, name))
+    if (query_device(device, CL_DEVICE_NAME, sizeof name, name))
         entry->name = journal_text(name);
-    (void)query(device, CL_DEVICE_VENDOR_ID, sizeof entry->vendor, &entry->vendor);
-    (void)query(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof(cl_ulong), &entry->global_bytes);
+    (void)query_device(device, CL_DEVICE_VENDOR_ID, sizeof entry->vendor, &entry->vendor);
+    (void)query_device(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof(cl_ulong), &entry->global_bytes);
     entry->address = address_of(device);
     entry->start_seconds = system_seconds();
     entry->step_seconds = FIRST_STEP_SECONDS;
 }
 
-static pool *pool_of(cl_device_id device) {
-    pool *self = handles_find(&pools, device);
+static device_pool *pool_of(cl_device_id device) {
+    device_pool *self = handles_find(&pools, device);
     if (self)
         return self;
     device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
-    self = entry ? malloc(sizeof *self) : NULL;
-    if (!self || !handles_put(&pools, device, self)) {
-        free(self);
+    if (!entry || !(self = handles_add_zeroed(&pools, device, sizeof *self)))
         return NULL;
-    }
     describe_device(device, entry);
-    *self = (pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
+    *self = (device_pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
     if (entry->vendor == NVIDIA_VENDOR)
         self->nvidia_create = find_nvidia_create(device);
     return self;
 }
 
-static cl_int first_device(cl_context context, cl_device_id *device) {
-    size_t bytes;
-    cl_int code = driver.clGetContextInfo(context, CL_CONTEXT_DEVICES, 0, NULL, &bytes);
-    if (code != CL_SUCCESS || bytes < sizeof(cl_device_id))
-        return code ? code : CL_INVALID_CONTEXT;
-    cl_device_id *devices = malloc(bytes);
-    if (!devices)
-        return CL_OUT_OF_HOST_MEMORY;
-    code = driver.clGetContextInfo(context, CL_CONTEXT_DEVICES, bytes, devices, NULL);
-    if (code == CL_SUCCESS)
-        *device = devices[0];
-    free(devices);
-    return code;
+/* The driver's context is retained for the buffers that have no driver object at the moment. */
+bool context_attach(object *context) {
+    context_state *state = context_state_of(context);
+    if (!state->pool && !(state->pool = pool_of(context->devices.handles[0])))
+        return false;
+    if (state->allocations++ == 0)
+        (void)driver.clRetainContext(context->handle);
+    return true;
 }
 
-/* It retains the context on behalf of buffers that have no storage at the moment. */
-static cl_int realm_create(cl_context context, realm **out) {
-    cl_device_id device = NULL;
-    cl_int code = first_device(context, &device);
-    if (code != CL_SUCCESS)
-        return code;
-    pool *memory = pool_of(device);
-    realm *self = memory ? malloc(sizeof *self) : NULL;
-    if (!self || !handles_put(&realms, context, self)) {
-        free(self);
-        return CL_OUT_OF_HOST_MEMORY;
-    }
-    (void)driver.clRetainContext(context);
-    *self = (realm){.context = context, .device = device, .pool = memory, .references = 1};
-    *out = self;
-    return CL_SUCCESS;
-}
-
-cl_int realm_acquire(cl_context context, realm **self) {
-    realm *known = handles_find(&realms, context);
-    if (!known)
-        return realm_create(context, self);
-    known->references++;
-    *self = known;
-    return CL_SUCCESS;
-}
-
-void realm_release(realm *self) {
-    if (--self->references > 0)
+void context_detach(object *context) {
+    context_state *state = context_state_of(context);
+    if (--state->allocations > 0)
         return;
-    handles_remove(&realms, self->context);
-    if (self->queue)
-        (void)driver.clReleaseCommandQueue(self->queue);
-    (void)driver.clReleaseContext(self->context);
-    free(self);
+    if (state->queue)
+        (void)driver.clReleaseCommandQueue(state->queue);
+    state->queue = NULL;
+    (void)driver.clReleaseContext(context->handle);
 }
 
-cl_int realm_queue(realm *self, cl_command_queue *queue) {
+cl_int context_queue(object *context, cl_command_queue *queue) {
+    context_state *state = context_state_of(context);
     cl_int code = CL_SUCCESS;
-    if (!self->queue)
-        self->queue = driver.clCreateCommandQueue(self->context, self->device, 0, &code);
-    *queue = self->queue;
+    if (!state->queue)
+        state->queue =
+            driver.clCreateCommandQueue(context->handle, context->devices.handles[0], 0, &code);
+    *queue = state->queue;
     return code;
 }
 
-uint64_t pool_limit(const pool *self) {
+uint64_t pool_limit(const device_pool *self) {
     return min_u64(self->budget, self->found_limit);
 }
 
-bool pool_has_room(const pool *self, uint64_t bytes) {
+bool pool_has_room(const device_pool *self, uint64_t bytes) {
     return add_or_max(self->reserved_bytes + self->draining_bytes, bytes) <= pool_limit(self);
 }
 
-/* The step down keeps the number of refusals small when buffers are. */
-void pool_learn_limit(pool *self, uint64_t refused_bytes) {
+/* The limit is set a little lower, or a program with small buffers would meet many refusals. */
+void pool_learn_limit(device_pool *self, uint64_t refused_bytes) {
     uint64_t level = min_u64(refused_bytes, pool_limit(self));
     self->found_limit = subtract_or_zero(level, level / 64 + 1);
     self->found_seconds = system_seconds();
     self->record->found_limit = refused_bytes;
 }
 
-void pool_doubt_limit(pool *self) {
+void pool_doubt_limit(device_pool *self) {
     if (system_seconds() - self->found_seconds > LIMIT_LIFETIME_SECONDS)
         self->found_limit = UINT64_MAX;
 }
@@ -179,6 +137,7 @@ static memory_levels fuller(memory_levels a, memory_levels b) {
     return is_fuller(a, b) ? a : b;
 }
 
+/* Halves the resolution of a timeline that is full. */
 static void coarsen(device_record *entry) {
     for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
         entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
@@ -187,7 +146,7 @@ static void coarsen(device_record *entry) {
     entry->step_seconds *= 2;
 }
 
-void pool_set_levels(pool *self, memory_levels levels) {
+void pool_set_levels(device_pool *self, memory_levels levels) {
     device_record *entry = self->record;
     double elapsed = system_seconds() - entry->start_seconds;
     while (elapsed / entry->step_seconds >= TIMELINE_POINTS)
@@ -201,15 +160,6 @@ void pool_set_levels(pool *self, memory_levels levels) {
     entry->now = levels;
 }
 
-void pool_begin_swap(pool *self) {
-    self->is_swapping = true;
-}
-
-void pool_end_swap(pool *self) {
-    self->is_swapping = false;
-    pool_set_levels(self, self->record->now);
-}
-
 /* The largest allocation stays as it is: one buffer is never split. */
 static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name, size_t capacity,
                                           void *value, size_t *size) {
@@ -219,14 +169,9 @@ static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info na
     return code;
 }
 
-static uint64_t number_setting(const char *name, uint64_t otherwise) {
-    const char *value = system_variable(name);
-    return value ? strtoull(value, NULL, 10) : otherwise;
-}
-
-void pools_install(cl_icd_dispatch *table) {
-    budget = number_setting(SETTING_MEMORY, UINT64_MAX);
-    advertised_bytes = number_setting(SETTING_ADVERTISE, 0);
+void spill_devices(cl_icd_dispatch *table) {
+    budget = number_from_command(SETTING_MEMORY, UINT64_MAX);
+    advertised_bytes = number_from_command(SETTING_ADVERTISE, 0);
     if (advertised_bytes)
         table->clGetDeviceInfo = get_device_info;
 }

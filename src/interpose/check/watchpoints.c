@@ -1,5 +1,4 @@
-#include "interpose/check/tripwires.h"
-
+/* Hardware watchpoints through perf_event_open, and the signal handler that they set off. */
 #include <fcntl.h>
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
@@ -12,45 +11,44 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "base/sizes.h"
 #include "base/system.h"
-#include "interpose/check/calls.h"
+#include "interpose/check/host_access.h"
 
 #define TRIP_SIGNAL (SIGRTMAX - 5)
 
 enum {
-    DATA_WIRES = 3, /* the fourth register watches `free` */
+    DATA_WATCHPOINTS = 3, /* the fourth register watches `free` */
     ALWAYS_WATCHED = 4,
-    FREE_LAYINGS = 48,
-    LAYINGS_A_SECOND = 100,
+    FREE_SETTINGS = 48,
+    SETTINGS_A_SECOND = 100,
     TRIAL_TOUCHES = 8,
     MOST_TRIPS = 256 /* the driver's own accesses cost a signal each */
 };
 
-typedef struct wire {
+typedef struct watchpoint {
     atomic_bool live;
     int descriptor;
     unsigned trips;
     uint64_t rank; /* the lowest is displaced first */
-    watch watch;
-} wire;
+    watched_range range;
+} watchpoint;
 
-static wire wires[DATA_WIRES], free_wire;
-static uint64_t layings;
+static watchpoint on_data[DATA_WATCHPOINTS], on_free;
+static uint64_t times_set;
 
-bool tripwires_affordable(void) {
+bool watchpoints_affordable(void) {
     static double start;
-    if (layings == 0)
+    if (times_set == 0)
         start = system_seconds();
-    return layings < FREE_LAYINGS ||
-           (double)(layings - FREE_LAYINGS) < (system_seconds() - start) * LAYINGS_A_SECOND;
+    return times_set < FREE_SETTINGS ||
+           (double)(times_set - FREE_SETTINGS) < (system_seconds() - start) * SETTINGS_A_SECOND;
 }
 
-bool tripwire_is_due(finding_record *alarm) {
+bool watchpoint_is_due(finding_record *alarm) {
     uint64_t occasion = ++alarm->occasions;
     return alarm->certainty == DORMANT &&
            (occasion <= ALWAYS_WATCHED || (occasion & (occasion - 1)) == 0) &&
-           tripwires_affordable();
+           watchpoints_affordable();
 }
 
 /* NULL unless the thread stands at the first instruction of `free`. */
@@ -67,15 +65,15 @@ static void *block_being_freed(const ucontext_t *stopped) {
 }
 
 static void note_free(void *block) {
-    for (size_t i = 0; block && i < DATA_WIRES; i++) {
-        const watch *what = &wires[i].watch;
-        if (wires[i].live && what->freed &&
-            (uintptr_t)what->start - (uintptr_t)block < malloc_usable_size(block))
+    for (size_t i = 0; block && i < DATA_WATCHPOINTS; i++) {
+        const watched_range *what = &on_data[i].range;
+        if (on_data[i].live && what->freed &&
+            what->addresses.begin - (uintptr_t)block < malloc_usable_size(block))
             what->freed->certainty = PROVEN;
     }
 }
 
-static bool trips(wire *self, int descriptor) {
+static bool trips(watchpoint *self, int descriptor) {
     if (!self->live || self->descriptor != descriptor)
         return false;
     if (++self->trips == MOST_TRIPS)
@@ -85,11 +83,11 @@ static bool trips(wire *self, int descriptor) {
 
 static void on_trip(int number, siginfo_t *about, void *stopped) {
     (void)number;
-    if (trips(&free_wire, about->si_fd))
+    if (trips(&on_free, about->si_fd))
         note_free(block_being_freed(stopped));
-    for (size_t i = 0; i < DATA_WIRES; i++) {
-        const watch *what = &wires[i].watch;
-        if (trips(&wires[i], about->si_fd) && !(what->freed && what->freed->certainty == PROVEN))
+    for (size_t i = 0; i < DATA_WATCHPOINTS; i++) {
+        const watched_range *what = &on_data[i].range;
+        if (trips(&on_data[i], about->si_fd) && !(what->freed && what->freed->certainty == PROVEN))
             what->touched->certainty = PROVEN;
     }
 }
@@ -105,12 +103,12 @@ static bool signal_is_usable(void) {
            (now.sa_handler == SIG_DFL && sigaction(TRIP_SIGNAL, &ours, NULL) == 0);
 }
 
-static void lift(wire *self) {
+static void disarm(watchpoint *self) {
     if (atomic_exchange(&self->live, false))
         (void)close(self->descriptor);
 }
 
-static bool arm(wire *self, uint32_t type, uintptr_t address, uint64_t bytes) {
+static bool arm(watchpoint *self, uint32_t type, uintptr_t address, uint64_t bytes) {
     struct perf_event_attr breakpoint = {.type = PERF_TYPE_BREAKPOINT,
                                          .size = sizeof breakpoint,
                                          .bp_type = type,
@@ -128,30 +126,30 @@ static bool arm(wire *self, uint32_t type, uintptr_t address, uint64_t bytes) {
     self->live = true;
     if (fcntl(opened, F_SETSIG, TRIP_SIGNAL) != 0 || fcntl(opened, F_SETOWN_EX, &thread) != 0 ||
         fcntl(opened, F_SETFL, O_ASYNC) != 0)
-        lift(self);
+        disarm(self);
     return self->live;
 }
 
-static wire *least_needed(void) {
-    wire *least = &wires[0];
-    for (size_t i = 1; i < DATA_WIRES; i++)
-        if (least->live && (!wires[i].live || wires[i].rank < least->rank))
-            least = &wires[i];
+static watchpoint *least_needed(void) {
+    watchpoint *least = &on_data[0];
+    for (size_t i = 1; i < DATA_WATCHPOINTS; i++)
+        if (least->live && (!on_data[i].live || on_data[i].rank < least->rank))
+            least = &on_data[i];
     return least;
 }
 
-/* The widest aligned word at `offset` that lies wholly inside the range. */
-static bool lay_one(const watch *what, size_t offset, uint64_t rank) {
-    wire *chosen = least_needed();
+/* Watches the widest aligned word at `offset` that lies wholly inside the range. */
+static bool set_one(const watched_range *what, size_t offset, uint64_t rank) {
+    watchpoint *chosen = least_needed();
     if (chosen->live && chosen->rank >= rank)
         return false;
-    lift(chosen);
-    uintptr_t start = (uintptr_t)what->start, address = start + offset;
+    disarm(chosen);
+    uintptr_t start = what->addresses.begin, address = start + offset;
     uint64_t width = sizeof(uint64_t);
     while (round_down(address, width) < start ||
-           round_down(address, width) + width > start + what->bytes)
+           round_down(address, width) + width > what->addresses.end)
         width /= 2;
-    chosen->watch = *what;
+    chosen->range = *what;
     chosen->rank = rank;
     return arm(chosen, what->writes_only ? HW_BREAKPOINT_W : HW_BREAKPOINT_RW,
                round_down(address, width), width);
@@ -165,7 +163,7 @@ static bool watchpoints_fire(void) {
     if (tried)
         return fire;
     tried = true;
-    wire *trial = &wires[0];
+    watchpoint *trial = &on_data[0];
     if (!arm(trial, HW_BREAKPOINT_W, (uintptr_t)&word, sizeof word))
         return false;
     for (int i = 0; !fire && i < TRIAL_TOUCHES; i++) {
@@ -173,34 +171,34 @@ static bool watchpoints_fire(void) {
         atomic_signal_fence(memory_order_seq_cst);
         fire = trial->trips > 0;
     }
-    lift(trial);
+    disarm(trial);
     return fire;
 }
 
 /* Each range's first word outranks any other word, and a newer range an older one. */
-bool tripwires_lay(const watch *what) {
-    uint64_t age = ++layings, first_word = UINT64_C(1) << 62;
-    if (!what->bytes)
+bool watchpoints_set(const watched_range *what) {
+    uint64_t age = ++times_set, first_word = UINT64_C(1) << 62, bytes = span_bytes(what->addresses);
+    if (!bytes)
         return true;
-    if (!signal_is_usable() || !watchpoints_fire() || !lay_one(what, 0, first_word + age)) {
+    if (!signal_is_usable() || !watchpoints_fire() || !set_one(what, 0, first_word + age)) {
         report_gap(NULL, "this system offers no hardware watchpoints (perf_event_open), so host "
                          "reads of memory that belongs to the device were not seen");
         return false;
     }
-    if (what->bytes > sizeof(uint64_t) && lay_one(what, what->bytes - 1, age))
-        (void)lay_one(what, what->bytes / 2, age);
-    if (what->freed && !free_wire.live)
-        (void)arm(&free_wire, HW_BREAKPOINT_X, (uintptr_t)free, sizeof(long));
+    if (bytes > sizeof(uint64_t) && set_one(what, bytes - 1, age))
+        (void)set_one(what, bytes / 2, age);
+    if (what->freed && !on_free.live)
+        (void)arm(&on_free, HW_BREAKPOINT_X, (uintptr_t)free, sizeof(long));
     return true;
 }
 
-void tripwires_lift(const void *owner) {
+void watchpoints_clear(const void *owner) {
     bool free_matters = false;
-    for (size_t i = 0; i < DATA_WIRES; i++) {
-        if (wires[i].watch.owner == owner)
-            lift(&wires[i]);
-        free_matters |= wires[i].live && wires[i].watch.freed;
+    for (size_t i = 0; i < DATA_WATCHPOINTS; i++) {
+        if (on_data[i].range.owner == owner)
+            disarm(&on_data[i]);
+        free_matters |= on_data[i].live && on_data[i].range.freed;
     }
     if (!free_matters)
-        lift(&free_wire);
+        disarm(&on_free);
 }

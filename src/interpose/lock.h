@@ -1,0 +1,35 @@
+/* The layer's one lock, and the delivery of the program's callbacks.
+ *
+ * A callback runs on a driver's thread and may call the layer. If it waited there for the lock
+ * while the lock's holder waited for the driver, the program would hang. So callbacks are put off
+ * while any thread waits for the driver with the lock held. */
+#ifndef SPW_INTERPOSE_LOCK_H
+#define SPW_INTERPOSE_LOCK_H
+
+#include <stdbool.h>
+
+/* The lock nests. Every function of the layer needs it held, unless its header says otherwise. */
+void lock(void);
+void unlock(void);
+
+/* Call this before waiting for the driver with the lock held. It lets running callbacks finish, for
+ * which it may release the lock briefly. New callbacks are then put off until the last unlock. */
+void prepare_to_wait(void);
+
+/* Whether this thread is running a callback, behind which the program's queues may be stuck. */
+bool inside_callback(void);
+
+/* Whether a callback on another thread has outlasted `prepare_to_wait`. That callback may yet ask
+ * for the lock, with the program's queues stuck behind it. */
+bool others_run_callbacks(void);
+
+/* The first member of a struct that holds the arguments of one of the program's callbacks. */
+typedef struct callback {
+    struct callback *next;
+    void (*run)(struct callback *self);
+} callback;
+
+/* Runs the callback as soon as that is safe, then frees it. Needs no lock. */
+void callback_deliver(callback *self);
+
+#endif

@@ -1,0 +1,69 @@
+/* The OpenCL front: the wrappers that feed the tracker and take commands through the policy.
+ *
+ * A call passes the policy's own wrappers first, for the functions that only that policy cares
+ * about, then the front's wrappers in `tracked`, and then reaches `driver`. */
+#ifndef SPW_INTERPOSE_OPENCL_FRONT_H
+#define SPW_INTERPOSE_OPENCL_FRONT_H
+
+#include "interpose/lock.h"
+#include "interpose/opencl/opencl.h"
+#include "interpose/policy.h"
+
+#define WAIT_PARAMETERS cl_uint wait_count, const cl_event *waits, cl_event *event
+#define WAIT_ARGUMENTS wait_count, waits, event
+
+typedef void(CL_CALLBACK *event_function)(cl_event, cl_int, void *);
+typedef void(CL_CALLBACK *svm_free_function)(cl_command_queue, cl_uint, void *[], void *);
+
+extern cl_icd_dispatch tracked;
+
+/* Each puts its wrappers into `tracked`. They run in this order. */
+void install_object_calls(void);
+void install_transfer_calls(void);
+void install_kernel_calls(void);
+void install_event_calls(void);
+
+/* Enters an object that the driver made, and returns it; NULL for a NULL handle, an untracked kind
+ * or a failure. `owner` is its context, or an object of that context. Takes the lock itself. */
+object *track(object_kind kind, void *handle, void *owner, memory_maker maker);
+
+/* Looks up a context, queue or kernel. An unknown one is entered if the policy adopts it, which
+ * fails with the driver's error for an invalid handle. Otherwise `found` is set to NULL. */
+cl_int find_or_adopt(void *handle, object_kind kind, object **found);
+
+/* Fills in what the driver says about a new kernel. */
+cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
+/* Sets again each stand-in argument whose driver object was replaced since it was set. */
+cl_int refresh_arguments(object *kernel);
+
+/* A submission that uses all memory arguments of a kernel. Both functions take the lock themselves.
+ * Fill in `call` first. If the first fails, skip the attempts; the second returns the code. */
+typedef struct kernel_submission {
+    submission call;
+    memory_use few_uses[16];
+} kernel_submission;
+
+bool kernel_submission_init(kernel_submission *self, cl_kernel handle);
+cl_int kernel_submission_finish(kernel_submission *self);
+
+/* Each returns whether the driver answered. */
+static inline bool query_memory(cl_mem memory, cl_mem_info name, size_t capacity, void *value) {
+    return driver.clGetMemObjectInfo(memory, name, capacity, value, NULL) == CL_SUCCESS;
+}
+
+static inline bool query_device(cl_device_id device, cl_uint name, size_t capacity, void *value) {
+    return driver.clGetDeviceInfo(device, name, capacity, value, NULL) == CL_SUCCESS;
+}
+
+/* One of an image's sizes, or zero if the driver does not answer. */
+static inline size_t image_size(cl_mem image, cl_image_info name) {
+    size_t size = 0;
+    (void)driver.clGetImageInfo(image, name, sizeof size, &size, NULL);
+    return size;
+}
+
+static inline uint64_t volume_of(const size_t *region) {
+    return region ? multiply_or_max(multiply_or_max(region[0], region[1]), region[2]) : 0;
+}
+
+#endif

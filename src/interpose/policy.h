@@ -1,0 +1,126 @@
+/* A policy is what the layer does with the program's calls: spill/ for `spillway exec`, check/ for
+ * `spillway check`. A process has one policy. This file has its hooks, and the description of a
+ * command that the hooks receive. Error codes are the API's own, and zero is success. */
+#ifndef SPW_INTERPOSE_POLICY_H
+#define SPW_INTERPOSE_POLICY_H
+
+#include "interpose/tracker.h"
+
+typedef enum memory_operation {
+    OPERATION_PLACE,    /* only needs the memory to exist, as a migration or a new view does */
+    OPERATION_TRANSFER, /* between the host and memory, or between any two SVM addresses */
+    OPERATION_COPY,     /* on the device; also a fill */
+    OPERATION_MAP,
+    OPERATION_UNMAP,
+    OPERATION_LAUNCH,
+    OPERATION_HOST_FUNCTION
+} memory_operation;
+
+enum {
+    USE_READS = 1,
+    USE_WRITES = 2
+};
+
+/* What a command does with one memory object. */
+typedef struct memory_use {
+    void *handle;   /* the program's, or an address if `is_address` */
+    object *memory; /* found from the handle unless given; NULL if the tracker does not know it */
+    void *passed;   /* the handle to give the driver */
+    unsigned access;
+    bool is_address, is_image;
+    bool is_first;   /* of the command's uses of this root; set by a policy that needs it */
+    span bytes;      /* from the first byte to the last, in the object; empty for an image */
+    uint64_t volume; /* the number of bytes, without the gaps between rows */
+    const size_t *origin, *region; /* of an image, in pixels; as the program gave them */
+} memory_use;
+
+/* One command on its way to the driver. Without the lock held:
+ *
+ *     submission call = {OPERATION_COPY, queue, &use, .count = 1};
+ *     while (submission_attempt(&call))
+ *         call.code = driver.clEnqueue...(queue, use.passed, ...);
+ *     return call.code;
+ *
+ * The lock is free while the driver has the call, which may block. */
+typedef struct submission {
+    memory_operation operation;
+    void *queue; /* NULL for a call that enqueues nothing */
+    memory_use *uses;
+    size_t count;
+    bool is_blocking;
+    bool wants_device; /* the memory is worth moving to the device for this command */
+    union {
+        struct host_side {
+            span addresses;
+            uint64_t row_bytes; /* the transfer may skip addresses after its first row */
+        } host;                 /* of a transfer */
+        void *mapped;           /* the pointer that a map returned or an unmap was given */
+        struct launch_request {
+            uint32_t dimensions, wait_count;
+            const size_t *offset, *global, *local; /* as the program gave them */
+            const void *waits;                     /* the API's list of events */
+        } launch;
+    };
+    object *kernel;
+    /* Optional. Called after success, with the lock held and the memory still in place. */
+    void (*succeeded)(struct submission *self);
+    void *user;
+    int code;
+    unsigned attempts;
+    uint64_t began; /* for the policy's numbering of commands */
+} submission;
+
+/* True if the caller must now give the command to the driver, and store the result in `code`. */
+bool submission_attempt(submission *self);
+
+/* A map without any access flag allows writing too. */
+static inline bool use_may_write(const submission *call, const memory_use *use) {
+    return use->access & USE_WRITES || (call->operation == OPERATION_MAP && !use->access);
+}
+
+/* The program's attempt to set an argument of a known kernel. */
+typedef struct argument_change {
+    object *kernel;
+    uint32_t index;
+    kernel_argument *argument; /* still with its old value; NULL if the index is out of range */
+    size_t bytes;
+    const void *value;
+    bool is_address; /* `value` is itself the argument, an SVM pointer */
+} argument_change;
+
+/* Every hook is called with the lock held. */
+typedef struct policy {
+    size_t state_bytes;         /* the size of the policy's state in each object */
+    bool ignores[OBJECT_KINDS]; /* the kinds of object that are not tracked */
+    /* A released object stays in the table until the driver uses its handle again. */
+    bool keeps_released;
+    /* A context, queue or kernel that was made unseen is entered when it is first used. */
+    bool adopts_unknown;
+    /* Every object gets a site, not only memory, and kernels' parameters are described. */
+    bool wants_details;
+
+    /* The front has entered an object that the driver made. False gives the object up. */
+    bool (*added)(object *self);
+    /* Optional. Both run before the driver is told, and also for objects that were given up. */
+    void (*released)(object *self);
+    void (*ended)(object *self);
+    /* Gives the driver's handle behind a stand-in, or NULL if it has none at the moment. Only a
+     * policy that makes stand-ins needs this hook. */
+    int (*resolve)(object *stand_in, void **handle);
+
+    /* Optional. An error from the first refuses the argument. The second runs after any refusal. */
+    int (*admit_argument)(const argument_change *change);
+    void (*argument_refused)(const argument_change *change, int code);
+
+    /* Runs before each attempt at a command, and may release the lock while it waits. An error
+     * refuses the command. */
+    int (*prepare)(submission *call);
+    /* Optional. Whether a command that the driver refused deserves another attempt. */
+    bool (*retry)(submission *call);
+    /* Runs once at the end, however the command fared. */
+    void (*conclude)(submission *call);
+} policy;
+
+extern const policy *active_policy;
+
+#endif

@@ -1,0 +1,345 @@
+/* Creating memory. A plain buffer gets a stand-in and may start on the host. Images, pipes, SVM and
+ * objects that are shared with graphics or an extension cannot move, but buffers make room. */
+#include "interpose/sites.h"
+#include "interpose/spill/spill.h"
+
+#define HOST_POINTER_FLAGS (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
+#define CORE_FLAGS (ACCESS_FLAGS | HOST_POINTER_FLAGS)
+
+/* Below this size, a round trip to the device would be a noticeable part of creating a buffer. */
+#define COMMIT_AT_ONCE_BYTES (4 * MIB)
+
+/* A buffer from the core API gets here only if it has an extension's flags or properties. */
+static pin_reason reason_for(const tracked_memory *memory) {
+    static const pin_reason by_type[] = {[KIND_BUFFER] = PIN_EXTENSION,
+                                         [KIND_IMAGE] = PIN_IMAGE,
+                                         [KIND_SVM] = PIN_SVM,
+                                         [KIND_PIPE] = PIN_PIPE};
+    if (memory->maker == MADE_BY_CORE_API)
+        return by_type[memory->type];
+    return memory->maker == MADE_BY_GRAPHICS ? PIN_GRAPHICS : PIN_EXTENSION;
+}
+
+bool enter_fixed(object *memory) {
+    if (memory->parent)
+        return ledger_enter(memory);
+    allocation_of(memory)->pin = reason_for(&memory->memory);
+    if (!ledger_enter(memory))
+        return false;
+    if (!pool_has_room(pool_for(memory), memory->memory.bytes)) {
+        prepare_to_wait();
+        (void)evict_for(pool_for(memory), memory->memory.bytes, 0);
+        moves_release_spare();
+    }
+    ledger_set_location(memory, LOCATION_DEVICE);
+    return true;
+}
+
+static void copy_reported_flags(object *self, cl_mem from) {
+    (void)query_memory(from, CL_MEM_FLAGS, sizeof self->memory.flags, &self->memory.flags);
+}
+
+static bool exceeds_largest_allocation(const object *self) {
+    cl_ulong most;
+    return query_device(self->context->devices.handles[0], CL_DEVICE_MAX_MEM_ALLOC_SIZE,
+                        sizeof most, &most) &&
+           self->memory.bytes > most;
+}
+
+/* A lazy driver may accept contents that it later cannot place, and they could then never be read
+ * back. So the driver is made to provide the memory while the program's copy still exists. */
+static cl_int create_on_device(object *self, cl_mem_flags flags, void *host) {
+    cl_int code;
+    uint64_t bytes = self->memory.bytes;
+    cl_mem buffer = driver.clCreateBuffer(self->context->handle, flags, bytes, host, &code);
+    if (!buffer)
+        return code;
+    if ((flags & CL_MEM_COPY_HOST_PTR) && !(flags & HOST_LIMITS) && bytes >= COMMIT_AT_ONCE_BYTES &&
+        !inside_callback()) {
+        prepare_to_wait();
+        code = force_commitment(self->context, buffer);
+        allocation_of(self)->is_committed = code == CL_SUCCESS;
+    }
+    if (is_shortage(code)) {
+        (void)driver.clReleaseMemObject(buffer);
+        return code;
+    }
+    allocation_of(self)->device = buffer;
+    copy_reported_flags(self, buffer);
+    return CL_SUCCESS;
+}
+
+/* If the device has no room, the driver judges the flags on a one-byte buffer instead. NVIDIA does
+ * not enforce its largest allocation, and programs rely on that. */
+static cl_int validate_without_device(object *self, cl_mem_flags flags, void *host) {
+    const device_pool *pool = pool_for(self);
+    if (pool->nvidia_create ? self->memory.bytes > pool->record->global_bytes
+                            : exceeds_largest_allocation(self))
+        return CL_INVALID_BUFFER_SIZE;
+    cl_int code;
+    cl_mem tiny = driver.clCreateBuffer(self->context->handle, flags,
+                                        min_u64(self->memory.bytes, 1), host, &code);
+    if (!tiny)
+        return is_shortage(code) ? CL_SUCCESS : code;
+    copy_reported_flags(self, tiny);
+    return driver.clReleaseMemObject(tiny);
+}
+
+static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
+    reservation wanted = {pool_for(self), .bytes = self->memory.bytes};
+    while (reservation_attempt(&wanted))
+        wanted.code = create_on_device(self, flags, host);
+    cl_int code =
+        is_shortage(wanted.code) ? validate_without_device(self, flags, host) : wanted.code;
+    if (code != CL_SUCCESS)
+        return code;
+    if (!allocation_publish(self, NULL) || !ledger_enter(self))
+        return CL_OUT_OF_HOST_MEMORY;
+    allocation *state = allocation_of(self);
+    bool uses_host = uses_host_pointer(self);
+    self->memory.host_pointer = uses_host ? host : NULL;
+    state->has_contents = host != NULL;
+    state->host_is_current = uses_host;
+    state->record->written_bytes += host && !uses_host ? self->memory.bytes : 0;
+    if (state->device || uses_host) {
+        ledger_set_location(self, state->device ? LOCATION_DEVICE : LOCATION_HOST);
+    } else if (host) {
+        prepare_to_wait();
+        code = fill_on_host(self, host);
+    }
+    /* Moving such a buffer out would need a map for reading, which its flags forbid. */
+    if (uses_host && (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
+        state->record->pin = state->pin = PIN_HOST_POINTER;
+    return code;
+}
+
+static bool is_svm(const void *address) {
+    lock();
+    bool found = svm_holding(address) != NULL;
+    unlock();
+    return found;
+}
+
+static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t bytes,
+                                        void *host, cl_int *code_out) {
+    /* A buffer over SVM is only another name for memory that is counted already. */
+    if ((flags & CL_MEM_USE_HOST_PTR) && is_svm(host))
+        return driver.clCreateBuffer(context, flags, bytes, host, code_out);
+    if (flags & ~(cl_mem_flags)CORE_FLAGS)
+        return tracked.clCreateBuffer(context, flags, bytes, host, code_out);
+    record_id site = site_here();
+    object *self;
+    void *handle = NULL;
+    lock();
+    cl_int code = allocation_create(MEMORY, context, bytes, &self);
+    if (code == CL_SUCCESS) {
+        self->site = site;
+        self->stands_in = true;
+        self->memory.flags = flags;
+        code = provide_buffer(self, flags, host);
+        handle = self->handle;
+        if (is_shortage(code))
+            ledger_note_shortage(pool_for(self), bytes, site);
+        if (code != CL_SUCCESS)
+            object_release(self);
+    }
+    unlock();
+    return created(handle, code, code_out);
+}
+
+static cl_mem CL_API_CALL create_buffer_with(cl_context context,
+                                             const cl_mem_properties *properties,
+                                             cl_mem_flags flags, size_t bytes, void *host,
+                                             cl_int *code) {
+    if (!properties || !properties[0])
+        return create_buffer(context, flags, bytes, host, code);
+    return tracked.clCreateBufferWithProperties(context, properties, flags, bytes, host, code);
+}
+
+typedef struct view_request {
+    const cl_buffer_region *region; /* of a sub-buffer; NULL for an image */
+    cl_mem_flags flags;
+    cl_mem made; /* first the driver's object, and in the end the program's handle */
+} view_request;
+
+/* A sub-buffer inherits the flags of the driver's current buffer, which after a move may differ
+ * from the flags that the program chose. */
+static void describe_sub_buffer(object *self, const view_request *request) {
+    const object *root = self->memory.root;
+    char *host = root->memory.host_pointer;
+    allocation_of(self)->view = request->made;
+    allocation_of(self)->view_flags = request->flags;
+    self->memory.host_pointer = host ? host + self->memory.origin : NULL;
+    copy_reported_flags(self, request->made);
+    if (root->memory.generation > 1 || allocation_of(root)->location != LOCATION_DEVICE)
+        self->memory.flags = (self->memory.flags & ~(cl_mem_flags)HOST_POINTER_FLAGS) |
+                             (root->memory.flags & HOST_POINTER_FLAGS);
+}
+
+/* A sub-buffer of a stand-in gets a stand-in. Any other view keeps the driver's handle, and so pins
+ * its root for as long as it lives. */
+static void enter_view(submission *call) {
+    view_request *request = call->user;
+    const cl_buffer_region *region = request->region;
+    object *parent = call->uses[0].memory, *self = NULL;
+    if (!parent || parent->has_ended)
+        return;
+    bool stands_in = region && parent->stands_in;
+    call->code = allocation_create(MEMORY, parent->context->handle,
+                                   region ? region->size : parent->memory.bytes, &self);
+    if (call->code == CL_SUCCESS) {
+        self->memory.type = region ? KIND_BUFFER : KIND_IMAGE;
+        object_set_parent(self, parent, region ? region->origin : 0);
+        if (!allocation_publish(self, stands_in ? NULL : request->made) || !ledger_enter(self))
+            call->code = CL_OUT_OF_HOST_MEMORY;
+    }
+    if (call->code != CL_SUCCESS) {
+        (void)driver.clReleaseMemObject(request->made);
+        if (self)
+            object_release(self);
+    } else if (stands_in) {
+        describe_sub_buffer(self, request);
+        request->made = self->handle;
+    }
+}
+
+static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
+                                            cl_buffer_create_type type, const void *region,
+                                            cl_int *code) {
+    view_request view = {region, .flags = flags};
+    memory_use use = {.handle = parent};
+    submission call = {.uses = &use, .count = 1, .succeeded = enter_view, .user = &view};
+    while (submission_attempt(&call))
+        view.made = driver.clCreateSubBuffer(use.passed, flags, type, region, &call.code);
+    return created(view.made, call.code, code);
+}
+
+typedef struct image_request {
+    cl_context context;
+    const cl_mem_properties *properties;
+    cl_mem_flags flags;
+    const cl_image_format *format;
+    const cl_image_desc *shape;
+    void *host;
+} image_request;
+
+static cl_int ask_for_image(const image_request *request, const cl_image_desc *shape,
+                            cl_mem *made) {
+    cl_int code;
+    *made = request->properties
+                ? driver.clCreateImageWithProperties(request->context, request->properties,
+                                                     request->flags, request->format, shape,
+                                                     request->host, &code)
+                : driver.clCreateImage(request->context, request->flags, request->format, shape,
+                                       request->host, &code);
+    return code;
+}
+
+static cl_mem create_image_of_buffer(const image_request *request, cl_int *code) {
+    cl_image_desc shape = *request->shape;
+    view_request view = {0};
+    memory_use use = {.handle = shape.buffer};
+    submission call = {
+        .uses = &use, .count = 1, .wants_device = true, .succeeded = enter_view, .user = &view};
+    while (submission_attempt(&call)) {
+        shape.buffer = use.passed;
+        call.code = ask_for_image(request, &shape, &view.made);
+    }
+    return created(view.made, call.code, code);
+}
+
+/* Counts one byte a pixel, since the true size is known only once the image exists. If that is too
+ * little, the driver's further refusals evict more. */
+static uint64_t least_bytes(const cl_image_desc *shape) {
+    cl_mem_object_type type = shape->image_type;
+    bool is_array = type == CL_MEM_OBJECT_IMAGE1D_ARRAY || type == CL_MEM_OBJECT_IMAGE2D_ARRAY;
+    bool is_flat = type == CL_MEM_OBJECT_IMAGE1D || type == CL_MEM_OBJECT_IMAGE1D_ARRAY;
+    uint64_t planes = type == CL_MEM_OBJECT_IMAGE3D ? shape->image_depth
+                      : is_array                    ? shape->image_array_size
+                                                    : 1;
+    return multiply_or_max(multiply_or_max(shape->image_width, planes),
+                           is_flat ? 1 : shape->image_height);
+}
+
+static cl_int retry_image(const image_request *request, cl_mem *made) {
+    record_id site = site_here();
+    reservation wanted = {.bytes = max_u64(least_bytes(request->shape), 1),
+                          .code = CL_MEM_OBJECT_ALLOCATION_FAILURE};
+    object *placeholder; /* keeps the context's state while buffers are evicted */
+    lock();
+    if (allocation_create(MEMORY, request->context, 0, &placeholder) == CL_SUCCESS) {
+        wanted.pool = pool_for(placeholder);
+        while (reservation_attempt(&wanted))
+            wanted.code = ask_for_image(request, request->shape, made);
+        if (is_shortage(wanted.code))
+            ledger_note_shortage(wanted.pool, wanted.bytes, site);
+        object_release(placeholder);
+    }
+    unlock();
+    return wanted.code;
+}
+
+static cl_mem CL_API_CALL create_image_with(cl_context context, const cl_mem_properties *properties,
+                                            cl_mem_flags flags, const cl_image_format *format,
+                                            const cl_image_desc *shape, void *host,
+                                            cl_int *code_out) {
+    image_request request = {context, properties, flags, format, shape, host};
+    if (shape && shape->buffer)
+        return create_image_of_buffer(&request, code_out);
+    cl_mem made;
+    cl_int code = ask_for_image(&request, shape, &made);
+    if (is_shortage(code) && shape)
+        code = retry_image(&request, &made);
+    (void)track(MEMORY, made, context, MADE_BY_CORE_API);
+    return created(made, code, code_out);
+}
+
+static cl_mem CL_API_CALL create_image(cl_context context, cl_mem_flags flags,
+                                       const cl_image_format *format, const cl_image_desc *shape,
+                                       void *host, cl_int *code) {
+    return create_image_with(context, NULL, flags, format, shape, host, code);
+}
+
+/* clSVMAlloc gives no reason for failing, so only a request that looks valid evicts buffers. */
+static bool looks_valid(const object *self, cl_uint alignment) {
+    if (self->memory.bytes == 0 || exceeds_largest_allocation(self))
+        return false;
+    void *tiny = driver.clSVMAlloc(self->context->handle, self->memory.flags, 1, alignment);
+    if (tiny)
+        driver.clSVMFree(self->context->handle, tiny);
+    return tiny != NULL;
+}
+
+static void *CL_API_CALL allocate_svm(cl_context context, cl_svm_mem_flags flags, size_t bytes,
+                                      cl_uint alignment) {
+    record_id site = site_here();
+    object *self;
+    void *address = NULL;
+    lock();
+    if (allocation_create(SVM, context, bytes, &self) == CL_SUCCESS) {
+        self->site = site;
+        self->memory.flags = flags;
+        reservation wanted = {pool_for(self), .bytes = bytes};
+        while (reservation_attempt(&wanted)) {
+            address = self->memory.host_pointer =
+                driver.clSVMAlloc(context, flags, bytes, alignment);
+            bool is_full = !address && looks_valid(self, alignment);
+            wanted.code = is_full ? CL_MEM_OBJECT_ALLOCATION_FAILURE : CL_SUCCESS;
+        }
+        if (is_shortage(wanted.code) && looks_valid(self, alignment))
+            ledger_note_shortage(wanted.pool, bytes, site);
+        if (!address || !object_publish(self, address) || !enter_fixed(self))
+            object_release(self);
+    }
+    unlock();
+    return address;
+}
+
+void spill_creation(cl_icd_dispatch *table) {
+    table->clCreateBuffer = create_buffer;
+    table->clCreateBufferWithProperties = create_buffer_with;
+    table->clCreateSubBuffer = create_sub_buffer;
+    table->clCreateImage = create_image;
+    table->clCreateImageWithProperties = create_image_with;
+    table->clSVMAlloc = allocate_svm;
+}

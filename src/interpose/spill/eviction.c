@@ -1,0 +1,126 @@
+/* Choosing which buffers leave a device, and learning the device's real limit. */
+#include "interpose/spill/spill.h"
+
+enum {
+    CANDIDATES_AT_EACH_END = 64,
+    /* Buffers this many times smaller than the missing bytes leave last, since they hardly help. */
+    TOO_SMALL_FACTOR = 16
+};
+
+typedef struct victim_search {
+    uint64_t mark, gap_bytes, last_use;
+    object *best;
+    uint64_t best_score;
+} victim_search;
+
+static bool can_leave(const object *root, const victim_search *search) {
+    return !ledger_pin_reason(root) && !allocation_of(root)->commands &&
+           allocation_of(root)->failed_search != search->mark;
+}
+
+/* Estimates how long a buffer will stay unused, on the guess that the commands which followed the
+ * arriving buffer's last use will follow again. For a cycle of buffers this gives Belady's optimal
+ * choice, where evicting the least recently used buffer would miss every time. Buffers that were
+ * not used since `last_use` rank above all others, oldest first. */
+static uint64_t expected_rest(const allocation *state, uint64_t last_use) {
+    uint64_t now = queues_tick();
+    if (!last_use || state->used.tick < last_use)
+        return 2 * now - state->used.tick;
+    if (state->use_ticks[REMEMBERED_USES - 1] >= last_use)
+        return 0;
+    size_t first = 0;
+    while (state->use_ticks[first + 1] >= last_use)
+        first++;
+    return state->use_ticks[first] - last_use;
+}
+
+static void consider(victim_search *search, object *root) {
+    bool costs_nothing = !allocation_of(root)->has_contents;
+    bool helps = root->memory.bytes >= search->gap_bytes / TOO_SMALL_FACTOR;
+    uint64_t score = (uint64_t)costs_nothing << 63 | (uint64_t)helps << 62 |
+                     expected_rest(allocation_of(root), search->last_use);
+    if (!search->best || score > search->best_score) {
+        search->best = root;
+        search->best_score = score;
+    }
+}
+
+static void consider_end(victim_search *search, object *at, bool from_oldest) {
+    for (unsigned seen = 0; at && seen < CANDIDATES_AT_EACH_END;
+         at = from_oldest ? allocation_of(at)->newer : allocation_of(at)->older) {
+        if (can_leave(at, search)) {
+            consider(search, at);
+            seen++;
+        }
+    }
+}
+
+static uint64_t gap(const device_pool *pool, uint64_t bytes) {
+    return subtract_or_zero(add_or_max(pool->reserved_bytes, bytes), pool_limit(pool));
+}
+
+static bool could_free_enough(const device_pool *pool, const victim_search *search) {
+    uint64_t movable = 0;
+    for (object *at = pool->oldest; at && movable < search->gap_bytes;
+         at = allocation_of(at)->newer)
+        movable += can_leave(at, search) ? at->memory.bytes : 0;
+    return movable >= search->gap_bytes;
+}
+
+/* Even if the queues cannot be waited for, the released memory counts as free: it soon will be. */
+static void drain(device_pool *pool) {
+    (void)queues_settle(ALL_USAGE);
+    pool->draining_bytes = 0;
+}
+
+bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
+    static uint64_t searches;
+    victim_search search = {
+        .mark = ++searches, .gap_bytes = gap(pool, bytes), .last_use = last_use};
+    if (bytes && !could_free_enough(pool, &search))
+        return false;
+    if (pool->draining_bytes && !pool_has_room(pool, bytes))
+        drain(pool);
+    while ((search.gap_bytes = gap(pool, bytes))) {
+        search.best = NULL;
+        consider_end(&search, pool->oldest, true);
+        consider_end(&search, pool->newest, false);
+        if (!search.best)
+            return false;
+        if (!queues_settle(allocation_of(search.best)->used) || move_out(search.best) != CL_SUCCESS)
+            allocation_of(search.best)->failed_search = search.mark;
+    }
+    return true;
+}
+
+void learn_from_refusal(device_pool *pool, uint64_t held_bytes, uint64_t bytes) {
+    if (pool->draining_bytes)
+        drain(pool);
+    else
+        pool_learn_limit(pool, add_or_max(held_bytes, bytes));
+}
+
+bool reservation_attempt(reservation *self) {
+    device_pool *pool = self->pool;
+    if (self->attempts++ == 0) {
+        self->limit_before = pool->found_limit;
+    } else if (is_shortage(self->code) || self->code == CL_OUT_OF_RESOURCES) {
+        prepare_to_wait();
+        learn_from_refusal(pool, pool->reserved_bytes, self->bytes);
+    } else {
+        return false;
+    }
+    if (pool_has_room(pool, self->bytes))
+        return true;
+    prepare_to_wait();
+    pool_doubt_limit(pool);
+    bool has_room = evict_for(pool, self->bytes, 0);
+    moves_release_spare();
+    if (has_room)
+        return true;
+    /* The refusal may have been for this one request, and says little about smaller requests. */
+    if (self->attempts > 1)
+        pool->found_limit = self->limit_before;
+    self->code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    return false;
+}

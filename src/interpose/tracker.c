@@ -1,0 +1,179 @@
+/* The table of objects, and their lifetimes. */
+#include "interpose/tracker.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "interpose/policy.h"
+
+static handles objects;
+static void *svm_by_address;
+static bool escaped[OBJECT_KINDS];
+
+object *object_find(const void *handle) {
+    return handles_find(&objects, handle);
+}
+
+object *object_as(const void *handle, object_kind kind) {
+    object *found = object_find(handle);
+    if (!found || found->kind != kind)
+        return NULL;
+    return found->references || found->is_borrowed || !active_policy->keeps_released ? found : NULL;
+}
+
+/* Ranges that overlap compare equal. */
+static int compare_ranges(const void *first, const void *second) {
+    const tracked_memory *a = &((const object *)first)->memory;
+    const tracked_memory *b = &((const object *)second)->memory;
+    uintptr_t a_start = (uintptr_t)a->host_pointer, b_start = (uintptr_t)b->host_pointer;
+    if (a_start < b_start)
+        return b_start - a_start < a->bytes ? 0 : -1;
+    return a_start - b_start < b->bytes ? 0 : 1;
+}
+
+static object *svm_overlapping(const object *range) {
+    object **found = tfind(range, &svm_by_address, compare_ranges);
+    return found ? *found : NULL;
+}
+
+object *svm_holding(const void *address) {
+    return svm_overlapping(&(object){.memory = {.host_pointer = (void *)address, .bytes = 1}});
+}
+
+void objects_escape(object_kind kind) {
+    escaped[kind] = true;
+}
+
+bool objects_escaped(object_kind kind) {
+    return escaped[kind];
+}
+
+void object_hold(object *self) {
+    if (self)
+        self->holders++;
+}
+
+void object_let_go(object *self) {
+    if (!self || --self->holders > 0)
+        return;
+    if (self->kind == KERNEL) {
+        free(self->kernel.name);
+        free(self->kernel.arguments);
+    }
+    if (self->kind == CONTEXT)
+        free(self->devices.handles);
+    else
+        object_let_go(self->context);
+    object_let_go(self->parent);
+    free(self);
+}
+
+static object *depend_on(object *owner) {
+    if (owner)
+        owner->dependents++;
+    object_hold(owner);
+    return owner;
+}
+
+object *object_create(object_kind kind, object *context) {
+    object *self = calloc(1, sizeof *self + active_policy->state_bytes);
+    if (!self)
+        return NULL;
+    self->kind = kind;
+    self->references = self->holders = 1;
+    self->context = kind == CONTEXT ? self : depend_on(context);
+    if (is_memory(self))
+        self->memory = (tracked_memory){
+            .type = kind == SVM ? KIND_SVM : KIND_BUFFER, .root = self, .generation = 1};
+    return self;
+}
+
+void object_set_parent(object *self, object *parent, uint64_t offset) {
+    self->parent = depend_on(parent);
+    self->memory.is_view = true;
+    self->memory.root = parent->memory.root;
+    self->memory.origin = parent->memory.origin + offset;
+}
+
+static void unpublish(object *self) {
+    if (!self->handle)
+        return;
+    handles_remove(&objects, self->handle);
+    self->handle = NULL;
+    object_let_go(self);
+}
+
+static void drop_dependent(object *owner);
+
+/* The caller holds the object. A borrowed object may be retained and released after its end. */
+static void end(object *self) {
+    if (self->has_ended)
+        return;
+    self->has_ended = true;
+    if (active_policy->ended)
+        active_policy->ended(self);
+    for (uint32_t i = 0; self->kind == KERNEL && i < self->kernel.count; i++)
+        argument_set(&self->kernel.arguments[i], HOLDS_NOTHING, 0, NULL, NULL);
+    if (!active_policy->keeps_released)
+        unpublish(self);
+    drop_dependent(self->parent);
+    if (self->kind != CONTEXT)
+        drop_dependent(self->context);
+    self->holders--; /* the hold that object_create began with */
+}
+
+static void drop_dependent(object *owner) {
+    if (owner && --owner->dependents == 0 && owner->references == 0)
+        end(owner);
+}
+
+void object_release(object *self) {
+    if (self->references == 0 || --self->references > 0)
+        return;
+    object_hold(self);
+    if (self->kind == SVM && svm_overlapping(self) == self)
+        (void)tdelete(self, &svm_by_address, compare_ranges);
+    if (active_policy->released)
+        active_policy->released(self);
+    if (self->dependents == 0)
+        end(self);
+    object_let_go(self);
+}
+
+/* The handle goes first, so that the policy does not give a dead handle to the driver. */
+static void displace(object *stale) {
+    object_hold(stale);
+    unpublish(stale);
+    stale->references = min_u64(stale->references, 1);
+    object_release(stale);
+    end(stale);
+    object_let_go(stale);
+}
+
+bool object_publish(object *self, void *handle) {
+    object *stale;
+    while ((stale = object_find(handle)) || (self->kind == SVM && (stale = svm_overlapping(self))))
+        displace(stale);
+    if (!handles_put(&objects, handle, self))
+        return false;
+    self->handle = handle;
+    object_hold(self);
+    return self->kind != SVM || tsearch(self, &svm_by_address, compare_ranges);
+}
+
+void argument_set(kernel_argument *self, argument_state state, size_t bytes, const void *value,
+                  object *held) {
+    if (self->value && (state != HOLDS_BYTES || bytes != self->bytes)) {
+        free(self->value);
+        self->value = NULL;
+    }
+    if (state == HOLDS_BYTES && !self->value && !(self->value = malloc(max_u64(bytes, 1))))
+        state = HOLDS_FOREIGN;
+    if (state == HOLDS_BYTES)
+        memcpy(self->value, value, bytes);
+    object_hold(held);
+    object_let_go(self->object);
+    self->object = held;
+    self->state = state;
+    self->bytes = bytes;
+}
