@@ -5,8 +5,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/options.h"
-#include "cli/output/destinations.h"
-#include "cli/output/json.h"
 #include "cli/watch/check/replays.h"
 
 static const char help[] =
@@ -42,15 +40,6 @@ static const json_t *choose_recorded(const json_t *devices, const char *id) {
     return id ? NULL : json_array_get(devices, 0);
 }
 
-static outcome pass_limits(const json_t *device) {
-    phrase limits =
-        phrase_printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %.127s",
-                      number_at(device, "global_bytes"), number_at(device, "max_alloc_bytes"),
-                      number_at(device, "local_bytes"), number_at(device, "constant_bytes"),
-                      number_at(device, "max_group_size"), text_at(device, "name"));
-    return program_set(SETTING_LIMITS, limits.text);
-}
-
 static outcome take_limits(const char *value, void *field) {
     char *path = field;
     if (snprintf(path, PATH_MAX, "%s", value) >= PATH_MAX)
@@ -63,9 +52,14 @@ static outcome take_limits(const char *value, void *field) {
     if (!listing)
         return say_error(FAILURE, "cannot read the limits in %s: %s", path, error.text);
     const json_t *device = choose_recorded(json_object_get(listing, "devices"), id);
+    phrase limits =
+        phrase_printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %.127s",
+                      number_at(device, "global_bytes"), number_at(device, "max_alloc_bytes"),
+                      number_at(device, "local_bytes"), number_at(device, "constant_bytes"),
+                      number_at(device, "max_group_size"), text_at(device, "name"));
     outcome result =
         number_at(device, "global_bytes") > 0
-            ? pass_limits(device)
+            ? program_set(SETTING_LIMITS, limits.text)
             : say_error(FAILURE, "%s has no such device; save one with `spillway devices --json`",
                         path);
     json_decref(listing);
@@ -137,15 +131,14 @@ static outcome conclude(void *user, const journal *journals) {
     return result ? result : found ? FINDING : self->replays.interrupted ? FAILURE : SUCCESS;
 }
 
-static outcome check_report_path(const check_run *self) {
-    char destination[PATH_MAX];
-    outcome result = program_find_document(self->program.words, self->report, FILE_JSON, JSON_START,
-                                           destination);
-    return result ? result : check_not_replaced(self->limits, destination);
-}
-
 static outcome check_program(check_run *self) {
-    outcome result = self->report ? check_report_path(self) : SUCCESS;
+    char destination[PATH_MAX];
+    outcome result = SUCCESS;
+    if (self->report)
+        result = program_find_document(self->program.words, self->report, FILE_JSON, JSON_START,
+                                       destination);
+    if (!result && self->report)
+        result = check_not_replaced(self->limits, destination);
     if (!result)
         result = prepare_replays(self);
     if (!result)
@@ -178,7 +171,7 @@ outcome command_check(char **words) {
         result = self.program.words ? check_program(&self) : print_help_and_classes();
     json_decref(self.rules);
     json_decref(self.replays.items);
-    if (!result && program_status(&self.program) != 0)
-        program_end_alike(&self.program);
+    if (!result)
+        program_share_failure(&self.program);
     return result;
 }

@@ -3,10 +3,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/options.h"
-#include "cli/output/destinations.h"
-#include "cli/output/json.h"
 #include "cli/watch/exec/account.h"
-#include "cli/watch/exec/views.h"
 
 static const char help[] =
     "usage: spillway exec [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
@@ -23,7 +20,6 @@ typedef struct exec_run {
     const char *memory, *advertise, *report, *html;
     bool checksum, quiet;
     uint64_t budget;
-    meters system;
     watched_program program;
 } exec_run;
 
@@ -56,14 +52,14 @@ static outcome prepare(exec_run *self) {
 }
 
 static void sample_meters(void *user) {
-    meters_sample(&((exec_run *)user)->system);
+    (void)user;
+    meters_sample();
 }
 
 static outcome conclude(void *user, const journal *journals) {
     const exec_run *self = user;
-    json_t *account =
-        account_create(&(run_facts){&self->program, journals, &self->system, self->budget},
-                       self->report ? SIZE_MAX : BUFFERS_ON_PAGE);
+    json_t *account = account_create(&self->program, journals, self->budget,
+                                     self->report ? SIZE_MAX : BUFFERS_ON_PAGE);
     if (!account)
         return say_no_memory();
     if (!self->quiet)
@@ -95,10 +91,9 @@ outcome command_exec(char **words) {
         result = prepare(&self);
     if (result)
         return result;
-    meters_start(&self.system);
+    meters_start();
     result = program_watch(&self.program);
     /* The program's failure outranks a failure to report on the program. */
-    if (program_status(&self.program) != 0)
-        program_end_alike(&self.program);
+    program_share_failure(&self.program);
     return result;
 }

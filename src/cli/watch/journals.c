@@ -1,13 +1,16 @@
 #include "cli/watch/journals.h"
 
-#include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/libraries.h"
+#include "base/machine.h"
 
 static const record_header *record_at(const journal *self, size_t offset) {
     if (offset > self->bytes - sizeof(record_header))
@@ -51,57 +54,219 @@ const char *journal_string(const journal *self, record_id id) {
     return memchr(found->text, '\0', room) ? found->text : NULL;
 }
 
-static outcome load(int folder, const char *name, journal **list) {
-    int file = openat(folder, name, O_RDONLY | O_CLOEXEC);
-    struct stat facts;
+/* ---- Call sites ------------------------------------------------------------------------------ */
+
+typedef struct code_location {
+    const char *module, *function, *file;
+    int line;
+    uint64_t address;
+} code_location;
+
+#ifdef HAVE_ELFUTILS
+
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+
+#define ELFUTILS_FUNCTIONS(X)                                                                      \
+    X(dwfl_begin)                                                                                  \
+    X(dwfl_end)                                                                                    \
+    X(dwfl_report_elf)                                                                             \
+    X(dwfl_report_end)                                                                             \
+    X(dwfl_standard_find_debuginfo)                                                                \
+    X(dwfl_module_addrname)                                                                        \
+    X(dwfl_module_addrdie)                                                                         \
+    X(dwfl_module_getsrc)                                                                          \
+    X(dwfl_lineinfo)                                                                               \
+    X(dwarf_getscopes)                                                                             \
+    X(dwarf_tag)                                                                                   \
+    X(dwarf_diename)
+
+static struct {
+#define FIELD(name) __typeof__(name) *(name);
+    ELFUTILS_FUNCTIONS(FIELD)
+} elfutils;
+
+typedef struct module {
+    struct module *next;
+    Dwfl *session;
+    Dwfl_Module *contents; /* NULL if it cannot be read */
+    char path[];
+} module;
+
+static module *modules;
+
+static bool load_elfutils(void) {
+    static bool tried, loaded;
+    if (tried)
+        return loaded;
+    void *library = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL);
+    tried = loaded = true;
+#define FIND(name) loaded &= library_function(library, #name, &elfutils.name);
+    ELFUTILS_FUNCTIONS(FIND)
+    if (!loaded)
+        say("note: for files and lines, install elfutils (libdw1 on Debian and Ubuntu)");
+    return loaded;
+}
+
+static Dwfl_Module *open_module(const char *path) {
+    static Dwfl_Callbacks callbacks;
+    for (const module *at = modules; at; at = at->next)
+        if (same_string(at->path, path))
+            return at->contents;
+    module *added = load_elfutils() ? calloc(1, sizeof *added + strlen(path) + 1) : NULL;
+    if (!added)
+        return NULL;
+    memcpy(added->path, path, strlen(path) + 1);
+    added->next = modules;
+    modules = added;
+    callbacks.find_debuginfo = elfutils.dwfl_standard_find_debuginfo;
+    added->session = elfutils.dwfl_begin(&callbacks);
+    if (!added->session)
+        return NULL;
+    added->contents = elfutils.dwfl_report_elf(added->session, path, path, -1, 0, true);
+    if (elfutils.dwfl_report_end(added->session, NULL, NULL) != 0)
+        added->contents = NULL;
+    return added->contents;
+}
+
+/* For an inlined function, the symbol table would give the name of its caller. */
+static const char *function_at(Dwfl_Module *contents, Dwarf_Addr address) {
+    Dwarf_Addr bias;
+    Dwarf_Die *unit = elfutils.dwfl_module_addrdie(contents, address, &bias), *scopes = NULL;
+    int count = unit ? elfutils.dwarf_getscopes(unit, address - bias, &scopes) : 0;
+    const char *name = NULL;
+    for (int i = 0; !name && i < count; i++) {
+        int tag = elfutils.dwarf_tag(&scopes[i]);
+        if (tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine)
+            name = elfutils.dwarf_diename(&scopes[i]);
+    }
+    free(scopes);
+    return name ? name : elfutils.dwfl_module_addrname(contents, address);
+}
+
+static void add_debug_information(code_location *at) {
+    Dwfl_Module *contents = open_module(at->module);
+    if (!contents)
+        return;
+    const char *function = function_at(contents, at->address);
+    at->function = function ? function : at->function;
+    Dwfl_Line *line = elfutils.dwfl_module_getsrc(contents, at->address);
+    if (line)
+        at->file = elfutils.dwfl_lineinfo(line, NULL, &at->line, NULL, NULL, NULL);
+}
+
+static void close_modules(void) {
+    for (module *next; modules; modules = next) {
+        next = modules->next;
+        if (modules->session)
+            elfutils.dwfl_end(modules->session);
+        free(modules);
+    }
+}
+
+#else
+
+static void add_debug_information(code_location *at) {
+    static bool noted;
+    (void)at;
+    if (!noted)
+        say("note: for files and lines, install elfutils' headers (libdw-dev on Debian and "
+            "Ubuntu), and build Spillway again");
+    noted = true;
+}
+
+static void close_modules(void) {
+}
+
+#endif
+
+static json_t *describe_location(const code_location *at) {
+    char text[512] = "an unknown place";
+    const char *function = at->function ? at->function : "?";
+    if (at->file)
+        (void)snprintf(text, sizeof text, "%.200s (%s:%d)", function, basename(at->file), at->line);
+    else if (at->module)
+        (void)snprintf(text, sizeof text, "%.200s (%s+0x%" PRIx64 ")", function,
+                       basename(at->module), at->address);
+    return json_pack("{so so so so so}", "text", as_json_string(text), "function",
+                     as_json_string(at->function), "file", as_json_string(at->file), "line",
+                     at->file ? json_integer(at->line) : json_null(), "module",
+                     as_json_string(at->module));
+}
+
+/* Many programs create all their buffers in one helper, so the helper's caller tells them apart. */
+static json_t *describe_site(const journal *source, record_id id) {
+    const site_record *site = journal_record(source, id, RECORD_SITE, sizeof *site);
+    code_location found[2] = {0};
+    size_t count = 0;
+    for (size_t i = 0; site && i < SITE_FRAMES && site->frames[i].module && count < 2; i++) {
+        found[count] = (code_location){.module = journal_string(source, site->frames[i].module),
+                                       .function = journal_string(source, site->frames[i].symbol),
+                                       .address = site->frames[i].address};
+        if (found[count].module)
+            add_debug_information(&found[count]);
+        /* The programmer would not look inside OpenCL's C++ bindings. */
+        count += !found[count].file || !strstr(found[count].file, "/CL/");
+    }
+    bool has_caller = count == 2 && found[1].file &&
+                      !(found[0].function && same_string(found[0].function, "main"));
+    return with_member(describe_location(&found[0]), "caller",
+                       has_caller ? describe_location(&found[1]) : json_null());
+}
+
+json_t *call_site_of(const journal *source, record_id site) {
+    phrase key = phrase_printf("%" PRIu32, site);
+    if (!json_object_get(source->sites, key.text) &&
+        json_object_set_new(source->sites, key.text, describe_site(source, site)) != 0)
+        return NULL;
+    return json_incref(json_object_get(source->sites, key.text));
+}
+
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+/* `user` points to the link that ends the list. */
+static spw_status load(void *user, const char *path) {
+    journal ***end = user;
+    file source = {0};
     void *contents = MAP_FAILED;
-    if (file >= 0 && fstat(file, &facts) == 0 && facts.st_size >= JOURNAL_CHUNK_BYTES)
-        contents = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (file >= 0)
-        (void)close(file);
+    spw_status status = file_open(path, &source);
+    size_t bytes = source.bytes;
+    if (!status && bytes >= JOURNAL_CHUNK_BYTES)
+        contents = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, source.descriptor, 0);
+    file_close(&source);
+    if (status == SPW_ERROR_HOST_MEMORY)
+        return status;
     if (contents == MAP_FAILED) {
         say("note: a process left no record; is the disk of TMPDIR full?");
-        return SUCCESS;
+        return SPW_OK;
     }
     journal *added = malloc(sizeof *added);
     if (!added) {
-        (void)munmap(contents, (size_t)facts.st_size);
-        return say_no_memory();
+        (void)munmap(contents, bytes);
+        return fail_no_memory();
     }
-    *added = (journal){.next = *list, .process = contents, .bytes = (size_t)facts.st_size};
-    *list = added;
+    *added = (journal){.process = contents, .bytes = bytes, .sites = json_object()};
+    **end = added;
+    *end = &added->next;
     if (added->process->incomplete)
         say("note: the record of process %u is incomplete; is the disk of TMPDIR full?",
             added->process->pid);
-    return SUCCESS;
-}
-
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
+    return SPW_OK;
 }
 
 outcome journals_load(const char *folder, journal **first) {
-    struct dirent **entries = NULL;
-    int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int count = directory < 0 ? -1 : scandir(folder, &entries, is_visible, alphasort);
-    outcome result =
-        count < 0 ? say_error(FAILURE, "cannot read %s: %s", folder, strerror(errno)) : SUCCESS;
     *first = NULL;
-    for (int i = count - 1; i >= 0; i--) {
-        if (!result)
-            result = load(directory, entries[i]->d_name, first);
-        free(entries[i]);
-    }
-    free(entries);
-    if (directory >= 0)
-        (void)close(directory);
-    return result;
+    if (access(folder, R_OK) != 0)
+        return say_error(FAILURE, "cannot read %s: %s", folder, strerror(errno));
+    return paths_visit(folder, "*", load, &first) ? say_no_memory() : SUCCESS;
 }
 
 void journals_free(journal *first) {
     for (journal *next; first; first = next) {
         next = first->next;
         (void)munmap((void *)first->process, first->bytes);
+        json_decref(first->sites);
         free(first);
     }
+    close_modules();
 }

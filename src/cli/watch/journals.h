@@ -3,13 +3,14 @@
 #ifndef SPW_CLI_WATCH_JOURNALS_H
 #define SPW_CLI_WATCH_JOURNALS_H
 
-#include "cli/output/messages.h"
+#include "cli/output/json.h"
 #include "interpose/protocol.h"
 
 typedef struct journal {
     struct journal *next;
     const process_record *process;
     size_t bytes;
+    json_t *sites; /* the answers of call_site_of so far */
 } journal;
 
 /* Makes a list with a journal for each process that used OpenCL, ordered by process id. */
@@ -22,5 +23,10 @@ const void *journal_next(const journal *self, const void *after, record_kind kin
 const void *journal_record(const journal *self, record_id id, record_kind kind, size_t bytes);
 /* NULL unless the id names a string. */
 const char *journal_string(const journal *self, record_id id);
+
+/* Returns a new reference to {"text", "function", "file", "line", "module", "caller"}, where all
+ * but `text` are null if unknown. `text` is for people; `caller` is the place one call further out.
+ * NULL without memory. */
+json_t *call_site_of(const journal *source, record_id site);
 
 #endif

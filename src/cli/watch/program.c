@@ -19,9 +19,6 @@
 #include "base/system.h"
 #include "base/temporary.h"
 #include "cli/job/signals.h"
-#include "cli/output/destinations.h"
-#include "cli/watch/call_sites.h"
-#include "interpose/protocol.h"
 
 enum {
     NOT_EXECUTABLE = 126,
@@ -35,13 +32,11 @@ outcome program_set(const char *name, const char *value) {
 }
 
 static outcome add_to_list(const char *name, const char *item, bool in_front) {
-    const char *list = getenv(name);
-    if (!list || !*list)
-        return program_set(name, item);
-    char *joined;
-    if (asprintf(&joined, "%s:%s", in_front ? item : list, in_front ? list : item) < 0)
+    const char *list = system_variable(name);
+    char *joined = NULL;
+    if (list && asprintf(&joined, "%s:%s", in_front ? item : list, in_front ? list : item) < 0)
         return say_no_memory();
-    outcome result = program_set(name, joined);
+    outcome result = program_set(name, list ? joined : item);
     free(joined);
     return result;
 }
@@ -88,15 +83,12 @@ static outcome add_layer(void) {
     return result ? result : add_stand_in_loader();
 }
 
-static bool file_starts_with(const char *path, const char *prefix) {
-    char start[128] = "";
-    return file_read_start(path, start, sizeof start - 1) > 0 && starts_with(start, prefix);
-}
-
 outcome program_find_document(char **words, const char *path, file_kind kind, const char *start,
                               char destination[PATH_MAX]) {
     outcome result = find_destination(path, destination);
-    bool is_earlier = !result && file_starts_with(destination, start);
+    char found[128] = "";
+    bool is_earlier = !result && file_read_start(destination, found, sizeof found - 1) > 0 &&
+                      starts_with(found, start);
     for (; !result && !is_earlier && *words; words++)
         result = check_not_replaced(*words, destination);
     return result ? result : find_document(path, kind, destination);
@@ -114,26 +106,6 @@ static outcome make_journal_folder(watched_program *self) {
     return program_set(SETTING_JOURNALS, self->journals);
 }
 
-/* Blocks all signals except faults and those that stop a job, which the terminal sends to both
- * processes. */
-static void block_signals(sigset_t *blocked, sigset_t *before) {
-    static const int left_alone[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    (void)sigfillset(blocked);
-    for (size_t i = 0; i < COUNT_OF(left_alone); i++)
-        (void)sigdelset(blocked, left_alone[i]);
-    (void)sigprocmask(SIG_BLOCK, blocked, before);
-}
-
-/* The pipe closes on success and carries errno otherwise. SIGKILL cannot be passed on, so the
- * program is tied to this process's life instead. */
-static _Noreturn void become_program(char **words, const sigset_t *mask, int failure_pipe) {
-    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-    (void)sigprocmask(SIG_SETMASK, mask, NULL);
-    (void)execvp(words[0], words);
-    int cause = errno;
-    _exit(write(failure_pipe, &cause, sizeof cause) < 0 ? NOT_EXECUTABLE : NOT_FOUND);
-}
-
 static outcome start(const watched_program *self, const sigset_t *mask, pid_t *child) {
     int ends[2], cause = 0;
     /* If SIGCHLD were ignored, the program's status would be thrown away. */
@@ -142,7 +114,13 @@ static outcome start(const watched_program *self, const sigset_t *mask, pid_t *c
         return say_error(FAILURE, "cannot start a process: %s", strerror(errno));
     if (*child == 0) {
         (void)signal(SIGCHLD, inherited);
-        become_program(self->words, mask, ends[1]);
+        /* SIGKILL cannot be passed on, so the program is tied to this process's life instead. */
+        (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+        (void)sigprocmask(SIG_SETMASK, mask, NULL);
+        (void)execvp(self->words[0], self->words);
+        /* The pipe closes on success, and carries errno otherwise. */
+        cause = errno;
+        _exit(write(ends[1], &cause, sizeof cause) < 0 ? NOT_EXECUTABLE : NOT_FOUND);
     }
     (void)close(ends[1]);
     bool failed = read(ends[0], &cause, sizeof cause) > 0;
@@ -183,7 +161,12 @@ outcome program_watch(watched_program *self) {
     outcome result = occupy_closed_streams(false);
     if (!result)
         result = add_layer();
-    block_signals(&blocked, &before);
+    /* Faults stay unblocked, as do the signals that stop a job, which both processes receive. */
+    static const int left_alone[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    (void)sigfillset(&blocked);
+    for (size_t i = 0; i < COUNT_OF(left_alone); i++)
+        (void)sigdelset(&blocked, left_alone[i]);
+    (void)sigprocmask(SIG_BLOCK, &blocked, &before);
     if (!result)
         result = make_journal_folder(self);
     self->start_seconds = system_seconds();
@@ -197,7 +180,6 @@ outcome program_watch(watched_program *self) {
         result = journals_load(self->journals, &journals);
     if (!result)
         result = self->conclude(self->user, journals);
-    call_sites_forget();
     journals_free(journals);
     if (self->journals[0])
         temporary_folder_remove(self->journals_lock, self->journals);
@@ -209,7 +191,9 @@ int program_status(const watched_program *self) {
                                           : WEXITSTATUS(self->wait_status);
 }
 
-void program_end_alike(const watched_program *self) {
+void program_share_failure(const watched_program *self) {
+    if (program_status(self) == 0)
+        return;
     if (!WIFSIGNALED(self->wait_status))
         exit(program_status(self));
     (void)fflush(NULL);

@@ -3,9 +3,6 @@
 #ifndef SPW_CLI_WATCH_PROGRAM_H
 #define SPW_CLI_WATCH_PROGRAM_H
 
-#include <limits.h>
-
-#include "base/formats.h"
 #include "cli/watch/journals.h"
 
 typedef struct watched_program {
@@ -40,7 +37,7 @@ outcome program_watch(watched_program *self);
 /* The status that a shell would show. */
 int program_status(const watched_program *self);
 
-/* Ends this process as the program ended, by the same signal if there was one. */
-_Noreturn void program_end_alike(const watched_program *self);
+/* If the program failed, this process ends in the same way, by the same signal if there was one. */
+void program_share_failure(const watched_program *self);
 
 #endif

@@ -10,9 +10,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "cli/output/json.h"
-#include "cli/watch/call_sites.h"
-
 enum {
     MOST_NOTES = 20,
     LEAK_COUNT = 10 /* fewer unreleased objects from one call site are only a note */
@@ -82,29 +79,26 @@ static json_t *from_tally(const journal *source, const tally_record *tally, bool
     return with_member(item, "place", call_site_of(source, tally->site));
 }
 
-/* A replay's item knows only the ids of its process and call site until the journals are read. */
-static bool place_replayed(const journal *source, json_t *items) {
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        json_t *item = json_array_get(items, i);
-        if (number_at(item, "pid") == source->process->pid &&
-            json_object_set_new(item, "place",
-                                call_site_of(source, (record_id)number_at(item, "site"))))
-            return false;
+static bool collect_process(const journal *source, bool program_failed, json_t *replayed,
+                            json_t *items) {
+    bool failed = false;
+    /* A replay's item has had only the ids of its process and call site so far. */
+    for (size_t i = 0; i < json_array_size(replayed); i++) {
+        json_t *item = json_array_get(replayed, i);
+        if (number_at(item, "pid") == source->process->pid)
+            failed |=
+                json_object_set_new(item, "place",
+                                    call_site_of(source, (record_id)number_at(item, "site"))) != 0;
     }
-    return true;
-}
-
-static bool collect_process(const journal *source, bool program_failed, json_t *items) {
     const finding_record *found = NULL;
     while ((found = journal_next(source, found, RECORD_FINDING, sizeof *found)))
-        if (found->certainty < DORMANT && mistake_name(found->mistake) &&
-            json_array_append_new(items, from_finding(source, found)) != 0)
-            return false;
+        if (found->certainty < DORMANT && mistake_name(found->mistake))
+            failed |= json_array_append_new(items, from_finding(source, found)) != 0;
     const tally_record *tally = NULL;
     while ((tally = journal_next(source, tally, RECORD_TALLY, sizeof *tally)))
-        if (tally->alive && json_array_append_new(items, from_tally(source, tally, program_failed)))
-            return false;
-    return true;
+        if (tally->alive)
+            failed |= json_array_append_new(items, from_tally(source, tally, program_failed)) != 0;
+    return !failed;
 }
 
 /* The host's findings come first: a wrong call often explains a kernel's trouble. */
@@ -112,7 +106,7 @@ bool items_collect(const journal *journals, bool program_failed, json_t *items) 
     json_t *replayed = json_copy(items);
     bool collected = replayed && json_array_clear(items) == 0;
     for (const journal *at = journals; collected && at; at = at->next)
-        collected = place_replayed(at, replayed) && collect_process(at, program_failed, items);
+        collected = collect_process(at, program_failed, replayed, items);
     collected = collected && json_array_extend(items, replayed) == 0;
     json_decref(replayed);
     return collected;
@@ -217,29 +211,20 @@ static bool fold_into(json_t *list, json_t *item) {
     return json_array_append(list, item) == 0;
 }
 
-static bool crashed(const watched_program *run) {
-    int signal = WIFSIGNALED(run->wait_status) ? WTERMSIG(run->wait_status) : 0;
-    return signal == SIGSEGV || signal == SIGBUS;
-}
-
-static bool any_proven(const json_t *items) {
-    for (size_t i = 0; i < json_array_size(items); i++)
-        if (number_at(json_array_get(items, i), "certainty") == PROVEN)
-            return true;
-    return false;
-}
-
 /* A suspicion becomes a finding only if the program failed and no proven mistake explains that. */
 json_t *items_to_report(json_t *items, const json_t *rules, const watched_program *run) {
     json_t *findings = json_array(), *notes = json_array();
-    bool unexplained = program_status(run) != 0 && !any_proven(items), whole = true;
+    int signal = WIFSIGNALED(run->wait_status) ? WTERMSIG(run->wait_status) : 0;
+    bool crashed = signal == SIGSEGV || signal == SIGBUS;
+    bool unexplained = program_status(run) != 0, whole = true;
+    for (size_t i = 0; i < json_array_size(items); i++)
+        unexplained &= number_at(json_array_get(items, i), "certainty") != PROVEN;
     json_int_t suppressed = 0;
     for (size_t i = 0; i < json_array_size(items); i++) {
         json_t *item = json_array_get(items, i);
         uint64_t weight = number_at(item, "certainty");
-        bool counts =
-            weight == PROVEN ||
-            (unexplained && (weight == SUSPECT || (weight == IF_CRASHED && crashed(run))));
+        bool counts = weight == PROVEN ||
+                      (unexplained && (weight == SUSPECT || (weight == IF_CRASHED && crashed)));
         (void)json_object_del(item, "certainty");
         (void)json_object_del(item, "pid");
         (void)json_object_del(item, "site");
@@ -278,19 +263,16 @@ static void say_finding(const json_t *item) {
     (void)fprintf(stderr, "\n    fix: %s\n", text_at(item, "fix"));
 }
 
-static void say_note(const json_t *item) {
-    const char *kernel = text_at(item, "kernel"), *place = place_text(item, "place");
-    if (is_about_coverage(item))
-        say("note: %s%s%s", kernel, *kernel ? ": " : "", text_at(item, "message"));
-    else
-        say("note: %s, in %s", text_at(item, "message"), place);
-}
-
 static size_t say_notes(const json_t *notes, bool on_coverage, size_t said) {
     for (size_t i = 0; i < json_array_size(notes); i++) {
         const json_t *note = json_array_get(notes, i);
-        if (is_about_coverage(note) == on_coverage && said++ < MOST_NOTES)
-            say_note(note);
+        const char *kernel = text_at(note, "kernel"), *message = text_at(note, "message");
+        if (is_about_coverage(note) != on_coverage || said++ >= MOST_NOTES)
+            continue;
+        if (on_coverage)
+            say("note: %s%s%s", kernel, *kernel ? ": " : "", message);
+        else
+            say("note: %s, in %s", message, place_text(note, "place"));
     }
     return said;
 }

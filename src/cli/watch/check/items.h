@@ -3,8 +3,6 @@
 #ifndef SPW_CLI_WATCH_CHECK_ITEMS_H
 #define SPW_CLI_WATCH_CHECK_ITEMS_H
 
-#include <jansson.h>
-
 #include "cli/watch/program.h"
 #include "interpose/check/records.h"
 

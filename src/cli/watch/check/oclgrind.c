@@ -15,11 +15,11 @@ typedef struct log_reader {
     bool open, failing;
 } log_reader;
 
-static bool classify(const char *headline, mistake *kind) {
-    static const struct {
-        const char *words;
-        mistake kind;
-    } signs[] = {{"data race", RACE},
+/* The words by which a headline tells its class of mistake. The first match counts. */
+static const struct {
+    const char *words;
+    mistake kind;
+} headlines[] = {{"data race", RACE},
                  {"divergence", BARRIER},
                  {"without waiting for events", BARRIER},
                  {"-only buffer", ACCESS_FLAGS},
@@ -28,13 +28,6 @@ static bool classify(const char *headline, mistake *kind) {
                  {"Invalid write of size", OUT_OF_BOUNDS},
                  {"exceeds static array size", OUT_OF_BOUNDS},
                  {"aligned", OUT_OF_BOUNDS}};
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        *kind = signs[i].kind;
-        if (strstr(headline, signs[i].words))
-            return true;
-    }
-    return false;
-}
 
 static bool read_triple(const char *line, const char *label, uint64_t values[3]) {
     char *at = strstr(line, label);
@@ -73,23 +66,19 @@ static void read_detail(log_reader *self, const char *line) {
     }
 }
 
-static bool repeats(const symptom *earlier, const symptom *later) {
-    if (earlier->kind != later->kind)
-        return false;
-    if (earlier->lines[0] == later->lines[0])
-        return true;
-    return later->kind == RACE &&
-           (earlier->lines[0] == later->lines[1] || earlier->lines[1] == later->lines[0] ||
-            earlier->lines[1] == later->lines[1]);
-}
-
+/* Keeps the current symptom, unless it repeats an earlier one. */
 static void close_symptom(log_reader *self) {
     symptoms *found = self->found;
-    bool fresh = self->open && found->count < MOST_SYMPTOMS;
-    for (size_t i = 0; fresh && i < found->count; i++)
-        fresh = !repeats(&found->list[i], &self->current);
-    if (fresh)
-        found->list[found->count++] = self->current;
+    const symptom *later = &self->current;
+    bool repeats = false;
+    for (const symptom *earlier = found->list; earlier < found->list + found->count; earlier++) {
+        const unsigned *a = earlier->lines, *b = later->lines;
+        repeats |= earlier->kind == later->kind &&
+                   (a[0] == b[0] ||
+                    (later->kind == RACE && (a[0] == b[1] || a[1] == b[0] || a[1] == b[1])));
+    }
+    if (self->open && !repeats && found->count < MOST_SYMPTOMS)
+        found->list[found->count++] = *later;
     self->open = false;
 }
 
@@ -100,7 +89,10 @@ static void read_headline(log_reader *self, const char *line) {
     if (self->failing || strstr(line, "FATAL ERROR"))
         copy_string(self->found->failure, sizeof self->found->failure, line);
     self->failing = strstr(line, "FATAL ERROR");
-    self->open = classify(line, &self->current.kind) && !strstr(line, "value written to local");
+    for (size_t i = 0; !self->open && i < COUNT_OF(headlines); i++) {
+        self->current.kind = headlines[i].kind;
+        self->open = strstr(line, headlines[i].words) && !strstr(line, "value written to local");
+    }
     copy_string(self->current.headline, sizeof self->current.headline, line);
 }
 
@@ -139,7 +131,8 @@ enum {
 typedef struct located_symptom {
     const capture *launch;
     const symptom *symptom;
-    char line[TEXT_BYTES], items[2][72];
+    char line[TEXT_BYTES], element[TEXT_BYTES];
+    phrase items[2];
     const captured_argument *argument; /* NULL if unknown */
     int64_t offset;
     bool local;
@@ -224,32 +217,28 @@ static located_symptom locate(const capture *launch, const symptom *seen) {
         if (!is_update || (other && mentions_identifier(self.line, other->name)))
             self.argument = other;
     }
-    for (size_t i = 0; i < 2; i++)
-        (void)snprintf(self.items[i], sizeof self.items[i], "%" PRIu64, seen->items[i][0]);
-    for (size_t i = 0; i < 2 && launch->shape.dimensions > 1; i++)
-        (void)snprintf(self.items[i], sizeof self.items[i], "(%" PRIu64 ",%" PRIu64 ",%" PRIu64 ")",
-                       seen->items[i][0], seen->items[i][1], seen->items[i][2]);
+    for (size_t i = 0; i < 2; i++) {
+        const uint64_t *id = seen->items[i];
+        self.items[i] =
+            launch->shape.dimensions > 1
+                ? phrase_printf("(%" PRIu64 ",%" PRIu64 ",%" PRIu64 ")", id[0], id[1], id[2])
+                : phrase_printf("%" PRIu64, id[0]);
+    }
+    const char *unnamed = self.local ? "a local array" : "an array";
+    int64_t step = self.argument ? (int64_t)self.argument->element_bytes : 0;
+    if (step > 0)
+        (void)snprintf(self.element, TEXT_BYTES, "%s[%" PRId64 "]", self.argument->name,
+                       self.offset / step);
+    else
+        (void)snprintf(self.element, TEXT_BYTES, "byte %" PRId64 " of %s", self.offset,
+                       self.argument ? self.argument->name : unnamed);
     return self;
 }
 
-static void name_element(const located_symptom *self, char name[TEXT_BYTES]) {
-    int64_t step = self->argument ? (int64_t)self->argument->element_bytes : 0;
-    if (step > 0)
-        (void)snprintf(name, TEXT_BYTES, "%s[%" PRId64 "]", self->argument->name,
-                       self->offset / step);
-    else
-        (void)snprintf(name, TEXT_BYTES, "byte %" PRId64 " of %s", self->offset,
-                       self->argument ? self->argument->name
-                       : self->local  ? "a local array"
-                                      : "an array");
-}
-
 static json_t *describe_race(const located_symptom *self, const char *kernel) {
-    char element[TEXT_BYTES], other[48] = "";
-    name_element(self, element);
+    phrase other = {""};
     if (self->symptom->lines[1] && self->symptom->lines[1] != self->symptom->lines[0])
-        (void)snprintf(other, sizeof other, " (the other access is on line %u)",
-                       self->symptom->lines[1]);
+        other = phrase_printf(" (the other access is on line %u)", self->symptom->lines[1]);
     return item_create(
         RACE, PROVEN, kernel,
         self->local ? "Put barrier(CLK_LOCAL_MEM_FENCE) between the two accesses, or "
@@ -258,7 +247,7 @@ static json_t *describe_race(const located_symptom *self, const char *kernel) {
                       "to a second buffer. No barrier orders different groups.",
         "in %s, work-items %s and %s both use %s in no fixed order, and at least one "
         "writes it%s",
-        kernel, self->items[1], self->items[0], element, other);
+        kernel, self->items[1].text, self->items[0].text, self->element, other.text);
 }
 
 static json_t *describe_bounds(const located_symptom *self, const char *kernel) {
@@ -268,13 +257,11 @@ static json_t *describe_bounds(const located_symptom *self, const char *kernel) 
         "counts bytes.";
     if (!self->argument || !starts_with(headline, "Invalid ") || strstr(headline, "aligned"))
         return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix, "in %s, work-item %s: %s", kernel,
-                           self->items[0], headline);
-    char element[TEXT_BYTES];
-    name_element(self, element);
+                           self->items[0].text, headline);
     return item_create(OUT_OF_BOUNDS, PROVEN, kernel, fix,
                        "in %s, work-item %s %s %s, outside the %" PRIu64 " bytes of %s", kernel,
-                       self->items[0], strstr(headline, "read") ? "reads" : "writes", element,
-                       self->argument->bytes, self->argument->name);
+                       self->items[0].text, strstr(headline, "read") ? "reads" : "writes",
+                       self->element, self->argument->bytes, self->argument->name);
 }
 
 static json_t *describe(const located_symptom *self) {
@@ -302,8 +289,8 @@ static json_t *describe(const located_symptom *self) {
             UNINITIALISED, PROVEN, kernel,
             name ? "Write or fill the buffer before the launch: a new one is not zeroed."
                  : "Give variables, local memory and buffers a value before reading them.",
-            "in %s, work-item %s uses a value%s%s that nothing has written", kernel, self->items[0],
-            name ? " of " : "", name ? name : "");
+            "in %s, work-item %s uses a value%s%s that nothing has written", kernel,
+            self->items[0].text, name ? " of " : "", name ? name : "");
     }
 }
 

@@ -1,6 +1,5 @@
 #include "cli/watch/check/replays.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -51,13 +50,6 @@ bool replays_find_oclgrind(replays *self) {
 static bool has_at_most(const capture *launch, double items) {
     const uint64_t *global = launch->shape.global;
     return (double)global[0] * (double)global[1] * (double)global[2] <= items;
-}
-
-static bool races_fit(const capture *launch) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < launch->argument_count; i++)
-        bytes += is_captured_memory(&launch->arguments[i]) ? launch->arguments[i].bytes : 0;
-    return bytes <= MOST_RACE_BYTES;
 }
 
 static bool looks_for_races(const replays *self) {
@@ -127,23 +119,13 @@ static void start(replays *self, replay_scope part) {
     }
 }
 
-static int is_capture(const struct dirent *entry) {
-    return starts_with(entry->d_name, CAPTURE_PREFIX);
-}
-
-static bool open_next(replays *self) {
-    struct dirent **entries = NULL;
-    int count = scandir(self->folder, &entries, is_capture, alphasort);
-    for (int i = 0; i < count; i++) {
-        if (!self->launch) {
-            (void)snprintf(self->path, sizeof self->path, "%s/%s", self->folder,
-                           entries[i]->d_name);
-            self->launch = capture_open(self->path);
-        }
-        free(entries[i]);
+static spw_status open_if_idle(void *user, const char *path) {
+    replays *self = user;
+    if (!self->launch) {
+        copy_string(self->path, sizeof self->path, path);
+        self->launch = capture_open(path);
     }
-    free(entries);
-    return self->launch != NULL;
+    return SPW_OK;
 }
 
 static bool can_be_sampled(const launch_shape *shape) {
@@ -151,13 +133,6 @@ static bool can_be_sampled(const launch_shape *shape) {
         if (shape->global[d] % shape->local[d] != 0)
             return false;
     return sample_groups(shape, SPREAD_GROUPS).count < group_count(shape);
-}
-
-static bool has_images(const capture *launch) {
-    for (size_t i = 0; i < launch->argument_count; i++)
-        if (launch->arguments[i].kind == CAPTURED_IMAGE)
-            return true;
-    return false;
 }
 
 /* Oclgrind takes the pixels of images for uninitialised, and loses track of values in functions
@@ -169,10 +144,15 @@ static void give_up_unset_values(replays *self) {
 
 static void start_launch(replays *self) {
     self->with_unset_values = true;
-    if (has_images(self->launch))
-        give_up_unset_values(self);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < self->launch->argument_count; i++) {
+        const captured_argument *argument = &self->launch->arguments[i];
+        bytes += is_captured_memory(argument) ? argument->bytes : 0;
+        if (argument->kind == CAPTURED_IMAGE && self->with_unset_values)
+            give_up_unset_values(self);
+    }
     bool whole = has_at_most(self->launch, TINY_ITEMS) || !can_be_sampled(&self->launch->shape);
-    self->with_races = races_fit(self->launch);
+    self->with_races = bytes <= MOST_RACE_BYTES;
     start(self, whole ? WHOLE_LAUNCH : SPREAD_GROUPS);
 }
 
@@ -190,15 +170,14 @@ static void note_failure(replays *self, int status, const symptoms *found) {
 }
 
 static void note_sample(replays *self, replay_scope part) {
-    char counts[96];
-    (void)snprintf(counts, sizeof counts, "%zu of %" PRIu64 " work-groups",
-                   sample_groups(&self->launch->shape, part).count,
-                   group_count(&self->launch->shape));
+    const launch_shape *shape = &self->launch->shape;
+    phrase counts = phrase_printf("%zu of %" PRIu64 " work-groups",
+                                  sample_groups(shape, part).count, group_count(shape));
     add_note(self,
              part == LEADING_GROUPS ? "sampled for races: the leading "
              : part == END_GROUPS   ? "sampled: the first and last, "
                                     : "sampled at the start, middle and end: ",
-             counts);
+             counts.text);
 }
 
 /* The leading groups run on shortened buffers, so only a run that stayed inside them proves a race.
@@ -286,8 +265,12 @@ void replays_advance(replays *self) {
     pid_t ended = self->launch ? waitpid(self->process, &status, WNOHANG) : 0;
     if (ended != 0)
         conclude(self, ended < 0 ? W_EXITCODE(REPLAY_NOT_RUN, 0) : status);
-    while (!self->launch && open_next(self))
+    while (!self->launch) {
+        self->failed |= paths_visit(self->folder, CAPTURE_PREFIX "*", open_if_idle, self) != SPW_OK;
+        if (!self->launch)
+            return;
         start_launch(self);
+    }
 }
 
 void replays_finish(replays *self) {

@@ -2,7 +2,6 @@
 #ifndef SPW_CLI_WATCH_CHECK_REPLAYS_H
 #define SPW_CLI_WATCH_CHECK_REPLAYS_H
 
-#include <limits.h>
 #include <sys/types.h>
 
 #include "cli/watch/check/oclgrind.h"
@@ -16,7 +15,7 @@ typedef struct replays {
     bool interrupted;
     /* The replay in progress. */
     const capture *launch;
-    char path[PATH_MAX + NAME_MAX + 2];
+    char path[PATH_MAX];
     replay_scope part;
     bool with_races, with_unset_values;
     pid_t process;
@@ -28,8 +27,7 @@ bool replays_find_oclgrind(replays *self);
 /* Starts what can be started, without waiting. */
 void replays_advance(replays *self);
 
-/* Waits for all replays, unless the user interrupts. Signals must be blocked, as in program_watch.
- */
+/* Waits for all replays, unless the user interrupts. program_watch must have blocked signals. */
 void replays_finish(replays *self);
 
 #endif

@@ -1,19 +1,29 @@
-/* The account of a program's memory: the JSON document of `exec --report`, from which the summary
- * and the page are made too. */
+/* The account of a program's memory: the JSON document of `exec --report`, which account.c makes,
+ * and which views.c shows to people as a summary or as a web page. */
 #ifndef SPW_CLI_WATCH_EXEC_ACCOUNT_H
 #define SPW_CLI_WATCH_EXEC_ACCOUNT_H
 
-#include "cli/watch/exec/meters.h"
 #include "cli/watch/program.h"
 
-typedef struct run_facts {
-    const watched_program *program;
-    const journal *journals;
-    const meters *meters;
-    uint64_t budget; /* zero for none */
-} run_facts;
+enum {
+    BUFFERS_ON_PAGE = 50
+};
 
-/* Lists at most `most_buffers`, the largest first. NULL without memory. */
-json_t *account_create(const run_facts *facts, size_t most_buffers);
+#define PAGE_START "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
+
+/* The meters read what the system says about memory, before the program starts and while it runs.
+ */
+void meters_start(void);
+void meters_sample(void);
+
+/* Lists at most `most_buffers`, the largest first. The budget is 0 for none. NULL without memory.
+ */
+json_t *account_create(const watched_program *program, const journal *journals, uint64_t budget,
+                       size_t most_buffers);
+
+/* Prints a few lines on standard error. */
+void say_summary(const json_t *account);
+/* Writes one page that needs no other file. */
+outcome save_page(const json_t *account, const char *path);
 
 #endif

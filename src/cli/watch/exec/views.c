@@ -1,12 +1,10 @@
-#include "cli/watch/exec/views.h"
-
+/* Showing the account of a program's memory to people. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/output/json.h"
-#include "interpose/protocol.h"
+#include "cli/watch/exec/account.h"
 
 #define NO_OPENCL_NOTE                                                                             \
     "no OpenCL call was seen; CUDA programs are not covered, nor are those that call a driver "    \
@@ -77,8 +75,9 @@ static phrase printable(const char *text) {
     return result;
 }
 
-static phrase printable_place(const json_t *object, const char *key) {
-    return printable(place_at(object, key).text);
+static void say_buffer(const json_t *buffer, const char *remark) {
+    say("  %10s %-6s from %s: %s", size_at(buffer, "bytes").text, text_at(buffer, "kind"),
+        printable(place_at(buffer, "created_at").text).text, remark);
 }
 
 static void say_device(const json_t *device) {
@@ -118,24 +117,18 @@ static void say_buffers(const json_t *account) {
     say("%s%s", count_phrase(count, "allocation", "allocations").text,
         count > BUFFERS_IN_SUMMARY ? "; the largest, and where each was last:"
                                    : ", and where each was last:");
-    for (size_t i = 0; i < json_array_size(buffers) && i < BUFFERS_IN_SUMMARY; i++) {
-        const json_t *buffer = json_array_get(buffers, i);
-        say("  %10s %-6s from %s: %s", size_at(buffer, "bytes").text, text_at(buffer, "kind"),
-            printable_place(buffer, "created_at").text, whereabouts_of(buffer).text);
-    }
+    for (size_t i = 0; i < json_array_size(buffers) && i < BUFFERS_IN_SUMMARY; i++)
+        say_buffer(json_array_get(buffers, i), whereabouts_of(json_array_get(buffers, i)).text);
 }
 
 static void say_shortage(const json_t *shortage) {
     const json_t *holders = json_object_get(shortage, "holders");
     say("error: %s did not fit %s, at %s; the program held %s there that could not move%s",
         size_at(shortage, "needed_bytes").text, printable(text_at(shortage, "device")).text,
-        printable_place(shortage, "at").text, size_at(shortage, "held_bytes").text,
+        printable(place_at(shortage, "at").text).text, size_at(shortage, "held_bytes").text,
         json_array_size(holders) ? ":" : "");
-    for (size_t i = 0; i < json_array_size(holders); i++) {
-        const json_t *holder = json_array_get(holders, i);
-        say("  %10s %-6s from %s: %s", size_at(holder, "bytes").text, text_at(holder, "kind"),
-            printable_place(holder, "created_at").text, text_at(holder, "anchor"));
-    }
+    for (size_t i = 0; i < json_array_size(holders); i++)
+        say_buffer(json_array_get(holders, i), text_at(json_array_get(holders, i), "anchor"));
     say("  unmap or release memory, raise --memory, or end other users of the device");
 }
 
@@ -206,9 +199,9 @@ static void element(FILE *page, const char *tag, const char *text) {
     markup(page, "</%s>", tag);
 }
 
-static void write_list(FILE *page, const char *tag, const json_t *strings) {
+static void write_code(FILE *page, const json_t *strings) {
     for (size_t i = 0; i < json_array_size(strings); i++) {
-        element(page, tag, json_string_value(json_array_get(strings, i)));
+        element(page, "code", json_string_value(json_array_get(strings, i)));
         markup(page, " ");
     }
 }
@@ -262,16 +255,13 @@ static void draw_axes(FILE *page, const chart *self) {
     }
 }
 
-/* Returns the least height of the chart that has round steps and holds the peak. */
-static double top_for(uint64_t peak) {
-    double step = fmax((double)peak / CHART_STEPS, 4), unit = exp2(floor(log2(step)) - 2);
-    return CHART_STEPS * ceil(step / unit) * unit;
-}
-
 static void draw_chart(FILE *page, const json_t *account, const json_t *device) {
+    /* The chart has the least height that has round steps and holds the peak. */
+    double step = fmax((double)number_at(device, "peak_requested_bytes") / CHART_STEPS, 4);
+    double unit = exp2(floor(log2(step)) - 2);
     chart self = {.points = json_object_get(device, "timeline"),
                   .seconds = fmax(real_at(account, "seconds"), 1e-3),
-                  .bytes = top_for(number_at(device, "peak_requested_bytes"))};
+                  .bytes = CHART_STEPS * ceil(step / unit) * unit};
     uint64_t budget = number_at(account, "budget_bytes");
     uint64_t limit = budget ? budget : number_at(device, "global_bytes");
     bool shows_limit = (double)limit <= self.bytes;
@@ -310,10 +300,12 @@ static void write_device(FILE *page, const json_t *account, const json_t *device
     draw_chart(page, account, device);
 }
 
-static void write_identity(FILE *page, const json_t *buffer) {
+/* Starts the row of a buffer in a table. */
+static void write_buffer(FILE *page, const json_t *buffer, const char *remark) {
     markup(page, "<tr><td class=size>%s</td>", size_at(buffer, "bytes").text);
     element(page, "td", text_at(buffer, "kind"));
     element(page, "td", place_at(buffer, "created_at").text);
+    element(page, "td", remark);
 }
 
 static void write_shortage(FILE *page, const json_t *shortage) {
@@ -322,10 +314,9 @@ static void write_shortage(FILE *page, const json_t *shortage) {
            size_at(shortage, "needed_bytes").text);
     element(page, "span", place_at(shortage, "at").text);
     markup(page, "</h2>\n<table><tr><th class=size>Held<th>Kind<th>Created in<th>Why it stayed\n");
-    for (size_t i = 0; i < json_array_size(holders); i++) {
-        write_identity(page, json_array_get(holders, i));
-        element(page, "td", text_at(json_array_get(holders, i), "anchor"));
-    }
+    for (size_t i = 0; i < json_array_size(holders); i++)
+        write_buffer(page, json_array_get(holders, i),
+                     text_at(json_array_get(holders, i), "anchor"));
     markup(page, "</table></section>\n");
 }
 
@@ -338,11 +329,10 @@ static void write_buffers(FILE *page, const json_t *account) {
            count_phrase(number_at(account, "allocations"), "allocation", "allocations").text);
     for (size_t i = 0; i < json_array_size(buffers) && i < BUFFERS_ON_PAGE; i++) {
         const json_t *buffer = json_array_get(buffers, i);
-        write_identity(page, buffer);
-        element(page, "td", whereabouts_of(buffer).text);
+        write_buffer(page, buffer, whereabouts_of(buffer).text);
         markup(page, "<td class=size>%s<td class=size>%s<td>",
                size_at(buffer, "written_bytes").text, size_at(buffer, "read_bytes").text);
-        write_list(page, "code", json_object_get(buffer, "kernels"));
+        write_code(page, json_object_get(buffer, "kernels"));
         markup(page, "%s\n",
                json_is_true(json_object_get(buffer, "more_kernels")) ? "&hellip;" : "");
     }
@@ -353,7 +343,7 @@ static void write_page(FILE *page, const json_t *account) {
     const json_t *devices = json_object_get(account, "devices");
     const json_t *shortages = json_object_get(account, "shortages");
     markup(page, "%s<p id=command>", head);
-    write_list(page, "code", json_object_get(account, "command"));
+    write_code(page, json_object_get(account, "command"));
     markup(page, "</p>\n<dl><div><dt>Exit status<dd>%" PRIu64 "</div>",
            number_at(account, "status"));
     write_fact(page, "Time", time_phrase(real_at(account, "seconds")).text);
