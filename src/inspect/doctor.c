@@ -53,18 +53,15 @@ static spw_status report(const doctor *self, const char *topic, const char *fix,
 
 /* ---- Running the examiner -------------------------------------------------------------------- */
 
+/* Only a GPU has a vendor. */
 static spw_status add_device(doctor *self, const char *id, const char *name, const char *vendor) {
-    found_device *devices =
-        room_for_one(self->devices, self->device_count, &self->device_capacity, sizeof *devices);
-    if (!devices)
-        return fail_no_memory();
-    self->devices = devices;
-    found_device *added = &devices[self->device_count++];
-    *added = (found_device){.is_gpu = vendor,
-                            .vendor = vendor ? (uint32_t)strtoul(vendor, NULL, 10) : 0};
-    copy_string(added->id, sizeof added->id, id);
-    copy_string(added->name, sizeof added->name, name);
-    return SPW_OK;
+    found_device added = {.is_gpu = vendor,
+                          .vendor = vendor ? (uint32_t)strtoul(vendor, NULL, 10) : 0};
+    copy_string(added.id, sizeof added.id, id);
+    copy_string(added.name, sizeof added.name, name);
+    return APPEND(self->devices, self->device_count, self->device_capacity, added)
+               ? SPW_OK
+               : fail_no_memory();
 }
 
 /* Has the examiner do one task, and passes its findings on. They begin with `origin`, if given. */
@@ -143,35 +140,25 @@ static spw_status check_icd_file(void *self, const char *path) {
     return examine(self, "driver", path, "driver", library);
 }
 
-/* For ocl-icd, OCL_ICD_VENDORS may also be one .icd file, here or in the folder, or a library. */
-static spw_status check_single_vendor(doctor *self, const char *folder, const char *chosen) {
-    if (!ends_with(chosen, ".icd") && strstr(chosen, ".so"))
-        return examine(self, "driver", "OCL_ICD_VENDORS", "driver", chosen);
-    text inside = {0};
-    text_printf(&inside, "%s/%s", folder, chosen);
-    spw_status status = text_status(&inside);
-    if (!status) {
-        const char *path =
-            !strchr(chosen, '/') && file_exists(inside.bytes) ? inside.bytes : chosen;
-        status = file_exists(path)
-                     ? check_icd_file(self, path)
-                     : report(self, "driver", "correct OCL_ICD_VENDORS, or unset it",
-                              "OCL_ICD_VENDORS names %s, which does not exist", chosen);
-    }
-    text_free(&inside);
-    return status;
-}
-
 static spw_status check_vendors(doctor *self) {
     const char *chosen = system_variable("OCL_ICD_VENDORS");
     const char *moved = system_variable("OPENCL_VENDOR_PATH");
     const char *folder = moved ? moved : VENDORS_FOLDER;
-    if (chosen && !directory_exists(chosen))
-        return check_single_vendor(self, folder, chosen);
     if (!chosen && moved && !directory_exists(moved))
         return report(self, "driver", "correct OPENCL_VENDOR_PATH, or unset it",
                       "OPENCL_VENDOR_PATH names %s, which is no folder", moved);
-    return paths_visit(chosen ? chosen : folder, "*.icd", check_icd_file, self);
+    if (!chosen || directory_exists(chosen))
+        return paths_visit(chosen ? chosen : folder, "*.icd", check_icd_file, self);
+    /* For ocl-icd, the variable may also name a library, or an .icd file here or in the folder. */
+    if (!ends_with(chosen, ".icd") && strstr(chosen, ".so"))
+        return examine(self, "driver", "OCL_ICD_VENDORS", "driver", chosen);
+    char inside[PATH_MAX];
+    if (!strchr(chosen, '/') &&
+        path_fits(snprintf(inside, sizeof inside, "%s/%s", folder, chosen)) && file_exists(inside))
+        return check_icd_file(self, inside);
+    return file_exists(chosen) ? check_icd_file(self, chosen)
+                               : report(self, "driver", "correct OCL_ICD_VENDORS, or unset it",
+                                        "OCL_ICD_VENDORS names %s, which does not exist", chosen);
 }
 
 static spw_status check_listed(doctor *self, const char *variable, const char *task) {
@@ -219,7 +206,7 @@ static bool has_gpu(const doctor *self, uint32_t vendor) {
 
 static unsigned long read_attribute(const char *card, const char *name) {
     char path[PATH_MAX], line[32];
-    bool fits = snprintf(path, sizeof path, "%s/%s", card, name) < (int)sizeof path;
+    bool fits = path_fits(snprintf(path, sizeof path, "%s/%s", card, name));
     return fits && file_first_line(path, line, sizeof line) ? strtoul(line, NULL, 16) : 0;
 }
 
@@ -233,15 +220,6 @@ static const struct maker *maker_of(const char *card) {
     return NULL;
 }
 
-/* Leaves the name empty if no kernel driver has the card. */
-static void find_module(const char *card, char *name, size_t capacity) {
-    char link[PATH_MAX];
-    bool fits = snprintf(link, sizeof link, "%s/driver", card) < (int)sizeof link;
-    char *target = fits ? path_resolve(link) : NULL;
-    copy_string(name, capacity, target ? strrchr(target, '/') + 1 : "");
-    free(target);
-}
-
 static spw_status check_card(void *user, const char *card) {
     doctor *self = user;
     const struct maker *maker = maker_of(card);
@@ -249,14 +227,16 @@ static spw_status check_card(void *user, const char *card) {
         return SPW_OK;
     self->card_count++;
     const char *address = strrchr(card, '/') + 1;
-    char module[64];
-    find_module(card, module, sizeof module);
+    char link[PATH_MAX], target[PATH_MAX];
+    bool has_module =
+        path_fits(snprintf(link, sizeof link, "%s/driver", card)) && realpath(link, target);
+    const char *module = has_module ? basename(target) : "none";
     /* A container may see cards that are not its own, and nobody misses an integrated GPU beside a
      * GPU that works. */
     if (has_gpu(self, maker->vendor == VENDOR_INTEL ? 0 : maker->vendor))
         return report(self, "hardware", NULL, "%s GPU at %s, kernel driver: %s", maker->name,
-                      address, module[0] ? module : "none");
-    if (!module[0])
+                      address, module);
+    if (!has_module)
         return report(self, "hardware", maker->module_fix, "the %s GPU at %s has no kernel driver",
                       maker->name, address);
     return report(self, "hardware", maker->runtime_fix,
@@ -277,9 +257,16 @@ static spw_status check_node(void *user, const char *node) {
     return report(user, "hardware", fix, "you have no permission to use %s", node);
 }
 
-static spw_status check_expectation(const doctor *self) {
-    if (has_gpu(self, 0))
-        return SPW_OK;
+static spw_status check_hardware(doctor *self) {
+    static const char *const nodes[] = {"dev/dri/renderD*", "dev/kfd", "dev/nvidia[0-9]*",
+                                        "dev/nvidiactl", "dev/nvidia-uvm"};
+    const char *root = system_variable("SPILLWAY_SYSTEM_ROOT");
+    root = root ? root : "/";
+    spw_status status = paths_visit(root, "sys/bus/pci/devices/*", check_card, self);
+    for (size_t i = 0; !status && i < COUNT_OF(nodes); i++)
+        status = paths_visit(root, nodes[i], check_node, self);
+    if (status || has_gpu(self, 0))
+        return status;
     const char *finding = self->device_count ? "only a CPU runs kernels" : "nothing runs kernels";
     if (self->card_count || self->options.expect_gpu)
         return report(self, "hardware",
@@ -290,37 +277,7 @@ static spw_status check_expectation(const doctor *self) {
     return report(self, "hardware", NULL, "no GPU shows on the PCI bus, and %s", finding);
 }
 
-static spw_status check_hardware(doctor *self) {
-    static const char *const nodes[] = {"dev/dri/renderD*", "dev/kfd", "dev/nvidia[0-9]*",
-                                        "dev/nvidiactl", "dev/nvidia-uvm"};
-    const char *root = system_variable("SPILLWAY_SYSTEM_ROOT");
-    root = root ? root : "/";
-    spw_status status = paths_visit(root, "sys/bus/pci/devices/*", check_card, self);
-    for (size_t i = 0; !status && i < COUNT_OF(nodes); i++)
-        status = paths_visit(root, nodes[i], check_node, self);
-    return status ? status : check_expectation(self);
-}
-
 /* ---- The whole examination ------------------------------------------------------------------- */
-
-static spw_status check_everything(doctor *self) {
-    spw_status status = report_variables(self);
-    if (!status)
-        status = check_vendors(self);
-    if (!status)
-        status = check_listed(self, "OCL_ICD_FILENAMES", "driver");
-    if (!status)
-        status = check_listed(self, "OPENCL_LAYERS", "layer");
-    if (!status)
-        status = examine(self, "loader", NULL, "opencl", "");
-    if (!status)
-        status = examine(self, "cuda", NULL, "cuda", "");
-    for (size_t i = 0; !status && i < self->device_count; i++) {
-        found_device each = self->devices[i];
-        status = examine(self, each.id, each.name, "device", each.id);
-    }
-    return status ? status : check_hardware(self);
-}
 
 spw_status spw_doctor(const spw_doctor_options *options) {
     doctor self = {0};
@@ -334,7 +291,23 @@ spw_status spw_doctor(const spw_doctor_options *options) {
         self.options.timeout_seconds = DEFAULT_TIMEOUT;
     status = path_beside_this_code("spillway/spillway-examiner", &self.examiner);
     if (!status)
-        status = check_everything(&self);
+        status = report_variables(&self);
+    if (!status)
+        status = check_vendors(&self);
+    if (!status)
+        status = check_listed(&self, "OCL_ICD_FILENAMES", "driver");
+    if (!status)
+        status = check_listed(&self, "OPENCL_LAYERS", "layer");
+    if (!status)
+        status = examine(&self, "loader", NULL, "opencl", "");
+    if (!status)
+        status = examine(&self, "cuda", NULL, "cuda", "");
+    for (size_t i = 0; !status && i < self.device_count; i++) {
+        found_device each = self.devices[i];
+        status = examine(&self, each.id, each.name, "device", each.id);
+    }
+    if (!status)
+        status = check_hardware(&self);
     text_free(&self.examiner);
     free(self.devices);
     return status;

@@ -25,16 +25,14 @@ static dry_run *dry_run_of(const spw_context *context) {
 
 static void destroy(void *user) {
     dry_run *self = user;
-    for (size_t i = 0; i < self->plan.kernel_count; i++) {
-        free((char *)self->kernels[i]->name);
+    for (size_t i = 0; i < self->plan.kernel_count; i++)
         free(self->kernels[i]);
-    }
     free(self->kernels);
     device_list_free(&self->recorded);
     free(self);
 }
 
-/* ---- Finding the device */
+/* ---- Finding the device ---------------------------------------------------------------------- */
 
 static bool is_sane(const spw_device_info *info) {
     const uint64_t sizes[] = {info->global_bytes,      info->max_alloc_bytes,
@@ -117,7 +115,7 @@ static spw_status open_device(spw_context *context, language language, device **
     return status;
 }
 
-/* ---- Observing launches and passes */
+/* ---- Observing launches and passes ----------------------------------------------------------- */
 
 static const char *local_reason(const bound_call *call, const program *program) {
     const uint64_t *asked = call->options.local;
@@ -159,19 +157,16 @@ static spw_status ask_occupancy(const spw_context *context, const bound_call *ca
     return status;
 }
 
-static spw_status add_kernel(dry_run *self, spw_kernel_plan described) {
-    spw_kernel_plan **kernels = room_for_one(self->kernels, self->plan.kernel_count,
-                                             &self->kernel_capacity, sizeof(spw_kernel_plan *));
-    if (kernels)
-        self->kernels = kernels;
-    spw_kernel_plan *added = kernels ? malloc(sizeof *added) : NULL;
-    described.name = added ? strdup(described.name) : NULL;
-    if (!described.name) {
+/* The plan may outlive the kernel, so the name is copied behind the description. */
+static spw_status add_kernel(dry_run *self, const spw_kernel_plan *described) {
+    size_t name_bytes = strlen(described->name) + 1;
+    spw_kernel_plan *added = malloc(sizeof *added + name_bytes);
+    if (!added || !APPEND(self->kernels, self->plan.kernel_count, self->kernel_capacity, added)) {
         free(added);
         return fail_no_memory();
     }
-    *added = described;
-    kernels[self->plan.kernel_count++] = added;
+    *added = *described;
+    added->name = memcpy(added + 1, described->name, name_bytes);
     return SPW_OK;
 }
 
@@ -190,7 +185,7 @@ static spw_status describe_launch(spw_kernel *kernel, const bound_call *call,
     memcpy(described.groups, grid->groups, sizeof grid->groups);
     spw_status status = ask_occupancy(kernel->context, call, program, &described);
     if (!status)
-        status = add_kernel(dry_run_of(kernel->context), described);
+        status = add_kernel(dry_run_of(kernel->context), &described);
     kernel->described = !status;
     return status;
 }
@@ -219,7 +214,7 @@ static void begin_pass(spw_context *context, const plan *plan) {
     self->plan.launches_a_pass = max_u64(self->plan.launches_a_pass, plan->pass.depth);
 }
 
-/* ---- The forecast */
+/* ---- The forecast ---------------------------------------------------------------------------- */
 
 /* On the host, a kernel is taken to be slower by the ratio of the two memories' speeds, and inputs
  * are taken to be read at the same time. */

@@ -77,32 +77,29 @@ static spw_status run(const memory_test *self, const command *command) {
     return status ? status : self->device->hooks->wait(self->device, NULL);
 }
 
-static spw_status sweep_words(const memory_test *self, const test_block *block,
-                              const uint64_t scalars[5]) {
-    device_argument arguments[7] = {{SPW_PARAMETER_ARRAY, .buffer = block->buffer},
-                                    {SPW_PARAMETER_ARRAY, .buffer = self->tally}};
-    for (size_t i = 2; i < COUNT_OF(arguments); i++)
-        arguments[i] =
-            (device_argument){SPW_PARAMETER_SCALAR, sizeof *scalars, .value = &scalars[i - 2]};
-    uint64_t groups = divide_up(scalars[1] - scalars[0], self->group_size);
-    const grid range = {.dimensions = 1,
-                        .global = {groups * self->group_size, 1, 1},
-                        .local = {self->group_size, 1, 1},
-                        .groups = {groups, 1, 1}};
-    const device_tile tile = {self->program, &range, .group_count = groups, .arguments = arguments,
-                              .argument_count = COUNT_OF(arguments)};
-    return run(self, &(command){COMMAND_LAUNCH, .tile = &tile});
-}
-
 static spw_status sweep(const memory_test *self, const test_block *block, bool inverted,
                         sweep_mode mode) {
     spw_status status = SPW_OK;
     for (uint64_t at = 0; !status && at < block->bytes; at += LAUNCH_BYTES) {
-        const uint64_t scalars[] = {at / 8, min_u64(at + LAUNCH_BYTES, block->bytes) / 8,
-                                    block->address / 8, inverted ? UINT64_MAX : 0, mode};
+        uint64_t first = at / 8, end = min_u64(at + LAUNCH_BYTES, block->bytes) / 8;
+        const uint64_t scalars[] = {first, end, block->address / 8, inverted ? UINT64_MAX : 0,
+                                    mode};
+        device_argument arguments[2 + COUNT_OF(scalars)] = {
+            {SPW_PARAMETER_ARRAY, .buffer = block->buffer},
+            {SPW_PARAMETER_ARRAY, .buffer = self->tally}};
+        for (size_t i = 0; i < COUNT_OF(scalars); i++)
+            arguments[2 + i] =
+                (device_argument){SPW_PARAMETER_SCALAR, sizeof *scalars, .value = &scalars[i]};
+        uint64_t groups = divide_up(end - first, self->group_size);
+        const grid range = {.dimensions = 1,
+                            .global = {groups * self->group_size, 1, 1},
+                            .local = {self->group_size, 1, 1},
+                            .groups = {groups, 1, 1}};
+        const device_tile tile = {self->program, &range, .group_count = groups,
+                                  .arguments = arguments, .argument_count = COUNT_OF(arguments)};
         status = self->proceed ? self->proceed(self->user) : SPW_OK;
         if (!status)
-            status = sweep_words(self, block, scalars);
+            status = run(self, &(command){COMMAND_LAUNCH, .tile = &tile});
     }
     return status;
 }

@@ -72,23 +72,19 @@ static spw_status try_block(probe *self, uint64_t bytes, bool checked) {
     return status;
 }
 
-/* A block above the driver's own cap is not a plain allocation, so the search starts at the cap. */
-static spw_status search_largest(probe *self, uint64_t most, uint64_t *good) {
-    uint64_t bad = most + PROBE_GRAIN;
-    *good = 0;
-    for (uint64_t bytes = most; bad - *good > max_u64(*good / PRECISION, PROBE_GRAIN);
-         bytes = round_down(*good + (bad - *good) / 2, PROBE_GRAIN)) {
-        spw_status status = try_block(self, bytes, false);
-        if (status && status != SPW_ERROR_DEVICE_MEMORY)
-            return status;
-        *(status ? &bad : good) = bytes;
-    }
-    return SPW_OK;
-}
-
 static spw_status measure_largest_block(probe *self) {
-    uint64_t most = min_u64(self->info.max_alloc_bytes, self->result.limit_bytes), largest;
-    spw_status status = search_largest(self, round_down(most, PROBE_GRAIN), &largest);
+    /* A block above the driver's cap is not a plain allocation, so the search starts at the cap. */
+    uint64_t most =
+        round_down(min_u64(self->info.max_alloc_bytes, self->result.limit_bytes), PROBE_GRAIN);
+    uint64_t largest = 0, refused = most + PROBE_GRAIN;
+    for (uint64_t bytes = most; refused - largest > max_u64(largest / PRECISION, PROBE_GRAIN);
+         bytes = round_down(largest + (refused - largest) / 2, PROBE_GRAIN)) {
+        spw_status tried = try_block(self, bytes, false);
+        if (tried && tried != SPW_ERROR_DEVICE_MEMORY)
+            return tried;
+        *(tried ? &refused : &largest) = bytes;
+    }
+    spw_status status = SPW_OK;
     /* A block counts only if a kernel can still run beside it. */
     while (!status && largest &&
            (status = try_block(self, largest, true)) == SPW_ERROR_DEVICE_MEMORY) {
@@ -138,18 +134,6 @@ static spw_status time_and_check(const bus_test *self, spw_transfer_rates *rates
     return SPW_OK;
 }
 
-/* The pinned rates stay unknown if the driver pins nothing. */
-static spw_status time_both_kinds(const bus_test *self) {
-    device *device = self->probe->device;
-    device_pin *pin;
-    spw_status status = time_and_check(self, &self->probe->result.ordinary);
-    if (status || device->hooks->pin(device, self->host, 2 * self->bytes, &pin))
-        return status;
-    status = time_and_check(self, &self->probe->result.pinned);
-    device->hooks->unpin(device, pin);
-    return status;
-}
-
 static spw_status measure_bus(probe *probe) {
     device *device = probe->device;
     uint64_t room = min_u64(probe->result.largest_block_bytes.value, probe->host_allowance) / 4;
@@ -160,7 +144,13 @@ static spw_status measure_bus(probe *probe) {
     for (size_t i = 0; !status && i < COUNT_OF(self.buffers); i++)
         status = device->hooks->allocate(device, self.bytes, false, &self.buffers[i]);
     if (!status)
-        status = time_both_kinds(&self);
+        status = time_and_check(&self, &probe->result.ordinary);
+    /* The pinned rates stay unknown if the driver pins nothing. */
+    device_pin *pin;
+    if (!status && device->hooks->pin(device, self.host, 2 * self.bytes, &pin) == SPW_OK) {
+        status = time_and_check(&self, &probe->result.pinned);
+        device->hooks->unpin(device, pin);
+    }
     for (size_t i = 0; i < COUNT_OF(self.buffers); i++)
         if (self.buffers[i])
             device->hooks->release(device, self.buffers[i]);
@@ -256,12 +246,10 @@ static spw_status add_point(capacity_test *self) {
     if (status)
         return status;
     self->best_rate = fmax(self->best_rate, rate);
-    spw_probe_point *points = room_for_one(probe->points, probe->result.point_count,
-                                           &probe->point_capacity, sizeof *points);
-    if (!points)
+    if (!APPEND(probe->points, probe->result.point_count, probe->point_capacity,
+                (spw_probe_point){self->bytes, (uint64_t)rate}))
         return fail_no_memory();
-    points[probe->result.point_count++] = (spw_probe_point){self->bytes, (uint64_t)rate};
-    probe->result.points = probe->points = points;
+    probe->result.points = probe->points;
     return SPW_OK;
 }
 
@@ -274,18 +262,14 @@ static uint64_t full_block_bytes(const probe *probe) {
     return max_u64(round_down(bytes, bytes > granule ? granule : PROBE_GRAIN), PROBE_GRAIN);
 }
 
-/* The limit trusts the driver about what is free, so the host is watched as well. */
-static bool may_add(const capacity_test *self, uint64_t bytes) {
-    return bytes && self->count < MOST_BLOCKS &&
-           (self->system_free == UINT64_MAX || system_fall(self) <= self->probe->host_allowance);
-}
-
 static spw_status fill(capacity_test *self) {
     spw_probe *result = &self->probe->result;
     uint64_t full = full_block_bytes(self->probe);
     for (uint64_t size = full; size >= max_u64(full / LAST_SHARE, PROBE_GRAIN);) {
         uint64_t bytes = min_u64(size, result->limit_bytes - self->bytes);
-        if (!may_add(self, bytes))
+        /* The limit trusts the driver about what is free, so the host is watched as well. */
+        if (!bytes || self->count == MOST_BLOCKS ||
+            (self->system_free != UINT64_MAX && system_fall(self) > self->probe->host_allowance))
             return SPW_OK;
         spw_status status = add_block(self, bytes);
         if (!status && bytes == full) {
@@ -462,8 +446,17 @@ static spw_status set_bounds(probe *self) {
                 sized(LEAST_LIMIT).text);
 }
 
-static spw_status measure(probe *self) {
-    spw_status status = set_bounds(self);
+spw_status spw_probe_create(const spw_probe_options *options, spw_probe **result) {
+    if (!result)
+        return fail(SPW_ERROR_ARGUMENT, "spw_probe_create needs room for the probe");
+    probe *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    spw_status status = options_read(options, &self->options, sizeof self->options);
+    if (!status)
+        status = open_device(self);
+    if (!status)
+        status = set_bounds(self);
     if (!status)
         status = memory_test_init(&self->memory_test, self->device);
     self->memory_test.proceed = ask_to_proceed;
@@ -475,22 +468,8 @@ static spw_status measure(probe *self) {
     if (!status)
         status = measure_capacity(self);
     memory_test_finish(&self->memory_test);
-    return status;
-}
-
-spw_status spw_probe_create(const spw_probe_options *options, spw_probe **result) {
-    if (!result)
-        return fail(SPW_ERROR_ARGUMENT, "spw_probe_create needs room for the probe");
-    probe *self = calloc(1, sizeof *self);
-    if (!self)
-        return fail_no_memory();
-    spw_status status = options_read(options, &self->options, sizeof self->options);
-    if (!status)
-        status = open_device(self);
-    if (!status) {
-        status = measure(self);
+    if (self->device)
         self->device->hooks->close(self->device);
-    }
     if (status)
         spw_probe_destroy(&self->result);
     else

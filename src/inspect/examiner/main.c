@@ -164,23 +164,19 @@ static void examine_nvrtc(const device_facts *card, int driver) {
                current_message());
 }
 
-/* Cards of different ages may need different releases of NVRTC. */
-static void examine_compilers(int driver) {
-    device_list cards = {0};
-    if (cuda_backend.list(&cards) || cards.count == 0)
-        examine_nvrtc(NULL, driver);
-    for (size_t i = 0; i < cards.count; i++)
-        examine_nvrtc(&cards.items[i], driver);
-    device_list_free(&cards);
-}
-
 static void examine_cuda(const char *unused) {
     (void)unused;
     bool installed = false;
     int driver = 0;
     if (cuda_survey_driver(&installed, &driver) == SPW_OK) {
         report(NULL, "the driver supports CUDA %d.%d", driver / 1000, driver % 1000 / 10);
-        examine_compilers(driver);
+        /* Cards of different ages may need different releases of NVRTC. */
+        device_list cards = {0};
+        if (cuda_backend.list(&cards) || cards.count == 0)
+            examine_nvrtc(NULL, driver);
+        for (size_t i = 0; i < cards.count; i++)
+            examine_nvrtc(&cards.items[i], driver);
+        device_list_free(&cards);
         list_devices(&cuda_backend);
     } else if (installed) {
         report(secure_getenv("CUDA_VISIBLE_DEVICES")
@@ -193,16 +189,6 @@ static void examine_cuda(const char *unused) {
                    : NULL,
                "there is no CUDA driver, which only .cu kernels need: %s", current_message());
     }
-}
-
-static spw_status write_and_fetch(memory_test *kernel, const test_block *trial, void *host) {
-    device *device = kernel->device;
-    spw_status status = memory_test_write(kernel, trial, false);
-    if (!status)
-        status =
-            device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial->buffer, 0},
-                                                     .host = host, .bytes = trial->bytes});
-    return status ? status : device->hooks->wait(device, NULL);
 }
 
 /* The process ends next, so nothing is freed. */
@@ -220,7 +206,10 @@ static void examine_device(const char *id) {
         report("install the driver's compiler again, and see that its cache folder can be written",
                "it cannot build a small kernel: %s", current_message());
     else if (device->hooks->allocate(device, trial.bytes, false, &trial.buffer) ||
-             write_and_fetch(&kernel, &trial, host))
+             memory_test_write(&kernel, &trial, false) ||
+             device->hooks->submit(device, &(command){COMMAND_DOWNLOAD, .from = {trial.buffer, 0},
+                                                      .host = host, .bytes = trial.bytes}) ||
+             device->hooks->wait(device, NULL))
         report("end programs that hold the device's memory; else update the driver, or reboot",
                "it cannot run a small kernel: %s", current_message());
     else if (memory_test_check_host(host, trial.bytes, 0))
