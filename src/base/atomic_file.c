@@ -21,10 +21,6 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-static bool find_folder(const char *path, char folder[PATH_MAX]) {
-    return path_fits(snprintf(folder, PATH_MAX, "%.*s.", (int)(base_name(path) - path), path));
-}
-
 static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
@@ -92,7 +88,7 @@ static bool find_destination(const char *path, char destination[PATH_MAX]) {
     if (exists && !S_ISREG(old.st_mode))
         return true;
     char followed[PATH_MAX], folder[PATH_MAX], absolute[PATH_MAX];
-    if (!follow_links(path, followed) || !find_folder(followed, folder) ||
+    if (!follow_links(path, followed) || !path_beside(followed, ".", folder) ||
         access(folder, W_OK | X_OK) != 0 || (exists && !may_replace(folder, &old)))
         return false;
     /* A process may work in a folder whose parents it cannot search. */
@@ -137,7 +133,7 @@ static spw_status add_entry(undo_log *self, const char *path, const char *destin
     (void)snprintf(entry->destination, PATH_MAX, "%s", destination);
     entry->was_absent = is_temporary || (stat(destination, &entry->facts) != 0 && errno == ENOENT);
     char folder[PATH_MAX];
-    if (!is_temporary && find_folder(destination, folder))
+    if (!is_temporary && path_beside(destination, ".", folder))
         entry->lock = temporary_link(destination, folder, entry->backup);
     /* A signal handler may walk the list, so the entry joins it only when it is complete. */
     entry->next = self->newest;
@@ -200,7 +196,7 @@ static int open_descriptor(atomic_file *self, const char *path, bool needs_name)
         return own >= 0 ? fcntl(own, F_DUPFD_CLOEXEC, 0) : open(path, O_WRONLY | O_CLOEXEC);
     }
     char folder[PATH_MAX];
-    int descriptor = find_folder(self->destination, folder)
+    int descriptor = path_beside(self->destination, ".", folder)
                          ? temporary_open(folder, 0666, needs_name, self->temporary)
                          : -1;
     struct stat old;
@@ -272,7 +268,7 @@ static spw_status rename_into_place(atomic_file *self) {
         return SPW_OK;
     char folder[PATH_MAX];
     bool has_name =
-        self->temporary[0] || (find_folder(self->destination, folder) &&
+        self->temporary[0] || (path_beside(self->destination, ".", folder) &&
                                temporary_give_name(self->file.descriptor, folder, self->temporary));
     if (!has_name || rename(self->temporary, self->destination) != 0)
         return fail_with_errno("replace", self->file.name);

@@ -210,6 +210,12 @@ void path_directory(const char *path, text *directory) {
     text_append(directory, slash ? path : ".", slash && slash > path ? (size_t)(slash - path) : 1);
 }
 
+bool path_beside(const char *path, const char *name, char result[PATH_MAX]) {
+    const char *slash = strrchr(path, '/');
+    int kept = slash ? (int)(slash + 1 - path) : 0;
+    return path_fits(snprintf(result, PATH_MAX, "%.*s%s", kept, path, name));
+}
+
 char *path_resolve(const char *path) {
     return realpath(path, NULL);
 }

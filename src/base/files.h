@@ -49,6 +49,8 @@ bool directory_exists(const char *path);
 bool directory_create(const char *path);
 /* Appends the directory that holds `path`. */
 void path_directory(const char *path, text *directory);
+/* The path of `name` in the directory that holds `path`. Fails as path_fits does. */
+bool path_beside(const char *path, const char *name, char result[PATH_MAX]);
 /* The absolute path without links, to be freed; NULL if there is no such file. */
 char *path_resolve(const char *path);
 /* Whether a path of this length, as snprintf returns it, fits PATH_MAX. If not, errno is set. */

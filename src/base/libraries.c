@@ -73,9 +73,8 @@ library_fault library_try(const char *name) {
 
 bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]) {
     Dl_info found;
-    const char *slash = dladdr(address, &found) ? strrchr(found.dli_fname, '/') : NULL;
-    return slash && snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - found.dli_fname),
-                             found.dli_fname, name) < PATH_MAX;
+    return dladdr(address, &found) && strchr(found.dli_fname, '/') &&
+           path_beside(found.dli_fname, name, path);
 }
 
 spw_status path_beside_this_code(const char *name, text *path) {
@@ -120,32 +119,21 @@ static spw_status visit_python_path(folder_visitor visit, void *user) {
     return status;
 }
 
-/* A virtual environment need not be activated. Its `python` is a link, so only the name by which
- * the program was started leads to the environment. */
-static spw_status visit_interpreter(folder_visitor visit, void *user) {
+spw_status python_folders_visit(folder_visitor visit, void *user) {
+    /* A virtual environment need not be activated. Its `python` is a link, so only the name by
+     * which the program was started leads to the environment. */
     const char *program = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
     const char *slash = program ? strrchr(program, '/') : NULL;
-    if (!slash || !starts_with(slash, "/python"))
-        return SPW_OK;
-    text folder = {0};
-    path_directory(program, &folder);
-    spw_status status = text_status(&folder);
-    if (!status)
-        status = paths_visit(folder.bytes, "../" BELOW_A_PREFIX, visit, user);
-    text_free(&folder);
-    return status;
-}
-
-spw_status python_folders_visit(folder_visitor visit, void *user) {
-    const char *const prefixes[][2] = {{system_variable("VIRTUAL_ENV"), BELOW_A_PREFIX},
+    char folder[PATH_MAX];
+    bool is_python = slash && starts_with(slash, "/python") && path_beside(program, "", folder);
+    const char *const prefixes[][2] = {{is_python ? folder : NULL, "../" BELOW_A_PREFIX},
+                                       {system_variable("VIRTUAL_ENV"), BELOW_A_PREFIX},
                                        {system_variable("CONDA_PREFIX"), BELOW_A_PREFIX},
                                        {system_variable("HOME"), ".local/" BELOW_A_PREFIX},
                                        {"/usr/local", BELOW_A_PREFIX}};
     spw_status status = visit_python_path(visit, user);
     if (!status)
         status = visit_own_folder(visit, user);
-    if (!status)
-        status = visit_interpreter(visit, user);
     for (size_t i = 0; !status && i < COUNT_OF(prefixes); i++)
         if (prefixes[i][0])
             status = paths_visit(prefixes[i][0], prefixes[i][1], visit, user);

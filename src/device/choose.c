@@ -224,7 +224,7 @@ spw_status device_choose(const char *choice, language language, device_tracer tr
     if (!status)
         status = device_pick(choice, language, &list, notes, &picked);
     if (!status)
-        status = picked->backend->open(picked, tracer, opened);
+        status = picked->backend->open(picked, NULL, tracer, opened);
     device_list_free(&list);
     return status;
 }
@@ -241,7 +241,7 @@ spw_status device_choose_several(const char *choice, language language, device_t
         offer_language(language == LANGUAGE_CUDA ? LANGUAGE_OPENCL : LANGUAGE_CUDA);
     if (!status) {
         peers->count = find_peers(choice, picked, &list, peers->items);
-        status = picked->backend->open(picked, tracer, opened);
+        status = picked->backend->open(picked, NULL, tracer, opened);
     }
     if (!status && choice && strchr(choice, ',') && peers->count == 0)
         note(notes, "of the devices asked for, only %s (%s) is here and runs this language",

@@ -27,8 +27,7 @@ MUST_CHECK spw_status device_choose_several(const char *choice, language languag
                                             device_tracer tracer, const notes *notes,
                                             device **opened, device_list *peers);
 
-/* The language of the best device that `choice` allows. OpenCL wins a tie, since it needs no NVRTC.
- */
+/* The language of the best device that `choice` allows. OpenCL wins a tie: it needs no NVRTC. */
 MUST_CHECK spw_status device_best_language(const char *choice, language *best);
 
 #endif

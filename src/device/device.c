@@ -54,12 +54,15 @@ void device_list_free(device_list *list) {
 spw_status device_adopt(const foreign_context *foreign, device_tracer tracer, device **opened) {
     const backend *backend = foreign->backend;
     device_list list = {0};
+    size_t index = 0;
     spw_status status = list_backend(backend, &list);
-    if (!status && (!backend->adopt || !list.count))
+    if (!status && (!backend->find_foreign || !list.count))
         status =
             fail(SPW_ERROR_NO_DEVICE, "the %s back end cannot adopt a context here", backend->name);
     if (!status)
-        status = backend->adopt(&list, foreign, tracer, opened);
+        status = backend->find_foreign(&list, foreign, &index);
+    if (!status)
+        status = backend->open(&list.items[index], foreign->context, tracer, opened);
     device_list_free(&list);
     return status;
 }

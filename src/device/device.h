@@ -214,14 +214,16 @@ struct backend {
 
     /* Adds the back end's devices with device_list_add. Having none is a remark, not a failure. */
     spw_status (*list)(device_list *list);
-    /* With a tracer, every command is timed and reported by the time that the device is drained. */
-    spw_status (*open)(const device_facts *facts, device_tracer tracer, device **opened);
-    /* Optional: as `open`, but in a context that someone else made. `listed` is what `list` gave.
-     * The device gets queues of its own, holds a reference to the context until `close`, and never
-     * destroys anything of the owner's. CUDA counts references only to primary contexts, so the
-     * owner must keep any other CUcontext alive. */
-    spw_status (*adopt)(const device_list *listed, const foreign_context *foreign,
-                        device_tracer tracer, device **opened);
+    /* With a tracer, every command is timed and reported by the time that the device is drained.
+     * `adopted` is NULL, or a foreign context to work in. The device then gets queues of its own,
+     * holds a reference to the context until `close`, and destroys nothing of the owner's. CUDA
+     * counts references only to primary contexts, so the owner must keep any other one alive. */
+    spw_status (*open)(const device_facts *facts, void *adopted, device_tracer tracer,
+                       device **opened);
+    /* Optional, to adopt contexts: finds a foreign context's device among those that `list` gave.
+     */
+    spw_status (*find_foreign)(const device_list *listed, const foreign_context *foreign,
+                               size_t *index);
     void (*close)(device *self);
     /* The driver's estimate of what is free, or else the device's size. */
     uint64_t (*free_bytes)(device *self);
@@ -294,7 +296,7 @@ MUST_CHECK spw_status device_list_language(device_list *list, language language)
 MUST_CHECK spw_status device_list_add(device_list *list, const device_facts *facts);
 void device_list_free(device_list *list);
 
-/* Opens the device of a foreign context: see the `adopt` hook. */
+/* Opens the device of a foreign context: see the `open` hook. */
 MUST_CHECK spw_status device_adopt(const foreign_context *foreign, device_tracer tracer,
                                    device **opened);
 

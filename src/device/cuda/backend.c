@@ -1,4 +1,4 @@
-/* The CUDA back end's table of hooks, its contexts and its memory. */
+/* The CUDA back end's table of hooks, with its contexts, memory and commands. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,15 +6,31 @@
 
 enum {
     STREAM_NON_BLOCKING = 1,
-    REGISTER_FOR_KERNELS = 2
+    REGISTER_FOR_KERNELS = 2,
+    EVENT_WITHOUT_TIMING = 2,
+    MEMORY_TYPE_DEVICE = 2,
+    INVALID_VALUE = 1
 };
 
 /* ---- Contexts */
 
+static void destroy_timing(const cuda_timing *timing) {
+    if (timing->start)
+        cu.cuEventDestroy(timing->start);
+    if (timing->end)
+        cu.cuEventDestroy(timing->end);
+}
+
+static void drop_timings(cuda_device *self) {
+    for (size_t i = 0; i < self->timing_count; i++)
+        destroy_timing(&self->timings[i]);
+    self->timing_count = 0;
+}
+
 static void close_device(device *base) {
     cuda_device *self = (cuda_device *)base;
     if (self->context && !cuda_enter(base)) {
-        cuda_drop_timings(self);
+        drop_timings(self);
         if (self->epoch)
             cu.cuEventDestroy(self->epoch);
         for (int q = 0; q < QUEUE_COUNT; q++)
@@ -31,9 +47,9 @@ static void close_device(device *base) {
 /* The primary context is the one that the CUDA runtime uses, so a program that uses both the
  * runtime and Spillway pays for one context. */
 static spw_status retain_primary(cuda_device *self) {
-    int code = cu.cuDevicePrimaryCtxRetain(&self->context, self->id);
-    self->holds_primary = code == 0;
-    return cuda_check(code, "cuDevicePrimaryCtxRetain");
+    spw_status status = CUDA_CALL(cuDevicePrimaryCtxRetain, &self->context, self->id);
+    self->holds_primary = status == SPW_OK;
+    return status;
 }
 
 /* Only a primary context can be retained, and only retaining it tells which context that is. An
@@ -41,8 +57,7 @@ static spw_status retain_primary(cuda_device *self) {
 static spw_status retain_adopted(cuda_device *self, cuda_context adopted) {
     unsigned flags;
     int is_active = 0;
-    spw_status status = cuda_check(cu.cuDevicePrimaryCtxGetState(self->id, &flags, &is_active),
-                                   "cuDevicePrimaryCtxGetState");
+    spw_status status = CUDA_CALL(cuDevicePrimaryCtxGetState, self->id, &flags, &is_active);
     if (!status && is_active)
         status = retain_primary(self);
     if (self->holds_primary && self->context != adopted) {
@@ -53,70 +68,86 @@ static spw_status retain_adopted(cuda_device *self, cuda_context adopted) {
     return status;
 }
 
-static spw_status create_streams(cuda_device *self) {
-    spw_status status = cuda_enter(&self->base);
-    if (status)
-        return status;
-    for (int q = 0; !status && q < QUEUE_COUNT; q++)
-        status =
-            cuda_check(cu.cuStreamCreate(&self->streams[q], STREAM_NON_BLOCKING), "cuStreamCreate");
-    cuda_leave();
-    return status;
-}
-
 /* Makes a device that has its compiler, but no context yet. */
-static spw_status create_device(const device *base, int architecture, int driver,
-                                cuda_device **made) {
+static spw_status create_device(const device_facts *facts, int architecture, int driver,
+                                device **made) {
     nvrtc compiler;
     spw_status status = nvrtc_choose(architecture, driver, &compiler);
     if (status)
         return status == SPW_ERROR_NO_DEVICE ? nvrtc_fail_with_advice(&compiler) : status;
-    cuda_device *self = *made = malloc(sizeof *self);
+    cuda_device *self = malloc(sizeof *self);
     if (!self)
         return fail_no_memory();
-    *self = (cuda_device){*base, base->facts.handle.number, .nvrtc = compiler};
+    *self =
+        (cuda_device){{*facts, .hooks = &cuda_backend}, facts->handle.number, .nvrtc = compiler};
     nvrtc_describe(&compiler, self->base.compiler, sizeof self->base.compiler);
+    *made = &self->base;
     return SPW_OK;
 }
 
-static spw_status open_in(const device_facts *facts, cuda_context adopted, device_tracer tracer,
-                          device **opened) {
-    cuda_device *self = NULL;
-    int driver = 0;
-    spw_status status = cuda_check(cu.cuDriverGetVersion(&driver), "cuDriverGetVersion");
+static spw_status start_context(cuda_device *self, cuda_context adopted) {
+    spw_status status = adopted ? retain_adopted(self, adopted) : retain_primary(self);
     if (!status)
-        status = create_device(&(device){*facts, &cuda_backend, .tracer = tracer},
-                               cuda_architecture(facts->handle.number), driver, &self);
+        status = cuda_enter(&self->base);
+    if (status)
+        return status;
+    for (int q = 0; !status && q < QUEUE_COUNT; q++)
+        status = CUDA_CALL(cuStreamCreate, &self->streams[q], STREAM_NON_BLOCKING);
+    cuda_leave();
+    return status;
+}
+
+static spw_status open_device(const device_facts *facts, void *adopted, device_tracer tracer,
+                              device **opened) {
+    device *self = NULL;
+    int driver = 0;
+    spw_status status = CUDA_CALL(cuDriverGetVersion, &driver);
+    if (!status)
+        status = create_device(facts, cuda_architecture(facts->handle.number), driver, &self);
     if (!self)
         return status;
-    status = adopted ? retain_adopted(self, adopted) : retain_primary(self);
-    if (!status)
-        status = create_streams(self);
+    self->tracer = tracer;
+    status = start_context((cuda_device *)self, adopted);
     if (status) {
-        close_device(&self->base);
+        close_device(self);
         return fail(status, "cannot open %s (%s): %s", facts->info.id, facts->info.name,
                     current_message());
     }
-    *opened = &self->base;
+    *opened = self;
     return SPW_OK;
 }
 
-static spw_status open_device(const device_facts *facts, device_tracer tracer, device **opened) {
-    return open_in(facts, NULL, tracer, opened);
-}
-
-static spw_status adopt(const device_list *listed, const foreign_context *foreign,
-                        device_tracer tracer, device **opened) {
+static spw_status find_foreign(const device_list *listed, const foreign_context *foreign,
+                               size_t *index) {
     int id = 0;
-    spw_status status = cuda_check(cu.cuCtxPushCurrent(foreign->context), "cuCtxPushCurrent");
+    spw_status status = CUDA_CALL(cuCtxPushCurrent, foreign->context);
     if (status)
         return status;
-    status = cuda_check(cu.cuCtxGetDevice(&id), "cuCtxGetDevice");
+    status = CUDA_CALL(cuCtxGetDevice, &id);
     cuda_leave();
-    for (size_t i = 0; !status && i < listed->count; i++)
-        if (listed->items[i].handle.number == id)
-            return open_in(&listed->items[i], foreign->context, tracer, opened);
+    for (*index = 0; !status && *index < listed->count; ++*index)
+        if (listed->items[*index].handle.number == id)
+            return SPW_OK;
     return status ? status : fail(SPW_ERROR_NO_DEVICE, "the context's device cannot be used");
+}
+
+static int architecture_of(const spw_device_info *info) {
+    char *end;
+    long major = strtol(info->version + strcspn(info->version, DIGITS), &end, 10);
+    return *end == '.' && major < 100 && end[1] >= '0' && end[1] <= '9'
+               ? 10 * (int)major + end[1] - '0'
+               : 0;
+}
+
+/* A device without a context has only NVRTC, which is enough to plan for another machine's card. */
+static spw_status open_compiler(const device_facts *facts, device **opened) {
+    int architecture = architecture_of(&facts->info);
+    if (!architecture)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "the version of the recorded %s must name its compute capability, as in "
+                    "'compute capability 9.0'",
+                    facts->info.id);
+    return create_device(facts, architecture, 0, opened);
 }
 
 /* ---- Buffers and pins */
@@ -150,8 +181,7 @@ static spw_status allocate(device *self, uint64_t bytes, bool in_host, device_bu
     spw_status status = made ? cuda_enter(self) : fail_no_memory();
     if (!status) {
         made->bytes = bytes;
-        status = in_host ? allocate_in_host(made)
-                         : cuda_check(cu.cuMemAlloc(&made->pointer, bytes), "cuMemAlloc");
+        status = in_host ? allocate_in_host(made) : CUDA_CALL(cuMemAlloc, &made->pointer, bytes);
         cuda_leave();
     }
     if (status)
@@ -177,7 +207,7 @@ static spw_status pin(device *self, void *memory, uint64_t bytes, device_pin **p
     spw_status status = cuda_enter(self);
     if (status)
         return status;
-    status = cuda_check(cu.cuMemHostRegister(memory, bytes, 0), "cuMemHostRegister");
+    status = CUDA_CALL(cuMemHostRegister, memory, bytes, 0);
     cuda_leave();
     if (status)
         return SPW_ERROR_HOST_MEMORY;
@@ -192,53 +222,232 @@ static void unpin(device *self, device_pin *pinned) {
     cuda_leave();
 }
 
-/* ---- NVRTC without a GPU, which is enough to plan for a device that another machine has */
+/* ---- Commands */
 
-static spw_status compile_without_card(device *self, const compile_request *request, text *binary) {
-    if (request->variable_count)
-        return fail(SPW_ERROR_NO_DEVICE,
-                    "only a CUDA device can tell the values of its __constant__ variables; plan on "
-                    "a machine that has one, or make them parameters");
-    return cuda_compile(self, request, binary);
-}
-
-/* Without the driver, nothing is known of a program except that it compiles. */
-static spw_status load_without_card(device *self, const text *binary, const char *entry,
-                                    program_facts *facts, device_program **program) {
-    (void)binary;
-    (void)entry;
-    *facts = (program_facts){.max_group_size = self->facts.info.max_group_size};
-    *program = calloc(1, sizeof(cuda_program));
-    return *program ? SPW_OK : fail_no_memory();
-}
-
-static int architecture_of(const spw_device_info *info) {
-    char *end;
-    long major = strtol(info->version + strcspn(info->version, "0123456789"), &end, 10);
-    return *end == '.' && major < 100 && end[1] >= '0' && end[1] <= '9'
-               ? 10 * (int)major + end[1] - '0'
-               : 0;
-}
-
-static spw_status open_compiler(const device_facts *facts, device **opened) {
-    static const backend hooks = {"cuda",
-                                  LANGUAGE_CUDA,
-                                  .close = close_device,
-                                  .compile = compile_without_card,
-                                  .read_data = cuda_read_data,
-                                  .load = load_without_card,
-                                  .unload = cuda_unload_program};
-    int architecture = architecture_of(&facts->info);
-    if (!architecture)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the version of the recorded %s must name its compute capability, as in "
-                    "'compute capability 9.0'",
-                    facts->info.id);
-    cuda_device *self = NULL;
-    spw_status status = create_device(&(device){*facts, .hooks = &hooks}, architecture, 0, &self);
-    if (self)
-        *opened = &self->base;
+static spw_status fence_create(device *self, device_fence **fence) {
+    spw_status status = cuda_enter(self);
+    if (status)
+        return status;
+    cuda_event event;
+    status = CUDA_CALL(cuEventCreate, &event, EVENT_WITHOUT_TIMING);
+    cuda_leave();
+    if (!status)
+        *fence = (device_fence *)event;
     return status;
+}
+
+static void fence_destroy(device *self, device_fence *fence) {
+    if (cuda_enter(self))
+        return;
+    cu.cuEventDestroy((cuda_event)fence);
+    cuda_leave();
+}
+
+/* Memsets write the words, since a copy would queue behind the uploads on the copy engine. */
+static int set_tile_constant(cuda_program *program, const unsigned words[2], cuda_stream stream) {
+    for (unsigned i = 0; program->tile_constant && i < 2; i++) {
+        if (program->tile_words[i] == words[i])
+            continue;
+        int code =
+            cu.cuMemsetD32Async(program->tile_constant + i * sizeof *words, words[i], 1, stream);
+        if (code)
+            return code;
+        program->tile_words[i] = words[i];
+    }
+    return 0;
+}
+
+/* Sets the module's __constant__ variables to this launch's values. A copy from pageable memory has
+ * read its bytes by the time that the call returns, and the stream orders the copy between the
+ * launches. */
+static int set_variables(cuda_program *program, const device_argument *arguments,
+                         cuda_stream stream) {
+    for (size_t i = 0; i < program->variable_count; i++) {
+        const cuda_variable *each = &program->variables[i];
+        char *present = program->values.bytes + each->offset;
+        if (memcmp(present, arguments[i].value, each->bytes) == 0)
+            continue;
+        int code = cu.cuMemcpyHtoDAsync(each->pointer, arguments[i].value, each->bytes, stream);
+        if (code)
+            return code;
+        memcpy(present, arguments[i].value, each->bytes);
+    }
+    return 0;
+}
+
+static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
+    cuda_program *program = (cuda_program *)tile->program;
+    const grid *grid = tile->grid;
+    unsigned words[2] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut]};
+    cuda_pointer pointers[MAX_ARGUMENTS];
+    void *arguments[MAX_ARGUMENTS + 1];
+    size_t count = tile->argument_count - program->variable_count;
+    for (size_t i = 0; i < count; i++) {
+        const device_argument *argument = &tile->arguments[i];
+        arguments[i] = (void *)argument->value;
+        if (argument->kind == SPW_PARAMETER_ARRAY) {
+            pointers[i] = argument->buffer->pointer + (cuda_pointer)argument->shift;
+            arguments[i] = &pointers[i];
+        }
+    }
+    arguments[count] = words;
+    unsigned groups[3];
+    for (unsigned d = 0; d < 3; d++)
+        groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
+    int code = set_tile_constant(program, words, stream);
+    if (!code)
+        code = set_variables(program, tile->arguments + count, stream);
+    if (!code)
+        code = cuda_allow_shared(program, tile->shared_bytes);
+    return code ? code
+                : cu.cuLaunchKernel(program->function, groups[0], groups[1], groups[2],
+                                    (unsigned)grid->local[0], (unsigned)grid->local[1],
+                                    (unsigned)grid->local[2], (unsigned)tile->shared_bytes, stream,
+                                    arguments, NULL);
+}
+
+static cuda_pointer pointer_to(device_address address) {
+    return address.buffer->pointer + address.offset;
+}
+
+/* The driver may refuse a pitch that it did not choose itself. The rows then go one by one. */
+static int enqueue_copy(const command *command, cuda_stream stream) {
+    cuda_pointer from = pointer_to(command->from), to = pointer_to(command->to);
+    if (command->rows > 1) {
+        const cuda_rows_copy copy = {
+            {.memory_type = MEMORY_TYPE_DEVICE, .device = from, .pitch = command->from_pitch},
+            {.memory_type = MEMORY_TYPE_DEVICE, .device = to, .pitch = command->to_pitch},
+            command->bytes,
+            command->rows};
+        int code = cu.cuMemcpy2DAsync(&copy, stream);
+        if (code != INVALID_VALUE)
+            return code;
+    }
+    int code = 0;
+    for (uint64_t row = 0; !code && row < max_u64(command->rows, 1); row++)
+        code = cu.cuMemcpyDtoDAsync(to + row * command->to_pitch, from + row * command->from_pitch,
+                                    command->bytes, stream);
+    return code;
+}
+
+/* Another context, or the caller, may have pinned a part of the memory, and the driver refuses a
+ * copy that runs out of a pin. The remedy is a copy from pageable memory, which has read its bytes
+ * when the call returns. */
+static spw_status enqueue_upload(const command *command, cuda_stream stream) {
+    cuda_pointer to = pointer_to(command->to);
+    int code = cu.cuMemcpyHtoDAsync(to, command->host, command->bytes, stream);
+    if (code == INVALID_VALUE) {
+        void *ordinary = malloc(command->bytes);
+        if (!ordinary)
+            return fail_no_memory();
+        memcpy(ordinary, command->host, command->bytes);
+        code = cu.cuMemcpyHtoDAsync(to, ordinary, command->bytes, stream);
+        free(ordinary);
+    }
+    return cuda_check(code, "cuMemcpyHtoDAsync");
+}
+
+static spw_status enqueue(const command *command, cuda_stream stream) {
+    size_t bytes = command->bytes;
+    switch (command->kind) {
+    case COMMAND_UPLOAD:
+        return enqueue_upload(command, stream);
+    case COMMAND_DOWNLOAD:
+        return CUDA_CALL(cuMemcpyDtoHAsync, command->host, pointer_to(command->from), bytes,
+                         stream);
+    case COMMAND_COPY:
+        return cuda_check(enqueue_copy(command, stream),
+                          command->rows > 1 ? "cuMemcpy2DAsync" : "cuMemcpyDtoDAsync");
+    case COMMAND_ZERO:
+        return CUDA_CALL(cuMemsetD8Async, pointer_to(command->to), 0, bytes, stream);
+    case COMMAND_LAUNCH:
+        break;
+    }
+    return cuda_check(enqueue_tile(command->tile, stream), "cuLaunchKernel");
+}
+
+static spw_status record_time(cuda_event *event, cuda_stream stream) {
+    int code = cu.cuEventCreate(event, 0);
+    return late_failure(
+        cuda_check(code ? code : cu.cuEventRecord(*event, stream), "timing a command"));
+}
+
+static spw_status enqueue_timed(cuda_device *self, const command *command, cuda_stream stream) {
+    cuda_timing *timings =
+        room_for_one(self->timings, self->timing_count, &self->timing_capacity, sizeof *timings);
+    if (!timings)
+        return fail_no_memory();
+    self->timings = timings;
+    cuda_timing timing = {.label = command_event(command)};
+    spw_status status = self->epoch ? SPW_OK : record_time(&self->epoch, stream);
+    if (!status)
+        status = record_time(&timing.start, stream);
+    if (!status)
+        status = enqueue(command, stream);
+    if (!status)
+        status = record_time(&timing.end, stream);
+    if (status)
+        destroy_timing(&timing);
+    else
+        timings[self->timing_count++] = timing;
+    return status;
+}
+
+static spw_status submit(device *base, const command *command) {
+    cuda_device *self = (cuda_device *)base;
+    cuda_stream stream = self->streams[command->queue];
+    spw_status status = cuda_enter(base);
+    if (status)
+        return status;
+    if (command->after)
+        status = late_failure(CUDA_CALL(cuStreamWaitEvent, stream, (cuda_event)command->after, 0));
+    if (!status)
+        status =
+            base->tracer.deliver ? enqueue_timed(self, command, stream) : enqueue(command, stream);
+    if (!status && command->done)
+        status = late_failure(CUDA_CALL(cuEventRecord, (cuda_event)command->done, stream));
+    cuda_leave();
+    return status;
+}
+
+static void deliver_timings(cuda_device *self) {
+    for (size_t i = 0; i < self->timing_count; i++) {
+        cuda_timing *timing = &self->timings[i];
+        float since_epoch, duration;
+        if (cu.cuEventElapsedTime(&since_epoch, self->epoch, timing->start) ||
+            cu.cuEventElapsedTime(&duration, timing->start, timing->end))
+            continue;
+        timing->label.start = self->epoch_seconds + 1e-3 * since_epoch;
+        timing->label.end = timing->label.start + 1e-3 * duration;
+        self->base.tracer.deliver(self->base.tracer.user, &timing->label);
+        if (i + 1 == self->timing_count) {
+            cuda_event old = self->epoch;
+            self->epoch = timing->start;
+            self->epoch_seconds = timing->label.start;
+            timing->start = old;
+        }
+    }
+}
+
+static int drain(cuda_device *self) {
+    int code = 0;
+    for (int q = 0; q < QUEUE_COUNT; q++) {
+        int finished = cu.cuStreamSynchronize(self->streams[q]);
+        code = code ? code : finished;
+    }
+    if (!code)
+        deliver_timings(self);
+    drop_timings(self);
+    return code;
+}
+
+static spw_status wait_for(device *self, device_fence *fence) {
+    spw_status status = cuda_enter(self);
+    if (status)
+        return status;
+    int code = fence ? cu.cuEventSynchronize((cuda_event)fence) : drain((cuda_device *)self);
+    cuda_leave();
+    return late_failure(cuda_check(code, "a queued command"));
 }
 
 const backend cuda_backend = {
@@ -246,7 +455,7 @@ const backend cuda_backend = {
     .language = LANGUAGE_CUDA,
     .list = cuda_list,
     .open = open_device,
-    .adopt = adopt,
+    .find_foreign = find_foreign,
     .open_compiler = open_compiler,
     .close = close_device,
     .free_bytes = free_bytes,
@@ -259,8 +468,8 @@ const backend cuda_backend = {
     .load = cuda_load_program,
     .unload = cuda_unload_program,
     .occupancy = cuda_occupancy,
-    .fence_create = cuda_fence_create,
-    .fence_destroy = cuda_fence_destroy,
-    .submit = cuda_submit,
-    .wait = cuda_wait,
+    .fence_create = fence_create,
+    .fence_destroy = fence_destroy,
+    .submit = submit,
+    .wait = wait_for,
 };

@@ -86,8 +86,9 @@ typedef struct cuda_functions {
 extern cuda_functions cu;
 MUST_CHECK spw_status cuda_load(void);
 
-/* SPW_OK for 0; else a failure that names the call and the code. */
+/* SPW_OK for 0; else a failure that names the call and the code. The macro makes the call too. */
 MUST_CHECK spw_status cuda_check(int code, const char *call);
+#define CUDA_CALL(name, ...) cuda_check(cu.name(__VA_ARGS__), #name)
 
 typedef struct cuda_timing {
     cuda_event start, end;
@@ -127,8 +128,8 @@ typedef struct cuda_program {
     uint64_t shared_allowed;
     cuda_variable variables[MAX_ARGUMENTS];
     size_t variable_count;
-    text initial_values,
-        values; /* `values` is what the variables hold once the queue has caught up */
+    text initial_values;
+    text values; /* what the variables hold once the queue has caught up */
 } cuda_program;
 
 /* Calls that need the device's context stand between these two, because the calling thread may have
@@ -140,9 +141,8 @@ void cuda_leave(void);
 uint64_t cuda_attribute(int id, int attribute);
 int cuda_architecture(int id);
 
-/* These two need the context entered. cuda_allow_shared returns the driver's code. */
+/* Needs the context entered, and returns the driver's code. */
 int cuda_allow_shared(cuda_program *program, uint64_t bytes);
-void cuda_drop_timings(cuda_device *self);
 
 /* The hooks that backend.c does not define itself. */
 spw_status cuda_list(device_list *list);
@@ -154,10 +154,5 @@ spw_status cuda_load_program(device *self, const text *binary, const char *entry
 void cuda_unload_program(device *self, device_program *program);
 spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,
                           uint64_t shared_bytes, occupancy *result);
-
-spw_status cuda_fence_create(device *self, device_fence **fence);
-void cuda_fence_destroy(device *self, device_fence *fence);
-spw_status cuda_submit(device *self, const command *command);
-spw_status cuda_wait(device *self, device_fence *fence);
 
 #endif

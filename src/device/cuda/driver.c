@@ -11,7 +11,7 @@ enum {
 cuda_functions cu;
 
 static spw_status start_driver(void) {
-    return cuda_check(cu.cuInit(0), "cuInit");
+    return CUDA_CALL(cuInit, 0);
 }
 
 spw_status cuda_load(void) {
@@ -36,8 +36,7 @@ spw_status cuda_check(int code, const char *call) {
 }
 
 spw_status cuda_enter(const device *self) {
-    return cuda_check(cu.cuCtxPushCurrent(((const cuda_device *)self)->context),
-                      "cuCtxPushCurrent");
+    return CUDA_CALL(cuCtxPushCurrent, ((const cuda_device *)self)->context);
 }
 
 void cuda_leave(void) {
@@ -74,7 +73,7 @@ int cuda_architecture(int id) {
 
 static spw_status find_device(int ordinal, device_facts *facts) {
     int id, driver = 0;
-    spw_status status = cuda_check(cu.cuDeviceGet(&id, ordinal), "cuDeviceGet");
+    spw_status status = CUDA_CALL(cuDeviceGet, &id, ordinal);
     if (status)
         return status;
     *facts = (device_facts){.backend = &cuda_backend,
@@ -116,7 +115,7 @@ static spw_status find_device(int ordinal, device_facts *facts) {
 
 spw_status cuda_list(device_list *list) {
     int count = 0;
-    if (cuda_load() || cuda_check(cu.cuDeviceGetCount(&count), "cuDeviceGetCount")) {
+    if (cuda_load() || CUDA_CALL(cuDeviceGetCount, &count)) {
         text_printf(&list->remarks, "CUDA: no working NVIDIA driver (%s)\n", current_message());
         return SPW_OK;
     }
@@ -136,7 +135,7 @@ spw_status cuda_list(device_list *list) {
 spw_status cuda_survey_driver(bool *installed, int *version) {
     spw_status status = cuda_load();
     *installed = cu.cuInit != NULL;
-    return status ? status : cuda_check(cu.cuDriverGetVersion(version), "cuDriverGetVersion");
+    return status ? status : CUDA_CALL(cuDriverGetVersion, version);
 }
 
 spw_status cuda_survey_compiler(const device_facts *card, int driver, compiler_survey *found) {

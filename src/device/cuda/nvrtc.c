@@ -28,44 +28,32 @@ void nvrtc_describe(const nvrtc *self, char *description, size_t capacity) {
     free(resolved);
 }
 
-static void add_option(text *options, const char *prefix, const char *value, size_t length) {
-    text_printf(options, "%s%.*s", prefix, (int)length, value);
-    text_append(options, "", 1);
-}
-
 /* Each option ends with a NUL. */
 static void gather_options(const nvrtc *self, const compile_request *request, bool native,
                            text *options) {
-    text_printf(options, "-arch=%s_%d", native ? "sm" : "compute", self->target);
-    text_append(options, "", 1);
+    text_printf(options, "-arch=%s_%d%c", native ? "sm" : "compute", self->target, '\0');
     for (const char *const *dir = request->include_dirs; *dir; dir++)
-        add_option(options, "-I", *dir, strlen(*dir));
+        text_printf(options, "-I%s%c", *dir, '\0');
     nvrtc_add_header_options(self, options);
     bool names_dialect = false;
-    for (const char *flag = request->flags; *(flag += strspn(flag, " "));
-         flag += strcspn(flag, " ")) {
-        add_option(options, "", flag, strcspn(flag, " "));
-        names_dialect |= starts_with(flag, "-std") || starts_with(flag, "--std");
+    for (substring flag = {0}; next_word(request->flags, ' ', &flag);) {
+        if (flag.length)
+            text_printf(options, "%.*s%c", (int)flag.length, flag.start, '\0');
+        names_dialect |= starts_with(flag.start, "-std") || starts_with(flag.start, "--std");
     }
     if (!names_dialect)
-        add_option(options, "-std=", DIALECT, strlen(DIALECT));
+        text_printf(options, "-std=" DIALECT "%c", '\0');
 }
 
-static spw_status read_log(const nvrtc *self, nvrtc_program program, text *log) {
+/* Appends one of a program's products, for which NVRTC has a pair of functions. */
+static spw_status fetch(nvrtc_program program, int (*get_size)(nvrtc_program, size_t *),
+                        int (*get)(nvrtc_program, char *), const char *action, text *out) {
     size_t bytes = 0;
-    int code = self->call.nvrtcGetProgramLogSize(program, &bytes);
-    char *room = code || !bytes ? NULL : text_extend(log, bytes);
+    int code = get_size(program, &bytes);
+    char *room = code || !bytes ? NULL : text_extend(out, bytes);
     if (room)
-        code = self->call.nvrtcGetProgramLog(program, room);
-    return code ? check(code, "fetching the compiler's log") : text_status(log);
-}
-
-static spw_status fail_with_log(const char *log, int code) {
-    size_t length = strlen(log);
-    while (length && log[length - 1] == '\n')
-        length--;
-    return length ? fail(SPW_ERROR_SOURCE, "%.*s", (int)length, log)
-                  : fail(SPW_ERROR_SOURCE, "nvrtcCompileProgram gave NVRTC error %d", code);
+        code = get(program, room);
+    return code ? check(code, action) : text_status(out);
 }
 
 static spw_status run_compiler(const nvrtc *self, nvrtc_program program, const text *options,
@@ -78,19 +66,24 @@ static spw_status run_compiler(const nvrtc *self, nvrtc_program program, const t
         list[count++] = options->bytes + at;
     }
     int code = self->call.nvrtcCompileProgram(program, count, list);
-    spw_status status = read_log(self, program, log);
-    return status || !code ? status : fail_with_log(text_string(log), code);
+    spw_status status = fetch(program, self->call.nvrtcGetProgramLogSize,
+                              self->call.nvrtcGetProgramLog, "fetching the compiler's log", log);
+    if (status || !code)
+        return status;
+    size_t length = strlen(text_string(log));
+    while (length && log->bytes[length - 1] == '\n')
+        length--;
+    return length ? fail(SPW_ERROR_SOURCE, "%.*s", (int)length, log->bytes)
+                  : fail(SPW_ERROR_SOURCE, "nvrtcCompileProgram gave NVRTC error %d", code);
 }
 
-/* The expressions that NVRTC is to mangle, each ended by a NUL. */
-static void gather_names(const compile_request *request, text *names) {
+/* Tells NVRTC which names to mangle, and appends those to `names`, each ended by a NUL. */
+static spw_status add_names(const nvrtc *self, nvrtc_program program,
+                            const compile_request *request, text *names) {
     if (request->entry)
-        add_option(names, "", request->entry, strlen(request->entry));
+        text_printf(names, "%s%c", request->entry, '\0');
     for (size_t i = 0; i < request->variable_count; i++)
-        add_option(names, "&", request->variables[i], strlen(request->variables[i]));
-}
-
-static spw_status add_names(const nvrtc *self, nvrtc_program program, const text *names) {
+        text_printf(names, "&%s%c", request->variables[i], '\0');
     spw_status status = text_status(names);
     for (size_t at = 0; !status && at < names->length; at += strlen(names->bytes + at) + 1)
         status = check(self->call.nvrtcAddNameExpression(program, names->bytes + at),
@@ -115,17 +108,6 @@ static spw_status extract_names(const nvrtc *self, nvrtc_program program, const 
     return text_status(binary);
 }
 
-static spw_status extract_image(const nvrtc *self, nvrtc_program program, bool native,
-                                text *binary) {
-    size_t bytes = 0;
-    int code =
-        (native ? self->call.nvrtcGetCUBINSize : self->call.nvrtcGetPTXSize)(program, &bytes);
-    char *room = code ? NULL : text_extend(binary, bytes);
-    if (room)
-        code = (native ? self->call.nvrtcGetCUBIN : self->call.nvrtcGetPTX)(program, room);
-    return code ? check(code, "fetching the compiled kernel") : text_status(binary);
-}
-
 static spw_status translate(const nvrtc *self, const compile_request *request, bool only_ptx,
                             text *binary) {
     nvrtc_program program;
@@ -142,10 +124,9 @@ static spw_status translate(const nvrtc *self, const compile_request *request, b
     bool native = self->target == self->architecture && !only_ptx;
     text options = {0}, names = {0}, log = {0};
     gather_options(self, request, native, &options);
-    gather_names(request, &names);
     status = text_status(&options);
     if (!status)
-        status = add_names(self, program, &names);
+        status = add_names(self, program, request, &names);
     if (!status)
         status = run_compiler(self, program, &options, &log);
     if (!status && request->entry && !only_ptx)
@@ -153,7 +134,9 @@ static spw_status translate(const nvrtc *self, const compile_request *request, b
     if (!status && request->entry)
         status = extract_names(self, program, &names, binary);
     if (!status && (request->entry || only_ptx))
-        status = extract_image(self, program, native, binary);
+        status = fetch(program, native ? self->call.nvrtcGetCUBINSize : self->call.nvrtcGetPTXSize,
+                       native ? self->call.nvrtcGetCUBIN : self->call.nvrtcGetPTX,
+                       "fetching the compiled kernel", binary);
     text_free(&options);
     text_free(&names);
     text_free(&log);
@@ -226,8 +209,7 @@ static substring find_spelling(const char *log, substring symbol) {
     return symbol;
 }
 
-/* Refuses a kernel that uses a variable which nothing defines. `log` is from compiling the kernel.
- */
+/* Refuses a kernel that uses an undefined variable. `log` is from compiling the kernel. */
 static spw_status require_definitions(const nvrtc *self, const compile_request *request,
                                       const char *log) {
     if (!strstr(log, warning_end))
@@ -275,29 +257,18 @@ static spw_status read_array(const char *bracket, size_t item_bytes, text *data)
                : fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
 }
 
-/* CONSTANT_DATA must be the start of the symbol, because NVRTC also puts the name of the program's
- * first variable inside the mangled names of variables with internal linkage. */
-static bool declares_data(const char *line, size_t length) {
-    return line[length] == '[' &&
-           memmem(line, length, " " CONSTANT_DATA, strlen(" " CONSTANT_DATA));
-}
-
-static spw_status read_arrays(const char *ptx, text *data) {
-    spw_status status = SPW_OK;
-    for (const char *line = ptx; !status && (line = strstr(line, ".global ")) != NULL;) {
+spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request, text *data) {
+    /* CONSTANT_DATA must be the start of the symbol, because NVRTC also puts the name of the
+     * program's first variable inside the mangled names of variables with internal linkage. */
+    static const char name[] = " " CONSTANT_DATA;
+    text ptx = {0};
+    spw_status status = translate(self, request, true, &ptx);
+    for (const char *line = text_string(&ptx); !status && (line = strstr(line, ".global "));) {
         size_t length = strcspn(line, "[;\n");
-        if (declares_data(line, length))
+        if (line[length] == '[' && memmem(line, length, name, strlen(name)))
             status = read_array(line + length, memmem(line, length, "64 ", 3) ? 8 : 1, data);
         line += length;
     }
-    return status;
-}
-
-spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request, text *data) {
-    text ptx = {0};
-    spw_status status = translate(self, request, true, &ptx);
-    if (!status)
-        status = read_arrays(text_string(&ptx), data);
     text_free(&ptx);
     return status;
 }

@@ -38,29 +38,20 @@ static const char *const header_folders[] = {
 
 /* NVRTC does not look for headers such as cuda_fp16.h by itself. */
 void nvrtc_add_header_options(const nvrtc *self, text *options) {
-    for (size_t i = 0; i < COUNT_OF(header_folders); i++) {
-        text folder = {0};
-        path_directory(self->path, &folder);
-        text_printf(&folder, "/%s", header_folders[i]);
-        if (directory_exists(text_string(&folder))) {
-            text_printf(options, "-I%s", folder.bytes);
-            text_append(options, "", 1);
-        }
-        options->failed |= folder.failed;
-        text_free(&folder);
-    }
+    char folder[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(header_folders); i++)
+        if (path_beside(self->path, header_folders[i], folder) && directory_exists(folder))
+            text_printf(options, "-I%s%c", folder, '\0');
 }
 
 static bool has_header(const nvrtc *self, const char *name) {
-    bool found = false;
-    for (size_t i = 0; !found && i < COUNT_OF(header_folders); i++) {
-        text path = {0};
-        path_directory(self->path, &path);
-        text_printf(&path, "/%s/%s", header_folders[i], name);
-        found = file_exists(text_string(&path));
-        text_free(&path);
+    char relative[128], path[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(header_folders); i++) {
+        (void)snprintf(relative, sizeof relative, "%s/%s", header_folders[i], name);
+        if (path_beside(self->path, relative, path) && file_exists(path))
+            return true;
     }
-    return found;
+    return false;
 }
 
 /* Installing PyTorch brings NVRTC without libcu++, which must not displace a whole toolkit. */

@@ -13,6 +13,10 @@ enum {
 };
 
 spw_status cuda_compile(device *self, const compile_request *request, text *binary) {
+    if (!((cuda_device *)self)->context && request->variable_count)
+        return fail(SPW_ERROR_NO_DEVICE,
+                    "only a CUDA device can tell the values of its __constant__ variables; plan on "
+                    "a machine that has one, or make them parameters");
     return nvrtc_compile(&((cuda_device *)self)->nvrtc, request, binary);
 }
 
@@ -62,16 +66,16 @@ static int describe_function(cuda_program *program, program_facts *facts) {
     return code;
 }
 
-/* `names` is a copy of the names at the start of the binary, and gets cut up. */
-static spw_status load_into(const text *binary, char *names, program_facts *facts,
-                            cuda_program *program) {
-    size_t image_at = cuda_image_offset(strlen(names));
-    const char *mangled = strsep(&names, " ");
+static spw_status load_module(const text *binary, program_facts *facts, cuda_program *program) {
+    size_t image_at = cuda_image_offset(strlen(text_string(binary)));
     if (image_at >= binary->length)
         return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
+    char *copy = strdup(binary->bytes), *names = copy;
+    if (!copy)
+        return fail_no_memory();
     int code = cu.cuModuleLoadData(&program->module, binary->bytes + image_at);
     if (!code)
-        code = cu.cuModuleGetFunction(&program->function, program->module, mangled);
+        code = cu.cuModuleGetFunction(&program->function, program->module, strsep(&names, " "));
     if (!code)
         code = describe_function(program, facts);
     if (!code) {
@@ -82,6 +86,7 @@ static spw_status load_into(const text *binary, char *names, program_facts *fact
         code ? cuda_check(code, "loading the compiled kernel") : find_variables(program, names);
     facts->initial_values = program->initial_values.bytes;
     facts->initial_bytes = program->initial_values.length;
+    free(copy);
     return status;
 }
 
@@ -102,13 +107,13 @@ spw_status cuda_load_program(device *self, const text *binary, const char *entry
     cuda_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();
-    char *names = strdup(text_string(binary));
-    spw_status status = names ? cuda_enter(self) : fail_no_memory();
-    if (!status) {
-        status = load_into(binary, names, facts, loaded);
+    /* Without a context, nothing is known of a program except that it compiles. */
+    *facts = (program_facts){.max_group_size = self->facts.info.max_group_size};
+    spw_status status = SPW_OK;
+    if (((cuda_device *)self)->context && (status = cuda_enter(self)) == SPW_OK) {
+        status = load_module(binary, facts, loaded);
         cuda_leave();
     }
-    free(names);
     /* Advice on which NVRTC to install helps more than the driver's message that the image is
      * invalid. */
     const nvrtc *compiler = &((cuda_device *)self)->nvrtc;
@@ -147,8 +152,7 @@ enum {
     PARTITIONS = 4
 };
 
-/* The number of blocks comes from the driver. Only the resource that limits it is worked out here.
- */
+/* The number of blocks comes from the driver. This only works out which resource limits it. */
 static const char *limit_of(int id, uint64_t blocks, uint64_t threads, uint64_t registers,
                             uint64_t shared_bytes) {
     uint64_t warps = divide_up(threads, WARP);

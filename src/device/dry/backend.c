@@ -29,6 +29,7 @@ static double transfer_seconds(timeline *self, const command *command, double st
     return seconds;
 }
 
+/* `kernel_seconds` is what a launch takes beyond the cost of any command. */
 static double duration(timeline *self, const command *command, double start,
                        double kernel_seconds) {
     double copying = (double)command_event(command).bytes / self->speeds.copy;
@@ -45,16 +46,6 @@ static double duration(timeline *self, const command *command, double start,
     }
     self->kernel_seconds += self->speeds.command + kernel_seconds;
     return self->speeds.command + kernel_seconds;
-}
-
-/* Queues a command that may start at `after`, and returns when it ends. `kernel_seconds` is what a
- * launch takes beyond the cost of any command. */
-static double timeline_queue(timeline *self, const command *command, double after,
-                             double kernel_seconds) {
-    double *end = &self->queue_ends[command->queue], start = fmax(fmax(self->now, *end), after);
-    *end = start + duration(self, command, start, kernel_seconds);
-    self->now = self->serial ? *end : self->now + self->speeds.command;
-    return *end;
 }
 
 static timeline *timeline_of(device *self) {
@@ -121,10 +112,13 @@ static spw_status submit(device *self, const command *command) {
                             : SPW_OK;
     if (status)
         return status;
-    double end = timeline_queue(timeline_of(self), command,
-                                command->after ? command->after->end : 0, kernel_seconds);
+    timeline *times = timeline_of(self);
+    double *end = &times->queue_ends[command->queue];
+    double start = fmax(fmax(times->now, *end), command->after ? command->after->end : 0);
+    *end = start + duration(times, command, start, kernel_seconds);
+    times->now = times->serial ? *end : times->now + times->speeds.command;
     if (command->done)
-        command->done->end = end;
+        command->done->end = *end;
     return SPW_OK;
 }
 

@@ -169,33 +169,25 @@ static kernel_sample *sample_of(dry_device *self, const device_program *program)
     return &samples[self->sample_count++];
 }
 
-/* The first tiles of a pass are often small, and say little about the later ones. */
-static spw_status improve(dry_device *self, const device_tile *tile, kernel_sample *sample) {
-    double items = grid_items(tile->grid, tile->group_count);
-    if (sample->is_final || items <= 1.5 * sample->tile_items)
-        return SPW_OK;
-    sample->tile_items = items;
-    spw_status status = take_sample(self, tile, sample);
-    if (status == SPW_ERROR_DEVICE_MEMORY) {
-        *sample = (kernel_sample){tile->program, items, self->guessed_seconds_an_item, true};
-        self->has_guessed = true;
-    } else if (status) {
-        return fail(status, "a sample on zeros failed: %s; %s", current_message(),
-                    setting_name(ADVICE_NO_SAMPLE));
-    }
-    return SPW_OK;
-}
-
 spw_status sample_tile(dry_device *self, const device_tile *tile, double *seconds) {
     double items = grid_items(tile->grid, tile->group_count);
-    if (!self->may_sample) {
-        self->has_guessed = true;
-        *seconds = items * self->guessed_seconds_an_item;
-        return SPW_OK;
+    kernel_sample guess = {tile->program, items, self->guessed_seconds_an_item, true};
+    kernel_sample *sample = self->may_sample ? sample_of(self, tile->program) : &guess;
+    if (!sample)
+        return fail_no_memory();
+    self->has_guessed |= !self->may_sample;
+    /* The first tiles of a pass are often small, and say little about the later ones. */
+    if (!sample->is_final && items > 1.5 * sample->tile_items) {
+        sample->tile_items = items;
+        spw_status status = take_sample(self, tile, sample);
+        if (status == SPW_ERROR_DEVICE_MEMORY) {
+            *sample = guess;
+            self->has_guessed = true;
+        } else if (status) {
+            return fail(status, "a sample on zeros failed: %s; %s", current_message(),
+                        setting_name(ADVICE_NO_SAMPLE));
+        }
     }
-    kernel_sample *sample = sample_of(self, tile->program);
-    spw_status status = sample ? improve(self, tile, sample) : fail_no_memory();
-    if (!status)
-        *seconds = items * sample->seconds_an_item;
-    return status;
+    *seconds = items * sample->seconds_an_item;
+    return SPW_OK;
 }

@@ -34,17 +34,9 @@ typedef struct opencl_functions {
 #undef DECLARE
 } opencl_functions;
 
-/* Valid once opencl_load has succeeded, and its SVM functions once opencl_load_svm has. */
+/* Valid once a device is listed, and its SVM functions once opencl_load_svm has succeeded. */
 extern opencl_functions cl;
-MUST_CHECK spw_status opencl_load(void);
 MUST_CHECK spw_status opencl_load_svm(void);
-
-enum {
-    MOST_PLATFORMS = 32
-};
-
-/* How many devices the platform has, which may exceed `capacity`; 0 if the platform cannot say. */
-cl_uint opencl_device_ids(cl_platform_id platform, cl_uint capacity, cl_device_id *ids);
 
 /* SPW_OK for CL_SUCCESS; else a failure that names the call and the code. */
 MUST_CHECK spw_status opencl_check(cl_int code, const char *call);
@@ -97,13 +89,5 @@ spw_status opencl_read_data(device *self, const compile_request *request, text *
 spw_status opencl_load_program(device *self, const text *binary, const char *entry,
                                program_facts *facts, device_program **program);
 void opencl_unload_program(device *self, device_program *program);
-
-spw_status opencl_fence_create(device *self, device_fence **fence);
-void opencl_fence_destroy(device *self, device_fence *fence);
-/* Queues the zeroing of at least one byte. `after` is optional. */
-cl_int opencl_zero(cl_command_queue queue, cl_mem memory, uint64_t offset, uint64_t bytes,
-                   const cl_event *after, cl_event *event);
-spw_status opencl_submit(device *self, const command *command);
-spw_status opencl_wait(device *self, device_fence *fence);
 
 #endif

@@ -56,19 +56,6 @@ static spw_status fail_with_log(opencl_device *self, cl_program program,
     return SPW_ERROR_SOURCE;
 }
 
-static spw_status build_options(const compile_request *request, text *options) {
-    for (const char *const *dir = request->include_dirs; *dir; dir++) {
-        if (strpbrk(*dir, "\"\\\n"))
-            return fail(SPW_ERROR_ARGUMENT,
-                        "OpenCL compilers cannot take the include folder '%s'; rename it without "
-                        "quotes and backslashes",
-                        *dir);
-        text_printf(options, strpbrk(*dir, " \t") ? "-I \"%s\" " : "-I %s ", *dir);
-    }
-    text_printf(options, "%s", request->flags);
-    return text_status(options);
-}
-
 static spw_status extract_binary(cl_program program, text *binary) {
     size_t bytes = 0;
     cl_int code = cl.clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL);
@@ -96,14 +83,23 @@ static spw_status build(opencl_device *self, const compile_request *request, con
     return status;
 }
 
-spw_status opencl_compile(device *self, const compile_request *request, text *binary) {
-    opencl_device *device = (opencl_device *)self;
+spw_status opencl_compile(device *base, const compile_request *request, text *binary) {
+    opencl_device *self = (opencl_device *)base;
     text options = {0};
-    if (device->instance_id > 1)
-        text_printf(&options, "-DSPW_INSTANCE=%u ", device->instance_id);
-    spw_status status = build_options(request, &options);
+    spw_status status = SPW_OK;
+    if (self->instance_id > 1)
+        text_printf(&options, "-DSPW_INSTANCE=%u ", self->instance_id);
+    for (const char *const *dir = request->include_dirs; !status && *dir; dir++) {
+        if (strpbrk(*dir, "\"\\\n"))
+            status = fail(SPW_ERROR_ARGUMENT,
+                          "OpenCL compilers cannot take the include folder '%s'; rename it without "
+                          "quotes and backslashes",
+                          *dir);
+        text_printf(&options, strpbrk(*dir, " \t") ? "-I \"%s\" " : "-I %s ", *dir);
+    }
+    text_printf(&options, "%s", request->flags);
     if (!status)
-        status = build(device, request, text_string(&options), binary);
+        status = options.failed ? fail_no_memory() : build(self, request, options.bytes, binary);
     text_free(&options);
     return status;
 }
@@ -173,8 +169,7 @@ void opencl_unload_program(device *self, device_program *handle) {
     free(program);
 }
 
-/* ---- Reading a program's constant data. OpenCL's binaries are opaque, so a kernel copies it out.
- */
+/* ---- Reading a program's constant data. Binaries are opaque, so a kernel copies the data out. */
 
 /* The kernel writes the data's size, and behind it as many of the bytes as there is room for. */
 static const char copying_kernel[] =

@@ -60,7 +60,8 @@ static limits take_budget(member *self) {
 void member_open(member *self) {
     if (self->device || self->lost.status)
         return;
-    spw_status status = self->facts.backend->open(&self->facts, tracer_for(self), &self->device);
+    spw_status status =
+        self->facts.backend->open(&self->facts, NULL, tracer_for(self), &self->device);
     self->own_tier.device = self->device;
     if (!status)
         status = stream_init(self->stream, self->device, take_budget(self), &self->counters,
