@@ -2,17 +2,8 @@ if(NOT TARGET spillway_layer)
   return()
 endif()
 
-add_executable(fail_in_turn device.c files.c main.c memory.c runs.c)
-target_link_libraries(fail_in_turn PRIVATE spillway_internal command_internal)
-
-foreach(source device.c files.c memory.c)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
-  file(STRINGS ${source} definitions REGEX "^WRAPPED")
-  foreach(definition IN LISTS definitions)
-    string(REGEX MATCH ", ([a-z0-9_]+)," found "${definition}")
-    target_link_options(fail_in_turn PRIVATE LINKER:--wrap=${CMAKE_MATCH_1})
-  endforeach()
-endforeach()
+add_test_program(fail_in_turn device.c libc.c main.c)
+target_link_libraries(fail_in_turn PRIVATE command_internal)
 
 foreach(case "library memory" "library device" "library cache" "command memory" "command device"
              "command file")

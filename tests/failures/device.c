@@ -8,10 +8,6 @@ atomic_long objects_held;
 static cl_int *const code = NULL;
 static cl_event *const event = NULL;
 
-static bool starts_with(const char *name, const char *prefix) {
-    return !strncmp(name, prefix, strlen(prefix));
-}
-
 /* If these failed without doing their work, no program could clean up. */
 static bool works_even_so(const char *name) {
     return starts_with(name, "clRelease") || !strcmp(name, "clFinish") ||

@@ -6,7 +6,8 @@
 #define SPW_TESTS_TURNS_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
+
+#include "support/rig.h"
 
 typedef enum call_kind {
     CALL_MEMORY,
@@ -17,19 +18,7 @@ typedef enum call_kind {
 /* Counts a call, and tells whether it is the one to fail. */
 bool is_its_turn(call_kind kind, const char *function);
 
-/* For the test's own calls, which are neither counted nor failed. */
-void turns_pause(bool paused);
-
 /* Blocks of memory and mappings, and the driver's objects. */
 extern atomic_long blocks_held, objects_held;
-
-/* Declares real_NAME, and begins the definition of what is called in its place. */
-#define WRAPPED(type, name, parameters)                                                            \
-    type real_##name parameters __asm__("__real_" #name);                                          \
-    type wrap_##name parameters __asm__("__wrap_" #name);                                          \
-    type wrap_##name parameters
-
-_Noreturn void give_up(const char *condition, const char *file, int line);
-#define REQUIRE(condition) ((condition) ? (void)0 : give_up(#condition, __FILE__, __LINE__))
 
 #endif

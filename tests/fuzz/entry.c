@@ -1,20 +1,13 @@
-/* Where libFuzzer, or replay.c in its place, hands over an input. */
-#include <spillway.h>
-#include <stdio.h>
+/* Where libFuzzer hands over an input, or else `main` does for each file that is named. */
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/files.h"
 #include "fuzz.h"
 
-_Noreturn void fuzz_fail(const char *condition, const char *file, int line) {
-    (void)fprintf(stderr, "%s:%d: false: %s\nlatest message: %s\n", file, line, condition,
-                  spw_error_message());
-    abort();
-}
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    /* A folder that cannot exist, so that nothing is cached. */
-    REQUIRE(setenv("SPILLWAY_CACHE_DIR", "/dev/null/cache", 1) == 0);
+    disable_cache();
     char *input = calloc(size + 1, 1);
     REQUIRE(input);
     memcpy(input, data, size);
@@ -22,3 +15,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     free(input);
     return 0;
 }
+
+#ifdef REPLAY
+int main(int count, char **paths) {
+    REQUIRE(count > 1);
+    for (int i = 1; i < count; i++) {
+        text input = {0};
+        REQUIRE(file_read_whole(paths[i], MIB, &input) == SPW_OK);
+        (void)LLVMFuzzerTestOneInput((const uint8_t *)input.bytes, input.length);
+        text_free(&input);
+    }
+    return 0;
+}
+#endif

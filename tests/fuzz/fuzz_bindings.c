@@ -17,21 +17,9 @@ static const char code[] =
     "kernel void k(global const float *in, global float *out, local int *tmp, long w, uchar c,"
     " float x, int3 v) {}";
 
-/* The linker's --wrap sends the command to the first two. */
-spw_status load_the_kernel(spw_context *context, const char *path, const char *name,
-                           const spw_kernel_options *options,
-                           spw_kernel **kernel) __asm__("__wrap_spw_kernel_load");
-spw_status make_a_grid(spw_context *context, const char *path, const spw_load_options *options,
-                       spw_array **array) __asm__("__wrap_spw_array_load");
-spw_status really_load(spw_context *context, const char *path, const char *name,
-                       const spw_kernel_options *options,
-                       spw_kernel **kernel) __asm__("__real_spw_kernel_load");
-
 /* Plans rest on measured rates, so the real clock would make the fuzzer's path a matter of chance.
  */
-double tick(void) __asm__("__wrap_system_seconds");
-
-double tick(void) {
+WRAPPED(double, system_seconds, (void)) {
     static _Thread_local uint64_t readings;
     return (double)++readings / (1 << 16);
 }
@@ -40,8 +28,9 @@ double tick(void) {
 static spw_context *lasting_context;
 static spw_kernel *the_kernel;
 
-spw_status load_the_kernel(spw_context *context, const char *path, const char *name,
-                           const spw_kernel_options *options, spw_kernel **kernel) {
+WRAPPED(spw_status, spw_kernel_load,
+        (spw_context * context, const char *path, const char *name,
+         const spw_kernel_options *options, spw_kernel **kernel)) {
     (void)context;
     (void)path;
     (void)name;
@@ -50,8 +39,9 @@ spw_status load_the_kernel(spw_context *context, const char *path, const char *n
     return SPW_OK;
 }
 
-spw_status make_a_grid(spw_context *context, const char *path, const spw_load_options *options,
-                       spw_array **array) {
+WRAPPED(spw_status, spw_array_load,
+        (spw_context * context, const char *path, const spw_load_options *options,
+         spw_array **array)) {
     (void)path;
     return spw_array_create(context, options->type, 2, (const uint64_t[]){64, 16}, array);
 }
@@ -69,7 +59,7 @@ static void open_context(void) {
     const spw_dry_options dry = {.size = sizeof dry, .skip_sample = true};
     const spw_kernel_options source = {.size = sizeof source, .source = code};
     REQUIRE(spw_context_create_dry(&options, &dry, &lasting_context) == SPW_OK);
-    REQUIRE(really_load(lasting_context, "k.cl", NULL, &source, &the_kernel) == SPW_OK);
+    REQUIRE(real_spw_kernel_load(lasting_context, "k.cl", NULL, &source, &the_kernel) == SPW_OK);
 }
 
 static void rehearse(const request *asked) {

@@ -1,5 +1,4 @@
 /* A declaration. A bound that is proved never to decrease must indeed not. */
-#include "echo_device.h"
 #include "fuzz.h"
 #include "launch/bound.h"
 
@@ -34,7 +33,7 @@ static void check_bound(const expression *formula) {
 void fuzz_one(char *input, size_t size) {
     (void)size;
     kernel_description read;
-    spw_status status = echo_read_kernel(&read, "k.cl", NULL, code, input);
+    spw_status status = describe_source(&echo_device, "k.cl", NULL, code, input, &read);
     REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT);
     const access_model *found = &read.access;
     for (size_t i = 0; !status && i < found->count; i++) {

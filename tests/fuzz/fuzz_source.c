@@ -1,25 +1,20 @@
 /* A source in both languages: its directives, outline, signature, comment, indices and rewriting.
  */
-#include "echo_device.h"
 #include "fuzz.h"
 
-/* The linker's --wrap sends the library here, so that an #include finds only the seeds. */
-bool seed_exists(const char *path) __asm__("__wrap_file_exists");
-
-bool seed_exists(const char *path) {
+/* An #include finds only the seeds. */
+WRAPPED(bool, file_exists, (const char *path)) {
     return !strcmp(path, SEEDS "/header.h");
 }
 
 /* An absolute path would make the fuzzer's course depend on where the checkout is. */
-char *path_as_given(const char *path) __asm__("__wrap_path_resolve");
-
-char *path_as_given(const char *path) {
+WRAPPED(char *, path_resolve, (const char *path)) {
     return strdup(path);
 }
 
 static void read_as(const char *path, const char *name, const char *source) {
     kernel_description read;
-    spw_status status = echo_read_kernel(&read, path, name, source, NULL);
+    spw_status status = describe_source(&echo_device, path, name, source, NULL, &read);
     /* The last is for answers that a real compiler would not have given. */
     REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT ||
             status == SPW_ERROR_DEVICE);

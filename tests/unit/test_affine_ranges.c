@@ -10,8 +10,7 @@ static bound random_bound(uint64_t *seed) {
                    .per_group = draw(seed, 4)};
 }
 
-static void both_forms_agree(void **state) {
-    (void)state;
+TEST(both_forms_agree) {
     uint64_t seed = 1, closed = 0;
     for (unsigned round = 0; round < 5000; round++) {
         rule rule = {.layers = 1, .writes = draw(&seed, 2)};
@@ -38,9 +37,4 @@ static void both_forms_agree(void **state) {
             }
     }
     assert_in_range(closed, 4000, 4999);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(both_forms_agree)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

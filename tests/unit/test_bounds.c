@@ -42,8 +42,7 @@ static bool never_decreases(const bound *bound, int64_t group_size) {
     return true;
 }
 
-static void the_proof_agrees_with_trying_every_item(void **state) {
-    (void)state;
+TEST(the_proof_agrees_with_trying_every_item) {
     uint64_t seed = 1, passed = 0;
     for (int round = 0; round < 20000; round++) {
         step steps[MOST_STEPS];
@@ -58,20 +57,11 @@ static void the_proof_agrees_with_trying_every_item(void **state) {
     assert_in_range(passed, 2000, 18000);
 }
 
-static void a_late_overflow_is_found_among_a_trillion_items(void **state) {
-    (void)state;
+TEST(a_late_overflow_is_found_among_a_trillion_items) {
     step steps[] = {
         {PUSH_ITEM, 0}, {PUSH_NUMBER, 3}, {DIVIDE, 0}, {PUSH_NUMBER, 1 << 25}, {MULTIPLY, 0}};
     expression formula = {steps, 5, 5};
     bound bound = bound_make(&formula, NULL, NULL);
     assert_ok(bound_check(&bound, UINT64_C(3) << 38, 256));
     assert_int_equal(bound_check(&bound, (UINT64_C(3) << 38) + 1, 256), SPW_ERROR_ARGUMENT);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_proof_agrees_with_trying_every_item),
-        cmocka_unit_test(a_late_overflow_is_found_among_a_trillion_items),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

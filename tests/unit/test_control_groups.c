@@ -1,8 +1,6 @@
 /* The memory that control groups leave, on made-up trees of /proc and /sys. */
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/files.h"
 #include "base/machine.h"
@@ -21,22 +19,13 @@
 
 static char root[PATH_MAX];
 
-static int make_root(void **state) {
-    (void)state;
+void set_up(void) {
     strcpy(root, "groups-XXXXXX");
-    return !mkdtemp(root);
+    assert_non_null(mkdtemp(root));
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *place) {
-    (void)facts;
-    (void)type;
-    (void)place;
-    return remove(path);
-}
-
-static int remove_root(void **state) {
-    (void)state;
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+void tear_down(void) {
+    remove_tree(root);
 }
 
 static void put(const char *name, const char *contents) {
@@ -57,15 +46,13 @@ static void join_slurm_job(void) {
     put(V1_JOB "/step_0/task_0/memory.limit_in_bytes", V1_NO_LIMIT);
 }
 
-static void no_limit_leaves_everything(void **state) {
-    (void)state;
+TEST(no_limit_leaves_everything) {
     assert_int_equal(control_group_room(root), UINT64_MAX);
     join_slurm_job();
     assert_int_equal(control_group_room(root), UINT64_MAX);
 }
 
-static void the_tightest_ancestor_counts_in_version_1(void **state) {
-    (void)state;
+TEST(the_tightest_ancestor_counts_in_version_1) {
     join_slurm_job();
     put(V1_JOB "/memory.limit_in_bytes", "268435456\n");
     put(V1_JOB "/step_0/memory.limit_in_bytes", "536870912\n");
@@ -79,8 +66,7 @@ static void the_tightest_ancestor_counts_in_version_1(void **state) {
     assert_int_equal(control_group_room(root), 206 * MIB);
 }
 
-static void a_container_sees_its_group_at_the_mount(void **state) {
-    (void)state;
+TEST(a_container_sees_its_group_at_the_mount) {
     put("proc/self/mountinfo",
         "40 36 0:36 /pods/a\\134x2db /my\\040groups ro master:9 - cgroup none rw,cpu,memory\n"
         "41 36 0:36 /pods/a /another ro - cgroup none rw,cpu,memory\n");
@@ -93,8 +79,7 @@ static void a_container_sees_its_group_at_the_mount(void **state) {
     assert_int_equal(control_group_room(root), 256 * MIB);
 }
 
-static void version_2_has_two_limits(void **state) {
-    (void)state;
+TEST(version_2_has_two_limits) {
     put("proc/self/mountinfo", V2_MOUNTS);
     put("proc/self/cgroup", "0::/system.slice/job_7/step_0\n");
     put(V2_JOB "/step_0/memory.max", "max\n");
@@ -109,24 +94,10 @@ static void version_2_has_two_limits(void **state) {
     assert_int_equal(control_group_room(root), 207 * MIB);
 }
 
-static void a_full_group_still_leaves_a_little(void **state) {
-    (void)state;
+TEST(a_full_group_still_leaves_a_little) {
     put("proc/self/mountinfo", V2_MOUNTS);
     put("proc/self/cgroup", "0::/\n");
     put("sys/fs/cgroup/memory.high", "268435456\n");
     put("sys/fs/cgroup/memory.current", "300000000\n");
     assert_int_equal(control_group_room(root), 16 * MIB);
-}
-
-#define ON_A_TREE(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        ON_A_TREE(no_limit_leaves_everything),
-        ON_A_TREE(the_tightest_ancestor_counts_in_version_1),
-        ON_A_TREE(a_container_sees_its_group_at_the_mount),
-        ON_A_TREE(version_2_has_two_limits),
-        ON_A_TREE(a_full_group_still_leaves_a_little),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

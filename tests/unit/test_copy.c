@@ -1,7 +1,5 @@
 #include "unit.h"
 
-#include <string.h>
-
 #include "base/system.h"
 
 enum {
@@ -9,8 +7,7 @@ enum {
     UNTOUCHED = 0x55
 };
 
-static void copies_as_memcpy_does_at_any_alignment(void **state) {
-    (void)state;
+TEST(copies_as_memcpy_does_at_any_alignment) {
     char from[ROOM], actual[ROOM], expected[ROOM];
     for (size_t i = 0; i < ROOM; i++)
         from[i] = (char)(i * 7 + i / 256);
@@ -23,9 +20,4 @@ static void copies_as_memcpy_does_at_any_alignment(void **state) {
             assert_memory_equal(actual, expected, ROOM);
         }
     }
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(copies_as_memcpy_does_at_any_alignment)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,47 +2,11 @@
 #include "unit.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "device/cuda/cuda.h"
 #include "source/kernel.h"
 
-enum {
-    ARCHITECTURE = 80,
-    MOST_DATA_BYTES = 4096 /* like NVIDIA's OpenCL, but sooner */
-};
+#define READS(value) "__global__ void k(int *y) { *y = " value "; }"
 
-static nvrtc library;
-static text last_names;
-
-static spw_status compile(device *self, const compile_request *request, text *binary) {
-    (void)self;
-    return nvrtc_compile(&library, request, binary);
-}
-
-static spw_status read_data(device *self, const compile_request *request, text *data) {
-    (void)self;
-    spw_status status = nvrtc_read_data(&library, request, data);
-    if (status || data->length <= MOST_DATA_BYTES)
-        return status;
-    set_message("the data does not fit");
-    return SPW_ERROR_SOURCE;
-}
-
-static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
-                       device_program **loaded) {
-    (void)self;
-    (void)entry;
-    text_free(&last_names);
-    text_printf(&last_names, "%s", binary->bytes);
-    *facts = (program_facts){0};
-    *loaded = NULL;
-    return SPW_OK;
-}
-
-static const backend hooks = {.compile = compile, .read_data = read_data, .load = load};
-static device compiling_device = {.hooks = &hooks};
-static spw_report report;
 static kernel_description loaded;
 
 static const source_kernel *front_end(void) {
@@ -62,30 +26,17 @@ static int64_t declared_elements(void) {
     return first->plain_count ? rows * value_of(first->plain) : rows;
 }
 
-static int finish(void **state) {
-    (void)state;
+void tear_down(void) {
     description_finish(&loaded);
-    text_free(&last_names);
-    return 0;
 }
 
 static spw_status try_load(const char *name, const char *code) {
-    if (nvrtc_choose(ARCHITECTURE, 0, &library))
-        skip();
-    nvrtc_describe(&library, compiling_device.compiler, sizeof compiling_device.compiler);
-    finish(NULL);
-    const spw_kernel_options options = {.size = sizeof options, .source = code};
-    return source_describe((compiler){&compiling_device, &report}, "k.cu", name, &options,
-                           &(notes){0}, &loaded);
+    description_finish(&loaded);
+    return describe_source(nvrtc_device(80), "k.cu", name, code, NULL, &loaded);
 }
 
 static void must_load(const char *name, const char *code) {
     assert_ok(try_load(name, code));
-}
-
-static void assert_holds(const char *string, const char *part) {
-    if (!strstr(string, part))
-        assert_string_equal(string, part);
 }
 
 static void must_refuse(const char *name, const char *code, const char *mention) {
@@ -104,8 +55,7 @@ static const spw_parameter *assert_parameter(const char *name, spw_parameter_kin
     return found;
 }
 
-static void host_code_is_set_aside(void **state) {
-    (void)state;
+TEST(host_code_is_set_aside) {
     must_load("step",
               "#include <iostream>\n#include \"cuda_runtime.h\"\n#include <cfloat>\n"
               "#include <stdint.h>\n#include <assert.h>\n#include <thrust/device_vector.h>\n"
@@ -150,8 +100,7 @@ static void host_code_is_set_aside(void **state) {
     assert_string_equal(front_end()->source.missing_headers.bytes, "project_timer.h");
 }
 
-static void the_compiler_decides_conditionals(void **state) {
-    (void)state;
+TEST(the_compiler_decides_conditionals) {
     must_load(NULL, "#if __CUDA_ARCH__ == 800 && defined(__CUDACC__)\n"
                     "#define REAL double\n#else\n#define REAL float\n"
                     "__global__ void old() {}\n#endif\n"
@@ -161,7 +110,7 @@ static void the_compiler_decides_conditionals(void **state) {
                     "#define UNROLL _Pragma(\"unroll\")\n"
                     "#define SHARED __shared__\n"
                     "KERNEL(fill) { SHARED int s; UNROLL for (s = 0; s < 2; s++) y[s] = v.x; }\n");
-    assert_string_equal(last_names.bytes, "fill_kernel");
+    assert_string_equal(loaded_names, "fill_kernel");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT64, 8);
     assert_int_equal(assert_parameter("v", SPW_PARAMETER_SCALAR, SPW_TYPE_INT16, 4)->width, 2);
     assert_true(loaded.traits.uses_groups);
@@ -177,8 +126,7 @@ static const char templated[] =
     "template __global__ void k<char, 2>(char *, char);\n"
     "} }\n";
 
-static void templates_take_their_arguments(void **state) {
-    (void)state;
+TEST(templates_take_their_arguments) {
     must_load("k<float,WIDE>", templated);
     assert_string_equal(loaded.name, "k");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT32, 4);
@@ -189,8 +137,7 @@ static void templates_take_their_arguments(void **state) {
 }
 
 /* These headers define variables whose mangled names repeat the name of the answers' array. */
-static void toolkit_headers_add_nothing_to_the_answers(void **state) {
-    (void)state;
+TEST(toolkit_headers_add_nothing_to_the_answers) {
     static const char *const headers[] = {"cuda/std/utility", "cub/block/block_reduce.cuh",
                                           "cooperative_groups/reduce.h"};
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
@@ -211,8 +158,7 @@ static void toolkit_headers_add_nothing_to_the_answers(void **state) {
     }
 }
 
-static void wrong_template_arguments_are_refused(void **state) {
-    (void)state;
+TEST(wrong_template_arguments_are_refused) {
     must_refuse("k", templated, "typename T");
     must_refuse("k<int>; int x<0>", templated, "no list of template arguments");
     must_refuse("k<nothing>", templated, "nothing");
@@ -222,8 +168,7 @@ static void wrong_template_arguments_are_refused(void **state) {
     must_refuse("k<int>", "__global__ void k() {}", "no template");
 }
 
-static void constants_that_are_used_become_parameters(void **state) {
-    (void)state;
+TEST(constants_that_are_used_become_parameters) {
     must_load(NULL, "struct Settings { float dt; int n; };\n"
                     "__constant__ float taps[2][3], idle, y;\n"
                     "namespace sim { static __constant__ Settings settings; }\n"
@@ -239,11 +184,10 @@ static void constants_that_are_used_become_parameters(void **state) {
     assert_false(taps->optional);
     assert_true(assert_parameter("count", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
     assert_parameter("settings", SPW_PARAMETER_SCALAR, SPW_TYPE_STRUCT, 8);
-    assert_holds(last_names.bytes, " taps count _Z");
+    assert_holds(loaded_names, " taps count _Z");
 }
 
-static void cooperative_groups_read_the_tile(void **state) {
-    (void)state;
+TEST(cooperative_groups_read_the_tile) {
     must_load(NULL, "#include <cooperative_groups.h>\n#include <cuda_fp16.h>\n"
                     "#include <cuda/std/cstdint>\n"
                     "#define GROUPS namespace cg = cooperative_groups\nGROUPS;\n"
@@ -257,8 +201,7 @@ static void cooperative_groups_read_the_tile(void **state) {
     assert_true(front_end()->traits.asks_outside_body);
 }
 
-static void what_tiles_cannot_do_is_refused(void **state) {
-    (void)state;
+TEST(what_tiles_cannot_do_is_refused) {
     must_refuse(NULL, "__global__ void k(cudaTextureObject_t t) {}", "k.cu:1:19: texture");
     must_refuse(NULL, "texture<float> t;\n__global__ void k(float *y) { *y = tex1Dfetch(t, 0); }",
                 "k.cu:2:36: textures");
@@ -269,11 +212,8 @@ static void what_tiles_cannot_do_is_refused(void **state) {
     must_refuse(NULL, "__constant__ float *p;\n__global__ void k() { *p = 0; }", "hides a pointer");
 }
 
-#define READS(value) "__global__ void k(int *y) { *y = " value "; }"
-
-static void odd_constants_are_blamed_where_they_stand(void **state) {
-    (void)state;
-    must_refuse(NULL, "__constant__ c;\n__global__ void k(int *y) { *y = c; }",
+TEST(odd_constants_are_blamed_where_they_stand) {
+    must_refuse(NULL, "__constant__ c;\n" READS("c"),
                 "k.cu:1:14: cannot read this __constant__ variable");
     must_refuse(NULL, "__constant__ float (c)[3];\n__global__ void k(float *y) { *y = c[0]; }",
                 "k.cu:1:14: cannot read this __constant__ variable");
@@ -282,9 +222,9 @@ static void odd_constants_are_blamed_where_they_stand(void **state) {
     must_refuse(NULL,
                 "__constant__ float (*rows)[4];\n__global__ void k(float *y) { *y = **rows; }",
                 "k.cu:1:22: the type of rows hides a pointer");
-    must_refuse(NULL, "__constant__ const int (*p)[4];\n__global__ void k(int *y) { *y = **p; }",
+    must_refuse(NULL, "__constant__ const int (*p)[4];\n" READS("**p"),
                 "k.cu:1:26: the type of p hides a pointer");
-    must_refuse(NULL, "__device__ int (*f)(int);\n__global__ void k(int *y) { *y = f(1); }",
+    must_refuse(NULL, "__device__ int (*f)(int);\n" READS("f(1)"),
                 "k.cu:1:18: the __device__ variable f");
     must_refuse(NULL,
                 "__device__ int t[1] = {0}, (*p)[1] = &t;\n__global__ void k() { (*p)[0]++; }",
@@ -295,8 +235,7 @@ static void odd_constants_are_blamed_where_they_stand(void **state) {
                 "cannot read this __constant__ variable");
 }
 
-static void constants_without_a_value_are_refused(void **state) {
-    (void)state;
+TEST(constants_without_a_value_are_refused) {
     static const char *const cases[][2] = {
         {"a", "extern const int a;\n" READS("a")},
         {"a", "extern __constant__ const int b[2], a[2];\n" READS("a[1]")},
@@ -315,8 +254,7 @@ static void constants_without_a_value_are_refused(void **state) {
     }
 }
 
-static void constants_with_a_value_or_without_a_use_load(void **state) {
-    (void)state;
+TEST(constants_with_a_value_or_without_a_use_load) {
     must_load(NULL, "extern const int early, idle;\nconst int early = 3;\n"
                     "extern __shared__ const int room[];\n"
                     "struct S {\n"
@@ -337,8 +275,7 @@ static void constants_with_a_value_or_without_a_use_load(void **state) {
     assert_int_equal(loaded.parameter_count, 2);
 }
 
-static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
-    (void)state;
+TEST(a_pointer_in_brackets_does_not_declare_its_type) {
     must_load(NULL, "__constant__ float (*idle)(float), (**spare)(float), c;\n"
                     "__constant__ decltype(1.f) d;\n"
                     "__global__ void k(float *y) { *y = c + d; }\n");
@@ -349,8 +286,7 @@ static void a_pointer_in_brackets_does_not_declare_its_type(void **state) {
                         "decltype(1.f)");
 }
 
-static void pointers_in_brackets_are_reached_by_their_names(void **state) {
-    (void)state;
+TEST(pointers_in_brackets_are_reached_by_their_names) {
     must_load(NULL, "typedef float (*__restrict__ rows)[4];\n"
                     "typedef float (*const choice)(float);\n"
                     "typedef float (&row)[4];\n"
@@ -367,8 +303,7 @@ static void pointers_in_brackets_are_reached_by_their_names(void **state) {
                     "__global__ void k() { static_assert(sizeof(act(1)) == 4, \"inner\"); } }\n");
 }
 
-static void long_expansions_are_read_in_parts(void **state) {
-    (void)state;
+TEST(long_expansions_are_read_in_parts) {
     must_load(NULL, "#define A(x) x x x x x x x x\n#define MANY A(A(A(++*y;)))\n"
                     "#define LAST __syncthreads();\n"
                     "__global__ void k(int *y) { MANY MANY MANY LAST }\n");
@@ -379,8 +314,7 @@ static void long_expansions_are_read_in_parts(void **state) {
                 "too few arguments");
 }
 
-static void specialisations_and_announced_constants_are_kept(void **state) {
-    (void)state;
+TEST(specialisations_and_announced_constants_are_kept) {
     must_load(NULL, "namespace n { template <class T> struct Size { enum { value = 1 }; }; }\n"
                     "template <> struct n::Size<int> { enum { value = 4 }; };\n"
                     "template <bool> struct If { typedef int type; };\n"
@@ -396,16 +330,14 @@ static void specialisations_and_announced_constants_are_kept(void **state) {
     assert_true(assert_parameter("b", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 4)->optional);
 }
 
-static void a_macro_that_names_itself_expands_once(void **state) {
-    (void)state;
+TEST(a_macro_that_names_itself_expands_once) {
     must_load(NULL, "enum { n = 1 };\n#define n (n + 1)\n"
                     "#define MAKE __global__ void k() { static_assert(n == 2, \"inside\");\n"
                     "MAKE static_assert(n == 2, \"behind\"); }\n");
     assert_int_equal(loaded.parameter_count, 0);
 }
 
-static void errors_keep_their_lines(void **state) {
-    (void)state;
+TEST(errors_keep_their_lines) {
     must_refuse(NULL,
                 "#include <stdio.h>\n#define HEAD(name, type) __global__ void name(type *y)\n"
                 "int main() {\n}\nHEAD(k,\n     int) {\n    *y = absent;\n}\n",
@@ -428,8 +360,7 @@ static const index_hazards *indices_of(const char *body) {
 #define NARROW "blockIdx.x * blockDim.x + threadIdx.x"
 #define WIDE "(size_t)blockIdx.x * blockDim.x + threadIdx.x"
 
-static void narrow_indices_are_told_from_wide_ones(void **state) {
-    (void)state;
+TEST(narrow_indices_are_told_from_wide_ones) {
     static const struct {
         const char *body;
         bool position, offset;
@@ -458,31 +389,4 @@ static void narrow_indices_are_told_from_wide_ones(void **state) {
     assert_non_null(
         indices_of("for (int i = " NARROW "; i < w; i += gridDim.x * blockDim.x) a[i] = 0;")
             ->grid_stride.file);
-}
-
-int main(void) {
-    /* A folder that cannot exist, so that every test compiles. */
-    if (setenv("SPILLWAY_CACHE_DIR", "/dev/null/cache", 1))
-        return 1;
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(host_code_is_set_aside),
-        cmocka_unit_test(the_compiler_decides_conditionals),
-        cmocka_unit_test(templates_take_their_arguments),
-        cmocka_unit_test(toolkit_headers_add_nothing_to_the_answers),
-        cmocka_unit_test(wrong_template_arguments_are_refused),
-        cmocka_unit_test(constants_that_are_used_become_parameters),
-        cmocka_unit_test(cooperative_groups_read_the_tile),
-        cmocka_unit_test(what_tiles_cannot_do_is_refused),
-        cmocka_unit_test(odd_constants_are_blamed_where_they_stand),
-        cmocka_unit_test(constants_without_a_value_are_refused),
-        cmocka_unit_test(constants_with_a_value_or_without_a_use_load),
-        cmocka_unit_test(a_pointer_in_brackets_does_not_declare_its_type),
-        cmocka_unit_test(pointers_in_brackets_are_reached_by_their_names),
-        cmocka_unit_test(long_expansions_are_read_in_parts),
-        cmocka_unit_test(specialisations_and_announced_constants_are_kept),
-        cmocka_unit_test(a_macro_that_names_itself_expands_once),
-        cmocka_unit_test(errors_keep_their_lines),
-        cmocka_unit_test(narrow_indices_are_told_from_wide_ones),
-    };
-    return cmocka_run_group_tests(tests, NULL, finish);
 }

@@ -57,8 +57,7 @@ static void describe_blur(kernel_description *kernel) {
     assert_ok(description_complete(kernel, &first));
 }
 
-static void a_launch_is_checked_against_the_access_model(void **state) {
-    (void)state;
+TEST(a_launch_is_checked_against_the_access_model) {
     kernel_description kernel;
     describe_blur(&kernel);
     placement in = {.bytes = ITEMS * sizeof(float)}, out = in;
@@ -75,13 +74,12 @@ static void a_launch_is_checked_against_the_access_model(void **state) {
 
     out.bytes -= sizeof(float);
     assert_int_equal(launch_init(&launch, &call, &grid), SPW_ERROR_ARGUMENT);
-    assert_non_null(strstr(spw_error_message(), "out is too short"));
+    assert_holds(spw_error_message(), "out is too short");
     launch_finish(&launch);
     description_finish(&kernel);
 }
 
-static void a_program_is_built_once_for_each_device_and_guard(void **state) {
-    (void)state;
+TEST(a_program_is_built_once_for_each_device_and_guard) {
     builds = unloads = 0;
     kernel_description kernel;
     describe_blur(&kernel);
@@ -95,11 +93,4 @@ static void a_program_is_built_once_for_each_device_and_guard(void **state) {
     description_finish(&kernel);
     assert_int_equal(builds, 4);
     assert_int_equal(unloads, 4);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_launch_is_checked_against_the_access_model),
-        cmocka_unit_test(a_program_is_built_once_for_each_device_and_guard)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

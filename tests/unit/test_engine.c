@@ -4,14 +4,13 @@
 #include "unit.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "../support/cuda/double.h"
 #include "device/cuda/cuda.h"
 #include "device/opencl/opencl.h"
 #include "runtime/engine.h"
 #include "source/compiler.h"
 #include "source/generated.h"
+#include "support/cuda/double.h"
 
 #define BUDGET (256 * KIB)
 
@@ -36,7 +35,7 @@ typedef struct rig {
     spw_kernel *blend;
     spw_report compiled;
     spw_array *arrays[ARRAYS];
-    uint32_t *expected[ARRAYS];
+    uint32_t expected[ARRAYS][WORDS];
     uint64_t seed;
 } rig;
 
@@ -70,12 +69,12 @@ static void add_blend(rig *self, language language) {
 
 static void rig_init(rig *self, foreign_context adopted) {
     const spw_options options = {sizeof options, .memory = BUDGET};
-    *self = (rig){.seed = 1};
+    memset(self, 0, sizeof *self);
+    self->seed = 1;
     assert_ok(engine_create(&options, &adopted, &self->engine));
     add_blend(self, adopted.backend->language);
     for (int a = 0; a < ARRAYS; a++) {
         void *data;
-        assert_non_null(self->expected[a] = malloc(BYTES));
         for (size_t i = 0; i < WORDS; i++)
             self->expected[a][i] = (uint32_t)draw(&self->seed, UINT32_MAX);
         assert_ok(spw_array_create(self->engine, SPW_TYPE_UINT8, 1, &(uint64_t){BYTES},
@@ -84,12 +83,6 @@ static void rig_init(rig *self, foreign_context adopted) {
         memcpy(data, self->expected[a], BYTES);
         assert_ok(spw_array_release(self->arrays[a]));
     }
-}
-
-static void rig_finish(rig *self) {
-    spw_context_destroy(self->engine);
-    for (int a = 0; a < ARRAYS; a++)
-        free(self->expected[a]);
 }
 
 static void assert_as_expected(const rig *self) {
@@ -225,7 +218,7 @@ static void adopt_opencl(const device_facts *facts) {
     rig_init(&rig, (foreign_context){&opencl_backend, context, id});
     assert_int_equal(cl.clReleaseContext(context), 0);
     check_engine(&rig, facts);
-    rig_finish(&rig);
+    spw_context_destroy(rig.engine);
 }
 
 static bool primary_is_active(int id) {
@@ -244,7 +237,7 @@ static void adopt_primary_cuda(const device_facts *facts) {
     rig_init(&rig, (foreign_context){&cuda_backend, .context = context});
     assert_int_equal(cu.cuDevicePrimaryCtxRelease(id), 0);
     check_engine(&rig, facts);
-    rig_finish(&rig);
+    spw_context_destroy(rig.engine);
     assert_false(primary_is_active(id));
 }
 
@@ -267,7 +260,7 @@ static void adopt_created_cuda(const device_facts *facts) {
     assert_int_equal(cu.cuDevicePrimaryCtxRelease(id), 0);
     assert_false(primary_is_active(id));
     check_running_until(&rig);
-    rig_finish(&rig);
+    spw_context_destroy(rig.engine);
     assert_int_equal(cu.cuMemAlloc(&memory, 1), 0);
     assert_int_equal(cu.cuMemFree(memory), 0);
     assert_int_equal(cu.cuCtxPopCurrent(&current), 0);
@@ -275,9 +268,14 @@ static void adopt_created_cuda(const device_facts *facts) {
     assert_int_equal(owner.destroy(context), 0);
 }
 
-static void engines_work_in_adopted_contexts(void **state) {
-    const device_list *list = *state;
-    for (const device_facts *each = list->items; each < list->items + list->count; each++) {
+TEST(engines_work_in_adopted_contexts) {
+    device_list list = {0};
+    assert_ok(device_list_all(&list));
+    if (list.count == 0) {
+        device_list_free(&list);
+        exit(SKIPPED);
+    }
+    for (const device_facts *each = list.items; each < list.items + list.count; each++) {
         if (each->backend == &opencl_backend) {
             adopt_opencl(each);
         } else {
@@ -285,15 +283,5 @@ static void engines_work_in_adopted_contexts(void **state) {
             adopt_created_cuda(each);
         }
     }
-}
-
-int main(void) {
-    device_list list = {0};
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(engines_work_in_adopted_contexts, &list)};
-    int outcome = device_list_all(&list) ? 1
-                  : list.count           ? cmocka_run_group_tests(tests, NULL, NULL)
-                                         : 77;
     device_list_free(&list);
-    return outcome;
 }

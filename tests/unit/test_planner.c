@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,19 +28,18 @@ static uint64_t column(const char *line, int index) {
     return strtoull(line, NULL, 10);
 }
 
-static int read_devices(void **state) {
-    (void)state;
+void set_up(void) {
     FILE *file = fopen(UNIT_FOLDER "/devices.csv", "r");
     char line[512];
-    if (!file)
-        return -1;
+    assert_non_null(file);
+    device_count = 0;
     while (device_count < MOST_DEVICES && fgets(line, sizeof line, file))
         if (column(line, 2))
             devices[device_count++] = (spw_device_info){.global_bytes = column(line, 2),
                                                         .max_alloc_bytes = column(line, 3),
                                                         .max_group_size = column(line, 5),
                                                         .address_bits = (uint32_t)column(line, 7)};
-    return fclose(file) == 0 && device_count > 10 ? 0 : -1;
+    assert_true(fclose(file) == 0 && device_count > 10);
 }
 
 static limits limits_of(const spw_device_info *device) {
@@ -196,8 +194,7 @@ static uint64_t play(model *self, const limits *limits) {
     return self->rows_fetched / ROWS;
 }
 
-static void every_device_runs_any_size_in_few_passes(void **state) {
-    (void)state;
+TEST(every_device_runs_any_size_in_few_passes) {
     static const uint64_t tenths[] = {1, 8, 13, 100};
     for (size_t d = 0; d < device_count; d++)
         for (size_t i = 0; i < COUNT_OF(tenths); i++) {
@@ -208,8 +205,7 @@ static void every_device_runs_any_size_in_few_passes(void **state) {
         }
 }
 
-static void the_least_budget_works_and_one_byte_less_does_not(void **state) {
-    (void)state;
+TEST(the_least_budget_works_and_one_byte_less_does_not) {
     for (size_t d = 0; d < device_count; d++) {
         limits limits = limits_of(&devices[d]);
         model *model = model_create(4 * devices[d].global_bytes);
@@ -225,8 +221,7 @@ static void the_least_budget_works_and_one_byte_less_does_not(void **state) {
     }
 }
 
-static void a_whole_array_must_fit_one_allocation(void **state) {
-    (void)state;
+TEST(a_whole_array_must_fit_one_allocation) {
     for (size_t d = 0; d < device_count; d++) {
         limits limits = limits_of(&devices[d]);
         model *model = model_create(2 * devices[d].max_alloc_bytes + GIB);
@@ -235,13 +230,12 @@ static void a_whole_array_must_fit_one_allocation(void **state) {
         limits.host_block = limits.block;
         assert_int_equal(plan_check(model->chain[0], &limits, &least), SPW_ERROR_DEVICE_MEMORY);
         assert_int_equal(least, UINT64_MAX);
-        assert_non_null(strstr(spw_error_message(), "read grid[i0]"));
+        assert_holds(spw_error_message(), "read grid[i0]");
         free(model);
     }
 }
 
-static void only_32_bit_devices_refuse_ids_past_two_to_the_32(void **state) {
-    (void)state;
+TEST(only_32_bit_devices_refuse_ids_past_two_to_the_32) {
     static kernel_description kernel = {.name = "wide"};
     const spw_launch_options options = {.dimensions = 1, .global = {UINT64_C(5) << 30}};
     size_t refusals = 0;
@@ -329,8 +323,7 @@ static void check_damaged(damage damage, plan *plan, walk *walk, limits limits) 
 }
 
 /* Each check aborts, so it runs in a child process. */
-static void a_broken_plan_trips_its_invariant(void **state) {
-    (void)state;
+TEST(a_broken_plan_trips_its_invariant) {
     if (!ASSERTIONS)
         skip();
     limits limits = limits_of(&devices[0]);
@@ -355,22 +348,10 @@ static void a_broken_plan_trips_its_invariant(void **state) {
         assert_int_equal(waitpid(child, &status, 0), child);
         assert_true(read(ends[0], said, sizeof said - 1) >= 0);
         close(ends[0]);
-        if (!strstr(said, complaints[damage]))
-            assert_string_equal(said, complaints[damage]);
+        assert_holds(said, complaints[damage]);
         assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
     }
     walk_finish(&walk);
     plan_finish(&plan);
     free(model);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_device_runs_any_size_in_few_passes),
-        cmocka_unit_test(the_least_budget_works_and_one_byte_less_does_not),
-        cmocka_unit_test(a_whole_array_must_fit_one_allocation),
-        cmocka_unit_test(a_broken_plan_trips_its_invariant),
-        cmocka_unit_test(only_32_bit_devices_refuse_ids_past_two_to_the_32),
-    };
-    return cmocka_run_group_tests(tests, read_devices, NULL);
 }

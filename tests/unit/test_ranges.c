@@ -19,8 +19,7 @@ static void assert_matches(const range_set *set, const bool *model) {
     }
 }
 
-static void a_set_follows_a_bitmap(void **state) {
-    (void)state;
+TEST(a_set_follows_a_bitmap) {
     range_set set = {0};
     bool model[BYTES] = {0};
     uint64_t seed = 1;
@@ -37,8 +36,7 @@ static void a_set_follows_a_bitmap(void **state) {
 }
 
 /* Thousands of spans fill many blocks, which the long changes then cross, empty and join. */
-static void a_large_set_follows_a_bitmap(void **state) {
-    (void)state;
+TEST(a_large_set_follows_a_bitmap) {
     enum {
         MANY_BYTES = 20000
     };
@@ -74,10 +72,4 @@ static void a_large_set_follows_a_bitmap(void **state) {
     }
     assert_true(most_blocks > 10);
     range_set_free(&set);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_set_follows_a_bitmap),
-                                       cmocka_unit_test(a_large_set_follows_a_bitmap)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

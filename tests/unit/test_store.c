@@ -63,19 +63,10 @@ static unsigned read_with_threads(bool is_thread_safe) {
     return reads;
 }
 
-static void threads_divide_a_read_between_chunks(void **state) {
-    (void)state;
+TEST(threads_divide_a_read_between_chunks) {
     assert_true(read_with_threads(true) > SPANS);
 }
 
-static void a_store_for_one_thread_gets_the_whole_read_at_once(void **state) {
-    (void)state;
+TEST(a_store_for_one_thread_gets_the_whole_read_at_once) {
     assert_int_equal(read_with_threads(false), 1);
-}
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(threads_divide_a_read_between_chunks),
-        cmocka_unit_test(a_store_for_one_thread_gets_the_whole_read_at_once)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* The double answers as NVIDIA's driver 580 was seen to answer the same calls. */
-#include "rig.h"
+#include "doubles.h"
 
 #include <sys/mman.h>
 
@@ -17,17 +17,17 @@ enum {
 static char *host;
 static cuda_pointer buffer;
 
-static int begin(void **state) {
-    (void)state;
+void set_up(void) {
+    load_doubles();
     enter_context();
-    return pages_allocate(HOST_BYTES, &host) || cu.cuMemAlloc(&buffer, HOST_BYTES);
+    assert_false(pages_allocate(HOST_BYTES, &host) || cu.cuMemAlloc(&buffer, HOST_BYTES));
 }
 
-static int end(void **state) {
+void tear_down(void) {
     assert_int_equal(cu.cuMemFree(buffer), 0);
     pages_free(host, HOST_BYTES);
     leave_context();
-    return require_nothing_held(state);
+    require_nothing_held();
 }
 
 static void assert_copies(int begin, int end, int code) {
@@ -44,8 +44,7 @@ static int unpin(int begin) {
     return cu.cuMemHostUnregister(host + begin);
 }
 
-static void a_copy_cannot_leave_the_registration_that_it_starts_in(void **state) {
-    (void)state;
+TEST(a_copy_cannot_leave_the_registration_that_it_starts_in) {
     assert_int_equal(pin(4 * PAGE, 8 * PAGE, 0) | pin(8 * PAGE, 12 * PAGE, 0), 0);
     assert_copies(4 * PAGE, 8 * PAGE, 0);
     assert_copies(8 * PAGE - 8, 8 * PAGE + 8, INVALID_VALUE);
@@ -55,8 +54,7 @@ static void a_copy_cannot_leave_the_registration_that_it_starts_in(void **state)
     assert_int_equal(unpin(4 * PAGE) | unpin(8 * PAGE), 0);
 }
 
-static void registrations_may_share_a_page_but_no_byte(void **state) {
-    (void)state;
+TEST(registrations_may_share_a_page_but_no_byte) {
     assert_int_equal(pin(100, 2 * PAGE + 100, 0), 0);
     assert_copies(100, 2 * PAGE + 101, INVALID_VALUE);
     assert_copies(2 * PAGE + 100, 4 * PAGE, 0);
@@ -68,8 +66,7 @@ static void registrations_may_share_a_page_but_no_byte(void **state) {
     assert_int_equal(unpin(100) | unpin(2 * PAGE + 100), 0);
 }
 
-static void read_only_memory_needs_its_flag(void **state) {
-    (void)state;
+TEST(read_only_memory_needs_its_flag) {
     assert_int_equal(mprotect(host, HOST_BYTES, PROT_READ), 0);
     assert_int_equal(pin(0, PAGE, 0), INVALID_VALUE);
     assert_int_equal(pin(0, PAGE, READ_ONLY), 0);
@@ -78,8 +75,7 @@ static void read_only_memory_needs_its_flag(void **state) {
     assert_int_equal(unpin(0), 0);
 }
 
-static void bad_arguments_are_refused(void **state) {
-    (void)state;
+TEST(bad_arguments_are_refused) {
     cuda_pointer other;
     assert_int_equal(cu.cuMemAlloc(&other, 0), INVALID_VALUE);
     assert_int_equal(cu.cuMemAlloc(&other, settings.memory), OUT_OF_MEMORY);
@@ -92,8 +88,7 @@ static void bad_arguments_are_refused(void **state) {
 }
 
 /* The real driver may do either, and the double always does the worse. */
-static void a_stream_sees_another_only_after_waiting_for_it(void **state) {
-    (void)state;
+TEST(a_stream_sees_another_only_after_waiting_for_it) {
     cuda_stream writer, reader;
     cuda_event written;
     assert_int_equal(cu.cuStreamCreate(&writer, 1) | cu.cuStreamCreate(&reader, 1), 0);
@@ -107,17 +102,4 @@ static void a_stream_sees_another_only_after_waiting_for_it(void **state) {
     assert_int_equal(host[0], 7);
     assert_int_equal(cu.cuEventDestroy(written), 0);
     assert_int_equal(cu.cuStreamDestroy(writer) | cu.cuStreamDestroy(reader), 0);
-}
-
-#define driver_test(name) cmocka_unit_test_setup_teardown(name, begin, end)
-
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        driver_test(a_copy_cannot_leave_the_registration_that_it_starts_in),
-        driver_test(registrations_may_share_a_page_but_no_byte),
-        driver_test(read_only_memory_needs_its_flag),
-        driver_test(bad_arguments_are_refused),
-        driver_test(a_stream_sees_another_only_after_waiting_for_it),
-    };
-    return cmocka_run_group_tests(tests, load_doubles, NULL);
 }

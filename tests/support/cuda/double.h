@@ -44,8 +44,8 @@ typedef struct double_counts {
 } double_counts;
 
 /* For tests that link the double, while no call is running. */
-extern double_settings cuda_double_settings;
-extern double_counts cuda_double_counts;
+extern double_settings settings __asm__("cuda_double_settings");
+extern double_counts counts __asm__("cuda_double_counts");
 /* Restores the default settings, and clears the counts of what has happened. */
 void cuda_double_reset(void);
 

@@ -7,9 +7,6 @@
 
 #include "double.h"
 
-#define settings cuda_double_settings
-#define counts cuda_double_counts
-
 #define CUDA_ERRORS(X)                                                                             \
     X(INVALID_VALUE, 1)                                                                            \
     X(OUT_OF_MEMORY, 2)                                                                            \
