@@ -1,6 +1,5 @@
 #include "array/array_file.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "array/stores/stores.h"

@@ -106,8 +106,7 @@ spw_status array_state_mark_written(array_state *self, span range) {
 
 /* ---- Reading and writing */
 
-/* The host's values as one store: each byte comes from the input, from the own store, or is zero.
- */
+/* The host's values as one store: each byte is from the input, from the own store, or zero. */
 typedef struct merged_store {
     store base;
     const array_state *array;
@@ -158,26 +157,18 @@ spw_status array_state_write_region(array_state *self, strided_span bytes, const
 
 /* ---- Views */
 
-static spw_status copy_input_to_view(array_state *self, char *view) {
-    range_set *in_file = &self->place.in_file;
-    spw_status status = SPW_OK;
-    /* A view has the true values even in a dry run, whose plans may look entries up there. */
-    for (span each = {0}; !status && range_set_next(in_file, &each);)
-        status = store_read(self->input->is_dry ? self->input->source : self->input,
-                            self->tier->workers, strided_of(each), view + each.begin);
-    if (!status)
-        range_set_free(in_file);
-    return status;
-}
-
+/* A view has the true values even where stores are simulated, since plans look entries up there. */
 spw_status array_state_open_view(array_state *self, spw_access mode, void **data) {
     char *view = NULL;
+    range_set *in_file = &self->place.in_file;
     spw_status status = array_state_reserve(self);
     self->view_count++;
     if (!status)
-        status = self->own->hooks->map(self->own, &view);
-    if (!status && mode != SPW_ACCESS_OVERWRITE)
-        status = copy_input_to_view(self, view);
+        status = store_real(self->own)->hooks->map(store_real(self->own), &view);
+    for (span each = {0};
+         !status && mode != SPW_ACCESS_OVERWRITE && range_set_next(in_file, &each);)
+        status = store_read(store_real(self->input), self->tier->workers, strided_of(each),
+                            view + each.begin);
     if (status) {
         array_state_close_view(self);
         return status;
@@ -188,16 +179,17 @@ spw_status array_state_open_view(array_state *self, spw_access mode, void **data
             range_set_free(&each->place.on_device);
             range_set_free(&each->place.dirty);
         }
-        range_set_free(&self->place.in_file);
         range_set_free(&self->place.blank);
     }
+    range_set_free(in_file);
     *data = view;
     return SPW_OK;
 }
 
 void array_state_close_view(array_state *self) {
-    if (--self->view_count == 0 && self->own && self->own->hooks->unmap)
-        self->own->hooks->unmap(self->own);
+    store *own = self->own ? store_real(self->own) : NULL;
+    if (--self->view_count == 0 && own && own->hooks->unmap)
+        own->hooks->unmap(own);
 }
 
 /* ---- Pins */

@@ -5,13 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "base/system.h"
-#include "base/temporary.h"
 
 spw_status fail_with_errno(const char *action, const char *name) {
     int code = errno;
@@ -51,42 +48,6 @@ spw_status file_open(const char *path, file *self) {
     spw_status status = file_adopt(descriptor, "open", path, self);
     self->bytes = (uint64_t)facts.st_size;
     self->modified = modification_time(&facts);
-    return status;
-}
-
-static const char *scratch_directory(void) {
-    const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
-    if (!chosen)
-        chosen = system_variable("TMPDIR");
-    /* /tmp is often held in memory, and a scratch file is needed when memory has run out. */
-    return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
-spw_status file_open_scratch(uint64_t bytes, file *self) {
-    const char *directory = scratch_directory();
-    char label[512];
-    (void)snprintf(label, sizeof label,
-                   "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
-    char name[PATH_MAX];
-    int descriptor = temporary_open(directory, 0600, false, name);
-    spw_status status = file_adopt(descriptor, "create", label, self);
-    if (name[0])
-        (void)unlink(name);
-    if (status)
-        return status;
-    self->bytes = max_u64(bytes, 1);
-    if (ftruncate(descriptor, (off_t)self->bytes) != 0) {
-        status = fail_with_errno("extend", label);
-        file_close(self);
-    }
-    return status;
-}
-
-spw_status file_duplicate(const file *model, file *self) {
-    int descriptor = fcntl(model->descriptor, F_DUPFD_CLOEXEC, 0);
-    spw_status status = file_adopt(descriptor, "open", model->name, self);
-    self->bytes = model->bytes;
-    self->modified = model->modified;
     return status;
 }
 
@@ -150,22 +111,6 @@ spw_status file_check_unchanged(const file *self) {
     bool same =
         (uint64_t)facts.st_size == self->bytes && modification_time(&facts) == self->modified;
     return same ? SPW_OK : fail_as_changed(self);
-}
-
-spw_status file_map(const file *self, char **memory) {
-    errno = posix_fallocate(self->descriptor, 0, (off_t)self->bytes);
-    if (errno)
-        return fail_with_errno("reserve space for", self->name);
-    char *mapped = mmap(NULL, self->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, self->descriptor, 0);
-    if (mapped == MAP_FAILED)
-        return fail_with_errno("map", self->name);
-    *memory = mapped;
-    return SPW_OK;
-}
-
-void file_unmap(const file *self, char *memory) {
-    if (memory)
-        (void)munmap(memory, self->bytes);
 }
 
 spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents) {

@@ -21,10 +21,6 @@ spw_status fail_with_errno(const char *action, const char *name);
 MUST_CHECK spw_status file_adopt(int descriptor, const char *action, const char *name, file *self);
 /* Opens a regular file for reading. */
 MUST_CHECK spw_status file_open(const char *path, file *self);
-/* A file of zeros that has no name, so that it vanishes however the process ends. */
-MUST_CHECK spw_status file_open_scratch(uint64_t bytes, file *self);
-/* Another handle on an open file. */
-MUST_CHECK spw_status file_duplicate(const file *model, file *self);
 void file_close(file *self);
 
 /* Several threads may read and write at once. */
@@ -37,10 +33,6 @@ MUST_CHECK spw_status file_append(const file *self, const void *from, uint64_t b
 MUST_CHECK spw_status file_sync(const file *self);
 /* Fails if the file's size or time of change is not what it was when the file was opened. */
 MUST_CHECK spw_status file_check_unchanged(const file *self);
-
-/* Maps a scratch file. Its space is reserved first, since a full disk would raise SIGBUS. */
-MUST_CHECK spw_status file_map(const file *self, char **memory);
-void file_unmap(const file *self, char *memory);
 
 MUST_CHECK spw_status file_read_whole(const char *path, uint64_t most_bytes, text *contents);
 bool file_exists(const char *path);

@@ -68,17 +68,12 @@ spw_status device_adopt(const foreign_context *foreign, device_tracer tracer, de
 }
 
 spw_status device_list_add(device_list *list, const device_facts *facts) {
-    device_facts *items = room_for_one(list->items, list->count, &list->capacity, sizeof *items);
-    if (!items)
-        return fail_no_memory();
-    list->items = items;
     unsigned ordinal = 0;
     for (size_t i = 0; i < list->count; i++)
-        ordinal += items[i].backend == facts->backend;
-    device_facts *added = &items[list->count++];
-    *added = *facts;
-    (void)snprintf(added->info.id, sizeof added->info.id, "%s:%u", facts->backend->name, ordinal);
-    return SPW_OK;
+        ordinal += list->items[i].backend == facts->backend;
+    device_facts added = *facts;
+    (void)snprintf(added.info.id, sizeof added.info.id, "%s:%u", facts->backend->name, ordinal);
+    return APPEND(list->items, list->count, list->capacity, added) ? SPW_OK : fail_no_memory();
 }
 
 spw_status vendor_library_load(vendor_library *self) {

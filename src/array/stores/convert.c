@@ -168,16 +168,10 @@ static spw_status convert_block(void *argument, uint64_t index, uint64_t count) 
 
 static conversion conversion_of(store *input, const char *name, encoding from,
                                 const layout *layout) {
-    size_t from_bytes = from.type == layout->type ? layout->item_bytes : type_bytes(from.type);
-    conversion job = {input,
-                      NULL,
-                      name,
-                      from,
-                      layout->type,
-                      from_bytes,
-                      layout->item_bytes,
-                      .rank = 1,
-                      .shape = {layout->items}};
+    conversion job = {input, .name = name, .from = from, .type = layout->type, .rank = 1};
+    job.to_bytes = layout->item_bytes;
+    job.from_bytes = from.type == layout->type ? job.to_bytes : type_bytes(from.type);
+    job.shape[0] = layout->items;
     if (from.fortran_order && layout->rank > 1) {
         job.rank = layout->rank;
         memcpy(job.shape, layout->shape, sizeof job.shape);
@@ -194,7 +188,7 @@ spw_status convert_store(store *input, const char *name, encoding encoding, cons
     for (size_t d = 0; d < job.rank; d++)
         blocks *= divide_up(job.shape[d], job.block[d]);
     spw_status status =
-        into->is_dry ? SPW_OK : workers_run(threads, convert_block, &job, blocks, 1);
+        into->is_simulated ? SPW_OK : workers_run(threads, convert_block, &job, blocks, 1);
     return status ? status : store_check_unchanged(input);
 }
 

@@ -153,23 +153,13 @@ static spw_status charge_touch(store *base, workers *threads, span bytes) {
     return status;
 }
 
-/* Views are real, since a plan may look entries up in them. */
-static spw_status map(store *self, char **memory) {
-    return self->source->hooks->map(self->source, memory);
-}
-
-static void unmap(store *self) {
-    if (self->source->hooks->unmap)
-        self->source->hooks->unmap(self->source);
-}
-
 spw_status dry_store_wrap(store **real, device *const *dry_device, workers *threads) {
-    static const store_hooks hooks = {charge_read, charge_write, .map = map, .unmap = unmap,
-                                      .touch = charge_touch};
+    static const store_hooks hooks = {charge_read, charge_write, .touch = charge_touch};
     store *source = *real;
-    dry_store *self = store_allocate(
-        sizeof *self, (store){&hooks, source->bytes, 1, .is_dry = true, .memory = source->memory,
-                              .is_borrowed = source->is_borrowed, .source = source});
+    dry_store *self =
+        store_allocate(sizeof *self, (store){&hooks, source->bytes, 1, .is_simulated = true,
+                                             .memory = source->memory,
+                                             .is_borrowed = source->is_borrowed, .source = source});
     *real = (store *)self;
     if (!self)
         return fail_no_memory();

@@ -1,5 +1,4 @@
-#include "array/stores/npy.h"
-
+/* NumPy's .npy format, versions 1 to 3: a header, and then the elements as in a raw file. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,13 +6,13 @@
 
 #include "array/stores/stores.h"
 #include "base/settings.h"
-#include "base/sizes.h"
 #include "base/types.h"
 
 static const char magic[] = "\x93NUMPY";
 
 enum {
     MAGIC_BYTES = sizeof magic - 1,
+    LENGTH_OFFSET = MAGIC_BYTES + 2,
     DATA_ALIGNMENT = 64,
     MOST_HEADER_BYTES = 1 << 24,
     MOST_NESTING = 32
@@ -23,10 +22,10 @@ enum {
 
 static bool take(const char **at, const char *expected) {
     *at += strspn(*at, " \t\r\n");
-    if (!starts_with(*at, expected))
-        return false;
-    *at += strlen(expected);
-    return true;
+    const char *rest = after_prefix(*at, expected);
+    if (rest)
+        *at = rest;
+    return rest != NULL;
 }
 
 /* After an item: a comma, or else the closing bracket must be next. */
@@ -142,8 +141,7 @@ static spw_status take_record(const char **at, int depth, uint64_t *bytes) {
     return SPW_OK;
 }
 
-static spw_status take_description(const char **at, npy_header *header) {
-    layout *layout = &header->layout;
+static spw_status take_description(const char **at, layout *layout, encoding *found) {
     type_code code = {.letter = 'V', .text = "[]"};
     if (!take_type_code(at, &code)) {
         const char *start = *at;
@@ -155,7 +153,8 @@ static spw_status take_description(const char **at, npy_header *header) {
     }
     layout->type = code.letter == 'V' ? SPW_TYPE_STRUCT : type_from_letter(code.letter, code.bytes);
     layout->item_bytes = code.bytes;
-    header->big_endian = code.big_endian && code.letter != 'V';
+    found->type = layout->type;
+    found->big_endian = code.big_endian && code.letter != 'V';
     if (layout->type == SPW_TYPE_NONE || code.bytes == 0)
         return fail(SPW_ERROR_FILE,
                     "it holds %s of type '%s', which no kernel can use; save it as "
@@ -170,7 +169,7 @@ enum {
     SAW_SHAPE = 4
 };
 
-static spw_status take_entry(const char **at, npy_header *header, unsigned *seen) {
+static spw_status take_entry(const char **at, layout *layout, encoding *found, unsigned *seen) {
     char key[32];
     if (!take_string(at, key, sizeof key) || !take(at, ":"))
         return fail_as_unreadable();
@@ -182,22 +181,22 @@ static spw_status take_entry(const char **at, npy_header *header, unsigned *seen
         return fail_as_unreadable();
     *seen |= which;
     if (which == SAW_DESCRIPTION)
-        return take_description(at, header);
+        return take_description(at, layout, found);
     bool taken = which == SAW_SHAPE
-                     ? take_shape(at, &header->layout.rank, header->layout.shape)
-                     : (header->fortran_order = take(at, "True")) || take(at, "False");
-    if (!taken && header->layout.rank == SPW_MAX_RANK)
+                     ? take_shape(at, &layout->rank, layout->shape)
+                     : (found->fortran_order = take(at, "True")) || take(at, "False");
+    if (!taken && layout->rank == SPW_MAX_RANK)
         return fail(SPW_ERROR_FILE, "it has more than %d dimensions", SPW_MAX_RANK);
     return taken ? SPW_OK : fail_as_unreadable();
 }
 
-spw_status npy_parse(const char *dictionary, npy_header *header) {
+spw_status npy_parse(const char *dictionary, layout *layout, encoding *found) {
     const char *at = dictionary;
     unsigned seen = 0;
     if (!take(&at, "{"))
         return fail_as_unreadable();
     while (!take(&at, "}")) {
-        spw_status status = take_entry(&at, header, &seen);
+        spw_status status = take_entry(&at, layout, found, &seen);
         if (status)
             return status;
         if (!take_separator(&at, '}'))
@@ -205,59 +204,54 @@ spw_status npy_parse(const char *dictionary, npy_header *header) {
     }
     if (seen != (SAW_DESCRIPTION | SAW_ORDER | SAW_SHAPE) || at[strspn(at, " \t\r\n")])
         return fail_as_unreadable();
-    return layout_measure(&header->layout) ? SPW_ERROR_FILE : SPW_OK;
+    return layout_measure(layout) ? SPW_ERROR_FILE : SPW_OK;
 }
 
-static bool has_magic(const file *input) {
-    char start[MAGIC_BYTES];
-    return input->bytes >= MAGIC_BYTES && !file_read(input, 0, start, MAGIC_BYTES) &&
-           !memcmp(start, magic, MAGIC_BYTES);
+/* The dictionary follows the magic, two bytes of version, and its own length. */
+static size_t dictionary_offset(unsigned version) {
+    return LENGTH_OFFSET + (version == 1 ? 2 : 4);
 }
 
-static spw_status read_dictionary(const file *input, npy_header *header, text *dictionary) {
-    if (!has_magic(input))
+static spw_status read_dictionary(const file *input, layout *layout, text *dictionary) {
+    unsigned char start[LENGTH_OFFSET + sizeof(uint32_t)] = {0};
+    if (file_read(input, 0, start, min_u64(input->bytes, sizeof start)) ||
+        memcmp(start, magic, MAGIC_BYTES) != 0)
         return fail(SPW_ERROR_FILE, "it is not a .npy file; if it holds raw elements, %s",
                     setting_name(ADVICE_RAW));
-    unsigned char version[2];
-    uint32_t length = 0;
-    if (input->bytes < MAGIC_BYTES + sizeof version + sizeof length)
+    if (input->bytes < sizeof start)
         return fail(SPW_ERROR_FILE, "it is too short: it ends inside its header");
-    spw_status status = file_read(input, MAGIC_BYTES, version, sizeof version);
-    if (status)
-        return status;
+    const unsigned char *version = start + MAGIC_BYTES;
     if (version[0] < 1 || version[0] > 3 || version[1] != 0)
         return fail(SPW_ERROR_FILE, "it has .npy version %d.%d; versions 1.0 to 3.0 are known",
                     version[0], version[1]);
-    size_t length_bytes = version[0] == 1 ? 2 : 4,
-           start = MAGIC_BYTES + sizeof version + length_bytes;
-    status = file_read(input, start - length_bytes, &length, length_bytes);
-    if (status)
-        return status;
-    header->layout.npy_version = version[0];
-    header->data_offset = start + length;
-    if (header->data_offset > input->bytes)
+    layout->npy_version = version[0];
+    uint64_t offset = dictionary_offset(version[0]), length = 0;
+    memcpy(&length, start + LENGTH_OFFSET, offset - LENGTH_OFFSET);
+    if (offset + length > input->bytes)
         return fail(SPW_ERROR_FILE, "it is too short: it ends inside its header");
     if (length > MOST_HEADER_BYTES)
         return fail(SPW_ERROR_FILE, "its header is larger than %s", sized(MOST_HEADER_BYTES).text);
     char *room = text_extend(dictionary, length);
-    return room ? file_read(input, start, room, length) : fail_no_memory();
+    return room ? file_read(input, offset, room, length) : fail_no_memory();
 }
 
-spw_status npy_read_header(const file *input, npy_header *header) {
-    *header = (npy_header){0};
+static spw_status open_npy(file *input, spw_type given_type, layout *layout, encoding *found,
+                           store **opened) {
+    (void)given_type;
     text dictionary = {0};
-    spw_status status = read_dictionary(input, header, &dictionary);
+    spw_status status = read_dictionary(input, layout, &dictionary);
     if (!status)
-        status = npy_parse(dictionary.bytes, header);
+        status = npy_parse(dictionary.bytes, layout, found);
+    span elements = {dictionary_offset(layout->npy_version) + dictionary.length, input->bytes};
     text_free(&dictionary);
-    uint64_t present = subtract_or_zero(input->bytes, header->data_offset);
-    if (!status && present != header->layout.bytes)
-        status =
-            fail(SPW_ERROR_FILE,
-                 "it is too %s: its header promises %" PRIu64 " bytes of data, and %" PRIu64
-                 " follow; copy or save it again",
-                 present < header->layout.bytes ? "short" : "long", header->layout.bytes, present);
-    return status ? fail(status, "cannot load %s: %s", input->name, current_message()) : SPW_OK;
+    uint64_t present = span_bytes(elements);
+    if (!status && present != layout->bytes)
+        status = fail(SPW_ERROR_FILE,
+                      "it is too %s: its header promises %" PRIu64 " bytes of data, and %" PRIu64
+                      " follow; copy or save it again",
+                      present < layout->bytes ? "short" : "long", layout->bytes, present);
+    return status ? fail(status, "cannot load %s: %s", input->name, current_message())
+                  : raw_store_open(input, elements, opened);
 }
 
 static void format_dictionary(const layout *layout, text *out) {
@@ -276,41 +270,29 @@ static void format_dictionary(const layout *layout, text *out) {
     text_printf(out, "%s), }", layout->rank == 1 ? "," : "");
 }
 
-spw_status npy_format_header(const layout *layout, text *header) {
+static spw_status format_header(const layout *layout, text *header) {
     text dictionary = {0};
     format_dictionary(layout, &dictionary);
     bool is_long = dictionary.length + DATA_ALIGNMENT > UINT16_MAX;
     unsigned char version[2] = {(unsigned char)max_u64(layout->npy_version, is_long ? 2 : 1), 0};
-    size_t length_bytes = version[0] == 1 ? 2 : 4,
-           start = MAGIC_BYTES + sizeof version + length_bytes;
+    size_t start = dictionary_offset(version[0]);
     uint32_t length = (uint32_t)(round_up(start + dictionary.length + 1, DATA_ALIGNMENT) - start);
     text_append(header, magic, MAGIC_BYTES);
     text_append(header, version, sizeof version);
-    text_append(header, &length, length_bytes);
+    text_append(header, &length, start - LENGTH_OFFSET);
     text_printf(header, "%-*s\n", (int)length - 1, text_string(&dictionary));
     header->failed |= dictionary.failed;
     text_free(&dictionary);
     return text_status(header);
 }
 
-static spw_status open_npy(file *input, spw_type given_type, layout *layout, encoding *found,
-                           store **opened) {
-    (void)given_type;
-    npy_header header;
-    spw_status status = npy_read_header(input, &header);
-    *layout = header.layout;
-    *found = (encoding){layout->type, header.big_endian, header.fortran_order};
-    return status ? status
-                  : raw_store_open(input, (span){header.data_offset, input->bytes}, opened);
-}
-
 static spw_status create_npy(atomic_file *output, const layout *layout, store **created) {
     text header = {0};
-    spw_status status = npy_format_header(layout, &header);
+    spw_status status = format_header(layout, &header);
     if (!status)
         status = file_append(&output->file, header.bytes, header.length);
     text_free(&header);
     return status ? status : raw_store_create(output, layout, created);
 }
 
-const array_format npy_format = {open_npy, create_npy, npy_format_header};
+const array_format npy_format = {open_npy, create_npy, format_header};

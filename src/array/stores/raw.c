@@ -1,10 +1,24 @@
-/* Raw files: nothing but the elements. Behind its header, a .npy file is such a store too. */
+/* Stores whose elements lie side by side in a file: raw files, the part of a .npy file behind its
+ * header, and scratch files. */
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "array/stores/stores.h"
+#include "base/system.h"
+#include "base/temporary.h"
 #include "base/types.h"
 
-spw_status file_store_read(store *base, strided_span bytes, char *to) {
+typedef struct file_store {
+    store base;
+    file file;
+    uint64_t offset; /* of the first element */
+    char *mapped;    /* a scratch file, while it is in view */
+} file_store;
+
+static spw_status read_spans(store *base, strided_span bytes, char *to) {
     const file_store *self = (file_store *)base;
     uint64_t length = span_bytes(bytes.first);
     spw_status status = SPW_OK;
@@ -14,9 +28,94 @@ spw_status file_store_read(store *base, strided_span bytes, char *to) {
     return status;
 }
 
-void file_store_close(store *base) {
+static void unmap(store *base) {
+    file_store *self = (file_store *)base;
+    if (self->mapped)
+        (void)munmap(self->mapped, self->file.bytes);
+    self->mapped = NULL;
+}
+
+static void close_file(store *base) {
+    unmap(base);
     file_close(&((file_store *)base)->file);
 }
+
+/* Takes the file over, failed or not, and leaves it closed. */
+static spw_status adopt_file(const store_hooks *hooks, file *opened, span elements, store **made) {
+    file_store *self =
+        store_allocate(sizeof *self, (store){hooks, span_bytes(elements), 1, .is_thread_safe = true,
+                                             .writers_queue = true});
+    if (!self) {
+        file_close(opened);
+        return fail_no_memory();
+    }
+    self->file = *opened;
+    self->offset = elements.begin;
+    *opened = (file){0};
+    *made = &self->base;
+    return SPW_OK;
+}
+
+/* ---- Scratch files, for arrays that the host memory budget has no room for */
+
+static spw_status write_spans(store *base, strided_span bytes, const char *from) {
+    uint64_t length = span_bytes(bytes.first);
+    spw_status status = SPW_OK;
+    for (uint64_t i = 0; !status && i < bytes.count; i++)
+        status = file_write(&((file_store *)base)->file, strided_at(bytes, i).begin,
+                            from + i * length, length);
+    return status;
+}
+
+/* The file's space is reserved first, since a full disk would raise SIGBUS. */
+static spw_status map(store *base, char **memory) {
+    file_store *self = (file_store *)base;
+    const file *scratch = &self->file;
+    if (!self->mapped) {
+        errno = posix_fallocate(scratch->descriptor, 0, (off_t)scratch->bytes);
+        if (errno)
+            return fail_with_errno("reserve space for", scratch->name);
+        char *mapped =
+            mmap(NULL, scratch->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, scratch->descriptor, 0);
+        if (mapped == MAP_FAILED)
+            return fail_with_errno("map", scratch->name);
+        self->mapped = mapped;
+    }
+    *memory = self->mapped;
+    return SPW_OK;
+}
+
+static const char *scratch_directory(void) {
+    const char *chosen = system_variable("SPILLWAY_SCRATCH_DIR");
+    if (!chosen)
+        chosen = system_variable("TMPDIR");
+    /* /tmp is often held in memory, and a scratch file is needed when memory has run out. */
+    return chosen ? chosen : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+/* The file has no name, so that it vanishes however the process ends. */
+spw_status scratch_store_create(uint64_t bytes, store **created) {
+    static const store_hooks hooks = {read_spans, write_spans, .close = close_file, .map = map,
+                                      .unmap = unmap};
+    const char *directory = scratch_directory();
+    char label[512], name[PATH_MAX];
+    (void)snprintf(label, sizeof label,
+                   "a scratch file in %s (SPILLWAY_SCRATCH_DIR chooses the folder)", directory);
+    file scratch = {0};
+    spw_status status =
+        file_adopt(temporary_open(directory, 0600, false, name), "create", label, &scratch);
+    if (name[0])
+        (void)unlink(name);
+    scratch.bytes = max_u64(bytes, 1);
+    if (!status && ftruncate(scratch.descriptor, (off_t)scratch.bytes) != 0)
+        status = fail_with_errno("extend", label);
+    if (!status)
+        status = adopt_file(&hooks, &scratch, (span){0, bytes}, created);
+    file_close(&scratch);
+    return status;
+}
+
+/* ---- Inputs and outputs */
 
 static spw_status check_unchanged(store *base) {
     return file_check_unchanged(&((file_store *)base)->file);
@@ -25,27 +124,18 @@ static spw_status check_unchanged(store *base) {
 static spw_status open_part(store *base, span bytes, store **part) {
     const file_store *self = (file_store *)base;
     file input = {0};
-    spw_status status = file_duplicate(&self->file, &input);
+    spw_status status = file_adopt(fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0), "open",
+                                   self->file.name, &input);
+    input.bytes = self->file.bytes;
+    input.modified = self->file.modified;
     span elements = {self->offset + bytes.begin, self->offset + bytes.end};
     return status ? status : raw_store_open(&input, elements, part);
 }
 
 spw_status raw_store_open(file *input, span elements, store **opened) {
-    static const store_hooks hooks = {.read = file_store_read,
-                                      .close = file_store_close,
-                                      .check_unchanged = check_unchanged,
-                                      .open_part = open_part};
-    file_store *self = store_allocate(
-        sizeof *self, (store){&hooks, span_bytes(elements), 1, .is_thread_safe = true});
-    if (!self) {
-        file_close(input);
-        return fail_no_memory();
-    }
-    self->file = *input;
-    self->offset = elements.begin;
-    *input = (file){0};
-    *opened = &self->base;
-    return SPW_OK;
+    static const store_hooks hooks = {read_spans, .close = close_file,
+                                      .check_unchanged = check_unchanged, .open_part = open_part};
+    return adopt_file(&hooks, input, elements, opened);
 }
 
 typedef struct raw_output {

@@ -33,25 +33,23 @@ extern const array_format npy_format, raw_format;
 
 /* ---- raw.c: elements that lie side by side in a file */
 
-typedef struct file_store {
-    store base;
-    file file;
-    uint64_t offset; /* of the first element */
-} file_store;
-
 /* Takes the file over, failed or not, and leaves it closed. */
 MUST_CHECK spw_status raw_store_open(file *input, span elements, store **opened);
 /* The elements follow what has been appended to the file so far. */
 MUST_CHECK spw_status raw_store_create(atomic_file *output, const layout *layout, store **created);
-/* Hooks for any store that starts with a file_store. */
-spw_status file_store_read(store *base, strided_span bytes, char *to);
-void file_store_close(store *base);
+/* A scratch file of zeros. */
+MUST_CHECK spw_status scratch_store_create(uint64_t bytes, store **created);
 
-/* ---- memory.c and scratch.c: where an array is written. A new store holds zeros. */
+/* ---- memory.c */
 
+/* Memory of zeros, or the caller's memory. */
 MUST_CHECK spw_status memory_store_create(uint64_t bytes, store **created);
 MUST_CHECK spw_status memory_store_borrow(void *memory, uint64_t bytes, store **created);
-MUST_CHECK spw_status scratch_store_create(uint64_t bytes, store **created);
+
+/* ---- npy.c */
+
+/* Parses a header's dictionary, for the fuzzer. The message does not name the file. */
+MUST_CHECK spw_status npy_parse(const char *dictionary, layout *layout, encoding *found);
 
 /* ---- convert.c: bringing elements into the order, byte order and type that kernels use */
 

@@ -160,13 +160,9 @@ static kernel_sample *sample_of(dry_device *self, const device_program *program)
     for (size_t i = 0; i < self->sample_count; i++)
         if (self->samples[i].program == program)
             return &self->samples[i];
-    kernel_sample *samples =
-        room_for_one(self->samples, self->sample_count, &self->sample_capacity, sizeof *samples);
-    if (!samples)
-        return NULL;
-    self->samples = samples;
-    samples[self->sample_count] = (kernel_sample){.program = program};
-    return &samples[self->sample_count++];
+    bool added = APPEND(self->samples, self->sample_count, self->sample_capacity,
+                        (kernel_sample){.program = program});
+    return added ? &self->samples[self->sample_count - 1] : NULL;
 }
 
 spw_status sample_tile(dry_device *self, const device_tile *tile, double *seconds) {
