@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/types.h"
+
 /* An integer's low bytes come first. */
 typedef union element {
     uint64_t integer;
@@ -11,27 +13,13 @@ typedef union element {
     double float64;
 } element;
 
-combiner combiner_make(spw_type type, spw_reduction reduction) {
-    switch (type) {
-    case SPW_TYPE_INT8:
-    case SPW_TYPE_UINT8:
-        return (combiner){reduction, 1, .is_signed = type == SPW_TYPE_INT8};
-    case SPW_TYPE_INT16:
-    case SPW_TYPE_UINT16:
-        return (combiner){reduction, 2, .is_signed = type == SPW_TYPE_INT16};
-    case SPW_TYPE_INT32:
-    case SPW_TYPE_UINT32:
-        return (combiner){reduction, 4, .is_signed = type == SPW_TYPE_INT32};
-    case SPW_TYPE_INT64:
-    case SPW_TYPE_UINT64:
-        return (combiner){reduction, 8, .is_signed = type == SPW_TYPE_INT64};
-    case SPW_TYPE_FLOAT32:
-        return (combiner){reduction, 4, .is_real = true};
-    case SPW_TYPE_FLOAT64:
-        return (combiner){reduction, 8, .is_real = true};
-    default:
-        return (combiner){.reduction = reduction};
-    }
+bool combiner_knows(spw_type type) {
+    return type_is_integer(type) || type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
+}
+
+combiner combiner_make(spw_type type, spw_reduction reduction, size_t array_bytes) {
+    return (combiner){reduction, array_bytes, type_bytes(type),
+                      .is_signed = type_letter(type) == 'i', .is_real = type_letter(type) == 'f'};
 }
 
 void combiner_finish(combiner *self) {
@@ -65,24 +53,19 @@ static uint64_t sign_bit(const combiner *self) {
     return UINT64_C(1) << (8 * self->element_bytes - 1);
 }
 
-/* Reals are set to -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
-void combiner_clear_sum(const combiner *self, char *values, size_t bytes) {
-    element identity = {self->is_real ? sign_bit(self) : 0};
-    for (size_t at = 0; at < bytes; at += self->element_bytes)
-        copy_element(values + at, &identity, self->element_bytes);
-}
-
-bool combiner_needs_starts(const combiner *self) {
-    return self->is_real && self->reduction != SPW_REDUCTION_SUM;
-}
-
-bool combiner_note_starts(combiner *self, size_t array_bytes, const char *values, size_t first,
-                          size_t bytes) {
+bool combiner_start(combiner *self, char *values, size_t first, size_t bytes) {
     size_t each = self->element_bytes;
-    for (size_t at = 0, i = first / each; at < bytes; at += each, i++) {
+    if (self->reduction == SPW_REDUCTION_SUM) {
+        /* Reals are set to -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
+        element identity = {self->is_real ? sign_bit(self) : 0};
+        for (size_t at = 0; at < bytes; at += each)
+            copy_element(values + at, &identity, each);
+        return true;
+    }
+    for (size_t at = 0, i = first / each; self->is_real && at < bytes; at += each, i++) {
         if (!isnan(as_real(self, load(self, values + at))))
             continue;
-        if (!self->nan_starts && !(self->nan_starts = calloc(array_bytes / each / 8 + 1, 1)))
+        if (!self->nan_starts && !(self->nan_starts = calloc(self->array_bytes / each / 8 + 1, 1)))
             return false;
         self->nan_starts[i / 8] |= (uint8_t)(1 << i % 8);
     }

@@ -1,5 +1,7 @@
 /* Combining the accumulators of several devices or ranks into what one device would have given.
- * The MPI library is built from this file too, so it uses nothing else of the library. */
+ *
+ * Atomics do not reach from one device to another, so each device or rank works on a private copy.
+ * combiner_start prepares the copies, and combiner_apply folds them into the result. */
 #ifndef SPW_BASE_COMBINE_H
 #define SPW_BASE_COMBINE_H
 
@@ -7,26 +9,22 @@
 
 typedef struct combiner {
     spw_reduction reduction;
-    size_t element_bytes; /* zero for a type that cannot be combined */
+    size_t array_bytes, element_bytes;
     bool is_signed, is_real;
     uint8_t *nan_starts; /* a bit for each element that began as NaN */
 } combiner;
 
-/* The reduction is a sum, a minimum or a maximum. Finish the result. */
-combiner combiner_make(spw_type type, spw_reduction reduction);
+bool combiner_knows(spw_type type);
+/* The reduction is a sum, a minimum or a maximum, of a type that is known. Finish the result. */
+combiner combiner_make(spw_type type, spw_reduction reduction, size_t array_bytes);
 void combiner_finish(combiner *self);
 
 /* In the functions below, `values` are the bytes of the array from byte `first` on. */
 
-/* Fills a sum with the value that adds nothing. */
-void combiner_clear_sum(const combiner *self, char *values, size_t bytes);
-
-/* An extreme of reals must be shown all of its starting values before anything is combined. */
-bool combiner_needs_starts(const combiner *self);
-/* False without memory. */
-bool combiner_note_starts(combiner *self, size_t array_bytes, const char *values, size_t first,
-                          size_t bytes);
-
+/* A sum's starting value must count once, so its copies get the value that adds nothing. That of an
+ * extreme may count often, so `values` must hold it, and are only looked at. Integers need no call
+ * if their copies start as zero or as the array, respectively. Returns false without memory. */
+bool combiner_start(combiner *self, char *values, size_t first, size_t bytes);
 void combiner_apply(const combiner *self, char *values, const char *others, size_t first,
                     size_t bytes);
 

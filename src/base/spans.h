@@ -43,8 +43,12 @@ static inline void span_without(span whole, span hole, span rest[2]) {
 
 /* The public spw_span is for positions that may lie below zero: in a guard before an array, or on
  * an earlier turn of a periodic one. These functions are its counterparts of those above. */
+static inline int64_t signed_length(spw_span self) {
+    return self.end > self.begin ? self.end - self.begin : 0;
+}
+
 static inline uint64_t signed_bytes(spw_span self) {
-    return self.end > self.begin ? (uint64_t)(self.end - self.begin) : 0;
+    return (uint64_t)signed_length(self);
 }
 
 static inline spw_span signed_overlap(spw_span a, spw_span b) {

@@ -1,16 +1,21 @@
-/* The objects behind a job, and what each file does with them.
+/* The MPI library's own objects. The library takes a context's launches as its delegate, and uses
+ * only the public calls and `base`.
  *
- * No rank may wait for one that has failed. So every stretch of communication begins with
- * ranks_agree, which is also where a failed rank goes, and a failure within a stretch is only
- * noted: the rank goes on to the stretch's end, and the next agreement stops all. */
+ * Every rank queues each launch as a task. For a pass, the ranks agree on some tasks, exchange the
+ * halos that those read, and each records its own groups on its slabs of the arrays.
+ *
+ * No rank may wait for a rank that has failed. So every stretch of communication begins with
+ * ranks_agree, which is also where a failed rank goes. A failure within a stretch is only noted:
+ * the rank goes on to the stretch's end, and the next agreement stops all ranks. MPI's own calls do
+ * not return when they fail. */
 #ifndef SPW_MPI_JOB_H
 #define SPW_MPI_JOB_H
 
 #include <mpi.h>
 
 #include "base/combine.h"
-#include "base/status.h"
-#include "mpi/owners.h"
+#include "base/settings.h"
+#include "base/spans.h"
 #include "mpi/spillway_mpi.h"
 
 enum {
@@ -18,7 +23,9 @@ enum {
     CHUNK_BYTES = 4 << 20,
     /* As many launches as the library takes in one pass. */
     MOST_DEPTH = 512,
-    MOST_QUEUED = 2 * MOST_DEPTH
+    MOST_QUEUED = 2 * MOST_DEPTH,
+    /* The owner of bytes that no launch has written. Every rank finds them in the array itself. */
+    NOBODY = -1
 };
 
 enum {
@@ -34,35 +41,43 @@ enum {
     STAGE_REPORT
 };
 
-/* Some bytes of each layer of an array, in `array`: a slice of it, or itself. */
-typedef struct window {
+/* Some bytes of each layer of an array. They lie in `array`, which spw_array_slice has made, or
+ * which is the whole array itself. */
+typedef struct array_slice {
     spw_array *array;
     spw_span bytes;
-} window;
+} array_slice;
+
+/* Bytes of each layer, and the rank that owns them, which means that it has their latest values. */
+typedef struct owned_span {
+    spw_span bytes;
+    int rank;
+} owned_span;
 
 /* This rank's part of an array. */
-typedef struct slab {
-    struct slab *next;
+typedef struct array_slab {
+    struct array_slab *next;
     spw_array *array;
     spw_use use; /* as the latest pass had it, without the name */
-    window slice;
-    owners owners;
-    bool accumulating;     /* each rank has its own share of the result in `array` */
-    combiner combiner;     /* of those shares */
+    array_slice slice;
+    owned_span *owners; /* sorted, without overlaps, and the same on every rank */
+    size_t owner_count, owner_capacity;
+    bool accumulating; /* `array` holds only this rank's private copy of an accumulator */
+    combiner combiner;
     size_t users, writers; /* among the queued launches */
-    /* Of the pass that is being planned. */
-    struct slab *next_in_pass;
+    /* The rest describes the pass that is being planned. */
+    struct array_slab *next_in_pass;
     const spw_use *first_use;
-    spw_span needed, room;
-} slab;
+    spw_span needed, room; /* the bytes that the pass reads, and those that the slice must cover */
+} array_slab;
 
 /* A launch that no rank has recorded yet. */
 typedef struct task {
     spw_call *call;
     const spw_call_info *info;
-    slab **slabs;       /* by use */
+    array_slab **slabs; /* by use */
     spw_array **slices; /* likewise */
-    int64_t *seams;     /* the first group of each rank, and the end */
+    int64_t *borders;   /* the first group of each rank, and the end */
     spw_span groups;    /* that this rank runs: its own, and those that it recomputes */
 } task;
 
@@ -70,7 +85,7 @@ typedef struct task {
 typedef struct vote {
     uint64_t digest, depth;
     int32_t status;
-    int32_t is_cause; /* it did not just stop for another's sake */
+    int32_t is_cause; /* the rank failed by itself, and did not just stop for another's sake */
 } vote;
 
 struct spw_mpi {
@@ -86,7 +101,7 @@ struct spw_mpi {
     bool alarmed, ended;
     spw_context *context;
     bool busy; /* the library's callbacks then come from our own calls */
-    slab *slabs;
+    array_slab *slabs;
     task queue[MOST_QUEUED];
     size_t queued;
     spw_mpi_figures figures;
@@ -98,85 +113,58 @@ struct spw_mpi {
     spw_mpi_figures *reports;
 };
 
-/* ---- job.c */
+/* Where the rank's even share of `total` things begins. The first ranks take what is left over. */
+static inline int64_t share_start(const spw_mpi *job, int64_t total, int rank) {
+    return total / job->info.ranks * rank + min_i64(rank, total % job->info.ranks);
+}
 
+/* ---- agreement.c */
+
+/* These keep the job's first failure, and return whether `status` is SPW_OK. The first takes the
+ * message of a public call. The second takes that of `fail` or `base`, which are linked in here. */
+bool job_check(spw_mpi *self, spw_status status);
+bool job_check_own(spw_mpi *self, spw_status status);
+bool job_lacks_memory(spw_mpi *self);
+/* The caller's name for a setting. */
+const char *job_setting(setting which);
+/* False once this rank has failed, is interrupted, or has heard of another rank's failure. */
+bool job_goes_on(spw_mpi *self);
+
+/* False on all ranks if any rank has failed or their digests differ. `depth`, if given, becomes the
+ * least of all ranks' depths. */
+bool ranks_agree(spw_mpi *self, uint64_t digest, size_t *depth);
 /* Runs what this rank has recorded, and agrees. */
 bool job_finish(spw_mpi *self);
 
-/* ---- launcher.c */
-
-/* Fails the job if its launcher started several processes that MPI has not joined. */
-void launcher_check(spw_mpi *self);
-
-/* ---- ranks.c */
-
-/* Both keep the first failure, and return false for any. The second takes a library call's. */
-__attribute__((format(printf, 3, 4))) bool job_fail(spw_mpi *self, spw_status status,
-                                                    const char *format, ...);
-bool job_check(spw_mpi *self, spw_status status);
-bool job_lacks_memory(spw_mpi *self);
-/* The caller's name for a setting. The Python package does not use this library. */
-const char *job_wording(const char *for_c, const char *for_command);
-/* False once this rank has failed, is interrupted, or has heard of another's failure. */
-bool job_goes_on(spw_mpi *self);
-
-/* False on all ranks if one has failed or their digests differ. `depth`, if given, becomes the
- * least of all ranks'. */
-bool ranks_agree(spw_mpi *self, uint64_t digest, size_t *depth);
-
 /* ---- slabs.c */
 
-slab *slab_find(const spw_mpi *job, const spw_array *array);
-/* NULL after a failure. */
-slab *slab_for(spw_mpi *job, spw_array *array);
-void slab_forget(spw_mpi *job, slab *self);
-void slab_drop_slice(spw_mpi *job, slab *self);
-/* Gives it a slice with just these bytes, and keeps what this rank owns. */
-void slab_move(spw_mpi *job, slab *self, spw_span bytes);
-/* Makes the array itself current on every rank. It communicates. */
-void slab_gather(spw_mpi *job, slab *self);
+array_slab *slab_find(const spw_mpi *job, const spw_array *array);
+/* Finds or makes the array's slab. Returns NULL without memory. */
+array_slab *slab_for(spw_mpi *job, spw_array *array);
+void slab_forget(spw_mpi *job, array_slab *self);
 
-static inline bool slab_is_spread(const slab *self) {
-    return self->accumulating || self->owners.count;
-}
+/* Records a new owner. Returns false, and changes nothing, if memory runs out. */
+bool slab_assign(array_slab *self, owned_span taken);
+/* The owner of the first of `bytes`, and how many of the bytes go with that one. */
+owned_span slab_owner(const array_slab *self, spw_span bytes);
 
-/* ---- exchange.c */
-
-/* Copies what this rank owns of `from` to `to`. */
-void exchange_keep_own(spw_mpi *job, const slab *slab, window from, window to);
-/* Brings the `wanted` bytes that ranks own from their slices into `to`. It communicates. */
-void exchange(spw_mpi *job, const slab *slab, spw_span wanted, window to);
-
-/* ---- accumulators.c */
-
-bool accumulator_can_combine(spw_type type);
-void accumulator_begin(spw_mpi *job, slab *self);
-/* It communicates. */
-void accumulator_combine(spw_mpi *job, slab *self);
-
-/* ---- tasks.c */
-
-/* Takes the call over. */
-void task_enqueue(spw_mpi *job, spw_call *call);
-void tasks_retire(spw_mpi *job, size_t count);
-spw_reach task_reach(const task *self, size_t use, spw_span groups);
-/* The bytes of a written use that the rank owns afterwards. */
-spw_span task_claim(const task *self, size_t use, int rank);
-
-static inline spw_span task_own_groups(const task *self, int rank) {
-    return (spw_span){self->seams[rank], self->seams[rank + 1]};
-}
-
-/* ---- trapezoid.c */
-
-/* How many of the first `most` launches this rank would run on one exchange. At least 1. */
-size_t trapezoid_depth(spw_mpi *job, size_t most);
-/* Sets these launches' `groups`, and their slabs' `needed` and `room`. */
-void trapezoid_plan(spw_mpi *job, size_t depth);
+void slab_drop_slice(spw_mpi *job, array_slab *self);
+/* Gives the slab a slice with just these bytes, and keeps what this rank owns. */
+void slab_resize(spw_mpi *job, array_slab *self, spw_span bytes);
+/* Makes this rank's `array` a private copy of the accumulator that `use` describes. */
+void slab_start_accumulating(spw_mpi *job, array_slab *self);
+/* Brings the `wanted` bytes from their owners' slices into `to`. All ranks must call it. */
+void slab_exchange(spw_mpi *job, const array_slab *slab, spw_span wanted, array_slice to);
+/* Gives the array itself its latest values on every rank. All ranks must call it. */
+void slab_gather(spw_mpi *job, array_slab *self);
 
 /* ---- passes.c */
 
-/* Records passes until at most so many launches are queued. It communicates. */
+/* Takes the call over. */
+void task_enqueue(spw_mpi *job, spw_call *call);
+/* Drops the oldest tasks. */
+void tasks_retire(spw_mpi *job, size_t count);
+/* Records passes until at most `left` launches are queued. All ranks must call it. */
 void passes_run(spw_mpi *job, size_t left);
 
 #endif

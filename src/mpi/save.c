@@ -24,15 +24,10 @@ typedef struct saving {
     shared_file *shared;
 } saving;
 
-/* As job_check, but for a call into this library's own copy of `base`. */
-static bool check_base(spw_mpi *job, spw_status status) {
-    return !status || job_fail(job, status, "%s", current_message());
-}
-
 static bool check_opened(spw_mpi *job, spw_status status) {
     if (status == SPW_ERROR_FILE && errno == ENOENT)
         set_message("%s; its folder must exist, and be shared by all ranks", current_message());
-    return check_base(job, status);
+    return job_check_own(job, status);
 }
 
 static void check_destination(const saving *self, size_t index) {
@@ -40,10 +35,10 @@ static void check_destination(const saving *self, size_t index) {
     const spw_output *output = &self->outputs[index];
     uint64_t bytes = spw_array_description(output->array)->bytes;
     char *destination = self->files[index].destination;
-    if (check_base(job, format_check_array(output->path, "", output->format, bytes)) &&
+    if (job_check_own(job, format_check_array(output->path, "", output->format, bytes)) &&
         check_opened(job, atomic_file_find(output->path, destination)) &&
-        check_base(job, atomic_files_check_distinct(self->files, index, output->path)))
-        check_base(job, format_check_array(output->path, destination, output->format, bytes));
+        job_check_own(job, atomic_files_check_distinct(self->files, index, output->path)))
+        job_check_own(job, format_check_array(output->path, destination, output->format, bytes));
 }
 
 static void create_file(spw_mpi *job, const spw_output *output, atomic_file *file,
@@ -58,44 +53,38 @@ static void create_file(spw_mpi *job, const spw_output *output, atomic_file *fil
     if (!header)
         job_lacks_memory(job);
     else if (job_check(job, spw_output_header(output, header, *bytes, bytes)) &&
-             check_base(job, file_write(&file->file, 0, header, *bytes)))
-        check_base(job, file_sync(&file->file));
+             job_check_own(job, file_write(&file->file, 0, header, *bytes)))
+        job_check_own(job, file_sync(&file->file));
     free(header);
 }
 
 static void copy_out(spw_mpi *job, const file *to, spw_array *from, spw_span bytes,
                      int64_t offset) {
     for (int64_t at = bytes.begin; at < bytes.end && job_goes_on(job); at += CHUNK_BYTES) {
-        uint64_t count = (uint64_t)least(bytes.end - at, CHUNK_BYTES);
+        uint64_t count = (uint64_t)min_i64(bytes.end - at, CHUNK_BYTES);
         if (job_check(job, spw_array_read(from, (uint64_t)at, count, job->outgoing)))
-            check_base(
+            job_check_own(
                 job, file_write(to, (uint64_t)(offset + (at - bytes.begin)), job->outgoing, count));
         job->figures.bytes_saved += count;
     }
 }
 
-static spw_span shifted(spw_span bytes, int64_t distance) {
-    return (spw_span){bytes.begin + distance, bytes.end + distance};
-}
-
 static spw_span even_share(const spw_mpi *job, spw_span all) {
-    int rank = job->info.rank, ranks = job->info.ranks;
-    return shifted((spw_span){share_start(span_length(all), rank, ranks),
-                              share_start(span_length(all), rank + 1, ranks)},
-                   all.begin);
+    return (spw_span){all.begin + share_start(job, signed_length(all), job->info.rank),
+                      all.begin + share_start(job, signed_length(all), job->info.rank + 1)};
 }
 
 /* A rank writes the bytes that it owns, and an even share of those that no launch wrote. */
-static void write_layer(spw_mpi *job, const file *to, const slab *slab, int64_t layer,
+static void write_layer(spw_mpi *job, const file *to, const array_slab *slab, int64_t layer,
                         int64_t header) {
     spw_span rest = {0, slab->use.layer_bytes}, share = even_share(job, rest);
     int64_t start = layer * slab->use.layer_bytes;
-    int64_t in_slice = layer * span_length(slab->slice.bytes) - slab->slice.bytes.begin;
-    while (span_length(rest)) {
-        holding held = owners_find(&slab->owners, rest);
-        spw_span unwritten = shifted(span_overlap(held.bytes, share), start);
+    int64_t in_slice = layer * signed_length(slab->slice.bytes) - slab->slice.bytes.begin;
+    while (signed_length(rest)) {
+        owned_span held = slab_owner(slab, rest);
+        spw_span unwritten = signed_shift(signed_overlap(held.bytes, share), start);
         if (held.rank == job->info.rank)
-            copy_out(job, to, slab->slice.array, shifted(held.bytes, in_slice),
+            copy_out(job, to, slab->slice.array, signed_shift(held.bytes, in_slice),
                      header + start + held.bytes.begin);
         else if (held.rank == NOBODY)
             copy_out(job, to, slab->array, unwritten, header + unwritten.begin);
@@ -108,17 +97,17 @@ static void write_part(spw_mpi *job, const spw_output *output, const shared_file
     int descriptor = open(shared->temporary, O_WRONLY | O_CLOEXEC);
     if (!check_opened(job, file_adopt(descriptor, "write", output->path, &part)))
         return;
-    const slab *slab = slab_find(job, output->array);
+    const array_slab *slab = slab_find(job, output->array);
     int64_t header = (int64_t)shared->header_bytes;
     spw_span rest = {0, (int64_t)spw_array_description(output->array)->bytes};
-    for (int64_t layer = 0; slab && slab->owners.count && layer < slab->use.layers; layer++) {
+    for (int64_t layer = 0; slab && slab->owner_count && layer < slab->use.layers; layer++) {
         write_layer(job, &part, slab, layer, header);
         rest.begin += slab->use.layer_bytes;
     }
     rest = even_share(job, rest);
     copy_out(job, &part, output->array, rest, header + rest.begin);
     if (!job->status)
-        check_base(job, file_sync(&part));
+        job_check_own(job, file_sync(&part));
     file_close(&part);
 }
 
@@ -147,12 +136,12 @@ static void commit(const saving *self) {
             job_check(job, spw_arrays_save(&self->outputs[i], 1));
     undo_log replaced = {0};
     for (size_t i = 0; !job->status && i < count; i++)
-        if (check_base(job, undo_log_keep(&replaced, self->outputs[i].path)))
-            check_base(job, atomic_files_commit(&self->files[i], 1));
+        if (job_check_own(job, undo_log_keep(&replaced, self->outputs[i].path)))
+            job_check_own(job, atomic_files_commit(&self->files[i], 1));
     bool agreed = end_stage(self);
     set_message("%s", job->message);
     if (!undo_log_finish(&replaced, !agreed))
-        (void)snprintf(job->message, sizeof job->message, "%s", current_message());
+        copy_string(job->message, sizeof job->message, current_message());
 }
 
 static void save(const saving *self) {
@@ -164,7 +153,7 @@ static void save(const saving *self) {
         return;
     for (size_t i = 0; i < self->count; i++) {
         MPI_Bcast(&self->shared[i], sizeof(shared_file), MPI_BYTE, 0, job->all);
-        slab *slab = slab_find(job, self->outputs[i].array);
+        array_slab *slab = slab_find(job, self->outputs[i].array);
         if (slab && (slab->accumulating || !self->shared[i].temporary[0]))
             slab_gather(job, slab);
     }
@@ -178,19 +167,14 @@ static void save(const saving *self) {
         commit(self);
 }
 
-static bool are_complete(const spw_output *outputs, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!outputs || !outputs[i].array || !outputs[i].path)
-            return false;
-    return true;
-}
-
 spw_status spw_mpi_save(spw_mpi *self, const spw_output *outputs, size_t count) {
     if (!self)
         return SPW_ERROR_ARGUMENT;
-    bool complete = are_complete(outputs, count);
+    bool complete = true;
+    for (size_t i = 0; complete && i < count; i++)
+        complete = outputs && outputs[i].array && outputs[i].path;
     if (!complete)
-        job_fail(self, SPW_ERROR_ARGUMENT, "each output needs an array and a path");
+        job_check_own(self, fail(SPW_ERROR_ARGUMENT, "each output needs an array and a path"));
     saving work = {self, outputs, count, calloc(count + 1, sizeof(atomic_file)),
                    calloc(count + 1, sizeof(shared_file))};
     if (!work.files || !work.shared)

@@ -23,9 +23,8 @@ ONES = np.ones(1000, np.int32)
 
 
 def command_words(path):
-    """Flags and forms of binding in a file's strings, other than those meant for the command."""
-    code = re.sub(r'(job_wording\("[^"]*",\s*)"[^"]*"', r"\1", path.read_text())
-    pieces = re.findall(COMMENT_CHARACTER_OR_STRING, code, re.DOTALL)
+    """Flags and forms of binding in a file's strings."""
+    pieces = re.findall(COMMENT_CHARACTER_OR_STRING, path.read_text(), re.DOTALL)
     strings = [piece for piece in pieces if piece.startswith('"')]
     found = {word for string in strings for word in re.findall(COMMAND_WORDS, string)}
     # The back ends pass -D and -I to their compilers.

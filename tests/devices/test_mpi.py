@@ -138,7 +138,7 @@ def mpich_command(tmp_path_factory):
     if not sources:
         pytest.skip("the build has no MPI library")
     words = ["mpicc.mpich", "-shared", "-fPIC", "-D_GNU_SOURCE", *sources]
-    words += [f"-I{ROOT}/include", f"-I{ROOT}/src"]
+    words += [BUILD / "libspillway_base.a", "-lm", f"-I{ROOT}/include", f"-I{ROOT}/src"]
     words += [f"-Wl,--version-script={ROOT}/src/spillway.map"]
     words += ["-o", folder / "lib" / "libspillway_mpi.so.0"]
     environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}

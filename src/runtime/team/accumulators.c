@@ -29,7 +29,8 @@ static combiner combiner_for(const footprint *footprint) {
     spw_reduction reduction = use->accumulates == ACCESS_SUM       ? SPW_REDUCTION_SUM
                               : use->accumulates == ACCESS_MINIMUM ? SPW_REDUCTION_MIN
                                                                    : SPW_REDUCTION_MAX;
-    return combiner_make(accumulator_type(footprint->accumulates, use), reduction);
+    return combiner_make(accumulator_type(footprint->accumulates, use), reduction,
+                         footprint->array->bytes);
 }
 
 /* A sum starts from zero, so that the starting value counts once. An extreme may count often. */
@@ -56,12 +57,9 @@ spw_status accumulator_open(accumulator *self, member *member, const footprint *
     status = array_state_open_view(own, SPW_ACCESS_OVERWRITE, &values);
     if (status)
         return status;
-    if (sums)
-        combiner_clear_sum(&self->combiner, values, bytes);
-    else
+    if (!sums)
         status = array_state_read(master, placement_all(footprint->array), values);
-    if (!status && combiner_needs_starts(&self->combiner) &&
-        !combiner_note_starts(&self->combiner, bytes, values, 0, bytes))
+    if (!status && !combiner_start(&self->combiner, values, 0, bytes))
         status = fail_no_memory();
     array_state_close_view(own);
     return status;
