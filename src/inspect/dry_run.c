@@ -259,9 +259,9 @@ spw_status spw_context_create_dry(const spw_options *options, const spw_dry_opti
     for (size_t i = 0; !status && dry.recorded && dry.recorded[i]; i++)
         status = add_recorded(&self->recorded, dry.recorded[i], dry.recorded_size);
     if (!status)
-        return context_create(options,
-                              (context_observer){self, open_device, dry_store_wrap, describe_launch,
-                                                 begin_pass, destroy},
+        return context_create(options, NULL,
+                              (context_observer){"a dry run", self, open_device, dry_store_wrap,
+                                                 describe_launch, begin_pass, destroy},
                               context);
     destroy(self);
     return status;

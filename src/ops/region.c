@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "runtime/chain.h"
+#include "runtime/runtime.h"
 
 enum {
     /* The header lies before the root, and ends with the root's address. See SPW_AT in
@@ -122,8 +122,8 @@ static spw_status make_array(spw_region *self) {
     }
     self->array = array;
     array->first_byte = HEADER_BYTES;
-    array->tenant = self;
-    array->free_tenant = free_region;
+    array->region = self;
+    array->free_region = free_region;
     status = is_emulated(self) ? SPW_OK : fix_resident_buffer(array, self->memory);
     if (status)
         array_free(array);
@@ -181,8 +181,7 @@ spw_status spw_region_destroy(spw_region *self) {
     /* Discarding an emulated region spares its download. A region under SVM is never downloaded. */
     if (is_emulated(self))
         failure_keep(&first, spw_array_discard(array));
-    failure_keep(
-        &first, chain_run(self->context, chain_needed_for(self->context, array, SPW_ACCESS_WRITE)));
+    failure_keep(&first, chain_run_for(array, SPW_ACCESS_WRITE));
     failure_keep(&first, spw_array_destroy(array));
     spw_status status = failure_repeat(&first);
     failure_clear(&first);
@@ -200,7 +199,7 @@ static spw_status acquire_svm(spw_region *self, spw_access mode) {
     if (!status && mode != SPW_ACCESS_OVERWRITE)
         status = array_check_contents(array);
     if (!status)
-        status = chain_run(context, chain_needed_for(context, array, mode));
+        status = chain_run_for(array, mode);
     if (!status && self->sharing == SPW_SHARING_COARSE)
         status = context->device->hooks->map(context->device, self->memory,
                                              mode == SPW_ACCESS_READ ? self->used : self->bytes,

@@ -73,25 +73,24 @@ static void find_side(pass *pass, double at, direction direction, slab *seam) {
     }
 }
 
-void slabs_border(slabs *self, double at, border *result) {
+void slabs_seam(slabs *self, double at, slab *seam) {
     if (at > 0 && at < 1) {
-        find_side(&self->pass, at, FORWARD, &result->seam);
-        find_side(&self->pass, at, BACKWARD, &result->seam);
+        find_side(&self->pass, at, FORWARD, seam);
+        find_side(&self->pass, at, BACKWARD, seam);
         return;
     }
     for (size_t k = 0; k < self->pass.depth; k++) {
         uint64_t group = at > 0 ? launch_at(self, k)->end_group : launch_at(self, k)->first_group;
-        result->seam.groups[k] = (span){group, group};
+        seam->groups[k] = (span){group, group};
     }
 }
 
 /* The depth up to which seams stay narrow. It also sets `seam_share`. */
 static size_t narrow_depth(slabs *self, size_t devices) {
-    border middle;
-    slabs_border(self, 0.5, &middle);
+    slab middle;
+    slabs_seam(self, 0.5, &middle);
     for (size_t k = 0; k < self->pass.depth; k++) {
-        double share =
-            (double)span_bytes(middle.seam.groups[k]) / (double)launch_at(self, k)->end_group;
+        double share = (double)span_bytes(middle.groups[k]) / (double)launch_at(self, k)->end_group;
         if (k && share * (double)devices * SEAMS_IN_A_SLAB > 1)
             return k;
         self->seam_share = fmax(self->seam_share, share);
@@ -115,11 +114,11 @@ void slabs_finish(slabs *self) {
     pass_finish(&self->pass);
 }
 
-bool slabs_between(const slabs *self, const border *low, const border *high, slab *result) {
+bool slabs_between(const slabs *self, const slab *low, const slab *high, slab *result) {
     for (size_t k = 0; k < self->pass.depth; k++) {
-        if (low->seam.groups[k].end > high->seam.groups[k].begin)
+        if (low->groups[k].end > high->groups[k].begin)
             return false;
-        result->groups[k] = (span){low->seam.groups[k].end, high->seam.groups[k].begin};
+        result->groups[k] = (span){low->groups[k].end, high->groups[k].begin};
     }
     return true;
 }

@@ -19,10 +19,6 @@ typedef struct slab {
     span groups[MOST_DEPTH];
 } slab;
 
-typedef struct border {
-    slab seam;
-} border;
-
 typedef struct slabs {
     pass pass;         /* has the depth and the arrays */
     double seam_share; /* the largest share of a launch's groups that a seam takes */
@@ -53,10 +49,10 @@ const use *launch_indivisible_use(const launch *self);
 MUST_CHECK spw_status slabs_init(slabs *self, chain chain, size_t devices);
 void slabs_finish(slabs *self);
 
-/* Finds the border at this share of the groups, from 0 to 1. */
-void slabs_border(slabs *self, double at, border *result);
-/* Finds the slab between two borders. Returns false if their seams overlap. */
-bool slabs_between(const slabs *self, const border *low, const border *high, slab *result);
+/* Finds the seam at a border, which is given as a share of the groups from 0 to 1. */
+void slabs_seam(slabs *self, double at, slab *seam);
+/* Finds the slab between two seams. Returns false if the seams overlap. */
+bool slabs_between(const slabs *self, const slab *low, const slab *high, slab *result);
 
 /* How many launches' worth of groups the slab has. */
 double slabs_launches(const slabs *self, const slab *slab);

@@ -73,8 +73,8 @@ void array_free(spw_array *self) {
     array_state_finish(&self->state);
     layout_finish(&self->layout);
     failure_clear(&self->poison);
-    if (self->tenant)
-        self->free_tenant(self->tenant);
+    if (self->region)
+        self->free_region(self->region);
     free(self);
 }
 
@@ -152,23 +152,36 @@ spw_status array_check_contents(const spw_array *self) {
     return SPW_OK;
 }
 
-/* Runs what must come before the host's access, and fetches what that needs. */
-static spw_status settle(spw_array *self, spw_access mode) {
-    spw_context *context = self->context;
-    spw_status status = delegate_settle(context, self, mode);
-    if (status)
-        return status;
-    size_t count = chain_needed_for(context, self, mode);
-    if (mode != SPW_ACCESS_OVERWRITE)
-        return chain_download(context, count, &self, 1);
+spw_status array_settle(spw_array *self, spw_access mode) {
+    spw_status status = delegate_settle(self->context, self, mode);
+    if (status || mode != SPW_ACCESS_OVERWRITE)
+        return status ? status : chain_download(self->context, &self, 1, mode);
     bool held = self->state.place.held;
     self->state.place.held = false;
-    status = chain_run(context, count);
+    status = chain_run_for(self, mode);
     /* Part of the contents may be gone by now. */
-    if (count)
-        failure_keep(&self->poison, status);
+    failure_keep(&self->poison, status);
     self->state.place.held = held;
     return status;
+}
+
+void array_take_traffic(spw_array *self, array_state *from, bool sets_place) {
+    self->state.bytes_to_device += from->bytes_to_device;
+    self->state.bytes_from_device += from->bytes_from_device;
+    self->state.traffic_unknown |= from->traffic_unknown;
+    from->bytes_to_device = from->bytes_from_device = 0;
+    if (sets_place || self->state.last_place == SPW_PLACE_UNUSED)
+        self->state.last_place = from->last_place;
+}
+
+void arrays_lose_device(spw_context *context, const host_tier *tier, pool *pool) {
+    for (size_t i = 0; i < context->array_count; i++) {
+        array_state *replica = array_replica(context->arrays[i], tier);
+        if (replica && replica->place.dirty.count)
+            failure_keep(&context->arrays[i]->poison, SPW_ERROR_DEVICE);
+        if (replica)
+            resident_release(pool, replica);
+    }
 }
 
 spw_status spw_array_destroy(spw_array *self) {
@@ -176,7 +189,8 @@ spw_status spw_array_destroy(spw_array *self) {
         return SPW_OK;
     spw_status status = SPW_OK;
     if (self->state.wrapped)
-        status = settle(self, self->state.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
+        status =
+            array_settle(self, self->state.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
     kernels_unbind(self->context, self);
     self->state.place.held &= self->calls > 0;
     self->destroyed = true;
@@ -228,10 +242,11 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_acquire needs an array, a mode and room for a pointer");
     if (!context_has_values(self->context))
-        return fail(SPW_ERROR_ARGUMENT, "a dry run has no contents to acquire; use a real context");
+        return fail(SPW_ERROR_ARGUMENT, "%s has no contents to acquire; use a real context",
+                    self->context->observer.name);
     if (self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array is acquired already; release it first");
-    spw_status status = settle(self, mode);
+    spw_status status = array_settle(self, mode);
     if (status)
         return status;
     status = array_state_reserve(&self->state);

@@ -72,13 +72,6 @@ spw_status context_need_any_device(spw_context *self) {
     return status ? status : need_device(self, language);
 }
 
-static spw_status adopt_device(spw_context *self, const foreign_context *adopted) {
-    device *device;
-    device_tracer tracer = {self->options.trace, self->options.user};
-    spw_status status = device_adopt(adopted, tracer, &device);
-    return status ? status : start_device(self, device, &(device_list){0});
-}
-
 static spw_status init(spw_context *self, const spw_options *options,
                        const foreign_context *adopted) {
     const backend *only = NULL;
@@ -94,13 +87,15 @@ static spw_status init(spw_context *self, const spw_options *options,
     spw_status status = options->device ? device_choice_check(options->device, &only) : SPW_OK;
     if (!status)
         status = workers_create(&self->tier.workers);
-    if (!status && adopted)
-        return adopt_device(self, adopted);
-    return status || !only ? status : need_device(self, only->language);
+    if (status || !adopted)
+        return status || !only ? status : need_device(self, only->language);
+    device *device;
+    status = device_adopt(adopted, (device_tracer){options->trace, options->user}, &device);
+    return status ? status : start_device(self, device, &(device_list){0});
 }
 
-static spw_status create(const spw_options *given, const foreign_context *adopted,
-                         context_observer observer, spw_context **context) {
+spw_status context_create(const spw_options *given, const foreign_context *adopted,
+                          context_observer observer, spw_context **context) {
     spw_context *self = calloc(1, sizeof *self);
     if (!self) {
         if (observer.destroy)
@@ -121,14 +116,9 @@ static spw_status create(const spw_options *given, const foreign_context *adopte
     return status;
 }
 
-spw_status context_create(const spw_options *given, context_observer observer,
-                          spw_context **context) {
-    return create(given, NULL, observer, context);
-}
-
 spw_status engine_create(const spw_options *options, const foreign_context *adopted,
                          spw_context **engine) {
-    return create(options, adopted, (context_observer){0}, engine);
+    return context_create(options, adopted, (context_observer){0}, engine);
 }
 
 spw_status spw_context_create(const spw_options *options, spw_context **context) {
@@ -144,8 +134,7 @@ void spw_context_destroy(spw_context *self) {
     while (self->array_count)
         array_free(self->arrays[self->array_count - 1]);
     close_device(self);
-    if (self->tier.workers)
-        workers_destroy(self->tier.workers);
+    workers_destroy(self->tier.workers);
     if (self->observer.destroy)
         self->observer.destroy(self->observer.user);
     failure_clear(&self->broken);

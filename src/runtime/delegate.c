@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "launch/part.h"
-#include "runtime/chain.h"
+#include "runtime/runtime.h"
 
 struct spw_call {
     record *record; /* NULL once the call is launched */
@@ -45,9 +45,7 @@ static spw_use describe_use(const record *record, size_t index) {
                       .whole = use->whole,
                       .writes = use->writes,
                       .accumulates = access_accumulates(use->accumulates),
-                      .reduction = use->accumulates == ACCESS_MINIMUM   ? SPW_REDUCTION_MIN
-                                   : use->accumulates == ACCESS_MAXIMUM ? SPW_REDUCTION_MAX
-                                                                        : SPW_REDUCTION_SUM,
+                      .reduction = use_reduction(use),
                       .layers = (int64_t)use->shape.layers,
                       .layer_bytes = (int64_t)use->shape.layer_bytes,
                       .row_bytes = (int64_t)use->shape.row_bytes,
@@ -140,7 +138,7 @@ spw_status spw_call_launch(spw_call *self, spw_span groups, spw_array *const *sl
     spw_context *context = self->kernel->context;
     record *record = self->record;
     part_slice part_slices[MAX_ARGUMENTS] = {{0}};
-    spw_status status = context->broken.status ? failure_repeat(&context->broken) : SPW_OK;
+    spw_status status = failure_repeat(&context->broken);
     for (size_t i = 0; !status && i < self->info.use_count; i++)
         status = take_slice(&self->uses[i], slices[i], &part_slices[i]);
     if (!status && groups.begin < groups.end)

@@ -10,14 +10,17 @@
  *     engine_launch(kernel, (engine_argument[]){{.array = a}, {.value = &n}}, &grid);
  *     engine_run_until(engine, engine_last_launch(engine));
  *
- * Order     Results are those of running everything in the order in which it was recorded. Copies
- *           and fills are launches of the library's own kernels, so they fuse with other launches.
- * Timing    Recording checks a launch and returns. Launches run when engine_run_until or the host's
- *           access to an array needs them, and the oldest run when very many are waiting.
- * Lifetime  Arguments are copied. A recorded launch keeps its kernel and its arrays alive.
- * Failure   A launch that is refused is not recorded. If a launch fails while it runs, every
- * waiting launch is dropped, and the arrays that they would have written are poisoned. Threads Only
- * one thread at a time may use an engine, its kernels and its arrays.
+ * Results are those of running everything in the order in which it was recorded. Copies and fills
+ * are launches of the library's own kernels, so they fuse with other launches.
+ *
+ * Recording checks a launch, copies its arguments and returns. The record keeps its kernel and its
+ * arrays alive. Launches run when engine_run_until or the host's access to an array needs them, and
+ * the oldest run when very many are waiting.
+ *
+ * A launch that is refused is not recorded. If a launch fails while it runs, every waiting launch
+ * is dropped, and the arrays that those launches would have written are poisoned.
+ *
+ * Only one thread at a time may use an engine, its kernels and its arrays.
  *
  * A launch goes this way: spw_launch (bindings.c) passes the bound arguments to engine_launch
  * (recording.c), which checks them and appends a record to the chain. chain_run (chain.c) gives the

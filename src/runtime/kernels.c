@@ -129,7 +129,7 @@ void kernel_free(spw_kernel *self) {
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
-    free(self->twins);
+    free(self->on_team);
     description_finish(&self->description);
     free(self->parameters);
     free(self->bindings);

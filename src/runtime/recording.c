@@ -48,7 +48,7 @@ static spw_status check_table(const bound_call *call, size_t index) {
     if (array->acquired || array->layout.items == 0)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s gives bounds, so its array must be neither empty nor acquired", name);
-    if (array->tenant)
+    if (array->region)
         return fail(SPW_ERROR_ARGUMENT, "%s gives bounds, so it needs an array, not a region",
                     name);
     return SPW_OK;
@@ -56,14 +56,10 @@ static spw_status check_table(const bound_call *call, size_t index) {
 
 /* Brings the array's values to the host, and opens a view of them if they are sorted. */
 static spw_status open_table(spw_array *array, const char *name, table *result) {
-    spw_context *context = array->context;
     array_state *state = &array->state;
     void *entries;
-    spw_status status = delegate_settle(context, array, SPW_ACCESS_READ);
-    if (!status)
-        status =
-            chain_download(context, chain_needed_for(context, array, SPW_ACCESS_READ), &array, 1);
-    if (!status && state->was_written && !context_has_values(context))
+    spw_status status = array_settle(array, SPW_ACCESS_READ);
+    if (!status && state->was_written && !context_has_values(array->context))
         return fail(SPW_ERROR_ARGUMENT,
                     "a plan needs the values of %s, which gives bounds, but does not compute or "
                     "convert them; bind a file that holds them in the parameter's type",
@@ -87,12 +83,11 @@ static spw_status open_table(spw_array *array, const char *name, table *result) 
 /* Plans read a recorded launch's tables on the host. So before a launch that writes a table is
  * recorded, the launches that read the table must run. */
 static spw_status protect_tables(const bound_call *call) {
-    spw_context *context = call->kernel->context;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < call->call.kernel->parameter_count; i++) {
-        const spw_array *array = call->arguments[i].array;
+        spw_array *array = call->arguments[i].array;
         if (array && parameter_of(call, i)->written && array->state.view_count)
-            status = chain_run(context, chain_needed_for(context, array, SPW_ACCESS_WRITE));
+            status = chain_run_for(array, SPW_ACCESS_WRITE);
     }
     return status;
 }
@@ -101,18 +96,16 @@ static spw_status protect_tables(const bound_call *call) {
 
 static spw_status check_complete(const bound_call *call, bool with_arrays) {
     text missing = {0};
-    bool complete = true;
+    size_t count = 0;
     for (size_t i = 0; i < call->call.kernel->parameter_count; i++) {
         const spw_parameter *parameter = parameter_of(call, i);
         const engine_argument *given = &call->arguments[i];
-        if (given->array || given->value || given->local_bytes ||
-            (!with_arrays && parameter->kind == SPW_PARAMETER_ARRAY))
-            continue;
-        text_printf(&missing, "%s%s (%s%s)", complete ? "" : ", ", parameter->name,
-                    parameter->type_name, parameter->kind == SPW_PARAMETER_SCALAR ? "" : " *");
-        complete = false;
+        if (!given->array && !given->value && !given->local_bytes &&
+            (with_arrays || parameter->kind != SPW_PARAMETER_ARRAY))
+            text_printf(&missing, "%s%s (%s%s)", count++ ? ", " : "", parameter->name,
+                        parameter->type_name, parameter->kind == SPW_PARAMETER_SCALAR ? "" : " *");
     }
-    if (complete)
+    if (count == 0)
         return SPW_OK;
     set_message("%s needs a value for %s", call->call.kernel->name, text_string(&missing));
     text_free(&missing);
@@ -294,59 +287,42 @@ spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *argume
     return status;
 }
 
-/* Gives the host the present values of the launch's arrays, from which samples are filled. */
-static spw_status settle_arrays(spw_context *context, const launch *launch) {
+/* Samples are filled from the host's values of the launch's arrays, and need the whole budget. So
+ * every array gives up its resident buffer. */
+static spw_status verify_launch(spw_context *context, const call *call, const launch *launch) {
     spw_array *arrays[MAX_ARGUMENTS];
-    for (size_t i = 0; i < launch->use_count; i++) {
-        spw_status status =
-            delegate_settle(context, array_of(launch->uses[i].array), SPW_ACCESS_READ);
-        if (status)
-            return status;
-    }
-    size_t needed = 0;
-    for (size_t i = 0; i < launch->use_count; i++) {
+    spw_status status = budget_check_launch(context, launch, call);
+    for (size_t i = 0; !status && i < launch->use_count; i++) {
         arrays[i] = array_of(launch->uses[i].array);
-        needed = max_u64(needed, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
+        status = delegate_settle(context, arrays[i], SPW_ACCESS_READ);
     }
-    return chain_download(context, needed, arrays, launch->use_count);
-}
-
-/* Gives up every resident buffer, so that samples have the whole budget. */
-static spw_status clear_device(spw_context *context) {
+    if (!status)
+        status = chain_download(context, arrays, launch->use_count, SPW_ACCESS_READ);
+    if (status)
+        return status;
     for (size_t i = 0; i < context->array_count; i++) {
         array_state *state = &context->arrays[i]->state;
-        spw_status status =
+        status =
             resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
         if (status)
             return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
         resident_release(&context->stream.pool, state);
     }
-    return SPW_OK;
-}
-
-static spw_status verify_launch(spw_context *context, const call *call, const launch *launch) {
-    spw_status status = budget_check_launch(context, launch, call);
-    if (!status)
-        status = settle_arrays(context, launch);
-    if (!status)
-        status = clear_device(context);
-    if (status)
-        return status;
     verify_site site = {&context->stream.pool,
                         subtract_or_zero(context->tier.budget, context->tier.used), context_proceed,
                         context};
     bool faulted;
     status = verify(&site, call, launch, &context->notes, &faulted);
-    if (!faulted)
-        return status;
-    (void)chain_abandon(context, SPW_ERROR_DEVICE);
+    if (faulted)
+        (void)chain_abandon(context, SPW_ERROR_DEVICE);
     return status;
 }
 
 spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
                          const spw_launch_options *grid) {
     if (!context_has_values(kernel->context))
-        return fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
+        return fail(SPW_ERROR_ARGUMENT, "%s has no results to verify; use a real context",
+                    kernel->context->observer.name);
     bound_call call;
     record *record;
     bound_call_init(&call, kernel, arguments, grid);

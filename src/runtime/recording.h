@@ -3,7 +3,7 @@
 #define SPW_RUNTIME_RECORDING_H
 
 #include "launch/call.h"
-#include "runtime/chain.h"
+#include "runtime/runtime.h"
 
 /* A kernel with its arguments, in the form from which launch_init makes a launch. */
 typedef struct bound_call {

@@ -1,4 +1,4 @@
-/* The three objects behind the public handles: contexts, arrays and kernels. engine.h says what the
+/* The objects behind the public handles, and the chain of recorded launches. engine.h says what the
  * runtime does with them, and follows a launch through its files. */
 #ifndef SPW_RUNTIME_RUNTIME_H
 #define SPW_RUNTIME_RUNTIME_H
@@ -16,10 +16,12 @@ enum {
 
 struct bound_call;
 
-/* How a dry run takes part in a context. In a real context, every member is zero. */
+/* The hooks through which a context that only simulates its work differs from a real context. In a
+ * real context, every member is zero. */
 typedef struct context_observer {
+    const char *name; /* what messages call such a context */
     void *user;
-    /* Opens a stand-in for the device that the context would choose. */
+    /* Opens a simulation of the device that the context would choose. */
     spw_status (*open_device)(spw_context *context, language language, device **opened);
     /* As in host_tier. */
     spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
@@ -41,7 +43,7 @@ struct spw_context {
     bool noted_shortage;
     text formula_notes;           /* notes given already, so that a loop does not repeat them */
     failure broken;               /* a fault of the device, after which nothing runs */
-    launch *chain[MOST_RECORDED]; /* see chain.h */
+    launch *chain[MOST_RECORDED]; /* see the end of this file */
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;
@@ -60,9 +62,9 @@ static inline bool context_has_values(const spw_context *self) {
 
 /* Copies an options struct of any version into one of `known_bytes`. NULL gives the defaults. */
 MUST_CHECK spw_status options_read(const void *given, void *options, size_t known_bytes);
-/* The context destroys the observer, even if this fails. */
-MUST_CHECK spw_status context_create(const spw_options *given, context_observer observer,
-                                     spw_context **context);
+/* As engine_create. The context destroys the observer, even if this fails. */
+MUST_CHECK spw_status context_create(const spw_options *given, const foreign_context *adopted,
+                                     context_observer observer, spw_context **context);
 /* Opens a device unless one is open, for work that can be done in either language. */
 MUST_CHECK spw_status context_need_any_device(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */
@@ -100,12 +102,28 @@ struct spw_array {
     /* Set if the array stands for a shared region. */
     uint64_t first_byte; /* the byte whose address kernels get */
     void *shared_memory; /* what kernels use in place of a buffer, under SVM */
-    void *tenant;
-    void (*free_tenant)(void *tenant);
+    void *region;
+    void (*free_region)(void *region);
 };
 
 static inline spw_array *array_of(const placement *place) {
     return (spw_array *)place;
+}
+
+/* The array's state on the device that has this tier, or NULL if that device has no replica yet. */
+static inline array_state *array_replica(spw_array *self, const host_tier *tier) {
+    array_state *replica = &self->state;
+    while (replica && replica->tier != tier)
+        replica = replica->next_replica;
+    return replica;
+}
+
+/* As array_replica, but also tells the planner whether any recorded launch uses the array. */
+static inline array_state *array_for_planner(spw_array *self, const host_tier *tier) {
+    array_state *replica = array_replica(self, tier);
+    if (replica)
+        replica->place.is_unused = !self->pending;
+    return replica;
 }
 
 /* A new array of zeros. */
@@ -113,6 +131,14 @@ MUST_CHECK spw_status array_create_from(spw_context *context, const layout *layo
                                         spw_array **array);
 /* Fails if the array's contents are poisoned or discarded. */
 MUST_CHECK spw_status array_check_contents(const spw_array *self);
+/* Runs the launches that must come before the host's access, and fetches what that access needs. */
+MUST_CHECK spw_status array_settle(spw_array *self, spw_access mode);
+/* Moves to the array the traffic that a slice, replica or private copy has counted. The array also
+ * takes over where that was last used, if `sets_place` or if the array itself was never used. */
+void array_take_traffic(spw_array *self, array_state *from, bool sets_place);
+/* Frees the resident buffers on a device that has failed, and poisons with the current message the
+ * arrays of which only that device had some bytes. */
+void arrays_lose_device(spw_context *context, const host_tier *tier, pool *pool);
 /* Frees as much of the array as nothing needs any more. */
 void array_tidy(spw_array *self);
 void array_free(spw_array *self);
@@ -132,8 +158,8 @@ struct spw_kernel {
      * size. */
     size_t *scalar_offsets;
     bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
-    struct twins *twins; /* NULL without a team */
-    size_t pending;      /* recorded launches of this kernel */
+    struct team_kernel *on_team; /* NULL without a team */
+    size_t pending;              /* recorded launches of this kernel */
     bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat;
     /* What the public calls show and bind by name. The engine uses none of this. */
     spw_signature signature;
@@ -163,5 +189,50 @@ MUST_CHECK spw_status kernel_find_parameter(const spw_kernel *self, const char *
                                             spw_parameter_kind kind, size_t *index);
 /* Unbinds the array from every kernel of the context. */
 void kernels_unbind(spw_context *context, const spw_array *array);
+
+/* ---- The chain: launches that are recorded and have not run to their end, oldest first */
+
+/* A checked launch with its own copy of the arguments. */
+typedef struct record {
+    launch launch; /* first, so that the chain's pointer to it leads back here */
+    spw_kernel *kernel;
+    _Alignas(max_align_t) char scalars[]; /* the launch's `arguments` lie behind these */
+} record;
+
+static inline spw_kernel *kernel_of(const launch *launch) {
+    return ((const record *)launch)->kernel;
+}
+
+static inline spw_reduction use_reduction(const use *self) {
+    return self->accumulates == ACCESS_MINIMUM   ? SPW_REDUCTION_MIN
+           : self->accumulates == ACCESS_MAXIMUM ? SPW_REDUCTION_MAX
+                                                 : SPW_REDUCTION_SUM;
+}
+
+/* Closes the views of the arrays in which the launch's bounds look entries up. */
+void record_close_tables(const record *self);
+/* NULL is allowed. */
+void record_free(record *self);
+
+/* Takes the record over, and keeps its kernel and arrays alive. A full chain runs its older half.
+ */
+MUST_CHECK spw_status chain_append(spw_context *context, record *record);
+/* Takes over a record whose grid is not empty, and hands it to the context's delegate. */
+MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
+
+/* Runs the launches that must come before the host may have the array in this mode. A failure
+ * abandons the whole chain. */
+MUST_CHECK spw_status chain_run_for(spw_array *array, spw_access mode);
+/* Downloads those of the array's `bytes` that only a device has. It runs no launch. */
+MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);
+/* Runs the launches as chain_run_for does, and gives the host all of the arrays' values. */
+MUST_CHECK spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t count,
+                                     spw_access mode);
+
+/* Drops all recorded launches. */
+void chain_clear(spw_context *context);
+/* Drops them after a failure, and poisons the arrays that they would have written with the current
+ * message. Returns `status`. */
+spw_status chain_abandon(spw_context *context, spw_status status);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "array/array_file.h"
 #include "base/formats.h"
-#include "runtime/chain.h"
+#include "runtime/runtime.h"
 
 static spw_status check_format(const spw_output *output, const char *destination) {
     return format_check_array(output->path, destination, output->format,
@@ -36,16 +36,12 @@ static spw_status check_outputs(const spw_output *outputs, size_t count) {
 }
 
 static spw_status compute(const spw_output *outputs, size_t count) {
-    spw_context *context = outputs[0].array->context;
     spw_array **arrays = calloc(count, sizeof(spw_array *));
     if (!arrays)
         return fail_no_memory();
-    size_t launch_count = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         arrays[i] = outputs[i].array;
-        launch_count = max_u64(launch_count, chain_needed_for(context, arrays[i], SPW_ACCESS_READ));
-    }
-    spw_status status = chain_download(context, launch_count, arrays, count);
+    spw_status status = chain_download(outputs[0].array->context, arrays, count, SPW_ACCESS_READ);
     free(arrays);
     return status;
 }

@@ -1,11 +1,9 @@
-/* Parts of an array: reading and writing some bytes, and copies that stand in for the whole. */
+/* Parts of an array: reading and writing some bytes, and slices that replace it in a launch. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/runtime.h"
 #include "runtime/team/team.h"
-#include "stream/resident_buffers.h"
 
 #define BOUNCE_BYTES (8 * MIB)
 
@@ -22,7 +20,7 @@ static spw_status prepare(spw_array *self, span bytes, spw_access mode, const vo
     spw_status status = delegate_settle(self->context, self, mode);
     if (!status)
         status = array_check_contents(self);
-    return status ? status : chain_run(self->context, chain_needed_for(self->context, self, mode));
+    return status ? status : chain_run_for(self, mode);
 }
 
 spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void *to) {
@@ -43,8 +41,7 @@ spw_status spw_array_write(spw_array *self, uint64_t offset, uint64_t bytes, con
     status = array_state_write_region(&self->state, strided_of(range), from);
     if (!status)
         status = array_state_mark_written(&self->state, range);
-    if (!status)
-        status = resident_forget(&self->state, range);
+
     if (!status)
         status = team_forget(self, range);
     if (status)
@@ -74,7 +71,7 @@ static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_byt
     uint64_t filled = 0;
     for (int64_t layer = 0; !status && layer < layers; layer++) {
         for (int64_t at = self->window.begin; !status && at < self->window.end;) {
-            int64_t begin = (at % layer_bytes + layer_bytes) % layer_bytes;
+            int64_t begin = modulo_i64(at, layer_bytes);
             uint64_t first = (uint64_t)(layer * layer_bytes + begin);
             uint64_t bytes =
                 min_u64((uint64_t)(self->window.end - at), (uint64_t)(layer_bytes - begin));
@@ -87,18 +84,16 @@ static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_byt
     return status;
 }
 
-static bool lies_in_file(const spw_array *self, int64_t layers, int64_t layer_bytes) {
+/* A slice of bytes that still lie in their input file reads them from there, and copies nothing. */
+static spw_status fill_slice(spw_array *self, int64_t layers, int64_t layer_bytes) {
     const array_state *from = &self->sliced->state;
     span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
-    return layers == 1 && self->window.begin >= 0 && self->window.end <= layer_bytes &&
-           from->input && from->input->hooks->open_part &&
-           range_set_bytes(&from->place.in_file, bytes) == span_bytes(bytes);
-}
-
-static spw_status share_file(spw_array *self) {
-    store *whole = self->sliced->state.input, *part;
-    span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
-    spw_status status = whole->hooks->open_part(whole, bytes, &part);
+    if (layers > 1 || self->window.begin < 0 || self->window.end > layer_bytes || !from->input ||
+        !from->input->hooks->open_part ||
+        range_set_bytes(&from->place.in_file, bytes) != span_bytes(bytes))
+        return copy_layers(self, layers, layer_bytes);
+    store *part;
+    spw_status status = from->input->hooks->open_part(from->input, bytes, &part);
     if (status)
         return status;
     array_state_finish(&self->state);
@@ -127,8 +122,7 @@ spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes
     self->sliced = array;
     self->window = bytes;
     array->slice_count++;
-    status = lies_in_file(self, layers, layer_bytes) ? share_file(self)
-                                                     : copy_layers(self, layers, layer_bytes);
+    status = fill_slice(self, layers, layer_bytes);
     memcpy(self->state.name, array->state.name, sizeof self->state.name);
     if (status)
         array_free(self);
@@ -144,13 +138,8 @@ void slices_part_with(spw_array *array) {
             context->arrays[i]->sliced = NULL;
     if (!array->sliced)
         return;
-    array_state *heir = &array->sliced->state;
     array->sliced->slice_count--;
-    heir->bytes_to_device += array->state.bytes_to_device;
-    heir->bytes_from_device += array->state.bytes_from_device;
-    heir->traffic_unknown |= array->state.traffic_unknown;
-    if (array->state.last_place)
-        heir->last_place = array->state.last_place;
+    array_take_traffic(array->sliced, &array->state, array->state.last_place != SPW_PLACE_UNUSED);
 }
 
 void slices_describe(const spw_array *array, spw_array_info *info) {

@@ -1,4 +1,13 @@
-/* Which launches the team takes from the lead's ordinary passes. */
+/* Which launches the team takes from the lead's ordinary passes, and which members can run them.
+ *
+ * There are three kinds of team. A CPU alone takes large launches, to run them on the arrays' own
+ * memory. Devices that the caller chose divide every launch that can be divided. A CPU that nobody
+ * asked for helps a GPU only with map and reduce, on large data that lies on the host. */
+#include <stdlib.h>
+
+#include "base/combine.h"
+#include "base/types.h"
+#include "launch/grid.h"
 #include "runtime/team/members.h"
 
 /* With less, copying through a small buffer costs a CPU next to nothing. */
@@ -13,25 +22,96 @@ enum {
     LEAST_GROUPS_A_DEVICE = 8
 };
 
-static uint64_t cut_bytes(const launch *launch, const use *use) {
-    return use->whole ? 0 : span_bytes(use_span(launch, use, TOUCHED));
+/* ---- A kernel's program on each member */
+
+static void leave_out(spw_kernel *kernel, const member *member) {
+    if (!kernel->on_team->noted[member->index])
+        note(&kernel->context->notes, "%s takes no part in %s: %s", member->facts.info.id,
+             kernel->description.name, current_message());
+    kernel->on_team->noted[member->index] = true;
 }
 
-uint64_t launch_cut_bytes(const launch *launch) {
-    uint64_t bytes = 0;
-    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
-        bytes += cut_bytes(launch, use);
-    return bytes;
+/* Builds the kernel on each working member. A member that cannot build it is left out. */
+static void programs_build(spw_kernel *kernel) {
+    team *team = kernel->context->team;
+    kernel->on_team->is_built = true;
+    for (member *member = team->members + 1; member < team->members + team->count; member++) {
+        const program *unguarded;
+        if (!member_is_working(member))
+            continue;
+        if (description_program(&kernel->description, member->device, 0, &unguarded))
+            leave_out(kernel, member);
+        else
+            kernel->on_team->has_program[member->index] = true;
+    }
 }
+
+spw_status team_adopt_kernel(spw_kernel *kernel) {
+    const team *team = kernel->context->team;
+    if (!team)
+        return SPW_OK;
+    if (!(kernel->on_team = calloc(1, sizeof *kernel->on_team)))
+        return fail_no_memory();
+    if (team->is_chosen)
+        programs_build(kernel);
+    return SPW_OK;
+}
+
+static spw_status check_launch(const member *member, const launch *launch,
+                               const program_facts *program) {
+    const device_facts *device = &member->facts;
+    const grid *grid = &launch->grid;
+    uint64_t local_bytes = launch->shared_bytes, least;
+    for (size_t i = 0; i < launch->argument_count; i++)
+        if (launch->arguments[i].kind == SPW_PARAMETER_LOCAL)
+            local_bytes = add_or_max(local_bytes, launch->arguments[i].bytes);
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        if (use->constant && use->array->bytes > device->info.constant_bytes)
+            return fail(SPW_ERROR_ARGUMENT, "%s is too large for its constant memory", use->name);
+    for (unsigned d = 0; d < 3; d++)
+        if (grid->local[d] > device->info.max_local_size[d] ||
+            (d != grid->cut && grid->groups[d] > device->info.max_groups[d]) ||
+            (device->info.address_bits < 64 && grid->groups[d] * grid->local[d] > UINT32_MAX))
+            return fail(SPW_ERROR_ARGUMENT, "dimension %u of the launch is too large for it", d);
+    spw_status status = grid_check_program(grid, device, program, local_bytes);
+    return status ? status : plan_check(launch, &member->stream->pool.limits, &least);
+}
+
+device_program *member_program(member *member, const launch *launch) {
+    spw_kernel *kernel = kernel_of(launch);
+    if (member->index == LEAD)
+        return launch->program;
+    const program *program;
+    if (!kernel->on_team->has_program[member->index])
+        return NULL;
+    if (!description_program(&kernel->description, member->device, launch->grid.guarded,
+                             &program) &&
+        !check_launch(member, launch, &program->facts))
+        return program->handle;
+    leave_out(kernel, member);
+    return NULL;
+}
+
+/* ---- Whether a launch can be divided */
 
 bool launch_uses_region(const launch *launch) {
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
-        if (array_of(use->array)->tenant)
+        if (array_of(use->array)->region)
             return true;
     return false;
 }
 
-/* The lead finishes what it has begun. */
+spw_type accumulator_type(const launch *launch, const use *use) {
+    spw_type type = type_component(array_of(use->array)->layout.type);
+    for (size_t i = 0; i < launch->argument_count; i++)
+        if (launch->arguments[i].kind == SPW_PARAMETER_ARRAY &&
+            &launch->uses[launch->use_of_argument[i]] == use &&
+            description_accumulator_type(&kernel_of(launch)->description, i) != type)
+            return SPW_TYPE_NONE;
+    return combiner_knows(type) ? type : SPW_TYPE_NONE;
+}
+
+/* A launch that the lead has begun is not plain, so that the lead finishes it. */
 static bool is_plain(const launch *launch) {
     return launch->first_group == 0 && !extent_reshapes(&launch->extent) &&
            !launch_uses_region(launch);
@@ -58,11 +138,24 @@ static bool is_divisible_or_noted(const team *team, const launch *launch) {
         return false;
     if (check_divisible(launch) == SPW_OK)
         return true;
-    if (!kernel->twins->noted[LEAD])
+    if (!kernel->on_team->noted[LEAD])
         note(&team->context->notes, "%s runs on one device, because %s", launch->name,
              current_message());
-    kernel->twins->noted[LEAD] = true;
+    kernel->on_team->noted[LEAD] = true;
     return false;
+}
+
+/* ---- Whether dividing it pays */
+
+static uint64_t cut_bytes(const launch *launch, const use *use) {
+    return use->whole ? 0 : span_bytes(use_span(launch, use, TOUCHED));
+}
+
+uint64_t launch_cut_bytes(const launch *launch) {
+    uint64_t bytes = 0;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        bytes += cut_bytes(launch, use);
+    return bytes;
 }
 
 /* Bytes that lie in host memory and nowhere better. */
@@ -106,13 +199,14 @@ bool admission_follows(team *team, const launch *launch) {
     if (kernel->description.traits.generated && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES)
         return false;
     if (!team->is_chosen)
-        return kernel->rounds_exactly && kernel->twins->compiled && is_plain(launch);
+        return kernel->rounds_exactly && kernel->on_team->is_built && is_plain(launch);
     return is_divisible_or_noted(team, launch) &&
            launch->end_group >= LEAST_GROUPS_A_DEVICE * team->count;
 }
 
-bool admission_opens(team *team, const launch *launch) {
-    /* Its launches are divided already, among processes that have a device each. */
+/* Whether a phase of the team should begin with this launch. */
+static bool opens_phase(team *team, const launch *launch) {
+    /* A delegate's launches are divided already, among processes that have a device each. */
     if (team->context->delegate.launch)
         return false;
     if (team->count == 1)
@@ -122,17 +216,34 @@ bool admission_opens(team *team, const launch *launch) {
     return kernel_of(launch)->rounds_exactly && suits_unasked_cpu(team, launch) && is_plain(launch);
 }
 
-spw_status admission_prepare(team *team, const launch *launch, bool *ready) {
-    twins *twins = kernel_of(launch)->twins;
-    *ready = team->count == 1 || twins->compiled;
-    if (*ready)
-        return SPW_OK;
-    twins->missed_bytes += launch_cut_bytes(launch);
-    if (twins->missed_bytes < BYTES_WORTH_COMPILING_FOR)
-        return SPW_OK;
+/* A CPU that nobody asked for is opened, and builds a kernel, only once that would have paid. */
+static bool is_ready_for(team *team, const launch *launch) {
+    team_kernel *kernel = kernel_of(launch)->on_team;
+    if (team->count == 1 || kernel->is_built)
+        return true;
+    kernel->missed_bytes += launch_cut_bytes(launch);
+    if (kernel->missed_bytes < BYTES_WORTH_COMPILING_FOR)
+        return false;
     for (size_t i = 1; i < team->count; i++)
         member_open(&team->members[i]);
-    *ready = true;
-    twins_compile(kernel_of(launch));
-    return SPW_OK;
+    programs_build(kernel_of(launch));
+    return true;
+}
+
+size_t admission_leaves(team *team, size_t count, bool *divisible) {
+    launch *const *launches = team->context->chain;
+    spw_kernel *kernel = kernel_of(launches[0]);
+    *divisible = opens_phase(team, launches[0]) && is_ready_for(team, launches[0]);
+    if (*divisible)
+        return 0;
+    /* Once the lead is lost, another member has to run even the launches that are not divisible. */
+    if (team->members[LEAD].lost.status) {
+        if (!kernel->on_team->is_built && kernel->rounds_exactly)
+            programs_build(kernel);
+        return 0;
+    }
+    size_t left = 1;
+    while (left < count && !opens_phase(team, launches[left]))
+        left++;
+    return left;
 }

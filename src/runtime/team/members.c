@@ -5,34 +5,25 @@
 
 #include "base/system.h"
 #include "stream/budget.h"
-#include "stream/resident_buffers.h"
 
-static void keep_event(member *self, spw_trace_event event) {
-    kept_event *events =
-        room_for_one(self->events, self->event_count, &self->event_capacity, sizeof *events);
-    /* A gap in the trace is no reason to fail a run. */
-    if (!events)
-        return;
-    self->events = events;
-    kept_event *kept = &events[self->event_count++];
-    kept->event = event;
-    copy_string(kept->name, sizeof kept->name, event.name);
-}
-
-/* Each device has its own clock. Its first event has only just ended, which ties that to ours. */
+/* Each device has its own clock. The device's first event has only just ended when it is delivered,
+ * which ties that clock to the host's. */
 static void take_event(void *member, const spw_trace_event *timed) {
     struct member *self = member;
     const spw_options *options = &self->team->context->options;
     if (self->clock_offset == 0)
         self->clock_offset = system_seconds() - timed->end;
-    spw_trace_event event = *timed;
-    event.start += self->clock_offset;
-    event.end += self->clock_offset;
-    event.device = self->index;
-    if (self->index == LEAD)
-        options->trace(options->user, &event);
-    else
-        keep_event(self, event);
+    kept_event kept = {.event = *timed};
+    kept.event.start += self->clock_offset;
+    kept.event.end += self->clock_offset;
+    kept.event.device = self->index;
+    if (self->index == LEAD) {
+        options->trace(options->user, &kept.event);
+        return;
+    }
+    copy_string(kept.name, sizeof kept.name, timed->name);
+    /* A gap in the trace is no reason to fail a run. */
+    (void)APPEND(self->events, self->event_count, self->event_capacity, kept);
 }
 
 static device_tracer tracer_for(member *self) {
@@ -45,47 +36,30 @@ static spw_status proceed_unless_stopping(void *team) {
                : SPW_OK;
 }
 
-/* Its staging slots, and its buffers if they lie in host memory, leave less for arrays. */
-static limits take_budget(member *self) {
-    spw_context *context = self->team->context;
-    uint64_t unused;
-    limits limits = budget_decide(self->device, context->options.memory,
-                                  context->options.host_memory / self->team->count, &unused);
-    uint64_t taken = limits.transfer * 2 * HOST_STAGING_BUFFERS;
-    taken += self->facts.info.unified_memory ? limits.budget : 0;
-    context->tier.budget = subtract_or_zero(context->tier.budget, taken);
-    return limits;
-}
-
 void member_open(member *self) {
+    spw_context *context = self->team->context;
     if (self->device || self->lost.status)
         return;
     spw_status status =
         self->facts.backend->open(&self->facts, NULL, tracer_for(self), &self->device);
     self->own_tier.device = self->device;
-    if (!status)
-        status = stream_init(self->stream, self->device, take_budget(self), &self->counters,
+    if (!status) {
+        uint64_t unused;
+        limits limits = budget_decide(self->device, context->options.memory,
+                                      context->options.host_memory / self->team->count, &unused);
+        /* Host staging buffers, and device buffers that lie in host memory, leave less for arrays.
+         */
+        uint64_t taken = limits.transfer * 2 * HOST_STAGING_BUFFERS;
+        taken += self->facts.info.unified_memory ? limits.budget : 0;
+        context->tier.budget = subtract_or_zero(context->tier.budget, taken);
+        status = stream_init(self->stream, self->device, limits, &self->counters,
                              proceed_unless_stopping, self->team);
+    }
     if (!status)
         status = workers_create(&self->own_tier.workers);
     failure_keep(&self->lost, status);
     if (status)
-        note(&self->team->context->notes, "%s is left out: %s", self->facts.info.id,
-             current_message());
-}
-
-static void close_member(member *self) {
-    if (self->index != LEAD && self->device) {
-        stream_finish(self->stream);
-        self->device->hooks->close(self->device);
-    }
-    workers_destroy(self->own_tier.workers);
-    failure_clear(&self->lost);
-    free(self->events);
-}
-
-bool member_is_working(const member *self) {
-    return self->device && !self->lost.status;
+        note(&context->notes, "%s is left out: %s", self->facts.info.id, current_message());
 }
 
 static bool works_in_place(const spw_context *context, const device_facts *facts) {
@@ -97,15 +71,8 @@ bool member_works_in_place(const member *self) {
 }
 
 void member_lose(member *self) {
-    spw_context *context = self->team->context;
     failure_keep(&self->lost, SPW_ERROR_DEVICE);
-    for (size_t i = 0; i < context->array_count; i++) {
-        array_state *replica = replica_find(self, context->arrays[i]);
-        if (replica && replica->place.dirty.count)
-            failure_keep(&context->arrays[i]->poison, SPW_ERROR_DEVICE);
-        if (replica)
-            resident_release(&self->stream->pool, replica);
-    }
+    arrays_lose_device(self->team->context, self->tier, &self->stream->pool);
 }
 
 void member_account(member *self) {
@@ -124,30 +91,47 @@ void member_account(member *self) {
     }
 }
 
-static void add_member(team *self, const device_facts *facts) {
-    member *added = &self->members[self->count];
-    *added = (member){self, self->count++, *facts, .stream = &added->own_stream,
-                      .tier = &added->own_tier};
+static spw_status read_fixed_shares(team *team) {
+    const char *listed = system_variable("SPILLWAY_SHARES"), *at = listed;
+    if (!listed)
+        return SPW_OK;
+    for (size_t i = 0; i < team->count; i++) {
+        char *end;
+        unsigned long weight = strtoul(at, &end, 10);
+        if (*at < '0' || *at > '9' || weight == 0 || weight > UINT32_MAX ||
+            *end != (i + 1 < team->count ? ',' : '\0'))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "SPILLWAY_SHARES is '%s', but must be a positive whole number for each of "
+                        "the %zu devices, with commas between them",
+                        listed, team->count);
+        team->shares[i] = (double)weight;
+        at = end + 1;
+    }
+    team->has_fixed_shares = true;
+    return SPW_OK;
 }
 
-spw_status team_create(spw_context *context, const device_list *mates) {
-    if (mates->count == 0 && !works_in_place(context, &context->device->facts))
+spw_status team_create(spw_context *context, const device_list *peers) {
+    if (peers->count == 0 && !works_in_place(context, &context->device->facts))
         return SPW_OK;
     team *self = context->team = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
     self->context = context;
     self->is_chosen = context->options.device != NULL;
-    add_member(self, &context->device->facts);
-    for (size_t i = 0; i < mates->count; i++)
-        add_member(self, &mates->items[i]);
+    self->count = 1 + peers->count;
+    for (size_t i = 0; i < self->count; i++) {
+        member *each = &self->members[i];
+        *each = (member){self, i, i == LEAD ? context->device->facts : peers->items[i - 1],
+                         .stream = &each->own_stream, .tier = &each->own_tier};
+    }
     member *lead = &self->members[LEAD];
     lead->device = context->device;
     lead->stream = &context->stream;
     lead->tier = &context->tier;
-    if (mates->count)
+    if (peers->count)
         lead->device->tracer = tracer_for(lead);
-    spw_status status = self->is_chosen && mates->count ? shares_read_fixed(self) : SPW_OK;
+    spw_status status = self->is_chosen && peers->count ? read_fixed_shares(self) : SPW_OK;
     for (size_t i = 1; !status && self->is_chosen && i < self->count; i++)
         member_open(&self->members[i]);
     return status;
@@ -155,19 +139,28 @@ spw_status team_create(spw_context *context, const device_list *mates) {
 
 void team_destroy(spw_context *context) {
     team *self = context->team;
-    for (size_t i = 0; self && i < self->count; i++)
-        close_member(&self->members[i]);
+    for (size_t i = 0; self && i < self->count; i++) {
+        member *each = &self->members[i];
+        if (i != LEAD && each->device) {
+            stream_finish(each->stream);
+            each->device->hooks->close(each->device);
+        }
+        workers_destroy(each->own_tier.workers);
+        failure_clear(&each->lost);
+        free(each->events);
+    }
     free(self);
     context->team = NULL;
 }
 
 spw_status team_check_lead(const spw_context *context) {
-    const failure *lost = context->team ? &context->team->members[LEAD].lost : NULL;
-    return lost && lost->status ? failure_repeat(lost) : SPW_OK;
+    return context->team ? failure_repeat(&context->team->members[LEAD].lost) : SPW_OK;
 }
 
-static spw_device_report report_of(const spw_device_info *device, const spw_report *counters) {
+static spw_device_report report_of(const spw_device_info *device, const spw_report *counters,
+                                   const failure *lost) {
     return (spw_device_report){.device = device,
+                               .failed = lost->status != SPW_OK,
                                .launches = counters->launches_done,
                                .tiles = counters->tiles,
                                .budget_bytes = counters->budget_bytes,
@@ -176,12 +169,11 @@ static spw_device_report report_of(const spw_device_info *device, const spw_repo
                                .bytes_from_device = counters->bytes_from_device};
 }
 
-/* The lead did what no other device did. */
+/* The lead's stream counts straight into the context's totals, so its own part is what remains. */
 static const spw_device_report *report_lead(spw_context *context) {
     spw_device_report *lead = &context->lead_report;
-    *lead = report_of(context->report.device, &context->report);
-    lead->failed = context->team ? context->team->members[LEAD].lost.status != SPW_OK
-                                 : context->broken.status != SPW_OK;
+    *lead = report_of(context->report.device, &context->report,
+                      context->team ? &context->team->members[LEAD].lost : &context->broken);
     for (size_t i = 1; context->team && i < context->team->count; i++) {
         const spw_report *other = &context->team->members[i].counted;
         lead->launches =
@@ -203,7 +195,6 @@ const spw_device_report *spw_context_device_report(spw_context *context, size_t 
     member *self = &context->team->members[index];
     if (!self->device && !context->team->is_chosen)
         return NULL;
-    self->report = report_of(&self->facts.info, &self->counted);
-    self->report.failed = self->lost.status != SPW_OK;
+    self->report = report_of(&self->facts.info, &self->counted, &self->lost);
     return &self->report;
 }

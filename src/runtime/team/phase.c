@@ -1,41 +1,49 @@
-/* A phase: fused launches, divided among the members.
+/* A phase is some fused launches, divided among the members into slabs as plan/slabs.h describes.
  *
- * While speeds are unknown, small slabs are cut off first and timed: the lead's from the front and
- * the others' from the back, near where their later ones lie. Then the rest is divided, and the
- * seams run last. */
+ * While the members' speeds are unknown, small slabs are cut off first and timed as trials. The
+ * lead's come from the front and the others' from the back, near where their later slabs will lie.
+ * Then the rest is divided by speed, and the seams between the slabs run last. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "runtime/team/batch.h"
+#include "runtime/team/members.h"
 
 /* A device with less of the work gains less than its seams cost. */
 #define LEAST_SHARE 0.02
 #define LEAST_TRIAL_SHARE 0.005
 /* A CPU that does this much beside the others might do more without them. */
-#define LEAST_SOLOIST_SHARE 0.25
+#define LEAST_SOLO_SHARE 0.25
 #define SOLO_TRIAL (1.0 / 16)
+/* Rates that were measured side by side promise a little more than they keep. */
+#define SOLO_BONUS 1.05
+/* Moving a border moves resident data, so new shares must be this much faster. */
+#define GAIN_WORTH_MOVING 1.2
+/* The bus weighs differently at a depth that is this many times another. */
+#define DEPTH_FACTOR 4
 
-/* They grow, so that a very slow device costs little. Drivers compile and allocate during the
- * first, so its times decide nothing. */
+/* The trials' shares of the phase grow, so that a very slow device costs little. Drivers compile
+ * and allocate during the first trial, so its times decide nothing. */
 static const double trials[] = {1.0 / 2048, 1.0 / 512, 1.0 / 64, 1.0 / 8};
 
 typedef struct phase {
     team *team;
     slabs slabs;
-    pace *pace;
-    bool able[MOST_DEVICES_TOGETHER];
+    kernel_speeds *speeds;
+    bool able[MOST_DEVICES_TOGETHER]; /* whether each member can run the launches */
     device_program *programs[MOST_DEVICES_TOGETHER][MOST_DEPTH];
     double bytes_a_launch;
-    double least_width;
-    /* What has not been given out, as shares of the way. */
-    double low, high;
-    border low_border, high_border;
+    /* Widths and borders are shares of each launch's groups. The groups between `low` and `high`
+     * have not been given out. */
+    double least_width, low, high;
+    slab low_seam, high_seam;
     double borders[(COUNT_OF(trials) + 2) * MOST_DEVICES_TOGETHER];
     size_t border_count;
-    /* The next batch. */
-    part parts[MOST_DEVICES_TOGETHER];
+    part parts[MOST_DEVICES_TOGETHER]; /* that run together next, or that have just run */
     size_t part_count;
 } phase;
+
+/* ---- Cutting slabs off, and running them */
 
 static size_t able_count(const phase *self) {
     size_t count = 0;
@@ -44,7 +52,7 @@ static size_t able_count(const phase *self) {
     return count;
 }
 
-/* The lead, unless it is lost; the team's count if nobody is left. */
+/* This is the lead unless that is lost, and the number of members if none is able. */
 static size_t first_able(const phase *self) {
     size_t index = 0;
     while (index < self->team->count && !self->able[index])
@@ -52,126 +60,50 @@ static size_t first_able(const phase *self) {
     return index;
 }
 
-static void assign(phase *self, part *part, size_t member) {
-    part->member = &self->team->members[member];
-    part->slabs = &self->slabs;
-    part->programs = self->programs[member];
-}
-
 static void add_part(phase *self, size_t member, const slab *slab) {
-    if (slabs_launches(&self->slabs, slab) == 0)
-        return;
-    part *added = &self->parts[self->part_count++];
-    *added = (part){.slab = *slab};
-    assign(self, added, member);
+    if (slabs_launches(&self->slabs, slab) > 0)
+        self->parts[self->part_count++] =
+            (part){&self->team->members[member], self->programs[member], .slab = *slab};
 }
 
 /* Gives the member a slab from one end of what is left, unless seams would then overlap. */
 static void cut_off(phase *self, size_t member, double width, bool from_front) {
     double at = from_front ? self->low + width : self->high - width;
-    border border;
-    slab front, back;
+    slab seam, front, back;
     if (at <= self->low || at >= self->high)
         return;
-    slabs_border(&self->slabs, at, &border);
-    if (!slabs_between(&self->slabs, &self->low_border, &border, &front) ||
-        !slabs_between(&self->slabs, &border, &self->high_border, &back))
+    slabs_seam(&self->slabs, at, &seam);
+    if (!slabs_between(&self->slabs, &self->low_seam, &seam, &front) ||
+        !slabs_between(&self->slabs, &seam, &self->high_seam, &back))
         return;
     self->borders[self->border_count++] = at;
     *(from_front ? &self->low : &self->high) = at;
-    *(from_front ? &self->low_border : &self->high_border) = border;
+    *(from_front ? &self->low_seam : &self->high_seam) = seam;
     add_part(self, member, from_front ? &front : &back);
 }
 
-static spw_status hand_over(phase *self, part *part) {
-    spw_status status = SPW_OK;
-    while (!status && part->member->lost.status) {
-        const failure *lost = &part->member->lost;
-        self->able[part->member->index] = false;
-        if (able_count(self) == 0)
-            return failure_repeat(lost);
-        (void)failure_repeat(lost);
-        note(&self->team->context->notes, "a device failed, so the others take over its work: %s",
-             current_message());
-        assign(self, part, first_able(self));
-        status = batch_run(self->team, part, 1);
-    }
-    part->seconds = 0;
-    return status;
-}
-
-/* Leaves the parts, with their times, until the next batch is begun. */
+/* The part of a member that is lost goes to the first member that is left, and is then not timed.
+ */
 static spw_status run_parts(phase *self) {
-    spw_status status = batch_run(self->team, self->parts, self->part_count);
-    for (size_t i = 0; i < self->team->count; i++)
-        self->able[i] &= member_is_working(&self->team->members[i]);
-    for (size_t i = 0; !status && i < self->part_count; i++)
-        if (self->parts[i].member->lost.status)
-            status = hand_over(self, &self->parts[i]);
+    team *team = self->team;
+    spw_status status = parts_run(&self->slabs, self->parts, self->part_count);
+    for (size_t i = 0; i < team->count; i++)
+        self->able[i] &= member_is_working(&team->members[i]);
+    for (part *part = self->parts; part < self->parts + self->part_count; part++)
+        while (!status && part->member->lost.status) {
+            self->able[part->member->index] = false;
+            size_t next = first_able(self);
+            status = failure_repeat(&part->member->lost);
+            if (next == team->count)
+                return status;
+            note(&team->context->notes, "a device failed, so the others take over its work: %s",
+                 current_message());
+            part->member = &team->members[next];
+            part->programs = self->programs[next];
+            status = parts_run(&self->slabs, part, 1);
+            part->seconds = 0;
+        }
     return status;
-}
-
-/* 0 if it was not timed. */
-static double rate_of(const phase *self, const part *part) {
-    double bytes = slabs_launches(&self->slabs, &part->slab) * self->bytes_a_launch;
-    return part->seconds > 0 ? bytes / part->seconds : 0;
-}
-
-static bool has_room_for_trial(const phase *self, double width) {
-    return able_count(self) > 1 && self->high - self->low - width >= 0.5;
-}
-
-/* Delays only ever make a small slab seem slow, so the best rate stands. */
-static spw_status run_trial(phase *self, double portion, bool counts) {
-    double shares[MOST_DEVICES_TOGETHER], *rates = self->pace->rates;
-    double least = fmax(LEAST_TRIAL_SHARE, self->least_width / 2);
-    shares_divide(self->team, self->able, rates, least, shares);
-    self->part_count = 0;
-    for (size_t i = 0; i < self->team->count; i++)
-        if (shares[i] > 0 && shares[i] < 1)
-            cut_off(self, i, fmax(portion * shares[i], self->least_width), i == LEAD);
-    spw_status status = run_parts(self);
-    for (const part *part = self->parts; counts && part < self->parts + self->part_count; part++)
-        rates[part->member->index] = fmax(rates[part->member->index], rate_of(self, part));
-    return status;
-}
-
-static spw_status run_solo_trial(phase *self) {
-    double shares[MOST_DEVICES_TOGETHER], width = fmax(SOLO_TRIAL, self->least_width);
-    pace *pace = self->pace;
-    shares_divide(self->team, self->able, pace->rates, 0, shares);
-    for (size_t i = 0; i < self->team->count; i++)
-        if (self->team->members[i].facts.info.type == SPW_DEVICE_CPU)
-            pace->soloist = i;
-    const member *soloist = &self->team->members[pace->soloist];
-    if (soloist->facts.info.type != SPW_DEVICE_CPU || !has_room_for_trial(self, width) ||
-        self->team->members[LEAD].facts.info.type == SPW_DEVICE_CPU ||
-        shares[pace->soloist] < LEAST_SOLOIST_SHARE)
-        return SPW_OK;
-    self->part_count = 0;
-    cut_off(self, pace->soloist, width, false);
-    spw_status status = run_parts(self);
-    pace->solo_rate = self->part_count ? rate_of(self, &self->parts[0]) : 0;
-    return status;
-}
-
-static spw_status run_trials(phase *self) {
-    *self->pace = (pace){.depth = self->slabs.pass.depth, .phases = self->pace->phases};
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < COUNT_OF(trials); i++)
-        if (has_room_for_trial(self, trials[i] + (double)able_count(self) * self->least_width))
-            status = run_trial(self, trials[i], i > 0);
-    return status ? status : run_solo_trial(self);
-}
-
-static void learn_rates(phase *self) {
-    pace *pace = self->pace;
-    for (const part *part = self->parts; part < self->parts + self->part_count; part++) {
-        bool is_solo =
-            self->part_count == 1 && pace->solo_rate > 0 && part->member->index == pace->soloist;
-        if (rate_of(self, part) > 0)
-            *(is_solo ? &pace->solo_rate : &pace->rates[part->member->index]) = rate_of(self, part);
-    }
 }
 
 static spw_status run_rest(phase *self, const double *shares) {
@@ -184,35 +116,139 @@ static spw_status run_rest(phase *self, const double *shares) {
         if (shares[i] > 0)
             cut_off(self, i, width * shares[i], true);
     slab rest;
-    if (!slabs_between(&self->slabs, &self->low_border, &self->high_border, &rest))
+    if (!slabs_between(&self->slabs, &self->low_seam, &self->high_seam, &rest))
         return fail(SPW_ERROR_ARGUMENT, "the seams between devices overlap");
     add_part(self, last, &rest);
     return run_parts(self);
 }
 
-static spw_status run_seams(phase *self) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->border_count; i++) {
-        slabs_border(&self->slabs, self->borders[i], &self->low_border);
-        self->part_count = 0;
-        add_part(self, first_able(self), &self->low_border.seam);
-        status = run_parts(self);
+/* ---- Timing the members, and choosing their shares */
+
+/* Gives shares in proportion to the able members' weights. A member that would get less than
+ * `least` gets nothing. */
+static void divide(const phase *self, const double *weights, double least, double *shares) {
+    double all = 0, most = 0, kept = 0;
+    for (size_t i = 0; i < self->team->count; i++) {
+        all += self->able[i] ? weights[i] : 0;
+        most = fmax(most, self->able[i] ? weights[i] : 0);
     }
+    for (size_t i = 0; i < self->team->count; i++) {
+        double weight = all > 0 ? weights[i] : 1;
+        shares[i] = self->able[i] && weight >= fmin(least * all, most) ? weight : 0;
+        kept += shares[i];
+    }
+    for (size_t i = 0; kept > 0 && i < self->team->count; i++)
+        shares[i] /= kept;
+}
+
+static bool has_room_for_trial(const phase *self, double width) {
+    return able_count(self) > 1 && self->high - self->low - width >= 0.5;
+}
+
+/* The rate is 0 if the part was not timed. */
+static double rate_of(const phase *self, const part *part) {
+    double bytes = slabs_launches(&self->slabs, &part->slab) * self->bytes_a_launch;
+    return part->seconds > 0 ? bytes / part->seconds : 0;
+}
+
+/* Delays only ever make a small slab seem slow, so the best rate stands. */
+static spw_status run_trial(phase *self, double portion, bool counts) {
+    double shares[MOST_DEVICES_TOGETHER], *rates = self->speeds->rates;
+    double least = fmax(LEAST_TRIAL_SHARE, self->least_width / 2);
+    divide(self, rates, least, shares);
+    self->part_count = 0;
+    for (size_t i = 0; i < self->team->count; i++)
+        if (shares[i] > 0 && shares[i] < 1)
+            cut_off(self, i, fmax(portion * shares[i], self->least_width), i == LEAD);
+    spw_status status = run_parts(self);
+    for (const part *part = self->parts; counts && part < self->parts + self->part_count; part++)
+        rates[part->member->index] = fmax(rates[part->member->index], rate_of(self, part));
     return status;
 }
 
+static spw_status run_solo_trial(phase *self) {
+    double shares[MOST_DEVICES_TOGETHER], width = fmax(SOLO_TRIAL, self->least_width);
+    kernel_speeds *speeds = self->speeds;
+    divide(self, speeds->rates, 0, shares);
+    for (size_t i = 0; i < self->team->count; i++)
+        if (self->team->members[i].facts.info.type == SPW_DEVICE_CPU)
+            speeds->solo_cpu = i;
+    const member *solo_cpu = &self->team->members[speeds->solo_cpu];
+    if (solo_cpu->facts.info.type != SPW_DEVICE_CPU || !has_room_for_trial(self, width) ||
+        self->team->members[LEAD].facts.info.type == SPW_DEVICE_CPU ||
+        shares[speeds->solo_cpu] < LEAST_SOLO_SHARE)
+        return SPW_OK;
+    self->part_count = 0;
+    cut_off(self, speeds->solo_cpu, width, false);
+    spw_status status = run_parts(self);
+    speeds->solo_rate = self->part_count ? rate_of(self, &self->parts[0]) : 0;
+    return status;
+}
+
+static spw_status run_trials(phase *self) {
+    *self->speeds =
+        (kernel_speeds){.depth = self->slabs.pass.depth, .phases = self->speeds->phases};
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(trials); i++)
+        if (has_room_for_trial(self, trials[i] + (double)able_count(self) * self->least_width))
+            status = run_trial(self, trials[i], i > 0);
+    return status ? status : run_solo_trial(self);
+}
+
+/* A member that is left out gets no new rate, and may only have been unlucky. So the trials are run
+ * again after 4, 16, 64 ... phases. */
+static bool needs_trials(const kernel_speeds *self, size_t depth) {
+    if (depth > DEPTH_FACTOR * self->depth || self->depth > DEPTH_FACTOR * depth)
+        return true;
+    uint64_t due = 4;
+    while (due < self->phases)
+        due *= 4;
+    return self->leaves_some_out && self->phases == due;
+}
+
+/* The seconds for each byte of the phase, until the slowest member has finished its share. */
+static double duration(const phase *self, const double *shares) {
+    double longest = 0, *rates = self->speeds->rates;
+    for (size_t i = 0; i < self->team->count; i++) {
+        if (shares[i] > 0 && (!self->able[i] || rates[i] <= 0))
+            return INFINITY;
+        longest = fmax(longest, shares[i] > 0 ? shares[i] / rates[i] : 0);
+    }
+    return longest > 0 ? longest : INFINITY;
+}
+
+/* Sets the team's shares. Where the data is settled, the previous shares stay unless much worse. */
+static void choose_shares(phase *self, bool settled) {
+    kernel_speeds *speeds = self->speeds;
+    double best[MOST_DEVICES_TOGETHER] = {0}, *shares = self->team->shares;
+    divide(self, speeds->rates, fmax(LEAST_SHARE, self->least_width), best);
+    double seconds = duration(self, best);
+    if (self->able[speeds->solo_cpu] && speeds->solo_rate > 0 &&
+        SOLO_BONUS * speeds->solo_rate * seconds > 1) {
+        memset(shares, 0, sizeof best);
+        shares[speeds->solo_cpu] = 1;
+    } else if (!settled || duration(self, shares) >= GAIN_WORTH_MOVING * seconds) {
+        memcpy(shares, best, sizeof best);
+    }
+    speeds->leaves_some_out = false;
+    for (size_t i = 0; i < self->team->count; i++)
+        speeds->leaves_some_out |= self->able[i] && shares[i] == 0;
+}
+
+/* Whether the devices hold a fair part of the phase's data already. */
 static bool is_settled(const phase *self) {
     const pass *pass = &self->slabs.pass;
     uint64_t resident = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        for (const array_state *view = array_state_of(array->place); view;
-             view = view->next_replica)
-            resident += array->whole ? 0 : range_set_bytes(&view->place.on_device, array->touched);
+        for (const array_state *replica = array_state_of(array->place); replica;
+             replica = replica->next_replica)
+            resident +=
+                array->whole ? 0 : range_set_bytes(&replica->place.on_device, array->touched);
     return (double)resident > self->bytes_a_launch / 16;
 }
 
-/* Staging takes cores from a CPU that works too. So what is about to cross a second time is pinned
- * now, where that does not pass for the lead's speed. Returns whether anything was. */
+/* Staging takes cores from a CPU that is working too. So arrays that are about to cross the bus a
+ * second time are pinned now, while the lead is not timed. Returns whether a large array was. */
 static bool pin_recurring(const phase *self) {
     const pass *pass = &self->slabs.pass;
     bool pinned = false;
@@ -230,51 +266,30 @@ static spw_status run_slabs(phase *self) {
     team *team = self->team;
     double shares[MOST_DEVICES_TOGETHER];
     if (team->has_fixed_shares || able_count(self) == 1) {
-        shares_divide(team, self->able, team->shares, 0, shares);
+        divide(self, team->shares, 0, shares);
         return run_rest(self, shares);
     }
     bool settled = is_settled(self), pinned = pin_recurring(self);
+    kernel_speeds *speeds = self->speeds;
     spw_status status =
-        pinned || pace_needs_timing(self->pace, self->slabs.pass.depth) ? run_trials(self) : SPW_OK;
+        pinned || needs_trials(speeds, self->slabs.pass.depth) ? run_trials(self) : SPW_OK;
     if (status)
         return status;
-    self->pace->phases++;
-    shares_decide(team, self->pace, self->able, fmax(LEAST_SHARE, self->least_width), settled);
+    speeds->phases++;
+    choose_shares(self, settled);
     status = run_rest(self, team->shares);
-    learn_rates(self);
+    for (const part *part = self->parts; part < self->parts + self->part_count; part++) {
+        size_t index = part->member->index;
+        bool is_solo = self->part_count == 1 && speeds->solo_rate > 0 && index == speeds->solo_cpu;
+        if (rate_of(self, part) > 0)
+            *(is_solo ? &speeds->solo_rate : &speeds->rates[index]) = rate_of(self, part);
+    }
     return status;
 }
 
-static spw_status close_phase(phase *self) {
-    const pass *pass = &self->slabs.pass;
-    spw_status status = SPW_OK;
-    for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
-         array++) {
-        array_state_of(array->place)->was_divided = !array->writes;
-        status = replicas_forget(self->team, array_of(array->place),
-                                 chain_dead_bytes(&pass->chain, pass->depth, array->place));
-    }
-    self->team->context->report.passes++;
-    return status;
-}
+/* ---- A whole phase */
 
-/* Members that can run the first launch are able. Returns how many launches all of them can. */
-static size_t find_programs(phase *self, size_t count) {
-    team *team = self->team;
-    for (size_t k = 0; k < count; k++) {
-        for (size_t i = 0; i < team->count; i++) {
-            if (k ? !self->able[i] : !member_is_working(&team->members[i]))
-                continue;
-            self->programs[i][k] = twins_program(&team->members[i], team->context->chain[k]);
-            if (k && !self->programs[i][k])
-                return k;
-            self->able[i] = self->programs[i][k] != NULL;
-        }
-    }
-    return count;
-}
-
-static void measure_work(phase *self) {
+static spw_status run_phase(phase *self) {
     const pass *pass = &self->slabs.pass;
     self->least_width = 1.5 * self->slabs.seam_share;
     for (size_t k = 0; k < pass->depth; k++) {
@@ -283,8 +298,40 @@ static void measure_work(phase *self) {
         self->least_width = fmax(self->least_width, 2 / (double)launch->end_group);
     }
     self->high = 1;
-    slabs_border(&self->slabs, 0, &self->low_border);
-    slabs_border(&self->slabs, 1, &self->high_border);
+    slabs_seam(&self->slabs, 0, &self->low_seam);
+    slabs_seam(&self->slabs, 1, &self->high_seam);
+    spw_status status = run_slabs(self);
+    for (size_t i = 0; !status && i < self->border_count; i++) {
+        slabs_seam(&self->slabs, self->borders[i], &self->low_seam);
+        self->part_count = 0;
+        add_part(self, first_able(self), &self->low_seam);
+        status = run_parts(self);
+    }
+    self->team->context->report.passes += !status;
+    for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
+         array++) {
+        array_state_of(array->place)->was_divided = !array->writes;
+        status = team_forget(array_of(array->place),
+                             chain_dead_bytes(&pass->chain, pass->depth, array->place));
+    }
+    return status;
+}
+
+/* The members that can run the first launch are able. Returns how many launches they can all run.
+ */
+static size_t find_programs(phase *self, size_t count) {
+    team *team = self->team;
+    for (size_t k = 0; k < count; k++) {
+        for (size_t i = 0; i < team->count; i++) {
+            if (k ? !self->able[i] : !member_is_working(&team->members[i]))
+                continue;
+            self->programs[i][k] = member_program(&team->members[i], team->context->chain[k]);
+            if (k && !self->programs[i][k])
+                return k;
+            self->able[i] = self->programs[i][k] != NULL;
+        }
+    }
+    return count;
 }
 
 /* A launch that is not `divisible` comes here only when the lead is lost. */
@@ -302,57 +349,35 @@ static spw_status open_phase(phase *self, size_t count, bool divisible) {
     for (size_t i = first_able(self) + 1; !divisible && i < self->team->count; i++)
         self->able[i] = false;
     pass_set_depth(&self->slabs.pass, depth);
-    self->pace = &kernel_of(chain.launches[0])->twins->pace;
-    measure_work(self);
-    return SPW_OK;
+    self->speeds = &kernel_of(chain.launches[0])->on_team->speeds;
+    return able_count(self) ? SPW_OK : team_check_lead(context);
 }
 
-static spw_status run_phase(phase *self, team_turn *turn) {
-    if (able_count(self) == 0)
-        return team_check_lead(self->team->context);
-    /* Nobody can help, and the ordinary passes know best how to work alone. */
-    if (able_count(self) == 1 && self->able[LEAD] &&
-        !member_works_in_place(&self->team->members[LEAD])) {
-        *turn = (team_turn){.for_lead = self->slabs.pass.depth};
-        return SPW_OK;
-    }
-    turn->ran = self->slabs.pass.depth;
-    spw_status status = run_slabs(self);
-    if (!status)
-        status = run_seams(self);
-    return status ? status : close_phase(self);
-}
-
-static size_t count_for_lead(team *team, size_t count) {
-    size_t taken = 1;
-    while (taken < count && !admission_opens(team, team->context->chain[taken]))
-        taken++;
-    return taken;
-}
-
-spw_status team_run(spw_context *context, size_t count, team_turn *turn) {
+spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran) {
     team *team = context->team;
-    const launch *first = context->chain[0];
-    bool divisible = admission_opens(team, first), has_lead = !team->members[LEAD].lost.status;
-    *turn = (team_turn){.ran = 1};
-    spw_status status = divisible ? admission_prepare(team, first, &divisible) : SPW_OK;
-    if (status)
-        return status;
-    if (!divisible && has_lead) {
-        *turn = (team_turn){.for_lead = count_for_lead(team, count)};
+    bool divisible;
+    size_t for_lead = admission_leaves(team, count, &divisible);
+    *ran = for_lead == 0;
+    *taken = max_u64(for_lead, 1);
+    if (for_lead)
         return SPW_OK;
-    }
-    if (launch_uses_region(first))
+    /* A region belongs to the lead's device, and the lead is lost if such a launch comes this far.
+     */
+    if (launch_uses_region(context->chain[0]))
         return team_check_lead(context);
-    if (!has_lead && !kernel_of(first)->twins->compiled && kernel_of(first)->rounds_exactly)
-        twins_compile(kernel_of(first));
     phase *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
     self->team = team;
-    status = open_phase(self, count, divisible);
-    if (!status)
-        status = run_phase(self, turn);
+    spw_status status = open_phase(self, count, divisible);
+    if (!status) {
+        *taken = self->slabs.pass.depth;
+        /* If no other member can help, the ordinary passes know best how to work alone. */
+        *ran = able_count(self) > 1 || !self->able[LEAD] ||
+               member_works_in_place(&team->members[LEAD]);
+    }
+    if (!status && *ran)
+        status = run_phase(self);
     slabs_finish(&self->slabs);
     free(self);
     return status;

@@ -1,19 +1,13 @@
-/* Each member's view of an array, and keeping the views in agreement.
+/* Keeping the members' replicas of an array in agreement.
  *
- * A replica shares the array's memory and files, and has a resident buffer of its own. At most one
- * view has a byte dirty, and whatever a view has on its device is current. */
+ * A replica is a member's own state of an array. It shares the array's stores, and has a resident
+ * buffer of its own. The lead's replica is the array's original state. At most one replica has a
+ * byte dirty, and whatever a replica has on its device is current. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/team/members.h"
 #include "stream/resident_buffers.h"
-
-array_state *replica_find(const member *member, spw_array *array) {
-    array_state *view = &array->state;
-    while (view && view->tier != member->tier)
-        view = view->next_replica;
-    return view;
-}
 
 static spw_status copy_set(const range_set *from, range_set *to) {
     spw_status status = SPW_OK;
@@ -23,65 +17,52 @@ static spw_status copy_set(const range_set *from, range_set *to) {
     return status;
 }
 
-static array_state *add_replica(member *member, array_state *master) {
-    array_state *added = calloc(1, sizeof *added);
-    if (!added)
-        return NULL;
-    /* Only the lead pins: CUDA lets no two contexts lock the same pages. */
-    *added = (array_state){.place = {.bytes = master->place.bytes, .held = true},
-                           .tier = member->tier,
-                           .is_replica = true,
-                           .pins_ended = true,
-                           .next_replica = master->next_replica};
-    return master->next_replica = added;
-}
-
 spw_status replica_refresh(member *member, spw_array *array, array_state **replica) {
-    array_state *master = &array->state, *self = replica_find(member, array);
-    if (!self && !(self = add_replica(member, master)))
-        return fail_no_memory();
+    array_state *original = &array->state, *self = array_replica(array, member->tier);
+    if (!self) {
+        if (!(self = malloc(sizeof *self)))
+            return fail_no_memory();
+        /* Only the lead pins, since CUDA lets no two contexts lock the same pages. */
+        *self = (array_state){.place = {.bytes = original->place.bytes, .held = true},
+                              .tier = member->tier,
+                              .is_replica = true,
+                              .pins_ended = true,
+                              .next_replica = original->next_replica};
+        original->next_replica = self;
+    }
     *replica = self;
-    if (self == master)
+    if (self == original)
         return SPW_OK;
-    self->input = master->input;
-    self->own = master->own;
-    self->memory = master->memory;
-    self->recurs = master->recurs;
-    self->place.wanted = master->place.wanted;
-    memcpy(self->name, master->name, sizeof self->name);
-    spw_status status = copy_set(&master->place.blank, &self->place.blank);
-    return status ? status : copy_set(&master->place.in_file, &self->place.in_file);
-}
-
-static void take_counts(array_state *replica, array_state *master) {
-    if (replica == master)
-        return;
-    master->bytes_to_device += replica->bytes_to_device;
-    master->bytes_from_device += replica->bytes_from_device;
-    master->traffic_unknown |= replica->traffic_unknown;
-    replica->bytes_to_device = replica->bytes_from_device = 0;
-    if (master->last_place == SPW_PLACE_UNUSED)
-        master->last_place = replica->last_place;
+    self->input = original->input;
+    self->own = original->own;
+    self->memory = original->memory;
+    self->recurs = original->recurs;
+    self->place.wanted = original->place.wanted;
+    memcpy(self->name, original->name, sizeof self->name);
+    spw_status status = copy_set(&original->place.blank, &self->place.blank);
+    return status ? status : copy_set(&original->place.in_file, &self->place.in_file);
 }
 
 spw_status replica_merge(array_state *replica, spw_array *array, span written) {
-    array_state *master = &array->state;
+    if (replica == &array->state)
+        return SPW_OK;
+    array_take_traffic(array, replica, false);
     spw_status status = SPW_OK;
-    take_counts(replica, master);
-    for (span part = written; !status && replica != master && part.begin < written.end;
+    for (span part = written; !status && part.begin < written.end;
          part = (span){part.end, written.end})
         if (!range_set_starts(&replica->place.blank, &part) &&
             !range_set_starts(&replica->place.in_file, &part))
-            status = array_state_mark_written(master, part);
+            status = array_state_mark_written(&array->state, part);
     return status;
 }
 
 static spw_status write_back(member *member, spw_array *array, span bytes) {
-    array_state *view = replica_find(member, array);
-    if (!view || range_set_bytes(&view->place.dirty, bytes) == 0)
+    array_state *replica = array_replica(array, member->tier);
+    if (!replica || range_set_bytes(&replica->place.dirty, bytes) == 0)
         return SPW_OK;
-    spw_status status = resident_write_back(&member->stream->transfers, view, bytes);
-    take_counts(view, &array->state);
+    spw_status status = resident_write_back(&member->stream->transfers, replica, bytes);
+    if (member->index != LEAD)
+        array_take_traffic(array, replica, false);
     if (status)
         set_message("%s: %s", member->facts.info.id, current_message());
     if (status == SPW_ERROR_DEVICE)
@@ -89,32 +70,23 @@ static spw_status write_back(member *member, spw_array *array, span bytes) {
     failure cause = {0};
     failure_keep(&cause, status);
     member_account(member);
-    status = status ? failure_repeat(&cause) : SPW_OK;
-    failure_clear(&cause);
-    return status;
-}
-
-static spw_status yield(member *member, const footprint *footprint) {
-    spw_array *array = array_of(footprint->array);
-    array_state *view = replica_find(member, array);
-    if (!view)
-        return SPW_OK;
-    spw_status status = resident_forget(view, footprint->filled);
-    if (!status)
-        status = write_back(member, array, footprint->touched);
-    return status ? status : resident_forget(view, footprint->written);
+    return failure_take(&cause);
 }
 
 spw_status replicas_yield(team *team, const member *taker, const footprint *footprint) {
+    spw_array *array = array_of(footprint->array);
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < team->count; i++)
-        if (&team->members[i] != taker)
-            status = yield(&team->members[i], footprint);
+    for (member *each = team->members; !status && each < team->members + team->count; each++) {
+        array_state *replica = array_replica(array, each->tier);
+        if (each == taker || !replica)
+            continue;
+        status = resident_forget(replica, footprint->filled);
+        if (!status)
+            status = write_back(each, array, footprint->touched);
+        if (!status)
+            status = resident_forget(replica, footprint->written);
+    }
     return status;
-}
-
-spw_status replicas_forget(team *team, spw_array *array, span bytes) {
-    return replicas_yield(team, NULL, &(footprint){&array->state.place, .filled = bytes});
 }
 
 spw_status team_make_way(spw_context *context, const pass *pass) {
@@ -142,7 +114,10 @@ spw_status team_write_back(spw_array *array, span bytes) {
 }
 
 spw_status team_forget(spw_array *array, span bytes) {
-    return array->state.next_replica ? replicas_forget(array->context->team, array, bytes) : SPW_OK;
+    spw_status status = SPW_OK;
+    for (array_state *each = &array->state; !status && each; each = each->next_replica)
+        status = resident_forget(each, bytes);
+    return status;
 }
 
 void team_release_array(spw_array *array) {
