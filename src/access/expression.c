@@ -16,14 +16,10 @@ enum {
     MOST_QUOTED_BYTES = 200
 };
 
-bool expression_append(expression *self, step added) {
-    return APPEND(self->steps, self->count, self->capacity, added);
-}
-
 static spw_status append(expression_parser *parser, expression *self, step added) {
     if (self->count == MOST_STEPS)
         return fail(parser->syntax_error, "the expression has more than %d parts", MOST_STEPS);
-    return expression_append(self, added) ? SPW_OK : fail_no_memory();
+    return APPEND(self->steps, self->count, self->capacity, added) ? SPW_OK : fail_no_memory();
 }
 
 /* Reads a decimal or hexadecimal integer. It may have C's suffixes, or a power of ten as in 1e9. */
@@ -31,18 +27,19 @@ static bool read_integer(const token *number, int64_t *value) {
     char *end;
     errno = 0;
     *value = strtoll(number->text, &end, token_among(number, "0x* 0X*") ? 16 : 10);
-    if ((*end == 'e' || *end == 'E') && end[1] != '-' && end + 1 < number->text + number->length)
+    if ((*end == 'e' || *end == 'E') && end[1] != '-' && end + 1 < token_end(number))
         for (long zeros = strtol(end + 1, &end, 10); zeros > 0 && *value; zeros--)
             if (__builtin_mul_overflow(*value, 10, value))
                 return false;
-    return !errno && end + strspn(end, "uUlL") == number->text + number->length;
+    return !errno && end + strspn(end, "uUlL") == token_end(number);
 }
 
-static spw_status parse_sum(expression_parser *parser, expression *self, int depth);
+static spw_status parse_chain(expression_parser *parser, expression *self, const char *operators,
+                              int depth);
 
 static spw_status parse_bracket(expression_parser *parser, expression *self, int depth) {
     const char *closing = token_is(parser->next++, "(") ? ")" : "]";
-    spw_status status = parse_sum(parser, self, depth + 1);
+    spw_status status = parse_chain(parser, self, "+ - * /", depth + 1);
     if (status)
         return status;
     if (!token_is(parser->next, closing))
@@ -55,7 +52,7 @@ static spw_status parse_name(expression_parser *parser, expression *self, int de
     const token *first = parser->next, *last = first + token_is(first, "@");
     while (last->kind == TOKEN_NAME && token_is(last + 1, ".") && last[2].kind == TOKEN_NAME)
         last += 2;
-    size_t length = (size_t)(last->text + last->length - first->text);
+    size_t length = (size_t)(token_end(last) - first->text);
     if (last->kind != TOKEN_NAME)
         return fail(parser->syntax_error, "expected a name");
     if (length >= MOST_NAME_BYTES)
@@ -100,22 +97,18 @@ static spw_status parse_operand(expression_parser *parser, expression *self, int
     return append(parser, self, (step){PUSH_NUMBER, value});
 }
 
-static spw_status parse_product(expression_parser *parser, expression *self, int depth) {
+/* Reads operands that these operators join. Products bind more tightly than sums. */
+static spw_status parse_chain(expression_parser *parser, expression *self, const char *operators,
+                              int depth) {
     spw_status status = parse_operand(parser, self, depth);
-    while (!status && token_among(parser->next, "* /")) {
-        operation operation = token_is(parser->next++, "*") ? MULTIPLY : DIVIDE;
-        status = parse_operand(parser, self, depth);
-        if (!status)
-            status = append(parser, self, (step){operation, 0});
-    }
-    return status;
-}
-
-static spw_status parse_sum(expression_parser *parser, expression *self, int depth) {
-    spw_status status = parse_product(parser, self, depth);
-    while (!status && token_among(parser->next, "+ -")) {
-        operation operation = token_is(parser->next++, "+") ? ADD : SUBTRACT;
-        status = parse_product(parser, self, depth);
+    while (!status && token_among(parser->next, operators)) {
+        char symbol = parser->next++->text[0];
+        operation operation = symbol == '+'   ? ADD
+                              : symbol == '-' ? SUBTRACT
+                              : symbol == '*' ? MULTIPLY
+                                              : DIVIDE;
+        status = strchr("+-", symbol) ? parse_chain(parser, self, "* /", depth)
+                                      : parse_operand(parser, self, depth);
         if (!status)
             status = append(parser, self, (step){operation, 0});
     }
@@ -124,7 +117,7 @@ static spw_status parse_sum(expression_parser *parser, expression *self, int dep
 
 spw_status expression_parse(expression_parser *parser, expression *result) {
     *result = (expression){0};
-    return parse_sum(parser, result, 0);
+    return parse_chain(parser, result, "+ - * /", 0);
 }
 
 void expression_free(expression *self) {
@@ -132,9 +125,10 @@ void expression_free(expression *self) {
     *self = (expression){0};
 }
 
-bool expression_uses(const expression *self, operation operation) {
+bool expression_looks_up(const expression *self, int64_t table) {
     for (size_t i = 0; i < self->count; i++)
-        if (self->steps[i].operation == operation)
+        if (self->steps[i].operation == LOOK_UP &&
+            (table == ANY_TABLE || self->steps[i].operand == table))
             return true;
     return false;
 }
@@ -167,16 +161,7 @@ bool operation_apply(operation operation, int64_t a, int64_t b, int64_t *result)
     return true;
 }
 
-static bool combine(operation operation, int64_t *left, int64_t right, bool *rounded) {
-    int64_t dividend = *left;
-    if (!operation_apply(operation, dividend, right, left))
-        return false;
-    if (rounded && operation == DIVIDE && dividend % right != 0)
-        *rounded = true;
-    return true;
-}
-
-static int64_t pushed_value(const step *push, const expression_inputs *inputs) {
+int64_t step_value(const step *push, const expression_inputs *inputs) {
     switch (push->operation) {
     case PUSH_VALUE:
         return inputs->values ? inputs->values[push->operand] : 0;
@@ -189,36 +174,34 @@ static int64_t pushed_value(const step *push, const expression_inputs *inputs) {
     }
 }
 
-static bool look_up_entry(const expression_inputs *inputs, int64_t which, int64_t *index) {
-    if (!inputs->tables)
-        return false;
-    const table *table = &inputs->tables[which];
-    if (inputs->left_table && (uint64_t)*index >= table->count)
-        *inputs->left_table = true;
-    *index = table_entry(table, *index);
-    return true;
-}
-
 bool expression_evaluate(const expression *self, expression_inputs inputs, int64_t *result,
                          bool *rounded) {
     int64_t pending[MOST_PENDING_OPERANDS];
     size_t count = 0;
-    bool sound = true;
-    for (size_t i = 0; sound && i < self->count; i++) {
+    for (size_t i = 0; i < self->count; i++) {
         const step *at = &self->steps[i];
         if (at->operation < ADD) {
-            pending[count++] = pushed_value(at, &inputs);
+            pending[count++] = step_value(at, &inputs);
         } else if (at->operation == LOOK_UP) {
-            sound = count && look_up_entry(&inputs, at->operand, &pending[count - 1]);
+            if (!count || !inputs.tables)
+                return false;
+            const table *table = &inputs.tables[at->operand];
+            if (inputs.left_table && (uint64_t)pending[count - 1] >= table->count)
+                *inputs.left_table = true;
+            pending[count - 1] = table_entry(table, pending[count - 1]);
         } else {
-            sound = count > 1 &&
-                    combine(at->operation, &pending[count - 2], pending[count - 1], rounded);
-            count--;
+            if (count < 2)
+                return false;
+            int64_t right = pending[--count], left = pending[count - 1];
+            if (!operation_apply(at->operation, left, right, &pending[count - 1]))
+                return false;
+            if (rounded && at->operation == DIVIDE && left % right != 0)
+                *rounded = true;
         }
     }
-    if (sound && count == 1)
+    if (count == 1)
         *result = pending[0];
-    return sound && count == 1;
+    return count == 1;
 }
 
 typedef struct caller_names {

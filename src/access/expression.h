@@ -23,7 +23,8 @@ typedef struct step {
 
 enum {
     /* How many operands can wait for their operator. */
-    MOST_PENDING_OPERANDS = 72
+    MOST_PENDING_OPERANDS = 72,
+    ANY_TABLE = -1
 };
 
 /* The steps are in postfix order. */
@@ -44,10 +45,9 @@ typedef struct expression_parser {
 /* Reads the longest expression that starts at the parser's next token. Free the result, failed or
  * not. */
 MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
-/* Returns false if there is no memory. */
-MUST_CHECK bool expression_append(expression *self, step added);
 void expression_free(expression *self);
-bool expression_uses(const expression *self, operation operation);
+/* Whether it looks an entry up in the table with this number, which may be ANY_TABLE. */
+bool expression_looks_up(const expression *self, int64_t table);
 bool expressions_equal(const expression *a, const expression *b);
 
 /* An array of integers that never decrease, in which bounds look entries up. The row starts of a
@@ -69,6 +69,8 @@ typedef struct expression_inputs {
     bool *left_table; /* optional: set if an index lies outside its table */
 } expression_inputs;
 
+/* The value that a step pushes. Its operation must be one of those before ADD. */
+int64_t step_value(const step *push, const expression_inputs *inputs);
 /* Applies one of the four arithmetic operations. Division rounds down. Returns false on overflow or
  * division by zero. */
 bool operation_apply(operation operation, int64_t a, int64_t b, int64_t *result);

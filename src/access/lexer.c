@@ -1,6 +1,7 @@
 /* The lexer accepts any text, since it also reads prose, host code and sources with mistakes. */
 #include "access/lexer.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,10 +11,6 @@ enum {
     /* More open angle brackets than this are taken for comparisons. */
     MOST_OPEN_ANGLES = 64
 };
-
-static bool is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
 
 size_t unicode_space_length(const char *at) {
     static const char *const spaces[] = {"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u200a",
@@ -25,8 +22,8 @@ size_t unicode_space_length(const char *at) {
 }
 
 static bool is_name_part(char c) {
-    return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' ||
-           c == '$' || (unsigned char)c >= 0x80;
+    return isdigit((unsigned char)c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') ||
+           c == '_' || c == '$' || (unsigned char)c >= 0x80;
 }
 
 /* The length of a backslash with its line break, or 0. */
@@ -94,7 +91,7 @@ static token read_token(const char *at) {
     static const char *const long_marks[] = {"...", "::", "##", "->"};
     token result = {.kind = TOKEN_MARK, .text = at};
     const char *end = at + 1;
-    if (is_digit(*at) || (*at == '.' && is_digit(at[1]))) {
+    if (isdigit((unsigned char)*at) || (*at == '.' && isdigit((unsigned char)at[1]))) {
         result.kind = TOKEN_NUMBER;
         end = skip_number(at);
     } else if (at[0] == 'R' && at[1] == '"') {
@@ -119,24 +116,19 @@ spw_status tokenize(const char *string, token_list *tokens) {
     token *all = NULL, next = {.kind = TOKEN_END, .text = string};
     size_t count = 0, capacity = 0;
     unsigned directives = 0;
-    for (;;) {
-        token *larger = room_for_one(all, count, &capacity, sizeof *all);
-        if (!larger) {
-            free(all);
-            return fail_no_memory();
+    while (APPEND(all, count, capacity, next)) {
+        if (count > 1 && next.kind == TOKEN_END) {
+            *tokens = (token_list){all + 1, count - 2};
+            return SPW_OK;
         }
-        all = larger;
-        all[count++] = next;
-        if (count > 1 && next.kind == TOKEN_END)
-            break;
         bool starts_line = count == 1;
-        const char *at = skip_space(next.text + next.length, &starts_line);
+        const char *at = skip_space(token_end(&next), &starts_line);
         unsigned directive = !starts_line ? next.directive : *at == '#' ? ++directives : 0;
         next = *at ? read_token(at) : (token){.kind = TOKEN_END, .text = at};
         next.directive = *at ? directive : 0;
     }
-    *tokens = (token_list){all + 1, count - 2};
-    return SPW_OK;
+    free(all);
+    return fail_no_memory();
 }
 
 void token_list_free(token_list *tokens) {
@@ -203,11 +195,19 @@ bool token_starts_directive(const token *at, const char *names) {
            token_among(at + 1, names);
 }
 
+bool token_starts_pragma(const token *at, const char *names) {
+    return token_starts_directive(at, "pragma") && token_among(at + 2, names);
+}
+
 const token *token_behind_directive(const token *at) {
     const token *end = at;
     while (end->kind && end->directive == at->directive)
         end++;
     return end;
+}
+
+const char *token_directive_end(const token *at) {
+    return token_end(token_behind_directive(at) - 1);
 }
 
 int tokens_compare(const token *a, const token *b) {
@@ -218,7 +218,7 @@ int tokens_compare(const token *a, const token *b) {
 
 void tokens_spell(const token *first, const token *end, text *out) {
     for (const token *at = first; at < end; at++) {
-        bool joined = at == first || at[-1].text + at[-1].length == at->text;
+        bool joined = at == first || token_end(at - 1) == at->text;
         text_printf(out, "%s%.*s", joined ? "" : " ", TOKEN_TEXT(at));
     }
 }

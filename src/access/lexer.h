@@ -26,8 +26,7 @@ typedef struct macro_use {
 
 typedef struct token {
     token_kind kind;
-    unsigned
-        directive; /* 0 outside directives; otherwise the same for all tokens of one directive */
+    unsigned directive; /* 0 outside directives, and the same for all tokens of one directive */
     const char *text;
     size_t length;
     const macro_use *use; /* the macro use whose expansion holds the text, or NULL */
@@ -49,6 +48,15 @@ size_t unicode_space_length(const char *at);
 
 /* The end of the comment that starts at `at`, or `at` if none does. */
 const char *skip_comment(const char *at);
+
+/* A token that stands for a whole string, for comparing. */
+static inline token token_of(const char *string) {
+    return (token){TOKEN_NAME, .text = string, .length = strlen(string)};
+}
+
+static inline const char *token_end(const token *self) {
+    return self->text + self->length;
+}
 
 static inline bool token_is(const token *self, const char *string) {
     return self->length == strlen(string) && memcmp(self->text, string, self->length) == 0;
@@ -76,7 +84,10 @@ const token *token_next_comma(const token *at, const token *end);
 
 /* Whether `at` is the '#' of one of these directives. */
 bool token_starts_directive(const token *at, const char *names);
+bool token_starts_pragma(const token *at, const char *names);
 const token *token_behind_directive(const token *at);
+/* Where the text of the directive that holds `at` ends. */
+const char *token_directive_end(const token *at);
 
 /* Where the token stands in the source, or where the macro use stands that made it. */
 static inline const char *token_origin(const token *self) {

@@ -26,17 +26,10 @@ void access_finish(access_model *self) {
     *self = (access_model){0};
 }
 
-static bool looks_up(const expression *formula, size_t parameter) {
-    for (const step *at = formula->steps; at && at < formula->steps + formula->count; at++)
-        if (at->operation == LOOK_UP && (size_t)at->operand == parameter)
-            return true;
-    return false;
-}
-
 bool access_looks_up(const access_model *self, size_t parameter) {
     for (size_t i = 0; i < self->count; i++)
-        if (looks_up(&self->clauses[i].low, parameter) ||
-            looks_up(&self->clauses[i].high, parameter))
+        if (expression_looks_up(&self->clauses[i].low, (int64_t)parameter) ||
+            expression_looks_up(&self->clauses[i].high, (int64_t)parameter))
             return true;
     return false;
 }
@@ -76,28 +69,21 @@ static const char *trim_back(const char *begin, const char *end) {
     return end;
 }
 
-/* Takes a last term such as "-1" off a bound, so that it can be merged with an offset. */
-static int64_t take_last_term(const char *begin, const char **end) {
-    enum {
-        MOST_DIGITS = 15
-    };
-    const char *digits = *end;
-    while (digits > begin && isdigit((unsigned char)digits[-1]) && *end - digits < MOST_DIGITS)
-        digits--;
-    const char *sign = trim_back(begin, digits);
-    if (digits == *end || *digits == '0' || sign - begin < 2 || !strchr("+-", sign[-1]))
-        return 0;
-    const char *rest = trim_back(begin, sign - 1);
-    if (rest == begin || strchr("+-*/", rest[-1]))
-        return 0;
-    *end = rest;
-    return (sign[-1] == '-' ? -1 : 1) * strtoll(digits, NULL, 10);
-}
-
+/* Prints a bound plus an offset. A last term such as "-1" is merged with the offset. */
 static void print_bound(const char *begin, const char *end, int64_t offset, text *out) {
+    const ptrdiff_t most_digits = 15;
     begin += strspn(begin, " \t\n");
     end = trim_back(begin, end);
-    offset += take_last_term(begin, &end);
+    const char *digits = end;
+    while (digits > begin && isdigit((unsigned char)digits[-1]) && end - digits < most_digits)
+        digits--;
+    const char *sign = trim_back(begin, digits);
+    bool is_signed = digits < end && *digits != '0' && sign - begin >= 2 && strchr("+-", sign[-1]);
+    const char *rest = is_signed ? trim_back(begin, sign - 1) : begin;
+    if (rest > begin && !strchr("+-*/", rest[-1])) {
+        offset += (sign[-1] == '-' ? -1 : 1) * strtoll(digits, NULL, 10);
+        end = rest;
+    }
     text_append(out, begin, (size_t)(end - begin));
     if (offset)
         text_printf(out, "%+" PRId64, offset);

@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "base/types.h"
 
-const char clause_keywords[] = "read write overwrite reduce extent wrap";
+static const char clause_keywords[] = "read write overwrite reduce extent wrap";
 
 typedef struct declaration_parser {
     expression_parser parser;
@@ -69,21 +69,19 @@ static spw_status resolve_constant(declaration_parser *self, const char *name, s
     if (!self->written->may_be_constant(self->written->user, name))
         return reject_name(self, name,
                            "is neither an index (i0, i1, i2, g0, g1, g2), an argument nor a macro");
-    named_constant *all = room_for_one(self->constants, i, &self->constant_capacity, sizeof *all);
-    if (!all)
+    if (!APPEND(self->constants, self->constant_count, self->constant_capacity,
+                (named_constant){.name = strdup(name)}))
         return fail_no_memory();
-    self->constants = all;
-    all[self->constant_count++] = (named_constant){.name = strdup(name)};
     spw_status unknown = reject(self, "'%s' is neither an argument nor an integer macro", name);
     point_at_next(self);
-    failure_keep(&all[i].if_unknown, unknown);
-    return all[i].name ? SPW_OK : fail_no_memory();
+    failure_keep(&self->constants[i].if_unknown, unknown);
+    return self->constants[i].name ? SPW_OK : fail_no_memory();
 }
 
 static spw_status resolve(void *user, const char *name, step *resolved) {
     declaration_parser *self = user;
-    const token word = {.text = name, .length = strlen(name)};
-    if (token_among(&word, "i0 i1 i2 g0 g1 g2"))
+    const token word = token_of(name);
+    if (token_among(&word, INDEX_NAMES))
         return resolve_index(self, name, resolved);
     size_t index = description_find(self->kernel, name);
     if (index == self->kernel->parameter_count)
@@ -129,17 +127,6 @@ static spw_status read_extent(declaration_parser *self) {
     return SPW_OK;
 }
 
-static spw_status read_accumulation(declaration_parser *self, access_mode *mode) {
-    if (accept(self, "(")) {
-        *mode = token_is(self->parser.next, "min")   ? ACCESS_MINIMUM
-                : token_is(self->parser.next, "max") ? ACCESS_MAXIMUM
-                                                     : ACCESS_SUM;
-        if (accept(self, "+ min max") && accept(self, ")"))
-            return SPW_OK;
-    }
-    return reject(self, "write reduce(+), reduce(min) or reduce(max)");
-}
-
 /* After a comma the mode may be left out, and the mode of the previous clause then holds. */
 static spw_status read_mode(declaration_parser *self, access_mode *mode) {
     const token *word = self->parser.next;
@@ -148,13 +135,19 @@ static spw_status read_mode(declaration_parser *self, access_mode *mode) {
     if (self->result->count && names_array &&
         (!token_among(word, clause_keywords) || token_is(word + 1, "[")))
         return SPW_OK;
-    if (accept(self, "reduce"))
-        return read_accumulation(self, mode);
-    if (!accept(self, "read write overwrite"))
+    if (accept(self, "read write overwrite")) {
+        *mode = token_is(word, "read")    ? ACCESS_READ
+                : token_is(word, "write") ? ACCESS_WRITE
+                                          : ACCESS_OVERWRITE;
+        return SPW_OK;
+    }
+    if (!accept(self, "reduce"))
         return reject(self, "expected read, write, overwrite, reduce, extent or wrap");
-    *mode = token_is(word, "read")    ? ACCESS_READ
-            : token_is(word, "write") ? ACCESS_WRITE
-                                      : ACCESS_OVERWRITE;
+    if (!accept(self, "(") || !accept(self, "+ min max") || !accept(self, ")"))
+        return reject(self, "write reduce(+), reduce(min) or reduce(max)");
+    *mode = token_is(word + 2, "min")   ? ACCESS_MINIMUM
+            : token_is(word + 2, "max") ? ACCESS_MAXIMUM
+                                        : ACCESS_SUM;
     return SPW_OK;
 }
 
@@ -197,7 +190,7 @@ static const token *find_cut_bracket(const token *first) {
     for (const token *opening = first; token_is(opening, "[");) {
         const token *at = opening + 1;
         for (int depth = 1; at->kind && depth; at++) {
-            if (token_among(at, "i0 i1 i2 g0 g1 g2 ..."))
+            if (token_among(at, INDEX_NAMES " ..."))
                 return opening;
             depth += token_is(at, "[") - token_is(at, "]");
         }
@@ -220,22 +213,15 @@ static spw_status read_plain_brackets(declaration_parser *self, clause *result, 
     return SPW_OK;
 }
 
-static spw_status read_outer_brackets(declaration_parser *self, clause *result) {
-    const token *cut = find_cut_bracket(self->parser.next);
-    if (cut == self->parser.next)
-        return SPW_OK;
-    if (!self->first_inner_cut)
-        self->first_inner_cut = cut;
-    spw_status status = read_plain_brackets(self, result, cut);
-    result->outer_count = result->plain_count;
-    return status;
-}
-
 static spw_status read_brackets(declaration_parser *self, clause *result) {
     bool accumulates = access_accumulates(result->mode);
-    spw_status status = accumulates ? SPW_OK : read_outer_brackets(self, result);
+    const token *cut = accumulates ? self->parser.next : find_cut_bracket(self->parser.next);
+    if (cut != self->parser.next && !self->first_inner_cut)
+        self->first_inner_cut = cut;
+    spw_status status = read_plain_brackets(self, result, cut);
     if (status)
         return status;
+    result->outer_count = result->plain_count;
     if (!accept(self, "[")) {
         result->whole = true;
         return accumulates
@@ -251,36 +237,34 @@ static spw_status read_brackets(declaration_parser *self, clause *result) {
     return status ? status : read_plain_brackets(self, result, NULL);
 }
 
-static spw_status read_clause(declaration_parser *self, access_mode mode) {
+static spw_status read_clause(declaration_parser *self, access_mode *mode) {
+    spw_status status = read_mode(self, mode);
+    if (status)
+        return status;
     const token *first = self->parser.next;
-    clause *added = access_add_clause(self->result, mode);
-    spw_status status = added ? read_array_name(self, added) : fail_no_memory();
+    clause *added = access_add_clause(self->result, *mode);
+    status = added ? read_array_name(self, added) : fail_no_memory();
     if (!status)
         status = read_brackets(self, added);
     if (status)
         return status;
-    const token *last = self->parser.next - 1;
-    added->text = strndup(first->text, (size_t)(last->text + last->length - first->text));
+    added->text = strndup(first->text, (size_t)(token_end(self->parser.next - 1) - first->text));
     return added->text ? SPW_OK : fail_no_memory();
-}
-
-static spw_status read_part(declaration_parser *self, access_mode *mode) {
-    const token *word = self->parser.next;
-    if (!token_is(word + 1, "[") && accept(self, "extent"))
-        return read_extent(self);
-    if (!token_is(word + 1, "[") && accept(self, "wrap")) {
-        self->result->wraps = true;
-        self->first_wrap = word;
-        return SPW_OK;
-    }
-    spw_status status = read_mode(self, mode);
-    return status ? status : read_clause(self, *mode);
 }
 
 static spw_status read_clauses(declaration_parser *self) {
     access_mode mode = ACCESS_READ;
     while (self->parser.next->kind) {
-        spw_status status = read_part(self, &mode);
+        const token *word = self->parser.next;
+        spw_status status = SPW_OK;
+        if (!token_is(word + 1, "[") && accept(self, "extent")) {
+            status = read_extent(self);
+        } else if (!token_is(word + 1, "[") && accept(self, "wrap")) {
+            self->result->wraps = true;
+            self->first_wrap = word;
+        } else {
+            status = read_clause(self, &mode);
+        }
         if (status)
             return status;
         const token *next = self->parser.next;
@@ -293,17 +277,6 @@ static spw_status read_clauses(declaration_parser *self) {
 static spw_status reject_at(declaration_parser *self, const token *at, const char *complaint) {
     self->parser.next = at;
     return reject(self, "%s", complaint);
-}
-
-/* The first place where the extent's argument stands in a bracket, or NULL. */
-static const token *extent_in_bracket(const declaration_parser *self, const token *at) {
-    const char *name = self->kernel->parameters[self->result->extent].info.name;
-    for (int depth = 0; at->kind; at++) {
-        if (depth && token_is(at, name))
-            return at;
-        depth += token_is(at, "[") - token_is(at, "]");
-    }
-    return NULL;
 }
 
 static spw_status check_extent(declaration_parser *self, const token *first) {
@@ -322,19 +295,24 @@ static spw_status check_extent(declaration_parser *self, const token *first) {
             "with an extent, ids start anew in each tile, so a bound cannot come from an array");
     if (!self->result->has_index)
         return reject_at(self, first, "an extent needs an array that is declared with an index");
-    const token *use = extent_in_bracket(self, first);
-    return use ? reject_at(
-                     self, use,
-                     "the extent differs from tile to tile, so no bracket may use it; give the "
-                     "other lengths arguments of their own, and write a[i0 + n] as a[2][i0]")
-               : SPW_OK;
+    const char *name = self->kernel->parameters[self->result->extent].info.name;
+    int depth = 0;
+    for (const token *at = first; at->kind; at++) {
+        if (depth && token_is(at, name))
+            return reject_at(
+                self, at,
+                "the extent differs from tile to tile, so no bracket may use it; give the "
+                "other lengths arguments of their own, and write a[i0 + n] as a[2][i0]");
+        depth += token_is(at, "[") - token_is(at, "]");
+    }
+    return SPW_OK;
 }
 
 /* A character outside ASCII is read as part of a name, and may look just like the character that
  * was meant. */
 static void explain_odd_character(const declaration_parser *self) {
     const token *word = self->parser.next;
-    for (const char *at = word->text; at < word->text + word->length; at++) {
+    for (const char *at = word->text; at < token_end(word); at++) {
         if ((unsigned char)*at < 0x80)
             continue;
         if (starts_with(at, "\u2013") || starts_with(at, "\u2014"))
@@ -347,23 +325,6 @@ static void explain_odd_character(const declaration_parser *self) {
     }
 }
 
-static spw_status read_text(declaration_parser *self) {
-    token_list tokens;
-    spw_status status = tokenize(self->written->parsed, &tokens);
-    if (status)
-        return status;
-    self->parser.next = tokens.first;
-    status = read_clauses(self);
-    if (!status)
-        status = check_extent(self, tokens.first);
-    if (status == self->parser.syntax_error) {
-        explain_odd_character(self);
-        point_at_next(self);
-    }
-    token_list_free(&tokens);
-    return status;
-}
-
 static void put_constants_in(const declaration_parser *self, expression *formula) {
     for (size_t i = 0; i < formula->count; i++) {
         step *at = &formula->steps[i];
@@ -373,33 +334,37 @@ static void put_constants_in(const declaration_parser *self, expression *formula
     }
 }
 
-static spw_status evaluate_constants(const declaration_parser *self) {
-    spw_status status =
-        self->written->evaluate(self->written->user, self->constants, self->constant_count);
-    for (size_t i = 0; !status && i < self->result->count; i++) {
-        clause *each = &self->result->clauses[i];
-        put_constants_in(self, &each->low);
-        put_constants_in(self, &each->high);
-        for (size_t b = 0; b < each->plain_count; b++)
-            put_constants_in(self, &each->plain[b]);
-    }
-    return status;
-}
-
 spw_status access_parse(const declaration *written, kernel_description *kernel) {
-    declaration_parser self = {
-        .parser = {.resolve = resolve, .user = &self, .syntax_error = written->syntax_error},
-        .written = written,
-        .kernel = kernel,
-        .result = &kernel->access};
-    spw_status status = read_text(&self);
+    token_list tokens;
+    spw_status status = tokenize(written->parsed, &tokens);
+    if (status)
+        return status;
+    declaration_parser self = {{tokens.first, resolve, &self, written->syntax_error},
+                               written,
+                               kernel,
+                               .result = &kernel->access};
+    status = read_clauses(&self);
+    if (!status)
+        status = check_extent(&self, tokens.first);
+    if (status == written->syntax_error) {
+        explain_odd_character(&self);
+        point_at_next(&self);
+    }
     if (!status && self.constant_count)
-        status = evaluate_constants(&self);
+        status = written->evaluate(written->user, self.constants, self.constant_count);
+    for (size_t i = 0; !status && i < kernel->access.count; i++) {
+        clause *each = &kernel->access.clauses[i];
+        put_constants_in(&self, &each->low);
+        put_constants_in(&self, &each->high);
+        for (size_t b = 0; b < each->plain_count; b++)
+            put_constants_in(&self, &each->plain[b]);
+    }
     for (size_t i = 0; i < self.constant_count; i++) {
         free(self.constants[i].name);
         failure_clear(&self.constants[i].if_unknown);
     }
     free(self.constants);
+    token_list_free(&tokens);
     if (status)
         access_finish(&kernel->access);
     return status;

@@ -4,8 +4,8 @@
 
 #include "access/description.h"
 
-/* The words that can start a part of a declaration, for token_among. */
-extern const char clause_keywords[];
+/* The names of a work-item's and of a group's index in each dimension, for token_among. */
+#define INDEX_NAMES "i0 i1 i2 g0 g1 g2"
 
 /* A name in a bound that is neither an index nor a parameter, and so must be a constant. */
 typedef struct named_constant {

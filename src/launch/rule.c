@@ -74,7 +74,7 @@ uint64_t rule_rows(const rule *self, items items) {
 static int64_t last_centre(const rule *self, items items) {
     int64_t low = at_item(&self->low, items, items.real - 1);
     int64_t high = at_item(&self->high, items, items.real - 1), centre;
-    if (expression_uses(self->high.formula, LOOK_UP))
+    if (expression_looks_up(self->high.formula, ANY_TABLE))
         return high;
     if (high < low)
         return -1;

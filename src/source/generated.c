@@ -63,7 +63,8 @@ void generated_add_longs(generated_kernel *self, const char *const *names) {
 
 static void push(generated_kernel *self, expression *formula, operation operation,
                  int64_t operand) {
-    self->body.failed |= !expression_append(formula, (step){operation, operand});
+    self->body.failed |=
+        !APPEND(formula->steps, formula->count, formula->capacity, (step){operation, operand});
 }
 
 static void push_scaled(generated_kernel *self, expression *formula, scaled value) {
