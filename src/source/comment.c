@@ -1,8 +1,10 @@
 /* Finding the declaration in comments that people have typed, pasted and mixed with prose. */
-#include "source/comment.h"
+#include "source/steps.h"
 
 #include <ctype.h>
 #include <strings.h>
+
+#include "access/parser.h"
 
 static const char marker[] = "spillway:";
 static const char name_characters[] =
@@ -103,7 +105,7 @@ static void walk_gap(comment_walk *self, const char *at, const char *end) {
 static spw_status walk_between(comment_walk self, const char *from, const char *to) {
     for (const token *gap = self.source->raw.first - 1; gap[1].text <= to; gap++) {
         if (gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive))
-            walk_gap(&self, gap->text + gap->length, gap[1].text);
+            walk_gap(&self, token_end(gap), gap[1].text);
         if (!gap[1].kind)
             break;
     }
@@ -113,7 +115,7 @@ static spw_status walk_between(comment_walk self, const char *from, const char *
 }
 
 static const char *end_of(const token *last) {
-    return last->use ? last->use->end : last->text + last->length;
+    return last->use ? last->use->end : token_end(last);
 }
 
 /* Where the code before the kernel ends. A directive does not separate a comment from its kernel,
@@ -138,7 +140,7 @@ typedef struct extraction {
 static bool names_an_index(const char *at) {
     while (*at) {
         token word = {.text = at, .length = strspn(at, name_characters)};
-        if (token_among(&word, "i0 i1 i2 g0 g1 g2"))
+        if (token_among(&word, INDEX_NAMES))
             return true;
         at += word.length ? word.length : 1;
     }
@@ -199,7 +201,8 @@ static void take_line(void *user, source_place place, const char *line) {
 }
 
 spw_status comment_extract(const source *source, const signature *kernel, comment *result) {
-    const char *from = end_of_previous(kernel->start), *to = token_origin(kernel->name_token);
+    const char *from = end_of_previous(kernel->entity->first),
+               *to = token_origin(kernel->entity->name);
     source_place name = source_locate(source, to);
     *result = (comment){.file = name.file};
     text *copy = &result->copy;
@@ -272,7 +275,7 @@ static void look_at_line(void *user, source_place place, const char *line) {
 spw_status comment_find_stray(const outline *outline, const signature *kernel, const comment *taken,
                               source_place *stray) {
     const source *source = outline->source;
-    const char *from = end_of_previous(kernel->start), *to = end_of(kernel->body_end);
+    const char *from = end_of_previous(kernel->entity->first), *to = end_of(kernel->body_end);
     /* If the kernel has no declaration, the search widens to all comments that belong to no other
      * kernel. */
     if (!taken->copy.length) {

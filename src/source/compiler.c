@@ -2,7 +2,6 @@
 #include "source/compiler.h"
 
 #include "base/cache.h"
-#include "base/files.h"
 
 /* Headers are joined into the code, so the include folders need not be part of the key. */
 static void make_key(const compiler *self, const translation *translation, const char *purpose,
@@ -35,53 +34,60 @@ static compile_request make_request(const translation *translation) {
         .flags = translation->flags};
 }
 
-static spw_status compile(const compiler *self, const translation *translation, text *binary) {
-    const compile_request request = make_request(translation);
-    spw_status status = text_status(&translation->code);
-    return status ? status : self->device->hooks->compile(self->device, &request, binary);
-}
-
 static spw_status load(const compiler *self, const text *binary, const translation *translation,
                        program *result) {
-    return self->device->hooks->load(self->device, binary, translation->entry, &result->facts,
-                                     &result->handle);
+    return result ? self->device->hooks->load(self->device, binary, translation->entry,
+                                              &result->facts, &result->handle)
+                  : SPW_OK;
 }
 
-static bool load_cached(const compiler *self, const text *key, const translation *translation,
-                        program *result) {
-    text binary = {0};
-    bool loaded = cache_find(key, &binary) && load(self, &binary, translation, result) == SPW_OK;
-    self->report->kernels_from_cache += loaded;
-    text_free(&binary);
-    return loaded;
+/* A binary that the device cannot load counts as missing. */
+static bool take_cached(const compiler *self, const text *key, const translation *translation,
+                        text *output, program *loaded) {
+    bool found = cache_find(key, output) && load(self, output, translation, loaded) == SPW_OK;
+    self->report->kernels_from_cache += found && loaded;
+    if (!found)
+        text_free(output);
+    return found;
 }
 
-static spw_status build_and_keep(const compiler *self, const text *key,
-                                 const translation *translation, program *result) {
-    text binary = {0};
-    spw_status status = compile(self, translation, &binary);
-    if (!status)
-        status = load(self, &binary, translation, result);
-    if (!status) {
-        cache_keep(key, &binary);
-        self->report->kernels_compiled++;
-    }
-    text_free(&binary);
-    return status;
-}
-
-spw_status compiler_build(const compiler *self, const translation *translation, program *result) {
+/* Fills the empty `output` with a binary, and loads it. If `loaded` is NULL, the output is the
+ * translation's constant data instead. */
+static spw_status obtain(const compiler *self, const translation *translation, text *output,
+                         program *loaded) {
+    const compile_request request = make_request(translation);
+    device *device = self->device;
     text key = {0};
-    make_key(self, translation, "program", &key);
-    spw_status status = SPW_OK;
-    if (!load_cached(self, &key, translation, result)) {
-        int lock = cache_lock(&key);
-        if (!load_cached(self, &key, translation, result))
-            status = build_and_keep(self, &key, translation, result);
-        cache_unlock(lock);
+    make_key(self, translation, loaded ? "program" : "data", &key);
+    spw_status status = text_status(&translation->code);
+    bool is_missing = !status && !take_cached(self, &key, translation, output, loaded);
+    int lock = is_missing ? cache_lock(&key) : -1;
+    if (is_missing && !take_cached(self, &key, translation, output, loaded)) {
+        status = loaded ? device->hooks->compile(device, &request, output)
+                        : device->hooks->read_data(device, &request, output);
+        if (!status)
+            status = load(self, output, translation, loaded);
+        if (!status)
+            cache_keep(&key, output);
+        self->report->kernels_compiled += !status && loaded;
     }
+    cache_unlock(lock);
     text_free(&key);
     return status;
+}
+
+spw_status compiler_build(const compiler *self, const char *name, translation *translation,
+                          program *result) {
+    text binary = {0};
+    spw_status status = obtain(self, translation, &binary, result);
+    text_free(&binary);
+    text_free(&translation->code);
+    return status ? fail(status, "cannot prepare %s for tiles: %s", name, current_message())
+                  : SPW_OK;
+}
+
+spw_status compiler_read_data(const compiler *self, const translation *translation, text *data) {
+    return obtain(self, translation, data, NULL);
 }
 
 spw_status compiler_check(const compiler *self, const source *source, const outline *outline) {
@@ -89,13 +95,13 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
         return SPW_OK;
     translation plain = translation_for(source);
     text key = {0}, binary = {0};
-    if (source->language == LANGUAGE_CUDA)
-        rewrite_device_code(outline, &plain);
-    else
-        rewrite_as_written(source, &plain);
+    rewrite_for_check(source, outline, &plain);
+    const compile_request request = make_request(&plain);
     make_key(self, &plain, "check", &key);
     int lock = cache_lock(&key);
-    spw_status status = compile(self, &plain, &binary);
+    spw_status status = text_status(&plain.code);
+    if (!status)
+        status = self->device->hooks->compile(self->device, &request, &binary);
     cache_unlock(lock);
     text_free(&key);
     text_free(&plain.code);
@@ -103,29 +109,6 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     if (status == SPW_ERROR_SOURCE)
         return fail(status, "%s does not compile:\n%s", source->files[SOURCE_MAIN].path,
                     current_message());
-    return status;
-}
-
-static spw_status read_and_keep(const compiler *self, const text *key,
-                                const translation *translation, text *data) {
-    const compile_request request = make_request(translation);
-    spw_status status = self->device->hooks->read_data(self->device, &request, data);
-    if (!status)
-        cache_keep(key, data);
-    return status;
-}
-
-spw_status compiler_read_data(const compiler *self, const translation *translation, text *data) {
-    text key = {0};
-    make_key(self, translation, "data", &key);
-    spw_status status = text_status(&translation->code);
-    if (!status && !cache_find(&key, data)) {
-        int lock = cache_lock(&key);
-        if (!cache_find(&key, data))
-            status = read_and_keep(self, &key, translation, data);
-        cache_unlock(lock);
-    }
-    text_free(&key);
     return status;
 }
 

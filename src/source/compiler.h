@@ -9,8 +9,9 @@ typedef struct compiler {
     spw_report *report; /* counts the programs that are compiled or found in the cache */
 } compiler;
 
-MUST_CHECK spw_status compiler_build(const compiler *self, const translation *translation,
-                                     program *result);
+/* Builds a program for tiles of the kernel with this name, and frees the translation's code. */
+MUST_CHECK spw_status compiler_build(const compiler *self, const char *name,
+                                     translation *translation, program *result);
 
 /* Fails with the compiler's log if the source does not compile as it was written. CUDA source is
  * checked only if its outline exists, since its host code must be left out. */

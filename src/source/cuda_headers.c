@@ -1,6 +1,6 @@
 /* The macros and types that CUDA device code expects from host headers, and the names of those
  * headers. */
-#include "source/cuda_headers.h"
+#include "source/includes.h"
 
 typedef struct definition {
     const char *name, *value;
@@ -88,28 +88,26 @@ static const char standard_names[] =
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc "
     "copysign isnan isinf isfinite ";
 
-bool cuda_header_is_for_device(const token *name) {
-    return token_among(name, "cooperative_groups* cuda_fp* cuda_bf16* cuda_pipeline* "
-                             "cuda_awbarrier* mma.h cuComplex.h math_constants.h curand_kernel.h "
-                             "cuda/* nv/* cub/block/* cub/warp/* cub/thread/* cub/cub.cuh");
-}
+/* The toolkit's headers that hold device code. */
+static const char device_headers[] =
+    "cooperative_groups* cuda_fp* cuda_bf16* cuda_pipeline* "
+    "cuda_awbarrier* mma.h cuComplex.h math_constants.h curand_kernel.h "
+    "cuda/* nv/* cub/block/* cub/warp/* cub/thread/* cub/cub.cuh";
 
-bool cuda_header_is_for_host(const token *name) {
-    return token_among(
-        name,
-        "assert.h ctype.h errno.h fcntl.h float.h getopt.h inttypes.h limits.h malloc.h math.h "
-        "memory.h omp.h mpi.h pthread.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h "
-        "stdlib.h string.h strings.h time.h unistd.h windows.h sys/* GL/* "
-        "algorithm array atomic cassert cctype cerrno cfloat chrono cinttypes climits cmath "
-        "complex cstdarg cstddef cstdint cstdio cstdlib cstring ctime deque exception filesystem "
-        "fstream functional iomanip iostream iterator limits list map memory mutex numeric queue "
-        "random set sstream stdexcept string thread tuple type_traits unordered_map "
-        "unordered_set utility vector "
-        "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_gl_interop.h "
-        "device_launch_parameters.h device_functions.h builtin_types.h driver_types.h "
-        "vector_types.h vector_functions.h math_functions.h cublas.h cublas_v2.h cufft.h "
-        "curand.h cusparse.h nvToolsExt.h nvtx3/* thrust/*");
-}
+/* Well-known headers of the C and C++ libraries, the system, and the toolkit's host side. */
+static const char host_headers[] =
+    "assert.h ctype.h errno.h fcntl.h float.h getopt.h inttypes.h limits.h malloc.h math.h "
+    "memory.h omp.h mpi.h pthread.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h "
+    "stdlib.h string.h strings.h time.h unistd.h windows.h sys/* GL/* "
+    "algorithm array atomic cassert cctype cerrno cfloat chrono cinttypes climits cmath "
+    "complex cstdarg cstddef cstdint cstdio cstdlib cstring ctime deque exception filesystem "
+    "fstream functional iomanip iostream iterator limits list map memory mutex numeric queue "
+    "random set sstream stdexcept string thread tuple type_traits unordered_map "
+    "unordered_set utility vector "
+    "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_gl_interop.h "
+    "device_launch_parameters.h device_functions.h builtin_types.h driver_types.h "
+    "vector_types.h vector_functions.h math_functions.h cublas.h cublas_v2.h cufft.h "
+    "curand.h cusparse.h nvToolsExt.h nvtx3/* thrust/*";
 
 static void define_all(const definition *macros, text *out) {
     for (; macros->name; macros++)
@@ -117,11 +115,19 @@ static void define_all(const definition *macros, text *out) {
                     macros->value);
 }
 
-void cuda_header_replace(const token *name, text *out) {
+/* An unfamiliar name in quotes is probably the user's own header, whose macros may matter, so its
+ * #include stays and the compiler reports it. */
+bool cuda_header_replace(const token *name, bool quoted, text *out) {
     if (token_among(name, "float.h cfloat"))
         define_all(float_macros, out);
     if (token_among(name, "stdint.h cstdint inttypes.h cinttypes"))
         define_all(integer_macros, out);
+    if (token_among(name, host_headers))
+        return true;
+    if (quoted || token_among(name, device_headers))
+        return false;
+    text_printf(out, "#pragma " MISSING_INCLUDE " %.*s\n", TOKEN_TEXT(name));
+    return true;
 }
 
 /* Sources that were written for NVRTC define such types themselves, perhaps with another spelling.

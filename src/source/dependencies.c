@@ -1,6 +1,6 @@
 /* Following names from a kernel to all that it needs. A name matches every entity of that name, so
  * too much may be marked, but never too little. */
-#include "source/dependencies.h"
+#include "source/steps.h"
 
 #include <stdlib.h>
 
@@ -21,17 +21,13 @@ static void need_entity(name_search *self, size_t index) {
 static void need_named(name_search *self, const token *name, bool may_be_variable) {
     const outline *outline = self->outline;
     const entity_name *each = name->kind == TOKEN_NAME ? outline_find(outline, name) : NULL;
-    for (; each && each < outline->names + outline->name_count && tokens_match(each->name, name);
-         each++)
+    for (; each; each = outline_find_next(outline, each))
         if (may_be_variable || outline->entities[each->entity].kind != ENTITY_VARIABLE)
             need_entity(self, each->entity);
 }
 
 static bool is_parameter(const signature *kernel, const token *at) {
-    for (size_t i = 0; i < kernel->count; i++)
-        if (tokens_match(kernel->parameters[i].name, at))
-            return !token_is(at - 1, "::");
-    return false;
+    return signature_find(kernel, at) && !token_is(at - 1, "::");
 }
 
 static void read_entity(name_search *self, const entity *each) {
@@ -52,14 +48,6 @@ static bool is_always_needed(const outline *outline, const entity *each) {
                               (each->kind == ENTITY_FUNCTION && token_is(each->name, "operator")));
 }
 
-/* `#pragma unroll COUNT` names a constant from outside the code. */
-static void need_from_pragmas(name_search *self) {
-    for (const token *at = self->outline->source->raw.first; at->kind; at++)
-        if (token_starts_directive(at, "pragma") && token_is(at + 2, "unroll"))
-            for (const token *end = token_behind_directive(at); at + 1 < end;)
-                need_named(self, ++at, true);
-}
-
 static spw_status need_from_text(name_search *self, const char *string) {
     token_list words = {0};
     spw_status status = tokenize(string, &words);
@@ -77,7 +65,11 @@ spw_status dependencies_mark(outline *outline, const signature *kernel, const ch
         if (&outline->entities[i] == kernel->entity ||
             is_always_needed(outline, &outline->entities[i]))
             need_entity(&self, i);
-    need_from_pragmas(&self);
+    /* `#pragma unroll COUNT` names a constant from outside the code. */
+    for (const token *at = outline->source->raw.first; at->kind; at++)
+        if (token_starts_pragma(at, "unroll"))
+            for (const token *end = token_behind_directive(at); at + 1 < end;)
+                need_named(&self, ++at, true);
     spw_status status = need_from_text(&self, kernel->template_arguments);
     if (!status)
         status = need_from_text(&self, declaration);
@@ -125,22 +117,17 @@ static bool is_written_at(const token *at) {
 }
 
 static bool is_written(const outline *outline, const token *name) {
-    for (const token *at = outline->source->code.first; at->kind; at++)
-        if (at != name && tokens_match(at, name) && !outline_is_set_aside(outline, at) &&
-            is_written_at(at))
+    for (const token *at = NULL; (at = outline_next_mention(outline, name, at)) != NULL;)
+        if (is_written_at(at))
             return true;
     return false;
 }
 
 /* One statement may declare several variables, of which the kernel needs only some. */
 static bool is_used(const outline *outline, const signature *kernel, const token *name) {
-    bool is_hidden = false;
-    for (size_t i = 0; i < kernel->count; i++)
-        is_hidden |= tokens_match(kernel->parameters[i].name, name);
-    for (const token *at = outline->source->code.first; at->kind; at++) {
-        bool in_kernel = at >= kernel->start && at <= kernel->body_end;
-        if (at != name && tokens_match(at, name) && !outline_is_set_aside(outline, at) &&
-            !token_among(at - 1, ". ->") && !(in_kernel && is_hidden && !token_is(at - 1, "::")))
+    for (const token *at = NULL; (at = outline_next_mention(outline, name, at)) != NULL;) {
+        bool in_kernel = at >= kernel->entity->first && at <= kernel->body_end;
+        if (!token_among(at - 1, ". ->") && !(in_kernel && is_parameter(kernel, at)))
             return true;
     }
     return false;
@@ -163,12 +150,10 @@ static void spell_type(const entity *declaration, const token *name, text *out) 
 
 static spw_status add_constant(const outline *outline, const entity *declaration, const token *name,
                                signature *kernel) {
-    for (size_t i = 0; i < kernel->count; i++)
-        if (tokens_match(kernel->parameters[i].name, name)) {
-            set_message("arguments are bound by name, and %s has two called %.*s; rename one",
-                        kernel->name, TOKEN_TEXT(name));
-            return source_blame(outline->source, name);
-        }
+    if (signature_find(kernel, name))
+        return source_refuse(outline->source, name,
+                             "arguments are bound by name, and %s has two called %.*s; rename one",
+                             kernel->name, TOKEN_TEXT(name));
     source_parameter *added;
     spw_status status = signature_add(kernel, &added);
     if (status)
@@ -180,7 +165,6 @@ static spw_status add_constant(const outline *outline, const entity *declaration
                                          .type_name = type.bytes,
                                          .kind = SPW_PARAMETER_SCALAR,
                                          .optional = has_initialiser(name)},
-                                .first = declaration->first,
                                 .name = name,
                                 .variable = full_name.bytes};
     if (!added->info.name || type.failed || full_name.failed)
@@ -189,17 +173,19 @@ static spw_status add_constant(const outline *outline, const entity *declaration
     bool is_type_word = token_is(name + 1, "(") && token_is(token_behind_brackets(name + 1), "[");
     if (type.length && !is_type_word)
         return SPW_OK;
-    set_message(
+    return source_refuse(
+        outline->source, name,
         "cannot read this __constant__ variable; write it as TYPE NAME or TYPE NAME[COUNT]");
-    return source_blame(outline->source, name);
 }
 
 /* NVRTC takes an `extern` that nothing defines for a definition, full of zeros. */
 static bool is_only_announced(const outline *outline, const entity *declaration,
                               const token *name) {
-    for (size_t i = 0; entity_says(declaration, "extern") && i < outline->name_count; i++) {
-        const entity *other = &outline->entities[outline->names[i].entity];
-        if (other->kind == ENTITY_VARIABLE && tokens_match(outline->names[i].name, name) &&
+    const entity_name *each =
+        entity_says(declaration, "extern") ? outline_find(outline, name) : NULL;
+    for (; each; each = outline_find_next(outline, each)) {
+        const entity *other = &outline->entities[each->entity];
+        if (other->kind == ENTITY_VARIABLE &&
             (other > declaration || !entity_says(other, "extern")))
             return true;
     }
@@ -229,10 +215,11 @@ static spw_status add_variable(const outline *outline, const entity *declaration
         entity_says(declaration, "__shared__") ||
         (has_initialiser(name) && !is_written(outline, name)))
         return SPW_OK;
-    set_message("the __device__ variable %.*s can be neither given a value nor read back; make it "
-                "a pointer parameter or, if the kernel only reads it, __constant__",
-                TOKEN_TEXT(name));
-    return source_blame(outline->source, name);
+    return source_refuse(
+        outline->source, name,
+        "the __device__ variable %.*s can be neither given a value nor read back; make it "
+        "a pointer parameter or, if the kernel only reads it, __constant__",
+        TOKEN_TEXT(name));
 }
 
 spw_status dependencies_add_variables(const outline *outline, signature *kernel) {

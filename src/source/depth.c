@@ -1,6 +1,6 @@
 /* Estimating how deeply a compiler's parser would recurse, without parsing the code. The scan
  * tracks chains of operators at each precedence, within each pair of brackets. */
-#include "source/depth.h"
+#include "source/steps.h"
 
 /* Each construct has a cost: its share of this budget, which stands for about 6.5 MiB of the usual
  * stack of 8 MiB. The shares follow the stack that Clang 15 and NVRTC 13 were measured to use. */
@@ -22,19 +22,16 @@ typedef enum construct {
 
 static const struct {
     const char *name;
-    unsigned most[2]; /* in a row, by language */
+    unsigned most_in_opencl, most_in_cuda; /* in a row */
 } nesting_limits[CONSTRUCT_COUNT] = {
-#define MOST(opencl, cuda)                                                                         \
-    { [LANGUAGE_OPENCL] = (opencl), [LANGUAGE_CUDA] = (cuda) }
-    [BRACKET] = {"casts, sizeof and brackets", MOST(1024, 2048)},
-    [PREFIX] = {"unary operators and ->", MOST(2048, 2048)},
-    [CONTROL] = {"branches, loops, blocks and labels", MOST(4096, 4096)},
-    [CHOICE] = {"?: operators", MOST(16384, 2048)},
-    [ASSIGNMENT] = {"assignments", MOST(6144, 2048)},
-    [COMPARISON] = {"comparisons and shifts", MOST(6144, 12288)},
-    [LOGIC] = {"&&, || and comma operators", MOST(12288, 12288)},
-    [ARITHMETIC] = {"arithmetic and bitwise operators", MOST(24576, 24576)},
-#undef MOST
+    [BRACKET] = {"casts, sizeof and brackets", 1024, 2048},
+    [PREFIX] = {"unary operators and ->", 2048, 2048},
+    [CONTROL] = {"branches, loops, blocks and labels", 4096, 4096},
+    [CHOICE] = {"?: operators", 16384, 2048},
+    [ASSIGNMENT] = {"assignments", 6144, 2048},
+    [COMPARISON] = {"comparisons and shifts", 6144, 12288},
+    [LOGIC] = {"&&, || and comma operators", 12288, 12288},
+    [ARITHMETIC] = {"arithmetic and bitwise operators", 24576, 24576},
 };
 
 static const char size_words[] = "sizeof alignof _Alignof __alignof__ vec_step";
@@ -79,8 +76,9 @@ typedef struct bracket_state {
     bool declares; /* the statement is a declaration, whose commas do not nest */
 } bracket_state;
 
-static uint64_t cost_of(const depth_scan *self, construct kind) {
-    return BUDGET / nesting_limits[kind].most[self->source->language];
+static unsigned most_in_a_row(const depth_scan *self, construct kind) {
+    return self->source->language == LANGUAGE_CUDA ? nesting_limits[kind].most_in_cuda
+                                                   : nesting_limits[kind].most_in_opencl;
 }
 
 /* Ends the levels that bind more tightly than `kept`. */
@@ -94,7 +92,7 @@ static void close_levels(bracket_state *open, precedence kept) {
 
 static void extend(depth_scan *self, bracket_state *open, precedence level, construct kind) {
     close_levels(open, level);
-    open->chain[level] += cost_of(self, kind);
+    open->chain[level] += BUDGET / most_in_a_row(self, kind);
     if (open->chain[level] > self->longest) {
         self->longest = open->chain[level];
         self->culprit = kind;
@@ -136,7 +134,7 @@ static bool is_cast(const depth_scan *self, const token *closing) {
         self->outline && last->kind == TOKEN_NAME ? outline_find(self->outline, last) : NULL;
     return token_among(last, "* const volatile signed unsigned bool char uchar short ushort int "
                              "uint long ulong half float double") ||
-           (last->length > 2 && !memcmp(last->text + last->length - 2, "_t", 2)) ||
+           (last->length > 2 && !memcmp(token_end(last) - 2, "_t", 2)) ||
            (named && self->outline->entities[named->entity].kind == ENTITY_TYPE);
 }
 
@@ -181,7 +179,7 @@ static void take_word(depth_scan *self, bracket_state *open, const token *word) 
 static bool take_joined(depth_scan *self, char character) {
     const token *next = self->at;
     bool joined = next < self->end && next->kind == TOKEN_MARK && next->text[0] == character &&
-                  next->text == next[-1].text + next[-1].length;
+                  next->text == token_end(next - 1);
     self->at += joined;
     return joined;
 }
@@ -272,17 +270,16 @@ static spw_status check(depth_scan self) {
     self.culprit_at = self.at;
     if (measure(&self, false) <= BUDGET)
         return SPW_OK;
-    set_message("this statement is nested too deeply for the device's compiler: the limit for %s "
-                "is about %u in a row, and less if they are mixed with others; split it",
-                nesting_limits[self.culprit].name,
-                nesting_limits[self.culprit].most[self.source->language]);
-    return source_blame(self.source, self.culprit_at);
+    return source_refuse(
+        self.source, self.culprit_at,
+        "this statement is nested too deeply for the device's compiler: the limit for %s "
+        "is about %u in a row, and less if they are mixed with others; split it",
+        nesting_limits[self.culprit].name, most_in_a_row(&self, self.culprit));
 }
 
-spw_status depth_check_code(const outline *outline) {
-    const token_list *code = &outline->source->code;
-    return check(
-        (depth_scan){outline->source, outline, code->first, .end = code->first + code->count});
+spw_status depth_check_code(const source *source, const outline *outline) {
+    const token_list *all = source->code.first ? &source->code : &source->raw;
+    return check((depth_scan){source, outline, all->first, .end = all->first + all->count});
 }
 
 spw_status depth_check_conditions(const source *source) {
@@ -292,11 +289,4 @@ spw_status depth_check_conditions(const source *source) {
             status = check((depth_scan){source, NULL, at + 2, token_behind_directive(at),
                                         .directive = at->directive});
     return status;
-}
-
-bool depth_is_safe(const source *source) {
-    const token_list *tokens = source->code.first ? &source->code : &source->raw;
-    return !tokens->first || (!depth_check_conditions(source) &&
-                              !check((depth_scan){source, NULL, tokens->first,
-                                                  .end = tokens->first + tokens->count}));
 }

@@ -90,7 +90,7 @@ void editor_copy_up_to(editor *self, const token *next) {
 
 void editor_copy_through(editor *self, const token *last) {
     editor_copy_up_to(self, last);
-    copy_text(self, last->text + last->length);
+    copy_text(self, token_end(last));
 }
 
 void editor_drop(editor *self, const token *dropped) {
@@ -105,8 +105,7 @@ void editor_finish(editor *self) {
 }
 
 void editor_copy_through_directive(editor *self, const token *hash) {
-    const token *last = token_behind_directive(hash) - 1;
-    copy_text(self, last->text + last->length);
+    copy_text(self, token_directive_end(hash));
     editor_restore_line(self);
 }
 

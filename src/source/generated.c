@@ -193,10 +193,7 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     text_printf(&whole.code, "%s", text_string(&code->functions));
     write_head(kernel, &whole.code);
     text_printf(&whole.code, "%s}\n", text_string(&code->body));
-    spw_status status = compiler_build(&(compiler){device, code->report}, &whole, result);
-    text_free(&whole.code);
-    return status ? fail(status, "cannot prepare %s for tiles: %s", kernel->name, current_message())
-                  : SPW_OK;
+    return compiler_build(&(compiler){device, code->report}, kernel->name, &whole, result);
 }
 
 static void destroy(void *state) {

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/files.h"
-#include "source/cuda_headers.h"
 
 #define NO_FILE SIZE_MAX
 
@@ -19,23 +18,19 @@ typedef struct joiner {
     size_t computed_count;
     size_t open[MOST_NESTED], depth;
     size_t conditionals; /* the number that enclose the current line, include guards aside */
-    size_t *certain;     /* guarded files that surely have been included already */
-    size_t certain_count, certain_capacity;
+    bool is_certain[MOST_SOURCE_FILES]; /* the file has a guard, and surely has been included */
 } joiner;
 
 static spw_status join_file(joiner *self, size_t index);
 
 static spw_status copy_stretch(joiner *self, size_t index, const char *from, const char *to) {
     source *source = self->source;
-    stretch *all = room_for_one(source->stretches, source->stretch_count, &source->stretch_capacity,
-                                sizeof *all);
-    if (!all)
-        return fail_no_memory();
-    source->stretches = all;
     const source_file *file = &source->files[index];
     source_place_directive((source_place){file, from}, &source->text);
-    all[source->stretch_count++] = (stretch){source->text.length, (size_t)(to - from), index,
-                                             (size_t)(from - file->content.bytes)};
+    const stretch added = {source->text.length, (size_t)(to - from), index,
+                           (size_t)(from - file->content.bytes)};
+    if (!APPEND(source->stretches, source->stretch_count, source->stretch_capacity, added))
+        return fail_no_memory();
     text_append(&source->text, from, (size_t)(to - from));
     text_printf(&source->text, "\n");
     if (source->text.length > MOST_SOURCE_BYTES)
@@ -79,42 +74,27 @@ static bool is_foreign_folder(const source *self, const char *dir) {
     return found;
 }
 
-static spw_status find_header(joiner *self, const token *name, bool quoted, size_t *index) {
+static spw_status join_named(joiner *self, const char *operand) {
     source *source = self->source;
+    bool quoted = operand[0] == '"';
+    const token name = {.text = operand + 1, .length = strcspn(operand + 1, "\">\n")};
+    size_t index = NO_FILE;
     text beside = {0};
     path_directory(source->files[self->open[self->depth - 1]].path, &beside);
     spw_status status = text_status(&beside);
     if (!status && quoted)
-        status = find_in(source, beside.bytes, name, index);
+        status = find_in(source, beside.bytes, &name, &index);
     text_free(&beside);
-    for (char **dir = source->include_dirs; !status && *index == NO_FILE && *dir; dir++)
+    for (char **dir = source->include_dirs; !status && index == NO_FILE && *dir; dir++)
         if (!is_foreign_folder(source, *dir))
-            status = find_in(source, *dir, name, index);
-    return status || *index != NO_FILE ? status : find_in(source, ".", name, index);
-}
-
-/* Writes what replaces the #include of a header that was not found. A name in quotes is probably
- * the user's own header, whose macros may matter, so its #include stays and the compiler reports
- * it. */
-static void replace_absent(source *self, const token *name, bool quoted) {
-    bool is_cuda = self->language == LANGUAGE_CUDA;
-    if (is_cuda && cuda_header_is_for_host(name))
-        cuda_header_replace(name, &self->text);
-    else if (is_cuda && !quoted && !cuda_header_is_for_device(name))
-        text_printf(&self->text, "#pragma " MISSING_INCLUDE " %.*s\n", TOKEN_TEXT(name));
-    else
-        text_printf(&self->text, quoted ? "#include \"%.*s\"\n" : "#include <%.*s>\n",
-                    TOKEN_TEXT(name));
-}
-
-static spw_status join_named(joiner *self, const char *operand) {
-    bool quoted = operand[0] == '"';
-    const token name = {.text = operand + 1, .length = strcspn(operand + 1, "\">\n")};
-    size_t index = NO_FILE;
-    spw_status status = find_header(self, &name, quoted, &index);
+            status = find_in(source, *dir, &name, &index);
+    if (!status && index == NO_FILE)
+        status = find_in(source, ".", &name, &index);
     if (!status && index != NO_FILE)
         return join_file(self, index);
-    replace_absent(self->source, &name, quoted);
+    if (source->language != LANGUAGE_CUDA || !cuda_header_replace(&name, quoted, &source->text))
+        text_printf(&source->text, quoted ? "#include \"%.*s\"\n" : "#include <%.*s>\n",
+                    TOKEN_TEXT(&name));
     return status;
 }
 
@@ -124,23 +104,13 @@ static spw_status join_include(joiner *self, const token *directive) {
         return join_named(self, operand->text);
     size_t ordinal = self->computed_count++;
     for (size_t i = 0; i < self->known->count; i++)
-        if (self->known->items[i].ordinal == ordinal)
-            return join_named(self, self->known->items[i].operand.bytes);
+        if (self->known->ordinals[i] == ordinal)
+            return join_named(self, self->known->operands[i]);
     text *out = &self->source->text;
     text_printf(out, "#pragma " COMPUTED_INCLUDE " %zu ", ordinal);
     tokens_spell(operand, token_behind_directive(directive), out);
     text_printf(out, "\n");
     return SPW_OK;
-}
-
-static bool is_pragma_once(const token *at) {
-    return token_starts_directive(at, "pragma") && token_is(at + 2, "once");
-}
-
-static bool has_pragma_once(const token *at) {
-    while (at->kind && !is_pragma_once(at))
-        at++;
-    return at->kind != TOKEN_END;
 }
 
 static bool is_ever_undefined(const source *source, const token *name) {
@@ -168,13 +138,6 @@ static bool has_guard(const source *source, const token *first) {
     return false;
 }
 
-static size_t occurrences(const size_t *files, size_t count, size_t index) {
-    size_t found = 0;
-    for (size_t i = 0; i < count; i++)
-        found += files[i] == index;
-    return found;
-}
-
 static spw_status join_lines(joiner *self, size_t index, bool guarded) {
     /* The table of files moves as headers are added; their contents do not. */
     const source_file file = self->source->files[index];
@@ -185,7 +148,7 @@ static spw_status join_lines(joiner *self, size_t index, bool guarded) {
         depth += token_starts_directive(at, "if*");
         depth -= depth && token_starts_directive(at, "endif");
         bool includes = token_starts_directive(at, "include") && at[2].directive == at->directive;
-        if (!includes && !is_pragma_once(at))
+        if (!includes && !token_starts_pragma(at, "once"))
             continue;
         status = copy_stretch(self, index, from, at->text);
         self->conditionals = outer + subtract_or_zero(depth, guarded);
@@ -193,22 +156,11 @@ static spw_status join_lines(joiner *self, size_t index, bool guarded) {
             source_place_directive((source_place){&file, at->text}, &self->source->text);
             status = join_include(self, at);
         }
-        const token *last = token_behind_directive(at) - 1;
-        from = last->text + last->length;
+        from = token_directive_end(at);
     }
     self->conditionals = outer;
     return status ? status
                   : copy_stretch(self, index, from, file.content.bytes + file.content.length);
-}
-
-static spw_status add_certain(joiner *self, size_t index) {
-    size_t *all =
-        room_for_one(self->certain, self->certain_count, &self->certain_capacity, sizeof *all);
-    if (!all)
-        return fail_no_memory();
-    self->certain = all;
-    all[self->certain_count++] = index;
-    return SPW_OK;
 }
 
 /* A header is left out where its guard is sure to hide it. Otherwise the text would grow
@@ -216,23 +168,25 @@ static spw_status add_certain(joiner *self, size_t index) {
 static spw_status join_file(joiner *self, size_t index) {
     text *out = &self->source->text;
     const token *first = self->source->files[index].tokens.first;
-    size_t times_open = occurrences(self->open, self->depth, index);
-    if (occurrences(self->certain, self->certain_count, index))
+    if (self->is_certain[index])
         return SPW_OK;
-    bool once = has_pragma_once(first), guarded = has_guard(self->source, first);
+    size_t times_open = 0;
+    for (size_t i = 0; i < self->depth; i++)
+        times_open += self->open[i] == index;
+    bool once = false, guarded = has_guard(self->source, first);
+    for (const token *at = first; !once && at->kind; at++)
+        once = token_starts_pragma(at, "once");
     if (times_open && (once || guarded))
         return SPW_OK;
     if (times_open > 1 || self->depth == MOST_NESTED) {
         text_printf(out, "#error headers include each other too deeply; give them guards\n");
         return SPW_OK;
     }
-    spw_status status =
-        (once || guarded) && !self->conditionals ? add_certain(self, index) : SPW_OK;
+    self->is_certain[index] = (once || guarded) && !self->conditionals;
     if (once)
         text_printf(out, "#ifndef SPW_ONCE_%zu\n#define SPW_ONCE_%zu\n", index, index);
     self->open[self->depth++] = index;
-    if (!status)
-        status = join_lines(self, index, guarded);
+    spw_status status = join_lines(self, index, guarded);
     self->depth--;
     text_printf(out, once ? "\n#endif\n" : "\n");
     return status;
@@ -244,7 +198,6 @@ spw_status includes_join(source *self, const computed_includes *known) {
     spw_status status = join_file(&joiner, SOURCE_DEFINES);
     if (!status)
         status = join_file(&joiner, SOURCE_MAIN);
-    free(joiner.certain);
     if (!status)
         status = text_status(&self->text);
     if (!status)

@@ -10,15 +10,13 @@
 #define COMPUTED_INCLUDE "spw_computed_include"
 #define MISSING_INCLUDE "spw_missing_include"
 
-/* The header that the `ordinal`th `#include MACRO` of the joined text names, with its quotes. */
-typedef struct computed_include {
-    size_t ordinal;
-    text operand;
-} computed_include;
+#define MOST_COMPUTED_INCLUDES 64
 
+/* The `ordinals[i]`th `#include MACRO` of the joined text names `operands[i]`, with its quotes. */
 typedef struct computed_includes {
-    computed_include *items;
-    size_t count, capacity;
+    size_t ordinals[MOST_COMPUTED_INCLUDES];
+    char *operands[MOST_COMPUTED_INCLUDES];
+    size_t count;
 } computed_includes;
 
 /* Fills in the source's text, stretches, raw tokens and macros. Conditionals are not judged here:

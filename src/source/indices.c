@@ -4,7 +4,7 @@
  * cut, and how wide it is. The pass knows neither scopes nor branches, so the latest declaration of
  * a name holds. Helper functions stand before their callers, so each further pass carries positions
  * one call deeper. */
-#include "source/indices.h"
+#include "source/steps.h"
 
 #include <stdlib.h>
 
@@ -80,14 +80,11 @@ static variable *find(index_reader *self, const token *name) {
 }
 
 static void declare(index_reader *self, const token *name, width width, bool is_type) {
-    variable *all = room_for_one(self->variables, self->count, &self->capacity, sizeof *all);
-    self->failed |= !all;
-    if (all) {
-        self->variables = all;
-        all[self->count++] = (variable){
-            name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
+    const variable added = {
+        name, width, is_type, {.is_wide = width != WIDTH_NARROW}, *bucket_of(self, name)};
+    self->failed |= !APPEND(self->variables, self->count, self->capacity, added);
+    if (!self->failed)
         *bucket_of(self, name) = self->count;
-    }
 }
 
 /* Skips the words of a type. The width stays unknown if there are no such words. */
@@ -147,15 +144,11 @@ static abstract_value read_bracketed(index_reader *self, const token **cursor) {
     return all;
 }
 
-static bool asks_along_cut(const index_reader *self, const token *name) {
-    if (token_is(name + 1, "."))
-        return name[2].text[0] == "xyz"[self->cut];
-    return token_is(name + 1, "(") &&
-           (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[self->cut]);
-}
-
 static abstract_value built_in(const index_reader *self, const token *name) {
-    bool along = asks_along_cut(self, name);
+    bool along = token_is(name + 1, ".")
+                     ? name[2].text[0] == "xyz"[self->cut]
+                     : token_is(name + 1, "(") &&
+                           (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[self->cut]);
     return (abstract_value){
         .is_wide = token_among(name, "get_*"),
         .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
@@ -263,20 +256,12 @@ static abstract_value read_expression(index_reader *self, const token **cursor) 
     return result;
 }
 
-static size_t parameter_named(const index_reader *self, const token *name) {
-    const signature *kernel = self->kernel;
-    bool in_kernel = name > kernel->body_start && name < kernel->body_end;
-    for (size_t i = 0; in_kernel && i < kernel->count; i++)
-        if (kernel->parameters[i].info.kind != SPW_PARAMETER_SCALAR &&
-            tokens_match(kernel->parameters[i].name, name))
-            return i;
-    return kernel->count;
-}
-
 /* Checks the index in `name[index]` or, if the name is a parameter, in `name + index`. */
 static void read_access(index_reader *self, const token *name) {
-    size_t parameter = parameter_named(self, name);
-    bool is_parameter = parameter < self->kernel->count;
+    const signature *kernel = self->kernel;
+    bool in_kernel = name > kernel->entity->body && name < kernel->body_end;
+    const source_parameter *named = in_kernel ? signature_find(kernel, name) : NULL;
+    bool is_parameter = named && named->info.kind != SPW_PARAMETER_SCALAR;
     if (!token_is(name + 1, "[") && !(is_parameter && token_is(name + 1, "+")))
         return;
     const token *first = name + 2 + token_is(name + 2, "="), *end = first;
@@ -289,7 +274,8 @@ static void read_access(index_reader *self, const token *name) {
     bool is_narrow_sum = !index.is_wide && index.is_position && end > first + 1;
     const token *flaw =
         first_of(index.narrow_offset, is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
-    self->narrow_offset[parameter] = first_of(self->narrow_offset[parameter], flaw);
+    const token **kept = &self->narrow_offset[named - kernel->parameters];
+    *kept = first_of(*kept, flaw);
 }
 
 static void assign(index_reader *self, const token *name, const token *expression, bool adds) {
@@ -360,10 +346,9 @@ static void read_declaration(index_reader *self, const token *first) {
 static spw_status read_entity(index_reader *self, const entity *each) {
     const source *source = self->outline->source;
     for (const token *at = each->first; at < each->end; at++) {
-        if (self->looks > SPARE_LOOKS + MOST_LOOKS_A_TOKEN * source->code.count) {
-            set_message("this statement is too involved to check its indices; split it");
-            return source_blame(source, at);
-        }
+        if (self->looks > SPARE_LOOKS + MOST_LOOKS_A_TOKEN * source->code.count)
+            return source_refuse(source, at,
+                                 "this statement is too involved to check its indices; split it");
         if (at->kind != TOKEN_NAME || outline_is_set_aside(self->outline, at))
             continue;
         width width;
@@ -386,27 +371,22 @@ static spw_status read_entity(index_reader *self, const entity *each) {
     return self->failed ? fail_no_memory() : SPW_OK;
 }
 
-static spw_status read_pass(index_reader *self) {
-    memset(self->buckets, 0, self->bucket_count * sizeof *self->buckets);
-    self->count = 0;
-    self->looks = 0;
-    self->passed_more = false;
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->outline->count; i++)
-        if (self->outline->entities[i].is_needed)
-            status = read_entity(self, &self->outline->entities[i]);
-    return status;
-}
-
 spw_status indices_read(const outline *outline, const signature *kernel,
                         kernel_description *result) {
     index_reader self = {.outline = outline, .kernel = kernel, .cut = result->access.dimension};
     self.bucket_count = outline->source->code.count / 4 + 1;
     self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
     self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);
-    spw_status status = self.buckets && self.passed ? read_pass(&self) : fail_no_memory();
-    for (int pass = 1; !status && self.passed_more && pass < MOST_PASSES; pass++)
-        status = read_pass(&self);
+    spw_status status = self.buckets && self.passed ? SPW_OK : fail_no_memory();
+    for (int pass = 0; !status && pass < MOST_PASSES && (!pass || self.passed_more); pass++) {
+        memset(self.buckets, 0, self.bucket_count * sizeof *self.buckets);
+        self.count = 0;
+        self.looks = 0;
+        self.passed_more = false;
+        for (size_t i = 0; !status && i < outline->count; i++)
+            if (outline->entities[i].is_needed)
+                status = read_entity(&self, &outline->entities[i]);
+    }
     free(self.passed);
     free(self.buckets);
     free(self.variables);

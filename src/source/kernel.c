@@ -5,12 +5,7 @@
 
 #include "access/parser.h"
 #include "base/settings.h"
-#include "source/comment.h"
-#include "source/dependencies.h"
-#include "source/depth.h"
-#include "source/indices.h"
-#include "source/parameter_types.h"
-#include "source/preprocess.h"
+#include "source/steps.h"
 
 /* If the source does not compile as it was written, the compiler's log explains more than a failure
  * that followed from the same fault. */
@@ -19,7 +14,10 @@ static spw_status prefer_compile_error(const source_kernel *self, spw_status sta
         return status;
     failure first = {0};
     failure_keep(&first, status);
-    bool may_compile = self->outline.source || depth_is_safe(&self->source);
+    /* Without an outline, the depth of what was read has not been checked yet. */
+    const source *source = &self->source;
+    bool may_compile = self->outline.source || !source->raw.first ||
+                       (!depth_check_conditions(source) && !depth_check_code(source, NULL));
     status = may_compile ? compiler_check(&self->compiler, &self->source, &self->outline) : SPW_OK;
     if (status != SPW_ERROR_SOURCE)
         status = failure_repeat(&first);
@@ -65,19 +63,6 @@ static spw_status evaluate_constants(void *user, named_constant *constants, size
     return status;
 }
 
-static spw_status remark_on_stray(source_kernel *self, const comment *taken) {
-    source_place stray;
-    spw_status status = comment_find_stray(&self->outline, &self->signature, taken, &stray);
-    if (status || !stray.file)
-        return status;
-    set_message("this looks like a declaration, but is not read; that of %s is a comment directly "
-                "above it, which starts with `spillway:`",
-                self->signature.name);
-    point_at(stray.file->path, stray.file->content.bytes, stray.at);
-    text_printf(&self->remark, "%s", current_message());
-    return SPW_OK;
-}
-
 static spw_status read_declaration(source_kernel *self, const comment *found,
                                    kernel_description *result) {
     const declaration written = {
@@ -88,6 +73,7 @@ static spw_status read_declaration(source_kernel *self, const comment *found,
         .may_be_constant = is_mentioned,
         .evaluate = evaluate_constants,
         .user = self};
+    source_place stray = {0};
     spw_status status = access_parse(&written, result);
     /* A comment with an informal marker may be prose, so failing to parse it only gives a note. */
     if (status == SPW_ERROR_SOURCE && found->is_informal) {
@@ -96,7 +82,15 @@ static spw_status read_declaration(source_kernel *self, const comment *found,
                     self->signature.name, current_message());
         status = SPW_OK;
     } else if (!status && !self->access) {
-        status = remark_on_stray(self, found);
+        status = comment_find_stray(&self->outline, &self->signature, found, &stray);
+    }
+    if (!status && stray.file) {
+        set_message(
+            "this looks like a declaration, but is not read; that of %s is a comment directly "
+            "above it, which starts with `spillway:`",
+            self->signature.name);
+        point_at(stray.file->path, stray.file->content.bytes, stray.at);
+        text_printf(&self->remark, "%s", current_message());
     }
     return status ? status : text_status(&self->remark);
 }
@@ -107,7 +101,7 @@ static spw_status find_kernel(source_kernel *self) {
     spw_status status = preprocess(&self->compiler, &self->source);
     if (!status)
         status = outline_init(&self->outline, &self->source);
-    if (!status && depth_check_code(&self->outline))
+    if (!status && depth_check_code(&self->source, &self->outline))
         return SPW_ERROR_SOURCE;
     if (!status)
         status = signature_read(&self->outline, self->name, &self->signature);
@@ -144,14 +138,13 @@ static spw_status describe(source_kernel *self, kernel_description *result) {
     if (!status)
         status = dependencies_mark(&self->outline, &self->signature, text_string(&found.copy));
     if (!status)
-        status = traits_find(&self->outline, &self->signature, &self->traits);
+        status = traits_find(&self->outline, &self->signature, &result->traits);
     if (!status)
         status = describe_signature(self, result);
     if (!status)
         status = read_declaration(self, &found, result);
     text_free(&found.copy);
     result->language = self->source.language;
-    result->traits = self->traits.described;
     return status ? status : indices_read(&self->outline, &self->signature, result);
 }
 
@@ -187,28 +180,22 @@ static source_kernel *create(compiler compiler, const char *name, const char *ac
 static spw_status compile_for_tiles(const kernel_description *kernel, const source_kernel *self,
                                     unsigned guarded, program *result) {
     translation tiled = translation_for(&self->source);
-    rewrite_for_tiles(&self->outline, &self->signature, &self->traits, kernel->access.dimension,
-                      guarded, &tiled);
-    spw_status status = compiler_build(&self->compiler, &tiled, result);
-    text_free(&tiled.code);
-    return status ? prefer_compile_error(self, fail(status, "cannot prepare %s for tiles: %s",
-                                                    kernel->name, current_message()))
-                  : SPW_OK;
+    rewrite_for_tiles(&self->outline, &self->signature, kernel->access.dimension, guarded, &tiled);
+    return prefer_compile_error(self,
+                                compiler_build(&self->compiler, kernel->name, &tiled, result));
 }
 
 static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
-                        program *result);
-
-static const program_hooks hooks = {build, destroy};
-
-/* Each compiler has macros of its own, so a source can mean something else on another device. It is
- * therefore read again, and the two descriptions are compared. */
-static spw_status build_on_new_device(const kernel_description *kernel, device *device,
-                                      unsigned guarded, program *result) {
+                        program *result) {
     source_kernel *first = kernel->code;
+    for (const source_kernel *each = first; each; each = each->next)
+        if (each->compiler.device == device)
+            return compile_for_tiles(kernel, each, guarded, result);
+    /* Each compiler has macros of its own, so a source can mean something else on another device.
+     * It is therefore read again, and the two descriptions are compared. */
     source_kernel *self =
         create((compiler){device, first->compiler.report}, first->name, first->access);
-    kernel_description seen = {.hooks = &hooks, .code = self};
+    kernel_description seen = {.hooks = kernel->hooks, .code = self};
     spw_status status = self ? source_init_like(&self->source, &first->source) : fail_no_memory();
     if (!status)
         status = describe(self, &seen);
@@ -232,24 +219,7 @@ static spw_status build_on_new_device(const kernel_description *kernel, device *
     return status;
 }
 
-static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
-                        program *result) {
-    for (const source_kernel *each = kernel->code; each; each = each->next)
-        if (each->compiler.device == device)
-            return compile_for_tiles(kernel, each, guarded, result);
-    return build_on_new_device(kernel, device, guarded, result);
-}
-
 /* ---- Loading */
-
-static void note_missing_headers(const source_kernel *self, const notes *notes) {
-    const text *names = &self->source.missing_headers;
-    if (names->length)
-        note(notes,
-             "taken for the host's and left out, since they were not found: %s; if %s needs their "
-             "macros, add their folder with %s",
-             names->bytes, self->signature.name, setting_name(SETTING_INCLUDE_DIRS));
-}
 
 /* The compiler's own headers, names that are pasted with ##, and a template's arguments can each
  * use a macro unseen, so there is no note in those cases. */
@@ -278,6 +248,7 @@ static void note_unused_defines(const source_kernel *self, const spw_kernel_opti
 spw_status source_describe(compiler compiler, const char *path, const char *name,
                            const spw_kernel_options *options, const notes *notes,
                            kernel_description *result) {
+    static const program_hooks hooks = {build, destroy};
     source_kernel *self = create(compiler, name, options->access);
     *result = (kernel_description){.hooks = &hooks, .code = self};
     spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();
@@ -289,7 +260,11 @@ spw_status source_describe(compiler compiler, const char *path, const char *name
         return status;
     if (self->remark.length)
         note(notes, "%s", self->remark.bytes);
-    note_missing_headers(self, notes);
+    if (self->source.missing_headers.length)
+        note(notes,
+             "taken for the host's and left out, since they were not found: %s; if %s needs their "
+             "macros, add their folder with %s",
+             self->source.missing_headers.bytes, result->name, setting_name(SETTING_INCLUDE_DIRS));
     note_unused_defines(self, options, notes);
     return SPW_OK;
 }

@@ -11,7 +11,6 @@ typedef struct source_kernel {
     source source;
     outline outline;
     signature signature;
-    traits traits;
     char *name, *access; /* as the caller gave them, or NULL */
     text remark;         /* a note on a comment that looks like the declaration, but is not read */
     struct source_kernel *next; /* the same source as another device sees it */

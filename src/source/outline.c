@@ -56,32 +56,14 @@ static const token *name_before(const token *bracket, const token *head) {
     return name->kind == TOKEN_NAME && !token_among(name, attribute_words) ? name : NULL;
 }
 
-typedef struct entity_progress {
-    bool initialised, in_member_initialisers;
-} entity_progress;
-
-static void take_function_part(entity *self, const token *at, entity_progress *seen) {
+static void take_function_part(entity *self, const token *at) {
     bool is_operator = self->name && token_is(self->name, "operator");
-    seen->initialised |= is_assignment(at);
-    seen->in_member_initialisers |= self->list && token_is(at, ":");
-    if (seen->initialised || seen->in_member_initialisers)
-        return;
     if (token_is(at, "operator")) {
         self->name = at;
-    } else if (token_is(at, "(") && is_operator) {
-        self->list = at;
-    } else if (token_is(at, "(") && name_before(at, self->head)) {
-        self->name = name_before(at, self->head);
+    } else if (token_is(at, "(") && (is_operator || name_before(at, self->head))) {
+        self->name = is_operator ? self->name : name_before(at, self->head);
         self->list = at;
     }
-}
-
-/* Only these words can follow the parameters of a prototype, which tells it from a variable such as
- * `std::function<void(int)> f;`. */
-static bool ends_like_prototype(const entity *self) {
-    const token *behind = token_behind_brackets(self->list);
-    return token_among(behind, "; = const volatile override final & ->") ||
-           token_among(behind, attribute_words);
 }
 
 static entity_kind classify(const entity *self) {
@@ -91,7 +73,13 @@ static entity_kind classify(const entity *self) {
         return ENTITY_OTHER;
     if (entity_says(self, "typedef using namespace"))
         return ENTITY_TYPE;
-    if (self->list && (self->body ? self->body > self->list : ends_like_prototype(self)))
+    if (self->list && self->body && self->body > self->list)
+        return ENTITY_FUNCTION;
+    /* Only these words can follow the parameters of a prototype, which tells it from a variable
+     * such as `std::function<void(int)> f;`. */
+    const token *behind = self->list && !self->body ? token_behind_brackets(self->list) : NULL;
+    if (behind && (token_among(behind, "; = const volatile override final & ->") ||
+                   token_among(behind, attribute_words)))
         return ENTITY_FUNCTION;
     bool is_forward = token_among(head, class_words) && self->end == head + 3;
     return is_forward || (self->body && entity_says(self, class_words) &&
@@ -105,13 +93,15 @@ static entity read_entity(const token *at, const token *limit) {
     while (token_is(at, "template") && token_is(at + 1, "<"))
         at = token_behind_angles(at + 1);
     self.head = at;
-    entity_progress seen = {0};
-    bool ended = false;
+    bool ended = false, initialised = false, in_member_initialisers = false;
     for (; !ended && at < limit; at = next_outside_brackets(at)) {
-        take_function_part(&self, at, &seen);
+        initialised |= is_assignment(at);
+        in_member_initialisers |= self.list && token_is(at, ":");
+        if (!initialised && !in_member_initialisers)
+            take_function_part(&self, at);
         ended = token_is(at, ";");
         bool is_initialiser =
-            seen.initialised || (seen.in_member_initialisers && !token_among(at - 1, ") }"));
+            initialised || (in_member_initialisers && !token_among(at - 1, ") }"));
         if (token_is(at, "{") && !is_initialiser && !self.body) {
             self.body = at;
             ended = self.list != NULL;
@@ -175,13 +165,8 @@ static void set_host_members_aside(outline *self, const entity *type, unsigned d
 /* ---- The names that each declaration brings */
 
 static void add_name(outline *self, const token *name) {
-    entity_name *all =
-        room_for_one(self->names, self->name_count, &self->name_capacity, sizeof *all);
-    self->failed |= !all;
-    if (all) {
-        self->names = all;
-        all[self->name_count++] = (entity_name){name, self->count - 1};
-    }
+    self->failed |= !APPEND(self->names, self->name_count, self->name_capacity,
+                            (entity_name){name, self->count - 1});
 }
 
 static void add_enumerators(outline *self, const token *brace) {
@@ -227,17 +212,13 @@ static void add_declarators(outline *self, const entity *each) {
 }
 
 static void add_entity(outline *self, entity added) {
-    entity *all = room_for_one(self->entities, self->count, &self->capacity, sizeof *all);
-    self->failed |= !all;
-    if (!all)
-        return;
-    self->entities = all;
     if (self->source->language == LANGUAGE_CUDA) {
         added.is_host = is_host(self, &added);
         set_host_members_aside(self, &added, 0);
     }
-    all[self->count++] = added;
-    if (added.is_host)
+    if (!APPEND(self->entities, self->count, self->capacity, added))
+        self->failed = true;
+    else if (added.is_host)
         outline_set_aside(self, added.first, added.end);
     else if (added.kind == ENTITY_FUNCTION)
         add_name(self, added.name);
@@ -322,4 +303,17 @@ const entity_name *outline_find(const outline *self, const token *name) {
     while (found && found > self->names && tokens_match(found[-1].name, name))
         found--;
     return found;
+}
+
+const entity_name *outline_find_next(const outline *self, const entity_name *previous) {
+    const entity_name *next = previous + 1;
+    return next < self->names + self->name_count && tokens_match(next->name, previous->name) ? next
+                                                                                             : NULL;
+}
+
+const token *outline_next_mention(const outline *self, const token *name, const token *previous) {
+    for (const token *at = previous ? previous + 1 : self->source->code.first; at->kind; at++)
+        if (at != name && tokens_match(at, name) && !outline_is_set_aside(self, at))
+            return at;
+    return NULL;
 }

@@ -25,7 +25,7 @@ typedef struct entity {
     const token *name, *list, *body;
     size_t scope; /* the offset of its prefix, such as "a::b::", in the outline's `scopes` */
     bool is_host;
-    bool is_needed; /* by the kernel: see dependencies.h */
+    bool is_needed; /* by the kernel: see dependencies_mark */
 } entity;
 
 typedef struct entity_name {
@@ -53,8 +53,12 @@ bool entity_says(const entity *self, const char *words);
 /* The name that a declarator such as `(*const rows)` or `(&row)` declares, or NULL if the bracket
  * opens no such declarator. */
 const token *bracketed_pointer_name(const token *bracket);
-/* The first entry of `names` with this name, or NULL. Further entries with the name follow it. */
+/* The first entry of `names` with this name, and the next with the same name. NULL at the end. */
 const entity_name *outline_find(const outline *self, const token *name);
+const entity_name *outline_find_next(const outline *self, const entity_name *previous);
+/* Steps through the other tokens that are spelt like `name` and are not set aside. `previous`
+ * starts as NULL, and the result is NULL at the end. */
+const token *outline_next_mention(const outline *self, const token *name, const token *previous);
 
 static inline bool outline_is_set_aside(const outline *self, const token *at) {
     return self->set_aside[at - self->source->code.first];

@@ -1,10 +1,9 @@
 /* Built-in types are known by name. For any other type, the device's compiler is asked for its
  * size, and whether it equals a built-in type. */
-#include "source/parameter_types.h"
+#include "source/steps.h"
 
 #include <stdio.h>
 
-#include "base/sizes.h"
 #include "base/types.h"
 
 enum {
@@ -74,10 +73,10 @@ static void apply_code(size_t code, language language, spw_parameter *info) {
 
 static bool resolve_built_in(const outline *outline, const signature *kernel,
                              source_parameter *each) {
-    const token word = {.text = each->info.type_name, .length = strlen(each->info.type_name)};
+    const token word = token_of(each->info.type_name);
     if (each->variable || outline_find(outline, &word))
         return false;
-    for (const token *at = kernel->start; at < kernel->entity->head; at++)
+    for (const token *at = kernel->entity->first; at < kernel->entity->head; at++)
         if (tokens_match(at, &word) && token_among(at - 1, "class typename"))
             return false;
     char name[32];
@@ -107,12 +106,6 @@ static bool is_comparable(size_t code, const compiler *compiler, const source *s
             compiler->device->facts.info.doubles);
 }
 
-static size_t bytes_of(size_t code, language language) {
-    spw_parameter info;
-    apply_code(code, language, &info);
-    return info.element_bytes;
-}
-
 static void ask_about(const compiler *compiler, const source *source, const char *type, text *out) {
     bool is_cuda = source->language == LANGUAGE_CUDA;
     text_printf(out, "sizeof(%s)\n", type);
@@ -120,9 +113,12 @@ static void ask_about(const compiler *compiler, const source *source, const char
     for (size_t code = 0; code < CODES; code++) {
         if (!spell(code, source->language, name) || !is_comparable(code, compiler, source))
             continue;
+        const token word = token_of(name);
+        spw_parameter meant;
+        apply_code(code, source->language, &meant);
         /* After `#define float double`, that name would match the wrong type. */
-        if (source_find_macro(source, &(token){TOKEN_NAME, .text = name, .length = strlen(name)}))
-            text_printf(out, "sizeof(%s) == %zu && ", name, bytes_of(code, source->language));
+        if (source_find_macro(source, &word))
+            text_printf(out, "sizeof(%s) == %zu && ", name, meant.element_bytes);
         text_printf(out,
                     is_cuda ? "spw_same<typename spw_element<%s>::spw_type, %s>::spw_yes ? %zu : "
                             : "__builtin_types_compatible_p(%s, %s) ? %zu : ",
@@ -136,12 +132,12 @@ static spw_status apply_answers(const int64_t *answers, const source *source,
     spw_parameter *info = &each->info;
     if (answers[ANSWER_BYTES] <= 0 || answers[ANSWER_CODE] < 0 || answers[ANSWER_CODE] >= CODES)
         return fail(SPW_ERROR_DEVICE, "the device gave no sensible size for %s", info->type_name);
-    if (answers[ANSWER_IS_POINTER]) {
-        set_message("the type of %s hides a pointer, which cannot be streamed; make it a parameter "
-                    "of the form TYPE *%s",
-                    info->name, info->name);
-        return source_blame(source, each->name);
-    }
+    if (answers[ANSWER_IS_POINTER])
+        return source_refuse(
+            source, each->name,
+            "the type of %s hides a pointer, which cannot be streamed; make it a parameter "
+            "of the form TYPE *%s",
+            info->name, info->name);
     info->type = SPW_TYPE_STRUCT;
     if (answers[ANSWER_CODE])
         apply_code((size_t)answers[ANSWER_CODE], source->language, info);

@@ -2,27 +2,28 @@
  * has the source's directives and, in place of its code, strings that show which branches are taken
  * and what each macro use expands to. The compiler's preprocessor fills the strings in, and they
  * are read back as the program's constant data. */
-#include "source/preprocess.h"
+#include "source/steps.h"
 
 #include <stdlib.h>
 
-#include "source/cuda_headers.h"
-#include "source/depth.h"
 #include "source/includes.h"
 
 enum {
-    MOST_COMPUTED_INCLUDES = 64,
     LITTLE_CONSTANT_MEMORY = 64 * KIB
 };
 
-/* What the compiler answered. */
-typedef struct query_reply {
-    text transcript;
+/* One attempt at preprocessing. Each header that a macro names takes a further attempt. */
+typedef struct preprocessor {
+    const compiler *compiler;
+    source *source;
+    text transcript; /* what the compiler answered */
     /* By raw token, pointing into the transcript. The '#' of a conditional has an answer if the
      * lines behind it count. A macro use or a computed include has its expansion. Whatever a
      * conditional leaves out has NULL. */
     const char **answers;
-} query_reply;
+    token *code; /* put together from the raw tokens and the answers */
+    size_t code_count, code_capacity;
+} preprocessor;
 
 /* ---- Asking the compiler */
 
@@ -47,10 +48,6 @@ static const char opencl_words[] =
 
 static bool is_conditional(const token *at) {
     return token_starts_directive(at, "if* el* endif");
-}
-
-static bool is_pragma(const token *at, const char *names) {
-    return token_starts_directive(at, "pragma") && token_among(at + 2, names);
 }
 
 /* The token behind a round bracket's partner, or NULL if a directive or the end comes first. */
@@ -104,15 +101,15 @@ static void ask(query_writer *self, const token *subject, const token *first, co
 
 static void write_directive(query_writer *self, const token *at, const token *end) {
     if (is_conditional(at) || token_starts_directive(at, "define undef error") ||
-        is_pragma(at, "push_macro pop_macro") ||
+        token_starts_pragma(at, "push_macro pop_macro") ||
         (self->source->language == LANGUAGE_CUDA && token_starts_directive(at, "include"))) {
         source_place_directive(source_locate(self->source, at->text), self->out);
-        text_append(self->out, at->text, (size_t)(end[-1].text + end[-1].length - at->text));
+        text_append(self->out, at->text, (size_t)(token_end(end - 1) - at->text));
         text_printf(self->out, "\n");
     }
     if (is_conditional(at))
         ask(self, at, at, at);
-    else if (is_pragma(at, COMPUTED_INCLUDE) && at + 4 <= end)
+    else if (token_starts_pragma(at, COMPUTED_INCLUDE) && at + 4 <= end)
         ask(self, at, at + 4, end);
 }
 
@@ -140,57 +137,50 @@ static void write_query(query_writer *self) {
     text_printf(self->out, ";\n");
 }
 
-/* Asks about the raw tokens in this range, and appends the answers to `transcript`. */
-static spw_status run_query(const compiler *compiler, const source *source, const token *first,
-                            const token *end, text *transcript);
-
 /* Whether the query compiles when it has the source's directives and no question. */
-static bool directives_compile(const compiler *compiler, const source *source) {
-    translation query = translation_for(source);
+static bool directives_compile(const preprocessor *self) {
+    const token *first = self->source->raw.first;
+    translation query = translation_for(self->source);
     text answers = {0};
-    write_query(&(query_writer){source, source->raw.first, source->raw.first, .out = &query.code});
-    spw_status status = compiler_read_data(compiler, &query, &answers);
+    write_query(&(query_writer){self->source, first, first, .out = &query.code});
+    spw_status status = compiler_read_data(self->compiler, &query, &answers);
     text_free(&query.code);
     text_free(&answers);
     return status != SPW_ERROR_SOURCE;
 }
 
-/* On a device with little constant memory, a query may fail only for the length of its answers:
+/* Asks about the raw tokens in this range, and appends the answers to `transcript`.
+ *
+ * On a device with little constant memory, a query may fail only for the length of its answers:
  * NVIDIA's OpenCL allows a program 64 KiB of constant data. There, a query that does not compile is
  * tried in halves. If a half has a real error, the log of the whole query is the one to show. */
-static spw_status run_halves(const compiler *compiler, const query_writer *whole, text *answers) {
-    const source *source = whole->source;
-    const token *first = whole->first_asked, *end = whole->last_asked + 1;
-    const token *middle = first + (end - first) / 2;
-    bool is_first_try = (size_t)(whole->end - whole->first) == source->raw.count;
-    failure refusal = {0};
-    failure_keep(&refusal, SPW_ERROR_SOURCE);
-    spw_status status = is_first_try && !directives_compile(compiler, source)
-                            ? SPW_ERROR_SOURCE
-                            : run_query(compiler, source, first, middle, answers);
-    if (!status)
-        status = run_query(compiler, source, middle, end, answers);
-    if (status == SPW_ERROR_SOURCE)
-        status = failure_repeat(&refusal);
-    failure_clear(&refusal);
-    return status;
-}
-
-static spw_status run_query(const compiler *compiler, const source *source, const token *first,
-                            const token *end, text *transcript) {
-    translation query = translation_for(source);
+static spw_status run_query(const preprocessor *self, const token *first, const token *end,
+                            text *transcript) {
+    const compiler *compiler = self->compiler;
+    translation query = translation_for(self->source);
     text answers = {0};
-    query_writer writer = {source, first, end, .out = &query.code};
+    query_writer writer = {self->source, first, end, .out = &query.code};
     write_query(&writer);
     spw_status status = writer.first_asked ? compiler_read_data(compiler, &query, &answers)
                                            : text_status(&query.code);
     bool may_be_too_long = compiler->device->facts.info.constant_bytes <= LITTLE_CONSTANT_MEMORY;
     if (status == SPW_ERROR_SOURCE && may_be_too_long && writer.first_asked != writer.last_asked) {
+        const token *behind = writer.last_asked + 1;
+        const token *middle = writer.first_asked + (behind - writer.first_asked) / 2;
+        bool is_first_try = (size_t)(end - first) == self->source->raw.count;
+        failure refusal = {0};
+        failure_keep(&refusal, status);
         text_free(&answers);
-        status = run_halves(compiler, &writer, &answers);
+        if (!is_first_try || directives_compile(self))
+            status = run_query(self, writer.first_asked, middle, &answers);
+        if (!status)
+            status = run_query(self, middle, behind, &answers);
         /* Writing each half takes a pass over the whole source, which later loads are spared. */
         if (!status)
             compiler_keep_data(compiler, &query, &answers);
+        if (status == SPW_ERROR_SOURCE)
+            status = failure_repeat(&refusal);
+        failure_clear(&refusal);
     }
     if (!status)
         text_append(transcript, text_string(&answers), answers.length);
@@ -199,57 +189,38 @@ static spw_status run_query(const compiler *compiler, const source *source, cons
     return status ? status : text_status(transcript);
 }
 
-/* Each entry of the transcript is "INDEX(ANSWER)" and a NUL, where INDEX is that of a raw token. */
-static spw_status read_transcript(const source *source, query_reply *self) {
-    for (size_t at = 0, length; at < self->transcript.length; at += length + 1) {
+static spw_status ask_compiler(preprocessor *self) {
+    const token_list *raw = &self->source->raw;
+    const char *path = self->source->files[SOURCE_MAIN].path;
+    if (!(self->answers = calloc(raw->count + 1, sizeof(const char *))))
+        return fail_no_memory();
+    spw_status status = run_query(self, raw->first, raw->first + raw->count, &self->transcript);
+    if (status == SPW_ERROR_SOURCE)
+        return fail(status, "cannot preprocess %s:\n%s", path, current_message());
+    /* Each entry is "INDEX(ANSWER)" and a NUL, where INDEX is that of a raw token. */
+    for (size_t at = 0, length; !status && at < self->transcript.length; at += length + 1) {
         char *entry = self->transcript.bytes + at, *bracket;
         length = strlen(entry);
         if (length == 0)
             continue;
         unsigned long long index = strtoull(entry, &bracket, 10);
-        if (*bracket != '(' || entry[length - 1] != ')' || index >= source->raw.count)
-            return fail(SPW_ERROR_DEVICE, "the device garbled the preprocessed text of %s",
-                        source->files[SOURCE_MAIN].path);
+        if (*bracket != '(' || entry[length - 1] != ')' || index >= raw->count)
+            return fail(SPW_ERROR_DEVICE, "the device garbled the preprocessed text of %s", path);
         entry[length - 1] = '\0';
         self->answers[index] = bracket + 1 + strspn(bracket + 1, " ");
     }
-    return SPW_OK;
-}
-
-/* The caller frees the reply, failed or not. */
-static spw_status ask_compiler(const compiler *compiler, const source *source, query_reply *self) {
-    const token_list *raw = &source->raw;
-    if (!(self->answers = calloc(raw->count + 1, sizeof(const char *))))
-        return fail_no_memory();
-    spw_status status =
-        run_query(compiler, source, raw->first, raw->first + raw->count, &self->transcript);
-    if (status == SPW_ERROR_SOURCE)
-        return fail(status, "cannot preprocess %s:\n%s", source->files[SOURCE_MAIN].path,
-                    current_message());
-    return status ? status : read_transcript(source, self);
+    return status;
 }
 
 /* ---- Applying the answers */
 
-/* Puts the code together from the raw tokens and the compiler's answers. */
-typedef struct assembly {
-    source *source;
-    const query_reply *reply;
-    token *tokens;
-    size_t count, capacity;
-} assembly;
-
-static const char *answer_for(const assembly *self, const token *raw) {
-    return self->reply->answers[raw - self->source->raw.first];
+static const char *answer_for(const preprocessor *self, const token *raw) {
+    return self->answers[raw - self->source->raw.first];
 }
 
-static spw_status add_token(assembly *self, token added) {
-    token *all = room_for_one(self->tokens, self->count, &self->capacity, sizeof *all);
-    if (!all)
-        return fail_no_memory();
-    self->tokens = all;
-    all[self->count++] = added;
-    return SPW_OK;
+static spw_status add_token(preprocessor *self, token added) {
+    return APPEND(self->code, self->code_count, self->code_capacity, added) ? SPW_OK
+                                                                            : fail_no_memory();
 }
 
 /* CUDA's own keywords are macros, and come back from the compiler as attributes. */
@@ -268,13 +239,13 @@ static void restore_keywords(const char *expansion, text *out) {
     text_printf(out, "%s", expansion);
 }
 
-static spw_status add_expansion(assembly *self, const token *first, const token *end) {
+static spw_status add_expansion(preprocessor *self, const token *first, const token *end) {
     const char *answer = answer_for(self, first);
     if (!answer)
         return fail(SPW_ERROR_DEVICE, "the device's compiler did not expand %.*s",
                     TOKEN_TEXT(first));
     macro_use *use = &self->source->uses[self->source->use_count++];
-    *use = (macro_use){.start = first->text, .end = end[-1].text + end[-1].length};
+    *use = (macro_use){.start = first->text, .end = token_end(end - 1)};
     if (self->source->language == LANGUAGE_CUDA)
         restore_keywords(answer, &use->expansion);
     else
@@ -300,39 +271,44 @@ static void blank(source *self, const char *from, const char *to) {
 /* Blanks a conditional directive. If its branch is not taken, it also blanks everything up to the
  * next directive whose branch is. The #line directives stay, because the line breaks of a hidden
  * header stay too. */
-static const token *pass_conditional(assembly *self, const token *at) {
+static const token *pass_conditional(preprocessor *self, const token *at) {
     const char *from = at->text;
     while (at->kind && !(is_conditional(at) && answer_for(self, at))) {
         if (token_starts_directive(at, "line") && at[2].kind == TOKEN_NUMBER) {
             blank(self->source, from, at->text);
-            const token *last = token_behind_directive(at) - 1;
-            from = last->text + last->length;
+            from = token_directive_end(at);
         }
         at++;
     }
     const token *end = at->kind ? token_behind_directive(at) : at;
-    blank(self->source, from, end[-1].text + end[-1].length);
+    blank(self->source, from, token_end(end - 1));
     return end;
 }
 
-static const token *pass_directive(assembly *self, const token *at) {
+static const token *pass_directive(preprocessor *self, const token *at) {
     if (is_conditional(at))
         return pass_conditional(self, at);
     const token *end = token_behind_directive(at);
     self->source->has_unseen_header |= token_starts_directive(at, "include");
-    if (is_pragma(at, MISSING_INCLUDE)) {
+    if (token_starts_pragma(at, MISSING_INCLUDE)) {
         text *names = &self->source->missing_headers;
         text_printf(names, "%s", names->length ? ", " : "");
         tokens_spell(at + 3, end, names);
-        blank(self->source, at->text, end[-1].text + end[-1].length);
+        blank(self->source, at->text, token_end(end - 1));
     }
     return end;
 }
 
-static spw_status add_code(assembly *self) {
-    spw_status status = SPW_OK;
-    for (const token *at = self->source->raw.first; !status && at->kind;) {
-        const token *end = behind_macro_use(self->source, at);
+static spw_status assemble(preprocessor *self) {
+    source *source = self->source;
+    size_t most_uses = 1;
+    for (size_t i = 0; i < source->raw.count; i++)
+        most_uses += self->answers[i] != NULL;
+    source->uses = calloc(most_uses, sizeof *source->uses);
+    spw_status status = source->uses ? add_token(self, source->raw.first[-1]) : fail_no_memory();
+    const token *at = source->raw.first;
+    while (!status && at->kind) {
+        const token *end = behind_macro_use(source, at);
         if (at->directive) {
             at = pass_directive(self, at);
         } else if (end > at) {
@@ -342,84 +318,56 @@ static spw_status add_code(assembly *self) {
             status = add_token(self, *at++);
         }
     }
-    return status;
-}
-
-static spw_status assemble(source *source, const query_reply *reply) {
-    size_t most_uses = 1;
-    for (size_t i = 0; i < source->raw.count; i++)
-        most_uses += reply->answers[i] != NULL;
-    source->uses = calloc(most_uses, sizeof *source->uses);
-    assembly self = {.source = source, .reply = reply};
-    const token start = {.kind = TOKEN_END, .text = source->text.bytes};
-    const token end = {.kind = TOKEN_END, .text = source->text.bytes + source->text.length};
-    spw_status status = source->uses ? add_token(&self, start) : fail_no_memory();
     if (!status)
-        status = add_code(&self);
-    if (!status)
-        status = add_token(&self, end);
+        status = add_token(self, *at);
     if (status) {
-        free(self.tokens);
+        free(self->code);
         return status;
     }
-    source->code = (token_list){self.tokens + 1, self.count - 2};
+    source->code = (token_list){self->code + 1, self->code_count - 2};
     status = text_status(&source->missing_headers);
     return status ? status : source_check_nesting(source, &source->code);
 }
 
-/* Only the first unresolved include counts, since all that follows it was answered without the
- * macros of its header. */
-static const token *first_computed_include(const source *source, const query_reply *reply) {
-    for (size_t i = 0; i < source->raw.count; i++)
-        if (reply->answers[i] && is_pragma(source->raw.first + i, COMPUTED_INCLUDE))
-            return source->raw.first + i;
-    return NULL;
-}
-
-static spw_status learn_include(const source *source, const query_reply *reply, const token *at,
+static spw_status learn_include(const preprocessor *self, const token *at,
                                 computed_includes *known) {
-    const char *operand = reply->answers[at - source->raw.first];
-    if (*operand != '"' && *operand != '<') {
-        set_message("this #include comes to '%s', which is no \"FILE\" or <FILE>", operand);
-        return source_blame(source, at);
-    }
+    const char *operand = answer_for(self, at);
+    if (*operand != '"' && *operand != '<')
+        return source_refuse(self->source, at,
+                             "this #include comes to '%s', which is no \"FILE\" or <FILE>",
+                             operand);
     if (known->count == MOST_COMPUTED_INCLUDES)
         return fail(SPW_ERROR_SOURCE, "more than %d headers are named by macros; spell some out",
                     MOST_COMPUTED_INCLUDES);
-    computed_include *all = room_for_one(known->items, known->count, &known->capacity, sizeof *all);
-    if (!all)
-        return fail_no_memory();
-    known->items = all;
-    computed_include *added = &all[known->count++];
-    *added = (computed_include){.ordinal = strtoull(at[3].text, NULL, 10)};
-    text_printf(&added->operand, "%s", operand);
-    return text_status(&added->operand);
+    known->ordinals[known->count] = strtoull(at[3].text, NULL, 10);
+    return (known->operands[known->count++] = strdup(operand)) ? SPW_OK : fail_no_memory();
 }
 
-static spw_status attempt(const compiler *compiler, source *source, computed_includes *known) {
-    query_reply reply = {0};
-    spw_status status = includes_join(source, known);
-    if (!status)
-        status = depth_check_conditions(source);
-    if (!status)
-        status = ask_compiler(compiler, source, &reply);
-    if (!status) {
-        const token *unresolved = first_computed_include(source, &reply);
-        status = unresolved ? learn_include(source, &reply, unresolved, known)
-                            : assemble(source, &reply);
-    }
-    text_free(&reply.transcript);
-    free(reply.answers);
-    return status;
+/* Only the first unresolved include counts, since all that follows it was answered without the
+ * macros of its header. */
+static spw_status apply_answers(preprocessor *self, computed_includes *known) {
+    for (const token *at = self->source->raw.first; at->kind; at++)
+        if (answer_for(self, at) && token_starts_pragma(at, COMPUTED_INCLUDE))
+            return learn_include(self, at, known);
+    return assemble(self);
 }
 
 spw_status preprocess(const compiler *compiler, source *source) {
     computed_includes known = {0};
     spw_status status = SPW_OK;
-    while (!status && !source->code.first)
-        status = attempt(compiler, source, &known);
+    while (!status && !source->code.first) {
+        preprocessor self = {compiler, .source = source};
+        status = includes_join(source, &known);
+        if (!status)
+            status = depth_check_conditions(source);
+        if (!status)
+            status = ask_compiler(&self);
+        if (!status)
+            status = apply_answers(&self, &known);
+        text_free(&self.transcript);
+        free(self.answers);
+    }
     for (size_t i = 0; i < known.count; i++)
-        text_free(&known.items[i].operand);
-    free(known.items);
+        free(known.operands[i]);
     return status;
 }

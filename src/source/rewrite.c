@@ -4,9 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "source/cuda_headers.h"
 #include "source/editor.h"
-#include "source/work_items.h"
 
 /* `spw_tile` is a parameter of the kernel where possible, since a parameter costs nothing to pass.
  * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
@@ -66,11 +64,16 @@ static editor begin_source(const outline *outline, translation *result) {
     return editor_start(outline, &result->code);
 }
 
-/* Drivers have caches of their own that overlook a changed header, so the headers' hashes become
- * part of the text. */
-void rewrite_as_written(const source *source, translation *result) {
+void rewrite_for_check(const source *source, const outline *outline, translation *result) {
+    if (source->language == LANGUAGE_CUDA) {
+        editor editor = begin_source(outline, result);
+        editor_finish(&editor);
+        return;
+    }
     text *out = &result->code;
     const source_file *file = &source->files[SOURCE_MAIN];
+    /* Drivers have caches of their own that overlook a changed header, so the headers' hashes
+     * become part of the text. */
     for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
         text_printf(out, "#define SPW_HEADER_%zu 0x%" PRIx64 "\n", i,
                     text_hash(&source->files[i].content));
@@ -80,17 +83,220 @@ void rewrite_as_written(const source *source, translation *result) {
     text_printf(out, "%s\n", file->content.bytes);
 }
 
-void rewrite_device_code(const outline *outline, translation *result) {
-    editor editor = begin_source(outline, result);
-    editor_finish(&editor);
+/* ---- OpenCL's work-item functions. They must answer for the whole launch, so they need the tile's
+ * place in it. OpenCL C has no variable that both a host and a helper function can reach, so the
+ * place is an argument of the kernel and of every function that needs it. */
+
+#define PLACE_PARAMETER "spw_place_t spw_place"
+
+/* On NVIDIA's cards the global index is cheapest when it is put together as the built-in does it,
+ * with the tile's term added in 32 bits. PoCL 3.1 aborts on some kernels that have that form.
+ * OpenCL C has no `static` before version 1.2. */
+static const char replacements[] = OPENCL_PLACE_TYPE
+    "#if defined(__OPENCL_C_VERSION__) && __OPENCL_C_VERSION__ >= 120\n"
+    "#define SPW_HELPER static inline\n"
+    "#else\n"
+    "#define SPW_HELPER\n"
+    "#endif\n"
+    "SPW_HELPER size_t spw_group_id(spw_place_t place, uint d) {\n"
+    "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u);\n"
+    "}\n"
+    "SPW_HELPER size_t spw_global_id(spw_place_t place, uint d) {\n"
+    "#ifdef __NV_CL_C_VERSION\n"
+    "    return spw_group_id(place, d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
+    "#else\n"
+    "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
+    "#endif\n"
+    "}\n"
+    "SPW_HELPER size_t spw_num_groups(spw_place_t place, uint d) {\n"
+    "    return d == SPW_CUT ? place.spw_launch_groups : get_num_groups(d);\n"
+    "}\n"
+    "SPW_HELPER size_t spw_global_size(spw_place_t place, uint d) {\n"
+    "    return d == 0 ? place.spw_size0 : d == 1 ? place.spw_size1 : d == 2 ? place.spw_size2\n"
+    "        : get_global_size(d);\n"
+    "}\n"
+    "SPW_HELPER size_t spw_global_linear_id(spw_place_t place) {\n"
+    "    size_t row = spw_global_id(place, 2) * place.spw_size1 + spw_global_id(place, 1);\n"
+    "    return row * place.spw_size0 + spw_global_id(place, 0);\n"
+    "}\n";
+
+/* The other work-item functions give the same answers in a tile as in the whole launch. */
+static const struct {
+    const char *name;
+    bool takes_dimension;
+} replaced[] = {{"get_global_id", true},
+                {"get_group_id", true},
+                {"get_num_groups", true},
+                {"get_global_size", true},
+                {"get_global_linear_id", false}};
+
+/* A function is known by the first of its entries in the outline. The tag of a struct or an enum
+ * may have the same name. */
+static const entity_name *find_function(const outline *outline, const token *name) {
+    const entity_name *each = outline_find(outline, name);
+    while (each && outline->entities[each->entity].kind != ENTITY_FUNCTION)
+        each = outline_find_next(outline, each);
+    return each;
 }
+
+static bool is_replaced(const token *at) {
+    for (size_t i = 0; i < COUNT_OF(replaced); i++)
+        if (token_is(at, replaced[i].name))
+            return true;
+    return false;
+}
+
+/* A source that defines or undefines a work-item function's name would clash with a macro of that
+ * name, or remove it. The names in such a source are replaced one by one instead. */
+static bool alters_replaced_names(const source *source) {
+    for (const token *at = source->raw.first; at->kind; at++)
+        if (token_starts_directive(at, "define undef") && is_replaced(at + 2))
+            return true;
+    return false;
+}
+
+/* The replacements compile only where the place is in scope, so a function that lacks the place is
+ * an error and never a wrong index.
+ *
+ * Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
+ * reach the built-in, and give the index within the tile. */
+static void define_replacements(const outline *outline, unsigned cut, text *out) {
+    text_printf(out, "#define SPW_CUT %uu\n%s", cut, replacements);
+    bool renames_by_macro = !alters_replaced_names(outline->source);
+    for (size_t i = 0; i < COUNT_OF(replaced); i++) {
+        const char *name = replaced[i].name;
+        bool takes_dimension = replaced[i].takes_dimension;
+        const token word = token_of(name);
+        /* Sources for OpenCL 1.2 often bring a get_global_linear_id of their own. */
+        if (!takes_dimension && find_function(outline, &word))
+            continue;
+        if (renames_by_macro)
+            text_printf(out, "#undef %s\n#define %s spw_%s\n", name, name, name);
+        text_printf(out, "#define spw_%s(%s) spw_%s(spw_place%s)\n", name,
+                    takes_dimension ? "d" : "", name + strlen("get_"),
+                    takes_dimension ? ", d" : "");
+    }
+}
+
+/* ---- Passing the place down the call graph */
+
+static const entity_name *function_called_at(const outline *outline, const token *at) {
+    return at->kind == TOKEN_NAME && token_is(at + 1, "(") ? find_function(outline, at) : NULL;
+}
+
+typedef struct call_edge {
+    size_t caller;
+    size_t next; /* one more than the index of the callee's next edge, or 0 */
+} call_edge;
+
+typedef struct call_graph {
+    call_edge *edges;
+    size_t edge_count, edge_capacity;
+    size_t *first_edge; /* by callee, counted like `next` */
+    bool *needs_place;
+    size_t *waiting; /* functions that need the place, and whose callers are still to be marked */
+    size_t waiting_count;
+} call_graph;
+
+static void mark(call_graph *self, size_t function) {
+    if (!self->needs_place[function])
+        self->waiting[self->waiting_count++] = function;
+    self->needs_place[function] = true;
+}
+
+static bool add_calls(call_graph *self, const outline *outline, const entity *function) {
+    size_t caller = (size_t)(find_function(outline, function->name) - outline->names);
+    for (const token *at = function->body; at < function->end; at++) {
+        if (is_replaced(at) || is_unexpanded_macro(outline->source, at))
+            mark(self, caller);
+        const entity_name *callee = function_called_at(outline, at);
+        if (!callee)
+            continue;
+        size_t *first = &self->first_edge[callee - outline->names];
+        if (!APPEND(self->edges, self->edge_count, self->edge_capacity,
+                    (call_edge){caller, *first}))
+            return false;
+        *first = self->edge_count;
+    }
+    return true;
+}
+
+/* Finds the functions that call a replaced work-item function, directly or through others. The
+ * result has a flag for each of the outline's names, and must be freed. NULL without memory. */
+static bool *find_callers(const outline *outline) {
+    size_t count = outline->name_count + 1;
+    call_graph graph = {.first_edge = calloc(count, sizeof(size_t)),
+                        .needs_place = calloc(count, sizeof(bool)),
+                        .waiting = calloc(count, sizeof(size_t))};
+    bool complete = graph.first_edge && graph.needs_place && graph.waiting;
+    for (size_t i = 0; complete && i < outline->count; i++)
+        if (outline->entities[i].kind == ENTITY_FUNCTION && outline->entities[i].body)
+            complete = add_calls(&graph, outline, &outline->entities[i]);
+    while (complete && graph.edges && graph.waiting_count) {
+        size_t edge = graph.first_edge[graph.waiting[--graph.waiting_count]];
+        for (; edge; edge = graph.edges[edge - 1].next)
+            mark(&graph, graph.edges[edge - 1].caller);
+    }
+    free(graph.edges);
+    free(graph.first_edge);
+    free(graph.waiting);
+    if (complete)
+        return graph.needs_place;
+    free(graph.needs_place);
+    return NULL;
+}
+
+/* Whether a function is declared here rather than called. Inside braces, only a prototype has a
+ * type's name directly before the function's name. With a star between the two names it could be a
+ * product, unless it is a whole statement. */
+static bool is_declared_at(const token *name, size_t open_braces) {
+    static const char before_a_value[] = "return else do sizeof vec_step __extension__";
+    if (open_braces == 0)
+        return true;
+    if (name[-1].kind == TOKEN_NAME)
+        return !token_among(name - 1, before_a_value);
+    const token *first = name;
+    while (token_is(first - 1, "*") ||
+           (first[-1].kind == TOKEN_NAME && !token_among(first - 1, before_a_value)))
+        first--;
+    return first < name && first->kind == TOKEN_NAME && token_among(first - 1, "; { }") &&
+           token_among(token_behind_brackets(name + 1), "; __attribute__");
+}
+
+/* Copies the tokens up to `end`, and adds the place to each declaration and call of the `callers`.
+ * The editor must not have passed `first`. */
+static void pass_place(editor *editor, const bool *callers, const token *first, const token *end) {
+    const outline *outline = editor->outline;
+    bool renames = alters_replaced_names(outline->source);
+    size_t open_braces = 0;
+    for (const token *at = first; at < end; at++) {
+        open_braces += token_is(at, "{");
+        open_braces -= open_braces && token_is(at, "}");
+        const entity_name *function = function_called_at(outline, at);
+        if (renames && !function && is_replaced(at)) {
+            editor_copy_up_to(editor, at);
+            text_printf(editor->out, "spw_");
+        }
+        if (!function || !callers[function - outline->names])
+            continue;
+        bool says_void = token_is(at + 2, "void") && token_is(at + 3, ")");
+        editor_copy_through(editor, at + 1);
+        text_printf(editor->out, "%s%s",
+                    is_declared_at(at, open_braces) ? PLACE_PARAMETER : "spw_place",
+                    says_void || token_is(at + 2, ")") ? "" : ", ");
+        if (says_void)
+            editor_drop(editor, at + 2);
+    }
+}
+
+/* ---- Tiles */
 
 /* Leaves the editor before the list's closing bracket. Returns what must precede a new parameter.
  */
 static const char *open_parameter_list(editor *self, const signature *kernel) {
     bool is_empty = kernel->count == 0 || kernel->parameters[0].variable;
-    if (is_empty && kernel->list_start + 1 < kernel->list_end)
-        editor_drop(self, kernel->list_start + 1);
+    if (is_empty && kernel->entity->list + 1 < kernel->list_end)
+        editor_drop(self, kernel->entity->list + 1);
     editor_copy_up_to(self, kernel->list_end);
     return is_empty ? "" : ", ";
 }
@@ -125,8 +331,8 @@ static void copy_leading_pragmas(editor *self, const token *brace) {
 /* The guards and the shifts go at the top of the kernel's own body, because `local` arrays may be
  * declared neither in a wrapped function nor inside further braces. */
 static void add_opencl_prologue(editor *self, const signature *kernel, unsigned guarded) {
-    editor_copy_through(self, kernel->body_start);
-    copy_leading_pragmas(self, kernel->body_start);
+    editor_copy_through(self, kernel->entity->body);
+    copy_leading_pragmas(self, kernel->entity->body);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
             text_printf(self->out, " if (spw_get_global_id(%u) >= spw_get_global_size(%u)) return;",
@@ -144,35 +350,35 @@ static void add_opencl_prologue(editor *self, const signature *kernel, unsigned 
     }
 }
 
-static void rewrite_opencl(const outline *outline, const signature *kernel, const traits *traits,
-                           unsigned cut, unsigned guarded, translation *result) {
+static void rewrite_opencl(const outline *outline, const signature *kernel, unsigned cut,
+                           unsigned guarded, translation *result) {
     const token_list *code = &outline->source->code;
-    bool *callers = work_items_find_callers(outline);
+    bool *callers = find_callers(outline);
     if (!callers) {
         result->code.failed = true;
         return;
     }
-    work_items_define(outline, cut, &result->code);
+    define_replacements(outline, cut, &result->code);
     editor editor = begin_source(outline, result);
-    work_items_pass_place(&editor, callers, code->first,
-                          traits->named_elsewhere ? kernel->body_end : kernel->start);
-    if (traits->named_elsewhere) {
+    pass_place(&editor, callers, code->first,
+               kernel->named_elsewhere ? kernel->body_end : kernel->entity->first);
+    if (kernel->named_elsewhere) {
         result->entry = "spw_entry";
         editor_copy_through(&editor, kernel->body_end);
-        editor_go_back(&editor, kernel->start);
-        editor_drop(&editor, kernel->name_token);
+        editor_go_back(&editor, kernel->entity->first);
+        editor_drop(&editor, kernel->entity->name);
         text_printf(editor.out, "%s", result->entry);
     }
     add_opencl_parameters(&editor, kernel);
     add_opencl_prologue(&editor, kernel, guarded);
-    work_items_pass_place(&editor, callers, kernel->body_start, code->first + code->count);
+    pass_place(&editor, callers, kernel->entity->body, code->first + code->count);
     editor_finish(&editor);
     free(callers);
 }
 
-static void rewrite_cuda(const outline *outline, const signature *kernel, const traits *traits,
-                         unsigned cut, translation *result) {
-    bool by_constant = traits->named_elsewhere || traits->asks_outside_body;
+static void rewrite_cuda(const outline *outline, const signature *kernel, unsigned cut,
+                         translation *result) {
+    bool by_constant = kernel->named_elsewhere || kernel->asks_outside_body;
     text_printf(&result->code, "#define SPW_AXIS %c\n%s", "xyz"[cut], cuda_prelude);
     /* Functions that the kernel never calls must still compile, so the name always exists. */
     text_printf(&result->code, by_constant ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
@@ -188,54 +394,45 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, const 
             result->variables[result->variable_count++] = kernel->parameters[i].variable;
 }
 
-void rewrite_for_tiles(const outline *outline, const signature *kernel, const traits *traits,
-                       unsigned cut, unsigned guarded, translation *result) {
+void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
+                       unsigned guarded, translation *result) {
     result->entry = kernel->entry;
     if (outline->source->language == LANGUAGE_OPENCL)
-        rewrite_opencl(outline, kernel, traits, cut, guarded, result);
+        rewrite_opencl(outline, kernel, cut, guarded, result);
     else
-        rewrite_cuda(outline, kernel, traits, cut, result);
+        rewrite_cuda(outline, kernel, cut, result);
 }
 
-static void ask_opencl(editor *self, const char *questions) {
-    text_printf(self->out, "\n__constant long " CONSTANT_DATA "[] = {\n");
-    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
-        text_printf(self->out, "%.*s,\n", (int)(end - questions), questions);
-    text_printf(self->out, "};");
-    editor_restore_line(self);
-    editor_finish(self);
-}
+/* ---- Questions */
 
-/* The questions are members of a struct that has the kernel's template parameters, so they can name
- * those parameters. */
-static void ask_cuda(editor *self, const signature *kernel, const char *questions) {
-    text *out = self->out;
-    size_t count = 0;
-    text_printf(out, "\n");
-    tokens_spell(kernel->start, kernel->entity->head, out);
-    text_printf(out, " struct spw_questions {\n");
-    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
-        text_printf(out, "static constexpr long long spw_%zu = (long long)(%.*s);\n", count++,
-                    (int)(end - questions), questions);
-    text_printf(out, "};");
-    editor_restore_line(self);
-    editor_finish(self);
-    text_printf(out, "__device__ long long " CONSTANT_DATA "[] = {\n");
-    for (size_t i = 0; i < count; i++)
-        text_printf(out, "%sspw_questions%s::spw_%zu,\n",
-                    self->outline->scopes.bytes + kernel->entity->scope, kernel->template_arguments,
-                    i);
-    text_printf(out, "};\n");
-}
-
+/* In CUDA the questions are members of a struct that has the kernel's template parameters, so they
+ * can name those parameters. */
 void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
                            translation *result) {
     bool is_cuda = outline->source->language == LANGUAGE_CUDA;
-    text_printf(&result->code, "%s", is_cuda ? cuda_type_tests : "");
+    text *out = &result->code;
+    size_t count = 0;
+    text_printf(out, "%s", is_cuda ? cuda_type_tests : "");
     editor editor = begin_source(outline, result);
     editor_copy_through(&editor, kernel->body_end);
+    text_printf(out, "\n");
     if (is_cuda)
-        ask_cuda(&editor, kernel, questions);
-    else
-        ask_opencl(&editor, questions);
+        tokens_spell(kernel->entity->first, kernel->entity->head, out);
+    text_printf(out, is_cuda ? " struct spw_questions {\n"
+                             : "__constant long " CONSTANT_DATA "[] = {\n");
+    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1) {
+        if (is_cuda)
+            text_printf(out, "static constexpr long long spw_%zu = (long long)(", count++);
+        text_printf(out, is_cuda ? "%.*s);\n" : "%.*s,\n", (int)(end - questions), questions);
+    }
+    text_printf(out, "};");
+    editor_restore_line(&editor);
+    editor_finish(&editor);
+    if (!is_cuda)
+        return;
+    text_printf(out, "__device__ long long " CONSTANT_DATA "[] = {\n");
+    for (size_t i = 0; i < count; i++)
+        text_printf(out, "%sspw_questions%s::spw_%zu,\n",
+                    outline->scopes.bytes + kernel->entity->scope, kernel->template_arguments, i);
+    text_printf(out, "};\n");
 }

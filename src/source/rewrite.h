@@ -2,7 +2,7 @@
 #ifndef SPW_SOURCE_REWRITE_H
 #define SPW_SOURCE_REWRITE_H
 
-#include "source/traits.h"
+#include "source/signature.h"
 
 /* A text for the compiler, with its options. Running out of memory shows in `code`. */
 typedef struct translation {
@@ -19,15 +19,14 @@ typedef struct translation {
 /* An empty text with the options of the source. The functions below append to one. */
 translation translation_for(const source *source);
 
-/* These two give compile errors in the user's own terms. The first appends the main file untouched,
- * and the second all the code that is not set aside. */
-void rewrite_as_written(const source *source, translation *result);
-void rewrite_device_code(const outline *outline, translation *result);
+/* A text that gives compile errors in the user's own terms. For OpenCL it is the main file
+ * untouched, and for CUDA all the code that the outline does not set aside. */
+void rewrite_for_check(const source *source, const outline *outline, translation *result);
 
 /* The source for tiles, as device_tile describes them: every work-item function answers for the
  * whole launch, and pointers are shifted. `guarded` is the grid's. */
-void rewrite_for_tiles(const outline *outline, const signature *kernel, const traits *traits,
-                       unsigned cut, unsigned guarded, translation *result);
+void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
+                       unsigned guarded, translation *result);
 
 /* The source with constant data: a 64-bit integer for each line of `questions`, which are constant
  * expressions that see what the kernel sees. In CUDA they may use spw_same and spw_element. */

@@ -97,8 +97,7 @@ static void take_typedef_apart(declarator *self, const entity *alias, const toke
 static bool read_alias(const outline *outline, const token *name, declarator *meaning) {
     const entity_name *found = outline_find(outline, name);
     language language = outline->source->language;
-    if (!found || (language == LANGUAGE_CUDA && found + 1 < outline->names + outline->name_count &&
-                   tokens_match(found[1].name, name)))
+    if (!found || (language == LANGUAGE_CUDA && outline_find_next(outline, found)))
         return false;
     const entity *alias = &outline->entities[found->entity];
     bool is_using = token_is(alias->first, "using") && token_is(alias->first + 2, "=");
@@ -141,17 +140,15 @@ static void see_through_typedefs(const outline *outline, const token *first, dec
     }
 }
 
-static const char unreadable[] = "cannot read this parameter; write it as TYPE NAME or TYPE *NAME";
-
 static const char *find_objection(language language, const declarator *self) {
-    if (self->object)
+    if (self->object && self->name)
         return language == LANGUAGE_OPENCL
                    ? "images, samplers, pipes and queues cannot be streamed; pass the data as a "
                      "global pointer and index it"
                    : "texture and surface objects cannot be streamed; pass the data as a pointer "
                      "and index it";
-    if (self->stray || !self->type.length || self->name->kind != TOKEN_NAME)
-        return unreadable;
+    if (!self->name || self->stray || !self->type.length || self->name->kind != TOKEN_NAME)
+        return "cannot read this parameter; write it as TYPE NAME or TYPE *NAME";
     if (self->indirections > 1)
         return "a pointer to pointers or to arrays cannot be streamed; pass one flat array";
     if (language == LANGUAGE_OPENCL && self->indirections && !self->address_space)
@@ -159,21 +156,18 @@ static const char *find_objection(language language, const declarator *self) {
     return NULL;
 }
 
-/* Reads the tokens from `result->first` up to `end`. */
-static spw_status read_parameter(const outline *outline, const token *end,
+static spw_status read_parameter(const outline *outline, const token *first, const token *end,
                                  source_parameter *result) {
     const source *source = outline->source;
     declarator found = {0};
-    take_apart(&found, result->first, end, source->language);
-    see_through_typedefs(outline, result->first, &found);
+    take_apart(&found, first, end, source->language);
+    see_through_typedefs(outline, first, &found);
     result->info.type_name = found.type.bytes;
     if (found.type.failed)
         return fail_no_memory();
-    const char *objection = found.name ? find_objection(source->language, &found) : NULL;
-    if (objection || !found.name) {
-        set_message("%s", objection ? objection : unreadable);
-        return source_blame(source, found.stray ? found.stray : result->first);
-    }
+    const char *objection = find_objection(source->language, &found);
+    if (objection)
+        return source_refuse(source, found.stray ? found.stray : first, "%s", objection);
     const token *space = found.address_space;
     result->name = found.name;
     result->may_be_fixed = found.may_be_fixed;
@@ -195,10 +189,6 @@ bool entity_is_kernel(const outline *outline, const entity *each) {
                                  : "kernel __kernel kernel_exec __kernel_exec");
 }
 
-static bool is_template(const entity *kernel) {
-    return kernel->head > kernel->first;
-}
-
 static void spell_full_name(const outline *outline, const entity *kernel, text *out) {
     text_printf(out, "%s%.*s", outline->scopes.bytes + kernel->scope, TOKEN_TEXT(kernel->name));
 }
@@ -214,15 +204,6 @@ static bool answers_to(const outline *outline, const entity *kernel, const char 
     return tokens_match(kernel->name, &wanted);
 }
 
-static spw_status ask_for_name(const char *path, const char *present) {
-    if (current_caller() == SPW_CALLER_COMMAND)
-        set_message("%s has several kernels (%s); choose with %s:NAME", path, present, path);
-    else
-        set_message("%s has several kernels (%s); give the name of one after the path", path,
-                    present);
-    return SPW_ERROR_ARGUMENT;
-}
-
 static spw_status refuse_choice(const source *source, const char *name, const char *present,
                                 const entity *match) {
     const char *path = source->files[SOURCE_MAIN].path;
@@ -232,14 +213,20 @@ static spw_status refuse_choice(const source *source, const char *name, const ch
                     "macro that it needs with %s",
                     path, source->language == LANGUAGE_CUDA ? "__global__" : "kernel",
                     setting_name(SETTING_DEFINES));
+    if (!name && current_caller() == SPW_CALLER_COMMAND)
+        return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
+                    present, path);
     if (!name)
-        return ask_for_name(path, present);
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has several kernels (%s); give the name of one after the path", path,
+                    present);
     if (!match)
         return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name, present);
-    set_message("'%s' is defined more than once; name its namespace, or give each overload or "
-                "specialisation a name of its own",
-                name);
-    return source_blame(source, match->name);
+    return source_refuse(
+        source, match->name,
+        "'%s' is defined more than once; name its namespace, or give each overload or "
+        "specialisation a name of its own",
+        name);
 }
 
 static spw_status find_kernel(const outline *outline, const char *name, const entity **found) {
@@ -288,14 +275,16 @@ static spw_status name_instance(const outline *outline, const char *name, signat
     spell_full_name(outline, self->entity, &entry);
     text_printf(&entry, "%s", arguments);
     self->entry = entry.bytes;
-    self->name = strndup(self->name_token->text, self->name_token->length);
+    self->name = strndup(self->entity->name->text, self->entity->name->length);
     self->template_arguments = strdup(arguments);
     if (entry.failed || !self->name || !self->template_arguments)
         return fail_no_memory();
-    if (*arguments && !is_template(self->entity))
-        return fail(SPW_ERROR_ARGUMENT, "%s is no template; drop '%s'", self->name, arguments);
-    if (*arguments || !is_template(self->entity))
-        return *arguments ? check_template_arguments(arguments) : SPW_OK;
+    if (self->entity->head == self->entity->first)
+        return *arguments
+                   ? fail(SPW_ERROR_ARGUMENT, "%s is no template; drop '%s'", self->name, arguments)
+                   : SPW_OK;
+    if (*arguments)
+        return check_template_arguments(arguments);
     text header = {0};
     tokens_spell(self->entity->first, self->entity->head, &header);
     if (current_caller() == SPW_CALLER_COMMAND)
@@ -310,6 +299,13 @@ static spw_status name_instance(const outline *outline, const char *name, signat
 
 /* ---- The whole signature */
 
+const source_parameter *signature_find(const signature *self, const token *name) {
+    for (size_t i = 0; i < self->count; i++)
+        if (tokens_match(self->parameters[i].name, name))
+            return &self->parameters[i];
+    return NULL;
+}
+
 spw_status signature_add(signature *self, source_parameter **added) {
     if (self->count == MAX_ARGUMENTS)
         return fail(SPW_ERROR_SOURCE,
@@ -319,42 +315,29 @@ spw_status signature_add(signature *self, source_parameter **added) {
     return SPW_OK;
 }
 
-static spw_status read_parameters(const outline *outline, signature *self) {
-    const token *at = self->list_start + 1;
-    self->parameters = calloc(MAX_ARGUMENTS, sizeof *self->parameters);
-    if (!self->parameters)
-        return fail_no_memory();
+spw_status signature_read(const outline *outline, const char *name, signature *self) {
+    const entity *kernel;
+    *self = (signature){0};
+    spw_status status = find_kernel(outline, name, &kernel);
+    if (status)
+        return status;
+    *self = (signature){.entity = kernel,
+                        .list_end = token_partner(kernel->list),
+                        .body_end = token_partner(kernel->body),
+                        .parameters = calloc(MAX_ARGUMENTS, sizeof *self->parameters)};
+    status = self->parameters ? name_instance(outline, name, self) : fail_no_memory();
+    const token *at = kernel->list + 1;
     if (at + 1 == self->list_end && token_is(at, "void"))
-        return SPW_OK;
-    spw_status status = SPW_OK;
+        return status;
     while (!status && at < self->list_end) {
         const token *end = token_next_comma(at, self->list_end);
         source_parameter *added;
         status = signature_add(self, &added);
-        if (!status) {
-            added->first = at;
-            status = read_parameter(outline, end, added);
-        }
+        if (!status)
+            status = read_parameter(outline, at, end, added);
         at = end + 1;
     }
     return status;
-}
-
-spw_status signature_read(const outline *outline, const char *name, signature *result) {
-    const entity *kernel;
-    *result = (signature){0};
-    spw_status status = find_kernel(outline, name, &kernel);
-    if (status)
-        return status;
-    *result = (signature){.entity = kernel,
-                          .start = kernel->first,
-                          .name_token = kernel->name,
-                          .list_start = kernel->list,
-                          .list_end = token_partner(kernel->list),
-                          .body_start = kernel->body,
-                          .body_end = token_partner(kernel->body)};
-    status = name_instance(outline, name, result);
-    return status ? status : read_parameters(outline, result);
 }
 
 void signature_finish(signature *self) {

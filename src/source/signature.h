@@ -2,13 +2,14 @@
 #ifndef SPW_SOURCE_SIGNATURE_H
 #define SPW_SOURCE_SIGNATURE_H
 
+#include "access/description.h"
 #include "source/outline.h"
 
 typedef struct source_parameter {
     spw_parameter info;         /* owns its strings; `type` is unset until the types are resolved */
     bool is_const, is_constant; /* as in a description's parameter */
     bool may_be_fixed; /* the pointer itself may be const, as in `float *const p` or by a typedef */
-    const token *first, *name;
+    const token *name;
     char *variable; /* the full name of a __constant__ variable; NULL for a true parameter */
 } source_parameter;
 
@@ -17,10 +18,11 @@ typedef struct signature {
     char *template_arguments; /* with their brackets; "" unless it is a template */
     char *entry;              /* the name with its namespaces and those arguments */
     const entity *entity;
-    /* Tokens of the code. Unbalanced braces make `body_end` its TOKEN_END. */
-    const token *start, *name_token, *list_start, *list_end, *body_start, *body_end;
+    const token *list_end, *body_end; /* unbalanced braces make `body_end` the code's TOKEN_END */
     source_parameter *parameters; /* room for MAX_ARGUMENTS; variables follow the true parameters */
     size_t count;
+    bool named_elsewhere;   /* a prototype or a caller keeps its parameters from changing */
+    bool asks_outside_body; /* code that cannot see its parameters may ask for blockIdx */
 } signature;
 
 /* Whether the entity defines a kernel, with a body. */
@@ -30,6 +32,8 @@ bool entity_is_kernel(const outline *outline, const entity *each);
 MUST_CHECK spw_status signature_read(const outline *outline, const char *name, signature *result);
 void signature_finish(signature *self);
 
+/* The first parameter with this name, or NULL. */
+const source_parameter *signature_find(const signature *self, const token *name);
 /* Adds a zeroed parameter. */
 MUST_CHECK spw_status signature_add(signature *self, source_parameter **added);
 

@@ -5,10 +5,8 @@
 
 #include "base/files.h"
 #include "base/settings.h"
-#include "base/sizes.h"
 
 enum {
-    MOST_FILES = 4096,
     LINE_MARK_BYTES = 256
 };
 
@@ -58,12 +56,6 @@ static spw_status mark_lines(source_file *file) {
     return SPW_OK;
 }
 
-static unsigned line_at(source_place place) {
-    size_t offset = (size_t)(place.at - place.file->content.bytes);
-    return place.file->lines[offset / LINE_MARK_BYTES] +
-           line_of(place.at - offset % LINE_MARK_BYTES, place.at) - 1;
-}
-
 /* Code that was pasted from a web page has no-break spaces, which compilers reject. Strings and
  * comments keep theirs. */
 static void blank_unicode_spaces(source_file *file) {
@@ -71,7 +63,7 @@ static void blank_unicode_spaces(source_file *file) {
     const token *before = file->tokens.first - 1;
     for (const token *next = before + 1; next <= file->tokens.first + file->tokens.count;
          before = next++)
-        for (const char *at = before->text + before->length; at < next->text;) {
+        for (const char *at = token_end(before); at < next->text;) {
             memset(bytes + (at - bytes), ' ', unicode_space_length(at));
             const char *behind = skip_comment(at);
             at = behind > at ? behind : at + 1;
@@ -79,15 +71,12 @@ static void blank_unicode_spaces(source_file *file) {
 }
 
 spw_status source_add_file(source *self, const char *path, const char *given) {
-    if (self->file_count == MOST_FILES)
-        return fail(SPW_ERROR_SOURCE, "the source includes more than %d files", MOST_FILES);
-    source_file *files =
-        room_for_one(self->files, self->file_count, &self->file_capacity, sizeof *files);
-    if (!files)
+    if (self->file_count == MOST_SOURCE_FILES)
+        return fail(SPW_ERROR_SOURCE, "the source includes more than %d files", MOST_SOURCE_FILES);
+    if (!APPEND(self->files, self->file_count, self->file_capacity,
+                (source_file){.path = strdup(path)}))
         return fail_no_memory();
-    self->files = files;
-    source_file *file = &files[self->file_count++];
-    *file = (source_file){.path = strdup(path)};
+    source_file *file = &self->files[self->file_count - 1];
     spw_status status = file->path ? SPW_OK : fail_no_memory();
     if (given)
         text_append(&file->content, given, strlen(given));
@@ -137,13 +126,6 @@ static const char cuda_region_macros[] =
     "}\n"
     "#define SPW_AT(root, pointer) spw_follow(root, pointer)\n";
 
-static bool might_use_region_macros(const source *source) {
-    for (const token *at = source->files[SOURCE_MAIN].tokens.first; at->kind; at++)
-        if (token_among(at, "SPW_AT SPW_GLOBAL") || (at->directive && token_is(at, "include")))
-            return true;
-    return false;
-}
-
 /* The defines become a file of #define lines, since OpenCL's option string cannot carry a value
  * with spaces. */
 static spw_status add_defines(source *self, const char *const *defines) {
@@ -159,7 +141,12 @@ static spw_status add_defines(source *self, const char *const *defines) {
         text_printf(&lines, "#define %.*s %s\n", (int)name, define,
                     define[name] ? define + name + 1 : "1");
     }
-    if (might_use_region_macros(self))
+    /* Any header might use the macros for regions. */
+    const token *at = self->files[SOURCE_MAIN].tokens.first;
+    while (at->kind &&
+           !token_among(at, at->directive ? "SPW_AT SPW_GLOBAL include" : "SPW_AT SPW_GLOBAL"))
+        at++;
+    if (at->kind)
         text_printf(&lines, "%s",
                     self->language == LANGUAGE_CUDA ? cuda_region_macros : opencl_region_macros);
     if (!status)
@@ -235,7 +222,8 @@ void source_forget_text(source *self) {
     self->uses = NULL;
     self->stretches = NULL;
     self->macros = NULL;
-    self->use_count = self->stretch_count = self->stretch_capacity = self->macro_count = 0;
+    self->use_count = self->stretch_count = self->stretch_capacity = 0;
+    self->macro_count = self->macro_capacity = 0;
 }
 
 void source_finish(source *self) {
@@ -282,27 +270,18 @@ static bool is_plain_number(const token *name) {
     return has_number && !(token_is(name + 1, "(") && token_is(name + 2, ")"));
 }
 
-/* Returns the number of #define lines, and stores their names unless `macros` is NULL. */
-static size_t list_macros(const source *self, macro_name *macros) {
+spw_status source_index_macros(source *self) {
     size_t count = 0;
     for (size_t i = 0; i < self->file_count; i++)
-        for (const token *at = self->files[i].tokens.first; at->kind; at++) {
-            if (!token_starts_directive(at, "define") || at[2].directive != at->directive ||
-                at[2].kind != TOKEN_NAME)
-                continue;
-            if (macros)
-                macros[count] = (macro_name){at[2], is_plain_number(at + 2)};
-            count++;
-        }
-    return count;
-}
-
-spw_status source_index_macros(source *self) {
-    macro_name *macros = self->macros = calloc(list_macros(self, NULL) + 1, sizeof *macros);
-    if (!macros)
-        return fail_no_memory();
-    size_t count = list_macros(self, macros);
-    qsort(macros, count, sizeof *macros, compare_macros);
+        for (const token *at = self->files[i].tokens.first; at->kind; at++)
+            if (token_starts_directive(at, "define") && at[2].directive == at->directive &&
+                at[2].kind == TOKEN_NAME &&
+                !APPEND(self->macros, count, self->macro_capacity,
+                        (macro_name){at[2], is_plain_number(at + 2)}))
+                return fail_no_memory();
+    macro_name *macros = self->macros;
+    if (count)
+        qsort(macros, count, sizeof *macros, compare_macros);
     for (size_t i = 0; i < count; i++) {
         if (self->macro_count && tokens_match(&macros[self->macro_count - 1].name, &macros[i].name))
             macros[self->macro_count - 1].is_number &= macros[i].is_number;
@@ -314,9 +293,13 @@ spw_status source_index_macros(source *self) {
 
 const macro_name *source_find_macro(const source *self, const token *name) {
     const macro_name key = {*name, false};
-    return name->kind == TOKEN_NAME
+    return name->kind == TOKEN_NAME && self->macro_count
                ? bsearch(&key, self->macros, self->macro_count, sizeof key, compare_macros)
                : NULL;
+}
+
+bool is_unexpanded_macro(const source *self, const token *at) {
+    return token_is(at + 1, "(") && source_find_macro(self, at);
 }
 
 source_place source_locate(const source *self, const char *at) {
@@ -334,7 +317,9 @@ source_place source_locate(const source *self, const char *at) {
 }
 
 void source_place_directive(source_place place, text *out) {
-    text_printf(out, "\n#line %u \"", line_at(place));
+    size_t offset = (size_t)(place.at - place.file->content.bytes);
+    unsigned since_mark = line_of(place.at - offset % LINE_MARK_BYTES, place.at) - 1;
+    text_printf(out, "\n#line %u \"", place.file->lines[offset / LINE_MARK_BYTES] + since_mark);
     for (const char *c = place.file->path; *c; c++)
         text_printf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c",
                     (unsigned char)*c < ' ' ? '?' : *c);
@@ -357,16 +342,14 @@ spw_status source_check_nesting(const source *self, const token_list *tokens) {
             continue;
         size_t *depth = &open[(found - brackets) / 2];
         *depth = (found - brackets) % 2 ? subtract_or_zero(*depth, 1) : *depth + 1;
-        if (*depth > MOST_OPEN_BRACKETS) {
-            set_message("brackets are nested more than %d deep", MOST_OPEN_BRACKETS);
-            return source_blame(self, at);
-        }
+        if (*depth > MOST_OPEN_BRACKETS)
+            return source_refuse(self, at, "brackets are nested more than %d deep",
+                                 MOST_OPEN_BRACKETS);
     }
     return SPW_OK;
 }
 
-spw_status source_blame(const source *self, const token *at) {
-    code_place place = source_code_place(self, at);
-    code_place_blame(&place);
-    return SPW_ERROR_SOURCE;
+void source_blame(const source *self, const token *at) {
+    source_place place = source_locate(self, token_origin(at));
+    point_at(place.file->path, place.file->content.bytes, place.at);
 }

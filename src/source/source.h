@@ -7,6 +7,7 @@
 #include "device/device.h"
 
 #define MOST_SOURCE_BYTES (64 * MIB)
+#define MOST_SOURCE_FILES 4096
 
 typedef struct source_file {
     char *path;
@@ -46,7 +47,7 @@ typedef struct source {
     size_t stretch_count, stretch_capacity;
     token_list raw;     /* the tokens of `text` before any blanking */
     macro_name *macros; /* sorted */
-    size_t macro_count;
+    size_t macro_count, macro_capacity;
 
     /* What the compiler proper sees: no directives, and macros expanded. */
     token_list code;
@@ -76,6 +77,9 @@ MUST_CHECK spw_status source_index_macros(source *self);
 bool source_mentions(const source *self, const char *name);
 /* NULL unless some file has a #define of the name. */
 const macro_name *source_find_macro(const source *self, const token *name);
+/* Preprocessing leaves a macro use alone if its arguments hold an #if. Such a use may stand for
+ * anything. */
+bool is_unexpanded_macro(const source *self, const token *at);
 
 typedef struct source_place {
     const source_file *file;
@@ -91,7 +95,15 @@ code_place source_code_place(const source *self, const token *at);
 /* Refuses brackets that are nested very deeply. Finding a bracket's partner takes a search, so the
  * depth multiplies the time of all reading. */
 MUST_CHECK spw_status source_check_nesting(const source *self, const token_list *tokens);
-/* Fails with the current message, pointing at a token in the user's own file. */
-MUST_CHECK spw_status source_blame(const source *self, const token *at);
+/* Fails with a message that points at a token in the user's own file. */
+#define source_refuse(self, at, ...)                                                               \
+    (set_message(__VA_ARGS__), source_blame(self, at), (spw_status)SPW_ERROR_SOURCE)
+void source_blame(const source *self, const token *at);
+
+/* NVRTC has no host headers. The first function appends what stands for the #include of a header
+ * that was not found, or returns false if the #include must stay. The second appends the macros and
+ * types that nvcc provides without any include. */
+bool cuda_header_replace(const token *name, bool quoted, text *out);
+void cuda_header_implicit(const source *source, text *out);
 
 #endif

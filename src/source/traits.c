@@ -1,20 +1,14 @@
 /* Finding a kernel's traits by looking for built-ins and keywords, and refusing what tiles cannot
  * do. */
-#include "source/traits.h"
+#include "source/steps.h"
 
-bool is_unexpanded_macro(const source *source, const token *at) {
-    return token_is(at + 1, "(") && source_find_macro(source, at);
+static void note_groups(kernel_traits *self, const token *at) {
+    if (!self->uses_groups)
+        copy_string(self->group_word, min_u64(sizeof self->group_word, at->length + 1), at->text);
+    self->uses_groups = true;
 }
 
-static void note_groups(traits *self, const token *at) {
-    kernel_traits *described = &self->described;
-    if (!described->uses_groups)
-        copy_string(described->group_word, min_u64(sizeof described->group_word, at->length + 1),
-                    at->text);
-    described->uses_groups = true;
-}
-
-static void read_opencl(traits *self, const token *at) {
+static void read_opencl(kernel_traits *self, const token *at) {
     if (token_among(at, "barrier local __local get_local_* get_enqueued_* get_group_id "
                         "get_num_groups work_group_* sub_group_* get_sub_group* "
                         "get_num_sub_groups get_max_sub_group_size intel_sub_group_* "
@@ -25,9 +19,9 @@ static void read_opencl(traits *self, const token *at) {
         return;
     if (token_is(at + 1, "(") && token_among(at + 2, "0 1 2 0u 1u 2u 0U 1U 2U") &&
         token_is(at + 3, ")"))
-        self->described.dimensions |= 1u << (at[2].text[0] - '0');
+        self->dimensions |= 1u << (at[2].text[0] - '0');
     else
-        self->described.any_dimension = true;
+        self->any_dimension = true;
 }
 
 /* CUDA has no global id, so the usual way to compute it must be told from other uses of a block's
@@ -119,27 +113,28 @@ static const token *match_global_index(const token *at) {
 }
 
 /* Returns the last token that it has dealt with. */
-static const token *read_cuda(traits *self, const token *at, bool in_body) {
+static const token *read_cuda(kernel_traits *self, signature *kernel, const token *at,
+                              bool in_body) {
     if (token_among(at, "__shared__ __syncthreads* __syncwarp __shfl* __ballot* __any* __all* "
                         "__match_* __reduce_* __activemask cub wmma asm __asm*"))
         note_groups(self, at);
     if (token_among(at, "this_grid this_thread_block grid_group thread_block coalesced_threads")) {
         note_groups(self, at);
-        self->described.any_dimension = true;
+        self->any_dimension = true;
     }
     /* A lambda may not have captured the kernel's parameters. */
     if (token_is(at, "]") && token_among(at + 1, "( {"))
-        self->asks_outside_body = true;
-    self->asks_outside_body |= token_among(at, "__clusterIdx __clusterGridDimInClusters");
+        kernel->asks_outside_body = true;
+    kernel->asks_outside_body |= token_among(at, "__clusterIdx __clusterGridDimInClusters");
     if (!token_among(at, "blockIdx threadIdx blockDim gridDim"))
         return at;
-    self->asks_outside_body |= !in_body;
+    kernel->asks_outside_body |= !in_body;
     if (!token_is(at + 1, ".") || !token_among(at + 2, "x y z")) {
-        self->described.any_dimension = true;
+        self->any_dimension = true;
         note_groups(self, at);
         return at;
     }
-    self->described.dimensions |= 1u << (at[2].text[0] - 'x');
+    self->dimensions |= 1u << (at[2].text[0] - 'x');
     const token *end = match_global_index(at);
     if (!end)
         note_groups(self, at);
@@ -195,40 +190,31 @@ static const char *find_objection(const token *at, const entity *within, languag
     return NULL;
 }
 
-static spw_status read_entity(const outline *outline, const entity *each, const signature *kernel,
-                              traits *self) {
+static spw_status read_entity(const outline *outline, const entity *each, signature *kernel,
+                              kernel_traits *self) {
     language language = outline->source->language;
     for (const token *at = each->first; at < each->end; at++) {
         if (outline_is_set_aside(outline, at))
             continue;
         const char *objection = find_objection(at, each, language);
-        if (objection) {
-            set_message("%s", objection);
-            return source_blame(outline->source, at);
-        }
-        self->described.prints |= token_is(at, "printf");
-        self->described.swaps |=
+        if (objection)
+            return source_refuse(outline->source, at, "%s", objection);
+        self->prints |= token_is(at, "printf");
+        self->swaps |=
             token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
-        self->asks_outside_body |= is_unexpanded_macro(outline->source, at);
+        kernel->asks_outside_body |= is_unexpanded_macro(outline->source, at);
         if (language == LANGUAGE_OPENCL)
             read_opencl(self, at);
         else
-            at = read_cuda(self, at, each == kernel->entity);
+            at = read_cuda(self, kernel, at, each == kernel->entity);
     }
     return SPW_OK;
 }
 
-static bool is_named_elsewhere(const outline *outline, const token *name) {
-    for (const token *at = outline->source->code.first; at->kind; at++)
-        if (at != name && tokens_match(at, name) && token_among(at + 1, "( <") &&
-            !outline_is_set_aside(outline, at))
-            return true;
-    return false;
-}
-
-spw_status traits_find(const outline *outline, const signature *kernel, traits *result) {
-    *result = (traits){.named_elsewhere = is_named_elsewhere(outline, kernel->name_token),
-                       .asks_outside_body = outline->source->has_unseen_header};
+spw_status traits_find(const outline *outline, signature *kernel, kernel_traits *result) {
+    for (const token *at = NULL; (at = outline_next_mention(outline, kernel->entity->name, at));)
+        kernel->named_elsewhere |= token_among(at + 1, "( <");
+    kernel->asks_outside_body = outline->source->has_unseen_header;
     spw_status status = read_entity(outline, kernel->entity, kernel, result);
     for (size_t i = 0; !status && i < outline->count; i++)
         if (outline->entities[i].is_needed && &outline->entities[i] != kernel->entity)
@@ -238,7 +224,7 @@ spw_status traits_find(const outline *outline, const signature *kernel, traits *
 
 bool is_only_assigned(const signature *kernel, size_t parameter) {
     const token *name = kernel->parameters[parameter].name;
-    for (const token *at = kernel->body_start; at < kernel->body_end; at++) {
+    for (const token *at = kernel->entity->body; at < kernel->body_end; at++) {
         if (!tokens_match(at, name))
             continue;
         if (!token_among(at - 1, "; { } ) else") || !token_is(at + 1, "["))

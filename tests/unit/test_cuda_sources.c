@@ -96,7 +96,7 @@ TEST(host_code_is_set_aside) {
     assert_parameter("n", SPW_PARAMETER_SCALAR, SPW_TYPE_UINT32, 4);
     assert_int_equal(declared_elements(), 5);
     assert_false(loaded.traits.uses_groups);
-    assert_false(front_end()->traits.named_elsewhere);
+    assert_false(front_end()->signature.named_elsewhere);
     assert_string_equal(front_end()->source.missing_headers.bytes, "project_timer.h");
 }
 
@@ -198,7 +198,7 @@ TEST(cooperative_groups_read_the_tile) {
                     "}\n");
     assert_parameter("y", SPW_PARAMETER_ARRAY, SPW_TYPE_FLOAT16, 2);
     assert_true(loaded.traits.uses_groups);
-    assert_true(front_end()->traits.asks_outside_body);
+    assert_true(front_end()->signature.asks_outside_body);
 }
 
 TEST(what_tiles_cannot_do_is_refused) {
