@@ -1,6 +1,7 @@
 #include "array/layout.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,9 +53,13 @@ bool layout_has_stride(const layout *self, uint64_t bytes) {
     return stride == bytes;
 }
 
-void layout_spell_shape(const layout *self, text *out) {
-    text_printf(out, "(");
-    for (size_t axis = 0; axis < self->rank; axis++)
-        text_printf(out, "%s%" PRIu64, axis ? ", " : "", self->shape[axis]);
-    text_printf(out, ")");
+shape_text layout_shape_text(const layout *self) {
+    shape_text result = {"()"};
+    /* Each length overwrites the closing bracket, and brings a new one. */
+    for (size_t axis = 0; axis < self->rank; axis++) {
+        size_t end = strlen(result.text) - 1;
+        (void)snprintf(result.text + end, sizeof result.text - end, "%s%" PRIu64 ")",
+                       axis ? ", " : "", self->shape[axis]);
+    }
+    return result;
 }

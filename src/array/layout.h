@@ -23,7 +23,12 @@ void layout_finish(layout *self);
 
 /* Whether a step along some axis, or the whole array, is this many bytes. */
 bool layout_has_stride(const layout *self, uint64_t bytes);
-/* Appends the shape, as in "(4, 1002, 64)". */
-void layout_spell_shape(const layout *self, text *out);
+
+/* A shape for messages, as in "(4, 1002, 64)". Like a size_text, it is returned by value. */
+typedef struct shape_text {
+    char text[SPW_MAX_RANK * sizeof "18446744073709551615, "];
+} shape_text;
+
+shape_text layout_shape_text(const layout *self);
 
 #endif

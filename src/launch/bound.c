@@ -39,24 +39,19 @@ static bool combine_terms(operation operation, bound *left, const bound *right) 
     return true;
 }
 
-static int64_t constant_of(const step *push, const int64_t *values) {
-    if (push->operation == PUSH_VALUE)
-        return values[push->operand];
-    return push->operation == PUSH_NUMBER ? push->operand : 0;
-}
-
 bound bound_make(const expression *formula, const int64_t *values, const table *tables) {
     bound pending[MOST_PENDING_OPERANDS], general = {formula, values, tables, .linear = false};
+    const expression_inputs at_zero = {.values = values};
     size_t count = 0;
     for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
         if (at->operation < ADD)
             pending[count++] = (bound){formula,
                                        values,
                                        tables,
-                                       true,
-                                       (uint64_t)constant_of(at, values),
-                                       at->operation == PUSH_ITEM,
-                                       at->operation == PUSH_GROUP};
+                                       .linear = true,
+                                       .constant = (uint64_t)step_value(at, &at_zero),
+                                       .per_item = at->operation == PUSH_ITEM,
+                                       .per_group = at->operation == PUSH_GROUP};
         else if (at->operation == LOOK_UP || count < 2 ||
                  !combine_terms(at->operation, &pending[count - 2], &pending[count - 1]))
             return general;
@@ -139,14 +134,18 @@ typedef struct rise_proof {
     size_t stretches;
 } rise_proof;
 
+static expression_inputs inputs_at(const rise_proof *self, int64_t item) {
+    return (expression_inputs){self->bound->values, item, item / self->group_size,
+                               self->bound->tables, NULL};
+}
+
 static term_estimate estimate_push(const rise_proof *self, const step *push, interval items) {
-    if (push->operation == PUSH_ITEM)
-        return (term_estimate){items, {1, 1}};
-    interval groups = {items.least / self->group_size, items.most / self->group_size};
-    if (push->operation == PUSH_GROUP)
-        return (term_estimate){groups, {self->group_size == 1, groups.least != groups.most}};
-    int64_t value = constant_of(push, self->bound->values);
-    return (term_estimate){{value, value}, {0, 0}};
+    const expression_inputs first = inputs_at(self, items.least),
+                            last = inputs_at(self, items.most);
+    interval value = {step_value(push, &first), step_value(push, &last)};
+    bool always_rises =
+        push->operation == PUSH_ITEM || (push->operation == PUSH_GROUP && self->group_size == 1);
+    return (term_estimate){value, {always_rises, value.least != value.most}};
 }
 
 static bool surely_rises(const rise_proof *self, interval items) {
@@ -172,9 +171,7 @@ static spw_status try_each(const rise_proof *self, interval items) {
     int64_t previous = INT64_MIN;
     for (int64_t item = items.least; item <= items.most; item++) {
         int64_t value;
-        expression_inputs inputs = {self->bound->values, item, item / self->group_size,
-                                    self->bound->tables, NULL};
-        if (!expression_evaluate(self->bound->formula, inputs, &value, NULL))
+        if (!expression_evaluate(self->bound->formula, inputs_at(self, item), &value, NULL))
             return fail(SPW_ERROR_ARGUMENT,
                         "divides by zero or overflows 64 bits at work-item %" PRId64, item);
         if (value < previous)

@@ -123,9 +123,9 @@ static spw_status choose_unit(extent *self, const call *call, items items, const
                 call->kernel->access.dimension);
 }
 
-static spw_status check_reshaped(const extent *self, const call *call, const clause *clause,
-                                 const clause_pace *pace) {
+static spw_status check_reshaped(const extent *self, const call *call, const clause_pace *pace) {
     const rule *rule = &pace->rule;
+    const clause *clause = rule->clause;
     const spw_parameter *parameter = call_parameter(call, clause);
     if (pace->rows != self->rows_a_group ||
         (self->wraps && (rule->low.per_item != 1 || rule->low.per_group)))
@@ -144,28 +144,21 @@ static spw_status check_reshaped(const extent *self, const call *call, const cla
     return SPW_OK;
 }
 
-/* A parameter has one pointer, so all its clauses must move by the same number of bytes. */
-static spw_status check_alike(const access_model *declared, const clause_pace *paces,
-                              size_t index) {
-    const clause_pace *own = &paces[index];
-    for (size_t i = 0; i < index; i++)
-        if (declared->clauses[i].parameter == declared->clauses[index].parameter &&
-            paces[i].rows * paces[i].rule.row_bytes != own->rows * own->rule.row_bytes)
-            return fail(SPW_ERROR_ARGUMENT, "with an extent, %s and %s must move by the same step",
-                        declared->clauses[i].text, declared->clauses[index].text);
-    return SPW_OK;
-}
-
-static spw_status add_clause(extent *self, const call *call, const clause *clause,
-                             const clause_pace *pace) {
+static spw_status add_clause(extent *self, const call *call, const clause_pace *paces,
+                             size_t index) {
+    const clause *clauses = call->kernel->access.clauses, *clause = &clauses[index];
+    const clause_pace *pace = &paces[index];
     const rule *rule = &pace->rule;
-    if (rule->layers > 1 || (self->wraps && pace->rows)) {
-        spw_status status = check_reshaped(self, call, clause, pace);
-        if (status)
-            return status;
-    }
-    if (pace->rows == 0)
-        return SPW_OK;
+    /* A parameter has one pointer, so all its clauses must move by the same number of bytes. */
+    for (size_t i = 0; i < index; i++)
+        if (clauses[i].parameter == clause->parameter &&
+            paces[i].rows * paces[i].rule.row_bytes != pace->rows * rule->row_bytes)
+            return fail(SPW_ERROR_ARGUMENT, "with an extent, %s and %s must move by the same step",
+                        clauses[i].text, clause->text);
+    bool is_reshaped = rule->layers > 1 || (self->wraps && pace->rows);
+    spw_status status = is_reshaped ? check_reshaped(self, call, pace) : SPW_OK;
+    if (status || pace->rows == 0)
+        return status;
     uint64_t reach = divide_up(multiply_or_max(pace->offset, self->rows_a_group), pace->rows);
     if (reach > MAX_ARRAY_BYTES)
         return fail(SPW_ERROR_ARGUMENT, "%s reaches further than any array is long", clause->text);
@@ -177,24 +170,6 @@ static spw_status add_clause(extent *self, const call *call, const clause *claus
                         call_parameter(call, clause)->element_bytes;
     self->most_length =
         min_u64(self->most_length, INT32_MAX / max_u64(divide_up(elements, self->rows_a_group), 1));
-    return SPW_OK;
-}
-
-static spw_status check_combination(const extent *self, const call *call, items items,
-                                    const clause_pace *paces) {
-    const access_model *declared = &call->kernel->access;
-    bool has_halo = false;
-    for (size_t i = 0; i < declared->count; i++)
-        has_halo |= paces[i].has_halo;
-    if (has_halo && access_has_accumulator(declared))
-        return fail(SPW_ERROR_ARGUMENT,
-                    "an extent does not combine with both reduce and a halo; reduce in a kernel of "
-                    "its own, or leave the extent out");
-    if (self->wraps && items.real < self->length)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "with wrap the range must cover the extent of %" PRIu64 ", but it has %" PRIu64
-                    " work-items; check %s",
-                    self->length, items.real, setting_name(SETTING_GLOBAL));
     return SPW_OK;
 }
 
@@ -231,19 +206,25 @@ static spw_status find_paces(const call *call, items items, clause_pace **paces)
 static spw_status take_clauses(extent *self, const call *call, items items,
                                const clause_pace *paces) {
     const access_model *declared = &call->kernel->access;
-    bool has_frames;
+    bool has_frames, has_halo = false;
     spw_status status = choose_unit(self, call, items, paces, &has_frames);
     for (size_t i = 0; !status && i < declared->count; i++) {
-        status = check_alike(declared, paces, i);
-        if (!status)
-            status = add_clause(self, call, &declared->clauses[i], &paces[i]);
+        status = add_clause(self, call, paces, i);
+        has_halo |= paces[i].has_halo;
     }
     if (!status)
         status = check_unit(self, call, paces);
-    if (!status)
-        status = check_combination(self, call, items, paces);
     if (status)
         return status;
+    if (has_halo && access_has_accumulator(declared))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "an extent does not combine with both reduce and a halo; reduce in a kernel of "
+                    "its own, or leave the extent out");
+    if (self->wraps && items.real < self->length)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "with wrap the range must cover the extent of %" PRIu64 ", but it has %" PRIu64
+                    " work-items; check %s",
+                    self->length, items.real, setting_name(SETTING_GLOBAL));
     uint64_t within =
         divide_up(multiply_or_max(self->length, items.group_size), self->rows_a_group);
     if (!has_frames)
@@ -287,12 +268,6 @@ spw_status extent_counts_items(const call *call, items items, bool *result) {
     }
     free(paces);
     return status;
-}
-
-items extent_items(const extent *self, items items) {
-    if (self->real_items)
-        items.real = self->real_items;
-    return items;
 }
 
 uint64_t extent_most_groups(const extent *self) {

@@ -30,9 +30,6 @@ void extent_finish(extent *self);
  * No array need be bound. */
 MUST_CHECK spw_status extent_counts_items(const call *call, items items, bool *result);
 
-/* The kernel must turn away work-items past the extent, so they count as padding. */
-items extent_items(const extent *self, items items);
-
 /* How many rows a frame extends beyond its tile, on each side. Both sides are padded, because a
  * kernel may test for an edge on a side where it has no halo. */
 static inline uint64_t extent_pad(const extent *self) {

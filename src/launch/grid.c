@@ -33,21 +33,8 @@ static uint64_t group_items(const grid *self) {
 
 /* ---- The range */
 
-static spw_status ask_for_range(const call *call) {
-    return fail(SPW_ERROR_ARGUMENT,
-                "cannot tell how many work-items %s needs: %s; give the range with %s",
-                call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
-}
-
 static bool is_plain(const bound *self) {
     return self->linear && self->per_item == 1 && self->per_group == 0;
-}
-
-static bool has_plain_index(const call *call, const clause *clause) {
-    bound low = bound_make(&clause->low, call->values, call->tables);
-    bound high = bound_make(&clause->high, call->values, call->tables);
-    return is_plain(&low) && is_plain(&high) && (int64_t)low.constant <= 0 &&
-           (int64_t)high.constant >= 0;
 }
 
 static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
@@ -56,7 +43,10 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
     spw_status status = call_row_shape(call, clause, &row);
     if (status)
         return status;
-    if (!has_plain_index(call, clause))
+    bound low = bound_make(&clause->low, call->values, call->tables);
+    bound high = bound_make(&clause->high, call->values, call->tables);
+    if (!is_plain(&low) || !is_plain(&high) || (int64_t)low.constant > 0 ||
+        (int64_t)high.constant < 0)
         return fail(SPW_ERROR_ARGUMENT, "%s has no plain index", clause->text);
     if (cut && clause->plain_count - clause->outer_count != cut)
         return fail(SPW_ERROR_ARGUMENT, "%s does not have one bracket for each of %u dimensions",
@@ -89,18 +79,14 @@ static spw_status check_dimensions_used(const kernel_description *kernel) {
 
 /* An output that was made to measure only repeats the range of an earlier launch, so it counts only
  * if no other array tells. */
-static bool tells_range(const call *call, const clause *clause, bool with_made) {
-    const placement *array = call->arrays[clause->parameter];
-    return !clause->whole && array &&
-           (with_made || clause->mode == ACCESS_READ || !array->made_to_measure);
-}
-
 static spw_status agree_on_range(const call *call, bool with_made, grid *result) {
     const access_model *declared = &call->kernel->access;
     const clause *first = NULL;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *each = &declared->clauses[i];
-        if (!tells_range(call, each, with_made))
+        const placement *array = call->arrays[each->parameter];
+        if (each->whole || !array ||
+            (!with_made && each->mode != ACCESS_READ && array->made_to_measure))
             continue;
         uint64_t global[3] = {1, 1, 1};
         spw_status status = range_of_clause(call, each, global);
@@ -119,19 +105,17 @@ static spw_status agree_on_range(const call *call, bool with_made, grid *result)
     return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
 }
 
-/* Sets `dimensions` and `global`. In any doubt it asks for the range instead, since a guess could
- * leave work undone in silence. */
-static spw_status infer_range(const call *call, grid *result) {
-    result->dimensions = call->kernel->access.dimension + 1;
-    return agree_on_range(call, false, result) || check_dimensions_used(call->kernel)
-               ? ask_for_range(call)
-               : SPW_OK;
-}
-
 static spw_status take_range(const call *call, grid *self) {
     const spw_launch_options *options = call->options;
-    if (options->dimensions == 0)
-        return infer_range(call, self);
+    if (options->dimensions == 0) {
+        self->dimensions = self->cut + 1;
+        /* In any doubt the caller is asked, since a guess could leave work undone in silence. */
+        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel))
+            return fail(SPW_ERROR_ARGUMENT,
+                        "cannot tell how many work-items %s needs: %s; give the range with %s",
+                        call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
+        return SPW_OK;
+    }
     if (options->dimensions > 3)
         return fail(SPW_ERROR_ARGUMENT, "a range has at most 3 dimensions");
     self->dimensions = (unsigned)options->dimensions;
@@ -146,19 +130,12 @@ static spw_status take_range(const call *call, grid *self) {
 
 /* ---- The groups */
 
-static uint64_t power_of_two_within(uint64_t most) {
-    uint64_t power = 1;
-    while (power <= most / 2)
-        power *= 2;
-    return power;
-}
-
 /* Picks a group's size in a dimension of this size. A divisor of the range needs no guard in the
  * kernel, so a divisor of at least `enough` wins. */
 static uint64_t pick_size(uint64_t size, uint64_t most, uint64_t enough) {
     if (size <= most)
         return max_u64(size, 1);
-    most = power_of_two_within(most);
+    most = UINT64_C(1) << (63 - __builtin_clzll(most | 1)); /* down to a power of two */
     uint64_t divisor = min_u64(most, size & -size);
     if (divisor >= min_u64(enough, most))
         return divisor;
@@ -187,28 +164,21 @@ static void pick_group(grid *self, const device_facts *device, uint64_t most_ite
     }
 }
 
-static bool depends_on_groups(const kernel_description *kernel) {
-    return kernel->traits.uses_groups || kernel->access.uses_group_index;
-}
-
-static spw_status ask_for_group(const kernel_description *kernel) {
-    if (!kernel->traits.uses_groups)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "the declaration of %s uses a group's index; give the group's size with %s",
-                    kernel->name, setting_name(SETTING_LOCAL));
-    return fail(SPW_ERROR_ARGUMENT,
-                "%s uses %s, so its result may depend on the group's size; give that with %s",
-                kernel->name, kernel->traits.group_word, setting_name(SETTING_LOCAL));
-}
-
 static spw_status take_group(const call *call, const device_facts *device, grid *self) {
-    const program_facts *program = &call->kernel->facts;
-    const uint64_t *asked = call->options->local, *fixed = program->fixed_local;
+    const kernel_description *kernel = call->kernel;
+    const uint64_t *asked = call->options->local, *fixed = kernel->facts.fixed_local;
     bool is_asked = asked[0] || asked[1] || asked[2];
     if (!is_asked && !fixed[0]) {
-        if (depends_on_groups(call->kernel))
-            return ask_for_group(call->kernel);
-        pick_group(self, device, program->max_group_size);
+        if (kernel->traits.uses_groups)
+            return fail(
+                SPW_ERROR_ARGUMENT,
+                "%s uses %s, so its result may depend on the group's size; give that with %s",
+                kernel->name, kernel->traits.group_word, setting_name(SETTING_LOCAL));
+        if (kernel->access.uses_group_index)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "the declaration of %s uses a group's index; give the group's size with %s",
+                        kernel->name, setting_name(SETTING_LOCAL));
+        pick_group(self, device, kernel->facts.max_group_size);
         return SPW_OK;
     }
     for (unsigned d = 0; d < 3; d++)

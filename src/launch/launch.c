@@ -19,27 +19,8 @@ typedef struct launch_builder {
     const use *uncuttable; /* a use that the extent's frames cannot serve, or NULL */
     /* The rule whose array serves the fewest work-items, if some array is too short. */
     const rule *short_rule;
-    const clause *short_clause;
     uint64_t served;
 } launch_builder;
-
-static layering layering_for(const extent *extent, const use *use, const rule *rule) {
-    bool periodic = extent->wraps && !rule_is_fixed(rule) && rule->row_bytes;
-    if (!extent->length || (rule->layers == 1 && !periodic))
-        return layering_flat(use->array);
-    return (layering){rule->layers, extent->length * rule->row_bytes, rule->row_bytes, periodic};
-}
-
-static spw_status measure_length(launch_builder *self, const rule *rule, const clause *clause) {
-    uint64_t served;
-    spw_status status = rule_count_served(rule, &self->call, clause, self->items, &served);
-    if (!status && served < (self->short_rule ? self->served : self->items.real)) {
-        self->short_rule = rule;
-        self->short_clause = clause;
-        self->served = served;
-    }
-    return status;
-}
 
 /* In a frame, layers lie exactly one extent apart. If the array has padding between its layers, the
  * kernel would reach past the frame. So an array that is longer than its declared layers is
@@ -58,17 +39,14 @@ static spw_status check_layers(launch_builder *self, const clause *clause, use *
         return SPW_OK;
     }
     const spw_parameter *parameter = call_parameter(&self->call, clause);
-    text spelt = {0};
-    layout_spell_shape(array, &spelt);
-    set_message("the layers of %s do not add up to its array: with an extent of %" PRIu64
+    return fail(SPW_ERROR_ARGUMENT,
+                "the layers of %s do not add up to its array: with an extent of %" PRIu64
                 ", %s has %" PRIu64 " layers of %" PRIu64 " elements, but the shape %s has layers "
                 "of %" PRIu64 ". The extent must be the whole length of the cut bracket, padding "
                 "included; or drop the extent and declare all layered arrays with [*]",
                 parameter->name, self->launch->extent.length, clause->text, shape.layers,
-                shape.layer_bytes / parameter->element_bytes, text_string(&spelt),
+                shape.layer_bytes / parameter->element_bytes, layout_shape_text(array).text,
                 array->bytes / shape.layers / parameter->element_bytes);
-    text_free(&spelt);
-    return SPW_ERROR_ARGUMENT;
 }
 
 static spw_status add_rule(launch_builder *self, const clause *clause, use *use) {
@@ -77,7 +55,12 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
     spw_status status = rule_init(rule, &self->call, clause, self->items);
     if (status)
         return status;
-    layering shape = layering_for(&launch->extent, use, rule);
+    uint64_t length = launch->extent.length;
+    bool periodic = launch->extent.wraps && !rule_is_fixed(rule) && rule->row_bytes;
+    layering shape =
+        length && (rule->layers != 1 || periodic)
+            ? (layering){rule->layers, length * rule->row_bytes, rule->row_bytes, periodic}
+            : layering_flat(use->array);
     if (use->rule_count && !layering_equals(shape, use->shape))
         self->uncuttable = use;
     use->shape = shape;
@@ -90,23 +73,13 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
         use->filler = rule;
     if (shape.layers > 1)
         return check_layers(self, clause, use);
-    return shape.periodic ? SPW_OK : measure_length(self, rule, clause);
-}
-
-static spw_status add_clause(launch_builder *self, const clause *clause, use *use) {
-    use->writes |= clause->mode != ACCESS_READ;
-    use->constant |= self->call.kernel->parameters[clause->parameter].is_constant;
-    use->whole |= clause->whole || use->constant;
-    if (use->accumulates != clause->mode)
-        use->accumulates = ACCESS_READ;
-    self->launch->use_of_argument[clause->parameter] = self->launch->use_count - 1;
-    return clause->whole ? SPW_OK : add_rule(self, clause, use);
-}
-
-/* Whether the groups before `group` and those from it on touch nothing that the others write. */
-static bool is_clean_boundary(const launch *self, const use *use, uint64_t group) {
-    return use_end(self, use, WRITTEN, group) <= use_begin(self, use, TOUCHED, group) &&
-           use_end(self, use, TOUCHED, group) <= use_begin(self, use, WRITTEN, group);
+    uint64_t served = self->items.real;
+    status = shape.periodic ? SPW_OK : rule_count_served(rule, &self->call, self->items, &served);
+    if (!status && served < (self->short_rule ? self->served : self->items.real)) {
+        self->short_rule = rule;
+        self->served = served;
+    }
+    return status;
 }
 
 static bool is_fixed_window(const use *self) {
@@ -117,8 +90,9 @@ static bool is_fixed_window(const use *self) {
 }
 
 /* Whether the array can never be cut, because neighbouring groups always touch what the others
- * write. A sample of boundaries is enough. Tiles run in order through one window, so even a cut at
- * a boundary that is not clean gives what some order of the plain launch's groups would give. */
+ * write. A boundary between groups is clean if they do not, and a sample of boundaries is enough.
+ * Tiles run in order through one window, so even a cut at a boundary that is not clean gives what
+ * some order of the plain launch's groups would give. */
 static bool has_conflict(launch view, const use *use) {
     uint64_t groups = launch_groups(&view);
     uint64_t first = max_u64(subtract_or_zero(groups, BOUNDARIES_SAMPLED) / 2, 1);
@@ -126,7 +100,8 @@ static bool has_conflict(launch view, const use *use) {
     if (!use->writes || use->whole || is_fixed_window(use))
         return false;
     for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)
-        if (is_clean_boundary(&view, use, group))
+        if (use_end(&view, use, WRITTEN, group) <= use_begin(&view, use, TOUCHED, group) &&
+            use_end(&view, use, TOUCHED, group) <= use_begin(&view, use, WRITTEN, group))
             return false;
     /* A single group that wraps would meet its own recomputed copy. */
     return groups > 1 || (use->shape.periodic && view.extent.reach);
@@ -145,11 +120,18 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
                    .accumulates = access_accumulates(opening->mode) ? opening->mode : ACCESS_READ};
     bool reads = false;
     for (const clause *each = opening; each < declared->clauses + declared->count; each++) {
-        spw_status status =
-            call->arrays[each->parameter] == array ? add_clause(self, each, added) : SPW_OK;
+        if (call->arrays[each->parameter] != array)
+            continue;
+        reads |= each->mode != ACCESS_OVERWRITE;
+        added->writes |= each->mode != ACCESS_READ;
+        added->constant |= call->kernel->parameters[each->parameter].is_constant;
+        added->whole |= each->whole || added->constant;
+        if (added->accumulates != each->mode)
+            added->accumulates = ACCESS_READ;
+        self->launch->use_of_argument[each->parameter] = self->launch->use_count - 1;
+        spw_status status = each->whole ? SPW_OK : add_rule(self, each, added);
         if (status)
             return status;
-        reads |= call->arrays[each->parameter] == array && each->mode != ACCESS_OVERWRITE;
     }
     added->conflicts = has_conflict(*self->launch, added);
     added->whole |= added->conflicts;
@@ -235,14 +217,15 @@ static spw_status add_uses(launch_builder *self) {
      * groups would be counted twice in an accumulator. */
     if (launch->extent.reach == 0 && access_has_accumulator(declared))
         launch->extent.wraps = false;
-    self->items = extent_items(&launch->extent, self->items);
+    /* The kernel must turn away work-items past the extent, so they count as padding. */
+    if (launch->extent.real_items)
+        self->items.real = launch->extent.real_items;
     launch->real_items = self->items.real;
     for (size_t i = 0; !status && i < declared->count; i++)
         if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
             status = add_use(self, &declared->clauses[i]);
     if (!status && self->short_rule)
-        return rule_refuse_length(self->short_rule, &self->call, self->short_clause, self->items,
-                                  self->served);
+        return rule_refuse_length(self->short_rule, &self->call, self->items, self->served);
     if (status || !declared->has_extent)
         return status;
     status = check_made_layers(launch);

@@ -37,28 +37,21 @@ static part_frame least_frame(const launch *launch, spw_span groups) {
 
 static spw_span frame_bytes(const launch *launch, const use *use, part_frame shown) {
     int64_t row = shown.first_group * (int64_t)launch->extent.rows_a_group;
-    int64_t row_bytes = (int64_t)use->shape.row_bytes;
-    return (spw_span){row * row_bytes, (row + (int64_t)shown.length) * row_bytes};
+    return signed_scale((spw_span){row, row + (int64_t)shown.length},
+                        (int64_t)use->shape.row_bytes);
 }
 
 /* The rule of a periodic array has a plain index, so it holds for work-items below zero too. */
-static spw_span periodic_bytes(const launch *launch, const rule *rule, spw_span groups) {
-    int64_t size = (int64_t)launch->extent.rows_a_group, row_bytes = (int64_t)rule->row_bytes;
-    return (spw_span){(groups.begin * size + (int64_t)rule->low.constant) * row_bytes,
-                      (groups.end * size + (int64_t)rule->high.constant) * row_bytes};
-}
-
-static spw_span joined(spw_span a, spw_span b) {
-    return a.end <= a.begin ? b : (spw_span){min_i64(a.begin, b.begin), max_i64(a.end, b.end)};
-}
-
 static spw_reach periodic_reach(const launch *launch, const use *use, spw_span groups) {
+    spw_span items = signed_scale(groups, (int64_t)launch->extent.rows_a_group);
     spw_reach result = {0};
     for (const rule *rule = use->rules; rule < use->rules + use->rule_count; rule++) {
-        spw_span bytes = periodic_bytes(launch, rule, groups);
-        result.touched = joined(result.touched, bytes);
+        spw_span rows = {items.begin + (int64_t)rule->low.constant,
+                         items.end + (int64_t)rule->high.constant};
+        spw_span bytes = signed_scale(rows, (int64_t)rule->row_bytes);
+        result.touched = signed_hull(result.touched, bytes);
         if (rule->writes)
-            result.written = joined(result.written, bytes);
+            result.written = signed_hull(result.written, bytes);
         if (rule == use->filler)
             result.filled = bytes;
     }

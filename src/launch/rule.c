@@ -54,9 +54,11 @@ spw_status rule_init(rule *self, const call *call, const clause *clause, items i
     if (status)
         return status;
     *self = (rule){bound_make(&clause->low, call->values, call->tables),
-                   bound_make(&clause->high, call->values, call->tables), row.layers,
+                   bound_make(&clause->high, call->values, call->tables),
+                   row.layers,
                    row.elements * call_parameter(call, clause)->element_bytes,
-                   clause->mode != ACCESS_READ};
+                   clause->mode != ACCESS_READ,
+                   clause};
     status = bound_check(&self->low, items.padded, items.group_size);
     if (!status)
         status = bound_check(&self->high, items.padded, items.group_size);
@@ -98,14 +100,13 @@ static uint64_t bytes_needed(const rule *self, items items) {
     return centre < 0 ? 0 : multiply_or_max((uint64_t)centre + 1, self->row_bytes);
 }
 
-spw_status rule_count_served(const rule *self, const call *call, const clause *clause, items items,
-                             uint64_t *served) {
+spw_status rule_count_served(const rule *self, const call *call, items items, uint64_t *served) {
     if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
         return fail(SPW_ERROR_ARGUMENT,
                     "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
                     "check %s, which is one less than the number of row starts",
-                    items.real, clause->text, setting_name(SETTING_GLOBAL));
-    uint64_t has = call->arrays[clause->parameter]->bytes, too_many = items.real;
+                    items.real, self->clause->text, setting_name(SETTING_GLOBAL));
+    uint64_t has = call->arrays[self->clause->parameter]->bytes, too_many = items.real;
     *served = bytes_needed(self, items) <= has ? items.real : 0;
     /* Bounds never decrease, so bisection finds the most items that a short array serves. */
     while (*served + 1 < too_many) {
@@ -118,8 +119,8 @@ spw_status rule_count_served(const rule *self, const call *call, const clause *c
     return SPW_OK;
 }
 
-spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause, items items,
-                              uint64_t served) {
+spw_status rule_refuse_length(const rule *self, const call *call, items items, uint64_t served) {
+    const clause *clause = self->clause;
     const spw_parameter *parameter = call_parameter(call, clause);
     const access_model *declared = &call->kernel->access;
     set_message("%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64

@@ -9,6 +9,7 @@ typedef struct rule {
     bound low, high;
     uint64_t layers, row_bytes;
     bool writes;
+    const clause *clause;
 } rule;
 
 /* The work-items along the cut. Those past `real` only fill the last group, and the kernel or its
@@ -25,11 +26,11 @@ MUST_CHECK spw_status rule_init(rule *self, const call *call, const clause *clau
 
 /* Counts in `served` the real work-items for which the array holds the centre of their range. A
  * halo may lie outside the array. Fails if a bound is looked up outside its table. */
-MUST_CHECK spw_status rule_count_served(const rule *self, const call *call, const clause *clause,
-                                        items items, uint64_t *served);
+MUST_CHECK spw_status rule_count_served(const rule *self, const call *call, items items,
+                                        uint64_t *served);
 /* Fails with a message that the array is too short, since it serves only `served` work-items. */
-MUST_CHECK spw_status rule_refuse_length(const rule *self, const call *call, const clause *clause,
-                                         items items, uint64_t served);
+MUST_CHECK spw_status rule_refuse_length(const rule *self, const call *call, items items,
+                                         uint64_t served);
 
 /* Whether the range depends on arguments alone, and so is the same for every work-item. */
 static inline bool rule_is_fixed(const rule *self) {

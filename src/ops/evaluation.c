@@ -24,16 +24,6 @@ static spw_status check_type(spw_type type, const char *subject) {
                 subject, type_name(type));
 }
 
-static spw_status check_name(const formula *formula, const char *name) {
-    if (!name || !*name || name[identifier_length(name)])
-        return fail(SPW_ERROR_ARGUMENT, "'%s' cannot name an operand; use a C identifier",
-                    name ? name : "");
-    for (size_t i = 0; i < formula->input_count; i++)
-        if (!strcmp(formula->inputs[i].name, name))
-            return fail(SPW_ERROR_ARGUMENT, "%s names two operands; rename one", name);
-    return SPW_OK;
-}
-
 /* A flat array, such as a raw file, agrees with any shape of the same size. */
 static bool shapes_agree(const layout *a, const layout *b) {
     if (a->rank <= 1 || b->rank <= 1)
@@ -41,23 +31,15 @@ static bool shapes_agree(const layout *a, const layout *b) {
     return a->rank == b->rank && !memcmp(a->shape, b->shape, a->rank * sizeof *a->shape);
 }
 
-static spw_status refuse_shape(const char *name, const layout *own, const layout *model) {
-    text shapes[2] = {{0}};
-    layout_spell_shape(own, &shapes[0]);
-    layout_spell_shape(model, &shapes[1]);
-    set_message("%s has the shape %s, but an array before it has %s; nothing is broadcast, so "
-                "give arrays of one size and shape",
-                name, text_string(&shapes[0]), text_string(&shapes[1]));
-    text_free(&shapes[0]);
-    text_free(&shapes[1]);
-    return SPW_ERROR_ARGUMENT;
-}
-
 static spw_status take_shape(evaluation *self, const spw_array *array, const char *name) {
     if (array->context != self->context)
         return fail(SPW_ERROR_ARGUMENT, "%s is an array of another context", name);
     if (self->model && !shapes_agree(self->model, &array->layout))
-        return refuse_shape(name, &array->layout, self->model);
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has the shape %s, but an array before it has %s; nothing is broadcast, so "
+                    "give arrays of one size and shape",
+                    name, layout_shape_text(&array->layout).text,
+                    layout_shape_text(self->model).text);
     if (!self->model || self->model->rank < array->layout.rank)
         self->model = &array->layout;
     if (array->acquired)
@@ -66,30 +48,18 @@ static spw_status take_shape(evaluation *self, const spw_array *array, const cha
 }
 
 static spw_status take_operand(evaluation *self, const spw_operand *operand) {
-    spw_status status = check_name(&self->formula, operand->name);
-    if (status)
-        return status;
+    const char *name = operand->name ? operand->name : "";
+    if (!*name || name[identifier_length(name)])
+        return fail(SPW_ERROR_ARGUMENT, "'%s' cannot name an operand; use a C identifier", name);
+    if (formula_find_input(&self->formula, name))
+        return fail(SPW_ERROR_ARGUMENT, "%s names two operands; rename one", name);
     if (!operand->array == !operand->value)
-        return fail(SPW_ERROR_ARGUMENT, "the operand %s needs either an array or a value",
-                    operand->name);
+        return fail(SPW_ERROR_ARGUMENT, "the operand %s needs either an array or a value", name);
     spw_type type = operand->array ? operand->array->layout.type : operand->type;
     self->formula.inputs[self->formula.input_count++] =
-        (input){operand->name, type, .is_array = operand->array != NULL};
-    status = check_type(type, operand->name);
-    return status || !operand->array ? status : take_shape(self, operand->array, operand->name);
-}
-
-static spw_status take_operands(evaluation *self) {
-    const spw_formula *asked = &self->asked;
-    if (asked->operand_count > MOST_INPUTS)
-        return fail(SPW_ERROR_ARGUMENT, "an expression takes at most %d operands; split it",
-                    MOST_INPUTS);
-    if (asked->operand_count && !asked->operands)
-        return fail(SPW_ERROR_ARGUMENT, "the formula counts operands, but points to none");
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < asked->operand_count; i++)
-        status = take_operand(self, &asked->operands[i]);
-    return status;
+        (input){name, type, .is_array = operand->array != NULL};
+    spw_status status = check_type(type, name);
+    return status || !operand->array ? status : take_shape(self, operand->array, name);
 }
 
 static spw_status take_result(evaluation *self) {
@@ -104,8 +74,22 @@ static spw_status take_result(evaluation *self) {
     return status ? status : take_shape(self, asked->into, "the result");
 }
 
-static spw_status take_count(evaluation *self) {
+static spw_status take_request(evaluation *self) {
     const spw_formula *asked = &self->asked;
+    if (!self->context || !asked->expression)
+        return fail(SPW_ERROR_ARGUMENT, "a context and a formula with an expression are needed");
+    if (asked->operand_count > MOST_INPUTS)
+        return fail(SPW_ERROR_ARGUMENT, "an expression takes at most %d operands; split it",
+                    MOST_INPUTS);
+    if (asked->operand_count && !asked->operands)
+        return fail(SPW_ERROR_ARGUMENT, "the formula counts operands, but points to none");
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < asked->operand_count; i++)
+        status = take_operand(self, &asked->operands[i]);
+    if (!status)
+        status = take_result(self);
+    if (status)
+        return status;
     self->count = self->model ? self->model->items : asked->count;
     if (asked->count && asked->count != self->count)
         return fail(SPW_ERROR_ARGUMENT,
@@ -118,20 +102,14 @@ static spw_status take_count(evaluation *self) {
     return SPW_OK;
 }
 
-/* Each of the notes ends with a NUL. */
-static bool is_among(const char *message, const text *notes) {
-    for (size_t at = 0; at < notes->length; at += strlen(notes->bytes + at) + 1)
-        if (strcmp(notes->bytes + at, message) == 0)
-            return true;
-    return false;
-}
-
 /* Delivers the current message as a note, unless the context has had the same note lately. */
 static spw_status note_once(spw_context *context) {
     text *given = &context->formula_notes;
     const char *message = current_message();
-    if (is_among(message, given))
-        return SPW_OK;
+    /* Each of the notes ends with a NUL. */
+    for (size_t at = 0; at < given->length; at += strlen(given->bytes + at) + 1)
+        if (same_string(given->bytes + at, message))
+            return SPW_OK;
     if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
         text_free(given);
     text_append(given, message, strlen(message) + 1);
@@ -166,7 +144,8 @@ static spw_status note_surprises(const evaluation *self) {
         set_message("%s is taken for an operand, and has no effect since the expression does not "
                     "use it",
                     name);
-        if (token_among(&(token){.text = name, .length = strlen(name)}, "axis dim lane lanes"))
+        const token word = token_of(name);
+        if (token_among(&word, "axis dim lane lanes"))
             set_message("%s; a reduction gives a result for each column with %s", current_message(),
                         setting_name(SETTING_LANES));
         status = note_once(self->context);
@@ -177,14 +156,8 @@ static spw_status note_surprises(const evaluation *self) {
 spw_status evaluation_init(evaluation *self, spw_context *context, const spw_formula *given) {
     *self = (evaluation){.context = context};
     spw_status status = options_read(given, &self->asked, sizeof self->asked);
-    if (!status && (!context || !self->asked.expression))
-        return fail(SPW_ERROR_ARGUMENT, "a context and a formula with an expression are needed");
     if (!status)
-        status = take_operands(self);
-    if (!status)
-        status = take_result(self);
-    if (!status)
-        status = take_count(self);
+        status = take_request(self);
     if (!status)
         status = context_need_any_device(context);
     if (status)
@@ -199,28 +172,16 @@ spw_status evaluation_init(evaluation *self, spw_context *context, const spw_for
     return status ? status : note_surprises(self);
 }
 
-void evaluation_finish(evaluation *self) {
-    formula_finish(&self->formula);
-}
-
-static bool is_operand(const evaluation *self, const char *name, size_t length) {
-    for (size_t i = 0; i < self->formula.input_count; i++)
-        if (strlen(self->formula.inputs[i].name) == length &&
-            !memcmp(self->formula.inputs[i].name, name, length))
-            return true;
-    return length == 1 && *name == 'i';
-}
-
 /* Whether the expression gives the same numbers on any device. Devices differ in their functions,
  * in division, and in converting a number that does not fit an integer. Any name but an operand's
  * may be a function or a cast. */
-static bool rounds_exactly(const evaluation *self) {
+static bool rounds_exactly(evaluation *self) {
     const char *at = self->asked.expression;
     if (strpbrk(at, "/%") || (self->asked.type && !type_is_real(self->asked.type)))
         return false;
     while (*at) {
         size_t length = identifier_length(at);
-        if (length && !is_operand(self, at, length))
+        if (length && !(length == 1 && *at == 'i') && !formula_find_input(&self->formula, at))
             return false;
         if (isdigit((unsigned char)*at))
             length = strspn(at, "0123456789.abcdefABCDEFlLuUxX");
@@ -257,10 +218,15 @@ static spw_status bind_input(const evaluation *self, const spw_operand *operand,
                   : SPW_OK;
 }
 
-spw_status evaluation_bind_inputs(const evaluation *self, spw_kernel *kernel) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < self->formula.input_count; i++)
+spw_status evaluation_bind(const evaluation *self, spw_kernel *kernel, spw_array *in,
+                           spw_array *out, const named_size *sizes, size_t size_count) {
+    spw_status status = in ? spw_bind_array(kernel, "in", in) : SPW_OK;
+    for (size_t i = 0; !status && !in && i < self->formula.input_count; i++)
         if (self->formula.inputs[i].used)
             status = bind_input(self, &self->asked.operands[i], input_parameter(i).text, kernel);
-    return status;
+    for (size_t i = 0; !status && i < size_count; i++)
+        status = spw_bind_uint(kernel, sizes[i].name, sizes[i].value);
+    if (!status)
+        status = spw_bind_uint(kernel, "origin", self->asked.origin);
+    return status ? status : spw_bind_array(kernel, "out", out);
 }

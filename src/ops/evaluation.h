@@ -16,10 +16,9 @@ typedef struct evaluation {
 } evaluation;
 
 /* Checks the operands, opens a device if none is open, and parses the expression. Finish the
- * evaluation, failed or not. */
+ * evaluation's formula, failed or not. */
 MUST_CHECK spw_status evaluation_init(evaluation *self, spw_context *context,
                                       const spw_formula *given);
-void evaluation_finish(evaluation *self);
 
 /* Calls kernel_generate. Only a compiled kernel tells how large its groups may be. If the target's
  * groups are too large, they are made smaller and `kernel` is set to NULL, so that the caller
@@ -27,6 +26,13 @@ void evaluation_finish(evaluation *self);
 MUST_CHECK spw_status evaluation_load(evaluation *self, generated_kernel *written,
                                       spw_kernel **kernel);
 
-MUST_CHECK spw_status evaluation_bind_inputs(const evaluation *self, spw_kernel *kernel);
+typedef struct named_size {
+    const char *name;
+    uint64_t value;
+} named_size;
+
+/* Binds `out`, the origin and the sizes. If `in` is NULL, the formula's inputs take its place. */
+MUST_CHECK spw_status evaluation_bind(const evaluation *self, spw_kernel *kernel, spw_array *in,
+                                      spw_array *out, const named_size *sizes, size_t size_count);
 
 #endif

@@ -39,16 +39,6 @@ size_t formula_widest_bytes(const formula *self) {
     return widest;
 }
 
-static void write_evaluate(const formula *self, text *out) {
-    text_printf(out, "typedef %s value_t;\nFUNCTION value_t evaluate(long index",
-                type_spelling(self->value.type));
-    for (size_t i = 0; i < self->input_count; i++)
-        if (self->inputs[i].used)
-            text_printf(out, ", %s in%zu", input_spelling(self, i), i);
-    text_printf(out, ") {\n%s    return t%u;\n}\n", text_string(&self->terms.statements),
-                self->value.number);
-}
-
 static void write_arguments(const formula *self, const char *array, const char *element,
                             text *out) {
     for (size_t i = 0; i < self->input_count; i++) {
@@ -60,26 +50,30 @@ static void write_arguments(const formula *self, const char *array, const char *
     text_printf(out, ")\n");
 }
 
-/* Buffers keep their arrays' alignment, so a pack that starts at a multiple of its size is
- * aligned. */
-static void write_load(const formula *self, size_t index, uint64_t pack, text *out) {
-    const char *carrier = carrier_spelling(pack * type_bytes(self->inputs[index].type));
-    text_printf(out,
-                " \\\n    union { %s all; %s each[%" PRIu64 "]; } pack%zu;"
-                " pack%zu.all = *(GLOBAL const %s *)(in%zu + (at));",
-                carrier, input_spelling(self, index), pack, index, index, carrier, index);
-}
-
 void formula_write_functions(const formula *self, uint64_t pack, text *out) {
-    write_evaluate(self, out);
+    text_printf(out, "typedef %s value_t;\nFUNCTION value_t evaluate(long index",
+                type_spelling(self->value.type));
+    for (size_t i = 0; i < self->input_count; i++)
+        if (self->inputs[i].used)
+            text_printf(out, ", %s in%zu", input_spelling(self, i), i);
+    text_printf(out, ") {\n%s    return t%u;\n}\n", text_string(&self->terms.statements),
+                self->value.number);
     text_printf(out, "#define VALUE_AT(at) evaluate(origin + (at)");
     write_arguments(self, "in", "[at]", out);
     text_printf(out, "#define PACKED_VALUE(at, k) evaluate(origin + (at) + (k)");
     write_arguments(self, "pack", ".each[k]", out);
+    /* Buffers keep their arrays' alignment, so a pack that starts at a multiple of its size is
+     * aligned. */
     text_printf(out, "#define LOAD_PACKS(at)");
-    for (size_t i = 0; i < self->input_count; i++)
-        if (is_read_array(&self->inputs[i]))
-            write_load(self, i, pack, out);
+    for (size_t i = 0; i < self->input_count; i++) {
+        if (!is_read_array(&self->inputs[i]))
+            continue;
+        const char *carrier = carrier_spelling(pack * type_bytes(self->inputs[i].type));
+        text_printf(out,
+                    " \\\n    union { %s all; %s each[%" PRIu64 "]; } pack%zu;"
+                    " pack%zu.all = *(GLOBAL const %s *)(in%zu + (at));",
+                    carrier, input_spelling(self, i), pack, i, i, carrier, i);
+    }
     text_printf(out, "\n");
 }
 

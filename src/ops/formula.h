@@ -42,6 +42,8 @@ typedef struct formula {
 MUST_CHECK spw_status formula_parse(formula *self, const char *expression, spw_type type,
                                     const kernel_target *target);
 void formula_finish(formula *self);
+/* The input whose name is the identifier that `name` starts with, or NULL. */
+input *formula_find_input(formula *self, const char *name);
 
 /* The type that the device holds a scalar of this type in. */
 static inline spw_type formula_held_as(const formula *self, spw_type type) {

@@ -8,27 +8,21 @@
 
 /* ---- The state of a reduction, and the functions on it */
 
-static reducer for_extreme(spw_reduction reduction, spw_type value) {
-    spw_type held = type_bytes(value) < 4 ? SPW_TYPE_INT32 : value;
+reducer reducer_for(spw_reduction reduction, spw_type value, const kernel_target *target) {
+    spw_type held = common_type(value, value);
     if (reduction == SPW_REDUCTION_MIN || reduction == SPW_REDUCTION_MAX)
         return (reducer){reduction, KEEPS_EXTREME, value, held, value, type_bytes(held)};
-    return (reducer){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_TYPE_INT64, 16};
-}
-
-reducer reducer_for(spw_reduction reduction, spw_type value, const kernel_target *target) {
-    if (reduction != SPW_REDUCTION_SUM && reduction != SPW_REDUCTION_MEAN)
-        return for_extreme(reduction, value);
+    if (reduction == SPW_REDUCTION_ARGMIN || reduction == SPW_REDUCTION_ARGMAX)
+        return (reducer){reduction, KEEPS_EXTREME_AND_INDEX, value, held, SPW_TYPE_INT64, 16};
     if (reduction == SPW_REDUCTION_SUM && !type_is_real(value)) {
         spw_type result = type_letter(value) == 'u' ? SPW_TYPE_UINT64 : SPW_TYPE_INT64;
         return (reducer){reduction, KEEPS_TOTAL, value, SPW_TYPE_UINT64, result, 8};
     }
-    if (!target->doubles)
-        return (reducer){reduction,        KEEPS_TOTAL_AND_ERROR, value,
-                         SPW_TYPE_FLOAT32, SPW_TYPE_FLOAT64,      8};
-    if (type_bytes(value) <= 4)
-        return (reducer){reduction, KEEPS_TOTAL, value, SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64, 8};
-    return (reducer){reduction,        KEEPS_TOTAL_AND_ERROR, value,
-                     SPW_TYPE_FLOAT64, SPW_TYPE_FLOAT64,      16};
+    held = target->doubles ? SPW_TYPE_FLOAT64 : SPW_TYPE_FLOAT32;
+    if (target->doubles && type_bytes(value) <= 4)
+        return (reducer){reduction, KEEPS_TOTAL, value, held, SPW_TYPE_FLOAT64, 8};
+    size_t bytes = 2 * type_bytes(held);
+    return (reducer){reduction, KEEPS_TOTAL_AND_ERROR, value, held, SPW_TYPE_FLOAT64, bytes};
 }
 
 static const char total[] =
@@ -124,43 +118,33 @@ static const char extreme_and_index[] =
     "}\n"
     "FUNCTION result_t finished(state_t a, long count) { return a.index; }\n";
 
-static void write_extreme(const reducer *self, text *out) {
-    bool least = self->reduction == SPW_REDUCTION_MIN || self->reduction == SPW_REDUCTION_ARGMIN;
-    /* Mesa 22 gets the size of a struct wrong if it ends in padding. */
-    if (self->keeps == KEEPS_EXTREME_AND_INDEX)
-        text_printf(out, "typedef struct { long index; held_t value%s; } state_t;\n",
-                    type_bytes(self->held) < sizeof(int64_t) ? ", padding" : "");
-    text_printf(out, "#define BEATS %c\n#define WORST %s\n%s", least ? '<' : '>',
-                (least ? type_greatest : type_least)(self->held),
-                self->keeps == KEEPS_EXTREME ? extreme : extreme_and_index);
-}
-
-static bool lacks_doubles(const reducer *self) {
-    return self->keeps == KEEPS_TOTAL_AND_ERROR && self->held == SPW_TYPE_FLOAT32;
-}
-
-static void write_compensated(const reducer *self, text *out) {
-    bool in_thirds = lacks_doubles(self) && !type_is_real(self->value);
-    text_printf(out, "%s%s%s", total_and_error, in_thirds ? with_value_in_thirds : with_whole_value,
-                lacks_doubles(self) ? finished_as_bits : finished_in_double);
-}
-
 /* Defines `state_t` and `result_t`, and:
  *   empty()                        the state of no elements
  *   with_value(state, value, i)    adds an element
  *   merged(state, state)
  *   finished(state, count)         the result for a lane of so many elements */
 static void write_reducer(const reducer *self, text *out) {
+    bool lacks_doubles = self->keeps == KEEPS_TOTAL_AND_ERROR && self->held == SPW_TYPE_FLOAT32;
+    bool in_thirds = lacks_doubles && !type_is_real(self->value);
+    bool least = self->reduction == SPW_REDUCTION_MIN || self->reduction == SPW_REDUCTION_ARGMIN;
     text_printf(out, "typedef %s element_t;\ntypedef %s held_t;\ntypedef %s result_t;\n",
                 type_spelling(self->value), type_spelling(self->held),
-                type_spelling(lacks_doubles(self) ? SPW_TYPE_UINT64 : self->result));
+                type_spelling(lacks_doubles ? SPW_TYPE_UINT64 : self->result));
     text_printf(out, "#define IS_MEAN %d\n", self->reduction == SPW_REDUCTION_MEAN);
+    /* Mesa 22 gets the size of a struct wrong if it ends in padding. */
+    if (self->keeps == KEEPS_EXTREME_AND_INDEX)
+        text_printf(out, "typedef struct { long index; held_t value%s; } state_t;\n",
+                    type_bytes(self->held) < sizeof(int64_t) ? ", padding" : "");
     if (self->keeps == KEEPS_TOTAL)
         text_printf(out, "%s", total);
     else if (self->keeps == KEEPS_TOTAL_AND_ERROR)
-        write_compensated(self, out);
+        text_printf(out, "%s%s%s", total_and_error,
+                    in_thirds ? with_value_in_thirds : with_whole_value,
+                    lacks_doubles ? finished_as_bits : finished_in_double);
     else
-        write_extreme(self, out);
+        text_printf(out, "#define BEATS %c\n#define WORST %s\n%s", least ? '<' : '>',
+                    type_limit(self->held, least),
+                    self->keeps == KEEPS_EXTREME ? extreme : extreme_and_index);
 }
 
 /* ---- The kernel of one level */
@@ -194,20 +178,15 @@ level level_make(const kernel_target *target, const reducer *reducer, const form
     return self;
 }
 
-spw_launch_options level_launch(const level *self, uint64_t blocks) {
+spw_launch_options level_launch(const level *self, uint64_t count) {
     uint64_t group = self->target->group;
-    spw_launch_options options = {sizeof options, 1, {blocks * group}, .local = {group, 1, 1}};
-    if (self->wide) {
-        options.dimensions = 2;
-        options.global[0] = round_up(self->lanes, group);
-        options.global[1] = blocks;
-    }
-    return options;
-}
-
-spw_launch_options level_launch_row(const level *self, uint64_t width) {
-    return (spw_launch_options){
-        sizeof(spw_launch_options), 1, {width}, {self->target->group}, .pad = true};
+    const size_t size = sizeof(spw_launch_options);
+    if (self->by_rows)
+        return (spw_launch_options){size, 1, {count}, {group}, .pad = true};
+    if (self->wide)
+        return (spw_launch_options){
+            size, 2, {round_up(self->lanes, group), count}, .local = {group, 1, 1}};
+    return (spw_launch_options){size, 1, {count * group}, .local = {group, 1, 1}};
 }
 
 static const char take_values[] =
@@ -310,26 +289,23 @@ static void define(const char *name, uint64_t value, text *out) {
     text_printf(out, "#define %s %" PRIu64 "\n", name, value);
 }
 
-/* How many work-items fold the states of a group. The states are folded in two steps of about equal
- * length, which needs only two barriers. */
-static uint64_t folders_for(const level *self, uint64_t entries) {
-    uint64_t each = 1;
-    while (each * each * self->lanes < entries && (each + 1) * self->lanes <= self->target->group)
-        each++;
-    return each * self->lanes;
-}
-
 static void write_sizes(const level *self, text *out) {
     define("GROUP", self->target->group, out);
     if (self->wide)
         return;
     uint64_t states = self->pack % self->lanes ? self->pack : self->lanes;
+    /* `folders` work-items for each lane fold the states of a group. The states are folded in two
+     * steps of about equal length, which needs only two barriers. */
+    uint64_t folders = 1, entries = self->row / self->pack * states;
+    while (folders * folders * self->lanes < entries &&
+           (folders + 1) * self->lanes <= self->target->group)
+        folders++;
     define("LANES", self->lanes, out);
     define("ROWS", self->rows, out);
     define("ROW", self->row, out);
     define("PACK", self->pack, out);
     define("STATES", states, out);
-    define("FOLDERS", folders_for(self, self->row / self->pack * states), out);
+    define("FOLDERS", folders * self->lanes, out);
 }
 
 static void add_parameters(const level *self, generated_kernel *kernel) {

@@ -36,10 +36,6 @@ typedef struct level {
 level level_make(const kernel_target *target, const reducer *reducer, const formula *formula,
                  uint64_t lanes);
 
-static inline uint64_t level_block(const level *self) {
-    return self->rows * self->row;
-}
-
 /* The kernel's parameters are the formula's or the bytes `in`, the bytes `out`, and these longs:
  *   count      elements of the input
  *   block      elements of a block
@@ -47,11 +43,9 @@ static inline uint64_t level_block(const level *self) {
  *   out_bytes  what a block writes
  *   total      0, or at the top, where results are written in place of states, the number of
  *              elements of the whole reduction
- *   origin     the index of the first element */
-void level_write(const level *self, generated_kernel *kernel);
-spw_launch_options level_launch(const level *self, uint64_t blocks);
-
-/* A kernel `by_rows` makes the same additions in the same order. It takes the input, the bytes
+ *   origin     the index of the first element
+ *
+ * A kernel `by_rows` makes the same additions in the same order. It takes the input, the bytes
  * `before` with the states after the previous row, the bytes `out`, and these longs:
  *   first, width   the lanes of this launch
  *   start, takes   the first of these lanes takes element `start`; with `takes` 0 no lane takes any
@@ -60,6 +54,8 @@ spw_launch_options level_launch(const level *self, uint64_t blocks);
  *   each           the bytes that a lane writes
  *   resumes        0 in a block's first row, where `before` means nothing
  *   lanes, total, origin   as above */
-spw_launch_options level_launch_row(const level *self, uint64_t width);
+void level_write(const level *self, generated_kernel *kernel);
+/* The launch for `count` blocks or, if the level goes by rows, for `count` lanes. */
+spw_launch_options level_launch(const level *self, uint64_t count);
 
 #endif

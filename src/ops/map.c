@@ -44,43 +44,29 @@ static spw_status record_map(evaluation *self, spw_array *out) {
         status = evaluation_load(self, &written, &kernel);
     }
     if (!status)
-        status = evaluation_bind_inputs(self, kernel);
-    if (!status)
-        status = spw_bind_array(kernel, "out", out);
-    if (!status)
-        status = spw_bind_uint(kernel, "count", self->count);
-    if (!status)
-        status = spw_bind_uint(kernel, "origin", self->asked.origin);
+        status = evaluation_bind(self, kernel, NULL, out, &(named_size){"count", self->count}, 1);
     spw_launch_options options = {
         sizeof options, 1, {divide_up(self->count, pack)}, {self->target.group}, .pad = true};
     return status ? status : spw_launch(kernel, &options);
 }
 
-static spw_status map_into_new(evaluation *self, spw_array **result) {
-    const layout *model = self->model;
-    spw_array *made = NULL;
-    spw_status status =
-        spw_array_create(self->context, self->formula.value.type, model ? model->rank : 1,
-                         model ? model->shape : &self->count, &made);
-    if (!status)
-        status = record_map(self, made);
-    if (status)
-        (void)spw_array_destroy(made);
-    else
-        *result = made;
-    return status;
-}
-
 static spw_status map(evaluation *self, spw_array **result) {
-    spw_array *into = self->asked.into;
+    spw_array *out = self->asked.into;
+    const layout *model = self->model;
     if (self->asked.lanes > 1)
         return fail(SPW_ERROR_ARGUMENT, "a map has no lanes; they are for spw_reduce");
-    if (!into)
-        return result ? map_into_new(self, result)
-                      : fail(SPW_ERROR_ARGUMENT, "spw_map needs `into`, or room for a new array");
-    spw_status status = record_map(self, into);
+    if (!out && !result)
+        return fail(SPW_ERROR_ARGUMENT, "spw_map needs `into`, or room for a new array");
+    spw_status status =
+        out ? SPW_OK
+            : spw_array_create(self->context, self->formula.value.type, model ? model->rank : 1,
+                               model ? model->shape : &self->count, &out);
+    if (!status)
+        status = record_map(self, out);
+    if (status && !self->asked.into)
+        (void)spw_array_destroy(out);
     if (!status && result)
-        *result = into;
+        *result = out;
     return status;
 }
 
@@ -89,6 +75,6 @@ spw_status spw_map(spw_context *context, const spw_formula *formula, spw_array *
     spw_status status = evaluation_init(&evaluation, context, formula);
     if (!status)
         status = map(&evaluation, result);
-    evaluation_finish(&evaluation);
+    formula_finish(&evaluation.formula);
     return status;
 }

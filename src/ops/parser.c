@@ -9,6 +9,7 @@
 
 #include "access/lexer.h"
 #include "base/sizes.h"
+#include "base/types.h"
 #include "ops/formula.h"
 
 enum {
@@ -16,78 +17,10 @@ enum {
     MOST_EXPRESSION_BYTES = 1 << 16
 };
 
-/* ---- C's numbers and type names */
-
-typedef struct literal {
-    spw_type type;
-    uint64_t integer;
-    double real;
-} literal;
+/* ---- C's type names */
 
 static const char *skip_blanks(const char *at) {
     return at + strspn(at, " \t\r\n");
-}
-
-static spw_status read_real(const char *at, char **end, literal *result) {
-    /* The program's own locale may write fractions with a comma. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return fail_no_memory();
-    *result = (literal){SPW_TYPE_FLOAT64, .real = strtod_l(at, end, plain)};
-    if (**end == 'f' || **end == 'F') {
-        *result = (literal){SPW_TYPE_FLOAT32, .real = strtof_l(at, NULL, plain)};
-        ++*end;
-    }
-    freelocale(plain);
-    if (isinf(result->real))
-        return fail(SPW_ERROR_ARGUMENT, "the number is too large for a %s; INFINITY is a name",
-                    result->type == SPW_TYPE_FLOAT32 ? "float" : "double");
-    return SPW_OK;
-}
-
-/* The first type that holds the value, of those that C allows for its base and suffix. */
-static spw_type integer_type(uint64_t value, bool decimal, bool is_unsigned, bool is_long) {
-    if (!is_long && !is_unsigned && value <= INT32_MAX)
-        return SPW_TYPE_INT32;
-    if (!is_long && (is_unsigned || !decimal) && value <= UINT32_MAX)
-        return SPW_TYPE_UINT32;
-    return !is_unsigned && value <= INT64_MAX ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
-}
-
-static spw_status read_integer(const char *at, char **end, literal *result) {
-    errno = 0;
-    uint64_t value = strtoull(at, end, 0);
-    if (errno == ERANGE)
-        return fail(SPW_ERROR_ARGUMENT, "the number does not fit 64 bits; add .0 for a double");
-    bool is_unsigned = **end == 'u' || **end == 'U';
-    *end += is_unsigned;
-    size_t longs = min_u64(strspn(*end, "lL"), 2);
-    *end += longs;
-    if (!is_unsigned && (**end == 'u' || **end == 'U')) {
-        is_unsigned = true;
-        ++*end;
-    }
-    *result = (literal){integer_type(value, at[0] != '0', is_unsigned, longs), .integer = value};
-    return SPW_OK;
-}
-
-static bool is_real(const char *at) {
-    bool hexadecimal = at[0] == '0' && (at[1] == 'x' || at[1] == 'X');
-    const char *end =
-        hexadecimal ? at + 2 + strspn(at + 2, DIGITS "abcdefABCDEF") : at + strspn(at, DIGITS);
-    return *end && strchr(hexadecimal ? ".pP" : ".eE", *end);
-}
-
-/* Moves the cursor past the number. */
-static spw_status read_literal(const char **cursor, literal *result) {
-    char *end = NULL;
-    spw_status status = (is_real(*cursor) ? read_real : read_integer)(*cursor, &end, result);
-    if (status)
-        return status;
-    if (end == *cursor || strspn(end, DIGITS ".") || identifier_length(end))
-        return fail(SPW_ERROR_ARGUMENT, "this is no number; C writes 12, 0xff, 12u, 1.5 or 1.5f");
-    *cursor = end;
-    return SPW_OK;
 }
 
 /* Longer names come before their own prefixes. */
@@ -130,6 +63,69 @@ static spw_type read_type_name(const char **cursor) {
     return SPW_TYPE_NONE;
 }
 
+/* ---- Pitfalls: valid C that means something else to a user who thinks in Python */
+
+static bool is_literal_between(term value, double least, double greatest) {
+    return value.syntax.is_decimal && value.syntax.value >= least && value.syntax.value <= greatest;
+}
+
+static bool is_negative_literal(term value) {
+    return value.syntax.is_decimal && value.syntax.value < 0;
+}
+
+static bool never_equal(term single, term constant) {
+    return single.type == SPW_TYPE_FLOAT32 && constant.syntax.is_decimal &&
+           constant.type == SPW_TYPE_FLOAT64 &&
+           (double)(float)constant.syntax.value != constant.syntax.value;
+}
+
+static const char *pitfall_of_comparison(const char *symbol, term left, term right) {
+    if (left.syntax.is_bare_comparison || right.syntax.is_bare_comparison)
+        return "C does not chain comparisons, but compares the 0 or 1 of one with the other side; "
+               "write a < b && b < c, or add brackets";
+    if (type_letter(common_type(left.type, right.type)) == 'u' &&
+        (is_negative_literal(left) || is_negative_literal(right)))
+        return "beside an unsigned value, the negative number becomes a large one; cast the other "
+               "side to long";
+    if (strchr("=!", symbol[0]) && (never_equal(left, right) || never_equal(right, left)))
+        return "no float32 equals this double; end the number with f, as in 0.1f";
+    return NULL;
+}
+
+static const char *pitfall_of_bits(char symbol, term left, term right) {
+    if ((left.syntax.is_bare_comparison || right.syntax.is_bare_comparison) &&
+        !(left.syntax.is_truth && right.syntax.is_truth))
+        return "C compares before it applies & | and ^, so x & 1 == 0 means x & (1 == 0); add "
+               "brackets";
+    /* Masks are usually 1, large, or hexadecimal. */
+    if (symbol == '^' && (is_literal_between(right, 2, 9) || is_literal_between(left, 2, 2) ||
+                          is_literal_between(left, 10, 10)))
+        return "^ is the exclusive or; write pow(x, y) for a power, or the mask in hexadecimal";
+    return NULL;
+}
+
+static bool is_fraction(term left, term right) {
+    if (type_is_real(common_type(left.type, right.type)) || !left.syntax.is_decimal)
+        return false;
+    if (!right.syntax.is_decimal)
+        return left.syntax.value == 1;
+    const double exact = 0x1p53;
+    return is_literal_between(left, -exact, exact) && is_literal_between(right, 1, exact) &&
+           (int64_t)left.syntax.value % (int64_t)right.syntax.value != 0;
+}
+
+/* A static explanation if C's meaning of the operation may surprise the user, and otherwise NULL.
+ */
+static const char *pitfall_of_binary(const char *symbol, term left, term right) {
+    if (is_comparison(symbol))
+        return pitfall_of_comparison(symbol, left, right);
+    if (strchr("&|^", symbol[0]) && !symbol[1])
+        return pitfall_of_bits(symbol[0], left, right);
+    if (symbol[0] == '/' && is_fraction(left, right))
+        return "dividing integers drops the fraction, so 1/2 is 0; write 1.0 or 1.0f for a real";
+    return NULL;
+}
+
 /* ---- The grammar */
 
 typedef struct formula_parser {
@@ -139,12 +135,9 @@ typedef struct formula_parser {
     unsigned nesting;
 } formula_parser;
 
-static void blame(const formula_parser *self, const char *at) {
-    point_at("expression", self->expression, at);
-}
-
 #define refuse(self, at, ...)                                                                      \
-    (set_message(__VA_ARGS__), blame(self, at), (spw_status)SPW_ERROR_ARGUMENT)
+    (set_message(__VA_ARGS__), point_at("expression", (self)->expression, at),                     \
+     (spw_status)SPW_ERROR_ARGUMENT)
 
 static bool name_is(const char *at, const char *name) {
     return identifier_length(at) == strlen(name) && starts_with(at, name);
@@ -193,6 +186,10 @@ static bool take(formula_parser *self, const char *symbol) {
     return found;
 }
 
+static bool is_step(const char *at) {
+    return starts_with(at, "++") || starts_with(at, "--");
+}
+
 static spw_status refuse_unexpected(const formula_parser *self, const char *expected) {
     if (starts_with(self->at, "="))
         return refuse(self, self->at, "an expression cannot assign; == compares");
@@ -202,7 +199,7 @@ static spw_status refuse_unexpected(const formula_parser *self, const char *expe
         return refuse(self, self->at - 1, "C has no //; write floor((double)x / y)");
     if (instead_of_python(self->at))
         return refuse_python(self, self->at);
-    if (starts_with(self->at, "++") || starts_with(self->at, "--"))
+    if (is_step(self->at))
         return refuse(self, self->at, "an expression cannot change its operands; add or take 1");
     return refuse(self, self->at, "expected %s%s", expected,
                   *self->at ? "" : ", but the expression ends");
@@ -210,10 +207,6 @@ static spw_status refuse_unexpected(const formula_parser *self, const char *expe
 
 static spw_status expect(formula_parser *self, const char *symbol, const char *expected) {
     return take(self, symbol) ? SPW_OK : refuse_unexpected(self, expected);
-}
-
-static bool is_step(const char *at) {
-    return starts_with(at, "++") || starts_with(at, "--");
 }
 
 static spw_status parse_choice(formula_parser *self, term *result);
@@ -225,37 +218,91 @@ static spw_type held_as(const formula_parser *self, spw_type type) {
     return held;
 }
 
-static spw_status parse_number(formula_parser *self, term *result) {
-    const char *start = self->at;
-    literal number;
-    spw_status status = read_literal(&self->at, &number);
-    if (status)
-        return status == SPW_ERROR_ARGUMENT ? refuse(self, start, "%s", current_message()) : status;
-    advance(self, 0);
-    *result = type_is_real(number.type)
-                  ? term_real(self->terms, held_as(self, number.type), number.real)
-                  : term_define(self->terms, number.type, "%" PRIu64 "ul", number.integer);
-    result->syntax.is_decimal = !starts_with(start, "0x") && !starts_with(start, "0X");
-    result->syntax.value = type_is_real(number.type) ? number.real : (double)number.integer;
+static spw_status parse_real(formula_parser *self, char **end, term *result) {
+    /* The program's own locale may write fractions with a comma. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return fail_no_memory();
+    double value = strtod_l(self->at, end, plain);
+    bool is_float = **end == 'f' || **end == 'F';
+    if (is_float)
+        value = strtof_l(self->at, NULL, plain);
+    freelocale(plain);
+    if (isinf(value))
+        return refuse(self, self->at, "the number is too large for a %s; INFINITY is a name",
+                      is_float ? "float" : "double");
+    *end += is_float;
+    *result = term_real(self->terms, held_as(self, is_float ? SPW_TYPE_FLOAT32 : SPW_TYPE_FLOAT64),
+                        value);
+    result->syntax.value = value;
     return SPW_OK;
 }
 
-static spw_status refuse_function(const formula_parser *self, const char *name) {
+static spw_status parse_integer(formula_parser *self, char **end, term *result) {
+    errno = 0;
+    uint64_t value = strtoull(self->at, end, 0);
+    if (errno == ERANGE)
+        return refuse(self, self->at, "the number does not fit 64 bits; add .0 for a double");
+    bool is_unsigned = **end == 'u' || **end == 'U';
+    *end += is_unsigned;
+    size_t longs = min_u64(strspn(*end, "lL"), 2);
+    *end += longs;
+    if (!is_unsigned && (**end == 'u' || **end == 'U')) {
+        is_unsigned = true;
+        ++*end;
+    }
+    /* The first type that holds the value, of those that C allows for its base and suffix. */
+    spw_type type = !is_unsigned && value <= INT64_MAX ? SPW_TYPE_INT64 : SPW_TYPE_UINT64;
+    if (!longs && !is_unsigned && value <= INT32_MAX)
+        type = SPW_TYPE_INT32;
+    else if (!longs && (is_unsigned || *self->at == '0') && value <= UINT32_MAX)
+        type = SPW_TYPE_UINT32;
+    *result = term_define(self->terms, type, "%" PRIu64 "ul", value);
+    result->syntax.value = (double)value;
+    return SPW_OK;
+}
+
+static spw_status parse_number(formula_parser *self, term *result) {
+    const char *at = self->at;
+    bool hexadecimal = starts_with(at, "0x") || starts_with(at, "0X");
+    const char *behind =
+        hexadecimal ? at + 2 + strspn(at + 2, DIGITS "abcdefABCDEF") : at + strspn(at, DIGITS);
+    bool is_real = strspn(behind, hexadecimal ? ".pP" : ".eE");
+    char *end = NULL;
+    spw_status status =
+        is_real ? parse_real(self, &end, result) : parse_integer(self, &end, result);
+    if (status)
+        return status;
+    if (end == at || strspn(end, DIGITS ".") || identifier_length(end))
+        return refuse(self, at, "this is no number; C writes 12, 0xff, 12u, 1.5 or 1.5f");
+    result->syntax.is_decimal = !hexadecimal;
+    advance(self, (size_t)(end - at));
+    return SPW_OK;
+}
+
+/* Refuses an unknown function or operand, and lists the known ones. */
+static spw_status refuse_name(const formula_parser *self, const char *name, bool is_called) {
     if (instead_of_python(name))
         return refuse_python(self, name);
     text known = {0};
-    function_list(&known);
-    set_message("there is no function '%.*s'; there are: %s", (int)identifier_length(name), name,
-                text_string(&known));
+    if (is_called)
+        function_list(&known);
+    for (size_t i = 0; !is_called && i < self->formula->input_count; i++)
+        text_printf(&known, "%s, ", self->formula->inputs[i].name);
+    spw_status status =
+        refuse(self, name,
+               is_called ? "there is no function '%.*s'; there are: %s"
+                         : "'%.*s' has no value; bind it, or use one of: %sthe index i",
+               (int)identifier_length(name), name, text_string(&known));
     text_free(&known);
-    return refuse(self, name, "%s", current_message());
+    return status;
 }
 
 static spw_status parse_call(formula_parser *self, const char *name, term *result) {
     spw_type forced;
     const function *called = function_find(name, identifier_length(name), &forced);
     if (!called)
-        return refuse_function(self, name);
+        return refuse_name(self, name, true);
     term arguments[MOST_FUNCTION_ARGUMENTS];
     size_t arity = function_arity(called);
     for (size_t i = 0; i < arity; i++) {
@@ -273,15 +320,15 @@ static spw_status parse_call(formula_parser *self, const char *name, term *resul
     return SPW_OK;
 }
 
-static input *find_input(const formula_parser *self, const char *name) {
-    for (size_t i = 0; i < self->formula->input_count; i++)
-        if (name_is(name, self->formula->inputs[i].name))
-            return &self->formula->inputs[i];
+input *formula_find_input(formula *self, const char *name) {
+    for (size_t i = 0; i < self->input_count; i++)
+        if (name_is(name, self->inputs[i].name))
+            return &self->inputs[i];
     return NULL;
 }
 
 static bool is_index(const formula_parser *self, const char *name) {
-    return (name_is(name, "i") || name_is(name, "i0")) && !find_input(self, name);
+    return (name_is(name, "i") || name_is(name, "i0")) && !formula_find_input(self->formula, name);
 }
 
 /* `x[i]` is another way to write `x`. */
@@ -314,18 +361,6 @@ static spw_status parse_input(formula_parser *self, input *found, const char *na
     return parse_subscript(self, found);
 }
 
-static spw_status refuse_name(const formula_parser *self, const char *name) {
-    if (instead_of_python(name))
-        return refuse_python(self, name);
-    text known = {0};
-    for (size_t i = 0; i < self->formula->input_count; i++)
-        text_printf(&known, "%s, ", self->formula->inputs[i].name);
-    set_message("'%.*s' has no value; bind it, or use one of: %sthe index i",
-                (int)identifier_length(name), name, text_string(&known));
-    text_free(&known);
-    return refuse(self, name, "%s", current_message());
-}
-
 static spw_status parse_constant(const formula_parser *self, const char *name, term *result) {
     static const struct {
         const char *name;
@@ -340,7 +375,7 @@ static spw_status parse_constant(const formula_parser *self, const char *name, t
             *result = term_real(self->terms, held_as(self, constants[i].type), constants[i].value);
             return SPW_OK;
         }
-    return refuse_name(self, name);
+    return refuse_name(self, name, false);
 }
 
 static spw_status parse_name(formula_parser *self, term *result) {
@@ -348,7 +383,7 @@ static spw_status parse_name(formula_parser *self, term *result) {
     advance(self, identifier_length(name));
     if (take(self, "("))
         return parse_call(self, name, result);
-    input *found = find_input(self, name);
+    input *found = formula_find_input(self->formula, name);
     if (found)
         return parse_input(self, found, name, result);
     if (!is_index(self, name))
@@ -359,29 +394,23 @@ static spw_status parse_name(formula_parser *self, term *result) {
 
 static spw_status parse_unary(formula_parser *self, term *result);
 
-static spw_status parse_cast(formula_parser *self, spw_type type, const char *start, term *result) {
-    if (formula_held_as(self->formula, type) != type)
-        return refuse(self, start, "the device has no doubles; cast to float, or choose another");
-    spw_status status = expect(self, ")", "')' behind the type");
-    if (!status)
-        status = parse_unary(self, result);
-    if (status)
-        return status;
-    *result = term_convert(self->terms, *result, type);
-    result->syntax = (term_syntax){.is_truth = type == SPW_TYPE_BOOL};
-    return SPW_OK;
-}
-
 static spw_status parse_bracket(formula_parser *self, term *result) {
     const char *start = self->at;
-    spw_type type = find_input(self, start) ? SPW_TYPE_NONE : read_type_name(&self->at);
-    if (type)
-        return parse_cast(self, type, start, result);
-    spw_status status = parse_choice(self, result);
+    spw_type cast =
+        formula_find_input(self->formula, start) ? SPW_TYPE_NONE : read_type_name(&self->at);
+    if (formula_held_as(self->formula, cast) != cast)
+        return refuse(self, start, "the device has no doubles; cast to float, or choose another");
+    spw_status status = cast ? expect(self, ")", "')' behind the type") : SPW_OK;
+    if (!status)
+        status = cast ? parse_unary(self, result) : parse_choice(self, result);
     if (status)
         return status;
     result->syntax.is_bare_comparison = false;
-    return expect(self, ")", "an operator or ')'");
+    if (!cast)
+        return expect(self, ")", "an operator or ')'");
+    *result = term_convert(self->terms, *result, cast);
+    result->syntax = (term_syntax){.is_truth = cast == SPW_TYPE_BOOL};
+    return SPW_OK;
 }
 
 static spw_status refuse_reals(const formula_parser *self, const char *at, const char *symbol) {
@@ -400,7 +429,10 @@ static spw_status parse_prefixed(formula_parser *self, term *result) {
         return status;
     if (*symbol == '~' && type_is_real(result->type))
         return refuse_reals(self, symbol, "~");
-    add_pitfall(self, symbol, pitfall_of_unary(*symbol, *result));
+    if (*symbol == '~' && result->syntax.is_truth)
+        add_pitfall(
+            self, symbol,
+            "~ flips every bit, so this is -1 or -2 and never false; ! negates a condition");
     term_syntax inner = result->syntax;
     *result = term_unary(self->terms, *symbol, *result);
     result->syntax = (term_syntax){.is_truth = *symbol == '!',

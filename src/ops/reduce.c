@@ -24,34 +24,15 @@ typedef struct reduction_tree {
     uint64_t least_budget;
 } reduction_tree;
 
-typedef struct named_size {
-    const char *name;
-    uint64_t value;
-} named_size;
-
-/* Binds what every kernel of the tree takes, and the given sizes. */
-static spw_status bind_level(const reduction_tree *self, spw_kernel *kernel, spw_array *out,
-                             const named_size *sizes, size_t size_count) {
-    spw_status status = self->states ? spw_bind_array(kernel, "in", self->states)
-                                     : evaluation_bind_inputs(self->evaluation, kernel);
-    if (!status)
-        status = spw_bind_array(kernel, "out", out);
-    if (!status)
-        status = spw_bind_uint(kernel, "lanes", self->lanes);
-    if (!status)
-        status = spw_bind_uint(kernel, "origin", self->evaluation->asked.origin);
-    for (size_t i = 0; !status && i < size_count; i++)
-        status = spw_bind_uint(kernel, sizes[i].name, sizes[i].value);
-    return status;
-}
-
-static spw_status load_level(const reduction_tree *self, level *level, spw_kernel **kernel) {
+static spw_status load_level(const reduction_tree *self, bool by_rows, level *level,
+                             spw_kernel **kernel) {
     evaluation *evaluation = self->evaluation;
     spw_status status = SPW_OK;
     for (*kernel = NULL; !status && !*kernel;) {
         generated_kernel written;
         *level = level_make(&evaluation->target, &self->reducer,
                             self->states ? NULL : &evaluation->formula, self->lanes);
+        level->by_rows = by_rows;
         level_write(level, &written);
         status = evaluation_load(evaluation, &written, kernel);
     }
@@ -107,17 +88,15 @@ static spw_status record_row(reduction_tree *self, const level *level, spw_kerne
     for (uint64_t first = 0; !status && first < self->lanes;
          first += width, width = self->lanes - first) {
         uint64_t out_start = ends_block ? row / level->rows * self->lanes * each : 0;
-        const named_size sizes[] = {{"first", first},
-                                    {"width", width},
-                                    {"start", start},
-                                    {"takes", first == 0},
-                                    {"out_start", out_start},
-                                    {"out_first", out_start + first * each},
-                                    {"each", each},
-                                    {"resumes", row % level->rows != 0},
-                                    {"total", finishes ? self->evaluation->count : 0}};
-        spw_launch_options options = level_launch_row(level, width);
-        status = bind_level(self, kernel, ends_block ? out : after, sizes, COUNT_OF(sizes));
+        const named_size sizes[] = {
+            {"first", first},         {"width", width},
+            {"start", start},         {"takes", first == 0},
+            {"out_start", out_start}, {"out_first", out_start + first * each},
+            {"each", each},           {"resumes", row % level->rows != 0},
+            {"lanes", self->lanes},   {"total", finishes ? self->evaluation->count : 0}};
+        spw_launch_options options = level_launch(level, width);
+        status = evaluation_bind(self->evaluation, kernel, self->states, ends_block ? out : after,
+                                 sizes, COUNT_OF(sizes));
         if (!status)
             status = submit(self, kernel, &options);
     }
@@ -128,15 +107,9 @@ static spw_status record_row(reduction_tree *self, const level *level, spw_kerne
 
 /* Records a wide level row by row, because its blocks fit neither the budget nor one buffer. */
 static spw_status record_rows(reduction_tree *self, level *level, spw_array *out) {
-    spw_kernel *kernel = NULL;
+    spw_kernel *kernel;
     spw_array *states = NULL;
-    spw_status status = SPW_OK;
-    level->by_rows = true;
-    while (!status && !kernel) {
-        generated_kernel written;
-        level_write(level, &written);
-        status = evaluation_load(self->evaluation, &written, &kernel);
-    }
+    spw_status status = load_level(self, true, level, &kernel);
     if (!status)
         status = create_states(self, &states);
     uint64_t rows = divide_up(self->count, self->lanes);
@@ -150,30 +123,13 @@ static spw_status record_rows(reduction_tree *self, level *level, spw_array *out
     return status;
 }
 
-static spw_status record_level(reduction_tree *self, level *level, spw_kernel *kernel,
-                               spw_array *out) {
-    uint64_t blocks = divide_up(self->count, level_block(level));
-    const named_size sizes[] = {{"count", self->count},
-                                {"block", level_block(level)},
-                                {"out_bytes", out->layout.bytes / blocks},
-                                {"total", self->complete ? self->evaluation->count : 0}};
-    spw_launch_options options = level_launch(level, blocks);
-    spw_status status = bind_level(self, kernel, out, sizes, COUNT_OF(sizes));
-    uint64_t least = 0;
-    if (!status && level->wide)
-        status = spw_least_budget(kernel, &options, false, &least);
-    if (status)
-        return status;
-    return least ? record_rows(self, level, out) : submit(self, kernel, &options);
-}
-
 static spw_status add_level(reduction_tree *self) {
     level level;
     spw_kernel *kernel;
-    spw_status status = load_level(self, &level, &kernel);
+    spw_status status = load_level(self, false, &level, &kernel);
     if (status)
         return status;
-    uint64_t blocks = divide_up(self->count, level_block(&level));
+    uint64_t block = level.rows * level.row, blocks = divide_up(self->count, block);
     self->complete = blocks == 1;
     size_t each = self->complete ? type_bytes(self->reducer.result) : self->reducer.bytes;
     spw_array *out = NULL;
@@ -181,7 +137,18 @@ static spw_status add_level(reduction_tree *self) {
                           self->complete ? "result" : "partial results", &out);
     if (status)
         return status;
-    status = record_level(self, &level, kernel, out);
+    const named_size sizes[] = {{"count", self->count},
+                                {"block", block},
+                                {"out_bytes", self->lanes * each},
+                                {"lanes", self->lanes},
+                                {"total", self->complete ? self->evaluation->count : 0}};
+    spw_launch_options options = level_launch(&level, blocks);
+    status = evaluation_bind(self->evaluation, kernel, self->states, out, sizes, COUNT_OF(sizes));
+    uint64_t least = 0;
+    if (!status && level.wide)
+        status = spw_least_budget(kernel, &options, false, &least);
+    if (!status)
+        status = least ? record_rows(self, &level, out) : submit(self, kernel, &options);
     /* Once its handle is destroyed, an array that only the next level reads never leaves the
      * device. */
     (void)spw_array_destroy(self->states);
@@ -259,6 +226,6 @@ spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_f
     spw_status status = evaluation_init(&evaluation, context, formula);
     if (!status)
         status = reduce(&evaluation, reduction, result);
-    evaluation_finish(&evaluation);
+    formula_finish(&evaluation.formula);
     return status;
 }

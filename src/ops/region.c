@@ -47,13 +47,6 @@ static bool offers(const device *device, spw_sharing sharing) {
            (device->hooks->share && device->facts.info.svm >= needed);
 }
 
-/* Fine-grained memory stays on the host, which a discrete card reaches slowly. */
-static spw_sharing best_sharing(const device *device) {
-    if (device->facts.info.unified_memory && offers(device, SPW_SHARING_FINE))
-        return SPW_SHARING_FINE;
-    return offers(device, SPW_SHARING_COARSE) ? SPW_SHARING_COARSE : SPW_SHARING_EMULATED;
-}
-
 static spw_status take_svm(spw_region *self) {
     device *device = self->context->device;
     spw_status status = context_reserve(self->context, self->bytes);
@@ -70,8 +63,23 @@ static spw_status take_svm(spw_region *self) {
     return SPW_OK;
 }
 
-/* An emulated region never goes to a scratch file, whose mapping could move. */
-static spw_status take_host_memory(spw_region *self) {
+/* An emulated region may still work where SVM finds no room, since it can stay in host memory. */
+static spw_status take_memory(spw_region *self, spw_sharing wanted) {
+    const device *device = self->context->device;
+    /* Fine-grained memory stays on the host, which a discrete card reaches slowly. */
+    bool suits_fine = device->facts.info.unified_memory && offers(device, SPW_SHARING_FINE);
+    self->sharing = wanted                               ? wanted
+                    : suits_fine                         ? SPW_SHARING_FINE
+                    : offers(device, SPW_SHARING_COARSE) ? SPW_SHARING_COARSE
+                                                         : SPW_SHARING_EMULATED;
+    if (!is_emulated(self)) {
+        spw_status status = take_svm(self);
+        if (wanted || (status != SPW_ERROR_DEVICE_MEMORY && status != SPW_ERROR_NO_DEVICE))
+            return status;
+        note(&self->context->notes, "the region is emulated: %s", current_message());
+        self->sharing = SPW_SHARING_EMULATED;
+    }
+    /* An emulated region never goes to a scratch file, whose mapping could move. */
     host_tier *tier = &self->context->tier;
     if (self->bytes > subtract_or_zero(tier->budget, tier->used))
         return fail(SPW_ERROR_HOST_MEMORY, "the budget of host memory has only %s left",
@@ -80,19 +88,6 @@ static spw_status take_host_memory(spw_region *self) {
     if (!status)
         tier->used += self->bytes;
     return status;
-}
-
-/* An emulated region may still work where SVM finds no room, since it can stay in host memory. */
-static spw_status take_memory(spw_region *self, spw_sharing wanted) {
-    self->sharing = wanted ? wanted : best_sharing(self->context->device);
-    if (!is_emulated(self)) {
-        spw_status status = take_svm(self);
-        if (wanted || (status != SPW_ERROR_DEVICE_MEMORY && status != SPW_ERROR_NO_DEVICE))
-            return status;
-        note(&self->context->notes, "the region is emulated: %s", current_message());
-        self->sharing = SPW_SHARING_EMULATED;
-    }
-    return take_host_memory(self);
 }
 
 /* Plans charge nothing for a resident buffer in host memory. The region has been taken out of the
@@ -183,9 +178,7 @@ spw_status spw_region_destroy(spw_region *self) {
         failure_keep(&first, spw_array_discard(array));
     failure_keep(&first, chain_run_for(array, SPW_ACCESS_WRITE));
     failure_keep(&first, spw_array_destroy(array));
-    spw_status status = failure_repeat(&first);
-    failure_clear(&first);
-    return status;
+    return failure_take(&first);
 }
 
 spw_sharing spw_region_sharing(const spw_region *self) {
@@ -233,19 +226,16 @@ spw_status spw_region_acquire(spw_region *self, spw_access mode, void **root) {
     return SPW_OK;
 }
 
-/* What was never allocated need not cross the bus. */
-static spw_status release_emulated(spw_region *self) {
-    spw_status status = spw_array_release(self->array);
-    if (status || self->access == SPW_ACCESS_READ)
-        return status;
-    return range_set_add(&self->array->state.place.blank, (span){self->used, self->bytes});
-}
-
 spw_status spw_region_release(spw_region *self) {
     if (!self || !self->array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "spw_region_release needs a region that is acquired");
-    if (is_emulated(self))
-        return release_emulated(self);
+    if (is_emulated(self)) {
+        spw_status status = spw_array_release(self->array);
+        if (status || self->access == SPW_ACCESS_READ)
+            return status;
+        /* What was never allocated need not cross the bus. */
+        return range_set_add(&self->array->state.place.blank, (span){self->used, self->bytes});
+    }
     device *device = self->context->device;
     self->array->acquired = false;
     spw_status status = failure_repeat(&self->context->broken);

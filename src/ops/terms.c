@@ -9,30 +9,6 @@
 #include "base/sizes.h"
 #include "base/types.h"
 
-static const struct {
-    const char *least, *greatest;
-} type_limits[] = {
-    [SPW_TYPE_INT8] = {"-128", "127"},
-    [SPW_TYPE_UINT8] = {"0", "255"},
-    [SPW_TYPE_INT16] = {"-32768", "32767"},
-    [SPW_TYPE_UINT16] = {"0", "65535"},
-    [SPW_TYPE_INT32] = {"(-2147483647 - 1)", "2147483647"},
-    [SPW_TYPE_UINT32] = {"0u", "4294967295u"},
-    [SPW_TYPE_INT64] = {"(-9223372036854775807l - 1)", "9223372036854775807l"},
-    [SPW_TYPE_UINT64] = {"0ul", "18446744073709551615ul"},
-    [SPW_TYPE_FLOAT32] = {"FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
-    [SPW_TYPE_FLOAT64] = {"FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
-    [SPW_TYPE_BOOL] = {"0", "1"},
-};
-
-const char *type_least(spw_type type) {
-    return type_limits[type].least;
-}
-
-const char *type_greatest(spw_type type) {
-    return type_limits[type].greatest;
-}
-
 term term_define(terms *self, spw_type type, const char *format, ...) {
     char value[320];
     va_list arguments;
@@ -62,27 +38,20 @@ term term_real(terms *self, spw_type type, double value) {
     return term_define(self, type, "FLOAT_OF(0x%" PRIx32 "u)", bits.narrow);
 }
 
-static term saturate(terms *self, term value, spw_type type) {
-    const char *from = type_spelling(value.type), *to = type_spelling(type);
-    const char *least = type_least(type), *greatest = type_greatest(type);
-    unsigned t = value.number;
-    return term_define(self, type,
-                       "t%u != t%u ? 0 : t%u <= (%s)%s ? %s : t%u >= (%s)%s ? %s : (%s)t%u", t, t,
-                       t, from, least, least, t, from, greatest, greatest, to, t);
-}
-
 term term_convert(terms *self, term value, spw_type type) {
+    unsigned t = value.number;
     if (value.type == type)
         return value;
     if (type == SPW_TYPE_BOOL)
-        return term_define(self, type, "t%u != 0", value.number);
-    if (type_is_real(value.type) && !type_is_real(type))
-        return saturate(self, value, type);
-    return term_define(self, type, "t%u", value.number);
-}
-
-static spw_type promoted(spw_type type) {
-    return type_bytes(type) < 4 ? SPW_TYPE_INT32 : type;
+        return term_define(self, type, "t%u != 0", t);
+    if (!type_is_real(value.type) || type_is_real(type))
+        return term_define(self, type, "t%u", t);
+    /* A real that does not fit the integer saturates, and NaN becomes 0. */
+    const char *from = type_spelling(value.type), *to = type_spelling(type);
+    const char *least = type_limit(type, false), *greatest = type_limit(type, true);
+    return term_define(self, type,
+                       "t%u != t%u ? 0 : t%u <= (%s)%s ? %s : t%u >= (%s)%s ? %s : (%s)t%u", t, t,
+                       t, from, least, least, t, from, greatest, greatest, to, t);
 }
 
 spw_type common_type(spw_type a, spw_type b) {
@@ -102,12 +71,12 @@ static const char *wrapping(spw_type type) {
 term term_unary(terms *self, char symbol, term value) {
     if (symbol == '!')
         return term_define(self, SPW_TYPE_INT32, "t%u == 0", value.number);
-    value = term_convert(self, value, promoted(value.type));
+    value = term_convert(self, value, common_type(value.type, value.type));
     return term_define(self, value.type, "%c(%s)t%u", symbol, wrapping(value.type), value.number);
 }
 
 static term shift(terms *self, const char *symbol, term left, term right) {
-    left = term_convert(self, left, promoted(left.type));
+    left = term_convert(self, left, common_type(left.type, left.type));
     unsigned a = left.number, b = right.number;
     size_t bits = 8 * type_bytes(left.type);
     if (symbol[0] == '<')
@@ -213,16 +182,13 @@ void function_list(text *out) {
         text_printf(out, "%s%s", i ? " " : "", functions[i].name);
 }
 
-/* As in <tgmath.h>, an integer argument counts as a double. */
-static spw_type real_type_for(const terms *self, const term *arguments, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (arguments[i].type != SPW_TYPE_FLOAT32)
-            return self->widest_real;
-    return SPW_TYPE_FLOAT32;
-}
-
-static term call_library(terms *self, const function *called, spw_type type,
+static term call_library(terms *self, const function *called, spw_type forced,
                          const term *arguments) {
+    spw_type type = SPW_TYPE_FLOAT32;
+    /* As in <tgmath.h>, an integer argument counts as a double. */
+    for (size_t i = 0; !forced && i < called->arity; i++)
+        if (arguments[i].type != SPW_TYPE_FLOAT32)
+            type = self->widest_real;
     unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
     for (size_t i = 0; i < called->arity; i++)
         t[i] = term_convert(self, arguments[i], type).number;
@@ -262,6 +228,5 @@ term term_call(terms *self, const function *called, spw_type forced, const term 
         return absolute(self, arguments[0]);
     if (called->kind == LESSER || called->kind == GREATER)
         return extreme(self, called->kind == LESSER ? '<' : '>', arguments);
-    spw_type type = forced ? forced : real_type_for(self, arguments, called->arity);
-    return call_library(self, called, type, arguments);
+    return call_library(self, called, forced, arguments);
 }

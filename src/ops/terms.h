@@ -15,10 +15,6 @@ static inline bool type_is_real(spw_type type) {
     return type == SPW_TYPE_FLOAT32 || type == SPW_TYPE_FLOAT64;
 }
 
-/* Code for the least and the greatest value of a type, which are infinities for a real type. */
-const char *type_least(spw_type type);
-const char *type_greatest(spw_type type);
-
 /* How the user wrote a term. The parser fills this in, for the search for pitfalls. */
 typedef struct term_syntax {
     bool is_truth;           /* a condition, whose value is 0 or 1 */
@@ -45,7 +41,7 @@ term term_define(terms *self, spw_type type, const char *format, ...) PRINTF_LIK
 term term_real(terms *self, spw_type type, double value);
 term term_convert(terms *self, term value, spw_type type);
 
-/* The type that C computes in for these operands. */
+/* The type that C computes in for these operands. It is never narrower than an int. */
 spw_type common_type(spw_type a, spw_type b);
 
 /* Whether a binary operator is one of < <= > >= == and !=. */
@@ -68,10 +64,5 @@ const function *function_find(const char *name, size_t length, spw_type *forced)
 size_t function_arity(const function *self);
 void function_list(text *out);
 term term_call(terms *self, const function *called, spw_type forced, const term *arguments);
-
-/* These two return a static explanation if C's meaning of an operation may surprise the user, and
- * otherwise NULL. */
-const char *pitfall_of_unary(char symbol, term value);
-const char *pitfall_of_binary(const char *symbol, term left, term right);
 
 #endif

@@ -121,14 +121,11 @@ static void note_rows(spw_kernel *kernel, const call *call) {
         uint64_t length = find_false_length(call, clause);
         if (!length)
             continue;
-        text shape = {0};
-        layout_spell_shape(call->layouts[clause->parameter], &shape);
         note(&kernel->context->notes,
              "the declared row is not the array's: %s has a bracket of %" PRIu64
              " where the shape %s has another length. Rows run along the last axis; check the "
              "arguments that give the lengths",
-             clause->text, length, text_string(&shape));
-        text_free(&shape);
+             clause->text, length, layout_shape_text(call->layouts[clause->parameter]).text);
         kernel->noted_rows = true;
     }
 }

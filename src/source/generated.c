@@ -14,15 +14,28 @@ typedef struct generated_code {
     const device_facts *target; /* stands for the description's own device */
 } generated_code;
 
+static const struct {
+    const char *name, *least, *greatest;
+} type_code[] = {
+    [SPW_TYPE_INT8] = {"signed char", "-128", "127"},
+    [SPW_TYPE_UINT8] = {"unsigned char", "0", "255"},
+    [SPW_TYPE_INT16] = {"short", "-32768", "32767"},
+    [SPW_TYPE_UINT16] = {"unsigned short", "0", "65535"},
+    [SPW_TYPE_INT32] = {"int", "(-2147483647 - 1)", "2147483647"},
+    [SPW_TYPE_UINT32] = {"unsigned int", "0u", "4294967295u"},
+    [SPW_TYPE_INT64] = {"long", "(-9223372036854775807l - 1)", "9223372036854775807l"},
+    [SPW_TYPE_UINT64] = {"unsigned long", "0ul", "18446744073709551615ul"},
+    [SPW_TYPE_FLOAT32] = {"float", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_FLOAT64] = {"double", "FLOAT_OF(0xff800000u)", "FLOAT_OF(0x7f800000u)"},
+    [SPW_TYPE_BOOL] = {"unsigned char", "0", "1"},
+};
+
 const char *type_spelling(spw_type type) {
-    static const char *const names[] = {
-        [SPW_TYPE_INT8] = "signed char",  [SPW_TYPE_UINT8] = "unsigned char",
-        [SPW_TYPE_INT16] = "short",       [SPW_TYPE_UINT16] = "unsigned short",
-        [SPW_TYPE_INT32] = "int",         [SPW_TYPE_UINT32] = "unsigned int",
-        [SPW_TYPE_INT64] = "long",        [SPW_TYPE_UINT64] = "unsigned long",
-        [SPW_TYPE_FLOAT32] = "float",     [SPW_TYPE_FLOAT64] = "double",
-        [SPW_TYPE_BOOL] = "unsigned char"};
-    return (size_t)type < COUNT_OF(names) ? names[type] : NULL;
+    return (size_t)type < COUNT_OF(type_code) ? type_code[type].name : NULL;
+}
+
+const char *type_limit(spw_type type, bool greatest) {
+    return greatest ? type_code[type].greatest : type_code[type].least;
 }
 
 /* ---- The description */

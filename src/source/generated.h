@@ -43,6 +43,8 @@ typedef struct strided_range {
 
 /* The type's name in both languages, or NULL if generated code cannot use the type. */
 const char *type_spelling(spw_type type);
+/* Code for the greatest or the least value of such a type, which is an infinity for a real type. */
+const char *type_limit(spw_type type, bool greatest);
 
 /* `cut` is the dimension that tiles divide. Pass the kernel to kernel_generate or finish it. */
 void generated_init(generated_kernel *self, const char *name, unsigned cut);

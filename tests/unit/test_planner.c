@@ -68,7 +68,7 @@ static rule rows_rule(int64_t low, int64_t high, uint64_t row_bytes, bool writes
                   {.linear = true, .constant = (uint64_t)high, .per_item = 1},
                   1,
                   row_bytes,
-                  writes};
+                  .writes = writes};
 }
 
 static model *model_create(uint64_t bytes) {
