@@ -29,6 +29,15 @@ function(add_test_program name)
   endforeach()
 endfunction()
 
+# A stand-in for a vendor's library. It lies in a folder of its own, so that only a test that names
+# the folder can load it. It has the vendor's signatures, and its callers declare them.
+function(add_double target folder name soversion)
+  add_library(${target} SHARED ${ARGN})
+  target_compile_options(${target} PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${soversion}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder})
+endfunction()
+
 # Each test_*.c of the current folder becomes a cmocka program and a test.
 function(add_unit_tests)
   file(GLOB sources CONFIGURE_DEPENDS test_*.c)

@@ -53,11 +53,7 @@ def only_pocl(execute):
     shutil.copy(drivers[0], execute.folder / "vendors")
     execute.environment["OCL_ICD_VENDORS"] = str(execute.folder / "vendors")
     execute.environment.pop("OCL_ICD_FILENAMES", None)
-
-
-@pytest.fixture(autouse=True)
-def time_to_compile(execute):
-    """With a cold cache on a busy machine, the first run spends minutes in the compiler."""
+    # With a cold cache on a busy machine, the first run spends minutes in the compiler.
     execute.patience_seconds = 10 * HANG_SECONDS
 
 

@@ -6,8 +6,7 @@ function(thread_test name)
                        ENVIRONMENT "${cache}")
 endfunction()
 
-add_executable(two_contexts contexts.c)
-target_link_libraries(two_contexts PRIVATE spillway Threads::Threads)
+add_test_program(two_contexts contexts.c)
 add_custom_target(threaded DEPENDS two_contexts)
 thread_test(contexts two_contexts)
 

@@ -1,15 +1,13 @@
 /* Two contexts in two threads, from the first call on. They share the compile cache, and their
  * tiles are large enough to be staged by several threads. */
 #include <pthread.h>
-#include <spillway.h>
-#include <stdio.h>
-#include <stdlib.h>
+
+#include "support/rig.h"
 
 enum {
     THREADS = 2,
     CELLS = 4 << 20,
-    STEPS = 4,
-    SKIPPED = 77
+    STEPS = 4
 };
 
 static const char source[] = "// spillway: read in[i0], overwrite out[i0]\n"
@@ -25,43 +23,29 @@ typedef struct worker {
     uint32_t cells[CELLS];
 } worker;
 
-static void require(bool holds, const char *complaint) {
-    if (holds)
-        return;
-    (void)fprintf(stderr, "%s\n", complaint);
-    _Exit(EXIT_FAILURE);
-}
-
-static void must(spw_status status) {
-    require(status == SPW_OK, spw_error_message());
-}
-
-static void record_steps(spw_kernel *add, spw_array *const grids[2], uint32_t increment) {
-    must(spw_bind_uint(add, "k", increment));
-    for (int step = 0; step < STEPS; step++) {
-        must(spw_bind_array(add, "in", grids[step % 2]));
-        must(spw_bind_array(add, "out", grids[1 - step % 2]));
-        must(spw_launch(add, NULL));
-    }
-}
+#define MUST(call) REQUIRE((call) == SPW_OK)
 
 static void compute(worker *self, spw_context *context, spw_kernel *add) {
     spw_array *grids[2] = {NULL, NULL};
     for (uint32_t i = 0; i < CELLS; i++)
         self->cells[i] = i;
-    must(spw_array_wrap(context, self->cells, SPW_TYPE_UINT32, 1, (const uint64_t[]){CELLS},
+    MUST(spw_array_wrap(context, self->cells, SPW_TYPE_UINT32, 1, (const uint64_t[]){CELLS},
                         &grids[0]));
-    must(spw_array_like(grids[0], &grids[1]));
-    record_steps(add, grids, self->increment);
+    MUST(spw_array_like(grids[0], &grids[1]));
+    MUST(spw_bind_uint(add, "k", self->increment));
+    for (int step = 0; step < STEPS; step++) {
+        MUST(spw_bind_array(add, "in", grids[step % 2]));
+        MUST(spw_bind_array(add, "out", grids[1 - step % 2]));
+        MUST(spw_launch(add, NULL));
+    }
     for (uint32_t which = 0; which < 2; which++) {
         void *data = NULL;
-        must(spw_array_acquire(grids[which], SPW_ACCESS_READ, &data));
+        MUST(spw_array_acquire(grids[which], SPW_ACCESS_READ, &data));
         for (uint32_t i = 0; i < CELLS; i++)
-            require(((uint32_t *)data)[i] == i + (STEPS - which) * self->increment,
-                    "a wrong value");
-        must(spw_array_release(grids[which]));
+            REQUIRE(((uint32_t *)data)[i] == i + (STEPS - which) * self->increment);
+        MUST(spw_array_release(grids[which]));
     }
-    require(spw_context_report(context)->tiles > STEPS, "nothing was streamed");
+    REQUIRE(spw_context_report(context)->tiles > STEPS);
 }
 
 static void *work(void *argument) {
@@ -78,7 +62,7 @@ static void *work(void *argument) {
         status = spw_kernel_load(context, "add.cl", NULL, &kernel_options, &add);
     self->found_device = status != SPW_ERROR_NO_DEVICE;
     if (self->found_device) {
-        must(status);
+        MUST(status);
         compute(self, context, add);
     }
     spw_context_destroy(context);
@@ -91,10 +75,10 @@ int main(void) {
     for (uint32_t i = 0; i < THREADS; i++) {
         workers[i].increment = i + 1;
         workers[i].host_memory = (uint64_t)i * (12 << 20);
-        require(!pthread_create(&workers[i].thread, NULL, work, &workers[i]), "no thread");
+        REQUIRE(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
     }
     for (size_t i = 0; i < THREADS; i++)
-        require(!pthread_join(workers[i].thread, NULL), "a thread was lost");
-    require(workers[0].found_device == workers[1].found_device, "only one thread found the device");
-    return workers[0].found_device ? EXIT_SUCCESS : SKIPPED;
+        REQUIRE(!pthread_join(workers[i].thread, NULL));
+    REQUIRE(workers[0].found_device == workers[1].found_device);
+    return workers[0].found_device ? 0 : SKIPPED;
 }

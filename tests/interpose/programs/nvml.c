@@ -19,11 +19,6 @@ typedef struct memory {
 } memory;
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's
-int nvmlInit_v2(void);
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, const pci **card);
-int nvmlDeviceGetPciInfo_v3(const pci *card, pci *out);
-int nvmlDeviceGetMemoryInfo(const pci *card, memory *out);
-
 static pci cards[MOST_CARDS];
 static unsigned card_count;
 

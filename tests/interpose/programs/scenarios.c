@@ -22,6 +22,9 @@ typedef struct item {
     cl_uint seed, steps;
 } item;
 
+static item items[MOST_ITEMS];
+static size_t item_count;
+
 static item make_item(size_t words, cl_uint seed) {
     item self = {new_buffer(CL_MEM_READ_WRITE, words, NULL), new_kernel("step_words"), words, seed,
                  0};
@@ -37,8 +40,9 @@ static void fill(const item *self) {
     free(words);
 }
 
-static void make_items(item *items, size_t count, size_t words) {
+static void make_items(size_t count, size_t words) {
     REQUIRE(count <= MOST_ITEMS);
+    item_count = count;
     for (size_t i = 0; i < count; i++)
         items[i] = make_item(words, 1000 * (cl_uint)i + 7);
     for (size_t i = 0; i < count; i++)
@@ -51,7 +55,7 @@ static void step_after(item *self, cl_event gate, cl_event *done) {
     self->steps++;
 }
 
-static void step_all(item *items, size_t count) {
+static void step_first(size_t count) {
     for (size_t i = 0; i < count; i++)
         step_after(&items[i], NULL, NULL);
 }
@@ -75,36 +79,34 @@ static cl_uint *read_words(cl_mem buffer, size_t count) {
     return words;
 }
 
-static void release_items(const item *items, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+static void release_items(void) {
+    for (size_t i = 0; i < item_count; i++) {
         CALL(clReleaseKernel(items[i].kernel));
         CALL(clReleaseMemObject(items[i].buffer));
     }
 }
 
-static void check_and_release(const item *items, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+static void check_and_release(void) {
+    for (size_t i = 0; i < item_count; i++) {
         cl_uint *words = read_words(items[i].buffer, items[i].words);
         require_words(&items[i], words);
         free(words);
     }
-    release_items(items, count);
+    release_items();
 }
 
 /* COUNT BYTES ROUNDS */
 static void run_cycle(void) {
-    item items[MOST_ITEMS];
-    make_items(items, numbers[0], numbers[1] / sizeof(cl_uint));
+    make_items(numbers[0], numbers[1] / sizeof(cl_uint));
     for (size_t round = 0; round < numbers[2]; round++)
-        step_all(items, numbers[0]);
-    check_and_release(items, numbers[0]);
+        step_first(numbers[0]);
+    check_and_release();
     (void)puts("intact");
 }
 
 /* One launch with three buffers. */
 static void run_overflow(void) {
-    item items[3];
-    make_items(items, 3, WORDS);
+    make_items(3, WORDS);
     cl_kernel blend = new_kernel("blend_words");
     for (cl_uint i = 0; i < 3; i++)
         set_buffer(blend, i, items[i].buffer);
@@ -114,21 +116,20 @@ static void run_overflow(void) {
         REQUIRE(words[i] == 3 * items[0].seed + items[1].seed + 5 * items[2].seed + 9 * i);
     free(words);
     CALL(clReleaseKernel(blend));
-    release_items(items, 3);
+    release_items();
 }
 
 /* Waiting for any of these launches before the gate opens would never end. */
 static void run_gated(void) {
-    item items[5];
-    make_items(items, 5, WORDS);
-    step_all(items, 5);
+    make_items(5, WORDS);
+    step_first(5);
     cl_event gate = CREATE(clCreateUserEvent(context, &creation_code));
     for (size_t i = 0; i < 10; i++)
         step_after(&items[i % 5], gate, NULL);
     CALL(clSetUserEventStatus(gate, CL_COMPLETE));
     CALL(clReleaseEvent(gate));
-    step_all(items, 5);
-    check_and_release(items, 5);
+    step_first(5);
+    check_and_release();
 }
 
 /* ROUTE. A launch needs room while the only buffer on the device waits for a user event: 0
@@ -138,8 +139,7 @@ static void run_blocked(void) {
     cl_command_queue own = queue;
     cl_command_queue other =
         new_queue(numbers[0] == 3 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
-    item items[2];
-    make_items(items, 2, WORDS);
+    make_items(2, WORDS);
     for (size_t round = 0; round < 3; round++) {
         step_after(&items[0], NULL, NULL);
         CALL(clFinish(queue));
@@ -160,15 +160,14 @@ static void run_blocked(void) {
             CALL(clReleaseEvent(later));
     }
     CALL(clReleaseCommandQueue(other));
-    check_and_release(items, 2);
+    check_and_release();
 }
 
 /* One buffer is used, and another never is. */
 static void run_idle(void) {
     cl_mem idle = new_buffer(CL_MEM_READ_WRITE, 2 * (size_t)WORDS, NULL);
-    item used;
-    make_items(&used, 1, WORDS);
-    check_and_release(&used, 1);
+    make_items(1, WORDS);
+    check_and_release();
     CALL(clReleaseMemObject(idle));
 }
 
@@ -195,8 +194,7 @@ static void await_count(atomic_size_t *counter, size_t count) {
 }
 
 static void run_callbacks(void) {
-    item items[5];
-    make_items(items, 5, WORDS);
+    make_items(5, WORDS);
     for (size_t i = 0; i < 5; i++)
         CALL(clSetMemObjectDestructorCallback(items[i].buffer, count_destructor, items[i].buffer));
     for (size_t i = 0; i < 200; i++) {
@@ -209,7 +207,7 @@ static void run_callbacks(void) {
     CALL(clFinish(queue));
     await_count(&events_seen, 200);
     REQUIRE(destructors_run == 0);
-    check_and_release(items, 5);
+    check_and_release();
     await_count(&destructors_run, 5);
 }
 
@@ -223,13 +221,12 @@ static void CL_CALLBACK stall(cl_event event, cl_int status, void *buffer) {
 
 /* Room is needed while every buffer has a command behind a callback that waits for the program. */
 static void run_stalled(void) {
-    item items[2];
-    make_items(items, 2, WORDS);
+    make_items(2, WORDS);
     cl_event done, gate = CREATE(clCreateUserEvent(context, &creation_code));
     step_after(&items[0], gate, &done);
     CALL(clRetainMemObject(items[0].buffer));
     CALL(clSetEventCallback(done, CL_COMPLETE, stall, items[0].buffer));
-    step_all(items, 2);
+    step_first(2);
     CALL(clSetUserEventStatus(gate, CL_COMPLETE));
     await_count(&stalls_begun, 1);
     CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, WORDS, NULL)));
@@ -237,7 +234,7 @@ static void run_stalled(void) {
     await_count(&events_seen, 1);
     CALL(clReleaseEvent(done));
     CALL(clReleaseEvent(gate));
-    check_and_release(items, 2);
+    check_and_release();
 }
 
 static cl_mem new_image(cl_mem buffer, size_t width, size_t height) {
@@ -268,9 +265,8 @@ static void require_image_shows(cl_mem image, const item *source, size_t width) 
 
 /* An image, SVM, a mapped buffer and a buffer under an image, with traffic around them. */
 static void run_anchors(void) {
-    item items[6];
-    make_items(items, 6, WORDS);
-    step_all(items, 6);
+    make_items(6, WORDS);
+    step_first(6);
     cl_uint *mapped = map_whole(items[5].buffer);
     cl_mem view = new_image(items[0].buffer, 1024, 0), image = new_image(NULL, 256, 256);
     void *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
@@ -280,14 +276,14 @@ static void run_anchors(void) {
     CALL(clSetKernelArg(kernel, 1, sizeof(cl_uint), &items[0].seed));
     CALL(clEnqueueTask(queue, kernel, 0, NULL, NULL));
     for (int round = 0; round < 3; round++)
-        step_all(items, 5);
+        step_first(5);
     require_words(&items[5], mapped);
     require_image_shows(view, &items[0], 1024);
     CALL(clEnqueueUnmapMemObject(queue, items[5].buffer, mapped, 0, NULL, NULL));
     CALL(clReleaseMemObject(view));
     CALL(clReleaseMemObject(image));
     CALL(clReleaseKernel(kernel));
-    check_and_release(items, 6);
+    check_and_release();
     clSVMFree(context, shared);
 }
 
@@ -299,22 +295,20 @@ static void run_extension(void) {
     if (!address)
         return;
     memcpy(&set_content_size, &address, sizeof address);
-    item items[5];
-    make_items(items, 5, WORDS);
+    make_items(5, WORDS);
     cl_mem size = new_buffer(CL_MEM_COPY_HOST_PTR, 2, &(cl_ulong){BYTES});
     CALL(set_content_size(items[0].buffer, size));
-    step_all(items, 5);
-    step_all(items, 5);
-    check_and_release(items, 5);
+    step_first(5);
+    step_first(5);
+    check_and_release();
     CALL(clReleaseMemObject(size));
     (void)puts("intact");
 }
 
 /* Holds a mapped buffer, and takes SVM until there is none. Prints how many it got. */
 static void run_hoard(void) {
-    item held;
-    make_items(&held, 1, WORDS);
-    cl_uint *mapped = map_whole(held.buffer);
+    make_items(1, WORDS);
+    cl_uint *mapped = map_whole(items[0].buffer);
     void *shared[MOST_ITEMS];
     size_t count = 0;
     while (count < MOST_ITEMS && (shared[count] = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0)))
@@ -322,8 +316,8 @@ static void run_hoard(void) {
     (void)printf("%zu\n", count);
     while (count > 0)
         clSVMFree(context, shared[--count]);
-    CALL(clEnqueueUnmapMemObject(queue, held.buffer, mapped, 0, NULL, NULL));
-    check_and_release(&held, 1);
+    CALL(clEnqueueUnmapMemObject(queue, items[0].buffer, mapped, 0, NULL, NULL));
+    check_and_release();
 }
 
 /* COUNT short-lived buffers. */
@@ -333,8 +327,7 @@ static void run_churn(void) {
 }
 
 static void run_crash(void) {
-    item items[2];
-    make_items(items, 2, WORDS);
+    make_items(2, WORDS);
     (void)raise(SIGKILL);
 }
 

@@ -1,9 +1,8 @@
 /* The double's settings, its cards, their contexts, and the names of errors. */
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "driver.h"
+#include "support/settings.h"
 
 enum {
     MOST_CARDS = 8,
@@ -25,7 +24,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static context primary[MOST_CARDS];
 static _Thread_local context *pushed[MOST_PUSHED];
 static _Thread_local unsigned context_depth;
-static bool is_ruined;
+bool is_ruined;
 
 void cuda_double_reset(void) {
     settings = defaults;
@@ -35,25 +34,9 @@ void cuda_double_reset(void) {
                              .registered_bytes = counts.registered_bytes};
 }
 
-/* An unknown key ends the process, lest a test pass idly. */
-__attribute__((constructor)) static void read_settings(void) {
+__attribute__((constructor)) static void read_environment(void) {
 #define KEY(name, initial) #name,
-#define PLACE(name, initial) &settings.name,
-    static char *const keys[] = {DOUBLE_SETTINGS(KEY) NULL};
-    uint64_t *const places[] = {DOUBLE_SETTINGS(PLACE)};
-#undef KEY
-#undef PLACE
-    const char *given = getenv("SPILLWAY_CUDA_DOUBLE");
-    char list[512], *value;
-    (void)snprintf(list, sizeof list, "%s", given ? given : "");
-    for (char *rest = list; *rest;) {
-        int key = getsubopt(&rest, keys, &value);
-        if (key < 0 || !value) {
-            (void)fprintf(stderr, "SPILLWAY_CUDA_DOUBLE: cannot read '%s'\n", given);
-            abort();
-        }
-        *places[key] = strtoull(value, NULL, 10);
-    }
+    read_settings("SPILLWAY_CUDA_DOUBLE", (char *[]){DOUBLE_SETTINGS(KEY) NULL}, &settings);
 }
 
 int call_begin_freeing(void) {
@@ -72,14 +55,6 @@ int call_end(int code) {
     code = is_ruined ? ILLEGAL_ADDRESS : code;
     pthread_mutex_unlock(&lock);
     return code;
-}
-
-void ruin_contexts(void) {
-    is_ruined = true;
-}
-
-bool contexts_are_ruined(void) {
-    return is_ruined;
 }
 
 void *object_create(size_t bytes) {
@@ -106,7 +81,6 @@ int cuDriverGetVersion(int *version) {
 
 /* NVRTC asks any libcuda.so.1 that it finds for a private table, and can do without. */
 int cuGetExportTable(const void **table, const void *id) {
-    (void)id;
     *table = NULL;
     return NOT_SUPPORTED;
 }
@@ -119,7 +93,6 @@ int cuGetErrorName(int code, const char **name) {
 }
 
 int cuGetErrorString(int code, const char **meaning) {
-    (void)code;
     *meaning = "from the " DOUBLE_NAME;
     return 0;
 }

@@ -43,25 +43,22 @@ int call_end(int code);
 
 /* All that follows needs the lock. */
 
-/* From now on every call fails. The real driver needs a new process; here new contexts will do. */
-void ruin_contexts(void);
-bool contexts_are_ruined(void);
+/* Once set, every call fails. The real driver needs a new process; here new contexts will do. */
+extern bool is_ruined;
 /* Zeroed, and counted among the objects. Without memory, the process ends. */
 void *object_create(size_t bytes);
 void object_destroy(void *object);
 
 /* Addresses are the host's own on both sides. This tells whether the device can reach them. */
 bool memory_is_mapped(const void *start, size_t bytes);
-/* The code for a copy to or from this host memory, and whether the memory is pageable. */
-int memory_check_host(const void *start, size_t bytes, bool written, bool *pageable);
 /* Device memory that is not counted against the card's, for a module's variables. */
 void memory_map(void *start, size_t bytes);
 void memory_unmap(void *start);
 
 typedef struct stream stream;
-/* Queues `run` on a copy of `argument`. A command that returns false ruins the context. */
-void stream_queue(stream *self, bool (*run)(const void *argument), const void *argument,
-                  size_t bytes);
+/* Queues `run`, and returns zeroed room for its argument, which the caller fills. A command that
+ * returns false ruins the context. */
+void *stream_queue(stream *self, bool (*run)(const void *argument), size_t argument_bytes);
 /* A null stream is the default one. */
 void stream_finish(stream *self);
 void streams_finish(void);

@@ -128,22 +128,16 @@ int cuModuleGetGlobal_v2(void **start, size_t *bytes, module *self, const char *
 }
 
 int cuFuncGetAttribute(int *value, int attribute, const function *self) {
-    (void)self;
     *value = attribute == FUNCTION_MAX_THREADS ? MOST_THREADS : 0;
     return call_end(call_begin());
 }
 
 int cuFuncSetAttribute(const function *self, int attribute, int value) {
-    (void)self;
-    (void)attribute;
-    (void)value;
     return call_end(call_begin());
 }
 
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const function *self, int threads,
                                                 size_t shared_bytes) {
-    (void)self;
-    (void)shared_bytes;
     int code = call_begin();
     *blocks = threads > 0 ? MOST_THREADS / threads : 0;
     return call_end(code);
@@ -162,7 +156,6 @@ static bool run_launch(const void *argument) {
 int cuLaunchKernel(const function *kernel, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                    unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                    stream *queue, void **arguments, void **extra) {
-    (void)shared_bytes;
     int code = call_begin();
     if (!code && (blocks == 0 || threads == 0 || threads > MOST_THREADS))
         code = INVALID_VALUE;
@@ -170,11 +163,11 @@ int cuLaunchKernel(const function *kernel, unsigned blocks, unsigned blocks_y, u
         code = NOT_SUPPORTED;
     if (code)
         return call_end(code);
-    launch self = {kernel, .blocks = blocks, .threads = threads};
+    launch *self = stream_queue(queue, run_launch, sizeof *self);
+    *self = (launch){kernel, .blocks = blocks, .threads = threads};
     for (size_t i = 0; i < kernel->array_count; i++)
-        memcpy(&self.arrays[i], *arguments++, sizeof self.arrays[i]);
-    memcpy(&self.n, arguments[0], sizeof self.n);
-    memcpy(self.tile_argument, arguments[1], sizeof self.tile_argument);
-    stream_queue(queue, run_launch, &self, sizeof self);
+        memcpy(&self->arrays[i], *arguments++, sizeof self->arrays[i]);
+    memcpy(&self->n, arguments[0], sizeof self->n);
+    memcpy(self->tile_argument, arguments[1], sizeof self->tile_argument);
     return call_end(0);
 }

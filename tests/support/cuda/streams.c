@@ -1,7 +1,4 @@
 /* Streams and events. Nothing runs until somebody waits for it. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "driver.h"
 
 enum {
@@ -51,9 +48,9 @@ static void run_until(mark place) {
         command *next = self->first;
         run_until(next->awaited);
         self->first = next->next;
-        if (next->run && !contexts_are_ruined() &&
+        if (next->run && !is_ruined &&
             (++counts.commands == settings.bad_command || !next->run(next->argument)))
-            ruin_contexts();
+            is_ruined = true;
         object_destroy(next);
     }
 }
@@ -70,11 +67,10 @@ static command *append(stream *self, size_t argument_bytes) {
     return self->last = added;
 }
 
-void stream_queue(stream *self, bool (*run)(const void *argument), const void *argument,
-                  size_t bytes) {
-    command *added = append(self, bytes);
+void *stream_queue(stream *self, bool (*run)(const void *argument), size_t argument_bytes) {
+    command *added = append(self, argument_bytes);
     added->run = run;
-    memcpy(added->argument, argument, bytes);
+    return added->argument;
 }
 
 void stream_finish(stream *self) {
@@ -87,7 +83,6 @@ void streams_finish(void) {
 }
 
 int cuStreamCreate(stream **made, unsigned flags) {
-    (void)flags;
     int code = call_begin();
     if (!code) {
         *made = object_create(sizeof **made);
@@ -120,7 +115,6 @@ int cuStreamSynchronize(stream *self) {
 }
 
 int cuStreamWaitEvent(stream *self, const event *awaited, unsigned flags) {
-    (void)flags;
     int code = call_begin();
     if (!code)
         append(self, 0)->awaited = awaited->recorded;

@@ -373,9 +373,11 @@ static cl_int CL_API_CALL enqueue_read(cl_command_queue queue, cl_mem memory, cl
                                       waits, event);
 }
 
-static cl_int use_buffer(cl_mem memory) {
+/* `from` may be NULL. */
+static cl_int use_buffers(cl_mem from, cl_mem to) {
     state_lock();
-    cl_int code = use(memory);
+    cl_int code = use(from);
+    code = code ? code : use(to);
     state_unlock();
     return code;
 }
@@ -383,7 +385,7 @@ static cl_int use_buffer(cl_mem memory) {
 static cl_int CL_API_CALL enqueue_fill(cl_command_queue queue, cl_mem memory, const void *pattern,
                                        size_t pattern_bytes, size_t offset, size_t bytes,
                                        cl_uint wait_count, const cl_event *waits, cl_event *event) {
-    cl_int code = use_buffer(memory);
+    cl_int code = use_buffers(NULL, memory);
     if (code != CL_SUCCESS)
         return code;
     return driver.clEnqueueFillBuffer(queue, memory, pattern, pattern_bytes, offset, bytes,
@@ -393,9 +395,7 @@ static cl_int CL_API_CALL enqueue_fill(cl_command_queue queue, cl_mem memory, co
 static cl_int CL_API_CALL enqueue_copy(cl_command_queue queue, cl_mem from, cl_mem to,
                                        size_t from_offset, size_t to_offset, size_t bytes,
                                        cl_uint wait_count, const cl_event *waits, cl_event *event) {
-    cl_int code = use_buffer(from);
-    if (code == CL_SUCCESS)
-        code = use_buffer(to);
+    cl_int code = use_buffers(from, to);
     if (code != CL_SUCCESS)
         return code;
     return driver.clEnqueueCopyBuffer(queue, from, to, from_offset, to_offset, bytes, wait_count,

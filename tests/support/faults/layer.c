@@ -2,11 +2,10 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "faults.h"
+#include "support/settings.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -21,27 +20,6 @@ fault_counts counts;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int counts_file = -1;
-
-/* An unknown key ends the process, lest a test pass idly. */
-static uint64_t *setting_named(const char *key) {
-#define MATCH(name)                                                                                \
-    if (!strcmp(key, #name))                                                                       \
-        return &settings.name;
-    FAULT_SETTINGS(MATCH)
-#undef MATCH
-    (void)fprintf(stderr, "SPILLWAY_FAULTS: unknown key '%s'\n", key);
-    abort();
-}
-
-static void parse_settings(const char *list) {
-    char key[32];
-    int length;
-    while (sscanf(list, "%31[^=]=%n", key, &length) == 1 && list[strlen(key)] == '=') {
-        char *end;
-        *setting_named(key) = strtoull(list + length, &end, 10);
-        list = end + (*end == ',');
-    }
-}
 
 /* Every number has the same width, so that each write covers the one before. */
 static void write_counts(void) {
@@ -68,10 +46,10 @@ void state_unlock(void) {
 }
 
 static void read_environment(void) {
-    const char *list = getenv("SPILLWAY_FAULTS"), *path = getenv("SPILLWAY_FAULTS_COUNTS");
+#define KEY(name) #name,
+    const char *path = getenv("SPILLWAY_FAULTS_COUNTS");
     state_lock();
-    if (list)
-        parse_settings(list);
+    read_settings("SPILLWAY_FAULTS", (char *[]){FAULT_SETTINGS(KEY) NULL}, &settings);
     if (path)
         counts_file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     state_unlock();
