@@ -77,7 +77,7 @@ bool grow_in_place(void *address, size_t count, size_t *capacity, size_t item_by
 /* Appends an item to a growing array. It is false without memory, and then changes nothing. The
  * first three arguments are variables, and are evaluated more than once. */
 #define APPEND(items, count, capacity, ...)                                                        \
-    (grow_in_place(&(items), count, &(capacity), sizeof *(items)) &&                               \
+    (grow_in_place(&(items), count, &(capacity), sizeof(__typeof__(*(items)))) &&                  \
      ((items)[count] = (__VA_ARGS__), ++(count)))
 
 #endif

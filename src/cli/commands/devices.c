@@ -96,11 +96,9 @@ outcome command_devices(char **words) {
     if (result)
         return result;
     result = as_json ? print_json(list) : print_table(list);
-    for (const char *line = spw_device_list_remarks(list); *line;) {
-        size_t length = strcspn(line, "\n");
-        say("note: %.*s", (int)length, line);
-        line += length + (line[length] != '\0');
-    }
+    for (substring line = {0}; next_word(spw_device_list_remarks(list), '\n', &line);)
+        if (line.length > 0)
+            say("note: %.*s", (int)line.length, line.start);
     if (!spw_device_list_get(list, 0))
         say("note: no device was found; install the GPU's driver, or PoCL (pocl-opencl-icd on "
             "Debian and Ubuntu) to run on the CPU");

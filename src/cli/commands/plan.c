@@ -53,7 +53,8 @@ static outcome print_json(const job *job) {
         kernels = with_item(kernels, describe_kernel(plan->kernels[i]));
     json_t *first = json_array_get(kernels, 0);
     // clang-format off
-    return save_json(json_pack("{si ss so sO sO sI so sI sI sI sf sI sI sI sI so sf ss sf sf sf sb sb}",
+    json_t *document = json_pack(
+        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so sf ss sf sf sf sb sb}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -76,8 +77,9 @@ static outcome print_json(const job *job) {
         "bus_seconds", plan->bus_seconds,
         "host_seconds", plan->host_seconds,
         "bus_is_limit", plan->bus_is_limit,
-        "cpu_is_faster", cpu_is_faster(plan)), "-");
+        "cpu_is_faster", cpu_is_faster(plan));
     // clang-format on
+    return save_json(document, "-");
 }
 
 static void print_sizes(const char *label, const uint64_t *sizes, size_t dimensions) {

@@ -156,10 +156,13 @@ static outcome match_parameters(job *self) {
     for (size_t i = 0; i < self->kernel_count; i++)
         most += self->kernels[i].signature->parameter_count;
     self->bindings = calloc(most, sizeof *self->bindings);
-    outcome result = self->bindings ? SUCCESS : say_no_memory();
-    for (size_t i = 0; !result && i < given->count; i++)
-        self->bindings[self->binding_count++] =
+    if (!self->bindings)
+        return say_no_memory();
+    for (size_t i = 0; i < given->count; i++)
+        self->bindings[i] =
             (job_binding){.name = given->items[i].name, .value = given->items[i].value};
+    self->binding_count = given->count;
+    outcome result = SUCCESS;
     for (const job_kernel *each = self->kernels; each < self->kernels + self->kernel_count; each++)
         for (size_t i = 0; !result && i < each->signature->parameter_count; i++)
             result = match_parameter(self, each, each->signature->parameters[i]);

@@ -173,7 +173,9 @@ static outcome print_arrays(const job *job) {
 
 outcome outputs_save(const job *job, bool with_printed) {
     const pair_list *outputs = &job->request->outputs;
-    spw_output *files = calloc(outputs->count + 1, sizeof *files);
+    if (outputs->count == 0)
+        return SUCCESS;
+    spw_output *files = calloc(outputs->count, sizeof *files);
     if (!files)
         return say_no_memory();
     size_t count = 0;

@@ -1,6 +1,5 @@
 /* Where the command's outputs go: checking their paths, opening its documents as atomic files, and
- * putting back what a run replaced if it fails after all. Everywhere here, "-" is standard output.
- */
+ * putting back what a run replaced if it fails after all. The path "-" is standard output. */
 #ifndef SPW_CLI_OUTPUT_DESTINATIONS_H
 #define SPW_CLI_OUTPUT_DESTINATIONS_H
 

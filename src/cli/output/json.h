@@ -26,13 +26,11 @@ json_t *as_json_list(const uint64_t *figures, size_t count);
 json_t *as_json_string(const char *text);
 
 /* These two take over both references and return the container. If an argument is NULL or memory
- * runs out, they free everything and return NULL, so a whole document needs one check at its end.
- */
+ * runs out, they free everything and return NULL, so a document needs one check at its end. */
 json_t *with_item(json_t *list, json_t *item);
 json_t *with_member(json_t *object, const char *key, json_t *value);
 
-/* A member of an object, which may be NULL. A missing member is 0 or "", as is a negative integer.
- */
+/* The object may be NULL. A missing member is 0 or "", as is a negative integer. */
 uint64_t number_at(const json_t *object, const char *key);
 double real_at(const json_t *object, const char *key);
 const char *text_at(const json_t *object, const char *key);

@@ -119,7 +119,7 @@ outcome suppression_add(const char *rule, void *rules) {
     const char *place = rule[length] ? rule + length + 1 : "*";
     bool known = length == 1 && *rule == '*';
     for (uint32_t i = 0; mistake_name(i); i++)
-        known |= strlen(mistake_name(i)) == length && strncmp(rule, mistake_name(i), length) == 0;
+        known |= substring_is((substring){rule, length}, mistake_name(i));
     if (!known || !*place)
         return say_error(WRONG_COMMAND,
                          "'%s' is not CLASS or CLASS:PLACE; `spillway check --help` lists "

@@ -34,16 +34,14 @@ static side_file beside(const replays *self, const char *name) {
 }
 
 bool replays_find_oclgrind(replays *self) {
-    const char *chosen = system_variable("SPILLWAY_OCLGRIND"), *list = getenv("PATH");
+    const char *chosen = system_variable("SPILLWAY_OCLGRIND");
     if (chosen)
         return realpath(chosen, self->oclgrind) && access(self->oclgrind, X_OK) == 0;
-    for (const char *at = list; at && *at; at += *at == ':') {
-        int length = (int)strcspn(at, ":");
-        int written = snprintf(self->oclgrind, PATH_MAX, "%.*s/oclgrind", length, at);
-        if (written > 0 && written < PATH_MAX && access(self->oclgrind, X_OK) == 0)
+    for (substring folder = {0}; next_word(system_variable("PATH"), ':', &folder);)
+        if (path_fits(snprintf(self->oclgrind, PATH_MAX, "%.*s/oclgrind", (int)folder.length,
+                               folder.start)) &&
+            access(self->oclgrind, X_OK) == 0)
             return true;
-        at += length;
-    }
     return false;
 }
 

@@ -121,7 +121,7 @@ void meters_sample(void) {
 
 /* Without a source, the figure is unknown. */
 static json_t *system_figure(uint64_t bytes, spw_basis basis, const char *source) {
-    return json_pack("{so ss ss?}", "bytes", as_json_figure(bytes, source), "basis",
+    return json_pack("{so ss ss?}", "bytes", as_json_figure(bytes, source != NULL), "basis",
                      basis_name(source ? basis : SPW_BASIS_UNKNOWN), "source", source);
 }
 
@@ -229,7 +229,7 @@ static json_t *list_buffers(const journal *first, size_t most, uint64_t *allocat
             complete = APPEND(found, count, capacity, added);
             *allocations += at->count;
         }
-    if (found)
+    if (count > 0)
         qsort(found, count, sizeof *found, larger_first);
     json_t *list = complete ? json_array() : NULL;
     for (size_t i = 0; i < count && i < most; i++)

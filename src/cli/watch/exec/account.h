@@ -11,13 +11,11 @@ enum {
 
 #define PAGE_START "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
 
-/* The meters read what the system says about memory, before the program starts and while it runs.
- */
+/* The meters read the system's figures on memory, before the program starts and while it runs. */
 void meters_start(void);
 void meters_sample(void);
 
-/* Lists at most `most_buffers`, the largest first. The budget is 0 for none. NULL without memory.
- */
+/* Lists at most `most_buffers`, the largest first. A budget of 0 is none. NULL without memory. */
 json_t *account_create(const watched_program *program, const journal *journals, uint64_t budget,
                        size_t most_buffers);
 
