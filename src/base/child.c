@@ -5,18 +5,13 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/system.h"
 
 enum {
-    /* Drivers print to the standard descriptors. */
-    ANSWER_DESCRIPTOR = 3,
     POLL_MILLISECONDS = 10,
     /* A process that hangs inside a kernel module outlives even SIGKILL. */
     SECONDS_TO_DIE = 2
@@ -73,19 +68,4 @@ spw_status child_run(const char *const *words, double seconds, text *answers, ch
                     words[0], strerror(error));
     *end = (child_end){timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
     return text_status(answers);
-}
-
-void child_begin(void) {
-    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-}
-
-void child_answer(const text *answer) {
-    if (answer->failed ||
-        write(ANSWER_DESCRIPTOR, answer->bytes, answer->length) != (ssize_t)answer->length)
-        _exit(EXIT_FAILURE);
-}
-
-_Noreturn void child_exit(void) {
-    _exit(EXIT_SUCCESS);
 }

@@ -152,15 +152,11 @@ file_format format_of_file(const char *path) {
     return bytes > 0 ? format_of_start(start, (size_t)bytes) : unknown;
 }
 
-static bool is_array(file_kind kind) {
-    return kind != FILE_UNKNOWN && kind <= FILE_RAW;
-}
-
 file_kind format_of_array(const char *path, spw_format format) {
     if (format != SPW_FORMAT_BY_NAME)
         return format == SPW_FORMAT_RAW ? FILE_RAW : FILE_NPY;
     file_kind named = format_of_name(path).kind;
-    return is_array(named) ? named : FILE_NPY;
+    return format_has_store(named) ? named : FILE_NPY;
 }
 
 static bool is_text(file_kind kind) {
@@ -173,7 +169,7 @@ static spw_status check_name(const char *path, file_kind written) {
         (is_text(written) && is_text(named.kind)))
         return SPW_OK;
     return fail(SPW_ERROR_ARGUMENT, "%s is named like %s, %s", path, named.title,
-                is_array(written)
+                format_has_store(written)
                     ? "which Spillway cannot write; save the array as .npy, or as .bin for raw "
                       "elements, and convert that file"
                 : written == FILE_JSON ? "but would hold JSON; end its name with .json"

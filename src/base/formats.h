@@ -18,6 +18,11 @@ typedef enum file_kind {
     FILE_KINDS
 } file_kind;
 
+/* Whether arrays can be loaded from such files and saved to them. */
+static inline bool format_has_store(file_kind kind) {
+    return kind != FILE_UNKNOWN && kind <= FILE_RAW;
+}
+
 typedef struct file_format {
     file_kind kind;
     const char *title; /* such as "an HDF5 file" */

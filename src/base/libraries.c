@@ -1,9 +1,6 @@
 #include "base/libraries.h"
 
 #include <dlfcn.h>
-#include <errno.h>
-#include <link.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -44,31 +41,6 @@ const char *library_path(const void *table, size_t offset) {
     memcpy(&address, (const char *)table + offset, sizeof address);
     Dl_info found;
     return dladdr(address, &found) ? found.dli_fname : NULL;
-}
-
-/* The dynamic linker reports a library for another processor as missing, so only the library's
- * header tells the two cases apart. */
-static bool is_foreign(const char *path) {
-    ElfW(Ehdr) own, other;
-    return file_read_start("/proc/self/exe", &own, sizeof own) == sizeof own &&
-           file_read_start(path, &other, sizeof other) == sizeof other &&
-           memcmp(other.e_ident, ELFMAG, SELFMAG) == 0 &&
-           (other.e_ident[EI_CLASS] != own.e_ident[EI_CLASS] || other.e_machine != own.e_machine);
-}
-
-library_fault library_try(const char *name) {
-    if (dlopen(name, RTLD_LAZY | RTLD_LOCAL))
-        return LIBRARY_LOADS;
-    set_message("%s", dlerror());
-    const char *cause = current_message();
-    bool blames_it = starts_with(cause, name) && cause[strlen(name)] == ':';
-    if ((strchr(name, '/') && is_foreign(name)) || (blames_it && strstr(cause, "wrong ELF class")))
-        return LIBRARY_FOREIGN;
-    if (blames_it && strstr(cause, strerror(ENOENT)))
-        return LIBRARY_MISSING;
-    bool lacks_another = strstr(cause, strerror(ENOENT)) || strstr(cause, "undefined symbol") ||
-                         strstr(cause, "not found") || strstr(cause, "wrong ELF class");
-    return lacks_another ? LIBRARY_INCOMPLETE : LIBRARY_DAMAGED;
 }
 
 bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]) {

@@ -24,17 +24,6 @@ MUST_CHECK spw_status library_load(const char *variable, const char *const *name
 /* The path of the library that holds the function at `table + offset`, or NULL. */
 const char *library_path(const void *table, size_t offset);
 
-typedef enum library_fault {
-    LIBRARY_LOADS,
-    LIBRARY_MISSING,
-    LIBRARY_FOREIGN,    /* built for another architecture */
-    LIBRARY_INCOMPLETE, /* needs another library, or a newer version of one */
-    LIBRARY_DAMAGED
-} library_fault;
-
-/* Loads a library for good. On a fault the current message is the dynamic linker's. */
-library_fault library_try(const char *name);
-
 /* The path of `name` in the folder from which the library that holds `address` was loaded. */
 bool path_beside_library(const void *address, const char *name, char path[PATH_MAX]);
 /* Appends the path of `name` beside the library or program that holds this code, links resolved. */

@@ -1,14 +1,11 @@
 #include "base/machine.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <grp.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sizes.h"
@@ -57,22 +54,6 @@ uint64_t file_find_number(const char *path, const char *prefix) {
     (void)fclose(file);
     uint64_t value = rest ? strtoull(rest, &end, 10) : 0;
     return end == rest ? UINT64_MAX : value;
-}
-
-bool file_is_forbidden(const char *path) {
-    return access(path, R_OK | W_OK) != 0 && (errno == EACCES || errno == EPERM);
-}
-
-void file_group(const char *path, char *name, size_t capacity) {
-    struct stat facts;
-    struct group entry, *found = NULL;
-    char strings[4096];
-    if (stat(path, &facts) != 0)
-        copy_string(name, capacity, "GROUP");
-    else if (getgrgid_r(facts.st_gid, &entry, strings, sizeof strings, &found) == 0 && found)
-        copy_string(name, capacity, found->gr_name);
-    else
-        (void)snprintf(name, capacity, "%u", (unsigned)facts.st_gid);
 }
 
 /* ---- Control groups, through which containers and batch systems limit a process's memory */

@@ -1,5 +1,5 @@
-/* Looking at how the machine is set up: its folders, permissions and small files such as those in
- * /proc and /sys, whose reported sizes are false. */
+/* Looking at how the machine is set up: its folders, and small files such as those in /proc and
+ * /sys, whose reported sizes are false. */
 #ifndef SPW_BASE_MACHINE_H
 #define SPW_BASE_MACHINE_H
 
@@ -18,11 +18,6 @@ ssize_t file_read_start(const char *path, void *to, size_t capacity);
 bool file_first_line(const char *path, char *line, size_t capacity);
 /* The number behind `prefix` on the first line that starts with the prefix, or UINT64_MAX. */
 uint64_t file_find_number(const char *path, const char *prefix);
-
-/* Whether this process lacks the permission to read and write the file. */
-bool file_is_forbidden(const char *path);
-/* The name of the group that owns the file, or else the group's number. */
-void file_group(const char *path, char *name, size_t capacity);
 
 /* The memory that this process's control groups leave it, or UINT64_MAX if they set no limit.
  * `root` is the folder that holds proc and sys, which is "" except in tests. */

@@ -61,18 +61,11 @@ const char *setting_name(setting which) {
     return spellings[which][current];
 }
 
-static void write_with_value(setting which, const char *value, const char *quote, text *out) {
+void setting_with_value(setting which, const char *value, bool is_quoted, text *out) {
+    const char *quote = !is_quoted ? "" : current == SPW_CALLER_COMMAND ? "'" : "\"";
     const char *name = setting_name(which), *hole = strstr(name, HOLE);
     const char *joint = current == SPW_CALLER_COMMAND ? " " : " = ";
     text_append(out, name, hole ? (size_t)(hole - name) : strlen(name));
     text_printf(out, "%s%s%s%s%s", hole ? "" : joint, quote, value, quote,
                 hole ? hole + strlen(HOLE) : "");
-}
-
-void setting_with_value(setting which, const char *value, text *out) {
-    write_with_value(which, value, "", out);
-}
-
-void setting_with_string(setting which, const char *value, text *out) {
-    write_with_value(which, value, current == SPW_CALLER_COMMAND ? "'" : "\"", out);
 }

@@ -41,8 +41,6 @@ spw_caller set_current_caller(spw_caller caller);
 const char *setting_name(setting which);
 
 /* Appends the setting and a value, as the caller would type them. */
-void setting_with_value(setting which, const char *value, text *out);
-/* Appends the setting and a value in quotes. */
-void setting_with_string(setting which, const char *value, text *out);
+void setting_with_value(setting which, const char *value, bool is_quoted, text *out);
 
 #endif

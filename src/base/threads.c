@@ -182,7 +182,5 @@ spw_status workers_run(workers *self, work_function work, void *job, uint64_t un
     do_shares(self);
     while (atomic_load(&self->finished) < end)
         (void)sched_yield();
-    spw_status status = failure_repeat(&self->first_failure);
-    failure_clear(&self->first_failure);
-    return status;
+    return failure_take(&self->first_failure);
 }

@@ -76,10 +76,7 @@ static void offer_devices(const device_list *list, const char *purpose) {
     }
     const char *choice = best->type == SPW_DEVICE_CPU ? "cpu" : best->id;
     text_printf(&offer, "\n  %s on %s, use ", purpose, best->id);
-    if (current_caller() == SPW_CALLER_COMMAND)
-        setting_with_value(SETTING_DEVICE, choice, &offer);
-    else
-        setting_with_string(SETTING_DEVICE, choice, &offer);
+    setting_with_value(SETTING_DEVICE, choice, current_caller() != SPW_CALLER_COMMAND, &offer);
     set_message("%s%s", current_message(), text_string(&offer));
     text_free(&offer);
 }
@@ -91,13 +88,12 @@ static void offer_language(language language) {
     failure_keep(&cause, SPW_ERROR_NO_DEVICE);
     device_list list = {0};
     spw_status status = device_list_language(&list, language);
-    (void)failure_repeat(&cause);
+    (void)failure_take(&cause);
     if (!status)
         offer_devices(&list, language == LANGUAGE_CUDA
                                  ? "To run CUDA (.cu) kernels, map or reduce"
                                  : "To run OpenCL (.cl) kernels, map or reduce");
     device_list_free(&list);
-    failure_clear(&cause);
 }
 
 spw_status device_choice_check(const char *choice, const backend **only) {

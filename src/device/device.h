@@ -1,8 +1,10 @@
 /* Devices, and the table of hooks through which the library reaches them.
  *
  * A back end is one folder beside this file, which fills a `struct backend`, and one row in
- * BACKENDS below. backend.h has the helpers that back ends share. Listing, choosing, planning and
- * streaming then work on its devices without further changes. */
+ * BACKENDS below. By convention driver.c loads the vendor's library and lists its devices,
+ * backend.c has the table with contexts, memory and commands, and program.c compiles and loads
+ * kernels. backend.h has the helpers that back ends share. Listing, choosing, planning and
+ * streaming then work on the new devices without further changes. */
 #ifndef SPW_DEVICE_DEVICE_H
 #define SPW_DEVICE_DEVICE_H
 

@@ -1,11 +1,15 @@
 /* The doctor follows the way from the OpenCL loader and the CUDA driver to a running kernel, and
  * gives each problem a cause and a fix. A broken driver may crash or hang, so everything that loads
  * a driver runs in a child process, the examiner. */
+#include <errno.h>
+#include <grp.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/child.h"
 #include "base/files.h"
@@ -246,14 +250,20 @@ static spw_status check_card(void *user, const char *card) {
 }
 
 static spw_status check_node(void *user, const char *node) {
-    if (!file_is_forbidden(node))
+    if (access(node, R_OK | W_OK) == 0 || (errno != EACCES && errno != EPERM))
         return SPW_OK;
-    char group[64], fix[256];
-    file_group(node, group, sizeof group);
+    struct stat facts;
+    struct group entry, *found = NULL;
+    char number[16] = "GROUP", strings[4096], fix[256];
+    if (stat(node, &facts) == 0) {
+        (void)snprintf(number, sizeof number, "%u", (unsigned)facts.st_gid);
+        if (getgrgid_r(facts.st_gid, &entry, strings, sizeof strings, &found) != 0)
+            found = NULL;
+    }
     (void)snprintf(fix, sizeof fix,
                    "let its group read and write it, join that (sudo usermod -aG %s $USER), and "
                    "log in again",
-                   group);
+                   found ? found->gr_name : number);
     return report(user, "hardware", fix, "you have no permission to use %s", node);
 }
 

@@ -76,7 +76,7 @@ static spw_status refuse(const spw_context *context, const launch *launch, uint6
         char digits[sizeof "18446744073709551615"];
         (void)snprintf(digits, sizeof digits, "%" PRIu64, memory);
         text_printf(&remedy, "the least that works is ");
-        setting_with_value(SETTING_MEMORY, digits, &remedy);
+        setting_with_value(SETTING_MEMORY, digits, false, &remedy);
         text_printf(&remedy, " (%s)", sized(memory).text);
     } else {
         text_printf(&remedy, "it needs %s, and %s has only %s", sized(memory).text,

@@ -257,7 +257,7 @@ static spw_status reject(verification *self, const proposal *proposal, const cha
                                          : "try this, which could not be tested here: ");
         text declaration = {0};
         access_print(&proposal->kernel.access, proposal->kernel.parameters, &declaration);
-        setting_with_string(SETTING_ACCESS, text_string(&declaration), out);
+        setting_with_value(SETTING_ACCESS, text_string(&declaration), true, out);
         out->failed |= declaration.failed;
         text_free(&declaration);
     } else {

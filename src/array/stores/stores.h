@@ -1,8 +1,9 @@
 /* The kinds of store, and the file formats.
  *
  * To add a file format, write one file in this folder with a store and an `array_format`, declare
- * the format here, and give it a row in the table of array/array_file.c. Its extensions and
- * signatures, which the command needs too, have their row in base/formats.c. */
+ * the format here, and give it a row in the table of array/array_file.c. The command needs to tell
+ * the format too, so its `file_kind` is in base/formats.h, and its extensions and signatures have a
+ * row in base/formats.c. */
 #ifndef SPW_ARRAY_STORES_STORES_H
 #define SPW_ARRAY_STORES_STORES_H
 

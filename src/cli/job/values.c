@@ -19,7 +19,7 @@ const char *file_of_value(const char *value, spw_format *format) {
 
 bool names_a_file(const char *value) {
     file_kind kind = format_of_name(value).kind;
-    return after_prefix(value, "raw:") || kind == FILE_NPY || kind == FILE_RAW;
+    return after_prefix(value, "raw:") || format_has_store(kind);
 }
 
 outcome array_load(const job *job, job_binding *source, bool cast) {

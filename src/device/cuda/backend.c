@@ -373,11 +373,9 @@ static spw_status record_time(cuda_event *event, cuda_stream stream) {
 }
 
 static spw_status enqueue_timed(cuda_device *self, const command *command, cuda_stream stream) {
-    cuda_timing *timings =
-        room_for_one(self->timings, self->timing_count, &self->timing_capacity, sizeof *timings);
-    if (!timings)
+    if (!grow_in_place(&self->timings, self->timing_count, &self->timing_capacity,
+                       sizeof *self->timings))
         return fail_no_memory();
-    self->timings = timings;
     cuda_timing timing = {.label = command_event(command)};
     spw_status status = self->epoch ? SPW_OK : record_time(&self->epoch, stream);
     if (!status)
@@ -389,7 +387,7 @@ static spw_status enqueue_timed(cuda_device *self, const command *command, cuda_
     if (status)
         destroy_timing(&timing);
     else
-        timings[self->timing_count++] = timing;
+        self->timings[self->timing_count++] = timing;
     return status;
 }
 

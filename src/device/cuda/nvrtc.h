@@ -56,8 +56,6 @@ MUST_CHECK spw_status nvrtc_require_fit(const nvrtc *self);
 void nvrtc_advise(const nvrtc *self, char *advice, size_t capacity);
 /* Adds that advice to the current message. */
 MUST_CHECK spw_status nvrtc_fail_with_advice(const nvrtc *self);
-/* Appends an option for each folder of headers that came with the library, each ended by a NUL. */
-void nvrtc_add_header_options(const nvrtc *self, text *options);
 
 /* A binary consists of the mangled names of the entry and the variables with spaces between them,
  * NULs up to an aligned offset, and the module's image. */

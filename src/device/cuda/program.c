@@ -26,31 +26,27 @@ spw_status cuda_read_data(device *self, const compile_request *request, text *da
 
 /* ---- Loading */
 
-static spw_status find_variable(cuda_program *program, const char *name, cuda_variable *found) {
-    spw_status status =
-        cuda_check(cu.cuModuleGetGlobal(&found->pointer, &found->bytes, program->module, name),
-                   "finding a __constant__ variable");
-    if (status)
-        return status;
-    found->offset = program->initial_values.length;
-    char *room = text_extend(&program->initial_values, found->bytes);
-    return room ? cuda_check(cu.cuMemcpyDtoH(room, found->pointer, found->bytes),
-                             "reading a __constant__ variable")
-                : fail_no_memory();
-}
-
 /* `names` holds the mangled names with spaces between them, and gets cut up. It may be NULL. */
 static spw_status find_variables(cuda_program *program, char *names) {
-    spw_status status = SPW_OK;
-    while (!status && names) {
+    text *initial = &program->initial_values;
+    while (names) {
         if (program->variable_count == MAX_ARGUMENTS)
             return fail(SPW_ERROR_DEVICE, "the compiled kernel is damaged");
-        status = find_variable(program, strsep(&names, " "),
-                               &program->variables[program->variable_count++]);
+        cuda_variable *found = &program->variables[program->variable_count++];
+        int code = cu.cuModuleGetGlobal(&found->pointer, &found->bytes, program->module,
+                                        strsep(&names, " "));
+        if (code)
+            return cuda_check(code, "finding a __constant__ variable");
+        found->offset = initial->length;
+        char *room = text_extend(initial, found->bytes);
+        if (!room)
+            return fail_no_memory();
+        code = cu.cuMemcpyDtoH(room, found->pointer, found->bytes);
+        if (code)
+            return cuda_check(code, "reading a __constant__ variable");
     }
-    text_append(&program->values, text_string(&program->initial_values),
-                program->initial_values.length);
-    return status ? status : text_status(&program->values);
+    text_append(&program->values, text_string(initial), initial->length);
+    return text_status(&program->values);
 }
 
 static int describe_function(cuda_program *program, program_facts *facts) {

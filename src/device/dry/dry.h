@@ -35,19 +35,6 @@ typedef struct timeline {
 /* Charges work that the host does. */
 void timeline_spend(timeline *self, double seconds);
 
-typedef struct dry_buffer {
-    uint64_t bytes;
-    bool in_host;
-    device_buffer *real; /* during a sample */
-} dry_buffer;
-
-typedef struct kernel_sample {
-    const device_program *program;
-    double tile_items; /* of the tile that was sampled */
-    double seconds_an_item;
-    bool is_final; /* the sample took long enough to stand for larger tiles too */
-} kernel_sample;
-
 typedef struct dry_device {
     device base;
     backend hooks;
@@ -60,7 +47,7 @@ typedef struct dry_device {
     bool may_sample;
     double guessed_seconds_an_item;
     bool has_guessed;
-    kernel_sample *samples;
+    struct kernel_sample *samples;
     size_t sample_count, sample_capacity;
 } dry_device;
 
@@ -70,9 +57,7 @@ MUST_CHECK spw_status dry_device_open(device *real, const device_facts *recorded
 /* Work-items of so many groups along the cut. */
 double grid_items(const grid *grid, uint64_t groups);
 
-/* These run trials on the real device. If that has no room, the speeds stay as they are, and the
- * tile's time is guessed. */
+/* Runs trials on the real device. If that has no room, the speeds stay as they are. */
 MUST_CHECK spw_status sample_speeds(device *real, dry_speeds *result);
-MUST_CHECK spw_status sample_tile(dry_device *self, const device_tile *tile, double *seconds);
 
 #endif

@@ -464,17 +464,14 @@ static spw_status submit(device *self, const command *command) {
         [COMMAND_LAUNCH] = "clEnqueueNDRangeKernel",
     };
     opencl_queue *queue = &((opencl_device *)self)->queues[command->queue];
-    opencl_pending *pending =
-        room_for_one(queue->pending, queue->count, &queue->capacity, sizeof *pending);
-    if (!pending)
+    if (!grow_in_place(&queue->pending, queue->count, &queue->capacity, sizeof *queue->pending))
         return fail_no_memory();
-    queue->pending = pending;
     cl_event event = NULL, after = event_of(command->after);
     ordering order = {queue->queue, after != NULL, after ? &after : NULL, &event};
     spw_status status = opencl_check(enqueue(command, order), calls[command->kind]);
     if (status)
         return status;
-    pending[queue->count++] = (opencl_pending){event, command_event(command)};
+    queue->pending[queue->count++] = (opencl_pending){event, command_event(command)};
     if (command->done) {
         status = late_failure(opencl_check(cl.clRetainEvent(event), "clRetainEvent"));
         if (status)

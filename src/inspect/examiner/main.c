@@ -1,9 +1,16 @@
 /* The examiner is the doctor's child process. It does one task that involves drivers, so that a
  * driver that crashes or hangs takes only the examiner with it. */
+#include <dlfcn.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <link.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/child.h"
 #include "base/libraries.h"
@@ -27,7 +34,8 @@ static void send_line(char letter, const char *const *fields) {
             text_append(&line, (unsigned char)*c < ' ' ? " " : c, 1);
     }
     text_append(&line, "\n", 1);
-    child_answer(&line);
+    if (line.failed || write(ANSWER_DESCRIPTOR, line.bytes, line.length) != (ssize_t)line.length)
+        _exit(EXIT_FAILURE);
     text_free(&line);
 }
 
@@ -36,27 +44,37 @@ static void send_line(char letter, const char *const *fields) {
     (set_message(__VA_ARGS__),                                                                     \
      send_line(LINE_FINDING, (const char *const[]){current_message(), fix, NULL}))
 
-/* If the library does not load, this reports why. */
+/* The dynamic linker reports a library for another processor as missing, so only the library's
+ * header tells the two cases apart. */
+static bool is_foreign(const char *path) {
+    ElfW(Ehdr) own, other;
+    return file_read_start("/proc/self/exe", &own, sizeof own) == sizeof own &&
+           file_read_start(path, &other, sizeof other) == sizeof other &&
+           memcmp(other.e_ident, ELFMAG, SELFMAG) == 0 &&
+           (other.e_ident[EI_CLASS] != own.e_ident[EI_CLASS] || other.e_machine != own.e_machine);
+}
+
+/* Loads a library for good. If the library does not load, this reports why. */
 static bool loads(const char *library) {
-    switch (library_try(library)) {
-    case LIBRARY_LOADS:
+    if (dlopen(library, RTLD_LAZY | RTLD_LOCAL))
         return true;
-    case LIBRARY_MISSING:
-        report("install its package again, give its full path, or remove the entry",
-               "%s is missing", library);
-        break;
-    case LIBRARY_FOREIGN:
+    set_message("%s", dlerror());
+    const char *cause = current_message();
+    bool blames_it = starts_with(cause, library) && cause[strlen(library)] == ':';
+    bool lacks_file = strstr(cause, strerror(ENOENT)),
+         has_wrong_class = strstr(cause, "wrong ELF class");
+    if ((strchr(library, '/') && is_foreign(library)) || (blames_it && has_wrong_class))
         report("install the package that is built for this machine, and remove the other",
                "%s is built for another architecture", library);
-        break;
-    case LIBRARY_INCOMPLETE:
+    else if (blames_it && lacks_file)
+        report("install its package again, give its full path, or remove the entry",
+               "%s is missing", library);
+    else if (lacks_file || has_wrong_class || strstr(cause, "undefined symbol") ||
+             strstr(cause, "not found"))
         report("install what it needs, or add its folder to LD_LIBRARY_PATH; `ldd` lists it all",
-               "%s lacks a dependency: %s", library, current_message());
-        break;
-    case LIBRARY_DAMAGED:
-        report("install its package again", "%s cannot be loaded: %s", library, current_message());
-        break;
-    }
+               "%s lacks a dependency: %s", library, cause);
+    else
+        report("install its package again", "%s cannot be loaded: %s", library, cause);
     return false;
 }
 
@@ -231,10 +249,13 @@ int main(int count, char **words) {
     for (size_t i = 0; count == 3 && i < COUNT_OF(tasks); i++) {
         if (!same_string(words[1], tasks[i].name))
             continue;
-        child_begin();
+        /* The examiner dies with the doctor, and leaves no core file. */
+        (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+        (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
         tasks[i].examine(words[2]);
         send_line(LINE_END, (const char *const[]){NULL});
-        child_exit();
+        /* The exit handlers are the drivers', and have no bearing on the answers. */
+        _exit(EXIT_SUCCESS);
     }
     (void)fputs("This program serves `spillway doctor`; run that instead.\n", stderr);
     return EXIT_FAILURE;
