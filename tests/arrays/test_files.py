@@ -2,18 +2,18 @@
 
 import os
 import re
-import resource
-import signal
 import stat
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
-from tests.support.kernels import AXPY, COPY, assert_same_bits, copy_of, noise
+from tests.support.command import FAILURE, MIB, WRONG_COMMAND, assert_mentions, limit_file_size
+from tests.support.kernels import AXPY, COPY, assert_same_bits, copy_of, elementwise, noise
 
-COPY_LINE = "x=x.npy n=x.count --memory 16K -o y=y.npy"
+OPTIONS = "n=x.count --memory 16K"
+COPY_LINE = f"x=x.npy {OPTIONS} -o y=y.npy"
+needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
 
 
 def npy_file(header, data=b"", version=b"\x01\x00"):
@@ -29,31 +29,26 @@ def test_every_npy_version_loads(cli, version):
     x = noise((70, 90), np.int32)
     with (cli.folder / "x.npy").open("wb") as file:
         np.lib.format.write_array(file, x, version)
-    cli.run(COPY, COPY_LINE)
-    assert_same_bits(cli.load("y"), x)
+    cli.gives(COPY, f"x=x.npy {OPTIONS}", {}, y=x)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("byte_order", ["<", ">"])
 def test_layout_does_not_change_the_result(cli, byte_order, order):
     x = noise((13, 37, 29), np.int32)
-    cli.save(x=x.astype(f"{byte_order}i4", order=order))
-    cli.run(COPY, COPY_LINE)
-    assert_same_bits(cli.load("y"), x)
+    cli.gives(COPY, OPTIONS, {"x": x.astype(f"{byte_order}i4", order=order)}, y=x)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (1,) * 20 + (5,)], ids=str)
 def test_unusual_shapes_come_back(cli, shape):
     x = np.full(shape, 7, np.int32)
-    cli.save(x=x)
-    cli.run(COPY, f"{COPY_LINE} -o x=same.npy")
-    assert_same_bits(cli.load("same"), x)
+    cli.gives(COPY, f"{OPTIONS} -o y=y.npy", {"x": x}, x=x)
     assert_same_bits(cli.load("y").ravel(), x.ravel())
 
 
 def test_a_header_need_not_be_numpys_own(cli):
     header = b'{"shape":(2,2),"fortran_order":False,"descr":"<i4"}\n'
-    (cli.folder / "x.npy").write_bytes(npy_file(header, np.int32([1, 2, 3, 4]).tobytes()))
+    cli.write("x.npy", npy_file(header, np.int32([1, 2, 3, 4]).tobytes()))
     cli.run(COPY, COPY_LINE)
     assert cli.load("y").tolist() == [[1, 2], [3, 4]]
 
@@ -61,16 +56,13 @@ def test_a_header_need_not_be_numpys_own(cli):
 def test_another_type_needs_cast(cli):
     cli.save(x=np.float64([1.9, -1.9, 2e9]))
     cli.fails(WRONG_COMMAND, COPY, COPY_LINE, "x", "float64", "--cast")
-    cli.run(COPY, f"{COPY_LINE} --cast")
-    assert_same_bits(cli.load("y"), np.int32([1, -1, 2_000_000_000]))
+    cli.gives(COPY, f"x=x.npy {OPTIONS} --cast", {}, y=np.int32([1, -1, 2_000_000_000]))
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", ">i2", "<f2", ">f8", "<u8"])
 def test_cast_converts_as_numpy_does(cli, dtype):
     x = (np.abs(noise((90, 70), np.float64)) * 200).astype(dtype, order="F")
-    cli.save(x=x)
-    cli.run(copy_of("float"), f"{COPY_LINE} --cast")
-    assert_same_bits(cli.load("y"), x.astype(np.float32))
+    cli.gives(copy_of("float"), f"{OPTIONS} --cast", {"x": x}, y=x.astype(np.float32))
 
 
 @pytest.mark.parametrize("value", [np.int64(2**31), np.float32("nan"), np.uint32(2**31)], ids=str)
@@ -83,40 +75,29 @@ def test_cast_refuses_a_value_out_of_range(cli, value):
 
 def test_booleans_bind_to_bytes(cli):
     x = noise(5000) % 2 == 1
-    cli.save(x=x)
-    cli.run(copy_of("uchar"), f"{COPY_LINE} -o x=same.npy")
+    cli.gives(copy_of("uchar"), f"{OPTIONS} -o y=y.npy", {"x": x}, x=x)
     assert_same_bits(cli.load("y").view(bool), x)
-    assert_same_bits(cli.load("same"), x)
 
 
 @pytest.mark.parametrize("c_type", ["float2", "float"])
 @pytest.mark.parametrize("dtype", ["<c8", ">c8"])
 def test_complex_numbers_bind_to_pairs_and_to_floats(cli, dtype, c_type):
     x = noise(6000, np.float32).view(np.complex64)
-    cli.save(x=x.astype(dtype), y=np.zeros_like(x))
-    cli.run(copy_of(c_type), f"{COPY_LINE} y=y.npy")
-    assert_same_bits(cli.load("y"), x)
+    cli.gives(copy_of(c_type), OPTIONS, {"x": x.astype(dtype), "y": np.zeros_like(x)}, y=x)
 
 
 def test_records_bind_to_structs(conforming):
-    source = """\
-typedef struct { float mass; short kind; long id; } particle;
-// spillway: write p[i0]
-kernel void grow(global particle *p, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        p[i].id += p[i].kind;
-}
-"""
-    p = np.zeros(3000, np.dtype([("mass", "f4"), ("kind", "i2"), ("id", "i8")], align=True))
+    grow = elementwise("grow(global particle *p, long n)", "write p[i0]", "p[i].id += p[i].kind;")
+    source = f"typedef struct {{ float mass; short kind; long id; }} particle;\n{grow}"
+    fields = [("mass", "f4"), ("kind", "i2"), ("id", "i8")]
+    p = np.zeros(3000, np.dtype(fields, align=True))
     p["mass"], p["kind"], p["id"] = noise(3000, np.float32), noise(3000, np.int16), noise(3000)
-    conforming.save(p=p)
-    conforming.run(source, "p=p.npy n=p.count --memory 16K -o p=out.npy")
+    conforming.run(source, "n=p.count --memory 16K -o p=out.npy", p=p)
     p["id"] += p["kind"]
     assert conforming.load("out").dtype.names == p.dtype.names
     assert conforming.load("out").tolist() == p.tolist()
 
-    conforming.save(p=np.zeros(3200, [("mass", "f4"), ("kind", "i2"), ("id", "i8")]))
+    conforming.save(p=np.zeros(3200, fields))
     conforming.fails(WRONG_COMMAND, source, "p=p.npy n=1", 14, 16)
 
 
@@ -124,18 +105,17 @@ kernel void grow(global particle *p, long n) {
 def test_raw_files_hold_the_parameters_type(cli, value):
     x = noise(9001, np.int32)
     x.tofile(cli.folder / value.removeprefix("raw:"))
-    cli.run(COPY, f"x={value} n=x.size --memory 16K -o y=y.bin -o y=y.npy")
+    cli.gives(COPY, f"x={value} n=x.size --memory 16K -o y=y.bin", {}, y=x)
     assert (cli.folder / "y.bin").read_bytes() == x.tobytes()
-    assert_same_bits(cli.load("y"), x)
 
 
 def test_a_raw_file_must_hold_whole_elements(cli):
-    (cli.folder / "x.bin").write_bytes(bytes(10))
+    cli.write("x.bin", bytes(10))
     cli.fails(FAILURE, COPY, "x=x.bin n=2", "x.bin")
 
 
 def test_any_other_file_is_not_read_as_raw(cli):
-    (cli.folder / "x.csv").write_text("1,2,3,4\n")
+    cli.write("x.csv", "1,2,3,4\n")
     assert "raw:" in cli.fails(WRONG_COMMAND, COPY, "x=x.csv n=2", "x.csv")
 
 
@@ -149,14 +129,13 @@ def test_every_command_reads_the_same_names(cli, name):
     with (cli.folder / name).open("wb") as file:
         x.tofile(file) if raw else np.save(file, x)
     assert summing(cli, f"int32:{name}" if raw else name).stdout == "321\n"
-    cli.run(COPY, f"x={name} n=x.size -o y=y.npy")
-    assert_same_bits(cli.load("y"), x)
+    cli.gives(COPY, f"x={name} n=x.size", {}, y=x)
 
 
 def test_a_file_does_not_hide_a_number_of_its_name(cli):
     cli.save(x=np.int32([1, 20, 300]))
     for name in ("2", "2.5", "a", "x.size"):
-        (cli.folder / name).write_bytes((cli.folder / "x.npy").read_bytes())
+        cli.write(name, (cli.folder / "x.npy").read_bytes())
     assert cli.line("reduce sum a+b+c+d+x x=x.npy a=2 b=2.5 c=a d=x.size").stdout == "349.5\n"
 
 
@@ -192,7 +171,7 @@ DAMAGED = {
 
 @pytest.mark.parametrize("damage", DAMAGED)
 def test_a_damaged_file_is_named(cli, damage):
-    (cli.folder / "x.npy").write_bytes(DAMAGED[damage])
+    cli.write("x.npy", DAMAGED[damage])
     cli.save(y=np.arange(4))
     cli.fails(FAILURE, COPY, COPY_LINE, "x.npy")
 
@@ -206,19 +185,14 @@ def test_a_missing_file_or_a_folder_is_named(cli):
 def test_a_written_input_file_is_not_changed(conforming):
     x, y = noise(50_000), noise(50_000, seed=1)
     conforming.save(x=x, y=y)
-    before = conforming.snapshot()
-    conforming.run(AXPY, "x=x.npy y=y.npy a=1 n=x.size --memory 32K -o y=out.npy")
-    assert_same_bits(conforming.load("out"), x + y)
-    (conforming.folder / "out.npy").unlink()
-    assert conforming.snapshot() == before
+    with conforming.unchanged():
+        conforming.gives(AXPY, "x=x.npy y=y.npy a=1 n=x.size --memory 32K", {}, y=x + y)
 
 
 def test_outputs_may_replace_the_inputs(cli):
     x, y = noise(50_000), noise(50_000, seed=1)
-    cli.save(x=x, y=y)
-    cli.run(AXPY, "x=x.npy y=y.npy a=1 n=x.size --memory 32K -o y=x.npy -o x=y.npy")
-    assert_same_bits(cli.load("x"), x + y)
-    assert_same_bits(cli.load("y"), x)
+    cli.run(AXPY, "a=1 n=x.size --memory 32K -o y=x.npy -o x=y.npy", x=x, y=y)
+    cli.assert_saved(x=x + y, y=x)
 
 
 def test_an_output_keeps_the_link_and_the_mode_that_it_replaces(cli):
@@ -237,23 +211,19 @@ def test_one_unwritable_output_keeps_the_others_as_they_were(cli):
 
 
 def test_a_full_disk_leaves_existing_files_as_they_were(cli):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096 * KIB, 4096 * KIB))
-
     line = "x=zeros:4 y=zeros:2000000 n=4 --global 4 -o x=small.npy -o y=large.npy"
     cli.run(COPY, line)
     cli.save(small=np.int32([1]), large=np.int32([2]))
-    cli.fails(FAILURE, COPY, line, "large.npy", preexec_fn=limit_file_size)
+    cli.fails(FAILURE, COPY, line, "large.npy", preexec_fn=limit_file_size(4 * MIB))
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+@needs_dev_full
 def test_values_that_cannot_be_printed_are_a_failure(cli):
     with Path("/dev/full").open("w") as full:
         assert "space" in cli.fails(FAILURE, COPY, "x=zeros:4 n=4 -o y=-", stdout=full)
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+@needs_dev_full
 @pytest.mark.parametrize("option", ["--report", "--trace"])
 def test_json_that_fails_last_leaves_the_arrays_as_they_were(cli, option):
     cli.save(y=np.int32([7]))

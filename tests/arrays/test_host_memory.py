@@ -1,22 +1,13 @@
 """Scratch files, and what a run takes of the host's memory."""
 
-import resource
 import sys
 
 import numpy as np
 import pytest
 
 from spillway import Context
-from tests.support.command import FAILURE, GIB, KIB, MIB, run_program, sanitized
-from tests.support.kernels import (
-    AXPY,
-    COPY,
-    STENCIL,
-    STENCIL_BINDINGS,
-    assert_same_bits,
-    noise,
-    stencil,
-)
+from tests.support.command import FAILURE, GIB, KIB, MIB, limit_file_size, run_program, sanitized
+from tests.support.kernels import AXPY, COPY, STENCIL, assert_same_bits, noise, stencil_line
 from tests.support.package import load_kernel, reported
 from tests.support.paths import COMMAND
 
@@ -27,7 +18,7 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
-SPILLING = f"{STENCIL_BINDINGS} --swap in,out --memory 1M --host-memory 4M -o out=out.npy"
+SPILLING = "--memory 1M --host-memory 4M"
 
 
 def peak_resident_bytes(cli, kernel, line):
@@ -64,7 +55,7 @@ def test_ten_thousand_steps_take_little_more_memory_than_a_hundred(cli, budget):
     line = f"x=x.npy a=@step n=x.size --memory {budget} -o y=y.npy --steps"
     cli.run(AXPY, f"{line} 100")
     few, many = (peak_resident_bytes(cli, AXPY, f"{line} {steps}") for steps in (100, 10_000))
-    assert_same_bits(cli.load("y"), x * np.uint32(sum(range(10_000))))
+    cli.assert_saved(y=x * np.uint32(sum(range(10_000))))
     assert many <= few + 32 * MIB
 
 
@@ -97,27 +88,23 @@ def grid(cli):
 
 
 def test_intermediates_go_to_scratch_files_that_do_not_outlast_the_run(cli, grid):
-    cli.run(STENCIL, f"{SPILLING} --steps 41")
-    assert_same_bits(cli.load("out"), stencil(grid, 41))
+    cli.run_stencil(grid, 41, SPILLING)
     assert "scratch" in [array["backing"] for array in cli.report["arrays"]]
     assert not list(cli.scratch.iterdir())
 
 
 def test_scratch_files_vanish_after_a_kill(cli, grid):
-    before = cli.snapshot()
-    with cli.running(STENCIL, f"{SPILLING} --steps 10000000", cli.uses_scratch) as process:
+    words = cli.run_words(STENCIL, stencil_line(10_000_000, SPILLING))
+    with cli.unchanged(), cli.running(words, cli.uses_scratch) as process:
         process.kill()
     assert not list(cli.scratch.iterdir())
-    assert cli.snapshot() == before
 
 
 def test_a_missing_scratch_folder_is_named(cli, grid):
     cli.scratch.rmdir()
-    cli.fails(FAILURE, STENCIL, f"{SPILLING} --steps 2", cli.scratch, "SPILLWAY_SCRATCH_DIR")
+    cli.fails(FAILURE, STENCIL, stencil_line(2, SPILLING), cli.scratch, "SPILLWAY_SCRATCH_DIR")
 
 
 def test_a_full_scratch_disk_is_named(cli, grid):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, 4 * MIB))
-
-    cli.fails(FAILURE, STENCIL, f"{SPILLING} --steps 2", cli.scratch, preexec_fn=limit_file_size)
+    full = limit_file_size(4 * MIB)
+    cli.fails(FAILURE, STENCIL, stencil_line(2, SPILLING), cli.scratch, preexec_fn=full)

@@ -12,29 +12,19 @@ import pytest
 from spillway import Context, Grid
 from tests.support import c_api
 from tests.support.command import MIB, listed_devices
-from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
+from tests.support.kernels import assert_same_bits, elementwise, noise
 from tests.support.package import load_kernel
 from tests.support.plain import open_device
 
 LIKE_NVIDIA, LIKE_AMD, LIKE_INTEL = range(3)
 PIECE_WORDS = 256 * MIB // 4
-ADVANCE = """\
-// spillway: write x[i0]
-kernel void advance(global uint *x, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        x[i] = 5 * x[i] + 1;
-}
-"""
+ADVANCE = elementwise("advance(global uint *x, long n)", "write x[i0]", "x[i] = 5 * x[i] + 1;")
 
 
 def stream_a_stencil(layered, pinning):
     """Returns the fault layer's counts, after a run that kept within its budget."""
-    grid = noise((3000, 256))
-    layered.save(grid=grid)
     layered.inject(discrete=True, pinning=pinning)
-    layered.run(STENCIL, f"{STENCIL_BINDINGS} --steps 4 --swap in,out --memory 1M -o out=out.npy")
-    assert_same_bits(layered.load("out"), stencil(grid, 4))
+    layered.run_stencil(noise((3000, 256)), 4, "--memory 1M")
     counts = layered.counts
     assert counts["peak_bytes"] <= MIB
     assert (counts["held_bytes"], counts["pin_uses"], counts["mappings"]) == (0, 0, 0)
@@ -54,7 +44,7 @@ def test_a_driver_that_would_copy_a_pin_to_the_device_gets_none(layered):
 
 def test_the_probe_gives_no_pinned_rate_where_nothing_is_pinned(layered):
     layered.inject(discrete=True, pinning=LIKE_INTEL, claims=16 * MIB)
-    report = json.loads(layered.call(["probe", "--device", layered.device.id, "--json"]).stdout)
+    report = json.loads(layered.line("probe --json").stdout)
     assert report["ordinary_up_rate"] > 0
     assert (report["pinned_up_rate"], layered.counts["pins"]) == (None, 0)
 
@@ -65,10 +55,8 @@ def test_a_view_serves_the_callers_own_copies_on_both_back_ends(device, owner):
         pytest.skip("nothing is pinned for a device that uses the host's memory")
     values = noise(PIECE_WORDS + 100_001)
     expected = values.copy()
+    same_card = [each for each in listed_devices() if each.facts["name"] == device.facts["name"]]
     with contextlib.ExitStack() as stack:
-        same_card = [
-            each for each in listed_devices() if each.facts["name"] == device.facts["name"]
-        ]
         plains = [stack.enter_context(open_device(each.id)) for each in same_card]
         context = stack.enter_context(Context(device.id, memory=64 * MIB))
         x = context.array(values) if owner == "library" else c_api.wrap(context, values)

@@ -1,17 +1,16 @@
 """Shared regions: a list and a search tree, read and changed by both sides, in every mode."""
 
-import ctypes
 import re
 
 import numpy as np
 import pytest
 
-from spillway import Error, SourceError
-from spillway._abi import Access, Sharing, Status, Svm
+from spillway import Error, NoDeviceError, SourceError
+from spillway._abi import Access, Sharing, Svm
 from tests.support import c_api
 from tests.support.c_api import Region, records_at
-from tests.support.command import KIB, MIB, assert_mentions, source_file
-from tests.support.package import like, refusal
+from tests.support.command import KIB, MIB, assert_mentions
+from tests.support.package import device_memory_refusal, like, load_kernel, refusal
 
 NODE = np.dtype([("next", np.uint64, 2), ("key", np.int32), ("hits", np.int32)])
 ROOT = np.dtype([("first", np.uint64), ("spare", np.uint64)])
@@ -52,10 +51,6 @@ kernel void change(global root *heap, int is_tree) {
     if (!is_tree) heap->first = done;
 }
 """
-
-
-def load(context, device, sources, name):
-    return context.kernel(source_file(sources, device, SOURCE), name)
 
 
 def offers(context, mode):
@@ -125,8 +120,8 @@ class Search:
     """The search kernel. It keeps the arrays of its launches, so that they compete with regions
     for the budget."""
 
-    def __init__(self, context, device, sources):
-        self.context, self.kernel = context, load(context, device, sources, "search")
+    def __init__(self, context, device):
+        self.context, self.kernel = context, load_kernel(context, device, SOURCE, name="search")
         self.arrays = []
 
     def check(self, region, keys):
@@ -143,7 +138,7 @@ class Search:
         return list(known)
 
 
-def test_both_sides_change_a_list(context, device, sources, mode):
+def test_both_sides_change_a_list(context, device, mode):
     region = Region(context, 64 * KIB, mode)
     assert region.sharing() == mode
     with region.acquire(Access.WRITE) as empty:
@@ -151,7 +146,9 @@ def test_both_sides_change_a_list(context, device, sources, mode):
         root = region.allocate(ROOT)
         for key in range(500):
             root["first"] = new_node(region, key, root["first"][0])
-    reverse = c_api.bind(load(context, device, sources, "change"), heap=region, is_tree=0)
+    reverse = c_api.bind(
+        load_kernel(context, device, SOURCE, name="change"), heap=region, is_tree=0
+    )
     c_api.launch(reverse, 1)
     with region.acquire(Access.WRITE) as address:
         assert address == root.ctypes.data
@@ -165,12 +162,12 @@ def test_both_sides_change_a_list(context, device, sources, mode):
     region.destroy()
 
 
-def test_both_sides_grow_a_tree_that_streamed_keys_search(context, device, sources, mode):
+def test_both_sides_grow_a_tree_that_streamed_keys_search(context, device, mode):
     generator = np.random.default_rng(3)
     members = generator.permutation(3000)[:900].tolist()
     keys = np.append(generator.integers(0, 3000, 200_000), 3000).astype(np.int32)
     region = plant(context, mode, members[:300])
-    search = Search(context, device, sources)
+    search = Search(context, device)
     assert search.check(region, keys) == sorted(members[:300])
     with region.acquire(Access.WRITE) as root:
         header = records_at(root, ROOT)
@@ -178,13 +175,15 @@ def test_both_sides_grow_a_tree_that_streamed_keys_search(context, device, sourc
             insert(region, root, key)
         for key in members[600:]:
             header["spare"] = new_node(region, key, header["spare"][0])
-    c_api.launch(c_api.bind(load(context, device, sources, "change"), heap=region, is_tree=1), 1)
+    c_api.launch(
+        c_api.bind(load_kernel(context, device, SOURCE, name="change"), heap=region, is_tree=1), 1
+    )
     assert search.check(region, keys) == sorted(members)
     assert 64 * KIB < context.report().peak_device_bytes <= 256 * KIB
 
 
-def test_a_region_takes_its_room_from_the_budget(context, device, sources, mode):
-    search = Search(context, device, sources)
+def test_a_region_takes_its_room_from_the_budget(context, device, mode):
+    search = Search(context, device)
     keys = np.arange(25_000, dtype=np.int32)
     small = plant(context, mode, [7], KIB)
     search.check(small, keys)
@@ -196,10 +195,10 @@ def test_a_region_takes_its_room_from_the_budget(context, device, sources, mode)
     assert 200 * KIB < report.peak_device_bytes <= report.budget_bytes == 256 * KIB
 
 
-def test_only_a_changed_region_is_sent_again(device, sources):
+def test_only_a_changed_region_is_sent_again(device):
     keys = np.arange(100_000, dtype=np.int32)
     with c_api.open_context(device.id, 256 * KIB) as context:
-        search = Search(context, device, sources)
+        search = Search(context, device)
         region = plant(context, Sharing.EMULATED, np.random.default_rng(4).permutation(100))
 
         def sent_for_the_region():
@@ -215,17 +214,17 @@ def test_only_a_changed_region_is_sent_again(device, sources):
         assert sent_for_the_region() == first
 
 
-def test_a_store_through_a_const_root_does_not_compile(device, sources):
+def test_a_store_through_a_const_root_does_not_compile(device):
     source = SOURCE.partition("//")[0]
     source += "kernel void k(global const root *heap) { SPW_AT(heap, heap->first)->hits = 1; }\n"
     with c_api.open_context(device.id) as context:
-        message = refusal(SourceError, context.kernel, source_file(sources, device, source))
+        message = refusal(SourceError, load_kernel, context, device, source)
     assert re.search("assign|modifiable|read-only", message)
 
 
-def test_misuse_is_refused(opencl_device, sources):
+def test_misuse_is_refused(opencl_device):
     with c_api.open_context(opencl_device.id, MIB) as context:
-        search = load(context, opencl_device, sources, "search")
+        search = load_kernel(context, opencl_device, SOURCE, name="search")
         region = Region(context, 64)
         assert region.sharing() != Sharing.BEST
         assert_mentions(refusal(Error, region.allocate, ROOT), "SPW_ACCESS_WRITE")
@@ -248,7 +247,8 @@ def test_misuse_is_refused(opencl_device, sources):
 
 def test_svm_beyond_the_budget_is_refused_or_emulated(opencl_device):
     with c_api.open_context(opencl_device.id, MIB) as context:
-        expected = Status.DEVICE_MEMORY if offers(context, Sharing.COARSE) else Status.NO_DEVICE
-        arguments = 2 * MIB, Sharing.COARSE, ctypes.byref(ctypes.c_void_p())
-        assert c_api.result("spw_region_create", context, *arguments) == expected
+        if offers(context, Sharing.COARSE):
+            device_memory_refusal(Region, context, 2 * MIB, Sharing.COARSE)
+        else:
+            refusal(NoDeviceError, Region, context, 2 * MIB, Sharing.COARSE)
         assert Region(context, 2 * MIB).sharing() == Sharing.EMULATED

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import os
-import shlex
 import signal
 import sys
 
@@ -20,9 +19,10 @@ from tests.support.command import (
     assert_mentions,
     python_environment,
     run_program,
+    with_preload,
 )
 from tests.support.kernels import AXPY, COPY
-from tests.support.paths import BUILD, COMMAND
+from tests.support.paths import COMMAND
 
 VALUES = np.uint32([1, 20, 300])
 HDF5 = b"\x89HDF\r\n\x1a\n" + bytes(100)
@@ -42,13 +42,7 @@ def litter(folder):
 
 def disturb(environment, setting):
     """tests/support/faults/renames.c explains the setting."""
-    preloads = [environment.get("LD_PRELOAD", ""), str(BUILD / "lib" / "libspillway_renames.so")]
-    return {
-        **environment,
-        "LD_PRELOAD": " ".join(preloads),
-        "ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
-        "SPILLWAY_RENAME": setting,
-    }
+    return {**with_preload(environment, "libspillway_renames.so"), "SPILLWAY_RENAME": setting}
 
 
 def hear_all_signals():
@@ -65,13 +59,12 @@ def array(opencl_device):
 @pytest.fixture
 def updating(cli):
     cli.save(x=VALUES, y=VALUES)
-    (cli.folder / "r.json").write_text("{}")
+    cli.write("r.json", "{}")
     return cli
 
 
 def assert_updated_once(cli):
-    assert cli.load("y").tolist() == [2, 40, 600]
-    assert cli.load("new").tolist() == VALUES.tolist()
+    cli.assert_saved(y=2 * VALUES, new=VALUES)
     assert json.loads((cli.folder / "r.json").read_text())["launches"] == 1
     assert json.loads((cli.folder / "t.json").read_text())["traceEvents"]
     assert not litter(cli.folder)
@@ -106,7 +99,7 @@ FOREIGN_FILES = {
 
 @pytest.mark.parametrize("name", FOREIGN_FILES)
 def test_a_file_of_another_format_is_kept_whatever_its_name(cli, array, name):
-    (cli.folder / name).write_bytes(FOREIGN_FILES[name])
+    cli.write(name, FOREIGN_FILES[name])
     cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={name}", name, "destroy", "remove")
     with pytest.raises(Error, match="would destroy"):
         array.save(cli.folder / name)
@@ -116,8 +109,8 @@ def test_a_file_of_another_format_is_kept_whatever_its_name(cli, array, name):
 
 
 def test_a_link_or_a_chosen_format_does_not_get_round_the_check(cli):
-    (cli.folder / "scan.h5").write_bytes(HDF5)
-    (cli.folder / "table.csv").write_text("1,2\n")
+    cli.write("scan.h5", HDF5)
+    cli.write("table.csv", "1,2\n")
     (cli.folder / "y.npy").symlink_to("table.csv")
     for value in ("y.npy", "raw:scan.h5"):
         cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={value}", "destroy")
@@ -126,7 +119,7 @@ def test_a_link_or_a_chosen_format_does_not_get_round_the_check(cli):
 @pytest.mark.parametrize("name", ["table.csv", "tiff.bin"])
 def test_raw_elements_keep_a_foreign_file_of_another_size(cli, array, name):
     contents = b"1,2\n" if name == "table.csv" else b"II*\0\x10\0\0\0"
-    (cli.folder / name).write_bytes(contents)
+    cli.write(name, contents)
     # So many steps would never end, so the refusal comes before the work.
     line = f"x=zeros:3 n=3 --steps {2**60} -o y=raw:{name}"
     cli.fails(WRONG_COMMAND, COPY, line, name, "destroy")
@@ -148,7 +141,7 @@ def test_raw_elements_that_start_like_a_signature_are_read_and_replaced(cli):
 
 @pytest.mark.parametrize("name", ["hdf5.bin", "npy.bin"])
 def test_a_raw_name_does_not_hide_a_long_signature(cli, name):
-    (cli.folder / name).write_bytes(FOREIGN_FILES[name])
+    cli.write(name, FOREIGN_FILES[name])
     cli.fails(FAILURE, COPY, f"x={name} n=x.size", "starts like", "raw:FILE")
 
 
@@ -160,11 +153,10 @@ def test_a_folder_is_no_output(cli, array):
 
 
 def test_a_name_of_no_format_gets_npy_and_a_note(cli):
-    cli.save(x=VALUES.view(np.int32))
-    (cli.folder / "y.dat").touch()
+    cli.write("y.dat", "")
     for _ in range(2):
-        line = "x=x.npy n=x.size -o y=y.dat -o y=raw:z.dat -o y=Y.NPY -o y=/dev/null"
-        message = cli.run(COPY, line).stderr
+        line = "n=x.size -o y=y.dat -o y=raw:z.dat -o y=Y.NPY -o y=/dev/null"
+        message = cli.run(COPY, line, x=VALUES.view(np.int32)).stderr
         assert message.count("tells no format") == 1
         assert_mentions(message, "y.dat", ".npy")
         assert np.load(cli.folder / "y.dat").tolist() == VALUES.tolist()
@@ -209,11 +201,9 @@ def test_python_refuses_and_notes_alike(opencl_device, tmp_path, caplog):
 def test_no_report_lands_on_data_or_a_source(cli, line):
     victims = {"scan": HDF5, "data.json": written_by(np.save), "a.dat": b"{\0\0\0", "k.h": b"{}"}
     for name, contents in victims.items():
-        (cli.folder / name).write_bytes(contents)
-    before = cli.snapshot()
+        cli.write(name, contents)
     for name in [*victims, "new.npy"]:
-        assert_mentions(cli.call(shlex.split(line.format(name)), WRONG_COMMAND).stderr, name)
-    assert cli.snapshot() == before
+        cli.refuses(WRONG_COMMAND, line.format(name).split(), name)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +215,7 @@ def test_no_report_lands_on_data_or_a_source(cli, line):
     ],
 )
 def test_no_report_replaces_an_input_of_its_own_format(cli, line):
-    (cli.folder / "in.json").write_text('{"devices": [{"global_bytes": 1}]}')
+    cli.write("in.json", '{"devices": [{"global_bytes": 1}]}')
     assert "is an input" in cli.call(line.split(), WRONG_COMMAND).stderr
 
 
@@ -242,7 +232,7 @@ def test_a_second_run_replaces_a_report_that_the_programs_words_name(cli, comman
 
 
 def test_a_word_in_a_report_is_no_signature(cli):
-    (cli.folder / "r.json").write_text('{"command": "'.ljust(256) + 'mustard"}')
+    cli.write("r.json", '{"command": "'.ljust(256) + 'mustard"}')
     cli.call(["exec", "--report", "r.json", "--", "true"])
 
 
@@ -292,14 +282,13 @@ def test_a_signal_that_ends_the_process_at_once_puts_the_files_back(updating, na
 
 def test_the_library_saves_all_or_none(cli):
     cli.save(a=VALUES)
-    before = cli.snapshot()
     script = (
         "from tests.support.c_api import Context, save\n"
         f"x = Context({cli.device.id!r}).zeros(1, 'i4')\n"
         "save((x, 'a.npy'), (x, 'b.npy'), (x, 'c.npy'))"
     )
-    assert "cannot replace c.npy" in python(cli, script, "c.npy fail").stderr
-    assert cli.snapshot() == before
+    with cli.unchanged():
+        assert "cannot replace c.npy" in python(cli, script, "c.npy fail").stderr
 
 
 def python(cli, script, setting):
@@ -329,31 +318,29 @@ for name in ("early.npy", "late.npy"):
     outcome = python(cli, script, "")
     assert outcome.stdout == "early.npy\nlate.npy\n", outcome.stderr
     assert outcome.stderr == "late.npy was saved before the interrupt\n"
-    assert cli.load("early").tolist() == VALUES.tolist()
-    assert cli.load("late").tolist() == 5 * [0]
+    cli.assert_saved(early=VALUES, late=np.zeros(5, np.int32))
 
 
-def start_ranks(cli, line, setting):
-    words = [COMMAND, *cli.run_words(AXPY, line), "--mpi"]
-    return ranks.start([(2, words)], cli.folder, disturb(cli.environment, setting))
+def run_ranks(cli, line, setting, status):
+    cli.environment = disturb(cli.environment, setting)
+    return ranks.run(cli, [(2, [COMMAND, *cli.run_words(AXPY, line), "--mpi"])], status)
 
 
 @pytest.mark.parametrize("setting", ["new.npy fail", "t.json fail", "y.npy after 2"])
 def test_ranks_that_fail_after_a_rename_put_the_files_back(updating, setting):
-    before = updating.snapshot()
-    outcome = ranks.finish(start_ranks(updating, UPDATE, setting), None)
+    with updating.unchanged():
+        outcome = run_ranks(updating, UPDATE, setting, None)
     assert outcome.returncode != 0
     assert "Input/output error" in outcome.stderr or "spillway: interrupted" in outcome.stderr
-    assert updating.snapshot() == before
 
 
 # ---- Kills
 
 
 def test_the_next_job_removes_what_killed_ranks_left(updating):
-    ranks.finish(start_ranks(updating, UPDATE, f"y.npy before {signal.SIGKILL:d}"), None)
+    run_ranks(updating, UPDATE, f"y.npy before {signal.SIGKILL:d}", None)
     assert litter(updating.folder)
-    outcome = ranks.finish(start_ranks(updating, f"{UPDATE} -o x=x.dat", "r.json after 2"))
+    outcome = run_ranks(updating, f"{UPDATE} -o x=x.dat", "r.json after 2", 0)
     assert outcome.stderr.count("tells no format") == 1
     assert_updated_once(updating)
 
@@ -361,15 +348,11 @@ def test_the_next_job_removes_what_killed_ranks_left(updating):
 def test_the_next_run_removes_a_killed_runs_files_but_not_a_living_runs(updating):
     plain, words = updating.environment, updating.run_words(AXPY, UPDATE)
     updating.environment = disturb(plain, f"y.npy before {signal.SIGSTOP:d}")
-    with updating.start(words) as process:
-        try:
-            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
-            updating.environment = plain
-            held = litter(updating.folder)
-            updating.run(COPY, "x=zeros:4 n=4 -o y=other.npy")
-            assert litter(updating.folder) == held != []
-        finally:
-            process.kill()
+    with updating.running(words, lambda run: os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])):
+        updating.environment = plain
+        held = litter(updating.folder)
+        updating.run(COPY, "x=zeros:4 n=4 -o y=other.npy")
+        assert litter(updating.folder) == held != []
     updating.call(words)
     assert_updated_once(updating)
 
@@ -387,10 +370,8 @@ def test_exec_writes_its_page_and_its_report_or_neither(cli, name, earlier):
     line = ["exec", "--html", "page.html", "--report", "r.json", "--", "true"]
     if earlier:
         cli.call([*line, "first"])
-    before = cli.snapshot()
     cli.environment = disturb(cli.environment, f"{name} fail")
-    assert_mentions(cli.call(line, FAILURE).stderr, name)
-    assert cli.snapshot() == before
+    cli.refuses(FAILURE, line, name)
 
 
 def test_exec_notices_that_the_stream_for_its_report_is_closed(cli):
@@ -401,15 +382,11 @@ def test_exec_notices_that_the_stream_for_its_report_is_closed(cli):
 
 def test_the_next_exec_removes_a_killed_ones_records(cli):
     cli.environment["TMPDIR"] = str(cli.scratch)
-    script = "echo; exec sleep 100"
-    with cli.start(["exec", "--", "sh", "-c", script]) as process:
-        try:
-            process.stdout.readline()
-            held = litter(cli.scratch)
-            (held[-1] / "record").touch()
-            cli.call(["exec", "--", "true"])
-            assert litter(cli.scratch) == held
-        finally:
-            process.kill()
+    words = ["exec", "--", "sh", "-c", "echo; exec sleep 100"]
+    with cli.running(words, lambda process: process.stdout.readline()):
+        held = litter(cli.scratch)
+        (held[-1] / "record").touch()
+        cli.call(["exec", "--", "true"])
+        assert litter(cli.scratch) == held
     cli.call(["exec", "--", "true"])
     assert not litter(cli.scratch)

@@ -11,15 +11,13 @@ from tests.support.kernels import (
     COPY,
     GROUP_SUMS,
     HISTOGRAM,
-    STENCIL,
-    STENCIL_BINDINGS,
     assert_same_bits,
     copy_of,
+    elementwise,
     group_sums,
     histogram,
     noise,
     reversal,
-    stencil,
 )
 
 SCALARS = """\
@@ -34,21 +32,15 @@ kernel void scalars(global long *whole, global float *real, char c, uchar uc, sh
 """
 SCALAR_VALUES = {"c": 0, "uc": 0, "s": 0, "i": 0, "ui": 0, "l": 0, "ul": 0, "f": 0}
 
-TWO_KERNELS = """\
-// spillway: read x[i0], overwrite middle[i0]
-kernel void scale(global const uint *x, global uint *middle, uint a, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        middle[i] = a * x[i];
-}
-
-// spillway: read middle[i0], write y[i0]
-kernel void shift(global const uint *middle, global uint *y, uint a, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] += middle[i] + a;
-}
-"""
+TWO_KERNELS = elementwise(
+    "scale(global const uint *x, global uint *middle, uint a, long n)",
+    "read x[i0], overwrite middle[i0]",
+    "middle[i] = a * x[i];",
+) + elementwise(
+    "shift(global const uint *middle, global uint *y, uint a, long n)",
+    "read middle[i0], write y[i0]",
+    "y[i] += middle[i] + a;",
+)
 
 
 def scalar_line(**values):
@@ -63,8 +55,7 @@ def printed_numbers(text):
 def test_arguments_bind_by_name_in_any_order(conforming):
     x, y = noise(100_003), noise(100_003, seed=1)
     conforming.save(x=x, y=y)
-    conforming.run(AXPY, "n=x.size y=y.npy --memory 64K a=3 x=x.npy -o y=out.npy")
-    assert_same_bits(conforming.load("out"), y + 3 * x)
+    conforming.gives(AXPY, "n=x.size y=y.npy --memory 64K a=3 x=x.npy", {}, y=y + 3 * x)
     assert conforming.report["tiles"] > 1
 
 
@@ -72,7 +63,7 @@ def test_scalars_arrive_at_the_limits_of_their_types(conforming):
     limits = {"c": -128, "uc": 255, "s": -32768, "i": -(2**31), "ui": 2**32 - 1, "l": 2**63 - 1}
     conforming.run(SCALARS, scalar_line(**limits, ul=2**64 - 1, f="-2.5e-3"))
     assert conforming.load("whole").tolist() == [*limits.values(), -1]
-    assert_same_bits(conforming.load("real"), np.float32([-2.5e-3]))
+    conforming.assert_saved(real=np.float32([-2.5e-3]))
 
 
 @pytest.mark.parametrize(
@@ -120,9 +111,8 @@ kernel void vectors(global float *y, float3 three, short2 two, float4 four) {
 
 
 def test_a_vector_takes_each_component_or_one_for_all(conforming):
-    line = "y=zeros:7 three=0.5,-2,y.size two=-3,2*2 four=9 --global 1 --local 1 -o y=y.npy"
-    conforming.run(VECTORS, line)
-    assert conforming.load("y").tolist() == [0.5, -2, 7, -3, 4, 9, 9]
+    line = "y=zeros:7 three=0.5,-2,y.size two=-3,2*2 four=9 --global 1 --local 1"
+    conforming.gives(VECTORS, line, {}, y=np.float32([0.5, -2, 7, -3, 4, 9, 9]))
 
 
 @pytest.mark.parametrize(
@@ -146,8 +136,7 @@ kernel void apply(global int *y, line by) {
 }
 """
     conforming.save(by=np.array((3, 5), [("scale", "i4"), ("offset", "i4")]), short=np.int32(1))
-    conforming.run(source, "y=zeros:1 by=by.npy --local 1 --steps 2 -o y=y.npy")
-    assert conforming.load("y").tolist() == [20]
+    conforming.gives(source, "y=zeros:1 by=by.npy --local 1 --steps 2", {}, y=np.int32([20]))
     conforming.fails(WRONG_COMMAND, source, "y=zeros:1 by=short.npy", "by", 4, 8)
     conforming.fails(WRONG_COMMAND, source, "y=zeros:1 by=3", "by", "struct")
 
@@ -160,28 +149,23 @@ kernel void measure(global const float4 *x, global int *seen, int size, int coun
     atomic_max(&seen[1], count);
 }
 """
-    conforming.save(x=noise((25, 4), np.float32))
-    conforming.run(source, "x=x.npy seen=zeros:2 size=x.size count=x.count -o seen=seen.npy")
-    assert conforming.load("seen").tolist() == [100, 25]
+    x, line = noise((25, 4), np.float32), "seen=zeros:2 size=x.size count=x.count"
+    conforming.gives(source, line, {"x": x}, seen=np.int32([100, 25]))
 
 
 def test_step_counts_from_zero(cli):
     x = noise(20_000)
-    cli.save(x=x)
-    cli.run(AXPY, "x=x.npy a=@step*@step n=x.size --steps 5 --memory 32K -o y=y.npy")
-    assert_same_bits(cli.load("y"), x * (0 + 1 + 4 + 9 + 16))
+    line = "a=@step*@step n=x.size --steps 5 --memory 32K"
+    cli.gives(AXPY, line, {"x": x}, y=x * (0 + 1 + 4 + 9 + 16))
 
 
 def test_zeros_take_a_shape_and_the_parameters_type(cli):
     x = noise(600)
-    cli.save(x=x)
-    cli.run(AXPY, "x=x.npy y=zeros:20,x.size/20 a=1 n=x.size -o y=y.npy")
-    assert_same_bits(cli.load("y"), x.reshape(20, 30))
+    cli.gives(AXPY, "y=zeros:20,x.size/20 a=1 n=x.size", {"x": x}, y=x.reshape(20, 30))
 
 
 def test_zeros_count_vectors(cli):
-    cli.run(copy_of("float4"), "x=zeros:8 n=x.count -o x=x.npy")
-    assert_same_bits(cli.load("x"), np.zeros((8, 4), np.float32))
+    cli.gives(copy_of("float4"), "x=zeros:8 n=x.count", {}, x=np.zeros((8, 4), np.float32))
 
 
 @pytest.mark.parametrize(
@@ -194,16 +178,13 @@ def test_impossible_zeros_are_refused(cli, value):
 def test_two_parameters_share_one_array(conforming):
     x = noise(50_000)
     conforming.save(x=x)
-    conforming.run(AXPY, "x=@y y=x.npy a=2 n=y.size --memory 32K -o x=out.npy")
-    assert_same_bits(conforming.load("out"), 3 * x)
+    conforming.gives(AXPY, "x=@y y=x.npy a=2 n=y.size --memory 32K", {}, x=3 * x)
     assert conforming.report["bytes_to_device"] == x.nbytes
 
 
 def test_one_file_bound_twice_is_two_arrays(cli):
     x = noise(1000)
-    cli.save(x=x)
-    cli.run(AXPY, "x=x.npy y=x.npy a=1 n=x.size --steps 3 -o y=y.npy")
-    assert_same_bits(cli.load("y"), 4 * x)
+    cli.gives(AXPY, "y=x.npy a=1 n=x.size --steps 3", {"x": x}, y=4 * x)
 
 
 @pytest.mark.parametrize("bindings", ["x=@nothing y=zeros:4", "x=@y y=@x", "x=@a y=zeros:4"])
@@ -212,17 +193,12 @@ def test_an_alias_needs_an_array(cli, bindings):
 
 
 def test_an_unbound_output_is_shaped_like_an_input(conforming):
-    grid = noise((97, 53))
-    conforming.save(grid=grid)
-    conforming.run(STENCIL, f"{STENCIL_BINDINGS} --memory 24K -o out=out.npy")
-    assert_same_bits(conforming.load("out"), stencil(grid))
+    conforming.run_stencil(noise((97, 53)), options="--memory 24K")
 
 
 def test_an_unbound_output_is_as_large_as_its_declaration(conforming):
-    x = noise(6400)
-    conforming.save(x=x)
-    conforming.run(GROUP_SUMS, "x=x.npy n=x.size --local 64 --memory 12K -o sums=sums.npy")
-    assert_same_bits(conforming.load("sums"), group_sums(x, 64))
+    x, line = noise(6400), "n=x.size --local 64 --memory 12K"
+    conforming.gives(GROUP_SUMS, line, {"x": x}, sums=group_sums(x, 64))
 
 
 def test_an_unbound_output_has_no_size_to_measure(cli):
@@ -234,25 +210,21 @@ def test_an_accumulator_must_be_bound(cli):
 
 
 def test_local_memory_is_sized_by_the_launch(conforming):
-    x = noise(64 * 300)
-    conforming.save(x=x)
-    room = "--shared 256" if conforming.device.language == "cuda" else "tmp=local:8*8"
-    source = reversal(conforming.device.language)
-    conforming.run(source, f"x=x.npy {room} --local 64 --memory 16K -o x=out.npy")
-    assert_same_bits(conforming.load("out"), x.reshape(-1, 64)[:, ::-1].ravel())
+    x, language = noise(64 * 300), conforming.device.language
+    room = "--shared 256" if language == "cuda" else "tmp=local:8*8"
+    expected = x.reshape(-1, 64)[:, ::-1].ravel()
+    conforming.gives(reversal(language), f"{room} --local 64 --memory 16K", {"x": x}, x=expected)
 
 
 def test_a_dash_prints_the_values(cli):
     x = noise(5000)
-    cli.save(x=x)
-    outcome = cli.run(HISTOGRAM, "x=x.npy bins=zeros:16 n=x.size -o bins=-")
+    outcome = cli.run(HISTOGRAM, "bins=zeros:16 n=x.size -o bins=-", x=x)
     assert [int(word) for word in printed_numbers(outcome.stdout)] == histogram(x).tolist()
 
 
 def test_printed_floats_read_back_exactly(cli):
     x = noise((3, 5), np.float32) * np.float32([1, 1e-20, 1e20, 100, 0.01])
-    cli.save(x=x)
-    outcome = cli.run(copy_of("float"), "x=x.npy n=x.size -o y=-")
+    outcome = cli.run(copy_of("float"), "n=x.size -o y=-", x=x)
     assert_same_bits(np.float32([float(w) for w in printed_numbers(outcome.stdout)]), x.ravel())
 
 
@@ -267,9 +239,8 @@ def test_printed_floats_read_back_exactly(cli):
     ids=["int8", "uint64", "every float16", "complex64"],
 )
 def test_numpy_reads_what_is_printed(cli, c_type, x):
-    cli.save(x=x)
     source = f"kernel void nothing(global const {c_type} *x) {{\n}}\n"
-    outcome = cli.run(source, "x=x.npy --global 1 -o x=-")
+    outcome = cli.run(source, "--global 1 -o x=-", x=x)
     np.testing.assert_array_equal(np.loadtxt(outcome.stdout.splitlines(), x.dtype), x)
 
 
@@ -280,32 +251,24 @@ def test_several_printed_arrays_get_headings(cli):
 
 def test_inputs_can_be_saved_and_one_array_twice(cli):
     x = noise(100, np.int32)
-    cli.save(x=x)
-    cli.run(COPY, "x=x.npy n=x.size -o x=same.npy -o y=first.npy -o y=second.npy")
-    for name in ("same", "first", "second"):
-        assert_same_bits(cli.load(name), x)
+    cli.run(COPY, "n=x.size -o x=same.npy -o y=first.npy -o y=second.npy", x=x)
+    cli.assert_saved(same=x, first=x, second=x)
 
 
 def test_kernels_run_in_order_and_share_arguments(conforming):
     x = noise(40_000)
-    conforming.save(x=x)
-    name = conforming.write_source("two", TWO_KERNELS)
-    conforming.run(f"{name}:scale,shift", "x=x.npy a=5 shift.a=7 n=x.size --memory 64K -o y=y.npy")
-    assert_same_bits(conforming.load("y"), 5 * x + 7)
+    kernels = conforming.write_source("two", TWO_KERNELS) + ":scale,shift"
+    conforming.gives(kernels, "a=5 shift.a=7 n=x.size --memory 64K", {"x": x}, y=5 * x + 7)
     assert conforming.report["launches"] == 2
     assert conforming.report["bytes_from_device"] == x.nbytes
 
 
 def test_an_option_can_apply_to_one_kernel(cli):
     x = noise(1000)
-    cli.save(x=x)
-    name = cli.write_source("two", TWO_KERNELS)
-    cli.run(
-        f"{name}:scale,shift",
-        "x=x.npy y=zeros:1000 a=5 n=x.size --global shift:600 --local shift:20 "
-        "--access 'shift:read middle[*], write y[i0]' -o y=y.npy",
-    )
-    assert_same_bits(cli.load("y"), np.concatenate([5 * x[:600] + 5, np.zeros(400, np.uint32)]))
+    kernels = cli.write_source("two", TWO_KERNELS) + ":scale,shift"
+    line = "y=zeros:1000 a=5 n=x.size --global shift:600 --local shift:20"
+    line += " --access 'shift:read middle[*], write y[i0]'"
+    cli.gives(kernels, line, {"x": x}, y=np.pad(5 * x[:600] + 5, (0, 400)))
 
 
 def test_a_file_of_several_kernels_needs_a_name(cli):

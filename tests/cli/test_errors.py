@@ -11,12 +11,10 @@ from tests.support.kernels import (
     COPY,
     LOOKUP,
     STENCIL,
-    STENCIL_BINDINGS,
-    assert_same_bits,
     copy_of,
     noise,
     reversal,
-    stencil,
+    stencil_line,
 )
 
 NARROW = """\
@@ -36,34 +34,23 @@ def existing_output(request):
         request.getfixturevalue(name).save(out=np.arange(5))
 
 
-@pytest.mark.parametrize(
-    ("bindings", "mentions"),
-    [
-        ("keys=zeros:8 tabel=zeros:8 size=8 n=8", ["tabel", "table"]),
-        ("keys=zeros:8 size=8 n=8", ["table"]),
-        ("keys=zeros:8 table=zeros:8 n=8", ["size"]),
-        ("keys=zeros:8 table=zeros:8 size=8 n=8 size=4", ["size"]),
-        ("keys=zeros:8 table=3 size=8 n=8", ["table"]),
-        ("keys=zeros:8 table=zeros:8 size=zeros:8 n=8", ["size"]),
-        ("keys=zeros:8 table=local:8 size=8 n=8", ["table"]),
-        ("keys=zeros:8 table=out.npy size=8 n=8", ["table", "int64"]),
-        ("keys=zeros:8 table=zeros:8 size=8 n=8 out.npy", ["out.npy"]),
-        ("keys=zeros:77 table=zeros:8 size=8 n=99 --global 99", ["keys", 77, 99]),
-    ],
-    ids=[
-        "misspelt",
-        "missing array",
-        "missing scalar",
-        "bound twice",
-        "number for an array",
-        "array for a number",
-        "local memory for an array",
-        "wrong type",
-        "by position",
-        "too short",
-    ],
-)
-def test_a_wrong_argument_is_named(cli, bindings, mentions):
+WRONG_ARGUMENTS = {
+    "misspelt": ("keys=zeros:8 tabel=zeros:8 size=8 n=8", "tabel", "table"),
+    "missing array": ("keys=zeros:8 size=8 n=8", "table"),
+    "missing scalar": ("keys=zeros:8 table=zeros:8 n=8", "size"),
+    "bound twice": ("keys=zeros:8 table=zeros:8 size=8 n=8 size=4", "size"),
+    "number for an array": ("keys=zeros:8 table=3 size=8 n=8", "table"),
+    "array for a number": ("keys=zeros:8 table=zeros:8 size=zeros:8 n=8", "size"),
+    "local memory for an array": ("keys=zeros:8 table=local:8 size=8 n=8", "table"),
+    "wrong type": ("keys=zeros:8 table=out.npy size=8 n=8", "table", "int64"),
+    "by position": ("keys=zeros:8 table=zeros:8 size=8 n=8 out.npy", "out.npy"),
+    "too short": ("keys=zeros:77 table=zeros:8 size=8 n=99 --global 99", "keys", 77, 99),
+}
+
+
+@pytest.mark.parametrize("mistake", WRONG_ARGUMENTS)
+def test_a_wrong_argument_is_named(cli, mistake):
+    bindings, *mentions = WRONG_ARGUMENTS[mistake]
     cli.fails(WRONG_COMMAND, LOOKUP, f"{bindings} -o found=out.npy", *mentions)
 
 
@@ -129,13 +116,11 @@ def test_too_much_local_memory_gives_both_sizes(conforming):
 def test_a_budget_too_small_gives_the_least_that_works(conforming, steps):
     grid = noise((60, 500))
     conforming.save(grid=grid)
-    line = f"{STENCIL_BINDINGS} --local 4,2 --steps {steps} --swap in,out -o out=out.npy --memory"
-    message = conforming.fails(FAILURE, STENCIL, f"{line} 100")
-    least = least_budget(message)
+    line = stencil_line(steps, "--local 4,2 --memory")
+    least = least_budget(conforming.fails(FAILURE, STENCIL, f"{line} 100"))
     assert least < 40 * KIB
     conforming.fails(FAILURE, STENCIL, f"{line} {least - 1}", f"--memory {least}")
-    conforming.run(STENCIL, f"{line} {least}")
-    assert_same_bits(conforming.load("out"), stencil(grid, steps))
+    conforming.run_stencil(grid, steps, f"--local 4,2 --memory {least}")
     assert conforming.report["peak_device_bytes"] <= least
 
 
@@ -144,20 +129,14 @@ def test_narrow_indices_are_refused_past_two_to_the_31(conforming):
     line = f"x=zeros:{2**31 + 4096} most=zeros:1 --memory 64M -o most=out.npy"
     message = conforming.fails((FAILURE, WRONG_COMMAND), name, line, "extent")
     assert re.search(rf"{re.escape(name)}:4\b|line 4\b", message), message
-    conforming.run(name, "x=zeros:4096 most=zeros:1 --local 64 -o most=out.npy")
-    assert conforming.load("out").tolist() == [0]
+    conforming.gives(name, "x=zeros:4096 most=zeros:1 --local 64", {}, most=np.int32([0]))
 
 
 def test_writes_that_tiles_would_share_make_the_array_whole_with_a_note(conforming):
     x = noise(20_000, np.int32)
-    conforming.save(x=x)
-    outcome = conforming.run(
-        COPY,
-        "x=x.npy y=zeros:x.size n=x.size --global n --memory 120K -o y=out.npy "
-        "--access 'read x[i0], write y[i0 ... i0+1]'",
-    )
-    assert_same_bits(conforming.load("out"), x)
-    assert "[*]" in outcome.stderr
+    line = "y=zeros:x.size n=x.size --global n --memory 120K"
+    line += " --access 'read x[i0], write y[i0 ... i0+1]'"
+    assert "[*]" in conforming.gives(COPY, line, {"x": x}, y=x).stderr
     assert conforming.reported_array("y")["place"] in ("device", "host")
 
 
@@ -189,8 +168,6 @@ def test_a_range_rounded_past_the_arrays_names_a_range_that_works(conforming, gr
     conforming.save(x=noise(1000, np.int32))
     line = f"x=x.npy y=zeros:1010 n=1000 -o y=out.npy {group} --global"
     message = conforming.fails(WRONG_COMMAND, COPY, f"{line} 1024", "x", "too short")
-    items, flag = re.search(
-        r"lower --global to (\d+) in dimension 0 and give (\S+)", message
-    ).groups()
-    conforming.run(COPY, f"{line} {items} {flag}")
-    assert_same_bits(conforming.load("out"), np.pad(noise(1000, np.int32), (0, 10)))
+    advice = re.search(r"lower --global to (\d+) in dimension 0 and give (\S+)", message)
+    conforming.run(COPY, f"{line} {advice[1]} {advice[2]}")
+    conforming.assert_saved(out=np.pad(noise(1000, np.int32), (0, 10)))

@@ -7,17 +7,17 @@ import struct
 import numpy as np
 import pytest
 
-from spillway import Context, Error, Grid, _abi, _library
-from tests.support.command import FAILURE, assert_mentions
-from tests.support.package import refusal
+from spillway import Error, Grid, _abi, _library
+from tests.support.command import FAILURE, WRONG_COMMAND, assert_mentions
+from tests.support.package import context_fixture, refusal
 
 HEAD = "kernel void k(global int *y, int n) {\n"
 
+context = context_fixture()
 
-@pytest.fixture(scope="module")
-def context(opencl_device):
-    with Context(opencl_device.id) as opened:
-        yield opened
+
+def assert_refused(context, source, *mentions, **options):
+    assert_mentions(refusal(Error, context.kernel, "k.cl", source=source, **options), *mentions)
 
 
 def evaluate(expression, names):
@@ -58,9 +58,7 @@ def test_integer_expressions(make, most, named):
     ids=["unclosed", "blocks", "assignments"],
 )
 def test_sources_past_a_limit(context, body, word):
-    assert_mentions(
-        refusal(Error, context.kernel, "k.cl", source=HEAD + body + "}"), word, "k.cl:2"
-    )
+    assert_refused(context, HEAD + body + "}", word, "k.cl:2")
 
 
 LONG = 30_000
@@ -88,13 +86,11 @@ TOO_DEEP = {
 @pytest.mark.parametrize("kind", TOO_DEEP)
 def test_code_that_would_overflow_the_compilers_stack(context, kind):
     body, limit = TOO_DEEP[kind]
-    message = refusal(Error, context.kernel, "k.cl", source=HEAD + body + "}")
-    assert_mentions(message, "nested too deeply", limit, "k.cl")
+    assert_refused(context, HEAD + body + "}", "nested too deeply", limit, "k.cl")
 
 
 def test_deep_code_is_not_compiled_to_explain_another_fault(context):
-    source = "#if 1\n#error stop\n#endif\n" + HEAD + TOO_DEEP["unary"][0] + "}"
-    assert_mentions(refusal(Error, context.kernel, "k.cl", source=source), "stop")
+    assert_refused(context, f"#if 1\n#error stop\n#endif\n{HEAD}{TOO_DEEP['unary'][0]}}}", "stop")
 
 
 def test_code_that_is_long_or_nearly_too_deep_runs(context):
@@ -121,7 +117,7 @@ def test_code_that_is_long_or_nearly_too_deep_runs(context):
 def test_nvrtc_has_limits_of_its_own(cli, choices, status):
     card = cli.record_device(id="cuda:0", version="compute capability 8.0", type="gpu")
     body = "y[0] = " + "false ? 1 : " * choices + "2;"
-    (cli.folder / "k.cu").write_text(f"__global__ void k(int *y) {{ {body} }}")
+    cli.write("k.cu", f"__global__ void k(int *y) {{ {body} }}")
     outcome = cli.plan("k.cu", f"y=zeros:4 --global 4 {card}", None)
     if "need NVRTC" in outcome.stderr:
         pytest.skip("no NVRTC")
@@ -130,21 +126,18 @@ def test_nvrtc_has_limits_of_its_own(cli, choices, status):
 
 
 def test_a_source_in_memory_has_the_limit_of_a_file(context):
-    assert_mentions(refusal(Error, context.kernel, "k.cl", source=" " * (2**26 + 1)), "64 MiB")
+    assert_refused(context, " " * (2**26 + 1), "64 MiB")
 
 
 def test_parameters_and_brackets(context):
     parameters = ", ".join(f"int p{i}" for i in range(257))
-    assert_mentions(
-        refusal(Error, context.kernel, "k.cl", source=f"kernel void k({parameters}) {{}}"), 256
-    )
-    access = "write y[i0]" + "[n]" * 8
-    assert_mentions(refusal(Error, context.kernel, "k.cl", source=HEAD + "}", access=access), 8)
+    assert_refused(context, f"kernel void k({parameters}) {{}}", 256)
+    assert_refused(context, HEAD + "}", 8, access="write y[i0]" + "[n]" * 8)
 
 
 def test_lines_are_counted_far_into_a_source(context):
     source = "#define ONE(x) 1\n" + "// filler\n" * 999 + HEAD + "y[0] = ONE(n); missing; }"
-    assert_mentions(refusal(Error, context.kernel, "k.cl", source=source), "k.cl:1002")
+    assert_refused(context, source, "k.cl:1002")
 
 
 @pytest.mark.parametrize(
@@ -168,8 +161,7 @@ def test_npy_headers(context, tmp_path, description, shape, word):
     ("expression", "word"), [("(" * 9999, 200), ("1+" * 40_000, "64 KiB")], ids=["deep", "long"]
 )
 def test_formulas(cli, expression, word):
-    outcome = cli.call(["map", expression, "--count", "1", "-o", "-"], status=2)
-    assert_mentions(outcome.stderr, word)
+    cli.refuses(WRONG_COMMAND, ["map", expression, "--count", "1", "-o", "-"], word)
 
 
 @pytest.mark.parametrize("ending", ["\r\n", "\r"], ids=["CRLF", "CR"])
@@ -192,4 +184,4 @@ def test_a_recording_that_was_edited(cli):
     recording.write_text(text, encoding="utf-8-sig")
     assert_mentions(cli.call(words).stdout, "edited")
     recording.write_text(text.replace('"name"', '"global_bytes": 1, "name"'))
-    assert_mentions(cli.call(words, FAILURE).stderr, "duplicate")
+    cli.refuses(FAILURE, words, "duplicate")

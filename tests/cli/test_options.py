@@ -11,9 +11,8 @@ from tests.support.kernels import (
     COPY,
     GROUP_SUMS,
     STENCIL,
-    STENCIL_BINDINGS,
-    assert_same_bits,
     copy_of,
+    elementwise,
     group_sums,
     noise,
     stencil,
@@ -40,16 +39,13 @@ kernel void difference(global const uint *a, global uint *b, long w, long h, lon
 }
 """
     a = noise((101, 7, 11))
-    conforming.save(a=a)
-    conforming.run(source, "a=a.npy w=a.shape2 h=a.shape1 d=a.shape0 --memory 24K -o b=b.npy")
-    assert_same_bits(conforming.load("b"), np.diff(a, axis=0, prepend=np.uint32(0)))
+    line = "w=a.shape2 h=a.shape1 d=a.shape0 --memory 24K"
+    conforming.gives(source, line, {"a": a}, b=np.diff(a, axis=0, prepend=np.uint32(0)))
 
 
 def test_the_files_shape_does_not_change_the_meaning(cli):
-    grid = noise((40, 30))
-    cli.save(grid=grid.reshape(12, 100))
-    cli.run(STENCIL, "in=grid.npy w=30 h=40 -o out=out.npy")
-    assert_same_bits(cli.load("out"), stencil(grid).reshape(12, 100))
+    grid, shape = noise((40, 30)), (12, 100)
+    cli.gives(STENCIL, "w=30 h=40", {"in": grid.reshape(shape)}, out=stencil(grid).reshape(shape))
 
 
 @pytest.mark.parametrize(
@@ -68,10 +64,8 @@ def test_a_range_that_cannot_be_inferred_is_asked_for(cli, kernel, line):
 
 def test_a_smaller_range_leaves_the_rest_alone(cli):
     x, y = noise(10_000), noise(10_000, seed=1)
-    cli.save(x=x, y=y)
-    cli.run(AXPY, "x=x.npy y=y.npy a=1 n=x.size --global x.size/2+3 --memory 16K -o y=out.npy")
-    y[:5003] += x[:5003]
-    assert_same_bits(cli.load("out"), y)
+    line = "a=1 n=x.size --global x.size/2+3 --memory 16K"
+    cli.gives(AXPY, line, {"x": x, "y": y}, y=y + np.pad(x[:5003], (0, 4997)))
 
 
 def test_a_kernel_with_barriers_needs_a_group_size(conforming):
@@ -82,9 +76,7 @@ def test_a_kernel_with_barriers_needs_a_group_size(conforming):
 def test_a_kernel_may_fix_its_group_size(cli):
     source = GROUP_SUMS.replace("kernel", "kernel __attribute__((reqd_work_group_size(32, 1, 1)))")
     x = noise(3200)
-    cli.save(x=x)
-    cli.run(source, "x=x.npy n=x.size -o sums=sums.npy")
-    assert_same_bits(cli.load("sums"), group_sums(x, 32))
+    cli.gives(source, "n=x.size", {"x": x}, sums=group_sums(x, 32))
     cli.fails(WRONG_COMMAND, source, "x=x.npy n=x.size --local 64", 32)
 
 
@@ -102,9 +94,8 @@ def test_only_cuda_runs_items_outside_a_prime_range(conforming):
 
 
 def test_pad_rounds_the_range_up_to_whole_groups(conforming):
-    line = "x=zeros:10007 items=zeros:1 --local 64 --pad --memory 16K -o items=items.npy"
-    conforming.run(UNGUARDED_COUNT, line)
-    assert conforming.load("items").tolist() == [10048]
+    line = "x=zeros:10007 items=zeros:1 --local 64 --pad --memory 16K"
+    conforming.gives(UNGUARDED_COUNT, line, {}, items=np.uint32([10048]))
 
 
 def test_opencl_groups_with_barriers_must_divide_the_range(cli):
@@ -114,14 +105,8 @@ def test_opencl_groups_with_barriers_must_divide_the_range(cli):
 @pytest.mark.parametrize("steps", [1, 2, 37])
 def test_arrays_trade_places_between_steps(conforming, steps):
     grid = noise((400, 64))
-    conforming.save(grid=grid)
-    conforming.run(
-        STENCIL,
-        f"{STENCIL_BINDINGS} --steps {steps} --swap in,out --memory 64K "
-        "-o out=last.npy -o in=before.npy",
-    )
-    assert_same_bits(conforming.load("last"), stencil(grid, steps))
-    assert_same_bits(conforming.load("before"), stencil(grid, steps - 1))
+    conforming.run_stencil(grid, steps, "--memory 64K -o in=before.npy")
+    conforming.assert_saved(before=stencil(grid, steps - 1))
     assert conforming.report["launches"] == steps
 
 
@@ -136,40 +121,25 @@ kernel void pairs(global const uint *a, global const uint *b, global uint *next_
 }
 """
     a, b = noise(9001), noise(9001, seed=1)
-    cli.save(a=a, b=b)
-    cli.run(
-        source,
-        "a=a.npy b=b.npy --steps 2*3 --swap a,next_a --swap b,next_b --memory 32K "
-        "-o next_b=out.npy",
-    )
-    assert_same_bits(cli.load("out"), 8 * a + 13 * b)
+    line = "--steps 2*3 --swap a,next_a --swap b,next_b --memory 32K"
+    cli.gives(source, line, {"a": a, "b": b}, next_b=8 * a + 13 * b)
 
 
 @pytest.mark.parametrize("flags", ["-D FACTOR=3 -I headers", "-DFACTOR=3 -Iheaders"])
 def test_compiler_flags_reach_the_kernel_and_its_declaration(conforming, flags):
-    source = """\
-#include "offset.h"
-// spillway: read x[FACTOR*i0 ... FACTOR*i0+FACTOR-1], overwrite y[i0]
-kernel void pick(global const uint *x, global uint *y, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] = x[FACTOR * i + FACTOR - 1] + OFFSET;
-}
-"""
-    (conforming.folder / "headers").mkdir()
-    (conforming.folder / "headers" / "offset.h").write_text("#define OFFSET 11\n")
+    source = '#include "offset.h"\n' + elementwise(
+        "pick(global const uint *x, global uint *y, long n)",
+        "read x[FACTOR*i0 ... FACTOR*i0+FACTOR-1], overwrite y[i0]",
+        "y[i] = x[FACTOR * i + FACTOR - 1] + OFFSET;",
+    )
+    conforming.write("headers/offset.h", "#define OFFSET 11\n")
     x = noise(30_000)
-    conforming.save(x=x)
-    conforming.run(source, f"x=x.npy n=10000 --global n {flags} --memory 32K -o y=y.npy")
-    assert_same_bits(conforming.load("y"), x[2::3] + 11)
+    conforming.gives(source, f"n=10000 --global n {flags} --memory 32K", {"x": x}, y=x[2::3] + 11)
 
 
 def test_a_parameters_type_may_come_from_a_macro_or_a_typedef(conforming):
-    x = noise(1000, np.int16)
-    conforming.save(x=x)
-    source = copy_of("element", "typedef ELEMENT element;")
-    conforming.run(source, "x=x.npy n=x.size -D ELEMENT=short -o y=y.npy")
-    assert_same_bits(conforming.load("y"), x)
+    x, source = noise(1000, np.int16), copy_of("element", "typedef ELEMENT element;")
+    conforming.gives(source, "n=x.size -D ELEMENT=short", {"x": x}, y=x)
 
 
 def test_access_wins_over_the_comment(cli):
@@ -193,10 +163,8 @@ def test_access_wins_over_the_comment(cli):
 )
 def test_a_declaration_may_be_any_comment(cli, comment):
     x = noise(20_000, np.int32)
-    cli.save(x=x)
     source = COPY.replace("// spillway: read x[i0], overwrite y[i0]", comment)
-    cli.run(source, "x=x.npy n=x.size --global n --memory 16K -o y=y.npy")
-    assert_same_bits(cli.load("y"), x)
+    cli.gives(source, "n=x.size --global n --memory 16K", {"x": x}, y=x)
     assert cli.reported_array("x")["place"] == "streamed"
 
 
@@ -274,15 +242,12 @@ def test_the_version_is_printed(cli):
 
 
 def test_an_option_without_its_value_is_named(cli):
-    outcome = cli.call([*cli.run_words(COPY, TINY_COPY), "--memory"], WRONG_COMMAND)
-    assert_mentions(outcome.stderr, "--memory")
+    cli.refuses(WRONG_COMMAND, [*cli.run_words(COPY, TINY_COPY), "--memory"], "--memory")
 
 
 @pytest.mark.parametrize("words", [[], ["fly"], ["run"]], ids=str)
 def test_an_incomplete_command_gets_help_on_standard_error(cli, words):
-    outcome = cli.call(words, WRONG_COMMAND)
-    assert outcome.stderr
-    assert not outcome.stdout
+    cli.refuses(WRONG_COMMAND, words)
 
 
 def test_help_names_the_options(cli):

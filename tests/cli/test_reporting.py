@@ -6,19 +6,19 @@ import json
 import os
 import pty
 import re
-import signal
 
 import numpy as np
 import pytest
 
 from spillway._abi import Activity
 from tests.support import c_api
-from tests.support.command import FAILURE, HANG_SECONDS, KIB, assert_mentions
-from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
+from tests.support.command import FAILURE, KIB, assert_mentions
+from tests.support.kernels import STENCIL, assert_same_bits, noise, stencil, stencil_line
 from tests.support.package import like, load_kernel, stencil_steps
 
 GRID = noise((2000, 128))
-LINE = f"{STENCIL_BINDINGS} --swap in,out --memory 256K -o out=out.npy"
+BUDGET = "--memory 256K"
+LINE = stencil_line(options=f"--swap in,out {BUDGET}")
 
 
 @pytest.fixture(autouse=True)
@@ -50,13 +50,11 @@ def summary_row(summary, name):
 
 @pytest.mark.parametrize("steps", [2, 3])
 def test_after_swaps_the_saved_array_has_its_download(cli, steps):
-    summary = cli.run(STENCIL, f"{LINE} --steps {steps}").stderr
-    assert_same_bits(cli.load("out"), stencil(GRID, steps))
+    summary = cli.run_stencil(GRID, steps, BUDGET).stderr
     assert cli.reported_array("in")["bytes_to_device"] >= GRID.nbytes
     assert cli.reported_array("in")["bytes_from_device"] == 0
     assert cli.reported_array("out")["bytes_from_device"] == GRID.nbytes
-    for key in ("bytes_to_device", "bytes_from_device"):
-        assert sum(array[key] for array in cli.report["arrays"]) == cli.report[key]
+    cli.assert_traffic_adds_up()
     _, size, _, down, _ = summary_row(summary, "out")
     assert down == size
     assert "unknown" not in summary
@@ -64,22 +62,16 @@ def test_after_swaps_the_saved_array_has_its_download(cli, steps):
 
 def test_a_reduction_lists_its_partial_results(cli):
     cli.save(x=np.ones((1000, 1000), np.float32))
-    outcome = cli.line(
-        f"reduce sum x x=x.npy --lanes 1000 --memory 300K --report {cli.report_path}"
-    )
+    line = f"reduce sum x x=x.npy --lanes 1000 --memory 300K --report {cli.report_path}"
+    outcome = cli.line(line)
     assert outcome.stdout.split() == ["1000"] * 1000
-    for key in ("bytes_to_device", "bytes_from_device"):
-        assert sum(array[key] for array in cli.report["arrays"]) == cli.report[key]
+    cli.assert_traffic_adds_up()
     assert_mentions(outcome.stderr, "partial results")
 
 
 def test_the_traffic_of_an_array_in_host_memory_is_unknown(cli):
-    line = (
-        f"{STENCIL_BINDINGS} --global w,h --memory 256K -o out=out.npy"
-        " --access 'read in[*], write out[i1][w]'"
-    )
-    summary = cli.run(STENCIL, line).stderr
-    assert_same_bits(cli.load("out"), stencil(GRID, 1))
+    options = f"--global w,h {BUDGET} --access 'read in[*], write out[i1][w]'"
+    summary = cli.run_stencil(GRID, options=options).stderr
     assert [array["traffic_unknown"] for array in cli.report["arrays"]] == [True, False]
     assert summary_row(summary, "in")[2:4] == ["unknown", "unknown"]
     assert_mentions(summary, "traffic unknown for in", "crosses the bus", "at least")
@@ -109,8 +101,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(layered):
 
 
 def test_the_trace_is_a_timeline_of_every_command(cli):
-    cli.run(STENCIL, f"{LINE} --steps 5 --trace trace.json")
-    assert_same_bits(cli.load("out"), stencil(GRID, 5))
+    cli.run_stencil(GRID, 5, f"{BUDGET} --trace trace.json")
     events = json.loads((cli.folder / "trace.json").read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
     assert all(event["ts"] >= 0 and event["dur"] >= 0 for event in slices)
@@ -147,24 +138,16 @@ def test_an_unwritable_trace_or_report_is_named(cli, option):
     cli.fails(FAILURE, STENCIL, f"{LINE} {option} nowhere/file.json", "nowhere/file.json")
 
 
-def interrupt(command, line, under_way):
-    before = command.snapshot()
-    with command.running(STENCIL, f"{line} --steps 100000000", under_way) as process:
-        process.send_signal(signal.SIGINT)
-        message = process.communicate(timeout=HANG_SECONDS)[1]
-    assert process.returncode == -signal.SIGINT, message
-    assert_mentions(message, "interrupted")
-    assert command.snapshot() == before
+def interrupt(command, options, under_way):
+    words = command.run_words(STENCIL, stencil_line(100_000_000, options))
+    with command.unchanged():
+        assert_mentions(command.interrupt(words, under_way)[1], "interrupted")
     assert not list(command.scratch.iterdir())
 
 
 def test_ctrl_c_stops_a_streaming_run_and_leaves_files_alone(conforming):
-    interrupt(conforming, f"{LINE} --host-memory 512K", conforming.uses_scratch)
+    interrupt(conforming, f"{BUDGET} --host-memory 512K", conforming.uses_scratch)
 
 
 def test_ctrl_c_stops_a_run_that_fits(layered):
-    def has_launched(_process):
-        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
-            return layered.counts["kernels"] > 0
-
-    interrupt(layered, LINE.replace("256K", "64M"), has_launched)
+    interrupt(layered, "--memory 64M", lambda _: layered.has_counted("kernels", 1))

@@ -7,7 +7,9 @@ import pytest
 
 from spillway import Context, Error, FileError, Grid, SourceError
 from tests.support import c_api
-from tests.support.command import MIB, WRONG_COMMAND
+from tests.support.command import WRONG_COMMAND
+from tests.support.kernels import GROUP_IDS
+from tests.support.package import load_kernel
 from tests.support.paths import ROOT
 
 COMMENT_CHARACTER_OR_STRING = r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*\""""
@@ -15,11 +17,7 @@ COMMAND_WORDS = r"""(?<![\w-])(?:--[a-z][\w-]*|-[DI](?=[ ",;.]))|\b(?:raw|local|
 # The options of other programs: compilers and container runtimes.
 FOREIGN = {"--include", "--pre-include", "--define", "--fmad", "--gpus", "--std"}
 
-GROUPS = """\
-// spillway: write x[i0]
-kernel void groups(global int *x) { x[get_global_id(0)] = get_group_id(0); }
-"""
-ONES = np.ones(1000, np.int32)
+ONES = np.ones(1000, np.uint32)
 
 
 def command_words(path):
@@ -39,9 +37,9 @@ def test_only_the_table_of_settings_spells_flags():
     assert {path: words for path, words in found.items() if words} == {}
 
 
-def complaint(open_context, device, memory=MIB, access=None, values=ONES, **grid):
+def complaint(open_context, device, memory=None, access=None, values=ONES, **grid):
     with open_context(device.id, memory=memory) as context, pytest.raises(Error) as caught:
-        context.kernel("k.cl", source=GROUPS, access=access)(Grid(**grid), x=values.copy())
+        load_kernel(context, device, GROUP_IDS, access=access)(Grid(**grid), x=values.copy(), n=8)
     return str(caught.value)
 
 
@@ -65,7 +63,7 @@ def test_each_caller_reads_its_own_spelling(opencl_device, mistake, in_c, in_pyt
 
 
 def test_the_command_reads_flags(cli):
-    message = cli.fails(WRONG_COMMAND, GROUPS, "x=zeros:1000 --local 64 -o x=-")
+    message = cli.fails(WRONG_COMMAND, GROUP_IDS, "x=zeros:1000 n=1000 --local 64 -o x=-")
     assert "choose a --local that does, or give --pad" in message
 
 
@@ -74,4 +72,4 @@ def test_a_flag_in_the_users_own_text_stays(opencl_device):
         with pytest.raises(FileError, match=r"--local\.npy"):
             context.load("--local.npy")
         with pytest.raises(SourceError, match="give --memory"):
-            context.kernel("k.cl", source=f"#error give --memory\n{GROUPS}")
+            context.kernel("k.cl", source=f"#error give --memory\n{GROUP_IDS}")

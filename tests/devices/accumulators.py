@@ -6,25 +6,26 @@ import itertools
 
 import numpy as np
 
-from tests.support.kernels import assert_same_bits
+from tests.support.kernels import C_TYPES
 
 PARTS, PART_ITEMS = 3, 1 << 15
-INTEGERS = {
-    "char": np.int8,
-    "uchar": np.uint8,
-    "short": np.int16,
-    "ushort": np.uint16,
-    "int": np.int32,
-    "uint": np.uint32,
-    "long": np.int64,
-    "ulong": np.uint64,
-}
-REALS = {"float": np.float32, "double": np.float64}
-TYPES = INTEGERS | REALS
+TYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
+REALS = ("float", "double")
 
 
 def before(a, b):
     return (a < b) | ((a == b) & np.signbit(a) & ~np.signbit(b))
+
+
+def extreme(reduction, tested):
+    """The update that takes `x` if it is further out than `a`, or if `tested` is NaN."""
+    first, second = "xa" if reduction == "min" else "ax"
+
+    def update(a, x):
+        values = {"a": a, "x": x}
+        return np.where(np.isnan(values[tested]) | before(values[first], values[second]), x, a)
+
+    return reduction, f"isnan({tested}) || BEFORE({first}, {second}) ? x : a", update
 
 
 # By name: the reduction, the new value of `a` in C and in NumPy.
@@ -35,26 +36,10 @@ INTEGER_UPDATES = {
 }
 REAL_UPDATES = {
     "sum": ("+", "a + x", np.add),
-    "fmin": (
-        "min",
-        "isnan(a) || BEFORE(x, a) ? x : a",
-        lambda a, x: np.where(np.isnan(a) | before(x, a), x, a),
-    ),
-    "fmax": (
-        "max",
-        "isnan(a) || BEFORE(a, x) ? x : a",
-        lambda a, x: np.where(np.isnan(a) | before(a, x), x, a),
-    ),
-    "minimum": (
-        "min",
-        "isnan(x) || BEFORE(x, a) ? x : a",
-        lambda a, x: np.where(np.isnan(x) | before(x, a), x, a),
-    ),
-    "maximum": (
-        "max",
-        "isnan(x) || BEFORE(a, x) ? x : a",
-        lambda a, x: np.where(np.isnan(x) | before(a, x), x, a),
-    ),
+    "fmin": extreme("min", "a"),
+    "fmax": extreme("max", "a"),
+    "minimum": extreme("min", "x"),
+    "maximum": extreme("max", "x"),
 }
 CASES = [
     (f"{name}_{c_type}", c_type, *update)
@@ -69,7 +54,7 @@ def values_of(c_type):
     if c_type in REALS:
         awkward = np.array([np.nan, -0.0, 0.0, -1.5, 2, np.inf], dtype)
     else:
-        top = 1 << 8 * np.dtype(dtype).itemsize - 1
+        top = 1 << 8 * dtype.itemsize - 1
         awkward = np.array([0, 7, top - 1, top, 2 * top - 10, 2 * top - 1], np.uint64).astype(dtype)
     return np.array(list(itertools.product(awkward, repeat=1 + PARTS))).T.copy()
 
@@ -112,4 +97,4 @@ def check(cli):
         expected, *parts = values_of(c_type)
         for part in parts:
             expected = update(expected, part)
-        assert_same_bits(cli.load(name), expected, name)
+        cli.assert_saved(**{name: expected})

@@ -57,7 +57,7 @@ def assert_all_worked(context, least_share):
 
 
 def play(devices, scenarios, settings):
-    first = Device(devices.split(",")[0], {})
+    first = Device(devices.split(",")[0])
     played = expectations(first, scenarios)
     for options in settings:
         with Context(devices, **options) as context:

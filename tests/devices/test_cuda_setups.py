@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.command import FAILURE, Command, Device, assert_mentions, run_program
 from tests.support.cuda_double import CUDA_DOUBLE_NAME, KERNELS, double_environment, nvrtc_double
-from tests.support.kernels import assert_same_bits, noise
+from tests.support.kernels import noise
 from tests.support.paths import BUILD, COMMAND, ROOT
 
 KEPLER, V100, H100, FUTURE = 35, 70, 90, 150
@@ -36,7 +36,7 @@ def install(folder, version, complete=True):
 
 class Machine(Command):
     def __init__(self, folder, sources):
-        super().__init__(folder, Device("cuda:0", {}), sources)
+        super().__init__(folder, Device("cuda:0"), sources)
         for name in ("SPILLWAY_NVRTC_LIBRARY", "VIRTUAL_ENV", "CONDA_PREFIX"):
             self.environment.pop(name, None)
         self.packages = folder / "packages"
@@ -60,7 +60,7 @@ class Machine(Command):
 
     def runs_right(self, options=""):
         self.run(ADVANCE, f"{LINE} {options}")
-        assert_same_bits(self.load("out"), 5 * X + 1)
+        self.assert_saved(out=5 * X + 1)
 
     def compiler_options(self, flags=""):
         line = f"{LINE} --compiler-flags='--fail {flags}'"
@@ -146,17 +146,15 @@ def test_nvrtc_is_found_by_a_python_whose_environment_is_not_activated(machine):
     machine.has(architecture=KEPLER)
     words = ["bin/python", *machine.run_words(ADVANCE, LINE)]
     run_program(words, machine.environment, machine.folder)
-    assert_same_bits(machine.load("out"), 5 * X + 1)
+    machine.assert_saved(out=5 * X + 1)
 
 
 @pytest.mark.parametrize("version", [11990, 12990, 13990])
 def test_the_headers_of_pips_packages_are_found(machine, version):
     folders = install(machine.packages, version)
     machine.has(driver=version)
-    options = machine.compiler_options()
-    assert {os.path.normpath(each[2:]) for each in options if each.startswith("-I")} == {
-        str(folder) for folder in folders
-    }
+    named = [each[2:] for each in machine.compiler_options() if each.startswith("-I")]
+    assert set(map(os.path.normpath, named)) == set(map(str, folders))
 
 
 @pytest.mark.parametrize(

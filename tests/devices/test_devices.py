@@ -6,25 +6,8 @@ import numpy as np
 import pytest
 
 from tests.devices import accumulators, library_cases
-from tests.support.command import (
-    FAILURE,
-    WRONG_COMMAND,
-    assert_mentions,
-    fault_environment,
-    in_new_process,
-    listed_devices,
-)
-from tests.support.kernels import (
-    AXPY,
-    COPY,
-    HISTOGRAM,
-    STENCIL,
-    STENCIL_BINDINGS,
-    assert_same_bits,
-    histogram,
-    noise,
-    stencil,
-)
+from tests.support.command import FAILURE, WRONG_COMMAND, assert_mentions, listed_devices
+from tests.support.kernels import AXPY, COPY, HISTOGRAM, histogram, noise
 
 DRIVERS = {"POCL_DEVICES": "pthread pthread pthread", "RUSTICL_ENABLE": "llvmpipe"}
 COUNT = 1 << 16
@@ -90,15 +73,15 @@ def number_of(device_id):
     ],
     ids=str,
 )
-def test_the_library_on_pocls_devices(tmp_path, case, count, shares, arguments):
-    variables = DRIVERS if shares == "measured" else {**DRIVERS, "SPILLWAY_SHARES": shares}
-    devices = ",".join(pocl_ids()[:count])
-    in_new_process(tmp_path, variables, getattr(library_cases, case), devices, *arguments)
+def test_the_library_on_pocls_devices(several, case, count, shares, arguments):
+    several.environment["SPILLWAY_SHARES"] = shares
+    if shares == "measured":
+        del several.environment["SPILLWAY_SHARES"]
+    several.call_function(getattr(library_cases, case), ",".join(pocl_ids()[:count]), *arguments)
 
 
-def test_random_chains_on_unlike_devices(tmp_path, unlike):
-    variables = {**DRIVERS, "SPILLWAY_SHARES": "1,1"}
-    in_new_process(tmp_path, variables, library_cases.random_chains, unlike, 200, 2)
+def test_random_chains_on_unlike_devices(several, unlike):
+    several.call_function(library_cases.random_chains, unlike, 200, 2)
 
 
 def test_accumulators_of_every_type_and_operation(several):
@@ -110,17 +93,14 @@ def test_accumulators_of_every_type_and_operation(several):
 def test_only_exact_formulas_over_much_host_data_get_a_cpu_unasked(layered):
     if any(each["type"].lower() == "gpu" for each in opencl_devices()):
         pytest.skip("a real GPU would lead")
-    faults = fault_environment(layered.counts_path, discrete=1, only_device=1)
-    variables = {**DRIVERS, "RUSTICL_ENABLE": "", **faults}
-    in_new_process(layered.folder, variables, library_cases.unasked_cpu)
+    layered.inject(discrete=1, only_device=1)
+    layered.environment.update(DRIVERS, RUSTICL_ENABLE="")
+    layered.call_function(library_cases.unasked_cpu)
 
 
 def test_the_report_says_what_each_device_did(several, pair):
     grid = noise((2000, 64))
-    several.save(grid=grid)
-    line = f"{STENCIL_BINDINGS} --steps 9 --swap in,out --memory 200K -o out=out.npy"
-    outcome = several.run(STENCIL, f"{line} --device {pair} --trace trace.json")
-    assert_same_bits(several.load("out"), stencil(grid, 9))
+    outcome = several.run_stencil(grid, 9, f"--memory 200K --device {pair} --trace trace.json")
     devices = several.report["devices"]
     assert [each["id"] for each in devices] == pair.split(",")
     assert all(4 < each["launches"] < 5 for each in devices)
@@ -134,24 +114,19 @@ def test_the_report_says_what_each_device_did(several, pair):
 
 def test_a_written_whole_array_keeps_a_launch_on_one_device(several, pair):
     x = noise(COUNT)
-    several.save(x=x)
-    access = "--access 'read x[i0], write bins[*]'"
-    line = f"x=x.npy bins=zeros:16 n=x.size {access} -o bins=bins.npy --device {pair}"
-    assert_mentions(several.run(HISTOGRAM, line).stderr, "one device", "bins")
-    assert_same_bits(several.load("bins"), histogram(x))
+    line = f"bins=zeros:16 n=x.size --access 'read x[i0], write bins[*]' --device {pair}"
+    outcome = several.gives(HISTOGRAM, line, {"x": x}, bins=histogram(x))
+    assert_mentions(outcome.stderr, "one device", "bins")
     assert several.report["devices"][1]["tiles"] == 0
 
 
 def test_a_device_whose_compiler_refuses_the_kernel_is_left_out(several, unlike):
-    x = noise(COUNT, np.int32)
-    several.save(x=x)
-    several.run(COPY, f"x=x.npy n=x.size -o y=y.npy --device {unlike}")
+    x, line = noise(COUNT, np.int32), f"n=x.size --device {unlike}"
+    several.gives(COPY, line, {"x": x}, y=x)
     lead, other = (each["id"] for each in several.report["devices"])
     test = "ifndef" if lead in pocl_ids() else "ifdef"
     source = f"#{test} POCL_DEVICE_ADDRESS_BITS\n#error not here\n#endif\n{COPY}"
-    outcome = several.run(source, f"x=x.npy n=x.size -o y=y.npy --device {unlike}")
-    assert_mentions(outcome.stderr, other, "no part")
-    assert_same_bits(several.load("y"), x)
+    assert_mentions(several.gives(source, line, {"x": x}, y=x).stderr, other, "no part")
 
 
 @pytest.mark.parametrize(("choice", "is_several"), [("cpu", False), ("all", True)])
@@ -177,16 +152,12 @@ def test_fixed_shares_must_suit_the_devices(several, pair, shares):
 @pytest.mark.parametrize("quietly", [False, True])
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_failed_devices_work_goes_to_the_others(faulty, pair, victim, quietly):
-    x = noise(COUNT)
-    faulty.save(x=x, bins=np.full(16, 5, np.uint32), grid=x.reshape(-1, 64))
-    only = number_of(pair.split(",")[victim])
-    faulty.inject(only_device=only, bad_kernel=3, fails_quietly=quietly)
-    options = f"--memory 48K --device {pair}"
-    faulty.run(HISTOGRAM, f"x=x.npy bins=bins.npy n=x.size --steps 2 -o bins=sums.npy {options}")
-    assert_same_bits(faulty.load("sums"), 5 + 2 * histogram(x))
-    outcome = faulty.run(STENCIL, f"{STENCIL_BINDINGS} -o out=out.npy {options}")
-    assert_same_bits(faulty.load("out"), stencil(x.reshape(-1, 64)))
-    assert_mentions(outcome.stderr, "take over", pair.split(",")[victim])
+    x, failing = noise(COUNT), pair.split(",")[victim]
+    faulty.inject(only_device=number_of(failing), bad_kernel=3, fails_quietly=quietly)
+    options, inputs = f"--memory 48K --device {pair}", {"x": x, "bins": np.full(16, 5, np.uint32)}
+    faulty.gives(HISTOGRAM, f"n=x.size --steps 2 {options}", inputs, bins=5 + 2 * histogram(x))
+    outcome = faulty.run_stencil(x.reshape(-1, 64), options=options)
+    assert_mentions(outcome.stderr, "take over", failing)
     assert [each["failed"] for each in faulty.report["devices"]] == [victim == 0, victim == 1]
 
 

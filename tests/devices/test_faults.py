@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import pickle
 import random
 from pathlib import Path
@@ -13,23 +12,15 @@ import pytest
 from spillway import Context, DeviceError, Error, NoDeviceError
 from tests.support import c_api
 from tests.support.c_api import Region
-from tests.support.command import (
-    FAILURE,
-    KIB,
-    MIB,
-    Device,
-    assert_mentions,
-    in_new_process,
-    least_budget,
-)
+from tests.support.command import FAILURE, KIB, MIB, Device, assert_mentions, least_budget
 from tests.support.kernels import (
     AXPY,
     LOOKUP,
     STENCIL,
-    STENCIL_BINDINGS,
     assert_same_bits,
     noise,
     stencil,
+    stencil_line,
 )
 from tests.support.package import like, load_kernel, refusal
 from tests.support.random_chains import GRID_BYTES, random_chain
@@ -39,8 +30,7 @@ from tests.support.scenarios import Player, expectations, seeds
 logging.getLogger("spillway").addHandler(logging.NullHandler())
 
 STEPS = 6
-LINE = f"{STENCIL_BINDINGS} --steps {STEPS} --swap in,out -o out=out.npy"
-LONG_RUN = f"{STENCIL_BINDINGS} --steps 60 --swap in,out -o out=out.npy"
+LINE = stencil_line(STEPS)
 
 both_ways = pytest.mark.parametrize("late", [False, True], ids=["at once", "late"])
 loudly_or_not = pytest.mark.parametrize("quietly", [False, True], ids=["refused", "accepted"])
@@ -60,7 +50,7 @@ def survives(layered, large_grid):
         layered.save(grid=large_grid[0])
         layered.inject(discrete=True, **faults)
         outcome = layered.run(STENCIL, f"{LINE} {options}")
-        assert_same_bits(layered.load("out"), large_grid[1])
+        layered.assert_saved(out=large_grid[1])
         assert layered.counts["held_bytes"] == 0
         return outcome
 
@@ -116,16 +106,14 @@ def test_a_device_with_next_to_nothing_is_reported(layered, small_grid, late):
 def test_a_whole_array_beyond_one_block_is_refused_with_advice(layered):
     layered.inject(discrete=True, claims=256 * MIB, claims_block=4 * MIB)
     line = "keys=zeros:64 table=zeros:2097152 size=table.size n=64 -o found=out.npy"
-    message = layered.fails(FAILURE, LOOKUP, line, "table")
-    assert "[i0]" in message
+    assert "[i0]" in layered.fails(FAILURE, LOOKUP, line, "table")
 
 
 def test_the_least_budget_holds_at_the_driver(layered, small_grid):
     layered.inject(discrete=True)
     least = least_budget(layered.fails(FAILURE, STENCIL, f"{LINE} --memory 100"))
     layered.inject(discrete=True, gives=least)
-    layered.run(STENCIL, f"{LINE} --memory {least}")
-    assert_same_bits(layered.load("out"), stencil(small_grid, STEPS))
+    layered.run_stencil(small_grid, STEPS, f"--memory {least}")
     assert layered.counts["refusals"] == 0
 
 
@@ -138,7 +126,7 @@ def kernel_count(layered, line):
 @both_ways
 @pytest.mark.parametrize("budget", ["512K", "4M"])
 def test_a_run_carries_on_when_another_process_takes_memory(layered, small_grid, budget, late):
-    line, expected = f"{LONG_RUN} --memory {budget}", stencil(small_grid, 60)
+    line, expected = stencil_line(60, f"--memory {budget}"), stencil(small_grid, 60)
     kernels = kernel_count(layered, line)
     for moment in (1, kernels // 3, kernels - 1):
         layered.inject(
@@ -169,8 +157,7 @@ def test_a_fault_is_reported_and_nothing_is_saved(layered, small_grid, budget, c
 
 def with_faults(layered, function, *arguments):
     """Runs a function that uses the library in a process that has the fault layer."""
-    faults = {key: text for key, text in layered.environment.items() if key not in os.environ}
-    outcome = in_new_process(layered.folder, faults, function, layered.device.id, *arguments)
+    outcome = layered.call_function(function, layered.device.id, *arguments)
     assert not outcome.stdout + outcome.stderr, "the library never prints"
 
 
@@ -190,7 +177,7 @@ def update_unaligned_memory(device_id):
     expected[3:-1] *= 3
     with Context(device_id, memory=24 * MIB) as context:
         x = whole[3:-1]
-        axpy = load_kernel(context, Device(device_id, {}), AXPY)
+        axpy = load_kernel(context, Device(device_id), AXPY)
         axpy(x=x, y=x, a=2, n=x.size)
     assert_same_bits(whole, expected)
 
@@ -204,7 +191,7 @@ def fail_the_third_launch(device_id):
     values = noise(1000)
     with Context(device_id, memory=MIB) as context:
         x, early, hit, behind = (context.array(values) for _ in range(4))
-        kernel = load_kernel(context, Device(device_id, {}), AXPY)
+        kernel = load_kernel(context, Device(device_id), AXPY)
         axpy = functools.partial(kernel, x=x, a=1, n=1000)
         axpy(y=early)
         axpy(y=early)
@@ -231,7 +218,7 @@ def test_after_a_device_fault_sound_arrays_can_still_be_saved(layered, quietly):
 def read_what_survives(device_id, budget):
     grid = noise((1000, 64))
     with Context(device_id, memory=budget) as context:
-        kernel = load_kernel(context, Device(device_id, {}), STENCIL)
+        kernel = load_kernel(context, Device(device_id), STENCIL)
         arrays = [context.array(grid)]
         for t in range(8):
             arrays.append(like(context, grid))
@@ -256,15 +243,15 @@ def test_a_fault_in_mid_chain_never_gives_a_wrong_value(layered, budget, moment,
 
 def check_chains(device_id):
     with Context(device_id) as context:
-        player = Player(context, Device(device_id, {}), Path())
+        player = Player(context, Device(device_id), Path())
         for scenario, expected in pickle.loads(Path("chains.pickle").read_bytes()):
-            player.check(scenario, expected, None)
+            player.check(scenario, expected)
 
 
 @pytest.mark.parametrize("batch", seeds(3))
 def test_random_chains_on_a_device_that_keeps_disappointing(layered, batch):
     chains = expectations(layered.device, [random_chain(4 * batch + k) for k in range(4)])
-    (layered.folder / "chains.pickle").write_bytes(pickle.dumps(chains))
+    layered.write("chains.pickle", pickle.dumps(chains))
     draw = random.Random(batch)
     layered.inject(
         discrete=True,

@@ -63,7 +63,7 @@ def test_with_no_back_end_the_list_is_empty_and_says_why(cli):
 @pytest.mark.parametrize("language", VARIABLES)
 @pytest.mark.parametrize("library", ["absent.so", "libm.so.6"], ids=["absent", "wrong"])
 def test_a_run_without_its_back_end_names_the_library(cli, language, library):
-    cli.device = Device(f"{language}:0", {})
+    cli.device = Device(f"{language}:0")
     cli.environment[VARIABLES[language]] = library
     cli.fails(FAILURE, COPY, "x=zeros:8 n=8 -o y=y.npy --device all", library)
 

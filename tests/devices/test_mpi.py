@@ -29,31 +29,18 @@ from tests.support.kernels import (
     AXPY,
     HISTOGRAM,
     STENCIL,
-    STENCIL_BINDINGS,
     assert_same_bits,
+    excerpt_of,
     histogram,
     noise,
+    row_sums_of,
     stencil,
+    stencil_line,
 )
 from tests.support.paths import BUILD, COMMAND, LIBRARY, ROOT
-from tests.support.random_extents import BLENDS
+from tests.support.random_extents import BLENDS, blend_access
 from tests.support.scenarios import seeds
 from tests.support.shell import need
-
-STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
-
-SPARSE = """\
-// spillway: read row[i0 ... i0+1], read val[row[i0] ... row[i0+1]-1], overwrite y[i0]
-kernel void sparse(global const long *row, global const uint *val, global uint *y, long n) {
-    long i = get_global_id(0);
-    if (i >= n)
-        return;
-    uint sum = 0;
-    for (long k = row[i]; k < row[i + 1]; k++)
-        sum += val[k];
-    y[i] = sum;
-}
-"""
 
 SHUFFLE = """\
 // spillway: write x[i0]
@@ -77,12 +64,6 @@ kernel void quarters(global const REAL *x, global REAL *least, global REAL *most
 }
 """
 
-TAIL = """\
-// spillway: read x[start+i0], overwrite y[i0]
-kernel void tail(global const uint *x, global uint *y, long start) {
-    y[get_global_id(0)] = x[start + get_global_id(0)];
-}
-"""
 
 THIRDS = """\
 // spillway: read x[i0], write y[i0/3]
@@ -97,7 +78,7 @@ def command(cli, words):
 
 
 def shared(cli, count, words):
-    return ranks.finish(ranks.start([(count, command(cli, words))], cli.folder, cli.environment))
+    return ranks.run(cli, [(count, command(cli, words))])
 
 
 def copy_without_mpi(folder):
@@ -119,12 +100,11 @@ def assert_as_one_process(cli, count, words):
 
 
 def assert_fails_once(cli, groups, status, *mentions):
-    (cli.folder / "out.npy").write_text("an earlier result")
-    before = cli.snapshot()
-    outcome = ranks.finish(ranks.start(groups, cli.folder, cli.environment), status)
+    cli.write("out.npy", "an earlier result")
+    with cli.unchanged():
+        outcome = ranks.run(cli, groups, status)
     assert outcome.stderr.count("spillway: error:") == 1, outcome.stderr
     assert_mentions(outcome.stderr, *mentions)
-    assert cli.snapshot() == before
 
 
 @pytest.fixture(scope="session")
@@ -159,7 +139,7 @@ def open_mpi_command():
 )
 def test_accumulators_of_every_type_and_operation(cli, request, build, launcher):
     run = [request.getfixturevalue(f"{build}_command"), *accumulators.prepare(cli), "--mpi"]
-    ranks.finish(ranks.start([(accumulators.PARTS, run)], cli.folder, cli.environment, launcher))
+    ranks.run(cli, [(accumulators.PARTS, run)], launcher=launcher)
     accumulators.check(cli)
 
 
@@ -173,12 +153,11 @@ def test_accumulators_of_every_type_and_operation(cli, request, build, launcher)
 def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, mentions):
     need(launcher)
     cli.save(x=noise(99))
-    before = cli.snapshot()
     words = cli.words("map 'x + 1' x=x.npy -o x.npy --report report.json --mpi")
     run = [request.getfixturevalue(f"{build}_command"), *words]
-    launched = ranks.start([(2, run)], cli.folder, cli.environment, launcher)
-    assert_mentions(ranks.finish(launched, WRONG_COMMAND).stderr, "2 processes", *mentions)
-    assert cli.snapshot() == before
+    with cli.unchanged():
+        outcome = ranks.run(cli, [(2, run)], WRONG_COMMAND, launcher)
+    assert_mentions(outcome.stderr, "2 processes", *mentions)
 
 
 @pytest.mark.parametrize(
@@ -192,8 +171,8 @@ def test_the_launcher_of_another_mpi_is_refused(cli, request, build, launcher, m
 )
 def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
     run = [mpich_command, *cli.words("reduce sum i --count 4 --mpi")]
-    launched = ranks.start([(1, run)], cli.folder, {**cli.environment, **variables}, None)
-    outcome = ranks.finish(launched, status)
+    cli.environment.update(variables)
+    outcome = ranks.run(cli, [(1, run)], status, launcher=None)
     assert outcome.stdout == ("" if status else "6\n")
     assert ("srun started 4 processes" in outcome.stderr) == bool(status)
 
@@ -201,16 +180,16 @@ def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
 def test_two_ranks_run_a_stencil(conforming):
     grid = noise((1001, 67))
     conforming.save(grid=grid)
-    shared(conforming, 2, conforming.run_words(STENCIL, f"{STEPS} 20 --memory 96K"))
-    assert_same_bits(conforming.load("out"), stencil(grid, 20))
+    shared(conforming, 2, conforming.run_words(STENCIL, stencil_line(20, "--memory 96K")))
+    conforming.assert_saved(out=stencil(grid, 20))
 
 
 @pytest.mark.parametrize(("count", "rows", "steps"), [(1, 50, 9), (3, 203, 1030), (4, 3, 5)])
 def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
     grid = noise((rows, 64))
     cli.save(grid=grid)
-    shared(cli, count, cli.run_words(STENCIL, f"{STEPS} {steps}"))
-    assert_same_bits(cli.load("out"), stencil(grid, steps))
+    shared(cli, count, cli.run_words(STENCIL, stencil_line(steps)))
+    cli.assert_saved(out=stencil(grid, steps))
     assert len(cli.report["ranks"]) == count
 
 
@@ -219,10 +198,7 @@ def test_slabs_may_be_uneven_or_empty(cli, count, rows, steps):
 )
 def test_rings_layers_and_slabs_thinner_than_their_halos(cli, count, rows, halo, wraps):
     cli.save(a=noise((3, rows, 5)), tint=noise(rows))
-    access = (
-        f"extent n, {'wrap, ' * wraps}read a[layers][i1-below ... i1+above][w], "
-        "overwrite b[layers][i1][w], read tint[i1]"
-    )
+    access = blend_access("i1", wraps)
     # The kernel's own remainder is right for halos of up to one turn.
     line = (
         f"a=a.npy tint=tint.npy layers=3 n={rows} w=5 below={halo} above={halo} keep=0 salt=@step "
@@ -237,8 +213,8 @@ def test_random_chains_through_the_library(cli, count, budget):
     # Both runs get a chain that wraps and one that does not.
     chosen = [7 * seed + count % 2 for seed in seeds(2)]
     program = [sys.executable, "-m", ranks.__name__, cli.device.id, cli.folder, budget, *chosen]
-    outcome = ranks.finish(ranks.start([(count, program)], cli.folder, python_environment()))
-    assert outcome.stdout.count("played") == count
+    cli.environment = python_environment()
+    assert ranks.run(cli, [(count, program)]).stdout.count("played") == count
 
 
 def test_an_accumulator_counts_its_start_and_each_group_once(cli):
@@ -246,7 +222,7 @@ def test_an_accumulator_counts_its_start_and_each_group_once(cli):
     cli.save(x=x, bins=bins)
     line = "x=x.npy bins=bins.npy n=x.size --steps 3 -o bins=out.npy -o bins=-"
     printed = shared(cli, 3, cli.run_words(HISTOGRAM, line)).stdout
-    assert_same_bits(cli.load("out"), bins + 3 * histogram(x))
+    cli.assert_saved(out=bins + 3 * histogram(x))
     assert printed.split() == [str(count) for count in cli.load("out")]
 
 
@@ -260,9 +236,9 @@ def test_an_extreme_that_starts_as_nan_takes_any_ranks_number(cli, name, dtype):
 
 def test_bounds_that_are_looked_up(cli):
     row = np.cumsum(noise(3001, np.uint8) % 9, dtype=np.int64)
-    cli.save(row=row, val=noise(row[-1]))
-    line = "row=row.npy val=val.npy n=3000 --global 3000 -o y=out.npy"
-    assert_as_one_process(cli, 3, cli.run_words(SPARSE, line))
+    cli.save(row=row, x=noise(row[-1]))
+    line = "row=row.npy x=x.npy n=3000 --global 3000 -o y=out.npy"
+    assert_as_one_process(cli, 3, cli.run_words(row_sums_of("long"), line))
 
 
 def test_seams_move_to_where_groups_share_nothing(cli):
@@ -306,10 +282,10 @@ def test_a_rank_reads_only_its_part_of_a_vast_file(cli):
     with (cli.folder / "sparse.bin").open("wb") as file:
         file.seek(4 * start)
         file.write(x.tobytes())
-    line = f"x=sparse.bin start={start} --global 999 -o y=out.npy"
-    shared(cli, 2, cli.run_words(TAIL, line))
+    line = f"x=sparse.bin start={start} n=999 --global n -o y=out.npy"
+    shared(cli, 2, cli.run_words(excerpt_of("uint"), line))
     (cli.folder / "sparse.bin").unlink()
-    assert_same_bits(cli.load("out"), x)
+    cli.assert_saved(out=x)
 
 
 def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
@@ -318,7 +294,7 @@ def test_memory_and_traffic_depend_on_the_slab_and_not_on_the_whole(cli):
     busiest = {}
     for count in (3, 4):
         cli.save(grid=noise((count * rows, row_bytes // 4)).astype(">u4"))
-        line = f"{STEPS} {20 * steps} --host-memory 1M --memory 256K --local 64,1"
+        line = stencil_line(20 * steps, "--host-memory 1M --memory 256K --local 64,1")
         shared(cli, count, cli.run_words(STENCIL, line))
         figures = cli.report["ranks"]
         busiest[count] = figures[1]
@@ -338,7 +314,7 @@ def test_ranks_take_their_devices_in_turn(layered, listed):
     if len(gpus) != 2:
         pytest.skip("PoCL's two devices must be the only GPUs")
     layered.save(grid=noise((50, 64)))
-    words = layered.run_words(STENCIL, f"{STEPS} 1")[:-2]
+    words = layered.run_words(STENCIL, stencil_line(1))[:-2]
     gpus = gpus[::-1] if listed else gpus
     shared(layered, 3, words + listed * ["--device", ",".join(gpus)])
     assert [rank["device"] for rank in layered.report["ranks"]] == [*gpus, gpus[0]]
@@ -365,14 +341,14 @@ def test_a_refusal_is_given_once(cli, line, mentions):
 )
 def test_one_rank_with_other_input_stops_all(cli, change, status, mentions):
     cli.save(grid=noise((99, 64)), other=noise((90, 64)))
-    words = cli.run_words(STENCIL, f"{STEPS} 9")
+    words = cli.run_words(STENCIL, stencil_line(9))
     odd = [change if word == "in=grid.npy" else word for word in words]
     assert_fails_once(cli, [(2, command(cli, words)), (1, command(cli, odd))], status, *mentions)
 
 
 def test_a_failing_device_stops_ranks_that_are_deep_in_a_pass(layered):
     layered.save(grid=noise((8000, 64)))
-    run = command(layered, layered.run_words(STENCIL, f"{STEPS} 100000 --local 64,1"))
+    run = command(layered, layered.run_words(STENCIL, stencil_line(100000, "--local 64,1")))
     slow, bad = (
         ["env", f"SPILLWAY_FAULTS={fault}", *run] for fault in ("kernel_ms=20", "bad_kernel=5")
     )
@@ -382,7 +358,7 @@ def test_a_failing_device_stops_ranks_that_are_deep_in_a_pass(layered):
 
 def test_a_rank_that_cannot_write_its_part_leaves_the_old_output(cli):
     cli.save(grid=noise((32 * KIB, 256)))
-    run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1"))
+    run = command(cli, cli.run_words(STENCIL, stencil_line(1)))
     # The second half of the output lies past this limit.
     limited = ["prlimit", f"--fsize={24 * MIB}", *run]
     assert_fails_once(cli, [(1, run), (1, limited)], FAILURE, "out.npy", "rank 1 of 2")
@@ -403,8 +379,8 @@ def busy_ranks(parent):
 def test_a_signal_to_one_rank_ends_all(cli, number):
     cli.save(grid=noise((999, 64)), out=noise(3))
     before = cli.snapshot()
-    run = command(cli, cli.run_words(STENCIL, f"{STEPS} 1000000000"))
-    launcher = ranks.start([(2, run)], cli.folder, cli.environment)
+    run = command(cli, cli.run_words(STENCIL, stencil_line(1000000000)))
+    launcher = ranks.start(cli, [(2, run)])
     deadline = time.monotonic() + HANG_SECONDS
     while len(busy := busy_ranks(launcher.pid)) < 2 and launcher.poll() is None:
         if time.monotonic() > deadline:
@@ -426,5 +402,4 @@ def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path)
 
 
 def test_a_plan_is_of_one_process(cli):
-    outcome = cli.plan(AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi", WRONG_COMMAND)
-    assert_mentions(outcome.stderr, "--mpi")
+    cli.fails(WRONG_COMMAND, AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi", "--mpi", verb="plan")

@@ -19,22 +19,14 @@ from tests.support.command import (
     assert_mentions,
     least_budget,
 )
-from tests.support.kernels import AXPY, STENCIL, STENCIL_BINDINGS, as_cuda, copy_of, noise
+from tests.support.kernels import AXPY, STENCIL, as_cuda, copy_of, noise, row_sums_of, stencil_line
 from tests.support.package import load_kernel, refusal
 
 COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
-STEPS = f"{STENCIL_BINDINGS} --swap in,out -o out=out.npy --steps"
+ROW_SUMS = row_sums_of("int")
 AXPY_LINE = "x=grid.npy y=grid.npy a=3 n=x.size"
 PERIODIC = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
 INNER = "extent w, read in[h][i0-1 ... i0+1], overwrite out[h][i0]"
-ROW_SUMS = """\
-// spillway: read row[i0 ... i0+1], read x[row[i0] ... row[i0+1]-1], overwrite y[i0]
-kernel void row_sums(global const int *row, global const uint *x, global uint *y, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] = x[row[i]] + x[row[i + 1] - 1];
-}
-"""
 STAGED = """\
 // spillway: read x[i0], overwrite y[i0]
 kernel void staged(global const uint *x, global uint *y) {
@@ -64,9 +56,8 @@ def plan(command, kernel, line):
 
 
 def assert_plans_the_run(command, kernel, line, plan_options=""):
-    before = command.snapshot()
-    planned = plan(command, kernel, f"{line} {plan_options}")
-    assert command.snapshot() == before
+    with command.unchanged():
+        planned = plan(command, kernel, f"{line} {plan_options}")
     command.run(kernel, line)
     for key in COUNTED:
         assert planned[key] == command.report[key], key
@@ -83,10 +74,13 @@ def assert_plans_the_run(command, kernel, line, plan_options=""):
         (AXPY, f"{AXPY_LINE} -o y=y.npy"),
         (AXPY, f"{AXPY_LINE} --memory 200K --steps 3 -o y=- -o x=x.npy"),
         (AXPY, f"{AXPY_LINE} --memory 1500K --access 'read x[*], write y[i0]'"),
-        (STENCIL, f"{STEPS} 40 --memory 100K"),
-        (STENCIL, f"{STEPS} 1100 --memory 1M --host-memory 1M"),
-        (STENCIL, f"{STEPS} 9 --memory 200K --access '{PERIODIC}'"),
-        (STENCIL, f"{STEPS} 1 --memory 900K --local 8,1 --global 128,1999 --access '{INNER}'"),
+        (STENCIL, stencil_line(40, "--memory 100K")),
+        (STENCIL, stencil_line(1100, "--memory 1M --host-memory 1M")),
+        (STENCIL, stencil_line(9, f"--memory 200K --access '{PERIODIC}'")),
+        (
+            STENCIL,
+            stencil_line(1, f"--memory 900K --local 8,1 --global 128,1999 --access '{INNER}'"),
+        ),
     ],
     ids=["fits", "streamed", "whole", "many passes", "long, by scratch", "wrap", "inner cut"],
 )
@@ -103,9 +97,7 @@ def test_bounds_from_an_array_are_really_read(cli):
     cli.save(row=row, wide=row.astype(np.int64), x=noise(int(row[-1])))
     line = "x=x.npy n=5000 --global 5000 --memory 400K -o y=y.npy"
     assert assert_plans_the_run(cli, ROW_SUMS, f"row=row.npy {line}")["tiles"] > 1
-    assert_mentions(
-        cli.plan(ROW_SUMS, f"row=wide.npy --cast {line}", WRONG_COMMAND).stderr, "row", "bounds"
-    )
+    cli.fails(WRONG_COMMAND, ROW_SUMS, f"row=wide.npy --cast {line}", "row", "bounds", verb="plan")
 
 
 def test_plans_that_rest_on_measured_rates_repeat(layered):
@@ -124,7 +116,8 @@ def test_plans_that_rest_on_measured_rates_repeat(layered):
 def test_a_huge_input_is_not_read(cli, fortran):
     shape = (1 << 18, 1 << 17)
     np.lib.format.open_memmap(cli.folder / "grid.npy", "w+", np.uint32, shape, fortran)
-    with cli.start(cli.run_words(STENCIL, f"{STEPS} 1 --memory 64M --json", "plan")) as process:
+    words = cli.run_words(STENCIL, stencil_line(1, "--memory 64M --json"), "plan")
+    with cli.start(words) as process:
         planned = json.loads(process.stdout.read())
         counters = Path(f"/proc/{process.pid}/io").read_text()
     assert planned["bytes_to_device"] == planned["bytes_from_device"] == 128 * GIB
@@ -183,20 +176,17 @@ def test_no_kernel_runs_without_a_sample_or_if_it_prints(layered):
 
 def test_a_recording_of_this_device_plans_its_run(conforming):
     conforming.save(grid=noise((1999, 128)))
-    assert_plans_the_run(
-        conforming, STENCIL, f"{STEPS} 40 --memory 100K", conforming.record_device()
-    )
+    line = stencil_line(40, "--memory 100K")
+    assert_plans_the_run(conforming, STENCIL, line, conforming.record_device())
 
 
 def test_a_recorded_card_sets_the_limits(cli):
-    planned = plan(
-        cli, AXPY, f"x=zeros:1000000000 a=1 n=x.size -o y=y.npy {cli.record_device(**CARD)}"
-    )
+    card = cli.record_device(**CARD)
+    planned = plan(cli, AXPY, f"x=zeros:1000000000 a=1 n=x.size -o y=y.npy {card}")
     assert (planned["device"], planned["local"]) == ("opencl:2", [128])
     assert GIB < planned["budget_bytes"] < 2 * GIB
     assert planned["bytes_from_device"] == 4_000_000_000
-    line = f"x=zeros:4096 --local 256 {cli.record_device(**CARD)}"
-    assert_mentions(cli.plan(STAGED, line, WRONG_COMMAND).stderr, 128)
+    cli.fails(WRONG_COMMAND, STAGED, f"x=zeros:4096 --local 256 {card}", 128, verb="plan")
 
 
 def test_no_tile_has_more_items_than_rocm_takes(cli):
@@ -220,7 +210,7 @@ def test_it_says_when_the_cpu_would_be_faster(cli):
 
 def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
     options = cli.record_device(**{**CARD, "id": "cuda:0", "version": "compute capability 8.0"})
-    cli.device = Device("cuda:0", {})
+    cli.device = Device("cuda:0")
     cli.environment["SPILLWAY_CUDA_LIBRARY"] = "absent.so"
     outcome = cli.plan(AXPY, f"x=zeros:999 a=1 n=999 -o y=- {options}", None)
     if "need NVRTC" in outcome.stderr:
@@ -243,7 +233,7 @@ def test_a_recorded_cuda_card_needs_only_nvrtc(cli):
 def test_a_damaged_recording(cli, changes, status):
     words = cli.run_words(AXPY, f"x=zeros:8 a=1 n=8 {cli.record_device(**changes)}", "plan")
     assert_mentions(cli.call(words, status).stderr, "spillway devices --json")
-    (cli.folder / "devices.json").write_text("{")
+    cli.write("devices.json", "{")
     assert_mentions(cli.call(words, FAILURE).stderr, "devices.json")
 
 

@@ -3,8 +3,6 @@
 import ctypes
 import json
 import os
-import signal
-import time
 
 import pytest
 
@@ -12,12 +10,11 @@ from spillway import _abi, _library
 from tests.support.command import (
     FAILURE,
     FINDING,
-    HANG_SECONDS,
     MIB,
     WRONG_COMMAND,
     assert_mentions,
+    with_preload,
 )
-from tests.support.paths import BUILD
 
 CLAIM = 20 * MIB
 
@@ -29,14 +26,11 @@ def near(truth):
 @pytest.fixture
 def probe(layered):
     """Runs the probe on a simulated clock, by which a kernel takes a millisecond."""
-    layered.environment["LD_PRELOAD"] = str(BUILD / "lib" / "libsimulated_clock.so")
-    options = layered.environment.get("ASAN_OPTIONS", "")
-    layered.environment["ASAN_OPTIONS"] = f"{options}:verify_asan_link_order=0"
+    layered.environment = with_preload(layered.environment, "libsimulated_clock.so")
 
-    def run(*options, status=0, **faults):
+    def run(options="", status=0, **faults):
         layered.inject(**{"claims": CLAIM, "discrete": True, "kernel_ms": 1, **faults})
-        words = ["probe", "--device", layered.device.id, "--json", *options]
-        report = json.loads(layered.call(words, status).stdout)
+        report = json.loads(layered.line(f"probe --json {options}", status).stdout)
         assert layered.counts["held_bytes"] == 0
         return report
 
@@ -44,8 +38,7 @@ def probe(layered):
 
 
 def test_a_real_device_keeps_what_is_written(conforming):
-    words = ["probe", "--device", conforming.device.id, "--limit", "64M", "--json"]
-    report = json.loads(conforming.call(words).stdout)
+    report = json.loads(conforming.line("probe --limit 64M --json").stdout)
     assert report["largest_block_bytes"] == report["allocatable_bytes"] == 64 * MIB
     assert report["corrupt_bytes"] == 0
     assert not report["refused"]
@@ -96,7 +89,7 @@ def test_blocks_that_share_their_memory_are_a_finding(probe):
 
 def test_a_device_that_never_refuses_is_probed_to_the_stated_limit(layered):
     layered.inject(claims=CLAIM)
-    outcome = layered.call(["probe", "--device", layered.device.id])
+    outcome = layered.line("probe")
     assert layered.counts["peak_bytes"] == pytest.approx(3 * CLAIM, abs=64)
     assert_mentions(outcome.stderr, "at most 60 MiB")
     assert_mentions(outcome.stdout, "overcommits", "may give more", "measured", "inferred", "#")
@@ -125,23 +118,15 @@ def test_no_limit_lets_it_starve_the_host(cli):
 
 def test_an_interrupt_frees_everything(layered):
     layered.inject(claims=CLAIM, kernel_ms=50)
-    with layered.start(["probe", "--device", layered.device.id]) as process:
-        try:
-            process.stderr.readline()
-            while layered.counts["held_bytes"] < MIB and process.poll() is None:
-                time.sleep(0.01)
-            process.send_signal(signal.SIGINT)
-            printed, _ = process.communicate(timeout=HANG_SECONDS)
-        finally:
-            process.kill()
-    assert (process.returncode, printed) == (-signal.SIGINT, "")
+    words = layered.words("probe")
+    printed, _ = layered.interrupt(words, lambda _: layered.has_counted("held_bytes", MIB))
+    assert not printed
     assert layered.counts["held_bytes"] == 0
 
 
 def test_a_device_that_fails_is_no_result(layered):
     layered.inject(claims=CLAIM, bad_kernel=30)
-    outcome = layered.call(["probe", "--device", layered.device.id], FAILURE)
-    assert not outcome.stdout
+    layered.refuses(FAILURE, layered.words("probe"))
     assert layered.counts["held_bytes"] == 0
 
 

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from spillway import Context, OutOfMemoryError
-from spillway._abi import Status
 from tests.support import c_api
 from tests.support.c_api import Region
 from tests.support.command import FAILURE, KIB, MIB, WRONG_COMMAND, least_budget
-from tests.support.kernels import STENCIL, assert_same_bits, noise
-from tests.support.package import like, refusal
+from tests.support.kernels import GROUP_IDS, STENCIL, assert_same_bits, noise
+from tests.support.package import device_memory_refusal, like, refusal
 from tests.support.scenarios import seeds
 
 # `wide` needs more memory than `narrow`.
@@ -38,9 +37,8 @@ def random_lines(command, seed):
     name = command.write_source("two", KERNELS)
     h, w, n = draw.randrange(40, 300), draw.randrange(100, 700), draw.randrange(20_000, 60_000)
     stencil = f"{command.write_source('stencil', STENCIL)} in=zeros:{h},{w} w={w} h={h}"
-    stencil += (
-        f" --local {draw.choice([1, 4, 16])},{draw.choice([1, 2, 7])} --steps 3 --swap in,out"
-    )
+    stencil += f" --local {draw.choice([1, 4, 16])},{draw.choice([1, 2, 7])}"
+    stencil += " --steps 3 --swap in,out"
     arrays = f"a=zeros:{n} b=zeros:{n} n={n} --local {draw.choice([16, 64, 256])}"
     back = draw.randrange(500, 5000)
     command.save(x=noise(n, np.uint8))
@@ -85,17 +83,15 @@ def test_the_least_budget_serves_a_whole_chain_in_python(opencl_device):
 def test_the_least_budget_leaves_room_for_a_region(opencl_device):
     values = noise(30_000)
 
-    def run(memory, status):
+    def run(memory):
         with c_api.open_context(opencl_device.id, memory) as context:
             Region(context, 64 * KIB)
             a, b = context.array(values), like(context, values)
-            kernel = context.kernel("k.cl", "wide", source=KERNELS)
-            c_api.bind(kernel, a=a, b=b, n=a.size, back=9000)
-            assert c_api.result("spw_launch", kernel, None) == status
-            return refusal(OutOfMemoryError, c_api.launch, kernel) if status else b.numpy()
+            context.kernel("k.cl", "wide", source=KERNELS)(a=a, b=b, n=a.size, back=9000)
+            return b.numpy()
 
-    least = least_budget(run(80 * KIB, Status.DEVICE_MEMORY))
-    assert_same_bits(run(least, Status.OK), np.pad(values[:-9000], (9000, 0)))
+    least = least_budget(device_memory_refusal(run, 80 * KIB))
+    assert_same_bits(run(least), np.pad(values[:-9000], (9000, 0)))
 
 
 def plan_for_card(command, line, status=0, **facts):
@@ -141,14 +137,6 @@ def test_rows_give_the_bits_of_whole_blocks(device, reduction, count):
         assert_same_bits(results[1], rows.argmax(axis=0) * 3001 + np.arange(3001))
 
 
-GROUPS = """\
-// spillway: write x[i0]
-kernel void groups(global uint *x, int n) {
-    if (get_global_id(0) < n) x[get_global_id(0)] = get_group_id(0);
-}
-"""
-
-
 @pytest.mark.parametrize(
     ("line", "status", "advice", "mended"),
     [
@@ -168,7 +156,7 @@ kernel void groups(global uint *x, int n) {
 def test_a_named_fix_works(cli, line, status, advice, mended):
     cli.save(x=noise(1000), wide=np.arange(1000))
     noise(1000).tofile(cli.folder / "x.data")
-    assert re.search(advice, cli.fails(status, GROUPS, f"{line} n=1000 -o x=out.npy"))
-    cli.run(GROUPS, f"{mended} n=1000 -o x=out.npy")
+    assert re.search(advice, cli.fails(status, GROUP_IDS, f"{line} n=1000 -o x=out.npy"))
+    cli.run(GROUP_IDS, f"{mended} n=1000 -o x=out.npy")
     size = int(re.search(r"--local (\d+)", mended)[1])
     assert cli.load("out").tolist() == [i // size for i in range(1000)]

@@ -8,7 +8,7 @@ from tests.support import c_api
 from tests.support.command import KIB, MIB, WRONG_COMMAND
 from tests.support.kernels import assert_same_bits, noise
 from tests.support.package import load_kernel, reported
-from tests.support.random_extents import BLENDS, random_extent_chain
+from tests.support.random_extents import BLENDS, blend_access, random_extent_chain
 from tests.support.scenarios import Create, Launch, Read, Scenario, seeds
 
 PLACES = """\
@@ -74,8 +74,7 @@ kernel void count(global const uchar *x, global uint *rows, int w, int h) {
 }
 """
     h, w = 2**11 + 77, 2**20 + 1
-    conforming.run(source, f"x=zeros:{h},{w} rows=zeros:1 w={w} h={h} -o rows=rows.npy")
-    assert conforming.load("rows").tolist() == [h]
+    conforming.gives(source, f"x=zeros:{h},{w} rows=zeros:1 w={w} h={h}", {}, rows=np.uint32([h]))
     assert conforming.report["tiles"] > 1
 
 
@@ -83,13 +82,9 @@ kernel void count(global const uchar *x, global uint *rows, int w, int h) {
 @pytest.mark.parametrize("layers", [1, 19, 80])
 def test_steps_with_an_extent_are_fused(device, layers, periodic):
     shape, steps = (layers, 2000, 400 // layers), 24
-    access = (
-        f"extent n, {'wrap, ' * periodic}read a[layers][i1-1 ... i1+1][w], "
-        "overwrite b[layers][i1][w], read tint[i1]"
-    )
     with Context(device.id, memory=MIB) as context:
         a, b = context.array(noise(shape)), context.zeros(shape, np.uint32)
-        kernel = load_kernel(context, device, BLENDS[2], access)
+        kernel = load_kernel(context, device, BLENDS[2], access=blend_access("i1", periodic))
         rest = {"tint": context.zeros(2000, np.uint32), "layers": layers, "n": 2000, "w": shape[2]}
         rest |= {"below": 1, "above": 1, "periodic": periodic, "keep": 0, "salt": 1}
         for _ in range(steps):
@@ -115,10 +110,9 @@ kernel void sums(global const uint *in, global uint *out, int w, int h) {
 }
 """
     image = noise((90, 3001))
-    conforming.save(image=image)
-    conforming.run(source, "in=image.npy w=in.shape1 h=in.shape0 --memory 400K -o out=out.npy")
     sums = np.cumsum(image, axis=0, dtype=np.uint32)
-    assert_same_bits(conforming.load("out"), np.stack([sums - image, sums]))
+    line = "w=in.shape1 h=in.shape0 --memory 400K"
+    conforming.gives(source, line, {"in": image}, out=np.stack([sums - image, sums]))
     assert conforming.report["bytes_to_device"] == image.nbytes
 
 
@@ -265,6 +259,6 @@ def test_an_array_longer_than_its_layers_is_cut_only_if_it_has_no_padding(cli, s
     for z in range(4):
         layer = slice(z * (1000 + gap) * 64, (z * (1000 + gap) + 1000) * 64)
         expected.reshape(-1)[layer] = values.reshape(-1)[layer] + 1
-    assert_same_bits(cli.load("out"), expected)
+    cli.assert_saved(out=expected)
     assert (cli.reported_array("in")["place"] == "streamed") == (place == "streamed")
     assert ("do not add up" in outcome.stderr) == (place == "whole")

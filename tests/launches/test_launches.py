@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from spillway import Context, Grid, OutOfMemoryError
+from spillway import Context, Grid
 from tests.support import c_api
 from tests.support.command import KIB, MIB, least_budget
-from tests.support.kernels import assert_same_bits, noise
-from tests.support.package import like, load_kernel, refusal, reported
+from tests.support.kernels import assert_same_bits, elementwise, excerpt_of, noise
+from tests.support.package import device_memory_refusal, like, load_kernel, reported
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
 from tests.support.scenarios import Create, Launch, Player, Read, Scenario, seeds
 
@@ -23,9 +23,8 @@ def test_random_launches(compare, family, batch):
     scenarios = [random_launch(family, 12 * batch + number) for number in range(12)]
     scenarios += [random_launch(family, f"{batch}, length {n}", n) for n in FIXED_LENGTHS]
     between = random.Random(f"{family} {batch}").uniform
-    compare(
-        scenarios, [int(between(1, 1.4) * TIGHT_BUDGET), int(between(2, 6) * TIGHT_BUDGET), None]
-    )
+    budgets = [int(between(*shares) * TIGHT_BUDGET) for shares in ((1, 1.4), (2, 6))]
+    compare(scenarios, [*budgets, None])
 
 
 @pytest.mark.parametrize("family", FAMILIES[1::2], ids=str)
@@ -33,7 +32,7 @@ def test_the_least_budget_is_exact(device, compare, tmp_path, family):
     def named_budget(scenario, budget):
         with Context(device.id, memory=budget) as context:
             player = Player(context, device, tmp_path)
-            return least_budget(refusal(OutOfMemoryError, player.play, scenario))
+            return least_budget(device_memory_refusal(player.play, scenario))
 
     for seed in seeds(1):
         scenario = random_launch(family, seed)
@@ -82,21 +81,13 @@ kernel void far(global const uchar *x, global uchar *y) {
 
 
 def test_offsets_pass_two_to_the_32(device, tmp_path):
-    source = """\
-// spillway: read x[i0+start], overwrite y[i0]
-kernel void excerpt(global const uchar *x, global uchar *y, long start, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] = x[i + start];
-}
-"""
     start, values = 2**32 - 300_000, noise(1_000_003, np.uint8)
     with (tmp_path / "sparse.bin").open("wb") as file:
         file.seek(start)
         file.write(values.tobytes())
     with Context(device.id, memory=256 * KIB) as context:
         x, y = context.load(tmp_path / "sparse.bin", np.uint8), like(context, values)
-        kernel = load_kernel(context, device, source)
+        kernel = load_kernel(context, device, excerpt_of("uchar"))
         kernel(Grid(values.size, 64, pad=True), x=x, y=y, start=start, n=values.size)
         assert_same_bits(y.numpy(), values)
         assert reported(context, "x").bytes_to_device < 2 * values.size
@@ -135,24 +126,14 @@ kernel void blur(global const float *x, global float *y, long n) {
     x, bindings = noise(n, np.float32), {"x": "x", "y": "y", "n": n}
     by_group = "read x[64*g0-2 ... 64*g0+64], overwrite y[64*g0 ... 64*g0+63]"
     arrays = [Create("x", "owned", x), Create("y", "blank", x)]
-    scenarios = [
-        Scenario(
-            "blur", [*arrays, Launch(source, access, bindings, (n,), (64,), True), Read("y")], n
-        )
-        for access in (None, by_group)
-    ]
+    launches = [Launch(source, access, bindings, (n,), (64,), True) for access in (None, by_group)]
+    scenarios = [Scenario("blur", [*arrays, launch, Read("y")], n) for launch in launches]
     compare(scenarios, [16 * KIB])
 
 
 def test_halves_of_one_array_may_be_read_and_written(device):
-    source = """\
-// spillway: read low[i0], write high[i0+n]
-kernel void fold(global const uint *low, global uint *high, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        high[i + n] += low[i];
-}
-"""
+    head = "fold(global const uint *low, global uint *high, long n)"
+    source = elementwise(head, "read low[i0], write high[i0+n]", "high[i + n] += low[i];")
     values = noise((2, 30_011))
     with Context(device.id, memory=300 * KIB) as context:
         both = context.array(values)
@@ -161,14 +142,8 @@ kernel void fold(global const uint *low, global uint *high, long n) {
 
 
 def test_a_whole_array_beyond_the_budget_is_used_in_place_or_refused(device):
-    source = """\
-// spillway: read keys[i0]
-kernel void scatter(global const uint *keys, global uint *table, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        table[keys[i]] += (uint)i;
-}
-"""
+    head = "scatter(global const uint *keys, global uint *table, long n)"
+    source = elementwise(head, "read keys[i0]", "table[keys[i]] += (uint)i;")
     n = 100_003
     keys, values = np.random.default_rng(0).permutation(n).astype(np.uint32), noise(n)
     with Context(device.id, memory=64 * KIB) as context:
@@ -177,7 +152,7 @@ kernel void scatter(global const uint *keys, global uint *table, long n) {
         launch = kernel.bind(Grid(n), keys=context.array(keys), table=table, n=n)
         info = c_api.device_info(context)
         if not (info.unified_memory or device.language == "cuda" or "NVIDIA" in info.platform):
-            assert "table" in refusal(OutOfMemoryError, context.run, [launch])
+            assert "table" in device_memory_refusal(context.run, [launch])
             return
         context.run([launch])
         values[keys] += np.arange(n, dtype=np.uint32)

@@ -7,7 +7,8 @@ import pytest
 
 from spillway import Context, Grid
 from tests.support import c_api
-from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
+from tests.support.kernels import STENCIL, noise, stencil_line
+from tests.support.package import context_fixture
 
 ROWS, REPEATS = "the declared row is not the array's", "the steps repeat the same work"
 
@@ -19,11 +20,7 @@ kernel void one(global const uint *a, global uint *b, int step) {{
 }}
 """
 
-
-@pytest.fixture(scope="module")
-def context(opencl_device):
-    with Context(opencl_device.id) as context:
-        yield context
+context = context_fixture()
 
 
 def count_notes(context, caplog, words):
@@ -94,13 +91,9 @@ def test_steps_that_repeat_the_same_work(context, caplog, statement, mode, varia
 
 
 def test_the_command_names_the_swap_that_is_missing(cli):
-    grid = noise((10, 12))
-    cli.save(grid=grid)
-    line = f"{STENCIL_BINDINGS} --steps 3 -o out=out.npy"
-    assert REPEATS in (message := cli.run(STENCIL, line).stderr)
+    assert "note" not in cli.run_stencil(noise((10, 12)), 3).stderr
+    assert REPEATS in (message := cli.run(STENCIL, stencil_line(options="--steps 3")).stderr)
     assert "give --swap in,out\n" in message
-    assert "note" not in cli.run(STENCIL, f"{line} --swap in,out").stderr
-    assert_same_bits(cli.load("out"), stencil(grid, 3))
     assert ROWS in cli.run(STENCIL, "in=grid.npy w=in.shape0 h=in.shape1 -o out=out.npy").stderr
 
 

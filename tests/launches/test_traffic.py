@@ -12,17 +12,18 @@ from tests.support.kernels import (
     HISTOGRAM,
     LOOKUP,
     STENCIL,
-    STENCIL_BINDINGS,
     assert_same_bits,
     histogram,
     noise,
     stencil,
 )
-from tests.support.package import like, load_kernel, reported, stencil_steps
+from tests.support.package import context_fixture, like, load_kernel, reported, stencil_steps
 
 N = 1_000_003
 # Margins and alignment add a little to what must move.
 SLACK = 1.05
+
+streaming = context_fixture(MIB, scope="function")
 
 
 def test_48_steps_of_a_stencil_upload_the_data_at_most_6_times(device):
@@ -51,12 +52,6 @@ def test_later_sweeps_move_at_most_30_percent_of_data_that_nearly_fits(device):
         assert reported(context, "x").bytes_from_device == 0
         assert reported(context, "x").resident_bytes >= 0.7 * x.nbytes
         assert context.report().peak_device_bytes <= 8 * MIB
-
-
-@pytest.fixture
-def streaming(opencl_device):
-    with Context(opencl_device.id, memory=MIB) as context:
-        yield context
 
 
 @pytest.mark.parametrize("ending", ["destroy", "discard"])
@@ -129,24 +124,18 @@ def test_data_that_fits_stays_on_the_device(opencl_device):
 
 def test_the_command_downloads_only_what_it_saves(cli):
     x = noise(N)
-    cli.save(x=x, y=x)
-    cli.run(AXPY, "x=x.npy y=y.npy a=1 n=x.size --steps 2 --swap x,y --memory 1M -o y=out.npy")
-    assert_same_bits(cli.load("out"), 3 * x)
+    cli.gives(AXPY, "a=1 n=x.size --steps 2 --swap x,y --memory 1M", {"x": x, "y": x}, y=3 * x)
     assert cli.report["bytes_from_device"] == x.nbytes
 
 
 def test_the_report_agrees_with_what_the_driver_saw(layered):
-    grid = noise((3000, 256))
-    layered.save(grid=grid)
     layered.inject(discrete=True)
-    layered.run(STENCIL, f"{STENCIL_BINDINGS} --steps 20 --swap in,out --memory 1M -o out=out.npy")
-    assert_same_bits(layered.load("out"), stencil(grid, 20))
+    layered.run_stencil(noise((3000, 256)), 20, "--memory 1M")
     report, counts = layered.report, layered.counts
     assert report["bytes_to_device"] == counts["bytes_written"]
     assert report["bytes_from_device"] == counts["bytes_read"]
     assert counts["peak_bytes"] <= report["peak_device_bytes"] <= MIB
-    for key in ("bytes_to_device", "bytes_from_device"):
-        assert report[key] == sum(array[key] for array in report["arrays"])
+    layered.assert_traffic_adds_up()
     assert (counts["held_bytes"], counts["pin_uses"]) == (0, 0)
 
 

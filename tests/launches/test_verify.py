@@ -5,7 +5,14 @@ import pytest
 
 from spillway import Context, DeclarationError, Grid
 from tests.support.command import FINDING, KIB, assert_mentions
-from tests.support.kernels import STENCIL, STENCIL_BINDINGS, assert_same_bits, noise, stencil
+from tests.support.kernels import (
+    STENCIL,
+    assert_same_bits,
+    elementwise,
+    noise,
+    stencil,
+    stencil_line,
+)
 from tests.support.package import load_kernel
 from tests.support.random_extents import random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
@@ -44,7 +51,7 @@ kernel void cases(global TYPE *a, global TYPE *b, global int *total, int which, 
 """
 PLAIN = "read a[i0], overwrite b[i0]"
 REDUCING = "read a[i0], overwrite b[i0], reduce({}) total"
-RING_WITHOUT_EXTENT = "read a[i0 ... i0+1], overwrite b[i0]"
+UNWRAPPED_RING = "read a[i0 ... i0+1], overwrite b[i0]"
 LIES = [
     (0, PLAIN, "a after 3", "read a[i0 ... i0+3], overwrite b[i0]"),
     (1, PLAIN, "a before", "read a[i0-2 ... i0], overwrite b[i0]"),
@@ -77,14 +84,11 @@ TRUTHS = [
     (16, "extent n, " + REDUCING.format("+")),
 ]
 
-ORDERED = """\
-// spillway: read x[i0], overwrite tickets[i0], write next[*]
-kernel void queue(global const uint *x, global uint *tickets, global uint *next, int n) {
-    int i = get_global_id(0);
-    if (i < n)
-        tickets[i] = x[i] + atomic_add(next, 1u);
-}
-"""
+ORDERED = elementwise(
+    "queue(global const uint *x, global uint *tickets, global uint *next, int n)",
+    "read x[i0], overwrite tickets[i0], write next[*]",
+    "tickets[i] = x[i] + atomic_add(next, 1u);",
+)
 
 FLOAT_SUM = """\
 // spillway: extent n, read x[i0], reduce(+) sum
@@ -130,7 +134,7 @@ def verify_case(request, device, caplog):
 
         def verify(which, access):
             access += "" if "total" in access else ", read total[*]"
-            kernel = load_kernel(context, device, CASES.replace("TYPE", c_type), access)
+            kernel = load_kernel(context, device, CASES.replace("TYPE", c_type), access=access)
             kernel.bind(Grid(N, 16, pad=True), **arrays, which=which, n=N).verify()
             return caplog.messages[-1]
 
@@ -158,7 +162,7 @@ def test_true_declarations_pass(verify_case):
 def test_the_other_end_of_a_large_array_is_watched(device):
     n = 1_500_000
     with Context(device.id, memory=48 * KIB) as context:
-        kernel = load_kernel(context, device, CASES.replace("TYPE", "int"), RING_WITHOUT_EXTENT)
+        kernel = load_kernel(context, device, CASES.replace("TYPE", "int"), access=UNWRAPPED_RING)
         a, b, total = (context.zeros(size, np.int32) for size in (n, n, 1))
         with pytest.raises(DeclarationError, match=r"(?s)reads a .* before.*read a\[\*\]"):
             kernel.bind(Grid(n, 16), a=a, b=b, total=total, which=9, n=n).verify()
@@ -166,7 +170,7 @@ def test_the_other_end_of_a_large_array_is_watched(device):
 
 def test_guards_shrink_where_the_host_has_no_room_either(conforming):
     conforming.save(grid=noise((500, 300)))
-    line = f"{STENCIL_BINDINGS} --verify --memory 64K --host-memory 1"
+    line = "in=grid.npy w=300 h=500 --verify --memory 64K --host-memory 1"
     assert "narrow guards" in conforming.run(STENCIL, line).stderr
     assert conforming.report["peak_device_bytes"] <= 64 * KIB
     line += " --access 'read in[i1-1 ... i1][w], overwrite out[i1][w]'"
@@ -181,9 +185,8 @@ def test_results_that_depend_on_order_raise_no_alarm(device, caplog):
         queue = load_kernel(context, device, ORDERED)
         queue.bind(grid, x=context.array(noise(n)), tickets=tickets, next=counter, n=n).verify()
         floats = {"x": context.array(noise(n, np.float32)), "sum": context.zeros(1, np.float32)}
-        honest, straying = (
-            load_kernel(context, device, FLOAT_SUM.replace("SHIFT", s)) for s in "01"
-        )
+        sources = (FLOAT_SUM.replace("SHIFT", shift) for shift in "01")
+        honest, straying = (load_kernel(context, device, source) for source in sources)
         honest.bind(grid, **floats, n=n).verify()
         assert_mentions(caplog.messages[-1], "verified", "sum", "order")
         with pytest.raises(DeclarationError, match="reads x up to 1 element after"):
@@ -218,13 +221,10 @@ def test_verifying_between_launches_changes_no_result(device):
 
 
 def test_the_run_goes_on_after_a_pass_and_stops_at_a_finding(conforming):
-    grid = noise((500, 300))
-    conforming.save(grid=grid)
-    line = f"{STENCIL_BINDINGS} --verify --memory 256K --steps 3 --swap in,out -o out=out.npy"
-    assert conforming.run(STENCIL, line).stderr.count("verified") == 1
-    assert_same_bits(conforming.load("out"), stencil(grid, 3))
+    options = "--verify --memory 256K"
+    assert conforming.run_stencil(noise((500, 300)), 3, options).stderr.count("verified") == 1
     assert conforming.report["peak_device_bytes"] <= 256 * KIB
-    line += " --access 'read in[i1][w], overwrite out[i1][w]'"
+    line = stencil_line(3, f"{options} --access 'read in[i1][w], overwrite out[i1][w]'")
     message = conforming.fails(FINDING, STENCIL, line, "in", "before", "after", "sampled")
     assert "--access 'read in[i1-1 ... i1+1][w], overwrite out[i1][w]'" in message
 
@@ -248,12 +248,9 @@ def test_a_fault_is_a_finding(cli):
 def test_a_fault_that_the_driver_reports_is_a_finding(layered):
     layered.save(grid=noise((50, 30)))
     layered.inject(discrete=True, bad_kernel=3)
-    layered.fails(FINDING, STENCIL, f"{STENCIL_BINDINGS} --verify -o out=out.npy", "faulted")
+    layered.fails(FINDING, STENCIL, stencil_line(options="--verify"), "faulted")
 
 
 def test_verifying_survives_a_device_that_gives_less_than_it_claims(layered):
-    grid = noise((500, 300))
-    layered.save(grid=grid)
     layered.inject(discrete=True, gives=200 * KIB)
-    assert "verified" in layered.run(STENCIL, f"{STENCIL_BINDINGS} --verify -o out=out.npy").stderr
-    assert_same_bits(layered.load("out"), stencil(grid))
+    assert "verified" in layered.run_stencil(noise((500, 300)), options="--verify").stderr

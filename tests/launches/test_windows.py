@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from spillway import Context, Grid, OutOfMemoryError
+from spillway import Context, Grid
 from spillway._abi import Access
 from tests.support.command import KIB, WRONG_COMMAND
-from tests.support.kernels import noise
-from tests.support.package import load_kernel, reported
+from tests.support.kernels import elementwise, noise
+from tests.support.package import device_memory_refusal, load_kernel, reported
 from tests.support.scenarios import Change, Create, Launch, Read, Scenario
 
 SPARSE = """\
@@ -25,14 +25,7 @@ kernel void product(global const int *row, global const int *col, global const u
 }
 """
 
-HALVE = """\
-// spillway: write row[i0]
-kernel void halve(global int *row, int n) {
-    int i = get_global_id(0);
-    if (i < n)
-        row[i] /= 2;
-}
-"""
+HALVE = elementwise("halve(global int *row, int n)", "write row[i0]", "row[i] /= 2;")
 
 PLANE = """\
 // spillway: read a[k-1 ... k+1][w], overwrite b[k][w]
@@ -146,8 +139,5 @@ def test_skewed_rows_are_cut_by_their_bytes(device):
 
 def test_one_row_too_long_for_the_budget_is_refused_at_the_launch(device):
     lengths = np.where(np.arange(60_000) == 12_345, 100_000, 1)
-    with (
-        Context(device.id, memory=512 * KIB) as context,
-        pytest.raises(OutOfMemoryError, match="least"),
-    ):
-        skewed_product(context, device, lengths)
+    with Context(device.id, memory=512 * KIB) as context:
+        assert "least" in device_memory_refusal(skewed_product, context, device, lengths)

@@ -7,26 +7,21 @@ import pytest
 
 from spillway import ArgumentError, Context, Error
 from tests.support import c_api
-from tests.support.command import KIB, MIB, WRONG_COMMAND, assert_mentions, source_file
-from tests.support.package import like, refusal
+from tests.support.command import KIB, MIB, WRONG_COMMAND, assert_mentions
+from tests.support.kernels import copy_of, noise
+from tests.support.package import context_fixture, like, load_kernel, refusal
 
-GENERATOR_SEED = 6
+any_context = context_fixture(MIB)
 
 
 @pytest.fixture
 def rng():
-    return np.random.default_rng(GENERATOR_SEED)
+    return np.random.default_rng(6)
 
 
 @pytest.fixture(scope="module")
 def context(device):
     with Context(device.id, memory=MIB) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def any_context(opencl_device):
-    with Context(opencl_device.id, memory=MIB) as opened:
         yield opened
 
 
@@ -49,11 +44,6 @@ def by_lane(function, values, lanes):
 
 def position(function, values, lanes):
     return by_lane(function, values, lanes) * lanes + np.arange(lanes)
-
-
-def integers(rng, dtype, count):
-    limits = np.iinfo(dtype)
-    return rng.integers(limits.min, limits.max, count, dtype, endpoint=True)
 
 
 def assert_same(result, expected):
@@ -89,8 +79,7 @@ def test_a_float_sum_passes_on_infinities_and_nan(context):
     for special in ([np.inf], [-np.inf], [np.inf, -np.inf], [np.nan], [0]):
         x = np.zeros(20_000, np.float32)
         x[8191 : 8191 + len(special)] = special
-        result = reduced(context, "sum", "x", x=x)
-        assert_same(result, np.float64(sum(special)))
+        assert_same(reduced(context, "sum", "x", x=x), np.float64(sum(special)))
 
 
 def test_a_double_sum_is_compensated(context, rng):
@@ -102,15 +91,14 @@ def test_a_double_sum_is_compensated(context, rng):
     assert x.sum() != pytest.approx(math.fsum(x), rel=1e-10)
 
 
-def test_three_levels_of_lanes_that_divide_nothing(context, rng):
-    x = integers(rng, np.uint16, 1_000_003)
-    result = reduced(context, "sum", "x", x=x, lanes=131)
-    assert_same(result, by_lane(np.sum, x, 131))
+def test_three_levels_of_lanes_that_divide_nothing(context):
+    x = noise(1_000_003, np.uint16)
+    assert_same(reduced(context, "sum", "x", x=x, lanes=131), by_lane(np.sum, x, 131))
 
 
-def test_the_columns_of_a_matrix(context, rng):
+def test_the_columns_of_a_matrix(context):
     for shape in ((1, 257), (3000, 257), (70, 5003)):
-        x = integers(rng, np.int64, shape)
+        x = noise(shape, np.int64)
         result = reduced(context, "mean", "x", x=x, lanes=shape[1])
         expected = [sum(map(int, column)) / shape[0] for column in x.T]
         np.testing.assert_allclose(result, expected, rtol=0, atol=2**63 * 1e-12)
@@ -127,7 +115,7 @@ def test_ties_go_to_the_lowest_index_and_nan_wins(context, rng):
 
 def test_a_map_follows_c(context, rng):
     x, y = rng.standard_normal((2, 501, 403)).astype(np.float32)
-    k = integers(rng, np.int8, x.shape)
+    k = noise(x.shape, np.int8)
     operands = {"x": x, "y": y, "k": k, "a": np.float32(1.5)}
     result = mapped(context, "k > 0 ? a*x[i] + y : -k*k + i % 7", **operands)
     index = np.arange(x.size).reshape(x.shape)
@@ -165,17 +153,13 @@ def test_what_c_leaves_undefined_has_one_answer(context):
     assert list(zip([text for text, _ in cases], result.tolist(), strict=True)) == cases
 
 
-def test_a_kernel_and_its_reduction_cross_the_bus_once(device, sources, rng):
-    source = """// spillway: read x[i0], overwrite y[i0]
-    kernel void half_of(global const float *x, global float *y, long n) {
-        long i = get_global_id(0);
-        if (i < n) y[i] = 0.5f * x[i];
-    }"""
+def test_a_kernel_and_its_reduction_cross_the_bus_once(device, rng):
+    source = copy_of("float").replace("= x[i]", "= 0.5f * x[i]")
     values = rng.random(2_000_000, np.float32)
     with Context(device.id, memory=512 * KIB) as context:
         x = context.array(values)
         y = like(context, x)
-        context.kernel(source_file(sources, device, source))(x=x, y=y, n=values.size)
+        load_kernel(context, device, source)(x=x, y=y, n=values.size)
         total = c_api.reduce(context, "sum", "y", {"y": y})
         del y
         assert total.numpy()[0] == pytest.approx(math.fsum(values) / 2, rel=1e-12)
@@ -195,8 +179,8 @@ def test_a_kernel_and_its_reduction_cross_the_bus_once(device, sources, rng):
         ("argmax", np.uint64, 300),
     ],
 )
-def test_integers_of_every_width(any_context, rng, reduction, dtype, lanes):
-    x = integers(rng, dtype, 40_001)
+def test_integers_of_every_width(any_context, reduction, dtype, lanes):
+    x = noise(40_001, dtype)
     result = reduced(any_context, reduction, "x", x=x, lanes=lanes)
     oracle = position if reduction == "argmax" else by_lane
     assert_same(result, oracle(getattr(np, reduction), x, lanes))
@@ -205,8 +189,7 @@ def test_integers_of_every_width(any_context, rng, reduction, dtype, lanes):
 def test_an_extreme_is_nan_if_any_element_is(any_context, rng):
     x = -rng.random(4000, np.float32)
     x[2001] = np.nan
-    result = reduced(any_context, "max", "x", x=x, lanes=2)
-    assert_same(result, by_lane(np.max, x, 2))
+    assert_same(reduced(any_context, "max", "x", x=x, lanes=2), by_lane(np.max, x, 2))
 
 
 def test_empty_input_and_empty_lanes(any_context):
@@ -388,9 +371,7 @@ def test_the_command_notes_an_unused_operand_unless_it_serves_another(cli):
     assert outcome.stdout.split() == ["6", "9"]
     (note,) = (line for line in outcome.stderr.splitlines() if "note:" in line)
     assert_mentions(note, "axis", "--lanes")
-    assert_mentions(
-        cli.line("reduce sum x x=x.npy --count 0", WRONG_COMMAND).stderr, "--count", "x"
-    )
+    cli.refuses(WRONG_COMMAND, cli.words("reduce sum x x=x.npy --count 0"), "--count", "x")
 
 
 @pytest.mark.parametrize("count", [20_000, 400_000], ids=["resident", "streamed"])
@@ -398,7 +379,7 @@ def test_scattered_writes_between_launches_follow_numpy(any_context, rng, count)
     array, model = any_context.zeros(count, np.int32), np.zeros(count, np.int32)
     for _ in range(3):
         for first in rng.integers(count - 8, size=600).tolist():
-            values = integers(rng, np.int32, rng.integers(1, 8))
+            values = noise(rng.integers(1, 8), np.int32, seed=rng)
             model[first : first + values.size] = values
             c_api.call("spw_array_write", array, 4 * first, values.nbytes, values.ctypes.data)
         any_context.map("x+1", x=array, out=array)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
+from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions, listed_devices
 
 
 def test_reduce_counts_by_position_in_one_pass(conforming):
@@ -34,9 +34,7 @@ def test_map_takes_raw_files_and_typed_scalars(cli):
     np.arange(12, dtype=np.float32).tofile(cli.folder / "y.bin")
     values = "x=x.npy y=float32:y.bin a=0.5f n=x.size/2 b=uint8:200"
     cli.line(f"map '-x + a*y + n + b' {values} --type int16 -o out.npy")
-    result = cli.load("out")
-    assert result.dtype == np.int16
-    np.testing.assert_array_equal(result, (206 - x / 2).astype(np.int16))
+    cli.assert_saved(out=(206 - x / 2).astype(np.int16))
 
 
 def test_map_prints_an_expression_of_the_index(cli):
@@ -65,11 +63,7 @@ def test_map_prints_an_expression_of_the_index(cli):
 )
 def test_a_wrong_line_changes_nothing(cli, line, status, mention):
     cli.save(x=np.ones(4, np.float32))
-    before = cli.snapshot()
-    ended = cli.line(line, status)
-    assert_mentions(ended.stderr, mention)
-    assert not ended.stdout
-    assert cli.snapshot() == before
+    cli.refuses(status, cli.words(line), mention)
 
 
 def test_help_lists_only_the_commands_own_options(cli):
@@ -80,8 +74,8 @@ def test_help_lists_only_the_commands_own_options(cli):
 
 def test_a_device_without_doubles_still_sums_accurately(cli):
     cli.environment["RUSTICL_ENABLE"] = "llvmpipe"
-    devices = json.loads(cli.call(["devices", "--json"]).stdout)["devices"]
-    found = [device["id"] for device in devices if device["platform"] == "rusticl"]
+    devices = listed_devices(RUSTICL_ENABLE="llvmpipe")
+    found = [device.id for device in devices if device.facts["platform"] == "rusticl"]
     if not found:
         pytest.skip("no Rusticl device")
 

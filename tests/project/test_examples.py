@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import struct
-import subprocess
 import sys
 import zlib
 
@@ -12,9 +11,9 @@ import pytest
 
 from tests.support.command import (
     FAILURE,
-    HANG_SECONDS,
     WRONG_COMMAND,
     command_environment,
+    run_program,
     sanitized,
 )
 from tests.support.paths import BUILD, ROOT
@@ -36,16 +35,7 @@ class Example:
             self.shell.environment = command_environment() | {"PATH": path}
 
     def run(self, *words, status=0):
-        ended = subprocess.run(
-            [str(word) for word in words],
-            cwd=self.folder,
-            env=self.shell.environment,
-            capture_output=True,
-            text=True,
-            timeout=HANG_SECONDS,
-            check=False,
-        )
-        assert ended.returncode == status, ended.stdout + ended.stderr
+        ended = run_program(words, self.shell.environment, self.folder, status)
         assert ("Checked:" in ended.stdout) == (status == 0)
         assert "declared row" not in ended.stderr
         assert "same work" not in ended.stderr
@@ -55,7 +45,7 @@ class Example:
         words = [f"run_{self.name}.py", *line.split(), "--device", device.id]
         return self.run(sys.executable, *words, status=status)
 
-    def run_program(self, device, count, budget_mib, status=0):
+    def run_c(self, device, count, budget_mib, status=0):
         """Builds the C program with the line at its top."""
         program = f"example-{self.name}"
         if self.prefix:
@@ -108,12 +98,12 @@ def test_a_script_passes_on_the_commands_failure(example, opencl_device):
 
 
 def test_saxpy_in_c(example, device):
-    ended = example("saxpy").run_program(device, 1_000_003, 1)
+    ended = example("saxpy").run_c(device, 1_000_003, 1)
     assert int(re.search(r"(\d+) tiles", ended.stdout)[1]) >= 8
 
 
 def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(example, device):
-    ended = example("kmeans").run_program(device, 655_001, 2)
+    ended = example("kmeans").run_c(device, 655_001, 2)
     first, *later = map(float, re.findall(r"uploaded ([\d.]+)", ended.stdout))
     assert later
     assert max(later) < first / 2
@@ -125,12 +115,12 @@ def test_kmeans_finds_the_blobs_and_keeps_most_points_on_the_device(example, dev
 
 
 def test_every_fourth_element_three_ways(example, device):
-    ended = example("fourths").run_program(device, 500_003, 1)
+    ended = example("fourths").run_c(device, 500_003, 1)
     assert re.findall(r"^(atomic|tree) .* right$", ended.stdout, re.MULTILINE) == ["atomic", "tree"]
 
 
 def test_streamed_keys_in_a_shared_tree(example, device):
-    ended = example("tree").run_program(device, 500_003, 3)
+    ended = example("tree").run_c(device, 500_003, 3)
     assert "emulated" in ended.stdout
     assert "flat array" in ended.stdout
 
@@ -142,12 +132,12 @@ def test_a_program_notices_a_wrong_kernel(example, opencl_device, name, right, w
     copy = example(name)
     kernel = copy.folder / f"{name}.cl"
     kernel.write_text(kernel.read_text().replace(right, wrong))
-    assert "WRONG" in copy.run_program(opencl_device, 1000, 1, status=FAILURE).stderr
+    assert "WRONG" in copy.run_c(opencl_device, 1000, 1, status=FAILURE).stderr
 
 
 @pytest.mark.parametrize("count", ["0", "-1", "many"])
 def test_a_program_refuses_a_bad_count(example, opencl_device, count):
-    ended = example("saxpy").run_program(opencl_device, count, 1, status=WRONG_COMMAND)
+    ended = example("saxpy").run_c(opencl_device, count, 1, status=WRONG_COMMAND)
     assert "usage" in ended.stderr
 
 

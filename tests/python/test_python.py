@@ -4,7 +4,6 @@ import contextlib
 import copy
 import gc
 import itertools
-import os
 import re
 import signal
 import subprocess
@@ -16,18 +15,13 @@ import pytest
 
 import spillway
 from examples.heat.run_heat import with_numpy
-from tests.support.command import HANG_SECONDS, source_file
-from tests.support.kernels import assert_same_bits, noise
+from tests.support.command import HANG_SECONDS, PIPES, python_environment, source_file
+from tests.support.kernels import assert_same_bits, axpy_of, noise
+from tests.support.package import context_fixture, stencil_steps
 from tests.support.paths import ROOT
 
 HEAT = ROOT / "examples" / "heat" / "heat.cl"
-ADD = """\
-// spillway: read x[i0], write y[i0]
-kernel void add(global const int *x, global int *y, int k, long n) {
-    long i = get_global_id(0);
-    if (i < n) y[i] += k * x[i];
-}
-"""
+AXPY = axpy_of("int")
 KINDS = """\
 typedef struct { char tag; int value; } item;
 // spillway: write items[i0]
@@ -42,33 +36,29 @@ X = np.arange(N, dtype=np.int32)
 X.flags.writeable = False
 BUDGET = "256K"
 
-
-@pytest.fixture
-def context(opencl_device):
-    with spillway.Context(opencl_device.id, memory=BUDGET) as context:
-        yield context
+context = context_fixture(BUDGET, scope="function")
 
 
 @pytest.fixture
-def add_file(sources, opencl_device):
-    return source_file(sources, opencl_device, ADD)
+def axpy_file(sources, opencl_device):
+    return source_file(sources, opencl_device, AXPY)
 
 
 @pytest.fixture
-def add(context, add_file):
-    return context.kernel(add_file)
+def axpy(context, axpy_file):
+    return context.kernel(axpy_file)
 
 
 @pytest.fixture
-def script(opencl_device, add_file):
-    """Starts a program that has `context` and `add`."""
+def script(opencl_device, axpy_file):
+    """Starts a program that has `context` and `axpy`."""
     started = []
 
     def start(text, options=""):
         prelude = (
             "import os, numpy as np, spillway\n"
             f"context = spillway.Context('{opencl_device.id}', memory='{BUDGET}', {options})\n"
-            f"add, n = context.kernel('{add_file}'), {N}\n"
+            f"axpy, n = context.kernel('{axpy_file}'), {N}\n"
         )
         started.append(python("-c", prelude + text))
         return started[-1]
@@ -79,9 +69,8 @@ def script(opencl_device, add_file):
 
 
 def python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, *arguments], env=environment, text=True, **pipes)
+    words = [sys.executable, *arguments]
+    return subprocess.Popen(words, env=python_environment(), text=True, **PIPES)
 
 
 def output_of(process):
@@ -111,9 +100,7 @@ def test_the_heat_loop_is_fused_and_right(device, owned):
         heat = context.kernel(HEAT.with_suffix(device.suffix))
         a, b = (context.array(start) if owned else start.copy() for _ in "ab")
         if owned:
-            for _ in range(steps):
-                heat(in_=a, out=b, w=256, h=512)
-                a, b = b, a
+            a = stencil_steps(heat, a, b, steps)
         else:
             pair = [heat.bind(in_=x, out=y, w=256, h=512) for x, y in ((a, b), (b, a))]
             context.run(pair * (steps // 2))
@@ -127,11 +114,11 @@ def test_the_heat_loop_is_fused_and_right(device, owned):
 def test_each_call_sees_what_views_changed_and_shows_in_them(device, sources, tmp_path):
     x, base = mapped_file(tmp_path / "x.npy", "r"), mapped_file(tmp_path / "y.npy", "r+")
     with spillway.Context(device.id, memory=BUDGET) as context:
-        add = context.kernel(source_file(sources, device, ADD))
-        add(x=x[1:], y=base[1:], k=2, n=N - 1)
+        axpy = context.kernel(source_file(sources, device, AXPY))
+        axpy(x=x[1:], y=base[1:], a=2, n=N - 1)
         assert_same_bits(np.asarray(base), 3 * X)
         base[::2] = 0
-        add(x=base[1:], y=base[1:], k=1, n=N - 1)
+        axpy(x=base[1:], y=base[1:], a=1, n=N - 1)
     assert_same_bits(np.load(tmp_path / "y.npy"), 6 * X * (X % 2))
 
 
@@ -188,37 +175,37 @@ def test_the_example_prints_what_numpy_computes():
 # ---- Who may touch an array ----
 
 
-def test_no_launch_waits_on_an_ndarray(context, add):
+def test_no_launch_waits_on_an_ndarray(context, axpy):
     x, y = X.copy(), context.zeros(N, np.int32)
-    add(x=x, y=y, k=1, n=N)
+    axpy(x=x, y=y, a=1, n=N)
     x[:] = -1
     assert_same_bits(y.numpy(), X)
 
 
-def test_a_generator_ends_before_any_array_is_lent(context, add):
+def test_a_generator_ends_before_any_array_is_lent(context, axpy):
     y, seen = np.zeros(N, np.int32), []
 
     def launches():
         for _ in range(1100):
             seen.append(y[1])
-            yield add.bind(spillway.Grid(2), x=X, y=y, k=1, n=2)
+            yield axpy.bind(spillway.Grid(2), x=X, y=y, a=1, n=2)
 
     context.run(launches())
     assert (set(seen), y[1]) == ({0}, 1100)
 
 
-def test_a_writable_view_waits_for_readers_and_holds_off_launches(context, add):
+def test_a_writable_view_waits_for_readers_and_holds_off_launches(context, axpy):
     x, y = context.array(X), context.zeros(N, np.int32)
-    add(x=x, y=y, k=1, n=N)
+    axpy(x=x, y=y, a=1, n=N)
     assert context.report().launches_done == 0
     part = x.view(writable=True)[1:][::2]
     part[:] = 0
     with refused("view of x is still alive"):
-        add(x=x, y=y, k=1, n=N)
+        axpy(x=x, y=y, a=1, n=N)
     with refused("x is a view of an Array"):
-        add(x=part[:1], y=y, k=1, n=1)
+        axpy(x=part[:1], y=y, a=1, n=1)
     del part
-    add(x=x, y=y, k=1, n=N)
+    axpy(x=x, y=y, a=1, n=N)
     assert_same_bits(y.numpy(), X * (2 - X % 2))
     with pytest.raises(ValueError, match="WRITEABLE"):
         y.view().flags.writeable = True
@@ -236,32 +223,32 @@ def test_a_writable_view_waits_for_readers_and_holds_off_launches(context, add):
         (np.ma.array, "mask"),
     ],
 )
-def test_an_unusable_array_is_refused_before_anything_runs(context, add, spoil, words):
+def test_an_unusable_array_is_refused_before_anything_runs(context, axpy, spoil, words):
     y = X.copy()
     with refused(words):
-        context.run(add.bind(x=X, y=each, k=1, n=N) for each in (y, spoil(X.copy())))
+        context.run(axpy.bind(x=X, y=each, a=1, n=N) for each in (y, spoil(X.copy())))
     assert_same_bits(y, X)
 
 
-def test_overlaps_are_refused_in_memory_and_in_files(add, tmp_path):
+def test_overlaps_are_refused_in_memory_and_in_files(axpy, tmp_path):
     y, path = X.copy(), tmp_path / "x.npy"
     with refused("y overlaps x"):
-        add(x=y[1:], y=y[:-1], k=1, n=N - 1)
+        axpy(x=y[1:], y=y[:-1], a=1, n=N - 1)
     reader, writer = mapped_file(path, "r"), mapped_file(path, "r+")
     with refused("y overlaps x"):
-        add(x=reader[:10], y=writer[9:19], k=1, n=10)
+        axpy(x=reader[:10], y=writer[9:19], a=1, n=10)
     with refused("y is read-only"):
-        add(x=X, y=reader, k=1, n=N)
-    add(x=reader[:10], y=writer[10:20], k=1, n=10)
+        axpy(x=X, y=reader, a=1, n=N)
+    axpy(x=reader[:10], y=writer[10:20], a=1, n=10)
     assert reader[10:20].tolist() == list(range(10, 30, 2))
 
 
-def test_objects_die_in_any_order(opencl_device, add_file):
-    for order in itertools.permutations(["context", "add", "x"]):
+def test_objects_die_in_any_order(opencl_device, axpy_file):
+    for order in itertools.permutations(["context", "axpy", "x"]):
         context = spillway.Context(opencl_device.id, memory=BUDGET)
-        held = {"context": context, "add": context.kernel(add_file), "x": context.array(X)}
+        held = {"context": context, "axpy": context.kernel(axpy_file), "x": context.array(X)}
         y = context.zeros(N, np.int32)
-        held["add"](x=held["x"], y=y, k=1, n=N)
+        held["axpy"](x=held["x"], y=y, a=1, n=N)
         thread = context._worker._thread
         del context
         for name in order:
@@ -277,21 +264,21 @@ def test_objects_die_in_any_order(opencl_device, add_file):
         assert not thread.is_alive()
 
 
-def test_only_views_outlast_closing(context, add):
+def test_only_views_outlast_closing(context, axpy):
     x, y = context.array(X), context.array(X)
     view = x.view()
     context.close()
-    for use in (y.numpy, context.finish, lambda: add(x=X, y=y, k=1, n=N)):
+    for use in (y.numpy, context.finish, lambda: axpy(x=X, y=y, a=1, n=N)):
         with refused("closed"):
             use()
     assert_same_bits(view, X)
 
 
-def test_threads_share_a_kernel(add):
+def test_threads_share_a_kernel(axpy):
     def work(k):
         y = np.zeros(N, np.int32)
         for _ in range(10):
-            add(x=X, y=y, k=k, n=N)
+            axpy(x=X, y=y, a=k, n=N)
         return np.array_equal(y, 10 * k * X)
 
     with ThreadPoolExecutor(4) as threads:
@@ -301,29 +288,29 @@ def test_threads_share_a_kernel(add):
 # ---- Failures and endings ----
 
 
-def test_wrong_arguments_are_named(context, add, opencl_device):
-    good = {"x": X, "y": X.copy(), "k": 1, "n": N}
-    add(**good)
-    with pytest.raises(TypeError, match="needs a value for k, n"):
-        add(x=X, y=good["y"])
+def test_wrong_arguments_are_named(context, axpy, opencl_device):
+    good = {"x": X, "y": X.copy(), "a": 1, "n": N}
+    axpy(**good)
+    with pytest.raises(TypeError, match="needs a value for a, n"):
+        axpy(x=X, y=good["y"])
     with pytest.raises(TypeError, match="no parameter 'z'"):
-        add(**good, z=1)
+        axpy(**good, z=1)
     with pytest.raises(TypeError, match="x needs an ndarray"):
-        add(**{**good, "x": [1]})
+        axpy(**{**good, "x": [1]})
     for k in (2**31, 2**64 + 1, 0.5):
-        with refused("does not fit k"):
-            add(**{**good, "k": k})
+        with refused("does not fit a"):
+            axpy(**{**good, "a": k})
     with refused("global_size is -1"):
-        add(spillway.Grid(-1), **good)
+        axpy(spillway.Grid(-1), **good)
     with spillway.Context(opencl_device.id) as other, refused("another context"):
-        add(**{**good, "x": other.array(X)})
+        axpy(**{**good, "x": other.array(X)})
     with pytest.raises(TypeError, match="defines takes a dict"):
         context.kernel("add.cl", defines=["N=4"])
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.copy(context.array(X))
 
 
-def test_failures_have_their_classes(context, add_file, tmp_path):
+def test_failures_have_their_classes(context, axpy_file, tmp_path):
     with pytest.raises(spillway.FileError, match="absent"):
         context.load(tmp_path / "absent.npy")
     with pytest.raises(spillway.SourceError, match="MORE"):
@@ -332,9 +319,9 @@ def test_failures_have_their_classes(context, add_file, tmp_path):
         spillway.Context("opencl:99")
     with refused("no size"):
         spillway.Context(memory="much")
-    liar = context.kernel(add_file, access="read x[i0], overwrite y[i0]")
+    liar = context.kernel(axpy_file, access="read x[i0], overwrite y[i0]")
     with pytest.raises(spillway.DeclarationError):
-        liar.bind(x=X, y=X.copy(), k=1, n=N).verify()
+        liar.bind(x=X, y=X.copy(), a=1, n=N).verify()
 
 
 @pytest.mark.parametrize(
@@ -345,37 +332,37 @@ def test_sizes_read_as_on_the_command_line(opencl_device, size, nbytes):
         assert context.report().budget_bytes == nbytes
 
 
-def test_notes_are_logged(add, caplog):
+def test_notes_are_logged(axpy, caplog):
     y = X.copy()
-    add.bind(x=X, y=y, k=1, n=N).verify()
+    axpy.bind(x=X, y=y, a=1, n=N).verify()
     assert [(r.name, r.levelname) for r in caplog.records] == [("spillway", "WARNING")]
     assert_same_bits(y, X)
 
 
-def test_an_exception_in_progress_stops_the_run_and_spoils_its_output(opencl_device, add_file):
+def test_an_exception_in_progress_stops_the_run_and_spoils_its_output(opencl_device, axpy_file):
     actions = [lambda: 1 / 0]
     with spillway.Context(
         opencl_device.id, memory=BUDGET, progress=lambda _: actions and actions.pop()()
     ) as context:
-        add, x, y = context.kernel(add_file), context.array(X), context.array(X)
-        add(x=x, y=y, k=1, n=N)
+        axpy, x, y = context.kernel(axpy_file), context.array(X), context.array(X)
+        axpy(x=x, y=y, a=1, n=N)
         with pytest.raises(ZeroDivisionError):
             y.numpy()
         with pytest.raises(spillway.StoppedError, match="launch 1"):
             y.numpy()
         actions.append(context.finish)
         with refused("callback"):
-            add(x=x, y=X.copy(), k=1, n=N)
+            axpy(x=x, y=X.copy(), a=1, n=N)
         assert context.reduce("max", "x", x=x) == N - 1
 
 
-def test_half_a_run_is_no_result(context, add):
+def test_half_a_run_is_no_result(context, axpy):
     x, y, late = (context.array(X) for _ in range(3))
-    good, bad = add.bind(x=x, y=y, k=1, n=N), add.bind(x=x, y=late, k=2**40, n=N)
-    with refused("k"):
+    good, bad = axpy.bind(x=x, y=y, a=1, n=N), axpy.bind(x=x, y=late, a=2**40, n=N)
+    with refused("does not fit a"):
         context.run([bad, good])
     assert_same_bits(y.numpy(), X)
-    with refused("k"):
+    with refused("does not fit a"):
         context.run([good, bad, good])
     for use in (y.numpy, late.view, lambda: context.reduce("sum", "y", y=y)):
         with pytest.raises(spillway.StoppedError, match="launch 2 of 3"):
@@ -387,7 +374,7 @@ def test_ctrl_c_while_recording_spoils_the_output(script):
     process = script(
         "import os, signal, time\n"
         "x, y = context.zeros(n, 'i4'), context.zeros(n, 'i4')\n"
-        "launch = add.bind(x=x, y=y, k=1, n=n)\n"
+        "launch = axpy.bind(x=x, y=y, a=1, n=n)\n"
         "def submit(*arguments):\n"
         "    spillway.Launch._submit(launch, *arguments)\n"
         "    os.kill(os.getpid(), signal.SIGINT)\n"
@@ -427,7 +414,7 @@ def test_a_vector_of_three_takes_three_numbers(context):
 # Run to its end, it would take many times as long as a test may.
 ENDLESS = (
     "x, y = np.ones((2, 10 * n), np.int32)\n"
-    "launches = [add.bind(x=x, y=y, k=1, n=x.size)] * 3_000_000\n"
+    "launches = [axpy.bind(x=x, y=y, a=1, n=x.size)] * 3_000_000\n"
 )
 
 
@@ -450,7 +437,7 @@ def test_a_program_ends_with_work_pending_and_running(script):
         f"{ENDLESS}"
         "import threading\n"
         "running, a, view = threading.Event(), context.zeros(n, 'i4'), context.array([7]).view()\n"
-        "add(x=a, y=a, k=1, n=n)\n"
+        "axpy(x=a, y=a, a=1, n=n)\n"
         "def work():\n"
         "    try: context.run(launches)\n"
         "    except spillway.Error: pass\n"
@@ -505,18 +492,18 @@ def test_other_keywords_that_would_be_lost(context):
     assert context.reduce("sum", "x*axis", x=MATRIX, axis=2) == 132
 
 
-def test_many_arrays_share_passes_and_overlaps_among_them_are_found(context, add, tmp_path):
+def test_many_arrays_share_passes_and_overlaps_among_them_are_found(context, axpy, tmp_path):
     rows = np.zeros((300, 8), np.int32)
     order = np.random.default_rng(1).permutation(len(rows))
-    launches = [add.bind(x=X[:8], y=rows[row], k=int(row), n=8) for row in order]
+    launches = [axpy.bind(x=X[:8], y=rows[row], a=int(row), n=8) for row in order]
     context.run(launches)
     assert_same_bits(rows, np.outer(np.arange(300), X[:8]).astype(np.int32))
     assert context.report().passes < 30
     with refused("y overlaps y"):
-        context.run([*launches, add.bind(x=X[:8], y=rows.ravel()[1207:1215], k=1, n=8)])
+        context.run([*launches, axpy.bind(x=X[:8], y=rows.ravel()[1207:1215], a=1, n=8)])
 
 
-def test_maps_of_one_file_clash_exactly_where_a_written_byte_is_shared(context, add, tmp_path):
+def test_maps_of_one_file_clash_exactly_where_a_written_byte_is_shared(context, axpy, tmp_path):
     path, rng = tmp_path / "x.bin", np.random.default_rng(2)
     np.zeros(100, np.int32).tofile(path)
     verdicts = set()
@@ -528,15 +515,15 @@ def test_maps_of_one_file_clash_exactly_where_a_written_byte_is_shared(context, 
             row[first : first + count] = True
         clash = bool(np.any((users.sum(axis=0) > 1) & users[1::2].any(axis=0)))
         verdicts.add(clash)
-        launches = [add.bind(spillway.Grid(1), x=maps[i], y=maps[i + 1], k=0, n=1) for i in (0, 2)]
+        launches = [axpy.bind(spillway.Grid(1), x=maps[i], y=maps[i + 1], a=0, n=1) for i in (0, 2)]
         with refused("overlaps") if clash else contextlib.nullcontext():
             context.run(launches)
     assert verdicts == {True, False}
 
 
-def test_each_array_has_a_report(context, add):
+def test_each_array_has_a_report(context, axpy):
     owned = context.array(X)
-    add(x=owned, y=X.copy(), k=1, n=N)
+    axpy(x=owned, y=X.copy(), a=1, n=N)
     report = context.report()
     read, written = report.arrays
     assert (read.name, read.bytes, read.place) == ("x", X.nbytes, "streamed")
@@ -546,8 +533,8 @@ def test_each_array_has_a_report(context, add):
     assert (report.bytes_to_device, report.bytes_from_device) == (2 * X.nbytes, X.nbytes)
 
 
-def test_an_array_used_in_host_memory_has_unknown_traffic(context, add_file):
-    context.kernel(add_file, access="read x[*], write y[i0]")(x=X, y=X.copy(), k=1, n=N)
+def test_an_array_used_in_host_memory_has_unknown_traffic(context, axpy_file):
+    context.kernel(axpy_file, access="read x[*], write y[i0]")(x=X, y=X.copy(), a=1, n=N)
     found = [(each.name, each.place, each.traffic_unknown) for each in context.report().arrays]
     assert found == [("x", "host", True), ("y", "streamed", False)]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from spillway import Context, DeclarationError, Grid
+from tests.support import c_api
 from tests.support.command import assert_mentions
 from tests.support.kernels import assert_same_bits, noise
 from tests.support.package import refusal
@@ -174,7 +175,7 @@ def test_a_pattern_equals_its_plain_launch(device, oracle, caplog, pattern):
 @each_pattern
 def test_only_the_true_declaration_passes(device, pattern):
     budget = pattern.nbytes // 2
-    with Context(device.id, memory=budget) as context:
+    with c_api.open_context(device.id, budget) as context:
 
         def verify(access):
             kernel, arguments = loaded(context, device, pattern, access)
@@ -185,7 +186,7 @@ def test_only_the_true_declaration_passes(device, pattern):
         verify(pattern.access)
         for truth, lie, words in pattern.lies:
             message = refusal(DeclarationError, verify, pattern.access.replace(truth, lie))
-            findings, suggestion = message.split("passes: access=")
+            findings, suggestion = message.split("passes: spw_kernel_options.access = ")
             assert_mentions(findings, *words.split(), "sampled")
             verify(suggestion.strip('"'))
         assert context.report().peak_device_bytes <= budget

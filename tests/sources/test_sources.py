@@ -5,40 +5,22 @@ import re
 import numpy as np
 import pytest
 
-from spillway import Context, Grid, SourceError
+from spillway import Grid, SourceError
 from tests.support import c_api
 from tests.support.command import FAILURE, KIB, WRONG_COMMAND, assert_mentions
-from tests.support.kernels import assert_same_bits, copy_of, noise
-from tests.support.package import reported
+from tests.support.kernels import assert_same_bits, copy_of, elementwise, noise
+from tests.support.package import context_fixture, reported
 
-STREAMED = "x=x.npy n=x.size --global n --memory 32K -o y=y.npy"
+X = noise(20_000)
+STREAMED = "n=x.size --global n --memory 32K"
 
-
-@pytest.fixture
-def x(request):
-    values = noise(20_000)
-    for name in {"cli", "conforming"} & set(request.fixturenames):
-        request.getfixturevalue(name).save(x=values)
-    return values
+context = context_fixture(64 * KIB)
 
 
-@pytest.fixture
-def cuda(conforming):
-    if conforming.device.language != "cuda":
-        pytest.skip("about CUDA sources")
-    return conforming
-
-
-def write(command, name, text):
-    path = command.folder / name
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text)
-    return name
-
-
-def assert_streamed(command, expected):
-    assert_same_bits(command.load("y"), expected)
+def assert_streams(command, kernel, expected, words="", x=X):
+    outcome = command.gives(kernel, f"{STREAMED} {words}", {"x": x}, y=expected)
     assert command.reported_array("x")["place"] == "streamed"
+    return outcome
 
 
 CONDITIONAL = """\
@@ -77,18 +59,16 @@ kernel void scale(global const uint *x,
 @pytest.mark.parametrize(
     ("words", "factor"), [("-D VERSION=1", 1), ("", 2), ("-D FACTOR factor=5", 5)]
 )
-def test_conditionals_choose_kernels_and_parameters(conforming, x, words, factor):
-    conforming.run(CONDITIONAL, f"{STREAMED} {words}")
-    assert_streamed(conforming, factor * x)
+def test_conditionals_choose_kernels_and_parameters(conforming, words, factor):
+    assert_streams(conforming, CONDITIONAL, factor * X, words)
 
 
-def test_conditionals_choose_the_declaration(cli, x):
-    cli.run(CONDITIONAL, "x=x.npy n=x.size --global n --memory 100K -D WHOLE -o y=y.npy")
-    assert_same_bits(cli.load("y"), 2 * x)
+def test_conditionals_choose_the_declaration(cli):
+    cli.gives(CONDITIONAL, "n=x.size --global n --memory 100K -D WHOLE", {"x": X}, y=2 * X)
     assert cli.reported_array("x")["place"] != "streamed"
 
 
-def test_the_devices_own_macros_have_its_values(conforming, x):
+def test_the_devices_own_macros_have_its_values(conforming):
     source = """\
 #if __OPENCL_VERSION__ >= 100 || __CUDA_ARCH__ >= 300
 typedef uint element;
@@ -97,18 +77,13 @@ typedef uint element;
 typedef short element;
 #define EXTRA
 #endif
-// spillway: read x[i0], overwrite y[i0]
-kernel void add(global const element *x, global element *y, long n EXTRA) {
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] = x[i] + extra;
-}
 """
-    conforming.run(source, f"{STREAMED} extra=3")
-    assert_streamed(conforming, x + 3)
+    head = "add(global const element *x, global element *y, long n EXTRA)"
+    source += elementwise(head, "read x[i0], overwrite y[i0]", "y[i] = x[i] + extra;")
+    assert_streams(conforming, source, X + 3, "extra=3")
 
 
-def test_macros_may_make_kernels(conforming, x):
+def test_macros_may_make_kernels(conforming):
     source = """\
 #define ARRAYS(T) global const T *x, global T *const y
 #define MAKE(name, T, op) \\
@@ -122,28 +97,25 @@ MAKE(less, int, -)
 // spillway: read x[i0], overwrite y[i0]
 MAKE(more, unsigned, +)
 """
-    conforming.run(conforming.write_source("made", source) + ":more_unsigned", STREAMED)
-    assert_streamed(conforming, x + 7)
+    assert_streams(conforming, conforming.write_source("made", source) + ":more_unsigned", X + 7)
 
 
-def test_macros_may_be_long_and_hold_pragmas(conforming, x):
+def test_macros_may_be_long_and_hold_pragmas(conforming):
     macros = """\
 #define TEN(code) code code code code code code code code code code
 #define HUNDRED _Pragma("unroll") for (int k = 0; k < 1; k++) { TEN(TEN(a_rather_long_name += 1;)) }
 """
     body = f"{{ uint a_rather_long_name = x[i]; {'HUNDRED ' * 40} y[i] = a_rather_long_name; }}"
-    conforming.run(copy_of("uint", macros).replace("y[i] = x[i];", body), STREAMED)
-    assert_streamed(conforming, x + 4000)
+    assert_streams(conforming, copy_of("uint", macros).replace("y[i] = x[i];", body), X + 4000)
 
 
 def test_a_renamed_built_in_type_is_seen_through(conforming):
     x = noise(20_000, np.int64)
-    conforming.save(x=x)
-    conforming.run(copy_of("element", "#define short long\ntypedef short element;"), STREAMED)
-    assert_streamed(conforming, x)
+    source = copy_of("element", "#define short long\ntypedef short element;")
+    assert_streams(conforming, source, x, x=x)
 
 
-def test_a_kernel_that_a_macro_makes_may_have_a_caller(cli, x):
+def test_a_kernel_that_a_macro_makes_may_have_a_caller(cli):
     source = """\
 #define BOTH kernel void one(global const uint *x, global uint *y, long n) { \\
     y[get_global_id(0)] = x[get_global_id(0)] + 1; } \\
@@ -152,11 +124,10 @@ def test_a_kernel_that_a_macro_makes_may_have_a_caller(cli, x):
 BOTH
 """
     for name in ("one", "two"):
-        cli.run(f"{cli.write_source('both', source)}:{name}", STREAMED)
-        assert_streamed(cli, x + 1)
+        assert_streams(cli, f"{cli.write_source('both', source)}:{name}", X + 1)
 
 
-def test_kernels_and_their_types_may_live_in_headers(conforming, x):
+def test_kernels_and_their_types_may_live_in_headers(conforming):
     render = conforming.device.render
     types = """\
 #pragma once
@@ -176,13 +147,12 @@ kernel void copy(input x, global uint *y, long n) {
 }
 #endif
 """
-    write(conforming, "inc/types.h", render(types))
-    write(conforming, "inc/body.h", render(body))
+    conforming.write("inc/types.h", render(types))
+    conforming.write("inc/body.h", render(body))
     name = conforming.write_source("main", '#include "added.h"\n#include HEADER\n')
     for added in (1, 2):
-        write(conforming, "added.h", f"#define ADDED {added}\n")
-        conforming.run(name, f"""{STREAMED} -I inc -D 'HEADER="body.h"'""")
-        assert_streamed(conforming, x + added)
+        conforming.write("added.h", f"#define ADDED {added}\n")
+        assert_streams(conforming, name, X + added, """-I inc -D 'HEADER="body.h"'""")
 
 
 def test_structs_and_vectors_serve_as_elements_and_as_scalars(conforming):
@@ -200,9 +170,9 @@ kernel void spread(global const record *x, global PAIR *y, record r, PAIR v, lon
 """
     records = np.zeros(20_000, [("id", "i4"), ("weight", "f4")])
     records["id"] = np.arange(records.size)
-    conforming.save(x=records, r=records[5:6])
-    conforming.run(source, f"{STREAMED} r=r.npy v=9,2")
-    assert_streamed(conforming, np.stack([records["id"] + 5, np.full(20_000, 7, "i4")], axis=1))
+    conforming.save(r=records[5:6])
+    expected = np.stack([records["id"] + 5, np.full(20_000, 7, "i4")], axis=1)
+    assert_streams(conforming, source, expected, "r=r.npy v=9,2", records)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +185,7 @@ kernel void spread(global const record *x, global PAIR *y, record r, PAIR v, lon
     ids=["in a header", "#error", "behind headers"],
 )
 def test_errors_keep_their_lines(conforming, header, place):
-    write(conforming, "bad.h", header)
+    conforming.write("bad.h", header)
     includes = '#if 0\n#include "bad.h"\n#endif\n#include "bad.h"\n'
     source = copy_of("int", includes).replace("= x[i]", "= broken")
     name = conforming.write_source("main", source)
@@ -224,7 +194,7 @@ def test_errors_keep_their_lines(conforming, header, place):
 
 
 def test_a_bad_declaration_in_a_header_is_placed_there(cli):
-    write(cli, "k.h", copy_of("int").replace("overwrite", "overwirte"))
+    cli.write("k.h", copy_of("int").replace("overwrite", "overwirte"))
     cli.fails(FAILURE, cli.write_source("main", '#include "k.h"\n'), "", "k.h:2:26")
 
 
@@ -348,22 +318,27 @@ int main() {
 WEIGH = "program.cu:weigh<uint32_t,2>"
 
 
-def weighed(x, weights, offset):
-    return (x << 2) * np.resize(np.array(weights, np.uint32), x.size) + np.uint32(offset)
+@pytest.fixture
+def cuda(conforming):
+    if conforming.device.language != "cuda":
+        pytest.skip("about CUDA sources")
+    conforming.write("program.cu", PROGRAM)
+    return conforming
 
 
-def test_a_whole_program_runs_with_its_template_and_constants(cuda, x):
-    write(cuda, "program.cu", PROGRAM)
-    outcome = cuda.run(WEIGH, f"{STREAMED} weights=3,5,7")
-    assert_streamed(cuda, weighed(x, [3, 5, 7], 10))
+def weighed(weights, offset):
+    return (X << 2) * np.resize(np.array(weights, np.uint32), X.size) + np.uint32(offset)
+
+
+def test_a_whole_program_runs_with_its_template_and_constants(cuda):
+    outcome = assert_streams(cuda, WEIGH, weighed([3, 5, 7], 10), "weights=3,5,7")
     assert "helper_cuda.h" in outcome.stderr
 
 
-def test_each_launch_keeps_its_own_constants(cuda, x):
-    write(cuda, "program.cu", PROGRAM)
+def test_each_launch_keeps_its_own_constants(cuda):
     cuda.save(w=np.array([2, 4, 9], np.uint32))
-    cuda.run(WEIGH, f"{STREAMED} weights=w.npy offset=@step*@step --steps 4 --local weigh:64")
-    assert_streamed(cuda, sum(weighed(x, [2, 4, 9], step * step) for step in range(4)))
+    words = "weights=w.npy offset=@step*@step --steps 4 --local weigh:64"
+    assert_streams(cuda, WEIGH, sum(weighed([2, 4, 9], step * step) for step in range(4)), words)
 
 
 @pytest.mark.parametrize(
@@ -375,9 +350,9 @@ def test_each_launch_keeps_its_own_constants(cuda, x):
         ("program.cu", "", "SHIFT"),
     ],
 )
-def test_constants_and_template_arguments_must_be_right(cuda, x, kernel, words, mention):
-    write(cuda, "program.cu", PROGRAM)
-    cuda.fails(WRONG_COMMAND, kernel, f"{STREAMED} {words}", mention)
+def test_constants_and_template_arguments_must_be_right(cuda, kernel, words, mention):
+    cuda.save(x=X)
+    cuda.fails(WRONG_COMMAND, kernel, f"x=x.npy {STREAMED} {words} -o y=y.npy", mention)
 
 
 def test_cooperative_groups_see_the_whole_launch(cuda):
@@ -393,16 +368,10 @@ __global__ void ids(unsigned *y) {
     mine[2] = grid.size();
 }
 """
-    cuda.run(write(cuda, "ids.cuh", source), "--global 16384 --local 64 --memory 32K -o y=y.npy")
     rank = np.arange(16384, dtype=np.uint32)
-    assert_same_bits(cuda.load("y"), np.stack([rank, rank // 64, 0 * rank + 16384], axis=1))
+    y = np.stack([rank, rank // 64, 0 * rank + 16384], axis=1)
+    cuda.gives(cuda.write("ids.cuh", source), "--global 16384 --local 64 --memory 32K", {}, y=y)
     assert cuda.report["tiles"] > 1
-
-
-@pytest.fixture(scope="module")
-def context(opencl_device):
-    with Context(opencl_device.id, memory=64 * KIB) as opened:
-        yield opened
 
 
 POINTER_TYPES = """\
@@ -545,6 +514,7 @@ def test_a_macro_that_the_source_never_mentions_gets_a_note(context, caplog):
     assert_mentions(note, "TILE", "k.cl")
 
 
-def test_a_quiet_run_still_tells_where_a_declaration_belongs(cli, x):
+def test_a_quiet_run_still_tells_where_a_declaration_belongs(cli):
     source = f"{HEAD}\n// spillway: {CLAUSES}\n{BODY}"
+    cli.save(x=X)
     cli.fails(WRONG_COMMAND, source, "x=x.npy --quiet", "y is not bound", "directly above")

@@ -13,7 +13,6 @@ import pytest
 from spillway import Context, Grid
 from tests.support.command import KIB
 from tests.support.kernels import assert_same_bits
-from tests.support.package import load_kernel
 from tests.support.scenarios import seeds
 
 # PoCL builds a kernel in another way when a launch has fewer items than this in each dimension.
@@ -144,13 +143,14 @@ def test_random_arithmetic_on_every_function(device, cut, grouped, seed):
                 assert budget > expected.nbytes or context.report().tiles > 1
 
 
-def run_in_tiles(device, source, items, group=(), flags=None, **scalars):
-    if device.language != "opencl":
-        pytest.skip("this is about OpenCL C")
+def run_in_tiles(device, source, items, group=(), flags=None, language="opencl", **scalars):
+    if device.language != language:
+        pytest.skip(f"this is about {language}")
     with Context(device.id, memory=64 * KIB) as context:
         out = context.zeros(math.prod(items), np.uint32)
-        options = {"source": source, "access": "overwrite out[i0]", "compiler_flags": flags}
-        context.kernel("k.cl", "k", **options)(Grid(items, group), out=out, **scalars)
+        access = None if "spillway:" in source else "overwrite out[i0]"
+        options = {"source": source, "access": access, "compiler_flags": flags}
+        context.kernel("k" + device.suffix, "k", **options)(Grid(items, group), out=out, **scalars)
         result = out.numpy()
         assert context.report().tiles > 1
         return result
@@ -268,10 +268,8 @@ static uint shifted(void) {
 // spillway: overwrite out[i0]
 kernel void k(global uint *out) { out[get_global_id(0)] = shifted(); }
 """
-    with Context(device.id, memory=64 * KIB) as context:
-        out = context.zeros(64_000, np.uint32)
-        load_kernel(context, device, source)(Grid(64_000, 32), out=out)
-        assert_same_bits(out.numpy(), np.arange(64_000, dtype=np.uint32) + 2)
+    result = run_in_tiles(device, device.render(source), (64_000,), 32, language=device.language)
+    assert_same_bits(result, np.arange(64_000, dtype=np.uint32) + 2)
 
 
 def test_clusters_are_numbered_in_the_whole_launch(device):
@@ -284,8 +282,5 @@ extern "C" __global__ void k(unsigned *out) {
 """
     if device.language != "cuda" or not any(card in device.facts["name"] for card in CLUSTERED):
         pytest.skip("clusters need CUDA and compute capability 9")
-    n = 64 * 1000
-    with Context(device.id, memory=64 * KIB) as context:
-        out = context.zeros(n, np.uint32)
-        context.kernel("k.cu", source=source)(Grid(n, 64), out=out)
-        assert_same_bits(out.numpy(), np.arange(n, dtype=np.uint32) // 64 + 10000 * 1000)
+    result = run_in_tiles(device, source, (64 * 1000,), 64, language="cuda")
+    assert_same_bits(result, np.arange(64 * 1000, dtype=np.uint32) // 64 + 10000 * 1000)

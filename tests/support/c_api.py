@@ -62,7 +62,7 @@ def snapshot(pointer: Any) -> SimpleNamespace:
 
 def open_context(
     device: str | None = None,
-    memory: int = 0,
+    memory: int | None = None,
     *,
     progress: Callable[[SimpleNamespace], bool] | None = None,
     trace: Callable[[SimpleNamespace], None] | None = None,
@@ -71,7 +71,7 @@ def open_context(
     """A context as a C program has it: messages name settings as spillway.h does, there is no
     progress callback unless one is given, and that callback cancels by returning False."""
     context, library = Context(), _library.load()
-    options = _abi.Options(sizeof(_abi.Options), c_string(device), memory)
+    options = _abi.Options(sizeof(_abi.Options), c_string(device), memory or 0)
     worker = context._worker
     options.note = worker._callbacks[0]
     if progress:

@@ -5,18 +5,19 @@ import hashlib
 import json
 import os
 import re
+import resource
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from tests.support.kernels import as_cuda
+from tests.support.kernels import STENCIL, as_cuda, assert_same_bits, stencil, stencil_line
 from tests.support.paths import BUILD, COMMAND, ROOT
 
 LEAKS = ROOT / "tests" / "support" / "leaks.supp"
@@ -52,7 +53,7 @@ def command_environment():
 @dataclass(frozen=True)
 class Device:
     id: str
-    facts: dict
+    facts: dict = field(default_factory=dict)
 
     @property
     def language(self):
@@ -91,13 +92,13 @@ def python_environment(**variables):
     return {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}", **variables}
 
 
-def in_new_process(folder, variables, function, *arguments):
-    """Drivers and the OpenCL loader read their variables once, so a function that uses the library
-    with other variables needs a process of its own."""
-    name = function.__name__
-    code = f"from {function.__module__} import {name}; {name}(*{arguments!r})"
-    words = [sys.executable, "-c", code]
-    return run_program(words, python_environment(**variables), folder, seconds=10 * HANG_SECONDS)
+def with_preload(environment, name):
+    """The environment, with one of the tests' libraries loaded into every program."""
+    return {
+        **environment,
+        "LD_PRELOAD": f"{environment.get('LD_PRELOAD', '')} {BUILD / 'lib' / name}",
+        "ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+    }
 
 
 @cache
@@ -121,6 +122,11 @@ def assert_mentions(message, *words):
     """Each word stands on its own, so that `n` is not found inside `kernel`."""
     for word in words:
         assert re.search(rf"(?<!\w){re.escape(str(word))}(?!\w)", message), (word, message)
+
+
+def limit_file_size(nbytes):
+    """A `preexec_fn` that makes the disk seem full."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, nbytes))
 
 
 def least_budget(message):
@@ -149,14 +155,29 @@ class Command:
     def load(self, name):
         return np.load(self.folder / f"{name}.npy")
 
-    def write_source(self, stem, source):
-        name = stem + self.device.suffix
-        (self.folder / name).write_text(self.device.render(source))
+    def assert_saved(self, **expected):
+        for name, values in expected.items():
+            assert_same_bits(self.load(name), values, name)
+
+    def write(self, name, contents):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
         return name
+
+    def write_source(self, stem, source):
+        return self.write(stem + self.device.suffix, self.device.render(source))
 
     def snapshot(self):
         files = (path for path in self.folder.rglob("*") if path.is_file())
         return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+    @contextlib.contextmanager
+    def unchanged(self):
+        """The block must leave the folder as it was."""
+        before = self.snapshot()
+        yield
+        assert self.snapshot() == before
 
     def uses_scratch(self, process):
         with contextlib.suppress(FileNotFoundError):
@@ -166,7 +187,11 @@ class Command:
 
     def inject(self, **faults):
         """From now on runs go through the fault layer; faults/faults.h lists its keys."""
-        self.environment.update(fault_environment(self.counts_path, **faults))
+        self.environment.update(
+            OPENCL_LAYERS=str(FAULT_LAYER),
+            SPILLWAY_FAULTS=",".join(f"{key}={int(value)}" for key, value in faults.items()),
+            SPILLWAY_FAULTS_COUNTS=str(self.counts_path),
+        )
 
     @property
     def report(self):
@@ -175,6 +200,16 @@ class Command:
     @property
     def counts(self):
         return json.loads(self.counts_path.read_text())
+
+    def has_counted(self, key, least):
+        """For a run under way, whose counts may be missing or half written."""
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+            return self.counts[key] >= least
+        return False
+
+    def assert_traffic_adds_up(self):
+        for key in ("bytes_to_device", "bytes_from_device"):
+            assert sum(array[key] for array in self.report["arrays"]) == self.report[key]
 
     def reported_array(self, name):
         (found,) = (array for array in self.report["arrays"] if array["name"] == name)
@@ -195,15 +230,15 @@ class Command:
         return subprocess.Popen([COMMAND, *words], text=True, errors="replace", **options)
 
     @contextlib.contextmanager
-    def running(self, kernel, line, under_way):
-        """A run, from the moment when `under_way(process)` holds."""
+    def running(self, words, under_way):
+        """The process, from the time when `under_way(process)` holds. It ends in a kill."""
 
         def hear_interrupts():
             # A shell starts background jobs with SIGINT ignored.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
         deadline = time.monotonic() + HANG_SECONDS
-        with self.start(self.run_words(kernel, line), preexec_fn=hear_interrupts) as process:
+        with self.start(words, preexec_fn=hear_interrupts) as process:
             try:
                 while not under_way(process):
                     assert process.poll() is None, process.stderr.read()
@@ -212,6 +247,14 @@ class Command:
                 yield process
             finally:
                 process.kill()
+
+    def interrupt(self, words, under_way):
+        """Presses Ctrl-C, which must end the command. Returns its output and its messages."""
+        with self.running(words, under_way) as process:
+            process.send_signal(signal.SIGINT)
+            printed, messages = process.communicate(timeout=HANG_SECONDS)
+        assert process.returncode == -signal.SIGINT, messages
+        return printed, messages
 
     def call(self, words, status=0, **options):
         return run_program([COMMAND, *words], self.environment, self.folder, status, **options)
@@ -222,30 +265,54 @@ class Command:
     def plan(self, kernel, line, status=0):
         return self.call(self.run_words(kernel, line, "plan"), status)
 
+    def call_function(self, function, *arguments):
+        """Drivers and the OpenCL loader read their variables once, so a function that uses the
+        library with this command's variables needs a process of its own."""
+        # Python keeps the sanitizer's settings of this process, which are not the command's.
+        changes = dict(self.environment.items() - command_environment().items())
+        name = function.__name__
+        code = f"from {function.__module__} import {name}; {name}(*{arguments!r})"
+        words, environment = [sys.executable, "-c", code], python_environment(**changes)
+        return run_program(words, environment, self.folder, seconds=10 * HANG_SECONDS)
+
     def record_device(self, **changes):
         """Records this device with some facts changed, and returns the options that plan for it."""
         listing = json.loads(self.call(["devices", "--json"]).stdout)
         facts = {**self.device.facts, **changes}
-        (self.folder / "devices.json").write_text(json.dumps({**listing, "devices": [facts]}))
+        self.write("devices.json", json.dumps({**listing, "devices": [facts]}))
         return f"--recorded devices.json --device {facts['id']}"
 
-    def run(self, kernel, line):
-        return self.call([*self.run_words(kernel, line), "--report", str(self.report_path)])
+    def run(self, kernel, line, **inputs):
+        """Saves each input as NAME.npy, and binds that file to the parameter NAME."""
+        self.save(**inputs)
+        words = self.run_words(kernel, "".join(f"{name}={name}.npy " for name in inputs) + line)
+        return self.call([*words, "--report", self.report_path])
 
-    def fails(self, status, kernel, line, *mentions, **options):
-        """Returns the message of a run that must fail and leave the folder as it was."""
-        before = self.snapshot()
-        outcome = self.call(self.run_words(kernel, line), status, **options)
-        assert self.snapshot() == before
+    def gives(self, kernel, line, inputs, **expected):
+        """Like `run`, and each parameter in `expected` must be saved with these bits."""
+        outputs = "".join(f" -o {name}=new-{name}.npy" for name in expected)
+        outcome = self.run(kernel, line + outputs, **inputs)
+        for name, values in expected.items():
+            assert_same_bits(self.load(f"new-{name}"), values, name)
+            (self.folder / f"new-{name}.npy").unlink()
+        return outcome
+
+    def run_stencil(self, grid, steps=None, options=""):
+        """Runs STENCIL, whose result must be NumPy's."""
+        self.save(grid=grid)
+        outcome = self.run(STENCIL, stencil_line(steps, options))
+        self.assert_saved(out=stencil(grid, steps or 1))
+        return outcome
+
+    def refuses(self, status, words, *mentions, **options):
+        """Returns the message of a command that must fail and leave the folder as it was."""
+        with self.unchanged():
+            outcome = self.call(words, status, **options)
         assert outcome.stderr.strip()
         assert not outcome.stdout
         assert_mentions(outcome.stderr, *mentions)
         return outcome.stderr
 
-
-def fault_environment(counts_path, **faults):
-    return {
-        "OPENCL_LAYERS": str(FAULT_LAYER),
-        "SPILLWAY_FAULTS": ",".join(f"{key}={int(value)}" for key, value in faults.items()),
-        "SPILLWAY_FAULTS_COUNTS": str(counts_path),
-    }
+    def fails(self, status, kernel, line, *mentions, verb="run", **options):
+        """Like `refuses`, for a command that takes a kernel."""
+        return self.refuses(status, self.run_words(kernel, line, verb), *mentions, **options)

@@ -73,28 +73,43 @@ def assert_same_bits(actual, expected, context=""):
     )
 
 
-AXPY = """\
-// spillway: read x[i0], write y[i0]
-kernel void axpy(global const uint *x, global uint *y, uint a, long n) {
+def elementwise(head, access, statement):
+    """A kernel that runs one statement for each `i` below its parameter `n`."""
+    return f"""\
+// spillway: {access}
+kernel void {head} {{
     long i = get_global_id(0);
     if (i < n)
-        y[i] += a * x[i];
-}
-"""
-
-
-def copy_of(c_type, preamble=""):
-    return f"""{preamble}
-// spillway: read x[i0], overwrite y[i0]
-kernel void copy(global const {c_type} *x, global {c_type} *y, long n) {{
-    long i = get_global_id(0);
-    if (i < n)
-        y[i] = x[i];
+        {statement}
 }}
 """
 
 
-COPY = copy_of("int")
+def axpy_of(c_type):
+    head = f"axpy(global const {c_type} *x, global {c_type} *y, {c_type} a, long n)"
+    return elementwise(head, "read x[i0], write y[i0]", "y[i] += a * x[i];")
+
+
+def copy_of(c_type, preamble=""):
+    head = f"copy(global const {c_type} *x, global {c_type} *y, long n)"
+    return f"{preamble}\n" + elementwise(head, "read x[i0], overwrite y[i0]", "y[i] = x[i];")
+
+
+def excerpt_of(c_type):
+    head = f"excerpt(global const {c_type} *x, global {c_type} *y, long start, long n)"
+    return elementwise(head, "read x[i0+start], overwrite y[i0]", "y[i] = x[i + start];")
+
+
+def row_sums_of(index_type):
+    return elementwise(
+        f"row_sums(global const {index_type} *row, global const uint *x, global uint *y, long n)",
+        "read row[i0 ... i0+1], read x[row[i0] ... row[i0+1]-1], overwrite y[i0]",
+        "{ y[i] = 0; for (long k = row[i]; k < row[i + 1]; k++) y[i] += x[k]; }",
+    )
+
+
+AXPY, COPY = axpy_of("uint"), copy_of("int")
+GROUP_IDS = elementwise("groups(global uint *x, long n)", "write x[i0]", "x[i] = get_group_id(0);")
 
 STENCIL = """\
 // spillway: read in[i1-1 ... i1+1][w], overwrite out[i1][w]
@@ -106,7 +121,12 @@ kernel void stencil(global const uint *in, global uint *out, long w, long h) {
     out[at] = edge ? in[at] : in[at] + 2 * in[at - 1] + in[at + 1] + 3 * in[at - w] + in[at + w];
 }
 """
-STENCIL_BINDINGS = "in=grid.npy w=in.shape1 h=in.shape0"
+
+
+def stencil_line(steps=None, options=""):
+    """The command line for STENCIL from grid.npy to out.npy."""
+    repetition = "" if steps is None else f"--steps {steps} --swap in,out"
+    return f"in=grid.npy w=in.shape1 h=in.shape0 -o out=out.npy {repetition} {options}"
 
 
 def stencil(grid, steps=1):
@@ -116,29 +136,23 @@ def stencil(grid, steps=1):
     return grid
 
 
-HISTOGRAM = """\
-// spillway: read x[i0], reduce(+) bins
-kernel void histogram(global const uint *x, global uint *bins, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        atomic_add(&bins[x[i] % 16], 1u);
-}
-"""
+HISTOGRAM = elementwise(
+    "histogram(global const uint *x, global uint *bins, long n)",
+    "read x[i0], reduce(+) bins",
+    "atomic_add(&bins[x[i] % 16], 1u);",
+)
 
 
 def histogram(x):
     return np.bincount(x.ravel() % 16, minlength=16).astype(np.uint32)
 
 
-LOOKUP = """\
-// spillway: read keys[i0], read table[*], overwrite found[i0]
-kernel void lookup(global const uint *keys, global const uint *table, global uint *found,
-                   uint size, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        found[i] = table[keys[i] % size];
-}
-"""
+LOOKUP = elementwise(
+    "lookup(global const uint *keys, global const uint *table, global uint *found, uint size, "
+    "long n)",
+    "read keys[i0], read table[*], overwrite found[i0]",
+    "found[i] = table[keys[i] % size];",
+)
 
 GROUP_SUMS = """\
 // spillway: read x[i0], overwrite sums[g0]

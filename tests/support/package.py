@@ -1,10 +1,27 @@
 """Short ways to do what many tests do with the Python package."""
 
+from unittest import mock
+
 import pytest
 
+from spillway import Context, Error, OutOfMemoryError
+from spillway._abi import Status
+from spillway._errors import ERRORS_BY_STATUS
 
-def load_kernel(context, device, source, access=None):
-    return context.kernel("test" + device.suffix, source=device.render(source), access=access)
+
+def load_kernel(context, device, source, **options):
+    return context.kernel("test" + device.suffix, source=device.render(source), **options)
+
+
+def context_fixture(memory=None, scope="module"):
+    """A fixture that gives a context on `opencl_device`."""
+
+    @pytest.fixture(scope=scope)
+    def fixture(opencl_device):
+        with Context(opencl_device.id, memory=memory) as context:
+            yield context
+
+    return fixture
 
 
 def like(context, array):
@@ -31,3 +48,9 @@ def refusal(error, function, /, *arguments, **options):
     with pytest.raises(error) as caught:
         function(*arguments, **options)
     return str(caught.value)
+
+
+def device_memory_refusal(function, /, *arguments):
+    """The package has one class for a lack of device and of host memory; this tells them apart."""
+    with mock.patch.dict(ERRORS_BY_STATUS, {Status.HOST_MEMORY: Error}):
+        return refusal(OutOfMemoryError, function, *arguments)

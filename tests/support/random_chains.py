@@ -7,7 +7,7 @@ import numpy as np
 
 from spillway._abi import Access
 from tests.support.command import KIB
-from tests.support.kernels import noise
+from tests.support.kernels import elementwise, noise
 from tests.support.random_launches import next_prime, window_of
 from tests.support.scenarios import ORIGINS, Change, Create, Destroy, Finish, Launch, Read, Scenario
 
@@ -60,14 +60,11 @@ GROUPED = stage_source(
                 get_group_id(1) * get_num_groups(1));"""
 )
 # This kernel is cut along another dimension than the stages are, and not by rows.
-FLAT = """\
-// spillway: read in[i0], write out[i0]
-kernel void flat(global const uint *in, global uint *out, long n, uint t) {
-    long i = get_global_id(0);
-    if (i < n)
-        out[i] = 3 * out[i] + in[i] + t;
-}
-"""
+FLAT = elementwise(
+    "flat(global const uint *in, global uint *out, long n, uint t)",
+    "read in[i0], write out[i0]",
+    "out[i] = 3 * out[i] + in[i] + t;",
+)
 
 
 class Draw:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.kernels import noise
+from tests.support.kernels import elementwise, noise
 from tests.support.scenarios import ORIGINS, Create, Finish, Launch, Read, Scenario
 
 # Layers feed each other, and both edges are tested whichever side the halo is on.
@@ -32,25 +32,22 @@ BLENDS = {
     2: BLEND.replace("COLUMN", "get_global_id(0)").replace("ROW", "get_global_id(1)"),
 }
 
-NUMBER = """\
-// spillway: write a[i0]
-kernel void number(global uint *a, long n) {
-    long i = get_global_id(0);
-    if (i < n)
-        a[i] += (uint)i;
-}
-"""
+NUMBER = elementwise("number(global uint *a, long n)", "write a[i0]", "a[i] += (uint)i;")
+
+
+def blend_access(index, periodic, mode="overwrite", outer="[layers]"):
+    return (
+        f"extent n, {'wrap, ' * periodic}read a{outer}[{index}-below ... {index}+above][w], "
+        f"{mode} b{outer}[{index}][w], read tint[{index}]"
+    )
 
 
 def blend_launch(random, shape, names, periodic, group):
     layers, n, w = shape
     dimensions, index = (1, "i0") if w == 1 else (2, "i1")
     below, above, keep = (int(v) for v in random.integers(0, (3, 3, 2)))
-    outer = "[layers]" if layers > 1 else ""
-    access = (
-        f"extent n, {'wrap, ' * periodic}read a{outer}[{index}-below ... {index}+above][w], "
-        f"{'write' if keep else 'overwrite'} b{outer}[{index}][w], read tint[{index}]"
-    )
+    mode = "write" if keep else "overwrite"
+    access = blend_access(index, periodic, mode, "[layers]" * (layers > 1))
     bindings = {"a": names[0], "b": names[1], "tint": "tint", "layers": layers, "n": n, "w": w}
     bindings |= {"below": below, "above": above, "periodic": int(periodic), "keep": keep}
     bindings["salt"] = int(random.integers(2**32))

@@ -46,23 +46,18 @@ MPI_SETTINGS = {
 }
 
 
-def start(groups, folder, environment, launcher="mpirun"):
-    """Each group is a number of ranks and their command. Without a launcher, the only command runs
-    by itself."""
+def start(command, groups, launcher="mpirun"):
+    """Starts a job in the folder and environment of a `Command`. Each group is a number of ranks
+    and their words. Without a launcher, the only group's program runs by itself."""
     if launcher == "mpirun" and not HAS_MPI:
         pytest.skip("no MPI")
-    words = [word for count, command in groups for word in (":", "-n", count, *command)]
+    words = [word for count, program in groups for word in (":", "-n", count, *program)]
     words = [launcher, *words[1:]] if launcher else groups[0][1]
+    environment = {**command.environment, **MPI_SETTINGS}
     # OpenMPI leaks from plug-ins that it has unloaded, which no suppression can name.
-    sanitizer = {"ASAN_OPTIONS": environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
-    return subprocess.Popen(
-        list(map(str, words)),
-        cwd=folder,
-        env={**environment, **MPI_SETTINGS, **sanitizer},
-        text=True,
-        errors="replace",
-        **PIPES,
-    )
+    environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
+    options = {"cwd": command.folder, "env": environment, **PIPES}
+    return subprocess.Popen(list(map(str, words)), text=True, errors="replace", **options)
 
 
 def finish(process, status=0):
@@ -77,18 +72,21 @@ def finish(process, status=0):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
+def run(command, groups, status=0, launcher="mpirun"):
+    return finish(start(command, groups, launcher), status)
+
+
 def scenarios_of(seed):
+    reductions = "reduce(+) sums, reduce(min) least, reduce(max) most"
     for scenario in (random_chain(seed), random_extent_chain(seed)):
         for action in scenario.actions:
             if isinstance(action, Launch) and action.access:
-                action.access = action.access.replace(
-                    "write sums[*]", "reduce(+) sums, reduce(min) least, reduce(max) most"
-                )
+                action.access = action.access.replace("write sums[*]", reductions)
         yield scenario
 
 
 def play(device_id, folder, budget, *seeds):
-    device = Device(device_id, {})
+    device = Device(device_id)
     mpi, job = ctypes.CDLL(str(MPI_LIBRARY), ctypes.RTLD_GLOBAL), ctypes.c_void_p()
     own_folder = Path(folder) / str(os.getpid())
     own_folder.mkdir()

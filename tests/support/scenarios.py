@@ -12,7 +12,7 @@ import numpy as np
 from spillway import Grid
 from spillway._abi import Access
 from tests.support import c_api
-from tests.support.kernels import C_TYPES, assert_same_bits, noise
+from tests.support.kernels import C_TYPES, STENCIL, assert_same_bits, noise
 from tests.support.package import like, load_kernel
 from tests.support.plain import open_device
 
@@ -180,9 +180,9 @@ class Player:
         self.arrays[action.name] = array
 
     def launch(self, launch):
-        key = launch.source, launch.access
+        key = source, access = launch.source, launch.access
         if key not in self.kernels:
-            self.kernels[key] = load_kernel(self.context, self.device, *key)
+            self.kernels[key] = load_kernel(self.context, self.device, source, access=access)
         bindings = {name: self.arrays.get(value, value) for name, value in launch.bindings.items()}
         grid = Grid(launch.items, launch.group or (), pad=launch.pad)
         bound = self.kernels[key].bind(grid, **bindings)
@@ -196,8 +196,7 @@ class Player:
         self.arrays[action.name].save(self.folder / "output.npy")
         return np.load(self.folder / "output.npy")
 
-    def check(self, scenario, expected, budget):
-        """A budget of None is the default one."""
+    def check(self, scenario, expected, budget=None):
         story = f"budget {budget}: {scenario}"
         tiles_before = self.context.report().tiles
         try:
@@ -212,16 +211,11 @@ class Player:
             assert scenario.cut_bytes <= budget or report.tiles - tiles_before > 1, story
 
 
-HEAT = """\
-// spillway: read in[i1-1 ... i1+1][w], overwrite out[i1][w]
-kernel void heat(global const float *in, global float *out, long w, long h, float source) {
-    long x = get_global_id(0), y = get_global_id(1), at = y * w + x;
-    if (x >= w || y >= h)
-        return;
-    bool edge = x == 0 || y == 0 || x == w - 1 || y == h - 1;
-    out[at] = edge ? source : 0.2f * (in[at] + in[at - 1] + in[at + 1] + in[at - w] + in[at + w]);
-}
-"""
+HEAT = re.sub(
+    r"edge \? .*",
+    "edge ? source : 0.2f * (in[at] + in[at - 1] + in[at + 1] + in[at - w] + in[at + w]);",
+    STENCIL.replace("uint", "float").replace("long h", "long h, float source"),
+)
 
 
 def heat_steps(steps, w=50, h=1201):
