@@ -76,6 +76,7 @@ static uint64_t position_of(const conversion *job, const array_block *block, boo
     uint64_t position = 0, stride = 1;
     for (size_t nth = 0; nth < job->rank; nth++) {
         size_t d = fastest(job, fortran, nth);
+        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a block has items in every dimension.
         position += (block->origin[d] + index % block->extent[d]) * stride;
         index /= block->extent[d];
         stride *= job->shape[d];
@@ -186,7 +187,7 @@ spw_status convert_store(store *input, const char *name, encoding encoding, cons
     choose_block(&job);
     uint64_t blocks = 1;
     for (size_t d = 0; d < job.rank; d++)
-        blocks *= divide_up(job.shape[d], job.block[d]);
+        blocks *= divide_up(job.shape[d], max_u64(job.block[d], 1));
     spw_status status =
         into->is_simulated ? SPW_OK : workers_run(threads, convert_block, &job, blocks, 1);
     return status ? status : store_check_unchanged(input);

@@ -255,10 +255,11 @@ static spw_status run_compiler(const nvrtc *self, nvrtc_program program, const t
                               self->call.nvrtcGetProgramLog, "fetching the compiler's log", log);
     if (status || !code)
         return status;
-    size_t length = strlen(text_string(log));
-    while (length && log->bytes[length - 1] == '\n')
+    const char *message = text_string(log);
+    size_t length = strlen(message);
+    while (length && message[length - 1] == '\n')
         length--;
-    return length ? fail(SPW_ERROR_SOURCE, "%.*s", (int)length, log->bytes)
+    return length ? fail(SPW_ERROR_SOURCE, "%.*s", (int)length, message)
                   : fail(SPW_ERROR_SOURCE, "nvrtcCompileProgram gave NVRTC error %d", code);
 }
 
@@ -362,7 +363,7 @@ static bool is_listed(const char *names, substring symbol) {
 
 /* The variables that the binary names are bound like parameters, so they need no definition. */
 static substring find_missing(const text *binary) {
-    const char *names = binary->bytes, *line = names + cuda_image_offset(strlen(names));
+    const char *names = text_string(binary), *line = names + cuda_image_offset(strlen(names));
     while ((line = strstr(line, "\n.extern ")) != NULL) {
         line += strlen("\n.extern ");
         bool is_variable = starts_with(line, ".global ") || starts_with(line, ".const ");

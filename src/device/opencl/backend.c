@@ -351,8 +351,9 @@ static cl_event event_of(const device_fence *fence) {
 
 static spw_status fence_create(device *self, device_fence **fence) {
     (void)self;
-    *fence = calloc(1, sizeof(opencl_fence));
-    return *fence ? SPW_OK : fail_no_memory();
+    opencl_fence *made = calloc(1, sizeof *made);
+    *fence = (device_fence *)made;
+    return made ? SPW_OK : fail_no_memory();
 }
 
 static void fence_destroy(device *self, device_fence *fence) {
