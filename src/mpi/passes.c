@@ -297,20 +297,16 @@ static job_pass survey(spw_mpi *job, size_t most) {
     return self;
 }
 
-static uint64_t mixed(uint64_t digest, int64_t value) {
-    return (digest ^ (uint64_t)value) * UINT64_C(0x100000001b3) + (digest >> 32);
-}
-
 /* A digest of all that decides which messages a rank expects. */
 static uint64_t digest_of(const spw_mpi *job, size_t depth) {
-    uint64_t digest = mixed(UINT64_C(0xcbf29ce484222325), (int64_t)job->queued);
+    uint64_t digest = hash_bytes(0, &job->queued, sizeof job->queued);
     for (const task *task = job->queue; task < job->queue + depth; task++) {
         const spw_use *use;
-        digest = mixed(digest, task->info->groups);
+        digest = hash_bytes(digest, &task->info->groups, sizeof task->info->groups);
         for (size_t i = 0; (use = spw_call_use(task->call, i)); i++) {
             spw_reach reach = task_reach(task, i, task_own_groups(task, 0));
-            digest = mixed(mixed(digest, use->layers), use->layer_bytes);
-            digest = mixed(mixed(digest, reach.touched.end), reach.written.end);
+            int64_t facts[] = {use->layers, use->layer_bytes, reach.touched.end, reach.written.end};
+            digest = hash_bytes(digest, facts, sizeof facts);
         }
     }
     return digest;

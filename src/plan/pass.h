@@ -3,8 +3,9 @@
  *
  * A pass goes in rounds. In each round the first launch takes its next share of groups, and every
  * later launch follows as far as it can without touching what an earlier launch has yet to write,
- * or writing what an earlier launch has yet to read. So launches trail each other by their halos,
- * each group runs exactly once, and each array needs only a window that slides along with them. */
+ * or writing what an earlier launch has yet to read. So each launch lags the one before by its
+ * halo, each group runs exactly once, and each array needs only a window that slides along with
+ * them. */
 #ifndef SPW_PLAN_PASS_H
 #define SPW_PLAN_PASS_H
 

@@ -21,19 +21,21 @@ static uint64_t in_core_bytes(pass *pass, const limits *limits, size_t depth) {
     return pass_set_in_core(pass, depth) ? sizing_in_place(pass, limits) : UINT64_MAX;
 }
 
-static bool fits_in_core(pass *pass, const limits *limits, size_t depth) {
-    return in_core_bytes(pass, limits, depth) <= limits->budget;
-}
-
-/* What the windows of the smallest tiles take of the memory that is left for windows. The share is
- * over 1 if they do not fit. */
-static double least_share(pass *pass, const limits *limits, size_t depth) {
+/* Sets the depth of a streamed pass. Gives the memory that is left for its windows, or returns
+ * false if the arrays that are used in place do not fit. */
+static bool find_room(pass *pass, const limits *limits, size_t depth, uint64_t *room) {
     pass_set_depth(pass, depth);
     uint64_t in_place = sizing_in_place(pass, limits);
-    if (in_place > limits->budget)
-        return 2;
-    return (double)sizing_least(pass, limits, FEW_SAMPLES) /
-           (double)(limits->budget - in_place + 1);
+    *room = limits->budget - in_place;
+    return in_place <= limits->budget;
+}
+
+/* What the windows of the smallest tiles take of that room. It is over 1 if they do not fit. */
+static double least_share(pass *pass, const limits *limits, size_t depth) {
+    uint64_t room;
+    return find_room(pass, limits, depth, &room)
+               ? (double)sizing_least(pass, limits, FEW_SAMPLES) / (double)(room + 1)
+               : 2;
 }
 
 /* The next depth to try in a search. Until a trial fails the depth grows by a factor, which keeps
@@ -47,12 +49,12 @@ static size_t deepest_in_core(pass *pass, const limits *limits) {
     size_t most = pass->most_depth, good = 0, bad = most + 1;
     while (good + 1 < bad) {
         size_t depth = next_trial(good, bad, most);
-        *(fits_in_core(pass, limits, depth) ? &good : &bad) = depth;
+        *(in_core_bytes(pass, limits, depth) <= limits->budget ? &good : &bad) = depth;
     }
     return good;
 }
 
-/* What trailing launches need stays in the windows from round to round. A depth is cheap while
+/* What the later launches need stays in the windows from round to round. A depth is cheap while
  * that takes at most this share of the memory, and among cheap depths deeper is always better. */
 static double cheap_share(size_t depth) {
     return depth <= SHALLOW ? 0.7 : 1.0 / 3;
@@ -89,11 +91,9 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
 }
 
 static bool estimate(pass *pass, const limits *limits, size_t depth, double *seconds_a_byte) {
-    pass_set_depth(pass, depth);
-    uint64_t in_place = sizing_in_place(pass, limits);
+    uint64_t room;
     staging_plan staging;
-    if (in_place > limits->budget ||
-        !sizing_fit(pass, limits, limits->budget - in_place, false, &staging))
+    if (!find_room(pass, limits, depth, &room) || !sizing_fit(pass, limits, room, false, &staging))
         return false;
     forecast forecast = sizing_forecast(pass, limits, staging);
     *seconds_a_byte = forecast.seconds / (double)forecast.work_bytes;
@@ -171,15 +171,6 @@ static uint64_t sufficient_budget(pass *pass, const limits *limits) {
     return least > limits->budget ? least_budget(pass, limits, UINT64_MAX) : least;
 }
 
-static pass_array *largest_whole_array(const pass *pass, uint64_t most_bytes) {
-    pass_array *largest = NULL;
-    for (pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        if (array->whole && !array->in_host && array->place->bytes <= most_bytes &&
-            (!largest || array->place->bytes > largest->place->bytes))
-            largest = array;
-    return largest;
-}
-
 /* Moves the first launch's whole arrays to host memory, largest first, until the rest fits. Returns
  * the budget that the launch then needs. */
 static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
@@ -188,9 +179,14 @@ static uint64_t place_whole_arrays(pass *pass, const limits *limits) {
         pass->arrays[i].in_host = false;
     for (;;) {
         uint64_t least = sufficient_budget(pass, limits);
-        pass_array *largest =
-            limits->host_block ? largest_whole_array(pass, limits->host_block) : NULL;
-        if (least <= limits->budget || !largest)
+        if (least <= limits->budget || !limits->host_block)
+            return least;
+        pass_array *largest = NULL;
+        for (pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+            if (array->whole && !array->in_host && array->place->bytes <= limits->host_block &&
+                (!largest || array->place->bytes > largest->place->bytes))
+                largest = array;
+        if (!largest)
             return least;
         largest->in_host = true;
     }
@@ -268,20 +264,6 @@ static bool fit_beside_residents(plan *self, const limits *limits, resident_set 
     return share < room && sizing_fit(pass, limits, share, true, &self->staging);
 }
 
-static bool fit_streamed(plan *self, const limits *limits, resident_set residents, size_t depth) {
-    pass_set_depth(&self->pass, depth);
-    uint64_t in_place = sizing_in_place(&self->pass, limits);
-    return in_place <= limits->budget &&
-           (fit_beside_residents(self, limits, residents, limits->budget - in_place) ||
-            sizing_fit(&self->pass, limits, limits->budget - in_place, true, &self->staging));
-}
-
-static bool fit_in_core(plan *self, const limits *limits, size_t depth) {
-    return fits_in_core(&self->pass, limits, depth) &&
-           sizing_fit(&self->pass, limits, limits->budget - sizing_in_place(&self->pass, limits),
-                      true, &self->staging);
-}
-
 static bool choose_pass(plan *self, const limits *limits, resident_set residents) {
     pass *pass = &self->pass;
     size_t fusable = pass_fusable_depth(pass);
@@ -293,11 +275,15 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
         depth = divide_up(launches, divide_up(launches, depth));
         if (depth < pass->chain.due)
             depth = tidy_depth(pass, depth);
-        for (; depth > in_core; depth /= 2)
-            if (fit_streamed(self, limits, residents, depth))
+        for (uint64_t room; depth > in_core; depth /= 2)
+            if (find_room(pass, limits, depth, &room) &&
+                (fit_beside_residents(self, limits, residents, room) ||
+                 sizing_fit(pass, limits, room, true, &self->staging)))
                 return true;
     }
-    return in_core && fit_in_core(self, limits, in_core);
+    uint64_t taken = in_core ? in_core_bytes(pass, limits, in_core) : UINT64_MAX;
+    return taken <= limits->budget &&
+           sizing_fit(pass, limits, limits->budget - taken, true, &self->staging);
 }
 
 spw_status plan_make(plan *self, chain chain, const limits *limits, resident_set residents) {

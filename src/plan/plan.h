@@ -1,13 +1,80 @@
-/* The planner. From a device's limits and a chain it makes the next pass, and it calls no device.
- */
+/* The planner makes the next pass from a device's limits and a chain. It calls no device. */
 #ifndef SPW_PLAN_PLAN_H
 #define SPW_PLAN_PLAN_H
 
-#include "plan/residency.h"
+#include "plan/pass.h"
+
+/* ---- sizing.c: the memory, traffic and time of a pass, and the rounds that make the pass fit */
+
+/* Transfers go through small device staging buffers, so that they never share a buffer with a
+ * running kernel. Without staging buffers, transfers and kernels take turns. */
+typedef struct staging_plan {
+    uint64_t bytes;  /* of each buffer */
+    size_t up, down; /* how many buffers each direction has */
+} staging_plan;
 
 enum {
-    /* The most launches in a pass. It is far more than hides any bus, and bounds the planning time.
-     */
+    MOST_DEVICE_STAGING_BUFFERS = 256, /* in each direction */
+    /* How many rounds to go through for an estimate. */
+    FEW_SAMPLES = 5,
+    MANY_SAMPLES = 64
+};
+
+typedef struct forecast {
+    uint64_t bytes_to_device, bytes_from_device;
+    uint64_t work_bytes; /* that kernels read and write */
+    double bus_seconds, device_seconds, seconds;
+} forecast;
+
+/* The bytes of the array that would cross the bus, both ways, if none were resident. */
+uint64_t pass_array_traffic(const pass_array *self);
+
+/* These say what a pass takes of the budget, or UINT64_MAX if a buffer would be too large. The
+ * first counts the arrays that are used in place. The second counts the windows as last measured,
+ * with the staging buffers. The third measures and counts the windows for the smallest tiles. */
+uint64_t sizing_in_place(const pass *pass, const limits *limits);
+uint64_t sizing_working(const pass *pass, const limits *limits, staging_plan staging);
+uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples);
+
+/* Chooses rounds and staging buffers whose working memory fits `room`, or returns false. The answer
+ * is an estimate unless `exact` is set, which goes through every round. */
+bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact, staging_plan *staging);
+
+forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan staging);
+
+/* ---- residency.c: which arrays keep a resident buffer between passes, and how large it is */
+
+/* The arrays that have a resident buffer when a pass is planned. It may list others too. */
+typedef struct resident_set {
+    placement *const *arrays;
+    size_t count;
+    uint64_t pass_number;
+} resident_set;
+
+typedef struct resident_change {
+    placement *array;
+    resident_buffer resident; /* that the array is to have */
+    span dead;                /* bytes that need not be written back if they lose their room */
+} resident_change;
+
+typedef struct resident_changes {
+    resident_change *items;
+    size_t count;
+} resident_changes;
+
+/* How much memory would be worth giving to resident buffers during this pass. */
+uint64_t residency_demand(const pass *pass, const limits *limits, resident_set residents);
+
+/* Gives the arrays that are used in place their resident buffers, and shares `room` among the other
+ * arrays. The caller frees the items. */
+MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits,
+                                      resident_set residents, uint64_t room,
+                                      resident_changes *changes);
+
+/* ---- plan.c: choosing the depth, and making the whole plan */
+
+enum {
+    /* The most launches in a pass: more than enough to hide any bus, and quick enough to plan. */
     MOST_DEPTH = 512
 };
 

@@ -1,6 +1,10 @@
-#include "plan/residency.h"
-
+/* Sharing the device's spare memory among resident buffers.
+ *
+ * A streamed array keeps one fixed part. Evicting the least recently used would drop each part of a
+ * repeated sweep just before it is needed again, whereas a fixed part is hit every time. */
 #include <stdlib.h>
+
+#include "plan/plan.h"
 
 enum {
     /* Room is given and taken in steps of this share of the budget. */

@@ -119,22 +119,6 @@ static void size_frame(pass *self, uint64_t rows) {
     }
 }
 
-/* Expects the progress before the round in `before`, and leaves the progress after it there. */
-static void measure_round(pass *self, uint64_t round) {
-    pass_progress(self, round + 1, self->after);
-    pass_needs(self, self->before, self->before, self->carried);
-    pass_needs(self, self->before, self->after, self->needed);
-    for (size_t i = 0; i < self->array_count; i++) {
-        pass_array *array = &self->arrays[i];
-        span added = {max_u64(self->carried[i].begin, self->carried[i].end), self->needed[i].end};
-        array->widest = max_u64(array->widest, span_bytes(self->needed[i]));
-        array->advance = max_u64(array->advance, span_bytes(added));
-    }
-    uint64_t *spare = self->before;
-    self->before = self->after;
-    self->after = spare;
-}
-
 void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
     self->rounds = rounds;
     for (size_t i = 0; i < self->array_count; i++)
@@ -145,7 +129,20 @@ void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
         uint64_t round = i ? i * (rounds - 1) / (samples - 1) : 0;
         if (round != reached)
             pass_progress(self, round, self->before);
-        measure_round(self, round);
+        pass_progress(self, round + 1, self->after);
+        pass_needs(self, self->before, self->before, self->carried);
+        pass_needs(self, self->before, self->after, self->needed);
+        for (size_t a = 0; a < self->array_count; a++) {
+            pass_array *array = &self->arrays[a];
+            span added = {max_u64(self->carried[a].begin, self->carried[a].end),
+                          self->needed[a].end};
+            array->widest = max_u64(array->widest, span_bytes(self->needed[a]));
+            array->advance = max_u64(array->advance, span_bytes(added));
+        }
+        /* If the next sample is the next round, it starts from this round's progress. */
+        uint64_t *spare = self->before;
+        self->before = self->after;
+        self->after = spare;
         rows = max_u64(rows, span_bytes(pass_rows(self, self->needed)));
         reached = round + 1;
     }

@@ -1,6 +1,7 @@
-#include "plan/sizing.h"
-
+/* The cost model of a pass, and the search for its number of rounds. */
 #include <math.h>
+
+#include "plan/plan.h"
 
 /* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
 #define MOST_ROUND_BYTES GIB

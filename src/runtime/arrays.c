@@ -11,15 +11,13 @@ static spw_status begin(spw_context *context, spw_array **result, spw_array **ma
     *made = NULL;
     if (!context || !result)
         return fail(SPW_ERROR_ARGUMENT, "a new array needs a context and room for its handle");
-    spw_array **arrays = room_for_one(context->arrays, context->array_count,
-                                      &context->array_capacity, sizeof(spw_array *));
-    if (arrays)
-        context->arrays = arrays;
-    if (!arrays || !(*made = calloc(1, sizeof **made)))
+    if (!grow_in_place(&context->arrays, context->array_count, &context->array_capacity,
+                       sizeof(spw_array *)) ||
+        !(*made = calloc(1, sizeof **made)))
         return fail_no_memory();
     (*made)->context = context;
     (*made)->index = context->array_count;
-    arrays[context->array_count++] = *made;
+    context->arrays[context->array_count++] = *made;
     return SPW_OK;
 }
 

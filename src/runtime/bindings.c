@@ -203,28 +203,9 @@ spw_status spw_bind_local(spw_kernel *self, const char *name, uint64_t elements)
     return SPW_OK;
 }
 
-/* ---- Launching with the bound arguments */
-
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *given) {
     spw_launch_options options;
     spw_status status = kernel ? options_read(given, &options, sizeof options)
                                : fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
     return status ? status : engine_launch(kernel, kernel->bindings, &options);
-}
-
-spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given, bool verifies,
-                            uint64_t *bytes) {
-    if (!kernel || !bytes)
-        return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
-    spw_launch_options options;
-    spw_status status = options_read(given, &options, sizeof options);
-    return status ? status
-                  : engine_least_budget(kernel, kernel->bindings, &options, verifies, bytes);
-}
-
-spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
-    spw_launch_options options;
-    spw_status status = kernel ? options_read(given, &options, sizeof options)
-                               : fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
-    return status ? status : engine_verify(kernel, kernel->bindings, &options);
 }

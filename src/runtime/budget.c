@@ -5,7 +5,6 @@
 
 #include "base/settings.h"
 #include "runtime/recording.h"
-#include "stream/budget.h"
 #include "stream/resident_buffers.h"
 #include "verify/verify.h"
 
@@ -122,20 +121,6 @@ spw_status budget_check_launch(spw_context *context, const launch *launch, const
 
 /* ---- Device memory that plans do not manage, but that counts against the budget */
 
-static spw_status evict_down_to(spw_context *self, uint64_t budget) {
-    pool *pool = &self->stream.pool;
-    spw_status status = SPW_OK;
-    pool_trim(pool, budget);
-    for (size_t i = 0; !status && pool->used > budget && i < self->array_count; i++) {
-        array_state *state = &self->arrays[i]->state;
-        if (state->buffer_count)
-            status = resident_shrink(&self->stream.transfers,
-                                     &(resident_change){.array = &state->place});
-        pool_trim(pool, budget);
-    }
-    return status;
-}
-
 /* Where the device's memory is the host's, the default budget only keeps arrays from being held
  * twice, which shared memory never is. */
 static uint64_t charge_for(const spw_context *self, uint64_t bytes) {
@@ -144,18 +129,26 @@ static uint64_t charge_for(const spw_context *self, uint64_t bytes) {
 }
 
 spw_status context_reserve(spw_context *self, uint64_t bytes) {
-    uint64_t charge = charge_for(self, bytes), budget = self->stream.pool.full_limits.budget;
+    pool *pool = &self->stream.pool;
+    uint64_t charge = charge_for(self, bytes), budget = pool->full_limits.budget;
     if (charge >= budget)
         return fail(SPW_ERROR_DEVICE_MEMORY, "the budget has %s left, which is too little for %s",
                     sized(budget).text, sized(bytes).text);
     /* Recorded launches were checked against the present budget. */
     spw_status status = spw_finish(self);
     if (!status)
-        status = evict_down_to(self, budget - charge);
+        pool_trim(pool, budget - charge);
+    for (size_t i = 0; !status && pool->used > budget - charge && i < self->array_count; i++) {
+        array_state *state = &self->arrays[i]->state;
+        if (state->buffer_count)
+            status = resident_shrink(&self->stream.transfers,
+                                     &(resident_change){.array = &state->place});
+        pool_trim(pool, budget - charge);
+    }
     if (status)
         return status;
-    self->stream.pool.reserved += bytes;
-    pool_set_budget(&self->stream.pool, self->stream.pool.full_limits.budget - charge);
+    pool->reserved += bytes;
+    pool_set_budget(pool, pool->full_limits.budget - charge);
     return SPW_OK;
 }
 

@@ -5,7 +5,6 @@
 #include "base/system.h"
 #include "device/choose.h"
 #include "runtime/team/team.h"
-#include "stream/budget.h"
 
 static void close_device(spw_context *self) {
     if (!self->device)

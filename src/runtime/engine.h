@@ -57,13 +57,6 @@ MUST_CHECK spw_status engine_add_kernel(spw_context *engine, kernel_description 
 MUST_CHECK spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
                                     const spw_launch_options *grid);
 
-/* As spw_least_budget and spw_verify, for the launch that engine_launch would record. */
-MUST_CHECK spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *arguments,
-                                          const spw_launch_options *grid, bool verifies,
-                                          uint64_t *bytes);
-MUST_CHECK spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
-                                    const spw_launch_options *grid);
-
 /* Records a copy of `bytes` bytes. Within one array the two ranges may even overlap. */
 MUST_CHECK spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from,
                                   uint64_t from_offset, uint64_t bytes);

@@ -49,16 +49,6 @@ static spw_status cover_clause(const bound_call *call, const clause *clause, cov
     return SPW_OK;
 }
 
-static spw_status cover(const bound_call *call, size_t parameter, coverage *result) {
-    const access_model *declared = &call->call.kernel->access;
-    spw_status status = SPW_OK;
-    *result = (coverage){0};
-    for (size_t i = 0; !status && i < declared->count; i++)
-        if (declared->clauses[i].parameter == parameter)
-            status = cover_clause(call, &declared->clauses[i], result);
-    return status;
-}
-
 /* Finds a bound array with as many elements, whose shape the output can copy. An array of the same
  * type is preferred. */
 static const layout *find_model(const spw_kernel *kernel, const spw_parameter *wanted,
@@ -109,15 +99,15 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
                     "%s needs an array for %s: only one that is written and declared with a range "
                     "can be made to measure",
                     kernel->signature.name, name);
-    spw_launch_options options;
-    status = options_read(given, &options, sizeof options);
     bound_call call;
-    coverage covered;
-    bound_call_init(&call, kernel, kernel->bindings, &options);
+    status = bound_call_from_bindings(&call, kernel, given);
     if (!status)
         status = bound_call_resolve(&call, false);
-    if (!status)
-        status = cover(&call, index, &covered);
+    coverage covered = {0};
+    const access_model *declared = &kernel->description.access;
+    for (size_t i = 0; !status && i < declared->count; i++)
+        if (declared->clauses[i].parameter == index)
+            status = cover_clause(&call, &declared->clauses[i], &covered);
     bound_call_finish(&call);
     if (!status)
         status = create(kernel, parameter, covered, array);

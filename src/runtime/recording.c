@@ -121,14 +121,14 @@ static int64_t value_in_bounds(const spw_parameter *parameter, const void *scala
                                        : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
 }
 
-void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
-                     const spw_launch_options *options) {
+static void bound_call_init(bound_call *self, spw_kernel *kernel,
+                            const engine_argument *arguments) {
     const kernel_description *description = &kernel->description;
     self->call = (call){description,    self->values, self->arrays,
                         &self->options, self->tables, self->layouts};
     self->kernel = kernel;
     self->arguments = arguments;
-    self->options = *options;
+    self->record = NULL;
     for (size_t i = 0; i < description->parameter_count; i++) {
         spw_array *array = arguments[i].array;
         self->values[i] = value_in_bounds(parameter_of(self, i), arguments[i].value);
@@ -136,6 +136,12 @@ void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument
         self->layouts[i] = array ? &array->layout : NULL;
         self->tables[i] = (table){0};
     }
+}
+
+spw_status bound_call_from_bindings(bound_call *self, spw_kernel *kernel,
+                                    const spw_launch_options *given) {
+    bound_call_init(self, kernel, kernel->bindings);
+    return options_read(given, &self->options, sizeof self->options);
 }
 
 spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
@@ -154,6 +160,7 @@ spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
 }
 
 void bound_call_finish(bound_call *self) {
+    record_free(self->record);
     for (size_t i = 0; i < self->call.kernel->parameter_count; i++)
         if (self->tables[i].entries)
             array_state_close_view(array_state_of(self->arrays[i]));
@@ -216,11 +223,10 @@ static void copy_arguments(record *self, const bound_call *call) {
     }
 }
 
-/* Checks everything but the budget. `result` is set even after a failure, perhaps to NULL, and the
- * caller frees it. */
-static spw_status record_create(bound_call *call, record **result) {
+/* Checks everything but the budget, and makes the call's record. */
+static spw_status record_create(bound_call *call) {
     spw_kernel *kernel = call->kernel;
-    record *self = *result =
+    record *self = call->record =
         calloc(1, sizeof *self + kernel_scalar_bytes(kernel) +
                       kernel->description.parameter_count * sizeof(device_argument));
     if (!self)
@@ -244,46 +250,48 @@ static spw_status record_create(bound_call *call, record **result) {
     return hazards_check(call, &self->launch);
 }
 
-/* ---- The engine's calls */
+/* ---- Launching, finding the least budget and verifying */
 
 spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
                          const spw_launch_options *grid) {
     spw_context *context = kernel->context;
     bound_call call;
-    record *record;
-    bound_call_init(&call, kernel, arguments, grid);
-    spw_status status = record_create(&call, &record);
+    bound_call_init(&call, kernel, arguments);
+    call.options = *grid;
+    spw_status status = record_create(&call);
     bool has_work = !status && !grid_is_empty(&call.grid);
     if (has_work)
-        status = budget_check_launch(context, &record->launch, NULL);
+        status = budget_check_launch(context, &call.record->launch, NULL);
     if (!status)
         status = protect_tables(&call);
-    /* A launch that will run keeps the call's tables open, and its record closes them. */
-    if (status || !has_work)
-        bound_call_finish(&call);
     if (status) {
-        record_free(record);
+        bound_call_finish(&call);
         return status;
     }
+    /* A launch that will run keeps the call's tables open, and its record closes them. */
+    record *record = call.record;
+    call.record = NULL;
+    if (!has_work)
+        bound_call_finish(&call);
     hazards_note_repeat(record);
     return has_work && context->delegate.launch ? delegate_launch(context, record)
                                                 : chain_append(context, record);
 }
 
-spw_status engine_least_budget(spw_kernel *kernel, const engine_argument *arguments,
-                               const spw_launch_options *grid, bool verifies, uint64_t *bytes) {
+spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given, bool verifies,
+                            uint64_t *bytes) {
+    if (!kernel || !bytes)
+        return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
     bound_call call;
-    record *record;
-    uint64_t least = 0;
-    bound_call_init(&call, kernel, arguments, grid);
-    spw_status status = record_create(&call, &record);
-    if (!status && !grid_is_empty(&call.grid))
-        status = budget_least_for(kernel->context, &record->launch, verifies ? &call.call : NULL,
-                                  &least);
-    record_free(record);
-    bound_call_finish(&call);
+    spw_status status = bound_call_from_bindings(&call, kernel, given);
     if (!status)
-        *bytes = least;
+        status = record_create(&call);
+    if (!status && grid_is_empty(&call.grid))
+        *bytes = 0;
+    else if (!status)
+        status = budget_least_for(kernel->context, &call.record->launch,
+                                  verifies ? &call.call : NULL, bytes);
+    bound_call_finish(&call);
     return status;
 }
 
@@ -318,18 +326,18 @@ static spw_status verify_launch(spw_context *context, const call *call, const la
     return status;
 }
 
-spw_status engine_verify(spw_kernel *kernel, const engine_argument *arguments,
-                         const spw_launch_options *grid) {
-    if (!context_has_values(kernel->context))
-        return fail(SPW_ERROR_ARGUMENT, "%s has no results to verify; use a real context",
-                    kernel->context->observer.name);
+spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
+    if (!kernel)
+        return fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
     bound_call call;
-    record *record;
-    bound_call_init(&call, kernel, arguments, grid);
-    spw_status status = record_create(&call, &record);
+    spw_status status = bound_call_from_bindings(&call, kernel, given);
+    if (!status && !context_has_values(kernel->context))
+        status = fail(SPW_ERROR_ARGUMENT, "%s has no results to verify; use a real context",
+                      kernel->context->observer.name);
+    if (!status)
+        status = record_create(&call);
     if (!status && !grid_is_empty(&call.grid))
-        status = verify_launch(kernel->context, &call.call, &record->launch);
-    record_free(record);
+        status = verify_launch(kernel->context, &call.call, &call.record->launch);
     bound_call_finish(&call);
     return status;
 }

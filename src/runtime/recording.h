@@ -12,17 +12,19 @@ typedef struct bound_call {
     const engine_argument *arguments;
     spw_launch_options options;
     grid grid;
+    record *record; /* once the call is checked; finishing the call frees it */
     int64_t values[MAX_ARGUMENTS];
     placement *arrays[MAX_ARGUMENTS];
     const layout *layouts[MAX_ARGUMENTS];
     table tables[MAX_ARGUMENTS];
 } bound_call;
 
-void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments,
-                     const spw_launch_options *options);
+/* Makes the call of a kernel with its bound arguments. Finish the call even after a failure. */
+MUST_CHECK spw_status bound_call_from_bindings(bound_call *self, spw_kernel *kernel,
+                                               const spw_launch_options *given);
 /* Opens the call's tables and chooses its grid. No argument may be missing, except arrays if
  * `with_arrays` is false. If bounds look entries up in an array, the launches that write that array
- * run first. Finish the call even after a failure. */
+ * run first. */
 MUST_CHECK spw_status bound_call_resolve(bound_call *self, bool with_arrays);
 void bound_call_finish(bound_call *self);
 

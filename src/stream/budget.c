@@ -1,11 +1,11 @@
-#include "stream/budget.h"
-
+/* Finding a device's budget of memory, and measuring its rates. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/cache.h"
 #include "base/system.h"
+#include "stream/stream.h"
 
 /* Where the device's memory is the host's, a larger budget would only hold arrays twice. */
 #define UNIFIED_BUDGET (512 * MIB)
@@ -72,9 +72,13 @@ static double coarse(double rate) {
     return exp2(round(4 * log2(rate)) / 4);
 }
 
-static spw_status time_commands(transfers *transfers, pooled buffer, rates *result) {
+static spw_status measure(transfers *transfers, uint64_t bytes, rates *result) {
     device *device = transfers->pool->device;
-    uint64_t half = buffer.bytes / 2;
+    pooled buffer = {.bytes = bytes};
+    spw_status status = pool_take(transfers->pool, bytes, false, &buffer.buffer);
+    if (status)
+        return status;
+    uint64_t half = bytes / 2;
     command copy = {COMMAND_COPY, .from = {buffer.buffer, 0}, .to = {buffer.buffer, half},
                     .bytes = half};
     command tiny = copy, upload = {COMMAND_UPLOAD, .to = copy.from};
@@ -82,7 +86,7 @@ static spw_status time_commands(transfers *transfers, pooled buffer, rates *resu
     upload.bytes = min_u64(half, transfers->pool->limits.transfer);
     char *host;
     double copy_seconds, upload_seconds;
-    spw_status status = transfers_borrow_staging(transfers, &host);
+    status = transfers_borrow_staging(transfers, &host);
     upload.host = host;
     if (!status)
         status = seconds_for(device, upload, 2, &upload_seconds);
@@ -95,34 +99,8 @@ static spw_status time_commands(transfers *transfers, pooled buffer, rates *resu
         result->copy = coarse((double)half / copy_seconds);
         result->command = coarse(result->command);
     }
-    return transfers_drain(transfers, status);
-}
-
-static spw_status measure(transfers *transfers, uint64_t bytes, rates *result) {
-    pooled buffer = {.bytes = bytes};
-    spw_status status = pool_take(transfers->pool, bytes, false, &buffer.buffer);
-    if (status)
-        return status;
-    status = time_commands(transfers, buffer, result);
+    status = transfers_drain(transfers, status);
     pool_release(transfers->pool, buffer, false);
-    return status;
-}
-
-/* The first timing is kept, so that a dry run and every later run make the same plans. A recorded
- * device has no compiler, and nothing is kept for it. */
-static spw_status recall_or_measure(transfers *transfers, uint64_t bytes, rates *result) {
-    const device *device = transfers->pool->device;
-    text key = {.failed = !device->compiler[0]}, kept = {0};
-    text_printf(&key, "spillway %s\nrates\n%s\n%s\n%s\n%" PRIu64 " %" PRIu64, spw_version(),
-                device->compiler, device->facts.info.id, device->facts.info.name, bytes,
-                transfers->pool->limits.transfer);
-    spw_status status = SPW_OK;
-    if (cache_find(&key, &kept) && kept.length == sizeof *result)
-        memcpy(result, kept.bytes, sizeof *result);
-    else if ((status = measure(transfers, bytes, result)) == SPW_OK)
-        cache_keep(&key, &(text){.bytes = (char *)result, .length = sizeof *result});
-    text_free(&key);
-    text_free(&kept);
     return status;
 }
 
@@ -132,8 +110,21 @@ spw_status budget_measure_rates(transfers *transfers, bool *measured) {
     uint64_t bytes = round_down(min_u64(room, TRIAL_BYTES), TRIAL_BYTES / 8);
     if (bytes == 0)
         return SPW_OK;
+    /* The first timing is cached, so that planning ahead and every later run make the same plans. A
+     * recorded device has no compiler, and nothing is cached for it. */
+    const device *device = pool->device;
+    text key = {.failed = !device->compiler[0]}, kept = {0};
+    text_printf(&key, "spillway %s\nrates\n%s\n%s\n%s\n%" PRIu64 " %" PRIu64, spw_version(),
+                device->compiler, device->facts.info.id, device->facts.info.name, bytes,
+                pool->limits.transfer);
     rates rates;
-    spw_status status = recall_or_measure(transfers, bytes, &rates);
+    spw_status status = SPW_OK;
+    if (cache_find(&key, &kept) && kept.length == sizeof rates)
+        memcpy(&rates, kept.bytes, sizeof rates);
+    else if ((status = measure(transfers, bytes, &rates)) == SPW_OK)
+        cache_keep(&key, &(text){.bytes = (char *)&rates, .length = sizeof rates});
+    text_free(&key);
+    text_free(&kept);
     if (!status) {
         pool->limits.rates = pool->full_limits.rates = rates;
         *measured = true;

@@ -12,13 +12,9 @@ enum {
     HEADROOM_SHARE = 16
 };
 
-static void set_limits(pool *self, limits limits) {
-    self->limits = limits;
-    self->report->budget_bytes = limits.budget + self->reserved;
-}
-
 void pool_restore_limits(pool *self) {
-    set_limits(self, self->full_limits);
+    self->limits = self->full_limits;
+    self->report->budget_bytes = self->limits.budget + self->reserved;
 }
 
 void pool_set_budget(pool *self, uint64_t budget) {
@@ -67,23 +63,8 @@ void pool_finish(pool *self) {
 }
 
 void pool_put_aside(pool *self, pooled buffer) {
-    pooled *idle = room_for_one(self->idle, self->idle_count, &self->idle_capacity, sizeof *idle);
-    if (!idle) {
+    if (!APPEND(self->idle, self->idle_count, self->idle_capacity, buffer))
         pool_release(self, buffer, false);
-        return;
-    }
-    self->idle = idle;
-    idle[self->idle_count++] = buffer;
-}
-
-static bool take_idle(pool *self, uint64_t bytes, device_buffer **buffer) {
-    for (size_t i = self->idle_count; i--;)
-        if (self->idle[i].bytes == bytes) {
-            *buffer = self->idle[i].buffer;
-            self->idle[i] = self->idle[--self->idle_count];
-            return true;
-        }
-    return false;
 }
 
 /* Finds the largest buffer below `refused` that can be had now, to within a thirty-second. */
@@ -125,39 +106,44 @@ static spw_status find_total(device *device, uint64_t wanted, uint64_t block, ui
     return status;
 }
 
+/* Lowers the budget to what is in use plus what the device can still give, less a share of that. */
+static void lower_budget(pool *self, uint64_t available, uint64_t headroom_share) {
+    uint64_t capacity = min_u64(self->used + available, self->limits.budget);
+    self->limits.budget = capacity - divide_up(capacity, headroom_share);
+    self->report->budget_bytes = self->limits.budget + self->reserved;
+}
+
 /* Tells a full device from a device that only refuses large blocks. Either way one limit falls, so
  * planning again comes to an end. */
 static spw_status learn_from_refusal(pool *self, uint64_t refused) {
-    limits lower = self->limits;
-    uint64_t wanted = max_u64(subtract_or_zero(lower.budget, self->used), refused), largest, total;
+    uint64_t wanted = max_u64(subtract_or_zero(self->limits.budget, self->used), refused), largest,
+             total;
     spw_status status = find_largest(self->device, refused, &largest);
     if (!status)
         status = find_total(self->device, wanted, largest, &total);
     if (status)
         return status;
-    if (total == wanted) {
-        lower.block = largest;
-    } else {
-        uint64_t capacity = min_u64(self->used + total, lower.budget);
-        lower.budget = capacity - divide_up(capacity, HEADROOM_SHARE);
-    }
-    set_limits(self, lower);
+    if (total == wanted)
+        self->limits.block = largest;
+    else
+        lower_budget(self, total, HEADROOM_SHARE);
     return fail(SPW_ERROR_DEVICE_MEMORY, "the device refused %s", sized(refused).text);
 }
 
-static spw_status take_in_host(pool *self, uint64_t bytes, device_buffer **buffer) {
-    spw_status status = self->device->hooks->allocate(self->device, bytes, true, buffer);
-    if (status == SPW_ERROR_DEVICE_MEMORY)
-        self->limits.host_block = bytes - 1;
-    return status;
-}
-
 spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
-    if (in_host)
-        return take_in_host(self, bytes, buffer);
-    if (take_idle(self, bytes, buffer))
-        return SPW_OK;
     device *device = self->device;
+    if (in_host) {
+        spw_status status = device->hooks->allocate(device, bytes, true, buffer);
+        if (status == SPW_ERROR_DEVICE_MEMORY)
+            self->limits.host_block = bytes - 1;
+        return status;
+    }
+    for (size_t i = self->idle_count; i--;)
+        if (self->idle[i].bytes == bytes) {
+            *buffer = self->idle[i].buffer;
+            self->idle[i] = self->idle[--self->idle_count];
+            return SPW_OK;
+        }
     uint64_t charge = limits_charge(&self->limits, bytes);
     pool_trim(self, subtract_or_zero(self->limits.budget, charge));
     spw_status status = device->hooks->allocate(device, bytes, false, buffer);
@@ -174,11 +160,9 @@ spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **b
 
 spw_status pool_yield(pool *self) {
     pool_trim(self, 0);
-    limits lower = self->limits;
-    uint64_t wanted = subtract_or_zero(lower.budget, self->used), total;
-    spw_status status = find_total(self->device, wanted, min_u64(wanted, lower.block), &total);
-    uint64_t capacity = min_u64(self->used + total, lower.budget);
-    lower.budget = capacity - divide_up(capacity, 4);
-    set_limits(self, lower);
+    uint64_t wanted = subtract_or_zero(self->limits.budget, self->used), total;
+    spw_status status =
+        find_total(self->device, wanted, min_u64(wanted, self->limits.block), &total);
+    lower_budget(self, total, 4);
     return status;
 }

@@ -80,17 +80,6 @@ spw_status resident_shrink(transfers *transfers, const resident_change *change) 
     return status;
 }
 
-static spw_status add_buffer(pool *pool, array_state *state, uint64_t bytes, bool in_host) {
-    device_buffer **buffers = room_for_one(state->buffers, state->buffer_count,
-                                           &state->buffer_capacity, sizeof(device_buffer *));
-    if (!buffers)
-        return fail_no_memory();
-    state->buffers = buffers;
-    spw_status status = pool_take(pool, bytes, in_host, &buffers[state->buffer_count]);
-    state->buffer_count += !status;
-    return status;
-}
-
 spw_status resident_grow(pool *pool, const resident_change *change) {
     array_state *state = array_state_of(change->array);
     resident_buffer *present = &change->array->resident, wanted = change->resident;
@@ -101,9 +90,14 @@ spw_status resident_grow(pool *pool, const resident_change *change) {
             bytes = min_u64(wanted.piece, wanted.kept - present->kept);
             next.kept = present->kept + bytes;
         }
-        spw_status status = add_buffer(pool, state, bytes, wanted.form == RESIDENT_WHOLE_IN_HOST);
+        if (!grow_in_place(&state->buffers, state->buffer_count, &state->buffer_capacity,
+                           sizeof(device_buffer *)))
+            return fail_no_memory();
+        spw_status status = pool_take(pool, bytes, wanted.form == RESIDENT_WHOLE_IN_HOST,
+                                      &state->buffers[state->buffer_count]);
         if (status)
             return status;
+        state->buffer_count++;
         *present = next;
     }
     return SPW_OK;

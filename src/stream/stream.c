@@ -4,7 +4,6 @@
 
 #include "base/settings.h"
 #include "base/system.h"
-#include "stream/budget.h"
 #include "stream/resident_buffers.h"
 #include "stream/tiles.h"
 #include "stream/windows.h"
@@ -85,10 +84,11 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
         size_t array = action->uses[u].array;
         buffers[u] = (tile_buffer){self->windows[array].buffer, self->walk.origins[array]};
     }
-    tile_request request = {launch, {*reached, action->groups.end}, buffers, action->frame, done};
-    spw_status status = tiles_queue(&self->stream->pool, &request, reached);
+    tile_request request = {launch, buffers, action->frame, done};
+    span groups = {*reached, action->groups.end};
+    spw_status status = tiles_queue(&self->stream->pool, &request, groups, reached);
     uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
-    self->launches_queued += (double)(*reached - request.groups.begin) / (double)all;
+    self->launches_queued += (double)(*reached - groups.begin) / (double)all;
     return status;
 }
 
@@ -162,7 +162,7 @@ static spw_status close_array(const pass *pass, const pass_array *array) {
     return resident_forget(state, chain_dead_bytes(&pass->chain, array->next_use, array->place));
 }
 
-static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress) {
+static spw_status run_rounds(sweep *self, plan *plan, bool *moved) {
     pass *pass = &plan->pass;
     transfers *transfers = &self->stream->transfers;
     /* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
@@ -175,22 +175,23 @@ static spw_status run_rounds(sweep *self, plan *plan, uint64_t *progress) {
     while (!status && !self->suspended && walk_next(&self->walk))
         status = queue_round(self);
     status = transfers_drain(transfers, status);
-    for (size_t k = 0; !status && k < pass->depth; k++)
-        progress[k] = self->suspended ? self->walk.after[k] : pass->chain.launches[k]->end_group;
     for (size_t i = 0; !status && i < pass->array_count; i++) {
         status = window_mark_written(&self->windows[i], &pass->arrays[i]);
         if (!status && !self->suspended)
             status = close_array(pass, &pass->arrays[i]);
     }
+    for (size_t k = 0; !status && k < pass->depth; k++) {
+        launch *launch = pass->chain.launches[k];
+        uint64_t reached = self->suspended ? self->walk.after[k] : launch->end_group;
+        *moved |= reached != launch->first_group;
+        launch->first_group = reached;
+    }
     walk_finish(&self->walk);
     return status;
 }
 
-/* `progress` gets each launch's first group that has not run. */
-static spw_status run_plan(stream *self, plan *plan, uint64_t *progress) {
+static spw_status run_plan(stream *self, plan *plan, bool *moved) {
     const pass *pass = &plan->pass;
-    for (size_t k = 0; k < pass->depth; k++)
-        progress[k] = pass->chain.launches[k]->first_group;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < plan->changes.count; i++)
         status = resident_shrink(&self->transfers, &plan->changes.items[i]);
@@ -202,7 +203,7 @@ static spw_status run_plan(stream *self, plan *plan, uint64_t *progress) {
         return fail_no_memory();
     status = take_memory(&sweep, plan);
     if (!status)
-        status = run_rounds(&sweep, plan, progress);
+        status = run_rounds(&sweep, plan, moved);
     else if (status == SPW_ERROR_DEVICE_MEMORY)
         status = SPW_OK; /* The pool has lowered its limits, so the next plan will be smaller. */
     for (size_t i = 0; i < pass->array_count; i++)
@@ -240,22 +241,9 @@ static bool is_worth_measuring(const stream *self, const plan *plan) {
                LEAST_BYTES_TO_MEASURE_FOR;
 }
 
-static void take_progress(chain *chain, const uint64_t *progress, pass_outcome *outcome) {
-    for (size_t k = 0; k < outcome->depth; k++) {
-        launch *launch = chain->launches[k];
-        outcome->moved |= progress[k] != launch->first_group;
-        launch->first_group = progress[k];
-        outcome->ended += outcome->ended == k && progress[k] == launch->end_group;
-    }
-    chain->launches += outcome->ended;
-    chain->count -= outcome->ended;
-    chain->due -= outcome->ended;
-}
-
 spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
                            pass_outcome *outcome) {
     plan plan = {0};
-    uint64_t progress[MOST_DEPTH];
     spw_status status = self->proceed(self->user);
     if (!status)
         status = make_plan(self, chain, client, &plan);
@@ -269,11 +257,16 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
     if (!status && client->before_pass)
         status = client->before_pass(client->user, &plan);
     if (!status)
-        status = run_plan(self, &plan, progress);
+        status = run_plan(self, &plan, &outcome->moved);
     for (size_t i = 0; !status && i < plan.pass.array_count; i++)
         plan.pass.arrays[i].place->last_pass = client->pass_number;
-    if (!status)
-        take_progress(chain, progress, outcome);
+    while (!status && outcome->ended < outcome->depth &&
+           chain->launches[0]->first_group == chain->launches[0]->end_group) {
+        outcome->ended++;
+        chain->launches++;
+        chain->count--;
+        chain->due--;
+    }
     plan_finish(&plan);
     return status;
 }

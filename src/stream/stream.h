@@ -57,4 +57,31 @@ typedef struct pass_outcome {
 MUST_CHECK spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
                                       pass_outcome *outcome);
 
+/* ---- budget.c: finding a device's limits, from the memory that is free and by timing it */
+
+/* `memory` and `host_memory` are the user's sizes, or 0 for the defaults. `for_arrays` gets what
+ * the limits leave of the host's memory for arrays. */
+limits budget_decide(device *device, uint64_t memory, uint64_t host_memory, uint64_t *for_arrays);
+
+/* The host's memory for arrays while no device is open. */
+uint64_t budget_for_arrays(uint64_t host_memory);
+
+/* The most that the device may be asked for. */
+uint64_t budget_ceiling(device *device);
+
+/* Sets the pool's rates and `measured`, if the budget has room to measure in. It takes some
+ * milliseconds the first time, and afterwards the rates come from the cache. */
+MUST_CHECK spw_status budget_measure_rates(transfers *transfers, bool *measured);
+
+/* ---- zero_copy.c: running a launch on the arrays' own memory, where the device is the host's
+ * processor. There is no plan: each tile borrows the exact spans that it touches as its buffers. */
+
+/* Whether these bytes lie in the array's own memory, aligned as a kernel may assume. */
+bool zero_copy_can_use(const array_state *state, span bytes, uint64_t alignment);
+
+/* Runs the launch's groups and waits. Its arrays must be flat, and zero_copy_can_use must allow
+ * them. No device may hold newer values of what the launch touches, or any values of what it
+ * writes. */
+MUST_CHECK spw_status zero_copy_run(stream *stream, launch *launch);
+
 #endif

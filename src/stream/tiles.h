@@ -12,15 +12,17 @@ typedef struct tile_buffer {
 
 typedef struct tile_request {
     const launch *launch;
-    span groups;
     const tile_buffer *buffers; /* one for each of the launch's uses */
     /* What a kernel with an extent is shown. If its length is 0, each tile gets its own frame. */
     frame frame;
     device_fence *done; /* optional */
 } tile_request;
 
+/* Queues the groups as one tile, which the report does not count. */
+MUST_CHECK spw_status tile_submit(const pool *pool, const tile_request *request, span groups);
 /* Queues the groups in as few tiles as the device and the kernel's indices allow. Failed or not,
  * `reached` gets the first group that was not queued. */
-MUST_CHECK spw_status tiles_queue(const pool *pool, const tile_request *request, uint64_t *reached);
+MUST_CHECK spw_status tiles_queue(const pool *pool, const tile_request *request, span groups,
+                                  uint64_t *reached);
 
 #endif

@@ -313,27 +313,23 @@ spw_status transfers_download(transfers *self, array_copy copy) {
     return status ? status : send(self, &self->down, copy);
 }
 
-static spw_status deliver_pending(transfers *self) {
-    route *down = &self->down;
-    spw_status status = SPW_OK;
-    device_fence *unused;
-    for (size_t i = 0; !status && i < down->device_count; i++)
-        status = empty_device_staging(self, take_device_staging(down), &unused);
-    for (size_t i = 0; !status && i < HOST_STAGING_BUFFERS; i++) {
-        host_staging *staging = &down->on_host[(down->next_on_host + i) % HOST_STAGING_BUFFERS];
-        if (staging->pending.state)
-            status = empty_host_staging(self, staging);
-    }
-    return status;
-}
-
 spw_status transfers_drain(transfers *self, spw_status status) {
+    route *down = &self->down;
+    device_fence *unused;
+    for (size_t i = 0; i < down->device_count; i++) {
+        device_staging *staging = take_device_staging(down);
+        if (!status)
+            status = empty_device_staging(self, staging, &unused);
+        staging->pending.state = NULL;
+    }
+    for (size_t i = 0; i < HOST_STAGING_BUFFERS; i++) {
+        host_staging *staging = &down->on_host[(down->next_on_host + i) % HOST_STAGING_BUFFERS];
+        if (!status && staging->pending.state)
+            status = empty_host_staging(self, staging);
+        staging->pending.state = NULL;
+    }
     failure first = {0};
-    failure_keep(&first, status ? status : deliver_pending(self));
-    for (size_t i = 0; i < self->down.device_count; i++)
-        self->down.on_device[i].pending.state = NULL;
-    for (size_t i = 0; i < HOST_STAGING_BUFFERS; i++)
-        self->down.on_host[i].pending.state = NULL;
+    failure_keep(&first, status);
     device *device = self->pool->device;
     status = device->hooks->wait(device, NULL);
     if (!status || first.status == SPW_ERROR_DEVICE)

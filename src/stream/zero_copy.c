@@ -1,8 +1,8 @@
-#include "stream/zero_copy.h"
-
+/* Running a launch on a CPU straight on the arrays' own memory. */
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "stream/stream.h"
 #include "stream/tiles.h"
 
 /* Cores idle at the end of each tile, but larger tiles delay the progress bar and Ctrl-C. */
@@ -107,11 +107,12 @@ static spw_status run_tile(stream *stream, const launch *tile, tile_loans *all) 
     size_t lent = 0;
     while (!status && lent < tile->use_count)
         status = lend(device, tile, lent++, all);
-    tile_request request = {tile, {tile->first_group, tile->end_group}, .buffers = all->buffers};
+    tile_request request = {tile, .buffers = all->buffers};
+    span groups = {tile->first_group, tile->end_group};
     uint64_t reached = tile->first_group;
     if (!status)
-        status =
-            transfers_drain(&stream->transfers, tiles_queue(&stream->pool, &request, &reached));
+        status = transfers_drain(&stream->transfers,
+                                 tiles_queue(&stream->pool, &request, groups, &reached));
     stream->pool.report->launches_done +=
         (double)(reached - tile->first_group) / (double)launch_groups(tile);
     for (size_t i = 0; i < lent; i++) {

@@ -1,6 +1,6 @@
 /* The checks that are made on a sample. Each check varies something that should not matter if the
  * declaration is true, and compares that trial with a baseline. */
-#include "verify/checks.h"
+#include "verify/findings.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ static spw_status try_variation(sample *sample, const trial *baseline, const var
 /* ---- Stray accesses: a write changes a guard, and a read lets a guard's poison change results */
 
 static bool is_at_end(const guarded_buffer *buffer, guard_side side) {
-    zone array = buffer_array(buffer);
+    spw_span array = buffer_array(buffer);
     return !buffer->use->shape.periodic &&
            (side == SIDE_BEFORE ? buffer->touched.begin <= 0 : buffer->touched.end >= array.end);
 }
@@ -28,14 +28,14 @@ static bool goes_round(const sample *sample, const guarded_buffer *buffer, guard
     const extent *extent = &sample->launch->extent;
     if (!extent->reach || extent->wraps || !is_at_end(buffer, side ? SIDE_BEFORE : SIDE_AFTER))
         return false;
-    zone rows = frame_rows(&sample->frame, extent);
+    spw_span rows = frame_rows(&sample->frame, extent);
     int64_t row_bytes = (int64_t)buffer->row_bytes;
     return furthest == (side == SIDE_BEFORE ? rows.begin : rows.end) * row_bytes;
 }
 
 static finding describe_stray(const sample *sample, const guarded_buffer *buffer, bool writes,
                               guard_side side, uint64_t bytes) {
-    zone range = writes ? buffer->written : buffer->touched;
+    spw_span range = writes ? buffer->written : buffer->touched;
     finding found = {FOUND_STRAY,
                      buffer->use,
                      writes,
@@ -56,8 +56,8 @@ static finding describe_stray(const sample *sample, const guarded_buffer *buffer
 static void find_stray_write(const sample *sample, const trial *trial, finding *found) {
     for (size_t i = 0; !found->kind && i < sample->buffer_count; i++) {
         const guarded_buffer *buffer = &sample->buffers[i];
-        zone strayed = trial->summaries[i].strayed, range = buffer->written;
-        if (!zone_bytes(strayed))
+        spw_span strayed = trial->summaries[i].strayed, range = buffer->written;
+        if (!signed_bytes(strayed))
             continue;
         if (!buffer->use->writes)
             *found = (finding){FOUND_WRITE_TO_READ, buffer->use, .writes = true};
@@ -70,32 +70,22 @@ static void find_stray_write(const sample *sample, const trial *trial, finding *
     }
 }
 
-static spw_status shows_beyond(sample *sample, const trial *baseline, variation poisoned,
-                               uint64_t rows, bool *shows) {
-    trial trial;
-    poisoned.spared = rows * poisoned.buffer->row_bytes;
-    spw_status status = trial_run(sample, &poisoned, &trial);
-    *shows = !status && trials_differ(sample, baseline, &trial);
-    return status;
-}
-
 /* Finds the fewest rows of a guard that must be spared for its poison not to affect the results.
- * Most strays are near, so the search doubles before it bisects. */
-static spw_status measure_stray(sample *sample, const trial *baseline, const variation *poisoned,
-                                uint64_t *rows) {
-    uint64_t all = divide_up(poisoned->buffer->memory.bytes, poisoned->buffer->row_bytes);
-    uint64_t too_few = 0, enough = all;
-    bool shows;
-    spw_status status = shows_beyond(sample, baseline, *poisoned, 0, &shows);
-    if (!shows)
-        enough = 0;
-    while (!status && too_few + 1 < enough) {
-        uint64_t tried = min_u64(2 * too_few + 1, too_few + (enough - too_few) / 2);
-        status = shows_beyond(sample, baseline, *poisoned, tried, &shows);
-        *(shows ? &too_few : &enough) = tried;
-    }
-    *rows = enough;
-    return status;
+ * The first trial spares none. Most strays are near, so the search doubles before it bisects. */
+static spw_status measure_stray(sample *sample, const trial *baseline, variation poisoned,
+                                uint64_t *enough) {
+    *enough = divide_up(poisoned.buffer->memory.bytes, poisoned.buffer->row_bytes);
+    uint64_t too_few = 0, tried = 0;
+    do {
+        trial trial;
+        poisoned.spared = tried * poisoned.buffer->row_bytes;
+        spw_status status = trial_run(sample, &poisoned, &trial);
+        if (status)
+            return status;
+        *(trials_differ(sample, baseline, &trial) ? &too_few : enough) = tried;
+        tried = min_u64(2 * too_few + 1, too_few + (*enough - too_few) / 2);
+    } while (too_few + 1 < *enough);
+    return SPW_OK;
 }
 
 static spw_status locate_stray_read(sample *sample, const trial *baseline, variation poisoned,
@@ -106,7 +96,7 @@ static spw_status locate_stray_read(sample *sample, const trial *baseline, varia
         uint64_t rows;
         poisoned.buffer = &sample->buffers[i / 2];
         poisoned.side = i % 2 ? SIDE_AFTER : SIDE_BEFORE;
-        status = measure_stray(sample, baseline, &poisoned, &rows);
+        status = measure_stray(sample, baseline, poisoned, &rows);
         if (!status && rows)
             *found = describe_stray(sample, poisoned.buffer, false, poisoned.side,
                                     rows * poisoned.buffer->row_bytes);
@@ -114,25 +104,22 @@ static spw_status locate_stray_read(sample *sample, const trial *baseline, varia
     return status;
 }
 
-static spw_status try_poison(sample *sample, const trial *baseline, poison poison, finding *found) {
-    variation poisoned = baseline->variation;
-    poisoned.poison = poison;
-    trial trial;
-    spw_status status = trial_run(sample, &poisoned, &trial);
-    if (status)
-        return status;
-    find_stray_write(sample, &trial, found);
-    bool differ = false;
-    if (!found->kind)
-        status = trials_truly_differ(sample, baseline, &trial, &differ);
-    return status || !differ ? status : locate_stray_read(sample, baseline, poisoned, found);
-}
-
 static spw_status check_strays(sample *sample, const trial *baseline, poison last, finding *found) {
     spw_status status = SPW_OK;
     find_stray_write(sample, baseline, found);
-    for (poison each = POISON_MILD; !status && !found->kind && each <= last; each++)
-        status = try_poison(sample, baseline, each, found);
+    for (poison each = POISON_MILD; !status && !found->kind && each <= last; each++) {
+        variation poisoned = baseline->variation;
+        poisoned.poison = each;
+        trial trial;
+        bool differ = false;
+        status = trial_run(sample, &poisoned, &trial);
+        if (!status)
+            find_stray_write(sample, &trial, found);
+        if (!status && !found->kind)
+            status = trials_truly_differ(sample, baseline, &trial, &differ);
+        if (!status && differ)
+            status = locate_stray_read(sample, baseline, poisoned, found);
+    }
     return status;
 }
 
@@ -165,7 +152,7 @@ static spw_status check_overwrites(sample *sample, const trial *baseline, findin
     spw_status status = SPW_OK;
     for (size_t i = 0; i < sample->buffer_count; i++)
         for (size_t p = 0; !status && !found->kind && p < COUNT_OF(prefills); p++)
-            if (zone_bytes(sample->buffers[i].filled))
+            if (signed_bytes(sample->buffers[i].filled))
                 status = try_prefill(sample, baseline, i, prefills[p], found);
     return status;
 }
@@ -189,13 +176,7 @@ typedef struct accumulated {
 } accumulated;
 
 static double real_at(const accumulated *self, const char *values, uint64_t index) {
-    return number_as_real(number_load(self->buffer->type, values + index * self->buffer->word));
-}
-
-static uint64_t bits_at(const accumulated *self, const char *values, uint64_t index) {
-    uint64_t bits = 0;
-    memcpy(&bits, values + index * self->buffer->word, self->buffer->word);
-    return bits;
+    return value_at(self->buffer, values + index * self->buffer->word);
 }
 
 static bool choose_sum_start(const accumulated *self, char *start) {
@@ -225,22 +206,13 @@ static bool is_combined(const accumulated *self, const char *start, uint64_t ind
     if (self->buffer->use->accumulates != ACCESS_SUM)
         return !(fabs(real_at(self, self->second, index) - real_at(self, start, 0)) > 0);
     if (!is_real(self->buffer)) {
-        uint64_t sum = bits_at(self, self->first, index) + INTEGER_START;
+        uint64_t sum = 0;
+        memcpy(&sum, self->first + index * self->buffer->word, self->buffer->word);
+        sum += INTEGER_START;
         return memcmp(&sum, self->second + index * self->buffer->word, self->buffer->word) == 0;
     }
     double added = real_at(self, start, 0), sum = real_at(self, self->first, index) + added;
     return !(fabs(real_at(self, self->second, index) - sum) > SUM_TOLERANCE * added);
-}
-
-/* The accumulator itself is bound to differ, so only the other results are compared. */
-static spw_status steers_others(sample *sample, guarded_buffer *buffer, const trial *baseline,
-                                trial *restarted, bool *steers) {
-    repeatability own = buffer->repeatability;
-    buffer->repeatability = REPEATS_NEVER;
-    restarted->variation.result = NULL;
-    spw_status status = trials_truly_differ(sample, baseline, restarted, steers);
-    buffer->repeatability = own;
-    return status;
 }
 
 static spw_status try_starts(sample *sample, guarded_buffer *buffer, const trial *baseline,
@@ -259,22 +231,14 @@ static spw_status try_starts(sample *sample, guarded_buffer *buffer, const trial
     status = trial_run(sample, &variation, &trial);
     for (uint64_t i = 0; !status && !*is_false && i < accumulated->count; i++)
         *is_false = !is_combined(accumulated, variation.start, i);
-    return status || *is_false ? status : steers_others(sample, buffer, baseline, &trial, is_false);
-}
-
-static spw_status check_accumulator(sample *sample, guarded_buffer *buffer, const trial *baseline,
-                                    finding *found) {
-    uint64_t bytes = buffer->use->array->bytes;
-    accumulated accumulated = {buffer, calloc(bytes + 1, 1), calloc(bytes + 1, 1),
-                               bytes / buffer->word};
-    bool is_false = false;
-    spw_status status = accumulated.first && accumulated.second
-                            ? try_starts(sample, buffer, baseline, &accumulated, &is_false)
-                            : fail_no_memory();
-    if (!status && is_false)
-        *found = (finding){FOUND_NO_REDUCTION, .use = buffer->use};
-    free(accumulated.first);
-    free(accumulated.second);
+    if (status || *is_false)
+        return status;
+    /* The accumulator itself is bound to differ, so only the other results are compared. */
+    repeatability own = buffer->repeatability;
+    buffer->repeatability = REPEATS_NEVER;
+    trial.variation.result = NULL;
+    status = trials_truly_differ(sample, baseline, &trial, is_false);
+    buffer->repeatability = own;
     return status;
 }
 
@@ -283,8 +247,19 @@ static spw_status check_accumulators(sample *sample, const trial *baseline, find
     for (size_t i = 0; !status && !found->kind && i < sample->buffer_count; i++) {
         guarded_buffer *buffer = &sample->buffers[i];
         bool is_number = type_is_integer(buffer->type) || is_real(buffer);
-        if (access_accumulates(buffer->use->accumulates) && is_number)
-            status = check_accumulator(sample, buffer, baseline, found);
+        if (!access_accumulates(buffer->use->accumulates) || !is_number)
+            continue;
+        uint64_t bytes = buffer->use->array->bytes;
+        accumulated values = {buffer, calloc(bytes + 1, 1), calloc(bytes + 1, 1),
+                              bytes / buffer->word};
+        bool is_false = false;
+        status = values.first && values.second
+                     ? try_starts(sample, buffer, baseline, &values, &is_false)
+                     : fail_no_memory();
+        if (!status && is_false)
+            *found = (finding){FOUND_NO_REDUCTION, .use = buffer->use};
+        free(values.first);
+        free(values.second);
     }
     return status;
 }
@@ -322,14 +297,15 @@ static bool can_frame_whole(const sample *sample) {
 static sample_frame frame_at_wrap(const sample *sample) {
     const extent *extent = &sample->launch->extent;
     int64_t halo = (int64_t)extent->reach;
-    zone rows =
-        zone_overlap(frame_rows(&sample->frame, extent), (zone){0, (int64_t)extent->length});
-    sample_frame result = {rows.begin / (int64_t)extent->rows_a_group, .length = zone_bytes(rows)};
+    spw_span rows =
+        signed_overlap(frame_rows(&sample->frame, extent), (spw_span){0, (int64_t)extent->length});
+    sample_frame result = {rows.begin / (int64_t)extent->rows_a_group,
+                           .length = signed_bytes(rows)};
     if (result.length == extent->length)
         return result;
     bool is_first = sample->groups.begin == 0;
-    result.folded =
-        is_first ? (zone){rows.end - halo, rows.end} : (zone){rows.begin, rows.begin + halo};
+    result.folded = is_first ? (spw_span){rows.end - halo, rows.end}
+                             : (spw_span){rows.begin, rows.begin + halo};
     result.fold_by = is_first ? -(int64_t)result.length : (int64_t)result.length;
     return result;
 }

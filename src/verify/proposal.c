@@ -1,5 +1,5 @@
 /* Amending a declaration so that it allows what a finding has shown. */
-#include "verify/proposal.h"
+#include "verify/findings.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -101,44 +101,37 @@ static void widen(proposal *self, clause *clause, const finding *found) {
         found->side == SIDE_BEFORE ? -(int64_t)rows : (int64_t)rows;
 }
 
-static void declare_written(proposal *self, const finding *found) {
-    access_model *own = &self->kernel.access;
-    for (clause *each = own->clauses; each < own->clauses + own->count; each++)
-        if (is_about(self, each, found) && each->mode != ACCESS_READ)
-            each->mode = ACCESS_WRITE;
-}
-
-static bool amend_range(proposal *self, const finding *found) {
-    clause *clause = clause_for(self, found);
-    if (!clause)
-        return false;
-    if (found->kind == FOUND_WRITE_TO_READ) {
-        clause->mode = ACCESS_WRITE;
-        return !access_looks_up(self->original, clause->parameter);
-    }
-    if (found->kind == FOUND_WRAP && !self->tried_wrap)
-        self->kernel.access.wraps = self->tried_wrap = true;
-    else
-        widen(self, clause, found);
-    return true;
-}
-
 bool proposal_amend(proposal *self, const finding *found) {
+    access_model *own = &self->kernel.access;
     switch (found->kind) {
     case FOUND_STRAY:
     case FOUND_WRAP:
-    case FOUND_WRITE_TO_READ:
-        return amend_range(self, found);
+    case FOUND_WRITE_TO_READ: {
+        clause *clause = clause_for(self, found);
+        if (!clause)
+            return false;
+        if (found->kind == FOUND_WRITE_TO_READ) {
+            clause->mode = ACCESS_WRITE;
+            return !access_looks_up(self->original, clause->parameter);
+        }
+        if (found->kind == FOUND_WRAP && !self->tried_wrap)
+            own->wraps = self->tried_wrap = true;
+        else
+            widen(self, clause, found);
+        return true;
+    }
     case FOUND_SKIP:
     case FOUND_EARLY_READ:
     case FOUND_NO_REDUCTION:
-        declare_written(self, found);
+        for (clause *each = own->clauses; each < own->clauses + own->count; each++)
+            if (is_about(self, each, found) && each->mode != ACCESS_READ)
+                each->mode = ACCESS_WRITE;
         return true;
     case FOUND_POSITION:
-        drop_extent(&self->kernel.access);
+        drop_extent(own);
         return true;
     case FOUND_EDGE:
-        self->kernel.access.wraps = false;
+        own->wraps = false;
         self->tried_wrap = true;
         return true;
     default:

@@ -8,12 +8,6 @@
 /* Beyond an array's ends, a guard need only catch a kernel that forgot to test its index. */
 #define GUARD_PAST_THE_END (16 * KIB)
 
-zone zone_hull(zone a, zone b) {
-    if (!zone_bytes(a) || !zone_bytes(b))
-        return zone_bytes(a) ? a : b;
-    return (zone){min_i64(a.begin, b.begin), max_i64(a.end, b.end)};
-}
-
 static uint64_t group_size(const launch *launch) {
     return launch->grid.local[launch->grid.cut];
 }
@@ -33,26 +27,24 @@ sample_frame sample_frame_with(const sample *self, uint64_t further) {
     return (sample_frame){(int64_t)frame.first_group - (int64_t)lead, .length = frame.length};
 }
 
-zone frame_rows(const sample_frame *self, const extent *extent) {
+spw_span frame_rows(const sample_frame *self, const extent *extent) {
     int64_t first = self->first_group * (int64_t)extent->rows_a_group;
-    return (zone){first, first + (int64_t)self->length};
+    return (spw_span){first, first + (int64_t)self->length};
 }
 
-zone buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame) {
-    if (self->use->shape.layers == 1)
-        return self->held;
-    zone rows = frame_rows(frame, &sample->launch->extent);
-    int64_t row_bytes = (int64_t)self->use->shape.row_bytes;
-    return (zone){rows.begin * row_bytes, rows.end * row_bytes};
+spw_span buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame) {
+    const layering *shape = &self->use->shape;
+    spw_span rows = frame_rows(frame, &sample->launch->extent);
+    return shape->layers == 1 ? self->held : signed_scale(rows, (int64_t)shape->row_bytes);
 }
 
-static zone declared_zone(const sample *self, const use *use, reach reach) {
+static spw_span declared_bytes(const sample *self, const use *use, reach reach) {
     const launch *launch = self->launch;
     if (reach == WRITTEN && !use->writes)
-        return (zone){0, 0};
+        return (spw_span){0, 0};
     uint64_t first = self->groups.begin;
-    zone result = {(int64_t)use_begin(launch, use, reach, first),
-                   (int64_t)use_end(launch, use, reach, self->groups.end)};
+    spw_span result = {(int64_t)use_begin(launch, use, reach, first),
+                       (int64_t)use_end(launch, use, reach, self->groups.end)};
     for (size_t i = 0; use->shape.periodic && i < use->rule_count; i++) {
         const rule *rule = &use->rules[i];
         int64_t begin =
@@ -60,34 +52,34 @@ static zone declared_zone(const sample *self, const use *use, reach reach) {
         if ((reach == TOUCHED || rule->writes) && begin < result.begin)
             result.begin = begin;
     }
-    result.end = result.begin + (int64_t)zone_bytes(result);
+    result.end = result.begin + (int64_t)signed_bytes(result);
     return result;
 }
 
 /* The bytes that the sample's groups must overwrite. Bytes that other groups may write are left
  * out. */
-static zone filled_zone(const sample *self, const use *use) {
+static spw_span filled_bytes(const sample *self, const use *use) {
     launch part = *self->launch;
     part.first_group = self->groups.begin;
     part.real_items = min_u64(part.real_items, self->groups.end * group_size(&part));
     span own = {use_end(&part, use, WRITTEN, self->groups.begin),
                 min_u64(use_begin(&part, use, WRITTEN, self->groups.end), use->shape.layer_bytes)};
     span filled = span_overlap(use_filled(&part, use), own);
-    return span_is_empty(filled) ? (zone){0, 0}
-                                 : (zone){(int64_t)filled.begin, (int64_t)filled.end};
+    return span_is_empty(filled) ? (spw_span){0, 0}
+                                 : (spw_span){(int64_t)filled.begin, (int64_t)filled.end};
 }
 
 /* Rows at the ends of a wrapped extent get writes from the other end in some frames only, so they
  * are not compared. */
-static zone compared_zone(const sample *self, const guarded_buffer *buffer) {
-    zone array = buffer_array(buffer);
+static spw_span compared_bytes(const sample *self, const guarded_buffer *buffer) {
+    spw_span array = buffer_array(buffer);
     const layering *shape = &buffer->use->shape;
     if (shape->periodic) {
         int64_t shared = (int64_t)(self->launch->extent.write_reach * shape->row_bytes);
         array.begin = buffer->written.end > array.end ? shared : 0;
         array.end -= shared;
     }
-    return zone_overlap(buffer->written, array);
+    return signed_overlap(buffer->written, array);
 }
 
 static void describe_elements(guarded_buffer *self, const spw_parameter *parameter) {
@@ -102,20 +94,25 @@ static void describe_elements(guarded_buffer *self, const spw_parameter *paramet
         self->repeatability = REPEATS_ROUGHLY;
 }
 
-static void describe_buffer(const sample *self, const call *call, size_t index) {
-    const use *use = &self->launch->uses[index];
-    guarded_buffer *buffer = &self->buffers[index];
-    *buffer = (struct guarded_buffer){.use = use,
-                                      .touched = declared_zone(self, use, TOUCHED),
-                                      .written = declared_zone(self, use, WRITTEN),
-                                      .filled = filled_zone(self, use)};
-    buffer->compared = compared_zone(self, buffer);
-    for (size_t i = call->kernel->parameter_count; i--;) {
-        if (call->arrays[i] != use->array)
-            continue;
-        describe_elements(buffer, &call->kernel->parameters[i].info);
-        buffer->gives_bounds |= call->tables[i].entries != NULL;
+static spw_status describe_buffers(sample *self, const call *call) {
+    if (!(self->buffers = calloc(self->launch->use_count + 1, sizeof *self->buffers)))
+        return fail_no_memory();
+    for (; self->buffer_count < self->launch->use_count; self->buffer_count++) {
+        const use *use = &self->launch->uses[self->buffer_count];
+        guarded_buffer *buffer = &self->buffers[self->buffer_count];
+        *buffer = (guarded_buffer){.use = use,
+                                   .touched = declared_bytes(self, use, TOUCHED),
+                                   .written = declared_bytes(self, use, WRITTEN),
+                                   .filled = filled_bytes(self, use)};
+        buffer->compared = compared_bytes(self, buffer);
+        for (size_t i = call->kernel->parameter_count; i--;) {
+            if (call->arrays[i] != use->array)
+                continue;
+            describe_elements(buffer, &call->kernel->parameters[i].info);
+            buffer->gives_bounds |= call->tables[i].entries != NULL;
+        }
     }
+    return SPW_OK;
 }
 
 /* The most bytes of one layer that the array's pointers move for each group. */
@@ -140,16 +137,6 @@ static sample_frame widest_frame(const sample *self) {
     return sample_frame_with(self, divide_up(max_u64(rows, step), 2));
 }
 
-/* A kernel that wraps within its frame touches the frame's other end, so the buffer holds the whole
- * frame. */
-static zone frame_zone(const sample *self, size_t index) {
-    int64_t stride = (int64_t)bytes_a_group(self, index), first = self->frame.first_group;
-    if (!stride)
-        return (zone){0, 0};
-    uint64_t groups = divide_up(self->frame.length, self->launch->extent.rows_a_group);
-    return (zone){first * stride, (first + (int64_t)groups) * stride};
-}
-
 static void size_buffer(const sample *self, size_t index) {
     guarded_buffer *buffer = &self->buffers[index];
     const use *use = buffer->use;
@@ -157,15 +144,21 @@ static void size_buffer(const sample *self, size_t index) {
     int64_t inside = (int64_t)max_u64(
         min_u64(self->guard.bytes, use->shape.layer_bytes + GUARD_PAST_THE_END), in_rows);
     int64_t outside = (int64_t)max_u64(min_u64(self->guard.bytes, GUARD_PAST_THE_END), in_rows);
-    zone held = {buffer->touched.begin - inside, buffer->touched.end + inside};
+    spw_span held = {buffer->touched.begin - inside, buffer->touched.end + inside};
     if (!use->shape.periodic)
-        held = zone_overlap(held, (zone){-outside, buffer_array(buffer).end + outside});
-    held = zone_hull(held, frame_zone(self, index));
+        held = signed_overlap(held, (spw_span){-outside, buffer_array(buffer).end + outside});
+    /* A kernel that wraps within its frame touches the frame's other end, so the buffer holds the
+     * whole frame. */
+    int64_t stride = (int64_t)bytes_a_group(self, index), first = self->frame.first_group;
+    if (stride) {
+        uint64_t groups = divide_up(self->frame.length, self->launch->extent.rows_a_group);
+        held = signed_hull(held, signed_scale((spw_span){first, first + (int64_t)groups}, stride));
+    }
     held.begin &= -(int64_t)ALIGNMENT;
     /* A constant pointer cannot be moved, and its buffer must stay small. */
     buffer->held = use->constant ? buffer_array(buffer) : held;
     buffer->front = use->shape.layers > 1 ? round_up((uint64_t)outside, ALIGNMENT) : 0;
-    uint64_t layer_bytes = zone_bytes(buffer_held(buffer, self, &self->frame));
+    uint64_t layer_bytes = signed_bytes(buffer_held(buffer, self, &self->frame));
     buffer->memory.bytes =
         max_u64(add_or_max(multiply_or_max(layer_bytes, use->shape.layers), 2 * buffer->front), 4);
 }
@@ -197,7 +190,8 @@ static bool place_buffers(sample *self, const limits *limits, uint64_t host_room
 }
 
 static void release_buffers(sample *self) {
-    for (guarded_buffer *each = self->buffers; each < self->buffers + self->buffer_count; each++) {
+    for (size_t i = 0; i < self->buffer_count; i++) {
+        guarded_buffer *each = &self->buffers[i];
         if (each->memory.buffer)
             pool_release(self->site->pool, each->memory, each->in_host);
         each->memory.buffer = NULL;
@@ -226,14 +220,12 @@ spw_status sample_init(sample *self, const verify_site *site, const call *call,
                      launch,
                      groups,
                      wanted,
-                     .buffers = calloc(launch->use_count + 1, sizeof(guarded_buffer)),
                      .expected = malloc(SAMPLE_CHUNK),
                      .found = malloc(SAMPLE_CHUNK)};
-    if (!self->buffers || !self->expected || !self->found)
-        return fail_no_memory();
-    for (; self->buffer_count < launch->use_count; self->buffer_count++)
-        describe_buffer(self, call, self->buffer_count);
-    spw_status status = take_buffers(self);
+    spw_status status =
+        self->expected && self->found ? describe_buffers(self, call) : fail_no_memory();
+    if (!status)
+        status = take_buffers(self);
     while (status == SPW_ERROR_DEVICE_MEMORY && (self->guard.bytes || self->guard.rows > 1)) {
         self->guard = (guard_width){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
                                     self->guard.rows -
@@ -245,23 +237,16 @@ spw_status sample_init(sample *self, const verify_site *site, const call *call,
 
 spw_status sample_least_budget(const call *call, const launch *launch, span groups,
                                const limits *limits, uint64_t host_room, uint64_t *least) {
-    sample self = {.launch = launch,
-                   .groups = groups,
-                   .guard = {0, 1},
-                   .buffers = calloc(launch->use_count + 1, sizeof(guarded_buffer))};
-    if (!self.buffers)
-        return fail_no_memory();
-    for (; self.buffer_count < launch->use_count; self.buffer_count++)
-        describe_buffer(&self, call, self.buffer_count);
-    if (place_buffers(&self, limits, host_room, least))
+    sample self = {.launch = launch, .groups = groups, .guard = {0, 1}};
+    spw_status status = describe_buffers(&self, call);
+    if (!status && place_buffers(&self, limits, host_room, least))
         *least = 0;
     free(self.buffers);
-    return SPW_OK;
+    return status;
 }
 
 void sample_finish(sample *self) {
-    if (self->buffers)
-        release_buffers(self);
+    release_buffers(self);
     free(self->buffers);
     free(self->expected);
     free(self->found);

@@ -6,28 +6,12 @@
 #include "base/types.h"
 #include "verify/verify.h"
 
-/* Bytes [begin, end) of each layer of an array, or rows where a comment says so. A guard or a
- * periodic range may start below zero. */
-typedef struct zone {
-    int64_t begin, end;
-} zone;
-
-static inline uint64_t zone_bytes(zone self) {
-    return self.end > self.begin ? (uint64_t)(self.end - self.begin) : 0;
-}
-
-static inline zone zone_overlap(zone a, zone b) {
-    return (zone){max_i64(a.begin, b.begin), min_i64(a.end, b.end)};
-}
-
-zone zone_hull(zone a, zone b);
-
 /* The frame that a kernel with an extent is shown. If the extent wraps, the frame may start below
  * zero. */
 typedef struct sample_frame {
     int64_t first_group;
     uint64_t length;
-    zone folded;     /* rows that hold the values of the wrapped extent's other end, */
+    spw_span folded; /* rows that hold the values of the wrapped extent's other end, */
     int64_t fold_by; /* which lie this many rows further on */
 } sample_frame;
 
@@ -39,7 +23,8 @@ typedef enum repeatability {
     REPEATS_NEVER
 } repeatability;
 
-/* The scratch buffer of one array. */
+/* The scratch buffer of one array. Its spans are bytes of each layer, and may start below zero in a
+ * guard or a periodic array. */
 typedef struct guarded_buffer {
     const use *use;
     spw_type type;
@@ -48,9 +33,9 @@ typedef struct guarded_buffer {
     bool gives_bounds;
     bool featureless; /* the values are zero or constant, and so would hide a mistake */
     repeatability repeatability;
-    zone touched, written, filled;
-    zone compared;      /* the written bytes on which every frame must agree */
-    zone held;          /* the range with its guards, unless there are several layers */
+    spw_span touched, written, filled;
+    spw_span compared;  /* the written bytes on which every frame must agree */
+    spw_span held;      /* the range with its guards, unless there are several layers */
     uint64_t front;     /* spare bytes before the first layer */
     uint64_t row_bytes; /* the unit in which the declared range can be widened */
     pooled memory;
@@ -94,19 +79,23 @@ MUST_CHECK spw_status sample_least_budget(const call *call, const launch *launch
 /* The frame that a tile of these groups would get if the declared halo were `further` rows wider.
  */
 sample_frame sample_frame_with(const sample *self, uint64_t further);
-zone frame_rows(const sample_frame *self, const extent *extent);
+spw_span frame_rows(const sample_frame *self, const extent *extent);
 
 /* The part of each layer that the buffer holds in this frame. Several layers lie packed, as the
  * frame has them. */
-zone buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame);
+spw_span buffer_held(const guarded_buffer *self, const sample *sample, const sample_frame *frame);
 
 static inline bool is_real(const guarded_buffer *self) {
     return type_letter(self->type) == 'f';
 }
 
+static inline double value_at(const guarded_buffer *self, const char *word) {
+    return number_as_real(number_load(self->type, word));
+}
+
 /* One layer of the buffer's array. */
-static inline zone buffer_array(const guarded_buffer *self) {
-    return (zone){0, (int64_t)self->use->shape.layer_bytes};
+static inline spw_span buffer_array(const guarded_buffer *self) {
+    return (spw_span){0, (int64_t)self->use->shape.layer_bytes};
 }
 
 #endif

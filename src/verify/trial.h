@@ -48,7 +48,7 @@ typedef struct buffer_summary {
     uint64_t non_finite; /* this count and the next sum survive a reordering of float sums */
     double magnitude;
     uint64_t kept, first_kept; /* bytes that should have been overwritten, and the first one */
-    zone strayed;              /* encloses all changes outside the written range */
+    spw_span strayed;          /* encloses all changes outside the written range */
 } buffer_summary;
 
 typedef struct trial {

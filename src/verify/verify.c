@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/settings.h"
-#include "verify/proposal.h"
+#include "verify/findings.h"
 
 enum {
     /* The number is odd, so that samples begin and end at both even and odd groups. */
@@ -35,21 +35,16 @@ typedef struct declaration_test {
     bool guards_shrank;
 } declaration_test;
 
-/* An overwritten range that depends on the arguments alone is filled only by all groups together.
- */
-static bool needs_all_groups(const declaration_test *self) {
-    bool fills = false;
-    for (size_t i = 0; i < self->launch.use_count; i++)
-        fills |= self->launch.uses[i].filler != NULL;
-    return fills && !self->call->kernel->access.has_index;
-}
-
 /* The two samples in the middle come first, because a halo that is too small shows there without
  * the special cases of the edges. */
 static void choose_samples(declaration_test *self, uint64_t most_groups) {
     uint64_t all = sample_groups_of(&self->launch), middle = all / 2;
     uint64_t size = min_u64(max_u64(all / MOST_SAMPLES, 1), most_groups);
-    if (all == 1 || needs_all_groups(self))
+    /* An overwritten range that depends on no index is filled only by all groups together. */
+    bool fills = false;
+    for (size_t i = 0; i < self->launch.use_count; i++)
+        fills |= self->launch.uses[i].filler != NULL;
+    if (all == 1 || (fills && !self->call->kernel->access.has_index))
         middle = size = all;
     const span wanted[] = {
         {middle - size, middle}, {middle, middle + size}, {0, size}, {all - size, all}};
@@ -83,16 +78,11 @@ static spw_status test_sample(declaration_test *self, span groups, uint64_t guar
     return status;
 }
 
-static bool cuts_only_small_arrays(const launch *launch) {
-    for (size_t i = 0; i < launch->use_count; i++)
-        if (!launch->uses[i].whole && launch->uses[i].array->bytes > SMALL_ARRAY)
-            return false;
-    return true;
-}
-
 static spw_status test_samples(declaration_test *self, uint64_t most_groups) {
     choose_samples(self, most_groups);
-    bool is_small = cuts_only_small_arrays(&self->launch);
+    bool is_small = true;
+    for (size_t i = 0; i < self->launch.use_count; i++)
+        is_small &= self->launch.uses[i].whole || self->launch.uses[i].array->bytes <= SMALL_ARRAY;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && !self->found.kind && i < self->sample_count; i++) {
         span groups = self->samples[i];
@@ -128,24 +118,20 @@ static const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-static void word_access(const finding *found, text *out) {
-    const char *name = found->use->name, *verb = found->writes ? "writes" : "reads";
-    bool before = found->side == SIDE_BEFORE;
-    if (found->kind == FOUND_WRAP) {
+static void word_finding(const finding *found, const kernel_description *kernel, text *out) {
+    const char *name =
+        found->use ? found->use->name : kernel->parameters[kernel->access.extent].info.name;
+    const char *verb = found->writes ? "writes" : "reads";
+    static const char *const places[][2] = {
+        [FOUND_STRAY] = {"before the declared range", "after the declared range"},
+        [FOUND_OUT_OF_BOUNDS] = {"before the start of the array", "after the end of the array"}};
+    if (found->kind == FOUND_STRAY || found->kind == FOUND_OUT_OF_BOUNDS)
+        text_printf(out, "it %s %s up to %" PRIu64 " %s%s %s", verb, name, found->rows,
+                    found->row_elements > 1 ? "row" : "element", plural(found->rows),
+                    places[found->kind][found->side]);
+    else if (found->kind == FOUND_WRAP)
         text_printf(out, "it %s %s at the other end of the extent, so wrap is missing", verb, name);
-        return;
-    }
-    text_printf(out, "it %s %s up to %" PRIu64 " %s%s ", verb, name, found->rows,
-                found->row_elements > 1 ? "row" : "element", plural(found->rows));
-    if (found->kind == FOUND_OUT_OF_BOUNDS)
-        text_printf(out, "%s of the array", before ? "before the start" : "after the end");
-    else
-        text_printf(out, "%s the declared range", before ? "before" : "after");
-}
-
-static void word_array(const finding *found, text *out) {
-    const char *name = found->use->name;
-    if (found->kind == FOUND_WRITE_TO_READ)
+    else if (found->kind == FOUND_WRITE_TO_READ)
         text_printf(out, "it writes %s, which is declared read", name);
     else if (found->kind == FOUND_SKIP)
         text_printf(out,
@@ -156,22 +142,13 @@ static void word_array(const finding *found, text *out) {
         text_printf(out, "it reads %s before writing it, so that is no overwrite", name);
     else if (found->kind == FOUND_NO_REDUCTION)
         text_printf(out, "it does more with %s than combine into it as its reduce says", name);
-    else
-        word_access(found, out);
-}
-
-static void word_finding(const finding *found, const call *call, text *out) {
-    const kernel_description *kernel = call->kernel;
-    const char *extent = kernel->parameters[kernel->access.extent].info.name;
-    if (found->kind == FOUND_POSITION)
+    else if (found->kind == FOUND_POSITION)
         text_printf(out,
                     "its results depend on its absolute position or on the value of %s, so that is "
                     "no extent",
-                    extent);
-    else if (found->kind == FOUND_EDGE)
-        text_printf(out, "it treats the ends of %s as edges, so wrap is false", extent);
+                    name);
     else
-        word_array(found, out);
+        text_printf(out, "it treats the ends of %s as edges, so wrap is false", name);
     if (found->made_up)
         text_printf(out, ", given made-up values where the data is zero or constant");
 }
@@ -222,7 +199,7 @@ static void add_finding(verification *self, const declaration_test *test, spw_st
         text_printf(out, "it faulted, most likely far outside a declared range: %s",
                     current_message());
     else
-        word_finding(&test->found, test->call, out);
+        word_finding(&test->found, test->call->kernel, out);
     self->finding_count++;
 }
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "stream/budget.h"
 
 /* Each device has its own clock. The device's first event has only just ended when it is delivered,
  * which ties that clock to the host's. */

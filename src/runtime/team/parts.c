@@ -11,7 +11,6 @@
 #include "base/system.h"
 #include "runtime/team/members.h"
 #include "stream/resident_buffers.h"
-#include "stream/zero_copy.h"
 
 enum {
     /* OpenCL aligns buffers for its widest vector; the library's own kernels load 16 bytes. */

@@ -1,6 +1,6 @@
-/* Checking one sample against its declaration, and what the checks can find. */
-#ifndef SPW_VERIFY_CHECKS_H
-#define SPW_VERIFY_CHECKS_H
+/* What checking a sample can find, and how a finding amends the declaration. */
+#ifndef SPW_VERIFY_FINDINGS_H
+#define SPW_VERIFY_FINDINGS_H
 
 #include "verify/trial.h"
 
@@ -27,8 +27,29 @@ typedef struct finding {
     bool made_up;
 } finding;
 
+/* ---- checks.c */
+
 /* Runs the checks until one has a finding. With `made_up`, featureless arrays get made-up values.
  * With `briefly`, it only looks for strays, and with only one poison. */
 MUST_CHECK spw_status check_sample(sample *sample, bool made_up, bool briefly, finding *found);
+
+/* ---- proposal.c */
+
+/* A declaration that is amended finding by finding, so that what is suggested has been tested. A
+ * proposal points into itself, so it must not be moved. */
+typedef struct proposal {
+    call call;                 /* the original call, but with the amended description */
+    kernel_description kernel; /* shares everything with the original except the clauses */
+    const access_model *original;
+    unsigned *widenings; /* by clause: how often its range has grown */
+    bool tried_wrap;
+} proposal;
+
+/* Finish the proposal even after a failure. */
+MUST_CHECK spw_status proposal_init(proposal *self, const call *call);
+void proposal_finish(proposal *self);
+
+/* Returns false if no declaration can meet the finding. */
+MUST_CHECK bool proposal_amend(proposal *self, const finding *found);
 
 #endif
