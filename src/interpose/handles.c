@@ -4,21 +4,6 @@
 
 #include <stdlib.h>
 
-static size_t first_choice(const handles *self, const void *key) {
-    return (size_t)(((uintptr_t)key * UINT64_C(0x9E3779B97F4A7C15)) >> 32) & (self->capacity - 1);
-}
-
-static size_t index_of(const handles *self, const void *key) {
-    size_t at = first_choice(self, key);
-    while (self->entries[at].key && self->entries[at].key != key)
-        at = (at + 1) & (self->capacity - 1);
-    return at;
-}
-
-void *handles_find(const handles *self, const void *key) {
-    return self->count ? self->entries[index_of(self, key)].value : NULL;
-}
-
 static bool grow(handles *self) {
     handles larger = {.count = self->count, .capacity = self->capacity ? 2 * self->capacity : 64};
     larger.entries = calloc(larger.capacity, sizeof *larger.entries);
@@ -26,7 +11,7 @@ static bool grow(handles *self) {
         return false;
     for (size_t i = 0; i < self->capacity; i++)
         if (self->entries[i].key)
-            larger.entries[index_of(&larger, self->entries[i].key)] = self->entries[i];
+            larger.entries[handles_index(&larger, self->entries[i].key)] = self->entries[i];
     free(self->entries);
     *self = larger;
     return true;
@@ -35,7 +20,7 @@ static bool grow(handles *self) {
 bool handles_put(handles *self, const void *key, void *value) {
     if (self->count >= self->capacity / 2 && !grow(self))
         return false;
-    struct handle_entry *entry = &self->entries[index_of(self, key)];
+    struct handle_entry *entry = &self->entries[handles_index(self, key)];
     self->count += !entry->key;
     *entry = (struct handle_entry){key, value};
     return true;
@@ -53,9 +38,10 @@ void *handles_add_zeroed(handles *self, const void *key, size_t bytes) {
 void handles_remove(handles *self, const void *key) {
     if (!handles_find(self, key))
         return;
-    size_t mask = self->capacity - 1, gap = index_of(self, key);
+    size_t mask = self->capacity - 1, gap = handles_index(self, key);
     for (size_t at = (gap + 1) & mask; self->entries[at].key; at = (at + 1) & mask) {
-        if (((at - first_choice(self, self->entries[at].key)) & mask) >= ((at - gap) & mask)) {
+        if (((at - handles_first_choice(self, self->entries[at].key)) & mask) >=
+            ((at - gap) & mask)) {
             self->entries[gap] = self->entries[at];
             gap = at;
         }

@@ -15,7 +15,21 @@ typedef struct handles {
     size_t count, capacity;
 } handles;
 
-void *handles_find(const handles *self, const void *key);
+static inline size_t handles_first_choice(const handles *self, const void *key) {
+    return (size_t)(((uintptr_t)key * UINT64_C(0x9E3779B97F4A7C15)) >> 32) & (self->capacity - 1);
+}
+
+static inline size_t handles_index(const handles *self, const void *key) {
+    size_t at = handles_first_choice(self, key);
+    while (self->entries[at].key && self->entries[at].key != key)
+        at = (at + 1) & (self->capacity - 1);
+    return at;
+}
+
+static inline void *handles_find(const handles *self, const void *key) {
+    return key && self->count ? self->entries[handles_index(self, key)].value : NULL;
+}
+
 /* Adds or replaces. The key is not NULL. False without memory. */
 bool handles_put(handles *self, const void *key, void *value);
 /* Adds a value of `bytes` zeros under a new key, and returns it. NULL without memory. */

@@ -18,7 +18,8 @@ typedef enum memory_operation {
 
 enum {
     USE_READS = 1,
-    USE_WRITES = 2
+    USE_WRITES = 2,
+    FEW_USES = 16
 };
 
 /* What a command does with one memory object. */
@@ -34,39 +35,45 @@ typedef struct memory_use {
     const size_t *origin, *region; /* of an image, in pixels; as the program gave them */
 } memory_use;
 
+/* A launch as the program asked for it. */
+typedef struct launch_request {
+    void *kernel;
+    uint32_t dimensions, wait_count;
+    const size_t *offset, *global, *local;
+    const void *waits; /* the API's list of events */
+} launch_request;
+
 /* One command on its way to the driver. Without the lock held:
  *
- *     submission call = {OPERATION_COPY, queue, &use, .count = 1};
+ *     submission call = {queue, &use, 1, .operation = OPERATION_COPY};
  *     while (submission_attempt(&call))
  *         call.code = driver.clEnqueue...(queue, use.passed, ...);
  *     return call.code;
  *
  * The lock is free while the driver has the call, which may block. */
 typedef struct submission {
-    memory_operation operation;
     void *queue; /* NULL for a call that enqueues nothing */
     memory_use *uses;
-    size_t count;
+    uint32_t count;
+    memory_operation operation;
     bool is_blocking;
-    bool wants_device; /* the memory is worth moving to the device for this command */
+    bool wants_device; /* the memory is worth moving to the device, as it always is for a launch */
+    bool was_prepared; /* an earlier attempt got as far as the policy */
+    int code;
     union {
         struct host_side {
             span addresses;
             uint64_t row_bytes; /* the transfer may skip addresses after its first row */
         } host;                 /* of a transfer */
         void *mapped;           /* the pointer that a map returned or an unmap was given */
-        struct launch_request {
-            uint32_t dimensions, wait_count;
-            const size_t *offset, *global, *local; /* as the program gave them */
-            const void *waits;                     /* the API's list of events */
-        } launch;
+        /* A launch uses all of its kernel's memory arguments. The caller gives `uses` room for
+         * FEW_USES, and leaves `count` at zero. */
+        const launch_request *launch;
+        void *user; /* for `succeeded` */
     };
-    object *kernel;
+    object *kernel; /* of a launch; NULL if the tracker does not know the kernel */
     /* Optional. Called after success, with the lock held and the memory still in place. */
     void (*succeeded)(struct submission *self);
-    void *user;
-    int code;
-    unsigned attempts;
     uint64_t began; /* for the policy's numbering of commands */
 } submission;
 
@@ -122,5 +129,7 @@ typedef struct policy {
 } policy;
 
 extern const policy *active_policy;
+/* The front defines this as its API's error for a lack of host memory. */
+extern const int no_memory_code;
 
 #endif

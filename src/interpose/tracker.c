@@ -15,10 +15,10 @@ object *object_find(const void *handle) {
 }
 
 object *object_as(const void *handle, object_kind kind) {
-    object *found = object_find(handle);
+    object *found = handles_find(&objects, handle);
     if (!found || found->kind != kind)
         return NULL;
-    return found->references || found->is_borrowed || !active_policy->keeps_released ? found : NULL;
+    return !active_policy->keeps_released || found->references || found->is_borrowed ? found : NULL;
 }
 
 /* Ranges that overlap compare equal. */
@@ -46,11 +46,6 @@ void objects_escape(object_kind kind) {
 
 bool objects_escaped(object_kind kind) {
     return escaped[kind];
-}
-
-void object_hold(object *self) {
-    if (self)
-        self->holders++;
 }
 
 void object_let_go(object *self) {

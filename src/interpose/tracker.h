@@ -33,14 +33,14 @@ typedef enum memory_maker {
 
 /* A view is a sub-buffer or an image of a buffer. It shares the storage of its root. */
 typedef struct tracked_memory {
-    allocation_kind type;
-    memory_maker maker;
-    bool is_view;           /* also true if the parent is unknown */
     object *root;           /* the object itself, unless it is a view of a known parent */
+    uint64_t generation;    /* of a root: grows when the driver's objects are replaced */
     uint64_t origin, bytes; /* within the root */
     uint64_t flags;         /* the API's own bits */
     void *host_pointer;     /* the program's memory that backs the object, or the SVM address */
-    uint64_t generation;    /* of a root: grows when the driver's objects are replaced */
+    allocation_kind type;
+    memory_maker maker;
+    bool is_view; /* also true if the parent is unknown */
 } tracked_memory;
 
 typedef enum parameter_kind {
@@ -92,12 +92,9 @@ struct object {
     bool stands_in;   /* the policy made the handle up, so the driver must never see it */
     bool is_borrowed; /* the driver handed the handle out again after the release */
     bool has_ended;
-    size_t references;
-    size_t dependents; /* the views of a memory object, or the objects of a context */
     size_t holders;
     object *context; /* a context's is itself; NULL if unknown */
     object *parent;  /* of a view */
-    record_id site;  /* where the program made the object, if the policy asks */
     union {
         struct {
             void **handles;
@@ -110,6 +107,9 @@ struct object {
         tracked_memory memory;
         tracked_kernel kernel;
     };
+    size_t references;
+    size_t dependents;   /* the views of a memory object, or the objects of a context */
+    record_id site;      /* where the program made the object, if the policy asks */
     max_align_t state[]; /* the policy's own, zeroed at first */
 };
 
@@ -124,7 +124,11 @@ bool object_publish(object *self, void *handle);
 void object_release(object *self);
 
 /* Keeps the struct, but not the object, alive. Both accept NULL. */
-void object_hold(object *self);
+static inline void object_hold(object *self) {
+    if (self)
+        self->holders++;
+}
+
 void object_let_go(object *self);
 
 /* Any bits may be looked up. object_find also gives the released objects that the policy keeps,

@@ -270,7 +270,7 @@ static bool holds_shared_pointers(const void *contents, uint64_t bytes) {
 /* Fills the file, with the inputs as they are when the launch starts. Returns why that failed, or
  * NULL. Runs without the lock. */
 static const char *fill(const checked_launch *self, capture *into) {
-    const struct launch_request *request = &self->call->launch;
+    const launch_request *request = self->call->launch;
     char *bytes = (char *)into;
     memcpy(bytes + into->source_at, self->source->code, strlen(self->source->code) + 1);
     memcpy(bytes + into->options_at, self->source->options, strlen(self->source->options) + 1);

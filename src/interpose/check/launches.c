@@ -233,24 +233,25 @@ static void note_run(const launch_attempt *run) {
     objects_note_work();
 }
 
-static bool has_sizes(const submission *call) {
-    return call->launch.dimensions >= 1 && call->launch.dimensions <= 3 && call->launch.global;
+static bool has_sizes(const launch_request *request) {
+    return request->dimensions >= 1 && request->dimensions <= 3 && request->global;
 }
 
 /* False if the launch cannot be checked, because its kernel or its queue is unknown. */
 static bool describe_launch(const submission *call, checked_launch *self) {
+    const launch_request *request = call->launch;
     checked_device *device = device_of_queue(call->queue);
     if (!device || !call->kernel)
         return false;
     checked_object *state = checked(call->kernel);
     *self = (checked_launch){call,           &call->kernel->kernel,
                              &state->kernel, state->source,
-                             device,         .shape.dimensions = call->launch.dimensions};
+                             device,         .shape.dimensions = request->dimensions};
     for (size_t d = 0; d < 3; d++) {
-        bool is_given = d < call->launch.dimensions;
-        self->shape.offset[d] = is_given && call->launch.offset ? call->launch.offset[d] : 0;
-        self->shape.global[d] = is_given ? call->launch.global[d] : 1;
-        self->shape.local[d] = !call->launch.local ? 0 : is_given ? call->launch.local[d] : 1;
+        bool is_given = d < request->dimensions;
+        self->shape.offset[d] = is_given && request->offset ? request->offset[d] : 0;
+        self->shape.global[d] = is_given ? request->global[d] : 1;
+        self->shape.local[d] = !request->local ? 0 : is_given ? request->local[d] : 1;
     }
     if (state->device != device)
         study_on_device(self);
@@ -259,19 +260,20 @@ static bool describe_launch(const submission *call, checked_launch *self) {
 }
 
 cl_int launch_admit(const submission *call) {
-    if (!has_sizes(call)) {
+    const launch_request *request = call->launch;
+    if (!has_sizes(request)) {
         const char *name = call->kernel ? call->kernel->kernel.name : NULL;
         report(&(diagnosis){LAUNCH_SIZE, .kernel = name,
                             .fix = "Pass 1, 2 or 3 dimensions, and a global size for each."},
                "clEnqueueNDRangeKernel of %s has %u dimensions%s", name ? name : "a kernel",
-               call->launch.dimensions, call->launch.global ? "" : " and no global size");
-        return call->launch.global ? CL_INVALID_WORK_DIMENSION : CL_INVALID_GLOBAL_WORK_SIZE;
+               request->dimensions, request->global ? "" : " and no global size");
+        return request->global ? CL_INVALID_WORK_DIMENSION : CL_INVALID_GLOBAL_WORK_SIZE;
     }
     checked_launch self;
     if (!describe_launch(call, &self))
         return CL_SUCCESS;
     cl_int code = check_arguments(&self);
-    if (code || (call->launch.local && (code = check_group(&self))) ||
+    if (code || (request->local && (code = check_group(&self))) ||
         (code = check_local_memory(&self)))
         return code;
     if (!self.facts->misnumbered)
@@ -282,7 +284,7 @@ cl_int launch_admit(const submission *call) {
 void launch_conclude(const submission *call) {
     checked_launch self;
     cl_int code = call->code;
-    if (!has_sizes(call) || !describe_launch(call, &self))
+    if (!has_sizes(call->launch) || !describe_launch(call, &self))
         return;
     if (!current_call->explained && code <= CL_INVALID_WORK_DIMENSION &&
         (code >= CL_INVALID_GLOBAL_OFFSET || code == CL_INVALID_GLOBAL_WORK_SIZE))

@@ -36,16 +36,6 @@ cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
 /* Sets again each stand-in argument whose driver object was replaced since it was set. */
 cl_int refresh_arguments(object *kernel);
 
-/* A submission that uses all memory arguments of a kernel. Both functions take the lock themselves.
- * Fill in `call` first. If the first fails, skip the attempts; the second returns the code. */
-typedef struct kernel_submission {
-    submission call;
-    memory_use few_uses[16];
-} kernel_submission;
-
-bool kernel_submission_init(kernel_submission *self, cl_kernel handle);
-cl_int kernel_submission_finish(kernel_submission *self);
-
 /* Each returns whether the driver answered. */
 static inline bool query_memory(cl_mem memory, cl_mem_info name, size_t capacity, void *value) {
     return driver.clGetMemObjectInfo(memory, name, capacity, value, NULL) == CL_SUCCESS;

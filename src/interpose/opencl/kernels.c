@@ -203,54 +203,26 @@ static cl_int CL_API_CALL create_all_kernels(cl_program program, cl_uint capacit
     return code;
 }
 
-/* Every argument counts as written, because drivers let kernels write to read-only buffers. */
-bool kernel_submission_init(kernel_submission *self, cl_kernel handle) {
-    submission *call = &self->call;
-    lock();
-    call->kernel = object_as(handle, KERNEL);
-    size_t count = call->kernel ? call->kernel->kernel.count : 0;
-    call->uses =
-        count <= COUNT_OF(self->few_uses) ? self->few_uses : calloc(count, sizeof *call->uses);
-    for (size_t i = 0; call->uses && i < count; i++) {
-        object *memory = argument_memory(&call->kernel->kernel.arguments[i]);
-        if (memory)
-            call->uses[call->count++] =
-                (memory_use){.memory = memory, .access = USE_READS | USE_WRITES};
-    }
-    unlock();
-    call->wants_device = true;
-    call->code = call->uses ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
-    return call->uses != NULL;
-}
-
-cl_int kernel_submission_finish(kernel_submission *self) {
-    if (self->call.uses != self->few_uses)
-        free(self->call.uses);
-    return self->call.code;
-}
-
 static cl_int CL_API_CALL launch_range(cl_command_queue queue, cl_kernel handle, cl_uint dimensions,
                                        const size_t *offset, const size_t *global,
                                        const size_t *local, WAIT_PARAMETERS) {
-    kernel_submission self;
-    self.call = (submission){OPERATION_LAUNCH, queue,
-                             .launch = {dimensions, wait_count, offset, global, local, waits}};
-    bool ready = kernel_submission_init(&self, handle);
-    while (ready && submission_attempt(&self.call))
-        self.call.code = driver.clEnqueueNDRangeKernel(queue, handle, dimensions, offset, global,
-                                                       local, WAIT_ARGUMENTS);
-    return kernel_submission_finish(&self);
+    memory_use uses[FEW_USES];
+    launch_request request = {handle, dimensions, wait_count, offset, global, local, waits};
+    submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};
+    while (submission_attempt(&call))
+        call.code = driver.clEnqueueNDRangeKernel(queue, handle, dimensions, offset, global, local,
+                                                  WAIT_ARGUMENTS);
+    return call.code;
 }
 
 static cl_int CL_API_CALL launch_task(cl_command_queue queue, cl_kernel handle, WAIT_PARAMETERS) {
     static const size_t one = 1;
-    kernel_submission self;
-    self.call =
-        (submission){OPERATION_LAUNCH, queue, .launch = {1, wait_count, NULL, &one, &one, waits}};
-    bool ready = kernel_submission_init(&self, handle);
-    while (ready && submission_attempt(&self.call))
-        self.call.code = driver.clEnqueueTask(queue, handle, WAIT_ARGUMENTS);
-    return kernel_submission_finish(&self);
+    memory_use uses[FEW_USES];
+    launch_request request = {handle, 1, wait_count, NULL, &one, &one, waits};
+    submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};
+    while (submission_attempt(&call))
+        call.code = driver.clEnqueueTask(queue, handle, WAIT_ARGUMENTS);
+    return call.code;
 }
 
 void install_kernel_calls(void) {

@@ -19,6 +19,7 @@ cl_int CL_API_CALL clDeinitLayer(void);
 
 #define ENTRY_COUNT (sizeof(cl_icd_dispatch) / sizeof(void *))
 
+const int no_memory_code = CL_OUT_OF_HOST_MEMORY;
 cl_icd_dispatch driver, tracked;
 static cl_icd_dispatch table;
 

@@ -73,7 +73,7 @@ static cl_int CL_API_CALL read_buffer(cl_command_queue queue, cl_mem buffer, cl_
                                       size_t offset, size_t bytes, void *host, WAIT_PARAMETERS) {
     memory_use use = use_range(buffer, USE_READS, offset, bytes);
     submission call = {
-        OPERATION_TRANSFER, queue, &use, 1, blocking, .host = host_range(host, bytes)};
+        queue, &use, 1, OPERATION_TRANSFER, blocking, .host = host_range(host, bytes)};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueReadBuffer(queue, use.passed, blocking, offset, bytes, host,
                                                WAIT_ARGUMENTS);
@@ -85,7 +85,7 @@ static cl_int CL_API_CALL write_buffer(cl_command_queue queue, cl_mem buffer, cl
                                        WAIT_PARAMETERS) {
     memory_use use = use_range(buffer, USE_WRITES, offset, bytes);
     submission call = {
-        OPERATION_TRANSFER, queue, &use, 1, blocking, .host = host_range(host, bytes)};
+        queue, &use, 1, OPERATION_TRANSFER, blocking, .host = host_range(host, bytes)};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueWriteBuffer(queue, use.passed, blocking, offset, bytes, host,
                                                 WAIT_ARGUMENTS);
@@ -97,12 +97,9 @@ static cl_int CL_API_CALL read_box(cl_command_queue queue, cl_mem buffer, cl_boo
                                    const size_t *region, size_t row, size_t slice, size_t host_row,
                                    size_t host_slice, void *host, WAIT_PARAMETERS) {
     memory_use use = use_box(buffer, USE_READS, origin, region, row, slice);
-    submission call = {OPERATION_TRANSFER,
-                       queue,
-                       &use,
-                       1,
-                       blocking,
-                       .host = host_box(host, host_origin, region, host_row, host_slice)};
+    submission call = {queue,    &use,
+                       1,        OPERATION_TRANSFER,
+                       blocking, .host = host_box(host, host_origin, region, host_row, host_slice)};
     while (submission_attempt(&call))
         call.code =
             driver.clEnqueueReadBufferRect(queue, use.passed, blocking, origin, host_origin, region,
@@ -115,12 +112,9 @@ static cl_int CL_API_CALL write_box(cl_command_queue queue, cl_mem buffer, cl_bo
                                     const size_t *region, size_t row, size_t slice, size_t host_row,
                                     size_t host_slice, const void *host, WAIT_PARAMETERS) {
     memory_use use = use_box(buffer, USE_WRITES, origin, region, row, slice);
-    submission call = {OPERATION_TRANSFER,
-                       queue,
-                       &use,
-                       1,
-                       blocking,
-                       .host = host_box(host, host_origin, region, host_row, host_slice)};
+    submission call = {queue,    &use,
+                       1,        OPERATION_TRANSFER,
+                       blocking, .host = host_box(host, host_origin, region, host_row, host_slice)};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueWriteBufferRect(queue, use.passed, blocking, origin,
                                                     host_origin, region, row, slice, host_row,
@@ -133,7 +127,7 @@ static cl_int CL_API_CALL read_image(cl_command_queue queue, cl_mem image, cl_bo
                                      size_t slice, void *host, WAIT_PARAMETERS) {
     memory_use use = use_image(image, USE_READS, origin, region);
     submission call = {
-        OPERATION_TRANSFER, queue, &use, 1, blocking, .host = host_pixels(host, &use, row, slice)};
+        queue, &use, 1, OPERATION_TRANSFER, blocking, .host = host_pixels(host, &use, row, slice)};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueReadImage(queue, use.passed, blocking, origin, region, row,
                                               slice, host, WAIT_ARGUMENTS);
@@ -145,7 +139,7 @@ static cl_int CL_API_CALL write_image(cl_command_queue queue, cl_mem image, cl_b
                                       size_t slice, const void *host, WAIT_PARAMETERS) {
     memory_use use = use_image(image, USE_WRITES, origin, region);
     submission call = {
-        OPERATION_TRANSFER, queue, &use, 1, blocking, .host = host_pixels(host, &use, row, slice)};
+        queue, &use, 1, OPERATION_TRANSFER, blocking, .host = host_pixels(host, &use, row, slice)};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueWriteImage(queue, use.passed, blocking, origin, region, row,
                                                slice, host, WAIT_ARGUMENTS);
@@ -155,7 +149,7 @@ static cl_int CL_API_CALL write_image(cl_command_queue queue, cl_mem image, cl_b
 static cl_int CL_API_CALL copy_svm(cl_command_queue queue, cl_bool blocking, void *to,
                                    const void *from, size_t bytes, WAIT_PARAMETERS) {
     memory_use uses[] = {use_address(to, USE_WRITES, bytes), use_address(from, USE_READS, bytes)};
-    submission call = {OPERATION_TRANSFER, queue, uses, 2, .is_blocking = blocking};
+    submission call = {queue, uses, 2, OPERATION_TRANSFER, .is_blocking = blocking};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueSVMMemcpy(queue, blocking, to, from, bytes, WAIT_ARGUMENTS);
     return call.code;
@@ -166,7 +160,7 @@ static cl_int CL_API_CALL copy_buffer(cl_command_queue queue, cl_mem from, cl_me
                                       WAIT_PARAMETERS) {
     memory_use uses[] = {use_range(from, USE_READS, from_offset, bytes),
                          use_range(to, USE_WRITES, to_offset, bytes)};
-    submission call = {OPERATION_COPY, queue, uses, .count = 2};
+    submission call = {queue, uses, 2, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueCopyBuffer(queue, uses[0].passed, uses[1].passed, from_offset,
                                                to_offset, bytes, WAIT_ARGUMENTS);
@@ -179,7 +173,7 @@ static cl_int CL_API_CALL copy_box(cl_command_queue queue, cl_mem from, cl_mem t
                                    size_t to_row, size_t to_slice, WAIT_PARAMETERS) {
     memory_use uses[] = {use_box(from, USE_READS, from_origin, region, from_row, from_slice),
                          use_box(to, USE_WRITES, to_origin, region, to_row, to_slice)};
-    submission call = {OPERATION_COPY, queue, uses, .count = 2};
+    submission call = {queue, uses, 2, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueCopyBufferRect(queue, uses[0].passed, uses[1].passed,
                                                    from_origin, to_origin, region, from_row,
@@ -192,7 +186,7 @@ static cl_int CL_API_CALL copy_image(cl_command_queue queue, cl_mem from, cl_mem
                                      const size_t *region, WAIT_PARAMETERS) {
     memory_use uses[] = {use_image(from, USE_READS, from_origin, region),
                          use_image(to, USE_WRITES, to_origin, region)};
-    submission call = {OPERATION_COPY, queue, uses, .count = 2};
+    submission call = {queue, uses, 2, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueCopyImage(queue, uses[0].passed, uses[1].passed, from_origin,
                                               to_origin, region, WAIT_ARGUMENTS);
@@ -204,7 +198,7 @@ static cl_int CL_API_CALL copy_from_image(cl_command_queue queue, cl_mem image, 
                                           WAIT_PARAMETERS) {
     memory_use pixels = use_image(image, USE_READS, origin, region);
     memory_use uses[] = {pixels, use_range(buffer, USE_WRITES, offset, pixels.volume)};
-    submission call = {OPERATION_COPY, queue, uses, .count = 2};
+    submission call = {queue, uses, 2, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueCopyImageToBuffer(queue, uses[0].passed, uses[1].passed, origin,
                                                       region, offset, WAIT_ARGUMENTS);
@@ -216,7 +210,7 @@ static cl_int CL_API_CALL copy_to_image(cl_command_queue queue, cl_mem buffer, c
                                         WAIT_PARAMETERS) {
     memory_use pixels = use_image(image, USE_WRITES, origin, region);
     memory_use uses[] = {use_range(buffer, USE_READS, offset, pixels.volume), pixels};
-    submission call = {OPERATION_COPY, queue, uses, .count = 2};
+    submission call = {queue, uses, 2, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueCopyBufferToImage(queue, uses[0].passed, uses[1].passed, offset,
                                                       origin, region, WAIT_ARGUMENTS);
@@ -227,7 +221,7 @@ static cl_int CL_API_CALL fill_buffer(cl_command_queue queue, cl_mem buffer, con
                                       size_t pattern_bytes, size_t offset, size_t bytes,
                                       WAIT_PARAMETERS) {
     memory_use use = use_range(buffer, USE_WRITES, offset, bytes);
-    submission call = {OPERATION_COPY, queue, &use, .count = 1};
+    submission call = {queue, &use, 1, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueFillBuffer(queue, use.passed, pattern, pattern_bytes, offset,
                                                bytes, WAIT_ARGUMENTS);
@@ -237,7 +231,7 @@ static cl_int CL_API_CALL fill_buffer(cl_command_queue queue, cl_mem buffer, con
 static cl_int CL_API_CALL fill_image(cl_command_queue queue, cl_mem image, const void *colour,
                                      const size_t *origin, const size_t *region, WAIT_PARAMETERS) {
     memory_use use = use_image(image, USE_WRITES, origin, region);
-    submission call = {OPERATION_COPY, queue, &use, .count = 1};
+    submission call = {queue, &use, 1, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code =
             driver.clEnqueueFillImage(queue, use.passed, colour, origin, region, WAIT_ARGUMENTS);
@@ -247,7 +241,7 @@ static cl_int CL_API_CALL fill_image(cl_command_queue queue, cl_mem image, const
 static cl_int CL_API_CALL fill_svm(cl_command_queue queue, void *to, const void *pattern,
                                    size_t pattern_bytes, size_t bytes, WAIT_PARAMETERS) {
     memory_use use = use_address(to, USE_WRITES, bytes);
-    submission call = {OPERATION_COPY, queue, &use, .count = 1};
+    submission call = {queue, &use, 1, .operation = OPERATION_COPY};
     while (submission_attempt(&call))
         call.code =
             driver.clEnqueueSVMMemFill(queue, to, pattern, pattern_bytes, bytes, WAIT_ARGUMENTS);
@@ -258,7 +252,7 @@ static void *CL_API_CALL map_buffer(cl_command_queue queue, cl_mem buffer, cl_bo
                                     cl_map_flags flags, size_t offset, size_t bytes,
                                     WAIT_PARAMETERS, cl_int *code) {
     memory_use use = use_range(buffer, access_of_map(flags), offset, bytes);
-    submission call = {OPERATION_MAP, queue, &use, 1, .is_blocking = blocking};
+    submission call = {queue, &use, 1, OPERATION_MAP, .is_blocking = blocking};
     while (submission_attempt(&call))
         call.mapped = driver.clEnqueueMapBuffer(queue, use.passed, blocking, flags, offset, bytes,
                                                 WAIT_ARGUMENTS, &call.code);
@@ -269,7 +263,7 @@ static void *CL_API_CALL map_image(cl_command_queue queue, cl_mem image, cl_bool
                                    cl_map_flags flags, const size_t *origin, const size_t *region,
                                    size_t *row, size_t *slice, WAIT_PARAMETERS, cl_int *code) {
     memory_use use = use_image(image, access_of_map(flags), origin, region);
-    submission call = {OPERATION_MAP, queue, &use, 1, .is_blocking = blocking};
+    submission call = {queue, &use, 1, OPERATION_MAP, .is_blocking = blocking};
     while (submission_attempt(&call))
         call.mapped = driver.clEnqueueMapImage(queue, use.passed, blocking, flags, origin, region,
                                                row, slice, WAIT_ARGUMENTS, &call.code);
@@ -279,7 +273,7 @@ static void *CL_API_CALL map_image(cl_command_queue queue, cl_mem image, cl_bool
 static cl_int CL_API_CALL map_svm(cl_command_queue queue, cl_bool blocking, cl_map_flags flags,
                                   void *address, size_t bytes, WAIT_PARAMETERS) {
     memory_use use = use_address(address, access_of_map(flags), bytes);
-    submission call = {OPERATION_MAP, queue, &use, 1, blocking, .mapped = address};
+    submission call = {queue, &use, 1, OPERATION_MAP, blocking, .mapped = address};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueSVMMap(queue, blocking, flags, address, bytes, WAIT_ARGUMENTS);
     return call.code;
@@ -288,7 +282,7 @@ static cl_int CL_API_CALL map_svm(cl_command_queue queue, cl_bool blocking, cl_m
 static cl_int CL_API_CALL unmap(cl_command_queue queue, cl_mem memory, void *address,
                                 WAIT_PARAMETERS) {
     memory_use use = {.handle = memory};
-    submission call = {OPERATION_UNMAP, queue, &use, 1, .mapped = address};
+    submission call = {queue, &use, 1, OPERATION_UNMAP, .mapped = address};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueUnmapMemObject(queue, use.passed, address, WAIT_ARGUMENTS);
     return call.code;
@@ -296,7 +290,7 @@ static cl_int CL_API_CALL unmap(cl_command_queue queue, cl_mem memory, void *add
 
 static cl_int CL_API_CALL unmap_svm(cl_command_queue queue, void *address, WAIT_PARAMETERS) {
     memory_use use = use_address(address, 0, 0);
-    submission call = {OPERATION_UNMAP, queue, &use, 1, .mapped = address};
+    submission call = {queue, &use, 1, OPERATION_UNMAP, .mapped = address};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueSVMUnmap(queue, address, WAIT_ARGUMENTS);
     return call.code;
@@ -314,7 +308,7 @@ static bool list_attempt(list_submission *self) {
     submission *call = &self->call;
     if (!self->handles)
         call->count = 0;
-    if (call->attempts == 0 && call->count) {
+    if (!call->was_prepared && call->count) {
         call->uses = calloc(call->count, sizeof *call->uses);
         self->passed = calloc(call->count, sizeof(cl_mem));
         for (size_t i = 0; call->uses && i < call->count; i++)
@@ -334,7 +328,7 @@ static bool list_attempt(list_submission *self) {
 
 static cl_int CL_API_CALL migrate(cl_command_queue queue, cl_uint count, const cl_mem *handles,
                                   cl_mem_migration_flags flags, WAIT_PARAMETERS) {
-    list_submission list = {{OPERATION_PLACE, queue, .count = count}, .handles = handles};
+    list_submission list = {{queue, NULL, count, .operation = OPERATION_PLACE}, .handles = handles};
     list.call.wants_device = !(flags & CL_MIGRATE_MEM_OBJECT_HOST);
     while (list_attempt(&list))
         list.call.code = driver.clEnqueueMigrateMemObjects(
@@ -346,7 +340,8 @@ static cl_int CL_API_CALL migrate(cl_command_queue queue, cl_uint count, const c
 static cl_int CL_API_CALL run_native(cl_command_queue queue, void(CL_CALLBACK *function)(void *),
                                      void *arguments, size_t bytes, cl_uint count,
                                      const cl_mem *handles, const void **places, WAIT_PARAMETERS) {
-    list_submission list = {{OPERATION_HOST_FUNCTION, queue, .count = count}, .handles = handles};
+    list_submission list = {{queue, NULL, count, .operation = OPERATION_HOST_FUNCTION},
+                            .handles = handles};
     while (list_attempt(&list))
         list.call.code =
             driver.clEnqueueNativeKernel(queue, function, arguments, bytes, count,

@@ -20,7 +20,7 @@ typedef void *(CL_API_CALL *any_function)(PARAMETERS);
 typedef struct extension_function {
     any_function function;
     bool creates_object, takes_kernel;
-    size_t scanned_words;
+    uint32_t scanned_words;
 } extension_function;
 
 /* The wrapper with each number calls the function at that index. */
@@ -41,12 +41,14 @@ static void pin_all(submission *call) {
 
 /* If the word is a kernel, this gives the driver the kernel's current buffers and pins them. */
 static cl_int pin_arguments(void *word) {
-    kernel_submission self;
-    self.call = (submission){.succeeded = pin_all};
-    bool ready = kernel_submission_init(&self, word);
-    while (ready && submission_attempt(&self.call))
-        self.call.code = CL_SUCCESS;
-    return kernel_submission_finish(&self);
+    memory_use uses[FEW_USES];
+    submission call = {.uses = uses,
+                       .operation = OPERATION_LAUNCH,
+                       .launch = &(launch_request){.kernel = word},
+                       .succeeded = pin_all};
+    while (submission_attempt(&call))
+        call.code = CL_SUCCESS;
+    return call.code;
 }
 
 /* Words beyond the real parameters are leftovers, and may be handles by chance. That would pin a

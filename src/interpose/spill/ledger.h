@@ -64,41 +64,42 @@ enum {
     REMEMBERED_USES = 8
 };
 
-/* The policy's state in a memory object or an SVM allocation. */
+/* The policy's state in a memory object or an SVM allocation. The fields that every launch needs
+ * come first, so that they share few cache lines. */
 typedef struct allocation {
-    /* A stand-in's handle points here, because loaders expect their table at the start of any
-     * handle. */
-    const void *dispatch;
-    bool is_attached;          /* to its context */
     allocation_record *record; /* the root's; NULL unless the object is on the ledger */
+
+    /* Only in a root. */
+    cl_mem device, host; /* the driver's objects */
+    location location;
+    bool host_is_current; /* although the buffer is on the device */
+    bool has_contents;
+    bool is_committed;     /* the driver has really provided the memory of `device` */
+    bool is_counted;       /* in the reported level of the device */
+    unsigned commands;     /* commands on it that are being handed to the driver right now */
+    pin_reason pin;        /* a reason that lasts for the object's life */
+    uint64_t last_command; /* the last command that listed it */
+    object *newer, *older; /* in the pool's list */
+    queue_usage used;
+    uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
+    uint64_t failed_search; /* the last search for a victim in which it could not move */
+    object *first_view;
+    void *host_mapping;   /* set while the layer itself has `host` mapped */
+    unsigned maps;        /* with those of its views */
+    unsigned fixed_views; /* views whose handles are the driver's, such as images */
+    uint64_t checksum;
+    bool has_checksum;
+
+    /* In roots and views. */
+    bool is_attached; /* to its context */
     unsigned own_maps;
     struct destructor *destructors;
+    const void *dispatch; /* a stand-in points here: loaders expect their table behind any handle */
 
     /* Only in a view. */
     object *next_view, *previous_view;
     cl_mem_flags view_flags; /* as the program gave them */
     cl_mem view;             /* the driver's sub-buffer, made on demand */
-
-    /* Only in a root. */
-    object *first_view;
-    cl_mem device, host; /* the driver's objects */
-    void *host_mapping;  /* set while the layer itself has `host` mapped */
-    location location;
-    bool host_is_current; /* although the buffer is on the device */
-    bool has_contents;
-    bool is_committed; /* the driver has really provided the memory of `device` */
-    bool is_counted;   /* in the reported level of the device */
-    bool has_checksum;
-    uint64_t checksum;
-    pin_reason pin;       /* a reason that lasts for the object's life */
-    unsigned maps;        /* with those of its views */
-    unsigned fixed_views; /* views whose handles are the driver's, such as images */
-    unsigned commands;    /* commands on it that are being handed to the driver right now */
-    queue_usage used;
-    uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
-    uint64_t last_command;               /* the last command that listed it */
-    uint64_t failed_search; /* the last search for a victim in which it could not move */
-    object *newer, *older;  /* in the pool's list */
 } allocation;
 
 static inline allocation *allocation_of(const object *memory) {

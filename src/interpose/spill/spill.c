@@ -11,7 +11,7 @@ static bool is_live(const object *memory) {
 
 /* The root behind a use, if it is live. Each root comes back for only one of a command's uses. */
 static object *root_of(const memory_use *use) {
-    return use->is_first && is_live(use->memory->memory.root) ? use->memory->memory.root : NULL;
+    return use->is_first && !use->memory->memory.root->has_ended ? use->memory->memory.root : NULL;
 }
 
 static bool is_on_device(const object *root) {
@@ -52,7 +52,8 @@ static cl_int bring_in(object *root) {
 
 /* A transfer is served wherever the buffer is. A buffer that does not fit is used on the host. */
 static cl_int put_in_place(const submission *call, object *root) {
-    bool worth_moving = call->wants_device || allocation_of(root)->location == LOCATION_NOWHERE ||
+    bool worth_moving = call->kernel || call->wants_device ||
+                        allocation_of(root)->location == LOCATION_NOWHERE ||
                         uses_host_pointer(root);
     if (worth_moving && can_move_now(root)) {
         device_pool *pool = pool_for(root);
@@ -88,14 +89,16 @@ static cl_int put_all_in_place(const submission *call) {
 }
 
 static cl_int prepare(submission *call) {
-    if (call->attempts == 1)
+    if (!call->was_prepared)
         mark_roots(call);
     cl_int code = all_on_device(call) ? CL_SUCCESS : put_all_in_place(call);
+    call->began = queues_tick();
+    if (call->kernel)
+        return code ? code : refresh_arguments(call->kernel);
     for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
         if (is_live(call->uses[i].memory))
             code = driver_object(call->uses[i].memory, &call->uses[i].passed);
-    call->began = queues_tick();
-    return code == CL_SUCCESS && call->kernel ? refresh_arguments(call->kernel) : code;
+    return code;
 }
 
 static device_pool *pool_of_command(const submission *call) {
@@ -171,7 +174,8 @@ static void note_success(const submission *call) {
         object *root = use->memory->memory.root;
         allocation_of(root)->is_committed = is_on_device(root);
         allocation_of(root)->host_is_current &= !use_may_write(call, use);
-        note_host_access(call, use);
+        if (!call->kernel)
+            note_host_access(call, use);
         if (use->is_first)
             ledger_note_use(root, used);
         if (use->is_first && kernel_name && *kernel_name)
