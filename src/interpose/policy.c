@@ -34,7 +34,6 @@ static bool begin(submission *self) {
                 use->is_address ? svm_holding(use->handle) : object_as(use->handle, MEMORY);
         if (use->memory && use->is_address)
             use->bytes = svm_part(use->memory, use->handle, use->volume);
-        use->passed = use->handle;
         object_hold(use->memory);
     }
     object_hold(self->kernel);

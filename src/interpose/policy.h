@@ -26,7 +26,7 @@ enum {
 typedef struct memory_use {
     void *handle;   /* the program's, or an address if `is_address` */
     object *memory; /* found from the handle unless given; NULL if the tracker does not know it */
-    void *passed;   /* the handle to give the driver */
+    void *place;    /* of the handle that the driver gets, which a policy may replace */
     unsigned access;
     bool is_address, is_image;
     bool is_first;   /* of the command's uses of this root; set by a policy that needs it */
@@ -47,7 +47,7 @@ typedef struct launch_request {
  *
  *     submission call = {queue, &use, 1, .operation = OPERATION_COPY};
  *     while (submission_attempt(&call))
- *         call.code = driver.clEnqueue...(queue, use.passed, ...);
+ *         call.code = driver.clEnqueue...(queue, buffer, ...);
  *     return call.code;
  *
  * The lock is free while the driver has the call, which may block. */

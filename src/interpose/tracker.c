@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "interpose/lock.h"
 #include "interpose/policy.h"
 
 static handles objects;
@@ -19,6 +20,14 @@ object *object_as(const void *handle, object_kind kind) {
     if (!found || found->kind != kind)
         return NULL;
     return !active_policy->keeps_released || found->references || found->is_borrowed ? found : NULL;
+}
+
+bool is_stand_in(const void *handle) {
+    lock();
+    const object *self = object_as(handle, MEMORY);
+    bool stands_in = self && self->stands_in;
+    unlock();
+    return stands_in;
 }
 
 /* Ranges that overlap compare equal. */

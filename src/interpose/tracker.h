@@ -135,6 +135,8 @@ void object_let_go(object *self);
  * while object_as gives only a usable object of that kind. */
 object *object_find(const void *handle);
 object *object_as(const void *handle, object_kind kind);
+/* Takes the lock itself. */
+bool is_stand_in(const void *handle);
 /* The live SVM allocation that contains this address, or NULL. */
 object *svm_holding(const void *address);
 

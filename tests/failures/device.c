@@ -44,7 +44,6 @@ static void report_failure(cl_int *to) {
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 #include "interpose/opencl/entries.def"
-#undef ENTRY
 
 typedef void (*any_function)(void);
 
@@ -53,6 +52,7 @@ static const struct {
     void *real;
     any_function failing;
 } entries[] = {
+#define VOID_ENTRY(version, name, parameters, arguments)
 #define ENTRY(version, type, name, parameters, arguments)                                          \
     {#name, &real_##name, (any_function)failing_##name},
 #include "interpose/opencl/entries.def"

@@ -301,10 +301,11 @@ static cl_int *code;
             WORD(k), WORD(l), WORD(m), WORD(n)                                                     \
     }
 #define WORDS(...) FIRST_WORDS(__VA_ARGS__, , , , , , , , , , , , , , )
+#define TEXT_OF(expanded) #expanded
 
 #define ENTRY(version, type, function, parameters, arguments)                                      \
     static api_function function##_entry = {                                                       \
-        .name = #function, .result = #type, .declaration = #parameters};                           \
+        .name = #function, .result = #type, .declaration = TEXT_OF(parameters)};                   \
     static type CL_API_CALL checked_##function parameters {                                        \
         api_call now = {.entry = &function##_entry, .values = WORDS arguments};                    \
         bool sound = call_begin(&now, &code);                                                      \
@@ -312,7 +313,7 @@ static cl_int *code;
     }
 #define VOID_ENTRY(version, function, parameters, arguments)                                       \
     static api_function function##_entry = {                                                       \
-        .name = #function, .result = "void", .declaration = #parameters};                          \
+        .name = #function, .result = "void", .declaration = TEXT_OF(parameters)};                  \
     static void CL_API_CALL checked_##function parameters {                                        \
         api_call now = {.entry = &function##_entry, .values = WORDS arguments};                    \
         if (call_begin(&now, &code))                                                               \
@@ -321,8 +322,6 @@ static cl_int *code;
     }
 #include "interpose/opencl/entries.def"
 // NOLINTEND(bugprone-macro-parentheses,performance-no-int-to-ptr)
-#undef ENTRY
-#undef VOID_ENTRY
 
 void check_install(cl_icd_dispatch *table) {
     capturing_start();
@@ -332,9 +331,8 @@ void check_install(cl_icd_dispatch *table) {
     check_programs(table);
     check_queries(table);
     inner = *table;
-#define VOID_ENTRY(version, function, parameters, arguments)                                       \
+#define ENTRY(version, type, function, parameters, arguments)                                      \
     study_function(&function##_entry);                                                             \
     table->function = checked_##function;
-#define ENTRY(version, type, function, parameters, arguments) VOID_ENTRY(, function, , )
 #include "interpose/opencl/entries.def"
 }

@@ -247,14 +247,14 @@ static cl_program CL_API_CALL link_program(cl_context context, cl_uint count,
 }
 
 static cl_int CL_API_CALL get_build_info(cl_program program, cl_device_id target, cl_uint name,
-                                         size_t capacity, void *value, size_t *bytes) {
+                                         ANSWER_PARAMETERS) {
     lock();
     const object *self = object_as(program, PROGRAM);
     const program_source *built =
         self && name == CL_PROGRAM_BUILD_OPTIONS ? checked(self)->source : NULL;
     unlock();
-    return built ? answer(built->options, strlen(built->options) + 1, capacity, value, bytes)
-                 : tracked.clGetProgramBuildInfo(program, target, name, capacity, value, bytes);
+    return built ? answer(built->options, strlen(built->options) + 1, ANSWER_ARGUMENTS)
+                 : tracked.clGetProgramBuildInfo(program, target, name, ANSWER_ARGUMENTS);
 }
 
 static void report_name(cl_program program, const char *name) {

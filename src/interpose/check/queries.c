@@ -45,31 +45,28 @@ static void report_room(cl_uint name, size_t capacity, size_t needed) {
     X(clGetEventInfo, cl_event)
 
 #define DEFINE_QUERY(function, type)                                                               \
-    static cl_int CL_API_CALL function##_studied(type subject, cl_uint name, size_t capacity,      \
-                                                 void *value, size_t *bytes) {                     \
-        cl_int code = tracked.function(subject, name, capacity, value, bytes);                     \
+    static cl_int CL_API_CALL function##_studied(type subject, cl_uint name, ANSWER_PARAMETERS) {  \
+        cl_int code = tracked.function(subject, name, ANSWER_ARGUMENTS);                           \
         size_t needed = 0;                                                                         \
         if (code == CL_SUCCESS && value)                                                           \
             study_answer(subject, name, value);                                                    \
         else if (code == CL_INVALID_VALUE && value &&                                              \
-                 tracked.function(subject, name, 0, NULL, &needed) == CL_SUCCESS &&                \
-                 needed > capacity)                                                                \
-            report_room(name, capacity, needed);                                                   \
+                 tracked.function(subject, name, 0, NULL, &needed) == CL_SUCCESS && needed > size) \
+            report_room(name, size, needed);                                                       \
         return code;                                                                               \
     }
 QUERIES(DEFINE_QUERY)
 
 static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id target, cl_uint name,
-                                         size_t capacity, void *value, size_t *bytes) {
-    cl_int code = tracked.clGetKernelWorkGroupInfo(kernel, target, name, capacity, value, bytes);
+                                         ANSWER_PARAMETERS) {
+    cl_int code = tracked.clGetKernelWorkGroupInfo(kernel, target, name, ANSWER_ARGUMENTS);
     if (code == CL_SUCCESS)
         device_adjust_answer(name, value);
     return code;
 }
 
-static cl_int CL_API_CALL get_profiling_info(cl_event event, cl_uint name, size_t capacity,
-                                             void *value, size_t *bytes) {
-    cl_int code = tracked.clGetEventProfilingInfo(event, name, capacity, value, bytes);
+static cl_int CL_API_CALL get_profiling_info(cl_event event, cl_uint name, ANSWER_PARAMETERS) {
+    cl_int code = tracked.clGetEventProfilingInfo(event, name, ANSWER_ARGUMENTS);
     if (code == CL_SUCCESS)
         pending_settle_event(event);
     else if (code == CL_PROFILING_INFO_NOT_AVAILABLE)

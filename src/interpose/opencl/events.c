@@ -90,8 +90,6 @@ static cl_icd_dispatch inner;
 #define WAS_ACCEPTED(result) _Generic(result, cl_int : !(result), default : !!(result))
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ENTRY(version, type, name, parameters, arguments)
-#define VOID_ENTRY(version, name, parameters, arguments)
 #define COMMAND_ENTRY(version, type, name, parameters, arguments)                                  \
     static type CL_API_CALL follow_##name parameters {                                             \
         type result = inner.name arguments;                                                        \

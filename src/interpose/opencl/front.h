@@ -9,9 +9,6 @@
 #include "interpose/opencl/opencl.h"
 #include "interpose/policy.h"
 
-#define WAIT_PARAMETERS cl_uint wait_count, const cl_event *waits, cl_event *event
-#define WAIT_ARGUMENTS wait_count, waits, event
-
 typedef void(CL_CALLBACK *event_function)(cl_event, cl_int, void *);
 typedef void(CL_CALLBACK *svm_free_function)(cl_command_queue, cl_uint, void *[], void *);
 

@@ -79,12 +79,12 @@ static void keep_loaded(const void *in_loader) {
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-cl_int CL_API_CALL clGetLayerInfo(cl_layer_info name, size_t capacity, void *value, size_t *size) {
+cl_int CL_API_CALL clGetLayerInfo(cl_layer_info name, ANSWER_PARAMETERS) {
     static const cl_layer_api_version version = CL_LAYER_API_VERSION_100;
     if (name == CL_LAYER_API_VERSION)
-        return answer(&version, sizeof version, capacity, value, size);
+        return answer(&version, sizeof version, ANSWER_ARGUMENTS);
     if (name == CL_LAYER_NAME)
-        return answer("Spillway", sizeof "Spillway", capacity, value, size);
+        return answer("Spillway", sizeof "Spillway", ANSWER_ARGUMENTS);
     return CL_INVALID_VALUE;
 }
 

@@ -80,11 +80,7 @@ static void *open_on_program_path(void) {
 static void find_all(void *loader) {
 #define ENTRY(version, type, name, parameters, arguments)                                          \
     (void)library_function(loader, #name, &real.name);
-#define VOID_ENTRY(version, name, parameters, arguments)                                           \
-    (void)library_function(loader, #name, &real.name);
 #include "interpose/opencl/entries.def"
-#undef ENTRY
-#undef VOID_ENTRY
     (void)library_function(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
 }
 

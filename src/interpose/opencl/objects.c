@@ -120,8 +120,6 @@ object *track(object_kind kind, void *handle, void *owner, memory_maker maker) {
  * the log, but other results of failed calls are dummies, such as PoCL's context without devices.
  */
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ENTRY(version, type, name, parameters, arguments)
-#define VOID_ENTRY(version, name, parameters, arguments)
 #define CREATE_ENTRY(version, type, name, parameters, arguments)                                   \
     static type CL_API_CALL track_##name parameters {                                              \
         cl_int own_code = CL_SUCCESS;                                                              \

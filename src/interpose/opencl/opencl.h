@@ -12,18 +12,23 @@
 #include <stdint.h>
 #include <string.h>
 
+/* The parameters that end every command, and those that end every query. */
+#define WAIT_PARAMETERS cl_uint wait_count, const cl_event *waits, cl_event *event
+#define WAIT_ARGUMENTS wait_count, waits, event
+#define ANSWER_PARAMETERS size_t size, void *value, size_t *size_ret
+#define ANSWER_ARGUMENTS size, value, size_ret
+
 /* The next layer, or the loader's way to the drivers. Exported cl* symbols would lead back here. */
 extern cl_icd_dispatch driver;
 
 /* Answers a query in the manner of every clGet*Info. */
-static inline cl_int answer(const void *from, size_t bytes, size_t capacity, void *to,
-                            size_t *bytes_out) {
-    if (to && capacity < bytes)
+static inline cl_int answer(const void *from, size_t bytes, ANSWER_PARAMETERS) {
+    if (value && size < bytes)
         return CL_INVALID_VALUE;
-    if (to && bytes)
-        memcpy(to, from, bytes);
-    if (bytes_out)
-        *bytes_out = bytes;
+    if (value && bytes)
+        memcpy(value, from, bytes);
+    if (size_ret)
+        *size_ret = bytes;
     return CL_SUCCESS;
 }
 

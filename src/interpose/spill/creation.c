@@ -207,10 +207,10 @@ static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
                                             cl_buffer_create_type type, const void *region,
                                             cl_int *code) {
     view_request view = {region, .flags = flags};
-    memory_use use = {.handle = parent};
+    memory_use use = {parent, .place = &parent};
     submission call = {.uses = &use, .count = 1, .succeeded = enter_view, .user = &view};
     while (submission_attempt(&call))
-        view.made = driver.clCreateSubBuffer(use.passed, flags, type, region, &call.code);
+        view.made = driver.clCreateSubBuffer(parent, flags, type, region, &call.code);
     return created(view.made, call.code, code);
 }
 
@@ -238,13 +238,11 @@ static cl_int ask_for_image(const image_request *request, const cl_image_desc *s
 static cl_mem create_image_of_buffer(const image_request *request, cl_int *code) {
     cl_image_desc shape = *request->shape;
     view_request view = {0};
-    memory_use use = {.handle = shape.buffer};
+    memory_use use = {shape.buffer, .place = &shape.buffer};
     submission call = {
         .uses = &use, .count = 1, .wants_device = true, .succeeded = enter_view, .user = &view};
-    while (submission_attempt(&call)) {
-        shape.buffer = use.passed;
+    while (submission_attempt(&call))
         call.code = ask_for_image(request, &shape, &view.made);
-    }
     return created(view.made, call.code, code);
 }
 

@@ -161,11 +161,11 @@ void pool_set_levels(device_pool *self, memory_levels levels) {
 }
 
 /* The largest allocation stays as it is: one buffer is never split. */
-static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name, size_t capacity,
-                                          void *value, size_t *size) {
-    cl_int code = driver.clGetDeviceInfo(device, name, capacity, value, size);
+static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name,
+                                          ANSWER_PARAMETERS) {
+    cl_int code = driver.clGetDeviceInfo(device, name, ANSWER_ARGUMENTS);
     if (code == CL_SUCCESS && name == CL_DEVICE_GLOBAL_MEM_SIZE)
-        return answer(&advertised_bytes, sizeof advertised_bytes, capacity, value, size);
+        return answer(&advertised_bytes, sizeof advertised_bytes, ANSWER_ARGUMENTS);
     return code;
 }
 

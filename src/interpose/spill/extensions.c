@@ -54,9 +54,9 @@ static cl_int pin_arguments(void *word) {
 /* Words beyond the real parameters are leftovers, and may be handles by chance. That would pin a
  * buffer needlessly, so functions that are known to take no buffer are not scanned. */
 static cl_int replace_stand_ins(const extension_function *called, void *words[WORDS]) {
-    memory_use uses[WORDS] = {0};
+    memory_use uses[WORDS];
     for (size_t i = 0; i < called->scanned_words; i++) {
-        uses[i].handle = words[i];
+        uses[i] = (memory_use){words[i], .place = &words[i]};
         cl_int code = called->takes_kernel ? pin_arguments(words[i]) : CL_SUCCESS;
         if (code != CL_SUCCESS)
             return code;
@@ -64,8 +64,7 @@ static cl_int replace_stand_ins(const extension_function *called, void *words[WO
     submission call = {
         .uses = uses, .count = called->scanned_words, .wants_device = true, .succeeded = pin_all};
     while (submission_attempt(&call))
-        for (size_t i = 0; i < call.count; i++)
-            words[i] = uses[i].passed;
+        call.code = CL_SUCCESS;
     return call.code;
 }
 
@@ -151,7 +150,6 @@ static bool find_in_layer(const char *wanted, void **address) {
     } entries[] = {
         {"clEnqueueMigrateMemObjectEXT", offsetof(cl_icd_dispatch, clEnqueueMigrateMemObjects)},
 #define ENTRY(version, type, name, parameters, arguments) {#name, offsetof(cl_icd_dispatch, name)},
-#define VOID_ENTRY(version, name, parameters, arguments) {#name, offsetof(cl_icd_dispatch, name)},
 #include "interpose/opencl/entries.def"
     };
     size_t at = 0;

@@ -95,9 +95,13 @@ static cl_int prepare(submission *call) {
     call->began = queues_tick();
     if (call->kernel)
         return code ? code : refresh_arguments(call->kernel);
-    for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
-        if (is_live(call->uses[i].memory))
-            code = driver_object(call->uses[i].memory, &call->uses[i].passed);
+    for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++) {
+        const memory_use *use = &call->uses[i];
+        void *handle;
+        if (is_live(use->memory) && use->memory->stands_in &&
+            !(code = driver_object(use->memory, &handle)))
+            memcpy(use->place, &handle, sizeof handle);
+    }
     return code;
 }
 

@@ -59,99 +59,69 @@ static cl_int CL_API_CALL set_destructor(cl_mem handle, destructor_function func
     return code;
 }
 
-typedef union fact {
-    cl_uint number;
-    cl_mem_flags flags;
-    size_t size;
-    void *pointer;
-} fact;
-
-/* Returns the size of the answer, or zero if the driver must give the answer. */
-static size_t fact_about(const object *self, cl_mem_info name, fact *out) {
-    switch (name) {
-    case CL_MEM_TYPE:
-        out->number = CL_MEM_OBJECT_BUFFER;
-        return sizeof out->number;
-    case CL_MEM_MAP_COUNT:
-        out->number = allocation_of(self)->own_maps;
-        return sizeof out->number;
-    case CL_MEM_REFERENCE_COUNT:
-        out->number = (cl_uint)(self->references + self->dependents);
-        return sizeof out->number;
-    case CL_MEM_FLAGS:
-        out->flags = self->memory.flags;
-        return sizeof out->flags;
-    case CL_MEM_SIZE:
-    case CL_MEM_OFFSET:
-        out->size = name == CL_MEM_SIZE ? self->memory.bytes : self->memory.origin;
-        return sizeof out->size;
-    case CL_MEM_HOST_PTR:
-        out->pointer = self->memory.host_pointer;
-        return sizeof out->pointer;
-    case CL_MEM_CONTEXT:
-        out->pointer = self->context->handle;
-        return sizeof out->pointer;
-    default:
-        return 0;
-    }
-}
-
 /* For a buffer that is nowhere, the driver is asked about a one-byte buffer instead. */
-static cl_int ask_driver(object *self, cl_mem_info name, size_t capacity, void *value,
-                         size_t *size) {
+static cl_int ask_driver(object *self, cl_mem_info name, ANSWER_PARAMETERS) {
     void *buffer;
     cl_int code = driver_object(self, &buffer);
     if (code != CL_SUCCESS || buffer)
-        return code ? code : driver.clGetMemObjectInfo(buffer, name, capacity, value, size);
+        return code ? code : driver.clGetMemObjectInfo(buffer, name, ANSWER_ARGUMENTS);
     buffer = driver.clCreateBuffer(self->context->handle, 0, 1, NULL, &code);
     if (!buffer)
         return code;
-    code = driver.clGetMemObjectInfo(buffer, name, capacity, value, size);
+    code = driver.clGetMemObjectInfo(buffer, name, ANSWER_ARGUMENTS);
     (void)driver.clReleaseMemObject(buffer);
     return code;
 }
 
-static cl_int describe(object *self, cl_mem_info name, size_t capacity, void *value, size_t *size) {
+static cl_int describe(object *self, cl_mem_info name, ANSWER_PARAMETERS) {
+    const tracked_memory *memory = &self->memory;
     if (name == CL_MEM_ASSOCIATED_MEMOBJECT && self->parent)
-        return answer(&self->parent->handle, sizeof(cl_mem), capacity, value, size);
-    fact known;
-    size_t bytes = self->stands_in ? fact_about(self, name, &known) : 0;
-    return bytes ? answer(&known, bytes, capacity, value, size)
-                 : ask_driver(self, name, capacity, value, size);
+        return answer(&self->parent->handle, sizeof(cl_mem), ANSWER_ARGUMENTS);
+    cl_uint type = CL_MEM_OBJECT_BUFFER,
+            references = (cl_uint)(self->references + self->dependents);
+    switch (self->stands_in ? name : 0) {
+    case CL_MEM_TYPE:
+        return answer(&type, sizeof type, ANSWER_ARGUMENTS);
+    case CL_MEM_MAP_COUNT:
+        return answer(&allocation_of(self)->own_maps, sizeof(cl_uint), ANSWER_ARGUMENTS);
+    case CL_MEM_REFERENCE_COUNT:
+        return answer(&references, sizeof references, ANSWER_ARGUMENTS);
+    case CL_MEM_FLAGS:
+        return answer(&memory->flags, sizeof memory->flags, ANSWER_ARGUMENTS);
+    case CL_MEM_SIZE:
+        return answer(&(size_t){memory->bytes}, sizeof(size_t), ANSWER_ARGUMENTS);
+    case CL_MEM_OFFSET:
+        return answer(&(size_t){memory->origin}, sizeof(size_t), ANSWER_ARGUMENTS);
+    case CL_MEM_HOST_PTR:
+        return answer(&memory->host_pointer, sizeof(void *), ANSWER_ARGUMENTS);
+    case CL_MEM_CONTEXT:
+        return answer(&self->context->handle, sizeof(cl_context), ANSWER_ARGUMENTS);
+    default:
+        return ask_driver(self, name, ANSWER_ARGUMENTS);
+    }
 }
 
-static cl_int CL_API_CALL get_info(cl_mem handle, cl_mem_info name, size_t capacity, void *value,
-                                   size_t *size) {
+static cl_int CL_API_CALL get_info(cl_mem handle, cl_mem_info name, ANSWER_PARAMETERS) {
     lock();
     object *self = object_as(handle, MEMORY);
-    cl_int code = self ? describe(self, name, capacity, value, size)
-                       : driver.clGetMemObjectInfo(handle, name, capacity, value, size);
+    cl_int code = self ? describe(self, name, ANSWER_ARGUMENTS)
+                       : driver.clGetMemObjectInfo(handle, name, ANSWER_ARGUMENTS);
     unlock();
     return code;
 }
 
-static bool is_stand_in(cl_mem handle) {
-    lock();
-    const object *self = object_as(handle, MEMORY);
-    bool stands_in = self && self->stands_in;
-    unlock();
-    return stands_in;
-}
-
-static cl_int CL_API_CALL get_image_info(cl_mem handle, cl_image_info name, size_t capacity,
-                                         void *value, size_t *size) {
+static cl_int CL_API_CALL get_image_info(cl_mem handle, cl_image_info name, ANSWER_PARAMETERS) {
     if (is_stand_in(handle))
         return CL_INVALID_MEM_OBJECT;
-    cl_int code = driver.clGetImageInfo(handle, name, capacity, value, size);
+    cl_int code = driver.clGetImageInfo(handle, name, ANSWER_ARGUMENTS);
     if (code == CL_SUCCESS && name == CL_IMAGE_BUFFER && value && *(cl_mem *)value)
-        return get_info(handle, CL_MEM_ASSOCIATED_MEMOBJECT, capacity, value, size);
+        return get_info(handle, CL_MEM_ASSOCIATED_MEMOBJECT, ANSWER_ARGUMENTS);
     return code;
 }
 
-static cl_int CL_API_CALL get_pipe_info(cl_mem handle, cl_pipe_info name, size_t capacity,
-                                        void *value, size_t *size) {
+static cl_int CL_API_CALL get_pipe_info(cl_mem handle, cl_pipe_info name, ANSWER_PARAMETERS) {
     return is_stand_in(handle) ? CL_INVALID_MEM_OBJECT
-                               : driver.clGetPipeInfo(handle, name, capacity, value, size);
+                               : driver.clGetPipeInfo(handle, name, ANSWER_ARGUMENTS);
 }
 
 static cl_int CL_API_CALL get_gl_object_info(cl_mem handle, cl_gl_object_type *type,
@@ -161,9 +131,9 @@ static cl_int CL_API_CALL get_gl_object_info(cl_mem handle, cl_gl_object_type *t
 }
 
 static cl_int CL_API_CALL get_gl_texture_info(cl_mem handle, cl_gl_texture_info name,
-                                              size_t capacity, void *value, size_t *size) {
+                                              ANSWER_PARAMETERS) {
     return is_stand_in(handle) ? CL_INVALID_GL_OBJECT
-                               : driver.clGetGLTextureInfo(handle, name, capacity, value, size);
+                               : driver.clGetGLTextureInfo(handle, name, ANSWER_ARGUMENTS);
 }
 
 void spill_stand_ins(cl_icd_dispatch *table) {

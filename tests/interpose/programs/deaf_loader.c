@@ -16,10 +16,7 @@ __attribute__((constructor)) static void start(void) {
     if (!loader || unsetenv("OPENCL_LAYERS") != 0)
         abort();
 #define ENTRY(version, type, name, parameters, arguments) find(loader, #name, &real.name);
-#define VOID_ENTRY(version, name, parameters, arguments) find(loader, #name, &real.name);
 #include "interpose/opencl/entries.def"
-#undef ENTRY
-#undef VOID_ENTRY
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

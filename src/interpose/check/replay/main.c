@@ -32,7 +32,6 @@ static void find(const char *name, void *function) {
 
 static void open_simulator(void) {
 #define ENTRY(version, type, name, parameters, arguments) find(#name, &driver.name);
-#define VOID_ENTRY(version, name, parameters, arguments) find(#name, &driver.name);
 #include "interpose/opencl/entries.def"
     cl_platform_id platform;
     require(driver.clGetPlatformIDs && driver.clGetPlatformIDs(1, &platform, NULL) == CL_SUCCESS &&
