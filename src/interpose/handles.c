@@ -2,7 +2,9 @@
  * every argument, and the C library's hash tables can neither grow nor remove an entry. */
 #include "interpose/handles.h"
 
+#include <search.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool grow(handles *self) {
     handles larger = {.count = self->count, .capacity = self->capacity ? 2 * self->capacity : 64};
@@ -53,4 +55,12 @@ void handles_remove(handles *self, const void *key) {
 void handles_clear(handles *self) {
     free(self->entries);
     *self = (handles){0};
+}
+
+void *tree_keep(void **tree, const void *item, size_t bytes,
+                int (*compare)(const void *, const void *)) {
+    void **known = tfind(item, tree, compare), *copy = known ? NULL : malloc(bytes);
+    if (copy && !(known = tsearch(memcpy(copy, item, bytes), tree, compare)))
+        free(copy);
+    return known ? *known : NULL;
 }

@@ -38,6 +38,10 @@ void handles_remove(handles *self, const void *key);
 /* Frees the table, and leaves it empty. */
 void handles_clear(handles *self);
 
+/* Finds an item in a tree of <search.h>, or else adds a copy of the item. NULL without memory. */
+void *tree_keep(void **tree, const void *item, size_t bytes,
+                int (*compare)(const void *, const void *));
+
 static inline void *as_pointer(uintptr_t value) {
     return (void *)value; // NOLINT(performance-no-int-to-ptr)
 }

@@ -22,4 +22,15 @@ void *map_for_command(const char *name, int open_flags, uint64_t offset, uint64_
 /* The value of a numeric setting, or `otherwise` if the command did not set it. */
 uint64_t number_from_command(const char *variable, uint64_t otherwise);
 
+/* ---- sites.c: where in the program a call came from. The command turns the addresses into lines
+ * later. */
+
+void sites_start(void);
+
+/* The site of the call in progress. Equal stacks give the same site; zero means no memory. This
+ * takes the lock itself. It may wait for the dynamic linker, so avoid calling it under the lock. */
+record_id site_here(void);
+/* Walks more frames than site_here, for callers that are many calls deep in the layer. */
+record_id site_from_depth(void);
+
 #endif

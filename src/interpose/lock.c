@@ -109,23 +109,19 @@ bool inside_callback(void) {
     return thread.callback_depth > 0;
 }
 
-static bool enter_gate(callback *self) {
-    pthread_mutex_lock(&gate.mutex);
-    bool open = gate.waiters == 0;
-    if (open)
-        gate.running++;
-    else
-        push(&gate.put_off, self);
-    pthread_mutex_unlock(&gate.mutex);
-    return open;
-}
-
 void callback_deliver(callback *self) {
     if (thread.lock_depth > 0) {
         push(&thread.until_unlock, self);
         return;
     }
-    if (!enter_gate(self))
+    pthread_mutex_lock(&gate.mutex);
+    bool is_open = gate.waiters == 0;
+    if (is_open)
+        gate.running++;
+    else
+        push(&gate.put_off, self);
+    pthread_mutex_unlock(&gate.mutex);
+    if (!is_open)
         return;
     thread.callback_depth++;
     self->run(self);

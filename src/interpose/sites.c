@@ -1,12 +1,10 @@
 /* Walking the stack, and keeping one site record for each distinct stack. */
-#include "interpose/sites.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <limits.h>
 #include <link.h>
 #include <search.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -84,52 +82,31 @@ static bool describe_once(const char *return_address, stack_frame *out) {
     return shown;
 }
 
-static record_id record_site(const stack_frame *frames, size_t count) {
-    site_record *site = journal_add(RECORD_SITE, sizeof *site);
-    if (!site)
-        return 0;
-    for (size_t i = 0; i < count; i++)
-        site->frames[i] = (struct site_frame){journal_text(frames[i].module),
-                                              journal_text(frames[i].symbol), frames[i].address};
-    return site->head.id;
-}
-
-static void remember(const call_stack *here) {
-    call_stack *copy = malloc(sizeof *copy);
-    if (!copy)
-        return;
-    *copy = *here;
-    call_stack **entry = tsearch(copy, &known_stacks, compare_stacks);
-    if (!entry || *entry != copy)
-        free(copy);
-}
-
-static record_id known_site(const call_stack *here) {
-    call_stack **known = tfind(here, &known_stacks, compare_stacks);
-    return known ? (*known)->site : 0;
-}
-
 static record_id site_within(int most_frames) {
     call_stack here = {0};
     int depth = backtrace(here.returns, most_frames);
     lock();
-    here.site = known_site(&here);
+    call_stack **known = tfind(&here, &known_stacks, compare_stacks);
+    record_id found = known ? (*known)->site : 0;
     unlock();
-    if (here.site)
-        return here.site;
+    if (found)
+        return found;
     stack_frame frames[SITE_FRAMES];
     size_t count = 0;
     for (int i = 0; i < depth && count < SITE_FRAMES; i++)
         count += describe_once(here.returns[i], &frames[count]);
     lock();
     /* A second record from a thread that raced this one would split the site's counts. */
-    here.site = known_site(&here);
-    if (!here.site) {
-        here.site = record_site(frames, count);
-        remember(&here);
-    }
+    call_stack *kept = tree_keep(&known_stacks, &here, sizeof here, compare_stacks);
+    site_record *site = kept && !kept->site ? journal_add(RECORD_SITE, sizeof *site) : NULL;
+    for (size_t i = 0; site && i < count; i++)
+        site->frames[i] = (struct site_frame){journal_text(frames[i].module),
+                                              journal_text(frames[i].symbol), frames[i].address};
+    if (site)
+        kept->site = site->head.id;
+    found = kept ? kept->site : 0;
     unlock();
-    return here.site;
+    return found;
 }
 
 record_id site_here(void) {

@@ -144,20 +144,18 @@ void object_release(object *self) {
     object_let_go(self);
 }
 
-/* The handle goes first, so that the policy does not give a dead handle to the driver. */
-static void displace(object *stale) {
-    object_hold(stale);
-    unpublish(stale);
-    stale->references = min_u64(stale->references, 1);
-    object_release(stale);
-    end(stale);
-    object_let_go(stale);
-}
-
 bool object_publish(object *self, void *handle) {
     object *stale;
-    while ((stale = object_find(handle)) || (self->kind == SVM && (stale = svm_overlapping(self))))
-        displace(stale);
+    while ((stale = object_find(handle)) ||
+           (self->kind == SVM && (stale = svm_overlapping(self)))) {
+        /* The handle goes first, so that the policy does not give a dead handle to the driver. */
+        object_hold(stale);
+        unpublish(stale);
+        stale->references = min_u64(stale->references, 1);
+        object_release(stale);
+        end(stale);
+        object_let_go(stale);
+    }
     if (!handles_put(&objects, handle, self))
         return false;
     self->handle = handle;

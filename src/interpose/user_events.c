@@ -1,5 +1,4 @@
 /* Following which commands wait for unset user events. */
-#include "interpose/user_events.h"
 
 #include <stdatomic.h>
 

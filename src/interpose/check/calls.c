@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "interpose/check/host_access.h"
-#include "interpose/sites.h"
 
 typedef enum parameter_role {
     ROLE_NUMBER,

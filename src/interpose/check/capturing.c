@@ -8,8 +8,6 @@
 
 #include "base/system.h"
 #include "interpose/check/objects.h"
-#include "interpose/journal.h"
-#include "interpose/user_events.h"
 
 #define MOST_LAUNCH_BYTES (512 * MIB)
 #define MOST_PROCESS_BYTES (2 * GIB)
@@ -140,18 +138,6 @@ static void describe_argument(const tracked_kernel *kernel, cl_uint index, captu
     out->written = memory_written(memory, memory_whole(memory));
 }
 
-static launch_shape with_group_size(const checked_launch *self) {
-    launch_shape shape = self->shape;
-    for (size_t d = 0; !self->shape.local[0] && d < 3; d++) {
-        shape.local[d] = self->facts->required[0] ? self->facts->required[d]
-                         : d == 0                 ? CHOSEN_GROUP_ITEMS
-                                                  : 1;
-        while (shape.local[d] > 1 && shape.global[d] % shape.local[d] != 0)
-            shape.local[d]--;
-    }
-    return shape;
-}
-
 static uint64_t reserve(capture *self, uint64_t bytes) {
     uint64_t at = self->bytes;
     self->bytes = add_or_max(at, round_up(min_u64(bytes, MAX_ARRAY_BYTES), ALIGNMENT));
@@ -166,8 +152,17 @@ static capture *lay_out(const checked_launch *self, size_t head_bytes) {
         return NULL;
     *head = (capture){.pid = (uint32_t)getpid(),
                       .site = call_site(),
-                      .shape = with_group_size(self),
+                      .shape = self->shape,
                       .argument_count = kernel->count};
+    /* Where the driver chooses the size of a group, the replay needs one that divides the launch.
+     */
+    const size_t *required = self->facts->required;
+    uint64_t *local = head->shape.local;
+    for (size_t d = 0; !self->shape.local[0] && d < 3; d++) {
+        local[d] = required[0] ? required[d] : d == 0 ? CHOSEN_GROUP_ITEMS : 1;
+        while (local[d] > 1 && self->shape.global[d] % local[d] != 0)
+            local[d]--;
+    }
     copy_string(head->kernel, sizeof head->kernel, kernel->name);
     (void)reserve(head, head_bytes);
     head->source_at = reserve(head, strlen(self->source->code) + 1);
@@ -233,14 +228,13 @@ static cl_int read_image(cl_command_queue queue, cl_mem handle, captured_argumen
 }
 
 static cl_int read_sampler(cl_sampler sampler, struct captured_sampler *out) {
-    cl_int code = driver.clGetSamplerInfo(sampler, CL_SAMPLER_NORMALIZED_COORDS,
-                                          sizeof out->normalised, &out->normalised, NULL);
-    if (code == CL_SUCCESS)
-        code = driver.clGetSamplerInfo(sampler, CL_SAMPLER_ADDRESSING_MODE, sizeof out->addressing,
-                                       &out->addressing, NULL);
-    return code ? code
-                : driver.clGetSamplerInfo(sampler, CL_SAMPLER_FILTER_MODE, sizeof out->filter,
-                                          &out->filter, NULL);
+    const cl_uint names[] = {CL_SAMPLER_NORMALIZED_COORDS, CL_SAMPLER_ADDRESSING_MODE,
+                             CL_SAMPLER_FILTER_MODE};
+    uint32_t *fields[] = {&out->normalised, &out->addressing, &out->filter};
+    cl_int code = CL_SUCCESS;
+    for (size_t i = 0; code == CL_SUCCESS && i < COUNT_OF(names); i++)
+        code = driver.clGetSamplerInfo(sampler, names[i], sizeof(uint32_t), fields[i], NULL);
+    return code;
 }
 
 static cl_int read_argument(cl_command_queue queue, const kernel_argument *given,
@@ -313,33 +307,29 @@ static const char *save(const checked_launch *self, const capture *head, size_t 
     return problem;
 }
 
-static const char *claim_room(const capture *head) {
-    if (!head)
-        return "not replayed: out of memory";
-    if (head->bytes > MOST_LAUNCH_BYTES)
-        return "not replayed: its arguments exceed 512 MiB; check a smaller problem";
-    if (captured_bytes + head->bytes > MOST_PROCESS_BYTES)
-        return "not replayed: 2 GiB of inputs were saved already; check a smaller problem";
-    captured_bytes += head->bytes;
-    return NULL;
-}
-
 void capture_launch(const checked_launch *self) {
     const uint64_t *global = self->shape.global;
     if (!most_replays || !global[0] || !global[1] || !global[2])
         return;
     size_t head_bytes = sizeof(capture) + self->kernel->count * sizeof(captured_argument);
-    capture *head = NULL;
     const char *problem = obstacle(self);
-    if (!problem && is_wanted(self))
-        problem = claim_room(head = lay_out(self, head_bytes));
-    uint64_t number = ++capture_count;
-    if (head && !problem) {
-        unlock();
-        problem = save(self, head, head_bytes, number);
-        lock();
+    if (!problem && is_wanted(self)) {
+        capture *head = lay_out(self, head_bytes);
+        if (!head) {
+            problem = "not replayed: out of memory";
+        } else if (head->bytes > MOST_LAUNCH_BYTES) {
+            problem = "not replayed: its arguments exceed 512 MiB; check a smaller problem";
+        } else if (captured_bytes + head->bytes > MOST_PROCESS_BYTES) {
+            problem = "not replayed: 2 GiB of inputs were saved already; check a smaller problem";
+        } else {
+            captured_bytes += head->bytes;
+            uint64_t number = ++capture_count;
+            unlock();
+            problem = save(self, head, head_bytes, number);
+            lock();
+        }
+        free(head);
     }
     if (problem)
         report_gap(self->kernel->name, problem);
-    free(head);
 }

@@ -9,41 +9,24 @@ enum {
     MOST_LISTED = 64
 };
 
-static struct {
-    uint64_t global, allocation, local, constant, group;
-    char name[160];
-} recorded;
+/* The limits of a recorded device, in the order of SETTING_LIMITS. */
+static const cl_uint recorded_queries[] = {
+    CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE, CL_DEVICE_LOCAL_MEM_SIZE,
+    CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE, CL_DEVICE_MAX_WORK_GROUP_SIZE};
+static uint64_t recorded_values[COUNT_OF(recorded_queries)];
+static char recorded_name[160];
 
 static handles devices, offered;
 static finding_record *failed_search;
 static bool has_context;
 
-static void read_recorded(void) {
-    char *at = (char *)system_variable(SETTING_LIMITS);
-    uint64_t *fields[] = {&recorded.global, &recorded.allocation, &recorded.local,
-                          &recorded.constant, &recorded.group};
-    for (size_t i = 0; at && i < COUNT_OF(fields); i++)
-        *fields[i] = strtoull(at, &at, 10);
-    if (at)
-        (void)snprintf(recorded.name, sizeof recorded.name, "the recorded%s", at);
-}
-
+/* Zero if no device is recorded, or if the query is not for one of its limits. */
 static uint64_t recorded_limit(cl_uint name) {
-    switch (name) {
-    case CL_DEVICE_GLOBAL_MEM_SIZE:
-        return recorded.global;
-    case CL_DEVICE_MAX_MEM_ALLOC_SIZE:
-        return recorded.allocation;
-    case CL_DEVICE_LOCAL_MEM_SIZE:
-        return recorded.local;
-    case CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE:
-        return recorded.constant;
-    case CL_DEVICE_MAX_WORK_GROUP_SIZE:
-    case CL_KERNEL_WORK_GROUP_SIZE:
-        return recorded.group;
-    default:
-        return 0;
-    }
+    name = name == CL_KERNEL_WORK_GROUP_SIZE ? CL_DEVICE_MAX_WORK_GROUP_SIZE : name;
+    for (size_t i = 0; i < COUNT_OF(recorded_queries); i++)
+        if (recorded_queries[i] == name)
+            return recorded_values[i];
+    return 0;
 }
 
 void device_adjust_answer(cl_uint name, void *value) {
@@ -71,7 +54,7 @@ static uint64_t number_of(cl_device_id handle, cl_device_info name) {
 static device_limit limit_of(const checked_device *self, cl_device_info name) {
     uint64_t own = number_of(self->handle, name), other = recorded_limit(name);
     own = own ? own : UINT64_MAX;
-    return other && other < own ? (device_limit){other, recorded.name, true}
+    return other && other < own ? (device_limit){other, recorded_name, true}
                                 : (device_limit){own, self->name, false};
 }
 
@@ -166,27 +149,25 @@ static const char *device_type_name(cl_device_type type) {
                                                : "other";
 }
 
-static void list_platform(cl_platform_id platform, cl_uint index, text *out) {
-    cl_device_id present[MOST_LISTED];
-    cl_uint count = 0;
-    if (driver.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_LISTED, present, &count))
-        return;
-    for (size_t i = 0; i < min_u64(count, MOST_LISTED); i++) {
-        char name[128];
-        name_device(present[i], name, sizeof name);
-        text_printf(out, "%s%s device %s on platform %u", out->length ? ", " : "",
-                    device_type_name(number_of(present[i], CL_DEVICE_TYPE)), name, index);
-    }
-}
-
 static void report_search(cl_device_type wanted) {
     cl_platform_id platforms[MOST_LISTED];
     cl_uint count = 0;
     text present = {0};
     if (driver.clGetPlatformIDs(MOST_LISTED, platforms, &count) != CL_SUCCESS)
         count = 0;
-    for (cl_uint i = 0; i < min_u64(count, MOST_LISTED); i++)
-        list_platform(platforms[i], i, &present);
+    for (cl_uint i = 0; i < min_u64(count, MOST_LISTED); i++) {
+        cl_device_id found[MOST_LISTED];
+        cl_uint found_count = 0;
+        if (driver.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_LISTED, found,
+                                  &found_count))
+            continue;
+        for (size_t j = 0; j < min_u64(found_count, MOST_LISTED); j++) {
+            char name[128];
+            name_device(found[j], name, sizeof name);
+            text_printf(&present, "%s%s device %s on platform %u", present.length ? ", " : "",
+                        device_type_name(number_of(found[j], CL_DEVICE_TYPE)), name, i);
+        }
+    }
     lock();
     diagnosis none = {NO_DEVICE, has_context ? NOTE : SUSPECT,
                       .fix = present.length ? "Try every platform, and fall back to "
@@ -242,7 +223,11 @@ create_context_from_type(const cl_context_properties *properties, cl_device_type
 }
 
 void check_devices(cl_icd_dispatch *table) {
-    read_recorded();
+    char *at = (char *)system_variable(SETTING_LIMITS);
+    for (size_t i = 0; at && i < COUNT_OF(recorded_values); i++)
+        recorded_values[i] = strtoull(at, &at, 10);
+    if (at)
+        (void)snprintf(recorded_name, sizeof recorded_name, "the recorded%s", at);
     table->clGetPlatformIDs = get_platform_ids;
     table->clGetDeviceIDs = get_device_ids;
     table->clCreateSubDevices = create_sub_devices;

@@ -1,11 +1,9 @@
 /* Writing findings into the journal. Each is written at once, since the driver may crash next. */
-#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "interpose/check/check.h"
-#include "interpose/journal.h"
 
 typedef struct known_finding {
     struct finding_key {
@@ -21,49 +19,33 @@ static int compare_keys(const void *a, const void *b) {
     return memcmp(a, b, sizeof(struct finding_key));
 }
 
-static finding_record *add(const diagnosis *what, const struct finding_key *key) {
-    static finding_record lost;
-    finding_record *added = journal_add(RECORD_FINDING, sizeof *added);
-    if (!added)
-        return &lost;
-    *added = (finding_record){.head = added->head,
-                              .certainty = what->certainty,
-                              .mistake = what->mistake,
-                              .site = key->site,
-                              .call = journal_text(current_call->name),
-                              .fix = journal_text(what->fix),
-                              .kernel = key->kernel,
-                              .argument = key->argument,
-                              .other_site = what->other_site,
-                              .other_role = journal_text(what->other_role)};
-    known_finding *known = malloc(sizeof *known);
-    if (known)
-        *known = (known_finding){*key, added};
-    if (known && !tsearch(known, &known_findings, compare_keys))
-        free(known);
-    return added;
-}
-
 finding_record *report(const diagnosis *what, const char *format, ...) {
+    static finding_record lost;
     lock();
-    struct finding_key key = {format,
-                              what->fix,
-                              call_site(),
-                              journal_text(what->kernel),
-                              journal_text(what->argument),
-                              what->mistake};
-    known_finding **known = tfind(&key, &known_findings, compare_keys);
-    finding_record *found = known ? (*known)->record : add(what, &key);
-    if (!known) {
+    known_finding wanted = {.key = {format, what->fix, call_site(), journal_text(what->kernel),
+                                    journal_text(what->argument), what->mistake}};
+    known_finding *known = tree_keep(&known_findings, &wanted, sizeof wanted, compare_keys);
+    if (known && !known->record && (known->record = journal_add(RECORD_FINDING, sizeof lost))) {
         char *message;
         va_list values;
         va_start(values, format);
         bool formatted = vasprintf(&message, format, values) >= 0;
         va_end(values);
-        found->message = journal_text(formatted ? message : format);
+        *known->record = (finding_record){.head = known->record->head,
+                                          .certainty = what->certainty,
+                                          .mistake = what->mistake,
+                                          .site = wanted.key.site,
+                                          .call = journal_text(current_call->name),
+                                          .message = journal_text(formatted ? message : format),
+                                          .fix = journal_text(what->fix),
+                                          .kernel = wanted.key.kernel,
+                                          .argument = wanted.key.argument,
+                                          .other_site = what->other_site,
+                                          .other_role = journal_text(what->other_role)};
         if (formatted)
             free(message);
     }
+    finding_record *found = known && known->record ? known->record : &lost;
     if (what->certainty < found->certainty)
         found->certainty = what->certainty;
     if (what->certainty <= NOTE && what->mistake != COVERAGE) {

@@ -1,6 +1,5 @@
 /* The policy's hooks, the tallies that reveal leaks, and the check of a handle. */
 #include "interpose/check/host_access.h"
-#include "interpose/journal.h"
 
 enum {
     /* A chain of steps uses its last few results. An older object in use is kept on purpose. */

@@ -50,17 +50,6 @@ static bool hash_host(span addresses, uint64_t *hash) {
     return true;
 }
 
-/* Sandboxes may forbid the system call. */
-static void take_hash(pending_transfer *self) {
-    errno = 0;
-    if (hash_host(self->addresses, &self->hash))
-        return;
-    self->hash = 0;
-    if (errno == EPERM || errno == ENOSYS)
-        report_gap(NULL, "this system forbids process_vm_readv, so memory that was being sent was "
-                         "not compared by checksum");
-}
-
 static void drop(pending_transfer *self) {
     watchpoints_clear(self);
     if (!self->orphaned)
@@ -118,8 +107,14 @@ void pending_add(host_role direction, const object *memory, span addresses) {
                               "a non-blocking %s had not been waited for when the program released "
                               "its buffer or ended",
                               name);
-    if (sends && !is_being_received(addresses))
-        take_hash(self);
+    errno = 0;
+    if (sends && !is_being_received(addresses) && !hash_host(addresses, &self->hash)) {
+        self->hash = 0;
+        if (errno == EPERM || errno == ENOSYS)
+            report_gap(NULL,
+                       "this system forbids process_vm_readv, so memory that was being sent was "
+                       "not compared by checksum");
+    }
     bool watched = watchpoints_set(&(watched_range){
         self, addresses, sends, touched, direction == HOST_RECEIVES_MAPPING ? NULL : self->freed});
     self->unfinished->certainty = watched || sends ? IF_CRASHED : SUSPECT;

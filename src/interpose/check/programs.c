@@ -134,31 +134,28 @@ static char *failure_log(cl_program program) {
 
 /* Programs try a newer language or an extension and fall back, so a failure is certain to be a
  * mistake only if nothing builds, or the failed program is used. */
-static finding_record *report_build(cl_program program, const char *options, cl_int code) {
-    char *log = failure_log(program);
-    last_failure = report(&(diagnosis){BUILD_FAILURE, any_built ? SUSPECT : PROVEN,
-                                       .fix = "Correct what the log names. Check the result of "
-                                              "each build, and print CL_PROGRAM_BUILD_LOG."},
-                          "%s with options \"%s\" failed with %s (%d):\n%s", current_call->name,
-                          options ? options : "", code_name(code), code,
-                          log ? log : "the driver gives no log");
-    free(log);
-    return last_failure;
-}
-
 static void note_build(cl_program program, const char *source_code, const char *options,
                        cl_int code) {
+    options = options ? options : "";
     lock();
-    finding_record *failure = code == CL_SUCCESS ? NULL : report_build(program, options, code);
-    object *self = object_as(program, PROGRAM);
-    if (self) {
-        checked(self)->source =
-            source_code ? source_keep(source_code, options ? options : "") : NULL;
-        checked(self)->build_failure = failure;
-    }
-    if (!failure && !any_built && last_failure && last_failure->certainty == PROVEN)
+    if (code != CL_SUCCESS) {
+        char *log = failure_log(program);
+        last_failure =
+            report(&(diagnosis){BUILD_FAILURE, any_built ? SUSPECT : PROVEN,
+                                .fix = "Correct what the log names. Check the result of "
+                                       "each build, and print CL_PROGRAM_BUILD_LOG."},
+                   "%s with options \"%s\" failed with %s (%d):\n%s", current_call->name, options,
+                   code_name(code), code, log ? log : "the driver gives no log");
+        free(log);
+    } else if (!any_built && last_failure && last_failure->certainty == PROVEN) {
         last_failure->certainty = SUSPECT;
-    any_built |= !failure;
+    }
+    any_built |= code == CL_SUCCESS;
+    const object *self = object_as(program, PROGRAM);
+    if (self) {
+        checked(self)->source = source_code ? source_keep(source_code, options) : NULL;
+        checked(self)->build_failure = code == CL_SUCCESS ? NULL : last_failure;
+    }
     unlock();
 }
 
@@ -257,7 +254,10 @@ static cl_int CL_API_CALL get_build_info(cl_program program, cl_device_id target
                  : tracked.clGetProgramBuildInfo(program, target, name, ANSWER_ARGUMENTS);
 }
 
-static void report_name(cl_program program, const char *name) {
+static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name, cl_int *code) {
+    cl_kernel kernel = tracked.clCreateKernel(program, name, code);
+    if (kernel || blame_failed_build(program) || *code != CL_INVALID_KERNEL_NAME || !name)
+        return kernel;
     char *names = text_about(program, NULL, CL_PROGRAM_KERNEL_NAMES);
     report(&(diagnosis){API_ERROR, current_call->ignores_code ? PROVEN : SUSPECT, .kernel = name,
                         .fix = "Use the name of a function that is declared `kernel`."},
@@ -265,13 +265,7 @@ static void report_name(cl_program program, const char *name) {
            "program has %s",
            name, names ? names : "none");
     free(names);
-}
-
-static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name, cl_int *code) {
-    cl_kernel kernel = tracked.clCreateKernel(program, name, code);
-    if (!kernel && !blame_failed_build(program) && *code == CL_INVALID_KERNEL_NAME && name)
-        report_name(program, name);
-    return kernel;
+    return NULL;
 }
 
 static cl_int CL_API_CALL create_kernels(cl_program program, cl_uint capacity, cl_kernel *kernels,

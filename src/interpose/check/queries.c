@@ -1,19 +1,17 @@
 /* Queries: room for the answer, the handles that they lend, and functions that bypass the layer. */
 #include "interpose/check/host_access.h"
 
-static bool answers_with_object(cl_uint name) {
-    return name == CL_QUEUE_CONTEXT || name == CL_MEM_CONTEXT || name == CL_PROGRAM_CONTEXT ||
-           name == CL_KERNEL_CONTEXT || name == CL_EVENT_CONTEXT || name == CL_SAMPLER_CONTEXT ||
-           name == CL_MEM_ASSOCIATED_MEMOBJECT || name == CL_IMAGE_BUFFER ||
-           name == CL_KERNEL_PROGRAM || name == CL_EVENT_COMMAND_QUEUE ||
-           name == CL_QUEUE_DEVICE_DEFAULT;
-}
-
 static void study_answer(const void *subject, cl_uint name, void *value) {
     device_adjust_answer(name, value);
     if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && *(cl_int *)value <= CL_COMPLETE)
         pending_settle_event(subject);
-    if (!answers_with_object(name))
+    bool lends_object = name == CL_QUEUE_CONTEXT || name == CL_MEM_CONTEXT ||
+                        name == CL_PROGRAM_CONTEXT || name == CL_KERNEL_CONTEXT ||
+                        name == CL_EVENT_CONTEXT || name == CL_SAMPLER_CONTEXT ||
+                        name == CL_MEM_ASSOCIATED_MEMOBJECT || name == CL_IMAGE_BUFFER ||
+                        name == CL_KERNEL_PROGRAM || name == CL_EVENT_COMMAND_QUEUE ||
+                        name == CL_QUEUE_DEVICE_DEFAULT;
+    if (!lends_object)
         return;
     lock();
     object *lent = object_find(*(void **)value);

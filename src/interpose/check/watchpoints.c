@@ -64,15 +64,6 @@ static void *block_being_freed(const ucontext_t *stopped) {
 #endif
 }
 
-static void note_free(void *block) {
-    for (size_t i = 0; block && i < DATA_WATCHPOINTS; i++) {
-        const watched_range *what = &on_data[i].range;
-        if (on_data[i].live && what->freed &&
-            what->addresses.begin - (uintptr_t)block < malloc_usable_size(block))
-            what->freed->certainty = PROVEN;
-    }
-}
-
 static bool trips(watchpoint *self, int descriptor) {
     if (!self->live || self->descriptor != descriptor)
         return false;
@@ -83,10 +74,12 @@ static bool trips(watchpoint *self, int descriptor) {
 
 static void on_trip(int number, siginfo_t *about, void *stopped) {
     (void)number;
-    if (trips(&on_free, about->si_fd))
-        note_free(block_being_freed(stopped));
+    void *block = trips(&on_free, about->si_fd) ? block_being_freed(stopped) : NULL;
     for (size_t i = 0; i < DATA_WATCHPOINTS; i++) {
         const watched_range *what = &on_data[i].range;
+        if (block && on_data[i].live && what->freed &&
+            what->addresses.begin - (uintptr_t)block < malloc_usable_size(block))
+            what->freed->certainty = PROVEN;
         if (trips(&on_data[i], about->si_fd) && !(what->freed && what->freed->certainty == PROVEN))
             what->touched->certainty = PROVEN;
     }
@@ -130,17 +123,12 @@ static bool arm(watchpoint *self, uint32_t type, uintptr_t address, uint64_t byt
     return self->live;
 }
 
-static watchpoint *least_needed(void) {
-    watchpoint *least = &on_data[0];
-    for (size_t i = 1; i < DATA_WATCHPOINTS; i++)
-        if (least->live && (!on_data[i].live || on_data[i].rank < least->rank))
-            least = &on_data[i];
-    return least;
-}
-
 /* Watches the widest aligned word at `offset` that lies wholly inside the range. */
 static bool set_one(const watched_range *what, size_t offset, uint64_t rank) {
-    watchpoint *chosen = least_needed();
+    watchpoint *chosen = &on_data[0];
+    for (size_t i = 1; i < DATA_WATCHPOINTS; i++)
+        if (chosen->live && (!on_data[i].live || on_data[i].rank < chosen->rank))
+            chosen = &on_data[i];
     if (chosen->live && chosen->rank >= rank)
         return false;
     disarm(chosen);

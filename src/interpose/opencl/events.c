@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "interpose/opencl/front.h"
-#include "interpose/user_events.h"
 
 typedef struct event_callback {
     callback base;

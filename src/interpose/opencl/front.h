@@ -5,6 +5,7 @@
 #ifndef SPW_INTERPOSE_OPENCL_FRONT_H
 #define SPW_INTERPOSE_OPENCL_FRONT_H
 
+#include "interpose/journal.h"
 #include "interpose/lock.h"
 #include "interpose/opencl/opencl.h"
 #include "interpose/policy.h"

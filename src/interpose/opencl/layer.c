@@ -7,8 +7,6 @@
 
 #include "base/system.h"
 #include "interpose/check/check.h"
-#include "interpose/journal.h"
-#include "interpose/sites.h"
 #include "interpose/spill/spill.h"
 
 /* These two functions are newer than the headers of many distributions. */
@@ -56,9 +54,14 @@ static void install(cl_uint count, const cl_icd_dispatch *below) {
 
 /* A process may hold several loaders. All of them get the same table, since the first loader's
  * functions find any driver through the handle that they are given. */
-static cl_int start(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
-                    const cl_icd_dispatch **table_out) {
+static cl_int start(const void *in_loader, cl_uint count, const cl_icd_dispatch *below,
+                    cl_uint *count_out, const cl_icd_dispatch **table_out) {
     static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
+    /* Programs close a loader and open it again, but `driver` points into the loader for good. The
+     * dlopen fails only for a loader that is part of the program itself, which stays anyway. */
+    Dl_info loader;
+    if (dladdr(in_loader, &loader))
+        (void)dlopen(loader.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     if (!below || !count_out || !table_out)
         return CL_INVALID_VALUE;
     pthread_mutex_lock(&once);
@@ -68,14 +71,6 @@ static cl_int start(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_
     *count_out = ENTRY_COUNT;
     *table_out = &table;
     return CL_SUCCESS;
-}
-
-/* Programs close a loader and open it again, but `driver` points into the loader for good. The
- * dlopen fails only for a loader that is part of the program itself, which stays anyway. */
-static void keep_loaded(const void *in_loader) {
-    Dl_info loader;
-    if (dladdr(in_loader, &loader))
-        (void)dlopen(loader.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -90,8 +85,7 @@ cl_int CL_API_CALL clGetLayerInfo(cl_layer_info name, ANSWER_PARAMETERS) {
 
 cl_int CL_API_CALL clInitLayer(cl_uint count, const cl_icd_dispatch *below, cl_uint *count_out,
                                const cl_icd_dispatch **table_out) {
-    keep_loaded(__builtin_return_address(0));
-    return start(count, below, count_out, table_out);
+    return start(__builtin_return_address(0), count, below, count_out, table_out);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
@@ -99,8 +93,7 @@ cl_int CL_API_CALL clInitLayerWithProperties(cl_uint count, const cl_icd_dispatc
                                              cl_uint *count_out, const cl_icd_dispatch **table_out,
                                              const cl_properties *properties) {
     (void)properties;
-    keep_loaded(__builtin_return_address(0));
-    return start(count, below, count_out, table_out);
+    return start(__builtin_return_address(0), count, below, count_out, table_out);
 }
 
 /* The journal is always current and the library stays loaded, so nothing is left to do. */

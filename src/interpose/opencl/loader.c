@@ -44,24 +44,8 @@ static void *open_other(const char *path) {
 /* This symbol tells the stand-in, and any copy of it, from a real loader. */
 const char spillway_stand_in = 1;
 
-/* The dynamic linker prefers its cache to the system's folders. The command has looked the loader
- * up in that cache, and passes the result in SETTING_LOADER. */
-static bool is_system_folder(const char *folder) {
-    return starts_with(folder, "/lib") || starts_with(folder, "/usr/lib");
-}
-
-static void *open_in_folders(const Dl_serinfo *search) {
-    const Dl_serpath *folders = search->dls_serpath;
-    void *library = NULL;
-    for (unsigned i = 0; !library && i < search->dls_cnt; i++) {
-        char path[PATH_MAX];
-        int length = snprintf(path, sizeof path, "%s/libOpenCL.so.1", folders[i].dls_name);
-        if (length > 0 && length < PATH_MAX && !is_system_folder(path))
-            library = open_other(path);
-    }
-    return library;
-}
-
+/* The system's folders are skipped, because the dynamic linker prefers its cache to them. The
+ * command has looked the loader up in that cache, and passes the result in SETTING_LOADER. */
 static void *open_on_program_path(void) {
     void *program = dlopen(NULL, RTLD_LAZY), *library = NULL;
     Dl_serinfo size;
@@ -71,17 +55,17 @@ static void *open_on_program_path(void) {
     if (!search)
         return NULL;
     *search = size;
-    if (dlinfo(program, RTLD_DI_SERINFO, search) == 0)
-        library = open_in_folders(search);
+    unsigned count = dlinfo(program, RTLD_DI_SERINFO, search) == 0 ? search->dls_cnt : 0;
+    const Dl_serpath *folders = search->dls_serpath;
+    for (unsigned i = 0; !library && i < count; i++) {
+        char path[PATH_MAX];
+        int length = snprintf(path, sizeof path, "%s/libOpenCL.so.1", folders[i].dls_name);
+        if (length > 0 && length < PATH_MAX && !starts_with(path, "/lib") &&
+            !starts_with(path, "/usr/lib"))
+            library = open_other(path);
+    }
     free(search);
     return library;
-}
-
-static void find_all(void *loader) {
-#define ENTRY(version, type, name, parameters, arguments)                                          \
-    (void)library_function(loader, #name, &real.name);
-#include "interpose/opencl/entries.def"
-    (void)library_function(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
 }
 
 static void *open_layer(int flags) {
@@ -122,8 +106,9 @@ static void start(void) {
     void *loader = open_on_program_path();
     if (!loader)
         loader = open_other(secure_getenv(SETTING_LOADER));
-    if (loader)
-        find_all(loader);
+#define ENTRY(version, type, name, ...) (void)library_function(loader, #name, &real.name);
+#include "interpose/opencl/entries.def"
+    (void)library_function(loader, "clGetKernelSuggestedLocalWorkSize", &real_suggestion);
     if (!real.clGetPlatformIDs)
         give_up("libOpenCL.so.1 cannot be loaded");
     starting = true;

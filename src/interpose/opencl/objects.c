@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "interpose/opencl/front.h"
-#include "interpose/sites.h"
 
 static cl_int describe_context(cl_context handle, object *self) {
     size_t bytes;

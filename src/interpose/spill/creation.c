@@ -1,6 +1,5 @@
 /* Creating memory. A plain buffer gets a stand-in and may start on the host. Images, pipes, SVM and
  * objects that are shared with graphics or an extension cannot move, but buffers make room. */
-#include "interpose/sites.h"
 #include "interpose/spill/spill.h"
 
 #define HOST_POINTER_FLAGS (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
@@ -10,28 +9,25 @@
 #define COMMIT_AT_ONCE_BYTES (4 * MIB)
 
 /* A buffer from the core API gets here only if it has an extension's flags or properties. */
-static pin_reason reason_for(const tracked_memory *memory) {
+bool enter_fixed(object *self) {
     static const pin_reason by_type[] = {[KIND_BUFFER] = PIN_EXTENSION,
                                          [KIND_IMAGE] = PIN_IMAGE,
                                          [KIND_SVM] = PIN_SVM,
                                          [KIND_PIPE] = PIN_PIPE};
-    if (memory->maker == MADE_BY_CORE_API)
-        return by_type[memory->type];
-    return memory->maker == MADE_BY_GRAPHICS ? PIN_GRAPHICS : PIN_EXTENSION;
-}
-
-bool enter_fixed(object *memory) {
-    if (memory->parent)
-        return ledger_enter(memory);
-    allocation_of(memory)->pin = reason_for(&memory->memory);
-    if (!ledger_enter(memory))
+    const tracked_memory *memory = &self->memory;
+    if (self->parent)
+        return ledger_enter(self);
+    allocation_of(self)->pin = memory->maker == MADE_BY_CORE_API   ? by_type[memory->type]
+                               : memory->maker == MADE_BY_GRAPHICS ? PIN_GRAPHICS
+                                                                   : PIN_EXTENSION;
+    if (!ledger_enter(self))
         return false;
-    if (!pool_has_room(pool_for(memory), memory->memory.bytes)) {
+    if (!pool_has_room(pool_for(self), memory->bytes)) {
         prepare_to_wait();
-        (void)evict_for(pool_for(memory), memory->memory.bytes, 0);
+        (void)evict_for(pool_for(self), memory->bytes, 0);
         moves_release_spare();
     }
-    ledger_set_location(memory, LOCATION_DEVICE);
+    ledger_set_location(self, LOCATION_DEVICE);
     return true;
 }
 
@@ -57,7 +53,7 @@ static cl_int create_on_device(object *self, cl_mem_flags flags, void *host) {
     if ((flags & CL_MEM_COPY_HOST_PTR) && !(flags & HOST_LIMITS) && bytes >= COMMIT_AT_ONCE_BYTES &&
         !inside_callback()) {
         prepare_to_wait();
-        code = force_commitment(self->context, buffer);
+        code = force_commitment(self, buffer);
         allocation_of(self)->is_committed = code == CL_SUCCESS;
     }
     if (is_shortage(code)) {
@@ -113,17 +109,13 @@ static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
     return code;
 }
 
-static bool is_svm(const void *address) {
-    lock();
-    bool found = svm_holding(address) != NULL;
-    unlock();
-    return found;
-}
-
 static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t bytes,
                                         void *host, cl_int *code_out) {
     /* A buffer over SVM is only another name for memory that is counted already. */
-    if ((flags & CL_MEM_USE_HOST_PTR) && is_svm(host))
+    lock();
+    bool is_over_svm = flags & CL_MEM_USE_HOST_PTR && svm_holding(host);
+    unlock();
+    if (is_over_svm)
         return driver.clCreateBuffer(context, flags, bytes, host, code_out);
     if (flags & ~(cl_mem_flags)CORE_FLAGS)
         return tracked.clCreateBuffer(context, flags, bytes, host, code_out);
@@ -162,20 +154,6 @@ typedef struct view_request {
     cl_mem made; /* first the driver's object, and in the end the program's handle */
 } view_request;
 
-/* A sub-buffer inherits the flags of the driver's current buffer, which after a move may differ
- * from the flags that the program chose. */
-static void describe_sub_buffer(object *self, const view_request *request) {
-    const object *root = self->memory.root;
-    char *host = root->memory.host_pointer;
-    allocation_of(self)->view = request->made;
-    allocation_of(self)->view_flags = request->flags;
-    self->memory.host_pointer = host ? host + self->memory.origin : NULL;
-    copy_reported_flags(self, request->made);
-    if (root->memory.generation > 1 || allocation_of(root)->location != LOCATION_DEVICE)
-        self->memory.flags = (self->memory.flags & ~(cl_mem_flags)HOST_POINTER_FLAGS) |
-                             (root->memory.flags & HOST_POINTER_FLAGS);
-}
-
 /* A sub-buffer of a stand-in gets a stand-in. Any other view keeps the driver's handle, and so pins
  * its root for as long as it lives. */
 static void enter_view(submission *call) {
@@ -197,10 +175,21 @@ static void enter_view(submission *call) {
         (void)driver.clReleaseMemObject(request->made);
         if (self)
             object_release(self);
-    } else if (stands_in) {
-        describe_sub_buffer(self, request);
-        request->made = self->handle;
+        return;
     }
+    if (!stands_in)
+        return;
+    const tracked_memory *whole = &parent->memory.root->memory;
+    allocation_of(self)->view = request->made;
+    allocation_of(self)->view_flags = request->flags;
+    self->memory.host_pointer =
+        whole->host_pointer ? (char *)whole->host_pointer + self->memory.origin : NULL;
+    copy_reported_flags(self, request->made);
+    /* The driver's current buffer may, after a move, have other flags than the program chose. */
+    if (whole->generation > 1 || allocation_of(whole->root)->location != LOCATION_DEVICE)
+        self->memory.flags = (self->memory.flags & ~(cl_mem_flags)HOST_POINTER_FLAGS) |
+                             (whole->flags & HOST_POINTER_FLAGS);
+    request->made = self->handle;
 }
 
 static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
@@ -259,24 +248,6 @@ static uint64_t least_bytes(const cl_image_desc *shape) {
                            is_flat ? 1 : shape->image_height);
 }
 
-static cl_int retry_image(const image_request *request, cl_mem *made) {
-    record_id site = site_here();
-    reservation wanted = {.bytes = max_u64(least_bytes(request->shape), 1),
-                          .code = CL_MEM_OBJECT_ALLOCATION_FAILURE};
-    object *placeholder; /* keeps the context's state while buffers are evicted */
-    lock();
-    if (allocation_create(MEMORY, request->context, 0, &placeholder) == CL_SUCCESS) {
-        wanted.pool = pool_for(placeholder);
-        while (reservation_attempt(&wanted))
-            wanted.code = ask_for_image(request, request->shape, made);
-        if (is_shortage(wanted.code))
-            ledger_note_shortage(wanted.pool, wanted.bytes, site);
-        object_release(placeholder);
-    }
-    unlock();
-    return wanted.code;
-}
-
 static cl_mem CL_API_CALL create_image_with(cl_context context, const cl_mem_properties *properties,
                                             cl_mem_flags flags, const cl_image_format *format,
                                             const cl_image_desc *shape, void *host,
@@ -286,8 +257,20 @@ static cl_mem CL_API_CALL create_image_with(cl_context context, const cl_mem_pro
         return create_image_of_buffer(&request, code_out);
     cl_mem made;
     cl_int code = ask_for_image(&request, shape, &made);
-    if (is_shortage(code) && shape)
-        code = retry_image(&request, &made);
+    if (is_shortage(code) && shape) {
+        record_id site = site_here();
+        object *placeholder; /* keeps the context's state while buffers are evicted */
+        lock();
+        if (allocation_create(MEMORY, context, 0, &placeholder) == CL_SUCCESS) {
+            reservation wanted = {pool_for(placeholder), .bytes = max_u64(least_bytes(shape), 1)};
+            while (reservation_attempt(&wanted))
+                wanted.code = ask_for_image(&request, shape, &made);
+            if (is_shortage(code = wanted.code))
+                ledger_note_shortage(wanted.pool, wanted.bytes, site);
+            object_release(placeholder);
+        }
+        unlock();
+    }
     (void)track(MEMORY, made, context, MADE_BY_CORE_API);
     return created(made, code, code_out);
 }

@@ -1,6 +1,5 @@
 /* Devices' pools and the contexts that draw on them. */
 #include "base/system.h"
-#include "interpose/journal.h"
 #include "interpose/spill/spill.h"
 
 #define FIRST_STEP_SECONDS 1e-3
@@ -41,18 +40,14 @@ static pci_address address_of(cl_device_id device) {
                          (int32_t)number_or_unknown(device, QUERY_PCI_SLOT_NVIDIA)};
 }
 
-static nvidia_create_function find_nvidia_create(cl_device_id device) {
-    nvidia_create_function function = NULL;
-    cl_platform_id platform;
-    if (query_device(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
-        void *address =
-            driver.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
-        memcpy(&function, &address, sizeof address);
-    }
-    return function;
-}
-
-static void describe_device(cl_device_id device, device_record *entry) {
+static device_pool *pool_of(cl_device_id device) {
+    device_pool *self = handles_find(&pools, device);
+    if (self)
+        return self;
+    device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
+    if (!entry || !(self = handles_add_zeroed(&pools, device, sizeof *self)))
+        return NULL;
+    *self = (device_pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
     char name[256];
     if (query_device(device, CL_DEVICE_NAME, sizeof name, name))
         entry->name = journal_text(name);
@@ -61,19 +56,13 @@ static void describe_device(cl_device_id device, device_record *entry) {
     entry->address = address_of(device);
     entry->start_seconds = system_seconds();
     entry->step_seconds = FIRST_STEP_SECONDS;
-}
-
-static device_pool *pool_of(cl_device_id device) {
-    device_pool *self = handles_find(&pools, device);
-    if (self)
-        return self;
-    device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
-    if (!entry || !(self = handles_add_zeroed(&pools, device, sizeof *self)))
-        return NULL;
-    describe_device(device, entry);
-    *self = (device_pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
-    if (entry->vendor == NVIDIA_VENDOR)
-        self->nvidia_create = find_nvidia_create(device);
+    cl_platform_id platform;
+    if (entry->vendor == NVIDIA_VENDOR &&
+        query_device(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
+        void *address =
+            driver.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
+        memcpy(&self->nvidia_create, &address, sizeof address);
+    }
     return self;
 }
 
@@ -97,16 +86,6 @@ void context_detach(object *context) {
     (void)driver.clReleaseContext(context->handle);
 }
 
-cl_int context_queue(object *context, cl_command_queue *queue) {
-    context_state *state = context_state_of(context);
-    cl_int code = CL_SUCCESS;
-    if (!state->queue)
-        state->queue =
-            driver.clCreateCommandQueue(context->handle, context->devices.handles[0], 0, &code);
-    *queue = state->queue;
-    return code;
-}
-
 uint64_t pool_limit(const device_pool *self) {
     return min_u64(self->budget, self->found_limit);
 }
@@ -128,35 +107,29 @@ void pool_doubt_limit(device_pool *self) {
         self->found_limit = UINT64_MAX;
 }
 
-static memory_levels higher(memory_levels a, memory_levels b) {
-    return (memory_levels){max_u64(a.requested, b.requested), max_u64(a.device, b.device),
-                           max_u64(a.host, b.host)};
-}
-
 static memory_levels fuller(memory_levels a, memory_levels b) {
     return is_fuller(a, b) ? a : b;
-}
-
-/* Halves the resolution of a timeline that is full. */
-static void coarsen(device_record *entry) {
-    for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
-        entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
-    memset(entry->timeline + TIMELINE_POINTS / 2, 0, sizeof entry->timeline / 2);
-    entry->points = divide_up(entry->points, 2);
-    entry->step_seconds *= 2;
 }
 
 void pool_set_levels(device_pool *self, memory_levels levels) {
     device_record *entry = self->record;
     double elapsed = system_seconds() - entry->start_seconds;
-    while (elapsed / entry->step_seconds >= TIMELINE_POINTS)
-        coarsen(entry);
+    /* A timeline that is full has its resolution halved. */
+    while (elapsed / entry->step_seconds >= TIMELINE_POINTS) {
+        for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
+            entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
+        memset(entry->timeline + TIMELINE_POINTS / 2, 0, sizeof entry->timeline / 2);
+        entry->points = divide_up(entry->points, 2);
+        entry->step_seconds *= 2;
+    }
     size_t point = (size_t)(elapsed / entry->step_seconds);
     while (entry->points <= point)
         entry->timeline[entry->points++] = entry->now;
     entry->timeline[point] = fuller(entry->timeline[point], levels);
     if (!self->is_swapping)
-        entry->peak = higher(entry->peak, levels);
+        entry->peak = (memory_levels){max_u64(entry->peak.requested, levels.requested),
+                                      max_u64(entry->peak.device, levels.device),
+                                      max_u64(entry->peak.host, levels.host)};
     entry->now = levels;
 }
 

@@ -34,37 +34,25 @@ static uint64_t expected_rest(const allocation *state, uint64_t last_use) {
     return state->use_ticks[first] - last_use;
 }
 
-static void consider(victim_search *search, object *root) {
-    bool costs_nothing = !allocation_of(root)->has_contents;
-    bool helps = root->memory.bytes >= search->gap_bytes / TOO_SMALL_FACTOR;
-    uint64_t score = (uint64_t)costs_nothing << 63 | (uint64_t)helps << 62 |
-                     expected_rest(allocation_of(root), search->last_use);
-    if (!search->best || score > search->best_score) {
-        search->best = root;
-        search->best_score = score;
-    }
-}
-
 static void consider_end(victim_search *search, object *at, bool from_oldest) {
     for (unsigned seen = 0; at && seen < CANDIDATES_AT_EACH_END;
          at = from_oldest ? allocation_of(at)->newer : allocation_of(at)->older) {
-        if (can_leave(at, search)) {
-            consider(search, at);
-            seen++;
+        if (!can_leave(at, search))
+            continue;
+        seen++;
+        bool costs_nothing = !allocation_of(at)->has_contents;
+        bool helps = at->memory.bytes >= search->gap_bytes / TOO_SMALL_FACTOR;
+        uint64_t score = (uint64_t)costs_nothing << 63 | (uint64_t)helps << 62 |
+                         expected_rest(allocation_of(at), search->last_use);
+        if (!search->best || score > search->best_score) {
+            search->best = at;
+            search->best_score = score;
         }
     }
 }
 
 static uint64_t gap(const device_pool *pool, uint64_t bytes) {
     return subtract_or_zero(add_or_max(pool->reserved_bytes, bytes), pool_limit(pool));
-}
-
-static bool could_free_enough(const device_pool *pool, const victim_search *search) {
-    uint64_t movable = 0;
-    for (object *at = pool->oldest; at && movable < search->gap_bytes;
-         at = allocation_of(at)->newer)
-        movable += can_leave(at, search) ? at->memory.bytes : 0;
-    return movable >= search->gap_bytes;
 }
 
 /* Even if the queues cannot be waited for, the released memory counts as free: it soon will be. */
@@ -77,7 +65,10 @@ bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
     static uint64_t searches;
     victim_search search = {
         .mark = ++searches, .gap_bytes = gap(pool, bytes), .last_use = last_use};
-    if (bytes && !could_free_enough(pool, &search))
+    uint64_t movable = 0;
+    for (object *at = pool->oldest; at && movable < search.gap_bytes; at = allocation_of(at)->newer)
+        movable += can_leave(at, &search) ? at->memory.bytes : 0;
+    if (bytes && movable < search.gap_bytes)
         return false;
     if (pool->draining_bytes && !pool_has_room(pool, bytes))
         drain(pool);

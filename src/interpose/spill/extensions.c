@@ -99,49 +99,6 @@ static void *forward(const extension_function *called, void *w[WORDS]) {
 EVERY_NUMBER(WRAPPER)
 static const any_function wrappers[MOST_WRAPPED] = {EVERY_NUMBER(WRAPPER_NAME)};
 
-static bool starts_with_any(const char *name, const char *const *prefixes) {
-    for (; *prefixes; prefixes++)
-        if (starts_with(name, *prefixes))
-            return true;
-    return false;
-}
-
-static extension_function classify(const char *name, any_function function) {
-    static const char *const creators[] = {"clCreateBuffer", "clCreateImage", "clImportMemory",
-                                           NULL};
-    static const char *const without_buffers[] = {"clCreate",
-                                                  "clRetain",
-                                                  "clRelease",
-                                                  "clFinalize",
-                                                  "clGetKernel",
-                                                  "clGetDevice",
-                                                  "clGetICD",
-                                                  "clIcd",
-                                                  "clGetCommandBuffer",
-                                                  "clGetGLContext",
-                                                  "clEnqueueCommandBuffer",
-                                                  "clImportMemory",
-                                                  "clEnqueueAcquire",
-                                                  "clEnqueueRelease",
-                                                  NULL};
-    return (extension_function){.function = function,
-                                .creates_object = starts_with_any(name, creators),
-                                .takes_kernel = strstr(name, "Kernel") != NULL,
-                                .scanned_words =
-                                    starts_with_any(name, without_buffers) ? 0 : WORDS};
-}
-
-static any_function wrapper_for(extension_function wanted) {
-    lock();
-    size_t at = 0;
-    while (at < MOST_WRAPPED && wrapped[at].function && wrapped[at].function != wanted.function)
-        at++;
-    if (at < MOST_WRAPPED && !wrapped[at].function)
-        wrapped[at] = wanted;
-    unlock();
-    return at < MOST_WRAPPED ? wrappers[at] : NULL;
-}
-
 /* Finds the layer's own version of a function that loaders export, also under an older name. */
 static bool find_in_layer(const char *wanted, void **address) {
     static const struct {
@@ -163,15 +120,38 @@ static bool find_in_layer(const char *wanted, void **address) {
     return below != NULL;
 }
 
+static bool starts_with_any(const char *name, const char *prefixes) {
+    for (substring word = {0}; next_word(prefixes, ' ', &word);)
+        if (strncmp(name, word.start, word.length) == 0)
+            return true;
+    return false;
+}
+
 static void *wrap(const char *name, void *address) {
+    static const char creators[] = "clCreateBuffer clCreateImage clImportMemory";
+    static const char without_buffers[] =
+        "clCreate clRetain clRelease clFinalize clGetKernel clGetDevice clGetICD clIcd "
+        "clGetCommandBuffer clGetGLContext clEnqueueCommandBuffer clImportMemory clEnqueueAcquire "
+        "clEnqueueRelease";
     if (!address || find_in_layer(name, &address))
         return address;
-    any_function function;
-    memcpy(&function, &address, sizeof address);
-    extension_function wanted = classify(name, function);
-    if (wanted.creates_object || wanted.scanned_words)
-        function = wrapper_for(wanted);
-    memcpy(&address, &function, sizeof address);
+    extension_function wanted = {.creates_object = starts_with_any(name, creators),
+                                 .takes_kernel = strstr(name, "Kernel") != NULL,
+                                 .scanned_words =
+                                     starts_with_any(name, without_buffers) ? 0 : WORDS};
+    if (!wanted.creates_object && !wanted.scanned_words)
+        return address;
+    memcpy(&wanted.function, &address, sizeof address);
+    lock();
+    size_t at = 0;
+    while (at < MOST_WRAPPED && wrapped[at].function && wrapped[at].function != wanted.function)
+        at++;
+    if (at < MOST_WRAPPED && !wrapped[at].function)
+        wrapped[at] = wanted;
+    unlock();
+    if (at == MOST_WRAPPED)
+        return NULL;
+    memcpy(&address, &wrappers[at], sizeof address);
     return address;
 }
 

@@ -1,8 +1,6 @@
 /* Keeping the allocations' records and the pools' levels up to date. */
 #include "interpose/spill/ledger.h"
 
-#include "interpose/journal.h"
-
 /* Beyond this many records, a site reuses those of its released allocations, so that a program
  * that allocates in a loop does not grow its journal for ever. */
 enum {
@@ -20,21 +18,6 @@ typedef struct spare_records {
     allocation_record **items;
     size_t count, capacity;
 } spare_records;
-
-static void keep_for_reuse(allocation_record *entry) {
-    spare_records *spares = handles_find(&released_by_site, site_key(entry->site));
-    if (spares ||
-        (spares = handles_add_zeroed(&released_by_site, site_key(entry->site), sizeof *spares)))
-        (void)APPEND(spares->items, spares->count, spares->capacity, entry);
-}
-
-static allocation_record *obtain_record(record_id site) {
-    spare_records *spares = handles_find(&released_by_site, site_key(site));
-    if (spares && spares->count)
-        return spares->items[--spares->count];
-    record_count++;
-    return journal_add(RECORD_ALLOCATION, sizeof(allocation_record));
-}
 
 static bool attach(object *self) {
     allocation *state = allocation_of(self);
@@ -94,7 +77,11 @@ bool ledger_enter(object *self) {
         enter_view(self);
         return true;
     }
-    allocation_record *entry = allocation_of(self)->record = obtain_record(self->site);
+    spare_records *spares = handles_find(&released_by_site, site_key(self->site));
+    bool reuses = spares && spares->count;
+    record_count += !reuses;
+    allocation_record *entry = allocation_of(self)->record =
+        reuses ? spares->items[--spares->count] : journal_add(RECORD_ALLOCATION, sizeof *entry);
     if (!entry)
         return false;
     device_pool *pool = pool_for(self);
@@ -125,8 +112,12 @@ static void remove_root(object *self) {
     pool_set_levels(pool, levels);
     entry->location = last_location;
     entry->released = true;
-    if (record_count > SEPARATE_RECORDS)
-        keep_for_reuse(entry);
+    if (record_count <= SEPARATE_RECORDS)
+        return;
+    const void *key = site_key(entry->site);
+    spare_records *spares = handles_find(&released_by_site, key);
+    if (spares || (spares = handles_add_zeroed(&released_by_site, key, sizeof *spares)))
+        (void)APPEND(spares->items, spares->count, spares->capacity, entry);
 }
 
 void ledger_remove(object *self) {
@@ -224,16 +215,6 @@ void ledger_note_pin(object *root) {
         allocation_of(root)->record->pin = (uint8_t)ledger_pin_reason(root);
 }
 
-static void rank_by_size(const object *largest[LISTED_HOLDERS], const object *entrant) {
-    for (size_t i = 0; entrant && i < LISTED_HOLDERS; i++) {
-        if (!largest[i] || largest[i]->memory.bytes < entrant->memory.bytes) {
-            const object *displaced = largest[i];
-            largest[i] = entrant;
-            entrant = displaced;
-        }
-    }
-}
-
 /* Only the latest shortage is kept: a program may try many sizes before the fatal request. */
 void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
     if (!full->shortage)
@@ -247,8 +228,16 @@ void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
                              .held_bytes = full->reserved_bytes,
                              .times = full->shortage->times + 1};
     const object *largest[LISTED_HOLDERS] = {0};
-    for (const object *at = full->newest; at; at = allocation_of(at)->older)
-        rank_by_size(largest, at);
+    for (const object *at = full->newest; at; at = allocation_of(at)->older) {
+        const object *entrant = at;
+        for (size_t i = 0; entrant && i < LISTED_HOLDERS; i++) {
+            if (!largest[i] || largest[i]->memory.bytes < entrant->memory.bytes) {
+                const object *displaced = largest[i];
+                largest[i] = entrant;
+                entrant = displaced;
+            }
+        }
+    }
     for (size_t i = 0; i < LISTED_HOLDERS && largest[i]; i++) {
         pin_reason reason = ledger_pin_reason(largest[i]);
         entry.holders[i] = (struct shortage_holder){allocation_of(largest[i])->record->head.id,

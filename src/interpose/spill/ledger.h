@@ -6,7 +6,44 @@
 #ifndef SPW_INTERPOSE_SPILL_LEDGER_H
 #define SPW_INTERPOSE_SPILL_LEDGER_H
 
-#include "interpose/spill/queues.h"
+#include "interpose/opencl/front.h"
+
+/* ---- queues.c: which of the program's commands are known to be over.
+ *
+ * An event for each command would slow every launch. Instead each command gets a number, its tick,
+ * and a queue is waited for only when a buffer that the queue used has to move. */
+
+/* Bounds a set of commands: none is later than `tick`, and each is in a queue whose bit is set. */
+typedef struct queue_usage {
+    uint64_t tick;
+    uint64_t queue_bits;
+} queue_usage;
+
+#define ALL_USAGE ((queue_usage){UINT64_MAX, UINT64_MAX})
+
+typedef struct queue_state {
+    object *next;
+    uint64_t bit; /* shared by every 64th queue */
+    uint64_t last_tick, finished_tick;
+    cl_event marker; /* follows the commands up to `marker_tick` */
+    uint64_t marker_tick;
+} queue_state;
+
+void queue_added(object *queue);
+void queue_ended(object *queue);
+
+/* The tick of the latest command. */
+uint64_t queues_tick(void);
+
+/* Numbers a command that the driver has accepted. No queue bits come back if its queue cannot be
+ * followed. */
+queue_usage queues_count_command(const submission *call);
+
+bool queues_known_idle(queue_usage used);
+
+/* Waits for those commands. False if the wait could last forever, for example because the commands
+ * may depend on a user event that is not set yet. */
+bool queues_settle(queue_usage used);
 
 /* ---- devices.c */
 
@@ -46,7 +83,6 @@ static inline device_pool *pool_for(const object *memory) {
 /* Count the allocations of a context. Attaching fails only for lack of memory. */
 bool context_attach(object *context);
 void context_detach(object *context);
-cl_int context_queue(object *context, cl_command_queue *queue);
 
 uint64_t pool_limit(const device_pool *self);
 bool pool_has_room(const device_pool *self, uint64_t bytes);

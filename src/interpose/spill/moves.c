@@ -11,16 +11,25 @@ enum {
 };
 
 /* The device memory of the last buffer that moved out. */
-static struct {
+static struct spare_buffer {
     cl_mem buffer;
     cl_context context;
     cl_mem_flags flags;
     uint64_t bytes;
 } spare;
 
-/* The caller has made sure, with context_queue, that the queue exists. */
+/* NULL until open_own_queue has succeeded. */
 static cl_command_queue own_queue(const object *memory) {
     return context_state_of(memory->context)->queue;
+}
+
+static cl_int open_own_queue(const object *memory) {
+    const object *context = memory->context;
+    cl_int code = CL_SUCCESS;
+    if (!own_queue(memory))
+        context_state_of(context)->queue =
+            driver.clCreateCommandQueue(context->handle, context->devices.handles[0], 0, &code);
+    return code;
 }
 
 static void release(cl_mem *buffer) {
@@ -58,10 +67,12 @@ static cl_int unmap(cl_command_queue queue, cl_mem buffer, void *address) {
     return await(driver.clEnqueueUnmapMemObject(queue, buffer, address, 0, NULL, &done), &done);
 }
 
-static cl_int copy(cl_command_queue queue, cl_mem from, size_t offset, cl_mem to, size_t bytes) {
+static cl_int copy(cl_command_queue queue, cl_mem from, size_t from_offset, cl_mem to,
+                   size_t to_offset, size_t bytes) {
     cl_event done;
-    return await(driver.clEnqueueCopyBuffer(queue, from, to, offset, 0, bytes, 0, NULL, &done),
-                 &done);
+    return await(
+        driver.clEnqueueCopyBuffer(queue, from, to, from_offset, to_offset, bytes, 0, NULL, &done),
+        &done);
 }
 
 /* On NVIDIA, CL_MEM_ALLOC_HOST_PTR would take device memory of the same size as well. */
@@ -94,27 +105,22 @@ static cl_int unmap_host_copy(object *root) {
     return code;
 }
 
-static cl_int hash_piece(cl_command_queue queue, cl_mem staging, size_t bytes, uint64_t *sum) {
-    void *address;
-    cl_int code = map(queue, staging, CL_MAP_READ, bytes, &address);
-    if (code != CL_SUCCESS)
-        return code;
-    *sum = hash_bytes(*sum, address, bytes);
-    return unmap(queue, staging, address);
-}
-
 /* The bytes go through a staging buffer, which works wherever `buffer` is, and even if its flags
  * forbid the host to read it. */
 static cl_int checksum_of(const object *root, cl_mem buffer, uint64_t *sum) {
+    cl_command_queue queue = own_queue(root);
     cl_mem staging;
     size_t piece = min_u64(root->memory.bytes, STAGING_BYTES);
     cl_int code = create_on_host(root, CL_MEM_READ_WRITE, piece, &staging);
     *sum = 0;
     for (size_t at = 0; code == CL_SUCCESS && at < root->memory.bytes; at += piece) {
         size_t bytes = min_u64(piece, root->memory.bytes - at);
-        code = copy(own_queue(root), buffer, at, staging, bytes);
-        if (code == CL_SUCCESS)
-            code = hash_piece(own_queue(root), staging, bytes, sum);
+        void *address;
+        if ((code = copy(queue, buffer, at, staging, 0, bytes)) ||
+            (code = map(queue, staging, CL_MAP_READ, bytes, &address)))
+            break;
+        *sum = hash_bytes(*sum, address, bytes);
+        code = unmap(queue, staging, address);
     }
     release(&staging);
     return code;
@@ -125,7 +131,7 @@ static cl_int carry(object *root, cl_mem device, bool uploads) {
     allocation *state = allocation_of(root);
     cl_command_queue queue = own_queue(root);
     if (root->memory.flags & HOST_LIMITS)
-        return copy(queue, uploads ? state->host : device, 0, uploads ? device : state->host,
+        return copy(queue, uploads ? state->host : device, 0, uploads ? device : state->host, 0,
                     root->memory.bytes);
     cl_int code = CL_SUCCESS;
     if (!state->host_mapping)
@@ -163,8 +169,7 @@ static cl_int carry_checked(object *root, cl_mem device, bool uploads) {
 }
 
 static cl_int transfer(object *root, cl_mem device, bool uploads) {
-    cl_command_queue queue;
-    cl_int code = context_queue(root->context, &queue);
+    cl_int code = open_own_queue(root);
     if (code || (code = ensure_host_copy(root)))
         return code;
     double start = system_seconds();
@@ -176,12 +181,11 @@ static cl_int transfer(object *root, cl_mem device, bool uploads) {
 
 /* Mapping brings the program's own memory up to date. */
 static cl_int update_host_pointer(object *root, cl_mem buffer) {
-    cl_command_queue queue;
     void *address;
-    cl_int code = context_queue(root->context, &queue);
-    if (code || (code = map(queue, buffer, CL_MAP_READ, root->memory.bytes, &address)))
+    cl_int code = open_own_queue(root);
+    if (code || (code = map(own_queue(root), buffer, CL_MAP_READ, root->memory.bytes, &address)))
         return code;
-    return unmap(queue, buffer, address);
+    return unmap(own_queue(root), buffer, address);
 }
 
 static void forget_views(object *root) {
@@ -192,21 +196,6 @@ static void forget_views(object *root) {
 
 static cl_mem_flags device_flags(const object *root) {
     return root->memory.flags & ~(cl_mem_flags)CL_MEM_COPY_HOST_PTR;
-}
-
-static void give_up_device(object *root) {
-    allocation *state = allocation_of(root);
-    forget_views(root);
-    moves_release_spare();
-    if (!uses_host_pointer(root) && state->is_committed) {
-        spare.buffer = state->device;
-        spare.context = root->context->handle;
-        spare.flags = device_flags(root);
-        spare.bytes = root->memory.bytes;
-        state->device = NULL;
-    }
-    release(&state->device);
-    state->is_committed = false;
 }
 
 static void count_as_spilled(const object *root) {
@@ -223,7 +212,15 @@ cl_int move_out(object *root) {
             return code;
         count_as_spilled(root);
     }
-    give_up_device(root);
+    forget_views(root);
+    moves_release_spare();
+    if (!uses_host_pointer(root) && state->is_committed) {
+        spare = (struct spare_buffer){state->device, root->context->handle, device_flags(root),
+                                      root->memory.bytes};
+        state->device = NULL;
+    }
+    release(&state->device);
+    state->is_committed = false;
     ledger_set_location(root, state->has_contents ? LOCATION_HOST : LOCATION_NOWHERE);
     return CL_SUCCESS;
 }
@@ -242,23 +239,19 @@ static cl_int create_on_device(const object *root, cl_mem *buffer) {
     return code;
 }
 
-/* The object on the host must go first: two driver objects must not share the program's memory. */
-static cl_int close_host_pointer_buffer(object *root) {
-    cl_int code = update_host_pointer(root, allocation_of(root)->host);
-    if (code != CL_SUCCESS)
-        return code;
-    forget_views(root);
-    release(&allocation_of(root)->host);
-    return CL_SUCCESS;
-}
-
 cl_int move_in(object *root) {
     allocation *state = allocation_of(root);
     cl_mem device = NULL;
     bool uploads = state->has_contents && !uses_host_pointer(root);
-    cl_int code =
-        uses_host_pointer(root) && state->host ? close_host_pointer_buffer(root) : CL_SUCCESS;
-    if (code || (code = create_on_device(root, &device)) ||
+    cl_int code;
+    /* The object on the host goes first: two driver objects must not share the program's memory. */
+    if (uses_host_pointer(root) && state->host) {
+        if ((code = update_host_pointer(root, state->host)))
+            return code;
+        forget_views(root);
+        release(&state->host);
+    }
+    if ((code = create_on_device(root, &device)) ||
         (uploads && (code = transfer(root, device, true)))) {
         release(&device);
         return code;
@@ -273,20 +266,17 @@ cl_int move_in(object *root) {
     return CL_SUCCESS;
 }
 
-/* NVIDIA would copy the program's memory to the device after all. */
-static cl_int open_host_pointer_buffer(object *root) {
-    if (pool_for(root)->nvidia_create)
-        return CL_MEM_OBJECT_ALLOCATION_FAILURE;
-    return allocation_of(root)->host ? CL_SUCCESS
-                                     : create_on_device(root, &allocation_of(root)->host);
-}
-
 cl_int open_on_host(object *root) {
-    cl_int code = uses_host_pointer(root) ? open_host_pointer_buffer(root) : ensure_host_copy(root);
+    allocation *state = allocation_of(root);
+    /* NVIDIA would copy the program's memory to the device after all. */
+    if (uses_host_pointer(root) && pool_for(root)->nvidia_create)
+        return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    cl_int code = uses_host_pointer(root) && !state->host ? create_on_device(root, &state->host)
+                                                          : ensure_host_copy(root);
     if (code || (code = unmap_host_copy(root)))
         return code;
-    allocation_of(root)->has_checksum = false;
-    if (allocation_of(root)->location == LOCATION_NOWHERE) {
+    state->has_checksum = false;
+    if (state->location == LOCATION_NOWHERE) {
         count_as_spilled(root);
         ledger_set_location(root, LOCATION_HOST);
     }
@@ -294,45 +284,35 @@ cl_int open_on_host(object *root) {
 }
 
 /* A staging buffer is needed because the buffer itself may forbid writes by the host. */
-static cl_int write_through(const object *root, cl_mem staging, const char *contents, size_t offset,
-                            size_t bytes) {
-    cl_command_queue queue = own_queue(root);
-    void *address;
-    cl_int code = map(queue, staging, CL_MAP_WRITE, bytes, &address);
-    if (code != CL_SUCCESS)
-        return code;
-    memcpy(address, contents + offset, bytes);
-    if ((code = unmap(queue, staging, address)))
-        return code;
-    cl_event done;
-    return await(driver.clEnqueueCopyBuffer(queue, staging, allocation_of(root)->host, 0, offset,
-                                            bytes, 0, NULL, &done),
-                 &done);
-}
-
 cl_int fill_on_host(object *root, const void *contents) {
-    cl_command_queue queue;
-    cl_mem staging = NULL;
-    size_t piece = min_u64(root->memory.bytes, STAGING_BYTES);
-    cl_int code = context_queue(root->context, &queue);
+    cl_int code = open_own_queue(root);
     if (code || (code = open_on_host(root)))
         return code;
+    cl_command_queue queue = own_queue(root);
+    cl_mem staging;
+    size_t piece = min_u64(root->memory.bytes, STAGING_BYTES);
     code = create_on_host(root, CL_MEM_READ_WRITE, piece, &staging);
-    for (size_t at = 0; code == CL_SUCCESS && at < root->memory.bytes; at += piece)
-        code = write_through(root, staging, contents, at, min_u64(piece, root->memory.bytes - at));
+    for (size_t at = 0; code == CL_SUCCESS && at < root->memory.bytes; at += piece) {
+        size_t bytes = min_u64(piece, root->memory.bytes - at);
+        void *address;
+        if ((code = map(queue, staging, CL_MAP_WRITE, bytes, &address)))
+            break;
+        memcpy(address, (const char *)contents + at, bytes);
+        if (!(code = unmap(queue, staging, address)))
+            code = copy(queue, staging, 0, allocation_of(root)->host, at, bytes);
+    }
     release(&staging);
     return code;
 }
 
-cl_int force_commitment(object *context, cl_mem buffer) {
-    cl_command_queue queue;
+cl_int force_commitment(const object *root, cl_mem buffer) {
     cl_event done;
     char byte;
-    cl_int code = context_queue(context, &queue);
-    if (code != CL_SUCCESS)
-        return code;
-    return await(driver.clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 1, &byte, 0, NULL, &done),
-                 &done);
+    cl_int code = open_own_queue(root);
+    return code ? code
+                : await(driver.clEnqueueReadBuffer(own_queue(root), buffer, CL_FALSE, 0, 1, &byte,
+                                                   0, NULL, &done),
+                        &done);
 }
 
 cl_int driver_object(object *self, void **handle) {

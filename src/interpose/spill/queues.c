@@ -1,9 +1,7 @@
 /* Numbering commands, and waiting for queues without risking a deadlock. */
-#include "interpose/spill/queues.h"
-
 #include <unistd.h>
 
-#include "interpose/user_events.h"
+#include "interpose/spill/spill.h"
 
 enum {
     PATIENCE_MILLISECONDS = 100

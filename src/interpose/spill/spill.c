@@ -1,8 +1,6 @@
 /* The policy's hooks. Before a command its buffers are put in place and kept there. If the driver
  * refuses the command for lack of memory, other buffers are evicted and it is tried again. */
 #include "interpose/spill/spill.h"
-#include "interpose/journal.h"
-#include "interpose/sites.h"
 
 /* Another thread may release an object while a command on it blocks. */
 static bool is_live(const object *memory) {
@@ -38,60 +36,43 @@ static bool can_move_now(const object *root) {
     return !ledger_pin_reason(root) && state->commands == 1 && queues_settle(state->used);
 }
 
-static cl_int bring_in(object *root) {
-    device_pool *pool = pool_for(root);
-    pool_doubt_limit(pool);
-    while (evict_for(pool, root->memory.bytes, allocation_of(root)->used.tick)) {
-        cl_int code = move_in(root);
-        if (!is_shortage(code))
-            return code;
-        learn_from_refusal(pool, pool->reserved_bytes, root->memory.bytes);
-    }
-    return CL_MEM_OBJECT_ALLOCATION_FAILURE;
-}
-
 /* A transfer is served wherever the buffer is. A buffer that does not fit is used on the host. */
 static cl_int put_in_place(const submission *call, object *root) {
-    bool worth_moving = call->kernel || call->wants_device ||
-                        allocation_of(root)->location == LOCATION_NOWHERE ||
+    const allocation *state = allocation_of(root);
+    bool worth_moving = call->kernel || call->wants_device || state->location == LOCATION_NOWHERE ||
                         uses_host_pointer(root);
-    if (worth_moving && can_move_now(root)) {
-        device_pool *pool = pool_for(root);
-        pool->is_swapping = true;
-        cl_int code = bring_in(root);
-        pool->is_swapping = false;
-        pool_set_levels(pool, pool->record->now);
-        if (!is_shortage(code))
-            return code;
-    }
-    return open_on_host(root);
+    if (!worth_moving || !can_move_now(root))
+        return open_on_host(root);
+    device_pool *pool = pool_for(root);
+    cl_int code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    pool->is_swapping = true;
+    pool_doubt_limit(pool);
+    while (evict_for(pool, root->memory.bytes, state->used.tick) &&
+           is_shortage(code = move_in(root)))
+        learn_from_refusal(pool, pool->reserved_bytes, root->memory.bytes);
+    pool->is_swapping = false;
+    pool_set_levels(pool, pool->record->now);
+    return is_shortage(code) ? open_on_host(root) : code;
 }
 
-static bool all_on_device(const submission *call) {
-    for (size_t i = 0; i < call->count; i++) {
-        const object *root = root_of(&call->uses[i]);
-        if (root && !is_on_device(root))
-            return false;
-    }
-    return true;
-}
-
-static cl_int put_all_in_place(const submission *call) {
-    prepare_to_wait();
-    cl_int code = CL_SUCCESS;
-    for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++) {
-        object *root = root_of(&call->uses[i]);
-        if (root && !is_on_device(root))
-            code = put_in_place(call, root);
-    }
-    moves_release_spare();
-    return code;
+static bool is_absent(const memory_use *use) {
+    return root_of(use) && !is_on_device(root_of(use));
 }
 
 static cl_int prepare(submission *call) {
     if (!call->was_prepared)
         mark_roots(call);
-    cl_int code = all_on_device(call) ? CL_SUCCESS : put_all_in_place(call);
+    bool must_move = false;
+    for (size_t i = 0; i < call->count; i++)
+        must_move |= is_absent(&call->uses[i]);
+    cl_int code = CL_SUCCESS;
+    if (must_move) {
+        prepare_to_wait();
+        for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
+            if (is_absent(&call->uses[i]))
+                code = put_in_place(call, root_of(&call->uses[i]));
+        moves_release_spare();
+    }
     call->began = queues_tick();
     if (call->kernel)
         return code ? code : refresh_arguments(call->kernel);
@@ -112,24 +93,6 @@ static device_pool *pool_of_command(const submission *call) {
     return NULL;
 }
 
-/* What the device would have had to hold for the command to be accepted. */
-static uint64_t demand_on(const device_pool *pool) {
-    uint64_t bytes = 0;
-    for (const object *at = pool->newest; at; at = allocation_of(at)->older)
-        if (allocation_of(at)->is_committed || allocation_of(at)->commands)
-            bytes += at->memory.bytes;
-    return bytes;
-}
-
-/* The last buffers go first, because the earlier ones are likelier to have their memory already. */
-static void move_own_buffers_out(const submission *call, const device_pool *pool) {
-    for (size_t i = call->count; i-- > 0 && !pool_has_room(pool, 0);) {
-        object *root = root_of(&call->uses[i]);
-        if (root && is_on_device(root) && can_move_now(root))
-            (void)move_out(root);
-    }
-}
-
 /* False if no memory could be freed, so that another attempt would end the same way. */
 static bool retry(submission *call) {
     if (!is_shortage(call->code))
@@ -140,9 +103,18 @@ static bool retry(submission *call) {
         return false;
     uint64_t held = pool->reserved_bytes + pool->draining_bytes;
     uint64_t limit = pool->found_limit;
-    learn_from_refusal(pool, demand_on(pool), 0);
-    if (!evict_for(pool, 0, 0))
-        move_own_buffers_out(call, pool);
+    uint64_t demand = 0; /* what the device would have had to hold to accept the command */
+    for (const object *at = pool->newest; at; at = allocation_of(at)->older)
+        if (allocation_of(at)->is_committed || allocation_of(at)->commands)
+            demand += at->memory.bytes;
+    learn_from_refusal(pool, demand, 0);
+    bool has_room = evict_for(pool, 0, 0);
+    /* Of the command's own buffers the last go first: earlier ones likely have their memory. */
+    for (size_t i = call->count; !has_room && i-- > 0 && !pool_has_room(pool, 0);) {
+        object *root = root_of(&call->uses[i]);
+        if (root && is_on_device(root) && can_move_now(root))
+            (void)move_out(root);
+    }
     moves_release_spare();
     if (pool->reserved_bytes < held)
         return true;
@@ -187,19 +159,15 @@ static void note_success(const submission *call) {
     }
 }
 
-static void note_shortage(const submission *call) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < call->count; i++)
-        bytes += root_of(&call->uses[i]) ? root_of(&call->uses[i])->memory.bytes : 0;
-    if (pool_of_command(call))
-        ledger_note_shortage(pool_of_command(call), bytes, site_from_depth());
-}
-
 static void conclude(submission *call) {
-    if (call->code == CL_SUCCESS && call->queue)
+    if (call->code == CL_SUCCESS && call->queue) {
         note_success(call);
-    else if (is_shortage(call->code))
-        note_shortage(call);
+    } else if (is_shortage(call->code) && pool_of_command(call)) {
+        uint64_t bytes = 0;
+        for (size_t i = 0; i < call->count; i++)
+            bytes += root_of(&call->uses[i]) ? root_of(&call->uses[i])->memory.bytes : 0;
+        ledger_note_shortage(pool_of_command(call), bytes, site_from_depth());
+    }
     for (size_t i = 0; i < call->count; i++)
         if (call->uses[i].is_first)
             allocation_of(call->uses[i].memory->memory.root)->commands--;

@@ -10,6 +10,7 @@ void spill_install(cl_icd_dispatch *table);
 
 /* Each puts the policy's own wrappers into the table. */
 void spill_devices(cl_icd_dispatch *table);
+void spill_queues(cl_icd_dispatch *table);
 void spill_creation(cl_icd_dispatch *table);
 void spill_stand_ins(cl_icd_dispatch *table);
 void spill_extensions(cl_icd_dispatch *table);
@@ -40,7 +41,7 @@ cl_int open_on_host(object *root);
 cl_int fill_on_host(object *root, const void *contents);
 
 /* Makes a driver that allocates lazily provide the memory now. */
-cl_int force_commitment(object *context, cl_mem buffer);
+cl_int force_commitment(const object *root, cl_mem buffer);
 
 /* Gives the driver's current object, which for a sub-buffer may have to be made first. The object
  * is NULL if the buffer is nowhere. */
