@@ -115,17 +115,15 @@ spw_type description_accumulator_type(const kernel_description *self, size_t par
     return self->traits.swaps && type_is_integer(type) ? SPW_TYPE_STRUCT : type;
 }
 
-static bool parameters_agree(const parameter *a, const parameter *b) {
-    return a->info.kind == b->info.kind && a->info.type == b->info.type &&
-           a->info.element_bytes == b->info.element_bytes && a->is_constant == b->is_constant &&
-           !strcmp(a->info.name, b->info.name);
-}
-
 bool descriptions_agree(const kernel_description *a, const kernel_description *b) {
     bool agree = a->parameter_count == b->parameter_count && a->traits.prints == b->traits.prints &&
                  a->traits.uses_groups == b->traits.uses_groups &&
                  access_equals(&a->access, &b->access);
-    for (size_t i = 0; agree && i < a->parameter_count; i++)
-        agree = parameters_agree(&a->parameters[i], &b->parameters[i]);
+    for (size_t i = 0; agree && i < a->parameter_count; i++) {
+        const spw_parameter *own = &a->parameters[i].info, *other = &b->parameters[i].info;
+        agree = own->kind == other->kind && own->type == other->type &&
+                own->element_bytes == other->element_bytes && same_string(own->name, other->name) &&
+                a->parameters[i].is_constant == b->parameters[i].is_constant;
+    }
     return agree;
 }

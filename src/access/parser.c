@@ -97,23 +97,24 @@ static spw_status resolve(void *user, const char *name, step *resolved) {
     return SPW_OK;
 }
 
-/* Finds the parameter that the next token names. */
-static spw_status find_named(declaration_parser *self, const char *complaint, size_t *index) {
+/* Finds the parameter that the next token names. `expected` says what should stand there. */
+static spw_status find_named(declaration_parser *self, const char *expected, const char *complaint,
+                             size_t *index) {
     char name[256];
+    if (self->parser.next->kind != TOKEN_NAME)
+        return reject(self, "expected %s", expected);
     copy_string(name, min_u64(sizeof name, self->parser.next->length + 1), self->parser.next->text);
     *index = description_find(self->kernel, name);
     return *index == self->kernel->parameter_count ? reject_name(self, name, complaint) : SPW_OK;
 }
 
 static spw_status read_extent(declaration_parser *self) {
-    const token *word = self->parser.next;
     if (self->result->has_extent)
         return reject(self, "a declaration has at most one extent");
-    if (word->kind != TOKEN_NAME)
-        return reject(self, "expected the argument that gives the length of the cut dimension");
     size_t index;
     spw_status status =
-        find_named(self, "is not a parameter, so tiles cannot be given their own", &index);
+        find_named(self, "the argument that gives the length of the cut dimension",
+                   "is not a parameter, so tiles cannot be given their own", &index);
     if (status)
         return status;
     const spw_parameter *info = &self->kernel->parameters[index].info;
@@ -152,10 +153,8 @@ static spw_status read_mode(declaration_parser *self, access_mode *mode) {
 }
 
 static spw_status read_array_name(declaration_parser *self, clause *result) {
-    const token *word = self->parser.next;
-    if (word->kind != TOKEN_NAME)
-        return reject(self, "expected the name of an array");
-    spw_status status = find_named(self, "is not a parameter", &result->parameter);
+    spw_status status =
+        find_named(self, "the name of an array", "is not a parameter", &result->parameter);
     if (status)
         return status;
     const parameter *named = &self->kernel->parameters[result->parameter];

@@ -53,8 +53,8 @@ bool layout_has_stride(const layout *self, uint64_t bytes) {
     return stride == bytes;
 }
 
-shape_text layout_shape_text(const layout *self) {
-    shape_text result = {"()"};
+layout_text layout_shape_text(const layout *self) {
+    layout_text result = {"()"};
     /* Each length overwrites the closing bracket, and brings a new one. */
     for (size_t axis = 0; axis < self->rank; axis++) {
         size_t end = strlen(result.text) - 1;

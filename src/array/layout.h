@@ -25,10 +25,10 @@ void layout_finish(layout *self);
 bool layout_has_stride(const layout *self, uint64_t bytes);
 
 /* A shape for messages, as in "(4, 1002, 64)". Like a size_text, it is returned by value. */
-typedef struct shape_text {
+typedef struct layout_text {
     char text[SPW_MAX_RANK * sizeof "18446744073709551615, "];
-} shape_text;
+} layout_text;
 
-shape_text layout_shape_text(const layout *self);
+layout_text layout_shape_text(const layout *self);
 
 #endif

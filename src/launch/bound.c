@@ -167,10 +167,22 @@ static bool surely_rises(const rise_proof *self, interval items) {
     return count == 1 && pending[0].rise.least >= 0;
 }
 
-static spw_status try_each(const rise_proof *self, interval items) {
-    int64_t previous = INT64_MIN;
-    for (int64_t item = items.least; item <= items.most; item++) {
-        int64_t value;
+/* Halves the stretch until the estimates prove it. The halves share a work-item, so the step
+ * between them is checked too. */
+static spw_status prove(rise_proof *self, interval items) {
+    if (items.most > items.least && surely_rises(self, items))
+        return SPW_OK;
+    if (items.most - items.least >= SHORT_STRETCH) {
+        if (++self->stretches > MOST_STRETCHES)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "is too involved to show that it never decreases; write "
+                        "it more simply, or declare it with [*]");
+        int64_t middle = items.least + (items.most - items.least) / 2;
+        spw_status status = prove(self, (interval){items.least, middle});
+        return status ? status : prove(self, (interval){middle, items.most});
+    }
+    int64_t previous = INT64_MIN, value;
+    for (int64_t item = items.least; item <= items.most; item++, previous = value) {
         if (!expression_evaluate(self->bound->formula, inputs_at(self, item), &value, NULL))
             return fail(SPW_ERROR_ARGUMENT,
                         "divides by zero or overflows 64 bits at work-item %" PRId64, item);
@@ -179,24 +191,8 @@ static spw_status try_each(const rise_proof *self, interval items) {
                         "falls from %" PRId64 " to %" PRId64 " at work-item %" PRId64
                         "; bounds must never decrease, so declare it with [*]",
                         previous, value, item);
-        previous = value;
     }
     return SPW_OK;
-}
-
-/* Halves the stretch until the estimates prove it. The halves share a work-item, so the step
- * between them is checked too. */
-static spw_status prove(rise_proof *self, interval items) {
-    if (items.most > items.least && surely_rises(self, items))
-        return SPW_OK;
-    if (items.most - items.least < SHORT_STRETCH)
-        return try_each(self, items);
-    if (++self->stretches > MOST_STRETCHES)
-        return fail(SPW_ERROR_ARGUMENT, "is too involved to show that it never decreases; write "
-                                        "it more simply, or declare it with [*]");
-    int64_t middle = items.least + (items.most - items.least) / 2;
-    spw_status status = prove(self, (interval){items.least, middle});
-    return status ? status : prove(self, (interval){middle, items.most});
 }
 
 spw_status bound_check(const bound *self, uint64_t items, uint64_t group_size) {

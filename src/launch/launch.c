@@ -75,7 +75,7 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
         return check_layers(self, clause, use);
     uint64_t served = self->items.real;
     status = shape.periodic ? SPW_OK : rule_count_served(rule, &self->call, self->items, &served);
-    if (!status && served < (self->short_rule ? self->served : self->items.real)) {
+    if (!status && served < self->served) {
         self->short_rule = rule;
         self->served = served;
     }
@@ -220,7 +220,7 @@ static spw_status add_uses(launch_builder *self) {
     /* The kernel must turn away work-items past the extent, so they count as padding. */
     if (launch->extent.real_items)
         self->items.real = launch->extent.real_items;
-    launch->real_items = self->items.real;
+    launch->real_items = self->served = self->items.real;
     for (size_t i = 0; !status && i < declared->count; i++)
         if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
             status = add_use(self, &declared->clauses[i]);

@@ -93,8 +93,8 @@ typedef enum reach {
     WRITTEN
 } reach;
 
-/* Groups from `group` on reach nothing below the first, and groups before it nothing from the
- * second on. Neither ever decreases. */
+/* The groups from `group` on reach no byte below use_begin, and the groups before `group` reach no
+ * byte from use_end on. Neither function ever decreases as `group` grows. */
 uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group);
 uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t group);
 

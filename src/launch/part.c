@@ -110,7 +110,7 @@ static bool has_room(const use *use, part_slice given, spw_span room) {
         return layering_is_flat(use->shape);
     uint64_t bytes = (uint64_t)(given.window.end - given.window.begin);
     return !use->whole && given.array->bytes == multiply_or_max(bytes, use->shape.layers) &&
-           (room.end <= room.begin ||
+           (!signed_bytes(room) ||
             (given.window.begin <= room.begin && room.end <= given.window.end));
 }
 

@@ -41,25 +41,21 @@ static const struct {
 };
 // clang-format on
 
-/* Moves the cursor past the words, however they are spaced, if they stand there. */
-static bool take_words(const char **cursor, const char *words) {
-    const char *at = *cursor;
-    while (*words) {
-        size_t length = identifier_length(words);
-        if (identifier_length(at) != length || memcmp(at, words, length) != 0)
-            return false;
-        at = skip_blanks(at + length);
-        words = skip_blanks(words + length);
-    }
-    *cursor = at;
-    return true;
-}
-
-/* Moves the cursor past a type's name. Returns SPW_TYPE_NONE if no such name stands there. */
+/* Moves the cursor past a type's name, however its words are spaced. Returns SPW_TYPE_NONE if no
+ * such name stands there. */
 static spw_type read_type_name(const char **cursor) {
-    for (size_t i = 0; i < COUNT_OF(type_names); i++)
-        if (take_words(cursor, type_names[i].words))
+    for (size_t i = 0; i < COUNT_OF(type_names); i++) {
+        const char *at = *cursor, *words = type_names[i].words;
+        for (size_t length; (length = identifier_length(words)) &&
+                            identifier_length(at) == length && !memcmp(at, words, length);) {
+            at = skip_blanks(at + length);
+            words = skip_blanks(words + length);
+        }
+        if (!*words) {
+            *cursor = at;
             return type_names[i].type;
+        }
+    }
     return SPW_TYPE_NONE;
 }
 
@@ -331,22 +327,6 @@ static bool is_index(const formula_parser *self, const char *name) {
     return (name_is(name, "i") || name_is(name, "i0")) && !formula_find_input(self->formula, name);
 }
 
-/* `x[i]` is another way to write `x`. */
-static spw_status parse_subscript(formula_parser *self, const input *subject) {
-    const char *bracket = self->at;
-    if (!take(self, "["))
-        return SPW_OK;
-    if (!subject->is_array)
-        return refuse(self, bracket, "%s is a scalar, and takes no index", subject->name);
-    bool is_own = is_index(self, self->at);
-    advance(self, identifier_length(self->at));
-    if (is_own && take(self, "]"))
-        return SPW_OK;
-    return refuse(self, bracket,
-                  "an expression sees only element i of %s; to reach others, write a kernel",
-                  subject->name);
-}
-
 static spw_status parse_input(formula_parser *self, input *found, const char *name, term *result) {
     if (found->is_array && formula_held_as(self->formula, found->type) != found->type)
         return refuse(self, name,
@@ -358,10 +338,22 @@ static spw_status parse_input(formula_parser *self, input *found, const char *na
         term_define(self->terms, held_as(self, found->type), "in%td%s",
                     found - self->formula->inputs, found->type == SPW_TYPE_BOOL ? " != 0" : "");
     result->syntax.is_truth = found->type == SPW_TYPE_BOOL;
-    return parse_subscript(self, found);
+    /* `x[i]` is another way to write `x`. */
+    const char *bracket = self->at;
+    if (!take(self, "["))
+        return SPW_OK;
+    if (!found->is_array)
+        return refuse(self, bracket, "%s is a scalar, and takes no index", found->name);
+    bool is_own = is_index(self, self->at);
+    advance(self, identifier_length(self->at));
+    if (is_own && take(self, "]"))
+        return SPW_OK;
+    return refuse(self, bracket,
+                  "an expression sees only element i of %s; to reach others, write a kernel",
+                  found->name);
 }
 
-static spw_status parse_constant(const formula_parser *self, const char *name, term *result) {
+static spw_status parse_name(formula_parser *self, term *result) {
     static const struct {
         const char *name;
         spw_type type;
@@ -370,15 +362,6 @@ static spw_status parse_constant(const formula_parser *self, const char *name, t
                      {"M_E", SPW_TYPE_FLOAT64, M_E},
                      {"INFINITY", SPW_TYPE_FLOAT32, INFINITY},
                      {"NAN", SPW_TYPE_FLOAT32, NAN}};
-    for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (name_is(name, constants[i].name)) {
-            *result = term_real(self->terms, held_as(self, constants[i].type), constants[i].value);
-            return SPW_OK;
-        }
-    return refuse_name(self, name, false);
-}
-
-static spw_status parse_name(formula_parser *self, term *result) {
     const char *name = self->at;
     advance(self, identifier_length(name));
     if (take(self, "("))
@@ -386,10 +369,16 @@ static spw_status parse_name(formula_parser *self, term *result) {
     input *found = formula_find_input(self->formula, name);
     if (found)
         return parse_input(self, found, name, result);
-    if (!is_index(self, name))
-        return parse_constant(self, name, result);
-    *result = term_define(self->terms, SPW_TYPE_INT64, "index");
-    return SPW_OK;
+    if (is_index(self, name)) {
+        *result = term_define(self->terms, SPW_TYPE_INT64, "index");
+        return SPW_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (name_is(name, constants[i].name)) {
+            *result = term_real(self->terms, held_as(self, constants[i].type), constants[i].value);
+            return SPW_OK;
+        }
+    return refuse_name(self, name, false);
 }
 
 static spw_status parse_unary(formula_parser *self, term *result);
@@ -488,16 +477,6 @@ static const infix *find_infix(const char *at) {
     return NULL;
 }
 
-static term combine(const formula_parser *self, const char *symbol, term left, term right) {
-    bool joins_bits = strchr("&|^", symbol[0]) != NULL;
-    term result = term_binary(self->terms, symbol, left, right);
-    result.syntax.is_bare_comparison = is_comparison(symbol);
-    result.syntax.is_truth =
-        is_comparison(symbol) ||
-        (joins_bits && (symbol[1] || (left.syntax.is_truth && right.syntax.is_truth)));
-    return result;
-}
-
 static spw_status parse_binary(formula_parser *self, unsigned least_precedence, term *result) {
     spw_status status = parse_unary(self, result);
     while (!status) {
@@ -513,7 +492,12 @@ static spw_status parse_binary(formula_parser *self, unsigned least_precedence, 
         if (found->needs_integers && type_is_real(common_type(result->type, right.type)))
             return refuse_reals(self, at, found->symbol);
         add_pitfall(self, at, pitfall_of_binary(found->symbol, *result, right));
-        *result = combine(self, found->symbol, *result, right);
+        bool joins_truths =
+            strchr("&|^", *at) &&
+            (found->symbol[1] || (result->syntax.is_truth && right.syntax.is_truth));
+        *result = term_binary(self->terms, found->symbol, *result, right);
+        result->syntax.is_bare_comparison = is_comparison(found->symbol);
+        result->syntax.is_truth = is_comparison(found->symbol) || joins_truths;
     }
     return status;
 }

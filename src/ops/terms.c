@@ -182,28 +182,6 @@ void function_list(text *out) {
         text_printf(out, "%s%s", i ? " " : "", functions[i].name);
 }
 
-static term call_library(terms *self, const function *called, spw_type forced,
-                         const term *arguments) {
-    spw_type type = SPW_TYPE_FLOAT32;
-    /* As in <tgmath.h>, an integer argument counts as a double. */
-    for (size_t i = 0; !forced && i < called->arity; i++)
-        if (arguments[i].type != SPW_TYPE_FLOAT32)
-            type = self->widest_real;
-    unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
-    for (size_t i = 0; i < called->arity; i++)
-        t[i] = term_convert(self, arguments[i], type).number;
-    if (called->kind == TEST) {
-        term truth = term_define(self, SPW_TYPE_INT32, "%s(t%u) != 0", called->name, t[0]);
-        truth.syntax.is_truth = true;
-        return truth;
-    }
-    if (called->arity == 1)
-        return term_define(self, type, "%s(t%u)", called->name, t[0]);
-    if (called->arity == 2)
-        return term_define(self, type, "%s(t%u, t%u)", called->name, t[0], t[1]);
-    return term_define(self, type, "%s(t%u, t%u, t%u)", called->name, t[0], t[1], t[2]);
-}
-
 static term absolute(terms *self, term value) {
     if (type_is_real(value.type))
         return term_define(self, value.type, "fabs(t%u)", value.number);
@@ -214,19 +192,31 @@ static term absolute(terms *self, term value) {
                        value.number);
 }
 
-/* A NaN on either side wins, as in numpy.minimum. */
-static term extreme(terms *self, char symbol, const term *arguments) {
-    spw_type type = common_type(arguments[0].type, arguments[1].type);
-    unsigned a = term_convert(self, arguments[0], type).number;
-    unsigned b = term_convert(self, arguments[1], type).number;
-    return term_define(self, type, "t%u %c t%u || t%u != t%u ? t%u : t%u", b, symbol, a, b, b, b,
-                       a);
-}
-
 term term_call(terms *self, const function *called, spw_type forced, const term *arguments) {
     if (called->kind == ABSOLUTE)
         return absolute(self, arguments[0]);
-    if (called->kind == LESSER || called->kind == GREATER)
-        return extreme(self, called->kind == LESSER ? '<' : '>', arguments);
-    return call_library(self, called, forced, arguments);
+    bool is_extreme = called->kind == LESSER || called->kind == GREATER;
+    spw_type type =
+        is_extreme ? common_type(arguments[0].type, arguments[1].type) : SPW_TYPE_FLOAT32;
+    /* As in <tgmath.h>, an integer argument counts as a double. */
+    for (size_t i = 0; !is_extreme && !forced && i < called->arity; i++)
+        if (arguments[i].type != SPW_TYPE_FLOAT32)
+            type = self->widest_real;
+    unsigned t[MOST_FUNCTION_ARGUMENTS] = {0};
+    for (size_t i = 0; i < called->arity; i++)
+        t[i] = term_convert(self, arguments[i], type).number;
+    /* A NaN on either side wins, as in numpy.minimum. */
+    if (is_extreme)
+        return term_define(self, type, "t%u %c t%u || t%u != t%u ? t%u : t%u", t[1],
+                           called->kind == LESSER ? '<' : '>', t[0], t[1], t[1], t[1], t[0]);
+    if (called->kind == TEST) {
+        term truth = term_define(self, SPW_TYPE_INT32, "%s(t%u) != 0", called->name, t[0]);
+        truth.syntax.is_truth = true;
+        return truth;
+    }
+    if (called->arity == 1)
+        return term_define(self, type, "%s(t%u)", called->name, t[0]);
+    if (called->arity == 2)
+        return term_define(self, type, "%s(t%u, t%u)", called->name, t[0], t[1]);
+    return term_define(self, type, "%s(t%u, t%u, t%u)", called->name, t[0], t[1], t[2]);
 }

@@ -70,8 +70,12 @@ typedef struct comment_walk {
     text line;
 } comment_walk;
 
-static void walk_comment(comment_walk *self, source_place comment, const char *end) {
-    if (comment.at[1] == '*' && end - comment.at >= 4)
+static void walk_comment(comment_walk *self, source_place comment, ptrdiff_t length) {
+    const text *content = &comment.file->content;
+    if (length > content->bytes + content->length - comment.at)
+        return;
+    const char *end = comment.at + length;
+    if (comment.at[1] == '*' && length >= 4)
         for (end--; end > comment.at + 2 && end[-1] == '*';)
             end--;
     for (const char *line = comment.at + 2; line < end;) {
@@ -87,25 +91,15 @@ static void walk_comment(comment_walk *self, source_place comment, const char *e
     }
 }
 
-/* Comments that an #if leaves out have been blanked. */
-static void walk_gap(comment_walk *self, const char *at, const char *end) {
-    while (at < end) {
-        const char *behind = skip_comment(at);
-        if (behind > at) {
-            source_place place = source_locate(self->source, at);
-            const text *content = &place.file->content;
-            if (behind - at <= content->bytes + content->length - place.at)
-                walk_comment(self, place, place.at + (behind - at));
-        }
-        at = behind > at ? behind : at + 1;
-    }
-}
-
-/* Visits the comments between two places of the joined text, except those inside a directive. */
+/* Visits the comments between two places of the joined text, except those inside a directive.
+ * Comments that an #if leaves out have been blanked. */
 static spw_status walk_between(comment_walk self, const char *from, const char *to) {
     for (const token *gap = self.source->raw.first - 1; gap[1].text <= to; gap++) {
-        if (gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive))
-            walk_gap(&self, token_end(gap), gap[1].text);
+        bool counts = gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive);
+        for (const char *at = token_end(gap), *behind;
+             counts && at<gap[1].text; at = behind> at ? behind : at + 1)
+            if ((behind = skip_comment(at)) > at)
+                walk_comment(&self, source_locate(self.source, at), behind - at);
         if (!gap[1].kind)
             break;
     }
@@ -259,7 +253,7 @@ static void look_at_line(void *user, source_place place, const char *line) {
     char first[16] = "";
     for (size_t i = 0; i < length && i + 1 < sizeof first; i++)
         first[i] = (char)tolower((unsigned char)word[i]);
-    if (self->stray->file || (strcmp(first, "spillway") != 0 && !is_near_miss(first, "spillway")))
+    if (self->stray->file || !is_near_miss(first, "spillway"))
         return;
     const char *rest = word + length;
     while (*rest && !isalpha((unsigned char)*rest))

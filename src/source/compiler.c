@@ -4,39 +4,41 @@
 #include "base/cache.h"
 
 /* Headers are joined into the code, so the include folders need not be part of the key. */
-static void make_key(const compiler *self, const translation *translation, const char *purpose,
-                     text *key) {
-    text_printf(key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
-                self->device->compiler, translation->flags,
-                translation->entry ? translation->entry : "");
-    for (size_t i = 0; i < translation->variable_count; i++)
-        text_printf(key, "&%s\n", translation->variables[i]);
-    text_append(key, translation->code.bytes, translation->code.length);
+static text make_key(const compiler *self, const translation *translation, const char *purpose) {
+    const compile_request *request = &translation->request;
+    text key = {0};
+    text_printf(&key, "spillway %s\n%s\n%s\n%s\n%s\n", spw_version(), purpose,
+                self->device->compiler, request->flags, request->entry ? request->entry : "");
+    for (size_t i = 0; i < request->variable_count; i++)
+        text_printf(&key, "&%s\n", translation->variables[i]);
+    text_append(&key, translation->code.bytes, translation->code.length);
     /* The result of __has_include depends on files that come and go, so it must not be cached. A
      * failed key matches no entry. */
-    key->failed |=
+    key.failed |=
         translation->code.failed || strstr(text_string(&translation->code), "__has_include");
+    return key;
 }
 
-static compile_request make_request(const translation *translation) {
+/* Calls a hook of the device that compiles. */
+static spw_status compile(const compiler *self, const translation *translation, bool for_data,
+                          text *output) {
     static const char *const none[] = {NULL};
-    const char *code = text_string(&translation->code);
-    bool searches =
-        translation->has_headers || strstr(code, "#include") || strstr(code, "__has_include");
-    return (compile_request){
-        .source = translation->code.bytes,
-        .path = translation->path,
-        .prelude_lines = translation->prelude_lines,
-        .entry = translation->entry,
-        .variables = translation->variables,
-        .variable_count = translation->variable_count,
-        .include_dirs = searches && translation->include_dirs ? translation->include_dirs : none,
-        .flags = translation->flags};
+    if (translation->code.failed)
+        return fail_no_memory();
+    compile_request request = translation->request;
+    request.source = text_string(&translation->code);
+    request.variables = translation->variables;
+    bool searches = translation->has_headers || strstr(request.source, "#include") ||
+                    strstr(request.source, "__has_include");
+    if (!searches || !request.include_dirs)
+        request.include_dirs = none;
+    return for_data ? self->device->hooks->read_data(self->device, &request, output)
+                    : self->device->hooks->compile(self->device, &request, output);
 }
 
 static spw_status load(const compiler *self, const text *binary, const translation *translation,
                        program *result) {
-    return result ? self->device->hooks->load(self->device, binary, translation->entry,
+    return result ? self->device->hooks->load(self->device, binary, translation->request.entry,
                                               &result->facts, &result->handle)
                   : SPW_OK;
 }
@@ -55,16 +57,12 @@ static bool take_cached(const compiler *self, const text *key, const translation
  * translation's constant data instead. */
 static spw_status obtain(const compiler *self, const translation *translation, text *output,
                          program *loaded) {
-    const compile_request request = make_request(translation);
-    device *device = self->device;
-    text key = {0};
-    make_key(self, translation, loaded ? "program" : "data", &key);
-    spw_status status = text_status(&translation->code);
-    bool is_missing = !status && !take_cached(self, &key, translation, output, loaded);
+    text key = make_key(self, translation, loaded ? "program" : "data");
+    spw_status status = SPW_OK;
+    bool is_missing = !take_cached(self, &key, translation, output, loaded);
     int lock = is_missing ? cache_lock(&key) : -1;
     if (is_missing && !take_cached(self, &key, translation, output, loaded)) {
-        status = loaded ? device->hooks->compile(device, &request, output)
-                        : device->hooks->read_data(device, &request, output);
+        status = compile(self, translation, !loaded, output);
         if (!status)
             status = load(self, output, translation, loaded);
         if (!status)
@@ -94,14 +92,10 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
     if (source->language == LANGUAGE_CUDA && !outline->set_aside)
         return SPW_OK;
     translation plain = translation_for(source);
-    text key = {0}, binary = {0};
     rewrite_for_check(source, outline, &plain);
-    const compile_request request = make_request(&plain);
-    make_key(self, &plain, "check", &key);
+    text key = make_key(self, &plain, "check"), binary = {0};
     int lock = cache_lock(&key);
-    spw_status status = text_status(&plain.code);
-    if (!status)
-        status = self->device->hooks->compile(self->device, &request, &binary);
+    spw_status status = compile(self, &plain, false, &binary);
     cache_unlock(lock);
     text_free(&key);
     text_free(&plain.code);
@@ -113,8 +107,7 @@ spw_status compiler_check(const compiler *self, const source *source, const outl
 }
 
 void compiler_keep_data(const compiler *self, const translation *translation, const text *data) {
-    text key = {0};
-    make_key(self, translation, "data", &key);
+    text key = make_key(self, translation, "data");
     cache_keep(&key, data);
     text_free(&key);
 }

@@ -82,11 +82,11 @@ static const definition implicit_types[] = {
     {"ulong", "unsigned long"},   {NULL, NULL},
 };
 
-/* NVRTC has these names, but not in `std`. Each name is followed by a space. */
+/* NVRTC has these names, but not in `std`. */
 static const char standard_names[] =
     "size_t ptrdiff_t abs fabs fmin fmax fmod fma floor ceil round trunc rint sqrt cbrt hypot pow "
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc "
-    "copysign isnan isinf isfinite ";
+    "copysign isnan isinf isfinite";
 
 /* The toolkit's headers that hold device code. */
 static const char device_headers[] =
@@ -142,8 +142,8 @@ static bool is_declared(const source *source, const char *type) {
 
 void cuda_header_implicit(const source *source, text *out) {
     define_all(implicit_macros, out);
-    for (const char *name = standard_names; *name; name += strcspn(name, " ") + 1)
-        text_printf(out, "namespace std { using ::%.*s; } ", (int)strcspn(name, " "), name);
+    for (substring name = {0}; next_word(standard_names, ' ', &name);)
+        text_printf(out, "namespace std { using ::%.*s; } ", (int)name.length, name.start);
     for (const definition *type = implicit_types; type->name; type++)
         if (!is_declared(source, type->name))
             text_printf(out, "typedef %s %s; namespace std { using ::%s; }\n", type->value,

@@ -30,13 +30,10 @@ static bool is_parameter(const signature *kernel, const token *at) {
     return signature_find(kernel, at) && !token_is(at - 1, "::");
 }
 
-static void read_entity(name_search *self, const entity *each) {
-    bool is_kernel = each == self->kernel->entity;
-    for (const token *at = each->first; at < each->end; at++)
-        if (!outline_is_set_aside(self->outline, at))
-            need_named(self, at,
-                       !token_among(at - 1, ". ->") &&
-                           !(is_kernel && is_parameter(self->kernel, at)));
+/* Whether the name may be that of a variable outside functions: it is no member's, and no parameter
+ * hides it. */
+static bool is_free_name(const signature *kernel, const token *at, bool in_kernel) {
+    return !token_among(at - 1, ". ->") && !(in_kernel && is_parameter(kernel, at));
 }
 
 /* Operators and using-directives take effect without being named. OpenCL has no host code, so all
@@ -73,8 +70,12 @@ spw_status dependencies_mark(outline *outline, const signature *kernel, const ch
     spw_status status = need_from_text(&self, kernel->template_arguments);
     if (!status)
         status = need_from_text(&self, declaration);
-    while (self.waiting_count)
-        read_entity(&self, &outline->entities[self.waiting[--self.waiting_count]]);
+    while (self.waiting_count) {
+        const entity *each = &outline->entities[self.waiting[--self.waiting_count]];
+        for (const token *at = each->first; at < each->end; at++)
+            if (!outline_is_set_aside(outline, at))
+                need_named(&self, at, is_free_name(kernel, at, each == kernel->entity));
+    }
     free(self.waiting);
     for (size_t i = 0; outline->source->language == LANGUAGE_CUDA && i < outline->count; i++)
         if (!outline->entities[i].is_needed)
@@ -125,11 +126,9 @@ static bool is_written(const outline *outline, const token *name) {
 
 /* One statement may declare several variables, of which the kernel needs only some. */
 static bool is_used(const outline *outline, const signature *kernel, const token *name) {
-    for (const token *at = NULL; (at = outline_next_mention(outline, name, at)) != NULL;) {
-        bool in_kernel = at >= kernel->entity->first && at <= kernel->body_end;
-        if (!token_among(at - 1, ". ->") && !(in_kernel && is_parameter(kernel, at)))
+    for (const token *at = NULL; (at = outline_next_mention(outline, name, at)) != NULL;)
+        if (is_free_name(kernel, at, at >= kernel->entity->first && at <= kernel->body_end))
             return true;
-    }
     return false;
 }
 
@@ -192,19 +191,15 @@ static bool is_only_announced(const outline *outline, const entity *declaration,
     return false;
 }
 
-/* In `const float *p`, the `const` applies to the target, so the pointer itself is still a
- * variable. */
-static bool is_changeable_pointer(const token *name) {
-    const token *at = name - 1;
-    while (token_among(at, POINTER_QUALIFIERS) && !token_among(at, "const __const"))
-        at--;
-    return token_is(at, "*");
-}
-
 static spw_status add_variable(const outline *outline, const entity *declaration, const token *name,
                                signature *kernel) {
+    /* In `const float *p`, the `const` applies to the target, so the pointer itself is still a
+     * variable. */
+    const token *before = name - 1;
+    while (token_among(before, POINTER_QUALIFIERS) && !token_among(before, "const __const"))
+        before--;
     bool may_point = entity_says(declaration, "*") ||
-                     (is_changeable_pointer(name) && !entity_says(declaration, "constexpr"));
+                     (token_is(before, "*") && !entity_says(declaration, "constexpr"));
     bool is_fixed = entity_says(declaration, "const constexpr") && !may_point;
     if (is_fixed || is_only_announced(outline, declaration, name) ||
         !is_used(outline, kernel, name))

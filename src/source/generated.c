@@ -90,15 +90,6 @@ static void push_scaled(generated_kernel *self, expression *formula, scaled valu
     push(self, formula, MULTIPLY, 0);
 }
 
-static void push_first_row(generated_kernel *self, expression *formula,
-                           const strided_range *range) {
-    push(self, formula, range->by_group ? PUSH_GROUP : PUSH_ITEM, 0);
-    push_scaled(self, formula, range->step);
-    push(self, formula, MULTIPLY, 0);
-    push_scaled(self, formula, range->first);
-    push(self, formula, ADD, 0);
-}
-
 void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
                          const strided_range *range) {
     access_model *access = &self->description.access;
@@ -110,8 +101,14 @@ void generated_add_array(generated_kernel *self, const char *name, spw_type type
     }
     added->parameter = self->description.parameter_count - 1;
     access->uses_group_index |= range->by_group;
-    push_first_row(self, &added->low, range);
-    push_first_row(self, &added->high, range);
+    expression *bounds[] = {&added->low, &added->high};
+    for (size_t i = 0; i < COUNT_OF(bounds); i++) {
+        push(self, bounds[i], range->by_group ? PUSH_GROUP : PUSH_ITEM, 0);
+        push_scaled(self, bounds[i], range->step);
+        push(self, bounds[i], MULTIPLY, 0);
+        push_scaled(self, bounds[i], range->first);
+        push(self, bounds[i], ADD, 0);
+    }
     push_scaled(self, &added->high, range->length);
     push(self, &added->high, ADD, 0);
     push(self, &added->high, PUSH_NUMBER, 1);
@@ -144,8 +141,7 @@ static const char opencl_prelude[] = OPENCL_PLACE_TYPE
     "#define FLOAT_OF(bits) as_float(bits)\n"
     "#define DOUBLE_OF(bits) as_double(bits)\n";
 
-static const char cuda_prelude[] =
-    "struct spw_tile_t { unsigned first, count; };\n"
+static const char cuda_prelude[] = CUDA_TILE_TYPE
     "#define GROUP_INDEX(d) ((d ? blockIdx.y : blockIdx.x) + (d == CUT ? spw_tile.first : 0u))\n"
     "#define ITEM_INDEX threadIdx.x\n"
     "#define FUNCTION static __device__ __forceinline__\n"
@@ -199,9 +195,9 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     const device_facts *target = device == kernel->device ? code->target : &device->facts;
     bool is_cuda = kernel->language == LANGUAGE_CUDA;
     /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
-    translation whole = {.path = is_cuda ? "expression.cu" : "expression.cl",
-                         .flags = is_cuda ? "--fmad=false" : "-w",
-                         .entry = kernel->name};
+    translation whole = {.request = {.path = is_cuda ? "expression.cu" : "expression.cl",
+                                     .flags = is_cuda ? "--fmad=false" : "-w",
+                                     .entry = kernel->name}};
     write_prelude(kernel, &target->info, &whole.code);
     text_printf(&whole.code, "%s", text_string(&code->functions));
     write_head(kernel, &whole.code);

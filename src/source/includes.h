@@ -23,4 +23,10 @@ typedef struct computed_includes {
  * a header's text stands wherever it is named. */
 MUST_CHECK spw_status includes_join(source *self, const computed_includes *known);
 
+/* NVRTC has no host headers. This appends what stands for the #include of a header that was not
+ * found, or returns false if the #include must stay. */
+bool cuda_header_replace(const token *name, bool quoted, text *out);
+/* Appends the macros and types that nvcc provides without any include. */
+void cuda_header_implicit(const source *source, text *out);
+
 #endif

@@ -48,10 +48,7 @@ typedef struct variable {
 typedef struct index_reader {
     const outline *outline;
     const signature *kernel;
-    unsigned cut;
-    /* The first token that shows each of the hazards, or NULL. */
-    const token *narrow_position, *narrow_offset[MAX_ARGUMENTS], *narrow_offset_anywhere;
-    const token *grid_stride;
+    kernel_description *result;
     variable *variables;
     size_t count, capacity;
     size_t *buckets, bucket_count; /* by hash: the latest variable, counted from 1 */
@@ -64,6 +61,12 @@ typedef struct index_reader {
 
 static const token *first_of(const token *a, const token *b) {
     return a ? a : b;
+}
+
+/* Each hazard keeps the first place that shows it. `at` may be NULL. */
+static void note_hazard(const index_reader *self, code_place *hazard, const token *at) {
+    if (at && !hazard->file)
+        *hazard = source_code_place(self->outline->source, at);
 }
 
 static size_t *bucket_of(const index_reader *self, const token *name) {
@@ -145,10 +148,11 @@ static abstract_value read_bracketed(index_reader *self, const token **cursor) {
 }
 
 static abstract_value built_in(const index_reader *self, const token *name) {
+    unsigned cut = self->result->access.dimension;
     bool along = token_is(name + 1, ".")
-                     ? name[2].text[0] == "xyz"[self->cut]
+                     ? name[2].text[0] == "xyz"[cut]
                      : token_is(name + 1, "(") &&
-                           (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[self->cut]);
+                           (name[2].kind != TOKEN_NUMBER || name[2].text[0] == "012"[cut]);
     return (abstract_value){
         .is_wide = token_among(name, "get_*"),
         .is_position = along && token_among(name, "get_global_id get_group_id blockIdx"),
@@ -266,16 +270,14 @@ static void read_access(index_reader *self, const token *name) {
         return;
     const token *first = name + 2 + token_is(name + 2, "="), *end = first;
     abstract_value index = read_expression(self, &end);
-    self->narrow_position = first_of(self->narrow_position, index.narrow_position);
-    if (!is_parameter) {
-        self->narrow_offset_anywhere = first_of(self->narrow_offset_anywhere, index.narrow_offset);
-        return;
-    }
-    bool is_narrow_sum = !index.is_wide && index.is_position && end > first + 1;
-    const token *flaw =
-        first_of(index.narrow_offset, is_narrow_sum ? first_of(index.narrow_position, name) : NULL);
-    const token **kept = &self->narrow_offset[named - kernel->parameters];
-    *kept = first_of(*kept, flaw);
+    index_hazards *hazards = &self->result->hazards;
+    note_hazard(self, &hazards->narrow_position, index.narrow_position);
+    code_place *offset = is_parameter
+                             ? &self->result->parameters[named - kernel->parameters].narrow_offset
+                             : &hazards->narrow_offset;
+    note_hazard(self, offset, index.narrow_offset);
+    if (is_parameter && !index.is_wide && index.is_position && end > first + 1)
+        note_hazard(self, offset, first_of(index.narrow_position, name));
 }
 
 static void assign(index_reader *self, const token *name, const token *expression, bool adds) {
@@ -286,7 +288,7 @@ static void assign(index_reader *self, const token *name, const token *expressio
     bool strides = given.is_launch_size && (adds ? target->value.is_position
                                                  : given.is_position && target->value.is_position);
     if (strides && !given.is_scaled)
-        self->grid_stride = first_of(self->grid_stride, name);
+        note_hazard(self, &self->result->hazards.grid_stride, name);
     if (adds || target->value.is_position)
         given = merge(target->value, given);
     target->value = convert(given, target->width, name);
@@ -373,7 +375,7 @@ static spw_status read_entity(index_reader *self, const entity *each) {
 
 spw_status indices_read(const outline *outline, const signature *kernel,
                         kernel_description *result) {
-    index_reader self = {.outline = outline, .kernel = kernel, .cut = result->access.dimension};
+    index_reader self = {.outline = outline, .kernel = kernel, .result = result};
     self.bucket_count = outline->source->code.count / 4 + 1;
     self.buckets = calloc(self.bucket_count, sizeof *self.buckets);
     self.passed = calloc(outline->source->code.count + 1, sizeof *self.passed);
@@ -390,11 +392,5 @@ spw_status indices_read(const outline *outline, const signature *kernel,
     free(self.passed);
     free(self.buckets);
     free(self.variables);
-    const source *source = outline->source;
-    result->hazards = (index_hazards){source_code_place(source, self.narrow_position),
-                                      source_code_place(source, self.narrow_offset_anywhere),
-                                      source_code_place(source, self.grid_stride)};
-    for (size_t i = 0; i < kernel->count; i++)
-        result->parameters[i].narrow_offset = source_code_place(source, self.narrow_offset[i]);
     return status;
 }

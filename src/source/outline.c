@@ -169,13 +169,6 @@ static void add_name(outline *self, const token *name) {
                             (entity_name){name, self->count - 1});
 }
 
-static void add_enumerators(outline *self, const token *brace) {
-    const token *end = token_partner(brace);
-    for (const token *at = brace + 1; at < end; at = next_outside_brackets(at))
-        if (at->kind == TOKEN_NAME && token_among(at - 1, "{ ,"))
-            add_name(self, at);
-}
-
 const token *bracketed_pointer_name(const token *bracket) {
     if (!token_is(bracket, "(") || !token_among(bracket + 1, "* &"))
         return NULL;
@@ -206,8 +199,10 @@ static void add_declarators(outline *self, const entity *each) {
             add_name(self, at);
         if (!in_value && bracketed_pointer_name(at))
             add_name(self, bracketed_pointer_name(at));
-        if (at == each->body && entity_says(each, "enum"))
-            add_enumerators(self, at);
+        const token *end = at == each->body && entity_says(each, "enum") ? token_partner(at) : at;
+        for (const token *member = at + 1; member < end; member = next_outside_brackets(member))
+            if (member->kind == TOKEN_NAME && token_among(member - 1, "{ ,"))
+                add_name(self, member);
     }
 }
 

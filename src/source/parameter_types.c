@@ -58,10 +58,7 @@ static bool spell(size_t code, language language, char name[32]) {
     if (width == 1 ? !(row->as_scalar >> language & 1)
                    : !exists || !(row->as_vector >> language & 1))
         return false;
-    if (width == 1)
-        copy_string(name, 32, row->name);
-    else
-        (void)snprintf(name, 32, "%s%zu", row->name, width);
+    (void)snprintf(name, 32, width == 1 ? "%s" : "%s%zu", row->name, width);
     return true;
 }
 

@@ -5,28 +5,28 @@
 #include <stdlib.h>
 
 #include "source/editor.h"
+#include "source/includes.h"
 
 /* `spw_tile` is a parameter of the kernel where possible, since a parameter costs nothing to pass.
  * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
  * may use blockIdx too. */
 static const char cuda_prelude[] =
-    "struct spw_tile_t { unsigned first, count; };\n"
-    "static __device__ __forceinline__ uint3 spw_block_index(spw_tile_t tile) {\n"
-    "    uint3 index = blockIdx; index.SPW_AXIS += tile.first; return index;\n"
-    "}\n"
-    "static __device__ __forceinline__ dim3 spw_grid_size(spw_tile_t tile) {\n"
-    "    dim3 size = gridDim; size.SPW_AXIS = tile.count; return size;\n"
-    "}\n"
-    "#define blockIdx spw_block_index(spw_tile)\n"
-    "#define gridDim spw_grid_size(spw_tile)\n"
-    "#if __CUDA_ARCH__ >= 900\n"
-    "static __device__ __forceinline__ dim3 spw_in_clusters(dim3 blocks) {\n"
-    "    dim3 size = __clusterDim();\n"
-    "    return dim3(blocks.x / size.x, blocks.y / size.y, blocks.z / size.z);\n"
-    "}\n"
-    "#define __clusterIdx() spw_in_clusters(blockIdx)\n"
-    "#define __clusterGridDimInClusters() spw_in_clusters(gridDim)\n"
-    "#endif\n";
+    CUDA_TILE_TYPE "static __device__ __forceinline__ uint3 spw_block_index(spw_tile_t tile) {\n"
+                   "    uint3 index = blockIdx; index.SPW_AXIS += tile.first; return index;\n"
+                   "}\n"
+                   "static __device__ __forceinline__ dim3 spw_grid_size(spw_tile_t tile) {\n"
+                   "    dim3 size = gridDim; size.SPW_AXIS = tile.count; return size;\n"
+                   "}\n"
+                   "#define blockIdx spw_block_index(spw_tile)\n"
+                   "#define gridDim spw_grid_size(spw_tile)\n"
+                   "#if __CUDA_ARCH__ >= 900\n"
+                   "static __device__ __forceinline__ dim3 spw_in_clusters(dim3 blocks) {\n"
+                   "    dim3 size = __clusterDim();\n"
+                   "    return dim3(blocks.x / size.x, blocks.y / size.y, blocks.z / size.z);\n"
+                   "}\n"
+                   "#define __clusterIdx() spw_in_clusters(blockIdx)\n"
+                   "#define __clusterGridDimInClusters() spw_in_clusters(gridDim)\n"
+                   "#endif\n";
 
 /* `A *` alone does not match a pointer that is itself qualified. */
 #define ALSO_POINTS(qualifiers)                                                                    \
@@ -46,15 +46,15 @@ static const char cuda_type_tests[] =
     "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n" OTHER_POINTERS;
 
 translation translation_for(const source *source) {
-    return (translation){.path = source->files[SOURCE_MAIN].path,
-                         .flags = source->flags,
-                         .include_dirs = (const char *const *)source->include_dirs,
+    return (translation){.request = {.path = source->files[SOURCE_MAIN].path,
+                                     .flags = source->flags,
+                                     .include_dirs = (const char *const *)source->include_dirs},
                          .has_headers = source->file_count > SOURCE_DEFINES + 1};
 }
 
 static void end_prelude(translation *result) {
     const char *code = text_string(&result->code);
-    result->prelude_lines = line_of(code, code + result->code.length) - 1;
+    result->request.prelude_lines = line_of(code, code + result->code.length) - 1;
 }
 
 static editor begin_source(const outline *outline, translation *result) {
@@ -121,14 +121,8 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "}\n";
 
 /* The other work-item functions give the same answers in a tile as in the whole launch. */
-static const struct {
-    const char *name;
-    bool takes_dimension;
-} replaced[] = {{"get_global_id", true},
-                {"get_group_id", true},
-                {"get_num_groups", true},
-                {"get_global_size", true},
-                {"get_global_linear_id", false}};
+static const char replaced[] =
+    "get_global_id get_group_id get_num_groups get_global_size get_global_linear_id";
 
 /* A function is known by the first of its entries in the outline. The tag of a struct or an enum
  * may have the same name. */
@@ -139,18 +133,11 @@ static const entity_name *find_function(const outline *outline, const token *nam
     return each;
 }
 
-static bool is_replaced(const token *at) {
-    for (size_t i = 0; i < COUNT_OF(replaced); i++)
-        if (token_is(at, replaced[i].name))
-            return true;
-    return false;
-}
-
 /* A source that defines or undefines a work-item function's name would clash with a macro of that
  * name, or remove it. The names in such a source are replaced one by one instead. */
 static bool alters_replaced_names(const source *source) {
     for (const token *at = source->raw.first; at->kind; at++)
-        if (token_starts_directive(at, "define undef") && is_replaced(at + 2))
+        if (token_starts_directive(at, "define undef") && token_among(at + 2, replaced))
             return true;
     return false;
 }
@@ -163,18 +150,20 @@ static bool alters_replaced_names(const source *source) {
 static void define_replacements(const outline *outline, unsigned cut, text *out) {
     text_printf(out, "#define SPW_CUT %uu\n%s", cut, replacements);
     bool renames_by_macro = !alters_replaced_names(outline->source);
-    for (size_t i = 0; i < COUNT_OF(replaced); i++) {
-        const char *name = replaced[i].name;
-        bool takes_dimension = replaced[i].takes_dimension;
-        const token word = token_of(name);
+    for (substring word = {0}; next_word(replaced, ' ', &word);) {
+        const token *name = &(token){.text = word.start, .length = word.length};
+        bool takes_dimension = !token_is(name, "get_global_linear_id");
         /* Sources for OpenCL 1.2 often bring a get_global_linear_id of their own. */
-        if (!takes_dimension && find_function(outline, &word))
+        if (!takes_dimension && find_function(outline, name))
             continue;
         if (renames_by_macro)
-            text_printf(out, "#undef %s\n#define %s spw_%s\n", name, name, name);
-        text_printf(out, "#define spw_%s(%s) spw_%s(spw_place%s)\n", name,
-                    takes_dimension ? "d" : "", name + strlen("get_"),
-                    takes_dimension ? ", d" : "");
+            text_printf(out, "#undef %.*s\n#define %.*s spw_%.*s\n", TOKEN_TEXT(name),
+                        TOKEN_TEXT(name), TOKEN_TEXT(name));
+        text_printf(out,
+                    takes_dimension ? "#define spw_%.*s(d) spw_%.*s(spw_place, d)\n"
+                                    : "#define spw_%.*s() spw_%.*s(spw_place)\n",
+                    TOKEN_TEXT(name), (int)(word.length - strlen("get_")),
+                    word.start + strlen("get_"));
     }
 }
 
@@ -207,7 +196,7 @@ static void mark(call_graph *self, size_t function) {
 static bool add_calls(call_graph *self, const outline *outline, const entity *function) {
     size_t caller = (size_t)(find_function(outline, function->name) - outline->names);
     for (const token *at = function->body; at < function->end; at++) {
-        if (is_replaced(at) || is_unexpanded_macro(outline->source, at))
+        if (token_among(at, replaced) || is_unexpanded_macro(outline->source, at))
             mark(self, caller);
         const entity_name *callee = function_called_at(outline, at);
         if (!callee)
@@ -273,7 +262,7 @@ static void pass_place(editor *editor, const bool *callers, const token *first, 
         open_braces += token_is(at, "{");
         open_braces -= open_braces && token_is(at, "}");
         const entity_name *function = function_called_at(outline, at);
-        if (renames && !function && is_replaced(at)) {
+        if (renames && !function && token_among(at, replaced)) {
             editor_copy_up_to(editor, at);
             text_printf(editor->out, "spw_");
         }
@@ -319,20 +308,16 @@ static void add_opencl_parameters(editor *self, const signature *kernel) {
     text_printf(self->out, "%s" PLACE_PARAMETER, separator);
 }
 
-/* A pragma about floating point must come before the first statement of its block. */
-static void copy_leading_pragmas(editor *self, const token *brace) {
-    const token *at = self->outline->source->raw.first;
+/* The guards and the shifts go at the top of the kernel's own body, because `local` arrays may be
+ * declared neither in a wrapped function nor inside further braces. */
+static void add_opencl_prologue(editor *self, const signature *kernel, unsigned guarded) {
+    const token *brace = kernel->entity->body, *at = self->outline->source->raw.first;
+    editor_copy_through(self, brace);
+    /* A pragma about floating point must come before the first statement of its block. */
     for (; !brace->use && at->kind && at->text < token_origin(brace + 1); at++)
         if (at->text > brace->text && token_starts_directive(at, "pragma") &&
             (token_among(at + 2, "STDC float_control") || token_among(at + 3, "FP_CONTRACT fp")))
             editor_copy_through_directive(self, at);
-}
-
-/* The guards and the shifts go at the top of the kernel's own body, because `local` arrays may be
- * declared neither in a wrapped function nor inside further braces. */
-static void add_opencl_prologue(editor *self, const signature *kernel, unsigned guarded) {
-    editor_copy_through(self, kernel->entity->body);
-    copy_leading_pragmas(self, kernel->entity->body);
     for (unsigned d = 0; d < 3; d++)
         if (guarded >> d & 1)
             text_printf(self->out, " if (spw_get_global_id(%u) >= spw_get_global_size(%u)) return;",
@@ -363,11 +348,11 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, unsi
     pass_place(&editor, callers, code->first,
                kernel->named_elsewhere ? kernel->body_end : kernel->entity->first);
     if (kernel->named_elsewhere) {
-        result->entry = "spw_entry";
+        result->request.entry = "spw_entry";
         editor_copy_through(&editor, kernel->body_end);
         editor_go_back(&editor, kernel->entity->first);
         editor_drop(&editor, kernel->entity->name);
-        text_printf(editor.out, "%s", result->entry);
+        text_printf(editor.out, "%s", result->request.entry);
     }
     add_opencl_parameters(&editor, kernel);
     add_opencl_prologue(&editor, kernel, guarded);
@@ -391,12 +376,12 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, unsign
     editor_finish(&editor);
     for (size_t i = 0; i < kernel->count; i++)
         if (kernel->parameters[i].variable)
-            result->variables[result->variable_count++] = kernel->parameters[i].variable;
+            result->variables[result->request.variable_count++] = kernel->parameters[i].variable;
 }
 
 void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
                        unsigned guarded, translation *result) {
-    result->entry = kernel->entry;
+    result->request.entry = kernel->entry;
     if (outline->source->language == LANGUAGE_OPENCL)
         rewrite_opencl(outline, kernel, cut, guarded, result);
     else

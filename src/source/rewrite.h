@@ -4,16 +4,16 @@
 
 #include "source/signature.h"
 
+/* What a CUDA kernel learns of its tile: its first block, and the launch's blocks, along the cut.
+ */
+#define CUDA_TILE_TYPE "struct spw_tile_t { unsigned first, count; };\n"
+
 /* A text for the compiler, with its options. Running out of memory shows in `code`. */
 typedef struct translation {
     text code;
-    size_t prelude_lines;
-    const char *path, *flags;
-    const char *const *include_dirs; /* may be NULL */
-    bool has_headers;                /* files have been joined into the code */
-    const char *entry;
+    compile_request request; /* without its source and variables; `include_dirs` may be NULL */
+    bool has_headers;        /* files have been joined into the code */
     const char *variables[MAX_ARGUMENTS];
-    size_t variable_count;
 } translation;
 
 /* An empty text with the options of the source. The functions below append to one. */

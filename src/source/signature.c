@@ -204,10 +204,28 @@ static bool answers_to(const outline *outline, const entity *kernel, const char 
     return tokens_match(kernel->name, &wanted);
 }
 
-static spw_status refuse_choice(const source *source, const char *name, const char *present,
-                                const entity *match) {
+/* `present` is for the list of all kernels that messages show. */
+static spw_status find_kernel(const outline *outline, const char *name, text *present,
+                              const entity **found) {
+    const source *source = outline->source;
     const char *path = source->files[SOURCE_MAIN].path;
-    if (!*present)
+    size_t matches = 0;
+    for (size_t i = 0; i < outline->count; i++) {
+        const entity *each = &outline->entities[i];
+        if (!entity_is_kernel(outline, each))
+            continue;
+        text_printf(present, "%s", present->length ? ", " : "");
+        spell_full_name(outline, each, present);
+        if (!name || answers_to(outline, each, name)) {
+            *found = each;
+            matches++;
+        }
+    }
+    if (present->failed)
+        return fail_no_memory();
+    if (matches == 1)
+        return SPW_OK;
+    if (!present->length)
         return fail(SPW_ERROR_SOURCE,
                     "%s defines no kernel (`%s void NAME(...)`); if an #if hides it, give the "
                     "macro that it needs with %s",
@@ -215,40 +233,19 @@ static spw_status refuse_choice(const source *source, const char *name, const ch
                     setting_name(SETTING_DEFINES));
     if (!name && current_caller() == SPW_CALLER_COMMAND)
         return fail(SPW_ERROR_ARGUMENT, "%s has several kernels (%s); choose with %s:NAME", path,
-                    present, path);
+                    present->bytes, path);
     if (!name)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s has several kernels (%s); give the name of one after the path", path,
-                    present);
-    if (!match)
-        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name, present);
+                    present->bytes);
+    if (!matches)
+        return fail(SPW_ERROR_ARGUMENT, "%s has no kernel '%s'; it has %s", path, name,
+                    present->bytes);
     return source_refuse(
-        source, match->name,
+        source, (*found)->name,
         "'%s' is defined more than once; name its namespace, or give each overload or "
         "specialisation a name of its own",
         name);
-}
-
-static spw_status find_kernel(const outline *outline, const char *name, const entity **found) {
-    text present = {0};
-    size_t matches = 0;
-    *found = NULL;
-    for (size_t i = 0; i < outline->count; i++) {
-        const entity *each = &outline->entities[i];
-        if (!entity_is_kernel(outline, each))
-            continue;
-        text_printf(&present, "%s", present.length ? ", " : "");
-        spell_full_name(outline, each, &present);
-        if (!name || answers_to(outline, each, name)) {
-            *found = each;
-            matches++;
-        }
-    }
-    spw_status status = text_status(&present);
-    if (!status && matches != 1)
-        status = refuse_choice(outline->source, name, text_string(&present), *found);
-    text_free(&present);
-    return status;
 }
 
 /* A template's arguments become part of generated source, so they must be one list and nothing
@@ -316,9 +313,11 @@ spw_status signature_add(signature *self, source_parameter **added) {
 }
 
 spw_status signature_read(const outline *outline, const char *name, signature *self) {
-    const entity *kernel;
+    const entity *kernel = NULL;
+    text present = {0};
     *self = (signature){0};
-    spw_status status = find_kernel(outline, name, &kernel);
+    spw_status status = find_kernel(outline, name, &present, &kernel);
+    text_free(&present);
     if (status)
         return status;
     *self = (signature){.entity = kernel,

@@ -176,8 +176,8 @@ static spw_status copy_include_dirs(source *self, const char *path, const char *
 /* Macros and headers that came in through a flag would be missing from the cache key and from the
  * reading of the source, so such flags are refused. */
 static spw_status copy_flags(source *self, const char *flags) {
-    for (const char *flag = flags; *(flag += strspn(flag, " ")); flag += strcspn(flag, " ")) {
-        token word = {.text = flag, .length = strcspn(flag, " ")};
+    for (substring flag = {0}; next_word(flags, ' ', &flag);) {
+        token word = {.text = flag.start, .length = flag.length};
         if (token_among(&word, "-D* -I* -include* --include* --pre-include* --define*"))
             return fail(SPW_ERROR_ARGUMENT,
                         "'%.*s' cannot be a compiler flag; give macros and include folders through "
@@ -327,8 +327,6 @@ void source_place_directive(source_place place, text *out) {
 }
 
 code_place source_code_place(const source *self, const token *at) {
-    if (!at)
-        return (code_place){0};
     source_place place = source_locate(self, token_origin(at));
     return code_place_in(place.file->path, place.file->content.bytes, place.at);
 }
@@ -350,6 +348,6 @@ spw_status source_check_nesting(const source *self, const token_list *tokens) {
 }
 
 void source_blame(const source *self, const token *at) {
-    source_place place = source_locate(self, token_origin(at));
-    point_at(place.file->path, place.file->content.bytes, place.at);
+    code_place place = source_code_place(self, at);
+    code_place_blame(&place);
 }

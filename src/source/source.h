@@ -90,7 +90,7 @@ typedef struct source_place {
 source_place source_locate(const source *self, const char *at);
 /* Appends a #line, on a line of its own. */
 void source_place_directive(source_place place, text *out);
-/* The place of a token in the user's own file. `at` may be NULL, which gives no place. */
+/* The place of a token in the user's own file. */
 code_place source_code_place(const source *self, const token *at);
 /* Refuses brackets that are nested very deeply. Finding a bracket's partner takes a search, so the
  * depth multiplies the time of all reading. */
@@ -99,11 +99,5 @@ MUST_CHECK spw_status source_check_nesting(const source *self, const token_list 
 #define source_refuse(self, at, ...)                                                               \
     (set_message(__VA_ARGS__), source_blame(self, at), (spw_status)SPW_ERROR_SOURCE)
 void source_blame(const source *self, const token *at);
-
-/* NVRTC has no host headers. The first function appends what stands for the #include of a header
- * that was not found, or returns false if the #include must stay. The second appends the macros and
- * types that nvcc provides without any include. */
-bool cuda_header_replace(const token *name, bool quoted, text *out);
-void cuda_header_implicit(const source *source, text *out);
 
 #endif

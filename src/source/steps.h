@@ -9,9 +9,9 @@
  * source has no conditionals and all its macros are plain numbers. */
 MUST_CHECK spw_status preprocess(const compiler *compiler, source *source);
 
-/* These refuse code that is nested so deeply that the device's compiler, which runs in the caller's
- * process, would overflow its stack. The first checks the conditions of #if and #elif. The second
- * checks the code, or as much as was read of a source that has no outline, which is then NULL. */
+/* Both checks refuse text that is nested so deeply that the device's compiler, which runs in the
+ * caller's process, would overflow its stack. The conditions are those of #if and #elif. Without an
+ * outline, which is then NULL, the code is as much as has been read of the source. */
 MUST_CHECK spw_status depth_check_conditions(const source *source);
 MUST_CHECK spw_status depth_check_code(const source *source, const outline *outline);
 
