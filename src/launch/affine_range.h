@@ -28,7 +28,7 @@ static inline uint64_t affine_range_at(const affine_range *self, affine_bound bo
 
 /* These give the same answers as use_begin and use_end. */
 static inline uint64_t affine_range_begin(const launch *launch, const affine_range *self,
-                                          reach reach, uint64_t group) {
+                                          reach_kind reach, uint64_t group) {
     if (self->general)
         return use_begin(launch, self->general, reach, group);
     if (group >= launch->end_group || (reach == WRITTEN && !self->writes))
@@ -36,8 +36,8 @@ static inline uint64_t affine_range_begin(const launch *launch, const affine_ran
     return affine_range_at(self, self->begin, group);
 }
 
-static inline uint64_t affine_range_end(const launch *launch, const affine_range *self, reach reach,
-                                        uint64_t group) {
+static inline uint64_t affine_range_end(const launch *launch, const affine_range *self,
+                                        reach_kind reach, uint64_t group) {
     if (self->general)
         return use_end(launch, self->general, reach, group);
     if (group == 0 || (reach == WRITTEN && !self->writes))

@@ -159,11 +159,11 @@ static spw_status add_clause(extent *self, const call *call, const clause_pace *
     spw_status status = is_reshaped ? check_reshaped(self, call, pace) : SPW_OK;
     if (status || pace->rows == 0)
         return status;
-    uint64_t reach = divide_up(multiply_or_max(pace->offset, self->rows_a_group), pace->rows);
-    if (reach > MAX_ARRAY_BYTES)
+    uint64_t halo = divide_up(multiply_or_max(pace->offset, self->rows_a_group), pace->rows);
+    if (halo > MAX_ARRAY_BYTES)
         return fail(SPW_ERROR_ARGUMENT, "%s reaches further than any array is long", clause->text);
-    self->reach = max_u64(self->reach, reach);
-    self->write_reach = max_u64(self->write_reach, rule->writes ? reach : 0);
+    self->halo = max_u64(self->halo, halo);
+    self->write_halo = max_u64(self->write_halo, rule->writes ? halo : 0);
     self->layered |= rule->layers > 1;
     self->bytes_a_group[clause->parameter] = multiply_or_max(pace->rows, rule->row_bytes);
     uint64_t elements = multiply_or_max(pace->rows, rule->layers * rule->row_bytes) /

@@ -14,8 +14,8 @@ typedef struct extent {
     uint64_t real_items; /* the work-items within the extent; set even without frames */
     size_t argument;
     uint64_t rows_a_group;
-    uint64_t reach, write_reach; /* how far beyond its own rows a group touches, and writes */
-    uint64_t most_length;        /* of a frame whose indices fit an int */
+    uint64_t halo, write_halo; /* how far beyond its own rows a group touches, and writes */
+    uint64_t most_length;      /* of a frame whose indices fit an int */
     bool wraps;
     bool layered;            /* some array is cut on an inner bracket */
     uint64_t *bytes_a_group; /* by argument: how far its pointer moves as the frame does */
@@ -33,7 +33,7 @@ MUST_CHECK spw_status extent_counts_items(const call *call, items items, bool *r
 /* How many rows a frame extends beyond its tile, on each side. Both sides are padded, because a
  * kernel may test for an edge on a side where it has no halo. */
 static inline uint64_t extent_pad(const extent *self) {
-    return 2 * self->reach + 1;
+    return 2 * self->halo + 1;
 }
 
 /* Whether a tile needs its arrays in a shape that they do not have: packed, or joined end to end.

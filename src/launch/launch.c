@@ -104,7 +104,7 @@ static bool has_conflict(launch view, const use *use) {
             use_end(&view, use, TOUCHED, group) <= use_begin(&view, use, WRITTEN, group))
             return false;
     /* A single group that wraps would meet its own recomputed copy. */
-    return groups > 1 || (use->shape.periodic && view.extent.reach);
+    return groups > 1 || (use->shape.periodic && view.extent.halo);
 }
 
 /* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
@@ -155,7 +155,7 @@ static void check_recomputing(launch_builder *self) {
         if (!use->writes || use->shape.periodic)
             continue;
         launch->alone = true;
-        if (extent->write_reach || extent->length % extent->rows_a_group)
+        if (extent->write_halo || extent->length % extent->rows_a_group)
             self->uncuttable = use;
     }
 }
@@ -215,7 +215,7 @@ static spw_status add_uses(launch_builder *self) {
         return status;
     /* Without a halo nothing is read across the ends, so wrapping is needless, and recomputed
      * groups would be counted twice in an accumulator. */
-    if (launch->extent.reach == 0 && access_has_accumulator(declared))
+    if (launch->extent.halo == 0 && access_has_accumulator(declared))
         launch->extent.wraps = false;
     /* The kernel must turn away work-items past the extent, so they count as padding. */
     if (launch->extent.real_items)

@@ -88,18 +88,18 @@ static inline layering use_shape(const launch *launch, const use *self) {
     return launch->reshaped ? self->shape : layering_flat(self->array);
 }
 
-typedef enum reach {
+typedef enum reach_kind {
     TOUCHED,
     WRITTEN
-} reach;
+} reach_kind;
 
 /* The groups from `group` on reach no byte below use_begin, and the groups before `group` reach no
  * byte from use_end on. Neither function ever decreases as `group` grows. */
-uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group);
-uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t group);
+uint64_t use_begin(const launch *launch, const use *self, reach_kind reach, uint64_t group);
+uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64_t group);
 
 /* What the groups that have not run will reach, and what they will replace without reading. */
-span use_span(const launch *launch, const use *self, reach reach);
+span use_span(const launch *launch, const use *self, reach_kind reach);
 span use_filled(const launch *launch, const use *self);
 
 #endif

@@ -74,7 +74,7 @@ static bool are_groups_of(const launch *launch, spw_span groups) {
     int64_t all = part_all_groups(launch);
     /* The groups may go round a ring many times, but not so often that the position of a byte
      * overflows. */
-    int64_t beyond = launch->extent.wraps ? 1024 * (all + (int64_t)launch->extent.reach) : 0;
+    int64_t beyond = launch->extent.wraps ? 1024 * (all + (int64_t)launch->extent.halo) : 0;
     return groups.begin < groups.end && groups.begin >= -beyond && groups.end <= all + beyond;
 }
 

@@ -32,7 +32,7 @@ static uint64_t row_start(const launch *launch, const use *self, const rule *rul
                                                     : min_u64(start, self->shape.layer_bytes);
 }
 
-uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t group) {
+uint64_t use_begin(const launch *launch, const use *self, reach_kind reach, uint64_t group) {
     if (group >= launch->end_group || (reach == WRITTEN && !self->writes))
         return UINT64_MAX;
     if (counts_as_whole(launch, self))
@@ -45,7 +45,7 @@ uint64_t use_begin(const launch *launch, const use *self, reach reach, uint64_t 
     return begin;
 }
 
-uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t group) {
+uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64_t group) {
     if (group == 0 || (reach == WRITTEN && !self->writes))
         return 0;
     if (counts_as_whole(launch, self))
@@ -57,7 +57,7 @@ uint64_t use_end(const launch *launch, const use *self, reach reach, uint64_t gr
     return end;
 }
 
-span use_span(const launch *launch, const use *self, reach reach) {
+span use_span(const launch *launch, const use *self, reach_kind reach) {
     return (span){use_begin(launch, self, reach, launch->first_group),
                   use_end(launch, self, reach, launch->end_group)};
 }

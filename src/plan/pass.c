@@ -67,7 +67,7 @@ void pass_finish(pass *self) {
 
 /* How many rows a launch that wraps makes the earlier launches run past each end of the extent. */
 static uint64_t overrun(const extent *self) {
-    return self->reach + self->write_reach + self->rows_a_group - 1;
+    return self->halo + self->write_halo + self->rows_a_group - 1;
 }
 
 /* Returns false if a launch with this extent cannot share the frame. */
@@ -119,11 +119,11 @@ static uint64_t unroll(pass *self) {
         launch *launch = &self->launches[k];
         const extent *extent = &launch->extent;
         uint64_t size = extent->rows_a_group;
-        uint64_t groups = divide_up(needed.end + extent->write_reach, size);
-        launch->first_group = (needed.begin - extent->write_reach) / size;
+        uint64_t groups = divide_up(needed.end + extent->write_halo, size);
+        launch->first_group = (needed.begin - extent->write_halo) / size;
         launch->end_group = launch->grid.groups[launch->grid.cut] = groups;
         launch->real_items = launch->grid.global[launch->grid.cut] = groups * size;
-        needed = (span){launch->first_group * size - extent->reach, groups * size + extent->reach};
+        needed = (span){launch->first_group * size - extent->halo, groups * size + extent->halo};
     }
     return lead;
 }

@@ -26,7 +26,7 @@ static bool is_at_end(const guarded_buffer *buffer, guard_side side) {
 static bool goes_round(const sample *sample, const guarded_buffer *buffer, guard_side side,
                        int64_t furthest) {
     const extent *extent = &sample->launch->extent;
-    if (!extent->reach || extent->wraps || !is_at_end(buffer, side ? SIDE_BEFORE : SIDE_AFTER))
+    if (!extent->halo || extent->wraps || !is_at_end(buffer, side ? SIDE_BEFORE : SIDE_AFTER))
         return false;
     spw_span rows = frame_rows(&sample->frame, extent);
     int64_t row_bytes = (int64_t)buffer->row_bytes;
@@ -286,8 +286,8 @@ static spw_status try_frame(sample *sample, const trial *baseline, sample_frame 
 static bool can_frame_whole(const sample *sample) {
     const extent *extent = &sample->launch->extent;
     uint64_t step = extent->rows_a_group;
-    bool crosses_wrap = sample->groups.begin * step < extent->reach ||
-                        sample->groups.end * step + extent->reach > extent->length;
+    bool crosses_wrap = sample->groups.begin * step < extent->halo ||
+                        sample->groups.end * step + extent->halo > extent->length;
     return extent->length <= (extent->layered ? sample->frame.length : extent->most_length) &&
            !(extent->wraps && crosses_wrap);
 }
@@ -296,7 +296,7 @@ static bool can_frame_whole(const sample *sample) {
  * long. */
 static sample_frame frame_at_wrap(const sample *sample) {
     const extent *extent = &sample->launch->extent;
-    int64_t halo = (int64_t)extent->reach;
+    int64_t halo = (int64_t)extent->halo;
     spw_span rows =
         signed_overlap(frame_rows(&sample->frame, extent), (spw_span){0, (int64_t)extent->length});
     sample_frame result = {rows.begin / (int64_t)extent->rows_a_group,

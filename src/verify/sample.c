@@ -20,7 +20,7 @@ sample_frame sample_frame_with(const sample *self, uint64_t further) {
     extent wider = self->launch->extent;
     if (!wider.rows_a_group)
         return (sample_frame){0};
-    wider.reach += further;
+    wider.halo += further;
     uint64_t lead = wider.wraps ? divide_up(extent_pad(&wider), wider.rows_a_group) : 0;
     span groups = {self->groups.begin + lead, self->groups.end + lead};
     frame frame = extent_frame(&wider, &self->launch->grid, groups);
@@ -38,7 +38,7 @@ spw_span buffer_held(const guarded_buffer *self, const sample *sample, const sam
     return shape->layers == 1 ? self->held : signed_scale(rows, (int64_t)shape->row_bytes);
 }
 
-static spw_span declared_bytes(const sample *self, const use *use, reach reach) {
+static spw_span declared_bytes(const sample *self, const use *use, reach_kind reach) {
     const launch *launch = self->launch;
     if (reach == WRITTEN && !use->writes)
         return (spw_span){0, 0};
@@ -75,7 +75,7 @@ static spw_span compared_bytes(const sample *self, const guarded_buffer *buffer)
     spw_span array = buffer_array(buffer);
     const layering *shape = &buffer->use->shape;
     if (shape->periodic) {
-        int64_t shared = (int64_t)(self->launch->extent.write_reach * shape->row_bytes);
+        int64_t shared = (int64_t)(self->launch->extent.write_halo * shape->row_bytes);
         array.begin = buffer->written.end > array.end ? shared : 0;
         array.end -= shared;
     }

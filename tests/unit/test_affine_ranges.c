@@ -29,7 +29,7 @@ TEST(both_forms_agree) {
         const affine_range range = affine_range_make(&launch, &use);
         closed += !range.general;
         for (uint64_t group = 0; group <= launch.end_group; group++)
-            for (reach reach = TOUCHED; reach <= WRITTEN; reach++) {
+            for (reach_kind reach = TOUCHED; reach <= WRITTEN; reach++) {
                 assert_int_equal(affine_range_begin(&launch, &range, reach, group),
                                  use_begin(&launch, &use, reach, group));
                 assert_int_equal(affine_range_end(&launch, &range, reach, group),
