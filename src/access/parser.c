@@ -111,7 +111,7 @@ static spw_status find_named(declaration_parser *self, const char *expected, con
 static spw_status read_extent(declaration_parser *self) {
     if (self->result->has_extent)
         return reject(self, "a declaration has at most one extent");
-    size_t index;
+    size_t index = 0;
     spw_status status =
         find_named(self, "the argument that gives the length of the cut dimension",
                    "is not a parameter, so tiles cannot be given their own", &index);
@@ -325,7 +325,7 @@ static void explain_odd_character(const declaration_parser *self) {
 }
 
 static void put_constants_in(const declaration_parser *self, expression *formula) {
-    for (size_t i = 0; i < formula->count; i++) {
+    for (size_t i = 0; self->constants && i < formula->count; i++) {
         step *at = &formula->steps[i];
         size_t index = (size_t)at->operand, first = self->kernel->parameter_count;
         if (at->operation == PUSH_VALUE && index >= first)

@@ -188,13 +188,13 @@ static spw_status compile_for_tiles(const kernel_description *kernel, const sour
 static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
                         program *result) {
     source_kernel *first = kernel->code;
+    const compiler wanted = {device, first->compiler.report};
     for (const source_kernel *each = first; each; each = each->next)
         if (each->compiler.device == device)
             return compile_for_tiles(kernel, each, guarded, result);
     /* Each compiler has macros of its own, so a source can mean something else on another device.
      * It is therefore read again, and the two descriptions are compared. */
-    source_kernel *self =
-        create((compiler){device, first->compiler.report}, first->name, first->access);
+    source_kernel *self = create(wanted, first->name, first->access);
     kernel_description seen = {.hooks = kernel->hooks, .code = self};
     spw_status status = self ? source_init_like(&self->source, &first->source) : fail_no_memory();
     if (!status)
