@@ -130,12 +130,10 @@ def compare(device, oracle, tmp_path):
     """Checks scenarios against plain launches. Each budget gets one context, which they share."""
 
     def check(scenarios, budgets, verifies=False, **options):
-        expectations = [oracle.play(scenario) for scenario in scenarios]
+        expectations = [(scenario, oracle.play(scenario)) for scenario in scenarios]
         for budget in budgets:
             with Context(device.id, memory=budget, **options) as context:
-                player = Player(context, device, tmp_path, verifies)
-                for scenario, expected in zip(scenarios, expectations, strict=True):
-                    player.check(scenario, expected, budget)
+                Player(context, device, tmp_path, verifies).check(expectations, budget)
 
     return check
 

@@ -10,8 +10,7 @@ from tests.support import c_api
 from tests.support.command import KIB, MIB, Device
 from tests.support.kernels import AXPY, STENCIL, assert_same_bits, noise, stencil
 from tests.support.package import like, refusal, reported, stencil_steps
-from tests.support.random_chains import GRID_BYTES, random_chain
-from tests.support.random_extents import random_extent_chain
+from tests.support.random_chains import GRID_BYTES, random_chain, random_extent_chain
 from tests.support.scenarios import Player, expectations, heat_steps, seeds
 
 EXTREMES = """\
@@ -61,9 +60,7 @@ def play(devices, scenarios, settings):
     played = expectations(first, scenarios)
     for options in settings:
         with Context(devices, **options) as context:
-            player = Player(context, first, Path())
-            for scenario, expected in played:
-                player.check(scenario, expected, options.get("memory"))
+            Player(context, first, Path()).check(played, options.get("memory"))
             assert_all_worked(context, 1e-9)
 
 

@@ -242,10 +242,9 @@ def test_a_fault_in_mid_chain_never_gives_a_wrong_value(layered, budget, moment,
 
 
 def check_chains(device_id):
+    chains = pickle.loads(Path("chains.pickle").read_bytes())
     with Context(device_id) as context:
-        player = Player(context, Device(device_id), Path())
-        for scenario, expected in pickle.loads(Path("chains.pickle").read_bytes()):
-            player.check(scenario, expected)
+        Player(context, Device(device_id), Path()).check(chains)
 
 
 @pytest.mark.parametrize("batch", seeds(3))

@@ -38,7 +38,7 @@ from tests.support.kernels import (
     stencil_line,
 )
 from tests.support.paths import BUILD, COMMAND, LIBRARY, ROOT
-from tests.support.random_extents import BLENDS, blend_access
+from tests.support.random_chains import BLENDS, blend_access
 from tests.support.scenarios import seeds
 from tests.support.shell import need
 

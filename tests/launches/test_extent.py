@@ -8,7 +8,7 @@ from tests.support import c_api
 from tests.support.command import KIB, MIB, WRONG_COMMAND
 from tests.support.kernels import assert_same_bits, noise
 from tests.support.package import load_kernel, reported
-from tests.support.random_extents import BLENDS, blend_access, random_extent_chain
+from tests.support.random_chains import BLENDS, blend_access, random_extent_chain
 from tests.support.scenarios import Create, Launch, Read, Scenario, seeds
 
 PLACES = """\

@@ -14,7 +14,7 @@ from tests.support.kernels import (
     stencil_line,
 )
 from tests.support.package import load_kernel
-from tests.support.random_extents import random_extent_chain
+from tests.support.random_chains import random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
 from tests.support.scenarios import Read, seeds
 

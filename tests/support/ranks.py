@@ -16,10 +16,8 @@ import pytest
 from spillway import Context
 from tests.support import c_api
 from tests.support.command import HANG_SECONDS, PIPES, Device
-from tests.support.kernels import assert_same_bits
 from tests.support.paths import BUILD
-from tests.support.random_chains import random_chain
-from tests.support.random_extents import random_extent_chain
+from tests.support.random_chains import random_chain, random_extent_chain
 from tests.support.scenarios import Launch, Player, expectations
 
 MPI_LIBRARY = BUILD / "lib" / "libspillway_mpi.so"
@@ -92,14 +90,11 @@ def play(device_id, folder, budget, *seeds):
     own_folder.mkdir()
     scenarios = [each for seed in seeds for each in scenarios_of(int(seed))]
     with Context(device_id, memory=int(budget) or None) as context:
-        player = Player(context, device, own_folder)
         # MPI may be called only from the thread that started it, which must be the context's.
         assert c_api.on_worker(context, mpi.spw_mpi_create, None, ctypes.byref(job)) == 0
         assert c_api.on_worker(context, mpi.spw_mpi_attach, job, context) == 0
         try:
-            for scenario, seen in expectations(device, scenarios):
-                for actual, (name, expected) in zip(player.play(scenario), seen, strict=True):
-                    assert_same_bits(actual, expected, f"{name} of {scenario}")
+            Player(context, device, own_folder).check(expectations(device, scenarios))
         finally:
             c_api.on_worker(context, mpi.spw_mpi_detach, job)
         c_api.on_worker(context, mpi.spw_mpi_destroy, job)

@@ -196,19 +196,21 @@ class Player:
         self.arrays[action.name].save(self.folder / "output.npy")
         return np.load(self.folder / "output.npy")
 
-    def check(self, scenario, expected, budget=None):
-        story = f"budget {budget}: {scenario}"
-        tiles_before = self.context.report().tiles
-        try:
-            seen = self.play(scenario)
-        except Exception as error:
-            raise AssertionError(f"{error}\n{story}") from error
-        for number, (actual, (name, values)) in enumerate(zip(seen, expected, strict=True)):
-            assert_same_bits(actual, values, f"read {number}, of {name}, at {story}")
-        report = self.context.report()
-        if budget:
-            assert report.peak_device_bytes <= budget, story
-            assert scenario.cut_bytes <= budget or report.tiles - tiles_before > 1, story
+    def check(self, expectations, budget=None):
+        """Plays each scenario, and compares what the host sees with the oracle's values."""
+        for scenario, expected in expectations:
+            story = f"budget {budget}: {scenario}"
+            tiles_before = self.context.report().tiles
+            try:
+                seen = self.play(scenario)
+            except Exception as error:
+                raise AssertionError(f"{error}\n{story}") from error
+            for number, (actual, (name, values)) in enumerate(zip(seen, expected, strict=True)):
+                assert_same_bits(actual, values, f"read {number}, of {name}, at {story}")
+            report = self.context.report()
+            if budget:
+                assert report.peak_device_bytes <= budget, story
+                assert scenario.cut_bytes <= budget or report.tiles - tiles_before > 1, story
 
 
 HEAT = re.sub(
