@@ -99,12 +99,10 @@ void object_set_parent(object *self, object *parent, uint64_t offset) {
     self->memory.origin = parent->memory.origin + offset;
 }
 
+/* The caller takes the table's hold over. */
 static void unpublish(object *self) {
-    if (!self->handle)
-        return;
     handles_remove(&objects, self->handle);
     self->handle = NULL;
-    object_let_go(self);
 }
 
 static void drop_dependent(object *owner);
@@ -118,8 +116,10 @@ static void end(object *self) {
         active_policy->ended(self);
     for (uint32_t i = 0; self->kind == KERNEL && i < self->kernel.count; i++)
         argument_set(&self->kernel.arguments[i], HOLDS_NOTHING, 0, NULL, NULL);
-    if (!active_policy->keeps_released)
+    if (self->handle && !active_policy->keeps_released) {
         unpublish(self);
+        self->holders--;
+    }
     drop_dependent(self->parent);
     if (self->kind != CONTEXT)
         drop_dependent(self->context);
@@ -131,14 +131,18 @@ static void drop_dependent(object *owner) {
         end(owner);
 }
 
-void object_release(object *self) {
-    if (self->references == 0 || --self->references > 0)
-        return;
-    object_hold(self);
+static void note_last_release(object *self) {
     if (self->kind == SVM && svm_overlapping(self) == self)
         (void)tdelete(self, &svm_by_address, compare_ranges);
     if (active_policy->released)
         active_policy->released(self);
+}
+
+void object_release(object *self) {
+    if (self->references == 0 || --self->references > 0)
+        return;
+    object_hold(self);
+    note_last_release(self);
     if (self->dependents == 0)
         end(self);
     object_let_go(self);
@@ -149,10 +153,10 @@ bool object_publish(object *self, void *handle) {
     while ((stale = object_find(handle)) ||
            (self->kind == SVM && (stale = svm_overlapping(self)))) {
         /* The handle goes first, so that the policy does not give a dead handle to the driver. */
-        object_hold(stale);
         unpublish(stale);
-        stale->references = min_u64(stale->references, 1);
-        object_release(stale);
+        if (stale->references)
+            note_last_release(stale);
+        stale->references = 0;
         end(stale);
         object_let_go(stale);
     }

@@ -92,12 +92,6 @@ static void study_parameter(api_parameter *self, const char *start, const char *
     self->role = role_of(type, self);
 }
 
-static const char *end_of_parameter(const char *at) {
-    for (int depth = 0; *at && (depth > 0 || (*at != ',' && *at != ')')); at++)
-        depth += (*at == '(') - (*at == ')');
-    return at;
-}
-
 static void study_function(api_function *self) {
     self->creates = kind_of(self->result, "", "");
     self->returns_code = same_string(self->result, "cl_int");
@@ -107,7 +101,9 @@ static void study_function(api_function *self) {
         return;
     for (const char *at = self->declaration; *at && *at != ')' && self->count < MOST_PARAMETERS;) {
         const char *start = at + 1 + strspn(at + 1, " ");
-        at = end_of_parameter(start);
+        at = start;
+        for (int depth = 0; *at && (depth > 0 || (*at != ',' && *at != ')')); at++)
+            depth += (*at == '(') - (*at == ')');
         study_parameter(&self->parameters[self->count], start, at);
         self->has_code |= self->parameters[self->count++].role == ROLE_CODE_OUT;
     }
