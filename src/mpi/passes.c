@@ -378,8 +378,7 @@ void passes_run(spw_mpi *job, size_t left) {
         if (!ranks_agree(job, digest_of(job, most), &depth))
             return;
         job_pass pass = survey(job, depth);
-        /* A shorter pass recomputes only groups that a longer pass would, so this cannot give up.
-         */
+        /* A shorter pass recomputes no more than a longer pass, so this cannot give up. */
         plan_groups(job, depth, MOST_DEPTH);
         fetch_halos(job, &pass);
         for (size_t k = 0; !job->status && k < depth; k++)

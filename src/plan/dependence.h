@@ -5,8 +5,7 @@
  * write what they will touch. Its own remaining groups then join the frontiers.
  *
  * Rounds and the left side of a border go forward from the first group. The right side of a border
- * goes backward from the last. The functions are inline because planning spends its time in them.
- */
+ * goes backward from the last. The functions are inline because planning spends its time here. */
 #ifndef SPW_PLAN_DEPENDENCE_H
 #define SPW_PLAN_DEPENDENCE_H
 

@@ -11,8 +11,7 @@
 void invariants_of_plan(const plan *plan, const limits *limits, resident_set residents);
 
 /* In the walk's latest round, every group runs once, after the groups that it depends on, and finds
- * its bytes in the windows. Windows and copies stay inside their buffers, and keep the alignment.
- */
+ * its bytes in the windows. Windows and copies stay aligned, and inside their buffers. */
 void invariants_of_round(const walk *walk);
 
 /* Neither of two slabs that run at once touches what the other writes. */

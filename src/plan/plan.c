@@ -100,8 +100,7 @@ static bool estimate(pass *pass, const limits *limits, size_t depth, double *sec
     return true;
 }
 
-/* Past the cheap depths, a saved trip over the bus has to pay for smaller tiles and more copying.
- */
+/* Past the cheap depths, a saved trip over the bus must pay for smaller tiles and more copies. */
 static size_t best_depth(pass *pass, const limits *limits, size_t most) {
     size_t best = max_u64(deepest_cheap(pass, limits, most), 1), depth = best;
     double least_cost, cost;

@@ -85,8 +85,7 @@ typedef struct plan {
     forecast forecast;
 } plan;
 
-/* Plans the first of the passes that run the chain's due launches. Finish the plan, failed or not.
- */
+/* Plans the next pass over the chain's due launches. Finish the plan, failed or not. */
 MUST_CHECK spw_status plan_make(plan *self, chain chain, const limits *limits,
                                 resident_set residents);
 void plan_finish(plan *self);

@@ -140,8 +140,7 @@ static bool fits(const round_search *self, uint64_t rounds, uint64_t samples) {
 }
 
 /* Goes up from the fastest number of rounds until the pass fits. The memory that it takes beyond
- * the least falls about in proportion to the number of rounds, which gives the size of each step.
- */
+ * the least falls about in proportion to the number of rounds, which sizes each step. */
 static bool find_rounds(const round_search *self, bool exact) {
     const pass *pass = self->pass;
     uint64_t most = pass_most_rounds(pass), rounds = min_u64(best_rounds(pass, self->limits), most);

@@ -18,9 +18,9 @@ spw_status walk_init(walk *self, pass *pass) {
                    .actions = calloc(most_actions, sizeof *self->actions),
                    .origins = calloc(pass->array_count + 1, sizeof *self->origins),
                    .held = calloc(pass->array_count + 1, sizeof *self->held),
-                   .before = calloc(pass->depth, sizeof *self->before),
-                   .after = calloc(pass->depth, sizeof *self->after)};
-    if (!self->actions || !self->origins || !self->held || !self->before || !self->after)
+                   .before = pass->before,
+                   .after = pass->after};
+    if (!self->actions || !self->origins || !self->held)
         return fail_no_memory();
     pass_progress(pass, 0, self->after);
     return SPW_OK;
@@ -30,8 +30,6 @@ void walk_finish(walk *self) {
     free(self->actions);
     free(self->origins);
     free(self->held);
-    free(self->before);
-    free(self->after);
     *self = (walk){0};
 }
 
@@ -68,16 +66,6 @@ static void add_copies(walk *self, action_kind kind, size_t index, span bytes, s
     }
 }
 
-static void move_frame(walk *self) {
-    const shared_frame *frame = &self->pass->frame;
-    uint64_t needed = pass_rows(self->pass, self->pass->needed).begin;
-    if (needed == UINT64_MAX)
-        return;
-    self->first_row = round_down(subtract_or_zero(needed, frame->pad), frame->step);
-    if (!frame->wraps)
-        self->first_row = min_u64(self->first_row, frame->total - frame->length);
-}
-
 /* Moves a window on. The bytes that it has already are shifted, and the others are fetched. */
 static void slide(walk *self, size_t index, span needed) {
     const pass_array *array = &self->pass->arrays[index];
@@ -112,7 +100,13 @@ bool walk_next(walk *self) {
     self->action_count = 0;
 
     pass_needs(pass, self->before, self->after, pass->needed);
-    move_frame(self);
+    const shared_frame *frame = &pass->frame;
+    uint64_t first_row = pass_rows(pass, pass->needed).begin;
+    if (first_row != UINT64_MAX) {
+        first_row = round_down(subtract_or_zero(first_row, frame->pad), frame->step);
+        self->first_row =
+            frame->wraps ? first_row : min_u64(first_row, frame->total - frame->length);
+    }
     for (size_t i = 0; i < pass->array_count; i++)
         slide(self, i, pass->needed[i]);
 

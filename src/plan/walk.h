@@ -38,7 +38,8 @@ typedef struct walk {
     uint64_t *before, *after; /* by launch: its first group that has not run */
 } walk;
 
-/* The plan's changes of resident buffers must have been made. Finish the walk, failed or not. */
+/* The plan's changes of resident buffers must have been made. The walk uses the pass's room to work
+ * in, so the pass must not be measured meanwhile. Finish the walk, failed or not. */
 MUST_CHECK spw_status walk_init(walk *self, pass *pass);
 void walk_finish(walk *self);
 

@@ -2,7 +2,6 @@
  * kernel's signature, and a launch passes the bound arguments to the engine by index. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -133,18 +132,6 @@ static void set_scalar(spw_kernel *self, size_t index, const void *bytes) {
                                          self->parameters[index]->element_bytes);
 }
 
-static spw_status refuse_number(const spw_parameter *parameter, number value) {
-    char spelt[32];
-    if (value.kind == NUMBER_REAL)
-        (void)snprintf(spelt, sizeof spelt, "%.15g", value.as_real);
-    else if (value.kind == NUMBER_SIGNED)
-        (void)snprintf(spelt, sizeof spelt, "%" PRId64, value.as_signed);
-    else
-        (void)snprintf(spelt, sizeof spelt, "%" PRIu64, value.as_unsigned);
-    return fail(SPW_ERROR_ARGUMENT, "%s does not fit %s, whose type is %s", spelt, parameter->name,
-                parameter->type_name);
-}
-
 static spw_status bind_number(spw_kernel *self, const char *name, number value) {
     size_t index;
     spw_status status = kernel_find_parameter(self, name, SPW_PARAMETER_SCALAR, &index);
@@ -158,12 +145,20 @@ static spw_status bind_number(spw_kernel *self, const char *name, number value) 
     bool is_whole = value.kind != NUMBER_REAL || value.as_real == trunc(value.as_real);
     bool is_bit = number_as_real(value) == 0 || number_as_real(value) == 1;
     char bytes[sizeof(uint64_t)];
-    if ((type_letter(parameter->type) != 'f' && !is_whole) ||
-        (parameter->type == SPW_TYPE_BOOL && !is_bit) ||
-        !number_store(value, parameter->type, bytes))
-        return refuse_number(parameter, value);
-    set_scalar(self, index, bytes);
-    return SPW_OK;
+    if ((type_letter(parameter->type) == 'f' || is_whole) &&
+        (parameter->type != SPW_TYPE_BOOL || is_bit) &&
+        number_store(value, parameter->type, bytes)) {
+        set_scalar(self, index, bytes);
+        return SPW_OK;
+    }
+    if (value.kind == NUMBER_REAL)
+        set_message("%.15g", value.as_real);
+    else if (value.kind == NUMBER_SIGNED)
+        set_message("%" PRId64, value.as_signed);
+    else
+        set_message("%" PRIu64, value.as_unsigned);
+    return fail(SPW_ERROR_ARGUMENT, "%s does not fit %s, whose type is %s", current_message(), name,
+                parameter->type_name);
 }
 
 spw_status spw_bind_int(spw_kernel *self, const char *name, int64_t value) {

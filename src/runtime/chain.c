@@ -31,8 +31,7 @@ static void retire(spw_context *context, size_t count) {
             array->pending--;
             array_tidy(array);
         }
-        record->kernel->pending--;
-        kernel_tidy(record->kernel);
+        kernel_release(record->kernel);
         record_free(record);
     }
     context->chain_count -= count;
@@ -132,8 +131,7 @@ static spw_status run_passes(spw_context *context, size_t due) {
     return SPW_OK;
 }
 
-/* Runs the oldest `count` launches. A team takes some of them, and leaves the others to the lead.
- */
+/* Runs the oldest `count` launches. A team takes some, and leaves the others to the lead. */
 static spw_status chain_run(spw_context *context, size_t count) {
     if (count == 0)
         return SPW_OK;

@@ -65,9 +65,10 @@ spw_status engine_device(spw_context *engine, language language, device **result
 }
 
 spw_status context_need_any_device(spw_context *self) {
-    language language = self->device ? self->device->hooks->language : LANGUAGE_OPENCL;
-    spw_status status =
-        self->device ? SPW_OK : device_best_language(self->options.device, &language);
+    if (self->device)
+        return need_device(self, self->device->hooks->language);
+    language language = LANGUAGE_OPENCL;
+    spw_status status = device_best_language(self->options.device, &language);
     return status ? status : need_device(self, language);
 }
 

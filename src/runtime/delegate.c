@@ -100,8 +100,7 @@ void spw_call_destroy(spw_call *self) {
             array->state.place.held = false;
         array_tidy(array);
     }
-    self->kernel->pending--;
-    kernel_tidy(self->kernel);
+    kernel_release(self->kernel);
     free(self);
 }
 

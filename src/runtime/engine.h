@@ -24,8 +24,7 @@
  *
  * A launch goes this way: spw_launch (bindings.c) passes the bound arguments to engine_launch
  * (recording.c), which checks them and appends a record to the chain. chain_run (chain.c) gives the
- * oldest records to the stream, pass by pass. chain_download then fetches what the host asks for.
- */
+ * oldest records to the stream, pass by pass. chain_download fetches what the host asks for. */
 #ifndef SPW_RUNTIME_ENGINE_H
 #define SPW_RUNTIME_ENGINE_H
 

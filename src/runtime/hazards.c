@@ -78,13 +78,6 @@ static void note_grid_stride(spw_kernel *kernel, const launch *launch) {
     }
 }
 
-static bool has_axis_of(const layout *array, uint64_t length) {
-    for (size_t axis = 0; axis < array->rank; axis++)
-        if (array->shape[axis] == length)
-            return true;
-    return false;
-}
-
 /* A kernel may walk any array in chunks of its own, and may split the array's rows or take several
  * at once. The signs of a mistake are the length of another axis, or, in a launch of several
  * dimensions, rows that straddle the array's rows. */
@@ -92,7 +85,10 @@ static bool contradicts(const layout *array, uint64_t length, uint64_t stride, b
     if (array->rank < 2 || !array->bytes || !stride || layout_has_stride(array, stride))
         return false;
     uint64_t row = array->shape[array->rank - 1] * array->item_bytes;
-    return has_axis_of(array, length) || (is_grid && stride % row && row % stride);
+    for (size_t axis = 0; axis < array->rank; axis++)
+        if (array->shape[axis] == length)
+            return true;
+    return is_grid && stride % row && row % stride;
 }
 
 /* The length of the innermost bracket that the array's shape contradicts, or 0. */
@@ -188,13 +184,6 @@ static bool is_same_launch(const record *a, const record *b) {
     return true;
 }
 
-static bool writes_arrays_of(const launch *writer, const launch *user) {
-    for (const use *use = writer->uses; use < writer->uses + writer->use_count; use++)
-        if (use->writes && launch_use_of(user, use->array))
-            return true;
-    return false;
-}
-
 /* The host cannot have changed an array that a recorded launch uses, so only the chain need be
  * searched for changes. */
 static bool repeats_recorded_launch(const record *added) {
@@ -204,8 +193,10 @@ static bool repeats_recorded_launch(const record *added) {
         const record *earlier = (const record *)context->chain[k - 1];
         if (is_same_launch(earlier, added))
             return is_idempotent(added);
-        if (writes_arrays_of(&earlier->launch, &added->launch))
-            return false;
+        for (size_t u = 0; u < earlier->launch.use_count; u++)
+            if (earlier->launch.uses[u].writes &&
+                launch_use_of(&added->launch, earlier->launch.uses[u].array))
+                return false;
     }
     return false;
 }

@@ -138,14 +138,14 @@ void kernel_free(spw_kernel *self) {
     free(self);
 }
 
-void kernel_tidy(spw_kernel *self) {
-    if (self->destroyed && !self->pending)
+void kernel_release(spw_kernel *self) {
+    if (--self->pending == 0 && self->destroyed)
         kernel_free(self);
 }
 
 void spw_kernel_destroy(spw_kernel *self) {
-    if (!self)
-        return;
-    self->destroyed = true;
-    kernel_tidy(self);
+    if (self && self->pending)
+        self->destroyed = true;
+    else if (self)
+        kernel_free(self);
 }

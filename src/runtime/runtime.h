@@ -178,8 +178,9 @@ struct generated_kernel;
  * calls, so bind and launch it before generating another. The context must have a device. */
 MUST_CHECK spw_status kernel_generate(spw_context *context, struct generated_kernel *written,
                                       spw_kernel **kernel);
-/* Frees a destroyed kernel once no recorded launch needs it. */
-void kernel_tidy(spw_kernel *self);
+/* Ends one of the kernel's `pending` launches. A destroyed kernel is freed with the last of them.
+ */
+void kernel_release(spw_kernel *self);
 void kernel_free(spw_kernel *self);
 
 /* Makes a new kernel's signature and bindings. */
@@ -214,8 +215,8 @@ void record_close_tables(const record *self);
 /* NULL is allowed. */
 void record_free(record *self);
 
-/* Takes the record over, and keeps its kernel and arrays alive. A full chain runs its older half.
- */
+/* Takes the record over, and keeps its kernel and arrays alive. A full chain runs its older
+ * half. */
 MUST_CHECK spw_status chain_append(spw_context *context, record *record);
 /* Takes over a record whose grid is not empty, and hands it to the context's delegate. */
 MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);

@@ -12,8 +12,7 @@
 #define LEAST_BYTES_TO_MEASURE_FOR (256 * MIB)
 
 enum {
-    /* A pass of one round reports progress after this many launches, and others after each round.
-     */
+    /* A pass reports progress after each round or, with one round, after this many launches. */
     LAUNCHES_A_CHECKPOINT = 16
 };
 

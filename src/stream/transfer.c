@@ -4,8 +4,7 @@
 
 #include "base/system.h"
 
-/* Drivers stage an upload this small as fast as we could. Downloads are quicker if we stage them.
- */
+/* Drivers stage an upload this small as fast as we could. We stage downloads faster. */
 #define SMALL_BYTES (64 * KIB)
 /* These rates, in bytes a second, hold until there are measurements. */
 #define STAGING_RATE_A_CORE 4e9
@@ -162,8 +161,7 @@ static bool is_direct(const transfers *self, const route *route, array_state *st
 
 /* ---- One transfer */
 
-/* The copy on the device between a staging buffer, in which the spans are packed, and their places.
- */
+/* The copy on the device between the spans' places and a staging buffer that holds them packed. */
 static command staging_copy(const device_staging *staging, const array_copy *copy, bool is_upload) {
     device_address packed = {staging->buffer, 0};
     uint64_t length = span_bytes(copy->bytes.first);
@@ -246,8 +244,7 @@ static spw_status download(transfers *self, const array_copy *copy, const device
     return status;
 }
 
-/* Sends a pending download on to the host. `emptied` gets the fence after which the buffer is free.
- */
+/* Sends a pending download on to the host. `emptied` gets the fence that frees the buffer. */
 static spw_status empty_device_staging(transfers *self, device_staging *staging,
                                        device_fence **emptied) {
     array_copy pending = staging->pending;

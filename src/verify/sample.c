@@ -82,18 +82,6 @@ static spw_span compared_bytes(const sample *self, const guarded_buffer *buffer)
     return signed_overlap(buffer->written, array);
 }
 
-static void describe_elements(guarded_buffer *self, const spw_parameter *parameter) {
-    self->type = parameter->type;
-    self->element_bytes = parameter->element_bytes;
-    self->word = type_bytes(self->type);
-    if (self->type == SPW_TYPE_STRUCT && self->element_bytes % sizeof(int32_t) == 0)
-        self->word = sizeof(int32_t);
-    self->row_bytes = self->use->rule_count ? self->use->rules[0].row_bytes : 0;
-    self->row_bytes = max_u64(self->row_bytes, self->element_bytes);
-    if (is_real(self) && self->use->accumulates == ACCESS_SUM)
-        self->repeatability = REPEATS_ROUGHLY;
-}
-
 static spw_status describe_buffers(sample *self, const call *call) {
     if (!(self->buffers = calloc(self->launch->use_count + 1, sizeof *self->buffers)))
         return fail_no_memory();
@@ -108,9 +96,17 @@ static spw_status describe_buffers(sample *self, const call *call) {
         for (size_t i = call->kernel->parameter_count; i--;) {
             if (call->arrays[i] != use->array)
                 continue;
-            describe_elements(buffer, &call->kernel->parameters[i].info);
+            buffer->type = call->kernel->parameters[i].info.type;
+            buffer->element_bytes = call->kernel->parameters[i].info.element_bytes;
             buffer->gives_bounds |= call->tables[i].entries != NULL;
+            if (is_real(buffer) && use->accumulates == ACCESS_SUM)
+                buffer->repeatability = REPEATS_ROUGHLY;
         }
+        bool has_words =
+            buffer->type == SPW_TYPE_STRUCT && buffer->element_bytes % sizeof(int32_t) == 0;
+        buffer->word = has_words ? sizeof(int32_t) : type_bytes(buffer->type);
+        buffer->row_bytes =
+            max_u64(use->rule_count ? use->rules[0].row_bytes : 0, buffer->element_bytes);
     }
     return SPW_OK;
 }

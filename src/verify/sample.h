@@ -76,8 +76,7 @@ MUST_CHECK spw_status sample_least_budget(const call *call, const launch *launch
                                           const limits *limits, uint64_t host_room,
                                           uint64_t *least);
 
-/* The frame that a tile of these groups would get if the declared halo were `further` rows wider.
- */
+/* The frame that the sample's groups would get if the declared halo were `further` rows wider. */
 sample_frame sample_frame_with(const sample *self, uint64_t further);
 spw_span frame_rows(const sample_frame *self, const extent *extent);
 

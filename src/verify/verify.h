@@ -16,8 +16,7 @@ typedef struct verify_site {
 
 /* `model` is the call's launch, complete and not empty. The host must have the values of all its
  * arrays, and the pool must hold only idle buffers. A false declaration is SPW_ERROR_DECLARATION,
- * and a true declaration gets a note. In either case, `faulted` tells whether the device is lost.
- */
+ * and a true declaration gets a note. `faulted` always tells whether the device is lost. */
 MUST_CHECK spw_status verify(const verify_site *site, const call *call, const launch *model,
                              const notes *notes, bool *faulted);
 

@@ -46,8 +46,7 @@ void member_open(member *self) {
         uint64_t unused;
         limits limits = budget_decide(self->device, context->options.memory,
                                       context->options.host_memory / self->team->count, &unused);
-        /* Host staging buffers, and device buffers that lie in host memory, leave less for arrays.
-         */
+        /* Host staging buffers, and device buffers in host memory, leave less for arrays. */
         uint64_t taken = limits.transfer * 2 * HOST_STAGING_BUFFERS;
         taken += self->facts.info.unified_memory ? limits.budget : 0;
         context->tier.budget = subtract_or_zero(context->tier.budget, taken);
@@ -63,10 +62,6 @@ void member_open(member *self) {
 
 static bool works_in_place(const spw_context *context, const device_facts *facts) {
     return facts->info.type == SPW_DEVICE_CPU && facts->backend->borrow && !context->options.memory;
-}
-
-bool member_works_in_place(const member *self) {
-    return works_in_place(self->team->context, &self->facts);
 }
 
 void member_lose(member *self) {
@@ -123,6 +118,7 @@ spw_status team_create(spw_context *context, const device_list *peers) {
         member *each = &self->members[i];
         *each = (member){self, i, i == LEAD ? context->device->facts : peers->items[i - 1],
                          .stream = &each->own_stream, .tier = &each->own_tier};
+        each->works_in_place = works_in_place(context, &each->facts);
     }
     member *lead = &self->members[LEAD];
     lead->device = context->device;

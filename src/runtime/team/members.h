@@ -25,7 +25,8 @@ typedef struct member {
     struct team *team;
     size_t index;
     device_facts facts;
-    device *device; /* NULL until it is opened */
+    device *device;      /* NULL until it is opened */
+    bool works_in_place; /* it is a CPU that can run kernels on the arrays' own memory */
     /* The lead's stream and tier are the context's. Other members point to the next two fields. */
     stream *stream;
     host_tier *tier;
@@ -82,10 +83,7 @@ typedef struct part {
 
 /* A member that cannot be opened is lost, with a note. */
 void member_open(member *self);
-/* Whether the member is a CPU that can run kernels on the arrays' own memory. */
-bool member_works_in_place(const member *self);
-/* Keeps the current message as the cause, and poisons the arrays that lose bytes with the member.
- */
+/* Keeps the current message as the cause, and poisons the arrays that lose bytes. */
 void member_lose(member *self);
 /* Hands the member's counts and its trace to the context. */
 void member_account(member *self);

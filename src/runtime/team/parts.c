@@ -2,8 +2,7 @@
  * stream.
  *
  * The caller's thread prepares all parts, runs the lead's part, and merges the results. While the
- * parts run, each touches only its own member and replicas, and nothing else happens to the team.
- */
+ * parts run, each touches only its own member and replicas, and the team does nothing else. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -128,7 +127,7 @@ static bool can_work_in_place(const part_job *self) {
         if (!zero_copy_can_use(self->arrays[i].state, bytes, alignment))
             return false;
     }
-    return member_works_in_place(self->member);
+    return self->member->works_in_place;
 }
 
 static void make_chain(part_job *self) {

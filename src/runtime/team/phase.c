@@ -82,8 +82,7 @@ static void cut_off(phase *self, size_t member, double width, bool from_front) {
     add_part(self, member, from_front ? &front : &back);
 }
 
-/* The part of a member that is lost goes to the first member that is left, and is then not timed.
- */
+/* A lost member's part goes to the first member that is left, and is then not timed. */
 static spw_status run_parts(phase *self) {
     team *team = self->team;
     spw_status status = parts_run(&self->slabs, self->parts, self->part_count);
@@ -151,21 +150,6 @@ static double rate_of(const phase *self, const part *part) {
     return part->seconds > 0 ? bytes / part->seconds : 0;
 }
 
-/* Delays only ever make a small slab seem slow, so the best rate stands. */
-static spw_status run_trial(phase *self, double portion, bool counts) {
-    double shares[MOST_DEVICES_TOGETHER], *rates = self->speeds->rates;
-    double least = fmax(LEAST_TRIAL_SHARE, self->least_width / 2);
-    divide(self, rates, least, shares);
-    self->part_count = 0;
-    for (size_t i = 0; i < self->team->count; i++)
-        if (shares[i] > 0 && shares[i] < 1)
-            cut_off(self, i, fmax(portion * shares[i], self->least_width), i == LEAD);
-    spw_status status = run_parts(self);
-    for (const part *part = self->parts; counts && part < self->parts + self->part_count; part++)
-        rates[part->member->index] = fmax(rates[part->member->index], rate_of(self, part));
-    return status;
-}
-
 static spw_status run_solo_trial(phase *self) {
     double shares[MOST_DEVICES_TOGETHER], width = fmax(SOLO_TRIAL, self->least_width);
     kernel_speeds *speeds = self->speeds;
@@ -188,11 +172,23 @@ static spw_status run_solo_trial(phase *self) {
 static spw_status run_trials(phase *self) {
     *self->speeds =
         (kernel_speeds){.depth = self->slabs.pass.depth, .phases = self->speeds->phases};
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < COUNT_OF(trials); i++)
-        if (has_room_for_trial(self, trials[i] + (double)able_count(self) * self->least_width))
-            status = run_trial(self, trials[i], i > 0);
-    return status ? status : run_solo_trial(self);
+    double shares[MOST_DEVICES_TOGETHER], *rates = self->speeds->rates;
+    for (size_t t = 0; t < COUNT_OF(trials); t++) {
+        if (!has_room_for_trial(self, trials[t] + (double)able_count(self) * self->least_width))
+            continue;
+        divide(self, rates, fmax(LEAST_TRIAL_SHARE, self->least_width / 2), shares);
+        self->part_count = 0;
+        for (size_t i = 0; i < self->team->count; i++)
+            if (shares[i] > 0 && shares[i] < 1)
+                cut_off(self, i, fmax(trials[t] * shares[i], self->least_width), i == LEAD);
+        spw_status status = run_parts(self);
+        if (status)
+            return status;
+        /* Delays only ever make a small slab seem slow, so the best rate stands. */
+        for (const part *part = self->parts; t > 0 && part < self->parts + self->part_count; part++)
+            rates[part->member->index] = fmax(rates[part->member->index], rate_of(self, part));
+    }
+    return run_solo_trial(self);
 }
 
 /* A member that is left out gets no new rate, and may only have been unlucky. So the trials are run
@@ -317,8 +313,7 @@ static spw_status run_phase(phase *self) {
     return status;
 }
 
-/* The members that can run the first launch are able. Returns how many launches they can all run.
- */
+/* Members that can run the first launch are able. Returns how many launches they can all run. */
 static size_t find_programs(phase *self, size_t count) {
     team *team = self->team;
     for (size_t k = 0; k < count; k++) {
@@ -361,8 +356,7 @@ spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran
     *taken = max_u64(for_lead, 1);
     if (for_lead)
         return SPW_OK;
-    /* A region belongs to the lead's device, and the lead is lost if such a launch comes this far.
-     */
+    /* Only the lead can use a region, so such a launch comes here only if the lead is lost. */
     if (launch_uses_region(context->chain[0]))
         return team_check_lead(context);
     phase *self = calloc(1, sizeof *self);
@@ -373,8 +367,7 @@ spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran
     if (!status) {
         *taken = self->slabs.pass.depth;
         /* If no other member can help, the ordinary passes know best how to work alone. */
-        *ran = able_count(self) > 1 || !self->able[LEAD] ||
-               member_works_in_place(&team->members[LEAD]);
+        *ran = able_count(self) > 1 || !self->able[LEAD] || team->members[LEAD].works_in_place;
     }
     if (!status && *ran)
         status = run_phase(self);
