@@ -9,18 +9,9 @@
 
 enum {
     BEST_GROUP = 256,
+    COMMON_PARAMETERS = 5, /* that start_kernel adds */
     PATTERN_WORDS = 16,
     PATTERN_BYTES = PATTERN_WORDS * sizeof(uint64_t)
-};
-
-/* The parameters that the two kernels start with, in order. */
-enum {
-    GROUP,
-    UNIT,
-    BYTES,
-    TO_OFFSET,
-    TO,
-    COMMON_PARAMETERS
 };
 
 static spw_status check_range(const spw_array *array, uint64_t offset, uint64_t bytes) {
@@ -52,10 +43,11 @@ static void start_kernel(generated_kernel *self, const char *name) {
                 "    else WRITE(unsigned char);\n");
 }
 
-/* Finishes `written`, fills in the common arguments and records the launch. `from_offset` only
- * limits the unit. */
-static spw_status launch_units(generated_kernel *written, engine_argument *arguments, spw_array *to,
-                               uint64_t to_offset, uint64_t from_offset, uint64_t bytes) {
+/* Finishes `written` and records its launch, with the kernel's `own` arguments behind the common
+ * ones. `from_offset` only limits the unit. */
+static spw_status launch_units(generated_kernel *written, const engine_argument own[PATTERN_WORDS],
+                               spw_array *to, uint64_t to_offset, uint64_t from_offset,
+                               uint64_t bytes) {
     spw_kernel *kernel;
     spw_status status = context_need_any_device(to->context);
     if (!status)
@@ -67,11 +59,12 @@ static spw_status launch_units(generated_kernel *written, engine_argument *argum
     uint64_t unit = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
     uint64_t group = min_u64(min_u64(BEST_GROUP, to->context->device->facts.info.max_local_size[0]),
                              max_u64(kernel->description.facts.max_group_size, 1));
-    arguments[GROUP].value = &group;
-    arguments[UNIT].value = &unit;
-    arguments[BYTES].value = &bytes;
-    arguments[TO_OFFSET].value = &to_offset;
-    arguments[TO].array = to;
+    engine_argument arguments[COMMON_PARAMETERS + PATTERN_WORDS] = {{.value = &group},
+                                                                    {.value = &unit},
+                                                                    {.value = &bytes},
+                                                                    {.value = &to_offset},
+                                                                    {.array = to}};
+    memcpy(arguments + COMMON_PARAMETERS, own, PATTERN_WORDS * sizeof *own);
     const spw_launch_options grid = {sizeof grid, 1, {bytes / unit}, {group}, .pad = true};
     return engine_launch(kernel, arguments, &grid);
 }
@@ -85,7 +78,7 @@ static spw_status copy_between(spw_array *to, uint64_t to_offset, spw_array *fro
     generated_add_array(&written, "from", SPW_TYPE_UINT8, ACCESS_READ, &read);
     text_printf(&written.functions,
                 "#define VALUE(type) *(GLOBAL const type *)(from + from_offset + at)\n");
-    engine_argument arguments[] = {[COMMON_PARAMETERS] = {.value = &from_offset}, {.array = from}};
+    engine_argument arguments[PATTERN_WORDS] = {{.value = &from_offset}, {.array = from}};
     return launch_units(&written, arguments, to, to_offset, from_offset, bytes);
 }
 
@@ -120,14 +113,14 @@ spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes, const 
     uint64_t words[PATTERN_WORDS];
     for (size_t at = 0; at < PATTERN_BYTES; at += pattern_bytes)
         memcpy((char *)words + at, pattern, pattern_bytes);
-    engine_argument arguments[COMMON_PARAMETERS + PATTERN_WORDS] = {{0}};
+    engine_argument arguments[PATTERN_WORDS] = {{0}};
     generated_kernel written;
     start_kernel(&written, "fill_bytes");
     text_printf(&written.functions, "#define VALUE(type) (type)((");
     for (int k = 0; k < PATTERN_WORDS; k++) {
         const char name[] = {'w', (char)('a' + k), '\0'};
         generated_add_scalar(&written, name, SPW_TYPE_UINT64);
-        arguments[COMMON_PARAMETERS + k].value = &words[k];
+        arguments[k].value = &words[k];
         text_printf(&written.functions, "at / 8 %% %d == %d ? %s : ", PATTERN_WORDS, k, name);
     }
     text_printf(&written.functions, "0) >> (at %% 8 * 8))\n");

@@ -280,8 +280,11 @@ static spw_status send(transfers *self, const route *route, array_copy copy) {
     spw_status (*send_one)(transfers *, const array_copy *, bool) =
         route == &self->up ? send_up : send_down;
     strided_span all = copy.bytes;
-    uint64_t most = route->device_count ? self->device_staging_bytes / span_bytes(all.first) : 1;
-    spw_status status = SPW_OK;
+    uint64_t length = span_bytes(all.first);
+    if (length == 0)
+        return SPW_OK;
+    uint64_t most = route->device_count ? self->device_staging_bytes / length : 1;
+    spw_status status = route == &self->down ? array_state_reserve(copy.state) : SPW_OK;
     for (uint64_t done = 0; !status && done < all.count; done += copy.bytes.count) {
         span bytes = strided_at(all, done);
         copy.bytes = (strided_span){bytes, min_u64(max_u64(most, 1), all.count - done), all.stride};
@@ -300,14 +303,11 @@ static spw_status send(transfers *self, const route *route, array_copy copy) {
 }
 
 spw_status transfers_upload(transfers *self, array_copy copy) {
-    return span_is_empty(copy.bytes.first) ? SPW_OK : send(self, &self->up, copy);
+    return send(self, &self->up, copy);
 }
 
 spw_status transfers_download(transfers *self, array_copy copy) {
-    if (span_is_empty(copy.bytes.first))
-        return SPW_OK;
-    spw_status status = array_state_reserve(copy.state);
-    return status ? status : send(self, &self->down, copy);
+    return send(self, &self->down, copy);
 }
 
 spw_status transfers_drain(transfers *self, spw_status status) {

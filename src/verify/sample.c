@@ -85,7 +85,8 @@ static spw_span compared_bytes(const sample *self, const guarded_buffer *buffer)
 static spw_status describe_buffers(sample *self, const call *call) {
     if (!(self->buffers = calloc(self->launch->use_count + 1, sizeof *self->buffers)))
         return fail_no_memory();
-    for (; self->buffer_count < self->launch->use_count; self->buffer_count++) {
+    for (self->buffer_count = 0; self->buffer_count < self->launch->use_count;
+         self->buffer_count++) {
         const use *use = &self->launch->uses[self->buffer_count];
         guarded_buffer *buffer = &self->buffers[self->buffer_count];
         *buffer = (guarded_buffer){.use = use,

@@ -114,7 +114,7 @@ spw_status team_create(spw_context *context, const device_list *peers) {
     self->context = context;
     self->is_chosen = context->options.device != NULL;
     self->count = 1 + peers->count;
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0; i <= peers->count; i++) {
         member *each = &self->members[i];
         *each = (member){self, i, i == LEAD ? context->device->facts : peers->items[i - 1],
                          .stream = &each->own_stream, .tier = &each->own_tier};

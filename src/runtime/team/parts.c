@@ -195,7 +195,7 @@ static spw_status prepare(part_job *self) {
     self->footprints = calloc(pass->array_count + 1, sizeof *self->footprints);
     self->arrays = calloc(pass->array_count + 1, sizeof *self->arrays);
     self->sequels = calloc(pass->array_count + 1, sizeof *self->sequels);
-    self->launches = calloc(pass->depth, sizeof *self->launches);
+    self->launches = calloc(pass->depth + 1, sizeof *self->launches);
     self->uses = calloc(uses, sizeof *self->uses);
     self->order = calloc(pass->chain.count, sizeof(launch *));
     if (!self->footprints || !self->arrays || !self->sequels || !self->launches || !self->uses ||
@@ -273,11 +273,14 @@ static void run_at_once(part_job *jobs, const part_job *end, failure *first) {
             if (first->status)
                 atomic_store(&team->stopping, true);
         }
-    /* A member that was stopped only echoes another's failure, so a true cause is sought first. */
-    for (part_job *job = jobs; job < end; job++)
+}
+
+/* A member that was stopped only echoes another's failure, so a true cause is sought first. */
+static void keep_cause(const part_job *jobs, const part_job *end, failure *first) {
+    for (const part_job *job = jobs; job < end; job++)
         if (job->outcome.status != SPW_ERROR_CANCELLED && !can_be_handed_on(job))
             failure_keep(first, failure_repeat(&job->outcome));
-    for (part_job *job = jobs; job < end; job++)
+    for (const part_job *job = jobs; job < end; job++)
         if (job->outcome.status == SPW_ERROR_CANCELLED && job->member->index == LEAD)
             failure_keep(first, failure_repeat(&job->outcome));
 }
@@ -319,6 +322,7 @@ spw_status parts_run(const slabs *slabs, part *parts, size_t count) {
     }
     if (count && !first.status)
         run_at_once(jobs, jobs + count, &first);
+    keep_cause(jobs, jobs + count, &first);
     for (size_t i = 0; i < count; i++)
         finish(&jobs[i], &first);
     return failure_take(&first);

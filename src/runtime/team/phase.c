@@ -260,7 +260,7 @@ static bool pin_recurring(const phase *self) {
 
 static spw_status run_slabs(phase *self) {
     team *team = self->team;
-    double shares[MOST_DEVICES_TOGETHER];
+    double shares[MOST_DEVICES_TOGETHER] = {0};
     if (team->has_fixed_shares || able_count(self) == 1) {
         divide(self, team->shares, 0, shares);
         return run_rest(self, shares);
