@@ -252,3 +252,18 @@ def test_svm_beyond_the_budget_is_refused_or_emulated(opencl_device):
         else:
             refusal(NoDeviceError, Region, context, 2 * MIB, Sharing.COARSE)
         assert Region(context, 2 * MIB).sharing() == Sharing.EMULATED
+
+
+def test_verifying_shows_a_kernel_the_root(device):
+    source = """// spillway: overwrite b[i0]
+    kernel void f(global const int *root, global int *b) {
+        if (*root == 77) b[get_global_id(0)] = 1;
+    }
+    """
+    with c_api.open_context(device.id, MIB) as context:
+        region = Region(context, KIB, Sharing.EMULATED)
+        with region.acquire(Access.WRITE):
+            region.allocate(np.dtype(np.int32))[0] = 77
+        b = context.array(np.zeros(4096, np.int32))
+        kernel = c_api.bind(load_kernel(context, device, source), root=region, b=b)
+        c_api.call("spw_verify", kernel, None)
