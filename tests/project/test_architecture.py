@@ -1,72 +1,63 @@
-"""The folders depend one way only, as the table in docs/architecture.md lists them."""
+"""The code keeps to the map in docs/architecture.md, and the maintainers' pages to the code."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support.paths import ROOT
 
-PAGE = (ROOT / "docs" / "architecture.md").read_text()
-FOLDERS = re.findall(r"^\| `([\w/]+)` \|", PAGE.split("\n## ")[0], re.MULTILINE)
-SEARCHED = ["include", "src", "cli", "layer", "mpi"]
-SOURCES = sorted(
-    path.relative_to(ROOT) for top in SEARCHED for path in ROOT.glob(f"{top}/**/*.[ch]")
+SRC = ROOT / "src"
+SOURCES = {path.relative_to(SRC): path.read_text() for path in sorted(SRC.glob("**/*.[ch]"))}
+PAGES = {name: (ROOT / name).read_text() for name in ("docs/architecture.md", "CONTRIBUTING.md")}
+ROWS = re.findall(r"^\| `src/(\w+)` \|.*\|(.*)\|$", PAGES["docs/architecture.md"], re.MULTILINE)
+BUILDS_ON = {folder: re.findall(r"\w+", others) for folder, others in ROWS}
+
+# The command also reads the interposer's files, and calls the MPI library.
+FOR_THE_COMMAND = (
+    "interpose/protocol.h",
+    "interpose/check/records.h",
+    "interpose/check/replay/capture.h",
+    "mpi/spillway_mpi.h",
 )
-
-SHARED = ("src/base/formats.h", "src/base/replace.h")
-# The folders outside the library, and what each may include beside itself and the public header.
-OUTSIDE = {
-    "cli": (
-        "layer/protocol.h",
-        "layer/check/records.h",
-        "layer/replay/capture.h",
-        "mpi/spillway_mpi.h",
-        *SHARED,
-    ),
-    "layer": ("src/base/",),
-    "mpi": (*SHARED, "src/base/combine.h"),
-}
 VENDOR = r"\b(?:cl|cu|nvrtc)[A-Z]\w*\s*\(|\bcl_(?:int|mem|context)\b|<(?:CL/|cuda|nvrtc)"
-BACK_ENDS = ("src/device/opencl/", "src/device/cuda/")
+BACK_ENDS = ("device/opencl/", "device/cuda/")
 
 
-def folder_of(path):
-    return "/".join(path.parts[: 2 if path.parts[0] == "src" else 1])
+def beneath(folder):
+    return {folder}.union(*map(beneath, BUILDS_ON[folder]))
 
 
 def included(path, text):
-    """The project's own files among the includes, however they are spelled."""
+    """The includes that lie in src, however they are spelled."""
     for name in re.findall(r'^\s*#\s*include\s*["<]([^">]+)', text, re.MULTILINE):
-        places = (ROOT / folder / name for folder in (path.parent, path.parts[0], *SEARCHED))
+        places = (SRC / folder / name for folder in (path.parent, path.parts[0], ""))
         if found := next(filter(Path.is_file, places), None):
-            yield found.resolve().relative_to(ROOT)
+            yield found.resolve().relative_to(SRC)
 
 
 def may_include(path, other):
-    own, theirs = folder_of(path), folder_of(other)
-    if theirs in (own, "include"):
-        return True
-    if own in OUTSIDE:
-        return str(other).startswith(OUTSIDE[own])
-    return theirs in FOLDERS[: FOLDERS.index(own)] and not str(other).startswith(BACK_ENDS)
+    if str(other).startswith(BACK_ENDS):
+        return path.parent == other.parent
+    folder = path.parts[0]
+    return other.parts[0] in beneath(folder) or (folder == "cli" and str(other) in FOR_THE_COMMAND)
 
 
 def offences(path, text):
     found = [str(other) for other in included(path, text) if not may_include(path, other)]
-    if folder_of(path) != "layer" and not str(path).startswith(BACK_ENDS):
+    if not str(path).startswith(("interpose/", *BACK_ENDS)):
         code = re.sub(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', "", text, flags=re.DOTALL)
         found += re.findall(VENDOR, code)
     return found
 
 
 def test_the_table_lists_every_folder():
-    assert {folder_of(path) for path in SOURCES} <= set(FOLDERS)
-    assert [folder for folder in FOLDERS if not (ROOT / folder).is_dir()] == []
+    assert {path.parts[0] for path in SOURCES} == set(BUILDS_ON)
 
 
 def test_every_file_keeps_to_the_rules():
-    found = {str(path): offences(path, (ROOT / path).read_text()) for path in SOURCES}
+    found = {str(path): offences(path, text) for path, text in SOURCES.items()}
     assert len(found) > 100
     assert {path: what for path, what in found.items() if what} == {}
 
@@ -74,16 +65,32 @@ def test_every_file_keeps_to_the_rules():
 @pytest.mark.parametrize(
     ("path", "text"),
     [
-        ("src/plan/a.c", '#include "stream/stream.h"'),
-        ("src/base/a.c", '#include "../device/device.h"'),
-        ("src/stream/a.c", '#include "device/cuda/cuda.h"'),
-        ("src/stream/a.c", "api.clFinish(queue);"),
-        ("src/runtime/a.c", '#include "protocol.h"'),
+        ("plan/a.c", '#include "stream/stream.h"'),
+        ("verify/a.c", '#include "source/kernel.h"'),
+        ("base/a.c", '#include "../device/device.h"'),
+        ("stream/a.c", '#include "device/cuda/cuda.h"'),
+        ("stream/a.c", "api.clFinish(queue);"),
+        ("runtime/a.c", '#include "interpose/protocol.h"'),
         ("cli/a.c", "#include <CL/cl.h>"),
-        ("cli/a.c", "#include <base/text.h>"),
+        ("cli/a.c", "#include <plan/plan.h>"),
         ("mpi/a.c", '#include "runtime/runtime.h"'),
-        ("layer/a.c", '#include "device/device.h"'),
+        ("interpose/a.c", '#include "device/device.h"'),
     ],
 )
 def test_an_offence_is_noticed(path, text):
     assert len(offences(Path(path), text)) == 1
+
+
+def test_no_type_name_has_two_meanings():
+    names = re.findall(r"\b(?:struct|enum|union) (\w+) \{", "".join(SOURCES.values()))
+    assert len(names) > 100
+    assert [name for name, count in Counter(names).items() if count > 1] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_paths_and_functions_in_a_page_exist(page):
+    paths = re.findall(r"`((?:src|tests|tools|packaging)/[\w/.]+)`", PAGES[page])
+    names = set(re.findall(r"`([a-z]+_[a-z_]+)`", PAGES[page]))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert names - set(re.findall(r"\w+", "".join(SOURCES.values()))) == set()

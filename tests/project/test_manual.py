@@ -1,4 +1,4 @@
-"""The commands and code that the manual shows. docs/architecture.md describes the marks."""
+"""The commands and code that the manual shows. CONTRIBUTING.md describes the marks."""
 
 import re
 import shlex
@@ -13,7 +13,8 @@ from bench.runner import BENCHMARKS
 from tests.support.paths import BUILD, ROOT
 from tests.support.shell import need
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "examples/README.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 PART = re.compile(r"^<!-- (file|run|needs): (.*?) -->$|^```(\w*)\n(.*?)^```$", re.M | re.S)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
