@@ -34,7 +34,7 @@ static bool is_in_pass(const pass *pass, const placement *place) {
 static span reusable_part(const pass_array *array) {
     bool used_later = array->next_use != NEVER_USED;
     span part = layering_is_flat(array->shape) ? array->touched : placement_all(array->place);
-    if (!window_allows_pieces(array) || (!used_later && array->place->wanted) ||
+    if (!window_traits_of(array).allows_pieces || (!used_later && array->place->wanted) ||
         pass_array_bytes(array, array->touched, array->dead_after) <= span_bytes(part) / 2)
         return (span){0, 0};
     return (span){round_down(part.begin, ALIGNMENT), part.end};
@@ -52,7 +52,8 @@ static candidate candidate_of(const pass *pass, resident_set residents, placemen
     candidate self = {place, .resident = place->resident};
     self.next_use = place->is_unused ? NEVER_USED : chain_next_use(&pass->chain, 0, place);
     self.wanted = array ? reusable_part(array) : (span){0, 0};
-    if (array && (!window_allows_pieces(array) || is_misplaced(&place->resident, self.wanted)))
+    if (array &&
+        (!window_traits_of(array).allows_pieces || is_misplaced(&place->resident, self.wanted)))
         self.resident = (resident_buffer){0};
     bool is_stale = self.next_use == NEVER_USED &&
                     residents.pass_number - place->last_pass > PASSES_UNTIL_STALE;

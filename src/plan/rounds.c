@@ -94,7 +94,7 @@ span pass_rows(const pass *self, const span *needed) {
     span rows = {UINT64_MAX, 0};
     for (size_t i = 0; self->frame.step && i < self->array_count; i++) {
         uint64_t row_bytes = self->arrays[i].shape.row_bytes;
-        if (!window_is_framed(&self->arrays[i]) || needed[i].begin == UINT64_MAX)
+        if (!window_traits_of(&self->arrays[i]).is_framed || needed[i].begin == UINT64_MAX)
             continue;
         rows.begin = min_u64(rows.begin, needed[i].begin / row_bytes);
         rows.end = max_u64(rows.end, divide_up(needed[i].end, row_bytes));
@@ -108,7 +108,7 @@ static void size_frame(pass *self, uint64_t rows) {
     shared_frame *frame = &self->frame;
     frame->length = 0;
     for (pass_array *array = self->arrays; frame->step && array < pass_arrays_end(self); array++) {
-        if (!window_is_framed(array))
+        if (!window_traits_of(array).is_framed)
             continue;
         uint64_t odd = frame->total % frame->step;
         uint64_t needed = rows + 2 * frame->pad + frame->step - 1;

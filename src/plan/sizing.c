@@ -81,7 +81,7 @@ static size_t with_spares(uint64_t count) {
 
 /* The most bytes that one copy of the array carries in a round. */
 static uint64_t copy_bytes(const pass_array *self) {
-    return self->whole ? 0 : self->shape.layers / window_copy_count(self) * self->advance;
+    return self->whole ? 0 : self->shape.layers / window_traits_of(self).copies * self->advance;
 }
 
 /* There are enough buffers to take a whole round's transfers while another round's kernels run. */
@@ -94,7 +94,7 @@ static staging_plan staging_for(const pass *pass, const limits *limits) {
     if (pass->rounds == 1 || bytes == 0)
         return (staging_plan){0};
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
-        uint64_t count = divide_up(copy_bytes(array), bytes) * window_copy_count(array);
+        uint64_t count = divide_up(copy_bytes(array), bytes) * window_traits_of(array).copies;
         up += upload_bytes(array, false) ? count : 0;
         down += download_bytes(array, false) ? count : 0;
     }
@@ -106,7 +106,7 @@ static staging_plan staging_for(const pass *pass, const limits *limits) {
 static double commands_a_round(const pass *pass) {
     double commands = pass->is_staggered ? 1 : (double)pass->depth;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        commands += 2 * (double)window_copy_count(array);
+        commands += 2 * (double)window_traits_of(array).copies;
     return commands;
 }
 

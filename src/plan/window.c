@@ -20,16 +20,19 @@ window_kind window_choose(const pass_array *array, bool in_core) {
     return array->shape.layers > MOST_SEPARATE_LAYERS ? WINDOW_PACKED : WINDOW_LAYERED;
 }
 
-bool window_is_framed(const pass_array *array) {
-    return array->kind == WINDOW_LAYERED || array->kind == WINDOW_PACKED;
-}
-
-bool window_allows_pieces(const pass_array *array) {
-    return array->kind == WINDOW_SLIDING || array->kind == WINDOW_LAYERED;
-}
-
-uint64_t window_copy_count(const pass_array *array) {
-    return array->kind == WINDOW_LAYERED ? array->shape.layers : 1;
+window_traits window_traits_of(const pass_array *array) {
+    switch (array->kind) {
+    case WINDOW_IN_PLACE:
+        break;
+    case WINDOW_SLIDING:
+        return (window_traits){.allows_pieces = true, .copies = 1};
+    case WINDOW_LAYERED:
+        return (window_traits){
+            .is_framed = true, .allows_pieces = true, .copies = array->shape.layers};
+    case WINDOW_PACKED:
+        return (window_traits){.is_framed = true, .copies = 1};
+    }
+    return (window_traits){.copies = 1};
 }
 
 resident_buffer window_resident_buffer(const pass_array *array, const limits *limits) {

@@ -52,12 +52,13 @@ uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span 
 
 window_kind window_choose(const pass_array *array, bool in_core);
 
-/* Whether the window shows the rows of the pass's shared frame. */
-bool window_is_framed(const pass_array *array);
-/* Whether a part of the array may stay in a resident buffer beside the window. */
-bool window_allows_pieces(const pass_array *array);
-/* How many copies it takes to move one span of every layer. */
-uint64_t window_copy_count(const pass_array *array);
+typedef struct window_traits {
+    bool is_framed;     /* the window shows the rows of the pass's shared frame */
+    bool allows_pieces; /* a part of the array may stay in a resident buffer beside the window */
+    uint64_t copies;    /* how many copies it takes to move one span of every layer */
+} window_traits;
+
+window_traits window_traits_of(const pass_array *array);
 
 /* The resident buffer that an array needs to be used in place. */
 resident_buffer window_resident_buffer(const pass_array *array, const limits *limits);
