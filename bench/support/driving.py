@@ -36,14 +36,12 @@ def _keep_note(record: logging.LogRecord) -> bool:
     return False
 
 
-logging.getLogger("spillway").addFilter(_keep_note)
-
-
 @contextlib.contextmanager
 def open_context(device: str | None, budget: int | None = None) -> Iterator[Context]:
     """Calls run on this thread, as in C. Waking the package's own thread for each call would add a
     wait to every timed stretch; the benchmark `python` is the one that counts that wait."""
     _notes.clear()
+    logging.getLogger("spillway").addFilter(_keep_note)
     with spillway.Context(device, memory=budget) as context, c_api.on_this_thread(context):
         yield context
 

@@ -134,7 +134,10 @@ spw_status array_file_load(const char *path, const spw_load_options *options, co
 
 spw_status array_file_header(const char *path, spw_format format, const layout *layout,
                              text *header) {
-    return formats[format_of_array(path, format)]->header(layout, header);
+    const array_format *chosen = formats[format_of_array(path, format)];
+    if (!chosen->header)
+        return fail(SPW_ERROR_ARGUMENT, "%s cannot be written in parts; save a .npy file", path);
+    return chosen->header(layout, header);
 }
 
 static spw_status write_part(store *output, array_state *state, span part, char *bounce) {

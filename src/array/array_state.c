@@ -121,7 +121,7 @@ static spw_status read_merged(store *base, strided_span bytes, char *to) {
             store *from = range_set_starts(&self->place.in_file, &part) ? self->input : self->own;
             if (from)
                 status = store_get(from, strided_of(part), to);
-            else
+            else if (!self->tier->wrap_store) /* a dry run must not commit the pages of `to` */
                 memset(to, 0, span_bytes(part));
             to += span_bytes(part);
             rest.begin = part.end;
@@ -157,7 +157,7 @@ spw_status array_state_write_region(array_state *self, strided_span bytes, const
 
 /* ---- Views */
 
-/* A view has the true values even where stores are simulated, since plans look entries up there. */
+/* A view has the true values even in a dry run, since plans look entries up there. */
 spw_status array_state_open_view(array_state *self, spw_access mode, void **data) {
     char *view = NULL;
     range_set *in_file = &self->place.in_file;

@@ -17,7 +17,7 @@ typedef struct host_tier {
     uint64_t pin_limit, pinned;
     workers *workers;
     device *device; /* NULL until one is open */
-    /* Optional: puts a layer over each store that an array gets. */
+    /* In a dry run only: wraps each store that an array gets. */
     spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
 } host_tier;
 

@@ -63,9 +63,10 @@ typedef struct store_copy {
 
 /* Moves a position back to the start of its chunk, or of its span if that comes later. */
 static uint64_t chunk_start(const store_copy *copy, uint64_t at) {
-    if (at == strided_bytes(copy->bytes))
+    uint64_t length = span_bytes(copy->bytes.first);
+    if (length == 0 || at == strided_bytes(copy->bytes))
         return at;
-    uint64_t length = span_bytes(copy->bytes.first), within = at % length;
+    uint64_t within = at % length;
     uint64_t offset = strided_at(copy->bytes, at / length).begin + within;
     return at - min_u64(within, offset % copy->store->chunk_bytes);
 }

@@ -48,17 +48,17 @@ struct store {
     uint64_t chunk_bytes;
     /* Whether several threads may read and write at once. Otherwise they take turns. */
     bool is_thread_safe;
-    bool writers_queue; /* for a lock of the system's, so further threads gain nothing */
-    bool is_simulated;  /* it only pretends to read and write, and `source` has the true bytes */
+    bool writers_queue; /* the file system serialises writes, so more threads gain nothing */
+    bool is_dry;        /* it only pretends to read and write, and `source` has the true bytes */
     char *memory;       /* where the bytes always are, if they are in plain memory */
     bool is_borrowed;   /* that memory is the caller's */
-    store *source;      /* a store that this one is a layer over, and owns; or NULL */
+    store *source;      /* a store that this one wraps and owns; or NULL */
     pthread_mutex_t turn;
 };
 
 /* The store that has the true bytes. */
 static inline store *store_real(store *self) {
-    return self->is_simulated ? self->source : self;
+    return self->is_dry ? self->source : self;
 }
 
 /* Allocates a zeroed struct of `struct_bytes` that starts with a copy of `facts`, or returns NULL.

@@ -10,7 +10,7 @@
 typedef enum file_kind {
     FILE_UNKNOWN,
     FILE_NPY,
-    FILE_RAW, /* the last of the formats that have a store */
+    FILE_RAW, /* the last of the formats that have a store, so add another before it */
     FILE_JSON,
     FILE_HTML,
     FILE_TEXT, /* a name such as .txt, which suits any text */

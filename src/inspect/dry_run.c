@@ -20,7 +20,7 @@ typedef struct dry_run {
 } dry_run;
 
 static dry_run *dry_run_of(const spw_context *context) {
-    return context->observer.user;
+    return context->dry.user;
 }
 
 static void destroy(void *user) {
@@ -225,7 +225,7 @@ static double cpu_seconds(const spw_context *context, const timeline *times) {
 }
 
 const spw_plan *spw_context_plan(spw_context *context) {
-    if (!context || context->observer.destroy != destroy)
+    if (!context || context->dry.destroy != destroy)
         return NULL;
     spw_plan *plan = &dry_run_of(context)->plan;
     plan->kernels = (const spw_kernel_plan *const *)dry_run_of(context)->kernels;
@@ -260,8 +260,8 @@ spw_status spw_context_create_dry(const spw_options *options, const spw_dry_opti
         status = add_recorded(&self->recorded, dry.recorded[i], dry.recorded_size);
     if (!status)
         return context_create(options, NULL,
-                              (context_observer){"a dry run", self, open_device, dry_store_wrap,
-                                                 describe_launch, begin_pass, destroy},
+                              (dry_run_hooks){self, open_device, dry_store_wrap, describe_launch,
+                                              begin_pass, destroy},
                               context);
     destroy(self);
     return status;

@@ -240,8 +240,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_acquire needs an array, a mode and room for a pointer");
     if (!context_has_values(self->context))
-        return fail(SPW_ERROR_ARGUMENT, "%s has no contents to acquire; use a real context",
-                    self->context->observer.name);
+        return fail(SPW_ERROR_ARGUMENT, "a dry run has no contents to acquire; use a real context");
     if (self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array is acquired already; release it first");
     spw_status status = array_settle(self, mode);

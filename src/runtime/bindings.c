@@ -1,4 +1,4 @@
-/* The public layer over the engine's launches. Arguments are bound by name and checked against the
+/* The public calls for launches. Arguments are bound by name and checked against the
  * kernel's signature, and a launch passes the bound arguments to the engine by index. */
 #include <inttypes.h>
 #include <math.h>

@@ -104,8 +104,8 @@ static spw_status before_pass(void *user, const plan *plan) {
                  "be slow; declared with a range, it would be streamed",
                  array_state_of(change->array)->name, sized(change->array->bytes).text);
     }
-    if (context->observer.on_pass)
-        context->observer.on_pass(context, plan);
+    if (context->dry.on_pass)
+        context->dry.on_pass(context, plan);
     return SPW_OK;
 }
 

@@ -47,8 +47,8 @@ static spw_status need_device(spw_context *self, language language) {
     device *device;
     device_list peers = {0};
     device_tracer tracer = {options->trace, options->user};
-    spw_status status = self->observer.open_device
-                            ? self->observer.open_device(self, language, &device)
+    spw_status status = self->dry.open_device
+                            ? self->dry.open_device(self, language, &device)
                             : device_choose_several(options->device, language, tracer, &self->notes,
                                                     &device, &peers);
     if (!status)
@@ -80,7 +80,7 @@ static spw_status init(spw_context *self, const spw_options *options,
     self->notes = (notes){options->note, options->user};
     /* Pinned pages cannot be swapped, so the system keeps half. */
     self->tier = (host_tier){.budget = budget_for_arrays(options->host_memory),
-                             .wrap_store = self->observer.wrap_store,
+                             .wrap_store = self->dry.wrap_store,
                              .pin_limit = system_available_memory() / 2};
     if (options->device && !(self->options.device = strdup(options->device)))
         return fail_no_memory();
@@ -95,14 +95,14 @@ static spw_status init(spw_context *self, const spw_options *options,
 }
 
 spw_status context_create(const spw_options *given, const foreign_context *adopted,
-                          context_observer observer, spw_context **context) {
+                          dry_run_hooks dry, spw_context **context) {
     spw_context *self = calloc(1, sizeof *self);
     if (!self) {
-        if (observer.destroy)
-            observer.destroy(observer.user);
+        if (dry.destroy)
+            dry.destroy(dry.user);
         return fail_no_memory();
     }
-    self->observer = observer;
+    self->dry = dry;
     spw_options options;
     spw_status status = context
                             ? options_read(given, &options, sizeof options)
@@ -118,7 +118,7 @@ spw_status context_create(const spw_options *given, const foreign_context *adopt
 
 spw_status engine_create(const spw_options *options, const foreign_context *adopted,
                          spw_context **engine) {
-    return context_create(options, adopted, (context_observer){0}, engine);
+    return context_create(options, adopted, (dry_run_hooks){0}, engine);
 }
 
 spw_status spw_context_create(const spw_options *options, spw_context **context) {
@@ -135,8 +135,8 @@ void spw_context_destroy(spw_context *self) {
         array_free(self->arrays[self->array_count - 1]);
     close_device(self);
     workers_destroy(self->tier.workers);
-    if (self->observer.destroy)
-        self->observer.destroy(self->observer.user);
+    if (self->dry.destroy)
+        self->dry.destroy(self->dry.user);
     failure_clear(&self->broken);
     text_free(&self->formula_notes);
     free(self->arrays);

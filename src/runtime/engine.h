@@ -1,10 +1,11 @@
 /* The engine records launches, copies and fills, and runs them later on arrays of any size.
  *
- * The public calls are a thin layer over it, which turns names into indices and reads option
- * structs. An interposer calls it directly. An engine is a spw_context, so arrays are made, read
- * and destroyed with the public spw_array calls, and spw_context_destroy ends it all.
+ * The public calls only turn names into indices and read option structs before they call it. They
+ * offer no copies, fills or adopted contexts, which are there for streaming other programs'
+ * commands. An engine is a spw_context, so arrays are made, read and destroyed with the public
+ * spw_array calls, and spw_context_destroy ends it all.
  *
- *     engine_create(&options, &programs_context, &engine);
+ *     engine_create(&options, &adopted, &engine);
  *     engine_add_kernel(engine, &description, &kernel);
  *     engine_fill(a, 0, bytes, &zero, sizeof zero);
  *     engine_launch(kernel, (engine_argument[]){{.array = a}, {.value = &n}}, &grid);

@@ -1,5 +1,5 @@
-/* Making kernel handles from descriptions, and freeing them. This is the runtime's one use of the
- * source front end. */
+/* Making kernel handles from descriptions, and freeing them. This is the runtime's one use of
+ * users' source text. */
 #include <stdlib.h>
 
 #include "runtime/team/team.h"

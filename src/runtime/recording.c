@@ -238,8 +238,8 @@ static spw_status record_create(bound_call *call) {
         status = bound_call_resolve(call, true);
     if (!status)
         status = choose_program(call, &program);
-    if (!status && kernel->context->observer.on_launch)
-        status = kernel->context->observer.on_launch(kernel, call, program);
+    if (!status && kernel->context->dry.on_launch)
+        status = kernel->context->dry.on_launch(kernel, call, program);
     if (!status)
         status = launch_init(&self->launch, &call->call, &call->grid);
     if (status || grid_is_empty(&call->grid))
@@ -332,8 +332,7 @@ spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
     bound_call call;
     spw_status status = bound_call_from_bindings(&call, kernel, given);
     if (!status && !context_has_values(kernel->context))
-        status = fail(SPW_ERROR_ARGUMENT, "%s has no results to verify; use a real context",
-                      kernel->context->observer.name);
+        status = fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
     if (!status)
         status = record_create(&call);
     if (!status && !grid_is_empty(&call.grid))

@@ -16,10 +16,9 @@ enum {
 
 struct bound_call;
 
-/* The hooks through which a context that only simulates its work differs from a real context. In a
- * real context, every member is zero. */
-typedef struct context_observer {
-    const char *name; /* what messages call such a context */
+/* How a dry run differs from a real one: inspect/dry_run.c gives it another device and other
+ * stores, and watches its launches and passes. In a real context, every member is zero. */
+typedef struct dry_run_hooks {
     void *user;
     /* Opens a simulation of the device that the context would choose. */
     spw_status (*open_device)(spw_context *context, language language, device **opened);
@@ -30,7 +29,7 @@ typedef struct context_observer {
                             const program *program);
     void (*on_pass)(spw_context *context, const plan *plan);
     void (*destroy)(void *user);
-} context_observer;
+} dry_run_hooks;
 
 struct spw_context {
     spw_options options; /* the context owns the `device` string */
@@ -49,7 +48,7 @@ struct spw_context {
     size_t array_count, array_capacity;
     void *exposed_arrays; /* a tsearch tree of the arrays whose address the caller knows */
     spw_kernel *kernels;
-    context_observer observer;
+    dry_run_hooks dry;
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
@@ -57,14 +56,14 @@ struct spw_context {
 
 /* Whether launches compute anything. If not, no public call may hand values to the caller. */
 static inline bool context_has_values(const spw_context *self) {
-    return !self->observer.open_device;
+    return !self->dry.open_device;
 }
 
 /* Copies an options struct of any version into one of `known_bytes`. NULL gives the defaults. */
 MUST_CHECK spw_status options_read(const void *given, void *options, size_t known_bytes);
-/* As engine_create. The context destroys the observer, even if this fails. */
+/* As engine_create. The context calls the `destroy` hook, even if this fails. */
 MUST_CHECK spw_status context_create(const spw_options *given, const foreign_context *adopted,
-                                     context_observer observer, spw_context **context);
+                                     dry_run_hooks dry, spw_context **context);
 /* Opens a device unless one is open, for work that can be done in either language. */
 MUST_CHECK spw_status context_need_any_device(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */

@@ -21,11 +21,11 @@ sys.exit(os.waitstatus_to_exitcode(status))
 SPILLING = "--memory 1M --host-memory 4M"
 
 
-def peak_resident_bytes(cli, kernel, line):
+def peak_resident_bytes(cli, kernel, line, verb="run"):
     if sanitized():
         pytest.skip("the sanitizer's own memory would be measured")
-    words = [sys.executable, "-I", "-S", "-c", METER, COMMAND, *cli.run_words(kernel, line)]
-    return int(run_program(words, cli.environment, cli.folder).stdout) * KIB
+    words = [sys.executable, "-I", "-S", "-c", METER, COMMAND, *cli.run_words(kernel, line, verb)]
+    return int(run_program(words, cli.environment, cli.folder).stdout.split()[-1]) * KIB
 
 
 def test_a_gibibyte_in_and_out_stays_near_a_tiny_runs_resident_size(cli):
@@ -46,6 +46,18 @@ def test_a_gibibyte_in_and_out_stays_near_a_tiny_runs_resident_size(cli):
     finally:
         for path in cli.folder.glob("*.bin"):
             path.unlink()
+
+
+def test_a_plan_takes_no_memory_for_the_saved_start_of_periodic_zeros(cli):
+    card = cli.record_device(global_bytes=8 * GIB, max_alloc_bytes=8 * GIB, unified_memory=False)
+    periodic = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
+    line = f"--access '{periodic}' --steps 200 --swap in,out -o out=out.npy {card}"
+    cli.plan(STENCIL, f"in=zeros:20000,256 w=256 h=20000 {line}")
+    narrow, wide = (
+        peak_resident_bytes(cli, STENCIL, f"in=zeros:20000,{w} w={w} h=20000 {line}", "plan")
+        for w in (256, 500_000)
+    )
+    assert wide <= narrow + 64 * MIB
 
 
 @pytest.mark.parametrize("budget", ["8K", "1M"])

@@ -46,7 +46,7 @@ WRAPPED(spw_status, spw_array_load,
     return spw_array_create(context, options->type, 2, (const uint64_t[]){64, 16}, array);
 }
 
-/* Even a rehearsal takes as long as its arrays are large. */
+/* Even a dry run takes as long as its arrays are large. */
 static bool stop_at_once(void *user, const spw_report *report) {
     (void)user;
     (void)report;
@@ -62,7 +62,7 @@ static void open_context(void) {
     REQUIRE(real_spw_kernel_load(lasting_context, "k.cl", NULL, &source, &the_kernel) == SPW_OK);
 }
 
-static void rehearse(const request *asked) {
+static void run_dry(const request *asked) {
     job job;
     uint64_t steps = 0;
     outcome result = job_init(&job, asked, lasting_context);
@@ -92,6 +92,6 @@ void fuzz_one(char *input, size_t size) {
     outcome result = request_parse(FORM_RUN, words, &asked);
     REQUIRE(result == SUCCESS || result == WRONG_COMMAND);
     if (!result && !asked.help && !asked.verify)
-        rehearse(&asked);
+        run_dry(&asked);
     request_free(&asked);
 }

@@ -96,7 +96,9 @@ def test_parts_that_are_half_installed(machine):
     write(prefix / "bin" / "awk", "#!/bin/sh\nexit 127\n")
     machine.configure()
     assert machine.parts() == set()
-    machine.shell("cd build && " + machine.commands()[ROOT / "src" / "cli" / "watch" / "journals.c"])
+    machine.shell(
+        "cd build && " + machine.commands()[ROOT / "src" / "cli" / "watch" / "journals.c"]
+    )
 
 
 def test_parts_that_go_after_the_build_was_configured(machine):

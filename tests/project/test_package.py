@@ -66,7 +66,7 @@ def test_exec_finds_the_layer_and_the_stand_in(shell, prefix, execute):
     assert json.loads((shell.folder / "report.json").read_text())["spilled_bytes"] > 0
 
 
-def test_doctor_finds_the_examiner_and_the_witness(shell, layered_device):
+def test_doctor_finds_the_examiner_and_the_layer_probe(shell, layered_device):
     facts = json.loads(shell("spillway doctor --json || test $? = 3"))["facts"]
     assert any(fact["topic"] == layered_device.id and "right" in fact["message"] for fact in facts)
     assert any("loads layers" in fact["message"] for fact in facts)

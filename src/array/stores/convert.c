@@ -1,5 +1,5 @@
 /* Bringing an input's elements into the order, byte order and type that kernels use: either all at
- * once into another store, or as a layer over the input that converts whatever is read. */
+ * once into another store, or as a wrapper of the input that converts whatever is read. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -189,7 +189,7 @@ spw_status convert_store(store *input, const char *name, encoding encoding, cons
     for (size_t d = 0; d < job.rank; d++)
         blocks *= divide_up(job.shape[d], max_u64(job.block[d], 1));
     spw_status status =
-        into->is_simulated ? SPW_OK : workers_run(threads, convert_block, &job, blocks, 1);
+        into->is_dry ? SPW_OK : workers_run(threads, convert_block, &job, blocks, 1);
     return status ? status : store_check_unchanged(input);
 }
 

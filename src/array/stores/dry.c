@@ -74,7 +74,7 @@ static spw_status time_touch(dry_store *self) {
 }
 
 static spw_status time_input(dry_store *self) {
-    /* A layer that converts could refuse the values, which a dry run does not look at. */
+    /* A wrapper that converts could refuse the values, which a dry run does not look at. */
     store *real = &self->base;
     while (real->source)
         real = real->source;
@@ -156,10 +156,9 @@ static spw_status charge_touch(store *base, workers *threads, span bytes) {
 spw_status dry_store_wrap(store **real, device *const *dry_device, workers *threads) {
     static const store_hooks hooks = {charge_read, charge_write, .touch = charge_touch};
     store *source = *real;
-    dry_store *self =
-        store_allocate(sizeof *self, (store){&hooks, source->bytes, 1, .is_simulated = true,
-                                             .memory = source->memory,
-                                             .is_borrowed = source->is_borrowed, .source = source});
+    dry_store *self = store_allocate(
+        sizeof *self, (store){&hooks, source->bytes, 1, .is_dry = true, .memory = source->memory,
+                              .is_borrowed = source->is_borrowed, .source = source});
     *real = (store *)self;
     if (!self)
         return fail_no_memory();

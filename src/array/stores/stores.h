@@ -1,9 +1,7 @@
 /* The kinds of store, and the file formats.
  *
- * To add a file format, write one file in this folder with a store and an `array_format`, declare
- * the format here, and give it a row in the table of array/array_file.c. The command needs to tell
- * the format too, so its `file_kind` is in base/formats.h, and its extensions and signatures have a
- * row in base/formats.c. */
+ * A file format is one file in this folder, with a store and an `array_format`. CONTRIBUTING.md
+ * lists the tables that must name it. */
 #ifndef SPW_ARRAY_STORES_STORES_H
 #define SPW_ARRAY_STORES_STORES_H
 
@@ -25,8 +23,8 @@ typedef struct array_format {
                        store **opened);
     /* Starts an output in an atomic file, which must outlive the store. */
     spw_status (*create)(atomic_file *output, const layout *layout, store **created);
-    /* Appends all that comes before the elements, for MPI ranks, which write the elements
-     * themselves. */
+    /* Optional: appends all that comes before the elements. MPI ranks write the elements
+     * themselves, so they can save only a format that has this hook. */
     spw_status (*header)(const layout *layout, text *header);
 } array_format;
 
@@ -54,7 +52,7 @@ MUST_CHECK spw_status npy_parse(const char *dictionary, layout *layout, encoding
 
 /* ---- convert.c: bringing elements into the order, byte order and type that kernels use */
 
-/* Replaces an input in C order by a layer over it that converts whatever is read into `layout`'s
+/* Replaces an input in C order by a wrapper that converts whatever is read into `layout`'s
  * type. On failure the input is closed, and NULL is left. */
 MUST_CHECK spw_status converting_store_wrap(store **input, const char *name, encoding encoding,
                                             const layout *layout);
@@ -64,7 +62,7 @@ MUST_CHECK spw_status convert_store(store *input, const char *name, encoding enc
 
 /* ---- dry.c */
 
-/* Replaces a store by a layer over it that only charges the time of reading and writing to a dry
+/* Replaces a store by a wrapper that only charges the time of reading and writing to a dry
  * device. That device may be opened later, so it is given by its place. On failure the store is
  * closed, and NULL is left. */
 MUST_CHECK spw_status dry_store_wrap(store **real, device *const *dry_device, workers *threads);

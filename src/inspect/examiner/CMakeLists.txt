@@ -3,6 +3,7 @@ target_link_libraries(spillway_examiner PRIVATE spillway_internal)
 set_target_properties(spillway_examiner PROPERTIES OUTPUT_NAME spillway-examiner)
 
 add_library(spillway_layer_probe MODULE layer_probe.c)
+# The installed name is part of a release, so it stays.
 set_target_properties(spillway_layer_probe PROPERTIES OUTPUT_NAME spillway_witness)
 target_include_directories(spillway_layer_probe PRIVATE ${PROJECT_SOURCE_DIR}/src)
 

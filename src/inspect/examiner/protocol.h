@@ -10,6 +10,6 @@ enum {
 };
 
 /* The layer probe sets this environment variable when it is loaded. */
-#define LAYER_PROBE_VARIABLE "SPILLWAY_LAYER_WITNESSED"
+#define LAYER_PROBE_VARIABLE "SPILLWAY_LAYER_PROBED"
 
 #endif

@@ -212,7 +212,7 @@ TEST(rows_are_copied_whether_or_not_the_driver_takes_their_pitch) {
 
 /* ---- Failures ------------------------------------------------------------------------------- */
 
-/* The host's budget keeps the staging slots small. */
+/* The host's budget keeps the staging buffers small. */
 static const spw_options tight = {.memory = 64 * KIB, .host_memory = 4 * MIB};
 
 TEST(each_refused_call_gives_an_error_or_the_right_result) {
