@@ -7,9 +7,16 @@
 #include "interpose/lock.h"
 #include "interpose/policy.h"
 
+#define SLAB_BYTES (256 * KIB)
+
 static handles objects;
 static void *svm_by_address;
 static bool escaped[OBJECT_KINDS];
+/* A released object that the policy keeps leaves the table only when the driver uses its handle
+ * again. A struct from malloc could take the place that the driver's next object would have had,
+ * and so drive every object to a new address. Such a policy therefore gets its structs from slabs,
+ * and reuses them. The spare structs are linked through `parent`. */
+static object *spares;
 
 object *object_find(const void *handle) {
     return handles_find(&objects, handle);
@@ -57,19 +64,46 @@ bool objects_escaped(object_kind kind) {
     return escaped[kind];
 }
 
+static void add_spare(object *self) {
+    self->parent = spares;
+    spares = self;
+}
+
+/* Gives a zeroed struct, or NULL without memory. */
+static object *allocate(void) {
+    size_t bytes = round_up(sizeof(object) + active_policy->state_bytes, _Alignof(object));
+    if (!active_policy->keeps_released)
+        return calloc(1, bytes);
+    char *slab = spares ? NULL : malloc(SLAB_BYTES);
+    for (size_t at = 0; slab && at + bytes <= SLAB_BYTES; at += bytes)
+        add_spare((void *)(slab + at));
+    object *self = spares;
+    if (!self)
+        return NULL;
+    spares = self->parent;
+    return memset(self, 0, bytes);
+}
+
 void object_let_go(object *self) {
-    if (!self || --self->holders > 0)
+    if (!self || --self->holders > 1)
         return;
-    if (self->kind == KERNEL) {
+    bool is_only_in_table = self->holders == 1 && self->handle;
+    if (self->kind == KERNEL && (self->holders == 0 || is_only_in_table)) {
         free(self->kernel.name);
         free(self->kernel.arguments);
+        self->kernel = (tracked_kernel){0};
     }
+    if (self->holders > 0)
+        return;
     if (self->kind == CONTEXT)
         free(self->devices.handles);
     else
         object_let_go(self->context);
     object_let_go(self->parent);
-    free(self);
+    if (active_policy->keeps_released)
+        add_spare(self);
+    else
+        free(self);
 }
 
 static object *depend_on(object *owner) {
@@ -80,7 +114,7 @@ static object *depend_on(object *owner) {
 }
 
 object *object_create(object_kind kind, object *context) {
-    object *self = calloc(1, sizeof *self + active_policy->state_bytes);
+    object *self = allocate();
     if (!self)
         return NULL;
     self->kind = kind;

@@ -76,6 +76,7 @@ typedef struct kernel_argument {
     char name[64], type[64];
 } kernel_argument;
 
+/* Emptied once the kernel has ended and no command holds it. */
 typedef struct tracked_kernel {
     char *name;
     uint32_t count;
