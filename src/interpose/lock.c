@@ -109,6 +109,26 @@ bool inside_callback(void) {
     return thread.callback_depth > 0;
 }
 
+static void stop_running(void) {
+    pthread_mutex_lock(&gate.mutex);
+    if (--gate.running == 0)
+        gate.is_overdue = false;
+    pthread_mutex_unlock(&gate.mutex);
+}
+
+/* The lock keeps the command out of a queue that another thread is already waiting for. */
+void host_function_submitted(void) {
+    lock();
+    pthread_mutex_lock(&gate.mutex);
+    gate.running++;
+    pthread_mutex_unlock(&gate.mutex);
+    unlock();
+}
+
+void host_function_ended(void) {
+    stop_running();
+}
+
 void callback_deliver(callback *self) {
     if (thread.lock_depth > 0) {
         push(&thread.until_unlock, self);
@@ -127,8 +147,5 @@ void callback_deliver(callback *self) {
     self->run(self);
     thread.callback_depth--;
     free(self);
-    pthread_mutex_lock(&gate.mutex);
-    if (--gate.running == 0)
-        gate.is_overdue = false;
-    pthread_mutex_unlock(&gate.mutex);
+    stop_running();
 }

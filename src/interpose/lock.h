@@ -2,7 +2,10 @@
  *
  * A callback runs on a driver's thread and may call the layer. If it waited there for the lock
  * while the lock's holder waited for the driver, the program would hang. So callbacks are put off
- * while any thread waits for the driver with the lock held. */
+ * while any thread waits for the driver with the lock held.
+ *
+ * A host function, which is the program's own code run as a command, may call the layer too, but
+ * cannot be put off. So it counts as a running callback from its submission until it has ended. */
 #ifndef SPW_INTERPOSE_LOCK_H
 #define SPW_INTERPOSE_LOCK_H
 
@@ -22,6 +25,11 @@ bool inside_callback(void);
 /* Whether a callback on another thread has outlasted `prepare_to_wait`. That callback may yet ask
  * for the lock, with the program's queues stuck behind it. */
 bool others_run_callbacks(void);
+
+/* Call the first before the driver gets a host function, and the second once the command has ended
+ * or was refused. Neither needs the lock, and the second never waits for the lock. */
+void host_function_submitted(void);
+void host_function_ended(void);
 
 /* The first member of a struct that holds the arguments of one of the program's callbacks. */
 typedef struct callback {

@@ -11,6 +11,7 @@ from tests.support import cases
 from tests.support.command import (
     FINDING,
     HANG_SECONDS,
+    MIB,
     WRONG_COMMAND,
     assert_mentions,
     command_environment,
@@ -116,6 +117,14 @@ def test_suppression_by_class_and_place(check, tmp_path, rule, hidden):
     for option in (f"--suppress={rule}", f"--suppressions={tmp_path}/rules"):
         report = check("buffers_leak", option)
         assert (report["suppressed"], report["status"]) == (hidden, 0 if hidden else FINDING)
+
+
+@pytest.mark.skipif(sanitized(), reason="the sanitizer keeps freed addresses out of use")
+@pytest.mark.parametrize("own_items", [0, 1], ids=["events", "kernels and buffers too"])
+def test_a_correct_loop_does_not_fill_the_heap(execute, own_items):
+    program = execute.client("loop", 20000, own_items)
+    outcome = execute.bare([COMMAND, "check", "--host-only", "--", *program], 0)
+    assert int(outcome.stdout) < MIB
 
 
 @unsanitized

@@ -324,3 +324,7 @@ def test_page_in_a_browser(execute):
     series = [attributes["class"] for tag, attributes in page.elements if tag == "path"]
     assert series == ["host", "device", "asked"]
     assert_mentions(page.text, "budget", "step_words")
+
+
+def test_commands_with_junk_handles_fail_without_a_crash(execute):
+    execute.run(execute.client("junk"))

@@ -92,6 +92,25 @@ def test_a_long_callback_does_not_hang_the_search_for_room(execute):
     assert execute.report["peak_requested_bytes"] == 3 * MIB
 
 
+@pytest.mark.parametrize("through_thread", [0, 1], ids=["itself", "through a thread"])
+@pytest.mark.parametrize("milliseconds", [100, 1500])
+def test_a_native_kernel_may_call_opencl_while_room_is_made(execute, milliseconds, through_thread):
+    execute.environment["POCL_MAX_PTHREAD_COUNT"] = "2"
+    execute.run(execute.client("native", milliseconds, through_thread), "--memory", MIB + KIB)
+    assert execute.report["restored_bytes"] > 0
+
+
+def test_a_short_native_kernel_may_occupy_the_drivers_only_thread(execute):
+    execute.environment["POCL_MAX_PTHREAD_COUNT"] = "1"
+    execute.run(execute.client("native", 10, 0), "--memory", MIB + KIB)
+
+
+def test_a_move_leaves_the_flags_of_sub_buffers_alone(execute):
+    program = execute.client("flags")
+    assert execute.run(program, "--memory", MIB).stdout == execute.bare(program, 0).stdout
+    assert execute.report["spilled_bytes"] > 0
+
+
 @pytest.mark.parametrize("threads", [1, 4])
 @pytest.mark.parametrize("budget", [20 * KIB, 150 * KIB, 300 * KIB])
 def test_random_commands(execute, budget, threads):

@@ -203,9 +203,12 @@ static cl_int CL_API_CALL create_all_kernels(cl_program program, cl_uint capacit
     return code;
 }
 
+/* Both kinds of launch refuse a NULL kernel themselves, since some drivers crash on it. */
 static cl_int CL_API_CALL launch_range(cl_command_queue queue, cl_kernel handle, cl_uint dimensions,
                                        const size_t *offset, const size_t *global,
                                        const size_t *local, WAIT_PARAMETERS) {
+    if (!handle)
+        return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
     launch_request request = {handle, dimensions, wait_count, offset, global, local, waits};
     submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};
@@ -217,6 +220,8 @@ static cl_int CL_API_CALL launch_range(cl_command_queue queue, cl_kernel handle,
 
 static cl_int CL_API_CALL launch_task(cl_command_queue queue, cl_kernel handle, WAIT_PARAMETERS) {
     static const size_t one = 1;
+    if (!handle)
+        return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
     launch_request request = {handle, 1, wait_count, NULL, &one, &one, waits};
     submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};

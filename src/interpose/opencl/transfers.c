@@ -33,10 +33,15 @@ static memory_use use_box(cl_mem *buffer, unsigned access, const size_t *origin,
                         .volume = volume_of(region)};
 }
 
+/* The loader finds a command's driver through the queue, but a query's driver through the image. So
+ * a handle that is no object must not be queried: the command would merely have failed. */
 static uint64_t image_bytes(cl_mem image, const size_t *region) {
-    return is_stand_in(image)
-               ? 0
-               : multiply_or_max(volume_of(region), image_size(image, CL_IMAGE_ELEMENT_SIZE));
+    lock();
+    const object *known = object_as(image, MEMORY);
+    bool is_drivers = known ? !known->stands_in : objects_escaped(MEMORY);
+    size_t pixel_bytes = is_drivers ? image_size(image, CL_IMAGE_ELEMENT_SIZE) : 0;
+    unlock();
+    return multiply_or_max(volume_of(region), pixel_bytes);
 }
 
 static memory_use use_image(cl_mem *image, unsigned access, const size_t *origin,
@@ -151,17 +156,36 @@ static cl_int CL_API_CALL migrate(cl_command_queue queue, cl_uint count, const c
     return list.call.code;
 }
 
-/* The driver overwrites the handles inside `arguments` with addresses, going by the list. */
+static void CL_CALLBACK on_native_end(cl_event event, cl_int status, void *user) {
+    (void)event, (void)status, (void)user;
+    host_function_ended();
+}
+
+/* The driver overwrites the handles inside `arguments` with addresses, going by the list. If the
+ * driver takes no callback, the function counts as running for good, which only shortens waits. The
+ * flush lets the function end while another call waits for that. */
 static cl_int CL_API_CALL run_native(cl_command_queue queue, void(CL_CALLBACK *function)(void *),
                                      void *arguments, size_t bytes, cl_uint count,
                                      const cl_mem *handles, const void **places, WAIT_PARAMETERS) {
     list_submission list = {{queue, NULL, count, .operation = OPERATION_HOST_FUNCTION},
                             .handles = handles};
-    while (list_attempt(&list))
+    cl_event own_event = NULL;
+    event = event ? event : &own_event;
+    while (list_attempt(&list)) {
+        host_function_submitted();
         list.call.code =
             driver.clEnqueueNativeKernel(queue, function, arguments, bytes, count,
                                          count ? list.passed : handles, places, WAIT_ARGUMENTS);
-    return list.call.code;
+        if (list.call.code != CL_SUCCESS)
+            host_function_ended();
+    }
+    if (list.call.code != CL_SUCCESS)
+        return list.call.code;
+    (void)driver.clSetEventCallback(*event, CL_COMPLETE, on_native_end, NULL);
+    (void)driver.clFlush(queue);
+    if (own_event)
+        (void)driver.clReleaseEvent(own_event);
+    return CL_SUCCESS;
 }
 
 void install_transfer_calls(void) {

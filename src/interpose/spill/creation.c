@@ -185,10 +185,13 @@ static void enter_view(submission *call) {
     self->memory.host_pointer =
         whole->host_pointer ? (char *)whole->host_pointer + self->memory.origin : NULL;
     copy_reported_flags(self, request->made);
-    /* The driver's current buffer may, after a move, have other flags than the program chose. */
-    if (whole->generation > 1 || allocation_of(whole->root)->location != LOCATION_DEVICE)
-        self->memory.flags = (self->memory.flags & ~(cl_mem_flags)HOST_POINTER_FLAGS) |
-                             (whole->flags & HOST_POINTER_FLAGS);
+    /* The driver's current buffer may, after a move, have other flags than the program chose. A
+     * buffer that is left with no flags at all is given CL_MEM_READ_WRITE by the driver. */
+    if (whole->generation > 1 || allocation_of(whole->root)->location != LOCATION_DEVICE) {
+        cl_mem_flags unchosen = CL_MEM_READ_WRITE & ~(request->flags | whole->flags);
+        self->memory.flags &= ~(HOST_POINTER_FLAGS | unchosen);
+        self->memory.flags |= whole->flags & HOST_POINTER_FLAGS;
+    }
     request->made = self->handle;
 }
 

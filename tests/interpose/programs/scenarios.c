@@ -1,4 +1,6 @@
 /* Scenarios with one purpose each. Unless they take a size, their buffers have 1 MiB. */
+#include <malloc.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -237,6 +239,39 @@ static void run_stalled(void) {
     check_and_release();
 }
 
+static void *make_objects(void *delay_milliseconds) {
+    usleep(1000 * (useconds_t) * (size_t *)delay_milliseconds);
+    CALL(clRetainContext(context));
+    CALL(clReleaseContext(context));
+    CALL(clReleaseKernel(new_kernel("step_words")));
+    CALL(clReleaseCommandQueue(new_queue(0)));
+    CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, 1, NULL)));
+    return NULL;
+}
+
+static void CL_CALLBACK call_opencl(void *block) {
+    pthread_t other;
+    if (numbers[1])
+        REQUIRE(!pthread_create(&other, NULL, make_objects, block) && !pthread_join(other, NULL));
+    else
+        (void)make_objects(block);
+}
+
+/* MILLISECONDS THROUGH_THREAD. Room is needed while the only idle buffer has a command behind a
+ * native kernel. After the delay that kernel calls OpenCL, or waits for a thread that does. */
+static void run_native(void) {
+    make_items(2, WORDS);
+    step_after(&items[0], NULL, NULL);
+    REQUIRE(clEnqueueNativeKernel(queue, NULL, NULL, 0, 0, NULL, NULL, 0, NULL, NULL) ==
+            CL_INVALID_VALUE);
+    CALL(clEnqueueNativeKernel(queue, call_opencl, &numbers[0], sizeof numbers[0], 0, NULL, NULL, 0,
+                               NULL, NULL));
+    step_first(2);
+    CALL(clFinish(queue));
+    step_first(2);
+    check_and_release();
+}
+
 static cl_mem new_image(cl_mem buffer, size_t width, size_t height) {
     cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT32};
     cl_image_desc shape = {.image_width = width, .image_height = height};
@@ -326,6 +361,78 @@ static void run_churn(void) {
         CALL(clReleaseMemObject(new_buffer(CL_MEM_READ_WRITE, 16, NULL)));
 }
 
+/* Commands with handles that are no objects, through which the loader does not dispatch. */
+static void run_junk(void) {
+    static max_align_t zeros[256];
+    cl_mem junk = (cl_mem)zeros, image = new_image(NULL, 4, 4), buffer = new_buffer(0, 64, NULL);
+    size_t origin[3] = {0}, region[3] = {1, 1, 1}, pitch;
+    cl_uint pixel[4] = {0};
+    REQUIRE(clEnqueueReadImage(queue, junk, CL_TRUE, origin, region, 0, 0, pixel, 0, NULL, NULL));
+    REQUIRE(clEnqueueWriteImage(queue, junk, CL_TRUE, origin, region, 0, 0, pixel, 0, NULL, NULL));
+    REQUIRE(clEnqueueFillImage(queue, junk, pixel, origin, region, 0, NULL, NULL));
+    REQUIRE(clEnqueueCopyImage(queue, image, junk, origin, origin, region, 0, NULL, NULL));
+    REQUIRE(clEnqueueCopyImageToBuffer(queue, junk, buffer, origin, region, 0, 0, NULL, NULL));
+    REQUIRE(clEnqueueCopyBufferToImage(queue, buffer, junk, 0, origin, region, 0, NULL, NULL));
+    REQUIRE(!clEnqueueMapImage(queue, junk, CL_TRUE, CL_MAP_READ, origin, region, &pitch, NULL, 0,
+                               NULL, NULL, NULL));
+    REQUIRE(clEnqueueReadBuffer(queue, junk, CL_TRUE, 0, sizeof pixel, pixel, 0, NULL, NULL));
+    REQUIRE(clEnqueueMigrateMemObjects(queue, 1, &junk, 0, 0, NULL, NULL));
+    REQUIRE(clEnqueueTask(queue, NULL, 0, NULL, NULL) == CL_INVALID_KERNEL);
+    REQUIRE(clEnqueueNDRangeKernel(queue, NULL, 1, NULL, region, NULL, 0, NULL, NULL) ==
+            CL_INVALID_KERNEL);
+    CALL(clReleaseMemObject(image));
+    CALL(clReleaseMemObject(buffer));
+}
+
+static void print_flags_of_part(cl_mem whole, cl_mem_flags flags) {
+    cl_mem part = CREATE(clCreateSubBuffer(whole, flags, CL_BUFFER_CREATE_TYPE_REGION,
+                                           &(cl_buffer_region){0, 64}, &creation_code));
+    CALL(clGetMemObjectInfo(part, CL_MEM_FLAGS, sizeof flags, &flags, NULL));
+    (void)printf("%llx\n", (unsigned long long)flags);
+    CALL(clReleaseMemObject(part));
+}
+
+/* Prints the flags of sub-buffers whose parents had to make room for another buffer. */
+static void run_flags(void) {
+    const cl_mem_flags choices[] = {0, CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_HOST_READ_ONLY};
+    cl_uint *words = new_words(WORDS, 0);
+    for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
+        cl_mem whole = new_buffer(choices[i] | CL_MEM_COPY_HOST_PTR, WORDS, words);
+        CALL(clReleaseMemObject(new_buffer(CL_MEM_COPY_HOST_PTR, WORDS, words)));
+        print_flags_of_part(whole, 0);
+        print_flags_of_part(whole, choices[i]);
+        CALL(clEnqueueMigrateMemObjects(queue, 1, &whole, 0, 0, NULL, NULL));
+        print_flags_of_part(whole, 0);
+        CALL(clReleaseMemObject(whole));
+    }
+    free(words);
+}
+
+static size_t heap_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+/* ROUNDS OWN_ITEMS. Each round has an event, and perhaps a buffer and a kernel of its own. Prints
+ * by how many bytes the heap grew in the second half of the rounds. */
+static void run_loop(void) {
+    size_t halfway_bytes = 0;
+    for (size_t round = 0; round < numbers[0]; round++) {
+        if (round == 0 || numbers[1]) {
+            release_items();
+            make_items(1, 16);
+        }
+        cl_event done;
+        step_after(&items[0], NULL, &done);
+        CALL(clFinish(queue));
+        CALL(clReleaseEvent(done));
+        if (round == numbers[0] / 2)
+            halfway_bytes = heap_bytes();
+    }
+    (void)printf("%lld\n", (long long)heap_bytes() - (long long)halfway_bytes);
+    check_and_release();
+}
+
 static void run_crash(void) {
     make_items(2, WORDS);
     (void)raise(SIGKILL);
@@ -344,4 +451,6 @@ const scenario scenarios[] = {{"cycle", run_cycle},     {"overflow", run_overflo
                               {"crash", run_crash},     {"shuffle", run_shuffle},
                               {"size", print_size},     {"crowd", run_crowd},
                               {"stalled", run_stalled}, {"blocked", run_blocked},
-                              {"idle", run_idle},       {NULL, NULL}};
+                              {"idle", run_idle},       {"native", run_native},
+                              {"junk", run_junk},       {"flags", run_flags},
+                              {"loop", run_loop},       {NULL, NULL}};
