@@ -58,6 +58,14 @@ void file_close(file *self) {
     *self = (file){0};
 }
 
+spw_status file_close_checked(file *self) {
+    spw_status status =
+        close(self->descriptor) == 0 ? SPW_OK : fail_with_errno("write", self->name);
+    free(self->name);
+    *self = (file){0};
+    return status;
+}
+
 static spw_status fail_as_changed(const file *self) {
     return fail(SPW_ERROR_FILE, "%s changed while it was in use; run again when it is complete",
                 self->name);

@@ -22,6 +22,9 @@ MUST_CHECK spw_status file_adopt(int descriptor, const char *action, const char 
 /* Opens a regular file for reading. */
 MUST_CHECK spw_status file_open(const char *path, file *self);
 void file_close(file *self);
+/* Closes an open file that was written. A network file system may report a failed write only now.
+ */
+MUST_CHECK spw_status file_close_checked(file *self);
 
 /* Several threads may read and write at once. */
 MUST_CHECK spw_status file_read(const file *self, uint64_t offset, void *to, uint64_t bytes);

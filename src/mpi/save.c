@@ -108,7 +108,7 @@ static void write_part(spw_mpi *job, const spw_output *output, const shared_file
     copy_out(job, &part, output->array, rest, header + rest.begin);
     if (!job->status)
         job_check_own(job, file_sync(&part));
-    file_close(&part);
+    job_check_own(job, file_close_checked(&part));
 }
 
 static void remove_if_failed(const saving *self) {

@@ -137,7 +137,15 @@ static int64_t offset_in(array_slice self, int64_t layer, int64_t at) {
     return layer * signed_length(self.bytes) + at - self.bytes.begin;
 }
 
-/* These two move the cursor on by one chunk, and return the size of that chunk. */
+/* The size of the cursor's next chunk. */
+static int chunk_bytes(owned_cursor way) {
+    int64_t done = 0;
+    for (owned_piece each; next_piece(&way, CHUNK_BYTES - done, &each);)
+        done += each.bytes;
+    return (int)done;
+}
+
+/* These two move the cursor on by one chunk. The first returns the size of that chunk. */
 static int pack(spw_mpi *job, owned_cursor *way, array_slice from, char *chunk) {
     int64_t done = 0;
     for (owned_piece each; next_piece(way, CHUNK_BYTES - done, &each); done += each.bytes)
@@ -146,12 +154,11 @@ static int pack(spw_mpi *job, owned_cursor *way, array_slice from, char *chunk) 
     return (int)done;
 }
 
-static int unpack(spw_mpi *job, owned_cursor *way, array_slice to, const char *chunk) {
+static void unpack(spw_mpi *job, owned_cursor *way, array_slice to, const char *chunk) {
     int64_t done = 0;
     for (owned_piece each; next_piece(way, CHUNK_BYTES - done, &each); done += each.bytes)
         write_bytes(job, to.array, offset_in(to, each.layer, each.wanted_at), each.bytes,
                     chunk + done);
-    return (int)done;
 }
 
 /* Copies what this rank owns of the wanted bytes out of its slice. */
@@ -162,21 +169,21 @@ static void copy_own(spw_mpi *job, const array_slab *self, spw_span wanted, arra
         unpack(job, &in, to, job->outgoing);
 }
 
-/* Each rank's nth send meets its receiver's nth receive, so no rank can wait for ever. */
+/* Each rank's nth send meets its receiver's nth receive, so no rank can wait for ever. A receive
+ * names the exact size, so that MPI refuses a longer message. */
 static void trade(spw_mpi *job, const array_slab *slab, int receiver, int sender, array_slice to) {
     owned_cursor out = {slab, job->info.rank, .wanted = job->wanted[receiver]};
     owned_cursor in = {slab, sender, .wanted = job->wanted[job->info.rank]};
     for (;;) {
-        int sent = pack(job, &out, slab->slice, job->outgoing);
-        owned_cursor ahead = in;
-        bool receives = next_piece(&ahead, 1, &(owned_piece){0});
-        if (!sent && !receives)
+        int sent = pack(job, &out, slab->slice, job->outgoing), expected = chunk_bytes(in);
+        if (!sent && !expected)
             return;
         MPI_Sendrecv(job->outgoing, sent, MPI_BYTE, sent ? receiver : MPI_PROC_NULL, TAG_BYTES,
-                     job->incoming, CHUNK_BYTES, MPI_BYTE, receives ? sender : MPI_PROC_NULL,
+                     job->incoming, expected, MPI_BYTE, expected ? sender : MPI_PROC_NULL,
                      TAG_BYTES, job->all, MPI_STATUS_IGNORE);
+        unpack(job, &in, to, job->incoming);
         job->figures.bytes_sent += (uint64_t)sent;
-        job->figures.bytes_received += (uint64_t)unpack(job, &in, to, job->incoming);
+        job->figures.bytes_received += (uint64_t)expected;
     }
 }
 
