@@ -55,15 +55,16 @@ static void check_use(const walk *walk, size_t index, const use *use, size_t arr
 
 /* Whether so many bytes of every layer, from this offset on, lie inside the array's buffer. */
 static bool fits_buffer(const pass_array *array, uint64_t offset, uint64_t bytes) {
-    uint64_t size = array->kind == WINDOW_IN_PLACE ? resident_whole_bytes(&array->place->resident)
-                                                   : window_buffer_bytes(array);
+    uint64_t size = window_traits_of(array).is_in_place
+                        ? resident_whole_bytes(&array->place->resident)
+                        : window_buffer_bytes(array);
     return add_or_max(offset, (array->shape.layers - 1) * array->widest + bytes) <= size;
 }
 
 static void check_window(const pass_array *array, span held, int64_t origin) {
     /* A resident buffer may lack the margin. A kernel with a frame indexes from the frame's start,
      * so there it is the frame that is aligned. */
-    uint64_t margin = array->kind == WINDOW_IN_PLACE ? 0 : array->margin;
+    uint64_t margin = window_traits_of(array).is_in_place ? 0 : array->margin;
     int64_t offset = (int64_t)held.begin - origin - (int64_t)margin;
     INVARIANT(offset >= 0 && fits_buffer(array, (uint64_t)offset, span_bytes(held) + 2 * margin));
     INVARIANT(window_traits_of(array).is_framed ? span_bytes(held) <= array->widest

@@ -148,7 +148,7 @@ spw_status residency_share(const pass *pass, const limits *limits, resident_set 
         return fail_no_memory();
     }
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
-        if (array->kind == WINDOW_IN_PLACE)
+        if (window_traits_of(array).is_in_place)
             add_change(pass, array->place, window_resident_buffer(array, limits), changes);
         else
             candidates[count++] = candidate_of(pass, residents, array->place, array);

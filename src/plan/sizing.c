@@ -11,7 +11,7 @@
 uint64_t sizing_in_place(const pass *pass, const limits *limits) {
     uint64_t total = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
-        if (array->kind != WINDOW_IN_PLACE)
+        if (!window_traits_of(array).is_in_place)
             continue;
         resident_buffer resident = window_resident_buffer(array, limits);
         uint64_t block = resident.form == RESIDENT_WHOLE ? limits->block : limits->host_block;
@@ -56,7 +56,7 @@ uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples) {
 static uint64_t upload_bytes(const pass_array *self, bool with_residents) {
     const placement *array = self->place;
     uint64_t spared = pass_array_bytes_in(self, &array->blank, self->touched, self->dead_before);
-    if (with_residents || self->kind == WINDOW_IN_PLACE)
+    if (with_residents || window_traits_of(self).is_in_place)
         spared += pass_array_bytes_in(self, &array->on_device, self->touched, self->dead_before);
     return subtract_or_zero(pass_array_bytes(self, self->touched, self->dead_before), spared);
 }
@@ -65,7 +65,7 @@ static uint64_t download_bytes(const pass_array *self, bool with_residents) {
     uint64_t bytes = pass_array_bytes(self, self->written, self->dead_after);
     if (self->is_awaited)
         return bytes;
-    if (self->kind == WINDOW_IN_PLACE)
+    if (window_traits_of(self).is_in_place)
         return 0;
     return with_residents ? subtract_or_zero(bytes, self->place->resident.kept) : bytes;
 }
@@ -117,7 +117,7 @@ static uint64_t best_rounds(const pass *pass, const limits *limits) {
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
         if (!array->whole)
             traffic += upload_bytes(array, true) + download_bytes(array, true);
-        if (array->kind != WINDOW_IN_PLACE)
+        if (!window_traits_of(array).is_in_place)
             streamed = max_u64(streamed, array->shape.layers * span_bytes(array->touched));
     }
     double root = sqrt((double)traffic / limits->rates.bus /
@@ -167,7 +167,7 @@ bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,
     round_search search = {pass, limits, room, true, staging};
     bool slides = false;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        slides |= array->kind != WINDOW_IN_PLACE;
+        slides |= !window_traits_of(array).is_in_place;
     if ((slides || best_rounds(pass, limits) > 1) && find_rounds(&search, exact && slides))
         return true;
     search.is_staged = false;
@@ -195,7 +195,7 @@ forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan st
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
         result.bytes_to_device += upload_bytes(array, true);
         result.bytes_from_device += download_bytes(array, true);
-        if (array->kind != WINDOW_IN_PLACE)
+        if (window_traits_of(array).shifts)
             carried += rounds * (double)(array->shape.layers *
                                          subtract_or_zero(array->widest, array->advance));
     }

@@ -20,21 +20,6 @@ window_kind window_choose(const pass_array *array, bool in_core) {
     return array->shape.layers > MOST_SEPARATE_LAYERS ? WINDOW_PACKED : WINDOW_LAYERED;
 }
 
-window_traits window_traits_of(const pass_array *array) {
-    switch (array->kind) {
-    case WINDOW_IN_PLACE:
-        break;
-    case WINDOW_SLIDING:
-        return (window_traits){.allows_pieces = true, .copies = 1};
-    case WINDOW_LAYERED:
-        return (window_traits){
-            .is_framed = true, .allows_pieces = true, .copies = array->shape.layers};
-    case WINDOW_PACKED:
-        return (window_traits){.is_framed = true, .copies = 1};
-    }
-    return (window_traits){.copies = 1};
-}
-
 resident_buffer window_resident_buffer(const pass_array *array, const limits *limits) {
     const resident_buffer *present = &array->place->resident;
     resident_form form = array->in_host && array->whole ? RESIDENT_WHOLE_IN_HOST : RESIDENT_WHOLE;

@@ -52,13 +52,34 @@ uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span 
 
 window_kind window_choose(const pass_array *array, bool in_core);
 
+/* What the planner and the stream need to know of a kind of window. */
 typedef struct window_traits {
+    /* Kernels use the array's resident buffer. Otherwise the window slides, and what it writes must
+     * be written back. */
+    bool is_in_place;
+    bool shifts; /* the bytes that two rounds share are copied on the device as the window slides */
     bool is_framed;     /* the window shows the rows of the pass's shared frame */
     bool allows_pieces; /* a part of the array may stay in a resident buffer beside the window */
     uint64_t copies;    /* how many copies it takes to move one span of every layer */
 } window_traits;
 
-window_traits window_traits_of(const pass_array *array);
+/* It is inline so that asking for one trait costs no more than comparing the kind. */
+static inline window_traits window_traits_of(const pass_array *array) {
+    switch (array->kind) {
+    case WINDOW_IN_PLACE:
+        break;
+    case WINDOW_SLIDING:
+        return (window_traits){.shifts = true, .allows_pieces = true, .copies = 1};
+    case WINDOW_LAYERED:
+        return (window_traits){.shifts = true,
+                               .is_framed = true,
+                               .allows_pieces = true,
+                               .copies = array->shape.layers};
+    case WINDOW_PACKED:
+        return (window_traits){.shifts = true, .is_framed = true, .copies = 1};
+    }
+    return (window_traits){.is_in_place = true, .copies = 1};
+}
 
 /* The resident buffer that an array needs to be used in place. */
 resident_buffer window_resident_buffer(const pass_array *array, const limits *limits);

@@ -153,9 +153,9 @@ static spw_status queue_round(sweep *self) {
 static spw_status close_array(const pass *pass, const pass_array *array) {
     array_state *state = array_state_of(array->place);
     bool in_host = array->place->resident.form == RESIDENT_WHOLE_IN_HOST;
-    state->last_place = array->kind != WINDOW_IN_PLACE ? SPW_PLACE_STREAMED
-                        : in_host                      ? SPW_PLACE_HOST
-                                                       : SPW_PLACE_DEVICE;
+    state->last_place = !window_traits_of(array).is_in_place ? SPW_PLACE_STREAMED
+                        : in_host                            ? SPW_PLACE_HOST
+                                                             : SPW_PLACE_DEVICE;
     state->traffic_unknown |= in_host && !array->place->fixed;
     state->last_resident_bytes = in_host ? 0 : array->place->resident.kept;
     return resident_forget(state, chain_dead_bytes(&pass->chain, array->next_use, array->place));

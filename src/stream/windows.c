@@ -110,7 +110,7 @@ static array_copy part_of(const array_copy *copy, span bytes) {
 static spw_status copy_with_resident(const pool *pool, const pass_array *array,
                                      const array_copy *copy, span bytes, bool to_resident) {
     spw_status status = SPW_OK;
-    if (array->kind == WINDOW_IN_PLACE)
+    if (window_traits_of(array).is_in_place)
         return SPW_OK;
     for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
         device_address resident = resident_locate(copy->state, &part);
@@ -146,7 +146,7 @@ static spw_status fetch(transfers *transfers, const pass_array *array, const arr
         array_copy missing = part_of(copy, part);
         status = is_blank ? zero(transfers->pool, &missing) : transfers_upload(transfers, missing);
         /* Bytes that the pass writes reach the resident buffer when they are written back. */
-        if (!status && (array->kind == WINDOW_IN_PLACE || (!is_blank && !array->writes)))
+        if (!status && (window_traits_of(array).is_in_place || (!is_blank && !array->writes)))
             status = keep(transfers->pool, array, copy, part);
     }
     return status;
