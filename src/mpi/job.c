@@ -196,24 +196,24 @@ static spw_status on_settle(void *user, spw_array *array, spw_access mode, const
     if (self->busy)
         return SPW_OK;
     self->busy = true;
-    array_slab *slab = slab_find(self, array);
-    if (!array || (slab && (slab->writers || (slab->users && mode != SPW_ACCESS_READ))))
+    rank_array *local = rank_array_find(self, array);
+    if (!array || (local && (local->writers || (local->users && mode != SPW_ACCESS_READ))))
         passes_run(self, 0);
     if (!array)
         job_finish(self);
-    if (slab && (slab->accumulating || slab->owner_count) && job_finish(self)) {
-        slab_gather(self, slab);
+    if (local && (local->accumulating || local->owner_count) && job_finish(self)) {
+        rank_array_gather(self, local);
         ranks_agree(self, STAGE_SETTLE, NULL);
     }
-    if (slab && mode != SPW_ACCESS_READ)
-        slab_drop_slice(self, slab);
+    if (local && mode != SPW_ACCESS_READ)
+        rank_array_drop_slice(self, local);
     return leave_callback(self, why);
 }
 
 static void on_forget(void *user, spw_array *array) {
-    array_slab *slab = slab_find(user, array);
-    if (slab)
-        slab_forget(user, slab);
+    rank_array *local = rank_array_find(user, array);
+    if (local)
+        rank_array_forget(user, local);
 }
 
 spw_status spw_mpi_attach(spw_mpi *self, spw_context *context) {
@@ -233,8 +233,8 @@ void spw_mpi_detach(spw_mpi *self) {
     if (!self || !self->context)
         return;
     tasks_retire(self, self->queued);
-    while (self->slabs)
-        slab_forget(self, self->slabs);
+    while (self->arrays)
+        rank_array_forget(self, self->arrays);
     job_check(self, spw_context_delegate(self->context, NULL));
     self->context = NULL;
 }

@@ -2,7 +2,7 @@
  * only the public calls and `base`.
  *
  * Every rank queues each launch as a task. For a pass, the ranks agree on some tasks, exchange the
- * halos that those read, and each records its own groups on its slabs of the arrays.
+ * halos that those read, and each records its own groups on its slices of the arrays.
  *
  * No rank may wait for a rank that has failed. So every stretch of communication begins with
  * ranks_agree, which is also where a failed rank goes. A failure within a stretch is only noted:
@@ -54,9 +54,9 @@ typedef struct owned_span {
     int rank;
 } owned_span;
 
-/* This rank's part of an array. */
-typedef struct array_slab {
-    struct array_slab *next;
+/* What this rank knows of an array, and the slice of it that the rank holds. */
+typedef struct rank_array {
+    struct rank_array *next;
     spw_array *array;
     spw_use use; /* as the latest pass had it, without the name */
     array_slice slice;
@@ -66,19 +66,19 @@ typedef struct array_slab {
     combiner combiner;
     size_t users, writers; /* among the queued launches */
     /* The rest describes the pass that is being planned. */
-    struct array_slab *next_in_pass;
+    struct rank_array *next_in_pass;
     const spw_use *first_use;
     spw_span needed, room; /* the bytes that the pass reads, and those that the slice must cover */
-} array_slab;
+} rank_array;
 
 /* A launch that no rank has recorded yet. */
 typedef struct task {
     spw_call *call;
     const spw_call_info *info;
-    array_slab **slabs; /* by use */
-    spw_array **slices; /* likewise */
-    int64_t *borders;   /* the first group of each rank, and the end */
-    spw_span groups;    /* that this rank runs: its own, and those that it recomputes */
+    rank_array **arrays; /* by use */
+    spw_array **slices;  /* likewise */
+    int64_t *borders;    /* the first group of each rank, and the end */
+    spw_span groups;     /* that this rank runs: its own, and those that it recomputes */
 } task;
 
 /* What a rank brings to an agreement. */
@@ -101,7 +101,7 @@ struct spw_mpi {
     bool alarmed, ended;
     spw_context *context;
     bool busy; /* the library's callbacks then come from our own calls */
-    array_slab *slabs;
+    rank_array *arrays;
     task queue[MOST_QUEUED];
     size_t queued;
     spw_mpi_figures figures;
@@ -136,27 +136,27 @@ bool ranks_agree(spw_mpi *self, uint64_t digest, size_t *depth);
 /* Runs what this rank has recorded, and agrees. */
 bool job_finish(spw_mpi *self);
 
-/* ---- slabs.c */
+/* ---- rank_arrays.c */
 
-array_slab *slab_find(const spw_mpi *job, const spw_array *array);
-/* Finds or makes the array's slab. Returns NULL without memory. */
-array_slab *slab_for(spw_mpi *job, spw_array *array);
-void slab_forget(spw_mpi *job, array_slab *self);
+rank_array *rank_array_find(const spw_mpi *job, const spw_array *array);
+/* Finds or makes the rank array. Returns NULL without memory. */
+rank_array *rank_array_for(spw_mpi *job, spw_array *array);
+void rank_array_forget(spw_mpi *job, rank_array *self);
 
 /* Records a new owner. Returns false, and changes nothing, if memory runs out. */
-bool slab_assign(array_slab *self, owned_span taken);
+bool rank_array_assign(rank_array *self, owned_span taken);
 /* The owner of the first of `bytes`, and how many of the bytes go with that one. */
-owned_span slab_owner(const array_slab *self, spw_span bytes);
+owned_span rank_array_owner(const rank_array *self, spw_span bytes);
 
-void slab_drop_slice(spw_mpi *job, array_slab *self);
-/* Gives the slab a slice with just these bytes, and keeps what this rank owns. */
-void slab_resize(spw_mpi *job, array_slab *self, spw_span bytes);
+void rank_array_drop_slice(spw_mpi *job, rank_array *self);
+/* Gives the rank array a slice with just these bytes, and keeps what this rank owns. */
+void rank_array_resize(spw_mpi *job, rank_array *self, spw_span bytes);
 /* Makes this rank's `array` a private copy of the accumulator that `use` describes. */
-void slab_start_accumulating(spw_mpi *job, array_slab *self);
+void rank_array_start_accumulating(spw_mpi *job, rank_array *self);
 /* Brings the `wanted` bytes from their owners' slices into `to`. All ranks must call it. */
-void slab_exchange(spw_mpi *job, const array_slab *slab, spw_span wanted, array_slice to);
+void rank_array_exchange(spw_mpi *job, const rank_array *local, spw_span wanted, array_slice to);
 /* Gives the array itself its latest values on every rank. All ranks must call it. */
-void slab_gather(spw_mpi *job, array_slab *self);
+void rank_array_gather(spw_mpi *job, rank_array *self);
 
 /* ---- passes.c */
 

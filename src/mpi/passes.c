@@ -27,7 +27,9 @@ static spw_span task_own_groups(const task *self, int rank) {
     return (spw_span){self->borders[rank], self->borders[rank + 1]};
 }
 
-/* The last group of a ring may go on into the first's rows, and a range may be signed_shift. */
+/* The bytes that a rank owns after the launch. In a periodic array these are the rows of its groups
+ * and not the bytes that they write, since the last group may go on into the first group's rows,
+ * and a range may be shifted. */
 static spw_span task_claim(const task *self, size_t index, int rank) {
     const spw_use *use = spw_call_use(self->call, index);
     spw_span groups = task_own_groups(self, rank);
@@ -83,19 +85,19 @@ static spw_status check_use(const char *kernel, const spw_use *use) {
 
 static bool task_init(spw_mpi *job, task *self) {
     size_t uses = self->info->use_count;
-    self->slabs = calloc(uses + 1, sizeof(array_slab *));
+    self->arrays = calloc(uses + 1, sizeof(rank_array *));
     self->slices = calloc(uses + 1, sizeof(spw_array *));
     self->borders = calloc((size_t)job->info.ranks + 1, sizeof *self->borders);
-    if (!self->slabs || !self->slices || !self->borders)
+    if (!self->arrays || !self->slices || !self->borders)
         return job_lacks_memory(job);
     for (size_t i = 0; i < uses; i++) {
         const spw_use *use = spw_call_use(self->call, i);
         if (!job_check_own(job, check_use(self->info->name, use)))
             return false;
-        if (!(self->slabs[i] = slab_for(job, use->array)))
+        if (!(self->arrays[i] = rank_array_for(job, use->array)))
             return job_lacks_memory(job);
-        self->slabs[i]->users++;
-        self->slabs[i]->writers += use->writes;
+        self->arrays[i]->users++;
+        self->arrays[i]->writers += use->writes;
     }
     for (int rank = 0; rank <= job->info.ranks; rank++)
         if (!job_check_own(job, place_border(job, self, rank)))
@@ -104,12 +106,12 @@ static bool task_init(spw_mpi *job, task *self) {
 }
 
 static void task_finish(task *self) {
-    for (size_t i = 0; self->slabs && self->slabs[i]; i++) {
-        self->slabs[i]->users--;
-        self->slabs[i]->writers -= spw_call_use(self->call, i)->writes;
+    for (size_t i = 0; self->arrays && self->arrays[i]; i++) {
+        self->arrays[i]->users--;
+        self->arrays[i]->writers -= spw_call_use(self->call, i)->writes;
     }
     spw_call_destroy(self->call);
-    free(self->slabs);
+    free(self->arrays);
     free(self->slices);
     free(self->borders);
 }
@@ -179,10 +181,10 @@ static void choose_groups(task *self, int rank) {
     for (size_t i = 0; (use = spw_call_use(self->call, i)); i++) {
         if (use->whole || !use->writes)
             continue;
-        array_slab *slab = self->slabs[i];
+        rank_array *local = self->arrays[i];
         if (use->periodic)
-            slab->needed = signed_hull(slab->needed, task_claim(self, i, rank));
-        self->groups = signed_hull(writers_of(self, i, slab->needed), self->groups);
+            local->needed = signed_hull(local->needed, task_claim(self, i, rank));
+        self->groups = signed_hull(writers_of(self, i, local->needed), self->groups);
     }
 }
 
@@ -194,11 +196,11 @@ static spw_span hull_without(spw_span self, spw_span hole) {
                        (spw_span){max_i64(self.begin, hole.end), self.end});
 }
 
-/* Sets the `groups` of the oldest tasks, and the `needed` and `room` of their slabs. Gives up, and
+/* Sets the `groups` of the oldest tasks, and the `needed` and `room` of their arrays. Gives up, and
  * returns false, once more is recomputed than `allowance` whole launches. A launch that accumulates
  * or prints must run no group twice. */
 static bool plan_groups(spw_mpi *job, size_t depth, double allowance) {
-    for (array_slab *each = job->slabs; each; each = each->next)
+    for (rank_array *each = job->arrays; each; each = each->next)
         each->needed = each->room = (spw_span){0, 0};
     for (size_t k = depth; k--;) {
         task *task = &job->queue[k];
@@ -209,11 +211,11 @@ static bool plan_groups(spw_mpi *job, size_t depth, double allowance) {
         if (depth > 1 && extra && (allowance < 0 || !task->info->repeatable))
             return false;
         for (size_t i = 0; i < task->info->use_count; i++) {
-            array_slab *slab = task->slabs[i];
+            rank_array *local = task->arrays[i];
             spw_reach reach = task_reach(task, i, task->groups);
-            slab->needed = signed_hull(hull_without(slab->needed, reach.filled),
-                                       hull_without(reach.touched, reach.filled));
-            slab->room = signed_hull(slab->room, reach.room);
+            local->needed = signed_hull(hull_without(local->needed, reach.filled),
+                                        hull_without(reach.touched, reach.filled));
+            local->room = signed_hull(local->room, reach.room);
         }
     }
     return true;
@@ -234,7 +236,7 @@ static size_t choose_depth(spw_mpi *job, size_t most) {
 
 typedef struct job_pass {
     size_t depth;
-    array_slab *slabs; /* in the order of first use, which is the same on every rank */
+    rank_array *arrays; /* in the order of first use, which is the same on every rank */
     /* Slices with layers all hold the same rows, which begin at a group of every launch. */
     const spw_use *layered;
     int64_t row_step;
@@ -270,27 +272,27 @@ static bool share_rows(job_pass *self, const spw_use *use, int64_t rows_a_group)
 static bool admit(job_pass *self, const task *task) {
     const spw_use *use;
     for (size_t i = 0; (use = spw_call_use(task->call, i)); i++) {
-        array_slab *slab = task->slabs[i];
-        if (!slab->first_use) {
-            array_slab **last = &self->slabs;
+        rank_array *local = task->arrays[i];
+        if (!local->first_use) {
+            rank_array **last = &self->arrays;
             while (*last)
                 last = &(*last)->next_in_pass;
-            *last = slab;
-            slab->next_in_pass = NULL;
-            slab->first_use = use;
+            *last = local;
+            local->next_in_pass = NULL;
+            local->first_use = use;
         }
-        if (!is_same_role(slab->first_use, use) ||
+        if (!is_same_role(local->first_use, use) ||
             (use->layers > 1 && !share_rows(self, use, task->info->rows_a_group)))
             return false;
     }
     return true;
 }
 
-/* Takes up to `most` launches, as long as each array keeps its role. The list of slabs is complete
+/* Takes up to `most` launches, as long as each array keeps its role. The list of arrays is complete
  * only if the pass takes all of those launches. */
 static job_pass survey(spw_mpi *job, size_t most) {
     job_pass self = {0};
-    for (array_slab *each = job->slabs; each; each = each->next)
+    for (rank_array *each = job->arrays; each; each = each->next)
         each->first_use = NULL;
     while (self.depth < most && admit(&self, &job->queue[self.depth]))
         self.depth++;
@@ -313,21 +315,21 @@ static uint64_t digest_of(const spw_mpi *job, size_t depth) {
 }
 
 /* Only an array that stays cut the same way, or goes on accumulating, can stay spread. */
-static void take_role(spw_mpi *job, array_slab *self) {
+static void take_role(spw_mpi *job, rank_array *self) {
     const spw_use *use = self->first_use;
     bool stays = self->accumulating ? is_same_role(&self->use, use) : is_same_cut(&self->use, use);
     if (!stays) {
-        slab_gather(job, self);
-        slab_drop_slice(job, self);
+        rank_array_gather(job, self);
+        rank_array_drop_slice(job, self);
     }
     self->use = *use;
     self->use.name = NULL;
     if (use->accumulates && !stays)
-        slab_start_accumulating(job, self);
+        rank_array_start_accumulating(job, self);
 }
 
 /* A slice only grows, since it holds what this rank owns. */
-static spw_span bytes_to_hold(const array_slab *self) {
+static spw_span bytes_to_hold(const rank_array *self) {
     spw_span bytes = signed_hull(self->slice.bytes, self->room);
     return self->use.periodic ? bytes : signed_overlap(bytes, (spw_span){0, self->use.layer_bytes});
 }
@@ -335,7 +337,7 @@ static spw_span bytes_to_hold(const array_slab *self) {
 /* Fits each slice to the pass, and fetches what other ranks have written of the needed bytes. */
 static void fetch_halos(spw_mpi *job, const job_pass *self) {
     spw_span rows = {0, 0};
-    for (array_slab *each = self->slabs; each; each = each->next_in_pass) {
+    for (rank_array *each = self->arrays; each; each = each->next_in_pass) {
         take_role(job, each);
         spw_span bytes = bytes_to_hold(each);
         int64_t row = each->use.row_bytes;
@@ -343,16 +345,16 @@ static void fetch_halos(spw_mpi *job, const job_pass *self) {
             rows = signed_hull(rows, (spw_span){bytes.begin / row, bytes.end / row});
     }
     rows.begin -= modulo_i64(rows.begin, max_i64(self->row_step, 1));
-    for (array_slab *each = self->slabs; each; each = each->next_in_pass) {
+    for (rank_array *each = self->arrays; each; each = each->next_in_pass) {
         spw_span bytes = bytes_to_hold(each);
         if (each->use.layers > 1)
             bytes = signed_scale(rows, each->use.row_bytes);
         else if (signed_length(bytes))
             bytes.begin -= modulo_i64(bytes.begin, ALIGNMENT);
         if (!each->use.whole)
-            slab_resize(job, each, bytes);
+            rank_array_resize(job, each, bytes);
         if (each->owner_count)
-            slab_exchange(job, each, signed_overlap(each->needed, each->room), each->slice);
+            rank_array_exchange(job, each, signed_overlap(each->needed, each->room), each->slice);
     }
     job->figures.exchanges++;
 }
@@ -360,10 +362,10 @@ static void fetch_halos(spw_mpi *job, const job_pass *self) {
 static void record_part(spw_mpi *job, const task *task) {
     const spw_use *use;
     for (size_t i = 0; (use = spw_call_use(task->call, i)); i++) {
-        array_slab *slab = task->slabs[i];
-        task->slices[i] = slab->slice.array;
+        rank_array *local = task->arrays[i];
+        task->slices[i] = local->slice.array;
         for (int rank = 0; use->writes && !use->whole && rank < job->info.ranks; rank++)
-            if (!slab_assign(slab, (owned_span){task_claim(task, i, rank), rank}))
+            if (!rank_array_assign(local, (owned_span){task_claim(task, i, rank), rank}))
                 job_lacks_memory(job);
     }
     if (!job->status)

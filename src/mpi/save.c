@@ -75,19 +75,19 @@ static spw_span even_share(const spw_mpi *job, spw_span all) {
 }
 
 /* A rank writes the bytes that it owns, and an even share of those that no launch wrote. */
-static void write_layer(spw_mpi *job, const file *to, const array_slab *slab, int64_t layer,
+static void write_layer(spw_mpi *job, const file *to, const rank_array *local, int64_t layer,
                         int64_t header) {
-    spw_span rest = {0, slab->use.layer_bytes}, share = even_share(job, rest);
-    int64_t start = layer * slab->use.layer_bytes;
-    int64_t in_slice = layer * signed_length(slab->slice.bytes) - slab->slice.bytes.begin;
+    spw_span rest = {0, local->use.layer_bytes}, share = even_share(job, rest);
+    int64_t start = layer * local->use.layer_bytes;
+    int64_t in_slice = layer * signed_length(local->slice.bytes) - local->slice.bytes.begin;
     while (signed_length(rest)) {
-        owned_span held = slab_owner(slab, rest);
+        owned_span held = rank_array_owner(local, rest);
         spw_span unwritten = signed_shift(signed_overlap(held.bytes, share), start);
         if (held.rank == job->info.rank)
-            copy_out(job, to, slab->slice.array, signed_shift(held.bytes, in_slice),
+            copy_out(job, to, local->slice.array, signed_shift(held.bytes, in_slice),
                      header + start + held.bytes.begin);
         else if (held.rank == NOBODY)
-            copy_out(job, to, slab->array, unwritten, header + unwritten.begin);
+            copy_out(job, to, local->array, unwritten, header + unwritten.begin);
         rest.begin = held.bytes.end;
     }
 }
@@ -97,12 +97,12 @@ static void write_part(spw_mpi *job, const spw_output *output, const shared_file
     int descriptor = open(shared->temporary, O_WRONLY | O_CLOEXEC);
     if (!check_opened(job, file_adopt(descriptor, "write", output->path, &part)))
         return;
-    const array_slab *slab = slab_find(job, output->array);
+    const rank_array *local = rank_array_find(job, output->array);
     int64_t header = (int64_t)shared->header_bytes;
     spw_span rest = {0, (int64_t)spw_array_description(output->array)->bytes};
-    for (int64_t layer = 0; slab && slab->owner_count && layer < slab->use.layers; layer++) {
-        write_layer(job, &part, slab, layer, header);
-        rest.begin += slab->use.layer_bytes;
+    for (int64_t layer = 0; local && local->owner_count && layer < local->use.layers; layer++) {
+        write_layer(job, &part, local, layer, header);
+        rest.begin += local->use.layer_bytes;
     }
     rest = even_share(job, rest);
     copy_out(job, &part, output->array, rest, header + rest.begin);
@@ -153,9 +153,9 @@ static void save(const saving *self) {
         return;
     for (size_t i = 0; i < self->count; i++) {
         MPI_Bcast(&self->shared[i], sizeof(shared_file), MPI_BYTE, 0, job->all);
-        array_slab *slab = slab_find(job, self->outputs[i].array);
-        if (slab && (slab->accumulating || !self->shared[i].temporary[0]))
-            slab_gather(job, slab);
+        rank_array *local = rank_array_find(job, self->outputs[i].array);
+        if (local && (local->accumulating || !self->shared[i].temporary[0]))
+            rank_array_gather(job, local);
     }
     /* A rank that failed while gathering has sent nothing of worth. */
     if (!end_stage(self))

@@ -43,7 +43,7 @@ typedef struct spw_mpi_info {
 typedef struct spw_mpi_figures {
     char device[24];
     uint64_t exchanges;       /* passes, before each of which halos may travel */
-    uint64_t peak_slab_bytes; /* of its slabs with their halos; whole arrays do not count */
+    uint64_t peak_slab_bytes; /* of its slices with their halos; whole arrays do not count */
     uint64_t bytes_sent, bytes_received, bytes_saved;
     uint64_t peak_device_bytes, bytes_to_device, bytes_from_device;
 } spw_mpi_figures;

@@ -1,37 +1,37 @@
-/* This rank's parts of the arrays: which rank owns which bytes, and moving them between ranks. */
+/* The arrays as this rank has them: which rank owns which bytes, and moving them between ranks. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "mpi/job.h"
 
-array_slab *slab_find(const spw_mpi *job, const spw_array *array) {
-    array_slab *each = job->slabs;
+rank_array *rank_array_find(const spw_mpi *job, const spw_array *array) {
+    rank_array *each = job->arrays;
     while (each && each->array != array)
         each = each->next;
     return each;
 }
 
-array_slab *slab_for(spw_mpi *job, spw_array *array) {
-    array_slab *self = slab_find(job, array);
+rank_array *rank_array_for(spw_mpi *job, spw_array *array) {
+    rank_array *self = rank_array_find(job, array);
     if (!self && (self = malloc(sizeof *self))) {
-        *self = (array_slab){job->slabs, array, .use.whole = true};
-        job->slabs = self;
+        *self = (rank_array){job->arrays, array, .use.whole = true};
+        job->arrays = self;
     }
     return self;
 }
 
-void slab_drop_slice(spw_mpi *job, array_slab *self) {
+void rank_array_drop_slice(spw_mpi *job, rank_array *self) {
     spw_array *slice = self->slice.array;
     self->slice = (array_slice){0};
     job_check(job, spw_array_destroy(slice));
 }
 
-void slab_forget(spw_mpi *job, array_slab *self) {
-    array_slab **link = &job->slabs;
+void rank_array_forget(spw_mpi *job, rank_array *self) {
+    rank_array **link = &job->arrays;
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
-    slab_drop_slice(job, self);
+    rank_array_drop_slice(job, self);
     combiner_finish(&self->combiner);
     free(self->owners);
     free(self);
@@ -39,7 +39,7 @@ void slab_forget(spw_mpi *job, array_slab *self) {
 
 /* ---- Owners */
 
-static size_t first_ending_after(const array_slab *self, int64_t byte) {
+static size_t first_ending_after(const rank_array *self, int64_t byte) {
     size_t low = 0, high = self->owner_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
@@ -51,7 +51,7 @@ static size_t first_ending_after(const array_slab *self, int64_t byte) {
     return low;
 }
 
-bool slab_assign(array_slab *self, owned_span taken) {
+bool rank_array_assign(rank_array *self, owned_span taken) {
     if (!signed_length(taken.bytes))
         return true;
     /* An assignment inside a span makes three spans of it, so there must be room for two more. */
@@ -77,7 +77,7 @@ bool slab_assign(array_slab *self, owned_span taken) {
     return true;
 }
 
-owned_span slab_owner(const array_slab *self, spw_span bytes) {
+owned_span rank_array_owner(const rank_array *self, spw_span bytes) {
     size_t index = first_ending_after(self, bytes.begin);
     if (index == self->owner_count)
         return (owned_span){bytes, NOBODY};
@@ -103,10 +103,10 @@ static void write_bytes(spw_mpi *job, spw_array *array, int64_t at, int64_t byte
 /* Goes through what one rank owns of the wanted bytes, layer by layer. Sender and receiver go the
  * same way, so messages need no labels. */
 typedef struct owned_cursor {
-    const array_slab *slab;
+    const rank_array *local;
     int owner;
     spw_span wanted;
-    bool only_past_ends; /* of a periodic array, since its other bytes are in place already */
+    bool only_past_ends; /* of a periodic array, since the slice has its other bytes already */
     int64_t layer, passed;
 } owned_cursor;
 
@@ -116,11 +116,11 @@ typedef struct owned_piece {
 } owned_piece;
 
 static bool next_piece(owned_cursor *self, int64_t most, owned_piece *found) {
-    const spw_use *use = &self->slab->use;
+    const spw_use *use = &self->local->use;
     while (most && signed_length(self->wanted) && self->layer < use->layers) {
         int64_t at = self->wanted.begin + self->passed, begin = modulo_i64(at, use->layer_bytes);
         int64_t end = min_i64(use->layer_bytes, begin + (self->wanted.end - at));
-        owned_span held = slab_owner(self->slab, (spw_span){begin, end});
+        owned_span held = rank_array_owner(self->local, (spw_span){begin, end});
         bool taken = held.rank == self->owner && !(self->only_past_ends && at == begin);
         *found = (owned_piece){self->layer, begin, at, signed_length(held.bytes)};
         if (taken)
@@ -162,7 +162,7 @@ static void unpack(spw_mpi *job, owned_cursor *way, array_slice to, const char *
 }
 
 /* Copies what this rank owns of the wanted bytes out of its slice. */
-static void copy_own(spw_mpi *job, const array_slab *self, spw_span wanted, array_slice to) {
+static void copy_own(spw_mpi *job, const rank_array *self, spw_span wanted, array_slice to) {
     owned_cursor out = {self, job->info.rank, wanted,
                         .only_past_ends = self->slice.array == to.array};
     for (owned_cursor in = out; pack(job, &out, self->slice, job->outgoing);)
@@ -171,11 +171,11 @@ static void copy_own(spw_mpi *job, const array_slab *self, spw_span wanted, arra
 
 /* Each rank's nth send meets its receiver's nth receive, so no rank can wait for ever. A receive
  * names the exact size, so that MPI refuses a longer message. */
-static void trade(spw_mpi *job, const array_slab *slab, int receiver, int sender, array_slice to) {
-    owned_cursor out = {slab, job->info.rank, .wanted = job->wanted[receiver]};
-    owned_cursor in = {slab, sender, .wanted = job->wanted[job->info.rank]};
+static void trade(spw_mpi *job, const rank_array *local, int receiver, int sender, array_slice to) {
+    owned_cursor out = {local, job->info.rank, .wanted = job->wanted[receiver]};
+    owned_cursor in = {local, sender, .wanted = job->wanted[job->info.rank]};
     for (;;) {
-        int sent = pack(job, &out, slab->slice, job->outgoing), expected = chunk_bytes(in);
+        int sent = pack(job, &out, local->slice, job->outgoing), expected = chunk_bytes(in);
         if (!sent && !expected)
             return;
         MPI_Sendrecv(job->outgoing, sent, MPI_BYTE, sent ? receiver : MPI_PROC_NULL, TAG_BYTES,
@@ -187,15 +187,15 @@ static void trade(spw_mpi *job, const array_slab *slab, int receiver, int sender
     }
 }
 
-void slab_exchange(spw_mpi *job, const array_slab *slab, spw_span wanted, array_slice to) {
+void rank_array_exchange(spw_mpi *job, const rank_array *local, spw_span wanted, array_slice to) {
     int rank = job->info.rank, ranks = job->info.ranks;
     MPI_Allgather(&wanted, 2, MPI_INT64_T, job->wanted, 2, MPI_INT64_T, job->all);
-    copy_own(job, slab, wanted, to);
+    copy_own(job, local, wanted, to);
     for (int distance = 1; distance < ranks; distance++)
-        trade(job, slab, (rank + distance) % ranks, (rank + ranks - distance) % ranks, to);
+        trade(job, local, (rank + distance) % ranks, (rank + ranks - distance) % ranks, to);
 }
 
-void slab_resize(spw_mpi *job, array_slab *self, spw_span bytes) {
+void rank_array_resize(spw_mpi *job, rank_array *self, spw_span bytes) {
     const spw_use *use = &self->use;
     spw_span before = self->slice.bytes;
     array_slice resized = {NULL, signed_length(bytes) ? bytes : (spw_span){0, 0}};
@@ -206,10 +206,10 @@ void slab_resize(spw_mpi *job, array_slab *self, spw_span bytes) {
                                         &resized.array)))
         return;
     copy_own(job, self, signed_overlap(before, (spw_span){0, use->layer_bytes}), resized);
-    slab_drop_slice(job, self);
+    rank_array_drop_slice(job, self);
     self->slice = resized;
     uint64_t total = 0;
-    for (const array_slab *each = job->slabs; each; each = each->next)
+    for (const rank_array *each = job->arrays; each; each = each->next)
         total += (uint64_t)each->use.layers * signed_bytes(each->slice.bytes);
     job->figures.peak_slab_bytes = max_u64(job->figures.peak_slab_bytes, total);
 }
@@ -220,7 +220,7 @@ void slab_resize(spw_mpi *job, array_slab *self, spw_span bytes) {
  * integers as signed, Open MPI 4.1 saturates sums of 8 and 16 bits, and the standard says nothing
  * of NaN or of the sign of zero. */
 
-void slab_start_accumulating(spw_mpi *job, array_slab *self) {
+void rank_array_start_accumulating(spw_mpi *job, rank_array *self) {
     int64_t total = self->use.layer_bytes;
     bool sums = self->use.reduction == SPW_REDUCTION_SUM;
     self->accumulating = true;
@@ -239,7 +239,7 @@ void slab_start_accumulating(spw_mpi *job, array_slab *self) {
 }
 
 /* A binomial tree in the order of the ranks, so that every MPI rounds a sum of reals alike. */
-static void combine_chunk(spw_mpi *job, const array_slab *self, size_t first, int bytes) {
+static void combine_chunk(spw_mpi *job, const rank_array *self, size_t first, int bytes) {
     int rank = job->info.rank;
     for (int64_t distance = 1; distance < job->info.ranks; distance *= 2) {
         if (rank & distance) {
@@ -258,7 +258,7 @@ static void combine_chunk(spw_mpi *job, const array_slab *self, size_t first, in
     job->figures.bytes_received += (uint64_t)bytes;
 }
 
-void slab_gather(spw_mpi *job, array_slab *self) {
+void rank_array_gather(spw_mpi *job, rank_array *self) {
     spw_span all = {0, self->use.layer_bytes};
     for (int64_t at = 0; self->accumulating && at < all.end; at += CHUNK_BYTES) {
         int64_t bytes = min_i64(all.end - at, CHUNK_BYTES);
@@ -270,7 +270,7 @@ void slab_gather(spw_mpi *job, array_slab *self) {
     combiner_finish(&self->combiner);
     if (!self->owner_count)
         return;
-    slab_exchange(job, self, all, (array_slice){self->array, all});
+    rank_array_exchange(job, self, all, (array_slice){self->array, all});
     self->owner_count = 0;
-    slab_drop_slice(job, self);
+    rank_array_drop_slice(job, self);
 }
