@@ -144,7 +144,7 @@ def resident_data_stays_where_it_is(devices):
         assert_same_bits(a.numpy(), stencil(grid, 10))
 
 
-def cpus_work_in_place(devices):
+def cpus_use_zero_copy(devices):
     """Nothing is copied, and stray reads at the ends stay harmless."""
     values = noise((8192, 2048))
     with Context(devices) as context:

@@ -11,7 +11,7 @@
 #include "runtime/team/members.h"
 
 /* With less, copying through a small buffer costs a CPU next to nothing. */
-#define LEAST_BYTES_IN_PLACE (64 * MIB)
+#define LEAST_ZERO_COPY_BYTES (64 * MIB)
 /* The upper levels of a reduction are over sooner than they are divided. */
 #define LEAST_GENERATED_BYTES (8 * MIB)
 #define LEAST_UNASKED_BYTES (256 * MIB)
@@ -174,7 +174,7 @@ static bool suits_cpu_alone(const launch *launch) {
             return false;
         bytes += host_bytes(launch, use);
     }
-    return bytes >= LEAST_BYTES_IN_PLACE;
+    return bytes >= LEAST_ZERO_COPY_BYTES;
 }
 
 /* Data that fits the GPU and is needed again is far better off there, whole. */

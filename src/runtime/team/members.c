@@ -60,7 +60,7 @@ void member_open(member *self) {
         note(&context->notes, "%s is left out: %s", self->facts.info.id, current_message());
 }
 
-static bool works_in_place(const spw_context *context, const device_facts *facts) {
+static bool can_zero_copy(const spw_context *context, const device_facts *facts) {
     return facts->info.type == SPW_DEVICE_CPU && facts->backend->borrow && !context->options.memory;
 }
 
@@ -106,7 +106,7 @@ static spw_status read_fixed_shares(team *team) {
 }
 
 spw_status team_create(spw_context *context, const device_list *peers) {
-    if (peers->count == 0 && !works_in_place(context, &context->device->facts))
+    if (peers->count == 0 && !can_zero_copy(context, &context->device->facts))
         return SPW_OK;
     team *self = context->team = calloc(1, sizeof *self);
     if (!self)
@@ -118,7 +118,7 @@ spw_status team_create(spw_context *context, const device_list *peers) {
         member *each = &self->members[i];
         *each = (member){self, i, i == LEAD ? context->device->facts : peers->items[i - 1],
                          .stream = &each->own_stream, .tier = &each->own_tier};
-        each->works_in_place = works_in_place(context, &each->facts);
+        each->can_zero_copy = can_zero_copy(context, &each->facts);
     }
     member *lead = &self->members[LEAD];
     lead->device = context->device;

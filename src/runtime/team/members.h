@@ -1,8 +1,8 @@
 /* The inside of a team, whose devices are its members.
  *
  * admission.c decides which launches the team takes. phase.c fuses some of them into a phase, and
- * cuts that into slabs by the members' speeds. parts.c runs each slab as a part, on its member's
- * own thread and stream. replicas.c keeps the members' copies of an array in agreement. */
+ * cuts that into slabs by the members' speeds. assignments.c runs each slab on its member's own
+ * thread and stream. replicas.c keeps the members' copies of an array in agreement. */
 #ifndef SPW_RUNTIME_TEAM_MEMBERS_H
 #define SPW_RUNTIME_TEAM_MEMBERS_H
 
@@ -25,8 +25,8 @@ typedef struct member {
     struct team *team;
     size_t index;
     device_facts facts;
-    device *device;      /* NULL until it is opened */
-    bool works_in_place; /* it is a CPU that can run kernels on the arrays' own memory */
+    device *device;     /* NULL until it is opened */
+    bool can_zero_copy; /* it is a CPU that can run kernels on the arrays' own memory */
     /* The lead's stream and tier are the context's. Other members point to the next two fields. */
     stream *stream;
     host_tier *tier;
@@ -72,12 +72,12 @@ typedef struct team_kernel {
 } team_kernel;
 
 /* One slab of a phase, and the member that is to run it. */
-typedef struct part {
+typedef struct assignment {
     member *member;
     device_program *const *programs; /* the member's, by launch */
     slab slab;
     double seconds; /* that it took */
-} part;
+} assignment;
 
 /* ---- members.c */
 
@@ -107,11 +107,12 @@ uint64_t launch_cut_bytes(const launch *launch);
 /* The type in which the host can combine a launch's accumulator, or SPW_TYPE_NONE. */
 spw_type accumulator_type(const launch *launch, const use *use);
 
-/* ---- parts.c */
+/* ---- assignments.c */
 
-/* Runs parts of different members at once. It is no failure if a device fails while another member
- * can still run its part: the member is then lost, and the caller must hand the part on. */
-MUST_CHECK spw_status parts_run(const slabs *slabs, part *parts, size_t count);
+/* Runs assignments of different members at once. It is no failure if a device fails while another
+ * member can still run its assignment: the member is then lost, and the caller must hand the
+ * assignment on. */
+MUST_CHECK spw_status assignments_run(const slabs *slabs, assignment *assignments, size_t count);
 
 /* ---- replicas.c */
 

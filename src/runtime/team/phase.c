@@ -39,8 +39,9 @@ typedef struct phase {
     slab low_seam, high_seam;
     double borders[(COUNT_OF(trials) + 2) * MOST_DEVICES_TOGETHER];
     size_t border_count;
-    part parts[MOST_DEVICES_TOGETHER]; /* that run together next, or that have just run */
-    size_t part_count;
+    assignment
+        assignments[MOST_DEVICES_TOGETHER]; /* that run together next, or that have just run */
+    size_t assignment_count;
 } phase;
 
 /* ---- Cutting slabs off, and running them */
@@ -60,10 +61,10 @@ static size_t first_able(const phase *self) {
     return index;
 }
 
-static void add_part(phase *self, size_t member, const slab *slab) {
+static void assign(phase *self, size_t member, const slab *slab) {
     if (slabs_launches(&self->slabs, slab) > 0)
-        self->parts[self->part_count++] =
-            (part){&self->team->members[member], self->programs[member], .slab = *slab};
+        self->assignments[self->assignment_count++] =
+            (assignment){&self->team->members[member], self->programs[member], .slab = *slab};
 }
 
 /* Gives the member a slab from one end of what is left, unless seams would then overlap. */
@@ -79,28 +80,29 @@ static void cut_off(phase *self, size_t member, double width, bool from_front) {
     self->borders[self->border_count++] = at;
     *(from_front ? &self->low : &self->high) = at;
     *(from_front ? &self->low_seam : &self->high_seam) = seam;
-    add_part(self, member, from_front ? &front : &back);
+    assign(self, member, from_front ? &front : &back);
 }
 
-/* A lost member's part goes to the first member that is left, and is then not timed. */
-static spw_status run_parts(phase *self) {
+/* A lost member's assignment goes to the first member that is left, and is then not timed. */
+static spw_status run_assignments(phase *self) {
     team *team = self->team;
-    spw_status status = parts_run(&self->slabs, self->parts, self->part_count);
+    spw_status status = assignments_run(&self->slabs, self->assignments, self->assignment_count);
     for (size_t i = 0; i < team->count; i++)
         self->able[i] &= member_is_working(&team->members[i]);
-    for (part *part = self->parts; part < self->parts + self->part_count; part++)
-        while (!status && part->member->lost.status) {
-            self->able[part->member->index] = false;
+    for (assignment *assignment = self->assignments;
+         assignment < self->assignments + self->assignment_count; assignment++)
+        while (!status && assignment->member->lost.status) {
+            self->able[assignment->member->index] = false;
             size_t next = first_able(self);
-            status = failure_repeat(&part->member->lost);
+            status = failure_repeat(&assignment->member->lost);
             if (next == team->count)
                 return status;
             note(&team->context->notes, "a device failed, so the others take over its work: %s",
                  current_message());
-            part->member = &team->members[next];
-            part->programs = self->programs[next];
-            status = parts_run(&self->slabs, part, 1);
-            part->seconds = 0;
+            assignment->member = &team->members[next];
+            assignment->programs = self->programs[next];
+            status = assignments_run(&self->slabs, assignment, 1);
+            assignment->seconds = 0;
         }
     return status;
 }
@@ -110,15 +112,15 @@ static spw_status run_rest(phase *self, const double *shares) {
     size_t last = first_able(self);
     for (size_t i = 0; i < self->team->count; i++)
         last = shares[i] > 0 ? i : last;
-    self->part_count = 0;
+    self->assignment_count = 0;
     for (size_t i = 0; i < last; i++)
         if (shares[i] > 0)
             cut_off(self, i, width * shares[i], true);
     slab rest;
     if (!slabs_between(&self->slabs, &self->low_seam, &self->high_seam, &rest))
         return fail(SPW_ERROR_ARGUMENT, "the seams between devices overlap");
-    add_part(self, last, &rest);
-    return run_parts(self);
+    assign(self, last, &rest);
+    return run_assignments(self);
 }
 
 /* ---- Timing the members, and choosing their shares */
@@ -144,10 +146,10 @@ static bool has_room_for_trial(const phase *self, double width) {
     return able_count(self) > 1 && self->high - self->low - width >= 0.5;
 }
 
-/* The rate is 0 if the part was not timed. */
-static double rate_of(const phase *self, const part *part) {
-    double bytes = slabs_launches(&self->slabs, &part->slab) * self->bytes_a_launch;
-    return part->seconds > 0 ? bytes / part->seconds : 0;
+/* The rate is 0 if the assignment was not timed. */
+static double rate_of(const phase *self, const assignment *assignment) {
+    double bytes = slabs_launches(&self->slabs, &assignment->slab) * self->bytes_a_launch;
+    return assignment->seconds > 0 ? bytes / assignment->seconds : 0;
 }
 
 static spw_status run_solo_trial(phase *self) {
@@ -162,10 +164,10 @@ static spw_status run_solo_trial(phase *self) {
         self->team->members[LEAD].facts.info.type == SPW_DEVICE_CPU ||
         shares[speeds->solo_cpu] < LEAST_SOLO_SHARE)
         return SPW_OK;
-    self->part_count = 0;
+    self->assignment_count = 0;
     cut_off(self, speeds->solo_cpu, width, false);
-    spw_status status = run_parts(self);
-    speeds->solo_rate = self->part_count ? rate_of(self, &self->parts[0]) : 0;
+    spw_status status = run_assignments(self);
+    speeds->solo_rate = self->assignment_count ? rate_of(self, &self->assignments[0]) : 0;
     return status;
 }
 
@@ -177,16 +179,18 @@ static spw_status run_trials(phase *self) {
         if (!has_room_for_trial(self, trials[t] + (double)able_count(self) * self->least_width))
             continue;
         divide(self, rates, fmax(LEAST_TRIAL_SHARE, self->least_width / 2), shares);
-        self->part_count = 0;
+        self->assignment_count = 0;
         for (size_t i = 0; i < self->team->count; i++)
             if (shares[i] > 0 && shares[i] < 1)
                 cut_off(self, i, fmax(trials[t] * shares[i], self->least_width), i == LEAD);
-        spw_status status = run_parts(self);
+        spw_status status = run_assignments(self);
         if (status)
             return status;
         /* Delays only ever make a small slab seem slow, so the best rate stands. */
-        for (const part *part = self->parts; t > 0 && part < self->parts + self->part_count; part++)
-            rates[part->member->index] = fmax(rates[part->member->index], rate_of(self, part));
+        for (const assignment *assignment = self->assignments;
+             t > 0 && assignment < self->assignments + self->assignment_count; assignment++)
+            rates[assignment->member->index] =
+                fmax(rates[assignment->member->index], rate_of(self, assignment));
     }
     return run_solo_trial(self);
 }
@@ -231,7 +235,7 @@ static void choose_shares(phase *self, bool settled) {
         speeds->leaves_some_out |= self->able[i] && shares[i] == 0;
 }
 
-/* Whether the devices hold a fair part of the phase's data already. */
+/* Whether the devices hold a fair share of the phase's data already. */
 static bool is_settled(const phase *self) {
     const pass *pass = &self->slabs.pass;
     uint64_t resident = 0;
@@ -274,11 +278,13 @@ static spw_status run_slabs(phase *self) {
     speeds->phases++;
     choose_shares(self, settled);
     status = run_rest(self, team->shares);
-    for (const part *part = self->parts; part < self->parts + self->part_count; part++) {
-        size_t index = part->member->index;
-        bool is_solo = self->part_count == 1 && speeds->solo_rate > 0 && index == speeds->solo_cpu;
-        if (rate_of(self, part) > 0)
-            *(is_solo ? &speeds->solo_rate : &speeds->rates[index]) = rate_of(self, part);
+    for (const assignment *assignment = self->assignments;
+         assignment < self->assignments + self->assignment_count; assignment++) {
+        size_t index = assignment->member->index;
+        bool is_solo =
+            self->assignment_count == 1 && speeds->solo_rate > 0 && index == speeds->solo_cpu;
+        if (rate_of(self, assignment) > 0)
+            *(is_solo ? &speeds->solo_rate : &speeds->rates[index]) = rate_of(self, assignment);
     }
     return status;
 }
@@ -299,9 +305,9 @@ static spw_status run_phase(phase *self) {
     spw_status status = run_slabs(self);
     for (size_t i = 0; !status && i < self->border_count; i++) {
         slabs_seam(&self->slabs, self->borders[i], &self->low_seam);
-        self->part_count = 0;
-        add_part(self, first_able(self), &self->low_seam);
-        status = run_parts(self);
+        self->assignment_count = 0;
+        assign(self, first_able(self), &self->low_seam);
+        status = run_assignments(self);
     }
     self->team->context->report.passes += !status;
     for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
@@ -367,7 +373,7 @@ spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran
     if (!status) {
         *taken = self->slabs.pass.depth;
         /* If no other member can help, the ordinary passes know best how to work alone. */
-        *ran = able_count(self) > 1 || !self->able[LEAD] || team->members[LEAD].works_in_place;
+        *ran = able_count(self) > 1 || !self->able[LEAD] || team->members[LEAD].can_zero_copy;
     }
     if (!status && *ran)
         status = run_phase(self);

@@ -1,8 +1,9 @@
-/* Running the parts of a phase at once, each on its member's thread and through its member's
+/* Running the assignments of a phase at once, each on its member's thread and through its member's
  * stream.
  *
- * The caller's thread prepares all parts, runs the lead's part, and merges the results. While the
- * parts run, each touches only its own member and replicas, and the team does nothing else. */
+ * The caller's thread prepares all assignments, runs the lead's assignment, and merges the results.
+ * While the assignments run, each touches only its own member and replicas, and the team does
+ * nothing else. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,37 +21,39 @@ enum {
 /* How long the caller's progress callback may have to wait. */
 #define SECONDS_BETWEEN_REPORTS 0.05
 
-/* One of the phase's arrays, as a part has it. */
-typedef struct part_array {
+/* One of the phase's arrays, as an assignment has it. */
+typedef struct assigned_array {
     array_state *state; /* the member's replica, or else `copy` */
     array_state copy;   /* the member's private copy of an accumulator */
     combiner combiner;
-} part_array;
+} assigned_array;
 
-/* A part under way. */
-typedef struct part_job {
-    part *part;
+/* An assignment under way. */
+typedef struct assignment_job {
+    assignment *assignment;
     member *member;
     const slabs *slabs;
     size_t array_count; /* the length of the next three, once they are allocated */
     footprint *footprints;
-    part_array *arrays;
+    assigned_array *arrays;
     sequel *sequels;
-    /* The slab's launches on the part's arrays. The chain holds `order`, which points to them. */
+    /* The slab's launches on the assignment's arrays. The chain holds `order`, which points to
+     * them. */
     launch *launches;
     use *uses;
     launch **order;
     chain chain;
-    bool in_place;
+    bool zero_copy;
     bool repeatable; /* a failure at any point leaves all that another member needs to run it */
     double launches_before;
     failure outcome;
     task_thread *thread;
-} part_job;
+} assignment_job;
 
 /* ---- Accumulators */
 
-static spw_status open_accumulator(part_array *self, member *member, const footprint *footprint) {
+static spw_status open_accumulator(assigned_array *self, member *member,
+                                   const footprint *footprint) {
     const use *use = launch_use_of(footprint->accumulates, footprint->array);
     array_state *original = array_state_of(footprint->array), *copy = self->state = &self->copy;
     const host_tier *tier = &member->team->context->tier;
@@ -82,7 +85,7 @@ static spw_status open_accumulator(part_array *self, member *member, const footp
     return status;
 }
 
-static spw_status merge_accumulator(part_array *self, const member *member, spw_array *array) {
+static spw_status merge_accumulator(assigned_array *self, const member *member, spw_array *array) {
     void *total, *more;
     array_take_traffic(array, &self->copy, member->index == LEAD);
     spw_status status = array_state_open_view(&self->copy, SPW_ACCESS_READ, &more);
@@ -97,11 +100,11 @@ static spw_status merge_accumulator(part_array *self, const member *member, spw_
     return status;
 }
 
-/* ---- Preparing a part */
+/* ---- Preparing an assignment */
 
-/* A replica knows only the stores that exist when it is refreshed. So a store that this part
+/* A replica knows only the stores that exist when it is refreshed. So a store that this assignment
  * writes, or that the lead is about to write back to, is made first. */
-static spw_status open_array(part_job *self, size_t index) {
+static spw_status open_array(assignment_job *self, size_t index) {
     const footprint *footprint = &self->footprints[index];
     if (footprint->accumulates)
         return open_accumulator(&self->arrays[index], self->member, footprint);
@@ -112,7 +115,7 @@ static spw_status open_array(part_job *self, size_t index) {
     return status ? status : replica_refresh(self->member, array, &self->arrays[index].state);
 }
 
-static bool can_work_in_place(const part_job *self) {
+static bool suits_zero_copy(const assignment_job *self) {
     const pass *pass = &self->slabs->pass;
     uint64_t alignment = GENERATED_ALIGNMENT;
     for (size_t k = 0; k < pass->depth; k++) {
@@ -127,24 +130,24 @@ static bool can_work_in_place(const part_job *self) {
         if (!zero_copy_can_use(self->arrays[i].state, bytes, alignment))
             return false;
     }
-    return self->member->works_in_place;
+    return self->member->can_zero_copy;
 }
 
-static void make_chain(part_job *self) {
+static void make_chain(assignment_job *self) {
     const pass *pass = &self->slabs->pass;
     const pass_use *arrays = pass->uses;
     use *uses = self->uses;
     size_t count = 0;
     for (size_t k = 0; k < pass->depth; arrays += pass->launches[k++].use_count) {
-        if (span_is_empty(self->part->slab.groups[k]))
+        if (span_is_empty(self->assignment->slab.groups[k]))
             continue;
         const launch *whole = pass->chain.launches[k];
         launch *copy = self->order[count] = &self->launches[count];
         count++;
         *copy = *whole;
-        copy->first_group = self->part->slab.groups[k].begin;
-        copy->end_group = self->part->slab.groups[k].end;
-        copy->program = self->part->programs[k];
+        copy->first_group = self->assignment->slab.groups[k].begin;
+        copy->end_group = self->assignment->slab.groups[k].end;
+        copy->program = self->assignment->programs[k];
         copy->uses = uses;
         for (size_t u = 0; u < whole->use_count; u++, uses++) {
             *uses = whole->uses[u];
@@ -161,20 +164,21 @@ static void make_chain(part_job *self) {
         self->order[self->chain.count++] = pass->chain.launches[k];
 }
 
-/* The member has its replicas of the context's arrays, and then the part's private accumulators. */
-static size_t listed_count(const part_job *self) {
+/* The member has its replicas of the context's arrays, and then the assignment's private
+ * accumulators. */
+static size_t listed_count(const assignment_job *self) {
     return self->member->team->context->array_count + self->array_count;
 }
 
 static array_state *listed_at(void *job, size_t index) {
-    const part_job *self = job;
+    const assignment_job *self = job;
     const spw_context *context = self->member->team->context;
     if (index >= context->array_count)
         return &self->arrays[index - context->array_count].copy;
     return array_for_planner(context->arrays[index], self->member->tier);
 }
 
-static bool is_repeatable(part_job *self) {
+static bool is_repeatable(assignment_job *self) {
     for (size_t i = 0; i < listed_count(self); i++) {
         const array_state *state = listed_at(self, i);
         if (state && state->place.dirty.count)
@@ -187,7 +191,7 @@ static bool is_repeatable(part_job *self) {
 }
 
 /* Takes the slab's bytes from the other members. Finish the job, failed or not. */
-static spw_status prepare(part_job *self) {
+static spw_status prepare(assignment_job *self) {
     const pass *pass = &self->slabs->pass;
     size_t uses = 1;
     for (size_t k = 0; k < pass->depth; k++)
@@ -202,15 +206,15 @@ static spw_status prepare(part_job *self) {
         !self->order)
         return fail_no_memory();
     self->array_count = pass->array_count;
-    slabs_footprints(self->slabs, &self->part->slab, self->footprints);
+    slabs_footprints(self->slabs, &self->assignment->slab, self->footprints);
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < self->array_count; i++)
         status = open_array(self, i);
     if (status)
         return status;
-    self->in_place = can_work_in_place(self);
-    /* A member that works in place uses the host's bytes, so it gives up its own copies too. */
-    const member *taker = self->in_place ? NULL : self->member;
+    self->zero_copy = suits_zero_copy(self);
+    /* With zero copy a member uses the host's bytes, so it gives up its own copies too. */
+    const member *taker = self->zero_copy ? NULL : self->member;
     for (size_t i = 0; !status && i < self->array_count; i++) {
         status = replicas_yield(self->member->team, taker, &self->footprints[i]);
         if (!status)
@@ -222,16 +226,17 @@ static spw_status prepare(part_job *self) {
     return status;
 }
 
-/* ---- Running the parts */
+/* ---- Running the assignments */
 
-static bool can_be_handed_on(const part_job *self) {
+static bool can_be_handed_on(const assignment_job *self) {
     return self->outcome.status == SPW_ERROR_DEVICE && self->repeatable &&
            self->member->team->count > 1;
 }
 
-/* The stream may not measure the device here, since that would count towards the part's time. */
+/* The stream may not measure the device here, since that would count towards the assignment's time.
+ */
 static void run(void *job) {
-    part_job *self = job;
+    assignment_job *self = job;
     team *team = self->member->team;
     stream *stream = self->member->stream;
     stream_client client = {self, listed_at, listed_count(self),
@@ -239,34 +244,34 @@ static void run(void *job) {
     pass_outcome outcome;
     double start = system_seconds();
     spw_status status = SPW_OK;
-    for (size_t k = 0; !status && self->in_place && k < self->chain.due; k++)
+    for (size_t k = 0; !status && self->zero_copy && k < self->chain.due; k++)
         status = zero_copy_run(stream, &self->launches[k]);
-    while (!status && !self->in_place && self->chain.due)
+    while (!status && !self->zero_copy && self->chain.due)
         status = stream_run_pass(stream, &self->chain, &client, &outcome);
     for (size_t i = 0; !status && i < self->array_count; i++)
         if (self->footprints[i].accumulates)
             status = resident_write_back(&stream->transfers, &self->arrays[i].copy,
                                          placement_all(self->footprints[i].array));
-    self->part->seconds = system_seconds() - start;
+    self->assignment->seconds = system_seconds() - start;
     if (status && status != SPW_ERROR_CANCELLED && team->count > 1)
         set_message("%s: %s", self->member->facts.info.id, current_message());
     failure_keep(&self->outcome, status);
     stream->pool.report->launches_done =
-        self->launches_before + (status ? 0 : slabs_launches(self->slabs, &self->part->slab));
+        self->launches_before + (status ? 0 : slabs_launches(self->slabs, &self->assignment->slab));
     if (status && !can_be_handed_on(self))
         atomic_store(&team->stopping, true);
 }
 
-static void run_at_once(part_job *jobs, const part_job *end, failure *first) {
+static void run_at_once(assignment_job *jobs, const assignment_job *end, failure *first) {
     team *team = jobs->member->team;
     atomic_store(&team->stopping, false);
-    for (part_job *job = jobs; !first->status && job < end; job++)
+    for (assignment_job *job = jobs; !first->status && job < end; job++)
         if (job->member->index != LEAD)
             failure_keep(first, task_thread_start(run, job, &job->thread));
-    for (part_job *job = jobs; !first->status && job < end; job++)
+    for (assignment_job *job = jobs; !first->status && job < end; job++)
         if (job->member->index == LEAD)
             run(job);
-    for (part_job *job = jobs; job < end; job++)
+    for (assignment_job *job = jobs; job < end; job++)
         while (job->thread && !task_thread_wait(job->thread, SECONDS_BETWEEN_REPORTS)) {
             if (!first->status)
                 failure_keep(first, context_proceed(team->context));
@@ -276,21 +281,21 @@ static void run_at_once(part_job *jobs, const part_job *end, failure *first) {
 }
 
 /* A member that was stopped only echoes another's failure, so a true cause is sought first. */
-static void keep_cause(const part_job *jobs, const part_job *end, failure *first) {
-    for (const part_job *job = jobs; job < end; job++)
+static void keep_cause(const assignment_job *jobs, const assignment_job *end, failure *first) {
+    for (const assignment_job *job = jobs; job < end; job++)
         if (job->outcome.status != SPW_ERROR_CANCELLED && !can_be_handed_on(job))
             failure_keep(first, failure_repeat(&job->outcome));
-    for (const part_job *job = jobs; job < end; job++)
+    for (const assignment_job *job = jobs; job < end; job++)
         if (job->outcome.status == SPW_ERROR_CANCELLED && job->member->index == LEAD)
             failure_keep(first, failure_repeat(&job->outcome));
 }
 
-/* Merges the part's results into the arrays, or gives up a member whose device failed. */
-static void finish(part_job *self, failure *first) {
+/* Merges the assignment's results into the arrays, or gives up a member whose device failed. */
+static void finish(assignment_job *self, failure *first) {
     member_account(self->member);
     for (size_t i = 0; i < self->array_count; i++) {
         const footprint *footprint = &self->footprints[i];
-        part_array *own = &self->arrays[i];
+        assigned_array *own = &self->arrays[i];
         spw_array *array = array_of(footprint->array);
         if (can_be_handed_on(self))
             failure_keep(first, resident_forget(own->state, footprint->written));
@@ -312,11 +317,11 @@ static void finish(part_job *self, failure *first) {
     free(self->order);
 }
 
-spw_status parts_run(const slabs *slabs, part *parts, size_t count) {
-    part_job jobs[MOST_DEVICES_TOGETHER];
+spw_status assignments_run(const slabs *slabs, assignment *assignments, size_t count) {
+    assignment_job jobs[MOST_DEVICES_TOGETHER];
     failure first = {0};
     for (size_t i = 0; i < count; i++) {
-        jobs[i] = (part_job){&parts[i], parts[i].member, .slabs = slabs};
+        jobs[i] = (assignment_job){&assignments[i], assignments[i].member, .slabs = slabs};
         if (!first.status)
             failure_keep(&first, prepare(&jobs[i]));
     }
