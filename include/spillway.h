@@ -733,9 +733,9 @@ void spw_call_reach(const spw_call *call, size_t use, spw_span groups, spw_reach
 spw_status spw_call_launch(spw_call *call, spw_span groups, spw_array *const *slices);
 void spw_call_destroy(spw_call *call);
 
-/* A new array of bytes: a copy of the same span of each layer, which is a ring where the span
- * passes its ends. Its traffic is counted in the array's description. It blocks as acquiring for
- * reading does. */
+/* A new array of bytes: a copy of the same span of each layer, which counts as periodic where the
+ * span passes its ends. Its traffic is counted in the array's description. It blocks as acquiring
+ * for reading does. */
 spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
                            spw_array **slice);
 

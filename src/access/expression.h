@@ -50,8 +50,8 @@ void expression_free(expression *self);
 bool expression_looks_up(const expression *self, int64_t table);
 bool expressions_equal(const expression *a, const expression *b);
 
-/* An array of integers that never decrease, in which bounds look entries up. The row starts of a
- * sparse matrix are an example. */
+/* A table is an array argument from which a range takes its bounds, such as the row starts of a
+ * sparse matrix. Its entries are integers, and never decrease. */
 typedef struct table {
     const char *entries;
     spw_type type;

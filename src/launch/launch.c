@@ -96,7 +96,7 @@ static bool is_fixed_window(const use *self) {
 static bool has_conflict(launch view, const use *use) {
     uint64_t groups = launch_groups(&view);
     uint64_t first = max_u64(subtract_or_zero(groups, BOUNDARIES_SAMPLED) / 2, 1);
-    view.reshaped = true;
+    view.streamed = true;
     if (!use->writes || use->whole || is_fixed_window(use))
         return false;
     for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)

@@ -37,6 +37,8 @@ typedef struct use {
     bool conflicts;     /* it is whole only because tiles would share written bytes */
     bool may_be_padded; /* the launch is uncut, since the array's layers may lie further apart */
     bool constant;      /* in OpenCL's constant address space, whose buffers must stay small */
+    /* The margin is the spare bytes on each side of what kernels see of the array. It keeps an
+     * access that strays a little outside its range from faulting. */
     uint64_t margin;
     int64_t origin; /* if the array is a slice: the byte, as the rules count, that is its first */
 } use;
@@ -53,10 +55,10 @@ typedef struct launch {
     bool uncut;     /* its extent had to be given up, so every array is whole */
     bool irregular; /* some bound is not linear, so samples of its groups say little */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
-    /* Set in a streaming pass's own copy of the launch. Spans then refer to one layer, and go on
-     * past the end of a periodic layer. If it is not set, an array that is not flat counts as
-     * whole. */
-    bool reshaped;
+    /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
+     * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,
+     * an array that is not flat counts as whole. */
+    bool streamed;
     use *uses;
     size_t use_count;
     rule *rules;
@@ -85,9 +87,10 @@ static inline uint64_t launch_groups(const launch *self) {
 const use *launch_use_of(const launch *self, const placement *array);
 
 static inline layering use_shape(const launch *launch, const use *self) {
-    return launch->reshaped ? self->shape : layering_flat(self->array);
+    return launch->streamed ? self->shape : layering_flat(self->array);
 }
 
+/* The reach of some groups is the span of an array that they touch, or the span that they write. */
 typedef enum reach_kind {
     TOUCHED,
     WRITTEN

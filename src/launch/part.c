@@ -3,7 +3,7 @@
 #include "launch/part.h"
 
 /* The frame of a part that has layers or that wraps. Unlike the frame of a tile, it may start below
- * group 0, where a ring continues from its other end. */
+ * group 0, where a periodic extent continues from its other end. */
 typedef struct part_frame {
     int64_t first_group;
     uint64_t length;
@@ -59,7 +59,7 @@ static spw_reach periodic_reach(const launch *launch, const use *use, spw_span g
 }
 
 static spw_reach clipped_reach(launch view, const use *use, spw_span groups) {
-    view.reshaped = true;
+    view.streamed = true;
     /* In a launch that wraps, an array that is not periodic has the same range for every group. */
     if (!view.extent.wraps) {
         view.first_group = (uint64_t)groups.begin;
@@ -72,8 +72,8 @@ static spw_reach clipped_reach(launch view, const use *use, spw_span groups) {
 
 static bool are_groups_of(const launch *launch, spw_span groups) {
     int64_t all = part_all_groups(launch);
-    /* The groups may go round a ring many times, but not so often that the position of a byte
-     * overflows. */
+    /* The groups may go round a periodic extent many times, but not so often that the position of
+     * a byte overflows. */
     int64_t beyond = launch->extent.wraps ? 1024 * (all + (int64_t)launch->extent.halo) : 0;
     return groups.begin < groups.end && groups.begin >= -beyond && groups.end <= all + beyond;
 }
@@ -108,10 +108,10 @@ static bool moves_as_one(const launch *launch, size_t use) {
 static bool has_room(const use *use, part_slice given, spw_span room) {
     if (!given.array)
         return layering_is_flat(use->shape);
-    uint64_t bytes = (uint64_t)(given.window.end - given.window.begin);
+    uint64_t bytes = (uint64_t)(given.bytes.end - given.bytes.begin);
     return !use->whole && given.array->bytes == multiply_or_max(bytes, use->shape.layers) &&
            (!signed_bytes(room) ||
-            (given.window.begin <= room.begin && room.end <= given.window.end));
+            (given.bytes.begin <= room.begin && room.end <= given.bytes.end));
 }
 
 static spw_status check_slice(const launch *launch, size_t index, spw_span groups, part_slice given,
@@ -120,7 +120,7 @@ static spw_status check_slice(const launch *launch, size_t index, spw_span group
     spw_span bytes = frame_bytes(launch, use, shown);
     if (!has_room(use, given, part_reach(launch, use, groups).room) ||
         (use->shape.layers > 1 &&
-         (bytes.begin != given.window.begin || bytes.end != given.window.end)))
+         (bytes.begin != given.bytes.begin || bytes.end != given.bytes.end)))
         return fail(SPW_ERROR_ARGUMENT, "the slice for %s does not suit these groups of %s",
                     use->name, launch->name);
     if (extent_reshapes(&launch->extent) && !use->whole && !moves_as_one(launch, index))
@@ -138,11 +138,11 @@ static part_frame choose_frame(const launch *launch, spw_span groups, const part
         return (part_frame){0, 0};
     for (size_t i = 0; i < launch->use_count; i++) {
         layering shape = launch->uses[i].shape;
-        spw_span window = slices[i].window;
+        spw_span bytes = slices[i].bytes;
         if (shape.layers > 1)
-            return (part_frame){window.begin /
+            return (part_frame){bytes.begin /
                                     (int64_t)(shape.row_bytes * launch->extent.rows_a_group),
-                                (uint64_t)(window.end - window.begin) / shape.row_bytes};
+                                (uint64_t)(bytes.end - bytes.begin) / shape.row_bytes};
     }
     return least_frame(launch, groups);
 }
@@ -154,7 +154,7 @@ static void use_slice(launch *launch, size_t index, part_slice given, part_frame
             continue;
         int64_t skipped =
             shown.length ? shown.first_group * (int64_t)launch->extent.bytes_a_group[i] : 0;
-        use->origin = given.window.begin - skipped;
+        use->origin = given.bytes.begin - skipped;
         launch->arguments[i].shift -= use->origin;
     }
     if (!given.array)
@@ -164,8 +164,8 @@ static void use_slice(launch *launch, size_t index, part_slice given, part_frame
     use->shape.periodic = false;
 }
 
-/* The frame extends further than its groups can see, so a ring can be run as a line whose ends the
- * groups never meet. */
+/* The frame extends further than its groups can see, so a periodic extent can be run as a line
+ * whose ends the groups never meet. */
 static void enter_frame(launch *launch, spw_span groups, part_frame shown) {
     extent *extent = &launch->extent;
     grid *grid = &launch->grid;

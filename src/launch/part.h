@@ -5,11 +5,11 @@
 
 #include "launch/launch.h"
 
-/* The slice that replaces the array of a use. It holds the bytes of `window` from each of the
- * array's layers. */
+/* The slice that replaces the array of a use. It holds the same bytes of each of the array's
+ * layers. */
 typedef struct part_slice {
     placement *array; /* NULL keeps the array itself */
-    spw_span window;
+    spw_span bytes;
 } part_slice;
 
 /* The number of groups in the whole launch. If the launch wraps, a part may also have groups below

@@ -16,7 +16,7 @@ static int64_t last_row(const launch *launch, const rule *rule, uint64_t group) 
 }
 
 static bool counts_as_whole(const launch *launch, const use *self) {
-    return self->whole || (!launch->reshaped && !layering_is_flat(self->shape));
+    return self->whole || (!launch->streamed && !layering_is_flat(self->shape));
 }
 
 /* The byte at which row `row + further` starts. Halos are clipped at the ends of a layer, but a
@@ -28,7 +28,7 @@ static uint64_t row_start(const launch *launch, const use *self, const rule *rul
     uint64_t start = multiply_or_max((uint64_t)row + further, rule->row_bytes);
     start = self->origin < 0 ? add_or_max(start, (uint64_t)-self->origin)
                              : subtract_or_zero(start, (uint64_t)self->origin);
-    return launch->reshaped && self->shape.periodic ? start
+    return launch->streamed && self->shape.periodic ? start
                                                     : min_u64(start, self->shape.layer_bytes);
 }
 
@@ -74,7 +74,7 @@ span use_filled(const launch *launch, const use *self) {
     span filled = {
         row_start(launch, self, rule, first_row(launch, rule, launch->first_group), 0),
         row_start(launch, self, rule, bound_at(&rule->high, last, last / group_size(launch)), 1)};
-    if (launch->reshaped || self->shape.layers == 1)
+    if (launch->streamed || self->shape.layers == 1)
         return filled;
     bool fills_layers = span_bytes(filled) == self->shape.layer_bytes;
     return (span){0, fills_layers ? self->shape.layers * self->shape.layer_bytes : 0};

@@ -4,12 +4,12 @@
 
 #include "launch/launch.h"
 
-/* What becomes of an array once a slab has run. Other devices and the seams go on with the array,
- * so the slab's own launches cannot tell. */
+/* A sequel tells what becomes of an array after a chain's due launches. A chain needs sequels if it
+ * holds only one device's slab, since other devices and the seams then go on with its arrays. */
 typedef struct sequel {
     const placement *place;
-    span dead;
-    bool is_written;
+    span dead;       /* bytes whose values nobody will read */
+    bool is_written; /* by a later launch */
 } sequel;
 
 /* Launches that have not run to their end, oldest first. */

@@ -4,8 +4,9 @@
  * left begins. A launch may run the groups that neither touch what those groups will write, nor
  * write what they will touch. Its own remaining groups then join the frontiers.
  *
- * Rounds and the left side of a border go forward from the first group. The right side of a border
- * goes backward from the last. The functions are inline because planning spends its time here. */
+ * Rounds go forward from the first group. A border is the place where two devices' slabs meet
+ * (slabs.h). The slab on its left is found forward too, and the slab on its right backward from the
+ * last group. The functions are inline because planning spends its time here. */
 #ifndef SPW_PLAN_DEPENDENCE_H
 #define SPW_PLAN_DEPENDENCE_H
 

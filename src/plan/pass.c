@@ -95,7 +95,7 @@ static void take_launches(pass *self, size_t depth, bool streamed) {
         launch *copy = &self->launches[self->depth];
         if (self->depth == self->copied)
             *copy = *self->chain.launches[self->copied++];
-        copy->reshaped = streamed;
+        copy->streamed = streamed;
         const extent *extent = &copy->extent;
         overruns += extent->wraps ? overrun(extent) : 0;
         /* Past a quarter of the extent, recomputing would cost more than the bus. */
@@ -109,12 +109,12 @@ static void take_launches(pass *self, size_t depth, bool streamed) {
 /* Lays a periodic extent out as a line, on which each launch covers what the later launches read.
  * Returns the row of that line which is the extent's first. */
 static uint64_t unroll(pass *self) {
-    uint64_t lead = self->frame.pad + self->frame.step;
+    uint64_t start_row = self->frame.pad + self->frame.step;
     for (size_t k = 0; k < self->depth; k++)
-        lead += overrun(&self->launches[k].extent);
-    lead = round_up(lead, self->frame.step);
+        start_row += overrun(&self->launches[k].extent);
+    start_row = round_up(start_row, self->frame.step);
     self->copied = 0;
-    span needed = {lead, lead + self->frame.total};
+    span needed = {start_row, start_row + self->frame.total};
     for (size_t k = self->depth; k--;) {
         launch *launch = &self->launches[k];
         const extent *extent = &launch->extent;
@@ -125,16 +125,16 @@ static uint64_t unroll(pass *self) {
         launch->real_items = launch->grid.global[launch->grid.cut] = groups * size;
         needed = (span){launch->first_group * size - extent->halo, groups * size + extent->halo};
     }
-    return lead;
+    return start_row;
 }
 
 /* ---- Arrays */
 
-static void open_array(pass_array *self, const launch *launch, const use *use, uint64_t lead) {
+static void open_array(pass_array *self, const launch *launch, const use *use, uint64_t start_row) {
     layering shape = use_shape(launch, use);
     *self = (pass_array){.place = use->array,
                          .shape = shape,
-                         .lead = shape.periodic ? lead * shape.row_bytes : 0,
+                         .start_offset = shape.periodic ? start_row * shape.row_bytes : 0,
                          .in_host = self->in_host,
                          .accumulates = use->accumulates};
 }
@@ -165,7 +165,7 @@ static bool can_stream_with(const pass_array *self, const use *use) {
 
 /* Merges the uses into the arrays. Returns the first launch that cannot stream with the earlier
  * launches, or the depth if all can. */
-static size_t merge_uses(pass *self, uint64_t lead) {
+static size_t merge_uses(pass *self, uint64_t start_row) {
     size_t fusable = self->depth;
     const pass_use *next = self->uses;
     self->array_count = 0;
@@ -174,7 +174,7 @@ static size_t merge_uses(pass *self, uint64_t lead) {
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, next++) {
             pass_array *array = &self->arrays[next->array];
             if (next->array == self->array_count)
-                open_array(&self->arrays[self->array_count++], launch, use, lead);
+                open_array(&self->arrays[self->array_count++], launch, use, start_row);
             else if (k < fusable && !can_stream_with(array, use))
                 fusable = k;
             add_use(array, launch, use);
@@ -186,7 +186,7 @@ static size_t merge_uses(pass *self, uint64_t lead) {
 /* Fills in what the rest of the chain tells of the array. */
 static void look_ahead(const pass *self, pass_array *array) {
     layering shape = array->shape;
-    span layer = {array->lead, array->lead + shape.layer_bytes};
+    span layer = {array->start_offset, array->start_offset + shape.layer_bytes};
     array->written = span_overlap(array->written, layer);
     array->next_use = chain_next_use(&self->chain, self->depth, array->place);
     span dead = chain_dead_bytes(&self->chain, array->next_use, array->place);

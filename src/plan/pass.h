@@ -36,7 +36,9 @@ typedef struct pass {
     /* Copies of those launches. A launch that wraps runs beyond both ends of the extent, as far as
      * later launches read. These groups are recomputed, and their results stay in the windows. */
     launch *launches;
-    size_t copied; /* how many of `launches` are still unchanged copies */
+    /* How many of `launches` need not be copied again for another depth. Adding the groups beyond
+     * the ends changes the copies, and so sets this to 0. */
+    size_t copied;
     /* The launches work on different parts of the arrays, so each round takes whole launches. */
     bool is_staggered;
     shared_frame frame;

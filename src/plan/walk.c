@@ -47,11 +47,11 @@ static void add_periodic_copies(walk *self, action_kind kind, size_t index, span
     const pass_array *array = &self->pass->arrays[index];
     uint64_t period = array->shape.layer_bytes;
     for (span part = bytes; part.begin < bytes.end; part = (span){part.end, bytes.end}) {
-        uint64_t begin = (part.begin % period + period - array->lead % period) % period;
+        uint64_t begin = (part.begin % period + period - array->start_offset % period) % period;
         part.end = min_u64(part.end, part.begin + period - begin);
         action *added = add_copy(self, kind, index, part);
         added->bytes.first = (span){begin, begin + span_bytes(part)};
-        added->from_saved_start = array->writes && part.begin >= array->lead + period;
+        added->from_saved_start = array->writes && part.begin >= array->start_offset + period;
     }
 }
 
@@ -82,7 +82,7 @@ static void slide(walk *self, size_t index, span needed) {
 
 static frame common_frame(const walk *self, const launch *launch) {
     const extent *extent = &launch->extent;
-    if (!launch->reshaped && extent_reshapes(extent))
+    if (!launch->streamed && extent_reshapes(extent))
         return (frame){0, extent->length};
     if (extent->layered)
         return (frame){self->first_row / extent->rows_a_group, self->pass->frame.length};

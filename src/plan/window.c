@@ -67,7 +67,7 @@ uint64_t window_saved_bytes(const pass_array *array) {
     if (!array->shape.periodic || !array->writes)
         return 0;
     uint64_t period = array->shape.layer_bytes;
-    span beyond = {array->lead + period, array->touched.end};
+    span beyond = {array->start_offset + period, array->touched.end};
     bool is_fetched = pass_array_bytes(array, beyond, array->dead_before) > 0;
     return is_fetched ? min_u64(span_bytes(beyond), period) : 0;
 }

@@ -27,13 +27,13 @@ typedef struct pass_array {
     placement *place;
     window_kind kind;
     layering shape;
-    uint64_t lead; /* if periodic: where the layer's first byte lies in these spans */
-    bool whole;    /* some launch may touch any byte from any group */
+    uint64_t start_offset; /* if periodic: where the layer's first byte lies in these spans */
+    bool whole;            /* some launch may touch any byte from any group */
     bool constant, writes;
     bool in_host;            /* if whole: its resident buffer is to lie in host memory */
     bool is_awaited;         /* the caller waits for what this pass writes */
     access_mode accumulates; /* ACCESS_READ unless all launches only combine into it, in one way */
-    uint64_t margin;         /* spare bytes that keep a stray access from faulting */
+    uint64_t margin;         /* the largest of its uses' margins */
     span touched, written;
     uint64_t most_in_one;         /* the most bytes that a single launch touches */
     span dead_before, dead_after; /* bytes whose values nobody reads, before and after the pass */

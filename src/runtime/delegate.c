@@ -127,7 +127,7 @@ static spw_status take_slice(const spw_use *use, spw_array *slice, part_slice *r
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT, "the array for %s is acquired; release it first",
                     use->name);
-    *result = slice ? (part_slice){&slice->state.place, slice->window} : (part_slice){0};
+    *result = slice ? (part_slice){&slice->state.place, slice->sliced_bytes} : (part_slice){0};
     return array_check_contents(array);
 }
 

@@ -97,7 +97,7 @@ struct spw_array {
     size_t slice_count;
     /* Set if the array is a slice. `sliced` becomes NULL once that array has gone. */
     spw_array *sliced;
-    spw_span window;
+    spw_span sliced_bytes; /* of each layer */
     /* Set if the array stands for a shared region. */
     uint64_t first_byte; /* the byte whose address kernels get */
     void *shared_memory; /* what kernels use in place of a buffer, under SVM */

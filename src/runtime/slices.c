@@ -70,11 +70,11 @@ static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_byt
     spw_status status = bounce ? SPW_OK : fail_no_memory();
     uint64_t filled = 0;
     for (int64_t layer = 0; !status && layer < layers; layer++) {
-        for (int64_t at = self->window.begin; !status && at < self->window.end;) {
+        for (int64_t at = self->sliced_bytes.begin; !status && at < self->sliced_bytes.end;) {
             int64_t begin = modulo_i64(at, layer_bytes);
             uint64_t first = (uint64_t)(layer * layer_bytes + begin);
             uint64_t bytes =
-                min_u64((uint64_t)(self->window.end - at), (uint64_t)(layer_bytes - begin));
+                min_u64((uint64_t)(self->sliced_bytes.end - at), (uint64_t)(layer_bytes - begin));
             status = copy_bytes(self->sliced, (span){first, first + bytes}, self, filled, bounce);
             filled += bytes;
             at += (int64_t)bytes;
@@ -87,9 +87,9 @@ static spw_status copy_layers(spw_array *self, int64_t layers, int64_t layer_byt
 /* A slice of bytes that still lie in their input file reads them from there, and copies nothing. */
 static spw_status fill_slice(spw_array *self, int64_t layers, int64_t layer_bytes) {
     const array_state *from = &self->sliced->state;
-    span bytes = {(uint64_t)self->window.begin, (uint64_t)self->window.end};
-    if (layers > 1 || self->window.begin < 0 || self->window.end > layer_bytes || !from->input ||
-        !from->input->hooks->open_part ||
+    span bytes = {(uint64_t)self->sliced_bytes.begin, (uint64_t)self->sliced_bytes.end};
+    if (layers > 1 || self->sliced_bytes.begin < 0 || self->sliced_bytes.end > layer_bytes ||
+        !from->input || !from->input->hooks->open_part ||
         range_set_bytes(&from->place.in_file, bytes) != span_bytes(bytes))
         return copy_layers(self, layers, layer_bytes);
     store *part;
@@ -100,7 +100,7 @@ static spw_status fill_slice(spw_array *self, int64_t layers, int64_t layer_byte
     return array_state_init_input(&self->state, &self->context->tier, part);
 }
 
-static bool is_window(const spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes) {
+static bool can_slice(const spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes) {
     return layers > 0 && layer_bytes > 0 &&
            multiply_or_max((uint64_t)layers, (uint64_t)layer_bytes) <= array->layout.bytes &&
            bytes.begin < bytes.end && bytes.begin >= -(int64_t)MAX_ARRAY_BYTES &&
@@ -109,7 +109,7 @@ static bool is_window(const spw_array *array, int64_t layers, int64_t layer_byte
 
 spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes, spw_span bytes,
                            spw_array **slice) {
-    if (!array || !slice || !is_window(array, layers, layer_bytes, bytes))
+    if (!array || !slice || !can_slice(array, layers, layer_bytes, bytes))
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_array_slice needs an array that has such layers, and some bytes of them");
     uint64_t total = multiply_or_max((uint64_t)layers, (uint64_t)(bytes.end - bytes.begin));
@@ -120,7 +120,7 @@ spw_status spw_array_slice(spw_array *array, int64_t layers, int64_t layer_bytes
     if (status)
         return status;
     self->sliced = array;
-    self->window = bytes;
+    self->sliced_bytes = bytes;
     array->slice_count++;
     status = fill_slice(self, layers, layer_bytes);
     memcpy(self->state.name, array->state.name, sizeof self->state.name);

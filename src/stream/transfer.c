@@ -127,8 +127,9 @@ spw_status transfers_borrow_staging(transfers *self, char **memory) {
 
 /* ---- Pinning or staging */
 
-/* Pinning is paid once, and staging at every crossing. An array is pinned once staging will have
- * cost more by the end of this pass, which takes at most about twice as long as the best choice. */
+/* Pinning is paid once, and staging at every crossing. This is the ski-rental problem, and its
+ * rule applies: an array is pinned once staging will have cost more than pinning by the end of this
+ * pass. That takes at most about twice as long as the best choice in hindsight. */
 static bool is_worth_pinning(const transfers *self, const array_state *state) {
     double crossings = (double)state->crossed_bytes / (double)state->place.bytes;
     if (crossings < 2)

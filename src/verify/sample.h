@@ -64,7 +64,7 @@ typedef struct sample {
 /* The number of groups along the cut that have at least one item that is not padding. */
 uint64_t sample_groups_of(const launch *launch);
 
-/* The launch must be `reshaped`, and the pool must hold only idle buffers. Finish the sample even
+/* The launch must be `streamed`, and the pool must hold only idle buffers. Finish the sample even
  * after a failure. */
 MUST_CHECK spw_status sample_init(sample *self, const verify_site *site, const call *call,
                                   const launch *launch, span groups, guard_width wanted);

@@ -103,7 +103,7 @@ static spw_status test_declaration(declaration_test *self, const verify_site *si
     spw_status status = launch_init(launch, call, &model->grid);
     if (status)
         return status;
-    launch->reshaped = true;
+    launch->streamed = true;
     launch->program = model->program;
     launch->shared_bytes = model->shared_bytes;
     launch->arguments = model->arguments;
@@ -273,7 +273,7 @@ spw_status verify(const verify_site *site, const call *call, const launch *model
 spw_status verify_least_budget(const call *call, const launch *model, const limits *limits,
                                uint64_t host_room, uint64_t *least) {
     declaration_test test = {.call = call, .launch = *model};
-    test.launch.reshaped = true;
+    test.launch.streamed = true;
     choose_samples(&test, 1);
     spw_status status = SPW_OK;
     *least = 0;
