@@ -18,8 +18,12 @@ bool combiner_knows(spw_type type) {
 }
 
 combiner combiner_make(spw_type type, spw_reduction reduction, size_t array_bytes) {
-    return (combiner){reduction, array_bytes, type_bytes(type),
-                      .is_signed = type_letter(type) == 'i', .is_real = type_letter(type) == 'f'};
+    return (combiner){.reduction = reduction,
+                      .start = reduction == SPW_REDUCTION_SUM ? START_FROM_ZEROS : START_FROM_ARRAY,
+                      .array_bytes = array_bytes,
+                      .element_bytes = type_bytes(type),
+                      .is_signed = type_letter(type) == 'i',
+                      .is_real = type_letter(type) == 'f'};
 }
 
 void combiner_finish(combiner *self) {
@@ -53,9 +57,14 @@ static uint64_t sign_bit(const combiner *self) {
     return UINT64_C(1) << (8 * self->element_bytes - 1);
 }
 
+/* Reals always do: their sums start at -0.0, and their extremes need to know the NaNs. */
+bool combiner_needs_start(const combiner *self, copy_start held) {
+    return self->is_real || held != self->start;
+}
+
 bool combiner_start(combiner *self, char *values, size_t first, size_t bytes) {
     size_t each = self->element_bytes;
-    if (self->reduction == SPW_REDUCTION_SUM) {
+    if (self->start == START_FROM_ZEROS) {
         /* Reals are set to -0.0, since adding 0.0 would turn a sum of -0.0 into 0.0. */
         element identity = {self->is_real ? sign_bit(self) : 0};
         for (size_t at = 0; at < bytes; at += each)

@@ -7,8 +7,15 @@
 
 #include "spillway.h"
 
+/* What a private copy is made from. */
+typedef enum copy_start {
+    START_FROM_ZEROS, /* for a sum, whose starting value must count only once */
+    START_FROM_ARRAY  /* for a minimum or a maximum, whose starting value may count many times */
+} copy_start;
+
 typedef struct combiner {
     spw_reduction reduction;
+    copy_start start;
     size_t array_bytes, element_bytes;
     bool is_signed, is_real;
     uint8_t *nan_starts; /* a bit for each element that began as NaN */
@@ -19,12 +26,16 @@ bool combiner_knows(spw_type type);
 combiner combiner_make(spw_type type, spw_reduction reduction, size_t array_bytes);
 void combiner_finish(combiner *self);
 
+/* Whether a private copy that holds zeros, or the array's values, still needs combiner_start. */
+bool combiner_needs_start(const combiner *self, copy_start held);
+
 /* In the functions below, `values` are the bytes of the array from byte `first` on. */
 
-/* A sum's starting value must count once, so its copies get the value that adds nothing. That of an
- * extreme may count often, so `values` must hold it, and are only looked at. Integers need no call
- * if their copies start as zero or as the array, respectively. Returns false without memory. */
+/* Prepares a private copy. With START_FROM_ZEROS it fills `values`. With START_FROM_ARRAY the
+ * caller has put the array's values there, and it notes which are NaN. Returns false without
+ * memory. */
 bool combiner_start(combiner *self, char *values, size_t first, size_t bytes);
+/* Folds `others`, which are the same bytes of a private copy, into `values`. */
 void combiner_apply(const combiner *self, char *values, const char *others, size_t first,
                     size_t bytes);
 

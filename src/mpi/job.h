@@ -14,6 +14,7 @@
 #include <mpi.h>
 
 #include "base/combine.h"
+#include "base/pass_limits.h"
 #include "base/settings.h"
 #include "base/spans.h"
 #include "mpi/spillway_mpi.h"
@@ -21,8 +22,6 @@
 enum {
     /* Far below the 2^31 that MPI can count, and enough to fill any network. */
     CHUNK_BYTES = 4 << 20,
-    /* As many launches as the library takes in one pass. */
-    MOST_DEPTH = 512,
     MOST_QUEUED = 2 * MOST_DEPTH,
     /* The owner of bytes that no launch has written. Every rank finds them in the array itself. */
     NOBODY = -1

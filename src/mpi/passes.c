@@ -6,9 +6,7 @@
 
 enum {
     /* As many as the library samples before it takes an array for whole. */
-    MOST_BORDERS_TRIED = 64,
-    /* A byte keeps its alignment modulo this, as in one process. */
-    ALIGNMENT = 256
+    MOST_BORDERS_TRIED = 64
 };
 
 /* A pass may recompute this much of a rank's even share. Depth saves trips over the bus, but not

@@ -222,18 +222,18 @@ void rank_array_resize(spw_mpi *job, rank_array *self, spw_span bytes) {
 
 void rank_array_start_accumulating(spw_mpi *job, rank_array *self) {
     int64_t total = self->use.layer_bytes;
-    bool sums = self->use.reduction == SPW_REDUCTION_SUM;
     self->accumulating = true;
     self->combiner = combiner_make(self->use.type, self->use.reduction, (size_t)total);
-    /* The first rank's copy of a sum keeps the starting value. */
-    if (sums ? job->info.rank == 0 : !self->combiner.is_real)
+    bool clears = self->combiner.start == START_FROM_ZEROS;
+    /* The copies replace the array, so the first rank's has to keep a sum's starting value. */
+    if ((clears && job->info.rank == 0) || !combiner_needs_start(&self->combiner, START_FROM_ARRAY))
         return;
     for (int64_t at = 0; at < total; at += CHUNK_BYTES) {
         int64_t bytes = min_i64(total - at, CHUNK_BYTES);
-        if ((sums || read_bytes(job, self->array, at, bytes, job->outgoing)) &&
+        if ((clears || read_bytes(job, self->array, at, bytes, job->outgoing)) &&
             !combiner_start(&self->combiner, job->outgoing, (size_t)at, (size_t)bytes))
             job_lacks_memory(job);
-        if (sums)
+        if (clears)
             write_bytes(job, self->array, at, bytes, job->outgoing);
     }
 }

@@ -3,12 +3,7 @@
 #define SPW_PLAN_DEVICE_LIMITS_H
 
 #include "array/placement.h"
-
-enum {
-    /* A byte's place in a buffer equals its place in its array modulo this, so that loads are as
-     * aligned as in a plain launch. */
-    ALIGNMENT = 256
-};
+#include "base/pass_limits.h"
 
 typedef struct rates {
     double bus;     /* bytes a second, each way */

@@ -73,11 +73,6 @@ MUST_CHECK spw_status residency_share(const pass *pass, const limits *limits,
 
 /* ---- plan.c: choosing the depth, and making the whole plan */
 
-enum {
-    /* The most launches in a pass: more than enough to hide any bus, and quick enough to plan. */
-    MOST_DEPTH = 512
-};
-
 typedef struct plan {
     pass pass;
     staging_plan staging;

@@ -14,7 +14,7 @@
 
 enum {
     CHOSEN_GROUP_ITEMS = 64,
-    ALIGNMENT = 128
+    CAPTURE_ALIGNMENT = 128
 };
 
 static char folder[PATH_MAX];
@@ -140,7 +140,7 @@ static void describe_argument(const tracked_kernel *kernel, cl_uint index, captu
 
 static uint64_t reserve(capture *self, uint64_t bytes) {
     uint64_t at = self->bytes;
-    self->bytes = add_or_max(at, round_up(min_u64(bytes, MAX_ARRAY_BYTES), ALIGNMENT));
+    self->bytes = add_or_max(at, round_up(min_u64(bytes, MAX_ARRAY_BYTES), CAPTURE_ALIGNMENT));
     return at;
 }
 

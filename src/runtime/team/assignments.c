@@ -64,20 +64,22 @@ static spw_status open_accumulator(assigned_array *self, member *member,
         member->tier->budget = subtract_or_zero(tier->budget, tier->used) / member->team->count;
     spw_status status = array_state_init_blank(copy, member->tier, all.end);
     memcpy(copy->name, original->name, sizeof copy->name);
-    copy->place.wanted = copy->pins_ended = true;
+    /* The host merges the copy as soon as the slab has run. */
+    copy->place.wanted = true;
+    /* The copy is used too briefly for pinning to pay. */
+    copy->pins_ended = true;
     if (!status)
         status = array_state_reserve(copy);
     if (!status)
         status = replicas_yield(member->team, NULL,
                                 &(struct footprint){footprint->array, all, .written = all});
-    bool sums = use->accumulates == ACCESS_SUM;
-    if (status || (sums && !self->combiner.is_real))
+    if (status || !combiner_needs_start(&self->combiner, START_FROM_ZEROS))
         return status;
     void *values;
     status = array_state_open_view(copy, SPW_ACCESS_OVERWRITE, &values);
     if (status)
         return status;
-    if (!sums)
+    if (self->combiner.start == START_FROM_ARRAY)
         status = array_state_read(original, all, values);
     if (!status && !combiner_start(&self->combiner, values, 0, all.end))
         status = fail_no_memory();
