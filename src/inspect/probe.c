@@ -82,7 +82,10 @@ static spw_status measure_largest_block(probe *self) {
         spw_status tried = try_block(self, bytes, false);
         if (tried && tried != SPW_ERROR_DEVICE_MEMORY)
             return tried;
-        *(tried ? &refused : &largest) = bytes;
+        if (tried)
+            refused = bytes;
+        else
+            largest = bytes;
     }
     spw_status status = SPW_OK;
     /* A block counts only if a kernel can still run beside it. */

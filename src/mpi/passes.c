@@ -224,7 +224,10 @@ static size_t choose_depth(spw_mpi *job, size_t most) {
     size_t good = 1, bad = most + 1;
     for (size_t depth = most; good + 1 < bad; depth = good + (bad - good) / 2) {
         double allowance = MOST_RECOMPUTED * (double)depth / job->info.ranks;
-        *(plan_groups(job, depth, allowance) ? &good : &bad) = depth;
+        if (plan_groups(job, depth, allowance))
+            good = depth;
+        else
+            bad = depth;
     }
     /* Swapped arrays then begin each pass in the same roles, and their slices need not grow. */
     return good < job->queued && good > 2 ? good - good % 2 : good;

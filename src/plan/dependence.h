@@ -12,6 +12,11 @@
 
 #include "plan/pass.h"
 
+enum {
+    /* How many groups, from the hint downwards, a search tries before it bisects. */
+    HINTED_TRIES = 4
+};
+
 typedef enum direction {
     FORWARD,
     BACKWARD
@@ -53,10 +58,16 @@ static inline uint64_t dependence_limit(const pass *self, direction direction, c
     uint64_t low = direction == FORWARD ? launch->first_group : target;
     uint64_t high = direction == FORWARD ? target : launch->end_group;
     for (unsigned tries = 0; low + 1 < high; tries++) {
-        bool use_hint = tries < 4 && hint - tries > low && hint - tries < high;
-        uint64_t group = use_hint ? hint - tries : low + (high - low) / 2;
+        uint64_t group = low + (high - low) / 2;
+        if (tries < HINTED_TRIES && low + tries < hint && hint - tries < high)
+            group = hint - tries;
+        /* The allowed groups lie below the limit going forward, and above it going backward. */
         bool is_allowed = dependence_allows(self, direction, launch, uses, group);
-        *(is_allowed == (direction == FORWARD) ? &low : &high) = group;
+        bool is_below_limit = direction == FORWARD ? is_allowed : !is_allowed;
+        if (is_below_limit)
+            low = group;
+        else
+            high = group;
     }
     return direction == FORWARD ? low : high;
 }

@@ -49,7 +49,10 @@ static size_t deepest_in_core(pass *pass, const limits *limits) {
     size_t most = pass->most_depth, good = 0, bad = most + 1;
     while (good + 1 < bad) {
         size_t depth = next_trial(good, bad, most);
-        *(in_core_bytes(pass, limits, depth) <= limits->budget ? &good : &bad) = depth;
+        if (in_core_bytes(pass, limits, depth) <= limits->budget)
+            good = depth;
+        else
+            bad = depth;
     }
     return good;
 }
@@ -85,7 +88,10 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
             depth = min_u64(max_u64(guess, good + 1), bad - 1);
         earlier = latest;
         latest = (depth_trial){depth, least_share(pass, limits, depth)};
-        *(latest.share <= cheap_share(depth) ? &good : &bad) = depth;
+        if (latest.share <= cheap_share(depth))
+            good = depth;
+        else
+            bad = depth;
     }
     return good;
 }

@@ -43,10 +43,15 @@ void chain_clear(spw_context *context) {
     retire(context, context->chain_count);
 }
 
-static void retire_done(spw_context *context, size_t count) {
-    retire(context, count);
+/* Every recorded launch that is not on the chain counts as done. */
+static void report_progress(spw_context *context) {
     context->report.launches_done =
         (double)(context->report.launches_recorded - context->chain_count);
+}
+
+static void retire_done(spw_context *context, size_t count) {
+    retire(context, count);
+    report_progress(context);
 }
 
 spw_status chain_abandon(spw_context *context, spw_status status) {
@@ -113,10 +118,10 @@ static spw_status before_pass(void *user, const plan *plan) {
 static spw_status run_passes(spw_context *context, size_t due) {
     while (due) {
         chain chain = {context->chain, context->chain_count, .due = due};
-        stream_client client = {context,
-                                array_at,
-                                context->array_count,
-                                before_pass,
+        stream_client client = {.user = context,
+                                .array_at = array_at,
+                                .array_count = context->array_count,
+                                .before_pass = before_pass,
                                 .pass_number = context->report.passes + 1,
                                 .may_measure = true};
         pass_outcome outcome;
@@ -168,7 +173,7 @@ spw_status chain_append(spw_context *context, record *record) {
     launch->number = ++context->report.launches_recorded;
     if (grid_is_empty(&launch->grid)) {
         record_free(record);
-        retire_done(context, 0);
+        report_progress(context);
         return SPW_OK;
     }
     for (size_t u = 0; u < launch->use_count; u++) {

@@ -124,8 +124,12 @@ static int64_t value_in_bounds(const spw_parameter *parameter, const void *scala
 static void bound_call_init(bound_call *self, spw_kernel *kernel,
                             const engine_argument *arguments) {
     const kernel_description *description = &kernel->description;
-    self->call = (call){description,    self->values, self->arrays,
-                        &self->options, self->tables, self->layouts};
+    self->call = (call){.kernel = description,
+                        .values = self->values,
+                        .arrays = self->arrays,
+                        .options = &self->options,
+                        .tables = self->tables,
+                        .layouts = self->layouts};
     self->kernel = kernel;
     self->arguments = arguments;
     self->record = NULL;

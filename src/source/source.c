@@ -306,7 +306,10 @@ source_place source_locate(const source *self, const char *at) {
     size_t offset = (size_t)(at - self->text.bytes), i = 0;
     for (size_t behind = self->stretch_count; i + 1 < behind;) {
         size_t middle = i + (behind - i) / 2;
-        *(self->stretches[middle].start > offset ? &behind : &i) = middle;
+        if (self->stretches[middle].start > offset)
+            behind = middle;
+        else
+            i = middle;
     }
     const stretch *found = &self->stretches[i];
     const source_file *file = &self->files[found->file];

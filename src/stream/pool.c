@@ -78,7 +78,10 @@ static spw_status find_largest(device *device, uint64_t refused, uint64_t *large
             return status;
         if (!status)
             device->hooks->release(device, buffer);
-        *(status ? &refused : &good) = bytes;
+        if (status)
+            refused = bytes;
+        else
+            good = bytes;
     }
     *largest = good;
     return SPW_OK;

@@ -98,7 +98,9 @@ static spw_status queue_launch(sweep *self, const action *action, uint64_t *reac
     const walk *walk = &self->walk;
     bool is_last =
         action + 1 == walk->actions + walk->action_count || action[1].kind != ACTION_LAUNCH;
-    if (walk->pass->rounds == 1 ? (action->subject + 1) % LAUNCHES_A_CHECKPOINT != 0 : !is_last)
+    bool is_checkpoint =
+        walk->pass->rounds == 1 ? (action->subject + 1) % LAUNCHES_A_CHECKPOINT == 0 : is_last;
+    if (!is_checkpoint)
         return queue_groups(self, action, NULL, reached);
     checkpoint *oldest = &stream->checkpoints[stream->next_checkpoint];
     stream->next_checkpoint = (stream->next_checkpoint + 1) % CHECKPOINTS;
@@ -209,7 +211,9 @@ static spw_status run_plan(stream *self, plan *plan, bool *moved) {
         window_finish(&sweep.windows[i], &pass->arrays[i], &self->pool);
     transfers_close_staging(&self->transfers);
     free(sweep.windows);
-    return status || !sweep.suspended ? status : pool_yield(&self->pool);
+    if (!status && sweep.suspended)
+        status = pool_yield(&self->pool);
+    return status;
 }
 
 /* ---- One pass of the chain */

@@ -273,13 +273,18 @@ static spw_status send_down(transfers *self, const array_copy *copy, bool direct
     return status;
 }
 
+static spw_status send_one(transfers *self, const route *route, const array_copy *copy,
+                           bool direct) {
+    if (route == &self->up)
+        return send_up(self, copy, direct);
+    return send_down(self, copy, direct);
+}
+
 /* ---- Whole copies */
 
 /* Packs as many spans into each transfer as a device staging buffer takes. A span that goes alone
  * is split into as many transfers as it needs. */
 static spw_status send(transfers *self, const route *route, array_copy copy) {
-    spw_status (*send_one)(transfers *, const array_copy *, bool) =
-        route == &self->up ? send_up : send_down;
     strided_span all = copy.bytes;
     uint64_t length = span_bytes(all.first);
     if (length == 0)
@@ -290,11 +295,11 @@ static spw_status send(transfers *self, const route *route, array_copy copy) {
         span bytes = strided_at(all, done);
         copy.bytes = (strided_span){bytes, min_u64(max_u64(most, 1), all.count - done), all.stride};
         if (copy.bytes.count > 1)
-            status = send_one(self, &copy, false);
+            status = send_one(self, route, &copy, false);
         array_copy part = {copy.state, strided_of(bytes), .address = copy.address};
         while (!status && copy.bytes.count == 1 && !span_is_empty(part.bytes.first)) {
             bool direct = is_direct(self, route, copy.state, &part.bytes.first);
-            status = send_one(self, &part, direct);
+            status = send_one(self, route, &part, direct);
             part.address.offset += span_bytes(part.bytes.first);
             part.bytes.first = (span){part.bytes.first.end, bytes.end};
         }

@@ -162,8 +162,10 @@ static spw_status write_back(transfers *transfers, const pass_array *array,
     spw_status status = array_state_mark_written(copy->state, bytes);
     if (!status)
         status = keep(transfers->pool, array, copy, bytes);
-    if (!status)
-        status = (array->is_awaited ? range_set_remove : range_set_add)(&place->dirty, kept);
+    if (!status && array->is_awaited)
+        status = range_set_remove(&place->dirty, kept);
+    else if (!status)
+        status = range_set_add(&place->dirty, kept);
     for (size_t i = 0; !status && i < 2; i++)
         status = transfers_download(transfers, part_of(copy, sent[i]));
     return status;

@@ -61,7 +61,10 @@ static uint64_t tile_end(const launch *self, uint64_t first, uint64_t most_bytes
     uint64_t good = first + 1, bad = self->end_group + 1;
     while (good + 1 < bad) {
         uint64_t end = good + (bad - good) / 2;
-        *(makes_one_tile(self, (span){first, end}, most_bytes) ? &good : &bad) = end;
+        if (makes_one_tile(self, (span){first, end}, most_bytes))
+            good = end;
+        else
+            bad = end;
     }
     return good;
 }

@@ -82,7 +82,10 @@ static spw_status measure_stray(sample *sample, const trial *baseline, variation
         spw_status status = trial_run(sample, &poisoned, &trial);
         if (status)
             return status;
-        *(trials_differ(sample, baseline, &trial) ? &too_few : enough) = tried;
+        if (trials_differ(sample, baseline, &trial))
+            too_few = tried;
+        else
+            *enough = tried;
         tried = min_u64(2 * too_few + 1, too_few + (*enough - too_few) / 2);
     } while (too_few + 1 < *enough);
     return SPW_OK;
@@ -224,8 +227,15 @@ static spw_status try_starts(sample *sample, guarded_buffer *buffer, const trial
     variation.result = accumulated->first;
     trial trial;
     spw_status status = trial_run(sample, &variation, &trial);
-    if (status || !(sums ? choose_sum_start : choose_winning_start)(accumulated, variation.start))
+    if (status)
         return status;
+    bool has_start;
+    if (sums)
+        has_start = choose_sum_start(accumulated, variation.start);
+    else
+        has_start = choose_winning_start(accumulated, variation.start);
+    if (!has_start)
+        return SPW_OK;
     variation.varied = VARY_START;
     variation.result = accumulated->second;
     status = trial_run(sample, &variation, &trial);

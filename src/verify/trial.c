@@ -250,9 +250,13 @@ static spw_status transfer(const sample *sample, const guarded_buffer *buffer,
         command copy = {result ? COMMAND_DOWNLOAD : COMMAND_UPLOAD,
                         .host = result ? sample->found : sample->expected, .bytes = end - first,
                         .name = buffer->use->name};
-        *(result ? &copy.from : &copy.to) = (device_address){buffer->memory.buffer, first};
-        if (result)
+        device_address on_device = {buffer->memory.buffer, first};
+        if (result) {
+            copy.from = on_device;
             status = await(pool, pool_submit(pool, &copy));
+        } else {
+            copy.to = on_device;
+        }
         for (uint64_t at = first; !status && at < end;) {
             strip strip = strip_at(buffer, held, (span){at, end});
             char *before = sample->expected + (at - first);

@@ -106,7 +106,11 @@ static outcome check_budget(const job *job, const job_kernel *kernel,
     if (result || least <= worst->least_budget)
         return result;
     /* Only the refused call itself gives the message. */
-    spw_status status = (verifies ? spw_verify : spw_launch)(kernel->handle, options);
+    spw_status status;
+    if (verifies)
+        status = spw_verify(kernel->handle, options);
+    else
+        status = spw_launch(kernel->handle, options);
     if (status != SPW_ERROR_DEVICE_MEMORY)
         return check(status, NULL);
     free(worst->message);

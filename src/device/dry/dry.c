@@ -225,8 +225,13 @@ static double transfer_seconds(timeline *self, const command *command, double st
     bool is_crossed = (up ? self->down_end : self->up_end) > start;
     double alone = up ? bus->up : bus->down, rate = is_crossed ? fmin(bus->both, alone) : alone;
     double seconds = fmax((double)command->bytes / rate, self->speeds.command);
-    *(up ? &self->up_end : &self->down_end) = start + seconds;
-    *(up ? &self->up_seconds : &self->down_seconds) += seconds;
+    if (up) {
+        self->up_end = start + seconds;
+        self->up_seconds += seconds;
+    } else {
+        self->down_end = start + seconds;
+        self->down_seconds += seconds;
+    }
     return seconds;
 }
 

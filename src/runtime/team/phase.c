@@ -78,9 +78,15 @@ static void cut_off(phase *self, size_t member, double width, bool from_front) {
         !slabs_between(&self->slabs, &seam, &self->high_seam, &back))
         return;
     self->borders[self->border_count++] = at;
-    *(from_front ? &self->low : &self->high) = at;
-    *(from_front ? &self->low_seam : &self->high_seam) = seam;
-    assign(self, member, from_front ? &front : &back);
+    if (from_front) {
+        self->low = at;
+        self->low_seam = seam;
+        assign(self, member, &front);
+    } else {
+        self->high = at;
+        self->high_seam = seam;
+        assign(self, member, &back);
+    }
 }
 
 /* A lost member's assignment goes to the first member that is left, and is then not timed. */
@@ -283,8 +289,11 @@ static spw_status run_slabs(phase *self) {
         size_t index = assignment->member->index;
         bool is_solo =
             self->assignment_count == 1 && speeds->solo_rate > 0 && index == speeds->solo_cpu;
-        if (rate_of(self, assignment) > 0)
-            *(is_solo ? &speeds->solo_rate : &speeds->rates[index]) = rate_of(self, assignment);
+        double rate = rate_of(self, assignment);
+        if (rate > 0 && is_solo)
+            speeds->solo_rate = rate;
+        else if (rate > 0)
+            speeds->rates[index] = rate;
     }
     return status;
 }
