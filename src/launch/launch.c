@@ -82,7 +82,7 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
     return status;
 }
 
-static bool is_fixed_window(const use *self) {
+static bool has_fixed_range(const use *self) {
     for (size_t i = 0; i < self->rule_count; i++)
         if (!rule_is_fixed(&self->rules[i]))
             return false;
@@ -97,7 +97,7 @@ static bool has_conflict(launch view, const use *use) {
     uint64_t groups = launch_groups(&view);
     uint64_t first = max_u64(subtract_or_zero(groups, BOUNDARIES_SAMPLED) / 2, 1);
     view.streamed = true;
-    if (!use->writes || use->whole || is_fixed_window(use))
+    if (!use->writes || use->whole || has_fixed_range(use))
         return false;
     for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)
         if (use_end(&view, use, WRITTEN, group) <= use_begin(&view, use, TOUCHED, group) &&
@@ -140,7 +140,7 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
     /* A whole array cannot be packed into a frame, and a pointer to constant memory cannot be
      * shifted. */
     if ((added->whole && !layering_is_flat(added->shape)) ||
-        (added->constant && !is_fixed_window(added)))
+        (added->constant && !has_fixed_range(added)))
         self->uncuttable = added;
     return SPW_OK;
 }

@@ -320,9 +320,10 @@ static spw_status verify_launch(spw_context *context, const call *call, const la
             return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
         resident_release(&context->stream.pool, state);
     }
-    verify_site site = {&context->stream.pool,
-                        subtract_or_zero(context->tier.budget, context->tier.used), context_proceed,
-                        context};
+    verify_site site = {.pool = &context->stream.pool,
+                        .host_room = subtract_or_zero(context->tier.budget, context->tier.used),
+                        .proceed = context_proceed,
+                        .user = context};
     bool faulted;
     status = verify(&site, call, launch, &context->notes, &faulted);
     if (faulted)
