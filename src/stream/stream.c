@@ -252,7 +252,7 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
         status = make_plan(self, chain, client, &plan);
     if (!status && client->may_measure && is_worth_measuring(self, &plan)) {
         plan_finish(&plan);
-        status = budget_measure_rates(&self->transfers, &self->rates_measured);
+        status = rates_measure(&self->transfers, &self->rates_measured);
         if (!status)
             status = make_plan(self, chain, client, &plan);
     }

@@ -57,7 +57,7 @@ typedef struct pass_outcome {
 MUST_CHECK spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
                                       pass_outcome *outcome);
 
-/* ---- budget.c: finding a device's limits, from the memory that is free and by timing it */
+/* ---- budget.c: finding a device's limits, from the memory that is free */
 
 /* `memory` and `host_memory` are the user's sizes, or 0 for the defaults. `for_arrays` gets what
  * the limits leave of the host's memory for arrays. */
@@ -69,9 +69,11 @@ uint64_t budget_for_arrays(uint64_t host_memory);
 /* The most that the device may be asked for. */
 uint64_t budget_ceiling(device *device);
 
+/* ---- rates.c: timing a device */
+
 /* Sets the pool's rates and `measured`, if the budget has room to measure in. It takes some
  * milliseconds the first time, and afterwards the rates come from the cache. */
-MUST_CHECK spw_status budget_measure_rates(transfers *transfers, bool *measured);
+MUST_CHECK spw_status rates_measure(transfers *transfers, bool *measured);
 
 /* ---- zero_copy.c: running a launch on the arrays' own memory, where the device is the host's
  * processor. There is no plan: each tile borrows the exact spans that it touches as its buffers. */
