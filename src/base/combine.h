@@ -31,9 +31,9 @@ bool combiner_needs_start(const combiner *self, copy_start held);
 
 /* In the functions below, `values` are the bytes of the array from byte `first` on. */
 
-/* Prepares a private copy. With START_FROM_ZEROS it fills `values`. With START_FROM_ARRAY the
- * caller has put the array's values there, and it notes which are NaN. Returns false without
- * memory. */
+/* Prepares a private copy, or returns false without memory. With START_FROM_ZEROS it fills
+ * `values`. With START_FROM_ARRAY, `values` must hold the array's values, and it only notes their
+ * NaNs. */
 bool combiner_start(combiner *self, char *values, size_t first, size_t bytes);
 /* Folds `others`, which are the same bytes of a private copy, into `values`. */
 void combiner_apply(const combiner *self, char *values, const char *others, size_t first,

@@ -22,8 +22,7 @@ MUST_CHECK spw_status file_adopt(int descriptor, const char *action, const char 
 /* Opens a regular file for reading. */
 MUST_CHECK spw_status file_open(const char *path, file *self);
 void file_close(file *self);
-/* Closes an open file that was written. A network file system may report a failed write only now.
- */
+/* Closes an open file after writing. A network file system may report a failure only now. */
 MUST_CHECK spw_status file_close_checked(file *self);
 
 /* Several threads may read and write at once. */

@@ -37,8 +37,7 @@ typedef struct assignment_job {
     footprint *footprints;
     assigned_array *arrays;
     sequel *sequels;
-    /* The slab's launches on the assignment's arrays. The chain holds `order`, which points to
-     * them. */
+    /* The slab's launches on those arrays. The chain holds `order`, which points to them. */
     launch *launches;
     use *uses;
     launch **order;
@@ -66,7 +65,7 @@ static spw_status open_accumulator(assigned_array *self, member *member,
     memcpy(copy->name, original->name, sizeof copy->name);
     /* The host merges the copy as soon as the slab has run. */
     copy->place.wanted = true;
-    /* The copy is used too briefly for pinning to pay. */
+    /* The copy lasts for one slab only, and is never pinned. */
     copy->pins_ended = true;
     if (!status)
         status = array_state_reserve(copy);
@@ -235,8 +234,7 @@ static bool can_be_handed_on(const assignment_job *self) {
            self->member->team->count > 1;
 }
 
-/* The stream may not measure the device here, since that would count towards the assignment's time.
- */
+/* The stream may not measure the device here, since that would count towards the slab's time. */
 static void run(void *job) {
     assignment_job *self = job;
     team *team = self->member->team;

@@ -39,8 +39,8 @@ typedef struct phase {
     slab low_seam, high_seam;
     double borders[(COUNT_OF(trials) + 2) * MOST_DEVICES_TOGETHER];
     size_t border_count;
-    assignment
-        assignments[MOST_DEVICES_TOGETHER]; /* that run together next, or that have just run */
+    /* These run together next, or have just run. */
+    assignment assignments[MOST_DEVICES_TOGETHER];
     size_t assignment_count;
 } phase;
 
@@ -95,8 +95,8 @@ static spw_status run_assignments(phase *self) {
     spw_status status = assignments_run(&self->slabs, self->assignments, self->assignment_count);
     for (size_t i = 0; i < team->count; i++)
         self->able[i] &= member_is_working(&team->members[i]);
-    for (assignment *assignment = self->assignments;
-         assignment < self->assignments + self->assignment_count; assignment++)
+    for (size_t i = 0; i < self->assignment_count; i++) {
+        assignment *assignment = &self->assignments[i];
         while (!status && assignment->member->lost.status) {
             self->able[assignment->member->index] = false;
             size_t next = first_able(self);
@@ -110,6 +110,7 @@ static spw_status run_assignments(phase *self) {
             status = assignments_run(&self->slabs, assignment, 1);
             assignment->seconds = 0;
         }
+    }
     return status;
 }
 
@@ -193,10 +194,10 @@ static spw_status run_trials(phase *self) {
         if (status)
             return status;
         /* Delays only ever make a small slab seem slow, so the best rate stands. */
-        for (const assignment *assignment = self->assignments;
-             t > 0 && assignment < self->assignments + self->assignment_count; assignment++)
-            rates[assignment->member->index] =
-                fmax(rates[assignment->member->index], rate_of(self, assignment));
+        for (size_t i = 0; t > 0 && i < self->assignment_count; i++) {
+            size_t index = self->assignments[i].member->index;
+            rates[index] = fmax(rates[index], rate_of(self, &self->assignments[i]));
+        }
     }
     return run_solo_trial(self);
 }
@@ -284,12 +285,11 @@ static spw_status run_slabs(phase *self) {
     speeds->phases++;
     choose_shares(self, settled);
     status = run_rest(self, team->shares);
-    for (const assignment *assignment = self->assignments;
-         assignment < self->assignments + self->assignment_count; assignment++) {
-        size_t index = assignment->member->index;
+    for (size_t i = 0; i < self->assignment_count; i++) {
+        size_t index = self->assignments[i].member->index;
         bool is_solo =
             self->assignment_count == 1 && speeds->solo_rate > 0 && index == speeds->solo_cpu;
-        double rate = rate_of(self, assignment);
+        double rate = rate_of(self, &self->assignments[i]);
         if (rate > 0 && is_solo)
             speeds->solo_rate = rate;
         else if (rate > 0)
