@@ -52,7 +52,7 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ocl-icd-libopencl1 | libopencl1")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, libdw1")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "oclgrind, libcuda1")
-# CPack's own list would offer the stand-in libOpenCL.so.1 to other packages.
+# CPack's own list would offer the loader shim, libOpenCL.so.1, to other packages.
 file(CONFIGURE OUTPUT shlibs CONTENT "libspillway 0 spillway (>= ${PROJECT_VERSION})\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
 include(CPack)

@@ -5,7 +5,7 @@ check_usable(knows_layers ${OPENCL_INCLUDE_DIR} "" "${opencl_version}
   int main(void) { return CL_LAYER_NAME + !sizeof(cl_icd_dispatch); }")
 if(NOT knows_layers)
   message(WARNING "CL/cl_layer.h is missing or too old, so the layer is not built")
-  # The command would load the layer of an earlier build.
+  # The command would load the interposer of an earlier build.
   file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/spillway/libspillway_layer.so)
   return()
 endif()
@@ -21,9 +21,9 @@ function(inside_other_programs target folder map)
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
 endfunction()
 
-file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.c)
-list(FILTER layer_sources EXCLUDE REGEX "/(loader\\.c|replay/[^/]*)$")
-add_library(spillway_layer MODULE ${layer_sources})
+file(GLOB_RECURSE interposer_sources CONFIGURE_DEPENDS *.c)
+list(FILTER interposer_sources EXCLUDE REGEX "/(loader\\.c|replay/[^/]*)$")
+add_library(spillway_layer MODULE ${interposer_sources})
 inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/opencl/layer.map)
 
 # Programs ask for each function under the symbol version that real loaders give it.

@@ -1,4 +1,4 @@
-/* A hash table from handles to what the layer knows about them. A handle is
+/* A hash table from handles to what the interposer knows about them. A handle is
  * never dereferenced, so any bits may be looked up. A zeroed table is empty. */
 #ifndef SPW_INTERPOSE_HANDLES_H
 #define SPW_INTERPOSE_HANDLES_H

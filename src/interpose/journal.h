@@ -1,4 +1,4 @@
-/* The layer's side of protocol.h: reading the command's settings, and writing this process's
+/* The interposer's side of protocol.h: reading the command's settings, and writing this process's
  * journal. */
 #ifndef SPW_INTERPOSE_JOURNAL_H
 #define SPW_INTERPOSE_JOURNAL_H
@@ -30,7 +30,7 @@ void sites_start(void);
 /* The site of the call in progress. Equal stacks give the same site; zero means no memory. This
  * takes the lock itself. It may wait for the dynamic linker, so avoid calling it under the lock. */
 record_id site_here(void);
-/* Walks more frames than site_here, for callers that are many calls deep in the layer. */
+/* Walks more frames than site_here, for callers that are many calls deep in the interposer. */
 record_id site_from_depth(void);
 
 #endif

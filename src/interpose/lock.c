@@ -11,7 +11,7 @@ enum {
     PATIENCE_MILLISECONDS = 1000
 };
 
-static pthread_mutex_t layer_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t main_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static _Thread_local struct {
     unsigned lock_depth, callback_depth;
@@ -65,13 +65,13 @@ static void stop_waiting(void) {
 
 void lock(void) {
     if (thread.lock_depth++ == 0)
-        pthread_mutex_lock(&layer_mutex);
+        pthread_mutex_lock(&main_mutex);
 }
 
 void unlock(void) {
     if (--thread.lock_depth > 0)
         return;
-    pthread_mutex_unlock(&layer_mutex);
+    pthread_mutex_unlock(&main_mutex);
     if (thread.waits)
         stop_waiting();
     callback *due = thread.until_unlock;
@@ -96,9 +96,9 @@ void prepare_to_wait(void) {
     bool is_overdue = gate.is_overdue;
     pthread_mutex_unlock(&gate.mutex);
     for (int i = 0; !is_overdue && i < PATIENCE_MILLISECONDS && others_run_callbacks(); i++) {
-        pthread_mutex_unlock(&layer_mutex);
+        pthread_mutex_unlock(&main_mutex);
         usleep(1000);
-        pthread_mutex_lock(&layer_mutex);
+        pthread_mutex_lock(&main_mutex);
     }
     pthread_mutex_lock(&gate.mutex);
     gate.is_overdue = gate.running > thread.callback_depth;

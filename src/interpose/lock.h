@@ -1,17 +1,17 @@
-/* The layer's one lock, and the delivery of the program's callbacks.
+/* The interposer's one lock, and the delivery of the program's callbacks.
  *
- * A callback runs on a driver's thread and may call the layer. If it waited there for the lock
+ * A callback runs on a driver's thread and may call the interposer. If it waited there for the lock
  * while the lock's holder waited for the driver, the program would hang. So callbacks are put off
  * while any thread waits for the driver with the lock held.
  *
- * A host function, which is the program's own code run as a command, may call the layer too, but
- * cannot be put off. So it counts as a running callback from its submission until it has ended. */
+ * A host function, which is the program's own code run as a command, may call the interposer too,
+ * but cannot be put off. So it counts as a running callback from its submission to its end. */
 #ifndef SPW_INTERPOSE_LOCK_H
 #define SPW_INTERPOSE_LOCK_H
 
 #include <stdbool.h>
 
-/* The lock nests. Every function of the layer needs it held, unless its header says otherwise. */
+/* The lock nests. Every function needs the lock held, unless its header says otherwise. */
 void lock(void);
 void unlock(void);
 

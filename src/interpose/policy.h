@@ -1,5 +1,5 @@
-/* A policy is what the layer does with the program's calls: spill/ for `spillway exec`, check/ for
- * `spillway check`. A process has one policy. This file has its hooks, and the description of a
+/* A policy is what the interposer does with the program's calls: spill/ for `spillway exec`, check/
+ * for `spillway check`. A process has one policy. This file has its hooks, and the description of a
  * command that the hooks receive. Error codes are the API's own, and zero is success. */
 #ifndef SPW_INTERPOSE_POLICY_H
 #define SPW_INTERPOSE_POLICY_H
@@ -111,9 +111,9 @@ typedef struct policy {
     /* Optional. Both run before the driver is told, and also for objects that were given up. */
     void (*released)(object *self);
     void (*ended)(object *self);
-    /* Gives the driver's handle behind a stand-in, or NULL if it has none at the moment. Only a
-     * policy that makes stand-ins needs this hook. */
-    int (*resolve)(object *stand_in, void **handle);
+    /* Gives the driver's handle behind a proxy, or NULL if it has none at the moment. Only a
+     * policy that makes proxies needs this hook. */
+    int (*resolve)(object *proxy, void **handle);
 
     /* Optional. An error from the first refuses the argument. The second runs after any refusal. */
     int (*admit_argument)(const argument_change *change);

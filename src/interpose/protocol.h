@@ -1,4 +1,4 @@
-/* What the command and the layer agree on: settings go in through the environment, and each
+/* What the command and the interposer agree on: settings go in through the environment, and each
  * process leaves a journal behind.
  *
  * A journal is a mapped file of records that are updated in place, so it is current however the
@@ -58,7 +58,7 @@ typedef struct text_record {
     char text[];
 } text_record;
 
-/* The innermost calls outside OpenCL and the layer. */
+/* The innermost calls outside OpenCL and the interposer. */
 typedef struct site_record {
     record_header head;
     struct site_frame {
@@ -123,26 +123,26 @@ typedef enum location {
 } location;
 
 /* Why an allocation cannot move. */
-typedef enum pin_reason {
-    PIN_NONE,
-    PIN_MAPPED,
-    PIN_IMAGE,
-    PIN_SVM,
-    PIN_GRAPHICS,
-    PIN_EXTENSION,
-    PIN_PIPE,
-    PIN_HOST_POINTER,
-    PIN_IN_USE
-} pin_reason;
+typedef enum immovable_reason {
+    MOVABLE,
+    IMMOVABLE_MAPPED,
+    IMMOVABLE_IMAGE,
+    IMMOVABLE_SVM,
+    IMMOVABLE_GRAPHICS,
+    IMMOVABLE_EXTENSION,
+    IMMOVABLE_PIPE,
+    IMMOVABLE_HOST_POINTER,
+    IMMOVABLE_IN_USE
+} immovable_reason;
 
 typedef struct allocation_record {
     record_header head;
     record_id device, site;
-    uint8_t kind, location, pin, released, more_kernels;
+    uint8_t kind, location, immovable, released, more_kernels;
     uint64_t bytes;
     uint64_t count; /* above one where short-lived allocations of one site share the record */
     uint64_t written_bytes, read_bytes;     /* by the program */
-    uint64_t spilled_bytes, restored_bytes; /* by the layer */
+    uint64_t spilled_bytes, restored_bytes; /* by the interposer */
     uint64_t launches, host_launches;
     record_id kernels[LISTED_KERNELS];
 } allocation_record;
@@ -154,7 +154,7 @@ typedef struct shortage_record {
     uint64_t needed_bytes, held_bytes, times;
     struct shortage_holder {
         record_id allocation;
-        uint32_t pin;
+        uint32_t immovable;
     } holders[LISTED_HOLDERS];
 } shortage_record;
 

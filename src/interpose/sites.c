@@ -12,7 +12,7 @@
 #include "interpose/journal.h"
 #include "interpose/lock.h"
 
-/* How many frames are walked. The surplus over SITE_FRAMES is for the layer's own frames. */
+/* How many frames are walked. The surplus over SITE_FRAMES is for the interposer's own frames. */
 enum {
     NEAR_FRAMES = SITE_FRAMES + 6,
     STACK_FRAMES = SITE_FRAMES + 18
@@ -45,7 +45,7 @@ static int compare_stacks(const void *a, const void *b) {
     return memcmp(a, b, sizeof((call_stack *)NULL)->returns);
 }
 
-/* False for frames of the layer, a loader, or the sanitizer that wraps `backtrace`. */
+/* False for frames of the interposer, a loader, or the sanitizer that wraps `backtrace`. */
 static bool describe(const char *return_address, stack_frame *out) {
     Dl_info info;
     struct link_map *module;

@@ -29,12 +29,12 @@ object *object_as(const void *handle, object_kind kind) {
     return !active_policy->keeps_released || found->references || found->is_borrowed ? found : NULL;
 }
 
-bool is_stand_in(const void *handle) {
+bool handle_is_proxy(const void *handle) {
     lock();
     const object *self = object_as(handle, MEMORY);
-    bool stands_in = self && self->stands_in;
+    bool is_proxy = self && self->is_proxy;
     unlock();
-    return stands_in;
+    return is_proxy;
 }
 
 /* Ranges that overlap compare equal. */

@@ -68,7 +68,7 @@ typedef struct kernel_argument {
     void *value;
     object *object;
     void *refusal;       /* the policy's own note on HOLDS_REFUSED */
-    uint64_t generation; /* of a stand-in when the driver was given its object; zero for none */
+    uint64_t generation; /* of a proxy when the driver was given its object; zero for none */
     /* The parameter, if the policy asks for descriptions. */
     parameter_kind takes;
     bool is_constant, is_read_only;
@@ -90,7 +90,7 @@ typedef struct tracked_kernel {
 struct object {
     void *handle; /* NULL while the object is not in the table */
     object_kind kind;
-    bool stands_in;   /* the policy made the handle up, so the driver must never see it */
+    bool is_proxy;    /* the policy made the handle up, so the driver must never see it */
     bool is_borrowed; /* the driver handed the handle out again after the release */
     bool has_ended;
     size_t holders;
@@ -137,7 +137,7 @@ void object_let_go(object *self);
 object *object_find(const void *handle);
 object *object_as(const void *handle, object_kind kind);
 /* Takes the lock itself. */
-bool is_stand_in(const void *handle);
+bool handle_is_proxy(const void *handle);
 /* The live SVM allocation that contains this address, or NULL. */
 object *svm_holding(const void *address);
 

@@ -34,7 +34,7 @@ WATCHED = {
 
 pytestmark = pytest.mark.skipif(not CASES, reason="check_cases was not built")
 needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="no Oclgrind")
-unsanitized = pytest.mark.skipif(sanitized(), reason="they cannot load a sanitized layer")
+unsanitized = pytest.mark.skipif(sanitized(), reason="they cannot load a sanitized interposer")
 
 
 @pytest.fixture

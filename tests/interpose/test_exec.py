@@ -54,15 +54,15 @@ def loader(request, execute):
     return found
 
 
-@pytest.fixture(params=["stand-in", "direct"])
+@pytest.fixture(params=["loader shim", "direct"])
 def way_in(request, loader):
     """The words to put before a program, so that it reaches the loader in this way."""
-    return [] if request.param == "stand-in" else ["env", f"LD_LIBRARY_PATH={loader.parent}"]
+    return [] if request.param == "loader shim" else ["env", f"LD_LIBRARY_PATH={loader.parent}"]
 
 
 def exported_by(library):
     if not library.exists() or not shutil.which("nm"):
-        pytest.skip("needs the layer and nm")
+        pytest.skip("needs the interposer and nm")
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     return {line.split()[-1] for line in listing.splitlines()}
 
@@ -199,7 +199,7 @@ def test_children_of_an_opencl_program_keep_every_layer(execute):
     assert (theirs, ours.endswith("libspillway_layer.so")) == (str(FAULT_LAYER), True)
 
 
-def test_children_are_followed_without_the_stand_in(execute, loader):
+def test_children_are_followed_without_the_loader_shim(execute, loader):
     skip_if_sanitized()
     execute.use_card(GIB)
     script = OPENS_LOADER + "import subprocess; subprocess.run(sys.argv[2:], check=True)"

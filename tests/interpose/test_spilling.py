@@ -128,7 +128,7 @@ def test_random_commands_on_a_small_card(execute):
 
 
 def test_what_cannot_move_stays_and_is_counted(execute):
-    execute.run(execute.client("anchors"), "--memory", "5M")
+    execute.run(execute.client("immovable"), "--memory", "5M")
     report = execute.report
     assert (report["peak_requested_bytes"], report["peak_device_bytes"]) == (8 * MIB, 5 * MIB)
     fixed = {entry["kind"]: entry for entry in report["buffers"] if entry["anchor"]}

@@ -58,7 +58,7 @@ def test_the_main_job(shell, opencl_device):
     assert (shell.folder / "cut.npy").read_bytes() == (shell.folder / "whole.npy").read_bytes()
 
 
-def test_exec_finds_the_layer_and_the_stand_in(shell, prefix, execute):
+def test_exec_finds_the_interposer_and_the_loader_shim(shell, prefix, execute):
     paths = shell("spillway exec --quiet -- printenv OPENCL_LAYERS LD_LIBRARY_PATH").splitlines()
     assert [str(prefix) in path for path in paths] == [True, True]
     program = shlex.join(execute.client("cycle", 5, 1 << 20, 2))

@@ -19,7 +19,7 @@ slow = pytest.mark.skipif(not RUNS_SLOW_TESTS, reason="SPILLWAY_TEST_SLOW is not
 
 def skip_if_sanitized():
     if sanitized():
-        pytest.skip("a sanitized layer cannot be loaded into other programs")
+        pytest.skip("a sanitized interposer cannot be loaded into other programs")
 
 
 def loader_file(environment):
@@ -34,7 +34,7 @@ class Exec:
 
     def __init__(self, command):
         if not CLIENT.exists():
-            pytest.skip("the layer or its test program was not built")
+            pytest.skip("the interposer or its test program was not built")
         self.command = command
         self.folder = command.folder
         self.patience_seconds = PATIENCE_SECONDS

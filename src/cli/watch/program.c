@@ -56,8 +56,8 @@ outcome find_own_file(const char *name, char path[PATH_MAX]) {
     return SUCCESS;
 }
 
-/* If the machine has no OpenCL loader, the program should not find Spillway's stand-in either. */
-static outcome add_stand_in_loader(void) {
+/* If the machine has no OpenCL loader, the program should not find the loader shim either. */
+static outcome add_loader_shim(void) {
     void *loader = dlopen("libOpenCL.so.1", RTLD_LAZY | RTLD_LOCAL);
     struct link_map *module;
     if (!loader || dlinfo(loader, RTLD_DI_LINKMAP, &module) != 0 ||
@@ -70,17 +70,17 @@ static outcome add_stand_in_loader(void) {
     return result ? result : add_to_list("LD_LIBRARY_PATH", folder, true);
 }
 
-/* The layer gets into a program in two ways. OPENCL_LAYERS serves loaders that a program brings
- * along or opens by their path, and the stand-in loader serves loaders that ignore that variable.
+/* The interposer gets into a program in two ways. OPENCL_LAYERS serves loaders that a program
+ * brings along or opens by their path, and the loader shim serves loaders that ignore the variable.
  */
-static outcome add_layer(void) {
-    char layer[PATH_MAX];
-    outcome result = find_own_file("spillway/libspillway_layer.so", layer);
+static outcome add_interposer(void) {
+    char interposer[PATH_MAX];
+    outcome result = find_own_file("spillway/libspillway_layer.so", interposer);
     if (!result)
-        result = program_set(SETTING_LAYER, layer);
+        result = program_set(SETTING_LAYER, interposer);
     if (!result)
-        result = add_to_list("OPENCL_LAYERS", layer, false);
-    return result ? result : add_stand_in_loader();
+        result = add_to_list("OPENCL_LAYERS", interposer, false);
+    return result ? result : add_loader_shim();
 }
 
 outcome program_find_document(char **words, const char *path, file_kind kind, const char *start,
@@ -160,7 +160,7 @@ outcome program_watch(watched_program *self) {
     journal *journals = NULL;
     outcome result = occupy_closed_streams(false);
     if (!result)
-        result = add_layer();
+        result = add_interposer();
     /* Faults stay unblocked, as do the signals that stop a job, which both processes receive. */
     static const int left_alone[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGSEGV, SIGBUS, SIGFPE, SIGILL};
     (void)sigfillset(&blocked);

@@ -1,5 +1,5 @@
-/* The course that `exec` and `check` share: running the user's program with the interposer's OpenCL
- * layer inside it, and then reading the journals that the layer has written. */
+/* The course that `exec` and `check` share: running the user's program with the interposer inside
+ * it, and then reading the journals that the interposer has written. */
 #ifndef SPW_CLI_WATCH_PROGRAM_H
 #define SPW_CLI_WATCH_PROGRAM_H
 

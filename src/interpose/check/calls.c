@@ -142,7 +142,7 @@ static void describe_call(const api_function *self, const uintptr_t *values, tex
 typedef struct error_advice {
     cl_int code;
     mistake mistake;
-    bool probed; /* programs find out what a device can do by provoking this error */
+    bool may_be_trial; /* programs find out what a device can do by provoking this error */
     const char *fix;
 } error_advice;
 
@@ -189,7 +189,7 @@ static void explain_failure(const api_call *failed, cl_int code) {
     bool asks_for_feature =
         function->creates == QUEUE || starts_with(function->name, "clCreateSubDevices");
     bool looks = function->returns_code ? asks_for_feature : !failed->ignores_code;
-    certainty how_sure = looks && (known.probed || asks_for_feature) ? SUSPECT : PROVEN;
+    certainty how_sure = looks && (known.may_be_trial || asks_for_feature) ? SUSPECT : PROVEN;
     if (function->queries || code == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
         how_sure = NOTE;
     text made = {0};

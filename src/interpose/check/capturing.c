@@ -287,23 +287,26 @@ static const char *fill(const checked_launch *self, capture *into) {
     return NULL;
 }
 
-/* The command sees the file only once it is whole. */
+/* The command sees the file only once it is whole. An atomic_file would keep a descriptor open
+ * inside the program while the inputs are waited for, where the program could close the descriptor
+ * and reuse its number. A mapping needs no descriptor. */
 static const char *save(const checked_launch *self, const capture *head, size_t head_bytes,
                         uint64_t number) {
-    char draft[PATH_MAX + 64], path[PATH_MAX + 64];
-    (void)snprintf(draft, sizeof draft, "%s/.draft-%u-%" PRIu64, folder, head->pid, number);
+    char temporary[PATH_MAX + 64], path[PATH_MAX + 64];
+    (void)snprintf(temporary, sizeof temporary, "%s/.partial-%u-%" PRIu64, folder, head->pid,
+                   number);
     (void)snprintf(path, sizeof path, "%s/" CAPTURE_PREFIX "%010u-%010" PRIu64, folder, head->pid,
                    number);
     const char *no_room =
         "not replayed: its inputs could not be saved; is the disk of TMPDIR full?";
-    capture *file = map_for_command(draft, O_CREAT | O_EXCL, 0, head->bytes);
+    capture *file = map_for_command(temporary, O_CREAT | O_EXCL, 0, head->bytes);
     const char *problem = file ? fill(self, memcpy(file, head, head_bytes)) : no_room;
     if (file)
         (void)munmap(file, head->bytes);
-    if (!problem && rename(draft, path) != 0)
+    if (!problem && rename(temporary, path) != 0)
         problem = no_room;
     if (problem)
-        (void)unlink(draft);
+        (void)unlink(temporary);
     return problem;
 }
 

@@ -65,9 +65,9 @@ static bool added(object *self) {
         tally->work_at_last = work;
     }
     /* Trying again until it works is how programs find a limit. */
-    finding_record *probe = failures[self->kind].cause;
-    if (probe && probe->certainty == SUSPECT)
-        probe->certainty = NOTE;
+    finding_record *trial = failures[self->kind].cause;
+    if (trial && trial->certainty == SUSPECT)
+        trial->certainty = NOTE;
     if (self->kind == CONTEXT) {
         context_added(self);
     } else if (self->kind == QUEUE) {

@@ -90,7 +90,7 @@ bool object_admit(const void *handle, object_kind kind, const char *role);
 
 /* The call in progress failed to make an object: the null handle's later uses follow from that. */
 void objects_note_failure(object_kind kind);
-/* Blames the last attempt to make such an object, if it failed and nothing shows it was a probe. */
+/* Blames the last attempt to make such an object, if it failed and nothing shows it was a trial. */
 bool objects_blame_fresh_failure(object_kind kind);
 /* The program launched a kernel or waited for results. */
 void objects_note_work(void);

@@ -1,4 +1,5 @@
-/* Queries: room for the answer, the handles that they lend, and functions that bypass the layer. */
+/* Queries: room for the answer, the handles that they lend, and functions that bypass the
+ * interposer. */
 #include "interpose/check/host_access.h"
 
 static void study_answer(const void *subject, cl_uint name, void *value) {

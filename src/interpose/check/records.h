@@ -1,4 +1,4 @@
-/* What `spillway check` and the layer's checks agree on, beyond protocol.h. */
+/* What `spillway check` and the interposer's checks agree on, beyond protocol.h. */
 #ifndef SPW_INTERPOSE_CHECK_RECORDS_H
 #define SPW_INTERPOSE_CHECK_RECORDS_H
 

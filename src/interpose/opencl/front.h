@@ -31,7 +31,7 @@ cl_int find_or_adopt(void *handle, object_kind kind, object **found);
 
 /* Fills in what the driver says about a new kernel. */
 cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
-/* Sets again each stand-in argument whose driver object was replaced since it was set. */
+/* Sets again each proxy argument whose driver object was replaced since it was set. */
 cl_int refresh_arguments(object *kernel);
 
 /* Each returns whether the driver answered. */

@@ -78,9 +78,8 @@ static kernel_argument *argument_at(const object *kernel, cl_uint index) {
     return kernel && index < kernel->kernel.count ? &kernel->kernel.arguments[index] : NULL;
 }
 
-/* A stand-in without a driver object is set as NULL, which still has the driver check the index. */
-static cl_int set_stand_in(cl_kernel handle, cl_uint index, object *memory,
-                           kernel_argument *noted) {
+/* A proxy without a driver object is set as NULL, which still has the driver check the index. */
+static cl_int set_proxy(cl_kernel handle, cl_uint index, object *memory, kernel_argument *noted) {
     void *passed = NULL;
     cl_int code = memory->has_ended ? CL_SUCCESS : active_policy->resolve(memory, &passed);
     if (code || (code = driver.clSetKernelArg(handle, index, sizeof passed, &passed)))
@@ -95,8 +94,8 @@ cl_int refresh_arguments(object *kernel) {
     for (cl_uint i = 0; code == CL_SUCCESS && i < kernel->kernel.count; i++) {
         kernel_argument *given = &kernel->kernel.arguments[i];
         object *held = given->object;
-        if (held && held->stands_in && given->generation != held->memory.root->memory.generation)
-            code = set_stand_in(kernel->handle, i, held, given);
+        if (held && held->is_proxy && given->generation != held->memory.root->memory.generation)
+            code = set_proxy(kernel->handle, i, held, given);
     }
     return code;
 }
@@ -107,8 +106,8 @@ static cl_int set_value(cl_kernel handle, const argument_change *change) {
     void *bits = handle_in(change->bytes, change->value);
     /* Where the parameter is not described, a value is taken for memory if its bits match. */
     object *held = object_as(bits, takes == TAKES_SAMPLER ? SAMPLER : MEMORY);
-    cl_int code = held && held->stands_in
-                      ? set_stand_in(handle, change->index, held, noted)
+    cl_int code = held && held->is_proxy
+                      ? set_proxy(handle, change->index, held, noted)
                       : driver.clSetKernelArg(handle, change->index, change->bytes, change->value);
     if (code != CL_SUCCESS || !noted)
         return code;

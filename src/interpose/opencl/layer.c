@@ -1,5 +1,5 @@
-/* The layer's entry points. A loader calls them, and gets a table of functions that puts the
- * policy and the front before the driver. */
+/* The interposer's entry points as an OpenCL layer. A loader calls them, and gets a table of
+ * functions that puts the policy and the front before the driver. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -21,8 +21,8 @@ const int no_memory_code = CL_OUT_OF_HOST_MEMORY;
 cl_icd_dispatch driver, tracked;
 static cl_icd_dispatch table;
 
-/* ocl-icd has cut OPENCL_LAYERS at its first colon, in place. Unless the layer is listed again, a
- * child process that bypasses the stand-in loader would not be followed. */
+/* ocl-icd has cut OPENCL_LAYERS at its first colon, in place. Unless the interposer is listed
+ * again, a child process that bypasses the loader shim would not be followed. */
 static void stay_listed(void) {
     const char *listed = system_variable("OPENCL_LAYERS"), *own = system_variable(SETTING_LAYER);
     char *joined;

@@ -1,5 +1,6 @@
-/* Stands in for libOpenCL.so.1, because some loaders, such as the CUDA toolkit's, ignore layers.
- * It opens the loader that the program would have had and puts the layer on top of it. */
+/* The loader shim takes the place of libOpenCL.so.1, because some loaders, such as the CUDA
+ * toolkit's, ignore layers. It opens the loader that the program would have had and puts the
+ * interposer on top of it. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
@@ -41,7 +42,7 @@ static void *open_other(const char *path) {
     return library;
 }
 
-/* This symbol tells the stand-in, and any copy of it, from a real loader. */
+/* This symbol tells the loader shim from a real loader. Other installations look for this name. */
 const char spillway_stand_in = 1;
 
 /* The system's folders are skipped, because the dynamic linker prefers its cache to them. The
@@ -92,9 +93,10 @@ static void start_loader(void) {
     free(whole);
 }
 
-/* If the real loader has set our layer up among others, the calls must go to that loader: only the
- * loader knows the layers above ours, and when those below have shut down. If ours is the only
- * layer, it is called directly, and so still serves destructors that run after the loader's. */
+/* If the real loader has set the interposer up among other layers, the calls must go to that
+ * loader: only the loader knows the layers above the interposer, and when those below have shut
+ * down. If the interposer is the only layer, it is called directly, and so still serves destructors
+ * that run after the loader's. */
 static const cl_icd_dispatch *choose_way_in(void) {
     const char *layers = getenv("OPENCL_LAYERS");
     bool loader_may_chain = layers && strchr(layers, ':') && !open_layer(RTLD_NOLOAD);

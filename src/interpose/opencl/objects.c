@@ -140,13 +140,13 @@ static bool count_reference(void *handle, object_kind kind, bool retains) {
     /* A kernel that is adopted only after this retain would lose its arguments too early. */
     if (!self && retains && kind == KERNEL)
         (void)find_or_adopt(handle, KERNEL, &self);
-    bool is_known = self && self->kind == kind, stands_in = is_known && self->stands_in;
+    bool is_known = self && self->kind == kind, is_proxy = is_known && self->is_proxy;
     if (is_known && retains)
         self->references++;
     else if (is_known)
         object_release(self);
     unlock();
-    return !stands_in;
+    return !is_proxy;
 }
 
 #define COUNTED_TYPES(X)                                                                           \

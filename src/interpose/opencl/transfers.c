@@ -38,8 +38,8 @@ static memory_use use_box(cl_mem *buffer, unsigned access, const size_t *origin,
 static uint64_t image_bytes(cl_mem image, const size_t *region) {
     lock();
     const object *known = object_as(image, MEMORY);
-    bool is_drivers = known ? !known->stands_in : objects_escaped(MEMORY);
-    size_t pixel_bytes = is_drivers ? image_size(image, CL_IMAGE_ELEMENT_SIZE) : 0;
+    bool can_query = known ? !known->is_proxy : objects_escaped(MEMORY);
+    size_t pixel_bytes = can_query ? image_size(image, CL_IMAGE_ELEMENT_SIZE) : 0;
     unlock();
     return multiply_or_max(volume_of(region), pixel_bytes);
 }

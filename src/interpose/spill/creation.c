@@ -1,4 +1,4 @@
-/* Creating memory. A plain buffer gets a stand-in and may start on the host. Images, pipes, SVM and
+/* Creating memory. A plain buffer gets a proxy and may start on the host. Images, pipes, SVM and
  * objects that are shared with graphics or an extension cannot move, but buffers make room. */
 #include "interpose/spill/spill.h"
 
@@ -9,17 +9,17 @@
 #define COMMIT_AT_ONCE_BYTES (4 * MIB)
 
 /* A buffer from the core API gets here only if it has an extension's flags or properties. */
-bool enter_fixed(object *self) {
-    static const pin_reason by_type[] = {[KIND_BUFFER] = PIN_EXTENSION,
-                                         [KIND_IMAGE] = PIN_IMAGE,
-                                         [KIND_SVM] = PIN_SVM,
-                                         [KIND_PIPE] = PIN_PIPE};
+bool enter_immovable(object *self) {
+    static const immovable_reason by_type[] = {[KIND_BUFFER] = IMMOVABLE_EXTENSION,
+                                               [KIND_IMAGE] = IMMOVABLE_IMAGE,
+                                               [KIND_SVM] = IMMOVABLE_SVM,
+                                               [KIND_PIPE] = IMMOVABLE_PIPE};
     const tracked_memory *memory = &self->memory;
     if (self->parent)
         return ledger_enter(self);
-    allocation_of(self)->pin = memory->maker == MADE_BY_CORE_API   ? by_type[memory->type]
-                               : memory->maker == MADE_BY_GRAPHICS ? PIN_GRAPHICS
-                                                                   : PIN_EXTENSION;
+    allocation_of(self)->immovable = memory->maker == MADE_BY_CORE_API   ? by_type[memory->type]
+                                     : memory->maker == MADE_BY_GRAPHICS ? IMMOVABLE_GRAPHICS
+                                                                         : IMMOVABLE_EXTENSION;
     if (!ledger_enter(self))
         return false;
     if (!pool_has_room(pool_for(self), memory->bytes)) {
@@ -105,7 +105,7 @@ static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
     }
     /* Moving such a buffer out would need a map for reading, which its flags forbid. */
     if (uses_host && (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
-        state->record->pin = state->pin = PIN_HOST_POINTER;
+        state->record->immovable = state->immovable = IMMOVABLE_HOST_POINTER;
     return code;
 }
 
@@ -126,7 +126,7 @@ static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, 
     cl_int code = allocation_create(MEMORY, context, bytes, &self);
     if (code == CL_SUCCESS) {
         self->site = site;
-        self->stands_in = true;
+        self->is_proxy = true;
         self->memory.flags = flags;
         code = provide_buffer(self, flags, host);
         handle = self->handle;
@@ -154,21 +154,21 @@ typedef struct view_request {
     cl_mem made; /* first the driver's object, and in the end the program's handle */
 } view_request;
 
-/* A sub-buffer of a stand-in gets a stand-in. Any other view keeps the driver's handle, and so pins
- * its root for as long as it lives. */
+/* A sub-buffer of a proxy gets a proxy. Any other view keeps the driver's handle, and so makes
+ * its root immovable for as long as it lives. */
 static void enter_view(submission *call) {
     view_request *request = call->user;
     const cl_buffer_region *region = request->region;
     object *parent = call->uses[0].memory, *self = NULL;
     if (!parent || parent->has_ended)
         return;
-    bool stands_in = region && parent->stands_in;
+    bool is_proxy = region && parent->is_proxy;
     call->code = allocation_create(MEMORY, parent->context->handle,
                                    region ? region->size : parent->memory.bytes, &self);
     if (call->code == CL_SUCCESS) {
         self->memory.type = region ? KIND_BUFFER : KIND_IMAGE;
         object_set_parent(self, parent, region ? region->origin : 0);
-        if (!allocation_publish(self, stands_in ? NULL : request->made) || !ledger_enter(self))
+        if (!allocation_publish(self, is_proxy ? NULL : request->made) || !ledger_enter(self))
             call->code = CL_OUT_OF_HOST_MEMORY;
     }
     if (call->code != CL_SUCCESS) {
@@ -177,7 +177,7 @@ static void enter_view(submission *call) {
             object_release(self);
         return;
     }
-    if (!stands_in)
+    if (!is_proxy)
         return;
     const tracked_memory *whole = &parent->memory.root->memory;
     allocation_of(self)->view = request->made;
@@ -312,7 +312,7 @@ static void *CL_API_CALL allocate_svm(cl_context context, cl_svm_mem_flags flags
         }
         if (is_shortage(wanted.code) && looks_valid(self, alignment))
             ledger_note_shortage(wanted.pool, bytes, site);
-        if (!address || !object_publish(self, address) || !enter_fixed(self))
+        if (!address || !object_publish(self, address) || !enter_immovable(self))
             object_release(self);
     }
     unlock();

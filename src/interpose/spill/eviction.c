@@ -14,7 +14,7 @@ typedef struct victim_search {
 } victim_search;
 
 static bool can_leave(const object *root, const victim_search *search) {
-    return !ledger_pin_reason(root) && !allocation_of(root)->commands &&
+    return !ledger_immovable_reason(root) && !allocation_of(root)->commands &&
            allocation_of(root)->failed_search != search->mark;
 }
 

@@ -1,8 +1,8 @@
-/* Extension functions, which go straight to the driver and so must not be given stand-ins.
+/* Extension functions, which go straight to the driver and so must not be given proxies.
  *
  * Their signatures are many and change between releases, but every parameter is an integer or a
  * pointer. So one wrapper serves all: it passes on more words than any of them takes, which the
- * calling conventions of Linux allow, and replaces the words that are stand-ins. */
+ * calling conventions of Linux allow, and replaces the words that are proxies. */
 #include "base/text.h"
 #include "interpose/spill/spill.h"
 
@@ -25,51 +25,55 @@ typedef struct extension_function {
 
 /* The wrapper with each number calls the function at that index. */
 static extension_function wrapped[MOST_WRAPPED];
-static const cl_icd_dispatch *layer_table;
+static const cl_icd_dispatch *own_table;
 
-/* The layer cannot see what an extension does with a buffer, or when, so the pin is for good. */
-static void pin_all(submission *call) {
+/* The interposer cannot see what an extension does with a buffer, or when, so the buffer stays
+ * immovable for good. */
+static void make_immovable(submission *call) {
     for (size_t i = 0; i < call->count; i++) {
         object *root = call->uses[i].memory ? call->uses[i].memory->memory.root : NULL;
-        if (root && !root->has_ended && !allocation_of(root)->pin) {
-            allocation_of(root)->pin = PIN_EXTENSION;
+        if (root && !root->has_ended && !allocation_of(root)->immovable) {
+            allocation_of(root)->immovable = IMMOVABLE_EXTENSION;
             ledger_set_location(root, allocation_of(root)->location);
-            ledger_note_pin(root);
+            ledger_note_immovable(root);
         }
     }
 }
 
-/* If the word is a kernel, this gives the driver the kernel's current buffers and pins them. */
-static cl_int pin_arguments(void *word) {
+/* If the word is a kernel, this gives the driver the kernel's current buffers and makes them
+ * immovable. */
+static cl_int make_arguments_immovable(void *word) {
     memory_use uses[FEW_USES];
     submission call = {.uses = uses,
                        .operation = OPERATION_LAUNCH,
                        .launch = &(launch_request){.kernel = word},
-                       .succeeded = pin_all};
+                       .succeeded = make_immovable};
     while (submission_attempt(&call))
         call.code = CL_SUCCESS;
     return call.code;
 }
 
-/* Words beyond the real parameters are leftovers, and may be handles by chance. That would pin a
- * buffer needlessly, so functions that are known to take no buffer are not scanned. */
-static cl_int replace_stand_ins(const extension_function *called, void *words[WORDS]) {
+/* Words beyond the real parameters are leftovers, and may be handles by chance. That would make a
+ * buffer immovable needlessly, so functions that are known to take no buffer are not scanned. */
+static cl_int replace_proxies(const extension_function *called, void *words[WORDS]) {
     memory_use uses[WORDS];
     for (size_t i = 0; i < called->scanned_words; i++) {
         uses[i] = (memory_use){words[i], .place = &words[i]};
-        cl_int code = called->takes_kernel ? pin_arguments(words[i]) : CL_SUCCESS;
+        cl_int code = called->takes_kernel ? make_arguments_immovable(words[i]) : CL_SUCCESS;
         if (code != CL_SUCCESS)
             return code;
     }
-    submission call = {
-        .uses = uses, .count = called->scanned_words, .wants_device = true, .succeeded = pin_all};
+    submission call = {.uses = uses,
+                       .count = called->scanned_words,
+                       .wants_device = true,
+                       .succeeded = make_immovable};
     while (submission_attempt(&call))
         call.code = CL_SUCCESS;
     return call.code;
 }
 
 static void *forward(const extension_function *called, void *w[WORDS]) {
-    cl_int code = replace_stand_ins(called, w);
+    cl_int code = replace_proxies(called, w);
     if (code != CL_SUCCESS)
         return (void *)(intptr_t)code; // NOLINT(performance-no-int-to-ptr)
     void *result = called->function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
@@ -99,8 +103,8 @@ static void *forward(const extension_function *called, void *w[WORDS]) {
 EVERY_NUMBER(WRAPPER)
 static const any_function wrappers[MOST_WRAPPED] = {EVERY_NUMBER(WRAPPER_NAME)};
 
-/* Finds the layer's own version of a function that loaders export, also under an older name. */
-static bool find_in_layer(const char *wanted, void **address) {
+/* Finds the interposer's version of a function that loaders export, also by an older name. */
+static bool find_own_entry(const char *wanted, void **address) {
     static const struct {
         const char *name;
         size_t offset;
@@ -116,7 +120,7 @@ static bool find_in_layer(const char *wanted, void **address) {
     if (at < COUNT_OF(entries))
         memcpy(&below, (const char *)&driver + entries[at].offset, sizeof below);
     if (below)
-        memcpy(address, (const char *)layer_table + entries[at].offset, sizeof *address);
+        memcpy(address, (const char *)own_table + entries[at].offset, sizeof *address);
     return below != NULL;
 }
 
@@ -133,7 +137,7 @@ static void *wrap(const char *name, void *address) {
         "clCreate clRetain clRelease clFinalize clGetKernel clGetDevice clGetICD clIcd "
         "clGetCommandBuffer clGetGLContext clEnqueueCommandBuffer clImportMemory clEnqueueAcquire "
         "clEnqueueRelease";
-    if (!address || find_in_layer(name, &address))
+    if (!address || find_own_entry(name, &address))
         return address;
     extension_function wanted = {.creates_object = starts_with_any(name, creators),
                                  .takes_kernel = strstr(name, "Kernel") != NULL,
@@ -164,7 +168,7 @@ static void *CL_API_CALL find_for_platform(cl_platform_id platform, const char *
 }
 
 void spill_extensions(cl_icd_dispatch *table) {
-    layer_table = table;
+    own_table = table;
     table->clGetExtensionFunctionAddress = find;
     table->clGetExtensionFunctionAddressForPlatform = find_for_platform;
 }

@@ -43,7 +43,7 @@ cl_int allocation_create(object_kind kind, cl_context context, uint64_t bytes, o
 
 bool allocation_publish(object *self, void *handle) {
     allocation *state = allocation_of(self);
-    self->stands_in = !handle;
+    self->is_proxy = !handle;
     memcpy(&state->dispatch, self->context->handle, sizeof state->dispatch);
     return object_publish(self, handle ? handle : &state->dispatch);
 }
@@ -55,19 +55,21 @@ static void enter_view(object *self) {
     if (root->first_view)
         allocation_of(root->first_view)->previous_view = self;
     root->first_view = self;
-    root->fixed_views += !self->stands_in;
-    ledger_note_pin(self->memory.root);
+    root->immovable_views += !self->is_proxy;
+    ledger_note_immovable(self->memory.root);
 }
 
 static void remove_view(object *self) {
     allocation *view = allocation_of(self), *root = allocation_of(self->memory.root);
-    *(view->previous_view ? &allocation_of(view->previous_view)->next_view : &root->first_view) =
-        view->next_view;
+    if (view->previous_view)
+        allocation_of(view->previous_view)->next_view = view->next_view;
+    else
+        root->first_view = view->next_view;
     if (view->next_view)
         allocation_of(view->next_view)->previous_view = view->previous_view;
-    root->fixed_views -= !self->stands_in;
+    root->immovable_views -= !self->is_proxy;
     root->maps -= view->own_maps;
-    ledger_note_pin(self->memory.root);
+    ledger_note_immovable(self->memory.root);
 }
 
 bool ledger_enter(object *self) {
@@ -91,7 +93,7 @@ bool ledger_enter(object *self) {
     entry->released = false;
     entry->bytes = max_u64(entry->bytes, self->memory.bytes);
     entry->count++;
-    ledger_note_pin(self);
+    ledger_note_immovable(self);
     memory_levels levels = pool->record->now;
     levels.requested += self->memory.bytes;
     pool_set_levels(pool, levels);
@@ -132,14 +134,23 @@ void ledger_remove(object *self) {
 }
 
 static void unlink_use(device_pool *pool, const allocation *state) {
-    *(state->newer ? &allocation_of(state->newer)->older : &pool->newest) = state->older;
-    *(state->older ? &allocation_of(state->older)->newer : &pool->oldest) = state->newer;
+    if (state->newer)
+        allocation_of(state->newer)->older = state->older;
+    else
+        pool->newest = state->older;
+    if (state->older)
+        allocation_of(state->older)->newer = state->newer;
+    else
+        pool->oldest = state->newer;
 }
 
 static void link_as_newest(device_pool *pool, object *root) {
     allocation_of(root)->newer = NULL;
     allocation_of(root)->older = pool->newest;
-    *(pool->newest ? &allocation_of(pool->newest)->newer : &pool->oldest) = root;
+    if (pool->newest)
+        allocation_of(pool->newest)->newer = root;
+    else
+        pool->oldest = root;
     pool->newest = root;
 }
 
@@ -160,7 +171,7 @@ void ledger_set_location(object *root, location where) {
     levels.device -= state->is_counted ? bytes : 0;
     levels.host -= state->location == LOCATION_HOST ? bytes : 0;
     state->location = where;
-    state->is_counted = where == LOCATION_DEVICE && (state->has_contents || state->pin);
+    state->is_counted = where == LOCATION_DEVICE && (state->has_contents || state->immovable);
     levels.device += state->is_counted ? bytes : 0;
     levels.host += where == LOCATION_HOST ? bytes : 0;
     bool is_unused = where == LOCATION_DEVICE && !state->is_counted;
@@ -169,7 +180,7 @@ void ledger_set_location(object *root, location where) {
 }
 
 /* A run of commands on one buffer is remembered as one use. A buffer that was used on a queue that
- * cannot be followed is never known to be idle, so it is pinned. */
+ * cannot be followed is never known to be idle, so it is immovable. */
 void ledger_note_use(object *root, queue_usage used) {
     allocation *state = allocation_of(root);
     if (used.tick > state->used.tick + 1)
@@ -177,7 +188,7 @@ void ledger_note_use(object *root, queue_usage used) {
     state->use_ticks[0] = state->used.tick = used.tick;
     state->used.queue_bits |= used.queue_bits;
     if (!used.queue_bits)
-        state->pin = PIN_IN_USE;
+        state->immovable = IMMOVABLE_IN_USE;
     state->has_contents = true;
     if (state->location == LOCATION_DEVICE && !state->is_counted) {
         ledger_set_location(root, LOCATION_DEVICE);
@@ -200,19 +211,19 @@ void ledger_note_kernel(object *root, record_id name) {
         entry->more_kernels = true;
 }
 
-pin_reason ledger_pin_reason(const object *root) {
+immovable_reason ledger_immovable_reason(const object *root) {
     const allocation *state = allocation_of(root);
-    if (state->pin)
-        return state->pin;
-    if (state->fixed_views)
-        return PIN_IMAGE;
-    return state->maps ? PIN_MAPPED : PIN_NONE;
+    if (state->immovable)
+        return state->immovable;
+    if (state->immovable_views)
+        return IMMOVABLE_IMAGE;
+    return state->maps ? IMMOVABLE_MAPPED : MOVABLE;
 }
 
 /* A root ends before its views if the program released them all through an extension. */
-void ledger_note_pin(object *root) {
+void ledger_note_immovable(object *root) {
     if (!root->has_ended)
-        allocation_of(root)->record->pin = (uint8_t)ledger_pin_reason(root);
+        allocation_of(root)->record->immovable = (uint8_t)ledger_immovable_reason(root);
 }
 
 /* Only the latest shortage is kept: a program may try many sizes before the fatal request. */
@@ -239,9 +250,9 @@ void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
         }
     }
     for (size_t i = 0; i < LISTED_HOLDERS && largest[i]; i++) {
-        pin_reason reason = ledger_pin_reason(largest[i]);
+        immovable_reason reason = ledger_immovable_reason(largest[i]);
         entry.holders[i] = (struct shortage_holder){allocation_of(largest[i])->record->head.id,
-                                                    reason ? reason : PIN_IN_USE};
+                                                    reason ? reason : IMMOVABLE_IN_USE};
     }
     *full->shortage = entry;
 }

@@ -1,49 +1,12 @@
 /* The ledger: the memory of each device, with its limit and its history, and where each of the
  * program's allocations is, with its figures for the report.
  *
- * For a buffer that can move the program gets a stand-in handle, so that the driver's object can
+ * For a buffer that can move the program gets a proxy handle, so that the driver's object can
  * come and go. Memory that never moves keeps the driver's handle. */
 #ifndef SPW_INTERPOSE_SPILL_LEDGER_H
 #define SPW_INTERPOSE_SPILL_LEDGER_H
 
-#include "interpose/opencl/front.h"
-
-/* ---- queues.c: which of the program's commands are known to be over.
- *
- * An event for each command would slow every launch. Instead each command gets a number, its tick,
- * and a queue is waited for only when a buffer that the queue used has to move. */
-
-/* Bounds a set of commands: none is later than `tick`, and each is in a queue whose bit is set. */
-typedef struct queue_usage {
-    uint64_t tick;
-    uint64_t queue_bits;
-} queue_usage;
-
-#define ALL_USAGE ((queue_usage){UINT64_MAX, UINT64_MAX})
-
-typedef struct queue_state {
-    object *next;
-    uint64_t bit; /* shared by every 64th queue */
-    uint64_t last_tick, finished_tick;
-    cl_event marker; /* follows the commands up to `marker_tick` */
-    uint64_t marker_tick;
-} queue_state;
-
-void queue_added(object *queue);
-void queue_ended(object *queue);
-
-/* The tick of the latest command. */
-uint64_t queues_tick(void);
-
-/* Numbers a command that the driver has accepted. No queue bits come back if its queue cannot be
- * followed. */
-queue_usage queues_count_command(const submission *call);
-
-bool queues_known_idle(queue_usage used);
-
-/* Waits for those commands. False if the wait could last forever, for example because the commands
- * may depend on a user event that is not set yet. */
-bool queues_settle(queue_usage used);
+#include "interpose/spill/queues.h"
 
 /* ---- devices.c */
 
@@ -68,7 +31,7 @@ typedef struct device_pool {
 /* All allocations of a context count against the pool of its first device. */
 typedef struct context_state {
     device_pool *pool;
-    cl_command_queue queue; /* the layer's own, made when first needed */
+    cl_command_queue queue; /* the interposer's own, made when first needed */
     size_t allocations;
 } context_state;
 
@@ -110,19 +73,19 @@ typedef struct allocation {
     location location;
     bool host_is_current; /* although the buffer is on the device */
     bool has_contents;
-    bool is_committed;     /* the driver has really provided the memory of `device` */
-    bool is_counted;       /* in the reported level of the device */
-    unsigned commands;     /* commands on it that are being handed to the driver right now */
-    pin_reason pin;        /* a reason that lasts for the object's life */
-    uint64_t last_command; /* the last command that listed it */
-    object *newer, *older; /* in the pool's list */
+    bool is_committed;          /* the driver has really provided the memory of `device` */
+    bool is_counted;            /* in the reported level of the device */
+    unsigned commands;          /* commands on it that are being handed to the driver right now */
+    immovable_reason immovable; /* a reason that lasts for the object's life */
+    uint64_t last_command;      /* the last command that listed it */
+    object *newer, *older;      /* in the pool's list */
     queue_usage used;
     uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
     uint64_t failed_search; /* the last search for a victim in which it could not move */
     object *first_view;
-    void *host_mapping;   /* set while the layer itself has `host` mapped */
-    unsigned maps;        /* with those of its views */
-    unsigned fixed_views; /* views whose handles are the driver's, such as images */
+    void *host_mapping;       /* set while the interposer itself has `host` mapped */
+    unsigned maps;            /* with those of its views */
+    unsigned immovable_views; /* views whose handles are the driver's, such as images */
     uint64_t checksum;
     bool has_checksum;
 
@@ -130,7 +93,7 @@ typedef struct allocation {
     bool is_attached; /* to its context */
     unsigned own_maps;
     struct destructor *destructors;
-    const void *dispatch; /* a stand-in points here: loaders expect their table behind any handle */
+    const void *dispatch; /* a proxy points here: loaders expect their table behind any handle */
 
     /* Only in a view. */
     object *next_view, *previous_view;
@@ -151,7 +114,7 @@ static inline bool uses_host_pointer(const object *root) {
  * the driver's error for an invalid context. To give it up, release it. */
 cl_int allocation_create(object_kind kind, cl_context context, uint64_t bytes, object **made);
 
-/* Publishes the object under `handle`, or under a stand-in if that is NULL. */
+/* Publishes the object under `handle`, or under a proxy if that is NULL. */
 bool allocation_publish(object *self, void *handle);
 
 /* Puts a root or a view on the ledger. A root starts nowhere. False without memory. */
@@ -163,10 +126,10 @@ void ledger_set_location(object *root, location where);
 void ledger_note_use(object *root, queue_usage used);
 void ledger_note_kernel(object *root, record_id name);
 
-/* Why the buffer cannot move at the moment, or PIN_NONE. */
-pin_reason ledger_pin_reason(const object *root);
-/* Call this when the pin reason may have changed. */
-void ledger_note_pin(object *root);
+/* Why the buffer cannot move at the moment, or MOVABLE. */
+immovable_reason ledger_immovable_reason(const object *root);
+/* Call this when that reason may have changed. */
+void ledger_note_immovable(object *root);
 
 /* Records what holds the device's memory, now that `bytes` cannot be had. */
 void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site);

@@ -1,4 +1,4 @@
-/* Copying buffers between device and host on the layer's own queue, with optional checksums. */
+/* Copying buffers between device and host on a private queue, with optional checksums. */
 #include "base/system.h"
 #include "base/text.h"
 #include "interpose/spill/spill.h"
@@ -316,7 +316,7 @@ cl_int force_commitment(const object *root, cl_mem buffer) {
 }
 
 cl_int driver_object(object *self, void **handle) {
-    if (!self->stands_in) {
+    if (!self->is_proxy) {
         *handle = self->handle;
         return CL_SUCCESS;
     }

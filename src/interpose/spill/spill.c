@@ -33,7 +33,7 @@ static void mark_roots(submission *call) {
 
 static bool can_move_now(const object *root) {
     const allocation *state = allocation_of(root);
-    return !ledger_pin_reason(root) && state->commands == 1 && queues_settle(state->used);
+    return !ledger_immovable_reason(root) && state->commands == 1 && queues_settle(state->used);
 }
 
 /* A transfer is served wherever the buffer is. A buffer that does not fit is used on the host. */
@@ -79,7 +79,7 @@ static cl_int prepare(submission *call) {
     for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++) {
         const memory_use *use = &call->uses[i];
         void *handle;
-        if (is_live(use->memory) && use->memory->stands_in &&
+        if (is_live(use->memory) && use->memory->is_proxy &&
             !(code = driver_object(use->memory, &handle)))
             memcpy(use->place, &handle, sizeof handle);
     }
@@ -134,7 +134,7 @@ static void note_host_access(const submission *call, const memory_use *use) {
     if (maps || (call->operation == OPERATION_UNMAP && own->own_maps > 0)) {
         own->own_maps = maps ? own->own_maps + 1 : own->own_maps - 1;
         state->maps = maps ? state->maps + 1 : state->maps - 1;
-        ledger_note_pin(root);
+        ledger_note_immovable(root);
     }
 }
 
@@ -176,7 +176,7 @@ static void conclude(submission *call) {
 static bool added(object *self) {
     if (self->kind == QUEUE)
         queue_added(self);
-    return !is_memory(self) || enter_fixed(self);
+    return !is_memory(self) || enter_immovable(self);
 }
 
 static void ended(object *self) {
@@ -184,7 +184,7 @@ static void ended(object *self) {
         queue_ended(self);
     if (!is_memory(self))
         return;
-    if (self->stands_in) {
+    if (self->is_proxy) {
         arm_destructors(self);
         release_driver_objects(self);
     }
@@ -212,6 +212,6 @@ void spill_install(cl_icd_dispatch *table) {
     spill_devices(table);
     spill_queues(table);
     spill_creation(table);
-    spill_stand_ins(table);
+    spill_proxies(table);
     spill_extensions(table);
 }

@@ -12,14 +12,14 @@ void spill_install(cl_icd_dispatch *table);
 void spill_devices(cl_icd_dispatch *table);
 void spill_queues(cl_icd_dispatch *table);
 void spill_creation(cl_icd_dispatch *table);
-void spill_stand_ins(cl_icd_dispatch *table);
+void spill_proxies(cl_icd_dispatch *table);
 void spill_extensions(cl_icd_dispatch *table);
 
 /* Puts a memory object that keeps the driver's handle, and so cannot move, on the ledger. */
-bool enter_fixed(object *memory);
+bool enter_immovable(object *memory);
 
-/* Arranges for the program's destructors of an ending stand-in to run. */
-void arm_destructors(object *stand_in);
+/* Arranges for the program's destructors of an ending proxy to run. */
+void arm_destructors(object *proxy);
 
 /* ---- moves.c: moving a buffer between device and host. No command may be using the buffer. A
  * failed move leaves the buffer where it was. */
@@ -47,7 +47,7 @@ cl_int force_commitment(const object *root, cl_mem buffer);
  * is NULL if the buffer is nowhere. */
 cl_int driver_object(object *self, void **handle);
 
-/* Releases the driver's objects behind a stand-in. */
+/* Releases the driver's objects behind a proxy. */
 void release_driver_objects(object *self);
 
 /* ---- eviction.c: making room on a device */

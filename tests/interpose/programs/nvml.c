@@ -1,4 +1,4 @@
-/* A stand-in for NVIDIA's management library. NVML_CARDS lists the PCI domain, bus and device of
+/* A double of NVIDIA's management library. NVML_CARDS lists the PCI domain, bus and device of
  * each card in hexadecimal. Card i has i + 1 GiB in use. */
 #include <stdint.h>
 #include <stdlib.h>

@@ -299,7 +299,7 @@ static void require_image_shows(cl_mem image, const item *source, size_t width) 
 }
 
 /* An image, SVM, a mapped buffer and a buffer under an image, with traffic around them. */
-static void run_anchors(void) {
+static void run_immovable(void) {
     make_items(6, WORDS);
     step_first(6);
     cl_uint *mapped = map_whole(items[5].buffer);
@@ -444,13 +444,13 @@ static void print_size(void) {
     (void)printf("%llu\n", (unsigned long long)bytes);
 }
 
-const scenario scenarios[] = {{"cycle", run_cycle},     {"overflow", run_overflow},
-                              {"gated", run_gated},     {"callbacks", run_callbacks},
-                              {"anchors", run_anchors}, {"extension", run_extension},
-                              {"hoard", run_hoard},     {"churn", run_churn},
-                              {"crash", run_crash},     {"shuffle", run_shuffle},
-                              {"size", print_size},     {"crowd", run_crowd},
-                              {"stalled", run_stalled}, {"blocked", run_blocked},
-                              {"idle", run_idle},       {"native", run_native},
-                              {"junk", run_junk},       {"flags", run_flags},
-                              {"loop", run_loop},       {NULL, NULL}};
+const scenario scenarios[] = {{"cycle", run_cycle},         {"overflow", run_overflow},
+                              {"gated", run_gated},         {"callbacks", run_callbacks},
+                              {"immovable", run_immovable}, {"extension", run_extension},
+                              {"hoard", run_hoard},         {"churn", run_churn},
+                              {"crash", run_crash},         {"shuffle", run_shuffle},
+                              {"size", print_size},         {"crowd", run_crowd},
+                              {"stalled", run_stalled},     {"blocked", run_blocked},
+                              {"idle", run_idle},           {"native", run_native},
+                              {"junk", run_junk},           {"flags", run_flags},
+                              {"loop", run_loop},           {NULL, NULL}};

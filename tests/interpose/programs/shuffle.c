@@ -222,7 +222,7 @@ void run_shuffle(void) {
 
 static bool is_slow;
 
-/* The layer calls this without its lock, so a delay here lets every thread miss its cache. */
+/* The interposer calls this without its lock, so a delay here lets every thread miss its cache. */
 __attribute__((visibility("default"))) int dladdr1(const void *address, Dl_info *info, void **extra,
                                                    int flags) {
     union {

@@ -83,7 +83,7 @@ static _Noreturn void become_replay(const replays *self) {
     sigset_t none;
     int errors = open(beside(self, "errors").path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     int nowhere = open("/dev/null", O_RDWR);
-    /* An empty environment keeps out the layer and the user's own settings of Oclgrind. */
+    /* An empty environment keeps out the interposer and the user's own settings of Oclgrind. */
     if (errors >= 0 && nowhere >= 0 && dup2(nowhere, STDIN_FILENO) >= 0 &&
         dup2(nowhere, STDOUT_FILENO) >= 0 && dup2(errors, STDERR_FILENO) >= 0 &&
         prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0 &&

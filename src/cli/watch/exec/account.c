@@ -158,15 +158,15 @@ static const char *const kind_names[] = {
 static const char *const location_names[] = {
     [LOCATION_NOWHERE] = "nowhere", [LOCATION_DEVICE] = "device", [LOCATION_HOST] = "host"};
 
-static const char *const pin_reason_names[] = {
-    [PIN_MAPPED] = "mapped",
-    [PIN_IMAGE] = "image",
-    [PIN_SVM] = "SVM",
-    [PIN_GRAPHICS] = "shared with graphics",
-    [PIN_EXTENSION] = "shared with an extension",
-    [PIN_PIPE] = "pipe",
-    [PIN_HOST_POINTER] = "host pointer that the host may not read",
-    [PIN_IN_USE] = "in use",
+static const char *const immovable_reason_names[] = {
+    [IMMOVABLE_MAPPED] = "mapped",
+    [IMMOVABLE_IMAGE] = "image",
+    [IMMOVABLE_SVM] = "SVM",
+    [IMMOVABLE_GRAPHICS] = "shared with graphics",
+    [IMMOVABLE_EXTENSION] = "shared with an extension",
+    [IMMOVABLE_PIPE] = "pipe",
+    [IMMOVABLE_HOST_POINTER] = "host pointer that the host may not read",
+    [IMMOVABLE_IN_USE] = "in use",
 };
 
 static json_t *string_from(const journal *source, record_id id) {
@@ -190,7 +190,7 @@ static json_t *describe_buffer(const journal *source, const allocation_record *e
         "count", as_json_int(entry->count),
         "created_at", call_site_of(source, entry->site),
         "location", NAME_IN(location_names, entry->location, NULL),
-        "anchor", NAME_IN(pin_reason_names, entry->pin, NULL),
+        "anchor", NAME_IN(immovable_reason_names, entry->immovable, NULL),
         "released", entry->released,
         "written_bytes", as_json_int(entry->written_bytes),
         "read_bytes", as_json_int(entry->read_bytes),
@@ -291,7 +291,7 @@ static json_t *describe_shortage(const journal *source, const shortage_record *s
             holders = with_item(holders, json_pack("{ss? sI ss? so}",
                 "kind", NAME_IN(kind_names, entry->kind, NULL),
                 "bytes", as_json_int(entry->bytes),
-                "anchor", NAME_IN(pin_reason_names, holder->pin, NULL),
+                "anchor", NAME_IN(immovable_reason_names, holder->immovable, NULL),
                 "created_at", call_site_of(source, entry->site)));
     }
     return json_pack("{so sI sI sI so so}",

@@ -18,9 +18,9 @@ static size_text size_at(const json_t *object, const char *key) {
 static phrase whereabouts_of(const json_t *buffer) {
     uint64_t bytes = number_at(buffer, "bytes"), in_place = number_at(buffer, "host_launches");
     uint64_t spills = bytes ? number_at(buffer, "spilled_bytes") / bytes : 0;
-    const char *pin_reason = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
+    const char *reason = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
     return phrase_printf("%s%s%s%s%s%s%s", same_string(where, "nowhere") ? "never used" : where,
-                         *pin_reason ? ", fixed: " : "", pin_reason, spills ? ", spilled " : "",
+                         *reason ? ", fixed: " : "", reason, spills ? ", spilled " : "",
                          spills ? count_phrase(spills, "time", "times").text : "",
                          in_place ? ", used on the host by " : "",
                          in_place ? count_phrase(in_place, "launch", "launches").text : "");

@@ -1,5 +1,5 @@
-/* A launch with all its inputs, in one file: written by the layer, run by the replay program, and
- * read by the command to name what Oclgrind reports. */
+/* A launch with all its inputs, in one file: written by the interposer, run by the replay program,
+ * and read by the command to name what Oclgrind reports. */
 #ifndef SPW_INTERPOSE_CHECK_REPLAY_CAPTURE_H
 #define SPW_INTERPOSE_CHECK_REPLAY_CAPTURE_H
 

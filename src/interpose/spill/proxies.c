@@ -1,4 +1,4 @@
-/* Making a stand-in behave like the driver's buffer: its queries and its destructors. */
+/* Making a proxy behave like the driver's buffer: its queries and its destructors. */
 #include <stdlib.h>
 
 #include "interpose/spill/spill.h"
@@ -27,10 +27,10 @@ static void CL_CALLBACK on_destruction(cl_mem buffer, void *latest) {
 }
 
 /* The destructors go to the driver only at the end, so that a move does not set them off. */
-void arm_destructors(object *stand_in) {
-    destructor *latest = allocation_of(stand_in)->destructors;
+void arm_destructors(object *proxy) {
+    destructor *latest = allocation_of(proxy)->destructors;
     void *buffer = NULL;
-    if (latest && (driver_object(stand_in, &buffer) != CL_SUCCESS || !buffer ||
+    if (latest && (driver_object(proxy, &buffer) != CL_SUCCESS || !buffer ||
                    driver.clSetMemObjectDestructorCallback(buffer, on_destruction, latest)))
         on_destruction(NULL, latest);
 }
@@ -45,13 +45,13 @@ static cl_int CL_API_CALL set_destructor(cl_mem handle, destructor_function func
         .base.run = run_destructor, .function = function, .handle = handle, .user = user};
     lock();
     object *self = object_as(handle, MEMORY);
-    bool stands_in = self && self->stands_in;
-    if (stands_in) {
+    bool is_proxy = self && self->is_proxy;
+    if (is_proxy) {
         added->earlier = allocation_of(self)->destructors;
         allocation_of(self)->destructors = added;
     }
     unlock();
-    if (stands_in)
+    if (is_proxy)
         return CL_SUCCESS;
     cl_int code = driver.clSetMemObjectDestructorCallback(handle, on_destruction, added);
     if (code != CL_SUCCESS)
@@ -79,7 +79,7 @@ static cl_int describe(object *self, cl_mem_info name, ANSWER_PARAMETERS) {
         return answer(&self->parent->handle, sizeof(cl_mem), ANSWER_ARGUMENTS);
     cl_uint type = CL_MEM_OBJECT_BUFFER,
             references = (cl_uint)(self->references + self->dependents);
-    switch (self->stands_in ? name : 0) {
+    switch (self->is_proxy ? name : 0) {
     case CL_MEM_TYPE:
         return answer(&type, sizeof type, ANSWER_ARGUMENTS);
     case CL_MEM_MAP_COUNT:
@@ -111,7 +111,7 @@ static cl_int CL_API_CALL get_info(cl_mem handle, cl_mem_info name, ANSWER_PARAM
 }
 
 static cl_int CL_API_CALL get_image_info(cl_mem handle, cl_image_info name, ANSWER_PARAMETERS) {
-    if (is_stand_in(handle))
+    if (handle_is_proxy(handle))
         return CL_INVALID_MEM_OBJECT;
     cl_int code = driver.clGetImageInfo(handle, name, ANSWER_ARGUMENTS);
     if (code == CL_SUCCESS && name == CL_IMAGE_BUFFER && value && *(cl_mem *)value)
@@ -120,23 +120,23 @@ static cl_int CL_API_CALL get_image_info(cl_mem handle, cl_image_info name, ANSW
 }
 
 static cl_int CL_API_CALL get_pipe_info(cl_mem handle, cl_pipe_info name, ANSWER_PARAMETERS) {
-    return is_stand_in(handle) ? CL_INVALID_MEM_OBJECT
-                               : driver.clGetPipeInfo(handle, name, ANSWER_ARGUMENTS);
+    return handle_is_proxy(handle) ? CL_INVALID_MEM_OBJECT
+                                   : driver.clGetPipeInfo(handle, name, ANSWER_ARGUMENTS);
 }
 
 static cl_int CL_API_CALL get_gl_object_info(cl_mem handle, cl_gl_object_type *type,
                                              cl_GLuint *name) {
-    return is_stand_in(handle) ? CL_INVALID_GL_OBJECT
-                               : driver.clGetGLObjectInfo(handle, type, name);
+    return handle_is_proxy(handle) ? CL_INVALID_GL_OBJECT
+                                   : driver.clGetGLObjectInfo(handle, type, name);
 }
 
 static cl_int CL_API_CALL get_gl_texture_info(cl_mem handle, cl_gl_texture_info name,
                                               ANSWER_PARAMETERS) {
-    return is_stand_in(handle) ? CL_INVALID_GL_OBJECT
-                               : driver.clGetGLTextureInfo(handle, name, ANSWER_ARGUMENTS);
+    return handle_is_proxy(handle) ? CL_INVALID_GL_OBJECT
+                                   : driver.clGetGLTextureInfo(handle, name, ANSWER_ARGUMENTS);
 }
 
-void spill_stand_ins(cl_icd_dispatch *table) {
+void spill_proxies(cl_icd_dispatch *table) {
     table->clSetMemObjectDestructorCallback = set_destructor;
     table->clGetMemObjectInfo = get_info;
     table->clGetImageInfo = get_image_info;
