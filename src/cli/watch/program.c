@@ -71,8 +71,7 @@ static outcome add_loader_shim(void) {
 }
 
 /* The interposer gets into a program in two ways. OPENCL_LAYERS serves loaders that a program
- * brings along or opens by their path, and the loader shim serves loaders that ignore the variable.
- */
+ * brings along or opens by their path, and the loader shim serves those that ignore layers. */
 static outcome add_interposer(void) {
     char interposer[PATH_MAX];
     outcome result = find_own_file("spillway/libspillway_layer.so", interposer);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/opencl_errors.h"
 #include "device/opencl/opencl.h"
 #include "device/survey.h"
 
@@ -48,52 +49,12 @@ spw_status opencl_load_svm(void) {
     return vendor_library_load(&loader);
 }
 
-static const char *code_name(cl_int code) {
-#define NAMED(code)                                                                                \
-    { code, #code }
-    static const struct {
-        cl_int code;
-        const char *name;
-    } names[] = {
-        NAMED(CL_DEVICE_NOT_AVAILABLE),
-        NAMED(CL_COMPILER_NOT_AVAILABLE),
-        NAMED(CL_MEM_OBJECT_ALLOCATION_FAILURE),
-        NAMED(CL_OUT_OF_RESOURCES),
-        NAMED(CL_OUT_OF_HOST_MEMORY),
-        NAMED(CL_BUILD_PROGRAM_FAILURE),
-        NAMED(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST),
-        NAMED(CL_INVALID_VALUE),
-        NAMED(CL_INVALID_DEVICE),
-        NAMED(CL_INVALID_CONTEXT),
-        NAMED(CL_INVALID_COMMAND_QUEUE),
-        NAMED(CL_INVALID_BINARY),
-        NAMED(CL_INVALID_BUILD_OPTIONS),
-        NAMED(CL_INVALID_KERNEL_NAME),
-        NAMED(CL_INVALID_ARG_INDEX),
-        NAMED(CL_INVALID_ARG_VALUE),
-        NAMED(CL_INVALID_ARG_SIZE),
-        NAMED(CL_INVALID_KERNEL_ARGS),
-        NAMED(CL_INVALID_WORK_GROUP_SIZE),
-        NAMED(CL_INVALID_WORK_ITEM_SIZE),
-        NAMED(CL_INVALID_GLOBAL_OFFSET),
-        NAMED(CL_INVALID_OPERATION),
-        NAMED(CL_INVALID_BUFFER_SIZE),
-        NAMED(CL_INVALID_GLOBAL_WORK_SIZE),
-        {-9999, "NVIDIA's code for an illegal address"},
-    };
-#undef NAMED
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (names[i].code == code)
-            return names[i].name;
-    return "an error";
-}
-
 spw_status opencl_check(cl_int code, const char *call) {
     if (code == CL_SUCCESS)
         return SPW_OK;
     return fail(code == CL_MEM_OBJECT_ALLOCATION_FAILURE ? SPW_ERROR_DEVICE_MEMORY
                                                          : SPW_ERROR_DEVICE,
-                "%s gave %s (%d)", call, code_name(code), code);
+                "%s gave %s (%d)", call, opencl_error_name(code, "an error"), code);
 }
 
 /* ---- Listing devices */

@@ -10,6 +10,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "base/opencl_errors.h"
 #include "base/text.h"
 #include "interpose/check/records.h"
 #include "interpose/opencl/front.h"
@@ -72,7 +73,9 @@ void report_gap(const char *kernel, const char *reason);
 /* The failure of the call in progress follows from `cause`, which is thereby shown to be real. */
 void blame(finding_record *cause);
 
-const char *code_name(cl_int code);
+static inline const char *code_name(cl_int code) {
+    return opencl_error_name(code, "a vendor's own error");
+}
 
 static inline bool is_name_character(char c) {
     return isalnum((unsigned char)c) || c == '_';
