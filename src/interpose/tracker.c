@@ -7,7 +7,9 @@
 #include "interpose/lock.h"
 #include "interpose/policy.h"
 
-#define SLAB_BYTES (256 * KIB)
+enum {
+    SLAB_OBJECTS = 1024
+};
 
 static handles objects;
 static void *svm_by_address;
@@ -74,9 +76,9 @@ static object *allocate(void) {
     size_t bytes = round_up(sizeof(object) + active_policy->state_bytes, _Alignof(object));
     if (!active_policy->keeps_released)
         return calloc(1, bytes);
-    char *slab = spares ? NULL : malloc(SLAB_BYTES);
-    for (size_t at = 0; slab && at + bytes <= SLAB_BYTES; at += bytes)
-        add_spare((void *)(slab + at));
+    char *slab = spares ? NULL : calloc(SLAB_OBJECTS, bytes);
+    for (size_t i = 0; slab && i < SLAB_OBJECTS; i++)
+        add_spare((void *)(slab + i * bytes));
     object *self = spares;
     if (!self)
         return NULL;

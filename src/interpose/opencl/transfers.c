@@ -162,8 +162,8 @@ static void CL_CALLBACK on_native_end(cl_event event, cl_int status, void *user)
 }
 
 /* The driver overwrites the handles inside `arguments` with addresses, going by the list. If the
- * driver takes no callback, the function counts as running for good, which only shortens waits. The
- * flush lets the function end while another call waits for that. */
+ * callback never comes, as on PoCL after a cancelled command, the function counts as running for
+ * good, so queues get only brief waits. The flush lets the function end while a call waits. */
 static cl_int CL_API_CALL run_native(cl_command_queue queue, void(CL_CALLBACK *function)(void *),
                                      void *arguments, size_t bytes, cl_uint count,
                                      const cl_mem *handles, const void **places, WAIT_PARAMETERS) {
