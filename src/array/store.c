@@ -63,10 +63,9 @@ typedef struct store_copy {
 
 /* Moves a position back to the start of its chunk, or of its span if that comes later. */
 static uint64_t chunk_start(const store_copy *copy, uint64_t at) {
-    uint64_t length = span_bytes(copy->bytes.first);
-    if (length == 0 || at == strided_bytes(copy->bytes))
+    if (at == strided_bytes(copy->bytes))
         return at;
-    uint64_t within = at % length;
+    uint64_t length = span_bytes(copy->bytes.first), within = at % length;
     uint64_t offset = strided_at(copy->bytes, at / length).begin + within;
     return at - min_u64(within, offset % copy->store->chunk_bytes);
 }
@@ -74,7 +73,10 @@ static uint64_t chunk_start(const store_copy *copy, uint64_t at) {
 /* A share is the end of one span, some whole spans, and the start of another. */
 static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
     const store_copy *copy = argument;
-    uint64_t length = span_bytes(copy->bytes.first), end = chunk_start(copy, first + count);
+    uint64_t length = span_bytes(copy->bytes.first);
+    if (length == 0)
+        return SPW_OK;
+    uint64_t end = chunk_start(copy, first + count);
     spw_status status = SPW_OK;
     for (uint64_t at = chunk_start(copy, first); !status && at < end;) {
         strided_span part = {strided_at(copy->bytes, at / length), 1, copy->bytes.stride};
