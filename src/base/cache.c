@@ -19,20 +19,20 @@ typedef struct entry_header {
     uint64_t key_bytes, value_bytes, value_hash;
 } entry_header;
 
-/* The path of the key's entry or, without a key, of the file that holds the locks. */
-static bool find_path(const text *key, bool create_folder, text *path) {
+static bool find_folder(bool create, text *path) {
     const char *chosen = system_variable("SPILLWAY_CACHE_DIR");
     const char *caches = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
     if (chosen)
         text_printf(path, "%s", chosen);
     else if (caches || home)
         text_printf(path, "%s%s/spillway", caches ? caches : home, caches ? "" : "/.cache");
-    if ((key && key->failed) || !path->length || (create_folder && !directory_create(path->bytes)))
+    return path->length && (!create || directory_create(path->bytes));
+}
+
+static bool find_path(const text *key, bool create_folder, text *path) {
+    if (key->failed || !find_folder(create_folder, path))
         return false;
-    if (key)
-        text_printf(path, "/%016" PRIx64, text_hash(key));
-    else
-        text_printf(path, "/.lock");
+    text_printf(path, "/%016" PRIx64, text_hash(key));
     return !path->failed;
 }
 
@@ -40,8 +40,10 @@ static bool find_path(const text *key, bool create_folder, text *path) {
  * suspended. */
 int cache_lock(const text *key) {
     text path = {0};
+    bool has_folder = find_folder(true, &path);
+    text_printf(&path, "/.lock");
     int lock =
-        find_path(NULL, true, &path) ? open(path.bytes, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+        has_folder && !path.failed ? open(path.bytes, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
     text_free(&path);
     struct flock byte = {
         .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (uint32_t)text_hash(key), .l_len = 1};
@@ -88,16 +90,22 @@ bool cache_find(const text *key, text *value) {
     return found;
 }
 
-void cache_keep(const text *key, const text *value) {
+static spw_status write_entry(atomic_file *entry, const text *key, const text *value) {
     const entry_header header = {key->length, value->length, text_hash(value)};
+    spw_status status = file_append(&entry->file, &header, sizeof header);
+    if (!status)
+        status = file_append(&entry->file, key->bytes, key->length);
+    if (!status)
+        status = file_append(&entry->file, value->bytes, value->length);
+    return status ? status : atomic_files_commit(entry, 1);
+}
+
+void cache_keep(const text *key, const text *value) {
     text path = {0};
-    atomic_file entry = {0};
-    bool is_kept = find_path(key, true, &path) && !atomic_file_open(path.bytes, false, &entry) &&
-                   !file_append(&entry.file, &header, sizeof header) &&
-                   !file_append(&entry.file, key->bytes, key->length) &&
-                   !file_append(&entry.file, value->bytes, value->length) &&
-                   !atomic_files_commit(&entry, 1);
-    (void)is_kept;
-    atomic_file_close(&entry);
+    atomic_file entry;
+    if (find_path(key, true, &path) && atomic_file_open(path.bytes, false, &entry) == SPW_OK) {
+        (void)write_entry(&entry, key, value);
+        atomic_file_close(&entry);
+    }
     text_free(&path);
 }

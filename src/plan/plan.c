@@ -286,7 +286,9 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
                  sizing_fit(pass, limits, room, true, &self->staging)))
                 return true;
     }
-    uint64_t taken = in_core ? in_core_bytes(pass, limits, in_core) : UINT64_MAX;
+    if (in_core == 0)
+        return false;
+    uint64_t taken = in_core_bytes(pass, limits, in_core);
     return taken <= limits->budget &&
            sizing_fit(pass, limits, limits->budget - taken, true, &self->staging);
 }
