@@ -87,8 +87,10 @@ static spw_status init(spw_context *self, const spw_options *options,
     spw_status status = options->device ? device_choice_check(options->device, &only) : SPW_OK;
     if (!status)
         status = workers_create(&self->tier.workers);
-    if (status || !adopted)
-        return status || !only ? status : need_device(self, only->language);
+    if (status)
+        return status;
+    if (!adopted)
+        return only ? need_device(self, only->language) : SPW_OK;
     device *device;
     status = device_adopt(adopted, (device_tracer){options->trace, options->user}, &device);
     return status ? status : start_device(self, device, &(device_list){0});

@@ -144,8 +144,9 @@ void kernel_release(spw_kernel *self) {
 }
 
 void spw_kernel_destroy(spw_kernel *self) {
-    if (self && self->pending)
-        self->destroyed = true;
-    else if (self)
+    if (!self)
+        return;
+    self->destroyed = true;
+    if (!self->pending)
         kernel_free(self);
 }

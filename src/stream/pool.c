@@ -76,12 +76,12 @@ static spw_status find_largest(device *device, uint64_t refused, uint64_t *large
         spw_status status = device->hooks->allocate(device, bytes, false, &buffer);
         if (status && status != SPW_ERROR_DEVICE_MEMORY)
             return status;
-        if (!status)
-            device->hooks->release(device, buffer);
-        if (status)
+        if (status) {
             refused = bytes;
-        else
+        } else {
+            device->hooks->release(device, buffer);
             good = bytes;
+        }
     }
     *largest = good;
     return SPW_OK;
