@@ -49,9 +49,12 @@ outcome document_open(atomic_file *self, const char *path, file_kind kind) {
     return check_base(status ? status : atomic_file_open_stream(self));
 }
 
-outcome document_commit(atomic_file *self, bool written) {
-    return check_base(written ? atomic_files_commit(self, 1)
-                              : fail_with_errno("write", self->file.name));
+outcome document_fail(const atomic_file *self) {
+    return check_base(fail_with_errno("write", self->file.name));
+}
+
+outcome document_commit(atomic_file *self) {
+    return check_base(atomic_files_commit(self, 1));
 }
 
 outcome undo_keep(const char *path) {

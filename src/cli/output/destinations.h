@@ -21,8 +21,9 @@ outcome check_not_replaced(const char *input, const char *destination);
 
 /* Opens the file with its stream. Call atomic_file_close afterwards, whether or not this fails. */
 outcome document_open(atomic_file *self, const char *path, file_kind kind);
-/* If writing to the stream has failed, this explains errno instead. */
-outcome document_commit(atomic_file *self, bool written);
+/* Explains errno as a failure to write to the stream. */
+outcome document_fail(const atomic_file *self);
+outcome document_commit(atomic_file *self);
 
 /* The arrays, the report and the trace are committed one after another, and a signal can come at
  * any time, so the command has one undo log for all of them. This keeps what is now at `path`. */

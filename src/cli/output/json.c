@@ -66,7 +66,7 @@ outcome commit_json(const json_t *document, atomic_file *file) {
     bool written =
         json_dumpf(document, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) == 0 &&
         fputc('\n', file->stream) != EOF;
-    return document_commit(file, written);
+    return written ? document_commit(file) : document_fail(file);
 }
 
 outcome save_json(json_t *document, const char *path) {

@@ -78,11 +78,11 @@ void trace_add(trace *self, const spw_trace_event *event) {
 outcome trace_flush(trace *self) {
     note_failure(self, fflush(self->file.stream) != 0);
     errno = self->error;
-    return self->error ? document_commit(&self->file, false) : SUCCESS;
+    return self->error ? document_fail(&self->file) : SUCCESS;
 }
 
 outcome trace_commit(trace *self) {
     note_failure(self, fputs("\n]}\n", self->file.stream) == EOF);
     outcome result = trace_flush(self);
-    return result ? result : document_commit(&self->file, true);
+    return result ? result : document_commit(&self->file);
 }

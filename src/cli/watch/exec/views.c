@@ -364,7 +364,7 @@ outcome save_page(const json_t *account, const char *path) {
     outcome result = document_open(&file, path, FILE_HTML);
     if (!result) {
         write_page(file.stream, account);
-        result = document_commit(&file, true);
+        result = document_commit(&file);
     }
     atomic_file_close(&file);
     return result;
