@@ -97,8 +97,7 @@ static void offer_language(language language) {
 }
 
 spw_status device_choice_check(const char *choice, const backend **only) {
-    substring at = {0};
-    while (next_word(choice, ',', &at)) {
+    for (substring at = {0}; next_word(choice, ',', &at);) {
         if (substring_is(at, "gpu") || substring_is(at, "cpu") || substring_is(at, "all") ||
             backend_of_id(at))
             continue;
@@ -109,7 +108,7 @@ spw_status device_choice_check(const char *choice, const backend **only) {
         offer_language(LANGUAGE_CUDA);
         return SPW_ERROR_ARGUMENT;
     }
-    *only = strchr(choice, ',') ? NULL : backend_of_id((substring){choice, at.length});
+    *only = strchr(choice, ',') ? NULL : backend_of_id((substring){choice, strlen(choice)});
     return SPW_OK;
 }
 
