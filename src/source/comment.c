@@ -96,10 +96,12 @@ static void walk_comment(comment_walk *self, source_place comment, ptrdiff_t len
 static spw_status walk_between(comment_walk self, const char *from, const char *to) {
     for (const token *gap = self.source->raw.first - 1; gap[1].text <= to; gap++) {
         bool counts = gap[1].text > from && (!gap->directive || gap[1].directive != gap->directive);
-        for (const char *at = token_end(gap), *behind;
-             counts && at<gap[1].text; at = behind> at ? behind : at + 1)
-            if ((behind = skip_comment(at)) > at)
+        for (const char *at = token_end(gap); counts && at < gap[1].text;) {
+            const char *behind = skip_comment(at);
+            if (behind > at)
                 walk_comment(&self, source_locate(self.source, at), behind - at);
+            at = behind > at ? behind : at + 1;
+        }
         if (!gap[1].kind)
             break;
     }
