@@ -390,34 +390,48 @@ void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned
 
 /* ---- Questions */
 
-/* In CUDA the questions are members of a struct that has the kernel's template parameters, so they
- * can name those parameters. */
-void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
-                           translation *result) {
-    bool is_cuda = outline->source->language == LANGUAGE_CUDA;
+static void ask_opencl(const outline *outline, const signature *kernel, const char *questions,
+                       translation *result) {
     text *out = &result->code;
-    size_t count = 0;
-    text_printf(out, "%s", is_cuda ? cuda_type_tests : "");
     editor editor = begin_source(outline, result);
     editor_copy_through(&editor, kernel->body_end);
-    text_printf(out, "\n");
-    if (is_cuda)
-        tokens_spell(kernel->entity->first, kernel->entity->head, out);
-    text_printf(out, is_cuda ? " struct spw_questions {\n"
-                             : "__constant long " CONSTANT_DATA "[] = {\n");
-    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1) {
-        if (is_cuda)
-            text_printf(out, "static constexpr long long spw_%zu = (long long)(", count++);
-        text_printf(out, is_cuda ? "%.*s);\n" : "%.*s,\n", (int)(end - questions), questions);
-    }
+    text_printf(out, "\n__constant long " CONSTANT_DATA "[] = {\n");
+    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
+        text_printf(out, "%.*s,\n", (int)(end - questions), questions);
     text_printf(out, "};");
     editor_restore_line(&editor);
     editor_finish(&editor);
-    if (!is_cuda)
-        return;
+}
+
+/* The questions are members of a struct that has the kernel's template parameters, so they can name
+ * those parameters. */
+static void ask_cuda(const outline *outline, const signature *kernel, const char *questions,
+                     translation *result) {
+    text *out = &result->code;
+    size_t count = 0;
+    text_printf(out, "%s", cuda_type_tests);
+    editor editor = begin_source(outline, result);
+    editor_copy_through(&editor, kernel->body_end);
+    text_printf(out, "\n");
+    tokens_spell(kernel->entity->first, kernel->entity->head, out);
+    text_printf(out, " struct spw_questions {\n");
+    for (const char *end; (end = strchr(questions, '\n')) != NULL; questions = end + 1)
+        text_printf(out, "static constexpr long long spw_%zu = (long long)(%.*s);\n", count++,
+                    (int)(end - questions), questions);
+    text_printf(out, "};");
+    editor_restore_line(&editor);
+    editor_finish(&editor);
     text_printf(out, "__device__ long long " CONSTANT_DATA "[] = {\n");
     for (size_t i = 0; i < count; i++)
         text_printf(out, "%sspw_questions%s::spw_%zu,\n",
                     outline->scopes.bytes + kernel->entity->scope, kernel->template_arguments, i);
     text_printf(out, "};\n");
+}
+
+void rewrite_for_questions(const outline *outline, const signature *kernel, const char *questions,
+                           translation *result) {
+    if (outline->source->language == LANGUAGE_OPENCL)
+        ask_opencl(outline, kernel, questions, result);
+    else
+        ask_cuda(outline, kernel, questions, result);
 }
