@@ -12,15 +12,24 @@
 #include "source/generated.h"
 #include "support/cuda/double.h"
 
-#define BUDGET (256 * KIB)
+#define BUDGET MIB
 
 enum {
     ARRAYS = 2,
-    WORDS = 200003,
+    WORDS = 800011,
     BYTES = 4 * WORDS,
     GROUP = 64,
     RANDOM_STEPS = 60
 };
+
+/* The same as `blend` in the doubles' kernels.cu. */
+static const char opencl_source[] =
+    "// spillway: read in[i0-1 ... i0+1], overwrite out[i0]\n"
+    "__kernel void blend(__global const uint *in, __global uint *out, long n) {\n"
+    "    long i = get_global_id(0);\n"
+    "    if (i < n)\n"
+    "        out[i] = i && i < n - 1 ? in[i - 1] + 3 * in[i + 1] : 7;\n"
+    "}\n";
 
 /* The owner's calls that the library has no use for. */
 static struct owner_calls {
@@ -29,7 +38,8 @@ static struct owner_calls {
     int (*destroy)(cuda_context);
 } owner;
 
-/* An engine, and beside each of its arrays the bytes that the array should hold. */
+/* An engine, and beside each of its arrays the bytes that the array should hold. A rig is too
+ * large for the stack. */
 typedef struct rig {
     spw_context *engine;
     spw_kernel *blend;
@@ -152,7 +162,7 @@ static void check_random_steps(rig *self) {
     uint64_t *seed = &self->seed;
     for (int step = 1; step <= RANDOM_STEPS; step++) {
         uint64_t unit = UINT64_C(1) << draw(seed, 4), all = BYTES / unit;
-        uint64_t count = draw(seed, (all >> (draw(seed, 2) * draw(seed, 18))) + 1);
+        uint64_t count = draw(seed, (all >> (draw(seed, 2) * draw(seed, 20))) + 1);
         uint64_t to = draw(seed, ARRAYS), to_offset = draw(seed, all - count + 1) * unit;
         uint64_t from = draw(seed, ARRAYS), from_offset = draw(seed, all - count + 1) * unit;
         uint64_t kind = draw(seed, 5);
@@ -214,9 +224,13 @@ static void adopt_opencl(const device_facts *facts) {
     assert_true(references_to(context) > 1);
     spw_context_destroy(engine);
     assert_int_equal(references_to(context), 1);
-    rig rig;
+    static rig rig;
     rig_init(&rig, (foreign_context){&opencl_backend, context, id});
     assert_int_equal(cl.clReleaseContext(context), 0);
+    check_engine(&rig, facts);
+    /* A kernel from a source must serve just as well as the described one. */
+    const spw_kernel_options parsed = {sizeof parsed, .source = opencl_source};
+    assert_ok(spw_kernel_load(rig.engine, "blend.cl", "blend", &parsed, &rig.blend));
     check_engine(&rig, facts);
     spw_context_destroy(rig.engine);
 }
@@ -232,7 +246,7 @@ static bool primary_is_active(int id) {
 static void adopt_primary_cuda(const device_facts *facts) {
     int id = facts->handle.number;
     cuda_context context;
-    rig rig;
+    static rig rig;
     assert_int_equal(cu.cuDevicePrimaryCtxRetain(&context, id), 0);
     rig_init(&rig, (foreign_context){&cuda_backend, .context = context});
     assert_int_equal(cu.cuDevicePrimaryCtxRelease(id), 0);
@@ -253,7 +267,7 @@ static void adopt_created_cuda(const device_facts *facts) {
     int id = facts->handle.number;
     cuda_context primary, context, current;
     cuda_pointer memory;
-    rig rig;
+    static rig rig;
     assert_int_equal(cu.cuDevicePrimaryCtxRetain(&primary, id), 0);
     assert_int_equal(owner.create(&context, 0, id), 0);
     rig_init(&rig, (foreign_context){&cuda_backend, .context = context});
