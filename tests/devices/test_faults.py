@@ -12,7 +12,15 @@ import pytest
 from spillway import Context, DeviceError, Error, NoDeviceError
 from tests.support import c_api
 from tests.support.c_api import Region
-from tests.support.command import FAILURE, KIB, MIB, Device, assert_mentions, least_budget
+from tests.support.command import (
+    FAILURE,
+    HANG_SECONDS,
+    KIB,
+    MIB,
+    Device,
+    assert_mentions,
+    least_budget,
+)
 from tests.support.kernels import (
     AXPY,
     LOOKUP,
@@ -157,7 +165,7 @@ def test_a_fault_is_reported_and_nothing_is_saved(layered, small_grid, budget, c
 
 def with_faults(layered, function, *arguments):
     """Runs a function that uses the library in a process that has the fault layer."""
-    outcome = layered.call_function(function, layered.device.id, *arguments)
+    outcome = layered.call_function(function, layered.device.id, *arguments, seconds=HANG_SECONDS)
     assert not outcome.stdout + outcome.stderr, "the library never prints"
 
 

@@ -62,6 +62,11 @@ def test_every_file_keeps_to_the_rules():
     assert {path: what for path, what in found.items() if what} == {}
 
 
+def test_the_public_header_needs_no_source_and_no_vendor():
+    path, text = Path("base/spillway.h"), (ROOT / "include" / "spillway.h").read_text()
+    assert [*included(path, text), *offences(path, text)] == []
+
+
 @pytest.mark.parametrize(
     ("path", "text"),
     [

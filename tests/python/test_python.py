@@ -69,8 +69,9 @@ def script(opencl_device, axpy_file):
 
 
 def python(*arguments):
-    words = [sys.executable, *arguments]
-    return subprocess.Popen(words, env=python_environment(), text=True, **PIPES)
+    """The program finds the package, and must need nothing else of the checkout."""
+    environment = python_environment(PYTHONPATH=str(ROOT / "python"))
+    return subprocess.Popen([sys.executable, *arguments], env=environment, text=True, **PIPES)
 
 
 def output_of(process):

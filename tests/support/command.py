@@ -265,7 +265,7 @@ class Command:
     def plan(self, kernel, line, status=0):
         return self.call(self.run_words(kernel, line, "plan"), status)
 
-    def call_function(self, function, *arguments):
+    def call_function(self, function, *arguments, seconds=10 * HANG_SECONDS):
         """Drivers and the OpenCL loader read their variables once, so a function that uses the
         library with this command's variables needs a process of its own."""
         # Python keeps the sanitizer's settings of this process, which are not the command's.
@@ -273,7 +273,7 @@ class Command:
         name = function.__name__
         code = f"from {function.__module__} import {name}; {name}(*{arguments!r})"
         words, environment = [sys.executable, "-c", code], python_environment(**changes)
-        return run_program(words, environment, self.folder, seconds=10 * HANG_SECONDS)
+        return run_program(words, environment, self.folder, seconds=seconds)
 
     def record_device(self, **changes):
         """Records this device with some facts changed, and returns the options that plan for it."""
