@@ -14,6 +14,7 @@ typedef struct parameter {
     bool is_const;      /* the kernel cannot write what the parameter points to */
     bool is_constant;   /* it points into OpenCL's constant address space */
     bool is_variable;   /* it is a CUDA __constant__ variable; these follow the true parameters */
+    bool gives_index;   /* values from this array may reach an address */
     bool is_only_assigned; /* the kernel surely stores to this array without ever reading it */
     /* Where an index into this array is computed from a work-item's position in 32 bits. */
     code_place narrow_offset;
@@ -26,6 +27,7 @@ typedef struct kernel_traits {
     unsigned dimensions; /* a bit for each dimension whose index or size it asks for */
     bool any_dimension;  /* it asks about a dimension that is not known before it runs */
     bool prints;
+    bool waits;     /* it may wait in a loop for what another group writes */
     bool swaps;     /* it uses compare-and-swap, through which integers may stand for any type */
     bool generated; /* the library wrote it, so it never strays and its arrays need no margins */
 } kernel_traits;
@@ -44,6 +46,13 @@ typedef struct program {
     program_facts facts;
 } program;
 
+/* A kernel as it was written, not rewritten for tiles, compiled to PTX for the analysis. */
+typedef struct kernel_ptx {
+    text code;
+    /* The symbols of the kernel and then of its __constant__ parameters, with spaces between. */
+    text symbols;
+} kernel_ptx;
+
 typedef struct kernel_description kernel_description;
 
 typedef struct program_hooks {
@@ -51,6 +60,9 @@ typedef struct program_hooks {
      * if the code means something else on that device than the description says. */
     spw_status (*build)(const kernel_description *kernel, device *device, unsigned guarded,
                         program *result);
+    /* Optional. Fills the empty `result`, whose texts the caller frees, failed or not. If no PTX is
+     * to be had, it is SPW_ERROR_SOURCE, and the message says why and what to install. */
+    spw_status (*compile_ptx)(const kernel_description *kernel, kernel_ptx *result);
     void (*destroy)(void *code);
 } program_hooks;
 

@@ -21,6 +21,7 @@ void access_finish(access_model *self) {
         for (size_t b = 0; b < each->plain_count; b++)
             expression_free(&each->plain[b]);
         free(each->text);
+        free(each->cause);
     }
     free(self->clauses);
     *self = (access_model){0};

@@ -18,6 +18,13 @@ static inline bool access_accumulates(access_mode mode) {
     return mode >= ACCESS_SUM;
 }
 
+/* Why a clause is believed. */
+typedef enum evidence {
+    EVIDENCE_NONE, /* it was declared, and the analysis could neither prove nor refute it */
+    EVIDENCE_PROVED,
+    EVIDENCE_INFERRED
+} evidence;
+
 enum {
     MOST_PLAIN_BRACKETS = 7
 };
@@ -27,14 +34,18 @@ enum {
 typedef struct clause {
     access_mode mode;
     size_t parameter;
-    bool whole;           /* any element may be touched, so the bounds and brackets mean nothing */
-    bool implied;         /* the declaration does not mention the parameter */
+    bool whole;   /* any element may be touched, so the bounds and brackets mean nothing */
+    bool implied; /* the declaration does not mention the parameter */
+    evidence evidence;
     expression low, high; /* the first and the last row, from the bracket that is cut */
     /* The lengths in the other brackets. The first `outer_count` stand before the cut bracket and
      * count the array's layers. The rest count the elements of a row. */
     expression plain[MOST_PLAIN_BRACKETS];
     size_t plain_count, outer_count;
     char *text; /* for messages: the clause as it was written, without its mode */
+    /* For messages, or NULL: why inference could do no better, as "heat.cl:7: its index depends on
+     * data". */
+    char *cause;
     /* How many rows have been added to the bounds since `text` was written. */
     uint64_t rows_before, rows_after;
 } clause;

@@ -8,8 +8,9 @@
 
 typedef struct call {
     const kernel_description *kernel;
-    const int64_t *values;    /* by parameter: the integer arguments */
-    placement *const *arrays; /* by parameter; NULL where none is bound */
+    const access_model *access; /* the declared model, or the one that inference made of it */
+    const int64_t *values;      /* by parameter: the integer arguments */
+    placement *const *arrays;   /* by parameter; NULL where none is bound */
     const spw_launch_options *options;
     const table *tables;          /* by parameter, for those that bounds look up */
     const layout *const *layouts; /* by parameter, like `arrays` */

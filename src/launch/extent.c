@@ -83,7 +83,7 @@ static extent_units find_units(const access_model *declared, uint64_t length, it
 }
 
 static bool indices_fit_int(const call *call, items items, const clause_pace *paces) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     bool fit = items.padded <= INT32_MAX;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *clause = &declared->clauses[i];
@@ -98,7 +98,7 @@ static bool indices_fit_int(const call *call, items items, const clause_pace *pa
  * would skip rows. Tiles then do without frames unless indices would overflow. */
 static spw_status choose_unit(extent *self, const call *call, items items, const clause_pace *paces,
                               bool *has_frames) {
-    extent_units found = find_units(&call->kernel->access, self->length, items, paces);
+    extent_units found = find_units(call->access, self->length, items, paces);
     const char *name = call->kernel->parameters[self->argument].info.name;
     *has_frames = true;
     if (!found.has_choice || found.declared_fits) {
@@ -120,7 +120,7 @@ static spw_status choose_unit(extent *self, const call *call, items items, const
                 " or %" PRIu64 " for each group, and indices past 2^31 depend on which; give a "
                 "smaller %s in dimension %u",
                 name, found.least, found.most, setting_name(SETTING_LOCAL),
-                call->kernel->access.dimension);
+                call->access->dimension);
 }
 
 static spw_status check_reshaped(const extent *self, const call *call, const clause_pace *pace) {
@@ -146,7 +146,7 @@ static spw_status check_reshaped(const extent *self, const call *call, const cla
 
 static spw_status add_clause(extent *self, const call *call, const clause_pace *paces,
                              size_t index) {
-    const clause *clauses = call->kernel->access.clauses, *clause = &clauses[index];
+    const clause *clauses = call->access->clauses, *clause = &clauses[index];
     const clause_pace *pace = &paces[index];
     const rule *rule = &pace->rule;
     /* A parameter has one pointer, so all its clauses must move by the same number of bytes. */
@@ -176,7 +176,7 @@ static spw_status add_clause(extent *self, const call *call, const clause_pace *
 /* Catches an extent that counts elements where the arrays are cut into rows, which would be
  * mistaken for a number of rows. */
 static spw_status check_unit(const extent *self, const call *call, const clause_pace *paces) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     for (size_t i = 0; i < declared->count; i++) {
         const clause_pace *pace = &paces[i];
         if (pace->rows != self->rows_a_group || pace->rule.row_bytes == 0)
@@ -194,7 +194,7 @@ static spw_status check_unit(const extent *self, const call *call, const clause_
 
 /* Gives one pace for each clause. The caller frees the paces, failed or not. */
 static spw_status find_paces(const call *call, items items, clause_pace **paces) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     *paces = calloc(declared->count, sizeof **paces);
     spw_status status = *paces ? SPW_OK : fail_no_memory();
     for (size_t i = 0; !status && i < declared->count; i++)
@@ -205,7 +205,7 @@ static spw_status find_paces(const call *call, items items, clause_pace **paces)
 
 static spw_status take_clauses(extent *self, const call *call, items items,
                                const clause_pace *paces) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     bool has_frames, has_halo = false;
     spw_status status = choose_unit(self, call, items, paces, &has_frames);
     for (size_t i = 0; !status && i < declared->count; i++) {
@@ -234,7 +234,7 @@ static spw_status take_clauses(extent *self, const call *call, items items,
 }
 
 spw_status extent_init(extent *self, const call *call, items items) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     *self = (extent){0};
     if (!declared->has_extent || call->values[declared->extent] <= 0)
         return SPW_OK;
@@ -257,7 +257,7 @@ void extent_finish(extent *self) {
 }
 
 spw_status extent_counts_items(const call *call, items items, bool *result) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     uint64_t length = (uint64_t)call->values[declared->extent];
     clause_pace *paces;
     spw_status status = find_paces(call, items, &paces);

@@ -38,7 +38,7 @@ static bool is_plain(const bound *self) {
 }
 
 static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
-    unsigned cut = call->kernel->access.dimension;
+    unsigned cut = call->access->dimension;
     row_shape row;
     spw_status status = call_row_shape(call, clause, &row);
     if (status)
@@ -64,8 +64,8 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
     return SPW_OK;
 }
 
-static spw_status check_dimensions_used(const kernel_description *kernel) {
-    unsigned cut = kernel->access.dimension, lower = (1U << cut) - 1;
+static spw_status check_dimensions_used(const kernel_description *kernel, unsigned cut) {
+    unsigned lower = (1U << cut) - 1;
     if (kernel->traits.any_dimension)
         return fail(SPW_ERROR_ARGUMENT, "its source does not show which dimensions it uses");
     if (kernel->traits.dimensions >> (cut + 1))
@@ -80,7 +80,7 @@ static spw_status check_dimensions_used(const kernel_description *kernel) {
 /* An output that was made to measure only repeats the range of an earlier launch, so it counts only
  * if no other array tells. */
 static spw_status agree_on_range(const call *call, bool with_made, grid *result) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     const clause *first = NULL;
     for (size_t i = 0; i < declared->count; i++) {
         const clause *each = &declared->clauses[i];
@@ -110,7 +110,7 @@ static spw_status take_range(const call *call, grid *self) {
     if (options->dimensions == 0) {
         self->dimensions = self->cut + 1;
         /* In any doubt the caller is asked, since a guess could leave work undone in silence. */
-        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel))
+        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel, self->cut))
             return fail(SPW_ERROR_ARGUMENT,
                         "cannot tell how many work-items %s needs: %s; give the range with %s",
                         call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
@@ -174,7 +174,7 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
                 SPW_ERROR_ARGUMENT,
                 "%s uses %s, so its result may depend on the group's size; give that with %s",
                 kernel->name, kernel->traits.group_word, setting_name(SETTING_LOCAL));
-        if (kernel->access.uses_group_index)
+        if (call->access->uses_group_index)
             return fail(SPW_ERROR_ARGUMENT,
                         "the declaration of %s uses a group's index; give the group's size with %s",
                         kernel->name, setting_name(SETTING_LOCAL));
@@ -234,8 +234,7 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
 }
 
 spw_status grid_choose(const call *call, const device_facts *device, grid *result) {
-    *result =
-        (grid){.cut = call->kernel->access.dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
+    *result = (grid){.cut = call->access->dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
     spw_status status = take_range(call, result);
     if (!status)
         status = take_group(call, device, result);

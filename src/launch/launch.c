@@ -110,7 +110,7 @@ static bool has_conflict(launch view, const use *use) {
 /* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
 static spw_status add_use(launch_builder *self, const clause *opening) {
     const call *call = &self->call;
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     use *added = &self->launch->uses[self->launch->use_count++];
     placement *array = call->arrays[opening->parameter];
     *added = (use){.array = array,
@@ -209,7 +209,7 @@ static spw_status run_plainly(launch_builder *self) {
 
 static spw_status add_uses(launch_builder *self) {
     launch *launch = self->launch;
-    const access_model *declared = &self->call.kernel->access;
+    const access_model *declared = self->call.access;
     spw_status status = extent_init(&launch->extent, &self->call, self->items);
     if (status)
         return status;
@@ -237,7 +237,7 @@ static spw_status add_uses(launch_builder *self) {
 
 spw_status launch_init(launch *self, const call *call, const grid *grid) {
     const kernel_description *kernel = call->kernel;
-    const access_model *declared = &kernel->access;
+    const access_model *declared = call->access;
     size_t parameters = kernel->parameter_count;
     *self = (launch){.name = kernel->name,
                      .grid = *grid,

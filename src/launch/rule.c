@@ -122,7 +122,7 @@ spw_status rule_count_served(const rule *self, const call *call, items items, ui
 spw_status rule_refuse_length(const rule *self, const call *call, items items, uint64_t served) {
     const clause *clause = self->clause;
     const spw_parameter *parameter = call_parameter(call, clause);
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     set_message("%s is too short: it has %" PRIu64 " elements, but %s needs %" PRIu64
                 " for %" PRIu64 " work-items; bind a longer array, or check %s and the arguments",
                 parameter->name, call->arrays[clause->parameter]->bytes / parameter->element_bytes,

@@ -93,7 +93,7 @@ static bool contradicts(const layout *array, uint64_t length, uint64_t stride, b
 
 /* The length of the innermost bracket that the array's shape contradicts, or 0. */
 static uint64_t find_false_length(const call *call, const clause *clause) {
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     const layout *array = call->layouts[clause->parameter];
     uint64_t stride = call_parameter(call, clause)->element_bytes;
     row_shape row;

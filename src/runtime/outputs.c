@@ -13,7 +13,7 @@ typedef struct coverage {
 
 static spw_status count_rows(const bound_call *bound, const clause *clause, uint64_t *rows) {
     const call *call = &bound->call;
-    const access_model *declared = &call->kernel->access;
+    const access_model *declared = call->access;
     items items = items_of(&bound->grid);
     *rows = 0;
     if (items.real == 0)

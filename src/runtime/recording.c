@@ -125,6 +125,7 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
                             const engine_argument *arguments) {
     const kernel_description *description = &kernel->description;
     self->call = (call){.kernel = description,
+                        .access = &description->access,
                         .values = self->values,
                         .arrays = self->arrays,
                         .options = &self->options,

@@ -214,7 +214,7 @@ static void destroy(void *state) {
 
 spw_status generated_describe(generated_kernel *self, const compiler *compiler,
                               const device_facts *target, kernel_description *result) {
-    static const program_hooks hooks = {build, destroy};
+    static const program_hooks hooks = {build, .destroy = destroy};
     generated_code *code =
         self->functions.failed || self->body.failed ? NULL : malloc(sizeof *code);
     if (!code) {

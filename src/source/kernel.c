@@ -248,7 +248,7 @@ static void note_unused_defines(const source_kernel *self, const spw_kernel_opti
 spw_status source_describe(compiler compiler, const char *path, const char *name,
                            const spw_kernel_options *options, const notes *notes,
                            kernel_description *result) {
-    static const program_hooks hooks = {build, destroy};
+    static const program_hooks hooks = {build, .destroy = destroy};
     source_kernel *self = create(compiler, name, options->access);
     *result = (kernel_description){.hooks = &hooks, .code = self};
     spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();

@@ -38,8 +38,8 @@ MUST_CHECK spw_status check_sample(sample *sample, bool made_up, bool briefly, f
 /* A declaration that is amended finding by finding, so that what is suggested has been tested. A
  * proposal points into itself, so it must not be moved. */
 typedef struct proposal {
-    call call;                 /* the original call, but with the amended description */
-    kernel_description kernel; /* shares everything with the original except the clauses */
+    call call;           /* the original call, but with the amended model */
+    access_model access; /* its clauses share all with the original's except their bounds */
     const access_model *original;
     unsigned *widenings; /* by clause: how often its range has grown */
     bool tried_wrap;

@@ -25,11 +25,11 @@ static spw_status copy_with_offset(const expression *formula, expression *copy) 
 }
 
 spw_status proposal_init(proposal *self, const call *call) {
-    const access_model *original = &call->kernel->access;
-    *self = (proposal){*call, *call->kernel, original,
+    const access_model *original = call->access;
+    *self = (proposal){*call, *original, original,
                        .widenings = calloc(original->count + 1, sizeof(unsigned))};
-    self->call.kernel = &self->kernel;
-    access_model *own = &self->kernel.access;
+    self->call.access = &self->access;
+    access_model *own = &self->access;
     own->count = 0;
     own->clauses = calloc(original->count + 1, sizeof(clause));
     spw_status status = own->clauses && self->widenings ? SPW_OK : fail_no_memory();
@@ -47,7 +47,7 @@ spw_status proposal_init(proposal *self, const call *call) {
 }
 
 void proposal_finish(proposal *self) {
-    access_model *own = &self->kernel.access;
+    access_model *own = &self->access;
     for (size_t i = 0; i < own->count; i++) {
         expression_free(&own->clauses[i].low);
         expression_free(&own->clauses[i].high);
@@ -63,11 +63,11 @@ static bool is_about(const proposal *self, const clause *clause, const finding *
 /* The array's clause that writes if the finding is a write, or that only reads if it is a read.
  * Failing that, the array's first clause. */
 static clause *clause_for(const proposal *self, const finding *found) {
-    const access_model *own = &self->kernel.access;
+    const access_model *own = &self->access;
     clause *first = NULL;
     for (clause *each = own->clauses; each < own->clauses + own->count; each++) {
         if (!is_about(self, each, found) ||
-            (found->writes && self->kernel.parameters[each->parameter].is_const))
+            (found->writes && self->call.kernel->parameters[each->parameter].is_const))
             continue;
         if ((each->mode != ACCESS_READ) == found->writes)
             return each;
@@ -83,7 +83,7 @@ static void drop_extent(access_model *own) {
 }
 
 static void widen(proposal *self, clause *clause, const finding *found) {
-    access_model *own = &self->kernel.access;
+    access_model *own = &self->access;
     unsigned *widenings = &self->widenings[clause - own->clauses];
     uint64_t *added = found->side == SIDE_BEFORE ? &clause->rows_before : &clause->rows_after;
     uint64_t rows = *added += found->rows;
@@ -102,7 +102,7 @@ static void widen(proposal *self, clause *clause, const finding *found) {
 }
 
 bool proposal_amend(proposal *self, const finding *found) {
-    access_model *own = &self->kernel.access;
+    access_model *own = &self->access;
     switch (found->kind) {
     case FOUND_STRAY:
     case FOUND_WRAP:

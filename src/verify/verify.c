@@ -44,7 +44,7 @@ static void choose_samples(declaration_test *self, uint64_t most_groups) {
     bool fills = false;
     for (size_t i = 0; i < self->launch.use_count; i++)
         fills |= self->launch.uses[i].filler != NULL;
-    if (all == 1 || (fills && !self->call->kernel->access.has_index))
+    if (all == 1 || (fills && !self->call->access->has_index))
         middle = size = all;
     const span wanted[] = {
         {middle - size, middle}, {middle, middle + size}, {0, size}, {all - size, all}};
@@ -118,9 +118,9 @@ static const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-static void word_finding(const finding *found, const kernel_description *kernel, text *out) {
+static void word_finding(const finding *found, const call *call, text *out) {
     const char *name =
-        found->use ? found->use->name : kernel->parameters[kernel->access.extent].info.name;
+        found->use ? found->use->name : call->kernel->parameters[call->access->extent].info.name;
     const char *verb = found->writes ? "writes" : "reads";
     static const char *const places[][2] = {
         [FOUND_STRAY] = {"before the declared range", "after the declared range"},
@@ -199,7 +199,7 @@ static void add_finding(verification *self, const declaration_test *test, spw_st
         text_printf(out, "it faulted, most likely far outside a declared range: %s",
                     current_message());
     else
-        word_finding(&test->found, test->call->kernel, out);
+        word_finding(&test->found, test->call, out);
     self->finding_count++;
 }
 
@@ -233,7 +233,7 @@ static spw_status reject(verification *self, const proposal *proposal, const cha
         text_printf(out, self->is_tested ? "this passes: "
                                          : "try this, which could not be tested here: ");
         text declaration = {0};
-        access_print(&proposal->kernel.access, proposal->kernel.parameters, &declaration);
+        access_print(&proposal->access, proposal->call.kernel->parameters, &declaration);
         setting_with_value(SETTING_ACCESS, text_string(&declaration), true, out);
         out->failed |= declaration.failed;
         text_free(&declaration);

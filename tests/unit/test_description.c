@@ -62,7 +62,8 @@ TEST(a_launch_is_checked_against_the_access_model) {
     describe_blur(&kernel);
     placement in = {.bytes = ITEMS * sizeof(float)}, out = in;
     const spw_launch_options options = {.local = {GROUP}};
-    const call call = {&kernel, (int64_t[2]){0}, (placement *[]){&in, &out}, .options = &options};
+    const call call = {&kernel, &kernel.access, (int64_t[2]){0}, (placement *[]){&in, &out},
+                       .options = &options};
     grid grid;
     launch launch;
     assert_ok(grid_choose(&call, &first.facts, &grid));

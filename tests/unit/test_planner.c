@@ -247,7 +247,8 @@ TEST(only_32_bit_devices_refuse_ids_past_two_to_the_32) {
         }
         kernel.facts.max_group_size = devices[d].max_group_size;
         grid grid;
-        spw_status status = grid_choose(&(call){&kernel, .options = &options}, &facts, &grid);
+        spw_status status =
+            grid_choose(&(call){&kernel, &kernel.access, .options = &options}, &facts, &grid);
         assert_int_equal(status, devices[d].address_bits == 32 ? SPW_ERROR_ARGUMENT : SPW_OK);
         refusals += status != SPW_OK;
     }
