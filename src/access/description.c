@@ -8,7 +8,7 @@
 
 typedef struct device_programs {
     device *device;
-    program by_guard[8]; /* a handle is NULL until its program is needed */
+    program built[3][8]; /* by cut and guard; a handle is NULL until its program is needed */
     struct device_programs *next;
 } device_programs;
 
@@ -49,7 +49,7 @@ spw_status description_complete(kernel_description *self, device *device) {
     self->device = device;
     spw_status status = description_add_implied(self);
     if (!status)
-        status = description_program(self, device, 0, &unguarded);
+        status = description_program(self, device, self->access.dimension, 0, &unguarded);
     if (!status)
         self->facts = unguarded->facts;
     return status;
@@ -57,9 +57,10 @@ spw_status description_complete(kernel_description *self, device *device) {
 
 void description_finish(kernel_description *self) {
     for (device_programs *each = self->programs, *next; each; each = next) {
-        for (size_t i = 0; i < COUNT_OF(each->by_guard); i++)
-            if (each->by_guard[i].handle)
-                each->device->hooks->unload(each->device, each->by_guard[i].handle);
+        for (size_t cut = 0; cut < COUNT_OF(each->built); cut++)
+            for (size_t guarded = 0; guarded < COUNT_OF(each->built[cut]); guarded++)
+                if (each->built[cut][guarded].handle)
+                    each->device->hooks->unload(each->device, each->built[cut][guarded].handle);
         next = each->next;
         free(each);
     }
@@ -75,8 +76,8 @@ void description_finish(kernel_description *self) {
     *self = (kernel_description){0};
 }
 
-spw_status description_program(kernel_description *self, device *device, unsigned guarded,
-                               const program **result) {
+spw_status description_program(kernel_description *self, device *device, unsigned cut,
+                               unsigned guarded, const program **result) {
     device_programs **link = &self->programs;
     while (*link && (*link)->device != device)
         link = &(*link)->next;
@@ -85,8 +86,9 @@ spw_status description_program(kernel_description *self, device *device, unsigne
             return fail_no_memory();
         (*link)->device = device;
     }
-    program *wanted = &(*link)->by_guard[guarded];
-    spw_status status = wanted->handle ? SPW_OK : self->hooks->build(self, device, guarded, wanted);
+    program *wanted = &(*link)->built[cut][guarded];
+    spw_status status =
+        wanted->handle ? SPW_OK : self->hooks->build(self, device, cut, guarded, wanted);
     if (!status)
         *result = wanted;
     return status;

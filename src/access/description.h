@@ -56,10 +56,10 @@ typedef struct kernel_ptx {
 typedef struct kernel_description kernel_description;
 
 typedef struct program_hooks {
-    /* Makes a program on any device of the kernel's language. `guarded` is as in a grid. It fails
-     * if the code means something else on that device than the description says. */
-    spw_status (*build)(const kernel_description *kernel, device *device, unsigned guarded,
-                        program *result);
+    /* Makes a program on any device of the kernel's language. `cut` and `guarded` are as in a
+     * grid. It fails if the code means something else on that device than the description says. */
+    spw_status (*build)(const kernel_description *kernel, device *device, unsigned cut,
+                        unsigned guarded, program *result);
     /* Optional. Fills the empty `result`, whose texts the caller frees, failed or not. If no PTX is
      * to be had, it is SPW_ERROR_SOURCE, and the message says why and what to install. */
     spw_status (*compile_ptx)(const kernel_description *kernel, kernel_ptx *result);
@@ -87,13 +87,13 @@ struct kernel_description {
 MUST_CHECK spw_status description_add_parameter(kernel_description *self, const parameter *added);
 /* Declares the arrays that no clause mentions as whole, and sets each one's `written` and `cut`. */
 MUST_CHECK spw_status description_add_implied(kernel_description *self);
-/* Calls description_add_implied, and builds the unguarded program on the device. */
+/* Calls description_add_implied, and builds the unguarded program for the access model's cut. */
 MUST_CHECK spw_status description_complete(kernel_description *self, device *device);
 /* It accepts a half-built description. The devices of its programs must still be open. */
 void description_finish(kernel_description *self);
 
 /* Builds the program at the first request, and keeps it as long as the description lives. */
-MUST_CHECK spw_status description_program(kernel_description *self, device *device,
+MUST_CHECK spw_status description_program(kernel_description *self, device *device, unsigned cut,
                                           unsigned guarded, const program **result);
 
 /* The index of the parameter with this name, or `parameter_count`. */

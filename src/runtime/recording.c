@@ -200,9 +200,12 @@ static spw_status choose_program(const bound_call *call, const program **result)
         if (call->arguments[i].array)
             status = check_array(call->arguments[i].array, &kernel->parameters[i]);
     }
+    /* An empty launch runs nothing, so the program that was built at loading will do. */
+    bool is_empty = grid_is_empty(&call->grid);
     if (!status)
         status = description_program(kernel, kernel->device,
-                                     grid_is_empty(&call->grid) ? 0 : call->grid.guarded, result);
+                                     is_empty ? kernel->access.dimension : call->grid.cut,
+                                     is_empty ? 0 : call->grid.guarded, result);
     return status ? status
                   : grid_check_program(&call->grid, &call->kernel->context->device->facts,
                                        &(*result)->facts, local_bytes);

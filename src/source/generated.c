@@ -154,13 +154,12 @@ static const char cuda_prelude[] = CUDA_TILE_TYPE
 /* These choices never change a result. On a CPU, unrolling only makes compiling slow, and drivers
  * other than PoCL vectorise across work-items by themselves. */
 static void write_prelude(const kernel_description *kernel, const spw_device_info *device,
-                          text *out) {
+                          unsigned cut, text *out) {
     bool is_cpu = device->type == SPW_DEVICE_CPU, is_cuda = kernel->language == LANGUAGE_CUDA;
     text_printf(out,
                 "#define CUT %u\n#define SPW_SERIAL %d\n"
                 "#define EACH(k, count) %sfor (long k = 0; k < (count); k++)\n",
-                kernel->access.dimension, is_cpu && device_is_pocl(device),
-                is_cpu ? "" : "_Pragma(\"unroll\") ");
+                cut, is_cpu && device_is_pocl(device), is_cpu ? "" : "_Pragma(\"unroll\") ");
     if (!is_cuda && device->doubles)
         text_printf(out, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
     text_printf(out, "%s", is_cuda ? cuda_prelude : opencl_prelude);
@@ -188,8 +187,8 @@ static void write_head(const kernel_description *kernel, text *out) {
 }
 
 /* A kernel that uses groups is never guarded. */
-static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
-                        program *result) {
+static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
+                        unsigned guarded, program *result) {
     (void)guarded;
     const generated_code *code = kernel->code;
     const device_facts *target = device == kernel->device ? code->target : &device->facts;
@@ -198,7 +197,7 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     translation whole = {.request = {.path = is_cuda ? "expression.cu" : "expression.cl",
                                      .flags = is_cuda ? "--fmad=false" : "-w",
                                      .entry = kernel->name}};
-    write_prelude(kernel, &target->info, &whole.code);
+    write_prelude(kernel, &target->info, cut, &whole.code);
     text_printf(&whole.code, "%s", text_string(&code->functions));
     write_head(kernel, &whole.code);
     text_printf(&whole.code, "%s}\n", text_string(&code->body));

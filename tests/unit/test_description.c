@@ -12,9 +12,10 @@ enum {
 
 static unsigned builds, unloads;
 
-static spw_status build(const kernel_description *kernel, device *device, unsigned guarded,
-                        program *result) {
+static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
+                        unsigned guarded, program *result) {
     (void)kernel;
+    (void)cut;
     (void)guarded;
     builds++;
     *result = (program){(device_program *)device, {.max_group_size = GROUP}};
@@ -80,18 +81,18 @@ TEST(a_launch_is_checked_against_the_access_model) {
     description_finish(&kernel);
 }
 
-TEST(a_program_is_built_once_for_each_device_and_guard) {
+TEST(a_program_is_built_once_for_each_device_cut_and_guard) {
     builds = unloads = 0;
     kernel_description kernel;
     describe_blur(&kernel);
     device second = first;
     const program *program;
-    for (unsigned i = 0; i < 8; i++) {
+    for (unsigned i = 0; i < 24; i++) {
         device *asked = i & 1 ? &second : &first;
-        assert_ok(description_program(&kernel, asked, i & 2, &program));
+        assert_ok(description_program(&kernel, asked, i % 3, i & 2, &program));
         assert_ptr_equal(program->handle, asked);
     }
     description_finish(&kernel);
-    assert_int_equal(builds, 4);
-    assert_int_equal(unloads, 4);
+    assert_int_equal(builds, 12);
+    assert_int_equal(unloads, 12);
 }

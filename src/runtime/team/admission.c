@@ -39,7 +39,8 @@ static void programs_build(spw_kernel *kernel) {
         const program *unguarded;
         if (!member_is_working(member))
             continue;
-        if (description_program(&kernel->description, member->device, 0, &unguarded))
+        if (description_program(&kernel->description, member->device,
+                                kernel->description.access.dimension, 0, &unguarded))
             leave_out(kernel, member);
         else
             kernel->on_team->has_program[member->index] = true;
@@ -84,8 +85,8 @@ device_program *member_program(member *member, const launch *launch) {
     const program *program;
     if (!kernel->on_team->has_program[member->index])
         return NULL;
-    if (!description_program(&kernel->description, member->device, launch->grid.guarded,
-                             &program) &&
+    if (!description_program(&kernel->description, member->device, launch->grid.cut,
+                             launch->grid.guarded, &program) &&
         !check_launch(member, launch, &program->facts))
         return program->handle;
     leave_out(kernel, member);
