@@ -44,6 +44,9 @@ typedef struct index_hazards {
 typedef struct program {
     device_program *handle;
     program_facts facts;
+    /* The code may not be the same as on the description's own device, as when an #if tests the
+     * device. What the analysis has found then says nothing about this program. */
+    bool differs;
 } program;
 
 /* A kernel as it was written, not rewritten for tiles, compiled to PTX for the analysis. */

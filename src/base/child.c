@@ -6,27 +6,43 @@
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/files.h"
+#include "base/sizes.h"
 #include "base/system.h"
 
 enum {
+    CHILD_DESCRIPTORS = ANSWER_DESCRIPTOR + 1,
     POLL_MILLISECONDS = 10,
     /* A process that hangs inside a kernel module outlives even SIGKILL. */
     SECONDS_TO_DIE = 2
 };
 
-static int spawn(const char *const *words, int answers, pid_t *child) {
+/* The child's descriptor i becomes `given[i]`, or /dev/null if that is -1. A process that has
+ * closed its own standard descriptors may have their numbers in `given`, so all are first moved
+ * aside. */
+static int spawn(const char *const *words, const int given[CHILD_DESCRIPTORS], pid_t *child) {
     posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
+    int error = posix_spawn_file_actions_init(&actions), moved[CHILD_DESCRIPTORS];
     if (error)
         return error;
-    error = posix_spawn_file_actions_adddup2(&actions, answers, ANSWER_DESCRIPTOR);
-    for (int standard = 0; !error && standard <= STDERR_FILENO; standard++)
-        error = posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR, 0);
+    for (int i = 0; i < CHILD_DESCRIPTORS; i++) {
+        moved[i] = given[i] < 0 ? -1 : fcntl(given[i], F_DUPFD_CLOEXEC, CHILD_DESCRIPTORS);
+        if (!error)
+            error = given[i] < 0
+                        ? posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0)
+                    : moved[i] < 0 ? errno
+                                   : posix_spawn_file_actions_adddup2(&actions, moved[i], i);
+    }
     if (!error)
         error = posix_spawn(child, words[0], &actions, NULL, (char *const *)words, environ);
+    for (int i = 0; i < CHILD_DESCRIPTORS; i++)
+        if (moved[i] >= 0)
+            (void)close(moved[i]);
     (void)posix_spawn_file_actions_destroy(&actions);
     return error;
 }
@@ -35,7 +51,8 @@ static void take_answers(int pipe_end, text *answers) {
     char bytes[4096];
     struct pollfd waiting = {pipe_end, POLLIN, 0};
     ssize_t length;
-    while (poll(&waiting, 1, 0) > 0 && (length = read(pipe_end, bytes, sizeof bytes)) > 0)
+    while (pipe_end >= 0 && poll(&waiting, 1, 0) > 0 &&
+           (length = read(pipe_end, bytes, sizeof bytes)) > 0)
         text_append(answers, bytes, (size_t)length);
 }
 
@@ -52,20 +69,67 @@ static bool wait_for(pid_t child, int pipe_end, double seconds, text *answers, i
     }
 }
 
+/* Waits for the child, and kills it after `seconds`. Without a pipe, `pipe_end` is -1. */
+static child_end see_out(pid_t child, int pipe_end, double seconds, text *answers) {
+    int status = 0;
+    bool timed_out = !wait_for(child, pipe_end, seconds, answers, &status);
+    if (timed_out && kill(child, SIGKILL) == 0)
+        (void)wait_for(child, pipe_end, SECONDS_TO_DIE, answers, &status);
+    return (child_end){timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+                       WIFEXITED(status) ? WEXITSTATUS(status) : 0};
+}
+
 spw_status child_run(const char *const *words, double seconds, text *answers, child_end *end) {
-    int ends[2], status = 0;
+    int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail(SPW_ERROR_FILE, "cannot make a pipe: %s", strerror(errno));
     pid_t child = 0;
-    int error = spawn(words, ends[1], &child);
+    int error = spawn(words, (int[]){-1, -1, -1, ends[1]}, &child);
     (void)close(ends[1]);
-    bool timed_out = !error && !wait_for(child, ends[0], seconds, answers, &status);
-    if (timed_out && kill(child, SIGKILL) == 0)
-        (void)wait_for(child, ends[0], SECONDS_TO_DIE, answers, &status);
+    if (!error)
+        *end = see_out(child, ends[0], seconds, answers);
     (void)close(ends[0]);
     if (error)
         return fail(SPW_ERROR_FILE, "cannot start %s: %s; build or install Spillway again",
                     words[0], strerror(error));
-    *end = (child_end){timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
     return text_status(answers);
+}
+
+static spw_status read_back(const file *written, text *contents) {
+    struct stat facts;
+    if (fstat(written->descriptor, &facts) != 0)
+        return fail_with_errno("read", written->name);
+    uint64_t bytes = (uint64_t)facts.st_size;
+    if (bytes > GIB)
+        return fail(SPW_ERROR_FILE, "%s is larger than %s", written->name, sized(GIB).text);
+    char *room = text_extend(contents, bytes);
+    return room ? file_read(written, 0, room, bytes) : fail_no_memory();
+}
+
+/* Files in memory take the place of pipes, so neither side can block the other or get SIGPIPE. */
+spw_status child_filter(const char *const *words, double seconds, const char *input, text *output,
+                        text *log, child_end *end) {
+    static const char *const names[] = {"a child's input", "a child's output", "a child's log"};
+    file streams[COUNT_OF(names)] = {{0}};
+    int given[CHILD_DESCRIPTORS] = {[ANSWER_DESCRIPTOR] = -1};
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < COUNT_OF(streams); i++) {
+        given[i] = memfd_create("spillway", MFD_CLOEXEC);
+        status = file_adopt(given[i], "create", names[i], &streams[i]);
+    }
+    if (!status)
+        status = file_write(&streams[STDIN_FILENO], 0, input, strlen(input));
+    pid_t child = 0;
+    int error = status ? 0 : spawn(words, given, &child);
+    if (error)
+        status = fail(SPW_ERROR_FILE, "cannot start %s: %s", words[0], strerror(error));
+    if (!status) {
+        *end = see_out(child, -1, seconds, NULL);
+        status = read_back(&streams[STDOUT_FILENO], output);
+    }
+    if (!status)
+        status = read_back(&streams[STDERR_FILENO], log);
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        file_close(&streams[i]);
+    return status;
 }

@@ -32,6 +32,9 @@ typedef struct vendor_library {
 /* Loads the library at the first call from any thread. Later calls repeat that call's outcome. */
 MUST_CHECK spw_status vendor_library_load(vendor_library *self);
 
+/* Appends those of the `flags` that are not `unwanted`, each behind a space. */
+void copy_flags_except(const char *flags, const char *unwanted, text *out);
+
 /* For a failure after a command was queued. The work may be half done by then, so even a lack of
  * memory is a fault of the device. */
 static inline spw_status late_failure(spw_status status) {

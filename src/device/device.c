@@ -88,6 +88,17 @@ spw_status vendor_library_load(vendor_library *self) {
     return failure_repeat(&self->outcome);
 }
 
+void copy_flags_except(const char *flags, const char *unwanted, text *out) {
+    for (substring flag = {0}; next_word(flags, ' ', &flag);) {
+        bool is_wanted = flag.length > 0;
+        for (substring word = {0}; is_wanted && next_word(unwanted, ' ', &word);)
+            is_wanted =
+                word.length != flag.length || memcmp(word.start, flag.start, flag.length) != 0;
+        if (is_wanted)
+            text_printf(out, " %.*s", (int)flag.length, flag.start);
+    }
+}
+
 spw_trace_event command_event(const command *command) {
     static const spw_activity activities[] = {
         [COMMAND_UPLOAD] = SPW_ACTIVITY_UPLOAD, [COMMAND_DOWNLOAD] = SPW_ACTIVITY_DOWNLOAD,

@@ -48,7 +48,9 @@ typedef struct device_facts {
     uint32_t vendor;        /* the maker's PCI id */
     unsigned char card[16]; /* identifies a GPU across its drivers; all 0 if unknown */
     bool keeps_denormals;   /* in single precision */
-    bool cannot_pin;        /* the `pin` hook always fails */
+    bool is_big_endian;
+    bool gives_ptx;  /* the `compile_ptx` hook is worth calling */
+    bool cannot_pin; /* the `pin` hook always fails */
     /* A copy that starts within a pin must end within that pin, whoever in the process makes it. */
     bool pins_confine_copies;
 } device_facts;
@@ -251,6 +253,11 @@ struct backend {
     spw_status (*compile)(device *self, const compile_request *request, text *binary);
     /* Compiles the request, and appends the bytes of CONSTANT_DATA, an array of char or long. */
     spw_status (*read_data)(device *self, const compile_request *request, text *data);
+    /* Needed only where the facts say `gives_ptx`. Compiles the request to PTX whose line
+     * information follows the source's #line directives. `symbols` gets those of the entry and of
+     * the variables, with spaces between. Both texts start empty, and stay so on failure. */
+    spw_status (*compile_ptx)(device *self, const compile_request *request, text *symbols,
+                              text *ptx);
     spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
                        device_program **program);
     void (*unload)(device *self, device_program *program);

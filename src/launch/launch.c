@@ -251,6 +251,8 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
         return fail_no_memory();
+    for (size_t i = 0; i < declared->count; i++)
+        self->inferred |= declared->clauses[i].evidence == EVIDENCE_INFERRED;
     launch_builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
     builder.call.values = memcpy(self->values, call->values, parameters * sizeof *self->values);
     if (call->tables)

@@ -54,6 +54,7 @@ typedef struct launch {
     bool generated; /* the library wrote its kernel, so the user cannot change groups or ranges */
     bool uncut;     /* its extent had to be given up, so every array is whole */
     bool irregular; /* some bound is not linear, so samples of its groups say little */
+    bool inferred;  /* some clause is inferred, and holds only for the code that was analysed */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
     /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
      * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,

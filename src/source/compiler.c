@@ -19,12 +19,8 @@ static text make_key(const compiler *self, const translation *translation, const
     return key;
 }
 
-/* Calls a hook of the device that compiles. */
-static spw_status compile(const compiler *self, const translation *translation, bool for_data,
-                          text *output) {
+static compile_request request_for(const translation *translation) {
     static const char *const none[] = {NULL};
-    if (translation->code.failed)
-        return fail_no_memory();
     compile_request request = translation->request;
     request.source = text_string(&translation->code);
     request.variables = translation->variables;
@@ -32,6 +28,15 @@ static spw_status compile(const compiler *self, const translation *translation, 
                     strstr(request.source, "__has_include");
     if (!searches || !request.include_dirs)
         request.include_dirs = none;
+    return request;
+}
+
+/* Calls a hook of the device that compiles. */
+static spw_status compile(const compiler *self, const translation *translation, bool for_data,
+                          text *output) {
+    if (translation->code.failed)
+        return fail_no_memory();
+    const compile_request request = request_for(translation);
     return for_data ? self->device->hooks->read_data(self->device, &request, output)
                     : self->device->hooks->compile(self->device, &request, output);
 }
@@ -86,6 +91,87 @@ spw_status compiler_build(const compiler *self, const char *name, translation *t
 
 spw_status compiler_read_data(const compiler *self, const translation *translation, text *data) {
     return obtain(self, translation, data, NULL);
+}
+
+/* Whether a `.file` directive names the main source, to whose relative path a compiler has added a
+ * folder. A header of the same name has its whole path in the source's #line directives. */
+static bool names_main_file(const compile_request *request, substring line) {
+    size_t length = strlen(request->path);
+    const char *close = memrchr(line.start, '"', line.length);
+    const char *open = close ? memrchr(line.start, '"', (size_t)(close - line.start)) : NULL;
+    if (!open || (size_t)(close - open) <= length || request->path[0] == '/' ||
+        strpbrk(request->path, "\"\\") || memcmp(close - length, request->path, length) != 0)
+        return false;
+    const char *before = close - length - 1;
+    if (before == open)
+        return memmem(line.start, line.length, "\".\"", 3) != NULL;
+    return *before == '/' &&
+           !memmem(request->source, strlen(request->source), open, (size_t)(close - open) + 1);
+}
+
+/* Cached PTX serves runs in other folders too, so the source keeps the path that the user gave. */
+static void append_with_own_path(const compile_request *request, const char *ptx, text *out) {
+    static const char directive[] = "\t.file\t";
+    for (const char *found; (found = strstr(ptx, directive)) != NULL;) {
+        const substring line = {found, strcspn(found, "\n")};
+        bool is_main = names_main_file(request, line);
+        text_append(out, ptx,
+                    (size_t)(found - ptx) + (is_main ? strcspn(found, "\"") : line.length));
+        if (is_main)
+            text_printf(out, "\"%s\"", request->path);
+        ptx = found + line.length;
+    }
+    text_append(out, ptx, strlen(ptx));
+}
+
+/* The entry is a line of symbols and then the PTX, or an empty line and then why there is none. */
+static spw_status make_ptx_entry(const compiler *self, const clang *clang,
+                                 const translation *translation, text *entry) {
+    const compile_request request = request_for(translation);
+    device *device = self->device;
+    text symbols = {0}, ptx = {0};
+    spw_status status = clang ? clang_compile(clang, &device->facts, &request, &ptx)
+                              : device->hooks->compile_ptx(device, &request, &symbols, &ptx);
+    if (status == SPW_ERROR_SOURCE) {
+        text_printf(entry, "\n%s", current_message());
+    } else if (!status) {
+        text_printf(entry, "%s\n", clang ? request.entry : text_string(&symbols));
+        append_with_own_path(&request, text_string(&ptx), entry);
+    }
+    text_free(&symbols);
+    text_free(&ptx);
+    return status && status != SPW_ERROR_SOURCE ? status : text_status(entry);
+}
+
+static spw_status read_ptx_entry(const char *entry, kernel_ptx *result) {
+    size_t length = strcspn(entry, "\n");
+    const char *rest = entry + length + (entry[length] != '\0');
+    if (length == 0)
+        return fail(SPW_ERROR_SOURCE, "%s", rest);
+    text_append(&result->symbols, entry, length);
+    text_append(&result->code, rest, strlen(rest));
+    return result->symbols.failed ? fail_no_memory() : text_status(&result->code);
+}
+
+spw_status compiler_make_ptx(const compiler *self, const clang *clang,
+                             const translation *translation, kernel_ptx *result) {
+    if (translation->code.failed)
+        return fail_no_memory();
+    text key = make_key(self, translation, clang ? clang->identity : "ptx"), entry = {0};
+    spw_status status = SPW_OK;
+    bool is_missing = !cache_find(&key, &entry);
+    int lock = is_missing ? cache_lock(&key) : -1;
+    if (is_missing && !cache_find(&key, &entry)) {
+        status = make_ptx_entry(self, clang, translation, &entry);
+        if (!status)
+            cache_keep(&key, &entry);
+    }
+    cache_unlock(lock);
+    if (!status)
+        status = read_ptx_entry(text_string(&entry), result);
+    text_free(&key);
+    text_free(&entry);
+    return status;
 }
 
 spw_status compiler_check(const compiler *self, const source *source, const outline *outline) {

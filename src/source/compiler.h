@@ -2,6 +2,7 @@
 #ifndef SPW_SOURCE_COMPILER_H
 #define SPW_SOURCE_COMPILER_H
 
+#include "source/clang.h"
 #include "source/rewrite.h"
 
 typedef struct compiler {
@@ -12,6 +13,11 @@ typedef struct compiler {
 /* Builds a program for tiles of the kernel with this name, and frees the translation's code. */
 MUST_CHECK spw_status compiler_build(const compiler *self, const char *name,
                                      translation *translation, program *result);
+
+/* Fills the empty `result` through the device's `compile_ptx` hook or, unless it is NULL, through
+ * `clang`. A refusal is cached like a result, and neither is counted in the report. */
+MUST_CHECK spw_status compiler_make_ptx(const compiler *self, const clang *clang,
+                                        const translation *translation, kernel_ptx *result);
 
 /* Fails with the compiler's log if the source does not compile as it was written. CUDA source is
  * checked only if its outline exists, since its host code must be left out. */

@@ -5,7 +5,9 @@
 
 #include "access/parser.h"
 #include "base/settings.h"
+#include "source/portable.h"
 #include "source/steps.h"
+#include "source/to_ptx.h"
 
 /* If the source does not compile as it was written, the compiler's log explains more than a failure
  * that followed from the same fault. */
@@ -179,10 +181,19 @@ static source_kernel *create(compiler compiler, const char *name, const char *ac
 
 static spw_status compile_for_tiles(const kernel_description *kernel, const source_kernel *self,
                                     unsigned cut, unsigned guarded, program *result) {
+    result->differs = self->differs;
     translation tiled = translation_for(&self->source);
     rewrite_for_tiles(&self->outline, &self->signature, cut, guarded, &tiled);
     return prefer_compile_error(self,
                                 compiler_build(&self->compiler, kernel->name, &tiled, result));
+}
+
+static spw_status compare_code(const source_kernel *first, source_kernel *other) {
+    const device_facts *own = &first->compiler.device->facts, *its = &other->compiler.device->facts;
+    bool is_same = false;
+    spw_status status = portable_compare(&first->outline, &other->outline, &is_same);
+    other->differs = !is_same || own->info.address_bits != its->info.address_bits;
+    return status;
 }
 
 static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
@@ -202,6 +213,8 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     if (!status)
         status = description_add_implied(&seen);
     if (!status)
+        status = compare_code(first, self);
+    if (!status)
         status = compile_for_tiles(&seen, self, cut, guarded, result);
     if (!status && (!descriptions_agree(kernel, &seen) ||
                     memcmp(kernel->facts.fixed_local, result->facts.fixed_local,
@@ -217,6 +230,11 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     }
     description_finish(&seen);
     return status;
+}
+
+static spw_status compile_ptx(const kernel_description *kernel, kernel_ptx *result) {
+    const source_kernel *self = kernel->code;
+    return source_to_ptx(&self->compiler, &self->outline, &self->signature, result);
 }
 
 /* ---- Loading */
@@ -248,7 +266,7 @@ static void note_unused_defines(const source_kernel *self, const spw_kernel_opti
 spw_status source_describe(compiler compiler, const char *path, const char *name,
                            const spw_kernel_options *options, const notes *notes,
                            kernel_description *result) {
-    static const program_hooks hooks = {build, .destroy = destroy};
+    static const program_hooks hooks = {build, compile_ptx, destroy};
     source_kernel *self = create(compiler, name, options->access);
     *result = (kernel_description){.hooks = &hooks, .code = self};
     spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();

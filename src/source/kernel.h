@@ -13,6 +13,7 @@ typedef struct source_kernel {
     signature signature;
     char *name, *access; /* as the caller gave them, or NULL */
     text remark;         /* a note on a comment that looks like the declaration, but is not read */
+    bool differs;        /* as in a program */
     struct source_kernel *next; /* the same source as another device sees it */
 } source_kernel;
 

@@ -312,3 +312,17 @@ const token *outline_next_mention(const outline *self, const token *name, const 
             return at;
     return NULL;
 }
+
+bool outline_is_needed(const outline *self, const token *at) {
+    size_t low = 0, high = self->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (self->entities[middle].first <= at)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const entity *holder =
+        low && at < self->entities[low - 1].end ? &self->entities[low - 1] : NULL;
+    return !outline_is_set_aside(self, at) && (!holder || holder->is_needed);
+}

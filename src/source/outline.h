@@ -64,6 +64,9 @@ static inline bool outline_is_set_aside(const outline *self, const token *at) {
     return self->set_aside[at - self->source->code.first];
 }
 
+/* Whether the token may be part of what the kernel needs: see dependencies_mark. */
+bool outline_is_needed(const outline *self, const token *at);
+
 void outline_set_aside(outline *self, const token *first, const token *end);
 
 #endif

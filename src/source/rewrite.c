@@ -6,6 +6,7 @@
 
 #include "source/editor.h"
 #include "source/includes.h"
+#include "source/portable.h"
 
 /* `spw_tile` is a parameter of the kernel where possible, since a parameter costs nothing to pass.
  * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
@@ -81,6 +82,40 @@ void rewrite_for_check(const source *source, const outline *outline, translation
     source_place_directive((source_place){file, file->content.bytes}, out);
     end_prelude(result);
     text_printf(out, "%s\n", file->content.bytes);
+}
+
+/* ---- For the analysis */
+
+static void name_symbols(const signature *kernel, translation *result) {
+    result->request.entry = kernel->entry;
+    for (size_t i = 0; i < kernel->count; i++)
+        if (kernel->parameters[i].variable)
+            result->variables[result->request.variable_count++] = kernel->parameters[i].variable;
+}
+
+void rewrite_as_written(const outline *outline, const signature *kernel, translation *result) {
+    name_symbols(kernel, result);
+    editor editor = begin_source(outline, result);
+    editor_finish(&editor);
+}
+
+/* Stopping at every token makes the editor write each macro use out. Other kernels are left out,
+ * since they may use what only the device has. */
+void rewrite_for_clang(const outline *outline, const signature *kernel, translation *result) {
+    name_symbols(kernel, result);
+    editor editor = begin_source(outline, result);
+    for (const token *at = outline->source->code.first; at->kind; at++) {
+        const token spelling = portable_spelling(at);
+        if (!outline_is_needed(outline, at)) {
+            editor_drop(&editor, at);
+        } else if (spelling.length != at->length) {
+            editor_drop(&editor, at);
+            text_append(editor.out, spelling.text, spelling.length);
+        } else {
+            editor_copy_through(&editor, at);
+        }
+    }
+    editor_finish(&editor);
 }
 
 /* ---- OpenCL's work-item functions. They must answer for the whole launch, so they need the tile's
@@ -374,14 +409,11 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, unsign
         text_printf(editor.out, "%sconst spw_tile_t spw_tile = {}", separator);
     }
     editor_finish(&editor);
-    for (size_t i = 0; i < kernel->count; i++)
-        if (kernel->parameters[i].variable)
-            result->variables[result->request.variable_count++] = kernel->parameters[i].variable;
 }
 
 void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
                        unsigned guarded, translation *result) {
-    result->request.entry = kernel->entry;
+    name_symbols(kernel, result);
     if (outline->source->language == LANGUAGE_OPENCL)
         rewrite_opencl(outline, kernel, cut, guarded, result);
     else

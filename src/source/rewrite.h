@@ -23,6 +23,13 @@ translation translation_for(const source *source);
  * untouched, and for CUDA all the code that the outline does not set aside. */
 void rewrite_for_check(const source *source, const outline *outline, translation *result);
 
+/* The kernel as it was written, for the compiler that preprocessed it. */
+void rewrite_as_written(const outline *outline, const signature *kernel, translation *result);
+
+/* An OpenCL kernel for another compiler: only the code that the kernel needs, with the macros as
+ * the device expanded them. It must have passed portable_check. */
+void rewrite_for_clang(const outline *outline, const signature *kernel, translation *result);
+
 /* The source for tiles, as device_tile describes them: every work-item function answers for the
  * whole launch, and pointers are shifted. `guarded` is the grid's. */
 void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,

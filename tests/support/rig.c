@@ -114,12 +114,20 @@ device echo_device = {
 device silent_device = {
     .hooks = &(backend){.compile = accept_source, .read_data = refuse_data, .load = load}};
 
+static spw_status ptx_with_nvrtc(device *self, const compile_request *request, text *symbols,
+                                 text *ptx) {
+    (void)self;
+    return nvrtc_compile_ptx(&library, request, symbols, ptx);
+}
+
 device *nvrtc_device(int architecture) {
     static const backend hooks = {.language = LANGUAGE_CUDA,
                                   .compile = compile_with_nvrtc,
                                   .read_data = read_with_nvrtc,
+                                  .compile_ptx = ptx_with_nvrtc,
                                   .load = load};
-    static device card = {{.info.type = SPW_DEVICE_GPU, .backend = &hooks}, .hooks = &hooks};
+    static device card = {{.info.type = SPW_DEVICE_GPU, .backend = &hooks, .gives_ptx = true},
+                          .hooks = &hooks};
     if (nvrtc_choose(architecture, 0, &library) != SPW_OK)
         exit(SKIPPED);
     nvrtc_describe(&library, card.compiler, sizeof card.compiler);

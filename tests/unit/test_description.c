@@ -18,7 +18,7 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     (void)cut;
     (void)guarded;
     builds++;
-    *result = (program){(device_program *)device, {.max_group_size = GROUP}};
+    *result = (program){(device_program *)device, .facts = {.max_group_size = GROUP}};
     return SPW_OK;
 }
 

@@ -80,6 +80,7 @@ static spw_status create_device(const device_facts *facts, int architecture, int
         return fail_no_memory();
     *self =
         (cuda_device){{*facts, .hooks = &cuda_backend}, facts->handle.number, .nvrtc = compiler};
+    self->base.facts.gives_ptx = true;
     nvrtc_describe(&compiler, self->base.compiler, sizeof self->base.compiler);
     *made = &self->base;
     return SPW_OK;
@@ -463,6 +464,7 @@ const backend cuda_backend = {
     .unpin = unpin,
     .compile = cuda_compile,
     .read_data = cuda_read_data,
+    .compile_ptx = cuda_compile_ptx,
     .load = cuda_load_program,
     .unload = cuda_unload_program,
     .occupancy = cuda_occupancy,

@@ -334,6 +334,28 @@ spw_status nvrtc_compile(const nvrtc *self, const compile_request *request, text
     return translate(self, request, false, binary);
 }
 
+/* Code for a debugger keeps every variable in memory, which hides the indices from the analysis. */
+spw_status nvrtc_compile_ptx(const nvrtc *self, const compile_request *request, text *symbols,
+                             text *ptx) {
+    text flags = {0}, binary = {0};
+    text_printf(&flags, "-lineinfo");
+    copy_flags_except(request->flags, "-G --device-debug -lineinfo --generate-line-info", &flags);
+    compile_request with_lines = *request;
+    with_lines.flags = text_string(&flags);
+    spw_status status =
+        flags.failed ? fail_no_memory() : translate(self, &with_lines, true, &binary);
+    size_t image_at = cuda_image_offset(strlen(text_string(&binary)));
+    if (!status && (image_at >= binary.length || !strstr(binary.bytes + image_at, ".entry ")))
+        status = fail(SPW_ERROR_SOURCE, "NVRTC gave no PTX");
+    if (!status) {
+        text_printf(symbols, "%s", binary.bytes);
+        text_printf(ptx, "%s", binary.bytes + image_at);
+    }
+    text_free(&flags);
+    text_free(&binary);
+    return !status && (symbols->failed || ptx->failed) ? fail_no_memory() : status;
+}
+
 /* ---- Variables that a kernel uses and nothing defines
  *
  * NVRTC fills such variables with zeros and only warns. It warns of unused ones too, so a second

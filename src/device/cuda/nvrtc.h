@@ -67,6 +67,8 @@ static inline size_t cuda_image_offset(size_t name_length) {
 void nvrtc_describe(const nvrtc *self, char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(const nvrtc *self, const compile_request *request,
                                     text *binary);
+MUST_CHECK spw_status nvrtc_compile_ptx(const nvrtc *self, const compile_request *request,
+                                        text *symbols, text *ptx);
 MUST_CHECK spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request,
                                       text *data);
 

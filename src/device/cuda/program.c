@@ -24,6 +24,11 @@ spw_status cuda_read_data(device *self, const compile_request *request, text *da
     return nvrtc_read_data(&((cuda_device *)self)->nvrtc, request, data);
 }
 
+spw_status cuda_compile_ptx(device *self, const compile_request *request, text *symbols,
+                            text *ptx) {
+    return nvrtc_compile_ptx(&((cuda_device *)self)->nvrtc, request, symbols, ptx);
+}
+
 /* ---- Loading */
 
 /* `names` holds the mangled names with spaces between them, and gets cut up. It may be NULL. */

@@ -568,6 +568,7 @@ const backend opencl_backend = {
     .publish = publish,
     .compile = opencl_compile,
     .read_data = opencl_read_data,
+    .compile_ptx = opencl_compile_ptx,
     .load = opencl_load_program,
     .unload = opencl_unload_program,
     .fence_create = fence_create,

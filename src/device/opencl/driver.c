@@ -178,6 +178,8 @@ static spw_status add_device(device_list *list, cl_device_id id, const char *pla
     facts.driver_kind = has_extension(asked, "cl_nv_device_attribute_query")    ? DRIVER_NVIDIA
                         : has_extension(asked, "cl_amd_device_attribute_query") ? DRIVER_AMD
                                                                                 : DRIVER_OTHER;
+    facts.gives_ptx = facts.driver_kind == DRIVER_NVIDIA;
+    facts.is_big_endian = !query_number(asked, CL_DEVICE_ENDIAN_LITTLE);
     facts.cannot_pin = !info->unified_memory && facts.driver_kind == DRIVER_OTHER;
     if (!asked->ran_short)
         return device_list_add(list, &facts);

@@ -81,11 +81,16 @@ typedef struct opencl_program {
     bool has_shared_argument; /* whether the kernel object was last given shared virtual memory */
 } opencl_program;
 
+/* Appends the PTX, with line information that follows the #line directives of its source. */
+MUST_CHECK spw_status opencl_restore_lines(const char *source, const char *ptx, text *restored);
+
 /* The hooks that backend.c does not define itself. */
 spw_status opencl_list(device_list *list);
 
 spw_status opencl_compile(device *self, const compile_request *request, text *binary);
 spw_status opencl_read_data(device *self, const compile_request *request, text *data);
+spw_status opencl_compile_ptx(device *self, const compile_request *request, text *symbols,
+                              text *ptx);
 spw_status opencl_load_program(device *self, const text *binary, const char *entry,
                                program_facts *facts, device_program **program);
 void opencl_unload_program(device *self, device_program *program);

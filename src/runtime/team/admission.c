@@ -58,8 +58,10 @@ spw_status team_adopt_kernel(spw_kernel *kernel) {
     return SPW_OK;
 }
 
-static spw_status check_launch(const member *member, const launch *launch,
-                               const program_facts *program) {
+static spw_status check_launch(const member *member, const launch *launch, const program *program) {
+    if (program->differs && launch->inferred)
+        return fail(SPW_ERROR_SOURCE, "its compiler may see other code than the code from which "
+                                      "the accesses were inferred; declare them");
     const device_facts *device = &member->facts;
     const grid *grid = &launch->grid;
     uint64_t local_bytes = launch->shared_bytes, least;
@@ -74,7 +76,7 @@ static spw_status check_launch(const member *member, const launch *launch,
             (d != grid->cut && grid->groups[d] > device->info.max_groups[d]) ||
             (device->info.address_bits < 64 && grid->groups[d] * grid->local[d] > UINT32_MAX))
             return fail(SPW_ERROR_ARGUMENT, "dimension %u of the launch is too large for it", d);
-    spw_status status = grid_check_program(grid, device, program, local_bytes);
+    spw_status status = grid_check_program(grid, device, &program->facts, local_bytes);
     return status ? status : plan_check(launch, &member->stream->pool.limits, &least);
 }
 
@@ -87,7 +89,7 @@ device_program *member_program(member *member, const launch *launch) {
         return NULL;
     if (!description_program(&kernel->description, member->device, launch->grid.cut,
                              launch->grid.guarded, &program) &&
-        !check_launch(member, launch, &program->facts))
+        !check_launch(member, launch, program))
         return program->handle;
     leave_out(kernel, member);
     return NULL;
