@@ -50,7 +50,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # These are opened or started at run time, where dpkg-shlibdeps does not look.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ocl-icd-libopencl1 | libopencl1")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, libdw1")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, clang, libdw1")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "oclgrind, libcuda1")
 # CPack's own list would offer the loader shim, libOpenCL.so.1, to other packages.
 file(CONFIGURE OUTPUT shlibs CONTENT "libspillway 0 spillway (>= ${PROJECT_VERSION})\n")

@@ -118,6 +118,7 @@ static spw_status report_variables(const doctor *self) {
         {"SPILLWAY_OPENCL_LIBRARY", "names the OpenCL loader"},
         {"SPILLWAY_CUDA_LIBRARY", "names the CUDA driver"},
         {"SPILLWAY_NVRTC_LIBRARY", "names NVRTC"},
+        {"SPILLWAY_CLANG", "names the clang that analyses OpenCL kernels"},
     };
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < COUNT_OF(variables); i++) {

@@ -113,8 +113,26 @@ def real_report(tmp_path_factory, sources):
 
 
 def test_a_kernel_runs_on_every_device(device, real_report):
-    (fact,) = (fact for fact in real_report["facts"] if fact["topic"] == device.id)
-    assert_mentions(fact["message"], "right")
+    trial, analysis = (fact for fact in real_report["facts"] if fact["topic"] == device.id)
+    assert_mentions(trial["message"], "right")
+    assert_mentions(analysis["message"], "analysed")
+
+
+def test_the_compiler_for_the_analysis_is_named(healthy):
+    need("clang")
+    healthy.environment.pop("SPILLWAY_CLANG", None)
+    assert_mentions(
+        healthy.command.call(["doctor"]).stdout, f"are analysed with {shutil.which('clang')}"
+    )
+
+
+@pytest.mark.parametrize("clang", ["absent-clang", "false"])
+def test_having_no_usable_clang_is_only_advice(healthy, clang):
+    healthy.environment["SPILLWAY_CLANG"] = clang
+    *_, analysis = (
+        fact for fact in healthy.examine(status=0)["facts"] if fact["topic"] == "opencl:0"
+    )
+    assert_mentions(analysis["message"], "cannot be analysed", clang, "install")
 
 
 def test_a_healthy_machine_has_no_problems(healthy):

@@ -10,7 +10,9 @@
 static const char help[] =
     "usage: spillway doctor [--expect-gpu] [--timeout SECONDS] [--json]\n\n"
     "Follows the way from the OpenCL loader and the CUDA driver to a running kernel on each\n"
-    "device, and gives each problem a cause and a fix. Exits with 3 if there is a problem.\n\n"
+    "device, and gives each problem a cause and a fix. Also tells whether kernels can be "
+    "analysed.\n"
+    "Exits with 3 if there is a problem.\n\n"
     "  --expect-gpu       having no GPU is a problem even if no such hardware shows\n"
     "  --timeout SECONDS  after which a driver counts as hung (default: 60)\n";
 

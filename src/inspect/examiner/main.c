@@ -21,6 +21,7 @@
 #include "device/survey.h"
 #include "inspect/examiner/protocol.h"
 #include "inspect/memory_test.h"
+#include "source/to_ptx.h"
 
 #define TRIAL_BYTES (64 * KIB)
 #define INSTALL_A_LOADER "install an OpenCL loader, such as Debian's ocl-icd-libopencl1"
@@ -209,6 +210,17 @@ static void examine_cuda(const char *unused) {
     }
 }
 
+/* Kernels run without the analysis too, so its absence is advice and no problem. */
+static void examine_analysis(device *device) {
+    text compiler_name = {0};
+    if (source_survey_ptx(device, &compiler_name))
+        report(NULL, "kernels cannot be analysed, so only declared ones are streamed: %s",
+               current_message());
+    else
+        report(NULL, "kernels are analysed with %s", compiler_name.bytes);
+    text_free(&compiler_name);
+}
+
 /* The process ends next, so nothing is freed. */
 static void examine_device(const char *id) {
     static uint64_t host[TRIAL_BYTES / sizeof(uint64_t)];
@@ -235,6 +247,8 @@ static void examine_device(const char *id) {
                "a small kernel gives wrong results");
     else
         report(NULL, "a small kernel builds, runs and is right");
+    if (device)
+        examine_analysis(device);
 }
 
 int main(int count, char **words) {
