@@ -38,7 +38,7 @@ spw_status description_add_implied(kernel_description *self) {
     }
     for (size_t i = 0; i < access->count; i++) {
         spw_parameter *array = &self->parameters[access->clauses[i].parameter].info;
-        array->written |= access->clauses[i].mode != ACCESS_READ;
+        array->written |= access_writes(access->clauses[i].mode);
         array->cut &= !access->clauses[i].whole;
     }
     return SPW_OK;

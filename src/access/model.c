@@ -9,7 +9,8 @@
 #include "base/sizes.h"
 
 clause *access_add_clause(access_model *self, access_mode mode) {
-    bool added = APPEND(self->clauses, self->count, self->capacity, (clause){.mode = mode});
+    const clause blank = {.mode = mode, .whole = mode == ACCESS_UNUSED};
+    bool added = APPEND(self->clauses, self->count, self->capacity, blank);
     return added ? &self->clauses[self->count - 1] : NULL;
 }
 
@@ -118,9 +119,11 @@ void access_print(const access_model *self, const parameter *parameters, text *o
     if (self->has_extent)
         text_printf(out, "extent %s, %s", parameters[self->extent].info.name,
                     self->wraps ? "wrap, " : "");
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0, printed = 0; i < self->count; i++) {
         const clause *each = &self->clauses[i];
-        text_printf(out, "%s%s ", i ? ", " : "", modes[each->mode]);
+        if (each->mode == ACCESS_UNUSED)
+            continue;
+        text_printf(out, "%s%s ", printed++ ? ", " : "", modes[each->mode]);
         if (each->whole)
             text_printf(out, "%s%s", parameters[each->parameter].info.name,
                         access_accumulates(each->mode) ? "" : "[*]");

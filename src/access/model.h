@@ -11,17 +11,27 @@ typedef enum access_mode {
     ACCESS_OVERWRITE,
     ACCESS_SUM,
     ACCESS_MINIMUM,
-    ACCESS_MAXIMUM
+    ACCESS_MAXIMUM,
+    /* The launch touches nothing through the pointer. Only inference finds this, so the grammar has
+     * no word for it. Such a clause has no range, and so its `whole` is set. */
+    ACCESS_UNUSED
 } access_mode;
 
 static inline bool access_accumulates(access_mode mode) {
-    return mode >= ACCESS_SUM;
+    return mode == ACCESS_SUM || mode == ACCESS_MINIMUM || mode == ACCESS_MAXIMUM;
+}
+
+static inline bool access_writes(access_mode mode) {
+    return mode != ACCESS_READ && mode != ACCESS_UNUSED;
 }
 
 /* Why a clause is believed. */
 typedef enum evidence {
     EVIDENCE_NONE, /* it was declared, and the analysis could neither prove nor refute it */
     EVIDENCE_PROVED,
+    /* Such a clause never refuses a launch. Its range may lie outside the array, and is clipped. If
+     * it overwrites, the launch as a whole writes every byte of the array from the lowest to the
+     * highest bound of its real work-items. */
     EVIDENCE_INFERRED
 } evidence;
 
@@ -59,7 +69,7 @@ typedef struct access_model {
     unsigned dimension; /* of the indices in the bounds, which is the cut; 0 if there are none */
 } access_model;
 
-/* Adds a clause that is zero but for its mode. Returns NULL if there is no memory. */
+/* Adds a clause that has only what its mode implies. Returns NULL if there is no memory. */
 clause *access_add_clause(access_model *self, access_mode mode);
 void access_finish(access_model *self);
 
@@ -71,7 +81,8 @@ bool access_equals(const access_model *a, const access_model *b);
 
 struct parameter;
 
-/* Appends the model as a declaration, with the names of these parameters. */
+/* Appends the model as a declaration, with the names of these parameters. Unused pointers are
+ * left out. */
 void access_print(const access_model *self, const struct parameter *parameters, text *out);
 
 #endif

@@ -53,6 +53,10 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
     launch *launch = self->launch;
     rule *rule = self->spare_rule;
     spw_status status = rule_init(rule, &self->call, clause, self->items);
+    if (status && clause->evidence == EVIDENCE_INFERRED) {
+        use->whole = true;
+        return SPW_OK;
+    }
     if (status)
         return status;
     uint64_t length = launch->extent.length;
@@ -73,8 +77,10 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
         use->filler = rule;
     if (shape.layers > 1)
         return check_layers(self, clause, use);
-    uint64_t served = self->items.real;
-    status = shape.periodic ? SPW_OK : rule_count_served(rule, &self->call, self->items, &served);
+    if (shape.periodic || rule->inferred)
+        return SPW_OK;
+    uint64_t served;
+    status = rule_count_served(rule, &self->call, self->items, &served);
     if (!status && served < self->served) {
         self->short_rule = rule;
         self->served = served;
@@ -107,6 +113,12 @@ static bool has_conflict(launch view, const use *use) {
     return groups > 1 || (use->shape.periodic && view.extent.halo);
 }
 
+/* Plans read a table on the host, so a table counts as read even if the kernel ignores it. */
+static bool makes_use(const call *call, const clause *clause) {
+    return clause->mode != ACCESS_UNUSED ||
+           (call->tables && call->tables[clause->parameter].entries);
+}
+
 /* Merges the clauses, from `opening` on, of all parameters that are bound to one array. */
 static spw_status add_use(launch_builder *self, const clause *opening) {
     const call *call = &self->call;
@@ -120,15 +132,15 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
                    .accumulates = access_accumulates(opening->mode) ? opening->mode : ACCESS_READ};
     bool reads = false;
     for (const clause *each = opening; each < declared->clauses + declared->count; each++) {
-        if (call->arrays[each->parameter] != array)
+        if (call->arrays[each->parameter] != array || !makes_use(call, each))
             continue;
         reads |= each->mode != ACCESS_OVERWRITE;
-        added->writes |= each->mode != ACCESS_READ;
+        added->writes |= access_writes(each->mode);
         added->constant |= call->kernel->parameters[each->parameter].is_constant;
         added->whole |= each->whole || added->constant;
         if (added->accumulates != each->mode)
             added->accumulates = ACCESS_READ;
-        self->launch->use_of_argument[each->parameter] = self->launch->use_count - 1;
+        self->launch->links[each->parameter].use = self->launch->use_count - 1;
         spw_status status = each->whole ? SPW_OK : add_rule(self, each, added);
         if (status)
             return status;
@@ -207,6 +219,22 @@ static spw_status run_plainly(launch_builder *self) {
     return SPW_OK;
 }
 
+/* An unused pointer takes the address of a used pointer to the same array, or else that of the
+ * first unused one. Pointers into different address spaces cannot be compared. */
+static void link_unused_pointers(launch *self, const call *call) {
+    const parameter *parameters = call->kernel->parameters;
+    for (size_t i = 0; i < call->kernel->parameter_count; i++) {
+        if (!call->arrays[i] || launch_use_at(self, i))
+            continue;
+        size_t *alias = &self->links[i].alias;
+        for (size_t other = 0; other < call->kernel->parameter_count; other++)
+            if (call->arrays[other] == call->arrays[i] &&
+                parameters[other].is_constant == parameters[i].is_constant &&
+                !launch_use_at(self, *alias) && (other < *alias || launch_use_at(self, other)))
+                *alias = other;
+    }
+}
+
 static spw_status add_uses(launch_builder *self) {
     launch *launch = self->launch;
     const access_model *declared = self->call.access;
@@ -222,8 +250,10 @@ static spw_status add_uses(launch_builder *self) {
         self->items.real = launch->extent.real_items;
     launch->real_items = self->served = self->items.real;
     for (size_t i = 0; !status && i < declared->count; i++)
-        if (!launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
+        if (makes_use(&self->call, &declared->clauses[i]) &&
+            !launch_use_of(launch, self->call.arrays[declared->clauses[i].parameter]))
             status = add_use(self, &declared->clauses[i]);
+    link_unused_pointers(launch, &self->call);
     if (!status && self->short_rule)
         return rule_refuse_length(self->short_rule, &self->call, self->items, self->served);
     if (status || !declared->has_extent)
@@ -248,16 +278,44 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .rules = calloc(declared->count + 1, sizeof *self->rules),
                      .values = calloc(parameters + 1, sizeof *self->values),
                      .tables = calloc(parameters + 1, sizeof *self->tables),
-                     .use_of_argument = calloc(parameters + 1, sizeof(size_t))};
-    if (!self->uses || !self->rules || !self->values || !self->tables || !self->use_of_argument)
+                     .links = calloc(parameters + 1, sizeof *self->links)};
+    if (!self->uses || !self->rules || !self->values || !self->tables || !self->links)
         return fail_no_memory();
     for (size_t i = 0; i < declared->count; i++)
         self->inferred |= declared->clauses[i].evidence == EVIDENCE_INFERRED;
+    for (size_t i = 0; i < parameters; i++)
+        self->links[i] = (argument_link){NO_USE, .alias = i};
     launch_builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};
     builder.call.values = memcpy(self->values, call->values, parameters * sizeof *self->values);
     if (call->tables)
         builder.call.tables = memcpy(self->tables, call->tables, parameters * sizeof *self->tables);
     return grid_is_empty(grid) ? SPW_OK : add_uses(&builder);
+}
+
+static bool has_inferred_range(const use *self) {
+    for (size_t i = 0; i < self->rule_count; i++)
+        if (!self->rules[i].inferred)
+            return false;
+    return !self->whole;
+}
+
+bool launch_widen_inferred(launch *self) {
+    const span middle = {launch_groups(self) / 2, launch_groups(self) / 2 + 1};
+    use *widest = NULL;
+    uint64_t most = 0;
+    for (use *use = self->uses; use < self->uses + self->use_count; use++) {
+        uint64_t bytes = span_bytes(use_reach(self, use, TOUCHED, middle));
+        if (has_inferred_range(use) && (!widest || bytes > most)) {
+            widest = use;
+            most = bytes;
+        }
+    }
+    if (!widest)
+        return false;
+    widest->whole = true;
+    widest->filler = NULL;
+    widest->margin = 0;
+    return true;
 }
 
 void launch_finish(launch *self) {
@@ -266,6 +324,6 @@ void launch_finish(launch *self) {
     free(self->rules);
     free(self->values);
     free(self->tables);
-    free(self->use_of_argument);
+    free(self->links);
     *self = (launch){0};
 }

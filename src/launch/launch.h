@@ -43,6 +43,17 @@ typedef struct use {
     int64_t origin; /* if the array is a slice: the byte, as the rules count, that is its first */
 } use;
 
+/* What a launch knows of an argument's array. It knows nothing else of an unused pointer's array,
+ * which may therefore be destroyed while the launch waits. */
+typedef struct argument_link {
+    size_t use; /* NO_USE for an unused pointer, and for an argument that is no array */
+    /* For an unused pointer: the argument whose address it shares, so that pointers to one array
+     * compare equal. It is the pointer's own index if there is no such argument. */
+    size_t alias;
+} argument_link;
+
+#define NO_USE SIZE_MAX
+
 typedef struct launch {
     const char *name;
     uint64_t number; /* counted from 1 in each context */
@@ -71,13 +82,17 @@ typedef struct launch {
     uint64_t shared_bytes;
     device_argument *arguments;
     size_t argument_count;
-    size_t *use_of_argument;
+    argument_link *links; /* by argument */
 } launch;
 
 /* Checks a call, and sets all fields except `number` and those that are passed on to the device.
  * Every array must be bound. Finish the launch, failed or not. */
 MUST_CHECK spw_status launch_init(launch *self, const call *call, const grid *grid);
 void launch_finish(launch *self);
+
+/* Gives up the inferred ranges of the array of which one group touches the most, and takes that
+ * array whole. Returns false if no array has only inferred ranges. */
+bool launch_widen_inferred(launch *self);
 
 /* The number of groups along the cut in the whole launch. */
 static inline uint64_t launch_groups(const launch *self) {
@@ -86,6 +101,12 @@ static inline uint64_t launch_groups(const launch *self) {
 
 /* NULL if the launch does not use the array. */
 const use *launch_use_of(const launch *self, const placement *array);
+
+/* NULL unless the argument is a pointer that the launch uses. */
+static inline const use *launch_use_at(const launch *self, size_t argument) {
+    size_t index = self->links[argument].use;
+    return index == NO_USE ? NULL : &self->uses[index];
+}
 
 static inline layering use_shape(const launch *launch, const use *self) {
     return launch->streamed ? self->shape : layering_flat(self->array);
@@ -101,6 +122,11 @@ typedef enum reach_kind {
  * byte from use_end on. Neither function ever decreases as `group` grows. */
 uint64_t use_begin(const launch *launch, const use *self, reach_kind reach, uint64_t group);
 uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64_t group);
+
+/* What these groups reach, whether or not they have run. */
+span use_reach(const launch *launch, const use *self, reach_kind reach, span groups);
+/* A span in which no other groups than these write. */
+span use_exclusive(const launch *launch, const use *self, span groups);
 
 /* What the groups that have not run will reach, and what they will replace without reading. */
 span use_span(const launch *launch, const use *self, reach_kind reach);

@@ -89,8 +89,7 @@ spw_reach part_reach(const launch *launch, const use *use, spw_span groups) {
 }
 
 static bool is_array_of(const launch *launch, size_t argument, size_t use) {
-    return launch->arguments[argument].kind == SPW_PARAMETER_ARRAY &&
-           launch->use_of_argument[argument] == use;
+    return launch->links[argument].use == use;
 }
 
 static bool moves_as_one(const launch *launch, size_t use) {

@@ -62,6 +62,19 @@ span use_span(const launch *launch, const use *self, reach_kind reach) {
                   use_end(launch, self, reach, launch->end_group)};
 }
 
+span use_reach(const launch *launch, const use *self, reach_kind reach, span groups) {
+    struct launch part = *launch;
+    part.first_group = groups.begin;
+    part.end_group = groups.end;
+    return use_span(&part, self, reach);
+}
+
+span use_exclusive(const launch *launch, const use *self, span groups) {
+    span before = use_reach(launch, self, WRITTEN, (span){0, groups.begin});
+    span after = use_reach(launch, self, WRITTEN, (span){groups.end, launch_groups(launch)});
+    return (span){before.end, min_u64(after.begin, self->shape.layer_bytes)};
+}
+
 span use_filled(const launch *launch, const use *self) {
     const rule *rule = self->filler;
     uint64_t first = launch->first_group * group_size(launch);
@@ -74,6 +87,10 @@ span use_filled(const launch *launch, const use *self) {
     span filled = {
         row_start(launch, self, rule, first_row(launch, rule, launch->first_group), 0),
         row_start(launch, self, rule, bound_at(&rule->high, last, last / group_size(launch)), 1)};
+    /* Where inferred ranges overlap, it is unknown which group writes the bytes that they share. */
+    if (rule->inferred && end - first < launch->real_items)
+        filled = span_overlap(
+            filled, use_exclusive(launch, self, (span){launch->first_group, launch->end_group}));
     if (launch->streamed || self->shape.layers == 1)
         return filled;
     bool fills_layers = span_bytes(filled) == self->shape.layer_bytes;

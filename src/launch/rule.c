@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "base/settings.h"
+#include "base/system.h"
 
 enum {
     MOST_ITEMS_SEARCHED_FOR_GAPS = 4096
@@ -57,8 +58,9 @@ spw_status rule_init(rule *self, const call *call, const clause *clause, items i
                    bound_make(&clause->high, call->values, call->tables),
                    row.layers,
                    row.elements * call_parameter(call, clause)->element_bytes,
-                   clause->mode != ACCESS_READ,
-                   clause};
+                   access_writes(clause->mode),
+                   clause,
+                   .inferred = clause->evidence == EVIDENCE_INFERRED};
     status = bound_check(&self->low, items.padded, items.group_size);
     if (!status)
         status = bound_check(&self->high, items.padded, items.group_size);
@@ -151,6 +153,9 @@ static bool has_gap_after(const rule *self, items items, uint64_t item) {
 bool rule_has_gaps(const rule *self, items items) {
     bool found = false;
     if (!self->low.linear || !self->high.linear) {
+        /* Inference has proved what the search could only show for a small launch. */
+        if (self->inferred)
+            return false;
         found = items.real > MOST_ITEMS_SEARCHED_FOR_GAPS;
         for (uint64_t item = 0; !found && item < items.real; item++)
             found = has_gap_after(self, items, item);
@@ -166,9 +171,31 @@ bool rule_has_gaps(const rule *self, items items) {
     return found;
 }
 
-/* The margin is at least one row. It also covers the part of the last group's range that lies past
- * the array's end, which a kernel that forgot its guard would touch. */
+/* The bytes from the first row to the last, or 0 if the last lies before the first. */
+static uint64_t bytes_of_rows(const rule *self, int64_t first, int64_t last) {
+    return last < first
+               ? 0
+               : multiply_or_max(add_or_max((uint64_t)last - (uint64_t)first, 1), self->row_bytes);
+}
+
+/* How far the ranges reach outside the array, which a kernel that forgot its guard would touch.
+ * Most kernels do have a guard, so the answer is at most a page or the range of one group. */
+static uint64_t bytes_outside(const rule *self, items items, uint64_t array_bytes) {
+    int64_t lowest = at_item(&self->low, items, 0);
+    int64_t highest = at_item(&self->high, items, items.padded - 1);
+    uint64_t outside = max_u64(bytes_of_rows(self, lowest, -1),
+                               subtract_or_zero(bytes_of_rows(self, 0, highest), array_bytes));
+    uint64_t of_group =
+        bytes_of_rows(self, lowest, at_item(&self->high, items, items.group_size - 1));
+    return min_u64(outside, max_u64(min_u64(of_group, MOST_PADDING_MARGIN), PAGE_BYTES));
+}
+
+/* An inferred range holds every access, so only its part outside the array needs a margin. For a
+ * declared range the margin is at least one row. It also covers the part of the last group's range
+ * that lies past the array's end, which a kernel that forgot its guard would touch. */
 uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes) {
+    if (self->inferred)
+        return bytes_outside(self, items, array_bytes);
     uint64_t last_group = items.padded - items.group_size;
     int64_t high = at_item(&self->high, items, items.padded - 1);
     int64_t before = last_group ? at_item(&self->high, items, last_group - 1) : -1;

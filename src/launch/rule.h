@@ -10,6 +10,7 @@ typedef struct rule {
     uint64_t layers, row_bytes;
     bool writes;
     const clause *clause;
+    bool inferred; /* the clause has EVIDENCE_INFERRED */
 } rule;
 
 /* The work-items along the cut. Those past `real` only fill the last group, and the kernel or its

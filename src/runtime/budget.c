@@ -2,6 +2,7 @@
  * the memory that shared regions take out of it. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/settings.h"
 #include "runtime/recording.h"
@@ -99,7 +100,25 @@ static bool grow_default_budget(spw_context *context, uint64_t least) {
     return true;
 }
 
-spw_status budget_least_for(spw_context *context, const launch *launch, const call *verified,
+/* A whole array can stay in host memory, where a window cannot. So a launch whose inferred windows
+ * are too large may still run as it would without inference. It is changed only if it then fits. */
+static spw_status widen_until_it_fits(demand demand, launch *launch, bool *fits) {
+    const spw_context *context = demand.context;
+    use uses[MAX_ARGUMENTS];
+    struct launch widened = *launch;
+    widened.uses = memcpy(uses, launch->uses, launch->use_count * sizeof *uses);
+    demand.launch = &widened;
+    uint64_t least = UINT64_MAX;
+    spw_status status = SPW_OK;
+    while (!status && least && launch_widen_inferred(&widened))
+        status = measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
+    *fits = !status && !least;
+    if (*fits)
+        memcpy(launch->uses, uses, launch->use_count * sizeof *uses);
+    return status;
+}
+
+spw_status budget_least_for(spw_context *context, launch *launch, const call *verified,
                             uint64_t *memory) {
     const demand demand = {context, launch, verified};
     uint64_t least;
@@ -107,13 +126,15 @@ spw_status budget_least_for(spw_context *context, const launch *launch, const ca
         measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
     bool fits = !status && (!least || grow_default_budget(context, least));
     if (!status && !fits)
+        status = widen_until_it_fits(demand, launch, &fits);
+    if (!status && !fits)
         status = raise_until_it_fits(&demand, &least);
     if (!status)
         *memory = fits ? 0 : add_or_max(least, reserved_bytes(context));
     return status;
 }
 
-spw_status budget_check_launch(spw_context *context, const launch *launch, const call *verified) {
+spw_status budget_check_launch(spw_context *context, launch *launch, const call *verified) {
     uint64_t memory = 0;
     spw_status status = budget_least_for(context, launch, verified, &memory);
     return status || !memory ? status : refuse(context, launch, memory);

@@ -18,7 +18,7 @@ void record_close_tables(const record *self) {
     const launch *launch = &self->launch;
     for (size_t i = 0; i < launch->argument_count; i++)
         if (launch->tables[i].entries)
-            array_state_close_view(array_state_of(launch->uses[launch->use_of_argument[i]].array));
+            array_state_close_view(array_state_of(launch_use_at(launch, i)->array));
 }
 
 /* Takes the oldest launches off the chain, and frees whatever only they kept alive. */

@@ -51,7 +51,7 @@ static spw_use describe_use(const record *record, size_t index) {
                       .row_bytes = (int64_t)use->shape.row_bytes,
                       .periodic = use->shape.periodic};
     for (size_t i = 0; i < launch->argument_count; i++) {
-        if (launch->arguments[i].kind != SPW_PARAMETER_ARRAY || launch->use_of_argument[i] != index)
+        if (launch_use_at(launch, i) != use)
             continue;
         result.type = result.accumulates
                           ? description_accumulator_type(&record->kernel->description, i)

@@ -17,9 +17,7 @@ enum {
 /* The launch's use of the parameter's array, or NULL unless the parameter is cut. */
 static const use *cut_use(const spw_kernel *kernel, const launch *launch, size_t parameter) {
     const spw_parameter *info = &kernel->description.parameters[parameter].info;
-    return info->kind == SPW_PARAMETER_ARRAY && info->cut
-               ? &launch->uses[launch->use_of_argument[parameter]]
-               : NULL;
+    return info->cut ? launch_use_at(launch, parameter) : NULL;
 }
 
 /* The place in the code whose index would overflow in a long array. Its `file` is NULL if there is
@@ -160,8 +158,8 @@ static bool is_idempotent(const record *record) {
     const launch *launch = &record->launch;
     for (size_t i = 0; i < kernel->access.count; i++) {
         const clause *clause = &kernel->access.clauses[i];
-        if (!launch->uses[launch->use_of_argument[clause->parameter]].writes ||
-            clause->mode == ACCESS_OVERWRITE)
+        const use *use = launch_use_at(launch, clause->parameter);
+        if (!use || !use->writes || clause->mode == ACCESS_OVERWRITE)
             continue;
         if (clause->mode != ACCESS_WRITE || !kernel->parameters[clause->parameter].is_only_assigned)
             return false;
@@ -176,11 +174,11 @@ static bool is_same_launch(const record *a, const record *b) {
         memcmp(one->global, other->global, sizeof one->global) != 0 ||
         memcmp(one->local, other->local, sizeof one->local) != 0)
         return false;
-    for (size_t i = 0; i < a->launch.argument_count; i++)
-        if (a->launch.arguments[i].kind == SPW_PARAMETER_ARRAY &&
-            a->launch.uses[a->launch.use_of_argument[i]].array !=
-                b->launch.uses[b->launch.use_of_argument[i]].array)
+    for (size_t i = 0; i < a->launch.argument_count; i++) {
+        const use *own = launch_use_at(&a->launch, i), *others = launch_use_at(&b->launch, i);
+        if ((own ? own->array : NULL) != (others ? others->array : NULL))
             return false;
+    }
     return true;
 }
 

@@ -305,7 +305,7 @@ spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given,
 
 /* Samples are filled from the host's values of the launch's arrays, and need the whole budget. So
  * every array gives up its resident buffer. */
-static spw_status verify_launch(spw_context *context, const call *call, const launch *launch) {
+static spw_status verify_launch(spw_context *context, const call *call, launch *launch) {
     spw_array *arrays[MAX_ARGUMENTS];
     spw_status status = budget_check_launch(context, launch, call);
     for (size_t i = 0; !status && i < launch->use_count; i++) {

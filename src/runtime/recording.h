@@ -37,13 +37,13 @@ MUST_CHECK spw_status hazards_check(const bound_call *call, const launch *launch
 void hazards_note_repeat(const record *record);
 
 /* ---- budget.c. `verified` is the launch's call if the samples of a verification must fit too, and
- * otherwise NULL. */
+ * otherwise NULL. A launch that fits only without some inferred ranges loses those ranges. */
 
 /* Gives 0 if the launch fits the budget, and otherwise the least `memory` option that would do. */
-MUST_CHECK spw_status budget_least_for(spw_context *context, const launch *launch,
-                                       const call *verified, uint64_t *memory);
+MUST_CHECK spw_status budget_least_for(spw_context *context, launch *launch, const call *verified,
+                                       uint64_t *memory);
 /* Refuses a launch that does not fit, with SPW_ERROR_DEVICE_MEMORY. */
-MUST_CHECK spw_status budget_check_launch(spw_context *context, const launch *launch,
+MUST_CHECK spw_status budget_check_launch(spw_context *context, launch *launch,
                                           const call *verified);
 
 #endif

@@ -60,6 +60,17 @@ void pool_note_peak(pool *self) {
 void pool_finish(pool *self) {
     pool_trim(self, 0);
     free(self->idle);
+    if (self->placeholder)
+        self->device->hooks->release(self->device, self->placeholder);
+}
+
+spw_status pool_placeholder(pool *self, device_buffer **buffer) {
+    *buffer = self->placeholder;
+    spw_status status =
+        *buffer ? SPW_OK : self->device->hooks->allocate(self->device, ALIGNMENT, false, buffer);
+    if (!status)
+        self->placeholder = *buffer;
+    return status;
 }
 
 void pool_put_aside(pool *self, pooled buffer) {

@@ -20,6 +20,7 @@ typedef struct pool {
     uint64_t reserved;  /* by shared regions, beside the limits' budget */
     pooled *idle;       /* buffers that are kept in case the next pass needs the same sizes */
     size_t idle_count, idle_capacity;
+    device_buffer *placeholder; /* NULL until a kernel has an unused pointer */
 } pool;
 
 static inline spw_status pool_submit(const pool *self, const command *command) {
@@ -43,6 +44,10 @@ MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device
 /* No command may be using a buffer that is given back. A buffer that is put aside stays idle. */
 void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);
+
+/* Gives the buffer that stands in for the arrays of unused pointers. Its few bytes come out of the
+ * driver's reserve, and not out of the budget. */
+MUST_CHECK spw_status pool_placeholder(pool *self, device_buffer **buffer);
 
 /* Releases idle buffers until no more than this is used, or none is left. */
 void pool_trim(pool *self, uint64_t most_used);

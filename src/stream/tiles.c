@@ -1,14 +1,38 @@
 #include "stream/tiles.h"
 
-spw_status tile_submit(const pool *pool, const tile_request *request, span groups) {
+/* Unused pointers lie this far from each other and from any array, so that no kernel can take two
+ * different arrays for the same or for overlapping ones. */
+#define UNUSED_POINTER_SPACING (INT64_C(1) << 54)
+
+/* A kernel may still compare a pointer that it does not use. The buffer must be a real one, since a
+ * compiler may take a shifted null pointer for null. */
+static spw_status aim_unused_pointers(pool *pool, const launch *launch,
+                                      device_argument *arguments) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < launch->argument_count; i++) {
+        if (arguments[i].kind != SPW_PARAMETER_ARRAY || launch_use_at(launch, i))
+            continue;
+        size_t alias = launch->links[i].alias;
+        if (alias != i) {
+            arguments[i] = arguments[alias];
+            continue;
+        }
+        arguments[i] = (device_argument){SPW_PARAMETER_ARRAY,
+                                         .shift = (int64_t)(i + 1) * UNUSED_POINTER_SPACING};
+        status = pool_placeholder(pool, &arguments[i].buffer);
+    }
+    return status;
+}
+
+spw_status tile_submit(pool *pool, const tile_request *request, span groups) {
     const launch *launch = request->launch;
     const extent *extent = &launch->extent;
     device_argument arguments[MAX_ARGUMENTS];
     for (size_t i = 0; i < launch->argument_count; i++) {
         arguments[i] = launch->arguments[i];
-        if (arguments[i].kind != SPW_PARAMETER_ARRAY)
+        if (!launch_use_at(launch, i))
             continue;
-        const tile_buffer *buffer = &request->buffers[launch->use_of_argument[i]];
+        const tile_buffer *buffer = &request->buffers[launch->links[i].use];
         arguments[i].buffer = buffer->buffer;
         arguments[i].shift -= buffer->origin;
     }
@@ -28,6 +52,9 @@ spw_status tile_submit(const pool *pool, const tile_request *request, span group
         length->value =
             length->bytes == sizeof frame.length ? (void *)&frame.length : &narrow_length;
     }
+    spw_status status = aim_unused_pointers(pool, launch, arguments);
+    if (status)
+        return status;
     device_tile tile = {.program = launch->program,
                         .grid = &grid,
                         .first_group = groups.begin - frame.first_group,
@@ -39,8 +66,7 @@ spw_status tile_submit(const pool *pool, const tile_request *request, span group
                                         .name = launch->name, .launch = launch->number});
 }
 
-spw_status tiles_queue(const pool *pool, const tile_request *request, span groups,
-                       uint64_t *reached) {
+spw_status tiles_queue(pool *pool, const tile_request *request, span groups, uint64_t *reached) {
     const launch *launch = request->launch;
     uint64_t most = device_most_tile_groups(&pool->device->facts, &launch->grid);
     if (launch->extent.length && !launch->extent.layered)

@@ -19,10 +19,10 @@ typedef struct tile_request {
 } tile_request;
 
 /* Queues the groups as one tile, which the report does not count. */
-MUST_CHECK spw_status tile_submit(const pool *pool, const tile_request *request, span groups);
+MUST_CHECK spw_status tile_submit(pool *pool, const tile_request *request, span groups);
 /* Queues the groups in as few tiles as the device and the kernel's indices allow. Failed or not,
  * `reached` gets the first group that was not queued. */
-MUST_CHECK spw_status tiles_queue(const pool *pool, const tile_request *request, span groups,
+MUST_CHECK spw_status tiles_queue(pool *pool, const tile_request *request, span groups,
                                   uint64_t *reached);
 
 #endif

@@ -57,7 +57,8 @@ void proposal_finish(proposal *self) {
 }
 
 static bool is_about(const proposal *self, const clause *clause, const finding *found) {
-    return self->call.arrays[clause->parameter] == found->use->array;
+    return clause->mode != ACCESS_UNUSED &&
+           self->call.arrays[clause->parameter] == found->use->array;
 }
 
 /* The array's clause that writes if the finding is a write, or that only reads if it is a read.

@@ -95,7 +95,7 @@ static spw_status describe_buffers(sample *self, const call *call) {
                                    .filled = filled_bytes(self, use)};
         buffer->compared = compared_bytes(self, buffer);
         for (size_t i = call->kernel->parameter_count; i--;) {
-            if (call->arrays[i] != use->array)
+            if (launch_use_at(self->launch, i) != use)
                 continue;
             buffer->type = call->kernel->parameters[i].info.type;
             buffer->element_bytes = call->kernel->parameters[i].info.element_bytes;
@@ -117,7 +117,7 @@ static uint64_t bytes_a_group(const sample *self, size_t index) {
     const launch *launch = self->launch;
     uint64_t stride = 0;
     for (size_t i = 0; launch->extent.length && i < launch->argument_count; i++)
-        if (launch->use_of_argument[i] == index)
+        if (launch->links[i].use == index)
             stride = max_u64(stride, launch->extent.bytes_a_group[i]);
     return stride;
 }

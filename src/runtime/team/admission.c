@@ -107,8 +107,7 @@ bool launch_uses_region(const launch *launch) {
 spw_type accumulator_type(const launch *launch, const use *use) {
     spw_type type = type_component(array_of(use->array)->layout.type);
     for (size_t i = 0; i < launch->argument_count; i++)
-        if (launch->arguments[i].kind == SPW_PARAMETER_ARRAY &&
-            &launch->uses[launch->use_of_argument[i]] == use &&
+        if (launch_use_at(launch, i) == use &&
             description_accumulator_type(&kernel_of(launch)->description, i) != type)
             return SPW_TYPE_NONE;
     return combiner_knows(type) ? type : SPW_TYPE_NONE;
