@@ -75,10 +75,14 @@ static void move_to(editor *self, const token *next) {
 }
 
 /* Spaces keep the lines and columns of what follows. */
+static void blank_text(editor *self, const char *end) {
+    while (self->at < end)
+        text_append(self->out, *self->at++ == '\n' ? "\n" : " ", 1);
+}
+
 static void blank_token(editor *self, const token *dropped) {
     move_to(self, dropped);
-    for (size_t i = 0; i < dropped->length; i++)
-        text_append(self->out, *self->at++ == '\n' ? "\n" : " ", 1);
+    blank_text(self, token_end(dropped));
 }
 
 void editor_copy_up_to(editor *self, const token *next) {
@@ -107,6 +111,11 @@ void editor_finish(editor *self) {
 void editor_copy_through_directive(editor *self, const token *hash) {
     copy_text(self, token_directive_end(hash));
     editor_restore_line(self);
+}
+
+void editor_drop_directive(editor *self, const token *hash) {
+    move_to(self, hash);
+    blank_text(self, token_directive_end(hash));
 }
 
 void editor_go_back(editor *self, const token *first) {

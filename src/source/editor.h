@@ -23,6 +23,8 @@ void editor_finish(editor *self);
 /* Copies the directive that starts at `hash`, a raw token before the next token of the code, and
  * starts a new line. No macro use may be open. */
 void editor_copy_through_directive(editor *self, const token *hash);
+/* Blanks a directive. All tokens of the code before it must have been copied or dropped. */
+void editor_drop_directive(editor *self, const token *hash);
 
 /* Goes on from an earlier token, to make a second copy. */
 void editor_go_back(editor *self, const token *first);

@@ -99,12 +99,22 @@ void rewrite_as_written(const outline *outline, const signature *kernel, transla
     editor_finish(&editor);
 }
 
+static bool is_loop_pragma(const token *at) {
+    return token_starts_pragma(at, "unroll* nounroll*") ||
+           (token_starts_pragma(at, "clang") && token_is(at + 3, "loop"));
+}
+
 /* Stopping at every token makes the editor write each macro use out. Other kernels are left out,
- * since they may use what only the device has. */
+ * since they may use what only the device has. So are pragmas about loops: unrolling widens what
+ * the analysis finds, and a pragma whose loop is left out would be an error. */
 void rewrite_for_clang(const outline *outline, const signature *kernel, translation *result) {
     name_symbols(kernel, result);
     editor editor = begin_source(outline, result);
+    const token *raw = outline->source->raw.first;
     for (const token *at = outline->source->code.first; at->kind; at++) {
+        for (; raw->kind && raw->text < token_origin(at); raw++)
+            if (is_loop_pragma(raw))
+                editor_drop_directive(&editor, raw);
         const token spelling = portable_spelling(at);
         if (!outline_is_needed(outline, at)) {
             editor_drop(&editor, at);

@@ -121,6 +121,24 @@ TEST(clang_sees_the_code_as_the_device_preprocessed_it) {
     assert_null(strstr(ptx, "spw_"));
 }
 
+TEST(loops_stay_as_they_were_written) {
+    need_pocl_and_clang();
+    const char *ptx = ptx_of("#define BEGIN {\n"
+                             "kernel void other(global int *y) {\n"
+                             "#pragma unroll\n"
+                             "    for (int i = 0; i < 4; i++) y[i] = 1;\n"
+                             "}\n"
+                             "kernel void k(global int *y) BEGIN\n"
+                             "#pragma unroll 4\n"
+                             "    for (int i = 0; i < 8; i++) y[i * i] = i;\n"
+                             "}\n",
+                             NULL);
+    const char *store = strstr(ptx, "st.global");
+    assert_non_null(store);
+    assert_null(strstr(store + 1, "st.global"));
+    assert_holds(ptx, ".loc\t1 8 ");
+}
+
 TEST(extensions_and_later_built_ins_stay_calls) {
     need_pocl_and_clang();
     const char *ptx = ptx_of("#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n"
