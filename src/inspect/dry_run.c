@@ -206,7 +206,7 @@ static void begin_pass(spw_context *context, const plan *plan) {
     device->may_sample = !self->skip_sample;
     for (size_t k = 0; k < plan->pass.depth; k++) {
         const launch *each = plan->pass.chain.launches[k];
-        items += grid_items(&each->grid, launch_groups(each));
+        items += grid_items(&each->grid, each->end_group - each->first_group);
         device->may_sample &= can_be_sampled(each);
     }
     device->guessed_seconds_an_item =

@@ -1,4 +1,4 @@
-/* Plans rely on bounds that never decrease. That is proved here by interval arithmetic, without
+/* Plans rely on bounds that move one way only. That is proved here by interval arithmetic, without
  * visiting every work-item. */
 #include "launch/bound.h"
 
@@ -61,7 +61,7 @@ bound bound_make(const expression *formula, const int64_t *values, const table *
     return count == 1 ? pending[0] : general;
 }
 
-/* ---- Proving that a bound never decreases */
+/* ---- Proving that a bound keeps its direction */
 
 typedef struct interval {
     int64_t least, most;
@@ -148,7 +148,7 @@ static term_estimate estimate_push(const rise_proof *self, const step *push, int
     return (term_estimate){value, {always_rises, value.least != value.most}};
 }
 
-static bool surely_rises(const rise_proof *self, interval items) {
+static bool is_surely_monotonic(const rise_proof *self, interval items) {
     const expression *formula = self->bound->formula;
     term_estimate pending[MOST_PENDING_OPERANDS];
     size_t count = 0;
@@ -164,33 +164,36 @@ static bool surely_rises(const rise_proof *self, interval items) {
         else
             count--;
     }
-    return count == 1 && pending[0].rise.least >= 0;
+    return count == 1 &&
+           (self->bound->falls ? pending[0].rise.most <= 0 : pending[0].rise.least >= 0);
 }
 
 /* Halves the stretch until the estimates prove it. The halves share a work-item, so the step
  * between them is checked too. */
 static spw_status prove(rise_proof *self, interval items) {
-    if (items.most > items.least && surely_rises(self, items))
+    if (items.most > items.least && is_surely_monotonic(self, items))
         return SPW_OK;
     if (items.most - items.least >= SHORT_STRETCH) {
         if (++self->stretches > MOST_STRETCHES)
             return fail(SPW_ERROR_ARGUMENT,
-                        "is too involved to show that it never decreases; write "
+                        "is too involved to show that it moves one way only; write "
                         "it more simply, or declare it with [*]");
         int64_t middle = items.least + (items.most - items.least) / 2;
         spw_status status = prove(self, (interval){items.least, middle});
         return status ? status : prove(self, (interval){middle, items.most});
     }
-    int64_t previous = INT64_MIN, value;
+    bool falls = self->bound->falls;
+    int64_t previous = falls ? INT64_MAX : INT64_MIN, value;
     for (int64_t item = items.least; item <= items.most; item++, previous = value) {
         if (!expression_evaluate(self->bound->formula, inputs_at(self, item), &value, NULL))
             return fail(SPW_ERROR_ARGUMENT,
                         "divides by zero or overflows 64 bits at work-item %" PRId64, item);
-        if (value < previous)
+        if (falls ? value > previous : value < previous)
             return fail(SPW_ERROR_ARGUMENT,
-                        "falls from %" PRId64 " to %" PRId64 " at work-item %" PRId64
-                        "; bounds must never decrease, so declare it with [*]",
-                        previous, value, item);
+                        "%s from %" PRId64 " to %" PRId64 " at work-item %" PRId64
+                        "; bounds must never decrease, unless both are linear and never increase "
+                        "and there is no extent, so declare it with [*]",
+                        falls ? "rises" : "falls", previous, value, item);
     }
     return SPW_OK;
 }

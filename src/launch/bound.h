@@ -12,6 +12,7 @@ typedef struct bound {
      * 2^64, which gives the true value wherever that fits. */
     bool linear;
     uint64_t constant, per_item, per_group;
+    bool falls; /* it is meant never to rise; any other bound is meant never to fall */
 } bound;
 
 /* The formula, the values and the tables must outlive the bound. */
@@ -21,8 +22,8 @@ static inline bool bound_is_constant(const bound *self) {
     return self->linear && self->per_item == 0 && self->per_group == 0;
 }
 
-/* Fails unless the bound can be computed and never decreases over `items` work-items. The message
- * is a sentence without its subject, such as "divides by zero ...". */
+/* Fails unless the bound can be computed and keeps its direction over `items` work-items. The
+ * message is a sentence without its subject, such as "divides by zero ...". */
 MUST_CHECK spw_status bound_check(const bound *self, uint64_t items, uint64_t group_size);
 
 /* The item must be among those that bound_check has accepted. */

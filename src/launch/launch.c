@@ -69,6 +69,8 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
         self->uncuttable = use;
     use->shape = shape;
     use->rule_count++;
+    if (rule_is_fixed(rule) && !use->clause->whole)
+        use->clause = clause;
     launch->irregular |= !rule->low.linear || !rule->high.linear;
     self->spare_rule++;
     if (!self->call.kernel->traits.generated)
@@ -89,10 +91,25 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
 }
 
 static bool has_fixed_range(const use *self) {
+    return use_fixed_ranges(self) == self->rule_count;
+}
+
+/* A window is one span, so ranges that move apart or cross would need all of the array. */
+static void find_direction(use *self) {
+    size_t falling = 0;
     for (size_t i = 0; i < self->rule_count; i++)
-        if (!rule_is_fixed(&self->rules[i]))
-            return false;
-    return true;
+        falling += rule_falls(&self->rules[i]);
+    self->opposed = !self->whole && falling && falling < self->rule_count;
+    self->whole |= self->opposed;
+    self->falls = falling && !self->whole;
+}
+
+/* Whether no group on one side of the boundary writes what a group on the other side touches. */
+static bool is_clean(const launch *view, const use *use, uint64_t boundary) {
+    const span before = {0, boundary}, after = {boundary, launch_groups(view)};
+    span below = use->falls ? after : before, above = use->falls ? before : after;
+    return use_reach(view, use, WRITTEN, below).end <= use_reach(view, use, TOUCHED, above).begin &&
+           use_reach(view, use, TOUCHED, below).end <= use_reach(view, use, WRITTEN, above).begin;
 }
 
 /* Whether the array can never be cut, because neighbouring groups always touch what the others
@@ -106,8 +123,7 @@ static bool has_conflict(launch view, const use *use) {
     if (!use->writes || use->whole || has_fixed_range(use))
         return false;
     for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)
-        if (use_end(&view, use, WRITTEN, group) <= use_begin(&view, use, TOUCHED, group) &&
-            use_end(&view, use, TOUCHED, group) <= use_begin(&view, use, WRITTEN, group))
+        if (is_clean(&view, use, group))
             return false;
     /* A single group that wraps would meet its own recomputed copy. */
     return groups > 1 || (use->shape.periodic && view.extent.halo);
@@ -127,6 +143,7 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
     placement *array = call->arrays[opening->parameter];
     *added = (use){.array = array,
                    .name = call_parameter(call, opening)->name,
+                   .clause = opening,
                    .rules = self->spare_rule,
                    .shape = layering_flat(array),
                    .accumulates = access_accumulates(opening->mode) ? opening->mode : ACCESS_READ};
@@ -137,6 +154,8 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
         reads |= each->mode != ACCESS_OVERWRITE;
         added->writes |= access_writes(each->mode);
         added->constant |= call->kernel->parameters[each->parameter].is_constant;
+        if (each->whole && !added->clause->whole)
+            added->clause = each;
         added->whole |= each->whole || added->constant;
         if (added->accumulates != each->mode)
             added->accumulates = ACCESS_READ;
@@ -145,8 +164,10 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
         if (status)
             return status;
     }
+    find_direction(added);
     added->conflicts = has_conflict(*self->launch, added);
     added->whole |= added->conflicts;
+    added->falls &= !added->whole;
     if (reads || added->whole)
         added->filler = NULL;
     /* A whole array cannot be packed into a frame, and a pointer to constant memory cannot be
@@ -313,6 +334,7 @@ bool launch_widen_inferred(launch *self) {
     if (!widest)
         return false;
     widest->whole = true;
+    widest->falls = false;
     widest->filler = NULL;
     widest->margin = 0;
     return true;

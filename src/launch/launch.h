@@ -34,13 +34,19 @@ typedef struct use {
     layering shape;
     access_mode accumulates; /* the one way in which it is reduced into, or ACCESS_READ */
     bool whole, writes;
-    bool conflicts;     /* it is whole only because tiles would share written bytes */
+    bool conflicts; /* it is whole only because tiles would share written bytes */
+    /* All its ranges fall. A window only slides forwards, so the reach of each group is taken to be
+     * that of all groups that have not run, and the stream runs a few groups at a time. */
+    bool falls;
+    bool opposed;       /* it is whole only because some of its ranges fall and others do not */
     bool may_be_padded; /* the launch is uncut, since the array's layers may lie further apart */
     bool constant;      /* in OpenCL's constant address space, whose buffers must stay small */
     /* The margin is the spare bytes on each side of what kernels see of the array. It keeps an
      * access that strays a little outside its range from faulting. */
     uint64_t margin;
     int64_t origin; /* if the array is a slice: the byte, as the rules count, that is its first */
+    /* For messages: the clause that makes it whole, or else a fixed one, or else the first. */
+    const clause *clause;
 } use;
 
 /* What a launch knows of an argument's array. It knows nothing else of an unused pointer's array,
@@ -111,6 +117,9 @@ static inline const use *launch_use_at(const launch *self, size_t argument) {
 static inline layering use_shape(const launch *launch, const use *self) {
     return launch->streamed ? self->shape : layering_flat(self->array);
 }
+
+/* How many of the use's ranges are the same for every work-item. */
+size_t use_fixed_ranges(const use *self);
 
 /* The reach of some groups is the span of an array that they touch, or the span that they write. */
 typedef enum reach_kind {

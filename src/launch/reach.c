@@ -7,11 +7,16 @@ static uint64_t group_size(const launch *self) {
 
 /* The first row that the groups from `group` on reach by this rule. */
 static int64_t first_row(const launch *launch, const rule *rule, uint64_t group) {
+    if (rule_falls(rule))
+        return bound_at(&rule->low, launch->end_group * group_size(launch) - 1,
+                        launch->end_group - 1);
     return bound_at(&rule->low, group * group_size(launch), group);
 }
 
 /* The last row that the groups before `group` reach by this rule. */
 static int64_t last_row(const launch *launch, const rule *rule, uint64_t group) {
+    if (rule_falls(rule))
+        return bound_at(&rule->high, launch->first_group * group_size(launch), launch->first_group);
     return bound_at(&rule->high, group * group_size(launch) - 1, group - 1);
 }
 
@@ -72,6 +77,9 @@ span use_reach(const launch *launch, const use *self, reach_kind reach, span gro
 span use_exclusive(const launch *launch, const use *self, span groups) {
     span before = use_reach(launch, self, WRITTEN, (span){0, groups.begin});
     span after = use_reach(launch, self, WRITTEN, (span){groups.end, launch_groups(launch)});
+    if (self->falls)
+        return (span){groups.end < launch_groups(launch) ? after.end : 0,
+                      min_u64(before.begin, self->shape.layer_bytes)};
     return (span){before.end, min_u64(after.begin, self->shape.layer_bytes)};
 }
 
@@ -84,9 +92,11 @@ span use_filled(const launch *launch, const use *self) {
      */
     if (!rule || first >= end || (rule_is_fixed(rule) && end - first < launch->real_items))
         return (span){0, 0};
+    uint64_t lowest = rule_falls(rule) ? last : first, highest = rule_falls(rule) ? first : last;
     span filled = {
-        row_start(launch, self, rule, first_row(launch, rule, launch->first_group), 0),
-        row_start(launch, self, rule, bound_at(&rule->high, last, last / group_size(launch)), 1)};
+        row_start(launch, self, rule, bound_at(&rule->low, lowest, lowest / group_size(launch)), 0),
+        row_start(launch, self, rule, bound_at(&rule->high, highest, highest / group_size(launch)),
+                  1)};
     /* Where inferred ranges overlap, it is unknown which group writes the bytes that they share. */
     if (rule->inferred && end - first < launch->real_items)
         filled = span_overlap(
@@ -112,9 +122,9 @@ affine_range affine_range_make(const launch *launch, const use *use) {
     const affine_range general = {.general = use};
     const rule *rule = use->rules;
     /* A pass gives a launch that wraps more groups than the launch has here. */
-    if (use->whole || use->origin || !layering_is_flat(use->shape) || launch->extent.wraps ||
-        use->rule_count != 1 || rule->writes != use->writes || !rule->low.linear ||
-        !rule->high.linear)
+    if (use->whole || use->falls || use->origin || !layering_is_flat(use->shape) ||
+        launch->extent.wraps || use->rule_count != 1 || rule->writes != use->writes ||
+        !rule->low.linear || !rule->high.linear)
         return general;
     affine_range self = {.writes = use->writes, .array_bytes = (int64_t)use->shape.layer_bytes};
     uint64_t begins[2], ends[2];
@@ -125,6 +135,13 @@ affine_range affine_range_make(const launch *launch, const use *use) {
     bool fits = fit_line(begins[0], begins[1], rule->row_bytes, launch->end_group, &self.begin) &&
                 fit_line(ends[0], ends[1], rule->row_bytes, launch->end_group, &self.end);
     return fits ? self : general;
+}
+
+size_t use_fixed_ranges(const use *self) {
+    size_t count = 0;
+    for (size_t i = 0; i < self->rule_count; i++)
+        count += rule_is_fixed(&self->rules[i]);
+    return count;
 }
 
 const use *launch_use_of(const launch *self, const placement *array) {

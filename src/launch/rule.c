@@ -49,6 +49,16 @@ static int64_t at_item(const bound *self, items items, uint64_t item) {
     return bound_at(self, item, item / items.group_size);
 }
 
+/* Only the ends are compared here, and bound_check then proves the direction. A frame moves
+ * forwards, so with an extent no range may fall. */
+static bool seems_to_fall(const rule *self, const call *call, items items) {
+    const bound *low = &self->low, *high = &self->high;
+    uint64_t last = items.padded - 1;
+    return !call->access->has_extent && (self->inferred || (low->linear && high->linear)) &&
+           (at_item(low, items, last) < at_item(low, items, 0) ||
+            at_item(high, items, last) < at_item(high, items, 0));
+}
+
 spw_status rule_init(rule *self, const call *call, const clause *clause, items items) {
     row_shape row;
     spw_status status = call_row_shape(call, clause, &row);
@@ -61,6 +71,7 @@ spw_status rule_init(rule *self, const call *call, const clause *clause, items i
                    access_writes(clause->mode),
                    clause,
                    .inferred = clause->evidence == EVIDENCE_INFERRED};
+    self->low.falls = self->high.falls = seems_to_fall(self, call, items);
     status = bound_check(&self->low, items.padded, items.group_size);
     if (!status)
         status = bound_check(&self->high, items.padded, items.group_size);
@@ -68,21 +79,22 @@ spw_status rule_init(rule *self, const call *call, const clause *clause, items i
 }
 
 uint64_t rule_rows(const rule *self, items items) {
-    int64_t last = at_item(&self->high, items, items.real - 1);
+    int64_t last = at_item(&self->high, items, rule_falls(self) ? 0 : items.real - 1);
     return last < 0 ? 0 : (uint64_t)last + 1;
 }
 
 /* The row of the last work-item without its halo: the row that it would have if the first
  * work-item's were 0. A bound that is looked up in a table has no halo, so its whole range must
- * exist. */
+ * exist. A falling range is furthest on at the first work-item. */
 static int64_t last_centre(const rule *self, items items) {
-    int64_t low = at_item(&self->low, items, items.real - 1);
-    int64_t high = at_item(&self->high, items, items.real - 1), centre;
+    uint64_t furthest = rule_falls(self) ? 0 : items.real - 1;
+    int64_t low = at_item(&self->low, items, furthest);
+    int64_t high = at_item(&self->high, items, furthest), centre;
     if (expression_looks_up(self->high.formula, ANY_TABLE))
         return high;
     if (high < low)
         return -1;
-    if (rule_is_fixed(self))
+    if (rule_is_fixed(self) || rule_falls(self))
         return low + (int64_t)(((uint64_t)high - (uint64_t)low) / 2);
     if (__builtin_sub_overflow(low, at_item(&self->low, items, 0), &centre) || centre > high)
         return high;
@@ -110,7 +122,8 @@ spw_status rule_count_served(const rule *self, const call *call, items items, ui
                     items.real, self->clause->text, setting_name(SETTING_GLOBAL));
     uint64_t has = call->arrays[self->clause->parameter]->bytes, too_many = items.real;
     *served = bytes_needed(self, items) <= has ? items.real : 0;
-    /* Bounds never decrease, so bisection finds the most items that a short array serves. */
+    /* More items never need fewer bytes, so bisection finds the most items that a short array
+     * serves. */
     while (*served + 1 < too_many) {
         items.real = *served + (too_many - *served) / 2;
         if (bytes_needed(self, items) <= has)
@@ -145,7 +158,9 @@ spw_status rule_refuse_length(const rule *self, const call *call, items items, u
 static bool has_gap_after(const rule *self, items items, uint64_t item) {
     if (item >= items.real - 1)
         return false;
-    int64_t next = at_item(&self->low, items, item + 1), high = at_item(&self->high, items, item);
+    bool falls = rule_falls(self);
+    int64_t next = at_item(&self->low, items, falls ? item : item + 1);
+    int64_t high = at_item(&self->high, items, falls ? item + 1 : item);
     return next > high && next - 1 > high;
 }
 
@@ -181,12 +196,14 @@ static uint64_t bytes_of_rows(const rule *self, int64_t first, int64_t last) {
 /* How far the ranges reach outside the array, which a kernel that forgot its guard would touch.
  * Most kernels do have a guard, so the answer is at most a page or the range of one group. */
 static uint64_t bytes_outside(const rule *self, items items, uint64_t array_bytes) {
-    int64_t lowest = at_item(&self->low, items, 0);
-    int64_t highest = at_item(&self->high, items, items.padded - 1);
+    bool falls = rule_falls(self);
+    int64_t lowest = at_item(&self->low, items, falls ? items.padded - 1 : 0);
+    int64_t highest = at_item(&self->high, items, falls ? 0 : items.padded - 1);
     uint64_t outside = max_u64(bytes_of_rows(self, lowest, -1),
                                subtract_or_zero(bytes_of_rows(self, 0, highest), array_bytes));
-    uint64_t of_group =
-        bytes_of_rows(self, lowest, at_item(&self->high, items, items.group_size - 1));
+    uint64_t last = items.group_size - 1;
+    uint64_t of_group = bytes_of_rows(self, at_item(&self->low, items, falls ? last : 0),
+                                      at_item(&self->high, items, falls ? 0 : last));
     return min_u64(outside, max_u64(min_u64(of_group, MOST_PADDING_MARGIN), PAGE_BYTES));
 }
 
@@ -196,6 +213,8 @@ static uint64_t bytes_outside(const rule *self, items items, uint64_t array_byte
 uint64_t rule_margin(const rule *self, items items, uint64_t array_bytes) {
     if (self->inferred)
         return bytes_outside(self, items, array_bytes);
+    if (rule_falls(self))
+        return max_u64(self->row_bytes, bytes_outside(self, items, array_bytes));
     uint64_t last_group = items.padded - items.group_size;
     int64_t high = at_item(&self->high, items, items.padded - 1);
     int64_t before = last_group ? at_item(&self->high, items, last_group - 1) : -1;

@@ -21,8 +21,8 @@ typedef struct items {
 
 items items_of(const grid *grid);
 
-/* Fails unless both bounds can be computed and never decrease. There must be at least one
- * work-item. */
+/* Fails unless both bounds can be computed and move the same way throughout. There must be at
+ * least one work-item. */
 MUST_CHECK spw_status rule_init(rule *self, const call *call, const clause *clause, items items);
 
 /* Counts in `served` the real work-items for which the array holds the centre of their range. A
@@ -36,6 +36,11 @@ MUST_CHECK spw_status rule_refuse_length(const rule *self, const call *call, ite
 /* Whether the range depends on arguments alone, and so is the same for every work-item. */
 static inline bool rule_is_fixed(const rule *self) {
     return bound_is_constant(&self->low) && bound_is_constant(&self->high);
+}
+
+/* Whether the range moves towards the array's start as the work-items go on. */
+static inline bool rule_falls(const rule *self) {
+    return self->low.falls;
 }
 
 /* How many rows the array needs for the ranges of all real work-items. */

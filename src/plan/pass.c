@@ -145,6 +145,7 @@ static void add_use(pass_array *self, const launch *launch, const use *use) {
     if (span_is_empty(self->touched) || follows_on)
         self->dead_before = span_hull(self->dead_before, filled);
     self->whole |= use->whole;
+    self->falls |= use->falls;
     self->constant |= use->constant;
     self->writes |= use->writes;
     if (self->accumulates != use->accumulates)
@@ -155,12 +156,16 @@ static void add_use(pass_array *self, const launch *launch, const use *use) {
     self->written = span_hull(self->written, use_span(launch, use, WRITTEN));
 }
 
-/* Where a whole array is written, the dependence test would hold the later launch back until the
- * earlier launch had ended, and the windows would grow to hold everything. */
-static bool can_stream_with(const pass_array *self, const use *use) {
+/* Where an array that is whole or falls is written, the dependence test would hold the later launch
+ * back until the earlier launch had ended, and the windows would grow to hold everything. */
+static bool must_wait(const pass_array *self, const use *use) {
     bool commutes = access_accumulates(use->accumulates) && use->accumulates == self->accumulates;
-    bool must_wait = (self->whole || use->whole) && (self->writes || use->writes) && !commutes;
-    return !must_wait && layering_equals(self->shape, use->shape);
+    return (self->whole || use->whole || self->falls || use->falls) &&
+           (self->writes || use->writes) && !commutes;
+}
+
+static bool can_stream_with(const pass_array *self, const use *use) {
+    return !must_wait(self, use) && layering_equals(self->shape, use->shape);
 }
 
 /* Merges the uses into the arrays. Returns the first launch that cannot stream with the earlier
@@ -226,4 +231,46 @@ bool pass_set_in_core(pass *self, size_t depth) {
             return false;
     }
     return true;
+}
+
+/* ---- Why a pass ends */
+
+/* Blames the last launch up to this index whose use of the array is whole or falls. */
+static obstacle blame_dependence(const pass *self, size_t index, const placement *place) {
+    for (size_t k = index + 1; k--;) {
+        const use *use = launch_use_of(self->chain.launches[k], place);
+        if (use && (use->whole || use->falls))
+            return (obstacle){OBSTACLE_DEPENDENCE, self->chain.launches[k], use};
+    }
+    return (obstacle){0};
+}
+
+obstacle pass_obstacle(const pass *self) {
+    const launch *first = self->chain.launches[0], *next = self->chain.launches[self->depth];
+    if (first->alone || next->alone)
+        return (obstacle){OBSTACLE_ALONE, .launch = first->alone ? first : next};
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++) {
+        const use *use = launch_use_of(next, array->place);
+        if (use && must_wait(array, use))
+            return blame_dependence(self, self->depth, array->place);
+        if (use && !can_stream_with(array, use))
+            return (obstacle){OBSTACLE_LAYERS, next, use};
+    }
+    shared_frame frame = self->frame;
+    if (next->extent.wraps != first->extent.wraps || !join_frame(&frame, &next->extent))
+        return (obstacle){OBSTACLE_FRAME, .launch = next};
+    return (obstacle){0};
+}
+
+obstacle pass_fixed_window(const pass *self, const pass_array *array) {
+    obstacle found = {0};
+    bool is_swept = false;
+    for (size_t k = 0; !array->whole && k < self->depth; k++) {
+        const use *use = launch_use_of(self->chain.launches[k], array->place);
+        if (use && use_fixed_ranges(use))
+            found = (obstacle){OBSTACLE_FIXED_WINDOW, self->chain.launches[k], use};
+        else if (use)
+            is_swept = true;
+    }
+    return is_swept ? found : (obstacle){0};
 }

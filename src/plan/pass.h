@@ -56,6 +56,22 @@ static inline pass_array *pass_arrays_end(const pass *self) {
     return self->arrays + self->array_count;
 }
 
+/* Why a launch cannot share a streamed pass with the launches before it. */
+typedef enum obstacle_kind {
+    OBSTACLE_NONE,
+    OBSTACLE_ALONE,       /* the launch shares no pass */
+    OBSTACLE_FRAME,       /* it and another launch differ in their extents, or in wrapping */
+    OBSTACLE_LAYERS,      /* it and another launch divide the array differently */
+    OBSTACLE_DEPENDENCE,  /* the use is whole or falls, and one of the launches writes the array */
+    OBSTACLE_FIXED_WINDOW /* the use stays at one place while another launch sweeps the array */
+} obstacle_kind;
+
+typedef struct obstacle {
+    obstacle_kind kind;
+    const launch *launch; /* the chain's launch that is responsible: that one, or an earlier one */
+    const use *use;       /* of that launch; NULL for the first three kinds */
+} obstacle;
+
 /* ---- pass.c: which launches and arrays a pass has */
 
 /* Prepares for any depth up to `most_depth`, which it may lower. Finish the pass, failed or not. */
@@ -69,6 +85,10 @@ size_t pass_fusable_depth(pass *self);
 void pass_set_depth(pass *self, size_t depth);
 /* Does the same with every array in place. Returns false if a kernel's indices would overflow. */
 bool pass_set_in_core(pass *self, size_t depth);
+/* What keeps the chain's next launch out of a streamed pass of the present depth. */
+obstacle pass_obstacle(const pass *self);
+/* The fixed range that holds this array's window open while a launch of the pass sweeps it. */
+obstacle pass_fixed_window(const pass *self, const pass_array *array);
 
 /* ---- rounds.c: how far the launches come in each round */
 

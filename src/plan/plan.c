@@ -210,7 +210,7 @@ static void advise(const launch *launch, const limits *limits, text *out) {
     text_printf(out, ". %s (%s) must be on the device whole", whole->name,
                 sized(whole->array->bytes).text);
     /* A range helps only an array that is whole for want of a range. */
-    if (!launch->uncut && !whole->conflicts && !whole->constant &&
+    if (!launch->uncut && !whole->conflicts && !whole->opposed && !whole->constant &&
         !access_accumulates(whole->accumulates))
         text_printf(out,
                     "; declare the part that a work-item touches, such as `%s %s[i0]`, and it can "
@@ -239,7 +239,7 @@ static spw_status refuse(const pass *pass, const limits *limits, uint64_t least)
     return plan_refuse(pass->chain.launches[0], limits, least, remedy);
 }
 
-spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least) {
+static spw_status check_at_once(const launch *launch, const limits *limits, uint64_t *least) {
     pass pass;
     struct launch copy = *launch, *only = &copy;
     *least = 0;
@@ -248,6 +248,67 @@ spw_status plan_check(const launch *launch, const limits *limits, uint64_t *leas
         *least = place_whole_arrays(&pass, limits);
     if (*least > limits->budget)
         status = refuse(&pass, limits, *least);
+    pass_finish(&pass);
+    return status;
+}
+
+/* ---- Launches with falling ranges, which run in sections: some consecutive groups in each pass */
+
+static bool launch_falls(const launch *self) {
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++)
+        if (use->falls)
+            return true;
+    return false;
+}
+
+/* The smallest section is one group. Ranges are clipped near the ends, so several are tried. */
+spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least) {
+    spw_status status = check_at_once(launch, limits, least);
+    if (status != SPW_ERROR_DEVICE_MEMORY || !launch_falls(launch))
+        return status;
+    struct launch section = *launch, widest = *launch;
+    uint64_t last = launch->end_group - launch->first_group - 1, most = 0;
+    for (uint64_t i = 0; i < FEW_SAMPLES; i++) {
+        section.first_group = launch->first_group + i * last / (FEW_SAMPLES - 1);
+        section.end_group = section.first_group + 1;
+        status = check_at_once(&section, limits, least);
+        if (status && status != SPW_ERROR_DEVICE_MEMORY)
+            return status;
+        if (*least > most) {
+            most = *least;
+            widest = section;
+        }
+    }
+    return check_at_once(&widest, limits, least);
+}
+
+static void set_section(pass *pass, uint64_t groups) {
+    launch *section = pass->chain.launches[0];
+    section->end_group = section->first_group + groups;
+    pass->copied = 0;
+}
+
+/* A section takes at most half of the memory that one group would leave, so that staging buffers
+ * have room too. */
+spw_status plan_section(const launch *launch, const limits *limits, uint64_t *end_group) {
+    *end_group = launch->end_group;
+    if (!launch_falls(launch))
+        return SPW_OK;
+    pass pass;
+    struct launch section = *launch, *only = &section;
+    spw_status status = pass_init(&pass, (chain){&only, 1, .due = 1}, 1);
+    if (!status && in_core_bytes(&pass, limits, 1) > limits->budget) {
+        set_section(&pass, 1);
+        struct limits allowed = *limits;
+        allowed.budget -= subtract_or_zero(limits->budget, place_whole_arrays(&pass, limits)) / 2;
+        uint64_t groups = launch->end_group - launch->first_group;
+        set_section(&pass, groups);
+        while (groups > 1 && sufficient_budget(&pass, &allowed) > allowed.budget) {
+            groups = divide_up(groups, 2);
+            set_section(&pass, groups);
+        }
+        *end_group = section.end_group;
+    }
     pass_finish(&pass);
     return status;
 }
@@ -269,12 +330,32 @@ static bool fit_beside_residents(plan *self, const limits *limits, resident_set 
     return share < room && sizing_fit(pass, limits, share, true, &self->staging);
 }
 
+/* What keeps a streamed pass from going deeper than this, other than its cost. A fixed range ends a
+ * pass only by the size of the window that it needs. It is blamed if one more launch would not fit,
+ * and its array's window would then be the widest. */
+static obstacle find_obstacle(pass *pass, const limits *limits, size_t depth, size_t fusable) {
+    if (depth == pass->chain.due)
+        return (obstacle){0};
+    if (depth == fusable) {
+        pass_set_depth(pass, depth);
+        return pass_obstacle(pass);
+    }
+    if (least_share(pass, limits, depth + 1) <= 1)
+        return (obstacle){0};
+    const pass_array *widest = pass->arrays;
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        if (window_buffer_bytes(array) > window_buffer_bytes(widest))
+            widest = array;
+    return window_buffer_bytes(widest) ? pass_fixed_window(pass, widest) : (obstacle){0};
+}
+
 static bool choose_pass(plan *self, const limits *limits, resident_set residents) {
     pass *pass = &self->pass;
     size_t fusable = pass_fusable_depth(pass);
     size_t in_core = deepest_in_core(pass, limits);
     if (in_core < fusable) {
         size_t depth = best_depth(pass, limits, fusable);
+        self->obstacle = find_obstacle(pass, limits, depth, fusable);
         /* A short last pass would wait for the bus, so the passes get equal depths. */
         size_t launches = fusable == MOST_DEPTH ? pass->chain.due : fusable;
         depth = divide_up(launches, divide_up(launches, depth));
@@ -286,6 +367,7 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
                  sizing_fit(pass, limits, room, true, &self->staging)))
                 return true;
     }
+    self->obstacle = (obstacle){0};
     if (in_core == 0)
         return false;
     uint64_t taken = in_core_bytes(pass, limits, in_core);

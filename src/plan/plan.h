@@ -78,6 +78,7 @@ typedef struct plan {
     staging_plan staging;
     resident_changes changes; /* to be made before the first round */
     forecast forecast;
+    obstacle obstacle; /* if a launch's use of an array keeps a streamed pass from going deeper */
 } plan;
 
 /* Plans the next pass over the chain's due launches. Finish the plan, failed or not. */
@@ -88,6 +89,9 @@ void plan_finish(plan *self);
 /* Fails as planning the launch would, with SPW_ERROR_DEVICE_MEMORY if it does not fit. `least` is
  * then the smallest budget that would do, or UINT64_MAX if none would. */
 MUST_CHECK spw_status plan_check(const launch *launch, const limits *limits, uint64_t *least);
+/* Gives the group at which the next pass over the launch must end. That is the launch's own end,
+ * unless a falling range is too large for one window. */
+MUST_CHECK spw_status plan_section(const launch *launch, const limits *limits, uint64_t *end_group);
 /* Says that the launch does not fit, and adds the `remedy` unless `least` is UINT64_MAX. */
 MUST_CHECK spw_status plan_refuse(const launch *launch, const limits *limits, uint64_t least,
                                   const char *remedy);

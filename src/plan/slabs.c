@@ -10,10 +10,7 @@ enum {
 };
 
 static bool reaches_one_place(const use *self) {
-    for (size_t i = 0; !self->whole && i < self->rule_count; i++)
-        if (!rule_is_fixed(&self->rules[i]))
-            return false;
-    return true;
+    return self->whole || self->falls || use_fixed_ranges(self) == self->rule_count;
 }
 
 bool use_is_shared_accumulator(const use *self) {

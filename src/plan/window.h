@@ -29,6 +29,7 @@ typedef struct pass_array {
     layering shape;
     uint64_t start_offset; /* if periodic: where the layer's first byte lies in these spans */
     bool whole;            /* some launch may touch any byte from any group */
+    bool falls;            /* some launch goes through it backwards */
     bool constant, writes;
     bool in_host;            /* if whole: its resident buffer is to lie in host memory */
     bool is_awaited;         /* the caller waits for what this pass writes */

@@ -114,6 +114,62 @@ static spw_status before_pass(void *user, const plan *plan) {
     return SPW_OK;
 }
 
+static void word_obstacle(const obstacle *self, text *out) {
+    const use *use = self->use;
+    switch (self->kind) {
+    case OBSTACLE_NONE:
+        break;
+    case OBSTACLE_ALONE:
+        text_printf(out, kernel_of(self->launch)->description.traits.prints
+                             ? "it prints"
+                             : "it wraps, and writes an array that does not wrap");
+        break;
+    case OBSTACLE_FRAME:
+        text_printf(out,
+                    "it differs from the launches before it in its extent, its groups or its wrap");
+        break;
+    case OBSTACLE_LAYERS:
+        text_printf(
+            out,
+            "it divides %s into other layers than the launches before it, or wraps it differently",
+            use->name);
+        break;
+    case OBSTACLE_DEPENDENCE:
+        if (access_accumulates(use->accumulates))
+            text_printf(out, "it accumulates into %s, which another launch uses in another way",
+                        use->name);
+        else
+            text_printf(out, "it %s %s %s, and another launch %s that array",
+                        use->writes ? "writes" : "reads", use->name,
+                        use->falls ? "backwards" : "anywhere", use->writes ? "uses" : "writes");
+        break;
+    case OBSTACLE_FIXED_WINDOW:
+        text_printf(out,
+                    "all of its groups use one part of %s, while another launch sweeps that array",
+                    use->name);
+        break;
+    }
+}
+
+/* Notes, once for each kernel, that a launch costs the data a further trip over the bus. The user
+ * cannot change the library's own kernels, so they get no note. */
+static void note_obstacle(spw_context *context, const obstacle *obstacle) {
+    const launch *launch = obstacle->launch;
+    if (!obstacle->kind || launch->generated || kernel_of(launch)->noted_obstacle)
+        return;
+    kernel_of(launch)->noted_obstacle = true;
+    text why = {0};
+    word_obstacle(obstacle, &why);
+    const clause *clause = obstacle->use ? obstacle->use->clause : NULL;
+    if (clause && (clause->cause || clause->text))
+        text_printf(&why, " (%s)", clause->cause ? clause->cause : clause->text);
+    else if (clause && clause->implied)
+        text_printf(&why, " (%s is not declared)", obstacle->use->name);
+    note(&context->notes, "launch %" PRIu64 " (%s) ends a pass over the data, because %s",
+         launch->number, launch->name, text_string(&why));
+    text_free(&why);
+}
+
 /* Runs the oldest `due` launches on the context's own device, pass by pass. */
 static spw_status run_passes(spw_context *context, size_t due) {
     while (due) {
@@ -128,6 +184,7 @@ static spw_status run_passes(spw_context *context, size_t due) {
         spw_status status = stream_run_pass(&context->stream, &chain, &client, &outcome);
         if (status)
             return name_launches(context, outcome.depth, status);
+        note_obstacle(context, &outcome.obstacle);
         context->report.passes += outcome.moved;
         due = chain.due;
         if (outcome.ended)

@@ -133,12 +133,17 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
                  "groups of %s may write parts of %s that other groups touch, so it is kept whole, "
                  "as %s[*]",
                  launch->name, use->name, use->name);
+        else if (use->opposed)
+            note(&kernel->context->notes,
+                 "%s has one index into %s that runs backwards and one that does not, so it is "
+                 "kept whole, as %s[*]",
+                 launch->name, use->name, use->name);
         else if (use->may_be_padded)
             note(&kernel->context->notes,
                  "the layers of %s do not add up to its array, so they may have padding between "
                  "them, and %s runs uncut; an array of exactly the declared size would be streamed",
                  use->name, launch->name);
-        found |= use->conflicts || use->may_be_padded;
+        found |= use->conflicts || use->opposed || use->may_be_padded;
     }
     kernel->noted_conflict |= found;
 }

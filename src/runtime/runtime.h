@@ -159,7 +159,8 @@ struct spw_kernel {
     bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
     struct team_kernel *on_team; /* NULL without a team */
     size_t pending;              /* recorded launches of this kernel */
-    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat;
+    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat,
+        noted_obstacle;
     /* What the public calls show and bind by name. The engine uses none of this. */
     spw_signature signature;
     const spw_parameter **parameters;

@@ -1,6 +1,7 @@
 #include "stream/stream.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/settings.h"
 #include "base/system.h"
@@ -244,7 +245,7 @@ static bool is_worth_measuring(const stream *self, const plan *plan) {
                LEAST_BYTES_TO_MEASURE_FOR;
 }
 
-spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
+static spw_status run_pass(stream *self, const chain *chain, const stream_client *client,
                            pass_outcome *outcome) {
     plan plan = {0};
     spw_status status = self->proceed(self->user);
@@ -256,13 +257,50 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
         if (!status)
             status = make_plan(self, chain, client, &plan);
     }
-    *outcome = (pass_outcome){.depth = status ? 1 : plan.pass.depth};
+    *outcome = (pass_outcome){.depth = status ? 1 : plan.pass.depth, .obstacle = plan.obstacle};
     if (!status && client->before_pass)
         status = client->before_pass(client->user, &plan);
     if (!status)
         status = run_plan(self, &plan, &outcome->moved);
     for (size_t i = 0; !status && i < plan.pass.array_count; i++)
         plan.pass.arrays[i].place->last_pass = client->pass_number;
+    plan_finish(&plan);
+    return status;
+}
+
+/* Runs the first launch up to `end_group`, in a pass of its own. The planner sees the remaining
+ * groups as a further launch, and so keeps the bytes that they need. */
+static spw_status run_section(stream *self, const chain *whole, uint64_t end_group,
+                              const stream_client *client, pass_outcome *outcome) {
+    launch **launches = calloc(whole->count + 1, sizeof(launch *));
+    if (!launches)
+        return fail_no_memory();
+    launch *first = whole->launches[0], rest = *first;
+    first->end_group = rest.first_group = end_group;
+    first->alone = true;
+    memcpy(launches + 1, whole->launches, whole->count * sizeof(launch *));
+    launches[0] = first;
+    launches[1] = &rest;
+    const chain divided = {launches, whole->count + 1, whole->due + 1, whole->sequels,
+                           whole->sequel_count};
+    spw_status status = run_pass(self, &divided, client, outcome);
+    first->end_group = rest.end_group;
+    first->alone = rest.alone;
+    /* All sections together are one sweep over the data, which the last section completes. */
+    *outcome = (pass_outcome){.depth = 1};
+    free(launches);
+    return status;
+}
+
+spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
+                           pass_outcome *outcome) {
+    *outcome = (pass_outcome){.depth = 1};
+    uint64_t end_group;
+    spw_status status = plan_section(chain->launches[0], &self->pool.limits, &end_group);
+    if (!status)
+        status = end_group < chain->launches[0]->end_group
+                     ? run_section(self, chain, end_group, client, outcome)
+                     : run_pass(self, chain, client, outcome);
     while (!status && outcome->ended < outcome->depth &&
            chain->launches[0]->first_group == chain->launches[0]->end_group) {
         outcome->ended++;
@@ -270,6 +308,5 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
         chain->count--;
         chain->due--;
     }
-    plan_finish(&plan);
     return status;
 }

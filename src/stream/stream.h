@@ -46,8 +46,9 @@ typedef struct stream_client {
 
 typedef struct pass_outcome {
     size_t depth; /* how many launches the pass took up, and 1 if it failed before it had a plan */
-    size_t ended; /* how many of the oldest launches have now run to their end */
-    bool moved;   /* whether any group ran */
+    obstacle obstacle; /* as in the plan */
+    size_t ended;      /* how many of the oldest launches have now run to their end */
+    bool moved;        /* whether any group ran, other than in a section before a launch's last */
 } pass_outcome;
 
 /* Plans the next pass over the chain's due launches, runs it and waits. It moves each launch's

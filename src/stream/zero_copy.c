@@ -43,13 +43,11 @@ static bool lacks_margin_above(const use *self, uint64_t end) {
 /* Groups near an array's ends get tiles of their own, so that little has to be copied. */
 static bool makes_one_tile(const launch *self, span groups, uint64_t most_bytes) {
     for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
-        span first = {use_begin(self, use, TOUCHED, groups.begin),
-                      use_end(self, use, TOUCHED, groups.begin + 1)};
-        span last = {use_begin(self, use, TOUCHED, groups.end - 1),
-                     use_end(self, use, TOUCHED, groups.end)};
+        span first = use_reach(self, use, TOUCHED, (span){groups.begin, groups.begin + 1});
+        span last = use_reach(self, use, TOUCHED, (span){groups.end - 1, groups.end});
         if (use->whole)
             continue;
-        if (span_bytes((span){first.begin, last.end}) > most_bytes ||
+        if (span_bytes(use_reach(self, use, TOUCHED, groups)) > most_bytes ||
             lacks_margin_below(use, first.begin) != lacks_margin_below(use, last.begin) ||
             lacks_margin_above(use, first.end) != lacks_margin_above(use, last.end))
             return false;

@@ -43,8 +43,8 @@ static spw_span declared_bytes(const sample *self, const use *use, reach_kind re
     if (reach == WRITTEN && !use->writes)
         return (spw_span){0, 0};
     uint64_t first = self->groups.begin;
-    spw_span result = {(int64_t)use_begin(launch, use, reach, first),
-                       (int64_t)use_end(launch, use, reach, self->groups.end)};
+    span reached = use_reach(launch, use, reach, self->groups);
+    spw_span result = {(int64_t)reached.begin, (int64_t)reached.end};
     for (size_t i = 0; use->shape.periodic && i < use->rule_count; i++) {
         const rule *rule = &use->rules[i];
         int64_t begin =
@@ -62,9 +62,7 @@ static spw_span filled_bytes(const sample *self, const use *use) {
     launch part = *self->launch;
     part.first_group = self->groups.begin;
     part.real_items = min_u64(part.real_items, self->groups.end * group_size(&part));
-    span own = {use_end(&part, use, WRITTEN, self->groups.begin),
-                min_u64(use_begin(&part, use, WRITTEN, self->groups.end), use->shape.layer_bytes)};
-    span filled = span_overlap(use_filled(&part, use), own);
+    span filled = span_overlap(use_filled(&part, use), use_exclusive(&part, use, self->groups));
     return span_is_empty(filled) ? (spw_span){0, 0}
                                  : (spw_span){(int64_t)filled.begin, (int64_t)filled.end};
 }

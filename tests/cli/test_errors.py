@@ -86,8 +86,10 @@ def test_a_bad_comment_gives_line_and_column(conforming):
     assert_points_at(message, "wirte")
 
 
-@pytest.mark.parametrize("bound", ["7-i0", "i0*(n-9)+7", "i0/(n-8)", "i0*4611686018427387904"])
-def test_a_bound_that_decreases_or_cannot_be_computed_is_refused(cli, bound):
+@pytest.mark.parametrize(
+    "bound", ["(14-i0)/2", "(i0-3)*(i0-3)", "i0/(n-8)", "i0*4611686018427387904"]
+)
+def test_a_bound_that_decreases_unevenly_or_cannot_be_computed_is_refused(cli, bound):
     access = f"--access 'read x[{bound}], write y[i0]'"
     cli.fails(WRONG_COMMAND, AXPY, f"x=zeros:8 a=1 n=8 --global 8 {access} -o y=out.npy", "x")
 

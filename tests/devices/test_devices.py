@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests.devices import accumulators, library_cases
+from tests.support import backwards
 from tests.support.command import FAILURE, WRONG_COMMAND, assert_mentions, listed_devices
-from tests.support.kernels import AXPY, COPY, HISTOGRAM, histogram, noise
+from tests.support.kernels import AXPY, COPY, HISTOGRAM, assert_same_bits, histogram, noise
 
 DRIVERS = {"POCL_DEVICES": "pthread pthread pthread", "RUSTICL_ENABLE": "llvmpipe"}
 COUNT = 1 << 16
@@ -182,3 +183,11 @@ kernel void count(global const uint *x, global uint *total) {
     outcome = several.run(source, f"x=zeros:8192 total=zeros:1 -o total=t.npy --device {pair}")
     assert_mentions(outcome.stderr, "one device", "total")
     assert several.load("t").view(np.float32).tolist() == [8192]
+
+
+def test_indices_that_run_backwards(several, pair):
+    line, expected = backwards.prepare_chain(several)
+    outcome = several.call(several.words(f"{line} --device {pair} --report {several.report_path}"))
+    assert_same_bits(np.load(several.folder / "out.npy"), expected)
+    assert_mentions(outcome.stderr, "scatter runs on one device, because it writes out backwards")
+    assert all(each["launches"] > 1 for each in several.report["devices"])

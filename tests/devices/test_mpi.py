@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from tests.devices import accumulators
-from tests.support import ranks
+from tests.support import backwards, ranks
 from tests.support.command import (
     FAILURE,
     HANG_SECONDS,
@@ -403,3 +403,9 @@ def test_without_the_mpi_library_the_command_says_what_to_install(cli, tmp_path)
 
 def test_a_plan_is_of_one_process(cli):
     cli.fails(WRONG_COMMAND, AXPY, "x=zeros:9 y=zeros:9 a=1 n=9 --mpi", "--mpi", verb="plan")
+
+
+def test_indices_that_run_backwards(cli):
+    line, expected = backwards.prepare_chain(cli)
+    shared(cli, 3, cli.words(line))
+    assert_same_bits(np.load(cli.folder / "out.npy"), expected)

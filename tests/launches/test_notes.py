@@ -7,6 +7,7 @@ import pytest
 
 from spillway import Context, Grid
 from tests.support import c_api
+from tests.support.command import KIB
 from tests.support.kernels import STENCIL, noise, stencil_line
 from tests.support.package import context_fixture
 
@@ -105,3 +106,46 @@ def test_python_logs_both_notes(opencl_device, caplog):
     assert ROWS in caplog.text
     assert REPEATS in caplog.text
     assert "--" not in caplog.text
+
+
+ENDS = "ends a pass over the data, because "
+PAIR = """\
+kernel void produce(global uint *a, global uint *b, long n) {
+    b[get_global_id(0)] = 1;
+}
+kernel void consume(global uint *a, global uint *b, long n) {}
+kernel void talk(global uint *a, global uint *b, long n) {
+    if (n < 0)
+        printf("never");
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "name", "second", "b_items", "why"),
+    [
+        ("write b[i0]", "consume", "read b[*]", 4096, "2 (consume) {}it reads b anywhere"),
+        ("write b[*]", "consume", "read b[i0/16]", 4096, "1 (produce) {}it writes b anywhere"),
+        ("reduce(+) b", "consume", "read b[*]", 4096, "writes that array (b[*])"),
+        ("write b[i0]", "consume", "read b[n-1-i0]", 65536, "2 (consume) {}it reads b backwards"),
+        ("write b[i0]", "consume", "read b[0]", 65536, "2 (consume) {}all of its groups use one"),
+        ("write b[i0]", "talk", "read b[i0]", 65536, "2 (talk) {}it prints"),
+        ("write b[i0]", "consume", "read b[i0]", 65536, None),
+        ("write b[i0]", "consume", "read b[i0-9000 ... i0+9000]", 65536, None),
+    ],
+)
+def test_a_launch_that_ends_a_pass(opencl_device, caplog, first, name, second, b_items, why):
+    n = 65536
+    first = first.replace("b[i0]", f"b[i0/{n // b_items}]")
+    source = PAIR.replace("b[get_global_id(0)]", f"b[get_global_id(0) / {n // b_items}]")
+    for memory in (None, 128 * KIB):
+        with Context(opencl_device.id, memory=memory) as context:
+            a, b = context.array(noise(n)), context.array(noise(b_items))
+            kernels = [
+                context.kernel("pair.cl", name=each, source=source, access=f"write a[i0], {access}")
+                for each, access in (("produce", first), (name, second))
+            ]
+            for kernel in kernels * 3:
+                kernel(Grid(n), a=a, b=b, n=n)
+            noted = count_notes(context, caplog, why.format(ENDS) if why else ENDS)
+        assert noted == bool(memory and why), caplog.text

@@ -29,12 +29,13 @@ static void add_term(expression *formula, uint64_t *seed, int depth) {
     formula->steps[formula->count++] = last;
 }
 
-static bool never_decreases(const bound *bound, int64_t group_size) {
-    int64_t previous = INT64_MIN;
+static bool keeps_direction(const bound *bound, int64_t group_size) {
+    int64_t previous = bound->falls ? INT64_MAX : INT64_MIN;
     for (int64_t item = 0; item < ITEMS; item++) {
         int64_t value;
         expression_inputs inputs = {NULL, item, item / group_size, &only_table, NULL};
-        if (!expression_evaluate(bound->formula, inputs, &value, NULL) || value < previous)
+        if (!expression_evaluate(bound->formula, inputs, &value, NULL) ||
+            (bound->falls ? value > previous : value < previous))
             return false;
         assert_int_equal(bound_at(bound, (uint64_t)item, (uint64_t)inputs.group), value);
         previous = value;
@@ -49,9 +50,10 @@ TEST(the_proof_agrees_with_trying_every_item) {
         expression formula = {steps, 0, MOST_STEPS};
         add_term(&formula, &seed, 4);
         bound bound = bound_make(&formula, NULL, &only_table);
+        bound.falls = round % 2;
         uint64_t group_size = 1 + draw(&seed, 5);
         bool proved = bound_check(&bound, ITEMS, group_size) == SPW_OK;
-        assert_int_equal(proved, never_decreases(&bound, (int64_t)group_size));
+        assert_int_equal(proved, keeps_direction(&bound, (int64_t)group_size));
         passed += proved;
     }
     assert_in_range(passed, 2000, 18000);

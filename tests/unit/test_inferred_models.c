@@ -24,6 +24,9 @@ static const char source[] =
     "kernel void shift(global uint *x, global uint *y, long by, long n, long m) {\n"
     "    I; if (i < m) y[i] = i + by >= 0 && i + by < n ? x[i + by] : 7;\n"
     "}\n"
+    "kernel void mirror(global uint *x, global uint *y, long n) {\n"
+    "    I; if (i % 2 && i / 2 < n) y[n - 1 - i / 2] = x[i];\n"
+    "}\n"
     "kernel void halve(global uint *x, global uint *y) { I; if (i % 2) y[i / 2] = x[i]; }\n";
 
 static spw_context *context;
@@ -175,6 +178,18 @@ TEST(an_inferred_overwrite_may_divide_the_group_index) {
     run(kernel, WORDS, (engine_argument[]){{.array = x}, {.array = y}});
     assert_words(y, 2, 1, INT64_MAX);
     assert_int_equal(spw_context_report(context)->bytes_to_device, BYTES);
+}
+
+TEST(an_inferred_range_may_fall_by_a_quotient_and_leave_its_array) {
+    open_context(BUDGET);
+    spw_kernel *kernel =
+        infer("mirror", "read x[i0], overwrite y[n-1-(64*g0+63)/2 ... n-1-64*g0/2]");
+    const int64_t n = WORDS / 3;
+    spw_array *x = counting(WORDS), *y = counting((uint64_t)n);
+    run(kernel, WORDS, (engine_argument[]){{.array = x}, {.array = y}, {.value = &n}});
+    assert_words(y, -2, 2 * n - 1, INT64_MAX);
+    assert_int_equal(y->state.bytes_to_device, 0);
+    assert_int_equal(y->state.last_place, SPW_PLACE_STREAMED);
 }
 
 TEST(an_inferred_range_that_cannot_serve_becomes_whole) {

@@ -123,6 +123,8 @@ static spw_status check_divisible(const launch *launch) {
     const use *binding = launch_indivisible_use(launch);
     if (!is_plain(launch))
         return fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
+    if (binding && binding->falls)
+        return fail(SPW_ERROR_ARGUMENT, "it writes %s backwards", binding->name);
     if (binding)
         return fail(SPW_ERROR_ARGUMENT, "any group may write the same part of %s", binding->name);
     if (kernel_of(launch)->description.traits.prints)
