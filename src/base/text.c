@@ -85,6 +85,10 @@ bool ends_with(const char *string, const char *suffix) {
     return length >= suffix_length && strcasecmp(string + length - suffix_length, suffix) == 0;
 }
 
+bool same_substring(substring a, substring b) {
+    return a.length == b.length && (!a.length || memcmp(a.start, b.start, a.length) == 0);
+}
+
 bool substring_is(substring self, const char *string) {
     return strlen(string) == self.length && memcmp(self.start, string, self.length) == 0;
 }

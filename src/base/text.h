@@ -37,6 +37,7 @@ typedef struct substring {
     size_t length;
 } substring;
 
+bool same_substring(substring a, substring b);
 bool substring_is(substring self, const char *string);
 /* Steps through the words of a list, empty ones included, and returns false at its end. Start with
  * a zeroed `word`. A NULL list has no words. */

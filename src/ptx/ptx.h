@@ -43,14 +43,15 @@ typedef enum ptx_operand_kind {
     PTX_REGISTER, /* `index` counts the registers that the function uses, from 0 */
     PTX_SPECIAL,  /* a register that nothing declares, such as %tid.x: see `name` */
     PTX_INTEGER,  /* `value` */
-    PTX_FLOAT,    /* `value` holds the bits if the literal gives them, as 0f3F800000 does */
+    PTX_FLOAT,    /* `value` holds the bits of 0f3F800000 or 0d...; a decimal is PTX_OTHER */
     PTX_VARIABLE, /* `index` into the module's variables */
     PTX_FUNCTION, /* `index` into the module's functions */
     PTX_LABEL,    /* `index` of the labelled instruction, from the function's first; at its end the
                      function's count */
-    PTX_LIST      /* `{a, b}`, `(a, b)` or `p|q`: see `items` */
+    PTX_LIST      /* `{a, b}`, `p|q`, a call's `(a, b)`, or the labels of `brx.idx`: see `items` */
 } ptx_operand_kind;
 
+/* A vector register, or a part of a register such as `v.x`, is PTX_OTHER even as a destination. */
 typedef struct ptx_operand {
     ptx_operand_kind kind;
     bool is_address; /* it stands in square brackets */
@@ -103,6 +104,8 @@ typedef struct ptx_module {
  * MOST_PTX_BYTES, is SPW_ERROR_SOURCE, and the message names its line. Finish the module, failed or
  * not. */
 MUST_CHECK spw_status ptx_read(const char *text, size_t length, ptx_module *module);
+/* Reads the same, but passes over the bodies of functions, whatever they hold. */
+MUST_CHECK spw_status ptx_read_declarations(const char *text, size_t length, ptx_module *module);
 void ptx_finish(ptx_module *self);
 
 /* NULL if the module has no function of this name. */

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "ptx/ptx.h"
 
 #define VARIABLE "SPILLWAY_NVRTC_LIBRARY"
 /* The default of NVRTC 12 and 13. NVRTC 11 defaults to a dialect without `constexpr`. */
@@ -356,6 +357,14 @@ spw_status nvrtc_compile_ptx(const nvrtc *self, const compile_request *request, 
     return !status && (symbols->failed || ptx->failed) ? fail_no_memory() : status;
 }
 
+/* PTX that cannot be read is no fault of the user's source. */
+static spw_status read_declarations(const char *ptx, size_t length, ptx_module *module) {
+    spw_status status = ptx_read_declarations(ptx, length, module);
+    return status == SPW_ERROR_SOURCE
+               ? fail(SPW_ERROR_DEVICE, "cannot read what NVRTC wrote: %s", current_message())
+               : status;
+}
+
 /* ---- Variables that a kernel uses and nothing defines
  *
  * NVRTC fills such variables with zeros and only warns. It warns of unused ones too, so a second
@@ -363,18 +372,6 @@ spw_status nvrtc_compile_ptx(const nvrtc *self, const compile_request *request, 
 
 static const char warning_start[] = "extern declaration of the entity ";
 static const char warning_end[] = " is treated as a static definition";
-
-/* The symbol that a line of PTX declares, such as `a` in `.extern .const .align 4 .b8 a[8];`. */
-static substring declared_symbol(const char *line) {
-    const char *end = line + strcspn(line, "[;\n"), *start = end;
-    while (start > line && start[-1] != ' ')
-        start--;
-    return (substring){start, (size_t)(end - start)};
-}
-
-static bool same_substring(substring a, substring b) {
-    return a.length == b.length && !memcmp(a.start, b.start, a.length);
-}
 
 static bool is_listed(const char *names, substring symbol) {
     for (substring name = {0}; next_word(names, ' ', &name);)
@@ -384,15 +381,19 @@ static bool is_listed(const char *names, substring symbol) {
 }
 
 /* The variables that the binary names are bound like parameters, so they need no definition. */
-static substring find_missing(const text *binary) {
-    const char *names = text_string(binary), *line = names + cuda_image_offset(strlen(names));
-    while ((line = strstr(line, "\n.extern ")) != NULL) {
-        line += strlen("\n.extern ");
-        bool is_variable = starts_with(line, ".global ") || starts_with(line, ".const ");
-        if (is_variable && !is_listed(names, declared_symbol(line)))
-            return declared_symbol(line);
+static spw_status find_missing(const text *binary, substring *missing) {
+    const char *names = text_string(binary);
+    size_t offset = cuda_image_offset(strlen(names));
+    ptx_module module;
+    spw_status status = read_declarations(names + offset, binary->length - offset, &module);
+    for (size_t i = 0; !status && !missing->start && i < module.variable_count; i++) {
+        const ptx_variable *variable = &module.variables[i];
+        bool is_data = variable->space == PTX_SPACE_GLOBAL || variable->space == PTX_SPACE_CONST;
+        if (variable->is_extern && is_data && !is_listed(names, variable->name))
+            *missing = variable->name;
     }
-    return (substring){0};
+    ptx_finish(&module);
+    return status;
 }
 
 /* The symbol of `a` is a, and that of `S::a` ends in 1aE. */
@@ -429,7 +430,9 @@ static spw_status require_definitions(const nvrtc *self, const compile_request *
     spw_status status = text_status(&flags);
     if (!status)
         status = translate(self, &linkable, true, &binary);
-    substring missing = status ? (substring){0} : find_missing(&binary);
+    substring missing = {0};
+    if (!status)
+        status = find_missing(&binary, &missing);
     if (missing.start) {
         substring name = find_spelling(log, missing);
         status =
@@ -443,40 +446,36 @@ static spw_status require_definitions(const nvrtc *self, const compile_request *
     return status;
 }
 
-/* ---- Constant data, which PTX spells as `.b8 name[size] = {1, 2, 3};` */
+/* ---- Constant data */
 
-/* The initialiser leaves out the zeros at its end, and is absent if there is nothing else. */
-static spw_status read_array(const char *bracket, size_t item_bytes, text *data) {
-    char *at;
-    uint64_t bytes = multiply_or_max(strtoull(bracket + 1, &at, 10), item_bytes);
-    if (*at != ']' || bytes > GIB)
+/* CONSTANT_DATA must be the start of the symbol, because NVRTC also puts the name of the program's
+ * first variable inside the mangled names of variables with internal linkage. */
+static bool is_constant_data(const ptx_variable *variable) {
+    substring start = {variable->name.start, min_u64(variable->name.length, strlen(CONSTANT_DATA))};
+    return variable->space == PTX_SPACE_GLOBAL && substring_is(start, CONSTANT_DATA);
+}
+
+static spw_status append_value(const ptx_module *module, const ptx_variable *variable, text *data) {
+    if (variable->holds_addresses || variable->bytes > GIB)
         return fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
-    char *room = text_extend(data, bytes);
+    char *room = text_extend(data, variable->bytes);
     if (!room)
         return fail_no_memory();
-    memset(room, 0, bytes);
-    at += strcspn(at, "{;");
-    for (uint64_t i = 0; i < bytes && (*at == '{' || *at == ','); i += item_bytes) {
-        uint64_t item = strtoull(at + 1, &at, 10);
-        memcpy(room + i, &item, item_bytes);
-    }
-    return *at == '}' || *at == ';'
-               ? SPW_OK
-               : fail(SPW_ERROR_DEVICE, "NVRTC wrote constant data in an unknown form");
+    memset(room, 0, variable->bytes);
+    memcpy(room, text_string(&module->data) + variable->initial.first, variable->initial.count);
+    return SPW_OK;
 }
 
 spw_status nvrtc_read_data(const nvrtc *self, const compile_request *request, text *data) {
-    /* CONSTANT_DATA must be the start of the symbol, because NVRTC also puts the name of the
-     * program's first variable inside the mangled names of variables with internal linkage. */
-    static const char name[] = " " CONSTANT_DATA;
     text ptx = {0};
+    ptx_module module = {0};
     spw_status status = translate(self, request, true, &ptx);
-    for (const char *line = text_string(&ptx); !status && (line = strstr(line, ".global "));) {
-        size_t length = strcspn(line, "[;\n");
-        if (line[length] == '[' && memmem(line, length, name, strlen(name)))
-            status = read_array(line + length, memmem(line, length, "64 ", 3) ? 8 : 1, data);
-        line += length;
-    }
+    if (!status)
+        status = read_declarations(text_string(&ptx), ptx.length, &module);
+    for (size_t i = 0; !status && i < module.variable_count; i++)
+        if (is_constant_data(&module.variables[i]))
+            status = append_value(&module, &module.variables[i], data);
+    ptx_finish(&module);
     text_free(&ptx);
     return status;
 }

@@ -49,7 +49,8 @@ extern double_counts counts __asm__("cuda_double_counts");
 /* Restores the default settings, and clears the counts of what has happened. */
 void cuda_double_reset(void);
 
-/* The images of the NVRTC double start with this, their version, and whether they are PTX. */
-#define DOUBLE_IMAGE "NVRTC test double"
+/* The images of the NVRTC double start with this, their version, and whether they are PTX. That
+ * line is a comment in PTX. */
+#define DOUBLE_IMAGE "// NVRTC test double"
 
 #endif

@@ -80,7 +80,7 @@ static int check_image(const char *image) {
         return 0;
     char *rest;
     uint64_t version = strtoull(image + strlen(DOUBLE_IMAGE), &rest, 10);
-    if (strcmp(rest, " PTX") == 0)
+    if (strncmp(rest, " PTX", strlen(" PTX")) == 0)
         return version > settings.driver ? UNSUPPORTED_PTX_VERSION : 0;
     return version / 1000 > settings.driver / 1000 ? INVALID_IMAGE : 0;
 }
