@@ -8,11 +8,11 @@ typedef struct bound {
     const expression *formula;
     const int64_t *values;
     const table *tables;
+    bool falls; /* it is meant never to rise; any other bound is meant never to fall */
     /* Nearly every bound is linear, and plans evaluate them by the million. The terms wrap modulo
      * 2^64, which gives the true value wherever that fits. */
     bool linear;
     uint64_t constant, per_item, per_group;
-    bool falls; /* it is meant never to rise; any other bound is meant never to fall */
 } bound;
 
 /* The formula, the values and the tables must outlive the bound. */
