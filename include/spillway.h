@@ -51,7 +51,7 @@ typedef enum spw_status {
     SPW_ERROR_HOST_MEMORY,   /* the host is out of memory */
     SPW_ERROR_DEVICE,        /* the device or its driver failed */
     SPW_ERROR_CANCELLED,     /* the progress callback asked to stop */
-    SPW_ERROR_DECLARATION    /* spw_verify found the declaration false */
+    SPW_ERROR_DECLARATION    /* a test on a sample found the declaration false */
 } spw_status;
 
 /* The message of this thread's latest failure. Valid until the thread's next call. */
@@ -235,10 +235,13 @@ typedef struct spw_report {
     uint64_t peak_device_bytes;
     uint64_t bytes_to_device;
     uint64_t bytes_from_device;
-    double seconds; /* running launches and fetching their results; no compiling or saving */
+    double seconds; /* sampling, running launches and fetching results; no compiling or saving */
     double planning_seconds; /* the part of that spent on plans */
     uint64_t kernels_compiled;
     uint64_t kernels_from_cache;
+    /* A declaration is being tested on a sample. On a CPU device, a signal handler can tell by this
+     * that a fault is a finding. */
+    bool sampling;
 } spw_report;
 
 /* What one of a context's devices has done. */
@@ -337,6 +340,15 @@ typedef enum spw_backing {
     SPW_BACKING_SCRATCH
 } spw_backing;
 
+/* How it is known which part of an array its launches touch. Later values are weaker. */
+typedef enum spw_assurance {
+    SPW_ASSURANCE_PROVED,   /* declared and proved; also for an array that no launch has used */
+    SPW_ASSURANCE_INFERRED, /* found from the kernel's code */
+    SPW_ASSURANCE_SAMPLED,  /* declared, and tested on a sample of the groups */
+    SPW_ASSURANCE_TRUSTED,  /* declared, and neither proved nor tested */
+    SPW_ASSURANCE_WHOLE     /* not known: a launch may touch any part */
+} spw_assurance;
+
 typedef struct spw_array_info {
     spw_type type;
     size_t item_bytes;
@@ -352,6 +364,7 @@ typedef struct spw_array_info {
     /* It had no room on the device, so kernels used it in host memory. The two counts above cover
      * its copies only: nothing counts the kernels' own accesses, which cross the bus one by one. */
     bool traffic_unknown;
+    spw_assurance access; /* the weakest of all launches recorded so far */
 } spw_array_info;
 
 typedef enum spw_format {
@@ -455,6 +468,7 @@ typedef struct spw_kernel_options {
     const char *const *defines;      /* "NAME" or "NAME=VALUE"; ends with NULL */
     const char *const *include_dirs; /* ends with NULL */
     const char *compiler_flags;      /* for the device's compiler, separated by spaces */
+    bool trust;                      /* rely on an unproved declaration without sampling it */
 } spw_kernel_options;
 
 typedef enum spw_parameter_kind {
@@ -525,7 +539,11 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
 /* Checks the launch, copies the bindings and records it. Launches run when a result is needed, as
  * many as pay for each trip over the bus. The record is bounded: when it is full, this call blocks
  * to run its older part. It also blocks for launches that write an array which gives it bounds. A
- * launch that is refused, as with SPW_ERROR_DEVICE_MEMORY, is not recorded. */
+ * launch that is refused, as with SPW_ERROR_DEVICE_MEMORY, is not recorded.
+ *
+ * Unless the kernel is trusted, its first launch tests an unproved declaration on a sample, like
+ * spw_verify but quickly. That blocks for launches that write an array from which the kernel may
+ * take an index. After SPW_ERROR_DECLARATION, every launch of the kernel is refused. */
 spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
 
 /* Tests the declaration on a sample of the groups that spw_launch would run, in scratch buffers
@@ -533,7 +551,7 @@ spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *options);
  * write the bound arrays, and moves every array off the device. A pass comes with a note of what
  * was sampled. SPW_ERROR_DECLARATION's message has the findings and a declaration that passes. A
  * fault is such a finding, and leaves the context as after SPW_ERROR_DEVICE; on a CPU device it is
- * a signal in this process, as in any launch. */
+ * a signal in this process, as in any launch. After a pass, spw_launch does not sample again. */
 spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *options);
 
 /* Checks the launch as spw_launch does, or as spw_verify does if `verifies`, and records nothing.
@@ -688,6 +706,9 @@ typedef struct spw_delegate {
     spw_status (*settle)(void *user, spw_array *array, spw_access mode, const char **why);
     /* The array is about to be freed. */
     void (*forget)(void *user, spw_array *array);
+    /* Optional. Sets `flag` in every process if it is set in any, so that all take the same course
+     * after sampling a declaration. */
+    spw_status (*unite)(void *user, bool *flag, const char **why);
 } spw_delegate;
 
 /* NULL ends it; destroy all calls before the context. Meanwhile, discarding does nothing. */

@@ -189,6 +189,7 @@ class Report(Structure):
         ("planning_seconds", c_double),
         ("kernels_compiled", u64),
         ("kernels_from_cache", u64),
+        ("sampling", c_bool),
     )
 
 
@@ -257,6 +258,14 @@ class Backing(enum.IntEnum):
     SCRATCH = 4
 
 
+class Assurance(enum.IntEnum):
+    PROVED = 0
+    INFERRED = 1
+    SAMPLED = 2
+    TRUSTED = 3
+    WHOLE = 4
+
+
 class ArrayInfo(Structure):
     _fields_ = (
         ("type", c_int),
@@ -271,6 +280,7 @@ class ArrayInfo(Structure):
         ("bytes_to_device", u64),
         ("bytes_from_device", u64),
         ("traffic_unknown", c_bool),
+        ("access", c_int),
     )
 
 
@@ -312,6 +322,7 @@ class KernelOptions(Structure):
         ("defines", POINTER(string)),
         ("include_dirs", POINTER(string)),
         ("compiler_flags", string),
+        ("trust", c_bool),
     )
 
 

@@ -114,9 +114,11 @@ class Context:
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[FileName] = (),
         compiler_flags: str | None = None,
+        trust: bool = False,
     ) -> Kernel:
         """Compiles a kernel of a .cl or .cu file; `name` is needed if it has several. With
-        `source`, the path only names the text. `access` wins over the kernel's declaration."""
+        `source`, the path only names the text. `access` wins over the kernel's declaration. With
+        `trust`, the first launch does not test an unproved declaration on a sample."""
         if isinstance(include_dirs, str):
             raise TypeError("include_dirs takes a list of folders, not one string")
         if not isinstance(defines, Mapping | None):
@@ -129,6 +131,7 @@ class Context:
             defines=_c_strings(macros),
             include_dirs=_c_strings(include_dirs),
             compiler_flags=c_string(compiler_flags),
+            trust=trust,
         )
         arguments = self._worker.handle, c_string(path), c_string(name), byref(options)
         return self._worker.run(lambda: Kernel(self, create("spw_kernel_load", *arguments)))

@@ -36,7 +36,7 @@ class StoppedError(Error):
 
 
 class DeclarationError(Error):
-    """`Launch.verify` found the declaration false."""
+    """A test on a sample, by a first launch or by `Launch.verify`, found the declaration false."""
 
 
 ERRORS_BY_STATUS: dict[int, type[Error]] = {

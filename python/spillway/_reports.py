@@ -27,6 +27,9 @@ class ArrayReport:
 
     With `traffic_unknown`, the array had no room on the device and kernels used it in host memory.
     Their accesses then cross the bus one by one, which is slow, and the counts cover only copies.
+
+    `access` tells how it is known which part launches touch: proved, inferred, sampled, trusted or
+    whole, whichever is weakest among them.
     """
 
     name: str
@@ -37,6 +40,7 @@ class ArrayReport:
     bytes_to_device: int
     bytes_from_device: int
     traffic_unknown: bool
+    access: str = "proved"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +74,8 @@ def array_report(name: str, handle: c_void_p) -> ArrayReport:
     info = load().spw_array_description(handle).contents
     where = _abi.Place(info.place).name.lower(), _abi.Backing(info.backing).name.lower()
     traffic = info.bytes_to_device, info.bytes_from_device, info.traffic_unknown
-    return ArrayReport(name, info.bytes, *where, info.resident_bytes, *traffic)
+    access = _abi.Assurance(info.access).name.lower()
+    return ArrayReport(name, info.bytes, *where, info.resident_bytes, *traffic, access)
 
 
 def copy_report(report: Any) -> Report:

@@ -18,6 +18,7 @@ typedef enum setting {
     SETTING_INCLUDE_DIRS,
     SETTING_LANES,
     SETTING_VERIFY,
+    SETTING_TRUST,
     SETTING_MPI,
     /* Some callers lack the following settings, or spell them in another way, so each entry is a
      * whole piece of advice. */

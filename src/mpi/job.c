@@ -210,6 +210,15 @@ static spw_status on_settle(void *user, spw_array *array, spw_access mode, const
     return leave_callback(self, why);
 }
 
+static spw_status on_unite(void *user, bool *flag, const char **why) {
+    spw_mpi *self = user;
+    /* An agreement gives the least of the ranks' numbers. */
+    size_t is_clear = !*flag;
+    if (ranks_agree(self, STAGE_UNITE, &is_clear))
+        *flag = !is_clear;
+    return leave_callback(self, why);
+}
+
 static void on_forget(void *user, spw_array *array) {
     rank_array *local = rank_array_find(user, array);
     if (local)
@@ -219,7 +228,7 @@ static void on_forget(void *user, spw_array *array) {
 spw_status spw_mpi_attach(spw_mpi *self, spw_context *context) {
     if (!self)
         return SPW_ERROR_ARGUMENT;
-    spw_delegate delegate = {sizeof delegate, self, on_launch, on_settle, on_forget};
+    spw_delegate delegate = {sizeof delegate, self, on_launch, on_settle, on_forget, on_unite};
     if (self->context)
         job_check_own(
             self, fail(SPW_ERROR_ARGUMENT, "a job serves one context at a time; detach it first"));

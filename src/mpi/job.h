@@ -36,6 +36,7 @@ enum {
 enum {
     STAGE_CALLER,
     STAGE_SETTLE,
+    STAGE_UNITE,
     STAGE_SAVE,
     STAGE_REPORT
 };

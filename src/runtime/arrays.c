@@ -228,7 +228,8 @@ const spw_array_info *spw_array_description(spw_array *self) {
                                   .resident_bytes = state->last_resident_bytes,
                                   .bytes_to_device = state->bytes_to_device,
                                   .bytes_from_device = state->bytes_from_device,
-                                  .traffic_unknown = state->traffic_unknown};
+                                  .traffic_unknown = state->traffic_unknown,
+                                  .access = self->assurance};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
     slices_describe(self, &self->info);
     return &self->info;

@@ -265,6 +265,11 @@ static size_t count_needed(const spw_array *array, spw_access mode) {
     return 0;
 }
 
+uint64_t chain_last_writer(const spw_array *array) {
+    size_t count = count_needed(array, SPW_ACCESS_READ);
+    return count ? array->context->chain[count - 1]->number : 0;
+}
+
 spw_status chain_run_for(spw_array *array, spw_access mode) {
     return chain_run(array->context, count_needed(array, mode));
 }

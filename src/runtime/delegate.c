@@ -37,6 +37,13 @@ spw_status delegate_settle(spw_context *context, spw_array *array, spw_access mo
     return pass_on(status, why);
 }
 
+spw_status delegate_unite(spw_context *context, bool *flag) {
+    const spw_delegate *delegate = &context->delegate;
+    const char *why = NULL;
+    spw_status status = delegate->unite ? delegate->unite(delegate->user, flag, &why) : SPW_OK;
+    return pass_on(status, why);
+}
+
 static spw_use describe_use(const record *record, size_t index) {
     const launch *launch = &record->launch;
     const use *use = &launch->uses[index];

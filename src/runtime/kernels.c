@@ -120,6 +120,8 @@ spw_status spw_kernel_load(spw_context *context, const char *path, const char *n
         source_describe(compiler_of(context), path, name, &options, &context->notes, &description);
     if (!status)
         status = engine_add_kernel(context, &description, kernel);
+    if (!status)
+        (*kernel)->sampling.is_waived = options.trust;
     description_finish(&description);
     return status;
 }
@@ -130,6 +132,7 @@ void kernel_free(spw_kernel *self) {
         link = &(*link)->next;
     *link = self->next;
     free(self->on_team);
+    failure_clear(&self->sampling.refusal);
     description_finish(&self->description);
     free(self->parameters);
     free(self->bindings);

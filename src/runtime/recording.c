@@ -10,8 +10,6 @@
 #include "base/settings.h"
 #include "base/types.h"
 #include "launch/grid.h"
-#include "stream/resident_buffers.h"
-#include "verify/verify.h"
 
 static const spw_parameter *parameter_of(const bound_call *call, size_t index) {
     return &call->call.kernel->parameters[index].info;
@@ -272,6 +270,8 @@ spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
         status = budget_check_launch(context, &call.record->launch, NULL);
     if (!status)
         status = protect_tables(&call);
+    if (!status && has_work)
+        status = sampling_admit(&call);
     if (status) {
         bound_call_finish(&call);
         return status;
@@ -303,38 +303,6 @@ spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given,
     return status;
 }
 
-/* Samples are filled from the host's values of the launch's arrays, and need the whole budget. So
- * every array gives up its resident buffer. */
-static spw_status verify_launch(spw_context *context, const call *call, launch *launch) {
-    spw_array *arrays[MAX_ARGUMENTS];
-    spw_status status = budget_check_launch(context, launch, call);
-    for (size_t i = 0; !status && i < launch->use_count; i++) {
-        arrays[i] = array_of(launch->uses[i].array);
-        status = delegate_settle(context, arrays[i], SPW_ACCESS_READ);
-    }
-    if (!status)
-        status = chain_download(context, arrays, launch->use_count, SPW_ACCESS_READ);
-    if (status)
-        return status;
-    for (size_t i = 0; i < context->array_count; i++) {
-        array_state *state = &context->arrays[i]->state;
-        status =
-            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
-        if (status)
-            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
-        resident_release(&context->stream.pool, state);
-    }
-    verify_site site = {.pool = &context->stream.pool,
-                        .host_room = subtract_or_zero(context->tier.budget, context->tier.used),
-                        .proceed = context_proceed,
-                        .user = context};
-    bool faulted;
-    status = verify(&site, call, launch, &context->notes, &faulted);
-    if (faulted)
-        (void)chain_abandon(context, SPW_ERROR_DEVICE);
-    return status;
-}
-
 spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
     if (!kernel)
         return fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
@@ -345,7 +313,7 @@ spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
     if (!status)
         status = record_create(&call);
     if (!status && !grid_is_empty(&call.grid))
-        status = verify_launch(kernel->context, &call.call, &call.record->launch);
+        status = sampling_verify(&call);
     bound_call_finish(&call);
     return status;
 }

@@ -36,6 +36,14 @@ MUST_CHECK spw_status hazards_check(const bound_call *call, const launch *launch
 /* Notes a launch that only repeats a recorded one. The record must not be in the chain yet. */
 void hazards_note_repeat(const record *record);
 
+/* ---- sampling.c. The call has its record, whose grid is not empty. */
+
+/* Samples the declaration if it is unproved and has not passed before, and then records in each
+ * array how its access is known. A false declaration is SPW_ERROR_DECLARATION. */
+MUST_CHECK spw_status sampling_admit(const bound_call *call);
+/* The thorough test that spw_verify makes. */
+MUST_CHECK spw_status sampling_verify(const bound_call *call);
+
 /* ---- budget.c. `verified` is the launch's call if the samples of a verification must fit too, and
  * otherwise NULL. A launch that fits only without some inferred ranges loses those ranges. */
 

@@ -81,6 +81,9 @@ void context_unreserve(spw_context *self, uint64_t bytes);
  * NULL everything. Without a delegate it does nothing. */
 MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, spw_access mode);
 
+/* Sets the flag if it is set in any of the delegate's processes, all of which must call this. */
+MUST_CHECK spw_status delegate_unite(spw_context *context, bool *flag);
+
 /* ---- Arrays: arrays.c and slices.c */
 
 struct spw_array {
@@ -89,7 +92,8 @@ struct spw_array {
     size_t index; /* in the context's `arrays` */
     layout layout;
     spw_array_info info;
-    size_t pending; /* recorded launches that use the array */
+    spw_assurance assurance; /* the weakest of its launches */
+    size_t pending;          /* recorded launches that use the array */
     bool destroyed, acquired;
     bool exposed;   /* the array is in the context's `exposed_arrays` */
     failure poison; /* set if a launch that would have written the array failed */
@@ -149,6 +153,13 @@ void slices_describe(const spw_array *array, spw_array_info *info);
 
 /* ---- Kernels: kernels.c and bindings.c */
 
+/* What has been done about a kernel's unproved declaration. */
+typedef struct kernel_sampling {
+    bool is_waived;  /* the caller trusts the declaration, or it cannot be sampled */
+    uint64_t groups; /* along the cut, of the largest launch that has passed; 0 if none has */
+    failure refusal;
+} kernel_sampling;
+
 struct spw_kernel {
     kernel_description description;
     spw_context *context;
@@ -159,6 +170,7 @@ struct spw_kernel {
     bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
     struct team_kernel *on_team; /* NULL without a team */
     size_t pending;              /* recorded launches of this kernel */
+    kernel_sampling sampling;
     bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat,
         noted_obstacle;
     /* What the public calls show and bind by name. The engine uses none of this. */
@@ -221,6 +233,8 @@ MUST_CHECK spw_status chain_append(spw_context *context, record *record);
 /* Takes over a record whose grid is not empty, and hands it to the context's delegate. */
 MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
 
+/* The number of the last launch on the chain that writes the array, or 0. */
+uint64_t chain_last_writer(const spw_array *array);
 /* Runs the launches that must come before the host may have the array in this mode. A failure
  * abandons the whole chain. */
 MUST_CHECK spw_status chain_run_for(spw_array *array, spw_access mode);

@@ -121,9 +121,10 @@ static spw_status describe_signature(source_kernel *self, kernel_description *re
             self, parameter_types_resolve(&self->compiler, &self->outline, signature));
     for (size_t i = 0; !status && i < signature->count; i++) {
         const source_parameter *each = &signature->parameters[i];
-        const parameter added = {each->info, each->is_const, each->is_constant,
-                                 .is_variable = each->variable != NULL,
-                                 .is_only_assigned = is_only_assigned(signature, i)};
+        const parameter added = {
+            each->info,          each->is_const,
+            each->is_constant,   .is_variable = each->variable != NULL,
+            .gives_index = true, .is_only_assigned = is_only_assigned(signature, i)};
         status = description_add_parameter(result, &added);
     }
     if (!status && !(result->name = strdup(signature->name)))

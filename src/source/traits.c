@@ -190,8 +190,25 @@ static const char *find_objection(const token *at, const entity *within, languag
     return NULL;
 }
 
+/* A kernel can wait for another group only if it has both of these. */
+typedef struct waiting_signs {
+    bool loops, polls;
+} waiting_signs;
+
+/* Whether a load may see what another group writes meanwhile. An atomic that is a statement of its
+ * own drops the value that it saw. */
+static bool can_poll(const token *at) {
+    if (!token_among(at, "atomic* atom_*"))
+        return token_among(at, "volatile __ldcv __ldcg asm __asm*");
+    bool starts_statement = token_among(at - 1, "; { } else") ||
+                            (token_is(at - 1, ")") && token_partner(at - 1)->kind &&
+                             token_among(token_partner(at - 1) - 1, "if for while"));
+    return !starts_statement || !token_is(at + 1, "(") || token_among(at, "atomic_compare_*") ||
+           !token_is(token_partner(at + 1) + 1, ";");
+}
+
 static spw_status read_entity(const outline *outline, const entity *each, signature *kernel,
-                              kernel_traits *self) {
+                              waiting_signs *signs, kernel_traits *self) {
     language language = outline->source->language;
     for (const token *at = each->first; at < each->end; at++) {
         if (outline_is_set_aside(outline, at))
@@ -200,6 +217,8 @@ static spw_status read_entity(const outline *outline, const entity *each, signat
         if (objection)
             return source_refuse(outline->source, at, "%s", objection);
         self->prints |= token_is(at, "printf");
+        signs->loops |= token_among(at, "for while goto");
+        signs->polls |= can_poll(at);
         self->swaps |=
             token_among(at, "atomic_cmpxchg atom_cmpxchg atomic_compare_exchange* atomicCAS*");
         kernel->asks_outside_body |= is_unexpanded_macro(outline->source, at);
@@ -215,10 +234,12 @@ spw_status traits_find(const outline *outline, signature *kernel, kernel_traits 
     for (const token *at = NULL; (at = outline_next_mention(outline, kernel->entity->name, at));)
         kernel->named_elsewhere |= token_among(at + 1, "( <");
     kernel->asks_outside_body = outline->source->has_unseen_header;
-    spw_status status = read_entity(outline, kernel->entity, kernel, result);
+    waiting_signs signs = {0};
+    spw_status status = read_entity(outline, kernel->entity, kernel, &signs, result);
     for (size_t i = 0; !status && i < outline->count; i++)
         if (outline->entities[i].is_needed && &outline->entities[i] != kernel->entity)
-            status = read_entity(outline, &outline->entities[i], kernel, result);
+            status = read_entity(outline, &outline->entities[i], kernel, &signs, result);
+    result->waits = signs.loops && signs.polls;
     return status;
 }
 

@@ -320,22 +320,42 @@ static sample_frame frame_at_wrap(const sample *sample) {
     return result;
 }
 
-static spw_status check_frames(sample *sample, const trial *baseline, finding *found) {
+/* The frames in which the groups must give the same results as in the widest frame. Without an
+ * extent there is one, which is empty like the widest. */
+typedef struct frame_list {
+    sample_frame items[4];
+    size_t count;
+} frame_list;
+
+static frame_list other_frames(const sample *sample) {
     const extent *extent = &sample->launch->extent;
     if (!extent->length)
-        return SPW_OK;
-    const sample_frame frames[] = {sample_frame_with(sample, 0),
-                                   sample_frame_with(sample, divide_up(extent->rows_a_group, 2)),
-                                   {.length = extent->length}};
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < COUNT_OF(frames) - !can_frame_whole(sample); i++)
-        status = try_frame(sample, baseline, frames[i], FOUND_POSITION, found);
+        return (frame_list){.count = 1};
+    frame_list result = {{sample_odd_frame(sample)}, 1};
+    if (can_frame_whole(sample))
+        result.items[result.count++] = (sample_frame){.length = extent->length};
+    result.items[result.count++] = sample_frame_with(sample, 0);
+    result.items[result.count++] = sample_frame_with(sample, divide_up(extent->rows_a_group, 2));
+    return result;
+}
+
+static spw_status check_wrap(sample *sample, const trial *baseline, finding *found) {
     bool is_at_wrap =
         sample->groups.begin == 0 || sample->groups.end == sample_groups_of(sample->launch);
-    if (status || !extent->wraps || !is_at_wrap)
-        return status;
+    if (!sample->launch->extent.wraps || !is_at_wrap)
+        return SPW_OK;
     return try_frame(sample, baseline, frame_at_wrap(sample), FOUND_EDGE, found);
 }
+
+static spw_status check_frames(sample *sample, const trial *baseline, finding *found) {
+    frame_list frames = other_frames(sample);
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < frames.count; i++)
+        status = try_frame(sample, baseline, frames.items[i], FOUND_POSITION, found);
+    return status ? status : check_wrap(sample, baseline, found);
+}
+
+/* ---- All checks, one by one or at once */
 
 spw_status check_sample(sample *sample, bool made_up, bool briefly, finding *found) {
     trial baseline;
@@ -350,5 +370,32 @@ spw_status check_sample(sample *sample, bool made_up, bool briefly, finding *fou
     if (!status && !found->kind && !briefly)
         status = check_frames(sample, &baseline, found);
     found->made_up = made_up;
+    return status;
+}
+
+spw_status screen_sample(sample *sample, bool made_up, unsigned rounds, bool *suspect) {
+    frame_list frames = other_frames(sample);
+    finding found = {0};
+    bool differ = false;
+    trial baseline, varied;
+    spw_status status =
+        trial_run(sample, &(variation){sample->frame, .made_up = made_up}, &baseline);
+    if (!status)
+        find_stray_write(sample, &baseline, &found);
+    for (unsigned round = 0; !status && !found.kind && !differ && round < rounds; round++) {
+        variation everything = {frames.items[round % frames.count], made_up, .prefills = true,
+                                .poison = (poison)(POISON_MILD + round)};
+        status = try_variation(sample, &baseline, &everything, &varied, &differ);
+        if (!status)
+            find_stray_write(sample, &varied, &found);
+    }
+    /* The following checks cannot share a trial. With a single round, only the first groups get
+     * them. */
+    bool goes_on = !differ && (rounds > 1 || sample->groups.begin == 0);
+    if (!status && goes_on)
+        status = check_accumulators(sample, &baseline, &found);
+    if (!status && goes_on)
+        status = check_wrap(sample, &baseline, &found);
+    *suspect = differ || found.kind;
     return status;
 }

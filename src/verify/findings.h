@@ -33,6 +33,15 @@ typedef struct finding {
  * With `briefly`, it only looks for strays, and with only one poison. */
 MUST_CHECK spw_status check_sample(sample *sample, bool made_up, bool briefly, finding *found);
 
+enum {
+    /* There is a round for each poison. */
+    MOST_SCREENING_ROUNDS = POISON_MODERATE
+};
+
+/* Tells whether check_sample might have a finding. Each of the `rounds` is one trial, which varies
+ * the guards, the overwritten ranges and the frame together. */
+MUST_CHECK spw_status screen_sample(sample *sample, bool made_up, unsigned rounds, bool *suspect);
+
 /* ---- proposal.c */
 
 /* A declaration that is amended finding by finding, so that what is suggested has been tested. A

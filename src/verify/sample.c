@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "base/text.h"
 
 /* Beyond an array's ends, a guard need only catch a kernel that forgot to test its index. */
 #define GUARD_PAST_THE_END (16 * KIB)
@@ -25,6 +26,17 @@ sample_frame sample_frame_with(const sample *self, uint64_t further) {
     span groups = {self->groups.begin + lead, self->groups.end + lead};
     frame frame = extent_frame(&wider, &self->launch->grid, groups);
     return (sample_frame){(int64_t)frame.first_group - (int64_t)lead, .length = frame.length};
+}
+
+sample_frame sample_odd_frame(const sample *self) {
+    const extent *extent = &self->launch->extent;
+    sample_frame result = sample_frame_with(self, 0);
+    if (result.first_group > self->frame.first_group) {
+        result.first_group--;
+        result.length += extent->rows_a_group;
+    }
+    result.length += frame_rows(&result, extent).end < frame_rows(&self->frame, extent).end;
+    return result;
 }
 
 spw_span frame_rows(const sample_frame *self, const extent *extent) {
@@ -80,6 +92,14 @@ static spw_span compared_bytes(const sample *self, const guarded_buffer *buffer)
     return signed_overlap(buffer->written, array);
 }
 
+/* A vector of three has room for four. In a struct, only the first byte is surely no padding. */
+static size_t unpadded_bytes(const spw_parameter *parameter) {
+    if (parameter->type == SPW_TYPE_STRUCT)
+        return 1;
+    bool has_three = parameter->width == 4 && !ends_with(parameter->type_name, "4");
+    return has_three ? parameter->element_bytes / 4 * 3 : parameter->element_bytes;
+}
+
 static spw_status describe_buffers(sample *self, const call *call) {
     if (!(self->buffers = calloc(self->launch->use_count + 1, sizeof *self->buffers)))
         return fail_no_memory();
@@ -88,6 +108,7 @@ static spw_status describe_buffers(sample *self, const call *call) {
         const use *use = &self->launch->uses[self->buffer_count];
         guarded_buffer *buffer = &self->buffers[self->buffer_count];
         *buffer = (guarded_buffer){.use = use,
+                                   .is_const = true,
                                    .touched = declared_bytes(self, use, TOUCHED),
                                    .written = declared_bytes(self, use, WRITTEN),
                                    .filled = filled_bytes(self, use)};
@@ -95,8 +116,12 @@ static spw_status describe_buffers(sample *self, const call *call) {
         for (size_t i = call->kernel->parameter_count; i--;) {
             if (launch_use_at(self->launch, i) != use)
                 continue;
-            buffer->type = call->kernel->parameters[i].info.type;
-            buffer->element_bytes = call->kernel->parameters[i].info.element_bytes;
+            const parameter *parameter = &call->kernel->parameters[i];
+            buffer->type = parameter->info.type;
+            buffer->element_bytes = parameter->info.element_bytes;
+            buffer->unpadded_bytes = unpadded_bytes(&parameter->info);
+            buffer->is_const &= parameter->is_const;
+            buffer->gives_index |= parameter->gives_index;
             buffer->gives_bounds |= call->tables[i].entries != NULL;
             if (is_real(buffer) && use->accumulates == ACCESS_SUM)
                 buffer->repeatability = REPEATS_ROUGHLY;
@@ -135,6 +160,8 @@ static sample_frame widest_frame(const sample *self) {
 static void size_buffer(const sample *self, size_t index) {
     guarded_buffer *buffer = &self->buffers[index];
     const use *use = buffer->use;
+    if (use->array->fixed)
+        return;
     uint64_t in_rows = max_u64(self->guard.rows * buffer->row_bytes, use->margin);
     int64_t inside = (int64_t)max_u64(
         min_u64(self->guard.bytes, use->shape.layer_bytes + GUARD_PAST_THE_END), in_rows);
@@ -190,44 +217,90 @@ static void release_buffers(sample *self) {
         if (each->memory.buffer)
             pool_release(self->site->pool, each->memory, each->in_host);
         each->memory.buffer = NULL;
+        each->loaded = false;
     }
 }
 
-static spw_status take_buffers(sample *self) {
+/* Takes over those of the earlier sample's buffers that are loaded once and are of the same size.
+ */
+static void inherit_buffers(sample *self, sample *earlier) {
+    for (size_t i = 0; i < earlier->buffer_count; i++) {
+        guarded_buffer *from = &earlier->buffers[i], *to = &self->buffers[i];
+        if (!from->memory.buffer || !buffer_is_loaded_once(from) || from->in_host != to->in_host ||
+            from->memory.bytes != to->memory.bytes)
+            continue;
+        to->memory = from->memory;
+        to->loaded = from->loaded;
+        to->loaded_made_up = from->loaded_made_up;
+        from->memory.buffer = NULL;
+    }
+    release_buffers(earlier);
+}
+
+/* The device memory that others hold, such as arrays' resident buffers, which must stay. */
+static uint64_t held_by_others(const pool *pool, const sample *earlier) {
+    uint64_t held = pool->used;
+    for (size_t i = 0; i < pool->idle_count; i++)
+        held -= limits_charge(&pool->limits, pool->idle[i].bytes);
+    for (size_t i = 0; i < earlier->buffer_count; i++)
+        if (earlier->buffers[i].memory.buffer && !earlier->buffers[i].in_host)
+            held -= limits_charge(&pool->limits, earlier->buffers[i].memory.bytes);
+    return held;
+}
+
+static spw_status take_buffers(sample *self, sample *earlier) {
+    pool *pool = self->site->pool;
+    limits spare = pool->limits;
+    spare.budget = subtract_or_zero(spare.budget, held_by_others(pool, earlier));
     uint64_t needed;
-    if (!place_buffers(self, &self->site->pool->limits, self->site->host_room, &needed))
+    if (!place_buffers(self, &spare, self->site->host_room, &needed))
         return fail(SPW_ERROR_DEVICE_MEMORY,
                     "a sample of %s with its guards does not fit the %s that the device gives",
-                    self->launch->name, sized(self->site->pool->limits.budget).text);
+                    self->launch->name, sized(spare.budget).text);
+    inherit_buffers(self, earlier);
     spw_status status = SPW_OK;
     for (guarded_buffer *each = self->buffers; !status && each < self->buffers + self->buffer_count;
          each++)
-        status =
-            pool_take(self->site->pool, each->memory.bytes, each->in_host, &each->memory.buffer);
+        if (each->memory.bytes && !each->memory.buffer)
+            status = pool_take(pool, each->memory.bytes, each->in_host, &each->memory.buffer);
     if (status)
         release_buffers(self);
     return status;
 }
 
-spw_status sample_init(sample *self, const verify_site *site, const call *call,
+static guard_width narrower(guard_width guard) {
+    uint64_t rows = guard.bytes < PAGE_BYTES ? guard.rows - divide_up(guard.rows, 4) : guard.rows;
+    return (guard_width){guard.bytes > ALIGNMENT ? guard.bytes / 2 : 0, max_u64(rows, 1)};
+}
+
+spw_status sample_take(sample *self, const verify_site *site, const call *call,
                        const launch *launch, span groups, guard_width wanted) {
+    sample earlier = *self;
     *self = (sample){site,
                      launch,
                      groups,
                      wanted,
-                     .expected = malloc(SAMPLE_CHUNK),
-                     .found = malloc(SAMPLE_CHUNK)};
+                     .expected = earlier.expected ? earlier.expected : malloc(SAMPLE_CHUNK),
+                     .found = earlier.found ? earlier.found : malloc(SAMPLE_CHUNK)};
+    earlier.expected = earlier.found = NULL;
     spw_status status =
         self->expected && self->found ? describe_buffers(self, call) : fail_no_memory();
     if (!status)
-        status = take_buffers(self);
+        status = take_buffers(self, &earlier);
     while (status == SPW_ERROR_DEVICE_MEMORY && (self->guard.bytes || self->guard.rows > 1)) {
-        self->guard = (guard_width){self->guard.bytes > ALIGNMENT ? self->guard.bytes / 2 : 0,
-                                    self->guard.rows -
-                                        (self->guard.bytes < PAGE_BYTES && self->guard.rows > 1)};
-        status = take_buffers(self);
+        self->guard = narrower(self->guard);
+        status = take_buffers(self, &earlier);
     }
+    sample_finish(&earlier);
     return status;
+}
+
+uint64_t sample_trial_bytes(const sample *self) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < self->buffer_count; i++)
+        if (!buffer_is_loaded_once(&self->buffers[i]))
+            bytes += self->buffers[i].memory.bytes;
+    return bytes;
 }
 
 spw_status sample_least_budget(const call *call, const launch *launch, span groups,

@@ -30,7 +30,8 @@ typedef struct guarded_buffer {
     spw_type type;
     size_t word; /* the bytes of one number */
     size_t element_bytes;
-    bool gives_bounds;
+    size_t unpadded_bytes; /* at the start of an element, that a kernel must write to fill it */
+    bool gives_bounds, gives_index, is_const;
     bool featureless; /* the values are zero or constant, and so would hide a mistake */
     repeatability repeatability;
     spw_span touched, written, filled;
@@ -38,7 +39,7 @@ typedef struct guarded_buffer {
     spw_span held;      /* the range with its guards, unless there are several layers */
     uint64_t front;     /* spare bytes before the first layer */
     uint64_t row_bytes; /* the unit in which the declared range can be widened */
-    pooled memory;
+    pooled memory;      /* of no bytes for shared memory, which kernels use where it is */
     bool in_host;
     bool loaded, loaded_made_up; /* what the last trial left on the device */
 } guarded_buffer;
@@ -57,6 +58,7 @@ typedef struct sample {
     guarded_buffer *buffers;
     size_t buffer_count;
     char *expected, *found; /* of SAMPLE_CHUNK bytes each */
+    bool faulted;           /* the device failed while the kernel ran */
 } sample;
 
 #define SAMPLE_CHUNK MIB
@@ -64,11 +66,20 @@ typedef struct sample {
 /* The number of groups along the cut that have at least one item that is not padding. */
 uint64_t sample_groups_of(const launch *launch);
 
-/* The launch must be `streamed`, and the pool must hold only idle buffers. Finish the sample even
- * after a failure. */
-MUST_CHECK spw_status sample_init(sample *self, const verify_site *site, const call *call,
+/* Makes `self` a sample of these groups. It is zeroed, or is an earlier sample of the same launch,
+ * whose whole arrays then need not be loaded again. The launch must be `streamed`. Finish the
+ * sample even after a failure. */
+MUST_CHECK spw_status sample_take(sample *self, const verify_site *site, const call *call,
                                   const launch *launch, span groups, guard_width wanted);
 void sample_finish(sample *self);
+
+/* A large whole array that is only read is not worth moving for every trial. */
+static inline bool buffer_is_loaded_once(const guarded_buffer *self) {
+    return self->use->whole && !self->use->writes && self->memory.bytes > SAMPLE_CHUNK;
+}
+
+/* The bytes of the buffers that every trial moves. */
+uint64_t sample_trial_bytes(const sample *self);
 
 /* The budget that the groups need with the narrowest guards: 0 if they fit the limits and the
  * host's room, and UINT64_MAX if no budget would do. It allocates nothing on the device. */
@@ -78,6 +89,10 @@ MUST_CHECK spw_status sample_least_budget(const call *call, const launch *launch
 
 /* The frame that the sample's groups would get if the declared halo were `further` rows wider. */
 sample_frame sample_frame_with(const sample *self, uint64_t further);
+/* A tile's frame with one more group before it and one more row behind it, as far as there is room.
+ * Widening the halo can never change whether a frame's start or its length is even, but this does.
+ */
+sample_frame sample_odd_frame(const sample *self);
 spw_span frame_rows(const sample_frame *self, const extent *extent);
 
 /* The part of each layer that the buffer holds in this frame. Several layers lie packed, as the

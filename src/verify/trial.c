@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "array/array_state.h"
 #include "stream/tiles.h"
 
 enum {
@@ -47,7 +46,8 @@ static void make_up(const guarded_buffer *buffer, span bytes, char *values) {
 }
 
 /* Outside its array a buffer holds zeros, unless the array is periodic. */
-static spw_status read_values(const guarded_buffer *buffer, bool made_up, strip strip, char *to) {
+static spw_status read_values(const verify_site *site, const guarded_buffer *buffer, bool made_up,
+                              strip strip, char *to) {
     const layering *shape = &buffer->use->shape;
     int64_t period = (int64_t)shape->layer_bytes, end = strip.bytes.end;
     spw_status status = SPW_OK;
@@ -63,8 +63,7 @@ static spw_status read_values(const guarded_buffer *buffer, bool made_up, strip 
             continue;
         }
         uint64_t begin = strip.layer * shape->layer_bytes + (uint64_t)place;
-        status = array_state_read(array_state_of(buffer->use->array), (span){begin, begin + count},
-                                  into);
+        status = site->read(site->user, buffer->use->array, (span){begin, begin + count}, into);
         if (!status && made_up && buffer->featureless)
             make_up(buffer, (span){begin, begin + count}, into);
     }
@@ -97,17 +96,40 @@ static void write_poison(const guarded_buffer *buffer, poison poison, spw_span v
         first[i] = (char)((((uint64_t)part.begin + i) & within_word) == 0 && first[i] == 0);
 }
 
+static void poison_filled(const verify_site *site, const guarded_buffer *buffer, poison poison,
+                          spw_span held, char *values) {
+    if (!site->is_lenient || buffer->unpadded_bytes == buffer->element_bytes) {
+        write_poison(buffer, poison, buffer->filled, held, values);
+        return;
+    }
+    spw_span part = signed_overlap(buffer->filled, held);
+    int64_t step = (int64_t)buffer->element_bytes;
+    for (int64_t at = part.begin - modulo_i64(part.begin, step); at < part.end; at += step)
+        write_poison(buffer, poison, (spw_span){at, at + (int64_t)buffer->unpadded_bytes}, held,
+                     values);
+}
+
+/* The part of a strip in which stray accesses count. Outside the array, a plain launch makes the
+ * same accesses as a tile. */
+static spw_span watched_bytes(const verify_site *site, const guarded_buffer *buffer,
+                              spw_span bytes) {
+    return site->is_lenient && layering_is_flat(buffer->use->shape)
+               ? signed_overlap(bytes, buffer_array(buffer))
+               : bytes;
+}
+
 /* Gives the strip the array's values, and then applies the variation. */
-static spw_status make_contents(const guarded_buffer *buffer, const variation *variation,
-                                strip strip, char *to) {
+static spw_status make_contents(const verify_site *site, const guarded_buffer *buffer,
+                                const variation *variation, strip strip, char *to) {
     spw_span held = strip.bytes, touched = buffer->touched;
-    spw_status status = read_values(buffer, variation->made_up, strip, to);
+    spw_status status = read_values(site, buffer, variation->made_up, strip, to);
     /* The frame's folded rows get the values from the other end of a wrapped extent. */
     int64_t row_bytes = (int64_t)buffer->use->shape.row_bytes;
     spw_span folded = signed_overlap(held, signed_scale(variation->frame.folded, row_bytes));
     strip.bytes = signed_shift(folded, variation->frame.fold_by * row_bytes);
     if (!status && buffer->use->shape.periodic && signed_bytes(folded))
-        status = read_values(buffer, variation->made_up, strip, to + (folded.begin - held.begin));
+        status =
+            read_values(site, buffer, variation->made_up, strip, to + (folded.begin - held.begin));
     bool all_guards = variation->varied == VARY_ALL_GUARDS;
     if (status || (!all_guards && variation->buffer != buffer))
         return status;
@@ -116,11 +138,14 @@ static spw_status make_contents(const guarded_buffer *buffer, const variation *v
              at++)
             to[at - held.begin] = variation->start[(uint64_t)at % buffer->word];
     } else if (variation->varied == VARY_FILLED) {
-        write_poison(buffer, variation->poison, buffer->filled, held, to);
+        poison_filled(site, buffer, variation->poison, held, to);
     } else if (variation->poison) {
         int64_t spared = all_guards ? 0 : (int64_t)variation->spared;
-        spw_span before = {held.begin, touched.begin - spared},
-                 after = {touched.end + spared, held.end};
+        spw_span watched = watched_bytes(site, buffer, held);
+        spw_span before = {watched.begin, min_i64(touched.begin - spared, watched.end)},
+                 after = {max_i64(touched.end + spared, watched.begin), watched.end};
+        if (variation->prefills)
+            poison_filled(site, buffer, variation->poison, held, to);
         if (all_guards || variation->side == SIDE_BEFORE)
             write_poison(buffer, variation->poison, before, held, to);
         if (all_guards || variation->side == SIDE_AFTER)
@@ -129,9 +154,12 @@ static spw_status make_contents(const guarded_buffer *buffer, const variation *v
     return SPW_OK;
 }
 
-/* Integers in a whole array are often counters or settings, which other values would derail. */
-static bool may_be_made_up(const guarded_buffer *buffer) {
+/* Integers in a whole array are often counters or settings, which other values would derail. A
+ * made-up index could make a kernel fault although its declaration is true. */
+static bool may_be_made_up(const verify_site *site, const guarded_buffer *buffer) {
     const use *use = buffer->use;
+    if (site->is_lenient && buffer->gives_index)
+        return false;
     return !buffer->gives_bounds && !use->filler && !access_accumulates(use->accumulates) &&
            buffer->type != SPW_TYPE_STRUCT && (is_real(buffer) || !use->whole);
 }
@@ -151,13 +179,13 @@ spw_status sample_find_featureless(sample *sample, bool *any_featureless) {
     for (size_t i = 0; i < sample->buffer_count; i++) {
         guarded_buffer *buffer = &sample->buffers[i];
         spw_span range = signed_overlap(buffer->touched, buffer_array(buffer));
-        buffer->featureless = may_be_made_up(buffer) && signed_bytes(range);
+        buffer->featureless = may_be_made_up(sample->site, buffer) && signed_bytes(range);
         for (uint64_t layer = 0; buffer->featureless && layer < buffer->use->shape.layers; layer++)
             for (int64_t at = range.begin; buffer->featureless && at < range.end;
                  at += (int64_t)SAMPLE_CHUNK) {
                 spw_span part = {at, min_i64(at + (int64_t)SAMPLE_CHUNK, range.end)};
-                spw_status status =
-                    read_values(buffer, false, (strip){layer, part}, sample->expected);
+                spw_status status = read_values(sample->site, buffer, false, (strip){layer, part},
+                                                sample->expected);
                 if (status)
                     return status;
                 buffer->featureless = is_featureless(buffer, sample->expected, signed_bytes(part));
@@ -205,8 +233,15 @@ static void note_results(const strip_change *self, const guarded_buffer *buffer,
                          buffer_summary *result) {
     spw_span part = signed_overlap(buffer->compared, self->strip.bytes);
     int64_t word = (int64_t)buffer->word;
+    /* A whole array may be very large, and a few groups change little of it. It starts with the
+     * same values in every trial, so its changes stand for its results. */
+    bool only_changes = buffer->use->whole && !access_accumulates(buffer->use->accumulates);
+    if (only_changes && memcmp(self->before, self->after, signed_bytes(self->strip.bytes)) == 0)
+        return;
     for (int64_t at = part.begin; at + word <= part.end; at += word) {
         int64_t offset = at - self->strip.bytes.begin;
+        if (only_changes && memcmp(self->before + offset, self->after + offset, buffer->word) == 0)
+            continue;
         uint64_t place = self->strip.layer * buffer->use->shape.layer_bytes + (uint64_t)at;
         uint64_t bits = 0;
         memcpy(&bits, self->after + offset, buffer->word);
@@ -222,11 +257,12 @@ static void note_results(const strip_change *self, const guarded_buffer *buffer,
     }
 }
 
-static void examine(const strip_change *self, const guarded_buffer *buffer,
+static void examine(const strip_change *self, const verify_site *site, const guarded_buffer *buffer,
                     const variation *variation, buffer_summary *result) {
     spw_span bytes = self->strip.bytes, touched = signed_overlap(buffer->touched, bytes);
-    note_strays(self, (spw_span){bytes.begin, buffer->written.begin}, result);
-    note_strays(self, (spw_span){buffer->written.end, bytes.end}, result);
+    spw_span watched = watched_bytes(site, buffer, bytes), written = buffer->written;
+    note_strays(self, (spw_span){watched.begin, min_i64(written.begin, watched.end)}, result);
+    note_strays(self, (spw_span){max_i64(written.end, watched.begin), watched.end}, result);
     note_results(self, buffer, result);
     if (variation->result && variation->buffer == buffer && signed_bytes(touched))
         memcpy(variation->result + touched.begin, self->after + (touched.begin - bytes.begin),
@@ -260,10 +296,10 @@ static spw_status transfer(const sample *sample, const guarded_buffer *buffer,
         for (uint64_t at = first; !status && at < end;) {
             strip strip = strip_at(buffer, held, (span){at, end});
             char *before = sample->expected + (at - first);
-            status = make_contents(buffer, variation, strip, before);
+            status = make_contents(sample->site, buffer, variation, strip, before);
             if (!status && result)
-                examine(&(strip_change){strip, before, sample->found + (at - first)}, buffer,
-                        variation, result);
+                examine(&(strip_change){strip, before, sample->found + (at - first)}, sample->site,
+                        buffer, variation, result);
             at += signed_bytes(strip.bytes);
         }
         if (!status && !result)
@@ -291,10 +327,14 @@ static spw_status run_groups(const sample *sample, const sample_frame *frame) {
     return await(sample->site->pool, tile_submit(sample->site->pool, &request, sample->groups));
 }
 
-/* A large whole array that is only read is not worth moving for every trial. */
 static bool stays_loaded(const guarded_buffer *buffer, const variation *variation) {
-    return buffer->use->whole && !buffer->use->writes && buffer->memory.bytes > SAMPLE_CHUNK &&
-           buffer->loaded && buffer->loaded_made_up == (variation->made_up && buffer->featureless);
+    return buffer_is_loaded_once(buffer) && buffer->loaded &&
+           buffer->loaded_made_up == (variation->made_up && buffer->featureless);
+}
+
+/* Where a download would be slow, a lenient test believes that a const pointer is only read. */
+static bool needs_examining(const verify_site *site, const guarded_buffer *buffer) {
+    return !site->is_lenient || !buffer->is_const || buffer->memory.bytes <= SAMPLE_CHUNK;
 }
 
 spw_status trial_run(sample *sample, const variation *variation, trial *result) {
@@ -303,11 +343,13 @@ spw_status trial_run(sample *sample, const variation *variation, trial *result) 
     for (size_t i = 0; !status && i < sample->buffer_count; i++)
         if (!stays_loaded(&sample->buffers[i], variation))
             status = transfer(sample, &sample->buffers[i], variation, NULL);
-    if (!status)
-        status = run_groups(sample, &variation->frame);
+    if (status)
+        return status;
+    status = run_groups(sample, &variation->frame);
+    sample->faulted = status == SPW_ERROR_DEVICE;
     for (size_t i = 0; !status && i < sample->buffer_count; i++) {
         guarded_buffer *buffer = &sample->buffers[i];
-        if (!stays_loaded(buffer, variation))
+        if (!stays_loaded(buffer, variation) && needs_examining(sample->site, buffer))
             status = transfer(sample, buffer, variation, &result->summaries[i]);
         buffer->loaded = true;
         buffer->loaded_made_up = variation->made_up && buffer->featureless;

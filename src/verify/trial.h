@@ -31,7 +31,8 @@ typedef enum varied_part {
 /* How the buffers of one trial differ from the arrays. */
 typedef struct variation {
     sample_frame frame;
-    bool made_up; /* featureless arrays get made-up values */
+    bool made_up;  /* featureless arrays get made-up values */
+    bool prefills; /* with VARY_ALL_GUARDS: the overwritten parts of all buffers get poison too */
     poison poison;
     varied_part varied;
     const guarded_buffer *buffer;
@@ -59,7 +60,6 @@ typedef struct trial {
 /* Marks the buffers whose values are featureless, and tells whether there are any. */
 MUST_CHECK spw_status sample_find_featureless(sample *sample, bool *any_featureless);
 
-/* The host must have the arrays' values. */
 MUST_CHECK spw_status trial_run(sample *sample, const variation *variation, trial *result);
 
 /* Whether the results differ, as far as each buffer's repeatability lets them be compared. */

@@ -17,6 +17,7 @@ from tests.devices import accumulators
 from tests.support import backwards, ranks
 from tests.support.command import (
     FAILURE,
+    FINDING,
     HANG_SECONDS,
     KIB,
     MIB,
@@ -69,6 +70,22 @@ THIRDS = """\
 // spillway: read x[i0], write y[i0/3]
 kernel void thirds(global const uint *x, global uint *y) {
     atomic_add(&y[get_global_id(0) / 3], x[get_global_id(0)]);
+}
+"""
+
+# The second declaration is true only if the first kernel leaves no zero.
+UNLESS_ZERO = """\
+// spillway: extent n, read x[i0], overwrite y[i0]
+kernel void first(global const uint *x, global uint *y, int n) {
+    int i = get_global_id(0);
+    if (i < n)
+        y[i] = FIRST;
+}
+// spillway: extent n, read y[i0], overwrite z[i0]
+kernel void unless_zero(global const uint *y, global uint *z, int n) {
+    int i = get_global_id(0);
+    if (i < n && y[i])
+        z[i] = y[i];
 }
 """
 
@@ -175,6 +192,23 @@ def test_a_single_rank_under_slurm(cli, mpich_command, variables, status):
     outcome = ranks.run(cli, [(1, run)], status, launcher=None)
     assert outcome.stdout == ("" if status else "6\n")
     assert ("srun started 4 processes" in outcome.stderr) == bool(status)
+
+
+def test_ranks_reach_one_verdict_on_a_declaration(cli):
+    x = noise(5000)
+    cli.save(x=x)
+
+    def words(first, more=""):
+        line = f"x=x.npy n=5000 -D 'FIRST={first}' -o z=out.npy {more}"
+        return cli.run_words(f"{cli.write('two.cl', UNLESS_ZERO)}:first,unless_zero", line)
+
+    shared(cli, 3, words("x[i] | 1"))
+    cli.assert_saved(out=x | 1)
+    assert cli.reported_array("z")["access"] == "sampled"
+    assert_fails_once(cli, [(3, command(cli, words("x[i] & 1")))], FINDING, "unless_zero", "skips")
+    # Only the second rank has a finding.
+    groups = [(1, command(cli, words(first))) for first in ("x[i] | 1", "x[i] + i")]
+    assert_fails_once(cli, groups, FINDING, "first", "false")
 
 
 def test_two_ranks_run_a_stencil(conforming):

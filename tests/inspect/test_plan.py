@@ -76,7 +76,7 @@ def assert_plans_the_run(command, kernel, line, plan_options=""):
         (AXPY, f"{AXPY_LINE} --memory 1500K --access 'read x[*], write y[i0]'"),
         (STENCIL, stencil_line(40, "--memory 100K")),
         (STENCIL, stencil_line(1100, "--memory 1M --host-memory 1M")),
-        (STENCIL, stencil_line(9, f"--memory 200K --access '{PERIODIC}'")),
+        (STENCIL, stencil_line(9, f"--memory 200K --trust --access '{PERIODIC}'")),
         (
             STENCIL,
             stencil_line(1, f"--memory 900K --local 8,1 --global 128,1999 --access '{INNER}'"),

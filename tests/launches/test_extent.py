@@ -57,7 +57,7 @@ def test_a_tile_sees_small_ids_and_its_own_length(device):
     n = 100_003
     with Context(device.id, memory=32 * KIB) as context:
         ids, lengths = (context.zeros(n, np.int32) for _ in range(2))
-        load_kernel(context, device, PLACES)(Grid(n), ids=ids, lengths=lengths, n=n)
+        load_kernel(context, device, PLACES, trust=True)(Grid(n), ids=ids, lengths=lengths, n=n)
         assert (ids.numpy() < lengths.numpy()).all()
         assert lengths.numpy().max() < 32 * KIB // 8
         assert ids.numpy()[0] == 0
@@ -140,7 +140,7 @@ def test_an_extent_that_cannot_hold_is_refused(cli, access, mentions):
 
 
 def test_a_pointer_that_an_extent_does_not_move_is_noted(cli):
-    line = "ids=zeros:9 lengths=zeros:9 n=9 --access 'extent n, write ids[i0]"
+    line = "ids=zeros:9 lengths=zeros:9 n=9 --trust --access 'extent n, write ids[i0]"
     assert "lengths[*]" in cli.run(PLACES, line + "'").stderr
     assert "lengths[*]" not in cli.run(PLACES, line + ", write lengths[*]'").stderr
 

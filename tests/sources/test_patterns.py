@@ -122,6 +122,14 @@ ALL = [
         steps=6,
     ),
 ]
+# Further slips, for every pattern that has the first text.
+SLIPS = [
+    (" write out", " overwrite out"),
+    ("i1+1][w]", "i1+1][w-1]"),
+    ("a[i1][K]", "a[i1][K-1]"),
+    ("c[i1][N]", "c[i1][N-1]"),
+    ("i2-1 ... i2+1", "i2 ... i2+1"),
+]
 each_pattern = pytest.mark.parametrize("pattern", ALL, ids=lambda pattern: pattern.name)
 
 
@@ -195,3 +203,15 @@ def test_only_the_true_declaration_passes(device, pattern):
 @each_pattern
 def test_the_manual_gives_the_tested_declaration(pattern):
     assert f"`{pattern.access}`" in (ROOT / "docs" / "declaring.md").read_text()
+
+
+@each_pattern
+def test_a_first_launch_refuses_a_false_declaration(device, pattern):
+    lies = [(truth, lie) for truth, lie, _ in pattern.lies]
+    lies += [(truth, lie) for truth, lie in SLIPS if truth in pattern.access]
+    with c_api.open_context(device.id, pattern.nbytes // 2) as context:
+        for truth, lie in lies:
+            kernel, arguments = loaded(context, device, pattern, pattern.access.replace(truth, lie))
+            with pytest.raises(DeclarationError):
+                kernel(pattern.grid, **arguments)
+                pytest.fail(f"{lie} passed for {truth}")

@@ -148,6 +148,8 @@ static outcome print_explanation(const job *job) {
     for (array_row row = {0}; report_next_row(job, &row);)
         (void)printf(ARRAY_FORMAT, row.name, sized(row.info.bytes).text, row.up.text, row.down.text,
                      sized(row.info.resident_bytes).text, row.whereabouts);
+    (void)printf(LABEL, "access");
+    report_list_access(job, stdout);
     const char *least = report_explain_unknown_traffic(job, stdout) ? "at least " : "";
     (void)printf(LABEL "%s%s up, %s down\n", "bus", least, sized(totals->bytes_to_device).text,
                  sized(totals->bytes_from_device).text);

@@ -105,7 +105,8 @@ static outcome load_kernels(job *self) {
                                       .access = value_for_kernel(&asked->access, name),
                                       .defines = asked->defines.items,
                                       .include_dirs = asked->include_dirs.items,
-                                      .compiler_flags = asked->compiler_flags};
+                                      .compiler_flags = asked->compiler_flags,
+                                      .trust = asked->trust};
         spw_status status =
             spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
         /* Ctrl-C also ends the programs that a driver starts, which looks like a compile error. */

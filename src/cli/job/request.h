@@ -44,7 +44,7 @@ typedef struct request {
     word_list defines, include_dirs;
     const char *compiler_flags, *device, *steps, *report, *trace;
     uint64_t memory, host_memory;
-    bool pad, allow_narrow_indices, verify, cast, mpi, quiet, help;
+    bool pad, allow_narrow_indices, verify, trust, cast, mpi, quiet, help;
 } request;
 
 /* Cuts the words apart in place. Free the request after a failure too. */

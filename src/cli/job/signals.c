@@ -19,7 +19,8 @@ enum {
 static atomic_int stop_signal;
 static _Atomic run_phase phase;
 static atomic_bool quiet;
-static atomic_bool kernels_share_the_process, verifying;
+static atomic_bool kernels_share_the_process;
+static const spw_report *_Atomic watched;
 
 static void write_line(const char *message) {
     if (*message && isatty(STDERR_FILENO) && write(STDERR_FILENO, "\n", 1) < 0)
@@ -97,8 +98,9 @@ static void on_stop(int number) {
 }
 
 static void on_fault(int number) {
-    if (kernels_share_the_process && verifying && number != SIGFPE) {
-        say_last_words("spillway: error: the declaration is false: under --verify the kernel "
+    const spw_report *report = watched;
+    if (kernels_share_the_process && report && report->sampling && number != SIGFPE) {
+        say_last_words("spillway: error: the declaration is false: on a sample the kernel "
                        "faulted, far outside a declared range; check its indices, and declare an "
                        "array that it may touch anywhere as NAME[*]\n");
         _exit(FINDING);
@@ -155,8 +157,8 @@ outcome signals_blame_kernels(void) {
     return check_handled(handle(SIGSEGV, on_fault) && handle(SIGBUS, on_fault));
 }
 
-void signals_set_verifying(bool on) {
-    verifying = on;
+void signals_watch(const spw_report *report) {
+    watched = report;
 }
 
 void signals_enter(run_phase next) {

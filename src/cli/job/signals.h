@@ -10,8 +10,9 @@ outcome signals_install(void);
 /* From now on, a fault in another thread is put down to a kernel that runs on the CPU. */
 outcome signals_blame_kernels(void);
 
-/* While this is on, a fault on the CPU device is a finding. */
-void signals_set_verifying(bool on);
+/* While the report says that a declaration is being sampled, a fault on the CPU device is a
+ * finding. Pass NULL before the report's context is destroyed. */
+void signals_watch(const spw_report *report);
 
 /* How far a run has come, which decides what a signal does to it. */
 typedef enum run_phase {

@@ -74,21 +74,18 @@ static bool verify_is_due(const job *job, uint64_t steps) {
            (job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request)));
 }
 
+static outcome check_launch(spw_status status) {
+    return status == SPW_ERROR_DECLARATION ? say_error(FINDING, "%s", spw_error_message())
+                                           : check(status, NULL);
+}
+
 static outcome verify(const job *job, const job_kernel *kernel, const spw_launch_options *options) {
     if (spw_context_plan(job->context)) {
         if (job->step == 0 && kernel == job->kernels && !job->request->quiet)
             say("note: a plan verifies nothing; `spillway run` does");
         return SUCCESS;
     }
-    /* Earlier launches run first, so that a fault in one of them is not put down to this kernel. */
-    outcome result = check(spw_finish(job->context), NULL);
-    if (result)
-        return result;
-    signals_set_verifying(true);
-    spw_status status = spw_verify(kernel->handle, options);
-    signals_set_verifying(false);
-    return status == SPW_ERROR_DECLARATION ? say_error(FINDING, "%s", spw_error_message())
-                                           : check(status, NULL);
+    return check_launch(spw_verify(kernel->handle, options));
 }
 
 /* The refusal of the launch that needs the largest budget. After a first refusal the other launches
@@ -141,7 +138,7 @@ static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusa
         return result;
     spw_status status = spw_launch(kernel->handle, &options);
     if (status != SPW_ERROR_DEVICE_MEMORY || !may_differ)
-        return check(status, NULL);
+        return check_launch(status);
     /* If the launch fits the budget after all, the device itself ran out of memory. */
     char cause[MESSAGE_BYTES];
     copy_string(cause, sizeof cause, spw_error_message());
@@ -209,5 +206,9 @@ outcome steps_perform(job *job, bool will_save) {
     if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
         result = signals_blame_kernels();
     progress_start((double)steps * (double)job->kernel_count);
-    return result ? result : steps_run(job, steps, will_save);
+    signals_watch(spw_context_report(job->context));
+    if (!result)
+        result = steps_run(job, steps, will_save);
+    signals_watch(NULL);
+    return result;
 }

@@ -19,6 +19,12 @@ static const char *const backing_names[] = {
     [SPW_BACKING_SCRATCH] = "scratch",
 };
 
+static const char *const assurance_names[] = {
+    [SPW_ASSURANCE_PROVED] = "proved",   [SPW_ASSURANCE_INFERRED] = "inferred",
+    [SPW_ASSURANCE_SAMPLED] = "sampled", [SPW_ASSURANCE_TRUSTED] = "trusted",
+    [SPW_ASSURANCE_WHOLE] = "whole",
+};
+
 static const char *whereabouts(const spw_array_info *info) {
     static const char *const streamed[] = {
         [SPW_BACKING_NONE] = "streamed",
@@ -69,7 +75,7 @@ json_t *report_describe_arrays(const job *job) {
     json_t *arrays = json_array();
     for (array_row row = {0}; report_next_row(job, &row);)
         // clang-format off
-        arrays = with_item(arrays, json_pack("{ss sI ss ss sI sI sI sb}",
+        arrays = with_item(arrays, json_pack("{ss sI ss ss sI sI sI sb ss}",
             "name", row.name,
             "bytes", as_json_int(row.info.bytes),
             "place", NAME_IN(place_names, row.info.place, "unknown"),
@@ -77,7 +83,8 @@ json_t *report_describe_arrays(const job *job) {
             "resident_bytes", as_json_int(row.info.resident_bytes),
             "bytes_to_device", as_json_int(row.info.bytes_to_device),
             "bytes_from_device", as_json_int(row.info.bytes_from_device),
-            "traffic_unknown", row.info.traffic_unknown));
+            "traffic_unknown", row.info.traffic_unknown,
+            "access", NAME_IN(assurance_names, row.info.access, "unknown")));
     // clang-format on
     return arrays;
 }
@@ -148,6 +155,23 @@ static void summarize_arrays(const job *job) {
     }
 }
 
+void report_list_access(const job *job, FILE *out) {
+    const char *joint = "";
+    for (size_t kind = 0; kind < COUNT_OF(assurance_names); kind++) {
+        size_t listed = 0;
+        for (array_row row = {0}; report_next_row(job, &row);) {
+            if (row.info.access != kind)
+                continue;
+            if (listed++)
+                (void)fprintf(out, ", %s", row.name);
+            else
+                (void)fprintf(out, "%s%s for %s", joint, assurance_names[kind], row.name);
+            joint = "; ";
+        }
+    }
+    (void)fputc('\n', out);
+}
+
 bool report_explain_unknown_traffic(const job *job, FILE *out) {
     bool any = false;
     for (array_row row = {0}; report_next_row(job, &row); any |= row.info.traffic_unknown)
@@ -175,6 +199,10 @@ void report_summarize(const job *job) {
                       sized(each->bytes_to_device).text, sized(each->bytes_from_device).text,
                       each->failed ? "; failed" : "");
     summarize_arrays(job);
+    if (job->request->form == FORM_RUN) {
+        (void)fputs("  access: ", stderr);
+        report_list_access(job, stderr);
+    }
     const char *least = report_explain_unknown_traffic(job, stderr) ? "at least " : "";
     double bytes = (double)totals->bytes_to_device + (double)totals->bytes_from_device;
     (void)fprintf(stderr, "  bus: %s%s up, %s down, %s; %s, %s\n", least,

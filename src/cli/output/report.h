@@ -26,6 +26,9 @@ typedef struct array_row {
 bool report_next_row(const job *job, array_row *row);
 /* NULL without memory. */
 json_t *report_describe_arrays(const job *job);
+/* Ends a line with how each array's access is known, as "sampled for in, out; whole for x". */
+void report_list_access(const job *job, FILE *out);
+
 /* If some array's traffic is unknown, this prints the reason and returns true. */
 bool report_explain_unknown_traffic(const job *job, FILE *out);
 

@@ -1,0 +1,329 @@
+/* Testing a declaration on a sample: by default before an unproved one is relied on, and thoroughly
+ * when the caller asks.
+ *
+ * The default test must cost a true declaration next to nothing. So it first screens the
+ * declaration on the values that the host has, stale or not, which ends no pass and moves no array.
+ * Only a suspicion makes it bring the arrays up to date and test thoroughly, and only a finding of
+ * that test refuses the launch. */
+#include "base/settings.h"
+#include "runtime/recording.h"
+#include "runtime/team/team.h"
+#include "stream/resident_buffers.h"
+#include "verify/verify.h"
+
+enum {
+    /* A launch with fewer groups along the cut has no group with a neighbour on each side, so a
+     * larger launch is sampled again. */
+    TELLING_GROUPS = 3
+};
+
+/* ---- What needs sampling, and what cannot be sampled */
+
+/* Whether the launch relies on something that the analysis has not proved. */
+static bool is_unproved(const call *call) {
+    const access_model *access = call->access;
+    for (size_t i = 0; i < call->kernel->parameter_count; i++)
+        if (access_looks_up(access, i))
+            return true;
+    return access->has_extent;
+}
+
+static bool needs_sampling(const bound_call *call) {
+    const kernel_sampling *done = &call->kernel->sampling;
+    uint64_t groups = min_u64(launch_groups(&call->record->launch), TELLING_GROUPS);
+    return !call->call.kernel->traits.generated && !done->is_waived && done->groups < groups &&
+           is_unproved(&call->call);
+}
+
+/* Kernels use shared virtual memory where it is, so a trial would change it. */
+static bool writes_shared_memory(const launch *launch) {
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        if (use->writes && use->array->fixed)
+            return true;
+    return false;
+}
+
+/* Why the kernel must not run on a sample, or NULL. */
+static const char *find_obstacle(const bound_call *call) {
+    const kernel_traits *traits = &call->call.kernel->traits;
+    if (traits->prints)
+        return "it prints";
+    if (traits->waits)
+        return "it may wait for other groups";
+    return writes_shared_memory(&call->record->launch) ? "it writes a shared region" : NULL;
+}
+
+static void waive(spw_kernel *kernel, const char *reason) {
+    kernel->sampling.is_waived = true;
+    note(&kernel->context->notes, "the declaration of %s is trusted without a sample: %s",
+         kernel->description.name, reason);
+}
+
+/* ---- The values on which samples run */
+
+typedef struct sampler {
+    const bound_call *call;
+    spw_context *context;
+    bool is_current[MAX_ARGUMENTS]; /* by use: no recorded launch writes the array */
+} sampler;
+
+/* Reads a current array's dirty bytes from the resident buffer, and leaves them dirty. A write-back
+ * would add to the array's traffic. */
+static spw_status read_dirty(const pool *pool, const array_state *state, span bytes, char *to) {
+    spw_status status = SPW_OK;
+    for (span part = bytes; !status && part.begin < bytes.end; part = (span){part.end, bytes.end}) {
+        if (!range_set_starts(&state->place.dirty, &part))
+            continue;
+        command copy = {COMMAND_DOWNLOAD, .from = resident_locate(state, &part),
+                        .name = state->name};
+        copy.host = to + (part.begin - bytes.begin);
+        copy.bytes = span_bytes(part);
+        status = pool_submit(pool, &copy);
+        if (!status)
+            status = pool->device->hooks->wait(pool->device, NULL);
+    }
+    return status;
+}
+
+static spw_status read_array(void *user, placement *array, span bytes, char *to) {
+    const sampler *self = user;
+    const launch *launch = &self->call->record->launch;
+    bool is_current = self->is_current[launch_use_of(launch, array) - launch->uses];
+    spw_status status = is_current ? team_write_back(array_of(array), bytes) : SPW_OK;
+    if (!status)
+        status = array_state_read(array_state_of(array), bytes, to);
+    if (!status && is_current)
+        status = read_dirty(&self->context->stream.pool, array_state_of(array), bytes, to);
+    return status;
+}
+
+static spw_status proceed(void *user) {
+    return context_proceed(((sampler *)user)->context);
+}
+
+static verify_site site_of(sampler *self, bool is_lenient) {
+    const host_tier *tier = &self->context->tier;
+    return (verify_site){.pool = &self->context->stream.pool,
+                         .host_room = subtract_or_zero(tier->budget, tier->used),
+                         .is_lenient = is_lenient,
+                         .read = context_has_values(self->context) ? read_array : NULL,
+                         .proceed = proceed,
+                         .user = self};
+}
+
+/* A stale index or pointer could make a kernel fault although its declaration is true. */
+static bool gives_addresses(const call *call, const use *use) {
+    for (size_t i = 0; i < call->kernel->parameter_count; i++)
+        if (call->arrays[i] == use->array && call->kernel->parameters[i].gives_index &&
+            !use->filler && !access_accumulates(use->accumulates))
+            return true;
+    return array_of(use->array)->region != NULL;
+}
+
+/* Runs the launches that write the call's arrays, or only those arrays that give addresses. */
+static spw_status make_current(sampler *self, bool all) {
+    const launch *launch = &self->call->record->launch;
+    spw_status status = SPW_OK;
+    uint64_t last = 0;
+    for (size_t i = 0; !status && i < launch->use_count; i++) {
+        spw_array *array = array_of(launch->uses[i].array);
+        if (!all && !gives_addresses(&self->call->call, &launch->uses[i]))
+            continue;
+        self->is_current[i] = true;
+        status = delegate_settle(self->context, array, SPW_ACCESS_READ);
+        last = max_u64(last, chain_last_writer(array));
+    }
+    return status ? status : engine_run_until(self->context, last);
+}
+
+/* ---- Running a test */
+
+static void begin_test(spw_context *context) {
+    context_begin_work(context);
+    context->report.sampling = true;
+}
+
+static spw_status end_test(spw_context *context, spw_status status, bool faulted) {
+    context->report.sampling = false;
+    context_end_work(context);
+    if (faulted)
+        (void)chain_abandon(context, SPW_ERROR_DEVICE);
+    return status;
+}
+
+static spw_status screen(sampler *self, suspicion *result) {
+    const bound_call *call = self->call;
+    spw_status status = team_check_lead(self->context);
+    /* The other devices may go on without a lead, but samples have no room there. */
+    if (status)
+        return SPW_ERROR_DEVICE_MEMORY;
+    verify_site site = site_of(self, true);
+    bool faulted;
+    begin_test(self->context);
+    status = verify_screen(&site, &call->call, &call->record->launch, result, &faulted);
+    return end_test(self->context, status, faulted);
+}
+
+static spw_status test_thoroughly(sampler *self, bool is_lenient, const notes *notes) {
+    verify_site site = site_of(self, is_lenient);
+    bool faulted;
+    begin_test(self->context);
+    spw_status status =
+        verify(&site, &self->call->call, &self->call->record->launch, notes, &faulted);
+    return end_test(self->context, status, faulted);
+}
+
+/* Gives the samples the whole budget. */
+static spw_status evict_all(spw_context *context) {
+    for (size_t i = 0; i < context->array_count; i++) {
+        array_state *state = &context->arrays[i]->state;
+        spw_status status =
+            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
+        if (status)
+            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
+        resident_release(&context->stream.pool, state);
+    }
+    return SPW_OK;
+}
+
+static void count_as_passed(const bound_call *call) {
+    kernel_sampling *done = &call->kernel->sampling;
+    done->groups = max_u64(done->groups, launch_groups(&call->record->launch));
+}
+
+spw_status sampling_verify(const bound_call *call) {
+    launch *launch = &call->record->launch;
+    sampler self = {call, .context = call->kernel->context};
+    if (writes_shared_memory(launch))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s writes a shared region, which a test would change; test it with a region "
+                    "of SPW_SHARING_EMULATED",
+                    launch->name);
+    spw_status status = budget_check_launch(self.context, launch, &call->call);
+    if (!status)
+        status = make_current(&self, true);
+    if (!status)
+        status = evict_all(self.context);
+    if (!status)
+        status = test_thoroughly(&self, false, &self.context->notes);
+    if (!status)
+        count_as_passed(call);
+    return status;
+}
+
+/* ---- The default test. Where processes share the launch, all must take the same course, since
+ * bringing an array up to date needs them all. */
+
+/* Settles a suspicion on the arrays' true values. */
+static spw_status confirm(sampler *self, bool is_suspicious) {
+    spw_status status = SPW_OK;
+    if (is_suspicious)
+        status = test_thoroughly(self, true, &(notes){0});
+    if (status == SPW_ERROR_DEVICE_MEMORY) {
+        status = evict_all(self->context);
+        if (!status)
+            status = test_thoroughly(self, true, &(notes){0});
+    }
+    return status;
+}
+
+/* Whether the status is the result of a test, as opposed to a failure to make one. */
+static bool is_verdict(spw_status status) {
+    return !status || status == SPW_ERROR_DECLARATION || status == SPW_ERROR_DEVICE_MEMORY;
+}
+
+/* Makes the test, whose own status goes to `verdict`. */
+static spw_status test_by_default(sampler *self, suspicion *seen, failure *verdict) {
+    spw_status status = screen(self, seen);
+    if (!is_verdict(status))
+        return status;
+    failure_keep(verdict, status);
+    bool any_suspects = *seen || status == SPW_ERROR_DECLARATION;
+    bool any_refuses = status == SPW_ERROR_DECLARATION;
+    status = delegate_unite(self->context, &any_suspects);
+    if (status || !any_suspects)
+        return status;
+    status = delegate_unite(self->context, &any_refuses);
+    if (!status && !any_refuses) {
+        status = make_current(self, true);
+        if (status)
+            return status;
+        status = confirm(self, *seen);
+        if (!is_verdict(status))
+            return status;
+        failure_keep(verdict, status);
+        any_refuses = status == SPW_ERROR_DECLARATION;
+        status = delegate_unite(self->context, &any_refuses);
+    }
+    if (!status && any_refuses && verdict->status != SPW_ERROR_DECLARATION) {
+        failure_clear(verdict);
+        failure_keep(verdict, fail(SPW_ERROR_DECLARATION,
+                                   "another process has found the declaration of %s false",
+                                   self->call->call.kernel->name));
+    }
+    return status;
+}
+
+static spw_status sample_by_default(const bound_call *call) {
+    spw_kernel *kernel = call->kernel;
+    sampler self = {call, .context = kernel->context};
+    suspicion seen = SUSPICION_NONE;
+    failure verdict = {0};
+    spw_status status = make_current(&self, false);
+    if (!status)
+        status = test_by_default(&self, &seen, &verdict);
+    if (status) {
+        failure_clear(&verdict);
+        return status;
+    }
+    status = failure_take(&verdict);
+    if (status == SPW_ERROR_DECLARATION) {
+        set_message("%s\n  %s skips this test", current_message(), setting_name(SETTING_TRUST));
+        failure_keep(&kernel->sampling.refusal, status);
+        return status;
+    }
+    if (status) {
+        waive(kernel, current_message());
+        return SPW_OK;
+    }
+    count_as_passed(call);
+    if (seen == SUSPICION_MADE_UP)
+        note(&self.context->notes,
+             "the declaration of %s holds for the sampled data, but seems false for other values; "
+             "%s tells more",
+             kernel->description.name, setting_name(SETTING_VERIFY));
+    return SPW_OK;
+}
+
+/* ---- How each array's access is known */
+
+static spw_assurance assurance_of(const bound_call *call, const clause *clause) {
+    const launch *launch = &call->record->launch;
+    const use *use = launch_use_of(launch, call->arrays[clause->parameter]);
+    if (use && use->whole && !access_accumulates(use->accumulates))
+        return SPW_ASSURANCE_WHOLE;
+    if (launch->generated)
+        return SPW_ASSURANCE_PROVED;
+    /* A range within a frame is only as sure as the extent, which nothing proves. */
+    if (clause->evidence == EVIDENCE_NONE || (launch->extent.length && !clause->whole))
+        return call->kernel->sampling.groups ? SPW_ASSURANCE_SAMPLED : SPW_ASSURANCE_TRUSTED;
+    return clause->evidence == EVIDENCE_PROVED ? SPW_ASSURANCE_PROVED : SPW_ASSURANCE_INFERRED;
+}
+
+spw_status sampling_admit(const bound_call *call) {
+    spw_status status = failure_repeat(&call->kernel->sampling.refusal);
+    if (!status && needs_sampling(call)) {
+        const char *obstacle = find_obstacle(call);
+        if (obstacle)
+            waive(call->kernel, obstacle);
+        else
+            status = sample_by_default(call);
+    }
+    const access_model *access = call->call.access;
+    for (size_t i = 0; !status && i < access->count; i++) {
+        spw_array *array = call->arguments[access->clauses[i].parameter].array;
+        spw_assurance assurance = assurance_of(call, &access->clauses[i]);
+        array->assurance = assurance > array->assurance ? assurance : array->assurance;
+    }
+    return status;
+}

@@ -1,0 +1,246 @@
+"""The default test of unproved declarations, `--trust`, and each array's `access` in reports."""
+
+import json
+
+import numpy as np
+import pytest
+
+from spillway import Context, DeclarationError, Grid
+from tests.support.command import FINDING, KIB, MIB
+from tests.support.kernels import assert_same_bits, elementwise, noise
+from tests.support.package import load_kernel, refusal, reported
+
+N = 20_000
+GRID = Grid(N, 32)
+OWN = "extent n, read a[i0], overwrite b[i0]"
+# Nothing proves an extent, so these kernels are sampled whatever the analysis finds.
+SUCCESSOR = elementwise(
+    "next(global const uint *a, global uint *b, int n)", OWN, "b[i] = a[i] + 1;"
+)
+POSITIONAL = elementwise("at(global const uint *a, global uint *b, int n)", OWN, "b[i] = a[i] + i;")
+
+
+def with_body(statement, access=OWN, c_type="uint"):
+    return elementwise(f"k(global const uint *a, global {c_type} *b, int n)", access, statement)
+
+
+def accesses(report):
+    return {array["name"]: array["access"] for array in report["arrays"]}
+
+
+def test_a_true_declaration_passes_in_silence_and_costs_no_traffic(conforming):
+    a, figures = noise(N), {}
+    for flag, access in (("", "sampled"), ("--trust", "trusted")):
+        line = f"n={N} --memory 64K {flag}"
+        summary = conforming.gives(SUCCESSOR, line, {"a": a}, b=a + 1).stderr
+        assert "declaration" not in summary
+        assert f"access: {access} for a, b\n" in summary
+        report = conforming.report
+        planned = json.loads(conforming.plan(SUCCESSOR, f"a=a.npy {line} -o b=b.npy --json").stdout)
+        assert accesses(report) == accesses(planned) == {"a": access, "b": access}
+        assert planned["peak_device_bytes"] == report["peak_device_bytes"] <= 64 * KIB
+        keys = "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device"
+        figures[access] = [report[key] for key in keys]
+    assert figures["sampled"] == figures["trusted"]
+
+
+def test_the_command_refuses_a_false_declaration_unless_it_is_trusted(cli):
+    a = noise(N)
+    cli.save(a=a)
+    cli.fails(FINDING, POSITIONAL, f"a=a.npy n={N} -o b=b.npy", "position", "passes", "--trust")
+    # In core, the only frame is the whole problem.
+    cli.gives(POSITIONAL, f"n={N} --trust", {"a": a}, b=a + np.arange(N, dtype=np.uint32))
+
+
+def test_a_refused_kernel_stays_refused(device):
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, POSITIONAL)
+        a, b = context.array(noise(N)), context.zeros(N, np.uint32)
+        first = refusal(DeclarationError, kernel, GRID, a=a, b=b, n=N)
+        assert "trust=True" in first
+        assert refusal(DeclarationError, kernel, Grid(32, 32), a=a, b=b, n=32) == first
+        assert context.report().launches_recorded == 0
+        assert not b.numpy().any()
+        load_kernel(context, device, POSITIONAL, trust=True)(GRID, a=a, b=b, n=N)
+        assert reported(context, "b").access == "trusted"
+
+
+def test_a_launch_of_one_group_does_not_vouch_for_a_larger_one(device):
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, POSITIONAL)
+        a, b = context.array(noise(N)), context.zeros(N, np.uint32)
+        kernel(Grid(32, 32), a=a, b=b, n=32)
+        assert "position" in refusal(DeclarationError, kernel, GRID, a=a, b=b, n=N)
+
+
+def test_an_array_reports_the_weakest_access_of_its_launches(device):
+    with Context(device.id) as context:
+        a, b = context.array(noise(N)), context.zeros(N, np.uint32)
+        context.map("a + 1", a=a)
+        assert reported(context, "a").access == "proved"
+        verified = load_kernel(context, device, SUCCESSOR, trust=True).bind(GRID, a=a, b=b, n=N)
+        verified.verify()
+        context.run([verified])
+        context.map("a + 1", a=a)
+        assert reported(context, "a").access == "sampled"
+        gather = with_body("b[i] = a[a[0] % 7];", "extent n, read a[*], overwrite b[i0]")
+        load_kernel(context, device, gather)(GRID, a=a, b=b, n=N)
+        assert [reported(context, name).access for name in "ab"] == ["whole", "sampled"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ('{ b[i] = a[i]; if (i == 0) printf("once\\n"); }', "prints"),
+        ("{ b[i] = a[i]; while (((volatile global uint *)b)[i] != a[i]); }", "wait"),
+        ("{ b[i] = a[i]; while (atomic_add(b + i, 0u) != a[i]); }", "wait"),
+        ("{ b[i] = 0; for (int k = 0; k < 1; k++) atomic_add(b + i, a[i]); }", None),
+    ],
+)
+def test_kernels_that_print_or_wait_are_not_sampled(conforming, statement, reason):
+    a = noise(N)
+    outcome = conforming.gives(with_body(statement), f"n={N} --steps 2", {"a": a}, b=a)
+    assert accesses(conforming.report)["b"] == ("trusted" if reason else "sampled")
+    notes = [line for line in outcome.stderr.splitlines() if "without a sample" in line]
+    assert [reason in note for note in notes] == ([True] if reason else [])
+    assert outcome.stdout.count("once") == (2 if reason == "prints" else 0)
+
+
+def test_samples_that_do_not_fit_are_skipped_with_a_note(cli):
+    rows = noise((40, 1024))
+    source = """\
+// spillway: extent h, read a[i1][w], overwrite b[i1][w]
+kernel void rows(global const uint *a, global uint *b, int w, int h) {
+    b[get_global_id(1) * w + get_global_id(0)] = a[get_global_id(1) * w + get_global_id(0)];
+}
+"""
+    cli.save(a=rows)
+    line = "w=1024 h=40 --local 64,1 --host-memory 1 --memory"
+    least = cli.fails(1, source, f"a=a.npy {line} 1 --trust").split("--memory ")[-1].split()[0]
+    assert "without a sample" in cli.gives(source, f"{line} {least}", {"a": rows}, b=rows).stderr
+    assert accesses(cli.report)["b"] == "trusted"
+
+
+def test_what_a_plain_launch_does_too_is_no_finding(device):
+    a = noise(N)
+    with Context(device.id, memory=64 * KIB) as context:
+        # The last work-item reads past the array's end.
+        past = with_body("b[i] = a[i + 1];", "extent n, read a[i0 ... i0+1], overwrite b[i0]")
+        b = np.zeros(N, np.uint32)
+        launch = load_kernel(context, device, past).bind(GRID, a=a, b=b, n=N)
+        assert "end of the array" in refusal(DeclarationError, launch.verify)
+        context.run([launch])
+        assert_same_bits(b[:-1], a[1:])
+        pair = "typedef struct { uchar low; uint all; } pair;\n"
+        padded = pair + with_body("{ b[i].low = a[i]; b[i].all = a[i]; }", c_type="pair")
+        pairs = np.zeros(N, np.dtype([("low", "u1"), ("all", "u4")], align=True))
+        load_kernel(context, device, padded)(GRID, a=a, b=pairs, n=N)
+        assert_same_bits(pairs["all"].copy(), a)
+
+
+def test_tickets_from_a_counter_are_no_finding(device):
+    source = elementwise(
+        "queue(global uint *tickets, global uint *next, int n)",
+        "extent n, overwrite tickets[i0], write next[*]",
+        "tickets[i] = atomic_add(next, 1u);",
+    )
+    tickets = np.zeros(N, np.uint32)
+    with Context(device.id, memory=64 * KIB) as context:
+        load_kernel(context, device, source)(GRID, tickets=tickets, next=np.zeros(1, "u4"), n=N)
+    assert_same_bits(np.sort(tickets), np.arange(N, dtype=np.uint32))
+
+
+def test_a_finding_on_stale_values_is_checked_on_the_true_ones(device):
+    unless_zero = with_body("if (a[i]) b[i] = a[i];")
+    for first, is_true in (("b[i] = a[i] | 1;", True), ("b[i] = a[i] & 1;", False)):
+        with Context(device.id, memory=64 * KIB) as context:
+            a, b, c = context.array(noise(N)), *(context.zeros(N, np.uint32) for _ in "bc")
+            load_kernel(context, device, with_body(first))(GRID, a=a, b=b, n=N)
+            launch = load_kernel(context, device, unless_zero).bind(GRID, a=b, b=c, n=N)
+            if is_true:
+                context.run([launch])
+                assert_same_bits(c.numpy(), noise(N) | 1)
+            else:
+                assert "skips" in refusal(DeclarationError, context.run, [launch])
+
+
+def chain_figures(device, memory, trust, between):
+    with Context(device.id, memory=memory) as context:
+        a, b = context.array(noise(N)), context.zeros(N, np.uint32)
+        for _ in range(3):
+            load_kernel(context, device, SUCCESSOR, trust=trust)(GRID, a=a, b=b, n=N)
+            between(context)
+            a, b = b, a
+        assert_same_bits(a.numpy(), noise(N) + 3)
+        report = context.report()
+        assert report.peak_device_bytes <= memory
+        return report.passes, report.bytes_to_device, report.bytes_from_device
+
+
+@pytest.mark.parametrize("memory", [64 * KIB, 170 * KIB, MIB])
+def test_sampling_leaves_resident_data_where_it_is(device, memory):
+    sampled, trusted = (chain_figures(device, memory, each, Context.finish) for each in (0, 1))
+    assert sampled == trusted
+
+
+@pytest.mark.xfail(strict=True, reason="without the analysis, every array may give an index")
+def test_sampling_ends_no_pass(device):
+    sampled, trusted = (chain_figures(device, 64 * KIB, each, id) for each in (False, True))
+    assert sampled == trusted
+
+
+def test_a_fault_on_a_sample_is_a_finding(cli):
+    if cli.device.facts["type"].lower() != "cpu":
+        pytest.skip("a fault may upset a GPU's driver")
+    source = with_body(f"b[i] = a[i + (long)(a[i] + 1) * {2**44}L];")
+    cli.fails(FINDING, source, "a=zeros:1024 n=1024 -o b=b.npy", "faulted")
+
+
+# ---- Idioms that seem to keep the rule for extents, but are wrong in a frame
+
+
+def mask_wrap(h, w):
+    a = noise((h, w))
+    source = """\
+// spillway: extent h, wrap, read a[i1-1 ... i1+1][w], overwrite b[i1][w]
+kernel void k(global const uint *a, global uint *b, int w, int h) {
+    int x = get_global_id(0), y = get_global_id(1);
+    b[y * w + x] = a[((y - 1) & (h - 1)) * w + x] + a[((y + 1) & (h - 1)) * w + x];
+}
+"""
+    return source, a, f"w={w} h={h}"
+
+
+def layer_pitch(h, w):
+    access = "extent n, read a[2][i0], overwrite b[i0]"
+    head = "k(global const uint *a, global uint *b, int n, int pitch)"
+    source = elementwise(head, access, "b[i] = a[i] + a[pitch + i];")
+    return source, noise((2, h * w)), f"n={h * w} pitch={h * w}"
+
+
+def edge_by_remainder(h, w):
+    access = "extent n, read a[2][i0-1 ... i0], overwrite b[i0]"
+    head = "k(global const uint *a, global uint *b, int n, int w)"
+    source = elementwise(head, access, "b[i] = i % w ? a[i - 1] + a[n + i] : 0;")
+    return source, noise((2, h * w)), f"n={h * w} w={w} --local 100"
+
+
+def odd_rows(h, w):
+    source = """\
+// spillway: extent h, read a[i1][w], overwrite b[i1][w]
+kernel void k(global const uint *a, global uint *b, int w, int h) {
+    int x = get_global_id(0), y = get_global_id(1);
+    b[y * w + x] = a[y * w + x] + y % 2;
+}
+"""
+    return source, noise((h, w)), f"w={w} h={h} --local 64,1"
+
+
+@pytest.mark.parametrize("idiom", [mask_wrap, layer_pitch, edge_by_remainder, odd_rows])
+@pytest.mark.parametrize(
+    ("shape", "options"), [((256, 128), ""), ((256, 128), "--memory 64K"), ((256, 8192), "")]
+)
+def test_idioms_that_break_in_a_frame_are_refused(cli, idiom, shape, options):
+    source, a, line = idiom(*shape)
+    cli.save(a=a)
+    cli.fails(FINDING, source, f"a=a.npy {line} {options} -o b=b.npy", "false")
