@@ -58,11 +58,6 @@ static bool is_integer(ptx_phrase self, int64_t *value) {
     return true;
 }
 
-static bool is_name(const ptx_token *token) {
-    uint64_t value;
-    return token->kind == PTX_TOKEN_WORD && !ptx_integer(token, &value);
-}
-
 /* ---- Operands */
 
 static bool add_operand(ptx_reader *self, ptx_operand operand) {
@@ -76,7 +71,7 @@ static bool list_mentions(ptx_reader *self, ptx_phrase phrase, ptx_run *items) {
     for (size_t i = 0; i < phrase.count; i++) {
         ptx_operand named;
         bool is_scalar;
-        if (!is_name(&phrase.tokens[i]))
+        if (!ptx_is_name(&phrase.tokens[i]))
             continue;
         if (!ptx_look_up(self, phrase.tokens[i].text, &named, &is_scalar))
             return false;
@@ -93,7 +88,7 @@ static bool list_mentions(ptx_reader *self, ptx_phrase phrase, ptx_run *items) {
 static bool match_name(ptx_reader *self, ptx_phrase phrase, ptx_operand *operand) {
     bool is_negated = has_mark(phrase, 0, '!'), is_scalar;
     size_t at = is_negated;
-    if (at == phrase.count || !is_name(&phrase.tokens[at]) ||
+    if (at == phrase.count || !ptx_is_name(&phrase.tokens[at]) ||
         substring_is(phrase.tokens[at].text, "_"))
         return true;
     ptx_operand named;
@@ -115,8 +110,8 @@ static bool match_name(ptx_reader *self, ptx_phrase phrase, ptx_operand *operand
 }
 
 static bool is_pair(ptx_phrase phrase) {
-    return phrase.count == 3 && is_name(&phrase.tokens[0]) && has_mark(phrase, 1, '|') &&
-           is_name(&phrase.tokens[2]);
+    return phrase.count == 3 && ptx_is_name(&phrase.tokens[0]) && has_mark(phrase, 1, '|') &&
+           ptx_is_name(&phrase.tokens[2]);
 }
 
 static bool read_operand(ptx_reader *self, ptx_phrase phrase, ptx_position position,
@@ -249,6 +244,6 @@ bool ptx_read_instruction(ptx_reader *self) {
 }
 
 bool ptx_read_branch_targets(ptx_reader *self, substring name) {
-    ptx_run targets;
+    ptx_run targets = {0};
     return read_to_semicolon(self, IN_LIST, &targets) && ptx_declare_list(self, name, targets);
 }

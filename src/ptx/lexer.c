@@ -209,8 +209,14 @@ bool ptx_skip_brackets(ptx_lexer *self, char opening) {
 }
 
 bool ptx_skip_statement(ptx_lexer *self) {
-    while (self->token.kind != PTX_TOKEN_END && !ptx_is_mark(&self->token, ';'))
-        ptx_take(self);
+    while (self->token.kind != PTX_TOKEN_END && !ptx_is_mark(&self->token, ';')) {
+        if (ptx_is_mark(&self->token, '('))
+            ptx_skip_brackets(self, '(');
+        else if (ptx_nesting(&self->token))
+            break;
+        else
+            ptx_take(self);
+    }
     return ptx_expect_mark(self, ';');
 }
 

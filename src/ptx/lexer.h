@@ -42,6 +42,10 @@ static inline bool ptx_is_mark(const ptx_token *token, char mark) {
     return token->kind == PTX_TOKEN_MARK && *token->text.start == mark;
 }
 
+static inline bool ptx_is_name(const ptx_token *token) {
+    return token->kind == PTX_TOKEN_WORD && !substring_is(token->text, "WARP_SZ");
+}
+
 /* 1 for an opening bracket of any shape, -1 for a closing one, and otherwise 0. */
 int ptx_nesting(const ptx_token *token);
 /* Whether a word and a colon come next. */
@@ -58,7 +62,7 @@ bool ptx_expect_integer(ptx_lexer *self, uint64_t most, uint64_t *value);
 
 /* Skips the bracket `opening`, which must come next, and all up to its partner. */
 bool ptx_skip_brackets(ptx_lexer *self, char opening);
-/* Skips past the next semicolon. */
+/* Skips past the next semicolon. The only brackets on the way may be pairs of parentheses. */
 bool ptx_skip_statement(ptx_lexer *self);
 
 /* False unless the token is an integer that fits 64 bits. WARP_SZ is one. */

@@ -54,8 +54,11 @@ static bool read_outermost_call(ptx_reader *self, ptx_location *call) {
     ptx_lexer *lexer = &self->lexer;
     while (ptx_accept_mark(lexer, ',')) {
         if (ptx_accept(lexer, "function_name")) {
+            substring label;
             uint64_t offset;
-            ptx_take(lexer);
+            /* The name is given by a label, or by an offset into the section of strings. */
+            if (!ptx_accept(lexer, ".debug_str") && !ptx_expect_name(lexer, &label))
+                return false;
             if (ptx_accept_mark(lexer, '+') && !ptx_expect_integer(lexer, UINT64_MAX, &offset))
                 return false;
         } else if (ptx_accept(lexer, "inlined_at") && read_place(lexer, call)) {

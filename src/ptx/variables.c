@@ -167,9 +167,12 @@ static bool read_item(ptx_initialiser *self) {
     bool is_negative = ptx_accept_mark(lexer, '-'), has_name = false;
     ptx_token first = lexer->token;
     uint64_t count = 0, bits = 0;
-    for (; !ends_item(&lexer->token); ptx_take(lexer), count++)
-        has_name |= lexer->token.kind == PTX_TOKEN_WORD && !ptx_integer(&lexer->token, &bits);
-    if (!has_name && (count != 1 || !literal_bits(&first, is_negative, self->type, &bits)))
+    int depth = 0;
+    for (; depth >= 0 && !ends_item(&lexer->token); ptx_take(lexer), count++) {
+        has_name |= ptx_is_name(&lexer->token);
+        depth += ptx_nesting(&lexer->token);
+    }
+    if (has_name ? depth != 0 : count != 1 || !literal_bits(&first, is_negative, self->type, &bits))
         return ptx_refuse(lexer, place, "expected an address, or a literal of the variable's type");
     self->holds_addresses |= has_name;
     char *room = text_extend(&self->reader->module->data, self->type->scalar_bytes);

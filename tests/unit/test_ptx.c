@@ -227,6 +227,8 @@ TEST(what_cannot_be_read_is_refused_with_its_line) {
         {".entry k() { mov 1,, 2; }", "operand is missing"},
         {".entry k() { mov %a, 1 st [0], 1; }", "expected `;`"},
         {".entry k() { ld [0; }", "closing bracket"},
+        {".entry k() { { .pragma \"a\" } ret; }", "expected `;`"},
+        {".global .u64 a = generic(a;", "an address"},
         {".entry k() { ret;", "the text ends"},
         {"/* a", "comment does not end"},
         {".file 1 \"a\\", "string does not end"},
