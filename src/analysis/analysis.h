@@ -6,8 +6,9 @@
  * It is sound: a footprint may be too wide, but never too narrow. Whatever the analysis does not
  * understand gives a band that spans everything, with the cause and the source line.
  *
- * lower.c turns PTX into a few kinds of nodes, flow.c finds their loops and what data reaches them,
- * interpret.c runs them on linear forms, and solver.c bounds the addresses that result. */
+ * The PTX becomes a graph of a few kinds of nodes (graph.h). For each launch, an interpreter runs
+ * that graph on linear forms in the ids (interpreter.h), which gives a form and a condition for
+ * each access. The solver turns those into bands (solver.h, footprint.c). */
 #ifndef SPW_ANALYSIS_ANALYSIS_H
 #define SPW_ANALYSIS_ANALYSIS_H
 
@@ -35,13 +36,14 @@ typedef struct parameter_facts {
 
 typedef struct kernel_facts {
     const parameter_facts *parameters;
-    unsigned dimensions; /* a bit for each dimension in which it may ask for a position */
-    bool asks_size;      /* it asks for the size of the launch */
-    bool waits;          /* it may wait in a loop for what another group writes */
+    bool is_complete; /* otherwise the kernel is past the limits, and `waits` is unknown */
+    bool asks_size;   /* it may ask how many groups or work-items the launch has */
+    bool waits;       /* it may wait in a loop for what another group writes */
     source_line wait_line;
 } kernel_facts;
 
-/* PTX that cannot be read, or whose kernel has other parameters, is SPW_ERROR_SOURCE. */
+/* The parameters must outlive the analysis. PTX that cannot be read, or whose kernel has other
+ * parameters, is SPW_ERROR_SOURCE. */
 MUST_CHECK spw_status analysis_create(const kernel_ptx *code, const parameter *parameters,
                                       size_t parameter_count, analysis **result);
 /* NULL is allowed. */
@@ -86,15 +88,12 @@ typedef struct band {
 typedef struct pointer_footprint {
     band *bands; /* none if the launch does not use the pointer */
     size_t band_count, band_capacity;
-    /* Whether some work-item may read bytes that it has not written itself. */
-    bool reads_first;
-    source_line read_line;
-    /* Bytes that the launch as a whole surely writes. Empty if `reads_first` is set. */
+    /* Bytes that the launch surely writes. Empty if it may read a byte that it has not written. */
     span filled;
-    /* Whether all bytes that the launch may write lie in `filled`, and the line of a store. If they
-     * do not, `skips` tells that a store depends on data or that gaps are certain. */
-    bool skips;
-    source_line write_line;
+    /* Set if the code shows that some work-items keep old values: they read before any store, or
+     * skip their store. The line is that of the read or the store. */
+    bool keeps_values;
+    source_line keeping_line;
     /* The bytes between the addresses of neighbouring work-items in each dimension, for the first
      * access whose address is linear in the ids. */
     int64_t strides[3];
@@ -103,10 +102,14 @@ typedef struct pointer_footprint {
 typedef struct footprint_set {
     pointer_footprint *pointers; /* by parameter */
     size_t count;
+    /* In each dimension, the work-items from this global id on touch no array. */
+    uint64_t work_end[3];
+    /* The work-item that is the last before `work_end` in all dimensions may touch an array. */
+    bool reaches_corner;
 } footprint_set;
 
-/* `scalars` has, by parameter, the bytes of each scalar. It fails only without memory. Finish the
- * result, failed or not. */
+/* `scalars` has, by parameter, the bytes of each scalar, or NULL. The grid must not be empty. It
+ * fails only without memory. Finish the result, failed or not. */
 MUST_CHECK spw_status analysis_run(const analysis *self, const void *const *scalars,
                                    const grid *grid, footprint_set *result);
 void footprint_set_finish(footprint_set *self);

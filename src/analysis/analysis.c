@@ -1,0 +1,166 @@
+#include "analysis/analysis.h"
+
+#include <stdlib.h>
+
+#include "analysis/footprint.h"
+
+struct analysis {
+    text code; /* the module points into it */
+    ptx_module module;
+    graph graph;
+    const parameter *parameters;
+    size_t parameter_count;
+    parameter_facts *parameter_facts;
+    kernel_facts facts;
+};
+
+/* ---- Facts */
+
+/* A loop waits if it polls memory and leaves by what it finds. One that repeats an atomic until its
+ * own update succeeds needs no other group to make progress. */
+static const node *find_wait(const graph *self, uint32_t header) {
+    const node *poll = NULL;
+    bool leaves_by_poll = false;
+    for (uint32_t b = header; b <= self->blocks[header].last_member; b++) {
+        const block *each = &self->blocks[b];
+        if (!block_is_in_loop(self, b, header))
+            continue;
+        for (const node *at = &self->nodes[each->first_node]; at < &self->nodes[each->end_node];
+             at++) {
+            if (at->retries)
+                return NULL;
+            if (at->is_volatile && at->kind != NODE_STORE && node_reach(at) & ARRAY_ORIGINS)
+                poll = at;
+            leaves_by_poll |= at->polls && !(block_is_in_loop(self, each->next, header) &&
+                                             block_is_in_loop(self, each->taken, header));
+        }
+    }
+    return leaves_by_poll ? poll : NULL;
+}
+
+static void find_facts(analysis *self) {
+    const graph *graph = &self->graph;
+    for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++) {
+        if (each->kind != NODE_ADDRESS || each->detail != ORIGIN_VARIABLE)
+            continue;
+        uint32_t parameter = graph->objects[each->offset / VARIABLE_PITCH].parameter;
+        if (parameter != NO_INDEX)
+            self->parameter_facts[parameter].steers = true;
+    }
+    for (uint32_t b = 0; !self->facts.waits && b < graph->block_count; b++) {
+        const node *poll = graph->blocks[b].is_header ? find_wait(graph, b) : NULL;
+        self->facts.waits = poll;
+        self->facts.wait_line =
+            poll ? source_line_at(&self->module, poll->location) : (source_line){0};
+    }
+}
+
+static spw_status build_graph(analysis *self, const char *symbols) {
+    graph *graph = &self->graph;
+    spw_status status =
+        graph_lower(graph, &self->module, symbols, self->parameters, self->parameter_count);
+    self->facts.asks_size = graph->is_too_large;
+    for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++)
+        self->facts.asks_size |= each->kind == NODE_ID &&
+                                 (each->detail == ID_GROUP_COUNT || each->detail == ID_GLOBAL_SIZE);
+    if (!status && !graph->is_too_large)
+        status = graph_trace_origins(graph, self->parameters, self->parameter_facts);
+    if (!status)
+        status = graph_find_flow(graph);
+    if (!status && !graph->is_too_large)
+        find_facts(self);
+    for (size_t i = 0; graph->is_too_large && i < self->parameter_count; i++)
+        self->parameter_facts[i] = (parameter_facts){
+            .reads = true, .writes = true, .gives_index = true, .accumulates = ACCESS_READ};
+    self->facts.is_complete = !graph->is_too_large;
+    return status;
+}
+
+spw_status analysis_create(const kernel_ptx *code, const parameter *parameters,
+                           size_t parameter_count, analysis **result) {
+    analysis *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    self->parameters = parameters;
+    self->parameter_count = parameter_count;
+    self->facts.parameters = self->parameter_facts =
+        calloc(parameter_count + 1, sizeof *self->parameter_facts);
+    text_append(&self->code, text_string(&code->code), code->code.length);
+    spw_status status = self->parameter_facts ? text_status(&self->code) : fail_no_memory();
+    if (!status)
+        status = ptx_read(text_string(&self->code), self->code.length, &self->module);
+    if (!status)
+        status = build_graph(self, text_string(&code->symbols));
+    if (status)
+        analysis_destroy(self);
+    else
+        *result = self;
+    return status;
+}
+
+void analysis_destroy(analysis *self) {
+    if (!self)
+        return;
+    graph_finish(&self->graph);
+    ptx_finish(&self->module);
+    text_free(&self->code);
+    free(self->parameter_facts);
+    free(self);
+}
+
+const kernel_facts *analysis_facts(const analysis *self) {
+    return &self->facts;
+}
+
+/* ---- Footprints */
+
+void footprint_set_finish(footprint_set *self) {
+    for (size_t i = 0; self->pointers && i < self->count; i++)
+        free(self->pointers[i].bands);
+    free(self->pointers);
+    *self = (footprint_set){0};
+}
+
+/* Past the limits, each pointer may do anywhere whatever it may do at all. */
+static spw_status give_up(const analysis *self, const grid *grid, footprint_set *result) {
+    for (size_t i = 0; i < self->parameter_count; i++) {
+        const parameter_facts *facts = &self->parameter_facts[i];
+        pointer_footprint *each = &result->pointers[i];
+        free(each->bands);
+        *each = (pointer_footprint){0};
+        const band everywhere = {.first_group = 0,
+                                 .last_group = grid->groups[grid->cut] - 1,
+                                 .low = {0, 1, INT64_MIN},
+                                 .high = {0, 1, INT64_MAX},
+                                 .writes = facts->writes,
+                                 .doubt = DOUBT_LIMIT};
+        if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY &&
+            (facts->reads || facts->writes) &&
+            !APPEND(each->bands, each->band_count, each->band_capacity, everywhere))
+            return fail_no_memory();
+    }
+    for (unsigned d = 0; d < 3; d++)
+        result->work_end[d] = grid->groups[d] * grid->local[d];
+    return SPW_OK;
+}
+
+spw_status analysis_run(const analysis *self, const void *const *scalars, const grid *grid,
+                        footprint_set *result) {
+    *result =
+        (footprint_set){.pointers = calloc(self->parameter_count + 1, sizeof *result->pointers),
+                        .count = self->parameter_count};
+    if (!result->pointers)
+        return fail_no_memory();
+    if (self->graph.is_too_large)
+        return give_up(self, grid, result);
+    interpreter run = {
+        .graph = &self->graph, .scalars = scalars, .parameters = self->parameters, .grid = grid};
+    interpreter_run(&run);
+    if (!run.algebra.gave_up)
+        footprints_find(&run, result);
+    spw_status status = run.algebra.lacks_memory ? fail_no_memory()
+                        : run.algebra.gave_up    ? give_up(self, grid, result)
+                                                 : SPW_OK;
+    interpreter_finish(&run);
+    return status;
+}

@@ -1,0 +1,103 @@
+/* Adding nodes to a graph. */
+#include "analysis/lowering.h"
+
+enum {
+    MOST_NODES = 1 << 19
+};
+
+static input at_width(input value, unsigned bits) {
+    value.bits = bits;
+    return value;
+}
+
+input emit_node(emitter *self, node added) {
+    graph *graph = self->graph;
+    graph->is_too_large |= graph->node_count == MOST_NODES;
+    if (graph->is_too_large)
+        return number_input(0);
+    if (added.result == NEW_REGISTER)
+        added.result = graph->register_count++;
+    added.location = self->location;
+    /* An input that was left zero is absent. */
+    for (size_t i = 0; i < COUNT_OF(added.inputs); i++)
+        if (!added.inputs[i].bits)
+            added.inputs[i] = number_input(0);
+    if (!APPEND(graph->nodes, graph->node_count, graph->node_capacity, added))
+        self->lacks_memory = graph->is_too_large = true;
+    return (input){.source = added.result, .bits = added.bits};
+}
+
+input emit(emitter *self, node_kind kind, integer_type type, input a, input b) {
+    bool is_shift = kind == NODE_SHIFT_LEFT || kind == NODE_SHIFT_RIGHT;
+    return emit_node(
+        self, (node){.kind = kind,
+                     .result = NEW_REGISTER,
+                     .bits = type.bits,
+                     .is_signed = type.is_signed,
+                     .inputs = {at_width(a, type.bits), at_width(b, is_shift ? 32 : type.bits)}});
+}
+
+void emit_assign(emitter *self, uint32_t result, integer_type type, input value) {
+    emit_node(self, (node){.kind = NODE_COPY,
+                           .result = result,
+                           .bits = type.bits,
+                           .is_signed = type.is_signed,
+                           .inputs = {at_width(value, type.bits)}});
+}
+
+input emit_extend(emitter *self, integer_type type, input value) {
+    return emit(self, NODE_COPY, type, value, number_input(0));
+}
+
+input emit_compare(emitter *self, node_kind kind, integer_type type, input a, input b) {
+    return at_width(emit(self, kind, type, a, b), 1);
+}
+
+input emit_not(emitter *self, input truth) {
+    return emit(self, NODE_XOR, TRUTH, truth, number_input(1));
+}
+
+input emit_select(emitter *self, integer_type type, input truth, input a, input b) {
+    return emit_node(self, (node){.kind = NODE_SELECT,
+                                  .result = NEW_REGISTER,
+                                  .bits = type.bits,
+                                  .is_signed = type.is_signed,
+                                  .inputs = {at_width(truth, 1), at_width(a, type.bits),
+                                             at_width(b, type.bits)}});
+}
+
+input emit_absolute(emitter *self, integer_type type, input value) {
+    input is_negative = emit_compare(self, NODE_LESS, type, value, number_input(0));
+    return emit_select(self, type, is_negative,
+                       emit(self, NODE_SUBTRACT, type, number_input(0), value), value);
+}
+
+input emit_id(emitter *self, id_kind kind, input dimension) {
+    return emit_node(self, (node){NODE_ID, NEW_REGISTER, 64, .inputs = {at_width(dimension, 32)},
+                                  .detail = kind});
+}
+
+input emit_unknown(emitter *self, integer_type type, doubt doubt, input a, input b) {
+    return emit_node(self, (node){NODE_UNKNOWN,
+                                  NEW_REGISTER,
+                                  type.bits,
+                                  type.is_signed,
+                                  {at_width(a, 64), at_width(b, 64)},
+                                  .detail = doubt});
+}
+
+node access_node(node_kind kind, input address, input bytes, input value) {
+    return (node){kind, kind == NODE_STORE ? NO_INDEX : NEW_REGISTER, 64,
+                  .inputs = {at_width(address, 64), at_width(bytes, 64), value}};
+}
+
+void emit_escape(emitter *self, input value) {
+    emit_node(self, (node){NODE_ESCAPE, NO_INDEX, .inputs = {at_width(value, 64)}});
+}
+
+void emit_stray_store(emitter *self) {
+    const input none = number_input(0);
+    input anything = emit_unknown(self, ULONG_TYPE, DOUBT_ORIGIN, none, none);
+    emit_node(self, access_node(NODE_LOAD, anything, number_input(1), none));
+    emit_node(self, access_node(NODE_STORE, anything, number_input(1), anything));
+}

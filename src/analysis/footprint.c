@@ -1,0 +1,144 @@
+#include "analysis/footprint.h"
+
+#include "analysis/solver.h"
+
+enum {
+    MOST_BANDS = 1 << 16,
+    /* How many earlier accesses are searched for one that an access can be bounded with. */
+    MOST_LOOKED_BACK = 64
+};
+
+source_line source_line_at(const ptx_module *module, ptx_location location) {
+    return location.file < module->file_count && location.line
+               ? (source_line){module->files[location.file], location.line, location.column}
+               : (source_line){0};
+}
+
+/* ---- Bands. The points of a stencil differ only in their constants, so one question to the solver
+ * serves them all. Each point still gets bands of its own, which name its own line. */
+
+typedef struct band_group {
+    interpreter *run;
+    pointer_footprint *footprint;
+    const array_access *members[MOST_LOOKED_BACK];
+    size_t count;
+} band_group;
+
+static void add_band(interpreter *run, pointer_footprint *to, const array_access *from,
+                     band added) {
+    ptx_location location = from->blame.doubt && from->blame.location.file != PTX_NONE
+                                ? from->blame.location
+                                : from->location;
+    added.writes = from->writes;
+    added.doubt = from->blame.doubt;
+    /* The line of the access says more than that of the load or the loop which it depends on. */
+    added.line = source_line_at(run->graph->module,
+                                added.doubt == DOUBT_OVERFLOW ? location : from->location);
+    run->algebra.gave_up |= to->band_count == MOST_BANDS;
+    if (!run->algebra.gave_up)
+        interpreter_check(run, APPEND(to->bands, to->band_count, to->band_capacity, added));
+}
+
+static band band_everywhere(const interpreter *run) {
+    return (band){0, run->grid->groups[run->grid->cut] - 1, .low = {0, 1, INT64_MIN},
+                  .high = {0, 1, INT64_MAX}};
+}
+
+static void take_band(void *user, band found) {
+    const band_group *self = user;
+    for (size_t i = 0; i < self->count; i++) {
+        const array_access *each = self->members[i];
+        band moved = found;
+        wide first, last;
+        if (wide_multiply(each->offset->constant, found.low.divisor, &first) &&
+            wide_multiply(each->offset->constant + each->bytes - 1, found.high.divisor, &last)) {
+            moved.low.offset += first;
+            moved.high.offset += last;
+        } else {
+            moved = band_everywhere(self->run);
+        }
+        add_band(self->run, self->footprint, each, moved);
+    }
+}
+
+static void find_bands(interpreter *run, const array_access **left, size_t count,
+                       pointer_footprint *result) {
+    algebra *algebra = &run->algebra;
+    for (size_t i = 0; i < count && algebra_spend(algebra, MOST_LOOKED_BACK); i++) {
+        const array_access *first = left[i];
+        if (!first)
+            continue;
+        if (!first->offset) {
+            add_band(run, result, first, band_everywhere(run));
+            continue;
+        }
+        band_group group = {.run = run, .footprint = result};
+        for (size_t k = i; k < min_u64(count, i + MOST_LOOKED_BACK); k++) {
+            if (left[k] && left[k]->when == first->when &&
+                forms_are_parallel(left[k]->offset, first->offset)) {
+                group.members[group.count++] = left[k];
+                left[k] = NULL;
+            }
+        }
+        const form *varying = form_plus(algebra, first->offset, -first->offset->constant);
+        if (varying)
+            solver_bands(algebra, varying, first->when, run->groups[run->grid->cut],
+                         (band_sink){take_band, &group});
+    }
+}
+
+/* ---- What the choice of a range needs */
+
+static void find_strides(const interpreter *run, const array_access *access, int64_t strides[3]) {
+    for (size_t i = 0; access->offset && i < access->offset->count; i++) {
+        const term *each = &access->offset->terms[i];
+        for (unsigned d = 0; d < 3; d++)
+            if (each->atom == run->groups[d] && !strides[d] &&
+                each->factor % (int64_t)run->grid->local[d] == 0)
+                strides[d] = each->factor / (int64_t)run->grid->local[d];
+    }
+}
+
+static void find_work_end(interpreter *run, uint64_t work_end[3]) {
+    for (unsigned d = 0; d < 3; d++) {
+        const form *id = interpreter_global_id(run, d);
+        wide last = -1, most = form_range(id).high;
+        for (size_t i = 0; last < most && i < run->access_count; i++)
+            if (!i || run->accesses[i].path != run->accesses[i - 1].path)
+                last = wide_max(last,
+                                solver_range(&run->algebra, id, run->accesses[i].path->all).high);
+        work_end[d] = (uint64_t)(wide_min(last, most) + 1);
+    }
+}
+
+static bool reaches_corner(interpreter *run, const uint64_t work_end[3]) {
+    algebra *algebra = &run->algebra;
+    const condition *corner = &ALWAYS;
+    for (unsigned d = 0; d < 3; d++) {
+        const form *beyond =
+            form_plus(algebra, interpreter_global_id(run, d), 1 - (wide)work_end[d]);
+        corner = condition_both(algebra, corner, condition_zero(algebra, beyond));
+    }
+    for (size_t i = 0; i < run->access_count; i++)
+        if (!solver_proves(algebra, run->accesses[i].path->all, condition_not(algebra, corner)))
+            return true;
+    return false;
+}
+
+void footprints_find(interpreter *run, footprint_set *result) {
+    const array_access **own = algebra_allocate(&run->algebra, run->access_count, sizeof(void *));
+    for (unsigned origin = ORIGIN_FIRST_ARRAY; own && origin < run->graph->origin_count; origin++) {
+        pointer_footprint *footprint = &result->pointers[run->graph->parameter_of_origin[origin]];
+        size_t count = 0;
+        for (size_t i = 0; i < run->access_count; i++) {
+            if (run->accesses[i].origin != origin)
+                continue;
+            own[count++] = &run->accesses[i];
+            find_strides(run, &run->accesses[i], footprint->strides);
+        }
+        coverage_find(run, own, count, footprint);
+        find_bands(run, own, count, footprint);
+    }
+    find_work_end(run, result->work_end);
+    result->reaches_corner = reaches_corner(run, result->work_end);
+}

@@ -1,0 +1,562 @@
+#include "analysis/integers.h"
+
+#include "analysis/solver.h"
+
+enum {
+    /* A form that may have wrapped fewer times than this becomes a choice between its cases. */
+    MOST_WRAP_CASES = 3
+};
+
+/* No atom's range goes beyond this, so that sums of multiples of atoms fit a wide integer. */
+#define LARGEST_ATOM ((wide)1 << 70)
+
+static wide power_of_two(unsigned exponent) {
+    return (wide)1 << exponent;
+}
+
+static range type_range(unsigned bits, bool is_signed) {
+    wide low = is_signed ? -power_of_two(bits - 1) : 0;
+    return (range){low, low + power_of_two(bits) - 1};
+}
+
+static bool is_modest(range values) {
+    return values.low >= -LARGEST_ATOM && values.high <= LARGEST_ATOM;
+}
+
+/* Any value within the range, which may have been computed from `a` and `b`. */
+static const form *unknown_within(const operation_site *site, range values, doubt doubt,
+                                  const form *a, const form *b) {
+    blame inherited = blame_either(form_blame(a), form_blame(b));
+    atom *made =
+        atom_create(site->algebra, values, blame_either(inherited, (blame){doubt, site->location}));
+    made->has_pointer = (a && form_has_pointer(a)) || (b && form_has_pointer(b));
+    return form_of(site->algebra, made);
+}
+
+const form *integer_unknown(const operation_site *site, unsigned bits, bool is_signed, doubt doubt,
+                            const form *from) {
+    return unknown_within(site, type_range(bits, is_signed), doubt, from, NULL);
+}
+
+/* In code that cannot run the solver finds no value, and then any range will do. */
+static range values_of(const operation_site *site, const form *form) {
+    range values = solver_range(site->algebra, form, site->given);
+    return values.low <= values.high ? values : form_range(form);
+}
+
+static bool is_nonnegative(const operation_site *site, const form *form) {
+    return site->is_guess || form_range(form).low >= 0 || values_of(site, form).low >= 0;
+}
+
+/* ---- Choices */
+
+/* The terms that all alternatives have, with the first one's constant. */
+static const form *common_part(algebra *algebra, const alternative *cases, size_t count) {
+    term terms[MOST_TERMS];
+    size_t kept = 0;
+    const form *first = cases[0].value;
+    for (const term *each = first->terms; each < first->terms + first->count; each++) {
+        bool is_common = count > 1;
+        for (size_t i = 1; is_common && i < count; i++)
+            is_common = form_factor(cases[i].value, each->atom) == each->factor;
+        if (is_common)
+            terms[kept++] = *each;
+    }
+    return form_from_terms(algebra, terms, kept, first->constant);
+}
+
+static const form *divide_exactly(algebra *algebra, const form *multiple, wide divisor) {
+    term terms[MOST_TERMS];
+    for (size_t i = 0; i < multiple->count; i++)
+        terms[i] = (term){multiple->terms[i].atom, (int64_t)(multiple->terms[i].factor / divisor)};
+    return form_from_terms(algebra, terms, multiple->count, multiple->constant / divisor);
+}
+
+/* What the alternatives have in common stays outside the new atom, where later sums can cancel it
+ * and where its alignment shows. Returns NULL if the forms get too large. */
+static const form *make_choice(const operation_site *site, alternative *cases, size_t count) {
+    algebra *algebra = site->algebra;
+    const form *common = common_part(algebra, cases, count);
+    wide stride = 0;
+    for (alternative *each = cases; each < cases + count; each++) {
+        if (!(each->value = form_add(algebra, each->value, -1, common)))
+            return NULL;
+        stride = wide_gcd(stride, wide_gcd(form_stride(each->value), each->value->constant));
+    }
+    if (!stride)
+        return common;
+    range values = EMPTY_RANGE;
+    blame blame = {.doubt = DOUBT_NONE};
+    bool has_pointer = false;
+    size_t possible = 0;
+    for (size_t i = 0; i < count; i++) {
+        alternative each = {cases[i].when, divide_exactly(algebra, cases[i].value, stride)};
+        range own =
+            solver_range(algebra, each.value, condition_both(algebra, site->given, each.when));
+        if (own.low > own.high || !each.value)
+            continue;
+        values = range_hull(values, own);
+        has_pointer |= form_has_pointer(each.value);
+        blame = blame_either(blame, form_blame(each.value));
+        cases[possible++] = each;
+    }
+    if (!possible || values.low == values.high)
+        return form_add(algebra, common, stride, form_constant(algebra, possible ? values.low : 0));
+    if (possible == 1 && count > 1)
+        return form_add(algebra, common, stride, cases[0].value);
+    if (!is_modest(values))
+        return NULL;
+    atom *chosen = atom_create(algebra, values, blame);
+    const form *result = form_of(algebra, chosen);
+    const condition *definition = &NEVER;
+    for (const alternative *each = cases; each < cases + possible; each++) {
+        const condition *equals =
+            condition_zero(algebra, form_add(algebra, result, -1, each->value));
+        definition =
+            condition_either(algebra, definition, condition_both(algebra, each->when, equals));
+    }
+    atom_define(chosen, definition);
+    chosen->is_exact = true;
+    chosen->has_pointer = has_pointer;
+    chosen->alternatives = cases;
+    chosen->alternative_count = possible;
+    return form_add(algebra, common, stride, result);
+}
+
+const form *integer_choice(const operation_site *site, const alternative *alternatives,
+                           size_t count, unsigned bits) {
+    alternative *cases = algebra_allocate(site->algebra, count, sizeof *cases);
+    size_t kept = 0;
+    const form *pointer = NULL;
+    for (const alternative *each = alternatives; cases && each < alternatives + count; each++) {
+        if (!each->value || each->when == &ALWAYS)
+            return each->value;
+        if (each->when != &NEVER)
+            cases[kept++] = *each;
+        pointer = form_has_pointer(each->value) ? each->value : pointer;
+    }
+    if (kept == 1 && count > 1)
+        return cases[0].value;
+    const form *chosen = kept ? make_choice(site, cases, kept) : NULL;
+    return chosen ? chosen : integer_unknown(site, bits, true, DOUBT_ARITHMETIC, pointer);
+}
+
+static const form *choose(const operation_site *site, const condition *when, const form *a,
+                          const form *b, unsigned bits) {
+    return integer_choice(site, (alternative[]){{when, a}, {condition_not(site->algebra, when), b}},
+                          2, bits);
+}
+
+/* ---- Quotients. All round down, and their divisors are positive. */
+
+/* `dividend * multiplier / divisor` as an atom. The same quotient is always the same atom, so that
+ * `i / w * w + i % w` comes to `i`. Returns NULL if the forms get too large. */
+static const form *quotient_atom(algebra *algebra, const form *dividend, wide multiplier,
+                                 wide divisor) {
+    for (const atom *each = algebra->latest_quotient; each && algebra_spend(algebra, 1);
+         each = each->earlier_quotient)
+        if (each->divisor == divisor && each->multiplier == multiplier &&
+            forms_equal(each->dividend, dividend))
+            return form_of(algebra, each);
+    range values = form_range(dividend), scaled;
+    if (!is_modest(values))
+        return NULL;
+    if (wide_multiply(values.low, multiplier, &scaled.low) &&
+        wide_multiply(values.high, multiplier, &scaled.high))
+        values = (range){wide_divide(wide_min(scaled.low, scaled.high), divisor),
+                         wide_divide(wide_max(scaled.low, scaled.high), divisor)};
+    else /* A multiplier is never more than twice its divisor. */
+        values = (range){-2 * (wide_abs(values.low) + wide_abs(values.high)),
+                         2 * (wide_abs(values.low) + wide_abs(values.high))};
+    atom *made = atom_create(algebra, values, form_blame(dividend));
+    const form *quotient = form_of(algebra, made);
+    const form *remainder =
+        form_add(algebra, form_times(algebra, dividend, multiplier), -divisor, quotient);
+    atom_define(made, remainder ? condition_within(algebra, remainder, (range){0, divisor - 1})
+                                : &ALWAYS);
+    made->is_exact = remainder;
+    made->has_pointer = form_has_pointer(dividend);
+    made->dividend = dividend;
+    made->multiplier = multiplier;
+    made->divisor = divisor;
+    made->earlier_quotient = algebra->latest_quotient;
+    algebra->latest_quotient = made;
+    return quotient;
+}
+
+static const form *plain_quotient(algebra *algebra, const form *dividend, wide divisor) {
+    if (!dividend)
+        return NULL;
+    term multiples[MOST_TERMS];
+    size_t count = 0;
+    for (const term *each = dividend->terms; each < dividend->terms + dividend->count; each++)
+        if (each->factor % divisor == 0)
+            multiples[count++] = (term){each->atom, (int64_t)(each->factor / divisor)};
+    const form *whole = form_from_terms(algebra, multiples, count, 0);
+    range rest = form_range(form_add(algebra, dividend, -divisor, whole));
+    if (is_modest(rest) && wide_divide(rest.low, divisor) == wide_divide(rest.high, divisor))
+        return form_plus(algebra, whole, wide_divide(rest.low, divisor));
+    /* With the common divisor taken out, `(4 * i) >> 3` is the same atom as `i >> 1`. */
+    wide common = wide_gcd(form_stride(dividend), divisor);
+    const form *reduced = form_plus(
+        algebra, divide_exactly(algebra, form_plus(algebra, dividend, -dividend->constant), common),
+        wide_divide(dividend->constant, common));
+    return reduced ? quotient_atom(algebra, reduced, 1, divisor / common) : NULL;
+}
+
+/* Compilers divide by a constant by multiplying with its scaled reciprocal. This finds the constant
+ * again wherever the two quotients agree for all values of the dividend. */
+static const form *scaled_quotient(const operation_site *site, const form *dividend,
+                                   wide multiplier, wide divisor) {
+    if (!dividend || !multiplier)
+        return dividend ? form_constant(site->algebra, 0) : NULL;
+    if (multiplier > 0) {
+        wide constant = wide_divide(divisor + multiplier - 1, multiplier), error;
+        range values = values_of(site, dividend);
+        if (values.low >= 0 &&
+            wide_multiply(multiplier * constant - divisor, values.high, &error) && error < divisor)
+            return plain_quotient(site->algebra, dividend, constant);
+    }
+    return quotient_atom(site->algebra, dividend, multiplier, divisor);
+}
+
+static const atom *find_quotient(const form *sum, bool is_scaled) {
+    for (size_t i = sum->count; i-- > 0;) {
+        const atom *each = sum->terms[i].atom;
+        if (each->dividend && sum->terms[i].factor == 1 && (each->multiplier != 1) == is_scaled)
+            return each;
+    }
+    return NULL;
+}
+
+/* Such a division takes several steps: the high half of a product, perhaps corrected by the
+ * dividend and halved, and then shifted. They are joined into one scaled quotient here. */
+static const form *quotient(const operation_site *site, const form *dividend, wide divisor) {
+    algebra *algebra = site->algebra;
+    if (!dividend)
+        return NULL;
+    const atom *scaled = find_quotient(dividend, true), *halved = find_quotient(dividend, false);
+    const form *sum = dividend;
+    wide total = divisor;
+    if (scaled && halved && halved->divisor == 2) {
+        const form *rest = form_add(algebra, sum, -1, form_of(algebra, halved));
+        sum = form_add(algebra, halved->dividend, 2, rest);
+        total *= 2;
+    }
+    if (scaled && sum && form_factor(sum, scaled) == 1 &&
+        wide_multiply(total, scaled->divisor, &total)) {
+        const form *rest = form_add(algebra, sum, -1, form_of(algebra, scaled));
+        bool is_corrected = forms_equal(rest, scaled->dividend);
+        wide multiplier = scaled->multiplier + (is_corrected ? scaled->divisor : 0);
+        if ((is_corrected || (form_is_constant(rest) && !rest->constant)) &&
+            wide_abs(multiplier) <= 2 * total)
+            return scaled_quotient(site, scaled->dividend, multiplier, total);
+    }
+    /* A sign bit is often known only from the conditions that lead here. */
+    range values = dividend->count ? values_of(site, dividend) : form_range(dividend);
+    if (is_modest(values) && wide_divide(values.low, divisor) == wide_divide(values.high, divisor))
+        return form_constant(algebra, wide_divide(values.low, divisor));
+    return plain_quotient(algebra, dividend, divisor);
+}
+
+/* The value of the bits below `count`, which does not depend on whether the form has wrapped. */
+static const form *low_bits(algebra *algebra, const form *value, unsigned count) {
+    wide period = power_of_two(count);
+    return form_add(algebra, value, -period, plain_quotient(algebra, value, period));
+}
+
+/* ---- Reading bits as a number */
+
+/* How many periods the values lie above the type's own. */
+static range turns_of(range values, range type) {
+    wide period = type.high - type.low + 1;
+    return (range){wide_divide(values.low - type.low, period),
+                   wide_divide(values.high - type.low, period)};
+}
+
+/* An atom within the type's range that equals the form but for whole periods. */
+static const form *wrapped(const operation_site *site, const form *unwrapped, range type,
+                           range turns) {
+    algebra *algebra = site->algebra;
+    const wide period = type.high - type.low + 1;
+    atom *made =
+        atom_create(algebra, type,
+                    blame_either(form_blame(unwrapped), (blame){DOUBT_OVERFLOW, site->location}));
+    made->has_pointer = form_has_pointer(unwrapped);
+    const form *result = form_of(algebra, made), *lost = form_add(algebra, unwrapped, -1, result);
+    const condition *definition = &NEVER;
+    if (turns.high - turns.low < MOST_WRAP_CASES) {
+        for (wide turn = turns.low; turn <= turns.high; turn++)
+            definition =
+                condition_either(algebra, definition,
+                                 condition_zero(algebra, form_plus(algebra, lost, -turn * period)));
+    } else if (is_modest(turns) && fits_i64(period)) {
+        atom *turn = atom_create(algebra, turns, made->blame);
+        turn->is_exact = true;
+        definition =
+            condition_zero(algebra, form_add(algebra, lost, -period, form_of(algebra, turn)));
+    } else {
+        return result;
+    }
+    atom_define(made, definition);
+    made->is_exact = true;
+    return result;
+}
+
+const form *integer_value(const operation_site *site, const form *bits_of, unsigned bits,
+                          bool is_signed) {
+    algebra *algebra = site->algebra;
+    const range type = type_range(bits, is_signed), values = form_range(bits_of);
+    if (values.low >= type.low && values.high <= type.high)
+        return bits_of;
+    const form *reduced = form_add_modulo(algebra, form_constant(algebra, 0), 1, bits_of, bits);
+    if (!reduced)
+        return unknown_within(site, type, DOUBT_ARITHMETIC, bits_of, NULL);
+    range turns = turns_of(form_range(reduced), type);
+    if (turns.low < turns.high && site->is_guess)
+        return reduced;
+    if (turns.low < turns.high)
+        turns = turns_of(values_of(site, reduced), type);
+    return turns.low < turns.high ? wrapped(site, reduced, type, turns)
+                                  : form_plus(algebra, reduced, -turns.low * power_of_two(bits));
+}
+
+/* ---- Operations. Each returns NULL if it knows nothing about its result. */
+
+/* An operation with its inputs, of which the second is the constant one if there is one. */
+typedef struct operands {
+    const operation_site *site;
+    algebra *algebra;
+    unsigned bits;
+    bool is_signed;
+    const form *a, *b;
+} operands;
+
+static const form *number_of(const operands *self, const form *input) {
+    return integer_value(self->site, input, self->bits, self->is_signed);
+}
+
+static const form *times(const operands *self, const form *value, wide factor) {
+    return form_add_modulo(self->algebra, form_constant(self->algebra, 0), factor, value,
+                           self->bits);
+}
+
+static const form *multiply(const operands *self) {
+    if (form_is_constant(self->b))
+        return times(self, self->a, self->b->constant);
+    range a = values_of(self->site, self->a), b = values_of(self->site, self->b);
+    if (a.low == a.high || b.low == b.high)
+        return a.low == a.high ? times(self, self->b, a.low) : times(self, self->a, b.low);
+    /* A product with 0 or 1 is how programs select without a branch. */
+    if (a.high - a.low == 1 || b.high - b.low == 1) {
+        bool is_first = a.high - a.low == 1;
+        const form *flag = is_first ? self->a : self->b, *other = is_first ? self->b : self->a;
+        wide low = is_first ? a.low : b.low;
+        return choose(
+            self->site,
+            condition_nonnegative(self->algebra, form_plus(self->algebra, flag, -low - 1)),
+            times(self, other, low + 1), times(self, other, low), self->bits);
+    }
+    range products = EMPTY_RANGE;
+    for (int corner = 0; corner < 4; corner++) {
+        wide product;
+        if (!wide_multiply(corner & 1 ? a.low : a.high, corner & 2 ? b.low : b.high, &product))
+            return NULL;
+        products = range_hull(products, (range){product, product});
+    }
+    return is_modest(products)
+               ? unknown_within(self->site, products, DOUBT_ARITHMETIC, self->a, self->b)
+               : NULL;
+}
+
+static const form *multiply_high(const operands *self) {
+    const form *factor = form_is_constant(self->b) ? number_of(self, self->b) : NULL;
+    const form *value = factor ? number_of(self, self->a) : NULL;
+    if (!form_is_constant(value))
+        return value
+                   ? scaled_quotient(self->site, value, factor->constant, power_of_two(self->bits))
+                   : NULL;
+    /* The whole product of two 64-bit numbers is too large, so one of them is taken in halves. */
+    wide upper = wide_divide(value->constant, power_of_two(32));
+    wide lower = (value->constant - upper * power_of_two(32)) * factor->constant;
+    wide above = upper * factor->constant + wide_divide(lower, power_of_two(32));
+    return form_constant(self->algebra, self->bits < 64
+                                            ? wide_divide(value->constant * factor->constant,
+                                                          power_of_two(self->bits))
+                                            : wide_divide(above, power_of_two(32)));
+}
+
+/* Division rounds towards zero. By a divisor that varies, only the result's range is known. */
+static const form *divide(const operands *self, bool wants_remainder) {
+    algebra *algebra = self->algebra;
+    const form *dividend = number_of(self, self->a), *divisor = number_of(self, self->b);
+    if (!dividend || !divisor)
+        return NULL;
+    if (!form_is_constant(divisor)) {
+        range values = values_of(self->site, dividend), divisors = values_of(self->site, divisor);
+        if (values.low < 0 || divisors.low <= 0)
+            return NULL;
+        values = wants_remainder ? (range){0, wide_min(values.high, divisors.high - 1)}
+                                 : (range){values.low / divisors.high, values.high / divisors.low};
+        return unknown_within(self->site, values, DOUBT_ARITHMETIC, dividend, divisor);
+    }
+    wide size = wide_abs(divisor->constant);
+    const form *result = size ? plain_quotient(algebra, dividend, size) : NULL;
+    if (result && !is_nonnegative(self->site, dividend))
+        result = choose(self->site, condition_nonnegative(algebra, dividend), result,
+                        plain_quotient(algebra, form_plus(algebra, dividend, size - 1), size),
+                        self->bits);
+    return wants_remainder ? form_add_modulo(algebra, dividend, -size, result, self->bits)
+                           : times(self, result, divisor->constant < 0 ? -1 : 1);
+}
+
+/* PTX clamps a shift's distance to the width, and OpenCL's compilers mask it beforehand. */
+static const form *shift(const operands *self, bool is_left) {
+    const form *distance = integer_value(self->site, self->b, 32, false);
+    const form *value = is_left ? self->a : number_of(self, self->a);
+    if (!distance || !value)
+        return NULL;
+    range distances =
+        form_is_constant(distance) ? form_range(distance) : values_of(self->site, distance);
+    wide least = power_of_two((unsigned)wide_max(wide_min(distances.low, self->bits), 0));
+    wide most = power_of_two((unsigned)wide_max(wide_min(distances.high, self->bits), 0));
+    if (least == most)
+        return is_left ? times(self, value, least) : quotient(self->site, value, least);
+    range values = values_of(self->site, value);
+    if (values.low < 0 || !is_modest(values) || (is_left && values.high >= LARGEST_ATOM / most))
+        return NULL;
+    values = is_left ? (range){values.low * least, values.high * most}
+                     : (range){values.low / most, values.high / least};
+    return unknown_within(self->site, values, DOUBT_ARITHMETIC, value, distance);
+}
+
+/* `value & mask`, as a sum over the mask's runs of set bits. */
+static const form *keep_bits(const operands *self, const form *value, wide constant) {
+    uint64_t mask = (uint64_t)constant & (UINT64_MAX >> (64 - self->bits));
+    const form *sum = form_constant(self->algebra, 0);
+    unsigned ends = 0;
+    for (unsigned bit = 0; bit <= self->bits; bit++) {
+        int is_set = bit < self->bits && mask >> bit & 1, was_set = bit && mask >> (bit - 1) & 1;
+        if (is_set == was_set || !bit)
+            continue;
+        const form *below = bit == self->bits ? value : low_bits(self->algebra, value, bit);
+        sum = ++ends <= 4 ? form_add(self->algebra, sum, was_set - is_set, below) : NULL;
+    }
+    return sum || mask >> (self->bits - 1)
+               ? sum
+               : unknown_within(self->site, (range){0, mask}, DOUBT_ARITHMETIC, value, NULL);
+}
+
+/* Whether `low` fits into the bits that are always zero at the bottom of `high`. */
+static bool fits_below(const operands *self, const form *low, const form *high) {
+    wide stride = wide_gcd(form_stride(high), high->constant);
+    range values = stride & 1 ? EMPTY_RANGE : values_of(self->site, low);
+    return values.low >= 0 && values.low <= values.high && values.high < (stride & -stride);
+}
+
+/* All three bitwise operations follow from the bits that both inputs have. */
+static const form *common_bits(const operands *self) {
+    const operation_site *site = self->site;
+    if (form_is_constant(self->a))
+        return form_constant(self->algebra, self->a->constant & self->b->constant);
+    if (form_is_constant(self->b))
+        return keep_bits(self, self->a, self->b->constant);
+    if (fits_below(self, self->a, self->b) || fits_below(self, self->b, self->a))
+        return form_constant(self->algebra, 0);
+    const form *inputs[] = {self->a, self->b};
+    wide most = UNBOUNDED;
+    for (int i = 0; i < 2; i++) {
+        range values = values_of(site, inputs[i]);
+        if (values.low == -1 && values.high == 0)
+            return choose(site, condition_nonnegative(self->algebra, inputs[i]),
+                          form_constant(self->algebra, 0), inputs[!i], self->bits);
+        if (values.low >= 0)
+            most = wide_min(most, values.high);
+    }
+    return most < power_of_two(self->bits)
+               ? unknown_within(site, (range){0, most}, DOUBT_ARITHMETIC, self->a, self->b)
+               : NULL;
+}
+
+static const form *extreme(const operands *self, bool is_minimum) {
+    const form *a = number_of(self, self->a), *b = number_of(self, self->b);
+    const condition *is_first =
+        condition_at_least(self->algebra, is_minimum ? b : a, is_minimum ? a : b);
+    return choose(self->site, is_first, a, b, self->bits);
+}
+
+static const form *apply(const operands *self, node_kind kind) {
+    switch (kind) {
+    case NODE_ADD:
+    case NODE_SUBTRACT:
+        return form_add_modulo(self->algebra, self->a, kind == NODE_ADD ? 1 : -1, self->b,
+                               self->bits);
+    case NODE_MULTIPLY:
+        return multiply(self);
+    case NODE_MULTIPLY_HIGH:
+        return multiply_high(self);
+    case NODE_DIVIDE:
+    case NODE_REMAINDER:
+        return divide(self, kind == NODE_REMAINDER);
+    case NODE_SHIFT_LEFT:
+    case NODE_SHIFT_RIGHT:
+        return shift(self, kind == NODE_SHIFT_LEFT);
+    case NODE_AND:
+        return common_bits(self);
+    case NODE_OR:
+    case NODE_XOR:
+        return form_add_modulo(self->algebra, apply(self, NODE_ADD), kind == NODE_OR ? -1 : -2,
+                               common_bits(self), self->bits);
+    default:
+        return extreme(self, kind == NODE_MINIMUM);
+    }
+}
+
+const form *integer_operation(const operation_site *site, const node *operation, const form *a,
+                              const form *b) {
+    if (!a || !b)
+        return NULL;
+    node_kind kind = operation->kind;
+    bool commutes = kind == NODE_MULTIPLY || kind == NODE_MULTIPLY_HIGH ||
+                    (kind >= NODE_AND && kind <= NODE_XOR);
+    bool swaps = commutes && form_is_constant(a);
+    const operands inputs = {site,          site->algebra, operation->bits, operation->is_signed,
+                             swaps ? b : a, swaps ? a : b};
+    const form *result = apply(&inputs, kind);
+    return result ? result
+                  : unknown_within(site, type_range(operation->bits, true), DOUBT_ARITHMETIC, a, b);
+}
+
+/* The address that a pointer is an offset from, or NULL. */
+static const atom *base_of(const form *pointer) {
+    for (size_t i = 0; i < pointer->count; i++)
+        if (pointer->terms[i].atom->base != NO_BASE && pointer->terms[i].factor == 1)
+            return pointer->terms[i].atom;
+    return NULL;
+}
+
+const condition *integer_comparison(const operation_site *site, const node *comparison,
+                                    const form *a, const form *b) {
+    algebra *algebra = site->algebra;
+    unsigned bits = comparison->bits;
+    if (!a || !b)
+        return &ALWAYS;
+    if (comparison->kind == NODE_EQUAL) {
+        const form *difference = form_add_modulo(algebra, a, -1, b, bits);
+        range values = form_range(difference);
+        if (difference && (values.low <= -power_of_two(bits) || values.high >= power_of_two(bits)))
+            difference = integer_value(site, difference, bits, true);
+        return condition_zero(algebra, difference);
+    }
+    /* Two pointers into one array compare as their offsets do. */
+    bool is_signed = comparison->is_signed;
+    const atom *base = bits == 64 ? base_of(a) : NULL;
+    if (base && base == base_of(b)) {
+        a = form_substitute(algebra, a, base, form_constant(algebra, 0));
+        b = form_substitute(algebra, b, base, form_constant(algebra, 0));
+        is_signed = true;
+    }
+    a = integer_value(site, a, bits, is_signed);
+    return condition_at_least(algebra, integer_value(site, b, bits, is_signed),
+                              form_plus(algebra, a, 1));
+}
