@@ -70,8 +70,11 @@ static spw_status build_graph(analysis *self, const char *symbols) {
     if (!status && !graph->is_too_large)
         find_facts(self);
     for (size_t i = 0; graph->is_too_large && i < self->parameter_count; i++)
-        self->parameter_facts[i] = (parameter_facts){
-            .reads = true, .writes = true, .gives_index = true, .accumulates = ACCESS_READ};
+        self->parameter_facts[i] = (parameter_facts){.reads = true,
+                                                     .writes = true,
+                                                     .gives_index = true,
+                                                     .is_inspected = true,
+                                                     .accumulates = ACCESS_READ};
     self->facts.is_complete = !graph->is_too_large;
     return status;
 }
@@ -141,6 +144,7 @@ static spw_status give_up(const analysis *self, const grid *grid, footprint_set 
     }
     for (unsigned d = 0; d < 3; d++)
         result->work_end[d] = grid->groups[d] * grid->local[d];
+    result->reaches_corner = true;
     return SPW_OK;
 }
 

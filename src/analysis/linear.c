@@ -63,7 +63,7 @@ void *algebra_allocate(algebra *self, size_t count, size_t item_bytes) {
         return NULL;
     bytes = round_up(bytes, _Alignof(max_align_t));
     if (bytes > self->spare_bytes) {
-        uint64_t room = max_u64(bytes, max_u64(FIRST_CHUNK_BYTES, self->bytes / 2));
+        uint64_t room = max_u64(bytes, round_up(self->bytes / 2 + 1, FIRST_CHUNK_BYTES));
         bool is_allowed = self->bytes + room <= MOST_ALGEBRA_BYTES;
         algebra_chunk *added = is_allowed ? malloc(sizeof *added + room) : NULL;
         if (!added) {

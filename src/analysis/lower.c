@@ -48,7 +48,7 @@ typedef struct lowering {
     variable_state *variables;
     cell *cells;
     size_t cell_count, cell_capacity;
-    uint32_t private_count;
+    uint32_t private_count, shared_count;
     const inlined_function *current;
 } lowering;
 
@@ -146,6 +146,13 @@ static input emit_address(lowering *self, unsigned origin, uint32_t place, int64
     return offset ? emit(&self->out, NODE_ADD, ULONG_TYPE, start, number_input(offset)) : start;
 }
 
+/* Pointers to two variables of local memory must differ, even in the 32 bits that CUDA gives them.
+ */
+static input shared_address(lowering *self, uint32_t place, int64_t offset) {
+    return emit_address(self, ORIGIN_SHARED, place,
+                        (int64_t)((uint64_t)offset + (uint64_t)place * MIB));
+}
+
 static bool is_call_parameter(const lowering *self, const ptx_operand *operand) {
     return operand->kind == PTX_VARIABLE &&
            self->module->variables[operand->index].space == PTX_SPACE_PARAM &&
@@ -156,8 +163,13 @@ static input address_of(lowering *self, const ptx_operand *operand) {
     graph *graph = self->out.graph;
     const ptx_variable *variable = &self->module->variables[operand->index];
     variable_state *state = &self->variables[operand->index];
-    if (variable->space == PTX_SPACE_SHARED)
-        return emit_address(self, ORIGIN_SHARED, 0, operand->value);
+    if (variable->space == PTX_SPACE_SHARED) {
+        /* All that are `extern` begin at one place, and the parameters take the places after it. */
+        if (state->place == NO_INDEX)
+            state->place =
+                variable->is_extern ? 0 : (uint32_t)self->parameter_count + ++self->shared_count;
+        return shared_address(self, state->place, operand->value);
+    }
     if (variable->space == PTX_SPACE_OTHER || variable->space == PTX_SPACE_REGISTER) {
         graph->is_too_large |= variable->space == PTX_SPACE_REGISTER;
         return unknown(self, DOUBT_DATA, number_input(0));
@@ -255,7 +267,8 @@ static bool read_pointer(lowering *self, const ptx_operand *place, const opcode 
     unsigned origin = ORIGIN_SHARED;
     for (unsigned each = ORIGIN_FIRST_ARRAY; each < graph->origin_count; each++)
         origin = graph->parameter_of_origin[each] == index ? each : origin;
-    *value = emit_address(self, origin, 0, 0);
+    *value = origin == ORIGIN_SHARED ? shared_address(self, index + 1, 0)
+                                     : emit_address(self, origin, 0, 0);
     if (place->value || code->lanes > 1)
         *value = unknown(self, DOUBT_ARITHMETIC, *value);
     return true;

@@ -8,7 +8,8 @@
 enum {
     MOST_TABLE_ENTRIES = 4096,
     MOST_POINTER_CHOICES = 8, /* within each other */
-    MOST_ACCESSES = 1 << 16
+    MOST_ACCESSES = 1 << 16,
+    LOWEST_ADDRESS = 1 << 12 /* of any array */
 };
 
 /* One run of an access. */
@@ -212,7 +213,7 @@ static void follow_address(memory_step *step, const form *address, unsigned dept
         return;
     }
     /* No valid program uses a null pointer, which is often a choice that it does not take. */
-    if (form_is_constant(address) && depth)
+    if (form_is_constant(address) && depth && wide_abs(address->constant) < LOWEST_ADDRESS)
         return;
     blame cause = from->may_stray ? (blame){DOUBT_ORIGIN, from->location}
                                   : blame_either(form_blame(address),

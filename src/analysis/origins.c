@@ -93,12 +93,15 @@ static contents trace_node(origin_trace *self, node *each, bool is_pinned) {
         return result;
     case NODE_COPY:
     case NODE_SUBTRACT:
-        result.pointers |= in[0].pointers;
+        /* The distance between two pointers into one array is a number. */
+        result.pointers |= in[0].pointers | (in[0].pointers & in[1].pointers ? NUMBER : 0);
+        return result;
+    case NODE_AND:
+        /* A pointer stays one when it is aligned, but its low bits are a number. */
+        result.pointers |= in[0].pointers | (each->inputs[1].number < 0 ? 0 : NUMBER);
         return result;
     case NODE_ADD:
-    case NODE_AND:
     case NODE_OR:
-        /* A pointer stays one when it is moved or aligned. */
         result.pointers |= in[0].pointers & in[1].pointers;
         return result;
     default:
@@ -174,6 +177,8 @@ static void classify_access(const origin_trace *self, node *each, const paramete
     if (reach & ARRAY_ORIGINS) {
         sets->stored_back |= stored & reach;
         sets->stored_elsewhere |= stored & ~reach;
+    } else if (reach & ORIGIN_BIT(ORIGIN_VARIABLE)) {
+        sets->stored_elsewhere |= stored;
     }
     for (unsigned origin = ORIGIN_FIRST_ARRAY; origin < graph->origin_count; origin++) {
         const spw_parameter *array = &parameters[graph->parameter_of_origin[origin]].info;
@@ -195,6 +200,7 @@ static void find_facts(const origin_trace *self, const parameter *parameters,
             sets.read |= each->origins;
             sets.written |= each->origins;
             sets.by_mode[ACCESS_WRITE] |= each->origins;
+            sets.stored_elsewhere |= contents_of(self, each->inputs[0]).data;
         }
     }
     origin_set inspected = sets.indexing | sets.stored_elsewhere | (sets.deciding & ~sets.retried);
