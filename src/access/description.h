@@ -15,9 +15,7 @@ typedef struct parameter {
     bool is_constant;   /* it points into OpenCL's constant address space */
     bool is_variable;   /* it is a CUDA __constant__ variable; these follow the true parameters */
     bool gives_index;   /* values from this array may reach an address */
-    bool is_only_assigned; /* the kernel surely stores to this array without ever reading it */
-    /* Where an index into this array is computed from a work-item's position in 32 bits. */
-    code_place narrow_offset;
+    bool is_only_assigned; /* the kernel surely never reads this array */
 } parameter;
 
 /* What a kernel does, with all that it calls. In doubt, a kernel is taken to do a thing. */
@@ -31,14 +29,6 @@ typedef struct kernel_traits {
     bool swaps;     /* it uses compare-and-swap, through which integers may stand for any type */
     bool generated; /* the library wrote it, so it never strays and its arrays need no margins */
 } kernel_traits;
-
-/* Where a kernel's indices could go wrong in a large launch. A position is a work-item's or a
- * group's index along the cut. */
-typedef struct index_hazards {
-    code_place narrow_position; /* an index comes from a position that is held in 32 bits */
-    code_place narrow_offset;   /* as in a parameter, but for a pointer that could be any of them */
-    code_place grid_stride;     /* a position advances by the size of the whole launch */
-} index_hazards;
 
 /* A kernel's code, loaded on one device and ready to run tiles as device_tile describes them. */
 typedef struct program {
@@ -76,7 +66,6 @@ struct kernel_description {
     size_t parameter_count, parameter_capacity;
     kernel_traits traits;
     access_model access;
-    index_hazards hazards;
 
     const program_hooks *hooks;
     void *code; /* the maker's own state, for the hooks */

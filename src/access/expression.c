@@ -120,6 +120,21 @@ spw_status expression_parse(expression_parser *parser, expression *result) {
     return parse_chain(parser, result, "+ - * /", 0);
 }
 
+bool expression_copy(const expression *self, expression *copy) {
+    for (size_t i = 0; i < self->count; i++)
+        if (!APPEND(copy->steps, copy->count, copy->capacity, self->steps[i]))
+            return false;
+    return true;
+}
+
+bool expression_has_step(const expression *self, step wanted) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->steps[i].operation == wanted.operation &&
+            self->steps[i].operand == wanted.operand)
+            return true;
+    return false;
+}
+
 void expression_free(expression *self) {
     free(self->steps);
     *self = (expression){0};

@@ -45,7 +45,10 @@ typedef struct expression_parser {
 /* Reads the longest expression that starts at the parser's next token. Free the result, failed or
  * not. */
 MUST_CHECK spw_status expression_parse(expression_parser *parser, expression *result);
+/* Returns false if there is no memory. The copy must be empty; free it in either case. */
+bool expression_copy(const expression *self, expression *copy);
 void expression_free(expression *self);
+bool expression_has_step(const expression *self, step wanted);
 /* Whether it looks an entry up in the table with this number, which may be ANY_TABLE. */
 bool expression_looks_up(const expression *self, int64_t table);
 bool expressions_equal(const expression *a, const expression *b);

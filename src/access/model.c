@@ -14,6 +14,25 @@ clause *access_add_clause(access_model *self, access_mode mode) {
     return added ? &self->clauses[self->count - 1] : NULL;
 }
 
+clause *access_copy_clause(access_model *self, const clause *original) {
+    clause *copy = access_add_clause(self, original->mode);
+    if (!copy)
+        return NULL;
+    *copy = (clause){original->mode,
+                     original->parameter,
+                     original->whole,
+                     original->implied,
+                     original->evidence,
+                     .plain_count = original->plain_count,
+                     .outer_count = original->outer_count};
+    bool has_memory = (!original->text || (copy->text = strdup(original->text))) &&
+                      expression_copy(&original->low, &copy->low) &&
+                      expression_copy(&original->high, &copy->high);
+    for (size_t b = 0; has_memory && b < original->plain_count; b++)
+        has_memory = expression_copy(&original->plain[b], &copy->plain[b]);
+    return has_memory ? copy : NULL;
+}
+
 void access_finish(access_model *self) {
     for (size_t i = 0; i < self->count; i++) {
         clause *each = &self->clauses[i];
@@ -34,6 +53,17 @@ bool access_looks_up(const access_model *self, size_t parameter) {
             expression_looks_up(&self->clauses[i].high, (int64_t)parameter))
             return true;
     return false;
+}
+
+bool access_uses_value(const access_model *self, size_t parameter) {
+    const step push = {PUSH_VALUE, (int64_t)parameter};
+    bool uses = self->has_extent && self->extent == parameter;
+    for (const clause *each = self->clauses; !uses && each < self->clauses + self->count; each++) {
+        uses = expression_has_step(&each->low, push) || expression_has_step(&each->high, push);
+        for (size_t b = 0; b < each->plain_count; b++)
+            uses |= expression_has_step(&each->plain[b], push);
+    }
+    return uses;
 }
 
 bool access_has_accumulator(const access_model *self) {

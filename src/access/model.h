@@ -71,10 +71,14 @@ typedef struct access_model {
 
 /* Adds a clause that has only what its mode implies. Returns NULL if there is no memory. */
 clause *access_add_clause(access_model *self, access_mode mode);
+/* Adds a copy of a clause, without its cause. Returns NULL if there is no memory. */
+clause *access_copy_clause(access_model *self, const clause *original);
 void access_finish(access_model *self);
 
 /* Whether some bound looks entries up in this parameter's array. */
 bool access_looks_up(const access_model *self, size_t parameter);
+/* Whether some bound or bracket, or the extent, uses this parameter's value. */
+bool access_uses_value(const access_model *self, size_t parameter);
 bool access_has_accumulator(const access_model *self);
 /* Whether the two have the same written clauses, with the same constants in them. */
 bool access_equals(const access_model *a, const access_model *b);

@@ -143,7 +143,7 @@ static spw_status give_up(const analysis *self, const grid *grid, footprint_set 
             return fail_no_memory();
     }
     for (unsigned d = 0; d < 3; d++)
-        result->work_end[d] = grid->groups[d] * grid->local[d];
+        result->work_end[d] = result->write_end[d] = grid->groups[d] * grid->local[d];
     result->reaches_corner = true;
     return SPW_OK;
 }

@@ -102,9 +102,9 @@ typedef struct pointer_footprint {
 typedef struct footprint_set {
     pointer_footprint *pointers; /* by parameter */
     size_t count;
-    /* In each dimension, the work-items from this global id on touch no array. */
-    uint64_t work_end[3];
-    /* The work-item that is the last before `work_end` in all dimensions may touch an array. */
+    /* In each dimension, the work-items from this global id on touch no array, or write none. */
+    uint64_t work_end[3], write_end[3];
+    /* The work-item that is the last before `write_end` in all dimensions may write an array. */
     bool reaches_corner;
 } footprint_set;
 

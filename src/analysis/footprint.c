@@ -99,28 +99,31 @@ static void find_strides(const interpreter *run, const array_access *access, int
     }
 }
 
-static void find_work_end(interpreter *run, uint64_t work_end[3]) {
-    for (unsigned d = 0; d < 3; d++) {
-        const form *id = interpreter_global_id(run, d);
-        wide last = -1, most = form_range(id).high;
-        for (size_t i = 0; last < most && i < run->access_count; i++)
-            if (!i || run->accesses[i].path != run->accesses[i - 1].path)
-                last = wide_max(last,
-                                solver_range(&run->algebra, id, run->accesses[i].path->all).high);
-        work_end[d] = (uint64_t)(wide_min(last, most) + 1);
+static uint64_t find_end(interpreter *run, unsigned dimension, bool of_writes) {
+    const form *id = interpreter_global_id(run, dimension);
+    const branch_path *previous = NULL;
+    wide last = -1, most = form_range(id).high;
+    for (size_t i = 0; last < most && i < run->access_count; i++) {
+        const array_access *each = &run->accesses[i];
+        if (each->path == previous || (of_writes && !each->writes))
+            continue;
+        previous = each->path;
+        last = wide_max(last, solver_range(&run->algebra, id, each->path->all).high);
     }
+    return (uint64_t)(wide_min(last, most) + 1);
 }
 
-static bool reaches_corner(interpreter *run, const uint64_t work_end[3]) {
+static bool reaches_corner(interpreter *run, const uint64_t write_end[3]) {
     algebra *algebra = &run->algebra;
     const condition *corner = &ALWAYS;
     for (unsigned d = 0; d < 3; d++) {
         const form *beyond =
-            form_plus(algebra, interpreter_global_id(run, d), 1 - (wide)work_end[d]);
+            form_plus(algebra, interpreter_global_id(run, d), 1 - (wide)write_end[d]);
         corner = condition_both(algebra, corner, condition_zero(algebra, beyond));
     }
     for (size_t i = 0; i < run->access_count; i++)
-        if (!solver_proves(algebra, run->accesses[i].path->all, condition_not(algebra, corner)))
+        if (run->accesses[i].writes &&
+            !solver_proves(algebra, run->accesses[i].path->all, condition_not(algebra, corner)))
             return true;
     return false;
 }
@@ -139,6 +142,9 @@ void footprints_find(interpreter *run, footprint_set *result) {
         coverage_find(run, own, count, footprint);
         find_bands(run, own, count, footprint);
     }
-    find_work_end(run, result->work_end);
-    result->reaches_corner = reaches_corner(run, result->work_end);
+    for (unsigned d = 0; d < 3; d++) {
+        result->work_end[d] = find_end(run, d, false);
+        result->write_end[d] = find_end(run, d, true);
+    }
+    result->reaches_corner = reaches_corner(run, result->write_end);
 }

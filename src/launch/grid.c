@@ -105,15 +105,19 @@ static spw_status agree_on_range(const call *call, bool with_made, grid *result)
     return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
 }
 
+spw_status grid_refuse_range(const kernel_description *kernel) {
+    return fail(SPW_ERROR_ARGUMENT,
+                "cannot tell how many work-items %s needs: %s; give the range with %s",
+                kernel->name, current_message(), setting_name(SETTING_GLOBAL));
+}
+
 static spw_status take_range(const call *call, grid *self) {
     const spw_launch_options *options = call->options;
     if (options->dimensions == 0) {
         self->dimensions = self->cut + 1;
         /* In any doubt the caller is asked, since a guess could leave work undone in silence. */
         if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel, self->cut))
-            return fail(SPW_ERROR_ARGUMENT,
-                        "cannot tell how many work-items %s needs: %s; give the range with %s",
-                        call->kernel->name, current_message(), setting_name(SETTING_GLOBAL));
+            return grid_refuse_range(call->kernel);
         return SPW_OK;
     }
     if (options->dimensions > 3)

@@ -6,6 +6,8 @@
 #include "launch/call.h"
 
 MUST_CHECK spw_status grid_choose(const call *call, const device_facts *device, grid *result);
+/* Fails, and asks the caller for the range. The current message says why it cannot be told. */
+MUST_CHECK spw_status grid_refuse_range(const kernel_description *kernel);
 
 /* Checks that a program can run groups of this size, when its arguments take `bound_local_bytes` of
  * local memory. */

@@ -11,8 +11,7 @@
 #include "base/types.h"
 
 enum {
-    BEST_GROUP = 256,
-    MOST_REMEMBERED_NOTE_BYTES = 1 << 16
+    BEST_GROUP = 256
 };
 
 static spw_status check_type(spw_type type, const char *subject) {
@@ -102,21 +101,6 @@ static spw_status take_request(evaluation *self) {
     return SPW_OK;
 }
 
-/* Delivers the current message as a note, unless the context has had the same note lately. */
-static spw_status note_once(spw_context *context) {
-    text *given = &context->formula_notes;
-    const char *message = current_message();
-    /* Each of the notes ends with a NUL. */
-    for (size_t at = 0; at < given->length; at += strlen(given->bytes + at) + 1)
-        if (same_string(given->bytes + at, message))
-            return SPW_OK;
-    if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
-        text_free(given);
-    text_append(given, message, strlen(message) + 1);
-    note(&context->notes, "%s", message);
-    return text_status(given);
-}
-
 /* An array that the expression never names may still be there to give the shape. */
 static bool gives_the_shape(const evaluation *self, const spw_array *array) {
     if (!array || &array->layout != self->model)
@@ -135,7 +119,7 @@ static spw_status note_surprises(const evaluation *self) {
     for (size_t i = 0; !status && i < formula->pitfall_count; i++) {
         set_message("%s", formula->pitfalls[i].explanation);
         point_at("expression", self->asked.expression, formula->pitfalls[i].at);
-        status = note_once(self->context);
+        status = context_note_once(self->context);
     }
     for (size_t i = 0; !status && i < formula->input_count; i++) {
         const char *name = formula->inputs[i].name;
@@ -148,7 +132,7 @@ static spw_status note_surprises(const evaluation *self) {
         if (token_among(&word, "axis dim lane lanes"))
             set_message("%s; a reduction gives a result for each column with %s", current_message(),
                         setting_name(SETTING_LANES));
-        status = note_once(self->context);
+        status = context_note_once(self->context);
     }
     return status;
 }

@@ -9,8 +9,10 @@
 #include "stream/resident_buffers.h"
 
 void record_free(record *self) {
-    if (self)
-        launch_finish(&self->launch);
+    if (!self)
+        return;
+    launch_finish(&self->launch);
+    call_model_release(self->model);
     free(self);
 }
 

@@ -6,6 +6,10 @@
 #include "device/choose.h"
 #include "runtime/team/team.h"
 
+enum {
+    MOST_REMEMBERED_NOTE_BYTES = 1 << 16
+};
+
 static void close_device(spw_context *self) {
     if (!self->device)
         return;
@@ -140,7 +144,7 @@ void spw_context_destroy(spw_context *self) {
     if (self->dry.destroy)
         self->dry.destroy(self->dry.user);
     failure_clear(&self->broken);
-    text_free(&self->formula_notes);
+    text_free(&self->given_notes);
     free(self->arrays);
     free((char *)self->options.device);
     free(self);
@@ -173,6 +177,20 @@ void context_begin_work(spw_context *self) {
 void context_end_work(spw_context *self) {
     count_time(self);
     self->busy_since = 0;
+}
+
+spw_status context_note_once(spw_context *self) {
+    text *given = &self->given_notes;
+    const char *message = current_message();
+    /* Each of the notes ends with a NUL. */
+    for (size_t at = 0; at < given->length; at += strlen(given->bytes + at) + 1)
+        if (same_string(given->bytes + at, message))
+            return SPW_OK;
+    if (given->length > MOST_REMEMBERED_NOTE_BYTES || given->failed)
+        text_free(given);
+    text_append(given, message, strlen(message) + 1);
+    note(&self->notes, "%s", message);
+    return text_status(given);
 }
 
 spw_status context_proceed(void *context) {

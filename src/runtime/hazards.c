@@ -1,5 +1,5 @@
-/* Likely mistakes in a launch that its declaration allows. Each is noted once for a kernel, except
- * an index that would overflow, which is refused. */
+/* Notes on a launch: likely mistakes, and arrays that stay whole. Each is given once for a kernel.
+ */
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,74 +7,10 @@
 #include "launch/grid.h"
 #include "runtime/recording.h"
 
-#define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
-
 enum {
     /* More kernels than a step is likely to have, and few enough to search at every launch. */
     MOST_LOOKED_BACK = 16
 };
-
-/* The launch's use of the parameter's array, or NULL unless the parameter is cut. */
-static const use *cut_use(const spw_kernel *kernel, const launch *launch, size_t parameter) {
-    const spw_parameter *info = &kernel->description.parameters[parameter].info;
-    return info->cut ? launch_use_at(launch, parameter) : NULL;
-}
-
-/* The place in the code whose index would overflow in a long array. Its `file` is NULL if there is
- * none. */
-static const code_place *find_overflow(const kernel_description *kernel, const grid *grid,
-                                       size_t parameter) {
-    const code_place *own = &kernel->parameters[parameter].narrow_offset;
-    if (kernel->hazards.narrow_position.file && grid->global[grid->cut] > MOST_NARROW_ELEMENTS)
-        return &kernel->hazards.narrow_position;
-    return own->file ? own : &kernel->hazards.narrow_offset;
-}
-
-static spw_status check_indices(const spw_kernel *kernel, const launch *launch) {
-    if (kernel->description.access.has_extent)
-        return SPW_OK;
-    for (size_t i = 0; i < kernel->description.parameter_count; i++) {
-        const spw_parameter *parameter = &kernel->description.parameters[i].info;
-        const use *use = cut_use(kernel, launch, i);
-        if (!use)
-            continue;
-        uint64_t elements = use->array->bytes / parameter->element_bytes;
-        const code_place *culprit = find_overflow(&kernel->description, &launch->grid, i);
-        if (elements <= MOST_NARROW_ELEMENTS || !culprit->file)
-            continue;
-        set_message("this 32-bit index would overflow, since %s has %" PRIu64
-                    " elements. Widen it, as in `long i = %s`, or declare `extent`, which keeps "
-                    "indices small. If it cannot overflow, give %s",
-                    parameter->name, elements,
-                    kernel->description.language == LANGUAGE_CUDA
-                        ? "(long)blockIdx.x * blockDim.x + threadIdx.x"
-                        : "get_global_id(0)",
-                    setting_name(SETTING_NARROW_INDICES));
-        code_place_blame(culprit);
-        return SPW_ERROR_SOURCE;
-    }
-    return SPW_OK;
-}
-
-/* A grid-stride loop is harmless where the launch covers its arrays, because the loop then runs
- * once. */
-static void note_grid_stride(spw_kernel *kernel, const launch *launch) {
-    const code_place *loop = &kernel->description.hazards.grid_stride;
-    if (!loop->file || kernel->description.access.has_extent)
-        return;
-    for (size_t i = 0; !kernel->noted_stride && i < kernel->description.parameter_count; i++) {
-        const use *use = cut_use(kernel, launch, i);
-        if (!use || use->whole || use_span(launch, use, TOUCHED).end >= use->array->bytes)
-            continue;
-        note(&kernel->context->notes,
-             "%s:%u: this grid-stride loop takes each work-item of %s beyond its declared part of "
-             "%s; "
-             "give a %s that covers the array, or declare %s[*]",
-             loop->file, loop->line, launch->name, use->name, setting_name(SETTING_GLOBAL),
-             use->name);
-        kernel->noted_stride = true;
-    }
-}
 
 /* A kernel may walk any array in chunks of its own, and may split the array's rows or take several
  * at once. The signs of a mistake are the length of another axis, or, in a launch of several
@@ -91,7 +27,7 @@ static bool contradicts(const layout *array, uint64_t length, uint64_t stride, b
 
 /* The length of the innermost bracket that the array's shape contradicts, or 0. */
 static uint64_t find_false_length(const call *call, const clause *clause) {
-    const access_model *declared = call->access;
+    const access_model *declared = &call->kernel->access;
     const layout *array = call->layouts[clause->parameter];
     uint64_t stride = call_parameter(call, clause)->element_bytes;
     row_shape row;
@@ -128,11 +64,13 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
     bool found = false;
     for (size_t i = 0; !kernel->noted_conflict && i < launch->use_count; i++) {
         const use *use = &launch->uses[i];
+        const char *cause = use->clause->cause;
         if (use->conflicts)
             note(&kernel->context->notes,
                  "groups of %s may write parts of %s that other groups touch, so it is kept whole, "
-                 "as %s[*]",
-                 launch->name, use->name, use->name);
+                 "as %s[*]%s%s%s",
+                 launch->name, use->name, use->name, cause ? " (" : "", cause ? cause : "",
+                 cause ? ")" : "");
         else if (use->opposed)
             note(&kernel->context->notes,
                  "%s has one index into %s that runs backwards and one that does not, so it is "
@@ -148,11 +86,39 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
     kernel->noted_conflict |= found;
 }
 
-spw_status hazards_check(const bound_call *call, const launch *launch) {
-    note_uncut(call->kernel, launch);
-    note_grid_stride(call->kernel, launch);
+/* A whole array costs nothing while all arrays fit, so it is noted only when they do not. */
+static void note_whole(spw_kernel *kernel, const launch *launch) {
+    const use *end = launch->uses + launch->use_count;
+    uint64_t bytes = 0;
+    for (const use *use = launch->uses; use < end; use++)
+        bytes = add_or_max(bytes, use->array->bytes);
+    if (kernel->noted_whole || bytes <= kernel->context->stream.pool.full_limits.budget)
+        return;
+    for (const use *use = launch->uses; use < end; use++) {
+        const clause *clause = use->clause;
+        if (!clause->whole || clause->evidence != EVIDENCE_INFERRED || !clause->cause ||
+            access_accumulates(use->accumulates))
+            continue;
+        note(&kernel->context->notes, "%s keeps %s whole: %s", launch->name,
+             kernel->description.parameters[clause->parameter].info.name, clause->cause);
+        kernel->noted_whole = true;
+    }
+}
+
+static void note_findings(spw_kernel *kernel, const call_model *model) {
+    if (!model || !model->findings.length || kernel->noted_finding)
+        return;
+    for (substring line = {0}; next_word(model->findings.bytes, '\n', &line);)
+        if (line.length)
+            note(&kernel->context->notes, "%.*s", (int)line.length, line.start);
+    kernel->noted_finding = true;
+}
+
+void hazards_note(const bound_call *call) {
+    note_findings(call->kernel, call->model);
+    note_uncut(call->kernel, &call->record->launch);
+    note_whole(call->kernel, &call->record->launch);
     note_rows(call->kernel, &call->call);
-    return call->options.allow_narrow_indices ? SPW_OK : check_indices(call->kernel, launch);
 }
 
 /* ---- Steps that repeat the same work, as when a loop forgets to swap its arrays */
@@ -160,9 +126,10 @@ spw_status hazards_check(const bound_call *call, const launch *launch) {
 /* Whether the launch reads nothing that it writes, so that a second run changes nothing. */
 static bool is_idempotent(const record *record) {
     const kernel_description *kernel = &record->kernel->description;
+    const access_model *access = record_access(record);
     const launch *launch = &record->launch;
-    for (size_t i = 0; i < kernel->access.count; i++) {
-        const clause *clause = &kernel->access.clauses[i];
+    for (size_t i = 0; i < access->count; i++) {
+        const clause *clause = &access->clauses[i];
         const use *use = launch_use_at(launch, clause->parameter);
         if (!use || !use->writes || clause->mode == ACCESS_OVERWRITE)
             continue;

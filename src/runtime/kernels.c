@@ -38,6 +38,19 @@ static void note_undeclared_pointers(const spw_kernel *self) {
     }
 }
 
+/* Without PTX a kernel still runs, by its declaration or with whole arrays. */
+static spw_status analyse(spw_kernel *self) {
+    if (!self->description.hooks->compile_ptx)
+        return SPW_OK;
+    spw_status status = inference_create(&self->description, &self->inference);
+    if (status != SPW_ERROR_SOURCE)
+        return status;
+    set_message("without an analysis, declarations are only sampled and other arrays are kept "
+                "whole: %s",
+                current_message());
+    return context_note_once(self->context);
+}
+
 static compiler compiler_of(spw_context *context) {
     return (compiler){device_for_programs(context->device), &context->report};
 }
@@ -54,6 +67,8 @@ spw_status engine_add_kernel(spw_context *context, kernel_description *descripti
     *description = (kernel_description){0};
     context->kernels = self;
     spw_status status = lay_out_scalars(self);
+    if (!status)
+        status = analyse(self);
     if (!status)
         status = bindings_init(self);
     if (!status)
@@ -132,6 +147,7 @@ void kernel_free(spw_kernel *self) {
         link = &(*link)->next;
     *link = self->next;
     free(self->on_team);
+    inference_destroy(self->inference);
     failure_clear(&self->sampling.refusal);
     description_finish(&self->description);
     free(self->parameters);

@@ -1,7 +1,8 @@
-/* spw_array_for: making an output array with the size and shape that the declaration gives it. */
+/* spw_array_for: making an output array with the size and shape that its range gives it. */
 #include <string.h>
 
 #include "base/types.h"
+#include "launch/grid.h"
 #include "runtime/recording.h"
 
 /* The elements that a parameter's clauses cover, in the shape that the largest suggests. */
@@ -87,6 +88,65 @@ static spw_status create(spw_kernel *kernel, const spw_parameter *parameter, cov
                : SPW_OK;
 }
 
+static spw_status refuse(const spw_kernel *kernel, const char *name, const char *cause) {
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s needs an array for %s: only one that is written and has a range can be made to "
+                "measure%s%s",
+                kernel->signature.name, name, cause ? ", but " : "", cause ? cause : "");
+}
+
+/* An inferred range knows no guards, and covers whole groups. A bound array between that size and
+ * the size that is really used shows which one is meant. */
+static void trim_to_model(const bound_call *call, size_t index, coverage *covered) {
+    const kernel_description *kernel = call->call.kernel;
+    uint64_t used =
+        divide_up(call->model->used_ends[index], kernel->parameters[index].info.element_bytes);
+    uint64_t best = UINT64_MAX;
+    for (size_t i = 0; i < kernel->parameter_count; i++) {
+        if (!call->arrays[i])
+            continue;
+        uint64_t elements = call->arrays[i]->bytes / kernel->parameters[i].info.element_bytes;
+        if (elements >= used && elements <= covered->elements)
+            best = min_u64(best, elements);
+    }
+    if (best == UINT64_MAX && covered->rank == 1 && call->model->access.uses_group_index)
+        best = used;
+    if (best < covered->elements)
+        *covered = (coverage){best, 1, {best}};
+}
+
+static bool is_whole_in(const access_model *access, size_t parameter) {
+    for (size_t i = 0; i < access->count; i++)
+        if (access->clauses[i].parameter == parameter && access->clauses[i].whole)
+            return true;
+    return false;
+}
+
+/* A declared range gives the size unless it is refuted and another is known. */
+static spw_status cover(bound_call *call, size_t index, coverage *result) {
+    const spw_parameter *parameter = call->kernel->parameters[index];
+    bool is_declared = parameter->cut && (!call->model || !call->model->overrules ||
+                                          is_whole_in(call->call.access, index));
+    if (is_declared)
+        call->call.access = &call->kernel->description.access;
+    const access_model *access = call->call.access;
+    spw_status status = SPW_OK;
+    for (const clause *each = access->clauses; !status && each < access->clauses + access->count;
+         each++) {
+        if (each->parameter != index)
+            continue;
+        if (!each->whole)
+            status = cover_clause(call, each, result);
+        else if (each->implied && grid_is_empty(&call->grid))
+            result->rank = 1;
+        else
+            status = refuse(call->kernel, parameter->name, each->implied ? each->cause : NULL);
+    }
+    if (!status && !is_declared)
+        trim_to_model(call, index, result);
+    return status;
+}
+
 spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *given,
                          spw_array **array) {
     size_t index;
@@ -94,20 +154,15 @@ spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_
     if (status)
         return status;
     const spw_parameter *parameter = kernel->parameters[index];
-    if (!parameter->written || !parameter->cut)
-        return fail(SPW_ERROR_ARGUMENT,
-                    "%s needs an array for %s: only one that is written and declared with a range "
-                    "can be made to measure",
-                    kernel->signature.name, name);
+    if (!parameter->written || !(parameter->cut || kernel->inference))
+        return refuse(kernel, name, NULL);
     bound_call call;
+    coverage covered = {0};
     status = bound_call_from_bindings(&call, kernel, given);
     if (!status)
         status = bound_call_resolve(&call, false);
-    coverage covered = {0};
-    const access_model *declared = &kernel->description.access;
-    for (size_t i = 0; !status && i < declared->count; i++)
-        if (declared->clauses[i].parameter == index)
-            status = cover_clause(&call, &declared->clauses[i], &covered);
+    if (!status)
+        status = cover(&call, index, &covered);
     bound_call_finish(&call);
     if (!status)
         status = create(kernel, parameter, covered, array);

@@ -82,9 +82,10 @@ static spw_status open_table(spw_array *array, const char *name, table *result) 
  * recorded, the launches that read the table must run. */
 static spw_status protect_tables(const bound_call *call) {
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < call->call.kernel->parameter_count; i++) {
-        spw_array *array = call->arguments[i].array;
-        if (array && parameter_of(call, i)->written && array->state.view_count)
+    const access_model *access = call->call.access;
+    for (size_t i = 0; !status && i < access->count; i++) {
+        spw_array *array = call->arguments[access->clauses[i].parameter].array;
+        if (access_writes(access->clauses[i].mode) && array->state.view_count)
             status = chain_run_for(array, SPW_ACCESS_WRITE);
     }
     return status;
@@ -131,6 +132,8 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
                         .layouts = self->layouts};
     self->kernel = kernel;
     self->arguments = arguments;
+    self->keeps_declaration = false;
+    self->model = NULL;
     self->record = NULL;
     for (size_t i = 0; i < description->parameter_count; i++) {
         spw_array *array = arguments[i].array;
@@ -147,6 +150,31 @@ spw_status bound_call_from_bindings(bound_call *self, spw_kernel *kernel,
     return options_read(given, &self->options, sizeof self->options);
 }
 
+/* Chooses the grid and the model, in place of any that the call has. */
+static spw_status choose_model(bound_call *self) {
+    spw_kernel *kernel = self->kernel;
+    const device_facts *device = &kernel->context->device->facts;
+    call_model_release(self->model);
+    self->model = NULL;
+    self->call.access = &kernel->description.access;
+    if (!kernel->inference)
+        return grid_choose(&self->call, device, &self->grid);
+    const void *scalars[MAX_ARGUMENTS];
+    bool is_region[MAX_ARGUMENTS];
+    for (size_t i = 0; i < kernel->description.parameter_count; i++) {
+        scalars[i] = self->arguments[i].value;
+        is_region[i] = self->arguments[i].array && self->arguments[i].array->region;
+    }
+    const inference_request request = {&self->call, scalars, is_region, device,
+                                       self->keeps_declaration};
+    spw_status status = inference_find_model(kernel->inference, &request, &self->model);
+    if (status)
+        return status;
+    self->call.access = &self->model->access;
+    self->grid = self->model->grid;
+    return SPW_OK;
+}
+
 spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
     const kernel_description *description = self->call.kernel;
     spw_status status = check_complete(self, with_arrays);
@@ -158,12 +186,12 @@ spw_status bound_call_resolve(bound_call *self, bool with_arrays) {
                                     &self->tables[i]);
         }
     }
-    return status ? status
-                  : grid_choose(&self->call, &self->kernel->context->device->facts, &self->grid);
+    return status ? status : choose_model(self);
 }
 
 void bound_call_finish(bound_call *self) {
     record_free(self->record);
+    call_model_release(self->model);
     for (size_t i = 0; i < self->call.kernel->parameter_count; i++)
         if (self->tables[i].entries)
             array_state_close_view(array_state_of(self->arrays[i]));
@@ -229,31 +257,70 @@ static void copy_arguments(record *self, const bound_call *call) {
     }
 }
 
-/* Checks everything but the budget, and makes the call's record. */
-static spw_status record_create(bound_call *call) {
+/* Makes the record of a resolved call, in place of any that it has. */
+static spw_status make_record(bound_call *call, const program **program) {
     spw_kernel *kernel = call->kernel;
+    record_free(call->record);
     record *self = call->record =
         calloc(1, sizeof *self + kernel_scalar_bytes(kernel) +
                       kernel->description.parameter_count * sizeof(device_argument));
     if (!self)
         return fail_no_memory();
     self->kernel = kernel;
-    const program *program;
-    spw_status status = failure_repeat(&kernel->context->broken);
-    if (!status)
-        status = bound_call_resolve(call, true);
-    if (!status)
-        status = choose_program(call, &program);
-    if (!status && kernel->context->dry.on_launch)
-        status = kernel->context->dry.on_launch(kernel, call, program);
+    if ((self->model = call->model))
+        self->model->references++;
+    spw_status status = choose_program(call, program);
     if (!status)
         status = launch_init(&self->launch, &call->call, &call->grid);
     if (status || grid_is_empty(&call->grid))
         return status;
-    self->launch.program = program->handle;
+    self->launch.program = (*program)->handle;
     self->launch.shared_bytes = call->options.shared_bytes;
     copy_arguments(self, call);
-    return hazards_check(call, &self->launch);
+    return SPW_OK;
+}
+
+/* A caller who is told that a parameter is not written may lend memory that cannot be. */
+static bool writes_lent_memory(const bound_call *call) {
+    const access_model *access = call->call.access;
+    for (const clause *each = access->clauses; each < access->clauses + access->count; each++)
+        if (access_writes(each->mode) && !parameter_of(call, each->parameter)->written &&
+            call->arguments[each->parameter].array->state.wrapped)
+            return true;
+    return false;
+}
+
+/* The analysis may be too cautious, so a declaration that alone lets the launch run is kept, and
+ * then sampled. */
+static spw_status check_corrections(bound_call *call, const program **program) {
+    uint64_t needed = 1;
+    spw_status status =
+        writes_lent_memory(call)
+            ? SPW_OK
+            : budget_least_for(call->kernel->context, &call->record->launch, NULL, &needed);
+    if (status || !needed)
+        return status;
+    call->keeps_declaration = true;
+    status = choose_model(call);
+    return status ? status : make_record(call, program);
+}
+
+/* Checks everything but the budget, and makes the call's record. */
+static spw_status record_create(bound_call *call) {
+    spw_context *context = call->kernel->context;
+    const program *program;
+    spw_status status = failure_repeat(&context->broken);
+    if (!status)
+        status = bound_call_resolve(call, true);
+    if (!status)
+        status = make_record(call, &program);
+    if (!status && call->model && call->model->overrules)
+        status = check_corrections(call, &program);
+    if (!status && context->dry.on_launch)
+        status = context->dry.on_launch(call->kernel, call, program);
+    if (!status && !grid_is_empty(&call->grid))
+        hazards_note(call);
+    return status;
 }
 
 /* ---- Launching, finding the least budget and verifying */
@@ -279,7 +346,9 @@ spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
     /* A launch that will run keeps the call's tables open, and its record closes them. */
     record *record = call.record;
     call.record = NULL;
-    if (!has_work)
+    if (has_work)
+        call_model_release(call.model);
+    else
         bound_call_finish(&call);
     hazards_note_repeat(record);
     return has_work && context->delegate.launch ? delegate_launch(context, record)
@@ -292,6 +361,7 @@ spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given,
         return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
     bound_call call;
     spw_status status = bound_call_from_bindings(&call, kernel, given);
+    call.keeps_declaration = verifies;
     if (!status)
         status = record_create(&call);
     if (!status && grid_is_empty(&call.grid))
@@ -308,6 +378,7 @@ spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
         return fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
     bound_call call;
     spw_status status = bound_call_from_bindings(&call, kernel, given);
+    call.keeps_declaration = true;
     if (!status && !context_has_values(kernel->context))
         status = fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
     if (!status)

@@ -12,7 +12,9 @@ typedef struct bound_call {
     const engine_argument *arguments;
     spw_launch_options options;
     grid grid;
-    record *record; /* once the call is checked; finishing the call frees it */
+    bool keeps_declaration; /* a refuted clause is not replaced */
+    call_model *model;      /* NULL without inference */
+    record *record;         /* once the call is checked; finishing the call frees it */
     int64_t values[MAX_ARGUMENTS];
     placement *arrays[MAX_ARGUMENTS];
     const layout *layouts[MAX_ARGUMENTS];
@@ -22,17 +24,16 @@ typedef struct bound_call {
 /* Makes the call of a kernel with its bound arguments. Finish the call even after a failure. */
 MUST_CHECK spw_status bound_call_from_bindings(bound_call *self, spw_kernel *kernel,
                                                const spw_launch_options *given);
-/* Opens the call's tables and chooses its grid. No argument may be missing, except arrays if
- * `with_arrays` is false. If bounds look entries up in an array, the launches that write that array
- * run first. */
+/* Opens the call's tables and chooses its grid and its model. No argument may be missing, except
+ * arrays if `with_arrays` is false. If bounds look entries up in an array, the launches that write
+ * that array run first. */
 MUST_CHECK spw_status bound_call_resolve(bound_call *self, bool with_arrays);
 void bound_call_finish(bound_call *self);
 
 /* ---- hazards.c */
 
-/* Notes the likely mistakes in a launch that is not empty, and refuses the launch if one of its
- * 32-bit indices would overflow. */
-MUST_CHECK spw_status hazards_check(const bound_call *call, const launch *launch);
+/* Notes the likely mistakes in a launch that is not empty, and the arrays that stay whole. */
+void hazards_note(const bound_call *call);
 /* Notes a launch that only repeats a recorded one. The record must not be in the chain yet. */
 void hazards_note_repeat(const record *record);
 

@@ -4,6 +4,7 @@
 #define SPW_RUNTIME_RUNTIME_H
 
 #include "array/layout.h"
+#include "inference/inference.h"
 #include "runtime/engine.h"
 #include "stream/stream.h"
 
@@ -40,7 +41,7 @@ struct spw_context {
     device *device; /* NULL until a device is chosen; the stream starts with it */
     stream stream;
     bool noted_shortage;
-    text formula_notes;           /* notes given already, so that a loop does not repeat them */
+    text given_notes;             /* notes given already, so that a loop does not repeat them */
     failure broken;               /* a fault of the device, after which nothing runs */
     launch *chain[MOST_RECORDED]; /* see the end of this file */
     size_t chain_count;
@@ -66,6 +67,8 @@ MUST_CHECK spw_status context_create(const spw_options *given, const foreign_con
                                      dry_run_hooks dry, spw_context **context);
 /* Opens a device unless one is open, for work that can be done in either language. */
 MUST_CHECK spw_status context_need_any_device(spw_context *self);
+/* Delivers the current message as a note, unless the context has had the same note lately. */
+MUST_CHECK spw_status context_note_once(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */
 MUST_CHECK spw_status context_proceed(void *context);
 /* The time between these two calls counts as running time in the report. */
@@ -170,8 +173,9 @@ struct spw_kernel {
     bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
     struct team_kernel *on_team; /* NULL without a team */
     size_t pending;              /* recorded launches of this kernel */
+    inference *inference;        /* NULL if the kernel is generated, or has no PTX */
     kernel_sampling sampling;
-    bool destroyed, described, noted_conflict, noted_stride, noted_rows, noted_repeat,
+    bool destroyed, described, noted_conflict, noted_whole, noted_finding, noted_rows, noted_repeat,
         noted_obstacle;
     /* What the public calls show and bind by name. The engine uses none of this. */
     spw_signature signature;
@@ -209,11 +213,16 @@ void kernels_unbind(spw_context *context, const spw_array *array);
 typedef struct record {
     launch launch; /* first, so that the chain's pointer to it leads back here */
     spw_kernel *kernel;
+    call_model *model; /* NULL if the launch runs by the kernel's own declaration */
     _Alignas(max_align_t) char scalars[]; /* the launch's `arguments` lie behind these */
 } record;
 
 static inline spw_kernel *kernel_of(const launch *launch) {
     return ((const record *)launch)->kernel;
+}
+
+static inline const access_model *record_access(const record *self) {
+    return self->model ? &self->model->access : &self->kernel->description.access;
 }
 
 static inline spw_reduction use_reduction(const use *self) {

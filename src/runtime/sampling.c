@@ -22,8 +22,9 @@ enum {
 /* Whether the launch relies on something that the analysis has not proved. */
 static bool is_unproved(const call *call) {
     const access_model *access = call->access;
-    for (size_t i = 0; i < call->kernel->parameter_count; i++)
-        if (access_looks_up(access, i))
+    for (const clause *each = access->clauses; each < access->clauses + access->count; each++)
+        if (each->evidence == EVIDENCE_NONE && !each->implied &&
+            (!each->whole || each->mode != ACCESS_WRITE))
             return true;
     return access->has_extent;
 }

@@ -121,10 +121,8 @@ static spw_status describe_signature(source_kernel *self, kernel_description *re
             self, parameter_types_resolve(&self->compiler, &self->outline, signature));
     for (size_t i = 0; !status && i < signature->count; i++) {
         const source_parameter *each = &signature->parameters[i];
-        const parameter added = {
-            each->info,          each->is_const,
-            each->is_constant,   .is_variable = each->variable != NULL,
-            .gives_index = true, .is_only_assigned = is_only_assigned(signature, i)};
+        const parameter added = {each->info, each->is_const, each->is_constant,
+                                 .is_variable = each->variable != NULL, .gives_index = true};
         status = description_add_parameter(result, &added);
     }
     if (!status && !(result->name = strdup(signature->name)))
@@ -148,7 +146,7 @@ static spw_status describe(source_kernel *self, kernel_description *result) {
         status = read_declaration(self, &found, result);
     text_free(&found.copy);
     result->language = self->source.language;
-    return status ? status : indices_read(&self->outline, &self->signature, result);
+    return status;
 }
 
 static void destroy(void *code) {

@@ -48,15 +48,9 @@ MUST_CHECK spw_status dependencies_add_variables(const outline *outline, signatu
 /* Finds what the kernel visibly does, with all that it calls, and sets the signature's two flags.
  */
 MUST_CHECK spw_status traits_find(const outline *outline, signature *kernel, kernel_traits *result);
-/* Whether the kernel's body names a parameter only in statements like `name[...] = value`. */
-bool is_only_assigned(const signature *kernel, size_t parameter);
 
 /* Fills in each parameter's type, width and size. Built-in types need no compiling. */
 MUST_CHECK spw_status parameter_types_resolve(const compiler *compiler, const outline *outline,
                                               signature *kernel);
-
-/* Sets the hazards of a description that has its parameters and its access model. */
-MUST_CHECK spw_status indices_read(const outline *outline, const signature *kernel,
-                                   kernel_description *result);
 
 #endif

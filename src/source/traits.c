@@ -242,17 +242,3 @@ spw_status traits_find(const outline *outline, signature *kernel, kernel_traits 
     result->waits = signs.loops && signs.polls;
     return status;
 }
-
-bool is_only_assigned(const signature *kernel, size_t parameter) {
-    const token *name = kernel->parameters[parameter].name;
-    for (const token *at = kernel->entity->body; at < kernel->body_end; at++) {
-        if (!tokens_match(at, name))
-            continue;
-        if (!token_among(at - 1, "; { } ) else") || !token_is(at + 1, "["))
-            return false;
-        const token *behind = token_behind_brackets(at + 1);
-        if (!token_is(behind, "=") || token_is(behind + 1, "="))
-            return false;
-    }
-    return true;
-}

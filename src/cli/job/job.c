@@ -184,18 +184,13 @@ static outcome check_used(const job *self, const job_binding *checked) {
 static outcome check_bound(const job *self, const job_binding *checked) {
     const spw_parameter *parameter = checked->parameter;
     bool is_array = parameter->kind == SPW_PARAMETER_ARRAY;
-    if (checked->value || parameter->optional || (is_array && parameter->written && parameter->cut))
+    if (checked->value || parameter->optional || (is_array && parameter->written))
         return SUCCESS;
     const char *example = parameter->kind == SPW_PARAMETER_LOCAL ? "local:ELEMENTS"
                           : !is_array                            ? "NUMBER"
-                          : parameter->written                   ? "zeros:LENGTH"
                                                                  : "FILE.npy";
-    const char *otherwise =
-        is_array && parameter->written
-            ? ", or declare its range in a `// spillway:` comment directly above the kernel"
-            : "";
-    return with_parameters(self, say_error(WRONG_COMMAND, "%s is not bound; add %s=%s%s",
-                                           checked->name, checked->name, example, otherwise));
+    return with_parameters(self, say_error(WRONG_COMMAND, "%s is not bound; add %s=%s",
+                                           checked->name, checked->name, example));
 }
 
 static outcome resolve_alias(const job *self, job_binding *alias) {

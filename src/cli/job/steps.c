@@ -49,10 +49,14 @@ static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
         const spw_parameter *parameter = kernel->signature->parameters[i];
         job_binding *holder = job_find(job, kernel, parameter->name)->holder;
-        if (!holder || holder->held || !parameter->written || !parameter->cut)
+        if (!holder || holder->held || !parameter->written)
             continue;
-        result =
-            check(spw_array_for(kernel->handle, parameter->name, options, &holder->created), NULL);
+        spw_status status =
+            spw_array_for(kernel->handle, parameter->name, options, &holder->created);
+        result = status == SPW_ERROR_ARGUMENT && !parameter->cut
+                     ? say_error(WRONG_COMMAND, "%s is not bound; add %s=zeros:LENGTH\n  %s",
+                                 holder->name, holder->name, spw_error_message())
+                     : check(status, NULL);
         holder->held = holder->created;
     }
     return result ? result : bind_existing_arrays(job, kernel);

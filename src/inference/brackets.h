@@ -1,0 +1,34 @@
+/* A fit in the terms of a declaration: rows or elements, by work-item or by group. */
+#ifndef SPW_INFERENCE_BRACKETS_H
+#define SPW_INFERENCE_BRACKETS_H
+
+#include "access/description.h"
+#include "inference/fit.h"
+
+/* `[(step * index + low) / divisor ... (step * index + high) / divisor]`, and then a bracket for
+ * each length. */
+typedef struct brackets {
+    int64_t step, low, high, divisor;
+    bool by_group;
+    int64_t lengths[2];
+    size_t length_count;
+    int64_t row_bytes;
+} brackets;
+
+/* `line_bytes` is the distance between neighbours in dimension 1, or 0 if that is unknown. Written
+ * ranges are not rounded to rows where neighbouring groups would then share one. */
+brackets brackets_of(const fit *fitted, const grid *grid, size_t element_bytes, int64_t line_bytes,
+                     bool writes);
+
+/* Whether the two move alike, and `inner` lies within `self` for every group. */
+bool brackets_hold(const brackets *self, const brackets *inner);
+
+/* The first and the last byte that the real work-items of the whole launch reach. */
+wide brackets_lowest(const brackets *self, const grid *grid);
+wide brackets_highest(const brackets *self, const grid *grid);
+
+/* Gives a clause of the named parameter its bounds, its lengths and its text. */
+MUST_CHECK spw_status brackets_write(const brackets *self, const char *name, unsigned cut,
+                                     clause *result);
+
+#endif

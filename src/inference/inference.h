@@ -1,0 +1,47 @@
+/* Inference: from what the analysis finds for a call to the grid and the access model by which the
+ * call runs.
+ *
+ * A pointer that is not declared gets the clauses that its footprint gives (derive.c). A declared
+ * one keeps its clauses unless the footprint refutes them (check.c). If the caller gives no range,
+ * the kernel's guards and arrays do (range.c), and without a declared index the cut is the one with
+ * the smallest windows (cut.c). */
+#ifndef SPW_INFERENCE_INFERENCE_H
+#define SPW_INFERENCE_INFERENCE_H
+
+#include "launch/call.h"
+
+typedef struct inference inference;
+
+/* Analyses a complete description, which must outlive the result, and adds the facts that hold for
+ * all arguments to it. If there is no PTX, it is SPW_ERROR_SOURCE, and the message says why. */
+MUST_CHECK spw_status inference_create(kernel_description *kernel, inference **result);
+/* NULL is allowed. Models that are still held stay valid. */
+void inference_destroy(inference *self);
+
+typedef struct inference_request {
+    const call *call;           /* with the declared model; arrays may be missing */
+    const void *const *scalars; /* by parameter: the bytes of each scalar */
+    const bool *is_region;      /* by parameter: its pointer may lead anywhere in its array */
+    const device_facts *device;
+    bool keeps_declaration; /* a refuted clause stays, as an unproved one */
+} inference_request;
+
+/* How one call runs. Calls that differ only in arguments that reach no address share a model. */
+typedef struct call_model {
+    size_t references;
+    access_model access;
+    grid grid;
+    bool overrules; /* some declared clause, or the range that it gives, has been replaced */
+    text findings;  /* a line for each thing in which the declaration seems false */
+    /* By parameter: the end of the bytes that are used through it, or UINT64_MAX if that is in
+     * doubt. */
+    uint64_t used_ends[];
+} call_model;
+
+/* It fails if no grid can be chosen, or if an index would overflow. Release the result. */
+MUST_CHECK spw_status inference_find_model(inference *self, const inference_request *request,
+                                           call_model **result);
+/* NULL is allowed. */
+void call_model_release(call_model *self);
+
+#endif

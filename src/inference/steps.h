@@ -1,0 +1,78 @@
+/* What the files of inference share. */
+#ifndef SPW_INFERENCE_STEPS_H
+#define SPW_INFERENCE_STEPS_H
+
+#include "analysis/analysis.h"
+#include "inference/inference.h"
+
+/* A request, with the analysis that answers it. */
+typedef struct inquiry {
+    const inference_request *request;
+    const call *call;
+    const analysis *analysis;
+    const kernel_facts *facts;
+} inquiry;
+
+/* A grid, with what a launch of it touches. */
+typedef struct survey {
+    grid grid;
+    footprint_set footprints;
+} survey;
+
+/* Replaces the survey, which may be zero. The grid may be empty, and then there are no footprints.
+ */
+MUST_CHECK spw_status survey_take(survey *self, const inquiry *asked, const grid *grid);
+
+static inline const parameter *inquiry_parameter(const inquiry *self, size_t index) {
+    return &self->call->kernel->parameters[index];
+}
+
+/* An array that is not bound yet may have any size. */
+static inline uint64_t inquiry_array_bytes(const inquiry *self, size_t parameter) {
+    const placement *array = self->call->arrays[parameter];
+    return array ? array->bytes : MAX_ARRAY_BYTES;
+}
+
+/* Appends "file:line: ", if the line is known. */
+void source_line_print(source_line self, text *out);
+
+/* ---- derive.c */
+
+/* Adds the inferred clauses of one pointer. */
+MUST_CHECK spw_status derive_clauses(const inquiry *asked, const survey *seen, size_t parameter,
+                                     access_model *result);
+/* Adds a clause without a range, whose mode holds for all arguments. */
+MUST_CHECK spw_status derive_mode(const inquiry *asked, size_t parameter, access_model *result);
+/* The bytes of the pointer's array that one group needs on the device. `is_cut` is false if that is
+ * most of the array. */
+uint64_t derive_window_bytes(const inquiry *asked, const survey *seen, size_t parameter,
+                             bool *is_cut);
+
+/* ---- check.c */
+
+typedef struct declaration_check {
+    bool refutes_range;
+    bool refutes_step; /* the kernel's index even moves by another step than the declared one */
+} declaration_check;
+
+/* Makes the model's clauses from the declared ones, and sets its `overrules` and `findings`. */
+MUST_CHECK spw_status check_declaration(const inquiry *asked, const survey *seen, call_model *model,
+                                        declaration_check *result);
+
+/* ---- range.c */
+
+/* Sets the `dimensions` and `global` of the options, or fails with a message that says why the
+ * range cannot be told. `follows_arrays` is set if each dimension has the length that the arrays
+ * give it. */
+MUST_CHECK spw_status range_infer(const inquiry *asked, spw_launch_options *options,
+                                  bool *follows_arrays);
+/* Fails with such a message if the launch surely reaches outside an array. */
+MUST_CHECK spw_status range_check_bounds(const inquiry *asked, const survey *seen);
+
+/* ---- cut.c */
+
+/* Chooses the cut and the groups for options that have a range. */
+MUST_CHECK spw_status cut_choose(const inquiry *asked, const spw_launch_options *options,
+                                 survey *result);
+
+#endif
