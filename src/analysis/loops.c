@@ -83,8 +83,10 @@ static bool run_iteration(loop_run *self) {
     interpreter->path = interpreter->loop_path = self->body;
     run_body(interpreter, self->header);
     bool repeats = arrive_at(interpreter, self->header);
+    /* A flow that goes round again leaves the loop in the end, but by any of its exits. So it still
+     * counts for the paths within the body, whose conditions hold only for one iteration. */
     if (repeats)
-        path_add_flows(interpreter->path, -1);
+        path_add_flows(self->body, -1);
     interpreter->loop_path = outer;
     return repeats;
 }
