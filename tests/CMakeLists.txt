@@ -54,6 +54,7 @@ find_usable(CMOCKA HEADER cmocka.h LIBRARIES cmocka
             PRELUDE "#include <setjmp.h>\n#include <stdarg.h>\n#include <stddef.h>\n#include <stdint.h>"
             USE "assert_true(1); return 0;")
 
+add_subdirectory(analysis)
 add_subdirectory(support/cuda)
 add_subdirectory(support/faults)
 add_subdirectory(interpose/programs)

@@ -108,23 +108,83 @@ static const form *fold_lattice(algebra *algebra, const array_access *first, wid
     return add_counter(algebra, all, 1, (size_t)first->bytes);
 }
 
-/* The longest run of bytes that the ranges cover together. */
-static span longest_run(range *ranges, size_t count) {
+/* The longest run that the ranges cover together. It is empty if there are none. */
+static range longest_run(range *ranges, size_t count) {
     qsort(ranges, count, sizeof *ranges, compare_wide);
-    span longest = {0, 0};
+    range longest = {0, -1};
     for (size_t i = 0; i < count;) {
         range run = ranges[i++];
         for (; i < count && ranges[i].low <= run.high + 1; i++)
             run = range_hull(run, ranges[i]);
-        span bytes = {(uint64_t)wide_min(wide_max(run.low, 0), MAX_ARRAY_BYTES),
-                      (uint64_t)wide_min(wide_max(run.high + 1, 0), MAX_ARRAY_BYTES)};
-        longest = span_bytes(bytes) > span_bytes(longest) ? bytes : longest;
+        longest = run.high - run.low > longest.high - longest.low ? run : longest;
     }
     return longest;
 }
 
-static span find_filled(algebra *algebra, sure_store *stores, size_t count) {
-    range ranges[MOST_RANGES];
+/* ---- Rows. A loop that was unrolled and the loop for its remainder each write some columns of
+ * every work-item's row, so neither has a long run of its own. */
+
+typedef struct row_cover {
+    wide pitch; /* 0 until there is a piece */
+    range rows; /* in which all pieces are written */
+    range columns[MOST_RANGES];
+    size_t count;
+} row_cover;
+
+/* The least distance that an id moves the address by, or 0. */
+static wide find_pitch(const interpreter *run, const form *offset) {
+    wide pitch = 0;
+    for (unsigned i = 0; i < 6; i++) {
+        wide factor = wide_abs(form_factor(offset, i < 3 ? run->locals[i] : run->groups[i - 3]));
+        pitch = factor && (!pitch || factor < pitch) ? factor : pitch;
+    }
+    return pitch;
+}
+
+static void add_columns(interpreter *run, const form *bytes, const condition *when,
+                        row_cover *cover) {
+    algebra *algebra = &run->algebra;
+    const wide pitch = bytes ? find_pitch(run, bytes) : 0;
+    if (!pitch || (cover->pitch && cover->pitch != pitch))
+        return;
+    term terms[MOST_TERMS];
+    size_t count = 0;
+    for (const term *each = bytes->terms; each < bytes->terms + bytes->count; each++)
+        if (each->factor % pitch == 0)
+            terms[count++] = (term){each->atom, (int64_t)(each->factor / pitch)};
+    const form *row = form_from_terms(algebra, terms, count, 0);
+    const form *column = form_add(algebra, bytes, -pitch, row);
+    if (!solver_separates(when, row, column))
+        return;
+    range found[MOST_RANGES];
+    range rows = longest_run(found, solver_sure_ranges(algebra, row, when, found, MOST_RANGES));
+    if (cover->pitch)
+        rows = (range){wide_max(rows.low, cover->rows.low), wide_min(rows.high, cover->rows.high)};
+    if (rows.low > rows.high)
+        return;
+    cover->pitch = pitch;
+    cover->rows = rows;
+    cover->count += solver_sure_ranges(algebra, column, when, cover->columns + cover->count,
+                                       MOST_RANGES - cover->count);
+}
+
+/* Returns whether the columns leave no gap between the rows. */
+static bool join_rows(row_cover *cover, range *bytes) {
+    const range columns = longest_run(cover->columns, cover->count);
+    if (!cover->pitch || columns.high - columns.low + 1 < cover->pitch ||
+        !wide_multiply(cover->rows.low, cover->pitch, &bytes->low) ||
+        !wide_multiply(cover->rows.high, cover->pitch, &bytes->high))
+        return false;
+    *bytes = (range){bytes->low + columns.low, bytes->high + columns.high};
+    return true;
+}
+
+/* ---- All stores together */
+
+static span find_filled(interpreter *run, sure_store *stores, size_t count) {
+    algebra *algebra = &run->algebra;
+    range ranges[MOST_RANGES + 1];
+    row_cover cover = {0};
     size_t found = 0;
     wide *constants = algebra_allocate(algebra, count, sizeof *constants);
     for (size_t i = 0; constants && i < count && algebra_spend(algebra, count); i++) {
@@ -138,11 +198,20 @@ static span find_filled(algebra *algebra, sure_store *stores, size_t count) {
             each->is_taken = true;
             constants[members++] = each->first->offset->constant;
         }
-        if (members)
-            found += solver_sure_ranges(algebra, fold_lattice(algebra, first, constants, members),
-                                        stores[i].when, ranges + found, MOST_RANGES - found);
+        if (!members)
+            continue;
+        const form *bytes = fold_lattice(algebra, first, constants, members);
+        found +=
+            solver_sure_ranges(algebra, bytes, stores[i].when, ranges + found, MOST_RANGES - found);
+        if (members < count)
+            add_columns(run, bytes, stores[i].when, &cover);
     }
-    return longest_run(ranges, found);
+    found += join_rows(&cover, &ranges[found]);
+    for (range *each = ranges; each < ranges + found; each++)
+        *each = (range){wide_min(wide_max(each->low, 0), MAX_ARRAY_BYTES),
+                        wide_min(wide_max(each->high, -1), MAX_ARRAY_BYTES - 1)};
+    const range longest = longest_run(ranges, found);
+    return (span){(uint64_t)longest.low, (uint64_t)(longest.high + 1)};
 }
 
 static void note_kept_values(const interpreter *run, const array_access *cause,
@@ -170,7 +239,7 @@ void coverage_find(interpreter *run, const array_access *const *accesses, size_t
         if (is_new)
             stores[store_count++] = join_stores(run, accesses + i, count - i);
     }
-    result->filled = find_filled(algebra, stores, store_count);
+    result->filled = find_filled(run, stores, store_count);
     /* With stores to several places, one may make up for another unless data decides. */
     for (size_t i = 0; i < store_count && !result->keeps_values; i++)
         if ((store_count == 1 || stores[i].when->has_data) &&

@@ -4,7 +4,8 @@
 
 enum {
     /* A form that may have wrapped fewer times than this becomes a choice between its cases. */
-    MOST_WRAP_CASES = 3
+    MOST_WRAP_CASES = 3,
+    LARGEST_ALIGNMENT = 128 /* of OpenCL's types */
 };
 
 /* No atom's range goes beyond this, so that sums of multiples of atoms fit a wide integer. */
@@ -187,6 +188,13 @@ static const form *quotient_atom(algebra *algebra, const form *dividend, wide mu
 static const form *plain_quotient(algebra *algebra, const form *dividend, wide divisor) {
     if (!dividend)
         return NULL;
+    /* `i / w / h` must be the same atom as `i / (w * h)`. */
+    const atom *inner =
+        dividend->count == 1 && dividend->terms[0].factor == 1 ? dividend->terms[0].atom : NULL;
+    wide both, added;
+    if (inner && inner->multiplier == 1 && wide_multiply(inner->divisor, divisor, &both) &&
+        fits_i64(both) && wide_multiply(inner->divisor, dividend->constant, &added))
+        return plain_quotient(algebra, form_plus(algebra, inner->dividend, added), both);
     term multiples[MOST_TERMS];
     size_t count = 0;
     for (const term *each = dividend->terms; each < dividend->terms + dividend->count; each++)
@@ -454,6 +462,42 @@ static bool fits_below(const operands *self, const form *low, const form *high) 
     return values.low >= 0 && values.low <= values.high && values.high < (stride & -stride);
 }
 
+/* The bits that two signed numbers both have, bounded for each pair of signs. Compilers test
+ * `x >= 0 && y >= 0` as `(x | y) >= 0`, and `x == 0 && y == 0` as `(x | y) == 0`. */
+static const form *common_bits_by_sign(const operands *self, const range values[2]) {
+    algebra *algebra = self->algebra;
+    const form *inputs[] = {self->a, self->b};
+    const bool has_sign[] = {values[0].low < 0, values[1].low < 0};
+    range all = {has_sign[0] && has_sign[1] ? values[0].low + values[1].low : 0,
+                 wide_max(values[0].high, values[1].high)};
+    for (int i = 0; i < 2; i++)
+        all.high = has_sign[i] ? all.high : wide_min(all.high, values[i].high);
+    const form *common = unknown_within(self->site, all, DOUBT_ARITHMETIC, self->a, self->b);
+    if (!common || !common->count)
+        return common;
+    const form *joined = form_add(algebra, form_add(algebra, self->a, 1, self->b), -1, common);
+    const condition *definition = &NEVER;
+    for (unsigned negative = 0; negative < 4; negative++) {
+        const condition *holds = negative == 3 ? &ALWAYS : condition_nonnegative(algebra, common);
+        if (negative)
+            holds = condition_both(algebra, holds,
+                                   condition_not(algebra, condition_nonnegative(algebra, joined)));
+        for (unsigned i = 0; i < 2; i++) {
+            const condition *sign =
+                has_sign[i] ? condition_nonnegative(algebra, inputs[i]) : &ALWAYS;
+            bool is_negative = negative >> i & 1;
+            holds =
+                condition_both(algebra, holds, is_negative ? condition_not(algebra, sign) : sign);
+            if (!is_negative || negative == 3)
+                holds =
+                    condition_both(algebra, holds, condition_at_least(algebra, inputs[i], common));
+        }
+        definition = condition_either(algebra, definition, holds);
+    }
+    atom_define((atom *)common->terms[0].atom, definition);
+    return common;
+}
+
 /* All three bitwise operations follow from the bits that both inputs have. */
 static const form *common_bits(const operands *self) {
     const operation_site *site = self->site;
@@ -464,18 +508,41 @@ static const form *common_bits(const operands *self) {
     if (fits_below(self, self->a, self->b) || fits_below(self, self->b, self->a))
         return form_constant(self->algebra, 0);
     const form *inputs[] = {self->a, self->b};
+    const range both[] = {values_of(site, self->a), values_of(site, self->b)};
+    const range type = type_range(self->bits, true);
     wide most = UNBOUNDED;
     for (int i = 0; i < 2; i++) {
-        range values = values_of(site, inputs[i]);
+        range values = both[i];
         if (values.low == -1 && values.high == 0)
             return choose(site, condition_nonnegative(self->algebra, inputs[i]),
                           form_constant(self->algebra, 0), inputs[!i], self->bits);
         if (values.low >= 0)
             most = wide_min(most, values.high);
     }
+    const range hull = range_hull(both[0], both[1]);
+    if (hull.low >= type.low && hull.high <= type.high)
+        return common_bits_by_sign(self, both);
     return most < power_of_two(self->bits)
                ? unknown_within(site, (range){0, most}, DOUBT_ARITHMETIC, self->a, self->b)
                : NULL;
+}
+
+/* The address that a pointer is an offset from, or NULL. */
+static const atom *base_of(const form *pointer) {
+    for (size_t i = 0; i < pointer->count; i++)
+        if (pointer->terms[i].atom->base != NO_BASE && pointer->terms[i].factor == 1)
+            return pointer->terms[i].atom;
+    return NULL;
+}
+
+/* A compiler knows how it has aligned its own variables, and reaches their members with an `or`. */
+static const form *bits_that_or_shares(const operands *self) {
+    const atom *base = base_of(self->a);
+    operands offset = *self;
+    if (base && base->base < ORIGIN_FIRST_ARRAY && form_is_constant(self->b) &&
+        self->b->constant >= 0 && self->b->constant < LARGEST_ALIGNMENT)
+        offset.a = form_substitute(self->algebra, self->a, base, form_constant(self->algebra, 0));
+    return offset.a ? common_bits(&offset) : NULL;
 }
 
 static const form *extreme(const operands *self, bool is_minimum) {
@@ -504,9 +571,11 @@ static const form *apply(const operands *self, node_kind kind) {
     case NODE_AND:
         return common_bits(self);
     case NODE_OR:
+        return form_add_modulo(self->algebra, apply(self, NODE_ADD), -1, bits_that_or_shares(self),
+                               self->bits);
     case NODE_XOR:
-        return form_add_modulo(self->algebra, apply(self, NODE_ADD), kind == NODE_OR ? -1 : -2,
-                               common_bits(self), self->bits);
+        return form_add_modulo(self->algebra, apply(self, NODE_ADD), -2, common_bits(self),
+                               self->bits);
     default:
         return extreme(self, kind == NODE_MINIMUM);
     }
@@ -525,14 +594,6 @@ const form *integer_operation(const operation_site *site, const node *operation,
     const form *result = apply(&inputs, kind);
     return result ? result
                   : unknown_within(site, type_range(operation->bits, true), DOUBT_ARITHMETIC, a, b);
-}
-
-/* The address that a pointer is an offset from, or NULL. */
-static const atom *base_of(const form *pointer) {
-    for (size_t i = 0; i < pointer->count; i++)
-        if (pointer->terms[i].atom->base != NO_BASE && pointer->terms[i].factor == 1)
-            return pointer->terms[i].atom;
-    return NULL;
 }
 
 const condition *integer_comparison(const operation_site *site, const node *comparison,

@@ -138,7 +138,7 @@ static const condition *run_logic(interpreter *self, const node *each) {
     }
 }
 
-static abstract_value run_node(interpreter *self, const node *each) {
+static abstract_value result_of(interpreter *self, const node *each) {
     const operation_site site = interpreter_site(self, each->location);
     if (each->kind == NODE_ESCAPE || node_is_access(each))
         return (abstract_value){.form = run_access(self, each)};
@@ -168,6 +168,17 @@ static abstract_value run_node(interpreter *self, const node *each) {
         return (abstract_value){.form = integer_operation(&site, each, read_number(self, each, 0),
                                                           read_number(self, each, 1))};
     }
+}
+
+void run_node(interpreter *self, const node *each) {
+    abstract_value known = self->hoisted[each - self->graph->nodes];
+    if (known.form || known.truth) {
+        self->values[each->result] = known;
+        return;
+    }
+    abstract_value result = result_of(self, each);
+    if (each->result != NO_INDEX)
+        assign(self, each, result);
 }
 
 /* ---- Paths */
@@ -351,13 +362,10 @@ static void run_block(interpreter *self, const block *each) {
         const node *at = &self->graph->nodes[n];
         if (!algebra_spend(&self->algebra, 16))
             return;
-        if (at->kind == NODE_BRANCH) {
+        if (at->kind == NODE_BRANCH)
             is_taken = read_truth(self, at, 0);
-            continue;
-        }
-        abstract_value result = run_node(self, at);
-        if (at->result != NO_INDEX)
-            assign(self, at, result);
+        else
+            run_node(self, at);
     }
     if (is_taken == &NEVER || is_taken == &ALWAYS) {
         leave_for(self, is_taken == &ALWAYS ? each->taken : each->next, self->path);
@@ -407,6 +415,7 @@ void interpreter_run(interpreter *self) {
     }
     self->values =
         algebra_allocate(algebra, self->graph->register_count + MOST_SLOTS, sizeof *self->values);
+    self->hoisted = algebra_allocate(algebra, self->graph->node_count, sizeof *self->hoisted);
     self->path = self->loop_path = path_extend(self, NULL, is_running);
     if (algebra->gave_up)
         return;

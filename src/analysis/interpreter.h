@@ -66,6 +66,8 @@ typedef struct interpreter {
     const atom *groups[3], *locals[3], *bases[MOST_ORIGINS];
 
     abstract_value *values; /* the graph's registers, and then the slots */
+    abstract_value
+        *hoisted; /* by node: its result, if that is the same throughout a running loop */
     private_slot slots[MOST_SLOTS];
     size_t slot_count;
     branch_path *path;
@@ -101,6 +103,8 @@ static inline uint32_t variable_of(const interpreter *self, const block *block, 
 
 unsigned variable_bits(const interpreter *self, uint32_t variable);
 const form *read_number(interpreter *self, const node *reader, size_t input);
+/* Runs a node that is no branch, and assigns its result. */
+void run_node(interpreter *self, const node *each);
 /* Returns false, and makes the algebra give up, if there was no memory for the result. */
 bool interpreter_check(interpreter *self, bool has_memory);
 

@@ -4,12 +4,17 @@
  * and what the loop tests before it goes round again. From these come guesses: that each such
  * variable is its first value plus a multiple of the counter, and that the counter is bounded. A
  * second run assumes the guesses for one iteration and proves them for the next. Any that fail are
- * dropped, and the run is repeated. Only that last run has to be sound. */
+ * dropped, and the run is repeated. Only that last run has to be sound.
+ *
+ * A short loop that changes some variable by no fixed step is run iteration by iteration instead.
+ */
 #include "analysis/interpreter.h"
 #include "analysis/solver.h"
 
 enum {
-    MOST_INVARIANTS = 6
+    MOST_INVARIANTS = 6,
+    MOST_UNROLLED = 40,
+    MOST_UNROLLING_WORK = 400 * 1000
 };
 
 /* A loop that ran more often than this would never be seen to end. */
@@ -50,26 +55,78 @@ typedef struct loop_run {
     size_t bound_count;
 } loop_run;
 
-/* ---- One run of the body */
+/* ---- What a loop does not change */
 
-static bool assigns(const loop_run *self, uint32_t variable) {
+/* How often a loop assigns a register. */
+enum {
+    ASSIGNED_NEVER,
+    ASSIGNED_ONCE,
+    ASSIGNED_AGAIN /* or once, while the value from before is used too */
+};
+
+/* Fills `counts`, by register. Returns whether the loop may change private memory. */
+static bool count_assignments(const loop_run *self, unsigned char *counts) {
     const graph *graph = self->interpreter->graph;
-    bool found = false;
-    for (uint32_t b = self->header; !found && b <= graph->blocks[self->header].last_member; b++) {
+    const block *header = &graph->blocks[self->header];
+    bool changes_slots = false;
+    for (uint32_t b = self->header; b <= header->last_member; b++) {
         const block *each = &graph->blocks[b];
         if (!block_is_in_loop(graph, b, self->header))
             continue;
         algebra_spend(self->algebra, each->end_node - each->first_node);
-        for (const node *at = &graph->nodes[each->first_node];
-             !found && at < &graph->nodes[each->end_node]; at++)
-            found =
-                variable < graph->register_count
-                    ? at->result == variable
-                    : (at->kind == NODE_ESCAPE || (node_is_access(at) && at->kind != NODE_LOAD)) &&
-                          node_reach(at) & ORIGIN_BIT(ORIGIN_PRIVATE);
+        for (const node *at = &graph->nodes[each->first_node]; at < &graph->nodes[each->end_node];
+             at++) {
+            if (at->result != NO_INDEX && counts[at->result] < ASSIGNED_AGAIN)
+                counts[at->result]++;
+            changes_slots |=
+                (at->kind == NODE_ESCAPE || (node_is_access(at) && at->kind != NODE_LOAD)) &&
+                node_reach(at) & ORIGIN_BIT(ORIGIN_PRIVATE);
+        }
     }
-    return found;
+    for (size_t i = 0; i < header->live_count; i++)
+        if (counts[header->live[i]])
+            counts[header->live[i]] = ASSIGNED_AGAIN;
+    return changes_slots;
 }
+
+/* A node that is hoisted no longer counts as an assignment. */
+static void hoist_node(const loop_run *self, uint32_t index, unsigned char *counts) {
+    interpreter *interpreter = self->interpreter;
+    const node *each = &interpreter->graph->nodes[index];
+    bool reads_argument =
+        each->kind == NODE_LOAD && node_reach(each) == ORIGIN_BIT(ORIGIN_VARIABLE);
+    bool is_fixed = each->result != NO_INDEX && counts[each->result] == ASSIGNED_ONCE &&
+                    each->kind != NODE_UNKNOWN && (reads_argument || !node_is_access(each));
+    for (const input *in = each->inputs; in < each->inputs + COUNT_OF(each->inputs); in++)
+        is_fixed &= in->source == NO_INDEX || counts[in->source] == ASSIGNED_NEVER;
+    interpreter->hoisted[index] = (abstract_value){0};
+    if (!is_fixed || !algebra_spend(self->algebra, 16))
+        return;
+    run_node(interpreter, each);
+    if (reads_argument && !form_is_constant(interpreter->values[each->result].form))
+        return;
+    interpreter->hoisted[index] = interpreter->values[each->result];
+    counts[each->result] = ASSIGNED_NEVER;
+}
+
+/* A compiler leaves a call such as min(y + r, h) in a loop's test, where its result would seem to
+ * be new in each iteration. Other blocks stay as they are, since their guards help to bound them.
+ */
+static void hoist_tests(const loop_run *self, unsigned char *counts) {
+    const graph *graph = self->interpreter->graph;
+    for (uint32_t b = self->header; b <= graph->blocks[self->header].last_member; b++) {
+        const block *each = &graph->blocks[b];
+        bool is_own = b == self->header || (each->loop == self->header && !each->is_header);
+        if (!is_own || each->taken == NO_INDEX ||
+            (block_is_in_loop(graph, each->next, self->header) &&
+             block_is_in_loop(graph, each->taken, self->header)))
+            continue;
+        for (uint32_t n = each->first_node; n < each->end_node; n++)
+            hoist_node(self, n, counts);
+    }
+}
+
+/* ---- One run of the body */
 
 /* Runs the body from the values that have been set. Returns whether it can go round again, and then
  * leaves the state in which it does. */
@@ -318,6 +375,36 @@ static bool prove(loop_run *self) {
     return true;
 }
 
+/* ---- Unrolling */
+
+/* Returns false, and leaves no trace, unless all work-items end the loop together, and soon. */
+static bool unroll(loop_run *self) {
+    interpreter *interpreter = self->interpreter;
+    bool is_needed = false;
+    for (const loop_variable *each = self->variables; each < self->variables + self->variable_count;
+         each++) {
+        is_needed |= each->motion == MOTION_UNKNOWN && (each->first.form || each->first.truth);
+        interpreter->values[each->index] = each->first;
+    }
+    if (!is_needed || !(self->body = path_extend(interpreter, self->entry, &ALWAYS)))
+        return false;
+    clear_new_slots(self);
+    branch_path *outer = interpreter->loop_path;
+    interpreter->path = interpreter->loop_path = self->body;
+    const uint64_t most_work = self->algebra->work + MOST_UNROLLING_WORK;
+    bool repeats = true;
+    for (unsigned count = 0; repeats && interpreter->path == self->body && count < MOST_UNROLLED &&
+                             self->algebra->work < most_work;
+         count++) {
+        run_body(interpreter, self->header);
+        repeats = arrive_at(interpreter, self->header);
+    }
+    interpreter->loop_path = outer;
+    if (repeats)
+        undo_iteration(self);
+    return !repeats;
+}
+
 void run_loop(interpreter *interpreter, uint32_t header) {
     const block *start = &interpreter->graph->blocks[header];
     loop_run self = {interpreter,
@@ -325,20 +412,25 @@ void run_loop(interpreter *interpreter, uint32_t header) {
                      header,
                      interpreter->graph->nodes[start->first_node].location,
                      interpreter->path,
-                     .first_atom = interpreter->algebra.atom_count,
                      .first_access = interpreter->access_count,
                      .variable_count = start->live_count + interpreter->slot_count};
     self.variables = algebra_allocate(self.algebra, self.variable_count, sizeof *self.variables);
-    if (!self.variables)
+    const uint32_t registers = interpreter->graph->register_count;
+    unsigned char *counts = algebra_allocate(self.algebra, registers, 1);
+    if (!self.variables || !counts)
         return;
+    bool changes_slots = count_assignments(&self, counts);
+    hoist_tests(&self, counts);
+    self.first_atom = self.algebra->atom_count;
     for (size_t v = 0; v < self.variable_count; v++) {
         uint32_t index = variable_of(interpreter, start, v);
-        self.variables[v] = (loop_variable){.index = index,
-                                            .first = interpreter->values[index],
-                                            .is_assigned = assigns(&self, index)};
+        self.variables[v] = (loop_variable){
+            .index = index,
+            .first = interpreter->values[index],
+            .is_assigned = index < registers ? counts[index] != ASSIGNED_NEVER : changes_slots};
     }
     if (guess(&self))
         guess(&self);
-    for (bool is_proved = false; !is_proved && !self.algebra->gave_up;)
+    for (bool is_proved = unroll(&self); !is_proved && !self.algebra->gave_up;)
         is_proved = prove(&self);
 }

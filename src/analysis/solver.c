@@ -53,6 +53,13 @@ static const form *take_terms(algebra *algebra, const form **rest, uint64_t root
     return taken;
 }
 
+bool solver_separates(const condition *given, const form *a, const form *b) {
+    fact_list facts;
+    facts.count = 0;
+    list_facts(&facts, given, 0);
+    return a && b && !(close_roots(&facts, NULL, form_roots(a)) & form_roots(b));
+}
+
 /* ---- The search through the cases */
 
 typedef enum verdict {

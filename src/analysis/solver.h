@@ -14,6 +14,9 @@ range solver_range(algebra *algebra, const form *form, const condition *given);
 /* True only if `claim` surely holds wherever `given` does. */
 bool solver_proves(algebra *algebra, const condition *given, const condition *claim);
 
+/* True only if the condition ties no atom of one form to any of the other. */
+bool solver_separates(const condition *given, const form *a, const form *b);
+
 /* Takes bands, of which only the groups and the edges are set. */
 typedef struct band_sink {
     void (*take)(void *user, band found);

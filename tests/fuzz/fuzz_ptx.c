@@ -1,10 +1,16 @@
 /* PTX. Every index in a module that was read must lie within its array, since the analysis trusts
- * them all. */
+ * them all. The analysis must then give well-formed bands for any kernel in it. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/analysis.h"
 #include "fuzz.h"
 #include "ptx/ptx.h"
+
+enum {
+    MOST_PARAMETERS = 16,
+    MOST_SCALAR_BYTES = 64
+};
 
 static bool lies_within(ptx_run run, size_t count) {
     return (uint64_t)run.first + run.count <= count;
@@ -52,6 +58,71 @@ static void check_module(const ptx_module *module) {
         REQUIRE(module->files[i] != NULL);
 }
 
+static void check_footprints(const analysis *analysis, const void *const *scalars,
+                             const grid *grid) {
+    footprint_set found;
+    REQUIRE(analysis_run(analysis, scalars, grid, &found) == SPW_OK);
+    for (size_t i = 0; i < found.count; i++) {
+        const pointer_footprint *each = &found.pointers[i];
+        const parameter_facts *facts = &analysis_facts(analysis)->parameters[i];
+        REQUIRE(each->filled.begin <= each->filled.end);
+        for (size_t k = 0; k < each->band_count; k++) {
+            const band *band = &each->bands[k];
+            REQUIRE(band->first_group <= band->last_group);
+            REQUIRE(band->last_group < grid->groups[grid->cut]);
+            REQUIRE(band->low.divisor > 0 && band->high.divisor > 0);
+            REQUIRE(band->writes ? facts->writes : facts->reads);
+        }
+    }
+    for (unsigned d = 0; d < 3; d++)
+        REQUIRE(found.write_end[d] <= found.work_end[d] &&
+                found.work_end[d] <= grid->groups[d] * grid->local[d]);
+    footprint_set_finish(&found);
+}
+
+/* Each parameter of a pointer's size is taken for an array. The input's length chooses the launch.
+ */
+static void analyse(const kernel_ptx *code, const ptx_module *module, const ptx_function *kernel) {
+    static const grid grids[] = {
+        {1, 0, {1000, 1, 1}, {64, 1, 1}, {16, 1, 1}, 1},
+        {2, 1, {1000, 999, 1}, {16, 8, 1}, {63, 125, 1}, 0},
+        {3, 0, {UINT64_C(1) << 40, 4, 3}, {1024, 1, 3}, {1 << 30, 4, 1}, 0}};
+    static const int32_t values[][MOST_SCALAR_BYTES / 4] = {
+        {1000}, {3}, {-1, -1}, {INT32_MAX}, {0}};
+    parameter parameters[MOST_PARAMETERS];
+    const void *scalars[MOST_PARAMETERS];
+    const size_t count = kernel->parameters.count, length = code->code.length;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bytes = module->variables[kernel->parameters.first + i].bytes;
+        if (i == MOST_PARAMETERS || bytes > MOST_SCALAR_BYTES)
+            return;
+        parameters[i] = (parameter){
+            .info = {"p", "int", bytes == 8 ? SPW_PARAMETER_ARRAY : SPW_PARAMETER_SCALAR,
+                     SPW_TYPE_INT32, 1, .element_bytes = bytes}};
+        scalars[i] = bytes == 8 ? NULL : values[(length + i) % COUNT_OF(values)];
+    }
+    analysis *analysis = NULL;
+    spw_status status = analysis_create(code, parameters, count, &analysis);
+    REQUIRE(status == SPW_OK || status == SPW_ERROR_SOURCE);
+    if (!status)
+        check_footprints(analysis, scalars, &grids[length % COUNT_OF(grids)]);
+    analysis_destroy(analysis);
+}
+
+static void analyse_first_kernel(const char *input, size_t size, const ptx_module *module) {
+    size_t i = 0;
+    while (i < module->function_count && !module->functions[i].is_entry)
+        i++;
+    if (i == module->function_count)
+        return;
+    kernel_ptx code = {0};
+    text_append(&code.code, input, size);
+    text_append(&code.symbols, module->functions[i].name.start, module->functions[i].name.length);
+    analyse(&code, module, &module->functions[i]);
+    text_free(&code.code);
+    text_free(&code.symbols);
+}
+
 void fuzz_one(char *input, size_t size) {
     /* The copy has no NUL behind it, so the sanitizer sees a read past the length. */
     char *exact = malloc(size ? size : 1);
@@ -65,6 +136,7 @@ void fuzz_one(char *input, size_t size) {
         REQUIRE(ptx_read_declarations(exact, size, &outline) == SPW_OK);
         REQUIRE(outline.function_count == module.function_count);
         ptx_finish(&outline);
+        analyse_first_kernel(input, size, &module);
     }
     ptx_finish(&module);
     free(exact);

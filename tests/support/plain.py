@@ -331,19 +331,33 @@ def _fetch(name: str, program: c_void_p) -> bytes:
     return room.raw
 
 
-def _compile_cubin(source: str, name: str, flags: Sequence[str]) -> tuple[bytes, bytes]:
-    """Returns the machine code, and the kernel's mangled name in it."""
-    program, mangled = c_void_p(), c_char_p()
+@contextlib.contextmanager
+def _compiled(source: str, names: Sequence[str], flags: Sequence[str]) -> Iterator[c_void_p]:
+    program = c_void_p()
     options = (c_char_p * len(flags))(*(flag.encode() for flag in flags))
     _nvrtc("nvrtcCreateProgram", byref(program), source.encode(), b"plain.cu", 0, None, None)
     try:
-        _nvrtc("nvrtcAddNameExpression", program, name.encode())
+        for name in names:
+            _nvrtc("nvrtcAddNameExpression", program, name.encode())
         if _nvrtc.functions.nvrtcCompileProgram(program, len(options), options):
             raise PlainError(_fetch("nvrtcGetProgramLog", program).decode(errors="replace"))
-        _nvrtc("nvrtcGetLoweredName", program, name.encode(), byref(mangled))
-        return _fetch("nvrtcGetCUBIN", program), mangled.value or b""
+        yield program
     finally:
         _nvrtc("nvrtcDestroyProgram", byref(program))
+
+
+def _compile_cubin(source: str, name: str, flags: Sequence[str]) -> tuple[bytes, bytes]:
+    """Returns the machine code, and the kernel's mangled name in it."""
+    mangled = c_char_p()
+    with _compiled(source, [name], flags) as program:
+        _nvrtc("nvrtcGetLoweredName", program, name.encode(), byref(mangled))
+        return _fetch("nvrtcGetCUBIN", program), mangled.value or b""
+
+
+def compile_ptx(source: str, flags: Sequence[str]) -> str:
+    """It needs NVRTC, but no GPU."""
+    with _compiled(source, [], flags) as program:
+        return _fetch("nvrtcGetPTX", program).rstrip(b"\0").decode()
 
 
 class CudaDevice(Device):

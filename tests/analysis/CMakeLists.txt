@@ -1,0 +1,1 @@
+add_test_program(footprints footprints.c)

@@ -1,0 +1,163 @@
+/* Prints what the analysis finds in the PTX file that its argument names. It reads these lines:
+ *
+ *     kernel NAME PARAMETER...     each is `array`, `local`, or the size of a scalar in bytes
+ *     launch DIMENSIONS CUT GUARDED GLOBAL GLOBAL GLOBAL LOCAL LOCAL LOCAL SCALAR...
+ *
+ * The arrays hold ints, and each scalar is given as its bytes in hexadecimal. Each launch is one of
+ * the latest kernel, and is answered by a line of JSON. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/analysis.h"
+#include "support/rig.h"
+
+enum {
+    MOST_PARAMETERS = 128,
+    MOST_SCALAR_BYTES = 64
+};
+
+typedef struct session {
+    kernel_ptx code;
+    parameter parameters[MOST_PARAMETERS];
+    size_t count;
+    analysis *analysis;
+    char *rest; /* of the line that is being read */
+} session;
+
+static const char *take_word(session *self) {
+    return strtok_r(NULL, " \n", &self->rest);
+}
+
+static uint64_t take_number(session *self) {
+    const char *word = take_word(self);
+    REQUIRE(word != NULL);
+    return strtoull(word, NULL, 10);
+}
+
+static void take_kernel(session *self) {
+    analysis_destroy(self->analysis);
+    text_free(&self->code.symbols);
+    text_printf(&self->code.symbols, "%s", take_word(self));
+    self->count = 0;
+    for (const char *word = take_word(self); word; word = take_word(self)) {
+        spw_parameter info = {
+            "p", "int", SPW_PARAMETER_SCALAR, SPW_TYPE_INT32, 1, .element_bytes = 4};
+        if (!strcmp(word, "array"))
+            info.kind = SPW_PARAMETER_ARRAY;
+        else if (!strcmp(word, "local"))
+            info.kind = SPW_PARAMETER_LOCAL;
+        else
+            info.element_bytes = strtoul(word, NULL, 10);
+        REQUIRE(self->count < MOST_PARAMETERS && info.element_bytes <= MOST_SCALAR_BYTES);
+        self->parameters[self->count++] = (parameter){.info = info};
+    }
+    REQUIRE(analysis_create(&self->code, self->parameters, self->count, &self->analysis) == SPW_OK);
+}
+
+/* The offset is too wide for printf, so its upper and lower halves are given apart. */
+static void print_edge(edge self) {
+    printf("[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRIu64 "]", self.slope, self.divisor,
+           (int64_t)(self.offset >> 64), (uint64_t)self.offset);
+}
+
+static void print_array(const parameter_facts *facts, const pointer_footprint *found) {
+    static const char *const modes[] = {[ACCESS_READ] = "",
+                                        [ACCESS_SUM] = "sum",
+                                        [ACCESS_MINIMUM] = "min",
+                                        [ACCESS_MAXIMUM] = "max"};
+    static const char *const doubts[] = {
+        [DOUBT_NONE] = "",         [DOUBT_DATA] = "data",
+        [DOUBT_FLOAT] = "float",   [DOUBT_ARITHMETIC] = "arithmetic",
+        [DOUBT_LOOP] = "loop",     [DOUBT_OVERFLOW] = "overflow",
+        [DOUBT_ESCAPE] = "escape", [DOUBT_ORIGIN] = "origin",
+        [DOUBT_LIMIT] = "limit"};
+    printf("{\"reads\":%d,\"writes\":%d,\"accumulates\":\"%s\",\"filled\":[%" PRIu64 ",%" PRIu64
+           "],\"bands\":[",
+           facts->reads, facts->writes, modes[facts->accumulates], found->filled.begin,
+           found->filled.end);
+    for (size_t i = 0; i < found->band_count; i++) {
+        const band *each = &found->bands[i];
+        printf("%s[%" PRIu64 ",%" PRIu64 ",", i ? "," : "", each->first_group, each->last_group);
+        print_edge(each->low);
+        printf(",");
+        print_edge(each->high);
+        printf(",%d,\"%s\"]", each->writes, doubts[each->doubt]);
+    }
+    printf("]}");
+}
+
+static void print_ids(const char *name, const uint64_t ids[3]) {
+    printf("\"%s\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],", name, ids[0], ids[1], ids[2]);
+}
+
+static void print_launch(const session *self, const footprint_set *found) {
+    const kernel_facts *facts = analysis_facts(self->analysis);
+    printf("{");
+    print_ids("work_end", found->work_end);
+    print_ids("write_end", found->write_end);
+    printf("\"reaches_corner\":%d,\"arrays\":[", found->reaches_corner);
+    const char *separator = "";
+    for (size_t i = 0; i < self->count; i++) {
+        if (self->parameters[i].info.kind != SPW_PARAMETER_ARRAY)
+            continue;
+        printf("%s", separator);
+        print_array(&facts->parameters[i], &found->pointers[i]);
+        separator = ",";
+    }
+    printf("]}\n");
+    REQUIRE(fflush(stdout) == 0);
+}
+
+static void take_launch(session *self) {
+    grid grid = {0};
+    grid.dimensions = (unsigned)take_number(self);
+    grid.cut = (unsigned)take_number(self);
+    grid.guarded = (unsigned)take_number(self);
+    for (unsigned d = 0; d < 3; d++)
+        grid.global[d] = take_number(self);
+    for (unsigned d = 0; d < 3; d++) {
+        grid.local[d] = take_number(self);
+        REQUIRE(grid.global[d] && grid.local[d]);
+        grid.groups[d] = (grid.global[d] - 1) / grid.local[d] + 1;
+    }
+    unsigned char bytes[MOST_PARAMETERS][MOST_SCALAR_BYTES];
+    const void *scalars[MOST_PARAMETERS] = {0};
+    for (size_t i = 0; i < self->count; i++) {
+        const spw_parameter *info = &self->parameters[i].info;
+        if (info->kind != SPW_PARAMETER_SCALAR)
+            continue;
+        const char *word = take_word(self);
+        REQUIRE(word && strlen(word) == 2 * info->element_bytes);
+        for (size_t k = 0; k < info->element_bytes; k++)
+            bytes[i][k] =
+                (unsigned char)strtoul((char[]){word[2 * k], word[2 * k + 1], 0}, NULL, 16);
+        scalars[i] = bytes[i];
+    }
+    footprint_set found;
+    REQUIRE(self->analysis && analysis_run(self->analysis, scalars, &grid, &found) == SPW_OK);
+    print_launch(self, &found);
+    footprint_set_finish(&found);
+}
+
+int main(int count, char **words) {
+    static session self;
+    static char line[1 << 16];
+    FILE *file = count == 2 ? fopen(words[1], "r") : NULL;
+    REQUIRE(file != NULL);
+    while (fgets(line, sizeof line, file))
+        text_append(&self.code.code, line, strlen(line));
+    REQUIRE(fclose(file) == 0 && text_status(&self.code.code) == SPW_OK);
+    while (fgets(line, sizeof line, stdin)) {
+        const char *verb = strtok_r(line, " \n", &self.rest);
+        if (verb && !strcmp(verb, "kernel"))
+            take_kernel(&self);
+        else if (verb)
+            take_launch(&self);
+    }
+    analysis_destroy(self.analysis);
+    text_free(&self.code.code);
+    text_free(&self.code.symbols);
+    return 0;
+}
