@@ -65,7 +65,7 @@ static bool is_named(const builtin *self, const char *names) {
     return has_word(names, ' ', self->name);
 }
 
-static input argument(const builtin *self, size_t index, integer_type type) {
+static node_input argument(const builtin *self, size_t index, integer_type type) {
     return self->call->read(self->call, index, 0, type);
 }
 
@@ -80,7 +80,7 @@ static bool lower_work_item(const builtin *self) {
                                         [ID_GLOBAL_SIZE] = "get_global_size",
                                         [ID_DIMENSIONS] = "get_work_dim"};
     emitter *out = self->emitter;
-    input result = number_input(0);
+    node_input result = number_input(0);
     id_kind kind = ID_LOCAL;
     while (kind <= ID_DIMENSIONS && !is_named(self, names[kind]))
         kind++;
@@ -89,8 +89,9 @@ static bool lower_work_item(const builtin *self) {
     } else if (is_named(self, "get_global_linear_id get_local_linear_id")) {
         bool is_global = is_named(self, "get_global_linear_id");
         for (int64_t d = 2; d >= 0; d--) {
-            input size = emit_id(out, is_global ? ID_GLOBAL_SIZE : ID_LOCAL_SIZE, number_input(d));
-            input id = emit_id(out, is_global ? ID_GLOBAL : ID_LOCAL, number_input(d));
+            node_input size =
+                emit_id(out, is_global ? ID_GLOBAL_SIZE : ID_LOCAL_SIZE, number_input(d));
+            node_input id = emit_id(out, is_global ? ID_GLOBAL : ID_LOCAL, number_input(d));
             result = emit(out, NODE_ADD, ULONG_TYPE,
                           emit(out, NODE_MULTIPLY, ULONG_TYPE, result, size), id);
         }
@@ -104,21 +105,22 @@ static bool lower_work_item(const builtin *self) {
 /* ---- Integer functions, lane by lane */
 
 /* What a device makes of a factor with more than 24 bits is its own affair. */
-static input factor_of_24_bits(emitter *out, integer_type type, input value) {
-    input low_bits = emit_extend(out, (integer_type){24, type.is_signed}, value);
+static node_input factor_of_24_bits(emitter *out, integer_type type, node_input value) {
+    node_input low_bits = emit_extend(out, (integer_type){24, type.is_signed}, value);
     return emit_select(out, type, emit_compare(out, NODE_EQUAL, type, low_bits, value), value,
                        emit_unknown(out, type, DOUBT_OVERFLOW, value, value));
 }
 
-static input saturate(emitter *out, integer_type type, node_kind kind, input a, input b) {
+static node_input saturate(emitter *out, integer_type type, node_kind kind, node_input a,
+                           node_input b) {
     const integer_type exact = {64, true};
     int64_t least = type.is_signed ? -(INT64_C(1) << (type.bits - 1)) : 0;
-    input sum = emit(out, kind, exact, emit_extend(out, type, a), emit_extend(out, type, b));
+    node_input sum = emit(out, kind, exact, emit_extend(out, type, a), emit_extend(out, type, b));
     sum = emit(out, NODE_MAXIMUM, exact, sum, number_input(least));
     return emit(out, NODE_MINIMUM, exact, sum, number_input(least + (INT64_C(1) << type.bits) - 1));
 }
 
-static input integer_lane(const builtin *self, const input *in) {
+static node_input integer_lane(const builtin *self, const node_input *in) {
     emitter *out = self->emitter;
     integer_type type = self->first.component;
     if (is_named(self, "min max"))
@@ -144,10 +146,10 @@ static input integer_lane(const builtin *self, const input *in) {
                                  emit_compare(out, NODE_EQUAL, mask, in[2], number_input(0)), in[0],
                                  in[1]);
     }
-    input product = is_named(self, "mul_hi mad_hi")
-                        ? emit(out, NODE_MULTIPLY_HIGH, type, in[0], in[1])
-                        : emit(out, NODE_MULTIPLY, type, factor_of_24_bits(out, type, in[0]),
-                               factor_of_24_bits(out, type, in[1]));
+    node_input product = is_named(self, "mul_hi mad_hi")
+                             ? emit(out, NODE_MULTIPLY_HIGH, type, in[0], in[1])
+                             : emit(out, NODE_MULTIPLY, type, factor_of_24_bits(out, type, in[0]),
+                                    factor_of_24_bits(out, type, in[1]));
     return is_named(self, "mad24 mad_hi") ? emit(out, NODE_ADD, type, product, in[2]) : product;
 }
 
@@ -174,10 +176,10 @@ static bool lower_integer(const builtin *self) {
     if (self->first.lanes > 1 && (type.bits < 32 || given.bits < 32))
         return false;
     for (unsigned lane = 0; lane < self->first.lanes; lane++) {
-        input in[3] = {number_input(0), number_input(0), number_input(0)};
+        node_input in[3] = {number_input(0), number_input(0), number_input(0)};
         for (size_t i = 0; i < min_u64(self->call->argument_count, COUNT_OF(in)); i++)
             in[i] = self->call->read(self->call, i, lane * type.bits / 8, type);
-        input result = converted.bits ? in[0] : integer_lane(self, in);
+        node_input result = converted.bits ? in[0] : integer_lane(self, in);
         self->call->give(self->call, lane * given.bits / 8, given.bits < 32 ? UINT_TYPE : given,
                          emit_extend(self->emitter, given, result));
     }
@@ -188,8 +190,8 @@ static bool lower_integer(const builtin *self) {
 
 /* The value of a built-in's store is not followed. It may be made of any argument, other than the
  * pointer itself. */
-static input stored_value(const builtin *self, size_t pointer) {
-    input value = number_input(0);
+static node_input stored_value(const builtin *self, size_t pointer) {
+    node_input value = number_input(0);
     for (size_t i = 0; i < self->call->argument_count; i++)
         if (i != pointer)
             value = emit_unknown(self->emitter, ULONG_TYPE, DOUBT_DATA, value,
@@ -211,12 +213,13 @@ static bool lower_vector_access(const builtin *self) {
         return false;
     lanes += !lanes;
     int64_t pitch = lanes == 3 && strstr(self->name, "a_half") ? 4 : lanes;
-    input address = emit(out, NODE_ADD, ULONG_TYPE, argument(self, stores + 1U, ULONG_TYPE),
-                         emit(out, NODE_MULTIPLY, ULONG_TYPE, argument(self, stores, ULONG_TYPE),
-                              number_input(pitch * bytes)));
+    node_input address =
+        emit(out, NODE_ADD, ULONG_TYPE, argument(self, stores + 1U, ULONG_TYPE),
+             emit(out, NODE_MULTIPLY, ULONG_TYPE, argument(self, stores, ULONG_TYPE),
+                  number_input(pitch * bytes)));
     node access = access_node(stores ? NODE_STORE : NODE_LOAD, address, number_input(lanes * bytes),
                               stores ? stored_value(self, 2) : number_input(0));
-    input loaded = emit_node(out, access);
+    node_input loaded = emit_node(out, access);
     if (!stores)
         self->call->give(self->call, 0, (integer_type){0}, loaded);
     return true;
@@ -228,15 +231,15 @@ static bool lower_group_copy(const builtin *self) {
     if (!(is_strided || is_named(self, "async_work_group_copy")) || !element)
         return false;
     emitter *out = self->emitter;
-    input count = argument(self, 2, ULONG_TYPE);
-    input bytes = emit(out, NODE_MULTIPLY, ULONG_TYPE, count, number_input(element));
+    node_input count = argument(self, 2, ULONG_TYPE);
+    node_input bytes = emit(out, NODE_MULTIPLY, ULONG_TYPE, count, number_input(element));
     if (is_strided) {
         /* The stride applies to the side that is in global memory. The other needs no range. */
-        input strides = emit(out, NODE_SUBTRACT, ULONG_TYPE, bytes, number_input(element));
+        node_input strides = emit(out, NODE_SUBTRACT, ULONG_TYPE, bytes, number_input(element));
         bytes = emit(out, NODE_ADD, ULONG_TYPE, number_input(element),
                      emit(out, NODE_MULTIPLY, ULONG_TYPE, strides, argument(self, 3, ULONG_TYPE)));
     }
-    input loaded = emit_node(
+    node_input loaded = emit_node(
         out, access_node(NODE_LOAD, argument(self, 1, ULONG_TYPE), bytes, number_input(0)));
     node store = access_node(NODE_STORE, argument(self, 0, ULONG_TYPE), bytes, loaded);
     store.has_gaps = is_strided;
@@ -250,11 +253,11 @@ static bool lower_atomic(const builtin *self) {
         !self->first.component.bits)
         return false;
     emitter *out = self->emitter;
-    const input bytes = number_input(self->first.component.bits / 8);
-    input value = stored_value(self, 0);
+    const node_input bytes = number_input(self->first.component.bits / 8);
+    node_input value = stored_value(self, 0);
     /* OpenCL 2 passes the expected value by a pointer, and writes the found value back there. */
     if (strstr(name, "compare_exchange")) {
-        input expected = argument(self, 1, ULONG_TYPE);
+        node_input expected = argument(self, 1, ULONG_TYPE);
         value = emit_unknown(out, ULONG_TYPE, DOUBT_DATA, argument(self, 2, (integer_type){0}),
                              emit_node(out, access_node(NODE_LOAD, expected, bytes, value)));
     }
@@ -271,7 +274,7 @@ static bool lower_atomic(const builtin *self) {
                     : strstr(name, "_min") ? ACCESS_MINIMUM
                     : strstr(name, "_max") ? ACCESS_MAXIMUM
                                            : ACCESS_WRITE;
-    input found = emit_node(out, access);
+    node_input found = emit_node(out, access);
     if (strstr(name, "compare_exchange")) {
         node store = access_node(NODE_STORE, argument(self, 1, ULONG_TYPE), bytes, found);
         store.has_gaps = true;

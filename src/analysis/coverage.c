@@ -80,7 +80,8 @@ static int compare_wide(const void *a, const void *b) {
     return (*(const wide *)a > *(const wide *)b) - (*(const wide *)a < *(const wide *)b);
 }
 
-static const form *add_counter(algebra *algebra, const form *sum, wide step, size_t count) {
+static const linear_form *add_counter(algebra *algebra, const linear_form *sum, wide step,
+                                      size_t count) {
     atom *counter = atom_create(algebra, (range){0, (wide)count - 1}, (blame){.doubt = DOUBT_NONE});
     counter->is_exact = true;
     return form_add(algebra, sum, step, form_of(algebra, counter));
@@ -88,10 +89,11 @@ static const form *add_counter(algebra *algebra, const form *sum, wide step, siz
 
 /* The lanes of a vector and the stores of an unrolled loop lie at equal distances, perhaps on
  * several levels. Gives one form for all their bytes, or NULL if they lie otherwise. */
-static const form *fold_lattice(algebra *algebra, const array_access *first, wide *constants,
-                                size_t count) {
+static const linear_form *fold_lattice(algebra *algebra, const array_access *first, wide *constants,
+                                       size_t count) {
     qsort(constants, count, sizeof *constants, compare_wide);
-    const form *all = form_plus(algebra, first->offset, constants[0] - first->offset->constant);
+    const linear_form *all =
+        form_plus(algebra, first->offset, constants[0] - first->offset->constant);
     while (count > 1) {
         wide step = constants[1] - constants[0];
         size_t run = 2;
@@ -132,7 +134,7 @@ typedef struct row_cover {
 } row_cover;
 
 /* The least distance that an id moves the address by, or 0. */
-static wide find_pitch(const interpreter *run, const form *offset) {
+static wide find_pitch(const interpreter *run, const linear_form *offset) {
     wide pitch = 0;
     for (unsigned i = 0; i < 6; i++) {
         wide factor = wide_abs(form_factor(offset, i < 3 ? run->locals[i] : run->groups[i - 3]));
@@ -141,19 +143,19 @@ static wide find_pitch(const interpreter *run, const form *offset) {
     return pitch;
 }
 
-static void add_columns(interpreter *run, const form *bytes, const condition *when,
+static void add_columns(interpreter *run, const linear_form *bytes, const condition *when,
                         row_cover *cover) {
     algebra *algebra = &run->algebra;
     const wide pitch = bytes ? find_pitch(run, bytes) : 0;
     if (!pitch || (cover->pitch && cover->pitch != pitch))
         return;
-    term terms[MOST_TERMS];
+    form_term terms[MOST_TERMS];
     size_t count = 0;
-    for (const term *each = bytes->terms; each < bytes->terms + bytes->count; each++)
+    for (const form_term *each = bytes->terms; each < bytes->terms + bytes->count; each++)
         if (each->factor % pitch == 0)
-            terms[count++] = (term){each->atom, (int64_t)(each->factor / pitch)};
-    const form *row = form_from_terms(algebra, terms, count, 0);
-    const form *column = form_add(algebra, bytes, -pitch, row);
+            terms[count++] = (form_term){each->atom, (int64_t)(each->factor / pitch)};
+    const linear_form *row = form_from_terms(algebra, terms, count, 0);
+    const linear_form *column = form_add(algebra, bytes, -pitch, row);
     if (!solver_separates(when, row, column))
         return;
     range found[MOST_RANGES];
@@ -200,7 +202,7 @@ static span find_filled(interpreter *run, sure_store *stores, size_t count) {
         }
         if (!members)
             continue;
-        const form *bytes = fold_lattice(algebra, first, constants, members);
+        const linear_form *bytes = fold_lattice(algebra, first, constants, members);
         found +=
             solver_sure_ranges(algebra, bytes, stores[i].when, ranges + found, MOST_RANGES - found);
         if (members < count)

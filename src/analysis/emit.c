@@ -5,12 +5,12 @@ enum {
     MOST_NODES = 1 << 19
 };
 
-static input at_width(input value, unsigned bits) {
+static node_input at_width(node_input value, unsigned bits) {
     value.bits = bits;
     return value;
 }
 
-input emit_node(emitter *self, node added) {
+node_input emit_node(emitter *self, node added) {
     graph *graph = self->graph;
     graph->is_too_large |= graph->node_count == MOST_NODES;
     if (graph->is_too_large)
@@ -24,10 +24,10 @@ input emit_node(emitter *self, node added) {
             added.inputs[i] = number_input(0);
     if (!APPEND(graph->nodes, graph->node_count, graph->node_capacity, added))
         self->lacks_memory = graph->is_too_large = true;
-    return (input){.source = added.result, .bits = added.bits};
+    return (node_input){.source = added.result, .bits = added.bits};
 }
 
-input emit(emitter *self, node_kind kind, integer_type type, input a, input b) {
+node_input emit(emitter *self, node_kind kind, integer_type type, node_input a, node_input b) {
     bool is_shift = kind == NODE_SHIFT_LEFT || kind == NODE_SHIFT_RIGHT;
     return emit_node(
         self, (node){.kind = kind,
@@ -37,7 +37,7 @@ input emit(emitter *self, node_kind kind, integer_type type, input a, input b) {
                      .inputs = {at_width(a, type.bits), at_width(b, is_shift ? 32 : type.bits)}});
 }
 
-void emit_assign(emitter *self, uint32_t result, integer_type type, input value) {
+void emit_assign(emitter *self, uint32_t result, integer_type type, node_input value) {
     emit_node(self, (node){.kind = NODE_COPY,
                            .result = result,
                            .bits = type.bits,
@@ -45,19 +45,21 @@ void emit_assign(emitter *self, uint32_t result, integer_type type, input value)
                            .inputs = {at_width(value, type.bits)}});
 }
 
-input emit_extend(emitter *self, integer_type type, input value) {
+node_input emit_extend(emitter *self, integer_type type, node_input value) {
     return emit(self, NODE_COPY, type, value, number_input(0));
 }
 
-input emit_compare(emitter *self, node_kind kind, integer_type type, input a, input b) {
+node_input emit_compare(emitter *self, node_kind kind, integer_type type, node_input a,
+                        node_input b) {
     return at_width(emit(self, kind, type, a, b), 1);
 }
 
-input emit_not(emitter *self, input truth) {
+node_input emit_not(emitter *self, node_input truth) {
     return emit(self, NODE_XOR, TRUTH, truth, number_input(1));
 }
 
-input emit_select(emitter *self, integer_type type, input truth, input a, input b) {
+node_input emit_select(emitter *self, integer_type type, node_input truth, node_input a,
+                       node_input b) {
     return emit_node(self, (node){.kind = NODE_SELECT,
                                   .result = NEW_REGISTER,
                                   .bits = type.bits,
@@ -66,18 +68,18 @@ input emit_select(emitter *self, integer_type type, input truth, input a, input 
                                              at_width(b, type.bits)}});
 }
 
-input emit_absolute(emitter *self, integer_type type, input value) {
-    input is_negative = emit_compare(self, NODE_LESS, type, value, number_input(0));
+node_input emit_absolute(emitter *self, integer_type type, node_input value) {
+    node_input is_negative = emit_compare(self, NODE_LESS, type, value, number_input(0));
     return emit_select(self, type, is_negative,
                        emit(self, NODE_SUBTRACT, type, number_input(0), value), value);
 }
 
-input emit_id(emitter *self, id_kind kind, input dimension) {
+node_input emit_id(emitter *self, id_kind kind, node_input dimension) {
     return emit_node(self, (node){NODE_ID, NEW_REGISTER, 64, .inputs = {at_width(dimension, 32)},
                                   .detail = kind});
 }
 
-input emit_unknown(emitter *self, integer_type type, doubt doubt, input a, input b) {
+node_input emit_unknown(emitter *self, integer_type type, doubt doubt, node_input a, node_input b) {
     return emit_node(self, (node){NODE_UNKNOWN,
                                   NEW_REGISTER,
                                   type.bits,
@@ -86,18 +88,18 @@ input emit_unknown(emitter *self, integer_type type, doubt doubt, input a, input
                                   .detail = doubt});
 }
 
-node access_node(node_kind kind, input address, input bytes, input value) {
+node access_node(node_kind kind, node_input address, node_input bytes, node_input value) {
     return (node){kind, kind == NODE_STORE ? NO_INDEX : NEW_REGISTER, 64,
                   .inputs = {at_width(address, 64), at_width(bytes, 64), value}};
 }
 
-void emit_escape(emitter *self, input value) {
+void emit_escape(emitter *self, node_input value) {
     emit_node(self, (node){NODE_ESCAPE, NO_INDEX, .inputs = {at_width(value, 64)}});
 }
 
 void emit_stray_store(emitter *self) {
-    const input none = number_input(0);
-    input anything = emit_unknown(self, ULONG_TYPE, DOUBT_ORIGIN, none, none);
+    const node_input none = number_input(0);
+    node_input anything = emit_unknown(self, ULONG_TYPE, DOUBT_ORIGIN, none, none);
     emit_node(self, access_node(NODE_LOAD, anything, number_input(1), none));
     emit_node(self, access_node(NODE_STORE, anything, number_input(1), anything));
 }

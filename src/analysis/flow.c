@@ -208,7 +208,7 @@ static spw_status drop_registers(flow_finder *self) {
     for (node *each = graph->nodes; each < graph->nodes + graph->node_count; each++) {
         each->result = each->result == NO_INDEX ? NO_INDEX : numbers[each->result];
         for (size_t i = 0; i < COUNT_OF(each->inputs); i++) {
-            input *in = &each->inputs[i];
+            node_input *in = &each->inputs[i];
             in->source = node_needs_input(graph, each, i) ? numbers[in->source] : NO_INDEX;
             if (in->source != NO_INDEX && graph->register_bits[in->source] < in->bits)
                 graph->register_bits[in->source] = (unsigned char)in->bits;
@@ -323,7 +323,7 @@ static bool update_live(const graph *self, uint64_t *sets, size_t words, uint32_
         const node *at = &self->nodes[n];
         if (at->result != NO_INDEX)
             live[at->result / 64] &= ~(UINT64_C(1) << at->result % 64);
-        for (const input *in = at->inputs; in < at->inputs + COUNT_OF(at->inputs); in++)
+        for (const node_input *in = at->inputs; in < at->inputs + COUNT_OF(at->inputs); in++)
             if (in->source != NO_INDEX)
                 live[in->source / 64] |= UINT64_C(1) << in->source % 64;
     }

@@ -80,7 +80,7 @@ static void find_bands(interpreter *run, const array_access **left, size_t count
                 left[k] = NULL;
             }
         }
-        const form *varying = form_plus(algebra, first->offset, -first->offset->constant);
+        const linear_form *varying = form_plus(algebra, first->offset, -first->offset->constant);
         if (varying)
             solver_bands(algebra, varying, first->when, run->groups[run->grid->cut],
                          (band_sink){take_band, &group});
@@ -91,7 +91,7 @@ static void find_bands(interpreter *run, const array_access **left, size_t count
 
 static void find_strides(const interpreter *run, const array_access *access, int64_t strides[3]) {
     for (size_t i = 0; access->offset && i < access->offset->count; i++) {
-        const term *each = &access->offset->terms[i];
+        const form_term *each = &access->offset->terms[i];
         for (unsigned d = 0; d < 3; d++)
             if (each->atom == run->groups[d] && !strides[d] &&
                 each->factor % (int64_t)run->grid->local[d] == 0)
@@ -100,7 +100,7 @@ static void find_strides(const interpreter *run, const array_access *access, int
 }
 
 static uint64_t find_end(interpreter *run, unsigned dimension, bool of_writes) {
-    const form *id = interpreter_global_id(run, dimension);
+    const linear_form *id = interpreter_global_id(run, dimension);
     const branch_path *previous = NULL;
     wide last = -1, most = form_range(id).high;
     for (size_t i = 0; last < most && i < run->access_count; i++) {
@@ -117,7 +117,7 @@ static bool reaches_corner(interpreter *run, const uint64_t write_end[3]) {
     algebra *algebra = &run->algebra;
     const condition *corner = &ALWAYS;
     for (unsigned d = 0; d < 3; d++) {
-        const form *beyond =
+        const linear_form *beyond =
             form_plus(algebra, interpreter_global_id(run, d), 1 - (wide)write_end[d]);
         corner = condition_both(algebra, corner, condition_zero(algebra, beyond));
     }

@@ -70,11 +70,11 @@ typedef enum id_kind {
 } id_kind;
 
 /* The low bits of a register, or a number. A truth value has one bit. */
-typedef struct input {
+typedef struct node_input {
     uint32_t source; /* a register, or NO_INDEX for the number */
     unsigned bits;
     int64_t number;
-} input;
+} node_input;
 
 typedef struct node {
     node_kind kind;
@@ -82,7 +82,7 @@ typedef struct node {
     /* How the inputs are read, and how the result fills a register that is wider. */
     unsigned bits;
     bool is_signed;
-    input inputs[3];
+    node_input inputs[3];
     uint32_t detail;
     ptx_location location;
 

@@ -90,27 +90,27 @@ bool opcode_is_pure(const opcode *self, doubt *doubt) {
 
 /* ---- Arithmetic */
 
-static input lower_product(emitter *self, const opcode *code, const input *sources,
-                           integer_type *type) {
-    input a = sources[0], b = sources[1];
+static node_input lower_product(emitter *self, const opcode *code, const node_input *sources,
+                                integer_type *type) {
+    node_input a = sources[0], b = sources[1];
     if (opcode_is(code, "mul24 mad24") || opcode_has(code, "wide")) {
         integer_type factor = {opcode_has(code, "wide") ? type->bits : 24, type->is_signed};
         a = emit_extend(self, factor, a);
         b = emit_extend(self, factor, b);
         type->bits *= opcode_has(code, "wide") ? 2 : 1;
     }
-    input product =
+    node_input product =
         emit(self, opcode_has(code, "hi") ? NODE_MULTIPLY_HIGH : NODE_MULTIPLY, *type, a, b);
     return opcode_is(code, "mad mad24") ? emit(self, NODE_ADD, *type, product, sources[2])
                                         : product;
 }
 
-static input lower_comparison(emitter *self, const opcode *code, const input *sources) {
+static node_input lower_comparison(emitter *self, const opcode *code, const node_input *sources) {
     integer_type type = code->source_type;
     type.is_signed &= !opcode_has(code, "lo ls hi hs");
     bool is_swapped = opcode_has(code, "gt le hi ls");
-    input truth = emit_compare(self, opcode_has(code, "eq ne") ? NODE_EQUAL : NODE_LESS, type,
-                               sources[is_swapped], sources[!is_swapped]);
+    node_input truth = emit_compare(self, opcode_has(code, "eq ne") ? NODE_EQUAL : NODE_LESS, type,
+                                    sources[is_swapped], sources[!is_swapped]);
     if (opcode_has(code, "ne le ge ls hs"))
         truth = emit_not(self, truth);
     if (opcode_has(code, "and or xor")) {
@@ -123,7 +123,8 @@ static input lower_comparison(emitter *self, const opcode *code, const input *so
 }
 
 /* Only a field at a fixed place within the value is followed. */
-static bool lower_field(emitter *self, integer_type type, const input *sources, input *result) {
+static bool lower_field(emitter *self, integer_type type, const node_input *sources,
+                        node_input *result) {
     int64_t first = sources[1].number, length = sources[2].number;
     if (sources[1].source != NO_INDEX || sources[2].source != NO_INDEX || first < 0 || first > 63 ||
         length < 2 || length > type.bits - first)
@@ -133,8 +134,8 @@ static bool lower_field(emitter *self, integer_type type, const input *sources, 
     return true;
 }
 
-bool lower_arithmetic(emitter *self, const opcode *code, const input sources[MOST_SOURCES],
-                      input *result, integer_type *type) {
+bool lower_arithmetic(emitter *self, const opcode *code, const node_input sources[MOST_SOURCES],
+                      node_input *result, integer_type *type) {
     static const char *const binary[] = {
         [NODE_ADD] = "add",       [NODE_SUBTRACT] = "sub",   [NODE_DIVIDE] = "div",
         [NODE_REMAINDER] = "rem", [NODE_SHIFT_LEFT] = "shl", [NODE_SHIFT_RIGHT] = "shr",

@@ -25,8 +25,8 @@ static bool is_modest(range values) {
 }
 
 /* Any value within the range, which may have been computed from `a` and `b`. */
-static const form *unknown_within(const operation_site *site, range values, doubt doubt,
-                                  const form *a, const form *b) {
+static const linear_form *unknown_within(const operation_site *site, range values, doubt doubt,
+                                         const linear_form *a, const linear_form *b) {
     blame inherited = blame_either(form_blame(a), form_blame(b));
     atom *made =
         atom_create(site->algebra, values, blame_either(inherited, (blame){doubt, site->location}));
@@ -34,29 +34,29 @@ static const form *unknown_within(const operation_site *site, range values, doub
     return form_of(site->algebra, made);
 }
 
-const form *integer_unknown(const operation_site *site, unsigned bits, bool is_signed, doubt doubt,
-                            const form *from) {
+const linear_form *integer_unknown(const operation_site *site, unsigned bits, bool is_signed,
+                                   doubt doubt, const linear_form *from) {
     return unknown_within(site, type_range(bits, is_signed), doubt, from, NULL);
 }
 
 /* In code that cannot run the solver finds no value, and then any range will do. */
-static range values_of(const operation_site *site, const form *form) {
+static range values_of(const operation_site *site, const linear_form *form) {
     range values = solver_range(site->algebra, form, site->given);
     return values.low <= values.high ? values : form_range(form);
 }
 
-static bool is_nonnegative(const operation_site *site, const form *form) {
+static bool is_nonnegative(const operation_site *site, const linear_form *form) {
     return site->is_guess || form_range(form).low >= 0 || values_of(site, form).low >= 0;
 }
 
 /* ---- Choices */
 
 /* The terms that all alternatives have, with the first one's constant. */
-static const form *common_part(algebra *algebra, const alternative *cases, size_t count) {
-    term terms[MOST_TERMS];
+static const linear_form *common_part(algebra *algebra, const alternative *cases, size_t count) {
+    form_term terms[MOST_TERMS];
     size_t kept = 0;
-    const form *first = cases[0].value;
-    for (const term *each = first->terms; each < first->terms + first->count; each++) {
+    const linear_form *first = cases[0].value;
+    for (const form_term *each = first->terms; each < first->terms + first->count; each++) {
         bool is_common = count > 1;
         for (size_t i = 1; is_common && i < count; i++)
             is_common = form_factor(cases[i].value, each->atom) == each->factor;
@@ -66,18 +66,21 @@ static const form *common_part(algebra *algebra, const alternative *cases, size_
     return form_from_terms(algebra, terms, kept, first->constant);
 }
 
-static const form *divide_exactly(algebra *algebra, const form *multiple, wide divisor) {
-    term terms[MOST_TERMS];
+static const linear_form *divide_exactly(algebra *algebra, const linear_form *multiple,
+                                         wide divisor) {
+    form_term terms[MOST_TERMS];
     for (size_t i = 0; i < multiple->count; i++)
-        terms[i] = (term){multiple->terms[i].atom, (int64_t)(multiple->terms[i].factor / divisor)};
+        terms[i] =
+            (form_term){multiple->terms[i].atom, (int64_t)(multiple->terms[i].factor / divisor)};
     return form_from_terms(algebra, terms, multiple->count, multiple->constant / divisor);
 }
 
 /* What the alternatives have in common stays outside the new atom, where later sums can cancel it
  * and where its alignment shows. Returns NULL if the forms get too large. */
-static const form *make_choice(const operation_site *site, alternative *cases, size_t count) {
+static const linear_form *make_choice(const operation_site *site, alternative *cases,
+                                      size_t count) {
     algebra *algebra = site->algebra;
-    const form *common = common_part(algebra, cases, count);
+    const linear_form *common = common_part(algebra, cases, count);
     wide stride = 0;
     for (alternative *each = cases; each < cases + count; each++) {
         if (!(each->value = form_add(algebra, each->value, -1, common)))
@@ -108,7 +111,7 @@ static const form *make_choice(const operation_site *site, alternative *cases, s
     if (!is_modest(values))
         return NULL;
     atom *chosen = atom_create(algebra, values, blame);
-    const form *result = form_of(algebra, chosen);
+    const linear_form *result = form_of(algebra, chosen);
     const condition *definition = &NEVER;
     for (const alternative *each = cases; each < cases + possible; each++) {
         const condition *equals =
@@ -124,11 +127,11 @@ static const form *make_choice(const operation_site *site, alternative *cases, s
     return form_add(algebra, common, stride, result);
 }
 
-const form *integer_choice(const operation_site *site, const alternative *alternatives,
-                           size_t count, unsigned bits) {
+const linear_form *integer_choice(const operation_site *site, const alternative *alternatives,
+                                  size_t count, unsigned bits) {
     alternative *cases = algebra_allocate(site->algebra, count, sizeof *cases);
     size_t kept = 0;
-    const form *pointer = NULL;
+    const linear_form *pointer = NULL;
     for (const alternative *each = alternatives; cases && each < alternatives + count; each++) {
         if (!each->value || each->when == &ALWAYS)
             return each->value;
@@ -138,12 +141,12 @@ const form *integer_choice(const operation_site *site, const alternative *altern
     }
     if (kept == 1 && count > 1)
         return cases[0].value;
-    const form *chosen = kept ? make_choice(site, cases, kept) : NULL;
+    const linear_form *chosen = kept ? make_choice(site, cases, kept) : NULL;
     return chosen ? chosen : integer_unknown(site, bits, true, DOUBT_ARITHMETIC, pointer);
 }
 
-static const form *choose(const operation_site *site, const condition *when, const form *a,
-                          const form *b, unsigned bits) {
+static const linear_form *choose(const operation_site *site, const condition *when,
+                                 const linear_form *a, const linear_form *b, unsigned bits) {
     return integer_choice(site, (alternative[]){{when, a}, {condition_not(site->algebra, when), b}},
                           2, bits);
 }
@@ -152,8 +155,8 @@ static const form *choose(const operation_site *site, const condition *when, con
 
 /* `dividend * multiplier / divisor` as an atom. The same quotient is always the same atom, so that
  * `i / w * w + i % w` comes to `i`. Returns NULL if the forms get too large. */
-static const form *quotient_atom(algebra *algebra, const form *dividend, wide multiplier,
-                                 wide divisor) {
+static const linear_form *quotient_atom(algebra *algebra, const linear_form *dividend,
+                                        wide multiplier, wide divisor) {
     for (const atom *each = algebra->latest_quotient; each && algebra_spend(algebra, 1);
          each = each->earlier_quotient)
         if (each->divisor == divisor && each->multiplier == multiplier &&
@@ -170,8 +173,8 @@ static const form *quotient_atom(algebra *algebra, const form *dividend, wide mu
         values = (range){-2 * (wide_abs(values.low) + wide_abs(values.high)),
                          2 * (wide_abs(values.low) + wide_abs(values.high))};
     atom *made = atom_create(algebra, values, form_blame(dividend));
-    const form *quotient = form_of(algebra, made);
-    const form *remainder =
+    const linear_form *quotient = form_of(algebra, made);
+    const linear_form *remainder =
         form_add(algebra, form_times(algebra, dividend, multiplier), -divisor, quotient);
     atom_define(made, remainder ? condition_within(algebra, remainder, (range){0, divisor - 1})
                                 : &ALWAYS);
@@ -185,7 +188,8 @@ static const form *quotient_atom(algebra *algebra, const form *dividend, wide mu
     return quotient;
 }
 
-static const form *plain_quotient(algebra *algebra, const form *dividend, wide divisor) {
+static const linear_form *plain_quotient(algebra *algebra, const linear_form *dividend,
+                                         wide divisor) {
     if (!dividend)
         return NULL;
     /* `i / w / h` must be the same atom as `i / (w * h)`. */
@@ -195,18 +199,18 @@ static const form *plain_quotient(algebra *algebra, const form *dividend, wide d
     if (inner && inner->multiplier == 1 && wide_multiply(inner->divisor, divisor, &both) &&
         fits_i64(both) && wide_multiply(inner->divisor, dividend->constant, &added))
         return plain_quotient(algebra, form_plus(algebra, inner->dividend, added), both);
-    term multiples[MOST_TERMS];
+    form_term multiples[MOST_TERMS];
     size_t count = 0;
-    for (const term *each = dividend->terms; each < dividend->terms + dividend->count; each++)
+    for (const form_term *each = dividend->terms; each < dividend->terms + dividend->count; each++)
         if (each->factor % divisor == 0)
-            multiples[count++] = (term){each->atom, (int64_t)(each->factor / divisor)};
-    const form *whole = form_from_terms(algebra, multiples, count, 0);
+            multiples[count++] = (form_term){each->atom, (int64_t)(each->factor / divisor)};
+    const linear_form *whole = form_from_terms(algebra, multiples, count, 0);
     range rest = form_range(form_add(algebra, dividend, -divisor, whole));
     if (is_modest(rest) && wide_divide(rest.low, divisor) == wide_divide(rest.high, divisor))
         return form_plus(algebra, whole, wide_divide(rest.low, divisor));
     /* With the common divisor taken out, `(4 * i) >> 3` is the same atom as `i >> 1`. */
     wide common = wide_gcd(form_stride(dividend), divisor);
-    const form *reduced = form_plus(
+    const linear_form *reduced = form_plus(
         algebra, divide_exactly(algebra, form_plus(algebra, dividend, -dividend->constant), common),
         wide_divide(dividend->constant, common));
     return reduced ? quotient_atom(algebra, reduced, 1, divisor / common) : NULL;
@@ -214,8 +218,8 @@ static const form *plain_quotient(algebra *algebra, const form *dividend, wide d
 
 /* Compilers divide by a constant by multiplying with its scaled reciprocal. This finds the constant
  * again wherever the two quotients agree for all values of the dividend. */
-static const form *scaled_quotient(const operation_site *site, const form *dividend,
-                                   wide multiplier, wide divisor) {
+static const linear_form *scaled_quotient(const operation_site *site, const linear_form *dividend,
+                                          wide multiplier, wide divisor) {
     if (!dividend || !multiplier)
         return dividend ? form_constant(site->algebra, 0) : NULL;
     if (multiplier > 0) {
@@ -228,7 +232,7 @@ static const form *scaled_quotient(const operation_site *site, const form *divid
     return quotient_atom(site->algebra, dividend, multiplier, divisor);
 }
 
-static const atom *find_quotient(const form *sum, bool is_scaled) {
+static const atom *find_quotient(const linear_form *sum, bool is_scaled) {
     for (size_t i = sum->count; i-- > 0;) {
         const atom *each = sum->terms[i].atom;
         if (each->dividend && sum->terms[i].factor == 1 && (each->multiplier != 1) == is_scaled)
@@ -239,21 +243,22 @@ static const atom *find_quotient(const form *sum, bool is_scaled) {
 
 /* Such a division takes several steps: the high half of a product, perhaps corrected by the
  * dividend and halved, and then shifted. They are joined into one scaled quotient here. */
-static const form *quotient(const operation_site *site, const form *dividend, wide divisor) {
+static const linear_form *quotient(const operation_site *site, const linear_form *dividend,
+                                   wide divisor) {
     algebra *algebra = site->algebra;
     if (!dividend)
         return NULL;
     const atom *scaled = find_quotient(dividend, true), *halved = find_quotient(dividend, false);
-    const form *sum = dividend;
+    const linear_form *sum = dividend;
     wide total = divisor;
     if (scaled && halved && halved->divisor == 2) {
-        const form *rest = form_add(algebra, sum, -1, form_of(algebra, halved));
+        const linear_form *rest = form_add(algebra, sum, -1, form_of(algebra, halved));
         sum = form_add(algebra, halved->dividend, 2, rest);
         total *= 2;
     }
     if (scaled && sum && form_factor(sum, scaled) == 1 &&
         wide_multiply(total, scaled->divisor, &total)) {
-        const form *rest = form_add(algebra, sum, -1, form_of(algebra, scaled));
+        const linear_form *rest = form_add(algebra, sum, -1, form_of(algebra, scaled));
         bool is_corrected = forms_equal(rest, scaled->dividend);
         wide multiplier = scaled->multiplier + (is_corrected ? scaled->divisor : 0);
         if ((is_corrected || (form_is_constant(rest) && !rest->constant)) &&
@@ -268,7 +273,7 @@ static const form *quotient(const operation_site *site, const form *dividend, wi
 }
 
 /* The value of the bits below `count`, which does not depend on whether the form has wrapped. */
-static const form *low_bits(algebra *algebra, const form *value, unsigned count) {
+static const linear_form *low_bits(algebra *algebra, const linear_form *value, unsigned count) {
     wide period = power_of_two(count);
     return form_add(algebra, value, -period, plain_quotient(algebra, value, period));
 }
@@ -283,15 +288,16 @@ static range turns_of(range values, range type) {
 }
 
 /* An atom within the type's range that equals the form but for whole periods. */
-static const form *wrapped(const operation_site *site, const form *unwrapped, range type,
-                           range turns) {
+static const linear_form *wrapped(const operation_site *site, const linear_form *unwrapped,
+                                  range type, range turns) {
     algebra *algebra = site->algebra;
     const wide period = type.high - type.low + 1;
     atom *made =
         atom_create(algebra, type,
                     blame_either(form_blame(unwrapped), (blame){DOUBT_OVERFLOW, site->location}));
     made->has_pointer = form_has_pointer(unwrapped);
-    const form *result = form_of(algebra, made), *lost = form_add(algebra, unwrapped, -1, result);
+    const linear_form *result = form_of(algebra, made),
+                      *lost = form_add(algebra, unwrapped, -1, result);
     const condition *definition = &NEVER;
     if (turns.high - turns.low < MOST_WRAP_CASES) {
         for (wide turn = turns.low; turn <= turns.high; turn++)
@@ -311,13 +317,14 @@ static const form *wrapped(const operation_site *site, const form *unwrapped, ra
     return result;
 }
 
-const form *integer_value(const operation_site *site, const form *bits_of, unsigned bits,
-                          bool is_signed) {
+const linear_form *integer_value(const operation_site *site, const linear_form *bits_of,
+                                 unsigned bits, bool is_signed) {
     algebra *algebra = site->algebra;
     const range type = type_range(bits, is_signed), values = form_range(bits_of);
     if (values.low >= type.low && values.high <= type.high)
         return bits_of;
-    const form *reduced = form_add_modulo(algebra, form_constant(algebra, 0), 1, bits_of, bits);
+    const linear_form *reduced =
+        form_add_modulo(algebra, form_constant(algebra, 0), 1, bits_of, bits);
     if (!reduced)
         return unknown_within(site, type, DOUBT_ARITHMETIC, bits_of, NULL);
     range turns = turns_of(form_range(reduced), type);
@@ -337,19 +344,19 @@ typedef struct operands {
     algebra *algebra;
     unsigned bits;
     bool is_signed;
-    const form *a, *b;
+    const linear_form *a, *b;
 } operands;
 
-static const form *number_of(const operands *self, const form *input) {
+static const linear_form *number_of(const operands *self, const linear_form *input) {
     return integer_value(self->site, input, self->bits, self->is_signed);
 }
 
-static const form *times(const operands *self, const form *value, wide factor) {
+static const linear_form *times(const operands *self, const linear_form *value, wide factor) {
     return form_add_modulo(self->algebra, form_constant(self->algebra, 0), factor, value,
                            self->bits);
 }
 
-static const form *multiply(const operands *self) {
+static const linear_form *multiply(const operands *self) {
     if (form_is_constant(self->b))
         return times(self, self->a, self->b->constant);
     range a = values_of(self->site, self->a), b = values_of(self->site, self->b);
@@ -358,7 +365,8 @@ static const form *multiply(const operands *self) {
     /* A product with 0 or 1 is how programs select without a branch. */
     if (a.high - a.low == 1 || b.high - b.low == 1) {
         bool is_first = a.high - a.low == 1;
-        const form *flag = is_first ? self->a : self->b, *other = is_first ? self->b : self->a;
+        const linear_form *flag = is_first ? self->a : self->b,
+                          *other = is_first ? self->b : self->a;
         wide low = is_first ? a.low : b.low;
         return choose(
             self->site,
@@ -377,9 +385,9 @@ static const form *multiply(const operands *self) {
                : NULL;
 }
 
-static const form *multiply_high(const operands *self) {
-    const form *factor = form_is_constant(self->b) ? number_of(self, self->b) : NULL;
-    const form *value = factor ? number_of(self, self->a) : NULL;
+static const linear_form *multiply_high(const operands *self) {
+    const linear_form *factor = form_is_constant(self->b) ? number_of(self, self->b) : NULL;
+    const linear_form *value = factor ? number_of(self, self->a) : NULL;
     if (!form_is_constant(value))
         return value
                    ? scaled_quotient(self->site, value, factor->constant, power_of_two(self->bits))
@@ -395,9 +403,9 @@ static const form *multiply_high(const operands *self) {
 }
 
 /* Division rounds towards zero. By a divisor that varies, only the result's range is known. */
-static const form *divide(const operands *self, bool wants_remainder) {
+static const linear_form *divide(const operands *self, bool wants_remainder) {
     algebra *algebra = self->algebra;
-    const form *dividend = number_of(self, self->a), *divisor = number_of(self, self->b);
+    const linear_form *dividend = number_of(self, self->a), *divisor = number_of(self, self->b);
     if (!dividend || !divisor)
         return NULL;
     if (!form_is_constant(divisor)) {
@@ -409,7 +417,7 @@ static const form *divide(const operands *self, bool wants_remainder) {
         return unknown_within(self->site, values, DOUBT_ARITHMETIC, dividend, divisor);
     }
     wide size = wide_abs(divisor->constant);
-    const form *result = size ? plain_quotient(algebra, dividend, size) : NULL;
+    const linear_form *result = size ? plain_quotient(algebra, dividend, size) : NULL;
     if (result && !is_nonnegative(self->site, dividend))
         result = choose(self->site, condition_nonnegative(algebra, dividend), result,
                         plain_quotient(algebra, form_plus(algebra, dividend, size - 1), size),
@@ -419,9 +427,9 @@ static const form *divide(const operands *self, bool wants_remainder) {
 }
 
 /* PTX clamps a shift's distance to the width, and OpenCL's compilers mask it beforehand. */
-static const form *shift(const operands *self, bool is_left) {
-    const form *distance = integer_value(self->site, self->b, 32, false);
-    const form *value = is_left ? self->a : number_of(self, self->a);
+static const linear_form *shift(const operands *self, bool is_left) {
+    const linear_form *distance = integer_value(self->site, self->b, 32, false);
+    const linear_form *value = is_left ? self->a : number_of(self, self->a);
     if (!distance || !value)
         return NULL;
     range distances =
@@ -439,15 +447,15 @@ static const form *shift(const operands *self, bool is_left) {
 }
 
 /* `value & mask`, as a sum over the mask's runs of set bits. */
-static const form *keep_bits(const operands *self, const form *value, wide constant) {
+static const linear_form *keep_bits(const operands *self, const linear_form *value, wide constant) {
     uint64_t mask = (uint64_t)constant & (UINT64_MAX >> (64 - self->bits));
-    const form *sum = form_constant(self->algebra, 0);
+    const linear_form *sum = form_constant(self->algebra, 0);
     unsigned ends = 0;
     for (unsigned bit = 0; bit <= self->bits; bit++) {
         int is_set = bit < self->bits && mask >> bit & 1, was_set = bit && mask >> (bit - 1) & 1;
         if (is_set == was_set || !bit)
             continue;
-        const form *below = bit == self->bits ? value : low_bits(self->algebra, value, bit);
+        const linear_form *below = bit == self->bits ? value : low_bits(self->algebra, value, bit);
         sum = ++ends <= 4 ? form_add(self->algebra, sum, was_set - is_set, below) : NULL;
     }
     return sum || mask >> (self->bits - 1)
@@ -456,7 +464,7 @@ static const form *keep_bits(const operands *self, const form *value, wide const
 }
 
 /* Whether `low` fits into the bits that are always zero at the bottom of `high`. */
-static bool fits_below(const operands *self, const form *low, const form *high) {
+static bool fits_below(const operands *self, const linear_form *low, const linear_form *high) {
     wide stride = wide_gcd(form_stride(high), high->constant);
     range values = stride & 1 ? EMPTY_RANGE : values_of(self->site, low);
     return values.low >= 0 && values.low <= values.high && values.high < (stride & -stride);
@@ -464,18 +472,19 @@ static bool fits_below(const operands *self, const form *low, const form *high) 
 
 /* The bits that two signed numbers both have, bounded for each pair of signs. Compilers test
  * `x >= 0 && y >= 0` as `(x | y) >= 0`, and `x == 0 && y == 0` as `(x | y) == 0`. */
-static const form *common_bits_by_sign(const operands *self, const range values[2]) {
+static const linear_form *common_bits_by_sign(const operands *self, const range values[2]) {
     algebra *algebra = self->algebra;
-    const form *inputs[] = {self->a, self->b};
+    const linear_form *inputs[] = {self->a, self->b};
     const bool has_sign[] = {values[0].low < 0, values[1].low < 0};
     range all = {has_sign[0] && has_sign[1] ? values[0].low + values[1].low : 0,
                  wide_max(values[0].high, values[1].high)};
     for (int i = 0; i < 2; i++)
         all.high = has_sign[i] ? all.high : wide_min(all.high, values[i].high);
-    const form *common = unknown_within(self->site, all, DOUBT_ARITHMETIC, self->a, self->b);
+    const linear_form *common = unknown_within(self->site, all, DOUBT_ARITHMETIC, self->a, self->b);
     if (!common || !common->count)
         return common;
-    const form *joined = form_add(algebra, form_add(algebra, self->a, 1, self->b), -1, common);
+    const linear_form *joined =
+        form_add(algebra, form_add(algebra, self->a, 1, self->b), -1, common);
     const condition *definition = &NEVER;
     for (unsigned negative = 0; negative < 4; negative++) {
         const condition *holds = negative == 3 ? &ALWAYS : condition_nonnegative(algebra, common);
@@ -499,7 +508,7 @@ static const form *common_bits_by_sign(const operands *self, const range values[
 }
 
 /* All three bitwise operations follow from the bits that both inputs have. */
-static const form *common_bits(const operands *self) {
+static const linear_form *common_bits(const operands *self) {
     const operation_site *site = self->site;
     if (form_is_constant(self->a))
         return form_constant(self->algebra, self->a->constant & self->b->constant);
@@ -507,7 +516,7 @@ static const form *common_bits(const operands *self) {
         return keep_bits(self, self->a, self->b->constant);
     if (fits_below(self, self->a, self->b) || fits_below(self, self->b, self->a))
         return form_constant(self->algebra, 0);
-    const form *inputs[] = {self->a, self->b};
+    const linear_form *inputs[] = {self->a, self->b};
     const range both[] = {values_of(site, self->a), values_of(site, self->b)};
     const range type = type_range(self->bits, true);
     wide most = UNBOUNDED;
@@ -528,7 +537,7 @@ static const form *common_bits(const operands *self) {
 }
 
 /* The address that a pointer is an offset from, or NULL. */
-static const atom *base_of(const form *pointer) {
+static const atom *base_of(const linear_form *pointer) {
     for (size_t i = 0; i < pointer->count; i++)
         if (pointer->terms[i].atom->base != NO_BASE && pointer->terms[i].factor == 1)
             return pointer->terms[i].atom;
@@ -536,7 +545,7 @@ static const atom *base_of(const form *pointer) {
 }
 
 /* A compiler knows how it has aligned its own variables, and reaches their members with an `or`. */
-static const form *bits_that_or_shares(const operands *self) {
+static const linear_form *bits_that_or_shares(const operands *self) {
     const atom *base = base_of(self->a);
     operands offset = *self;
     if (base && base->base < ORIGIN_FIRST_ARRAY && form_is_constant(self->b) &&
@@ -545,14 +554,14 @@ static const form *bits_that_or_shares(const operands *self) {
     return offset.a ? common_bits(&offset) : NULL;
 }
 
-static const form *extreme(const operands *self, bool is_minimum) {
-    const form *a = number_of(self, self->a), *b = number_of(self, self->b);
+static const linear_form *extreme(const operands *self, bool is_minimum) {
+    const linear_form *a = number_of(self, self->a), *b = number_of(self, self->b);
     const condition *is_first =
         condition_at_least(self->algebra, is_minimum ? b : a, is_minimum ? a : b);
     return choose(self->site, is_first, a, b, self->bits);
 }
 
-static const form *apply(const operands *self, node_kind kind) {
+static const linear_form *apply(const operands *self, node_kind kind) {
     switch (kind) {
     case NODE_ADD:
     case NODE_SUBTRACT:
@@ -581,8 +590,8 @@ static const form *apply(const operands *self, node_kind kind) {
     }
 }
 
-const form *integer_operation(const operation_site *site, const node *operation, const form *a,
-                              const form *b) {
+const linear_form *integer_operation(const operation_site *site, const node *operation,
+                                     const linear_form *a, const linear_form *b) {
     if (!a || !b)
         return NULL;
     node_kind kind = operation->kind;
@@ -591,19 +600,19 @@ const form *integer_operation(const operation_site *site, const node *operation,
     bool swaps = commutes && form_is_constant(a);
     const operands inputs = {site,          site->algebra, operation->bits, operation->is_signed,
                              swaps ? b : a, swaps ? a : b};
-    const form *result = apply(&inputs, kind);
+    const linear_form *result = apply(&inputs, kind);
     return result ? result
                   : unknown_within(site, type_range(operation->bits, true), DOUBT_ARITHMETIC, a, b);
 }
 
 const condition *integer_comparison(const operation_site *site, const node *comparison,
-                                    const form *a, const form *b) {
+                                    const linear_form *a, const linear_form *b) {
     algebra *algebra = site->algebra;
     unsigned bits = comparison->bits;
     if (!a || !b)
         return &ALWAYS;
     if (comparison->kind == NODE_EQUAL) {
-        const form *difference = form_add_modulo(algebra, a, -1, b, bits);
+        const linear_form *difference = form_add_modulo(algebra, a, -1, b, bits);
         range values = form_range(difference);
         if (difference && (values.low <= -power_of_two(bits) || values.high >= power_of_two(bits)))
             difference = integer_value(site, difference, bits, true);

@@ -18,23 +18,23 @@ typedef struct operation_site {
 } operation_site;
 
 /* Any value of the type. `from` is NULL, or a value that it may have been computed from. */
-const form *integer_unknown(const operation_site *site, unsigned bits, bool is_signed, doubt doubt,
-                            const form *from);
+const linear_form *integer_unknown(const operation_site *site, unsigned bits, bool is_signed,
+                                   doubt doubt, const linear_form *from);
 
 /* The number that the low bits stand for. */
-const form *integer_value(const operation_site *site, const form *bits_of, unsigned bits,
-                          bool is_signed);
+const linear_form *integer_value(const operation_site *site, const linear_form *bits_of,
+                                 unsigned bits, bool is_signed);
 
 /* The value of the alternative whose condition holds. One of them always must. */
-const form *integer_choice(const operation_site *site, const alternative *alternatives,
-                           size_t count, unsigned bits);
+const linear_form *integer_choice(const operation_site *site, const alternative *alternatives,
+                                  size_t count, unsigned bits);
 
 /* The result of a node from NODE_ADD to NODE_MAXIMUM. */
-const form *integer_operation(const operation_site *site, const node *operation, const form *a,
-                              const form *b);
+const linear_form *integer_operation(const operation_site *site, const node *operation,
+                                     const linear_form *a, const linear_form *b);
 
 /* The result of NODE_LESS or NODE_EQUAL. */
 const condition *integer_comparison(const operation_site *site, const node *comparison,
-                                    const form *a, const form *b);
+                                    const linear_form *a, const linear_form *b);
 
 #endif

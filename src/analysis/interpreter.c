@@ -16,15 +16,16 @@ unsigned variable_bits(const interpreter *self, uint32_t variable) {
                                 : 8 * (unsigned)self->slots[variable - registers].bytes;
 }
 
-static const condition *truth_of(interpreter *self, const form *number, ptx_location location) {
+static const condition *truth_of(interpreter *self, const linear_form *number,
+                                 ptx_location location) {
     if (form_is_constant(number))
         return number->constant & 1 ? &ALWAYS : &NEVER;
     return condition_unknown(&self->algebra,
                              blame_either(form_blame(number), (blame){DOUBT_ARITHMETIC, location}));
 }
 
-const form *read_number(interpreter *self, const node *reader, size_t input) {
-    struct input given = reader->inputs[input];
+const linear_form *read_number(interpreter *self, const node *reader, size_t input) {
+    node_input given = reader->inputs[input];
     if (given.source == NO_INDEX)
         return form_constant(&self->algebra, given.number);
     if (self->values[given.source].form)
@@ -54,13 +55,13 @@ static void assign(interpreter *self, const node *from, abstract_value value) {
 
 /* ---- Nodes */
 
-const form *interpreter_global_id(interpreter *self, unsigned dimension) {
+const linear_form *interpreter_global_id(interpreter *self, unsigned dimension) {
     algebra *algebra = &self->algebra;
     return form_add(algebra, form_of(algebra, self->locals[dimension]),
                     self->grid->local[dimension], form_of(algebra, self->groups[dimension]));
 }
 
-static const form *id_in(interpreter *self, id_kind kind, wide dimension) {
+static const linear_form *id_in(interpreter *self, id_kind kind, wide dimension) {
     const grid *grid = self->grid;
     algebra *algebra = &self->algebra;
     if (kind == ID_DIMENSIONS || dimension < 0 || dimension > 2)
@@ -85,9 +86,9 @@ static const form *id_in(interpreter *self, id_kind kind, wide dimension) {
     }
 }
 
-static const form *run_id(interpreter *self, const operation_site *site, const node *query) {
+static const linear_form *run_id(interpreter *self, const operation_site *site, const node *query) {
     algebra *algebra = &self->algebra;
-    const form *dimension = integer_value(site, read_number(self, query, 0), 32, false);
+    const linear_form *dimension = integer_value(site, read_number(self, query, 0), 32, false);
     if (form_is_constant(dimension))
         return id_in(self, (id_kind)query->detail, dimension->constant);
     alternative cases[4];
@@ -98,7 +99,7 @@ static const form *run_id(interpreter *self, const operation_site *site, const n
     return integer_choice(site, cases, COUNT_OF(cases), 64);
 }
 
-static const form *run_address(interpreter *self, const node *address) {
+static const linear_form *run_address(interpreter *self, const node *address) {
     if (!self->bases[address->detail]) {
         atom *base =
             atom_create(&self->algebra, (range){1, UINT64_MAX}, (blame){.doubt = DOUBT_NONE});
@@ -106,14 +107,15 @@ static const form *run_address(interpreter *self, const node *address) {
         base->has_pointer = true;
         self->bases[address->detail] = base;
     }
-    return form_from_terms(&self->algebra, &(term){self->bases[address->detail], 1}, 1,
+    return form_from_terms(&self->algebra, &(form_term){self->bases[address->detail], 1}, 1,
                            address->offset);
 }
 
-static const form *run_unknown(interpreter *self, const operation_site *site, const node *unknown) {
-    const form *pointer = NULL;
+static const linear_form *run_unknown(interpreter *self, const operation_site *site,
+                                      const node *unknown) {
+    const linear_form *pointer = NULL;
     for (size_t i = 0; i < COUNT_OF(unknown->inputs); i++) {
-        const form *from = read_number(self, unknown, i);
+        const linear_form *from = read_number(self, unknown, i);
         pointer = from && form_has_pointer(from) ? from : pointer;
     }
     return integer_unknown(site, unknown->bits, unknown->is_signed || unknown->bits == 64,
@@ -240,16 +242,17 @@ static abstract_value value_in(const meeting *self, size_t flow, size_t variable
 
 /* The conditions under which a loop ends tell which iteration was its last. A value from that
  * iteration takes them along in a choice of one case. */
-static const form *keep_loop_end(const operation_site *site, const meeting *self, const form *value,
-                                 uint32_t end_atom, unsigned bits) {
-    term terms[MOST_TERMS];
+static const linear_form *keep_loop_end(const operation_site *site, const meeting *self,
+                                        const linear_form *value, uint32_t end_atom,
+                                        unsigned bits) {
+    form_term terms[MOST_TERMS];
     size_t count = 0;
     for (size_t i = 0; value && i < value->count; i++)
         if (value->terms[i].atom->id >= self->loop_atom && value->terms[i].atom->id < end_atom)
             terms[count++] = value->terms[i];
     if (!count)
         return value;
-    const form *varying = form_from_terms(site->algebra, terms, count, 0);
+    const linear_form *varying = form_from_terms(site->algebra, terms, count, 0);
     return form_add(site->algebra, form_add(site->algebra, value, -1, varying), 1,
                     integer_choice(site, &(alternative){self->any, varying}, 1, bits));
 }
@@ -284,7 +287,7 @@ static abstract_value join_values(interpreter *self, const meeting *meeting, siz
         interpreter_site(self, self->graph->nodes[meeting->block->first_node].location);
     unsigned bits = variable_bits(self, variable_of(self, meeting->block, variable));
     uint32_t end_atom = self->algebra.atom_count;
-    const form *joined =
+    const linear_form *joined =
         is_same ? first.form : integer_choice(&site, meeting->cases, meeting->count, bits);
     return (abstract_value){.form = keep_loop_end(&site, meeting, joined, end_atom, bits)};
 }

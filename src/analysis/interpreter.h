@@ -16,7 +16,7 @@ enum {
 
 /* A register holds one of the two, and neither if nothing is known about it. */
 typedef struct abstract_value {
-    const form *form;
+    const linear_form *form;
     const condition *truth;
 } abstract_value;
 
@@ -48,7 +48,7 @@ typedef struct private_slot {
 
 typedef struct array_access {
     unsigned origin;
-    const form *offset; /* of its first byte, or NULL if it may be anywhere */
+    const linear_form *offset; /* of its first byte, or NULL if it may be anywhere */
     int64_t bytes;
     const branch_path *path;
     const condition *when; /* the path's conditions, and any by which this pointer is chosen */
@@ -85,7 +85,7 @@ typedef struct interpreter {
 void interpreter_run(interpreter *self);
 void interpreter_finish(interpreter *self);
 
-const form *interpreter_global_id(interpreter *self, unsigned dimension);
+const linear_form *interpreter_global_id(interpreter *self, unsigned dimension);
 
 /* ---- For the interpreter's own files */
 
@@ -102,7 +102,7 @@ static inline uint32_t variable_of(const interpreter *self, const block *block, 
 }
 
 unsigned variable_bits(const interpreter *self, uint32_t variable);
-const form *read_number(interpreter *self, const node *reader, size_t input);
+const linear_form *read_number(interpreter *self, const node *reader, size_t input);
 /* Runs a node that is no branch, and assigns its result. */
 void run_node(interpreter *self, const node *each);
 /* Returns false, and makes the algebra give up, if there was no memory for the result. */
@@ -124,6 +124,6 @@ void run_body(interpreter *self, uint32_t header);
 void run_loop(interpreter *self, uint32_t header);
 
 /* memory.c: runs an access or an escape, and gives what it loads. */
-const form *run_access(interpreter *self, const node *access);
+const linear_form *run_access(interpreter *self, const node *access);
 
 #endif

@@ -104,25 +104,26 @@ void atom_define(atom *self, const condition *definition) {
     self->roots |= definition->roots;
 }
 
-const form *form_from_terms(algebra *self, const term *terms, size_t count, wide constant) {
-    form *created = count > MOST_TERMS || wide_abs(constant) >= UNBOUNDED / 32
-                        ? NULL
-                        : algebra_allocate(self, 1, sizeof *created + count * sizeof *terms);
+const linear_form *form_from_terms(algebra *self, const form_term *terms, size_t count,
+                                   wide constant) {
+    linear_form *created = count > MOST_TERMS || wide_abs(constant) >= UNBOUNDED / 32
+                               ? NULL
+                               : algebra_allocate(self, 1, sizeof *created + count * sizeof *terms);
     if (!created)
         return NULL;
-    *created = (form){constant, count};
+    *created = (linear_form){constant, count};
     for (size_t i = 0; i < count; i++)
         created->terms[i] = terms[i];
     return created;
 }
 
-const form *form_constant(algebra *self, wide value) {
+const linear_form *form_constant(algebra *self, wide value) {
     return form_from_terms(self, NULL, 0, value);
 }
 
-const form *form_of(algebra *self, const atom *atom) {
+const linear_form *form_of(algebra *self, const atom *atom) {
     return atom->range.low == atom->range.high ? form_constant(self, atom->range.low)
-                                               : form_from_terms(self, &(term){atom, 1}, 1, 0);
+                                               : form_from_terms(self, &(form_term){atom, 1}, 1, 0);
 }
 
 /* `a + factor * b`, exactly if `bits` is 0. */
@@ -138,9 +139,9 @@ static bool add_numbers(wide a, wide factor, wide b, unsigned bits, wide *sum) {
     return true;
 }
 
-const form *form_add_modulo(algebra *self, const form *a, wide factor, const form *b,
-                            unsigned bits) {
-    term terms[2 * MOST_TERMS];
+const linear_form *form_add_modulo(algebra *self, const linear_form *a, wide factor,
+                                   const linear_form *b, unsigned bits) {
+    form_term terms[2 * MOST_TERMS];
     size_t count = 0;
     wide sum;
     if (!a || !b)
@@ -154,65 +155,68 @@ const form *form_add_modulo(algebra *self, const form *a, wide factor, const for
         if (!add_numbers(first, factor, second, bits, &sum) || !fits_i64(sum))
             return NULL;
         if (sum)
-            terms[count++] = (term){next, (int64_t)sum};
+            terms[count++] = (form_term){next, (int64_t)sum};
     }
     return add_numbers(a->constant, factor, b->constant, bits, &sum)
                ? form_from_terms(self, terms, count, sum)
                : NULL;
 }
 
-const form *form_add(algebra *self, const form *a, wide factor, const form *b) {
+const linear_form *form_add(algebra *self, const linear_form *a, wide factor,
+                            const linear_form *b) {
     return form_add_modulo(self, a, factor, b, 0);
 }
 
-const form *form_plus(algebra *self, const form *a, wide constant) {
+const linear_form *form_plus(algebra *self, const linear_form *a, wide constant) {
     return a && constant ? form_from_terms(self, a->terms, a->count, a->constant + constant) : a;
 }
 
-const form *form_times(algebra *self, const form *a, wide factor) {
-    static const form zero = {0};
+const linear_form *form_times(algebra *self, const linear_form *a, wide factor) {
+    static const linear_form zero = {0};
     return form_add(self, &zero, factor, a);
 }
 
-const form *form_substitute(algebra *self, const form *a, const atom *atom, const form *value) {
+const linear_form *form_substitute(algebra *self, const linear_form *a, const atom *atom,
+                                   const linear_form *value) {
     int64_t factor = a ? form_factor(a, atom) : 0;
     if (!factor)
         return a;
-    const form *without = form_add(self, a, -factor, form_from_terms(self, &(term){atom, 1}, 1, 0));
+    const linear_form *without =
+        form_add(self, a, -factor, form_from_terms(self, &(form_term){atom, 1}, 1, 0));
     return form_add(self, without, factor, value);
 }
 
-int64_t form_factor(const form *self, const atom *atom) {
+int64_t form_factor(const linear_form *self, const atom *atom) {
     for (size_t i = 0; i < self->count; i++)
         if (self->terms[i].atom == atom)
             return self->terms[i].factor;
     return 0;
 }
 
-bool forms_are_parallel(const form *a, const form *b) {
+bool forms_are_parallel(const linear_form *a, const linear_form *b) {
     bool parallel = a && b && a->count == b->count;
     for (size_t i = 0; parallel && i < a->count; i++)
         parallel = a->terms[i].atom == b->terms[i].atom && a->terms[i].factor == b->terms[i].factor;
     return parallel;
 }
 
-bool forms_equal(const form *a, const form *b) {
+bool forms_equal(const linear_form *a, const linear_form *b) {
     return forms_are_parallel(a, b) && a->constant == b->constant;
 }
 
-wide form_stride(const form *self) {
+wide form_stride(const linear_form *self) {
     wide stride = 0;
     for (size_t i = 0; i < self->count; i++)
         stride = wide_gcd(stride, self->terms[i].factor);
     return stride;
 }
 
-range form_range(const form *self) {
+range form_range(const linear_form *self) {
     const range unbounded = {-UNBOUNDED, UNBOUNDED};
     if (!self)
         return unbounded;
     range sum = {self->constant, self->constant};
-    for (const term *each = self->terms; each < self->terms + self->count; each++) {
+    for (const form_term *each = self->terms; each < self->terms + self->count; each++) {
         wide at_low, at_high;
         if (!wide_multiply(each->factor, each->atom->range.low, &at_low) ||
             !wide_multiply(each->factor, each->atom->range.high, &at_high))
@@ -223,21 +227,21 @@ range form_range(const form *self) {
     return sum;
 }
 
-uint64_t form_roots(const form *self) {
+uint64_t form_roots(const linear_form *self) {
     uint64_t roots = 0;
     for (size_t i = 0; i < self->count; i++)
         roots |= self->terms[i].atom->roots;
     return roots;
 }
 
-bool form_has_pointer(const form *self) {
+bool form_has_pointer(const linear_form *self) {
     for (size_t i = 0; i < self->count; i++)
         if (self->terms[i].atom->has_pointer)
             return true;
     return false;
 }
 
-bool form_has_atoms_from(const form *self, uint32_t id) {
+bool form_has_atoms_from(const linear_form *self, uint32_t id) {
     return self->count && self->terms[self->count - 1].atom->id >= id;
 }
 
@@ -246,7 +250,7 @@ blame blame_either(blame a, blame b) {
     return a.doubt == DOUBT_NONE || (a.doubt == DOUBT_OVERFLOW && b.doubt != DOUBT_NONE) ? b : a;
 }
 
-blame form_blame(const form *self) {
+blame form_blame(const linear_form *self) {
     blame found = {.doubt = DOUBT_NONE};
     for (size_t i = 0; self && i < self->count; i++)
         found = blame_either(found, self->terms[i].atom->blame);
@@ -266,14 +270,14 @@ static const condition *keep(algebra *self, condition made) {
     return kept;
 }
 
-static const condition *literal(algebra *self, condition_kind kind, const form *form) {
+static const condition *literal(algebra *self, condition_kind kind, const linear_form *form) {
     doubt doubt = form_blame(form).doubt;
     return keep(self, (condition){kind, form, .roots = form_roots(form),
                                   .has_data = doubt == DOUBT_DATA || doubt == DOUBT_FLOAT});
 }
 
 const condition *condition_unknown(algebra *self, blame blame) {
-    const form *sign = form_of(self, atom_create(self, (range){-1, 0}, blame));
+    const linear_form *sign = form_of(self, atom_create(self, (range){-1, 0}, blame));
     return sign ? literal(self, CONDITION_NONNEGATIVE, sign) : &ALWAYS;
 }
 
@@ -281,7 +285,7 @@ static const condition *too_involved(algebra *self) {
     return condition_unknown(self, (blame){DOUBT_ARITHMETIC, {.file = PTX_NONE}});
 }
 
-const condition *condition_nonnegative(algebra *self, const form *form) {
+const condition *condition_nonnegative(algebra *self, const linear_form *form) {
     if (!form)
         return too_involved(self);
     range values = form_range(form);
@@ -290,11 +294,11 @@ const condition *condition_nonnegative(algebra *self, const form *form) {
                              : literal(self, CONDITION_NONNEGATIVE, form);
 }
 
-const condition *condition_at_least(algebra *self, const form *a, const form *b) {
+const condition *condition_at_least(algebra *self, const linear_form *a, const linear_form *b) {
     return condition_nonnegative(self, form_add(self, a, -1, b));
 }
 
-const condition *condition_zero(algebra *self, const form *form) {
+const condition *condition_zero(algebra *self, const linear_form *form) {
     if (!form)
         return too_involved(self);
     range values = form_range(form);
@@ -303,8 +307,8 @@ const condition *condition_zero(algebra *self, const form *form) {
     return values.low == values.high ? &ALWAYS : literal(self, CONDITION_ZERO, form);
 }
 
-const condition *condition_within(algebra *self, const form *form, range range) {
-    const struct form *below_high = form_plus(self, form_times(self, form, -1), range.high);
+const condition *condition_within(algebra *self, const linear_form *form, range range) {
+    const linear_form *below_high = form_plus(self, form_times(self, form, -1), range.high);
     return condition_both(self, condition_nonnegative(self, form_plus(self, form, -range.low)),
                           condition_nonnegative(self, below_high));
 }
@@ -333,7 +337,7 @@ const condition *condition_either(algebra *self, const condition *a, const condi
     return join(self, CONDITION_EITHER, a, b);
 }
 
-static const condition *negative(algebra *self, const form *form) {
+static const condition *negative(algebra *self, const linear_form *form) {
     return condition_nonnegative(self, form_plus(self, form_times(self, form, -1), -1));
 }
 

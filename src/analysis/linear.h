@@ -54,7 +54,7 @@ static inline range range_hull(range a, range b) {
 
 #define EMPTY_RANGE ((range){UNBOUNDED, -UNBOUNDED})
 
-typedef struct form form;
+typedef struct linear_form linear_form;
 typedef struct condition condition;
 
 /* A doubt, with the place where it arose. */
@@ -66,7 +66,7 @@ typedef struct blame {
 /* The value that a choice takes if a condition holds. */
 typedef struct alternative {
     const condition *when;
-    const form *value;
+    const linear_form *value;
 } alternative;
 
 typedef struct atom {
@@ -86,22 +86,22 @@ typedef struct atom {
     size_t alternative_count;
 
     /* A quotient is `dividend * multiplier / divisor`, rounded down. */
-    const form *dividend;
+    const linear_form *dividend;
     wide multiplier, divisor;
     const struct atom *earlier_quotient;
 } atom;
 
-typedef struct term {
+typedef struct form_term {
     const atom *atom;
     int64_t factor; /* never 0 */
-} term;
+} form_term;
 
 /* The terms are sorted by their atoms' ids. Functions that make forms return NULL if the result has
  * too many terms or too large a factor, and pass a NULL on. */
-struct form {
+struct linear_form {
     wide constant;
     size_t count;
-    term terms[];
+    form_term terms[];
 };
 
 typedef enum condition_kind {
@@ -117,7 +117,7 @@ typedef enum condition_kind {
  * mention atoms that exist only where the left side lets the program get to them. */
 struct condition {
     condition_kind kind;
-    const form *form;
+    const linear_form *form;
     const condition *left, *right;
     const condition *negation; /* NULL until it is needed */
     uint64_t roots;
@@ -148,47 +148,49 @@ atom *atom_create(algebra *self, range range, blame blame);
 /* Gives the atom a definition, through which it depends on the atoms that are mentioned there. */
 void atom_define(atom *self, const condition *definition);
 
-const form *form_constant(algebra *self, wide value);
-const form *form_of(algebra *self, const atom *atom);
+const linear_form *form_constant(algebra *self, wide value);
+const linear_form *form_of(algebra *self, const atom *atom);
 /* `a + factor * b`. */
-const form *form_add(algebra *self, const form *a, wide factor, const form *b);
+const linear_form *form_add(algebra *self, const linear_form *a, wide factor, const linear_form *b);
 /* The same modulo 2^bits, with the factors and the constant as near to zero as can be. */
-const form *form_add_modulo(algebra *self, const form *a, wide factor, const form *b,
-                            unsigned bits);
-const form *form_plus(algebra *self, const form *a, wide constant);
-const form *form_times(algebra *self, const form *a, wide factor);
-const form *form_from_terms(algebra *self, const term *terms, size_t count, wide constant);
+const linear_form *form_add_modulo(algebra *self, const linear_form *a, wide factor,
+                                   const linear_form *b, unsigned bits);
+const linear_form *form_plus(algebra *self, const linear_form *a, wide constant);
+const linear_form *form_times(algebra *self, const linear_form *a, wide factor);
+const linear_form *form_from_terms(algebra *self, const form_term *terms, size_t count,
+                                   wide constant);
 /* Puts `value` in the atom's place. */
-const form *form_substitute(algebra *self, const form *a, const atom *atom, const form *value);
+const linear_form *form_substitute(algebra *self, const linear_form *a, const atom *atom,
+                                   const linear_form *value);
 
-static inline bool form_is_constant(const form *self) {
+static inline bool form_is_constant(const linear_form *self) {
     return self && self->count == 0;
 }
 
-int64_t form_factor(const form *self, const atom *atom);
+int64_t form_factor(const linear_form *self, const atom *atom);
 /* Whether the two differ only in their constants. */
-bool forms_are_parallel(const form *a, const form *b);
-bool forms_equal(const form *a, const form *b);
+bool forms_are_parallel(const linear_form *a, const linear_form *b);
+bool forms_equal(const linear_form *a, const linear_form *b);
 /* The greatest common divisor of the factors, which is 0 for a constant. */
-wide form_stride(const form *self);
+wide form_stride(const linear_form *self);
 /* What the atoms' ranges alone allow. */
-range form_range(const form *self);
-uint64_t form_roots(const form *self);
-bool form_has_pointer(const form *self);
+range form_range(const linear_form *self);
+uint64_t form_roots(const linear_form *self);
+bool form_has_pointer(const linear_form *self);
 /* Whether an atom with this id or a higher one occurs. */
-bool form_has_atoms_from(const form *self, uint32_t id);
+bool form_has_atoms_from(const linear_form *self, uint32_t id);
 /* The blame that explains most. */
 blame blame_either(blame a, blame b);
-blame form_blame(const form *self);
+blame form_blame(const linear_form *self);
 
 extern const condition ALWAYS, NEVER;
 
 /* A condition about which nothing is known, except that it is the same wherever it is used. */
 const condition *condition_unknown(algebra *self, blame blame);
-const condition *condition_at_least(algebra *self, const form *a, const form *b);
-const condition *condition_nonnegative(algebra *self, const form *form);
-const condition *condition_zero(algebra *self, const form *form);
-const condition *condition_within(algebra *self, const form *form, range range);
+const condition *condition_at_least(algebra *self, const linear_form *a, const linear_form *b);
+const condition *condition_nonnegative(algebra *self, const linear_form *form);
+const condition *condition_zero(algebra *self, const linear_form *form);
+const condition *condition_within(algebra *self, const linear_form *form, range range);
 const condition *condition_both(algebra *self, const condition *a, const condition *b);
 const condition *condition_either(algebra *self, const condition *a, const condition *b);
 const condition *condition_not(algebra *self, const condition *a);

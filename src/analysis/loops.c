@@ -36,7 +36,7 @@ typedef struct loop_variable {
 
 /* The guess that `start - step * counter` is at least zero. */
 typedef struct loop_bound {
-    const form *start;
+    const linear_form *start;
     wide step;
     bool spares_first; /* it need not hold in the first iteration */
 } loop_bound;
@@ -97,7 +97,7 @@ static void hoist_node(const loop_run *self, uint32_t index, unsigned char *coun
         each->kind == NODE_LOAD && node_reach(each) == ORIGIN_BIT(ORIGIN_VARIABLE);
     bool is_fixed = each->result != NO_INDEX && counts[each->result] == ASSIGNED_ONCE &&
                     each->kind != NODE_UNKNOWN && (reads_argument || !node_is_access(each));
-    for (const input *in = each->inputs; in < each->inputs + COUNT_OF(each->inputs); in++)
+    for (const node_input *in = each->inputs; in < each->inputs + COUNT_OF(each->inputs); in++)
         is_fixed &= in->source == NO_INDEX || counts[in->source] == ASSIGNED_NEVER;
     interpreter->hoisted[index] = (abstract_value){0};
     if (!is_fixed || !algebra_spend(self->algebra, 16))
@@ -191,7 +191,8 @@ static abstract_value unknown_value(const loop_run *self, const loop_variable *v
 
 /* Puts the distances that the variables have moved in terms of the counter. Gives what is left of
  * the form, and the counter's factor. Returns NULL if the form has anything else from the loop. */
-static const form *split_off_counter(const loop_run *self, const form *sum, wide *factor) {
+static const linear_form *split_off_counter(const loop_run *self, const linear_form *sum,
+                                            wide *factor) {
     *factor = 0;
     for (const loop_variable *each = self->variables;
          sum && each < self->variables + self->variable_count; each++) {
@@ -218,7 +219,7 @@ static void guess_bounds(loop_run *self, const condition *test) {
         self->bound_count == MOST_INVARIANTS)
         return;
     wide factor;
-    const form *start =
+    const linear_form *start =
         split_off_counter(self, (is_unequal ? test->negation : test)->form, &factor);
     if (is_unequal && factor > 0) {
         start = form_times(algebra, start, -1);
@@ -240,9 +241,9 @@ static bool guess_steps(loop_run *self) {
         if (!each->distance)
             continue;
         unsigned bits = variable_bits(self->interpreter, each->index);
-        const form *before =
+        const linear_form *before =
             form_add(self->algebra, each->first.form, 1, form_of(self->algebra, each->distance));
-        const form *step = form_add_modulo(
+        const linear_form *step = form_add_modulo(
             self->algebra, self->interpreter->values[each->index].form, -1, before, bits);
         each->motion = form_is_constant(step) ? MOTION_STEPS : MOTION_UNKNOWN;
         each->step = form_is_constant(step) ? step->constant : 0;
@@ -286,7 +287,7 @@ static bool guess(loop_run *self) {
 /* ---- Proving */
 
 static const condition *bound_holds(const loop_run *self, const loop_bound *bound,
-                                    const form *counter) {
+                                    const linear_form *counter) {
     return condition_nonnegative(self->algebra,
                                  form_add(self->algebra, bound->start, -bound->step, counter));
 }
@@ -301,7 +302,7 @@ static atom *make_counter(const loop_run *self) {
         cause = blame_either(cause, form_blame(each->start));
     }
     atom *counter = atom_create(algebra, iterations, cause);
-    const form *count = form_of(algebra, counter);
+    const linear_form *count = form_of(algebra, counter);
     const condition *definition = &ALWAYS;
     for (const loop_bound *each = self->bounds; each < self->bounds + self->bound_count; each++) {
         const condition *holds = bound_holds(self, each, count);
@@ -313,20 +314,20 @@ static atom *make_counter(const loop_run *self) {
     return counter;
 }
 
-static const form *value_at(const loop_run *self, const loop_variable *variable,
-                            const form *counter) {
+static const linear_form *value_at(const loop_run *self, const loop_variable *variable,
+                                   const linear_form *counter) {
     return form_add(self->algebra, variable->first.form, variable->step, counter);
 }
 
 /* Drops the guesses that do not hold for the next iteration, and returns whether all did. */
-static bool check_guesses(loop_run *self, const form *next) {
+static bool check_guesses(loop_run *self, const linear_form *next) {
     const interpreter *interpreter = self->interpreter;
     bool all_hold = true;
     for (loop_variable *each = self->variables; each < self->variables + self->variable_count;
          each++) {
         if (each->motion != MOTION_STEPS || !each->first.form)
             continue;
-        const form *error =
+        const linear_form *error =
             form_add_modulo(self->algebra, interpreter->values[each->index].form, -1,
                             value_at(self, each, next), variable_bits(interpreter, each->index));
         if (form_is_constant(error) && !error->constant)
@@ -345,7 +346,8 @@ static bool check_guesses(loop_run *self, const form *next) {
 }
 
 /* The counter is exact if the loop goes on for as long as its bounds allow. */
-static bool runs_to_bounds(const loop_run *self, const form *next, const condition *goes_on) {
+static bool runs_to_bounds(const loop_run *self, const linear_form *next,
+                           const condition *goes_on) {
     const condition *allowed = self->entry->all;
     for (size_t i = 0; i < self->bound_count; i++)
         allowed = condition_both(self->algebra, allowed, bound_holds(self, &self->bounds[i], next));
@@ -356,7 +358,8 @@ static bool runs_to_bounds(const loop_run *self, const form *next, const conditi
 static bool prove(loop_run *self) {
     interpreter *interpreter = self->interpreter;
     atom *counter = make_counter(self);
-    const form *count = form_of(self->algebra, counter), *next = form_plus(self->algebra, count, 1);
+    const linear_form *count = form_of(self->algebra, counter),
+                      *next = form_plus(self->algebra, count, 1);
     clear_new_slots(self);
     for (const loop_variable *each = self->variables; each < self->variables + self->variable_count;
          each++)

@@ -57,7 +57,7 @@ static const ptx_operand *operand_at(const lowering *self, ptx_run run, size_t i
     return index < run.count ? &self->module->operands[run.first + index] : &absent;
 }
 
-static input unknown(lowering *self, doubt doubt, input from) {
+static node_input unknown(lowering *self, doubt doubt, node_input from) {
     return emit_unknown(&self->out, ULONG_TYPE, doubt, from, number_input(0));
 }
 
@@ -74,17 +74,18 @@ static void clear_variable(variable_state *self) {
     self->is_mixed = false;
 }
 
-static input rest_of(const variable_state *self) {
-    return self->rest == NO_INDEX ? number_input(0) : (input){.source = self->rest, .bits = 64};
+static node_input rest_of(const variable_state *self) {
+    return self->rest == NO_INDEX ? number_input(0)
+                                  : (node_input){.source = self->rest, .bits = 64};
 }
 
-static void add_to_rest(lowering *self, variable_state *variable, input value) {
+static void add_to_rest(lowering *self, variable_state *variable, node_input value) {
     variable->rest =
         emit_unknown(&self->out, ULONG_TYPE, variable->doubt, rest_of(variable), value).source;
 }
 
 static void write_cell(lowering *self, variable_state *variable, uint64_t offset, integer_type type,
-                       input value) {
+                       node_input value) {
     add_to_rest(self, variable, value);
     uint32_t found = NO_INDEX;
     for (uint32_t at = variable->first_cell; at != NO_INDEX; at = self->cells[at].next) {
@@ -111,13 +112,13 @@ static void write_cell(lowering *self, variable_state *variable, uint64_t offset
 }
 
 /* A type without bits asks for nothing but the origins of the whole variable. */
-static input read_cell(lowering *self, const variable_state *variable, uint64_t offset,
-                       integer_type type) {
+static node_input read_cell(lowering *self, const variable_state *variable, uint64_t offset,
+                            integer_type type) {
     for (uint32_t at = variable->first_cell; type.bits && !variable->is_mixed && at != NO_INDEX;
          at = self->cells[at].next) {
         const cell *each = &self->cells[at];
         if (each->offset == offset && each->bits >= type.bits)
-            return emit_extend(&self->out, type, (input){.source = each->value});
+            return emit_extend(&self->out, type, (node_input){.source = each->value});
     }
     return emit_unknown(&self->out, type.bits && type.bits <= 64 ? type : ULONG_TYPE,
                         variable->doubt, rest_of(variable), number_input(0));
@@ -139,16 +140,16 @@ static uint32_t parameter_of(const lowering *self, uint32_t variable) {
     return NO_INDEX;
 }
 
-static input emit_address(lowering *self, unsigned origin, uint32_t place, int64_t offset) {
+static node_input emit_address(lowering *self, unsigned origin, uint32_t place, int64_t offset) {
     node address = {NODE_ADDRESS, NEW_REGISTER, 64, .detail = origin,
                     .offset = place * VARIABLE_PITCH};
-    input start = emit_node(&self->out, address);
+    node_input start = emit_node(&self->out, address);
     return offset ? emit(&self->out, NODE_ADD, ULONG_TYPE, start, number_input(offset)) : start;
 }
 
 /* Pointers to two variables of local memory must differ, even in the 32 bits that CUDA gives them.
  */
-static input shared_address(lowering *self, uint32_t place, int64_t offset) {
+static node_input shared_address(lowering *self, uint32_t place, int64_t offset) {
     return emit_address(self, ORIGIN_SHARED, place,
                         (int64_t)((uint64_t)offset + (uint64_t)place * MIB));
 }
@@ -159,7 +160,7 @@ static bool is_call_parameter(const lowering *self, const ptx_operand *operand) 
            parameter_of(self, operand->index) == NO_INDEX;
 }
 
-static input address_of(lowering *self, const ptx_operand *operand) {
+static node_input address_of(lowering *self, const ptx_operand *operand) {
     graph *graph = self->out.graph;
     const ptx_variable *variable = &self->module->variables[operand->index];
     variable_state *state = &self->variables[operand->index];
@@ -178,7 +179,7 @@ static input address_of(lowering *self, const ptx_operand *operand) {
     if (is_call_parameter(self, operand)) {
         emit_escape(&self->out, rest_of(state_of(self, operand->index)));
         state_of(self, operand->index)->is_mixed = true;
-        input copy = emit_address(self, ORIGIN_PRIVATE, self->private_count++, operand->value);
+        node_input copy = emit_address(self, ORIGIN_PRIVATE, self->private_count++, operand->value);
         emit_escape(&self->out, copy);
         return copy;
     }
@@ -193,7 +194,7 @@ static input address_of(lowering *self, const ptx_operand *operand) {
                         operand->value);
 }
 
-static input special_register(lowering *self, substring name) {
+static node_input special_register(lowering *self, substring name) {
     static const char *const names[] = {[ID_LOCAL] = "%tid.",
                                         [ID_GROUP] = "%ctaid.",
                                         [ID_LOCAL_SIZE] = "%ntid.",
@@ -214,11 +215,11 @@ static input special_register(lowering *self, substring name) {
                                          : unknown(self, DOUBT_ARITHMETIC, number_input(0));
 }
 
-static input read_operand(lowering *self, const ptx_operand *operand) {
-    input value = number_input(0);
+static node_input read_operand(lowering *self, const ptx_operand *operand) {
+    node_input value = number_input(0);
     switch (operand->kind) {
     case PTX_REGISTER:
-        value = (input){.source = self->current->first_register + operand->index, .bits = 64};
+        value = (node_input){.source = self->current->first_register + operand->index, .bits = 64};
         if (operand->value)
             value = emit(&self->out, NODE_ADD, ULONG_TYPE, value, number_input(operand->value));
         return operand->is_negated ? emit_not(&self->out, value) : value;
@@ -239,13 +240,13 @@ static input read_operand(lowering *self, const ptx_operand *operand) {
 }
 
 static void write_operand(lowering *self, const ptx_operand *operand, integer_type type,
-                          input value) {
+                          node_input value) {
     if (operand->kind == PTX_REGISTER && !operand->is_address)
         emit_assign(&self->out, self->current->first_register + operand->index, type, value);
 }
 
 /* Gives each register of the operand an unknown value of its own. */
-static void clobber(lowering *self, const ptx_operand *operand, doubt doubt, input from) {
+static void clobber(lowering *self, const ptx_operand *operand, doubt doubt, node_input from) {
     for (size_t i = 0; !operand->is_address && i < operand->items.count; i++)
         clobber(self, operand_at(self, operand->items, i), doubt, from);
     write_operand(self, operand, ULONG_TYPE, unknown(self, doubt, from));
@@ -259,7 +260,7 @@ static const ptx_operand *lane_of(const lowering *self, const ptx_operand *opera
 
 /* A pointer parameter's value is the address of its origin. */
 static bool read_pointer(lowering *self, const ptx_operand *place, const opcode *code,
-                         input *value) {
+                         node_input *value) {
     const graph *graph = self->out.graph;
     uint32_t index = place->kind == PTX_VARIABLE ? parameter_of(self, place->index) : NO_INDEX;
     if (index == NO_INDEX || self->parameters[index].info.kind == SPW_PARAMETER_SCALAR)
@@ -277,7 +278,7 @@ static bool read_pointer(lowering *self, const ptx_operand *place, const opcode 
 /* An access whose instruction names a private or a shared space stays there, whatever its address
  * was computed from. */
 static node memory_node(lowering *self, node_kind kind, const opcode *code,
-                        const ptx_operand *place, input value) {
+                        const ptx_operand *place, node_input value) {
     ptx_operand start = *place;
     start.value = place->kind == PTX_INTEGER ? place->value : 0;
     node access =
@@ -297,7 +298,7 @@ static node memory_node(lowering *self, node_kind kind, const opcode *code,
 static void lower_load(lowering *self, const opcode *code, ptx_run operands) {
     const ptx_operand *place = operand_at(self, operands, 1);
     integer_type type = {(unsigned)min_u64(code->type.bits, 64), code->type.is_signed};
-    input values[8];
+    node_input values[8];
     for (unsigned lane = 0; lane < code->lanes; lane++) {
         uint64_t offset = (uint64_t)lane * code->type.bits / 8;
         if (is_call_parameter(self, place)) {
@@ -318,7 +319,7 @@ static void lower_store(lowering *self, const opcode *code, ptx_run operands) {
     const ptx_operand *place = operand_at(self, operands, 0);
     for (unsigned lane = 0; lane < code->lanes; lane++) {
         uint64_t offset = (uint64_t)lane * code->type.bits / 8;
-        input value = read_operand(self, lane_of(self, operand_at(self, operands, 1), lane));
+        node_input value = read_operand(self, lane_of(self, operand_at(self, operands, 1), lane));
         if (is_call_parameter(self, place)) {
             write_cell(self, state_of(self, place->index), (uint64_t)place->value + offset,
                        code->type, value);
@@ -331,7 +332,7 @@ static void lower_store(lowering *self, const opcode *code, ptx_run operands) {
 }
 
 /* Any value that the operands from `first` on may give. */
-static input mix_operands(lowering *self, ptx_run operands, uint32_t first) {
+static node_input mix_operands(lowering *self, ptx_run operands, uint32_t first) {
     first = (uint32_t)min_u64(first, operands.count);
     return read_operand(
         self, &(ptx_operand){PTX_LIST, .items = {operands.first + first, operands.count - first}});
@@ -349,15 +350,15 @@ static void lower_atomic(lowering *self, const opcode *code, ptx_run operands) {
     /* Packed halves are no type that an accumulator can have. */
     if (opcode_has(code, "f16x2 bf16x2 bf16"))
         atomic.detail = ACCESS_WRITE;
-    input found = emit_node(&self->out, atomic);
+    node_input found = emit_node(&self->out, atomic);
     if (has_result)
         clobber(self, operand_at(self, operands, 0), DOUBT_DATA, found);
 }
 
 /* cp.async copies a few bytes from global to shared memory. */
 static void lower_async_copy(lowering *self, ptx_run operands) {
-    input bytes = read_operand(self, operand_at(self, operands, 2));
-    input from = read_operand(self, operand_at(self, operands, 1));
+    node_input bytes = read_operand(self, operand_at(self, operands, 2));
+    node_input from = read_operand(self, operand_at(self, operands, 1));
     node store =
         access_node(NODE_STORE, number_input(0), bytes,
                     emit_node(&self->out, access_node(NODE_LOAD, from, bytes, number_input(0))));
@@ -373,7 +374,7 @@ typedef struct lowered_call {
     ptx_run results, arguments;
 } lowered_call;
 
-static input read_argument(call_site *site, size_t index, uint64_t offset, integer_type type) {
+static node_input read_argument(call_site *site, size_t index, uint64_t offset, integer_type type) {
     const lowered_call *call = (lowered_call *)site;
     lowering *self = call->lowering;
     const ptx_operand *given = operand_at(self, call->arguments, index);
@@ -384,7 +385,7 @@ static input read_argument(call_site *site, size_t index, uint64_t offset, integ
 }
 
 /* A type without bits gives only the origins of the whole result. */
-static void give_result(call_site *site, uint64_t offset, integer_type type, input value) {
+static void give_result(call_site *site, uint64_t offset, integer_type type, node_input value) {
     const lowered_call *call = (lowered_call *)site;
     lowering *self = call->lowering;
     const ptx_operand *result = operand_at(self, call->results, 0);
@@ -427,7 +428,7 @@ static void lower_opaque_call(lowering *self, const ptx_operand *target, lowered
         target->kind == PTX_FUNCTION ? &self->module->functions[target->index] : NULL;
     if (callee && !callee->is_defined)
         kind = lower_builtin(&self->out, callee->name, &call->site, &doubt);
-    input given = number_input(0);
+    node_input given = number_input(0);
     for (size_t i = 0; i < call->arguments.count; i++)
         given = emit_unknown(&self->out, ULONG_TYPE, doubt, given,
                              read_argument(&call->site, i, 0, (integer_type){0}));
@@ -472,7 +473,7 @@ static void lower_call(lowering *self, ptx_run operands) {
 
 /* ---- Instructions */
 
-static void emit_branch(lowering *self, uint32_t label, input truth) {
+static void emit_branch(lowering *self, uint32_t label, node_input truth) {
     truth.bits = 1;
     emit_node(&self->out, (node){NODE_BRANCH, NO_INDEX, .inputs = {truth}, .detail = label});
 }
@@ -487,11 +488,11 @@ static void lower_packing(lowering *self, integer_type type, const ptx_operand *
     emitter *out = &self->out;
     ptx_run parts = to->kind == PTX_LIST ? to->items : from->items;
     const integer_type part = {.bits = type.bits / parts.count};
-    input whole =
+    node_input whole =
         to->kind == PTX_LIST ? emit_extend(out, type, read_operand(self, from)) : number_input(0);
     for (uint32_t i = 0; i < parts.count; i++) {
         const ptx_operand *each = operand_at(self, parts, i);
-        const input shift = number_input((int64_t)i * part.bits);
+        const node_input shift = number_input((int64_t)i * part.bits);
         if (to->kind == PTX_LIST)
             write_operand(self, each, part, emit(out, NODE_SHIFT_RIGHT, type, whole, shift));
         else
@@ -510,7 +511,7 @@ static void lower_computation(lowering *self, const opcode *code, ptx_run operan
         lower_packing(self, code->type, to, from);
         return;
     }
-    input sources[MOST_SOURCES], result;
+    node_input sources[MOST_SOURCES], result;
     integer_type type;
     for (uint32_t i = 0; i < MOST_SOURCES; i++)
         sources[i] = i + 1 < operands.count ? read_operand(self, operand_at(self, operands, i + 1))
@@ -521,7 +522,7 @@ static void lower_computation(lowering *self, const opcode *code, ptx_run operan
     } else if (opcode_is_pure(code, &doubt)) {
         clobber(self, to, doubt, mix_operands(self, operands, 1));
     } else {
-        input all = mix_operands(self, operands, 0);
+        node_input all = mix_operands(self, operands, 0);
         emit_escape(&self->out, all);
         emit_stray_store(&self->out);
         clobber(self, &(ptx_operand){PTX_LIST, .items = operands}, DOUBT_DATA, all);
@@ -533,7 +534,7 @@ static void lower_instruction(lowering *self, const ptx_instruction *each) {
     graph *graph = self->out.graph;
     opcode code = opcode_read(each->opcode);
     const ptx_operand *first = operand_at(self, each->operands, 0);
-    input guard = number_input(1);
+    node_input guard = number_input(1);
     if (each->guard != PTX_NONE)
         guard = read_operand(self, &(ptx_operand){PTX_REGISTER, .is_negated = each->guard_negated,
                                                   .index = each->guard});

@@ -21,30 +21,32 @@ typedef struct integer_type {
 #define UINT_TYPE ((integer_type){32, false})
 #define ULONG_TYPE ((integer_type){64, false})
 
-static inline input number_input(int64_t value) {
-    return (input){NO_INDEX, 64, value};
+static inline node_input number_input(int64_t value) {
+    return (node_input){NO_INDEX, 64, value};
 }
 
 /* ---- emit.c */
 
 /* Adds a node with its inputs as given. One whose `result` is NEW_REGISTER gets a register. */
 #define NEW_REGISTER (NO_INDEX - 1)
-input emit_node(emitter *self, node added);
+node_input emit_node(emitter *self, node added);
 /* Adds a node that reads its two inputs, and gives its result, in this type. */
-input emit(emitter *self, node_kind kind, integer_type type, input a, input b);
-void emit_assign(emitter *self, uint32_t result, integer_type type, input value);
+node_input emit(emitter *self, node_kind kind, integer_type type, node_input a, node_input b);
+void emit_assign(emitter *self, uint32_t result, integer_type type, node_input value);
 /* The low bits of the value, extended as the type demands wherever more of them are read. */
-input emit_extend(emitter *self, integer_type type, input value);
-input emit_compare(emitter *self, node_kind kind, integer_type type, input a, input b);
-input emit_not(emitter *self, input truth);
-input emit_select(emitter *self, integer_type type, input truth, input a, input b);
-input emit_absolute(emitter *self, integer_type type, input value);
-input emit_id(emitter *self, id_kind kind, input dimension);
+node_input emit_extend(emitter *self, integer_type type, node_input value);
+node_input emit_compare(emitter *self, node_kind kind, integer_type type, node_input a,
+                        node_input b);
+node_input emit_not(emitter *self, node_input truth);
+node_input emit_select(emitter *self, integer_type type, node_input truth, node_input a,
+                       node_input b);
+node_input emit_absolute(emitter *self, integer_type type, node_input value);
+node_input emit_id(emitter *self, id_kind kind, node_input dimension);
 /* Any value of the type, which may have been computed from the two inputs. */
-input emit_unknown(emitter *self, integer_type type, doubt doubt, input a, input b);
+node_input emit_unknown(emitter *self, integer_type type, doubt doubt, node_input a, node_input b);
 /* A node for an access, to be refined and added. */
-node access_node(node_kind kind, input address, input bytes, input value);
-void emit_escape(emitter *self, input value);
+node access_node(node_kind kind, node_input address, node_input bytes, node_input value);
+void emit_escape(emitter *self, node_input value);
 /* A store that may hit any array. */
 void emit_stray_store(emitter *self);
 
@@ -70,8 +72,8 @@ enum {
 /* Gives the result of an integer instruction from its sources, and the result's type. Returns false
  * if it is not one that the analysis follows. A comparison's second result is left to the caller.
  */
-bool lower_arithmetic(emitter *self, const opcode *code, const input sources[MOST_SOURCES],
-                      input *result, integer_type *type);
+bool lower_arithmetic(emitter *self, const opcode *code, const node_input sources[MOST_SOURCES],
+                      node_input *result, integer_type *type);
 /* Whether the instruction changes nothing but its first operand, and what to say of that. */
 bool opcode_is_pure(const opcode *self, doubt *doubt);
 
@@ -81,8 +83,8 @@ bool opcode_is_pure(const opcode *self, doubt *doubt);
 typedef struct call_site {
     size_t argument_count;
     /* Some bytes of an argument. If it is a scalar, every offset gives that scalar. */
-    input (*read)(struct call_site *self, size_t argument, uint64_t offset, integer_type type);
-    void (*give)(struct call_site *self, uint64_t offset, integer_type type, input value);
+    node_input (*read)(struct call_site *self, size_t argument, uint64_t offset, integer_type type);
+    void (*give)(struct call_site *self, uint64_t offset, integer_type type, node_input value);
 } call_site;
 
 typedef enum callee_kind {

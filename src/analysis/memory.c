@@ -18,8 +18,8 @@ typedef struct memory_step {
     const node *node;
     operation_site site;
     int64_t bytes;
-    const form *stored;
-    const form *loaded; /* NULL if it is unknown */
+    const linear_form *stored;
+    const linear_form *loaded; /* NULL if it is unknown */
 } memory_step;
 
 static void list_access(interpreter *self, const node *from, array_access added) {
@@ -44,7 +44,7 @@ static void forget_slots(interpreter *self, range bytes) {
             *slot_value(self, i) = (abstract_value){0};
 }
 
-static void store_private(const memory_step *step, const form *offset) {
+static void store_private(const memory_step *step, const linear_form *offset) {
     interpreter *self = step->interpreter;
     range starts = solver_range(&self->algebra, offset, step->site.given);
     forget_slots(self, (range){starts.low, starts.high + step->bytes - 1});
@@ -62,10 +62,10 @@ static void store_private(const memory_step *step, const form *offset) {
     *slot_value(self, slot) = (abstract_value){.form = step->stored};
 }
 
-static const form *read_slot(const memory_step *step, wide offset) {
+static const linear_form *read_slot(const memory_step *step, wide offset) {
     interpreter *self = step->interpreter;
     for (size_t i = 0; i < self->slot_count; i++) {
-        const form *held = slot_value(self, i)->form;
+        const linear_form *held = slot_value(self, i)->form;
         wide skipped = offset - self->slots[i].offset;
         if (!held || skipped < 0 || skipped + step->bytes > self->slots[i].bytes)
             continue;
@@ -79,8 +79,8 @@ static const form *read_slot(const memory_step *step, wide offset) {
 
 /* The offsets that a form can take, as a count of steps from the first. It is 0 if they are many.
  */
-static size_t count_offsets(const memory_step *step, const form *offset, size_t most, wide *first,
-                            wide *stride) {
+static size_t count_offsets(const memory_step *step, const linear_form *offset, size_t most,
+                            wide *first, wide *stride) {
     range starts = solver_range(step->site.algebra, offset, step->site.given);
     *first = starts.low;
     *stride = wide_max(form_stride(offset), 1);
@@ -89,7 +89,7 @@ static size_t count_offsets(const memory_step *step, const form *offset, size_t 
                                                                                    : 0;
 }
 
-static const form *load_private(const memory_step *step, const form *offset) {
+static const linear_form *load_private(const memory_step *step, const linear_form *offset) {
     algebra *algebra = step->site.algebra;
     wide first, stride;
     alternative cases[MOST_SLOTS];
@@ -132,7 +132,7 @@ static bool read_constant(const memory_step *step, wide address, wide *value) {
     return true;
 }
 
-static const form *load_constant(const memory_step *step, const form *offset) {
+static const linear_form *load_constant(const memory_step *step, const linear_form *offset) {
     wide first, stride, entry;
     range entries = EMPTY_RANGE;
     size_t count = count_offsets(step, offset, MOST_TABLE_ENTRIES, &first, &stride);
@@ -161,7 +161,7 @@ static void touch_anywhere(interpreter *self, const node *from, origin_set origi
         forget_slots(self, (range){-UNBOUNDED, UNBOUNDED});
 }
 
-static void touch(memory_step *step, unsigned origin, const form *offset) {
+static void touch(memory_step *step, unsigned origin, const linear_form *offset) {
     const node *from = step->node;
     bool is_number =
         from->result != NO_INDEX && from->kind == NODE_LOAD && 8 * step->bytes == from->bits;
@@ -182,7 +182,7 @@ static void touch(memory_step *step, unsigned origin, const form *offset) {
 
 /* An address is understood if it is one origin's address plus an offset, in every case of the
  * choices that it depends on. */
-static void follow_address(memory_step *step, const form *address, unsigned depth) {
+static void follow_address(memory_step *step, const linear_form *address, unsigned depth) {
     algebra *algebra = step->site.algebra;
     const node *from = step->node;
     const atom *base = NULL, *choice = NULL;
@@ -203,7 +203,7 @@ static void follow_address(memory_step *step, const form *address, unsigned dept
         }
         return;
     }
-    const form *offset =
+    const linear_form *offset =
         base && pointers == 1
             ? integer_value(&step->site, form_add(algebra, address, -1, form_of(algebra, base)), 64,
                             true)
@@ -223,12 +223,13 @@ static void follow_address(memory_step *step, const form *address, unsigned dept
 }
 
 /* An access of a varying size counts as one of a single byte, at a further offset that varies. */
-static const form *spread_over(const memory_step *step, const form *address, const form *bytes) {
+static const linear_form *spread_over(const memory_step *step, const linear_form *address,
+                                      const linear_form *bytes) {
     algebra *algebra = step->site.algebra;
     range sizes = solver_range(algebra, bytes, step->site.given);
     atom *byte = atom_create(algebra, (range){0, wide_max(wide_min(sizes.high, INT64_MAX), 2) - 1},
                              form_blame(bytes));
-    const form *within = form_of(algebra, byte);
+    const linear_form *within = form_of(algebra, byte);
     atom_define(byte, condition_at_least(algebra, bytes, form_plus(algebra, within, 1)));
     byte->is_exact = true;
     return form_add(algebra, address, 1, within);
@@ -236,7 +237,7 @@ static const form *spread_over(const memory_step *step, const form *address, con
 
 static void let_escape(interpreter *self, const node *from, size_t input) {
     uint32_t source = from->inputs[input].source;
-    const form *value = source == NO_INDEX ? NULL : read_number(self, from, input);
+    const linear_form *value = source == NO_INDEX ? NULL : read_number(self, from, input);
     if (!value || !form_has_pointer(value))
         return;
     origin_set origins =
@@ -244,7 +245,7 @@ static void let_escape(interpreter *self, const node *from, size_t input) {
     touch_anywhere(self, from, origins, true, true, (blame){DOUBT_ESCAPE, from->location});
 }
 
-const form *run_access(interpreter *self, const node *access) {
+const linear_form *run_access(interpreter *self, const node *access) {
     algebra *algebra = &self->algebra;
     if (access->kind == NODE_ESCAPE) {
         let_escape(self, access, 0);
@@ -258,9 +259,9 @@ const form *run_access(interpreter *self, const node *access) {
         let_escape(self, access, 2);
     if (access->kind == NODE_STORE && access->origins & ORIGIN_BIT(ORIGIN_PRIVATE))
         step.stored = read_number(self, access, 2);
-    const form *address = form_add_modulo(algebra, read_number(self, access, 0), 1,
-                                          form_constant(algebra, access->offset), 64);
-    const form *bytes = integer_value(&step.site, read_number(self, access, 1), 64, false);
+    const linear_form *address = form_add_modulo(algebra, read_number(self, access, 0), 1,
+                                                 form_constant(algebra, access->offset), 64);
+    const linear_form *bytes = integer_value(&step.site, read_number(self, access, 1), 64, false);
     if (form_is_constant(bytes) && bytes->constant <= MAX_ARRAY_BYTES)
         step.bytes = (int64_t)bytes->constant;
     else

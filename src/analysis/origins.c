@@ -29,7 +29,7 @@ typedef struct origin_trace {
     bool has_changed;
 } origin_trace;
 
-static contents contents_of(const origin_trace *self, input value) {
+static contents contents_of(const origin_trace *self, node_input value) {
     return value.source == NO_INDEX
                ? (contents){.pointers = NUMBER}
                : (contents){self->graph->register_origins[value.source], self->data[value.source]};

@@ -30,7 +30,7 @@ static void list_facts(fact_list *self, const condition *given, size_t reserved)
 }
 
 /* Grows a set of roots until no fact and no term has roots both inside and outside it. */
-static uint64_t close_roots(const fact_list *facts, const form *form, uint64_t roots) {
+static uint64_t close_roots(const fact_list *facts, const linear_form *form, uint64_t roots) {
     for (uint64_t before = 0; roots != before;) {
         before = roots;
         for (size_t i = 0; i < facts->count; i++)
@@ -42,18 +42,18 @@ static uint64_t close_roots(const fact_list *facts, const form *form, uint64_t r
 }
 
 /* Takes the terms with these roots out of the form, and returns their sum. */
-static const form *take_terms(algebra *algebra, const form **rest, uint64_t roots) {
-    term terms[MOST_TERMS];
+static const linear_form *take_terms(algebra *algebra, const linear_form **rest, uint64_t roots) {
+    form_term terms[MOST_TERMS];
     size_t count = 0;
     for (size_t i = 0; i < (*rest)->count; i++)
         if ((*rest)->terms[i].atom->roots & roots)
             terms[count++] = (*rest)->terms[i];
-    const form *taken = form_from_terms(algebra, terms, count, 0);
+    const linear_form *taken = form_from_terms(algebra, terms, count, 0);
     *rest = form_add(algebra, *rest, -1, taken);
     return taken;
 }
 
-bool solver_separates(const condition *given, const form *a, const form *b) {
+bool solver_separates(const condition *given, const linear_form *a, const linear_form *b) {
     fact_list facts;
     facts.count = 0;
     list_facts(&facts, given, 0);
@@ -100,7 +100,8 @@ static size_t find_variable(const case_search *self, const atom *atom) {
 }
 
 /* With `value_factor`, the variable VALUE joins the sum. Returns false if the case is empty. */
-static bool assume_sum(case_search *self, const form *sum, bool is_equation, int64_t value_factor) {
+static bool assume_sum(case_search *self, const linear_form *sum, bool is_equation,
+                       int64_t value_factor) {
     constraint_system *system = &self->system;
     size_t first_new = system->variable_count, needed = first_new;
     for (size_t i = 0; i < sum->count; i++) {
@@ -112,7 +113,7 @@ static bool assume_sum(case_search *self, const form *sum, bool is_equation, int
         return leave_out(self);
     constraint *added = &system->constraints[system->count++];
     *added = (constraint){sum->constant, is_equation, {[VALUE] = value_factor}};
-    for (const term *each = sum->terms; each < sum->terms + sum->count; each++) {
+    for (const form_term *each = sum->terms; each < sum->terms + sum->count; each++) {
         size_t v = find_variable(self, each->atom);
         if (v == system->variable_count) {
             self->atoms[system->variable_count++] = each->atom;
@@ -192,7 +193,7 @@ static void search_cases(case_search *self, size_t done) {
 typedef struct question {
     const fact_list *facts;
     uint64_t roots; /* of the facts that matter */
-    const form *value;
+    const linear_form *value;
     const atom *group;
     bool is_dark;
     verdict (*judge)(case_search *self, bool is_final);
@@ -201,12 +202,12 @@ typedef struct question {
 
 /* Defines the variable VALUE. Dividing by the factors' common divisor keeps it an integer that can
  * take every value, which makes eliminations exact. */
-static bool assume_value(case_search *self, const form *value) {
-    term terms[MOST_TERMS];
+static bool assume_value(case_search *self, const linear_form *value) {
+    form_term terms[MOST_TERMS];
     self->scale = self->system.is_dark ? 1 : wide_max(form_stride(value), 1);
     for (size_t i = 0; i < value->count; i++)
-        terms[i] = (term){value->terms[i].atom, value->terms[i].factor / (int64_t)self->scale};
-    const form *reduced = form_from_terms(self->algebra, terms, value->count, 0);
+        terms[i] = (form_term){value->terms[i].atom, value->terms[i].factor / (int64_t)self->scale};
+    const linear_form *reduced = form_from_terms(self->algebra, terms, value->count, 0);
     self->system.ranges[VALUE] = form_range(reduced);
     return reduced && assume_sum(self, reduced, true, -1);
 }
@@ -258,7 +259,7 @@ static verdict widen_hull(case_search *self, bool is_final) {
     return VERDICT_SPLIT;
 }
 
-static bool is_constrained(const fact_list *facts, const form *part, uint64_t roots) {
+static bool is_constrained(const fact_list *facts, const linear_form *part, uint64_t roots) {
     bool found = false;
     for (size_t i = 0; !found && i < facts->count; i++)
         found = facts->items[i]->roots & roots;
@@ -268,12 +269,12 @@ static bool is_constrained(const fact_list *facts, const form *part, uint64_t ro
 }
 
 /* Terms that share no roots are bounded one by one, so that their cases do not multiply. */
-static range range_of_parts(algebra *algebra, const form *rest, const fact_list *facts) {
+static range range_of_parts(algebra *algebra, const linear_form *rest, const fact_list *facts) {
     const range unbounded = {-UNBOUNDED, UNBOUNDED};
     range sum = {0, 0};
     while (rest && rest->count) {
         uint64_t roots = close_roots(facts, rest, rest->terms[0].atom->roots);
-        const form *part = take_terms(algebra, &rest, roots);
+        const linear_form *part = take_terms(algebra, &rest, roots);
         range hull = EMPTY_RANGE;
         if (part && is_constrained(facts, part, roots))
             search(algebra, (question){facts, roots, part, .judge = widen_hull, .user = &hull});
@@ -288,7 +289,7 @@ static range range_of_parts(algebra *algebra, const form *rest, const fact_list 
     return rest ? (range){sum.low + rest->constant, sum.high + rest->constant} : unbounded;
 }
 
-range solver_range(algebra *algebra, const form *form, const condition *given) {
+range solver_range(algebra *algebra, const linear_form *form, const condition *given) {
     fact_list facts;
     facts.count = 0;
     list_facts(&facts, given, 0);
@@ -411,13 +412,13 @@ static verdict give_bands(case_search *self, bool is_final) {
     return VERDICT_ENOUGH;
 }
 
-void solver_bands(algebra *algebra, const form *form, const condition *given, const atom *group,
-                  band_sink sink) {
+void solver_bands(algebra *algebra, const linear_form *form, const condition *given,
+                  const atom *group, band_sink sink) {
     fact_list facts;
     facts.count = 0;
     list_facts(&facts, given, 0);
     uint64_t roots = close_roots(&facts, form, group->roots);
-    const struct form *part = take_terms(algebra, &form, roots);
+    const linear_form *part = take_terms(algebra, &form, roots);
     band_request request = {sink, range_of_parts(algebra, form, &facts)};
     if (part && request.rest.low <= request.rest.high)
         search(algebra,
@@ -441,8 +442,8 @@ static verdict keep_sure_range(case_search *self, bool is_final) {
     return found->count == found->capacity ? VERDICT_STOP : VERDICT_ENOUGH;
 }
 
-size_t solver_sure_ranges(algebra *algebra, const form *form, const condition *given, range *ranges,
-                          size_t capacity) {
+size_t solver_sure_ranges(algebra *algebra, const linear_form *form, const condition *given,
+                          range *ranges, size_t capacity) {
     if (!form || !capacity)
         return 0;
     sure_values found = {ranges, 0, capacity, form->constant};

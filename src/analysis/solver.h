@@ -9,13 +9,13 @@
 #include "analysis/linear.h"
 
 /* Holds every value that the form can take. It may be empty. */
-range solver_range(algebra *algebra, const form *form, const condition *given);
+range solver_range(algebra *algebra, const linear_form *form, const condition *given);
 
 /* True only if `claim` surely holds wherever `given` does. */
 bool solver_proves(algebra *algebra, const condition *given, const condition *claim);
 
 /* True only if the condition ties no atom of one form to any of the other. */
-bool solver_separates(const condition *given, const form *a, const form *b);
+bool solver_separates(const condition *given, const linear_form *a, const linear_form *b);
 
 /* Takes bands, of which only the groups and the edges are set. */
 typedef struct band_sink {
@@ -24,11 +24,11 @@ typedef struct band_sink {
 } band_sink;
 
 /* Gives bands that hold every value of the form, as a function of the atom `group`. */
-void solver_bands(algebra *algebra, const form *form, const condition *given, const atom *group,
-                  band_sink sink);
+void solver_bands(algebra *algebra, const linear_form *form, const condition *given,
+                  const atom *group, band_sink sink);
 
 /* Writes at most `capacity` ranges of which the form surely takes every value, and counts them. */
-size_t solver_sure_ranges(algebra *algebra, const form *form, const condition *given, range *ranges,
-                          size_t capacity);
+size_t solver_sure_ranges(algebra *algebra, const linear_form *form, const condition *given,
+                          range *ranges, size_t capacity);
 
 #endif
