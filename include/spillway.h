@@ -469,6 +469,9 @@ typedef struct spw_kernel_options {
     const char *const *include_dirs; /* ends with NULL */
     const char *compiler_flags;      /* for the device's compiler, separated by spaces */
     bool trust;                      /* rely on an unproved declaration without sampling it */
+    void *user;
+    /* Called with the name of each kernel that the source defines, even if none can be chosen. */
+    void (*found)(void *user, const char *name);
 } spw_kernel_options;
 
 typedef enum spw_parameter_kind {
@@ -559,6 +562,12 @@ spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *options);
  * that it fits, or to UINT64_MAX if no budget would do. */
 spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *options, bool verifies,
                             uint64_t *bytes);
+
+/* Gives lines of `//` comments to paste above the kernel: the declaration that its code implies,
+ * the cause of each [*], and any condition under which it holds. The kernel's own declaration is
+ * ignored, nothing runs, and any argument may be unbound. Integer arguments stand by name wherever
+ * they can. Without PTX it is SPW_ERROR_SOURCE. `*comment` lasts until the kernel's next call. */
+spw_status spw_infer(spw_kernel *kernel, const spw_launch_options *options, const char **comment);
 
 /* ---- Dry runs ------------------------------------------------------------------------------- */
 

@@ -314,6 +314,9 @@ class Output(Structure):
     )
 
 
+FoundCallback = CFUNCTYPE(None, handle, string)
+
+
 class KernelOptions(Structure):
     _fields_ = (
         ("size", size_t),
@@ -323,6 +326,8 @@ class KernelOptions(Structure):
         ("include_dirs", POINTER(string)),
         ("compiler_flags", string),
         ("trust", c_bool),
+        ("user", handle),
+        ("found", FoundCallback),
     )
 
 
@@ -492,6 +497,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_launch": (c_int, handle, POINTER(LaunchOptions)),
     "spw_verify": (c_int, handle, POINTER(LaunchOptions)),
     "spw_least_budget": (c_int, handle, POINTER(LaunchOptions), c_bool, POINTER(u64)),
+    "spw_infer": (c_int, handle, POINTER(LaunchOptions), POINTER(string)),
     "spw_context_create_dry": (c_int, POINTER(Options), POINTER(DryOptions), POINTER(handle)),
     "spw_context_plan": (POINTER(Plan), handle),
     "spw_map": (c_int, handle, POINTER(Formula), POINTER(handle)),

@@ -13,6 +13,7 @@ static const struct subcommand {
 } commands[] = {
     {"run", command_run, "run kernels on arrays of any size"},
     {"plan", command_plan, "explain and forecast a run without making it"},
+    {"infer", command_infer, "print the declaration that a kernel's code gives"},
     {"map", command_map, "compute an expression for every element"},
     {"reduce", command_reduce, "sum an expression, or find its extremes"},
     {"exec", command_exec, "show an OpenCL program's memory, and let it run past the device"},

@@ -1,7 +1,5 @@
 #include "inference/brackets.h"
 
-#include <inttypes.h>
-
 static brackets in_rows_of(const fit *fitted, int64_t row_bytes) {
     wide divisor = (wide)fitted->divisor * row_bytes, common = wide_gcd(fitted->slope, divisor);
     return (brackets){.step = (int64_t)(fitted->slope / common),
@@ -83,36 +81,103 @@ static bool make_bound(const brackets *self, int64_t offset, expression *result)
            (self->divisor == 1 || apply(result, DIVIDE, self->divisor));
 }
 
-static void print_bound(const brackets *self, int64_t offset, unsigned cut, text *out) {
-    bool has_brackets = self->divisor > 1 && (offset || self->step < 0);
+/* The steps of a bound that moves: see make_bound. */
+enum {
+    STEP_AT = 1,
+    OFFSET_AT = 3,
+    DIVISOR_AT = 5
+};
+
+static int64_t operand_at(const expression *self, size_t index, int64_t otherwise) {
+    return index < self->count ? self->steps[index].operand : otherwise;
+}
+
+static int64_t offset_in(const expression *bound) {
+    return operand_at(bound, bound->count > 1 ? OFFSET_AT : 0, 0);
+}
+
+static bool is_bound(const brackets *self, int64_t offset, const expression *bound) {
+    expression made = {0};
+    bool is_same = make_bound(self, offset, &made) && expressions_equal(&made, bound);
+    expression_free(&made);
+    return is_same;
+}
+
+bool brackets_read(const clause *written, brackets *result) {
+    if (written->whole || written->outer_count || written->plain_count > COUNT_OF(result->lengths))
+        return false;
+    *result = (brackets){.step = operand_at(&written->low, STEP_AT, 0),
+                         .low = offset_in(&written->low),
+                         .high = offset_in(&written->high),
+                         .divisor = operand_at(&written->low, DIVISOR_AT, 1),
+                         .by_group = expression_has_step(&written->low, (step){PUSH_GROUP, 0}),
+                         .length_count = written->plain_count};
+    for (size_t i = 0; i < written->plain_count; i++) {
+        if (written->plain[i].count != 1 || written->plain[i].steps->operation != PUSH_NUMBER)
+            return false;
+        result->lengths[i] = written->plain[i].steps->operand;
+    }
+    return is_bound(result, result->low, &written->low) &&
+           is_bound(result, result->high, &written->high);
+}
+
+int64_t *brackets_number(brackets *self, bracket_number which) {
+    int64_t *const numbers[] = {&self->step,    &self->low,        &self->high,
+                                &self->divisor, &self->lengths[0], &self->lengths[1]};
+    return numbers[which];
+}
+
+static void print_bound(const brackets *self, const polynomial *numbers, bracket_number end,
+                        const parameter *parameters, unsigned cut, text *out) {
+    const polynomial *offset = &numbers[end], *signed_step = &numbers[BRACKET_STEP];
+    const polynomial step = self->step < 0 ? polynomial_negated(signed_step) : *signed_step;
+    bool divides = !polynomial_is(&numbers[BRACKET_DIVISOR], 1);
+    bool has_brackets = divides && (!polynomial_is(offset, 0) || self->step < 0);
     text_printf(out, "%s", has_brackets ? "(" : "");
     if (self->step <= 0)
-        text_printf(out, "%" PRId64 "%s", offset, self->step ? "-" : "");
-    if (wide_abs(self->step) > 1)
-        text_printf(out, "%" PRId64 "*", (int64_t)wide_abs(self->step));
+        polynomial_print(offset, POLYNOMIAL_ALONE, parameters, out);
+    text_printf(out, "%s", self->step < 0 ? "-" : "");
+    if (self->step && !polynomial_is(&step, 1)) {
+        polynomial_print(&step, POLYNOMIAL_FACTOR, parameters, out);
+        text_printf(out, "*");
+    }
     if (self->step)
         text_printf(out, "%c%u", self->by_group ? 'g' : 'i', cut);
-    if (self->step > 0 && offset)
-        text_printf(out, "%+" PRId64, offset);
-    if (self->divisor > 1)
-        text_printf(out, "%s/%" PRId64, has_brackets ? ")" : "", self->divisor);
+    if (self->step > 0)
+        polynomial_print(offset, POLYNOMIAL_SUMMAND, parameters, out);
+    if (divides) {
+        text_printf(out, "%s/", has_brackets ? ")" : "");
+        polynomial_print(&numbers[BRACKET_DIVISOR], POLYNOMIAL_DIVISOR, parameters, out);
+    }
+}
+
+void brackets_print(const brackets *self, const polynomial numbers[BRACKET_NUMBERS],
+                    const parameter *parameters, unsigned cut, text *out) {
+    text_printf(out, "[");
+    print_bound(self, numbers, BRACKET_LOW, parameters, cut, out);
+    if (self->high != self->low) {
+        text_printf(out, " ... ");
+        print_bound(self, numbers, BRACKET_HIGH, parameters, cut, out);
+    }
+    for (size_t i = 0; i < self->length_count; i++) {
+        text_printf(out, "][");
+        polynomial_print(&numbers[BRACKET_LENGTH + i], POLYNOMIAL_ALONE, parameters, out);
+    }
+    text_printf(out, "]");
 }
 
 spw_status brackets_write(const brackets *self, const char *name, unsigned cut, clause *result) {
+    brackets copy = *self;
+    polynomial numbers[BRACKET_NUMBERS];
+    for (bracket_number i = 0; i < BRACKET_NUMBERS; i++)
+        numbers[i] = (polynomial){.constant = *brackets_number(&copy, i)};
     text spelt = {0};
-    text_printf(&spelt, "%s[", name);
-    print_bound(self, self->low, cut, &spelt);
-    if (self->high != self->low) {
-        text_printf(&spelt, " ... ");
-        print_bound(self, self->high, cut, &spelt);
-    }
-    text_printf(&spelt, "]");
+    text_printf(&spelt, "%s", name);
+    brackets_print(self, numbers, NULL, cut, &spelt);
     bool has_memory =
         make_bound(self, self->low, &result->low) && make_bound(self, self->high, &result->high);
-    for (size_t i = 0; has_memory && i < self->length_count; i++) {
-        text_printf(&spelt, "[%" PRId64 "]", self->lengths[i]);
+    for (size_t i = 0; has_memory && i < self->length_count; i++)
         has_memory = add_step(&result->plain[result->plain_count++], PUSH_NUMBER, self->lengths[i]);
-    }
     result->text = spelt.bytes;
     return has_memory ? text_status(&spelt) : fail_no_memory();
 }

@@ -4,6 +4,7 @@
 
 #include "access/description.h"
 #include "inference/fit.h"
+#include "inference/polynomial.h"
 
 /* `[(step * index + low) / divisor ... (step * index + high) / divisor]`, and then a bracket for
  * each length. */
@@ -30,5 +31,21 @@ wide brackets_highest(const brackets *self, const grid *grid);
 /* Gives a clause of the named parameter its bounds, its lengths and its text. */
 MUST_CHECK spw_status brackets_write(const brackets *self, const char *name, unsigned cut,
                                      clause *result);
+/* Recovers all but `row_bytes` from such a clause. Returns false for a clause of another form. */
+bool brackets_read(const clause *written, brackets *result);
+
+typedef enum bracket_number {
+    BRACKET_STEP,
+    BRACKET_LOW,
+    BRACKET_HIGH,
+    BRACKET_DIVISOR,
+    BRACKET_LENGTH,
+    BRACKET_NUMBERS = BRACKET_LENGTH + 2
+} bracket_number;
+
+int64_t *brackets_number(brackets *self, bracket_number which);
+/* Appends the brackets, with a polynomial in the parameters in place of each number. */
+void brackets_print(const brackets *self, const polynomial numbers[BRACKET_NUMBERS],
+                    const parameter *parameters, unsigned cut, text *out);
 
 #endif

@@ -32,6 +32,11 @@ struct inference {
     text latest_setting;
 };
 
+inquiry inquiry_make(const inference *self, const inference_request *request) {
+    return (inquiry){request, request->call, self->analysis,
+                     .facts = analysis_facts(self->analysis)};
+}
+
 spw_status survey_take(survey *self, const inquiry *asked, const grid *grid) {
     footprint_set_finish(&self->footprints);
     self->grid = *grid;
@@ -311,7 +316,7 @@ static call_model *find_kept(const inference *self, const model_key *key) {
 
 spw_status inference_find_model(inference *self, const inference_request *request,
                                 call_model **result) {
-    const inquiry asked = {request, request->call, self->analysis, analysis_facts(self->analysis)};
+    const inquiry asked = inquiry_make(self, request);
     kept_model made = {0};
     spw_status status = make_key(&asked, &made.key);
     call_model *model = status ? NULL : find_kept(self, &made.key);

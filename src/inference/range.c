@@ -142,6 +142,8 @@ static spw_status decide(const range_search *self, unsigned d, uint64_t *length)
         *length = clues->most;
     else if (has_guard && (self->has_separate_guards || clues->guard <= clues->most))
         *length = clues->guard;
+    else if (self->asked->leaves_range_open)
+        *length = UINT64_MAX;
     else if (clues->has_proposal && !agree)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s gives %" PRIu64 " in dimension %u, but %s gives %" PRIu64,

@@ -11,7 +11,10 @@ typedef struct inquiry {
     const call *call;
     const analysis *analysis;
     const kernel_facts *facts;
+    bool leaves_range_open; /* range_infer gives UINT64_MAX for a length that it cannot tell */
 } inquiry;
+
+inquiry inquiry_make(const inference *self, const inference_request *request);
 
 /* A grid, with what a launch of it touches. */
 typedef struct survey {

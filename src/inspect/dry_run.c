@@ -93,7 +93,7 @@ static spw_status open_recorded(spw_context *context, language language, device 
     if (status == SPW_ERROR_NO_DEVICE && facts.backend->open_compiler)
         status = facts.backend->open_compiler(&facts, &compiler);
     if (status)
-        return fail(status, "planning for a recorded device needs a compiler on this machine: %s",
+        return fail(status, "a device that is not present needs a compiler on this machine: %s",
                     current_message());
     return dry_device_open(compiler, &facts, opened);
 }

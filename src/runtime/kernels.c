@@ -148,6 +148,7 @@ void kernel_free(spw_kernel *self) {
     *link = self->next;
     free(self->on_team);
     inference_destroy(self->inference);
+    text_free(&self->inferred_comment);
     failure_clear(&self->sampling.refusal);
     description_finish(&self->description);
     free(self->parameters);

@@ -175,6 +175,7 @@ struct spw_kernel {
     size_t pending;              /* recorded launches of this kernel */
     inference *inference;        /* NULL if the kernel is generated, or has no PTX */
     kernel_sampling sampling;
+    text inferred_comment; /* what spw_infer last gave */
     bool destroyed, described, noted_conflict, noted_whole, noted_finding, noted_rows, noted_repeat,
         noted_obstacle;
     /* What the public calls show and bind by name. The engine uses none of this. */

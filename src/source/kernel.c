@@ -271,6 +271,8 @@ spw_status source_describe(compiler compiler, const char *path, const char *name
     spw_status status = self ? source_init(&self->source, path, options) : fail_no_memory();
     if (!status)
         status = describe(self, result);
+    if (self && status != SPW_ERROR_HOST_MEMORY && !signature_list_kernels(&self->outline, options))
+        status = fail_no_memory();
     if (!status)
         status = description_complete(result, compiler.device);
     if (status)

@@ -193,6 +193,21 @@ static void spell_full_name(const outline *outline, const entity *kernel, text *
     text_printf(out, "%s%.*s", outline->scopes.bytes + kernel->scope, TOKEN_TEXT(kernel->name));
 }
 
+bool signature_list_kernels(const outline *outline, const spw_kernel_options *options) {
+    bool has_memory = true;
+    for (size_t i = 0; options->found && has_memory && i < outline->count; i++) {
+        if (!entity_is_kernel(outline, &outline->entities[i]))
+            continue;
+        text name = {0};
+        spell_full_name(outline, &outline->entities[i], &name);
+        has_memory = !name.failed;
+        if (has_memory)
+            options->found(options->user, name.bytes);
+        text_free(&name);
+    }
+    return has_memory;
+}
+
 /* A kernel answers to its name with or without its namespaces. */
 static bool answers_to(const outline *outline, const entity *kernel, const char *name) {
     const token wanted = {.text = name, .length = strcspn(name, "< ")};

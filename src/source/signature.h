@@ -28,6 +28,10 @@ typedef struct signature {
 /* Whether the entity defines a kernel, with a body. */
 bool entity_is_kernel(const outline *outline, const entity *each);
 
+/* Gives the full name of each kernel to the options' `found`, if there is one. Returns false
+ * without memory. */
+bool signature_list_kernels(const outline *outline, const spw_kernel_options *options);
+
 /* `name` may be NULL if the source has one kernel. Finish the result, failed or not. */
 MUST_CHECK spw_status signature_read(const outline *outline, const char *name, signature *result);
 void signature_finish(signature *self);

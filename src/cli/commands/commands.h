@@ -8,6 +8,7 @@ outcome command_check(char **words);
 outcome command_devices(char **words);
 outcome command_doctor(char **words);
 outcome command_exec(char **words);
+outcome command_infer(char **words);
 outcome command_plan(char **words);
 outcome command_probe(char **words);
 outcome command_map(char **words);

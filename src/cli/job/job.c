@@ -93,6 +93,17 @@ outcome job_find_array(const job *self, const job_kernel *scope, const char *nam
     return with_parameters(self, WRONG_COMMAND);
 }
 
+/* An empty declaration keeps `infer` from reading the kernel's comment, which may be faulty. */
+spw_kernel_options job_kernel_options(const request *asked, const char *name) {
+    return (spw_kernel_options){
+        .size = sizeof(spw_kernel_options),
+        .access = asked->form == FORM_INFER ? "" : value_for_kernel(&asked->access, name),
+        .defines = asked->defines.items,
+        .include_dirs = asked->include_dirs.items,
+        .compiler_flags = asked->compiler_flags,
+        .trust = asked->trust};
+}
+
 static outcome load_kernels(job *self) {
     const request *asked = self->request;
     self->kernel_count = asked->kernels.count ? asked->kernels.count : 1;
@@ -101,12 +112,7 @@ static outcome load_kernels(job *self) {
     for (size_t i = 0; !result && i < self->kernel_count; i++) {
         const char *name = asked->kernels.count ? asked->kernels.items[i] : NULL;
         job_kernel *loaded = &self->kernels[i];
-        spw_kernel_options options = {.size = sizeof options,
-                                      .access = value_for_kernel(&asked->access, name),
-                                      .defines = asked->defines.items,
-                                      .include_dirs = asked->include_dirs.items,
-                                      .compiler_flags = asked->compiler_flags,
-                                      .trust = asked->trust};
+        const spw_kernel_options options = job_kernel_options(asked, name);
         spw_status status =
             spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
         /* Ctrl-C also ends the programs that a driver starts, which looks like a compile error. */
@@ -140,7 +146,8 @@ static outcome match_parameter(job *self, const job_kernel *owner, const spw_par
     if (!found->parameter) {
         found->kernel = owner;
         found->parameter = parameter;
-    } else if (found->parameter->kind != parameter->kind) {
+    } else if (found->parameter->kind != parameter->kind &&
+               (found->value || self->request->form != FORM_INFER)) {
         const char *first = found->kernel->signature->name, *second = owner->signature->name;
         return with_parameters(
             self, say_error(WRONG_COMMAND,
@@ -184,7 +191,8 @@ static outcome check_used(const job *self, const job_binding *checked) {
 static outcome check_bound(const job *self, const job_binding *checked) {
     const spw_parameter *parameter = checked->parameter;
     bool is_array = parameter->kind == SPW_PARAMETER_ARRAY;
-    if (checked->value || parameter->optional || (is_array && parameter->written))
+    if (checked->value || parameter->optional || (is_array && parameter->written) ||
+        self->request->form == FORM_INFER)
         return SUCCESS;
     const char *example = parameter->kind == SPW_PARAMETER_LOCAL ? "local:ELEMENTS"
                           : !is_array                            ? "NUMBER"

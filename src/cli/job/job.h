@@ -39,6 +39,9 @@ typedef struct job {
 outcome job_init(job *self, const request *request, spw_context *context);
 void job_free(job *self);
 
+/* How the kernel of this name is loaded. The name may be NULL, as for value_for_kernel. */
+spw_kernel_options job_kernel_options(const request *asked, const char *name);
+
 /* Returns the binding that NAME or KERNEL.NAME means to the kernel `scope`, which may be NULL.
  * Returns NULL if there is no such binding. */
 job_binding *job_find(const job *self, const job_kernel *scope, const char *name);

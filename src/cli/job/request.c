@@ -7,6 +7,7 @@
 #include "cli/options.h"
 
 #define USAGE "spillway run FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [-o NAME=FILE ...] [options]"
+#define INFER_USAGE "spillway infer FILE[:KERNEL[,KERNEL...]] [NAME=VALUE ...] [options]"
 #define MAP_USAGE "usage: spillway map EXPR [NAME=VALUE ...] -o FILE [options]"
 #define REDUCE_USAGE                                                                               \
     "usage: spillway reduce sum|min|max|mean|argmin|argmax EXPR [NAME=VALUE ...] [options]"
@@ -24,7 +25,10 @@ enum {
     RUN = 1 << FORM_RUN,
     REDUCE = 1 << FORM_REDUCE,
     FORMULAS = 1 << FORM_MAP | REDUCE,
-    ALL = RUN | FORMULAS
+    WORKING = RUN | FORMULAS,
+    INFER = 1 << FORM_INFER,
+    SOURCES = RUN | INFER,
+    ALL = WORKING | INFER
 };
 
 typedef enum option_kind {
@@ -59,13 +63,14 @@ static const request_option options[] = {
      "save an array at the end; NAME=- prints it"},
     {"--device", "SPEC[,SPEC]", ALL, TEXT, FIELD(device),
      "gpu, cpu, all, opencl:N or cuda:N (default: the best GPU)"},
-    {"--mpi", "", ALL, FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
-    {"--memory", "SIZE", ALL, SIZE, FIELD(memory), "the most device memory to use, such as 512M"},
-    {"--host-memory", "SIZE", ALL, SIZE, FIELD(host_memory),
+    {"--mpi", "", WORKING, FLAG, FIELD(mpi), "share the job among the ranks of mpirun"},
+    {"--memory", "SIZE", WORKING, SIZE, FIELD(memory),
+     "the most device memory to use, such as 512M"},
+    {"--host-memory", "SIZE", WORKING, SIZE, FIELD(host_memory),
      "the most host memory to use; the rest goes to scratch files"},
-    {"--global", "X[,Y[,Z]]", RUN, PER_KERNEL, FIELD(global),
+    {"--global", "X[,Y[,Z]]", SOURCES, PER_KERNEL, FIELD(global),
      "work-items (default: inferred from the arrays)"},
-    {"--local", "X[,Y[,Z]]", RUN, PER_KERNEL, FIELD(local), "work-items in a group"},
+    {"--local", "X[,Y[,Z]]", SOURCES, PER_KERNEL, FIELD(local), "work-items in a group"},
     {"--pad", "", RUN, FLAG, FIELD(pad), "round the range up to whole groups"},
     {"--allow-narrow-indices", "", RUN, FLAG, FIELD(allow_narrow_indices),
      "run even if 32-bit indices seem too small"},
@@ -77,13 +82,13 @@ static const request_option options[] = {
     {"--verify", "", RUN, FLAG, FIELD(verify),
      "test the declaration thoroughly, on a sample of the groups"},
     {"--trust", "", RUN, FLAG, FIELD(trust), "rely on an unproved declaration without sampling it"},
-    {"--cast", "", RUN, FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
-    {"-D", "NAME[=VALUE]", RUN, WORDS, FIELD(defines), "define a macro"},
-    {"-I", "FOLDER", RUN, WORDS, FIELD(include_dirs), "look for includes there"},
-    {"--compiler-flags", "TEXT", RUN, TEXT, FIELD(compiler_flags),
+    {"--cast", "", SOURCES, FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {"-D", "NAME[=VALUE]", SOURCES, WORDS, FIELD(defines), "define a macro"},
+    {"-I", "FOLDER", SOURCES, WORDS, FIELD(include_dirs), "look for includes there"},
+    {"--compiler-flags", "TEXT", SOURCES, TEXT, FIELD(compiler_flags),
      "flags for the device's compiler"},
-    {"--report", "FILE", ALL, TEXT, FIELD(report), "write the run's figures as JSON"},
-    {"--trace", "FILE", ALL, TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
+    {"--report", "FILE", WORKING, TEXT, FIELD(report), "write the run's figures as JSON"},
+    {"--trace", "FILE", WORKING, TEXT, FIELD(trace), "write a timeline that Perfetto opens"},
     {"--quiet", "", ALL, FLAG, FIELD(quiet), "no progress, notes or summary"},
     {"--help", "", ALL, FLAG, FIELD(help), "print this help"},
 };
@@ -92,6 +97,14 @@ static const char *const introductions[] = {
     [FORM_MAP] = MAP_USAGE "\n\nComputes an expression for every element.\n" HELP_ON_OPERANDS,
     [FORM_REDUCE] = REDUCE_USAGE "\n\nCombines the values of an expression, and prints one result "
                                  "for each lane.\n" HELP_ON_OPERANDS,
+    [FORM_INFER] =
+        "usage: " INFER_USAGE "\n\n"
+        "Prints the declaration that a kernel's code gives, as a comment to paste above it, with "
+        "the\n"
+        "cause of each [*]. It runs nothing, and without a name it does every kernel of the file.\n"
+        "Values are written as for `spillway run`, and any may be left out. Give those of mode\n"
+        "flags, and give --local for a kernel that uses its groups.\n\n"
+        "options:\n",
     [FORM_RUN] =
         "usage: " USAGE "\n\n"
         "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
@@ -135,7 +148,7 @@ static outcome add_pair(pair_list *list, pair added) {
     return SUCCESS;
 }
 
-static outcome add_word(word_list *list, const char *added) {
+outcome word_list_add(word_list *list, const char *added) {
     const char **items = reallocarray(list->items, list->count + 2, sizeof *items);
     if (!items)
         return say_no_memory();
@@ -182,7 +195,7 @@ static outcome take_value(const request_option *self, char *value, void *field) 
     case TEXT:
         return take_text(value, field);
     case WORDS:
-        return add_word(field, value);
+        return word_list_add(field, value);
     case SIZE:
         if (parse_size(value, field) && *(uint64_t *)field > 0)
             return SUCCESS;
@@ -227,7 +240,7 @@ static outcome take_option(char ***cursor, request *self) {
     char *word = **cursor, *value = NULL;
     const request_option *found = find_option(self->form, word, &value);
     static const char *const commands[] = {
-        [FORM_RUN] = "run", [FORM_MAP] = "map", [FORM_REDUCE] = "reduce"};
+        [FORM_RUN] = "run", [FORM_MAP] = "map", [FORM_REDUCE] = "reduce", [FORM_INFER] = "infer"};
     if (!found)
         return say_error(WRONG_COMMAND, "%s is no option; `spillway %s --help` lists them", word,
                          commands[self->form]);
@@ -255,7 +268,7 @@ static outcome take_source(char *word, request *self) {
         for (int depth = 0; *at && (*at != ',' || depth > 0); at++)
             depth += (*at == '<') - (*at == '>');
         result = at > name
-                     ? add_word(&self->kernels, name)
+                     ? word_list_add(&self->kernels, name)
                      : say_error(WRONG_COMMAND, "a kernel's name is missing behind %s:", word);
     }
     return result;
@@ -280,7 +293,7 @@ static outcome take_binding(char *word, request *self) {
 static outcome take_word(char ***cursor, request *self) {
     char *word = **cursor;
     /* An expression such as -x or a==b must not pass for an option or a binding. */
-    if (self->form != FORM_RUN && !self->source && !starts_with(word, "--") &&
+    if (FORMULAS & 1U << self->form && !self->source && !starts_with(word, "--") &&
         !same_string(word, "-o") && (!is_binding(word) || strchr(word, '=')[1] == '=')) {
         bool names_reduction = self->form == FORM_REDUCE && !self->reduction_name;
         return take_text(word, names_reduction ? &self->reduction_name : &self->source);
@@ -337,10 +350,11 @@ outcome request_parse(form form, char **words, request *self) {
     self->help = !result && *words;
     if (result || self->help)
         return result;
-    if (form != FORM_RUN)
+    if (FORMULAS & 1U << form)
         return finish_formula(self);
     return self->source ? SUCCESS
-                        : say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: " USAGE);
+                        : say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: %s",
+                                    form == FORM_INFER ? INFER_USAGE : USAGE);
 }
 
 void request_free(request *self) {

@@ -1,4 +1,5 @@
-/* The command line of `run`, `map` or `reduce`, taken apart. Nothing here knows kernels yet. */
+/* The command line of `run`, `infer`, `map` or `reduce`, taken apart. Nothing here knows kernels
+ * yet. */
 #ifndef SPW_CLI_JOB_REQUEST_H
 #define SPW_CLI_JOB_REQUEST_H
 
@@ -21,11 +22,14 @@ typedef struct word_list {
     size_t count;
 } word_list;
 
+outcome word_list_add(word_list *list, const char *added);
+
 /* The command that the line is for. */
 typedef enum form {
     FORM_RUN,
     FORM_MAP,
-    FORM_REDUCE
+    FORM_REDUCE,
+    FORM_INFER
 } form;
 
 /* What `map` and `reduce` call their output. No binding can have this name. */

@@ -8,8 +8,7 @@
 #include "cli/job/values.h"
 #include "cli/options.h"
 
-static outcome read_launch_options(job *job, const job_kernel *kernel,
-                                   spw_launch_options *options) {
+outcome steps_read_options(job *job, const job_kernel *kernel, spw_launch_options *options) {
     const request *asked = job->request;
     const char *global = value_for_kernel(&asked->global, kernel->signature->name);
     const char *local = value_for_kernel(&asked->local, kernel->signature->name);
@@ -30,7 +29,7 @@ static outcome read_launch_options(job *job, const job_kernel *kernel,
     return evaluate_count(&(scope){job, kernel, "--shared"}, shared, 0, &options->shared_bytes);
 }
 
-static outcome bind_existing_arrays(const job *job, const job_kernel *kernel) {
+outcome steps_bind_arrays(const job *job, const job_kernel *kernel) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++) {
         const char *name = kernel->signature->parameters[i]->name;
@@ -59,7 +58,7 @@ static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
                      : check(status, NULL);
         holder->held = holder->created;
     }
-    return result ? result : bind_existing_arrays(job, kernel);
+    return result ? result : steps_bind_arrays(job, kernel);
 }
 
 /* Arguments may be given in terms of each other, so any mention counts for every kernel. */
@@ -126,9 +125,9 @@ static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusa
         if (kernel->signature->parameters[i]->kind != SPW_PARAMETER_ARRAY)
             result = scalar_bind(job, kernel, kernel->signature->parameters[i]);
     if (!result)
-        result = read_launch_options(job, kernel, &options);
+        result = steps_read_options(job, kernel, &options);
     if (!result)
-        result = bind_existing_arrays(job, kernel);
+        result = steps_bind_arrays(job, kernel);
     if (!result && job->step == 0)
         result = create_unbound_arrays(job, kernel, &options);
     /* Where all launches are alike, the library's own refusal already names a budget for all. */

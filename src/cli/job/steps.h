@@ -7,6 +7,12 @@
 /* Checks --steps and --swap, and gives the number of steps. */
 outcome steps_count(job *job, uint64_t *steps);
 
+/* Evaluates --global, --local and the like for one kernel, as of the present step. */
+outcome steps_read_options(job *job, const job_kernel *kernel, spw_launch_options *options);
+
+/* Binds those of the kernel's arrays that exist. */
+outcome steps_bind_arrays(const job *job, const job_kernel *kernel);
+
 /* Records every launch, tells the library which results are wanted, and runs them all. */
 outcome steps_run(job *job, uint64_t steps, bool will_save);
 

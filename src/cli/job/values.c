@@ -90,8 +90,8 @@ static outcome value_of_scalar(const scope *where, const char *name, int64_t *va
         return say_error(WRONG_COMMAND, "%s: %s is no number; an array's length is %s.size",
                          where->subject, name, name);
     if (!found->value)
-        return say_error(WRONG_COMMAND, "%s: %s has only its initialiser; bind it to use it here",
-                         where->subject, name);
+        return say_error(WRONG_COMMAND, "%s: %s has %s; bind it to use it here", where->subject,
+                         name, found->parameter->optional ? "only its initialiser" : "no value");
     if (found->resolving)
         return say_error(WRONG_COMMAND, "%s: the value of %s depends on itself", where->subject,
                          name);
