@@ -81,9 +81,8 @@ static void find_bands(interpreter *run, const array_access **left, size_t count
             }
         }
         const linear_form *varying = form_plus(algebra, first->offset, -first->offset->constant);
-        if (varying)
-            solver_bands(algebra, varying, first->when, run->groups[run->grid->cut],
-                         (band_sink){take_band, &group});
+        solver_bands(algebra, varying, first->when, run->groups[run->grid->cut],
+                     (band_sink){take_band, &group});
     }
 }
 

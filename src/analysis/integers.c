@@ -16,7 +16,7 @@ static wide power_of_two(unsigned exponent) {
 }
 
 static range type_range(unsigned bits, bool is_signed) {
-    wide low = is_signed ? -power_of_two(bits - 1) : 0;
+    wide low = is_signed ? -power_of_two(bits) / 2 : 0;
     return (range){low, low + power_of_two(bits) - 1};
 }
 

@@ -18,7 +18,7 @@ unsigned variable_bits(const interpreter *self, uint32_t variable) {
 
 static const condition *truth_of(interpreter *self, const linear_form *number,
                                  ptx_location location) {
-    if (form_is_constant(number))
+    if (number && form_is_constant(number))
         return number->constant & 1 ? &ALWAYS : &NEVER;
     return condition_unknown(&self->algebra,
                              blame_either(form_blame(number), (blame){DOUBT_ARITHMETIC, location}));

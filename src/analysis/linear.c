@@ -94,7 +94,7 @@ atom *atom_create(algebra *self, range range, blame blame) {
         created = &self->stand_in;
     uint32_t root = self->root_count++;
     root = root < OWN_ROOTS ? root : OWN_ROOTS + (root - OWN_ROOTS) % (64 - OWN_ROOTS);
-    *created = (atom){self->atom_count++, range, .roots = UINT64_C(1) << root, .blame = blame,
+    *created = (atom){range, .id = self->atom_count++, .roots = UINT64_C(1) << root, .blame = blame,
                       .base = NO_BASE};
     return created;
 }

@@ -70,24 +70,24 @@ typedef struct alternative {
 } alternative;
 
 typedef struct atom {
-    uint32_t id; /* a later atom has a higher one */
     range range;
     const condition *definition; /* or NULL */
     /* A hash set of the independent atoms that it depends on. Conditions whose sets are disjoint
      * say nothing about each other. */
     uint64_t roots;
+    uint32_t id; /* a later atom has a higher one */
+    blame blame;
     /* Every value that its range and its definition allow does occur. */
     bool is_exact;
-    blame blame;
 
-    int base;                        /* the origin whose address this atom is, or NO_BASE */
     bool has_pointer;                /* it is an address, or may have been computed from one */
+    int base;                        /* the origin whose address this atom is, or NO_BASE */
     const alternative *alternatives; /* of a choice between pointers */
     size_t alternative_count;
 
     /* A quotient is `dividend * multiplier / divisor`, rounded down. */
-    const linear_form *dividend;
     wide multiplier, divisor;
+    const linear_form *dividend;
     const struct atom *earlier_quotient;
 } atom;
 

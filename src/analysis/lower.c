@@ -199,7 +199,7 @@ static node_input special_register(lowering *self, substring name) {
                                         [ID_GROUP] = "%ctaid.",
                                         [ID_LOCAL_SIZE] = "%ntid.",
                                         [ID_GROUP_COUNT] = "%nctaid."};
-    char axis = name.length ? name.start[name.length - 1] : '\0';
+    int axis = name.length ? name.start[name.length - 1] : '\0';
     for (size_t kind = 0; axis >= 'x' && axis <= 'z' && kind < COUNT_OF(names); kind++)
         if (names[kind] && substring_is((substring){name.start, name.length - 1}, names[kind]))
             return emit_id(&self->out, (id_kind)kind, number_input(axis - 'x'));

@@ -213,7 +213,8 @@ static void follow_address(memory_step *step, const linear_form *address, unsign
         return;
     }
     /* No valid program uses a null pointer, which is often a choice that it does not take. */
-    if (form_is_constant(address) && depth && wide_abs(address->constant) < LOWEST_ADDRESS)
+    if (depth && address && form_is_constant(address) &&
+        wide_abs(address->constant) < LOWEST_ADDRESS)
         return;
     blame cause = from->may_stray ? (blame){DOUBT_ORIGIN, from->location}
                                   : blame_either(form_blame(address),

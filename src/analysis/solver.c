@@ -121,9 +121,11 @@ static bool assume_sum(case_search *self, const linear_form *sum, bool is_equati
         }
         added->factors[v] = each->factor;
     }
-    for (size_t v = first_new; v < needed; v++)
-        if (self->atoms[v]->definition && !assume(self, self->atoms[v]->definition))
+    for (const form_term *each = sum->terms; each < sum->terms + sum->count; each++) {
+        size_t v = find_variable(self, each->atom);
+        if (v >= first_new && each->atom->definition && !assume(self, each->atom->definition))
             return false;
+    }
     return true;
 }
 
@@ -414,6 +416,8 @@ static verdict give_bands(case_search *self, bool is_final) {
 
 void solver_bands(algebra *algebra, const linear_form *form, const condition *given,
                   const atom *group, band_sink sink) {
+    if (!form)
+        return;
     fact_list facts;
     facts.count = 0;
     list_facts(&facts, given, 0);
