@@ -133,20 +133,12 @@ typedef struct row_cover {
     size_t count;
 } row_cover;
 
-/* The least distance that an id moves the address by, or 0. */
-static wide find_pitch(const interpreter *run, const linear_form *offset) {
-    wide pitch = 0;
-    for (unsigned i = 0; i < 6; i++) {
-        wide factor = wide_abs(form_factor(offset, i < 3 ? run->locals[i] : run->groups[i - 3]));
-        pitch = factor && (!pitch || factor < pitch) ? factor : pitch;
-    }
-    return pitch;
-}
-
-static void add_columns(interpreter *run, const linear_form *bytes, const condition *when,
-                        row_cover *cover) {
+/* Neighbours in this dimension, work-items or else groups, write neighbouring rows. */
+static void add_columns(interpreter *run, unsigned dimension, const linear_form *bytes,
+                        const condition *when, row_cover *cover) {
     algebra *algebra = &run->algebra;
-    const wide pitch = bytes ? find_pitch(run, bytes) : 0;
+    wide pitch = wide_abs(form_factor(bytes, run->locals[dimension]));
+    pitch = pitch ? pitch : wide_abs(form_factor(bytes, run->groups[dimension]));
     if (!pitch || (cover->pitch && cover->pitch != pitch))
         return;
     form_term terms[MOST_TERMS];
@@ -185,8 +177,8 @@ static bool join_rows(row_cover *cover, range *bytes) {
 
 static span find_filled(interpreter *run, sure_store *stores, size_t count) {
     algebra *algebra = &run->algebra;
-    range ranges[MOST_RANGES + 1];
-    row_cover cover = {0};
+    range ranges[MOST_RANGES + 3];
+    row_cover covers[3] = {0};
     size_t found = 0;
     wide *constants = algebra_allocate(algebra, count, sizeof *constants);
     for (size_t i = 0; constants && i < count && algebra_spend(algebra, count); i++) {
@@ -205,10 +197,11 @@ static span find_filled(interpreter *run, sure_store *stores, size_t count) {
         const linear_form *bytes = fold_lattice(algebra, first, constants, members);
         found +=
             solver_sure_ranges(algebra, bytes, stores[i].when, ranges + found, MOST_RANGES - found);
-        if (members < count)
-            add_columns(run, bytes, stores[i].when, &cover);
+        for (unsigned d = 0; bytes && members < count && d < 3; d++)
+            add_columns(run, d, bytes, stores[i].when, &covers[d]);
     }
-    found += join_rows(&cover, &ranges[found]);
+    for (unsigned d = 0; d < 3; d++)
+        found += join_rows(&covers[d], &ranges[found]);
     for (range *each = ranges; each < ranges + found; each++)
         *each = (range){wide_min(wide_max(each->low, 0), MAX_ARRAY_BYTES),
                         wide_min(wide_max(each->high, -1), MAX_ARRAY_BYTES - 1)};

@@ -134,6 +134,21 @@ static bool lower_field(emitter *self, integer_type type, const node_input *sour
     return true;
 }
 
+/* `bfi` puts the low bits of its first source into a field of its second. */
+static bool lower_insertion(emitter *self, integer_type type, const node_input *sources,
+                            node_input *result) {
+    int64_t first = sources[2].number, length = sources[3].number;
+    if (sources[2].source != NO_INDEX || sources[3].source != NO_INDEX || first < 0 || first > 63 ||
+        length < 1 || length > type.bits - first)
+        return false;
+    const uint64_t field = UINT64_MAX >> (64 - length) << first;
+    node_input moved = emit(self, NODE_SHIFT_LEFT, type, sources[0], sources[2]);
+    node_input inserted = emit(self, NODE_AND, type, moved, number_input((int64_t)field));
+    node_input kept = emit(self, NODE_AND, type, sources[1], number_input((int64_t)~field));
+    *result = emit(self, NODE_ADD, type, kept, inserted);
+    return true;
+}
+
 bool lower_arithmetic(emitter *self, const opcode *code, const node_input sources[MOST_SOURCES],
                       node_input *result, integer_type *type) {
     static const char *const binary[] = {
@@ -174,6 +189,8 @@ bool lower_arithmetic(emitter *self, const opcode *code, const node_input source
                               number_input(0));
     else if (opcode_is(code, "setp"))
         *result = lower_comparison(self, code, sources);
+    else if (opcode_is(code, "bfi"))
+        return lower_insertion(self, *type, sources, result);
     else
         return opcode_is(code, "bfe") && lower_field(self, *type, sources, result);
     *type = opcode_is(code, "setp") ? TRUTH : *type;

@@ -317,8 +317,9 @@ bool solver_proves(algebra *algebra, const condition *given, const condition *cl
     list_facts(&facts, given, 1);
     list_facts(&facts, condition_not(algebra, claim), 0);
     bool has_solution = false;
-    search(algebra, (question){&facts, close_roots(&facts, NULL, claim->roots),
-                               .judge = find_solution, .user = &has_solution});
+    /* A claim that is plainly false holds only where nothing else does. */
+    uint64_t roots = claim->roots ? close_roots(&facts, NULL, claim->roots) : UINT64_MAX;
+    search(algebra, (question){&facts, roots, .judge = find_solution, .user = &has_solution});
     return !has_solution && !algebra->gave_up;
 }
 

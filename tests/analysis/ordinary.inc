@@ -121,6 +121,49 @@ KERNEL(downsample) {
     STORE(out, y * n + x);
 }
 
+KERNEL(box_3d) {
+    int x = X, y = Y, z = Z;
+    if (x >= n || y >= m || z >= s.width) return;
+    for (int k = -1; k <= 1; k++) for (int j = -1; j <= 1; j++) for (int i = -1; i <= 1; i++)
+        READ(a, (CLAMP(int, z + k, 0, s.width - 1) * m + CLAMP(int, y + j, 0, m - 1)) * n + CLAMP(int, x + i, 0, n - 1));
+    STORE(out, (z * m + y) * n + x);
+}
+
+KERNEL(box_3d_skips) {
+    int x = X, y = Y, z = Z;
+    if (x >= n || y >= m || z >= s.width) return;
+    for (int k = -1; k <= 1; k++) for (int j = -1; j <= 1; j++) for (int i = -1; i <= 1; i++)
+        if (z + k >= 0 && z + k < s.width && y + j >= 0 && y + j < m && x + i >= 0 && x + i < n) READ(a, ((z + k) * m + y + j) * n + x + i);
+    STORE(out, (z * m + y) * n + x);
+}
+
+KERNEL(mirror_7_by_7) {
+    int x = X, y = Y;
+    if (x >= n || y >= m) return;
+    for (int j = -3; j <= 3; j++) for (int i = -3; i <= 3; i++) {
+        int xx = x + i, yy = y + j;
+        if (xx < 0) xx = -xx; if (xx >= n) xx = 2 * n - xx - 1;
+        if (yy < 0) yy = -yy; if (yy >= m) yy = 2 * m - yy - 1;
+        READ(a, yy * n + xx);
+    }
+    STORE(out, y * n + x);
+}
+
+KERNEL(disc) {
+    int x = X, y = Y;
+    if (x >= n || y >= m) return;
+    for (int j = -h; j <= h; j++) for (int i = -h; i <= h; i++)
+        if (i * i + j * j <= h * h && (uint)(x + i) < (uint)n && (uint)(y + j) < (uint)m) READ(a, (y + j) * n + x + i);
+    STORE(out, y * n + x);
+}
+
+KERNEL(red_black) {
+    int x = X, y = Y;
+    if (x >= n || y >= m) return;
+    int xx = 2 * x + ((y + u) & 1); READ(a, y * 2 * n + xx);
+    if ((x + y) % 2 == 0) STORE(out, y * n + x); else { READ(b, y * n + x); STORE(out, y * n + x); }
+}
+
 /* ---- Loops */
 
 KERNEL(row_sums) { int i = X; if (i >= m) return; for (int k = 0; k < n; k++) READ(a, i * n + k); STORE(out, i); }
@@ -202,6 +245,50 @@ KERNEL(group_reduction) {
     if (t == 0) STORE(out, GROUP_ID(0));
 }
 
+KERNEL(running_index) {
+    int x = X, y = Y, k = 0;
+    if (x >= n || y >= m) return;
+    for (int j = -h; j <= h; j++) for (int i = -h; i <= h; i++) { READ(b, k++); READ(a, (y + h + j) * s.pitch + x + h + i); }
+    STORE(out, y * n + x);
+}
+
+KERNEL(pooling) {
+    int x = X, y = Y;
+    if (x >= n || y >= m) return;
+    int top = y * 2 - 1, left = x * 2 - 1, bottom = MIN(int, top + h, 2 * m), right = MIN(int, left + h, 2 * n);
+    for (int j = MAX(int, top, 0); j < bottom; j++) for (int i = MAX(int, left, 0); i < right; i++) READ(a, j * 2 * n + i);
+    STORE(out, y * n + x);
+}
+
+KERNEL(column_march) {
+    int x = X, y = Y;
+    if (x >= n || y >= m) return;
+    int i = y * n * s.width + x;
+    for (int z = 0; z < s.width; z++, i += n) { READ(a, i); STORE(out, i); }
+}
+
+KERNEL(causal) {
+    int i = X; if (i >= n * m) return;
+    for (int k = 0; k < (int)u && k <= i; k++) READ(a, i - k);
+    STORE(out, i);
+}
+
+KERNEL(tree_in_place) {
+    int t = LOCAL_ID(0), first = GROUP_ID(0) * LOCAL_SIZE(0);
+    for (int k = 1; k < (int)LOCAL_SIZE(0); k *= 2) if (t % (2 * k) == 0) { READ(a, first + t + k); STORE(a, first + t); }
+    if (t == 0) STORE(out, GROUP_ID(0));
+}
+
+KERNEL(four_each) {
+    int first = GROUP_ID(0) * LOCAL_SIZE(0) * 4 + LOCAL_ID(0);
+    for (int k = 0; k < 4; k++) { int i = first + k * LOCAL_SIZE(0); if (i < n * m) { READ(a, i); STORE(out, i); } }
+}
+
+KERNEL(chunk_per_group) {
+    long each = (w + GROUP_COUNT(0) - 1) / GROUP_COUNT(0) * 3, first = GROUP_ID(0) * each, end = MIN(long, first + each, w);
+    for (long i = first + LOCAL_ID(0); i < end; i += LOCAL_SIZE(0)) { READ(a, i); STORE(out, i); }
+}
+
 /* ---- Flat indices, taken apart */
 
 KERNEL(flat_2d) {
@@ -241,6 +328,20 @@ KERNEL(flat_by_bits) {
     STORE(out, (i >> 5 << 5) | (i & 31));
 }
 
+KERNEL(unravel) {
+    long i = GLOBAL_ID(0), rest = i, at = 0;
+    int sizes[3] = {n, s.width, m}; long strides[3] = {1, s.pitch, s.pitch * s.width};
+    if (i >= w) return;
+    for (int d = 0; d < 3; d++) { at += rest % sizes[d] * strides[d]; rest /= sizes[d]; }
+    READ(a, at); STORE(out, i);
+}
+
+KERNEL(flat_by_subtraction) {
+    int i = X, z = i / (n * s.width), r = i - z * n * s.width, y = r / n, x = r - y * n;
+    if (i >= n * m) return;
+    READ(a, (z * s.width + y) * s.pitch + x); STORE(out, (z * s.width + y) * n + x);
+}
+
 /* ---- Tiles, vectors and helpers */
 
 KERNEL(tile_load) {
@@ -257,6 +358,16 @@ KERNEL(tile_load_nested) {
         for (int i = LOCAL_ID(0); i < (int)LOCAL_SIZE(0) + 2 * h; i += (int)LOCAL_SIZE(0))
             if (top + j >= 0 && top + j < m && left + i >= 0 && left + i < n) READ(a, (top + j) * n + left + i);
     if (X < n && Y < m) STORE(out, Y * n + X);
+}
+
+KERNEL(halo_tile) {
+    int x = X, y = Y, tx = LOCAL_ID(0), ty = LOCAL_ID(1);
+    if (x >= n || y >= m) return;
+    READ(a, y * n + x);
+    if (ty < h && y >= h) READ(a, (y - h) * n + x);
+    if (ty < h && y + (int)LOCAL_SIZE(1) < m) READ(a, (y + (int)LOCAL_SIZE(1)) * n + x);
+    if (tx == 0 && x > 0) READ(a, y * n + x - 1);
+    STORE(out, y * n + x);
 }
 
 KERNEL(tiled_product) {

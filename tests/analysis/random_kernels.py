@@ -104,6 +104,7 @@ class Writer:
             f"(({t}){x} >> {self.pick(distance, f'({y} & 7)')})",
             f"(({t})(({unsigned}){x} << {self.pick(distance, f'({y} & 7)')}))",
             f"(({t})(({unsigned}){x} << 3 | ({y} & 7)))",
+            f"(({t})(({unsigned}){x} & ~0x3cu | ({unsigned}){y} << 2 & 0x3cu))",
             f"(~({t}){x})",
             f"ABS({x})",
             f"MAD24({x}, {self.uniform()}, {y})",

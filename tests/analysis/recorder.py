@@ -90,7 +90,7 @@ class Recorder:
         self.library = ctypes.CDLL(str(library))
         self.library.run_groups.restype = ctypes.c_long
 
-    def run(self, launch):
+    def run(self, launch, most_records=MOST_RECORDS):
         """The launch's accesses, of four bytes each, or None if it is undefined or too long."""
         local, counts = launch.padded(launch.local), launch.counts
         size = [
@@ -99,7 +99,7 @@ class Recorder:
         ]
         scalars = [launch.n, launch.m, launch.u, launch.w, launch.h, *launch.s]
         grid, groups = np.array([local, counts, size]), np.array(launch.groups())
-        records = np.empty(MOST_RECORDS, RECORD)
+        records = np.empty(most_records, RECORD)
         count = self.library.run_groups(
             self.library[launch.kernel],
             grid.ctypes,

@@ -1,5 +1,6 @@
 """Kernels as people write them get tight bands, and their outputs are found to be filled."""
 
+import dataclasses
 import math
 import re
 from pathlib import Path
@@ -26,7 +27,17 @@ GROUPS = {1: (16,), 2: (8, 4), 3: (8, 4, 2)}
 # An edge is a straight line, so it cannot follow the steps of a quotient to the byte.
 SLACK_BYTES = 16
 # The number of a work-item's stores varies here, which hides that they leave no gap.
-NOT_FOUND_FILLED = {"chunks", "vectors_and_tail"}
+NOT_FOUND_FILLED = {"chunks", "four_each", "vectors_and_tail"}
+
+
+# These count in 64 bits, and also get a launch of seven billion work-items.
+LARGE = ("guard_long", "grid_stride_long", "flat_3d_long", "flat_long_by_constants", "unravel")
+
+
+def large_launch_of(name):
+    n, m = 100_003, 70_001
+    scalars = {"n": n, "m": m, "w": n * m, "s": (DEPTH, 2, n + 3)}
+    return dataclasses.replace(launch_of(name), size=(n * m,), local=(256,), **scalars)
 
 
 def launch_of(name):
@@ -58,11 +69,11 @@ def faults_of(launch, answer, records):
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_footprints_are_tight(recorder, compiler, tmp_path):
-    launches = list(map(launch_of, BODIES))
+    launches = [*map(launch_of, BODIES), *map(large_launch_of, LARGE)]
     answers = analyse(ptx_of(SOURCE, compiler), compiler, launches, tmp_path)
     faults = {}
     for launch, answer in zip(launches, answers, strict=True):
-        records = recorder.run(launch)
+        records = recorder.run(launch, most_records=200_000)
         check_launch(launch, answer, records)
         if fault := next(faults_of(launch, answer, records), None):
             faults[launch.kernel] = fault
