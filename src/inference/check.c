@@ -245,10 +245,11 @@ static spw_status refuse_overflow(const inquiry *asked, size_t index, const band
     return SPW_ERROR_SOURCE;
 }
 
-/* An index that wraps but stays within its array gives what a plain launch gives. */
+/* A signed index wraps to far before its array. One that wraps but stays within the array gives
+ * what a plain launch gives. */
 static const band *find_negative_overflow(const pointer_footprint *footprint) {
     for (size_t i = 0; i < footprint->band_count; i++)
-        if (footprint->bands[i].doubt == DOUBT_OVERFLOW && band_lowest(&footprint->bands[i]) < 0)
+        if (footprint->bands[i].doubt == DOUBT_OVERFLOW && band_lowest(&footprint->bands[i]) < -(wide)GIB)
             return &footprint->bands[i];
     return NULL;
 }
@@ -322,19 +323,18 @@ static spw_status add_pointer(const inquiry *asked, const survey *seen, size_t i
     const access_model *declared = asked->call->access;
     access_model *used = &model->access;
     const pointer_footprint *footprint = &seen->footprints.pointers[index];
-    if (!is_declared(declared, index)) {
-        spw_status status = refuse_overflow(asked, index, find_negative_overflow(footprint));
-        if (status)
-            return status;
+    spw_status status = refuse_overflow(asked, index, find_negative_overflow(footprint));
+    if (status)
+        return status;
+    if (!is_declared(declared, index))
         return used->has_extent ? derive_mode(asked, index, used)
                                 : derive_clauses(asked, seen, index, used);
-    }
     const pointer_check self = check_of(asked, seen, index);
     bool corrects = !asked->request->keeps_declaration;
     bool is_refuted = self.range == CLAUSE_REFUTED || self.mode == CLAUSE_REFUTED;
     bool has_lost_extent = declared->has_extent && !used->has_extent;
     size_t first = used->count;
-    spw_status status = refuse_overflow(asked, index, self.overflow);
+    status = refuse_overflow(asked, index, self.overflow);
     if (!status)
         status = has_lost_extent || (corrects && is_refuted && !used->has_extent)
                      ? derive_clauses(asked, seen, index, used)

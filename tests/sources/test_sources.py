@@ -265,21 +265,21 @@ kernel void fill(global uchar *a, int w) {{ mark(a, get_global_id(0), get_global
     assert (f"{name}:1:" in ended.stderr) == (status == FAILURE)
 
 
-def test_a_grid_stride_loop_is_noted_once_if_it_would_go_round(conforming):
+def test_a_grid_stride_loop_that_goes_round_overrules_its_declaration(conforming):
     source = """\
 // spillway: write y[i0]
 kernel void fill(global uint *y, long n) {
     long stride = get_global_size(0);
     for (long i = get_global_id(0); i < n; i += stride)
-        y[i] = 1;
+        y[i] += 1;
 }
 """
     name = conforming.write_source("fill", source)
-    line = "y=zeros:4096 n=256 --local 64 --steps 3 -o y=y.npy"
-    notes = conforming.run(name, f"{line} --global 256").stderr
-    assert notes.count("grid-stride") == 1
-    assert f"{name}:4" in notes
-    assert "grid-stride" not in conforming.run(name, f"{line} --global 4096").stderr
+    line = "y=zeros:4096 n=4096 --local 64 --steps 3 -o y=y.npy"
+    for items, notes in (256, 1), (4096, 0):
+        stderr = conforming.run(name, f"{line} --global {items}").stderr
+        assert stderr.count(f"{name}:5: fill may use y outside its declared range") == notes
+        conforming.assert_saved(y=np.full(4096, 3, np.uint32))
 
 
 # ---- CUDA programs
