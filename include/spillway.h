@@ -236,7 +236,7 @@ typedef struct spw_report {
     uint64_t bytes_to_device;
     uint64_t bytes_from_device;
     double seconds; /* sampling, running launches and fetching results; no compiling or saving */
-    double planning_seconds; /* the part of that spent on plans */
+    double planning_seconds; /* the part of that spent on analysis and on plans */
     uint64_t kernels_compiled;
     uint64_t kernels_from_cache;
     /* A declaration is being tested on a sample. On a CPU device, a signal handler can tell by this

@@ -44,12 +44,18 @@ spw_status description_add_implied(kernel_description *self) {
     return SPW_OK;
 }
 
+unsigned description_likely_cut(const kernel_description *self) {
+    if (self->access.has_index || self->access.has_extent)
+        return self->access.dimension;
+    return self->traits.dimensions & 4 ? 2 : self->traits.dimensions >> 1 & 1;
+}
+
 spw_status description_complete(kernel_description *self, device *device) {
     const program *unguarded;
     self->device = device;
     spw_status status = description_add_implied(self);
     if (!status)
-        status = description_program(self, device, self->access.dimension, 0, &unguarded);
+        status = description_program(self, device, description_likely_cut(self), 0, &unguarded);
     if (!status)
         self->facts = unguarded->facts;
     return status;

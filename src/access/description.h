@@ -79,11 +79,13 @@ struct kernel_description {
 MUST_CHECK spw_status description_add_parameter(kernel_description *self, const parameter *added);
 /* Declares the arrays that no clause mentions as whole, and sets each one's `written` and `cut`. */
 MUST_CHECK spw_status description_add_implied(kernel_description *self);
-/* Calls description_add_implied, and builds the unguarded program for the access model's cut. */
+/* Calls description_add_implied, and builds the unguarded program for the likely cut. */
 MUST_CHECK spw_status description_complete(kernel_description *self, device *device);
 /* It accepts a half-built description. The devices of its programs must still be open. */
 void description_finish(kernel_description *self);
 
+/* The declared cut, or else the kernel's last dimension, which inference nearly always chooses. */
+unsigned description_likely_cut(const kernel_description *self);
 /* Builds the program at the first request, and keeps it as long as the description lives. */
 MUST_CHECK spw_status description_program(kernel_description *self, device *device, unsigned cut,
                                           unsigned guarded, const program **result);

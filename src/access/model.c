@@ -73,21 +73,23 @@ bool access_has_accumulator(const access_model *self) {
     return false;
 }
 
+bool clauses_equal(const clause *a, const clause *b) {
+    bool equal = a->mode == b->mode && a->parameter == b->parameter && a->whole == b->whole;
+    if (!equal || a->whole)
+        return equal;
+    /* Equal texts have as many brackets, but a constant in them may differ in value. */
+    equal = same_string(a->text, b->text) && expressions_equal(&a->low, &b->low) &&
+            expressions_equal(&a->high, &b->high);
+    for (size_t k = 0; equal && k < a->plain_count; k++)
+        equal = expressions_equal(&a->plain[k], &b->plain[k]);
+    return equal;
+}
+
 bool access_equals(const access_model *a, const access_model *b) {
     bool equal = a->count == b->count && a->has_extent == b->has_extent && a->extent == b->extent &&
                  a->wraps == b->wraps;
-    for (size_t i = 0; equal && i < a->count; i++) {
-        const clause *own = &a->clauses[i], *other = &b->clauses[i];
-        equal = own->mode == other->mode && own->parameter == other->parameter &&
-                own->whole == other->whole;
-        if (!equal || own->whole)
-            continue;
-        /* Equal texts have as many brackets, but a constant in them may differ in value. */
-        equal = same_string(own->text, other->text) && expressions_equal(&own->low, &other->low) &&
-                expressions_equal(&own->high, &other->high);
-        for (size_t k = 0; equal && k < own->plain_count; k++)
-            equal = expressions_equal(&own->plain[k], &other->plain[k]);
-    }
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = clauses_equal(&a->clauses[i], &b->clauses[i]);
     return equal;
 }
 

@@ -80,7 +80,8 @@ bool access_looks_up(const access_model *self, size_t parameter);
 /* Whether some bound or bracket, or the extent, uses this parameter's value. */
 bool access_uses_value(const access_model *self, size_t parameter);
 bool access_has_accumulator(const access_model *self);
-/* Whether the two have the same written clauses, with the same constants in them. */
+/* Whether the two are written alike, with the same constants in them. */
+bool clauses_equal(const clause *a, const clause *b);
 bool access_equals(const access_model *a, const access_model *b);
 
 struct parameter;

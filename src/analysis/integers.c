@@ -292,9 +292,9 @@ static const linear_form *wrapped(const operation_site *site, const linear_form 
                                   range type, range turns) {
     algebra *algebra = site->algebra;
     const wide period = type.high - type.low + 1;
-    atom *made =
-        atom_create(algebra, type,
-                    blame_either(form_blame(unwrapped), (blame){DOUBT_OVERFLOW, site->location}));
+    const blame cause = {period > power_of_two(32) ? DOUBT_ARITHMETIC : DOUBT_OVERFLOW,
+                         site->location};
+    atom *made = atom_create(algebra, type, blame_either(form_blame(unwrapped), cause));
     made->has_pointer = form_has_pointer(unwrapped);
     const linear_form *result = form_of(algebra, made),
                       *lost = form_add(algebra, unwrapped, -1, result);

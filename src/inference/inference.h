@@ -13,8 +13,9 @@
 typedef struct inference inference;
 
 /* Analyses a complete description, which must outlive the result, and adds the facts that hold for
- * all arguments to it. If there is no PTX, it is SPW_ERROR_SOURCE, and the message says why. */
-MUST_CHECK spw_status inference_create(kernel_description *kernel, inference **result);
+ * all arguments to it. PTX that does not suit the description is SPW_ERROR_SOURCE. */
+MUST_CHECK spw_status inference_create(kernel_description *kernel, const kernel_ptx *code,
+                                       inference **result);
 /* NULL is allowed. Models that are still held stay valid. */
 void inference_destroy(inference *self);
 

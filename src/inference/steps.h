@@ -39,6 +39,17 @@ static inline uint64_t inquiry_array_bytes(const inquiry *self, size_t parameter
 /* Appends "file:line: ", if the line is known. */
 void source_line_print(source_line self, text *out);
 
+/* ---- model.c */
+
+/* `latest` has no footprints, or is the survey of a call that differed only in its scalars. It
+ * becomes this call's survey, unless the grid owes something to the value of a guard or to a
+ * correction. Release the result, failed or not. */
+MUST_CHECK spw_status model_make(const inquiry *asked, survey *latest, call_model **result);
+/* Makes the model for a request that leaves some scalars unknown. The result is NULL unless it is
+ * as good as the `exact` one, which came from `seen`. */
+MUST_CHECK spw_status model_generalise(const inquiry *asked, const survey *seen,
+                                       const call_model *exact, call_model **result);
+
 /* ---- derive.c */
 
 /* Adds the inferred clauses of one pointer. */

@@ -179,6 +179,12 @@ void context_end_work(spw_context *self) {
     self->busy_since = 0;
 }
 
+void context_count_analysis(spw_context *self, double start) {
+    double seconds = system_seconds() - start;
+    self->report.seconds += self->busy_since > 0 ? 0 : seconds;
+    self->report.planning_seconds += seconds;
+}
+
 spw_status context_note_once(spw_context *self) {
     text *given = &self->given_notes;
     const char *message = current_message();

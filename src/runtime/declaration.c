@@ -10,9 +10,8 @@ spw_status spw_infer(spw_kernel *kernel, const spw_launch_options *given, const 
     if (!status && call.options.dimensions > 3)
         status = fail(SPW_ERROR_ARGUMENT, "a range has at most 3 dimensions");
     /* Loading only noted why there is no analysis, so another attempt gives the message. */
-    inference *retried = NULL;
     if (!status && !kernel->inference)
-        status = inference_create(&kernel->description, &retried);
+        status = kernel_analyse(kernel);
     if (status == SPW_ERROR_SOURCE)
         set_message("%s cannot be analysed: %s", kernel->signature.name, current_message());
     const void *scalars[MAX_ARGUMENTS];
@@ -22,11 +21,9 @@ spw_status spw_infer(spw_kernel *kernel, const spw_launch_options *given, const 
                                        .device = &kernel->context->device->facts};
     text_free(&kernel->inferred_comment);
     if (!status)
-        status = inference_declare(retried ? retried : kernel->inference, &request,
-                                   &kernel->inferred_comment);
+        status = inference_declare(kernel->inference, &request, &kernel->inferred_comment);
     if (!status)
         *comment = text_string(&kernel->inferred_comment);
-    inference_destroy(retried);
     bound_call_finish(&call);
     return status;
 }

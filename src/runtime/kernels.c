@@ -2,6 +2,7 @@
  * users' source text. */
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "runtime/team/team.h"
 #include "source/generated.h"
 #include "source/kernel.h"
@@ -38,11 +39,21 @@ static void note_undeclared_pointers(const spw_kernel *self) {
     }
 }
 
+spw_status kernel_analyse(spw_kernel *self) {
+    kernel_ptx code = {0};
+    spw_status status = self->description.hooks->compile_ptx(&self->description, &code);
+    double start = system_seconds();
+    if (!status)
+        status = inference_create(&self->description, &code, &self->inference);
+    context_count_analysis(self->context, start);
+    text_free(&code.code);
+    text_free(&code.symbols);
+    return status;
+}
+
 /* Without PTX a kernel still runs, by its declaration or with whole arrays. */
-static spw_status analyse(spw_kernel *self) {
-    if (!self->description.hooks->compile_ptx)
-        return SPW_OK;
-    spw_status status = inference_create(&self->description, &self->inference);
+static spw_status analyse_or_note(spw_kernel *self) {
+    spw_status status = self->description.hooks->compile_ptx ? kernel_analyse(self) : SPW_OK;
     if (status != SPW_ERROR_SOURCE)
         return status;
     set_message("without an analysis, declarations are only sampled and other arrays are kept "
@@ -68,7 +79,7 @@ spw_status engine_add_kernel(spw_context *context, kernel_description *descripti
     context->kernels = self;
     spw_status status = lay_out_scalars(self);
     if (!status)
-        status = analyse(self);
+        status = analyse_or_note(self);
     if (!status)
         status = bindings_init(self);
     if (!status)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/settings.h"
+#include "base/system.h"
 #include "base/types.h"
 #include "launch/grid.h"
 
@@ -167,7 +168,9 @@ static spw_status choose_model(bound_call *self) {
     }
     const inference_request request = {&self->call, scalars, is_region, device,
                                        self->keeps_declaration};
+    double start = system_seconds();
     spw_status status = inference_find_model(kernel->inference, &request, &self->model);
+    context_count_analysis(kernel->context, start);
     if (status)
         return status;
     self->call.access = &self->model->access;
@@ -230,7 +233,7 @@ static spw_status choose_program(const bound_call *call, const program **result)
     bool is_empty = grid_is_empty(&call->grid);
     if (!status)
         status = description_program(kernel, kernel->device,
-                                     is_empty ? kernel->access.dimension : call->grid.cut,
+                                     is_empty ? description_likely_cut(kernel) : call->grid.cut,
                                      is_empty ? 0 : call->grid.guarded, result);
     return status ? status
                   : grid_check_program(&call->grid, &call->kernel->context->device->facts,

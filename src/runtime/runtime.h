@@ -74,6 +74,8 @@ MUST_CHECK spw_status context_proceed(void *context);
 /* The time between these two calls counts as running time in the report. */
 void context_begin_work(spw_context *self);
 void context_end_work(spw_context *self);
+/* Counts the time since `start` as running time that went into plans. */
+void context_count_analysis(spw_context *self, double start);
 
 /* Takes device memory out of the budget that plans may use, and makes room for it. This runs all
  * recorded launches. */
@@ -195,6 +197,9 @@ struct generated_kernel;
  * calls, so bind and launch it before generating another. The context must have a device. */
 MUST_CHECK spw_status kernel_generate(spw_context *context, struct generated_kernel *written,
                                       spw_kernel **kernel);
+/* Makes the `inference` of a kernel that has none. Without PTX it is SPW_ERROR_SOURCE, and the
+ * message says what to install. */
+MUST_CHECK spw_status kernel_analyse(spw_kernel *self);
 /* Ends one of the kernel's `pending` launches. A destroyed kernel is freed with the last of them.
  */
 void kernel_release(spw_kernel *self);

@@ -40,7 +40,7 @@ static void programs_build(spw_kernel *kernel) {
         if (!member_is_working(member))
             continue;
         if (description_program(&kernel->description, member->device,
-                                kernel->description.access.dimension, 0, &unguarded))
+                                description_likely_cut(&kernel->description), 0, &unguarded))
             leave_out(kernel, member);
         else
             kernel->on_team->has_program[member->index] = true;
