@@ -10,7 +10,17 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from bench import devices, growth, inspection, interposing, memory, pointers, simulations, streaming
+from bench import (
+    devices,
+    growth,
+    inference,
+    inspection,
+    interposing,
+    memory,
+    pointers,
+    simulations,
+    streaming,
+)
 from bench.support.driving import child_process
 from bench.support.setting import Setting, UnavailableError
 from bench.support.table import FAILED, SKIPPED, Row
@@ -26,6 +36,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "fdtd": simulations.fdtd,
     "convolution": streaming.convolution,
     "lattice": simulations.lattice,
+    "undeclared": inference.undeclared,
+    "analysis": inference.analysis,
     "fits": simulations.fits,
     "steps": simulations.long_chain,
     "growth": growth.tenfold,

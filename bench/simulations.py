@@ -12,7 +12,16 @@ from bench.support.driving import Work, metered, open_context, spillway_run
 from bench.support.measure import best_time, resident_bytes, sampled, timed
 from bench.support.problems import LibraryRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
-from bench.support.table import Row, compare_growth, compare_rates, duration, mib, traffic, verdict
+from bench.support.table import (
+    Row,
+    check_row,
+    compare_growth,
+    compare_rates,
+    duration,
+    mib,
+    share_of_run,
+    traffic,
+)
 from spillway import Context, Grid
 from tests.support import c_api
 
@@ -45,10 +54,13 @@ def _against_in_core(
         tiny.advance(tiny.launches(2))
         while tiny.arrays:
             c_api.destroy(tiny.arrays.popitem()[1])
-        run = LibraryRun(setting, problem, context)
+        with metered(context) as loading:
+            run = LibraryRun(setting, problem, context)
         pinning_seconds, launches = run.fill_arrays(), run.launches(steps)
+        first = len(problem.kernels)
         with sampled(resident_bytes) as resident, metered(context) as work:
-            context.run(launches)
+            check_seconds = timed(lambda: context.run(launches[:first]))
+            context.run(launches[first:])
             run.download_fields()
         run.check(reference)
     require(work["peak_device_bytes"] <= budget, "the run used more than its budget")
@@ -60,6 +72,7 @@ def _against_in_core(
         "updates": problem.cells * steps,
         "plain_seconds": plain_seconds,
         "pinning_seconds": pinning_seconds,
+        "check_seconds": loading["planning_seconds"] + check_seconds,
         "resident_growth_bytes": resident.growth,
     }
 
@@ -77,16 +90,8 @@ def _simulate(
     work = _against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
     yield _speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
-    share = planning / seconds
-    yield Row(
-        f"{name}: planning",
-        measured=f"{planning * 1e3:.1f} ms",
-        against=f"run {seconds:.2f} s",
-        result=f"{share:.2%}",
-        target=f"< {MOST_PLANNING:.0%}",
-        verdict=verdict(share < MOST_PLANNING),
-        figures={"ratio": share},
-    )
+    yield share_of_run(f"{name}: planning", planning, seconds, MOST_PLANNING)
+    yield check_row(name, work["check_seconds"], seconds)
 
 
 def heat(setting: Setting) -> Iterator[Row]:
@@ -108,6 +113,7 @@ def lattice(setting: Setting) -> Iterator[Row]:
     """A periodic D3Q19 lattice Boltzmann run on five times the budget, against in-core speed."""
     work = _against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
     yield _speed_row(work, 0.5)
+    yield check_row(work["name"], work["check_seconds"], work["seconds"])
 
 
 def long_chain(setting: Setting) -> Iterator[Row]:

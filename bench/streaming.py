@@ -16,7 +16,7 @@ from bench.support import data, driving, peers
 from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
 from bench.support.measure import REPETITIONS, best_time, pinned_rates, timed
 from bench.support.setting import EXAMPLES, GIB, KERNELS, Setting, UnavailableError, require
-from bench.support.table import Against, Row, compare_rates, traffic
+from bench.support.table import Against, Row, check_row, compare_rates, traffic
 from spillway import Array, Context, Grid, Kernel
 from spillway._abi import Access
 from tests.support import c_api
@@ -249,8 +249,10 @@ def convolution(setting: Setting) -> Iterator[Row]:
             words = data.as_words(view)
             data.for_pieces(words.size, lambda at: np.copyto(words[at], _repeated(rows, at)))
 
+        grid, calls = Grid((WIDTH, height), (GROUP, 1)), []
+
         def run() -> None:
-            kernel(Grid((WIDTH, height), (GROUP, 1)), in_=source, out=result, w=WIDTH, h=height)
+            calls.append(timed(lambda: kernel(grid, in_=source, out=result, w=WIDTH, h=height)))
             download(result)
 
         passes = []
@@ -265,3 +267,4 @@ def convolution(setting: Setting) -> Iterator[Row]:
     row = _best_row("int convolution", passes, 4 * WIDTH * height, two_way, 0.85)
     row.detail = f"{WIDTH * height:,} elements; {row.detail}"
     yield row
+    yield check_row(row.name, calls[0], passes[-1]["seconds"])

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Problem:
     step: Callable[[int], list[Call]]
     access: str | None = None
     words_a_cell: int = 1
+    is_declared: bool = True
 
     @property
     def cells(self) -> int:
@@ -83,6 +85,16 @@ def heat(nbytes: int) -> Problem:
     return _stencil("2-D stencil", stem, (w, h), (ROW_GROUP, 1), w=np.int64(w), h=np.int64(h))
 
 
+def driven_heat(nbytes: int) -> Problem:
+    """The number of the step reaches an address, so the analysis cannot ignore it."""
+    problem = heat(nbytes)
+
+    def step(t: int) -> list[Call]:
+        return [("driven", {**bound, "t": np.int64(t)}) for _, bound in problem.step(t)]
+
+    return dataclasses.replace(problem, stem=KERNELS / "driven", step=step, is_declared=False)
+
+
 def cube(nbytes: int) -> Problem:
     cells = nbytes // 8
     n = max(1, round(cells ** (1 / 3) / CUBE_GROUP[0])) * CUBE_GROUP[0]
@@ -116,6 +128,10 @@ def lattice(nbytes: int) -> Problem:
     stem = EXAMPLES / "patterns" / "lattice"
     problem = _stencil("lattice Boltzmann", stem, size, (nx, 1, 1), **lengths)
     return dataclasses.replace(problem, access=access, words_a_cell=DIRECTIONS)
+
+
+def without_declarations(source: str) -> str:
+    return re.sub(r"(?m)^// spillway:.*", "", source)
 
 
 def _start(setting: Setting, problem: Problem, field: str) -> data.Words:
@@ -181,9 +197,16 @@ class LibraryRun:
 
     def __init__(self, setting: Setting, problem: Problem, context: Context) -> None:
         self._setting, self._problem, self._context = setting, problem, context
-        path = setting.source(problem.stem)
-        self._kernels = {k: context.kernel(path, k, access=problem.access) for k in problem.kernels}
         self.arrays: dict[str, Array] = {}
+        self.load_kernels(problem.is_declared)
+
+    def load_kernels(self, is_declared: bool) -> None:
+        problem, path = self._problem, self._setting.source(self._problem.stem)
+        source = None if is_declared else without_declarations(path.read_text())
+        self._kernels = {
+            name: self._context.kernel(path, name, source=source, access=problem.access)
+            for name in problem.kernels
+        }
 
     def fill_arrays(self) -> float:
         """Makes arrays that the library owns. Returns the seconds that pinning the fields took."""
@@ -193,10 +216,10 @@ class LibraryRun:
             self.arrays[name] = self._context.zeros(shape, problem.dtype)
         return sum(fill(self.arrays[f], _start(self._setting, problem, f)) for f in problem.fields)
 
-    def launches(self, steps: int) -> list[Launch]:
+    def launches(self, steps: int, gives_range: bool = True) -> list[Launch]:
         """Equal launches are one object, so that a long chain takes no more of Python's memory."""
         problem = self._problem
-        grid = Grid(problem.global_size, problem.local_size)
+        grid = Grid(problem.global_size if gives_range else (), problem.local_size)
 
         @functools.cache
         def bind(name: str, /, **bound: str | np.generic) -> Launch:
@@ -213,6 +236,9 @@ class LibraryRun:
         """The scratch arrays are given up first, so that they are never downloaded."""
         for name in self._problem.scratch:
             c_api.destroy(self.arrays.pop(name))
+        self.fetch_fields()
+
+    def fetch_fields(self) -> None:
         for field in self._problem.fields:
             c_api.call("spw_array_prefetch", self.arrays[field])
         for field in self._problem.fields:

@@ -12,6 +12,7 @@ HEADER = (
 MET, MISSED, FAILED, SKIPPED = "met", "MISSED", "FAILED", "skipped"
 NOT_COUNTED = "not counted"
 MOST_DETAIL_CHARACTERS = 260
+MOST_FOR_CHECK = 0.05
 
 # What a figure is compared with: a label, and its figure.
 Against = tuple[str, float]
@@ -101,6 +102,24 @@ def compare_growth(
         verdict=verdict(ratio <= factor * slack),
         figures={"usual": usual, "large": large, "ratio": ratio},
     )
+
+
+def share_of_run(name: str, seconds: float, run_seconds: float, most: float) -> Row:
+    share = seconds / run_seconds
+    return Row(
+        name,
+        measured=f"{seconds * 1e3:.1f} ms",
+        against=f"run {run_seconds:.2f} s",
+        result=f"{share:.2%}",
+        target=f"< {most:.0%}",
+        verdict=verdict(share < most),
+        figures={"ratio": share},
+    )
+
+
+def check_row(name: str, seconds: float, run_seconds: float) -> Row:
+    """`seconds` covers the analysis and each kernel's first call, which proves or samples."""
+    return share_of_run(f"{name}: checking the declaration", seconds, run_seconds, MOST_FOR_CHECK)
 
 
 def survived(name: str, measured: str, free: int, detail: str, figures: dict[str, Any]) -> Row:

@@ -1,0 +1,7 @@
+/* The heat stencil, with one column that moves with the step and repeats the first. */
+kernel void driven(global const float *in, global float *out, long w, long h, long t) {
+    long x = get_global_id(0), y = get_global_id(1), at = y * w + x;
+    bool edge = x == 0 || y == 0 || x == w - 1 || y == h - 1;
+    float value = edge ? in[at] : 0.2f * (in[at] + in[at - 1] + in[at + 1] + in[at - w] + in[at + w]);
+    out[at] = x == (t & 255) ? in[y * w] : value;
+}
