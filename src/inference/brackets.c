@@ -121,6 +121,28 @@ bool brackets_read(const clause *written, brackets *result) {
            is_bound(result, result->high, &written->high);
 }
 
+bool brackets_flatten(brackets *self, int64_t group_size) {
+    if (!self->step || self->divisor > 1)
+        return true;
+    const int64_t items = self->by_group ? 1 : group_size;
+    wide row = 1, step, low = self->low, end = (wide)self->high + 1;
+    *(self->step < 0 ? &low : &end) += (wide)self->step * (items - 1);
+    for (size_t i = 0; i < self->length_count; i++)
+        row *= self->lengths[i];
+    if (!wide_multiply((wide)self->step * items, row, &step) || !wide_multiply(low, row, &low) ||
+        !wide_multiply(end, row, &end) || !fits_i64(step) || !fits_i64(low) || !fits_i64(end))
+        return false;
+    row = low % step || end % step ? 1 : wide_abs(step);
+    *self = (brackets){.step = (int64_t)(step / row),
+                       .low = (int64_t)(low / row),
+                       .high = (int64_t)(end / row - 1),
+                       .divisor = 1,
+                       .by_group = group_size > 1,
+                       .lengths = {row > 1 ? (int64_t)row : 0},
+                       .length_count = row > 1};
+    return true;
+}
+
 int64_t *brackets_number(brackets *self, bracket_number which) {
     int64_t *const numbers[] = {&self->step,    &self->low,        &self->high,
                                 &self->divisor, &self->lengths[0], &self->lengths[1]};

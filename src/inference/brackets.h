@@ -34,6 +34,10 @@ MUST_CHECK spw_status brackets_write(const brackets *self, const char *name, uns
 /* Recovers all but `row_bytes` from such a clause. Returns false for a clause of another form. */
 bool brackets_read(const clause *written, brackets *result);
 
+/* Rewrites the same range in its plainest form: by group unless a group is one work-item, and with
+ * one length if it is made of whole steps, or else with none. Returns false on overflow. */
+bool brackets_flatten(brackets *self, int64_t group_size);
+
 typedef enum bracket_number {
     BRACKET_STEP,
     BRACKET_LOW,

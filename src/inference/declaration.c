@@ -21,6 +21,7 @@ enum {
 
 typedef struct named_clause {
     bool has_numbers;
+    bool is_flat;   /* as brackets_flatten leaves it */
     brackets shape; /* as in the base specimen */
     polynomial numbers[BRACKET_NUMBERS];
 } named_clause;
@@ -76,6 +77,12 @@ static const specimen *specimen_at(naming *self, const int64_t *values) {
     return self->status ? NULL : &added->taken;
 }
 
+static bool read_range(const naming *self, const specimen *from, brackets *result) {
+    return brackets_read(&from->access.clauses[self->clause], result) &&
+           (!self->clauses[self->clause].is_flat ||
+            brackets_flatten(result, (int64_t)from->grid.local[from->grid.cut]));
+}
+
 static bool measure(void *user, const int64_t *values, int64_t *result) {
     naming *self = user;
     const specimen *other = specimen_at(self, values);
@@ -89,8 +96,9 @@ static bool measure(void *user, const int64_t *values, int64_t *result) {
     const clause *its = &other->access.clauses[self->clause];
     const brackets *shape = &self->clauses[self->clause].shape;
     brackets range;
-    if (its->parameter != base->clauses[self->clause].parameter || !brackets_read(its, &range) ||
-        range.by_group != shape->by_group || range.length_count != shape->length_count)
+    if (its->parameter != base->clauses[self->clause].parameter ||
+        !read_range(self, other, &range) || range.by_group != shape->by_group ||
+        range.length_count != shape->length_count)
         return false;
     *result = *brackets_number(&range, self->number);
     return true;
@@ -98,14 +106,11 @@ static bool measure(void *user, const int64_t *values, int64_t *result) {
 
 /* Fractions are fitted where they are whole, so values just beside those show the rounding. */
 static void choose_rounding(naming *self, const measured_number *number, polynomial *fitted) {
-    bool has_fraction = false;
-    for (size_t i = 0; i < fitted->count; i++)
-        has_fraction |= fitted->terms[i].denominator > 1;
     stand_ins beside = self->setting;
     for (size_t i = 0; i < number->argument_count; i++)
         beside.values[number->arguments[i]]++;
     int64_t measured;
-    if (!has_fraction || !measure(self, beside.values, &measured))
+    if (!polynomial_has_fraction(fitted) || !measure(self, beside.values, &measured))
         return;
     fitted->rounds_up = true;
     fitted->rounds_up = polynomial_at(fitted, beside.values) == measured;
@@ -142,17 +147,37 @@ static size_t name_number(naming *self, int64_t value, polynomial *result) {
     return NO_ARGUMENT;
 }
 
+static size_t name_clause(naming *self, bool is_flat, bool *has_fraction) {
+    named_clause *own = &self->clauses[self->clause];
+    own->is_flat = is_flat;
+    own->has_numbers = read_range(self, &self->base, &own->shape);
+    *has_fraction = false;
+    for (self->number = 0; own->has_numbers && self->number < BRACKET_NUMBERS; self->number++) {
+        polynomial *named = &own->numbers[self->number];
+        size_t culprit = name_number(self, *brackets_number(&own->shape, self->number), named);
+        if (culprit != NO_ARGUMENT)
+            return culprit;
+        *has_fraction |= polynomial_has_fraction(named);
+    }
+    return NO_ARGUMENT;
+}
+
+/* One stand-in may divide another by chance, so that `[g0][n]` comes out as `[i0][n/256]`. The flat
+ * form owes nothing to such chances. */
 static size_t name_clauses(naming *self) {
     for (self->clause = 0; self->clause < self->base.access.count; self->clause++) {
-        named_clause *each = &self->clauses[self->clause];
-        each->has_numbers = brackets_read(&self->base.access.clauses[self->clause], &each->shape);
-        for (self->number = 0; each->has_numbers && self->number < BRACKET_NUMBERS;
-             self->number++) {
-            size_t culprit = name_number(self, *brackets_number(&each->shape, self->number),
-                                         &each->numbers[self->number]);
-            if (culprit != NO_ARGUMENT)
-                return culprit;
-        }
+        named_clause *own = &self->clauses[self->clause];
+        bool has_fraction;
+        const size_t culprit = name_clause(self, false, &has_fraction);
+        if (culprit == NO_ARGUMENT && !has_fraction)
+            continue;
+        const named_clause first = *own;
+        if (name_clause(self, true, &has_fraction) == NO_ARGUMENT && own->has_numbers &&
+            (culprit != NO_ARGUMENT || !has_fraction))
+            continue;
+        if (culprit != NO_ARGUMENT)
+            return culprit;
+        *own = first;
     }
     return NO_ARGUMENT;
 }

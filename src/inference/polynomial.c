@@ -28,6 +28,13 @@ int64_t polynomial_at(const polynomial *self, const int64_t *values) {
     return (int64_t)clipped(sum);
 }
 
+bool polynomial_has_fraction(const polynomial *self) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->terms[i].denominator > 1)
+            return true;
+    return false;
+}
+
 bool polynomial_is_negative(const polynomial *self) {
     for (size_t i = 0; i < self->count; i++)
         if (self->terms[i].numerator > 0)

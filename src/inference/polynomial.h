@@ -31,6 +31,7 @@ static inline bool polynomial_is(const polynomial *self, int64_t number) {
     return !self->count && self->constant == number;
 }
 
+bool polynomial_has_fraction(const polynomial *self);
 /* Whether every term is negative, or the constant is if there are no terms. */
 bool polynomial_is_negative(const polynomial *self);
 polynomial polynomial_negated(const polynomial *self);

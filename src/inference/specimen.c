@@ -254,6 +254,7 @@ static spw_status derive_all(made_call *self, specimen *result) {
             continue;
         placement *given = self->arrays[i];
         placement made = {.bytes = measure_pointer(&footprints->pointers[i], result)};
+        result->reach += (double)made.bytes;
         self->arrays[i] = given ? given : &made;
         status = derive_clauses(&self->asked, &self->seen, i, &result->access);
         self->arrays[i] = given;

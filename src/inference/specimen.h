@@ -57,6 +57,7 @@ typedef struct specimen {
     size_t range_arguments[3];
     access_model access;
     uint64_t fingerprint;       /* of the footprints */
+    double reach;               /* the sum of the arrays' stand-in sizes */
     size_t unused, overflowing; /* counts of pointers */
 } specimen;
 

@@ -2,8 +2,8 @@
  *
  * Nothing says what an argument means, so each is judged by its effect. A flag changes the accesses
  * only at small values. A radius narrows the windows when it is small, and a pitch when it is the
- * largest. The rest are lengths, and are as large as the kernel's indices allow, so that they pass
- * the constants in its code. */
+ * largest. An offset only moves them. The rest are lengths, and are as large as the kernel's
+ * indices allow, so that they pass the constants in its code. */
 #include <math.h>
 
 #include "access/parser.h"
@@ -16,6 +16,7 @@ enum {
     UNITS_APART = 4,
     FIRST_SMALL_VALUE = 4,
     COMMON_GROUPS = 3,
+    LONGEST_RUN = 6,
     /* This leaves the low bits alone, which a flag or a shift may use. */
     FLAG_NUDGE = 64,
     /* The scale at which flags are looked for. */
@@ -43,6 +44,7 @@ typedef struct merits {
     specimen facts; /* without its clauses */
     uint64_t clauses_hash;
     double costs[COST_KINDS];
+    double offsets;  /* the sum of each moving range's distance from the start of its array */
     size_t neatness; /* a point for each clause by work-item, of one row, or that overwrites */
 } merits;
 
@@ -82,6 +84,9 @@ static spw_status judge(const stand_ins *setting, merits *result) {
     result->facts.access = (access_model){0};
     for (size_t i = 0; i < taken.access.count; i++) {
         const clause *each = &taken.access.clauses[i];
+        brackets range;
+        if (brackets_read(each, &range) && range.step)
+            result->offsets += fabs((double)range.low);
         result->neatness += expression_has_step(&each->low, (step){PUSH_ITEM, 0});
         result->neatness += !each->whole && expressions_equal(&each->low, &each->high);
         result->neatness += each->mode == ACCESS_OVERWRITE;
@@ -110,12 +115,10 @@ static int64_t set_lengths(stand_ins *self, struct length_scale scale) {
     for (size_t i = 0; i < parameter_count(self); i++) {
         if (self->roles[i] == ROLE_OPAQUE && !self->given->scalars[i])
             self->values[i] = scale.least;
-        if (!stand_ins_may_name(self, i))
+        if (self->roles[i] != ROLE_LENGTH)
             continue;
-        bool is_byte = stand_ins_kernel(self)->parameters[i].info.element_bytes == 1;
-        self->roles[i] = is_byte ? ROLE_SMALL : ROLE_LENGTH;
-        self->values[i] = is_byte ? FIRST_SMALL_VALUE : next;
-        next += is_byte ? 0 : UNITS_APART * scale.unit;
+        self->values[i] = next;
+        next += UNITS_APART * scale.unit;
     }
     for (unsigned d = 0; d < 3; d++) {
         bool is_given = asks_size(self) && d < options->dimensions;
@@ -132,13 +135,17 @@ static void add_to_lengths(stand_ins *self, int64_t added) {
         self->values[i] += self->roles[i] == ROLE_LENGTH ? added : 0;
 }
 
-/* A product of arguments that has wrapped leaves no doubt in the analysis, but the range that it
- * guards then jumps about. */
-static bool grows_smoothly(const grid *before, const grid *after) {
+static bool is_near(double a, double b) {
+    return 2 * a < 3 * b && 2 * b < 3 * a;
+}
+
+/* A product of arguments that has wrapped leaves no doubt in the analysis, but the range or the
+ * offset that it gives then jumps about. */
+static bool grows_smoothly(const specimen *before, const specimen *after) {
     for (unsigned d = 0; d < 3; d++)
-        if (after->global[d] < before->global[d] || after->global[d] / 2 > before->global[d])
+        if (!is_near((double)before->grid.global[d], (double)after->grid.global[d]))
             return false;
-    return true;
+    return is_near(before->reach + 1, after->reach + 1);
 }
 
 static spw_status count_flaws(const stand_ins *self, size_t *flaws) {
@@ -150,7 +157,7 @@ static spw_status count_flaws(const stand_ins *self, size_t *flaws) {
         if (status)
             return status;
         *flaws += each.facts.is_valid ? each.facts.unused + each.facts.overflowing : MAX_ARGUMENTS;
-        *flaws += turn && !grows_smoothly(&previous.facts.grid, &each.facts.grid);
+        *flaws += turn && !grows_smoothly(&previous.facts, &each.facts);
         add_to_lengths(&larger, 2 * self->unit + 1);
     }
     return SPW_OK;
@@ -170,7 +177,7 @@ static spw_status choose_scale(stand_ins *self) {
     return SPW_OK;
 }
 
-/* ---- Radii and pitches */
+/* ---- Radii, pitches and offsets */
 
 static void make_small(stand_ins *self, size_t index) {
     self->roles[index] = ROLE_SMALL;
@@ -193,11 +200,24 @@ static void make_largest(stand_ins *self, size_t index) {
     }
 }
 
-/* Tries the change on each length, and keeps it if the cost falls. A small value changes the range
- * too, so it must at least halve a window. */
-static spw_status try_change(stand_ins *self, void (*change)(stand_ins *, size_t), cost_kind kind,
-                             merits *best) {
-    const double least_gain = kind == COST_IN_ARRAYS ? 1 : 0;
+/* A small value may change the range too, so it must at least halve a window. */
+static bool is_narrower(const merits *self, const merits *other) {
+    return self->costs[COST_IN_ARRAYS] < other->costs[COST_IN_ARRAYS] - 1;
+}
+
+static bool overlaps_less(const merits *self, const merits *other) {
+    return self->costs[COST_IN_STEPS] < other->costs[COST_IN_STEPS];
+}
+
+/* A column's offset that is as large as a row would pass for one more row. */
+static bool starts_sooner(const merits *self, const merits *other) {
+    return self->offsets < other->offsets && self->neatness >= other->neatness &&
+           self->costs[COST_IN_ARRAYS] <= other->costs[COST_IN_ARRAYS];
+}
+
+/* Tries the change on each length, and keeps it if the result is better. */
+static spw_status try_change(stand_ins *self, void (*change)(stand_ins *, size_t),
+                             bool (*is_better)(const merits *, const merits *), merits *best) {
     for (size_t i = 0; i < parameter_count(self); i++) {
         if (self->roles[i] != ROLE_LENGTH)
             continue;
@@ -207,12 +227,34 @@ static spw_status try_change(stand_ins *self, void (*change)(stand_ins *, size_t
         spw_status status = judge(&changed, &tried);
         if (status)
             return status;
-        if (tried.costs[kind] < best->costs[kind] - least_gain) {
+        if (is_better(&tried, best)) {
             *self = changed;
             *best = tried;
         }
     }
     return SPW_OK;
+}
+
+/* A guard such as `x >= rx && x < w - rx && y >= ry && y < h - ry` lets nothing through until
+ * several arguments are small at once. Such arguments are declared side by side. */
+static spw_status reveal_accesses(stand_ins *self, bool *has_changed) {
+    const size_t count = parameter_count(self);
+    merits best, tried;
+    spw_status status = judge(self, &best);
+    for (size_t run = 1; !status && run <= min_u64(count, LONGEST_RUN); run++)
+        for (size_t first = 0; !status && best.facts.unused && first + run <= count; first++) {
+            stand_ins changed = *self;
+            size_t made = 0;
+            while (made < run && changed.roles[first + made] == ROLE_LENGTH)
+                make_small(&changed, first + made++);
+            if (made < run || (status = judge(&changed, &tried)) != SPW_OK ||
+                !tried.facts.is_valid || tried.facts.unused >= best.facts.unused)
+                continue;
+            *self = changed;
+            best = tried;
+            *has_changed = true;
+        }
+    return status;
 }
 
 /* ---- Groups */
@@ -274,13 +316,15 @@ spw_status stand_ins_choose(stand_ins *self) {
     self->has_cut = false;
     spw_status status = choose_groups_and_scale(self, &best);
     if (!status)
-        status = try_change(self, make_largest, COST_IN_STEPS, &best);
+        status = try_change(self, make_largest, overlaps_less, &best);
     if (!status)
-        status = try_change(self, make_small, COST_IN_ARRAYS, &best);
+        status = try_change(self, make_small, is_narrower, &best);
     if (!status)
-        status = try_change(self, make_all_but_one_small, COST_IN_ARRAYS, &best);
+        status = try_change(self, make_all_but_one_small, is_narrower, &best);
     if (!status)
-        status = try_change(self, make_largest, COST_IN_STEPS, &best);
+        status = try_change(self, make_small, starts_sooner, &best);
+    if (!status)
+        status = try_change(self, make_largest, overlaps_less, &best);
     if (status)
         return status;
     self->has_cut = best.facts.is_valid;
@@ -372,6 +416,8 @@ spw_status stand_ins_init(stand_ins *self, const inference *inference,
     for (size_t i = 0; i < parameter_count(self); i++) {
         const parameter *each = &stand_ins_kernel(self)->parameters[i];
         self->roles[i] = first_role(each, &facts->parameters[i]);
+        if (self->roles[i] == ROLE_LENGTH && each->info.element_bytes == 1)
+            make_small(self, i);
         if (self->roles[i] != ROLE_FIXED)
             continue;
         const bool is_bool = each->info.type == SPW_TYPE_BOOL;
@@ -379,5 +425,9 @@ spw_status stand_ins_init(stand_ins *self, const inference *inference,
         stand_ins_fix(self, i);
     }
     set_groups(self);
-    return find_flags(self);
+    bool has_changed = false;
+    spw_status status = find_flags(self);
+    if (!status)
+        status = reveal_accesses(self, &has_changed);
+    return status || !has_changed ? status : find_flags(self);
 }

@@ -230,6 +230,34 @@ NAMED = {
         "",
         ["read in[i0][w*h], overwrite out[i0]"],
     ),
+    "region": (
+        image("in[(y + top) * pitch + x + left]", ", int pitch, int left, int top"),
+        "",
+        [f"read in[i1+top][pitch], {ROWS}"],
+    ),
+    "two radii": (
+        kernel(
+            f"{IN_OUT}, int w, int h, int rx, int ry",
+            f"{PIXEL} if (x < rx || x >= w - rx || y < ry || y >= h - ry) return;",
+            "out[y * w + x] = in[(y - ry) * w + x - rx] + in[(y + ry) * w + x + rx];",
+        ),
+        "",
+        ["read in[i1-ry ... i1+ry][w], write out[i1][w]"],
+    ),
+    "product of arguments": (
+        vector("in[k * n + i]", ", int k"),
+        "",
+        ["read in[i0+n*k], overwrite out[i0]"],
+    ),
+    "row of a group": (
+        kernel(
+            f"{IN_OUT}, int w",
+            "int row = get_group_id(0), step = get_local_size(0);",
+            "for (int x = get_local_id(0); x < w; x += step) out[row * w + x] += in[row * w + x];",
+        ),
+        "--local 128",
+        ["read in[g0][w], write out[g0][w]", "This holds for groups of 128."],
+    ),
     "multiple": (
         kernel(
             f"{IN_OUT}, int n, int k",
