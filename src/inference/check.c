@@ -78,7 +78,9 @@ static wide declared_edge(const pointer_check *self, const rule *rule, int side,
                     : -(wide)bound_at(&rule->low, item, group) * rule->row_bytes;
 }
 
-static bool is_within(const pointer_check *self, const band *piece, int side) {
+/* A band's straight edge passes outside the steps of a quotient such as `y / 2`, by less than a
+ * row. With `is_lenient`, a bound that is not linear is allowed that much. */
+static bool is_within(const pointer_check *self, const band *piece, int side, bool is_lenient) {
     if (band_highest(piece) < 0 || band_lowest(piece) >= self->bands.array_bytes ||
         band_width(piece) <= 0)
         return true;
@@ -89,23 +91,28 @@ static bool is_within(const pointer_check *self, const band *piece, int side) {
     for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++) {
         if (piece->writes && !rule->writes)
             continue;
-        wide first_limit = declared_edge(self, rule, side, piece->first_group);
-        wide last_limit = declared_edge(self, rule, side, piece->last_group);
+        bool is_linear = rule->low.linear && rule->high.linear;
+        wide slack = is_lenient && !is_linear ? (wide)rule->row_bytes - 1 : 0;
+        wide first_limit = declared_edge(self, rule, side, piece->first_group) + slack;
+        wide last_limit = declared_edge(self, rule, side, piece->last_group) + slack;
         if (clipped <= wide_min(first_limit, last_limit) ||
-            (rule->low.linear && rule->high.linear && first <= first_limit && last <= last_limit))
+            (is_linear && first <= first_limit && last <= last_limit))
             return true;
     }
     return false;
 }
 
 static clause_verdict check_edge(pointer_check *self, band piece, int side) {
-    if (is_within(self, &piece, side))
+    if (is_within(self, &piece, side, false))
         return CLAUSE_PROVED;
-    if (piece.first_group == piece.last_group)
-        return CLAUSE_REFUTED;
-    if (self->pieces++ > MOST_PIECES)
-        return CLAUSE_UNPROVED;
     band before = piece, after = piece;
+    if (piece.first_group == piece.last_group || self->pieces++ > MOST_PIECES) {
+        before.last_group = piece.first_group;
+        after.first_group = piece.last_group;
+        return is_within(self, &before, side, true) && is_within(self, &after, side, true)
+                   ? CLAUSE_UNPROVED
+                   : CLAUSE_REFUTED;
+    }
     before.last_group = piece.first_group + (piece.last_group - piece.first_group) / 2;
     after.first_group = before.last_group + 1;
     clause_verdict first = check_edge(self, before, side);
@@ -249,7 +256,8 @@ static spw_status refuse_overflow(const inquiry *asked, size_t index, const band
  * what a plain launch gives. */
 static const band *find_negative_overflow(const pointer_footprint *footprint) {
     for (size_t i = 0; i < footprint->band_count; i++)
-        if (footprint->bands[i].doubt == DOUBT_OVERFLOW && band_lowest(&footprint->bands[i]) < -(wide)GIB)
+        if (footprint->bands[i].doubt == DOUBT_OVERFLOW &&
+            band_lowest(&footprint->bands[i]) < -(wide)GIB)
             return &footprint->bands[i];
     return NULL;
 }
