@@ -99,7 +99,7 @@ static void explain_whole(const pointer_view *self, text *out) {
         text_printf(out, "this access lies far from the others, and a window is one span");
     } else {
         source_line_print(culprit->line, out);
-        text_printf(out, "one group may use most of it");
+        text_printf(out, "the accesses of one group may span most of it");
         if (facts->asks_size && self->is_fitted && self->fitted.slope)
             text_printf(out, "; a grid-stride loop streams if %s covers the array or is left out",
                         setting_name(SETTING_GLOBAL));
