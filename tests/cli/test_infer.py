@@ -134,7 +134,7 @@ PASTED = {
         PRODUCT,
         [
             f"read a[i1][k], read b[*], {ROWS}",
-            "The array b is kept whole: 3: one group may use most of it.",
+            "The array b is kept whole: 3: the accesses of one group may span most of it.",
         ],
         [product_case(2001, 64, 19)],
     ),
