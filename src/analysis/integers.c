@@ -273,9 +273,10 @@ static const linear_form *quotient(const operation_site *site, const linear_form
 }
 
 /* The value of the bits below `count`, which does not depend on whether the form has wrapped. */
-static const linear_form *low_bits(algebra *algebra, const linear_form *value, unsigned count) {
+static const linear_form *low_bits(const operation_site *site, const linear_form *value,
+                                   unsigned count) {
     wide period = power_of_two(count);
-    return form_add(algebra, value, -period, plain_quotient(algebra, value, period));
+    return form_add(site->algebra, value, -period, quotient(site, value, period));
 }
 
 /* ---- Reading bits as a number */
@@ -455,7 +456,7 @@ static const linear_form *keep_bits(const operands *self, const linear_form *val
         int is_set = bit < self->bits && mask >> bit & 1, was_set = bit && mask >> (bit - 1) & 1;
         if (is_set == was_set || !bit)
             continue;
-        const linear_form *below = bit == self->bits ? value : low_bits(self->algebra, value, bit);
+        const linear_form *below = bit == self->bits ? value : low_bits(self->site, value, bit);
         sum = ++ends <= 4 ? form_add(self->algebra, sum, was_set - is_set, below) : NULL;
     }
     return sum || mask >> (self->bits - 1)

@@ -81,6 +81,13 @@ static const char *const doubt_causes[] = {
     [DOUBT_ORIGIN] = "an address comes from no known pointer, so it may lie in any array",
     [DOUBT_LIMIT] = "the kernel is too large or too tangled for the analysis"};
 
+static bool moves(const pointer_view *self) {
+    for (const band *each = band_next(&self->all, NULL); each; each = band_next(&self->all, each))
+        if (each->low.slope || each->high.slope)
+            return true;
+    return false;
+}
+
 static void explain_whole(const pointer_view *self, text *out) {
     const kernel_facts *facts = self->asked->facts;
     const band *culprit = widest_band(self, false), *doubtful = widest_band(self, true);
@@ -94,7 +101,7 @@ static void explain_whole(const pointer_view *self, text *out) {
                             !self->asked->call->arrays[self->index])) {
         source_line_print(doubtful->line, out);
         text_printf(out, "%s", doubt_causes[doubtful->doubt]);
-    } else if (self->is_fitted && !is_large(self, band_width(culprit))) {
+    } else if (self->is_fitted && moves(self) && !is_large(self, band_width(culprit))) {
         source_line_print(band_outermost(&self->all)->line, out);
         text_printf(out, "this access lies far from the others, and a window is one span");
     } else {

@@ -89,6 +89,18 @@ ORDINARY = {
     "grid-stride loop": Case(
         FLAT + "for (; i < n; i += get_global_size(0)) out[i] = 3 * in[i];", (N,)
     ),
+    "line with a halo": Case(
+        FLAT
+        + """local uint line[66];
+        int u = get_local_id(0);
+        line[u + 1] = i < n ? in[i] : 0;
+        if (u == 0) line[0] = i > 0 ? in[i - 1] : 0;
+        if (u == 63) line[65] = i + 1 < n ? in[i + 1] : 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (i < n) out[i] = line[u] - line[u + 2];""",
+        (81024,),
+        (64,),
+    ),
     "tile": Case(
         PLANE
         + """local uint tile[10 * 18];
@@ -137,7 +149,7 @@ def check_case(device, plain, case, grid):
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_kernel_streams_without_a_declaration_or_a_range(device, plain, name):
     case = ORDINARY[name]
-    grid = Grid(local_size=case.local if name == "tile" else ())
+    grid = Grid(local_size=case.local if "barrier" in case.body else ())
     read, written = check_case(device, plain, case, grid)
     assert (read.access, written.access) == ("inferred", "inferred")
     assert 0 < read.bytes_to_device <= read.bytes
