@@ -487,7 +487,7 @@ typedef struct spw_parameter {
     spw_type type;        /* of the scalar, or of each component of a vector */
     size_t width;         /* components that an element has room for: 4 for float4 */
     size_t element_bytes; /* of the scalar, or of what the pointer points to */
-    bool written;         /* by the declaration */
+    bool written;         /* by the declaration, or else for all that the analysis can tell */
     bool cut;             /* declared with a range rather than [*] */
     bool optional;        /* a __constant__ variable with an initialiser, which holds until bound */
 } spw_parameter;
@@ -525,7 +525,7 @@ spw_status spw_bind_local(spw_kernel *kernel, const char *name, uint64_t element
 
 typedef struct spw_launch_options {
     size_t size;
-    size_t dimensions;         /* of `global`; 0 infers the range from the arrays */
+    size_t dimensions;         /* of `global`; 0 infers the range from the kernel and its arrays */
     uint64_t global[3];        /* work-items, for CUDA too */
     uint64_t local[3];         /* all 0 leaves the choice to Spillway; else 0 means 1 */
     uint64_t shared_bytes;     /* CUDA's dynamic shared memory */
@@ -533,9 +533,10 @@ typedef struct spw_launch_options {
     bool allow_narrow_indices; /* launch even if 32-bit indices seem too small for the arrays */
 } spw_launch_options;
 
-/* A new array of zeros for a written parameter that is cut: as large as the declaration covers with
- * the present bindings, and shaped like a bound array of that size. It is not bound yet. Where
- * bounds come from an array, this blocks to run the launches that write that array. */
+/* A new array of zeros for a written parameter that has a declared or an inferred range: as large
+ * as that covers with the present bindings, and shaped like a bound array of that size. It is not
+ * bound yet. Where bounds come from an array, this blocks to run the launches that write that
+ * array. */
 spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *options,
                          spw_array **array);
 
