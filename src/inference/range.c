@@ -86,7 +86,8 @@ static void read_strides(range_search *self, size_t parameter, const int64_t str
             if (other != d && wide_abs(strides[other]) >= own)
                 next = min_u64(next, (uint64_t)wide_abs(strides[other]));
         uint64_t room = next < UINT64_MAX || !array ? next : array->bytes;
-        if (!own || !(wanted >> d & 1) || room == UINT64_MAX || room % own)
+        /* Of two dimensions with one stride, either may be the one whose length is 1. */
+        if (!own || next == own || !(wanted >> d & 1) || room == UINT64_MAX || room % own)
             continue;
         self->clues[d].is_inner |= next < UINT64_MAX;
         propose(&self->clues[d], room / own, name);

@@ -190,6 +190,7 @@ def test_a_given_range_is_kept_even_where_cuda_pads_it(device, plain):
         (FLAT + "out[i] = in[i] + in[i + 1];", "reach outside in"),
         (FLAT + "out[2 * i] = in[i];", "gives"),
         (PLANE + "out[y * get_global_size(0) + x] = 1;", "dimension 0"),
+        (PLANE + "out[y * (w / 64) + x] = 1;", "dimension 0"),
         (PLANE + "if (y * (long)w + x < h) atomic_add(out, 1u);", "dimension 0"),
     ],
 )
