@@ -239,7 +239,8 @@ static spw_status try_starts(sample *sample, guarded_buffer *buffer, const trial
     variation.varied = VARY_START;
     variation.result = accumulated->second;
     status = trial_run(sample, &variation, &trial);
-    for (uint64_t i = 0; !status && !*is_false && i < accumulated->count; i++)
+    uint64_t comparable = buffer->has_opaque_values ? 0 : accumulated->count;
+    for (uint64_t i = 0; !status && !*is_false && i < comparable; i++)
         *is_false = !is_combined(accumulated, variation.start, i);
     if (status || *is_false)
         return status;

@@ -122,6 +122,8 @@ static spw_status describe_buffers(sample *self, const call *call) {
             buffer->unpadded_bytes = unpadded_bytes(&parameter->info);
             buffer->is_const &= parameter->is_const;
             buffer->gives_index |= parameter->gives_index;
+            buffer->has_opaque_values =
+                description_accumulator_type(call->kernel, i) == SPW_TYPE_STRUCT;
             buffer->gives_bounds |= call->tables[i].entries != NULL;
             if (is_real(buffer) && use->accumulates == ACCESS_SUM)
                 buffer->repeatability = REPEATS_ROUGHLY;

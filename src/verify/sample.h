@@ -32,7 +32,8 @@ typedef struct guarded_buffer {
     size_t element_bytes;
     size_t unpadded_bytes; /* at the start of an element, that a kernel must write to fill it */
     bool gives_bounds, gives_index, is_const;
-    bool featureless; /* the values are zero or constant, and so would hide a mistake */
+    bool has_opaque_values; /* an accumulator's integers may be the bits of floats */
+    bool featureless;       /* the values are zero or constant, and so would hide a mistake */
     repeatability repeatability;
     spw_span touched, written, filled;
     spw_span compared;  /* the written bytes on which every frame must agree */

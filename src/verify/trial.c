@@ -91,8 +91,8 @@ static void write_poison(const guarded_buffer *buffer, poison poison, spw_span v
         memset(first, poison_byte(buffer, poison), signed_bytes(part));
         return;
     }
-    uint64_t within_word = buffer->word - 1;
-    for (uint64_t i = 0; i < signed_bytes(part); i++)
+    uint64_t within_word = buffer->word - 1, count = signed_bytes(part);
+    for (uint64_t i = 0; i < count; i++)
         first[i] = (char)((((uint64_t)part.begin + i) & within_word) == 0 && first[i] == 0);
 }
 

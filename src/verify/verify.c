@@ -210,6 +210,14 @@ static unsigned affordable_rounds(const sample *sample) {
     return (unsigned)min_u64(max_u64(trials, 2) - 1, MOST_SCREENING_ROUNDS);
 }
 
+/* To make values up takes far longer than to copy them, and can only lead to a note. */
+static bool affords_made_up_values(const sample *sample) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < sample->buffer_count; i++)
+        bytes += sample->buffers[i].use->shape.layers * signed_bytes(sample->buffers[i].touched);
+    return bytes <= SMALL_ARRAY;
+}
+
 static spw_status screen_groups(declaration_test *self, size_t index, uint64_t guard_rows,
                                 suspicion *result) {
     sample *sample = &self->sample;
@@ -219,7 +227,7 @@ static spw_status screen_groups(declaration_test *self, size_t index, uint64_t g
     if (status || !self->site->read)
         return status;
     status = screen_sample(sample, false, affordable_rounds(sample), &suspect);
-    if (!status && !suspect)
+    if (!status && !suspect && affords_made_up_values(sample))
         status = sample_find_featureless(sample, &is_featureless);
     if (!status && is_featureless)
         status = screen_sample(sample, true, affordable_rounds(sample), &suspect);
