@@ -17,6 +17,7 @@ from spillway import Context
 from tests.support.command import FAULT_LAYER, Command, listed_devices
 from tests.support.cuda_double import CUDA_DOUBLE_NAME
 from tests.support.layered import Exec
+from tests.support.package import findings_among
 from tests.support.plain import open_device
 from tests.support.scenarios import Oracle, Player
 from tests.support.shell import Shell, install
@@ -126,14 +127,17 @@ def oracle(device):
 
 
 @pytest.fixture
-def compare(device, oracle, tmp_path):
-    """Checks scenarios against plain launches. Each budget gets one context, which they share."""
+def compare(device, oracle, tmp_path, caplog):
+    """Checks scenarios with true declarations against plain launches. Each budget gets one context,
+    which they share. Only the first samples the declarations, since that takes most of the time."""
 
     def check(scenarios, budgets, verifies=False, **options):
         expectations = [(scenario, oracle.play(scenario)) for scenario in scenarios]
-        for budget in budgets:
+        for number, budget in enumerate(budgets):
             with Context(device.id, memory=budget, **options) as context:
-                Player(context, device, tmp_path, verifies).check(expectations, budget)
+                player = Player(context, device, tmp_path, verifies, trusts=number > 0)
+                player.check(expectations, budget)
+        assert findings_among(caplog.messages) == []
 
     return check
 

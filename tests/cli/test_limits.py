@@ -53,9 +53,8 @@ def test_integer_expressions(make, most, named):
     [
         ("y[0] = " + "(" * 100_000, "k.cl:2"),
         ("#define DEEP " + "{" * 1024 + "}" * 1024 + "\n", 1024),
-        ("n = " * 2000 + "1;", "involved"),
     ],
-    ids=["unclosed", "blocks", "assignments"],
+    ids=["unclosed", "blocks"],
 )
 def test_sources_past_a_limit(context, body, word):
     assert_refused(context, HEAD + body + "}", word, "k.cl:2")
@@ -106,11 +105,12 @@ def test_code_that_is_long_or_nearly_too_deep_runs(context):
         "y[1] = " + "(int)" * 1000 + "n;",
         "y[2] = " + "(1) * (1) * 1 + " * 9000 + "n;",
         "y[3] = " + "sizeof(char) + " * 2000 + "n;",
+        "y[4] = " + "n = " * 2000 + "1;",
     ]
     source = "\n".join([*unused, HEAD, *lines, "}"])
-    y = context.zeros(4, np.int32)
+    y = context.zeros(5, np.int32)
     context.kernel("k.cl", source=source, compiler_flags="-w")(Grid(1), y=y, n=7)
-    assert y.numpy().tolist() == [7, 7, 9007, 2007]
+    assert y.numpy().tolist() == [7, 7, 9007, 2007, 1]
 
 
 @pytest.mark.parametrize(("choices", "status"), [(2000, 0), (3000, FAILURE)])

@@ -49,17 +49,32 @@ def test_the_files_shape_does_not_change_the_meaning(cli):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "line"),
+    ("index", "access", "y_items"),
     [
-        (AXPY, "x=zeros:8 y=zeros:9 a=1 n=8"),
-        (AXPY, "x=zeros:8 y=zeros:8 a=1 n=8 --access 'read x[*], write y[*]'"),
-        (AXPY, "x=zeros:8 a=1 n=4 --access 'read x[2*i0 ... 2*i0+1], write y[i0]'"),
-        (STENCIL, "in=zeros:8 w=1 h=8 --access 'read in[i0], overwrite out[i0]'"),
+        ("get_global_id(0)", "read x[i0], write y[i0]", 9),
+        ("get_global_id(0) % 8", "read x[*], write y[*]", 9),
+        ("get_global_id(0)", "read x[2*i0 ... 2*i0+1], write y[2*i0 ... 2*i0+1]", 9),
+        ("get_global_id(0) + get_global_id(1)", "read x[i0], write y[i0]", 8),
     ],
     ids=["lengths disagree", "nothing is cut", "no plain index", "a further dimension"],
 )
-def test_a_range_that_cannot_be_inferred_is_asked_for(cli, kernel, line):
-    cli.fails(WRONG_COMMAND, kernel, line, "--global")
+def test_a_range_that_cannot_be_inferred_is_asked_for(cli, index, access, y_items):
+    source = f"""\
+// spillway: {access}
+kernel void add(global const uint *x, global uint *y) {{
+    y[{index}] += x[{index}];
+}}
+"""
+    cli.fails(WRONG_COMMAND, source, f"x=zeros:8 y=zeros:{y_items}", "--global")
+
+
+@pytest.mark.parametrize(
+    "access",
+    ["read x[i0], write y[i0]", "read x[*], write y[*]", "read x[2*i0 ... 2*i0+1], write y[i0]"],
+)
+def test_a_guard_gives_the_range_that_a_declaration_does_not(cli, access):
+    x, y = noise(8), noise(9, seed=1)
+    cli.gives(AXPY, f"a=1 n=8 --access '{access}'", {"x": x, "y": y}, y=y + np.pad(x, (0, 1)))
 
 
 def test_a_smaller_range_leaves_the_rest_alone(cli):

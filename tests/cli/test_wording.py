@@ -16,6 +16,7 @@ COMMENT_CHARACTER_OR_STRING = r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\\n])*\
 COMMAND_WORDS = r"""(?<![\w-])(?:--[a-z][\w-]*|-[DI](?=[ ",;.]))|\b(?:raw|local|zeros):[A-Z%]"""
 # The options of other programs: compilers and container runtimes.
 FOREIGN = {"--include", "--pre-include", "--define", "--fmad", "--gpus", "--std"}
+FOREIGN |= {"--device-debug", "--generate-line-info"}
 
 ONES = np.ones(1000, np.uint32)
 
@@ -47,7 +48,7 @@ def complaint(open_context, device, memory=None, access=None, values=ONES, **gri
     ("mistake", "in_c", "in_python"),
     [
         ({}, r"spw_launch_options\.local", r"Grid\(local_size="),
-        ({"local_size": 64}, r"spw_launch_options\.pad", r"Grid\(pad=True\)"),
+        ({"global_size": 1000, "local_size": 64}, r"spw_launch_options\.pad", r"Grid\(pad=True\)"),
         ({"local_size": (8, 2)}, r"spw_launch_options\.global", r"Grid\(global_size="),
         ({"local_size": 8, "shared_bytes": 4}, "spw_bind_local", "as in NAME=COUNT"),
         ({"local_size": 8, "memory": 1}, r"spw_options\.memory = \d+ ", r"Context\(memory=\d+\)"),
@@ -63,7 +64,9 @@ def test_each_caller_reads_its_own_spelling(opencl_device, mistake, in_c, in_pyt
 
 
 def test_the_command_reads_flags(cli):
-    message = cli.fails(WRONG_COMMAND, GROUP_IDS, "x=zeros:1000 n=1000 --local 64 -o x=-")
+    message = cli.fails(
+        WRONG_COMMAND, GROUP_IDS, "x=zeros:1000 n=1000 --global n --local 64 -o x=-"
+    )
     assert "choose a --local that does, or give --pad" in message
 
 

@@ -1,6 +1,7 @@
 """Several devices give what one gives, and survive what can be survived."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -183,6 +184,26 @@ kernel void count(global const uint *x, global uint *total) {
     outcome = several.run(source, f"x=zeros:8192 total=zeros:1 -o total=t.npy --device {pair}")
     assert_mentions(outcome.stderr, "one device", "total")
     assert several.load("t").view(np.float32).tolist() == [8192]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_accumulator_that_the_kernel_reads_is_not_divided(several, pair, count):
+    source = """\
+// spillway: read x[i0], reduce(+) bins
+kernel void saturating(global const uint *x, global uint *bins) {
+    uint bin = x[get_global_id(0)];
+    if (bins[bin] < 255)
+        atomic_inc(bins + bin);
+}
+"""
+    line = (
+        f"bins=zeros:16 -o bins=bins.npy --memory 64K --device {','.join(pair.split(',')[:count])}"
+    )
+    outcome = several.run(source, line, x=noise(COUNT) % 16)
+    assert "does more with bins than its declared `reduce`" in outcome.stderr
+    # As in a plain launch, each further thread may pass the test before a bin is full.
+    bins = several.load("bins")
+    assert 255 <= bins.min() <= bins.max() < 255 + min(os.cpu_count(), 255)
 
 
 def test_indices_that_run_backwards(several, pair):

@@ -84,8 +84,8 @@ kernel void first(global const uint *x, global uint *y, int n) {
 // spillway: extent n, read y[i0], overwrite z[i0]
 kernel void unless_zero(global const uint *y, global uint *z, int n) {
     int i = get_global_id(0);
-    if (i < n && y[i])
-        z[i] = y[i];
+    if (i < n)
+        z[i] = y[i] ? y[i] : i;
 }
 """
 
@@ -205,7 +205,8 @@ def test_ranks_reach_one_verdict_on_a_declaration(cli):
     shared(cli, 3, words("x[i] | 1"))
     cli.assert_saved(out=x | 1)
     assert cli.reported_array("z")["access"] == "sampled"
-    assert_fails_once(cli, [(3, command(cli, words("x[i] & 1")))], FINDING, "unless_zero", "skips")
+    groups = [(3, command(cli, words("x[i] & 1")))]
+    assert_fails_once(cli, groups, FINDING, "unless_zero", "position")
     # Only the second rank has a finding.
     groups = [(1, command(cli, words(first))) for first in ("x[i] | 1", "x[i] + i")]
     assert_fails_once(cli, groups, FINDING, "first", "false")

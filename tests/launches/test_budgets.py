@@ -141,7 +141,12 @@ def test_rows_give_the_bits_of_whole_blocks(device, reduction, count):
     ("line", "status", "advice", "mended"),
     [
         ("x=x.npy", WRONG_COMMAND, "give that with --local", "x=x.npy --local 8"),
-        ("x=x.npy --local 64", WRONG_COMMAND, "give --pad", "x=x.npy --local 64 --pad"),
+        (
+            "x=x.npy --global n --local 64",
+            WRONG_COMMAND,
+            "give --pad",
+            "x=x.npy --global n --local 64 --pad",
+        ),
         ("x=x.npy --local 8,2", WRONG_COMMAND, "--global", "x=x.npy --local 8,2 --global n,2"),
         ("x=wide.npy --local 8", WRONG_COMMAND, "--cast", "x=wide.npy --local 8 --cast"),
         ("x=x.data --local 8", WRONG_COMMAND, "raw:", "x=raw:x.data --local 8"),

@@ -136,7 +136,9 @@ kernel void sums(global const uint *in, global uint *out, int w, int h) {
 )
 def test_an_extent_that_cannot_hold_is_refused(cli, access, mentions):
     line = f"x=zeros:400 y=zeros:100 total=zeros:1 n=100 --global 100 --local 4 --access '{access}'"
-    cli.fails(WRONG_COMMAND, QUADS.replace("SCALE", "1"), line, *mentions)
+    # The analysis would replace a declaration that the kernel's body refutes.
+    idle = "kernel void idle(global const uint *x, global uint *y, global uint *total, int n) {}\n"
+    cli.fails(WRONG_COMMAND, idle, line, *mentions)
 
 
 def test_a_pointer_that_an_extent_does_not_move_is_noted(cli):

@@ -142,7 +142,9 @@ def test_a_launch_that_ends_a_pass(opencl_device, caplog, first, name, second, b
         with Context(opencl_device.id, memory=memory) as context:
             a, b = context.array(noise(n)), context.array(noise(b_items))
             kernels = [
-                context.kernel("pair.cl", name=each, source=source, access=f"write a[i0], {access}")
+                context.kernel(
+                    "pair.cl", name=each, source=source, access=f"write a[i0], {access}", trust=True
+                )
                 for each, access in (("produce", first), (name, second))
             ]
             for kernel in kernels * 3:

@@ -1,14 +1,25 @@
-"""The default test of unproved declarations, `--trust`, and each array's `access` in reports."""
+"""The default check of declarations, `--trust`, and each array's `access` in reports."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 
 from spillway import Context, DeclarationError, Grid
-from tests.support.command import FINDING, KIB, MIB
-from tests.support.kernels import assert_same_bits, elementwise, noise
-from tests.support.package import load_kernel, refusal, reported
+from tests.support.command import FINDING, KIB, MIB, WRONG_COMMAND
+from tests.support.kernels import STENCIL, assert_same_bits, elementwise, noise, stencil_line
+from tests.support.package import (
+    findings_among,
+    load_kernel,
+    refusal,
+    reported,
+    traffic_of,
+    without_clang,
+)
+from tests.support.random_chains import GRID_BYTES, random_chain, random_extent_chain
+from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
+from tests.support.scenarios import Create, Launch, Player, Read, Scenario, seeds
 
 N = 20_000
 GRID = Grid(N, 32)
@@ -151,7 +162,7 @@ def test_tickets_from_a_counter_are_no_finding(device):
 
 
 def test_a_finding_on_stale_values_is_checked_on_the_true_ones(device):
-    unless_zero = with_body("if (a[i]) b[i] = a[i];")
+    unless_zero = with_body("b[i] = a[i] ? a[i] : i;")
     for first, is_true in (("b[i] = a[i] | 1;", True), ("b[i] = a[i] & 1;", False)):
         with Context(device.id, memory=64 * KIB) as context:
             a, b, c = context.array(noise(N)), *(context.zeros(N, np.uint32) for _ in "bc")
@@ -161,7 +172,13 @@ def test_a_finding_on_stale_values_is_checked_on_the_true_ones(device):
                 context.run([launch])
                 assert_same_bits(c.numpy(), noise(N) | 1)
             else:
-                assert "skips" in refusal(DeclarationError, context.run, [launch])
+                assert "position" in refusal(DeclarationError, context.run, [launch])
+
+
+def test_a_finding_that_needs_made_up_values_is_a_note(cli):
+    source = with_body("b[i] = a[i] * i;")
+    outcome = cli.gives(source, f"a=zeros:{N} n={N}", {}, b=np.zeros(N, np.uint32))
+    assert "seems false for other values" in outcome.stderr
 
 
 def chain_figures(device, memory, trust, between):
@@ -183,7 +200,6 @@ def test_sampling_leaves_resident_data_where_it_is(device, memory):
     assert sampled == trusted
 
 
-@pytest.mark.xfail(strict=True, reason="without the analysis, every array may give an index")
 def test_sampling_ends_no_pass(device):
     sampled, trusted = (chain_figures(device, 64 * KIB, each, id) for each in (False, True))
     assert sampled == trusted
@@ -244,3 +260,150 @@ def test_idioms_that_break_in_a_frame_are_refused(cli, idiom, shape, options):
     source, a, line = idiom(*shape)
     cli.save(a=a)
     cli.fails(FINDING, source, f"a=a.npy {line} {options} -o b=b.npy", "false")
+
+
+# ---- Slightly false declarations end right, with a note
+
+W, H = 48, 601
+BLUR = """\
+kernel void blur(global uint *a, global uint *b, int w, int h) {
+    int x = get_global_id(0), y = get_global_id(1);
+    int above = y > 0 ? y - 1 : y, below = y < h - 1 ? y + 1 : y;
+    if (x < w && y < h && a[y * w + x] % 4)
+        b[y * w + x] = a[above * w + x] + 3 * a[below * w + x];
+}
+"""
+PAIRS = """\
+kernel void pairs(global uint *a, global uint *b, int n) {
+    int i = get_global_id(0);
+    if (i < n)
+        b[i] = 5 * b[i] + a[2 * i] + 3 * a[2 * i + 1];
+}
+"""
+# For each kernel: its extent, its true launch, its arrays' shapes, and edits that falsify it.
+SLIPS = {
+    "blur": (
+        "h",
+        Launch(BLUR, "read a[i1-1 ... i1+1][w], write b[i1][w]", {"w": W, "h": H}, (W, H), (16, 1)),
+        {"a": (H, W), "b": (H, W)},
+        [
+            ("i1-1 ...", "i1 ..."),
+            ("... i1+1", "... i1"),
+            ("i1-1 ... i1+1", "i1"),
+            ("i1-1 ... i1+1", "i1-2 ... i1"),
+            ("write", "overwrite"),
+            ("write", "read"),
+            ("i1+1][w]", "i1+1][w-1]"),
+            ("i1+1][w]", "i1+1][w+1]"),
+            ("b[i1][w]", "b[i1][w-1]"),
+            ("b[i1][w]", "b[i1-1][w]"),
+            ("[w]", "[w/2]"),
+            ("[w]", "[2*w]"),
+        ],
+    ),
+    "pairs": (
+        "n",
+        Launch(PAIRS, "read a[2*i0 ... 2*i0+1], write b[i0]", {"n": N}, (N,), (32,)),
+        {"a": 2 * N, "b": N},
+        [
+            ("2*i0 ... 2*i0+1", "2*i0"),
+            ("2*i0 ... 2*i0+1", "i0 ... i0+1"),
+            ("2*i0 ... 2*i0+1", "2*i0+1 ... 2*i0+2"),
+            ("write", "overwrite"),
+            ("write", "read"),
+            ("b[i0]", "b[i0/2]"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("has_range", [True, False], ids=["range", "no range"])
+@pytest.mark.parametrize("has_extent", [True, False], ids=["extent", "no extent"])
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_slip_is_corrected(oracle, tmp_path, caplog, name, has_extent, has_range):
+    extent, true, shapes, slips = SLIPS[name]
+    true = dataclasses.replace(true, bindings=true.bindings | {"a": "a", "b": "b"})
+    arrays = [Create(each, "owned", noise(shapes[each], seed=ord(each))) for each in shapes]
+    ((_, expected),) = oracle.play(Scenario(name, [*arrays, true, Read("b")]))
+    for truth, slip in [("", ""), *slips]:
+        access = f"extent {extent}, " * has_extent + true.access.replace(truth, slip)
+        launch = dataclasses.replace(true, access=access, items=true.items * has_range)
+        caplog.clear()
+        with Context(oracle.device.id, memory=48 * KIB) as context:
+            player = Player(context, oracle.device, tmp_path)
+            (result,) = player.play(Scenario(access, [*arrays, launch, Read("b")]))
+            assert_same_bits(result, expected, access)
+            assert bool(findings_among(caplog.messages)) == bool(slip), access
+            assert context.report().tiles > 1, access
+
+
+@pytest.mark.parametrize("options", ["", "--verify", "--trust"])
+def test_a_skip_outside_every_sample_keeps_the_old_values(conforming, options):
+    a, b = noise(76_800) | 1, noise(76_800, seed=1)
+    a[12_800:17_920] = 0
+    source = with_body("if (a[i]) b[i] = a[i];", "read a[i0], overwrite b[i0]")
+    line = f"n={a.size} --memory 128K {options}"
+    outcome = conforming.gives(source, line, {"a": a, "b": b}, b=np.where(a, a, b))
+    assert "may skip or read elements of b" in outcome.stderr
+
+
+def test_memory_that_was_lent_for_reading_is_not_written(device):
+    a, b = noise(N), noise(N, seed=1)
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, with_body("b[i] = a[i];", "read a[i0], read b[i0]"))
+        assert "declared read" in refusal(DeclarationError, kernel, GRID, a=a, b=b, n=N)
+    assert_same_bits(b, noise(N, seed=1))
+
+
+def test_a_pointer_that_one_kernel_never_uses_ends_no_pass(conforming):
+    head = "(global uint *x, global uint *y, long n)"
+    source = elementwise(f"never_uses_x{head}", "write y[i0]", "y[i] += 1;")
+    source += elementwise(f"uses_x{head}", "read y[i0], write x[i0]", "x[i] += y[i];")
+    kernels = conforming.write_source("two", source) + ":never_uses_x,uses_x"
+    x, y = noise(N), noise(N, seed=1)
+    line = f"n={N} --steps 10 --memory 100K"
+    conforming.gives(kernels, line, {"x": x, "y": y}, x=x + 10 * y + 55, y=y + 10)
+    assert conforming.report["passes"] == 1
+
+
+# ---- The check costs a true declaration nothing
+
+
+def random_scenarios():
+    for seed in seeds(1):
+        yield from ((random_launch(family, seed), TIGHT_BUDGET) for family in FAMILIES)
+    for seed in seeds(4):
+        yield random_chain(seed), GRID_BYTES // 2
+        yield random_extent_chain(5 * seed), 90 * KIB
+
+
+def test_random_true_declarations_move_the_same_bytes_as_unchecked(device, tmp_path, caplog):
+    def traffic(scenario, budget, trusts):
+        with Context(device.id, memory=budget) as context:
+            Player(context, device, tmp_path, trusts=trusts).play(scenario)
+            return traffic_of(context)
+
+    for scenario, budget in random_scenarios():
+        with without_clang():
+            unchecked = traffic(scenario, budget, True)
+        assert traffic(scenario, budget, False) == unchecked, scenario
+    assert findings_among(caplog.messages) == []
+
+
+def test_without_clang_a_run_has_one_note_and_relies_on_samples(cli):
+    if "NVIDIA" in cli.device.facts["platform"]:
+        pytest.skip("NVIDIA's driver gives PTX itself")
+    cli.environment["SPILLWAY_CLANG"] = ""
+    stderr = cli.run_stencil(noise((500, 300)), 3, "--memory 256K").stderr
+    assert stderr.count("note:") == stderr.count("SPILLWAY_CLANG is empty") == 1
+    assert accesses(cli.report) == {"in": "sampled", "out": "sampled"}
+    line = stencil_line(options="--access 'read in[i1][w], overwrite out[i1][w]'")
+    cli.fails(FINDING, STENCIL, line, "before", "after")
+    head = "(global uint *x, long n)"
+    source = "".join(elementwise(name + head, "", "x[i] += 1;") for name in ("one", "two"))
+    kernels = cli.write("two.cl", source.replace("// spillway: ", "")) + ":one,two"
+    cli.save(x=(x := noise(N)))
+    cli.fails(WRONG_COMMAND, kernels, f"x=x.npy n={N} -o x=x.npy", "--global")
+    stderr = cli.gives(kernels, f"n={N} --global n --steps 3", {"x": x}, x=x + 6).stderr
+    assert stderr.count("note:") == stderr.count("SPILLWAY_CLANG is empty") == 1
+    assert accesses(cli.report) == {"x": "whole"}

@@ -9,7 +9,7 @@ from spillway import Context, DeclarationError, Grid
 from tests.support import c_api
 from tests.support.command import assert_mentions
 from tests.support.kernels import assert_same_bits, noise
-from tests.support.package import refusal
+from tests.support.package import findings_among, refusal, traffic_of, without_clang
 from tests.support.paths import ROOT
 
 PATTERNS = ROOT / "examples" / "patterns"
@@ -124,7 +124,7 @@ ALL = [
 ]
 # Further slips, for every pattern that has the first text.
 SLIPS = [
-    (" write out", " overwrite out"),
+    (" write out[NZ]", " overwrite out[NZ]"),
     ("i1+1][w]", "i1+1][w-1]"),
     ("a[i1][K]", "a[i1][K-1]"),
     ("c[i1][N]", "c[i1][N-1]"),
@@ -155,12 +155,20 @@ def plain_results(pattern, device, plain):
     return results
 
 
-def loaded(context, device, pattern, access):
+def loaded(context, device, pattern, access, trust=False):
     """The kernel, and the pattern's arguments with copies of its arrays in the context."""
     arrays = {name: context.array(values) for name, values in pattern.arrays.items()}
     flags = " ".join(flags_for_equal_bits(pattern, device)) or None
-    kernel = context.kernel(pattern.path(device), access=access, compiler_flags=flags)
+    kernel = context.kernel(pattern.path(device), access=access, compiler_flags=flags, trust=trust)
     return kernel, pattern.arguments | arrays
+
+
+def run_steps(context, device, pattern, access, trust=False):
+    kernel, arguments = loaded(context, device, pattern, access, trust)
+    for step in range(pattern.steps):
+        kernel(pattern.grid, **(swapped(arguments) if step % 2 else arguments))
+    context.finish()
+    return arguments
 
 
 @each_pattern
@@ -168,16 +176,28 @@ def test_a_pattern_equals_its_plain_launch(device, oracle, caplog, pattern):
     expected = plain_results(pattern, device, oracle.plain)
     for budget in (pattern.nbytes // 7, pattern.nbytes // 2):
         with Context(device.id, memory=budget) as context:
-            kernel, arguments = loaded(context, device, pattern, pattern.access)
-            for step in range(pattern.steps):
-                kernel(pattern.grid, **(swapped(arguments) if step % 2 else arguments))
-            context.finish()
+            arguments = run_steps(context, device, pattern, pattern.access)
             for name, values in expected.items():
                 assert_same_bits(arguments[name].numpy(), values, f"{name} at {budget}")
             assert "streamed" in {array.place for array in context.report().arrays}
             assert context.report().peak_device_bytes <= budget
             assert pattern.steps == 1 or context.report().passes < pattern.steps
             assert not [note for note in caplog.messages if "declared row" in note]
+            assert findings_among(caplog.messages) == []
+
+
+@each_pattern
+def test_the_check_adds_no_traffic(device, pattern):
+    def traffic(trust):
+        with Context(device.id, memory=pattern.nbytes // 7) as context:
+            arguments = run_steps(context, device, pattern, pattern.access, trust)
+            for name in pattern.arrays:
+                arguments[name].numpy()
+            return traffic_of(context)
+
+    with without_clang():
+        unchecked = traffic(trust=True)
+    assert traffic(trust=False) == unchecked
 
 
 @each_pattern
@@ -206,12 +226,19 @@ def test_the_manual_gives_the_tested_declaration(pattern):
 
 
 @each_pattern
-def test_a_first_launch_refuses_a_false_declaration(device, pattern):
+def test_a_false_declaration_is_corrected_or_refused(device, oracle, caplog, pattern):
+    expected = plain_results(pattern, device, oracle.plain)
     lies = [(truth, lie) for truth, lie, _ in pattern.lies]
     lies += [(truth, lie) for truth, lie in SLIPS if truth in pattern.access]
-    with c_api.open_context(device.id, pattern.nbytes // 2) as context:
-        for truth, lie in lies:
-            kernel, arguments = loaded(context, device, pattern, pattern.access.replace(truth, lie))
-            with pytest.raises(DeclarationError):
-                kernel(pattern.grid, **arguments)
-                pytest.fail(f"{lie} passed for {truth}")
+    for truth, lie in lies:
+        access = pattern.access.replace(truth, lie)
+        caplog.clear()
+        with Context(device.id, memory=pattern.nbytes // 2) as context:
+            try:
+                arguments = run_steps(context, device, pattern, access)
+            except DeclarationError:
+                assert context.report().launches_recorded == 0
+                continue
+            assert findings_among(caplog.messages), access
+            for name, values in expected.items():
+                assert_same_bits(arguments[name].numpy(), values, f"{name} under {access}")

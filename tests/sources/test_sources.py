@@ -515,6 +515,5 @@ def test_a_macro_that_the_source_never_mentions_gets_a_note(context, caplog):
 
 
 def test_a_quiet_run_still_tells_where_a_declaration_belongs(cli):
-    source = f"{HEAD}\n// spillway: {CLAUSES}\n{BODY}"
-    cli.save(x=X)
-    cli.fails(WRONG_COMMAND, source, "x=x.npy --quiet", "y is not bound", "directly above")
+    source = f"{HEAD}\n// spillway: {CLAUSES}\n y[x[get_global_id(0)]] = 1; }}"
+    cli.fails(WRONG_COMMAND, source, "x=zeros:8 --quiet", "y is not bound", "directly above")

@@ -1,5 +1,7 @@
 """Short ways to do what many tests do with the Python package."""
 
+import os
+import re
 from unittest import mock
 
 import pytest
@@ -11,6 +13,22 @@ from spillway._errors import ERRORS_BY_STATUS
 
 def load_kernel(context, device, source, **options):
     return context.kernel("test" + device.suffix, source=device.render(source), **options)
+
+
+def without_clang():
+    """In this block, only the kernels of NVIDIA's devices are analysed."""
+    return mock.patch.dict(os.environ, SPILLWAY_CLANG="")
+
+
+def findings_among(notes):
+    """The notes in which the analysis doubts a declaration."""
+    words = "outside its declared|which is declared|than its declared|does not suit the kernel"
+    return [note for note in notes if re.search(words, note)]
+
+
+def traffic_of(context):
+    report = context.report()
+    return report.bytes_to_device, report.bytes_from_device
 
 
 def context_fixture(memory=None, scope="module"):

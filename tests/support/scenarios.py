@@ -135,9 +135,9 @@ class Oracle:
 class Player:
     """Plays scenarios one after another in one context. It can verify each launch first."""
 
-    def __init__(self, context, device, folder, verifies=False):
+    def __init__(self, context, device, folder, verifies=False, trusts=False):
         self.context, self.device, self.folder = context, device, folder
-        self.verifies = verifies
+        self.verifies, self.trusts = verifies, trusts
         self.arrays, self.kernels = {}, {}
 
     def play(self, scenario):
@@ -182,7 +182,9 @@ class Player:
     def launch(self, launch):
         key = source, access = launch.source, launch.access
         if key not in self.kernels:
-            self.kernels[key] = load_kernel(self.context, self.device, source, access=access)
+            self.kernels[key] = load_kernel(
+                self.context, self.device, source, access=access, trust=self.trusts
+            )
         bindings = {name: self.arrays.get(value, value) for name, value in launch.bindings.items()}
         grid = Grid(launch.items, launch.group or (), pad=launch.pad)
         bound = self.kernels[key].bind(grid, **bindings)

@@ -43,11 +43,14 @@ void tear_down(void) {
     context = NULL;
 }
 
-/* The pointers that the declaration leaves out become unused. */
+/* The pointers that the declaration leaves out become unused. The real analysis is dropped, since
+ * it would take the clauses for declared ones. */
 static spw_kernel *infer(const char *name, const char *declaration) {
     const spw_kernel_options options = {sizeof options, .source = source, .access = declaration};
     spw_kernel *kernel;
     assert_ok(spw_kernel_load(context, "inferred.cl", name, &options, &kernel));
+    inference_destroy(kernel->inference);
+    kernel->inference = NULL;
     access_model *model = &kernel->description.access;
     for (clause *each = model->clauses; each < model->clauses + model->count; each++) {
         each->evidence = EVIDENCE_INFERRED;

@@ -53,7 +53,9 @@ static outcome create_unbound_arrays(const job *job, const job_kernel *kernel,
         spw_status status =
             spw_array_for(kernel->handle, parameter->name, options, &holder->created);
         result = status == SPW_ERROR_ARGUMENT && !parameter->cut
-                     ? say_error(WRONG_COMMAND, "%s is not bound; add %s=zeros:LENGTH\n  %s",
+                     ? say_error(WRONG_COMMAND,
+                                 "%s is not bound; add %s=zeros:LENGTH, or declare its range in a "
+                                 "`// spillway:` comment directly above the kernel\n  %s",
                                  holder->name, holder->name, spw_error_message())
                      : check(status, NULL);
         holder->held = holder->created;

@@ -100,7 +100,8 @@ static void *acquire(spw_array *array, spw_access access) {
     return view;
 }
 
-/* Takes `words` through the steps in a context of its own. */
+/* Takes `words` through the steps in a context of its own. NVRTC's double gives nothing to analyse,
+ * and a sample would add traffic that no report counts, so the declaration is trusted. */
 static spw_status blend(spw_options options, uint64_t n, spw_report *report) {
     spw_context *own = NULL;
     spw_kernel *kernel;
@@ -108,7 +109,8 @@ static spw_status blend(spw_options options, uint64_t n, spw_report *report) {
     options.size = sizeof options;
     options.device = options.device ? options.device : "cuda:0";
     spw_status status = spw_context_create(&options, &own);
-    TRY(spw_kernel_load(own, KERNELS, "blend", NULL, &kernel));
+    TRY(spw_kernel_load(own, KERNELS, "blend",
+                        &(spw_kernel_options){sizeof(spw_kernel_options), .trust = true}, &kernel));
     TRY(spw_array_wrap(own, words, SPW_TYPE_UINT32, 1, &n, &arrays[0]));
     TRY(spw_array_like(arrays[0], &arrays[1]));
     for (int step = 0; step < STEPS; step++)
