@@ -228,33 +228,55 @@ static void note_strays(const strip_change *self, spw_span part, buffer_summary 
     result->strayed = signed_hull(result->strayed, part);
 }
 
+/* Nearly all results are floats, for which the general conversion would take most of a test's time.
+ */
+static inline double real_value(const guarded_buffer *buffer, const char *word) {
+    float single;
+    if (buffer->type != SPW_TYPE_FLOAT32)
+        return is_real(buffer) ? value_at(buffer, word) : 0;
+    memcpy(&single, word, sizeof single);
+    return single;
+}
+
 /* The digest is a sum over positions in the array, so it does not depend on the buffer's layout. */
+static inline __attribute__((always_inline)) void note_words(const strip_change *self,
+                                                             const guarded_buffer *buffer,
+                                                             size_t word, bool only_changes,
+                                                             buffer_summary *result) {
+    const spw_span part = signed_overlap(buffer->compared, self->strip.bytes);
+    const uint64_t layer_start = self->strip.layer * buffer->use->shape.layer_bytes;
+    buffer_summary sum = *result;
+    for (int64_t at = part.begin; at + (int64_t)word <= part.end; at += (int64_t)word) {
+        const int64_t offset = at - self->strip.bytes.begin;
+        uint64_t before = 0, after = 0, place = layer_start + (uint64_t)at;
+        memcpy(&before, self->before + offset, word);
+        memcpy(&after, self->after + offset, word);
+        if (only_changes && before == after)
+            continue;
+        sum.digest += scramble(after + place * UINT64_C(0xd1342543de82ef95));
+        double value = real_value(buffer, self->after + offset);
+        sum.non_finite += isfinite(value) ? 0U : 1U;
+        sum.magnitude += isfinite(value) ? fabs(value) : 0;
+        if (before != after || at < buffer->filled.begin || at >= buffer->filled.end)
+            continue;
+        sum.first_kept = sum.kept ? sum.first_kept : place;
+        sum.kept += word;
+    }
+    *result = sum;
+}
+
 static void note_results(const strip_change *self, const guarded_buffer *buffer,
                          buffer_summary *result) {
-    spw_span part = signed_overlap(buffer->compared, self->strip.bytes);
-    int64_t word = (int64_t)buffer->word;
     /* A whole array may be very large, and a few groups change little of it. It starts with the
      * same values in every trial, so its changes stand for its results. */
     bool only_changes = buffer->use->whole && !access_accumulates(buffer->use->accumulates);
     if (only_changes && memcmp(self->before, self->after, signed_bytes(self->strip.bytes)) == 0)
         return;
-    for (int64_t at = part.begin; at + word <= part.end; at += word) {
-        int64_t offset = at - self->strip.bytes.begin;
-        if (only_changes && memcmp(self->before + offset, self->after + offset, buffer->word) == 0)
-            continue;
-        uint64_t place = self->strip.layer * buffer->use->shape.layer_bytes + (uint64_t)at;
-        uint64_t bits = 0;
-        memcpy(&bits, self->after + offset, buffer->word);
-        result->digest += scramble(bits + scramble(place));
-        double value = is_real(buffer) ? value_at(buffer, self->after + offset) : 0;
-        result->non_finite += isfinite(value) ? 0U : 1U;
-        result->magnitude += isfinite(value) ? fabs(value) : 0;
-        if (at < buffer->filled.begin || at >= buffer->filled.end ||
-            memcmp(&bits, self->before + offset, buffer->word) != 0)
-            continue;
-        result->first_kept = result->kept ? result->first_kept : place;
-        result->kept += buffer->word;
-    }
+    /* With a constant size the compiler makes a far faster loop. */
+    if (buffer->word == sizeof(float))
+        note_words(self, buffer, sizeof(float), only_changes, result);
+    else
+        note_words(self, buffer, buffer->word, only_changes, result);
 }
 
 static void examine(const strip_change *self, const verify_site *site, const guarded_buffer *buffer,
@@ -334,7 +356,7 @@ static bool stays_loaded(const guarded_buffer *buffer, const variation *variatio
 
 /* Where a download would be slow, a lenient test believes that a const pointer is only read. */
 static bool needs_examining(const verify_site *site, const guarded_buffer *buffer) {
-    return !site->is_lenient || !buffer->is_const || buffer->memory.bytes <= SAMPLE_CHUNK;
+    return !site->is_lenient || !buffer->is_const || buffer->memory.bytes <= 64 * KIB;
 }
 
 spw_status trial_run(sample *sample, const variation *variation, trial *result) {
