@@ -38,8 +38,17 @@ static const node *find_wait(const graph *self, uint32_t header) {
     return leaves_by_poll ? poll : NULL;
 }
 
+static void find_position_line(analysis *self) {
+    for (size_t i = 0; !self->facts.position_line.file && i < self->graph.node_count; i++) {
+        const node *each = &self->graph.nodes[i];
+        if (each->kind == NODE_ID && (each->detail == ID_GLOBAL || each->detail == ID_GROUP))
+            self->facts.position_line = source_line_at(&self->module, each->location);
+    }
+}
+
 static void find_facts(analysis *self) {
     const graph *graph = &self->graph;
+    find_position_line(self);
     for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++) {
         if (each->kind != NODE_ADDRESS || each->detail != ORIGIN_VARIABLE)
             continue;

@@ -40,6 +40,7 @@ typedef struct kernel_facts {
     bool asks_size;   /* it may ask how many groups or work-items the launch has */
     bool waits;       /* it may wait in a loop for what another group writes */
     source_line wait_line;
+    source_line position_line; /* where it first asks for its place in the launch */
 } kernel_facts;
 
 /* The parameters must outlive the analysis. PTX that cannot be read, or whose kernel has other

@@ -238,17 +238,22 @@ static spw_status refuse_overflow(const inquiry *asked, size_t index, const band
     if (!overflow || !call->arrays[index] || elements <= MOST_NARROW_ELEMENTS ||
         call->access->has_extent || call->options->allow_narrow_indices)
         return SPW_OK;
-    text place = {0};
-    source_line_print(overflow->line, &place);
-    set_message("%sthis 32-bit index would overflow, since %s has %" PRIu64
-                " elements. Widen it, as in `long i = %s`, or declare `extent`, which keeps "
-                "indices small. If it cannot overflow, give %s",
-                text_string(&place), parameter->name, elements,
+    const source_line position = asked->facts->position_line;
+    text message = {0};
+    source_line_print(overflow->line, &message);
+    text_printf(&message,
+                "this 32-bit index would overflow, since %s has %" PRIu64 " elements. Widen it",
+                parameter->name, elements);
+    if (position.file && position.line != overflow->line.line)
+        text_printf(&message, " from %s:%u on", position.file, position.line);
+    set_message("%s, as in `long i = %s`, or declare `extent`, which keeps indices small. If it "
+                "cannot overflow, give %s",
+                text_string(&message),
                 call->kernel->language == LANGUAGE_CUDA
                     ? "(long)blockIdx.x * blockDim.x + threadIdx.x"
                     : "get_global_id(0)",
                 setting_name(SETTING_NARROW_INDICES));
-    text_free(&place);
+    text_free(&message);
     return SPW_ERROR_SOURCE;
 }
 

@@ -176,12 +176,12 @@ def test_a_given_range_is_kept_even_where_cuda_pads_it(device, plain):
         with Context(device.id) as context:
             x, out = context.array(noise(N)), context.zeros(N, np.uint32)
             kernel = load_kernel(context, device, source, access=access)
-            kernel(Grid((150, 250)), in_=x, out=out, w=W, h=H, r=0)
+            kernel(Grid((150, 300)), in_=x, out=out, w=W, h=H, r=0)
             results.append(out.numpy().reshape(H, W))
     assert_same_bits(*results)
-    assert results[0][:250, :150].all()
+    assert results[0][:300, :150].all()
     assert not results[0][:, 150:].any()
-    assert results[0][250:256].any() == (device.language == "cuda")
+    assert results[0][300:].any() == (device.language == "cuda")
 
 
 @pytest.mark.parametrize(
