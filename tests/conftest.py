@@ -5,6 +5,7 @@ the devices. A test that uses `device`, or `conforming`, runs on each of them an
 `conformance`; the others run once. SPILLWAY_TEST_ROUNDS multiplies the number of random cases.
 """
 
+import contextlib
 import os
 
 import pytest
@@ -17,7 +18,7 @@ from spillway import Context
 from tests.support.command import FAULT_LAYER, Command, listed_devices
 from tests.support.cuda_double import CUDA_DOUBLE_NAME
 from tests.support.layered import Exec
-from tests.support.package import findings_among
+from tests.support.package import findings_among, without_clang
 from tests.support.plain import open_device
 from tests.support.scenarios import Oracle, Player
 from tests.support.shell import Shell, install
@@ -129,12 +130,13 @@ def oracle(device):
 @pytest.fixture
 def compare(device, oracle, tmp_path, caplog):
     """Checks scenarios with true declarations against plain launches. Each budget gets one context,
-    which they share. Only the first samples the declarations, since that takes most of the time."""
+    which they share. Only the first checks the declarations, since that takes most of the time."""
 
     def check(scenarios, budgets, verifies=False, **options):
         expectations = [(scenario, oracle.play(scenario)) for scenario in scenarios]
         for number, budget in enumerate(budgets):
-            with Context(device.id, memory=budget, **options) as context:
+            analysis = without_clang() if number else contextlib.nullcontext()
+            with analysis, Context(device.id, memory=budget, **options) as context:
                 player = Player(context, device, tmp_path, verifies, trusts=number > 0)
                 player.check(expectations, budget)
         assert findings_among(caplog.messages) == []

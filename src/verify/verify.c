@@ -377,7 +377,7 @@ static spw_status test_and_amend(verification *self, const verify_site *site, pr
 static spw_status reject(verification *self, const proposal *proposal, const char *name) {
     text *out = &self->findings;
     text_printf(out, "\n  %s\n  ", text_string(&self->sampling));
-    if (self->has_remedy) {
+    if (proposal && self->has_remedy) {
         text_printf(out, self->is_tested ? "this passes: "
                                          : "try this, which could not be tested here: ");
         text declaration = {0};

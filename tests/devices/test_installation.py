@@ -157,12 +157,20 @@ def test_code_without_macros_adds_no_probes(layered):
 def test_a_damaged_entry_is_compiled_again_and_replaced(cli):
     cached = Cached(cli)
     cached.run()
-    (entry,) = cached.folder.glob("[!.]*")
-    sound = entry.read_bytes()
-    flipped = sound[:-100] + bytes([sound[-100] ^ 1]) + sound[-99:]
-    for damaged in (b"", sound[: len(sound) // 2], flipped, b"\xff" * len(sound)):
-        entry.write_bytes(damaged)
+    # One entry has the program, and one has the PTX for the analysis.
+    entries = {path: path.read_bytes() for path in cached.folder.glob("[!.]*")}
+    assert len(entries) == 2
+    damages = [
+        lambda sound: b"",
+        lambda sound: sound[: len(sound) // 2],
+        lambda sound: sound[:-100] + bytes([sound[-100] ^ 1]) + sound[-99:],
+        lambda sound: b"\xff" * len(sound),
+    ]
+    for damage in damages:
+        for path, sound in entries.items():
+            path.write_bytes(damage(sound))
         assert cached.run() == (42, True)
+        assert all(path.read_bytes() != damage(sound) for path, sound in entries.items())
     assert cached.run() == (42, False)
 
 
