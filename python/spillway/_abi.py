@@ -314,7 +314,7 @@ class Output(Structure):
     )
 
 
-FoundCallback = CFUNCTYPE(None, handle, string)
+NameCallback = CFUNCTYPE(None, handle, string)
 
 
 class KernelOptions(Structure):
@@ -327,7 +327,7 @@ class KernelOptions(Structure):
         ("compiler_flags", string),
         ("trust", c_bool),
         ("user", handle),
-        ("found", FoundCallback),
+        ("found", NameCallback),
     )
 
 
