@@ -157,8 +157,8 @@ static spw_status give_up(const analysis *self, const grid *grid, footprint_set 
     return SPW_OK;
 }
 
-spw_status analysis_run(const analysis *self, const void *const *scalars, const grid *grid,
-                        footprint_set *result) {
+static spw_status run_part(const analysis *self, const void *const *scalars, const grid *grid,
+                           range groups, range items, footprint_set *result) {
     *result =
         (footprint_set){.pointers = calloc(self->parameter_count + 1, sizeof *result->pointers),
                         .count = self->parameter_count};
@@ -166,8 +166,7 @@ spw_status analysis_run(const analysis *self, const void *const *scalars, const 
         return fail_no_memory();
     if (self->graph.is_too_large)
         return give_up(self, grid, result);
-    interpreter run = {
-        .graph = &self->graph, .scalars = scalars, .parameters = self->parameters, .grid = grid};
+    interpreter run = {&self->graph, scalars, self->parameters, grid, groups, .cut_items = items};
     interpreter_run(&run);
     if (!run.algebra.gave_up)
         footprints_find(&run, result);
@@ -176,4 +175,16 @@ spw_status analysis_run(const analysis *self, const void *const *scalars, const 
                                                  : SPW_OK;
     interpreter_finish(&run);
     return status;
+}
+
+spw_status analysis_run(const analysis *self, const void *const *scalars, const grid *grid,
+                        footprint_set *result) {
+    return run_part(self, scalars, grid, (range){0, grid->groups[grid->cut] - 1},
+                    (range){0, grid->local[grid->cut] - 1}, result);
+}
+
+spw_status analysis_run_items(const analysis *self, const void *const *scalars, const grid *grid,
+                              uint64_t group, span items, footprint_set *result) {
+    return run_part(self, scalars, grid, (range){group, group}, (range){items.begin, items.end - 1},
+                    result);
 }

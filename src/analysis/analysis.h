@@ -113,6 +113,12 @@ typedef struct footprint_set {
  * fails only without memory. Finish the result, failed or not. */
 MUST_CHECK spw_status analysis_run(const analysis *self, const void *const *scalars,
                                    const grid *grid, footprint_set *result);
+/* The same for the work-items of one group along the cut that have these local ids there. Only the
+ * bands are valid. They may be narrower than the launch's, since less varies, such as the number of
+ * iterations that an unrolled loop leaves over. */
+MUST_CHECK spw_status analysis_run_items(const analysis *self, const void *const *scalars,
+                                         const grid *grid, uint64_t group, span items,
+                                         footprint_set *result);
 void footprint_set_finish(footprint_set *self);
 
 #endif

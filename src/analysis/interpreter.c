@@ -404,10 +404,10 @@ void interpreter_run(interpreter *self) {
     const grid *grid = self->grid;
     const condition *is_running = &ALWAYS;
     for (unsigned d = 0; d < 3; d++) {
-        atom *group =
-            atom_create(algebra, (range){0, grid->groups[d] - 1}, (blame){.doubt = DOUBT_NONE});
-        atom *local =
-            atom_create(algebra, (range){0, grid->local[d] - 1}, (blame){.doubt = DOUBT_NONE});
+        range groups = d == grid->cut ? self->cut_groups : (range){0, grid->groups[d] - 1};
+        range items = d == grid->cut ? self->cut_items : (range){0, grid->local[d] - 1};
+        atom *group = atom_create(algebra, groups, (blame){.doubt = DOUBT_NONE});
+        atom *local = atom_create(algebra, items, (blame){.doubt = DOUBT_NONE});
         group->is_exact = local->is_exact = true;
         self->groups[d] = group;
         self->locals[d] = local;

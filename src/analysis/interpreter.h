@@ -62,6 +62,7 @@ typedef struct interpreter {
     const void *const *scalars;
     const parameter *parameters;
     const grid *grid;
+    range cut_groups, cut_items; /* the ids along the cut that are run */
     algebra algebra;
     const atom *groups[3], *locals[3], *bases[MOST_ORIGINS];
 
@@ -80,7 +81,7 @@ typedef struct interpreter {
     size_t access_count, access_capacity;
 } interpreter;
 
-/* Runs the graph, given the first four members and the rest zero. If the algebra has given up
+/* Runs the graph, given the first six members and the rest zero. If the algebra has given up
  * afterwards, nothing is valid. Finish the interpreter in either case. */
 void interpreter_run(interpreter *self);
 void interpreter_finish(interpreter *self);

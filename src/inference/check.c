@@ -12,7 +12,9 @@
 enum {
     /* Bounds that are not linear are compared piece by piece. */
     MOST_PIECES = 1 << 14,
-    MOST_RULES = 16
+    MOST_RULES = 16,
+    /* After this many runs of the analysis on parts of a group, a band is believed. */
+    MOST_RETRIES = 64
 };
 
 #define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
@@ -39,7 +41,9 @@ typedef struct pointer_check {
     size_t rule_count;
     bool reads_anywhere, writes_anywhere, writes, has_other_ranges;
     access_mode accumulates;
-    unsigned pieces;
+    unsigned pieces, retries, cleared_count;
+    uint64_t suspect; /* the latest group in which a band leaves the declared ranges */
+    uint64_t cleared[MOST_RETRIES]; /* suspects that stay within them after all */
 
     clause_verdict range, mode, overwrite;
     source_line line; /* of the worst finding */
@@ -109,9 +113,11 @@ static clause_verdict check_edge(pointer_check *self, band piece, int side) {
     if (piece.first_group == piece.last_group || self->pieces++ > MOST_PIECES) {
         before.last_group = piece.first_group;
         after.first_group = piece.last_group;
-        return is_within(self, &before, side, true) && is_within(self, &after, side, true)
-                   ? CLAUSE_UNPROVED
-                   : CLAUSE_REFUTED;
+        bool begins_within = is_within(self, &before, side, true);
+        if (begins_within && is_within(self, &after, side, true))
+            return CLAUSE_UNPROVED;
+        self->suspect = begins_within ? piece.last_group : piece.first_group;
+        return CLAUSE_REFUTED;
     }
     before.last_group = piece.first_group + (piece.last_group - piece.first_group) / 2;
     after.first_group = before.last_group + 1;
@@ -119,15 +125,59 @@ static clause_verdict check_edge(pointer_check *self, band piece, int side) {
     return first == CLAUSE_REFUTED ? first : worse(first, check_edge(self, after, side));
 }
 
+static bool is_unrestricted(const pointer_check *self, const band *each) {
+    return each->writes ? self->writes_anywhere : self->reads_anywhere;
+}
+
+/* A band may be wider than its accesses. So the search for a work-item that strays goes on in ever
+ * smaller parts of the group, whose bands are ever more exact. If it fails, the band is believed.
+ */
+static bool items_stray(pointer_check *self, uint64_t group, span items) {
+    if (self->retries == MOST_RETRIES)
+        return true;
+    self->retries++;
+    footprint_set part;
+    bool failed = analysis_run_items(self->asked->analysis, self->asked->request->scalars,
+                                     self->grid, group, items, &part) != SPW_OK;
+    bool strays = false;
+    for (size_t i = 0; !failed && !strays && i < part.pointers[self->index].band_count; i++) {
+        const band *each = &part.pointers[self->index].bands[i];
+        failed = each->doubt == DOUBT_LIMIT;
+        strays = !each->doubt && !is_unrestricted(self, each) &&
+                 !(is_within(self, each, 1, true) && is_within(self, each, -1, true));
+    }
+    footprint_set_finish(&part);
+    uint64_t middle = items.begin + span_bytes(items) / 2;
+    return failed || (strays && (middle == items.begin ||
+                                 items_stray(self, group, (span){items.begin, middle}) ||
+                                 items_stray(self, group, (span){middle, items.end})));
+}
+
+static bool group_strays(pointer_check *self, uint64_t group) {
+    for (unsigned i = 0; i < self->cleared_count; i++)
+        if (self->cleared[i] == group)
+            return false;
+    if (items_stray(self, group, (span){0, self->grid->local[self->grid->cut]}))
+        return true;
+    self->cleared[self->cleared_count++] = group;
+    return false;
+}
+
 static clause_verdict check_band(pointer_check *self, const band *each) {
-    if (each->writes ? self->writes_anywhere : self->reads_anywhere)
+    if (is_unrestricted(self, each))
         return CLAUSE_PROVED;
     if (self->has_other_ranges || !band_is_bounded(each))
         return CLAUSE_UNPROVED;
     clause_verdict verdict = check_edge(self, *each, 1);
     if (verdict != CLAUSE_REFUTED)
         verdict = worse(verdict, check_edge(self, *each, -1));
-    return each->doubt && verdict ? CLAUSE_UNPROVED : verdict;
+    if (verdict != CLAUSE_REFUTED)
+        return verdict;
+    /* A false step shows best in the last group. */
+    bool is_certain =
+        !each->doubt && (self->range == CLAUSE_REFUTED || group_strays(self, self->suspect) ||
+                         group_strays(self, each->last_group));
+    return is_certain ? CLAUSE_REFUTED : CLAUSE_UNPROVED;
 }
 
 static void check_bands(pointer_check *self) {

@@ -8,7 +8,14 @@ import pytest
 
 from spillway import Context, DeclarationError, Grid
 from tests.support.command import FINDING, KIB, MIB, WRONG_COMMAND
-from tests.support.kernels import STENCIL, assert_same_bits, elementwise, noise, stencil_line
+from tests.support.kernels import (
+    STENCIL,
+    as_cuda,
+    assert_same_bits,
+    elementwise,
+    noise,
+    stencil_line,
+)
 from tests.support.package import (
     findings_among,
     load_kernel,
@@ -17,7 +24,7 @@ from tests.support.package import (
     traffic_of,
     without_clang,
 )
-from tests.support.random_chains import GRID_BYTES, random_chain, random_extent_chain
+from tests.support.random_chains import GRID_BYTES, PLAIN, random_chain, random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
 from tests.support.scenarios import Create, Launch, Player, Read, Scenario, seeds
 
@@ -388,6 +395,20 @@ def test_random_true_declarations_move_the_same_bytes_as_unchecked(device, tmp_p
             unchecked = traffic(scenario, budget, True)
         assert traffic(scenario, budget, False) == unchecked, scenario
     assert findings_among(caplog.messages) == []
+
+
+@pytest.mark.parametrize(("halo", "is_true"), [(3, True), (2, False)])
+def test_a_loop_that_nvrtc_unrolls_refutes_only_a_false_halo(cli, halo, is_true):
+    card = cli.record_device(id="cuda:0", version="compute capability 8.0", type="gpu")
+    cli.write("stage.cu", as_cuda(PLAIN))
+    line = "in=zeros:h,w side=zeros:h,w w=5 h=6614 rows=h rate=1 divisor=1 before=0 after=3 keeps=0"
+    line += f" skips=0 t=0 --global w,h --local 8,1 {card}"
+    access = f"read in[i1 ... i1+{halo}][w], side[i1][w], overwrite out[i1][w]"
+    outcome = cli.plan("stage.cu", f"{line} --access '{access}'", None)
+    if "need NVRTC" in outcome.stderr:
+        pytest.skip("no NVRTC")
+    assert outcome.returncode == 0, outcome.stderr
+    assert bool(findings_among(outcome.stderr.splitlines())) != is_true
 
 
 def test_without_clang_a_run_has_one_note_and_relies_on_samples(cli):
