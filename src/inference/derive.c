@@ -200,9 +200,10 @@ static bool needs_accumulator(const pointer_view *self) {
     if (!access_accumulates(self->asked->facts->parameters[self->index].accumulates) ||
         self->asked->facts->waits)
         return false;
+    if (!has_window(self))
+        return true;
     wide moved = wide_abs(self->fitted.slope) / self->fitted.divisor;
-    return !has_window(self) ||
-           (moved ? fit_width(&self->fitted) > moved : self->all.array_bytes <= MIB);
+    return moved ? fit_width(&self->fitted) > moved : self->all.array_bytes <= MIB;
 }
 
 spw_status derive_clauses(const inquiry *asked, const survey *seen, size_t parameter,

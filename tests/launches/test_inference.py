@@ -106,7 +106,8 @@ ORDINARY = {
         + """local uint tile[10 * 18];
         int u = get_local_id(0), v = get_local_id(1);
         for (int k = v * 16 + u; k < 10 * 18; k += 128)
-            tile[k] = in[limited(y - v + k / 18 - 1, h - 1) * w + limited(x - u + k % 18 - 1, w - 1)];
+            tile[k] = in[limited(y - v + k / 18 - 1, h - 1) * w
+                         + limited(x - u + k % 18 - 1, w - 1)];
         barrier(CLK_LOCAL_MEM_FENCE);
         if (x < w && y < h) out[y * w + x] = tile[v * 18 + u] - tile[(v + 2) * 18 + u + 2];""",
         (208, 408),
@@ -203,6 +204,18 @@ def test_a_range_in_doubt_is_asked_for(device, body, cause):
     assert cause in message
 
 
+def test_an_accumulator_may_have_any_index(conforming):
+    source = """\
+kernel void count(global const ulong *x, global uint *bins, long n) {
+    if (get_global_id(0) < n)
+        atomic_add(bins + x[get_global_id(0)], 1u);
+}
+"""
+    x = noise(N, np.uint64) % 16
+    bins = np.bincount(x.astype(int)).astype(np.uint32)
+    conforming.gives(source, "bins=zeros:16 n=x.size --memory 64K", {"x": x}, bins=bins)
+
+
 def test_the_command_makes_the_output_and_fuses_the_steps(conforming):
     grid = noise((H, W))
     conforming.save(grid=grid)
@@ -242,7 +255,8 @@ def test_a_step_that_indexes_a_table_does_not_end_the_pass(device):
 # Every coefficient is an argument, so one program serves all cases.
 AFFINE = """\
 kernel void k(global const uint *in, global uint *out, long w, long h, long n, long dx, long dy,
-              long first, long by, long count, long pitch, long ox, long oy, long start, long keep) {
+              long first, long by, long count, long pitch, long ox, long oy, long start,
+              long keep) {
     long x = get_global_id(0), y = get_global_id(1);
     if (x >= w || y >= h) return;
     uint s = keep ? out[ox * x + oy * y + start] : 0;
