@@ -153,16 +153,10 @@ def infer(kernel: Kernel) -> tuple[Outcome, str]:
 def judge(comment: str) -> Outcome:
     causes = set(re.findall(r"is kept whole: (?:\S+:\d+: )?([^;\n]*?)(?:;.*|\.)$", comment, re.M))
     causes.discard("it is in constant memory")
-    clauses = re.findall(r"(?:spillway:|,) (\w+) (\w+)(\[[^,\n]*)", comment)
-    moving = [clause for clause in clauses if re.search(r"\b[ig][012]\b", clause[2])]
-    # A launch keeps an array whole if a group writes rows that another touches.
-    for mode, array, rows in moving:
-        has_other_rows = any(each[1] == array and each[2] != rows for each in clauses)
-        if mode != "read" and ("..." in rows or has_other_rows):
-            causes.add("groups may write parts of it that other groups touch")
     if causes:
         return Outcome("keep an array whole", frozenset(causes))
-    return Outcome("stream" if moving else "index no array by position")
+    moves = re.search(r"spillway: .*\b[ig][012]\b", comment)
+    return Outcome("stream" if moves else "index no array by position")
 
 
 def print_summary(outcomes: list[Outcome]) -> None:

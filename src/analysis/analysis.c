@@ -173,6 +173,7 @@ static spw_status run_part(const analysis *self, const void *const *scalars, con
     spw_status status = run.algebra.lacks_memory ? fail_no_memory()
                         : run.algebra.gave_up    ? give_up(self, grid, result)
                                                  : SPW_OK;
+    result->work = run.algebra.work;
     interpreter_finish(&run);
     return status;
 }

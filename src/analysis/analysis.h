@@ -14,6 +14,7 @@
 
 #include "access/description.h"
 #include "base/spans.h"
+#include "base/wide.h"
 
 typedef struct analysis analysis;
 
@@ -52,8 +53,6 @@ void analysis_destroy(analysis *self);
 const kernel_facts *analysis_facts(const analysis *self);
 
 /* ---- Footprints */
-
-__extension__ typedef __int128 wide;
 
 /* The byte `(slope * group + offset) / divisor`, rounded down. The divisor is positive. */
 typedef struct edge {
@@ -107,6 +106,7 @@ typedef struct footprint_set {
     uint64_t work_end[3], write_end[3];
     /* The work-item that is the last before `write_end` in all dimensions may write an array. */
     bool reaches_corner;
+    uint64_t work; /* that the analysis took, in units of a few nanoseconds */
 } footprint_set;
 
 /* `scalars` has, by parameter, the bytes of each scalar, or NULL. The grid must not be empty. It

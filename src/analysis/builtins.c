@@ -292,10 +292,13 @@ static bool lower_second_result(const builtin *self) {
     else if (!is_named(self, "fract modf sincos"))
         return false;
     size_t last = self->call->argument_count - 1;
+    node_input value = stored_value(self, last);
     node store = access_node(NODE_STORE, argument(self, last, ULONG_TYPE),
-                             number_input(mangled_bytes(stored)), stored_value(self, last));
+                             number_input(mangled_bytes(stored)), value);
     store.has_gaps = stored.lanes == 3;
     emit_node(self->emitter, store);
+    /* Otherwise the first result would seem to be made of the pointer too. */
+    self->call->give(self->call, 0, (integer_type){0}, value);
     return stored.component.bits;
 }
 

@@ -1,6 +1,5 @@
 #include "analysis/linear.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,31 +14,6 @@ enum {
 /* Together these keep one run of the analysis to about a second. */
 #define MOST_ALGEBRA_BYTES (64 * MIB)
 #define MOST_WORK (UINT64_C(100) * 1000 * 1000)
-
-/* ---- Wide integers. Most fit 64 bits, in which division is much faster. */
-
-wide wide_divide(wide value, wide divisor) {
-    wide quotient =
-        fits_i64(value) && fits_i64(divisor) ? (int64_t)value / (int64_t)divisor : value / divisor;
-    return quotient - (quotient * divisor > value);
-}
-
-wide wide_gcd(wide a, wide b) {
-    a = wide_abs(a);
-    for (b = wide_abs(b); b > 1;) {
-        wide rest = a - wide_divide(a, b) * b;
-        a = b;
-        b = rest;
-    }
-    return b ? 1 : a;
-}
-
-bool wide_multiply(wide a, wide b, wide *product) {
-    if (!(fits_i64(a) && fits_i64(b)) && fabs((double)a * (double)b) > (double)UNBOUNDED)
-        return false;
-    *product = a * b;
-    return wide_abs(*product) < UNBOUNDED / 32;
-}
 
 /* ---- Memory and work */
 

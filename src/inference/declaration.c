@@ -45,6 +45,8 @@ typedef struct naming {
     /* The number that is being measured. Past the last clause, it is a dimension of the range. */
     size_t clause;
     unsigned number;
+    uint64_t work;
+    bool names_nothing; /* naming took too long, so all arguments are fixed */
     /* After a failure, the functions below do nothing and return false. */
     spw_status status;
 } naming;
@@ -219,6 +221,8 @@ static specimen_verdict check_with(naming *self, const stand_ins *setting) {
 }
 
 static bool holds_with(naming *self, const stand_ins *setting) {
+    if (self->names_nothing || stand_ins_are_exhausted(setting))
+        return false;
     specimen_verdict verdict = check_with(self, setting);
     return !verdict.is_refuted && verdict.unproved <= self->unproved;
 }
@@ -259,6 +263,25 @@ static size_t confirm_with_stand_ins(naming *self) {
     return holds_with(self, &second) ? NO_ARGUMENT : culprit;
 }
 
+static size_t count_whole(const access_model *self) {
+    size_t count = 0;
+    for (size_t i = 0; i < self->count; i++)
+        count += self->clauses[i].whole && self->clauses[i].mode != ACCESS_UNUSED;
+    return count;
+}
+
+/* Stand-ins may keep an array whole that streams with the real values, such as a stride of 1. */
+static bool streams_more(naming *self, const stand_ins *setting) {
+    if (self->status || !count_whole(&self->base.access))
+        return false;
+    specimen other;
+    self->status = specimen_take(setting, &other);
+    bool does = other.is_valid && other.unused <= self->base.unused &&
+                count_whole(&other.access) < count_whole(&self->base.access);
+    access_finish(&other.access);
+    return does;
+}
+
 /* Returns false if it has changed the setting. The given range and arrays mean nothing beside a
  * stand-in. An index may overflow at the given size, so no proof is required. */
 static bool confirm_with_given(naming *self) {
@@ -274,16 +297,34 @@ static bool confirm_with_given(naming *self) {
         }
     }
     differs |= given.is_real != setting->is_real;
-    if (!differs || !check_with(self, &given).is_refuted)
+    if (!differs || !(check_with(self, &given).is_refuted || streams_more(self, &given)))
         return true;
     *setting = given;
     return false;
 }
 
+/* The last resort takes a single specimen, with all that was given. */
+static void give_up_naming(naming *self) {
+    stand_ins *setting = &self->setting;
+    setting->is_real = true;
+    setting->has_cut = false;
+    setting->guesses_range_arguments = true;
+    for (size_t i = 0; i < self->kernel->parameter_count; i++) {
+        setting->is_real &= setting->given->scalars[i] || setting->roles[i] == ROLE_IDLE;
+        if (stand_ins_may_name(setting, i))
+            stand_ins_fix(setting, i);
+    }
+    self->names_nothing = true;
+    self->work = 0;
+}
+
 /* Returns whether the declaration is confirmed. */
 static bool try_naming(naming *self) {
     forget_specimens(self);
-    self->status = stand_ins_choose(&self->setting);
+    if (!stand_ins_are_exhausted(&self->setting))
+        self->status = stand_ins_choose(&self->setting);
+    if (stand_ins_are_exhausted(&self->setting))
+        give_up_naming(self);
     if (!self->status)
         self->status = specimen_take(&self->setting, &self->base);
     if (!self->status && !self->base.is_valid)
@@ -296,10 +337,12 @@ static bool try_naming(naming *self) {
     for (size_t i = 0; i < self->kernel->parameter_count; i++)
         self->steps[i] = self->setting.roles[i] == ROLE_SMALL ? SMALL_STEP : self->setting.unit;
     size_t culprit = name_clauses(self);
+    if (self->names_nothing)
+        return true;
     if (culprit == NO_ARGUMENT)
         culprit = confirm_with_stand_ins(self);
     if (culprit == NO_ARGUMENT)
-        return confirm_with_given(self);
+        return confirm_with_given(self) && !stand_ins_are_exhausted(&self->setting);
     stand_ins_fix(&self->setting, culprit);
     return false;
 }
@@ -332,6 +375,20 @@ static void print_clauses(const naming *self, text *out) {
                 printed ? "\n" : "// The kernel uses no array, so it needs no declaration.\n");
 }
 
+/* Whether a range of the same array meets the written range of a neighbour. */
+static bool is_shared(const access_model *model, const clause *written) {
+    brackets own, other;
+    if (!access_writes(written->mode) || !brackets_read(written, &own) || own.divisor != 1)
+        return false;
+    for (const clause *each = model->clauses; own.step && each < model->clauses + model->count;
+         each++)
+        if (each->parameter == written->parameter && brackets_read(each, &other) &&
+            other.step == own.step && other.by_group == own.by_group && other.divisor == 1 &&
+            wide_max((wide)own.high - other.low, (wide)other.high - own.low) >= wide_abs(own.step))
+            return true;
+    return false;
+}
+
 static void print_arrays(const naming *self, text *out) {
     const access_model *base = &self->base.access;
     for (const clause *each = base->clauses; each < base->clauses + base->count; each++) {
@@ -341,6 +398,11 @@ static void print_arrays(const naming *self, text *out) {
         else if (each->whole && !access_accumulates(each->mode))
             text_printf(out, "// The array %s is kept whole: %s.\n", name,
                         each->cause ? each->cause : "the kernel uses it only outside its bounds");
+        else if (is_shared(base, each))
+            text_printf(out,
+                        "// The array %s is kept whole: groups may write parts of it that other "
+                        "groups touch.\n",
+                        name);
     }
 }
 
@@ -353,7 +415,8 @@ static bool depends_on(naming *self, size_t parameter) {
         if (other != own && !holds_at(self, parameter, other))
             return true;
     return !holds_at(self, parameter, own / 2) ||
-           !holds_at(self, parameter, own < INT32_MAX ? own + 1 : own - 1);
+           !holds_at(self, parameter, own < INT32_MAX ? own + 1 : own - 1) ||
+           (own > 0 && own < INT32_MAX / 4 && !holds_at(self, parameter, 4 * own));
 }
 
 static void print_arguments(naming *self, text *out) {
@@ -376,15 +439,25 @@ static void print_arguments(naming *self, text *out) {
     }
 }
 
+static bool holds_for_length(naming *self, unsigned dimension, uint64_t length) {
+    const grid *range = &self->base.grid;
+    stand_ins changed = self->setting;
+    memcpy(changed.global, range->global, sizeof changed.global);
+    changed.global[dimension] = round_up(max_u64(length, 1), range->local[dimension]);
+    return holds_with(self, &changed);
+}
+
+/* The kernel may ask for the size of its launch. Or an argument was taken for the length of the
+ * range, and `i / m` then seems to be 0 throughout. */
 static bool depends_on_range(naming *self) {
     const grid *range = &self->base.grid;
-    for (unsigned d = 0; d < range->dimensions; d++) {
-        stand_ins changed = self->setting;
-        memcpy(changed.global, range->global, sizeof changed.global);
-        changed.global[d] = round_up(max_u64(range->global[d] / 2, 1), range->local[d]);
-        if (!holds_with(self, &changed))
+    const stand_ins *setting = &self->setting;
+    if (!inquiry_make(setting->inference, setting->given).facts->asks_size)
+        return self->base.range_arguments[range->cut] != NO_ARGUMENT &&
+               !holds_for_length(self, range->cut, 2 * range->global[range->cut]);
+    for (unsigned d = 0; d < range->dimensions; d++)
+        if (!holds_for_length(self, d, range->global[d] / 2))
             return true;
-    }
     return false;
 }
 
@@ -400,8 +473,7 @@ static void print_grid(naming *self, text *out) {
                         setting_name(SETTING_LOCAL));
         text_printf(out, ".\n");
     }
-    if (!inquiry_make(setting->inference, setting->given).facts->asks_size ||
-        !depends_on_range(self))
+    if (!depends_on_range(self))
         return;
     text_printf(out, "// This holds for a range of ");
     self->clause = self->base.access.count;
@@ -420,7 +492,7 @@ static void print_grid(naming *self, text *out) {
 
 spw_status inference_declare(const inference *self, const inference_request *request, text *out) {
     naming work = {.kernel = request->call->kernel};
-    work.status = stand_ins_init(&work.setting, self, request);
+    work.status = stand_ins_init(&work.setting, self, request, &work.work);
     bool is_confirmed = false;
     while (!work.status && !is_confirmed)
         is_confirmed = try_naming(&work);

@@ -3,7 +3,7 @@
 #ifndef SPW_INFERENCE_FIT_H
 #define SPW_INFERENCE_FIT_H
 
-#include "analysis/linear.h"
+#include "analysis/analysis.h"
 
 /* Group g touches at most the bytes from `(slope * g + low) / divisor` to `(slope * g + high) /
  * divisor`. Both are rounded down. */

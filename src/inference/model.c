@@ -9,9 +9,13 @@
 spw_status survey_take(survey *self, const inquiry *asked, const grid *grid) {
     footprint_set_finish(&self->footprints);
     self->grid = *grid;
-    return grid_is_empty(grid)
-               ? SPW_OK
-               : analysis_run(asked->analysis, asked->request->scalars, grid, &self->footprints);
+    if (grid_is_empty(grid))
+        return SPW_OK;
+    spw_status status =
+        analysis_run(asked->analysis, asked->request->scalars, grid, &self->footprints);
+    if (asked->work)
+        *asked->work += self->footprints.work;
+    return status;
 }
 
 void source_line_print(source_line self, text *out) {

@@ -197,6 +197,7 @@ static spw_status made_call_init(made_call *self, const stand_ins *setting) {
                                         .keeps_declaration = true};
     self->asked = inquiry_make(setting->inference, &self->request);
     self->asked.leaves_range_open = true;
+    self->asked.work = setting->work;
     /* The declaration is not for one device. */
     self->device.info.address_bits = 64;
     for (unsigned d = 0; d < 3; d++) {
@@ -205,7 +206,7 @@ static spw_status made_call_init(made_call *self, const stand_ins *setting) {
     }
     for (size_t i = 0; setting->is_real && i < self->call.kernel->parameter_count; i++)
         self->arrays[i] = given->call->arrays[i];
-    spw_status status = make_scalars(self);
+    spw_status status = stand_ins_are_exhausted(setting) ? SPW_ERROR_ARGUMENT : make_scalars(self);
     return status ? status : survey_range(self);
 }
 

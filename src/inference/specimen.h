@@ -20,10 +20,14 @@ typedef enum argument_role {
     ROLE_OPAQUE  /* a vector or a struct, which no declaration can name */
 } argument_role;
 
+/* About ten seconds of analysis. Past this, no further stand-ins are tried. */
+#define MOST_SPECIMEN_WORK (UINT64_C(1000) * 1000 * 1000)
+
 /* The made-up call. It is plain data, so vary a copy. */
 typedef struct stand_ins {
     const inference *inference;
     const inference_request *given; /* any of its arguments may be missing */
+    uint64_t *work;                 /* of all specimens so far, which the copies share */
     argument_role roles[MAX_ARGUMENTS];
     /* An opaque argument has its given bytes for 0, and otherwise integers from this value up. */
     int64_t values[MAX_ARGUMENTS];
@@ -42,6 +46,11 @@ typedef struct stand_ins {
 
 static inline const kernel_description *stand_ins_kernel(const stand_ins *self) {
     return self->given->call->kernel;
+}
+
+/* Once they are, no values fit a launch. */
+static inline bool stand_ins_are_exhausted(const stand_ins *self) {
+    return *self->work > MOST_SPECIMEN_WORK;
 }
 
 static inline bool stand_ins_may_name(const stand_ins *self, size_t parameter) {
@@ -77,7 +86,7 @@ MUST_CHECK spw_status specimen_check(const stand_ins *setting, const access_mode
 
 /* Gives each argument its role, and the mode flags their values. */
 MUST_CHECK spw_status stand_ins_init(stand_ins *self, const inference *inference,
-                                     const inference_request *given);
+                                     const inference_request *given, uint64_t *work);
 /* Chooses the groups, the cut, and the values of all arguments that are not fixed. */
 MUST_CHECK spw_status stand_ins_choose(stand_ins *self);
 /* Fixes an integer at its given value, or else at its present one. */

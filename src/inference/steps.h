@@ -12,6 +12,7 @@ typedef struct inquiry {
     const analysis *analysis;
     const kernel_facts *facts;
     bool leaves_range_open; /* range_infer gives UINT64_MAX for a length that it cannot tell */
+    uint64_t *work;         /* if it is not NULL, each survey adds its work to it */
 } inquiry;
 
 inquiry inquiry_make(const inference *self, const inference_request *request);

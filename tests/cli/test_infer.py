@@ -311,6 +311,16 @@ NAMED = {
         "size=100,300",
         ["read in[i1][100], overwrite out[i1][100]", "This holds for the given value of size."],
     ),
+    "blocks without a guard": (
+        kernel(f"{IN_OUT}, int m", f"{ITEM} out[i / m * 2 * m + i % m] = in[i];"),
+        "",
+        ["read in[i0], overwrite out[i0]", "This holds for a range of m, which is assumed"],
+    ),
+    "in place": (
+        kernel("global uint *a, int n", f"{ITEM} if (i < n) a[i] += a[i + 1];"),
+        "",
+        ["read a[i0 ... i0+1], write a[i0]", "The array a is kept whole: groups may write"],
+    ),
     "macro": (vector("in[i + SHIFT]"), "-D SHIFT=7", ["read in[i0+7], overwrite out[i0]"]),
     "no array": (
         kernel("int n", ""),
