@@ -44,6 +44,7 @@ typedef struct kernel_ptx {
     text code;
     /* The symbols of the kernel and then of its __constant__ parameters, with spaces between. */
     text symbols;
+    bool is_cuda; /* so it has neither OpenCL's built-in functions nor its use of %envreg */
 } kernel_ptx;
 
 typedef struct kernel_description kernel_description;

@@ -4,6 +4,9 @@
 
 #include "analysis/footprint.h"
 
+/* This keeps one run to about a second. */
+#define MOST_WORK (UINT64_C(100) * 1000 * 1000)
+
 struct analysis {
     text code; /* the module points into it */
     ptx_module module;
@@ -12,14 +15,16 @@ struct analysis {
     size_t parameter_count;
     parameter_facts *parameter_facts;
     kernel_facts facts;
+    uint64_t most_work;
 };
 
 /* ---- Facts */
 
-/* A loop waits if it polls memory and leaves by what it finds. One that repeats an atomic until its
- * own update succeeds needs no other group to make progress. */
+/* A loop waits if it polls memory and leaves by what it finds. One that repeats a compare-and-swap
+ * until its own update succeeds needs no other group, so what it finds in that array is no poll. */
 static const node *find_wait(const graph *self, uint32_t header) {
     const node *poll = NULL;
+    origin_set polled = 0, retried = 0;
     bool leaves_by_poll = false;
     for (uint32_t b = header; b <= self->blocks[header].last_member; b++) {
         const block *each = &self->blocks[b];
@@ -27,15 +32,18 @@ static const node *find_wait(const graph *self, uint32_t header) {
             continue;
         for (const node *at = &self->nodes[each->first_node]; at < &self->nodes[each->end_node];
              at++) {
-            if (at->retries)
-                return NULL;
-            if (at->is_volatile && at->kind != NODE_STORE && node_reach(at) & ARRAY_ORIGINS)
+            origin_set reach = node_reach(at) & GLOBAL_ORIGINS;
+            if (at->retries) {
+                retried |= reach;
+            } else if (at->is_volatile && at->kind != NODE_STORE && reach) {
+                polled |= reach;
                 poll = at;
+            }
             leaves_by_poll |= at->polls && !(block_is_in_loop(self, each->next, header) &&
                                              block_is_in_loop(self, each->taken, header));
         }
     }
-    return leaves_by_poll ? poll : NULL;
+    return leaves_by_poll && polled & ~retried ? poll : NULL;
 }
 
 static void find_position_line(analysis *self) {
@@ -64,10 +72,10 @@ static void find_facts(analysis *self) {
     }
 }
 
-static spw_status build_graph(analysis *self, const char *symbols) {
+static spw_status build_graph(analysis *self, const kernel_ptx *code) {
     graph *graph = &self->graph;
     spw_status status =
-        graph_lower(graph, &self->module, symbols, self->parameters, self->parameter_count);
+        graph_lower(graph, &self->module, code, self->parameters, self->parameter_count);
     self->facts.asks_size = graph->is_too_large;
     for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++)
         self->facts.asks_size |= each->kind == NODE_ID &&
@@ -93,6 +101,7 @@ spw_status analysis_create(const kernel_ptx *code, const parameter *parameters,
     analysis *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory();
+    self->most_work = MOST_WORK;
     self->parameters = parameters;
     self->parameter_count = parameter_count;
     self->facts.parameters = self->parameter_facts =
@@ -102,7 +111,7 @@ spw_status analysis_create(const kernel_ptx *code, const parameter *parameters,
     if (!status)
         status = ptx_read(text_string(&self->code), self->code.length, &self->module);
     if (!status)
-        status = build_graph(self, text_string(&code->symbols));
+        status = build_graph(self, code);
     if (status)
         analysis_destroy(self);
     else
@@ -124,6 +133,10 @@ const kernel_facts *analysis_facts(const analysis *self) {
     return &self->facts;
 }
 
+void analysis_limit_work(analysis *self, uint64_t work) {
+    self->most_work = min_u64(work, MOST_WORK);
+}
+
 /* ---- Footprints */
 
 void footprint_set_finish(footprint_set *self) {
@@ -140,12 +153,9 @@ static spw_status give_up(const analysis *self, const grid *grid, footprint_set 
         pointer_footprint *each = &result->pointers[i];
         free(each->bands);
         *each = (pointer_footprint){0};
-        const band everywhere = {.first_group = 0,
-                                 .last_group = grid->groups[grid->cut] - 1,
-                                 .low = {0, 1, INT64_MIN},
-                                 .high = {0, 1, INT64_MAX},
-                                 .writes = facts->writes,
-                                 .doubt = DOUBT_LIMIT};
+        band everywhere = band_everywhere(grid);
+        everywhere.writes = facts->writes;
+        everywhere.doubt = DOUBT_LIMIT;
         if (self->parameters[i].info.kind == SPW_PARAMETER_ARRAY &&
             (facts->reads || facts->writes) &&
             !APPEND(each->bands, each->band_count, each->band_capacity, everywhere))
@@ -167,6 +177,7 @@ static spw_status run_part(const analysis *self, const void *const *scalars, con
     if (self->graph.is_too_large)
         return give_up(self, grid, result);
     interpreter run = {&self->graph, scalars, self->parameters, grid, groups, .cut_items = items};
+    run.algebra.most_work = self->most_work;
     interpreter_run(&run);
     if (!run.algebra.gave_up)
         footprints_find(&run, result);

@@ -45,12 +45,15 @@ typedef struct kernel_facts {
 } kernel_facts;
 
 /* The parameters must outlive the analysis. PTX that cannot be read, or whose kernel has other
- * parameters, is SPW_ERROR_SOURCE. */
+ * parameters, is SPW_ERROR_SOURCE. A variable of the module is taken to hold its initialiser unless
+ * the kernel may write it, so the caller must rule out that the host or another kernel does. */
 MUST_CHECK spw_status analysis_create(const kernel_ptx *code, const parameter *parameters,
                                       size_t parameter_count, analysis **result);
 /* NULL is allowed. */
 void analysis_destroy(analysis *self);
 const kernel_facts *analysis_facts(const analysis *self);
+/* Makes later runs give up sooner, for tests. The unit is that of a footprint set's `work`. */
+void analysis_limit_work(analysis *self, uint64_t work);
 
 /* ---- Footprints */
 

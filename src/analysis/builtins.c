@@ -268,6 +268,7 @@ static bool lower_atomic(const builtin *self) {
     access.is_signed = self->first.component.is_signed;
     access.is_float = self->first.is_float;
     access.is_volatile = true;
+    access.compares = strstr(name, "compare_exchange") || strstr(name, "cmpxchg");
     bool adds = strstr(name, "_add") || strstr(name, "_sub") || strstr(name, "_inc") ||
                 strstr(name, "_dec");
     access.detail = adds                   ? ACCESS_SUM
@@ -307,7 +308,7 @@ callee_kind lower_builtin(emitter *emitter, substring symbol, call_site *call, d
     copy_string(spelt, min_u64(symbol.length + 1, sizeof spelt), symbol.start);
     *doubt = DOUBT_DATA;
     if (has_word("printf vprintf __assertfail", ' ', spelt))
-        return CALLEE_READS;
+        return CALLEE_CONFINED;
     if (has_word("__translate_sampler_initializer", ' ', spelt))
         return CALLEE_LOWERED;
     if (!starts_with(spelt, "_Z") || !isdigit((unsigned char)spelt[2]) ||
@@ -319,6 +320,8 @@ callee_kind lower_builtin(emitter *emitter, substring symbol, call_site *call, d
     copy_string(self.name, length + 1, name);
     self.parameters = name + length;
     self.first = read_type(self.parameters);
+    if (starts_with(self.name, "write_image"))
+        return CALLEE_CONFINED;
     if (lower_work_item(&self) || lower_integer(&self) || lower_vector_access(&self) ||
         lower_group_copy(&self) || lower_atomic(&self) || lower_second_result(&self) ||
         is_named(&self, "prefetch wait_group_events"))

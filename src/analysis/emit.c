@@ -97,7 +97,7 @@ void emit_escape(emitter *self, node_input value) {
     emit_node(self, (node){NODE_ESCAPE, NO_INDEX, .inputs = {at_width(value, 64)}});
 }
 
-void emit_stray_store(emitter *self) {
+void emit_stray_access(emitter *self) {
     const node_input none = number_input(0);
     node_input anything = emit_unknown(self, ULONG_TYPE, DOUBT_ORIGIN, none, none);
     emit_node(self, access_node(NODE_LOAD, anything, number_input(1), none));

@@ -112,7 +112,8 @@ static bool has_effect(const flow_finder *self, const node *each) {
     uint32_t stored = each->inputs[2].source;
     if (stored != NO_INDEX && reach != ORIGIN_BIT(ORIGIN_PRIVATE))
         reach |= graph->register_origins[stored] & ARRAY_ORIGINS;
-    return reach & ARRAY_ORIGINS ||
+    /* A loop that polls a variable must stay, to show that the kernel waits. */
+    return reach & (each->is_volatile ? GLOBAL_ORIGINS : ARRAY_ORIGINS) ||
            (each->kind != NODE_LOAD && self->needs_private && reach & ORIGIN_BIT(ORIGIN_PRIVATE));
 }
 

@@ -5,7 +5,7 @@
 enum {
     MOST_BANDS = 1 << 16,
     /* How many earlier accesses are searched for one that an access can be bounded with. */
-    MOST_LOOKED_BACK = 64
+    MOST_MEMBERS = 64
 };
 
 source_line source_line_at(const ptx_module *module, ptx_location location) {
@@ -20,7 +20,7 @@ source_line source_line_at(const ptx_module *module, ptx_location location) {
 typedef struct band_group {
     interpreter *run;
     pointer_footprint *footprint;
-    const array_access *members[MOST_LOOKED_BACK];
+    const array_access *members[MOST_MEMBERS];
     size_t count;
 } band_group;
 
@@ -39,8 +39,8 @@ static void add_band(interpreter *run, pointer_footprint *to, const array_access
         interpreter_check(run, APPEND(to->bands, to->band_count, to->band_capacity, added));
 }
 
-static band band_everywhere(const interpreter *run) {
-    return (band){0, run->grid->groups[run->grid->cut] - 1, .low = {0, 1, INT64_MIN},
+band band_everywhere(const grid *grid) {
+    return (band){0, grid->groups[grid->cut] - 1, .low = {0, 1, INT64_MIN},
                   .high = {0, 1, INT64_MAX}};
 }
 
@@ -55,7 +55,7 @@ static void take_band(void *user, band found) {
             moved.low.offset += first;
             moved.high.offset += last;
         } else {
-            moved = band_everywhere(self->run);
+            moved = band_everywhere(self->run->grid);
         }
         add_band(self->run, self->footprint, each, moved);
     }
@@ -64,16 +64,16 @@ static void take_band(void *user, band found) {
 static void find_bands(interpreter *run, const array_access **left, size_t count,
                        pointer_footprint *result) {
     algebra *algebra = &run->algebra;
-    for (size_t i = 0; i < count && algebra_spend(algebra, MOST_LOOKED_BACK); i++) {
+    for (size_t i = 0; i < count && algebra_spend(algebra, MOST_MEMBERS); i++) {
         const array_access *first = left[i];
         if (!first)
             continue;
         if (!first->offset) {
-            add_band(run, result, first, band_everywhere(run));
+            add_band(run, result, first, band_everywhere(run->grid));
             continue;
         }
         band_group group = {.run = run, .footprint = result};
-        for (size_t k = i; k < min_u64(count, i + MOST_LOOKED_BACK); k++) {
+        for (size_t k = i; k < min_u64(count, i + MOST_MEMBERS); k++) {
             if (left[k] && left[k]->when == first->when &&
                 forms_are_parallel(left[k]->offset, first->offset)) {
                 group.members[group.count++] = left[k];

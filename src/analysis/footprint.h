@@ -6,6 +6,8 @@
 
 source_line source_line_at(const ptx_module *module, ptx_location location);
 
+band band_everywhere(const grid *grid);
+
 /* footprint.c: fills in all pointers, which must be zero. */
 void footprints_find(interpreter *run, footprint_set *result);
 

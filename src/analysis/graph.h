@@ -22,6 +22,8 @@ enum {
 typedef uint64_t origin_set;
 #define ORIGIN_BIT(origin) (UINT64_C(1) << (origin))
 #define ARRAY_ORIGINS (ORIGIN_BIT(MOST_ORIGINS) - ORIGIN_BIT(ORIGIN_FIRST_ARRAY))
+/* Those through which groups can signal to each other. */
+#define GLOBAL_ORIGINS (ARRAY_ORIGINS | ORIGIN_BIT(ORIGIN_VARIABLE))
 
 /* Each variable gets this many addresses within its origin. */
 #define VARIABLE_PITCH (INT64_C(1) << 32)
@@ -93,7 +95,8 @@ typedef struct node {
     origin_set origins; /* of the address, or of what escapes */
     bool may_stray;     /* the address may come from no pointer at all, as one from memory does */
     bool polls;         /* a branch that depends on an atomic or a volatile load */
-    bool retries;       /* an atomic whose value is computed from the same array */
+    bool compares;      /* an atomic that stores only if it finds the value that it expects */
+    bool retries;       /* such an atomic, whose operands are computed from the same array */
 } node;
 
 static inline bool node_is_access(const node *self) {
@@ -139,7 +142,7 @@ typedef struct graph {
 } graph;
 
 /* lower.c. The module must outlive the graph. Finish the graph, failed or not. */
-MUST_CHECK spw_status graph_lower(graph *self, const ptx_module *module, const char *symbols,
+MUST_CHECK spw_status graph_lower(graph *self, const ptx_module *module, const kernel_ptx *code,
                                   const parameter *parameters, size_t parameter_count);
 void graph_finish(graph *self);
 

@@ -4,13 +4,6 @@
 
 #include "analysis/lowering.h"
 
-static bool is_among(substring word, const char *list) {
-    for (substring each = {0}; next_word(list, ' ', &each);)
-        if (each.length == word.length && !memcmp(each.start, word.start, word.length))
-            return true;
-    return false;
-}
-
 /* Steps through the parts between the dots. Start with the opcode's name. */
 static bool next_modifier(const opcode *self, substring *part) {
     const char *start = part->start + part->length + 1;
@@ -79,8 +72,8 @@ bool opcode_is_pure(const opcode *self, doubt *doubt) {
     /* These give what other work-items or images hold, or give nothing at all. */
     static const char communicates[] =
         "activemask applypriority bar barrier brkpt elect fence griddepcontrol ldmatrix match "
-        "membar mma movmatrix nanosleep pmevent prefetch prefetchu redux shfl stmatrix suld suq "
-        "sured sust tex tld4 txq vote";
+        "membar mma movmatrix nanosleep pmevent prefetch prefetchu redux shfl suld suq "
+        "tex tld4 txq vote";
     bool is_computed = opcode_is(self, computes);
     *doubt = !is_computed ? DOUBT_DATA : self->has_float ? DOUBT_FLOAT : DOUBT_ARITHMETIC;
     return is_computed || opcode_is(self, communicates) ||

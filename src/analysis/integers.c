@@ -69,6 +69,8 @@ static const linear_form *common_part(algebra *algebra, const alternative *cases
 static const linear_form *divide_exactly(algebra *algebra, const linear_form *multiple,
                                          wide divisor) {
     form_term terms[MOST_TERMS];
+    if (!multiple)
+        return NULL;
     for (size_t i = 0; i < multiple->count; i++)
         terms[i] =
             (form_term){multiple->terms[i].atom, (int64_t)(multiple->terms[i].factor / divisor)};
@@ -555,6 +557,25 @@ static const linear_form *bits_that_or_shares(const operands *self) {
     return offset.a ? common_bits(&offset) : NULL;
 }
 
+/* A hash function mixes unknown bits again and again. To relate each result to its inputs would
+ * gain nothing, and make every later question slow. */
+static bool mixes_unknown_bits(const operands *self) {
+    return !form_is_constant(self->b) && !form_has_pointer(self->a) && !form_has_pointer(self->b) &&
+           form_blame(self->a).doubt && form_blame(self->b).doubt;
+}
+
+static const linear_form *mixed_bits(const operands *self) {
+    const range both = range_hull(values_of(self->site, self->a), values_of(self->site, self->b));
+    const wide largest = wide_max(both.high, -both.low - 1);
+    unsigned bits = 0;
+    while (bits < self->bits && power_of_two(bits) <= largest)
+        bits++;
+    const range values = {both.low < 0 ? -power_of_two(bits) : 0, power_of_two(bits) - 1};
+    return bits < self->bits
+               ? unknown_within(self->site, values, DOUBT_ARITHMETIC, self->a, self->b)
+               : NULL;
+}
+
 static const linear_form *extreme(const operands *self, bool is_minimum) {
     const linear_form *a = number_of(self, self->a), *b = number_of(self, self->b);
     const condition *is_first =
@@ -584,6 +605,8 @@ static const linear_form *apply(const operands *self, node_kind kind) {
         return form_add_modulo(self->algebra, apply(self, NODE_ADD), -1, bits_that_or_shares(self),
                                self->bits);
     case NODE_XOR:
+        if (mixes_unknown_bits(self))
+            return mixed_bits(self);
         return form_add_modulo(self->algebra, apply(self, NODE_ADD), -2, common_bits(self),
                                self->bits);
     default:

@@ -27,8 +27,9 @@ typedef struct branch_path {
     unsigned length;
     uint32_t first_atom; /* the atoms from this id on were made later than the path */
     bool starts_loop;
-    /* The flows that are under way on this path or its descendants, or that left it to join a flow
-     * from elsewhere. If there is just one, all that took this path has met again. */
+    /* A count of the flows that have not yet joined again. After `if (c) A else B` it falls from 2
+     * to 1, so what follows needs neither `c` nor `!c`. If B returns, or jumps to code that other
+     * paths reach too, its flow stays in the count, and what follows A keeps the condition `c`. */
     int64_t flows;
 } branch_path;
 

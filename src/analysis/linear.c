@@ -11,9 +11,7 @@ enum {
     OWN_ROOTS = 6
 };
 
-/* Together these keep one run of the analysis to about a second. */
 #define MOST_ALGEBRA_BYTES (64 * MIB)
-#define MOST_WORK (UINT64_C(100) * 1000 * 1000)
 
 /* ---- Memory and work */
 
@@ -33,7 +31,7 @@ void algebra_finish(algebra *self) {
 void *algebra_allocate(algebra *self, size_t count, size_t item_bytes) {
     uint64_t bytes = multiply_or_max(max_u64(count, 1), item_bytes);
     self->gave_up |= bytes > MOST_ALGEBRA_BYTES;
-    if (self->gave_up)
+    if (!algebra_spend(self, 1))
         return NULL;
     bytes = round_up(bytes, _Alignof(max_align_t));
     if (bytes > self->spare_bytes) {
@@ -56,7 +54,7 @@ void *algebra_allocate(algebra *self, size_t count, size_t item_bytes) {
 
 bool algebra_spend(algebra *self, uint64_t work) {
     self->work += work;
-    self->gave_up |= self->work > MOST_WORK;
+    self->gave_up |= self->work > self->most_work;
     return !self->gave_up;
 }
 

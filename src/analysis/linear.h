@@ -5,8 +5,9 @@
  * may have a definition, which is a condition that ties it to older atoms.
  *
  * Everything here is immutable and lives until its algebra is finished. An algebra that runs out of
- * memory or of work says so in `gave_up`. It then returns harmless stand-ins, so that its user need
- * only check once, and drop all results. */
+ * memory or of work says so in `gave_up`. From then on each form that it makes is NULL, and each
+ * atom or condition is a meaningless stand-in. Its user checks at the end, and drops all results.
+ */
 #ifndef SPW_ANALYSIS_LINEAR_H
 #define SPW_ANALYSIS_LINEAR_H
 
@@ -57,7 +58,7 @@ typedef struct atom {
 
     bool has_pointer;                /* it is an address, or may have been computed from one */
     int base;                        /* the origin whose address this atom is, or NO_BASE */
-    const alternative *alternatives; /* of a choice between pointers */
+    const alternative *alternatives; /* if it is a choice between values */
     size_t alternative_count;
 
     /* A quotient is `dividend * multiplier / divisor`, rounded down. */
@@ -106,12 +107,12 @@ typedef struct algebra {
     uint32_t atom_count, root_count;
     const atom *latest_quotient;
     struct case_search *search; /* the solver's working space, which is large */
-    uint64_t work;
+    uint64_t work, most_work;
     bool gave_up, lacks_memory;
     atom stand_in;
 } algebra;
 
-/* A zeroed algebra is ready for use. */
+/* An algebra is ready for use if all but its `most_work` is zero. */
 void algebra_finish(algebra *self);
 /* Zeroed memory that lives as long as the algebra, or NULL once it has given up. */
 void *algebra_allocate(algebra *self, size_t count, size_t item_bytes);

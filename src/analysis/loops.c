@@ -12,7 +12,7 @@
 #include "analysis/solver.h"
 
 enum {
-    MOST_INVARIANTS = 6,
+    MOST_BOUNDS = 6,
     MOST_UNROLLED = 40,
     MOST_UNROLLING_WORK = 400 * 1000
 };
@@ -51,7 +51,7 @@ typedef struct loop_run {
     size_t first_access;
     loop_variable *variables;
     size_t variable_count;
-    loop_bound bounds[MOST_INVARIANTS];
+    loop_bound bounds[MOST_BOUNDS];
     size_t bound_count;
 } loop_run;
 
@@ -215,8 +215,7 @@ static void guess_bounds(loop_run *self, const condition *test) {
         return;
     }
     bool is_unequal = test->negation && test->negation->kind == CONDITION_ZERO;
-    if ((!is_unequal && test->kind != CONDITION_NONNEGATIVE) ||
-        self->bound_count == MOST_INVARIANTS)
+    if ((!is_unequal && test->kind != CONDITION_NONNEGATIVE) || self->bound_count == MOST_BOUNDS)
         return;
     wide factor;
     const linear_form *start =

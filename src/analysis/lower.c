@@ -45,6 +45,7 @@ typedef struct lowering {
     const parameter *parameters;
     size_t parameter_count;
     const char *symbols;
+    bool is_cuda;
     variable_state *variables;
     cell *cells;
     size_t cell_count, cell_capacity;
@@ -205,7 +206,8 @@ static node_input special_register(lowering *self, substring name) {
             return emit_id(&self->out, (id_kind)kind, number_input(axis - 'x'));
     /* NVIDIA's OpenCL passes the first group, the global offset and the number of groups in these.
      * The first two are zero in every launch that is analysed. */
-    if (substring_is((substring){name.start, name.length - 1}, "%envreg") && axis <= '8')
+    if (!self->is_cuda && substring_is((substring){name.start, name.length - 1}, "%envreg") &&
+        axis <= '8')
         return axis < '6' ? number_input(0)
                           : emit_id(&self->out, ID_GROUP_COUNT, number_input(axis - '6'));
     if (substring_is(name, "%laneid"))
@@ -287,7 +289,7 @@ static node memory_node(lowering *self, node_kind kind, const opcode *code,
     access.bits = access.inputs[2].bits = (unsigned)min_u64(code->type.bits, 64);
     access.is_signed = code->type.is_signed;
     access.is_float = code->has_float;
-    access.is_volatile = kind == NODE_ATOMIC || opcode_has(code, "volatile relaxed acquire cv");
+    access.is_volatile = kind == NODE_ATOMIC || opcode_has(code, "volatile relaxed acquire cv cg");
     if (opcode_has(code, "shared shared::cta shared::cluster"))
         access.origins = ORIGIN_BIT(ORIGIN_SHARED);
     else if (opcode_has(code, "local"))
@@ -319,13 +321,16 @@ static void lower_store(lowering *self, const opcode *code, ptx_run operands) {
     const ptx_operand *place = operand_at(self, operands, 0);
     for (unsigned lane = 0; lane < code->lanes; lane++) {
         uint64_t offset = (uint64_t)lane * code->type.bits / 8;
-        node_input value = read_operand(self, lane_of(self, operand_at(self, operands, 1), lane));
+        const ptx_operand *source = lane_of(self, operand_at(self, operands, 1), lane);
+        node_input value = read_operand(self, source);
         if (is_call_parameter(self, place)) {
             write_cell(self, state_of(self, place->index), (uint64_t)place->value + offset,
                        code->type, value);
         } else {
             node store = memory_node(self, NODE_STORE, code, place, value);
             store.offset = (int64_t)((uint64_t)store.offset + offset);
+            /* A lane whose source is the sink `_` is not stored. */
+            store.has_gaps = source->kind == PTX_OTHER;
             emit_node(&self->out, store);
         }
     }
@@ -343,6 +348,7 @@ static void lower_atomic(lowering *self, const opcode *code, ptx_run operands) {
     node atomic = memory_node(self, NODE_ATOMIC, code, operand_at(self, operands, has_result),
                               mix_operands(self, operands, has_result + 1U));
     atomic.inputs[1].number *= code->lanes;
+    atomic.compares = opcode_has(code, "cas");
     atomic.detail = opcode_has(code, "add")   ? ACCESS_SUM
                     : opcode_has(code, "min") ? ACCESS_MINIMUM
                     : opcode_has(code, "max") ? ACCESS_MAXIMUM
@@ -426,7 +432,9 @@ static void lower_opaque_call(lowering *self, const ptx_operand *target, lowered
     doubt doubt = DOUBT_DATA;
     const ptx_function *callee =
         target->kind == PTX_FUNCTION ? &self->module->functions[target->index] : NULL;
-    if (callee && !callee->is_defined)
+    /* In CUDA, only the runtime's own functions have names that are not mangled. */
+    if (callee && !callee->is_defined &&
+        !(self->is_cuda && callee->name.length > 1 && !memcmp(callee->name.start, "_Z", 2)))
         kind = lower_builtin(&self->out, callee->name, &call->site, &doubt);
     node_input given = number_input(0);
     for (size_t i = 0; i < call->arguments.count; i++)
@@ -435,7 +443,7 @@ static void lower_opaque_call(lowering *self, const ptx_operand *target, lowered
     if (kind != CALLEE_LOWERED)
         emit_escape(&self->out, given);
     if (kind == CALLEE_UNKNOWN)
-        emit_stray_store(&self->out);
+        emit_stray_access(&self->out);
     for (size_t i = 0; i < call->results.count; i++) {
         const ptx_operand *result = operand_at(self, call->results, i);
         variable_state *variable =
@@ -519,12 +527,15 @@ static void lower_computation(lowering *self, const opcode *code, ptx_run operan
     doubt doubt;
     if (to->kind == PTX_REGISTER && lower_arithmetic(&self->out, code, sources, &result, &type)) {
         write_operand(self, to, type, result);
+    } else if (opcode_is(code, "stmatrix sured sust")) {
+        /* These store into shared memory or an image, where values are not followed. */
+        emit_escape(&self->out, mix_operands(self, operands, 0));
     } else if (opcode_is_pure(code, &doubt)) {
         clobber(self, to, doubt, mix_operands(self, operands, 1));
     } else {
         node_input all = mix_operands(self, operands, 0);
         emit_escape(&self->out, all);
-        emit_stray_store(&self->out);
+        emit_stray_access(&self->out);
         clobber(self, &(ptx_operand){PTX_LIST, .items = operands}, DOUBT_DATA, all);
     }
 }
@@ -622,8 +633,9 @@ static spw_status check_parameters(const lowering *self) {
     return SPW_OK;
 }
 
-spw_status graph_lower(graph *self, const ptx_module *module, const char *symbols,
+spw_status graph_lower(graph *self, const ptx_module *module, const kernel_ptx *code,
                        const parameter *parameters, size_t parameter_count) {
+    const char *symbols = text_string(&code->symbols);
     *self = (graph){module, .origin_count = ORIGIN_FIRST_ARRAY};
     const ptx_function *entry =
         ptx_find_function(module, (substring){symbols, strcspn(symbols, " ")});
@@ -634,7 +646,8 @@ spw_status graph_lower(graph *self, const ptx_module *module, const char *symbol
                       entry,
                       parameters,
                       parameter_count,
-                      .symbols = symbols};
+                      .symbols = symbols,
+                      .is_cuda = code->is_cuda};
     spw_status status = check_parameters(&state);
     if (status)
         return status;

@@ -47,8 +47,8 @@ node_input emit_unknown(emitter *self, integer_type type, doubt doubt, node_inpu
 /* A node for an access, to be refined and added. */
 node access_node(node_kind kind, node_input address, node_input bytes, node_input value);
 void emit_escape(emitter *self, node_input value);
-/* A store that may hit any array. */
-void emit_stray_store(emitter *self);
+/* A load and a store that may hit any array. */
+void emit_stray_access(emitter *self);
 
 /* ---- instructions.c */
 
@@ -88,8 +88,8 @@ typedef struct call_site {
 } call_site;
 
 typedef enum callee_kind {
-    CALLEE_LOWERED, /* all that it does has been emitted; a result that was not given is unknown */
-    CALLEE_READS,   /* it uses nothing but what its arguments point to */
+    CALLEE_LOWERED,  /* all that it does has been emitted; a result that was not given is unknown */
+    CALLEE_CONFINED, /* it uses nothing but what its arguments point to */
     CALLEE_UNKNOWN
 } callee_kind;
 

@@ -50,7 +50,7 @@ static contents trace_access(origin_trace *self, node *access, bool is_pinned) {
     origin_set reach = node_reach(access);
     contents stored = contents_of(self, access->inputs[2]);
     contents loaded = {NUMBER, reach & ARRAY_ORIGINS};
-    if (loaded.data && access->is_volatile)
+    if (reach & GLOBAL_ORIGINS && access->is_volatile)
         loaded.data |= POLLED;
     if (reach & ORIGIN_BIT(ORIGIN_PRIVATE)) {
         include(self, &self->private_memory.pointers, stored.pointers);
@@ -172,7 +172,7 @@ static void classify_access(const origin_trace *self, node *each, const paramete
     graph->writes_variables |= each->kind != NODE_LOAD && reach & ORIGIN_BIT(ORIGIN_VARIABLE);
     sets->indexing |=
         contents_of(self, each->inputs[0]).data | contents_of(self, each->inputs[1]).data;
-    each->retries = each->kind == NODE_ATOMIC && each->detail == ACCESS_WRITE && stored & reach;
+    each->retries = each->compares && stored & reach;
     sets->retried |= each->retries ? reach : 0;
     if (reach & ARRAY_ORIGINS) {
         sets->stored_back |= stored & reach;
@@ -201,6 +201,8 @@ static void find_facts(const origin_trace *self, const parameter *parameters,
             sets.written |= each->origins;
             sets.by_mode[ACCESS_WRITE] |= each->origins;
             sets.stored_elsewhere |= contents_of(self, each->inputs[0]).data;
+            if (each->origins & ORIGIN_BIT(ORIGIN_PRIVATE))
+                sets.stored_elsewhere |= self->private_memory.data;
         }
     }
     origin_set inspected = sets.indexing | sets.stored_elsewhere | (sets.deciding & ~sets.retried);

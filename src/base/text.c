@@ -108,6 +108,13 @@ bool has_word(const char *list, char separator, const char *word) {
     return false;
 }
 
+bool is_among(substring word, const char *list) {
+    for (substring each = {0}; next_word(list, ' ', &each);)
+        if (same_substring(each, word))
+            return true;
+    return false;
+}
+
 static uint64_t mix(uint64_t value) {
     value *= UINT64_C(0x9E3779B97F4A7C15);
     return value ^ value >> 29;

@@ -43,6 +43,8 @@ bool substring_is(substring self, const char *string);
  * a zeroed `word`. A NULL list has no words. */
 bool next_word(const char *list, char separator, substring *word);
 bool has_word(const char *list, char separator, const char *word);
+/* Whether a list with spaces between its words has this one. */
+bool is_among(substring word, const char *list);
 
 /* Continues a hash, which may start at zero. */
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);

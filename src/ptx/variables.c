@@ -40,13 +40,6 @@ bool ptx_at_declaration(const ptx_reader *self) {
     return find_space(self->lexer.token.text, &space);
 }
 
-static bool is_among(substring directive, const char *list) {
-    for (substring each = {0}; next_word(list, ' ', &each);)
-        if (same_substring(each, directive))
-            return true;
-    return false;
-}
-
 /* 0 if the directive is no scalar type. */
 static uint64_t scalar_bytes(substring directive) {
     static const char *const by_size[] = {".b8 .u8 .s8 .pred", ".b16 .u16 .s16 .f16 .bf16",

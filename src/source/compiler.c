@@ -157,6 +157,7 @@ spw_status compiler_make_ptx(const compiler *self, const clang *clang,
                              const translation *translation, kernel_ptx *result) {
     if (translation->code.failed)
         return fail_no_memory();
+    result->is_cuda = self->device->hooks->language == LANGUAGE_CUDA;
     text key = make_key(self, translation, clang ? clang->identity : "ptx"), entry = {0};
     spw_status status = SPW_OK;
     bool is_missing = !cache_find(&key, &entry);

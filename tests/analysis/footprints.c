@@ -2,6 +2,7 @@
  *
  *     kernel NAME PARAMETER...     each is `array`, `local`, or the size of a scalar in bytes
  *     launch DIMENSIONS CUT GUARDED GLOBAL GLOBAL GLOBAL LOCAL LOCAL LOCAL SCALAR...
+ *     starve TIMES                 later launches first run so often with too little work allowed
  *
  * The arrays hold ints, and each scalar is given as its bytes in hexadecimal. Each launch is one of
  * the latest kernel, and is answered by a line of JSON. */
@@ -23,6 +24,7 @@ typedef struct session {
     parameter parameters[MOST_PARAMETERS];
     size_t count;
     analysis *analysis;
+    uint64_t starvings;
     char *rest; /* of the line that is being read */
 } session;
 
@@ -97,7 +99,7 @@ static void print_launch(const session *self, const footprint_set *found) {
     printf("{");
     print_ids("work_end", found->work_end);
     print_ids("write_end", found->write_end);
-    printf("\"reaches_corner\":%d,\"arrays\":[", found->reaches_corner);
+    printf("\"reaches_corner\":%d,\"waits\":%d,\"arrays\":[", found->reaches_corner, facts->waits);
     const char *separator = "";
     for (size_t i = 0; i < self->count; i++) {
         if (self->parameters[i].info.kind != SPW_PARAMETER_ARRAY)
@@ -108,6 +110,24 @@ static void print_launch(const session *self, const footprint_set *found) {
     }
     printf("]}\n");
     REQUIRE(fflush(stdout) == 0);
+}
+
+/* Wherever the analysis gives up, it must then allow every access. */
+static void starve(const session *self, const void *const *scalars, const grid *grid,
+                   uint64_t needed) {
+    for (uint64_t i = 0; i < self->starvings; i++) {
+        footprint_set found;
+        analysis_limit_work(self->analysis, needed * i / self->starvings);
+        REQUIRE(analysis_run(self->analysis, scalars, grid, &found) == SPW_OK);
+        for (size_t k = 0; k < found.count; k++) {
+            const parameter_facts *facts = &analysis_facts(self->analysis)->parameters[k];
+            const pointer_footprint *each = &found.pointers[k];
+            REQUIRE(each->band_count == (facts->reads || facts->writes) && !each->filled.end);
+            REQUIRE(!each->band_count || each->bands[0].doubt == DOUBT_LIMIT);
+        }
+        footprint_set_finish(&found);
+    }
+    analysis_limit_work(self->analysis, UINT64_MAX);
 }
 
 static void take_launch(session *self) {
@@ -137,6 +157,7 @@ static void take_launch(session *self) {
     }
     footprint_set found;
     REQUIRE(self->analysis && analysis_run(self->analysis, scalars, &grid, &found) == SPW_OK);
+    starve(self, scalars, &grid, found.work);
     print_launch(self, &found);
     footprint_set_finish(&found);
 }
@@ -153,6 +174,8 @@ int main(int count, char **words) {
         const char *verb = strtok_r(line, " \n", &self.rest);
         if (verb && !strcmp(verb, "kernel"))
             take_kernel(&self);
+        else if (verb && !strcmp(verb, "starve"))
+            self.starvings = take_number(&self);
         else if (verb)
             take_launch(&self);
     }

@@ -134,11 +134,11 @@ def ask(ptx, requests, folder):
     return [json.loads(line) for line in answers.splitlines()]
 
 
-def analyse(ptx, compiler, launches, folder):
+def analyse(ptx, compiler, launches, folder, starvings=0):
     """The answer of footprints.c for each launch."""
     sizes = [str(struct.calcsize(each)) for each in (*SCALARS, SHAPE)]
     parameters = ["array"] * len(ARRAYS) + sizes + ["local"] * (compiler != "nvrtc")
-    requests = []
+    requests = [f"starve {starvings}"]
     for kernel, own in itertools.groupby(launches, lambda launch: launch.kernel):
         requests += [" ".join(["kernel", kernel, *parameters]), *map(Launch.request, own)]
     return ask(ptx, requests, folder)

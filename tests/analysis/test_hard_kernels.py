@@ -62,11 +62,15 @@ ret;
 STORE_AT_V = "add.u64 %t, %a, %v; st.global.u8 [%t], 1;"
 
 
-def arrays_of(body, folder, before="", n=1000):
+def answer_for(body, folder, before="", n=1000):
     launch = f"launch 1 0 0 4096 1 1 64 1 1 {n.to_bytes(8, 'little').hex()}"
     ptx = MODULE.format(before=before, body=body)
     (answer,) = ask(ptx, ["kernel k array array 8", launch], folder)
-    return answer["arrays"]
+    return answer
+
+
+def arrays_of(body, folder, before="", n=1000):
+    return answer_for(body, folder, before, n)["arrays"]
 
 
 def may_write(array, byte):
@@ -99,6 +103,29 @@ def test_two_shared_variables_have_two_addresses(bits, x, y, tmp_path):
 def test_an_atomic_whose_result_is_kept_does_not_accumulate(use, mode, tmp_path):
     body = f"atom.global.add.u32 %w3, [%a], 1; {use}"
     assert arrays_of(body, tmp_path, ".global .u32 ticket;")[0]["accumulates"] == mode
+
+
+def test_an_atomic_whose_result_is_printed_does_not_accumulate(tmp_path):
+    body = ".local .b8 depot[8]; atom.global.add.u32 %w3, [%a], 1; st.local.u32 [depot], %w3;"
+    body += "mov.u64 %t, depot; { .param .u64 x; st.param.u64 [x], %t; call vprintf, (x); }"
+    assert arrays_of(body, tmp_path, ".extern .func vprintf(.param .u64 y);")[0]["accumulates"] == ""
+
+
+@pytest.mark.parametrize(
+    ("poll", "waits"),
+    [
+        ("ld.volatile.global.u32 %w3, [%a];", True),
+        ("ld.volatile.global.u32 %w3, [flag];", True),
+        ("ld.global.cg.u32 %w3, [%a]; membar.gl;", True),
+        ("atom.global.cas.b32 %w3, [%a], 0, 1;", True),
+        ("atom.global.or.b32 %w3, [%a+4], 0; atom.global.exch.b32 %w2, [%a], %w3;", True),
+        ("ld.volatile.global.u32 %w2, [%a]; atom.global.cas.b32 %w3, [%a], %w2, %w2;", False),
+        ("ld.global.u32 %w3, [%a];", False),
+    ],
+)
+def test_a_loop_that_polls_waits_unless_it_only_retries(poll, waits, tmp_path):
+    body = f"L: {poll} setp.eq.u32 %p, %w3, 0; @%p bra L;"
+    assert answer_for(body, tmp_path, ".global .u32 flag;")["waits"] == waits
 
 
 def test_a_register_that_one_way_leaves_unset_may_hold_anything(tmp_path):

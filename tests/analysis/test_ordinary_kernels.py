@@ -70,7 +70,7 @@ def faults_of(launch, answer, records):
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_footprints_are_tight(recorder, compiler, tmp_path):
     launches = [*map(launch_of, BODIES), *map(large_launch_of, LARGE)]
-    answers = analyse(ptx_of(SOURCE, compiler), compiler, launches, tmp_path)
+    answers = analyse(ptx_of(SOURCE, compiler), compiler, launches, tmp_path, starvings=50)
     faults = {}
     for launch, answer in zip(launches, answers, strict=True):
         records = recorder.run(launch, most_records=200_000)
