@@ -233,7 +233,7 @@ static void note_strays(const strip_change *self, spw_span part, buffer_summary 
 static inline double real_value(const guarded_buffer *buffer, const char *word) {
     float single;
     if (buffer->type != SPW_TYPE_FLOAT32)
-        return is_real(buffer) ? value_at(buffer, word) : 0;
+        return value_at(buffer, word);
     memcpy(&single, word, sizeof single);
     return single;
 }
@@ -245,6 +245,8 @@ static inline __attribute__((always_inline)) void note_words(const strip_change 
                                                              buffer_summary *result) {
     const spw_span part = signed_overlap(buffer->compared, self->strip.bytes);
     const uint64_t layer_start = self->strip.layer * buffer->use->shape.layer_bytes;
+    const bool has_reals = is_real(buffer);
+    const spw_span filled = buffer->filled;
     buffer_summary sum = *result;
     for (int64_t at = part.begin; at + (int64_t)word <= part.end; at += (int64_t)word) {
         const int64_t offset = at - self->strip.bytes.begin;
@@ -254,10 +256,12 @@ static inline __attribute__((always_inline)) void note_words(const strip_change 
         if (only_changes && before == after)
             continue;
         sum.digest += scramble(after + place * UINT64_C(0xd1342543de82ef95));
-        double value = real_value(buffer, self->after + offset);
-        sum.non_finite += isfinite(value) ? 0U : 1U;
-        sum.magnitude += isfinite(value) ? fabs(value) : 0;
-        if (before != after || at < buffer->filled.begin || at >= buffer->filled.end)
+        if (has_reals) {
+            double value = real_value(buffer, self->after + offset);
+            sum.non_finite += isfinite(value) ? 0U : 1U;
+            sum.magnitude += isfinite(value) ? fabs(value) : 0;
+        }
+        if (before != after || at < filled.begin || at >= filled.end)
             continue;
         sum.first_kept = sum.kept ? sum.first_kept : place;
         sum.kept += word;
@@ -273,10 +277,14 @@ static void note_results(const strip_change *self, const guarded_buffer *buffer,
     if (only_changes && memcmp(self->before, self->after, signed_bytes(self->strip.bytes)) == 0)
         return;
     /* With a constant size the compiler makes a far faster loop. */
-    if (buffer->word == sizeof(float))
-        note_words(self, buffer, sizeof(float), only_changes, result);
+    if (buffer->word == 1)
+        note_words(self, buffer, 1, only_changes, result);
+    else if (buffer->word == 2)
+        note_words(self, buffer, 2, only_changes, result);
+    else if (buffer->word == 4)
+        note_words(self, buffer, 4, only_changes, result);
     else
-        note_words(self, buffer, buffer->word, only_changes, result);
+        note_words(self, buffer, 8, only_changes, result);
 }
 
 static void examine(const strip_change *self, const verify_site *site, const guarded_buffer *buffer,

@@ -52,11 +52,11 @@ def test_a_plan_takes_no_memory_for_the_saved_start_of_periodic_zeros(cli):
     card = cli.record_device(global_bytes=8 * GIB, max_alloc_bytes=8 * GIB, unified_memory=False)
     periodic = "extent h, wrap, read in[i1-1 ... i1+1][w], overwrite out[i1][w]"
     line = f"--access '{periodic}' --steps 200 --swap in,out -o out=out.npy {card}"
-    cli.plan(STENCIL, f"in=zeros:20000,256 w=256 h=20000 {line}")
-    narrow, wide = (
-        peak_resident_bytes(cli, STENCIL, f"in=zeros:20000,{w} w={w} h=20000 {line}", "plan")
-        for w in (256, 500_000)
-    )
+    lines = [f"in=zeros:20000,{w} w={w} h=20000 {line}" for w in (256, 500_000)]
+    # A first run of each compiles, and the compiler's memory is not to count.
+    for each in lines:
+        cli.plan(STENCIL, each)
+    narrow, wide = (peak_resident_bytes(cli, STENCIL, each, "plan") for each in lines)
     assert wide <= narrow + 64 * MIB
 
 

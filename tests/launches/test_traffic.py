@@ -154,7 +154,7 @@ kernel void mark(global uchar *x, global uint *seen, long k, long w) {
         pytest.skip("the device has no buffer that large")
     with Context(device.id, memory=w + 64 * MIB) as context:
         seen = context.zeros(1, np.uint32)
-        kernel = load_kernel(context, device, source)
+        kernel = load_kernel(context, device, source, trust=True)
         for _ in range(2):
             x = context.zeros(2 * w, np.uint8)
             kernel(Grid(64, 64), x=x, seen=seen, k=3, w=w)
