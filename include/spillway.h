@@ -344,9 +344,9 @@ typedef enum spw_backing {
 typedef enum spw_assurance {
     SPW_ASSURANCE_PROVED,   /* declared and proved; also for an array that no launch has used */
     SPW_ASSURANCE_INFERRED, /* found from the kernel's code */
+    SPW_ASSURANCE_WHOLE,    /* not known: a launch may touch any part */
     SPW_ASSURANCE_SAMPLED,  /* declared, and tested on a sample of the groups */
-    SPW_ASSURANCE_TRUSTED,  /* declared, and neither proved nor tested */
-    SPW_ASSURANCE_WHOLE     /* not known: a launch may touch any part */
+    SPW_ASSURANCE_TRUSTED   /* declared, and neither proved nor tested */
 } spw_assurance;
 
 typedef struct spw_array_info {

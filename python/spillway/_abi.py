@@ -261,9 +261,9 @@ class Backing(enum.IntEnum):
 class Assurance(enum.IntEnum):
     PROVED = 0
     INFERRED = 1
-    SAMPLED = 2
-    TRUSTED = 3
-    WHOLE = 4
+    WHOLE = 2
+    SAMPLED = 3
+    TRUSTED = 4
 
 
 class ArrayInfo(Structure):

@@ -28,7 +28,7 @@ _MOST_DIMENSIONS = 3
 class Grid:
     """The work-items of a launch, for CUDA too. Dimension 0 comes first, as in OpenCL.
 
-    `global_size` is by default inferred from the arrays, and `local_size` chosen by Spillway. `pad`
+    `global_size` is by default inferred, and `local_size` chosen by Spillway. `pad`
     rounds the range up to whole groups. `shared_bytes` is CUDA's dynamic shared memory.
     """
 

@@ -17,8 +17,6 @@ enum {
     MOST_RETRIES = 64
 };
 
-#define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
-
 /* Later ones are worse. */
 typedef enum clause_verdict {
     CLAUSE_PROVED,
@@ -130,8 +128,8 @@ static bool is_unrestricted(const pointer_check *self, const band *each) {
 }
 
 /* A band may be wider than its accesses. So the search for a work-item that strays goes on in ever
- * smaller parts of the group, whose bands are ever more exact. If it fails, the band is believed.
- */
+ * smaller parts of the group, whose bands are ever more exact. If the search cannot be finished,
+ * some work-item is taken to stray. */
 static bool items_stray(pointer_check *self, uint64_t group, span items) {
     if (self->retries == MOST_RETRIES)
         return true;
@@ -280,14 +278,20 @@ static bool moves_by_another_step(const pointer_check *self) {
            declared_edge(self, self->rules, 1, 1) - declared_edge(self, self->rules, 1, 0) != found;
 }
 
-/* An index that wraps in a long array is a mistake that no window can make up for. */
-static spw_status refuse_overflow(const inquiry *asked, size_t index, const band *overflow) {
+/* An index that wraps in a long array is a mistake that no window can make up for. Only the frames
+ * of an extent keep it small. */
+static spw_status refuse_overflow(const inquiry *asked, size_t index, const band *overflow,
+                                  call_model *model) {
     const spw_parameter *parameter = &inquiry_parameter(asked, index)->info;
     const call *call = asked->call;
     uint64_t elements = inquiry_array_bytes(asked, index) / parameter->element_bytes;
     if (!overflow || !call->arrays[index] || elements <= MOST_NARROW_ELEMENTS ||
-        call->access->has_extent || call->options->allow_narrow_indices)
+        model->access.has_extent || call->options->allow_narrow_indices)
         return SPW_OK;
+    if (call->access->has_extent) {
+        model->overflows = true;
+        return SPW_OK;
+    }
     const source_line position = asked->facts->position_line;
     text message = {0};
     source_line_print(overflow->line, &message);
@@ -317,6 +321,13 @@ static const band *find_negative_overflow(const pointer_footprint *footprint) {
     return NULL;
 }
 
+static bool is_corrected(const pointer_check *self) {
+    corrections allowed = self->asked->request->corrections;
+    return allowed == CORRECT_ALL ||
+           (allowed == CORRECT_OVERWRITES && self->range != CLAUSE_REFUTED &&
+            self->mode != CLAUSE_REFUTED);
+}
+
 static void report_finding(const pointer_check *self, const access_model *used, size_t first,
                            text *out) {
     source_line_print(self->line, out);
@@ -330,7 +341,7 @@ static void report_finding(const pointer_check *self, const access_model *used, 
     else
         text_printf(out, "may skip or read elements of %s, which is declared `overwrite`",
                     self->name);
-    if (!self->asked->request->keeps_declaration) {
+    if (is_corrected(self)) {
         const access_model own = {.clauses = used->clauses + first, .count = used->count - first};
         text_printf(out, ", so it runs with `");
         access_print(&own, self->asked->call->kernel->parameters, out);
@@ -341,9 +352,9 @@ static void report_finding(const pointer_check *self, const access_model *used, 
 
 static spw_status keep_clauses(const pointer_check *self, access_model *model) {
     const access_model *declared = self->asked->call->access;
-    bool corrects = !self->asked->request->keeps_declaration;
-    bool is_proved = !self->range && !self->mode &&
-                     (!self->overwrite || (corrects && self->overwrite == CLAUSE_REFUTED));
+    const corrections allowed = self->asked->request->corrections;
+    bool corrects_overwrite = self->overwrite == CLAUSE_REFUTED && allowed != CORRECT_NOTHING;
+    bool is_proved = !self->range && !self->mode && (!self->overwrite || corrects_overwrite);
     for (const clause *each = declared->clauses; each < declared->clauses + declared->count;
          each++) {
         if (each->parameter != self->index)
@@ -352,8 +363,8 @@ static spw_status keep_clauses(const pointer_check *self, access_model *model) {
         if (!kept)
             return fail_no_memory();
         kept->evidence = is_proved ? EVIDENCE_PROVED : EVIDENCE_NONE;
-        if (corrects && (self->mode == CLAUSE_REFUTED ||
-                         (each->mode == ACCESS_OVERWRITE && self->overwrite == CLAUSE_REFUTED)))
+        if ((self->mode == CLAUSE_REFUTED && allowed == CORRECT_ALL) ||
+            (each->mode == ACCESS_OVERWRITE && corrects_overwrite))
             kept->mode = ACCESS_WRITE;
         text cause = {0};
         source_line_print(self->line, &cause);
@@ -386,18 +397,18 @@ static spw_status add_pointer(const inquiry *asked, const survey *seen, size_t i
     const access_model *declared = asked->call->access;
     access_model *used = &model->access;
     const pointer_footprint *footprint = &seen->footprints.pointers[index];
-    spw_status status = refuse_overflow(asked, index, find_negative_overflow(footprint));
+    spw_status status = refuse_overflow(asked, index, find_negative_overflow(footprint), model);
     if (status)
         return status;
     if (!is_declared(declared, index))
         return used->has_extent ? derive_mode(asked, index, used)
                                 : derive_clauses(asked, seen, index, used);
     const pointer_check self = check_of(asked, seen, index);
-    bool corrects = !asked->request->keeps_declaration;
+    bool corrects = asked->request->corrections == CORRECT_ALL;
     bool is_refuted = self.range == CLAUSE_REFUTED || self.mode == CLAUSE_REFUTED;
     bool has_lost_extent = declared->has_extent && !used->has_extent;
     size_t first = used->count;
-    status = refuse_overflow(asked, index, self.overflow);
+    status = refuse_overflow(asked, index, self.overflow, model);
     if (!status)
         status = has_lost_extent || (corrects && is_refuted && !used->has_extent)
                      ? derive_clauses(asked, seen, index, used)
@@ -427,7 +438,7 @@ spw_status check_declaration(const inquiry *asked, const survey *seen, call_mode
     used->count = used->capacity = 0;
     used->dimension = seen->grid.cut;
     /* Frames rest on the declared ranges, so they fall with any of those. */
-    if (result->refutes_range && !asked->request->keeps_declaration)
+    if (result->refutes_range && asked->request->corrections == CORRECT_ALL)
         used->has_extent = used->wraps = false;
     /* The order of the clauses gives that of the arrays in messages. */
     spw_status status = SPW_OK;

@@ -99,7 +99,7 @@ static spw_status make_key(const inquiry *asked, scalar_set free_scalars, kept_m
     const call *call = asked->call;
     const spw_launch_options *options = call->options;
     const uint64_t flags[] = {options->dimensions, options->pad, options->allow_narrow_indices,
-                              asked->request->keeps_declaration};
+                              asked->request->corrections};
     text_append(&key->setting, flags, sizeof flags);
     text_append(&key->setting, options->global, sizeof options->global);
     text_append(&key->setting, options->local, sizeof options->local);

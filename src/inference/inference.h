@@ -10,6 +10,9 @@
 
 #include "launch/call.h"
 
+/* A signed index of 32 bits can reach no more. */
+#define MOST_NARROW_ELEMENTS (UINT64_C(1) << 31)
+
 typedef struct inference inference;
 
 /* Analyses a complete description, which must outlive the result, and adds the facts that hold for
@@ -19,12 +22,20 @@ MUST_CHECK spw_status inference_create(kernel_description *kernel, const kernel_
 /* NULL is allowed. Models that are still held stay valid. */
 void inference_destroy(inference *self);
 
+/* What is put right where the analysis refutes a declaration. A refuted clause that stays counts as
+ * unproved. */
+typedef enum corrections {
+    CORRECT_ALL,
+    CORRECT_OVERWRITES, /* they become writes, which need no larger windows */
+    CORRECT_NOTHING
+} corrections;
+
 typedef struct inference_request {
     const call *call;           /* with the declared model; arrays may be missing */
     const void *const *scalars; /* by parameter: the bytes of each scalar */
     const bool *is_region;      /* by parameter: its pointer may lead anywhere in its array */
     const device_facts *device;
-    bool keeps_declaration; /* a refuted clause stays, as an unproved one */
+    corrections corrections;
 } inference_request;
 
 /* How one call runs. Calls that differ only in arguments that reach no address share a model. */
@@ -33,6 +44,7 @@ typedef struct call_model {
     access_model access;
     grid grid;
     bool overrules; /* some declared clause, or the range that it gives, has been replaced */
+    bool overflows; /* the declared extent has been dropped, and without it an index overflows */
     text findings;  /* a line for each thing in which the declaration seems false */
     /* By parameter: the end of the bytes that are used through it, or UINT64_MAX if that is in
      * doubt. */

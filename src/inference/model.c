@@ -122,10 +122,11 @@ static bool is_shorter(const grid *self, const grid *other) {
 }
 
 /* A false length of a row gives a false range, and would leave work undone however wide the windows
- * were made. Under an extent the arrays have layers, which tell nothing about the range. */
+ * were made. The size of an array with layers does not show the range, so a declaration with an
+ * extent is believed unless one of its ranges is refuted. */
 static spw_status check_declared_range(const inquiry *asked, declaration_check checked,
                                        survey *seen, call_model *model) {
-    if (asked->request->keeps_declaration ||
+    if (asked->request->corrections != CORRECT_ALL ||
         (asked->call->access->has_extent && !checked.refutes_range))
         return SPW_OK;
     survey inferred = {0};
@@ -203,6 +204,21 @@ static const clause *next_clause(const access_model *access, size_t parameter,
     return NULL;
 }
 
+static bool edges_equal(edge a, edge b) {
+    return a.slope == b.slope && a.divisor == b.divisor && a.offset == b.offset;
+}
+
+static bool has_same_bands(const pointer_footprint *a, const pointer_footprint *b) {
+    bool same = a->band_count == b->band_count;
+    for (size_t i = 0; same && i < a->band_count; i++) {
+        const band *one = &a->bands[i], *other = &b->bands[i];
+        same = one->first_group == other->first_group && one->last_group == other->last_group &&
+               edges_equal(one->low, other->low) && edges_equal(one->high, other->high) &&
+               one->writes == other->writes && one->doubt == other->doubt;
+    }
+    return same;
+}
+
 /* A small table that a step's number indexes, such as a source's wavelet, may as well be whole. */
 static bool serves_as_well(const inquiry *asked, const access_model *general,
                            const access_model *exact, size_t parameter) {
@@ -230,8 +246,13 @@ spw_status model_generalise(const inquiry *asked, const survey *seen, const call
     if (serves)
         status = fill_model(asked, &general, model, &checked);
     serves &= !status && !model->findings.length;
-    for (size_t i = 0; serves && i < asked->call->kernel->parameter_count; i++)
-        serves = serves_as_well(asked, &model->access, &exact->access, i);
+    for (size_t i = 0; serves && i < asked->call->kernel->parameter_count; i++) {
+        /* An unproved clause looks the same for all scalars, although some might refute it. */
+        const clause *own = next_clause(&exact->access, i, NULL);
+        serves = serves_as_well(asked, &model->access, &exact->access, i) &&
+                 (!own || own->implied || own->evidence != EVIDENCE_NONE ||
+                  has_same_bands(&general.footprints.pointers[i], &seen->footprints.pointers[i]));
+    }
     footprint_set_finish(&general.footprints);
     if (!serves)
         call_model_release(model);

@@ -181,7 +181,7 @@ spw_status range_infer(const inquiry *asked, spw_launch_options *options, bool *
     }
     survey seen = {0};
     spw_status status = find_guards(&self, &seen);
-    /* The size of the probe would pass for the length of a row. */
+    /* In an index such as `y * get_global_size(0) + x`, a row would be as long as the probe. */
     if (!status && !(asked->facts->asks_size && self.used & (self.used - 1)))
         status = find_proposals(&self, &seen);
     footprint_set_finish(&seen.footprints);

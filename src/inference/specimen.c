@@ -194,7 +194,7 @@ static spw_status made_call_init(made_call *self, const stand_ins *setting) {
                         .tables = given->call->tables,
                         .layouts = given->call->layouts};
     self->request = (inference_request){&self->call, self->scalars, self->is_region, &self->device,
-                                        .keeps_declaration = true};
+                                        .corrections = CORRECT_NOTHING};
     self->asked = inquiry_make(setting->inference, &self->request);
     self->asked.leaves_range_open = true;
     self->asked.work = setting->work;

@@ -43,8 +43,9 @@ void source_line_print(source_line self, text *out);
 /* ---- model.c */
 
 /* `latest` has no footprints, or is the survey of a call that differed only in its scalars. It
- * becomes this call's survey, unless the grid owes something to the value of a guard or to a
- * correction. Release the result, failed or not. */
+ * becomes this call's survey. It is emptied instead if a later call could not reuse the grid, since
+ * the range came from a guard's value or the declaration was corrected. Release the result, failed
+ * or not. */
 MUST_CHECK spw_status model_make(const inquiry *asked, survey *latest, call_model **result);
 /* Makes the model for a request that leaves some scalars unknown. The result is NULL unless it is
  * as good as the `exact` one, which came from `seen`. */

@@ -105,17 +105,39 @@ static void note_whole(spw_kernel *kernel, const launch *launch) {
     }
 }
 
-static void note_findings(spw_kernel *kernel, const call_model *model) {
-    if (!model || !model->findings.length || kernel->noted_finding)
+static void note_findings(const bound_call *call) {
+    bool *is_noted = &call->kernel->noted_findings[call->corrections];
+    if (!call->model || !call->model->findings.length || *is_noted)
         return;
-    for (substring line = {0}; next_word(model->findings.bytes, '\n', &line);)
+    for (substring line = {0}; next_word(call->model->findings.bytes, '\n', &line);)
         if (line.length)
-            note(&kernel->context->notes, "%.*s", (int)line.length, line.start);
-    kernel->noted_finding = true;
+            note(&call->kernel->context->notes, "%.*s", (int)line.length, line.start);
+    *is_noted = true;
+}
+
+/* Only the analysis can tell whether an index is wide enough for a long array. */
+static void note_unchecked_indices(const bound_call *call) {
+    spw_kernel *kernel = call->kernel;
+    const kernel_description *description = &kernel->description;
+    if (call->model || description->traits.generated || description->access.has_extent ||
+        call->options.allow_narrow_indices)
+        return;
+    for (size_t i = 0; !kernel->noted_indices && i < description->parameter_count; i++) {
+        const spw_parameter *parameter = &description->parameters[i].info;
+        if (!call->arrays[i] ||
+            call->arrays[i]->bytes / parameter->element_bytes <= MOST_NARROW_ELEMENTS)
+            continue;
+        note(&kernel->context->notes,
+             "%s has over 2^31 elements, so an index of 32 bits would overflow, and without an "
+             "analysis the indices of %s cannot be checked; %s ends this note",
+             parameter->name, description->name, setting_name(SETTING_NARROW_INDICES));
+        kernel->noted_indices = true;
+    }
 }
 
 void hazards_note(const bound_call *call) {
-    note_findings(call->kernel, call->model);
+    note_findings(call);
+    note_unchecked_indices(call);
     note_uncut(call->kernel, &call->record->launch);
     note_whole(call->kernel, &call->record->launch);
     note_rows(call->kernel, &call->call);

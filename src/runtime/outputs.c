@@ -122,6 +122,14 @@ static bool is_whole_in(const access_model *access, size_t parameter) {
     return false;
 }
 
+static bool reads_old_values(const bound_call *call, size_t index) {
+    const access_model *access = call->call.access;
+    for (size_t i = 0; i < access->count; i++)
+        if (access->clauses[i].parameter == index && access->clauses[i].mode == ACCESS_WRITE)
+            return !call->call.kernel->parameters[index].is_only_assigned;
+    return false;
+}
+
 /* A declared range gives the size unless it is refuted and another is known. */
 static spw_status cover(bound_call *call, size_t index, coverage *result) {
     const spw_parameter *parameter = call->kernel->parameters[index];
@@ -142,9 +150,13 @@ static spw_status cover(bound_call *call, size_t index, coverage *result) {
         else
             status = refuse(call->kernel, parameter->name, each->implied ? each->cause : NULL);
     }
-    if (!status && !is_declared)
-        trim_to_model(call, index, result);
-    return status;
+    if (status || is_declared)
+        return status;
+    trim_to_model(call, index, result);
+    if (!parameter->cut && reads_old_values(call, index))
+        note(&call->kernel->context->notes, "%s is not bound, so %s reads zeros from it",
+             parameter->name, call->call.kernel->name);
+    return SPW_OK;
 }
 
 spw_status spw_array_for(spw_kernel *kernel, const char *name, const spw_launch_options *given,

@@ -133,7 +133,7 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
                         .layouts = self->layouts};
     self->kernel = kernel;
     self->arguments = arguments;
-    self->keeps_declaration = false;
+    self->corrections = CORRECT_ALL;
     self->model = NULL;
     self->record = NULL;
     for (size_t i = 0; i < description->parameter_count; i++) {
@@ -166,8 +166,7 @@ static spw_status choose_model(bound_call *self) {
         scalars[i] = self->arguments[i].value;
         is_region[i] = self->arguments[i].array && self->arguments[i].array->region;
     }
-    const inference_request request = {&self->call, scalars, is_region, device,
-                                       self->keeps_declaration};
+    const inference_request request = {&self->call, scalars, is_region, device, self->corrections};
     double start = system_seconds();
     spw_status status = inference_find_model(kernel->inference, &request, &self->model);
     context_count_analysis(kernel->context, start);
@@ -283,14 +282,16 @@ static spw_status make_record(bound_call *call, const program **program) {
     return SPW_OK;
 }
 
-/* A caller who is told that a parameter is not written may lend memory that cannot be. */
-static bool writes_lent_memory(const bound_call *call) {
+/* Finds a write that the kernel's parameters do not announce, to an array that cannot take it. A
+ * caller may have lent memory that is read-only, and plans read a table on the host. */
+static const clause *find_forbidden_write(const bound_call *call) {
     const access_model *access = call->call.access;
     for (const clause *each = access->clauses; each < access->clauses + access->count; each++)
         if (access_writes(each->mode) && !parameter_of(call, each->parameter)->written &&
-            call->arguments[each->parameter].array->state.wrapped)
-            return true;
-    return false;
+            (call->arguments[each->parameter].array->state.wrapped ||
+             call->tables[each->parameter].entries))
+            return each;
+    return NULL;
 }
 
 /* The analysis may be too cautious, so a declaration that alone lets the launch run is kept, and
@@ -298,14 +299,25 @@ static bool writes_lent_memory(const bound_call *call) {
 static spw_status check_corrections(bound_call *call, const program **program) {
     uint64_t needed = 1;
     spw_status status =
-        writes_lent_memory(call)
+        call->model->overflows || find_forbidden_write(call)
             ? SPW_OK
             : budget_least_for(call->kernel->context, &call->record->launch, NULL, &needed);
     if (status || !needed)
         return status;
-    call->keeps_declaration = true;
+    call->corrections = CORRECT_OVERWRITES;
     status = choose_model(call);
     return status ? status : make_record(call, program);
+}
+
+static spw_status check_model(bound_call *call, const program **program) {
+    spw_status status = call->model->overrules ? check_corrections(call, program) : SPW_OK;
+    const clause *forbidden = status ? NULL : find_forbidden_write(call);
+    if (!forbidden)
+        return status;
+    return fail(SPW_ERROR_ARGUMENT,
+                "%s writes %s through a pointer to const, so its array was taken for read-only; "
+                "remove the const",
+                call->call.kernel->name, parameter_of(call, forbidden->parameter)->name);
 }
 
 /* Checks everything but the budget, and makes the call's record. */
@@ -317,8 +329,8 @@ static spw_status record_create(bound_call *call) {
         status = bound_call_resolve(call, true);
     if (!status)
         status = make_record(call, &program);
-    if (!status && call->model && call->model->overrules)
-        status = check_corrections(call, &program);
+    if (!status && call->model)
+        status = check_model(call, &program);
     if (!status && context->dry.on_launch)
         status = context->dry.on_launch(call->kernel, call, program);
     if (!status && !grid_is_empty(&call->grid))
@@ -364,7 +376,7 @@ spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given,
         return fail(SPW_ERROR_ARGUMENT, "spw_least_budget needs a kernel and room for a size");
     bound_call call;
     spw_status status = bound_call_from_bindings(&call, kernel, given);
-    call.keeps_declaration = verifies;
+    call.corrections = verifies ? CORRECT_NOTHING : CORRECT_ALL;
     if (!status)
         status = record_create(&call);
     if (!status && grid_is_empty(&call.grid))
@@ -381,7 +393,7 @@ spw_status spw_verify(spw_kernel *kernel, const spw_launch_options *given) {
         return fail(SPW_ERROR_ARGUMENT, "spw_verify needs a kernel");
     bound_call call;
     spw_status status = bound_call_from_bindings(&call, kernel, given);
-    call.keeps_declaration = true;
+    call.corrections = CORRECT_NOTHING;
     if (!status && !context_has_values(kernel->context))
         status = fail(SPW_ERROR_ARGUMENT, "a dry run has no results to verify; use a real context");
     if (!status)

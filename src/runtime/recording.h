@@ -12,9 +12,9 @@ typedef struct bound_call {
     const engine_argument *arguments;
     spw_launch_options options;
     grid grid;
-    bool keeps_declaration; /* a refuted clause is not replaced */
-    call_model *model;      /* NULL without inference */
-    record *record;         /* once the call is checked; finishing the call frees it */
+    corrections corrections;
+    call_model *model; /* NULL without inference */
+    record *record;    /* once the call is checked; finishing the call frees it */
     int64_t values[MAX_ARGUMENTS];
     placement *arrays[MAX_ARGUMENTS];
     const layout *layouts[MAX_ARGUMENTS];

@@ -160,8 +160,9 @@ void slices_describe(const spw_array *array, spw_array_info *info);
 
 /* What has been done about a kernel's unproved declaration. */
 typedef struct kernel_sampling {
-    bool is_waived;  /* the caller trusts the declaration, or it cannot be sampled */
-    uint64_t groups; /* along the cut, of the largest launch that has passed; 0 if none has */
+    bool is_waived;      /* the caller trusts the declaration, or it cannot be sampled */
+    uint64_t groups;     /* along the cut, of the largest launch that has passed; 0 if none has */
+    bool passed_refuted; /* one has passed with a clause that the analysis refutes */
     failure refusal;
 } kernel_sampling;
 
@@ -178,8 +179,9 @@ struct spw_kernel {
     inference *inference;        /* NULL if the kernel is generated, or has no PTX */
     kernel_sampling sampling;
     text inferred_comment; /* what spw_infer last gave */
-    bool destroyed, described, noted_conflict, noted_whole, noted_finding, noted_rows, noted_repeat,
-        noted_obstacle;
+    bool destroyed, described, noted_conflict, noted_whole, noted_rows, noted_repeat,
+        noted_obstacle, noted_indices;
+    bool noted_findings[CORRECT_NOTHING + 1];
     /* What the public calls show and bind by name. The engine uses none of this. */
     spw_signature signature;
     const spw_parameter **parameters;

@@ -29,10 +29,16 @@ static bool is_unproved(const call *call) {
     return access->has_extent;
 }
 
+/* A launch that has passed with other arguments says nothing about one that seems false. */
+static bool is_refuted(const bound_call *call) {
+    return call->corrections != CORRECT_ALL && call->model && call->model->findings.length;
+}
+
 static bool needs_sampling(const bound_call *call) {
     const kernel_sampling *done = &call->kernel->sampling;
     uint64_t groups = min_u64(launch_groups(&call->record->launch), TELLING_GROUPS);
-    return !call->call.kernel->traits.generated && !done->is_waived && done->groups < groups &&
+    return !call->call.kernel->traits.generated && !done->is_waived &&
+           (done->groups < groups || (is_refuted(call) && !done->passed_refuted)) &&
            is_unproved(&call->call);
 }
 
@@ -190,6 +196,7 @@ static spw_status evict_all(spw_context *context) {
 static void count_as_passed(const bound_call *call) {
     kernel_sampling *done = &call->kernel->sampling;
     done->groups = max_u64(done->groups, launch_groups(&call->record->launch));
+    done->passed_refuted |= is_refuted(call);
 }
 
 spw_status sampling_verify(const bound_call *call) {

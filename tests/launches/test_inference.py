@@ -231,6 +231,14 @@ def test_an_output_whose_size_is_in_doubt_must_be_bound(cli):
     cli.fails(WRONG_COMMAND, source, line, "out=zeros:LENGTH", "depends on data")
 
 
+def test_an_unbound_array_that_is_read_gets_a_note(cli):
+    x = noise(N)
+    for operator in ("=", "+="):
+        source = f"{HEAD}{FLAT}if (i < n) out[i] {operator} in[i];\n}}"
+        stderr = cli.gives(source, f"w={N} h=1 r=0", {"in": x}, out=x).stderr
+        assert ("out is not bound, so k reads zeros" in stderr) == (operator == "+=")
+
+
 DRIVEN = """\
 kernel void k(global uint *x, global const uint *wavelet, long n, long t) {
     long i = get_global_id(0);

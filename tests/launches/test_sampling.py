@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from spillway import Context, DeclarationError, Grid
-from tests.support.command import FINDING, KIB, MIB, WRONG_COMMAND
+from spillway import ArgumentError, Context, DeclarationError, Grid
+from tests.support.command import FINDING, GIB, KIB, MIB, WRONG_COMMAND
 from tests.support.kernels import (
     STENCIL,
     as_cuda,
@@ -103,7 +103,10 @@ def test_an_array_reports_the_weakest_access_of_its_launches(device):
         assert reported(context, "a").access == "sampled"
         gather = with_body("b[i] = a[a[0] % 7];", "extent n, read a[*], overwrite b[i0]")
         load_kernel(context, device, gather)(GRID, a=a, b=b, n=N)
-        assert [reported(context, name).access for name in "ab"] == ["whole", "sampled"]
+        assert [reported(context, name).access for name in "ab"] == ["sampled", "sampled"]
+        fresh = context.array(noise(N))
+        load_kernel(context, device, gather)(GRID, a=fresh, b=b, n=N)
+        assert [each.access for each in context.report().arrays].count("whole") == 1
 
 
 @pytest.mark.parametrize(
@@ -362,6 +365,64 @@ def test_memory_that_was_lent_for_reading_is_not_written(device):
     assert_same_bits(b, noise(N, seed=1))
 
 
+def test_lent_memory_is_not_written_through_a_pointer_to_const(device):
+    a, source = noise(N), with_body("((global uint *)a)[i] = b[i];").partition("\n")[2]
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, source)
+        assert "remove the const" in refusal(ArgumentError, kernel, a=a, b=noise(N, seed=1), n=N)
+    assert_same_bits(a, noise(N))
+
+
+def test_an_unproved_declaration_is_checked_for_each_argument(device, caplog):
+    head = "k(global const uint *a, global uint *b, int n, int r)"
+    statement = "b[i] = a[min(i + r, n - 1L)] + a[a[i]];"
+    source = elementwise(head, "read a[i0 ... i0+2], overwrite b[i0]", statement)
+    a = np.arange(N, dtype=np.uint32)
+    with Context(device.id, memory=MIB) as context:
+        kernel = load_kernel(context, device, source)
+        x, y = context.array(a), context.zeros(N, np.uint32)
+        for r in (0, 1, 2, 40):
+            kernel(GRID, a=x, b=y, n=N, r=r)
+            assert bool(findings_among(caplog.messages)) == (r > 2)
+            assert_same_bits(y.numpy(), np.minimum(a + r, N - 1) + a)
+
+
+def test_an_earlier_sample_does_not_vouch_for_a_refuted_clause(device):
+    head = "k(global uint *a, global uint *b, int n, int clears)"
+    source = elementwise(head, OWN, "{ b[i] = a[i]; if (clears) a[i] = 0; }")
+    a, b = noise(N), noise(N, seed=1)
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, source)
+        kernel(GRID, a=a, b=b, n=N, clears=0)
+        assert "declared read" in refusal(DeclarationError, kernel, GRID, a=a, b=b, n=N, clears=1)
+
+
+def test_an_overwrite_is_corrected_even_where_another_clause_must_stay(device):
+    head = "k(global uint *a, global uint *b, int n)"
+    statement = "if (a[i] == 7) a[i] = 0; else if (a[i]) b[i] = a[i];"
+    source = elementwise(head, "read a[i0], overwrite b[i0]", f"{{ {statement} }}")
+    a, b = noise(76_800) | 8, noise(76_800, seed=1)
+    a[12_800:17_920] = 0
+    expected = np.where(a, a, b)
+    with Context(device.id, memory=128 * KIB) as context:
+        load_kernel(context, device, source)(a=a, b=b, n=a.size)
+    assert_same_bits(b, expected)
+
+
+def test_an_extent_that_keeps_indices_small_is_not_corrected_away(cli):
+    card = cli.record_device(global_bytes=80 * GIB, max_alloc_bytes=80 * GIB, unified_memory=False)
+    source = """\
+// spillway: extent h, read a[i1][w], overwrite b[i1][w], read edge[0]
+kernel void k(global const uchar *a, global uchar *b, global const uchar *edge, int w, int h) {
+    int at = get_global_id(1) * w + get_global_id(0);
+    b[at] = a[at] + edge[1];
+}
+"""
+    line = f"a=zeros:h,w edge=zeros:2 w=65536 h=40000 {card}"
+    notes = cli.plan(source, line).stderr
+    assert "may use edge outside its declared range\n" in notes
+
+
 def test_a_pointer_that_one_kernel_never_uses_ends_no_pass(conforming):
     head = "(global uint *x, global uint *y, long n)"
     source = elementwise(f"never_uses_x{head}", "write y[i0]", "y[i] += 1;")
@@ -420,6 +481,8 @@ def test_without_clang_a_run_has_one_note_and_relies_on_samples(cli):
     assert accesses(cli.report) == {"in": "sampled", "out": "sampled"}
     line = stencil_line(options="--access 'read in[i1][w], overwrite out[i1][w]'")
     cli.fails(FINDING, STENCIL, line, "before", "after")
+    long_line = "x=zeros:3000000000 n=x.size"
+    assert "cannot be checked" in cli.plan(elementwise("k(global uchar *x, long n)", "write x[i0]", "x[i] = 1;"), long_line).stderr
     head = "(global uint *x, long n)"
     source = "".join(elementwise(name + head, "", "x[i] += 1;") for name in ("one", "two"))
     kernels = cli.write("two.cl", source.replace("// spillway: ", "")) + ":one,two"

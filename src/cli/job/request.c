@@ -69,7 +69,7 @@ static const request_option options[] = {
     {"--host-memory", "SIZE", WORKING, SIZE, FIELD(host_memory),
      "the most host memory to use; the rest goes to scratch files"},
     {"--global", "X[,Y[,Z]]", SOURCES, PER_KERNEL, FIELD(global),
-     "work-items (default: inferred from the arrays)"},
+     "work-items (default: from the kernel and its arrays)"},
     {"--local", "X[,Y[,Z]]", SOURCES, PER_KERNEL, FIELD(local), "work-items in a group"},
     {"--pad", "", RUN, FLAG, FIELD(pad), "round the range up to whole groups"},
     {"--allow-narrow-indices", "", RUN, FLAG, FIELD(allow_narrow_indices),
@@ -113,7 +113,7 @@ static const char *const introductions[] = {
         "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
         "  x=zeros:512,512         a new array\n"
         "  x=@y                    the array that is bound to y\n"
-        "  (nothing)               for a written array that is cut: zeros, as many as it covers\n"
+        "  (nothing)               for a written array with a range: zeros, as many as it covers\n"
         "  a=2.5, v=1,2,3,4        a scalar, a vector\n"
         "  n=x.size/2              an integer expression of x.size, x.count, x.shapeN, @step, ...\n"
         "  tmp=local:256           local memory, in elements\n\n"

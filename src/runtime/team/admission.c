@@ -87,12 +87,17 @@ device_program *member_program(member *member, const launch *launch) {
     const program *program;
     if (!kernel->on_team->has_program[member->index])
         return NULL;
-    if (!description_program(&kernel->description, member->device, launch->grid.cut,
-                             launch->grid.guarded, &program) &&
-        !check_launch(member, launch, program))
-        return program->handle;
-    leave_out(kernel, member);
-    return NULL;
+    if (description_program(&kernel->description, member->device, launch->grid.cut,
+                            launch->grid.guarded, &program) ||
+        check_launch(member, launch, program)) {
+        leave_out(kernel, member);
+        return NULL;
+    }
+    /* Proofs and samples were of the lead's code. */
+    for (size_t i = 0; program->differs && i < launch->use_count; i++)
+        if (!launch->uses[i].whole)
+            array_of(launch->uses[i].array)->assurance = SPW_ASSURANCE_TRUSTED;
+    return program->handle;
 }
 
 /* ---- Whether a launch can be divided */
