@@ -224,6 +224,14 @@ static uint64_t hash_band(uint64_t hash, const band *self) {
     return hash_bytes(hash, facts, sizeof facts);
 }
 
+/* An overflow is not blamed if the index also has a small part that is not linear. */
+static bool seems_to_overflow(const band *self) {
+    if (self->doubt == DOUBT_ARITHMETIC)
+        return band_width(self) >= MOST_NARROW_ELEMENTS;
+    return self->doubt ? self->doubt == DOUBT_OVERFLOW
+                       : wide_max(band_highest(self), -band_lowest(self)) > LARGEST_ARRAY;
+}
+
 /* Returns a size for the array. It is a little more than the launch reaches, since an array that
  * ended sooner than the range would make a partial write count as an overwrite. */
 static uint64_t measure_pointer(const pointer_footprint *footprint, specimen *result) {
@@ -232,8 +240,7 @@ static uint64_t measure_pointer(const pointer_footprint *footprint, specimen *re
     for (const band *each = footprint->bands; each < footprint->bands + footprint->band_count;
          each++) {
         result->fingerprint = hash_band(result->fingerprint, each);
-        overflows |= each->doubt ? each->doubt == DOUBT_OVERFLOW
-                                 : wide_max(band_highest(each), -band_lowest(each)) > LARGEST_ARRAY;
+        overflows |= seems_to_overflow(each);
         if (band_is_bounded(each))
             end = wide_max(end, band_highest(each) + 1);
     }

@@ -411,7 +411,8 @@ static argument_role first_role(const parameter *self, const parameter_facts *fa
 
 spw_status stand_ins_init(stand_ins *self, const inference *inference,
                           const inference_request *given, uint64_t *work) {
-    *self = (stand_ins){inference, given, work, .unit = 1};
+    *self = (stand_ins){inference, given, .unit = 1};
+    self->work = work;
     const kernel_facts *facts = inquiry_make(inference, given).facts;
     for (size_t i = 0; i < parameter_count(self); i++) {
         const parameter *each = &stand_ins_kernel(self)->parameters[i];

@@ -108,7 +108,9 @@ def test_an_atomic_whose_result_is_kept_does_not_accumulate(use, mode, tmp_path)
 def test_an_atomic_whose_result_is_printed_does_not_accumulate(tmp_path):
     body = ".local .b8 depot[8]; atom.global.add.u32 %w3, [%a], 1; st.local.u32 [depot], %w3;"
     body += "mov.u64 %t, depot; { .param .u64 x; st.param.u64 [x], %t; call vprintf, (x); }"
-    assert arrays_of(body, tmp_path, ".extern .func vprintf(.param .u64 y);")[0]["accumulates"] == ""
+    assert (
+        arrays_of(body, tmp_path, ".extern .func vprintf(.param .u64 y);")[0]["accumulates"] == ""
+    )
 
 
 @pytest.mark.parametrize(

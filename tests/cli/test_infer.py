@@ -316,6 +316,15 @@ NAMED = {
         "",
         ["read in[i0], overwrite out[i0]", "This holds for a range of m, which is assumed"],
     ),
+    "mosaic": (
+        kernel(
+            f"{IN_OUT}, int w, int h, uint colours",
+            "int y = get_global_id(1), x = 2 * get_global_id(0) + (colours >> (y & 7) * 4 & 1);",
+            "if (x < w && y < h) out[y * w + x] = in[y * w + x];",
+        ),
+        "",
+        ["read in[i1][w], write out[i1][w]"],
+    ),
     "in place": (
         kernel("global uint *a, int n", f"{ITEM} if (i < n) a[i] += a[i + 1];"),
         "",

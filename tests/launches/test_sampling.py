@@ -482,7 +482,12 @@ def test_without_clang_a_run_has_one_note_and_relies_on_samples(cli):
     line = stencil_line(options="--access 'read in[i1][w], overwrite out[i1][w]'")
     cli.fails(FINDING, STENCIL, line, "before", "after")
     long_line = "x=zeros:3000000000 n=x.size"
-    assert "cannot be checked" in cli.plan(elementwise("k(global uchar *x, long n)", "write x[i0]", "x[i] = 1;"), long_line).stderr
+    assert (
+        "cannot be checked"
+        in cli.plan(
+            elementwise("k(global uchar *x, long n)", "write x[i0]", "x[i] = 1;"), long_line
+        ).stderr
+    )
     head = "(global uint *x, long n)"
     source = "".join(elementwise(name + head, "", "x[i] += 1;") for name in ("one", "two"))
     kernels = cli.write("two.cl", source.replace("// spillway: ", "")) + ":one,two"

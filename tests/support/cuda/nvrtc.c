@@ -12,7 +12,8 @@
 
 static const int architectures[] = {35, 50, 60, 70, 75, 80, 86, 90, 100, 120};
 static const char machine_code[] = DOUBLE_IMAGE " " QUOTE(VERSION);
-static const char ptx[] = DOUBLE_IMAGE " " QUOTE(VERSION) " PTX\n.version 7.0\n.target sm_50\n.address_size 64\n";
+static const char ptx[] =
+    DOUBLE_IMAGE " " QUOTE(VERSION) " PTX\n.version 7.0\n.target sm_50\n.address_size 64\n";
 static _Thread_local char log_text[4096];
 
 int nvrtcVersion(int *major, int *minor) {
