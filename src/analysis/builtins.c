@@ -186,6 +186,49 @@ static bool lower_integer(const builtin *self) {
     return true;
 }
 
+static bool lower_any_or_all(const builtin *self) {
+    const integer_type type = {self->first.component.bits, true};
+    if (!is_named(self, "any all") || type.bits < 32)
+        return false;
+    const bool needs_all = is_named(self, "all");
+    emitter *out = self->emitter;
+    node_input holds = number_input(needs_all);
+    for (unsigned lane = 0; lane < self->first.lanes; lane++) {
+        node_input own = self->call->read(self->call, 0, lane * type.bits / 8, type);
+        holds = emit(out, needs_all ? NODE_AND : NODE_OR, TRUTH, holds,
+                     emit_compare(out, NODE_LESS, type, own, number_input(0)));
+    }
+    self->call->give(self->call, 0, UINT_TYPE,
+                     emit_select(out, UINT_TYPE, holds, number_input(1), number_input(0)));
+    return true;
+}
+
+/* ---- Functions of single floats */
+
+static bool lower_real(const builtin *self) {
+    static const char *const names[] = {
+        [REAL_MULTIPLY] = "mad fma", [REAL_MINIMUM] = "fmin min",
+        [REAL_MAXIMUM] = "fmax max", [REAL_ABSOLUTE] = "fabs",
+        [REAL_ROOT] = "sqrt",        [REAL_ROUND] = "ceil floor rint round trunc"};
+    const integer_type type = self->first.component, converted = converted_type(self);
+    real_operation operation = REAL_ADD;
+    while (operation <= REAL_ROUND && !is_named(self, names[operation]))
+        operation++;
+    if (!self->first.is_float || self->first.lanes > 1 || type.bits < 32 ||
+        (operation > REAL_ROUND && converted.bits < 32))
+        return false;
+    emitter *out = self->emitter;
+    const size_t count = self->call->argument_count;
+    const integer_type given = converted.bits ? converted : type;
+    node_input result =
+        emit_real(out, converted.bits ? REAL_TO_INTEGER : operation, given, type,
+                  argument(self, 0, type), count > 1 ? argument(self, 1, type) : number_input(0));
+    if (operation == REAL_MULTIPLY)
+        result = emit_real(out, REAL_ADD, type, type, result, argument(self, 2, type));
+    self->call->give(self->call, 0, given, result);
+    return true;
+}
+
 /* ---- Functions that take pointers */
 
 /* The value of a built-in's store is not followed. It may be made of any argument, other than the
@@ -322,8 +365,9 @@ callee_kind lower_builtin(emitter *emitter, substring symbol, call_site *call, d
     self.first = read_type(self.parameters);
     if (starts_with(self.name, "write_image"))
         return CALLEE_CONFINED;
-    if (lower_work_item(&self) || lower_integer(&self) || lower_vector_access(&self) ||
-        lower_group_copy(&self) || lower_atomic(&self) || lower_second_result(&self) ||
+    if (lower_work_item(&self) || lower_integer(&self) || lower_any_or_all(&self) ||
+        lower_real(&self) || lower_vector_access(&self) || lower_group_copy(&self) ||
+        lower_atomic(&self) || lower_second_result(&self) ||
         is_named(&self, "prefetch wait_group_events"))
         return CALLEE_LOWERED;
     if (strchr(self.parameters, 'P') || strchr(self.parameters, 'R'))

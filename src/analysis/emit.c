@@ -74,6 +74,16 @@ node_input emit_absolute(emitter *self, integer_type type, node_input value) {
                        emit(self, NODE_SUBTRACT, type, number_input(0), value), value);
 }
 
+node_input emit_real(emitter *self, real_operation operation, integer_type to, integer_type from,
+                     node_input a, node_input b) {
+    return emit_node(self, (node){NODE_REAL,
+                                  NEW_REGISTER,
+                                  to.bits,
+                                  to.is_signed || from.is_signed,
+                                  {at_width(a, from.bits), at_width(b, from.bits)},
+                                  .detail = operation});
+}
+
 node_input emit_id(emitter *self, id_kind kind, node_input dimension) {
     return emit_node(self, (node){NODE_ID, NEW_REGISTER, 64, .inputs = {at_width(dimension, 32)},
                                   .detail = kind});

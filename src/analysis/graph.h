@@ -47,6 +47,7 @@ typedef enum node_kind {
     NODE_LESS,
     NODE_EQUAL,
     NODE_SELECT,  /* the second input if the first is true, or else the third */
+    NODE_REAL,    /* `detail` is the real_operation, and `is_signed` is that of its integer side */
     NODE_ID,      /* `detail` is the id_kind, and the input is the dimension */
     NODE_ADDRESS, /* `offset` bytes into the origin `detail` */
 
@@ -60,6 +61,23 @@ typedef enum node_kind {
     NODE_LABEL,  /* `detail` is the label */
     NODE_BRANCH  /* to the label `detail`, if its input is true */
 } node_kind;
+
+typedef enum real_operation {
+    REAL_ADD,
+    REAL_SUBTRACT,
+    REAL_MULTIPLY,
+    REAL_DIVIDE,
+    REAL_MINIMUM,
+    REAL_MAXIMUM,
+    /* The second input of these is 0. */
+    REAL_NEGATE,
+    REAL_ABSOLUTE,
+    REAL_ROOT,
+    REAL_ROUND, /* to a whole number, in any direction */
+    REAL_RESIZE,
+    REAL_TO_INTEGER,
+    REAL_FROM_INTEGER
+} real_operation;
 
 typedef enum id_kind {
     ID_LOCAL,

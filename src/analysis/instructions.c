@@ -1,4 +1,4 @@
-/* PTX's integer instructions, in terms of the graph's few operations. */
+/* PTX's arithmetic instructions, in terms of the graph's few operations. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,6 +45,8 @@ opcode opcode_read(substring text) {
         if (!bits)
             continue;
         self.source_type = (integer_type){bits, is_integer && part.start[0] == 's'};
+        self.takes_float = !is_integer;
+        self.gives_float |= !self.type.bits && !is_integer;
         self.type = self.type.bits ? self.type : self.source_type;
         self.has_float |= !is_integer;
     }
@@ -142,6 +144,32 @@ static bool lower_insertion(emitter *self, integer_type type, const node_input *
     return true;
 }
 
+static bool lower_real(emitter *self, const opcode *code, const node_input *sources,
+                       node_input *result) {
+    static const char *const names[] = {
+        [REAL_ADD] = "add",    [REAL_SUBTRACT] = "sub", [REAL_MULTIPLY] = "mul fma mad",
+        [REAL_DIVIDE] = "div", [REAL_MINIMUM] = "min",  [REAL_MAXIMUM] = "max",
+        [REAL_NEGATE] = "neg", [REAL_ABSOLUTE] = "abs", [REAL_ROOT] = "sqrt",
+        [REAL_ROUND] = "cvt"};
+    for (substring part = code->name; next_modifier(code, &part);)
+        if (!is_among(part, "f32 f64 s32 u32 s64 u64 rn rz rm rp rni rzi rmi rpi ftz approx full"))
+            return false;
+    real_operation operation = REAL_ADD;
+    while (operation <= REAL_ROUND && !opcode_is(code, names[operation]))
+        operation++;
+    if (operation > REAL_ROUND)
+        return false;
+    if (operation == REAL_ROUND)
+        operation = !code->gives_float                    ? REAL_TO_INTEGER
+                    : !code->takes_float                  ? REAL_FROM_INTEGER
+                    : opcode_has(code, "rni rzi rmi rpi") ? REAL_ROUND
+                                                          : REAL_RESIZE;
+    *result = emit_real(self, operation, code->type, code->source_type, sources[0], sources[1]);
+    if (opcode_is(code, "fma mad"))
+        *result = emit_real(self, REAL_ADD, code->type, code->type, *result, sources[2]);
+    return true;
+}
+
 bool lower_arithmetic(emitter *self, const opcode *code, const node_input sources[MOST_SOURCES],
                       node_input *result, integer_type *type) {
     static const char *const binary[] = {
@@ -151,8 +179,9 @@ bool lower_arithmetic(emitter *self, const opcode *code, const node_input source
         [NODE_MINIMUM] = "min",   [NODE_MAXIMUM] = "max"};
     *type = code->type;
     /* A move or a selection copies a float's bits like any others. */
-    if (!type->bits || type->bits > 64 || opcode_has(code, "sat relu pack") ||
-        (code->has_float && !opcode_is(code, "mov selp")))
+    if (code->has_float && !opcode_is(code, "mov selp"))
+        return lower_real(self, code, sources, result);
+    if (!type->bits || type->bits > 64 || opcode_has(code, "sat relu pack"))
         return false;
     for (size_t kind = 0; kind < COUNT_OF(binary); kind++) {
         if (!opcode_is(code, binary[kind]))

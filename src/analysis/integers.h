@@ -33,6 +33,10 @@ const linear_form *integer_choice(const operation_site *site, const alternative 
 const linear_form *integer_operation(const operation_site *site, const node *operation,
                                      const linear_form *a, const linear_form *b);
 
+/* reals.c: the result of NODE_REAL, or NULL if too little is known about its inputs. */
+const linear_form *real_result(const operation_site *site, const node *operation,
+                               const linear_form *a, const linear_form *b);
+
 /* The result of NODE_LESS or NODE_EQUAL. */
 const condition *integer_comparison(const operation_site *site, const node *comparison,
                                     const linear_form *a, const linear_form *b);

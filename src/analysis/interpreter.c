@@ -112,14 +112,14 @@ static const linear_form *run_address(interpreter *self, const node *address) {
 }
 
 static const linear_form *run_unknown(interpreter *self, const operation_site *site,
-                                      const node *unknown) {
+                                      const node *unknown, doubt doubt) {
     const linear_form *pointer = NULL;
     for (size_t i = 0; i < COUNT_OF(unknown->inputs); i++) {
         const linear_form *from = read_number(self, unknown, i);
         pointer = from && form_has_pointer(from) ? from : pointer;
     }
-    return integer_unknown(site, unknown->bits, unknown->is_signed || unknown->bits == 64,
-                           (doubt)unknown->detail, pointer);
+    return integer_unknown(site, unknown->bits, unknown->is_signed || unknown->bits == 64, doubt,
+                           pointer);
 }
 
 static const condition *run_logic(interpreter *self, const node *each) {
@@ -150,7 +150,13 @@ static abstract_value result_of(interpreter *self, const node *each) {
     case NODE_COPY:
         return (abstract_value){.form = read_number(self, each, 0)};
     case NODE_UNKNOWN:
-        return (abstract_value){.form = run_unknown(self, &site, each)};
+        return (abstract_value){.form = run_unknown(self, &site, each, (doubt)each->detail)};
+    case NODE_REAL: {
+        const linear_form *result =
+            real_result(&site, each, read_number(self, each, 0), read_number(self, each, 1));
+        return (abstract_value){.form =
+                                    result ? result : run_unknown(self, &site, each, DOUBT_FLOAT)};
+    }
     case NODE_ID:
         return (abstract_value){.form = run_id(self, &site, each)};
     case NODE_ADDRESS:

@@ -14,6 +14,7 @@
 enum {
     MOST_BOUNDS = 6,
     MOST_UNROLLED = 40,
+    MOST_DIVERGENT = 3, /* iterations after which only some work-items go on */
     MOST_UNROLLING_WORK = 400 * 1000
 };
 
@@ -379,7 +380,8 @@ static bool prove(loop_run *self) {
 
 /* ---- Unrolling */
 
-/* Returns false, and leaves no trace, unless all work-items end the loop together, and soon. */
+/* Returns false, and leaves no trace, unless all work-items end the loop soon. They may end it at
+ * different times, as in a loop that mirrors an index until it is in bounds. */
 static bool unroll(loop_run *self) {
     interpreter *interpreter = self->interpreter;
     bool is_needed = false;
@@ -395,11 +397,19 @@ static bool unroll(loop_run *self) {
     interpreter->path = interpreter->loop_path = self->body;
     const uint64_t most_work = self->algebra->work + MOST_UNROLLING_WORK;
     bool repeats = true;
-    for (unsigned count = 0; repeats && interpreter->path == self->body && count < MOST_UNROLLED &&
-                             self->algebra->work < most_work;
+    for (unsigned count = 0, divergent = 0;
+         repeats && divergent < MOST_DIVERGENT && count < MOST_UNROLLED &&
+         self->algebra->work < most_work;
          count++) {
         run_body(interpreter, self->header);
         repeats = arrive_at(interpreter, self->header);
+        if (!repeats || interpreter->path == self->body)
+            continue;
+        if (path_beyond(self->algebra, interpreter->path, self->body)->has_data)
+            break;
+        divergent++;
+        repeats = !solver_proves(self->algebra, interpreter->path->all, &NEVER);
+        path_add_flows(interpreter->path, repeats ? 0 : -1);
     }
     interpreter->loop_path = outer;
     if (repeats)

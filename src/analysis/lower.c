@@ -226,13 +226,12 @@ static node_input read_operand(lowering *self, const ptx_operand *operand) {
             value = emit(&self->out, NODE_ADD, ULONG_TYPE, value, number_input(operand->value));
         return operand->is_negated ? emit_not(&self->out, value) : value;
     case PTX_INTEGER:
+    case PTX_FLOAT:
         return number_input(operand->value);
     case PTX_SPECIAL:
         return special_register(self, operand->name);
     case PTX_VARIABLE:
         return address_of(self, operand);
-    case PTX_FLOAT:
-        return unknown(self, DOUBT_FLOAT, value);
     default:
         for (size_t i = 0; i < operand->items.count; i++)
             value = emit_unknown(&self->out, ULONG_TYPE, DOUBT_ARITHMETIC, value,
@@ -525,7 +524,9 @@ static void lower_computation(lowering *self, const opcode *code, ptx_run operan
         sources[i] = i + 1 < operands.count ? read_operand(self, operand_at(self, operands, i + 1))
                                             : number_input(0);
     doubt doubt;
-    if (to->kind == PTX_REGISTER && lower_arithmetic(&self->out, code, sources, &result, &type)) {
+    /* A float's minimum or maximum may have a third source. */
+    bool is_usual = to->kind == PTX_REGISTER && !(opcode_is(code, "min max") && operands.count > 3);
+    if (is_usual && lower_arithmetic(&self->out, code, sources, &result, &type)) {
         write_operand(self, to, type, result);
     } else if (opcode_is(code, "stmatrix sured sust")) {
         /* These store into shared memory or an image, where values are not followed. */

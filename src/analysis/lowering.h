@@ -41,6 +41,9 @@ node_input emit_not(emitter *self, node_input truth);
 node_input emit_select(emitter *self, integer_type type, node_input truth, node_input a,
                        node_input b);
 node_input emit_absolute(emitter *self, integer_type type, node_input value);
+/* A float's type is that of an unsigned integer with 32 or 64 bits. */
+node_input emit_real(emitter *self, real_operation operation, integer_type to, integer_type from,
+                     node_input a, node_input b);
 node_input emit_id(emitter *self, id_kind kind, node_input dimension);
 /* Any value of the type, which may have been computed from the two inputs. */
 node_input emit_unknown(emitter *self, integer_type type, doubt doubt, node_input a, node_input b);
@@ -57,6 +60,7 @@ typedef struct opcode {
     substring whole, name;
     integer_type type, source_type; /* the first and the last type that it names */
     bool has_float;                 /* some type that it names is no integer */
+    bool gives_float, takes_float;  /* the first is none, and the last is none */
     unsigned lanes;                 /* 1 unless it has .v2, .v4 or .v8 */
 } opcode;
 
@@ -69,7 +73,7 @@ enum {
     MOST_SOURCES = 4
 };
 
-/* Gives the result of an integer instruction from its sources, and the result's type. Returns false
+/* Gives the result of an instruction from its sources, and the result's type. Returns false
  * if it is not one that the analysis follows. A comparison's second result is left to the caller.
  */
 bool lower_arithmetic(emitter *self, const opcode *code, const node_input sources[MOST_SOURCES],

@@ -41,6 +41,8 @@ typedef struct shape {
 #define GLOBAL_SIZE(d) get_global_size(d)
 #define CLAMP(T, x, low, high) clamp((T)(x), (T)(low), (T)(high))
 #define MAD24(x, y, z) mad24((int)(x), (int)(y), (int)(z))
+#define ANY_LESS(x, y, u, v) any((int2)(x, y) < (int2)(u, v))
+#define ALL_LESS(x, y, u, v) all((int2)(x, y) < (int2)(u, v))
 #define MUL_HI(x, y) mul_hi((uint)(x), (uint)(y))
 #define LOAD4(p, i) do { int4 v_ = vload4(i, p); KEEP(v_.x); KEEP(v_.y); KEEP(v_.z); KEEP(v_.w); } while (0)
 #define STORE4(p, i) vstore4((int4)(KEPT, KEPT, KEPT, KEPT), i, p)
@@ -101,6 +103,7 @@ extern __shared__ int tile[];
 
 #else
 
+#include <math.h>
 #include <setjmp.h>
 
 CUDA_OR_HOST_TYPES
@@ -232,6 +235,11 @@ long run_groups(KERNEL((*kernel)), const long *grid, const long *groups, long gr
     return recorded;
 }
 
+#endif
+
+#ifndef ANY_LESS
+#define ANY_LESS(x, y, u, v) (((x) < (u)) | ((y) < (v)))
+#define ALL_LESS(x, y, u, v) (((x) < (u)) & ((y) < (v)))
 #endif
 
 CONSTANT int TABLE[8] = {-2, 0, 1, 5, 3, -1, 2, 2};

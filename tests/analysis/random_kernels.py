@@ -112,12 +112,33 @@ class Writer:
             f"MUL({t}, {self.condition(0)}, {x})",
             f"TABLE[{x} & {self.pick(1, 3, 7)}]",
             f"((int)((float)({x} & 255) * 0.5f))",
+            *[f"(({self.pick('int', 'long')}){self.real(2)})"] * 3,
+        )
+
+    def real(self, depth):
+        """A float or a double that is far from overflowing, and mostly known from arguments."""
+        t = self.pick("float", "float", "double")
+        if depth == 0:
+            some = self.pick(self.uniform(), self.uniform(), self.leaf())
+            constant = self.pick("0.25f", "1.5f", "3.0f", "-2.3f", "0.1")
+            return f"({t}){self.pick(f'((int){some} % 50)', f'(((uint){some} & 7) + 1)', constant)}"
+        x, y = (f"({t}){self.real(self.random.randrange(depth))}" for _ in range(2))
+        return self.pick(
+            *(f"({x} {operator} {y})" for operator in "+-*"),
+            f"({x} / (fabs({y}) + 0.5f))",
+            f"(-{x})",
+            f"sqrt(fabs({x}))",
+            f"{self.pick('fmin', 'fmax')}({x}, {y})",
+            f"{self.pick('ceil', 'floor', 'round', 'trunc', 'rint')}({x})",
         )
 
     def condition(self, depth=1):
         if depth and self.chance(0.3):
             joint = self.pick("&&", "&&", "||", "||", "!=", "&")
             return f"({self.condition(depth - 1)} {joint} {self.condition(depth - 1)})"
+        if depth and self.chance(0.1):
+            lanes = ", ".join(f"(int){self.number(0)}" for _ in range(4))
+            return f"{self.pick('ANY', 'ALL')}_LESS({lanes})"
         t, relation = self.type(), self.pick("<", "<", "<=", ">", ">=", ">=", "==", "!=")
         other = self.pick(self.uniform(), self.uniform(), self.leaf())
         return f"(({t}){self.number(depth)} {relation} ({t}){other})"
@@ -151,7 +172,7 @@ class Writer:
             simple = [self.access] * 4 + [self.define, self.assign, self.assign, self.jump]
             nested = [self.branch, self.branch, self.loop, self.loop] * (self.depth < 3)
             rare = [self.point, self.point, self.pass_through_memory, self.atomic]
-            rare += [self.call, self.switch] * (self.depth < 2)
+            rare += [self.call, self.switch, self.mirror] * (self.depth < 2)
             self.pick(*(rare if self.chance(0.1 + self.wildness / 3) else simple + nested))()
 
     def define(self):
@@ -192,6 +213,14 @@ class Writer:
         if self.chance(0.5):
             with self.scope("else {"):
                 self.block(2)
+
+    def mirror(self):
+        name, end = self.declare(self.number(1), "int"), f"(int){self.uniform()}"
+        with self.scope(f"while ({name} < 0 || {name} >= {end}) {{", is_loop=True):
+            if self.chance(0.3):
+                self.access()
+            inward = f"SUB(int, MUL(int, 2, {end}), ADD(int, {name}, 1))"
+            self.say(f"{name} = {name} < 0 ? SUB(int, 0, {name}) : {inward};")
 
     def switch(self):
         with self.scope(f"switch ((int){self.number(1)}) {{"):
