@@ -346,6 +346,8 @@ static void report_finding(const pointer_check *self, const access_model *used, 
         text_printf(out, ", so it runs with `");
         access_print(&own, self->asked->call->kernel->parameters, out);
         text_printf(out, "`");
+    } else if (self->mode == CLAUSE_REFUTED && !access_accumulates(self->accumulates)) {
+        text_printf(out, "; such writes are lost unless it is declared `write`");
     }
     text_printf(out, "\n");
 }

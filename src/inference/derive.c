@@ -21,6 +21,27 @@ typedef struct pointer_view {
     bool is_fitted;
 } pointer_view;
 
+/* A window that holds half of its array saves little, and unlike a whole array it cannot stay in
+ * host memory. */
+static bool is_large(const pointer_view *self, wide bytes) {
+    return 2 * bytes > self->all.array_bytes;
+}
+
+/* Where groups touch what others write, as when one time level of an array follows from the last,
+ * no moving window will do. One that holds all that the launch touches may still be small. */
+static void settle_window(pointer_view *self) {
+    band_choice writes = self->all, still = self->all;
+    writes.reads = false;
+    still.stands_still = true;
+    fit hull;
+    if (self->asked->call->arrays[self->index] && band_next(&writes, NULL) &&
+        fit_width(&self->fitted) > wide_abs(self->fitted.slope) / self->fitted.divisor + 1 &&
+        fit_find(&still, &hull) && !is_large(self, fit_width(&hull))) {
+        self->all = still;
+        self->fitted = hull;
+    }
+}
+
 static pointer_view view_of(const inquiry *asked, const survey *seen, size_t index) {
     pointer_view self = {
         asked,
@@ -31,6 +52,8 @@ static pointer_view view_of(const inquiry *asked, const survey *seen, size_t ind
         .fitted = {.divisor = 1}};
     self.is_fitted = fit_find(&self.all, &self.fitted) &&
                      wide_max(-self.fitted.low, self.fitted.high) < LARGEST_OFFSET;
+    if (self.is_fitted)
+        settle_window(&self);
     return self;
 }
 
@@ -41,12 +64,6 @@ static const band *widest_band(const pointer_view *self, bool must_be_in_doubt) 
             (!widest || band_width(each) > band_width(widest)))
             widest = each;
     return widest;
-}
-
-/* A window that holds half of its array saves little, and unlike a whole array it cannot stay in
- * host memory. */
-static bool is_large(const pointer_view *self, wide bytes) {
-    return 2 * bytes > self->all.array_bytes;
 }
 
 static bool has_window(const pointer_view *self) {

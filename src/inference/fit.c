@@ -85,7 +85,7 @@ bool fit_find(const band_choice *chosen, fit *result) {
         add_slope(lines, &count, each->low);
         add_slope(lines, &count, each->high);
     }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < (chosen->stands_still ? 1 : count); i++) {
         fit tried = enclose_all(lines[i], chosen);
         if (i == 0 || fit_width(&tried) < fit_width(result))
             *result = tried;

@@ -17,6 +17,7 @@ typedef struct band_choice {
     const pointer_footprint *footprint;
     uint64_t array_bytes; /* bands that lie wholly outside the array are left out */
     bool reads, writes;   /* which kinds are chosen */
+    bool stands_still;    /* the fit must be the same for all groups */
 } band_choice;
 
 /* Steps through the chosen bands. Start with NULL. */

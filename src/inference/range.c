@@ -5,6 +5,7 @@
  * since a guess could leave work undone, or do it twice, in silence. */
 #include <inttypes.h>
 
+#include "base/types.h"
 #include "inference/fit.h"
 #include "inference/steps.h"
 
@@ -28,6 +29,7 @@ typedef struct range_search {
     grid probe;
     length_clues clues[3];
     bool has_separate_guards;
+    bool is_misleading[MAX_ARGUMENTS]; /* by parameter: the launch need not cover its array */
 } range_search;
 
 static spw_status probe_with(range_search *self, uint64_t items, uint64_t groups, survey *seen) {
@@ -41,20 +43,25 @@ static spw_status probe_with(range_search *self, uint64_t items, uint64_t groups
 
 /* ---- Guards */
 
-/* Ids of 32 bits wrap in the larger launch, and then pass any guard again. */
+static bool lacks_guard(const range_search *self) {
+    for (unsigned d = 0; d < 3; d++)
+        if (self->used >> d & 1 && self->clues[d].guard == UINT64_MAX)
+            return true;
+    return false;
+}
+
+/* In the larger launches, ids of 32 bits or their multiples wrap, and then pass any guard again. */
 static spw_status find_guards(range_search *self, survey *seen) {
-    static const uint64_t sizes[] = {UINT64_C(1) << 40, (UINT64_C(1) << 31) - (1 << 20)};
-    bool lacks_guard = true;
-    for (size_t i = 0; lacks_guard && i < COUNT_OF(sizes); i++) {
+    static const uint64_t sizes[] = {UINT64_C(1) << 40, (UINT64_C(1) << 31) - (1 << 20),
+                                     (1 << 30) - (1 << 20), (1 << 28) - (1 << 20)};
+    for (size_t i = 0; lacks_guard(self) && i < COUNT_OF(sizes); i++) {
         spw_status status = probe_with(self, sizes[i], 1, seen);
         if (status)
             return status;
-        lacks_guard = false;
         for (unsigned d = 0; d < self->probe.dimensions; d++) {
             uint64_t end = seen->footprints.write_end[d];
             if (self->clues[d].guard == UINT64_MAX && end <= self->probe.global[d] / 2)
                 self->clues[d].guard = end;
-            lacks_guard |= self->used >> d & 1 && self->clues[d].guard == UINT64_MAX;
         }
         self->has_separate_guards = seen->footprints.reaches_corner;
     }
@@ -105,7 +112,7 @@ typedef enum clue_strength {
 static clue_strength strength_of(const range_search *self, size_t parameter,
                                  const int64_t strides[3]) {
     const placement *array = self->asked->call->arrays[parameter];
-    if (self->asked->request->is_region[parameter])
+    if (self->asked->request->is_region[parameter] || self->is_misleading[parameter])
         return CLUE_NONE;
     for (unsigned d = 0; d < 3; d++)
         if (self->used >> d & 1 && !strides[d])
@@ -113,8 +120,55 @@ static clue_strength strength_of(const range_search *self, size_t parameter,
     return array && array->made_to_measure ? CLUE_MADE : CLUE_STRONG;
 }
 
+static wide first_byte(const pointer_footprint *footprint) {
+    wide first = UNBOUNDED;
+    for (size_t i = 0; i < footprint->band_count; i++)
+        first = wide_min(first, band_lowest(&footprint->bands[i]));
+    return first;
+}
+
+/* Work-items that swap the two ends of an array need only cover half of it. */
+static bool is_written_from_both_ends(const pointer_footprint *footprint) {
+    bool rises = false, falls = false;
+    for (size_t i = 0; i < footprint->band_count; i++) {
+        rises |= footprint->bands[i].writes && footprint->bands[i].low.slope > 0;
+        falls |= footprint->bands[i].writes && footprint->bands[i].low.slope < 0;
+    }
+    return rises && falls;
+}
+
+/* `v[k * n + i]` is one row of many, but with k = 0 it looks like `v[i]`. Other values of the
+ * integer arguments show the difference, since the accesses then start further on. */
+static spw_status find_misleading_arrays(range_search *self, const survey *seen) {
+    const inquiry *asked = self->asked;
+    int64_t values[MAX_ARGUMENTS];
+    const void *scalars[MAX_ARGUMENTS];
+    for (size_t i = 0; i < seen->footprints.count; i++) {
+        const spw_parameter *info = &inquiry_parameter(asked, i)->info;
+        const number other = {NUMBER_SIGNED,
+                              .as_signed =
+                                  min_i64(asked->call->values[i], INT64_MAX / 2) + 1 + (int64_t)i};
+        scalars[i] = asked->request->scalars[i];
+        if (scalars[i] && type_is_integer(info->type) && info->width == 1 &&
+            number_store(other, info->type, &values[i]))
+            scalars[i] = &values[i];
+    }
+    footprint_set moved;
+    spw_status status = analysis_run(asked->analysis, scalars, &seen->grid, &moved);
+    for (size_t i = 0; !status && i < moved.count; i++) {
+        const pointer_footprint *own = &seen->footprints.pointers[i];
+        self->is_misleading[i] = is_written_from_both_ends(own) ||
+                                 (first_byte(own) == 0 && moved.pointers[i].band_count &&
+                                  first_byte(&moved.pointers[i]) > 0);
+    }
+    footprint_set_finish(&moved);
+    return status;
+}
+
 static spw_status find_proposals(range_search *self, survey *seen) {
     spw_status status = probe_with(self, 0, PROBED_GROUPS, seen);
+    if (!status && lacks_guard(self) && !self->asked->leaves_range_open)
+        status = find_misleading_arrays(self, seen);
     for (clue_strength strength = CLUE_STRONG; !status && strength < CLUE_NONE; strength++) {
         unsigned open = 0;
         for (unsigned d = 0; d < 3; d++)

@@ -17,7 +17,7 @@ typedef enum argument_role {
     ROLE_LENGTH, /* an integer that the declaration may name, with a large stand-in */
     ROLE_SMALL,  /* likewise with a small one, as befits a radius */
     ROLE_FIXED,  /* an integer that keeps its value, such as a mode flag */
-    ROLE_OPAQUE  /* a vector or a struct, which no declaration can name */
+    ROLE_OPAQUE  /* a vector, a struct or a float, which no declaration can name */
 } argument_role;
 
 /* About ten seconds of analysis. Past this, no further stand-ins are tried. */

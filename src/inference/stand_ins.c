@@ -398,11 +398,14 @@ static spw_status find_flags(stand_ins *self) {
     return status;
 }
 
-static argument_role first_role(const parameter *self, const parameter_facts *facts) {
+static argument_role first_role(const parameter *self, const parameter_facts *facts,
+                                bool is_given) {
     const spw_parameter *info = &self->info;
     const token name = token_of(info->name);
-    if (info->kind != SPW_PARAMETER_SCALAR || !facts->steers || type_letter(info->type) == 'f')
+    if (info->kind != SPW_PARAMETER_SCALAR || !facts->steers)
         return ROLE_IDLE;
+    if (type_letter(info->type) == 'f')
+        return is_given ? ROLE_OPAQUE : ROLE_IDLE;
     if (info->type == SPW_TYPE_STRUCT || info->width != 1)
         return ROLE_OPAQUE;
     return type_is_integer(info->type) && !token_among(&name, INDEX_NAMES) ? ROLE_LENGTH
@@ -416,7 +419,7 @@ spw_status stand_ins_init(stand_ins *self, const inference *inference,
     const kernel_facts *facts = inquiry_make(inference, given).facts;
     for (size_t i = 0; i < parameter_count(self); i++) {
         const parameter *each = &stand_ins_kernel(self)->parameters[i];
-        self->roles[i] = first_role(each, &facts->parameters[i]);
+        self->roles[i] = first_role(each, &facts->parameters[i], given->scalars[i]);
         if (self->roles[i] == ROLE_LENGTH && each->info.element_bytes == 1)
             make_small(self, i);
         if (self->roles[i] != ROLE_FIXED)

@@ -105,14 +105,27 @@ static void note_whole(spw_kernel *kernel, const launch *launch) {
     }
 }
 
+/* The range in a correction may change at every step, so only the words before it count. */
+static bool is_new_finding(const bound_call *call, substring line) {
+    static const char consequence[] = ", so it runs";
+    const char *end = memmem(line.start, line.length, consequence, strlen(consequence));
+    const size_t length = end ? (size_t)(end - line.start) : line.length;
+    const uint64_t hash = hash_bytes(call->corrections, line.start, length) | 1;
+    uint64_t *noted = call->kernel->noted_findings;
+    for (size_t i = 0; i < COUNT_OF(call->kernel->noted_findings) && noted[i] != hash; i++)
+        if (!noted[i]) {
+            noted[i] = hash;
+            return true;
+        }
+    return false;
+}
+
 static void note_findings(const bound_call *call) {
-    bool *is_noted = &call->kernel->noted_findings[call->corrections];
-    if (!call->model || !call->model->findings.length || *is_noted)
+    if (!call->model)
         return;
     for (substring line = {0}; next_word(call->model->findings.bytes, '\n', &line);)
-        if (line.length)
+        if (line.length && is_new_finding(call, line))
             note(&call->kernel->context->notes, "%.*s", (int)line.length, line.start);
-    *is_noted = true;
 }
 
 /* Only the analysis can tell whether an index is wide enough for a long array. */

@@ -181,7 +181,7 @@ struct spw_kernel {
     text inferred_comment; /* what spw_infer last gave */
     bool destroyed, described, noted_conflict, noted_whole, noted_rows, noted_repeat,
         noted_obstacle, noted_indices;
-    bool noted_findings[CORRECT_NOTHING + 1];
+    uint64_t noted_findings[8]; /* hashes of the findings of the analysis, or 0 */
     /* What the public calls show and bind by name. The engine uses none of this. */
     spw_signature signature;
     const spw_parameter **parameters;

@@ -50,6 +50,29 @@ ORDINARY = {
         out[i] = in[mirrored(i / w - r, h) * w + i % w] + 3 * in[mirrored(i / w + r, h) * w];""",
         (N,),
     ),
+    "radius from a float": Case(
+        GUARDED
+        + """uint s = 0;
+        for (int k = (int)ceil(1.2f * r), v = -k; v <= k; v++)
+            s = 3 * s + in[limited(y + v, h - 1) * w + x];
+        out[y * w + x] = s;""",
+        (W, H),
+    ),
+    "mirroring loop": Case(
+        GUARDED
+        + """int v = y - 3 * r;
+        while (v < 0 || v >= h) v = v < 0 ? -v : 2 * h - 2 - v;
+        out[y * w + x] = in[v * w + x];""",
+        (W, H),
+    ),
+    "pairs": Case(
+        FLAT
+        + """int j = 2 * i;
+        if (j < n) out[j] += in[j];
+        if (j + 1 < n) out[j + 1] += in[j + 1];""",
+        (N // 2 + 1,),
+        overwrites=False,
+    ),
     "spared border": Case(
         PLANE
         + """if (x > 0 && y > 0 && x < w - 1 && y < h - 1)
@@ -190,6 +213,8 @@ def test_a_given_range_is_kept_even_where_cuda_pads_it(device, plain):
     [
         (FLAT + "out[i] = in[i] + in[i + 1];", "reach outside in"),
         (FLAT + "out[2 * i] = in[i];", "gives"),
+        (FLAT + "out[r * w + i] *= 2;", "dimension 0"),
+        (FLAT + "uint t = out[i]; out[i] = out[h - 1 - i]; out[h - 1 - i] = t;", "dimension 0"),
         (PLANE + "out[y * get_global_size(0) + x] = 1;", "dimension 0"),
         (PLANE + "out[y * (w / 64) + x] = 1;", "dimension 0"),
         (PLANE + "if (y * (long)w + x < h) atomic_add(out, 1u);", "dimension 0"),
@@ -202,6 +227,35 @@ def test_a_range_in_doubt_is_asked_for(device, body, cause):
         message = refusal(ArgumentError, kernel, in_=x, out=out, w=64, h=4096, r=0)
     assert "cannot tell how many work-items" in message
     assert cause in message
+
+
+def test_a_time_level_that_follows_from_the_last_moves_only_those_two(conforming):
+    source = """\
+kernel void level(global uint *u, int n, int t) {
+    int i = get_global_id(0);
+    if (i > 0 && i < n - 1) u[(t + 1) * n + i] = u[t * n + i - 1] + 3 * u[t * n + i + 1];
+}
+"""
+    u = noise((41, 2000))
+    expected = u.copy()
+    for t in range(40):
+        expected[t + 1, 1:-1] = expected[t, :-2] + 3 * expected[t, 2:]
+    conforming.gives(source, "n=2000 t=@step --steps 40 --memory 100K", {"u": u}, u=expected)
+    assert conforming.reported_array("u")["access"] == "inferred"
+
+
+def test_built_ins_with_vectors_and_second_results_stream(cli):
+    source = """\
+kernel void k(global const float *in, global float *fraction, global float *whole, int w, int h) {
+    int x = get_global_id(0), y = get_global_id(1);
+    if (any((int2)(x, y) >= (int2)(w, h))) return;
+    fraction[y * w + x] = modf(in[y * w + x], whole + y * w + x);
+}
+"""
+    values = (noise((H, W)) % 1000 / 8).astype(np.float32)
+    fraction, whole = np.modf(values)
+    cli.gives(source, f"w={W} h={H} --memory 160K", {"in": values}, fraction=fraction, whole=whole)
+    assert {array["access"] for array in cli.report["arrays"]} == {"inferred"}
 
 
 def test_an_accumulator_may_have_any_index(conforming):
