@@ -14,15 +14,15 @@
 #define LEAST_MAGNITUDE 1e-15
 #define MOST_MAGNITUDE 1e15
 
-typedef struct interval {
+typedef struct real_range {
     double low, high;
-} interval;
+} real_range;
 
-static interval ordered(double a, double b) {
-    return (interval){fmin(a, b), fmax(a, b)};
+static real_range ordered(double a, double b) {
+    return (real_range){fmin(a, b), fmax(a, b)};
 }
 
-static double magnitude(interval self) {
+static double magnitude(real_range self) {
     return fmax(fabs(self.low), fabs(self.high));
 }
 
@@ -49,7 +49,7 @@ static wide pattern_of(double value, unsigned bits) {
     return bits == 32 ? half : all;
 }
 
-static bool read_float(const linear_form *form, unsigned bits, interval *result) {
+static bool read_float(const linear_form *form, unsigned bits, real_range *result) {
     const wide half = (wide)1 << (bits - 1);
     const range patterns = form_range(form);
     if (patterns.low < -half || patterns.high >= 2 * half ||
@@ -65,43 +65,44 @@ static range integer_range(unsigned bits, bool is_signed) {
     return is_signed ? (range){-half, half - 1} : (range){0, 2 * half - 1};
 }
 
-static bool read_integer(const linear_form *form, unsigned bits, bool is_signed, interval *result) {
+static bool read_integer(const linear_form *form, unsigned bits, bool is_signed,
+                         real_range *result) {
     const range values = form_range(form), type = integer_range(bits, is_signed);
-    *result = (interval){(double)values.low, (double)values.high};
+    *result = (real_range){(double)values.low, (double)values.high};
     return values.low >= type.low && values.high <= type.high;
 }
 
-static interval product(interval a, interval b) {
-    const interval some = ordered(a.low * b.low, a.low * b.high);
-    const interval others = ordered(a.high * b.low, a.high * b.high);
-    return (interval){fmin(some.low, others.low), fmax(some.high, others.high)};
+static real_range product(real_range a, real_range b) {
+    const real_range some = ordered(a.low * b.low, a.low * b.high);
+    const real_range others = ordered(a.high * b.low, a.high * b.high);
+    return (real_range){fmin(some.low, others.low), fmax(some.high, others.high)};
 }
 
 /* The exact result. It is not ordinary if there is none. */
-static interval compute(real_operation operation, interval a, interval b) {
-    const interval none = {-INFINITY, INFINITY};
+static real_range compute(real_operation operation, real_range a, real_range b) {
+    const real_range none = {-INFINITY, INFINITY};
     switch (operation) {
     case REAL_ADD:
-        return (interval){a.low + b.low, a.high + b.high};
+        return (real_range){a.low + b.low, a.high + b.high};
     case REAL_SUBTRACT:
-        return (interval){a.low - b.high, a.high - b.low};
+        return (real_range){a.low - b.high, a.high - b.low};
     case REAL_MULTIPLY:
         return product(a, b);
     case REAL_DIVIDE:
         return b.low > 0 || b.high < 0 ? product(a, ordered(1 / b.low, 1 / b.high)) : none;
     case REAL_MINIMUM:
-        return (interval){fmin(a.low, b.low), fmin(a.high, b.high)};
+        return (real_range){fmin(a.low, b.low), fmin(a.high, b.high)};
     case REAL_MAXIMUM:
-        return (interval){fmax(a.low, b.low), fmax(a.high, b.high)};
+        return (real_range){fmax(a.low, b.low), fmax(a.high, b.high)};
     case REAL_NEGATE:
-        return (interval){-a.high, -a.low};
+        return (real_range){-a.high, -a.low};
     case REAL_ABSOLUTE:
         return ordered(fabs(a.low), fabs(a.high));
     case REAL_ROOT:
-        return a.low > 0 ? (interval){sqrt(a.low), sqrt(a.high)} : none;
+        return a.low > 0 ? (real_range){sqrt(a.low), sqrt(a.high)} : none;
     case REAL_ROUND:
     case REAL_TO_INTEGER:
-        return (interval){floor(a.low), ceil(a.high)};
+        return (real_range){floor(a.low), ceil(a.high)};
     default:
         return a;
     }
@@ -111,17 +112,17 @@ const linear_form *real_result(const operation_site *site, const node *each, con
                                const linear_form *b) {
     const real_operation operation = (real_operation)each->detail;
     const unsigned source_bits = each->inputs[0].bits;
-    interval x, y;
+    real_range x, y;
     if (!(operation == REAL_FROM_INTEGER ? read_integer(a, source_bits, each->is_signed, &x)
                                          : read_float(a, source_bits, &x)) ||
         !read_float(b, source_bits, &y))
         return NULL;
-    interval result = compute(operation, x, y);
+    real_range result = compute(operation, x, y);
     const bool is_sum = operation == REAL_ADD || operation == REAL_SUBTRACT;
     const bool is_exact = operation == REAL_ROUND || operation == REAL_TO_INTEGER;
     const double error = TOLERANCE * (is_sum ? magnitude(x) + magnitude(y) : magnitude(result));
     if (!is_exact)
-        result = (interval){result.low - error, result.high + error};
+        result = (real_range){result.low - error, result.high + error};
     if (!is_ordinary(result.low) || !is_ordinary(result.high))
         return NULL;
     range values;
