@@ -58,7 +58,8 @@ static spw_status read_values(const verify_site *site, const guarded_buffer *buf
         uint64_t count = (uint64_t)(min_i64(next, end) - at);
         char *into = to + (at - strip.bytes.begin);
         at += (int64_t)count;
-        if (!inside) {
+        /* What an overwritten array held cannot matter, and zeros are much faster to make. */
+        if (!inside || (site->is_lenient && buffer->use->filler)) {
             memset(into, 0, count);
             continue;
         }

@@ -20,6 +20,7 @@ enum {
 /* Guards hold all of an array of this size. */
 #define SMALL_ARRAY (4 * MIB)
 #define NEAR_GUARD (256 * KIB)
+#define SCREENING_GUARD (128 * KIB)
 /* Guards this wide are slow, so they get only the brief check. It comes first, because a far stray
  * could fault with narrower guards. */
 #define FAR_GUARD (64 * MIB)
@@ -222,8 +223,10 @@ static spw_status screen_groups(declaration_test *self, size_t index, uint64_t g
                                 suspicion *result) {
     sample *sample = &self->sample;
     bool suspect = false, is_featureless = false;
-    spw_status status = take_sample(self, self->samples[index],
-                                    (guard_width){usual_guard(self, index), guard_rows});
+    uint64_t guard_bytes = usual_guard(self, index);
+    guard_bytes = guard_bytes == NEAR_GUARD ? SCREENING_GUARD : guard_bytes;
+    spw_status status =
+        take_sample(self, self->samples[index], (guard_width){guard_bytes, guard_rows});
     if (status || !self->site->read)
         return status;
     status = screen_sample(sample, false, affordable_rounds(sample), &suspect);
@@ -236,8 +239,19 @@ static spw_status screen_groups(declaration_test *self, size_t index, uint64_t g
     return status;
 }
 
+/* Large arrays get one sample in the middle, not two. Large groups get none there if the extent
+ * wraps, since the groups at its ends then work like all others. */
+static bool is_screened(const declaration_test *self, size_t index) {
+    bool is_cheap = affordable_rounds(&self->sample) == MOST_SCREENING_ROUNDS;
+    if (has_small_arrays(&self->launch) ||
+        self->samples[index].end == sample_groups_of(&self->launch))
+        return true;
+    return index == 0 ? is_cheap || !self->launch.extent.wraps
+                      : is_cheap && index >= self->fixed_count;
+}
+
 /* The first groups come first. A wrong row length makes them stray only a little, whereas later
- * groups would pass the guards. Large groups get only the first, the last and one middle sample. */
+ * groups would pass the guards. */
 static spw_status screen_samples(declaration_test *self, bool is_frugal, suspicion *result) {
     choose_samples(self, is_frugal ? 1 : GROUPS_A_SAMPLE);
     uint64_t guard_rows = is_frugal ? 1 : GUARD_ROWS;
@@ -245,13 +259,9 @@ static spw_status screen_samples(declaration_test *self, bool is_frugal, suspici
     for (size_t i = 0; !status && i < self->fixed_count; i++)
         if (self->samples[i].begin == 0)
             status = screen_groups(self, i, guard_rows, result);
-    for (size_t i = 0; !status && !*result && i < self->sample_count; i++) {
-        bool is_needed = i == 0 || self->samples[i].end == sample_groups_of(&self->launch);
-        if (self->samples[i].begin &&
-            (is_needed || affordable_rounds(&self->sample) == MOST_SCREENING_ROUNDS ||
-             has_small_arrays(&self->launch)))
+    for (size_t i = 0; !status && !*result && i < self->sample_count; i++)
+        if (self->samples[i].begin && is_screened(self, i))
             status = screen_groups(self, i, guard_rows, result);
-    }
     return status;
 }
 
