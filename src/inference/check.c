@@ -388,7 +388,8 @@ static bool is_declared(const access_model *declared, size_t parameter) {
 static pointer_check check_of(const inquiry *asked, const survey *seen, size_t index) {
     pointer_check self = {asked, &seen->grid, index, inquiry_parameter(asked, index)->info.name,
                           .bands = {&seen->footprints.pointers[index],
-                                    inquiry_array_bytes(asked, index), true, true}};
+                                    inquiry_array_bytes(asked, index), .reads = true,
+                                    .writes = true}};
     check_pointer(&self);
     return self;
 }

@@ -43,13 +43,13 @@ static void settle_window(pointer_view *self) {
 }
 
 static pointer_view view_of(const inquiry *asked, const survey *seen, size_t index) {
-    pointer_view self = {
-        asked,
-        &seen->grid,
-        index,
-        inquiry_parameter(asked, index),
-        .all = {&seen->footprints.pointers[index], inquiry_array_bytes(asked, index), true, true},
-        .fitted = {.divisor = 1}};
+    pointer_view self = {asked,
+                         &seen->grid,
+                         index,
+                         inquiry_parameter(asked, index),
+                         .all = {&seen->footprints.pointers[index],
+                                 inquiry_array_bytes(asked, index), .reads = true, .writes = true},
+                         .fitted = {.divisor = 1}};
     self.is_fitted = fit_find(&self.all, &self.fitted) &&
                      wide_max(-self.fitted.low, self.fitted.high) < LARGEST_OFFSET;
     if (self.is_fitted)
