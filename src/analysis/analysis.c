@@ -72,15 +72,24 @@ static void find_facts(analysis *self) {
     }
 }
 
+static bool asks_size(const graph *self) {
+    for (size_t i = 0; i < self->node_count; i++) {
+        const node *each = &self->nodes[i];
+        if (each->kind == NODE_ID &&
+            (each->detail == ID_GROUP_COUNT || each->detail == ID_GLOBAL_SIZE))
+            return true;
+    }
+    return false;
+}
+
 static spw_status build_graph(analysis *self, const kernel_ptx *code) {
     graph *graph = &self->graph;
     spw_status status =
         graph_lower(graph, &self->module, code, self->parameters, self->parameter_count);
-    self->facts.asks_size = graph->is_too_large;
-    for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++)
-        self->facts.asks_size |= each->kind == NODE_ID &&
-                                 (each->detail == ID_GROUP_COUNT || each->detail == ID_GLOBAL_SIZE);
-    if (!status && !graph->is_too_large)
+    if (status)
+        return status;
+    self->facts.asks_size = graph->is_too_large || asks_size(graph);
+    if (!graph->is_too_large)
         status = graph_trace_origins(graph, self->parameters, self->parameter_facts);
     if (!status)
         status = graph_find_flow(graph);

@@ -584,8 +584,8 @@ static void lower_instruction(lowering *self, const ptx_instruction *each) {
 
 static void lower_function(lowering *self, const ptx_function *function) {
     graph *graph = self->out.graph;
-    const ptx_instruction *instructions = self->module->instructions + function->instructions.first;
-    uint32_t count = function->instructions.count;
+    const ptx_instruction *instructions = self->module->instructions;
+    const uint32_t first = function->instructions.first, count = function->instructions.count;
     graph->is_too_large |=
         (uint64_t)graph->register_count + function->register_count + graph->label_count + count >
         MOST_REGISTERS;
@@ -600,15 +600,18 @@ static void lower_function(lowering *self, const ptx_function *function) {
     self->current = &inlined;
     graph->register_count += function->register_count;
     graph->label_count += count + 1;
-    for (uint32_t i = 0; i < count; i++)
-        if (operand_at(self, instructions[i].operands, 0)->kind == PTX_LABEL)
-            is_target[operand_at(self, instructions[i].operands, 0)->index] = true;
+    for (uint32_t i = 0; i < count; i++) {
+        const ptx_operand *target = operand_at(self, instructions[first + i].operands, 0);
+        if (target->kind == PTX_LABEL)
+            is_target[target->index] = true;
+    }
     for (uint32_t i = 0; i < count && !graph->is_too_large; i++) {
-        if (instructions[i].location.file != PTX_NONE)
-            self->out.location = instructions[i].location;
+        const ptx_instruction *each = &instructions[first + i];
+        if (each->location.file != PTX_NONE)
+            self->out.location = each->location;
         if (is_target[i])
             emit_label(self, inlined.first_label + i);
-        lower_instruction(self, &instructions[i]);
+        lower_instruction(self, each);
     }
     emit_label(self, inlined.first_label + count);
     self->current = inlined.caller;
