@@ -7,8 +7,8 @@
 #include "stream/tiles.h"
 
 enum {
-    /* A result that varies by chance is mistaken for a finding at most once in 4 to this power. */
-    CONFIRMATIONS = 10
+    /* A result that varies by chance is mistaken for a finding at most once in 2 to this power. */
+    CONFIRMATIONS = 20
 };
 
 #define ROUGH_TOLERANCE 1e-3
@@ -421,15 +421,15 @@ spw_status trials_truly_differ(sample *sample, const trial *baseline, const tria
                                bool *differ) {
     trial again;
     *differ = trials_differ(sample, baseline, other);
-    for (int round = 0; *differ && round < CONFIRMATIONS; round++) {
-        spw_status status = trial_run(sample, &baseline->variation, &again);
+    for (unsigned round = 0; *differ && round < CONFIRMATIONS; round++) {
+        /* The order in which a GPU runs groups may recur every few launches, so the two trials take
+         * turns by the Thue-Morse sequence, which has no period. */
+        const trial *repeated = __builtin_parity(round) ? baseline : other;
+        spw_status status = trial_run(sample, &repeated->variation, &again);
         if (status)
             return status;
-        lower_repeatability(sample, baseline, &again);
-        status = trial_run(sample, &other->variation, &again);
-        if (status)
-            return status;
-        *differ = trials_differ(sample, baseline, other) && trials_differ(sample, baseline, &again);
+        lower_repeatability(sample, repeated, &again);
+        *differ = trials_differ(sample, baseline, other);
     }
     return SPW_OK;
 }

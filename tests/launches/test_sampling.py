@@ -171,6 +171,19 @@ def test_tickets_from_a_counter_are_no_finding(device):
     assert_same_bits(np.sort(tickets), np.arange(N, dtype=np.uint32))
 
 
+@pytest.mark.parametrize("period", [2, 3, 4])
+def test_an_order_that_recurs_every_few_launches_is_no_finding(opencl_device, period):
+    """A GPU orders its groups so. Here the kernel counts its launches in the test's own memory."""
+    if opencl_device.facts["type"].lower() != "cpu":
+        pytest.skip("only a CPU can reach the count")
+    items_a_trial, count = 3 * 32, np.zeros(1, np.uint32)
+    turn = f"atomic_inc((global uint *){count.ctypes.data}ul) / {items_a_trial} % {period}"
+    with without_clang(), Context(opencl_device.id, memory=64 * KIB) as context:
+        kernel = load_kernel(context, opencl_device, with_body(f"b[i] = {turn};"))
+        kernel(GRID, a=noise(N), b=np.zeros(N, np.uint32), n=N)
+        assert count[0] > N + 2 * items_a_trial
+
+
 def test_a_finding_on_stale_values_is_checked_on_the_true_ones(device):
     unless_zero = with_body("b[i] = a[i] ? a[i] : i;")
     for first, is_true in (("b[i] = a[i] | 1;", True), ("b[i] = a[i] & 1;", False)):
