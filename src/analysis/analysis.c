@@ -7,6 +7,8 @@
 /* This keeps one run to about a second. */
 #define MOST_WORK (UINT64_C(100) * 1000 * 1000)
 
+#define ALL_DIMENSIONS 7U
+
 struct analysis {
     text code; /* the module points into it */
     ptx_module module;
@@ -72,24 +74,53 @@ static void find_facts(analysis *self) {
     }
 }
 
-static bool asks_size(const graph *self) {
+/* What is known of a register that may name a dimension. */
+typedef struct dimension_holder {
+    bool is_assigned, is_reassigned;
+    unsigned char dimension; /* as a bit, or 0 if it is unknown */
+} dimension_holder;
+
+static unsigned dimensions_named(const dimension_holder *registers, node_input value) {
+    if (value.source == NO_INDEX)
+        return (uint64_t)value.number < 3 ? 1U << value.number : ALL_DIMENSIONS;
+    const dimension_holder *held = &registers[value.source];
+    return held->dimension && !held->is_reassigned ? held->dimension : ALL_DIMENSIONS;
+}
+
+/* The argument of a call such as get_global_size(0) arrives through a chain of copies. */
+static spw_status find_asked_sizes(const graph *self, unsigned *asked) {
+    dimension_holder *registers = calloc(self->register_count + 1, sizeof *registers);
+    if (!registers)
+        return fail_no_memory();
+    for (size_t i = 0; i < self->node_count; i++) {
+        if (self->nodes[i].result == NO_INDEX)
+            continue;
+        dimension_holder *held = &registers[self->nodes[i].result];
+        held->is_reassigned = held->is_assigned;
+        held->is_assigned = true;
+    }
+    *asked = 0;
     for (size_t i = 0; i < self->node_count; i++) {
         const node *each = &self->nodes[i];
-        if (each->kind == NODE_ID &&
-            (each->detail == ID_GROUP_COUNT || each->detail == ID_GLOBAL_SIZE))
-            return true;
+        if (each->kind == NODE_COPY && each->result != NO_INDEX)
+            registers[each->result].dimension =
+                (unsigned char)dimensions_named(registers, each->inputs[0]);
+        else if (each->kind == NODE_ID &&
+                 (each->detail == ID_GROUP_COUNT || each->detail == ID_GLOBAL_SIZE))
+            *asked |= dimensions_named(registers, each->inputs[0]);
     }
-    return false;
+    free(registers);
+    return SPW_OK;
 }
 
 static spw_status build_graph(analysis *self, const kernel_ptx *code) {
     graph *graph = &self->graph;
     spw_status status =
         graph_lower(graph, &self->module, code, self->parameters, self->parameter_count);
-    if (status)
-        return status;
-    self->facts.asks_size = graph->is_too_large || asks_size(graph);
-    if (!graph->is_too_large)
+    self->facts.asks_size = ALL_DIMENSIONS;
+    if (!status && !graph->is_too_large)
+        status = find_asked_sizes(graph, &self->facts.asks_size);
+    if (!status && !graph->is_too_large)
         status = graph_trace_origins(graph, self->parameters, self->parameter_facts);
     if (!status)
         status = graph_find_flow(graph);

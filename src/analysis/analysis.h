@@ -38,8 +38,9 @@ typedef struct parameter_facts {
 typedef struct kernel_facts {
     const parameter_facts *parameters;
     bool is_complete; /* otherwise the kernel is past the limits, and `waits` is unknown */
-    bool asks_size;   /* it may ask how many groups or work-items the launch has */
-    bool waits;       /* it may wait in a loop for what another group writes */
+    /* A bit for each dimension in which it may ask how many groups or work-items there are. */
+    unsigned asks_size;
+    bool waits; /* it may wait in a loop for what another group writes */
     source_line wait_line;
     source_line position_line; /* where it first asks for its place in the launch */
 } kernel_facts;

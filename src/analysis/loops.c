@@ -32,7 +32,8 @@ typedef struct loop_variable {
     bool is_assigned; /* in the loop, as far as is known */
     variable_motion motion;
     wide step;
-    const atom *distance; /* in the first run: how far it has moved */
+    const atom *distance; /* in the first run: how far it has moved, */
+    wide unit;            /* in multiples of this */
 } loop_variable;
 
 /* The guess that `start - step * counter` is at least zero. */
@@ -200,7 +201,7 @@ static const linear_form *split_off_counter(const loop_run *self, const linear_f
         wide moved;
         if (!each->distance || each->motion != MOTION_STEPS)
             continue;
-        if (!wide_multiply(form_factor(sum, each->distance), each->step, &moved))
+        if (!wide_multiply(form_factor(sum, each->distance), each->step / each->unit, &moved))
             return NULL;
         *factor += moved;
         sum = form_substitute(self->algebra, sum, each->distance, form_constant(self->algebra, 0));
@@ -233,6 +234,30 @@ static void guess_bounds(loop_run *self, const condition *test) {
             !solver_proves(algebra, self->entry->all, condition_nonnegative(algebra, start))};
 }
 
+static const linear_form *moved_value(const loop_run *self, const loop_variable *variable) {
+    return form_add(self->algebra, variable->first.form, variable->unit,
+                    form_of(self->algebra, variable->distance));
+}
+
+/* A variable may be computed from others that step, as a narrow copy of an index is. */
+static void guess_followers(loop_run *self) {
+    for (loop_variable *each = self->variables; each < self->variables + self->variable_count;
+         each++) {
+        if (!each->distance || each->motion != MOTION_UNKNOWN)
+            continue;
+        wide step;
+        const linear_form *second =
+            split_off_counter(self, self->interpreter->values[each->index].form, &step);
+        const linear_form *error = form_add_modulo(self->algebra, second, -1,
+                                                   form_plus(self->algebra, each->first.form, step),
+                                                   variable_bits(self->interpreter, each->index));
+        if (step && form_is_constant(error) && !error->constant) {
+            each->motion = MOTION_STEPS;
+            each->step = step;
+        }
+    }
+}
+
 /* Returns whether it has found that some slot does not change after all. */
 static bool guess_steps(loop_run *self) {
     bool found_fixed = false;
@@ -241,17 +266,24 @@ static bool guess_steps(loop_run *self) {
         if (!each->distance)
             continue;
         unsigned bits = variable_bits(self->interpreter, each->index);
-        const linear_form *before =
-            form_add(self->algebra, each->first.form, 1, form_of(self->algebra, each->distance));
-        const linear_form *step = form_add_modulo(
-            self->algebra, self->interpreter->values[each->index].form, -1, before, bits);
+        const linear_form *step =
+            form_add_modulo(self->algebra, self->interpreter->values[each->index].form, -1,
+                            moved_value(self, each), bits);
         each->motion = form_is_constant(step) ? MOTION_STEPS : MOTION_UNKNOWN;
         each->step = form_is_constant(step) ? step->constant : 0;
         each->is_assigned = each->motion == MOTION_UNKNOWN || each->step;
         found_fixed |=
             !each->is_assigned && each->index >= self->interpreter->graph->register_count;
     }
+    guess_followers(self);
     return found_fixed;
+}
+
+static bool has_long_step(const loop_run *self) {
+    for (size_t v = 0; v < self->variable_count; v++)
+        if (wide_abs(self->variables[v].step) > 1)
+            return true;
+    return false;
 }
 
 /* Returns whether another guess may do better. */
@@ -266,8 +298,8 @@ static bool guess(loop_run *self) {
             *value = each->first;
         } else if (each->first.form) {
             each->distance = atom_create(self->algebra, (range){INT32_MIN, INT32_MAX}, (blame){0});
-            *value = (abstract_value){.form = form_add(self->algebra, each->first.form, 1,
-                                                       form_of(self->algebra, each->distance))};
+            each->unit = each->step ? each->step : 1;
+            *value = (abstract_value){.form = moved_value(self, each)};
         } else {
             each->motion = MOTION_UNKNOWN;
             *value = unknown_value(self, each);
@@ -281,7 +313,8 @@ static bool guess(loop_run *self) {
     if (repeats)
         guess_bounds(self, path_beyond(self->algebra, interpreter->path, self->body));
     undo_iteration(self);
-    return may_improve;
+    /* A test such as `(i | 3) < n` is linear only once the step of i is known. */
+    return may_improve || (repeats && !self->bound_count && has_long_step(self));
 }
 
 /* ---- Proving */

@@ -15,6 +15,9 @@ enum {
     PROBED_GROUP_SIZE = 64
 };
 
+/* This leaves room for an offset that is added to an id of type int. */
+#define LONGEST_INT_RANGE ((UINT64_C(1) << 31) - (1 << 20))
+
 /* What is known about the length of one dimension. */
 typedef struct length_clues {
     uint64_t guard; /* no work-item from here on writes, or UINT64_MAX */
@@ -28,6 +31,7 @@ typedef struct range_search {
     unsigned used; /* a bit for each dimension that the kernel asks about */
     grid probe;
     length_clues clues[3];
+    bool has_group_size; /* the caller or the kernel has fixed it */
     bool has_separate_guards;
     bool is_misleading[MAX_ARGUMENTS]; /* by parameter: the launch need not cover its array */
 } range_search;
@@ -52,8 +56,8 @@ static bool lacks_guard(const range_search *self) {
 
 /* In the larger launches, ids of 32 bits or their multiples wrap, and then pass any guard again. */
 static spw_status find_guards(range_search *self, survey *seen) {
-    static const uint64_t sizes[] = {UINT64_C(1) << 40, (UINT64_C(1) << 31) - (1 << 20),
-                                     (1 << 30) - (1 << 20), (1 << 28) - (1 << 20)};
+    static const uint64_t sizes[] = {UINT64_C(1) << 40, LONGEST_INT_RANGE, (1 << 30) - (1 << 20),
+                                     (1 << 28) - (1 << 20)};
     for (size_t i = 0; lacks_guard(self) && i < COUNT_OF(sizes); i++) {
         spw_status status = probe_with(self, sizes[i], 1, seen);
         if (status)
@@ -165,10 +169,47 @@ static spw_status find_misleading_arrays(range_search *self, const survey *seen)
     return status;
 }
 
+/* Whether the groups round this one, far into a launch, keep coming back to several places, as with
+ * `a[i % n]`. A clamp holds them at one. */
+static bool goes_round(const pointer_footprint *footprint, uint64_t group, int64_t stride) {
+    bool comes_back = false;
+    for (size_t i = 0; i < footprint->band_count; i++) {
+        const band *each = &footprint->bands[i];
+        if (group < each->first_group || group > each->last_group || !band_is_bounded(each) ||
+            each->doubt == DOUBT_OVERFLOW)
+            continue;
+        if (each->low.slope || each->high.slope)
+            return false;
+        comes_back |= band_width(each) > wide_abs(stride);
+    }
+    return comes_back;
+}
+
+/* An index that goes round its array suits a launch of any length. */
+static spw_status find_cyclic_arrays(range_search *self, const survey *seen, unsigned d) {
+    grid line = {self->probe.dimensions, d, {1, 1, 1}, {1, 1, 1}, .groups = {1, 1, 1}};
+    line.local[d] = self->probe.local[d];
+    line.groups[d] = max_u64(LONGEST_INT_RANGE / line.local[d], 1);
+    line.global[d] = line.groups[d] * line.local[d];
+    survey far = {0};
+    spw_status status = survey_take(&far, self->asked, &line);
+    for (size_t i = 0; !status && i < far.footprints.count; i++) {
+        int64_t stride = seen->footprints.pointers[i].strides[d];
+        self->is_misleading[i] |=
+            stride && goes_round(&far.footprints.pointers[i], line.groups[d] / 2, stride);
+    }
+    footprint_set_finish(&far.footprints);
+    return status;
+}
+
 static spw_status find_proposals(range_search *self, survey *seen) {
     spw_status status = probe_with(self, 0, PROBED_GROUPS, seen);
-    if (!status && lacks_guard(self) && !self->asked->leaves_range_open)
+    bool doubts_arrays = lacks_guard(self) && !self->asked->leaves_range_open;
+    if (!status && doubts_arrays)
         status = find_misleading_arrays(self, seen);
+    for (unsigned d = 0; !status && doubts_arrays && d < 3; d++)
+        if (self->used >> d & 1 && self->clues[d].guard == UINT64_MAX)
+            status = find_cyclic_arrays(self, seen, d);
     for (clue_strength strength = CLUE_STRONG; !status && strength < CLUE_NONE; strength++) {
         unsigned open = 0;
         for (unsigned d = 0; d < 3; d++)
@@ -182,6 +223,81 @@ static spw_status find_proposals(range_search *self, survey *seen) {
                 read_strides(self, i, seen->footprints.pointers[i].strides, open);
     }
     return status;
+}
+
+/* ---- Kernels that ask for the size of their launch */
+
+static wide last_byte(const pointer_footprint *footprint) {
+    wide last = -UNBOUNDED;
+    for (size_t i = 0; i < footprint->band_count; i++)
+        last = wide_max(last, band_highest(&footprint->bands[i]));
+    return last;
+}
+
+/* The analysis of a loop may overshoot by less than one step. */
+static bool reaches_as_far(const footprint_set *few, const footprint_set *all, unsigned d) {
+    bool moves = false;
+    for (size_t i = 0; i < all->count; i++) {
+        const pointer_footprint *own = &few->pointers[i], *wanted = &all->pointers[i];
+        wide before = first_byte(wanted) - first_byte(own);
+        wide after = last_byte(own) - last_byte(wanted);
+        if (wide_min(before, after) < 0 || wide_max(before, after) > wide_abs(wanted->strides[d]))
+            return false;
+        moves |= wanted->strides[d] != 0;
+    }
+    return moves;
+}
+
+static bool has_only_empty_arrays(const inquiry *asked) {
+    for (size_t i = 0; i < asked->call->kernel->parameter_count; i++)
+        if (asked->call->arrays[i] && asked->call->arrays[i]->bytes)
+            return false;
+    return true;
+}
+
+/* Whether one group in this dimension would do the work of all, as in a grid-stride loop. Then any
+ * length that reaches the guard gives the same result. */
+static spw_status find_whether_adapts(const range_search *self, const uint64_t lengths[3],
+                                      unsigned d, bool *adapts) {
+    grid all = self->probe;
+    for (unsigned each = 0; each < all.dimensions; each++) {
+        all.local[each] = self->has_group_size ? all.local[each] : 1;
+        all.groups[each] = divide_up(lengths[each], all.local[each]);
+        all.global[each] = all.groups[each] * all.local[each];
+    }
+    grid few = all;
+    few.groups[d] = 1;
+    few.global[d] = few.local[d];
+    survey of_all = {0}, of_few = {0};
+    spw_status status = survey_take(&of_all, self->asked, &all);
+    if (!status)
+        status = survey_take(&of_few, self->asked, &few);
+    *adapts = !status &&
+              (of_all.footprints.count ? reaches_as_far(&of_few.footprints, &of_all.footprints, d)
+                                       : has_only_empty_arrays(self->asked));
+    footprint_set_finish(&of_all.footprints);
+    footprint_set_finish(&of_few.footprints);
+    return status;
+}
+
+/* For other kernels every length from the guard on is as good as the next. These may compute with
+ * it, so the guard and the arrays must agree on it exactly. */
+static spw_status check_asked_sizes(const range_search *self, const uint64_t lengths[3]) {
+    for (unsigned d = 0; d < self->probe.dimensions; d++) {
+        const length_clues *clues = &self->clues[d];
+        bool is_certain =
+            clues->has_proposal && clues->least == clues->guard && clues->most == clues->guard;
+        if (!(self->asked->facts->asks_size >> d & 1) || clues->guard == UINT64_MAX || is_certain)
+            continue;
+        spw_status status = find_whether_adapts(self, lengths, d, &is_certain);
+        if (status || !is_certain)
+            return status ? status
+                          : fail(SPW_ERROR_ARGUMENT,
+                                 "its results may depend on the length of dimension %u, which its "
+                                 "guard does not settle",
+                                 d);
+    }
+    return SPW_OK;
 }
 
 /* ---- The decision */
@@ -225,12 +341,13 @@ spw_status range_infer(const inquiry *asked, spw_launch_options *options, bool *
         return fail(SPW_ERROR_ARGUMENT, "it writes no array by position");
     bool has_local = options->local[0] || options->local[1] || options->local[2];
     const uint64_t *local = has_local ? options->local : kernel->facts.fixed_local;
+    self.has_group_size = has_local || local[0];
     for (unsigned d = 0; d < 3; d++) {
         bool is_used = self.used >> d & 1;
         self.probe.dimensions = is_used ? d + 1 : self.probe.dimensions;
-        self.probe.local[d] = has_local || local[0] ? min_u64(max_u64(local[d], 1), INT32_MAX)
-                              : is_used             ? PROBED_GROUP_SIZE
-                                                    : 1;
+        self.probe.local[d] = self.has_group_size ? min_u64(max_u64(local[d], 1), INT32_MAX)
+                              : is_used           ? PROBED_GROUP_SIZE
+                                                  : 1;
         self.clues[d].guard = UINT64_MAX;
     }
     survey seen = {0};
@@ -252,6 +369,8 @@ spw_status range_infer(const inquiry *asked, spw_launch_options *options, bool *
         is_guarded &=
             clues->guard <= options->global[d] || options->global[d] % self.probe.local[d] == 0;
     }
+    if (!status && !asked->leaves_range_open)
+        status = check_asked_sizes(&self, options->global);
     /* Groups that work together must be complete, and the further work-items write nothing. */
     options->pad |= is_guarded && kernel->traits.uses_groups;
     return status;

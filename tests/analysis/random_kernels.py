@@ -245,6 +245,8 @@ class Writer:
         ]
         wild_heads = [
             f"for ({narrow} {k} = {start}; {k} != ({narrow}){end}; {k} = ADD(int, {k}, 1))",
+            f"for (int {k} = {start}; {k} < (int){end}; {k} = (int)((long){k} + {step}))",
+            f"for (int {k} = MUL(int, {start}, 4); ({k} | 3) < (int){end}; {k} = ADD(int, {k}, 8))",
             f"for (uchar {k} = 250; {k} != (uchar){count}; {k}++)",
             f"for (uint {k} = {count}; {k} < 40; {k}--)",
             f"for (int {k} = 1; {k} < (int){end}; {k} = MUL(int, {k}, 2))",

@@ -112,6 +112,24 @@ ORDINARY = {
     "grid-stride loop": Case(
         FLAT + "for (; i < n; i += get_global_size(0)) out[i] = 3 * in[i];", (N,)
     ),
+    "grid-stride loop over a part": Case(
+        FLAT
+        + """for (i *= 4; i + 3 < n - 5 * w; i += 4 * get_global_size(0))
+            for (int k = 0; k < 4; k++) out[i + k] = 3 * in[i + k];""",
+        (64,),
+        overwrites=False,
+    ),
+    "grid-stride loop along rows": Case(
+        PLANE + "if (y < h) for (; x < w; x += get_global_size(0)) out[y * w + x] = in[y * w + x];",
+        (64, H),
+    ),
+    "grid-stride loops in a plane": Case(
+        PLANE
+        + """for (; y < h; y += get_global_size(1))
+            for (int u = x; u < w; u += get_global_size(0)) out[y * w + u] = in[y * w + u];""",
+        (16, 16),
+    ),
+    "clamp for a guard": Case(FLAT + "i = limited(i, n - 1); out[i] = 3 * in[i];", (N,)),
     "line with a halo": Case(
         FLAT
         + """local uint line[66];
@@ -227,6 +245,30 @@ def test_a_range_in_doubt_is_asked_for(device, body, cause):
         message = refusal(ArgumentError, kernel, in_=x, out=out, w=64, h=4096, r=0)
     assert "cannot tell how many work-items" in message
     assert cause in message
+
+
+INTERIOR = PLANE + "if (x < 1 || y < 1 || x >= w - 1 || y >= w - 1) return;\n"
+CHUNK = FLAT + "int c = h / get_global_size(0);\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        CHUNK + "for (int j = i * c; j < i * c + c; j++) out[j] = in[j];",
+        FLAT + "if (get_global_size(0) == h) out[i] = in[i];",
+        FLAT + "if (i < h - 8) out[i] = get_global_size(0);",
+        INTERIOR + "out[y * get_global_size(0) + x] = in[y * w + x];",
+        INTERIOR + "out[y * w + x] = in[y * w + x] / get_global_size(1);",
+        FLAT + "atomic_add(out + i % h, (uint)(i < n));",
+        PLANE + "if (x < w) atomic_add(out + y % w * w + x, 1u);",
+    ],
+)
+def test_a_range_that_would_change_the_result_is_not_guessed(device, body):
+    with Context(device.id) as context:
+        kernel = load_kernel(context, device, f"{HEAD}{body}\n}}")
+        x, out = context.zeros(4096, np.uint32), context.zeros(4096, np.uint32)
+        message = refusal(ArgumentError, kernel, in_=x, out=out, w=64, h=4096, r=0)
+    assert "cannot tell how many work-items" in message
 
 
 def test_a_time_level_that_follows_from_the_last_moves_only_those_two(conforming):
