@@ -12,7 +12,9 @@
 enum {
     /* A launch of this many groups in each dimension shows the strides, and overflows no index. */
     PROBED_GROUPS = 16,
-    PROBED_GROUP_SIZE = 64
+    PROBED_GROUP_SIZE = 64,
+    /* The analysis of an unrolled loop may overshoot its end by this many iterations. */
+    MOST_OVERSHOOT = 8
 };
 
 /* This leaves room for an offset that is added to an id of type int. */
@@ -234,14 +236,15 @@ static wide last_byte(const pointer_footprint *footprint) {
     return last;
 }
 
-/* The analysis of a loop may overshoot by less than one step. */
-static bool reaches_as_far(const footprint_set *few, const footprint_set *all, unsigned d) {
+static bool reaches_as_far(const survey *few, const survey *all, unsigned d) {
     bool moves = false;
-    for (size_t i = 0; i < all->count; i++) {
-        const pointer_footprint *own = &few->pointers[i], *wanted = &all->pointers[i];
+    for (size_t i = 0; i < all->footprints.count; i++) {
+        const pointer_footprint *own = &few->footprints.pointers[i];
+        const pointer_footprint *wanted = &all->footprints.pointers[i];
+        wide slack = wide_abs(wanted->strides[d]) * few->grid.local[d] * MOST_OVERSHOOT;
         wide before = first_byte(wanted) - first_byte(own);
         wide after = last_byte(own) - last_byte(wanted);
-        if (wide_min(before, after) < 0 || wide_max(before, after) > wide_abs(wanted->strides[d]))
+        if (wide_min(before, after) < 0 || wide_max(before, after) > slack)
             return false;
         moves |= wanted->strides[d] != 0;
     }
@@ -272,9 +275,8 @@ static spw_status find_whether_adapts(const range_search *self, const uint64_t l
     spw_status status = survey_take(&of_all, self->asked, &all);
     if (!status)
         status = survey_take(&of_few, self->asked, &few);
-    *adapts = !status &&
-              (of_all.footprints.count ? reaches_as_far(&of_few.footprints, &of_all.footprints, d)
-                                       : has_only_empty_arrays(self->asked));
+    *adapts = !status && (of_all.footprints.count ? reaches_as_far(&of_few, &of_all, d)
+                                                  : has_only_empty_arrays(self->asked));
     footprint_set_finish(&of_all.footprints);
     footprint_set_finish(&of_few.footprints);
     return status;
