@@ -269,6 +269,7 @@ static spw_status find_whether_adapts(const range_search *self, const uint64_t l
         all.global[each] = all.groups[each] * all.local[each];
     }
     grid few = all;
+    few.local[d] = all.groups[d] > 1 ? all.local[d] : 1;
     few.groups[d] = 1;
     few.global[d] = few.local[d];
     survey of_all = {0}, of_few = {0};
@@ -282,8 +283,8 @@ static spw_status find_whether_adapts(const range_search *self, const uint64_t l
     return status;
 }
 
-/* For other kernels every length from the guard on is as good as the next. These may compute with
- * it, so the guard and the arrays must agree on it exactly. */
+/* To most kernels, every length from the guard on is as good as the next. One that asks for the
+ * length may compute with it, so its guard and its arrays must agree exactly. */
 static spw_status check_asked_sizes(const range_search *self, const uint64_t lengths[3]) {
     for (unsigned d = 0; d < self->probe.dimensions; d++) {
         const length_clues *clues = &self->clues[d];
