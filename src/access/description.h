@@ -15,6 +15,7 @@ typedef struct parameter {
     bool is_constant;   /* it points into OpenCL's constant address space */
     bool is_variable;   /* it is a CUDA __constant__ variable; these follow the true parameters */
     bool gives_index;   /* values from this array may reach an address */
+    bool shows_order;   /* what the kernel writes here depends on the order of its atomics */
     bool is_only_assigned; /* the kernel surely never reads this array */
 } parameter;
 

@@ -29,6 +29,7 @@ typedef struct parameter_facts {
     bool reads, writes;
     bool steers;       /* a scalar whose value may change a footprint */
     bool gives_index;  /* an array from which values reach an address */
+    bool shows_order;  /* an array into which results of atomics or volatile loads go */
     bool is_inspected; /* an array whose values serve for more than updating that same array */
     /* The one way in which atomics with unused results combine into the array, if nothing else
      * touches it, and otherwise ACCESS_READ. */

@@ -145,6 +145,7 @@ typedef struct array_sets {
     origin_set read, written;
     origin_set indexing, deciding; /* their values reach an address, or a branch */
     origin_set stored_elsewhere, stored_back;
+    origin_set ordered; /* a value with POLLED is stored in them, or gives the place */
     origin_set retried; /* some atomic on them tries again until it succeeds */
     origin_set
         by_mode[ACCESS_MAXIMUM + 1]; /* how they are updated; ACCESS_WRITE is any other way */
@@ -170,8 +171,10 @@ static void classify_access(const origin_trace *self, node *each, const paramete
     sets->written |= escaping | (each->kind == NODE_LOAD ? 0 : reach);
     sets->by_mode[ACCESS_WRITE] |= escaping;
     graph->writes_variables |= each->kind != NODE_LOAD && reach & ORIGIN_BIT(ORIGIN_VARIABLE);
-    sets->indexing |=
+    origin_set place =
         contents_of(self, each->inputs[0]).data | contents_of(self, each->inputs[1]).data;
+    sets->indexing |= place;
+    sets->ordered |= each->kind != NODE_LOAD && (place | stored) & POLLED ? reach : 0;
     each->retries = each->compares && stored & reach;
     sets->retried |= each->retries ? reach : 0;
     if (reach & ARRAY_ORIGINS) {
@@ -210,9 +213,12 @@ static void find_facts(const origin_trace *self, const parameter *parameters,
     for (unsigned origin = ORIGIN_FIRST_ARRAY; origin < graph->origin_count; origin++) {
         origin_set bit = ORIGIN_BIT(origin);
         parameter_facts *own = &facts[graph->parameter_of_origin[origin]];
-        *own = (parameter_facts){sets.read & bit, sets.written & bit,
+        *own = (parameter_facts){.reads = sets.read & bit,
+                                 .writes = sets.written & bit,
                                  .gives_index = sets.indexing & bit,
-                                 .is_inspected = inspected & bit, .accumulates = ACCESS_READ};
+                                 .shows_order = sets.ordered & bit,
+                                 .is_inspected = inspected & bit,
+                                 .accumulates = ACCESS_READ};
         unsigned ways = 0;
         for (access_mode mode = ACCESS_SUM; mode <= ACCESS_MAXIMUM; mode++) {
             ways += (sets.by_mode[mode] & bit) != 0;

@@ -40,6 +40,7 @@ static void add_facts(kernel_description *kernel, const kernel_facts *facts) {
     kernel->traits.waits = facts->waits;
     for (size_t i = 0; i < kernel->parameter_count; i++) {
         kernel->parameters[i].gives_index = facts->parameters[i].gives_index;
+        kernel->parameters[i].shows_order = facts->parameters[i].shows_order;
         kernel->parameters[i].is_only_assigned = !facts->parameters[i].reads;
     }
     for (size_t i = 0; i < kernel->access.count; i++) {

@@ -127,6 +127,9 @@ static spw_status describe_buffers(sample *self, const call *call) {
             buffer->gives_bounds |= call->tables[i].entries != NULL;
             if (is_real(buffer) && use->accumulates == ACCESS_SUM)
                 buffer->repeatability = REPEATS_ROUGHLY;
+            /* Repeating a trial would miss an order that follows from its variation's timing. */
+            if (parameter->shows_order)
+                buffer->repeatability = is_real(buffer) ? REPEATS_ROUGHLY : REPEATS_NEVER;
         }
         bool has_words =
             buffer->type == SPW_TYPE_STRUCT && buffer->element_bytes % sizeof(int32_t) == 0;

@@ -193,6 +193,25 @@ def test_results_that_depend_on_order_raise_no_alarm(device, caplog):
             straying.bind(grid, **floats, n=n).verify()
 
 
+@pytest.mark.parametrize(
+    ("statement", "shows_order"),
+    [
+        ("out[i] = atomic_add(next, 1u);", True),
+        ("out[atomic_add(next, 1u)] = 7;", True),
+        ("out[i] = 7, atomic_add(next, 1u);", False),
+    ],
+)
+def test_an_order_that_a_sample_happens_to_keep_is_not_relied_on(
+    device, caplog, statement, shows_order
+):
+    head = "queue(global uint *out, global uint *next, int n)"
+    source = elementwise(head, "write out[*], write next[*]", statement)
+    with Context(device.id) as context:
+        out, counter = context.zeros(1, np.uint32), context.zeros(1, np.uint32)
+        load_kernel(context, device, source).bind(Grid(1, 1), out=out, next=counter, n=1).verify()
+    assert ("out depends on the order" in caplog.messages[-1]) == shows_order
+
+
 def test_random_true_declarations_raise_no_alarm(compare):
     launches = [random_launch(family, seed) for family in FAMILIES for seed in seeds(2)]
     compare(launches, [TIGHT_BUDGET], verifies=True)
