@@ -26,6 +26,20 @@ bool band_is_bounded(const band *self) {
     return band_lowest(self) > -FURTHEST_BYTE && band_highest(self) < FURTHEST_BYTE;
 }
 
+wide footprint_lowest(const pointer_footprint *self) {
+    wide first = UNBOUNDED;
+    for (size_t i = 0; i < self->band_count; i++)
+        first = wide_min(first, band_lowest(&self->bands[i]));
+    return first;
+}
+
+wide footprint_highest(const pointer_footprint *self) {
+    wide last = -UNBOUNDED;
+    for (size_t i = 0; i < self->band_count; i++)
+        last = wide_max(last, band_highest(&self->bands[i]));
+    return last;
+}
+
 const band *band_next(const band_choice *chosen, const band *previous) {
     const pointer_footprint *all = chosen->footprint;
     for (size_t i = previous ? (size_t)(previous - all->bands) + 1 : 0; i < all->band_count; i++) {

@@ -31,6 +31,10 @@ wide band_width(const band *self);
 /* Whether it says anything about where the access lies. */
 bool band_is_bounded(const band *self);
 
+/* The ends of all of a pointer's bands. Without bands they are UNBOUNDED and -UNBOUNDED. */
+wide footprint_lowest(const pointer_footprint *self);
+wide footprint_highest(const pointer_footprint *self);
+
 /* The narrowest fit. Returns false if there are no bands, or if one is not bounded. */
 bool fit_find(const band_choice *chosen, fit *result);
 

@@ -90,13 +90,8 @@ static spw_status survey_again(const inquiry *asked, const survey *earlier, surv
 
 static void measure_use(const survey *seen, call_model *model) {
     for (size_t i = 0; i < seen->footprints.count; i++) {
-        const pointer_footprint *footprint = &seen->footprints.pointers[i];
-        uint64_t *end = &model->used_ends[i];
-        *end = 0;
-        for (size_t k = 0; k < footprint->band_count; k++) {
-            wide own = wide_max(band_highest(&footprint->bands[k]) + 1, 0);
-            *end = own > MAX_ARRAY_BYTES ? UINT64_MAX : max_u64(*end, (uint64_t)own);
-        }
+        wide end = wide_max(footprint_highest(&seen->footprints.pointers[i]) + 1, 0);
+        model->used_ends[i] = end > MAX_ARRAY_BYTES ? UINT64_MAX : (uint64_t)end;
     }
 }
 

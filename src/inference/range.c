@@ -126,13 +126,6 @@ static clue_strength strength_of(const range_search *self, size_t parameter,
     return array && array->made_to_measure ? CLUE_MADE : CLUE_STRONG;
 }
 
-static wide first_byte(const pointer_footprint *footprint) {
-    wide first = UNBOUNDED;
-    for (size_t i = 0; i < footprint->band_count; i++)
-        first = wide_min(first, band_lowest(&footprint->bands[i]));
-    return first;
-}
-
 /* Work-items that swap the two ends of an array need only cover half of it. */
 static bool is_written_from_both_ends(const pointer_footprint *footprint) {
     bool rises = false, falls = false;
@@ -164,8 +157,8 @@ static spw_status find_misleading_arrays(range_search *self, const survey *seen)
     for (size_t i = 0; !status && i < moved.count; i++) {
         const pointer_footprint *own = &seen->footprints.pointers[i];
         self->is_misleading[i] = is_written_from_both_ends(own) ||
-                                 (first_byte(own) == 0 && moved.pointers[i].band_count &&
-                                  first_byte(&moved.pointers[i]) > 0);
+                                 (footprint_lowest(own) == 0 && moved.pointers[i].band_count &&
+                                  footprint_lowest(&moved.pointers[i]) > 0);
     }
     footprint_set_finish(&moved);
     return status;
@@ -229,21 +222,14 @@ static spw_status find_proposals(range_search *self, survey *seen) {
 
 /* ---- Kernels that ask for the size of their launch */
 
-static wide last_byte(const pointer_footprint *footprint) {
-    wide last = -UNBOUNDED;
-    for (size_t i = 0; i < footprint->band_count; i++)
-        last = wide_max(last, band_highest(&footprint->bands[i]));
-    return last;
-}
-
 static bool reaches_as_far(const survey *few, const survey *all, unsigned d) {
     bool moves = false;
     for (size_t i = 0; i < all->footprints.count; i++) {
         const pointer_footprint *own = &few->footprints.pointers[i];
         const pointer_footprint *wanted = &all->footprints.pointers[i];
         wide slack = wide_abs(wanted->strides[d]) * few->grid.local[d] * MOST_OVERSHOOT;
-        wide before = first_byte(wanted) - first_byte(own);
-        wide after = last_byte(own) - last_byte(wanted);
+        wide before = footprint_lowest(wanted) - footprint_lowest(own);
+        wide after = footprint_highest(own) - footprint_highest(wanted);
         if (wide_min(before, after) < 0 || wide_max(before, after) > slack)
             return false;
         moves |= wanted->strides[d] != 0;
