@@ -7,6 +7,9 @@ if(TARGET spillway_layer AND OPENCL_LIBRARY_FOUND)
   add_executable(bench_client programs/client.c)
   target_link_libraries(bench_client PRIVATE plain_opencl)
 
+  add_executable(bench_simulation programs/simulation.c)
+  target_link_libraries(bench_simulation PRIVATE plain_opencl)
+
   add_executable(check_cases mistakes/rig.c mistakes/host.c mistakes/kernels.c)
   target_compile_options(check_cases PRIVATE -g -O0)
   target_link_libraries(check_cases PRIVATE plain_opencl)

@@ -1,12 +1,16 @@
 """What `spillway exec` and `spillway check` cost a program, and what they do for it."""
 
 import concurrent.futures
+import dataclasses
 import json
+import math
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from bench.memory import LEFT_FREE_BYTES, crowded_card
@@ -19,6 +23,7 @@ from tests.support import cases
 from tests.support.paths import BUILD, COMMAND
 
 CLIENT = BUILD / "bin" / "bench_client"
+SIMULATION = BUILD / "bin" / "bench_simulation"
 OUT_OF_MEMORY = "OpenCL error -4"
 MOST_LOSS = 0.02
 MOST_EXTRA_SECONDS = 1e-6
@@ -26,6 +31,13 @@ LEAST_SHARE_OF_BUS = 0.85
 OVERSUBSCRIPTION = 2.5
 SWAP_ROUNDS = 6
 EXEC_PAIRS = 2
+
+# For each simulation: its name, its number of fields, and the least share of its bare speed.
+SIMULATIONS = {"heat": ("2-D stencil", 2, 0.85), "fdtd": ("FDTD", 3, 0.80)}
+BUDGETS_OF_DATA = 10
+SIMULATION_STEPS = 256
+SIDE_STEP = 64
+MOST_UPLOADS = 8
 
 LEAST_SPEEDUP = 10
 MOST_SLOWDOWN = 0.10
@@ -49,13 +61,13 @@ def _overhead_row(name: str, pairs: list[tuple[float, float]], most: float, **fi
     )
 
 
-def _client(setting: Setting, *words: object) -> list[str]:
+def _client(setting: Setting, *words: object, program: Path = CLIENT) -> list[str]:
     back_end, _, index = setting.device.partition(":")
     if back_end != "opencl":
         raise UnavailableError("exec covers only OpenCL")
-    if not CLIENT.exists():
-        raise UnavailableError(f"{CLIENT.name} was not built")
-    return [str(CLIENT), index, *map(str, words)]
+    if not program.exists():
+        raise UnavailableError(f"{program.name} was not built")
+    return [str(program), index, *map(str, words)]
 
 
 def _run(words: list[Any]) -> Work:
@@ -109,6 +121,72 @@ def calls(setting: Setting) -> Iterator[Row]:
         )
 
 
+def _simulate(
+    setting: Setting, name: str, width: int, height: int, *words: object
+) -> tuple[Work, list[tuple[Work, Work]]]:
+    """The times of a bare run, and the times and the report of two runs under exec.
+
+    The first of those finds Spillway's cache empty, and so has to compile for tiles.
+    """
+    line = _client(setting, name, width, height, *words, program=SIMULATION)
+    bare = _run(line)
+    with tempfile.TemporaryDirectory(dir=setting.folder) as cache:
+        starter = ["env", f"SPILLWAY_CACHE_DIR={cache}"]
+        options = "--memory", str(setting.budget)
+        runs = [_run_under_exec(setting, [*starter, *line], *options) for _ in range(2)]
+    for times, report in runs:
+        require(times["hash"] == bare["hash"], "the result differs from the bare program's")
+        require(all(each["ran"] == "streamed" for each in report["kernels"]), "it did not stream")
+    return bare, runs
+
+
+def _side(cells: float) -> int:
+    return max(1, math.ceil(math.sqrt(cells) / SIDE_STEP)) * SIDE_STEP
+
+
+def _simulation_row(setting: Setting, name: str) -> Row:
+    label, fields, least = SIMULATIONS[name]
+    side = _side(BUDGETS_OF_DATA * setting.budget / fields / 4)
+    steps = setting.steps(SIMULATION_STEPS)
+    bare, ((first, _), (second, report)) = _simulate(setting, name, side, side, steps, 1)
+    detail = (
+        f"from the first launch to the end of the read; {report['devices'][0]['passes']} passes; "
+        f"{bare['work_seconds'] / first['work_seconds']:.1%} with an empty cache; "
+        f"bare, the read takes {bare['read_seconds']:.2f} of {bare['work_seconds']:.2f} s; "
+        f"the whole process {second['wall_seconds']:.1f} s against {bare['wall_seconds']:.1f} s"
+    )
+    work = side * side * steps
+    against = "bare", work / bare["work_seconds"]
+    figures = {"bare": bare, "first": first, "second": second}
+    rate = work / second["work_seconds"]
+    return compare_rates(f"exec: {label}", rate, against, least, detail, figures, "Gcell/s")
+
+
+def heat(setting: Setting) -> Iterator[Row]:
+    """An ordinary 2-D stencil program at ten times the budget, against the same program bare."""
+    yield _simulation_row(setting, "heat")
+
+
+def fdtd(setting: Setting) -> Iterator[Row]:
+    """The same for an FDTD program with three kernels."""
+    yield _simulation_row(setting, "fdtd")
+
+
+def uploads(setting: Setting) -> Iterator[Row]:
+    """64 steps at six times the budget, with a point source at each step and two full reads."""
+    small = dataclasses.replace(setting, scale=setting.scale / 8)
+    side = _side(6 * small.budget / 8)
+    _, (_, (_, report)) = _simulate(small, "heat", side, side, setting.steps(64), 2, "kernel")
+    count = report["restored_bytes"] / report["peak_requested_bytes"]
+    yield Row(
+        "exec: uploads with a point source",
+        measured=f"{count:.2f} times the data",
+        target=f"<= {MOST_UPLOADS}",
+        verdict=verdict(count <= MOST_UPLOADS),
+        figures={"uploads": count},
+    )
+
+
 def _swap_row(times: Work, report: Work, buffer_bytes: int, bus: Against) -> Row:
     """A swap restores one buffer and spills another. The report gives the number of swaps, and the
     launches that had to wait for one are taken to be the slowest ones."""
@@ -141,10 +219,13 @@ def _survival_row(times: Work, report: Work, free: int) -> Row:
 
 
 def swaps(setting: Setting) -> Iterator[Row]:
-    """Under exec, a program with 2.5 times the memory that another process leaves free."""
+    """Under exec, a program with 2.5 times the memory that another process leaves free.
+
+    Its kernels cannot stream, so whole buffers take turns.
+    """
     buffer_bytes = setting.scaled(GIB // 2)
     count = round(OVERSUBSCRIPTION * LEFT_FREE_BYTES / (GIB // 2))
-    words = _client(setting, "cycle", count, buffer_bytes, SWAP_ROUNDS)
+    words = _client(setting, "swaps", count, buffer_bytes, SWAP_ROUNDS)
     (bus, _), card = pinned_rates(setting), setting.cuda_index()
     if card is None or setting.scale < 1:
         budget = round(count * buffer_bytes / OVERSUBSCRIPTION)

@@ -2,12 +2,12 @@
  * times as JSON.
  *
  *     bench_client DEVICE cycle BUFFERS BYTES ROUNDS    launches on each buffer in turn
+ *     bench_client DEVICE swaps BUFFERS BYTES ROUNDS    the same with kernels that cannot stream
  *     bench_client DEVICE calls BUFFERS LAUNCHES BATCHES    small launches, with and without layers
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "plain.h"
@@ -29,12 +29,6 @@ static void *allocate(size_t count, size_t bytes) {
     void *memory = calloc(count ? count : 1, bytes);
     REQUIRE(memory);
     return memory;
-}
-
-static double now(void) {
-    struct timespec time = {0};
-    (void)clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 /* A route's calls go either through the loader and any layers, as here, or straight to the driver
@@ -159,18 +153,12 @@ static void calls(size_t count, size_t launches, size_t batches) {
     free(alive);
 }
 
-static size_t positive(const char *word) {
-    size_t number = strtoull(word, NULL, 10);
-    REQUIRE(number > 0);
-    return number;
-}
-
 int main(int count, char **words) {
     REQUIRE(count == 6);
     choose_device(words[1]);
     open_context();
-    program = new_program(source);
-    (strcmp(words[2], "cycle") == 0 ? cycle : calls)(positive(words[3]), positive(words[4]),
+    program = (strcmp(words[2], "swaps") == 0 ? link_program : new_program)(source);
+    (strcmp(words[2], "calls") == 0 ? calls : cycle)(positive(words[3]), positive(words[4]),
                                                      positive(words[5]));
     /* The driver's clean-up of many buffers is slow, and no part of any figure. */
     _exit(fflush(stdout) != 0);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -62,4 +63,25 @@ cl_program new_program(const char *source) {
         CREATE(clCreateProgramWithSource(context, 1, &source, NULL, &creation_code));
     CALL(clBuildProgram(program, 1, &device, "", NULL, NULL));
     return program;
+}
+
+cl_program link_program(const char *source) {
+    cl_program part = CREATE(clCreateProgramWithSource(context, 1, &source, NULL, &creation_code));
+    CALL(clCompileProgram(part, 1, &device, "", 0, NULL, NULL, NULL, NULL));
+    cl_program linked =
+        CREATE(clLinkProgram(context, 1, &device, "", 1, &part, NULL, NULL, &creation_code));
+    CALL(clReleaseProgram(part));
+    return linked;
+}
+
+double now(void) {
+    struct timespec time = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+size_t positive(const char *word) {
+    size_t number = strtoull(word, NULL, 10);
+    REQUIRE(number > 0);
+    return number;
 }

@@ -29,5 +29,12 @@ void choose_device(const char *number);
 void open_context(void);
 cl_command_queue new_queue(cl_command_queue_properties properties);
 cl_program new_program(const char *source);
+/* Compiles and links in two steps, which keeps `spillway exec` from streaming the kernels. */
+cl_program link_program(const char *source);
+
+/* Seconds on a clock that never jumps. */
+double now(void);
+/* The number in a word of the command line, which must be above zero. */
+size_t positive(const char *word);
 
 #endif

@@ -8,7 +8,8 @@
 
 typedef struct device_programs {
     device *device;
-    program built[3][8]; /* by cut and guard; a handle is NULL until its program is needed */
+    program built[3][VARIANT_COUNT]; /* by cut and variant; a handle is NULL until its program is
+                                        needed */
     struct device_programs *next;
 } device_programs;
 
@@ -64,9 +65,9 @@ spw_status description_complete(kernel_description *self, device *device) {
 void description_finish(kernel_description *self) {
     for (device_programs *each = self->programs, *next; each; each = next) {
         for (size_t cut = 0; cut < COUNT_OF(each->built); cut++)
-            for (size_t guarded = 0; guarded < COUNT_OF(each->built[cut]); guarded++)
-                if (each->built[cut][guarded].handle)
-                    each->device->hooks->unload(each->device, each->built[cut][guarded].handle);
+            for (size_t variant = 0; variant < COUNT_OF(each->built[cut]); variant++)
+                if (each->built[cut][variant].handle)
+                    each->device->hooks->unload(each->device, each->built[cut][variant].handle);
         next = each->next;
         free(each);
     }
@@ -83,7 +84,7 @@ void description_finish(kernel_description *self) {
 }
 
 spw_status description_program(kernel_description *self, device *device, unsigned cut,
-                               unsigned guarded, const program **result) {
+                               unsigned variant, const program **result) {
     device_programs **link = &self->programs;
     while (*link && (*link)->device != device)
         link = &(*link)->next;
@@ -92,9 +93,9 @@ spw_status description_program(kernel_description *self, device *device, unsigne
             return fail_no_memory();
         (*link)->device = device;
     }
-    program *wanted = &(*link)->built[cut][guarded];
+    program *wanted = &(*link)->built[cut][variant];
     spw_status status =
-        wanted->handle ? SPW_OK : self->hooks->build(self, device, cut, guarded, wanted);
+        wanted->handle ? SPW_OK : self->hooks->build(self, device, cut, variant, wanted);
     if (!status)
         *result = wanted;
     return status;

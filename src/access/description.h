@@ -51,10 +51,11 @@ typedef struct kernel_ptx {
 typedef struct kernel_description kernel_description;
 
 typedef struct program_hooks {
-    /* Makes a program on any device of the kernel's language. `cut` and `guarded` are as in a
-     * grid. It fails if the code means something else on that device than the description says. */
+    /* Makes a program on any device of the kernel's language. `cut` and `variant` are a
+     * grid's. It fails if the code means something else on that device than the description says.
+     */
     spw_status (*build)(const kernel_description *kernel, device *device, unsigned cut,
-                        unsigned guarded, program *result);
+                        unsigned variant, program *result);
     /* Optional. Fills the empty `result`, whose texts the caller frees, failed or not. If no PTX is
      * to be had, it is SPW_ERROR_SOURCE, and the message says why and what to install. */
     spw_status (*compile_ptx)(const kernel_description *kernel, kernel_ptx *result);
@@ -90,7 +91,7 @@ void description_finish(kernel_description *self);
 unsigned description_likely_cut(const kernel_description *self);
 /* Builds the program at the first request, and keeps it as long as the description lives. */
 MUST_CHECK spw_status description_program(kernel_description *self, device *device, unsigned cut,
-                                          unsigned guarded, const program **result);
+                                          unsigned variant, const program **result);
 
 /* The index of the parameter with this name, or `parameter_count`. */
 size_t description_find(const kernel_description *self, const char *name);

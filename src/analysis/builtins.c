@@ -75,6 +75,7 @@ static bool lower_work_item(const builtin *self) {
     static const char *const names[] = {[ID_LOCAL] = "get_local_id",
                                         [ID_GROUP] = "get_group_id",
                                         [ID_GLOBAL] = "get_global_id",
+                                        [ID_OFFSET] = "get_global_offset",
                                         [ID_LOCAL_SIZE] = "get_local_size get_enqueued_local_size",
                                         [ID_GROUP_COUNT] = "get_num_groups",
                                         [ID_GLOBAL_SIZE] = "get_global_size",
@@ -86,6 +87,9 @@ static bool lower_work_item(const builtin *self) {
         kind++;
     if (kind <= ID_DIMENSIONS) {
         result = emit_id(out, kind, kind == ID_DIMENSIONS ? result : argument(self, 0, UINT_TYPE));
+        if (kind == ID_GLOBAL)
+            result = emit(out, NODE_ADD, ULONG_TYPE, result,
+                          emit_id(out, ID_OFFSET, argument(self, 0, UINT_TYPE)));
     } else if (is_named(self, "get_global_linear_id get_local_linear_id")) {
         bool is_global = is_named(self, "get_global_linear_id");
         for (int64_t d = 2; d >= 0; d--) {
@@ -95,7 +99,7 @@ static bool lower_work_item(const builtin *self) {
             result = emit(out, NODE_ADD, ULONG_TYPE,
                           emit(out, NODE_MULTIPLY, ULONG_TYPE, result, size), id);
         }
-    } else if (!is_named(self, "get_global_offset")) {
+    } else {
         return false;
     }
     self->call->give(self->call, 0, kind == ID_DIMENSIONS ? UINT_TYPE : ULONG_TYPE, result);

@@ -82,7 +82,8 @@ typedef enum real_operation {
 typedef enum id_kind {
     ID_LOCAL,
     ID_GROUP,
-    ID_GLOBAL,
+    ID_GLOBAL, /* without the offset */
+    ID_OFFSET,
     ID_LOCAL_SIZE,
     ID_GROUP_COUNT,
     ID_GLOBAL_SIZE,

@@ -75,6 +75,8 @@ static const linear_form *id_in(interpreter *self, id_kind kind, wide dimension)
         return form_of(algebra, self->groups[d]);
     case ID_GLOBAL:
         return interpreter_global_id(self, d);
+    case ID_OFFSET:
+        return form_constant(algebra, grid->offset[d]);
     case ID_LOCAL_SIZE:
         return form_constant(algebra, grid->local[d]);
     case ID_GROUP_COUNT:

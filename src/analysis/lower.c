@@ -205,11 +205,12 @@ static node_input special_register(lowering *self, substring name) {
         if (names[kind] && substring_is((substring){name.start, name.length - 1}, names[kind]))
             return emit_id(&self->out, (id_kind)kind, number_input(axis - 'x'));
     /* NVIDIA's OpenCL passes the first group, the global offset and the number of groups in these.
-     * The first two are zero in every launch that is analysed. */
+     * The first is zero in every launch that is analysed. */
     if (!self->is_cuda && substring_is((substring){name.start, name.length - 1}, "%envreg") &&
         axis <= '8')
-        return axis < '6' ? number_input(0)
-                          : emit_id(&self->out, ID_GROUP_COUNT, number_input(axis - '6'));
+        return axis < '3' ? number_input(0)
+                          : emit_id(&self->out, axis < '6' ? ID_OFFSET : ID_GROUP_COUNT,
+                                    number_input((axis - '0') % 3));
     if (substring_is(name, "%laneid"))
         return emit_unknown(&self->out, (integer_type){.bits = 5}, DOUBT_ARITHMETIC,
                             number_input(0), number_input(0));

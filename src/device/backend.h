@@ -31,6 +31,8 @@ typedef struct vendor_library {
 
 /* Loads the library at the first call from any thread. Later calls repeat that call's outcome. */
 MUST_CHECK spw_status vendor_library_load(vendor_library *self);
+/* Fills the table through `find` instead, unless the library has been loaded. */
+void vendor_library_supply(vendor_library *self, void *(*find)(const char *name));
 
 /* Appends those of the `flags` that are not `unwanted`, each behind a space. */
 void copy_flags_except(const char *flags, const char *unwanted, text *out);

@@ -55,12 +55,10 @@ spw_status device_adopt(const foreign_context *foreign, device_tracer tracer, de
     const backend *backend = foreign->backend;
     device_list list = {0};
     size_t index = 0;
-    spw_status status = list_backend(backend, &list);
-    if (!status && (!backend->find_foreign || !list.count))
-        status =
-            fail(SPW_ERROR_NO_DEVICE, "the %s back end cannot adopt a context here", backend->name);
-    if (!status)
-        status = backend->find_foreign(&list, foreign, &index);
+    spw_status status =
+        backend->list_foreign
+            ? backend->list_foreign(foreign, &list, &index)
+            : fail(SPW_ERROR_NO_DEVICE, "the %s back end cannot adopt a context", backend->name);
     if (!status)
         status = backend->open(&list.items[index], foreign->context, tracer, opened);
     device_list_free(&list);
@@ -86,6 +84,19 @@ spw_status vendor_library_load(vendor_library *self) {
     }
     pthread_mutex_unlock(&self->lock);
     return failure_repeat(&self->outcome);
+}
+
+void vendor_library_supply(vendor_library *self, void *(*find)(const char *name)) {
+    pthread_mutex_lock(&self->lock);
+    for (size_t i = 0; !self->tried && i < self->symbol_count; i++) {
+        void *address = find(self->symbols[i].name);
+        memcpy((char *)self->functions + self->symbols[i].offset, &address, sizeof address);
+        if (!address)
+            failure_keep(&self->outcome,
+                         fail(SPW_ERROR_NO_DEVICE, "the driver lacks %s", self->symbols[i].name));
+    }
+    self->tried = true;
+    pthread_mutex_unlock(&self->lock);
 }
 
 void copy_flags_except(const char *flags, const char *unwanted, text *out) {

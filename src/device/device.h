@@ -66,6 +66,10 @@ typedef struct foreign_context {
     const backend *backend;
     void *context; /* a cl_context or a CUcontext */
     void *device; /* the cl_device_id to use; CUDA needs none, since its contexts have one device */
+    /* Optional: gives the driver's function of this name, or NULL. An interposer needs it, since
+     * the functions that the vendor's library exports lead back to the interposer. It counts only
+     * before the back end's first use. */
+    void *(*find_function)(const char *name);
 } foreign_context;
 
 typedef struct device_tracer {
@@ -118,8 +122,20 @@ typedef struct grid {
     uint64_t global[3]; /* as asked for, before any padding */
     uint64_t local[3];
     uint64_t groups[3];
-    unsigned guarded; /* a bit for each dimension in which the program turns extra items away */
+    unsigned guarded;   /* a bit for each dimension in which the program turns extra items away */
+    uint64_t offset[3]; /* OpenCL's global offset, which only other programs' launches have */
 } grid;
+
+/* A program is built for one variant of grid, which is its `guarded` with this further bit. */
+enum {
+    VARIANT_OFFSET = 8,
+    VARIANT_COUNT = 16
+};
+
+static inline unsigned grid_variant(const grid *self) {
+    bool has_offset = self->offset[0] || self->offset[1] || self->offset[2];
+    return has_offset ? self->guarded | VARIANT_OFFSET : self->guarded;
+}
 
 typedef struct device_argument {
     spw_parameter_kind kind;
@@ -133,8 +149,8 @@ typedef struct device_argument {
  * launch as follows, and source/rewrite.c and source/generated.c write the receiving side.
  *
  * OpenCL  Behind the kernel's own arguments come the shift of each array, as a long, and then a
- *         `tile_place`. There is never a global offset: NVIDIA's are signed 32-bit numbers, and
- *         PoCL assumes that they are small when the tile is.
+ *         `tile_place`. The driver never gets a global offset: NVIDIA's are signed 32-bit numbers,
+ *         and PoCL assumes that they are small when the tile is.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
  *         into one more argument and into the __constant__ `spw_tile`, whichever exists. */
 typedef struct device_tile {
@@ -146,15 +162,17 @@ typedef struct device_tile {
     size_t argument_count;
 } device_tile;
 
-/* A tile's place in its launch, for the host and for OpenCL C. All members but the sizes count
- * along the cut. The prefixes in OpenCL C keep the members clear of the user's macros. */
+/* A tile's place in its launch, for the host and for OpenCL C. All members but the sizes and
+ * offsets count along the cut. The prefixes in OpenCL C keep the members clear of the user's
+ * macros. */
 typedef struct tile_place {
-    uint64_t global_size[3], first_item;
+    uint64_t global_size[3], global_offset[3], first_item;
     uint32_t first_group, launch_groups;
 } tile_place;
 #define OPENCL_PLACE_TYPE                                                                          \
     "typedef struct {\n"                                                                           \
-    "    ulong spw_size0, spw_size1, spw_size2, spw_first_item;\n"                                 \
+    "    ulong spw_size0, spw_size1, spw_size2, spw_offset0, spw_offset1, spw_offset2;\n"          \
+    "    ulong spw_first_item;\n"                                                                  \
     "    uint spw_first_group, spw_launch_groups;\n"                                               \
     "} spw_place_t;\n"
 
@@ -224,10 +242,9 @@ struct backend {
      * counts references only to primary contexts, so the owner must keep any other one alive. */
     spw_status (*open)(const device_facts *facts, void *adopted, device_tracer tracer,
                        device **opened);
-    /* Optional, to adopt contexts: finds a foreign context's device among those that `list` gave.
-     */
-    spw_status (*find_foreign)(const device_list *listed, const foreign_context *foreign,
-                               size_t *index);
+    /* Optional, to adopt contexts: lists the foreign context's device, and perhaps others, and
+     * gives its index. */
+    spw_status (*list_foreign)(const foreign_context *foreign, device_list *list, size_t *index);
     void (*close)(device *self);
     /* The driver's estimate of what is free, or else the device's size. */
     uint64_t (*free_bytes)(device *self);

@@ -104,14 +104,15 @@ static spw_status make_key(const inquiry *asked, scalar_set free_scalars, kept_m
     text_append(&key->setting, flags, sizeof flags);
     text_append(&key->setting, options->global, sizeof options->global);
     text_append(&key->setting, options->local, sizeof options->local);
+    text_append(&key->setting, call->offset, sizeof call->offset);
     text_append(&key->scalars, &free_scalars, sizeof free_scalars);
     for (size_t i = 0; i < call->kernel->parameter_count; i++) {
         const spw_parameter *parameter = &inquiry_parameter(asked, i)->info;
         const placement *array = call->arrays[i];
         if (parameter->kind == SPW_PARAMETER_ARRAY) {
             const uint64_t facts[] = {array ? array->bytes : UINT64_MAX,
-                                      array && array->made_to_measure,
-                                      asked->request->is_region[i]};
+                                      array && array->made_to_measure, asked->request->is_region[i],
+                                      call_start(call, i)};
             text_append(&key->setting, facts, sizeof facts);
         } else if (asked->request->scalars[i] && !has_scalar(free_scalars, i) &&
                    (asked->facts->parameters[i].steers || access_uses_value(call->access, i))) {

@@ -6,6 +6,18 @@
 #include "inference/steps.h"
 #include "launch/grid.h"
 
+/* The analysis counts bytes from the pointer, and clauses count them from the array's start. */
+static void count_from_array(pointer_footprint *self, uint64_t start) {
+    for (size_t i = 0; i < self->band_count; i++) {
+        band *each = &self->bands[i];
+        each->low.offset += (wide)start * each->low.divisor;
+        each->high.offset += (wide)start * each->high.divisor;
+    }
+    if (!span_is_empty(self->filled))
+        self->filled =
+            (span){add_or_max(self->filled.begin, start), add_or_max(self->filled.end, start)};
+}
+
 spw_status survey_take(survey *self, const inquiry *asked, const grid *grid) {
     footprint_set_finish(&self->footprints);
     self->grid = *grid;
@@ -13,6 +25,8 @@ spw_status survey_take(survey *self, const inquiry *asked, const grid *grid) {
         return SPW_OK;
     spw_status status =
         analysis_run(asked->analysis, asked->request->scalars, grid, &self->footprints);
+    for (size_t i = 0; !status && i < self->footprints.count; i++)
+        count_from_array(&self->footprints.pointers[i], call_start(asked->call, i));
     if (asked->work)
         *asked->work += self->footprints.work;
     return status;

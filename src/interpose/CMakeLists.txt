@@ -24,6 +24,8 @@ endfunction()
 file(GLOB_RECURSE interposer_sources CONFIGURE_DEPENDS *.c)
 list(FILTER interposer_sources EXCLUDE REGEX "/(loader\\.c|replay/[^/]*)$")
 add_library(spillway_layer MODULE ${interposer_sources})
+# The interposer has an engine of its own, which calls the driver below the interposer.
+target_link_libraries(spillway_layer PRIVATE spillway_internal)
 inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/opencl/layer.map)
 
 # Programs ask for each function under the symbol version that real loaders give it.

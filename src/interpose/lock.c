@@ -23,6 +23,8 @@ static struct {
     pthread_mutex_t mutex;
     unsigned waiters, running;
     bool is_overdue; /* callbacks have been running ever since a waiter gave up on them */
+    bool is_closed;  /* for good */
+    bool has_runner; /* a thread is running the callbacks that were put off */
     callback *put_off;
 } gate = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -32,7 +34,7 @@ static void push(callback **list, callback *item) {
 }
 
 /* The list has the newest callback first, but callbacks run in the order of their arrival. */
-static void *run_all(void *newest) {
+static void run_all(callback *newest) {
     callback *oldest = NULL;
     for (callback *at = newest, *next; at; at = next) {
         next = at->next;
@@ -43,24 +45,38 @@ static void *run_all(void *newest) {
         oldest->run(oldest);
         free(oldest);
     }
-    return NULL;
 }
 
-/* The callbacks that were put off get a thread of their own, as the program expects. */
-static void stop_waiting(void) {
-    thread.waits = false;
-    callback *due = NULL;
-    pthread_mutex_lock(&gate.mutex);
-    if (--gate.waiters == 0) {
-        due = gate.put_off;
+static void *run_put_off(void *unused) {
+    for (;;) {
+        pthread_mutex_lock(&gate.mutex);
+        callback *due = gate.put_off;
         gate.put_off = NULL;
+        gate.has_runner = due != NULL;
+        pthread_mutex_unlock(&gate.mutex);
+        if (!due)
+            return unused;
+        run_all(due);
     }
+}
+
+/* Unlocks the gate. The callbacks that were put off get a thread, as the program expects. */
+static void unlock_gate(void) {
+    bool needs_runner = gate.put_off && gate.waiters == 0 && !gate.has_runner;
+    gate.has_runner |= needs_runner;
     pthread_mutex_unlock(&gate.mutex);
     pthread_t runner;
-    if (due && pthread_create(&runner, NULL, run_all, due) == 0)
+    if (needs_runner && pthread_create(&runner, NULL, run_put_off, NULL) == 0)
         pthread_detach(runner);
-    else
-        run_all(due);
+    else if (needs_runner)
+        (void)run_put_off(NULL);
+}
+
+static void stop_waiting(void) {
+    thread.waits = false;
+    pthread_mutex_lock(&gate.mutex);
+    gate.waiters--;
+    unlock_gate();
 }
 
 void lock(void) {
@@ -105,6 +121,12 @@ void prepare_to_wait(void) {
     pthread_mutex_unlock(&gate.mutex);
 }
 
+void callbacks_leave_driver_threads(void) {
+    pthread_mutex_lock(&gate.mutex);
+    gate.is_closed = true;
+    pthread_mutex_unlock(&gate.mutex);
+}
+
 bool inside_callback(void) {
     return thread.callback_depth > 0;
 }
@@ -135,12 +157,12 @@ void callback_deliver(callback *self) {
         return;
     }
     pthread_mutex_lock(&gate.mutex);
-    bool is_open = gate.waiters == 0;
+    bool is_open = gate.waiters == 0 && !gate.is_closed;
     if (is_open)
         gate.running++;
     else
         push(&gate.put_off, self);
-    pthread_mutex_unlock(&gate.mutex);
+    unlock_gate();
     if (!is_open)
         return;
     thread.callback_depth++;

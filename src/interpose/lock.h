@@ -19,6 +19,9 @@ void unlock(void);
  * which it may release the lock briefly. New callbacks are then put off until the last unlock. */
 void prepare_to_wait(void);
 
+/* From now on every callback is put off, since even a call that should not block may wait long. */
+void callbacks_leave_driver_threads(void);
+
 /* Whether this thread is running a callback, behind which the program's queues may be stuck. */
 bool inside_callback(void);
 

@@ -63,7 +63,7 @@ bool submission_attempt(submission *self) {
     if (goes_on) {
         self->code = active_policy->prepare(self);
         self->was_prepared = true;
-        goes_on = !self->code;
+        goes_on = !self->code && !self->is_served;
     }
     if (!goes_on)
         conclude(self);

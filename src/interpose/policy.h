@@ -22,6 +22,11 @@ enum {
     FEW_USES = 16
 };
 
+/* The bytes from one row of a box to the next, and from one slice to the next. */
+typedef struct box_pitches {
+    uint64_t row, slice;
+} box_pitches;
+
 /* What a command does with one memory object. */
 typedef struct memory_use {
     void *handle;   /* the program's, or an address if `is_address` */
@@ -32,16 +37,25 @@ typedef struct memory_use {
     bool is_first;   /* of the command's uses of this root; set by a policy that needs it */
     span bytes;      /* from the first byte to the last, in the object; empty for an image */
     uint64_t volume; /* the number of bytes, without the gaps between rows */
-    const size_t *origin, *region; /* of an image, in pixels; as the program gave them */
+    /* As the program gave them: an image's in pixels, and the region of a buffer's box in bytes. */
+    const size_t *origin, *region;
+    box_pitches pitches; /* of a buffer's box */
 } memory_use;
 
 /* A launch as the program asked for it. */
 typedef struct launch_request {
     void *kernel;
-    uint32_t dimensions, wait_count;
+    uint32_t dimensions;
     const size_t *offset, *global, *local;
-    const void *waits; /* the API's list of events */
 } launch_request;
+
+/* What a policy needs to serve a command in the driver's place. It is zero for other commands. */
+typedef struct command_order {
+    uint32_t type; /* the API's name for the kind of command */
+    uint32_t wait_count;
+    const void *waits; /* the API's list of events */
+    void *event;       /* where the program wants the command's event, or NULL */
+} command_order;
 
 /* One command on its way to the driver. Without the lock held:
  *
@@ -59,13 +73,21 @@ typedef struct submission {
     bool is_blocking;
     bool wants_device; /* the memory is worth moving to the device, as it always is for a launch */
     bool was_prepared; /* an earlier attempt got as far as the policy */
+    bool is_served;    /* the policy has taken the command over, so the driver does not get it */
+    bool lacks_room;   /* its memory does not fit beside what the device holds */
     int code;
+    command_order order;
     union {
         struct host_side {
             span addresses;
             uint64_t row_bytes; /* the transfer may skip addresses after its first row */
-        } host;                 /* of a transfer */
-        void *mapped;           /* the pointer that a map returned or an unmap was given */
+            box_pitches pitches;
+        } host; /* of a transfer */
+        struct fill_pattern {
+            const void *value;
+            size_t bytes;
+        } pattern;
+        void *mapped; /* the pointer that a map returned or an unmap was given */
         /* A launch uses all of its kernel's memory arguments. The caller gives `uses` room for
          * FEW_USES, and leaves `count` at zero. */
         const launch_request *launch;
@@ -98,7 +120,7 @@ typedef struct argument_change {
 /* Every hook is called with the lock held. */
 typedef struct policy {
     size_t state_bytes;         /* the size of the policy's state in each object */
-    bool ignores[OBJECT_KINDS]; /* the kinds of object that are not tracked */
+    bool ignores[OBJECT_KINDS]; /* the kinds of object that only the policy enters */
     /* A released object stays in the table until the driver uses its handle again. */
     bool keeps_released;
     /* A context, queue or kernel that was made unseen is entered when it is first used. */
@@ -120,7 +142,7 @@ typedef struct policy {
     void (*argument_refused)(const argument_change *change, int code);
 
     /* Runs before each attempt at a command, and may release the lock while it waits. An error
-     * refuses the command. */
+     * refuses the command, and setting `is_served` ends it well. */
     int (*prepare)(submission *call);
     /* Optional. Whether a command that the driver refused deserves another attempt. */
     bool (*retry)(submission *call);

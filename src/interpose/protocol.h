@@ -14,6 +14,8 @@
 #define SETTING_LOADER "SPILLWAY_LAYER_LOADER" /* the system's OpenCL loader */
 #define SETTING_MEMORY "SPILLWAY_LAYER_MEMORY"
 #define SETTING_ADVERTISE "SPILLWAY_LAYER_ADVERTISE"
+#define SETTING_MAX_ALLOC "SPILLWAY_LAYER_MAX_ALLOC"
+#define SETTING_EAGER "SPILLWAY_LAYER_EAGER"
 #define SETTING_CHECKSUM "SPILLWAY_LAYER_CHECKSUM"
 
 enum {
@@ -34,7 +36,8 @@ typedef enum record_kind {
     RECORD_ALLOCATION,
     RECORD_SHORTAGE,
     RECORD_FINDING,
-    RECORD_TALLY
+    RECORD_TALLY,
+    RECORD_KERNEL
 } record_kind;
 
 /* A record's offset in units of RECORD_ALIGNMENT. Zero means none: nothing refers to the process
@@ -103,6 +106,12 @@ typedef struct device_record {
     memory_levels peak; /* each level at its own highest */
     uint64_t spilled_bytes, restored_bytes;
     double moving_seconds;
+    uint64_t passes;
+    double streaming_seconds;
+    record_id failure; /* the message of the first failure in streaming */
+    /* The largest buffer that was refused for passing the device's largest allocation. */
+    record_id oversized_site;
+    uint64_t oversized_bytes, max_alloc_bytes;
     /* The fullest moment in each step of time since `start_seconds`, on the monotonic clock. */
     double start_seconds, step_seconds;
     uint64_t points;
@@ -146,6 +155,16 @@ typedef struct allocation_record {
     uint64_t launches, host_launches;
     record_id kernels[LISTED_KERNELS];
 } allocation_record;
+
+/* The launches of all kernels that have this name. The others found room on the device. */
+typedef struct kernel_record {
+    record_header head;
+    record_id name;
+    record_id reason, code; /* of one whole launch: why, and the text of the line to blame */
+    uint32_t line;          /* in the program's source; zero if no such line is to blame */
+    uint32_t is_unproved;   /* the engine has turned the latest launch that it saw away */
+    uint64_t launches, streamed_launches, whole_launches;
+} kernel_record;
 
 /* A request that could not be met, and the largest allocations on the device at that moment. */
 typedef struct shortage_record {

@@ -198,5 +198,7 @@ bool user_events_are_unset(void);
 /* Whether a command of the queue is known to wait for an unset user event, directly or through
  * other commands. False proves nothing, since the commands of extensions are not followed. */
 bool user_events_block(const void *queue);
+/* The same for a command that would wait for these events. */
+bool user_events_block_any(void *const *events, size_t count);
 
 #endif

@@ -35,6 +35,13 @@ bool user_events_block(const void *queue) {
     return false;
 }
 
+bool user_events_block_any(void *const *events, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (handles_find(&unset, events[i]) || user_events_block(events[i]))
+            return true;
+    return false;
+}
+
 static blocker *find_blocker(const void *event) {
     for (size_t i = 0; i < blocker_count; i++)
         if (blockers[i].event == event)

@@ -14,7 +14,13 @@ typedef struct call {
     const spw_launch_options *options;
     const table *tables;          /* by parameter, for those that bounds look up */
     const layout *const *layouts; /* by parameter, like `arrays` */
+    const uint64_t *starts;       /* by parameter: the byte at which its pointer points; or NULL */
+    uint64_t offset[3];           /* as in a grid */
 } call;
+
+static inline uint64_t call_start(const call *self, size_t parameter) {
+    return self->starts ? self->starts[parameter] : 0;
+}
 
 static inline const spw_parameter *call_parameter(const call *self, const clause *clause) {
     return &self->kernel->parameters[clause->parameter].info;

@@ -239,6 +239,7 @@ static spw_status count_groups(const call *call, const device_facts *device, gri
 
 spw_status grid_choose(const call *call, const device_facts *device, grid *result) {
     *result = (grid){.cut = call->access->dimension, .global = {1, 1, 1}, .local = {1, 1, 1}};
+    memcpy(result->offset, call->offset, sizeof result->offset);
     spw_status status = take_range(call, result);
     if (!status)
         status = take_group(call, device, result);

@@ -7,7 +7,9 @@
 
 enum {
     /* Every further array makes all tiles smaller. A single launch may still have more arrays. */
-    MOST_FUSED_ARRAYS = 64
+    MOST_FUSED_ARRAYS = 64,
+    /* A launch that leaves out less than this share of an array sweeps it like any other. */
+    LEAST_SKIPPED_SHARE = 8
 };
 
 static size_t find_or_add_array(pass *self, placement *place) {
@@ -29,13 +31,14 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
                    .launches = calloc(most_depth + 1, sizeof *self->launches),
                    .arrays = calloc(arrays, sizeof *self->arrays),
                    .uses = calloc(uses + 1, sizeof *self->uses),
+                   .local_uses = calloc(most_depth + 1, sizeof(pass_use *)),
                    .before = calloc(most_depth + 1, sizeof *self->before),
                    .after = calloc(most_depth + 1, sizeof *self->after),
                    .frontiers = calloc(arrays, sizeof *self->frontiers),
                    .needed = calloc(arrays, sizeof *self->needed),
                    .carried = calloc(arrays, sizeof *self->carried)};
-    if (!self->launches || !self->arrays || !self->uses || !self->before || !self->after ||
-        !self->frontiers || !self->needed || !self->carried)
+    if (!self->launches || !self->arrays || !self->uses || !self->local_uses || !self->before ||
+        !self->after || !self->frontiers || !self->needed || !self->carried)
         return fail_no_memory();
     pass_use *next = self->uses;
     for (size_t k = 0; k < most_depth; k++) {
@@ -55,6 +58,7 @@ void pass_finish(pass *self) {
     free(self->launches);
     free(self->arrays);
     free(self->uses);
+    free((void *)self->local_uses);
     free(self->before);
     free(self->after);
     free(self->frontiers);
@@ -201,6 +205,25 @@ static void look_ahead(const pass *self, pass_array *array) {
                         !chain_writes(&self->chain, array->next_use, array->place);
 }
 
+/* The largest array that slides decides, since its window matters most. */
+static const pass_use *find_local_use(const pass *self, const launch *launch,
+                                      const pass_use *uses) {
+    const pass_use *found = NULL;
+    uint64_t swept = 0;
+    for (const pass_use *use = uses; use < uses + launch->use_count; use++) {
+        const pass_array *array = &self->arrays[use->array];
+        if (array->kind == WINDOW_SLIDING && !array->falls && span_bytes(array->touched) > swept) {
+            found = use;
+            swept = span_bytes(array->touched);
+        }
+    }
+    if (!found || self->frame.step)
+        return NULL;
+    const span own = {affine_range_begin(launch, &found->range, TOUCHED, launch->first_group),
+                      affine_range_end(launch, &found->range, TOUCHED, launch->end_group)};
+    return span_bytes(own) < swept - swept / LEAST_SKIPPED_SHARE ? found : NULL;
+}
+
 static void describe(pass *self, size_t depth, bool streamed) {
     take_launches(self, depth, streamed);
     merge_uses(self, self->frame.wraps ? unroll(self) : 0);
@@ -212,6 +235,9 @@ static void describe(pass *self, size_t depth, bool streamed) {
         in_one += array->whole ? 0 : array->most_in_one;
     }
     self->is_staggered = !self->frame.step && in_all / 2 > in_one;
+    const pass_use *uses = self->uses;
+    for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count)
+        self->local_uses[k] = find_local_use(self, &self->launches[k], uses);
 }
 
 size_t pass_fusable_depth(pass *self) {

@@ -46,6 +46,9 @@ typedef struct pass {
     pass_array *arrays; /* in order of first use, so a shallower pass has a prefix of them */
     size_t array_count;
     pass_use *uses; /* of all launches, in order */
+    /* By launch, or NULL: the use by which it covers only a part of an array that the pass sweeps,
+     * as a point source does. Its groups then run when the sweep passes their place. */
+    const pass_use **local_uses;
     /* Room to work in, by launch and by array. */
     uint64_t *before, *after;
     struct frontier *frontiers;

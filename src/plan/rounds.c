@@ -35,12 +35,31 @@ static uint64_t group_at_share(const launch *launch, double share) {
     return low;
 }
 
+/* The first group that lies ahead of the sweep over the use's array, after so many rounds. */
+static uint64_t group_ahead_of_sweep(const pass *self, const launch *launch, const pass_use *use,
+                                     uint64_t rounds_done) {
+    span swept = self->arrays[use->array].touched;
+    double share = (double)rounds_done / (double)self->rounds;
+    uint64_t reached = swept.begin + (uint64_t)(share * (double)span_bytes(swept));
+    uint64_t low = launch->first_group, high = launch->end_group;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if (affine_range_begin(launch, &use->range, TOUCHED, middle) < reached)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* How far the launch would come in so many rounds if no earlier launch held it back. */
 static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
     const launch *launch = &self->launches[index];
     if (self->is_staggered)
         return index * self->rounds < self->depth * rounds_done ? launch->end_group
                                                                 : launch->first_group;
+    if (self->local_uses[index] && rounds_done && rounds_done < self->rounds)
+        return group_ahead_of_sweep(self, launch, self->local_uses[index], rounds_done);
     /* Where groups differ in size, each round takes the same bytes, unless rounds are single
      * groups. */
     if (launch->irregular && rounds_done && rounds_done < self->rounds &&
@@ -52,9 +71,11 @@ static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_don
 }
 
 /* The launches of a loop have the same targets, and knowing that spares a division for each. */
-static bool has_same_targets(const pass *self, const launch *a, const launch *b) {
-    return !self->is_staggered && !a->irregular && !b->irregular &&
-           a->first_group == b->first_group && a->end_group == b->end_group;
+static bool has_same_targets(const pass *self, size_t index) {
+    const launch *a = &self->launches[index - 1], *b = a + 1;
+    return !self->is_staggered && !a->irregular && !b->irregular && !self->local_uses[index - 1] &&
+           !self->local_uses[index] && a->first_group == b->first_group &&
+           a->end_group == b->end_group;
 }
 
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
@@ -65,7 +86,7 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
     uint64_t target = 0;
     for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count) {
         const launch *launch = &self->launches[k];
-        if (!k || !has_same_targets(self, launch - 1, launch))
+        if (!k || !has_same_targets(self, k))
             target = target_group(self, k, rounds_done);
         groups[k] = dependence_limit(self, FORWARD, launch, uses, target, k ? groups[k - 1] : 0);
         dependence_stop(self, FORWARD, launch, uses, groups[k]);

@@ -263,17 +263,22 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     return SPW_OK;
 }
 
+/* Such an array is likely to cross the bus often. */
+void array_pin_if_streamed(spw_array *self) {
+    array_state *state = &self->state;
+    if (!state->wrapped && !self->context->broken.status &&
+        state->place.bytes > self->context->report.budget_bytes / 2 && !state->input)
+        while (array_state_pin_more(state))
+            continue;
+}
+
 spw_status spw_array_release(spw_array *self) {
     if (!self || !self->acquired)
         return fail(SPW_ERROR_ARGUMENT, "spw_array_release needs an array that is acquired");
     self->acquired = false;
     array_state *state = &self->state;
     array_state_close_view(state);
-    /* An array that the caller fills here and that will be streamed is likely to cross often. */
-    if (!state->wrapped && !self->context->broken.status &&
-        state->place.bytes > self->context->report.budget_bytes / 2 && !state->input)
-        while (array_state_pin_more(state))
-            continue;
+    array_pin_if_streamed(self);
     /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */
     array_state_take_back(state);
     return SPW_OK;

@@ -202,5 +202,5 @@ spw_status spw_launch(spw_kernel *kernel, const spw_launch_options *given) {
     spw_launch_options options;
     spw_status status = kernel ? options_read(given, &options, sizeof options)
                                : fail(SPW_ERROR_ARGUMENT, "spw_launch needs a kernel");
-    return status ? status : engine_launch(kernel, kernel->bindings, &options);
+    return status ? status : engine_launch(kernel, kernel->bindings, &options, NULL);
 }

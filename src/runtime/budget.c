@@ -1,5 +1,5 @@
 /* The context's budget of device memory: whether a launch fits it, which budget to name if not, and
- * the memory that shared regions take out of it. */
+ * how shared regions and the engine's owner change it. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -140,6 +140,84 @@ spw_status budget_check_launch(spw_context *context, launch *launch, const call 
     return status || !memory ? status : refuse(context, launch, memory);
 }
 
+static spw_status blame_whole(const use *self) {
+    const char *cause = self->clause->cause ? self->clause->cause : "it may be used anywhere";
+    if (self->conflicts)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s has no window, since groups may write what others touch: %s", self->name,
+                    cause);
+    if (self->opposed)
+        return fail(SPW_ERROR_ARGUMENT, "%s has no window, since its indices run both ways: %s",
+                    self->name, cause);
+    return fail(SPW_ERROR_ARGUMENT, "%s has no window: %s", self->name, cause);
+}
+
+spw_status budget_check_streaming(const spw_context *context, const launch *launch,
+                                  uint64_t budget) {
+    const use *largest_whole = NULL, *widest = NULL;
+    const span middle = {launch_groups(launch) / 2, launch_groups(launch) / 2 + 1};
+    uint64_t whole_bytes = 0, window_bytes = 0, least;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        uint64_t bytes = span_bytes(use_reach(launch, use, TOUCHED, middle));
+        if (use->whole && (!largest_whole || bytes > largest_whole->array->bytes))
+            largest_whole = use;
+        if (use->whole) {
+            whole_bytes += bytes;
+        } else if (!widest || bytes > window_bytes) {
+            widest = use;
+            window_bytes = bytes;
+        }
+    }
+    limits limits = context->stream.pool.full_limits;
+    limits.budget = budget;
+    limits.host_block = 0;
+    spw_status status = widest ? plan_check(launch, &limits, &least) : SPW_ERROR_DEVICE_MEMORY;
+    if (status != SPW_ERROR_DEVICE_MEMORY)
+        return status;
+    if (largest_whole && (!widest || whole_bytes >= window_bytes))
+        return blame_whole(largest_whole);
+    if (!widest)
+        return fail(SPW_ERROR_ARGUMENT, "it touches none of its buffers");
+    return fail(status, "one group needs %s of %s, which the budget has no room for: %s",
+                sized(window_bytes).text, widest->name,
+                widest->clause->cause ? widest->clause->cause : "see its index");
+}
+
+/* ---- Changing the budget */
+
+/* Recorded launches were checked against the present budget, so they run first. */
+static spw_status shrink_to(spw_context *self, uint64_t budget) {
+    pool *pool = &self->stream.pool;
+    spw_status status = spw_finish(self);
+    if (!status)
+        pool_trim(pool, budget);
+    for (size_t i = 0; !status && pool->used > budget && i < self->array_count; i++) {
+        array_state *state = &self->arrays[i]->state;
+        if (state->buffer_count)
+            status = resident_shrink(&self->stream.transfers,
+                                     &(resident_change){.array = &state->place});
+        pool_trim(pool, budget);
+    }
+    return status;
+}
+
+/* Recorded launches cannot be taken back, so the device must not turn out to be too small for them.
+ */
+spw_status engine_set_budget(spw_context *engine, uint64_t bytes, uint64_t *granted) {
+    pool *pool = &engine->stream.pool;
+    spw_status status = bytes < pool->full_limits.budget ? shrink_to(engine, bytes) : SPW_OK;
+    if (status == SPW_ERROR_DEVICE)
+        status = chain_abandon(engine, status);
+    if (!status)
+        status = pool_try_budget(pool, bytes);
+    *granted = engine->options.memory = pool->full_limits.budget;
+    return status;
+}
+
+uint64_t engine_device_bytes(const spw_context *engine) {
+    return engine->stream.pool.used;
+}
+
 /* ---- Device memory that plans do not manage, but that counts against the budget */
 
 /* Where the device's memory is the host's, the default budget only keeps arrays from being held
@@ -155,17 +233,7 @@ spw_status context_reserve(spw_context *self, uint64_t bytes) {
     if (charge >= budget)
         return fail(SPW_ERROR_DEVICE_MEMORY, "the budget has %s left, which is too little for %s",
                     sized(budget).text, sized(bytes).text);
-    /* Recorded launches were checked against the present budget. */
-    spw_status status = spw_finish(self);
-    if (!status)
-        pool_trim(pool, budget - charge);
-    for (size_t i = 0; !status && pool->used > budget - charge && i < self->array_count; i++) {
-        array_state *state = &self->arrays[i]->state;
-        if (state->buffer_count)
-            status = resident_shrink(&self->stream.transfers,
-                                     &(resident_change){.array = &state->place});
-        pool_trim(pool, budget - charge);
-    }
+    spw_status status = shrink_to(self, budget - charge);
     if (status)
         return status;
     pool->reserved += bytes;

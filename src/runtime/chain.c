@@ -80,7 +80,7 @@ static spw_status name_launches(const spw_context *context, size_t depth, spw_st
     for (size_t k = 0; k < depth; k++)
         if (context->chain[k]->number == context->device->failed_launch)
             first = last = context->chain[k];
-    if (status == SPW_ERROR_DEVICE)
+    if (status == SPW_ERROR_DEVICE && !context->is_adopted)
         set_message("%s. If the kernel faulted, the likely causes are an access outside its "
                     "declaration, which %s finds, a 32-bit index that overflowed, or "
                     "work-items past the end that it does not turn away",
@@ -248,6 +248,10 @@ spw_status chain_append(spw_context *context, record *record) {
 
 uint64_t engine_last_launch(const spw_context *engine) {
     return engine->report.launches_recorded;
+}
+
+bool engine_is_idle(const spw_context *engine) {
+    return engine->chain_count == 0;
 }
 
 spw_status engine_run_until(spw_context *engine, uint64_t launch) {

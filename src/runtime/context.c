@@ -96,6 +96,7 @@ static spw_status init(spw_context *self, const spw_options *options,
     if (!adopted)
         return only ? need_device(self, only->language) : SPW_OK;
     device *device;
+    self->is_adopted = true;
     status = device_adopt(adopted, (device_tracer){options->trace, options->user}, &device);
     return status ? status : start_device(self, device, &(device_list){0});
 }

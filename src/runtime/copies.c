@@ -66,7 +66,7 @@ static spw_status launch_units(generated_kernel *written, const engine_argument 
                                                                     {.array = to}};
     memcpy(arguments + COMMON_PARAMETERS, own, PATTERN_WORDS * sizeof *own);
     const spw_launch_options grid = {sizeof grid, 1, {bytes / unit}, {group}, .pad = true};
-    return engine_launch(kernel, arguments, &grid);
+    return engine_launch(kernel, arguments, &grid, NULL);
 }
 
 static spw_status copy_between(spw_array *to, uint64_t to_offset, spw_array *from,

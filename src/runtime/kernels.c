@@ -51,6 +51,14 @@ spw_status kernel_analyse(spw_kernel *self) {
     return status;
 }
 
+const kernel_description *engine_description(const spw_kernel *kernel) {
+    return &kernel->description;
+}
+
+spw_status engine_check_analysis(spw_kernel *kernel) {
+    return kernel->inference ? SPW_OK : kernel_analyse(kernel);
+}
+
 /* Without PTX a kernel still runs, by its declaration or with whole arrays. */
 static spw_status analyse_or_note(spw_kernel *self) {
     spw_status status = self->description.hooks->compile_ptx ? kernel_analyse(self) : SPW_OK;
@@ -126,24 +134,30 @@ spw_status kernel_generate(spw_context *context, generated_kernel *written, spw_
     return status;
 }
 
+spw_status engine_describe_source(spw_context *engine, const char *path, const char *name,
+                                  const spw_kernel_options *options, kernel_description *result) {
+    language language;
+    device *device;
+    *result = (kernel_description){0};
+    spw_status status = language_of_path(path, &language);
+    if (!status)
+        status = engine_device(engine, language, &device);
+    return status
+               ? status
+               : source_describe(compiler_of(engine), path, name, options, &engine->notes, result);
+}
+
 spw_status spw_kernel_load(spw_context *context, const char *path, const char *name,
                            const spw_kernel_options *given, spw_kernel **kernel) {
     if (!context || !path || !kernel)
         return fail(SPW_ERROR_ARGUMENT,
                     "spw_kernel_load needs a context, a path and room for the kernel");
     spw_kernel_options options;
-    language language;
-    device *device;
     spw_status status = options_read(given, &options, sizeof options);
-    if (!status)
-        status = language_of_path(path, &language);
-    if (!status)
-        status = engine_device(context, language, &device);
     if (status)
         return status;
     kernel_description description;
-    status =
-        source_describe(compiler_of(context), path, name, &options, &context->notes, &description);
+    status = engine_describe_source(context, path, name, &options, &description);
     if (!status)
         status = engine_add_kernel(context, &description, kernel);
     if (!status)

@@ -130,7 +130,8 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
                         .arrays = self->arrays,
                         .options = &self->options,
                         .tables = self->tables,
-                        .layouts = self->layouts};
+                        .layouts = self->layouts,
+                        .starts = self->starts};
     self->kernel = kernel;
     self->arguments = arguments;
     self->corrections = CORRECT_ALL;
@@ -142,6 +143,7 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
         self->arrays[i] = array ? &array->state.place : NULL;
         self->layouts[i] = array ? &array->layout : NULL;
         self->tables[i] = (table){0};
+        self->starts[i] = arguments[i].start;
     }
 }
 
@@ -201,11 +203,15 @@ void bound_call_finish(bound_call *self) {
 
 /* ---- From a call to a record */
 
-static spw_status check_array(const spw_array *array, const parameter *parameter) {
+static spw_status check_array(const engine_argument *argument, const parameter *parameter) {
+    const spw_array *array = argument->array;
     const spw_device_info *device = array->context->report.device;
     if (array->acquired)
         return fail(SPW_ERROR_ARGUMENT,
                     "the array for %s is acquired; release it before the launch",
+                    parameter->info.name);
+    if (parameter->is_constant && argument->start)
+        return fail(SPW_ERROR_ARGUMENT, "%s points to constant memory, and into a larger buffer",
                     parameter->info.name);
     if (parameter->is_constant && array->layout.bytes > device->constant_bytes)
         return fail(SPW_ERROR_ARGUMENT,
@@ -226,14 +232,14 @@ static spw_status choose_program(const bound_call *call, const program **result)
     for (size_t i = 0; !status && i < kernel->parameter_count; i++) {
         local_bytes = add_or_max(local_bytes, call->arguments[i].local_bytes);
         if (call->arguments[i].array)
-            status = check_array(call->arguments[i].array, &kernel->parameters[i]);
+            status = check_array(&call->arguments[i], &kernel->parameters[i]);
     }
     /* An empty launch runs nothing, so the program that was built at loading will do. */
     bool is_empty = grid_is_empty(&call->grid);
     if (!status)
         status = description_program(kernel, kernel->device,
                                      is_empty ? description_likely_cut(kernel) : call->grid.cut,
-                                     is_empty ? 0 : call->grid.guarded, result);
+                                     is_empty ? 0 : grid_variant(&call->grid), result);
     return status ? status
                   : grid_check_program(&call->grid, &call->kernel->context->device->facts,
                                        &(*result)->facts, local_bytes);
@@ -249,7 +255,7 @@ static void copy_arguments(record *self, const bound_call *call) {
         device_argument *copy = &launch->arguments[i];
         *copy = (device_argument){parameter->kind, .bytes = given->local_bytes};
         if (parameter->kind == SPW_PARAMETER_ARRAY) {
-            copy->shift = (int64_t)given->array->first_byte;
+            copy->shift = (int64_t)(given->array->first_byte + given->start);
             copy->value = given->array->shared_memory;
         } else if (parameter->kind == SPW_PARAMETER_SCALAR) {
             copy->bytes = parameter->element_bytes;
@@ -340,12 +346,32 @@ static spw_status record_create(bound_call *call) {
 
 /* ---- Launching, finding the least budget and verifying */
 
+static void bound_call_set_range(bound_call *self, const spw_launch_options *grid,
+                                 const uint64_t *offset) {
+    self->options = *grid;
+    if (offset)
+        memcpy(self->call.offset, offset, sizeof self->call.offset);
+}
+
+spw_status engine_check_streaming(spw_kernel *kernel, const engine_argument *arguments,
+                                  const spw_launch_options *grid, const uint64_t *offset,
+                                  uint64_t budget) {
+    bound_call call;
+    bound_call_init(&call, kernel, arguments);
+    bound_call_set_range(&call, grid, offset);
+    spw_status status = record_create(&call);
+    if (!status)
+        status = budget_check_streaming(kernel->context, &call.record->launch, budget);
+    bound_call_finish(&call);
+    return status;
+}
+
 spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
-                         const spw_launch_options *grid) {
+                         const spw_launch_options *grid, const uint64_t *offset) {
     spw_context *context = kernel->context;
     bound_call call;
     bound_call_init(&call, kernel, arguments);
-    call.options = *grid;
+    bound_call_set_range(&call, grid, offset);
     spw_status status = record_create(&call);
     bool has_work = !status && !grid_is_empty(&call.grid);
     if (has_work)

@@ -19,6 +19,7 @@ typedef struct bound_call {
     placement *arrays[MAX_ARGUMENTS];
     const layout *layouts[MAX_ARGUMENTS];
     table tables[MAX_ARGUMENTS];
+    uint64_t starts[MAX_ARGUMENTS];
 } bound_call;
 
 /* Makes the call of a kernel with its bound arguments. Finish the call even after a failure. */
@@ -51,6 +52,9 @@ MUST_CHECK spw_status sampling_verify(const bound_call *call);
 /* Gives 0 if the launch fits the budget, and otherwise the least `memory` option that would do. */
 MUST_CHECK spw_status budget_least_for(spw_context *context, launch *launch, const call *verified,
                                        uint64_t *memory);
+/* As engine_check_streaming. */
+MUST_CHECK spw_status budget_check_streaming(const spw_context *context, const launch *launch,
+                                             uint64_t budget);
 /* Refuses a launch that does not fit, with SPW_ERROR_DEVICE_MEMORY. */
 MUST_CHECK spw_status budget_check_launch(spw_context *context, launch *launch,
                                           const call *verified);

@@ -40,6 +40,7 @@ struct spw_context {
     host_tier tier;
     device *device; /* NULL until a device is chosen; the stream starts with it */
     stream stream;
+    bool is_adopted; /* its user has never heard of declarations, so messages leave them out */
     bool noted_shortage;
     text given_notes;             /* notes given already, so that a loop does not repeat them */
     failure broken;               /* a fault of the device, after which nothing runs */
@@ -150,6 +151,9 @@ void arrays_lose_device(spw_context *context, const host_tier *tier, pool *pool)
 /* Frees as much of the array as nothing needs any more. */
 void array_tidy(spw_array *self);
 void array_free(spw_array *self);
+
+/* Pins an array that the host has filled, if it is likely to be streamed. */
+void array_pin_if_streamed(spw_array *self);
 
 /* Cuts the links between an array that is about to be freed and its slices or its sliced array. */
 void slices_part_with(spw_array *array);

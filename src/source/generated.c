@@ -186,10 +186,10 @@ static void write_head(const kernel_description *kernel, text *out) {
                         each->info.name, each->info.name, each->info.name);
 }
 
-/* A kernel that uses groups is never guarded. */
+/* A kernel that uses groups is never guarded, and the library gives no offsets. */
 static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
-                        unsigned guarded, program *result) {
-    (void)guarded;
+                        unsigned variant, program *result) {
+    (void)variant;
     const generated_code *code = kernel->code;
     const device_facts *target = device == kernel->device ? code->target : &device->facts;
     bool is_cuda = kernel->language == LANGUAGE_CUDA;

@@ -179,10 +179,10 @@ static source_kernel *create(compiler compiler, const char *name, const char *ac
 /* ---- Programs for tiles */
 
 static spw_status compile_for_tiles(const kernel_description *kernel, const source_kernel *self,
-                                    unsigned cut, unsigned guarded, program *result) {
+                                    unsigned cut, unsigned variant, program *result) {
     result->differs = self->differs;
     translation tiled = translation_for(&self->source);
-    rewrite_for_tiles(&self->outline, &self->signature, cut, guarded, &tiled);
+    rewrite_for_tiles(&self->outline, &self->signature, cut, variant, &tiled);
     return prefer_compile_error(self,
                                 compiler_build(&self->compiler, kernel->name, &tiled, result));
 }
@@ -196,12 +196,12 @@ static spw_status compare_code(const source_kernel *first, source_kernel *other)
 }
 
 static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
-                        unsigned guarded, program *result) {
+                        unsigned variant, program *result) {
     source_kernel *first = kernel->code;
     const compiler wanted = {device, first->compiler.report};
     for (const source_kernel *each = first; each; each = each->next)
         if (each->compiler.device == device)
-            return compile_for_tiles(kernel, each, cut, guarded, result);
+            return compile_for_tiles(kernel, each, cut, variant, result);
     /* Each compiler has macros of its own, so a source can mean something else on another device.
      * It is therefore read again, and the two descriptions are compared. */
     source_kernel *self = create(wanted, first->name, first->access);
@@ -214,7 +214,7 @@ static spw_status build(const kernel_description *kernel, device *device, unsign
     if (!status)
         status = compare_code(first, self);
     if (!status)
-        status = compile_for_tiles(&seen, self, cut, guarded, result);
+        status = compile_for_tiles(&seen, self, cut, variant, result);
     if (!status && (!descriptions_agree(kernel, &seen) ||
                     memcmp(kernel->facts.fixed_local, result->facts.fixed_local,
                            sizeof result->facts.fixed_local) != 0)) {

@@ -146,12 +146,19 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "SPW_HELPER size_t spw_group_id(spw_place_t place, uint d) {\n"
     "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u);\n"
     "}\n"
-    "SPW_HELPER size_t spw_global_id(spw_place_t place, uint d) {\n"
+    "SPW_HELPER size_t spw_item_index(spw_place_t place, uint d) {\n"
     "#ifdef __NV_CL_C_VERSION\n"
     "    return spw_group_id(place, d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
     "#else\n"
     "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
     "#endif\n"
+    "}\n"
+    "SPW_HELPER size_t spw_global_offset(spw_place_t place, uint d) {\n"
+    "    return !SPW_HAS_OFFSET ? 0 : d == 0 ? place.spw_offset0 : d == 1 ? place.spw_offset1\n"
+    "        : d == 2 ? place.spw_offset2 : 0;\n"
+    "}\n"
+    "SPW_HELPER size_t spw_global_id(spw_place_t place, uint d) {\n"
+    "    return spw_item_index(place, d) + spw_global_offset(place, d);\n"
     "}\n"
     "SPW_HELPER size_t spw_num_groups(spw_place_t place, uint d) {\n"
     "    return d == SPW_CUT ? place.spw_launch_groups : get_num_groups(d);\n"
@@ -161,13 +168,13 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "        : get_global_size(d);\n"
     "}\n"
     "SPW_HELPER size_t spw_global_linear_id(spw_place_t place) {\n"
-    "    size_t row = spw_global_id(place, 2) * place.spw_size1 + spw_global_id(place, 1);\n"
-    "    return row * place.spw_size0 + spw_global_id(place, 0);\n"
+    "    size_t row = spw_item_index(place, 2) * place.spw_size1 + spw_item_index(place, 1);\n"
+    "    return row * place.spw_size0 + spw_item_index(place, 0);\n"
     "}\n";
 
 /* The other work-item functions give the same answers in a tile as in the whole launch. */
-static const char replaced[] =
-    "get_global_id get_group_id get_num_groups get_global_size get_global_linear_id";
+static const char replaced[] = "get_global_id get_group_id get_num_groups get_global_size "
+                               "get_global_offset get_global_linear_id";
 
 /* A function is known by the first of its entries in the outline. The tag of a struct or an enum
  * may have the same name. */
@@ -192,8 +199,9 @@ static bool alters_replaced_names(const source *source) {
  *
  * Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
  * reach the built-in, and give the index within the tile. */
-static void define_replacements(const outline *outline, unsigned cut, text *out) {
-    text_printf(out, "#define SPW_CUT %uu\n%s", cut, replacements);
+static void define_replacements(const outline *outline, unsigned cut, unsigned variant, text *out) {
+    text_printf(out, "#define SPW_CUT %uu\n#define SPW_HAS_OFFSET %d\n%s", cut,
+                !!(variant & VARIANT_OFFSET), replacements);
     bool renames_by_macro = !alters_replaced_names(outline->source);
     for (substring word = {0}; next_word(replaced, ' ', &word);) {
         const token *name = &(token){.text = word.start, .length = word.length};
@@ -355,7 +363,7 @@ static void add_opencl_parameters(editor *self, const signature *kernel) {
 
 /* The guards and the shifts go at the top of the kernel's own body, because `local` arrays may be
  * declared neither in a wrapped function nor inside further braces. */
-static void add_opencl_prologue(editor *self, const signature *kernel, unsigned guarded) {
+static void add_opencl_prologue(editor *self, const signature *kernel, unsigned variant) {
     const token *brace = kernel->entity->body, *at = self->outline->source->raw.first;
     editor_copy_through(self, brace);
     /* A pragma about floating point must come before the first statement of its block. */
@@ -364,9 +372,10 @@ static void add_opencl_prologue(editor *self, const signature *kernel, unsigned 
             (token_among(at + 2, "STDC float_control") || token_among(at + 3, "FP_CONTRACT fp")))
             editor_copy_through_directive(self, at);
     for (unsigned d = 0; d < 3; d++)
-        if (guarded >> d & 1)
-            text_printf(self->out, " if (spw_get_global_id(%u) >= spw_get_global_size(%u)) return;",
-                        d, d);
+        if (variant >> d & 1)
+            text_printf(self->out,
+                        " if (spw_item_index(spw_place, %u) >= spw_get_global_size(%u)) return;", d,
+                        d);
     for (size_t i = 0; i < kernel->count; i++) {
         const source_parameter *each = &kernel->parameters[i];
         if (is_shifted(each) && each->may_be_fixed)
@@ -381,14 +390,14 @@ static void add_opencl_prologue(editor *self, const signature *kernel, unsigned 
 }
 
 static void rewrite_opencl(const outline *outline, const signature *kernel, unsigned cut,
-                           unsigned guarded, translation *result) {
+                           unsigned variant, translation *result) {
     const token_list *code = &outline->source->code;
     bool *callers = find_callers(outline);
     if (!callers) {
         result->code.failed = true;
         return;
     }
-    define_replacements(outline, cut, &result->code);
+    define_replacements(outline, cut, variant, &result->code);
     editor editor = begin_source(outline, result);
     pass_place(&editor, callers, code->first,
                kernel->named_elsewhere ? kernel->body_end : kernel->entity->first);
@@ -400,7 +409,7 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, unsi
         text_printf(editor.out, "%s", result->request.entry);
     }
     add_opencl_parameters(&editor, kernel);
-    add_opencl_prologue(&editor, kernel, guarded);
+    add_opencl_prologue(&editor, kernel, variant);
     pass_place(&editor, callers, kernel->entity->body, code->first + code->count);
     editor_finish(&editor);
     free(callers);
@@ -422,10 +431,10 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, unsign
 }
 
 void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
-                       unsigned guarded, translation *result) {
+                       unsigned variant, translation *result) {
     name_symbols(kernel, result);
     if (outline->source->language == LANGUAGE_OPENCL)
-        rewrite_opencl(outline, kernel, cut, guarded, result);
+        rewrite_opencl(outline, kernel, cut, variant, result);
     else
         rewrite_cuda(outline, kernel, cut, result);
 }

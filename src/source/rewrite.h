@@ -31,9 +31,9 @@ void rewrite_as_written(const outline *outline, const signature *kernel, transla
 void rewrite_for_clang(const outline *outline, const signature *kernel, translation *result);
 
 /* The source for tiles, as device_tile describes them: every work-item function answers for the
- * whole launch, and pointers are shifted. `guarded` is the grid's. */
+ * whole launch, and pointers are shifted. `variant` is the grid's. */
 void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned cut,
-                       unsigned guarded, translation *result);
+                       unsigned variant, translation *result);
 
 /* The source with constant data: a 64-bit integer for each line of `questions`, which are constant
  * expressions that see what the kernel sees. In CUDA they may use spw_same and spw_element. */

@@ -144,6 +144,23 @@ static spw_status learn_from_refusal(pool *self, uint64_t refused) {
     return fail(SPW_ERROR_DEVICE_MEMORY, "the device refused %s", sized(refused).text);
 }
 
+spw_status pool_try_budget(pool *self, uint64_t budget) {
+    uint64_t had = self->tried ? min_u64(self->full_limits.budget, budget) : 0;
+    uint64_t wanted = budget > self->tried ? subtract_or_zero(budget, self->used) : 0, total;
+    uint64_t block = min_u64(wanted, self->full_limits.block);
+    pool_set_budget(self, budget);
+    spw_status status = find_total(self->device, wanted, block, &total);
+    if (!status && total < wanted)
+        status = learn_from_refusal(self, block);
+    if (status == SPW_ERROR_DEVICE_MEMORY) {
+        self->full_limits.block = max_u64(self->limits.block, ALIGNMENT);
+        pool_set_budget(self, max_u64(self->limits.budget, had));
+        status = SPW_OK;
+    }
+    self->tried = max_u64(self->tried, self->full_limits.budget);
+    return status;
+}
+
 spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
     device *device = self->device;
     if (in_host) {

@@ -18,6 +18,7 @@ typedef struct pool {
     double plenty_at;   /* the time when the full limits last held */
     uint64_t used;      /* by all buffers, idle buffers included */
     uint64_t reserved;  /* by shared regions, beside the limits' budget */
+    uint64_t tried;     /* the largest budget that pool_try_budget has found room for */
     pooled *idle;       /* buffers that are kept in case the next pass needs the same sizes */
     size_t idle_count, idle_capacity;
     device_buffer *placeholder; /* NULL until a kernel has an unused pointer */
@@ -33,6 +34,8 @@ void pool_finish(pool *self);
 void pool_restore_limits(pool *self);
 /* Changes the budget of the full limits, and goes back to them. */
 void pool_set_budget(pool *self, uint64_t budget);
+/* Does the same with as much of the budget as the device gives, but never less than it had. */
+MUST_CHECK spw_status pool_try_budget(pool *self, uint64_t budget);
 /* Whether the device has refused memory that the full limits count on. */
 bool pool_is_short(const pool *self);
 /* Restores the limits of a pool that is short, if that is worth trying before this launch. */

@@ -112,6 +112,7 @@ def test_summary_survives_a_crash(execute):
         ("--memory", WRONG_COMMAND, "--memory"),
         ("--memory lots -- true", WRONG_COMMAND, "lots"),
         ("--advertise=0 -- true", WRONG_COMMAND, "--advertise"),
+        ("--max-alloc big -- true", WRONG_COMMAND, "--max-alloc"),
         ("--memroy 1G -- true", WRONG_COMMAND, "--memroy"),
         ("--report a --html a -- true", WRONG_COMMAND, "same file"),
         ("--report absent/a.json -- touch ran", FAILURE, "absent/a.json"),
@@ -320,7 +321,7 @@ def test_page_in_a_browser(execute):
     tags = [tag for tag, _ in page.elements]
     assert page.text.count(name) == 2
     assert not {"img", "script", "link"} & set(tags)
-    assert tags.count("tr") == 1 + 5
+    assert tags.count("tr") == (1 + 1) + (1 + 5)
     series = [attributes["class"] for tag, attributes in page.elements if tag == "path"]
     assert series == ["host", "device", "asked"]
     assert_mentions(page.text, "budget", "step_words")

@@ -1,10 +1,24 @@
-"""`spillway exec` past the device. The client in programs/ checks its own results."""
+"""`spillway exec` moves whole buffers for kernels that cannot stream.
+
+The client in programs/ checks its own results.
+"""
 
 import pytest
 
 from tests.support.command import GIB, KIB, MIB, assert_mentions
 from tests.support.layered import slow
 from tests.support.scenarios import seeds
+
+
+@pytest.fixture(autouse=True)
+def whole_kernels(execute):
+    execute.environment["CLIENT_LINKS"] = "1"
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def any_kernels(execute, request):
+    if request.param == "streamed":
+        del execute.environment["CLIENT_LINKS"]
 
 
 @pytest.mark.parametrize("size", [8 * MIB, pytest.param(512 * MIB, marks=slow)])
@@ -73,6 +87,7 @@ def test_overflow_of_one_launch_is_used_on_the_host(execute, limit, fitting):
     assert sum(buffer["host_launches"] for buffer in execute.report["buffers"]) == 3 - fitting
 
 
+@pytest.mark.usefixtures("any_kernels")
 @pytest.mark.parametrize("scenario", ["gated", "callbacks"])
 def test_ordering_survives_spilling(execute, scenario):
     execute.run(execute.client(scenario), "--memory", "2M")
@@ -80,6 +95,7 @@ def test_ordering_survives_spilling(execute, scenario):
     assert execute.report["restored_bytes"] > 0
 
 
+@pytest.mark.usefixtures("any_kernels")
 @pytest.mark.parametrize("route", range(4), ids=["direct", "marker", "two queues", "out of order"])
 def test_commands_behind_an_unset_user_event_are_not_waited_for(execute, route):
     execute.use_card(GIB, tells_polls=1)
@@ -87,11 +103,13 @@ def test_commands_behind_an_unset_user_event_are_not_waited_for(execute, route):
     assert sum(buffer["host_launches"] for buffer in execute.report["buffers"]) == 3
 
 
+@pytest.mark.usefixtures("any_kernels")
 def test_a_long_callback_does_not_hang_the_search_for_room(execute):
     execute.run(execute.client("stalled"), "--memory", "2M")
     assert execute.report["peak_requested_bytes"] == 3 * MIB
 
 
+@pytest.mark.usefixtures("any_kernels")
 @pytest.mark.parametrize("through_thread", [0, 1], ids=["itself", "through a thread"])
 @pytest.mark.parametrize("milliseconds", [100, 1500])
 def test_a_native_kernel_may_call_opencl_while_room_is_made(execute, milliseconds, through_thread):
@@ -100,6 +118,7 @@ def test_a_native_kernel_may_call_opencl_while_room_is_made(execute, millisecond
     assert execute.report["restored_bytes"] > 0
 
 
+@pytest.mark.usefixtures("any_kernels")
 def test_a_short_native_kernel_may_occupy_the_drivers_only_thread(execute):
     execute.environment["POCL_MAX_PTHREAD_COUNT"] = "1"
     execute.run(execute.client("native", 10, 0), "--memory", MIB + KIB)
@@ -115,18 +134,23 @@ def test_a_move_leaves_the_flags_of_sub_buffers_alone(execute):
 @pytest.mark.parametrize("budget", [20 * KIB, 150 * KIB, 300 * KIB])
 def test_random_commands(execute, budget, threads):
     for seed in seeds(1):
-        execute.run(execute.client("shuffle", seed + budget, 1500, threads), "--memory", budget)
+        program = execute.client("shuffle", seed + budget, 1500, threads)
+        execute.compare(program, "--memory", budget)
         assert execute.report["peak_device_bytes"] <= budget
         assert execute.report["spilled_bytes"] > 0
 
 
 def test_random_commands_on_a_small_card(execute):
-    execute.use_card(260 * KIB)
     for seed in seeds(2):
-        execute.run(execute.client("shuffle", seed, 1500, 1), "--checksum")
+        program = execute.client("shuffle", seed, 1500, 1, 1)
+        execute.use_card(GIB)
+        expected = execute.bare(program, 0).stdout
+        execute.use_card(260 * KIB)
+        assert execute.run(program, "--checksum").stdout == expected
         assert execute.report["restored_bytes"] > 0
 
 
+@pytest.mark.usefixtures("any_kernels")
 def test_what_cannot_move_stays_and_is_counted(execute):
     execute.run(execute.client("immovable"), "--memory", "5M")
     report = execute.report
@@ -136,6 +160,7 @@ def test_what_cannot_move_stays_and_is_counted(execute):
     assert fixed["svm"]["kernels"] == ["step_words"]
 
 
+@pytest.mark.usefixtures("any_kernels")
 def test_buffers_given_to_an_extension_stay(execute):
     if not execute.run(execute.client("extension"), "--memory", "3M").stdout:
         pytest.skip("this PoCL lacks clSetContentSizeBufferPoCL")

@@ -30,7 +30,7 @@ def loader_file(environment):
 
 
 class Exec:
-    """Runs programs on PoCL's device, since the tests' own layers are known to work above it."""
+    """Runs programs on the command's device. The tests' own layers need that to be PoCL's."""
 
     def __init__(self, command):
         if not CLIENT.exists():
@@ -56,6 +56,11 @@ class Exec:
         outcome = self.bare([COMMAND, *words, "--", *program], status)
         assert not list(self.command.scratch.glob("*spillway-*"))
         return outcome
+
+    def compare(self, program, *options):
+        """Requires the program to succeed and print the same, bare and with these options."""
+        expected = self.bare(program, 0).stdout
+        assert self.run(program, *options).stdout == expected
 
     @property
     def report(self):

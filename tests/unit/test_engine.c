@@ -109,7 +109,7 @@ static void blend(rig *self, uint64_t from) {
     const engine_argument arguments[] = {
         {.array = self->arrays[from]}, {.array = self->arrays[1 - from]}, {.value = &n}};
     const spw_launch_options grid = {sizeof grid, 1, {WORDS}, {GROUP}, .pad = true};
-    assert_ok(engine_launch(self->blend, arguments, &grid));
+    assert_ok(engine_launch(self->blend, arguments, &grid, NULL));
     const uint32_t *in = self->expected[from];
     for (int64_t i = 0; i < n; i++)
         self->expected[1 - from][i] = i && i < n - 1 ? in[i - 1] + 3 * in[i + 1] : 7;
@@ -181,7 +181,7 @@ static void check_refusals(const rig *self) {
     spw_array *a = self->arrays[0], *b = self->arrays[1];
     uint64_t last = engine_last_launch(self->engine);
     const engine_argument without_n[] = {{.array = a}, {.array = b}, {0}};
-    assert_int_equal(engine_launch(self->blend, without_n, &(spw_launch_options){0}),
+    assert_int_equal(engine_launch(self->blend, without_n, &(spw_launch_options){0}, NULL),
                      SPW_ERROR_ARGUMENT);
     assert_int_equal(engine_copy(a, 1, b, 0, BYTES), SPW_ERROR_ARGUMENT);
     assert_int_equal(engine_copy(a, 0, b, UINT64_MAX, 2), SPW_ERROR_ARGUMENT);
@@ -218,14 +218,15 @@ static void adopt_opencl(const device_facts *facts) {
     assert_non_null(context);
     spw_context *engine;
     assert_int_equal(
-        engine_create(NULL, &(foreign_context){&opencl_backend, context, NULL}, &engine),
+        engine_create(NULL, &(foreign_context){&opencl_backend, context, .device = NULL}, &engine),
         SPW_ERROR_NO_DEVICE);
-    assert_ok(engine_create(NULL, &(foreign_context){&opencl_backend, context, id}, &engine));
+    assert_ok(
+        engine_create(NULL, &(foreign_context){&opencl_backend, context, .device = id}, &engine));
     assert_true(references_to(context) > 1);
     spw_context_destroy(engine);
     assert_int_equal(references_to(context), 1);
     static rig rig;
-    rig_init(&rig, (foreign_context){&opencl_backend, context, id});
+    rig_init(&rig, (foreign_context){&opencl_backend, context, .device = id});
     assert_int_equal(cl.clReleaseContext(context), 0);
     check_engine(&rig, facts);
     /* A kernel from a source must serve just as well as the described one. */

@@ -74,7 +74,7 @@ static spw_array *counting(uint64_t words) {
 
 static void run(spw_kernel *kernel, uint64_t items, const engine_argument *arguments) {
     const spw_launch_options grid = {sizeof grid, 1, {items}, {GROUP}, .pad = true};
-    assert_ok(engine_launch(kernel, arguments, &grid));
+    assert_ok(engine_launch(kernel, arguments, &grid, NULL));
 }
 
 /* Word i must hold `times * i + plus` if that lies below `limit`, and otherwise 7. */

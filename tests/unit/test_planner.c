@@ -94,7 +94,7 @@ static model *model_create(uint64_t bytes) {
     for (size_t k = 0; k < STEPS; k++) {
         self->launches[k] = (launch){"step",
                                      k + 1,
-                                     {1, 0, {ROWS, 1, 1}, {1, 1, 1}, {ROWS, 1, 1}, 0},
+                                     {1, 0, {ROWS, 1, 1}, {1, 1, 1}, {ROWS, 1, 1}, .guarded = 0},
                                      .real_items = ROWS,
                                      .end_group = ROWS,
                                      .uses = self->uses[k % 2],

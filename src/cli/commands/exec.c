@@ -7,18 +7,21 @@
 
 static const char help[] =
     "usage: spillway exec [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
-    "Runs an OpenCL program as it is, says where its memory was, and moves idle buffers to the\n"
-    "host when the device is full. The exit status is the program's.\n\n"
+    "Runs an OpenCL program as it is, and says where its memory was. When the device is full,\n"
+    "it streams the kernels whose accesses it can prove, and moves idle buffers to the host for\n"
+    "the others. The exit status is the program's.\n\n"
     "  --memory SIZE     the most to keep on each device; default: until it refuses\n"
     "  --advertise SIZE  tell the program that each device has this much memory\n"
-    "  --checksum        check every buffer that is moved\n"
+    "  --max-alloc SIZE  grant single buffers up to this size, and tell the program so\n"
+    "  --eager           run recorded launches whenever the program waits; slow\n"
+    "  --checksum        check every buffer that is moved; nothing streams then\n"
     "  --report FILE     write every figure as JSON\n"
     "  --html FILE       write a page with memory over time and the largest buffers\n"
     "  --quiet           print no summary\n";
 
 typedef struct exec_run {
-    const char *memory, *advertise, *report, *html;
-    bool checksum, quiet;
+    const char *memory, *advertise, *max_alloc, *report, *html;
+    bool eager, checksum, quiet;
     uint64_t budget;
     watched_program program;
 } exec_run;
@@ -36,10 +39,14 @@ static outcome set_size(const char *setting, const char *option, const char *wor
 /* A path that cannot be written is found before the program's hours of work. */
 static outcome prepare(exec_run *self) {
     char report[PATH_MAX] = "", html[PATH_MAX] = "";
-    uint64_t advertised;
+    uint64_t advertised, max_alloc;
     outcome result = set_size(SETTING_MEMORY, "--memory", self->memory, &self->budget);
     if (!result)
         result = set_size(SETTING_ADVERTISE, "--advertise", self->advertise, &advertised);
+    if (!result)
+        result = set_size(SETTING_MAX_ALLOC, "--max-alloc", self->max_alloc, &max_alloc);
+    if (!result)
+        result = program_set(SETTING_EAGER, self->eager ? "1" : NULL);
     if (!result && self->report)
         result =
             program_find_document(self->program.words, self->report, FILE_JSON, JSON_START, report);
@@ -79,6 +86,8 @@ outcome command_exec(char **words) {
     exec_run self = {.program = {.meanwhile = sample_meters, .conclude = conclude, .user = &self}};
     const command_option options[] = {{"--memory", take_text, &self.memory},
                                       {"--advertise", take_text, &self.advertise},
+                                      {"--max-alloc", take_text, &self.max_alloc},
+                                      {"--eager", NULL, &self.eager},
                                       {"--report", take_text, &self.report},
                                       {"--html", take_text, &self.html},
                                       {"--checksum", NULL, &self.checksum},

@@ -118,10 +118,12 @@ static spw_status open_device(const device_facts *facts, void *adopted, device_t
     return SPW_OK;
 }
 
-static spw_status find_foreign(const device_list *listed, const foreign_context *foreign,
-                               size_t *index) {
+static spw_status list_foreign(const foreign_context *foreign, device_list *listed, size_t *index) {
     int id = 0;
-    spw_status status = CUDA_CALL(cuCtxPushCurrent, foreign->context);
+    spw_status status = cuda_backend.list(listed);
+    if (!status)
+        status = listed->count ? CUDA_CALL(cuCtxPushCurrent, foreign->context)
+                               : fail(SPW_ERROR_NO_DEVICE, "CUDA has no device here");
     if (status)
         return status;
     status = CUDA_CALL(cuCtxGetDevice, &id);
@@ -454,7 +456,7 @@ const backend cuda_backend = {
     .language = LANGUAGE_CUDA,
     .list = cuda_list,
     .open = open_device,
-    .find_foreign = find_foreign,
+    .list_foreign = list_foreign,
     .open_compiler = open_compiler,
     .close = close_device,
     .free_bytes = free_bytes,

@@ -102,15 +102,6 @@ static spw_status open_device(const device_facts *facts, void *adopted, device_t
     return SPW_OK;
 }
 
-static spw_status find_foreign(const device_list *listed, const foreign_context *foreign,
-                               size_t *index) {
-    for (*index = 0; foreign->context && *index < listed->count; ++*index)
-        if (listed->items[*index].handle.pointer == foreign->device)
-            return SPW_OK;
-    return fail(SPW_ERROR_NO_DEVICE,
-                "only a context on a whole device that OpenCL lists can be adopted");
-}
-
 /* ---- Buffers and pins */
 
 static uint64_t free_bytes(device *self) {
@@ -406,6 +397,7 @@ static cl_int enqueue_tile(const device_tile *tile, ordering order) {
         global[d] = local[d] * (d == grid->cut ? tile->group_count : grid->groups[d]);
         place.global_size[d] =
             grid->guarded >> d & 1 ? grid->global[d] : grid->groups[d] * local[d];
+        place.global_offset[d] = grid->offset[d];
     }
     if (!code)
         code = cl.clSetKernelArg(kernel, extra, sizeof place, &place);
@@ -557,7 +549,7 @@ const backend opencl_backend = {
     .language = LANGUAGE_OPENCL,
     .list = opencl_list,
     .open = open_device,
-    .find_foreign = find_foreign,
+    .list_foreign = opencl_list_foreign,
     .close = close_device,
     .free_bytes = free_bytes,
     .allocate = allocate,

@@ -36,11 +36,12 @@ static spw_status start_loader(void) {
 
 #define SYMBOL(name) {#name, offsetof(opencl_functions, name)},
 
+static const library_symbol core_symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
+static vendor_library core =
+    VENDOR_LIBRARY(VARIABLE, loader_names, core_symbols, &cl, start_loader);
+
 static spw_status load_loader(void) {
-    static const library_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
-    static vendor_library loader =
-        VENDOR_LIBRARY(VARIABLE, loader_names, symbols, &cl, start_loader);
-    return vendor_library_load(&loader);
+    return vendor_library_load(&core);
 }
 
 spw_status opencl_load_svm(void) {
@@ -242,6 +243,25 @@ spw_status opencl_list(device_list *list) {
     for (cl_uint i = 0; !status && i < count; i++)
         status = add_platform(list, platforms[i]);
     return status;
+}
+
+/* Only this device is listed, because starting the other drivers would cost the owner time. */
+spw_status opencl_list_foreign(const foreign_context *foreign, device_list *list, size_t *index) {
+    if (foreign->find_function)
+        vendor_library_supply(&core, foreign->find_function);
+    spw_status status = load_loader();
+    if (status)
+        return status;
+    cl_platform_id platform;
+    if (!foreign->context || !foreign->device ||
+        cl.clGetDeviceInfo(foreign->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform,
+                           NULL) != CL_SUCCESS)
+        return fail(SPW_ERROR_NO_DEVICE, "to be adopted, a context needs one of its devices");
+    char name[256] = "";
+    platform_name(platform, name, sizeof name);
+    *index = list->count;
+    status = add_device(list, foreign->device, name);
+    return status || *index < list->count ? status : fail_no_memory();
 }
 
 /* ---- Surveys, for the doctor */

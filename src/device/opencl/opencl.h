@@ -86,6 +86,7 @@ MUST_CHECK spw_status opencl_restore_lines(const char *source, const char *ptx, 
 
 /* The hooks that backend.c does not define itself. */
 spw_status opencl_list(device_list *list);
+spw_status opencl_list_foreign(const foreign_context *foreign, device_list *list, size_t *index);
 
 spw_status opencl_compile(device *self, const compile_request *request, text *binary);
 spw_status opencl_read_data(device *self, const compile_request *request, text *data);

@@ -192,7 +192,7 @@ static spw_status copy_out(device *self, device_program *program, uint64_t room,
                             : fail_no_memory();
     if (status)
         return status;
-    const grid one_item = {1, 0, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, 0};
+    const grid one_item = {1, .global = {1, 1, 1}, .local = {1, 1, 1}, .groups = {1, 1, 1}};
     const device_tile tile = {program, &one_item, 0, 1, 0, arguments, COUNT_OF(arguments)};
     status = self->hooks->submit(self, &(command){COMMAND_LAUNCH, .tile = &tile, .name = activity});
     if (!status)

@@ -264,15 +264,14 @@ static bool holds_shared_pointers(const void *contents, uint64_t bytes) {
 /* Fills the file, with the inputs as they are when the launch starts. Returns why that failed, or
  * NULL. Runs without the lock. */
 static const char *fill(const checked_launch *self, capture *into) {
-    const launch_request *request = self->call->launch;
+    const command_order *order = &self->call->order;
     char *bytes = (char *)into;
     memcpy(bytes + into->source_at, self->source->code, strlen(self->source->code) + 1);
     memcpy(bytes + into->options_at, self->source->options, strlen(self->source->options) + 1);
     if (!getcwd(bytes + into->folder_at, PATH_MAX))
         bytes[into->folder_at] = '\0';
     const char *unreadable = "not replayed: its inputs could not be read from the device";
-    if (request->wait_count &&
-        driver.clWaitForEvents(request->wait_count, request->waits) != CL_SUCCESS)
+    if (order->wait_count && driver.clWaitForEvents(order->wait_count, order->waits) != CL_SUCCESS)
         return unreadable;
     for (cl_uint i = 0; i < self->kernel->count; i++) {
         const kernel_argument *given = &self->kernel->arguments[i];

@@ -15,6 +15,9 @@ typedef void(CL_CALLBACK *svm_free_function)(cl_command_queue, cl_uint, void *[]
 
 extern cl_icd_dispatch tracked;
 
+/* The `order` of a submission, within a function that has the WAIT_PARAMETERS. */
+#define ORDER_AS(type) .order = {type, WAIT_ARGUMENTS}
+
 /* Each puts its wrappers into `tracked`. They run in this order. */
 void install_object_calls(void);
 void install_transfer_calls(void);
@@ -29,6 +32,9 @@ object *track(object_kind kind, void *handle, void *owner, memory_maker maker);
  * fails with the driver's error for an invalid handle. Otherwise `found` is set to NULL. */
 cl_int find_or_adopt(void *handle, object_kind kind, object **found);
 
+/* The function of this name in a table, if loaders export it and the driver has it; else NULL. */
+void *entry_named(const cl_icd_dispatch *table, const char *name);
+
 /* Fills in what the driver says about a new kernel. */
 cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
 /* Sets again each proxy argument whose driver object was replaced since it was set. */
@@ -41,6 +47,14 @@ static inline bool query_memory(cl_mem memory, cl_mem_info name, size_t capacity
 
 static inline bool query_device(cl_device_id device, cl_uint name, size_t capacity, void *value) {
     return driver.clGetDeviceInfo(device, name, capacity, value, NULL) == CL_SUCCESS;
+}
+
+/* CL_QUEUED if the driver does not answer. */
+static inline cl_int event_status(cl_event event) {
+    cl_int status = CL_QUEUED;
+    (void)driver.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
+                                NULL);
+    return status;
 }
 
 /* One of an image's sizes, or zero if the driver does not answer. */

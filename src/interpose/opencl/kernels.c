@@ -209,8 +209,9 @@ static cl_int CL_API_CALL launch_range(cl_command_queue queue, cl_kernel handle,
     if (!handle)
         return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
-    launch_request request = {handle, dimensions, wait_count, offset, global, local, waits};
-    submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};
+    launch_request request = {handle, dimensions, offset, global, local};
+    submission call = {queue, uses, .operation = OPERATION_LAUNCH,
+                       ORDER_AS(CL_COMMAND_NDRANGE_KERNEL), .launch = &request};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueNDRangeKernel(queue, handle, dimensions, offset, global, local,
                                                   WAIT_ARGUMENTS);
@@ -222,8 +223,9 @@ static cl_int CL_API_CALL launch_task(cl_command_queue queue, cl_kernel handle, 
     if (!handle)
         return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
-    launch_request request = {handle, 1, wait_count, NULL, &one, &one, waits};
-    submission call = {queue, uses, .operation = OPERATION_LAUNCH, .launch = &request};
+    launch_request request = {handle, 1, NULL, &one, &one};
+    submission call = {queue, uses, .operation = OPERATION_LAUNCH, ORDER_AS(CL_COMMAND_TASK),
+                       .launch = &request};
     while (submission_attempt(&call))
         call.code = driver.clEnqueueTask(queue, handle, WAIT_ARGUMENTS);
     return call.code;

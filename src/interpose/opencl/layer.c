@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "base/text.h"
 #include "interpose/check/check.h"
 #include "interpose/spill/spill.h"
 
@@ -19,7 +20,28 @@ cl_int CL_API_CALL clDeinitLayer(void);
 
 const int no_memory_code = CL_OUT_OF_HOST_MEMORY;
 cl_icd_dispatch driver, tracked;
-static cl_icd_dispatch table;
+static cl_icd_dispatch outermost;
+
+/* It also knows one function by an older name. */
+void *entry_named(const cl_icd_dispatch *functions, const char *wanted) {
+    static const struct {
+        const char *name;
+        size_t offset;
+    } entries[] = {
+        {"clEnqueueMigrateMemObjectEXT", offsetof(cl_icd_dispatch, clEnqueueMigrateMemObjects)},
+#define ENTRY(version, type, name, parameters, arguments) {#name, offsetof(cl_icd_dispatch, name)},
+#include "interpose/opencl/entries.def"
+    };
+    size_t at = 0;
+    while (at < COUNT_OF(entries) && !same_string(wanted, entries[at].name))
+        at++;
+    void *below = NULL, *address = NULL;
+    if (at < COUNT_OF(entries))
+        memcpy(&below, (const char *)&driver + entries[at].offset, sizeof below);
+    if (below)
+        memcpy(&address, (const char *)functions + entries[at].offset, sizeof address);
+    return address;
+}
 
 /* ocl-icd has cut OPENCL_LAYERS at its first colon, in place. Unless the interposer is listed
  * again, a child process that bypasses the loader shim would not be followed. */
@@ -34,7 +56,7 @@ static void stay_listed(void) {
 
 static void install(cl_uint count, const cl_icd_dispatch *below) {
     memcpy(&driver, below, min_u64(count, ENTRY_COUNT) * sizeof(void *));
-    table = driver;
+    outermost = driver;
     const char *folder = system_variable(SETTING_JOURNALS);
     if (!folder)
         return;
@@ -48,8 +70,8 @@ static void install(cl_uint count, const cl_icd_dispatch *below) {
     install_transfer_calls();
     install_kernel_calls();
     install_event_calls();
-    table = tracked;
-    (checks ? check_install : spill_install)(&table);
+    outermost = tracked;
+    (checks ? check_install : spill_install)(&outermost);
 }
 
 /* A process may hold several loaders. All of them get the same table, since the first loader's
@@ -69,7 +91,7 @@ static cl_int start(const void *in_loader, cl_uint count, const cl_icd_dispatch 
         install(count, below);
     pthread_mutex_unlock(&once);
     *count_out = ENTRY_COUNT;
-    *table_out = &table;
+    *table_out = &outermost;
     return CL_SUCCESS;
 }
 

@@ -242,10 +242,8 @@ void install_object_calls(void) {
 #define CREATE_ENTRY(version, type, name, parameters, arguments) tracked.name = track_##name;
 #include "interpose/opencl/entries.def"
 #define INSTALL_COUNTERS(noun, type)                                                               \
-    if (!active_policy->ignores[KIND_OF((type)NULL)]) {                                            \
-        tracked.clRetain##noun = retain_##type;                                                    \
-        tracked.clRelease##noun = release_##type;                                                  \
-    }
+    tracked.clRetain##noun = retain_##type;                                                        \
+    tracked.clRelease##noun = release_##type;
     COUNTED_TYPES(INSTALL_COUNTERS)
     tracked.clSVMAlloc = allocate_svm;
     tracked.clSVMFree = free_svm;

@@ -5,16 +5,22 @@
 
 #include "interpose/opencl/front.h"
 
+/* A pitch of zero stands for rows, or slices, that follow one another without a gap. */
+static box_pitches pitches_of(const size_t *region, size_t row, size_t slice) {
+    if (!region)
+        return (box_pitches){0};
+    row = row ? row : region[0];
+    return (box_pitches){row, slice ? slice : multiply_or_max(row, region[1])};
+}
+
 /* From a box's first byte to its last. Empty for a box that the driver will refuse anyway. */
-static span box_span(const size_t *origin, const size_t *region, size_t row, size_t slice) {
+static span box_span(const size_t *origin, const size_t *region, box_pitches pitches) {
     if (!origin || !volume_of(region))
         return (span){0, 0};
-    uint64_t row_bytes = row ? row : region[0];
-    uint64_t slice_bytes = slice ? slice : multiply_or_max(row_bytes, region[1]);
-    uint64_t start = add_or_max(add_or_max(origin[0], multiply_or_max(origin[1], row_bytes)),
-                                multiply_or_max(origin[2], slice_bytes));
-    uint64_t bytes = add_or_max(add_or_max(region[0], multiply_or_max(region[1] - 1, row_bytes)),
-                                multiply_or_max(region[2] - 1, slice_bytes));
+    uint64_t start = add_or_max(add_or_max(origin[0], multiply_or_max(origin[1], pitches.row)),
+                                multiply_or_max(origin[2], pitches.slice));
+    uint64_t bytes = add_or_max(add_or_max(region[0], multiply_or_max(region[1] - 1, pitches.row)),
+                                multiply_or_max(region[2] - 1, pitches.slice));
     return span_at(start, bytes);
 }
 
@@ -25,12 +31,15 @@ static memory_use use_range(cl_mem *buffer, unsigned access, size_t offset, size
 
 static memory_use use_box(cl_mem *buffer, unsigned access, const size_t *origin,
                           const size_t *region, size_t row, size_t slice) {
+    box_pitches pitches = pitches_of(region, row, slice);
     return (memory_use){*buffer,
                         NULL,
                         buffer,
                         access,
-                        .bytes = box_span(origin, region, row, slice),
-                        .volume = volume_of(region)};
+                        .bytes = box_span(origin, region, pitches),
+                        .volume = volume_of(region),
+                        .region = region,
+                        .pitches = pitches};
 }
 
 /* The loader finds a command's driver through the queue, but a query's driver through the image. So
@@ -62,14 +71,16 @@ static unsigned access_of_map(cl_map_flags flags) {
 }
 
 static struct host_side host_range(const void *host, size_t bytes) {
-    return (struct host_side){addresses_at(host, bytes), bytes};
+    return (struct host_side){addresses_at(host, bytes), .row_bytes = bytes};
 }
 
 static struct host_side host_box(const void *host, const size_t *origin, const size_t *region,
                                  size_t row, size_t slice) {
-    span offsets = box_span(origin, region, row, slice);
+    box_pitches pitches = pitches_of(region, row, slice);
+    span offsets = box_span(host ? origin : NULL, region, pitches);
     return (struct host_side){{(uintptr_t)host + offsets.begin, (uintptr_t)host + offsets.end},
-                              region ? region[0] : 0};
+                              region ? region[0] : 0,
+                              pitches};
 }
 
 static struct host_side host_pixels(const void *host, const memory_use *image, size_t row,
@@ -149,6 +160,7 @@ static bool list_attempt(list_submission *self) {
 static cl_int CL_API_CALL migrate(cl_command_queue queue, cl_uint count, const cl_mem *handles,
                                   cl_mem_migration_flags flags, WAIT_PARAMETERS) {
     list_submission list = {{queue, NULL, count, .operation = OPERATION_PLACE}, .handles = handles};
+    list.call.order = (command_order){CL_COMMAND_MIGRATE_MEM_OBJECTS, WAIT_ARGUMENTS};
     list.call.wants_device = !(flags & CL_MIGRATE_MEM_OBJECT_HOST);
     while (list_attempt(&list))
         list.call.code = driver.clEnqueueMigrateMemObjects(

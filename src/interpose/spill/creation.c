@@ -1,6 +1,8 @@
 /* Creating memory. A plain buffer gets a proxy and may start on the host. Images, pipes, SVM and
  * objects that are shared with graphics or an extension cannot move, but buffers make room. */
-#include "interpose/spill/spill.h"
+#include <limits.h>
+
+#include "interpose/spill/streaming.h"
 
 #define HOST_POINTER_FLAGS (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
 #define CORE_FLAGS (ACCESS_FLAGS | HOST_POINTER_FLAGS)
@@ -36,10 +38,7 @@ static void copy_reported_flags(object *self, cl_mem from) {
 }
 
 static bool exceeds_largest_allocation(const object *self) {
-    cl_ulong most;
-    return query_device(self->context->devices.handles[0], CL_DEVICE_MAX_MEM_ALLOC_SIZE,
-                        sizeof most, &most) &&
-           self->memory.bytes > most;
+    return self->memory.bytes > pool_for(self)->record->max_alloc_bytes;
 }
 
 /* A lazy driver may accept contents that it later cannot place, and they could then never be read
@@ -65,13 +64,15 @@ static cl_int create_on_device(object *self, cl_mem_flags flags, void *host) {
     return CL_SUCCESS;
 }
 
-/* If the device has no room, the driver judges the flags on a one-byte buffer instead. NVIDIA does
- * not enforce its largest allocation, and programs rely on that. */
-static cl_int validate_without_device(object *self, cl_mem_flags flags, void *host) {
+/* NVIDIA does not enforce its largest allocation, and programs rely on that. */
+static bool is_surely_too_large(const object *self) {
     const device_pool *pool = pool_for(self);
-    if (pool->nvidia_create ? self->memory.bytes > pool->record->global_bytes
-                            : exceeds_largest_allocation(self))
-        return CL_INVALID_BUFFER_SIZE;
+    return pool->nvidia_create ? self->memory.bytes > pool->record->global_bytes
+                               : exceeds_largest_allocation(self);
+}
+
+/* If the device has no room, the driver judges the flags on a one-byte buffer instead. */
+static cl_int validate_without_device(object *self, cl_mem_flags flags, void *host) {
     cl_int code;
     cl_mem tiny = driver.clCreateBuffer(self->context->handle, flags,
                                         min_u64(self->memory.bytes, 1), host, &code);
@@ -81,12 +82,52 @@ static cl_int validate_without_device(object *self, cl_mem_flags flags, void *ho
     return driver.clReleaseMemObject(tiny);
 }
 
-static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
-    reservation wanted = {pool_for(self), .bytes = self->memory.bytes};
-    while (reservation_attempt(&wanted))
+/* Only the largest such buffer is remembered, since --max-alloc must cover that. */
+static cl_int grant_oversized(object *self) {
+    device_record *record = pool_for(self)->record;
+    allocation_of(self)->is_oversized = self->memory.bytes <= spill_settings.max_alloc_bytes;
+    if (allocation_of(self)->is_oversized)
+        return CL_SUCCESS;
+    if (self->memory.bytes > record->oversized_bytes) {
+        record->oversized_bytes = self->memory.bytes;
+        record->oversized_site = self->site;
+    }
+    return CL_INVALID_BUFFER_SIZE;
+}
+
+/* Succeeds without a driver object if the buffer is valid, but is not to be on the device. */
+static cl_int try_device(object *self, cl_mem_flags flags, void *host) {
+    reservation wanted = {pool_for(self), self->memory.bytes,
+                          .code = CL_MEM_OBJECT_ALLOCATION_FAILURE};
+    bool is_worth_trying = !prefers_streamer(self);
+    while (is_worth_trying && reservation_attempt(&wanted))
         wanted.code = create_on_device(self, flags, host);
-    cl_int code =
-        is_shortage(wanted.code) ? validate_without_device(self, flags, host) : wanted.code;
+    bool is_too_large = is_shortage(wanted.code) ? is_surely_too_large(self)
+                                                 : wanted.code == CL_INVALID_BUFFER_SIZE &&
+                                                       exceeds_largest_allocation(self);
+    if (!is_too_large && !is_shortage(wanted.code))
+        return wanted.code;
+    cl_int code = is_too_large ? grant_oversized(self) : CL_SUCCESS;
+    return code ? code : validate_without_device(self, flags, host);
+}
+
+static cl_int copy_piece(void *contents, span bytes, char *piece) {
+    memcpy(piece, (const char *)contents + bytes.begin, span_bytes(bytes));
+    return CL_SUCCESS;
+}
+
+static cl_int keep_contents(object *self, void *contents) {
+    prepare_to_wait();
+    if (!prefers_streamer(self) || open_streamer(self->context) || hand_over(self))
+        return allocation_of(self)->is_oversized ? CL_MEM_OBJECT_ALLOCATION_FAILURE
+                                                 : fill_on_host(self, copy_piece, contents);
+    count_as_spilled(self);
+    return code_of_failure(
+        streamer_write(streamer_of(self), self, span_at(0, self->memory.bytes), contents));
+}
+
+static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
+    cl_int code = try_device(self, flags, host);
     if (code != CL_SUCCESS)
         return code;
     if (!allocation_publish(self, NULL) || !ledger_enter(self))
@@ -100,8 +141,7 @@ static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
     if (state->device || uses_host) {
         ledger_set_location(self, state->device ? LOCATION_DEVICE : LOCATION_HOST);
     } else if (host) {
-        prepare_to_wait();
-        code = fill_on_host(self, host);
+        code = keep_contents(self, host);
     }
     /* Moving such a buffer out would need a map for reading, which its flags forbid. */
     if (uses_host && (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
@@ -151,7 +191,8 @@ static cl_mem CL_API_CALL create_buffer_with(cl_context context,
 typedef struct view_request {
     const cl_buffer_region *region; /* of a sub-buffer; NULL for an image */
     cl_mem_flags flags;
-    cl_mem made; /* first the driver's object, and in the end the program's handle */
+    bool has_stand_in; /* the driver's object is of another buffer, and only tells the flags */
+    cl_mem made;       /* first the driver's object, and in the end the program's handle */
 } view_request;
 
 /* A sub-buffer of a proxy gets a proxy. Any other view keeps the driver's handle, and so makes
@@ -180,11 +221,14 @@ static void enter_view(submission *call) {
     if (!is_proxy)
         return;
     const tracked_memory *whole = &parent->memory.root->memory;
-    allocation_of(self)->view = request->made;
     allocation_of(self)->view_flags = request->flags;
     self->memory.host_pointer =
         whole->host_pointer ? (char *)whole->host_pointer + self->memory.origin : NULL;
     copy_reported_flags(self, request->made);
+    if (request->has_stand_in)
+        (void)driver.clReleaseMemObject(request->made);
+    else
+        allocation_of(self)->view = request->made;
     /* The driver's current buffer may, after a move, have other flags than the program chose. A
      * buffer that is left with no flags at all is given CL_MEM_READ_WRITE by the driver. */
     if (whole->generation > 1 || allocation_of(whole->root)->location != LOCATION_DEVICE) {
@@ -195,10 +239,49 @@ static void enter_view(submission *call) {
     request->made = self->handle;
 }
 
+/* A buffer that has no driver object should not get one for a sub-buffer's sake. So the driver
+ * judges the flags and the alignment on a small buffer, and the bounds are checked here. */
+static cl_int create_unplaced_view(object *parent, view_request *view) {
+    const object *context = parent->context;
+    const cl_buffer_region *region = view->region;
+    cl_uint bits = 0;
+    if (add_or_max(region->origin, region->size) > parent->memory.bytes)
+        return CL_INVALID_VALUE;
+    (void)query_device(context->devices.handles[0], CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof bits,
+                       &bits);
+    size_t alignment = max_u64(bits / CHAR_BIT, 1);
+    cl_int code;
+    cl_mem small = driver.clCreateBuffer(context->handle, parent->memory.flags & ACCESS_FLAGS,
+                                         alignment, NULL, &code);
+    if (!small)
+        return code;
+    const cl_buffer_region alike = {region->origin % alignment, min_u64(region->size, 1)};
+    view->made =
+        driver.clCreateSubBuffer(small, view->flags, CL_BUFFER_CREATE_TYPE_REGION, &alike, &code);
+    view->has_stand_in = true;
+    submission call = {.uses = &(memory_use){.memory = parent}, .code = code, .user = view};
+    if (code == CL_SUCCESS)
+        enter_view(&call);
+    (void)driver.clReleaseMemObject(small);
+    return call.code;
+}
+
 static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
                                             cl_buffer_create_type type, const void *region,
                                             cl_int *code) {
     view_request view = {region, .flags = flags};
+    lock();
+    object *known = object_as(parent, MEMORY);
+    bool is_unplaced =
+        is_live(known) && known->is_proxy && region && type == CL_BUFFER_CREATE_TYPE_REGION &&
+        (is_streamed(known->memory.root) ||
+         (!allocation_of(known->memory.root)->device && prefers_streamer(known->memory.root)));
+    cl_int result = !is_unplaced    ? CL_SUCCESS
+                    : known->parent ? CL_INVALID_MEM_OBJECT
+                                    : create_unplaced_view(known, &view);
+    unlock();
+    if (is_unplaced)
+        return created(view.made, result, code);
     memory_use use = {parent, .place = &parent};
     submission call = {.uses = &use, .count = 1, .succeeded = enter_view, .user = &view};
     while (submission_attempt(&call))

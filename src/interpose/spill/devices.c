@@ -15,7 +15,7 @@ enum {
 };
 
 static handles pools;
-static uint64_t budget, advertised_bytes;
+struct spill_settings spill_settings;
 
 static int64_t number_or_unknown(cl_device_id device, cl_device_info name) {
     cl_uint number;
@@ -47,7 +47,11 @@ static device_pool *pool_of(cl_device_id device) {
     device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
     if (!entry || !(self = handles_add_zeroed(&pools, device, sizeof *self)))
         return NULL;
+    uint64_t budget = spill_settings.budget ? spill_settings.budget : UINT64_MAX;
     *self = (device_pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
+    self->is_unified = number_or_unknown(device, CL_DEVICE_HOST_UNIFIED_MEMORY) > 0;
+    (void)query_device(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong),
+                       &entry->max_alloc_bytes);
     char name[256];
     if (query_device(device, CL_DEVICE_NAME, sizeof name, name))
         entry->name = journal_text(name);
@@ -94,6 +98,13 @@ bool pool_has_room(const device_pool *self, uint64_t bytes) {
     return add_or_max(self->reserved_bytes + self->draining_bytes, bytes) <= pool_limit(self);
 }
 
+/* While buffers are streamed, doubting the limit would only drive further ones out to test it. */
+bool pool_could_hold(device_pool *self, uint64_t bytes) {
+    if (!self->streamed_buffers)
+        pool_doubt_limit(self);
+    return add_or_max(self->levels.device + self->loan, bytes) <= pool_limit(self);
+}
+
 /* The limit is set a little lower, or a program with small buffers would meet many refusals. */
 void pool_learn_limit(device_pool *self, uint64_t refused_bytes) {
     uint64_t level = min_u64(refused_bytes, pool_limit(self));
@@ -113,6 +124,10 @@ static memory_levels fuller(memory_levels a, memory_levels b) {
 
 void pool_set_levels(device_pool *self, memory_levels levels) {
     device_record *entry = self->record;
+    self->levels = levels;
+    uint64_t streamed_on_device = min_u64(self->loan_in_use, levels.host);
+    levels.device += streamed_on_device;
+    levels.host -= streamed_on_device;
     double elapsed = system_seconds() - entry->start_seconds;
     /* A timeline that is full has its resolution halved. */
     while (elapsed / entry->step_seconds >= TIMELINE_POINTS) {
@@ -133,18 +148,24 @@ void pool_set_levels(device_pool *self, memory_levels levels) {
     entry->now = levels;
 }
 
-/* The largest allocation stays as it is: one buffer is never split. */
 static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name,
                                           ANSWER_PARAMETERS) {
     cl_int code = driver.clGetDeviceInfo(device, name, ANSWER_ARGUMENTS);
-    if (code == CL_SUCCESS && name == CL_DEVICE_GLOBAL_MEM_SIZE)
-        return answer(&advertised_bytes, sizeof advertised_bytes, ANSWER_ARGUMENTS);
+    if (code != CL_SUCCESS || !value)
+        return code;
+    if (name == CL_DEVICE_GLOBAL_MEM_SIZE && spill_settings.advertised_bytes)
+        return answer(&spill_settings.advertised_bytes, sizeof(cl_ulong), ANSWER_ARGUMENTS);
+    cl_ulong own;
+    if (name == CL_DEVICE_MAX_MEM_ALLOC_SIZE && query_device(device, name, sizeof own, &own) &&
+        own < spill_settings.max_alloc_bytes)
+        return answer(&spill_settings.max_alloc_bytes, sizeof own, ANSWER_ARGUMENTS);
     return code;
 }
 
 void spill_devices(cl_icd_dispatch *table) {
-    budget = number_from_command(SETTING_MEMORY, UINT64_MAX);
-    advertised_bytes = number_from_command(SETTING_ADVERTISE, 0);
-    if (advertised_bytes)
-        table->clGetDeviceInfo = get_device_info;
+    spill_settings = (struct spill_settings){
+        number_from_command(SETTING_MEMORY, 0), number_from_command(SETTING_ADVERTISE, 0),
+        number_from_command(SETTING_MAX_ALLOC, 0), number_from_command(SETTING_CHECKSUM, 0),
+        number_from_command(SETTING_EAGER, 0)};
+    table->clGetDeviceInfo = get_device_info;
 }

@@ -1,5 +1,5 @@
 /* Choosing which buffers leave a device, and learning the device's real limit. */
-#include "interpose/spill/spill.h"
+#include "interpose/spill/streaming.h"
 
 enum {
     CANDIDATES_AT_EACH_END = 64,
@@ -65,13 +65,16 @@ bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
     static uint64_t searches;
     victim_search search = {
         .mark = ++searches, .gap_bytes = gap(pool, bytes), .last_use = last_use};
-    uint64_t movable = 0;
+    uint64_t recallable = pool->is_lending ? 0 : pool->loan, movable = recallable;
     for (object *at = pool->oldest; at && movable < search.gap_bytes; at = allocation_of(at)->newer)
         movable += can_leave(at, &search) ? at->memory.bytes : 0;
     if (bytes && movable < search.gap_bytes)
         return false;
     if (pool->draining_bytes && !pool_has_room(pool, bytes))
         drain(pool);
+    /* The buffers that stay beside a loan are those in recent use, so the loan gives way first. */
+    if (recallable && search.gap_bytes)
+        loan_recall(pool, search.gap_bytes);
     while ((search.gap_bytes = gap(pool, bytes))) {
         search.best = NULL;
         consider_end(&search, pool->oldest, true);

@@ -103,27 +103,6 @@ static void *forward(const extension_function *called, void *w[WORDS]) {
 EVERY_NUMBER(WRAPPER)
 static const any_function wrappers[MOST_WRAPPED] = {EVERY_NUMBER(WRAPPER_NAME)};
 
-/* Finds the interposer's version of a function that loaders export, also by an older name. */
-static bool find_own_entry(const char *wanted, void **address) {
-    static const struct {
-        const char *name;
-        size_t offset;
-    } entries[] = {
-        {"clEnqueueMigrateMemObjectEXT", offsetof(cl_icd_dispatch, clEnqueueMigrateMemObjects)},
-#define ENTRY(version, type, name, parameters, arguments) {#name, offsetof(cl_icd_dispatch, name)},
-#include "interpose/opencl/entries.def"
-    };
-    size_t at = 0;
-    while (at < COUNT_OF(entries) && !same_string(wanted, entries[at].name))
-        at++;
-    void *below = NULL;
-    if (at < COUNT_OF(entries))
-        memcpy(&below, (const char *)&driver + entries[at].offset, sizeof below);
-    if (below)
-        memcpy(address, (const char *)own_table + entries[at].offset, sizeof *address);
-    return below != NULL;
-}
-
 static bool starts_with_any(const char *name, const char *prefixes) {
     for (substring word = {0}; next_word(prefixes, ' ', &word);)
         if (strncmp(name, word.start, word.length) == 0)
@@ -137,8 +116,9 @@ static void *wrap(const char *name, void *address) {
         "clCreate clRetain clRelease clFinalize clGetKernel clGetDevice clGetICD clIcd "
         "clGetCommandBuffer clGetGLContext clEnqueueCommandBuffer clImportMemory clEnqueueAcquire "
         "clEnqueueRelease";
-    if (!address || find_own_entry(name, &address))
-        return address;
+    void *own = address ? entry_named(own_table, name) : NULL;
+    if (!address || own)
+        return own;
     extension_function wanted = {.creates_object = starts_with_any(name, creators),
                                  .takes_kernel = strstr(name, "Kernel") != NULL,
                                  .scanned_words =

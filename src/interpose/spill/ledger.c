@@ -94,7 +94,7 @@ bool ledger_enter(object *self) {
     entry->bytes = max_u64(entry->bytes, self->memory.bytes);
     entry->count++;
     ledger_note_immovable(self);
-    memory_levels levels = pool->record->now;
+    memory_levels levels = pool->levels;
     levels.requested += self->memory.bytes;
     pool_set_levels(pool, levels);
     return true;
@@ -109,7 +109,7 @@ static void remove_root(object *self) {
     if (state->location == LOCATION_DEVICE && !queues_known_idle(state->used))
         pool->draining_bytes += self->memory.bytes;
     ledger_set_location(self, LOCATION_NOWHERE);
-    memory_levels levels = pool->record->now;
+    memory_levels levels = pool->levels;
     levels.requested -= self->memory.bytes;
     pool_set_levels(pool, levels);
     entry->location = last_location;
@@ -167,7 +167,7 @@ void ledger_set_location(object *root, location where) {
         link_as_newest(pool, root);
         pool->reserved_bytes += bytes;
     }
-    memory_levels levels = pool->record->now;
+    memory_levels levels = pool->levels;
     levels.device -= state->is_counted ? bytes : 0;
     levels.host -= state->location == LOCATION_HOST ? bytes : 0;
     state->location = where;
@@ -201,7 +201,8 @@ void ledger_note_use(object *root, queue_usage used) {
 void ledger_note_kernel(object *root, record_id name) {
     allocation_record *entry = allocation_of(root)->record;
     entry->launches++;
-    entry->host_launches += allocation_of(root)->location == LOCATION_HOST;
+    entry->host_launches +=
+        allocation_of(root)->location == LOCATION_HOST && !allocation_of(root)->streamed.array;
     size_t at = 0;
     while (at < LISTED_KERNELS && entry->kernels[at] && entry->kernels[at] != name)
         at++;
@@ -209,6 +210,11 @@ void ledger_note_kernel(object *root, record_id name) {
         entry->kernels[at] = name;
     else
         entry->more_kernels = true;
+}
+
+void count_as_spilled(const object *root) {
+    allocation_of(root)->record->spilled_bytes += root->memory.bytes;
+    pool_for(root)->record->spilled_bytes += root->memory.bytes;
 }
 
 immovable_reason ledger_immovable_reason(const object *root) {
@@ -236,7 +242,7 @@ void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
                              .device = full->record->head.id,
                              .site = site,
                              .needed_bytes = bytes,
-                             .held_bytes = full->reserved_bytes,
+                             .held_bytes = full->reserved_bytes - full->loan,
                              .times = full->shortage->times + 1};
     const object *largest[LISTED_HOLDERS] = {0};
     for (const object *at = full->newest; at; at = allocation_of(at)->older) {

@@ -7,8 +7,15 @@
 #define SPW_INTERPOSE_SPILL_LEDGER_H
 
 #include "interpose/spill/queues.h"
+#include "interpose/stream/streamer.h"
 
 /* ---- devices.c */
+
+/* What the user has asked for. The sizes are zero if they were not given. */
+extern struct spill_settings {
+    uint64_t budget, advertised_bytes, max_alloc_bytes;
+    bool has_checksums, is_eager;
+} spill_settings;
 
 typedef cl_mem(CL_API_CALL *nvidia_create_function)(cl_context, cl_mem_flags, cl_bitfield, size_t,
                                                     void *, cl_int *);
@@ -18,11 +25,17 @@ typedef struct device_pool {
     uint64_t budget;
     uint64_t found_limit; /* what the device turned out to hold */
     double found_seconds;
-    uint64_t reserved_bytes; /* on the device, or still to be put there by a lazy driver */
+    uint64_t reserved_bytes; /* on the device, lent, or still to be put there by a lazy driver */
     uint64_t draining_bytes; /* released, but held by the driver for queued commands */
     object *newest, *oldest; /* the ends of the list of roots on the device, in order of use */
     nvidia_create_function nvidia_create; /* NULL on other vendors' devices */
     shortage_record *shortage;
+    bool is_unified;      /* the device works in the host's memory */
+    memory_levels levels; /* with all streamed buffers counted as on the host */
+    size_t streamed_buffers;
+    streamer *borrower; /* NULL while nothing is lent */
+    uint64_t loan, loan_in_use;
+    bool is_lending; /* room is being made for the loan, so that must not be recalled */
     /* Halfway through a swap, the buffers that left and the buffer that is coming are all on the
      * host. Such levels do not count for the peaks. */
     bool is_swapping;
@@ -33,6 +46,7 @@ typedef struct context_state {
     device_pool *pool;
     cl_command_queue queue; /* the interposer's own, made when first needed */
     size_t allocations;
+    streamer *streamer; /* made when first needed, and kept until the context ends */
 } context_state;
 
 static inline context_state *context_state_of(const object *context) {
@@ -49,6 +63,8 @@ void context_detach(object *context);
 
 uint64_t pool_limit(const device_pool *self);
 bool pool_has_room(const device_pool *self, uint64_t bytes);
+/* Whether there would be room once the buffers without contents have made way. */
+bool pool_could_hold(device_pool *self, uint64_t bytes);
 /* Lowers the limit, because the device refused to hold this much. */
 void pool_learn_limit(device_pool *self, uint64_t refused_bytes);
 /* Forgets an old limit, so that it is put to the test again: other processes come and go. */
@@ -82,6 +98,9 @@ typedef struct allocation {
     queue_usage used;
     uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
     uint64_t failed_search; /* the last search for a victim in which it could not move */
+    uint64_t whole_tick;    /* of its last use by a kernel that cannot stream; or zero */
+    bool is_oversized; /* past the device's largest allocation, so only a streamer can have it */
+    streamed_buffer streamed;
     object *first_view;
     void *host_mapping;       /* set while the interposer itself has `host` mapped */
     unsigned maps;            /* with those of its views */
@@ -92,6 +111,7 @@ typedef struct allocation {
     /* In roots and views. */
     bool is_attached; /* to its context */
     unsigned own_maps;
+    struct staged_map *staged_maps;
     struct destructor *destructors;
     const void *dispatch; /* a proxy points here: loaders expect their table behind any handle */
 
@@ -125,6 +145,8 @@ void ledger_remove(object *self);
 void ledger_set_location(object *root, location where);
 void ledger_note_use(object *root, queue_usage used);
 void ledger_note_kernel(object *root, record_id name);
+/* Adds the buffer's size to what has gone to the host. */
+void count_as_spilled(const object *root);
 
 /* Why the buffer cannot move at the moment, or MOVABLE. */
 immovable_reason ledger_immovable_reason(const object *root);

@@ -46,10 +46,8 @@ void moves_release_spare(void) {
 static cl_int await(cl_int code, const cl_event *event) {
     if (code != CL_SUCCESS)
         return code;
-    cl_int status = CL_COMPLETE;
     code = driver.clWaitForEvents(1, event);
-    (void)driver.clGetEventInfo(*event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
-                                NULL);
+    cl_int status = event_status(*event);
     (void)driver.clReleaseEvent(*event);
     return status < 0 ? status : code;
 }
@@ -106,24 +104,51 @@ static cl_int unmap_host_copy(object *root) {
 }
 
 /* The bytes go through a staging buffer, which works wherever `buffer` is, and even if its flags
- * forbid the host to read it. */
-static cl_int checksum_of(const object *root, cl_mem buffer, uint64_t *sum) {
-    cl_command_queue queue = own_queue(root);
-    cl_mem staging;
+ * forbid the host to touch it. */
+static cl_int visit_pieces(const object *root, cl_mem buffer, cl_map_flags direction,
+                           piece_visitor visit, void *user) {
+    cl_mem staging = NULL;
     size_t piece = min_u64(root->memory.bytes, STAGING_BYTES);
-    cl_int code = create_on_host(root, CL_MEM_READ_WRITE, piece, &staging);
-    *sum = 0;
+    cl_int code = open_own_queue(root);
+    cl_command_queue queue = own_queue(root);
+    if (code == CL_SUCCESS)
+        code = create_on_host(root, CL_MEM_READ_WRITE, piece, &staging);
     for (size_t at = 0; code == CL_SUCCESS && at < root->memory.bytes; at += piece) {
         size_t bytes = min_u64(piece, root->memory.bytes - at);
         void *address;
-        if ((code = copy(queue, buffer, at, staging, 0, bytes)) ||
-            (code = map(queue, staging, CL_MAP_READ, bytes, &address)))
+        if ((direction == CL_MAP_READ && (code = copy(queue, buffer, at, staging, 0, bytes))) ||
+            (code = map(queue, staging, direction, bytes, &address)))
             break;
-        *sum = hash_bytes(*sum, address, bytes);
+        cl_int visited = visit(user, span_at(at, bytes), address);
         code = unmap(queue, staging, address);
+        code = visited ? visited : code;
+        if (code == CL_SUCCESS && direction == CL_MAP_WRITE)
+            code = copy(queue, staging, 0, buffer, at, bytes);
     }
     release(&staging);
     return code;
+}
+
+cl_int read_in_pieces(const object *root, cl_mem buffer, piece_visitor take, void *user) {
+    return visit_pieces(root, buffer, CL_MAP_READ, take, user);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static cl_int add_to_checksum(void *sum, span bytes, char *piece) {
+    *(uint64_t *)sum = hash_bytes(*(uint64_t *)sum, piece, span_bytes(bytes));
+    return CL_SUCCESS;
+}
+
+static cl_int checksum_of(const object *root, cl_mem buffer, uint64_t *sum) {
+    *sum = 0;
+    return read_in_pieces(root, buffer, add_to_checksum, sum);
+}
+
+static cl_int map_host_copy(object *root) {
+    allocation *state = allocation_of(root);
+    return state->host_mapping ? CL_SUCCESS
+                               : map(own_queue(root), state->host, CL_MAP_READ | CL_MAP_WRITE,
+                                     root->memory.bytes, &state->host_mapping);
 }
 
 /* A transfer through the mapping of a pinned buffer is the way that vendors make fast. */
@@ -133,10 +158,7 @@ static cl_int carry(object *root, cl_mem device, bool uploads) {
     if (root->memory.flags & HOST_LIMITS)
         return copy(queue, uploads ? state->host : device, 0, uploads ? device : state->host, 0,
                     root->memory.bytes);
-    cl_int code = CL_SUCCESS;
-    if (!state->host_mapping)
-        code = map(queue, state->host, CL_MAP_READ | CL_MAP_WRITE, root->memory.bytes,
-                   &state->host_mapping);
+    cl_int code = map_host_copy(root);
     if (code != CL_SUCCESS)
         return code;
     cl_event done;
@@ -173,8 +195,8 @@ static cl_int transfer(object *root, cl_mem device, bool uploads) {
     if (code || (code = ensure_host_copy(root)))
         return code;
     double start = system_seconds();
-    code = system_variable(SETTING_CHECKSUM) ? carry_checked(root, device, uploads)
-                                             : carry(root, device, uploads);
+    code = spill_settings.has_checksums ? carry_checked(root, device, uploads)
+                                        : carry(root, device, uploads);
     pool_for(root)->record->moving_seconds += system_seconds() - start;
     return code;
 }
@@ -198,9 +220,11 @@ static cl_mem_flags device_flags(const object *root) {
     return root->memory.flags & ~(cl_mem_flags)CL_MEM_COPY_HOST_PTR;
 }
 
-static void count_as_spilled(const object *root) {
-    allocation_of(root)->record->spilled_bytes += root->memory.bytes;
-    pool_for(root)->record->spilled_bytes += root->memory.bytes;
+void leave_device(object *root, location where) {
+    forget_views(root);
+    release(&allocation_of(root)->device);
+    allocation_of(root)->is_committed = false;
+    ledger_set_location(root, where);
 }
 
 cl_int move_out(object *root) {
@@ -212,17 +236,37 @@ cl_int move_out(object *root) {
             return code;
         count_as_spilled(root);
     }
-    forget_views(root);
     moves_release_spare();
     if (!uses_host_pointer(root) && state->is_committed) {
         spare = (struct spare_buffer){state->device, root->context->handle, device_flags(root),
                                       root->memory.bytes};
         state->device = NULL;
     }
-    release(&state->device);
-    state->is_committed = false;
-    ledger_set_location(root, state->has_contents ? LOCATION_HOST : LOCATION_NOWHERE);
+    leave_device(root, state->has_contents ? LOCATION_HOST : LOCATION_NOWHERE);
     return CL_SUCCESS;
+}
+
+/* Two driver objects must not share the program's memory, and none may while the engine has it. */
+static cl_int close_host_pointer(object *root) {
+    allocation *state = allocation_of(root);
+    if (!uses_host_pointer(root) || !state->host)
+        return CL_SUCCESS;
+    cl_int code = update_host_pointer(root, state->host);
+    if (code != CL_SUCCESS)
+        return code;
+    forget_views(root);
+    release(&state->host);
+    return CL_SUCCESS;
+}
+
+cl_int settle_on_host(object *root, void **pinned) {
+    allocation *state = allocation_of(root);
+    cl_int code = state->location == LOCATION_DEVICE ? move_out(root) : close_host_pointer(root);
+    moves_release_spare();
+    if (code == CL_SUCCESS && !uses_host_pointer(root) && !(code = open_own_queue(root)))
+        code = map_host_copy(root);
+    *pinned = state->host_mapping;
+    return code;
 }
 
 static cl_int create_on_device(const object *root, cl_mem *buffer) {
@@ -244,14 +288,7 @@ cl_int move_in(object *root) {
     cl_mem device = NULL;
     bool uploads = state->has_contents && !uses_host_pointer(root);
     cl_int code;
-    /* The object on the host goes first: two driver objects must not share the program's memory. */
-    if (uses_host_pointer(root) && state->host) {
-        if ((code = update_host_pointer(root, state->host)))
-            return code;
-        forget_views(root);
-        release(&state->host);
-    }
-    if ((code = create_on_device(root, &device)) ||
+    if ((code = close_host_pointer(root)) || (code = create_on_device(root, &device)) ||
         (uploads && (code = transfer(root, device, true)))) {
         release(&device);
         return code;
@@ -283,26 +320,9 @@ cl_int open_on_host(object *root) {
     return CL_SUCCESS;
 }
 
-/* A staging buffer is needed because the buffer itself may forbid writes by the host. */
-cl_int fill_on_host(object *root, const void *contents) {
-    cl_int code = open_own_queue(root);
-    if (code || (code = open_on_host(root)))
-        return code;
-    cl_command_queue queue = own_queue(root);
-    cl_mem staging;
-    size_t piece = min_u64(root->memory.bytes, STAGING_BYTES);
-    code = create_on_host(root, CL_MEM_READ_WRITE, piece, &staging);
-    for (size_t at = 0; code == CL_SUCCESS && at < root->memory.bytes; at += piece) {
-        size_t bytes = min_u64(piece, root->memory.bytes - at);
-        void *address;
-        if ((code = map(queue, staging, CL_MAP_WRITE, bytes, &address)))
-            break;
-        memcpy(address, (const char *)contents + at, bytes);
-        if (!(code = unmap(queue, staging, address)))
-            code = copy(queue, staging, 0, allocation_of(root)->host, at, bytes);
-    }
-    release(&staging);
-    return code;
+cl_int fill_on_host(object *root, piece_visitor give, void *user) {
+    cl_int code = open_on_host(root);
+    return code ? code : visit_pieces(root, allocation_of(root)->host, CL_MAP_WRITE, give, user);
 }
 
 cl_int force_commitment(const object *root, cl_mem buffer) {

@@ -1,9 +1,7 @@
 /* Making a proxy behave like the driver's buffer: its queries and its destructors. */
 #include <stdlib.h>
 
-#include "interpose/spill/spill.h"
-
-typedef void(CL_CALLBACK *destructor_function)(cl_mem, void *);
+#include "interpose/spill/streaming.h"
 
 typedef struct destructor {
     callback base;
@@ -35,24 +33,34 @@ void arm_destructors(object *proxy) {
         on_destruction(NULL, latest);
 }
 
+static destructor *create_destructor(cl_mem handle, destructor_function function, void *user) {
+    destructor *self = malloc(sizeof *self);
+    if (self)
+        *self = (destructor){
+            .base.run = run_destructor, .function = function, .handle = handle, .user = user};
+    return self;
+}
+
+bool add_destructor(object *proxy, destructor_function function, void *user) {
+    destructor *added = create_destructor(proxy->handle, function, user);
+    if (!added)
+        return false;
+    added->earlier = allocation_of(proxy)->destructors;
+    allocation_of(proxy)->destructors = added;
+    return true;
+}
+
 static cl_int CL_API_CALL set_destructor(cl_mem handle, destructor_function function, void *user) {
     if (!function)
         return handle ? CL_INVALID_VALUE : CL_INVALID_MEM_OBJECT;
-    destructor *added = malloc(sizeof *added);
-    if (!added)
-        return CL_OUT_OF_HOST_MEMORY;
-    *added = (destructor){
-        .base.run = run_destructor, .function = function, .handle = handle, .user = user};
     lock();
     object *self = object_as(handle, MEMORY);
-    bool is_proxy = self && self->is_proxy;
-    if (is_proxy) {
-        added->earlier = allocation_of(self)->destructors;
-        allocation_of(self)->destructors = added;
-    }
+    bool is_proxy = self && self->is_proxy,
+         is_added = is_proxy && add_destructor(self, function, user);
     unlock();
-    if (is_proxy)
-        return CL_SUCCESS;
+    destructor *added = is_proxy ? NULL : create_destructor(handle, function, user);
+    if (!added)
+        return is_added ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
     cl_int code = driver.clSetMemObjectDestructorCallback(handle, on_destruction, added);
     if (code != CL_SUCCESS)
         free(added);
@@ -83,7 +91,8 @@ static cl_int describe(object *self, cl_mem_info name, ANSWER_PARAMETERS) {
     case CL_MEM_TYPE:
         return answer(&type, sizeof type, ANSWER_ARGUMENTS);
     case CL_MEM_MAP_COUNT:
-        return answer(&allocation_of(self)->own_maps, sizeof(cl_uint), ANSWER_ARGUMENTS);
+        return answer(&(cl_uint){allocation_of(self)->own_maps + count_staged_maps(self)},
+                      sizeof(cl_uint), ANSWER_ARGUMENTS);
     case CL_MEM_REFERENCE_COUNT:
         return answer(&references, sizeof references, ANSWER_ARGUMENTS);
     case CL_MEM_FLAGS:

@@ -64,15 +64,20 @@ static void place_marker(const object *queue) {
 
 /* A marker can fail while commands before it still run, so a failed marker proves nothing. */
 static void poll_marker(queue_state *self) {
-    cl_int status;
-    if (!self->marker ||
-        driver.clGetEventInfo(self->marker, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status,
-                              &status, NULL) != CL_SUCCESS ||
-        status > CL_COMPLETE)
+    cl_int status = self->marker ? event_status(self->marker) : CL_QUEUED;
+    if (status > CL_COMPLETE)
         return;
     if (status == CL_COMPLETE)
         self->finished_tick = max_u64(self->finished_tick, self->marker_tick);
     drop_marker(self);
+}
+
+static void poll_briefly(cl_event event) {
+    for (int i = 0; i < 10 * PATIENCE_MILLISECONDS; i++) {
+        usleep(100);
+        if (event_status(event) <= CL_COMPLETE)
+            return;
+    }
 }
 
 /* Only a new marker is given time, so a queue that is stuck costs one delay. A marker waits for all
@@ -83,10 +88,9 @@ static void wait_briefly(const object *queue) {
     if (self->marker || !queue->handle || user_events_block(queue->handle))
         return;
     place_marker(queue);
-    for (int i = 0; self->marker && i < 10 * PATIENCE_MILLISECONDS; i++) {
-        usleep(100);
-        poll_marker(self);
-    }
+    if (self->marker)
+        poll_briefly(self->marker);
+    poll_marker(self);
 }
 
 static void wait_fully(const object *queue) {
@@ -98,17 +102,34 @@ static void wait_fully(const object *queue) {
     poll_marker(self);
 }
 
-bool queues_settle(queue_usage used) {
-    if (queues_known_idle(used))
-        return true;
-    /* A command may be waiting for a command of another queue that the program has yet to flush. */
+void queues_flush(void) {
     for (const object *at = queues; at; at = state_of(at)->next)
         if (at->handle)
             (void)driver.clFlush(at->handle);
+}
+
+/* Whether a command may be waiting for something that the program can do only after this call. */
+static bool may_wait_for_program(void) {
+    return user_events_are_unset() || inside_callback() || others_run_callbacks();
+}
+
+bool queues_await(cl_event event) {
+    queues_flush();
+    if (may_wait_for_program())
+        poll_briefly(event);
+    else
+        (void)driver.clWaitForEvents(1, &event);
+    return event_status(event) == CL_COMPLETE;
+}
+
+bool queues_settle(queue_usage used) {
+    if (queues_known_idle(used))
+        return true;
+    queues_flush();
     for (const object *at = queues; at; at = state_of(at)->next) {
         if (!may_be_running(at, used))
             continue;
-        if (user_events_are_unset() || inside_callback() || others_run_callbacks())
+        if (may_wait_for_program())
             wait_briefly(at);
         else
             wait_fully(at);
@@ -140,7 +161,7 @@ void queue_ended(object *queue) {
     }
 }
 
-static cl_int CL_API_CALL finish(cl_command_queue handle) {
+cl_int queues_finish(cl_command_queue handle) {
     lock();
     uint64_t began = tick;
     unlock();
@@ -151,8 +172,4 @@ static cl_int CL_API_CALL finish(cl_command_queue handle) {
         state_of(queue)->finished_tick = max_u64(state_of(queue)->finished_tick, began);
     unlock();
     return code;
-}
-
-void spill_queues(cl_icd_dispatch *table) {
-    table->clFinish = finish;
 }

@@ -33,10 +33,17 @@ uint64_t queues_tick(void);
  * followed. */
 queue_usage queues_count_command(const submission *call);
 
+/* Stands in for clFinish, and needs no lock. */
+cl_int queues_finish(cl_command_queue queue);
+/* A command may be waiting for a command of another queue that the program has yet to flush. */
+void queues_flush(void);
+
 bool queues_known_idle(queue_usage used);
 
 /* Waits for those commands. False if the wait could last forever, for example because the commands
  * may depend on a user event that is not set yet. */
 bool queues_settle(queue_usage used);
+/* Does the same for one event. It is also false if the event has failed. */
+bool queues_await(cl_event event);
 
 #endif

@@ -1,16 +1,7 @@
-/* The policy's hooks. Before a command its buffers are put in place and kept there. If the driver
- * refuses the command for lack of memory, other buffers are evicted and it is tried again. */
-#include "interpose/spill/spill.h"
-
-/* Another thread may release an object while a command on it blocks. */
-static bool is_live(const object *memory) {
-    return memory && !memory->has_ended && !memory->memory.root->has_ended;
-}
-
-/* The root behind a use, if it is live. Each root comes back for only one of a command's uses. */
-static object *root_of(const memory_use *use) {
-    return use->is_first && !use->memory->memory.root->has_ended ? use->memory->memory.root : NULL;
-}
+/* The policy's hooks. A command that no streamer serves has its buffers put in place and kept
+ * there. If the driver refuses the command for lack of memory, other buffers are evicted and it is
+ * tried again. */
+#include "interpose/spill/streaming.h"
 
 static bool is_on_device(const object *root) {
     return allocation_of(root)->location == LOCATION_DEVICE;
@@ -31,7 +22,7 @@ static void mark_roots(submission *call) {
     }
 }
 
-static bool can_move_now(const object *root) {
+bool can_move_now(const object *root) {
     const allocation *state = allocation_of(root);
     return !ledger_immovable_reason(root) && state->commands == 1 && queues_settle(state->used);
 }
@@ -39,19 +30,22 @@ static bool can_move_now(const object *root) {
 /* A transfer is served wherever the buffer is. A buffer that does not fit is used on the host. */
 static cl_int put_in_place(const submission *call, object *root) {
     const allocation *state = allocation_of(root);
+    cl_int code = is_streamed(root) ? take_back(root) : CL_SUCCESS;
+    if (code != CL_SUCCESS)
+        return code;
     bool worth_moving = call->kernel || call->wants_device || state->location == LOCATION_NOWHERE ||
                         uses_host_pointer(root);
     if (!worth_moving || !can_move_now(root))
         return open_on_host(root);
     device_pool *pool = pool_for(root);
-    cl_int code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
     pool->is_swapping = true;
     pool_doubt_limit(pool);
     while (evict_for(pool, root->memory.bytes, state->used.tick) &&
            is_shortage(code = move_in(root)))
         learn_from_refusal(pool, pool->reserved_bytes, root->memory.bytes);
     pool->is_swapping = false;
-    pool_set_levels(pool, pool->record->now);
+    pool_set_levels(pool, pool->levels);
     return is_shortage(code) ? open_on_host(root) : code;
 }
 
@@ -62,12 +56,21 @@ static bool is_absent(const memory_use *use) {
 static cl_int prepare(submission *call) {
     if (!call->was_prepared)
         mark_roots(call);
+    if (call->is_blocking)
+        note_wait();
     bool must_move = false;
     for (size_t i = 0; i < call->count; i++)
         must_move |= is_absent(&call->uses[i]);
-    cl_int code = CL_SUCCESS;
-    if (must_move) {
+    kernel_state *kernel = call->kernel ? kernel_state_of(call->kernel) : NULL;
+    if (kernel && !kernel->record)
+        kernel->record = kernel_record_named(call->kernel->kernel.name);
+    cl_int code =
+        streamers_owe_failure() ? take_owed_code(object_as(call->queue, QUEUE)) : CL_SUCCESS;
+    if (must_move && code == CL_SUCCESS) {
         prepare_to_wait();
+        call->began = queues_tick();
+        if ((code = stream_command(call)) || call->is_served)
+            return code;
         for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
             if (is_absent(&call->uses[i]))
                 code = put_in_place(call, root_of(&call->uses[i]));
@@ -103,7 +106,7 @@ static bool retry(submission *call) {
         return false;
     uint64_t held = pool->reserved_bytes + pool->draining_bytes;
     uint64_t limit = pool->found_limit;
-    uint64_t demand = 0; /* what the device would have had to hold to accept the command */
+    uint64_t demand = pool->loan; /* what the device would have had to hold to accept the command */
     for (const object *at = pool->newest; at; at = allocation_of(at)->older)
         if (allocation_of(at)->is_committed || allocation_of(at)->commands)
             demand += at->memory.bytes;
@@ -140,9 +143,7 @@ static void note_host_access(const submission *call, const memory_use *use) {
 
 static void note_success(const submission *call) {
     queue_usage used = queues_count_command(call);
-    record_id *kernel_name = call->kernel ? (void *)call->kernel->state : NULL;
-    if (kernel_name && !*kernel_name)
-        *kernel_name = journal_text(call->kernel->kernel.name);
+    const kernel_record *kernel = call->kernel ? kernel_state_of(call->kernel)->record : NULL;
     for (size_t i = 0; i < call->count; i++) {
         const memory_use *use = &call->uses[i];
         if (!is_live(use->memory))
@@ -152,17 +153,34 @@ static void note_success(const submission *call) {
         allocation_of(root)->host_is_current &= !use_may_write(call, use);
         if (!call->kernel)
             note_host_access(call, use);
+        if (call->is_served && call->operation == OPERATION_PLACE)
+            continue;
+        if (call->is_served && !call->kernel && !allocation_of(root)->has_contents)
+            count_as_spilled(root);
         if (use->is_first)
             ledger_note_use(root, used);
-        if (use->is_first && kernel_name && *kernel_name)
-            ledger_note_kernel(root, *kernel_name);
+        if (use->is_first && kernel)
+            ledger_note_kernel(root, kernel->name);
+        if (kernel && kernel->is_unproved)
+            allocation_of(root)->whole_tick = used.tick;
     }
 }
 
+/* A launch that fails for lack of room counts too, so that the summary tells why it was whole. */
+static void count_launch(const submission *call) {
+    kernel_record *record = call->kernel ? kernel_state_of(call->kernel)->record : NULL;
+    if (!record || !call->queue || (call->code != CL_SUCCESS && !is_shortage(call->code)))
+        return;
+    record->launches++;
+    record->streamed_launches += call->is_served;
+    record->whole_launches += call->lacks_room && !call->is_served;
+}
+
 static void conclude(submission *call) {
+    count_launch(call);
     if (call->code == CL_SUCCESS && call->queue) {
         note_success(call);
-    } else if (is_shortage(call->code) && pool_of_command(call)) {
+    } else if (is_shortage(call->code) && pool_of_command(call) && !find_oversized(call)) {
         uint64_t bytes = 0;
         for (size_t i = 0; i < call->count; i++)
             bytes += root_of(&call->uses[i]) ? root_of(&call->uses[i])->memory.bytes : 0;
@@ -176,15 +194,26 @@ static void conclude(submission *call) {
 static bool added(object *self) {
     if (self->kind == QUEUE)
         queue_added(self);
+    if (self->kind == KERNEL)
+        kernel_added(self);
     return !is_memory(self) || enter_immovable(self);
 }
 
 static void ended(object *self) {
     if (self->kind == QUEUE)
         queue_ended(self);
+    if (self->kind == KERNEL)
+        kernel_ended(self);
+    if (self->kind == PROGRAM)
+        program_ended(self);
+    if (self->kind == CONTEXT)
+        close_streamer(self);
     if (!is_memory(self))
         return;
+    if (is_streamed(self))
+        drop_streamed(self);
     if (self->is_proxy) {
+        drop_staged_maps(self);
         arm_destructors(self);
         release_driver_objects(self);
     }
@@ -195,11 +224,13 @@ typedef union spill_state {
     context_state context;
     queue_state queue;
     allocation memory;
-    record_id kernel_name;
+    kernel_state kernel;
+    program_state program;
+    marker_state marker;
 } spill_state;
 
 const policy spill_policy = {.state_bytes = sizeof(spill_state),
-                             .ignores = {[PROGRAM] = true, [EVENT] = true, [SAMPLER] = true},
+                             .ignores = {[EVENT] = true, [SAMPLER] = true},
                              .adopts_unknown = true,
                              .added = added,
                              .ended = ended,
@@ -210,7 +241,9 @@ const policy spill_policy = {.state_bytes = sizeof(spill_state),
 
 void spill_install(cl_icd_dispatch *table) {
     spill_devices(table);
-    spill_queues(table);
+    spill_markers(table);
+    spill_maps(table);
+    spill_programs(table);
     spill_creation(table);
     spill_proxies(table);
     spill_extensions(table);

@@ -1,5 +1,5 @@
-/* The policy of `spillway exec`: it accounts for the program's memory, and moves idle buffers to
- * the host when the device is full. */
+/* The policy of `spillway exec`: it accounts for the program's memory. When the device is full, it
+ * streams what it can (streaming.h), and moves idle buffers to the host for the rest. */
 #ifndef SPW_INTERPOSE_SPILL_SPILL_H
 #define SPW_INTERPOSE_SPILL_SPILL_H
 
@@ -10,7 +10,6 @@ void spill_install(cl_icd_dispatch *table);
 
 /* Each puts the policy's own wrappers into the table. */
 void spill_devices(cl_icd_dispatch *table);
-void spill_queues(cl_icd_dispatch *table);
 void spill_creation(cl_icd_dispatch *table);
 void spill_proxies(cl_icd_dispatch *table);
 void spill_extensions(cl_icd_dispatch *table);
@@ -18,6 +17,24 @@ void spill_extensions(cl_icd_dispatch *table);
 /* Puts a memory object that keeps the driver's handle, and so cannot move, on the ledger. */
 bool enter_immovable(object *memory);
 
+/* Another thread may release an object while a command on it blocks. */
+static inline bool is_live(const object *memory) {
+    return memory && !memory->has_ended && !memory->memory.root->has_ended;
+}
+
+/* The root behind a use, if it is live. Each root comes back for only one of a command's uses. */
+static inline object *root_of(const memory_use *use) {
+    return use->is_first && !use->memory->memory.root->has_ended ? use->memory->memory.root : NULL;
+}
+
+/* Whether a buffer of the command in hand is free to move, once its other commands are waited for.
+ */
+bool can_move_now(const object *root);
+
+typedef void(CL_CALLBACK *destructor_function)(cl_mem, void *);
+
+/* False without memory. */
+bool add_destructor(object *proxy, destructor_function function, void *user);
 /* Arranges for the program's destructors of an ending proxy to run. */
 void arm_destructors(object *proxy);
 
@@ -37,8 +54,19 @@ void moves_release_spare(void);
 /* Readies a buffer that is not on the device, so that commands can use it in host memory. */
 cl_int open_on_host(object *root);
 
-/* Gives a buffer that is nowhere its first contents, on the host. */
-cl_int fill_on_host(object *root, const void *contents);
+/* Reads or fills the `piece` that holds these bytes of a buffer. */
+typedef cl_int (*piece_visitor)(void *user, span bytes, char *piece);
+
+/* Gives new contents to a buffer that is not on the device, and leaves it open on the host. */
+cl_int fill_on_host(object *root, piece_visitor give, void *user);
+/* Reads one of the root's driver objects. */
+cl_int read_in_pieces(const object *root, cl_mem buffer, piece_visitor take, void *user);
+
+/* Brings a buffer's contents into the program's memory behind it, or else into its pinned copy,
+ * whose address `pinned` then gets. */
+cl_int settle_on_host(object *root, void **pinned);
+/* Drops the buffer's device memory, whose contents are elsewhere by now. */
+void leave_device(object *root, location where);
 
 /* Makes a driver that allocates lazily provide the memory now. */
 cl_int force_commitment(const object *root, cl_mem buffer);

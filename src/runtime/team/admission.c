@@ -88,7 +88,7 @@ device_program *member_program(member *member, const launch *launch) {
     if (!kernel->on_team->has_program[member->index])
         return NULL;
     if (description_program(&kernel->description, member->device, launch->grid.cut,
-                            launch->grid.guarded, &program) ||
+                            grid_variant(&launch->grid), &program) ||
         check_launch(member, launch, program)) {
         leave_out(kernel, member);
         return NULL;

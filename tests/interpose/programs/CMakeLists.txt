@@ -2,7 +2,8 @@ if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY_FOUND)
   return()
 endif()
 
-add_executable(exec_client client.c scenarios.c shuffle.c)
+add_executable(exec_client client.c scenarios.c shuffle.c shuffle_launches.c
+               shuffle_moves.c streaming.c)
 target_compile_options(exec_client PRIVATE -g -O0)
 target_link_libraries(exec_client PRIVATE plain_opencl Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -12,8 +12,12 @@ static const char source[] =
     "kernel void blend_words(global uint *a, global uint *b, global uint *c) {\n"
     "    a[I] = 3 * a[I] + b[I] + 5 * c[I];\n"
     "}\n";
-static cl_program program;
+cl_program program;
 size_t numbers[MOST_NUMBERS];
+
+cl_program build_source(const char *code) {
+    return (getenv("CLIENT_LINKS") ? link_program : new_program)(code);
+}
 
 cl_kernel new_kernel(const char *name) {
     return CREATE(clCreateKernel(program, name, &creation_code));
@@ -35,19 +39,25 @@ void set_buffer(cl_kernel kernel, cl_uint index, cl_mem buffer) {
     CALL(clSetKernelArg(kernel, index, sizeof(cl_mem), &buffer));
 }
 
+static const scenario *find_scenario(const scenario *list, const char *name) {
+    while (list->name && strcmp(list->name, name) != 0)
+        list++;
+    return list;
+}
+
 int main(int count, char **words) {
     if (count < 3 || count > 3 + MOST_NUMBERS)
         return 2;
     for (int i = 3; i < count; i++)
         numbers[i - 3] = strtoull(words[i], NULL, 10);
-    const scenario *chosen = scenarios;
-    while (chosen->name && strcmp(chosen->name, words[2]) != 0)
-        chosen++;
+    const scenario *chosen = find_scenario(scenarios, words[2]);
+    if (!chosen->run)
+        chosen = find_scenario(streaming_scenarios, words[2]);
     if (!chosen->run)
         return 2;
     choose_device(words[1]);
     open_context();
-    program = new_program(source);
+    program = build_source(source);
     chosen->run();
     CALL(clReleaseProgram(program));
     CALL(clReleaseCommandQueue(queue));

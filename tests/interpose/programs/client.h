@@ -15,12 +15,17 @@ typedef struct scenario {
     void (*run)(void);
 } scenario;
 
-/* The list ends with an empty scenario. */
-extern const scenario scenarios[];
+/* Each list ends with an empty scenario. */
+extern const scenario scenarios[], streaming_scenarios[];
 /* The numbers of the command line, and then zeros. */
 extern size_t numbers[];
 
-/* step_words(a, k) makes a = 3a + k, and blend_words(a, b, c) makes a = 3a + b + 5c. */
+/* With CLIENT_LINKS in the environment, the kernels are built so that they cannot stream. */
+cl_program build_source(const char *code);
+
+/* The program from which new_kernel takes its kernels. A scenario may replace it. */
+extern cl_program program;
+/* At first, step_words(a, k) makes a = 3a + k, and blend_words(a, b, c) makes a = 3a + b + 5c. */
 cl_kernel new_kernel(const char *name);
 cl_mem new_buffer(cl_mem_flags flags, size_t words, void *host);
 /* To be freed. Word i is `seed + i`. */

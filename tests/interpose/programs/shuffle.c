@@ -1,54 +1,38 @@
-/* Random commands on buffers of every sort, compared with a model on the host. Each command waits
- * for the one before by its event alone, on any of three queues, one of them out of order. */
+/* The random program's objects, its events and its threads. */
+#include "shuffle.h"
+
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client.h"
-
 enum {
-    SLOTS = 8,
-    QUEUES = 3,
-    MOST_THREADS = 8,
-    /* Sub-buffers start at a multiple of this, which suits every device. */
-    PART_WORDS = 4096,
-    PART_BYTES = PART_WORDS * sizeof(cl_uint)
+    MOST_THREADS = 8
 };
 
-typedef struct slot {
-    cl_mem whole, second_part;
-    cl_mem_flags flags;
-    size_t words;
-    cl_uint *model, *lent;
-    cl_kernel step; /* on `whole`, set when it was made */
-} slot;
-
-typedef struct world {
-    unsigned seed;
-    size_t commands;
-    slot slots[SLOTS];
-    cl_command_queue queues[QUEUES];
-    cl_kernel blend;
-    cl_event last, next;
-} world;
-
-#define IN_TURN(self) (self)->last != NULL, (self)->last ? &(self)->last : NULL, &(self)->next
-
-static size_t below(world *self, size_t limit) {
+size_t below(world *self, size_t limit) {
     return (size_t)rand_r(&self->seed) % limit;
 }
 
-static cl_command_queue any_queue(world *self) {
+cl_command_queue any_queue(world *self) {
     return self->queues[below(self, QUEUES)];
 }
 
-static slot *any_slot(world *self) {
-    return &self->slots[below(self, SLOTS)];
+view any_view(world *self, const slot *other) {
+    const slot *chosen = &self->slots[below(self, SLOTS)];
+    if (chosen == other)
+        return any_view(self, other);
+    return below(self, 3) ? chosen->whole : chosen->part;
 }
 
-static void advance(world *self, cl_int code) {
+void advance(world *self, cl_command_type type, cl_int code) {
     CALL(code);
+    cl_command_type told = 0;
+    CALL(clGetEventInfo(self->next, CL_EVENT_COMMAND_TYPE, sizeof told, &told, NULL));
+    REQUIRE(!type || told == type);
     if (self->last)
         CALL(clReleaseEvent(self->last));
     self->last = self->next;
@@ -56,113 +40,63 @@ static void advance(world *self, cl_int code) {
         CALL(clFlush(self->queues[i]));
 }
 
+void absorb(world *self, const cl_uint *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        self->hash = (self->hash ^ words[i]) * UINT64_C(0x100000001B3);
+}
+
+/* ---- Buffers and queues */
+
 static void CL_CALLBACK free_lent(cl_mem buffer, void *memory) {
     (void)buffer;
     free(memory);
 }
 
 static void create(world *self, slot *item) {
-    static const cl_mem_flags sorts[] = {CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR,
+    static const cl_mem_flags sorts[] = {0,
+                                         0,
+                                         CL_MEM_COPY_HOST_PTR,
+                                         CL_MEM_USE_HOST_PTR,
                                          CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR,
                                          CL_MEM_COPY_HOST_PTR | CL_MEM_HOST_NO_ACCESS};
-    cl_uint seed = (cl_uint)below(self, 1 << 30);
-    *item = (slot){.flags = CL_MEM_READ_WRITE | sorts[below(self, 4)],
-                   .words = PART_WORDS * (2 + below(self, 3)),
-                   .step = new_kernel("step_words")};
-    item->model = new_words(item->words, seed);
-    item->lent = item->flags & CL_MEM_USE_HOST_PTR ? new_words(item->words, seed) : NULL;
-    item->whole = new_buffer(item->flags, item->words, item->lent ? item->lent : item->model);
-    CALL(clSetMemObjectDestructorCallback(item->whole, free_lent, item->lent));
-    item->second_part =
-        CREATE(clCreateSubBuffer(item->whole, 0, CL_BUFFER_CREATE_TYPE_REGION,
-                                 &(cl_buffer_region){PART_BYTES, PART_BYTES}, &creation_code));
-    set_buffer(item->step, 0, item->whole);
-    CALL(clSetKernelArg(item->step, 1, sizeof(cl_uint), &(cl_uint){11}));
+    cl_mem_flags sort = sorts[below(self, sizeof sorts / sizeof *sorts)];
+    sort = sort == CL_MEM_USE_HOST_PTR && numbers[3] ? 0 : sort;
+    size_t parts = 8 + below(self, 9), words = parts * PART_WORDS + below(self, 2) * 37;
+    cl_uint *contents = new_words(words, (cl_uint)below(self, 1 << 30));
+    *item = (slot){.flags = CL_MEM_READ_WRITE | sort};
+    item->whole = (view){new_buffer(item->flags, words, sort ? contents : NULL), 0, words, item};
+    if (!sort)
+        advance(self, CL_COMMAND_FILL_BUFFER,
+                clEnqueueFillBuffer(any_queue(self), item->whole.handle, contents, WORD, 0,
+                                    words * WORD, IN_TURN(self)));
+    if (sort == CL_MEM_USE_HOST_PTR)
+        item->lent = contents;
+    else
+        free(contents);
+    CALL(clSetMemObjectDestructorCallback(item->whole.handle, free_lent, item->lent));
+    size_t first = below(self, 4) * PART_WORDS, count = (2 + below(self, 3)) * PART_WORDS;
+    cl_mem part =
+        CREATE(clCreateSubBuffer(item->whole.handle, 0, CL_BUFFER_CREATE_TYPE_REGION,
+                                 &(cl_buffer_region){first * WORD, count * WORD}, &creation_code));
+    item->part = (view){part, first, count, item};
 }
 
-static void destroy(slot *item) {
-    CALL(clReleaseKernel(item->step));
-    CALL(clReleaseMemObject(item->whole));
-    CALL(clReleaseMemObject(item->second_part));
-    free(item->model);
+static void destroy(const slot *item) {
+    CALL(clReleaseMemObject(item->whole.handle));
+    CALL(clReleaseMemObject(item->part.handle));
 }
 
-static void replace_buffer(world *self, slot *item) {
+static void replace_buffer(world *self) {
+    slot *item = any_view(self, NULL).slot;
+    if (below(self, 2))
+        read_all(self, item->whole);
     destroy(item);
     create(self, item);
 }
 
-static void replace_queue(world *self, slot *item) {
-    (void)item;
+static void replace_queue(world *self) {
     CALL(clReleaseCommandQueue(self->queues[0]));
-    self->queues[0] = new_queue(0);
-}
-
-static void step(world *self, slot *item) {
-    advance(self, clEnqueueNDRangeKernel(any_queue(self), item->step, 1, NULL, &item->words,
-                                         (size_t[]){64}, IN_TURN(self)));
-    for (size_t i = 0; i < item->words; i++)
-        item->model[i] = 3 * item->model[i] + 11;
-}
-
-static void blend(world *self, slot *item) {
-    const slot *b = any_slot(self), *c = any_slot(self);
-    set_buffer(self->blend, 0, item->second_part);
-    set_buffer(self->blend, 1, b->whole);
-    set_buffer(self->blend, 2, c->second_part);
-    advance(self, clEnqueueNDRangeKernel(any_queue(self), self->blend, 1, NULL,
-                                         (size_t[]){PART_WORDS}, (size_t[]){64}, IN_TURN(self)));
-    for (size_t i = PART_WORDS; i < (size_t)2 * PART_WORDS; i++)
-        item->model[i] = 3 * item->model[i] + b->model[i - PART_WORDS] + 5 * c->model[i];
-}
-
-static void copy(world *self, slot *item) {
-    const slot *from = any_slot(self);
-    if (from == item)
-        return;
-    advance(self, clEnqueueCopyBuffer(any_queue(self), from->whole, item->whole, PART_BYTES, 0,
-                                      PART_BYTES, IN_TURN(self)));
-    memcpy(item->model, from->model + PART_WORDS, PART_BYTES);
-}
-
-static void fill(world *self, slot *item) {
-    cl_uint word = (cl_uint)below(self, 1 << 30);
-    advance(self, clEnqueueFillBuffer(any_queue(self), item->whole, &word, sizeof word, 0,
-                                      16 * sizeof word, IN_TURN(self)));
-    for (size_t i = 0; i < 16; i++)
-        item->model[i] = word;
-}
-
-static void compare(world *self, slot *item) {
-    cl_uint *words = new_words(item->words, 0);
-    size_t bytes = item->words * sizeof *words;
-    cl_int code =
-        clEnqueueReadBuffer(any_queue(self), item->whole, CL_TRUE, 0, bytes, words, IN_TURN(self));
-    if (item->flags & CL_MEM_HOST_NO_ACCESS) {
-        REQUIRE(code == CL_INVALID_OPERATION);
-    } else {
-        advance(self, code);
-        REQUIRE(memcmp(words, item->model, bytes) == 0);
-    }
-    free(words);
-}
-
-/* Other buffers are used while this one is mapped. */
-static void map(world *self, slot *item) {
-    if (item->flags & CL_MEM_HOST_NO_ACCESS)
-        return;
-    cl_int code;
-    cl_uint *words =
-        clEnqueueMapBuffer(any_queue(self), item->whole, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                           PART_BYTES, IN_TURN(self), &code);
-    advance(self, code);
-    REQUIRE(!item->lent || words == item->lent);
-    for (slot *other = self->slots; other < self->slots + SLOTS; other += 2)
-        if (other != item)
-            step(self, other);
-    REQUIRE(memcmp(words, item->model, PART_BYTES) == 0);
-    item->model[5] = words[5] = (cl_uint)below(self, 1 << 30);
-    advance(self, clEnqueueUnmapMemObject(any_queue(self), item->whole, words, IN_TURN(self)));
+    self->queues[0] = new_queue(CL_QUEUE_PROFILING_ENABLE);
 }
 
 static uint64_t fact(cl_mem buffer, cl_mem_info name) {
@@ -171,53 +105,116 @@ static uint64_t fact(cl_mem buffer, cl_mem_info name) {
     return value;
 }
 
-static void ask(world *self, slot *item) {
-    (void)self;
-    REQUIRE(fact(item->whole, CL_MEM_FLAGS) == item->flags);
-    REQUIRE(fact(item->whole, CL_MEM_SIZE) == item->words * sizeof(cl_uint));
-    REQUIRE(fact(item->whole, CL_MEM_HOST_PTR) == (uintptr_t)item->lent);
-    REQUIRE(fact(item->whole, CL_MEM_CONTEXT) == (uintptr_t)context);
-    REQUIRE(fact(item->whole, CL_MEM_ASSOCIATED_MEMOBJECT) == 0);
-    REQUIRE(fact(item->second_part, CL_MEM_FLAGS) == item->flags);
-    REQUIRE(fact(item->second_part, CL_MEM_OFFSET) == PART_BYTES);
-    REQUIRE(fact(item->second_part, CL_MEM_ASSOCIATED_MEMOBJECT) == (uintptr_t)item->whole);
+static void ask(world *self) {
+    const slot *item = any_view(self, NULL).slot;
+    cl_mem whole = item->whole.handle, part = item->part.handle;
+    REQUIRE(fact(whole, CL_MEM_FLAGS) == item->flags);
+    REQUIRE(fact(whole, CL_MEM_SIZE) == item->whole.words * WORD);
+    REQUIRE(fact(whole, CL_MEM_HOST_PTR) == (uintptr_t)item->lent);
+    REQUIRE(fact(whole, CL_MEM_CONTEXT) == (uintptr_t)context);
+    REQUIRE(fact(whole, CL_MEM_ASSOCIATED_MEMOBJECT) == 0);
+    REQUIRE(fact(part, CL_MEM_FLAGS) == item->flags);
+    REQUIRE(fact(part, CL_MEM_OFFSET) == item->part.first * WORD);
+    REQUIRE(fact(part, CL_MEM_ASSOCIATED_MEMOBJECT) == (uintptr_t)whole);
+}
+
+/* ---- Events */
+
+static void wait_for_last(world *self) {
+    CALL(below(self, 2) ? clFinish(any_queue(self)) : clWaitForEvents(1, &self->last));
+}
+
+static void time_last(world *self) {
+    cl_ulong times[4];
+    CALL(clWaitForEvents(1, &self->last));
+    for (cl_uint i = 0; i < 4; i++)
+        CALL(clGetEventProfilingInfo(self->last, CL_PROFILING_COMMAND_QUEUED + i, sizeof *times,
+                                     &times[i], NULL));
+    REQUIRE(times[2] <= times[3]);
+}
+
+static void CL_CALLBACK post(cl_event event, cl_int status, void *semaphore) {
+    REQUIRE(event && status == CL_COMPLETE && sem_post(semaphore) == 0);
+}
+
+static void call_back(world *self) {
+    sem_t called;
+    REQUIRE(sem_init(&called, 0, 0) == 0);
+    CALL(clSetEventCallback(self->last, CL_COMPLETE, post, &called));
+    REQUIRE(sem_wait(&called) == 0 && sem_destroy(&called) == 0);
+}
+
+/* The write's bytes are ready only when the user event is set. */
+static void gate(world *self) {
+    const view to = any_view(self, NULL);
+    if (to.slot->flags & CL_MEM_HOST_NO_ACCESS)
+        return;
+    cl_uint word = 0;
+    cl_event waits[] = {self->last, CREATE(clCreateUserEvent(context, &creation_code))};
+    advance(self, CL_COMMAND_WRITE_BUFFER,
+            clEnqueueWriteBuffer(any_queue(self), to.handle, CL_FALSE, below(self, to.words) * WORD,
+                                 WORD, &word, 2, waits, &self->next));
+    launch_any(self);
+    word = (cl_uint)below(self, 1 << 30);
+    CALL(clSetUserEventStatus(waits[1], CL_COMPLETE));
+    CALL(clWaitForEvents(1, &self->last));
+    CALL(clReleaseEvent(waits[1]));
+}
+
+static void do_something_rare(world *self) {
+    static void (*const actions[])(world *) = {replace_buffer, replace_buffer, replace_queue, ask,
+                                               time_last,      call_back,      gate};
+    actions[below(self, sizeof actions / sizeof *actions)](self);
 }
 
 static void *play(void *argument) {
-    static void (*const actions[])(world *, slot *) = {
-        step, step, blend, blend, copy, fill, compare, map, ask, replace_buffer, replace_queue};
+    static void (*const actions[])(world *) = {launch_any, launch_any,    launch_any,
+                                               launch_any, launch_any,    move_any,
+                                               move_any,   wait_for_last, do_something_rare};
     world *self = argument;
-    self->blend = new_kernel("blend_words");
     for (size_t i = 0; i < QUEUES; i++)
-        self->queues[i] = new_queue(i == 1 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0);
+        self->queues[i] = new_queue(CL_QUEUE_PROFILING_ENABLE |
+                                    (i == 1 ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0));
+    self->table = new_buffer(CL_MEM_READ_WRITE, TABLE_WORDS, NULL);
+    advance(self, CL_COMMAND_FILL_BUFFER,
+            clEnqueueFillBuffer(any_queue(self), self->table, &self->seed, WORD, 0,
+                                (size_t)TABLE_WORDS * WORD, IN_TURN(self)));
     for (size_t i = 0; i < SLOTS; i++)
         create(self, &self->slots[i]);
     for (size_t i = 0; i < self->commands; i++)
-        actions[below(self, sizeof actions / sizeof *actions)](self, any_slot(self));
+        actions[below(self, sizeof actions / sizeof *actions)](self);
     for (size_t i = 0; i < SLOTS; i++)
-        compare(self, &self->slots[i]);
+        read_all(self, self->slots[i].whole);
     CALL(clWaitForEvents(1, &self->last));
     for (size_t i = 0; i < SLOTS; i++)
         destroy(&self->slots[i]);
+    CALL(clReleaseMemObject(self->table));
     for (size_t i = 0; i < QUEUES; i++)
         CALL(clReleaseCommandQueue(self->queues[i]));
-    CALL(clReleaseKernel(self->blend));
+    for (size_t i = 0; i < MOST_KERNELS; i++)
+        CALL(self->kernels[i] ? clReleaseKernel(self->kernels[i]) : CL_SUCCESS);
+    CALL(clReleaseProgram(self->program));
     CALL(clReleaseEvent(self->last));
     return NULL;
 }
 
-/* SEED COMMANDS THREADS */
+/* SEED COMMANDS THREADS LENDS_NOTHING. The last leaves CL_MEM_USE_HOST_PTR out, since on NVIDIA a
+ * whole kernel cannot use such a buffer unless it fits. */
 void run_shuffle(void) {
     static world worlds[MOST_THREADS];
     pthread_t threads[MOST_THREADS];
     size_t count = numbers[2] < MOST_THREADS ? numbers[2] : MOST_THREADS;
+    for (size_t i = 0; i < count; i++)
+        worlds[i].program = build_for_thread(i);
     for (size_t i = 0; i < count; i++) {
         worlds[i].seed = (unsigned)(numbers[0] * MOST_THREADS + i);
         worlds[i].commands = numbers[1];
         REQUIRE(pthread_create(&threads[i], NULL, play, &worlds[i]) == 0);
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         REQUIRE(pthread_join(threads[i], NULL) == 0);
+        (void)printf("%016" PRIx64 "\n", worlds[i].hash);
+    }
 }
 
 static bool is_slow;

@@ -174,6 +174,10 @@ static json_t *string_from(const journal *source, record_id id) {
     return as_json_string(text ? text : "?");
 }
 
+static json_t *string_or_null(const journal *source, record_id id) {
+    return id ? string_from(source, id) : json_null();
+}
+
 static json_t *name_of_device(const journal *source, record_id id) {
     const device_record *device = journal_record(source, id, RECORD_DEVICE, sizeof *device);
     return string_from(source, device ? device->name : 0);
@@ -261,12 +265,18 @@ static json_t *describe_device(const watched_program *program, const journal *so
                                const device_record *device) {
     phrase name =
         phrase_printf("%.*s", (int)sizeof source->process->name - 1, source->process->name);
+    json_t *oversized = device->oversized_bytes
+                            ? json_pack("{sI so}", "bytes", as_json_int(device->oversized_bytes),
+                                        "at", call_site_of(source, device->oversized_site))
+                            : json_null();
     // clang-format off
-    return json_pack("{so so sI sI so sI sI sI sI sI sf sI so so}",
+    return json_pack("{so so sI sI sI so so sI sI sI sI sI sf sI sf so sI so so}",
         "name", string_from(source, device->name),
         "process", as_json_string(name.text),
         "pid", as_json_int(source->process->pid),
         "global_bytes", as_json_int(device->global_bytes),
+        "max_alloc_bytes", as_json_int(device->max_alloc_bytes),
+        "oversized", oversized,
         "ran_out_at_bytes", as_json_figure(device->found_limit, device->found_limit > 0),
         "peak_requested_bytes", as_json_int(device->peak.requested),
         "peak_device_bytes", as_json_int(device->peak.device),
@@ -274,9 +284,29 @@ static json_t *describe_device(const watched_program *program, const journal *so
         "spilled_bytes", as_json_int(device->spilled_bytes),
         "restored_bytes", as_json_int(device->restored_bytes),
         "moving_seconds", device->moving_seconds,
+        "passes", as_json_int(device->passes),
+        "streaming_seconds", device->streaming_seconds,
+        "failure", string_or_null(source, device->failure),
         "damaged_moves", as_json_int(device->damaged_moves),
         "system_used", used_on_whole_card(device),
         "timeline", describe_timeline(device, program));
+    // clang-format on
+}
+
+/* One whole launch is worth the user's attention, however many others have streamed. */
+static json_t *describe_kernel(const journal *source, const kernel_record *kernel) {
+    bool is_whole = kernel->whole_launches > 0;
+    // clang-format off
+    return json_pack("{so sI ss so so so sI sI sI}",
+        "name", string_from(source, kernel->name),
+        "pid", as_json_int(source->process->pid),
+        "ran", is_whole ? "whole" : kernel->streamed_launches ? "streamed" : "resident",
+        "reason", string_or_null(source, is_whole ? kernel->reason : 0),
+        "line", as_json_figure(kernel->line, is_whole && kernel->line),
+        "code", string_or_null(source, is_whole ? kernel->code : 0),
+        "launches", as_json_int(kernel->launches),
+        "streamed_launches", as_json_int(kernel->streamed_launches),
+        "whole_launches", as_json_int(kernel->whole_launches));
     // clang-format on
 }
 
@@ -318,6 +348,7 @@ json_t *account_create(const watched_program *program, const journal *journals, 
     uint64_t allocations = 0;
     json_t *buffers = list_buffers(journals, most_buffers, &allocations);
     json_t *words = json_array(), *devices = json_array(), *shortages = json_array();
+    json_t *kernels = json_array();
     for (char **word = program->words; *word; word++)
         words = with_item(words, as_json_string(*word));
     for (const journal *source = journals; source; source = source->next) {
@@ -327,12 +358,16 @@ json_t *account_create(const watched_program *program, const journal *journals, 
         const shortage_record *shortage = NULL;
         while ((shortage = journal_next(source, shortage, RECORD_SHORTAGE, sizeof *shortage)))
             shortages = with_item(shortages, describe_shortage(source, shortage));
+        const kernel_record *kernel = NULL;
+        while ((kernel = journal_next(source, kernel, RECORD_KERNEL, sizeof *kernel)))
+            if (kernel->launches)
+                kernels = with_item(kernels, describe_kernel(source, kernel));
     }
     /* The fall is only inferred, because nothing ties it to the program. */
     json_t *fall = system_figure(meters.first_free_ram - meters.least_free_ram, SPW_BASIS_INFERRED,
                                  meters.first_free_ram == UINT64_MAX ? NULL : "/proc/meminfo");
     // clang-format off
-    return json_pack("{si so si sf sb so sI sI sI sI sI sI so so so so}",
+    return json_pack("{si so si sf sb so sI sI sI sI sI sI so so so so so}",
         "schema", SCHEMA_VERSION,
         "command", words,
         "status", program_status(program),
@@ -348,6 +383,7 @@ json_t *account_create(const watched_program *program, const journal *journals, 
         "free_ram_fall", fall,
         "shortages", shortages,
         "devices", devices,
+        "kernels", kernels,
         "buffers", buffers);
     // clang-format on
 }

@@ -59,11 +59,45 @@ static phrase system_figure(const json_t *object, const char *key) {
                          text_at(figure, "source"));
 }
 
+/* Such as "whole in 3 of 20 launches", for an entry of `kernels`. */
+static phrase course_of(const json_t *kernel) {
+    const char *ran = text_at(kernel, "ran");
+    uint64_t all = number_at(kernel, "launches");
+    uint64_t some =
+        same_string(ran, "resident")
+            ? all
+            : number_at(kernel, same_string(ran, "whole") ? "whole_launches" : "streamed_launches");
+    phrase count = count_phrase(all, "launch", "launches");
+    return some == all ? phrase_printf("%s in %s", ran, count.text)
+                       : phrase_printf("%s in %" PRIu64 " of %s", ran, some, count.text);
+}
+
+/* Such as "line 7: b[i] = a[at[i]];", for an entry of `kernels`. It is empty without a line. */
+static phrase line_to_blame(const json_t *kernel) {
+    uint64_t line = number_at(kernel, "line");
+    return line ? phrase_printf("line %" PRIu64 ": %s", line, text_at(kernel, "code"))
+                : (phrase){""};
+}
+
+/* For an entry of `devices` whose `oversized` is not null. */
+static phrase oversized_advice(const json_t *device) {
+    const json_t *refused = json_object_get(device, "oversized");
+    return phrase_printf("a buffer of %s was refused, since the device's largest allocation is %s; "
+                         "--max-alloc %" PRIu64 "M grants it",
+                         size_at(refused, "bytes").text, size_at(device, "max_alloc_bytes").text,
+                         divide_up(number_at(refused, "bytes"), MIB));
+}
+
+static bool has_oversized(const json_t *device) {
+    return json_is_object(json_object_get(device, "oversized"));
+}
+
 /* ---- The summary ----------------------------------------------------------------------------- */
 
 enum {
     DEVICES_IN_SUMMARY = 4,
-    BUFFERS_IN_SUMMARY = 8
+    BUFFERS_IN_SUMMARY = 8,
+    KERNELS_IN_SUMMARY = 40
 };
 
 /* Names come from the program's files, and must not be able to steer the terminal. */
@@ -91,7 +125,11 @@ static void say_device(const json_t *device) {
     if (number_at(device, "spilled_bytes"))
         say("  spilled %s and brought back %s, in %s", size_at(device, "spilled_bytes").text,
             size_at(device, "restored_bytes").text,
-            time_phrase(real_at(device, "moving_seconds")).text);
+            time_phrase(real_at(device, "moving_seconds") + real_at(device, "streaming_seconds"))
+                .text);
+    if (number_at(device, "passes"))
+        say("  recorded commands ran in %s over their data",
+            count_phrase(number_at(device, "passes"), "pass", "passes").text);
     say("  used on the whole device: %s", system_figure(device, "system_used").text);
 }
 
@@ -121,6 +159,37 @@ static void say_buffers(const json_t *account) {
         say_buffer(json_array_get(buffers, i), whereabouts_of(json_array_get(buffers, i)).text);
 }
 
+/* Whole kernels come first, since they are the slow ones. */
+static void say_kernels(const json_t *kernels) {
+    static const char *const order[] = {"whole", "streamed", "resident"};
+    size_t count = json_array_size(kernels), said = 0;
+    if (count)
+        say("%s:", count_phrase(count, "kernel", "kernels").text);
+    for (size_t turn = 0; turn < COUNT_OF(order); turn++)
+        for (size_t i = 0; i < count && said < KERNELS_IN_SUMMARY; i++) {
+            const json_t *kernel = json_array_get(kernels, i);
+            if (!same_string(text_at(kernel, "ran"), order[turn]))
+                continue;
+            const char *reason = text_at(kernel, "reason");
+            say("  %s: %s%s%s", printable(text_at(kernel, "name")).text, course_of(kernel).text,
+                *reason ? ", because " : "", printable(reason).text);
+            if (number_at(kernel, "line"))
+                say("    %s", printable(line_to_blame(kernel).text).text);
+            said++;
+        }
+    if (count > said)
+        say("  and %zu more, which --report and --html list", count - said);
+}
+
+static void say_errors(const json_t *device) {
+    if (has_oversized(device))
+        say("error: at %s, %s",
+            printable(place_at(json_object_get(device, "oversized"), "at").text).text,
+            oversized_advice(device).text);
+    if (*text_at(device, "failure"))
+        say("error: %s", printable(text_at(device, "failure")).text);
+}
+
 static void say_shortage(const json_t *shortage) {
     const json_t *holders = json_object_get(shortage, "holders");
     say("error: %s did not fit %s, at %s; the program held %s there that could not move%s",
@@ -133,15 +202,22 @@ static void say_shortage(const json_t *shortage) {
 }
 
 void say_summary(const json_t *account) {
+    const json_t *devices = json_object_get(account, "devices");
+    bool was_refused = false;
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        was_refused |= has_oversized(json_array_get(devices, i));
     if (!json_is_true(json_object_get(account, "saw_opencl"))) {
         say("note: " NO_OPENCL_NOTE);
-    } else if (number_at(account, "allocations") == 0) {
-        say("note: the program used OpenCL but allocated no memory");
-    } else {
-        say_devices(json_object_get(account, "devices"));
+    } else if (number_at(account, "allocations") > 0) {
+        say_devices(devices);
         say("fall in free RAM: %s", system_figure(account, "free_ram_fall").text);
         say_buffers(account);
+        say_kernels(json_object_get(account, "kernels"));
+    } else if (!was_refused) {
+        say("note: the program used OpenCL but allocated no memory");
     }
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        say_errors(json_array_get(devices, i));
     const json_t *shortages = json_object_get(account, "shortages");
     for (size_t i = 0; i < json_array_size(shortages); i++)
         say_shortage(json_array_get(shortages, i));
@@ -210,6 +286,12 @@ static void write_fact(FILE *page, const char *label, const char *value) {
     markup(page, "<div><dt>%s</dt>", label);
     element(page, "dd", value);
     markup(page, "</div>\n");
+}
+
+static void write_alert(FILE *page, const char *message) {
+    markup(page, "<p class=alert>Error: ");
+    element(page, "span", message);
+    markup(page, "</p>\n");
 }
 
 typedef struct chart {
@@ -294,6 +376,10 @@ static void write_device(FILE *page, const json_t *account, const json_t *device
     write_fact(page, "Brought back", size_at(device, "restored_bytes").text);
     write_fact(page, "Used on the whole device", system_figure(device, "system_used").text);
     markup(page, "</dl>\n");
+    if (has_oversized(device))
+        write_alert(page, oversized_advice(device).text);
+    if (*text_at(device, "failure"))
+        write_alert(page, text_at(device, "failure"));
     if (number_at(device, "damaged_moves"))
         markup(page, "<p class=alert>The checksum failed in %s.</p>\n",
                count_phrase(number_at(device, "damaged_moves"), "move", "moves").text);
@@ -339,6 +425,22 @@ static void write_buffers(FILE *page, const json_t *account) {
     markup(page, "</table></div>\n");
 }
 
+static void write_kernels(FILE *page, const json_t *kernels) {
+    markup(page, "<h2>Kernels</h2>\n<div class=scroll><table id=kernels><thead><tr>"
+                 "<th>Name<th>Ran<th>Why it did not stream<th>Where<tbody>\n");
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        const json_t *kernel = json_array_get(kernels, i);
+        markup(page, "<tr>");
+        element(page, "td", text_at(kernel, "name"));
+        element(page, "td", course_of(kernel).text);
+        element(page, "td", text_at(kernel, "reason"));
+        markup(page, "<td>");
+        element(page, "code", line_to_blame(kernel).text);
+        markup(page, "\n");
+    }
+    markup(page, "</table></div>\n");
+}
+
 static void write_page(FILE *page, const json_t *account) {
     const json_t *devices = json_object_get(account, "devices");
     const json_t *shortages = json_object_get(account, "shortages");
@@ -355,6 +457,8 @@ static void write_page(FILE *page, const json_t *account) {
         write_shortage(page, json_array_get(shortages, i));
     for (size_t i = 0; i < json_array_size(devices); i++)
         write_device(page, account, json_array_get(devices, i));
+    if (json_array_size(json_object_get(account, "kernels")))
+        write_kernels(page, json_object_get(account, "kernels"));
     if (number_at(account, "allocations"))
         write_buffers(page, account);
 }

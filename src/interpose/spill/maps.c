@@ -1,0 +1,202 @@
+/* Maps of streamed buffers. As on a card with memory of its own, a map is a read into host memory
+ * and an unmap is a write from there. So the buffer may go anywhere while it is mapped. */
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "interpose/spill/streaming.h"
+
+typedef struct staged_map {
+    struct staged_map *next;
+    char *memory;
+    bool owns_memory, writes;
+    span bytes;
+} staged_map;
+
+static void CL_CALLBACK free_map(cl_event event, cl_int status, void *argument) {
+    (void)event, (void)status;
+    staged_map *self = argument;
+    if (self->owns_memory)
+        pages_free(self->memory, span_bytes(self->bytes));
+    free(self);
+}
+
+unsigned count_staged_maps(const object *memory) {
+    unsigned count = 0;
+    for (const staged_map *at = allocation_of(memory)->staged_maps; at; at = at->next)
+        count++;
+    return count;
+}
+
+static spw_status keep_bytes_of(const object *memory) {
+    spw_status status = SPW_OK;
+    for (const staged_map *at = allocation_of(memory)->staged_maps; !status && at; at = at->next)
+        if (at->writes)
+            status = streamer_write(
+                streamer_of(memory), memory->memory.root,
+                span_at(memory->memory.origin + at->bytes.begin, span_bytes(at->bytes)),
+                at->memory);
+    return status;
+}
+
+spw_status keep_mapped_bytes(object *root) {
+    spw_status status = keep_bytes_of(root);
+    for (const object *view = allocation_of(root)->first_view; !status && view;
+         view = allocation_of(view)->next_view)
+        status = keep_bytes_of(view);
+    return status;
+}
+
+static void CL_CALLBACK free_at_end(cl_mem buffer, void *map) {
+    (void)buffer;
+    free_map(NULL, CL_COMPLETE, map);
+}
+
+/* A read that is queued may still be on its way into the memory. Without room for a destructor,
+ * that memory is lost. */
+void drop_staged_maps(object *memory) {
+    for (staged_map *at; (at = allocation_of(memory)->staged_maps) != NULL;) {
+        allocation_of(memory)->staged_maps = at->next;
+        (void)add_destructor(memory, free_at_end, at);
+    }
+}
+
+static cl_int validate_map(const object *self, cl_map_flags flags, span bytes) {
+    cl_mem_flags given = self->memory.flags | self->memory.root->memory.flags;
+    if ((flags & ~(cl_map_flags)(CL_MAP_READ | CL_MAP_WRITE) &&
+         flags != CL_MAP_WRITE_INVALIDATE_REGION) ||
+        span_is_empty(bytes) || bytes.end > self->memory.bytes)
+        return CL_INVALID_VALUE;
+    bool is_forbidden = given & CL_MEM_HOST_NO_ACCESS ||
+                        (given & CL_MEM_HOST_WRITE_ONLY && flags & CL_MAP_READ) ||
+                        (given & CL_MEM_HOST_READ_ONLY && flags != CL_MAP_READ);
+    return is_forbidden ? CL_INVALID_OPERATION : CL_SUCCESS;
+}
+
+/* The driver gets the maps for which no read is allowed. It also keeps the buffers that programs
+ * map for the sake of their pinned memory. */
+static bool should_stage(const object *self, cl_map_flags flags) {
+    const object *root = self->memory.root;
+    const allocation *state = allocation_of(root);
+    cl_mem_flags given = self->memory.flags | root->memory.flags;
+    if (state->maps || (given & CL_MEM_HOST_WRITE_ONLY && flags != CL_MAP_WRITE_INVALIDATE_REGION))
+        return false;
+    bool has_no_place = state->location == LOCATION_NOWHERE ||
+                        (uses_host_pointer(root) && state->location == LOCATION_HOST);
+    return is_streamed(root) || state->is_oversized ||
+           (has_no_place && !(given & CL_MEM_ALLOC_HOST_PTR) && prefers_streamer(root));
+}
+
+static void retype(const cl_event *event, cl_command_type type) {
+    lock();
+    if (event)
+        marker_stand_for(*event, type, NULL, NULL);
+    unlock();
+}
+
+static cl_int fill_map(const staged_map *self, cl_command_queue queue, cl_mem buffer,
+                       cl_bool blocking, cl_map_flags flags, WAIT_PARAMETERS) {
+    if (flags != CL_MAP_WRITE_INVALIDATE_REGION)
+        return tracked.clEnqueueReadBuffer(queue, buffer, blocking, self->bytes.begin,
+                                           span_bytes(self->bytes), self->memory, WAIT_ARGUMENTS);
+    cl_event marker;
+    cl_int code = tracked.clEnqueueMarkerWithWaitList(queue, wait_count, waits, &marker);
+    if (code != CL_SUCCESS)
+        return code;
+    code = blocking ? driver.clWaitForEvents(1, &marker) : CL_SUCCESS;
+    if (code == CL_SUCCESS && event)
+        *event = marker;
+    else
+        (void)driver.clReleaseEvent(marker);
+    return code;
+}
+
+static void keep_map(cl_mem buffer, staged_map *added) {
+    lock();
+    const object *self = object_as(buffer, MEMORY);
+    if (self) {
+        added->next = allocation_of(self)->staged_maps;
+        allocation_of(self)->staged_maps = added;
+    }
+    unlock();
+}
+
+static void *CL_API_CALL map_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                                    cl_map_flags flags, size_t offset, size_t bytes,
+                                    WAIT_PARAMETERS, cl_int *code_out) {
+    lock();
+    const object *self = object_as(buffer, MEMORY);
+    bool stages = is_live(self) && self->is_proxy && should_stage(self, flags);
+    char *behind = stages ? self->memory.host_pointer : NULL;
+    cl_int code = stages ? validate_map(self, flags, span_at(offset, bytes)) : CL_SUCCESS;
+    unlock();
+    if (code != CL_SUCCESS)
+        return created(NULL, code, code_out);
+    if (!stages)
+        return tracked.clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, bytes,
+                                          WAIT_ARGUMENTS, code_out);
+    staged_map *made = malloc(sizeof *made);
+    if (made)
+        *made = (staged_map){NULL, behind ? behind + offset : NULL, !behind, flags != CL_MAP_READ,
+                             span_at(offset, bytes)};
+    if (!made || (!behind && pages_allocate(bytes, &made->memory))) {
+        free(made);
+        return created(NULL, CL_OUT_OF_HOST_MEMORY, code_out);
+    }
+    code = fill_map(made, queue, buffer, blocking, flags, WAIT_ARGUMENTS);
+    if (code != CL_SUCCESS) {
+        free_map(NULL, code, made);
+        return created(NULL, code, code_out);
+    }
+    void *memory = made->memory;
+    retype(event, CL_COMMAND_MAP_BUFFER);
+    keep_map(buffer, made);
+    return created(memory, code, code_out);
+}
+
+/* Sets `is_unmapped` if the pointer cannot be the driver's either. */
+static staged_map *take_map(cl_mem buffer, const void *memory, bool *is_unmapped) {
+    lock();
+    const object *self = object_as(buffer, MEMORY);
+    staged_map **link = self ? &allocation_of(self)->staged_maps : NULL;
+    while (link && *link && (*link)->memory != memory)
+        link = &(*link)->next;
+    staged_map *found = link ? *link : NULL;
+    if (found)
+        *link = found->next;
+    *is_unmapped = is_live(self) && is_streamed(self->memory.root);
+    unlock();
+    return found;
+}
+
+/* Commands before the unmap may use the memory too, so it is freed only when they are over. */
+static cl_int CL_API_CALL unmap(cl_command_queue queue, cl_mem buffer, void *memory,
+                                WAIT_PARAMETERS) {
+    bool is_unmapped;
+    staged_map *found = take_map(buffer, memory, &is_unmapped);
+    if (!found)
+        return is_unmapped ? CL_INVALID_VALUE
+                           : tracked.clEnqueueUnmapMemObject(queue, buffer, memory, WAIT_ARGUMENTS);
+    cl_event done;
+    cl_int code = found->writes
+                      ? tracked.clEnqueueWriteBuffer(queue, buffer, CL_FALSE, found->bytes.begin,
+                                                     span_bytes(found->bytes), memory, wait_count,
+                                                     waits, &done)
+                      : tracked.clEnqueueMarkerWithWaitList(queue, wait_count, waits, &done);
+    if (code != CL_SUCCESS) {
+        keep_map(buffer, found);
+        return code;
+    }
+    (void)driver.clSetEventCallback(done, CL_COMPLETE, free_map, found);
+    (void)driver.clFlush(queue);
+    if (event)
+        *event = done;
+    else
+        (void)tracked.clReleaseEvent(done);
+    retype(event, CL_COMMAND_UNMAP_MEM_OBJECT);
+    return CL_SUCCESS;
+}
+
+void spill_maps(cl_icd_dispatch *table) {
+    table->clEnqueueMapBuffer = map_buffer;
+    table->clEnqueueUnmapMemObject = unmap;
+}

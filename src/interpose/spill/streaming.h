@@ -1,0 +1,128 @@
+/* The OpenCL side of streaming: what stands between the program's calls and a context's streamer.
+ *
+ * A buffer is *streamed* while it is attached to the streamer. The ledger counts it as on the host,
+ * and the driver has no current object for it. Any command that the streamer cannot serve first
+ * takes its buffers back, and then runs as if there were no streamer. */
+#ifndef SPW_INTERPOSE_SPILL_STREAMING_H
+#define SPW_INTERPOSE_SPILL_STREAMING_H
+
+#include "interpose/spill/spill.h"
+
+/* With less device memory than this, the engine could not even copy. */
+#define LEAST_LOAN (8 * KIB)
+
+static inline bool is_streamed(const object *root) {
+    return allocation_of(root)->streamed.array != NULL;
+}
+
+/* NULL until the context of this object has needed one. */
+static inline streamer *streamer_of(const object *self) {
+    return self && self->context ? context_state_of(self->context)->streamer : NULL;
+}
+
+/* The error by which the program learns that recorded commands have failed. */
+static inline cl_int code_of_failure(spw_status status) {
+    return !status                           ? CL_SUCCESS
+           : status == SPW_ERROR_HOST_MEMORY ? CL_OUT_OF_HOST_MEMORY
+                                             : CL_OUT_OF_RESOURCES;
+}
+
+/* ---- streaming.c: which commands are served */
+
+/* Serves the command if its memory lacks room and the streamer can take it. Otherwise it returns
+ * CL_SUCCESS and leaves the command to the driver. */
+cl_int stream_command(submission *call);
+
+/* One of the command's buffers that only a streamer can have, or NULL. */
+const object *find_oversized(const submission *call);
+
+/* Whether a buffer that needs a place should go to the streamer, rather than drive others out. */
+bool prefers_streamer(const object *root);
+
+/* ---- validity.c */
+
+/* The error that a driver would give for a command of live buffers, as far as the engine does not
+ * check that itself. */
+cl_int validate_command(const submission *call);
+
+/* ---- handover.c: buffers on their way into and out of the streamer */
+
+/* Gives the context a streamer, unless it has one. */
+MUST_CHECK spw_status open_streamer(object *context);
+void close_streamer(object *context);
+
+/* The context must have a streamer, and no command may be using the buffer. */
+MUST_CHECK spw_status hand_over(object *root);
+/* Leaves the buffer on the host, as a move out would. */
+cl_int take_back(object *root);
+/* For a streamed buffer that has ended. */
+void drop_streamed(object *root);
+
+/* ---- loans.c: the part of a pool that a streamer has for its budget */
+
+/* What the context's streamer would have after loan_take. */
+uint64_t loan_possible(const object *context);
+/* Evicts idle buffers for a loan, and returns its size. */
+uint64_t loan_take(const object *context);
+/* Takes at least this much of the loan back, which runs the recorded commands. */
+void loan_recall(device_pool *pool, uint64_t bytes);
+
+/* ---- markers.c: a marker keeps a served command's place in its queue, and is its event */
+
+void spill_markers(cl_icd_dispatch *table);
+
+/* Makes the marker answer as the event of a served command. `copy` is NULL to change only the type
+ * of an event, which need not be a marker. */
+void marker_stand_for(cl_event marker, cl_command_type type, streamer *owner,
+                      const served_command *copy);
+
+/* The error that the object's context owes to the program, which is then settled. */
+cl_int take_owed_code(const object *self);
+
+/* With --eager this runs all recorded commands, since the program is waiting. */
+void note_wait(void);
+
+/* ---- maps.c: mapping a streamed buffer */
+
+void spill_maps(cl_icd_dispatch *table);
+
+/* Counts the mappings of one buffer or sub-buffer that the driver knows nothing of. */
+unsigned count_staged_maps(const object *memory);
+/* Gives a streamed root what the program has written so far into mappings of its own memory. */
+MUST_CHECK spw_status keep_mapped_bytes(object *root);
+void drop_staged_maps(object *memory);
+
+/* ---- programs.c: the source behind each kernel */
+
+void spill_programs(cl_icd_dispatch *table);
+
+void kernel_added(object *kernel);
+void kernel_ended(object *kernel);
+void program_ended(object *program);
+
+/* The engine's version of a kernel, which is made at the first request. */
+MUST_CHECK spw_status kernel_for_engine(const object *kernel, spw_kernel **result);
+/* Keeps the current message as the reason why the kernel runs whole. */
+void kernel_explain(const object *kernel);
+
+typedef struct kernel_state {
+    kernel_record *record; /* NULL until its first launch */
+    object *program;
+} kernel_state;
+
+static inline kernel_state *kernel_state_of(const object *kernel) {
+    return (void *)kernel->state;
+}
+
+typedef struct program_state {
+    text recipe; /* see recipes.h; empty if the source is unknown */
+    struct engine_kernel *kernels;
+} program_state;
+
+typedef struct marker_state {
+    cl_command_type type;
+    bool is_served;
+    served_command command;
+} marker_state;
+
+#endif
