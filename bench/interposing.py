@@ -126,12 +126,12 @@ def _simulate(
 ) -> tuple[Work, list[tuple[Work, Work]]]:
     """The times of a bare run, and the times and the report of two runs under exec.
 
-    The first of those finds Spillway's cache empty, and so has to compile for tiles.
+    The first of those finds Spillway's cache and NVIDIA's empty, and so has to compile for tiles.
     """
     line = _client(setting, name, width, height, *words, program=SIMULATION)
     bare = _run(line)
     with tempfile.TemporaryDirectory(dir=setting.folder) as cache:
-        starter = ["env", f"SPILLWAY_CACHE_DIR={cache}"]
+        starter = ["env", f"SPILLWAY_CACHE_DIR={cache}", f"CUDA_CACHE_PATH={cache}/driver"]
         options = "--memory", str(setting.budget)
         runs = [_run_under_exec(setting, [*starter, *line], *options) for _ in range(2)]
     for times, report in runs:

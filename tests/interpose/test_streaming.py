@@ -156,9 +156,10 @@ def test_a_callback_may_queue_commands(anywhere):
 
 
 def test_the_programs_own_memory_behind_a_buffer(anywhere):
-    if anywhere.command.device.facts["type"].lower() == "cpu":
+    is_cpu = anywhere.command.device.facts["type"].lower() == "cpu"
+    if is_cpu:
         anywhere.use_card(GIB, discrete=1)
-    anywhere.compare(anywhere.client("lent"), "--memory", MIB)
+    anywhere.compare(anywhere.client("lent", int(is_cpu)), "--memory", MIB)
     assert {kernel["ran"] for kernel in anywhere.report["kernels"]} == {"streamed"}
 
 
@@ -285,7 +286,7 @@ def test_a_refused_buffer_is_explained(execute):
 
 
 @pytest.mark.parametrize("budget", [[], ["--memory", "2M"]], ids=["no budget", "budget"])
-@pytest.mark.parametrize("scenario", ["peeks 8", "lent", "errors", "nested"])
+@pytest.mark.parametrize("scenario", ["peeks 8", "lent 1", "errors", "nested"])
 def test_max_alloc_grants_larger_buffers(execute, scenario, budget):
     program = execute.client(*scenario.split())
     expected = execute.bare(program, 0).stdout

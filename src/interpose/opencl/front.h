@@ -64,6 +64,11 @@ static inline size_t image_size(cl_mem image, cl_image_info name) {
     return size;
 }
 
+static inline unsigned access_of_map(cl_map_flags flags) {
+    return (flags & CL_MAP_READ ? USE_READS : 0) |
+           (flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) ? USE_WRITES : 0);
+}
+
 static inline uint64_t volume_of(const size_t *region) {
     return region ? multiply_or_max(multiply_or_max(region[0], region[1]), region[2]) : 0;
 }

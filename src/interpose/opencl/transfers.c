@@ -65,11 +65,6 @@ static memory_use use_address(const void *address, unsigned access, size_t bytes
     return (memory_use){(void *)address, .access = access, .is_address = true, .volume = bytes};
 }
 
-static unsigned access_of_map(cl_map_flags flags) {
-    return (flags & CL_MAP_READ ? USE_READS : 0) |
-           (flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) ? USE_WRITES : 0);
-}
-
 static struct host_side host_range(const void *host, size_t bytes) {
     return (struct host_side){addresses_at(host, bytes), .row_bytes = bytes};
 }

@@ -239,7 +239,7 @@ static void enter_view(submission *call) {
     request->made = self->handle;
 }
 
-/* A buffer that has no driver object should not get one for a sub-buffer's sake. So the driver
+/* A buffer that is not on the device should not move for a sub-buffer's sake. So the driver
  * judges the flags and the alignment on a small buffer, and the bounds are checked here. */
 static cl_int create_unplaced_view(object *parent, view_request *view) {
     const object *context = parent->context;
@@ -272,10 +272,9 @@ static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
     view_request view = {region, .flags = flags};
     lock();
     object *known = object_as(parent, MEMORY);
-    bool is_unplaced =
-        is_live(known) && known->is_proxy && region && type == CL_BUFFER_CREATE_TYPE_REGION &&
-        (is_streamed(known->memory.root) ||
-         (!allocation_of(known->memory.root)->device && prefers_streamer(known->memory.root)));
+    bool is_unplaced = is_live(known) && known->is_proxy && region &&
+                       type == CL_BUFFER_CREATE_TYPE_REGION &&
+                       !allocation_of(known->memory.root)->device;
     cl_int result = !is_unplaced    ? CL_SUCCESS
                     : known->parent ? CL_INVALID_MEM_OBJECT
                                     : create_unplaced_view(known, &view);

@@ -67,17 +67,15 @@ static spw_status detach(object *root, bool goes_on) {
 spw_status hand_over(object *root) {
     allocation *state = allocation_of(root);
     void *pinned = NULL;
-    bool stays_put =
-        uses_host_pointer(root) || (state->host && !(root->memory.flags & HOST_LIMITS));
+    bool stays_put = uses_host_pointer(root) || state->host;
     spw_status status = stays_put ? check_move(settle_on_host(root, &pinned)) : SPW_OK;
     if (!status)
         status = streamer_attach(streamer_of(root), root, state->record, pinned);
     if (status)
         return status;
     pool_for(root)->streamed_buffers++;
-    cl_mem current = state->location == LOCATION_DEVICE ? state->device : state->host;
-    if (!stays_put && state->has_contents && current)
-        status = check_move(read_in_pieces(root, current, write_piece, root));
+    if (state->device && state->has_contents)
+        status = check_move(read_in_pieces(root, state->device, write_piece, root));
     if (status) {
         (void)detach(root, false);
         return status;

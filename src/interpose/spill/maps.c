@@ -60,30 +60,18 @@ void drop_staged_maps(object *memory) {
     }
 }
 
-static cl_int validate_map(const object *self, cl_map_flags flags, span bytes) {
-    cl_mem_flags given = self->memory.flags | self->memory.root->memory.flags;
-    if ((flags & ~(cl_map_flags)(CL_MAP_READ | CL_MAP_WRITE) &&
-         flags != CL_MAP_WRITE_INVALIDATE_REGION) ||
-        span_is_empty(bytes) || bytes.end > self->memory.bytes)
-        return CL_INVALID_VALUE;
-    bool is_forbidden = given & CL_MEM_HOST_NO_ACCESS ||
-                        (given & CL_MEM_HOST_WRITE_ONLY && flags & CL_MAP_READ) ||
-                        (given & CL_MEM_HOST_READ_ONLY && flags != CL_MAP_READ);
-    return is_forbidden ? CL_INVALID_OPERATION : CL_SUCCESS;
-}
-
 /* The driver gets the maps for which no read is allowed. It also keeps the buffers that programs
  * map for the sake of their pinned memory. */
 static bool should_stage(const object *self, cl_map_flags flags) {
     const object *root = self->memory.root;
     const allocation *state = allocation_of(root);
-    cl_mem_flags given = self->memory.flags | root->memory.flags;
-    if (state->maps || (given & CL_MEM_HOST_WRITE_ONLY && flags != CL_MAP_WRITE_INVALIDATE_REGION))
+    if (state->maps || (forbids_host(self, USE_READS) && flags != CL_MAP_WRITE_INVALIDATE_REGION))
         return false;
     bool has_no_place = state->location == LOCATION_NOWHERE ||
                         (uses_host_pointer(root) && state->location == LOCATION_HOST);
     return is_streamed(root) || state->is_oversized ||
-           (has_no_place && !(given & CL_MEM_ALLOC_HOST_PTR) && prefers_streamer(root));
+           (has_no_place && !(root->memory.flags & CL_MEM_ALLOC_HOST_PTR) &&
+            prefers_streamer(root));
 }
 
 static void retype(const cl_event *event, cl_command_type type) {
@@ -125,9 +113,10 @@ static void *CL_API_CALL map_buffer(cl_command_queue queue, cl_mem buffer, cl_bo
                                     WAIT_PARAMETERS, cl_int *code_out) {
     lock();
     const object *self = object_as(buffer, MEMORY);
-    bool stages = is_live(self) && self->is_proxy && should_stage(self, flags);
+    bool is_away = is_live(self) && self->is_proxy && !allocation_of(self->memory.root)->device;
+    bool stages = is_away && should_stage(self, flags);
     char *behind = stages ? self->memory.host_pointer : NULL;
-    cl_int code = stages ? validate_map(self, flags, span_at(offset, bytes)) : CL_SUCCESS;
+    cl_int code = is_away ? validate_map(self, flags, span_at(offset, bytes)) : CL_SUCCESS;
     unlock();
     if (code != CL_SUCCESS)
         return created(NULL, code, code_out);

@@ -85,12 +85,14 @@ static cl_int create_on_host(const object *root, cl_mem_flags flags, size_t byte
     return code;
 }
 
-/* The copy is kept for the buffer's life, because pinning memory is far slower than copying it. */
+/* The copy is kept for the buffer's life, because pinning memory is far slower than copying it.
+ * NVIDIA refuses host memory that has limits on the host's access, so validity.c enforces those. */
 static cl_int ensure_host_copy(object *root) {
     cl_mem *copy = &allocation_of(root)->host;
-    return *copy
-               ? CL_SUCCESS
-               : create_on_host(root, root->memory.flags & ACCESS_FLAGS, root->memory.bytes, copy);
+    return *copy ? CL_SUCCESS
+                 : create_on_host(root,
+                                  root->memory.flags & ACCESS_FLAGS & ~(cl_mem_flags)HOST_LIMITS,
+                                  root->memory.bytes, copy);
 }
 
 static cl_int unmap_host_copy(object *root) {
@@ -155,12 +157,13 @@ static cl_int map_host_copy(object *root) {
 static cl_int carry(object *root, cl_mem device, bool uploads) {
     allocation *state = allocation_of(root);
     cl_command_queue queue = own_queue(root);
-    if (root->memory.flags & HOST_LIMITS)
-        return copy(queue, uploads ? state->host : device, 0, uploads ? device : state->host, 0,
-                    root->memory.bytes);
-    cl_int code = map_host_copy(root);
+    bool has_limits = root->memory.flags & HOST_LIMITS;
+    cl_int code = has_limits ? unmap_host_copy(root) : map_host_copy(root);
     if (code != CL_SUCCESS)
         return code;
+    if (has_limits)
+        return copy(queue, uploads ? state->host : device, 0, uploads ? device : state->host, 0,
+                    root->memory.bytes);
     cl_event done;
     code = uploads ? driver.clEnqueueWriteBuffer(queue, device, CL_FALSE, 0, root->memory.bytes,
                                                  state->host_mapping, 0, NULL, &done)

@@ -67,6 +67,9 @@ static cl_int prepare(submission *call) {
     cl_int code =
         streamers_owe_failure() ? take_owed_code(object_as(call->queue, QUEUE)) : CL_SUCCESS;
     if (must_move && code == CL_SUCCESS) {
+        if (call->operation == OPERATION_TRANSFER &&
+            forbids_host(call->uses->memory, call->uses->access))
+            return CL_INVALID_OPERATION;
         prepare_to_wait();
         call->began = queues_tick();
         if ((code = stream_command(call)) || call->is_served)

@@ -44,6 +44,9 @@ bool prefers_streamer(const object *root);
 /* The error that a driver would give for a command of live buffers, as far as the engine does not
  * check that itself. */
 cl_int validate_command(const submission *call);
+cl_int validate_map(const object *memory, cl_map_flags flags, span bytes);
+/* Whether the flags of a live buffer forbid the host this access. */
+bool forbids_host(const object *memory, unsigned access);
 
 /* ---- handover.c: buffers on their way into and out of the streamer */
 

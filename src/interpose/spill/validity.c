@@ -19,13 +19,23 @@ static span in_root(const memory_use *use) {
     return span_at(use->memory->memory.origin + use->bytes.begin, span_bytes(use->bytes));
 }
 
+bool forbids_host(const object *memory, unsigned access) {
+    cl_mem_flags flags = memory->memory.flags | memory->memory.root->memory.flags;
+    return flags & CL_MEM_HOST_NO_ACCESS ||
+           (access & USE_READS && flags & CL_MEM_HOST_WRITE_ONLY) ||
+           (access & USE_WRITES && flags & CL_MEM_HOST_READ_ONLY);
+}
+
+cl_int validate_map(const object *memory, cl_map_flags flags, span bytes) {
+    if ((flags & ~(cl_map_flags)(CL_MAP_READ | CL_MAP_WRITE) &&
+         flags != CL_MAP_WRITE_INVALIDATE_REGION) ||
+        span_is_empty(bytes) || bytes.end > memory->memory.bytes)
+        return CL_INVALID_VALUE;
+    return forbids_host(memory, access_of_map(flags)) ? CL_INVALID_OPERATION : CL_SUCCESS;
+}
+
 static cl_int validate_transfer(const submission *call) {
     const memory_use *use = call->uses;
-    cl_mem_flags forbidding =
-        CL_MEM_HOST_NO_ACCESS |
-        (use->access == USE_READS ? CL_MEM_HOST_WRITE_ONLY : CL_MEM_HOST_READ_ONLY);
-    if ((use->memory->memory.flags | use->memory->memory.root->memory.flags) & forbidding)
-        return CL_INVALID_OPERATION;
     bool is_valid = lies_within(use) && call->host.addresses.begin &&
                     are_valid(call->host.pitches, use->region);
     return is_valid ? CL_SUCCESS : CL_INVALID_VALUE;

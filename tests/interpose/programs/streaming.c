@@ -163,8 +163,9 @@ static void run_nested(void) {
     print_and_release(read.buffer);
 }
 
-/* The program's own memory behind a buffer changes between two steps, as the specification allows,
- * and a table lies in memory that cannot be written. */
+/* MAPS_TABLE. The program's own memory behind a buffer changes between two steps, as the
+ * specification allows, and a table lies in memory that cannot be written. NVIDIA's own map would
+ * write to that. */
 static void run_lent(void) {
     static const cl_uint table[WORDS] = {3, 1, 4};
     cl_uint *words = new_words(WORDS, 1);
@@ -181,7 +182,7 @@ static void run_lent(void) {
         CALL(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, BYTES, words, 0, NULL, NULL));
     }
     CALL(try_step(buffer, NULL));
-    for (int i = 0; i < 2; i++) {
+    for (size_t i = 0; i <= numbers[0]; i++) {
         cl_mem mapped = i ? fixed : buffer;
         void *address = CREATE(clEnqueueMapBuffer(queue, mapped, CL_TRUE, CL_MAP_READ, 0, BYTES, 0,
                                                   NULL, NULL, &creation_code));
