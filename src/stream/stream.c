@@ -171,12 +171,17 @@ static spw_status run_rounds(sweep *self, plan *plan, bool *moved) {
     if (2 * plan->forecast.bus_seconds >= plan->forecast.device_seconds)
         for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
             array_state_of(array->place)->crossed_bytes += pass_array_traffic(array);
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        transfers->downloads_directly |= array_state_of(array->place)->pin_count &&
+                                         !window_traits_of(array).is_in_place &&
+                                         pass_array_bytes(array, array->written, array->dead_after);
     spw_status status = walk_init(&self->walk, pass);
     for (size_t i = 0; !status && i < pass->array_count; i++)
         status = window_save_start(&self->windows[i], &pass->arrays[i], transfers);
     while (!status && !self->suspended && walk_next(&self->walk))
         status = queue_round(self);
     status = transfers_drain(transfers, status);
+    transfers->downloads_directly = false;
     for (size_t i = 0; !status && i < pass->array_count; i++) {
         status = window_mark_written(&self->windows[i], &pass->arrays[i]);
         if (!status && !self->suspended)

@@ -130,7 +130,11 @@ spw_status transfers_borrow_staging(transfers *self, char **memory) {
 /* Pinning is paid once, and staging at every crossing. This is the ski-rental problem, and its
  * rule applies: an array is pinned once staging will have cost more than pinning by the end of this
  * pass. That takes at most about twice as long as the best choice in hindsight. */
-static bool is_worth_pinning(const transfers *self, const array_state *state) {
+static bool is_worth_pinning(const transfers *self, const route *route, const array_state *state) {
+    /* A staged download is queued a round late. Behind another array's direct downloads it would
+     * wait for the next round's kernels, and so would this thread. */
+    if (route == &self->down && self->downloads_directly && !state->wrapped)
+        return true;
     double crossings = (double)state->crossed_bytes / (double)state->place.bytes;
     if (crossings < 2)
         return false;
@@ -153,7 +157,7 @@ static bool is_direct(const transfers *self, const route *route, array_state *st
         return false;
     /* Pieces are pinned just ahead of the transfers, which keep the bus busy meanwhile. Another
      * thread would gain nothing, because drivers hold up all commands while they pin. */
-    while (state->pinned.end < part->end && is_worth_pinning(self, state) &&
+    while (state->pinned.end < part->end && is_worth_pinning(self, route, state) &&
            array_state_pin_more(state))
         continue;
     return array_state_is_direct(state, part) ||

@@ -49,6 +49,7 @@ typedef struct transfers {
     pool *pool;
     uint64_t device_staging_bytes;
     route up, down;
+    bool downloads_directly;  /* the present pass downloads some array into pinned memory */
     double best_staging_rate; /* in bytes a second; delays only ever make a rate seem lower */
     uint64_t staging_samples;
 } transfers;

@@ -81,7 +81,7 @@ def compare(execute, program, pattern, budget):
     """Returns what the pattern finds in the output, which is the same in all four runs.
 
     Half of the program's peak makes buffers take turns. `budget`, which comes last, is so small
-    that most never reach the device.
+    that most never reach the device whole.
     """
     bare = execute.bare(program)
     results = re.findall(pattern, bare.stdout)

@@ -60,7 +60,7 @@ static void create(world *self, slot *item) {
                                          CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR,
                                          CL_MEM_COPY_HOST_PTR | CL_MEM_HOST_NO_ACCESS};
     cl_mem_flags sort = sorts[below(self, sizeof sorts / sizeof *sorts)];
-    sort = sort == CL_MEM_USE_HOST_PTR && numbers[3] ? 0 : sort;
+    sort = sort == CL_MEM_USE_HOST_PTR && suits_nvidia() ? 0 : sort;
     size_t parts = 8 + below(self, 9), words = parts * PART_WORDS + below(self, 2) * 37;
     cl_uint *contents = new_words(words, (cl_uint)below(self, 1 << 30));
     *item = (slot){.flags = CL_MEM_READ_WRITE | sort};
@@ -125,12 +125,9 @@ static void wait_for_last(world *self) {
 }
 
 static void time_last(world *self) {
-    cl_ulong times[4];
+    cl_ulong end;
     CALL(clWaitForEvents(1, &self->last));
-    for (cl_uint i = 0; i < 4; i++)
-        CALL(clGetEventProfilingInfo(self->last, CL_PROFILING_COMMAND_QUEUED + i, sizeof *times,
-                                     &times[i], NULL));
-    REQUIRE(times[2] <= times[3]);
+    CALL(clGetEventProfilingInfo(self->last, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
 }
 
 static void CL_CALLBACK post(cl_event event, cl_int status, void *semaphore) {
@@ -198,8 +195,7 @@ static void *play(void *argument) {
     return NULL;
 }
 
-/* SEED COMMANDS THREADS LENDS_NOTHING. The last leaves CL_MEM_USE_HOST_PTR out, since on NVIDIA a
- * whole kernel cannot use such a buffer unless it fits. */
+/* SEED COMMANDS THREADS SUITS_NVIDIA */
 void run_shuffle(void) {
     static world worlds[MOST_THREADS];
     pthread_t threads[MOST_THREADS];

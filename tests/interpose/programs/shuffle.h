@@ -45,6 +45,13 @@ typedef struct world {
 
 #define IN_TURN(self) (self)->last != NULL, (self)->last ? &(self)->last : NULL, &(self)->next
 
+/* Whether to leave out what NVIDIA's driver cannot do. A whole kernel cannot use a buffer with
+ * CL_MEM_USE_HOST_PTR there unless it fits. And run bare, the driver gives other bytes than PoCL
+ * does if a write's host memory is still to be read into, or after a migration. */
+static inline bool suits_nvidia(void) {
+    return numbers[3] != 0;
+}
+
 size_t below(world *self, size_t limit);
 cl_command_queue any_queue(world *self);
 /* Never a view of the slot `other`, which may be NULL. */

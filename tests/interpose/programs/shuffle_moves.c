@@ -65,7 +65,7 @@ static void use_table(world *self, view unused) {
 static void relay(world *self, view to) {
     const view from = any_open_view(self);
     cl_uint words[100];
-    if (!from.handle)
+    if (!from.handle || suits_nvidia())
         return;
     advance(self, 0,
             clEnqueueReadBuffer(any_queue(self), from.handle, CL_FALSE, 0, sizeof words, words,
@@ -163,6 +163,8 @@ static void map(world *self, view own) {
 }
 
 static void migrate(world *self, view own) {
+    if (suits_nvidia())
+        return;
     advance(
         self, CL_COMMAND_MIGRATE_MEM_OBJECTS,
         clEnqueueMigrateMemObjects(any_queue(self), 1, &own.slot->whole.handle, 0, IN_TURN(self)));

@@ -143,7 +143,7 @@ static cl_program CL_API_CALL program_from_source(cl_context context, cl_uint co
 static cl_mem CL_API_CALL create_on_host(cl_context context, cl_mem_flags flags,
                                          cl_bitfield location, size_t bytes, void *host,
                                          cl_int *code) {
-    if (location != 1 || (flags & CL_MEM_USE_HOST_PTR))
+    if (location != 1 || (flags & (CL_MEM_USE_HOST_PTR | CL_MEM_HOST_NO_ACCESS)))
         return created(NULL, CL_INVALID_VALUE, code);
     return driver.clCreateBuffer(context, flags, bytes, host, code);
 }
