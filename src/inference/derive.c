@@ -1,5 +1,4 @@
 /* The clauses of a pointer that is not declared, from its footprint. */
-#include "base/settings.h"
 #include "inference/brackets.h"
 #include "inference/steps.h"
 
@@ -129,8 +128,7 @@ static void explain_whole(const pointer_view *self, text *out) {
         source_line_print(culprit->line, out);
         text_printf(out, "the accesses of one group may span most of it");
         if (facts->asks_size && self->is_fitted && self->fitted.slope)
-            text_printf(out, "; a grid-stride loop streams if %s covers the array or is left out",
-                        setting_name(SETTING_GLOBAL));
+            text_printf(out, "; a grid-stride loop streams if the range covers the array");
     }
 }
 

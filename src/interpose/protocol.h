@@ -16,6 +16,8 @@
 #define SETTING_ADVERTISE "SPILLWAY_LAYER_ADVERTISE"
 #define SETTING_MAX_ALLOC "SPILLWAY_LAYER_MAX_ALLOC"
 #define SETTING_EAGER "SPILLWAY_LAYER_EAGER"
+/* No command sets this one. It lets tests stream buffers that are too small to fill any budget. */
+#define SETTING_STREAM_ALL "SPILLWAY_LAYER_STREAM_ALL"
 #define SETTING_CHECKSUM "SPILLWAY_LAYER_CHECKSUM"
 
 enum {

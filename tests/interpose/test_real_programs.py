@@ -1,4 +1,4 @@
-"""Other people's programs give the same results bare, under `spillway exec`, and when spilling.
+"""Other people's programs give the same results bare, under `spillway exec`, spilled and streamed.
 
 Each that is not installed is skipped. SPILLWAY_TEST_SLOW=1 runs the whole suites.
 """
@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.command import HANG_SECONDS
+from tests.support.command import HANG_SECONDS, KIB, MIB
 from tests.support.layered import RUNS_SLOW_TESTS, skip_if_sanitized, slow
 
 PIGLIT = next(Path("/usr/lib").glob("*/piglit"), None)
@@ -32,14 +32,28 @@ QUICK_PIGLIT = [
     "cl-custom-buffer-flags",
     "cl-custom-use-sub-buffer-in-kernel",
 ]
-PYOPENCL = """
-import hashlib, numpy, pyopencl, pyopencl.array
+STREAMING_PIGLIT = [
+    f"tests/cl/program/execute/{name}.cl"
+    for name in ("global-offset", "get-group-id", "gegl-gamma-2-2-to-linear")
+]
+PYOPENCL = '''
+import hashlib, numpy, pyopencl, pyopencl.array, pyopencl.characterize
 queue = pyopencl.CommandQueue(pyopencl.create_some_context(interactive=False))
 arrays = [pyopencl.array.to_device(queue, numpy.arange(i, i + 65536, dtype="i4")) for i in range(6)]
+source = """kernel void shift(global const int *a, global int *b) {
+    int i = get_global_id(0);
+    b[i] += a[max(i - 1, 0)];
+}"""
+# PyOpenCL keeps binaries only for drivers that have no cache of their own.
+pyopencl.characterize.has_src_build_cache = lambda device: False
+program = pyopencl.Program(queue.context, source).build(cache_dir="binaries")
+print("from a binary" if not program.get_info(pyopencl.program_info.SOURCE) else "from source")
 for turn in range(18):
-    arrays[turn % 6] = arrays[turn % 6] + arrays[(turn + 2) % 6]
+    program.shift(queue, (65536,), None, arrays[turn % 6].data, arrays[(turn + 1) % 6].data)
+    if turn % 9 == 8:
+        arrays[turn % 6] = arrays[turn % 6] + arrays[(turn + 2) % 6]
 print(hashlib.sha256(b"".join(array[1024:].get().tobytes() for array in arrays)).hexdigest())
-"""
+'''
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +78,7 @@ def installed(name):
 def piglit_tests():
     """Programs, and sources for piglit's tester. The `cl` profile omits two of the quick ones."""
     if not (PIGLIT and RUNS_SLOW_TESTS):
-        return QUICK_PIGLIT
+        return QUICK_PIGLIT + STREAMING_PIGLIT
     with gzip.open(PIGLIT / "tests" / "cl.xml.gz") as listing:
         options = ElementTree.parse(listing).iter("option")
     values = [ast.literal_eval(option.get("value")) for option in options]
@@ -78,10 +92,10 @@ def clblast_routines():
 
 
 def compare(execute, program, pattern, budget):
-    """Returns what the pattern finds in the output, which is the same in all four runs.
+    """Returns what the pattern finds in the output, which is the same in all five runs.
 
-    Half of the program's peak makes buffers take turns. `budget`, which comes last, is so small
-    that most never reach the device whole.
+    Half of the program's peak makes buffers take turns. The last two runs have `budget`, which is
+    so small that most never reach the device whole, and then stream all that can be streamed.
     """
     bare = execute.bare(program)
     results = re.findall(pattern, bare.stdout)
@@ -95,7 +109,13 @@ def compare(execute, program, pattern, budget):
     repeat()
     repeat("--memory", execute.report["peak_requested_bytes"] // 2 or 1)
     repeat("--memory", budget)
+    execute.environment["SPILLWAY_LAYER_STREAM_ALL"] = "1"
+    repeat("--memory", max(budget, 64 * KIB))
     return results
+
+
+def streamed_launches(execute):
+    return sum(kernel["streamed_launches"] for kernel in execute.report["kernels"])
 
 
 @pytest.mark.parametrize("name", piglit_tests())
@@ -106,30 +126,36 @@ def test_piglit(execute, name):
     tester = [PIGLIT / "bin" / "cl-program-tester", PIGLIT / name]
     program = tester if "/" in name else [PIGLIT / "bin" / name]
     compare(execute, program, r"## Test: .*|PIGLIT: .*", 1)
+    assert name not in STREAMING_PIGLIT or streamed_launches(execute) > 0
 
 
 def test_pyopencl(execute):
     python = installed("/usr/bin/python3")
     if subprocess.run([python, "-c", "import pyopencl"], check=False).returncode:
         pytest.skip("PyOpenCL is not installed")
-    compare(execute, [python, "-c", PYOPENCL], r"[0-9a-f]{64}", "1M")
-    assert execute.report["restored_bytes"] > 0
+    program = [python, "-c", PYOPENCL]
+    assert "from source" in execute.run(program).stdout
+    assert "from a binary" in execute.run(program, "--memory", "400K").stdout
+    assert streamed_launches(execute) == 18
+    compare(execute, program, r"[0-9a-f]{64}", 400 * KIB)
+    assert streamed_launches(execute) == 18
 
 
 @pytest.mark.parametrize("routine", clblast_routines())
 def test_clblast(execute, routine):
     """Each case's verdict is one coloured character."""
     verdicts = r"\x1b\[3\dm.\x1b|\d+ test\(s\) \w+"
-    compare(execute, [installed(f"clblast_test_{routine}")], verdicts, "1K")
+    compare(execute, [installed(f"clblast_test_{routine}")], verdicts, KIB)
     assert execute.report["spilled_bytes"] > 0
+    assert routine != "xaxpy" or streamed_launches(execute) > 0
 
 
 @slow
 def test_clpeak(execute):
     program = [installed("clpeak"), "--all-tests"]
     execute.environment["POCL_MEMORY_LIMIT"] = "1"
-    compare(execute, program, r"(\w[\w ()]*?) +: [\d.]+(?: us)?\n", "16M")
-    assert execute.report["spilled_bytes"] > 0
+    compare(execute, program, r"(\w[\w ()]*?) +: [\d.]+(?: us)?\n", 16 * MIB)
+    assert streamed_launches(execute) > 0
 
 
 @slow
@@ -137,5 +163,5 @@ def test_hashcat(execute):
     digest = hashlib.md5(b"weir").hexdigest()
     options = ["--force", "--quiet", "--potfile-disable", "-D", "1", "-O", "-m", "0", "-a", "3"]
     program = [installed("hashcat"), *options, digest, "?l?l?l?l"]
-    assert compare(execute, program, rf"{digest}:(\w+)", "1M") == ["weir"]
+    assert compare(execute, program, rf"{digest}:(\w+)", MIB) == ["weir"]
     assert execute.report["spilled_bytes"] > 0

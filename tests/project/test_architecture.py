@@ -46,7 +46,8 @@ def may_include(path, other):
 
 def offences(path, text):
     found = [str(other) for other in included(path, text) if not may_include(path, other)]
-    if not str(path).startswith(("interpose/", *BACK_ENDS)):
+    knows_vendors = str(path).startswith(("interpose/", *BACK_ENDS))
+    if not knows_vendors or str(path).startswith("interpose/stream/"):
         code = re.sub(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', "", text, flags=re.DOTALL)
         found += re.findall(VENDOR, code)
     return found
@@ -79,7 +80,8 @@ def test_the_public_header_needs_no_source_and_no_vendor():
         ("cli/a.c", "#include <CL/cl.h>"),
         ("cli/a.c", "#include <plan/plan.h>"),
         ("mpi/a.c", '#include "runtime/runtime.h"'),
-        ("interpose/a.c", '#include "device/device.h"'),
+        ("interpose/a.c", '#include "device/opencl/opencl.h"'),
+        ("interpose/stream/a.c", "cl_mem buffer;"),
     ],
 )
 def test_an_offence_is_noticed(path, text):

@@ -102,7 +102,8 @@ bool pool_has_room(const device_pool *self, uint64_t bytes) {
 bool pool_could_hold(device_pool *self, uint64_t bytes) {
     if (!self->streamed_buffers)
         pool_doubt_limit(self);
-    return add_or_max(self->levels.device + self->loan, bytes) <= pool_limit(self);
+    return !spill_settings.streams_all &&
+           add_or_max(self->levels.device + self->loan, bytes) <= pool_limit(self);
 }
 
 /* The limit is set a little lower, or a program with small buffers would meet many refusals. */
@@ -164,8 +165,8 @@ static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info na
 
 void spill_devices(cl_icd_dispatch *table) {
     spill_settings = (struct spill_settings){
-        number_from_command(SETTING_MEMORY, 0), number_from_command(SETTING_ADVERTISE, 0),
+        number_from_command(SETTING_MEMORY, 0),    number_from_command(SETTING_ADVERTISE, 0),
         number_from_command(SETTING_MAX_ALLOC, 0), number_from_command(SETTING_CHECKSUM, 0),
-        number_from_command(SETTING_EAGER, 0)};
+        number_from_command(SETTING_EAGER, 0),     number_from_command(SETTING_STREAM_ALL, 0)};
     table->clGetDeviceInfo = get_device_info;
 }

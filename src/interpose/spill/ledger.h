@@ -14,7 +14,7 @@
 /* What the user has asked for. The sizes are zero if they were not given. */
 extern struct spill_settings {
     uint64_t budget, advertised_bytes, max_alloc_bytes;
-    bool has_checksums, is_eager;
+    bool has_checksums, is_eager, streams_all;
 } spill_settings;
 
 typedef cl_mem(CL_API_CALL *nvidia_create_function)(cl_context, cl_mem_flags, cl_bitfield, size_t,

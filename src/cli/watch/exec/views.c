@@ -128,7 +128,7 @@ static void say_device(const json_t *device) {
             time_phrase(real_at(device, "moving_seconds") + real_at(device, "streaming_seconds"))
                 .text);
     if (number_at(device, "passes"))
-        say("  recorded commands ran in %s over their data",
+        say("  recorded commands ran in %s; without --eager, the program's timers may be off",
             count_phrase(number_at(device, "passes"), "pass", "passes").text);
     say("  used on the whole device: %s", system_figure(device, "system_used").text);
 }
