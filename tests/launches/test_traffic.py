@@ -160,3 +160,35 @@ kernel void mark(global uchar *x, global uint *seen, long k, long w) {
             kernel(Grid(64, 64), x=x, seen=seen, k=3, w=w)
             del x
             assert seen.numpy().tolist() == [0]
+
+
+WITH_SOURCE = """\
+kernel void smooth(global const uint *in, global uint *out, long n) {
+    long i = get_global_id(0);
+    out[i] = in[max(i - 1, 0L)] + 3 * in[min(i + 1, n - 1)];
+}
+kernel void bump(global uint *field, long at) {
+    field[at + get_global_id(0)] += 7;
+}
+"""
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
+@pytest.mark.parametrize("items", [1, 256])
+def test_a_small_launch_at_a_fixed_place_ends_no_pass(streaming, share, items):
+    expected = noise(N, np.uint32)
+    at = int(share * N)
+    smooth, bump = (
+        streaming.kernel("local.cl", name=name, source=WITH_SOURCE)
+        for name in ("smooth", "bump")
+    )
+    a, b = streaming.array(expected), like(streaming, expected)
+    for _ in range(16):
+        bump(Grid(items), field=a, at=at)
+        smooth(Grid(N), **{"in": a}, out=b, n=N)
+        a, b = b, a
+        expected[at : at + items] += 7
+        padded = np.pad(expected, 1, "edge")
+        expected = padded[:-2] + 3 * padded[2:]
+    assert_same_bits(a.numpy(), expected)
+    assert streaming.report().passes == 1

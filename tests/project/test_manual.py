@@ -63,7 +63,7 @@ def furnish(shell, execute):
         np.save(folder / name, random.random((300, 200), np.float32))
     for name in ("a", "b", "x", "y"):
         np.save(folder / name, random.random(10_000, np.float32))
-    for name in ("program", "five-buffers"):
+    for name in ("program", "simulation"):
         program = shlex.join(execute.client("cycle", 5, 1 << 20, 0))
         (folder / name).write_text(f"#!/bin/sh\nexec {program}\n")
         (folder / name).chmod(0o755)
