@@ -75,6 +75,7 @@ typedef struct submission {
     bool was_prepared; /* an earlier attempt got as far as the policy */
     bool is_served;    /* the policy has taken the command over, so the driver does not get it */
     bool lacks_room;   /* its memory does not fit beside what the device holds */
+    bool holds_references; /* the policy has added one to the memory of each use */
     int code;
     command_order order;
     union {

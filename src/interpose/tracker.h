@@ -194,6 +194,9 @@ void user_events_follow(void *queue, void *const *waits, size_t wait_count, void
 
 /* Needs no lock. */
 bool user_events_are_unset(void);
+/* False only if no command waits for one. Commands that are not followed must make events escape.
+ */
+bool user_events_may_block(void);
 
 /* Whether a command of the queue is known to wait for an unset user event, directly or through
  * other commands. False proves nothing, since the commands of extensions are not followed. */

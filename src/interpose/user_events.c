@@ -28,6 +28,10 @@ bool user_events_are_unset(void) {
     return unset_count > 0;
 }
 
+bool user_events_may_block(void) {
+    return unset_count > 0 && (blocker_count > 0 || objects_escaped(EVENT));
+}
+
 bool user_events_block(const void *queue) {
     for (size_t i = 0; i < blocker_count; i++)
         if (handles_find(&blockers[i].blocked, queue))

@@ -9,9 +9,9 @@
 
 enum {
     BEST_GROUP = 256,
+    ROWS_A_GROUP = 4,
     COMMON_PARAMETERS = 5, /* that start_kernel adds */
-    PATTERN_WORDS = 16,
-    PATTERN_BYTES = PATTERN_WORDS * sizeof(uint64_t)
+    PATTERN_WORDS = ENGINE_PATTERN_BYTES / sizeof(uint64_t)
 };
 
 static spw_status check_range(const spw_array *array, uint64_t offset, uint64_t bytes) {
@@ -43,22 +43,33 @@ static void start_kernel(generated_kernel *self, const char *name) {
                 "    else WRITE(unsigned char);\n");
 }
 
+/* Finishes `written`. */
+static spw_status make_kernel(spw_context *context, generated_kernel *written,
+                              spw_kernel **kernel) {
+    spw_status status = context_need_any_device(context);
+    if (!status)
+        status = kernel_generate(context, written, kernel);
+    generated_finish(written);
+    return status;
+}
+
+static uint64_t best_group(const spw_kernel *kernel) {
+    return min_u64(min_u64(BEST_GROUP, kernel->context->device->facts.info.max_local_size[0]),
+                   max_u64(kernel->description.facts.max_group_size, 1));
+}
+
 /* Finishes `written` and records its launch, with the kernel's `own` arguments behind the common
  * ones. `from_offset` only limits the unit. */
 static spw_status launch_units(generated_kernel *written, const engine_argument own[PATTERN_WORDS],
                                spw_array *to, uint64_t to_offset, uint64_t from_offset,
                                uint64_t bytes) {
     spw_kernel *kernel;
-    spw_status status = context_need_any_device(to->context);
-    if (!status)
-        status = kernel_generate(to->context, written, &kernel);
-    generated_finish(written);
+    spw_status status = make_kernel(to->context, written, &kernel);
     if (status)
         return status;
     uint64_t alignment = to_offset | from_offset | bytes;
     uint64_t unit = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
-    uint64_t group = min_u64(min_u64(BEST_GROUP, to->context->device->facts.info.max_local_size[0]),
-                             max_u64(kernel->description.facts.max_group_size, 1));
+    uint64_t group = best_group(kernel);
     engine_argument arguments[COMMON_PARAMETERS + PATTERN_WORDS] = {{.value = &group},
                                                                     {.value = &unit},
                                                                     {.value = &bytes},
@@ -101,9 +112,68 @@ spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from, uint6
     return status ? status : destroyed;
 }
 
+/* A work-item copies one row. Groups are small, because a window must hold all of a group's rows.
+ */
+static spw_status copy_rows_between(spw_array *to, strided_span to_rows, spw_array *from,
+                                    strided_span from_rows) {
+    generated_kernel written;
+    generated_init(&written, "copy_rows", 0);
+    generated_add_longs(&written, (const char *[]){"group", "rows", "bytes", "to_offset",
+                                                   "to_pitch", "from_offset", "from_pitch", NULL});
+    generated_add_array(&written, "to", SPW_TYPE_UINT8, ACCESS_WRITE,
+                        &(strided_range){.first = {1, "to_offset"},
+                                         .step = {1, "to_pitch"},
+                                         .length = {1, "bytes"}});
+    generated_add_array(&written, "from", SPW_TYPE_UINT8, ACCESS_READ,
+                        &(strided_range){.first = {1, "from_offset"},
+                                         .step = {1, "from_pitch"},
+                                         .length = {1, "bytes"}});
+    text_printf(&written.body,
+                "    const long row = (long)GROUP_INDEX(0) * group + (long)ITEM_INDEX;\n"
+                "    for (long at = 0; row < rows && at < bytes; at++)\n"
+                "        to[to_offset + row * to_pitch + at] = from[from_offset + row * from_pitch "
+                "+ at];\n");
+    spw_kernel *kernel;
+    spw_status status = make_kernel(to->context, &written, &kernel);
+    if (status)
+        return status;
+    uint64_t group = min_u64(best_group(kernel), ROWS_A_GROUP), bytes = span_bytes(to_rows.first);
+    const engine_argument arguments[] = {{.value = &group},
+                                         {.value = &to_rows.count},
+                                         {.value = &bytes},
+                                         {.value = &to_rows.first.begin},
+                                         {.value = &to_rows.stride},
+                                         {.value = &from_rows.first.begin},
+                                         {.value = &from_rows.stride},
+                                         {.array = to},
+                                         {.array = from}};
+    const spw_launch_options grid = {sizeof grid, 1, {to_rows.count}, {group}, .pad = true};
+    return engine_launch(kernel, arguments, &grid, NULL);
+}
+
+/* Within one array, the rows go through a temporary one for the same reason as in engine_copy. */
+spw_status engine_copy_rows(spw_array *to, strided_span to_rows, spw_array *from,
+                            strided_span from_rows) {
+    uint64_t length = span_bytes(to_rows.first), bytes = strided_bytes(to_rows);
+    spw_status status = check_range(to, strided_at(to_rows, to_rows.count - 1).begin, length);
+    if (!status)
+        status = check_range(from, strided_at(from_rows, from_rows.count - 1).begin, length);
+    if (status || to != from)
+        return status ? status : copy_rows_between(to, to_rows, from, from_rows);
+    const strided_span packed = {{0, length}, to_rows.count, length};
+    spw_array *temporary = NULL;
+    status = spw_array_create(to->context, SPW_TYPE_UINT8, 1, &bytes, &temporary);
+    if (!status)
+        status = copy_rows_between(temporary, packed, from, from_rows);
+    if (!status)
+        status = copy_rows_between(to, to_rows, temporary, packed);
+    spw_status destroyed = spw_array_destroy(temporary);
+    return status ? status : destroyed;
+}
+
 spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes, const void *pattern,
                        size_t pattern_bytes) {
-    if (pattern_bytes == 0 || PATTERN_BYTES % pattern_bytes)
+    if (pattern_bytes == 0 || ENGINE_PATTERN_BYTES % pattern_bytes)
         return fail(SPW_ERROR_ARGUMENT, "a pattern must have 1, 2, 4, ... or 128 bytes, not %zu",
                     pattern_bytes);
     spw_status status = check_range(array, offset, bytes);
@@ -111,7 +181,7 @@ spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes, const 
         return status;
     /* Every pattern is repeated to the largest size, so one kernel serves them all. */
     uint64_t words[PATTERN_WORDS];
-    for (size_t at = 0; at < PATTERN_BYTES; at += pattern_bytes)
+    for (size_t at = 0; at < ENGINE_PATTERN_BYTES; at += pattern_bytes)
         memcpy((char *)words + at, pattern, pattern_bytes);
     engine_argument arguments[PATTERN_WORDS] = {{0}};
     generated_kernel written;

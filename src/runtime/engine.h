@@ -78,8 +78,17 @@ MUST_CHECK spw_status engine_check_streaming(spw_kernel *kernel, const engine_ar
 MUST_CHECK spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from,
                                   uint64_t from_offset, uint64_t bytes);
 
+/* Records a copy of some short rows, of which both sides have equally many of one length. The two
+ * sides must not overlap. */
+MUST_CHECK spw_status engine_copy_rows(spw_array *to, strided_span to_rows, spw_array *from,
+                                       strided_span from_rows);
+
+enum {
+    ENGINE_PATTERN_BYTES = 128
+};
+
 /* Records a fill with a pattern that repeats from `offset` on. As in OpenCL, the pattern's size is
- * a power of two up to 128. */
+ * a power of two up to ENGINE_PATTERN_BYTES. */
 MUST_CHECK spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes,
                                   const void *pattern, size_t pattern_bytes);
 

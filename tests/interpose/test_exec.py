@@ -113,6 +113,7 @@ def test_summary_survives_a_crash(execute):
         ("--memory lots -- true", WRONG_COMMAND, "lots"),
         ("--advertise=0 -- true", WRONG_COMMAND, "--advertise"),
         ("--max-alloc big -- true", WRONG_COMMAND, "--max-alloc"),
+        ("--max-alloc 1G --checksum -- true", WRONG_COMMAND, "--checksum"),
         ("--memroy 1G -- true", WRONG_COMMAND, "--memroy"),
         ("--report a --html a -- true", WRONG_COMMAND, "same file"),
         ("--report absent/a.json -- touch ran", FAILURE, "absent/a.json"),

@@ -155,6 +155,11 @@ def test_a_callback_may_queue_commands(anywhere):
     assert kernels_of(anywhere)["step_words"]["streamed_launches"] == 2
 
 
+@pytest.mark.parametrize("scenario", ["overtaking", "parked"])
+def test_other_commands_may_wait_for_a_user_event(execute, scenario):
+    execute.compare(execute.client(scenario), "--memory", MIB)
+
+
 def test_the_programs_own_memory_behind_a_buffer(anywhere):
     is_cpu = anywhere.command.device.facts["type"].lower() == "cpu"
     if is_cpu:
@@ -286,7 +291,7 @@ def test_a_refused_buffer_is_explained(execute):
 
 
 @pytest.mark.parametrize("budget", [[], ["--memory", "2M"]], ids=["no budget", "budget"])
-@pytest.mark.parametrize("scenario", ["peeks 8", "lent 1", "errors", "nested"])
+@pytest.mark.parametrize("scenario", ["peeks 8", "lent 1", "errors", "nested", "parked"])
 def test_max_alloc_grants_larger_buffers(execute, scenario, budget):
     program = execute.client(*scenario.split())
     expected = execute.bare(program, 0).stdout

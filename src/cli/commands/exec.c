@@ -45,6 +45,10 @@ static outcome prepare(exec_run *self) {
         result = set_size(SETTING_ADVERTISE, "--advertise", self->advertise, &advertised);
     if (!result)
         result = set_size(SETTING_MAX_ALLOC, "--max-alloc", self->max_alloc, &max_alloc);
+    if (!result && self->max_alloc && self->checksum)
+        result =
+            say_error(WRONG_COMMAND, "--max-alloc needs streaming, which --checksum turns off; "
+                                     "give one of them");
     if (!result)
         result = program_set(SETTING_EAGER, self->eager ? "1" : NULL);
     if (!result && self->report)

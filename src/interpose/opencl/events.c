@@ -70,8 +70,8 @@ static cl_int CL_API_CALL set_user_event(cl_event event, cl_int status) {
 }
 
 /* Programs without unset user events take no lock here, unless the policy tracks events. */
-static void note_command(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
-                         const cl_event *event) {
+void note_command(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
+                  const cl_event *event) {
     if (user_events_are_unset()) {
         lock();
         user_events_follow(queue, (void *const *)waits, waits ? wait_count : 0,
@@ -107,12 +107,21 @@ static cl_int CL_API_CALL enqueue_marker(cl_command_queue queue, cl_event *event
     return code;
 }
 
+static cl_int CL_API_CALL enqueue_wait(cl_command_queue queue, cl_uint count,
+                                       const cl_event *waits) {
+    cl_int code = driver.clEnqueueWaitForEvents(queue, count, waits);
+    if (code == CL_SUCCESS)
+        note_command(queue, count, waits, NULL);
+    return code;
+}
+
 void install_event_calls(void) {
     inner = tracked;
     tracked.clSetEventCallback = set_event_callback;
     tracked.clCreateUserEvent = create_user_event;
     tracked.clSetUserEventStatus = set_user_event;
     tracked.clEnqueueMarker = enqueue_marker;
+    tracked.clEnqueueWaitForEvents = enqueue_wait;
 #define COMMAND_ENTRY(version, type, name, parameters, arguments)                                  \
     tracked.name = inner.name ? follow_##name : NULL;
 #include "interpose/opencl/entries.def"

@@ -35,6 +35,10 @@ cl_int find_or_adopt(void *handle, object_kind kind, object **found);
 /* The function of this name in a table, if loaders export it and the driver has it; else NULL. */
 void *entry_named(const cl_icd_dispatch *table, const char *name);
 
+/* Follows a command that the driver has accepted. Takes the lock itself. */
+void note_command(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
+                  const cl_event *event);
+
 /* Fills in what the driver says about a new kernel. */
 cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
 /* Sets again each proxy argument whose driver object was replaced since it was set. */

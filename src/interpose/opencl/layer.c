@@ -22,7 +22,7 @@ const int no_memory_code = CL_OUT_OF_HOST_MEMORY;
 cl_icd_dispatch driver, tracked;
 static cl_icd_dispatch outermost;
 
-/* It also knows one function by an older name. */
+/* The list has the name that migration had as an extension, too. */
 void *entry_named(const cl_icd_dispatch *functions, const char *wanted) {
     static const struct {
         const char *name;

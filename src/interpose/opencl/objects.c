@@ -66,7 +66,11 @@ static cl_int enter(object *self, void *handle, record_id site) {
 cl_int find_or_adopt(void *handle, object_kind kind, object **found) {
     if ((*found = object_as(handle, kind)) || !active_policy->adopts_unknown)
         return CL_SUCCESS;
-    object *self = object_create(kind, NULL);
+    cl_context context = NULL;
+    if (kind == QUEUE)
+        (void)driver.clGetCommandQueueInfo(handle, CL_QUEUE_CONTEXT, sizeof(cl_context), &context,
+                                           NULL);
+    object *self = object_create(kind, object_as(context, CONTEXT));
     cl_int code = enter(self, handle, 0);
     if (code != CL_SUCCESS)
         return code;

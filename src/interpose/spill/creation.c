@@ -144,7 +144,8 @@ static cl_int provide_buffer(object *self, cl_mem_flags flags, void *host) {
         code = keep_contents(self, host);
     }
     /* Moving such a buffer out would need a map for reading, which its flags forbid. */
-    if (uses_host && (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
+    if (uses_host && !state->is_oversized &&
+        (flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)))
         state->record->immovable = state->immovable = IMMOVABLE_HOST_POINTER;
     return code;
 }

@@ -119,6 +119,11 @@ static void *wrap(const char *name, void *address) {
     void *own = address ? entry_named(own_table, name) : NULL;
     if (!address || own)
         return own;
+    if (starts_with(name, "clEnqueue")) {
+        lock();
+        objects_escape(EVENT);
+        unlock();
+    }
     extension_function wanted = {.creates_object = starts_with_any(name, creators),
                                  .takes_kernel = strstr(name, "Kernel") != NULL,
                                  .scanned_words =

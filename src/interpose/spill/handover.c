@@ -52,10 +52,10 @@ static spw_status check_move(cl_int code) {
 }
 
 /* Without buffers, a streamer has no use for its loan. */
-static spw_status detach(object *root, bool goes_on) {
+static spw_status detach(object *root, bool keeps_contents) {
     streamer *owner = streamer_of(root);
     device_pool *pool = pool_for(root);
-    spw_status status = streamer_detach(owner, root, goes_on);
+    spw_status status = streamer_detach(owner, root, keeps_contents);
     pool->streamed_buffers -= !status;
     if (!owner->buffers && pool->borrower == owner)
         loan_recall(pool, pool->loan);
@@ -67,8 +67,8 @@ static spw_status detach(object *root, bool goes_on) {
 spw_status hand_over(object *root) {
     allocation *state = allocation_of(root);
     void *pinned = NULL;
-    bool stays_put = uses_host_pointer(root) || state->host;
-    spw_status status = stays_put ? check_move(settle_on_host(root, &pinned)) : SPW_OK;
+    bool has_host_memory = uses_host_pointer(root) || state->host;
+    spw_status status = has_host_memory ? check_move(settle_on_host(root, &pinned)) : SPW_OK;
     if (!status)
         status = streamer_attach(streamer_of(root), root, state->record, pinned);
     if (status)

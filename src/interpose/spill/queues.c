@@ -108,14 +108,9 @@ void queues_flush(void) {
             (void)driver.clFlush(at->handle);
 }
 
-/* Whether a command may be waiting for something that the program can do only after this call. */
-static bool may_wait_for_program(void) {
-    return user_events_are_unset() || inside_callback() || others_run_callbacks();
-}
-
 bool queues_await(cl_event event) {
     queues_flush();
-    if (may_wait_for_program())
+    if (user_events_may_block() || inside_callback() || others_run_callbacks())
         poll_briefly(event);
     else
         (void)driver.clWaitForEvents(1, &event);
@@ -129,7 +124,7 @@ bool queues_settle(queue_usage used) {
     for (const object *at = queues; at; at = state_of(at)->next) {
         if (!may_be_running(at, used))
             continue;
-        if (may_wait_for_program())
+        if (user_events_are_unset() || inside_callback() || others_run_callbacks())
             wait_briefly(at);
         else
             wait_fully(at);

@@ -35,7 +35,8 @@ static cl_int put_in_place(const submission *call, object *root) {
         return code;
     bool worth_moving = call->kernel || call->wants_device || state->location == LOCATION_NOWHERE ||
                         uses_host_pointer(root);
-    if (!worth_moving || !can_move_now(root))
+    /* Moving out again would overwrite what the program has put into the mapping. */
+    if (!worth_moving || has_mapped_host_pointer(root) || !can_move_now(root))
         return open_on_host(root);
     device_pool *pool = pool_for(root);
     code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
@@ -68,7 +69,7 @@ static cl_int prepare(submission *call) {
         streamers_owe_failure() ? take_owed_code(object_as(call->queue, QUEUE)) : CL_SUCCESS;
     if (must_move && code == CL_SUCCESS) {
         if (call->operation == OPERATION_TRANSFER &&
-            forbids_host(call->uses->memory, call->uses->access))
+            forbids_host(call->uses->memory, call->uses->access) && !fills_staged_map(call))
             return CL_INVALID_OPERATION;
         prepare_to_wait();
         call->began = queues_tick();
@@ -192,6 +193,8 @@ static void conclude(submission *call) {
     for (size_t i = 0; i < call->count; i++)
         if (call->uses[i].is_first)
             allocation_of(call->uses[i].memory->memory.root)->commands--;
+    for (size_t i = 0; call->holds_references && i < call->count; i++)
+        object_release(call->uses[i].memory);
 }
 
 static bool added(object *self) {
@@ -229,7 +232,7 @@ typedef union spill_state {
     allocation memory;
     kernel_state kernel;
     program_state program;
-    marker_state marker;
+    event_state event;
 } spill_state;
 
 const policy spill_policy = {.state_bytes = sizeof(spill_state),
@@ -244,7 +247,7 @@ const policy spill_policy = {.state_bytes = sizeof(spill_state),
 
 void spill_install(cl_icd_dispatch *table) {
     spill_devices(table);
-    spill_markers(table);
+    spill_events(table);
     spill_maps(table);
     spill_programs(table);
     spill_creation(table);

@@ -1,4 +1,4 @@
-/* Choosing the commands that a streamer serves, and keeping their place among the others. */
+/* Choosing the commands that a streamer serves, and handing them over. */
 #include "interpose/spill/streaming.h"
 
 #include "base/system.h"
@@ -85,7 +85,7 @@ static spw_status check_objects(const submission *call, const object *queue) {
 
 /* If kernels that stream and kernels that do not took turns on buffers that fit, those buffers
  * would cross the bus at every turn. */
-static spw_status check_company(const submission *call, const device_pool *pool) {
+static spw_status check_whole_use(const submission *call, const device_pool *pool) {
     uint64_t bytes = 0;
     bool is_shared = false;
     for (const memory_use *use = call->uses; use < call->uses + call->count; use++) {
@@ -109,41 +109,21 @@ static spw_status check_launch(const submission *call, object *context, spw_kern
     kernel_record *record = kernel_state_of(call->kernel)->record;
     if (record)
         record->is_unproved = status != SPW_OK;
-    return status ? status : check_company(call, context_state_of(context)->pool);
-}
-
-/* ---- Order */
-
-static bool follows_failure(const command_order *order) {
-    for (uint32_t i = 0; i < order->wait_count; i++)
-        if (event_status(((const cl_event *)order->waits)[i]) < CL_COMPLETE)
-            return true;
-    return false;
-}
-
-/* A transfer waits for its turn, since earlier commands may yet use its host memory. Other commands
- * share no memory with the driver's, so it is enough that their turn is sure to come. */
-static bool is_due(const submission *call, cl_event marker) {
-    if (call->operation != OPERATION_TRANSFER && !user_events_are_unset())
-        return !follows_failure(&call->order);
-    if (call->is_blocking) {
-        queues_flush();
-        unlock();
-        cl_int code = driver.clWaitForEvents(1, &marker);
-        lock();
-        prepare_to_wait();
-        return code == CL_SUCCESS && !follows_failure(&call->order);
-    }
-    return queues_await(marker) && !follows_failure(&call->order);
+    return status ? status : check_whole_use(call, context_state_of(context)->pool);
 }
 
 /* ---- Serving */
 
-/* Other threads have had the lock since the checks, so each buffer is looked at again. */
+/* A buffer without a driver object has had no command but markers. */
+static bool can_hand_over(const object *root) {
+    const allocation *state = allocation_of(root);
+    return (!state->device && !state->host) || can_move_now(root);
+}
+
 static spw_status gather(const submission *call, const object *context) {
     for (const memory_use *use = call->uses; use < call->uses + call->count; use++) {
         object *root = use->memory->memory.root;
-        if (!is_live(use->memory) || (!is_streamed(root) && !can_move_now(root)))
+        if (!is_streamed(root) && !can_hand_over(root))
             return fail(SPW_ERROR_ARGUMENT, "another command still holds one of its buffers");
     }
     spw_status status = SPW_OK;
@@ -157,7 +137,7 @@ static spw_status gather(const submission *call, const object *context) {
 
 /* Sets `is_served` unless the command is refused, even if its work then fails. */
 static spw_status run(submission *call, const object *context, spw_kernel *kernel) {
-    if (call->operation == OPERATION_PLACE) {
+    if (call->operation == OPERATION_PLACE || is_empty_launch(call)) {
         call->is_served = true;
         return SPW_OK;
     }
@@ -176,17 +156,14 @@ static spw_status serve(submission *call, const object *context, spw_kernel *ker
     streamer *owner = streamer_of(context);
     served_command served = {.queued = system_seconds()};
     /* A marker that is blocked would keep the queue's buffers from making room for the command. */
-    if (!call->is_blocking &&
-        (user_events_block(call->queue) ||
-         (order->waits && user_events_block_any(order->waits, order->wait_count))))
+    if (!call->is_blocking && waits_for_user_event(call))
         return fail(SPW_ERROR_ARGUMENT, "it waits for a user event");
     cl_event marker;
-    *code =
-        driver.clEnqueueMarkerWithWaitList(call->queue, order->wait_count, order->waits, &marker);
+    *code = enqueue_stand_in(call->queue, order->wait_count, order->waits, &marker);
     if (*code != CL_SUCCESS)
         return fail(SPW_ERROR_ARGUMENT, "the driver has refused its queue or its events");
     spw_status status =
-        is_due(call, marker)
+        await_turn(call, marker)
             ? SPW_OK
             : fail(SPW_ERROR_ARGUMENT,
                    "it waits for a command that has failed, or may be waiting for the program");
@@ -198,7 +175,7 @@ static spw_status serve(submission *call, const object *context, spw_kernel *ker
     if (engine_last_launch(owner->engine) > last_launch)
         served.launch = engine_last_launch(owner->engine);
     if (!status && order->event) {
-        marker_stand_for(marker, order->type, owner, &served);
+        event_stand_for(marker, order->type, owner, &served);
         *(cl_event *)order->event = marker;
     } else {
         (void)driver.clReleaseEvent(marker);
@@ -229,18 +206,20 @@ static cl_int refuse_oversized(const object *root) {
 cl_int stream_command(submission *call) {
     if (!(call->lacks_room = lacks_room(call)))
         return CL_SUCCESS;
-    const object *queue = object_as(call->queue, QUEUE);
+    object *queue = NULL;
+    if (call->queue)
+        (void)find_or_adopt(call->queue, QUEUE, &queue);
     spw_kernel *kernel = NULL;
     spw_status status = check_objects(call, queue);
     cl_int code = status ? CL_SUCCESS : validate_command(call);
     if (code != CL_SUCCESS && find_oversized(call))
         return code;
     if (code != CL_SUCCESS)
-        status = fail(SPW_ERROR_ARGUMENT, "its range is empty, or its groups do not divide it");
+        status = fail(SPW_ERROR_ARGUMENT, "its groups do not divide its range");
     code = CL_SUCCESS;
     if (!status)
         status = open_streamer(queue->context);
-    if (!status && call->kernel)
+    if (!status && call->kernel && !is_empty_launch(call))
         status = check_launch(call, queue->context, &kernel);
     if (!status)
         status = serve(call, queue->context, kernel, &code);

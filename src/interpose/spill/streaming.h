@@ -44,6 +44,8 @@ bool prefers_streamer(const object *root);
 /* The error that a driver would give for a command of live buffers, as far as the engine does not
  * check that itself. */
 cl_int validate_command(const submission *call);
+/* Whether a valid command is a launch without work-items. */
+bool is_empty_launch(const submission *call);
 cl_int validate_map(const object *memory, cl_map_flags flags, span bytes);
 /* Whether the flags of a live buffer forbid the host this access. */
 bool forbids_host(const object *memory, unsigned access);
@@ -70,14 +72,24 @@ uint64_t loan_take(const object *context);
 /* Takes at least this much of the loan back, which runs the recorded commands. */
 void loan_recall(device_pool *pool, uint64_t bytes);
 
-/* ---- markers.c: a marker keeps a served command's place in its queue, and is its event */
+/* ---- order.c: a marker stands in for each served command, and keeps its place in its queue */
 
-void spill_markers(cl_icd_dispatch *table);
+/* Needs no lock. */
+cl_int enqueue_stand_in(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
+                        cl_event *marker);
+/* Whether the command is known to wait for a user event that is not set. */
+bool waits_for_user_event(const submission *call);
+/* Whether the command may take effect now. This may release the lock while it waits. */
+bool await_turn(submission *call, cl_event marker);
+
+/* ---- events.c: the events of served commands, and the calls that wait */
+
+void spill_events(cl_icd_dispatch *table);
 
 /* Makes the marker answer as the event of a served command. `copy` is NULL to change only the type
  * of an event, which need not be a marker. */
-void marker_stand_for(cl_event marker, cl_command_type type, streamer *owner,
-                      const served_command *copy);
+void event_stand_for(cl_event marker, cl_command_type type, streamer *owner,
+                     const served_command *copy);
 
 /* The error that the object's context owes to the program, which is then settled. */
 cl_int take_owed_code(const object *self);
@@ -89,6 +101,11 @@ void note_wait(void);
 
 void spill_maps(cl_icd_dispatch *table);
 
+/* Whether a transfer is the read that fills a map, which the buffer's flags have allowed already.
+ */
+bool fills_staged_map(const submission *call);
+/* Whether the program may be writing into a mapping of its own memory behind this root. */
+bool has_mapped_host_pointer(const object *root);
 /* Counts the mappings of one buffer or sub-buffer that the driver knows nothing of. */
 unsigned count_staged_maps(const object *memory);
 /* Gives a streamed root what the program has written so far into mappings of its own memory. */
@@ -122,10 +139,10 @@ typedef struct program_state {
     struct engine_kernel *kernels;
 } program_state;
 
-typedef struct marker_state {
+typedef struct event_state {
     cl_command_type type;
     bool is_served;
     served_command command;
-} marker_state;
+} event_state;
 
 #endif

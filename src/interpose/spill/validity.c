@@ -1,9 +1,6 @@
 /* The checks that the specification asks of a driver, for commands that no driver will see. */
+#include "base/text.h"
 #include "interpose/spill/streaming.h"
-
-enum {
-    MOST_PATTERN_BYTES = 128
-};
 
 static bool are_valid(box_pitches pitches, const size_t *region) {
     return !region || (pitches.row >= region[0] && pitches.slice % pitches.row == 0 &&
@@ -41,30 +38,65 @@ static cl_int validate_transfer(const submission *call) {
     return is_valid ? CL_SUCCESS : CL_INVALID_VALUE;
 }
 
-/* Boxes of one buffer that only interleave are valid, but are left to the driver all the same. */
+/* Whether stretches of `length` bytes that recur at this pitch lie between those `distance` away.
+ */
+static bool interleaves(uint64_t distance, uint64_t length, uint64_t pitch) {
+    return distance % pitch >= length && distance % pitch + length <= pitch;
+}
+
+static bool overlaps(const memory_use *from, const memory_use *to) {
+    span source = in_root(from), target = in_root(to);
+    if (from->memory->memory.root != to->memory->memory.root ||
+        span_is_empty(span_overlap(source, target)))
+        return false;
+    const size_t *region = from->region;
+    box_pitches pitches = from->pitches;
+    if (!region || pitches.row != to->pitches.row || pitches.slice != to->pitches.slice)
+        return true;
+    uint64_t distance = max_u64(source.begin, target.begin) - min_u64(source.begin, target.begin);
+    return !interleaves(distance, region[0], pitches.row) &&
+           !interleaves(distance, (region[1] - 1) * pitches.row + region[0], pitches.slice);
+}
+
 static cl_int validate_copy(const memory_use *from, const memory_use *to) {
     if (!lies_within(from) || !lies_within(to))
         return CL_INVALID_VALUE;
     if (from->memory == to->memory && from->pitches.row != to->pitches.row &&
         from->pitches.slice != to->pitches.slice)
         return CL_INVALID_VALUE;
-    bool overlaps = from->memory->memory.root == to->memory->memory.root &&
-                    !span_is_empty(span_overlap(in_root(from), in_root(to)));
-    return overlaps ? CL_MEM_COPY_OVERLAP : CL_SUCCESS;
+    return overlaps(from, to) ? CL_MEM_COPY_OVERLAP : CL_SUCCESS;
 }
 
 static cl_int validate_fill(const memory_use *use, struct fill_pattern pattern) {
     bool is_valid = lies_within(use) && pattern.value && pattern.bytes &&
-                    MOST_PATTERN_BYTES % pattern.bytes == 0 &&
+                    ENGINE_PATTERN_BYTES % pattern.bytes == 0 &&
                     (use->bytes.begin | use->bytes.end) % pattern.bytes == 0;
     return is_valid ? CL_SUCCESS : CL_INVALID_VALUE;
 }
 
-static cl_int validate_launch(const launch_request *request, const tracked_kernel *kernel) {
+bool is_empty_launch(const submission *call) {
+    const launch_request *request = call->kernel ? call->launch : NULL;
+    for (uint32_t d = 0; request && request->global && d < request->dimensions; d++)
+        if (!request->global[d])
+            return true;
+    return false;
+}
+
+/* OpenCL 2.1 has made empty launches valid. */
+static bool allows_empty_launches(cl_command_queue queue) {
+    char version[256];
+    return query_device(object_as(queue, QUEUE)->queue.device, CL_DEVICE_VERSION, sizeof version,
+                        version) &&
+           !starts_with(version, "OpenCL 1.") && !starts_with(version, "OpenCL 2.0");
+}
+
+static cl_int validate_launch(const submission *call) {
+    const launch_request *request = call->launch;
+    const tracked_kernel *kernel = &call->kernel->kernel;
     if (request->dimensions < 1 || request->dimensions > 3)
         return CL_INVALID_WORK_DIMENSION;
     for (uint32_t d = 0; d < request->dimensions; d++) {
-        if (!request->global || !request->global[d])
+        if (!request->global || (!request->global[d] && !allows_empty_launches(call->queue)))
             return CL_INVALID_GLOBAL_WORK_SIZE;
         if (request->offset && request->offset[d] > MAX_ARRAY_BYTES)
             return CL_INVALID_GLOBAL_OFFSET;
@@ -79,7 +111,7 @@ static cl_int validate_launch(const launch_request *request, const tracked_kerne
 
 cl_int validate_command(const submission *call) {
     if (call->kernel)
-        return validate_launch(call->launch, &call->kernel->kernel);
+        return validate_launch(call);
     if (call->operation == OPERATION_TRANSFER)
         return validate_transfer(call);
     if (call->operation != OPERATION_COPY)

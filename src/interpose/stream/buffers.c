@@ -5,11 +5,12 @@
 #include "interpose/stream/streamer.h"
 
 enum {
-    PATTERN_BYTES = 128,
     /* A write of up to this share of its buffer is recorded, if launches must see the old bytes. */
     RECORDED_WRITE_SHARE = 16,
     /* The rows of a box are recorded as separate commands, up to this many. */
-    MOST_RECORDED_ROWS = 16
+    MOST_RECORDED_ROWS = 16,
+    /* More rows are copied by a work-item each, if they are no longer than this. */
+    MOST_NARROW_ROW_BYTES = 1024
 };
 
 static spw_status create_array(const streamer *self, uint64_t bytes, spw_array **array) {
@@ -50,14 +51,15 @@ spw_status streamer_attach(streamer *self, const object *root, allocation_record
     if (self->buffers)
         self->buffers->previous = buffer;
     self->buffers = buffer;
+    self->buffer_count++;
     self->attached_bytes += memory->bytes;
     return SPW_OK;
 }
 
-spw_status streamer_detach(streamer *self, const object *root, bool goes_on) {
+spw_status streamer_detach(streamer *self, const object *root, bool keeps_contents) {
     streamed_buffer *buffer = self->owner.buffer_of(root);
     const span all = span_at(0, root->memory.bytes);
-    if (goes_on && buffer->is_wrapped) {
+    if (keeps_contents && buffer->is_wrapped) {
         streamer_begin_work(self);
         spw_status status =
             streamer_end_work(self, engine_open_part(buffer->array, all, SPW_ACCESS_WRITE));
@@ -67,12 +69,15 @@ spw_status streamer_detach(streamer *self, const object *root, bool goes_on) {
     *(buffer->previous ? &buffer->previous->next : &self->buffers) = buffer->next;
     if (buffer->next)
         buffer->next->previous = buffer->previous;
+    self->buffer_count--;
     self->attached_bytes -= root->memory.bytes;
+    streamer_count_traffic(buffer);
     streamer_begin_work(self);
     spw_status status = spw_array_discard(buffer->array);
-    spw_status dropped = drop_array(self, buffer->array);
+    if (!status)
+        status = drop_array(self, buffer->array);
     *buffer = (streamed_buffer){0};
-    streamer_owe(self, streamer_end_work(self, status ? status : dropped));
+    streamer_owe(self, streamer_end_work(self, status));
     return SPW_OK;
 }
 
@@ -95,18 +100,21 @@ static spw_status replace_array(streamer *self, streamed_buffer *buffer, span al
     spw_status status = create_array(self, all.end, &fresh);
     if (!status)
         status = write_now(fresh, all, from);
-    spw_array *dropped = status ? fresh : buffer->array;
-    if (!status) {
-        buffer->array = fresh;
-        buffer->up_bytes = buffer->down_bytes = 0;
+    if (status) {
+        (void)spw_array_destroy(fresh);
+        return status;
     }
-    return status ? (spw_array_destroy(dropped), status) : drop_array(self, dropped);
+    streamer_count_traffic(buffer);
+    spw_array *old = buffer->array;
+    buffer->array = fresh;
+    buffer->up_bytes = buffer->down_bytes = 0;
+    return drop_array(self, old);
 }
 
 static spw_status record_write(streamer *self, spw_array *array, span bytes, const char *from) {
     uint64_t count = span_bytes(bytes);
-    if (count <= PATTERN_BYTES) {
-        char pattern[PATTERN_BYTES] = {0};
+    if (count <= ENGINE_PATTERN_BYTES) {
+        char pattern[ENGINE_PATTERN_BYTES] = {0};
         return engine_fill(array, bytes.begin, count, memcpy(pattern, from, count), sizeof pattern);
     }
     spw_array *source = NULL;
@@ -115,7 +123,10 @@ static spw_status record_write(streamer *self, spw_array *array, span bytes, con
         status = write_now(source, span_at(0, count), from);
     if (!status)
         status = engine_copy(array, bytes.begin, source, 0, count);
-    return status ? (spw_array_destroy(source), status) : drop_array(self, source);
+    if (!status)
+        return drop_array(self, source);
+    (void)spw_array_destroy(source);
+    return status;
 }
 
 /* Whether the engine has turned a command away for its budget, and has lost nothing by that. */
@@ -131,7 +142,7 @@ static spw_status write_span(streamer *self, const object *root, span bytes, con
         return write_now(buffer->array, bytes, from);
     if (count == root->memory.bytes && !buffer->is_wrapped)
         return replace_array(self, buffer, bytes, from);
-    if (count <= max_u64(root->memory.bytes / RECORDED_WRITE_SHARE, PATTERN_BYTES)) {
+    if (count <= max_u64(root->memory.bytes / RECORDED_WRITE_SHARE, ENGINE_PATTERN_BYTES)) {
         spw_status status = record_write(self, buffer->array, bytes, from);
         if (!is_refusal(self, status, last_launch))
             return status;
@@ -233,6 +244,18 @@ static spw_status move_on_host(const box_move *box) {
     return status;
 }
 
+/* Programs copy columns in this way at every step, for periodic borders. */
+static spw_status record_narrow_copy(const box_move *box) {
+    spw_status status = SPW_OK;
+    for (uint64_t first = 0; !status && first < box->rows * box->slices; first += box->rows) {
+        const strided_span to = {row_of(box, &box->to, first), box->rows, box->to.pitches.row};
+        const strided_span from = {row_of(box, &box->from, first), box->rows,
+                                   box->from.pitches.row};
+        status = engine_copy_rows(array_on(box, &box->to), to, array_on(box, &box->from), from);
+    }
+    return status;
+}
+
 static spw_status move(streamer *self, const submission *call) {
     const memory_use *last = &call->uses[call->count - 1];
     const box_side target = side_of(last);
@@ -242,8 +265,14 @@ static spw_status move(streamer *self, const submission *call) {
         return engine_fill(written->array, target.hull.begin, last->volume, call->pattern.value,
                            call->pattern.bytes);
     const box_move box = box_of(self, call);
-    if (box.rows * box.slices > MOST_RECORDED_ROWS)
-        return move_on_host(&box);
+    if (box.rows * box.slices > MOST_RECORDED_ROWS) {
+        uint64_t last_launch = engine_last_launch(self->engine);
+        if (call->count == 1 || box.slices > MOST_RECORDED_ROWS ||
+            box.row_bytes > MOST_NARROW_ROW_BYTES)
+            return move_on_host(&box);
+        spw_status status = record_narrow_copy(&box);
+        return is_refusal(self, status, last_launch) ? move_on_host(&box) : status;
+    }
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < box.rows * box.slices; i++)
         status = move_row(&box, i);

@@ -158,14 +158,14 @@ spw_status streamer_check_launch(streamer *self, const submission *call, spw_ker
 }
 
 spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *kernel,
-                           bool *is_taken) {
+                           bool *is_recorded) {
     uint64_t last_launch = engine_last_launch(self->engine);
     engine_call converted;
     streamer_begin_work(self);
     spw_status status = convert(self, call, kernel, &converted);
     if (!status)
         status = engine_launch(kernel, converted.arguments, &converted.grid, converted.offset);
-    *is_taken = engine_last_launch(self->engine) > last_launch;
+    *is_recorded = engine_last_launch(self->engine) > last_launch;
     for (const memory_use *use = call->uses; use < call->uses + call->count; use++) {
         const tracked_memory *root = &use->memory->memory.root->memory;
         streamed_buffer *buffer = self->owner.buffer_of(root->root);
@@ -175,6 +175,6 @@ spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *k
     }
     if (!status && engine_description(kernel)->traits.prints)
         status = spw_finish(self->engine);
-    (void)streamer_end_work(self, *is_taken ? status : SPW_OK);
+    (void)streamer_end_work(self, *is_recorded ? status : SPW_OK);
     return status;
 }

@@ -9,6 +9,10 @@
 #include "interpose/journal.h"
 #include "interpose/lock.h"
 
+enum {
+    BUFFERS_COUNTED_A_TIME = 64
+};
+
 static streamer *streamers;
 static atomic_uint owed_failures;
 
@@ -47,6 +51,51 @@ void streamer_destroy(streamer *self) {
     free(self);
 }
 
+/* ---- The account of the engine's work */
+
+/* Launches that share a pass run interleaved, so each is given an equal share of the time. */
+static void time_followed(streamer *self, double launches_done, double now, bool has_failed) {
+    double first = self->seen.launches_done;
+    double share = launches_done > first ? (now - self->work_began) / (launches_done - first) : 0;
+    for (served_command *each; (each = self->followed) != NULL;) {
+        each->has_failed = (double)each->launch > launches_done && has_failed;
+        if ((double)each->launch > launches_done && !has_failed)
+            return;
+        each->end = self->work_began + share * ((double)each->launch - first);
+        each->start = each->end - share;
+        each->streamer = NULL;
+        self->followed = each->next;
+        object_let_go(each->event);
+    }
+}
+
+void streamer_count_traffic(streamed_buffer *buffer) {
+    const spw_array_info *info = spw_array_description(buffer->array);
+    buffer->record->restored_bytes += info->bytes_to_device - buffer->up_bytes;
+    buffer->record->spilled_bytes += info->bytes_from_device - buffer->down_bytes;
+    buffer->up_bytes = info->bytes_to_device;
+    buffer->down_bytes = info->bytes_from_device;
+}
+
+static void count_all_traffic(streamer *self) {
+    for (streamed_buffer *each = self->buffers; each; each = each->next)
+        streamer_count_traffic(each);
+    self->uncounted_work = 0;
+}
+
+/* With many buffers, their own records are brought up to date only now and then. */
+static void count_work(streamer *self, const spw_report *now) {
+    device_record *device = self->owner.record;
+    uint64_t up = now->bytes_to_device - self->seen.bytes_to_device;
+    uint64_t down = now->bytes_from_device - self->seen.bytes_from_device;
+    device->restored_bytes += up;
+    device->spilled_bytes += down;
+    device->passes += now->passes - self->seen.passes;
+    device->streaming_seconds += now->seconds - self->seen.seconds;
+    if ((up || down) && ++self->uncounted_work * BUFFERS_COUNTED_A_TIME >= self->buffer_count)
+        count_all_traffic(self);
+}
+
 /* ---- Exit */
 
 /* This is how C++ registers the destructors of thread-local variables, and glibc has it. */
@@ -63,6 +112,8 @@ static void finish_at_exit(void *unused) {
     lock();
     prepare_to_wait();
     streamers_finish();
+    for (streamer *each = streamers; each; each = each->next)
+        count_all_traffic(each);
     unlock();
 }
 
@@ -81,39 +132,6 @@ void streamer_begin_work(streamer *self) {
     self->work_began = system_seconds();
 }
 
-/* Launches that share a pass run interleaved, so each is given an equal share of the time. */
-static void time_followed(streamer *self, double launches_done, double now, bool has_failed) {
-    double first = self->seen.launches_done;
-    double share = launches_done > first ? (now - self->work_began) / (launches_done - first) : 0;
-    for (served_command *each; (each = self->followed) != NULL;) {
-        each->has_failed = (double)each->launch > launches_done && has_failed;
-        if ((double)each->launch > launches_done && !has_failed)
-            return;
-        each->end = self->work_began + share * ((double)each->launch - first);
-        each->start = each->end - share;
-        each->streamer = NULL;
-        self->followed = each->next;
-        object_let_go(each->event);
-    }
-}
-
-static void count_traffic(const streamer *self, const spw_report *now) {
-    device_record *device = self->owner.record;
-    uint64_t up = now->bytes_to_device - self->seen.bytes_to_device;
-    uint64_t down = now->bytes_from_device - self->seen.bytes_from_device;
-    device->restored_bytes += up;
-    device->spilled_bytes += down;
-    device->passes += now->passes - self->seen.passes;
-    device->streaming_seconds += now->seconds - self->seen.seconds;
-    for (streamed_buffer *each = up || down ? self->buffers : NULL; each; each = each->next) {
-        const spw_array_info *info = spw_array_description(each->array);
-        each->record->restored_bytes += info->bytes_to_device - each->up_bytes;
-        each->record->spilled_bytes += info->bytes_from_device - each->down_bytes;
-        each->up_bytes = info->bytes_to_device;
-        each->down_bytes = info->bytes_from_device;
-    }
-}
-
 void record_failure(device_record *device) {
     if (!device->failure)
         device->failure = journal_text(current_message());
@@ -127,7 +145,7 @@ spw_status streamer_end_work(streamer *self, spw_status status) {
         record_failure(self->owner.record);
     }
     time_followed(self, now->launches_done, system_seconds(), status && is_idle);
-    count_traffic(self, now);
+    count_work(self, now);
     self->owner.show_use(self->owner.user, engine_device_bytes(self->engine));
     if (is_idle)
         self->dropped_bytes = 0;

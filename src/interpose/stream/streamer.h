@@ -4,9 +4,10 @@
  * out.
  *
  * Commands take effect in the order in which they are served. That is an order which the program
- * allows, provided that no command is served while it waits for the program itself. A served
- * command touches only attached buffers, and the driver touches none of those. So a command counts
- * as complete once it is recorded, and the engine runs it when the host could tell the difference.
+ * allows, provided that no command is served while it waits for the program itself. A recorded
+ * command touches only attached buffers, and the driver touches none of those. So it counts as
+ * complete at once, and the engine runs it when the host could tell the difference. A transfer also
+ * touches host memory, so it is served only when all that it waits for is over.
  *
  * Every function needs the lock held, and may wait for the device: call prepare_to_wait first. */
 #ifndef SPW_INTERPOSE_STREAM_STREAMER_H
@@ -48,6 +49,7 @@ typedef struct streamer {
     streamer_owner owner;
     uint64_t most_bytes; /* the largest budget that the engine has a use for */
     streamed_buffer *buffers;
+    size_t buffer_count, uncounted_work;
     uint64_t attached_bytes;
     uint64_t dropped_bytes; /* of the host memory that only recorded launches keep alive */
     served_command *followed, *last_followed; /* oldest first */
@@ -88,6 +90,8 @@ void record_failure(device_record *device);
 void streamer_begin_work(streamer *self);
 spw_status streamer_end_work(streamer *self, spw_status status);
 void streamer_owe(streamer *self, spw_status status);
+/* Brings a buffer's record up to date. */
+void streamer_count_traffic(streamed_buffer *buffer);
 
 /* ---- buffers.c: attaching buffers, and the commands that move their bytes */
 
@@ -95,8 +99,9 @@ void streamer_owe(streamer *self, spw_status status);
  * the program's memory behind the buffer, or else as zeros. */
 MUST_CHECK spw_status streamer_attach(streamer *self, const object *root, allocation_record *record,
                                       void *pinned);
-/* Drops the root's array. Wrapped memory is brought up to date first, if the root `goes_on`. */
-MUST_CHECK spw_status streamer_detach(streamer *self, const object *root, bool goes_on);
+/* Drops the root's array. Wrapped memory is brought up to date first, if the root `keeps_contents`.
+ * Only that step fails the call, and the root is then still attached. */
+MUST_CHECK spw_status streamer_detach(streamer *self, const object *root, bool keeps_contents);
 
 /* These copy some of a root's bytes at once. */
 MUST_CHECK spw_status streamer_read(streamer *self, const object *root, span bytes, void *to);
@@ -122,9 +127,9 @@ MUST_CHECK spw_status streamer_add_kernel(streamer *self, kernel_description *de
  * buffers need not be attached. */
 MUST_CHECK spw_status streamer_check_launch(streamer *self, const submission *call,
                                             spw_kernel *kernel, uint64_t budget);
-/* Records a checked launch of attached buffers. If it fails and `is_taken` is false, the engine has
- * only refused it. */
+/* Records a checked launch of attached buffers. If it fails and `is_recorded` is false, the engine
+ * has only refused it. */
 MUST_CHECK spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *kernel,
-                                      bool *is_taken);
+                                      bool *is_recorded);
 
 #endif

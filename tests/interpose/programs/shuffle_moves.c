@@ -140,6 +140,16 @@ static void move_box(world *self, view own) {
     free(words);
 }
 
+/* The second column becomes the last, as for a periodic border. */
+static void copy_column(world *self, view own) {
+    const size_t region[] = {WORD, own.slot->whole.words / 64, 1}, row = 64 * (size_t)WORD;
+    cl_mem both = own.slot->whole.handle;
+    advance(self, CL_COMMAND_COPY_BUFFER_RECT,
+            clEnqueueCopyBufferRect(any_queue(self), both, both, (size_t[]){WORD, 0, 0},
+                                    (size_t[]){row - WORD, 0, 0}, region, row, 0, row, 0,
+                                    IN_TURN(self)));
+}
+
 /* Other buffers are used while this one is mapped. */
 static void map(world *self, view own) {
     static const cl_map_flags sorts[] = {CL_MAP_READ, CL_MAP_WRITE, CL_MAP_READ | CL_MAP_WRITE,
@@ -173,7 +183,8 @@ static void migrate(world *self, view own) {
 void move_any(world *self) {
     static void (*const by_host[])(world *, view) = {read_some, write_some, write_some, relay,
                                                      move_box,  map,        use_table};
-    static void (*const by_device[])(world *, view) = {copy, copy, copy_within, fill, migrate};
+    static void (*const by_device[])(world *, view) = {copy,        copy, copy_within,
+                                                       copy_column, fill, migrate};
     const view open = below(self, 2) ? any_open_view(self) : (view){0};
     if (open.handle) {
         by_host[below(self, sizeof by_host / sizeof *by_host)](self, open);

@@ -1,4 +1,5 @@
 /* Scenarios for streaming. Each prints what it sees, to be compared with a bare run. */
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +59,9 @@ static void print_code(cl_int code) {
 /* ---- Waiting and looking */
 
 static void CL_CALLBACK post(cl_event event, cl_int status, void *semaphore) {
-    (void)event;
+    cl_command_type type = 0;
+    CALL(clGetEventInfo(event, CL_EVENT_COMMAND_TYPE, sizeof type, &type, NULL));
+    REQUIRE(type == CL_COMMAND_NDRANGE_KERNEL);
     print_code(status);
     REQUIRE(sem_post(semaphore) == 0);
 }
@@ -193,6 +196,56 @@ static void run_lent(void) {
     print_and_release(sum);
 }
 
+/* ---- User events and threads */
+
+/* Commands go ahead while another waits for a user event in their out-of-order queue. */
+static void run_overtaking(void) {
+    cl_mem buffer = new_filled(0), small = new_buffer(0, 1, NULL);
+    queue = new_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    cl_event gate = CREATE(clCreateUserEvent(context, &creation_code)), done;
+    cl_uint *word = CREATE(clEnqueueMapBuffer(queue, buffer, CL_TRUE, CL_MAP_READ, 0, sizeof *word,
+                                              0, NULL, NULL, &creation_code));
+    CALL(clEnqueueFillBuffer(queue, small, word, sizeof *word, 0, sizeof *word, 1, &gate, NULL));
+    CALL(clEnqueueUnmapMemObject(queue, buffer, word, 0, NULL, &done));
+    CALL(clWaitForEvents(1, &done));
+    CALL(clSetUserEventStatus(gate, CL_COMPLETE));
+    CALL(clFinish(queue));
+    print_and_release(buffer);
+}
+
+typedef struct gated_read {
+    cl_mem buffer;
+    cl_event gate;
+    cl_uint word;
+} gated_read;
+
+static void *read_behind_gate(void *argument) {
+    gated_read *self = argument;
+    CALL(clEnqueueReadBuffer(new_queue(0), self->buffer, CL_TRUE, 8, sizeof self->word, &self->word,
+                             1, &self->gate, NULL));
+    return NULL;
+}
+
+/* Two threads block in reads of a buffer. Meanwhile it gets a launch, and is released. No call
+ * tells whether a thread has begun to block, hence the pause. */
+static void run_parked(void) {
+    cl_mem buffer = new_filled(0);
+    cl_event gate = CREATE(clCreateUserEvent(context, &creation_code));
+    gated_read reads[] = {{buffer, gate, 0}, {buffer, gate, 0}};
+    pthread_t threads[2];
+    for (size_t i = 0; i < 2; i++)
+        REQUIRE(pthread_create(&threads[i], NULL, read_behind_gate, &reads[i]) == 0);
+    CALL(try_step(buffer, NULL));
+    CALL(clFinish(queue));
+    sleep(2);
+    CALL(clReleaseMemObject(buffer));
+    CALL(clSetUserEventStatus(gate, CL_COMPLETE));
+    for (size_t i = 0; i < 2; i++) {
+        REQUIRE(pthread_join(threads[i], NULL) == 0);
+        print_words(&reads[i].word, 1);
+    }
+}
+
 /* ---- Errors */
 
 static cl_int try_sub_buffer(cl_mem parent, cl_mem_flags flags, size_t origin, size_t bytes) {
@@ -230,7 +283,14 @@ static void run_errors(void) {
     print_code(clEnqueueNDRangeKernel(queue, kernel, 0, NULL, &all_words, NULL, 0, NULL, NULL));
     print_code(
         clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &all_words, &(size_t){63}, 0, NULL, NULL));
+    print_code(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &(size_t){0}, NULL, 0, NULL, NULL));
     CALL(clReleaseKernel(kernel));
+    cl_mem blind = new_filled(CL_MEM_HOST_WRITE_ONLY);
+    cl_uint *mapped = CREATE(clEnqueueMapBuffer(queue, blind, CL_TRUE, CL_MAP_WRITE, 0, 8, 0, NULL,
+                                                NULL, &creation_code));
+    mapped[1] = 9;
+    CALL(clEnqueueUnmapMemObject(queue, blind, mapped, 0, NULL, NULL));
+    CALL(clEnqueueCopyBuffer(queue, blind, buffer, 0, 0, 16, 0, NULL, NULL));
     print_and_release(buffer);
     print_and_release(closed);
 }
@@ -323,7 +383,14 @@ static void print_largest(void) {
     (void)printf("%llu\n", (unsigned long long)bytes);
 }
 
-const scenario streaming_scenarios[] = {
-    {"waits", run_waits}, {"peeks", run_peeks},       {"nested", run_nested},
-    {"lent", run_lent},   {"errors", run_errors},     {"failing", run_failing},
-    {"given", run_given}, {"largest", print_largest}, {NULL, NULL}};
+const scenario streaming_scenarios[] = {{"waits", run_waits},
+                                        {"peeks", run_peeks},
+                                        {"nested", run_nested},
+                                        {"overtaking", run_overtaking},
+                                        {"parked", run_parked},
+                                        {"lent", run_lent},
+                                        {"errors", run_errors},
+                                        {"failing", run_failing},
+                                        {"given", run_given},
+                                        {"largest", print_largest},
+                                        {NULL, NULL}};

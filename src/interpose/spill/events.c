@@ -6,15 +6,15 @@
 #include "interpose/spill/streaming.h"
 
 /* Until this is set, the calls below need not even take the lock. */
-static atomic_bool has_markers;
+static atomic_bool has_stand_ins;
 
-static marker_state *state_of(const object *marker) {
+static event_state *state_of(const object *marker) {
     return marker ? (void *)marker->state : NULL;
 }
 
 /* Without memory the event only keeps a marker's type and times. */
-void marker_stand_for(cl_event marker, cl_command_type type, streamer *owner,
-                      const served_command *copy) {
+void event_stand_for(cl_event marker, cl_command_type type, streamer *owner,
+                     const served_command *copy) {
     object *self = copy ? NULL : object_as(marker, EVENT);
     if (!self && (self = object_create(EVENT, NULL)) && !object_publish(self, marker)) {
         object_release(self);
@@ -22,18 +22,18 @@ void marker_stand_for(cl_event marker, cl_command_type type, streamer *owner,
     }
     if (!self)
         return;
-    has_markers = true;
+    has_stand_ins = true;
     state_of(self)->type = type;
     if (!copy)
         return;
-    *state_of(self) = (marker_state){type, .is_served = true, .command = *copy};
+    *state_of(self) = (event_state){type, .is_served = true, .command = *copy};
     streamer_follow(owner, &state_of(self)->command, self);
 }
 
 /* What is known of an event, which is all zero unless it stands for another command. */
-static marker_state look_up(cl_event event, bool must_have_run) {
-    marker_state found = {0};
-    if (!has_markers)
+static event_state look_up(cl_event event, bool must_have_run) {
+    event_state found = {0};
+    if (!has_stand_ins)
         return found;
     lock();
     object *self = object_as(event, EVENT);
@@ -103,7 +103,7 @@ static cl_int CL_API_CALL get_event_info(cl_event event, cl_event_info name, ANS
         return code;
     if (name == CL_EVENT_COMMAND_EXECUTION_STATUS)
         note_wait();
-    marker_state known = look_up(event, false);
+    event_state known = look_up(event, false);
     if (name == CL_EVENT_COMMAND_TYPE && known.type)
         return answer(&known.type, sizeof known.type, ANSWER_ARGUMENTS);
     if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && known.command.has_failed)
@@ -122,7 +122,7 @@ static cl_int CL_API_CALL get_profiling_info(cl_event event, cl_profiling_info n
     if (code || !value || name == CL_PROFILING_COMMAND_QUEUED ||
         name == CL_PROFILING_COMMAND_SUBMIT)
         return code;
-    const marker_state known = look_up(event, true);
+    const event_state known = look_up(event, true);
     const served_command *command = &known.command;
     if (!known.is_served || command->has_failed)
         return known.is_served ? CL_PROFILING_INFO_NOT_AVAILABLE : code;
@@ -140,32 +140,39 @@ static cl_int CL_API_CALL get_profiling_info(cl_event event, cl_profiling_info n
 
 /* ---- Callbacks */
 
-typedef struct failure_callback {
+/* The program may release the event at once, and ask about it in the callback. */
+typedef struct served_callback {
     event_function function;
     void *user;
-} failure_callback;
+    bool has_failed;
+} served_callback;
 
-static void CL_CALLBACK report_failure(cl_event event, cl_int status, void *argument) {
-    const failure_callback self = *(failure_callback *)argument;
+static void CL_CALLBACK call_back(cl_event event, cl_int status, void *argument) {
+    const served_callback self = *(served_callback *)argument;
     free(argument);
-    self.function(event, status < CL_COMPLETE ? status : CL_OUT_OF_RESOURCES, self.user);
+    self.function(event, self.has_failed && status >= CL_COMPLETE ? CL_OUT_OF_RESOURCES : status,
+                  self.user);
+    (void)tracked.clReleaseEvent(event);
 }
 
 static cl_int CL_API_CALL set_callback(cl_event event, cl_int when, event_function function,
                                        void *user) {
-    if (!function || !look_up(event, true).command.has_failed)
+    const event_state known = look_up(event, true);
+    if (!function || !known.type)
         return tracked.clSetEventCallback(event, when, function, user);
-    failure_callback *wrapped = malloc(sizeof *wrapped);
+    served_callback *wrapped = malloc(sizeof *wrapped);
     if (!wrapped)
         return CL_OUT_OF_HOST_MEMORY;
-    *wrapped = (failure_callback){function, user};
-    cl_int code = tracked.clSetEventCallback(event, when, report_failure, wrapped);
+    *wrapped = (served_callback){function, user, known.command.has_failed};
+    cl_int code = tracked.clRetainEvent(event);
+    if (code == CL_SUCCESS && (code = tracked.clSetEventCallback(event, when, call_back, wrapped)))
+        (void)tracked.clReleaseEvent(event);
     if (code != CL_SUCCESS)
         free(wrapped);
     return code;
 }
 
-void spill_markers(cl_icd_dispatch *table) {
+void spill_events(cl_icd_dispatch *table) {
     table->clFinish = finish;
     table->clFlush = flush;
     table->clWaitForEvents = wait_for_events;
