@@ -275,8 +275,9 @@ struct backend {
      * the variables, with spaces between. Both texts start empty, and stay so on failure. */
     spw_status (*compile_ptx)(device *self, const compile_request *request, text *symbols,
                               text *ptx);
-    spw_status (*load)(device *self, const text *binary, const char *entry, program_facts *facts,
-                       device_program **program);
+    /* `request` is the one that gave the binary, though it need not have its source. */
+    spw_status (*load)(device *self, const text *binary, const compile_request *request,
+                       program_facts *facts, device_program **program);
     void (*unload)(device *self, device_program *program);
     /* Optional, since few drivers tell. `shared_bytes` is CUDA's dynamic shared memory. */
     spw_status (*occupancy)(device *self, device_program *program, uint64_t group_items,

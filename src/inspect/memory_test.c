@@ -55,7 +55,7 @@ spw_status memory_test_init(memory_test *self, device *device) {
     program_facts facts;
     spw_status status = device->hooks->compile(device, &request, &binary);
     if (!status)
-        status = device->hooks->load(device, &binary, request.entry, &facts, &self->program);
+        status = device->hooks->load(device, &binary, &request, &facts, &self->program);
     text_free(&binary);
     if (status)
         return status;

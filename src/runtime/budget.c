@@ -142,6 +142,11 @@ spw_status budget_check_launch(spw_context *context, launch *launch, const call 
 
 static spw_status blame_whole(const use *self) {
     const char *cause = self->clause->cause ? self->clause->cause : "it may be used anywhere";
+    for (size_t i = 1; (self->conflicts || self->opposed) && i < self->rule_count; i++)
+        if (self->rules[i].clause->parameter != self->rules[0].clause->parameter)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "%s shares its buffer with another argument, and no window suits both: %s",
+                        self->name, cause);
     if (self->conflicts)
         return fail(SPW_ERROR_ARGUMENT,
                     "%s has no window, since groups may write what others touch: %s", self->name,

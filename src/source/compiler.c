@@ -43,7 +43,7 @@ static spw_status compile(const compiler *self, const translation *translation, 
 
 static spw_status load(const compiler *self, const text *binary, const translation *translation,
                        program *result) {
-    return result ? self->device->hooks->load(self->device, binary, translation->request.entry,
+    return result ? self->device->hooks->load(self->device, binary, &translation->request,
                                               &result->facts, &result->handle)
                   : SPW_OK;
 }

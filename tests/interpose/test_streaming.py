@@ -118,6 +118,13 @@ def test_only_what_could_show_a_result_runs_the_launches(anywhere, way, passes):
     assert passes_of(anywhere) == 4
 
 
+@pytest.mark.parametrize("way", range(3), ids=["write", "fill", "copy"])
+def test_changing_a_buffer_of_parameters_ends_no_pass(anywhere, way):
+    give_kernel(anywhere, "out[I] = out[I] * in[out[I] % 4] + in[1];")
+    anywhere.compare(anywhere.client("parameters", way), "--memory", MIB)
+    assert passes_of(anywhere) == 1
+
+
 def test_reading_a_few_bytes_moves_only_those(execute):
     execute.command.inject()
     moved = []
@@ -262,7 +269,26 @@ def test_a_header_that_has_changed_since_the_build_is_not_used(execute):
     expected = execute.bare(program, 0).stdout
     header.write_text("#define STEP 2\n")
     assert execute.run(program, "--memory", MIB).stdout == expected
-    assert "given.h may have changed" in kernels_of(execute)["given"]["reason"]
+    assert "a header has changed" in kernels_of(execute)["given"]["reason"]
+
+
+def test_another_folders_header_is_not_used(execute):
+    """The binary is made in one folder, and loaded in another that has a header of its own."""
+    execute.environment["CLIENT_OPTIONS"] = "-I."
+    give_kernel(execute, "out[I] = in[I] + STEP;", '#include "given.h"\n')
+    (execute.folder / "other").mkdir()
+    (execute.folder / "other" / "given.h").write_text("#define STEP 3\n")
+    (execute.folder / "given.h").write_text("#define STEP 2\n")
+    execute.run(execute.client("given", 1))
+    shutil.copy(execute.folder / "given.bin", execute.folder / "other")
+    execute.folder /= "other"
+    assert run_given(execute, 1)["ran"] == "streamed"
+
+
+def test_denormals_are_flushed_if_the_program_says_so(anywhere):
+    anywhere.environment["CLIENT_OPTIONS"] = "-cl-denorms-are-zero"
+    give_kernel(anywhere, "out[I] = as_uint(as_float(in[I]) * 3.0f) + 1;")
+    assert run_given(anywhere)["ran"] == "streamed"
 
 
 def test_a_cached_binary_streams_on_the_second_run(anywhere):

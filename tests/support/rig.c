@@ -99,10 +99,10 @@ static spw_status read_with_nvrtc(device *self, const compile_request *request, 
     return fail(SPW_ERROR_SOURCE, "the data does not fit");
 }
 
-static spw_status load(device *self, const text *binary, const char *entry, program_facts *facts,
-                       device_program **loaded) {
+static spw_status load(device *self, const text *binary, const compile_request *request,
+                       program_facts *facts, device_program **loaded) {
     (void)self;
-    (void)entry;
+    (void)request;
     copy_string(loaded_names, sizeof loaded_names, text_string(binary));
     *facts = (program_facts){0};
     *loaded = NULL;

@@ -150,7 +150,7 @@ spw_status cuda_list(device_list *list);
 spw_status cuda_compile(device *self, const compile_request *request, text *binary);
 spw_status cuda_read_data(device *self, const compile_request *request, text *data);
 spw_status cuda_compile_ptx(device *self, const compile_request *request, text *symbols, text *ptx);
-spw_status cuda_load_program(device *self, const text *binary, const char *entry,
+spw_status cuda_load_program(device *self, const text *binary, const compile_request *request,
                              program_facts *facts, device_program **program);
 void cuda_unload_program(device *self, device_program *program);
 spw_status cuda_occupancy(device *self, device_program *program, uint64_t group_items,

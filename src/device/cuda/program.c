@@ -102,9 +102,9 @@ void cuda_unload_program(device *self, device_program *handle) {
     free(program);
 }
 
-spw_status cuda_load_program(device *self, const text *binary, const char *entry,
+spw_status cuda_load_program(device *self, const text *binary, const compile_request *request,
                              program_facts *facts, device_program **program) {
-    (void)entry;
+    (void)request;
     cuda_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();

@@ -92,7 +92,7 @@ spw_status opencl_compile(device *self, const compile_request *request, text *bi
 spw_status opencl_read_data(device *self, const compile_request *request, text *data);
 spw_status opencl_compile_ptx(device *self, const compile_request *request, text *symbols,
                               text *ptx);
-spw_status opencl_load_program(device *self, const text *binary, const char *entry,
+spw_status opencl_load_program(device *self, const text *binary, const compile_request *request,
                                program_facts *facts, device_program **program);
 void opencl_unload_program(device *self, device_program *program);
 

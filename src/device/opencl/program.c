@@ -124,14 +124,16 @@ static spw_status describe_kernel(opencl_device *self, cl_kernel kernel, program
     return opencl_check(code, "clGetKernelWorkGroupInfo");
 }
 
-static spw_status load_into(opencl_device *self, const text *binary, const char *entry,
+/* The flags are given again, since PoCL's binaries do not hold -cl-denorms-are-zero. */
+static spw_status load_into(opencl_device *self, const text *binary, const compile_request *request,
                             opencl_program *loaded) {
+    const char *entry = request->entry;
     const unsigned char *bytes = (const unsigned char *)binary->bytes;
     cl_int code;
     loaded->program = cl.clCreateProgramWithBinary(self->context, 1, &self->id, &binary->length,
                                                    &bytes, NULL, &code);
     if (!code)
-        code = cl.clBuildProgram(loaded->program, 1, &self->id, "", NULL, NULL);
+        code = cl.clBuildProgram(loaded->program, 1, &self->id, request->flags, NULL, NULL);
     if (code)
         return opencl_check(code, "loading the compiled kernel");
     if (!(loaded->entry = strdup(entry)))
@@ -143,12 +145,12 @@ static spw_status load_into(opencl_device *self, const text *binary, const char 
     return opencl_check(code, "clCreateKernel");
 }
 
-spw_status opencl_load_program(device *self, const text *binary, const char *entry,
+spw_status opencl_load_program(device *self, const text *binary, const compile_request *request,
                                program_facts *facts, device_program **program) {
     opencl_program *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return fail_no_memory();
-    spw_status status = load_into((opencl_device *)self, binary, entry, loaded);
+    spw_status status = load_into((opencl_device *)self, binary, request, loaded);
     if (!status)
         status = describe_kernel((opencl_device *)self, loaded->kernel, facts);
     if (status)
@@ -232,7 +234,7 @@ spw_status opencl_read_data(device *self, const compile_request *request, text *
     if (!status)
         status = opencl_compile(self, &extended, &binary);
     if (!status)
-        status = opencl_load_program(self, &binary, extended.entry, &facts, &program);
+        status = opencl_load_program(self, &binary, &extended, &facts, &program);
     if (!status) {
         status = fetch(self, program, data);
         opencl_unload_program(self, program);

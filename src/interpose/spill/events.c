@@ -95,6 +95,17 @@ static cl_int CL_API_CALL wait_for_events(cl_uint count, const cl_event *events)
     return or_owed_code(code, context, CONTEXT);
 }
 
+/* Programs time the commands between two markers. */
+static cl_int CL_API_CALL enqueue_marker(cl_command_queue queue, WAIT_PARAMETERS) {
+    note_wait();
+    return tracked.clEnqueueMarkerWithWaitList(queue, WAIT_ARGUMENTS);
+}
+
+static cl_int CL_API_CALL enqueue_old_marker(cl_command_queue queue, cl_event *event) {
+    note_wait();
+    return tracked.clEnqueueMarker(queue, event);
+}
+
 /* ---- Queries */
 
 static cl_int CL_API_CALL get_event_info(cl_event event, cl_event_info name, ANSWER_PARAMETERS) {
@@ -175,6 +186,8 @@ static cl_int CL_API_CALL set_callback(cl_event event, cl_int when, event_functi
 void spill_events(cl_icd_dispatch *table) {
     table->clFinish = finish;
     table->clFlush = flush;
+    table->clEnqueueMarkerWithWaitList = enqueue_marker;
+    table->clEnqueueMarker = enqueue_old_marker;
     table->clWaitForEvents = wait_for_events;
     table->clGetEventInfo = get_event_info;
     table->clGetEventProfilingInfo = get_profiling_info;

@@ -89,10 +89,14 @@ spw_status kernel_for_engine(const object *kernel, spw_kernel **result) {
 
 void kernel_explain(const object *kernel) {
     const kernel_state *self = kernel_state_of(kernel);
+    const text *recipe = self->program ? &state_of(self->program)->recipe : &(text){0};
+    text path = {0};
+    if (recipe_source(recipe))
+        recipe_path(recipe, &path);
     if (self->record)
-        kernel_record_explain(self->record, RECIPE_PATH,
-                              self->program ? recipe_source(&state_of(self->program)->recipe)
-                                            : NULL);
+        kernel_record_explain(self->record, text_string(&path),
+                              path.length ? recipe_source(recipe) : NULL);
+    text_free(&path);
 }
 
 /* ---- Builds */

@@ -1,38 +1,23 @@
 #include "interpose/spill/recipes.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "runtime/engine.h"
+#include "source/includes.h"
 #include "source/kernel.h"
 
+#define SOURCE_NAME "program.cl"
 #define SPACES " \t\r\n"
 
 typedef enum recipe_field {
-    FIELD_TIME,
     FIELD_FOLDER,
     FIELD_OPTIONS,
-    FIELD_SOURCE
+    FIELD_SOURCE,
+    FIELD_HEADERS
 } recipe_field;
-
-static long long nanoseconds_of(struct timespec time) {
-    return (long long)time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
-/* Files get their times from the coarse clock. */
-void recipe_write(const char *source, const char *options, text *recipe) {
-    char folder[PATH_MAX];
-    struct timespec now = {0};
-    (void)clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    text_printf(recipe, "%lld%c%s%c%s%c", nanoseconds_of(now), '\0',
-                getcwd(folder, sizeof folder) ? folder : "", '\0', options ? options : "", '\0');
-    text_append(recipe, source, strlen(source) + 1);
-    if (recipe->failed)
-        text_free(recipe);
-}
 
 static const char *field_of(const text *recipe, recipe_field field) {
     size_t at = 0;
@@ -42,7 +27,19 @@ static const char *field_of(const text *recipe, recipe_field field) {
 }
 
 const char *recipe_source(const text *recipe) {
-    return field_of(recipe, FIELD_SOURCE);
+    return field_of(recipe, FIELD_HEADERS) ? field_of(recipe, FIELD_SOURCE) : NULL;
+}
+
+static bool may_have_headers(const text *recipe) {
+    return strstr(field_of(recipe, FIELD_SOURCE), "include") != NULL;
+}
+
+/* The front end looks for headers beside the source. Without any, the folder is left out, so that
+ * the compiled kernels serve runs in every folder. */
+void recipe_path(const text *recipe, text *path) {
+    if (may_have_headers(recipe))
+        text_printf(path, "%s/", field_of(recipe, FIELD_FOLDER));
+    text_printf(path, SOURCE_NAME);
 }
 
 /* ---- Options. The front end takes macros and folders apart from the other flags. */
@@ -55,6 +52,7 @@ typedef struct string_list {
 typedef struct build_options {
     string_list defines, folders;
     text flags;
+    spw_kernel_options for_front_end;
 } build_options;
 
 /* Takes the text over. */
@@ -112,33 +110,94 @@ static spw_status add_option(build_options *self, const char *base, const char *
     return text_status(&self->flags);
 }
 
-/* Drivers look for headers in the working directory first. */
+/* The working directory comes last among the folders. */
 static spw_status read_options(const text *recipe, build_options *self) {
     const char *base = field_of(recipe, FIELD_FOLDER), *at = field_of(recipe, FIELD_OPTIONS);
-    spw_status status = add_folder(self, base, (substring){"", 0});
+    spw_status status = SPW_OK;
     while (!status && *(at += strspn(at, SPACES)))
         status = add_option(self, base, &at);
     if (!status)
+        status = add_folder(self, base, (substring){"", 0});
+    if (!status)
         status = add_string(&self->defines, &(text){0});
-    return status ? status : add_string(&self->folders, &(text){0});
+    if (!status)
+        status = add_string(&self->folders, &(text){0});
+    /* A declaration in a comment is ignored, since only proved ranges count. */
+    self->for_front_end =
+        (spw_kernel_options){sizeof self->for_front_end,
+                             field_of(recipe, FIELD_SOURCE),
+                             .access = "",
+                             .defines = (const char *const *)self->defines.items,
+                             .include_dirs = (const char *const *)self->folders.items,
+                             .compiler_flags = text_string(&self->flags)};
+    return status;
+}
+
+static void free_options(build_options *self) {
+    free_strings(&self->defines);
+    free_strings(&self->folders);
+    text_free(&self->flags);
+}
+
+/* ---- Headers. They are read again when a kernel first streams, which may be in a later run. */
+
+static uint64_t hash_of_headers(const source *source) {
+    uint64_t hash = 0;
+    for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++)
+        hash =
+            hash_bytes(hash, source->files[i].content.bytes, source->files[i].content.length + 1);
+    return hash;
+}
+
+static spw_status read_headers(const build_options *given, const char *path, uint64_t *hash) {
+    source joined;
+    spw_status status = source_init(&joined, path, &given->for_front_end);
+    if (!status)
+        status = includes_join(&joined, &(computed_includes){0});
+    *hash = hash_of_headers(&joined);
+    source_finish(&joined);
+    return status;
+}
+
+/* Some drivers look in the working directory first, and others last. No hash is written unless both
+ * orders find the same headers. Nothing is found beside a source in /dev/null. */
+static void write_hash(text *recipe) {
+    build_options given = {0};
+    text path = {0};
+    uint64_t first = 0, last = 0;
+    recipe_path(recipe, &path);
+    if (!may_have_headers(recipe) ||
+        (!read_options(recipe, &given) && !read_headers(&given, text_string(&path), &first) &&
+         !read_headers(&given, "/dev/null/" SOURCE_NAME, &last) && first == last))
+        text_printf(recipe, "%" PRIu64, first);
+    text_append(recipe, "", 1);
+    free_options(&given);
+    text_free(&path);
+}
+
+void recipe_write(const char *source, const char *options, text *recipe) {
+    char folder[PATH_MAX];
+    text_printf(recipe, "%s%c%s%c", getcwd(folder, sizeof folder) ? folder : "", '\0',
+                options ? options : "", '\0');
+    text_append(recipe, source, strlen(source) + 1);
+    if (!recipe->failed)
+        write_hash(recipe);
+    if (recipe->failed)
+        text_free(recipe);
 }
 
 /* ---- What a second build could not reproduce */
 
 static spw_status check_headers(const text *recipe, const source *source) {
-    long long built = strtoll(field_of(recipe, FIELD_TIME), NULL, 10);
-    char here[PATH_MAX];
-    bool has_moved =
-        !getcwd(here, sizeof here) || !same_string(here, field_of(recipe, FIELD_FOLDER));
-    if (source->has_unseen_header)
-        return fail(SPW_ERROR_SOURCE, "its source includes a header that cannot be found now");
-    for (size_t i = SOURCE_DEFINES + 1; i < source->file_count; i++) {
-        const char *path = source->files[i].path;
-        struct stat facts;
-        if ((has_moved && *path != '/') || stat(path, &facts) != 0 ||
-            nanoseconds_of(facts.st_ctim) >= built)
-            return fail(SPW_ERROR_SOURCE, "%s may have changed since the program was built", path);
-    }
+    const char *hash = field_of(recipe, FIELD_HEADERS);
+    if (!*hash)
+        return fail(SPW_ERROR_SOURCE, "the working directory and an include folder have different "
+                                      "headers of one name");
+    if (source->has_unseen_header || source_mentions(source, "__has_include"))
+        return fail(SPW_ERROR_SOURCE, "it depends on a header that only the driver can look for");
+    if (strtoull(hash, NULL, 10) != hash_of_headers(source))
+        return fail(SPW_ERROR_SOURCE, "a header has changed since the program was built, or is "
+                                      "named through a macro");
     return SPW_OK;
 }
 
@@ -167,27 +226,21 @@ static spw_status check_state(const outline *outline) {
     return SPW_OK;
 }
 
-/* A declaration in a comment is ignored, since only proved ranges count. */
 spw_status recipe_describe(const text *recipe, const char *name, spw_context *engine,
                            kernel_description *result) {
     build_options given = {0};
+    text path = {0};
     *result = (kernel_description){0};
-    spw_status status = read_options(recipe, &given);
-    const spw_kernel_options options = {sizeof options,
-                                        recipe_source(recipe),
-                                        "",
-                                        (const char *const *)given.defines.items,
-                                        (const char *const *)given.folders.items,
-                                        .compiler_flags = text_string(&given.flags)};
+    recipe_path(recipe, &path);
+    spw_status status = path.failed ? fail_no_memory() : read_options(recipe, &given);
     if (!status)
-        status = engine_describe_source(engine, RECIPE_PATH, name, &options, result);
+        status = engine_describe_source(engine, path.bytes, name, &given.for_front_end, result);
     const source_kernel *code = result->code;
     if (!status)
         status = check_headers(recipe, &code->source);
     if (!status)
         status = check_state(&code->outline);
-    free_strings(&given.defines);
-    free_strings(&given.folders);
-    text_free(&given.flags);
+    free_options(&given);
+    text_free(&path);
     return status;
 }

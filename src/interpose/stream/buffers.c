@@ -7,6 +7,9 @@
 enum {
     /* A write of up to this share of its buffer is recorded, if launches must see the old bytes. */
     RECORDED_WRITE_SHARE = 16,
+    /* Such a buffer holds parameters or a few sums, and kernels use all of it. A recorded command
+     * that wrote it would end the pass, so the host writes a new array for it instead. */
+    SMALL_BUFFER_BYTES = 1 << 14,
     /* The rows of a box are recorded as separate commands, up to this many. */
     MOST_RECORDED_ROWS = 16,
     /* More rows are copied by a work-item each, if they are no longer than this. */
@@ -93,13 +96,28 @@ static spw_status read_span(const streamer *self, const object *root, span bytes
     return status ? status : engine_read(buffer->array, bytes, to);
 }
 
+static bool can_replace_array(const streamer *self, const object *root, span written) {
+    const streamed_buffer *buffer = self->owner.buffer_of(root);
+    const span all = span_at(0, root->memory.bytes);
+    return !buffer->is_wrapped && (span_holds(written, all) ||
+                                   (all.end <= SMALL_BUFFER_BYTES &&
+                                    !engine_part_is_pending(buffer->array, all, SPW_ACCESS_READ)));
+}
+
 /* The recorded launches keep the old array, and so need not run. */
-static spw_status replace_array(streamer *self, streamed_buffer *buffer, span all,
+static spw_status replace_array(streamer *self, const object *root, span written,
                                 const char *from) {
+    streamed_buffer *buffer = self->owner.buffer_of(root);
+    const span all = span_at(0, root->memory.bytes);
     spw_array *fresh = NULL;
     spw_status status = create_array(self, all.end, &fresh);
+    if (!status && !span_holds(written, all)) {
+        char kept[SMALL_BUFFER_BYTES];
+        if (!(status = read_span(self, root, all, kept)))
+            status = write_now(fresh, all, kept);
+    }
     if (!status)
-        status = write_now(fresh, all, from);
+        status = write_now(fresh, written, from);
     if (status) {
         (void)spw_array_destroy(fresh);
         return status;
@@ -140,8 +158,8 @@ static spw_status write_span(streamer *self, const object *root, span bytes, con
     buffer->is_changed = true;
     if (!engine_part_is_pending(buffer->array, bytes, SPW_ACCESS_WRITE))
         return write_now(buffer->array, bytes, from);
-    if (count == root->memory.bytes && !buffer->is_wrapped)
-        return replace_array(self, buffer, bytes, from);
+    if (can_replace_array(self, root, bytes))
+        return replace_array(self, root, bytes, from);
     if (count <= max_u64(root->memory.bytes / RECORDED_WRITE_SHARE, ENGINE_PATTERN_BYTES)) {
         spw_status status = record_write(self, buffer->array, bytes, from);
         if (!is_refusal(self, status, last_launch))
@@ -210,6 +228,22 @@ static spw_array *array_on(const box_move *box, const box_side *side) {
     return box->streamer->owner.buffer_of(side->root)->array;
 }
 
+/* Whether a copy or a fill is better done as a write from the host. */
+static bool suits_host(const streamer *self, const object *root, span written) {
+    return root->memory.bytes <= SMALL_BUFFER_BYTES && can_replace_array(self, root, written);
+}
+
+static spw_status fill(streamer *self, box_side target, struct fill_pattern pattern) {
+    uint64_t count = span_bytes(target.hull);
+    if (!suits_host(self, target.root, target.hull))
+        return engine_fill(self->owner.buffer_of(target.root)->array, target.hull.begin, count,
+                           pattern.value, pattern.bytes);
+    char bytes[SMALL_BUFFER_BYTES];
+    for (uint64_t at = 0; at < count; at += pattern.bytes)
+        memcpy(bytes + at, pattern.value, pattern.bytes);
+    return write_span(self, target.root, target.hull, bytes);
+}
+
 /* Moves one row as a command of its own, which is recorded if it can be. */
 static spw_status move_row(const box_move *box, uint64_t index) {
     span from = row_of(box, &box->from, index), to = row_of(box, &box->to, index);
@@ -217,8 +251,13 @@ static spw_status move_row(const box_move *box, uint64_t index) {
         return read_span(box->streamer, box->from.root, from, as_pointer(to.begin));
     if (!box->from.root)
         return write_span(box->streamer, box->to.root, to, as_pointer(from.begin));
-    return engine_copy(array_on(box, &box->to), to.begin, array_on(box, &box->from), from.begin,
-                       box->row_bytes);
+    spw_array *source = array_on(box, &box->from);
+    if (!suits_host(box->streamer, box->to.root, to) ||
+        engine_part_is_pending(source, from, SPW_ACCESS_READ))
+        return engine_copy(array_on(box, &box->to), to.begin, source, from.begin, box->row_bytes);
+    char bytes[SMALL_BUFFER_BYTES];
+    spw_status status = read_span(box->streamer, box->from.root, from, bytes);
+    return status ? status : write_span(box->streamer, box->to.root, to, bytes);
 }
 
 /* Many rows are moved by the host, once it has everything from the first to the last. */
@@ -259,11 +298,9 @@ static spw_status record_narrow_copy(const box_move *box) {
 static spw_status move(streamer *self, const submission *call) {
     const memory_use *last = &call->uses[call->count - 1];
     const box_side target = side_of(last);
-    streamed_buffer *written = self->owner.buffer_of(target.root);
-    written->is_changed |= last->access == USE_WRITES;
+    self->owner.buffer_of(target.root)->is_changed |= last->access == USE_WRITES;
     if (call->operation == OPERATION_COPY && call->count == 1)
-        return engine_fill(written->array, target.hull.begin, last->volume, call->pattern.value,
-                           call->pattern.bytes);
+        return fill(self, target, call->pattern);
     const box_move box = box_of(self, call);
     if (box.rows * box.slices > MOST_RECORDED_ROWS) {
         uint64_t last_launch = engine_last_launch(self->engine);

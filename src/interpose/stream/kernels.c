@@ -166,6 +166,8 @@ spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *k
     if (!status)
         status = engine_launch(kernel, converted.arguments, &converted.grid, converted.offset);
     *is_recorded = engine_last_launch(self->engine) > last_launch;
+    if (status == SPW_ERROR_DEVICE_MEMORY && !*is_recorded)
+        set_message("the device has too little memory left for its windows");
     for (const memory_use *use = call->uses; use < call->uses + call->count; use++) {
         const tracked_memory *root = &use->memory->memory.root->memory;
         streamed_buffer *buffer = self->owner.buffer_of(root->root);

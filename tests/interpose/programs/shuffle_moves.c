@@ -56,9 +56,19 @@ static void write_some(world *self, view to) {
     write_stretch(self, to.handle, any_stretch(self, to.words));
 }
 
-static void use_table(world *self, view unused) {
-    (void)unused;
-    (below(self, 2) ? read_stretch : write_stretch)(self, self->table, (stretch){0, TABLE_WORDS});
+static void use_table(world *self, view from) {
+    const stretch some = below(self, 2) ? (stretch){0, TABLE_WORDS} : (stretch){below(self, 60), 3};
+    size_t sort = below(self, 4), first = some.first * WORD, bytes = some.words * WORD;
+    if (sort < 2)
+        (sort ? read_stretch : write_stretch)(self, self->table, some);
+    else if (sort == 2)
+        advance(self, 0,
+                clEnqueueFillBuffer(any_queue(self), self->table, &self->seed, WORD, first, bytes,
+                                    IN_TURN(self)));
+    else
+        advance(self, 0,
+                clEnqueueCopyBuffer(any_queue(self), from.handle, self->table, 0, first, bytes,
+                                    IN_TURN(self)));
 }
 
 /* The write takes from host memory what the read has yet to put there. */

@@ -377,20 +377,35 @@ static void run_given(void) {
     print_and_release(pair[1]);
 }
 
+/* WAY. Before each step, one word of a small `in` is changed by 0 a write, 1 a fill, 2 a copy. */
+static void run_parameters(void) {
+    build_given(false);
+    cl_mem field = new_filled(0), series = new_filled(0);
+    cl_mem small = new_buffer(CL_MEM_COPY_HOST_PTR, 4, (cl_uint[]){3, 5, 7, 9});
+    cl_kernel kernel = new_kernel("given");
+    set_buffer(kernel, 0, small);
+    set_buffer(kernel, 1, field);
+    for (cl_uint step = 0; step < 12; step++) {
+        if (numbers[0] == 0)
+            CALL(clEnqueueWriteBuffer(queue, small, CL_TRUE, 4, 4, &step, 0, NULL, NULL));
+        else if (numbers[0] == 1)
+            CALL(clEnqueueFillBuffer(queue, small, &step, 4, 4, 4, 0, NULL, NULL));
+        else
+            CALL(
+                clEnqueueCopyBuffer(queue, series, small, step * sizeof step, 4, 4, 0, NULL, NULL));
+        CALL(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &all_words, &group, 0, NULL, NULL));
+    }
+    print_and_release(field);
+}
+
 static void print_largest(void) {
     cl_ulong bytes = 0;
     CALL(clGetDeviceInfo(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof bytes, &bytes, NULL));
     (void)printf("%llu\n", (unsigned long long)bytes);
 }
 
-const scenario streaming_scenarios[] = {{"waits", run_waits},
-                                        {"peeks", run_peeks},
-                                        {"nested", run_nested},
-                                        {"overtaking", run_overtaking},
-                                        {"parked", run_parked},
-                                        {"lent", run_lent},
-                                        {"errors", run_errors},
-                                        {"failing", run_failing},
-                                        {"given", run_given},
-                                        {"largest", print_largest},
-                                        {NULL, NULL}};
+const scenario streaming_scenarios[] = {
+    {"waits", run_waits},           {"peeks", run_peeks},       {"nested", run_nested},
+    {"overtaking", run_overtaking}, {"parked", run_parked},     {"lent", run_lent},
+    {"errors", run_errors},         {"failing", run_failing},   {"given", run_given},
+    {"parameters", run_parameters}, {"largest", print_largest}, {NULL, NULL}};
