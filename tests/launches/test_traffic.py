@@ -179,8 +179,7 @@ def test_a_small_launch_at_a_fixed_place_ends_no_pass(streaming, share, items):
     expected = noise(N, np.uint32)
     at = int(share * N)
     smooth, bump = (
-        streaming.kernel("local.cl", name=name, source=WITH_SOURCE)
-        for name in ("smooth", "bump")
+        streaming.kernel("local.cl", name=name, source=WITH_SOURCE) for name in ("smooth", "bump")
     )
     a, b = streaming.array(expected), like(streaming, expected)
     for _ in range(16):

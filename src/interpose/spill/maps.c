@@ -93,13 +93,6 @@ static bool should_stage(const object *self) {
             prefers_streamer(root));
 }
 
-static void retype(const cl_event *event, cl_command_type type) {
-    lock();
-    if (event)
-        event_stand_for(*event, type, NULL, NULL);
-    unlock();
-}
-
 static cl_int enqueue_marker(cl_command_queue queue, WAIT_PARAMETERS) {
     cl_int code = enqueue_stand_in(queue, WAIT_ARGUMENTS);
     if (code == CL_SUCCESS)
@@ -124,102 +117,119 @@ static cl_int fill_map(const staged_map *self, cl_command_queue queue, cl_mem bu
     return code;
 }
 
-static void keep_map(cl_mem buffer, staged_map *added) {
-    lock();
-    const object *self = object_as(buffer, MEMORY);
-    if (self) {
-        added->next = allocation_of(self)->staged_maps;
-        allocation_of(self)->staged_maps = added;
-    }
-    unlock();
-}
-
-/* Takes a map off the buffer's list. It is NULL if the list does not have it. */
-static staged_map *take_map(cl_mem buffer, const void *memory, bool is_filling) {
-    lock();
-    const object *self = object_as(buffer, MEMORY);
-    staged_map **link = self ? &allocation_of(self)->staged_maps : NULL;
-    while (link && *link && ((*link)->memory != memory || (*link)->is_filling != is_filling))
+/* The link in the buffer's list that leads to a finished map at this address, or else the link at
+ * the list's end. */
+static staged_map **link_to(const object *self, const void *memory) {
+    staged_map **link = &allocation_of(self)->staged_maps;
+    while (*link && ((*link)->memory != memory || (*link)->is_filling))
         link = &(*link)->next;
-    staged_map *found = link ? *link : NULL;
-    if (found)
-        *link = found->next;
-    unlock();
-    return found;
+    return link;
 }
 
-static bool is_in_streamer(cl_mem buffer) {
-    lock();
-    const object *self = object_as(buffer, MEMORY);
-    bool found = is_live(self) && is_streamed(self->memory.root);
-    unlock();
-    return found;
+static void add_map(const object *self, staged_map *added) {
+    added->next = allocation_of(self)->staged_maps;
+    allocation_of(self)->staged_maps = added;
+}
+
+/* The buffer keeps a further reference until end_map, in case another thread releases it. */
+static cl_int begin_map(object *self, cl_map_flags flags, span bytes, staged_map **begun) {
+    char *behind = self->memory.host_pointer;
+    staged_map *made = malloc(sizeof *made);
+    if (made)
+        *made = (staged_map){
+            NULL, behind ? behind + bytes.begin : NULL, !behind, flags != CL_MAP_READ, true, bytes};
+    if (!made || (!behind && pages_allocate(span_bytes(bytes), &made->memory))) {
+        free(made);
+        return CL_OUT_OF_HOST_MEMORY;
+    }
+    add_map(self, made);
+    self->references++;
+    *begun = made;
+    return CL_SUCCESS;
+}
+
+static void end_map(object *self, staged_map *map, cl_int code) {
+    staged_map **link = &allocation_of(self)->staged_maps;
+    while (*link != map)
+        link = &(*link)->next;
+    map->is_filling = false;
+    if (code != CL_SUCCESS) {
+        *link = map->next;
+        free_map(NULL, code, map);
+    }
+    object_release(self);
 }
 
 static void *CL_API_CALL map_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                                     cl_map_flags flags, size_t offset, size_t bytes,
                                     WAIT_PARAMETERS, cl_int *code_out) {
+    staged_map *map = NULL;
     lock();
-    const object *self = object_as(buffer, MEMORY);
+    object *self = object_as(buffer, MEMORY);
     bool is_away = is_live(self) && self->is_proxy && !allocation_of(self->memory.root)->device;
-    bool stages = is_away && should_stage(self);
-    char *behind = stages ? self->memory.host_pointer : NULL;
     cl_int code = is_away ? validate_map(self, flags, span_at(offset, bytes)) : CL_SUCCESS;
+    if (is_away && code == CL_SUCCESS && should_stage(self))
+        code = begin_map(self, flags, span_at(offset, bytes), &map);
     unlock();
     if (code != CL_SUCCESS)
         return created(NULL, code, code_out);
-    if (!stages)
+    if (!map)
         return tracked.clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, bytes,
                                           WAIT_ARGUMENTS, code_out);
-    staged_map *made = malloc(sizeof *made);
-    if (made)
-        *made = (staged_map){NULL, behind ? behind + offset : NULL, !behind, flags != CL_MAP_READ,
-                             true, span_at(offset, bytes)};
-    if (!made || (!behind && pages_allocate(bytes, &made->memory))) {
-        free(made);
-        return created(NULL, CL_OUT_OF_HOST_MEMORY, code_out);
-    }
-    void *memory = made->memory;
-    keep_map(buffer, made);
-    code = fill_map(made, queue, buffer, blocking, flags, WAIT_ARGUMENTS);
-    /* If another thread has released the buffer meanwhile, the map has gone with it. */
-    made = take_map(buffer, memory, true);
-    if (made && code != CL_SUCCESS) {
-        free_map(NULL, code, made);
-    } else if (made) {
-        made->is_filling = false;
-        keep_map(buffer, made);
-    }
-    retype(code == CL_SUCCESS ? event : NULL, CL_COMMAND_MAP_BUFFER);
+    void *memory = map->memory;
+    code = fill_map(map, queue, buffer, blocking, flags, WAIT_ARGUMENTS);
+    lock();
+    if (code == CL_SUCCESS && event)
+        event_stand_for(*event, CL_COMMAND_MAP_BUFFER, NULL, NULL);
+    end_map(self, map, code);
+    unlock();
     return created(memory, code, code_out);
 }
 
 /* Commands before the unmap may use the memory too, so it is freed only when they are over. */
-static cl_int CL_API_CALL unmap(cl_command_queue queue, cl_mem buffer, void *memory,
-                                WAIT_PARAMETERS) {
-    staged_map *found = take_map(buffer, memory, false);
-    if (!found)
-        return is_in_streamer(buffer)
-                   ? CL_INVALID_VALUE
-                   : tracked.clEnqueueUnmapMemObject(queue, buffer, memory, WAIT_ARGUMENTS);
+static cl_int empty_map(staged_map *map, cl_command_queue queue, cl_mem buffer, WAIT_PARAMETERS) {
     cl_event done;
-    cl_int code = found->writes
-                      ? tracked.clEnqueueWriteBuffer(queue, buffer, CL_FALSE, found->bytes.begin,
-                                                     span_bytes(found->bytes), memory, wait_count,
-                                                     waits, &done)
+    cl_int code = map->writes
+                      ? tracked.clEnqueueWriteBuffer(queue, buffer, CL_FALSE, map->bytes.begin,
+                                                     span_bytes(map->bytes), map->memory,
+                                                     wait_count, waits, &done)
                       : enqueue_marker(queue, wait_count, waits, &done);
-    if (code != CL_SUCCESS) {
-        keep_map(buffer, found);
+    if (code != CL_SUCCESS)
         return code;
-    }
-    (void)driver.clSetEventCallback(done, CL_COMPLETE, free_map, found);
+    (void)driver.clSetEventCallback(done, CL_COMPLETE, free_map, map);
     (void)driver.clFlush(queue);
     if (event)
         *event = done;
     else
         (void)tracked.clReleaseEvent(done);
-    retype(event, CL_COMMAND_UNMAP_MEM_OBJECT);
     return CL_SUCCESS;
+}
+
+static cl_int CL_API_CALL unmap(cl_command_queue queue, cl_mem buffer, void *memory,
+                                WAIT_PARAMETERS) {
+    lock();
+    object *self = object_as(buffer, MEMORY);
+    staged_map **link = is_live(self) ? link_to(self, memory) : NULL;
+    staged_map *map = link ? *link : NULL;
+    bool driver_has_none = link && is_streamed(self->memory.root);
+    if (map) {
+        *link = map->next;
+        self->references++;
+    }
+    unlock();
+    if (!map)
+        return driver_has_none
+                   ? CL_INVALID_VALUE
+                   : tracked.clEnqueueUnmapMemObject(queue, buffer, memory, WAIT_ARGUMENTS);
+    cl_int code = empty_map(map, queue, buffer, WAIT_ARGUMENTS);
+    lock();
+    if (code != CL_SUCCESS)
+        add_map(self, map);
+    else if (event)
+        event_stand_for(*event, CL_COMMAND_UNMAP_MEM_OBJECT, NULL, NULL);
+    object_release(self);
+    unlock();
+    return code;
 }
 
 void spill_maps(cl_icd_dispatch *table) {

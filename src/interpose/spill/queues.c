@@ -29,7 +29,8 @@ queue_usage queues_count_command(const submission *call) {
     queue_state *self = state_of(queue);
     bool overtaken = self->last_tick > call->began;
     self->last_tick = tick;
-    if (call->is_blocking && queue->queue.is_in_order && !overtaken)
+    /* A served command may have waited before it got its tick, so it proves nothing. */
+    if (call->is_blocking && !call->is_served && queue->queue.is_in_order && !overtaken)
         self->finished_tick = tick;
     return (queue_usage){tick, self->bit};
 }

@@ -54,6 +54,20 @@ static bool is_absent(const memory_use *use) {
     return root_of(use) && !is_on_device(root_of(use));
 }
 
+/* For a command with a buffer that is not on the device. */
+static cl_int serve_or_place(submission *call) {
+    if (call->operation == OPERATION_TRANSFER &&
+        forbids_host(call->uses->memory, call->uses->access) && !fills_staged_map(call))
+        return CL_INVALID_OPERATION;
+    prepare_to_wait();
+    cl_int code = stream_command(call);
+    for (size_t i = 0; code == CL_SUCCESS && !call->is_served && i < call->count; i++)
+        if (is_absent(&call->uses[i]))
+            code = put_in_place(call, root_of(&call->uses[i]));
+    moves_release_spare();
+    return code;
+}
+
 static cl_int prepare(submission *call) {
     if (!call->was_prepared)
         mark_roots(call);
@@ -67,22 +81,13 @@ static cl_int prepare(submission *call) {
         kernel->record = kernel_record_named(call->kernel->kernel.name);
     cl_int code =
         streamers_owe_failure() ? take_owed_code(object_as(call->queue, QUEUE)) : CL_SUCCESS;
-    if (must_move && code == CL_SUCCESS) {
-        if (call->operation == OPERATION_TRANSFER &&
-            forbids_host(call->uses->memory, call->uses->access) && !fills_staged_map(call))
-            return CL_INVALID_OPERATION;
-        prepare_to_wait();
-        call->began = queues_tick();
-        if ((code = stream_command(call)) || call->is_served)
-            return code;
-        for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++)
-            if (is_absent(&call->uses[i]))
-                code = put_in_place(call, root_of(&call->uses[i]));
-        moves_release_spare();
-    }
+    if (must_move && code == CL_SUCCESS)
+        code = serve_or_place(call);
     call->began = queues_tick();
+    if (code != CL_SUCCESS || call->is_served)
+        return code;
     if (call->kernel)
-        return code ? code : refresh_arguments(call->kernel);
+        return refresh_arguments(call->kernel);
     for (size_t i = 0; code == CL_SUCCESS && i < call->count; i++) {
         const memory_use *use = &call->uses[i];
         void *handle;

@@ -189,6 +189,7 @@ typedef struct box_side {
 
 typedef struct box_move {
     streamer *streamer;
+    const object *buffer; /* the root of the command's first use */
     box_side from, to;
     uint64_t row_bytes, rows, slices;
 } box_move;
@@ -203,8 +204,13 @@ static box_side side_of(const memory_use *use) {
 static box_move box_of(streamer *self, const submission *call) {
     const memory_use *first = call->uses;
     const box_side host = {NULL, call->host.addresses, call->host.pitches};
-    box_move box = {
-        self, side_of(first), call->count > 1 ? side_of(first + 1) : host, first->volume, 1, 1};
+    box_move box = {self,
+                    first->memory->memory.root,
+                    side_of(first),
+                    call->count > 1 ? side_of(first + 1) : host,
+                    first->volume,
+                    1,
+                    1};
     if (first->access == USE_WRITES) {
         box.to = box.from;
         box.from = host;
@@ -247,10 +253,9 @@ static spw_status fill(streamer *self, box_side target, struct fill_pattern patt
 /* Moves one row as a command of its own, which is recorded if it can be. */
 static spw_status move_row(const box_move *box, uint64_t index) {
     span from = row_of(box, &box->from, index), to = row_of(box, &box->to, index);
-    if (!box->to.root)
-        return read_span(box->streamer, box->from.root, from, as_pointer(to.begin));
-    if (!box->from.root)
-        return write_span(box->streamer, box->to.root, to, as_pointer(from.begin));
+    if (!box->from.root || !box->to.root)
+        return box->to.root ? write_span(box->streamer, box->to.root, to, as_pointer(from.begin))
+                            : read_span(box->streamer, box->buffer, from, as_pointer(to.begin));
     spw_array *source = array_on(box, &box->from);
     if (!suits_host(box->streamer, box->to.root, to) ||
         engine_part_is_pending(source, from, SPW_ACCESS_READ))
