@@ -150,7 +150,7 @@ def _simulation_row(setting: Setting, name: str) -> Row:
     steps = setting.steps(SIMULATION_STEPS)
     bare, ((first, _), (second, report)) = _simulate(setting, name, side, side, steps, 1)
     detail = (
-        f"from the first launch to the end of the read; {report['devices'][0]['passes']} passes; "
+        f"from the first launch to the end of the read; passes: {report['devices'][0]['passes']}; "
         f"{bare['work_seconds'] / first['work_seconds']:.1%} with an empty cache; "
         f"bare, the read takes {bare['read_seconds']:.2f} of {bare['work_seconds']:.2f} s; "
         f"the whole process {second['wall_seconds']:.1f} s against {bare['wall_seconds']:.1f} s"

@@ -1,10 +1,7 @@
 /* Creating memory. A plain buffer gets a proxy and may start on the host. Images, pipes, SVM and
  * objects that are shared with graphics or an extension cannot move, but buffers make room. */
-#include <limits.h>
-
 #include "interpose/spill/streaming.h"
 
-#define HOST_POINTER_FLAGS (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
 #define CORE_FLAGS (ACCESS_FLAGS | HOST_POINTER_FLAGS)
 
 /* Below this size, a round trip to the device would be a noticeable part of creating a buffer. */
@@ -31,10 +28,6 @@ bool enter_immovable(object *self) {
     }
     ledger_set_location(self, LOCATION_DEVICE);
     return true;
-}
-
-static void copy_reported_flags(object *self, cl_mem from) {
-    (void)query_memory(from, CL_MEM_FLAGS, sizeof self->memory.flags, &self->memory.flags);
 }
 
 static bool exceeds_largest_allocation(const object *self) {
@@ -189,106 +182,6 @@ static cl_mem CL_API_CALL create_buffer_with(cl_context context,
     return tracked.clCreateBufferWithProperties(context, properties, flags, bytes, host, code);
 }
 
-typedef struct view_request {
-    const cl_buffer_region *region; /* of a sub-buffer; NULL for an image */
-    cl_mem_flags flags;
-    bool has_stand_in; /* the driver's object is of another buffer, and only tells the flags */
-    cl_mem made;       /* first the driver's object, and in the end the program's handle */
-} view_request;
-
-/* A sub-buffer of a proxy gets a proxy. Any other view keeps the driver's handle, and so makes
- * its root immovable for as long as it lives. */
-static void enter_view(submission *call) {
-    view_request *request = call->user;
-    const cl_buffer_region *region = request->region;
-    object *parent = call->uses[0].memory, *self = NULL;
-    if (!parent || parent->has_ended)
-        return;
-    bool is_proxy = region && parent->is_proxy;
-    call->code = allocation_create(MEMORY, parent->context->handle,
-                                   region ? region->size : parent->memory.bytes, &self);
-    if (call->code == CL_SUCCESS) {
-        self->memory.type = region ? KIND_BUFFER : KIND_IMAGE;
-        object_set_parent(self, parent, region ? region->origin : 0);
-        if (!allocation_publish(self, is_proxy ? NULL : request->made) || !ledger_enter(self))
-            call->code = CL_OUT_OF_HOST_MEMORY;
-    }
-    if (call->code != CL_SUCCESS) {
-        (void)driver.clReleaseMemObject(request->made);
-        if (self)
-            object_release(self);
-        return;
-    }
-    if (!is_proxy)
-        return;
-    const tracked_memory *whole = &parent->memory.root->memory;
-    allocation_of(self)->view_flags = request->flags;
-    self->memory.host_pointer =
-        whole->host_pointer ? (char *)whole->host_pointer + self->memory.origin : NULL;
-    copy_reported_flags(self, request->made);
-    if (request->has_stand_in)
-        (void)driver.clReleaseMemObject(request->made);
-    else
-        allocation_of(self)->view = request->made;
-    /* The driver's current buffer may, after a move, have other flags than the program chose. A
-     * buffer that is left with no flags at all is given CL_MEM_READ_WRITE by the driver. */
-    if (whole->generation > 1 || allocation_of(whole->root)->location != LOCATION_DEVICE) {
-        cl_mem_flags unchosen = CL_MEM_READ_WRITE & ~(request->flags | whole->flags);
-        self->memory.flags &= ~(HOST_POINTER_FLAGS | unchosen);
-        self->memory.flags |= whole->flags & HOST_POINTER_FLAGS;
-    }
-    request->made = self->handle;
-}
-
-/* A buffer that is not on the device should not move for a sub-buffer's sake. So the driver
- * judges the flags and the alignment on a small buffer, and the bounds are checked here. */
-static cl_int create_unplaced_view(object *parent, view_request *view) {
-    const object *context = parent->context;
-    const cl_buffer_region *region = view->region;
-    cl_uint bits = 0;
-    if (add_or_max(region->origin, region->size) > parent->memory.bytes)
-        return CL_INVALID_VALUE;
-    (void)query_device(context->devices.handles[0], CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof bits,
-                       &bits);
-    size_t alignment = max_u64(bits / CHAR_BIT, 1);
-    cl_int code;
-    cl_mem small = driver.clCreateBuffer(context->handle, parent->memory.flags & ACCESS_FLAGS,
-                                         alignment, NULL, &code);
-    if (!small)
-        return code;
-    const cl_buffer_region alike = {region->origin % alignment, min_u64(region->size, 1)};
-    view->made =
-        driver.clCreateSubBuffer(small, view->flags, CL_BUFFER_CREATE_TYPE_REGION, &alike, &code);
-    view->has_stand_in = true;
-    submission call = {.uses = &(memory_use){.memory = parent}, .code = code, .user = view};
-    if (code == CL_SUCCESS)
-        enter_view(&call);
-    (void)driver.clReleaseMemObject(small);
-    return call.code;
-}
-
-static cl_mem CL_API_CALL create_sub_buffer(cl_mem parent, cl_mem_flags flags,
-                                            cl_buffer_create_type type, const void *region,
-                                            cl_int *code) {
-    view_request view = {region, .flags = flags};
-    lock();
-    object *known = object_as(parent, MEMORY);
-    bool is_unplaced = is_live(known) && known->is_proxy && region &&
-                       type == CL_BUFFER_CREATE_TYPE_REGION &&
-                       !allocation_of(known->memory.root)->device;
-    cl_int result = !is_unplaced    ? CL_SUCCESS
-                    : known->parent ? CL_INVALID_MEM_OBJECT
-                                    : create_unplaced_view(known, &view);
-    unlock();
-    if (is_unplaced)
-        return created(view.made, result, code);
-    memory_use use = {parent, .place = &parent};
-    submission call = {.uses = &use, .count = 1, .succeeded = enter_view, .user = &view};
-    while (submission_attempt(&call))
-        view.made = driver.clCreateSubBuffer(parent, flags, type, region, &call.code);
-    return created(view.made, call.code, code);
-}
-
 typedef struct image_request {
     cl_context context;
     const cl_mem_properties *properties;
@@ -315,7 +208,7 @@ static cl_mem create_image_of_buffer(const image_request *request, cl_int *code)
     view_request view = {0};
     memory_use use = {shape.buffer, .place = &shape.buffer};
     submission call = {
-        .uses = &use, .count = 1, .wants_device = true, .succeeded = enter_view, .user = &view};
+        .uses = &use, .count = 1, .wants_device = true, .succeeded = publish_view, .user = &view};
     while (submission_attempt(&call))
         call.code = ask_for_image(request, &shape, &view.made);
     return created(view.made, call.code, code);
@@ -405,7 +298,6 @@ static void *CL_API_CALL allocate_svm(cl_context context, cl_svm_mem_flags flags
 void spill_creation(cl_icd_dispatch *table) {
     table->clCreateBuffer = create_buffer;
     table->clCreateBufferWithProperties = create_buffer_with;
-    table->clCreateSubBuffer = create_sub_buffer;
     table->clCreateImage = create_image;
     table->clCreateImageWithProperties = create_image_with;
     table->clSVMAlloc = allocate_svm;

@@ -256,6 +256,7 @@ void spill_install(cl_icd_dispatch *table) {
     spill_maps(table);
     spill_programs(table);
     spill_creation(table);
+    spill_views(table);
     spill_proxies(table);
     spill_extensions(table);
 }

@@ -11,11 +11,28 @@ void spill_install(cl_icd_dispatch *table);
 /* Each puts the policy's own wrappers into the table. */
 void spill_devices(cl_icd_dispatch *table);
 void spill_creation(cl_icd_dispatch *table);
+void spill_views(cl_icd_dispatch *table);
 void spill_proxies(cl_icd_dispatch *table);
 void spill_extensions(cl_icd_dispatch *table);
 
 /* Puts a memory object that keeps the driver's handle, and so cannot move, on the ledger. */
 bool enter_immovable(object *memory);
+
+#define HOST_POINTER_FLAGS (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
+
+static inline void copy_reported_flags(object *self, cl_mem from) {
+    (void)query_memory(from, CL_MEM_FLAGS, sizeof self->memory.flags, &self->memory.flags);
+}
+
+typedef struct view_request {
+    const cl_buffer_region *region; /* of a sub-buffer; NULL for an image */
+    cl_mem_flags flags;
+    bool has_stand_in; /* the driver's object is of another buffer, and only tells the flags */
+    cl_mem made;       /* first the driver's object, and in the end the program's handle */
+} view_request;
+
+/* The `succeeded` of a submission that has made a view, and whose `user` is the request. */
+void publish_view(submission *call);
 
 /* Another thread may release an object while a command on it blocks. */
 static inline bool is_live(const object *memory) {

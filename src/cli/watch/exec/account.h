@@ -1,5 +1,5 @@
 /* The account of a program's memory: the JSON document of `exec --report`, which account.c makes,
- * and which views.c shows to people as a summary or as a web page. */
+ * and which summary.c and page.c show to people. */
 #ifndef SPW_CLI_WATCH_EXEC_ACCOUNT_H
 #define SPW_CLI_WATCH_EXEC_ACCOUNT_H
 

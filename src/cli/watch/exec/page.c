@@ -1,229 +1,10 @@
-/* Showing the account of a program's memory to people. */
+/* The account as one web page. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/watch/exec/account.h"
-
-#define NO_OPENCL_NOTE                                                                             \
-    "no OpenCL call was seen; CUDA programs are not covered, nor are those that call a driver "    \
-    "without the OpenCL loader"
-
-static size_text size_at(const json_t *object, const char *key) {
-    return sized(number_at(object, key));
-}
-
-/* Such as "device, spilled 2 times", for an entry of `buffers`. */
-static phrase whereabouts_of(const json_t *buffer) {
-    uint64_t bytes = number_at(buffer, "bytes"), in_place = number_at(buffer, "host_launches");
-    uint64_t spills = bytes ? number_at(buffer, "spilled_bytes") / bytes : 0;
-    const char *reason = text_at(buffer, "anchor"), *where = text_at(buffer, "location");
-    return phrase_printf("%s%s%s%s%s%s%s", same_string(where, "nowhere") ? "never used" : where,
-                         *reason ? ", fixed: " : "", reason, spills ? ", spilled " : "",
-                         spills ? count_phrase(spills, "time", "times").text : "",
-                         in_place ? ", used on the host by " : "",
-                         in_place ? count_phrase(in_place, "launch", "launches").text : "");
-}
-
-/* Such as "alloc (a.c:9) < main (a.c:40)", for the call site under `key`. */
-static phrase place_at(const json_t *object, const char *key) {
-    const json_t *site = json_object_get(object, key);
-    const char *caller = text_at(json_object_get(site, "caller"), "text");
-    return phrase_printf("%s%s%s", text_at(site, "text"), *caller ? " < " : "", caller);
-}
-
-/* Such as "64 MiB on the device, 96 MiB on the host", for the moment at which an entry of `devices`
- * was fullest. The parts add up to the entry's `peak_requested_bytes`. */
-static phrase parts_of_peak(const json_t *device) {
-    const json_t *timeline = json_object_get(device, "timeline");
-    memory_levels peak = {0};
-    for (size_t i = 0; i < json_array_size(timeline); i++) {
-        const json_t *point = json_array_get(timeline, i);
-        memory_levels levels = {number_at(point, "requested_bytes"),
-                                number_at(point, "device_bytes"), number_at(point, "host_bytes")};
-        peak = is_fuller(levels, peak) ? levels : peak;
-    }
-    uint64_t unused = peak.requested - peak.device - peak.host;
-    return phrase_printf("%s on the device, %s on the host%s%s%s", sized(peak.device).text,
-                         sized(peak.host).text, unused ? ", " : "",
-                         unused ? sized(unused).text : "", unused ? " not used yet" : "");
-}
-
-/* Such as "2 GiB (measured, NVML)", for one of the system's figures under `key`. */
-static phrase system_figure(const json_t *object, const char *key) {
-    const json_t *figure = json_object_get(object, key);
-    if (!json_is_integer(json_object_get(figure, "bytes")))
-        return (phrase){"unknown"};
-    return phrase_printf("%s (%s, %s)", size_at(figure, "bytes").text, text_at(figure, "basis"),
-                         text_at(figure, "source"));
-}
-
-/* Such as "whole in 3 of 20 launches", for an entry of `kernels`. */
-static phrase course_of(const json_t *kernel) {
-    const char *ran = text_at(kernel, "ran");
-    uint64_t all = number_at(kernel, "launches");
-    uint64_t some =
-        same_string(ran, "resident")
-            ? all
-            : number_at(kernel, same_string(ran, "whole") ? "whole_launches" : "streamed_launches");
-    phrase count = count_phrase(all, "launch", "launches");
-    return some == all ? phrase_printf("%s in %s", ran, count.text)
-                       : phrase_printf("%s in %" PRIu64 " of %s", ran, some, count.text);
-}
-
-/* Such as "line 7: b[i] = a[at[i]];", for an entry of `kernels`. It is empty without a line. */
-static phrase line_to_blame(const json_t *kernel) {
-    uint64_t line = number_at(kernel, "line");
-    return line ? phrase_printf("line %" PRIu64 ": %s", line, text_at(kernel, "code"))
-                : (phrase){""};
-}
-
-/* For an entry of `devices` whose `oversized` is not null. */
-static phrase oversized_advice(const json_t *device) {
-    const json_t *refused = json_object_get(device, "oversized");
-    return phrase_printf("a buffer of %s was refused, since the device's largest allocation is %s; "
-                         "--max-alloc %" PRIu64 "M grants it",
-                         size_at(refused, "bytes").text, size_at(device, "max_alloc_bytes").text,
-                         divide_up(number_at(refused, "bytes"), MIB));
-}
-
-static bool has_oversized(const json_t *device) {
-    return json_is_object(json_object_get(device, "oversized"));
-}
-
-/* ---- The summary ----------------------------------------------------------------------------- */
-
-enum {
-    DEVICES_IN_SUMMARY = 4,
-    BUFFERS_IN_SUMMARY = 8,
-    KERNELS_IN_SUMMARY = 40
-};
-
-/* Names come from the program's files, and must not be able to steer the terminal. */
-static phrase printable(const char *text) {
-    phrase result = phrase_printf("%s", text);
-    for (char *at = result.text; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
-    return result;
-}
-
-static void say_buffer(const json_t *buffer, const char *remark) {
-    say("  %10s %-6s from %s: %s", size_at(buffer, "bytes").text, text_at(buffer, "kind"),
-        printable(place_at(buffer, "created_at").text).text, remark);
-}
-
-static void say_device(const json_t *device) {
-    say("%s (process %" PRIu64 ") on %s", printable(text_at(device, "process")).text,
-        number_at(device, "pid"), printable(text_at(device, "name")).text);
-    say("  at the peak: %s asked for of the device's %s; %s",
-        size_at(device, "peak_requested_bytes").text, size_at(device, "global_bytes").text,
-        parts_of_peak(device).text);
-    if (number_at(device, "ran_out_at_bytes"))
-        say("  the device ran out short of %s", size_at(device, "ran_out_at_bytes").text);
-    if (number_at(device, "spilled_bytes"))
-        say("  spilled %s and brought back %s, in %s", size_at(device, "spilled_bytes").text,
-            size_at(device, "restored_bytes").text,
-            time_phrase(real_at(device, "moving_seconds") + real_at(device, "streaming_seconds"))
-                .text);
-    if (number_at(device, "passes"))
-        say("  recorded commands ran in %s; without --eager, the program's timers may be off",
-            count_phrase(number_at(device, "passes"), "pass", "passes").text);
-    say("  used on the whole device: %s", system_figure(device, "system_used").text);
-}
-
-static void say_devices(const json_t *devices) {
-    size_t count = json_array_size(devices);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *device = json_array_get(devices, i);
-        if (i < DEVICES_IN_SUMMARY)
-            say_device(device);
-        if (number_at(device, "damaged_moves"))
-            say("error: the checksum failed in %s on %s, whose data was not used; test the "
-                "device with `spillway probe`",
-                count_phrase(number_at(device, "damaged_moves"), "move", "moves").text,
-                printable(text_at(device, "name")).text);
-    }
-    if (count > DEVICES_IN_SUMMARY)
-        say("and %zu more uses of a device, which --report lists", count - DEVICES_IN_SUMMARY);
-}
-
-static void say_buffers(const json_t *account) {
-    const json_t *buffers = json_object_get(account, "buffers");
-    uint64_t count = number_at(account, "allocations");
-    say("%s%s", count_phrase(count, "allocation", "allocations").text,
-        count > BUFFERS_IN_SUMMARY ? "; the largest, and where each was last:"
-                                   : ", and where each was last:");
-    for (size_t i = 0; i < json_array_size(buffers) && i < BUFFERS_IN_SUMMARY; i++)
-        say_buffer(json_array_get(buffers, i), whereabouts_of(json_array_get(buffers, i)).text);
-}
-
-/* Whole kernels come first, since they are the slow ones. */
-static void say_kernels(const json_t *kernels) {
-    static const char *const order[] = {"whole", "streamed", "resident"};
-    size_t count = json_array_size(kernels), said = 0;
-    if (count)
-        say("%s:", count_phrase(count, "kernel", "kernels").text);
-    for (size_t turn = 0; turn < COUNT_OF(order); turn++)
-        for (size_t i = 0; i < count && said < KERNELS_IN_SUMMARY; i++) {
-            const json_t *kernel = json_array_get(kernels, i);
-            if (!same_string(text_at(kernel, "ran"), order[turn]))
-                continue;
-            const char *reason = text_at(kernel, "reason");
-            say("  %s: %s%s%s", printable(text_at(kernel, "name")).text, course_of(kernel).text,
-                *reason ? ", because " : "", printable(reason).text);
-            if (number_at(kernel, "line"))
-                say("    %s", printable(line_to_blame(kernel).text).text);
-            said++;
-        }
-    if (count > said)
-        say("  and %zu more, which --report and --html list", count - said);
-}
-
-static void say_errors(const json_t *device) {
-    if (has_oversized(device))
-        say("error: at %s, %s",
-            printable(place_at(json_object_get(device, "oversized"), "at").text).text,
-            oversized_advice(device).text);
-    if (*text_at(device, "failure"))
-        say("error: %s", printable(text_at(device, "failure")).text);
-}
-
-static void say_shortage(const json_t *shortage) {
-    const json_t *holders = json_object_get(shortage, "holders");
-    say("error: %s did not fit %s, at %s; the program held %s there that could not move%s",
-        size_at(shortage, "needed_bytes").text, printable(text_at(shortage, "device")).text,
-        printable(place_at(shortage, "at").text).text, size_at(shortage, "held_bytes").text,
-        json_array_size(holders) ? ":" : "");
-    for (size_t i = 0; i < json_array_size(holders); i++)
-        say_buffer(json_array_get(holders, i), text_at(json_array_get(holders, i), "anchor"));
-    say("  unmap or release memory, raise --memory, or end other users of the device");
-}
-
-void say_summary(const json_t *account) {
-    const json_t *devices = json_object_get(account, "devices");
-    bool was_refused = false;
-    for (size_t i = 0; i < json_array_size(devices); i++)
-        was_refused |= has_oversized(json_array_get(devices, i));
-    if (!json_is_true(json_object_get(account, "saw_opencl"))) {
-        say("note: " NO_OPENCL_NOTE);
-    } else if (number_at(account, "allocations") > 0) {
-        say_devices(devices);
-        say("fall in free RAM: %s", system_figure(account, "free_ram_fall").text);
-        say_buffers(account);
-        say_kernels(json_object_get(account, "kernels"));
-    } else if (!was_refused) {
-        say("note: the program used OpenCL but allocated no memory");
-    }
-    for (size_t i = 0; i < json_array_size(devices); i++)
-        say_errors(json_array_get(devices, i));
-    const json_t *shortages = json_object_get(account, "shortages");
-    for (size_t i = 0; i < json_array_size(shortages); i++)
-        say_shortage(json_array_get(shortages, i));
-}
-
-/* ---- The page -------------------------------------------------------------------------------- */
+#include "cli/watch/exec/wording.h"
 
 enum {
     CHART_LEFT = 84,
@@ -374,7 +155,7 @@ static void write_device(FILE *page, const json_t *account, const json_t *device
     write_fact(page, "Peak on the device", size_at(device, "peak_device_bytes").text);
     write_fact(page, "Spilled", size_at(device, "spilled_bytes").text);
     write_fact(page, "Brought back", size_at(device, "restored_bytes").text);
-    write_fact(page, "Used on the whole device", system_figure(device, "system_used").text);
+    write_fact(page, "Used on the whole device", system_figure_at(device, "system_used").text);
     markup(page, "</dl>\n");
     if (has_oversized(device))
         write_alert(page, oversized_advice(device).text);
@@ -449,7 +230,7 @@ static void write_page(FILE *page, const json_t *account) {
     markup(page, "</p>\n<dl><div><dt>Exit status<dd>%" PRIu64 "</div>",
            number_at(account, "status"));
     write_fact(page, "Time", time_phrase(real_at(account, "seconds")).text);
-    write_fact(page, "Fall in free RAM", system_figure(account, "free_ram_fall").text);
+    write_fact(page, "Fall in free RAM", system_figure_at(account, "free_ram_fall").text);
     markup(page, "</dl>\n");
     if (!json_is_true(json_object_get(account, "saw_opencl")))
         markup(page, "<p class=alert>Note: " NO_OPENCL_NOTE ".</p>\n");
