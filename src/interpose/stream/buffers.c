@@ -180,8 +180,9 @@ spw_status streamer_write(streamer *self, const object *root, span bytes, const 
 
 /* ---- Commands. A span is a box of one row. */
 
-/* One side of a command. Its `root` is NULL for host memory, whose bytes are then addresses. */
+/* One side of a command. Host memory has no `root`, and its bytes are addresses. */
 typedef struct box_side {
+    bool is_host;
     const object *root;
     span hull;
     box_pitches pitches;
@@ -189,28 +190,22 @@ typedef struct box_side {
 
 typedef struct box_move {
     streamer *streamer;
-    const object *buffer; /* the root of the command's first use */
     box_side from, to;
     uint64_t row_bytes, rows, slices;
 } box_move;
 
 static box_side side_of(const memory_use *use) {
     const tracked_memory *memory = &use->memory->memory;
-    return (box_side){memory->root,
+    return (box_side){false, memory->root,
                       span_at(memory->origin + use->bytes.begin, span_bytes(use->bytes)),
                       use->pitches};
 }
 
 static box_move box_of(streamer *self, const submission *call) {
     const memory_use *first = call->uses;
-    const box_side host = {NULL, call->host.addresses, call->host.pitches};
-    box_move box = {self,
-                    first->memory->memory.root,
-                    side_of(first),
-                    call->count > 1 ? side_of(first + 1) : host,
-                    first->volume,
-                    1,
-                    1};
+    const box_side host = {true, NULL, call->host.addresses, call->host.pitches};
+    box_move box = {
+        self, side_of(first), call->count > 1 ? side_of(first + 1) : host, first->volume, 1, 1};
     if (first->access == USE_WRITES) {
         box.to = box.from;
         box.from = host;
@@ -253,9 +248,10 @@ static spw_status fill(streamer *self, box_side target, struct fill_pattern patt
 /* Moves one row as a command of its own, which is recorded if it can be. */
 static spw_status move_row(const box_move *box, uint64_t index) {
     span from = row_of(box, &box->from, index), to = row_of(box, &box->to, index);
-    if (!box->from.root || !box->to.root)
-        return box->to.root ? write_span(box->streamer, box->to.root, to, as_pointer(from.begin))
-                            : read_span(box->streamer, box->buffer, from, as_pointer(to.begin));
+    if (box->from.is_host)
+        return write_span(box->streamer, box->to.root, to, as_pointer(from.begin));
+    if (box->to.is_host)
+        return read_span(box->streamer, box->from.root, from, as_pointer(to.begin));
     spw_array *source = array_on(box, &box->from);
     if (!suits_host(box->streamer, box->to.root, to) ||
         engine_part_is_pending(source, from, SPW_ACCESS_READ))
@@ -267,8 +263,8 @@ static spw_status move_row(const box_move *box, uint64_t index) {
 
 /* Many rows are moved by the host, once it has everything from the first to the last. */
 static spw_status move_on_host(const box_move *box) {
-    spw_array *source = box->from.root ? array_on(box, &box->from) : NULL;
-    spw_array *target = box->to.root ? array_on(box, &box->to) : NULL;
+    spw_array *source = box->from.is_host ? NULL : array_on(box, &box->from);
+    spw_array *target = box->to.is_host ? NULL : array_on(box, &box->to);
     char *between = source && target ? malloc(box->row_bytes) : NULL;
     spw_status status = source && target && !between ? fail_no_memory() : SPW_OK;
     /* The source is opened first, because opening it may run launches that use the target. */
