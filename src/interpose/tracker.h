@@ -149,6 +149,10 @@ static inline span span_at(uint64_t offset, uint64_t bytes) {
     return (span){offset, add_or_max(offset, bytes)};
 }
 
+static inline span memory_in_root(const object *self, span part) {
+    return (span){self->memory.origin + part.begin, self->memory.origin + part.end};
+}
+
 static inline span addresses_at(const void *start, uint64_t bytes) {
     return span_at((uintptr_t)start, bytes);
 }

@@ -118,10 +118,6 @@ static inline span memory_whole(const object *self) {
     return (span){0, self->memory.bytes};
 }
 
-static inline span memory_in_root(const object *self, span part) {
-    return (span){self->memory.origin + part.begin, self->memory.origin + part.end};
-}
-
 static inline bool spans_overlap(span a, span b) {
     return a.begin < b.end && b.begin < a.end;
 }

@@ -104,22 +104,6 @@ bool source_may_write(const program_source *self, const char *kernel, const char
     return reads == 0 || strstr(self->code, "#define") || strstr(self->code, "#include");
 }
 
-/* A text about the program, or with a `target` about its build. To be freed; NULL if empty. */
-static char *text_about(cl_program program, cl_device_id target, cl_uint name) {
-    size_t bytes = 0;
-    cl_int code = target ? driver.clGetProgramBuildInfo(program, target, name, 0, NULL, &bytes)
-                         : driver.clGetProgramInfo(program, name, 0, NULL, &bytes);
-    char *found = code == CL_SUCCESS && bytes > 1 ? calloc(1, bytes + 1) : NULL;
-    if (!found)
-        return NULL;
-    code = target ? driver.clGetProgramBuildInfo(program, target, name, bytes, found, NULL)
-                  : driver.clGetProgramInfo(program, name, bytes, found, NULL);
-    if (code == CL_SUCCESS)
-        return found;
-    free(found);
-    return NULL;
-}
-
 static char *failure_log(cl_program program) {
     cl_device_id targets[MOST_DEVICES];
     size_t bytes = 0;
@@ -128,7 +112,7 @@ static char *failure_log(cl_program program) {
         return NULL;
     char *log = NULL;
     for (size_t i = 0; !log && i < bytes / sizeof(cl_device_id); i++)
-        log = text_about(program, targets[i], CL_PROGRAM_BUILD_LOG);
+        log = program_text(program, targets[i], CL_PROGRAM_BUILD_LOG);
     return log;
 }
 
@@ -167,7 +151,7 @@ static char *with_argument_info(const char *options) {
 static cl_int CL_API_CALL build_program(cl_program program, cl_uint count,
                                         const cl_device_id *targets, const char *options,
                                         build_callback notify, void *user) {
-    char *source_code = text_about(program, NULL, CL_PROGRAM_SOURCE);
+    char *source_code = program_text(program, NULL, CL_PROGRAM_SOURCE);
     char *longer = source_code ? with_argument_info(options) : NULL;
     cl_int code =
         tracked.clBuildProgram(program, count, targets, longer ? longer : options, notify, user);
@@ -182,7 +166,7 @@ static cl_int CL_API_CALL compile_program(cl_program program, cl_uint count,
                                           cl_uint header_count, const cl_program *headers,
                                           const char **header_names, build_callback notify,
                                           void *user) {
-    char *source_code = text_about(program, NULL, CL_PROGRAM_SOURCE);
+    char *source_code = program_text(program, NULL, CL_PROGRAM_SOURCE);
     char *longer = with_argument_info(options);
     cl_int code = tracked.clCompileProgram(program, count, targets, longer ? longer : options,
                                            header_count, headers, header_names, notify, user);
@@ -258,7 +242,7 @@ static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name,
     cl_kernel kernel = tracked.clCreateKernel(program, name, code);
     if (kernel || blame_failed_build(program) || *code != CL_INVALID_KERNEL_NAME || !name)
         return kernel;
-    char *names = text_about(program, NULL, CL_PROGRAM_KERNEL_NAMES);
+    char *names = program_text(program, NULL, CL_PROGRAM_KERNEL_NAMES);
     report(&(diagnosis){API_ERROR, current_call->ignores_code ? PROVEN : SUSPECT, .kernel = name,
                         .fix = "Use the name of a function that is declared `kernel`."},
            "clCreateKernel failed with CL_INVALID_KERNEL_NAME: there is no kernel '%s'; the "

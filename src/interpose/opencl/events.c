@@ -24,6 +24,16 @@ static void CL_CALLBACK on_event(cl_event event, cl_int status, void *argument) 
     callback_deliver(&self->base);
 }
 
+cl_int set_retaining_callback(const cl_icd_dispatch *table, cl_event event, cl_int when,
+                              event_function function, void *argument) {
+    cl_int code = table->clRetainEvent(event);
+    if (code == CL_SUCCESS && (code = table->clSetEventCallback(event, when, function, argument)))
+        (void)table->clReleaseEvent(event);
+    if (code != CL_SUCCESS)
+        free(argument);
+    return code;
+}
+
 static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_function function,
                                              void *user) {
     if (!function)
@@ -33,12 +43,7 @@ static cl_int CL_API_CALL set_event_callback(cl_event event, cl_int when, event_
         return CL_OUT_OF_HOST_MEMORY;
     *self = (event_callback){.base.run = run_event_callback, .function = function, .user = user};
     /* The event must outlive a callback that is put off. */
-    cl_int code = driver.clRetainEvent(event);
-    if (code == CL_SUCCESS && (code = driver.clSetEventCallback(event, when, on_event, self)))
-        (void)driver.clReleaseEvent(event);
-    if (code != CL_SUCCESS)
-        free(self);
-    return code;
+    return set_retaining_callback(&driver, event, when, on_event, self);
 }
 
 static cl_event CL_API_CALL create_user_event(cl_context context, cl_int *code) {

@@ -39,6 +39,12 @@ void *entry_named(const cl_icd_dispatch *table, const char *name);
 void note_command(cl_command_queue queue, cl_uint wait_count, const cl_event *waits,
                   const cl_event *event);
 
+/* Retains the event for the callback, which must release it. Frees `argument` on failure. */
+cl_int set_retaining_callback(const cl_icd_dispatch *table, cl_event event, cl_int when,
+                              event_function function, void *argument);
+
+/* A text about the program, or with a `target` about its build. To be freed; NULL if empty. */
+char *program_text(cl_program program, cl_device_id target, cl_uint name);
 /* Fills in what the driver says about a new kernel. */
 cl_int describe_kernel(cl_kernel handle, tracked_kernel *self);
 /* Sets again each proxy argument whose driver object was replaced since it was set. */

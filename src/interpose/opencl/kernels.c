@@ -231,6 +231,21 @@ static cl_int CL_API_CALL launch_task(cl_command_queue queue, cl_kernel handle, 
     return call.code;
 }
 
+char *program_text(cl_program program, cl_device_id target, cl_uint name) {
+    size_t bytes = 0;
+    cl_int code = target ? driver.clGetProgramBuildInfo(program, target, name, 0, NULL, &bytes)
+                         : driver.clGetProgramInfo(program, name, 0, NULL, &bytes);
+    char *found = code == CL_SUCCESS && bytes > 1 ? calloc(1, bytes + 1) : NULL;
+    if (!found)
+        return NULL;
+    code = target ? driver.clGetProgramBuildInfo(program, target, name, bytes, found, NULL)
+                  : driver.clGetProgramInfo(program, name, bytes, found, NULL);
+    if (code == CL_SUCCESS)
+        return found;
+    free(found);
+    return NULL;
+}
+
 void install_kernel_calls(void) {
     tracked.clSetKernelArg = set_argument;
     tracked.clSetKernelArgSVMPointer = set_svm_argument;

@@ -40,6 +40,7 @@ static event_state look_up(cl_event event, bool must_have_run) {
     object_hold(self);
     if (self && must_have_run && state_of(self)->command.streamer)
         prepare_to_wait();
+    /* That may have let go of the lock, and another thread may have run the command. */
     if (self && must_have_run && state_of(self)->command.streamer)
         streamer_finish(state_of(self)->command.streamer);
     if (self)
@@ -175,12 +176,7 @@ static cl_int CL_API_CALL set_callback(cl_event event, cl_int when, event_functi
     if (!wrapped)
         return CL_OUT_OF_HOST_MEMORY;
     *wrapped = (served_callback){function, user, known.command.has_failed};
-    cl_int code = tracked.clRetainEvent(event);
-    if (code == CL_SUCCESS && (code = tracked.clSetEventCallback(event, when, call_back, wrapped)))
-        (void)tracked.clReleaseEvent(event);
-    if (code != CL_SUCCESS)
-        free(wrapped);
-    return code;
+    return set_retaining_callback(&tracked, event, when, call_back, wrapped);
 }
 
 void spill_events(cl_icd_dispatch *table) {

@@ -52,10 +52,8 @@ static spw_status keep_bytes_of(const object *memory) {
     spw_status status = SPW_OK;
     for (const staged_map *at = allocation_of(memory)->staged_maps; !status && at; at = at->next)
         if (at->writes && !at->is_filling)
-            status = streamer_write(
-                streamer_of(memory), memory->memory.root,
-                span_at(memory->memory.origin + at->bytes.begin, span_bytes(at->bytes)),
-                at->memory);
+            status = streamer_write(streamer_of(memory), memory->memory.root,
+                                    memory_in_root(memory, at->bytes), at->memory);
     return status;
 }
 

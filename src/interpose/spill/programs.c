@@ -114,14 +114,6 @@ static void set_recipe(cl_program handle, text *recipe) {
     unlock();
 }
 
-static void ask_source(cl_program program, text *source) {
-    size_t bytes = 0;
-    if (driver.clGetProgramInfo(program, CL_PROGRAM_SOURCE, 0, NULL, &bytes) || bytes <= 1 ||
-        !text_extend(source, bytes) ||
-        driver.clGetProgramInfo(program, CL_PROGRAM_SOURCE, bytes, source->bytes, NULL))
-        text_free(source);
-}
-
 /* A build may be for some of a context's devices, and only the first device streams. */
 static bool builds_for_first_device(cl_program handle, cl_uint count, const cl_device_id *devices) {
     lock();
@@ -137,14 +129,15 @@ static bool builds_for_first_device(cl_program handle, cl_uint count, const cl_d
 static cl_int CL_API_CALL build(cl_program program, cl_uint count, const cl_device_id *devices,
                                 const char *options, build_function notify, void *user) {
     cl_int code = tracked.clBuildProgram(program, count, devices, options, notify, user);
-    text source = {0}, recipe = {0};
-    if (code == CL_SUCCESS && builds_for_first_device(program, count, devices))
-        ask_source(program, &source);
-    if (source.length) {
-        recipe_write(source.bytes, options, &recipe);
+    if (code != CL_SUCCESS || !builds_for_first_device(program, count, devices))
+        return code;
+    char *source = program_text(program, NULL, CL_PROGRAM_SOURCE);
+    if (source) {
+        text recipe = {0};
+        recipe_write(source, options, &recipe);
         set_recipe(program, &recipe);
     }
-    text_free(&source);
+    free(source);
     return code;
 }
 

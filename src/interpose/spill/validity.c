@@ -12,10 +12,6 @@ static bool lies_within(const memory_use *use) {
            are_valid(use->pitches, use->region);
 }
 
-static span in_root(const memory_use *use) {
-    return span_at(use->memory->memory.origin + use->bytes.begin, span_bytes(use->bytes));
-}
-
 bool forbids_host(const object *memory, unsigned access) {
     cl_mem_flags flags = memory->memory.flags | memory->memory.root->memory.flags;
     return flags & CL_MEM_HOST_NO_ACCESS ||
@@ -45,7 +41,8 @@ static bool interleaves(uint64_t distance, uint64_t length, uint64_t pitch) {
 }
 
 static bool overlaps(const memory_use *from, const memory_use *to) {
-    span source = in_root(from), target = in_root(to);
+    span source = memory_in_root(from->memory, from->bytes);
+    span target = memory_in_root(to->memory, to->bytes);
     if (from->memory->memory.root != to->memory->memory.root ||
         span_is_empty(span_overlap(source, target)))
         return false;

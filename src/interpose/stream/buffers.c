@@ -195,9 +195,7 @@ typedef struct box_move {
 } box_move;
 
 static box_side side_of(const memory_use *use) {
-    const tracked_memory *memory = &use->memory->memory;
-    return (box_side){false, memory->root,
-                      span_at(memory->origin + use->bytes.begin, span_bytes(use->bytes)),
+    return (box_side){false, use->memory->memory.root, memory_in_root(use->memory, use->bytes),
                       use->pitches};
 }
 
