@@ -28,6 +28,9 @@ typedef struct kernel_traits {
     bool prints;
     bool waits;     /* it may wait in a loop for what another group writes */
     bool swaps;     /* it uses compare-and-swap, through which integers may stand for any type */
+    /* The analysis has shown that it reaches no memory but through its array parameters and its
+     * variables, whatever its arguments are. */
+    bool is_confined;
     bool generated; /* the library wrote it, so it never strays and its arrays need no margins */
 } kernel_traits;
 
