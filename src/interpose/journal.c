@@ -107,7 +107,7 @@ static void leave_file_to_parent(void) {
     path[0] = '\0';
 }
 
-void journal_open(const char *folder) {
+void journal_open(const char *folder, bool is_cuda) {
     int length = snprintf(path, sizeof path, "%s/%010ld-XXXXXX", folder, (long)getpid());
     int file = length > 0 && length < PATH_MAX ? mkostemp(path, O_CLOEXEC) : -1;
     if (file < 0 || close(file) != 0 || pthread_atfork(NULL, NULL, leave_file_to_parent) != 0)
@@ -115,6 +115,7 @@ void journal_open(const char *folder) {
     process = journal_add(RECORD_PROCESS, sizeof *process);
     if (!process)
         return;
+    process->is_cuda = is_cuda;
     process->pid = (uint32_t)getpid();
     copy_string(process->name, sizeof process->name, program_invocation_short_name);
 }

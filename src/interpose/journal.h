@@ -8,7 +8,7 @@
 #include "interpose/protocol.h"
 
 /* If the file cannot be written, records are kept in memory and the program runs on. */
-void journal_open(const char *folder);
+void journal_open(const char *folder, bool is_cuda);
 
 /* Adds a zeroed record of at most 64 KiB, which keeps its address. NULL without memory. */
 void *journal_add(record_kind kind, size_t bytes);

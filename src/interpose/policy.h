@@ -47,6 +47,7 @@ typedef struct launch_request {
     void *kernel;
     uint32_t dimensions;
     const size_t *offset, *global, *local;
+    size_t shared_bytes; /* CUDA's dynamic shared memory */
 } launch_request;
 
 /* What a policy needs to serve a command in the driver's place. It is zero for other commands. */

@@ -13,6 +13,7 @@
 #define SETTING_LAYER "SPILLWAY_LAYER_PATH"
 #define SETTING_LOADER "SPILLWAY_LAYER_LOADER" /* the system's OpenCL loader */
 #define SETTING_MEMORY "SPILLWAY_LAYER_MEMORY"
+#define SETTING_HOST_MEMORY "SPILLWAY_LAYER_HOST_MEMORY"
 #define SETTING_ADVERTISE "SPILLWAY_LAYER_ADVERTISE"
 #define SETTING_MAX_ALLOC "SPILLWAY_LAYER_MAX_ALLOC"
 #define SETTING_EAGER "SPILLWAY_LAYER_EAGER"
@@ -23,7 +24,7 @@
 enum {
     JOURNAL_CHUNK_BYTES = 1 << 18,
     RECORD_ALIGNMENT = 8,
-    SITE_FRAMES = 6,
+    SITE_FRAMES = 8,
     TIMELINE_POINTS = 512,
     LISTED_KERNELS = 12,
     LISTED_HOLDERS = 10
@@ -39,7 +40,8 @@ typedef enum record_kind {
     RECORD_SHORTAGE,
     RECORD_FINDING,
     RECORD_TALLY,
-    RECORD_KERNEL
+    RECORD_KERNEL,
+    RECORD_UNCOVERED
 } record_kind;
 
 /* A record's offset in units of RECORD_ALIGNMENT. Zero means none: nothing refers to the process
@@ -55,6 +57,7 @@ typedef struct process_record {
     record_header head;
     uint32_t pid;
     uint32_t incomplete; /* the journal could not grow */
+    uint32_t is_cuda;    /* a process that uses both APIs leaves a journal for each */
     char name[64];
 } process_record;
 
@@ -63,7 +66,7 @@ typedef struct text_record {
     char text[];
 } text_record;
 
-/* The innermost calls outside OpenCL and the interposer. */
+/* The innermost calls outside the OpenCL loader and the interposer. */
 typedef struct site_record {
     record_header head;
     struct site_frame {
@@ -143,7 +146,10 @@ typedef enum immovable_reason {
     IMMOVABLE_EXTENSION,
     IMMOVABLE_PIPE,
     IMMOVABLE_HOST_POINTER,
-    IMMOVABLE_IN_USE
+    IMMOVABLE_IN_USE,
+    IMMOVABLE_SMALL,
+    IMMOVABLE_EXPORTED,
+    IMMOVABLE_DRIVER
 } immovable_reason;
 
 typedef struct allocation_record {
@@ -172,11 +178,29 @@ typedef struct kernel_record {
 typedef struct shortage_record {
     record_header head;
     record_id device, site;
+    uint32_t is_on_host; /* the host is full as well, so all allocations are holders */
     uint64_t needed_bytes, held_bytes, times;
     struct shortage_holder {
         record_id allocation;
         uint32_t immovable;
     } holders[LISTED_HOLDERS];
 } shortage_record;
+
+/* Ways of using CUDA that keep memory from moving. */
+typedef enum uncovered_kind {
+    UNCOVERED_MAPPINGS,
+    UNCOVERED_IPC,
+    UNCOVERED_MANAGED,
+    UNCOVERED_NO_HOST_BACKING,
+    UNCOVERED_GRAPH_ALLOCATIONS,
+    UNCOVERED_HOST_WAITS,
+    UNCOVERED_KINDS
+} uncovered_kind;
+
+typedef struct uncovered_record {
+    record_header head;
+    uint32_t kind;
+    uint64_t count, bytes;
+} uncovered_record;
 
 #endif

@@ -45,13 +45,15 @@ static int compare_stacks(const void *a, const void *b) {
     return memcmp(a, b, sizeof((call_stack *)NULL)->returns);
 }
 
-/* False for frames of the interposer, a loader, or the sanitizer that wraps `backtrace`. */
+/* False for frames of the interposer, a loader, CUDA's runtime, or the sanitizer that wraps
+ * `backtrace`. */
 static bool describe(const char *return_address, stack_frame *out) {
     Dl_info info;
     struct link_map *module;
     const char *call = return_address - 1;
     if (!dladdr1(call, &info, (void **)&module, RTLD_DL_LINKMAP) || info.dli_fbase == own_base ||
-        strstr(module->l_name, "/libOpenCL") || strstr(module->l_name, "/libasan"))
+        strstr(module->l_name, "/libOpenCL") || strstr(module->l_name, "/libcudart.") ||
+        strstr(module->l_name, "/libasan"))
         return false;
     *out = (stack_frame){.module = module->l_name[0] ? module->l_name : program_path,
                          .symbol = info.dli_sname,

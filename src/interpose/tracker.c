@@ -31,6 +31,13 @@ object *object_as(const void *handle, object_kind kind) {
     return !active_policy->keeps_released || found->references || found->is_borrowed ? found : NULL;
 }
 
+object *objects_next(size_t *cursor) {
+    while (*cursor < objects.capacity)
+        if (objects.entries[(*cursor)++].key)
+            return objects.entries[*cursor - 1].value;
+    return NULL;
+}
+
 bool handle_is_proxy(const void *handle) {
     lock();
     const object *self = object_as(handle, MEMORY);

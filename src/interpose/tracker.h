@@ -67,6 +67,7 @@ typedef struct kernel_argument {
     size_t bytes; /* of the value or the local memory; for an SVM pointer, its offset */
     void *value;
     object *object;
+    uint64_t start;      /* the byte of that object at which a CUDA pointer points */
     void *refusal;       /* the policy's own note on HOLDS_REFUSED */
     uint64_t generation; /* of a proxy when the driver was given its object; zero for none */
     /* The parameter, if the policy asks for descriptions. */
@@ -136,6 +137,8 @@ void object_let_go(object *self);
  * while object_as gives only a usable object of that kind. */
 object *object_find(const void *handle);
 object *object_as(const void *handle, object_kind kind);
+/* Steps through the table, which must not change meanwhile. Start with a cursor of zero. */
+object *objects_next(size_t *cursor);
 /* Takes the lock itself. */
 bool handle_is_proxy(const void *handle);
 /* The live SVM allocation that contains this address, or NULL. */

@@ -120,6 +120,8 @@ static spw_status open_device(const device_facts *facts, void *adopted, device_t
 
 static spw_status list_foreign(const foreign_context *foreign, device_list *listed, size_t *index) {
     int id = 0;
+    if (foreign->find_function)
+        cuda_supply(foreign->find_function);
     spw_status status = cuda_backend.list(listed);
     if (!status)
         status = listed->count ? CUDA_CALL(cuCtxPushCurrent, foreign->context)

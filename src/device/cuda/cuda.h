@@ -85,6 +85,8 @@ typedef struct cuda_functions {
 /* Valid once cuda_load has succeeded. */
 extern cuda_functions cu;
 MUST_CHECK spw_status cuda_load(void);
+/* Takes the functions from `find` instead, unless they have been loaded. */
+void cuda_supply(void *(*find)(const char *name));
 
 /* SPW_OK for 0; else a failure that names the call and the code. The macro makes the call too. */
 MUST_CHECK spw_status cuda_check(int code, const char *call);

@@ -14,13 +14,18 @@ static spw_status start_driver(void) {
     return CUDA_CALL(cuInit, 0);
 }
 
-spw_status cuda_load(void) {
 #define SYMBOL(name, suffix, ...) {#name suffix, offsetof(cuda_functions, name)},
-    static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL)};
-    static const char *const names[] = {"libcuda.so.1", NULL};
-    static vendor_library driver =
-        VENDOR_LIBRARY("SPILLWAY_CUDA_LIBRARY", names, symbols, &cu, start_driver);
-    return vendor_library_load(&driver);
+static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL)};
+static const char *const names[] = {"libcuda.so.1", NULL};
+static vendor_library library =
+    VENDOR_LIBRARY("SPILLWAY_CUDA_LIBRARY", names, symbols, &cu, start_driver);
+
+spw_status cuda_load(void) {
+    return vendor_library_load(&library);
+}
+
+void cuda_supply(void *(*find)(const char *name)) {
+    vendor_library_supply(&library, find);
 }
 
 spw_status cuda_check(int code, const char *call) {

@@ -209,7 +209,7 @@ static cl_int CL_API_CALL launch_range(cl_command_queue queue, cl_kernel handle,
     if (!handle)
         return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
-    launch_request request = {handle, dimensions, offset, global, local};
+    launch_request request = {handle, dimensions, offset, global, local, 0};
     submission call = {queue, uses, .operation = OPERATION_LAUNCH,
                        ORDER_AS(CL_COMMAND_NDRANGE_KERNEL), .launch = &request};
     while (submission_attempt(&call))
@@ -223,7 +223,7 @@ static cl_int CL_API_CALL launch_task(cl_command_queue queue, cl_kernel handle, 
     if (!handle)
         return CL_INVALID_KERNEL;
     memory_use uses[FEW_USES];
-    launch_request request = {handle, 1, NULL, &one, &one};
+    launch_request request = {handle, 1, NULL, &one, &one, 0};
     submission call = {queue, uses, .operation = OPERATION_LAUNCH, ORDER_AS(CL_COMMAND_TASK),
                        .launch = &request};
     while (submission_attempt(&call))

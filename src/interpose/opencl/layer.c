@@ -61,7 +61,7 @@ static void install(cl_uint count, const cl_icd_dispatch *below) {
     if (!folder)
         return;
     stay_listed();
-    journal_open(folder);
+    journal_open(folder, false);
     sites_start();
     bool checks = system_variable(SETTING_CHECK) != NULL;
     active_policy = checks ? &check_policy : &spill_policy;

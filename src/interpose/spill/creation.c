@@ -60,8 +60,8 @@ static cl_int create_on_device(object *self, cl_mem_flags flags, void *host) {
 /* NVIDIA does not enforce its largest allocation, and programs rely on that. */
 static bool is_surely_too_large(const object *self) {
     const device_pool *pool = pool_for(self);
-    return pool->nvidia_create ? self->memory.bytes > pool->record->global_bytes
-                               : exceeds_largest_allocation(self);
+    return device_state_of(pool)->nvidia_create ? self->memory.bytes > pool->record->global_bytes
+                                                : exceeds_largest_allocation(self);
 }
 
 /* If the device has no room, the driver judges the flags on a one-byte buffer instead. */
@@ -162,9 +162,10 @@ static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, 
         self->site = site;
         self->is_proxy = true;
         self->memory.flags = flags;
-        code = provide_buffer(self, flags, host);
+        bool is_admitted = ledger_admits(self);
+        code = is_admitted ? provide_buffer(self, flags, host) : CL_MEM_OBJECT_ALLOCATION_FAILURE;
         handle = self->handle;
-        if (is_shortage(code))
+        if (is_admitted && is_shortage(code))
             ledger_note_shortage(pool_for(self), bytes, site);
         if (code != CL_SUCCESS)
             object_release(self);

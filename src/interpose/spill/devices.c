@@ -1,9 +1,5 @@
 /* Devices' pools and the contexts that draw on them. */
-#include "base/system.h"
 #include "interpose/spill/spill.h"
-
-#define FIRST_STEP_SECONDS 1e-3
-#define LIMIT_LIFETIME_SECONDS 10.0
 
 enum {
     NVIDIA_VENDOR = 0x10DE,
@@ -13,9 +9,6 @@ enum {
     QUERY_PCI_DOMAIN_NVIDIA = 0x400A,
     QUERY_TOPOLOGY_AMD = 0x4037
 };
-
-static handles pools;
-struct spill_settings spill_settings;
 
 static int64_t number_or_unknown(cl_device_id device, cl_device_info name) {
     cl_uint number;
@@ -41,15 +34,13 @@ static pci_address address_of(cl_device_id device) {
 }
 
 static device_pool *pool_of(cl_device_id device) {
-    device_pool *self = handles_find(&pools, device);
-    if (self)
+    bool is_new;
+    device_pool *self = pool_of_device(device, &eviction_hooks, sizeof(device_state), &is_new);
+    if (!self || !is_new)
         return self;
-    device_record *entry = journal_add(RECORD_DEVICE, sizeof *entry);
-    if (!entry || !(self = handles_add_zeroed(&pools, device, sizeof *self)))
-        return NULL;
-    uint64_t budget = spill_settings.budget ? spill_settings.budget : UINT64_MAX;
-    *self = (device_pool){.record = entry, .budget = budget, .found_limit = UINT64_MAX};
-    self->is_unified = number_or_unknown(device, CL_DEVICE_HOST_UNIFIED_MEMORY) > 0;
+    device_record *entry = self->record;
+    device_state *state = device_state_of(self);
+    state->is_unified = number_or_unknown(device, CL_DEVICE_HOST_UNIFIED_MEMORY) > 0;
     (void)query_device(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(cl_ulong),
                        &entry->max_alloc_bytes);
     char name[256];
@@ -58,14 +49,12 @@ static device_pool *pool_of(cl_device_id device) {
     (void)query_device(device, CL_DEVICE_VENDOR_ID, sizeof entry->vendor, &entry->vendor);
     (void)query_device(device, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof(cl_ulong), &entry->global_bytes);
     entry->address = address_of(device);
-    entry->start_seconds = system_seconds();
-    entry->step_seconds = FIRST_STEP_SECONDS;
     cl_platform_id platform;
     if (entry->vendor == NVIDIA_VENDOR &&
         query_device(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform)) {
         void *address =
             driver.clGetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV");
-        memcpy(&self->nvidia_create, &address, sizeof address);
+        memcpy(&state->nvidia_create, &address, sizeof address);
     }
     return self;
 }
@@ -90,63 +79,12 @@ void context_detach(object *context) {
     (void)driver.clReleaseContext(context->handle);
 }
 
-uint64_t pool_limit(const device_pool *self) {
-    return min_u64(self->budget, self->found_limit);
-}
-
-bool pool_has_room(const device_pool *self, uint64_t bytes) {
-    return add_or_max(self->reserved_bytes + self->draining_bytes, bytes) <= pool_limit(self);
-}
-
 /* While buffers are streamed, doubting the limit would only drive further ones out to test it. */
 bool pool_could_hold(device_pool *self, uint64_t bytes) {
     if (!self->streamed_buffers)
         pool_doubt_limit(self);
     return !spill_settings.streams_all &&
            add_or_max(self->levels.device + self->loan, bytes) <= pool_limit(self);
-}
-
-/* The limit is set a little lower, or a program with small buffers would meet many refusals. */
-void pool_learn_limit(device_pool *self, uint64_t refused_bytes) {
-    uint64_t level = min_u64(refused_bytes, pool_limit(self));
-    self->found_limit = subtract_or_zero(level, level / 64 + 1);
-    self->found_seconds = system_seconds();
-    self->record->found_limit = refused_bytes;
-}
-
-void pool_doubt_limit(device_pool *self) {
-    if (system_seconds() - self->found_seconds > LIMIT_LIFETIME_SECONDS)
-        self->found_limit = UINT64_MAX;
-}
-
-static memory_levels fuller(memory_levels a, memory_levels b) {
-    return is_fuller(a, b) ? a : b;
-}
-
-void pool_set_levels(device_pool *self, memory_levels levels) {
-    device_record *entry = self->record;
-    self->levels = levels;
-    uint64_t streamed_on_device = min_u64(self->loan_in_use, levels.host);
-    levels.device += streamed_on_device;
-    levels.host -= streamed_on_device;
-    double elapsed = system_seconds() - entry->start_seconds;
-    /* A timeline that is full has its resolution halved. */
-    while (elapsed / entry->step_seconds >= TIMELINE_POINTS) {
-        for (size_t i = 0; i < TIMELINE_POINTS / 2; i++)
-            entry->timeline[i] = fuller(entry->timeline[2 * i], entry->timeline[2 * i + 1]);
-        memset(entry->timeline + TIMELINE_POINTS / 2, 0, sizeof entry->timeline / 2);
-        entry->points = divide_up(entry->points, 2);
-        entry->step_seconds *= 2;
-    }
-    size_t point = (size_t)(elapsed / entry->step_seconds);
-    while (entry->points <= point)
-        entry->timeline[entry->points++] = entry->now;
-    entry->timeline[point] = fuller(entry->timeline[point], levels);
-    if (!self->is_swapping)
-        entry->peak = (memory_levels){max_u64(entry->peak.requested, levels.requested),
-                                      max_u64(entry->peak.device, levels.device),
-                                      max_u64(entry->peak.host, levels.host)};
-    entry->now = levels;
 }
 
 static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info name,
@@ -164,9 +102,6 @@ static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info na
 }
 
 void spill_devices(cl_icd_dispatch *table) {
-    spill_settings = (struct spill_settings){
-        number_from_command(SETTING_MEMORY, 0),    number_from_command(SETTING_ADVERTISE, 0),
-        number_from_command(SETTING_MAX_ALLOC, 0), number_from_command(SETTING_CHECKSUM, 0),
-        number_from_command(SETTING_EAGER, 0),     number_from_command(SETTING_STREAM_ALL, 0)};
+    spill_settings_read();
     table->clGetDeviceInfo = get_device_info;
 }

@@ -18,22 +18,6 @@ static bool can_leave(const object *root, const victim_search *search) {
            allocation_of(root)->failed_search != search->mark;
 }
 
-/* Estimates how long a buffer will stay unused, on the guess that the commands which followed the
- * arriving buffer's last use will follow again. For a cycle of buffers this gives Belady's optimal
- * choice, where evicting the least recently used buffer would miss every time. Buffers that were
- * not used since `last_use` rank above all others, oldest first. */
-static uint64_t expected_rest(const allocation *state, uint64_t last_use) {
-    uint64_t now = queues_tick();
-    if (!last_use || state->used.tick < last_use)
-        return 2 * now - state->used.tick;
-    if (state->use_ticks[REMEMBERED_USES - 1] >= last_use)
-        return 0;
-    size_t first = 0;
-    while (state->use_ticks[first + 1] >= last_use)
-        first++;
-    return state->use_ticks[first] - last_use;
-}
-
 static void consider_end(victim_search *search, object *at, bool from_oldest) {
     for (unsigned seen = 0; at && seen < CANDIDATES_AT_EACH_END;
          at = from_oldest ? allocation_of(at)->newer : allocation_of(at)->older) {
@@ -42,8 +26,9 @@ static void consider_end(victim_search *search, object *at, bool from_oldest) {
         seen++;
         bool costs_nothing = !allocation_of(at)->has_contents;
         bool helps = at->memory.bytes >= search->gap_bytes / TOO_SMALL_FACTOR;
-        uint64_t score = (uint64_t)costs_nothing << 63 | (uint64_t)helps << 62 |
-                         expected_rest(allocation_of(at), search->last_use);
+        uint64_t score =
+            (uint64_t)costs_nothing << 63 | (uint64_t)helps << 62 |
+            history_expected_rest(&allocation_of(at)->history, search->last_use, queues_tick());
         if (!search->best || score > search->best_score) {
             search->best = at;
             search->best_score = score;
@@ -66,7 +51,8 @@ bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
     victim_search search = {
         .mark = ++searches, .gap_bytes = gap(pool, bytes), .last_use = last_use};
     uint64_t recallable = pool->is_lending ? 0 : pool->loan, movable = recallable;
-    for (object *at = pool->oldest; at && movable < search.gap_bytes; at = allocation_of(at)->newer)
+    for (object *at = device_state_of(pool)->oldest; at && movable < search.gap_bytes;
+         at = allocation_of(at)->newer)
         movable += can_leave(at, &search) ? at->memory.bytes : 0;
     if (bytes && movable < search.gap_bytes)
         return false;
@@ -77,8 +63,8 @@ bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
         loan_recall(pool, search.gap_bytes);
     while ((search.gap_bytes = gap(pool, bytes))) {
         search.best = NULL;
-        consider_end(&search, pool->oldest, true);
-        consider_end(&search, pool->newest, false);
+        consider_end(&search, device_state_of(pool)->oldest, true);
+        consider_end(&search, device_state_of(pool)->newest, false);
         if (!search.best)
             return false;
         if (!queues_settle(allocation_of(search.best)->used) || move_out(search.best) != CL_SUCCESS)
@@ -86,6 +72,28 @@ bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use) {
     }
     return true;
 }
+
+/* The buffers of the command in hand are about to leave the device. */
+static uint64_t bytes_that_stay(const device_pool *pool) {
+    uint64_t fixed = 0, recent = 0;
+    for (const object *at = device_state_of(pool)->newest; at; at = allocation_of(at)->older) {
+        const allocation *state = allocation_of(at);
+        if (ledger_immovable_reason(at))
+            fixed += at->memory.bytes;
+        else if (!state->commands && state->has_contents &&
+                 queues_tick() - state->used.tick < RECENT_TICKS &&
+                 fixed + recent + at->memory.bytes <= pool_limit(pool) / 2)
+            recent += at->memory.bytes;
+    }
+    return fixed + recent;
+}
+
+static void make_room_for_loan(device_pool *pool, uint64_t bytes) {
+    (void)evict_for(pool, bytes, 0);
+    moves_release_spare();
+}
+
+const pool_hooks eviction_hooks = {bytes_that_stay, make_room_for_loan};
 
 void learn_from_refusal(device_pool *pool, uint64_t held_bytes, uint64_t bytes) {
     if (pool->draining_bytes)

@@ -12,11 +12,7 @@ static streamed_buffer *buffer_of(const object *root) {
 
 static void show_use(void *context, uint64_t device_bytes) {
     const context_state *state = context_state_of(context);
-    device_pool *pool = state->pool;
-    if (pool->borrower != state->streamer || pool->loan_in_use == device_bytes)
-        return;
-    pool->loan_in_use = device_bytes;
-    pool_set_levels(pool, pool->levels);
+    loan_show_use(state->pool, state->streamer, device_bytes);
 }
 
 spw_status open_streamer(object *context) {
@@ -51,15 +47,8 @@ static spw_status check_move(cl_int code) {
                                      opencl_error_name(code, "an error"));
 }
 
-/* Without buffers, a streamer has no use for its loan. */
 static spw_status detach(object *root, bool keeps_contents) {
-    streamer *owner = streamer_of(root);
-    device_pool *pool = pool_for(root);
-    spw_status status = streamer_detach(owner, root, keeps_contents);
-    pool->streamed_buffers -= !status;
-    if (!owner->buffers && pool->borrower == owner)
-        loan_recall(pool, pool->loan);
-    return status;
+    return loan_detach(pool_for(root), streamer_of(root), root, keeps_contents);
 }
 
 /* A buffer that has a pinned copy already lends that to the engine, so that kernels which stream

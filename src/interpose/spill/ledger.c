@@ -1,24 +1,6 @@
 /* Keeping the allocations' records and the pools' levels up to date. */
 #include "interpose/spill/ledger.h"
 
-/* Beyond this many records, a site reuses those of its released allocations, so that a program
- * that allocates in a loop does not grow its journal for ever. */
-enum {
-    SEPARATE_RECORDS = 100000
-};
-
-static handles released_by_site;
-static size_t record_count;
-
-static const void *site_key(record_id site) {
-    return as_pointer((uintptr_t)site + 1);
-}
-
-typedef struct spare_records {
-    allocation_record **items;
-    size_t count, capacity;
-} spare_records;
-
 static bool attach(object *self) {
     allocation *state = allocation_of(self);
     state->is_attached = state->is_attached || (self->context && context_attach(self->context));
@@ -79,24 +61,9 @@ bool ledger_enter(object *self) {
         enter_view(self);
         return true;
     }
-    spare_records *spares = handles_find(&released_by_site, site_key(self->site));
-    bool reuses = spares && spares->count;
-    record_count += !reuses;
-    allocation_record *entry = allocation_of(self)->record =
-        reuses ? spares->items[--spares->count] : journal_add(RECORD_ALLOCATION, sizeof *entry);
-    if (!entry)
+    if (!(allocation_of(self)->record = record_allocation(pool_for(self), self)))
         return false;
-    device_pool *pool = pool_for(self);
-    entry->device = pool->record->head.id;
-    entry->site = self->site;
-    entry->kind = (uint8_t)self->memory.type;
-    entry->released = false;
-    entry->bytes = max_u64(entry->bytes, self->memory.bytes);
-    entry->count++;
     ledger_note_immovable(self);
-    memory_levels levels = pool->levels;
-    levels.requested += self->memory.bytes;
-    pool_set_levels(pool, levels);
     return true;
 }
 
@@ -109,17 +76,8 @@ static void remove_root(object *self) {
     if (state->location == LOCATION_DEVICE && !queues_known_idle(state->used))
         pool->draining_bytes += self->memory.bytes;
     ledger_set_location(self, LOCATION_NOWHERE);
-    memory_levels levels = pool->levels;
-    levels.requested -= self->memory.bytes;
-    pool_set_levels(pool, levels);
     entry->location = last_location;
-    entry->released = true;
-    if (record_count <= SEPARATE_RECORDS)
-        return;
-    const void *key = site_key(entry->site);
-    spare_records *spares = handles_find(&released_by_site, key);
-    if (spares || (spares = handles_add_zeroed(&released_by_site, key, sizeof *spares)))
-        (void)APPEND(spares->items, spares->count, spares->capacity, entry);
+    record_release(pool, entry, self->memory.bytes);
 }
 
 void ledger_remove(object *self) {
@@ -137,21 +95,21 @@ static void unlink_use(device_pool *pool, const allocation *state) {
     if (state->newer)
         allocation_of(state->newer)->older = state->older;
     else
-        pool->newest = state->older;
+        device_state_of(pool)->newest = state->older;
     if (state->older)
         allocation_of(state->older)->newer = state->newer;
     else
-        pool->oldest = state->newer;
+        device_state_of(pool)->oldest = state->newer;
 }
 
 static void link_as_newest(device_pool *pool, object *root) {
     allocation_of(root)->newer = NULL;
-    allocation_of(root)->older = pool->newest;
-    if (pool->newest)
-        allocation_of(pool->newest)->newer = root;
+    allocation_of(root)->older = device_state_of(pool)->newest;
+    if (device_state_of(pool)->newest)
+        allocation_of(device_state_of(pool)->newest)->newer = root;
     else
-        pool->oldest = root;
-    pool->newest = root;
+        device_state_of(pool)->oldest = root;
+    device_state_of(pool)->newest = root;
 }
 
 /* Some drivers provide a buffer's memory only at its first use, so until then none is reported. */
@@ -179,13 +137,12 @@ void ledger_set_location(object *root, location where) {
     pool_set_levels(pool, levels);
 }
 
-/* A run of commands on one buffer is remembered as one use. A buffer that was used on a queue that
- * cannot be followed is never known to be idle, so it is immovable. */
+/* A buffer that was used on a queue that cannot be followed is never known to be idle, so it is
+ * immovable. */
 void ledger_note_use(object *root, queue_usage used) {
     allocation *state = allocation_of(root);
-    if (used.tick > state->used.tick + 1)
-        memmove(state->use_ticks + 1, state->use_ticks, sizeof state->use_ticks - sizeof(uint64_t));
-    state->use_ticks[0] = state->used.tick = used.tick;
+    history_note_use(&state->history, used.tick);
+    state->used.tick = used.tick;
     state->used.queue_bits |= used.queue_bits;
     if (!used.queue_bits)
         state->immovable = IMMOVABLE_IN_USE;
@@ -199,17 +156,8 @@ void ledger_note_use(object *root, queue_usage used) {
 }
 
 void ledger_note_kernel(object *root, record_id name) {
-    allocation_record *entry = allocation_of(root)->record;
-    entry->launches++;
-    entry->host_launches +=
-        allocation_of(root)->location == LOCATION_HOST && !allocation_of(root)->streamed.array;
-    size_t at = 0;
-    while (at < LISTED_KERNELS && entry->kernels[at] && entry->kernels[at] != name)
-        at++;
-    if (at < LISTED_KERNELS)
-        entry->kernels[at] = name;
-    else
-        entry->more_kernels = true;
+    const allocation *state = allocation_of(root);
+    record_launch(state->record, name, state->location == LOCATION_HOST && !state->streamed.array);
 }
 
 void count_as_spilled(const object *root) {
@@ -232,33 +180,28 @@ void ledger_note_immovable(object *root) {
         allocation_of(root)->record->immovable = (uint8_t)ledger_immovable_reason(root);
 }
 
-/* Only the latest shortage is kept: a program may try many sizes before the fatal request. */
 void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site) {
-    if (!full->shortage)
-        full->shortage = journal_add(RECORD_SHORTAGE, sizeof *full->shortage);
-    if (!full->shortage)
-        return;
-    shortage_record entry = {.head = full->shortage->head,
-                             .device = full->record->head.id,
-                             .site = site,
-                             .needed_bytes = bytes,
-                             .held_bytes = full->reserved_bytes - full->loan,
-                             .times = full->shortage->times + 1};
-    const object *largest[LISTED_HOLDERS] = {0};
-    for (const object *at = full->newest; at; at = allocation_of(at)->older) {
-        const object *entrant = at;
-        for (size_t i = 0; entrant && i < LISTED_HOLDERS; i++) {
-            if (!largest[i] || largest[i]->memory.bytes < entrant->memory.bytes) {
-                const object *displaced = largest[i];
-                largest[i] = entrant;
-                entrant = displaced;
-            }
-        }
+    shortage found = {bytes, full->reserved_bytes - full->loan, .site = site};
+    for (const object *at = device_state_of(full)->newest; at; at = allocation_of(at)->older) {
+        immovable_reason reason = ledger_immovable_reason(at);
+        shortage_add_holder(&found, (holder){allocation_of(at)->record, at->memory.bytes,
+                                             reason ? reason : IMMOVABLE_IN_USE});
     }
-    for (size_t i = 0; i < LISTED_HOLDERS && largest[i]; i++) {
-        immovable_reason reason = ledger_immovable_reason(largest[i]);
-        entry.holders[i] = (struct shortage_holder){allocation_of(largest[i])->record->head.id,
-                                                    reason ? reason : IMMOVABLE_IN_USE};
-    }
-    *full->shortage = entry;
+    record_shortage(full, &found);
+}
+
+bool ledger_admits(const object *root) {
+    device_pool *pool = pool_for(root);
+    uint64_t on_device = min_u64(pool_limit(pool), pool->record->global_bytes);
+    if (!spill_settings.host_bytes || add_or_max(pool->levels.requested, root->memory.bytes) <=
+                                          add_or_max(on_device, spill_settings.host_bytes))
+        return true;
+    shortage found = {root->memory.bytes, pool->levels.requested, root->site, .is_on_host = true};
+    size_t cursor = 0;
+    for (const object *at; (at = objects_next(&cursor)) != NULL;)
+        if (is_memory(at) && !at->parent && allocation_of(at)->record && pool_for(at) == pool)
+            shortage_add_holder(
+                &found, (holder){allocation_of(at)->record, at->memory.bytes, IMMOVABLE_IN_USE});
+    record_shortage(pool, &found);
+    return false;
 }

@@ -1,45 +1,28 @@
-/* The ledger: the memory of each device, with its limit and its history, and where each of the
- * program's allocations is, with its figures for the report.
+/* OpenCL's side of the ledger: the devices and contexts, and where each of the program's
+ * allocations is.
  *
  * For a buffer that can move the program gets a proxy handle, so that the driver's object can
  * come and go. Memory that never moves keeps the driver's handle. */
 #ifndef SPW_INTERPOSE_SPILL_LEDGER_H
 #define SPW_INTERPOSE_SPILL_LEDGER_H
 
+#include "interpose/ledger/pool.h"
 #include "interpose/spill/queues.h"
-#include "interpose/stream/streamer.h"
 
 /* ---- devices.c */
-
-/* What the user has asked for. The sizes are zero if they were not given. */
-extern struct spill_settings {
-    uint64_t budget, advertised_bytes, max_alloc_bytes;
-    bool has_checksums, is_eager, streams_all;
-} spill_settings;
 
 typedef cl_mem(CL_API_CALL *nvidia_create_function)(cl_context, cl_mem_flags, cl_bitfield, size_t,
                                                     void *, cl_int *);
 
-typedef struct device_pool {
-    device_record *record;
-    uint64_t budget;
-    uint64_t found_limit; /* what the device turned out to hold */
-    double found_seconds;
-    uint64_t reserved_bytes; /* on the device, lent, or still to be put there by a lazy driver */
-    uint64_t draining_bytes; /* released, but held by the driver for queued commands */
+typedef struct device_state {
     object *newest, *oldest; /* the ends of the list of roots on the device, in order of use */
     nvidia_create_function nvidia_create; /* NULL on other vendors' devices */
-    shortage_record *shortage;
-    bool is_unified;      /* the device works in the host's memory */
-    memory_levels levels; /* with all streamed buffers counted as on the host */
-    size_t streamed_buffers;
-    streamer *borrower; /* NULL while nothing is lent */
-    uint64_t loan, loan_in_use;
-    bool is_lending; /* room is being made for the loan, so that must not be recalled */
-    /* Halfway through a swap, the buffers that left and the buffer that is coming are all on the
-     * host. Such levels do not count for the peaks. */
-    bool is_swapping;
-} device_pool;
+    bool is_unified;                      /* the device works in the host's memory */
+} device_state;
+
+static inline device_state *device_state_of(const device_pool *pool) {
+    return (void *)pool->state;
+}
 
 /* All allocations of a context count against the pool of its first device. */
 typedef struct context_state {
@@ -57,27 +40,18 @@ static inline device_pool *pool_for(const object *memory) {
     return context_state_of(memory->context)->pool;
 }
 
+static inline device_state *device_state_for(const object *memory) {
+    return device_state_of(pool_for(memory));
+}
+
 /* Count the allocations of a context. Attaching fails only for lack of memory. */
 bool context_attach(object *context);
 void context_detach(object *context);
 
-uint64_t pool_limit(const device_pool *self);
-bool pool_has_room(const device_pool *self, uint64_t bytes);
 /* Whether there would be room once the buffers without contents have made way. */
 bool pool_could_hold(device_pool *self, uint64_t bytes);
-/* Lowers the limit, because the device refused to hold this much. */
-void pool_learn_limit(device_pool *self, uint64_t refused_bytes);
-/* Forgets an old limit, so that it is put to the test again: other processes come and go. */
-void pool_doubt_limit(device_pool *self);
-
-/* Records new levels, with their peaks and their history. */
-void pool_set_levels(device_pool *self, memory_levels levels);
 
 /* ---- ledger.c */
-
-enum {
-    REMEMBERED_USES = 8
-};
 
 /* The policy's state in a memory object or an SVM allocation. The fields that every launch needs
  * come first, so that they share few cache lines. */
@@ -96,7 +70,7 @@ typedef struct allocation {
     uint64_t last_command;      /* the last command that listed it */
     object *newer, *older;      /* in the pool's list */
     queue_usage used;
-    uint64_t use_ticks[REMEMBERED_USES]; /* newest first */
+    use_history history;
     uint64_t failed_search; /* the last search for a victim in which it could not move */
     uint64_t whole_tick;    /* of its last use by a kernel that cannot stream; or zero */
     bool is_oversized; /* past the device's largest allocation, so only a streamer can have it */
@@ -155,5 +129,7 @@ void ledger_note_immovable(object *root);
 
 /* Records what holds the device's memory, now that `bytes` cannot be had. */
 void ledger_note_shortage(device_pool *full, uint64_t bytes, record_id site);
+/* Whether --host-memory allows a new root. If not, this records what holds the memory. */
+bool ledger_admits(const object *root);
 
 #endif

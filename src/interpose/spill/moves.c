@@ -77,7 +77,7 @@ static cl_int copy(cl_command_queue queue, cl_mem from, size_t from_offset, cl_m
 static cl_int create_on_host(const object *root, cl_mem_flags flags, size_t bytes, cl_mem *buffer) {
     cl_int code;
     cl_context context = root->context->handle;
-    nvidia_create_function nvidia_create = pool_for(root)->nvidia_create;
+    nvidia_create_function nvidia_create = device_state_for(root)->nvidia_create;
     *buffer =
         nvidia_create
             ? nvidia_create(context, flags, NVIDIA_LOCATION_HOST, bytes, NULL, &code)
@@ -309,7 +309,7 @@ cl_int move_in(object *root) {
 cl_int open_on_host(object *root) {
     allocation *state = allocation_of(root);
     /* NVIDIA would copy the program's memory to the device after all. */
-    if (uses_host_pointer(root) && pool_for(root)->nvidia_create)
+    if (uses_host_pointer(root) && device_state_for(root)->nvidia_create)
         return CL_MEM_OBJECT_ALLOCATION_FAILURE;
     cl_int code = uses_host_pointer(root) && !state->host ? create_on_device(root, &state->host)
                                                           : ensure_host_copy(root);

@@ -116,7 +116,7 @@ static bool retry(submission *call) {
     uint64_t held = pool->reserved_bytes + pool->draining_bytes;
     uint64_t limit = pool->found_limit;
     uint64_t demand = pool->loan; /* what the device would have had to hold to accept the command */
-    for (const object *at = pool->newest; at; at = allocation_of(at)->older)
+    for (const object *at = device_state_of(pool)->newest; at; at = allocation_of(at)->older)
         if (allocation_of(at)->is_committed || allocation_of(at)->commands)
             demand += at->memory.bytes;
     learn_from_refusal(pool, demand, 0);

@@ -97,6 +97,8 @@ void release_driver_objects(object *self);
 
 /* ---- eviction.c: making room on a device */
 
+extern const pool_hooks eviction_hooks;
+
 /* Moves idle buffers out until `bytes` more fit. `last_use` is the tick at which the arriving
  * buffer was last used, or zero. Call `prepare_to_wait` first, and `moves_release_spare` after. */
 bool evict_for(device_pool *pool, uint64_t bytes, uint64_t last_use);

@@ -3,23 +3,9 @@
 
 #include "base/system.h"
 
-enum {
-    /* A buffer belongs to a kernel that runs whole for so many commands after that has used it. */
-    WHOLE_USE_TICKS = 16
-};
-
-/* Streamed bytes have no checksums, and the user has asked for those. */
-static spw_status check_settings(const device_pool *pool) {
-    if (spill_settings.has_checksums)
-        return fail(SPW_ERROR_ARGUMENT, "--checksum allows only whole buffers to move");
-    if (pool_limit(pool) < 2 * LEAST_LOAN)
-        return fail(SPW_ERROR_DEVICE_MEMORY, "the budget is too small for streaming");
-    return SPW_OK;
-}
-
 /* Programs for such devices look at their own memory after any wait, without mapping it. */
 static bool shares_host_memory(const object *root) {
-    return uses_host_pointer(root) && pool_for(root)->is_unified &&
+    return uses_host_pointer(root) && device_state_for(root)->is_unified &&
            !allocation_of(root)->is_oversized;
 }
 
@@ -27,7 +13,7 @@ bool prefers_streamer(const object *root) {
     device_pool *pool = pool_for(root);
     return allocation_of(root)->is_oversized ||
            (!pool_could_hold(pool, root->memory.bytes) && !shares_host_memory(root) &&
-            !check_settings(pool));
+            !pool_check_streaming(pool));
 }
 
 /* A launch needs all of its buffers on the device. Other commands are served wherever a buffer is,
@@ -80,7 +66,7 @@ static spw_status check_objects(const submission *call, const object *queue) {
         status = is_live(use->memory)
                      ? check_buffer(use->memory, queue->context)
                      : fail(SPW_ERROR_ARGUMENT, "one of its buffers has been released");
-    return status ? status : check_settings(context_state_of(queue->context)->pool);
+    return status ? status : pool_check_streaming(context_state_of(queue->context)->pool);
 }
 
 /* If kernels that stream and kernels that do not took turns on buffers that fit, those buffers
@@ -105,7 +91,9 @@ static spw_status check_launch(const submission *call, object *context, spw_kern
         return fail(SPW_ERROR_ARGUMENT, "its program is unknown, or belongs to another context");
     spw_status status = kernel_for_engine(call->kernel, kernel);
     if (!status)
-        status = streamer_check_launch(streamer_of(context), call, *kernel, loan_possible(context));
+        status = streamer_check_launch(
+            streamer_of(context), call, *kernel,
+            loan_possible(context_state_of(context)->pool, streamer_of(context)));
     kernel_record *record = kernel_state_of(call->kernel)->record;
     if (record)
         record->is_unproved = status != SPW_OK;
@@ -130,7 +118,8 @@ static spw_status gather(const submission *call, const object *context) {
     for (const memory_use *use = call->uses; !status && use < call->uses + call->count; use++)
         if (!is_streamed(use->memory->memory.root))
             status = hand_over(use->memory->memory.root);
-    if (!status && call->operation != OPERATION_TRANSFER && loan_take(context) < LEAST_LOAN)
+    if (!status && call->operation != OPERATION_TRANSFER &&
+        loan_take(context_state_of(context)->pool, streamer_of(context)) < LEAST_LOAN)
         return fail(SPW_ERROR_DEVICE_MEMORY, "the device has no memory left for streaming");
     return status;
 }

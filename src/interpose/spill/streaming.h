@@ -8,9 +8,6 @@
 
 #include "interpose/spill/spill.h"
 
-/* With less device memory than this, the engine could not even copy. */
-#define LEAST_LOAN (8 * KIB)
-
 static inline bool is_streamed(const object *root) {
     return allocation_of(root)->streamed.array != NULL;
 }
@@ -62,15 +59,6 @@ MUST_CHECK spw_status hand_over(object *root);
 cl_int take_back(object *root);
 /* For a streamed buffer that has ended. */
 void drop_streamed(object *root);
-
-/* ---- loans.c: the part of a pool that a streamer has for its budget */
-
-/* What the context's streamer would have after loan_take. */
-uint64_t loan_possible(const object *context);
-/* Evicts idle buffers for a loan, and returns its size. */
-uint64_t loan_take(const object *context);
-/* Takes at least this much of the loan back, which runs the recorded commands. */
-void loan_recall(device_pool *pool, uint64_t bytes);
 
 /* ---- order.c: a marker stands in for each served command, and keeps its place in its queue */
 

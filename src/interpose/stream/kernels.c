@@ -89,7 +89,7 @@ static spw_status convert_argument(const streamer *self, const kernel_argument *
     *result = (engine_argument){0};
     if (parameter->kind == SPW_PARAMETER_ARRAY && memory) {
         result->array = self->owner.buffer_of(memory->memory.root)->array;
-        result->start = memory->memory.origin;
+        result->start = memory->memory.origin + given->start;
     } else if (parameter->kind == SPW_PARAMETER_ARRAY) {
         return fail(SPW_ERROR_ARGUMENT, "%s is null, or is no plain buffer", parameter->name);
     } else if (parameter->kind == SPW_PARAMETER_LOCAL && given->state == HOLDS_LOCAL) {
@@ -115,7 +115,8 @@ static spw_status convert(const streamer *self, const submission *call, const sp
         return fail(
             SPW_ERROR_ARGUMENT,
             "its result may depend on the size of its groups, which the launch leaves open");
-    result->grid = (spw_launch_options){sizeof result->grid, .dimensions = request->dimensions};
+    result->grid = (spw_launch_options){sizeof result->grid, .dimensions = request->dimensions,
+                                        .shared_bytes = request->shared_bytes};
     memset(result->offset, 0, sizeof result->offset);
     for (uint32_t d = 0; d < request->dimensions; d++) {
         result->grid.global[d] = request->global[d];
