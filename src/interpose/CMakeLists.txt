@@ -21,11 +21,16 @@ function(inside_other_programs target folder map)
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
 endfunction()
 
-file(GLOB_RECURSE interposer_sources CONFIGURE_DEPENDS *.c)
-list(FILTER interposer_sources EXCLUDE REGEX "/(loader\\.c|replay/[^/]*)$")
-add_library(spillway_layer MODULE ${interposer_sources})
-# The interposer has an engine of its own, which calls the driver below the interposer.
-target_link_libraries(spillway_layer PRIVATE spillway_internal)
+# What knows no API. The interposer has an engine of its own, which calls the driver below it.
+file(GLOB shared_sources CONFIGURE_DEPENDS *.c ledger/*.c stream/*.c)
+list(FILTER shared_sources EXCLUDE REGEX "/policy\\.c$")
+add_library(spillway_interposer OBJECT ${shared_sources})
+target_link_libraries(spillway_interposer PUBLIC spillway_base)
+
+file(GLOB opencl_sources CONFIGURE_DEPENDS opencl/*.c spill/*.c check/*.c)
+list(FILTER opencl_sources EXCLUDE REGEX "/loader\\.c$")
+add_library(spillway_layer MODULE policy.c ${opencl_sources})
+target_link_libraries(spillway_layer PRIVATE spillway_interposer spillway_internal)
 inside_other_programs(spillway_layer spillway ${CMAKE_CURRENT_SOURCE_DIR}/opencl/layer.map)
 
 # Programs ask for each function under the symbol version that real loaders give it.
@@ -47,5 +52,19 @@ file(CONFIGURE OUTPUT loader.map CONTENT "${versions}")
 add_library(spillway_loader SHARED opencl/loader.c)
 set_target_properties(spillway_loader PROPERTIES OUTPUT_NAME OpenCL SOVERSION 1)
 inside_other_programs(spillway_loader spillway/loader ${CMAKE_CURRENT_BINARY_DIR}/loader.map)
+
+# The CUDA stand-in is linked against an empty library, whose name `exec` points at the real driver.
+# That library stays out of the stand-in's search path, and is not installed.
+file(CONFIGURE OUTPUT no_driver.c CONTENT "typedef int no_driver;\n")
+add_library(spillway_driver SHARED ${CMAKE_CURRENT_BINARY_DIR}/no_driver.c)
+set_target_properties(spillway_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.c)
+add_library(spillway_cuda MODULE ${cuda_sources})
+target_link_libraries(spillway_cuda PRIVATE spillway_interposer spillway_internal
+                      -Wl,--push-state,--no-as-needed spillway_driver -Wl,--pop-state)
+target_link_options(spillway_cuda PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic)
+set_target_properties(spillway_cuda PROPERTIES SKIP_BUILD_RPATH ON)
+inside_other_programs(spillway_cuda spillway ${CMAKE_CURRENT_SOURCE_DIR}/cuda/stand_in.map)
 
 add_subdirectory(check/replay)

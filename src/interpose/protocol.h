@@ -21,6 +21,9 @@
 #define SETTING_STREAM_ALL "SPILLWAY_LAYER_STREAM_ALL"
 #define SETTING_CHECKSUM "SPILLWAY_LAYER_CHECKSUM"
 
+/* The name under which the CUDA stand-in depends on the real driver. */
+#define CUDA_DRIVER_LINK "libspillway_driver.so"
+
 enum {
     JOURNAL_CHUNK_BYTES = 1 << 18,
     RECORD_ALIGNMENT = 8,

@@ -7,20 +7,21 @@
 
 static const char help[] =
     "usage: spillway exec [OPTION ...] -- PROGRAM [ARGUMENT ...]\n\n"
-    "Runs an OpenCL program as it is, and says where its memory was. When the device is full,\n"
-    "it streams the kernels whose accesses it can prove, and moves idle buffers to the host for\n"
-    "the others. The exit status is the program's.\n\n"
-    "  --memory SIZE     the most to keep on each device; default: until it refuses\n"
-    "  --advertise SIZE  tell the program that each device has this much memory\n"
-    "  --max-alloc SIZE  grant single buffers up to this size, and tell the program so\n"
-    "  --eager           run recorded launches whenever the program waits; slow\n"
-    "  --checksum        check every buffer that is moved; nothing streams then\n"
-    "  --report FILE     write every figure as JSON\n"
-    "  --html FILE       write a page with memory over time and the largest buffers\n"
-    "  --quiet           print no summary\n";
+    "Runs a CUDA or OpenCL program as it is, and says where its memory was. When the device is\n"
+    "full, it streams the kernels whose accesses it can prove, and moves idle buffers to the host\n"
+    "for the others. The exit status is the program's.\n\n"
+    "  --memory SIZE       the most to keep on each device; default: until it refuses\n"
+    "  --host-memory SIZE  how much more to grant in host memory, before allocations fail\n"
+    "  --advertise SIZE    tell the program that each device has this much memory\n"
+    "  --max-alloc SIZE    grant OpenCL buffers up to this size, and tell the program so\n"
+    "  --eager             run recorded launches whenever the program waits; slow\n"
+    "  --checksum          check every buffer that is moved; nothing streams then\n"
+    "  --report FILE       write every figure as JSON\n"
+    "  --html FILE         write a page with memory over time and the largest buffers\n"
+    "  --quiet             print no summary\n";
 
 typedef struct exec_run {
-    const char *memory, *advertise, *max_alloc, *report, *html;
+    const char *memory, *host_memory, *advertise, *max_alloc, *report, *html;
     bool eager, checksum, quiet;
     uint64_t budget;
     watched_program program;
@@ -39,8 +40,10 @@ static outcome set_size(const char *setting, const char *option, const char *wor
 /* A path that cannot be written is found before the program's hours of work. */
 static outcome prepare(exec_run *self) {
     char report[PATH_MAX] = "", html[PATH_MAX] = "";
-    uint64_t advertised, max_alloc;
+    uint64_t host_memory, advertised, max_alloc;
     outcome result = set_size(SETTING_MEMORY, "--memory", self->memory, &self->budget);
+    if (!result)
+        result = set_size(SETTING_HOST_MEMORY, "--host-memory", self->host_memory, &host_memory);
     if (!result)
         result = set_size(SETTING_ADVERTISE, "--advertise", self->advertise, &advertised);
     if (!result)
@@ -87,8 +90,11 @@ static outcome conclude(void *user, const journal *journals) {
 }
 
 outcome command_exec(char **words) {
-    exec_run self = {.program = {.meanwhile = sample_meters, .conclude = conclude, .user = &self}};
+    exec_run self = {
+        .program = {
+            .meanwhile = sample_meters, .conclude = conclude, .user = &self, .covers_cuda = true}};
     const command_option options[] = {{"--memory", take_text, &self.memory},
+                                      {"--host-memory", take_text, &self.host_memory},
                                       {"--advertise", take_text, &self.advertise},
                                       {"--max-alloc", take_text, &self.max_alloc},
                                       {"--eager", NULL, &self.eager},

@@ -180,18 +180,61 @@ static void close_modules(void) {
 
 #endif
 
+/* Finds the function's own name in a demangled one, such as "void f<2>(int)". */
+static substring without_signature(const char *name) {
+    const char *end = strrchr(name, ')'), *start = name;
+    if (!end)
+        return (substring){name, strlen(name)};
+    for (int depth = 1; depth && end > name;) {
+        end--;
+        depth += (*end == ')') - (*end == '(');
+    }
+    start += starts_with(name, "void ") ? strlen("void ") : 0;
+    return end > start ? (substring){start, (size_t)(end - start)}
+                       : (substring){name, strlen(name)};
+}
+
+/* Programs with mangled names need the C++ library themselves. */
+json_t *function_name_of(const char *symbol) {
+    static char *(*demangle)(const char *symbol, char *buffer, size_t *length, int *status);
+    bool is_mangled = symbol && starts_with(symbol, "_Z");
+    if (is_mangled && !demangle)
+        (void)library_function(dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL), "__cxa_demangle",
+                               &demangle);
+    char *name = is_mangled && demangle ? demangle(symbol, NULL, NULL, NULL) : NULL;
+    if (!name)
+        return as_json_string(symbol);
+    substring own = without_signature(name);
+    name[own.start - name + (ptrdiff_t)own.length] = '\0';
+    json_t *result = as_json_string(own.start);
+    free(name);
+    return result;
+}
+
 static json_t *describe_location(const code_location *at) {
     char text[512] = "an unknown place";
-    const char *function = at->function ? at->function : "?";
+    json_t *name = function_name_of(at->function);
+    const char *function = json_is_string(name) ? json_string_value(name) : "?";
     if (at->file)
         (void)snprintf(text, sizeof text, "%.200s (%s:%d)", function, basename(at->file), at->line);
     else if (at->module)
         (void)snprintf(text, sizeof text, "%.200s (%s+0x%" PRIx64 ")", function,
                        basename(at->module), at->address);
-    return json_pack("{so so so so so}", "text", as_json_string(text), "function",
-                     as_json_string(at->function), "file", as_json_string(at->file), "line",
+    return json_pack("{so so so so so}", "text", as_json_string(text), "function", name, "file",
+                     as_json_string(at->file), "line",
                      at->file ? json_integer(at->line) : json_null(), "module",
                      as_json_string(at->module));
+}
+
+/* The programmer would not look inside OpenCL's C++ bindings or CUDA's runtime. That is linked into
+ * most programs, and its inner functions have made-up names. */
+static bool is_plumbing(const code_location *at) {
+    static const char *const prefixes[] = {"libcudart_static_", "__cudart", "cudaMalloc",
+                                           "cudaLaunch",        "cudaMem",  "_ZL10cudaMalloc"};
+    for (size_t i = 0; at->function && i < COUNT_OF(prefixes); i++)
+        if (starts_with(at->function, prefixes[i]))
+            return true;
+    return at->file && strstr(at->file, "/CL/");
 }
 
 /* Many programs create all their buffers in one helper, so the helper's caller tells them apart. */
@@ -205,8 +248,7 @@ static json_t *describe_site(const journal *source, record_id id) {
                                        .address = site->frames[i].address};
         if (found[count].module)
             add_debug_information(&found[count]);
-        /* The programmer would not look inside OpenCL's C++ bindings. */
-        count += !found[count].file || !strstr(found[count].file, "/CL/");
+        count += !is_plumbing(&found[count]);
     }
     bool has_caller = count == 2 && found[1].file &&
                       !(found[0].function && same_string(found[0].function, "main"));

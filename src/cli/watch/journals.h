@@ -13,7 +13,7 @@ typedef struct journal {
     json_t *sites; /* the answers of call_site_of so far */
 } journal;
 
-/* Makes a list with a journal for each process that used OpenCL, ordered by process id. */
+/* Makes a list with a journal for each process that used OpenCL or CUDA, ordered by process id. */
 outcome journals_load(const char *folder, journal **first);
 void journals_free(journal *first);
 
@@ -23,6 +23,10 @@ const void *journal_next(const journal *self, const void *after, record_kind kin
 const void *journal_record(const journal *self, record_id id, record_kind kind, size_t bytes);
 /* NULL unless the id names a string. */
 const char *journal_string(const journal *self, record_id id);
+
+/* A symbol as a JSON string for people. That of a C++ function loses its result and its parameters.
+ * NULL without memory. */
+json_t *function_name_of(const char *symbol);
 
 /* Returns a new reference to {"text", "function", "file", "line", "module", "caller"}, where all
  * but `text` are null if unknown. `text` is for people; `caller` is the place one call further out.

@@ -56,17 +56,25 @@ outcome find_own_file(const char *name, char path[PATH_MAX]) {
     return SUCCESS;
 }
 
+/* Finds the system's library of this name, and leaves `path` empty if there is none. It is also
+ * empty if an outer `exec` has put its own in front. */
+static void find_system_library(const char *name, char path[PATH_MAX]) {
+    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    struct link_map *module;
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, &module) != 0 ||
+        dlsym(library, "spillway_stand_in") || !realpath(module->l_name, path))
+        path[0] = '\0';
+}
+
 /* If the machine has no OpenCL loader, the program should not find the loader shim either. */
 static outcome add_loader_shim(void) {
-    void *loader = dlopen("libOpenCL.so.1", RTLD_LAZY | RTLD_LOCAL);
-    struct link_map *module;
-    if (!loader || dlinfo(loader, RTLD_DI_LINKMAP, &module) != 0 ||
-        dlsym(loader, "spillway_stand_in"))
+    char loader[PATH_MAX], folder[PATH_MAX];
+    find_system_library("libOpenCL.so.1", loader);
+    if (!loader[0])
         return SUCCESS;
-    char folder[PATH_MAX], path[PATH_MAX];
     outcome result = find_own_file("spillway/loader", folder);
     if (!result)
-        result = program_set(SETTING_LOADER, realpath(module->l_name, path));
+        result = program_set(SETTING_LOADER, loader);
     return result ? result : add_to_list("LD_LIBRARY_PATH", folder, true);
 }
 
@@ -94,15 +102,61 @@ outcome program_find_document(char **words, const char *path, file_kind kind, co
 }
 
 /* The folder's path is absolute, since the program may change its directory. */
-static outcome make_journal_folder(watched_program *self) {
+static outcome make_folder(char folder[PATH_MAX], int *lock) {
     const char *parent = system_variable("TMPDIR");
     parent = parent ? parent : "/tmp";
     char absolute[PATH_MAX];
-    if (!realpath(parent, absolute) ||
-        (self->journals_lock = temporary_folder_create(absolute, self->journals)) < 0)
-        return say_error(FAILURE, "cannot make a folder in %s: %s; set TMPDIR to another place",
-                         parent, strerror(errno));
-    return program_set(SETTING_JOURNALS, self->journals);
+    if (realpath(parent, absolute) && (*lock = temporary_folder_create(absolute, folder)) >= 0)
+        return SUCCESS;
+    folder[0] = '\0';
+    return say_error(FAILURE, "cannot make a folder in %s: %s; set TMPDIR to another place", parent,
+                     strerror(errno));
+}
+
+static void remove_folders(const watched_program *self) {
+    if (self->journals[0])
+        temporary_folder_remove(self->journals_lock, self->journals);
+    if (self->links[0])
+        temporary_folder_remove(self->links_lock, self->links);
+}
+
+static outcome add_link(const char *folder, const char *name, const char *target) {
+    char *path;
+    if (asprintf(&path, "%s/%s", folder, name) < 0)
+        return say_no_memory();
+    outcome result =
+        symlink(target, path) == 0
+            ? SUCCESS
+            : say_error(FAILURE, "cannot make the link %s: %s; set TMPDIR to another place", path,
+                        strerror(errno));
+    free(path);
+    return result;
+}
+
+/* The stand-in takes the driver's names, and finds the driver under a third. Only PTX can stream,
+ * and CuPy would otherwise compile its kernels to machine code. */
+static outcome add_cuda_stand_in(watched_program *self) {
+    char driver[PATH_MAX], stand_in[PATH_MAX];
+    find_system_library("libcuda.so.1", driver);
+    if (!driver[0])
+        return SUCCESS;
+    outcome result = find_own_file("spillway/libspillway_cuda.so", stand_in);
+    if (!result)
+        result = make_folder(self->links, &self->links_lock);
+    if (!result && strpbrk(self->links, ":;"))
+        result = say_error(FAILURE,
+                           "%s cannot stand in a search path; set TMPDIR to a folder "
+                           "without ':' or ';' in its name",
+                           self->links);
+    if (!result)
+        result = add_link(self->links, CUDA_DRIVER_LINK, driver);
+    if (!result)
+        result = add_link(self->links, "libcuda.so.1", stand_in);
+    if (!result)
+        result = add_link(self->links, "libcuda.so", stand_in);
+    if (!result && !system_variable("CUPY_COMPILE_WITH_PTX"))
+        result = program_set("CUPY_COMPILE_WITH_PTX", "1");
+    return result ? result : add_to_list("LD_LIBRARY_PATH", self->links, true);
 }
 
 static outcome start(const watched_program *self, const sigset_t *mask, pid_t *child) {
@@ -127,7 +181,7 @@ static outcome start(const watched_program *self, const sigset_t *mask, pid_t *c
     if (!failed)
         return SUCCESS;
     say("error: cannot run '%s': %s", self->words[0], strerror(cause));
-    temporary_folder_remove(self->journals_lock, self->journals);
+    remove_folders(self);
     exit(cause == ENOENT ? NOT_FOUND : NOT_EXECUTABLE);
 }
 
@@ -167,7 +221,11 @@ outcome program_watch(watched_program *self) {
         (void)sigdelset(&blocked, left_alone[i]);
     (void)sigprocmask(SIG_BLOCK, &blocked, &before);
     if (!result)
-        result = make_journal_folder(self);
+        result = make_folder(self->journals, &self->journals_lock);
+    if (!result)
+        result = program_set(SETTING_JOURNALS, self->journals);
+    if (!result && self->covers_cuda)
+        result = add_cuda_stand_in(self);
     self->start_seconds = system_seconds();
     if (!result)
         result = start(self, &before, &child);
@@ -180,8 +238,7 @@ outcome program_watch(watched_program *self) {
     if (!result)
         result = self->conclude(self->user, journals);
     journals_free(journals);
-    if (self->journals[0])
-        temporary_folder_remove(self->journals_lock, self->journals);
+    remove_folders(self);
     return result;
 }
 

@@ -9,12 +9,15 @@ typedef struct watched_program {
     char **words;
     void (*meanwhile)(void *user);  /* called about ten times a second while the program runs */
     void (*afterwards)(void *user); /* optional: called before the journals are read */
-    /* `journals` is NULL if no process used OpenCL. */
+    /* `journals` is NULL if no process used OpenCL or CUDA. */
     outcome (*conclude)(void *user, const journal *journals);
     void *user;
+    bool covers_cuda;
     /* program_watch fills the rest. */
     char journals[PATH_MAX];
-    int journals_lock; /* open while the folder exists */
+    int journals_lock;    /* open while the folder exists */
+    char links[PATH_MAX]; /* a folder on the library path, which leads to the CUDA stand-in */
+    int links_lock;
     int wait_status;
     double start_seconds, seconds;
 } watched_program;

@@ -117,6 +117,7 @@ static spw_status convert(const streamer *self, const submission *call, const sp
             "its result may depend on the size of its groups, which the launch leaves open");
     result->grid = (spw_launch_options){sizeof result->grid, .dimensions = request->dimensions,
                                         .shared_bytes = request->shared_bytes};
+    result->grid.allow_narrow_indices = description->traits.has_guessed_pointers;
     memset(result->offset, 0, sizeof result->offset);
     for (uint32_t d = 0; d < request->dimensions; d++) {
         result->grid.global[d] = request->global[d];

@@ -167,11 +167,44 @@ static const char *const immovable_reason_names[] = {
     [IMMOVABLE_PIPE] = "pipe",
     [IMMOVABLE_HOST_POINTER] = "host pointer that the host may not read",
     [IMMOVABLE_IN_USE] = "in use",
+    [IMMOVABLE_SMALL] = "small",
+    [IMMOVABLE_EXPORTED] = "shared with another process or device",
+    [IMMOVABLE_DRIVER] = "no host backing",
 };
+
+static const char *const uncovered_names[] = {[UNCOVERED_MAPPINGS] = "mappings",
+                                              [UNCOVERED_IPC] = "ipc",
+                                              [UNCOVERED_MANAGED] = "managed",
+                                              [UNCOVERED_NO_HOST_BACKING] = "no_host_backing",
+                                              [UNCOVERED_GRAPH_ALLOCATIONS] = "graph_allocations",
+                                              [UNCOVERED_HOST_WAITS] = "host_waits"};
+
+static const char *const uncovered_advice[] = {
+    [UNCOVERED_MAPPINGS] = "memory that the program maps itself cannot move; set "
+                           "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False for PyTorch, or "
+                           "XLA_PYTHON_CLIENT_ALLOCATOR=platform for JAX",
+    [UNCOVERED_IPC] = "memory that other processes or devices share stays on the device; set "
+                      "NCCL_P2P_DISABLE=1 for NCCL, or UCX_TLS=^cuda_ipc for MPI",
+    [UNCOVERED_MANAGED] =
+        "managed memory is left to the driver; use cudaMalloc, as CuPy and RMM do "
+        "unless they are given another allocator",
+    [UNCOVERED_NO_HOST_BACKING] = "this driver cannot back addresses with host memory, so nothing "
+                                  "moves; use one for CUDA 12.4 or later, on Linux itself",
+    [UNCOVERED_GRAPH_ALLOCATIONS] =
+        "memory that a graph allocates cannot move; allocate before the "
+        "capture, or set PYTORCH_CUDA_ALLOC_CONF=backend:native",
+    [UNCOVERED_HOST_WAITS] =
+        "nothing moves or streams once a stream has waited for a value in memory "
+        "or for a semaphore; order the streams with events"};
 
 static json_t *string_from(const journal *source, record_id id) {
     const char *text = journal_string(source, id);
     return as_json_string(text ? text : "?");
+}
+
+static json_t *kernel_name_from(const journal *source, record_id id) {
+    const char *symbol = journal_string(source, id);
+    return symbol ? function_name_of(symbol) : as_json_string("?");
 }
 
 static json_t *string_or_null(const journal *source, record_id id) {
@@ -186,7 +219,7 @@ static json_t *name_of_device(const journal *source, record_id id) {
 static json_t *describe_buffer(const journal *source, const allocation_record *entry) {
     json_t *kernels = json_array();
     for (size_t i = 0; i < LISTED_KERNELS && entry->kernels[i]; i++)
-        kernels = with_item(kernels, string_from(source, entry->kernels[i]));
+        kernels = with_item(kernels, kernel_name_from(source, entry->kernels[i]));
     // clang-format off
     return json_pack("{ss? sI sI so ss? ss? sb sI sI sI sI sI sI so sb so sI}",
         "kind", NAME_IN(kind_names, entry->kind, NULL),
@@ -298,7 +331,7 @@ static json_t *describe_kernel(const journal *source, const kernel_record *kerne
     bool is_whole = kernel->whole_launches > 0;
     // clang-format off
     return json_pack("{so sI ss so so so sI sI sI}",
-        "name", string_from(source, kernel->name),
+        "name", kernel_name_from(source, kernel->name),
         "pid", as_json_int(source->process->pid),
         "ran", is_whole ? "whole" : kernel->streamed_launches ? "streamed" : "resident",
         "reason", string_or_null(source, is_whole ? kernel->reason : 0),
@@ -324,13 +357,25 @@ static json_t *describe_shortage(const journal *source, const shortage_record *s
                 "anchor", NAME_IN(immovable_reason_names, holder->immovable, NULL),
                 "created_at", call_site_of(source, entry->site)));
     }
-    return json_pack("{so sI sI sI so so}",
+    return json_pack("{so sb sI sI sI so so}",
         "device", name_of_device(source, shortage->device),
+        "host_is_full", shortage->is_on_host != 0,
         "needed_bytes", as_json_int(shortage->needed_bytes),
         "held_bytes", as_json_int(shortage->held_bytes),
         "times", as_json_int(shortage->times),
         "at", call_site_of(source, shortage->site),
         "holders", holders);
+    // clang-format on
+}
+
+static json_t *describe_uncovered(const journal *source, const uncovered_record *entry) {
+    // clang-format off
+    return json_pack("{ss? sI sI ss? sI}",
+        "kind", NAME_IN(uncovered_names, entry->kind, NULL),
+        "count", as_json_int(entry->count),
+        "bytes", as_json_int(entry->bytes),
+        "advice", NAME_IN(uncovered_advice, entry->kind, NULL),
+        "pid", as_json_int(source->process->pid));
     // clang-format on
 }
 
@@ -348,10 +393,15 @@ json_t *account_create(const watched_program *program, const journal *journals, 
     uint64_t allocations = 0;
     json_t *buffers = list_buffers(journals, most_buffers, &allocations);
     json_t *words = json_array(), *devices = json_array(), *shortages = json_array();
-    json_t *kernels = json_array();
+    json_t *kernels = json_array(), *uncovered = json_array();
+    bool saw_opencl = false, saw_cuda = false;
     for (char **word = program->words; *word; word++)
         words = with_item(words, as_json_string(*word));
     for (const journal *source = journals; source; source = source->next) {
+        *(source->process->is_cuda ? &saw_cuda : &saw_opencl) = true;
+        const uncovered_record *entry = NULL;
+        while ((entry = journal_next(source, entry, RECORD_UNCOVERED, sizeof *entry)))
+            uncovered = with_item(uncovered, describe_uncovered(source, entry));
         const device_record *device = NULL;
         while ((device = journal_next(source, device, RECORD_DEVICE, sizeof *device)))
             devices = with_item(devices, describe_device(program, source, device));
@@ -367,12 +417,13 @@ json_t *account_create(const watched_program *program, const journal *journals, 
     json_t *fall = system_figure(meters.first_free_ram - meters.least_free_ram, SPW_BASIS_INFERRED,
                                  meters.first_free_ram == UINT64_MAX ? NULL : "/proc/meminfo");
     // clang-format off
-    return json_pack("{si so si sf sb so sI sI sI sI sI sI so so so so so}",
+    return json_pack("{si so si sf sb sb so sI sI sI sI sI sI so so so so so so}",
         "schema", SCHEMA_VERSION,
         "command", words,
         "status", program_status(program),
         "seconds", program->seconds,
-        "saw_opencl", journals != NULL,
+        "saw_opencl", saw_opencl,
+        "saw_cuda", saw_cuda,
         "budget_bytes", as_json_figure(budget, budget > 0),
         "peak_requested_bytes", over_devices(devices, "peak_requested_bytes", max_u64),
         "peak_device_bytes", over_devices(devices, "peak_device_bytes", max_u64),
@@ -382,6 +433,7 @@ json_t *account_create(const watched_program *program, const journal *journals, 
         "allocations", as_json_int(allocations),
         "free_ram_fall", fall,
         "shortages", shortages,
+        "uncovered", uncovered,
         "devices", devices,
         "kernels", kernels,
         "buffers", buffers);

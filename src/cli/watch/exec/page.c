@@ -232,8 +232,16 @@ static void write_page(FILE *page, const json_t *account) {
     write_fact(page, "Time", time_phrase(real_at(account, "seconds")).text);
     write_fact(page, "Fall in free RAM", system_figure_at(account, "free_ram_fall").text);
     markup(page, "</dl>\n");
-    if (!json_is_true(json_object_get(account, "saw_opencl")))
-        markup(page, "<p class=alert>Note: " NO_OPENCL_NOTE ".</p>\n");
+    if (!saw_calls(account))
+        markup(page, "<p class=alert>Note: " NO_CALL_NOTE ".</p>\n");
+    const json_t *uncovered = json_object_get(account, "uncovered");
+    for (size_t i = 0; i < json_array_size(uncovered); i++) {
+        markup(page, "<p class=alert>Not covered (");
+        element(page, "span", uncovered_amount(json_array_get(uncovered, i)).text);
+        markup(page, "): ");
+        element(page, "span", text_at(json_array_get(uncovered, i), "advice"));
+        markup(page, "</p>\n");
+    }
     for (size_t i = 0; i < json_array_size(shortages); i++)
         write_shortage(page, json_array_get(shortages, i));
     for (size_t i = 0; i < json_array_size(devices); i++)

@@ -1,12 +1,14 @@
 /* The account as a few lines on standard error. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "cli/watch/exec/wording.h"
 
 enum {
     DEVICES_IN_SUMMARY = 4,
     BUFFERS_IN_SUMMARY = 8,
-    KERNELS_IN_SUMMARY = 40
+    KERNELS_IN_SUMMARY = 40,
+    NAME_IN_SUMMARY = 72
 };
 
 /* Names come from the program's files, and must not be able to steer the terminal. */
@@ -68,10 +70,20 @@ static void say_buffers(const json_t *account) {
         say_buffer(json_array_get(buffers, i), whereabouts_of(json_array_get(buffers, i)).text);
 }
 
-/* Whole kernels come first, since they are the slow ones. */
+/* The names of C++ templates can fill a screen. */
+static phrase short_name(const json_t *kernel) {
+    phrase name = printable(text_at(kernel, "name"));
+    return strlen(name.text) > NAME_IN_SUMMARY
+               ? phrase_printf("%.*s...", NAME_IN_SUMMARY, name.text)
+               : name;
+}
+
+/* Whole kernels come first, since they are the slow ones. A library's kernels tend to share one
+ * reason, which is then given once. */
 static void say_kernels(const json_t *kernels) {
     static const char *const order[] = {"whole", "streamed", "resident"};
     size_t count = json_array_size(kernels), said = 0;
+    const char *last_reason = "";
     if (count)
         say("%s:", count_phrase(count, "kernel", "kernels").text);
     for (size_t turn = 0; turn < COUNT_OF(order); turn++)
@@ -80,8 +92,13 @@ static void say_kernels(const json_t *kernels) {
             if (!same_string(text_at(kernel, "ran"), order[turn]))
                 continue;
             const char *reason = text_at(kernel, "reason");
-            say("  %s: %s%s%s", printable(text_at(kernel, "name")).text, course_of(kernel).text,
-                *reason ? ", because " : "", printable(reason).text);
+            bool repeats = *reason && same_string(reason, last_reason);
+            say("  %s: %s%s%s", short_name(kernel).text, course_of(kernel).text,
+                repeats   ? ", for the same reason"
+                : *reason ? ", because "
+                          : "",
+                repeats ? "" : printable(reason).text);
+            last_reason = reason;
             if (number_at(kernel, "line"))
                 say("    %s", printable(line_to_blame(kernel).text).text);
             said++;
@@ -101,13 +118,17 @@ static void say_errors(const json_t *device) {
 
 static void say_shortage(const json_t *shortage) {
     const json_t *holders = json_object_get(shortage, "holders");
-    say("error: %s did not fit %s, at %s; the program held %s there that could not move%s",
+    bool host_is_full = json_is_true(json_object_get(shortage, "host_is_full"));
+    say("error: %s did not fit %s%s, at %s; the program held %s%s%s",
         size_at(shortage, "needed_bytes").text, printable(text_at(shortage, "device")).text,
-        printable(place_at(shortage, "at").text).text, size_at(shortage, "held_bytes").text,
+        host_is_full ? " or the host" : "", printable(place_at(shortage, "at").text).text,
+        size_at(shortage, "held_bytes").text, host_is_full ? "" : " there that could not move",
         json_array_size(holders) ? ":" : "");
     for (size_t i = 0; i < json_array_size(holders); i++)
         say_buffer(json_array_get(holders, i), text_at(json_array_get(holders, i), "anchor"));
-    say("  unmap or release memory, raise --memory, or end other users of the device");
+    say("  %s, or end other users of the device",
+        host_is_full ? "free memory, raise --host-memory or --memory"
+                     : "unmap or release memory, raise --memory");
 }
 
 void say_summary(const json_t *account) {
@@ -115,16 +136,21 @@ void say_summary(const json_t *account) {
     bool was_refused = false;
     for (size_t i = 0; i < json_array_size(devices); i++)
         was_refused |= has_oversized(json_array_get(devices, i));
-    if (!json_is_true(json_object_get(account, "saw_opencl"))) {
-        say("note: " NO_OPENCL_NOTE);
+    const json_t *uncovered = json_object_get(account, "uncovered");
+    if (!saw_calls(account)) {
+        say("note: " NO_CALL_NOTE);
     } else if (number_at(account, "allocations") > 0) {
         say_devices(devices);
         say("fall in free RAM: %s", system_figure_at(account, "free_ram_fall").text);
         say_buffers(account);
         say_kernels(json_object_get(account, "kernels"));
-    } else if (!was_refused) {
-        say("note: the program used OpenCL but allocated no memory");
+    } else if (!was_refused && json_array_size(uncovered) == 0) {
+        say("note: the program used %s but allocated no memory",
+            json_is_true(json_object_get(account, "saw_opencl")) ? "OpenCL" : "CUDA");
     }
+    for (size_t i = 0; i < json_array_size(uncovered); i++)
+        say("not covered (%s): %s", uncovered_amount(json_array_get(uncovered, i)).text,
+            text_at(json_array_get(uncovered, i), "advice"));
     for (size_t i = 0; i < json_array_size(devices); i++)
         say_errors(json_array_get(devices, i));
     const json_t *shortages = json_object_get(account, "shortages");

@@ -2,6 +2,11 @@
 
 #include <inttypes.h>
 
+bool saw_calls(const json_t *account) {
+    return json_is_true(json_object_get(account, "saw_opencl")) ||
+           json_is_true(json_object_get(account, "saw_cuda"));
+}
+
 size_text size_at(const json_t *object, const char *key) {
     return sized(number_at(object, key));
 }
@@ -70,6 +75,13 @@ phrase oversized_advice(const json_t *device) {
                          "--max-alloc %" PRIu64 "M grants it",
                          size_at(refused, "bytes").text, size_at(device, "max_alloc_bytes").text,
                          divide_up(number_at(refused, "bytes"), MIB));
+}
+
+phrase uncovered_amount(const json_t *entry) {
+    bool has_bytes = number_at(entry, "bytes") > 0;
+    return phrase_printf("%s, %s%s%s", text_at(entry, "kind"),
+                         count_phrase(number_at(entry, "count"), "call", "calls").text,
+                         has_bytes ? ", " : "", has_bytes ? size_at(entry, "bytes").text : "");
 }
 
 bool has_oversized(const json_t *device) {

@@ -4,10 +4,12 @@
 
 #include "cli/watch/exec/account.h"
 
-#define NO_OPENCL_NOTE                                                                             \
-    "no OpenCL call was seen; CUDA programs are not covered, nor are those that call a driver "    \
-    "without the OpenCL loader"
+#define NO_CALL_NOTE                                                                               \
+    "no OpenCL call was seen, and no CUDA call; a program is missed if it opens a driver by its "  \
+    "full path"
 
+/* Whether any process has used OpenCL or CUDA. */
+bool saw_calls(const json_t *account);
 size_text size_at(const json_t *object, const char *key);
 /* Such as "device, spilled 2 times", for an entry of `buffers`. */
 phrase whereabouts_of(const json_t *buffer);
@@ -24,6 +26,8 @@ phrase course_of(const json_t *kernel);
 phrase line_to_blame(const json_t *kernel);
 /* For an entry of `devices` whose `oversized` is not null. */
 phrase oversized_advice(const json_t *device);
+/* Such as "managed, 3 calls, 2 GiB", for an entry of `uncovered`. */
+phrase uncovered_amount(const json_t *entry);
 bool has_oversized(const json_t *device);
 
 #endif

@@ -1,0 +1,110 @@
+/* The program's modules and kernels, and their launches. */
+#ifndef SPW_INTERPOSE_CUDA_KERNELS_H
+#define SPW_INTERPOSE_CUDA_KERNELS_H
+
+#include "binary/image.h"
+#include "binary/kernel.h"
+#include "interpose/cuda/stand_in.h"
+
+/* The state of a PROGRAM, which is a module or a library. */
+typedef struct loaded_image {
+    kept_image image;
+    bool is_library;
+    object *library; /* of a module that only shows a library in one context */
+    LIST_HEAD(, cuda_kernel) kernels;
+} loaded_image;
+
+typedef struct parameter_layout {
+    size_t offset, bytes;
+} parameter_layout;
+
+/* The state of a KERNEL. */
+typedef struct cuda_kernel {
+    object *self;
+    object *program;  /* NULL if the stand-in did not see where the kernel came from */
+    bool is_function; /* a CUfunction; a CUkernel serves all contexts, but answers no queries */
+    /* These are set at the first launch. */
+    bool is_described;
+    kernel_record *record;
+    parameter_layout *parameters;
+    size_t parameter_count, parameter_capacity;
+
+    failure refusal; /* why no launch can stream */
+    LIST_HEAD(, kernel_variant) variants;
+    LIST_ENTRY(cuda_kernel) link;
+} cuda_kernel;
+
+enum {
+    MOST_POINTERS = 256
+};
+
+/* A launch, with the words of its arguments that point into allocations. */
+typedef struct cuda_launch {
+    cuda_kernel *kernel;
+    const cuda_launch_shape *shape;
+    void **parameters;
+    const char *packed; /* all arguments in one buffer, if `parameters` is NULL */
+    size_t pointer_count, used_count;
+    bool has_more_pointers;
+    pointer_place places[MOST_POINTERS];
+    cuda_allocation *targets[MOST_POINTERS];
+    cuda_allocation *used[MOST_POINTERS]; /* each target once */
+} cuda_launch;
+
+static inline const char *argument_at(const cuda_launch *self, size_t index) {
+    return self->parameters ? self->parameters[index]
+                            : self->packed + self->kernel->parameters[index].offset;
+}
+
+static inline cuda_pointer pointer_at(const cuda_launch *self, pointer_place place) {
+    cuda_pointer word;
+    memcpy(&word, argument_at(self, place.parameter) + place.offset, sizeof word);
+    return word;
+}
+
+/* ---- modules.c. Each of the first five wraps the driver's answer, and returns `code`. */
+
+int image_loaded(int code, void *const *handle, const void *image, bool is_library);
+int file_loaded(int code, void *const *handle, const char *path, bool is_library);
+int library_module_found(int code, void *const *module, void *library);
+/* `source` is the handle of a module, a library or a CUkernel. `name` is NULL for the last. */
+int kernel_found(int code, void *const *handle, void *source, const char *name, bool is_function);
+/* Call this before the driver unloads the image. */
+void forget_image(void *handle);
+int load_module(int (*real)(void **, const void *), void **module, const void *image);
+
+/* Gives a described kernel, which is entered if it is unknown. NULL if the handle is invalid. */
+cuda_kernel *kernel_with_handle(void *handle);
+/* The CUfunction in the current context, or NULL. */
+cuda_function kernel_function(const cuda_kernel *self);
+/* The driver may give the handles of kernels of unknown origin to others from now on. */
+void forget_unknown_kernels(void);
+/* The tracker's hook for an object that has ended. */
+void program_or_kernel_ended(object *self);
+
+/* ---- variants.c: a kernel as the engine has it, for one context and one set of pointers */
+
+typedef struct kernel_variant {
+    tracked_context *context;
+    failure refusal;
+    spw_kernel *described;
+    object *call; /* has the arguments of the latest launch, as a streamer wants them */
+    uint64_t variables_read_at; /* one more than `work.given` at that time */
+    LIST_ENTRY(kernel_variant) in_kernel, in_context;
+    size_t pointer_count;
+    pointer_place places[];
+} kernel_variant;
+
+/* Fails, with the reason as its message, if the kernel cannot be analysed or run in tiles. */
+MUST_CHECK spw_status variant_for(tracked_context *context, const cuda_launch *launch,
+                                  kernel_variant **result);
+/* Gives `call` the launch's arguments, and the present values of the kernel's variables. */
+MUST_CHECK spw_status variant_bind(kernel_variant *self, const cuda_launch *launch);
+void variant_destroy(kernel_variant *self);
+
+/* ---- launches.c */
+
+int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters, void **extra,
+                 bool is_cooperative);
+
+#endif

@@ -1,0 +1,258 @@
+/* Admitting launches: finding their allocations, and choosing between streaming and running whole.
+ */
+#include "interpose/cuda/kernels.h"
+
+enum {
+    EXTRA_BUFFER = 1,
+    EXTRA_BUFFER_BYTES = 2,
+    FUNCTION_MOST_THREADS = 0,
+    FUNCTION_MOST_DYNAMIC_SHARED = 8,
+    LAUNCH_COOPERATIVE = 2,
+    LAUNCH_CLUSTER = 4,
+    /* A bit for each launch attribute that bears on speed alone. */
+    HARMLESS_ATTRIBUTES = 1 << 0 | 1 << 1 | 1 << 5 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 10 | 1 << 14
+};
+
+/* ---- Arguments */
+
+/* False if the arguments are missing, which the driver will tell the program. */
+static bool find_arguments(cuda_launch *self, void **extra) {
+    const cuda_kernel *kernel = self->kernel;
+    if (kernel->parameter_count == 0 || (self->parameters && !extra))
+        return true;
+    const size_t *bytes = NULL;
+    for (; extra && *extra; extra += 2) {
+        if ((uintptr_t)extra[0] == EXTRA_BUFFER)
+            self->packed = extra[1];
+        if ((uintptr_t)extra[0] == EXTRA_BUFFER_BYTES)
+            bytes = extra[1];
+    }
+    const parameter_layout *last = &kernel->parameters[kernel->parameter_count - 1];
+    return !self->parameters && self->packed && bytes && *bytes >= last->offset + last->bytes;
+}
+
+static void add_pointer(cuda_launch *self, pointer_place place, cuda_allocation *target) {
+    if (self->pointer_count == MOST_POINTERS) {
+        self->has_more_pointers = true;
+        return;
+    }
+    self->places[self->pointer_count] = place;
+    self->targets[self->pointer_count++] = target;
+    if (target->needed_at != work.tick)
+        self->used[self->used_count++] = target;
+    target->needed_at = work.tick;
+}
+
+/* A number that only looks like a pointer does no harm: the engine refuses a launch in which a
+ * pointer's value could show in the results. */
+static void find_pointers(cuda_launch *self) {
+    const cuda_kernel *kernel = self->kernel;
+    for (uint32_t i = 0; i < kernel->parameter_count; i++) {
+        for (uint32_t at = 0; at + sizeof(cuda_pointer) <= kernel->parameters[i].bytes;
+             at += sizeof(cuda_pointer)) {
+            const pointer_place place = {i, at};
+            cuda_allocation *target = allocation_at(pointer_at(self, place));
+            if (target)
+                add_pointer(self, place, target);
+        }
+    }
+}
+
+/* ---- Streaming */
+
+static spw_status check_attributes(const cuda_launch_shape *shape, bool is_cooperative) {
+    for (unsigned i = 0; shape->attributes && i < shape->attribute_count; i++) {
+        const cuda_launch_attribute *each = &shape->attributes[i];
+        if (each->id == LAUNCH_COOPERATIVE)
+            is_cooperative |= each->value[0] != 0;
+        else if (each->id == LAUNCH_CLUSTER &&
+                 (each->value[0] | each->value[1] | each->value[2]) > 1)
+            return fail(SPW_ERROR_ARGUMENT, "it is launched in clusters");
+        else if (each->id != LAUNCH_CLUSTER &&
+                 ((unsigned)each->id > 30 || !(HARMLESS_ATTRIBUTES >> each->id & 1)))
+            return fail(SPW_ERROR_ARGUMENT, "its launch has attribute %d", each->id);
+    }
+    return is_cooperative ? fail(SPW_ERROR_ARGUMENT, "it is a cooperative launch") : SPW_OK;
+}
+
+/* The engine could run some launches that the driver refuses, and the program may count on that
+ * refusal. */
+static spw_status check_shape(const cuda_launch *self, const spw_device_info *card) {
+    const cuda_launch_shape *shape = self->shape;
+    cuda_function function = kernel_function(self->kernel);
+    int most_threads = 0, most_shared = 0;
+    bool is_valid =
+        !cu.cuFuncGetAttribute(&most_threads, FUNCTION_MOST_THREADS, function) &&
+        (!shape->shared_bytes ||
+         !cu.cuFuncGetAttribute(&most_shared, FUNCTION_MOST_DYNAMIC_SHARED, function)) &&
+        shape->shared_bytes <= (unsigned)most_shared;
+    for (int d = 0; d < 3; d++)
+        is_valid &= shape->grid[d] && shape->grid[d] <= card->max_groups[d] && shape->block[d] &&
+                    shape->block[d] <= card->max_local_size[d];
+    if (is_valid && shape->block[0] * shape->block[1] * shape->block[2] <= (unsigned)most_threads)
+        return SPW_OK;
+    return fail(SPW_ERROR_ARGUMENT,
+                "the driver does not allow its grid, its block or its shared memory");
+}
+
+/* If kernels that stream and kernels that do not took turns on allocations that fit, those
+ * allocations would cross the bus at every turn. */
+static spw_status check_whole_use(const cuda_launch *self, const device_pool *pool) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < self->used_count; i++)
+        bytes += size_of(self->used[i]);
+    if (runs_whole_lately() && bytes <= pool_limit(pool) && !spill_settings.streams_all)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "its allocations fit the device, and other commands have just run whole");
+    return SPW_OK;
+}
+
+/* Sets `is_recorded` unless the launch is refused, even if its work then fails. */
+static spw_status record_launch_in(tracked_context *context, const cuda_launch *self,
+                                   kernel_variant *variant, bool *is_recorded) {
+    streamer *owner = context->streamer;
+    const cuda_launch_shape *shape = self->shape;
+    size_t global[3], local[3];
+    for (int d = 0; d < 3; d++) {
+        local[d] = shape->block[d];
+        global[d] = local[d] * shape->grid[d];
+    }
+    memory_use uses[MOST_POINTERS];
+    for (size_t i = 0; i < self->used_count; i++)
+        uses[i] = (memory_use){.memory = self->used[i]->self, .access = USE_READS | USE_WRITES};
+    const launch_request request = {NULL, 3, NULL, global, local, shape->shared_bytes};
+    const submission call = {.uses = uses,
+                             .count = (uint32_t)self->used_count,
+                             .operation = OPERATION_LAUNCH,
+                             .launch = &request,
+                             .kernel = variant->call};
+    spw_status status = check_shape(self, spw_context_report(owner->engine)->device);
+    if (!status)
+        status = check_streamable(context, self->used, self->used_count);
+    if (!status)
+        status = variant_bind(variant, self);
+    if (!status)
+        status = streamer_check_launch(owner, &call, variant->described,
+                                       loan_possible(context->pool, owner));
+    self->kernel->record->is_unproved = status != SPW_OK;
+    if (!status)
+        status = check_whole_use(self, context->pool);
+    if (!status)
+        status = gather(context, self->used, self->used_count, true);
+    return status ? status : streamer_launch(owner, &call, variant->described, is_recorded);
+}
+
+/* ---- Running whole */
+
+/* Small allocations come first, since a kernel tends to use each of their bytes more often. */
+static int place_used(cuda_launch *self) {
+    int code = 0;
+    for (size_t i = 0; !code && i < self->used_count; i++) {
+        for (size_t k = i + 1; k < self->used_count; k++) {
+            cuda_allocation *other = self->used[k];
+            if (size_of(other) < size_of(self->used[i])) {
+                self->used[k] = self->used[i];
+                self->used[i] = other;
+            }
+        }
+        code = place(self->used[i], true);
+    }
+    return code;
+}
+
+static bool lacks_room(const cuda_launch *self, tracked_context *context) {
+    uint64_t missing = 0;
+    for (size_t i = 0; i < self->used_count; i++) {
+        if (is_streamed(self->used[i]))
+            return true;
+        missing += missing_bytes(self->used[i]);
+    }
+    if (missing && !context->pool->loan) {
+        measure_limit(context);
+        if (!pool_has_room(context->pool, missing))
+            (void)release_retired(NULL);
+    }
+    return missing && (spill_settings.streams_all || !pool_has_room(context->pool, missing));
+}
+
+/* For a launch that may reach memory which is not on the device. */
+static int serve_or_place(cuda_launch *self, tracked_context *context, bool is_cooperative) {
+    kernel_record *record = self->kernel->record;
+    bool is_short = lacks_room(self, context), is_recorded = false;
+    int code = is_short ? 0 : place_used(self);
+    if (code || (!is_short && LIST_EMPTY(&absent_allocations)))
+        return code ? code : TO_DRIVER;
+    kernel_variant *variant = NULL;
+    spw_status status = check_attributes(self->shape, is_cooperative);
+    if (!status)
+        status = check_settling();
+    if (!status)
+        status = variant_for(context, self, &variant);
+    if (!status && is_short)
+        status = record_launch_in(context, self, variant, &is_recorded);
+    if (is_recorded) {
+        record->streamed_launches++;
+        return code_of_status(status);
+    }
+    bool is_confined = variant && engine_description(variant->described)->traits.is_confined;
+    if (!is_short && is_confined)
+        return TO_DRIVER;
+    if (!status)
+        set_message("it may follow pointers that are not among its arguments");
+    kernel_record_explain(record, "", NULL);
+    record->whole_launches++;
+    record->is_unproved |= !variant || !is_short;
+    code = place_used(self);
+    if (!code && !is_confined)
+        code = place_all();
+    return code ? code : TO_DRIVER;
+}
+
+/* ---- Admitting */
+
+static void note_launch(const cuda_launch *self, bool is_whole) {
+    kernel_record *record = self->kernel->record;
+    record->launches++;
+    work.blind += is_whole;
+    if (is_whole && record->is_unproved)
+        work.whole_tick = work.tick;
+    for (size_t i = 0; i < self->used_count; i++) {
+        cuda_allocation *each = self->used[i];
+        each->has_contents = true;
+        each->is_in_graph |= work.captures > 0;
+        history_note_use(&each->history, work.tick);
+        record_launch(each->record, record->name, is_whole && missing_bytes(each));
+    }
+}
+
+int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters, void **extra,
+                 bool is_cooperative) {
+    /* The struct is too large to be cleared for each launch. */
+    cuda_launch self;
+    self.shape = shape;
+    self.parameters = parameters;
+    self.packed = NULL;
+    self.pointer_count = self.used_count = 0;
+    self.has_more_pointers = false;
+    enter();
+    if (!shape || !(self.kernel = kernel_with_handle(kernel)) || !find_arguments(&self, extra)) {
+        unlock();
+        return admit_blind();
+    }
+    work.tick++;
+    find_pointers(&self);
+    bool may_miss = !LIST_EMPTY(&absent_allocations);
+    for (size_t i = 0; i < self.used_count; i++)
+        may_miss |= missing_bytes(self.used[i]) > 0;
+    int code = take_owed_code();
+    if (code)
+        return command_admitted(code);
+    tracked_context *context = may_miss ? context_current() : NULL;
+    if (may_miss && !context) {
+        unlock();
+        return admit_blind();
+    }
+    code = may_miss ? serve_or_place(&self, context, is_cooperative) : TO_DRIVER;
+    note_launch(&self, code == TO_DRIVER);
+    return command_admitted(code);
+}

@@ -1,0 +1,239 @@
+/* The order between the driver's commands and the stand-in's own work, and what the program sees of
+ * that order through waits and events. */
+#include <sched.h>
+
+#include "base/system.h"
+#include "interpose/cuda/stand_in.h"
+
+struct driver_work work;
+
+/* ---- Settling */
+
+spw_status check_settling(void) {
+    if (work.captures)
+        return fail(SPW_ERROR_ARGUMENT, "a graph is being captured");
+    if (work.waits_for_host)
+        return fail(SPW_ERROR_ARGUMENT, "a stream of the program waits for memory or a semaphore");
+    return SPW_OK;
+}
+
+/* Commands that other threads have had admitted reach the driver without the lock. */
+int settle(void) {
+    static uint64_t settled;
+    if (settled == work.given)
+        return 0;
+    while (work.admitted)
+        (void)sched_yield();
+    int code = 0;
+    const tracked_context *each;
+    LIST_FOREACH (each, &contexts, link) {
+        if (code || (code = context_enter(each)))
+            continue;
+        code = driver.cuCtxSynchronize();
+        cuda_leave();
+    }
+    if (!code)
+        settled = work.given;
+    return code;
+}
+
+/* ---- Commands */
+
+/* A context that has only run kernels may be reaching another context's memory, so it must be among
+ * those that settling waits for. */
+int command_admitted(int code) {
+    if (code == TO_DRIVER) {
+        (void)context_current();
+        work.given++;
+        work.admitted++;
+    }
+    unlock();
+    return code;
+}
+
+/* The driver looks for a kernel's stack and code only when it is launched. */
+bool command_must_retry(int code) {
+    work.admitted--;
+    if (code != CUDA_NO_MEMORY)
+        return false;
+    enter();
+    work.tick++;
+    bool has_room = place_all() == 0 && yield_memory();
+    return command_admitted(has_room ? TO_DRIVER : code) == TO_DRIVER;
+}
+
+/* If the failure has ruined the context, the driver's own code says more. */
+int code_of_status(spw_status status) {
+    if (!status || status == SPW_ERROR_HOST_MEMORY || status == SPW_ERROR_DEVICE_MEMORY)
+        return status ? CUDA_NO_MEMORY : 0;
+    int code = check_settling() ? 0 : driver.cuCtxSynchronize();
+    return code ? code : CUDA_LAUNCH_FAILED;
+}
+
+int take_owed_code(void) {
+    bool is_owed = false;
+    const tracked_context *each;
+    if (streamers_owe_failure())
+        LIST_FOREACH (each, &contexts, link)
+            is_owed |= each->streamer && streamer_take_failure(each->streamer);
+    return is_owed ? code_of_status(SPW_ERROR_DEVICE) : 0;
+}
+
+int admit_harmless(void) {
+    enter();
+    return command_admitted(TO_DRIVER);
+}
+
+static int place_for_blind_command(void) {
+    work.whole_tick = ++work.tick;
+    int code = place_all();
+    work.blind++;
+    code = code ? code : take_owed_code();
+    return code ? code : TO_DRIVER;
+}
+
+int admit_blind(void) {
+    enter();
+    return command_admitted(place_for_blind_command());
+}
+
+int admit_host_wait(void) {
+    enter();
+    int code = place_for_blind_command();
+    work.waits_for_host = true;
+    (void)note_uncovered(0, UNCOVERED_HOST_WAITS, 0);
+    return command_admitted(code);
+}
+
+/* Which graph uses which allocation is not known, so all that any graph names want the device. */
+int admit_graph(void) {
+    enter();
+    int code = place_for_blind_command();
+    cuda_allocation *each;
+    if (host_memory.used) {
+        LIST_FOREACH (each, &mapped_allocations, in_mapped) {
+            if (!each->is_in_graph)
+                continue;
+            each->needed_at = work.tick;
+            history_note_use(&each->history, work.tick);
+        }
+        LIST_FOREACH (each, &mapped_allocations, in_mapped) {
+            int placed = each->is_in_graph && code == TO_DRIVER ? place(each, true) : 0;
+            code = placed ? placed : code;
+        }
+    }
+    return command_admitted(code);
+}
+
+/* The function tells the program that the commands before it are over. */
+int admit_host_function(void) {
+    enter();
+    streamers_finish();
+    int code = take_owed_code();
+    return command_admitted(code ? code : TO_DRIVER);
+}
+
+/* ---- Captures. Waiting for a context would ruin them, so nothing moves until they end. */
+
+int admit_capture(void) {
+    enter();
+    int code = place_for_blind_command();
+    work.captures += code == TO_DRIVER;
+    unlock();
+    return code;
+}
+
+static void count_ended_capture(void) {
+    enter();
+    work.captures -= work.captures > 0;
+    unlock();
+}
+
+int capture_begun(int code) {
+    if (code)
+        count_ended_capture();
+    return code;
+}
+
+static bool is_capturing(cuda_stream stream) {
+    int status = 0;
+    return driver.cuStreamIsCapturing(stream, &status) == 0 && status;
+}
+
+/* A call that fails may have ended the capture all the same. */
+int end_capture(int (*real)(cuda_stream, void **), cuda_stream stream, void **graph) {
+    bool was_capturing = is_capturing(stream);
+    int code = real(stream, graph);
+    if (was_capturing && !is_capturing(stream))
+        count_ended_capture();
+    return code;
+}
+
+/* ---- Waits and events */
+
+int after_wait(int code) {
+    if (code || (!spill_settings.is_eager && !streamers_owe_failure()))
+        return code;
+    enter();
+    if (spill_settings.is_eager)
+        streamers_finish();
+    code = take_owed_code();
+    unlock();
+    return code;
+}
+
+/* An event that is recorded behind waiting launches completes too early. Its object follows the
+ * last of those launches, and so learns by how much. */
+static atomic_bool has_early_events;
+
+void forget_event(cuda_event event) {
+    if (!has_early_events)
+        return;
+    enter();
+    object *known = object_as(event, EVENT);
+    if (known)
+        object_release(known);
+    unlock();
+}
+
+int event_recorded(int code, cuda_event event) {
+    if (code)
+        return code;
+    forget_event(event);
+    enter();
+    const tracked_context *context = LIST_EMPTY(&absent_allocations) ? NULL : context_current();
+    streamer *owner = context ? context->streamer : NULL;
+    object *self = owner && !engine_is_idle(owner->engine) ? object_create(EVENT, NULL) : NULL;
+    if (self && object_publish(self, event)) {
+        served_command *followed = (served_command *)self->state;
+        followed->launch = engine_last_launch(owner->engine);
+        followed->queued = followed->end = system_seconds();
+        streamer_follow(owner, followed, self);
+        has_early_events = true;
+    } else if (self) {
+        object_release(self);
+    }
+    unlock();
+    return 0;
+}
+
+static double seconds_early(cuda_event event) {
+    const object *known = object_as(event, EVENT);
+    if (!known)
+        return 0;
+    const served_command *followed = (const served_command *)known->state;
+    if (followed->streamer)
+        streamer_finish(followed->streamer);
+    return followed->end - followed->queued;
+}
+
+int elapsed_time(int code, float *milliseconds, cuda_event start, cuda_event end) {
+    if (code || !has_early_events)
+        return code;
+    enter();
+    double correction = seconds_early(end);
+    *milliseconds += (float)(1e3 * (correction - seconds_early(start)));
+    code = take_owed_code();
+    unlock();
+    return code;
+}

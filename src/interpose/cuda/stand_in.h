@@ -1,0 +1,318 @@
+/* `spillway exec` for CUDA: a stand-in libcuda.so.1, which sits between a program and the driver.
+ *
+ * A program's pointers must stay valid, so a large allocation is a reserved range of addresses,
+ * whose chunks are backed by the device or by the host (backing.c). A small one is the driver's
+ * own. An allocation is *absent* while the driver's commands could not use it: it has no backing
+ * yet, or it is streamed. While none is absent or on the host, calls are only counted and passed
+ * on.
+ *
+ * Each command is *admitted* before the driver gets it. Admission either serves the command through
+ * a streamer, or *places* all that the command may reach, so that none of that is absent. A kernel
+ * that may follow pointers which it finds in memory can reach every allocation.
+ *
+ * Memory changes its backing or its owner only once the driver is *settled*, which means that all
+ * of the program's commands are over. So recorded commands never share memory with the driver's,
+ * and the order of the program's calls is a valid order for them.
+ *
+ * Functions return CUDA's codes. Those that entries.def calls take the lock themselves, and all
+ * others need it held. */
+#ifndef SPW_INTERPOSE_CUDA_STAND_IN_H
+#define SPW_INTERPOSE_CUDA_STAND_IN_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "interpose/cuda/driver.h"
+#include "interpose/journal.h"
+#include "interpose/ledger/pool.h"
+#include "interpose/lock.h"
+
+enum {
+    MOST_PEERS = 32
+};
+
+/* ---- entries.c */
+
+/* Takes the lock, and at the first call opens the journal. */
+void enter(void);
+/* The real driver's function of this name, or NULL. */
+void *find_in_driver(const char *name);
+/* Replaces a function that the driver has handed out, if the stand-in has one of its own. */
+int substitute(int code, void **function);
+
+/* ---- contexts.c */
+
+/* The state in a device's pool. */
+typedef struct card_state {
+    int id;
+    uint64_t granule;       /* zero if the driver cannot map memory */
+    uint64_t charged_bytes; /* the allocations' sizes, with their rounding */
+    uint64_t spare_bytes;   /* of the free memory, which is left to the driver */
+    int host_node, handle_types;
+    enum {
+        HOST_UNTRIED,
+        HOST_BACKS,
+        HOST_REFUSES
+    } host_backing;
+    cuda_access users[MOST_PEERS]; /* the card itself, and the peers that have access */
+    size_t user_count;
+} card_state;
+
+typedef struct tracked_context {
+    object *self;
+    device_pool *pool;
+    streamer *streamer; /* this and the next three are made when first needed */
+    cuda_stream stream;
+    void *piece; /* pinned memory, through which allocations enter and leave the streamer */
+    cuda_pointer specimen; /* a plain allocation, which answers queries for the mapped ones */
+    LIST_HEAD(, cuda_allocation) allocations;
+    LIST_HEAD(, kernel_variant) variants;
+    LIST_ENTRY(tracked_context) link;
+} tracked_context;
+
+extern LIST_HEAD(context_list, tracked_context) contexts;
+
+static inline tracked_context *context_of(const object *self) {
+    return (void *)self->context->state;
+}
+
+static inline card_state *card_of(const device_pool *pool) {
+    return (void *)pool->state;
+}
+
+/* NULL if the thread has none, or without memory. */
+tracked_context *context_current(void);
+/* Makes the context current until cuda_leave, which is called only after success. */
+int context_enter(const tracked_context *self);
+/* Copies between any two addresses, outside the program's streams, and waits. */
+int context_copy(tracked_context *self, cuda_pointer to, cuda_pointer from, uint64_t bytes);
+
+int destroy_context(int (*real)(cuda_context), cuda_context context);
+int reset_primary_context(int (*real)(int), int card);
+int release_primary_context(int (*real)(int), int card);
+int enable_peer(int code, cuda_context peer);
+
+/* Counts a use of CUDA that keeps memory from moving, unless `code` tells of a failure. It takes
+ * the lock itself, and returns `code`. */
+int note_uncovered(int code, uncovered_kind kind, uint64_t bytes);
+
+/* ---- order.c: what the driver has been given, and the calls that wait or tell the time */
+
+extern struct driver_work {
+    uint64_t tick;        /* the number of the latest command, served or not */
+    uint64_t given;       /* how many commands the driver has had */
+    uint64_t blind;       /* how many of those may have written any allocation */
+    uint64_t whole_tick;  /* of the latest command that needed every allocation placed; or zero */
+    unsigned captures;    /* of graphs, under way */
+    bool waits_for_host;  /* some stream may be waiting for the program itself */
+    atomic_uint admitted; /* commands on their way to the driver */
+} work;
+
+/* Fails, with the reason as its message, if waiting for the driver could hang or ruin a capture. */
+MUST_CHECK spw_status check_settling(void);
+/* Waits for all of the program's commands. check_settling must allow that. */
+int settle(void);
+
+/* Ends an admission, and releases the lock. For TO_DRIVER the caller must then give the command to
+ * the driver, for as long as command_must_retry says so. */
+int command_admitted(int code);
+bool command_must_retry(int code);
+/* The code for a failure of recorded commands that the program has yet to hear of, or 0. */
+int take_owed_code(void);
+/* The code by which the program learns of this failure in streaming. */
+int code_of_status(spw_status status);
+
+/* These admit commands: one that touches no allocation, one that may touch any, and one that makes
+ * a stream wait for memory or for another API. */
+int admit_harmless(void);
+int admit_blind(void);
+int admit_host_wait(void);
+int admit_graph(void);
+int admit_host_function(void);
+
+int admit_capture(void);
+int capture_begun(int code);
+int end_capture(int (*real)(cuda_stream, void **), cuda_stream stream, void **graph);
+
+/* Wraps the driver's answer to a wait or a query. */
+int after_wait(int code);
+int event_recorded(int code, cuda_event event);
+void forget_event(cuda_event event);
+int elapsed_time(int code, float *milliseconds, cuda_event start, cuda_event end);
+
+/* ---- backing.c: the memory behind a reserved range */
+
+typedef struct chunk {
+    location where; /* of the memory that the range shows */
+    bool has_host;  /* which stays when the chunk moves to the device, since it is dear to make */
+    cuda_memory device; /* only while the chunk is there */
+    cuda_memory host;
+} chunk;
+
+typedef struct backing {
+    tracked_context *context;
+    cuda_pointer address;
+    cuda_pointer view; /* a second range, which shows the chunks' host memory; zero at first */
+    uint64_t bytes, chunk_bytes;
+    uint64_t bytes_at[LOCATION_HOST + 1];
+    cuda_event last_use; /* of a retired backing; NULL if only settling tells */
+    TAILQ_ENTRY(backing) retired;
+    size_t count;
+    chunk chunks[];
+} backing;
+
+/* The host memory that backs or holds allocations, and its limit. */
+extern struct host_account { uint64_t used, limit; } host_memory;
+
+static inline uint64_t chunk_size(const backing *self, size_t index) {
+    return min_u64(self->chunk_bytes, self->bytes - index * self->chunk_bytes);
+}
+
+/* Whether the driver can back this card's addresses with host memory. */
+bool host_can_back(device_pool *pool);
+
+/* A new backing has no memory. The size is a whole number of granules. */
+int backing_create(tracked_context *context, uint64_t bytes, backing **created);
+/* No command may be using a backing that is emptied or destroyed, or a chunk that has memory and
+ * moves. A failed move loses no contents. */
+void backing_empty(backing *self);
+void backing_destroy(backing *self);
+int backing_move(backing *self, size_t index, location to, bool keeps_contents);
+/* Frees the host memory of a chunk that is on the device. */
+void backing_drop_copy(backing *self, size_t index);
+/* Renews the access of the card's users. */
+int backing_allow(const backing *self);
+
+/* ---- allocations.c */
+
+typedef struct cuda_allocation {
+    object *self;
+    allocation_record *record;
+    cuda_pointer address;
+    backing *backing; /* NULL if the allocation is the driver's own */
+    void *memory_pool;
+    uint64_t serial;
+    immovable_reason immovable;
+    bool has_contents, is_absent, is_in_graph;
+    uint64_t born_at;   /* `work.blind` at that time */
+    uint64_t needed_at; /* the tick of the latest command that names it */
+    use_history history;
+    memory_levels counted;
+    streamed_buffer streamed;
+    LIST_ENTRY(cuda_allocation) in_context, in_mapped, in_absent;
+} cuda_allocation;
+
+extern LIST_HEAD(allocation_list, cuda_allocation) mapped_allocations, absent_allocations;
+
+static inline uint64_t size_of(const cuda_allocation *self) {
+    return self->self->memory.bytes;
+}
+
+static inline device_pool *pool_holding(const cuda_allocation *self) {
+    return context_of(self->self)->pool;
+}
+
+/* Nothing can have written a blank allocation, so it moves without a copy. */
+static inline bool is_blank(const cuda_allocation *self) {
+    return !self->has_contents && self->born_at == work.blind;
+}
+
+/* The allocation that holds this address or ends at it, or NULL. */
+cuda_allocation *allocation_at(cuda_pointer address);
+/* The tracker's hook for an allocation that has ended. */
+void allocation_ended(cuda_allocation *self);
+/* Frees the backings that cuMemFreeAsync has kept for reuse, of one context or with NULL of all.
+ * Returns whether it freed any. */
+bool release_retired(const tracked_context *context);
+/* Records what holds the memory, now that `bytes` cannot be had, and returns CUDA_NO_MEMORY. */
+int note_shortage(device_pool *pool, uint64_t bytes, record_id site);
+
+int allocate_plain(cuda_pointer *address, size_t bytes);
+int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t height,
+                     unsigned element_bytes);
+/* A null pool is the device's current one. */
+int allocate_ordered(cuda_pointer *address, size_t bytes, void *pool, cuda_stream stream);
+/* Without a stream it waits for the context, as cuMemFree does. */
+int free_allocation(cuda_pointer address, cuda_stream stream);
+int pool_created(int code, void *const *pool, const cuda_pool_kind *kind);
+/* The driver serves all later allocations from this pool. */
+int pool_left_to_driver(int code, void *pool);
+int pool_trimmed(int code);
+
+/* ---- placement.c: which chunks are on the device */
+
+extern const pool_hooks placement_hooks;
+
+/* Sets the pool's limit from the memory that is free now. */
+void measure_limit(tracked_context *context);
+/* Brings the levels, the record and the list of absent allocations up to date. */
+void account_for(cuda_allocation *self);
+/* What it lacks on the device. */
+uint64_t missing_bytes(const cuda_allocation *self);
+/* Moves idle chunks out until `bytes` more fit, as far as it can. `last_use` is the tick at which
+ * the arriving allocation was last used, or zero. */
+bool evict(device_pool *pool, uint64_t bytes, uint64_t last_use);
+/* Frees device memory after the driver has had too little. False if there is none to free. */
+bool yield_memory(void);
+/* Drops spare copies until the host has room for `bytes` more. */
+bool make_host_room(uint64_t bytes);
+/* Moves a chunk, and counts its traffic. */
+int move_chunk(cuda_allocation *self, size_t index, location to);
+
+/* Makes the allocation present. If it `wants_device`, idle chunks of others make way for it. */
+int place(cuda_allocation *self, bool wants_device);
+/* Makes every allocation present. */
+int place_all(void);
+/* Keeps an allocation that someone else will use on the device for good. */
+int pin_on_device(cuda_allocation *self);
+
+/* ---- handover.c: allocations on their way into and out of a streamer */
+
+static inline bool is_streamed(const cuda_allocation *self) {
+    return self->streamed.array != NULL;
+}
+
+/* Whether a command that needed every allocation placed has come lately, so that more will. */
+static inline bool runs_whole_lately(void) {
+    return work.whole_tick && work.tick - work.whole_tick < WHOLE_USE_TICKS;
+}
+
+MUST_CHECK spw_status open_streamer(tracked_context *context);
+/* Fails, with the reason as its message, unless the context may stream these allocations now. */
+MUST_CHECK spw_status check_streamable(tracked_context *context, cuda_allocation *const *used,
+                                       size_t count);
+/* Hands the allocations to the open streamer. `needs_device` also gets it a loan. */
+MUST_CHECK spw_status gather(tracked_context *context, cuda_allocation *const *used, size_t count,
+                             bool needs_device);
+MUST_CHECK spw_status hand_over(cuda_allocation *self);
+/* Ends the streaming of an allocation, which must have backing if it `keeps_contents`. */
+int take_back(cuda_allocation *self, bool keeps_contents);
+
+/* ---- copies.c: these admit copies and fills. `stream` is never null. */
+
+int admit_copy(cuda_pointer to, cuda_pointer from, size_t bytes, cuda_stream stream);
+int admit_rows(const cuda_rows_copy *copy, cuda_stream stream);
+int admit_box(const cuda_box_copy *copy, cuda_stream stream);
+int admit_fill(cuda_pointer to, size_t pitch, unsigned value, size_t value_bytes, size_t width,
+               size_t height, cuda_stream stream);
+
+/* ---- queries.c: these correct the driver's answers */
+
+int memory_info(int code, size_t *free_bytes, size_t *total_bytes);
+int total_memory(int code, size_t *total_bytes);
+int address_range(int (*real)(cuda_pointer *, size_t *, cuda_pointer), cuda_pointer *start,
+                  size_t *bytes, cuda_pointer address);
+int pointer_attribute(int (*real)(void *, int, cuda_pointer), void *value, int attribute,
+                      cuda_pointer address);
+int pointer_attributes(unsigned count, int *attributes, void **values, cuda_pointer address);
+
+/* ---- ipc.c: memory that other processes or devices use */
+
+int admit_export(cuda_pointer address);
+int export_handle(int (*real)(cuda_ipc_handle *, cuda_pointer), cuda_ipc_handle *handle,
+                  cuda_pointer address);
+/* These two give TO_DRIVER for the driver's own handles. */
+int open_handle(cuda_pointer *address, const cuda_ipc_handle *handle);
+int close_handle(cuda_pointer address);
+
+#endif
