@@ -1,14 +1,18 @@
 """Kernels without a declaration: their speed, and what the analysis costs."""
 
+import dataclasses
 import statistics
 from collections.abc import Iterator
 from ctypes import byref, c_uint64
 
+import numpy as np
+
+from bench.simulations import against_in_core, speed_row
 from bench.support import problems
 from bench.support.driving import metered, open_context
 from bench.support.measure import timed
 from bench.support.problems import LibraryRun, Problem, in_core
-from bench.support.setting import MIB, Setting, require
+from bench.support.setting import KERNELS, MIB, Setting, UnavailableError, require
 from bench.support.table import Row, compare_rates, share_of_run, traffic, verdict
 from spillway import Context, Kernel
 from tests.support import c_api
@@ -16,6 +20,9 @@ from tests.support import c_api
 ROUNDS = 2
 MOST_ANALYSIS_SECONDS = 0.02
 MOST_ANALYSIS_SHARE = 0.02
+POPULATIONS = 9
+# The driver's granules of 2 MiB leave no room for eighteen windows in less.
+LEAST_MAPPED_BUDGET = 256 * MIB
 
 
 def _against_declared(setting: Setting, problem: Problem, steps: int) -> Row:
@@ -50,6 +57,29 @@ def undeclared(setting: Setting) -> Iterator[Row]:
     """Both stencils and the FDTD with their declarations deleted, against the declared ones."""
     for make in (problems.heat, problems.cube, problems.fdtd):
         yield _against_declared(setting, make(10 * setting.budget), setting.steps(64))
+
+
+def _cavity(nbytes: int) -> Problem:
+    box = problems.heat(nbytes // POPULATIONS)
+    w, h = box.global_size
+    size = {"w": np.int32(w), "h": np.int32(h)}
+    calls: list[problems.Call] = [("cavity", {"in": a, "out": b, **size}) for a, b in ("ab", "ba")]
+    return dataclasses.replace(
+        box,
+        name="undeclared D2Q9 lattice Boltzmann",
+        stem=KERNELS / "cavity",
+        step=lambda t: [calls[t % 2]],
+        words_a_cell=POPULATIONS,
+        is_declared=False,
+    )
+
+
+def layers(setting: Setting) -> Iterator[Row]:
+    """An undeclared structure of arrays on five times the budget, against in-core speed."""
+    if not setting.device.startswith("cuda") or setting.budget < LEAST_MAPPED_BUDGET:
+        raise UnavailableError("mapped windows need a CUDA device, and a --scale of 0.125 or more")
+    work = against_in_core(setting, _cavity, setting.budget, setting.steps(256), times=5)
+    yield speed_row(work, 0.70)
 
 
 def _resolve(kernel: Kernel, run: LibraryRun, arguments: dict[str, object]) -> None:

@@ -37,6 +37,7 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "convolution": streaming.convolution,
     "lattice": simulations.lattice,
     "undeclared": inference.undeclared,
+    "layers": inference.layers,
     "analysis": inference.analysis,
     "fits": simulations.fits,
     "steps": simulations.long_chain,

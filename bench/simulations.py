@@ -40,7 +40,7 @@ def _dimensions(size: tuple[int, ...]) -> str:
     return "x".join(map(str, size))
 
 
-def _against_in_core(
+def against_in_core(
     setting: Setting, make: Callable[[int], Problem], budget: int, steps: int, times: int = 10
 ) -> Work:
     """Runs a problem of `times` the budget both ways. The library's time runs from the first launch
@@ -77,7 +77,7 @@ def _against_in_core(
     }
 
 
-def _speed_row(work: Work, least: float, remark: str = "") -> Row:
+def speed_row(work: Work, least: float, remark: str = "") -> Row:
     detail = f"{_dimensions(work['size'])}, {work['steps']} steps; {traffic(work)}{remark}"
     against = "in-core", work["updates"] / work["plain_seconds"]
     rate = work["updates"] / work["seconds"]
@@ -87,9 +87,9 @@ def _speed_row(work: Work, least: float, remark: str = "") -> Row:
 def _simulate(
     setting: Setting, make: Callable[[int], Problem], steps: int, least: float
 ) -> Iterator[Row]:
-    work = _against_in_core(setting, make, setting.budget, setting.steps(steps))
+    work = against_in_core(setting, make, setting.budget, setting.steps(steps))
     name, seconds, planning = work["name"], work["seconds"], work["planning_seconds"]
-    yield _speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
+    yield speed_row(work, least, f"; pinned beforehand in {work['pinning_seconds']:.2f} s")
     yield share_of_run(f"{name}: planning", planning, seconds, MOST_PLANNING)
     yield check_row(name, work["check_seconds"], seconds)
 
@@ -111,8 +111,8 @@ def fdtd(setting: Setting) -> Iterator[Row]:
 
 def lattice(setting: Setting) -> Iterator[Row]:
     """A periodic D3Q19 lattice Boltzmann run on five times the budget, against in-core speed."""
-    work = _against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
-    yield _speed_row(work, 0.5)
+    work = against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
+    yield speed_row(work, 0.5)
     yield check_row(work["name"], work["check_seconds"], work["seconds"])
 
 
@@ -120,7 +120,7 @@ def long_chain(setting: Setting) -> Iterator[Row]:
     """Time and memory for 10,000 recorded steps against 1,000."""
     budget = max(setting.scaled(32 * MIB), MIB // 8)
     few, many = (
-        _against_in_core(setting, problems.heat, budget, setting.steps(steps))
+        against_in_core(setting, problems.heat, budget, setting.steps(steps))
         for steps in (1_000, 10_000)
     )
     name, label = (f"{work['steps']:,} steps" for work in (many, few))

@@ -24,7 +24,8 @@ clause *access_copy_clause(access_model *self, const clause *original) {
                      original->implied,
                      original->evidence,
                      .plain_count = original->plain_count,
-                     .outer_count = original->outer_count};
+                     .outer_count = original->outer_count,
+                     .mapped = original->mapped};
     bool has_memory = (!original->text || (copy->text = strdup(original->text))) &&
                       expression_copy(&original->low, &copy->low) &&
                       expression_copy(&original->high, &copy->high);
@@ -66,6 +67,13 @@ bool access_uses_value(const access_model *self, size_t parameter) {
     return uses;
 }
 
+bool access_declares(const access_model *self, size_t parameter) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->clauses[i].parameter == parameter && !self->clauses[i].implied)
+            return true;
+    return false;
+}
+
 bool access_has_accumulator(const access_model *self) {
     for (size_t i = 0; i < self->count; i++)
         if (access_accumulates(self->clauses[i].mode))
@@ -79,7 +87,8 @@ bool clauses_equal(const clause *a, const clause *b) {
         return equal;
     /* Equal texts have as many brackets, but a constant in them may differ in value. */
     equal = same_string(a->text, b->text) && expressions_equal(&a->low, &b->low) &&
-            expressions_equal(&a->high, &b->high);
+            expressions_equal(&a->high, &b->high) &&
+            memcmp(&a->mapped, &b->mapped, sizeof a->mapped) == 0;
     for (size_t k = 0; equal && k < a->plain_count; k++)
         equal = expressions_equal(&a->plain[k], &b->plain[k]);
     return equal;
@@ -155,8 +164,10 @@ void access_print(const access_model *self, const parameter *parameters, text *o
         const clause *each = &self->clauses[i];
         if (each->mode == ACCESS_UNUSED)
             continue;
-        text_printf(out, "%s%s ", printed++ ? ", " : "", modes[each->mode]);
-        if (each->whole)
+        bool is_mapped = each->mapped.stride;
+        access_mode mode = is_mapped && each->mode == ACCESS_OVERWRITE ? ACCESS_WRITE : each->mode;
+        text_printf(out, "%s%s ", printed++ ? ", " : "", modes[mode]);
+        if (each->whole || is_mapped)
             text_printf(out, "%s%s", parameters[each->parameter].info.name,
                         access_accumulates(each->mode) ? "" : "[*]");
         else

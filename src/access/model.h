@@ -36,8 +36,39 @@ typedef enum evidence {
 } evidence;
 
 enum {
-    MOST_PLAIN_BRACKETS = 7
+    MOST_PLAIN_BRACKETS = 7,
+    MOST_MAPPED_LAYERS = 64
 };
+
+/* A bit for each layer of an array. */
+typedef uint64_t layer_set;
+
+static inline uint64_t layer_set_count(layer_set self) {
+    return (uint64_t)__builtin_popcountll(self);
+}
+
+/* These need a set that is not empty. */
+static inline uint64_t layer_set_first(layer_set self) {
+    return (uint64_t)__builtin_ctzll(self);
+}
+
+static inline uint64_t layer_set_last(layer_set self) {
+    return (uint64_t)(MOST_MAPPED_LAYERS - 1 - __builtin_clzll(self));
+}
+
+/* Mapped layers are equal parts of an array that a kernel goes through side by side, as in
+ * `f[q*n + cell]`. Inference finds them where the device has sparse buffers, and has then proved
+ * that no access crosses from one layer into the next. The array's end may cut the last one short.
+ * The grammar has no word for them. */
+typedef struct mapped_layers {
+    uint64_t start, stride; /* in bytes; a stride of 0 means that there are no such layers */
+    uint64_t granule;       /* of the device's sparse buffers */
+    layer_set touched, written;
+} mapped_layers;
+
+static inline uint64_t mapped_layer_start(const mapped_layers *self, uint64_t layer) {
+    return self->start + layer * self->stride;
+}
 
 /* One access to one array, such as `read in[i1-1 ... i1+1][w]`. In its expressions, value i is the
  * argument of parameter i. */
@@ -52,6 +83,9 @@ typedef struct clause {
      * count the array's layers. The rest count the elements of a row. */
     expression plain[MOST_PLAIN_BRACKETS];
     size_t plain_count, outer_count;
+    /* If the pointer has mapped layers, the bounds count from the start of each, and are clipped at
+     * its ends. */
+    mapped_layers mapped;
     char *text; /* for messages: the clause as it was written, without its mode */
     /* For messages, or NULL: why inference could do no better, as "heat.cl:7: its index depends on
      * data". */
@@ -79,6 +113,8 @@ void access_finish(access_model *self);
 bool access_looks_up(const access_model *self, size_t parameter);
 /* Whether some bound or bracket, or the extent, uses this parameter's value. */
 bool access_uses_value(const access_model *self, size_t parameter);
+/* Whether the declaration mentions this parameter. */
+bool access_declares(const access_model *self, size_t parameter);
 bool access_has_accumulator(const access_model *self);
 /* Whether the two are written alike, with the same constants in them. */
 bool clauses_equal(const clause *a, const clause *b);
@@ -87,7 +123,7 @@ bool access_equals(const access_model *a, const access_model *b);
 struct parameter;
 
 /* Appends the model as a declaration, with the names of these parameters. Unused pointers are
- * left out. */
+ * left out, and those with mapped layers are printed as whole. */
 void access_print(const access_model *self, const struct parameter *parameters, text *out);
 
 #endif

@@ -46,6 +46,8 @@ typedef struct placement {
     bool fixed;           /* its resident buffer is shared memory, which no plan may change */
     uint64_t last_pass;   /* the latest pass that used the array */
     bool is_unused;       /* no recorded launch uses the array, which spares plans a search */
+    /* The mapped layers into which the latest recorded launch divides it, or zeros. */
+    uint64_t layer_start, layer_stride;
 } placement;
 
 static inline span placement_all(const placement *self) {

@@ -30,7 +30,8 @@ spw_status library_load(const char *variable, const char *const *names,
     if (!library)
         return SPW_ERROR_NO_DEVICE;
     for (size_t i = 0; i < count; i++)
-        if (!library_function(library, symbols[i].name, (char *)table + symbols[i].offset))
+        if (!library_function(library, symbols[i].name, (char *)table + symbols[i].offset) &&
+            !symbols[i].is_optional)
             return fail(SPW_ERROR_NO_DEVICE, "%s is too old: it lacks %s", names[0],
                         symbols[i].name);
     return SPW_OK;

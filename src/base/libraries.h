@@ -12,7 +12,8 @@ bool library_function(void *library, const char *name, void *function);
 
 typedef struct library_symbol {
     const char *name;
-    size_t offset; /* of its function pointer in the caller's table */
+    size_t offset;    /* of its function pointer in the caller's table */
+    bool is_optional; /* the pointer is NULL if the library lacks the function */
 } library_symbol;
 
 /* Opens the library that the environment `variable` names or else the first of `names` that loads,

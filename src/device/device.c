@@ -91,7 +91,7 @@ void vendor_library_supply(vendor_library *self, void *(*find)(const char *name)
     for (size_t i = 0; !self->tried && i < self->symbol_count; i++) {
         void *address = find(self->symbols[i].name);
         memcpy((char *)self->functions + self->symbols[i].offset, &address, sizeof address);
-        if (!address)
+        if (!address && !self->symbols[i].is_optional)
             failure_keep(&self->outcome,
                          fail(SPW_ERROR_NO_DEVICE, "the driver lacks %s", self->symbols[i].name));
     }

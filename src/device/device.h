@@ -8,6 +8,7 @@
 #ifndef SPW_DEVICE_DEVICE_H
 #define SPW_DEVICE_DEVICE_H
 
+#include "base/spans.h"
 #include "base/text.h"
 
 typedef enum language {
@@ -53,6 +54,8 @@ typedef struct device_facts {
     bool cannot_pin; /* the `pin` hook always fails */
     /* A copy that starts within a pin must end within that pin, whoever in the process makes it. */
     bool pins_confine_copies;
+    /* The unit in which `allocate_sparse` backs addresses with memory, or 0 if it cannot. */
+    uint64_t sparse_granule;
 } device_facts;
 
 typedef struct device_list {
@@ -253,6 +256,11 @@ struct backend {
      * only when no command uses it. */
     spw_status (*allocate)(device *self, uint64_t bytes, bool in_host, device_buffer **buffer);
     void (*release)(device *self, device_buffer *buffer);
+    /* Needed only where the facts have a `sparse_granule`. Makes a buffer of which only these spans
+     * have memory, and which is released like any other. The spans rise, do not touch, and consist
+     * of whole granules. Each copy must stay within one of them. */
+    spw_status (*allocate_sparse)(device *self, const span *backed, size_t count,
+                                  device_buffer **buffer);
     /* Page-locks host memory in place, so that copies within it run at the bus's speed and in the
      * background. It takes no device memory. Failure is harmless. */
     spw_status (*pin)(device *self, void *memory, uint64_t bytes, device_pin **pin);

@@ -378,13 +378,6 @@ static spw_status keep_clauses(const pointer_check *self, access_model *model) {
     return SPW_OK;
 }
 
-static bool is_declared(const access_model *declared, size_t parameter) {
-    for (size_t i = 0; i < declared->count; i++)
-        if (declared->clauses[i].parameter == parameter && !declared->clauses[i].implied)
-            return true;
-    return false;
-}
-
 static pointer_check check_of(const inquiry *asked, const survey *seen, size_t index) {
     pointer_check self = {asked, &seen->grid, index, inquiry_parameter(asked, index)->info.name,
                           .bands = {&seen->footprints.pointers[index],
@@ -403,7 +396,7 @@ static spw_status add_pointer(const inquiry *asked, const survey *seen, size_t i
     spw_status status = refuse_overflow(asked, index, find_negative_overflow(footprint), model);
     if (status)
         return status;
-    if (!is_declared(declared, index))
+    if (!access_declares(declared, index))
         return used->has_extent ? derive_mode(asked, index, used)
                                 : derive_clauses(asked, seen, index, used);
     const pointer_check self = check_of(asked, seen, index);
@@ -429,7 +422,7 @@ spw_status check_declaration(const inquiry *asked, const survey *seen, call_mode
     const access_model *declared = asked->call->access;
     *result = (declaration_check){0};
     for (size_t i = 0; i < kernel->parameter_count; i++) {
-        if (!is_declared(declared, i))
+        if (!access_declares(declared, i))
             continue;
         const pointer_check each = check_of(asked, seen, i);
         result->refutes_range |= each.range == CLAUSE_REFUTED;

@@ -47,11 +47,12 @@ static pointer_view view_of(const inquiry *asked, const survey *seen, size_t ind
                          index,
                          inquiry_parameter(asked, index),
                          .all = {&seen->footprints.pointers[index],
-                                 inquiry_array_bytes(asked, index), .reads = true, .writes = true},
+                                 inquiry_array_bytes(asked, index), .reads = true, .writes = true,
+                                 .layers = layers_find(asked, seen, index)},
                          .fitted = {.divisor = 1}};
     self.is_fitted = fit_find(&self.all, &self.fitted) &&
                      wide_max(-self.fitted.low, self.fitted.high) < LARGEST_OFFSET;
-    if (self.is_fitted)
+    if (self.is_fitted && !self.all.layers.stride)
         settle_window(&self);
     return self;
 }
@@ -83,10 +84,11 @@ uint64_t derive_window_bytes(const inquiry *asked, const survey *seen, size_t pa
     if (*is_cut || !has_window(&self))
         return *is_cut || !asked->call->arrays[parameter] ? 0 : self.all.array_bytes;
     uint64_t bytes = (uint64_t)wide_min(fit_width(&self.fitted), self.all.array_bytes);
+    uint64_t layers = max_u64(layer_set_count(self.all.layers.touched), 1);
     /* An output that has no size yet will hold what all groups write. */
     wide moved = wide_abs(self.fitted.slope) * seen->grid.groups[seen->grid.cut];
     *is_cut = moved / self.fitted.divisor >= 2 * (wide)bytes;
-    return bytes;
+    return layers * bytes;
 }
 
 /* ---- Why an array is whole */
@@ -195,7 +197,13 @@ static spw_status add_range(const pointer_view *self, access_mode mode, const br
         return fail_no_memory();
     model->has_index |= range->step != 0;
     model->uses_group_index |= range->step && range->by_group;
-    spw_status status = brackets_write(range, self->parameter->info.name, self->grid->cut, added);
+    added->mapped = self->all.layers;
+    text name = {0};
+    text_printf(&name, "%s%s", self->parameter->info.name, added->mapped.stride ? "[layer]" : "");
+    spw_status status = text_status(&name);
+    if (!status)
+        status = brackets_write(range, name.bytes, self->grid->cut, added);
+    text_free(&name);
     if (status)
         return status;
     band_choice chosen = self->all;
@@ -210,8 +218,15 @@ static spw_status add_range(const pointer_view *self, access_mode mode, const br
 
 static bool is_filled(const pointer_view *self, const brackets *range) {
     span filled = self->all.footprint->filled;
-    return filled.begin <= wide_max(brackets_lowest(range, self->grid), 0) &&
-           filled.end >= wide_min(brackets_highest(range, self->grid) + 1, self->all.array_bytes);
+    const mapped_layers *layers = &self->all.layers;
+    wide begin = wide_max(brackets_lowest(range, self->grid), 0);
+    wide end = brackets_highest(range, self->grid) + 1;
+    if (layers->stride) {
+        begin += mapped_layer_start(layers, layer_set_first(layers->touched));
+        end = wide_min(end, layers->stride) +
+              mapped_layer_start(layers, layer_set_last(layers->touched));
+    }
+    return filled.begin <= begin && filled.end >= wide_min(end, self->all.array_bytes);
 }
 
 /* Atomics that several groups aim at one element need the whole array, but not in any order. */

@@ -26,6 +26,11 @@ bool band_is_bounded(const band *self) {
     return band_lowest(self) > -FURTHEST_BYTE && band_highest(self) < FURTHEST_BYTE;
 }
 
+span band_within(const band_choice *chosen, const band *self) {
+    return (span){(uint64_t)wide_max(band_lowest(self), 0),
+                  (uint64_t)wide_min(band_highest(self) + 1, chosen->array_bytes)};
+}
+
 wide footprint_lowest(const pointer_footprint *self) {
     wide first = UNBOUNDED;
     for (size_t i = 0; i < self->band_count; i++)
@@ -67,11 +72,23 @@ static fit enclose(fit line, const band *each) {
     return line;
 }
 
+static fit enclose_in_layer(fit line, const band_choice *chosen, const band *each) {
+    const mapped_layers *layers = &chosen->layers;
+    line = enclose(line, each);
+    if (!layers->stride)
+        return line;
+    uint64_t layer = (band_within(chosen, each).begin - layers->start) / layers->stride;
+    wide start = (wide)mapped_layer_start(layers, layer) * line.divisor;
+    line.low -= start;
+    line.high -= start;
+    return line;
+}
+
 static fit enclose_all(fit line, const band_choice *chosen) {
     const band *each = band_next(chosen, NULL);
-    fit all = enclose(line, each);
+    fit all = enclose_in_layer(line, chosen, each);
     while ((each = band_next(chosen, each))) {
-        fit own = enclose(line, each);
+        fit own = enclose_in_layer(line, chosen, each);
         all.low = wide_min(all.low, own.low);
         all.high = wide_max(all.high, own.high);
     }

@@ -18,6 +18,8 @@ typedef struct band_choice {
     uint64_t array_bytes; /* bands that lie wholly outside the array are left out */
     bool reads, writes;   /* which kinds are chosen */
     bool stands_still;    /* the fit must be the same for all groups */
+    /* If there are any, each band must lie within one, and a fit counts from that layer's start. */
+    mapped_layers layers;
 } band_choice;
 
 /* Steps through the chosen bands. Start with NULL. */
@@ -30,6 +32,9 @@ wide band_highest(const band *self);
 wide band_width(const band *self);
 /* Whether it says anything about where the access lies. */
 bool band_is_bounded(const band *self);
+
+/* The bytes of the array that a chosen and bounded band may touch. */
+span band_within(const band_choice *chosen, const band *self);
 
 /* The ends of all of a pointer's bands. Without bands they are UNBOUNDED and -UNBOUNDED. */
 wide footprint_lowest(const pointer_footprint *self);

@@ -100,7 +100,7 @@ static spw_status make_key(const inquiry *asked, scalar_set free_scalars, kept_m
     const call *call = asked->call;
     const spw_launch_options *options = call->options;
     const uint64_t flags[] = {options->dimensions, options->pad, options->allow_narrow_indices,
-                              asked->request->corrections};
+                              asked->request->corrections, inquiry_granule(asked)};
     text_append(&key->setting, flags, sizeof flags);
     text_append(&key->setting, options->global, sizeof options->global);
     text_append(&key->setting, options->local, sizeof options->local);
@@ -114,6 +114,7 @@ static spw_status make_key(const inquiry *asked, scalar_set free_scalars, kept_m
                                       array && array->made_to_measure, asked->request->is_region[i],
                                       call_start(call, i)};
             text_append(&key->setting, facts, sizeof facts);
+            layers_add_to_key(asked, i, &key->setting);
         } else if (asked->request->scalars[i] && !has_scalar(free_scalars, i) &&
                    (asked->facts->parameters[i].steers || access_uses_value(call->access, i))) {
             text_append(&key->scalars, asked->request->scalars[i], parameter->element_bytes);

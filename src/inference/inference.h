@@ -4,7 +4,8 @@
  * A pointer that is not declared gets the clauses that its footprint gives (derive.c). A declared
  * one keeps its clauses unless the footprint refutes them (check.c). If the caller gives no range,
  * the kernel's guards and arrays do (range.c), and without a declared index the cut is the one with
- * the smallest windows (cut.c). */
+ * the smallest windows (cut.c). An array whose accesses lie far apart may get mapped layers
+ * (layers.c). */
 #ifndef SPW_INFERENCE_INFERENCE_H
 #define SPW_INFERENCE_INFERENCE_H
 
@@ -36,6 +37,7 @@ typedef struct inference_request {
     const bool *is_region;      /* by parameter: its pointer may lead anywhere in its array */
     const device_facts *device;
     corrections corrections;
+    bool may_map_layers; /* where the device has sparse buffers */
 } inference_request;
 
 /* How one call runs. Calls that differ only in arguments that reach no address share a model. */

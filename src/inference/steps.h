@@ -37,6 +37,11 @@ static inline uint64_t inquiry_array_bytes(const inquiry *self, size_t parameter
     return array ? array->bytes : MAX_ARRAY_BYTES;
 }
 
+/* The granule of mapped layers, or 0 if the call cannot have any. */
+static inline uint64_t inquiry_granule(const inquiry *self) {
+    return self->request->may_map_layers ? self->request->device->sparse_granule : 0;
+}
+
 /* Appends "file:line: ", if the line is known. */
 void source_line_print(source_line self, text *out);
 
@@ -63,6 +68,15 @@ MUST_CHECK spw_status derive_mode(const inquiry *asked, size_t parameter, access
  * most of the array. */
 uint64_t derive_window_bytes(const inquiry *asked, const survey *seen, size_t parameter,
                              bool *is_cut);
+
+/* ---- layers.c */
+
+/* The mapped layers of the pointer's array, with those that this pointer uses. The stride is 0 if
+ * no layers are better than a single window. All pointers into one array get the same division. */
+mapped_layers layers_find(const inquiry *asked, const survey *seen, size_t parameter);
+/* Appends what that depends on, besides the footprints, the array's size and the pointers' starts.
+ */
+void layers_add_to_key(const inquiry *asked, size_t parameter, text *key);
 
 /* ---- check.c */
 

@@ -56,6 +56,8 @@ static spw_status add_recorded(device_list *list, const spw_device_info *given, 
         return fail(SPW_ERROR_ARGUMENT,
                     "the recorded device '%s' has a wrong id, or a limit that is 0 or absurd; %s",
                     info->id, setting_name(ADVICE_RECORD_DEVICE));
+    /* A record does not tell, and all but very old drivers can make sparse buffers. */
+    facts.sparse_granule = facts.backend->allocate_sparse ? info->granule_bytes : 0;
     spw_status status = device_list_add(list, &facts);
     /* The device keeps the id that it had on its own machine. */
     if (!status)

@@ -49,6 +49,27 @@ static spw_status check_layers(launch_builder *self, const clause *clause, use *
                 array->bytes / shape.layers / parameter->element_bytes);
 }
 
+static layering layering_of(const launch *launch, const rule *rule, const placement *array) {
+    const mapped_layers mapped = rule->clause->mapped;
+    if (mapped.stride)
+        return (layering){divide_up(array->bytes - mapped.start, mapped.stride), mapped.stride,
+                          .mapped = mapped};
+    uint64_t length = launch->extent.length;
+    bool periodic = launch->extent.wraps && !rule_is_fixed(rule) && rule->row_bytes;
+    return length && (rule->layers != 1 || periodic)
+               ? (layering){rule->layers, length * rule->row_bytes, rule->row_bytes,
+                            .periodic = periodic}
+               : layering_flat(array);
+}
+
+static void widen(use *self) {
+    self->whole = true;
+    self->falls = false;
+    self->filler = NULL;
+    self->margin = 0;
+    self->shape = layering_flat(self->array);
+}
+
 static spw_status add_rule(launch_builder *self, const clause *clause, use *use) {
     launch *launch = self->launch;
     rule *rule = self->spare_rule;
@@ -59,14 +80,12 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
     }
     if (status)
         return status;
-    uint64_t length = launch->extent.length;
-    bool periodic = launch->extent.wraps && !rule_is_fixed(rule) && rule->row_bytes;
-    layering shape =
-        length && (rule->layers != 1 || periodic)
-            ? (layering){rule->layers, length * rule->row_bytes, rule->row_bytes, periodic}
-            : layering_flat(use->array);
-    if (use->rule_count && !layering_equals(shape, use->shape))
+    layering shape = layering_of(launch, rule, use->array);
+    if (use->rule_count && !layering_equals(shape, use->shape)) {
         self->uncuttable = use;
+        use->whole |= layering_is_mapped(shape) || layering_is_mapped(use->shape);
+    }
+    layering_join(&shape, use->shape);
     use->shape = shape;
     use->rule_count++;
     if (rule_is_fixed(rule) && !use->clause->whole)
@@ -77,7 +96,7 @@ static spw_status add_rule(launch_builder *self, const clause *clause, use *use)
         use->margin = max_u64(use->margin, rule_margin(rule, self->items, shape.layer_bytes));
     if (clause->mode == ACCESS_OVERWRITE && !use->filler && !rule_has_gaps(rule, self->items))
         use->filler = rule;
-    if (shape.layers > 1)
+    if (shape.layers > 1 && !layering_is_mapped(shape))
         return check_layers(self, clause, use);
     if (shape.periodic || rule->inferred)
         return SPW_OK;
@@ -115,12 +134,13 @@ static bool is_clean(const launch *view, const use *use, uint64_t boundary) {
 /* Whether the array can never be cut, because neighbouring groups always touch what the others
  * write. A boundary between groups is clean if they do not, and a sample of boundaries is enough.
  * Tiles run in order through one window, so even a cut at a boundary that is not clean gives what
- * some order of the plain launch's groups would give. */
+ * some order of the plain launch's groups would give. Mapped layers rely on that, because their
+ * spans do not show that a halo is read in other layers than those that are written. */
 static bool has_conflict(launch view, const use *use) {
     uint64_t groups = launch_groups(&view);
     uint64_t first = max_u64(subtract_or_zero(groups, BOUNDARIES_SAMPLED) / 2, 1);
     view.streamed = true;
-    if (!use->writes || use->whole || has_fixed_range(use))
+    if (!use->writes || use->whole || has_fixed_range(use) || layering_is_mapped(use->shape))
         return false;
     for (uint64_t group = first; group < min_u64(groups, first + BOUNDARIES_SAMPLED); group++)
         if (is_clean(&view, use, group))
@@ -168,8 +188,11 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
     added->conflicts = has_conflict(*self->launch, added);
     added->whole |= added->conflicts;
     added->falls &= !added->whole;
-    if (reads || added->whole)
+    if (reads || added->whole ||
+        (added->filler && added->filler->clause->mapped.written != added->shape.mapped.touched))
         added->filler = NULL;
+    if (added->whole && added->shape.mapped.touched)
+        widen(added);
     /* A whole array cannot be packed into a frame, and a pointer to constant memory cannot be
      * shifted. */
     if ((added->whole && !layering_is_flat(added->shape)) ||
@@ -321,23 +344,38 @@ static bool has_inferred_range(const use *self) {
 }
 
 bool launch_widen_inferred(launch *self) {
-    const span middle = {launch_groups(self) / 2, launch_groups(self) / 2 + 1};
     use *widest = NULL;
     uint64_t most = 0;
     for (use *use = self->uses; use < self->uses + self->use_count; use++) {
-        uint64_t bytes = span_bytes(use_reach(self, use, TOUCHED, middle));
+        uint64_t bytes = use_group_bytes(self, use);
         if (has_inferred_range(use) && (!widest || bytes > most)) {
             widest = use;
             most = bytes;
         }
     }
-    if (!widest)
-        return false;
-    widest->whole = true;
-    widest->falls = false;
-    widest->filler = NULL;
-    widest->margin = 0;
-    return true;
+    if (widest)
+        widen(widest);
+    return widest != NULL;
+}
+
+bool launch_maps_layers(const launch *self) {
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++)
+        if (layering_is_mapped(use->shape))
+            return true;
+    return false;
+}
+
+void launch_widen_mapped(launch *self) {
+    for (use *use = self->uses; use < self->uses + self->use_count; use++)
+        if (layering_is_mapped(use->shape))
+            widen(use);
+}
+
+void launch_leave_layers(const launch *self) {
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
+        use->array->layer_start = use->shape.mapped.start;
+        use->array->layer_stride = use->shape.mapped.stride;
+    }
 }
 
 void launch_finish(launch *self) {

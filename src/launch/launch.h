@@ -5,23 +5,46 @@
 #include "launch/extent.h"
 
 /* An array that is cut on an inner bracket consists of layers, and a tile takes the same span of
- * each layer. Most arrays have a single layer. The layers are periodic if the extent wraps. */
+ * each layer. Most arrays have a single layer. The layers are periodic if the extent wraps. Mapped
+ * layers need no extent. */
 typedef struct layering {
     uint64_t layers, layer_bytes;
-    uint64_t row_bytes; /* 0 unless there are several layers or they are periodic */
+    uint64_t row_bytes; /* 0 unless an extent gives several layers or makes them periodic */
     bool periodic;
+    mapped_layers mapped;
 } layering;
 
 static inline layering layering_flat(const placement *array) {
-    return (layering){1, array->bytes, 0, false};
+    return (layering){1, .layer_bytes = array->bytes};
 }
 
 static inline bool layering_is_flat(layering self) {
     return self.layers == 1 && !self.periodic;
 }
 
+static inline bool layering_is_mapped(layering self) {
+    return self.mapped.stride != 0;
+}
+
+/* Whether the two divide an array alike, whichever layers they use. */
 static inline bool layering_equals(layering a, layering b) {
-    return a.layers == b.layers && a.layer_bytes == b.layer_bytes && a.periodic == b.periodic;
+    return a.layers == b.layers && a.layer_bytes == b.layer_bytes && a.periodic == b.periodic &&
+           a.mapped.stride == b.mapped.stride && a.mapped.start == b.mapped.start;
+}
+
+static inline void layering_join(layering *self, layering other) {
+    self->mapped.touched |= other.mapped.touched;
+    self->mapped.written |= other.mapped.written;
+}
+
+/* The bytes of the array from a span's beginning in the first of these mapped layers to its end in
+ * the last. */
+static inline span layering_hull(layering self, const placement *array, layer_set layers,
+                                 span bytes) {
+    uint64_t first = mapped_layer_start(&self.mapped, layer_set_first(layers));
+    uint64_t last = mapped_layer_start(&self.mapped, layer_set_last(layers));
+    return (span){min_u64(first + bytes.begin, array->bytes),
+                  min_u64(last + bytes.end, array->bytes)};
 }
 
 /* A use is all that a launch does to one array, through however many parameters. */
@@ -75,7 +98,8 @@ typedef struct launch {
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
     /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
      * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,
-     * an array that is not flat counts as whole. */
+     * spans run from the first mapped layer to the last, and any other array that is not flat
+     * counts as whole. */
     bool streamed;
     use *uses;
     size_t use_count;
@@ -99,6 +123,13 @@ void launch_finish(launch *self);
 /* Gives up the inferred ranges of the array of which one group touches the most, and takes that
  * array whole. Returns false if no array has only inferred ranges. */
 bool launch_widen_inferred(launch *self);
+
+/* Whether some array of the launch has mapped layers. */
+bool launch_maps_layers(const launch *self);
+/* Takes those arrays whole. */
+void launch_widen_mapped(launch *self);
+/* Tells each array how the launch divides it, which inference then prefers for later launches. */
+void launch_leave_layers(const launch *self);
 
 /* The number of groups along the cut in the whole launch. */
 static inline uint64_t launch_groups(const launch *self) {
@@ -134,6 +165,8 @@ uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64
 
 /* What these groups reach, whether or not they have run. */
 span use_reach(const launch *launch, const use *self, reach_kind reach, span groups);
+/* The bytes that a group in the middle of the launch touches, in all mapped layers together. */
+uint64_t use_group_bytes(const launch *launch, const use *self);
 /* A span in which no other groups than these write. */
 span use_exclusive(const launch *launch, const use *self, span groups);
 

@@ -21,7 +21,17 @@ static int64_t last_row(const launch *launch, const rule *rule, uint64_t group) 
 }
 
 static bool counts_as_whole(const launch *launch, const use *self) {
-    return self->whole || (!launch->streamed && !layering_is_flat(self->shape));
+    return self->whole || (!launch->streamed && !layering_is_flat(self->shape) &&
+                           !layering_is_mapped(self->shape));
+}
+
+/* Turns a span of each layer into a span of the array, if the launch sees mapped layers as one. */
+static span as_seen(const launch *launch, const use *self, reach_kind reach, span bytes) {
+    const mapped_layers *mapped = &self->shape.mapped;
+    if (launch->streamed || !mapped->stride)
+        return bytes;
+    layer_set layers = reach == WRITTEN && mapped->written ? mapped->written : mapped->touched;
+    return layering_hull(self->shape, self->array, layers, bytes);
 }
 
 /* The byte at which row `row + further` starts. Halos are clipped at the ends of a layer, but a
@@ -47,7 +57,7 @@ uint64_t use_begin(const launch *launch, const use *self, reach_kind reach, uint
         if (reach == TOUCHED || rule->writes)
             begin =
                 min_u64(begin, row_start(launch, self, rule, first_row(launch, rule, group), 0));
-    return begin;
+    return begin == UINT64_MAX ? begin : as_seen(launch, self, reach, (span){begin, 0}).begin;
 }
 
 uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64_t group) {
@@ -59,7 +69,7 @@ uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64
     for (const rule *rule = self->rules; rule < self->rules + self->rule_count; rule++)
         if (reach == TOUCHED || rule->writes)
             end = max_u64(end, row_start(launch, self, rule, last_row(launch, rule, group), 1));
-    return end;
+    return as_seen(launch, self, reach, (span){0, end}).end;
 }
 
 span use_span(const launch *launch, const use *self, reach_kind reach) {
@@ -74,6 +84,14 @@ span use_reach(const launch *launch, const use *self, reach_kind reach, span gro
     return use_span(&part, self, reach);
 }
 
+uint64_t use_group_bytes(const launch *launch, const use *self) {
+    struct launch view = *launch;
+    const span middle = {launch_groups(launch) / 2, launch_groups(launch) / 2 + 1};
+    view.streamed |= layering_is_mapped(self->shape);
+    return span_bytes(use_reach(&view, self, TOUCHED, middle)) *
+           max_u64(layer_set_count(self->shape.mapped.touched), 1);
+}
+
 span use_exclusive(const launch *launch, const use *self, span groups) {
     span before = use_reach(launch, self, WRITTEN, (span){0, groups.begin});
     span after = use_reach(launch, self, WRITTEN, (span){groups.end, launch_groups(launch)});
@@ -83,8 +101,22 @@ span use_exclusive(const launch *launch, const use *self, span groups) {
     return (span){before.end, min_u64(after.begin, self->shape.layer_bytes)};
 }
 
+/* One span of the array can hold several mapped layers only if they are filled from end to end. */
+static span filled_in_mapped_layers(launch view, const use *self) {
+    const layer_set layers = self->shape.mapped.touched;
+    view.streamed = true;
+    span filled = use_filled(&view, self);
+    bool is_one_span =
+        layer_set_count(layers) == 1 || span_bytes(filled) == self->shape.layer_bytes;
+    return is_one_span && !span_is_empty(filled)
+               ? layering_hull(self->shape, self->array, layers, filled)
+               : (span){0, 0};
+}
+
 span use_filled(const launch *launch, const use *self) {
     const rule *rule = self->filler;
+    if (rule && !launch->streamed && layering_is_mapped(self->shape))
+        return filled_in_mapped_layers(*launch, self);
     uint64_t first = launch->first_group * group_size(launch);
     uint64_t end = min_u64(launch->real_items, launch->end_group * group_size(launch)),
              last = end - 1;

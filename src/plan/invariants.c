@@ -53,8 +53,23 @@ static void check_use(const walk *walk, size_t index, const use *use, size_t arr
     left->written = min_u64(left->written, use_begin(launch, use, WRITTEN, after));
 }
 
+static bool is_backed(const pass_array *array, uint64_t offset, uint64_t bytes) {
+    span backed[MOST_MAPPED_LAYERS];
+    size_t count = window_backing(array, backed), next = 0;
+    for (layer_set left = array->shape.mapped.touched; left; left &= left - 1) {
+        uint64_t begin = add_or_max(offset, layer_set_first(left) * window_pitch(array));
+        while (next < count && backed[next].end < add_or_max(begin, bytes))
+            next++;
+        if (next == count || begin < backed[next].begin)
+            return false;
+    }
+    return true;
+}
+
 /* Whether so many bytes of every layer, from this offset on, lie inside the array's buffer. */
 static bool fits_buffer(const pass_array *array, uint64_t offset, uint64_t bytes) {
+    if (array->kind == WINDOW_MAPPED)
+        return is_backed(array, offset, bytes);
     uint64_t size = window_traits_of(array).is_in_place
                         ? resident_whole_bytes(&array->place->resident)
                         : window_buffer_bytes(array);
@@ -67,14 +82,16 @@ static void check_window(const pass_array *array, span held, int64_t origin) {
     uint64_t margin = window_traits_of(array).is_in_place ? 0 : array->margin;
     int64_t offset = (int64_t)held.begin - origin - (int64_t)margin;
     INVARIANT(offset >= 0 && fits_buffer(array, (uint64_t)offset, span_bytes(held) + 2 * margin));
-    INVARIANT(window_traits_of(array).is_framed ? span_bytes(held) <= array->widest
-                                                : origin % ALIGNMENT == 0);
+    INVARIANT(window_traits_of(array).is_framed
+                  ? span_bytes(held) <= array->widest
+                  : (origin + (int64_t)array->shape.mapped.start) % ALIGNMENT == 0);
 }
 
 static void check_copy(const pass_array *array, const action *copy) {
     span bytes = copy->bytes.first;
     INVARIANT(fits_buffer(array, copy->offset, add_or_max(span_bytes(bytes), copy->distance)));
-    INVARIANT(copy->kind == ACTION_SHIFT || bytes.end <= array->shape.layer_bytes);
+    INVARIANT(copy->kind == ACTION_SHIFT ||
+              bytes.end <= array->shape.mapped.start + array->shape.layer_bytes);
     INVARIANT(!copy->from_saved_start || bytes.end <= window_saved_bytes(array));
 }
 

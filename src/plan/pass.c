@@ -145,6 +145,13 @@ static void open_array(pass_array *self, const launch *launch, const use *use, u
 
 static void add_use(pass_array *self, const launch *launch, const use *use) {
     span touched = use_span(launch, use, TOUCHED), filled = use_filled(launch, use);
+    /* Dead bytes must be dead in every layer that the pass moves. */
+    const layering shape = use_shape(launch, use);
+    if (shape.mapped.touched & ~self->shape.mapped.touched)
+        self->dead_before = (span){0, 0};
+    if (self->shape.mapped.touched & ~shape.mapped.touched)
+        filled = (span){0, 0};
+    layering_join(&self->shape, shape);
     bool follows_on = filled.begin == self->dead_before.end && filled.begin >= self->touched.end;
     if (span_is_empty(self->touched) || follows_on)
         self->dead_before = span_hull(self->dead_before, filled);
@@ -199,8 +206,12 @@ static void look_ahead(const pass *self, pass_array *array) {
     array->written = span_overlap(array->written, layer);
     array->next_use = chain_next_use(&self->chain, self->depth, array->place);
     span dead = chain_dead_bytes(&self->chain, array->next_use, array->place);
-    bool all_is_dead = dead.begin == 0 && dead.end >= shape.layers * shape.layer_bytes;
-    array->dead_after = layering_is_flat(shape) ? dead : all_is_dead ? layer : (span){0, 0};
+    span all = layering_is_mapped(shape)
+                   ? layering_hull(shape, array->place, shape.mapped.touched, layer)
+                   : (span){0, shape.layers * shape.layer_bytes};
+    array->dead_after = layering_is_flat(shape) ? dead
+                        : span_holds(dead, all) ? layer
+                                                : (span){0, 0};
     array->is_awaited = array->writes && array->place->wanted &&
                         !chain_writes(&self->chain, array->next_use, array->place);
 }
@@ -212,7 +223,8 @@ static const pass_use *find_local_use(const pass *self, const launch *launch,
     uint64_t swept = 0;
     for (const pass_use *use = uses; use < uses + launch->use_count; use++) {
         const pass_array *array = &self->arrays[use->array];
-        if (array->kind == WINDOW_SLIDING && !array->falls && span_bytes(array->touched) > swept) {
+        bool slides = array->kind == WINDOW_SLIDING || array->kind == WINDOW_MAPPED;
+        if (slides && !array->falls && span_bytes(array->touched) > swept) {
             found = use;
             swept = span_bytes(array->touched);
         }

@@ -81,7 +81,8 @@ static size_t with_spares(uint64_t count) {
 
 /* The most bytes that one copy of the array carries in a round. */
 static uint64_t copy_bytes(const pass_array *self) {
-    return self->whole ? 0 : self->shape.layers / window_traits_of(self).copies * self->advance;
+    uint64_t layers = window_traits_of(self).copies > 1 ? 1 : pass_array_layers(self);
+    return self->whole ? 0 : layers * self->advance;
 }
 
 /* There are enough buffers to take a whole round's transfers while another round's kernels run. */
@@ -118,7 +119,7 @@ static uint64_t best_rounds(const pass *pass, const limits *limits) {
         if (!array->whole)
             traffic += upload_bytes(array, true) + download_bytes(array, true);
         if (!window_traits_of(array).is_in_place)
-            streamed = max_u64(streamed, array->shape.layers * span_bytes(array->touched));
+            streamed = max_u64(streamed, pass_array_layers(array) * span_bytes(array->touched));
     }
     double root = sqrt((double)traffic / limits->rates.bus /
                        (commands_a_round(pass) * limits->rates.command));
@@ -196,7 +197,7 @@ forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan st
         result.bytes_to_device += upload_bytes(array, true);
         result.bytes_from_device += download_bytes(array, true);
         if (window_traits_of(array).shifts)
-            carried += rounds * (double)(array->shape.layers *
+            carried += rounds * (double)(pass_array_layers(array) *
                                          subtract_or_zero(array->widest, array->advance));
     }
     const rates *rates = &limits->rates;

@@ -36,9 +36,13 @@ void walk_finish(walk *self) {
 static action *add_copy(walk *self, action_kind kind, size_t index, span bytes) {
     const pass_array *array = &self->pass->arrays[index];
     action *added = &self->actions[self->action_count++];
-    *added = (action){kind, index, .bytes = {bytes, array->shape.layers, array->shape.layer_bytes},
+    const uint64_t start = array->shape.mapped.start;
+    *added = (action){kind, index,
+                      .bytes = {{start + bytes.begin, start + bytes.end},
+                                array->shape.layers,
+                                array->shape.layer_bytes},
                       .offset = (uint64_t)((int64_t)bytes.begin - self->origins[index]),
-                      .pitch = array->widest};
+                      .pitch = window_pitch(array)};
     return added;
 }
 

@@ -15,6 +15,8 @@ uint64_t pass_array_bytes_in(const pass_array *self, const range_set *set, span 
 window_kind window_choose(const pass_array *array, bool in_core) {
     if (in_core || array->whole)
         return WINDOW_IN_PLACE;
+    if (layering_is_mapped(array->shape))
+        return WINDOW_MAPPED;
     if (array->shape.layers == 1)
         return WINDOW_SLIDING;
     return array->shape.layers > MOST_SEPARATE_LAYERS ? WINDOW_PACKED : WINDOW_LAYERED;
@@ -33,6 +35,38 @@ resident_buffer window_resident_buffer(const pass_array *array, const limits *li
     return wanted;
 }
 
+/* The last term lets the origin be rounded down. */
+static uint64_t with_margins(const pass_array *array, uint64_t bytes) {
+    return round_up(bytes + 2 * array->margin, ALIGNMENT) + ALIGNMENT;
+}
+
+size_t window_backing(const pass_array *array, span backed[MOST_MAPPED_LAYERS]) {
+    const mapped_layers *layers = &array->shape.mapped;
+    const uint64_t bytes = with_margins(array, array->widest);
+    size_t count = 0;
+    for (layer_set left = layers->touched; left; left &= left - 1) {
+        uint64_t start = layer_set_first(left) * layers->stride;
+        span own = {round_down(start, layers->granule), round_up(start + bytes, layers->granule)};
+        if (count && own.begin <= backed[count - 1].end)
+            backed[count - 1].end = own.end;
+        else
+            backed[count++] = own;
+    }
+    return count;
+}
+
+static uint64_t backed_bytes(const pass_array *array) {
+    span backed[MOST_MAPPED_LAYERS];
+    uint64_t bytes = 0;
+    for (size_t i = window_backing(array, backed); i--;)
+        bytes += span_bytes(backed[i]);
+    return bytes;
+}
+
+uint64_t window_pitch(const pass_array *array) {
+    return array->kind == WINDOW_MAPPED ? array->shape.layer_bytes : array->widest;
+}
+
 uint64_t window_buffer_bytes(const pass_array *array) {
     switch (array->kind) {
     case WINDOW_IN_PLACE:
@@ -40,9 +74,9 @@ uint64_t window_buffer_bytes(const pass_array *array) {
     case WINDOW_SLIDING:
     case WINDOW_LAYERED:
     case WINDOW_PACKED:
-        /* The last term lets the origin be rounded down. */
-        return round_up(array->shape.layers * array->widest + 2 * array->margin, ALIGNMENT) +
-               ALIGNMENT;
+        return with_margins(array, array->shape.layers * array->widest);
+    case WINDOW_MAPPED:
+        return backed_bytes(array);
     }
     return 0;
 }
@@ -51,9 +85,10 @@ int64_t window_origin(const pass_array *array, span needed, uint64_t first_row) 
     switch (array->kind) {
     case WINDOW_IN_PLACE:
         break;
-    case WINDOW_SLIDING: {
+    case WINDOW_SLIDING:
+    case WINDOW_MAPPED: {
         int64_t lowest = (int64_t)min_u64(needed.begin, INT64_MAX / 2) - (int64_t)array->margin;
-        return lowest - modulo_i64(lowest, ALIGNMENT);
+        return lowest - modulo_i64(lowest + (int64_t)array->shape.mapped.start, ALIGNMENT);
     }
     case WINDOW_LAYERED:
     case WINDOW_PACKED:

@@ -9,8 +9,8 @@
 #include "launch/launch.h"
 #include "plan/device_limits.h"
 
-/* A window of any kind but the first is also periodic if its array's shape is. It then slides along
- * the array as if copies of each layer were laid end to end. */
+/* A window of any kind but the first and the last is also periodic if its array's shape is. It then
+ * slides along the array as if copies of each layer were laid end to end. */
 typedef enum window_kind {
     /* Kernels use the array's whole resident buffer, and nothing slides. */
     WINDOW_IN_PLACE,
@@ -19,7 +19,11 @@ typedef enum window_kind {
     /* A window buffer holds the same rows of every layer, and each layer is copied by itself. */
     WINDOW_LAYERED,
     /* The layers are so many that they are copied together, and none of them stays resident. */
-    WINDOW_PACKED
+    WINDOW_PACKED,
+    /* A sparse buffer holds the same span of each mapped layer that the pass uses. The layers keep
+     * their true distance, so kernels need no frame, and the addresses between them take no memory.
+     */
+    WINDOW_MAPPED
 } window_kind;
 
 /* All that the launches of a pass do to one array. Its spans are those of one layer. */
@@ -43,9 +47,15 @@ typedef struct pass_array {
     uint64_t advance;             /* the most bytes of a layer that one round adds */
 } pass_array;
 
+/* How many layers the pass moves. */
+static inline uint64_t pass_array_layers(const pass_array *self) {
+    return layering_is_mapped(self->shape) ? layer_set_count(self->shape.mapped.touched)
+                                           : self->shape.layers;
+}
+
 /* The size of these bytes in all layers together, without those in `dead`. */
 static inline uint64_t pass_array_bytes(const pass_array *self, span bytes, span dead) {
-    return self->shape.layers * (span_bytes(bytes) - span_bytes(span_overlap(bytes, dead)));
+    return pass_array_layers(self) * (span_bytes(bytes) - span_bytes(span_overlap(bytes, dead)));
 }
 
 /* How many of the same bytes the set holds. It is an estimate unless the array is flat. */
@@ -78,16 +88,24 @@ static inline window_traits window_traits_of(const pass_array *array) {
                                .copies = array->shape.layers};
     case WINDOW_PACKED:
         return (window_traits){.shifts = true, .is_framed = true, .copies = 1};
+    case WINDOW_MAPPED:
+        return (window_traits){
+            .shifts = true, .allows_pieces = true, .copies = pass_array_layers(array)};
     }
     return (window_traits){.is_in_place = true, .copies = 1};
 }
 
 /* The resident buffer that an array needs to be used in place. */
 resident_buffer window_resident_buffer(const pass_array *array, const limits *limits);
-/* The size of the window buffer for the rounds as last measured, or 0 if the kind has none. */
+/* The memory of the window buffer for the rounds as last measured, or 0 if the kind has none. */
 uint64_t window_buffer_bytes(const pass_array *array);
+/* The distance between two layers in the buffer. */
+uint64_t window_pitch(const pass_array *array);
+/* Gives the spans of a mapped window's buffer that need memory, and counts them. */
+size_t window_backing(const pass_array *array, span backed[MOST_MAPPED_LAYERS]);
 /* The array's byte that lies at the start of the buffer, in a round that needs these bytes and
- * whose shared frame begins at this row. It is negative where the margin lies before the array. */
+ * whose shared frame begins at this row. It is negative where the margin lies before the array.
+ * Like the array's spans, it counts from the start of the first layer. */
 int64_t window_origin(const pass_array *array, span needed, uint64_t first_row);
 
 /* A periodic window comes round to the start of each layer again, after the pass has written there.

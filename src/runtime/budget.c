@@ -160,10 +160,9 @@ static spw_status blame_whole(const use *self) {
 spw_status budget_check_streaming(const spw_context *context, const launch *launch,
                                   uint64_t budget) {
     const use *largest_whole = NULL, *widest = NULL;
-    const span middle = {launch_groups(launch) / 2, launch_groups(launch) / 2 + 1};
     uint64_t whole_bytes = 0, window_bytes = 0, least;
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-        uint64_t bytes = span_bytes(use_reach(launch, use, TOUCHED, middle));
+        uint64_t bytes = use_group_bytes(launch, use);
         if (use->whole && (!largest_whole || bytes > largest_whole->array->bytes))
             largest_whole = use;
         if (use->whole) {

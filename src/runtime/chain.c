@@ -241,6 +241,7 @@ spw_status chain_append(spw_context *context, record *record) {
         if (!array->state.name[0])
             copy_string(array->state.name, sizeof array->state.name, launch->uses[u].name);
     }
+    launch_leave_layers(launch);
     record->kernel->pending++;
     context->chain[context->chain_count++] = launch;
     return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH) : SPW_OK;

@@ -40,6 +40,15 @@ static spw_status cover_clause(const bound_call *call, const clause *clause, cov
     spw_status status = call_row_shape(&call->call, clause, &row);
     if (!status)
         status = count_rows(call, clause, &rows);
+    if (!status && clause->mapped.stride) {
+        uint64_t last = mapped_layer_start(&clause->mapped, layer_set_last(clause->mapped.touched));
+        uint64_t elements =
+            add_or_max(divide_up(last, call_parameter(&call->call, clause)->element_bytes),
+                       multiply_or_max(rows, row.elements));
+        if (elements > result->elements)
+            *result = (coverage){elements, 1, {elements}};
+        return SPW_OK;
+    }
     if (status || multiply_or_max(rows, row.layers * row.elements) < result->elements)
         return status;
     result->elements = multiply_or_max(rows, row.layers * row.elements);

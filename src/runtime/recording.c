@@ -168,7 +168,9 @@ static spw_status choose_model(bound_call *self) {
         scalars[i] = self->arguments[i].value;
         is_region[i] = self->arguments[i].array && self->arguments[i].array->region;
     }
-    const inference_request request = {&self->call, scalars, is_region, device, self->corrections};
+    const inference_request request = {
+        &self->call, scalars,           is_region,
+        device,      self->corrections, .may_map_layers = !kernel->context->delegate.launch};
     double start = system_seconds();
     spw_status status = inference_find_model(kernel->inference, &request, &self->model);
     context_count_analysis(kernel->context, start);

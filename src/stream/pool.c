@@ -161,6 +161,36 @@ spw_status pool_try_budget(pool *self, uint64_t budget) {
     return status;
 }
 
+static spw_status allocate(device *device, pooled *wanted, const span *backed, size_t count) {
+    return count ? device->hooks->allocate_sparse(device, backed, count, &wanted->buffer)
+                 : device->hooks->allocate(device, wanted->bytes, false, &wanted->buffer);
+}
+
+/* Without spans, the buffer is an ordinary one. */
+spw_status pool_take_sparse(pool *self, pooled *wanted, const span *backed, size_t count) {
+    for (size_t i = self->idle_count; i--;) {
+        const pooled idle = self->idle[i];
+        if (idle.bytes == wanted->bytes && idle.layers == wanted->layers &&
+            idle.stride == wanted->stride) {
+            *wanted = idle;
+            self->idle[i] = self->idle[--self->idle_count];
+            return SPW_OK;
+        }
+    }
+    uint64_t charge = limits_charge(&self->limits, wanted->bytes);
+    pool_trim(self, subtract_or_zero(self->limits.budget, charge));
+    spw_status status = allocate(self->device, wanted, backed, count);
+    if (status == SPW_ERROR_DEVICE_MEMORY && self->idle_count) {
+        pool_trim(self, 0);
+        status = allocate(self->device, wanted, backed, count);
+    }
+    if (status)
+        return status == SPW_ERROR_DEVICE_MEMORY ? learn_from_refusal(self, wanted->bytes) : status;
+    self->used += charge;
+    pool_note_peak(self);
+    return SPW_OK;
+}
+
 spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer) {
     device *device = self->device;
     if (in_host) {
@@ -169,24 +199,11 @@ spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **b
             self->limits.host_block = bytes - 1;
         return status;
     }
-    for (size_t i = self->idle_count; i--;)
-        if (self->idle[i].bytes == bytes) {
-            *buffer = self->idle[i].buffer;
-            self->idle[i] = self->idle[--self->idle_count];
-            return SPW_OK;
-        }
-    uint64_t charge = limits_charge(&self->limits, bytes);
-    pool_trim(self, subtract_or_zero(self->limits.budget, charge));
-    spw_status status = device->hooks->allocate(device, bytes, false, buffer);
-    if (status == SPW_ERROR_DEVICE_MEMORY && self->idle_count) {
-        pool_trim(self, 0);
-        status = device->hooks->allocate(device, bytes, false, buffer);
-    }
-    if (status)
-        return status == SPW_ERROR_DEVICE_MEMORY ? learn_from_refusal(self, bytes) : status;
-    self->used += charge;
-    pool_note_peak(self);
-    return SPW_OK;
+    pooled wanted = {.bytes = bytes};
+    spw_status status = pool_take_sparse(self, &wanted, NULL, 0);
+    if (!status)
+        *buffer = wanted.buffer;
+    return status;
 }
 
 spw_status pool_yield(pool *self) {

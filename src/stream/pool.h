@@ -8,6 +8,9 @@
 typedef struct pooled {
     device_buffer *buffer;
     uint64_t bytes;
+    /* A sparse buffer has memory for these layers, which lie so many bytes apart. */
+    layer_set layers;
+    uint64_t stride;
 } pooled;
 
 typedef struct pool {
@@ -44,6 +47,10 @@ void pool_reclaim(pool *self, const launch *next);
 /* If the device refuses, this lowers the limits to what it does give, and fails with
  * SPW_ERROR_DEVICE_MEMORY. */
 MUST_CHECK spw_status pool_take(pool *self, uint64_t bytes, bool in_host, device_buffer **buffer);
+/* Does the same for a sparse buffer, of which all but `buffer` is filled in. Buffers that agree in
+ * those fields must have the same spans. */
+MUST_CHECK spw_status pool_take_sparse(pool *self, pooled *wanted, const span *backed,
+                                       size_t count);
 /* No command may be using a buffer that is given back. A buffer that is put aside stays idle. */
 void pool_release(pool *self, pooled buffer, bool in_host);
 void pool_put_aside(pool *self, pooled buffer);

@@ -39,7 +39,7 @@ static void release_down_to(pool *pool, array_state *state, uint64_t kept) {
     resident_buffer *resident = &state->place.resident;
     if (resident->form != RESIDENT_PIECES) {
         state->buffer_count = 0;
-        pooled whole = {state->buffers[0], resident_whole_bytes(resident)};
+        pooled whole = {state->buffers[0], .bytes = resident_whole_bytes(resident)};
         if (state->recurs && resident->form == RESIDENT_WHOLE && pool->idle_count < MOST_IDLE)
             pool_put_aside(pool, whole);
         else
@@ -47,7 +47,8 @@ static void release_down_to(pool *pool, array_state *state, uint64_t kept) {
     }
     while (state->buffer_count && resident->kept > kept) {
         uint64_t begin = --state->buffer_count * resident->piece;
-        pool_release(pool, (pooled){state->buffers[state->buffer_count], resident->kept - begin},
+        pool_release(pool,
+                     (pooled){state->buffers[state->buffer_count], .bytes = resident->kept - begin},
                      false);
         resident->kept = begin;
     }

@@ -82,7 +82,9 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
     tile_buffer buffers[MAX_ARGUMENTS];
     for (size_t u = 0; u < launch->use_count; u++) {
         size_t array = action->uses[u].array;
-        buffers[u] = (tile_buffer){self->windows[array].buffer, self->walk.origins[array]};
+        buffers[u] = (tile_buffer){self->windows[array].buffer,
+                                   self->walk.origins[array] +
+                                       (int64_t)pass->arrays[array].shape.mapped.start};
     }
     tile_request request = {launch, buffers, action->frame, done};
     span groups = {*reached, action->groups.end};

@@ -74,7 +74,7 @@ spw_status transfers_open_staging(transfers *self, staging_plan staging) {
 static void close_route(transfers *self, route *route) {
     while (route->device_count)
         pool_put_aside(self->pool, (pooled){route->on_device[--route->device_count].buffer,
-                                            self->device_staging_bytes});
+                                            .bytes = self->device_staging_bytes});
     route->next_on_device = 0;
 }
 

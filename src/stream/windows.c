@@ -6,6 +6,20 @@
 
 /* ---- Before and after the pass */
 
+static pooled pooled_window(const window_buffer *self, const pass_array *array) {
+    const mapped_layers *layers = &array->shape.mapped;
+    return (pooled){self->buffer, window_buffer_bytes(array), layers->touched, layers->stride};
+}
+
+static spw_status take_sparse_buffer(window_buffer *self, const pass_array *array, pool *pool) {
+    span backed[MOST_MAPPED_LAYERS];
+    pooled wanted = pooled_window(self, array);
+    spw_status status = pool_take_sparse(pool, &wanted, backed, window_backing(array, backed));
+    if (!status)
+        self->buffer = wanted.buffer;
+    return status;
+}
+
 spw_status window_take_buffer(window_buffer *self, const pass_array *array, pool *pool) {
     switch (array->kind) {
     case WINDOW_IN_PLACE:
@@ -15,6 +29,8 @@ spw_status window_take_buffer(window_buffer *self, const pass_array *array, pool
     case WINDOW_LAYERED:
     case WINDOW_PACKED:
         return pool_take(pool, window_buffer_bytes(array), false, &self->buffer);
+    case WINDOW_MAPPED:
+        return take_sparse_buffer(self, array, pool);
     }
     return SPW_OK;
 }
@@ -53,7 +69,7 @@ spw_status window_mark_written(const window_buffer *self, const pass_array *arra
 
 void window_finish(window_buffer *self, const pass_array *array, pool *pool) {
     if (self->buffer && window_buffer_bytes(array))
-        pool_put_aside(pool, (pooled){self->buffer, window_buffer_bytes(array)});
+        pool_put_aside(pool, pooled_window(self, array));
     array_state_of(array->place)->bytes_to_device += self->saved_start.bytes_to_device;
     array_state_finish(&self->saved_start);
     range_set_free(&self->written);
@@ -171,12 +187,23 @@ static spw_status write_back(transfers *transfers, const pass_array *array,
     return status;
 }
 
+static bool moves_layer(const pass_array *array, action_kind kind, uint64_t layer) {
+    const mapped_layers *mapped = &array->shape.mapped;
+    return !mapped->stride ||
+           (kind == ACTION_WRITE_BACK ? mapped->written : mapped->touched) >> layer & 1;
+}
+
+/* Layers go in rising order, since a mapped layer may be shifted to where the one before it lay. */
 static spw_status copy_each_layer(transfers *transfers, const pass_array *array, array_copy copy,
                                   const action *action) {
     strided_span all = copy.bytes;
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < all.count; i++, copy.address.offset += copy.pitch) {
         copy.bytes = strided_of(strided_at(all, i));
+        if (array->kind == WINDOW_MAPPED)
+            copy.bytes.first = span_overlap(copy.bytes.first, placement_all(array->place));
+        if (!moves_layer(array, action->kind, i) || span_is_empty(copy.bytes.first))
+            continue;
         status = action->kind == ACTION_SHIFT   ? shift(transfers->pool, &copy, action->distance)
                  : action->kind == ACTION_FETCH ? fetch(transfers, array, &copy)
                                                 : write_back(transfers, array, &copy);
@@ -210,6 +237,7 @@ spw_status window_copy(window_buffer *self, const pass_array *array, transfers *
     case WINDOW_IN_PLACE:
     case WINDOW_SLIDING:
     case WINDOW_LAYERED:
+    case WINDOW_MAPPED:
         break;
     case WINDOW_PACKED:
         return copy_packed(self, transfers, copy, action);

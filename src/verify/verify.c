@@ -181,6 +181,8 @@ static spw_status test_init(declaration_test *self, const verify_site *site, con
     *self = (declaration_test){site, .call = call};
     launch *launch = &self->launch;
     spw_status status = launch_init(launch, call, &model->grid);
+    /* A sample's buffers have layers only within a frame. */
+    launch_widen_mapped(launch);
     launch->streamed = true;
     launch->program = model->program;
     launch->shared_bytes = model->shared_bytes;
@@ -454,6 +456,9 @@ spw_status verify_screen(const verify_site *site, const call *call, const launch
 spw_status verify_least_budget(const call *call, const launch *model, const limits *limits,
                                uint64_t host_room, uint64_t *least) {
     declaration_test test = {.call = call, .launch = *model};
+    use uses[MAX_ARGUMENTS];
+    test.launch.uses = memcpy(uses, model->uses, model->use_count * sizeof *uses);
+    launch_widen_mapped(&test.launch);
     test.launch.streamed = true;
     choose_samples(&test, 1);
     spw_status status = SPW_OK;

@@ -210,7 +210,7 @@ static cl_uint references_to(cl_context context) {
 
 static void adopt_opencl(const device_facts *facts) {
     static const library_symbol symbol = {"clGetContextInfo",
-                                          offsetof(struct owner_calls, context_info)};
+                                          offsetof(struct owner_calls, context_info), false};
     const char *loader = library_path(&cl, 0);
     assert_ok(library_load("", (const char *const[]){loader, NULL}, &symbol, 1, &owner));
     cl_device_id id = facts->handle.pointer;
@@ -260,8 +260,8 @@ static void adopt_primary_cuda(const device_facts *facts) {
  * usable. */
 static void adopt_created_cuda(const device_facts *facts) {
     static const library_symbol symbols[] = {
-        {"cuCtxCreate_v2", offsetof(struct owner_calls, create)},
-        {"cuCtxDestroy_v2", offsetof(struct owner_calls, destroy)}};
+        {"cuCtxCreate_v2", offsetof(struct owner_calls, create), false},
+        {"cuCtxDestroy_v2", offsetof(struct owner_calls, destroy), false}};
     const char *driver = library_path(&cu, 0);
     assert_ok(
         library_load("", (const char *const[]){driver, NULL}, symbols, COUNT_OF(symbols), &owner));

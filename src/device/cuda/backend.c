@@ -198,6 +198,8 @@ static void release(device *self, device_buffer *buffer) {
     if (!cuda_enter(self)) {
         if (buffer->host)
             cu.cuMemHostUnregister(buffer->host);
+        else if (buffer->is_sparse)
+            cuda_free_sparse(buffer);
         else
             cu.cuMemFree(buffer->pointer);
         cuda_leave();
@@ -462,6 +464,7 @@ const backend cuda_backend = {
     .free_bytes = free_bytes,
     .allocate = allocate,
     .release = release,
+    .allocate_sparse = cuda_allocate_sparse,
     .pin = pin,
     .unpin = unpin,
     .compile = cuda_compile,

@@ -27,6 +27,26 @@ typedef struct cuda_rows_copy {
     size_t width, height;
 } cuda_rows_copy;
 
+/* CUmemLocation, CUmemAllocationProp and CUmemAccessDesc. */
+typedef struct cuda_location {
+    int type, id;
+} cuda_location;
+
+typedef struct cuda_memory_kind {
+    int type, handle_types;
+    cuda_location location;
+    void *windows_attributes;
+    unsigned char flags[8];
+} cuda_memory_kind;
+
+typedef struct cuda_access {
+    cuda_location location;
+    int flags;
+} cuda_access;
+
+/* CUmemGenericAllocationHandle. */
+typedef unsigned long long cuda_memory;
+
 /* Name, the suffix that pins its binary interface, and parameters. All return an error code. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuInit, "", unsigned)                                                                        \
@@ -76,9 +96,21 @@ typedef struct cuda_rows_copy {
     X(cuLaunchKernel, "", cuda_function, unsigned, unsigned, unsigned, unsigned, unsigned,         \
       unsigned, unsigned, cuda_stream, void **, void **)
 
+/* The virtual memory calls, which drivers before CUDA 10.2 lack. */
+#define CUDA_OPTIONAL_FUNCTIONS(X)                                                                 \
+    X(cuMemGetAllocationGranularity, "", size_t *, const cuda_memory_kind *, int)                  \
+    X(cuMemAddressReserve, "", cuda_pointer *, size_t, size_t, cuda_pointer, unsigned long long)   \
+    X(cuMemAddressFree, "", cuda_pointer, size_t)                                                  \
+    X(cuMemCreate, "", cuda_memory *, size_t, const cuda_memory_kind *, unsigned long long)        \
+    X(cuMemRelease, "", cuda_memory)                                                               \
+    X(cuMemMap, "", cuda_pointer, size_t, size_t, cuda_memory, unsigned long long)                 \
+    X(cuMemUnmap, "", cuda_pointer, size_t)                                                        \
+    X(cuMemSetAccess, "", cuda_pointer, size_t, const cuda_access *, size_t)
+
 typedef struct cuda_functions {
 #define DECLARE(name, suffix, ...) int (*(name))(__VA_ARGS__);
     CUDA_FUNCTIONS(DECLARE)
+    CUDA_OPTIONAL_FUNCTIONS(DECLARE)
 #undef DECLARE
 } cuda_functions;
 
@@ -113,6 +145,10 @@ struct device_buffer {
     cuda_pointer pointer;
     char *host; /* set if the buffer lies in host memory */
     uint64_t bytes;
+    /* A sparse buffer is a reserved range of `bytes` addresses, in which these spans are mapped. */
+    bool is_sparse;
+    size_t mapped_count;
+    span mapped[];
 };
 
 typedef struct cuda_variable {
@@ -144,8 +180,15 @@ int cuda_architecture(int id);
 /* Needs the context entered, and returns the driver's code. */
 int cuda_allow_shared(cuda_program *program, uint64_t bytes);
 
+/* sparse.c. The granule is 0 if the driver or the card has no virtual memory calls. Freeing needs
+ * the context entered, and leaves the struct to the caller. */
+uint64_t cuda_sparse_granule(int id);
+void cuda_free_sparse(const device_buffer *buffer);
+
 /* The hooks that backend.c does not define itself. */
 spw_status cuda_list(device_list *list);
+spw_status cuda_allocate_sparse(device *self, const span *backed, size_t count,
+                                device_buffer **buffer);
 
 spw_status cuda_compile(device *self, const compile_request *request, text *binary);
 spw_status cuda_read_data(device *self, const compile_request *request, text *data);

@@ -15,8 +15,10 @@ static spw_status start_driver(void) {
 }
 
 spw_status cuda_load(void) {
-#define SYMBOL(name, suffix, ...) {#name suffix, offsetof(cuda_functions, name)},
-    static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL)};
+#define SYMBOL(name, suffix, ...) {#name suffix, offsetof(cuda_functions, name), false},
+#define OPTIONAL_SYMBOL(name, suffix, ...) {#name suffix, offsetof(cuda_functions, name), true},
+    static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL)
+                                                 CUDA_OPTIONAL_FUNCTIONS(OPTIONAL_SYMBOL)};
     static const char *const names[] = {"libcuda.so.1", NULL};
     static vendor_library driver =
         VENDOR_LIBRARY("SPILLWAY_CUDA_LIBRARY", names, symbols, &cu, start_driver);
@@ -79,7 +81,8 @@ static spw_status find_device(int ordinal, device_facts *facts) {
     *facts = (device_facts){.backend = &cuda_backend,
                             .handle.number = id,
                             .vendor = VENDOR_NVIDIA,
-                            .pins_confine_copies = true};
+                            .pins_confine_copies = true,
+                            .sparse_granule = cuda_sparse_granule(id)};
     spw_device_info *info = &facts->info;
     size_t total = 0;
     int architecture = cuda_architecture(id);

@@ -88,7 +88,7 @@ static nvrtc_fit judge(const nvrtc *self) {
 }
 
 static spw_status load(const char *name, nvrtc *self) {
-#define SYMBOL(name, ...) {#name, offsetof(nvrtc_functions, name)},
+#define SYMBOL(name, ...) {#name, offsetof(nvrtc_functions, name), false},
     static const library_symbol symbols[] = {NVRTC_FUNCTIONS(SYMBOL)};
 #undef SYMBOL
     const char *const names[] = {name, NULL};

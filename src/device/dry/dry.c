@@ -26,6 +26,8 @@ typedef struct dry_buffer {
     uint64_t bytes;
     bool in_host;
     device_buffer *real; /* during a sample */
+    size_t backed_count; /* 0 unless it is sparse */
+    span backed[];
 } dry_buffer;
 
 typedef struct kernel_sample {
@@ -117,10 +119,17 @@ static dry_buffer *buffer_of(const device_argument *argument) {
 }
 
 static spw_status realize(device *real, dry_buffer *buffer) {
-    spw_status status = real->hooks->allocate(real, buffer->bytes, buffer->in_host, &buffer->real);
-    return status ? status
-                  : real->hooks->submit(real, &(command){COMMAND_ZERO, .to = {buffer->real, 0},
-                                                         .bytes = buffer->bytes});
+    const size_t count = buffer->backed_count;
+    spw_status status =
+        count ? real->hooks->allocate_sparse(real, buffer->backed, count, &buffer->real)
+              : real->hooks->allocate(real, buffer->bytes, buffer->in_host, &buffer->real);
+    for (size_t i = 0; !status && i < max_u64(count, 1); i++) {
+        span bytes = count ? buffer->backed[i] : (span){0, buffer->bytes};
+        status =
+            real->hooks->submit(real, &(command){COMMAND_ZERO, .to = {buffer->real, bytes.begin},
+                                                 .bytes = span_bytes(bytes)});
+    }
+    return status;
 }
 
 /* Times ever more groups from the middle of the tile, until the trial takes long enough or runs
@@ -273,11 +282,23 @@ static spw_status allocate(device *self, uint64_t bytes, bool in_host, device_bu
     dry_buffer *made = malloc(sizeof *made);
     if (!made)
         return fail_no_memory();
-    *made = (dry_buffer){bytes, in_host, NULL};
+    *made = (dry_buffer){.bytes = bytes, .in_host = in_host};
     *buffer = (device_buffer *)made;
     const dry_speeds *speeds = &timeline_of(self)->speeds;
     bool is_pinned = in_host && !self->facts.info.unified_memory;
     timeline_of(self)->now += is_pinned ? (double)bytes / speeds->pin_unused : speeds->allocate;
+    return SPW_OK;
+}
+
+static spw_status allocate_sparse(device *self, const span *backed, size_t count,
+                                  device_buffer **buffer) {
+    dry_buffer *made = calloc(1, sizeof *made + count * sizeof *backed);
+    if (!made)
+        return fail_no_memory();
+    made->backed_count = count;
+    memcpy(made->backed, backed, count * sizeof *backed);
+    *buffer = (device_buffer *)made;
+    timeline_of(self)->now += (double)count * timeline_of(self)->speeds.allocate;
     return SPW_OK;
 }
 
@@ -350,6 +371,7 @@ static const backend dry_backend = {
     .free_bytes = free_bytes,
     .allocate = allocate,
     .release = release,
+    .allocate_sparse = allocate_sparse,
     .pin = pin,
     .unpin = unpin,
     .fence_create = fence_create,

@@ -34,7 +34,7 @@ static spw_status start_loader(void) {
     return SPW_OK;
 }
 
-#define SYMBOL(name) {#name, offsetof(opencl_functions, name)},
+#define SYMBOL(name) {#name, offsetof(opencl_functions, name), false},
 
 static const library_symbol core_symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
 static vendor_library core =
@@ -271,7 +271,7 @@ typedef cl_int (*platform_query)(cl_uint capacity, cl_platform_id *platforms, cl
 
 /* Gives NULL if the library lacks the function. Fails if the library cannot be asked. */
 static spw_status find_extension(const char *library, const char *name, void **address) {
-    static const library_symbol symbol = {"clGetExtensionFunctionAddress", 0};
+    static const library_symbol symbol = {.name = "clGetExtensionFunctionAddress"};
     void *(*lookup)(const char *);
     spw_status status = library_load("", (const char *const[]){library, NULL}, &symbol, 1, &lookup);
     if (!status)

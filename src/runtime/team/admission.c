@@ -121,11 +121,14 @@ spw_type accumulator_type(const launch *launch, const use *use) {
 /* A launch that the lead has begun is not plain, so that the lead finishes it. */
 static bool is_plain(const launch *launch) {
     return launch->first_group == 0 && !extent_reshapes(&launch->extent) &&
-           !launch_uses_region(launch);
+           !launch_maps_layers(launch) && !launch_uses_region(launch);
 }
 
 static spw_status check_divisible(const launch *launch) {
     const use *binding = launch_indivisible_use(launch);
+    if (launch_maps_layers(launch))
+        return fail(SPW_ERROR_ARGUMENT,
+                    "it goes through several distant parts of an array at once");
     if (!is_plain(launch))
         return fail(SPW_ERROR_ARGUMENT, "it wraps, is cut on an inner bracket or uses a region");
     if (binding && binding->falls)

@@ -120,7 +120,7 @@ static bool suits_zero_copy(const assignment_job *self) {
     const pass *pass = &self->slabs->pass;
     uint64_t alignment = GENERATED_ALIGNMENT;
     for (size_t k = 0; k < pass->depth; k++) {
-        if (extent_reshapes(&pass->launches[k].extent))
+        if (extent_reshapes(&pass->launches[k].extent) || launch_maps_layers(&pass->launches[k]))
             return false;
         if (!kernel_of(pass->chain.launches[k])->description.traits.generated)
             alignment = BUFFER_ALIGNMENT;
