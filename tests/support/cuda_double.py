@@ -17,6 +17,10 @@ def double_environment(**settings: object) -> dict[str, str]:
     }
 
 
+# No NVRTC knows this architecture, so a real one gives PTX, which the double interprets.
+INTERPRETED = {"architecture": 91, "driver": 13990}
+
+
 def nvrtc_double(version: int) -> Path:
     """The library by its soname. The version is 1000 * major + 10 * minor."""
     (path,) = (DOUBLES / f"nvrtc-{version}").glob("libnvrtc.so.*")

@@ -1,4 +1,4 @@
-// The kernels that the driver's double can run. modules.c has each of them again, in C.
+// The kernels that the driver's double knows. named_kernels.c has each of them again, in C.
 
 // spillway: write x[i0]
 extern "C" __global__ void advance(unsigned *x, long n) {

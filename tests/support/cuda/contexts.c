@@ -1,4 +1,5 @@
 /* The double's settings, its cards, their contexts, and the names of errors. */
+#include <inttypes.h>
 #include <pthread.h>
 
 #include "driver.h"
@@ -9,10 +10,18 @@ enum {
     MOST_PUSHED = 8
 };
 
-typedef struct context {
+struct context {
     unsigned references;
     int card;
-} context;
+    bool is_active;
+};
+
+typedef struct handle {
+    struct handle *next;
+    const context *owner;
+    void (*finish)(void *object);
+    max_align_t object[];
+} handle;
 
 #define DEFAULT(name, initial) .name = (initial),
 double_settings settings = {DOUBLE_SETTINGS(DEFAULT)};
@@ -24,6 +33,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static context primary[MOST_CARDS];
 static _Thread_local context *pushed[MOST_PUSHED];
 static _Thread_local unsigned context_depth;
+static handle *handles;
 bool is_ruined;
 
 void cuda_double_reset(void) {
@@ -31,7 +41,8 @@ void cuda_double_reset(void) {
     counts = (double_counts){.objects = counts.objects,
                              .pushed_contexts = counts.pushed_contexts,
                              .device_bytes = counts.device_bytes,
-                             .registered_bytes = counts.registered_bytes};
+                             .registered_bytes = counts.registered_bytes,
+                             .host_backed_bytes = counts.host_backed_bytes};
 }
 
 __attribute__((constructor)) static void read_environment(void) {
@@ -39,9 +50,36 @@ __attribute__((constructor)) static void read_environment(void) {
     read_settings("SPILLWAY_CUDA_DOUBLE", (char *[]){DOUBLE_SETTINGS(KEY) NULL}, &settings);
 }
 
-int call_begin_freeing(void) {
+__attribute__((destructor)) static void write_counts(void) {
+    const char *path = getenv("SPILLWAY_CUDA_DOUBLE_COUNTS");
+    FILE *file = path && counts.calls ? fopen(path, "a") : NULL;
+    if (!file)
+        return;
+#define PRINT(name) (void)fprintf(file, "\"" #name "\": %" PRIu64 ", ", counts.name);
+    (void)fputc('{', file);
+    DOUBLE_COUNTS(PRINT)
+    (void)fprintf(file, "\"is_ruined\": %d}\n", is_ruined);
+    if (fclose(file))
+        abort();
+}
+
+context *current_context(void) {
+    return context_depth ? pushed[context_depth - 1] : NULL;
+}
+
+int context_card(const context *self) {
+    return self->card;
+}
+
+void call_begin_anywhere(void) {
     pthread_mutex_lock(&lock);
-    return context_depth ? 0 : INVALID_CONTEXT;
+}
+
+int call_begin_freeing(void) {
+    call_begin_anywhere();
+    if (!context_depth)
+        return INVALID_CONTEXT;
+    return current_context()->is_active ? 0 : CONTEXT_IS_DESTROYED;
 }
 
 int call_begin(void) {
@@ -57,17 +95,62 @@ int call_end(int code) {
     return code;
 }
 
-void *object_create(size_t bytes) {
-    void *object = calloc(1, bytes);
-    if (!object)
+void *zeroed(size_t bytes) {
+    void *made = calloc(1, bytes ? bytes : 1);
+    if (!made)
         abort();
+    return made;
+}
+
+void *object_create(size_t bytes) {
     counts.objects++;
-    return object;
+    return zeroed(bytes);
 }
 
 void object_destroy(void *object) {
     counts.objects--;
     free(object);
+}
+
+void *handle_create(size_t bytes, const context *owner, void (*finish)(void *object)) {
+    handle *made = object_create(sizeof *made + bytes);
+    *made = (handle){handles, owner, finish};
+    handles = made;
+    return made->object;
+}
+
+static handle **find_handle(const void *object) {
+    handle **link = &handles;
+    while (*link && (*link)->object != object)
+        link = &(*link)->next;
+    return link;
+}
+
+int handle_check(const void *object) {
+    return *find_handle(object) ? 0 : INVALID_HANDLE;
+}
+
+int handle_destroy(void *object) {
+    handle **link = find_handle(object), *found = *link;
+    if (!found)
+        return INVALID_HANDLE;
+    *link = found->next;
+    if (found->finish)
+        found->finish(object);
+    object_destroy(found);
+    return 0;
+}
+
+/* Mappings and libraries belong to no context, so they stay. */
+static void empty_context(context *self) {
+    streams_finish();
+    for (handle *each = handles, *next; each; each = next) {
+        next = each->next;
+        if (each->owner == self)
+            handle_destroy(each->object);
+    }
+    regions_drop_owned(self);
+    self->is_active = false;
 }
 
 int cuInit(unsigned flags) {
@@ -97,7 +180,7 @@ int cuGetErrorString(int code, const char **meaning) {
     return 0;
 }
 
-static int check_card(int card) {
+int check_card(int card) {
     return card >= 0 && card < MOST_CARDS && card < (int)settings.cards ? 0 : INVALID_DEVICE;
 }
 
@@ -135,9 +218,15 @@ int cuDeviceGetAttribute(int *value, int attribute, int card) {
         [9] = 64 << 10, /* constant memory */
         [16] = 4,       /* multiprocessors */
         [19] = 1,       /* it can map host memory */
+        [34] = card,    /* its number on the PCI bus */
+        [41] = 1,       /* unified addressing */
         [75] = architecture / 10,
         [76] = architecture % 10,
+        [95] = 1, /* cooperative launches */
+        [102] = settings.maps_memory != 0,
         [113] = 1, /* it can register memory as read-only */
+        [115] = 1, /* memory pools */
+        [141] = settings.maps_memory && settings.host_backing,
     };
     if (attribute < 1 || attribute >= (int)(sizeof values / sizeof *values))
         return INVALID_VALUE;
@@ -150,7 +239,7 @@ int cuDevicePrimaryCtxRetain(context **retained, int card) {
         return INVALID_DEVICE;
     pthread_mutex_lock(&lock);
     *retained = &primary[card];
-    primary[card] = (context){primary[card].references + 1, card};
+    primary[card] = (context){primary[card].references + 1, card, true};
     counts.objects++;
     pthread_mutex_unlock(&lock);
     return 0;
@@ -170,9 +259,20 @@ int cuDevicePrimaryCtxRelease_v2(int card) {
 int cuDevicePrimaryCtxGetState(int card, unsigned *flags, int *is_active) {
     pthread_mutex_lock(&lock);
     *flags = 0;
-    *is_active = !check_card(card) && primary[card].references;
+    *is_active = !check_card(card) && primary[card].references && primary[card].is_active;
     pthread_mutex_unlock(&lock);
     return check_card(card);
+}
+
+/* The context works again once it is retained again. The last release, unlike the real driver's,
+ * frees nothing, so that the counts show what its user forgot. */
+int cuDevicePrimaryCtxReset_v2(int card) {
+    if (check_card(card))
+        return INVALID_DEVICE;
+    call_begin_anywhere();
+    empty_context(&primary[card]);
+    is_ruined = false;
+    return call_end(0);
 }
 
 int cuCtxPushCurrent_v2(context *self) {
@@ -197,6 +297,16 @@ int cuCtxPopCurrent_v2(context **popped) {
     return 0;
 }
 
+int cuCtxGetCurrent(context **current) {
+    *current = current_context();
+    return 0;
+}
+
+int cuCtxSetCurrent(context *self) {
+    int code = context_depth ? cuCtxPopCurrent_v2(NULL) : 0;
+    return self ? cuCtxPushCurrent_v2(self) : code;
+}
+
 int cuCtxGetDevice(int *card) {
     if (context_depth == 0)
         return INVALID_CONTEXT;
@@ -210,13 +320,16 @@ int cuCtxCreate_v2(context **created, unsigned flags, int card) {
         return INVALID_VALUE;
     pthread_mutex_lock(&lock);
     *created = object_create(sizeof **created);
-    **created = (context){1, card};
+    **created = (context){1, card, true};
     pthread_mutex_unlock(&lock);
     return cuCtxPushCurrent_v2(*created);
 }
 
 int cuCtxDestroy_v2(context *self) {
+    if (current_context() == self)
+        cuCtxPopCurrent_v2(NULL);
     pthread_mutex_lock(&lock);
+    empty_context(self);
     object_destroy(self);
     pthread_mutex_unlock(&lock);
     return 0;

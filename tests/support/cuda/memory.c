@@ -1,5 +1,4 @@
-/* Device allocations, registrations of host memory, and the copies and fills that use them. */
-#include <stdlib.h>
+/* The addresses that the driver knows: allocations, registrations, and queries about pointers. */
 #include <string.h>
 #include <unistd.h>
 
@@ -8,95 +7,252 @@
 enum {
     REGISTER_READ_ONLY = 8,
     REGISTER_FLAGS = 15,
-    MEMORY_TYPE_DEVICE = 2,
     ALIGNMENT = 256,
-    JUNK = 0xcd
+    PITCH_ALIGNMENT = 512,
+    IPC_HANDLE_BYTES = 64
 };
 
-typedef struct range {
-    struct range *next;
-    uintptr_t begin, end;
-    bool is_read_only;
-} range;
+struct pool {
+    char unused;
+};
 
-static range *allocations, *registrations;
+/* ---- Regions, in the order of their addresses */
 
-static void add(range **list, const void *start, size_t bytes, bool is_read_only) {
-    range *added = object_create(sizeof *added);
-    *added = (range){*list, (uintptr_t)start, (uintptr_t)start + bytes, is_read_only};
-    *list = added;
+static region *regions;
+static size_t region_count, region_capacity;
+
+static size_t first_ending_after(const void *address) {
+    size_t low = 0;
+    for (size_t high = region_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)regions[middle].start + regions[middle].bytes <= (uintptr_t)address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
-/* The link to a range that has one of these bytes, or to the list's end. */
-static range **find(range **list, const void *start, size_t bytes) {
-    while (*list &&
-           ((*list)->end <= (uintptr_t)start || (uintptr_t)start + bytes <= (*list)->begin))
-        list = &(*list)->next;
-    return list;
+region *region_within(const void *start, size_t bytes) {
+    size_t at = first_ending_after(start);
+    return at < region_count && (uintptr_t)regions[at].start < (uintptr_t)start + bytes
+               ? &regions[at]
+               : NULL;
 }
 
-/* The driver lets every queued command end first. Returns the range's size. */
-static size_t drop(range **link) {
-    streams_finish();
-    range *dropped = *link;
-    size_t bytes = dropped->end - dropped->begin;
-    *link = dropped->next;
-    object_destroy(dropped);
-    return bytes;
+void region_add(region added) {
+    static uint64_t last_id;
+    if (region_count == region_capacity) {
+        region_capacity = 2 * region_capacity + 16;
+        region *grown = realloc(regions, region_capacity * sizeof *regions);
+        if (!grown)
+            abort();
+        regions = grown;
+    }
+    size_t at = first_ending_after(added.start);
+    memmove(regions + at + 1, regions + at, (region_count++ - at) * sizeof *regions);
+    added.id = ++last_id;
+    added.data = added.data ? added.data : added.start;
+    regions[at] = added;
+    counts.objects++;
 }
 
-void memory_map(void *start, size_t bytes) {
-    add(&allocations, start, bytes, false);
+void region_remove(const region *self) {
+    size_t at = (size_t)(self - regions);
+    if (self->kind == REGION_ALLOCATED)
+        counts.device_bytes -= self->bytes;
+    if (self->kind == REGION_REGISTERED)
+        counts.registered_bytes -= self->bytes;
+    else if (self->kind != REGION_MAPPED && self->kind != REGION_VARIABLE)
+        free(self->start);
+    memmove(regions + at, regions + at + 1, (--region_count - at) * sizeof *regions);
+    counts.objects--;
 }
 
-void memory_unmap(void *start) {
-    drop(find(&allocations, start, 1));
+void regions_drop_owned(const context *owner) {
+    for (size_t i = region_count; i-- > 0;)
+        if (regions[i].owner == owner)
+            region_remove(&regions[i]);
 }
 
-bool memory_is_mapped(const void *start, size_t bytes) {
-    const range *found = *find(&allocations, start, 1);
-    found = found ? found : *find(&registrations, start, 1);
-    return found && (uintptr_t)start + bytes <= found->end;
+bool memory_allows(const void *start, size_t bytes, int rights) {
+    const char *at = start;
+    for (const region *each; (each = region_at(at)) && (each->device_rights & rights) == rights;) {
+        size_t rest = region_rest(each, at);
+        if (bytes <= rest || each->kind != REGION_MAPPED)
+            return bytes <= rest;
+        at += rest;
+        bytes -= rest;
+    }
+    return false;
 }
+
+/* ---- Allocations */
 
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
     int code = call_begin();
-    *available = settings.memory - counts.device_bytes;
-    *total = settings.memory;
+    if (available)
+        *available = settings.memory - counts.device_bytes;
+    if (total)
+        *total = settings.memory;
     return call_end(code);
 }
 
-static int allocate(void **start, size_t bytes) {
-    if (bytes == 0)
-        return INVALID_VALUE;
+int device_take(size_t bytes) {
     if (bytes > settings.memory ||
-        counts.device_bytes + bytes + settings.unavailable > settings.memory ||
-        posix_memalign(start, ALIGNMENT, bytes)) {
+        counts.device_bytes + bytes + settings.unavailable > settings.memory) {
         counts.refused_allocations++;
         return OUT_OF_MEMORY;
     }
-    memory_map(memset(*start, JUNK, bytes), bytes);
     counts.device_bytes += bytes;
     if (counts.peak_device_bytes < counts.device_bytes)
         counts.peak_device_bytes = counts.device_bytes;
     return 0;
 }
 
-int cuMemAlloc_v2(void **start, size_t bytes) {
+static int allocate(void **start, size_t bytes, region_kind kind, pool *source) {
+    if (bytes == 0)
+        return INVALID_VALUE;
+    if (kind == REGION_ALLOCATED && device_take(bytes))
+        return OUT_OF_MEMORY;
+    if (posix_memalign(start, ALIGNMENT, bytes))
+        abort();
+    region_add((region){.start = memset(*start, JUNK, bytes),
+                        .bytes = bytes,
+                        .kind = kind,
+                        .is_on_host = kind == REGION_PINNED,
+                        .device_rights = MAY_READ_AND_WRITE,
+                        .host_rights = kind == REGION_ALLOCATED ? 0 : MAY_READ_AND_WRITE,
+                        .card = context_card(current_context()),
+                        .owner = source ? NULL : current_context(),
+                        .pool = source});
+    return 0;
+}
+
+static int allocate_now(void **start, size_t bytes, region_kind kind) {
     int code = call_begin();
-    return call_end(code ? code : allocate(start, bytes));
+    code = code ? code : captures_check();
+    return call_end(code ? code : allocate(start, bytes, kind, NULL));
+}
+
+static bool starts_region(const void *start, region_kind kind) {
+    const region *found = region_at(start);
+    return found && found->start == start &&
+           (found->kind == REGION_MANAGED ? REGION_ALLOCATED : found->kind) == kind;
+}
+
+/* The driver lets every queued command end first. */
+static int free_now(void *start, region_kind kind) {
+    int code = call_begin_freeing();
+    code = code ? code : captures_check();
+    if (code || !start)
+        return call_end(code);
+    if (starts_region(start, kind))
+        streams_finish();
+    if (starts_region(start, kind))
+        region_remove(region_at(start));
+    else
+        code = kind == REGION_REGISTERED && !region_at(start) ? HOST_MEMORY_NOT_REGISTERED
+                                                              : INVALID_VALUE;
+    return call_end(code);
+}
+
+int cuMemAlloc_v2(void **start, size_t bytes) {
+    return allocate_now(start, bytes, REGION_ALLOCATED);
+}
+
+int cuMemAllocPitch_v2(void **start, size_t *pitch, size_t width, size_t height,
+                       unsigned item_bytes) {
+    size_t bytes;
+    *pitch = (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
+    if ((item_bytes != 4 && item_bytes != 8 && item_bytes != 16) ||
+        __builtin_mul_overflow(*pitch, height, &bytes))
+        return INVALID_VALUE;
+    return allocate_now(start, bytes, REGION_ALLOCATED);
+}
+
+int cuMemAllocManaged(void **start, size_t bytes, unsigned flags) {
+    return allocate_now(start, bytes, REGION_MANAGED);
 }
 
 int cuMemFree_v2(void *start) {
-    int code = call_begin_freeing();
-    range **link = find(&allocations, start, 1);
-    if (!code && (!*link || (*link)->begin != (uintptr_t)start))
+    return free_now(start, REGION_ALLOCATED);
+}
+
+/* ---- Pools, which keep nothing back */
+
+static pool default_pool;
+
+int cuDeviceGetDefaultMemPool(pool **found, int card) {
+    *found = &default_pool;
+    return check_card(card);
+}
+
+int cuDeviceGetMemPool(pool **found, int card) {
+    return cuDeviceGetDefaultMemPool(found, card);
+}
+
+int cuMemPoolCreate(pool **made, const pool_properties *properties) {
+    if (properties->location.type != LOCATION_DEVICE)
+        return NOT_SUPPORTED;
+    call_begin_anywhere();
+    *made = handle_create(sizeof **made, NULL, NULL);
+    return call_end(0);
+}
+
+int cuMemPoolDestroy(pool *self) {
+    call_begin_anywhere();
+    return call_end(handle_destroy(self));
+}
+
+int cuMemPoolTrimTo(pool *self, size_t kept_bytes) {
+    return 0;
+}
+
+/* On a full card, it waits for the frees that are queued. */
+int cuMemAllocFromPoolAsync(void **start, size_t bytes, pool *source, stream *queue) {
+    int code = call_begin_on(&queue);
+    if (!code && source != &default_pool)
+        code = handle_check(source);
+    if (!code && counts.device_bytes + bytes + settings.unavailable > settings.memory)
+        streams_finish();
+    return call_end(code ? code : allocate(start, bytes, REGION_ALLOCATED, source));
+}
+
+int cuMemAllocAsync(void **start, size_t bytes, stream *queue) {
+    return cuMemAllocFromPoolAsync(start, bytes, &default_pool, queue);
+}
+
+static bool run_free(const void *argument) {
+    void *start = *(void *const *)argument;
+    if (!starts_region(start, REGION_ALLOCATED))
+        return false;
+    region_remove(region_at(start));
+    return true;
+}
+
+/* What a graph allocates stays allocated, so that each of its launches finds it. */
+int cuMemFreeAsync(void *start, stream *queue) {
+    int code = call_begin_on(&queue);
+    if (!code && !starts_region(start, REGION_ALLOCATED))
         code = INVALID_VALUE;
-    if (!code) {
-        counts.device_bytes -= drop(link);
-        free(start);
-    }
+    if (!code && !stream_is_capturing(queue))
+        *(void **)stream_queue(queue, run_free, sizeof start) = start;
     return call_end(code);
+}
+
+/* ---- Host memory */
+
+int cuMemAllocHost_v2(void **start, size_t bytes) {
+    return allocate_now(start, bytes, REGION_PINNED);
+}
+
+int cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
+    return allocate_now(start, bytes, REGION_PINNED);
+}
+
+int cuMemFreeHost(void *start) {
+    return free_now(start, REGION_PINNED);
 }
 
 /* The kernel refuses to write where the process may not, and says so without a signal. */
@@ -114,13 +270,19 @@ static bool is_writable(void *byte) {
 static int add_registration(void *start, size_t bytes, unsigned flags) {
     if (bytes == 0 || flags > REGISTER_FLAGS)
         return INVALID_VALUE;
-    if (*find(&registrations, start, bytes))
+    if (region_within(start, bytes))
         return HOST_MEMORY_ALREADY_REGISTERED;
     if (!(flags & REGISTER_READ_ONLY) && !is_writable(start))
         return INVALID_VALUE;
     if (bytes > settings.most_registered)
         return OUT_OF_MEMORY;
-    add(&registrations, start, bytes, flags & REGISTER_READ_ONLY);
+    region_add((region){.start = start,
+                        .bytes = bytes,
+                        .kind = REGION_REGISTERED,
+                        .is_on_host = true,
+                        .device_rights = flags & REGISTER_READ_ONLY ? MAY_READ : MAY_READ_AND_WRITE,
+                        .host_rights = MAY_READ_AND_WRITE,
+                        .owner = current_context()});
     counts.registrations++;
     counts.registered_bytes += bytes;
     return 0;
@@ -132,182 +294,85 @@ int cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
 }
 
 int cuMemHostUnregister(void *start) {
-    int code = call_begin_freeing();
-    range **link = find(&registrations, start, 1);
-    if (!code && !*link)
-        code = HOST_MEMORY_NOT_REGISTERED;
-    if (!code && (*link)->begin != (uintptr_t)start)
-        code = INVALID_VALUE;
-    if (!code)
-        counts.registered_bytes -= drop(link);
-    return call_end(code);
+    return free_now(start, REGION_REGISTERED);
 }
 
 int cuMemHostGetDevicePointer_v2(void **on_device, void *on_host, unsigned flags) {
     int code = call_begin();
-    if (!code && (flags || !*find(&registrations, on_host, 1)))
+    const region *found = region_at(on_host);
+    if (!code && (flags || !found || !found->host_rights))
         code = INVALID_VALUE;
     if (!code)
         *on_device = on_host;
     return call_end(code);
 }
 
-typedef struct copy {
-    char *to;
-    const char *from;
-    size_t bytes;
-} copy;
+/* ---- Queries */
 
-static bool run_copy(const void *argument) {
-    const copy *self = argument;
-    memcpy(self->to, self->from, self->bytes);
-    return true;
+int cuMemGetAddressRange_v2(void **start, size_t *bytes, void *address) {
+    int code = call_begin();
+    const region *found = region_at(address);
+    if (code || !found)
+        return call_end(code ? code : NOT_FOUND);
+    if (start)
+        *start = found->start;
+    if (bytes)
+        *bytes = found->bytes;
+    return call_end(0);
 }
 
-static int queue_copy(stream *queue, copy what) {
-    *(copy *)stream_queue(queue, run_copy, sizeof what) = what;
-    return 0;
-}
-
-/* Only the first byte decides. A copy that starts in a registration must end in the same one, and
- * a copy that starts outside is pageable, whatever it runs into. */
-static int check_host(const void *start, size_t bytes, bool written, bool *pageable) {
-    const range *found = *find(&registrations, start, 1);
-    *pageable = !found;
-    return found && ((uintptr_t)start + bytes > found->end || (written && found->is_read_only))
-               ? INVALID_VALUE
-               : 0;
-}
-
-/* An upload from pageable memory takes its bytes before the call returns. */
-static int upload(stream *queue, copy what) {
-    bool pageable;
-    if (check_host(what.from, what.bytes, false, &pageable) ||
-        !memory_is_mapped(what.to, what.bytes))
+/* An address that the driver does not know has zeros for answers. */
+static int answer(void *to, int attribute, void *address) {
+    const region *found = region_at(address), *self = found ? found : &(region){.card = -2};
+    void *start = self->start;
+    size_t bytes = self->bytes;
+    if (self->kind == REGION_MAPPED)
+        reservation_find(address, &start, &bytes);
+    int type = self->is_on_host ? MEMORY_HOST : MEMORY_DEVICE;
+    const struct {
+        size_t bytes;
+        uint64_t value;
+    } answers[] = {[POINTER_CONTEXT] = {8, (uintptr_t)self->owner},
+                   [POINTER_MEMORY_TYPE] = {4, found ? (uint64_t)type : 0},
+                   [POINTER_ON_DEVICE] = {8, found ? (uintptr_t)address : 0},
+                   [POINTER_ON_HOST] = {8, self->host_rights ? (uintptr_t)address : 0},
+                   [POINTER_SYNC_MEMOPS] = {4, 0},
+                   [POINTER_BUFFER_ID] = {8, self->id},
+                   [POINTER_IS_MANAGED] = {4, self->kind == REGION_MANAGED},
+                   [POINTER_CARD] = {4, (uint64_t)self->card},
+                   [POINTER_RANGE_START] = {8, (uintptr_t)start},
+                   [POINTER_RANGE_SIZE] = {8, bytes},
+                   [POINTER_IS_MAPPED] = {4, found != NULL},
+                   [POINTER_POOL] = {8, (uintptr_t)self->pool}};
+    if (attribute < 0 || attribute > POINTER_POOL || !answers[attribute].bytes)
         return INVALID_VALUE;
-    counts.bytes_up += what.bytes;
-    if (!pageable)
-        return queue_copy(queue, what);
-    counts.pageable_bytes += what.bytes;
-    copy *staged = stream_queue(queue, run_copy, sizeof *staged + what.bytes);
-    *staged = (copy){what.to, memcpy(staged + 1, what.from, what.bytes), what.bytes};
+    memcpy(to, &answers[attribute].value, answers[attribute].bytes);
     return 0;
 }
 
-/* A download into pageable memory has ended when the call returns. */
-static int download(stream *queue, copy what) {
-    bool pageable;
-    if (check_host(what.to, what.bytes, true, &pageable) ||
-        !memory_is_mapped(what.from, what.bytes))
-        return INVALID_VALUE;
-    counts.bytes_down += what.bytes;
-    queue_copy(queue, what);
-    if (pageable) {
-        counts.pageable_bytes += what.bytes;
-        stream_finish(queue);
-    }
-    return 0;
+int cuPointerGetAttribute(void *to, int attribute, void *address) {
+    call_begin_anywhere();
+    const region *found = region_at(address);
+    if (!found || (attribute == POINTER_ON_HOST && !found->host_rights))
+        return call_end(INVALID_VALUE);
+    return call_end(answer(to, attribute, address));
 }
 
-int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, stream *queue) {
-    int code = call_begin();
-    return call_end(code ? code : upload(queue, (copy){to, from, bytes}));
-}
-
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, stream *queue) {
-    int code = call_begin();
-    return call_end(code ? code : download(queue, (copy){to, from, bytes}));
-}
-
-static int copy_and_wait(int (*start)(stream *queue, copy what), copy what) {
-    int code = call_begin();
-    code = code ? code : start(NULL, what);
-    stream_finish(NULL);
+int cuPointerGetAttributes(unsigned count, const int *attributes, void **to, void *address) {
+    call_begin_anywhere();
+    int code = 0;
+    for (unsigned i = 0; !code && i < count; i++)
+        code = answer(to[i], attributes[i], address);
     return call_end(code);
 }
 
-int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) {
-    return copy_and_wait(upload, (copy){to, from, bytes});
-}
-
-int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
-    return copy_and_wait(download, (copy){to, from, bytes});
-}
-
-int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, stream *queue) {
+/* No process can open the handle. */
+int cuIpcGetMemHandle(void *handle, void *address) {
     int code = call_begin();
-    if (!code && !(memory_is_mapped(to, bytes) && memory_is_mapped(from, bytes)))
-        code = INVALID_VALUE;
-    return call_end(code ? code : queue_copy(queue, (copy){to, from, bytes}));
-}
-
-/* CUDA_MEMCPY2D. */
-typedef struct rows_side {
-    size_t x, y;
-    int memory_type;
-    void *host;
-    char *device;
-    void *array;
-    size_t pitch;
-} rows_side;
-
-typedef struct rows_copy {
-    rows_side from, to;
-    size_t width, height;
-} rows_copy;
-
-static char *row_of(const rows_side *side, size_t row) {
-    return side->device + (side->y + row) * side->pitch + side->x;
-}
-
-static int check_side(const rows_copy *what, const rows_side *side) {
-    if (side->memory_type != MEMORY_TYPE_DEVICE)
-        return NOT_SUPPORTED;
-    return !settings.refuses_pitches && what->height && side->pitch >= what->width &&
-                   memory_is_mapped(row_of(side, 0), (what->height - 1) * side->pitch + what->width)
-               ? 0
-               : INVALID_VALUE;
-}
-
-int cuMemcpy2DAsync_v2(const rows_copy *what, stream *queue) {
-    int code = call_begin();
-    code = code ? code : check_side(what, &what->from);
-    code = code ? code : check_side(what, &what->to);
-    for (size_t row = 0; !code && row < what->height; row++)
-        queue_copy(queue, (copy){row_of(&what->to, row), row_of(&what->from, row), what->width});
-    return call_end(code);
-}
-
-typedef struct fill {
-    char *to;
-    uint32_t value;
-    size_t value_bytes, count;
-} fill;
-
-static bool run_fill(const void *argument) {
-    const fill *self = argument;
-    if (self->value_bytes == 1)
-        memset(self->to, (int)self->value, self->count);
-    else
-        for (size_t i = 0; i < self->count; i++)
-            memcpy(self->to + i * sizeof self->value, &self->value, sizeof self->value);
-    return true;
-}
-
-static int queue_fill(stream *queue, fill what) {
-    int code = call_begin();
-    if (!code && ((uintptr_t)what.to % what.value_bytes ||
-                  !memory_is_mapped(what.to, what.count * what.value_bytes)))
+    const region *found = region_at(address);
+    if (!code && (!found || found->kind != REGION_ALLOCATED || found->pool))
         code = INVALID_VALUE;
     if (!code)
-        *(fill *)stream_queue(queue, run_fill, sizeof what) = what;
+        memset(handle, 0, IPC_HANDLE_BYTES);
     return call_end(code);
-}
-
-int cuMemsetD8Async(void *to, unsigned char value, size_t count, stream *queue) {
-    return queue_fill(queue, (fill){to, value, sizeof value, count});
-}
-
-int cuMemsetD32Async(void *to, uint32_t value, size_t count, stream *queue) {
-    return queue_fill(queue, (fill){to, value, sizeof value, count});
 }
