@@ -5,7 +5,9 @@
 enum {
     MOST_BANDS = 1 << 16,
     /* How many earlier accesses are searched for one that an access can be bounded with. */
-    MOST_MEMBERS = 64
+    MOST_MEMBERS = 64,
+    /* No device maps layers that are shorter. */
+    LEAST_LAYER_BYTES = 16 * 1024
 };
 
 source_line source_line_at(const ptx_module *module, ptx_location location) {
@@ -61,6 +63,47 @@ static void take_band(void *user, band found) {
     }
 }
 
+/* The term that picks a layer, as the counter does in a loop over `f[q*n + cell]`, or NULL. Its
+ * step is about as long as all that the other terms span. */
+static const form_term *find_layer_term(const interpreter *run, const linear_form *form) {
+    const form_term *longest = NULL;
+    for (size_t i = 0; form && i < form->count; i++)
+        if (!longest || wide_abs(form->terms[i].factor) > wide_abs(longest->factor))
+            longest = &form->terms[i];
+    if (!run->graph->is_cuda || !longest || wide_abs(longest->factor) < LEAST_LAYER_BYTES)
+        return NULL;
+    for (unsigned d = 0; d < 3; d++)
+        if (longest->atom == run->groups[d] || longest->atom == run->locals[d])
+            return NULL;
+    const range all = form_range(form), own = longest->atom->range;
+    bool is_outermost = own.high - own.low < MOST_MAPPED_LAYERS &&
+                        all.high - all.low < (own.high - own.low + 2) * wide_abs(longest->factor);
+    return is_outermost ? longest : NULL;
+}
+
+/* Gives each layer bands of its own, since one band over them all would span the array. */
+static void solve_by_layer(band_group *group, const linear_form *form, const condition *when,
+                           wide most_layers) {
+    interpreter *run = group->run;
+    algebra *algebra = &run->algebra;
+    const form_term *term = find_layer_term(run, form);
+    const range values =
+        term ? solver_range(algebra, form_of(algebra, term->atom), when) : (range){0, 0};
+    const wide count = values.high - values.low + 1;
+    if (!term || count < 1 || count > most_layers) {
+        solver_bands(algebra, form, when, run->groups[run->grid->cut],
+                     (band_sink){take_band, group});
+        return;
+    }
+    for (wide value = values.low; value <= values.high; value++) {
+        const linear_form *own =
+            form_substitute(algebra, form, term->atom, form_constant(algebra, value));
+        const condition *is_value =
+            condition_zero(algebra, form_plus(algebra, form_of(algebra, term->atom), -value));
+        solve_by_layer(group, own, condition_both(algebra, when, is_value), most_layers / count);
+    }
+}
+
 static void find_bands(interpreter *run, const array_access **left, size_t count,
                        pointer_footprint *result) {
     algebra *algebra = &run->algebra;
@@ -81,8 +124,7 @@ static void find_bands(interpreter *run, const array_access **left, size_t count
             }
         }
         const linear_form *varying = form_plus(algebra, first->offset, -first->offset->constant);
-        solver_bands(algebra, varying, first->when, run->groups[run->grid->cut],
-                     (band_sink){take_band, &group});
+        solve_by_layer(&group, varying, first->when, MOST_MAPPED_LAYERS);
     }
 }
 

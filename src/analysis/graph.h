@@ -141,6 +141,7 @@ typedef struct constant_object {
 
 typedef struct graph {
     const ptx_module *module;
+    bool is_cuda;
     node *nodes;
     size_t node_count, node_capacity;
     uint32_t register_count, label_count;

@@ -653,6 +653,7 @@ spw_status graph_lower(graph *self, const ptx_module *module, const kernel_ptx *
                       parameter_count,
                       .symbols = symbols,
                       .is_cuda = code->is_cuda};
+    self->is_cuda = code->is_cuda;
     spw_status status = check_parameters(&state);
     if (status)
         return status;

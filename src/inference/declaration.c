@@ -395,6 +395,11 @@ static void print_arrays(const naming *self, text *out) {
         const char *name = self->kernel->parameters[each->parameter].info.name;
         if (each->mode == ACCESS_UNUSED)
             text_printf(out, "// The pointer %s is not used.\n", name);
+        else if (each->parameter < 64 && self->base.mappable >> each->parameter & 1)
+            text_printf(out,
+                        "// The array %s is kept whole by its clause. Without one, it streams "
+                        "through mapped windows.\n",
+                        name);
         else if (each->whole && !access_accumulates(each->mode))
             text_printf(out, "// The array %s is kept whole: %s.\n", name,
                         each->cause ? each->cause : "the kernel uses it only outside its bounds");

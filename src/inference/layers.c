@@ -56,7 +56,7 @@ static bool mark_layers(const band_choice *chosen, mapped_layers *layers) {
         if (bytes.begin < layers->start)
             return false;
         uint64_t layer = (bytes.begin - layers->start) / layers->stride;
-        if (bytes.end > mapped_layer_start(layers, layer + 1))
+        if (layer >= MOST_MAPPED_LAYERS || bytes.end > mapped_layer_start(layers, layer + 1))
             return false;
         layers->touched |= (layer_set)1 << layer;
         layers->written |= (layer_set)each->writes << layer;
@@ -142,11 +142,22 @@ static void add_band_distances(layer_search *self, size_t parameter, bool writes
         add_distance(self, places[i] - places[i - 1]);
 }
 
-/* A stride that divides the array's size counts for more than one distance, and less than two. */
+static bool is_as_large(const layer_search *self, size_t parameter) {
+    return inquiry_array_bytes(self->asked, parameter) == self->array->bytes;
+}
+
+/* A stride that divides the array's size counts for more than one distance, and less than two. An
+ * array of the same size may trade places with this one, so suiting it counts for most. */
 static size_t count_votes(const layer_search *self, uint64_t start, uint64_t stride) {
     size_t votes = (self->array->bytes - start) % stride ? 0 : 3;
     for (size_t i = 0; i < self->distance_count; i++)
         votes += self->distances[i] % stride ? 0 : 2;
+    for (size_t i = 0; i < self->seen->footprints.count; i++) {
+        mapped_layers tried = {start % stride, .stride = stride};
+        const band_choice chosen = bands_of(self, i, tried);
+        if (is_as_large(self, i) && mark_layers(&chosen, &tried))
+            votes += 4 * (size_t)MOST_DISTANCES;
+    }
     return votes;
 }
 
@@ -167,10 +178,10 @@ static void search(layer_search *self) {
     uint64_t pointer = UINT64_MAX;
     wide touched = self->array->bytes;
     for (size_t i = 0; i < footprints->count; i++) {
-        if (!leads_into_array(self, i))
-            continue;
-        pointer = min_u64(pointer, call_start(call, i));
-        touched = wide_min(touched, wide_max(footprint_lowest(&footprints->pointers[i]), 0));
+        if (leads_into_array(self, i))
+            pointer = min_u64(pointer, call_start(call, i));
+        if (is_as_large(self, i))
+            touched = wide_min(touched, wide_max(footprint_lowest(&footprints->pointers[i]), 0));
     }
     for (size_t i = 0; i < footprints->count; i++) {
         if (leads_into_array(self, i))
@@ -181,7 +192,7 @@ static void search(layer_search *self) {
     consider_strides(self, pointer);
     if (pointer)
         consider_strides(self, 0);
-    if (!self->best.layers.stride && touched != pointer)
+    if (touched && touched != pointer)
         consider_strides(self, (uint64_t)touched);
 }
 

@@ -249,6 +249,15 @@ static uint64_t measure_pointer(const pointer_footprint *footprint, specimen *re
     return (uint64_t)wide_min(end + end / 16, MAX_ARRAY_BYTES);
 }
 
+/* Stand-ins are small, so they are tried with the smallest granule. */
+static bool is_mappable(made_call *self, size_t parameter) {
+    self->device.sparse_granule = 1;
+    self->request.may_map_layers = self->call.kernel->language == LANGUAGE_CUDA;
+    bool has_layers = layers_find(&self->asked, &self->seen, parameter).stride;
+    self->request.may_map_layers = false;
+    return has_layers;
+}
+
 static spw_status derive_all(made_call *self, specimen *result) {
     const footprint_set *footprints = &self->seen.footprints;
     result->is_valid = true;
@@ -265,6 +274,8 @@ static spw_status derive_all(made_call *self, specimen *result) {
         result->reach += (double)made.bytes;
         self->arrays[i] = given ? given : &made;
         status = derive_clauses(&self->asked, &self->seen, i, &result->access);
+        if (!status && i < 64 && result->access.clauses[result->access.count - 1].whole)
+            result->mappable |= (uint64_t)is_mappable(self, i) << i;
         self->arrays[i] = given;
     }
     return status;
