@@ -26,11 +26,14 @@ typedef struct kernel_traits {
     unsigned dimensions; /* a bit for each dimension whose index or size it asks for */
     bool any_dimension;  /* it asks about a dimension that is not known before it runs */
     bool prints;
-    bool waits;     /* it may wait in a loop for what another group writes */
-    bool swaps;     /* it uses compare-and-swap, through which integers may stand for any type */
+    bool waits; /* it may wait in a loop for what another group writes */
+    bool swaps; /* it uses compare-and-swap, through which integers may stand for any type */
     /* The analysis has shown that it reaches no memory but through its array parameters and its
      * variables, whatever its arguments are. */
     bool is_confined;
+    /* Its pointers were told from the values in a launch, so its scalars and its data may hold
+     * others. A launch is refused unless the analysis shows that shifting them changes nothing. */
+    bool has_guessed_pointers;
     bool generated; /* the library wrote it, so it never strays and its arrays need no margins */
 } kernel_traits;
 

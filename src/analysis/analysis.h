@@ -34,16 +34,28 @@ typedef struct parameter_facts {
     /* The one way in which atomics with unused results combine into the array, if nothing else
      * touches it, and otherwise ACCESS_READ. */
     access_mode accumulates;
+    spw_type
+        atomic_type; /* the type of all its atomics, or SPW_TYPE_NONE if there is no one type */
+    /* Pointers with the same number here, other than 0, may be compared or subtracted. */
+    unsigned compared_group;
 } parameter_facts;
 
 typedef struct kernel_facts {
     const parameter_facts *parameters;
-    bool is_complete; /* otherwise the kernel is past the limits, and `waits` is unknown */
+    bool is_complete; /* otherwise the kernel is past the limits, and the rest is unknown */
     /* A bit for each dimension in which it may ask how many groups or work-items there are. */
     unsigned asks_size;
     bool waits; /* it may wait in a loop for what another group writes */
     source_line wait_line;
     source_line position_line; /* where it first asks for its place in the launch */
+    bool is_confined;          /* every address comes from a parameter or a variable */
+    bool changes_variable;     /* it may write a variable of the module, or store its address */
+    source_line variable_line;
+    /* It may compute with an address as with a number, so that its results would change if its
+     * arrays moved by multiples of 256 bytes. Pointers that it stores or compares with each other
+     * do not count: the footprints and `compared_group` show those. */
+    bool observes_address;
+    source_line address_line;
 } kernel_facts;
 
 /* The parameters must outlive the analysis. PTX that cannot be read, or whose kernel has other

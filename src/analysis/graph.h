@@ -169,6 +169,11 @@ void graph_finish(graph *self);
 MUST_CHECK spw_status graph_trace_origins(graph *self, const parameter *parameters,
                                           parameter_facts *facts);
 
+/* addresses.c: follows graph_trace_origins, and finds what the kernel may learn of its addresses,
+ * and whether it is confined or changes a variable. */
+MUST_CHECK spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel,
+                                            parameter_facts *facts);
+
 /* flow.c: drops the nodes that have no bearing on any array's accesses, and finds the blocks, the
  * loops and the live registers of the rest. */
 MUST_CHECK spw_status graph_find_flow(graph *self);

@@ -160,6 +160,24 @@ static bool suits_accumulator(const node *atomic, const spw_parameter *array) {
             atomic->is_signed == (letter == 'i'));
 }
 
+/* Sums wrap alike with either sign, and compilers write them as unsigned. */
+static spw_type find_atomic_type(const graph *self, unsigned origin) {
+    spw_type found = SPW_TYPE_NONE;
+    for (const node *each = self->nodes; each < self->nodes + self->node_count; each++) {
+        if (each->kind != NODE_ATOMIC || !(node_reach(each) & ORIGIN_BIT(origin)))
+            continue;
+        bool has_sign = each->is_signed && each->detail != ACCESS_SUM;
+        spw_type own = type_from_letter(each->is_float ? 'f'
+                                        : has_sign     ? 'i'
+                                                       : 'u',
+                                        each->bits / 8);
+        if (!own || (found && own != found))
+            return SPW_TYPE_NONE;
+        found = own;
+    }
+    return found;
+}
+
 static void classify_access(const origin_trace *self, node *each, const parameter *parameters,
                             array_sets *sets) {
     graph *graph = self->graph;
@@ -218,7 +236,8 @@ static void find_facts(const origin_trace *self, const parameter *parameters,
                                  .gives_index = sets.indexing & bit,
                                  .shows_order = sets.ordered & bit,
                                  .is_inspected = inspected & bit,
-                                 .accumulates = ACCESS_READ};
+                                 .accumulates = ACCESS_READ,
+                                 .atomic_type = find_atomic_type(graph, origin)};
         unsigned ways = 0;
         for (access_mode mode = ACCESS_SUM; mode <= ACCESS_MAXIMUM; mode++) {
             ways += (sets.by_mode[mode] & bit) != 0;

@@ -1,6 +1,7 @@
 /* A kernel's analysis, and the models that are kept for later calls. */
 #include <stdlib.h>
 
+#include "inference/fit.h"
 #include "inference/steps.h"
 
 enum {
@@ -38,6 +39,7 @@ static void add_facts(kernel_description *kernel, const kernel_facts *facts) {
     if (!facts->is_complete)
         return;
     kernel->traits.waits = facts->waits;
+    kernel->traits.is_confined = facts->is_confined;
     for (size_t i = 0; i < kernel->parameter_count; i++) {
         kernel->parameters[i].gives_index = facts->parameters[i].gives_index;
         kernel->parameters[i].shows_order = facts->parameters[i].shows_order;
@@ -220,5 +222,57 @@ spw_status inference_find_model(inference *self, const inference_request *reques
         return status;
     model->references++;
     *result = model;
+    return SPW_OK;
+}
+
+/* ---- Whether pointers may be shifted */
+
+/* An offset that leads out of its array may be the distance to another array. */
+static const char *how_band_strays(const band *self, uint64_t array_bytes) {
+    if (self->doubt == DOUBT_ESCAPE)
+        return "it may store a pointer, or give one to code that is not understood";
+    if (self->doubt == DOUBT_ORIGIN)
+        return "it uses an address that comes from none of its arguments' allocations";
+    if (self->doubt == DOUBT_LIMIT)
+        return "it is too large or too tangled for the analysis";
+    if (band_highest(self) < 0 || band_lowest(self) >= array_bytes)
+        return "it uses an address outside the allocation that its pointer leads into";
+    return NULL;
+}
+
+void survey_find_strays(const survey *self, const inquiry *asked, call_model *model) {
+    model->strays = NULL;
+    for (size_t i = 0;
+         asked->call->kernel->traits.has_guessed_pointers && i < self->footprints.count; i++) {
+        const pointer_footprint *each = &self->footprints.pointers[i];
+        for (size_t k = 0; !model->strays && k < each->band_count; k++) {
+            model->strays = how_band_strays(&each->bands[k], inquiry_array_bytes(asked, i));
+            model->stray_line = each->bands[k].line;
+        }
+    }
+}
+
+static spw_status refuse_at(const char *reason, source_line line) {
+    return line.file ? fail(SPW_ERROR_ARGUMENT, "%s (%s:%u)", reason, line.file, line.line)
+                     : fail(SPW_ERROR_ARGUMENT, "%s", reason);
+}
+
+spw_status inference_check_shifting(const inference *self, const call *call,
+                                    const call_model *model) {
+    const kernel_facts *facts = analysis_facts(self->analysis);
+    if (model->strays)
+        return refuse_at(model->strays, model->stray_line);
+    if (facts->observes_address)
+        return refuse_at("it computes with an address as with a number", facts->address_line);
+    const parameter *parameters = call->kernel->parameters;
+    for (size_t i = 0; i < call->kernel->parameter_count; i++) {
+        unsigned group = facts->parameters[i].compared_group;
+        for (size_t other = 0; group && other < i; other++)
+            if (facts->parameters[other].compared_group == group &&
+                call->arrays[other] != call->arrays[i])
+                return fail(SPW_ERROR_ARGUMENT,
+                            "it compares %s with %s, which leads into another allocation",
+                            parameters[other].info.name, parameters[i].info.name);
+    }
     return SPW_OK;
 }

@@ -8,6 +8,7 @@
 #ifndef SPW_INFERENCE_INFERENCE_H
 #define SPW_INFERENCE_INFERENCE_H
 
+#include "analysis/analysis.h"
 #include "launch/call.h"
 
 /* A signed index of 32 bits can reach no more. */
@@ -46,6 +47,10 @@ typedef struct call_model {
     bool overrules; /* some declared clause, or the range that it gives, has been replaced */
     bool overflows; /* the declared extent has been dropped, and without it an index overflows */
     text findings;  /* a line for each thing in which the declaration seems false */
+    /* Set if the launch may store a pointer, or use an address that is not within its pointer's
+     * array. The line lives as long as the inference. */
+    const char *strays;
+    source_line stray_line;
     /* By parameter: the end of the bytes that are used through it, or UINT64_MAX if that is in
      * doubt. */
     uint64_t used_ends[];
@@ -54,6 +59,10 @@ typedef struct call_model {
 /* It fails if no grid can be chosen, or if an index would overflow. Release the result. */
 MUST_CHECK spw_status inference_find_model(inference *self, const inference_request *request,
                                            call_model **result);
+/* Fails, with the reason as its message, unless the call gives the same results wherever its arrays
+ * lie, and reaches memory only through their pointers. */
+MUST_CHECK spw_status inference_check_shifting(const inference *self, const call *call,
+                                               const call_model *model);
 /* NULL is allowed. */
 void call_model_release(call_model *self);
 

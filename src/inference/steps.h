@@ -40,6 +40,9 @@ static inline uint64_t inquiry_array_bytes(const inquiry *self, size_t parameter
 /* Appends "file:line: ", if the line is known. */
 void source_line_print(source_line self, text *out);
 
+/* Sets the model's `strays` and `stray_line`. */
+void survey_find_strays(const survey *self, const inquiry *asked, call_model *model);
+
 /* ---- model.c */
 
 /* `latest` has no footprints, or is the survey of a call that differed only in its scalars. It

@@ -176,6 +176,7 @@ static void skip_debugging(ptx_reader *self) {
     }
 }
 
+/* Leaves the semicolon to be taken. */
 static bool read_to_semicolon(ptx_reader *self, ptx_position position, ptx_run *operands) {
     ptx_lexer *lexer = &self->lexer;
     self->token_count = 0;
@@ -185,7 +186,7 @@ static bool read_to_semicolon(ptx_reader *self, ptx_position position, ptx_run *
         const ptx_token *token = &lexer->token;
         if (ptx_is_mark(token, ';') && depth)
             return ptx_expected(lexer, "a closing bracket");
-        if (ptx_accept_mark(lexer, ';'))
+        if (ptx_is_mark(token, ';'))
             break;
         depth += ptx_nesting(token);
         /* Two words in a row would hide a second instruction inside an operand. */
@@ -224,6 +225,7 @@ static bool is_call(substring opcode) {
 bool ptx_read_instruction(ptx_reader *self) {
     ptx_lexer *lexer = &self->lexer;
     ptx_module *module = self->module;
+    const char *start = lexer->token.text.start;
     ptx_instruction instruction = {.guard = PTX_NONE, .location = self->location};
     if (ptx_accept_mark(lexer, '@') && !read_guard(self, &instruction))
         return false;
@@ -238,6 +240,7 @@ bool ptx_read_instruction(ptx_reader *self) {
         return ptx_expected(lexer, "an operand");
     if (!read_to_semicolon(self, position, &instruction.operands))
         return false;
+    instruction.text = (substring){start, (size_t)(ptx_take(lexer).text.start + 1 - start)};
     return APPEND(module->instructions, module->instruction_count, self->instruction_capacity,
                   instruction) ||
            ptx_no_memory(lexer);
@@ -245,5 +248,6 @@ bool ptx_read_instruction(ptx_reader *self) {
 
 bool ptx_read_branch_targets(ptx_reader *self, substring name) {
     ptx_run targets = {0};
-    return read_to_semicolon(self, IN_LIST, &targets) && ptx_declare_list(self, name, targets);
+    return read_to_semicolon(self, IN_LIST, &targets) && ptx_expect_mark(&self->lexer, ';') &&
+           ptx_declare_list(self, name, targets);
 }

@@ -54,6 +54,7 @@ static bool read_block(ptx_reader *self) {
 }
 
 static bool read_body(ptx_reader *self, ptx_function *function) {
+    function->body = self->lexer.token.text.start;
     self->first_instruction = (uint32_t)self->module->instruction_count;
     self->location = (ptx_location){.file = PTX_NONE};
     ptx_symbols_keep(&self->registers, 0);

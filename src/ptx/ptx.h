@@ -33,7 +33,8 @@ typedef struct ptx_variable {
     substring name;
     ptx_space space;
     uint64_t bytes; /* 0 for an array without a length */
-    bool is_extern;
+    bool is_extern, is_managed;
+    bool is_in_module;    /* it is declared outside all functions */
     bool holds_addresses; /* its initialiser names variables or functions, which read as zero */
     ptx_run initial;      /* of the module's `data`; the bytes behind these start as zero */
 } ptx_variable;
@@ -58,7 +59,7 @@ typedef struct ptx_operand {
     bool is_negated; /* `!p` */
     uint32_t index;
     int64_t value;  /* with a register or a variable: the offset, as in `[%rd1+-4]` */
-    substring name; /* of a special register */
+    substring name; /* of a register, special or not, or a variable, where the text has it */
     /* Of the module's operands: those that a list holds, or the registers and variables that are
      * mentioned inside an operand of no known kind. */
     ptx_run items;
@@ -72,6 +73,7 @@ typedef struct ptx_location {
 } ptx_location;
 
 typedef struct ptx_instruction {
+    substring text;   /* from its guard to its semicolon */
     substring opcode; /* with all its modifiers, as in `ld.global.nc.v4.f32` */
     uint32_t guard;   /* the register of `@p`, or PTX_NONE */
     bool guard_negated;
@@ -86,6 +88,7 @@ typedef struct ptx_function {
     ptx_run results, parameters; /* of the module's variables */
     ptx_run instructions;
     uint32_t register_count;
+    const char *body; /* the brace that opens it, if it is defined */
 } ptx_function;
 
 /* Its substrings point into the text, which must outlive it. */

@@ -108,6 +108,7 @@ bool ptx_look_up(ptx_reader *self, substring word, ptx_operand *operand, bool *i
         return true;
     }
     *operand = operand_of(symbol);
+    operand->name = word;
     return symbol->kind != PTX_REGISTER || number_register(self, symbol, number, &operand->index);
 }
 

@@ -11,7 +11,7 @@ enum {
 typedef struct ptx_type {
     ptx_space space;
     uint64_t scalar_bytes, lanes;
-    bool is_float;
+    bool is_float, is_managed;
 } ptx_type;
 
 /* The lanes of a vector count as the last dimension. */
@@ -57,8 +57,11 @@ static bool read_qualifier(ptx_lexer *lexer, ptx_type *type) {
     ptx_space target;
     if (ptx_accept(lexer, ".align"))
         return ptx_expect_integer(lexer, UINT64_MAX, &alignment);
-    if (ptx_accept(lexer, ".attribute"))
+    if (ptx_accept(lexer, ".attribute")) {
+        /* The only attributes of variables are `.managed` and `.unified`, which is much alike. */
+        type->is_managed = true;
         return ptx_skip_brackets(lexer, '(');
+    }
     if (ptx_accept(lexer, ".ptr")) {
         /* The space that follows is the target's, not the parameter's. */
         if (find_space(lexer->token.text, &target))
@@ -70,7 +73,7 @@ static bool read_qualifier(ptx_lexer *lexer, ptx_type *type) {
     } else if (is_among(word, ".texref .samplerref .surfref")) {
         /* Clang writes an image as `.param .u64 .ptr .texref`, which is a plain handle. */
         if (!type->scalar_bytes)
-            *type = (ptx_type){PTX_SPACE_OTHER, sizeof(uint64_t), 1, false};
+            *type = (ptx_type){PTX_SPACE_OTHER, sizeof(uint64_t), .lanes = 1};
     } else if (!type->scalar_bytes && scalar_bytes(word)) {
         type->scalar_bytes = scalar_bytes(word);
         type->is_float = is_among(word, ".f32 .f64");
@@ -233,7 +236,9 @@ static bool add_variable(ptx_reader *self, const ptx_variable *variable) {
 
 static bool read_variable(ptx_reader *self, const ptx_type *type, bool is_extern) {
     ptx_lexer *lexer = &self->lexer;
-    ptx_variable variable = {.space = type->space, .is_extern = is_extern};
+    ptx_variable variable = {
+        .space = type->space, .is_extern = is_extern, .is_managed = type->is_managed};
+    variable.is_in_module = !self->depth;
     ptx_shape shape = {0};
     if (!ptx_expect_name(lexer, &variable.name) || !read_shape(lexer, type, &shape))
         return false;

@@ -333,6 +333,10 @@ static spw_status record_create(bound_call *call) {
     spw_status status = failure_repeat(&context->broken);
     if (!status)
         status = bound_call_resolve(call, true);
+    if (!status && call->call.kernel->traits.has_guessed_pointers)
+        status = call->model
+                     ? inference_check_shifting(call->kernel->inference, &call->call, call->model)
+                     : fail(SPW_ERROR_ARGUMENT, "it could not be analysed");
     if (!status)
         status = make_record(call, &program);
     if (!status && call->model)

@@ -13,12 +13,14 @@ static spw_status aim_unused_pointers(pool *pool, const launch *launch,
         if (arguments[i].kind != SPW_PARAMETER_ARRAY || launch_use_at(launch, i))
             continue;
         size_t alias = launch->links[i].alias;
+        int64_t start = launch->arguments[i].shift;
         if (alias != i) {
             arguments[i] = arguments[alias];
+            arguments[i].shift += start - launch->arguments[alias].shift;
             continue;
         }
-        arguments[i] = (device_argument){SPW_PARAMETER_ARRAY,
-                                         .shift = (int64_t)(i + 1) * UNUSED_POINTER_SPACING};
+        arguments[i] = (device_argument){
+            SPW_PARAMETER_ARRAY, .shift = (int64_t)(i + 1) * UNUSED_POINTER_SPACING + start};
         status = pool_placeholder(pool, &arguments[i].buffer);
     }
     return status;
