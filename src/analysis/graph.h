@@ -42,6 +42,7 @@ typedef enum node_kind {
     NODE_AND, /* these three also join truth values */
     NODE_OR,
     NODE_XOR,
+    NODE_COUNT_ONES, /* of its first input's bits */
     NODE_MINIMUM,
     NODE_MAXIMUM,
     NODE_LESS,

@@ -202,6 +202,8 @@ bool lower_arithmetic(emitter *self, const opcode *code, const node_input source
         *result = emit(self, NODE_SUBTRACT, *type, number_input(0), sources[0]);
     else if (opcode_is(code, "not"))
         *result = emit(self, NODE_XOR, *type, sources[0], number_input(-1));
+    else if (opcode_is(code, "popc"))
+        *result = emit(self, NODE_COUNT_ONES, *type, sources[0], number_input(0));
     else if (opcode_is(code, "abs"))
         *result = emit_absolute(self, *type, sources[0]);
     else if (opcode_is(code, "selp"))

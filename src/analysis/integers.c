@@ -576,6 +576,14 @@ static const linear_form *mixed_bits(const operands *self) {
                : NULL;
 }
 
+/* CuPy turns a length that is a power of two into the distance of a shift in this way. */
+static const linear_form *count_ones(const operands *self) {
+    if (!form_is_constant(self->a))
+        return unknown_within(self->site, (range){0, self->bits}, DOUBT_ARITHMETIC, self->a, NULL);
+    uint64_t bits = (uint64_t)self->a->constant & UINT64_MAX >> (64 - self->bits);
+    return form_constant(self->algebra, __builtin_popcountll(bits));
+}
+
 static const linear_form *extreme(const operands *self, bool is_minimum) {
     const linear_form *a = number_of(self, self->a), *b = number_of(self, self->b);
     const condition *is_first =
@@ -609,6 +617,8 @@ static const linear_form *apply(const operands *self, node_kind kind) {
             return mixed_bits(self);
         return form_add_modulo(self->algebra, apply(self, NODE_ADD), -2, common_bits(self),
                                self->bits);
+    case NODE_COUNT_ONES:
+        return count_ones(self);
     default:
         return extreme(self, kind == NODE_MINIMUM);
     }
