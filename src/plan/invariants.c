@@ -82,9 +82,9 @@ static void check_window(const pass_array *array, span held, int64_t origin) {
     uint64_t margin = window_traits_of(array).is_in_place ? 0 : array->margin;
     int64_t offset = (int64_t)held.begin - origin - (int64_t)margin;
     INVARIANT(offset >= 0 && fits_buffer(array, (uint64_t)offset, span_bytes(held) + 2 * margin));
-    INVARIANT(window_traits_of(array).is_framed
-                  ? span_bytes(held) <= array->widest
-                  : (origin + (int64_t)array->shape.mapped.start) % ALIGNMENT == 0);
+    origin += (int64_t)array->shape.mapped.start;
+    INVARIANT(window_traits_of(array).is_framed ? span_bytes(held) <= array->widest
+                                                : origin % ALIGNMENT == 0);
 }
 
 static void check_copy(const pass_array *array, const action *copy) {

@@ -216,3 +216,11 @@ def test_a_plan_for_a_card_makes_one_deep_pass(double):
     line = f"{arrays} --memory 2G --recorded card.json --json"
     plan = json.loads(double.plan(f"{ROOT}/bench/kernels/cavity.cu", line).stdout)
     assert (plan["passes"], plan["bytes_from_device"]) == (1, 9 * 4 * 12288**2)
+
+
+def test_a_plan_times_its_sample_in_sparse_buffers(double):
+    line = "in=zeros:9,400,100 w=100 h=400 -o in=- --swap in,out --steps 4 --memory 500K --json"
+    plan = json.loads(double.plan(f"{ROOT}/bench/kernels/cavity.cu", line).stdout)
+    assert plan["passes"] == 1
+    assert double.counts["launches"] > 0
+    assert double.counts["kernel_host_bytes"] == double.counts["objects"] == 0

@@ -14,15 +14,16 @@ from tests.support.kernels import assert_same_bits
 
 SOURCE = """
 #define GRIDS long at, long pitch, int w, int h
-#define CELL int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y; \\
-    if (x >= w || y >= h) return;
+#define ID(d) blockIdx.d * blockDim.d + threadIdx.d
+#define CELL int x = ID(x), y = ID(y); if (x >= w || y >= h) return;
 #define AT(q, row, column) (at + (q) * pitch + (long)(row) * w + (column))
 #define CLAMP(row) min(max(row, 0), h - 1)
 
 __global__ void pull(const unsigned *in, unsigned *out, GRIDS, int layers, int halo) {
     CELL
     for (int q = 0; q < layers; q++)
-        out[AT(q, y, x)] = 3 * in[AT(q, CLAMP(y + halo), x)] + in[AT(q, CLAMP(y - 1), max(x - 1, 0))] + q;
+        out[AT(q, y, x)] = 3 * in[AT(q, CLAMP(y + halo), x)] +
+                           in[AT(q, CLAMP(y - 1), max(x - 1, 0))] + q;
 }
 
 __global__ void inner(const unsigned *in, unsigned *out, GRIDS, int layers, int halo) {
@@ -36,8 +37,9 @@ __global__ void inner(const unsigned *in, unsigned *out, GRIDS, int layers, int 
 // The last cell of a layer reads the first cell of the next.
 __global__ void cross(const unsigned *in, unsigned *out, GRIDS, int layers) {
     CELL
+    long ahead = 1 + pitch - (long)w * h, last = AT(layers - 1, h - 1, w - 1);
     for (int q = 0; q < layers; q++)
-        out[AT(q, y, x)] = in[min(AT(q, y, x) + 1 + pitch - (long)w * h, AT(layers - 1, h - 1, w - 1))] + 1;
+        out[AT(q, y, x)] = in[min(AT(q, y, x) + ahead, last)] + 1;
 }
 
 __global__ void flip(const unsigned *in, unsigned *out, GRIDS, int layers) {
