@@ -42,6 +42,7 @@ typedef enum node_kind {
     NODE_AND, /* these three also join truth values */
     NODE_OR,
     NODE_XOR,
+    NODE_COUNT_ONES, /* of its first input's bits */
     NODE_MINIMUM,
     NODE_MAXIMUM,
     NODE_LESS,
@@ -141,6 +142,7 @@ typedef struct constant_object {
 
 typedef struct graph {
     const ptx_module *module;
+    bool is_cuda;
     node *nodes;
     size_t node_count, node_capacity;
     uint32_t register_count, label_count;
@@ -168,6 +170,11 @@ void graph_finish(graph *self);
 /* origins.c: finds where each address may point, and from that all facts but `steers`. */
 MUST_CHECK spw_status graph_trace_origins(graph *self, const parameter *parameters,
                                           parameter_facts *facts);
+
+/* addresses.c: follows graph_trace_origins, and finds what the kernel may learn of its addresses,
+ * and whether it is confined or changes a variable. */
+MUST_CHECK spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel,
+                                            parameter_facts *facts);
 
 /* flow.c: drops the nodes that have no bearing on any array's accesses, and finds the blocks, the
  * loops and the live registers of the rest. */
