@@ -271,6 +271,10 @@ static const linear_form *quotient(const operation_site *site, const linear_form
     range values = dividend->count ? values_of(site, dividend) : form_range(dividend);
     if (is_modest(values) && wide_divide(values.low, divisor) == wide_divide(values.high, divisor))
         return form_constant(algebra, wide_divide(values.low, divisor));
+    /* For the sign of a 64-bit number, a quotient's definition would need too large a factor. */
+    if (!fits_i64(divisor) && values.low >= -divisor && values.high < divisor)
+        return choose(site, condition_nonnegative(algebra, dividend), form_constant(algebra, 0),
+                      form_constant(algebra, -1), 64);
     return plain_quotient(algebra, dividend, divisor);
 }
 
@@ -554,7 +558,17 @@ static const linear_form *bits_that_or_shares(const operands *self) {
     if (base && base->base < ORIGIN_FIRST_ARRAY && form_is_constant(self->b) &&
         self->b->constant >= 0 && self->b->constant < LARGEST_ALIGNMENT)
         offset.a = form_substitute(self->algebra, self->a, base, form_constant(self->algebra, 0));
-    return offset.a ? common_bits(&offset) : NULL;
+    const linear_form *common = offset.a ? common_bits(&offset) : NULL;
+    if (!common || !form_is_constant(self->b) || self->bits < 64 || form_has_pointer(self->a) ||
+        form_blame(self->a).doubt || !form_blame(common).doubt)
+        return common;
+    /* Before a 64-bit division, compilers test `(a | b) >> 32`. However many runs of bits the
+     * constant has, a negative dividend must be seen to fail that test. */
+    const range both[] = {values_of(self->site, self->a), form_range(self->b)};
+    const range hull = range_hull(both[0], both[1]);
+    return hull.low < 0 && hull.low >= INT64_MIN && hull.high <= INT64_MAX
+               ? common_bits_by_sign(self, both)
+               : common;
 }
 
 /* A hash function mixes unknown bits again and again. To relate each result to its inputs would

@@ -19,6 +19,7 @@ typedef struct extraction {
     size_t count, capacity;
     ptx_symbols names; /* a function's prototype and its definition are two items with one name */
     uint32_t first_unread;
+    substring debug; /* the `, debug` of the module's target, if it has that */
 } extraction;
 
 /* ---- Dividing the module */
@@ -60,9 +61,13 @@ static void read_item(extraction *self) {
         is_needed = substring_is(ptx_take(lexer).text, ".debug_str");
         ptx_skip_brackets(lexer, '{');
     } else if (is_among(first, ".version .target .address_size .file")) {
-        do
-            ptx_take(lexer);
-        while (lexer->token.kind != PTX_TOKEN_END && lexer->token.kind != PTX_TOKEN_DIRECTIVE);
+        do {
+            ptx_token taken = ptx_take(lexer);
+            if (ptx_is_mark(&taken, ',') && substring_is(lexer->token.text, "debug"))
+                self->debug = (substring){taken.text.start,
+                                          (size_t)(lexer->token.text.start +
+                                                   lexer->token.text.length - taken.text.start)};
+        } while (lexer->token.kind != PTX_TOKEN_END && lexer->token.kind != PTX_TOKEN_DIRECTIVE);
     } else {
         is_needed = !read_declaration(self);
     }
@@ -99,19 +104,16 @@ static void follow_mentions(extraction *self) {
     }
 }
 
-/* The assembler would ask for the sections that have been dropped. */
-static void append_item(substring item, text *result) {
-    static const char debug[] = ", debug";
-    const char *found = item.length > strlen(".target") && starts_with(item.start, ".target")
-                            ? memmem(item.start, item.length, debug, strlen(debug))
-                            : NULL;
-    size_t before = found ? (size_t)(found - item.start) : item.length;
-    text_append(result, item.start, before);
-    if (found)
-        text_append(result, found + strlen(debug), item.length - before - strlen(debug));
+/* For a target of `debug`, the assembler would ask for the sections that are dropped. */
+static void append_item(const extraction *self, substring item, text *result) {
+    const char *end = item.start + item.length, *debug = self->debug.start;
+    bool has_debug = debug && debug >= item.start && debug < end;
+    text_append(result, item.start, has_debug ? (size_t)(debug - item.start) : item.length);
+    if (has_debug)
+        text_append(result, debug + self->debug.length, (size_t)(end - debug) - self->debug.length);
 }
 
-spw_status extract_kernel(const text *ptx, const char *entry, text *result) {
+spw_status extract_kernel(const text *ptx, const char *entry, text *result, bool *was_debug) {
     size_t length = strnlen(text_string(ptx), ptx->length);
     if (length > MOST_PTX_BYTES)
         return fail(SPW_ERROR_SOURCE, "its PTX is longer than %s", sized(MOST_PTX_BYTES).text);
@@ -125,8 +127,9 @@ spw_status extract_kernel(const text *ptx, const char *entry, text *result) {
         follow_mentions(&self);
         for (size_t i = 0; i < self.count; i++)
             if (self.items[i].is_needed)
-                append_item(self.items[i].text, result);
+                append_item(&self, self.items[i].text, result);
     }
+    *was_debug = self.debug.start;
     ptx_symbols_finish(&self.names);
     free(self.items);
     return status ? status : text_status(result);

@@ -62,7 +62,16 @@ static void destroy(void *code) {
 /* ---- Reading */
 
 static spw_status read_kernel(const binary_request *request, kernel_module *self) {
-    spw_status status = extract_kernel(request->ptx, request->entry, &self->code);
+    bool was_debug = false;
+    spw_status status = extract_kernel(request->ptx, request->entry, &self->code, &was_debug);
+    /* Code for debugging was assembled without optimisation, and so rounds each product. */
+    if (!status && was_debug) {
+        text extracted = self->code;
+        self->code = (text){0};
+        editor_forbid_fusing(&extracted, &self->code);
+        text_free(&extracted);
+        status = text_status(&self->code);
+    }
     if (!status)
         status = ptx_read(text_string(&self->code), self->code.length, &self->module);
     if (status)

@@ -5,7 +5,9 @@
 #include "inference/steps.h"
 
 enum {
-    MOST_KEPT_MODELS = 16
+    MOST_KEPT_MODELS = 16,
+    /* The edge of an array, or of a launch, is at most this part of it. */
+    EDGE_SHARE = 16
 };
 
 /* A bit for each parameter. Those past the 64th are never in a set. */
@@ -227,15 +229,24 @@ spw_status inference_find_model(inference *self, const inference_request *reques
 
 /* ---- Whether pointers may be shifted */
 
-/* An offset that leads out of its array may be the distance to another array. */
-static const char *how_band_strays(const band *self, uint64_t array_bytes) {
+/* An offset that leads out of its array may be the distance to another array. But bands are only
+ * bounds, so a few groups may seem to step just past an end when they never do. */
+static bool leaves_array(const band *self, const grid *grid, uint64_t array_bytes) {
+    if (band_highest(self) >= 0 && band_lowest(self) < array_bytes)
+        return false;
+    const wide near = array_bytes / EDGE_SHARE;
+    return band_lowest(self) < -near || band_highest(self) >= array_bytes + near ||
+           self->last_group - self->first_group > grid->groups[grid->cut] / EDGE_SHARE;
+}
+
+static const char *how_band_strays(const band *self, const grid *grid, uint64_t array_bytes) {
     if (self->doubt == DOUBT_ESCAPE)
         return "it may store a pointer, or give one to code that is not understood";
     if (self->doubt == DOUBT_ORIGIN)
         return "it uses an address that comes from none of its arguments' allocations";
     if (self->doubt == DOUBT_LIMIT)
         return "it is too large or too tangled for the analysis";
-    if (band_highest(self) < 0 || band_lowest(self) >= array_bytes)
+    if (leaves_array(self, grid, array_bytes))
         return "it uses an address outside the allocation that its pointer leads into";
     return NULL;
 }
@@ -246,7 +257,8 @@ void survey_find_strays(const survey *self, const inquiry *asked, call_model *mo
          asked->call->kernel->traits.has_guessed_pointers && i < self->footprints.count; i++) {
         const pointer_footprint *each = &self->footprints.pointers[i];
         for (size_t k = 0; !model->strays && k < each->band_count; k++) {
-            model->strays = how_band_strays(&each->bands[k], inquiry_array_bytes(asked, i));
+            model->strays =
+                how_band_strays(&each->bands[k], &self->grid, inquiry_array_bytes(asked, i));
             model->stray_line = each->bands[k].line;
         }
     }
