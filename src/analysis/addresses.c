@@ -29,7 +29,7 @@ typedef struct address_view {
 typedef struct address_trace {
     address_view *registers, private_memory;
     origin_set compared[MOST_ORIGINS]; /* by origin: all with which it may be compared */
-    const node *observer;
+    const node *observer, *changer; /* the first that observes an address, or changes a variable */
     bool has_changed;
 } address_trace;
 
@@ -137,13 +137,21 @@ static address_view trace_access(address_trace *self, const node *access, const 
     if (reach != ORIGIN_BIT(ORIGIN_PRIVATE)) {
         observe(self, access, is_murky(in[2]));
         relate(self, access, in[2].distances);
+        if (access->kind != NODE_LOAD && !self->changer &&
+            (in[0].pointers | in[2].pointers) & ORIGIN_BIT(ORIGIN_VARIABLE))
+            self->changer = access;
     }
     address_view loaded = {.kinds = MAY_BE_NUMBER};
     if (!(access->origins & ORIGIN_BIT(ORIGIN_PRIVATE)))
         return loaded;
     include(self, &self->private_memory, in[2]);
-    return access->bits < 64 ? compute(self, access, self->private_memory, MAY_BE_SCRAMBLED)
-                             : either(loaded, self->private_memory);
+    if (access->bits == 64)
+        return either(loaded, self->private_memory);
+    /* printf's strings lie there beside every private array. A piece of such an address could serve
+     * for nothing, since the driver puts variables where it likes. */
+    address_view pieces = self->private_memory;
+    pieces.pointers &= ARRAY_ORIGINS;
+    return compute(self, access, pieces, MAY_BE_SCRAMBLED);
 }
 
 static address_view trace_node(address_trace *self, const node *each) {
@@ -189,22 +197,11 @@ static address_view trace_node(address_trace *self, const node *each) {
     }
 }
 
-static void find_reach(const graph *self, kernel_facts *kernel) {
-    const origin_set variable = ORIGIN_BIT(ORIGIN_VARIABLE);
-    kernel->is_confined = true;
-    for (const node *each = self->nodes; each < self->nodes + self->node_count; each++) {
-        if (!node_is_access(each))
-            continue;
-        kernel->is_confined &= !each->may_stray;
-        uint32_t stored = each->inputs[2].source;
-        bool stores_address = stored != NO_INDEX && self->register_origins[stored] & variable &&
-                              node_reach(each) != ORIGIN_BIT(ORIGIN_PRIVATE);
-        if (!kernel->changes_variable && each->kind != NODE_LOAD &&
-            (each->origins & variable || stores_address)) {
-            kernel->changes_variable = true;
-            kernel->variable_line = source_line_at(self->module, each->location);
-        }
-    }
+static bool is_confined(const graph *self) {
+    for (const node *each = self->nodes; each < self->nodes + self->node_count; each++)
+        if (node_is_access(each) && each->may_stray)
+            return false;
+    return true;
 }
 
 spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parameter_facts *facts) {
@@ -227,6 +224,9 @@ spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parame
     for (unsigned origin = ORIGIN_FIRST_ARRAY; origin < self->origin_count; origin++)
         facts[self->parameter_of_origin[origin]].compared_group =
             (unsigned)__builtin_ffsll((long long)trace.compared[origin]);
-    find_reach(self, kernel);
+    kernel->changes_variable = trace.changer;
+    if (trace.changer)
+        kernel->variable_line = source_line_at(self->module, trace.changer->location);
+    kernel->is_confined = is_confined(self);
     return SPW_OK;
 }

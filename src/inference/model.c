@@ -255,7 +255,7 @@ spw_status model_generalise(const inquiry *asked, const survey *seen, const call
     spw_status status = model ? survey_again(asked, seen, &general, &serves) : fail_no_memory();
     if (serves)
         status = fill_model(asked, &general, model, &checked);
-    serves &= !status && !model->findings.length && model->strays == exact->strays;
+    serves &= !status && !model->findings.length && !model->strays;
     for (size_t i = 0; serves && i < asked->call->kernel->parameter_count; i++) {
         /* An unproved clause looks the same for all scalars, although some might refute it. */
         const clause *own = next_clause(&exact->access, i, NULL);

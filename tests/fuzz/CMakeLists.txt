@@ -1,7 +1,7 @@
 add_custom_target(fuzzers)
 
 # Without libFuzzer each target replays its seeds, among which are the inputs that once failed.
-foreach(name npy expression formula declaration source bindings ptx)
+foreach(name npy expression formula declaration source bindings ptx image)
   set(seeds ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${name})
   add_test_program(fuzz_${name} fuzz_${name}.c entry.c)
   # Relative to the root, where the targets run, so that the checkout's place steers no fuzzer.

@@ -1,9 +1,12 @@
 /* PTX. Every index in a module that was read must lie within its array, since the analysis trusts
- * them all. The analysis must then give well-formed bands for any kernel in it. */
+ * them all. The analysis must then give well-formed bands for any kernel in it, and
+ * what the editor makes of a kernel must be PTX again. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "analysis/analysis.h"
+#include "binary/kernel.h"
+#include "device/cuda/nvrtc.h"
 #include "fuzz.h"
 #include "ptx/ptx.h"
 
@@ -109,6 +112,42 @@ static void analyse(const kernel_ptx *code, const ptx_module *module, const ptx_
     analysis_destroy(analysis);
 }
 
+static spw_status read_edited(device *self, const text *binary, const compile_request *request,
+                              program_facts *facts, device_program **program) {
+    (void)self;
+    (void)request;
+    size_t start = cuda_image_offset(strlen(binary->bytes));
+    ptx_module module;
+    REQUIRE(ptx_read(binary->bytes + start, binary->length - start, &module) == SPW_OK);
+    ptx_finish(&module);
+    *facts = (program_facts){0};
+    *program = NULL;
+    return SPW_OK;
+}
+
+static bool has_any_variable(void *user, const char *symbol) {
+    (void)user;
+    return *symbol;
+}
+
+/* Each parameter that has room for a pointer ends with one. */
+static void edit(const kernel_ptx *code, const ptx_module *module, const ptx_function *kernel) {
+    static const backend hooks = {.language = LANGUAGE_CUDA, .load = read_edited};
+    pointer_place pointers[MOST_PARAMETERS];
+    binary_request request = {&code->code, text_string(&code->symbols), pointers,
+                              .has_variable = has_any_variable};
+    for (uint32_t i = 0; i < min_u64(kernel->parameters.count, MOST_PARAMETERS); i++) {
+        uint64_t bytes = module->variables[kernel->parameters.first + i].bytes;
+        if (bytes >= 8)
+            pointers[request.pointer_count++] = (pointer_place){i, (uint32_t)(bytes - 8)};
+    }
+    device reader = {.hooks = &hooks};
+    kernel_description description;
+    spw_status status = binary_describe(&reader, &request, &description);
+    REQUIRE(status == SPW_OK || status == SPW_ERROR_SOURCE);
+    description_finish(&description);
+}
+
 static void analyse_first_kernel(const char *input, size_t size, const ptx_module *module) {
     size_t i = 0;
     while (i < module->function_count && !module->functions[i].is_entry)
@@ -119,6 +158,7 @@ static void analyse_first_kernel(const char *input, size_t size, const ptx_modul
     text_append(&code.code, input, size);
     text_append(&code.symbols, module->functions[i].name.start, module->functions[i].name.length);
     analyse(&code, module, &module->functions[i]);
+    edit(&code, module, &module->functions[i]);
     text_free(&code.code);
     text_free(&code.symbols);
 }
