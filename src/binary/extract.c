@@ -13,20 +13,20 @@ typedef struct module_item {
     uint32_t next_unread; /* the needed items whose mentions are still to be followed are a list */
 } module_item;
 
-typedef struct extraction {
+typedef struct module_pruner {
     ptx_lexer lexer;
     module_item *items;
     size_t count, capacity;
     ptx_symbols names; /* a function's prototype and its definition are two items with one name */
     uint32_t first_unread;
     substring debug; /* the `, debug` of the module's target, if it has that */
-} extraction;
+} module_pruner;
 
 /* ---- Dividing the module */
 
 /* Passes over a function or a declaration, and notes the names that it declares. Returns whether it
  * has any. */
-static bool read_declaration(extraction *self) {
+static bool read_declaration(module_pruner *self) {
     ptx_lexer *lexer = &self->lexer;
     bool is_function = false, is_named = false, in_initialiser = false;
     while (lexer->token.kind != PTX_TOKEN_END && !ptx_accept_mark(lexer, ';')) {
@@ -52,7 +52,7 @@ static bool read_declaration(extraction *self) {
     return is_named;
 }
 
-static void read_item(extraction *self) {
+static void read_item(module_pruner *self) {
     ptx_lexer *lexer = &self->lexer;
     const substring first = lexer->token.text;
     bool is_needed = true;
@@ -78,7 +78,7 @@ static void read_item(extraction *self) {
 
 /* ---- Following mentions */
 
-static void need(extraction *self, substring name) {
+static void need(module_pruner *self, substring name) {
     for (const ptx_symbol *each = ptx_symbols_find(&self->names, (ptx_key){.name = name}); each;
          each = ptx_symbols_hidden(&self->names, each)) {
         module_item *item = &self->items[each->index];
@@ -90,7 +90,7 @@ static void need(extraction *self, substring name) {
     }
 }
 
-static void follow_mentions(extraction *self) {
+static void follow_mentions(module_pruner *self) {
     while (self->first_unread != PTX_NONE) {
         const module_item *item = &self->items[self->first_unread];
         self->first_unread = item->next_unread;
@@ -105,7 +105,7 @@ static void follow_mentions(extraction *self) {
 }
 
 /* For a target of `debug`, the assembler would ask for the sections that are dropped. */
-static void append_item(const extraction *self, substring item, text *result) {
+static void append_item(const module_pruner *self, substring item, text *result) {
     const char *end = item.start + item.length, *debug = self->debug.start;
     bool has_debug = debug && debug >= item.start && debug < end;
     text_append(result, item.start, has_debug ? (size_t)(debug - item.start) : item.length);
@@ -117,7 +117,7 @@ spw_status extract_kernel(const text *ptx, const char *entry, text *result, bool
     size_t length = strnlen(text_string(ptx), ptx->length);
     if (length > MOST_PTX_BYTES)
         return fail(SPW_ERROR_SOURCE, "its PTX is longer than %s", sized(MOST_PTX_BYTES).text);
-    extraction self = {.first_unread = PTX_NONE};
+    module_pruner self = {.first_unread = PTX_NONE};
     ptx_lexer_init(&self.lexer, text_string(ptx), length);
     while (self.lexer.token.kind != PTX_TOKEN_END)
         read_item(&self);

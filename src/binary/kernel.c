@@ -8,7 +8,6 @@
 #include "analysis/analysis.h"
 #include "binary/extract.h"
 #include "binary/traits.h"
-#include "device/cuda/nvrtc.h"
 
 /* Each recorded launch keeps a copy of the variables. */
 #define MOST_VARIABLE_BYTES (64 * KIB)

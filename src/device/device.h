@@ -99,6 +99,12 @@ typedef struct compile_request {
     size_t variable_count;
 } compile_request;
 
+/* A CUDA binary consists of the mangled names of the entry and the variables with spaces between
+ * them, NULs up to an aligned offset, and the module's image, which may be PTX. */
+static inline size_t cuda_image_offset(size_t name_length) {
+    return name_length / 16 * 16 + 16;
+}
+
 /* The name of the array that `read_data` reads. CUDA source may have several arrays with this
  * prefix. */
 #define CONSTANT_DATA "spw_data"

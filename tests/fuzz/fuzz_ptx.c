@@ -6,7 +6,6 @@
 
 #include "analysis/analysis.h"
 #include "binary/kernel.h"
-#include "device/cuda/nvrtc.h"
 #include "fuzz.h"
 #include "ptx/ptx.h"
 

@@ -3,7 +3,6 @@
 #include "binary_rig.h"
 
 #include "base/child.h"
-#include "device/cuda/nvrtc.h"
 
 #define SIDE INT64_C(51712)
 #define ARRAY_BYTES (64 * GIB)

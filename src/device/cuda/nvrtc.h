@@ -57,12 +57,6 @@ void nvrtc_advise(const nvrtc *self, char *advice, size_t capacity);
 /* Adds that advice to the current message. */
 MUST_CHECK spw_status nvrtc_fail_with_advice(const nvrtc *self);
 
-/* A binary consists of the mangled names of the entry and the variables with spaces between them,
- * NULs up to an aligned offset, and the module's image. */
-static inline size_t cuda_image_offset(size_t name_length) {
-    return name_length / 16 * 16 + 16;
-}
-
 /* The description changes whenever the same source might compile differently. */
 void nvrtc_describe(const nvrtc *self, char *description, size_t capacity);
 MUST_CHECK spw_status nvrtc_compile(const nvrtc *self, const compile_request *request,
