@@ -18,7 +18,7 @@ bool library_function(void *library, const char *name, void *function) {
 
 spw_status library_load(const char *variable, const char *const *names,
                         const library_symbol *symbols, size_t count, void *table) {
-    const char *const chosen[] = {variable ? system_variable(variable) : NULL, NULL};
+    const char *const chosen[] = {system_variable(variable), NULL};
     if (chosen[0])
         names = chosen;
     void *library = NULL;

@@ -16,8 +16,8 @@ typedef struct library_symbol {
 } library_symbol;
 
 /* Opens the library that the environment `variable` names or else the first of `names` that loads,
- * and fills `table`. `variable` may be NULL. The library is never unloaded, since drivers leave
- * threads and exit handlers behind. */
+ * and fills `table`. The library is never unloaded, since drivers leave threads and exit handlers
+ * behind. */
 MUST_CHECK spw_status library_load(const char *variable, const char *const *names,
                                    const library_symbol *symbols, size_t count, void *table);
 

@@ -9,8 +9,8 @@ static size_t (*zstd_decompress)(void *to, size_t to_bytes, const void *from, si
 
 /* The function stays NULL if its library is missing. */
 static void load_function(const char *library, const char *name, void *function) {
-    spw_status ignored = library_load(NULL, (const char *const[]){library, NULL},
-                                      &(library_symbol){name, 0}, 1, function);
+    spw_status ignored = library_load("", (const char *const[]){library, NULL},
+                                      &(library_symbol){.name = name}, 1, function);
     (void)ignored;
 }
 
