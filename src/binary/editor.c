@@ -78,6 +78,11 @@ static const ptx_operand *operand_at(const ptx_editor *self, ptx_run run, size_t
     return index < run.count ? &self->module->operands[run.first + index] : &absent;
 }
 
+static const ptx_instruction *instruction_at(const ptx_editor *self, const ptx_function *function,
+                                             uint32_t index) {
+    return &self->module->instructions[function->instructions.first + index];
+}
+
 static void count_assignment(ptx_editor *self, const ptx_operand *target) {
     if (target->is_address)
         return;
@@ -175,11 +180,12 @@ static const char *stand_in_for(const ptx_editor *self, const ptx_operand *opera
 }
 
 static bool asks_place(const ptx_editor *self, const ptx_function *function) {
-    const ptx_instruction *first = self->module->instructions + function->instructions.first;
-    for (uint32_t i = 0; i < function->instructions.count; i++)
-        for (size_t k = 0; k < first[i].operands.count; k++)
-            if (stand_in_for(self, operand_at(self, first[i].operands, k)))
+    for (uint32_t i = 0; i < function->instructions.count; i++) {
+        const ptx_run operands = instruction_at(self, function, i)->operands;
+        for (size_t k = 0; k < operands.count; k++)
+            if (stand_in_for(self, operand_at(self, operands, k)))
                 return true;
+    }
     return false;
 }
 
@@ -230,16 +236,15 @@ static void add_parameters(ptx_editor *self) {
 }
 
 static void edit_function(ptx_editor *self, const ptx_function *function) {
-    const ptx_instruction *first = self->module->instructions + function->instructions.first;
     const bool is_kernel = function == self->kernel->entry;
     if (is_kernel)
         add_parameters(self);
     if (asks_place(self, function))
         write_prologue(self, function);
     for (uint32_t i = 0; is_kernel && i < function->instructions.count; i++)
-        count_assignment(self, operand_at(self, first[i].operands, 0));
+        count_assignment(self, operand_at(self, instruction_at(self, function, i)->operands, 0));
     for (uint32_t i = 0; i < function->instructions.count; i++) {
-        const ptx_instruction *each = &first[i];
+        const ptx_instruction *each = instruction_at(self, function, i);
         const opcode code = opcode_read(each->opcode);
         if (is_kernel && opcode_is(&code, "ld") && each->operands.count == 2)
             edit_load(self, each, &code);

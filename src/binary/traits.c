@@ -42,10 +42,10 @@ static const char *read_special(substring name, kernel_traits *traits) {
 }
 
 static const char *read_call(const ptx_module *module, ptx_run operands, kernel_traits *traits) {
-    const ptx_operand *target = module->operands + operands.first;
+    const ptx_operand *target = operands.count ? &module->operands[operands.first] : NULL;
     if (operands.count > 1 && target->kind == PTX_LIST)
         target++;
-    if (!operands.count || target->kind != PTX_FUNCTION)
+    if (!target || target->kind != PTX_FUNCTION)
         return "it calls a function through a pointer";
     const ptx_function *callee = &module->functions[target->index];
     traits->prints |= substring_is(callee->name, "vprintf");
