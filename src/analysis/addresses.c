@@ -30,6 +30,7 @@ typedef struct address_trace {
     address_view *registers, private_memory;
     origin_set compared[MOST_ORIGINS]; /* by origin: all with which it may be compared */
     const node *observer, *changer; /* the first that observes an address, or changes a variable */
+    bool *orders_pointers, *orders_numbers; /* by instruction */
     bool has_changed;
 } address_trace;
 
@@ -95,6 +96,14 @@ static void compare(address_trace *self, const node *by, address_view a, address
     observe(self, by, (a.pointers && may_be_plain(b)) || (b.pointers && may_be_plain(a)));
     if (a.pointers && b.pointers)
         relate(self, by, a.pointers | b.pointers);
+    if (by->kind == NODE_EQUAL || by->is_signed)
+        return;
+    /* A function that is called twice may compare pointers once and numbers once. */
+    bool *pointers = &self->orders_pointers[by->instruction];
+    bool *numbers = &self->orders_numbers[by->instruction];
+    *pointers |= a.pointers & ARRAY_ORIGINS && b.pointers;
+    *numbers |= may_be_plain(a) && may_be_plain(b);
+    observe(self, by, *pointers && *numbers);
 }
 
 static address_view add(address_view a, address_view b) {
@@ -205,11 +214,14 @@ static bool is_confined(const graph *self) {
 }
 
 spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parameter_facts *facts) {
+    kernel->instruction_count = self->module->instruction_count;
+    kernel->orders_pointers = calloc(kernel->instruction_count + 1, sizeof(bool));
     address_trace trace = {calloc(self->register_count + 1, sizeof *trace.registers),
+                           .orders_pointers = kernel->orders_pointers,
+                           .orders_numbers = calloc(kernel->instruction_count + 1, sizeof(bool)),
                            .has_changed = true};
-    if (!trace.registers)
-        return fail_no_memory();
-    for (unsigned round = 0; trace.has_changed && round < MOST_ROUNDS; round++) {
+    bool has_memory = trace.registers && trace.orders_pointers && trace.orders_numbers;
+    for (unsigned round = 0; has_memory && trace.has_changed && round < MOST_ROUNDS; round++) {
         trace.has_changed = false;
         for (const node *each = self->nodes; each < self->nodes + self->node_count; each++) {
             address_view result = trace_node(&trace, each);
@@ -218,6 +230,9 @@ spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parame
         }
     }
     free(trace.registers);
+    free(trace.orders_numbers);
+    if (!has_memory)
+        return fail_no_memory();
     kernel->observes_address = trace.observer || trace.has_changed;
     if (trace.observer)
         kernel->address_line = source_line_at(self->module, trace.observer->location);

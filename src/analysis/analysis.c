@@ -168,6 +168,7 @@ void analysis_destroy(analysis *self) {
     ptx_finish(&self->module);
     text_free(&self->code);
     free(self->parameter_facts);
+    free(self->facts.orders_pointers);
     free(self);
 }
 

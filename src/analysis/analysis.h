@@ -56,6 +56,10 @@ typedef struct kernel_facts {
      * do not count: the footprints and `compared_group` show those. */
     bool observes_address;
     source_line address_line;
+    /* By instruction of the module: it tells which of two pointers is lower, as unsigned numbers.
+     */
+    bool *orders_pointers;
+    size_t instruction_count;
 } kernel_facts;
 
 /* The parameters must outlive the analysis. PTX that cannot be read, or whose kernel has other

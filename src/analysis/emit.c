@@ -18,6 +18,7 @@ node_input emit_node(emitter *self, node added) {
     if (added.result == NEW_REGISTER)
         added.result = graph->register_count++;
     added.location = self->location;
+    added.instruction = self->instruction;
     /* An input that was left zero is absent. */
     for (size_t i = 0; i < COUNT_OF(added.inputs); i++)
         if (!added.inputs[i].bits)

@@ -107,6 +107,7 @@ typedef struct node {
     node_input inputs[3];
     uint32_t detail;
     ptx_location location;
+    uint32_t instruction; /* of the module, from which it came */
 
     int64_t offset;
     bool is_float;      /* an atomic on floating-point numbers */

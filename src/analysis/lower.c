@@ -610,6 +610,7 @@ static void lower_function(lowering *self, const ptx_function *function) {
         const ptx_instruction *each = &instructions[first + i];
         if (each->location.file != PTX_NONE)
             self->out.location = each->location;
+        self->out.instruction = first + i;
         if (is_target[i])
             emit_label(self, inlined.first_label + i);
         lower_instruction(self, each);

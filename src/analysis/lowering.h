@@ -9,6 +9,7 @@
 typedef struct emitter {
     graph *graph;
     ptx_location location;
+    uint32_t instruction;
     bool lacks_memory;
 } emitter;
 

@@ -167,10 +167,8 @@ static spw_type find_atomic_type(const graph *self, unsigned origin) {
         if (each->kind != NODE_ATOMIC || !(node_reach(each) & ORIGIN_BIT(origin)))
             continue;
         bool has_sign = each->is_signed && each->detail != ACCESS_SUM;
-        spw_type own = type_from_letter(each->is_float ? 'f'
-                                        : has_sign     ? 'i'
-                                                       : 'u',
-                                        each->bits / 8);
+        const char *letter = each->is_float ? "f" : has_sign ? "i" : "u";
+        spw_type own = type_from_letter(*letter, each->bits / 8);
         if (!own || (found && own != found))
             return SPW_TYPE_NONE;
         found = own;

@@ -70,6 +70,7 @@ typedef struct ptx_editor {
     text_copier copier;
     unsigned cut;
     bool uses_constant;        /* the tile's place is in a variable, since a callee needs it */
+    size_t written;            /* instructions so far, without those for the tile's place */
     register_state *registers; /* of the entry */
 } ptx_editor;
 
@@ -150,12 +151,14 @@ static void edit_load(ptx_editor *self, const ptx_instruction *load, const opcod
     text *out = self->copier.out;
     const substring guard = {load->text.start, (size_t)(load->opcode.start - load->text.start)};
     leave_out(&self->copier, load->text);
+    self->written--;
     for (unsigned lane = 0; lane < code->lanes; lane++) {
         const ptx_operand *target = to->kind == PTX_LIST ? operand_at(self, to->items, lane) : to;
         const parameter_byte from = lane_start(start, lane);
         size_t pointer = find_pointer(self, from);
         if (target->kind != PTX_REGISTER)
             continue;
+        self->written++;
         text_printf(out, "%s%.*sld.param.b64 %.*s, ", lane ? " " : "", SPELT(guard),
                     SPELT(target->name));
         if (pointer < self->kernel->pointer_count)
@@ -163,6 +166,25 @@ static void edit_load(ptx_editor *self, const ptx_instruction *load, const opcod
         else
             text_printf(out, "[%.*s+%" PRId64 "];", SPELT(from.parameter->name),
                         (int64_t)from.offset);
+    }
+}
+
+/* Where device addresses are small, a shifted pointer may lie below zero. True addresses never
+ * have the sign bit, so a signed comparison is right for both. */
+static void compare_as_signed(ptx_editor *self, substring opcode) {
+    static const char *const changes[][2] = {
+        {"u64", "s64"}, {"lo", "lt"}, {"ls", "le"}, {"hi", "gt"}, {"hs", "ge"}};
+    const char *end = opcode.start + opcode.length;
+    for (const char *start = opcode.start; start < end;) {
+        const char *dot = memchr(start, '.', (size_t)(end - start));
+        const substring part = {start, (size_t)((dot ? dot : end) - start)};
+        for (size_t i = 0; i < COUNT_OF(changes); i++) {
+            if (!substring_is(part, changes[i][0]))
+                continue;
+            leave_out(&self->copier, part);
+            text_printf(self->copier.out, "%s", changes[i][1]);
+        }
+        start += part.length + 1;
     }
 }
 
@@ -246,7 +268,11 @@ static void edit_function(ptx_editor *self, const ptx_function *function) {
     for (uint32_t i = 0; i < function->instructions.count; i++) {
         const ptx_instruction *each = instruction_at(self, function, i);
         const opcode code = opcode_read(each->opcode);
-        if (is_kernel && opcode_is(&code, "ld") && each->operands.count == 2)
+        self->written++;
+        if (self->cut != NO_CUT && opcode_is(&code, "setp set min max") &&
+            self->kernel->orders_pointers[self->written - 1])
+            compare_as_signed(self, each->opcode);
+        else if (is_kernel && opcode_is(&code, "ld") && each->operands.count == 2)
             edit_load(self, each, &code);
         else if (is_kernel)
             follow_address(self, &code, each->operands);

@@ -1,5 +1,6 @@
-/* Editing a kernel's PTX. Only loads of parameters and reads of the block's place change, so that
- * the assembler finds the same floating-point arithmetic in the same blocks as before. */
+/* Editing a kernel's PTX. Only loads and comparisons of pointers, and reads of the block's place,
+ * change, so that the assembler finds the same floating-point arithmetic in the same blocks as
+ * before. */
 #ifndef SPW_BINARY_EDITOR_H
 #define SPW_BINARY_EDITOR_H
 
@@ -18,6 +19,9 @@ typedef struct kernel_module {
     const ptx_function *entry;
     pointer_place *pointers;
     size_t pointer_count;
+    /* As in kernel_facts, for the instructions that the editor writes with NO_CUT. It is NULL until
+     * those have been analysed. */
+    bool *orders_pointers;
 } kernel_module;
 
 /* For `cut`: the kernel keeps the ids of a plain launch. */

@@ -54,6 +54,7 @@ static void destroy(void *code) {
     ptx_finish(&self->read.module);
     text_free(&self->read.code);
     free(self->read.pointers);
+    free(self->read.orders_pointers);
     text_free(&self->symbols);
     free(self);
 }
@@ -219,6 +220,11 @@ static spw_status apply_facts(const kernel_facts *facts, kernel_description *res
     for (size_t i = 0; i < result->parameter_count; i++)
         if (facts->parameters[i].atomic_type)
             result->parameters[i].info.type = facts->parameters[i].atomic_type;
+    kernel_module *read = &((binary_kernel *)result->code)->read;
+    size_t bytes = (facts->instruction_count + 1) * sizeof(bool);
+    if (!(read->orders_pointers = malloc(bytes)))
+        return fail_no_memory();
+    memcpy(read->orders_pointers, facts->orders_pointers, bytes);
     return SPW_OK;
 }
 

@@ -219,6 +219,29 @@ TEST(two_unused_pointers_keep_their_distance) {
     require_output(WORDS - 100, 0, 9);
 }
 
+static text loaded;
+
+static spw_status note_binary(device *self, const text *binary, const compile_request *request,
+                              program_facts *facts, device_program **program) {
+    text_printf(&loaded, "%s", binary->bytes + cuda_image_offset(strlen(binary->bytes)));
+    return cuda_backend.load(self, binary, request, facts, program);
+}
+
+TEST(pointers_that_are_shifted_below_zero_keep_their_order) {
+    static backend hooks;
+    hooks = cuda_backend;
+    hooks.load = note_binary;
+    rig.device->hooks = &hooks;
+    const pieces given = {.parameters = ".param .align 16 .b8 s[16]",
+                          .loads = "ld.param.v2.u64 {%in, %out}, [s];",
+                          .body = "setp.lt.u64 %p, %at, 5; setp.hs.u64 %p, %in, %out;"
+                                  "setp.gt.u64 %p, %at, 5; min.u64 %a, %in, %out;"};
+    assert_ok(describe(given, (pointer_place[]){{0, 0}, {0, 8}}, 2));
+    assert_holds(loaded.bytes, "setp.lt.u64 %p, %at, 5; setp.ge.s64 %p, %in, %out;"
+                               "setp.gt.u64 %p, %at, 5; min.s64 %a, %in, %out;");
+    text_free(&loaded);
+}
+
 TEST(pointers_are_compared_only_within_one_array) {
     assert_ok(describe(up_to_end, both, 2));
     assert_refused(rig_check(&rig, (engine_argument[]){PLAIN_ARGUMENTS}, along_x),
