@@ -70,12 +70,18 @@ typedef struct ptx_editor {
     text_copier copier;
     unsigned cut;
     bool uses_constant;        /* the tile's place is in a variable, since a callee needs it */
+    size_t written;            /* instructions so far, without those for the tile's place */
     register_state *registers; /* of the entry */
 } ptx_editor;
 
 static const ptx_operand *operand_at(const ptx_editor *self, ptx_run run, size_t index) {
     static const ptx_operand absent = {.kind = PTX_OTHER};
     return index < run.count ? &self->module->operands[run.first + index] : &absent;
+}
+
+static const ptx_instruction *instruction_at(const ptx_editor *self, const ptx_function *function,
+                                             uint32_t index) {
+    return &self->module->instructions[function->instructions.first + index];
 }
 
 static void count_assignment(ptx_editor *self, const ptx_operand *target) {
@@ -145,12 +151,14 @@ static void edit_load(ptx_editor *self, const ptx_instruction *load, const opcod
     text *out = self->copier.out;
     const substring guard = {load->text.start, (size_t)(load->opcode.start - load->text.start)};
     leave_out(&self->copier, load->text);
+    self->written--;
     for (unsigned lane = 0; lane < code->lanes; lane++) {
         const ptx_operand *target = to->kind == PTX_LIST ? operand_at(self, to->items, lane) : to;
         const parameter_byte from = lane_start(start, lane);
         size_t pointer = find_pointer(self, from);
         if (target->kind != PTX_REGISTER)
             continue;
+        self->written++;
         text_printf(out, "%s%.*sld.param.b64 %.*s, ", lane ? " " : "", SPELT(guard),
                     SPELT(target->name));
         if (pointer < self->kernel->pointer_count)
@@ -158,6 +166,25 @@ static void edit_load(ptx_editor *self, const ptx_instruction *load, const opcod
         else
             text_printf(out, "[%.*s+%" PRId64 "];", SPELT(from.parameter->name),
                         (int64_t)from.offset);
+    }
+}
+
+/* Where device addresses are small, a shifted pointer may lie below zero. True addresses never
+ * have the sign bit, so a signed comparison is right for both. */
+static void compare_as_signed(ptx_editor *self, substring opcode) {
+    static const char *const changes[][2] = {
+        {"u64", "s64"}, {"lo", "lt"}, {"ls", "le"}, {"hi", "gt"}, {"hs", "ge"}};
+    const char *end = opcode.start + opcode.length;
+    for (const char *start = opcode.start; start < end;) {
+        const char *dot = memchr(start, '.', (size_t)(end - start));
+        const substring part = {start, (size_t)((dot ? dot : end) - start)};
+        for (size_t i = 0; i < COUNT_OF(changes); i++) {
+            if (!substring_is(part, changes[i][0]))
+                continue;
+            leave_out(&self->copier, part);
+            text_printf(self->copier.out, "%s", changes[i][1]);
+        }
+        start += part.length + 1;
     }
 }
 
@@ -175,11 +202,12 @@ static const char *stand_in_for(const ptx_editor *self, const ptx_operand *opera
 }
 
 static bool asks_place(const ptx_editor *self, const ptx_function *function) {
-    const ptx_instruction *first = self->module->instructions + function->instructions.first;
-    for (uint32_t i = 0; i < function->instructions.count; i++)
-        for (size_t k = 0; k < first[i].operands.count; k++)
-            if (stand_in_for(self, operand_at(self, first[i].operands, k)))
+    for (uint32_t i = 0; i < function->instructions.count; i++) {
+        const ptx_run operands = instruction_at(self, function, i)->operands;
+        for (size_t k = 0; k < operands.count; k++)
+            if (stand_in_for(self, operand_at(self, operands, k)))
                 return true;
+    }
     return false;
 }
 
@@ -230,18 +258,21 @@ static void add_parameters(ptx_editor *self) {
 }
 
 static void edit_function(ptx_editor *self, const ptx_function *function) {
-    const ptx_instruction *first = self->module->instructions + function->instructions.first;
     const bool is_kernel = function == self->kernel->entry;
     if (is_kernel)
         add_parameters(self);
     if (asks_place(self, function))
         write_prologue(self, function);
     for (uint32_t i = 0; is_kernel && i < function->instructions.count; i++)
-        count_assignment(self, operand_at(self, first[i].operands, 0));
+        count_assignment(self, operand_at(self, instruction_at(self, function, i)->operands, 0));
     for (uint32_t i = 0; i < function->instructions.count; i++) {
-        const ptx_instruction *each = &first[i];
+        const ptx_instruction *each = instruction_at(self, function, i);
         const opcode code = opcode_read(each->opcode);
-        if (is_kernel && opcode_is(&code, "ld") && each->operands.count == 2)
+        self->written++;
+        if (self->cut != NO_CUT && opcode_is(&code, "setp set min max") &&
+            self->kernel->orders_pointers[self->written - 1])
+            compare_as_signed(self, each->opcode);
+        else if (is_kernel && opcode_is(&code, "ld") && each->operands.count == 2)
             edit_load(self, each, &code);
         else if (is_kernel)
             follow_address(self, &code, each->operands);
