@@ -19,6 +19,8 @@ def double_environment(**settings: object) -> dict[str, str]:
 
 # No NVRTC knows this architecture, so a real one gives PTX, which the double interprets.
 INTERPRETED = {"architecture": 91, "driver": 13990}
+# PTX behind this prefix runs, and passes for machine code.
+MACHINE_CODE = b"\x7fELF\n"
 
 
 def nvrtc_double(version: int) -> Path:

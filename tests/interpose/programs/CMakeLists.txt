@@ -1,3 +1,5 @@
+add_subdirectory(cuda)
+
 if(NOT TARGET spillway_layer OR NOT OPENCL_LIBRARY_FOUND)
   return()
 endif()

@@ -275,6 +275,15 @@ int cuDevicePrimaryCtxReset_v2(int card) {
     return call_end(0);
 }
 
+/* The runtime asks for these two by their first names. */
+int cuDevicePrimaryCtxRelease(int card) {
+    return cuDevicePrimaryCtxRelease_v2(card);
+}
+
+int cuDevicePrimaryCtxReset(int card) {
+    return cuDevicePrimaryCtxReset_v2(card);
+}
+
 int cuCtxPushCurrent_v2(context *self) {
     pthread_mutex_lock(&lock);
     bool is_live = self && self->references && context_depth < MOST_PUSHED;
