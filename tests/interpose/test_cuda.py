@@ -1,5 +1,5 @@
-"""`spillway exec` on CUDA programs. They check themselves against a model on the host, and must also
-print what they print bare. Most run on the driver's double, whose granule is a page."""
+"""`spillway exec` on CUDA programs. They check themselves against a model on the host, and must
+also print what they print bare. Most run on the driver's double, whose granule is a page."""
 
 import json
 import re

@@ -125,7 +125,7 @@ TEST(only_a_blocking_stream_waits_for_the_default_one) {
     map(0, 1, on_device);
     for (unsigned blocks = 0; blocks < 2; blocks++) {
         stream *queue;
-        char found;
+        char found = 0;
         assert_done(cuStreamCreate(&queue, blocks ? 0 : STREAM_NON_BLOCKING));
         assert_done(cuMemsetD8_v2(range, 7, 1) || cuMemcpyDtoHAsync_v2(&found, range, 1, queue));
         assert_int_equal(found == 7, blocks);

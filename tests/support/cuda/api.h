@@ -150,7 +150,7 @@ typedef struct copy_3d {
 } copy_3d;
 
 /* CUlaunchConfig. */
-typedef struct launch_config {
+typedef struct launch_config { // NOLINT(clang-analyzer-optin.performance.Padding)
     unsigned grid[3], block[3], shared_bytes;
     stream *stream;
     void *attributes;
@@ -207,6 +207,7 @@ typedef struct launch_config {
     X(cuMemAddressFree, , void *, size_t)                                                          \
     X(cuMemCreate, , backing **, size_t, const backing_properties *, uint64_t)                     \
     X(cuMemRelease, , backing *)                                                                   \
+    X(cuMemExportToShareableHandle, , void *, backing *, int, uint64_t)                            \
     X(cuMemMap, , void *, size_t, size_t, backing *, uint64_t)                                     \
     X(cuMemUnmap, , void *, size_t)                                                                \
     X(cuMemSetAccess, , void *, size_t, const access_rights *, size_t)                             \

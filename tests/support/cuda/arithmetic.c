@@ -157,41 +157,10 @@ static uint64_t permute(uint64_t pair, uint64_t selectors) {
     return result;
 }
 
-static bool compute_integer(const step *self, operation which, const uint64_t in[4],
-                            uint64_t *out) {
+static bool compute_bits(const step *self, operation which, const uint64_t in[4], uint64_t *out) {
     value_type type = self->type;
     uint64_t a = as_type(in[0], type), b = as_type(in[1], type), result;
     switch (which) {
-    case OP_add:
-        result = a + b;
-        break;
-    case OP_sub:
-        result = a - b;
-        break;
-    case OP_mul:
-        result = multiply(self, a, b);
-        break;
-    case OP_mad:
-        result = multiply(self, a, b) + in[2];
-        break;
-    case OP_div:
-        result = divide(type, a, b);
-        break;
-    case OP_rem:
-        result = a - divide(type, a, b) * b;
-        break;
-    case OP_neg:
-        result = 0 - a;
-        break;
-    case OP_abs:
-        result = (int64_t)a < 0 ? 0 - a : a;
-        break;
-    case OP_min:
-        result = is_less(a, b, type) ? a : b;
-        break;
-    case OP_max:
-        result = is_less(a, b, type) ? b : a;
-        break;
     case OP_and:
         result = a & b;
         break;
@@ -228,6 +197,48 @@ static bool compute_integer(const step *self, operation which, const uint64_t in
     case OP_clz:
         result = a ? (uint64_t)(__builtin_clzll(a) - 64 + type.bits) : type.bits;
         break;
+    default:
+        return false;
+    }
+    *out = as_type(result, type);
+    return true;
+}
+
+static bool compute_integer(const step *self, operation which, const uint64_t in[4],
+                            uint64_t *out) {
+    value_type type = self->type;
+    uint64_t a = as_type(in[0], type), b = as_type(in[1], type), result;
+    switch (which) {
+    case OP_add:
+        result = a + b;
+        break;
+    case OP_sub:
+        result = a - b;
+        break;
+    case OP_mul:
+        result = multiply(self, a, b);
+        break;
+    case OP_mad:
+        result = multiply(self, a, b) + in[2];
+        break;
+    case OP_div:
+        result = divide(type, a, b);
+        break;
+    case OP_rem:
+        result = a - divide(type, a, b) * b;
+        break;
+    case OP_neg:
+        result = 0 - a;
+        break;
+    case OP_abs:
+        result = (int64_t)a < 0 ? 0 - a : a;
+        break;
+    case OP_min:
+        result = is_less(a, b, type) ? a : b;
+        break;
+    case OP_max:
+        result = is_less(a, b, type) ? b : a;
+        break;
     case OP_exch:
         result = b;
         break;
@@ -238,7 +249,7 @@ static bool compute_integer(const step *self, operation which, const uint64_t in
         result = a >= b ? 0 : a + 1;
         break;
     default:
-        return false;
+        return compute_bits(self, which, in, out);
     }
     type.bits = (unsigned char)(type.bits << HAS(self, wide));
     *out = as_type(result, type);
@@ -253,8 +264,7 @@ bool compute(const step *self, operation which, const uint64_t in[4], uint64_t *
     } else if (which == OP_setp) {
         *out = compare(self, as_type(in[0], self->type), as_type(in[1], self->type));
         const step logic = {.type = {'b', 1}};
-        return !self->inner ||
-               compute_integer(&logic, self->inner, (uint64_t[4]){*out, in[2]}, out);
+        return !self->inner || compute_bits(&logic, self->inner, (uint64_t[4]){*out, in[2]}, out);
     } else {
         return self->type.kind == 'f' ? compute_real(self->type, which, in, out)
                                       : compute_integer(self, which, in, out);

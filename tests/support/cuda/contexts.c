@@ -335,6 +335,8 @@ int cuCtxCreate_v2(context **created, unsigned flags, int card) {
 }
 
 int cuCtxDestroy_v2(context *self) {
+    if (!self)
+        return INVALID_VALUE;
     if (current_context() == self)
         cuCtxPopCurrent_v2(NULL);
     pthread_mutex_lock(&lock);

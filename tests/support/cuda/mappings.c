@@ -157,6 +157,10 @@ int cuMemRelease(backing *self) {
     return call_end(0);
 }
 
+int cuMemExportToShareableHandle(void *handle, backing *self, int type, uint64_t flags) {
+    return NOT_SUPPORTED;
+}
+
 /* ---- Mappings */
 
 int cuMemMap(void *start, size_t bytes, size_t offset, backing *source, uint64_t flags) {

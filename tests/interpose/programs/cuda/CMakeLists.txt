@@ -1,6 +1,6 @@
 add_library(cuda_client_objects OBJECT client.c scenarios.c shuffle.c shuffle_launches.c
             shuffle_moves.c)
-target_link_libraries(cuda_client_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(cuda_client_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 # The report's call sites need these functions to stay as they are written.
 set_source_files_properties(scenarios.c PROPERTIES COMPILE_OPTIONS "-g;-O0")
 

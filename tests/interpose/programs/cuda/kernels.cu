@@ -20,6 +20,21 @@ KERNEL scale(unsigned *x, unsigned k, long n) {
         x[INDEX] = 3 * x[INDEX] + k;
 }
 
+// Many kinds of arithmetic, with no product that a compiler could fuse with a sum.
+KERNEL churn(unsigned *x, long n) {
+    if (INDEX >= n)
+        return;
+    unsigned u = x[INDEX], turn = u % 31 + 1;
+    int s = (int)u, divisor = (short)u % 2 ? (short)u % 100 * 2 : 7;
+    long wide = (long)s * -12345 / 1000 + (long)((unsigned long)u * u % 1000003);
+    float real = fmaf((float)(s >> 9), 0.3F, sqrtf((float)u)) / (float)divisor;
+    double exact = fabs((double)real) - (double)wide;
+    u = (u << turn | u >> (32 - turn)) ^ (u >> 24 | u << 24 | (u & 0xff00) << 8);
+    u += (unsigned)(s / divisor + s % divisor) + (unsigned)(s < divisor ? s : -divisor);
+    u ^= (unsigned)(wide >> 7) + (unsigned)(int)floorf(fminf(real, 1e5F));
+    x[INDEX] = u + (exact >= -1e9 ? (unsigned)(long)exact : ~(unsigned)(signed char)(s >> 8));
+}
+
 // A tile must see the whole launch's grid.
 KERNEL number(unsigned *out, long n) {
     if (INDEX < n)

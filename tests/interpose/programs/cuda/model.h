@@ -2,6 +2,8 @@
 #ifndef SPILLWAY_TESTS_CUDA_MODEL_H
 #define SPILLWAY_TESTS_CUDA_MODEL_H
 
+#include <math.h>
+
 #include "client.h"
 
 static _Thread_local struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;

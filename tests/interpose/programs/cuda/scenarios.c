@@ -190,7 +190,7 @@ static void run_timing(void) {
     image code = image_load(IMAGE_PTX);
     words x = make_words(1);
     event *marks[3];
-    for (unsigned i = 0; i < COUNT_OF(marks); i++) {
+    for (unsigned i = 0; i < 3; i++) {
         CHECK(cu.cuEventCreate(&marks[i], 0));
         scale_words(code, x, i);
         CHECK(cu.cuEventRecord(marks[i], NULL));

@@ -96,6 +96,8 @@ void launch_map(player *self) {
         RUN(number, pick_shape(self, n), (x.model, n), &x.device, &n);
     else if (kind == 4)
         RUN(stride, pick_shape(self, 1 + n / 5), (x.model, n), &x.device, &n);
+    else if (kind == 5)
+        RUN(churn, pick_shape(self, n), (x.model, n), &x.device, &n);
     else
         RUN(scale, pick_shape(self, n + (long)below(self, 300)), (x.model, k, n), &x.device, &k,
             &n);
