@@ -8,7 +8,6 @@
 #include "analysis/analysis.h"
 #include "binary/extract.h"
 #include "binary/traits.h"
-#include "device/cuda/nvrtc.h"
 
 /* Each recorded launch keeps a copy of the variables. */
 #define MOST_VARIABLE_BYTES (64 * KIB)
@@ -55,6 +54,7 @@ static void destroy(void *code) {
     ptx_finish(&self->read.module);
     text_free(&self->read.code);
     free(self->read.pointers);
+    free(self->read.orders_pointers);
     text_free(&self->symbols);
     free(self);
 }
@@ -62,7 +62,16 @@ static void destroy(void *code) {
 /* ---- Reading */
 
 static spw_status read_kernel(const binary_request *request, kernel_module *self) {
-    spw_status status = extract_kernel(request->ptx, request->entry, &self->code);
+    bool was_debug = false;
+    spw_status status = extract_kernel(request->ptx, request->entry, &self->code, &was_debug);
+    /* Code for debugging was assembled without optimisation, and so rounds each product. */
+    if (!status && was_debug) {
+        text extracted = self->code;
+        self->code = (text){0};
+        editor_forbid_fusing(&extracted, &self->code);
+        text_free(&extracted);
+        status = text_status(&self->code);
+    }
     if (!status)
         status = ptx_read(text_string(&self->code), self->code.length, &self->module);
     if (status)
@@ -211,6 +220,11 @@ static spw_status apply_facts(const kernel_facts *facts, kernel_description *res
     for (size_t i = 0; i < result->parameter_count; i++)
         if (facts->parameters[i].atomic_type)
             result->parameters[i].info.type = facts->parameters[i].atomic_type;
+    kernel_module *read = &((binary_kernel *)result->code)->read;
+    size_t bytes = (facts->instruction_count + 1) * sizeof(bool);
+    if (!(read->orders_pointers = malloc(bytes)))
+        return fail_no_memory();
+    memcpy(read->orders_pointers, facts->orders_pointers, bytes);
     return SPW_OK;
 }
 
