@@ -28,7 +28,7 @@ SMALLEST_SCALE = fractions.Fraction(1, 1024)
 
 
 def _parser() -> argparse.ArgumentParser:
-    listing = "\n".join(f"  {name:12} {run.__doc__}" for name, run in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:14} {run.__doc__}" for name, run in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,

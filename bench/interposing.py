@@ -46,7 +46,7 @@ HOST_SECONDS = 22
 CASES_AT_ONCE = 6
 
 
-def _overhead_row(name: str, pairs: list[tuple[float, float]], most: float, **figures: Any) -> Row:
+def overhead_row(name: str, pairs: list[tuple[float, float]], most: float, **figures: Any) -> Row:
     """Each pair has the seconds of a bare run and of an interposed one. The best of each count."""
     bare, under = map(min, zip(*pairs, strict=True))
     loss = under / bare - 1
@@ -64,36 +64,36 @@ def _overhead_row(name: str, pairs: list[tuple[float, float]], most: float, **fi
 def _client(setting: Setting, *words: object, program: Path = CLIENT) -> list[str]:
     back_end, _, index = setting.device.partition(":")
     if back_end != "opencl":
-        raise UnavailableError("exec covers only OpenCL")
+        raise UnavailableError("its program uses OpenCL")
     if not program.exists():
         raise UnavailableError(f"{program.name} was not built")
     return [str(program), index, *map(str, words)]
 
 
-def _run(words: list[Any]) -> Work:
+def run_bare(words: list[Any]) -> Work:
     """The times that the client prints once it has checked its results, with its wall time."""
     done, seconds = run_program(words)
     return {**json.loads(done.stdout), "messages": done.stderr, "wall_seconds": seconds}
 
 
-def _run_under_exec(setting: Setting, words: list[str], *options: str) -> tuple[Work, Work]:
+def run_under_exec(setting: Setting, words: list[str], *options: str) -> tuple[Work, Work]:
     """Returns the client's times and the report."""
     path = setting.folder / "exec.json"
-    times = _run([COMMAND, "exec", "--report", path, *options, "--", *words])
+    times = run_bare([COMMAND, "exec", "--report", path, *options, "--", *words])
     report = json.loads(path.read_text())
-    require(report["peak_requested_bytes"] > 0, "the layer saw no buffer")
+    require(report["peak_requested_bytes"] > 0, f"exec saw no buffer: {times['messages']}")
     return times, report
 
 
 def fits(setting: Setting) -> Iterator[Row]:
     """A program that fits, bare and under exec."""
     words = _client(setting, "cycle", 2, setting.scaled(256 * MIB), setting.steps(2000))
-    runs = [(_run(words), *_run_under_exec(setting, words)) for _ in range(EXEC_PAIRS)]
+    runs = [(run_bare(words), *run_under_exec(setting, words)) for _ in range(EXEC_PAIRS)]
     require(all(report["spilled_bytes"] == 0 for *_, report in runs), "it did not fit")
     pairs = [(bare["work_seconds"], under["work_seconds"]) for bare, under, _ in runs]
     whole_bare, whole = (min(run[side]["wall_seconds"] for run in runs) for side in (0, 1))
     figures = {"whole_seconds": whole, "whole_bare_seconds": whole_bare}
-    row = _overhead_row("exec: a program that fits", pairs, MOST_LOSS, **figures)
+    row = overhead_row("exec: a program that fits", pairs, MOST_LOSS, **figures)
     row.detail = (
         f"from the first buffer to the last launch, best of {EXEC_PAIRS}; with start-up, "
         f"checking and the report {whole:.2f} s against {whole_bare:.2f} s"
@@ -101,42 +101,47 @@ def fits(setting: Setting) -> Iterator[Row]:
     yield row
 
 
+def launch_row(name: str, layered: float, direct: float, extra: float) -> Row:
+    """The figures are the seconds of one launch."""
+    return Row(
+        name,
+        measured=f"{layered * 1e6:.2f} us",
+        against=f"driver {direct * 1e6:.2f} us",
+        result=f"{extra * 1e6:+.2f} us",
+        target=f"< {MOST_EXTRA_SECONDS * 1e6:.0f} us",
+        verdict=verdict(extra < MOST_EXTRA_SECONDS),
+        figures={"extra_seconds": extra},
+    )
+
+
 def calls(setting: Setting) -> Iterator[Row]:
     """The time that exec adds to a small launch, with few and with many buffers alive."""
     for buffers in (10, 100_000):
         words = _client(setting, "calls", buffers, 200, setting.steps(200))
-        times = _run([COMMAND, "exec", "--", *words])
+        times = run_bare([COMMAND, "exec", "--", *words])
         require(f" {buffers} allocations" in times["messages"], "the layer missed buffers")
         layered, direct = times["layered_seconds"], times["direct_seconds"]
         extra = statistics.median(a - b for a, b in zip(layered, direct, strict=True))
-        yield Row(
-            f"exec: a launch, {buffers:,} buffers",
-            measured=f"{statistics.median(layered) * 1e6:.2f} us",
-            against=f"driver {statistics.median(direct) * 1e6:.2f} us",
-            result=f"{extra * 1e6:+.2f} us",
-            target=f"< {MOST_EXTRA_SECONDS * 1e6:.0f} us",
-            verdict=verdict(extra < MOST_EXTRA_SECONDS),
-            detail="setting two arguments and queueing; the median difference of paired batches",
-            figures={"extra_seconds": extra},
-        )
+        name = f"exec: a launch, {buffers:,} buffers"
+        row = launch_row(name, statistics.median(layered), statistics.median(direct), extra)
+        row.detail = "setting two arguments and queueing; the median difference of paired batches"
+        yield row
 
 
-def _simulate(
-    setting: Setting, name: str, width: int, height: int, *words: object
-) -> tuple[Work, list[tuple[Work, Work]]]:
+def run_streamed(setting: Setting, line: list[str]) -> tuple[Work, list[tuple[Work, Work]]]:
     """The times of a bare run, and the times and the report of two runs under exec.
 
     The first of those finds Spillway's cache and NVIDIA's empty, and so has to compile for tiles.
     """
-    line = _client(setting, name, width, height, *words, program=SIMULATION)
-    bare = _run(line)
+    bare = run_bare(line)
     with tempfile.TemporaryDirectory(dir=setting.folder) as cache:
         starter = ["env", f"SPILLWAY_CACHE_DIR={cache}", f"CUDA_CACHE_PATH={cache}/driver"]
         options = "--memory", str(setting.budget)
-        runs = [_run_under_exec(setting, [*starter, *line], *options) for _ in range(2)]
+        runs = [run_under_exec(setting, [*starter, *line], *options) for _ in range(2)]
     for times, report in runs:
         require(times["hash"] == bare["hash"], "the result differs from the bare program's")
-        require(all(each["ran"] == "streamed" for each in report["kernels"]), "it did not stream")
+        ways = {each["ran"] for each in report["kernels"]}
+        require(ways == {"streamed"}, f"it did not stream: {times['messages']}")
     return bare, runs
 
 
@@ -144,22 +149,29 @@ def _side(cells: float) -> int:
     return max(1, math.ceil(math.sqrt(cells) / SIDE_STEP)) * SIDE_STEP
 
 
-def _simulation_row(setting: Setting, name: str) -> Row:
-    label, fields, least = SIMULATIONS[name]
-    side = _side(BUDGETS_OF_DATA * setting.budget / fields / 4)
-    steps = setting.steps(SIMULATION_STEPS)
-    bare, ((first, _), (second, report)) = _simulate(setting, name, side, side, steps, 1)
+def streaming_row(setting: Setting, name: str, line: list[str], cells: int, least: float) -> Row:
+    """The program that `line` starts updates so many cells, over all of its steps."""
+    bare, ((first, _), (second, report)) = run_streamed(setting, line)
+    launching = bare["work_seconds"] - bare["read_seconds"]
     detail = (
         f"from the first launch to the end of the read; passes: {report['devices'][0]['passes']}; "
         f"{bare['work_seconds'] / first['work_seconds']:.1%} with an empty cache; "
         f"bare, the read takes {bare['read_seconds']:.2f} of {bare['work_seconds']:.2f} s; "
+        f"{launching / second['work_seconds']:.1%} of the bare launches alone; "
         f"the whole process {second['wall_seconds']:.1f} s against {bare['wall_seconds']:.1f} s"
     )
-    work = side * side * steps
-    against = "bare", work / bare["work_seconds"]
+    against = "bare", cells / bare["work_seconds"]
     figures = {"bare": bare, "first": first, "second": second}
-    rate = work / second["work_seconds"]
-    return compare_rates(f"exec: {label}", rate, against, least, detail, figures, "Gcell/s")
+    rate = cells / second["work_seconds"]
+    return compare_rates(name, rate, against, least, detail, figures, "Gcell/s")
+
+
+def _simulation_row(setting: Setting, name: str) -> Row:
+    label, fields, least = SIMULATIONS[name]
+    side = _side(BUDGETS_OF_DATA * setting.budget / fields / 4)
+    steps = setting.steps(SIMULATION_STEPS)
+    line = _client(setting, name, side, side, steps, 1, program=SIMULATION)
+    return streaming_row(setting, f"exec: {label}", line, side * side * steps, least)
 
 
 def heat(setting: Setting) -> Iterator[Row]:
@@ -176,7 +188,8 @@ def uploads(setting: Setting) -> Iterator[Row]:
     """64 steps at six times the budget, with a point source at each step and two full reads."""
     small = dataclasses.replace(setting, scale=setting.scale / 8)
     side = _side(6 * small.budget / 8)
-    _, (_, (_, report)) = _simulate(small, "heat", side, side, setting.steps(64), 2, "kernel")
+    line = _client(small, "heat", side, side, setting.steps(64), 2, "kernel", program=SIMULATION)
+    _, (_, (_, report)) = run_streamed(small, line)
     count = report["restored_bytes"] / report["peak_requested_bytes"]
     yield Row(
         "exec: uploads with a point source",
@@ -229,13 +242,13 @@ def swaps(setting: Setting) -> Iterator[Row]:
     (bus, _), card = pinned_rates(setting), setting.cuda_index()
     if card is None or setting.scale < 1:
         budget = round(count * buffer_bytes / OVERSUBSCRIPTION)
-        times, report = _run_under_exec(setting, words, "--memory", str(budget))
+        times, report = run_under_exec(setting, words, "--memory", str(budget))
         detail = "it takes CUDA and the full scale to fill the card; the swaps have a budget"
         yield Row("exec: crowded card", verdict=SKIPPED, detail=detail)
     else:
         with crowded_card(card) as free:
             bare, _ = run_program(words, status=None)
-            times, report = _run_under_exec(setting, words)
+            times, report = run_under_exec(setting, words)
         require(OUT_OF_MEMORY in bare.stderr, f"bare, it did not run out of memory: {bare.stderr}")
         yield _survival_row(times, report, free)
     yield _swap_row(times, report, buffer_bytes, bus)
@@ -284,7 +297,7 @@ def cost(setting: Setting) -> Iterator[Row]:
     bare = [_program_for_cpu(setting, "clblast_test_xaxpy"), "-q"]
     checked = [COMMAND, "check", "--host-only", "--", *bare]
     pairs = [(run_program(bare)[1], run_program(checked)[1]) for _ in range(CHECK_PAIRS)]
-    yield _overhead_row("check: host checks on CLBlast", pairs, MOST_SLOWDOWN)
+    yield overhead_row("check: host checks on CLBlast", pairs, MOST_SLOWDOWN)
 
 
 def _report(setting: Setting, case: cases.Case, variant: str, deadline: float) -> Any:

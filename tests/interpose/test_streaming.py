@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.command import GIB, KIB, MIB, assert_mentions
-from tests.support.layered import Exec
+from tests.support.layered import Exec, kernels_of, passes_of
 from tests.support.paths import BUILD
 from tests.support.scenarios import seeds
 
@@ -23,15 +23,6 @@ def anywhere(conforming):
     if conforming.device.language != "opencl":
         pytest.skip("exec covers only OpenCL")
     return Exec(conforming)
-
-
-def kernels_of(execute):
-    return {kernel["name"]: kernel for kernel in execute.report["kernels"]}
-
-
-def passes_of(execute):
-    (device,) = execute.report["devices"]
-    return device["passes"]
 
 
 def give_kernel(execute, body, before=""):

@@ -29,11 +29,20 @@ def loader_file(environment):
     return Path(re.search(r"libOpenCL\.so\.1 => (.*) \(", listing)[1])
 
 
+def kernels_of(execute):
+    return {kernel["name"]: kernel for kernel in execute.report["kernels"]}
+
+
+def passes_of(execute):
+    (device,) = execute.report["devices"]
+    return device["passes"]
+
+
 class Exec:
     """Runs programs on the command's device. The tests' own layers need that to be PoCL's."""
 
-    def __init__(self, command):
-        if not CLIENT.exists():
+    def __init__(self, command, needed=CLIENT):
+        if not needed.exists():
             pytest.skip("the interposer or its test program was not built")
         self.command = command
         self.folder = command.folder

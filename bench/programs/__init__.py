@@ -1,0 +1,1 @@
+"""The programs that the benchmarks and the tests run bare and under `spillway exec`."""
