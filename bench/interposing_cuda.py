@@ -39,7 +39,8 @@ HEAT_BYTES, LAYERS_BYTES, GAUSSIAN_BYTES = 2 * 4, 2 * 9 * 4, 3 * 4
 # The batch with which the MLP's training has about 4 GiB at its peak.
 BATCH = 110_592
 TRAINING_STEPS = 2
-STRIPS, BATCH_PARTS = 4, 4
+# CuPy's pool keeps the arrays of the shorter first strip too, so four strips would not fit.
+STRIPS, BATCH_PARTS = 8, 4
 LOSS_TOLERANCE = 1e-4
 PAIRS = 3
 ALLOCATION_COUNTS = 10, 1000

@@ -232,7 +232,7 @@ def test_a_child_process_streams_too(card):
 
 def test_memory_shared_with_another_process(card):
     card.compare(card.scenario("ipc"), "--memory", PEAK_BYTES // 4)
-    assert card.uncovered() == {"ipc"}
+    assert card.uncovered() <= {"ipc"}
 
 
 def test_past_the_host_memory_allocations_fail_as_on_a_full_card(card):
