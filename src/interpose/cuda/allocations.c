@@ -268,7 +268,7 @@ static int allocate_tracked(tracked_context *context, const allocation_request *
     object *made = object_create(MEMORY, context->self);
     if (!made)
         return CUDA_NO_MEMORY;
-    cuda_allocation *self = (cuda_allocation *)made->state;
+    cuda_allocation *self = allocation_in(made);
     self->self = made;
     self->memory_pool = request->memory_pool;
     made->memory.bytes = request->bytes;

@@ -9,7 +9,7 @@
 #define PIECE_BYTES (16 * MIB)
 
 static streamed_buffer *buffer_of(const object *root) {
-    return &((cuda_allocation *)root->state)->streamed;
+    return &allocation_in(root)->streamed;
 }
 
 static void show_use(void *user, uint64_t device_bytes) {

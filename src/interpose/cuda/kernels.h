@@ -73,6 +73,8 @@ int kernel_found(int code, void *const *handle, void *source, const char *name, 
 void forget_image(void *handle);
 int load_module(int (*real)(void **, const void *), void **module, const void *image);
 
+/* For NULL it gives an image without PTX, which lists the kernels of unknown origin. */
+loaded_image *image_of(const object *program);
 /* Gives a described kernel, which is entered if it is unknown. NULL if the handle is invalid. */
 cuda_kernel *kernel_with_handle(void *handle);
 /* The CUfunction in the current context, or NULL. */

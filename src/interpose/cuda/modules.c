@@ -8,8 +8,12 @@
 
 static loaded_image unknown_origin;
 
-static loaded_image *image_of(const object *program) {
-    return program ? (loaded_image *)program->state : &unknown_origin;
+static cuda_kernel *kernel_in(const object *self) {
+    return (void *)self->state;
+}
+
+loaded_image *image_of(const object *program) {
+    return program ? (void *)program->state : &unknown_origin;
 }
 
 static object *publish_new(object_kind kind, void *handle) {
@@ -109,7 +113,7 @@ static cuda_kernel *add_kernel(void *handle, object *program, const char *name, 
         free(own_name);
         return NULL;
     }
-    cuda_kernel *self = (cuda_kernel *)made->state;
+    cuda_kernel *self = kernel_in(made);
     made->kernel.name = own_name;
     self->self = made;
     self->program = program;
@@ -126,13 +130,13 @@ int kernel_found(int code, void *const *handle, void *source, const char *name, 
     object *program = object_as(source, name ? PROGRAM : KERNEL);
     if (program && !name) {
         name = program->kernel.name;
-        program = ((cuda_kernel *)program->state)->program;
+        program = kernel_in(program)->program;
     } else if (program && image_of(program)->library) {
         program = image_of(program)->library;
     }
     program = program && !program->has_ended ? program : NULL;
     object *known = object_as(*handle, KERNEL);
-    bool is_same = known && name && ((cuda_kernel *)known->state)->program == program &&
+    bool is_same = known && name && kernel_in(known)->program == program &&
                    same_string(known->kernel.name, name);
     if (name && !is_same)
         (void)add_kernel(*handle, program, name, is_function);
@@ -179,7 +183,7 @@ static bool describe(cuda_kernel *self) {
 
 cuda_kernel *kernel_with_handle(void *handle) {
     const object *known = object_as(handle, KERNEL);
-    cuda_kernel *self = known ? (cuda_kernel *)known->state : handle ? adopt_kernel(handle) : NULL;
+    cuda_kernel *self = known ? kernel_in(known) : handle ? adopt_kernel(handle) : NULL;
     return self && (self->is_described || describe(self)) ? self : NULL;
 }
 
@@ -189,7 +193,7 @@ void program_or_kernel_ended(object *self) {
         image_finish(&image_of(self)->image);
         object_let_go(image_of(self)->library);
     }
-    cuda_kernel *kernel = (cuda_kernel *)self->state;
+    cuda_kernel *kernel = kernel_in(self);
     if (self->kind != KERNEL || !kernel->self)
         return;
     while (!LIST_EMPTY(&kernel->variants))

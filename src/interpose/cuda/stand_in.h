@@ -204,6 +204,10 @@ typedef struct cuda_allocation {
 
 extern LIST_HEAD(allocation_list, cuda_allocation) mapped_allocations, absent_allocations;
 
+static inline cuda_allocation *allocation_in(const object *self) {
+    return (void *)self->state;
+}
+
 static inline uint64_t size_of(const cuda_allocation *self) {
     return self->self->memory.bytes;
 }

@@ -13,7 +13,7 @@ enum {
 static int find_variable(const cuda_kernel *kernel, const char *symbol, cuda_pointer *address,
                          size_t *bytes) {
     const object *program = kernel->program;
-    return ((const loaded_image *)program->state)->is_library
+    return image_of(program)->is_library
                ? driver.cuLibraryGetGlobal(address, bytes, program->handle, symbol)
                : cu.cuModuleGetGlobal(address, bytes, program->handle, symbol);
 }
@@ -25,13 +25,11 @@ static bool has_variable(void *kernel, const char *symbol) {
 }
 
 static spw_status find_ptx(const cuda_kernel *kernel, text *ptx) {
-    static const kept_image none;
     int architecture = 0;
     spw_status status = CUDA_CALL(cuFuncGetAttribute, &architecture, FUNCTION_PTX_ARCHITECTURE,
                                   kernel_function(kernel));
-    const loaded_image *source = kernel->program ? (loaded_image *)kernel->program->state : NULL;
     return status ? status
-                  : image_ptx(source ? &source->image : &none, kernel->self->kernel.name,
+                  : image_ptx(&image_of(kernel->program)->image, kernel->self->kernel.name,
                               architecture, ptx);
 }
 
