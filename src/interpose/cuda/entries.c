@@ -102,7 +102,7 @@ __attribute__((constructor)) static void find_driver(void) {
 
 static void ended(object *self) {
     if (self->kind == MEMORY)
-        allocation_endedallocation_in(self);
+        allocation_ended(allocation_in(self));
     else
         program_or_kernel_ended(self);
 }
