@@ -103,7 +103,7 @@ static backing *reuse_retired(const tracked_context *context, uint64_t bytes, cu
 /* ---- The ledger */
 
 static uint64_t charge_of(const cuda_allocation *self) {
-    return self->backing ? self->backing->bytes : size_of(self);
+    return self->backing ? self->backing->bytes : size_of(self) + GAP_BYTES;
 }
 
 int note_shortage(device_pool *pool, uint64_t bytes, record_id site) {
@@ -141,7 +141,7 @@ static bool enter_allocation(cuda_allocation *self) {
     if (self->backing)
         LIST_INSERT_HEAD(&mapped_allocations, self, in_mapped);
     else
-        pool->reserved_bytes += size_of(self);
+        pool->reserved_bytes += charge_of(self);
     account_for(self);
     return true;
 }
@@ -160,7 +160,7 @@ static void remove_allocation(cuda_allocation *self) {
     if (self->backing)
         LIST_REMOVE(self, in_mapped);
     else
-        pool->reserved_bytes -= size_of(self);
+        pool->reserved_bytes -= charge_of(self);
     card_of(pool)->charged_bytes -= charge_of(self);
     pool->levels.device -= self->counted.device;
     pool->levels.host -= self->counted.host;
@@ -194,16 +194,16 @@ static int ask_driver(const allocation_request *request, uint64_t bytes, cuda_po
 
 static int provide_from_driver(cuda_allocation *self, const allocation_request *request) {
     device_pool *pool = pool_holding(self);
-    if (!pool_has_room(pool, request->bytes)) {
+    uint64_t bytes = request->bytes + GAP_BYTES;
+    if (!pool_has_room(pool, bytes)) {
         measure_limit(context_of(self->self));
         /* The driver's spare memory is better used than left to make the program fail. */
-        if (!evict(pool, request->bytes, 0) &&
-            add_or_max(pool->reserved_bytes, request->bytes) > pool->budget)
+        if (!evict(pool, bytes, 0) && add_or_max(pool->reserved_bytes, bytes) > pool->budget)
             return CUDA_NO_MEMORY;
     }
     int code;
     do
-        code = ask_driver(request, request->bytes + GAP_BYTES, &self->address);
+        code = ask_driver(request, bytes, &self->address);
     while (code == CUDA_NO_MEMORY && yield_memory());
     /* A stream-ordered allocation exists only once its stream has come that far. */
     work.given += request->stream != NULL;
