@@ -284,9 +284,15 @@ int place_all(void) {
     return code;
 }
 
+/* It may pass the budget, since the program would otherwise fail where it runs bare. */
 int pin_on_device(cuda_allocation *self) {
+    device_pool *pool = pool_holding(self);
+    uint64_t budget = pool->budget;
     work.tick++;
     int code = place(self, true);
+    pool->budget = UINT64_MAX;
+    code = code ? code : place(self, true);
+    pool->budget = budget;
     if (!code && missing_bytes(self))
         code = note_shortage(pool_holding(self), size_of(self), site_from_depth());
     if (code || self->immovable == IMMOVABLE_EXPORTED)
