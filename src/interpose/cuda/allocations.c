@@ -8,6 +8,8 @@ enum {
      * allocation's end, or to just before its start, never lies in another allocation. */
     GAP_BYTES = 256,
     MOST_RETIRED = 32,
+    ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
+    USUAL_PITCH = 512,
     EVENT_FOR_ORDER_ONLY = 2
 };
 
@@ -106,8 +108,8 @@ static uint64_t charge_of(const cuda_allocation *self) {
     return self->backing ? self->backing->bytes : size_of(self) + GAP_BYTES;
 }
 
-int note_shortage(device_pool *pool, uint64_t bytes, record_id site) {
-    shortage found = {bytes, pool->levels.requested, site, .is_on_host = host_can_back(pool)};
+int note_shortage(device_pool *pool, uint64_t bytes, bool host_would_do, record_id site) {
+    shortage found = {bytes, pool->levels.requested, site, .is_on_host = host_would_do && host_can_back(pool)};
     const tracked_context *context;
     const cuda_allocation *each;
     LIST_FOREACH (context, &contexts, link)
@@ -135,7 +137,6 @@ static bool enter_allocation(cuda_allocation *self) {
     }
     all_addresses = span_hull(all_addresses, addresses_of(self));
     self->serial = ++serials;
-    self->born_at = work.blind;
     card_of(pool)->charged_bytes += charge_of(self);
     LIST_INSERT_HEAD(&context_of(self->self)->allocations, self, in_context);
     if (self->backing)
@@ -205,8 +206,6 @@ static int provide_from_driver(cuda_allocation *self, const allocation_request *
     do
         code = ask_driver(request, bytes, &self->address);
     while (code == CUDA_NO_MEMORY && yield_memory());
-    /* A stream-ordered allocation exists only once its stream has come that far. */
-    work.given += request->stream != NULL;
     return code;
 }
 
@@ -287,7 +286,7 @@ static int allocate_tracked(tracked_context *context, const allocation_request *
         return 0;
     }
     object_release(made);
-    return code == CUDA_NO_MEMORY ? note_shortage(context->pool, request->bytes, site) : code;
+    return code == CUDA_NO_MEMORY ? note_shortage(context->pool, request->bytes, !request->is_left_to_driver, site) : code;
 }
 
 /* The pools that the program has made or changed. The value is the card's number plus one if the
@@ -307,7 +306,8 @@ static bool is_plain_pool(void *pool, int card) {
 
 /* A request that is invalid, or is for another context's stream, is the driver's business alone. */
 static int allocate(allocation_request request, cuda_pointer *address) {
-    record_id site = (enter(), unlock(), site_from_depth());
+    ensure_started();
+    record_id site = site_from_depth();
     enter();
     tracked_context *context = address && request.bytes ? context_current() : NULL;
     cuda_context owner = NULL;
@@ -332,21 +332,33 @@ int allocate_ordered(cuda_pointer *address, size_t bytes, void *pool, cuda_strea
     return allocate((allocation_request){bytes, stream, .memory_pool = pool}, address);
 }
 
-/* One row tells the driver's pitch, and has the driver check the arguments. */
+/* The driver pads rows to the alignment of textures. */
 int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t height,
                      unsigned element_bytes) {
-    if (!address || !height || !width)
+    int card;
+    bool is_valid = address && pitch && width && width <= MAX_ARRAY_BYTES && height &&
+                    (element_bytes == 4 || element_bytes == 8 || element_bytes == 16);
+    if (!is_valid || cu.cuCtxGetDevice(&card))
         return driver.cuMemAllocPitch(address, pitch, width, height, element_bytes);
-    cuda_pointer row;
-    int code = admit_harmless();
-    if (code != TO_DRIVER)
-        return code;
-    do
-        code = driver.cuMemAllocPitch(&row, pitch, width, 1, element_bytes);
-    while (command_must_retry(code));
-    if (!code)
-        code = cu.cuMemFree(row);
-    return code ? code : allocate_plain(address, multiply_or_max(*pitch, height));
+    *pitch = round_up(width, max_u64(cuda_attribute(card, ATTRIBUTE_TEXTURE_ALIGNMENT), USUAL_PITCH));
+    return allocate_plain(address, multiply_or_max(*pitch, height));
+}
+
+/* The program's own mappings cannot move, but its allocations make way for them. */
+int create_own_memory(cuda_memory *memory, size_t bytes, const cuda_memory_kind *kind,
+                      unsigned long long flags) {
+    int code = cu.cuMemCreate(memory, bytes, kind, flags);
+    if (code != CUDA_NO_MEMORY || kind->location.type != PLACE_ON_DEVICE)
+        return note_uncovered(code, UNCOVERED_MAPPINGS, bytes);
+    enter();
+    work.tick++;
+    while (code == CUDA_NO_MEMORY && yield_memory())
+        code = cu.cuMemCreate(memory, bytes, kind, flags);
+    const tracked_context *context = context_current();
+    if (code == CUDA_NO_MEMORY && context)
+        (void)note_shortage(context->pool, bytes, false, site_from_depth());
+    unlock();
+    return note_uncovered(code, UNCOVERED_MAPPINGS, bytes);
 }
 
 /* ---- Freeing */

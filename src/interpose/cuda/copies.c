@@ -151,8 +151,6 @@ static void note_use(const copy_request *self) {
         from->record->read_bytes += volume_of(self);
     if (to && !from && !self->value_bytes)
         to->record->written_bytes += volume_of(self);
-    if (to)
-        to->has_contents = true;
 }
 
 static bool find_allocations(copy_request *self) {

@@ -98,7 +98,7 @@ static spw_status copy_into_engine(cuda_allocation *self) {
     uint64_t bytes = self->backing ? size_of(self) : 0;
     if (bytes && !make_host_room(bytes))
         return refuse_for_host();
-    bool has_contents = !self->is_absent && !is_blank(self);
+    bool has_contents = !self->is_absent;
     spw_status status = attach(self, NULL);
     if (status)
         return status;

@@ -213,12 +213,10 @@ static int serve_or_place(cuda_launch *self, tracked_context *context, bool is_c
 static void note_launch(const cuda_launch *self, bool is_whole) {
     kernel_record *record = self->kernel->record;
     record->launches++;
-    work.blind += is_whole;
     if (is_whole && record->is_unproved)
         work.whole_tick = work.tick;
     for (size_t i = 0; i < self->used_count; i++) {
         cuda_allocation *each = self->used[i];
-        each->has_contents = true;
         each->is_in_graph |= work.captures > 0;
         history_note_use(&each->history, work.tick);
         record_launch(each->record, record->name, is_whole && missing_bytes(each));

@@ -19,9 +19,6 @@ spw_status check_settling(void) {
 
 /* Commands that other threads have had admitted reach the driver without the lock. */
 int settle(void) {
-    static uint64_t settled;
-    if (settled == work.given)
-        return 0;
     while (work.admitted)
         (void)sched_yield();
     int code = 0;
@@ -32,8 +29,6 @@ int settle(void) {
         code = driver.cuCtxSynchronize();
         cuda_leave();
     }
-    if (!code)
-        settled = work.given;
     return code;
 }
 
@@ -87,7 +82,6 @@ int admit_harmless(void) {
 static int place_for_blind_command(void) {
     work.whole_tick = ++work.tick;
     int code = place_all();
-    work.blind++;
     code = code ? code : take_owed_code();
     return code ? code : TO_DRIVER;
 }

@@ -94,7 +94,7 @@ int move_chunk(cuda_allocation *self, size_t index, location to) {
     int code = from == LOCATION_NOWHERE ? 0 : settle();
     double start = system_seconds();
     if (!code)
-        code = backing_move(self->backing, index, to, !is_blank(self) && !is_streamed(self));
+        code = backing_move(self->backing, index, to, !is_streamed(self));
     uint64_t bytes = min_u64(chunk_size(self->backing, index),
                              subtract_or_zero(size_of(self), index * self->backing->chunk_bytes));
     if (code || (to == LOCATION_DEVICE && from == LOCATION_NOWHERE))
@@ -186,7 +186,7 @@ static uint64_t bytes_that_stay(const device_pool *pool) {
         if (pool_holding(each) != pool || each->immovable)
             continue;
         fixed -= bytes;
-        if (can_leave(each, pool) && each->has_contents &&
+        if (can_leave(each, pool) && each->history.ticks[0] &&
             work.tick - each->history.ticks[0] < RECENT_TICKS &&
             recent + bytes <= pool_limit(pool) / 2)
             recent += bytes;
@@ -273,7 +273,7 @@ int place(cuda_allocation *self, bool wants_device) {
         code = back(self, wants_device);
     account_for(self);
     return code == CUDA_NO_MEMORY
-               ? note_shortage(pool_holding(self), size_of(self), site_from_depth())
+               ? note_shortage(pool_holding(self), size_of(self), true, site_from_depth())
                : code;
 }
 
@@ -294,11 +294,10 @@ int pin_on_device(cuda_allocation *self) {
     code = code ? code : place(self, true);
     pool->budget = budget;
     if (!code && missing_bytes(self))
-        code = note_shortage(pool_holding(self), size_of(self), site_from_depth());
+        code = note_shortage(pool_holding(self), size_of(self), false, site_from_depth());
     if (code || self->immovable == IMMOVABLE_EXPORTED)
         return code;
     self->immovable = IMMOVABLE_EXPORTED;
-    self->has_contents = true;
     account_for(self);
     return note_uncovered(0, UNCOVERED_IPC, size_of(self));
 }

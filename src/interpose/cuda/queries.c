@@ -61,6 +61,13 @@ int address_range(int (*real)(cuda_pointer *, size_t *, cuda_pointer), cuda_poin
     return self ? 0 : real(start, bytes, address);
 }
 
+int hide_mapping(cuda_pointer address) {
+    enter();
+    bool is_own = allocation_holding(address) != NULL;
+    unlock();
+    return is_own ? CUDA_INVALID_VALUE : TO_DRIVER;
+}
+
 /* The driver would call a chunk on the host host memory, and an absent one no memory at all. So it
  * is asked about a plain allocation, and the answers that depend on the address are then replaced.
  */

@@ -35,6 +35,12 @@ enum {
 
 /* Takes the lock, and at the first call opens the journal. */
 void enter(void);
+
+static inline void ensure_started(void) {
+    enter();
+    unlock();
+}
+
 /* The real driver's function of this name, or NULL. */
 void *find_in_driver(const char *name);
 /* Replaces a function that the driver has handed out, if the stand-in has one of its own. */
@@ -101,7 +107,6 @@ int note_uncovered(int code, uncovered_kind kind, uint64_t bytes);
 extern struct driver_work {
     uint64_t tick;        /* the number of the latest command, served or not */
     uint64_t given;       /* how many commands the driver has had */
-    uint64_t blind;       /* how many of those may have written any allocation */
     uint64_t whole_tick;  /* of the latest command that needed every allocation placed; or zero */
     unsigned captures;    /* of graphs, under way */
     bool waits_for_host;  /* some stream may be waiting for the program itself */
@@ -193,8 +198,7 @@ typedef struct cuda_allocation {
     void *memory_pool;
     uint64_t serial;
     immovable_reason immovable;
-    bool has_contents, is_absent, is_in_graph;
-    uint64_t born_at;   /* `work.blind` at that time */
+    bool is_absent, is_in_graph;
     uint64_t needed_at; /* the tick of the latest command that names it */
     use_history history;
     memory_levels counted;
@@ -216,11 +220,6 @@ static inline device_pool *pool_holding(const cuda_allocation *self) {
     return context_of(self->self)->pool;
 }
 
-/* Nothing can have written a blank allocation, so it moves without a copy. */
-static inline bool is_blank(const cuda_allocation *self) {
-    return !self->has_contents && self->born_at == work.blind;
-}
-
 /* The allocation that holds this address or ends at it, or NULL. */
 cuda_allocation *allocation_at(cuda_pointer address);
 /* The tracker's hook for an allocation that has ended. */
@@ -229,7 +228,7 @@ void allocation_ended(cuda_allocation *self);
  * Returns whether it freed any. */
 bool release_retired(const tracked_context *context);
 /* Records what holds the memory, now that `bytes` cannot be had, and returns CUDA_NO_MEMORY. */
-int note_shortage(device_pool *pool, uint64_t bytes, record_id site);
+int note_shortage(device_pool *pool, uint64_t bytes, bool host_would_do, record_id site);
 
 int allocate_plain(cuda_pointer *address, size_t bytes);
 int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t height,
@@ -238,6 +237,8 @@ int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t 
 int allocate_ordered(cuda_pointer *address, size_t bytes, void *pool, cuda_stream stream);
 /* Without a stream it waits for the context, as cuMemFree does. */
 int free_allocation(cuda_pointer address, cuda_stream stream);
+int create_own_memory(cuda_memory *memory, size_t bytes, const cuda_memory_kind *kind,
+                      unsigned long long flags);
 int pool_created(int code, void *const *pool, const cuda_pool_kind *kind);
 /* The driver serves all later allocations from this pool. */
 int pool_left_to_driver(int code, void *pool);
@@ -306,6 +307,8 @@ int memory_info(int code, size_t *free_bytes, size_t *total_bytes);
 int total_memory(int code, size_t *total_bytes);
 int address_range(int (*real)(cuda_pointer *, size_t *, cuda_pointer), cuda_pointer *start,
                   size_t *bytes, cuda_pointer address);
+/* Gives TO_DRIVER unless the address lies in a mapped allocation, which must pass for a plain one. */
+int hide_mapping(cuda_pointer address);
 int pointer_attribute(int (*real)(void *, int, cuda_pointer), void *value, int attribute,
                       cuda_pointer address);
 int pointer_attributes(unsigned count, int *attributes, void **values, cuda_pointer address);
