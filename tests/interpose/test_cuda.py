@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import struct
+from itertools import product
 
 import pytest
 
@@ -80,6 +81,11 @@ class DoubleExec(CudaExec):
         """The double's, in the last process that used it."""
         return json.loads(self.command.counts_path.read_text().splitlines()[-1])
 
+    def assert_kept_to(self, budget):
+        """The budget does not count the padding of small allocations."""
+        assert self.report["peak_device_bytes"] <= budget
+        assert self.counts["peak_device_bytes"] <= budget + GRANULE
+
 
 @pytest.fixture
 def double(tmp_path, sources, ptx):
@@ -109,8 +115,7 @@ def test_random_programs(double, budget, threads):
     streamed = whole = 0
     for seed in seeds(3):
         double.compare(shuffle(double, seed + budget, threads), "--memory", budget)
-        assert double.report["peak_device_bytes"] <= budget
-        assert double.counts["peak_device_bytes"] <= budget
+        double.assert_kept_to(budget)
         streamed += sum(kernel["streamed_launches"] for kernel in double.report["kernels"])
         whole += sum(kernel["whole_launches"] for kernel in double.report["kernels"])
     assert streamed > 0
@@ -145,7 +150,8 @@ def test_a_random_program_that_fits_is_left_alone(double):
     launches = double.counts["launches"]
     assert double.run(shuffle(double, 0)).stdout == expected
     assert {kernel["ran"] for kernel in double.report["kernels"]} == {"resident"}
-    assert (double.counts["launches"], double.counts["peak_host_backed_bytes"]) == (launches, 0)
+    assert double.counts["launches"] == launches
+    assert double.counts["peak_host_backed_bytes"] <= GRANULE
 
 
 def test_random_programs_on_a_card(card):
@@ -173,7 +179,7 @@ def test_each_way_to_the_driver_is_covered(double, way):
     double.environment["CLIENT_FINDS"] = way
     double.compare(program, "--memory", 128 * KIB)
     assert double.report["saw_cuda"]
-    assert double.counts["peak_device_bytes"] <= 128 * KIB
+    double.assert_kept_to(128 * KIB)
 
 
 def test_child_processes_are_covered(double):
@@ -243,7 +249,7 @@ def test_backing_follows_use(double):
 def test_an_array_larger_than_the_device_is_used_in_place(double):
     double.compare(double.client("phases", GRANULES, 1, 2), "--memory", BUDGET)
     assert double.counts["kernel_host_bytes"] > 0
-    assert double.counts["peak_device_bytes"] <= BUDGET
+    double.assert_kept_to(BUDGET)
 
 
 def test_allocations_fail_past_the_host_memory(double):
@@ -288,8 +294,13 @@ def test_a_reset_frees_the_contexts_memory(double):
 # ---- What is not covered
 
 
-@pytest.mark.parametrize("kind", ["mappings", "ipc", "managed", "graph_allocations", "host_waits"])
-@pytest.mark.parametrize("budget", [GIB, BUDGET])
+@pytest.mark.parametrize(
+    ("kind", "budget"),
+    [
+        ("ipc", GIB),
+        *product(["mappings", "managed", "graph_allocations", "host_waits"], [GIB, BUDGET]),
+    ],
+)
 def test_what_is_not_covered_is_named(double, kind, budget):
     program = double.client(kind, GRANULES)
     expected = double.bare(program, 0).stdout
@@ -298,6 +309,12 @@ def test_what_is_not_covered_is_named(double, kind, budget):
     (entry,) = double.report["uncovered"]
     assert (entry["kind"], entry["count"]) == (kind, 1)
     assert entry["advice"] in outcome.stderr
+
+
+def test_memory_for_another_process_must_fit_the_device(double):
+    outcome = double.run(double.client("ipc", GRANULES), "--memory", BUDGET)
+    assert "handle: 2\n" in outcome.stderr
+    assert double.report["shortages"]
 
 
 @pytest.mark.parametrize("lack", ["host_backing", "maps_memory"])

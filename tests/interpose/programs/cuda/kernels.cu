@@ -14,6 +14,7 @@ typedef struct job {
 
 __constant__ unsigned weights[4] = {3, 5, 7, 9};
 __device__ unsigned bias = 11;
+__constant__ unsigned *target;
 
 KERNEL scale(unsigned *x, unsigned k, long n) {
     if (INDEX < n)
@@ -109,6 +110,17 @@ KERNEL store_pointer(unsigned **place, unsigned *pointer) {
 KERNEL follow(unsigned *const *place, long n) {
     if (INDEX < n)
         (*place)[INDEX] = 9 * (*place)[INDEX] + 1;
+}
+
+KERNEL follow_variable(const unsigned *in, long n) {
+    if (INDEX < n)
+        target[INDEX] += in[INDEX];
+}
+
+// The pointer is that of an index 0 which the array does not have, as in code from Fortran.
+KERNEL shifted(unsigned *x, long first, long n) {
+    if (INDEX < n)
+        x[first + INDEX] = 7 * x[first + INDEX] + 2;
 }
 
 #ifdef __CUDACC__

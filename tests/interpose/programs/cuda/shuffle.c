@@ -212,13 +212,13 @@ static void settle_current(player *self) {
     settle(self, self->stream);
 }
 
-transfer *begin_transfer(player *self, size_t bytes) {
+transfer *begin_transfer(player *self, size_t bytes, bool is_pinned) {
     size_t place = ++self->transfer_count % MOST_TRANSFERS;
     transfer *made = &self->transfers[place];
     if (made->host)
         settle(self, made->stream);
     *made = (transfer){
-        .bytes = bytes, .stream = self->stream, .step = self->step, .is_pinned = below(self, 2)};
+        .bytes = bytes, .stream = self->stream, .step = self->step, .is_pinned = is_pinned};
     made->host = made->is_pinned ? memset(self->pinned + place * largest_bytes(), 0, bytes)
                                  : host_allocate(bytes);
     trace(self, made->is_pinned ? " pinned" : " pageable");
@@ -229,6 +229,22 @@ void end_transfer(player *self, bool is_synchronous) {
     transfer *latest = &self->transfers[self->transfer_count % MOST_TRANSFERS];
     if (is_synchronous || !latest->is_pinned)
         check_transfer(self, latest);
+}
+
+/* ---- Images */
+
+static void load_image(player *self, image_kind kind) {
+    self->images[kind] = image_load(kind);
+    *(variables *)self->variables[kind].model = (variables){{3, 5, 7, 9}, 11};
+}
+
+static void reload_image(player *self) {
+    image_kind kind = (image_kind)below(self, IMAGE_KINDS);
+    drop_graph(self);
+    for (size_t i = 0; i < STREAMS; i++)
+        settle(self, i);
+    image_unload(self->images[kind]);
+    load_image(self, kind);
 }
 
 /* ---- Actions */
@@ -268,6 +284,10 @@ static const struct {
     ACTION(settle_current, 5, false),
     ACTION(capture_graph, 1, false),
     ACTION(launch_graph, 2, false),
+    ACTION(launch_with_shift, 2, true),
+    ACTION(launch_on_host_memory, 2, false),
+    ACTION(follow_a_variable, 1, false),
+    ACTION(reload_image, 1, false),
 #undef ACTION
 };
 
@@ -331,9 +351,8 @@ static void set_up(player *self) {
     CHECK(cu.cuMemAllocHost((void **)&self->pinned, MOST_TRANSFERS * largest_bytes()));
     CHECK(cu.cuMemAlloc((void **)&self->pointers.device, STORED_POINTERS * sizeof(void *)));
     for (image_kind kind = 0; kind < IMAGE_KINDS; kind++) {
-        self->images[kind] = image_load(kind);
         self->variables[kind].model = host_allocate(sizeof(variables));
-        *(variables *)self->variables[kind].model = (variables){{3, 5, 7, 9}, 11};
+        load_image(self, kind);
     }
     for (size_t i = 0; i < ARRAYS; i++)
         allocate(self, &self->arrays[i]);

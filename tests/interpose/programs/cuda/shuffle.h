@@ -84,7 +84,7 @@ bool goes_synchronous(player *self);
 /* Waits for a stream in one of the ways that there are, and checks what it has downloaded. */
 void settle(player *self, size_t index);
 /* Zeroed host memory for a copy on the current stream. */
-transfer *begin_transfer(player *self, size_t bytes);
+transfer *begin_transfer(player *self, size_t bytes, bool is_pinned);
 /* Call it once the copy is queued. */
 void end_transfer(player *self, bool is_synchronous);
 void download(player *self, part from, bool is_synchronous);
@@ -96,11 +96,14 @@ void launch_gather(player *self);
 void launch_total(player *self);
 void launch_with_struct(player *self);
 void launch_with_ends(player *self);
+void launch_with_shift(player *self);
+void launch_on_host_memory(player *self);
 void launch_with_barrier(player *self);
 void launch_with_variables(player *self);
 void access_variables(player *self);
 void store_a_pointer(player *self);
 void follow_a_pointer(player *self);
+void follow_a_variable(player *self);
 
 void upload_line(player *self);
 void download_line(player *self);

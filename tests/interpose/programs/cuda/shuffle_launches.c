@@ -66,11 +66,21 @@ static part pick_words(player *self, long *n) {
     return picked;
 }
 
-/* Parts of two arrays, with as many words each. */
+/* Two parts with as many words each. Some lie in one array, as those of a memory pool do. */
 static long pick_pair(player *self, part *one, part *other) {
-    array *first = pick_array(self, NULL), *second = pick_array(self, first);
-    *one = pick_part(self, first->bytes < second->bytes ? first : second, WORD);
-    *other = place_part(self, one->array == first ? second : first, one->bytes, WORD);
+    array *first = pick_array(self, NULL);
+    if (below(self, 4)) {
+        array *second = pick_array(self, first);
+        *one = pick_part(self, first->bytes < second->bytes ? first : second, WORD);
+        *other = place_part(self, one->array == first ? second : first, one->bytes, WORD);
+    } else {
+        size_t words = first->bytes / WORD, n = 1 + below(self, words / 2);
+        size_t distance = WORD * (n + below(self, 2) * below(self, words - 2 * n + 1));
+        *one = place_part(self, first, distance + n * WORD, WORD);
+        one->bytes = n * WORD;
+        *other = (part){first, (char *)one->device + distance, (char *)one->model + distance,
+                        one->bytes};
+    }
     if (below(self, 2)) {
         part swapped = *one;
         *one = *other;
@@ -156,6 +166,34 @@ void launch_with_ends(player *self) {
     part x = pick_words(self, &n);
     unsigned *end = (unsigned *)x.device + n;
     RUN(between, pick_shape(self, n), (x.model, (unsigned *)x.model + n), &x.device, &end);
+}
+
+/* The pointer may lie in no allocation, or in another one. */
+void launch_with_shift(player *self) {
+    long n;
+    part x = pick_words(self, &n);
+    long first = below(self, 2) ? 1 : (long)below(self, largest_bytes());
+    uintptr_t origin = (uintptr_t)x.device - (uintptr_t)first * WORD;
+    trace(self, " from index %ld", first);
+    RUN(shifted, pick_shape(self, n), (x.model, 0, n), &origin, &first, &n);
+}
+
+/* The kernel reads or writes pinned memory in place. */
+void launch_on_host_memory(player *self) {
+    long n;
+    part x = pick_words(self, &n);
+    transfer *other = begin_transfer(self, x.bytes, true);
+    unsigned *values = (unsigned *)other->host;
+    if (below(self, 2)) {
+        fill_randomly(self, values, x.bytes);
+        RUN(mix, pick_shape(self, n), (x.model, x.model, values, n), &x.device, &x.device, &values,
+            &n);
+    } else {
+        unsigned *expected = host_allocate(x.bytes);
+        other->expected = (char *)expected;
+        RUN(mix, pick_shape(self, n), (expected, x.model, x.model, n), &values, &x.device,
+            &x.device, &n);
+    }
 }
 
 void launch_with_barrier(player *self) {
@@ -247,4 +285,15 @@ void follow_a_pointer(player *self) {
     use(self, &self->pointers);
     use(self, x.array);
     RUN(follow, pick_shape(self, n), (&on_host, n), &place, &n);
+}
+
+void follow_a_variable(player *self) {
+    part out, in;
+    long n = pick_pair(self, &out, &in);
+    image_kind kind = pick_image(self);
+    use(self, &self->variables[kind]);
+    target = out.model;
+    CHECK(cu.cuMemcpyHtoDAsync(image_variable(self->images[kind], "target"), &out.device,
+                               sizeof out.device, self->streams[self->stream]));
+    RUN_FROM(kind, follow_variable, pick_shape(self, n), (in.model, n), &in.device, &n);
 }

@@ -29,7 +29,7 @@ static void consume(void *user) {
 void upload_line(player *self) {
     bool is_synchronous = goes_synchronous(self), is_unified = below(self, 3) == 0;
     part to = pick_part(self, pick_array(self, NULL), pick_unit(self));
-    transfer *from = begin_transfer(self, to.bytes);
+    transfer *from = begin_transfer(self, to.bytes, below(self, 2));
     stream *queue = self->streams[self->stream];
     fill_randomly(self, to.model, to.bytes);
     if (from->is_pinned && below(self, 3) == 0) {
@@ -50,7 +50,7 @@ void upload_line(player *self) {
 
 void download(player *self, part from, bool is_synchronous) {
     bool is_unified = below(self, 3) == 0;
-    transfer *to = begin_transfer(self, from.bytes);
+    transfer *to = begin_transfer(self, from.bytes, below(self, 2));
     stream *queue = self->streams[self->stream];
     to->expected = memcpy(host_allocate(from.bytes), from.model, from.bytes);
     if (is_synchronous)
@@ -217,7 +217,7 @@ void transfer_box(player *self) {
         return;
     trace(self, goes_up ? " up" : " down");
     part inside = place_part(self, whole, goes_up ? to_bytes : from_bytes, 4);
-    transfer *outside = begin_transfer(self, goes_up ? from_bytes : to_bytes);
+    transfer *outside = begin_transfer(self, goes_up ? from_bytes : to_bytes, below(self, 2));
     point(self, goes_up ? &box.to : &box.from, MEMORY_DEVICE, inside.device);
     point(self, goes_up ? &box.from : &box.to, MEMORY_HOST, outside->host);
     if (goes_up) {
