@@ -240,7 +240,15 @@ static bool leaves_array(const band *self, const grid *grid, uint64_t array_byte
            self->last_group - self->first_group > grid->groups[grid->cut] / EDGE_SHARE;
 }
 
-static const char *how_band_strays(const band *self, const grid *grid, uint64_t array_bytes) {
+/* A pointer into the middle of an array may have been shifted there from another, as `x -
+ * first_row` is. With an index that has no bounds, nothing shows which array it leads back to. */
+static bool may_be_shifted(const band *self, uint64_t start, uint64_t array_bytes) {
+    return start && self->doubt &&
+           (band_lowest(self) < -(wide)array_bytes || band_highest(self) >= 2 * (wide)array_bytes);
+}
+
+static const char *how_band_strays(const band *self, const grid *grid, uint64_t start,
+                                   uint64_t array_bytes) {
     if (self->doubt == DOUBT_ESCAPE)
         return "it may store a pointer, or give one to code that is not understood";
     if (self->doubt == DOUBT_ORIGIN)
@@ -249,6 +257,9 @@ static const char *how_band_strays(const band *self, const grid *grid, uint64_t 
         return "it is too large or too tangled for the analysis";
     if (leaves_array(self, grid, array_bytes))
         return "it uses an address outside the allocation that its pointer leads into";
+    if (may_be_shifted(self, start, array_bytes))
+        return "it has an index without known bounds, for a pointer into the middle of an "
+               "allocation";
     return NULL;
 }
 
@@ -259,7 +270,8 @@ void survey_find_strays(const survey *self, const inquiry *asked, call_model *mo
         const pointer_footprint *each = &self->footprints.pointers[i];
         for (size_t k = 0; !model->strays && k < each->band_count; k++) {
             model->strays =
-                how_band_strays(&each->bands[k], &self->grid, inquiry_array_bytes(asked, i));
+                how_band_strays(&each->bands[k], &self->grid, call_start(asked->call, i),
+                                inquiry_array_bytes(asked, i));
             model->stray_line = each->bands[k].line;
         }
     }

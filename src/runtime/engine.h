@@ -73,6 +73,9 @@ MUST_CHECK spw_status engine_launch(spw_kernel *kernel, const engine_argument *a
 MUST_CHECK spw_status engine_check_streaming(spw_kernel *kernel, const engine_argument *arguments,
                                              const spw_launch_options *grid, const uint64_t *offset,
                                              uint64_t budget);
+/* Fails, with the reason as its message, if that launch may reach memory outside its arrays. */
+MUST_CHECK spw_status engine_check_reach(spw_kernel *kernel, const engine_argument *arguments,
+                                         const spw_launch_options *grid);
 
 /* Records a copy of `bytes` bytes. Within one array the two ranges may even overlap. */
 MUST_CHECK spw_status engine_copy(spw_array *to, uint64_t to_offset, spw_array *from,

@@ -372,6 +372,19 @@ spw_status engine_check_streaming(spw_kernel *kernel, const engine_argument *arg
     return status;
 }
 
+spw_status engine_check_reach(spw_kernel *kernel, const engine_argument *arguments,
+                              const spw_launch_options *grid) {
+    bound_call call;
+    bound_call_init(&call, kernel, arguments);
+    bound_call_set_range(&call, grid, NULL);
+    spw_status status = bound_call_resolve(&call, true);
+    if (!status && (!call.model || call.model->strays))
+        status = fail(SPW_ERROR_ARGUMENT, "%s",
+                      call.model ? call.model->strays : "it could not be analysed");
+    bound_call_finish(&call);
+    return status;
+}
+
 spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
                          const spw_launch_options *grid, const uint64_t *offset) {
     spw_context *context = kernel->context;

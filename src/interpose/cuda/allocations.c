@@ -109,7 +109,8 @@ static uint64_t charge_of(const cuda_allocation *self) {
 }
 
 int note_shortage(device_pool *pool, uint64_t bytes, bool host_would_do, record_id site) {
-    shortage found = {bytes, pool->levels.requested, site, .is_on_host = host_would_do && host_can_back(pool)};
+    shortage found = {bytes, pool->levels.requested, site,
+                      .is_on_host = host_would_do && host_can_back(pool)};
     const tracked_context *context;
     const cuda_allocation *each;
     LIST_FOREACH (context, &contexts, link)
@@ -286,7 +287,9 @@ static int allocate_tracked(tracked_context *context, const allocation_request *
         return 0;
     }
     object_release(made);
-    return code == CUDA_NO_MEMORY ? note_shortage(context->pool, request->bytes, !request->is_left_to_driver, site) : code;
+    return code == CUDA_NO_MEMORY
+               ? note_shortage(context->pool, request->bytes, !request->is_left_to_driver, site)
+               : code;
 }
 
 /* The pools that the program has made or changed. The value is the card's number plus one if the
@@ -340,7 +343,8 @@ int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t 
                     (element_bytes == 4 || element_bytes == 8 || element_bytes == 16);
     if (!is_valid || cu.cuCtxGetDevice(&card))
         return driver.cuMemAllocPitch(address, pitch, width, height, element_bytes);
-    *pitch = round_up(width, max_u64(cuda_attribute(card, ATTRIBUTE_TEXTURE_ALIGNMENT), USUAL_PITCH));
+    *pitch =
+        round_up(width, max_u64(cuda_attribute(card, ATTRIBUTE_TEXTURE_ALIGNMENT), USUAL_PITCH));
     return allocate_plain(address, multiply_or_max(*pitch, height));
 }
 
@@ -378,8 +382,13 @@ static int wait_before_freeing(cuda_pointer address) {
     const cuda_allocation *self = allocation_at(address);
     cuda_context context =
         self && self->backing && !work.captures ? self->self->context->handle : NULL;
+    work.freeing += context != NULL;
     unlock();
-    return context ? wait_for_context(context) : TO_DRIVER;
+    if (!context)
+        return TO_DRIVER;
+    int code = wait_for_context(context);
+    work.freeing--;
+    return code;
 }
 
 int free_allocation(cuda_pointer address, cuda_stream stream) {

@@ -107,39 +107,69 @@ static spw_status check_whole_use(const cuda_launch *self, const device_pool *po
     return SPW_OK;
 }
 
+/* A launch as a streamer wants it. */
+typedef struct streamer_call {
+    size_t global[3], local[3];
+    memory_use uses[MOST_POINTERS];
+    launch_request request;
+    submission call;
+} streamer_call;
+
+static const submission *submission_of(const cuda_launch *self, const kernel_variant *variant,
+                                       streamer_call *room) {
+    const cuda_launch_shape *shape = self->shape;
+    for (int d = 0; d < 3; d++) {
+        room->local[d] = shape->block[d];
+        room->global[d] = room->local[d] * shape->grid[d];
+    }
+    for (size_t i = 0; i < self->used_count; i++)
+        room->uses[i] =
+            (memory_use){.memory = self->used[i]->self, .access = USE_READS | USE_WRITES};
+    room->request = (launch_request){NULL, 3, NULL, room->global, room->local, shape->shared_bytes};
+    room->call = (submission){.uses = room->uses,
+                              .count = (uint32_t)self->used_count,
+                              .operation = OPERATION_LAUNCH,
+                              .launch = &room->request,
+                              .kernel = variant->call};
+    return &room->call;
+}
+
+/* Fails, with the reason as its message, if the launch may reach other allocations than its own. A
+ * pointer may have been shifted out of one allocation and into another, so the launch's values
+ * decide as well as the kernel's code. */
+static spw_status check_reach(const cuda_launch *self, kernel_variant *variant) {
+    streamer *owner = variant->context->streamer;
+    streamer_call room;
+    if (!engine_description(variant->described)->traits.is_confined)
+        return fail(SPW_ERROR_ARGUMENT, "it may follow pointers that are not among its arguments");
+    spw_status status = check_shape(self, spw_context_report(owner->engine)->device);
+    if (!status)
+        status = variant_bind(variant, self);
+    return status ? status
+                  : streamer_check_reach(owner, submission_of(self, variant, &room),
+                                         variant->described);
+}
+
 /* Sets `is_recorded` unless the launch is refused, even if its work then fails. */
 static spw_status record_launch_in(tracked_context *context, const cuda_launch *self,
                                    kernel_variant *variant, bool *is_recorded) {
     streamer *owner = context->streamer;
-    const cuda_launch_shape *shape = self->shape;
-    size_t global[3], local[3];
-    for (int d = 0; d < 3; d++) {
-        local[d] = shape->block[d];
-        global[d] = local[d] * shape->grid[d];
-    }
-    memory_use uses[MOST_POINTERS];
-    for (size_t i = 0; i < self->used_count; i++)
-        uses[i] = (memory_use){.memory = self->used[i]->self, .access = USE_READS | USE_WRITES};
-    const launch_request request = {NULL, 3, NULL, global, local, shape->shared_bytes};
-    const submission call = {.uses = uses,
-                             .count = (uint32_t)self->used_count,
-                             .operation = OPERATION_LAUNCH,
-                             .launch = &request,
-                             .kernel = variant->call};
+    streamer_call room;
+    const submission *call = submission_of(self, variant, &room);
     spw_status status = check_shape(self, spw_context_report(owner->engine)->device);
     if (!status)
         status = check_streamable(context, self->used, self->used_count);
     if (!status)
         status = variant_bind(variant, self);
     if (!status)
-        status = streamer_check_launch(owner, &call, variant->described,
+        status = streamer_check_launch(owner, call, variant->described,
                                        loan_possible(context->pool, owner));
     self->kernel->record->is_unproved = status != SPW_OK;
     if (!status)
         status = check_whole_use(self, context->pool);
     if (!status)
         status = gather(context, self->used, self->used_count, true);
-    return status ? status : streamer_launch(owner, &call, variant->described, is_recorded);
+    return status ? status : streamer_launch(owner, call, variant->described, is_recorded);
 }
 
 /* ---- Running whole */
@@ -194,12 +224,13 @@ static int serve_or_place(cuda_launch *self, tracked_context *context, bool is_c
         record->streamed_launches++;
         return code_of_status(status);
     }
-    bool is_confined = variant && engine_description(variant->described)->traits.is_confined;
+    if (is_short)
+        kernel_record_explain(record, "", NULL);
+    bool is_confined = variant && check_reach(self, variant) == SPW_OK;
     if (!is_short && is_confined)
         return TO_DRIVER;
-    if (!status)
-        set_message("it may follow pointers that are not among its arguments");
-    kernel_record_explain(record, "", NULL);
+    if (!is_short)
+        kernel_record_explain(record, "", NULL);
     record->whole_launches++;
     record->is_unproved |= !variant || !is_short;
     code = place_used(self);

@@ -130,7 +130,10 @@ int admit_host_function(void) {
 /* ---- Captures. Waiting for a context would ruin them, so nothing moves until they end. */
 
 int admit_capture(void) {
-    enter();
+    for (enter(); work.freeing; enter()) {
+        unlock();
+        (void)sched_yield();
+    }
     int code = place_for_blind_command();
     work.captures += code == TO_DRIVER;
     unlock();

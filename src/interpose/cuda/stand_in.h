@@ -111,6 +111,7 @@ extern struct driver_work {
     unsigned captures;    /* of graphs, under way */
     bool waits_for_host;  /* some stream may be waiting for the program itself */
     atomic_uint admitted; /* commands on their way to the driver */
+    atomic_uint freeing;  /* calls of cuMemFree that wait for a context without the lock */
 } work;
 
 /* Fails, with the reason as its message, if waiting for the driver could hang or ruin a capture. */
@@ -307,7 +308,8 @@ int memory_info(int code, size_t *free_bytes, size_t *total_bytes);
 int total_memory(int code, size_t *total_bytes);
 int address_range(int (*real)(cuda_pointer *, size_t *, cuda_pointer), cuda_pointer *start,
                   size_t *bytes, cuda_pointer address);
-/* Gives TO_DRIVER unless the address lies in a mapped allocation, which must pass for a plain one. */
+/* Gives TO_DRIVER unless the address lies in a mapped allocation, which must pass for a plain one.
+ */
 int hide_mapping(cuda_pointer address);
 int pointer_attribute(int (*real)(void *, int, cuda_pointer), void *value, int attribute,
                       cuda_pointer address);

@@ -133,8 +133,8 @@ static spw_status convert(const streamer *self, const submission *call, const sp
 
 /* Only the sizes of the arrays count for the check. So a buffer that is not attached stays where it
  * is, and an array of zeros, which takes no memory, stands in for it. */
-spw_status streamer_check_launch(streamer *self, const submission *call, spw_kernel *kernel,
-                                 uint64_t budget) {
+static spw_status check(streamer *self, const submission *call, spw_kernel *kernel,
+                        const uint64_t *budget) {
     spw_status status = SPW_OK;
     for (const memory_use *use = call->uses; !status && use < call->uses + call->count; use++) {
         const object *root = use->memory->memory.root;
@@ -147,8 +147,9 @@ spw_status streamer_check_launch(streamer *self, const submission *call, spw_ker
     if (!status)
         status = convert(self, call, kernel, &converted);
     if (!status)
-        status = engine_check_streaming(kernel, converted.arguments, &converted.grid,
-                                        converted.offset, budget);
+        status = budget ? engine_check_streaming(kernel, converted.arguments, &converted.grid,
+                                                 converted.offset, *budget)
+                        : engine_check_reach(kernel, converted.arguments, &converted.grid);
     for (const memory_use *use = call->uses; use < call->uses + call->count; use++) {
         streamed_buffer *buffer = self->owner.buffer_of(use->memory->memory.root);
         if (!buffer->record) {
@@ -157,6 +158,15 @@ spw_status streamer_check_launch(streamer *self, const submission *call, spw_ker
         }
     }
     return status;
+}
+
+spw_status streamer_check_launch(streamer *self, const submission *call, spw_kernel *kernel,
+                                 uint64_t budget) {
+    return check(self, call, kernel, &budget);
+}
+
+spw_status streamer_check_reach(streamer *self, const submission *call, spw_kernel *kernel) {
+    return check(self, call, kernel, NULL);
 }
 
 spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *kernel,

@@ -127,6 +127,9 @@ MUST_CHECK spw_status streamer_add_kernel(streamer *self, kernel_description *de
  * buffers need not be attached. */
 MUST_CHECK spw_status streamer_check_launch(streamer *self, const submission *call,
                                             spw_kernel *kernel, uint64_t budget);
+/* The same, unless the launch stays within its buffers. */
+MUST_CHECK spw_status streamer_check_reach(streamer *self, const submission *call,
+                                           spw_kernel *kernel);
 /* Records a checked launch of attached buffers. If it fails and `is_recorded` is false, the engine
  * has only refused it. */
 MUST_CHECK spw_status streamer_launch(streamer *self, const submission *call, spw_kernel *kernel,
