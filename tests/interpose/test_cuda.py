@@ -161,7 +161,7 @@ def test_random_programs_on_a_card(card):
 
 
 @pytest.mark.parametrize(
-    "words", ["heat 64 8 0", "kinds 32", "reset 32 2", "timing 32", "mistakes 32"]
+    "words", ["heat 64 8 0", "kinds 32", "reset 32 2", "timing 32", "mistakes 32", "share 12"]
 )
 def test_scenarios_on_a_card(card, words):
     card.compare(card.client(*words.split()), "--memory", 16 * REAL_GRANULE)
@@ -224,6 +224,14 @@ def test_the_summary_says_why_kernels_ran_whole(double):
     for name, word in whole.items():
         assert_mentions(double.kernels[name]["reason"], word)
         assert double.kernels[name]["reason"] in summary
+
+
+def test_a_pointer_may_be_shifted_into_another_allocation(double):
+    double.compare(double.client("shifted", GRANULES), "--memory", BUDGET)
+    assert (double.kernels["scale"]["ran"], double.kernels["shifted"]["ran"]) == (
+        "streamed",
+        "whole",
+    )
 
 
 def test_events_time_recorded_launches(double):
@@ -311,8 +319,15 @@ def test_what_is_not_covered_is_named(double, kind, budget):
     assert entry["advice"] in outcome.stderr
 
 
+def test_another_process_can_open_memory_that_was_streamed(double):
+    double.run(double.client("share", GRANULES), "--memory", 3 * ARRAY_BYTES // 2)
+    assert double.kernels["mix"]["ran"] == "streamed"
+    assert [entry["kind"] for entry in double.report["uncovered"]] == ["ipc"] * 2
+
+
 def test_memory_for_another_process_must_fit_the_device(double):
-    outcome = double.run(double.client("ipc", GRANULES), "--memory", BUDGET)
+    double.has(memory=BUDGET)
+    outcome = double.run(double.client("ipc", GRANULES))
     assert "handle: 2\n" in outcome.stderr
     assert double.report["shortages"]
 

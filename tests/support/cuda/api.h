@@ -110,6 +110,10 @@ typedef struct backing_properties {
     unsigned char flags[8];
 } backing_properties;
 
+typedef struct ipc_handle {
+    uint64_t words[8];
+} ipc_handle;
+
 /* CUmemPoolProps. */
 typedef struct pool_properties {
     int type, handle_types;
@@ -201,13 +205,16 @@ typedef struct launch_config { // NOLINT(clang-analyzer-optin.performance.Paddin
     X(cuMemGetAddressRange, _v2, void **, size_t *, void *)                                        \
     X(cuPointerGetAttribute, , void *, int, void *)                                                \
     X(cuPointerGetAttributes, , unsigned, const int *, void **, void *)                            \
-    X(cuIpcGetMemHandle, , void *, void *)                                                         \
+    X(cuIpcGetMemHandle, , ipc_handle *, void *)                                                   \
+    X(cuIpcOpenMemHandle, _v2, void **, ipc_handle, unsigned)                                      \
+    X(cuIpcCloseMemHandle, , void *)                                                               \
     X(cuMemGetAllocationGranularity, , size_t *, const backing_properties *, int)                  \
     X(cuMemAddressReserve, , void **, size_t, size_t, void *, uint64_t)                            \
     X(cuMemAddressFree, , void *, size_t)                                                          \
     X(cuMemCreate, , backing **, size_t, const backing_properties *, uint64_t)                     \
     X(cuMemRelease, , backing *)                                                                   \
     X(cuMemExportToShareableHandle, , void *, backing *, int, uint64_t)                            \
+    X(cuMemImportFromShareableHandle, , backing **, void *, int)                                   \
     X(cuMemMap, , void *, size_t, size_t, backing *, uint64_t)                                     \
     X(cuMemUnmap, , void *, size_t)                                                                \
     X(cuMemSetAccess, , void *, size_t, const access_rights *, size_t)                             \

@@ -224,6 +224,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int card) {
         [76] = architecture % 10,
         [95] = 1, /* cooperative launches */
         [102] = settings.maps_memory != 0,
+        [103] = 1, /* it exports memory as file descriptors */
         [113] = 1, /* it can register memory as read-only */
         [115] = 1, /* memory pools */
         [141] = settings.maps_memory && settings.host_backing,

@@ -2,11 +2,13 @@
  * has been given access. */
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "driver.h"
 
 enum {
     PINNED = 1,
+    AS_DESCRIPTOR = 1,
     INACCESSIBLE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE
 };
 
@@ -22,6 +24,8 @@ struct backing {
     char *data;
     size_t bytes, mappings;
     location location;
+    int handle_types;
+    int descriptor; /* -1 until it is exported */
     bool is_released;
 };
 
@@ -109,6 +113,22 @@ static int host_take(size_t bytes) {
     return 0;
 }
 
+/* Its pages are shared, so that they can appear at a second address. */
+static backing *add_backing(size_t bytes, const backing_properties *properties, int source) {
+    char *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | (source < 0 ? MAP_ANONYMOUS : 0), source, 0);
+    if (data == MAP_FAILED)
+        abort();
+    backing *made = object_create(sizeof *made);
+    *made = (backing){backings,
+                      data,
+                      bytes,
+                      .location = properties->location,
+                      .handle_types = properties->handle_types,
+                      .descriptor = -1};
+    return backings = made;
+}
+
 int cuMemCreate(backing **made, size_t bytes, const backing_properties *properties,
                 uint64_t flags) {
     int code = begin(bytes);
@@ -119,14 +139,8 @@ int cuMemCreate(backing **made, size_t bytes, const backing_properties *properti
         code = properties->location.type == LOCATION_DEVICE ? device_take(bytes) : host_take(bytes);
     if (code)
         return call_end(code);
-    /* Shared pages can appear at a second address. */
-    char *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED)
-        abort();
-    *made = object_create(sizeof **made);
-    **made =
-        (backing){backings, memset(data, JUNK, bytes), bytes, .location = properties->location};
-    backings = *made;
+    *made = add_backing(bytes, properties, -1);
+    memset((*made)->data, JUNK, bytes);
     return call_end(0);
 }
 
@@ -143,7 +157,7 @@ static void destroy_if_unused(backing *self) {
     *link_to(self) = self->next;
     *(self->location.type == LOCATION_DEVICE ? &counts.device_bytes : &counts.host_backed_bytes) -=
         self->bytes;
-    if (munmap(self->data, self->bytes))
+    if (munmap(self->data, self->bytes) || (self->descriptor >= 0 && close(self->descriptor)))
         abort();
     object_destroy(self);
 }
@@ -157,8 +171,32 @@ int cuMemRelease(backing *self) {
     return call_end(0);
 }
 
+/* The first export moves the bytes into a file, since a process may have only so many. */
 int cuMemExportToShareableHandle(void *handle, backing *self, int type, uint64_t flags) {
-    return NOT_SUPPORTED;
+    call_begin_anywhere();
+    if (!*link_to(self) || type != AS_DESCRIPTOR || !(self->handle_types & AS_DESCRIPTOR) ||
+        self->location.type != LOCATION_DEVICE)
+        return call_end(INVALID_VALUE);
+    if (self->descriptor < 0) {
+        self->descriptor = memfd_create("backing", MFD_CLOEXEC);
+        if (write(self->descriptor, self->data, self->bytes) != (ssize_t)self->bytes ||
+            mmap(self->data, self->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                 self->descriptor, 0) == MAP_FAILED)
+            abort();
+    }
+    *(int *)handle = dup(self->descriptor);
+    return call_end(*(int *)handle < 0 ? UNKNOWN : 0);
+}
+
+int cuMemImportFromShareableHandle(backing **made, void *handle, int type) {
+    int descriptor = (int)(uintptr_t)handle;
+    off_t bytes = type == AS_DESCRIPTOR ? lseek(descriptor, 0, SEEK_END) : -1;
+    int code = begin(bytes < 0 ? 0 : (size_t)bytes);
+    code = code ? code : device_take((size_t)bytes);
+    if (!code)
+        *made = add_backing((size_t)bytes, &(backing_properties){.location = {LOCATION_DEVICE, 0}},
+                            descriptor);
+    return call_end(code);
 }
 
 /* ---- Mappings */

@@ -8,8 +8,7 @@ enum {
     REGISTER_READ_ONLY = 8,
     REGISTER_FLAGS = 15,
     ALIGNMENT = 256,
-    PITCH_ALIGNMENT = 512,
-    IPC_HANDLE_BYTES = 64
+    PITCH_ALIGNMENT = 512
 };
 
 struct pool {
@@ -367,12 +366,20 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **to, voi
 }
 
 /* No process can open the handle. */
-int cuIpcGetMemHandle(void *handle, void *address) {
+int cuIpcGetMemHandle(ipc_handle *handle, void *address) {
     int code = call_begin();
     const region *found = region_at(address);
     if (!code && (!found || found->kind != REGION_ALLOCATED || found->pool))
         code = INVALID_VALUE;
     if (!code)
-        memset(handle, 0, IPC_HANDLE_BYTES);
+        *handle = (ipc_handle){{0}};
     return call_end(code);
+}
+
+int cuIpcOpenMemHandle_v2(void **start, ipc_handle handle, unsigned flags) {
+    return NOT_SUPPORTED;
+}
+
+int cuIpcCloseMemHandle(void *start) {
+    return INVALID_VALUE;
 }

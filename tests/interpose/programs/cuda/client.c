@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_NUMBERS = 8
+    MOST_NUMBERS = 9
 };
 
 driver_calls cu;

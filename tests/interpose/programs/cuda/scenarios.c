@@ -1,13 +1,15 @@
 /* Small programs, each of which shows one behaviour. Their first number is the size of an array, in
  * granules. */
 #include <inttypes.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "model.h"
 
 enum {
     BLOCK = 128,
-    MOST_ARRAYS = 256,
-    IPC_HANDLE_BYTES = 64
+    MOST_ARRAYS = 256
 };
 
 typedef struct words {
@@ -125,6 +127,18 @@ static void run_phases(void) {
             scale_words(code, arrays[i], k);
     for (size_t i = 0; i < count; i++)
         finish_words(arrays[i]);
+}
+
+/* The kernel's one pointer lies in an allocation that it never touches. */
+static void run_shifted(void) {
+    image code = image_load(IMAGE_PTX);
+    words x = make_words(1);
+    scale_words(code, x, 1);
+    void *origin;
+    CHECK(cu.cuMemAlloc(&origin, granule / 4));
+    long first = (long)((uintptr_t)x.device - (uintptr_t)origin) / (long)sizeof(unsigned);
+    RUN(code, shifted, shape_for(x), (x.model, 0, x.n), &origin, &first, &x.n);
+    finish_words(x);
 }
 
 /* Ends with work queued, and frees nothing on the device. */
@@ -255,10 +269,55 @@ static void run_mappings(void) {
 
 /* The answer goes to standard error, since it need not be the bare program's. */
 static void run_ipc(void) {
-    char handle[IPC_HANDLE_BYTES];
+    ipc_handle handle;
     words x = make_words(1);
-    (void)fprintf(stderr, "handle: %d\n", cu.cuIpcGetMemHandle(handle, x.device));
+    (void)fprintf(stderr, "handle: %d\n", cu.cuIpcGetMemHandle(&handle, x.device));
     finish_words(x);
+}
+
+/* GRANULES and the words of a handle: changes another process's array. */
+static void run_guest(void) {
+    ipc_handle handle;
+    memcpy(&handle, &numbers[1], sizeof handle);
+    words x = {NULL, host_allocate(array_bytes()), (long)(array_bytes() / sizeof(unsigned))};
+    CHECK(cu.cuIpcOpenMemHandle(&x.device, handle, 1));
+    scale_words(image_load(IMAGE_PTX), x, 7);
+    CHECK(cu.cuCtxSynchronize());
+    CHECK(cu.cuIpcCloseMemHandle(x.device));
+    free(x.model);
+}
+
+static void invite_guest(const ipc_handle *handle) {
+    char texts[1 + COUNT_OF(handle->words)][24];
+    char *line[3 + COUNT_OF(texts)] = {"cuda_client", "guest"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        line[2 + i] = texts[i];
+        (void)snprintf(texts[i], sizeof *texts, "%" PRIu64, i ? handle->words[i - 1] : numbers[0]);
+    }
+    pid_t guest;
+    int status;
+    REQUIRE(posix_spawn(&guest, "/proc/self/exe", NULL, NULL, line, environ) == 0);
+    REQUIRE(waitpid(guest, &status, 0) == guest && status == 0);
+}
+
+/* Shares the last of three arrays with another process, while the others are in use. */
+static void run_share(void) {
+    image code = image_load(IMAGE_PTX);
+    words x = make_words(1), y = make_words(2), shared = make_words(3);
+    RUN(code, mix, shape_for(x), (shared.model, x.model, y.model, x.n), &shared.device, &x.device,
+        &y.device, &x.n);
+    ipc_handle handle;
+    CHECK(cu.cuIpcGetMemHandle(&handle, shared.device));
+    scale_words(code, x, 1);
+    scale_words(code, y, 2);
+    CHECK(cu.cuCtxSynchronize());
+    invite_guest(&handle);
+    const launch_config shape = shape_for(shared);
+    while (next_thread(&shape))
+        scale(shared.model, 7, shared.n);
+    finish_words(shared);
+    finish_words(x);
+    finish_words(y);
 }
 
 static void run_managed(void) {
@@ -303,20 +362,14 @@ static void run_host_waits(void) {
     finish_words(x);
 }
 
-const scenario scenarios[] = {{"shuffle", run_shuffle},
-                              {"heat", run_heat},
-                              {"constants", run_constants},
-                              {"kinds", run_kinds},
-                              {"phases", run_phases},
-                              {"abandon", run_abandon},
-                              {"hoard", run_hoard},
-                              {"sizes", run_sizes},
-                              {"reset", run_reset},
-                              {"timing", run_timing},
-                              {"mistakes", run_mistakes},
-                              {"mappings", run_mappings},
-                              {"ipc", run_ipc},
-                              {"managed", run_managed},
-                              {"graph_allocations", run_graph_allocations},
-                              {"host_waits", run_host_waits},
-                              {NULL, NULL}};
+const scenario scenarios[] = {
+    {"shuffle", run_shuffle},       {"heat", run_heat},
+    {"constants", run_constants},   {"kinds", run_kinds},
+    {"phases", run_phases},         {"shifted", run_shifted},
+    {"abandon", run_abandon},       {"hoard", run_hoard},
+    {"sizes", run_sizes},           {"reset", run_reset},
+    {"timing", run_timing},         {"mistakes", run_mistakes},
+    {"mappings", run_mappings},     {"ipc", run_ipc},
+    {"guest", run_guest},           {"share", run_share},
+    {"managed", run_managed},       {"graph_allocations", run_graph_allocations},
+    {"host_waits", run_host_waits}, {NULL, NULL}};
