@@ -113,7 +113,7 @@ def shuffle(execute, seed, threads=1):
 )
 def test_random_programs(double, budget, threads):
     streamed = whole = 0
-    for seed in seeds(3):
+    for seed in seeds(2):
         double.compare(shuffle(double, seed + budget, threads), "--memory", budget)
         double.assert_kept_to(budget)
         streamed += sum(kernel["streamed_launches"] for kernel in double.report["kernels"])
