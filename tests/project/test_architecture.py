@@ -39,7 +39,9 @@ def included(path, text):
 
 def may_include(path, other):
     if str(other).startswith(BACK_ENDS):
-        return path.parent == other.parent
+        # The CUDA stand-in shares the back end's declarations of the driver.
+        is_stand_in = (str(path.parent), str(other)) == ("interpose/cuda", "device/cuda/cuda.h")
+        return path.parent == other.parent or is_stand_in
     folder = path.parts[0]
     return other.parts[0] in beneath(folder) or (folder == "cli" and str(other) in FOR_THE_COMMAND)
 
@@ -47,7 +49,7 @@ def may_include(path, other):
 def offences(path, text):
     found = [str(other) for other in included(path, text) if not may_include(path, other)]
     knows_vendors = str(path).startswith(("interpose/", *BACK_ENDS))
-    if not knows_vendors or str(path).startswith("interpose/stream/"):
+    if not knows_vendors or str(path).startswith(("interpose/ledger/", "interpose/stream/")):
         code = re.sub(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', "", text, flags=re.DOTALL)
         found += re.findall(VENDOR, code)
     return found
