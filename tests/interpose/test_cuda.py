@@ -190,6 +190,20 @@ def test_child_processes_are_covered(double):
     assert len({kernel["pid"] for kernel in kernels}) == 2
 
 
+@pytest.mark.parametrize(("version", "status"), [("7.8", 0), ("8.1", 1)])
+def test_ptx_may_be_a_few_minor_versions_ahead_of_the_driver(double, ptx, version, status):
+    newer = re.sub(rb"\.version \S+", f".version {version}".encode(), ptx)
+    double.command.write("kernels.ptx", newer)
+    double.has(newest_ptx=75)
+    program = double.client("heat", GRANULES, 2, PTX)
+    assert_mentions(double.bare(program, 1).stderr, "error 222")
+    outcome = double.run(program, "--memory", BUDGET, status=status)
+    if status:
+        assert_mentions(outcome.stderr, "error 222")
+    else:
+        assert double.kernels["heat"]["ran"] == "streamed"
+
+
 # ---- Streaming
 
 
@@ -215,12 +229,13 @@ def test_constants_change_within_a_pass(double):
     assert double.device["passes"] <= 2
 
 
-def test_the_summary_says_why_kernels_ran_whole(double):
+def test_the_summary_demangles_kernels_and_says_why_some_ran_whole(double):
     summary = double.run(double.client("kinds", GRANULES), "--memory", BUDGET).stderr
     ran = {name: kernel["ran"] for name, kernel in double.kernels.items()}
     whole = {"gather": "data", "scale": "PTX", "stride": "cooperative"}
     streamed = ["physics::add<7>", "run_job", "fields"]
     assert ran == dict.fromkeys(streamed, "streamed") | dict.fromkeys(whole, "whole")
+    assert "physics::add<7>: streamed" in summary
     for name, word in whole.items():
         assert_mentions(double.kernels[name]["reason"], word)
         assert double.kernels[name]["reason"] in summary
@@ -268,6 +283,7 @@ def test_allocations_fail_past_the_host_memory(double):
     assert first == second
     assert 6 <= first <= 10
     (shortage,) = double.report["shortages"]
+    assert shortage["host_is_full"]
     assert shortage["holders"]
     assert_mentions(outcome.stderr, "--host-memory", "hoard")
 

@@ -176,6 +176,17 @@ def test_shortage_lists_who_holds_what(execute):
     assert sorted(holder["anchor"] for holder in shortage["holders"]) == ["SVM", "SVM", "mapped"]
 
 
+def test_buffers_are_refused_past_the_host_memory(execute):
+    options = "--memory", "2M", "--host-memory", "3M"
+    assert execute.run(execute.client("cycle", 5, MIB, 2), *options).stdout == "intact\n"
+    outcome = execute.run(execute.client("cycle", 6, MIB, 2), *options, status=1)
+    assert_mentions(outcome.stderr, "OpenCL error -4", "--host-memory")
+    (shortage,) = execute.report["shortages"]
+    assert shortage["host_is_full"]
+    assert (shortage["needed_bytes"], shortage["held_bytes"]) == (MIB, 5 * MIB)
+    assert len(shortage["holders"]) == 5
+
+
 def test_checksum_catches_damage(execute):
     execute.use_card(GIB, damages=1)
     program = execute.client("cycle", 3, MIB, 2)

@@ -21,6 +21,7 @@
     X(driver, 13000)            /* 1000 * major + 10 * minor */                                    \
     X(architecture, 90)         /* of the first card, as 10 * major + minor */                     \
     X(later_architecture, 90)   /* of the other cards */                                           \
+    X(newest_ptx, 999)          /* the last PTX version that loads, as 10 * major + minor */       \
     X(start_error, 0)           /* what cuInit returns */                                          \
     X(memory, 1 << 30)          /* bytes that the cards have, all together */                      \
     X(unavailable, 0)           /* bytes of those that are reported free, and yet never given */   \

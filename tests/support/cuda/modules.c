@@ -175,6 +175,11 @@ static void add_functions(module *self, size_t count) {
 
 static int read_ptx(module *self, substring ptx) {
     self->text = memcpy(zeroed(ptx.length + 1), ptx.start, ptx.length);
+    const char *version = strstr(self->text, ".version ");
+    char *minor;
+    uint64_t major = version ? strtoull(version + strlen(".version "), &minor, 10) : 0;
+    if (major && *minor == '.' && 10 * major + strtoull(minor + 1, NULL, 10) > settings.newest_ptx)
+        return UNSUPPORTED_PTX_VERSION;
     if (ptx_read(self->text, ptx.length, &self->ptx)) {
         (void)fprintf(stderr, DOUBLE_NAME ": %s\n", current_message());
         return INVALID_PTX;

@@ -67,9 +67,9 @@ KERNEL fields(unsigned *x, long n) {
         x[INDEX] += 3 * x[n + INDEX] + x[2 * n + INDEX];
 }
 
-KERNEL gather(unsigned *x, const unsigned *table, unsigned length, long n) {
+KERNEL gather(unsigned *x, const unsigned *table, long first, unsigned length, long n) {
     if (INDEX < n)
-        x[INDEX] += table[x[INDEX] % length];
+        x[INDEX] += table[first + x[INDEX] % length];
 }
 
 KERNEL stride(unsigned *x, long n) {
@@ -121,6 +121,17 @@ KERNEL follow_variable(const unsigned *in, long n) {
 KERNEL shifted(unsigned *x, long first, long n) {
     if (INDEX < n)
         x[first + INDEX] = 7 * x[first + INDEX] + 2;
+}
+
+// A gather through such a pointer, in two launches: nothing in the second shows the shift.
+KERNEL make_indices(unsigned *x, unsigned first, unsigned length, long n) {
+    if (INDEX < n)
+        x[INDEX] = first + x[INDEX] % length;
+}
+
+KERNEL look_up(unsigned *x, const unsigned *table, long n) {
+    if (INDEX < n)
+        x[INDEX] = table[x[INDEX]];
 }
 
 #ifdef __CUDACC__

@@ -102,8 +102,8 @@ static void run_kinds(void) {
     long third = x.n / 3;
     RUN(code, fields, line_of((size_t)third, BLOCK, NULL), (x.model, third), &x.device, &third);
     unsigned length = (unsigned)y.n;
-    RUN(code, gather, shape_for(x), (x.model, y.model, length, x.n), &x.device, &y.device, &length,
-        &x.n);
+    RUN(code, gather, shape_for(x), (x.model, y.model, 0, length, x.n), &x.device, &y.device,
+        &(long){0}, &length, &x.n);
     scale_words(image_load(IMAGE_MACHINE_CODE), x, 1);
     const launch_config few = line_of(BLOCK, BLOCK, NULL);
     CHECK(cu.cuLaunchCooperativeKernel(image_kernel(code, "stride"), 1, 1, 1, BLOCK, 1, 1, 0, NULL,

@@ -263,7 +263,7 @@ static const struct {
     ACTION(launch_map, 14, true),
     ACTION(launch_stencils, 8, true),
     ACTION(launch_fields, 3, true),
-    ACTION(launch_gather, 2, true),
+    ACTION(launch_gather, 3, true),
     ACTION(launch_total, 2, true),
     ACTION(launch_with_struct, 3, true),
     ACTION(launch_with_ends, 3, true),

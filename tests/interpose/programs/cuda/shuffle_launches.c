@@ -138,12 +138,30 @@ void launch_fields(player *self) {
     RUN(fields, pick_shape(self, n + 1), (x.model, n), &x.device, &n);
 }
 
+/* Gives the address of an index 0 that lies `first` words before the part. It may be in no
+ * allocation, or in another one. Only at the very start of another would it be impossible to tell.
+ */
+static uintptr_t pick_origin(player *self, part x, long *first) {
+    *first = below(self, 2) ? 1 : (long)below(self, largest_bytes());
+    *first += ((uintptr_t)x.device - (uintptr_t)*first * WORD) % 256 == 0;
+    trace(self, " from index %ld", *first);
+    return (uintptr_t)x.device - (uintptr_t)*first * WORD;
+}
+
 void launch_gather(player *self) {
-    long n;
+    long n, first = 0;
     part x = pick_words(self, &n), table = pick_part(self, pick_array(self, x.array), WORD);
     unsigned length = (unsigned)(table.bytes / WORD);
-    RUN(gather, pick_shape(self, n), (x.model, table.model, length, n), &x.device, &table.device,
-        &length, &n);
+    uintptr_t origin = below(self, 3) ? pick_origin(self, table, &first) : (uintptr_t)table.device;
+    if (below(self, 2)) {
+        RUN(gather, pick_shape(self, n), (x.model, table.model, 0, length, n), &x.device, &origin,
+            &first, &length, &n);
+        return;
+    }
+    unsigned lowest = (unsigned)first;
+    RUN(make_indices, pick_shape(self, n), (x.model, 0, length, n), &x.device, &lowest, &length,
+        &n);
+    RUN(look_up, pick_shape(self, n), (x.model, table.model, n), &x.device, &origin, &n);
 }
 
 void launch_total(player *self) {
@@ -168,13 +186,10 @@ void launch_with_ends(player *self) {
     RUN(between, pick_shape(self, n), (x.model, (unsigned *)x.model + n), &x.device, &end);
 }
 
-/* The pointer may lie in no allocation, or in another one. */
 void launch_with_shift(player *self) {
-    long n;
+    long n, first;
     part x = pick_words(self, &n);
-    long first = below(self, 2) ? 1 : (long)below(self, largest_bytes());
-    uintptr_t origin = (uintptr_t)x.device - (uintptr_t)first * WORD;
-    trace(self, " from index %ld", first);
+    uintptr_t origin = pick_origin(self, x, &first);
     RUN(shifted, pick_shape(self, n), (x.model, 0, n), &origin, &first, &n);
 }
 
