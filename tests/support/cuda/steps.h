@@ -9,8 +9,8 @@
 #define OPERATIONS(X) \
     X(mov) X(ld) X(ldu) X(st) X(cvta) X(atom) X(red) X(bra) X(brx) X(call) X(ret) X(exit) \
     X(trap) X(bar) X(barrier) X(membar) X(fence) X(setp) X(selp) X(cvt) X(add) X(sub) X(mul) \
-    X(mad) X(fma) X(div) X(rem) X(neg) X(abs) X(min) X(max) X(and) X(or) X(xor) X(not) X(shl) X(shr) \
-    X(shf) X(bfe) X(bfi) X(prmt) X(popc) X(clz) X(sqrt) X(rcp) X(exch) X(cas) X(inc)
+    X(mad) X(fma) X(div) X(rem) X(neg) X(abs) X(min) X(max) X(and) X(or) X(xor) X(not) X(shl) \
+    X(shr) X(shf) X(bfe) X(bfi) X(prmt) X(popc) X(clz) X(sqrt) X(rcp) X(exch) X(cas) X(inc)
 #define MODIFIERS(X) \
     X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(lo) X(ls) X(hi) X(hs) X(equ) X(neu) X(ltu) X(leu) \
     X(gtu) X(geu) X(num) X(nan) X(wide) X(to) X(l) X(r) X(wrap) X(rni) X(rzi) X(rmi) X(rpi) \
