@@ -255,6 +255,16 @@ bool array_state_pin_more(array_state *self) {
     return !self->pins_ended;
 }
 
+/* A pin would keep the old pages alive. */
+void array_state_discard(array_state *self, span dead) {
+    if (!self->memory || self->wrapped)
+        return;
+    unpin(self);
+    self->has_one_pin = false;
+    self->pins_ended = true;
+    pages_discard(self->memory + dead.begin, span_bytes(dead));
+}
+
 void array_state_hand_out(array_state *self) {
     self->is_handed_out = self->was_handed_out = true;
     if (self->pin_count == 0 || self->has_one_pin || !self->tier->device->facts.pins_confine_copies)

@@ -93,6 +93,9 @@ void array_state_close_view(array_state *self);
 void array_state_hand_out(array_state *self);
 void array_state_take_back(array_state *self);
 
+/* Frees the library's own memory behind bytes that are dead. No command may be using the array. */
+void array_state_discard(array_state *self, span dead);
+
 /* Pins all of the memory, or the next piece from the front, and returns whether it did. Bytes that
  * stay unpinned are staged. */
 bool array_state_pin_more(array_state *self);

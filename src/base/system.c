@@ -92,6 +92,12 @@ spw_status pages_allocate(uint64_t bytes, char **pages) {
     return SPW_OK;
 }
 
+void pages_discard(char *start, uint64_t bytes) {
+    uint64_t skipped = round_up((uintptr_t)start, PAGE_BYTES) - (uintptr_t)start;
+    if (bytes > skipped)
+        (void)madvise(start + skipped, round_down(bytes - skipped, PAGE_BYTES), MADV_DONTNEED);
+}
+
 void pages_free(char *pages, uint64_t bytes) {
     if (bytes <= PAGE_BYTES)
         free(pages);

@@ -27,6 +27,8 @@ uint64_t process_resident_memory(void);
 /* Zeroed, page-aligned memory that costs nothing until it is touched. */
 MUST_CHECK spw_status pages_allocate(uint64_t bytes, char **pages);
 void pages_free(char *pages, uint64_t bytes);
+/* Gives the whole pages among these bytes back to the system. They read as zeros afterwards. */
+void pages_discard(char *start, uint64_t bytes);
 
 /* A memcpy for bytes that nobody will read soon: where the processor allows, the destination is not
  * first read into the cache. The C library avoids that only for a single copy larger than the

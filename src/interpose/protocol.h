@@ -197,6 +197,7 @@ typedef enum uncovered_kind {
     UNCOVERED_NO_HOST_BACKING,
     UNCOVERED_GRAPH_ALLOCATIONS,
     UNCOVERED_HOST_WAITS,
+    UNCOVERED_ARRAYS,
     UNCOVERED_KINDS
 } uncovered_kind;
 

@@ -119,6 +119,8 @@ bool engine_part_is_pending(const spw_array *array, span bytes, spw_access mode)
 MUST_CHECK spw_status engine_open_part(spw_array *array, span bytes, spw_access mode);
 MUST_CHECK spw_status engine_read(spw_array *array, span bytes, void *to);
 MUST_CHECK spw_status engine_write(spw_array *array, span bytes, const void *from);
+/* Frees the host memory of bytes that will not be read again. No launch may be waiting. */
+void engine_discard_part(spw_array *array, span bytes);
 
 /* As spw_array_wrap, for memory that the device's driver has pinned. */
 MUST_CHECK spw_status engine_wrap_pinned(spw_context *engine, void *memory, uint64_t bytes,

@@ -52,6 +52,10 @@ spw_status engine_write(spw_array *array, span bytes, const void *from) {
     return status;
 }
 
+void engine_discard_part(spw_array *array, span bytes) {
+    array_state_discard(&array->state, bytes);
+}
+
 spw_status engine_wrap_pinned(spw_context *engine, void *memory, uint64_t bytes,
                               spw_array **array) {
     spw_status status = spw_array_wrap(engine, memory, SPW_TYPE_UINT8, 1, &bytes, array);

@@ -7,7 +7,8 @@ enum {
     /* Each chunk costs a tenth of a millisecond to map, and only whole chunks move. So an
      * allocation has about this many, each has at least this many granules, and the device holds
      * this many. */
-    CHUNK_SHARE = 16
+    CHUNK_SHARE = 16,
+    FLAG_FOR_RDMA = 1
 };
 
 struct host_account host_memory;
@@ -35,7 +36,7 @@ bool host_can_back(device_pool *pool) {
 }
 
 static card_state *card_behind(const backing *self) {
-    return card_of(self->context->pool);
+    return card_of(self->pool);
 }
 
 /* One granule behind the range stays empty. A pointer to an allocation's end, or to just before its
@@ -53,6 +54,7 @@ int backing_create(tracked_context *context, uint64_t bytes, backing **created) 
     backing *self = calloc(1, sizeof *self + count * sizeof *self->chunks);
     if (!self)
         return CUDA_NO_MEMORY;
+    self->pool = context->pool;
     self->context = context;
     self->bytes = self->bytes_at[LOCATION_NOWHERE] = bytes;
     self->chunk_bytes = chunk_bytes;
@@ -86,7 +88,7 @@ static void set_where(backing *self, size_t index, location where) {
 }
 
 /* Makes the range show the chunk's memory on one side, or none. */
-static int show(backing *self, size_t index, location where) {
+static int map_chunk(backing *self, size_t index, location where) {
     const chunk *each = &self->chunks[index];
     const card_state *card = card_behind(self);
     cuda_pointer start = self->address + offset_of(self, index);
@@ -135,7 +137,7 @@ void backing_drop_copy(backing *self, size_t index) {
 
 static void release_device_memory(backing *self, size_t index) {
     (void)cu.cuMemRelease(self->chunks[index].device);
-    self->context->pool->reserved_bytes -= chunk_size(self, index);
+    self->pool->reserved_bytes -= chunk_size(self, index);
 }
 
 /* For --checksum, the device's bytes cross the bus once more, and are compared with the host's. */
@@ -145,7 +147,7 @@ static int check_copy(backing *self, size_t index) {
     int code = again ? context_copy(self->context, (uintptr_t)again, self->address + offset, bytes)
                      : CUDA_NO_MEMORY;
     if (!code && memcmp(again, as_pointer(self->view + offset), bytes) != 0) {
-        self->context->pool->record->damaged_moves++;
+        self->pool->record->damaged_moves++;
         code = CUDA_LAUNCH_FAILED;
     }
     free(again);
@@ -168,7 +170,7 @@ static int move_to_host(backing *self, size_t index, bool keeps_contents) {
     if (!code && was_on_device && keeps_contents)
         code = copy_chunk(self, index, LOCATION_HOST);
     if (!code)
-        code = show(self, index, LOCATION_HOST);
+        code = map_chunk(self, index, LOCATION_HOST);
     if (was_on_device && each->where != LOCATION_DEVICE)
         release_device_memory(self, index);
     return code;
@@ -178,17 +180,18 @@ static int move_to_device(backing *self, size_t index, bool keeps_contents) {
     chunk *each = &self->chunks[index];
     const card_state *card = card_behind(self);
     const cuda_memory_kind kind = {MEMORY_PINNED, card->handle_types,
-                                   .location = card->users[0].location};
+                                   .location = card->users[0].location,
+                                   .flags = {[FLAG_FOR_RDMA] = card->allows_rdma}};
     location before = each->where;
     int code = cu.cuMemCreate(&each->device, chunk_size(self, index), &kind, 0);
     if (code)
         return code;
-    self->context->pool->reserved_bytes += chunk_size(self, index);
-    code = show(self, index, LOCATION_DEVICE);
+    self->pool->reserved_bytes += chunk_size(self, index);
+    code = map_chunk(self, index, LOCATION_DEVICE);
     if (!code && each->has_host && keeps_contents)
         code = copy_chunk(self, index, LOCATION_DEVICE);
     if (code) {
-        (void)show(self, index, before);
+        (void)map_chunk(self, index, before);
         release_device_memory(self, index);
     }
     return code;
@@ -220,7 +223,7 @@ int backing_allow(const backing *self) {
 void backing_empty(backing *self) {
     for (size_t i = 0; i < self->count; i++) {
         bool was_on_device = self->chunks[i].where == LOCATION_DEVICE;
-        (void)show(self, i, LOCATION_NOWHERE);
+        (void)map_chunk(self, i, LOCATION_NOWHERE);
         set_where(self, i, LOCATION_NOWHERE);
         if (was_on_device)
             release_device_memory(self, i);

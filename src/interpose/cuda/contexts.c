@@ -6,14 +6,13 @@ enum {
     ATTRIBUTE_PCI_DEVICE = 34,
     ATTRIBUTE_PCI_DOMAIN = 50,
     ATTRIBUTE_DESCRIPTOR_HANDLES = 103,
+    ATTRIBUTE_MAPPED_RDMA = 110,
     ATTRIBUTE_HOST_NODE = 134,
     OWN_STREAM_FLAGS = 1 /* it does not wait for the legacy stream */
 };
 
-/* The driver needs memory of its own as a program goes on: for modules, stacks and graphs. */
-#define MOST_SPARE_BYTES (512 * MIB)
-
 struct context_list contexts;
+device_pool *pools;
 
 static device_pool *pool_of_card(int id) {
     bool is_new;
@@ -35,12 +34,13 @@ static device_pool *pool_of_card(int id) {
     *card_of(pool) = (card_state){
         .id = id,
         .granule = cuda_sparse_granule(id),
-        .spare_bytes = min_u64(MOST_SPARE_BYTES, total / 16),
+        .next = pools,
+        .allows_rdma = cuda_attribute(id, ATTRIBUTE_MAPPED_RDMA) != 0,
         .host_node = (int)cuda_attribute(id, ATTRIBUTE_HOST_NODE),
         .handle_types = cuda_attribute(id, ATTRIBUTE_DESCRIPTOR_HANDLES) ? HANDLE_AS_DESCRIPTOR : 0,
         .users = {{{PLACE_ON_DEVICE, id}, ACCESS_READ_AND_WRITE}},
         .user_count = 1};
-    return pool;
+    return pools = pool;
 }
 
 tracked_context *context_current(void) {
@@ -86,39 +86,68 @@ int context_copy(tracked_context *self, cuda_pointer to, cuda_pointer from, uint
 
 /* ---- The end of a context */
 
-/* Mapped memory would outlive its context, and the streamer has objects in the context. */
-static void drop_context(tracked_context *self, bool is_alive) {
-    bool has_entered = is_alive && context_enter(self) == 0;
+typedef enum context_end {
+    END_IS_NEAR,
+    END_KEEPS_MEMORY, /* the context may live on, or its memory is really another's */
+    END_IS_PAST
+} context_end;
+
+/* The streamer has objects in the context. Mapped memory would outlive it, which only that of
+ * stream-ordered allocations should. */
+static void drop_context(tracked_context *self, context_end end) {
+    bool has_entered = end != END_IS_PAST && context_enter(self) == 0;
     if (has_entered)
         (void)driver.cuCtxSynchronize();
+    for (cuda_allocation *each = LIST_FIRST(&self->allocations), *next; each; each = next) {
+        next = LIST_NEXT(each, in_context);
+        if (!each->is_ordered && end != END_KEEPS_MEMORY)
+            object_release(each->self);
+    }
     while (!LIST_EMPTY(&self->allocations))
-        object_release(LIST_FIRST(&self->allocations)->self);
+        allocation_survive(LIST_FIRST(&self->allocations));
     while (!LIST_EMPTY(&self->variants))
         variant_destroy(LIST_FIRST(&self->variants));
-    (void)release_retired(self);
+    release_retired_of(self);
     if (self->streamer)
         streamer_destroy(self->streamer);
     if (has_entered) {
         if (self->stream)
             (void)cu.cuStreamDestroy(self->stream);
+        if (self->marker)
+            (void)cu.cuEventDestroy(self->marker);
         if (self->piece)
             (void)driver.cuMemFreeHost(self->piece);
-        if (self->specimen)
-            (void)cu.cuMemFree(self->specimen);
+        if (self->plain_address)
+            (void)cu.cuMemFree(self->plain_address);
         cuda_leave();
     }
     forget_unknown_kernels();
     LIST_REMOVE(self, link);
+    if (LIST_EMPTY(&contexts))
+        forget_streams();
     object_release(self->self);
 }
 
-int destroy_context(int (*real)(cuda_context), cuda_context context) {
+static void drop_if_known(cuda_context context, context_end end) {
     enter();
     const object *known = object_as(context, CONTEXT);
     if (known)
-        drop_context(context_of(known), true);
+        drop_context(context_of(known), end);
     unlock();
-    return real(context);
+}
+
+void forget_context(cuda_context context) {
+    drop_if_known(context, END_IS_NEAR);
+}
+
+void forget_detached_context(cuda_context context) {
+    drop_if_known(context, END_KEEPS_MEMORY);
+}
+
+void forget_green_context(void *green) {
+    cuda_context context;
+    if (green && driver.cuCtxFromGreenCtx(&context, green) == 0)
+        drop_if_known(context, END_KEEPS_MEMORY);
 }
 
 /* Only retaining the primary context tells which it is, and retaining an inactive one would create
@@ -139,7 +168,7 @@ int reset_primary_context(int (*real)(int), int card) {
     enter();
     tracked_context *primary = find_primary(card);
     if (primary)
-        drop_context(primary, true);
+        drop_context(primary, END_IS_NEAR);
     unlock();
     return real(card);
 }
@@ -150,12 +179,29 @@ int release_primary_context(int (*real)(int), int card) {
     tracked_context *primary = find_primary(card);
     int code = real(card);
     if (primary && !code && !find_primary(card))
-        drop_context(primary, false);
+        drop_context(primary, END_IS_PAST);
     unlock();
     return code;
 }
 
 /* ---- Peers */
+
+int admit_peer(device_pool *pool, int peer) {
+    card_state *card = card_of(pool);
+    for (size_t i = 0; i < card->user_count; i++)
+        if (card->users[i].location.id == peer)
+            return 0;
+    if (card->user_count == MOST_PEERS)
+        return CUDA_NO_MEMORY;
+    card->users[card->user_count++] = (cuda_access){{PLACE_ON_DEVICE, peer}, ACCESS_READ_AND_WRITE};
+    release_retired();
+    int code = 0;
+    const cuda_allocation *each;
+    LIST_FOREACH (each, &mapped_allocations, in_mapped)
+        if (!code && pool_holding(each) == pool)
+            code = backing_allow(each->backing);
+    return code;
+}
 
 /* The driver opens only its own allocations to a peer. */
 int enable_peer(int code, cuda_context peer) {
@@ -164,41 +210,11 @@ int enable_peer(int code, cuda_context peer) {
         return code;
     code = cu.cuCtxGetDevice(&owner);
     cuda_leave();
-    enter();
-    device_pool *pool = code ? NULL : pool_of_card(owner);
-    card_state *card = pool ? card_of(pool) : NULL;
-    size_t at = 0;
-    while (card && at < card->user_count && card->users[at].location.id != user)
-        at++;
-    if (!card || at == MOST_PEERS) {
-        code = code ? code : CUDA_NO_MEMORY;
-    } else if (at == card->user_count) {
-        card->users[card->user_count++] =
-            (cuda_access){{PLACE_ON_DEVICE, user}, ACCESS_READ_AND_WRITE};
-        (void)release_retired(NULL);
-        const cuda_allocation *each;
-        LIST_FOREACH (each, &mapped_allocations, in_mapped)
-            if (!code && pool_holding(each) == pool)
-                code = backing_allow(each->backing);
-    }
-    unlock();
-    return code;
-}
-
-/* ---- What is not covered */
-
-int note_uncovered(int code, uncovered_kind kind, uint64_t bytes) {
-    static uncovered_record *records[UNCOVERED_KINDS];
     if (code)
         return code;
     enter();
-    if (!records[kind])
-        records[kind] = journal_add(RECORD_UNCOVERED, sizeof **records);
-    if (records[kind]) {
-        records[kind]->kind = kind;
-        records[kind]->count++;
-        records[kind]->bytes = add_or_max(records[kind]->bytes, bytes);
-    }
+    device_pool *pool = pool_of_card(owner);
+    code = pool ? admit_peer(pool, user) : CUDA_NO_MEMORY;
     unlock();
     return code;
 }

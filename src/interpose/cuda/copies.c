@@ -173,7 +173,9 @@ static int admit(copy_request *self, cuda_stream stream) {
     int code = take_owed_code();
     tracked_context *context = has_absent_side(self) ? context_current() : NULL;
     bool serves = !code && context && should_serve(self, context);
-    if (serves && !self->value_bytes && !(self->from.allocation && self->to.allocation)) {
+    if (serves)
+        code = keep_place_in_stream(context, stream);
+    if (serves && !code && !self->value_bytes && !(self->from.allocation && self->to.allocation)) {
         unlock();
         code = cu.cuStreamSynchronize(stream);
         enter();

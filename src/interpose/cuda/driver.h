@@ -31,6 +31,7 @@ enum {
     PLACE_ON_DEVICE = 1,
     PLACE_ON_HOST_NODE = 3,
     HANDLE_AS_DESCRIPTOR = 1,
+    EVENT_FOR_ORDER_ONLY = 2,
     MEMORY_PINNED = 1,
     ACCESS_READ_AND_WRITE = 3
 };
@@ -67,8 +68,6 @@ typedef struct cuda_launch_shape {
 typedef struct cuda_pool_kind {
     int type, handle_types;
     cuda_location location;
-    void *windows_attributes;
-    size_t most_bytes;
 } cuda_pool_kind;
 
 /* CUipcMemHandle, with what the stand-in puts into one of its own. */
@@ -77,6 +76,9 @@ typedef struct cuda_ipc_handle {
 } cuda_ipc_handle;
 
 #define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuCtxFromGreenCtx, "", cuda_context *, void *)                                               \
+    X(cuCtxGetFlags, "", unsigned *)                                                               \
+    X(cuCtxSetFlags, "", unsigned)                                                                 \
     X(cuCtxGetCurrent, "", cuda_context *)                                                         \
     X(cuCtxSynchronize, "", void)                                                                  \
     X(cuDeviceGetDefaultMemPool, "", void **, int)                                                 \
@@ -95,6 +97,7 @@ typedef struct cuda_ipc_handle {
     X(cuMemFreeAsync, "", cuda_pointer, cuda_stream)                                               \
     X(cuMemFreeHost, "", void *)                                                                   \
     X(cuMemImportFromShareableHandle, "", cuda_memory *, void *, int)                              \
+    X(cuMemPoolGetAttribute, "", void *, int, void *)                                              \
     X(cuPointerGetAttributes, "", unsigned, int *, void **, cuda_pointer)                          \
     X(cuStreamGetCtx, "", cuda_stream, cuda_context *)                                             \
     X(cuStreamIsCapturing, "", cuda_stream, int *)

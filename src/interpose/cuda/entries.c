@@ -22,6 +22,7 @@ const char spillway_stand_in = 1;
 #define PTDS(form, name, ...)                                                                      \
     ALONE(form, name, __VA_ARGS__) form(name##_ptds, PER_THREAD_STREAM, __VA_ARGS__)
 #define CALL(twin, ...) twin(CALL_FORM, __VA_ARGS__)
+#define RETRIED(...) ALONE(RETRIED_FORM, __VA_ARGS__)
 #define COMMAND(twin, ...) twin(COMMAND_FORM, __VA_ARGS__)
 
 /* ---- The functions */
@@ -45,6 +46,14 @@ const char spillway_stand_in = 1;
     return expression;                                                                             \
     }
 
+#define RETRIED_FORM(name, default_stream, parameters, arguments, expression)                      \
+    FUNCTION_START(name, default_stream, parameters)                                               \
+    do                                                                                             \
+        code = real arguments;                                                                     \
+    while (call_must_retry(code));                                                                 \
+    return expression;                                                                             \
+    }
+
 #define COMMAND_FORM(name, default_stream, parameters, arguments, admission)                       \
     FUNCTION_START(name, default_stream, parameters)                                               \
     if ((code = admission) != TO_DRIVER)                                                           \
@@ -59,6 +68,7 @@ const char spillway_stand_in = 1;
 #include "interpose/cuda/entries.def"
 
 #undef CALL_FORM
+#undef RETRIED_FORM
 #undef COMMAND_FORM
 
 /* ---- The table of those functions */
@@ -68,6 +78,7 @@ static const struct replacement {
     any_function *own, **real;
 } replacements[] = {
 #define CALL_FORM(name, ...) {#name, (any_function *)(name), &real_##name},
+#define RETRIED_FORM CALL_FORM
 #define COMMAND_FORM CALL_FORM
 #include "interpose/cuda/entries.def"
 };
@@ -96,6 +107,7 @@ __attribute__((constructor)) static void find_driver(void) {
 #define FIND(name, suffix, ...) (void)library_function(driver_library, #name suffix, &driver.name);
     DRIVER_FUNCTIONS(FIND)
     cuda_supply(find_in_driver);
+    sites_start();
 }
 
 /* ---- The policy */
@@ -131,5 +143,4 @@ void enter(void) {
     const char *folder = system_variable(SETTING_JOURNALS);
     if (folder)
         journal_open(folder, true);
-    sites_start();
 }

@@ -45,8 +45,8 @@ spw_status check_streamable(tracked_context *context, cuda_allocation *const *us
     return status ? status : pool_check_streaming(context->pool);
 }
 
-/* Copies all of an allocation between its addresses and the streamer. */
-static int copy_in_pieces(cuda_allocation *self, bool to_streamer) {
+/* Copies a part of an allocation between its addresses and the streamer. */
+static int copy_in_pieces(cuda_allocation *self, span part, bool to_streamer) {
     tracked_context *context = context_of(self->self);
     int code = context->piece ? 0 : context_enter(context);
     if (!code && !context->piece) {
@@ -54,8 +54,8 @@ static int copy_in_pieces(cuda_allocation *self, bool to_streamer) {
         cuda_leave();
     }
     const cuda_pointer piece = (uintptr_t)context->piece;
-    for (uint64_t at = 0; !code && at < size_of(self); at += PIECE_BYTES) {
-        const span bytes = {at, min_u64(at + PIECE_BYTES, size_of(self))};
+    for (uint64_t at = part.begin; !code && at < part.end; at += PIECE_BYTES) {
+        const span bytes = {at, min_u64(at + PIECE_BYTES, part.end)};
         code = to_streamer ? context_copy(context, piece, self->address + at, span_bytes(bytes))
                            : code_of_status(streamer_read(context->streamer, self->self, bytes,
                                                           context->piece));
@@ -66,6 +66,11 @@ static int copy_in_pieces(cuda_allocation *self, bool to_streamer) {
                        : context_copy(context, self->address + at, piece, span_bytes(bytes));
     }
     return code;
+}
+
+static void set_engine_bytes(cuda_allocation *self, uint64_t bytes) {
+    host_memory.used += bytes - self->engine_bytes;
+    self->engine_bytes = bytes;
 }
 
 /* ---- Into the streamer */
@@ -102,11 +107,12 @@ static spw_status copy_into_engine(cuda_allocation *self) {
     spw_status status = attach(self, NULL);
     if (status)
         return status;
-    host_memory.used += bytes;
+    set_engine_bytes(self, bytes);
     if (has_contents)
-        status = cuda_check(copy_in_pieces(self, true), "moving an allocation");
+        status = cuda_check(copy_in_pieces(self, span_at(0, size_of(self)), true),
+                            "moving an allocation");
     if (status) {
-        (void)take_back(self, false);
+        drop_streamed(self);
         return status;
     }
     self->record->spilled_bytes += has_contents ? bytes : 0;
@@ -139,15 +145,51 @@ spw_status gather(tracked_context *context, cuda_allocation *const *used, size_t
 
 /* ---- Out of the streamer */
 
-int take_back(cuda_allocation *self, bool keeps_contents) {
+static int detach(cuda_allocation *self, bool keeps_contents) {
     const tracked_context *context = context_of(self->self);
-    bool is_copy = !self->streamed.is_wrapped;
-    int code = keeps_contents && is_copy ? copy_in_pieces(self, false) : 0;
+    int code =
+        code_of_status(loan_detach(context->pool, context->streamer, self->self, keeps_contents));
     if (!code)
-        code = code_of_status(
-            loan_detach(context->pool, context->streamer, self->self, keeps_contents));
-    if (!code && is_copy && self->backing)
-        host_memory.used -= size_of(self);
+        set_engine_bytes(self, 0);
     account_for(self);
     return code;
+}
+
+void drop_streamed(cuda_allocation *self) {
+    (void)detach(self, false);
+}
+
+/* The engine frees each part as soon as a chunk has it, or the host would need room for the
+ * allocation twice. After a failure the engine gets those parts again. */
+static int copy_out_of_engine(cuda_allocation *self) {
+    streamer *owner = context_of(self->self)->streamer;
+    backing *memory = self->backing;
+    span done = {0, 0};
+    int code = 0;
+    streamer_finish(owner);
+    for (size_t i = 0; !code && i < memory->count; i++) {
+        const span part = {done.end, min_u64(done.end + chunk_size(memory, i), size_of(self))};
+        set_engine_bytes(self, size_of(self) - part.end);
+        code = provide_chunk(self, i);
+        if (!code)
+            code = copy_in_pieces(self, part, false);
+        if (!code) {
+            engine_discard_part(self->streamed.array, part);
+            done.end = part.end;
+        }
+    }
+    if (!code)
+        return 0;
+    set_engine_bytes(self, size_of(self));
+    if (copy_in_pieces(self, done, true))
+        streamer_owe(owner, SPW_ERROR_DEVICE);
+    backing_empty(memory);
+    return code;
+}
+
+int take_back(cuda_allocation *self) {
+    int code = self->streamed.is_wrapped ? 0
+               : self->backing           ? copy_out_of_engine(self)
+                                         : copy_in_pieces(self, span_at(0, size_of(self)), false);
+    return code ? code : detach(self, true);
 }

@@ -42,10 +42,11 @@ enum {
 typedef struct cuda_launch {
     cuda_kernel *kernel;
     const cuda_launch_shape *shape;
+    cuda_stream stream; /* never null */
     void **parameters;
     const char *packed; /* all arguments in one buffer, if `parameters` is NULL */
     size_t pointer_count, used_count;
-    bool has_more_pointers;
+    bool is_cooperative, has_more_pointers;
     pointer_place places[MOST_POINTERS];
     cuda_allocation *targets[MOST_POINTERS];
     cuda_allocation *used[MOST_POINTERS]; /* each target once */
@@ -65,13 +66,13 @@ static inline cuda_pointer pointer_at(const cuda_launch *self, pointer_place pla
 /* ---- modules.c. Each of the first five wraps the driver's answer, and returns `code`. */
 
 int image_loaded(int code, void *const *handle, const void *image, bool is_library);
+int module_loaded(int code, int (*real)(void **, const void *), void **module, const void *image);
 int file_loaded(int code, void *const *handle, const char *path, bool is_library);
 int library_module_found(int code, void *const *module, void *library);
 /* `source` is the handle of a module, a library or a CUkernel. `name` is NULL for the last. */
 int kernel_found(int code, void *const *handle, void *source, const char *name, bool is_function);
 /* Call this before the driver unloads the image. */
 void forget_image(void *handle);
-int load_module(int (*real)(void **, const void *), void **module, const void *image);
 
 /* For NULL it gives an image without PTX, which lists the kernels of unknown origin. */
 loaded_image *image_of(const object *program);
@@ -106,7 +107,7 @@ void variant_destroy(kernel_variant *self);
 
 /* ---- launches.c */
 
-int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters, void **extra,
-                 bool is_cooperative);
+int admit_launch(void *kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
+                 void **parameters, void **extra, bool is_cooperative);
 
 #endif

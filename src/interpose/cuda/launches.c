@@ -168,6 +168,8 @@ static spw_status record_launch_in(tracked_context *context, const cuda_launch *
     if (!status)
         status = check_whole_use(self, context->pool);
     if (!status)
+        status = cuda_check(keep_place_in_stream(context, self->stream), "its stream");
+    if (!status)
         status = gather(context, self->used, self->used_count, true);
     return status ? status : streamer_launch(owner, call, variant->described, is_recorded);
 }
@@ -198,42 +200,55 @@ static bool lacks_room(const cuda_launch *self, tracked_context *context) {
         missing += missing_bytes(self->used[i]);
     }
     if (missing && !context->pool->loan) {
-        measure_limit(context);
+        measure_limit(context, 0);
         if (!pool_has_room(context->pool, missing))
-            (void)release_retired(NULL);
+            release_retired();
     }
     return missing && (spill_settings.streams_all || !pool_has_room(context->pool, missing));
 }
 
-/* For a launch that may reach memory which is not on the device. */
-static int serve_or_place(cuda_launch *self, tracked_context *context, bool is_cooperative) {
-    kernel_record *record = self->kernel->record;
-    bool is_short = lacks_room(self, context), is_recorded = false;
-    int code = is_short ? 0 : place_used(self);
-    if (code || (!is_short && LIST_EMPTY(&absent_allocations)))
-        return code ? code : TO_DRIVER;
-    kernel_variant *variant = NULL;
-    spw_status status = check_attributes(self->shape, is_cooperative);
+/* Fails, with the reason as its message, unless the engine knows what the launch does. */
+static spw_status find_variant(const cuda_launch *self, tracked_context *context,
+                               kernel_variant **variant) {
+    spw_status status = check_attributes(self->shape, self->is_cooperative);
     if (!status)
         status = check_settling();
+    return status ? status : variant_for(context, self, variant);
+}
+
+/* The current message says why the launch is not streamed. */
+static void count_as_whole(const cuda_launch *self) {
+    kernel_record_explain(self->kernel->record, "", NULL);
+    self->kernel->record->whole_launches++;
+}
+
+/* For a launch whose own allocations have room, while others may be absent. */
+static int place_with_room(cuda_launch *self, tracked_context *context) {
+    kernel_variant *variant;
+    int code = place_used(self);
+    if (code || LIST_EMPTY(&absent_allocations) ||
+        (!find_variant(self, context, &variant) && !check_reach(self, variant)))
+        return code ? code : TO_DRIVER;
+    count_as_whole(self);
+    self->kernel->record->is_unproved = true;
+    code = place_all();
+    return code ? code : TO_DRIVER;
+}
+
+static int serve_or_place(cuda_launch *self, tracked_context *context) {
+    kernel_variant *variant = NULL;
+    bool is_recorded = false;
+    spw_status status = find_variant(self, context, &variant);
     if (!status)
-        status = variant_for(context, self, &variant);
-    if (!status && is_short)
         status = record_launch_in(context, self, variant, &is_recorded);
     if (is_recorded) {
-        record->streamed_launches++;
+        self->kernel->record->streamed_launches++;
         return code_of_status(status);
     }
-    if (is_short)
-        kernel_record_explain(record, "", NULL);
-    bool is_confined = variant && check_reach(self, variant) == SPW_OK;
-    if (!is_short && is_confined)
-        return TO_DRIVER;
-    if (!is_short)
-        kernel_record_explain(record, "", NULL);
-    record->whole_launches++;
-    record->is_unproved |= !variant || !is_short;
-    code = place_used(self);
+    count_as_whole(self);
+    self->kernel->record->is_unproved |= !variant;
+    bool is_confined = variant && !check_reach(self, variant);
+    int code = place_used(self);
     if (!code && !is_confined)
         code = place_all();
     return code ? code : TO_DRIVER;
@@ -254,13 +269,14 @@ static void note_launch(const cuda_launch *self, bool is_whole) {
     }
 }
 
-int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters, void **extra,
-                 bool is_cooperative) {
+int admit_launch(void *kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
+                 void **parameters, void **extra, bool is_cooperative) {
     /* The struct is too large to be cleared for each launch. */
     cuda_launch self;
     self.shape = shape;
     self.parameters = parameters;
     self.packed = NULL;
+    self.is_cooperative = is_cooperative;
     self.pointer_count = self.used_count = 0;
     self.has_more_pointers = false;
     enter();
@@ -268,6 +284,7 @@ int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters
         unlock();
         return admit_blind();
     }
+    self.stream = shape->stream ? shape->stream : null_stream;
     work.tick++;
     find_pointers(&self);
     bool may_miss = !LIST_EMPTY(&absent_allocations);
@@ -281,7 +298,9 @@ int admit_launch(void *kernel, const cuda_launch_shape *shape, void **parameters
         unlock();
         return admit_blind();
     }
-    code = may_miss ? serve_or_place(&self, context, is_cooperative) : TO_DRIVER;
+    code = !may_miss                    ? TO_DRIVER
+           : lacks_room(&self, context) ? serve_or_place(&self, context)
+                                        : place_with_room(&self, context);
     note_launch(&self, code == TO_DRIVER);
     return command_admitted(code);
 }

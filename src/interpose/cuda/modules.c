@@ -62,8 +62,7 @@ static int load_as_older_ptx(int (*real)(void **, const void *), void **module, 
     return code ? CUDA_UNSUPPORTED_PTX_VERSION : image_loaded(0, module, ptx, false);
 }
 
-int load_module(int (*real)(void **, const void *), void **module, const void *image) {
-    int code = real(module, image);
+int module_loaded(int code, int (*real)(void **, const void *), void **module, const void *image) {
     if (code != CUDA_UNSUPPORTED_PTX_VERSION || !starts_with(image, "//"))
         return image_loaded(code, module, image, false);
     char *copy = strdup(image);

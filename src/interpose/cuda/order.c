@@ -74,6 +74,11 @@ int take_owed_code(void) {
     return is_owed ? code_of_status(SPW_ERROR_DEVICE) : 0;
 }
 
+int keep_place_in_stream(tracked_context *context, cuda_stream stream) {
+    int code = context->marker ? 0 : cu.cuEventCreate(&context->marker, EVENT_FOR_ORDER_ONLY);
+    return code ? code : cu.cuEventRecord(context->marker, stream);
+}
+
 int admit_harmless(void) {
     enter();
     return command_admitted(TO_DRIVER);
@@ -129,30 +134,40 @@ int admit_host_function(void) {
 
 /* ---- Captures. Waiting for a context would ruin them, so nothing moves until they end. */
 
+/* The streams on which captures began. Each thread has a stream of its own behind one handle, so
+ * that handle is not listed. */
+static handles capture_origins;
+
 int admit_capture(void) {
     for (enter(); work.freeing; enter()) {
         unlock();
         (void)sched_yield();
     }
+    (void)context_current();
     int code = place_for_blind_command();
     work.captures += code == TO_DRIVER;
     unlock();
     return code;
 }
 
-static void count_ended_capture(void) {
+static void count_ended_capture(cuda_stream origin) {
     enter();
+    handles_remove(&capture_origins, origin);
     work.captures -= work.captures > 0;
     unlock();
 }
 
-int capture_begun(int code) {
+int capture_begun(int code, cuda_stream origin) {
+    enter();
     if (code)
-        count_ended_capture();
+        work.captures--;
+    else if (origin != PER_THREAD_STREAM)
+        (void)handles_put(&capture_origins, origin, origin);
+    unlock();
     return code;
 }
 
-static bool is_capturing(cuda_stream stream) {
+bool is_capturing(cuda_stream stream) {
     int status = 0;
     return driver.cuStreamIsCapturing(stream, &status) == 0 && status;
 }
@@ -162,13 +177,29 @@ int end_capture(int (*real)(cuda_stream, void **), cuda_stream stream, void **gr
     bool was_capturing = is_capturing(stream);
     int code = real(stream, graph);
     if (was_capturing && !is_capturing(stream))
-        count_ended_capture();
+        count_ended_capture(stream);
     return code;
+}
+
+int stream_destroyed(int code, cuda_stream stream) {
+    enter();
+    if (!code && handles_find(&capture_origins, stream))
+        count_ended_capture(stream);
+    unlock();
+    return code;
+}
+
+void forget_streams(void) {
+    handles_clear(&capture_origins);
+    work.captures = 0;
+    work.waits_for_host = false;
 }
 
 /* ---- Waits and events */
 
 int after_wait(int code) {
+    if (!code)
+        trim_retired(false);
     if (code || (!spill_settings.is_eager && !streamers_owe_failure()))
         return code;
     enter();

@@ -5,31 +5,29 @@
 
 enum {
     /* After the driver has had too little memory, it gets this share of the pool at a time. */
-    YIELDED_SHARE = 8
+    YIELDED_SHARE = 8,
+    SPARE_SHARE = 16
 };
+
+/* The driver needs memory of its own as a program goes on: for modules, stacks and graphs. */
+#define MOST_SPARE_BYTES (512 * MIB)
 
 /* ---- Limits and levels */
 
-void measure_limit(tracked_context *context) {
+/* While everything fits, the program may have the spare memory too, as in a bare run. */
+void measure_limit(tracked_context *context, uint64_t further_bytes) {
     device_pool *pool = context->pool;
     size_t free_bytes, total;
+    pool_doubt_limit(pool);
     if (context_enter(context))
         return;
     if (cu.cuMemGetInfo(&free_bytes, &total) == 0) {
-        uint64_t held = pool->reserved_bytes - pool->loan + pool->loan_in_use;
-        pool->found_limit = subtract_or_zero(held + free_bytes, card_of(pool)->spare_bytes);
+        uint64_t capacity = pool->reserved_bytes - pool->loan + pool->loan_in_use + free_bytes;
+        bool fits = add_or_max(card_of(pool)->charged_bytes, further_bytes) <= capacity;
+        uint64_t spare = fits ? 0 : min_u64(MOST_SPARE_BYTES, total / SPARE_SHARE);
+        pool->measured_limit = subtract_or_zero(capacity, spare);
     }
     cuda_leave();
-}
-
-/* Not all memory that the driver calls free can be had. */
-static void learn_from_refusal(tracked_context *context, uint64_t bytes) {
-    device_pool *pool = context->pool;
-    measure_limit(context);
-    uint64_t room = subtract_or_zero(pool->found_limit, pool->reserved_bytes);
-    uint64_t withheld = subtract_or_zero(room + 1, bytes);
-    card_of(pool)->spare_bytes += withheld;
-    pool->found_limit -= min_u64(withheld, pool->found_limit);
 }
 
 /* The levels count requested bytes, so the rounding of the last chunk is left out. */
@@ -48,7 +46,7 @@ void account_for(cuda_allocation *self) {
     levels.host += now.host - self->counted.host;
     self->counted = now;
     pool_set_levels(pool, levels);
-    if (now.host && pool->found_limit < pool->budget && !pool->record->found_limit)
+    if (now.host && pool->measured_limit < pool->budget && !pool->record->found_limit)
         pool->record->found_limit = card_of(pool)->charged_bytes;
     self->record->location = now.host     ? LOCATION_HOST
                              : now.device ? LOCATION_DEVICE
@@ -151,7 +149,7 @@ static uint64_t lacking_bytes(const device_pool *pool, uint64_t bytes) {
  */
 bool evict(device_pool *pool, uint64_t bytes, uint64_t last_use) {
     if (lacking_bytes(pool, bytes))
-        (void)release_retired(NULL);
+        release_retired();
     if (lacking_bytes(pool, bytes) && pool->loan && !pool->is_lending)
         loan_recall(pool, lacking_bytes(pool, bytes));
     while (lacking_bytes(pool, bytes) && !check_settling()) {
@@ -171,11 +169,21 @@ bool yield_memory(void) {
     if (!context)
         return false;
     device_pool *pool = context->pool;
-    uint64_t before = pool->reserved_bytes, limit = pool->found_limit;
-    pool->found_limit = before - divide_up(before, YIELDED_SHARE);
-    (void)evict(pool, 0, 0);
-    pool->found_limit = limit;
+    uint64_t before = pool->reserved_bytes;
+    measure_limit(context, 0);
+    uint64_t room = subtract_or_zero(pool_limit(pool), before);
+    (void)evict(pool, add_or_max(room, divide_up(before, YIELDED_SHARE)), 0);
     return pool->reserved_bytes < before;
+}
+
+bool call_must_retry(int code) {
+    if (code != CUDA_NO_MEMORY)
+        return false;
+    enter();
+    work.tick++;
+    bool has_yielded = yield_memory();
+    unlock();
+    return has_yielded;
 }
 
 static uint64_t bytes_that_stay(const device_pool *pool) {
@@ -212,7 +220,8 @@ static int fill_device(cuda_allocation *self, bool may_move) {
             continue;
         int code = move_chunk(self, i, LOCATION_DEVICE);
         if (code == CUDA_NO_MEMORY)
-            learn_from_refusal(memory->context, chunk_size(memory, i));
+            pool_learn_limit(pool_holding(self),
+                             pool_holding(self)->reserved_bytes + chunk_size(memory, i));
         else if (code)
             return code;
     }
@@ -236,10 +245,9 @@ static int bring_to_device(cuda_allocation *self) {
 }
 
 /* The allocation was granted because the device and the host together had room. So where the rest
- * finds none, it may pass the host's limit, which is then by less than a chunk. */
-static int back(cuda_allocation *self, bool wants_device) {
+ * finds none, as when another process has grown meanwhile, it may pass the host's limit. */
+static int provide_backing(cuda_allocation *self, bool wants_device) {
     const backing *memory = self->backing;
-    measure_limit(memory->context);
     int code = wants_device ? 0 : fill_device(self, false);
     if (!code && (wants_device || !make_host_room(memory->bytes_at[LOCATION_NOWHERE])))
         code = bring_to_device(self);
@@ -250,31 +258,32 @@ static int back(cuda_allocation *self, bool wants_device) {
     return code;
 }
 
-/* The engine's copy is about to go, so it leaves its share of the host's limit to the backing. */
-static int place_streamed(cuda_allocation *self, bool wants_device) {
-    if (!self->backing || self->streamed.is_wrapped)
-        return take_back(self, true);
-    host_memory.used -= size_of(self);
-    int code = back(self, wants_device);
-    host_memory.used += size_of(self);
-    if (!code)
-        code = take_back(self, true);
-    if (code)
-        backing_empty(self->backing);
-    return code;
+int provide_chunk(cuda_allocation *self, size_t index) {
+    uint64_t bytes = chunk_size(self->backing, index);
+    int code = pool_has_room(pool_holding(self), bytes) ? move_chunk(self, index, LOCATION_DEVICE)
+                                                        : CUDA_NO_MEMORY;
+    if (code != CUDA_NO_MEMORY)
+        return code;
+    (void)make_host_room(bytes);
+    return move_chunk(self, index, LOCATION_HOST);
 }
 
 int place(cuda_allocation *self, bool wants_device) {
+    device_pool *pool = pool_holding(self);
     if (!self->is_absent && !(wants_device && missing_bytes(self)))
         return 0;
     self->needed_at = work.tick;
-    int code = is_streamed(self) ? place_streamed(self, wants_device) : 0;
+    if (self->backing)
+        measure_limit(context_of(self->self), 0);
+    /* Room is made first, so that what leaves the engine needs no host backing on its way. */
+    if (is_streamed(self) && wants_device && self->engine_bytes)
+        (void)evict(pool, missing_bytes(self), self->history.ticks[0]);
+    int code = is_streamed(self) ? take_back(self) : 0;
     if (!code && missing_bytes(self))
-        code = back(self, wants_device);
+        code = provide_backing(self, wants_device);
     account_for(self);
-    return code == CUDA_NO_MEMORY
-               ? note_shortage(pool_holding(self), size_of(self), true, site_from_depth())
-               : code;
+    return code == CUDA_NO_MEMORY ? note_shortage(pool, size_of(self), true, self->self->site)
+                                  : code;
 }
 
 int place_all(void) {
@@ -286,18 +295,18 @@ int place_all(void) {
 
 /* It may pass the budget, since the program would otherwise fail where it runs bare. */
 int pin_on_device(cuda_allocation *self) {
-    device_pool *pool = pool_holding(self);
-    uint64_t budget = pool->budget;
+    if (self->immovable == IMMOVABLE_EXPORTED)
+        return 0;
     work.tick++;
     int code = place(self, true);
-    pool->budget = UINT64_MAX;
-    code = code ? code : place(self, true);
-    pool->budget = budget;
-    if (!code && missing_bytes(self))
-        code = note_shortage(pool_holding(self), size_of(self), false, site_from_depth());
-    if (code || self->immovable == IMMOVABLE_EXPORTED)
+    if (code)
         return code;
-    self->immovable = IMMOVABLE_EXPORTED;
+    for (size_t i = 0; !code && missing_bytes(self); i++)
+        code = check_settling() ? CUDA_NO_MEMORY : move_chunk(self, i, LOCATION_DEVICE);
+    if (!code)
+        self->immovable = IMMOVABLE_EXPORTED;
     account_for(self);
-    return note_uncovered(0, UNCOVERED_IPC, size_of(self));
+    return code == CUDA_NO_MEMORY
+               ? note_shortage(pool_holding(self), size_of(self), false, self->self->site)
+               : note_uncovered(code, UNCOVERED_IPC, size_of(self));
 }

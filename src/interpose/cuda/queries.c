@@ -3,13 +3,15 @@
 
 enum {
     POINTER_ON_DEVICE = 3,
+    POINTER_SYNCS_COPIES = 6,
     POINTER_BUFFER_ID = 7,
     POINTER_RANGE_START = 11,
     POINTER_RANGE_BYTES = 12,
     POINTER_POOL = 17,
     POINTER_MAPPING_BYTES = 18,
     POINTER_MAPPING_START = 19,
-    POINTER_BLOCK_ID = 20
+    POINTER_BLOCK_ID = 20,
+    CONTEXT_SYNCS_COPIES = 0x80
 };
 
 /* The driver counts its own buffers from 1. */
@@ -72,10 +74,12 @@ int hide_mapping(cuda_pointer address) {
  * is asked about a plain allocation, and the answers that depend on the address are then replaced.
  */
 static cuda_pointer address_for_driver(const cuda_allocation *self, cuda_pointer address) {
-    return self && self->backing ? context_of(self->self)->specimen : address;
+    return self && self->backing ? context_of(self->self)->plain_address : address;
 }
 
 static void correct(const cuda_allocation *self, cuda_pointer address, int attribute, void *value) {
+    if (self->backing && attribute == POINTER_SYNCS_COPIES)
+        *(bool *)value = self->syncs_copies;
     const uint64_t own[] = {[POINTER_ON_DEVICE] = address,
                             [POINTER_BUFFER_ID] = FIRST_OWN_ID + self->serial,
                             [POINTER_RANGE_START] = self->address,
@@ -107,6 +111,25 @@ int pointer_attributes(unsigned count, int *attributes, void **values, cuda_poin
         driver.cuPointerGetAttributes(count, attributes, values, address_for_driver(self, address));
     for (unsigned i = 0; !code && self && i < count; i++)
         correct(self, address, attributes[i], values[i]);
+    unlock();
+    return code;
+}
+
+/* Libraries set this attribute before they let a network card use the memory. The driver has it for
+ * mapped memory only as a flag of the whole context. */
+int set_pointer_attribute(int (*real)(const void *, int, cuda_pointer), const void *value,
+                          int attribute, cuda_pointer address) {
+    enter();
+    cuda_allocation *self =
+        value && attribute == POINTER_SYNCS_COPIES ? allocation_at(address) : NULL;
+    int code = self ? pin_on_device(self) : 0;
+    unsigned flags;
+    if (!code && (!self || !self->backing || !driver.cuCtxSetFlags)) {
+        code = real(value, attribute, address);
+    } else if (!code && (code = driver.cuCtxGetFlags(&flags)) == 0) {
+        self->syncs_copies = *(const char *)value != 0;
+        code = driver.cuCtxSetFlags(self->syncs_copies ? flags | CONTEXT_SYNCS_COPIES : flags);
+    }
     unlock();
     return code;
 }

@@ -28,7 +28,10 @@
 #include "interpose/lock.h"
 
 enum {
-    MOST_PEERS = 32
+    MOST_PEERS = 32,
+    /* The driver packs its own allocations together. With these bytes behind each, a pointer to an
+     * allocation's end, or to just before its start, never lies in another allocation. */
+    GAP_BYTES = 256
 };
 
 /* ---- entries.c */
@@ -53,7 +56,8 @@ typedef struct card_state {
     int id;
     uint64_t granule;       /* zero if the driver cannot map memory */
     uint64_t charged_bytes; /* the allocations' sizes, with their rounding */
-    uint64_t spare_bytes;   /* of the free memory, which is left to the driver */
+    device_pool *next;
+    bool allows_rdma;
     int host_node, handle_types;
     enum {
         HOST_UNTRIED,
@@ -67,16 +71,18 @@ typedef struct card_state {
 typedef struct tracked_context {
     object *self;
     device_pool *pool;
-    streamer *streamer; /* this and the next three are made when first needed */
+    streamer *streamer; /* this and the next four are made when first needed */
     cuda_stream stream;
+    cuda_event marker;
     void *piece; /* pinned memory, through which allocations enter and leave the streamer */
-    cuda_pointer specimen; /* a plain allocation, which answers queries for the mapped ones */
+    cuda_pointer plain_address; /* a plain allocation, which answers queries for the mapped ones */
     LIST_HEAD(, cuda_allocation) allocations;
     LIST_HEAD(, kernel_variant) variants;
     LIST_ENTRY(tracked_context) link;
 } tracked_context;
 
 extern LIST_HEAD(context_list, tracked_context) contexts;
+extern device_pool *pools; /* linked through their cards */
 
 static inline tracked_context *context_of(const object *self) {
     return (void *)self->context->state;
@@ -93,14 +99,23 @@ int context_enter(const tracked_context *self);
 /* Copies between any two addresses, outside the program's streams, and waits. */
 int context_copy(tracked_context *self, cuda_pointer to, cuda_pointer from, uint64_t bytes);
 
-int destroy_context(int (*real)(cuda_context), cuda_context context);
+/* Call these three before the driver ends the context. */
+void forget_context(cuda_context context);
+void forget_detached_context(cuda_context context);
+void forget_green_context(void *green);
 int reset_primary_context(int (*real)(int), int card);
 int release_primary_context(int (*real)(int), int card);
+/* Lets another card use the mapped allocations of this one. */
+int admit_peer(device_pool *pool, int peer);
 int enable_peer(int code, cuda_context peer);
+
+/* ---- uncovered.c */
 
 /* Counts a use of CUDA that keeps memory from moving, unless `code` tells of a failure. It takes
  * the lock itself, and returns `code`. */
 int note_uncovered(int code, uncovered_kind kind, uint64_t bytes);
+/* The same for device memory, whose lack is also recorded as a shortage. */
+int own_memory_created(int code, uncovered_kind kind, uint64_t bytes);
 
 /* ---- order.c: what the driver has been given, and the calls that wait or tell the time */
 
@@ -128,8 +143,12 @@ int take_owed_code(void);
 /* The code by which the program learns of this failure in streaming. */
 int code_of_status(spw_status status);
 
-/* These admit commands: one that touches no allocation, one that may touch any, and one that makes
- * a stream wait for memory or for another API. */
+/* Puts a marker in place of a command that is about to be served. Any command in the legacy stream
+ * orders the other streams' commands before it with those behind it. */
+int keep_place_in_stream(tracked_context *context, cuda_stream stream);
+
+/* These admit commands: one that touches no allocation, a *blind* one that may touch any, and one
+ * that makes a stream wait for memory or for another API. */
 int admit_harmless(void);
 int admit_blind(void);
 int admit_host_wait(void);
@@ -137,7 +156,11 @@ int admit_graph(void);
 int admit_host_function(void);
 
 int admit_capture(void);
-int capture_begun(int code);
+int capture_begun(int code, cuda_stream origin);
+bool is_capturing(cuda_stream stream);
+int stream_destroyed(int code, cuda_stream stream);
+/* For when the last context has ended. */
+void forget_streams(void);
 int end_capture(int (*real)(cuda_stream, void **), cuda_stream stream, void **graph);
 
 /* Wraps the driver's answer to a wait or a query. */
@@ -156,12 +179,14 @@ typedef struct chunk {
 } chunk;
 
 typedef struct backing {
-    tracked_context *context;
+    device_pool *pool;
+    tracked_context *context; /* NULL once that has ended, and nothing moves then */
     cuda_pointer address;
     cuda_pointer view; /* a second range, which shows the chunks' host memory; zero at first */
     uint64_t bytes, chunk_bytes;
     uint64_t bytes_at[LOCATION_HOST + 1];
     cuda_event last_use; /* of a retired backing; NULL if only settling tells */
+    bool is_kept;        /* while it is retired, even when the program waits */
     TAILQ_ENTRY(backing) retired;
     size_t count;
     chunk chunks[];
@@ -195,15 +220,17 @@ typedef struct cuda_allocation {
     object *self;
     allocation_record *record;
     cuda_pointer address;
-    backing *backing; /* NULL if the allocation is the driver's own */
-    void *memory_pool;
+    backing *backing;  /* NULL if the allocation is the driver's own */
+    void *memory_pool; /* of a stream-ordered allocation, while that pool exists */
     uint64_t serial;
     immovable_reason immovable;
-    bool is_absent, is_in_graph;
+    bool is_ordered, is_absent, is_in_graph, syncs_copies;
     uint64_t needed_at; /* the tick of the latest command that names it */
     use_history history;
     memory_levels counted;
     streamed_buffer streamed;
+    uint64_t
+        engine_bytes; /* of the host's limit, for the engine's own copy of a mapped allocation */
     LIST_ENTRY(cuda_allocation) in_context, in_mapped, in_absent;
 } cuda_allocation;
 
@@ -223,13 +250,20 @@ static inline device_pool *pool_holding(const cuda_allocation *self) {
 
 /* The allocation that holds this address or ends at it, or NULL. */
 cuda_allocation *allocation_at(cuda_pointer address);
+/* Puts an allocation that has its address on the ledger. False without memory. */
+bool allocation_enter(cuda_allocation *self);
+/* Takes it off again, and leaves its backing or the driver's memory to the caller. */
+void allocation_remove(cuda_allocation *self);
 /* The tracker's hook for an allocation that has ended. */
 void allocation_ended(cuda_allocation *self);
-/* Frees the backings that cuMemFreeAsync has kept for reuse, of one context or with NULL of all.
- * Returns whether it freed any. */
-bool release_retired(const tracked_context *context);
+/* Forgets an allocation whose context is about to end, but leaves the program its contents. */
+void allocation_survive(cuda_allocation *self);
+/* The backing of such an allocation, which the caller then owns; or NULL. */
+backing *take_survivor(cuda_pointer address);
 /* Records what holds the memory, now that `bytes` cannot be had, and returns CUDA_NO_MEMORY. */
 int note_shortage(device_pool *pool, uint64_t bytes, bool host_would_do, record_id site);
+
+/* ---- requests.c */
 
 int allocate_plain(cuda_pointer *address, size_t bytes);
 int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t height,
@@ -238,19 +272,44 @@ int allocate_pitched(cuda_pointer *address, size_t *pitch, size_t width, size_t 
 int allocate_ordered(cuda_pointer *address, size_t bytes, void *pool, cuda_stream stream);
 /* Without a stream it waits for the context, as cuMemFree does. */
 int free_allocation(cuda_pointer address, cuda_stream stream);
-int create_own_memory(cuda_memory *memory, size_t bytes, const cuda_memory_kind *kind,
-                      unsigned long long flags);
-int pool_created(int code, void *const *pool, const cuda_pool_kind *kind);
-/* The driver serves all later allocations from this pool. */
-int pool_left_to_driver(int code, void *pool);
-int pool_trimmed(int code);
+
+/* ---- retired.c */
+
+/* Takes a backing over until `stream` has come this far, or without one until the driver settles.
+ */
+void retire(backing *self, cuda_stream stream, bool is_kept);
+/* A retired backing that the stream may use from here on, or NULL. */
+backing *reuse_retired(const tracked_context *context, uint64_t bytes, cuda_stream stream);
+/* Frees the retired backings, and waits for their commands if that is safe. */
+void release_retired(void);
+/* For a context that has been waited for. */
+void release_retired_of(const tracked_context *context);
+/* Frees those that are unused, as a memory pool does at a wait. It takes the lock itself. */
+void trim_retired(bool trims_kept);
+
+/* ---- memory_pools.c */
+
+typedef enum memory_pool_kind {
+    POOL_OF_PLAIN_MEMORY,
+    POOL_OF_SHARED_MEMORY, /* which other processes or devices may use */
+    POOL_OF_OTHER_MEMORY   /* than this card's */
+} memory_pool_kind;
+
+/* A null pool becomes the card's current one. */
+memory_pool_kind memory_pool_find(void **pool, int card);
+/* Whether the program has asked the pool to keep freed memory past a wait. */
+bool memory_pool_keeps_memory(void *pool);
+int memory_pool_created(int code, void *const *pool, const cuda_pool_kind *kind);
+int memory_pool_destroyed(int code, void *pool);
+int memory_pool_opened(int code, void *pool, const cuda_access *users, size_t count);
 
 /* ---- placement.c: which chunks are on the device */
 
 extern const pool_hooks placement_hooks;
 
-/* Sets the pool's limit from the memory that is free now. */
-void measure_limit(tracked_context *context);
+/* Sets the pool's limit from the memory that is free now. The program is about to allocate
+ * `further_bytes`. */
+void measure_limit(tracked_context *context, uint64_t further_bytes);
 /* Brings the levels, the record and the list of absent allocations up to date. */
 void account_for(cuda_allocation *self);
 /* What it lacks on the device. */
@@ -260,10 +319,14 @@ uint64_t missing_bytes(const cuda_allocation *self);
 bool evict(device_pool *pool, uint64_t bytes, uint64_t last_use);
 /* Frees device memory after the driver has had too little. False if there is none to free. */
 bool yield_memory(void);
+/* Does that if `code` tells of too little memory. It takes the lock itself. */
+bool call_must_retry(int code);
 /* Drops spare copies until the host has room for `bytes` more. */
 bool make_host_room(uint64_t bytes);
 /* Moves a chunk, and counts its traffic. */
 int move_chunk(cuda_allocation *self, size_t index, location to);
+/* Backs a chunk of a streamed allocation, on the device if that has room. */
+int provide_chunk(cuda_allocation *self, size_t index);
 
 /* Makes the allocation present. If it `wants_device`, idle chunks of others make way for it. */
 int place(cuda_allocation *self, bool wants_device);
@@ -291,8 +354,9 @@ MUST_CHECK spw_status check_streamable(tracked_context *context, cuda_allocation
 MUST_CHECK spw_status gather(tracked_context *context, cuda_allocation *const *used, size_t count,
                              bool needs_device);
 MUST_CHECK spw_status hand_over(cuda_allocation *self);
-/* Ends the streaming of an allocation, which must have backing if it `keeps_contents`. */
-int take_back(cuda_allocation *self, bool keeps_contents);
+/* These end the streaming of an allocation. The first leaves it present. */
+int take_back(cuda_allocation *self);
+void drop_streamed(cuda_allocation *self);
 
 /* ---- copies.c: these admit copies and fills. `stream` is never null. */
 
@@ -313,6 +377,8 @@ int address_range(int (*real)(cuda_pointer *, size_t *, cuda_pointer), cuda_poin
 int hide_mapping(cuda_pointer address);
 int pointer_attribute(int (*real)(void *, int, cuda_pointer), void *value, int attribute,
                       cuda_pointer address);
+int set_pointer_attribute(int (*real)(const void *, int, cuda_pointer), const void *value,
+                          int attribute, cuda_pointer address);
 int pointer_attributes(unsigned count, int *attributes, void **values, cuda_pointer address);
 
 /* ---- ipc.c: memory that other processes or devices use */

@@ -28,7 +28,7 @@ uint64_t loan_possible(const device_pool *pool, const streamer *borrower) {
 }
 
 uint64_t loan_take(device_pool *pool, streamer *borrower) {
-    if (pool->borrower && pool->borrower != borrower)
+    if (pool->loan && pool->borrower != borrower)
         loan_recall(pool, pool->loan);
     uint64_t wanted = loan_possible(pool, borrower);
     if (wanted <= pool->loan || wanted < LEAST_LOAN)

@@ -33,14 +33,14 @@ device_pool *pool_of_device(const void *device, const pool_hooks *hooks, size_t 
     self->hooks = hooks;
     self->record = entry;
     self->budget = spill_settings.budget ? spill_settings.budget : UINT64_MAX;
-    self->found_limit = UINT64_MAX;
+    self->measured_limit = self->found_limit = UINT64_MAX;
     entry->start_seconds = system_seconds();
     entry->step_seconds = FIRST_STEP_SECONDS;
     return self;
 }
 
 uint64_t pool_limit(const device_pool *self) {
-    return min_u64(self->budget, self->found_limit);
+    return min_u64(self->budget, min_u64(self->measured_limit, self->found_limit));
 }
 
 bool pool_has_room(const device_pool *self, uint64_t bytes) {

@@ -30,7 +30,8 @@ struct device_pool {
     const pool_hooks *hooks;
     device_record *record;
     uint64_t budget;
-    uint64_t found_limit; /* what the device turned out to hold */
+    uint64_t measured_limit; /* what it has room for, if its driver tells that */
+    uint64_t found_limit;    /* what the device turned out to hold */
     double found_seconds;
     uint64_t reserved_bytes; /* on the device, lent, or still to be put there by a lazy driver */
     uint64_t draining_bytes; /* released, but held by the driver for queued commands */

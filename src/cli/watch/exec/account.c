@@ -177,7 +177,8 @@ static const char *const uncovered_names[] = {[UNCOVERED_MAPPINGS] = "mappings",
                                               [UNCOVERED_MANAGED] = "managed",
                                               [UNCOVERED_NO_HOST_BACKING] = "no_host_backing",
                                               [UNCOVERED_GRAPH_ALLOCATIONS] = "graph_allocations",
-                                              [UNCOVERED_HOST_WAITS] = "host_waits"};
+                                              [UNCOVERED_HOST_WAITS] = "host_waits",
+                                              [UNCOVERED_ARRAYS] = "arrays"};
 
 static const char *const uncovered_advice[] = {
     [UNCOVERED_MAPPINGS] = "memory that the program maps itself cannot move; set "
@@ -195,7 +196,9 @@ static const char *const uncovered_advice[] = {
         "capture, or set PYTORCH_CUDA_ALLOC_CONF=backend:native",
     [UNCOVERED_HOST_WAITS] =
         "nothing moves or streams once a stream has waited for a value in memory "
-        "or for a semaphore; order the streams with events"};
+        "or for a semaphore; order the streams with events",
+    [UNCOVERED_ARRAYS] =
+        "CUDA arrays cannot move; make the textures of memory from cudaMallocPitch"};
 
 static json_t *string_from(const journal *source, record_id id) {
     const char *text = journal_string(source, id);
