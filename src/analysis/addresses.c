@@ -31,6 +31,7 @@ typedef struct address_trace {
     origin_set compared[MOST_ORIGINS]; /* by origin: all with which it may be compared */
     const node *observer, *changer; /* the first that observes an address, or changes a variable */
     bool *orders_pointers, *orders_numbers; /* by instruction */
+    bool may_stray;                         /* some address is not one pointer plus an offset */
     bool has_changed;
 } address_trace;
 
@@ -142,6 +143,7 @@ static address_view mask(address_trace *self, const node *by, address_view a, ad
 /* A pointer that is stored anywhere but in private memory shows in the footprints. */
 static address_view trace_access(address_trace *self, const node *access, const address_view *in) {
     observe(self, access, is_murky(either(in[0], in[1])));
+    self->may_stray |= access->may_stray || is_murky(in[0]);
     origin_set reach = node_reach(access);
     if (reach != ORIGIN_BIT(ORIGIN_PRIVATE)) {
         observe(self, access, is_murky(in[2]));
@@ -206,13 +208,6 @@ static address_view trace_node(address_trace *self, const node *each) {
     }
 }
 
-static bool is_confined(const graph *self) {
-    for (const node *each = self->nodes; each < self->nodes + self->node_count; each++)
-        if (node_is_access(each) && each->may_stray)
-            return false;
-    return true;
-}
-
 spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parameter_facts *facts) {
     kernel->instruction_count = self->module->instruction_count;
     kernel->orders_pointers = calloc(kernel->instruction_count + 1, sizeof(bool));
@@ -242,6 +237,6 @@ spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parame
     kernel->changes_variable = trace.changer;
     if (trace.changer)
         kernel->variable_line = source_line_at(self->module, trace.changer->location);
-    kernel->is_confined = is_confined(self);
+    kernel->is_confined = !trace.may_stray && !trace.has_changed;
     return SPW_OK;
 }

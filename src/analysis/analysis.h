@@ -24,6 +24,9 @@ typedef struct source_line {
     unsigned line, column;
 } source_line;
 
+/* Fails with this reason, and names the line if it is known. */
+MUST_CHECK spw_status fail_at_line(spw_status status, const char *reason, source_line line);
+
 /* What a kernel may do with one parameter, whatever its arguments are. */
 typedef struct parameter_facts {
     bool reads, writes;
@@ -34,8 +37,7 @@ typedef struct parameter_facts {
     /* The one way in which atomics with unused results combine into the array, if nothing else
      * touches it, and otherwise ACCESS_READ. */
     access_mode accumulates;
-    spw_type
-        atomic_type; /* the type of all its atomics, or SPW_TYPE_NONE if there is no one type */
+    spw_type atomic_type; /* of all its atomics, or SPW_TYPE_NONE if they have no one type */
     /* Pointers with the same number here, other than 0, may be compared or subtracted. */
     unsigned compared_group;
 } parameter_facts;
@@ -56,8 +58,7 @@ typedef struct kernel_facts {
      * do not count: the footprints and `compared_group` show those. */
     bool observes_address;
     source_line address_line;
-    /* By instruction of the module: it tells which of two pointers is lower, as unsigned numbers.
-     */
+    /* By instruction of the module: whether it orders two pointers as unsigned numbers. */
     bool *orders_pointers;
     size_t instruction_count;
 } kernel_facts;

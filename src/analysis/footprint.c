@@ -16,6 +16,11 @@ source_line source_line_at(const ptx_module *module, ptx_location location) {
                : (source_line){0};
 }
 
+spw_status fail_at_line(spw_status status, const char *reason, source_line line) {
+    return line.file ? fail(status, "%s (%s:%u)", reason, line.file, line.line)
+                     : fail(status, "%s", reason);
+}
+
 /* ---- Bands. The points of a stencil differ only in their constants, so one question to the solver
  * serves them all. Each point still gets bands of its own, which name its own line. */
 

@@ -54,8 +54,7 @@ typedef struct lowering {
 } lowering;
 
 static const ptx_operand *operand_at(const lowering *self, ptx_run run, size_t index) {
-    static const ptx_operand absent = {.kind = PTX_OTHER};
-    return index < run.count ? &self->module->operands[run.first + index] : &absent;
+    return ptx_operand_at(self->module, run, index);
 }
 
 static node_input unknown(lowering *self, doubt doubt, node_input from) {

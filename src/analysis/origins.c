@@ -92,10 +92,15 @@ static contents trace_node(origin_trace *self, node *each, bool is_pinned) {
         result.pointers |= in[1].pointers | in[each->kind == NODE_SELECT ? 2 : 0].pointers;
         return result;
     case NODE_COPY:
-    case NODE_SUBTRACT:
-        /* The distance between two pointers into one array is a number. */
-        result.pointers |= in[0].pointers | (in[0].pointers & in[1].pointers ? NUMBER : 0);
+        result.pointers |= in[0].pointers;
         return result;
+    case NODE_SUBTRACT: {
+        /* The distance between two pointers is a number, even if they are different parameters. */
+        bool takes_pointer = in[1].pointers && !(in[1].pointers & NUMBER);
+        bool is_distance = takes_pointer || in[0].pointers & in[1].pointers;
+        result.pointers |= in[0].pointers | (is_distance ? NUMBER : 0);
+        return result;
+    }
     case NODE_AND:
         /* A pointer stays one when it is aligned, but its low bits are a number. */
         result.pointers |= in[0].pointers | (each->inputs[1].number < 0 ? 0 : NUMBER);

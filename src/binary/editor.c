@@ -75,8 +75,7 @@ typedef struct ptx_editor {
 } ptx_editor;
 
 static const ptx_operand *operand_at(const ptx_editor *self, ptx_run run, size_t index) {
-    static const ptx_operand absent = {.kind = PTX_OTHER};
-    return index < run.count ? &self->module->operands[run.first + index] : &absent;
+    return ptx_operand_at(self->module, run, index);
 }
 
 static const ptx_instruction *instruction_at(const ptx_editor *self, const ptx_function *function,

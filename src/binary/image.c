@@ -132,11 +132,14 @@ static bool is_lasting(const void *image) {
     return is_in_program(image, true);
 }
 
-/* Makes one fat binary of the PTX, and of the mere headers of all other entries. */
+/* Makes one fat binary of the PTX, and of the mere headers of all other entries. The copy of a
+ * damaged image ends in an entry that is too short, since a lost entry might be the one that runs.
+ */
 static spw_status copy_entries(const void *image, text *copy) {
     fat_header header = {FAT_MAGIC, 1, sizeof header, 0};
     text_append(copy, &header, sizeof header);
-    for (entry_walk walk = {.image = image}; next_entry(&walk);) {
+    entry_walk walk = {.image = image};
+    while (next_entry(&walk)) {
         fat_entry entry = walk.entry;
         if (entry.kind != KIND_PTX)
             entry.bytes = 0;
@@ -144,6 +147,8 @@ static spw_status copy_entries(const void *image, text *copy) {
         text_append(copy, walk.start + sizeof entry,
                     entry.header_bytes - sizeof entry + entry.bytes);
     }
+    if (walk.is_damaged)
+        text_append(copy, "", 1);
     header.bytes = copy->length - sizeof header;
     if (!copy->failed)
         memcpy(copy->bytes, &header, sizeof header);

@@ -211,11 +211,11 @@ static spw_status apply_facts(const kernel_facts *facts, kernel_description *res
     if (!facts->is_complete)
         return fail(SPW_ERROR_SOURCE, "it is too large or too tangled for the analysis");
     if (facts->waits)
-        return binary_refuse("it may wait for other blocks", facts->wait_line.file,
-                             facts->wait_line.line);
+        return fail_at_line(SPW_ERROR_SOURCE, "it may wait for other blocks", facts->wait_line);
     if (facts->changes_variable)
-        return binary_refuse("it may write a __device__ variable, or store a variable's address",
-                             facts->variable_line.file, facts->variable_line.line);
+        return fail_at_line(SPW_ERROR_SOURCE,
+                            "it may write a __device__ variable, or store a variable's address",
+                            facts->variable_line);
     result->traits.is_confined = facts->is_confined;
     for (size_t i = 0; i < result->parameter_count; i++)
         if (facts->parameters[i].atomic_type)

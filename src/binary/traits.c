@@ -8,11 +8,6 @@
 static const char clusters[] = "it uses clusters of blocks";
 static const char textures[] = "it uses a texture or a surface";
 
-spw_status binary_refuse(const char *reason, const char *file, unsigned line) {
-    return file ? fail(SPW_ERROR_SOURCE, "%s (%s:%u)", reason, file, line)
-                : fail(SPW_ERROR_SOURCE, "%s", reason);
-}
-
 static bool contains(substring self, const char *part) {
     return memmem(self.start, self.length, part, strlen(part));
 }
@@ -23,8 +18,7 @@ static bool is_place_register(substring name) {
 
 /* ---- Instructions */
 
-/* Any register that is not known to be the same in a tile, or to be arbitrary anyway, is refused.
- */
+/* A register is refused unless it is known to be the same in a tile, or arbitrary anyway. */
 static const char *read_special(substring name, kernel_traits *traits) {
     if (is_among(name, "%tid.x %ntid.x %ctaid.x %nctaid.x %tid.y %ntid.y %ctaid.y %nctaid.y "
                        "%tid.z %ntid.z %ctaid.z %nctaid.z")) {
@@ -42,10 +36,9 @@ static const char *read_special(substring name, kernel_traits *traits) {
 }
 
 static const char *read_call(const ptx_module *module, ptx_run operands, kernel_traits *traits) {
-    const ptx_operand *target = operands.count ? &module->operands[operands.first] : NULL;
-    if (operands.count > 1 && target->kind == PTX_LIST)
-        target++;
-    if (!target || target->kind != PTX_FUNCTION)
+    bool has_results = ptx_operand_at(module, operands, 0)->kind == PTX_LIST;
+    const ptx_operand *target = ptx_operand_at(module, operands, has_results);
+    if (target->kind != PTX_FUNCTION)
         return "it calls a function through a pointer";
     const ptx_function *callee = &module->functions[target->index];
     traits->prints |= substring_is(callee->name, "vprintf");
@@ -82,7 +75,7 @@ static spw_status read_function(const ptx_module *module, const ptx_function *fu
         behind_fence = is_fence ? i + 1 : behind_fence;
         bool may_poll = is_fence && !function->is_entry;
         for (uint32_t k = 0; !objection && k < each->operands.count; k++) {
-            const ptx_operand *operand = &module->operands[each->operands.first + k];
+            const ptx_operand *operand = ptx_operand_at(module, each->operands, k);
             may_poll |= operand->kind == PTX_LABEL && operand->index < behind_fence;
             if (operand->kind != PTX_SPECIAL)
                 continue;
@@ -91,10 +84,9 @@ static spw_status read_function(const ptx_module *module, const ptx_function *fu
         }
         if (!objection && may_poll)
             objection = "it may wait for other blocks";
-        if (objection) {
-            source_line line = source_line_at(module, each->location);
-            return binary_refuse(objection, line.file, line.line);
-        }
+        if (objection)
+            return fail_at_line(SPW_ERROR_SOURCE, objection,
+                                source_line_at(module, each->location));
     }
     return SPW_OK;
 }

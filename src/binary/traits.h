@@ -8,7 +8,4 @@
  * `is_confined` are left to the analysis. */
 MUST_CHECK spw_status binary_find_traits(const kernel_module *kernel, kernel_traits *result);
 
-/* Fails with this reason, and names the source line unless `file` is NULL. */
-MUST_CHECK spw_status binary_refuse(const char *reason, const char *file, unsigned line);
-
 #endif

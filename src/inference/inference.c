@@ -1,13 +1,10 @@
 /* A kernel's analysis, and the models that are kept for later calls. */
 #include <stdlib.h>
 
-#include "inference/fit.h"
 #include "inference/steps.h"
 
 enum {
-    MOST_KEPT_MODELS = 16,
-    /* The edge of an array, or of a launch, is at most this part of it. */
-    EDGE_SHARE = 16
+    MOST_KEPT_MODELS = 16
 };
 
 /* A bit for each parameter. Those past the 64th are never in a set. */
@@ -32,9 +29,12 @@ struct inference {
     scalar_set free_scalars, bound_scalars;
 };
 
+const kernel_facts *inference_facts(const inference *self) {
+    return analysis_facts(self->analysis);
+}
+
 inquiry inquiry_make(const inference *self, const inference_request *request) {
-    return (inquiry){request, request->call, self->analysis,
-                     .facts = analysis_facts(self->analysis)};
+    return (inquiry){request, request->call, self->analysis, .facts = inference_facts(self)};
 }
 
 static void add_facts(kernel_description *kernel, const kernel_facts *facts) {
@@ -225,79 +225,5 @@ spw_status inference_find_model(inference *self, const inference_request *reques
         return status;
     model->references++;
     *result = model;
-    return SPW_OK;
-}
-
-/* ---- Whether pointers may be shifted */
-
-/* An offset that leads out of its array may be the distance to another array. But bands are only
- * bounds, so a few groups may seem to step just past an end when they never do. */
-static bool leaves_array(const band *self, const grid *grid, uint64_t array_bytes) {
-    if (band_highest(self) >= 0 && band_lowest(self) < array_bytes)
-        return false;
-    const wide near = array_bytes / EDGE_SHARE;
-    return band_lowest(self) < -near || band_highest(self) >= array_bytes + near ||
-           self->last_group - self->first_group > grid->groups[grid->cut] / EDGE_SHARE;
-}
-
-/* A pointer into the middle of an array may have been shifted there from another, as `x -
- * first_row` is. With an index that has no bounds, nothing shows which array it leads back to. */
-static bool may_be_shifted(const band *self, uint64_t start, uint64_t array_bytes) {
-    return start && self->doubt &&
-           (band_lowest(self) < -(wide)array_bytes || band_highest(self) >= 2 * (wide)array_bytes);
-}
-
-static const char *how_band_strays(const band *self, const grid *grid, uint64_t start,
-                                   uint64_t array_bytes) {
-    if (self->doubt == DOUBT_ESCAPE)
-        return "it may store a pointer, or give one to code that is not understood";
-    if (self->doubt == DOUBT_ORIGIN)
-        return "it uses an address that comes from none of its arguments' allocations";
-    if (self->doubt == DOUBT_LIMIT)
-        return "it is too large or too tangled for the analysis";
-    if (leaves_array(self, grid, array_bytes))
-        return "it uses an address outside the allocation that its pointer leads into";
-    if (may_be_shifted(self, start, array_bytes))
-        return "it has an index without known bounds, for a pointer into the middle of an "
-               "allocation";
-    return NULL;
-}
-
-void survey_find_strays(const survey *self, const inquiry *asked, call_model *model) {
-    model->strays = NULL;
-    for (size_t i = 0;
-         asked->call->kernel->traits.has_guessed_pointers && i < self->footprints.count; i++) {
-        const pointer_footprint *each = &self->footprints.pointers[i];
-        for (size_t k = 0; !model->strays && k < each->band_count; k++) {
-            model->strays =
-                how_band_strays(&each->bands[k], &self->grid, call_start(asked->call, i),
-                                inquiry_array_bytes(asked, i));
-            model->stray_line = each->bands[k].line;
-        }
-    }
-}
-
-static spw_status refuse_at(const char *reason, source_line line) {
-    return line.file ? fail(SPW_ERROR_ARGUMENT, "%s (%s:%u)", reason, line.file, line.line)
-                     : fail(SPW_ERROR_ARGUMENT, "%s", reason);
-}
-
-spw_status inference_check_shifting(const inference *self, const call *call,
-                                    const call_model *model) {
-    const kernel_facts *facts = analysis_facts(self->analysis);
-    if (model->strays)
-        return refuse_at(model->strays, model->stray_line);
-    if (facts->observes_address)
-        return refuse_at("it computes with an address as with a number", facts->address_line);
-    const parameter *parameters = call->kernel->parameters;
-    for (size_t i = 0; i < call->kernel->parameter_count; i++) {
-        unsigned group = facts->parameters[i].compared_group;
-        for (size_t other = 0; group && other < i; other++)
-            if (facts->parameters[other].compared_group == group &&
-                call->arrays[other] != call->arrays[i])
-                return fail(SPW_ERROR_ARGUMENT,
-                            "it compares %s with %s, which leads into another allocation",
-                            parameters[other].info.name, parameters[i].info.name);
-    }
     return SPW_OK;
 }

@@ -5,7 +5,8 @@
  * one keeps its clauses unless the footprint refutes them (check.c). If the caller gives no range,
  * the kernel's guards and arrays do (range.c), and without a declared index the cut is the one with
  * the smallest windows (cut.c). An array whose accesses lie far apart may get mapped layers
- * (layers.c). */
+ * (layers.c). A compiled kernel's pointers are only guessed, and get further checks (shifting.c).
+ */
 #ifndef SPW_INFERENCE_INFERENCE_H
 #define SPW_INFERENCE_INFERENCE_H
 

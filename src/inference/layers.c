@@ -34,6 +34,7 @@ typedef struct layer_search {
     division best; /* its stride is 0 until one is found */
 } layer_search;
 
+/* The votes for the division that the array already has. */
 #define KEPT_DIVISION SIZE_MAX
 
 static bool leads_into_array(const layer_search *self, size_t parameter) {
@@ -48,8 +49,7 @@ static band_choice bands_of(const layer_search *self, size_t parameter, mapped_l
 
 /* ---- Trying a division */
 
-/* Adds the layers of the chosen bands to the sets. Returns false if a band lies in no single layer.
- */
+/* Adds the chosen bands' layers to the sets. Returns false if a band lies in no single layer. */
 static bool mark_layers(const band_choice *chosen, mapped_layers *layers) {
     for (const band *each = band_next(chosen, NULL); each; each = band_next(chosen, each)) {
         span bytes = band_within(chosen, each);

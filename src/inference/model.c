@@ -116,7 +116,7 @@ static spw_status fill_model(const inquiry *asked, const survey *seen, call_mode
     model->grid = seen->grid;
     *checked = (declaration_check){0};
     measure_use(seen, model);
-    survey_find_strays(seen, asked, model);
+    shifting_find_strays(asked, seen, model);
     if (!grid_is_empty(&seen->grid))
         return check_declaration(asked, seen, model, checked);
     model->access = (access_model){.dimension = seen->grid.cut};
@@ -255,7 +255,7 @@ spw_status model_generalise(const inquiry *asked, const survey *seen, const call
     spw_status status = model ? survey_again(asked, seen, &general, &serves) : fail_no_memory();
     if (serves)
         status = fill_model(asked, &general, model, &checked);
-    serves &= !status && !model->findings.length && !model->strays;
+    serves &= !status && !model->findings.length && shifting_allows_general(asked, model, exact);
     for (size_t i = 0; serves && i < asked->call->kernel->parameter_count; i++) {
         /* An unproved clause looks the same for all scalars, although some might refute it. */
         const clause *own = next_clause(&exact->access, i, NULL);

@@ -68,8 +68,8 @@ typedef struct specimen {
     uint64_t fingerprint;       /* of the footprints */
     double reach;               /* the sum of the arrays' stand-in sizes */
     size_t unused, overflowing; /* counts of pointers */
-    uint64_t
-        mappable; /* a bit for each of the first 64 parameters that CUDA would give mapped layers */
+    /* A bit for each of the first 64 parameters that CUDA would give mapped layers. */
+    uint64_t mappable;
 } specimen;
 
 /* Finish the result's `access`, failed or not. */

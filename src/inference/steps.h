@@ -15,6 +15,7 @@ typedef struct inquiry {
     uint64_t *work;         /* if it is not NULL, each survey adds its work to it */
 } inquiry;
 
+const kernel_facts *inference_facts(const inference *self);
 inquiry inquiry_make(const inference *self, const inference_request *request);
 
 /* A grid, with what a launch of it touches. */
@@ -45,9 +46,6 @@ static inline uint64_t inquiry_granule(const inquiry *self) {
 /* Appends "file:line: ", if the line is known. */
 void source_line_print(source_line self, text *out);
 
-/* Sets the model's `strays` and `stray_line`. */
-void survey_find_strays(const survey *self, const inquiry *asked, call_model *model);
-
 /* ---- model.c */
 
 /* `latest` has no footprints, or is the survey of a call that differed only in its scalars. It
@@ -77,9 +75,16 @@ uint64_t derive_window_bytes(const inquiry *asked, const survey *seen, size_t pa
 /* The mapped layers of the pointer's array, with those that this pointer uses. The stride is 0 if
  * no layers are better than a single window. All pointers into one array get the same division. */
 mapped_layers layers_find(const inquiry *asked, const survey *seen, size_t parameter);
-/* Appends what that depends on, besides the footprints, the array's size and the pointers' starts.
- */
+/* Appends what the division depends on and a model's key would otherwise lack. */
 void layers_add_to_key(const inquiry *asked, size_t parameter, text *key);
+
+/* ---- shifting.c */
+
+/* Sets the model's `strays` and `stray_line`. */
+void shifting_find_strays(const inquiry *asked, const survey *seen, call_model *model);
+/* Whether a model for all values of some scalars still shows each call that strays. */
+bool shifting_allows_general(const inquiry *asked, const call_model *general,
+                             const call_model *exact);
 
 /* ---- check.c */
 

@@ -111,6 +111,12 @@ MUST_CHECK spw_status ptx_read(const char *text, size_t length, ptx_module *modu
 MUST_CHECK spw_status ptx_read_declarations(const char *text, size_t length, ptx_module *module);
 void ptx_finish(ptx_module *self);
 
+/* Past the end of the run, this gives an operand of no known kind. */
+static inline const ptx_operand *ptx_operand_at(const ptx_module *self, ptx_run run, size_t index) {
+    static const ptx_operand absent = {.kind = PTX_OTHER};
+    return index < run.count ? &self->operands[run.first + index] : &absent;
+}
+
 /* NULL if the module has no function of this name. */
 const ptx_function *ptx_find_function(const ptx_module *self, substring name);
 

@@ -127,6 +127,13 @@ TEST(separate_compilation_has_its_ptx_in_the_parts) {
     test_free(other);
 }
 
+TEST(an_entry_that_cannot_be_read_might_be_the_one_that_runs) {
+    const char *own = read_sample("unfused");
+    static const uint32_t damaged[] = {0xba55ed50, 0x00100001, 4, 0, 0};
+    const wrapper image = {WRAPPER_MAGIC, 2, own, (const void *[]){damaged, NULL}};
+    require_refusal(&image, 90, "a form that Spillway cannot read");
+}
+
 TEST(sizes_are_checked_against_the_image) {
     static const size_t fields[] = {4, 8, 16, 56}; /* the four sizes in an entry's header */
     for (size_t i = 0; i < COUNT_OF(fields); i++) {

@@ -254,6 +254,11 @@ TEST(pointers_are_compared_only_within_one_array) {
 TEST(launches_that_could_tell_a_shift_are_refused) {
     static const char *const cases[][2] = {
         {"st.global.u64 [%in], %out;", "it may store a pointer"},
+        {"and.b64 %b, %out, -256; st.global.u64 [%in], %b;", "it may store a pointer"},
+        {".shared .u64 s; st.shared.u64 [s], %out;", "it may store a pointer"},
+        {"mov.u64 %b, %out; on: add.u64 %b, %b, %at; ld.global.u32 %w, [%in];"
+         "add.u32 %v, %v, 1; setp.lt.u32 %p, %v, %w; @%p bra on; st.global.u64 [%in], %b;",
+         "it may store a pointer"},
         {"ld.global.u64 %b, [%in]; ld.u32 %v, [%b];", "none of its arguments' allocations"},
         {"ld.param.v2.u32 {%v, %w}, [a]; mov.b64 %b, {%v, %w}; ld.global.u32 %v, [%b];",
          "none of its arguments' allocations"},
@@ -296,6 +301,58 @@ TEST(an_unknown_pointer_matters_only_where_it_is_used) {
     }
     assert_ok(describe(given, both, 2));
     assert_true(engine_description(rig.kernel)->traits.is_confined);
+}
+
+TEST(a_distance_does_not_make_a_known_pointer_of_an_unknown_one) {
+    static const char *const cases[][2] = {
+        {"sub.u64 %c, %out, %in;", "none of its arguments' allocations"},
+        {"not.b64 %at, %in; add.u64 %c, %at, %out;", "as with a number"}};
+    spw_array *small = rig_array(&rig, 64);
+    const engine_argument arguments[] = {
+        {.value = original}, {.value = original}, {.array = small}, {.array = small}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        text body = {0};
+        text_printf(&body, "%s ld.global.u64 %%b, [%%in]; add.u64 %%a, %%b, %%c; st.u8 [%%a], 1;",
+                    cases[i][0]);
+        assert_ok(describe((pieces){.body = body.bytes}, both, 2));
+        text_free(&body);
+        assert_refused(rig_check(&rig, arguments, along_x), cases[i][1]);
+        assert_false(engine_description(rig.kernel)->traits.is_confined);
+    }
+}
+
+TEST(a_changing_offset_may_lead_to_another_array_at_any_launch) {
+    const pieces given = {.parameters = ".param .u64 a, .param .u64 b, .param .u64 c",
+                          .body = "ld.param.u64 %c, [c]; add.u64 %a, %in, %c;"
+                                  "ld.global.u32 %v, [%a];" STORE};
+    static const uint64_t far = UINT64_C(1) << 33;
+    static const uint64_t offsets[][4] = {{0, 4, 8, far}, {far, 2 * far, 3 * far, 0}};
+    spw_array *small = rig_array(&rig, 64);
+    for (size_t i = 0; i < COUNT_OF(offsets); i++) {
+        assert_ok(describe(given, both, 2));
+        for (const uint64_t *each = offsets[i]; each < offsets[i] + COUNT_OF(*offsets); each++) {
+            const engine_argument arguments[] = {{.value = original},
+                                                 {.value = original + 1},
+                                                 {.value = each},
+                                                 {.array = small},
+                                                 {.array = out}};
+            assert_refused(rig_check(&rig, arguments, along_x),
+                           *each < far ? "no failure" : "outside the allocation");
+        }
+    }
+}
+
+/* The program may have shifted a pointer back from the next allocation, and never use the elements
+ * that lie in this one. Only its data would show that. */
+TEST(a_pointer_that_leads_mostly_past_its_array_is_refused) {
+    const pieces given = {.body = "add.u64 %a, %out, %at; ld.global.u32 %v, [%a];"
+                                  "setp.eq.u32 %p, %v, 0; @%p ret;" COPY STORE};
+    assert_ok(describe(given, both, 2));
+    engine_argument arguments[] = {PLAIN_ARGUMENTS};
+    arguments[2].start = BYTES - 1024;
+    assert_refused(rig_check(&rig, arguments, along_x), "into the middle of an allocation");
+    arguments[2].start = 1024;
+    assert_ok(rig_check(&rig, arguments, along_x));
 }
 
 /* ---- Traits and refusals */
