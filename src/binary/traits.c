@@ -68,8 +68,9 @@ static spw_status read_function(const ptx_module *module, const ptx_function *fu
     for (uint32_t i = 0; i < function->instructions.count; i++) {
         const ptx_instruction *each = &module->instructions[function->instructions.first + i];
         const opcode code = opcode_read(each->opcode);
-        const char *objection = opcode_is(&code, "call") ? read_call(module, each->operands, traits)
-                                                         : read_opcode(&code, traits);
+        const bool is_call = opcode_is(&code, "call");
+        const char *objection =
+            is_call ? read_call(module, each->operands, traits) : read_opcode(&code, traits);
         bool is_fence = opcode_is(&code, "nanosleep") ||
                         (opcode_is(&code, "membar fence") && opcode_has(&code, "gl gpu sys"));
         behind_fence = is_fence ? i + 1 : behind_fence;
@@ -77,6 +78,9 @@ static spw_status read_function(const ptx_module *module, const ptx_function *fu
         for (uint32_t k = 0; !objection && k < each->operands.count; k++) {
             const ptx_operand *operand = ptx_operand_at(module, each->operands, k);
             may_poll |= operand->kind == PTX_LABEL && operand->index < behind_fence;
+            /* The edited module has its own copy of each function. */
+            if (operand->kind == PTX_FUNCTION && !is_call)
+                objection = "it takes the address of a function";
             if (operand->kind != PTX_SPECIAL)
                 continue;
             objection = read_special(operand->name, traits);

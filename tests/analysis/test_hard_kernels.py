@@ -41,6 +41,60 @@ def test_loops_with_several_ends(compiler, tmp_path):
         check_launch(launch, answer, recorder.run(launch))
 
 
+WIDE = """
+#if defined(__CUDACC__)
+#define COUNT_ONES(x) __popcll(x)
+#else
+#define COUNT_ONES(x) __builtin_popcountl(x)
+#endif
+KERNEL(counts_ones) {
+    long x = GLOBAL_ID(0);
+    STORE(out, x + COUNT_ONES(w) - COUNT_ONES((uint)m));
+    STORE(b, COUNT_ONES(x + w));
+    STORE(c, x >> (COUNT_ONES(w - 1) & 63));
+}
+KERNEL(takes_signs) {
+    long x = ADD(long, GLOBAL_ID(0), m), y = SUB(long, x, w);
+    STORE(out, x + (y >> 63));
+    STORE(b, x * 2 + (long)((ulong)y >> 63));
+    STORE(c, (x ^ x >> 63) - (x >> 63));
+}
+KERNEL(divides_negatives) {
+    long x = ADD(long, GLOBAL_ID(0), m);
+    STORE(out, REM(long, x, w));
+    STORE(b, DIV(long, x, w));
+    STORE(c, ((x | w) >> 32 ? x : -x) + ((x | w) < 0));
+}
+KERNEL(goes_through_layers) {
+    long x = GLOBAL_ID(0);
+    _Pragma("unroll 1") for (int q = m; q < n; q++) {
+        STORE(out, q * s.pitch + x);
+        if (x > q) KEEP(LOAD(a, (n - q) * s.pitch + x + q % 3));
+        _Pragma("unroll 1") for (int k = 0; k <= q; k++) STORE(b, (q * 8L + k) * s.pitch - x);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_wide_numbers_and_layers(compiler, tmp_path):
+    divisors = (1, 6, 16, 0x5555, 0x15555555, 2**32, 0x555555555555, -1, -7, -(2**40) - 5)
+    launches = [
+        Launch(name, (48,), (4,), m=m, w=w)
+        for name in ("counts_ones", "takes_signs", "divides_negatives")
+        for m in (-100, -20, 3)
+        for w in divisors
+    ] + [
+        Launch("goes_through_layers", (48,), (4,), m=m, n=n, s=(0, 0, pitch))
+        for m, n in ((0, 5), (-3, 2), (2, 7))
+        for pitch in (5000, -5000)
+    ]
+    recorder = Recorder(WIDE, tmp_path)
+    answers = analyse(ptx_of(WIDE, compiler), compiler, launches, tmp_path)
+    for launch, answer in zip(launches, answers, strict=True):
+        check_launch(launch, answer, recorder.run(launch))
+
+
 # ---- PTX. The kernel has two arrays in %a and %b, a number in %n, and its global id in %i.
 
 MODULE = """

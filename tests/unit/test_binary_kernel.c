@@ -400,6 +400,8 @@ TEST(what_tiles_cannot_do_is_refused) {
         {{.body = "on: membar.gl; ld.global.u32 %v, [%in]; setp.eq.u32 %p, %v, 0; @%p bra on;"},
          "wait for other blocks"},
         {{.body = "shape: .callprototype _ (); call %in, (), shape;"}, "through a pointer"},
+        {{".func f() { ret; }", .body = "mov.u64 %a, f; st.global.u64 [%out], %a;"},
+         "the address of a function"},
         {{".extern .func free();", .body = "call free, ();"}, "it calls free, which"},
         {{".entry child() { ret; }", .body = "mov.u64 %a, child;"}, "other kernels"},
         {{.body = ".reg .b32 %spw_group;"}, "needs for itself"}};
