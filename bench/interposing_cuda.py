@@ -132,7 +132,7 @@ def fits(setting: Setting) -> Iterator[Row]:
 
 
 def calls(setting: Setting) -> Iterator[Row]:
-    """The time that exec adds to a small CUDA launch, with few and with many allocations alive."""
+    """The time that exec adds to a small CUDA launch, and to an allocation."""
     line = _compiled(setting, "launches.cu", *ALLOCATION_COUNTS, setting.steps(200))
     runs = [(run_bare(line), *run_under_exec(setting, line)) for _ in range(PAIRS)]
     for _, under, report in runs:
@@ -145,6 +145,15 @@ def calls(setting: Setting) -> Iterator[Row]:
         row.detail = f"the median batch of a run; the best of {PAIRS} runs each, in turns"
         row.figures.update(bare_seconds=direct, seconds=layered)
         yield row
+    for case, call in enumerate(("cudaMalloc", "cudaMallocAsync")):
+        bare, own = (min(run[side]["allocation_seconds"][case] for run in runs) for side in (0, 1))
+        yield Row(
+            f"exec: {call} of 64 MiB, and its free",
+            measured=f"{own * 1e6:.1f} us",
+            against=f"driver {bare * 1e6:.1f} us",
+            result=f"{(own - bare) * 1e6:+.1f} us",
+            figures={"extra_seconds": own - bare},
+        )
 
 
 def _streaming_row(

@@ -1,5 +1,5 @@
 /* Times small launches, with few and then with many allocations alive. The program prints the
- * seconds that one launch takes on the host in each case, as JSON.
+ * seconds that one launch takes on the host in each case, and those of an allocation, as JSON.
  *
  *     launches FEW MANY BATCHES
  */
@@ -40,10 +40,29 @@ static double launch_seconds(size_t alive, size_t batches) {
     return times[batches / 2];
 }
 
+/* Returns the seconds of one allocation of 64 MiB with its free, in the median batch. */
+static double allocation_seconds(bool is_ordered) {
+    constexpr size_t BYTES = 64 << 20, BATCHES = 5;
+    std::vector<double> times;
+    for (size_t batch = 0; batch < BATCHES; batch++) {
+        double began = now();
+        for (size_t i = 0; i < BATCH; i++) {
+            void *memory;
+            CALL(is_ordered ? cudaMallocAsync(&memory, BYTES, 0) : cudaMalloc(&memory, BYTES));
+            CALL(is_ordered ? cudaFreeAsync(memory, 0) : cudaFree(memory));
+        }
+        times.push_back((now() - began) / BATCH);
+    }
+    std::sort(times.begin(), times.end());
+    return times[BATCHES / 2];
+}
+
 int main(int count, char **words) {
     REQUIRE(count == 4);
     double few = launch_seconds(positive(words[1]), positive(words[3]));
     double many = launch_seconds(positive(words[2]), positive(words[3]));
-    printf("{\"launch_seconds\": [%.12f, %.12f]}\n", few, many);
+    double plain = allocation_seconds(false), ordered = allocation_seconds(true);
+    printf("{\"launch_seconds\": [%.12f, %.12f], \"allocation_seconds\": [%.12f, %.12f]}\n", few,
+           many, plain, ordered);
     return 0;
 }

@@ -254,6 +254,14 @@ static void add_parameters(ptx_editor *self) {
     if (self->cut != NO_CUT && !self->uses_constant)
         text_printf(out, "%s.param .align 4 .b8 spw_tile[8]\n", separator);
     text_printf(out, "%s", has_list ? "" : ")");
+    /* The compiler's options may have limited the registers, and they leave no trace in the PTX. */
+    while (lexer.token.kind != PTX_TOKEN_END &&
+           !is_among(lexer.token.text, ".maxnreg .maxntid .reqntid"))
+        ptx_take(&lexer);
+    if (self->kernel->most_registers && self->cut != NO_CUT && lexer.token.kind == PTX_TOKEN_END) {
+        copy_until(&self->copier, entry->body);
+        text_printf(out, " .maxnreg %u\n", self->kernel->most_registers);
+    }
 }
 
 static void edit_function(ptx_editor *self, const ptx_function *function) {

@@ -19,6 +19,7 @@ typedef struct kernel_module {
     const ptx_function *entry;
     pointer_place *pointers;
     size_t pointer_count;
+    unsigned most_registers; /* as in a binary_request */
     /* As in kernel_facts, for the instructions that the editor writes with NO_CUT. It is NULL until
      * those have been analysed. */
     bool *orders_pointers;

@@ -84,6 +84,7 @@ static spw_status read_kernel(const binary_request *request, kernel_module *self
         return fail(SPW_ERROR_SOURCE, "its module's PTX does not define it");
     if (self->module.address_bits != 64)
         return fail(SPW_ERROR_SOURCE, "its addresses have 32 bits");
+    self->most_registers = request->most_registers;
     if (!(self->pointers = calloc(request->pointer_count + 1, sizeof *self->pointers)))
         return fail_no_memory();
     for (; self->pointer_count < request->pointer_count; self->pointer_count++)

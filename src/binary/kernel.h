@@ -22,6 +22,7 @@ typedef struct binary_request {
     const char *entry;
     const pointer_place *pointers; /* in rising order */
     size_t pointer_count;
+    unsigned most_registers; /* for a thread, so that the same blocks fit as before; or 0 */
     /* Whether the driver finds this variable in the program's own module. */
     bool (*has_variable)(void *user, const char *symbol);
     void *user;

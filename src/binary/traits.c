@@ -5,7 +5,7 @@
 #include "analysis/footprint.h"
 #include "analysis/lowering.h"
 
-static const char clusters[] = "it uses clusters of blocks";
+static const char clusters[] = "it uses clusters of blocks, or instructions for them";
 static const char textures[] = "it uses a texture or a surface";
 
 static bool contains(substring self, const char *part) {

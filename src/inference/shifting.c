@@ -45,8 +45,9 @@ static void find_stray_band(const inquiry *asked, const survey *seen, size_t par
             model->strays = "it uses an address that comes from none of its arguments' allocations";
         else if (each->doubt == DOUBT_LIMIT)
             model->strays = "it is too large or too tangled for the analysis";
-        else if (leaves_array(each, &seen->grid, bytes))
-            model->strays = "it uses an address outside the allocation that its pointer leads into";
+        else if (span_is_empty(within) || leaves_array(each, &seen->grid, bytes))
+            model->strays =
+                "it may use an address outside the allocation that its pointer leads into";
         else if (call_start(asked->call, parameter) && may_lead_elsewhere(each, within, bytes))
             model->strays = "it has a pointer into the middle of an allocation, with an index that "
                             "may lead far outside it";

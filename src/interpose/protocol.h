@@ -116,7 +116,8 @@ typedef struct device_record {
     double moving_seconds;
     uint64_t passes;
     double streaming_seconds;
-    record_id failure; /* the message of the first failure in streaming */
+    uint32_t untold_failures; /* in streaming, of which no call has told the program */
+    record_id failure;        /* the message of the first failure in streaming */
     /* The largest buffer that was refused for passing the device's largest allocation. */
     record_id oversized_site;
     uint64_t oversized_bytes, max_alloc_bytes;

@@ -82,9 +82,9 @@ class DoubleExec(CudaExec):
         return json.loads(self.command.counts_path.read_text().splitlines()[-1])
 
     def assert_kept_to(self, budget):
-        """The budget does not count the padding of small allocations."""
+        """The budget leaves out the margins' granule, and a few bytes."""
         assert self.report["peak_device_bytes"] <= budget
-        assert self.counts["peak_device_bytes"] <= budget + GRANULE
+        assert self.counts["peak_device_bytes"] < budget + 2 * GRANULE
 
 
 @pytest.fixture
@@ -288,6 +288,26 @@ def test_allocations_fail_past_the_host_memory(double):
     assert_mentions(outcome.stderr, "--host-memory", "hoard")
 
 
+def test_small_allocations_count_against_the_host_memory_too(double):
+    options = "--memory", BUDGET, "--host-memory", 2 * BUDGET
+    assert (
+        2 * BUDGET < int(double.run(double.client("hoard_small", 4), *options).stdout) <= 3 * BUDGET
+    )
+
+
+def test_a_program_may_have_all_that_is_free(double):
+    double.has(memory=256 * GRANULE)
+    double.compare(double.client("all_that_is_free"))
+    assert double.report["peak_host_bytes"] == 0
+
+
+def test_memory_returns_to_the_device_once_all_fits(double):
+    steps = 40
+    double.compare(double.client("return", 4, steps), "--memory", 5 * GRANULE)
+    # Each step reads and writes the array once.
+    assert 0 < double.counts["kernel_host_bytes"] <= steps * 4 * GRANULE
+
+
 def test_the_card_is_as_large_as_advertised(double):
     outcome = double.run(double.client("sizes", GRANULES), "--memory", BUDGET, "--advertise", "8G")
     size, total, before, after = map(int, outcome.stdout.split()[:4])
@@ -359,7 +379,38 @@ def test_a_driver_without_host_backing_is_named(double, lack):
     assert entry["advice"] in outcome.stderr
 
 
+# ---- Corners of the driver's rules
+
+
+@pytest.mark.parametrize("name", ["legacy_order", "dropped_capture"])
+def test_streams_keep_their_rules_beside_streamed_launches(double, name):
+    double.compare(double.client(name, GRANULES), "--memory", BUDGET)
+    assert double.kernels["scale"]["ran"] == "streamed"
+
+
+@pytest.mark.parametrize("budget", [GIB, BUDGET])
+def test_stream_ordered_memory_survives_a_reset(double, budget):
+    assert double.run(double.client("survivor", GRANULES), "--memory", budget).stdout == "7\n"
+
+
+def test_the_words_beside_an_allocation_can_be_touched(double):
+    assert len(double.run(double.client("edges", 4)).stdout.split()) == 2
+
+
+def test_a_forked_child_is_refused_and_harms_nothing(double):
+    outcome = double.run(double.client("forked", GRANULES), "--memory", BUDGET)
+    assert "child: 3\n" in outcome.stdout
+
+
 # ---- Errors
+
+
+@pytest.mark.parametrize(("frees", "complaint"), [(0, "after the last call"), (1, "cuMemFree")])
+def test_a_failure_whose_results_are_never_read_fails_the_run(double, frees, complaint):
+    program = double.client("unread", GRANULES, frees)
+    double.run(program, "--memory", BUDGET)
+    double.has(bad_command=double.counts["commands"] // 2)
+    assert complaint in double.run(program, "--memory", BUDGET, status=1).stderr
 
 
 @pytest.mark.parametrize("budget", [GIB, BUDGET])

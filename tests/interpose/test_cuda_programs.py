@@ -280,10 +280,15 @@ def test_cupy_libraries(card, name):
     card.assert_some_ran_whole()
 
 
-def test_a_cupy_gaussian_filter(card):
+def test_a_cupy_kernel_keeps_its_limit_on_registers(card):
+    card.compare_hashes(card.script("cupy", PROGRAMS / "cupy_operations.py", "registers"))
+    card.assert_ran("streamed", "crowd")
+
+
+def test_a_cupy_gaussian_filter_streams(card):
     card.compare_hashes(card.script("cupy", BENCH_PROGRAMS / "cupy_grids.py", "gaussian", 6144, 1))
     filters = [kernel for name, kernel in kernels_of(card).items() if "ndimage" in name]
-    assert sum(each["streamed_launches"] + each["whole_launches"] for each in filters) >= 2
+    assert sum(each["streamed_launches"] for each in filters) >= 2
 
 
 def training(card, model, batch):

@@ -70,6 +70,15 @@ static void sample_meters(void *user) {
     meters_sample();
 }
 
+static bool has_untold_failure(const journal *journals) {
+    for (const journal *source = journals; source; source = source->next)
+        for (const device_record *at = NULL;
+             (at = journal_next(source, at, RECORD_DEVICE, sizeof *at));)
+            if (at->untold_failures)
+                return true;
+    return false;
+}
+
 static outcome conclude(void *user, const journal *journals) {
     const exec_run *self = user;
     json_t *account = account_create(&self->program, journals, self->budget,
@@ -86,6 +95,10 @@ static outcome conclude(void *user, const journal *journals) {
         result = save_json(json_incref(account), self->report);
     undo_finish(result != SUCCESS);
     json_decref(account);
+    if (!result && program_status(&self->program) == 0 && has_untold_failure(journals))
+        return say_error(FAILURE,
+                         "recorded commands failed after the last call that could have told "
+                         "the program; with --eager, its waits report such a failure");
     return result;
 }
 

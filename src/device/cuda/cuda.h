@@ -27,6 +27,12 @@ typedef struct cuda_rows_copy {
     size_t width, height;
 } cuda_rows_copy;
 
+enum {
+    MEMORY_PINNED = 1,
+    PLACE_ON_DEVICE = 1,
+    ACCESS_READ_AND_WRITE = 3
+};
+
 /* CUmemLocation, CUmemAllocationProp and CUmemAccessDesc. */
 typedef struct cuda_location {
     int type, id;

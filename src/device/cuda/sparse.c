@@ -5,14 +5,11 @@
 
 enum {
     VIRTUAL_MEMORY_SUPPORTED = 102,
-    ALLOCATION_PINNED = 1,
-    LOCATION_DEVICE = 1,
-    LEAST_GRANULARITY = 0,
-    READ_AND_WRITE = 3
+    LEAST_GRANULARITY = 0
 };
 
 static cuda_memory_kind memory_of(int id) {
-    return (cuda_memory_kind){.type = ALLOCATION_PINNED, .location = {LOCATION_DEVICE, id}};
+    return (cuda_memory_kind){.type = MEMORY_PINNED, .location = {PLACE_ON_DEVICE, id}};
 }
 
 uint64_t cuda_sparse_granule(int id) {
@@ -29,7 +26,7 @@ uint64_t cuda_sparse_granule(int id) {
 /* A mapping keeps its memory alive, so the handle is given up at once. */
 static spw_status add_mapping(device_buffer *self, int id, span backed) {
     const cuda_memory_kind kind = memory_of(id);
-    const cuda_access access = {kind.location, READ_AND_WRITE};
+    const cuda_access access = {kind.location, ACCESS_READ_AND_WRITE};
     const cuda_pointer start = self->pointer + backed.begin;
     cuda_memory memory;
     spw_status status = CUDA_CALL(cuMemCreate, &memory, span_bytes(backed), &kind, 0);

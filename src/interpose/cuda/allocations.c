@@ -12,7 +12,8 @@ static void *by_address;
 static span all_addresses;
 
 static span addresses_of(const cuda_allocation *self) {
-    return span_at(self->address, self->self ? size_of(self) + 1 : 1);
+    return span_at(self->address,
+                   self->self ? size_of(self) + (self->backing || self->gap_bytes) : 1);
 }
 
 /* Ranges that overlap compare equal. */
@@ -33,7 +34,7 @@ cuda_allocation *allocation_at(cuda_pointer address) {
 /* ---- The ledger */
 
 static uint64_t charge_of(const cuda_allocation *self) {
-    return self->backing ? self->backing->bytes : size_of(self) + GAP_BYTES;
+    return self->backing ? self->backing->bytes : size_of(self) + self->gap_bytes;
 }
 
 int note_shortage(device_pool *pool, uint64_t bytes, bool host_would_do, record_id site) {
@@ -93,6 +94,7 @@ void allocation_remove(cuda_allocation *self) {
     card_of(pool)->charged_bytes -= charge_of(self);
     pool->levels.device -= self->counted.device;
     pool->levels.host -= self->counted.host;
+    card_of(pool)->return_tick = pool->levels.host ? work.tick + WHOLE_USE_TICKS : 0;
     record_release(pool, self->record, size_of(self));
     self->record = NULL;
 }

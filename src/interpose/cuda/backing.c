@@ -39,10 +39,41 @@ static card_state *card_behind(const backing *self) {
     return card_of(self->pool);
 }
 
-/* One granule behind the range stays empty. A pointer to an allocation's end, or to just before its
- * start, thus never lies in another allocation. */
-static uint64_t range_bytes(const backing *self) {
-    return self->bytes + card_behind(self)->granule;
+static int map_with_access(cuda_pointer start, uint64_t bytes, cuda_memory memory,
+                           const cuda_access *users, size_t count) {
+    int code = cu.cuMemMap(start, bytes, 0, memory, 0);
+    if (!code && (code = cu.cuMemSetAccess(start, bytes, users, count)) != 0)
+        (void)cu.cuMemUnmap(start, bytes);
+    return code;
+}
+
+/* A granule on each side of the range is its margin. A pointer to an allocation's end, or to just
+ * before its start, thus never lies in another allocation. Many kernels read a little past their
+ * arrays and drop the values, which works bare, so all margins show one granule of memory. */
+static cuda_pointer margin_of(const backing *self, bool is_behind) {
+    return is_behind ? self->address + self->bytes : self->address - card_behind(self)->granule;
+}
+
+static void map_margins(backing *self) {
+    card_state *card = card_behind(self);
+    const cuda_memory_kind kind = {.type = MEMORY_PINNED, .location = card->users[0].location};
+    if (!card->margin_count && cu.cuMemCreate(&card->margin, card->granule, &kind, 0))
+        return;
+    while (self->margins < 2 && !map_with_access(margin_of(self, self->margins), card->granule,
+                                                 card->margin, card->users, 1))
+        self->margins++;
+    card->margin_count += self->margins;
+    if (!card->margin_count)
+        (void)cu.cuMemRelease(card->margin);
+}
+
+static void unmap_margins(backing *self) {
+    card_state *card = card_behind(self);
+    while (self->margins) {
+        (void)cu.cuMemUnmap(margin_of(self, --self->margins), card->granule);
+        if (--card->margin_count == 0)
+            (void)cu.cuMemRelease(card->margin);
+    }
 }
 
 int backing_create(tracked_context *context, uint64_t bytes, backing **created) {
@@ -59,26 +90,21 @@ int backing_create(tracked_context *context, uint64_t bytes, backing **created) 
     self->bytes = self->bytes_at[LOCATION_NOWHERE] = bytes;
     self->chunk_bytes = chunk_bytes;
     self->count = count;
-    int code = cu.cuMemAddressReserve(&self->address, range_bytes(self), 0, 0, 0);
-    if (code)
+    int code = cu.cuMemAddressReserve(&self->address, bytes + 2 * granule, 0, 0, 0);
+    if (code) {
         free(self);
-    else
-        *created = self;
-    return code;
+        return code;
+    }
+    self->address += granule;
+    map_margins(self);
+    *created = self;
+    return 0;
 }
 
 /* ---- Chunks */
 
 static uint64_t offset_of(const backing *self, size_t index) {
     return index * self->chunk_bytes;
-}
-
-static int map_with_access(cuda_pointer start, uint64_t bytes, cuda_memory memory,
-                           const cuda_access *users, size_t count) {
-    int code = cu.cuMemMap(start, bytes, 0, memory, 0);
-    if (!code && (code = cu.cuMemSetAccess(start, bytes, users, count)) != 0)
-        (void)cu.cuMemUnmap(start, bytes);
-    return code;
 }
 
 static void set_where(backing *self, size_t index, location where) {
@@ -237,7 +263,8 @@ void backing_empty(backing *self) {
 
 void backing_destroy(backing *self) {
     backing_empty(self);
-    (void)cu.cuMemAddressFree(self->address, range_bytes(self));
+    unmap_margins(self);
+    (void)cu.cuMemAddressFree(margin_of(self, false), self->bytes + 2 * card_behind(self)->granule);
     if (self->last_use)
         (void)cu.cuEventDestroy(self->last_use);
     free(self);

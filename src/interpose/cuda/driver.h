@@ -10,7 +10,7 @@ enum {
     TO_DRIVER = -1,
     CUDA_INVALID_VALUE = 1,
     CUDA_NO_MEMORY = 2,
-    CUDA_INVALID_CONTEXT = 201,
+    CUDA_NOT_INITIALIZED = 3,
     CUDA_UNSUPPORTED_PTX_VERSION = 222,
     CUDA_INVALID_HANDLE = 400,
     CUDA_LAUNCH_FAILED = 719,
@@ -28,12 +28,15 @@ enum {
 };
 
 enum {
-    PLACE_ON_DEVICE = 1,
     PLACE_ON_HOST_NODE = 3,
     HANDLE_AS_DESCRIPTOR = 1,
-    EVENT_FOR_ORDER_ONLY = 2,
-    MEMORY_PINNED = 1,
-    ACCESS_READ_AND_WRITE = 3
+    EVENT_FOR_ORDER_ONLY = 2
+};
+
+enum {
+    FUNCTION_MOST_THREADS = 0,
+    FUNCTION_PTX_ARCHITECTURE = 5,
+    FUNCTION_MOST_DYNAMIC_SHARED = 8
 };
 
 /* CUDA_MEMCPY3D and CUDA_MEMCPY3D_PEER. */
@@ -63,6 +66,10 @@ typedef struct cuda_launch_shape {
     const cuda_launch_attribute *attributes;
     unsigned attribute_count;
 } cuda_launch_shape;
+
+static inline uint64_t block_threads(const cuda_launch_shape *shape) {
+    return multiply_or_max((uint64_t)shape->block[0] * shape->block[1], shape->block[2]);
+}
 
 /* The start of CUmemPoolProps. */
 typedef struct cuda_pool_kind {
@@ -97,6 +104,7 @@ typedef struct cuda_ipc_handle {
     X(cuMemFreeAsync, "", cuda_pointer, cuda_stream)                                               \
     X(cuMemFreeHost, "", void *)                                                                   \
     X(cuMemImportFromShareableHandle, "", cuda_memory *, void *, int)                              \
+    X(cuModuleLoadDataEx, "", void **, const void *, unsigned, int *, void **)                     \
     X(cuMemPoolGetAttribute, "", void *, int, void *)                                              \
     X(cuPointerGetAttributes, "", unsigned, int *, void **, cuda_pointer)                          \
     X(cuStreamGetCtx, "", cuda_stream, cuda_context *)                                             \

@@ -11,6 +11,9 @@ typedef void any_function(void);
 
 struct driver_functions driver;
 static void *driver_library;
+/* CUDA cannot be used in a child that was forked after its start, and the lock may be taken for
+ * good. */
+static bool is_forked;
 
 /* By this symbol, `exec` inside `exec` knows that it has found a stand-in. */
 extern const char spillway_stand_in;
@@ -38,8 +41,8 @@ const char spillway_stand_in = 1;
         int(*real) parameters = (int(*) parameters)real_##name;                                    \
         __attribute__((unused)) cuda_stream null_stream = default_stream;                          \
         __attribute__((unused)) int code;                                                          \
-        if (!real)                                                                                 \
-            return CUDA_NOT_SUPPORTED;
+        if (!real || is_forked)                                                                    \
+            return is_forked ? CUDA_NOT_INITIALIZED : CUDA_NOT_SUPPORTED;
 
 #define CALL_FORM(name, default_stream, parameters, expression)                                    \
     FUNCTION_START(name, default_stream, parameters)                                               \
@@ -107,6 +110,7 @@ __attribute__((constructor)) static void find_driver(void) {
 #define FIND(name, suffix, ...) (void)library_function(driver_library, #name suffix, &driver.name);
     DRIVER_FUNCTIONS(FIND)
     cuda_supply(find_in_driver);
+    spill_settings_read();
     sites_start();
 }
 
@@ -130,6 +134,16 @@ typedef union stand_in_state {
 static const policy stand_in_policy = {.state_bytes = sizeof(stand_in_state), .ended = ended};
 const policy *active_policy = &stand_in_policy;
 
+static void note_fork(void) {
+    is_forked = true;
+}
+
+int driver_started(int code) {
+    if (!code)
+        ensure_started();
+    return code;
+}
+
 /* Many programs load the driver and never use it, and those should leave no journal. */
 void enter(void) {
     static bool has_started;
@@ -137,7 +151,7 @@ void enter(void) {
     if (has_started)
         return;
     has_started = true;
-    spill_settings_read();
+    (void)pthread_atfork(NULL, NULL, note_fork);
     host_memory.limit =
         spill_settings.host_bytes ? spill_settings.host_bytes : system_available_memory() / 5 * 4;
     const char *folder = system_variable(SETTING_JOURNALS);

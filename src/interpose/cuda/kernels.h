@@ -26,9 +26,11 @@ typedef struct cuda_kernel {
     /* These are set at the first launch. */
     bool is_described;
     kernel_record *record;
+    uint64_t most_threads; /* in a block */
     parameter_layout *parameters;
     size_t parameter_count, parameter_capacity;
 
+    void *narrower;  /* the handle of a copy with fewer registers, or NULL */
     failure refusal; /* why no launch can stream */
     LIST_HEAD(, kernel_variant) variants;
     LIST_ENTRY(cuda_kernel) link;
@@ -63,10 +65,9 @@ static inline cuda_pointer pointer_at(const cuda_launch *self, pointer_place pla
     return word;
 }
 
-/* ---- modules.c. Each of the first five wraps the driver's answer, and returns `code`. */
+/* ---- modules.c. Each of the first four wraps the driver's answer, and returns `code`. */
 
 int image_loaded(int code, void *const *handle, const void *image, bool is_library);
-int module_loaded(int code, int (*real)(void **, const void *), void **module, const void *image);
 int file_loaded(int code, void *const *handle, const char *path, bool is_library);
 int library_module_found(int code, void *const *module, void *library);
 /* `source` is the handle of a module, a library or a CUkernel. `name` is NULL for the last. */
@@ -84,6 +85,16 @@ cuda_function kernel_function(const cuda_kernel *self);
 void forget_unknown_kernels(void);
 /* The tracker's hook for an object that has ended. */
 void program_or_kernel_ended(object *self);
+
+/* ---- recompiling.c: making up for what PTX loses against the machine code that CuPy would load */
+
+/* Wraps the driver's answer to cuModuleLoadData. */
+int module_loaded(int code, int (*real)(void **, const void *), void **module, const void *image);
+/* The most registers that a thread may have in a block of this size, or 0 for any number. */
+unsigned registers_for_block(uint64_t threads);
+/* A copy of a kernel from PTX text, for a block that the kernel itself has too many registers for.
+ * It gives the kernel itself if there can be no such copy. */
+cuda_kernel *narrow_kernel(cuda_kernel *self, const cuda_launch_shape *shape);
 
 /* ---- variants.c: a kernel as the engine has it, for one context and one set of pointers */
 
@@ -107,7 +118,8 @@ void variant_destroy(kernel_variant *self);
 
 /* ---- launches.c */
 
-int admit_launch(void *kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
+/* It may replace the kernel's handle. */
+int admit_launch(void **kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
                  void **parameters, void **extra, bool is_cooperative);
 
 #endif

@@ -5,8 +5,6 @@
 enum {
     EXTRA_BUFFER = 1,
     EXTRA_BUFFER_BYTES = 2,
-    FUNCTION_MOST_THREADS = 0,
-    FUNCTION_MOST_DYNAMIC_SHARED = 8,
     LAUNCH_COOPERATIVE = 2,
     LAUNCH_CLUSTER = 4,
     /* A bit for each launch attribute that bears on speed alone. */
@@ -79,17 +77,15 @@ static spw_status check_attributes(const cuda_launch_shape *shape, bool is_coope
  * refusal. */
 static spw_status check_shape(const cuda_launch *self, const spw_device_info *card) {
     const cuda_launch_shape *shape = self->shape;
-    cuda_function function = kernel_function(self->kernel);
-    int most_threads = 0, most_shared = 0;
+    int most_shared = 0;
     bool is_valid =
-        !cu.cuFuncGetAttribute(&most_threads, FUNCTION_MOST_THREADS, function) &&
-        (!shape->shared_bytes ||
-         !cu.cuFuncGetAttribute(&most_shared, FUNCTION_MOST_DYNAMIC_SHARED, function)) &&
-        shape->shared_bytes <= (unsigned)most_shared;
+        !shape->shared_bytes || (!cu.cuFuncGetAttribute(&most_shared, FUNCTION_MOST_DYNAMIC_SHARED,
+                                                        kernel_function(self->kernel)) &&
+                                 shape->shared_bytes <= (unsigned)most_shared);
     for (int d = 0; d < 3; d++)
         is_valid &= shape->grid[d] && shape->grid[d] <= card->max_groups[d] && shape->block[d] &&
                     shape->block[d] <= card->max_local_size[d];
-    if (is_valid && shape->block[0] * shape->block[1] * shape->block[2] <= (unsigned)most_threads)
+    if (is_valid && block_threads(shape) <= self->kernel->most_threads)
         return SPW_OK;
     return fail(SPW_ERROR_ARGUMENT,
                 "the driver does not allow its grid, its block or its shared memory");
@@ -141,7 +137,8 @@ static spw_status check_reach(const cuda_launch *self, kernel_variant *variant) 
     streamer *owner = variant->context->streamer;
     streamer_call room;
     if (!engine_description(variant->described)->traits.is_confined)
-        return fail(SPW_ERROR_ARGUMENT, "it may follow pointers that are not among its arguments");
+        return fail(SPW_ERROR_ARGUMENT,
+                    "it may use memory outside the allocations that its arguments point into");
     spw_status status = check_shape(self, spw_context_report(owner->engine)->device);
     if (!status)
         status = variant_bind(variant, self);
@@ -269,7 +266,7 @@ static void note_launch(const cuda_launch *self, bool is_whole) {
     }
 }
 
-int admit_launch(void *kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
+int admit_launch(void **kernel, const cuda_launch_shape *shape, cuda_stream null_stream,
                  void **parameters, void **extra, bool is_cooperative) {
     /* The struct is too large to be cleared for each launch. */
     cuda_launch self;
@@ -280,19 +277,21 @@ int admit_launch(void *kernel, const cuda_launch_shape *shape, cuda_stream null_
     self.pointer_count = self.used_count = 0;
     self.has_more_pointers = false;
     enter();
-    if (!shape || !(self.kernel = kernel_with_handle(kernel)) || !find_arguments(&self, extra)) {
+    if (!shape || !(self.kernel = kernel_with_handle(*kernel)) || !find_arguments(&self, extra)) {
         unlock();
         return admit_blind();
     }
+    if (block_threads(shape) > self.kernel->most_threads)
+        *kernel = (self.kernel = narrow_kernel(self.kernel, shape))->self->handle;
     self.stream = shape->stream ? shape->stream : null_stream;
     work.tick++;
     find_pointers(&self);
+    int code = take_owed_code();
+    if (code || (host_memory.used && (code = return_from_host()) != 0))
+        return command_admitted(code);
     bool may_miss = !LIST_EMPTY(&absent_allocations);
     for (size_t i = 0; i < self.used_count; i++)
         may_miss |= missing_bytes(self.used[i]) > 0;
-    int code = take_owed_code();
-    if (code)
-        return command_admitted(code);
     tracked_context *context = may_miss ? context_current() : NULL;
     if (may_miss && !context) {
         unlock();

@@ -49,28 +49,6 @@ int file_loaded(int code, void *const *handle, const char *path, bool is_library
     return code;
 }
 
-/* `exec` has CuPy compile to PTX, which a driver refuses if NVRTC is a few minor versions ahead of
- * it. Such PTX seldom uses anything new, and if it does, the driver refuses it under an older
- * number too. */
-static int load_as_older_ptx(int (*real)(void **, const void *), void **module, char *ptx) {
-    char *version = strstr(ptx, "\n.version "), *minor = version ? strchr(version + 2, '.') : NULL;
-    int code = CUDA_UNSUPPORTED_PTX_VERSION;
-    while (code == CUDA_UNSUPPORTED_PTX_VERSION && minor && minor[1] > '0' && minor[1] <= '9') {
-        minor[1]--;
-        code = real(module, ptx);
-    }
-    return code ? CUDA_UNSUPPORTED_PTX_VERSION : image_loaded(0, module, ptx, false);
-}
-
-int module_loaded(int code, int (*real)(void **, const void *), void **module, const void *image) {
-    if (code != CUDA_UNSUPPORTED_PTX_VERSION || !starts_with(image, "//"))
-        return image_loaded(code, module, image, false);
-    char *copy = strdup(image);
-    code = copy ? load_as_older_ptx(real, module, copy) : code;
-    free(copy);
-    return code;
-}
-
 int library_module_found(int code, void *const *module, void *library) {
     if (code)
         return code;
@@ -165,8 +143,10 @@ static cuda_kernel *adopt_kernel(void *handle) {
 
 static bool describe(cuda_kernel *self) {
     cuda_function function = kernel_function(self);
-    if (!function)
+    int threads = 0;
+    if (!function || cu.cuFuncGetAttribute(&threads, FUNCTION_MOST_THREADS, function))
         return false;
+    self->most_threads = (uint64_t)threads;
     if (!driver.cuFuncGetParamInfo)
         failure_keep(&self->refusal, fail(SPW_ERROR_SOURCE, "drivers before CUDA 12.4 do not tell "
                                                             "a kernel's parameters"));

@@ -286,6 +286,28 @@ int place(cuda_allocation *self, bool wants_device) {
                                   : code;
 }
 
+/* The pause since the last free keeps a buffer that comes and goes at each step from moving others.
+ */
+int return_from_host(void) {
+    int code = 0;
+    for (device_pool *pool = pools; pool && !check_settling(); pool = card_of(pool)->next) {
+        card_state *card = card_of(pool);
+        if (!card->return_tick || work.tick < card->return_tick)
+            continue;
+        card->return_tick = 0;
+        cuda_allocation *each;
+        LIST_FOREACH (each, &mapped_allocations, in_mapped) {
+            if (code || pool_holding(each) != pool || each->is_absent || !missing_bytes(each))
+                continue;
+            measure_limit(context_of(each->self), 0);
+            if (card->charged_bytes <= pool_limit(pool))
+                code = fill_device(each, true);
+            account_for(each);
+        }
+    }
+    return code;
+}
+
 int place_all(void) {
     int code = 0;
     while (!code && !LIST_EMPTY(&absent_allocations))

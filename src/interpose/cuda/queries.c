@@ -18,10 +18,8 @@ enum {
 #define FIRST_OWN_ID (UINT64_C(1) << 48)
 
 int total_memory(int code, size_t *total_bytes) {
-    enter();
     if (!code && spill_settings.advertised_bytes)
         *total_bytes = spill_settings.advertised_bytes;
-    unlock();
     return code;
 }
 

@@ -3,7 +3,14 @@
 
 enum {
     ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
-    USUAL_PITCH = 512
+    USUAL_PITCH = 512,
+    /* The driver packs its own allocations together. With these bytes behind one, a pointer to its
+     * end, or to just before the next one's start, lies in no other allocation, and so can stream.
+     */
+    GAP_BYTES = 256,
+    /* Behind an allocation of more than this share of a granule, a gap could waste much of the
+     * granule. */
+    MOST_SHARE_WITH_GAP = 32
 };
 
 /* ---- Allocating */
@@ -35,7 +42,8 @@ static bool fits_with_host(const device_pool *pool, uint64_t bytes) {
 
 static int provide_from_driver(cuda_allocation *self, const allocation_request *request) {
     device_pool *pool = pool_holding(self);
-    uint64_t bytes = request->bytes + GAP_BYTES;
+    self->gap_bytes = request->bytes < card_of(pool)->granule / MOST_SHARE_WITH_GAP ? GAP_BYTES : 0;
+    uint64_t bytes = request->bytes + self->gap_bytes;
     if (!pool_has_room(pool, bytes) || !fits_with_host(pool, bytes)) {
         measure_limit(context_of(self->self), bytes);
         /* The driver's spare memory is better used than left to make the program fail. */
@@ -231,8 +239,11 @@ int free_allocation(cuda_pointer address, cuda_stream stream) {
     int waited = stream ? TO_DRIVER : wait_before_freeing(address);
     enter();
     int code = release(address, stream, waited != TO_DRIVER);
+    int owed = take_owed_code();
     unlock();
     if (code == TO_DRIVER)
-        return stream ? driver.cuMemFreeAsync(address, stream) : cu.cuMemFree(address);
-    return code || waited == TO_DRIVER ? code : waited;
+        code = stream ? driver.cuMemFreeAsync(address, stream) : cu.cuMemFree(address);
+    else if (!code && waited != TO_DRIVER)
+        code = waited;
+    return code ? code : owed;
 }

@@ -3,16 +3,17 @@
 #include "interpose/cuda/stand_in.h"
 
 enum {
-    MOST_RETIRED = 32
+    /* Retired memory may reach this multiple of the most that the program has held. */
+    MOST_RETIRED_PEAKS = 2
 };
 
 static TAILQ_HEAD(, backing) retired = TAILQ_HEAD_INITIALIZER(retired);
-static size_t retired_count;
+static uint64_t retired_bytes;
 static atomic_size_t unkept_count;
 
 static backing *take_off_list(backing *self) {
     TAILQ_REMOVE(&retired, self, retired);
-    retired_count--;
+    retired_bytes -= self->bytes;
     unkept_count -= !self->is_kept;
     return self;
 }
@@ -37,22 +38,25 @@ void retire(backing *self, cuda_stream stream, bool is_kept) {
     }
     self->is_kept = is_kept;
     TAILQ_INSERT_TAIL(&retired, self, retired);
-    retired_count++;
+    retired_bytes += self->bytes;
     unkept_count += !is_kept;
     /* A backing with host memory is never reused, and shows that the program does not fit anyway.
      */
-    if (self->view || retired_count > MOST_RETIRED)
+    if (self->view || retired_bytes > MOST_RETIRED_PEAKS * self->pool->record->peak.requested)
         release_if_unused(self->view ? self : TAILQ_FIRST(&retired), self->view != 0);
 }
 
 /* Takes the smallest that wastes no more than a quarter of `bytes`. */
 backing *reuse_retired(const tracked_context *context, uint64_t bytes, cuda_stream stream) {
     backing *best = NULL, *each;
-    TAILQ_FOREACH (each, &retired, retired)
+    TAILQ_FOREACH (each, &retired, retired) {
         if (each->context == context && each->last_use && !each->view &&
             each->bytes_at[LOCATION_DEVICE] == each->bytes && each->bytes >= bytes &&
             each->bytes <= bytes + bytes / 4 && (!best || each->bytes < best->bytes))
             best = each;
+        if (best && best->bytes == bytes)
+            break;
+    }
     return best && !cu.cuStreamWaitEvent(stream, best->last_use, 0) ? take_off_list(best) : NULL;
 }
 

@@ -28,10 +28,7 @@
 #include "interpose/lock.h"
 
 enum {
-    MOST_PEERS = 32,
-    /* The driver packs its own allocations together. With these bytes behind each, a pointer to an
-     * allocation's end, or to just before its start, never lies in another allocation. */
-    GAP_BYTES = 256
+    MOST_PEERS = 32
 };
 
 /* ---- entries.c */
@@ -44,6 +41,8 @@ static inline void ensure_started(void) {
     unlock();
 }
 
+/* Wraps the driver's answer to cuInit. */
+int driver_started(int code);
 /* The real driver's function of this name, or NULL. */
 void *find_in_driver(const char *name);
 /* Replaces a function that the driver has handed out, if the stand-in has one of its own. */
@@ -58,6 +57,9 @@ typedef struct card_state {
     uint64_t charged_bytes; /* the allocations' sizes, with their rounding */
     device_pool *next;
     bool allows_rdma;
+    size_t margin_count;  /* of all backings */
+    cuda_memory margin;   /* what those margins show, while there are any */
+    uint64_t return_tick; /* from which all that is on the host may return; or zero */
     int host_node, handle_types;
     enum {
         HOST_UNTRIED,
@@ -184,6 +186,7 @@ typedef struct backing {
     cuda_pointer address;
     cuda_pointer view; /* a second range, which shows the chunks' host memory; zero at first */
     uint64_t bytes, chunk_bytes;
+    unsigned margins; /* how many are mapped */
     uint64_t bytes_at[LOCATION_HOST + 1];
     cuda_event last_use; /* of a retired backing; NULL if only settling tells */
     bool is_kept;        /* while it is retired, even when the program waits */
@@ -220,8 +223,9 @@ typedef struct cuda_allocation {
     object *self;
     allocation_record *record;
     cuda_pointer address;
-    backing *backing;  /* NULL if the allocation is the driver's own */
-    void *memory_pool; /* of a stream-ordered allocation, while that pool exists */
+    uint64_t gap_bytes; /* behind one of the driver's own */
+    backing *backing;   /* NULL if the allocation is the driver's own */
+    void *memory_pool;  /* of a stream-ordered allocation, while that pool exists */
     uint64_t serial;
     immovable_reason immovable;
     bool is_ordered, is_absent, is_in_graph, syncs_copies;
@@ -248,7 +252,7 @@ static inline device_pool *pool_holding(const cuda_allocation *self) {
     return context_of(self->self)->pool;
 }
 
-/* The allocation that holds this address or ends at it, or NULL. */
+/* The allocation that holds this address, or that ends there and has a gap behind it; or NULL. */
 cuda_allocation *allocation_at(cuda_pointer address);
 /* Puts an allocation that has its address on the ledger. False without memory. */
 bool allocation_enter(cuda_allocation *self);
@@ -330,6 +334,9 @@ int provide_chunk(cuda_allocation *self, size_t index);
 
 /* Makes the allocation present. If it `wants_device`, idle chunks of others make way for it. */
 int place(cuda_allocation *self, bool wants_device);
+/* Once frees have made everything fit, this also brings back the allocations that no argument
+ * names. */
+int return_from_host(void);
 /* Makes every allocation present. */
 int place_all(void);
 /* Keeps an allocation that someone else will use on the device for good. */

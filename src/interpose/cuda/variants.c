@@ -5,7 +5,6 @@
 #include "interpose/cuda/kernels.h"
 
 enum {
-    FUNCTION_PTX_ARCHITECTURE = 5,
     /* Each costs a compilation, and unused words of a struct may hold anything. */
     MOST_VARIANTS = 16
 };
@@ -34,8 +33,13 @@ static spw_status find_ptx(const cuda_kernel *kernel, text *ptx) {
 }
 
 static spw_status add_to_engine(kernel_variant *self, cuda_kernel *kernel, const text *ptx) {
-    const binary_request request = {
-        ptx, kernel->self->kernel.name, self->places, self->pointer_count, has_variable, kernel};
+    const binary_request request = {.ptx = ptx,
+                                    .entry = kernel->self->kernel.name,
+                                    .pointers = self->places,
+                                    .pointer_count = self->pointer_count,
+                                    .most_registers = registers_for_block(kernel->most_threads),
+                                    .has_variable = has_variable,
+                                    .user = kernel};
     streamer *owner = self->context->streamer;
     kernel_description description = {0};
     device *target;

@@ -42,7 +42,7 @@ spw_status streamer_create(const foreign_context *context, uint64_t most_bytes,
 
 void streamer_destroy(streamer *self) {
     streamer_finish(self);
-    (void)streamer_take_failure(self);
+    owed_failures -= self->owes_failure;
     streamer **link = &streamers;
     while (*link != self)
         link = &(*link)->next;
@@ -103,6 +103,8 @@ static void count_work(streamer *self, const spw_report *now) {
 int __cxa_thread_atexit_impl(void (*destroy)(void *), void *argument, void *in_library);
 
 static pid_t watched_process;
+/* Other threads may go on while the driver shuts down, but nobody is waiting for their results. */
+static bool has_exited;
 
 /* A forked child has no driver to run anything on. */
 static void finish_at_exit(void *unused) {
@@ -114,6 +116,7 @@ static void finish_at_exit(void *unused) {
     streamers_finish();
     for (streamer *each = streamers; each; each = each->next)
         count_all_traffic(each);
+    has_exited = true;
     unlock();
 }
 
@@ -188,6 +191,7 @@ void streamer_follow(streamer *self, served_command *copy, object *event) {
 
 void streamer_owe(streamer *self, spw_status status) {
     owed_failures += status && !self->owes_failure;
+    self->owner.record->untold_failures += status && !self->owes_failure && !has_exited;
     self->owes_failure |= status != SPW_OK;
 }
 
@@ -198,6 +202,7 @@ bool streamers_owe_failure(void) {
 bool streamer_take_failure(streamer *self) {
     bool owed = self->owes_failure;
     owed_failures -= owed;
+    self->owner.record->untold_failures -= owed && self->owner.record->untold_failures;
     self->owes_failure = false;
     return owed;
 }

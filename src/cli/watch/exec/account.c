@@ -181,9 +181,10 @@ static const char *const uncovered_names[] = {[UNCOVERED_MAPPINGS] = "mappings",
                                               [UNCOVERED_ARRAYS] = "arrays"};
 
 static const char *const uncovered_advice[] = {
-    [UNCOVERED_MAPPINGS] = "memory that the program maps itself cannot move; set "
-                           "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False for PyTorch, or "
-                           "XLA_PYTHON_CLIENT_ALLOCATOR=platform for JAX",
+    [UNCOVERED_MAPPINGS] =
+        "memory that the program maps itself cannot move; set "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False for PyTorch, or "
+        "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async and XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX",
     [UNCOVERED_IPC] = "memory that other processes or devices share stays on the device; set "
                       "NCCL_P2P_DISABLE=1 for NCCL, or UCX_TLS=^cuda_ipc for MPI",
     [UNCOVERED_MANAGED] =

@@ -35,7 +35,27 @@ def product():
     return [upload(random_floats(SIDE, SIDE)) @ upload(random_floats(SIDE, SIDE, seed=1))]
 
 
+def registers():
+    """Without its option, the kernel has too many registers for its block."""
+    source = """
+        extern "C" __global__ void crowd(float *x) {
+            float *own = x + (size_t)blockIdx.x * 96 * 1024 + threadIdx.x, held[96];
+            #pragma unroll
+            for (int i = 0; i < 96; i++) held[i] = own[i * 1024];
+            for (int turn = 0; turn < (int)(8 * held[0]); turn++) {
+                #pragma unroll
+                for (int i = 1; i < 96; i++) held[i] = __fadd_rn(held[i], held[96 - i]);
+            }
+            #pragma unroll
+            for (int i = 0; i < 96; i++) own[i * 1024] = held[i];
+        }"""
+    x = upload(random_floats(256 * 96 * 1024))
+    cupy.RawKernel(source, "crowd", options=("--maxrregcount=64",))((256,), (1024,), (x,))
+    return [x]
+
+
 if __name__ == "__main__":
-    operations = {each.__name__: each for each in (elementwise, reduction, fft, sort, product)}
+    kinds = elementwise, reduction, fft, sort, product, registers
+    operations = {each.__name__: each for each in kinds}
     results = [result.get() for result in operations[sys.argv[1]]()]
     print_outcome(results, peak_bytes=peak_bytes())

@@ -362,14 +362,155 @@ static void run_host_waits(void) {
     finish_words(x);
 }
 
-const scenario scenarios[] = {
-    {"shuffle", run_shuffle},       {"heat", run_heat},
-    {"constants", run_constants},   {"kinds", run_kinds},
-    {"phases", run_phases},         {"shifted", run_shifted},
-    {"abandon", run_abandon},       {"hoard", run_hoard},
-    {"sizes", run_sizes},           {"reset", run_reset},
-    {"timing", run_timing},         {"mistakes", run_mistakes},
-    {"mappings", run_mappings},     {"ipc", run_ipc},
-    {"guest", run_guest},           {"share", run_share},
-    {"managed", run_managed},       {"graph_allocations", run_graph_allocations},
-    {"host_waits", run_host_waits}, {NULL, NULL}};
+/* ---- Corners of the driver's rules */
+
+static unsigned word_at(const void *device) {
+    unsigned value;
+    CHECK(cu.cuMemcpyDtoH(&value, device, sizeof value));
+    return value;
+}
+
+/* Any command in the legacy stream orders two other streams, and they wait for its commands. */
+static void run_legacy_order(void) {
+    words x = make_words(1);
+    stream *first, *second;
+    void *early, *late, *pinned;
+    CHECK(cu.cuStreamCreate(&first, 0));
+    CHECK(cu.cuStreamCreate(&second, 0));
+    CHECK(cu.cuMemAlloc(&early, sizeof(unsigned)));
+    CHECK(cu.cuMemAlloc(&late, sizeof(unsigned)));
+    CHECK(cu.cuMemAllocHost(&pinned, sizeof(unsigned)));
+    image code = image_load(IMAGE_PTX);
+    scale_words(code, x, 0);
+    for (unsigned turn = 1; turn <= 2; turn++) {
+        CHECK(cu.cuMemsetD32Async(early, turn, 1, first));
+        if (turn == 1)
+            scale_words(code, x, 1);
+        else
+            CHECK(cu.cuMemsetD32Async(x.device, x.model[0] = 0, 1, NULL));
+        CHECK(cu.cuMemcpyDtoDAsync(late, early, sizeof(unsigned), second));
+        CHECK(cu.cuStreamSynchronize(second));
+        REQUIRE(word_at(late) == turn);
+    }
+    *(unsigned *)pinned = 0;
+    CHECK(cu.cuMemcpyDtoHAsync(pinned, late, sizeof(unsigned), NULL));
+    CHECK(cu.cuMemcpyHtoDAsync(x.device, pinned, sizeof(unsigned), first));
+    x.model[0] = 2;
+    finish_words(x);
+}
+
+static void run_survivor(void) {
+    void *kept;
+    CHECK(cu.cuMemAllocAsync(&kept, array_bytes(), NULL));
+    CHECK(cu.cuMemsetD32Async(kept, 7, array_bytes() / sizeof(unsigned), NULL));
+    CHECK(cu.cuCtxSynchronize());
+    CHECK(cu.cuDevicePrimaryCtxReset(0));
+    enter_context();
+    printf("%u\n", word_at((char *)kept + array_bytes() - sizeof(unsigned)));
+    CHECK(cu.cuMemFree(kept));
+}
+
+static void run_dropped_capture(void) {
+    stream *queue;
+    CHECK(cu.cuStreamCreate(&queue, 0));
+    CHECK(cu.cuStreamBeginCapture(queue, CAPTURE_RELAXED));
+    CHECK(cu.cuStreamDestroy(queue));
+    words x = make_words(1);
+    scale_words(image_load(IMAGE_PTX), x, 1);
+    finish_words(x);
+}
+
+/* Reads the words just outside an array, as careless stencils do. */
+static void run_edges(void) {
+    words x = make_words(1), y = make_words(2);
+    void *out = (unsigned *)y.device - 1, *in = (unsigned *)x.device - 1;
+    long n = x.n + 2;
+    CHECK(launch(image_kernel(image_load(IMAGE_MACHINE_CODE), "total"),
+                 line_of((size_t)n, BLOCK, NULL), (void *[]){&out, &in, &n}));
+    finish_words(x);
+    finish_words(y);
+}
+
+/* No argument names the array, which has had to make way for another that is then freed. */
+static void run_return(void) {
+    image code = image_load(IMAGE_MACHINE_CODE);
+    words x = make_words(1), other = make_words(2);
+    void *place;
+    CHECK(cu.cuMemAlloc(&place, sizeof x.device));
+    CHECK(cu.cuMemcpyHtoD(place, &x.device, sizeof x.device));
+    scale_words(code, other, 1);
+    finish_words(other);
+    for (size_t step = 0; step < numbers[1]; step++)
+        RUN(code, follow, shape_for(x), (&x.model, x.n), &place, &x.n);
+    finish_words(x);
+}
+
+static void run_all_that_is_free(void) {
+    size_t available, total;
+    void *all;
+    CHECK(cu.cuMemGetInfo(&available, &total));
+    CHECK(cu.cuMemAlloc(&all, available - 4 * granule));
+    CHECK(cu.cuMemsetD8(all, 1, available - 4 * granule));
+    printf("%x\n", word_at(all));
+}
+
+/* Takes large allocations until one is refused, and then small ones. It prints the sum. */
+static void run_hoard_small(void) {
+    void *held[MOST_ARRAYS], *small;
+    size_t bytes = hoard(held) * array_bytes();
+    for (size_t i = 0; i < MOST_ARRAYS && !cu.cuMemAlloc(&small, granule / 2); i++)
+        bytes += granule / 2;
+    printf("%zu\n", bytes);
+}
+
+/* Nothing but a wait, and perhaps a free, follows the launch. */
+static void run_unread(void) {
+    words x = make_words(1);
+    scale_words(image_load(IMAGE_PTX), x, 1);
+    CHECK(cu.cuCtxSynchronize());
+    free(x.model);
+    if (numbers[1])
+        CHECK(cu.cuMemFree(x.device));
+}
+
+static void run_forked(void) {
+    words x = make_words(1);
+    scale_words(image_load(IMAGE_PTX), x, 1);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(cu.cuMemFree(x.device));
+    int status;
+    REQUIRE(child > 0 && waitpid(child, &status, 0) == child);
+    printf("child: %d\n", WEXITSTATUS(status));
+    finish_words(x);
+}
+
+const scenario scenarios[] = {{"legacy_order", run_legacy_order},
+                              {"survivor", run_survivor},
+                              {"dropped_capture", run_dropped_capture},
+                              {"edges", run_edges},
+                              {"return", run_return},
+                              {"all_that_is_free", run_all_that_is_free},
+                              {"hoard_small", run_hoard_small},
+                              {"unread", run_unread},
+                              {"forked", run_forked},
+                              {"shuffle", run_shuffle},
+                              {"heat", run_heat},
+                              {"constants", run_constants},
+                              {"kinds", run_kinds},
+                              {"phases", run_phases},
+                              {"shifted", run_shifted},
+                              {"abandon", run_abandon},
+                              {"hoard", run_hoard},
+                              {"sizes", run_sizes},
+                              {"reset", run_reset},
+                              {"timing", run_timing},
+                              {"mistakes", run_mistakes},
+                              {"mappings", run_mappings},
+                              {"ipc", run_ipc},
+                              {"guest", run_guest},
+                              {"share", run_share},
+                              {"managed", run_managed},
+                              {"graph_allocations", run_graph_allocations},
+                              {"host_waits", run_host_waits},
+                              {NULL, NULL}};
