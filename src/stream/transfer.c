@@ -15,7 +15,9 @@
 
 enum {
     /* The first copies into staging buffers are slow, because threads start and pages are new. */
-    LEAST_STAGING_SAMPLES = 2 * HOST_STAGING_BUFFERS
+    LEAST_STAGING_SAMPLES = 2 * HOST_STAGING_BUFFERS,
+    /* A shift that takes no more commands than this never costs any traffic. */
+    MOST_DIRECT_SHIFTS = 128
 };
 
 /* ---- Staging buffers */
@@ -319,6 +321,60 @@ spw_status transfers_upload(transfers *self, array_copy copy) {
 spw_status transfers_download(transfers *self, array_copy copy) {
     return send(self, &self->down, copy);
 }
+
+/* ---- Shifts */
+
+/* The window may fill the budget, so the bytes go by way of the host. */
+static spw_status shift_through_host(transfers *self, array_copy copy, uint64_t distance) {
+    const uint64_t bytes = span_bytes(copy.bytes.first), most = self->pool->limits.transfer;
+    host_staging *staging;
+    spw_status status = take_host_staging(self, &self->up, &staging);
+    for (uint64_t at = 0; !status && at < bytes; at += most) {
+        const device_address to = {copy.address.buffer, copy.address.offset + at};
+        command move = {COMMAND_DOWNLOAD,
+                        QUEUE_COMPUTE,
+                        .from = {to.buffer, to.offset + distance},
+                        .to = to,
+                        .host = staging->memory,
+                        .bytes = min_u64(most, bytes - at),
+                        .name = copy.state->name};
+        status = pool_submit(self->pool, &move);
+        move.kind = COMMAND_UPLOAD;
+        move.done = staging->done;
+        status = status ? status : pool_submit(self->pool, &move);
+    }
+    copy.state->bytes_from_device += bytes;
+    copy.state->bytes_to_device += bytes;
+    self->pool->report->bytes_from_device += bytes;
+    self->pool->report->bytes_to_device += bytes;
+    return status;
+}
+
+/* A copy command must not overlap itself, so a short move of many bytes takes several commands. */
+spw_status transfers_shift(transfers *self, array_copy copy, uint64_t distance) {
+    uint64_t bytes = span_bytes(copy.bytes.first);
+    command move = {COMMAND_COPY,
+                    .from = copy.address,
+                    .to = copy.address,
+                    .rows = copy.bytes.count,
+                    .from_pitch = copy.pitch,
+                    .to_pitch = copy.pitch,
+                    .name = copy.state->name};
+    const rates *rates = &self->pool->limits.rates;
+    if (copy.bytes.count == 1 && bytes / distance > MOST_DIRECT_SHIFTS &&
+        2 * (double)distance / rates->bus < rates->command)
+        return shift_through_host(self, copy, distance);
+    spw_status status = SPW_OK;
+    for (uint64_t at = 0; !status && at < bytes; at += distance) {
+        move.to.offset = copy.address.offset + at;
+        move.from.offset = move.to.offset + distance;
+        move.bytes = min_u64(distance, bytes - at);
+        status = pool_submit(self->pool, &move);
+    }
+    return status;
+}
+
+/* ---- Draining */
 
 spw_status transfers_drain(transfers *self, spw_status status) {
     route *down = &self->down;

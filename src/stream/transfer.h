@@ -66,6 +66,9 @@ void transfers_close_staging(transfers *self);
 MUST_CHECK spw_status transfers_upload(transfers *self, array_copy copy);
 MUST_CHECK spw_status transfers_download(transfers *self, array_copy copy);
 
+/* Moves bytes within their buffer, from `distance` bytes further on to the copy's address. */
+MUST_CHECK spw_status transfers_shift(transfers *self, array_copy copy, uint64_t distance);
+
 /* Returns when no command is running. Given a failure, it drops the pending downloads, and returns
  * that failure unless the device has a worse one. */
 MUST_CHECK spw_status transfers_drain(transfers *self, spw_status status);

@@ -77,26 +77,6 @@ void window_finish(window_buffer *self, const pass_array *array, pool *pool) {
 
 /* ---- Copies */
 
-/* A copy command must not overlap itself, so a short move of many bytes takes several commands. */
-static spw_status shift(const pool *pool, const array_copy *copy, uint64_t distance) {
-    uint64_t bytes = span_bytes(copy->bytes.first);
-    command move = {COMMAND_COPY,
-                    .from = copy->address,
-                    .to = copy->address,
-                    .rows = copy->bytes.count,
-                    .from_pitch = copy->pitch,
-                    .to_pitch = copy->pitch,
-                    .name = copy->state->name};
-    spw_status status = SPW_OK;
-    for (uint64_t at = 0; !status && at < bytes; at += distance) {
-        move.to.offset = copy->address.offset + at;
-        move.from.offset = move.to.offset + distance;
-        move.bytes = min_u64(distance, bytes - at);
-        status = pool_submit(pool, &move);
-    }
-    return status;
-}
-
 /* Devices cannot fill spans with gaps between them, but they can copy such spans. So the first span
  * is filled, and each copy doubles the number of spans that are zero. */
 static spw_status zero(const pool *pool, const array_copy *copy) {
@@ -204,7 +184,7 @@ static spw_status copy_each_layer(transfers *transfers, const pass_array *array,
             copy.bytes.first = span_overlap(copy.bytes.first, placement_all(array->place));
         if (!moves_layer(array, action->kind, i) || span_is_empty(copy.bytes.first))
             continue;
-        status = action->kind == ACTION_SHIFT   ? shift(transfers->pool, &copy, action->distance)
+        status = action->kind == ACTION_SHIFT   ? transfers_shift(transfers, copy, action->distance)
                  : action->kind == ACTION_FETCH ? fetch(transfers, array, &copy)
                                                 : write_back(transfers, array, &copy);
     }
@@ -215,7 +195,7 @@ static spw_status copy_packed(window_buffer *self, transfers *transfers, array_c
                               const action *action) {
     const placement *place = &copy.state->place;
     if (action->kind == ACTION_SHIFT)
-        return shift(transfers->pool, &copy, action->distance);
+        return transfers_shift(transfers, copy, action->distance);
     if (action->kind == ACTION_FETCH) {
         bool is_blank = place->blank.count == 1 &&
                         range_set_bytes(&place->blank, placement_all(place)) == place->bytes;

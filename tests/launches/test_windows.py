@@ -5,6 +5,7 @@ import pytest
 
 from spillway import Context, Grid
 from spillway._abi import Access
+from tests.support import c_api
 from tests.support.command import KIB, WRONG_COMMAND
 from tests.support.kernels import elementwise, noise
 from tests.support.package import device_memory_refusal, load_kernel, reported
@@ -33,6 +34,14 @@ kernel void plane(global const uint *a, global uint *b, long k, long w) {
     long x = get_global_id(0), at = k * w + x;
     if (x < w)
         b[at] = a[at - w] * 3 + a[at + w] * 5 + a[k * w + (w - 1 - x)];
+}
+"""
+
+CREEP = """\
+// spillway: read t[i0/512 ... i0/512+far], overwrite y[i0]
+kernel void creep(global const uint *t, global uint *y, long far) {
+    long i = get_global_id(0);
+    y[i] = t[i / 512] + 3 * t[i / 512 + far];
 }
 """
 
@@ -108,6 +117,17 @@ def test_stepping_through_planes_moves_each_once(device):
         assert reported(context, "a").place == "streamed"
         assert context.report().bytes_to_device == reported(context, "a").bytes
         assert context.report().passes == 1
+
+
+@pytest.mark.parametrize("budget", [1200 * KIB, 2000 * KIB])
+def test_a_wide_window_that_creeps_takes_few_copies(device, budget):
+    n, far, events = 1 << 22, 200_000, []
+    table = noise(n // 512 + far)
+    with c_api.open_context(device.id, budget, trace=events.append) as context:
+        y = context.zeros(n, np.uint32)
+        load_kernel(context, device, CREEP)(Grid(n), t=context.array(table), y=y, far=far)
+        assert np.array_equal(y.numpy(), np.repeat(table[:-far] + 3 * table[far:], 512))
+        assert len(events) < 100 * context.report().tiles
 
 
 def test_a_plane_past_the_end_is_refused(cli):

@@ -2,7 +2,6 @@
  * that order through waits and events. */
 #include <sched.h>
 
-#include "base/system.h"
 #include "interpose/cuda/stand_in.h"
 
 struct driver_work work;
@@ -235,7 +234,6 @@ int event_recorded(int code, cuda_event event) {
     if (self && object_publish(self, event)) {
         served_command *followed = (served_command *)self->state;
         followed->launch = engine_last_launch(owner->engine);
-        followed->queued = followed->end = system_seconds();
         streamer_follow(owner, followed, self);
         has_early_events = true;
     } else if (self) {
@@ -252,7 +250,7 @@ static double seconds_early(cuda_event event) {
     const served_command *followed = (const served_command *)known->state;
     if (followed->streamer)
         streamer_finish(followed->streamer);
-    return followed->end - followed->queued;
+    return followed->streamer ? 0 : followed->delay;
 }
 
 int elapsed_time(int code, float *milliseconds, cuda_event start, cuda_event end) {

@@ -63,6 +63,7 @@ static void time_followed(streamer *self, double launches_done, double now, bool
             return;
         each->end = self->work_began + share * ((double)each->launch - first);
         each->start = each->end - share;
+        each->delay += self->launch_seconds + each->end - self->work_began;
         each->streamer = NULL;
         self->followed = each->next;
         object_let_go(each->event);
@@ -148,6 +149,8 @@ spw_status streamer_end_work(streamer *self, spw_status status) {
         record_failure(self->owner.record);
     }
     time_followed(self, now->launches_done, system_seconds(), status && is_idle);
+    if (now->launches_done > self->seen.launches_done)
+        self->launch_seconds += system_seconds() - self->work_began;
     count_work(self, now);
     self->owner.show_use(self->owner.user, engine_device_bytes(self->engine));
     if (is_idle)
@@ -181,6 +184,7 @@ void streamer_follow(streamer *self, served_command *copy, object *event) {
     if ((double)copy->launch <= self->seen.launches_done)
         return;
     copy->streamer = self;
+    copy->delay = -self->launch_seconds;
     copy->event = event;
     object_hold(event);
     *(self->followed ? &self->last_followed->next : &self->followed) = copy;

@@ -21,6 +21,7 @@ typedef struct served_command {
     struct streamer *streamer; /* set only while the command is followed and has yet to run */
     uint64_t launch;           /* the engine's last launch for it, or 0 if it was done at once */
     double queued, start, end;
+    double delay; /* the time that launches ran from when it was followed until its end */
     bool has_failed;
     object *event; /* which holds this struct */
     struct served_command *next;
@@ -55,6 +56,7 @@ typedef struct streamer {
     served_command *followed, *last_followed; /* oldest first */
     spw_report seen;                          /* the engine's figures when work last ended */
     double work_began;                        /* 0 unless the engine is at work */
+    double launch_seconds;                    /* that launches have run so far */
     bool owes_failure;                        /* the program has yet to be told of one */
     struct streamer *next;
 } streamer;
