@@ -69,6 +69,14 @@ int context_enter(const tracked_context *self) {
     return cu.cuCtxPushCurrent(self->self->handle);
 }
 
+int context_need_plain_address(tracked_context *self) {
+    int code = 0;
+    while (!self->plain_address && (code = cu.cuMemAlloc(&self->plain_address, 1)) != 0)
+        if (code != CUDA_NO_MEMORY || !yield_memory())
+            break;
+    return code;
+}
+
 /* With unified addresses, the driver finds out by itself on which side each address lies. */
 int context_copy(tracked_context *self, cuda_pointer to, cuda_pointer from, uint64_t bytes) {
     int code = context_enter(self);
@@ -113,8 +121,6 @@ static void drop_context(tracked_context *self, context_end end) {
     if (has_entered) {
         if (self->stream)
             (void)cu.cuStreamDestroy(self->stream);
-        if (self->marker)
-            (void)cu.cuEventDestroy(self->marker);
         if (self->piece)
             (void)driver.cuMemFreeHost(self->piece);
         if (self->plain_address)

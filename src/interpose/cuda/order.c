@@ -73,9 +73,10 @@ int take_owed_code(void) {
     return is_owed ? code_of_status(SPW_ERROR_DEVICE) : 0;
 }
 
+/* The driver orders only real work with the legacy stream, and not an event or a wait. */
 int keep_place_in_stream(tracked_context *context, cuda_stream stream) {
-    int code = context->marker ? 0 : cu.cuEventCreate(&context->marker, EVENT_FOR_ORDER_ONLY);
-    return code ? code : cu.cuEventRecord(context->marker, stream);
+    int code = context_need_plain_address(context);
+    return code ? code : cu.cuMemsetD8Async(context->plain_address, 0, 1, stream);
 }
 
 int admit_harmless(void) {

@@ -295,6 +295,7 @@ int return_from_host(void) {
         if (!card->return_tick || work.tick < card->return_tick)
             continue;
         card->return_tick = 0;
+        release_retired();
         cuda_allocation *each;
         LIST_FOREACH (each, &mapped_allocations, in_mapped) {
             if (code || pool_holding(each) != pool || each->is_absent || !missing_bytes(each))

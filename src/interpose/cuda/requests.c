@@ -59,10 +59,9 @@ static int provide_from_driver(cuda_allocation *self, const allocation_request *
 }
 
 static int create_backing(tracked_context *context, uint64_t bytes, backing **created) {
-    int code = 0;
-    while (!context->plain_address && (code = cu.cuMemAlloc(&context->plain_address, 1)) != 0)
-        if (code != CUDA_NO_MEMORY || !yield_memory())
-            return code;
+    int code = context_need_plain_address(context);
+    if (code)
+        return code;
     measure_limit(context, bytes);
     return fits_with_host(context->pool, bytes) ? backing_create(context, bytes, created)
                                                 : CUDA_NO_MEMORY;
@@ -71,7 +70,7 @@ static int create_backing(tracked_context *context, uint64_t bytes, backing **cr
 static int provide_mapped(cuda_allocation *self, const allocation_request *request) {
     tracked_context *context = context_of(self->self);
     uint64_t bytes = round_up(request->bytes, card_of(context->pool)->granule);
-    if (request->stream && fits_with_host(context->pool, bytes + bytes / 4))
+    if (fits_with_host(context->pool, bytes + bytes / 4))
         self->backing = reuse_retired(context, bytes, request->stream);
     int code = self->backing ? 0 : create_backing(context, bytes, &self->backing);
     if (!code)
@@ -226,11 +225,14 @@ static int release(cuda_pointer address, cuda_stream stream, bool has_waited) {
         return is_mapped ? CUDA_INVALID_VALUE : TO_DRIVER;
     allocation_remove(self);
     /* Another process may still have an exported backing, so that is never reused. */
-    if (is_mapped && !has_waited) {
+    if (is_mapped && !has_waited)
         retire(self->backing, self->immovable ? NULL : stream,
                memory_pool_keeps_memory(self->memory_pool));
-        self->backing = NULL;
-    }
+    else if (is_mapped && self->immovable)
+        backing_destroy(self->backing);
+    else if (is_mapped)
+        retire_idle(self->backing);
+    self->backing = NULL;
     object_release(self->self);
     return is_mapped ? 0 : TO_DRIVER;
 }
@@ -238,7 +240,7 @@ static int release(cuda_pointer address, cuda_stream stream, bool has_waited) {
 int free_allocation(cuda_pointer address, cuda_stream stream) {
     int waited = stream ? TO_DRIVER : wait_before_freeing(address);
     enter();
-    int code = release(address, stream, waited != TO_DRIVER);
+    int code = release(address, stream, waited == 0);
     int owed = take_owed_code();
     unlock();
     if (code == TO_DRIVER)

@@ -73,11 +73,10 @@ typedef struct card_state {
 typedef struct tracked_context {
     object *self;
     device_pool *pool;
-    streamer *streamer; /* this and the next four are made when first needed */
+    streamer *streamer; /* this and the next three are made when first needed */
     cuda_stream stream;
-    cuda_event marker;
     void *piece; /* pinned memory, through which allocations enter and leave the streamer */
-    cuda_pointer plain_address; /* a plain allocation, which answers queries for the mapped ones */
+    cuda_pointer plain_address; /* of one byte, which answers queries for mapped allocations */
     LIST_HEAD(, cuda_allocation) allocations;
     LIST_HEAD(, kernel_variant) variants;
     LIST_ENTRY(tracked_context) link;
@@ -98,6 +97,8 @@ static inline card_state *card_of(const device_pool *pool) {
 tracked_context *context_current(void);
 /* Makes the context current until cuda_leave, which is called only after success. */
 int context_enter(const tracked_context *self);
+/* The context must be current. */
+int context_need_plain_address(tracked_context *self);
 /* Copies between any two addresses, outside the program's streams, and waits. */
 int context_copy(tracked_context *self, cuda_pointer to, cuda_pointer from, uint64_t bytes);
 
@@ -145,8 +146,8 @@ int take_owed_code(void);
 /* The code by which the program learns of this failure in streaming. */
 int code_of_status(spw_status status);
 
-/* Puts a marker in place of a command that is about to be served. Any command in the legacy stream
- * orders the other streams' commands before it with those behind it. */
+/* Puts a tiny fill in place of a command that is about to be served. Through the legacy stream, any
+ * command may order the commands of other streams. */
 int keep_place_in_stream(tracked_context *context, cuda_stream stream);
 
 /* These admit commands: one that touches no allocation, a *blind* one that may touch any, and one
@@ -190,6 +191,7 @@ typedef struct backing {
     uint64_t bytes_at[LOCATION_HOST + 1];
     cuda_event last_use; /* of a retired backing; NULL if only settling tells */
     bool is_kept;        /* while it is retired, even when the program waits */
+    bool is_idle;        /* while it is retired, and no command uses it */
     TAILQ_ENTRY(backing) retired;
     size_t count;
     chunk chunks[];
@@ -282,7 +284,9 @@ int free_allocation(cuda_pointer address, cuda_stream stream);
 /* Takes a backing over until `stream` has come this far, or without one until the driver settles.
  */
 void retire(backing *self, cuda_stream stream, bool is_kept);
-/* A retired backing that the stream may use from here on, or NULL. */
+/* Takes over a backing that no command uses. */
+void retire_idle(backing *self);
+/* A retired backing that the stream, or without one any stream, may use from here on; or NULL. */
 backing *reuse_retired(const tracked_context *context, uint64_t bytes, cuda_stream stream);
 /* Frees the retired backings, and waits for their commands if that is safe. */
 void release_retired(void);

@@ -144,7 +144,7 @@ void record_failure(device_record *device) {
 spw_status streamer_end_work(streamer *self, spw_status status) {
     const spw_report *now = spw_context_report(self->engine);
     bool is_idle = engine_is_idle(self->engine);
-    if (status) {
+    if (status && (!has_exited || gettid() == getpid())) {
         set_message("recorded commands failed, and their results are lost: %s", current_message());
         record_failure(self->owner.record);
     }

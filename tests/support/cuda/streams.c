@@ -98,8 +98,7 @@ static command *append(command_list *list, size_t argument_bytes) {
     return list->last = added;
 }
 
-/* The end of what the stream's next command must wait for. */
-static mark end_of(stream *self) {
+static void couple_with_legacy(stream *self) {
     for (const stream *each = streams; each; each = each->next) {
         const command *last = each->commands.first ? each->commands.last : NULL;
         bool is_coupled =
@@ -107,6 +106,12 @@ static mark end_of(stream *self) {
         if (is_coupled && last)
             append(&self->commands, 0)->awaited = (mark){each, last->sequence};
     }
+}
+
+/* On a card, an event or a wait in a blocking stream does not wait for the legacy stream. */
+static mark end_of(stream *self) {
+    if (self == &legacy)
+        couple_with_legacy(self);
     return (mark){self, last_sequence};
 }
 

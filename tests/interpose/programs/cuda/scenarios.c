@@ -65,8 +65,10 @@ static void scale_words(image code, words x, unsigned k) {
 static void run_heat(void) {
     image code = image_load((image_kind)numbers[2]);
     words grids[] = {make_words(1), make_words(2)};
-    int width = 64, height = (int)(grids[0].n / width);
-    const launch_config plane = {.grid = {2, (unsigned)height / 2, 1}, .block = {32, 2, 1}};
+    /* A grid has at most 65,535 blocks in y. */
+    int width = grids[0].n > 1 << 22 ? 4096 : 64, height = (int)(grids[0].n / width);
+    const launch_config plane = {.grid = {(unsigned)width / 32, (unsigned)height / 2, 1},
+                                 .block = {32, 2, 1}};
     for (size_t step = 0; step < numbers[1]; step++) {
         words in = grids[step % 2], out = grids[1 - step % 2];
         RUN(code, heat, plane, (out.model, in.model, width, height), &out.device, &in.device,
