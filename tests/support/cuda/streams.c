@@ -117,7 +117,7 @@ static mark end_of(stream *self) {
 
 void *stream_queue(stream *self, bool (*run)(const void *argument), size_t argument_bytes) {
     if (!self->capture)
-        end_of(self);
+        couple_with_legacy(self);
     command *added =
         append(self->capture ? &self->capture->commands : &self->commands, argument_bytes);
     added->run = run;
@@ -244,7 +244,7 @@ int cuStreamSynchronize(stream *self) {
 int cuStreamQuery(stream *self) {
     int code = begin_waiting(&self);
     if (!code && !self->commands.first)
-        end_of(self);
+        couple_with_legacy(self);
     return call_end(code ? code : poll_until((mark){self, last_sequence}));
 }
 
