@@ -1,7 +1,7 @@
 /* The program's allocations: finding them by address, and keeping them on the ledger. */
 #include <search.h>
 
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 struct allocation_list mapped_allocations, absent_allocations;
 

@@ -1,7 +1,7 @@
 /* Reserved ranges of addresses, and the device or host memory behind each of their chunks. */
 #include <stdlib.h>
 
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     /* Each chunk costs a tenth of a millisecond to map, and only whole chunks move. So an
@@ -11,7 +11,7 @@ enum {
     FLAG_FOR_RDMA = 1
 };
 
-struct host_account host_memory;
+host_account host_memory;
 
 static cuda_location host_node(const card_state *card) {
     return (cuda_location){PLACE_ON_HOST_NODE, card->host_node};

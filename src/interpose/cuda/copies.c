@@ -2,7 +2,7 @@
  * Then the streamer serves them if it can. */
 #include <stdlib.h>
 
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     POINTER_MEMORY_TYPE = 2,

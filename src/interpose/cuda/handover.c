@@ -4,7 +4,7 @@
  * kernels which do not can take turns on it without any copy on the host. Any other one is copied
  * into the engine's ordinary memory, which is many times cheaper to get, and has no backing
  * meanwhile. A small one keeps the driver's memory, which is then out of date. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 #define PIECE_BYTES (16 * MIB)
 

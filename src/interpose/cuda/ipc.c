@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 #define HANDLE_MAGIC UINT64_C(0x7961776c6c697053)
 

@@ -4,7 +4,7 @@
 
 #include "binary/image.h"
 #include "binary/kernel.h"
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 /* The state of a PROGRAM, which is a module or a library. */
 typedef struct loaded_image {

@@ -1,5 +1,5 @@
 /* CUDA's memory pools, from which stream-ordered allocations come. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     POOL_RELEASE_THRESHOLD = 4

@@ -1,7 +1,7 @@
 /* Backing follows use: the chunks that a command needs come to the device, and those that are
  * expected to rest longest make way. */
 #include "base/system.h"
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     /* After the driver has had too little memory, it gets this share of the pool at a time. */

@@ -1,5 +1,5 @@
 /* Questions about memory get the answers that a larger card would give. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     POINTER_ON_DEVICE = 3,

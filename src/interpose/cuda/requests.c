@@ -1,5 +1,5 @@
 /* The program's requests to allocate and to free. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     ATTRIBUTE_TEXTURE_ALIGNMENT = 14,

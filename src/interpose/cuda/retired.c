@@ -1,6 +1,6 @@
 /* Backings that the program has freed. Its commands may still use them, and mapping memory takes
  * far longer than the driver's own allocations do, so they are kept to serve later allocations. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 enum {
     /* Retired memory may reach this multiple of the most that the program has held. */

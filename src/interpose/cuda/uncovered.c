@@ -1,5 +1,5 @@
 /* Counting the uses of CUDA that keep memory from moving. */
-#include "interpose/cuda/stand_in.h"
+#include "interpose/cuda/allocations.h"
 
 int note_uncovered(int code, uncovered_kind kind, uint64_t bytes) {
     static uncovered_record *records[UNCOVERED_KINDS];
