@@ -202,6 +202,9 @@ def test_an_ordinary_kernel_streams_without_a_declaration_or_a_range(device, pla
 @pytest.mark.parametrize("name", ON_CONDITION)
 def test_an_array_that_cannot_stream_is_named_with_its_line(device, plain, caplog, name):
     statement, cause = ON_CONDITION[name]
+    if name == "periodic" and device.suffix == ".cu":
+        # The search for layers sets the part that wraps round apart from the rest.
+        cause = "far from the others"
     read, written = check_case(device, plain, Case(FLAT + statement, (N,)), Grid(N))
     assert (read.access, written.access) == ("whole", "inferred")
     (note,) = (note for note in caplog.messages if "keeps in whole" in note)
