@@ -210,6 +210,15 @@ bool object_publish(object *self, void *handle) {
     return self->kind != SVM || tsearch(self, &svm_by_address, compare_ranges);
 }
 
+object *object_publish_new(object_kind kind, void *handle) {
+    object *self = object_create(kind, NULL);
+    if (self && !object_publish(self, handle)) {
+        object_release(self);
+        return NULL;
+    }
+    return self;
+}
+
 void argument_set(kernel_argument *self, argument_state state, size_t bytes, const void *value,
                   object *held) {
     if (self->value && (state != HOLDS_BYTES || bytes != self->bytes)) {

@@ -122,6 +122,8 @@ void object_set_parent(object *self, object *parent, uint64_t offset);
 /* Puts the object into the table. An earlier object with this handle ends, since the driver has
  * evidently destroyed it. False without memory. */
 bool object_publish(object *self, void *handle);
+/* Creates and publishes an object that belongs to no context. NULL without memory. */
+object *object_publish_new(object_kind kind, void *handle);
 /* Drops one of the program's references. This also gives up an object that was never published. */
 void object_release(object *self);
 

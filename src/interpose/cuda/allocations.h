@@ -149,6 +149,11 @@ int memory_pool_opened(int code, void *pool, const cuda_access *users, size_t co
 
 extern const pool_hooks placement_hooks;
 
+/* What the driver has really given the pool. Of a loan, that is only the part in use. */
+static inline uint64_t held_bytes(const device_pool *pool) {
+    return pool->reserved_bytes - pool->loan + pool->loan_in_use;
+}
+
 /* Sets the pool's limit from the memory that is free now. The program is about to allocate
  * `further_bytes`. */
 void measure_limit(tracked_context *context, uint64_t further_bytes);

@@ -52,12 +52,8 @@ tracked_context *context_current(void) {
         return context_of(self);
     int id;
     device_pool *pool = cu.cuCtxGetDevice(&id) ? NULL : pool_of_card(id);
-    if (!pool || !(self = object_create(CONTEXT, NULL)))
+    if (!pool || !(self = object_publish_new(CONTEXT, handle)))
         return NULL;
-    if (!object_publish(self, handle)) {
-        object_release(self);
-        return NULL;
-    }
     tracked_context *state = context_of(self);
     state->self = self;
     state->pool = pool;

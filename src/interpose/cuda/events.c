@@ -21,14 +21,13 @@ int event_recorded(int code, cuda_event event) {
     enter();
     const tracked_context *context = LIST_EMPTY(&absent_allocations) ? NULL : context_current();
     streamer *owner = context ? context->streamer : NULL;
-    object *self = owner && !engine_is_idle(owner->engine) ? object_create(EVENT, NULL) : NULL;
-    if (self && object_publish(self, event)) {
+    object *self =
+        owner && !engine_is_idle(owner->engine) ? object_publish_new(EVENT, event) : NULL;
+    if (self) {
         served_command *followed = (served_command *)self->state;
         followed->launch = engine_last_launch(owner->engine);
         streamer_follow(owner, followed, self);
         has_early_events = true;
-    } else if (self) {
-        object_release(self);
     }
     unlock();
     return 0;

@@ -16,22 +16,13 @@ loaded_image *image_of(const object *program) {
     return program ? (void *)program->state : &unknown_origin;
 }
 
-static object *publish_new(object_kind kind, void *handle) {
-    object *self = object_create(kind, NULL);
-    if (self && !object_publish(self, handle)) {
-        object_release(self);
-        return NULL;
-    }
-    return self;
-}
-
 /* ---- Images */
 
 int image_loaded(int code, void *const *handle, const void *image, bool is_library) {
     if (code)
         return code;
     enter();
-    object *self = publish_new(PROGRAM, *handle);
+    object *self = object_publish_new(PROGRAM, *handle);
     if (self) {
         image_of(self)->is_library = is_library;
         if (image && image_keep(image, &image_of(self)->image))
@@ -55,7 +46,7 @@ int library_module_found(int code, void *const *module, void *library) {
     enter();
     object *source = object_as(library, PROGRAM), *self = object_as(*module, PROGRAM);
     if ((!self || image_of(self)->library != source) && source &&
-        (self = publish_new(PROGRAM, *module)) != NULL) {
+        (self = object_publish_new(PROGRAM, *module)) != NULL) {
         image_of(self)->library = source;
         object_hold(source);
     }
@@ -85,7 +76,7 @@ void forget_image(void *handle) {
 
 static cuda_kernel *add_kernel(void *handle, object *program, const char *name, bool is_function) {
     char *own_name = strdup(name);
-    object *made = own_name ? publish_new(KERNEL, handle) : NULL;
+    object *made = own_name ? object_publish_new(KERNEL, handle) : NULL;
     if (!made) {
         free(own_name);
         return NULL;

@@ -22,7 +22,7 @@ void measure_limit(tracked_context *context, uint64_t further_bytes) {
     if (context_enter(context))
         return;
     if (cu.cuMemGetInfo(&free_bytes, &total) == 0) {
-        uint64_t capacity = pool->reserved_bytes - pool->loan + pool->loan_in_use + free_bytes;
+        uint64_t capacity = held_bytes(pool) + free_bytes;
         bool fits = add_or_max(card_of(pool)->charged_bytes, further_bytes) <= capacity;
         uint64_t spare = fits ? 0 : min_u64(MOST_SPARE_BYTES, total / SPARE_SHARE);
         pool->measured_limit = subtract_or_zero(capacity, spare);

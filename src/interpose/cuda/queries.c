@@ -34,7 +34,7 @@ int memory_info(int code, size_t *free_bytes, size_t *total_bytes) {
         const device_pool *pool = context->pool;
         uint64_t charged = card_of(pool)->charged_bytes,
                  advertised = spill_settings.advertised_bytes;
-        uint64_t bare = *free_bytes + pool->reserved_bytes - pool->loan + pool->loan_in_use;
+        uint64_t bare = *free_bytes + held_bytes(pool);
         uint64_t in_all = add_or_max(pool_limit(pool), host_memory.limit);
         *free_bytes = advertised || charged <= bare
                           ? subtract_or_zero(advertised ? advertised : bare, charged)

@@ -16,11 +16,7 @@ static event_state *state_of(const object *marker) {
 void event_stand_for(cl_event marker, cl_command_type type, streamer *owner,
                      const served_command *copy) {
     object *self = copy ? NULL : object_as(marker, EVENT);
-    if (!self && (self = object_create(EVENT, NULL)) && !object_publish(self, marker)) {
-        object_release(self);
-        return;
-    }
-    if (!self)
+    if (!self && !(self = object_publish_new(EVENT, marker)))
         return;
     has_stand_ins = true;
     state_of(self)->type = type;
