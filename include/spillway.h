@@ -254,6 +254,13 @@ typedef struct spw_device_report {
     bool failed;
 } spw_device_report;
 
+/* The launch that ended a pass: the last in it, or one that kept it from going deeper. */
+typedef struct spw_pass_end {
+    uint64_t launch; /* counted from 1 */
+    const char *kernel;
+    const char *reason; /* words that go on from "because"; they may change between releases */
+} spw_pass_end;
+
 typedef enum spw_activity {
     SPW_ACTIVITY_UPLOAD,
     SPW_ACTIVITY_KERNEL,
@@ -307,6 +314,10 @@ const spw_report *spw_context_report(const spw_context *context);
 /* NULL past the last device that is in use. Lives as long as the context, and is brought up to date
  * by each call. */
 const spw_device_report *spw_context_device_report(spw_context *context, size_t index);
+
+/* Tells of each of the first 1,000 passes, and is NULL past the last. Lives as long as the context.
+ */
+const spw_pass_end *spw_context_pass_end(const spw_context *context, size_t index);
 
 /* Runs every recorded launch and waits. Results may stay on the device until they are asked for.
  *

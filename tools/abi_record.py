@@ -28,6 +28,7 @@ LIBRARY_OWNED = {
     "spw_kernel_plan",
     "spw_mpi_info",
     "spw_parameter",
+    "spw_pass_end",
     "spw_plan",
     "spw_probe",
     "spw_report",

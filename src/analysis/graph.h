@@ -151,7 +151,8 @@ typedef struct graph {
     size_t object_count, object_capacity;
     size_t parameter_of_origin[MOST_ORIGINS];
     unsigned origin_count;
-    bool is_too_large; /* or too tangled: nothing but the module and the origins is then valid */
+    bool asks_hardware; /* it reads some other special register than its ids, such as a clock */
+    bool is_too_large;  /* or too tangled: nothing but the module and the origins is then valid */
 
     /* Set by graph_trace_origins. */
     origin_set *register_origins;

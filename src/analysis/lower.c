@@ -213,8 +213,10 @@ static node_input special_register(lowering *self, substring name) {
     if (substring_is(name, "%laneid"))
         return emit_unknown(&self->out, (integer_type){.bits = 5}, DOUBT_ARITHMETIC,
                             number_input(0), number_input(0));
-    return substring_is(name, "WARP_SZ") ? number_input(32)
-                                         : unknown(self, DOUBT_ARITHMETIC, number_input(0));
+    if (substring_is(name, "WARP_SZ"))
+        return number_input(32);
+    self->out.graph->asks_hardware = true;
+    return unknown(self, DOUBT_ARITHMETIC, number_input(0));
 }
 
 static node_input read_operand(lowering *self, const ptx_operand *operand) {

@@ -42,6 +42,8 @@ static void add_facts(kernel_description *kernel, const kernel_facts *facts) {
         return;
     kernel->traits.waits = facts->waits;
     kernel->traits.is_confined = facts->is_confined;
+    kernel->traits.is_pure =
+        facts->is_confined && !facts->changes_variable && !facts->waits && !facts->sees_timing;
     for (size_t i = 0; i < kernel->parameter_count; i++) {
         kernel->parameters[i].gives_index = facts->parameters[i].gives_index;
         kernel->parameters[i].shows_order = facts->parameters[i].shows_order;

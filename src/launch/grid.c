@@ -11,7 +11,9 @@ enum {
     BEST_GROUP = 256,
     FULL_SPEED_GROUP = 64,
     /* Fewer groups along the cut would make coarse tiles. */
-    ENOUGH_GROUPS = 64
+    ENOUGH_GROUPS = 64,
+    /* A group needs all that lies between its listed positions, so few should share one. */
+    ENOUGH_GROUPS_AT_POSITIONS = 4096
 };
 
 typedef struct triple_text {
@@ -148,9 +150,19 @@ static uint64_t pick_size(uint64_t size, uint64_t most, uint64_t enough) {
     return most;
 }
 
+/* Whether some range is one listed position for each work-item, as in `p[at[i0]]`. */
+static bool lists_positions(const access_model *access) {
+    for (const clause *each = access->clauses; each < access->clauses + access->count; each++)
+        if (!each->whole && expression_looks_up(&each->low, ANY_TABLE) &&
+            expressions_equal(&each->low, &each->high))
+            return true;
+    return false;
+}
+
 /* Groups are wide along dimension 0, for coalescing. They are thin along the cut, because under
  * time skewing each launch trails the one before by a whole group. */
-static void pick_group(grid *self, const device_facts *device, uint64_t most_items) {
+static void pick_group(grid *self, const device_facts *device, uint64_t most_items,
+                       uint64_t enough_groups) {
     most_items = min_u64(min_u64(most_items, device->info.max_group_size), BEST_GROUP);
     for (unsigned turn = 0; turn <= self->dimensions; turn++) {
         unsigned d = turn == self->dimensions ? self->cut : turn;
@@ -163,7 +175,7 @@ static void pick_group(grid *self, const device_facts *device, uint64_t most_ite
         if (d == self->cut)
             most = d && items >= FULL_SPEED_GROUP
                        ? 1
-                       : min_u64(most, max_u64(self->global[d] / ENOUGH_GROUPS, 1));
+                       : min_u64(most, max_u64(self->global[d] / enough_groups, 1));
         self->local[d] = pick_size(self->global[d], most, divide_up(FULL_SPEED_GROUP, items));
     }
 }
@@ -182,7 +194,8 @@ static spw_status take_group(const call *call, const device_facts *device, grid 
             return fail(SPW_ERROR_ARGUMENT,
                         "the declaration of %s uses a group's index; give the group's size with %s",
                         kernel->name, setting_name(SETTING_LOCAL));
-        pick_group(self, device, kernel->facts.max_group_size);
+        pick_group(self, device, kernel->facts.max_group_size,
+                   lists_positions(call->access) ? ENOUGH_GROUPS_AT_POSITIONS : ENOUGH_GROUPS);
         return SPW_OK;
     }
     for (unsigned d = 0; d < 3; d++)

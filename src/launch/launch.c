@@ -317,6 +317,8 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
                      .grid = *grid,
                      .end_group = grid->groups[grid->cut],
                      .alone = kernel->traits.prints,
+                     .repeatable = (kernel->traits.generated || kernel->traits.is_pure) &&
+                                   !kernel->traits.prints,
                      .generated = kernel->traits.generated,
                      .uses = calloc(declared->count + 1, sizeof *self->uses),
                      .rules = calloc(declared->count + 1, sizeof *self->rules),

@@ -96,6 +96,9 @@ typedef struct launch {
     bool irregular; /* some bound is not linear, so samples of its groups say little */
     bool inferred;  /* some clause is inferred, and holds only for the code that was analysed */
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
+    /* Running it again on the same inputs gives the same bits, and has no other effect. */
+    bool repeatable;
+    bool provisional; /* set for the length of one pass: see plan/pause.c */
     /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
      * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,
      * spans run from the first mapped layer to the last, and any other array that is not flat

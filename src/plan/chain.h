@@ -21,6 +21,8 @@ typedef struct chain {
     /* An array that has a sequel is next used right after the due launches, as the sequel says. */
     const sequel *sequels;
     size_t sequel_count;
+    /* The host waits only for the wanted arrays, so due launches that do not use those may stay. */
+    bool pauses;
 } chain;
 
 /* The index of the next use of an array that the chain does not use again. */

@@ -39,6 +39,8 @@ static inline bool dependence_allows(const pass *self, direction direction, cons
     for (const pass_use *use = uses; use < uses + launch->use_count; use++) {
         const frontier *at = &self->frontiers[use->array];
         const affine_range *range = &use->range;
+        if (use->is_apart)
+            continue;
         if (direction == FORWARD
                 ? affine_range_end(launch, range, TOUCHED, group) > at->written ||
                       affine_range_end(launch, range, WRITTEN, group) > at->touched

@@ -31,19 +31,24 @@ void invariants_of_plan(const plan *plan, const limits *limits, resident_set res
 static void check_progress(const walk *walk, size_t index) {
     const launch *launch = &walk->pass->launches[index];
     uint64_t before = walk->before[index], after = walk->after[index];
-    INVARIANT(walk->rounds_done > 1 || before == launch->first_group);
+    INVARIANT(walk->round > 1 || walk->round_start[index] == launch->first_group);
     INVARIANT(before <= after && after <= launch->end_group);
-    INVARIANT(walk->rounds_done < walk->pass->rounds || after == launch->end_group);
+    INVARIANT(walk->round < walk->pass->rounds || !walk_has_ended_round(walk) ||
+              after == launch->end_group);
 }
 
-/* Checks the groups that a use has in this round, and adds the groups that it leaves to `left`. */
+/* Checks the groups that a use has in this round, and adds the groups that it leaves to `left`.
+ * The pass's `carried` collects all that the launches so far touch. */
 static void check_use(const walk *walk, size_t index, const use *use, size_t array) {
     const launch *launch = &walk->pass->launches[index];
     frontier *left = &walk->pass->frontiers[array];
     uint64_t before = walk->before[index], after = walk->after[index];
     span touched = {use_begin(launch, use, TOUCHED, before), use_end(launch, use, TOUCHED, after)};
-    if (before < after) {
-        INVARIANT(span_holds(walk->held[array], touched));
+    span all = use_span(launch, use, TOUCHED), *earlier = &walk->pass->carried[array];
+    bool is_apart = span_is_empty(span_overlap(all, *earlier));
+    *earlier = span_hull(*earlier, all);
+    INVARIANT(before == after || span_holds(walk->held[array], touched));
+    if (before < after && !is_apart) {
         INVARIANT(touched.end <= left->written);
         INVARIANT(use_end(launch, use, WRITTEN, after) <= left->touched);
     }
@@ -99,6 +104,7 @@ void invariants_of_round(const walk *walk) {
     const pass *pass = walk->pass;
     for (size_t i = 0; i < pass->array_count; i++) {
         pass->frontiers[i] = frontier_open(FORWARD, false);
+        pass->carried[i] = (span){0, 0};
         if (!span_is_empty(walk->held[i]))
             check_window(&pass->arrays[i], walk->held[i], walk->origins[i]);
     }

@@ -8,6 +8,10 @@
 enum {
     /* Every further array makes all tiles smaller. A single launch may still have more arrays. */
     MOST_FUSED_ARRAYS = 64,
+    /* An array below this share of the largest, such as a reduction's result, takes no room worth
+     * counting. Such arrays only make planning slower. */
+    SMALL_SHARE = 1024,
+    MOST_ARRAYS_WITH_SMALL = 256,
     /* A launch that leaves out less than this share of an array sweeps it like any other. */
     LEAST_SKIPPED_SHARE = 8
 };
@@ -22,12 +26,24 @@ static size_t find_or_add_array(pass *self, placement *place) {
     return index;
 }
 
+static bool has_too_many_arrays(const pass *self) {
+    if (self->array_count <= MOST_FUSED_ARRAYS)
+        return false;
+    uint64_t largest = 0, large_count = 0;
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++)
+        largest = max_u64(largest, array->place->bytes);
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++)
+        large_count += array->place->bytes > largest / SMALL_SHARE;
+    return large_count > MOST_FUSED_ARRAYS || self->array_count > MOST_ARRAYS_WITH_SMALL;
+}
+
 spw_status pass_init(pass *self, chain chain, size_t most_depth) {
     size_t uses = 0;
     for (size_t k = 0; k < most_depth; k++)
         uses += chain.launches[k]->use_count;
-    size_t arrays = min_u64(uses, MOST_FUSED_ARRAYS + 2 * MAX_ARGUMENTS) + 1;
+    size_t arrays = min_u64(uses, MOST_ARRAYS_WITH_SMALL + 2 * MAX_ARGUMENTS) + 1;
     *self = (pass){.chain = chain,
+                   .subrounds = 1,
                    .launches = calloc(most_depth + 1, sizeof *self->launches),
                    .arrays = calloc(arrays, sizeof *self->arrays),
                    .uses = calloc(uses + 1, sizeof *self->uses),
@@ -44,10 +60,9 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
     for (size_t k = 0; k < most_depth; k++) {
         const launch *launch = chain.launches[k];
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
-            *next++ =
-                (pass_use){find_or_add_array(self, use->array), affine_range_make(launch, use)};
-        if (k &&
-            (self->array_count > MOST_FUSED_ARRAYS || launch->alone || chain.launches[0]->alone))
+            *next++ = (pass_use){find_or_add_array(self, use->array),
+                                 .range = affine_range_make(launch, use)};
+        if (k && (has_too_many_arrays(self) || launch->alone || chain.launches[0]->alone))
             break;
         self->most_depth = k + 1;
     }
@@ -143,8 +158,10 @@ static void open_array(pass_array *self, const launch *launch, const use *use, u
                          .accumulates = use->accumulates};
 }
 
-static void add_use(pass_array *self, const launch *launch, const use *use) {
+/* Returns whether the use is apart from those that the array had before. */
+static bool add_use(pass_array *self, const launch *launch, const use *use) {
     span touched = use_span(launch, use, TOUCHED), filled = use_filled(launch, use);
+    bool is_apart = span_is_empty(span_overlap(touched, self->touched));
     /* Dead bytes must be dead in every layer that the pass moves. */
     const layering shape = use_shape(launch, use);
     if (shape.mapped.touched & ~self->shape.mapped.touched)
@@ -164,7 +181,12 @@ static void add_use(pass_array *self, const launch *launch, const use *use) {
     self->margin = max_u64(self->margin, use->margin);
     self->touched = span_hull(self->touched, touched);
     self->most_in_one = max_u64(self->most_in_one, span_bytes(touched));
-    self->written = span_hull(self->written, use_span(launch, use, WRITTEN));
+    self->is_swept_evenly |= !launch->irregular && !use_fixed_ranges(use);
+    if (launch->provisional)
+        self->is_provisional |= use->writes;
+    else
+        self->written = span_hull(self->written, use_span(launch, use, WRITTEN));
+    return is_apart;
 }
 
 /* Where an array that is whole or falls is written, the dependence test would hold the later launch
@@ -183,17 +205,20 @@ static bool can_stream_with(const pass_array *self, const use *use) {
  * launches, or the depth if all can. */
 static size_t merge_uses(pass *self, uint64_t start_row) {
     size_t fusable = self->depth;
-    const pass_use *next = self->uses;
+    pass_use *next = self->uses;
     self->array_count = 0;
+    self->first_provisional = self->depth;
     for (size_t k = 0; k < self->depth; k++) {
         const launch *launch = &self->launches[k];
+        if (launch->provisional)
+            self->first_provisional = min_u64(self->first_provisional, k);
         for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++, next++) {
             pass_array *array = &self->arrays[next->array];
             if (next->array == self->array_count)
                 open_array(&self->arrays[self->array_count++], launch, use, start_row);
             else if (k < fusable && !can_stream_with(array, use))
                 fusable = k;
-            add_use(array, launch, use);
+            next->is_apart = add_use(array, launch, use);
         }
     }
     return fusable;
@@ -231,6 +256,9 @@ static const pass_use *find_local_use(const pass *self, const launch *launch,
     }
     if (!found || self->frame.step)
         return NULL;
+    /* Listed positions may lie anywhere, and must not draw the window ahead of the sweep. */
+    if (launch->irregular && self->arrays[found->array].is_swept_evenly)
+        return found;
     const span own = {affine_range_begin(launch, &found->range, TOUCHED, launch->first_group),
                       affine_range_end(launch, &found->range, TOUCHED, launch->end_group)};
     return span_bytes(own) < swept - swept / LEAST_SKIPPED_SHARE ? found : NULL;
@@ -283,10 +311,16 @@ static obstacle blame_dependence(const pass *self, size_t index, const placement
     return (obstacle){0};
 }
 
+obstacle pass_limit(const pass *self) {
+    const launch *first = self->chain.launches[0], *next = self->chain.launches[self->most_depth];
+    return (obstacle){first->alone || next->alone ? OBSTACLE_ALONE : OBSTACLE_LIMIT,
+                      .launch = first->alone ? first : next};
+}
+
 obstacle pass_obstacle(const pass *self) {
     const launch *first = self->chain.launches[0], *next = self->chain.launches[self->depth];
     if (first->alone || next->alone)
-        return (obstacle){OBSTACLE_ALONE, .launch = first->alone ? first : next};
+        return pass_limit(self);
     for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++) {
         const use *use = launch_use_of(next, array->place);
         if (use && must_wait(array, use))
@@ -297,7 +331,7 @@ obstacle pass_obstacle(const pass *self) {
     shared_frame frame = self->frame;
     if (next->extent.wraps != first->extent.wraps || !join_frame(&frame, &next->extent))
         return (obstacle){OBSTACLE_FRAME, .launch = next};
-    return (obstacle){0};
+    return (obstacle){OBSTACLE_LIMIT, .launch = next};
 }
 
 obstacle pass_fixed_window(const pass *self, const pass_array *array) {

@@ -5,7 +5,11 @@
  * later launch follows as far as it can without touching what an earlier launch has yet to write,
  * or writing what an earlier launch has yet to read. So each launch lags the one before by its
  * halo, each group runs exactly once, and each array needs only a window that slides along with
- * them. */
+ * them.
+ *
+ * The windows move once a round. A round may be divided into subrounds, each of which has its own
+ * transfers and its own tiles. That needs fewer staging buffers, and small subrounds keep their
+ * bytes in the device's cache from one launch to the next. */
 #ifndef SPW_PLAN_PASS_H
 #define SPW_PLAN_PASS_H
 
@@ -17,6 +21,9 @@
 typedef struct pass_use {
     size_t array; /* the index among the pass's arrays */
     affine_range range;
+    /* It keeps clear of all that earlier launches of the pass do to the array, as when each step
+     * fills a row of its own. So it waits for none of them. */
+    bool is_apart;
 } pass_use;
 
 /* A kernel finds a layer by the extent's argument, so all arrays with layers share one frame. The
@@ -43,7 +50,11 @@ typedef struct pass {
     bool is_staggered;
     shared_frame frame;
     uint64_t rounds;
-    pass_array *arrays; /* in order of first use, so a shallower pass has a prefix of them */
+    /* The first launch ends after this many rounds. Any further rounds let the others catch up. */
+    uint64_t sweep_rounds;
+    uint64_t subrounds;       /* the fewest that a round is divided into */
+    size_t first_provisional; /* the depth, if no launch is provisional */
+    pass_array *arrays;       /* in order of first use, so a shallower pass has a prefix of them */
     size_t array_count;
     pass_use *uses; /* of all launches, in order */
     /* By launch, or NULL: the use by which it covers only a part of an array that the pass sweeps,
@@ -59,9 +70,14 @@ static inline pass_array *pass_arrays_end(const pass *self) {
     return self->arrays + self->array_count;
 }
 
-/* Why a launch cannot share a streamed pass with the launches before it. */
+/* Why a launch cannot share a pass with the launches before it. */
 typedef enum obstacle_kind {
     OBSTACLE_NONE,
+    OBSTACLE_LIMIT,   /* the pass has as many launches, arrays or recomputed rows as it may */
+    OBSTACLE_BUDGET,  /* a deeper pass would not fit, or its tiles would be too small to pay */
+    OBSTACLE_DRIVER,  /* the driver had no memory for the launch */
+    OBSTACLE_DEVICES, /* the seams between several devices' slabs would grow too wide */
+    /* The user can do something about the remaining kinds by changing a kernel. */
     OBSTACLE_ALONE,       /* the launch shares no pass */
     OBSTACLE_FRAME,       /* it and another launch differ in their extents, or in wrapping */
     OBSTACLE_LAYERS,      /* it and another launch divide the array differently */
@@ -72,7 +88,7 @@ typedef enum obstacle_kind {
 typedef struct obstacle {
     obstacle_kind kind;
     const launch *launch; /* the chain's launch that is responsible: that one, or an earlier one */
-    const use *use;       /* of that launch; NULL for the first three kinds */
+    const use *use;       /* of that launch, for the last three kinds; otherwise NULL */
 } obstacle;
 
 /* ---- pass.c: which launches and arrays a pass has */
@@ -88,6 +104,9 @@ size_t pass_fusable_depth(pass *self);
 void pass_set_depth(pass *self, size_t depth);
 /* Does the same with every array in place. Returns false if a kernel's indices would overflow. */
 bool pass_set_in_core(pass *self, size_t depth);
+/* What keeps a pass of any kind from being deeper than `most_depth`, where more launches are due.
+ */
+obstacle pass_limit(const pass *self);
 /* What keeps the chain's next launch out of a streamed pass of the present depth. */
 obstacle pass_obstacle(const pass *self);
 /* The fixed range that holds this array's window open while a launch of the pass sweeps it. */
@@ -99,13 +118,19 @@ obstacle pass_fixed_window(const pass *self, const pass_array *array);
 uint64_t pass_most_rounds(const pass *self);
 /* Gives each launch's progress after so many rounds, as its first group that has not run. */
 void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups);
-/* Gives the bytes of each array that must be on the device while the launches go from one progress
- * to the next. The span of an array that no launch needs any more begins at UINT64_MAX. */
-void pass_needs(const pass *self, const uint64_t *before, const uint64_t *after, span *needed);
+/* Gives the progress at this share of the way through a round that goes from `start` to `end`. */
+void pass_progress_within(pass *self, const uint64_t *start, const uint64_t *end, double share,
+                          uint64_t *groups);
+/* Gives the bytes of each array that must be on the device while the first `depth` launches go from
+ * one progress to the next. The span of an array that they need no more begins at UINT64_MAX. */
+void pass_needs(const pass *self, size_t depth, const uint64_t *before, const uint64_t *after,
+                span *needed);
+/* The bytes that the rounds go through, in all arrays together. */
+uint64_t pass_swept_bytes(const pass *self);
 /* The rows that the shared frame must cover for these needs. */
 span pass_rows(const pass *self, const span *needed);
-/* Sets `rounds`, and goes through at most `samples` of them to find the frame's length and each
+/* Sets the rounds, and goes through at most `samples` of them to find the frame's length and each
  * array's `widest` and `advance`. */
-void pass_measure(pass *self, uint64_t rounds, uint64_t samples);
+void pass_measure(pass *self, uint64_t sweep_rounds, uint64_t samples);
 
 #endif

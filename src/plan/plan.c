@@ -106,32 +106,35 @@ static bool estimate(pass *pass, const limits *limits, size_t depth, double *sec
     return true;
 }
 
-/* Past the cheap depths, a saved trip over the bus must pay for smaller tiles and more copies. */
-static size_t best_depth(pass *pass, const limits *limits, size_t most) {
-    size_t best = max_u64(deepest_cheap(pass, limits, most), 1), depth = best;
+/* Gives the depth of the passes among which so many launches are divided. A short last pass would
+ * wait for the bus, so they get equal depths. Past the cheap depths, a saved trip over the bus must
+ * pay for smaller tiles and more copies. `deepest` gets the greatest depth that was found to pay.
+ */
+static size_t best_depth(pass *pass, const limits *limits, size_t launches, size_t most,
+                         size_t *deepest) {
+    *deepest = max_u64(deepest_cheap(pass, limits, most), 1);
+    size_t passes = divide_up(launches, *deepest);
+    size_t best = divide_up(launches, passes);
     double least_cost, cost;
-    if (best == most || !estimate(pass, limits, best, &least_cost))
+    if (*deepest == most || !estimate(pass, limits, best, &least_cost))
         return best;
-    while (depth < most) {
-        depth = min_u64(depth + depth / 4 + 1, most);
-        if (!estimate(pass, limits, depth, &cost) || cost >= least_cost)
+    while (passes > 1) {
+        passes = min_u64(passes * 4 / 5, (launches - 1) / best);
+        size_t depth = divide_up(launches, passes);
+        if (depth > most || !estimate(pass, limits, depth, &cost) || cost >= least_cost)
             break;
         least_cost = cost;
-        best = depth;
+        *deepest = best = depth;
     }
     return best;
 }
 
-/* The bytes that a pass of this depth leaves for later passes. An array that has never left the
- * device would first need host memory, so its bytes count twice. */
+/* An array that has never left the device would first need host memory, so its bytes count twice.
+ */
 static uint64_t bytes_left_over(pass *pass, size_t depth) {
     pass_set_depth(pass, depth);
-    uint64_t bytes = 0;
-    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        bytes +=
-            pass_array_bytes(array, array->written, array->dead_after) +
-            pass_array_bytes_in(array, &array->place->blank, array->written, array->dead_after);
-    return bytes;
+    left_over left = pass_left_over(pass);
+    return left.bytes + left.blank;
 }
 
 /* Ends the pass a little sooner if fewer bytes must be kept there. That is so between two steps of
@@ -353,12 +356,11 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
     pass *pass = &self->pass;
     size_t fusable = pass_fusable_depth(pass);
     size_t in_core = deepest_in_core(pass, limits);
+    self->is_skewed = in_core <= fusable;
     if (in_core < fusable) {
-        size_t depth = best_depth(pass, limits, fusable);
-        self->obstacle = find_obstacle(pass, limits, depth, fusable);
-        /* A short last pass would wait for the bus, so the passes get equal depths. */
-        size_t launches = fusable == MOST_DEPTH ? pass->chain.due : fusable;
-        depth = divide_up(launches, divide_up(launches, depth));
+        size_t launches = fusable == MOST_DEPTH ? pass->chain.due : fusable, deepest;
+        size_t depth = best_depth(pass, limits, launches, fusable, &deepest);
+        self->obstacle = find_obstacle(pass, limits, deepest, fusable);
         if (depth < pass->chain.due)
             depth = tidy_depth(pass, depth);
         for (uint64_t room; depth > in_core; depth /= 2)
@@ -370,6 +372,8 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
     self->obstacle = (obstacle){0};
     if (in_core == 0)
         return false;
+    if (in_core == pass->most_depth && in_core < pass->chain.due)
+        self->obstacle = pass_limit(pass);
     uint64_t taken = in_core_bytes(pass, limits, in_core);
     return taken <= limits->budget &&
            sizing_fit(pass, limits, limits->budget - taken, true, &self->staging);
@@ -386,6 +390,8 @@ spw_status plan_make(plan *self, chain chain, const limits *limits, resident_set
         return refuse(pass, limits, least);
     if (!choose_pass(self, limits, residents))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
+    if (!self->obstacle.kind && pass->depth < chain.due)
+        self->obstacle = (obstacle){OBSTACLE_BUDGET, .launch = chain.launches[pass->depth]};
     self->forecast = sizing_forecast(pass, limits, self->staging);
     uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->staging);
     status = residency_share(pass, limits, residents, limits->budget - taken, &self->changes);

@@ -29,6 +29,14 @@ typedef struct forecast {
 /* The bytes of the array that would cross the bus, both ways, if none were resident. */
 uint64_t pass_array_traffic(const pass_array *self);
 
+/* The bytes that a pass writes for later launches or for the host, and those of them that the host
+ * has never held. */
+typedef struct left_over {
+    uint64_t bytes, blank;
+} left_over;
+
+left_over pass_left_over(const pass *self);
+
 /* These say what a pass takes of the budget, or UINT64_MAX if a buffer would be too large. The
  * first counts the arrays that are used in place. The second counts the windows as last measured,
  * with the staging buffers. The third measures and counts the windows for the smallest tiles. */
@@ -40,6 +48,8 @@ uint64_t sizing_least(pass *pass, const limits *limits, uint64_t samples);
  * is an estimate unless `exact` is set, which goes through every round. */
 bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact, staging_plan *staging);
 
+/* The bytes that the launch's kernel reads and writes. */
+uint64_t launch_work_bytes(const launch *launch);
 forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan staging);
 
 /* ---- residency.c: which arrays keep a resident buffer between passes, and how large it is */
@@ -78,7 +88,8 @@ typedef struct plan {
     staging_plan staging;
     resident_changes changes; /* to be made before the first round */
     forecast forecast;
-    obstacle obstacle; /* if a launch's use of an array keeps a streamed pass from going deeper */
+    obstacle obstacle; /* what keeps the pass from taking all due launches */
+    bool is_skewed;    /* none of its launches has to wait for all of an earlier one */
 } plan;
 
 /* Plans the next pass over the chain's due launches. Finish the plan, failed or not. */
@@ -95,5 +106,22 @@ MUST_CHECK spw_status plan_section(const launch *launch, const limits *limits, u
 /* Says that the launch does not fit, and adds the `remedy` unless `least` is UINT64_MAX. */
 MUST_CHECK spw_status plan_refuse(const launch *launch, const limits *limits, uint64_t least,
                                   const char *remedy);
+
+/* ---- pause.c: ending a chain's last pass with provisional launches */
+
+/* A chain that ends with provisional launches, and has copies of them behind its due launches. */
+typedef struct pause_chain {
+    chain chain;
+    launch **launches;
+    launch *copies;
+} pause_chain;
+
+/* If it pays, marks some of the last launches of the plan's chain as provisional. `chain` is then
+ * longer than the plan's, and is to be planned in its place. Finishing takes the marks off, and
+ * must follow whether this failed or not. */
+MUST_CHECK spw_status pause_chain_init(pause_chain *self, const plan *plan, const limits *limits);
+void pause_chain_finish(pause_chain *self);
+/* Whether a plan of such a chain may be carried out. */
+bool pause_allows(const plan *plan);
 
 #endif

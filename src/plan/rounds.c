@@ -1,4 +1,6 @@
 /* How far each launch has come after each round, and how wide that makes the windows. */
+#include <math.h>
+
 #include "plan/dependence.h"
 
 uint64_t pass_most_rounds(const pass *self) {
@@ -39,7 +41,7 @@ static uint64_t group_at_share(const launch *launch, double share) {
 static uint64_t group_ahead_of_sweep(const pass *self, const launch *launch, const pass_use *use,
                                      uint64_t rounds_done) {
     span swept = self->arrays[use->array].touched;
-    double share = (double)rounds_done / (double)self->rounds;
+    double share = (double)rounds_done / (double)self->sweep_rounds;
     uint64_t reached = swept.begin + (uint64_t)(share * (double)span_bytes(swept));
     uint64_t low = launch->first_group, high = launch->end_group;
     while (low < high) {
@@ -53,21 +55,33 @@ static uint64_t group_ahead_of_sweep(const pass *self, const launch *launch, con
 }
 
 /* How far the launch would come in so many rounds if no earlier launch held it back. */
-static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
+static uint64_t sweep_target(const pass *self, size_t index, uint64_t rounds_done) {
     const launch *launch = &self->launches[index];
     if (self->is_staggered)
-        return index * self->rounds < self->depth * rounds_done ? launch->end_group
-                                                                : launch->first_group;
-    if (self->local_uses[index] && rounds_done && rounds_done < self->rounds)
+        return index * self->sweep_rounds < self->depth * rounds_done ? launch->end_group
+                                                                      : launch->first_group;
+    if (self->local_uses[index] && rounds_done && rounds_done < self->sweep_rounds)
         return group_ahead_of_sweep(self, launch, self->local_uses[index], rounds_done);
     /* Where groups differ in size, each round takes the same bytes, unless rounds are single
      * groups. */
-    if (launch->irregular && rounds_done && rounds_done < self->rounds &&
-        self->rounds < launch->end_group - launch->first_group)
-        return group_at_share(launch, (double)rounds_done / (double)self->rounds);
+    if (launch->irregular && rounds_done && rounds_done < self->sweep_rounds &&
+        self->sweep_rounds < launch->end_group - launch->first_group)
+        return group_at_share(launch, (double)rounds_done / (double)self->sweep_rounds);
     /* Neither factor is much above 2^31. */
     uint64_t share = (launch->end_group - launch->first_group) * rounds_done;
-    return launch->first_group + divide_up(share, self->rounds);
+    return launch->first_group + divide_up(share, self->sweep_rounds);
+}
+
+/* The launches that would end in the sweep's last round end one after another from then on. Until
+ * its turn, each keeps a group back, and so keeps the later launches at their distance. */
+static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
+    if (rounds_done < self->sweep_rounds)
+        return sweep_target(self, index, rounds_done);
+    uint64_t turns = self->rounds - self->sweep_rounds + 1,
+             turn = rounds_done - self->sweep_rounds + 1;
+    uint64_t end = self->launches[index].end_group;
+    bool waits = (index + 1) * turns > self->depth * turn;
+    return waits && sweep_target(self, index, self->sweep_rounds - 1) < end ? end - 1 : end;
 }
 
 /* The launches of a loop have the same targets, and knowing that spares a division for each. */
@@ -78,26 +92,42 @@ static bool has_same_targets(const pass *self, size_t index) {
            a->end_group == b->end_group;
 }
 
-void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
+/* Holds each launch back from its target, which `groups` has on entry, as far as earlier launches
+ * require. */
+static void obey_dependences(pass *self, uint64_t *groups) {
     for (size_t i = 0; i < self->array_count; i++)
         self->frontiers[i] =
             frontier_open(FORWARD, access_accumulates(self->arrays[i].accumulates));
     const pass_use *uses = self->uses;
-    uint64_t target = 0;
     for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count) {
         const launch *launch = &self->launches[k];
-        if (!k || !has_same_targets(self, k))
-            target = target_group(self, k, rounds_done);
-        groups[k] = dependence_limit(self, FORWARD, launch, uses, target, k ? groups[k - 1] : 0);
+        groups[k] = dependence_limit(self, FORWARD, launch, uses, groups[k], k ? groups[k - 1] : 0);
         dependence_stop(self, FORWARD, launch, uses, groups[k]);
     }
 }
 
-void pass_needs(const pass *self, const uint64_t *before, const uint64_t *after, span *needed) {
+void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
+    for (size_t k = 0; k < self->depth; k++)
+        groups[k] = k && rounds_done < self->sweep_rounds && has_same_targets(self, k)
+                        ? groups[k - 1]
+                        : target_group(self, k, rounds_done);
+    obey_dependences(self, groups);
+}
+
+/* Rounding up lets a launch of a few groups run as soon as it may, so that it holds up no other. */
+void pass_progress_within(pass *self, const uint64_t *start, const uint64_t *end, double share,
+                          uint64_t *groups) {
+    for (size_t k = 0; k < self->depth; k++)
+        groups[k] = start[k] + (uint64_t)ceil(share * (double)(end[k] - start[k]));
+    obey_dependences(self, groups);
+}
+
+void pass_needs(const pass *self, size_t depth, const uint64_t *before, const uint64_t *after,
+                span *needed) {
     for (size_t i = 0; i < self->array_count; i++)
         needed[i] = (span){UINT64_MAX, 0};
     const pass_use *use = self->uses;
-    for (size_t k = 0; k < self->depth; k++) {
+    for (size_t k = 0; k < depth; k++) {
         const launch *launch = &self->launches[k];
         for (size_t u = 0; u < launch->use_count; u++, use++) {
             span *bytes = &needed[use->array];
@@ -109,6 +139,13 @@ void pass_needs(const pass *self, const uint64_t *before, const uint64_t *after,
                     max_u64(bytes->end, affine_range_end(launch, range, TOUCHED, after[k]));
         }
     }
+}
+
+uint64_t pass_swept_bytes(const pass *self) {
+    uint64_t bytes = 0;
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++)
+        bytes += array->whole ? 0 : pass_array_bytes(array, array->touched, (span){0, 0});
+    return bytes;
 }
 
 span pass_rows(const pass *self, const span *needed) {
@@ -140,8 +177,30 @@ static void size_frame(pass *self, uint64_t rows) {
     }
 }
 
-void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
-    self->rounds = rounds;
+/* If the later launches caught up in a single round, its downloads would overlap no kernel, and an
+ * array that only one of them writes would need a window as wide as that launch's lag. So the lag
+ * gets as many rounds as the sweep would take for it. */
+static void set_rounds(pass *self, uint64_t sweep_rounds) {
+    self->rounds = self->sweep_rounds = sweep_rounds;
+    if (sweep_rounds == 1 || self->depth == 1 || self->is_staggered || !self->launches[0].streamed)
+        return;
+    self->rounds += self->depth;
+    pass_progress(self, sweep_rounds, self->after);
+    pass_needs(self, self->depth, self->after, self->after, self->needed);
+    double lag = 0;
+    for (size_t i = 0; i < self->array_count; i++) {
+        const pass_array *array = &self->arrays[i];
+        if (!array->whole)
+            lag +=
+                (double)pass_array_bytes(array, array->touched, (span){0, self->needed[i].begin});
+    }
+    double more = lag / (double)(pass_swept_bytes(self) + 1) * (double)sweep_rounds;
+    self->rounds = sweep_rounds + min_u64((uint64_t)more, self->depth - 1);
+}
+
+void pass_measure(pass *self, uint64_t sweep_rounds, uint64_t samples) {
+    set_rounds(self, sweep_rounds);
+    const uint64_t rounds = self->rounds;
     for (size_t i = 0; i < self->array_count; i++)
         self->arrays[i].widest = self->arrays[i].advance = 0;
     samples = min_u64(samples, rounds);
@@ -151,8 +210,8 @@ void pass_measure(pass *self, uint64_t rounds, uint64_t samples) {
         if (round != reached)
             pass_progress(self, round, self->before);
         pass_progress(self, round + 1, self->after);
-        pass_needs(self, self->before, self->before, self->carried);
-        pass_needs(self, self->before, self->after, self->needed);
+        pass_needs(self, self->depth, self->before, self->before, self->carried);
+        pass_needs(self, self->depth, self->before, self->after, self->needed);
         for (size_t a = 0; a < self->array_count; a++) {
             pass_array *array = &self->arrays[a];
             span added = {max_u64(self->carried[a].begin, self->carried[a].end),

@@ -5,6 +5,16 @@
 
 /* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
 #define MOST_ROUND_BYTES GIB
+/* Subrounds are tried where shifting the windows takes more than this share of the device's time.
+ */
+#define CHEAP_SHIFTS 0.04
+
+enum {
+    MOST_PLANNED_SUBROUNDS = 8,
+    /* Copies below this share of a staging buffer end so soon that they can take turns in a few. */
+    TINY_COPY_SHARE = 1024,
+    MOST_BUFFERS_FOR_TINY_COPIES = 2
+};
 
 /* ---- Memory */
 
@@ -74,32 +84,49 @@ uint64_t pass_array_traffic(const pass_array *self) {
     return upload_bytes(self, false) + download_bytes(self, false);
 }
 
+left_over pass_left_over(const pass *self) {
+    left_over left = {0};
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++) {
+        left.bytes += pass_array_bytes(array, array->written, array->dead_after);
+        left.blank +=
+            pass_array_bytes_in(array, &array->place->blank, array->written, array->dead_after);
+    }
+    return left;
+}
+
 /* One spare buffer lets the next round start, and a few more serve transfers that were split. */
 static size_t with_spares(uint64_t count) {
     return count ? min_u64(count + count / 16 + 1, MOST_DEVICE_STAGING_BUFFERS) : 0;
 }
 
-/* The most bytes that one copy of the array carries in a round. */
-static uint64_t copy_bytes(const pass_array *self) {
-    uint64_t layers = window_traits_of(self).copies > 1 ? 1 : pass_array_layers(self);
-    return self->whole ? 0 : layers * self->advance;
+/* The most bytes that one copy of the array carries in a subround. */
+static uint64_t copy_bytes(const pass *pass, const pass_array *array) {
+    uint64_t layers = window_traits_of(array).copies > 1 ? 1 : pass_array_layers(array);
+    return array->whole ? 0 : layers * divide_up(array->advance, pass->subrounds);
 }
 
-/* There are enough buffers to take a whole round's transfers while another round's kernels run. */
+static size_t count_buffers(const pass *pass, uint64_t bytes,
+                            uint64_t (*traffic)(const pass_array *, bool)) {
+    uint64_t large = 0, tiny = 0;
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
+        uint64_t each = traffic(array, false) ? copy_bytes(pass, array) : 0;
+        *(each < bytes / TINY_COPY_SHARE ? &tiny : &large) +=
+            divide_up(each, bytes) * window_traits_of(array).copies;
+    }
+    return with_spares(large + min_u64(tiny, MOST_BUFFERS_FOR_TINY_COPIES));
+}
+
+/* There are enough buffers to take a whole subround's transfers while another's kernels run. */
 static staging_plan staging_for(const pass *pass, const limits *limits) {
-    uint64_t largest = 0, up = 0, down = 0;
+    uint64_t largest = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        largest = max_u64(largest, copy_bytes(array));
+        largest = max_u64(largest, copy_bytes(pass, array));
     uint64_t bytes =
         min_u64(round_up(largest, ALIGNMENT), min_u64(limits->transfer, limits->block));
     if (pass->rounds == 1 || bytes == 0)
         return (staging_plan){0};
-    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
-        uint64_t count = divide_up(copy_bytes(array), bytes) * window_traits_of(array).copies;
-        up += upload_bytes(array, false) ? count : 0;
-        down += download_bytes(array, false) ? count : 0;
-    }
-    return (staging_plan){bytes, with_spares(up), with_spares(down)};
+    return (staging_plan){bytes, count_buffers(pass, bytes, upload_bytes),
+                          count_buffers(pass, bytes, download_bytes)};
 }
 
 /* ---- Rounds */
@@ -108,7 +135,16 @@ static double commands_a_round(const pass *pass) {
     double commands = pass->is_staggered ? 1 : (double)pass->depth;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         commands += 2 * (double)window_traits_of(array).copies;
-    return commands;
+    return commands * (double)pass->subrounds;
+}
+
+/* The bytes that all rounds together copy on the device to move the windows. */
+static double shifted_bytes(const pass *pass) {
+    uint64_t bytes = 0;
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        if (window_traits_of(array).shifts)
+            bytes += pass_array_layers(array) * subtract_or_zero(array->widest, array->advance);
+    return (double)pass->sweep_rounds * (double)bytes;
 }
 
 /* The first upload and the last download overlap nothing, which favours many rounds, and each
@@ -121,7 +157,7 @@ static uint64_t best_rounds(const pass *pass, const limits *limits) {
         if (!window_traits_of(array).is_in_place)
             streamed = max_u64(streamed, pass_array_layers(array) * span_bytes(array->touched));
     }
-    double root = sqrt((double)traffic / limits->rates.bus /
+    double root = sqrt((double)traffic / limits->rates.bus / (double)pass->subrounds /
                        (commands_a_round(pass) * limits->rates.command));
     return max_u64(max_u64((uint64_t)root, 1), divide_up(streamed, MOST_ROUND_BYTES));
 }
@@ -150,7 +186,8 @@ static bool find_rounds(const round_search *self, bool exact) {
     uint64_t least = working_bytes(pass, self->limits, *self->staging);
     for (;;) {
         bool seems_to_fit = fits(self, rounds, FEW_SAMPLES);
-        if (seems_to_fit && (!exact || rounds <= FEW_SAMPLES || fits(self, rounds, rounds)))
+        if (seems_to_fit &&
+            (!exact || pass->rounds <= FEW_SAMPLES || fits(self, rounds, UINT64_MAX)))
             return true;
         if (rounds == most)
             return false;
@@ -163,51 +200,79 @@ static bool find_rounds(const round_search *self, bool exact) {
     }
 }
 
+/* Wide halos leave little room for each round, and are copied at every one. With subrounds the
+ * staging buffers shrink, and the windows get their memory. The search must have found rounds. */
+static bool divide_rounds(const round_search *self, bool exact) {
+    pass *pass = self->pass;
+    forecast best = sizing_forecast(pass, self->limits, *self->staging);
+    uint64_t subrounds = 1;
+    while (pass->subrounds < MOST_PLANNED_SUBROUNDS && !pass->is_staggered &&
+           shifted_bytes(pass) / self->limits->rates.copy > CHEAP_SHIFTS * best.device_seconds) {
+        pass->subrounds *= 2;
+        if (!find_rounds(self, false) ||
+            pass->sweep_rounds * pass->subrounds > pass_most_rounds(pass))
+            break;
+        forecast divided = sizing_forecast(pass, self->limits, *self->staging);
+        if (divided.device_seconds >= best.device_seconds || divided.seconds > best.seconds)
+            break;
+        best = divided;
+        subrounds = pass->subrounds;
+    }
+    bool is_measured = pass->subrounds == subrounds && !exact;
+    pass->subrounds = subrounds;
+    return is_measured || find_rounds(self, exact);
+}
+
 bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,
                 staging_plan *staging) {
     round_search search = {pass, limits, room, true, staging};
     bool slides = false;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         slides |= !window_traits_of(array).is_in_place;
-    if ((slides || best_rounds(pass, limits) > 1) && find_rounds(&search, exact && slides))
+    pass->subrounds = 1;
+    if ((slides || best_rounds(pass, limits) > 1) && find_rounds(&search, false) &&
+        (!slides || divide_rounds(&search, exact)))
         return true;
+    pass->subrounds = 1;
     search.is_staged = false;
     return slides ? find_rounds(&search, exact) : fits(&search, 1, 0);
 }
 
 /* ---- Time */
 
+uint64_t launch_work_bytes(const launch *launch) {
+    uint64_t bytes = 0;
+    for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
+        bytes += span_bytes(use_span(launch, use, TOUCHED));
+        bytes += use->filler ? 0 : span_bytes(use_span(launch, use, WRITTEN));
+    }
+    return bytes;
+}
+
 static uint64_t work_bytes(const pass *pass) {
     uint64_t bytes = 1;
-    for (size_t k = 0; k < pass->depth; k++) {
-        const launch *launch = pass->chain.launches[k];
-        for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-            bytes += span_bytes(use_span(launch, use, TOUCHED));
-            bytes += use->filler ? 0 : span_bytes(use_span(launch, use, WRITTEN));
-        }
-    }
+    for (size_t k = 0; k < pass->depth; k++)
+        bytes += launch_work_bytes(pass->chain.launches[k]);
     return bytes;
 }
 
 /* Kernels are taken to run at the speed of memory. A slower kernel only hides the bus better. */
 forecast sizing_forecast(const pass *pass, const limits *limits, staging_plan staging) {
     forecast result = {.work_bytes = work_bytes(pass)};
-    double rounds = (double)pass->rounds, carried = 0;
+    double rounds = (double)pass->sweep_rounds;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++) {
         result.bytes_to_device += upload_bytes(array, true);
         result.bytes_from_device += download_bytes(array, true);
-        if (window_traits_of(array).shifts)
-            carried += rounds * (double)(pass_array_layers(array) *
-                                         subtract_or_zero(array->widest, array->advance));
     }
     const rates *rates = &limits->rates;
     double traffic = (double)(result.bytes_to_device + result.bytes_from_device);
     result.bus_seconds =
         (double)max_u64(result.bytes_to_device, result.bytes_from_device) / rates->bus;
-    result.device_seconds = ((double)result.work_bytes / 2 + traffic + carried) / rates->copy +
-                            rounds * commands_a_round(pass) * rates->command;
+    result.device_seconds =
+        ((double)result.work_bytes / 2 + traffic + shifted_bytes(pass)) / rates->copy +
+        rounds * commands_a_round(pass) * rates->command;
     result.seconds = staging.bytes ? fmax(result.bus_seconds, result.device_seconds) +
-                                         traffic / rates->bus / rounds
+                                         traffic / rates->bus / rounds / (double)pass->subrounds
                                    : result.device_seconds + traffic / rates->bus;
     return result;
 }

@@ -51,11 +51,14 @@ static size_t unmixed_depth(const slabs *self, size_t most) {
 /* Finds where the slab on one side of a border ends. Atomics do not reach across devices, so only
  * an accumulator of which each slab has a private copy leaves the launches free. */
 static void find_side(pass *pass, double at, direction direction, slab *seam) {
-    const pass_use *uses = pass->uses;
+    pass_use *uses = pass->uses;
     for (size_t k = 0; k < pass->depth; k++)
-        for (size_t u = 0; u < pass->launches[k].use_count; u++)
-            pass->frontiers[uses++->array] =
+        for (size_t u = 0; u < pass->launches[k].use_count; u++, uses++) {
+            pass->frontiers[uses->array] =
                 frontier_open(direction, use_is_shared_accumulator(&pass->launches[k].uses[u]));
+            /* A slab has one span of each array, so even uses that are apart must keep in order. */
+            uses->is_apart = false;
+        }
     uses = pass->uses;
     for (size_t k = 0; k < pass->depth; uses += pass->launches[k++].use_count) {
         const launch *launch = &pass->launches[k];

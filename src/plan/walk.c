@@ -1,11 +1,13 @@
 #include "plan/walk.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "plan/invariants.h"
 
-/* A round has a shift, and a write-back on each side of the dead bytes. It has a fetch on each side
- * too, for every period of the array that the window covers. */
+/* A subround has a shift, and a write-back on each side of the dead bytes. It has a fetch on each
+ * side too, for every period of the array that the window covers. */
 static size_t most_copies(const pass_array *array) {
     return 3 + 2 * (array->shape.periodic ? array->widest / array->shape.layer_bytes + 2 : 1);
 }
@@ -18,9 +20,12 @@ spw_status walk_init(walk *self, pass *pass) {
                    .actions = calloc(most_actions, sizeof *self->actions),
                    .origins = calloc(pass->array_count + 1, sizeof *self->origins),
                    .held = calloc(pass->array_count + 1, sizeof *self->held),
+                   .round_start = calloc(pass->depth + 1, sizeof *self->round_start),
+                   .round_end = calloc(pass->depth + 1, sizeof *self->round_end),
+                   .share_done = 1,
                    .before = pass->before,
                    .after = pass->after};
-    if (!self->actions || !self->origins || !self->held)
+    if (!self->actions || !self->origins || !self->held || !self->round_start || !self->round_end)
         return fail_no_memory();
     pass_progress(pass, 0, self->after);
     return SPW_OK;
@@ -30,6 +35,8 @@ void walk_finish(walk *self) {
     free(self->actions);
     free(self->origins);
     free(self->held);
+    free(self->round_start);
+    free(self->round_end);
     *self = (walk){0};
 }
 
@@ -70,18 +77,39 @@ static void add_copies(walk *self, action_kind kind, size_t index, span bytes, s
     }
 }
 
-/* Moves a window on. The bytes that it has already are shifted, and the others are fetched. */
+/* Moves a window to where this round needs it, with the bytes that it has already. */
 static void slide(walk *self, size_t index, span needed) {
-    const pass_array *array = &self->pass->arrays[index];
-    span held = self->held[index], carried = span_overlap(held, needed);
-    int64_t origin = window_origin(array, needed, self->first_row);
+    span carried = span_overlap(self->held[index], needed);
+    int64_t origin = window_origin(&self->pass->arrays[index], needed, self->first_row);
     int64_t distance = origin - self->origins[index];
     self->origins[index] = origin;
-    self->held[index] = needed;
     if (!span_is_empty(carried) && distance)
         add_copy(self, ACTION_SHIFT, index, carried)->distance = (uint64_t)distance;
-    span added = {max_u64(needed.begin, held.end), needed.end};
-    add_copies(self, ACTION_FETCH, index, added, array->dead_before);
+}
+
+static void move_frame(walk *self) {
+    const shared_frame *frame = &self->pass->frame;
+    uint64_t first_row = pass_rows(self->pass, self->pass->needed).begin;
+    if (first_row == UINT64_MAX)
+        return;
+    first_row = round_down(subtract_or_zero(first_row, frame->pad), frame->step);
+    self->first_row = frame->wraps ? first_row : min_u64(first_row, frame->total - frame->length);
+}
+
+static void add_fetches(walk *self, bool begins_round) {
+    pass *pass = self->pass;
+    pass_needs(pass, pass->depth, self->before, self->after, pass->needed);
+    if (begins_round)
+        move_frame(self);
+    for (size_t i = 0; i < pass->array_count; i++) {
+        const span needed = pass->needed[i];
+        if (begins_round)
+            slide(self, i, needed);
+        add_copies(self, ACTION_FETCH, i,
+                   (span){max_u64(needed.begin, self->held[i].end), needed.end},
+                   pass->arrays[i].dead_before);
+        self->held[i] = needed;
+    }
 }
 
 static frame common_frame(const walk *self, const launch *launch) {
@@ -93,42 +121,83 @@ static frame common_frame(const walk *self, const launch *launch) {
     return (frame){0};
 }
 
-bool walk_next(walk *self) {
-    pass *pass = self->pass;
-    if (self->rounds_done == pass->rounds)
-        return false;
-    uint64_t *spare = self->before;
-    self->before = self->after;
-    self->after = spare;
-    pass_progress(pass, ++self->rounds_done, self->after);
-    self->action_count = 0;
-
-    pass_needs(pass, self->before, self->after, pass->needed);
-    const shared_frame *frame = &pass->frame;
-    uint64_t first_row = pass_rows(pass, pass->needed).begin;
-    if (first_row != UINT64_MAX) {
-        first_row = round_down(subtract_or_zero(first_row, frame->pad), frame->step);
-        self->first_row =
-            frame->wraps ? first_row : min_u64(first_row, frame->total - frame->length);
-    }
-    for (size_t i = 0; i < pass->array_count; i++)
-        slide(self, i, pass->needed[i]);
-
+static void add_launches(walk *self, size_t first, size_t end) {
+    const pass *pass = self->pass;
     const pass_use *uses = pass->uses;
-    for (size_t k = 0; k < pass->depth; uses += pass->launches[k++].use_count)
-        if (self->after[k] != self->before[k])
+    for (size_t k = 0; k < end; uses += pass->launches[k++].use_count)
+        if (k >= first && self->after[k] != self->before[k])
             self->actions[self->action_count++] =
                 (action){ACTION_LAUNCH, k, .groups = {self->before[k], self->after[k]},
                          .uses = uses, .frame = common_frame(self, &pass->launches[k])};
+}
 
-    /* Bytes are written back once the last launch has passed them. */
-    pass_needs(pass, self->after, self->after, pass->carried);
+/* Bytes are written back once the last launch has passed them, or before a provisional launch
+ * writes them. This lists what is passed between two progresses, for one of those two kinds of
+ * array. Without `to` it lists all the rest, with the dead bytes. */
+static void add_write_backs(walk *self, bool provisional, const uint64_t *from,
+                            const uint64_t *to) {
+    pass *pass = self->pass;
+    const size_t depth = provisional ? pass->first_provisional : pass->depth;
+    pass_needs(pass, depth, from, from, pass->needed);
+    if (to)
+        pass_needs(pass, depth, to, to, pass->carried);
     for (size_t i = 0; i < pass->array_count; i++) {
         const pass_array *array = &pass->arrays[i];
-        span passed = span_overlap(self->held[i], (span){0, pass->carried[i].begin});
-        add_copies(self, ACTION_WRITE_BACK, i, span_overlap(passed, array->written),
-                   array->dead_after);
+        const span passed = {pass->needed[i].begin, to ? pass->carried[i].begin : UINT64_MAX};
+        if (array->is_provisional == provisional)
+            add_copies(self, ACTION_WRITE_BACK, i,
+                       span_overlap(span_overlap(passed, self->held[i]), array->written),
+                       to ? array->dead_after : (span){0, 0});
     }
+}
+
+/* How many equal subrounds the rest of the round should have. Each takes at least a group. */
+static double subrounds_left(const walk *self) {
+    const pass *pass = self->pass;
+    double in_round = (double)pass->subrounds;
+    if (self->tile_bytes) {
+        double in_pass = fmin((double)pass_swept_bytes(pass) / (double)self->tile_bytes,
+                              (double)pass_most_rounds(pass));
+        in_round = fmax(in_round, in_pass / (double)pass->sweep_rounds);
+    }
+    return fmax(round((1 - self->share_done) * in_round), 1);
+}
+
+static void advance(walk *self) {
+    pass *pass = self->pass;
+    const size_t progress_bytes = pass->depth * sizeof *self->after;
+    uint64_t *spare = self->before;
+    self->before = self->after;
+    self->after = spare;
+    if (walk_has_ended_round(self)) {
+        memcpy(self->round_start, self->before, progress_bytes);
+        pass_progress(pass, ++self->round, self->round_end);
+        self->share_done = 0;
+    }
+    double left = subrounds_left(self), share = (1 - self->share_done) / left;
+    self->share = share / (double)pass->sweep_rounds;
+    self->share_done = left > 1 ? self->share_done + share : 1;
+    if (left > 1)
+        pass_progress_within(pass, self->round_start, self->round_end, self->share_done,
+                             self->after);
+    else
+        memcpy(self->after, self->round_end, progress_bytes);
+}
+
+bool walk_next(walk *self) {
+    const pass *pass = self->pass;
+    bool begins_round = walk_has_ended_round(self);
+    if (begins_round && self->round == pass->rounds)
+        return false;
+    advance(self);
+    self->action_count = 0;
+    add_fetches(self, begins_round);
+    add_launches(self, 0, pass->first_provisional);
+    if (pass->first_provisional < pass->depth) {
+        add_write_backs(self, true, self->before, self->after);
+        add_launches(self, pass->first_provisional, pass->depth);
+    }
+    add_write_backs(self, false, self->before, self->after);
     if (ASSERTIONS)
         invariants_of_round(self);
     return true;
@@ -151,8 +220,7 @@ bool walk_suspend(walk *self, size_t index, uint64_t group) {
         self->after[k] = self->before[k];
     self->action_count = 0;
     /* This includes dead bytes that were never fetched. The launch that fills them still will. */
-    for (size_t i = 0; i < pass->array_count; i++)
-        add_copies(self, ACTION_WRITE_BACK, i, span_overlap(self->held[i], pass->arrays[i].written),
-                   (span){0, 0});
+    add_write_backs(self, false, self->before, NULL);
+    add_write_backs(self, true, index < pass->first_provisional ? self->before : self->after, NULL);
     return true;
 }

@@ -1,5 +1,5 @@
-/* A plan spelt out as copies and launches. It is listed a round at a time, so the list stays small
- * however many rounds there are. */
+/* A plan spelt out as copies and launches. It is listed a subround at a time, so the list stays
+ * small however many there are. */
 #ifndef SPW_PLAN_WALK_H
 #define SPW_PLAN_WALK_H
 
@@ -28,8 +28,14 @@ typedef struct action {
 
 typedef struct walk {
     pass *pass;
-    uint64_t rounds_done;
-    /* The rest describes the latest round. */
+    /* If not 0, subrounds are made so small that they sweep about this many bytes. The caller may
+     * change it between them. */
+    uint64_t tile_bytes;
+    uint64_t round;                    /* the latest, counted from 1 */
+    uint64_t *round_start, *round_end; /* by launch: its progress before and after that round */
+    double share_done;                 /* of that round */
+    /* The rest describes the latest subround. */
+    double share; /* of the pass */
     action *actions;
     size_t action_count;
     int64_t *origins;         /* by array: see window_origin */
@@ -43,10 +49,14 @@ typedef struct walk {
 MUST_CHECK spw_status walk_init(walk *self, pass *pass);
 void walk_finish(walk *self);
 
-/* Lists the next round's actions, or returns false after the last round. */
+/* Lists the next subround's actions, or returns false after the last. */
 bool walk_next(walk *self);
 
-/* Gives up at a launch of the latest round, which has come as far as `group`. Lists the actions
+static inline bool walk_has_ended_round(const walk *self) {
+    return self->share_done >= 1;
+}
+
+/* Gives up at a launch of the latest subround, which has come as far as `group`. Lists the actions
  * that save all work so far, and leaves each launch's progress in `after`. If the pass could not be
  * resumed from there, it returns false and changes nothing. */
 bool walk_suspend(walk *self, size_t index, uint64_t group);

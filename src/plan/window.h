@@ -35,6 +35,8 @@ typedef struct pass_array {
     bool whole;            /* some launch may touch any byte from any group */
     bool falls;            /* some launch goes through it backwards */
     bool constant, writes;
+    bool is_swept_evenly;    /* by some launch whose bounds are all linear */
+    bool is_provisional;     /* a provisional launch writes it, which `written` leaves out */
     bool in_host;            /* if whole: its resident buffer is to lie in host memory */
     bool is_awaited;         /* the caller waits for what this pass writes */
     access_mode accumulates; /* ACCESS_READ unless all launches only combine into it, in one way */

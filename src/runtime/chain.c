@@ -23,19 +23,22 @@ void record_close_tables(const record *self) {
             array_state_close_view(array_state_of(launch_use_at(launch, i)->array));
 }
 
-/* Takes the oldest launches off the chain, and frees whatever only they kept alive. */
-static void retire(spw_context *context, size_t count) {
-    for (size_t k = 0; k < count; k++) {
-        record *record = (struct record *)context->chain[k];
-        record_close_tables(record);
-        for (size_t u = 0; u < record->launch.use_count; u++) {
-            spw_array *array = array_of(record->launch.uses[u].array);
-            array->pending--;
-            array_tidy(array);
-        }
-        kernel_release(record->kernel);
-        record_free(record);
+/* Frees a record that leaves the chain, and whatever only it kept alive. */
+static void release(record *record) {
+    record_close_tables(record);
+    for (size_t u = 0; u < record->launch.use_count; u++) {
+        spw_array *array = array_of(record->launch.uses[u].array);
+        array->pending--;
+        array_tidy(array);
     }
+    kernel_release(record->kernel);
+    record_free(record);
+}
+
+/* Takes the oldest launches off the chain. */
+static void retire(spw_context *context, size_t count) {
+    for (size_t k = 0; k < count; k++)
+        release((record *)context->chain[k]);
     context->chain_count -= count;
     if (count)
         memmove(context->chain, context->chain + count, context->chain_count * sizeof(launch *));
@@ -53,6 +56,20 @@ static void report_progress(spw_context *context) {
 
 static void retire_done(spw_context *context, size_t count) {
     retire(context, count);
+    report_progress(context);
+}
+
+/* After a pause, launches have ended behind others that are still to run. */
+static void retire_ended(spw_context *context) {
+    size_t kept = 0;
+    for (size_t k = 0; k < context->chain_count; k++) {
+        launch *launch = context->chain[k];
+        if (launch->first_group == launch->end_group)
+            release((record *)launch);
+        else
+            context->chain[kept++] = launch;
+    }
+    context->chain_count = kept;
     report_progress(context);
 }
 
@@ -116,66 +133,11 @@ static spw_status before_pass(void *user, const plan *plan) {
     return SPW_OK;
 }
 
-static void word_obstacle(const obstacle *self, text *out) {
-    const use *use = self->use;
-    switch (self->kind) {
-    case OBSTACLE_NONE:
-        break;
-    case OBSTACLE_ALONE:
-        text_printf(out, kernel_of(self->launch)->description.traits.prints
-                             ? "it prints"
-                             : "it wraps, and writes an array that does not wrap");
-        break;
-    case OBSTACLE_FRAME:
-        text_printf(out,
-                    "it differs from the launches before it in its extent, its groups or its wrap");
-        break;
-    case OBSTACLE_LAYERS:
-        text_printf(
-            out,
-            "it divides %s into other layers than the launches before it, or wraps it differently",
-            use->name);
-        break;
-    case OBSTACLE_DEPENDENCE:
-        if (access_accumulates(use->accumulates))
-            text_printf(out, "it accumulates into %s, which another launch uses in another way",
-                        use->name);
-        else
-            text_printf(out, "it %s %s %s, and another launch %s that array",
-                        use->writes ? "writes" : "reads", use->name,
-                        use->falls ? "backwards" : "anywhere", use->writes ? "uses" : "writes");
-        break;
-    case OBSTACLE_FIXED_WINDOW:
-        text_printf(out,
-                    "all of its groups use one part of %s, while another launch sweeps that array",
-                    use->name);
-        break;
-    }
-}
-
-/* Notes, once for each kernel, that a launch costs the data a further trip over the bus. The user
- * cannot change the library's own kernels, so they get no note. */
-static void note_obstacle(spw_context *context, const obstacle *obstacle) {
-    const launch *launch = obstacle->launch;
-    if (!obstacle->kind || launch->generated || kernel_of(launch)->noted_obstacle)
-        return;
-    kernel_of(launch)->noted_obstacle = true;
-    text why = {0};
-    word_obstacle(obstacle, &why);
-    const clause *clause = obstacle->use ? obstacle->use->clause : NULL;
-    if (clause && (clause->cause || clause->text))
-        text_printf(&why, " (%s)", clause->cause ? clause->cause : clause->text);
-    else if (clause && clause->implied)
-        text_printf(&why, " (%s is not declared)", obstacle->use->name);
-    note(&context->notes, "launch %" PRIu64 " (%s) ends a pass over the data, because %s",
-         launch->number, launch->name, text_string(&why));
-    text_free(&why);
-}
-
-/* Runs the oldest `due` launches on the context's own device, pass by pass. */
-static spw_status run_passes(spw_context *context, size_t due) {
+/* Runs the oldest `due` launches on the context's own device, pass by pass. `pauses` is as in a
+ * chain. */
+static spw_status run_passes(spw_context *context, size_t due, bool pauses) {
     while (due) {
-        chain chain = {context->chain, context->chain_count, .due = due};
+        chain chain = {context->chain, context->chain_count, .due = due, .pauses = pauses};
         stream_client client = {.user = context,
                                 .array_at = array_at,
                                 .array_count = context->array_count,
@@ -186,17 +148,21 @@ static spw_status run_passes(spw_context *context, size_t due) {
         spw_status status = stream_run_pass(&context->stream, &chain, &client, &outcome);
         if (status)
             return name_launches(context, outcome.depth, status);
-        note_obstacle(context, &outcome.obstacle);
-        context->report.passes += outcome.moved;
+        if (outcome.moved)
+            status = context_end_pass(context, outcome.obstacle);
         due = chain.due;
-        if (outcome.ended)
+        if (outcome.has_paused)
+            retire_ended(context);
+        else if (outcome.ended)
             retire_done(context, outcome.ended);
+        if (status)
+            return status;
     }
     return SPW_OK;
 }
 
 /* Runs the oldest `count` launches. A team takes some, and leaves the others to the lead. */
-static spw_status chain_run(spw_context *context, size_t count) {
+static spw_status chain_run(spw_context *context, size_t count, bool pauses) {
     if (count == 0)
         return SPW_OK;
     spw_status status = SPW_OK;
@@ -210,7 +176,7 @@ static spw_status chain_run(spw_context *context, size_t count) {
         else if (team_ran)
             retire_done(context, taken);
         else
-            status = run_passes(context, taken);
+            status = run_passes(context, taken, pauses && taken == count);
     }
     context_end_work(context);
     if (status == SPW_ERROR_DEVICE_MEMORY && pool_is_short(&context->stream.pool))
@@ -244,7 +210,7 @@ spw_status chain_append(spw_context *context, record *record) {
     launch_leave_layers(launch);
     record->kernel->pending++;
     context->chain[context->chain_count++] = launch;
-    return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH) : SPW_OK;
+    return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH, false) : SPW_OK;
 }
 
 uint64_t engine_last_launch(const spw_context *engine) {
@@ -259,7 +225,8 @@ spw_status engine_run_until(spw_context *engine, uint64_t launch) {
     size_t count = engine->chain_count;
     while (count && engine->chain[count - 1]->number > launch)
         count--;
-    return engine->broken.status ? failure_repeat(&engine->broken) : chain_run(engine, count);
+    return engine->broken.status ? failure_repeat(&engine->broken)
+                                 : chain_run(engine, count, false);
 }
 
 /* How many of the oldest launches must run before the host may have the array in this mode. */
@@ -278,7 +245,7 @@ uint64_t chain_last_writer(const spw_array *array) {
 }
 
 spw_status chain_run_for(spw_array *array, spw_access mode) {
-    return chain_run(array->context, count_needed(array, mode));
+    return chain_run(array->context, count_needed(array, mode), false);
 }
 
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
@@ -305,7 +272,8 @@ spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t
         arrays[i]->state.place.wanted = true;
         needed = max_u64(needed, count_needed(arrays[i], mode));
     }
-    status = chain_run(context, needed);
+    /* An interposer takes the launches before a read for done, so its engine never pauses. */
+    status = chain_run(context, needed, !context->is_adopted);
     for (size_t i = 0; i < count; i++)
         arrays[i]->state.place.wanted = false;
     for (size_t i = 0; !status && i < count; i++)

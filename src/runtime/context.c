@@ -146,6 +146,7 @@ void spw_context_destroy(spw_context *self) {
         self->dry.destroy(self->dry.user);
     failure_clear(&self->broken);
     text_free(&self->given_notes);
+    context_free_pass_ends(self);
     free(self->arrays);
     free((char *)self->options.device);
     free(self);

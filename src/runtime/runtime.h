@@ -54,6 +54,8 @@ struct spw_context {
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
+    spw_pass_end **pass_ends;
+    size_t pass_end_count, pass_end_capacity;
 };
 
 /* Whether launches compute anything. If not, no public call may hand values to the caller. */
@@ -77,6 +79,11 @@ void context_begin_work(spw_context *self);
 void context_end_work(spw_context *self);
 /* Counts the time since `start` as running time that went into plans. */
 void context_count_analysis(spw_context *self, double start);
+
+/* pass_ends.c: counts a pass, and keeps what ended it. Once for each kernel, it notes an obstacle
+ * that the user could remove. */
+MUST_CHECK spw_status context_end_pass(spw_context *context, obstacle obstacle);
+void context_free_pass_ends(spw_context *context);
 
 /* Takes device memory out of the budget that plans may use, and makes room for it. This runs all
  * recorded launches. */

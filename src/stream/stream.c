@@ -14,7 +14,9 @@
 
 enum {
     /* A pass reports progress after each round or, with one round, after this many launches. */
-    LAUNCHES_A_CHECKPOINT = 16
+    LAUNCHES_A_CHECKPOINT = 16,
+    /* Within a round that is divided, it does so after this many of the shorter launches. */
+    BRIEF_LAUNCHES_A_CHECKPOINT = 256
 };
 
 spw_status stream_init(stream *self, device *device, limits limits, spw_report *report,
@@ -24,7 +26,7 @@ spw_status stream_init(stream *self, device *device, limits limits, spw_report *
                      .proceed = proceed,
                      .user = user};
     pool_restore_limits(&self->pool);
-    spw_status status = SPW_OK;
+    spw_status status = tuner_init(&self->tuner, &device->facts.info);
     for (size_t i = 0; !status && i < CHECKPOINTS; i++)
         status = device->hooks->fence_create(device, &self->checkpoints[i].fence);
     return status;
@@ -47,7 +49,9 @@ typedef struct sweep {
     walk walk;
     window_buffer *windows; /* by array */
     double launches_queued;
-    bool suspended;
+    size_t since_checkpoint; /* launches */
+    bool is_divided;         /* the latest subround is less than a round */
+    const launch *refused;   /* set once the pass is suspended */
 } sweep;
 
 static spw_status grow_resident_buffers(stream *self, const plan *plan, bool in_pieces) {
@@ -86,7 +90,7 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
                                    self->walk.origins[array] +
                                        (int64_t)pass->arrays[array].shape.mapped.start};
     }
-    tile_request request = {launch, buffers, action->frame, done};
+    tile_request request = {launch, buffers, action->frame, done, self->is_divided};
     span groups = {*reached, action->groups.end};
     spw_status status = tiles_queue(&self->stream->pool, &request, groups, reached);
     uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
@@ -94,21 +98,25 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
     return status;
 }
 
-/* The last launch of a round is a checkpoint. It first waits for the oldest checkpoint, which keeps
- * the queues short and the reported progress true. */
-static spw_status queue_launch(sweep *self, const action *action, uint64_t *reached) {
-    stream *stream = self->stream;
+static bool is_checkpoint(const sweep *self, const action *action, bool is_last) {
     const walk *walk = &self->walk;
-    bool is_last =
-        action + 1 == walk->actions + walk->action_count || action[1].kind != ACTION_LAUNCH;
-    bool is_checkpoint =
-        walk->pass->rounds == 1 ? (action->subject + 1) % LAUNCHES_A_CHECKPOINT == 0 : is_last;
-    if (!is_checkpoint)
-        return queue_groups(self, action, NULL, reached);
+    if (self->is_divided && self->since_checkpoint >= BRIEF_LAUNCHES_A_CHECKPOINT)
+        return true;
+    if (!self->is_divided && walk->pass->rounds == 1)
+        return (action->subject + 1) % LAUNCHES_A_CHECKPOINT == 0;
+    return is_last && walk_has_ended_round(walk);
+}
+
+/* A checkpoint first waits for the oldest checkpoint, which keeps the queues short and the reported
+ * progress true. If it `waits`, it ends before this returns. */
+static spw_status queue_checkpoint(sweep *self, const action *action, bool waits,
+                                   uint64_t *reached) {
+    stream *stream = self->stream;
+    device *device = stream->pool.device;
     checkpoint *oldest = &stream->checkpoints[stream->next_checkpoint];
     stream->next_checkpoint = (stream->next_checkpoint + 1) % CHECKPOINTS;
     spw_report *report = stream->pool.report;
-    spw_status status = stream->pool.device->hooks->wait(stream->pool.device, oldest->fence);
+    spw_status status = device->hooks->wait(device, oldest->fence);
     if (!status && oldest->launches_done > report->launches_done)
         report->launches_done = oldest->launches_done;
     if (!status)
@@ -116,7 +124,8 @@ static spw_status queue_launch(sweep *self, const action *action, uint64_t *reac
     if (!status)
         status = queue_groups(self, action, oldest->fence, reached);
     oldest->launches_done = self->launches_queued;
-    return status;
+    self->since_checkpoint = 0;
+    return status || !waits ? status : device->hooks->wait(device, oldest->fence);
 }
 
 /* Drivers look for a kernel's stack only when it is launched, so a launch can lack memory although
@@ -125,8 +134,8 @@ static spw_status queue_launch(sweep *self, const action *action, uint64_t *reac
  * driver has caught up and has the idle buffers back. */
 static spw_status recover(sweep *self, const action *refused, uint64_t reached) {
     spw_status status = SPW_OK;
-    self->suspended = walk_suspend(&self->walk, refused->subject, reached);
-    if (self->suspended) {
+    if (walk_suspend(&self->walk, refused->subject, reached)) {
+        self->refused = self->walk.pass->chain.launches[refused->subject];
         for (size_t i = 0; !status && i < self->walk.action_count; i++)
             status = queue_copy(self, &self->walk.actions[i]);
         return status;
@@ -141,15 +150,59 @@ static spw_status recover(sweep *self, const action *refused, uint64_t reached) 
     return status;
 }
 
-static spw_status queue_round(sweep *self) {
+static double action_work_bytes(const pass *pass, const action *action) {
+    const launch *launch = pass->chain.launches[action->subject];
+    return (double)launch_work_bytes(launch) * (double)span_bytes(action->groups) /
+           (double)(launch->end_group - launch->first_group);
+}
+
+/* For the tuner, the clock runs from the end of the first launch, which has waited for the uploads,
+ * to the end of the last. */
+static spw_status queue_subround(sweep *self) {
+    const walk *walk = &self->walk;
+    tuner *tuner = &self->stream->tuner;
+    const bool is_timed = tuner_is_timing(tuner);
+    const action *const end = walk->actions + walk->action_count, *first = NULL, *last = NULL;
+    for (const action *each = walk->actions; each < end; each++)
+        if (each->kind == ACTION_LAUNCH) {
+            first = first ? first : each;
+            last = each;
+        }
+    double start = 0, work_bytes = 0;
     spw_status status = SPW_OK;
-    for (size_t i = 0; !status && !self->suspended && i < self->walk.action_count; i++) {
-        const action *action = &self->walk.actions[i];
-        uint64_t reached = action->groups.begin;
-        if (action->kind != ACTION_LAUNCH)
-            status = queue_copy(self, action);
-        else if ((status = queue_launch(self, action, &reached)) == SPW_ERROR_DEVICE_MEMORY)
-            status = recover(self, action, reached);
+    for (const action *each = walk->actions; !status && !self->refused && each < end; each++) {
+        if (each->kind != ACTION_LAUNCH) {
+            status = queue_copy(self, each);
+            continue;
+        }
+        uint64_t reached = each->groups.begin;
+        bool waits = is_timed && (each == first || each == last);
+        self->since_checkpoint++;
+        status = waits || is_checkpoint(self, each, each == last)
+                     ? queue_checkpoint(self, each, waits, &reached)
+                     : queue_groups(self, each, NULL, &reached);
+        if (status == SPW_ERROR_DEVICE_MEMORY)
+            status = recover(self, each, reached);
+        else if (is_timed && each == first)
+            start = system_seconds();
+        else if (is_timed)
+            work_bytes += action_work_bytes(walk->pass, each);
+        if (waits && each == last && !status && !self->refused)
+            tuner_add_sample(tuner, walk->share, work_bytes, system_seconds() - start);
+    }
+    return status;
+}
+
+static spw_status queue_subrounds(sweep *self) {
+    walk *walk = &self->walk;
+    spw_status status = SPW_OK;
+    while (!status && !self->refused) {
+        bool begins_round = walk_has_ended_round(walk);
+        walk->tile_bytes = tuner_tile_bytes(&self->stream->tuner);
+        if (!walk_next(walk))
+            break;
+        self->is_divided = !begins_round || !walk_has_ended_round(walk);
+        status = queue_subround(self);
     }
     return status;
 }
@@ -166,7 +219,7 @@ static spw_status close_array(const pass *pass, const pass_array *array) {
     return resident_forget(state, chain_dead_bytes(&pass->chain, array->next_use, array->place));
 }
 
-static spw_status run_rounds(sweep *self, plan *plan, bool *moved) {
+static spw_status run_rounds(sweep *self, plan *plan, pass_outcome *outcome) {
     pass *pass = &plan->pass;
     transfers *transfers = &self->stream->transfers;
     /* Where kernels take much longer than the bus, staging is hidden and pinning would not pay. */
@@ -180,26 +233,31 @@ static spw_status run_rounds(sweep *self, plan *plan, bool *moved) {
     spw_status status = walk_init(&self->walk, pass);
     for (size_t i = 0; !status && i < pass->array_count; i++)
         status = window_save_start(&self->windows[i], &pass->arrays[i], transfers);
-    while (!status && !self->suspended && walk_next(&self->walk))
-        status = queue_round(self);
+    if (!status)
+        status = queue_subrounds(self);
     status = transfers_drain(transfers, status);
     transfers->downloads_directly = false;
     for (size_t i = 0; !status && i < pass->array_count; i++) {
         status = window_mark_written(&self->windows[i], &pass->arrays[i]);
-        if (!status && !self->suspended)
+        if (!status && !self->refused)
             status = close_array(pass, &pass->arrays[i]);
     }
     for (size_t k = 0; !status && k < pass->depth; k++) {
         launch *launch = pass->chain.launches[k];
-        uint64_t reached = self->suspended ? self->walk.after[k] : launch->end_group;
-        *moved |= reached != launch->first_group;
+        uint64_t reached = self->refused ? self->walk.after[k] : launch->end_group;
+        if (launch->provisional)
+            continue;
+        outcome->moved |= reached != launch->first_group;
         launch->first_group = reached;
     }
+    if (self->refused)
+        outcome->obstacle = (obstacle){OBSTACLE_DRIVER, .launch = self->refused};
+    outcome->has_paused = !status && !self->refused && pass->first_provisional < pass->depth;
     walk_finish(&self->walk);
     return status;
 }
 
-static spw_status run_plan(stream *self, plan *plan, bool *moved) {
+static spw_status run_plan(stream *self, plan *plan, pass_outcome *outcome) {
     const pass *pass = &plan->pass;
     spw_status status = SPW_OK;
     for (size_t i = 0; !status && i < plan->changes.count; i++)
@@ -212,14 +270,14 @@ static spw_status run_plan(stream *self, plan *plan, bool *moved) {
         return fail_no_memory();
     status = take_memory(&sweep, plan);
     if (!status)
-        status = run_rounds(&sweep, plan, moved);
+        status = run_rounds(&sweep, plan, outcome);
     else if (status == SPW_ERROR_DEVICE_MEMORY)
         status = SPW_OK; /* The pool has lowered its limits, so the next plan will be smaller. */
     for (size_t i = 0; i < pass->array_count; i++)
         window_finish(&sweep.windows[i], &pass->arrays[i], &self->pool);
     transfers_close_staging(&self->transfers);
     free(sweep.windows);
-    if (!status && sweep.suspended)
+    if (!status && sweep.refused)
         status = pool_yield(&self->pool);
     return status;
 }
@@ -252,9 +310,35 @@ static bool is_worth_measuring(const stream *self, const plan *plan) {
                LEAST_BYTES_TO_MEASURE_FOR;
 }
 
+/* Replaces the plan with one that has provisional launches, if that is better. */
+static spw_status plan_pause(stream *self, const stream_client *client, plan *present,
+                             pause_chain *paused) {
+    spw_status status = pause_chain_init(paused, present, &self->pool.limits);
+    if (status || paused->chain.count <= present->pass.chain.count)
+        return status;
+    plan other = {0};
+    status = make_plan(self, &paused->chain, client, &other);
+    if (status || !pause_allows(&other)) {
+        plan_finish(&other);
+        pause_chain_finish(paused);
+        return status;
+    }
+    plan_finish(present);
+    *present = other;
+    return SPW_OK;
+}
+
+static uint64_t staged_bytes(const pass *pass) {
+    uint64_t bytes = 0;
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        bytes += array_state_of(array->place)->pin_count ? 0 : pass_array_traffic(array);
+    return bytes;
+}
+
 static spw_status run_pass(stream *self, const chain *chain, const stream_client *client,
                            pass_outcome *outcome) {
     plan plan = {0};
+    pause_chain paused = {.chain = {0}};
     spw_status status = self->proceed(self->user);
     if (!status)
         status = make_plan(self, chain, client, &plan);
@@ -264,14 +348,22 @@ static spw_status run_pass(stream *self, const chain *chain, const stream_client
         if (!status)
             status = make_plan(self, chain, client, &plan);
     }
+    if (!status)
+        status = plan_pause(self, client, &plan, &paused);
     *outcome = (pass_outcome){.depth = status ? 1 : plan.pass.depth, .obstacle = plan.obstacle};
+    if (!plan.obstacle.kind)
+        outcome->obstacle.launch = chain->launches[outcome->depth - 1];
     if (!status && client->before_pass)
         status = client->before_pass(client->user, &plan);
-    if (!status)
-        status = run_plan(self, &plan, &outcome->moved);
+    if (!status) {
+        tuner_begin_pass(&self->tuner, &plan, &self->pool.limits, staged_bytes(&plan.pass),
+                         client->may_measure && !self->pool.device->hooks->clock);
+        status = run_plan(self, &plan, outcome);
+    }
     for (size_t i = 0; !status && i < plan.pass.array_count; i++)
         plan.pass.arrays[i].place->last_pass = client->pass_number;
     plan_finish(&plan);
+    pause_chain_finish(&paused);
     return status;
 }
 
@@ -289,7 +381,7 @@ static spw_status run_section(stream *self, const chain *whole, uint64_t end_gro
     launches[0] = first;
     launches[1] = &rest;
     const chain divided = {launches, whole->count + 1, whole->due + 1, whole->sequels,
-                           whole->sequel_count};
+                           .sequel_count = whole->sequel_count};
     spw_status status = run_pass(self, &divided, client, outcome);
     first->end_group = rest.end_group;
     first->alone = rest.alone;
@@ -315,5 +407,7 @@ spw_status stream_run_pass(stream *self, chain *chain, const stream_client *clie
         chain->count--;
         chain->due--;
     }
+    if (outcome->has_paused)
+        chain->due = 0;
     return status;
 }

@@ -4,9 +4,10 @@
 #define SPW_STREAM_STREAM_H
 
 #include "stream/transfer.h"
+#include "stream/tuner.h"
 
 enum {
-    /* How many rounds the host may run ahead of the device. */
+    /* How many checkpoints the host may run ahead of the device. */
     CHECKPOINTS = 3
 };
 
@@ -21,6 +22,7 @@ typedef struct stream {
     checkpoint checkpoints[CHECKPOINTS];
     size_t next_checkpoint;
     bool rates_measured;
+    tuner tuner;
     /* Asked between tiles whether to go on. */
     spw_status (*proceed)(void *user);
     void *user;
@@ -46,15 +48,17 @@ typedef struct stream_client {
 
 typedef struct pass_outcome {
     size_t depth; /* how many launches the pass took up, and 1 if it failed before it had a plan */
-    obstacle obstacle; /* as in the plan */
+    obstacle obstacle; /* what ended it; without a kind, the launch is the last that was due */
     size_t ended;      /* how many of the oldest launches have now run to their end */
     bool moved;        /* whether any group ran, other than in a section before a launch's last */
+    bool has_paused;   /* it ended with provisional launches, so none is due any more */
 } pass_outcome;
 
 /* Plans the next pass over the chain's due launches, runs it and waits. It moves each launch's
  * `first_group` on, and takes the launches that have ended off the front of the chain. Call it
  * until none is due. If memory runs short, the pass stops early without failing, and the next call
- * plans within lower limits. `outcome` is set, failed or not. */
+ * plans within lower limits. If the chain pauses, launches may cease to be due without having run
+ * to their end, and others behind them end. `outcome` is set, failed or not. */
 MUST_CHECK spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
                                       pass_outcome *outcome);
 

@@ -65,7 +65,8 @@ spw_status tile_submit(pool *pool, const tile_request *request, span groups) {
                         .arguments = arguments,
                         .argument_count = launch->argument_count};
     return pool_submit(pool, &(command){COMMAND_LAUNCH, .done = request->done, .tile = &tile,
-                                        .name = launch->name, .launch = launch->number});
+                                        .is_brief = request->is_brief, .name = launch->name,
+                                        .launch = launch->number});
 }
 
 spw_status tiles_queue(pool *pool, const tile_request *request, span groups, uint64_t *reached) {

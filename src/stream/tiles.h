@@ -16,6 +16,7 @@ typedef struct tile_request {
     /* What a kernel with an extent is shown. If its length is 0, each tile gets its own frame. */
     frame frame;
     device_fence *done; /* optional */
+    bool is_brief;      /* as in a command */
 } tile_request;
 
 /* Queues the groups as one tile, which the report does not count. */

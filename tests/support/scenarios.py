@@ -63,6 +63,14 @@ class Read:
 
 
 @dataclass
+class Maximum:
+    """Records the library's own reduction, whose result becomes a new array."""
+
+    name: str
+    of: str
+
+
+@dataclass
 class Change:
     """The host changes part of an array, or overwrites all of it."""
 
@@ -114,6 +122,8 @@ class Oracle:
                     arrays[name] = values.copy()
                 case Launch():
                     self.launch(action, arrays)
+                case Maximum(name, of):
+                    arrays[name] = arrays[of].max().reshape(1)
                 case Read(name):
                     seen.append((name, arrays[name].copy()))
                 case Change(name):
@@ -148,6 +158,8 @@ class Player:
                     self.create(action)
                 case Launch():
                     self.launch(action)
+                case Maximum(name, of):
+                    self.arrays[name] = self.context.record_reduce("max", "x", x=self.arrays[of])
                 case Read():
                     seen.append(self.read(action))
                 case Change(name, mode):

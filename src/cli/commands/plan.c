@@ -54,7 +54,7 @@ static outcome print_json(const job *job) {
     json_t *first = json_array_get(kernels, 0);
     // clang-format off
     json_t *document = json_pack(
-        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so sf ss sf sf sf sb sb}",
+        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so so sf ss sf sf sf sb sb}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -71,6 +71,7 @@ static outcome print_json(const job *job) {
         "bytes_to_device", as_json_int(totals->bytes_to_device),
         "bytes_from_device", as_json_int(totals->bytes_from_device),
         "arrays", report_describe_arrays(job),
+        "pass_ends", report_describe_pass_ends(job),
         "seconds", plan->seconds,
         "seconds_basis", basis_name(plan->basis),
         "kernel_seconds", plan->kernel_seconds,
@@ -144,6 +145,7 @@ static outcome print_explanation(const job *job) {
                  count_phrase(totals->launches_recorded, "launch", "launches").text,
                  count_phrase(totals->passes, "pass", "passes").text,
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
+    report_list_pass_ends(job, stdout);
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
     for (array_row row = {0}; report_next_row(job, &row);)
         (void)printf(ARRAY_FORMAT, row.name, sized(row.info.bytes).text, row.up.text, row.down.text,

@@ -1,10 +1,15 @@
 #include "cli/output/report.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "cli/job/cluster.h"
 
 #define ROW_FORMAT "  %-*s  %10s  %10s  %11s  %s%s\n"
+
+enum {
+    MOST_LISTED_LAUNCHES = 6
+};
 
 static const char *const place_names[] = {
     [SPW_PLACE_UNUSED] = "unused",
@@ -89,6 +94,48 @@ json_t *report_describe_arrays(const job *job) {
     return arrays;
 }
 
+json_t *report_describe_pass_ends(const job *job) {
+    json_t *ends = json_array();
+    const spw_pass_end *each;
+    for (size_t i = 0; (each = spw_context_pass_end(job->context, i)); i++)
+        ends = with_item(ends, json_pack("{sI so so}", "launch", as_json_int(each->launch),
+                                         "kernel", as_json_string(each->kernel), "reason",
+                                         as_json_string(each->reason)));
+    return ends;
+}
+
+static bool end_alike(const spw_pass_end *a, const spw_pass_end *b) {
+    return same_string(a->kernel, b->kernel) && same_string(a->reason, b->reason);
+}
+
+/* Prints one line for all passes that ended as this one did, unless an earlier pass has that line.
+ */
+static void list_passes_like(const spw_context *context, size_t first, FILE *out) {
+    const spw_pass_end *own = spw_context_pass_end(context, first), *each;
+    for (size_t i = 0; i < first; i++)
+        if (end_alike(own, spw_context_pass_end(context, i)))
+            return;
+    size_t count = 0;
+    for (size_t i = first; (each = spw_context_pass_end(context, i)); i++)
+        count += end_alike(own, each);
+    (void)fprintf(out, "  %s ended at launch ", count_phrase(count, "pass", "passes").text);
+    for (size_t i = first, listed = 0;
+         listed < MOST_LISTED_LAUNCHES && (each = spw_context_pass_end(context, i)); i++)
+        if (end_alike(own, each))
+            (void)fprintf(out, "%s%" PRIu64, listed++ ? ", " : "", each->launch);
+    (void)fprintf(out, "%s (%s), because %s\n", count > MOST_LISTED_LAUNCHES ? " and so on" : "",
+                  own->kernel, own->reason);
+}
+
+void report_list_pass_ends(const job *job, FILE *out) {
+    const uint64_t passes = spw_context_report(job->context)->passes;
+    size_t count = 0;
+    for (; passes > 1 && spw_context_pass_end(job->context, count); count++)
+        list_passes_like(job->context, count, out);
+    if (count && count < passes)
+        (void)fprintf(out, "  only the first %zu passes are listed\n", count);
+}
+
 static json_t *describe_devices(const job *job) {
     json_t *devices = json_array();
     const spw_device_report *each;
@@ -110,13 +157,14 @@ static json_t *describe_devices(const job *job) {
 
 outcome report_open(const job *job, atomic_file *file) {
     outcome result = document_open(file, job->request->report, FILE_JSON);
-    return result ? result : check_base(atomic_file_reserve(file, (64 + job->binding_count) * KIB));
+    return result ? result
+                  : check_base(atomic_file_reserve(file, (320 + job->binding_count) * KIB));
 }
 
 outcome report_save(const job *job, atomic_file *file) {
     const spw_report *totals = spw_context_report(job->context);
     // clang-format off
-    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so}",
+    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so so}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -132,6 +180,7 @@ outcome report_save(const job *job, atomic_file *file) {
         "kernels_compiled", as_json_int(totals->kernels_compiled),
         "kernels_from_cache", as_json_int(totals->kernels_from_cache),
         "devices", describe_devices(job),
+        "pass_ends", report_describe_pass_ends(job),
         "arrays", report_describe_arrays(job));
     // clang-format on
     document = cluster_with_ranks(document);
@@ -210,6 +259,7 @@ void report_summarize(const job *job) {
                   rate_phrase(totals->seconds > 0 ? bytes / totals->seconds : 0).text,
                   count_phrase(totals->passes, "pass", "passes").text,
                   count_phrase(totals->tiles, "tile", "tiles").text);
+    report_list_pass_ends(job, stderr);
     (void)fprintf(stderr, "  device memory: at most %s of a budget of %s\n",
                   sized(totals->peak_device_bytes).text, sized(totals->budget_bytes).text);
 }

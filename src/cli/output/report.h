@@ -26,6 +26,9 @@ typedef struct array_row {
 bool report_next_row(const job *job, array_row *row);
 /* NULL without memory. */
 json_t *report_describe_arrays(const job *job);
+json_t *report_describe_pass_ends(const job *job);
+/* Prints which launches ended the passes, if there were several. */
+void report_list_pass_ends(const job *job, FILE *out);
 /* Ends a line with how each array's access is known, as "sampled for in, out; whole for x". */
 void report_list_access(const job *job, FILE *out);
 

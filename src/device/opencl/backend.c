@@ -460,11 +460,18 @@ static spw_status submit(device *self, const command *command) {
     if (!grow_in_place(&queue->pending, queue->count, &queue->capacity, sizeof *queue->pending))
         return fail_no_memory();
     cl_event event = NULL, after = event_of(command->after);
-    ordering order = {queue->queue, after != NULL, after ? &after : NULL, &event};
+    /* An event keeps NVIDIA's cards idle for 2.5 microseconds. There, a kernel's fault fails every
+     * later command too, so it is not lost without one. */
+    bool skips_event = command->is_brief && !command->done && !self->tracer.deliver &&
+                       self->facts.driver_kind == DRIVER_NVIDIA;
+    ordering order = {queue->queue, after != NULL, after ? &after : NULL,
+                      skips_event ? NULL : &event};
     spw_status status = opencl_check(enqueue(command, order), calls[command->kind]);
     if (status)
         return status;
-    queue->pending[queue->count++] = (opencl_pending){event, command_event(command)};
+    queue->ends_without_event = skips_event;
+    if (!skips_event)
+        queue->pending[queue->count++] = (opencl_pending){event, command_event(command)};
     if (command->done) {
         status = late_failure(opencl_check(cl.clRetainEvent(event), "clRetainEvent"));
         if (status)
@@ -525,6 +532,8 @@ static cl_int finish(const opencl_queue *queue) {
         queue->count ? cl.clWaitForEvents(1, &queue->pending[queue->count - 1].event) : CL_SUCCESS;
     if (code != CL_SUCCESS)
         (void)cl.clFinish(queue->queue);
+    else if (queue->ends_without_event)
+        code = cl.clFinish(queue->queue);
     return code;
 }
 

@@ -51,6 +51,7 @@ typedef struct opencl_queue {
     cl_command_queue queue;
     opencl_pending *pending;
     size_t count, capacity;
+    bool ends_without_event; /* so its last command is not among the pending ones */
 } opencl_queue;
 
 /* NVIDIA's clCreateBufferNV. */

@@ -158,7 +158,7 @@ static void make_chain(assignment_job *self) {
     for (size_t i = 0; i < pass->array_count; i++)
         self->sequels[i] = (sequel){&self->arrays[i].state->place, self->footprints[i].dead,
                                     self->footprints[i].written_later};
-    self->chain = (chain){self->order, count, count, self->sequels, pass->array_count};
+    self->chain = (chain){self->order, count, count, self->sequels, .sequel_count = pass->array_count};
     /* Later launches name the lead's own arrays, and tell the lead which of its other resident
      * buffers are needed soonest. */
     for (size_t k = pass->depth; self->member->index == LEAD && k < pass->chain.count; k++)

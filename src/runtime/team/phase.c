@@ -318,7 +318,11 @@ static spw_status run_phase(phase *self) {
         assign(self, first_able(self), &self->low_seam);
         status = run_assignments(self);
     }
-    self->team->context->report.passes += !status;
+    const bool is_last = pass->depth == pass->chain.count;
+    if (!status)
+        status = context_end_pass(
+            self->team->context, (obstacle){is_last ? OBSTACLE_NONE : OBSTACLE_DEVICES,
+                                            .launch = self->team->context->chain[pass->depth - 1]});
     for (const pass_array *array = pass->arrays; !status && array < pass_arrays_end(pass);
          array++) {
         array_state_of(array->place)->was_divided = !array->writes;

@@ -1,0 +1,60 @@
+/* Choosing by measurement how small to make the subrounds of a pass.
+ *
+ * If a subround's bytes fit the device's L2 cache, each launch finds there what the launch before
+ * it wrote. The best size is about half of that cache. But drivers do not all tell the cache's
+ * size, and a kernel that is not bound by memory only loses by short launches. So the first
+ * subrounds of a long pass are timed at several sizes. They do the pass's own work, and nothing
+ * runs twice. */
+#ifndef SPW_STREAM_TUNER_H
+#define SPW_STREAM_TUNER_H
+
+#include "plan/plan.h"
+
+enum {
+    REMEMBERED_TUNINGS = 8
+};
+
+/* What is known of one loop, which is a set of programs with their grids. */
+typedef struct tuning {
+    uint64_t key;
+    double seconds_seen;        /* that its passes were forecast to take before the trials began */
+    size_t trial;               /* the one under way */
+    unsigned samples, attempts; /* of that trial, and of all */
+    bool has_ended;
+    /* In bytes of work a second: with large subrounds, and with the best and the latest size. */
+    double plain_rate, best_rate, latest_rate;
+    uint64_t best_bytes;
+} tuning;
+
+typedef struct tuner {
+    bool is_fixed;
+    uint64_t fixed_bytes;
+    uint64_t unit; /* of the sizes to try, or 0 if the device is not to be tuned */
+    tuning tunings[REMEMBERED_TUNINGS];
+    size_t oldest;
+    /* These describe the pass under way. */
+    tuning *current; /* NULL if it is not tuned */
+    uint64_t work_bytes, swept_bytes;
+    double staging_seconds, seconds_a_subround; /* that the host needs */
+} tuner;
+
+/* Fails if SPILLWAY_TILE_BYTES, which fixes the size, is no number. */
+MUST_CHECK spw_status tuner_init(tuner *self, const spw_device_info *device);
+
+/* `staged_bytes` is the part of the pass's traffic that the host has to copy. */
+void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
+                      bool may_measure);
+
+/* The size for the next subround, or 0 to leave it as planned. */
+uint64_t tuner_tile_bytes(const tuner *self);
+
+/* Whether the next subround's launches are to be timed. */
+static inline bool tuner_is_timing(const tuner *self) {
+    return self->current && !self->current->has_ended;
+}
+
+/* Takes the time of launches that did this much work, in a subround that is this share of the pass.
+ */
+void tuner_add_sample(tuner *self, double share, double work_bytes, double seconds);
+
+#endif

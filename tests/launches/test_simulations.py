@@ -1,0 +1,165 @@
+"""Loops that sources, receivers and reductions interrupt: their bits, and their passes."""
+
+import json
+
+import numpy as np
+import pytest
+
+from spillway import Context, Grid
+from spillway._errors import ArgumentError
+from tests.support.kernels import STENCIL, assert_same_bits, noise, stencil
+from tests.support.package import like, load_kernel, reported
+from tests.support.random_chains import GRID_BYTES as CHAIN_BYTES
+from tests.support.random_chains import random_chain, random_extent_chain
+from tests.support.random_simulations import (
+    GRID_BYTES,
+    SMALL_LAUNCHES,
+    Simulation,
+    random_simulation,
+)
+from tests.support.scenarios import Player, Read, Scenario, seeds
+
+GRID = noise((4096, 64))
+
+
+@pytest.mark.parametrize("batch", seeds(3))
+def test_random_simulations(compare, batch, monkeypatch):
+    """Each context has one budget, since only a kernel that was analysed may run twice."""
+    for number, share in enumerate([0.3, 0.8, 1.5]):
+        monkeypatch.setenv("SPILLWAY_TILE_BYTES", str([0, 9000, 40000][(batch + number) % 3]))
+        first = 12 * batch + 4 * number
+        compare([random_simulation(first + i) for i in range(4)], [int(share * GRID_BYTES)])
+
+
+@pytest.mark.parametrize("batch", seeds(1))
+def test_any_chain_may_run_in_cache_tiles(compare, batch, monkeypatch):
+    monkeypatch.setenv("SPILLWAY_TILE_BYTES", str(CHAIN_BYTES // 7))
+    compare([random_chain(1000 + 4 * batch + i) for i in range(4)], [CHAIN_BYTES, None])
+    compare([random_extent_chain(12 * batch + i) for i in range(12)], [CHAIN_BYTES * 3 // 2, None])
+
+
+def heat_loop(context, device, steps, period, watch, source=STENCIL):
+    """Calls `watch` with the latest grid after every `period` steps, and gives both grids."""
+    kernel = load_kernel(context, device, source)
+    a, b = context.array(GRID), like(context, GRID)
+    for t in range(1, steps + 1):
+        kernel(Grid(GRID.shape[::-1], (8, 1)), in_=a, out=b, w=GRID.shape[1], h=GRID.shape[0])
+        a, b = b, a
+        if t % period == 0:
+            watch(a)
+    return a, b
+
+
+def maxima(steps, period):
+    grid, found = GRID, []
+    for _ in range(steps // period):
+        grid = stencil(grid, period)
+        found.append(grid.max())
+    return found
+
+
+@pytest.mark.parametrize("memory", [GRID.nbytes // 2, 4 * GRID.nbytes])
+def test_cache_tiles_have_the_size_that_was_asked_for(device, monkeypatch, memory):
+    reports = []
+    for size in (0, GRID.nbytes // 32):
+        monkeypatch.setenv("SPILLWAY_TILE_BYTES", str(size))
+        with Context(device.id, memory=memory) as context:
+            a, _ = heat_loop(context, device, 10, 11, None)
+            assert_same_bits(a.numpy(), stencil(GRID, 10))
+            reports.append(context.report())
+    plain, tiled = reports
+    assert plain.tiles < 10 * 32 < 10 * 56 < tiled.tiles < 10 * 72
+    assert (tiled.passes, tiled.bytes_to_device) == (plain.passes, plain.bytes_to_device)
+
+
+@pytest.mark.parametrize("size", ["24M", "-1", " 5", "99999999999999999999"])
+def test_a_tile_size_that_is_no_number(opencl_device, monkeypatch, size):
+    monkeypatch.setenv("SPILLWAY_TILE_BYTES", size)
+    with pytest.raises(ArgumentError, match=r"SPILLWAY_TILE_BYTES is .* whole number of bytes"):
+        Context(opencl_device.id)
+
+
+def watch_maximum(device, period, source=STENCIL):
+    """Gives the report after four pauses, and the bytes of the second grid that came home."""
+    with Context(device.id, memory=GRID.nbytes // 5) as context:
+        seen = []
+
+        def watch(a):
+            seen.append(context.reduce("max", "x", x=a))
+
+        a, b = heat_loop(context, device, 4 * period, period, watch, source)
+        report, spare = context.report(), reported(context, "out").bytes_from_device
+        assert seen == maxima(4 * period, period)
+        assert_same_bits(b.numpy(), stencil(GRID, 4 * period - 1))
+        assert_same_bits(a.numpy(), stencil(GRID, 4 * period))
+        assert context.report().launches_done == context.report().launches_recorded
+    return report, spare
+
+
+@pytest.mark.parametrize("period", [4, 16, 15])
+def test_a_pause_sends_one_grid_home(device, period):
+    report, spare = watch_maximum(device, period)
+    assert report.passes == 4
+    assert report.bytes_to_device <= 4.05 * GRID.nbytes
+    assert report.bytes_from_device <= 4.05 * GRID.nbytes
+    assert spare == 0
+
+
+def test_a_step_whose_result_may_depend_on_timing_runs_only_once(device):
+    counts = "local uint seen;\n    if (w < 0) { atomic_add(&seen, 1u); out[0] = seen; }\n    bool edge"
+    report, _ = watch_maximum(device, 16, STENCIL.replace("bool edge", counts))
+    assert report.bytes_from_device >= 7 * GRID.nbytes
+
+
+def test_a_result_that_is_computed_once_is_not_put_off(device):
+    with Context(device.id, memory=GRID.nbytes // 5) as context:
+        y = context.map("x * 3", x=context.array(GRID))
+        assert context.reduce("max", "y", y=y) == (GRID * 3).max()
+        assert_same_bits(y.numpy(), GRID * 3)
+        assert context.report().passes == 1
+
+
+@pytest.mark.parametrize("grid_first", [False, True])
+def test_forty_recorded_maxima_share_the_loop_s_pass(device, grid_first):
+    with Context(device.id, memory=GRID.nbytes // 2) as context:
+        results = []
+
+        def watch(a):
+            results.append(context.record_reduce("max", "x", x=a))
+
+        a = heat_loop(context, device, 80, 2, watch)[0]
+        if grid_first:
+            assert_same_bits(a.numpy(), stencil(GRID, 80))
+        assert [result.item() for result in results] == maxima(80, 2)
+        assert_same_bits(a.numpy(), stencil(GRID, 80))
+        assert context.report().passes == 1
+
+
+@pytest.mark.parametrize("kind", SMALL_LAUNCHES)
+def test_small_launches_anywhere_add_no_pass(device, oracle, tmp_path, kind):
+    def count_passes(*rows):
+        loop = Simulation(kind, steps=40, halo=4, leapfrog=True)
+        for share in rows:
+            loop.add(kind, int(share * (loop.h - 1)))
+        launches = [launch for t in range(loop.steps) for launch in loop.step(t)[0]]
+        scenario = Scenario(kind, [*loop.setup, *launches, *map(Read, [*loop.results, "u"])])
+        with Context(device.id, memory=GRID_BYTES // 4) as context:
+            Player(context, device, tmp_path).check([(scenario, oracle.play(scenario))])
+            return context.report().passes
+
+    alone = count_passes()
+    assert alone <= 2
+    # The column's traces are as large as a grid.
+    assert count_passes(0, 0.5, 1) <= alone if "column" not in kind else count_passes(0) <= 40
+
+
+def pass_ends(cli, command, line):
+    """The JSON's list and the text, after checking that the list has an entry for each pass."""
+    if command == "plan":
+        document = json.loads(cli.plan(STENCIL, f"{line} --json").stdout)
+        text = cli.plan(STENCIL, line).stdout
+    else:
+        text = cli.run(STENCIL, f"{line} --report report.json").stderr
+        document = json.loads((cli.folder / "report.json").read_text())
+    assert len(document["pass_ends"]) == document["passes"]
+    return document["pass_ends"], text
