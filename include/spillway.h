@@ -365,6 +365,7 @@ typedef struct spw_array_info {
      * its copies only: nothing counts the kernels' own accesses, which cross the bus one by one. */
     bool traffic_unknown;
     spw_assurance access; /* the weakest of all launches recorded so far */
+    bool written;         /* some launch recorded so far may write it, whatever is declared */
 } spw_array_info;
 
 typedef enum spw_format {
@@ -455,6 +456,19 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count);
 /* spw_arrays_save for one array, in the format that the name implies. */
 spw_status spw_array_save(spw_array *array, const char *path);
 
+typedef struct spw_snapshot spw_snapshot;
+
+/* Records a copy of the array as the launches so far leave it, and may block as spw_launch does.
+ * The copy is one more launch, which shares a pass with those before and behind it. It goes
+ * straight into an open file beside the path, so it takes no host memory. The path is checked as
+ * for spw_arrays_save, and does not change yet. A context with a delegate takes no snapshots. */
+spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot);
+
+/* Renames the file into place; the handle goes even if that fails. If the copy has yet to run, this
+ * runs it and so ends the pass there. To avoid that, wait until the report's launches_done reaches
+ * what launches_recorded was after the creation. Destroying the context drops unsaved snapshots. */
+spw_status spw_snapshot_save(spw_snapshot *snapshot);
+
 /* ---- Kernels -------------------------------------------------------------------------------- */
 
 typedef struct spw_kernel spw_kernel;
@@ -472,6 +486,9 @@ typedef struct spw_kernel_options {
     void *user;
     /* Called with the name of each kernel that the source defines, even if none can be chosen. */
     void (*found)(void *user, const char *name);
+    /* After a successful load, called with the text of the source and then of each header that
+     * Spillway found for it, even behind a false #if. */
+    void (*read)(void *user, const char *path, const char *text);
 } spw_kernel_options;
 
 typedef enum spw_parameter_kind {

@@ -281,6 +281,7 @@ class ArrayInfo(Structure):
         ("bytes_from_device", u64),
         ("traffic_unknown", c_bool),
         ("access", c_int),
+        ("written", c_bool),
     )
 
 
@@ -315,6 +316,7 @@ class Output(Structure):
 
 
 NameCallback = CFUNCTYPE(None, handle, string)
+ReadCallback = CFUNCTYPE(None, handle, string, string)
 
 
 class KernelOptions(Structure):
@@ -328,6 +330,7 @@ class KernelOptions(Structure):
         ("trust", c_bool),
         ("user", handle),
         ("found", NameCallback),
+        ("read", ReadCallback),
     )
 
 
@@ -484,6 +487,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_array_write": (c_int, handle, u64, u64, handle),
     "spw_arrays_save": (c_int, POINTER(Output), size_t),
     "spw_array_save": (c_int, handle, string),
+    "spw_snapshot_create": (c_int, POINTER(Output), POINTER(handle)),
+    "spw_snapshot_save": (c_int, handle),
     "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), POINTER(handle)),
     "spw_kernel_destroy": (None, handle),
     "spw_kernel_signature": (POINTER(Signature), handle),

@@ -169,3 +169,14 @@ spw_status array_file_write(atomic_file *file, spw_format format, const layout *
     store_close(output);
     return status;
 }
+
+spw_status array_file_back(atomic_file *file, spw_format format, const layout *layout,
+                           array_state *state) {
+    text header = {0};
+    spw_status status = array_file_header(file->file.name, format, layout, &header);
+    if (!status)
+        status = file_append(&file->file, header.bytes, header.length);
+    const span elements = {header.length, header.length + layout->bytes};
+    text_free(&header);
+    return status ? status : raw_store_borrow(&file->file, elements, &state->own);
+}

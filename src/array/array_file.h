@@ -21,4 +21,10 @@ MUST_CHECK spw_status array_file_write(atomic_file *file, spw_format format, con
                                        array_state *state, spw_status (*proceed)(void *user),
                                        void *user);
 
+/* Writes the header, and makes the rest of the file the own store of a new array, so that
+ * downloads go straight there. The file must be no pipe, and must stay open as long as the array
+ * is used. Such an array cannot be viewed. */
+MUST_CHECK spw_status array_file_back(atomic_file *file, spw_format format, const layout *layout,
+                                      array_state *state);
+
 #endif

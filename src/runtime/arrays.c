@@ -63,6 +63,7 @@ void array_free(spw_array *self) {
     if (context->delegate.forget)
         context->delegate.forget(context->delegate.user, self);
     slices_part_with(self);
+    snapshots_part_with(self);
     if (self->exposed)
         tdelete(self, &context->exposed_arrays, compare_addresses);
     context->arrays[self->index] = context->arrays[--context->array_count];
@@ -229,7 +230,8 @@ const spw_array_info *spw_array_description(spw_array *self) {
                                   .bytes_to_device = state->bytes_to_device,
                                   .bytes_from_device = state->bytes_from_device,
                                   .traffic_unknown = state->traffic_unknown,
-                                  .access = self->assurance};
+                                  .access = self->assurance,
+                                  .written = self->is_written};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
     slices_describe(self, &self->info);
     return &self->info;

@@ -136,6 +136,7 @@ void spw_context_destroy(spw_context *self) {
     if (!self)
         return;
     chain_clear(self);
+    snapshots_clear(self);
     while (self->kernels)
         kernel_free(self->kernels);
     while (self->array_count)

@@ -23,6 +23,10 @@ static spw_status check_range(const spw_array *array, uint64_t offset, uint64_t 
                 bytes, offset, array->layout.bytes);
 }
 
+static uint64_t unit_for(uint64_t alignment) {
+    return alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
+}
+
 static strided_range units_from(const char *offset) {
     return (strided_range){.first = {1, offset}, .step = {1, "unit"}, .length = {1, "unit"}};
 }
@@ -67,8 +71,7 @@ static spw_status launch_units(generated_kernel *written, const engine_argument 
     spw_status status = make_kernel(to->context, written, &kernel);
     if (status)
         return status;
-    uint64_t alignment = to_offset | from_offset | bytes;
-    uint64_t unit = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
+    uint64_t unit = unit_for(to_offset | from_offset | bytes);
     uint64_t group = best_group(kernel);
     engine_argument arguments[COMMON_PARAMETERS + PATTERN_WORDS] = {{.value = &group},
                                                                     {.value = &unit},
@@ -170,6 +173,108 @@ spw_status engine_copy_rows(spw_array *to, strided_span to_rows, spw_array *from
     spw_status destroyed = spw_array_destroy(temporary);
     return status ? status : destroyed;
 }
+
+/* ---- Copies that divide their arrays into layers, as the launches around them do */
+
+/* The scalars of a copy of layers, in the order of its parameters. */
+typedef struct layer_copy {
+    uint64_t group, group_rows, unit, layers, rows, row_bytes, bytes;
+} layer_copy;
+
+/* A work-item copies one unit of one row in each layer. */
+static void write_layer_copy(generated_kernel *self, unsigned cut, strided_range range) {
+    generated_init(self, "copy_layers", cut);
+    generated_add_longs(self, (const char *[]){"group", "group_rows", "unit", "layers", "rows",
+                                               "row_bytes", "bytes", NULL});
+    generated_add_array(self, "from", SPW_TYPE_UINT8, ACCESS_READ, &range);
+    range.mapped.written = range.mapped.touched;
+    generated_add_array(self, "to", SPW_TYPE_UINT8, ACCESS_OVERWRITE, &range);
+    text_printf(
+        &self->body,
+        "#define COPY(type) *(GLOBAL type *)(to + at) = *(GLOBAL const type *)(from + at)\n"
+        "    const long column = ((long)GROUP_INDEX(0) * group + (long)ITEM_INDEX) * unit;\n"
+        "    const long row = (long)GROUP_INDEX(1) * group_rows + (long)ITEM_ROW;\n"
+        "    if (column >= row_bytes || row >= rows) return;\n"
+        "    for (long layer = 0; layer < layers; layer++) {\n"
+        "        const long at = (layer * rows + row) * row_bytes + column;\n"
+        "        if (at >= bytes) return;\n"
+        "        if (unit == 8) COPY(unsigned long);\n"
+        "        else if (unit == 4) COPY(unsigned int);\n"
+        "        else COPY(unsigned char);\n"
+        "    }\n");
+}
+
+/* Finishes `written`. Short rows share a group, but its number of rows must divide `frame_rows`,
+ * or the copy could not share a frame with the launches around it. */
+static spw_status launch_layer_copy(generated_kernel *written, layer_copy *copy,
+                                    uint64_t frame_rows, spw_array *to, spw_array *from) {
+    spw_kernel *kernel;
+    spw_status status = make_kernel(to->context, written, &kernel);
+    if (status)
+        return status;
+    copy->bytes = from->layout.bytes;
+    copy->unit = unit_for(copy->row_bytes | copy->bytes);
+    copy->group = best_group(kernel);
+    copy->group_rows = 1;
+    uint64_t units = copy->row_bytes / copy->unit;
+    uint64_t most_rows = to->context->device->facts.info.max_local_size[1];
+    for (; copy->group / 2 >= units; copy->group /= 2)
+        if (frame_rows % (2 * copy->group_rows) == 0 && 2 * copy->group_rows <= most_rows)
+            copy->group_rows *= 2;
+    const engine_argument arguments[] = {{.value = &copy->group},
+                                         {.value = &copy->group_rows},
+                                         {.value = &copy->unit},
+                                         {.value = &copy->layers},
+                                         {.value = &copy->rows},
+                                         {.value = &copy->row_bytes},
+                                         {.value = &copy->bytes},
+                                         {.array = from},
+                                         {.array = to}};
+    const spw_launch_options grid = {
+        sizeof grid, 2, {units, copy->rows}, {copy->group, copy->group_rows}, .pad = true};
+    return engine_launch(kernel, arguments, &grid, NULL);
+}
+
+static spw_status copy_in_frames(spw_array *to, spw_array *from, layering shape,
+                                 const extent *extent) {
+    generated_kernel written;
+    write_layer_copy(
+        &written, 1,
+        (strided_range){
+            .step.times = 1, .length.times = 1, .row = {1, "row_bytes"}, .layers = {1, "layers"}});
+    generated_set_extent(&written, "rows", shape.periodic);
+    layer_copy copy = {.layers = shape.layers, extent->length, shape.row_bytes};
+    return launch_layer_copy(&written, &copy, extent->rows_a_group, to, from);
+}
+
+/* Each mapped layer is copied as a single row, and the launch is cut along that row. */
+static spw_status copy_mapped(spw_array *to, spw_array *from, layering shape) {
+    shape.mapped.touched = ~(layer_set)0 >> (MOST_MAPPED_LAYERS - shape.layers);
+    shape.mapped.written = 0;
+    generated_kernel written;
+    write_layer_copy(
+        &written, 0,
+        (strided_range){.step = {1, "unit"}, .length = {1, "unit"}, .mapped = shape.mapped});
+    layer_copy copy = {.layers = shape.layers, .rows = 1, shape.layer_bytes};
+    return launch_layer_copy(&written, &copy, 1, to, from);
+}
+
+/* Layers that leave out some bytes of the array get the plain copy, which ends their pass. */
+spw_status array_copy_in_pass(spw_array *to, spw_array *from) {
+    const spw_context *context = from->context;
+    const use *latest = NULL;
+    size_t k = context->chain_count;
+    while (!latest && k)
+        latest = launch_use_of(context->chain[--k], &from->state.place);
+    const layering shape = latest ? latest->shape : layering_flat(&from->state.place);
+    if (layering_is_mapped(shape) && shape.mapped.start == 0)
+        return copy_mapped(to, from, shape);
+    if (shape.row_bytes && shape.layers * shape.layer_bytes == from->layout.bytes)
+        return copy_in_frames(to, from, shape, &context->chain[k]->extent);
+    return copy_between(to, 0, from, 0, from->layout.bytes);
+}
+
+/* ---- Fills */
 
 spw_status engine_fill(spw_array *array, uint64_t offset, uint64_t bytes, const void *pattern,
                        size_t pattern_bytes) {

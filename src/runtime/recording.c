@@ -410,6 +410,8 @@ spw_status engine_launch(spw_kernel *kernel, const engine_argument *arguments,
         call_model_release(call.model);
     else
         bound_call_finish(&call);
+    for (size_t u = 0; has_work && u < record->launch.use_count; u++)
+        array_of(record->launch.uses[u].array)->is_written |= record->launch.uses[u].writes;
     hazards_note_repeat(record);
     return has_work && context->delegate.launch ? delegate_launch(context, record)
                                                 : chain_append(context, record);

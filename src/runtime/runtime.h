@@ -50,6 +50,7 @@ struct spw_context {
     size_t array_count, array_capacity;
     void *exposed_arrays; /* a tsearch tree of the arrays whose address the caller knows */
     spw_kernel *kernels;
+    spw_snapshot *snapshots; /* that are not saved yet */
     dry_run_hooks dry;
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
@@ -90,7 +91,7 @@ MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, sp
 /* Sets the flag if it is set in any of the delegate's processes, all of which must call this. */
 MUST_CHECK spw_status delegate_unite(spw_context *context, bool *flag);
 
-/* ---- Arrays: arrays.c and slices.c */
+/* ---- Arrays: arrays.c, slices.c, copies.c and save.c */
 
 struct spw_array {
     array_state state; /* first, so that a plan's pointer to its placement leads back here */
@@ -100,6 +101,7 @@ struct spw_array {
     spw_array_info info;
     spw_assurance assurance; /* the weakest of its launches */
     size_t pending;          /* recorded launches that use the array */
+    bool is_written;         /* some launch that was recorded may write it */
     bool destroyed, acquired;
     bool exposed;   /* the array is in the context's `exposed_arrays` */
     failure poison; /* set if a launch that would have written the array failed */
@@ -159,6 +161,15 @@ void array_pin_if_streamed(spw_array *self);
 void slices_part_with(spw_array *array);
 /* Adds what the array's slices have done. */
 void slices_describe(const spw_array *array, spw_array_info *info);
+
+/* Records a copy of all of `from` into an array of its size. The copy divides both arrays as the
+ * latest waiting launch divides `from`, so that it can share that launch's pass. */
+MUST_CHECK spw_status array_copy_in_pass(spw_array *to, spw_array *from);
+
+/* Cuts the links from unsaved snapshots to an array that is about to be freed. */
+void snapshots_part_with(const spw_array *array);
+/* Drops the unsaved snapshots, and leaves their paths as they were. */
+void snapshots_clear(spw_context *context);
 
 /* ---- Kernels: kernels.c and bindings.c */
 

@@ -1,4 +1,4 @@
-/* Saving arrays, all or none. */
+/* Saving arrays: several at once, all or none, or one as a snapshot from within a pass. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -109,4 +109,95 @@ spw_status spw_output_header(const spw_output *output, void *to, size_t room, si
     }
     text_free(&header);
     return status;
+}
+
+/* ---- Snapshots */
+
+struct spw_snapshot {
+    spw_snapshot *next;
+    spw_array *source; /* is charged with the copy's traffic; NULL once it has gone */
+    spw_array *copy;
+    spw_format format;
+    atomic_file file;
+};
+
+/* A pipe or a device must get its bytes in order, so its copy is an ordinary array. */
+static bool lies_in_file(const spw_snapshot *self) {
+    return self->file.destination[0];
+}
+
+/* No launch may be waiting to write the copy. */
+static void snapshot_free(spw_snapshot *self) {
+    if (self->copy && self->source)
+        array_take_traffic(self->source, &self->copy->state, false);
+    if (self->copy)
+        array_free(self->copy);
+    atomic_file_close(&self->file);
+    free(self);
+}
+
+spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot) {
+    spw_status status = check_outputs(output, 1);
+    if (status)
+        return status;
+    spw_context *context = output->array->context;
+    if (!snapshot || context->delegate.launch)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "a snapshot needs room for its handle, and a context without a delegate");
+    spw_snapshot *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    self->source = output->array;
+    self->format = output->format;
+    if (context_has_values(context))
+        status = open_output(output, &self->file, 0);
+    if (!status)
+        status = spw_array_like(self->source, &self->copy);
+    if (!status && lies_in_file(self))
+        status =
+            array_file_back(&self->file, self->format, &self->copy->layout, &self->copy->state);
+    if (!status)
+        status = spw_array_prefetch(self->copy);
+    if (!status && self->copy->layout.bytes)
+        status = array_copy_in_pass(self->copy, self->source);
+    if (status) {
+        snapshot_free(self);
+        return status;
+    }
+    self->next = context->snapshots;
+    *snapshot = context->snapshots = self;
+    return SPW_OK;
+}
+
+spw_status spw_snapshot_save(spw_snapshot *self) {
+    if (!self)
+        return fail(SPW_ERROR_ARGUMENT, "spw_snapshot_save needs a snapshot");
+    spw_array *copy = self->copy;
+    spw_context *context = copy->context;
+    spw_status status = chain_download(context, &copy, 1, SPW_ACCESS_READ);
+    if (!status && context_has_values(context) && !lies_in_file(self))
+        status = array_file_write(&self->file, self->format, &copy->layout, &copy->state,
+                                  context_proceed, context);
+    if (!status)
+        status = atomic_files_commit(&self->file, 1);
+    spw_snapshot **link = &context->snapshots;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+    snapshot_free(self);
+    return status;
+}
+
+void snapshots_part_with(const spw_array *array) {
+    for (spw_snapshot *each = array->context->snapshots; each; each = each->next)
+        if (each->source == array)
+            each->source = NULL;
+}
+
+void snapshots_clear(spw_context *context) {
+    while (context->snapshots) {
+        spw_snapshot *first = context->snapshots;
+        context->snapshots = first->next;
+        snapshot_free(first);
+    }
 }

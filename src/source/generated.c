@@ -113,8 +113,20 @@ void generated_add_array(generated_kernel *self, const char *name, spw_type type
     push(self, &added->high, ADD, 0);
     push(self, &added->high, PUSH_NUMBER, 1);
     push(self, &added->high, SUBTRACT, 0);
+    added->mapped = range->mapped;
+    if (range->layers.times) {
+        push_scaled(self, &added->plain[added->plain_count++], range->layers);
+        added->outer_count = 1;
+    }
     if (range->row.times)
         push_scaled(self, &added->plain[added->plain_count++], range->row);
+}
+
+void generated_set_extent(generated_kernel *self, const char *name, bool wraps) {
+    access_model *access = &self->description.access;
+    access->has_extent = true;
+    access->wraps = wraps;
+    access->extent = description_find(&self->description, name);
 }
 
 bool generated_matches(const generated_kernel *self, const kernel_description *known) {
@@ -134,6 +146,7 @@ static const char opencl_prelude[] = OPENCL_PLACE_TYPE
     "#pragma OPENCL FP_CONTRACT OFF\n"
     "#define GROUP_INDEX(d) ((uint)get_group_id(d) + (d == CUT ? spw_place.spw_first_group : 0u))\n"
     "#define ITEM_INDEX get_local_id(0)\n"
+    "#define ITEM_ROW get_local_id(1)\n"
     "#define FUNCTION static inline\n"
     "#define GLOBAL __global\n"
     "#define SHARED __local\n"
@@ -144,6 +157,7 @@ static const char opencl_prelude[] = OPENCL_PLACE_TYPE
 static const char cuda_prelude[] = CUDA_TILE_TYPE
     "#define GROUP_INDEX(d) ((d ? blockIdx.y : blockIdx.x) + (d == CUT ? spw_tile.first : 0u))\n"
     "#define ITEM_INDEX threadIdx.x\n"
+    "#define ITEM_ROW threadIdx.y\n"
     "#define FUNCTION static __device__ __forceinline__\n"
     "#define GLOBAL\n"
     "#define SHARED __shared__\n"

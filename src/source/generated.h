@@ -7,6 +7,7 @@
  *
  *     GROUP_INDEX(d)    in the body only: the group's index in the whole launch; d is 0 or 1
  *     ITEM_INDEX        the work-item's index in its group, in dimension 0
+ *     ITEM_ROW          the same in dimension 1
  *     FUNCTION          starts a helper function
  *     GLOBAL, SHARED    the address spaces of arrays and of a group's memory
  *     BARRIER           waits for the whole group
@@ -35,10 +36,12 @@ typedef struct scaled {
 } scaled;
 
 /* The work-item or the group with index i along the cut touches `length` rows of an array, from row
- * `first + i * step`. A row has `row` elements, or one if that is left zero. */
+ * `first + i * step`. A row has `row` elements, or one if that is left zero. It does so in
+ * each of the `layers`, which need an extent, or of the `mapped` layers, if either is given. */
 typedef struct strided_range {
     bool by_group;
-    scaled first, step, length, row;
+    scaled first, step, length, row, layers;
+    mapped_layers mapped;
 } strided_range;
 
 /* The type's name in both languages, or NULL if generated code cannot use the type. */
@@ -56,6 +59,9 @@ void generated_add_longs(generated_kernel *self, const char *const *names);
 /* The scalars that the range names must have been added. */
 void generated_add_array(generated_kernel *self, const char *name, spw_type type, access_mode mode,
                          const strided_range *range);
+
+/* Declares the extent, which is a scalar that has been added. */
+void generated_set_extent(generated_kernel *self, const char *name, bool wraps);
 
 /* Whether `known` was made from the same code, parameters and ranges. */
 bool generated_matches(const generated_kernel *self, const kernel_description *known);

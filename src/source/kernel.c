@@ -285,5 +285,9 @@ spw_status source_describe(compiler compiler, const char *path, const char *name
              "macros, add their folder with %s",
              self->source.missing_headers.bytes, result->name, setting_name(SETTING_INCLUDE_DIRS));
     note_unused_defines(self, options, notes);
+    const source_file *files = self->source.files;
+    for (size_t i = 0; options->read && i < self->source.file_count; i++)
+        if (i != SOURCE_DEFINES)
+            options->read(options->user, files[i].path, text_string(&files[i].content));
     return SPW_OK;
 }

@@ -6,12 +6,13 @@ import json
 import os
 import signal
 import sys
+from ctypes import byref
 
 import numpy as np
 import pytest
 
-from spillway import ArgumentError, Context, Error
-from spillway._abi import Format
+from spillway import ArgumentError, Context, Error, _library
+from spillway._abi import Format, Output
 from tests.support import c_api, ranks
 from tests.support.command import (
     FAILURE,
@@ -390,3 +391,18 @@ def test_the_next_exec_removes_a_killed_ones_records(cli):
         assert litter(cli.scratch) == held
     cli.call(["exec", "--", "true"])
     assert not litter(cli.scratch)
+
+
+def test_a_snapshot_outlives_its_array_and_an_unsaved_one_leaves_nothing(opencl_device, tmp_path):
+    with Context(opencl_device.id) as context:
+        array = context.map("i * 3", count=100)
+        outputs = [Output(array._handle, bytes(tmp_path / name)) for name in ("a.npy", "b.npy")]
+        saved, _ = [
+            c_api.on_worker(context, _library.create, "spw_snapshot_create", byref(each))
+            for each in outputs
+        ]
+        del array
+        assert list(tmp_path.glob("*.npy")) == []
+        c_api.on_worker(context, _library.call, "spw_snapshot_save", saved)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.npy"]
+    assert np.load(tmp_path / "a.npy").tolist() == list(range(0, 300, 3))

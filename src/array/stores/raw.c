@@ -59,10 +59,11 @@ static spw_status adopt_file(const store_hooks *hooks, file *opened, span elemen
 /* ---- Scratch files, for arrays that the host memory budget has no room for */
 
 static spw_status write_spans(store *base, strided_span bytes, const char *from) {
+    const file_store *self = (file_store *)base;
     uint64_t length = span_bytes(bytes.first);
     spw_status status = SPW_OK;
     for (uint64_t i = 0; !status && i < bytes.count; i++)
-        status = file_write(&((file_store *)base)->file, strided_at(bytes, i).begin,
+        status = file_write(&self->file, self->offset + strided_at(bytes, i).begin,
                             from + i * length, length);
     return status;
 }
@@ -136,6 +137,14 @@ spw_status raw_store_open(file *input, span elements, store **opened) {
     static const store_hooks hooks = {read_spans, .close = close_file,
                                       .check_unchanged = check_unchanged, .open_part = open_part};
     return adopt_file(&hooks, input, elements, opened);
+}
+
+spw_status raw_store_borrow(const file *output, span elements, store **created) {
+    static const store_hooks hooks = {read_spans, .write = write_spans};
+    spw_status status = adopt_file(&hooks, &(file){0}, elements, created);
+    if (!status)
+        ((file_store *)*created)->file = *output;
+    return status;
 }
 
 typedef struct raw_output {
