@@ -112,6 +112,15 @@ spw_status file_sync(const file *self) {
     return synced ? SPW_OK : fail_with_errno("write", self->name);
 }
 
+spw_status path_sync(const char *path) {
+    file opened = {0};
+    spw_status status = file_adopt(open(path, O_RDONLY | O_CLOEXEC), "sync", path, &opened);
+    if (!status && fsync(opened.descriptor) != 0 && errno != EINVAL)
+        status = fail_with_errno("write", path);
+    file_close(&opened);
+    return status;
+}
+
 spw_status file_check_unchanged(const file *self) {
     struct stat facts;
     if (fstat(self->descriptor, &facts) != 0)

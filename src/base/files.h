@@ -33,6 +33,8 @@ MUST_CHECK spw_status file_write(const file *self, uint64_t offset, const void *
 MUST_CHECK spw_status file_append(const file *self, const void *from, uint64_t bytes);
 /* Waits until the contents are on the disk. A network file system may fail only now. */
 MUST_CHECK spw_status file_sync(const file *self);
+/* The same for a file that is not open, or for the names in a folder. */
+MUST_CHECK spw_status path_sync(const char *path);
 /* Fails if the file's size or time of change is not what it was when the file was opened. */
 MUST_CHECK spw_status file_check_unchanged(const file *self);
 

@@ -46,7 +46,7 @@ bool has_word(const char *list, char separator, const char *word);
 /* Whether a list with spaces between its words has this one. */
 bool is_among(substring word, const char *list);
 
-/* Continues a hash, which may start at zero. */
+/* Continues a hash, which may start at zero. Checkpoints store such hashes, so it cannot change. */
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);
 uint64_t text_hash(const text *self);
 

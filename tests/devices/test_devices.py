@@ -9,7 +9,7 @@ import pytest
 from tests.devices import accumulators, library_cases
 from tests.support import backwards
 from tests.support.command import FAILURE, WRONG_COMMAND, assert_mentions, listed_devices
-from tests.support.kernels import AXPY, COPY, HISTOGRAM, assert_same_bits, histogram, noise
+from tests.support.kernels import AXPY, COPY, HISTOGRAM, assert_same_bits, histogram, noise, stencil
 
 DRIVERS = {"POCL_DEVICES": "pthread pthread pthread", "RUSTICL_ENABLE": "llvmpipe"}
 COUNT = 1 << 16
@@ -212,3 +212,12 @@ def test_indices_that_run_backwards(several, pair):
     assert_same_bits(np.load(several.folder / "out.npy"), expected)
     assert_mentions(outcome.stderr, "scatter runs on one device, because it writes out backwards")
     assert all(each["launches"] > 1 for each in several.report["devices"])
+
+
+def test_devices_share_snapshots_and_checkpoints(several, pair):
+    grid = noise((2048, 512))
+    options = "--memory 1M --every 3 -o out=u@step.npy --checkpoint state --resume"
+    several.run_stencil(grid, 7, f"{options} --device {pair}")
+    assert all(each["tiles"] for each in several.report["devices"])
+    several.run_stencil(grid, 10, options)
+    several.assert_saved(**{f"u{step}": stencil(grid, step) for step in (3, 6, 7, 9)})

@@ -202,6 +202,15 @@ def test_other_circumstances_give_the_same_bits(double, settings, options, is_wh
     assert double.counts["objects"] == 0
 
 
+def test_a_snapshot_shares_the_pass(double):
+    shape = geometry(DOUBLE_GRANULE, 5)
+    # After the swaps of four steps, `in` has the result of the third.
+    third, _ = double.pull("", shape)
+    double.pull("--memory 300K --every 3 -o out=u-@step.npy", shape)
+    assert np.array_equal(double.load("u-3"), third)
+    assert (double.report["passes"], double.report["bytes_to_device"]) == (1, 4 * shape.words)
+
+
 def test_infer_says_that_its_clause_would_keep_the_array_whole(double):
     printed = double.line(f"infer {ROOT}/bench/kernels/cavity.cu").stdout
     assert_mentions(printed, "read in[*]", "write out[*]")

@@ -62,7 +62,7 @@ static outcome print_json(const job *job) {
         "local_bytes", json_object_get(first, "local_bytes"),
         "local_limit_bytes", as_json_int(totals->device->local_bytes),
         "kernels", kernels,
-        "launches", as_json_int(totals->launches_recorded),
+        "launches", as_json_int(job_launches(job)),
         "passes", as_json_int(totals->passes),
         "tiles", as_json_int(totals->tiles),
         "steps_per_transfer", steps_a_transfer(job, plan),
@@ -141,7 +141,7 @@ static outcome print_explanation(const job *job) {
     for (size_t i = 0; i < plan->kernel_count; i++)
         print_kernel(plan->kernels[i], totals->device);
     (void)printf("%s in %s and %s; up to %.4g steps a transfer\n",
-                 count_phrase(totals->launches_recorded, "launch", "launches").text,
+                 count_phrase(job_launches(job), "launch", "launches").text,
                  count_phrase(totals->passes, "pass", "passes").text,
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");

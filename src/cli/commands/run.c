@@ -1,5 +1,6 @@
 /* `spillway run`, `map` and `reduce` share one course: a context, the work, outputs and report. */
 #include "cli/commands/commands.h"
+#include "cli/job/checkpoint/checkpoint.h"
 #include "cli/job/cluster.h"
 #include "cli/job/formulas.h"
 #include "cli/job/outputs.h"
@@ -49,12 +50,12 @@ static outcome run_job(job *job, observers *watching) {
         return result;
     report_summarize(job);
     cluster_summarize();
-    if (!asked->outputs.count && !asked->json)
+    if (!asked->outputs.count && !asked->every && !asked->checkpoint && !asked->json)
         say("note: nothing was saved; -o NAME=FILE saves an array, and -o NAME=- prints it");
     return SUCCESS;
 }
 
-static outcome run_in_context(const request *asked, observers *watching) {
+static outcome run_in_context(const request *asked, observers *watching, checkpointer *checkpoint) {
     spw_options options = {.size = sizeof options,
                            .device = cluster_device(asked),
                            .memory = asked->memory,
@@ -70,6 +71,7 @@ static outcome run_in_context(const request *asked, observers *watching) {
     job job;
     result = asked->form == FORM_RUN ? job_init(&job, asked, context)
                                      : formula_init(&job, asked, context);
+    job.checkpoint = checkpoint;
     if (!result)
         result = cluster_attach(context);
     if (!result)
@@ -89,12 +91,16 @@ static outcome run_request(request *asked) {
     observers watching = {.shows_progress = !asked->quiet && !asked->mpi};
     signals_enter(PHASE_COMPUTING);
     outcome result = occupy_closed_streams(true);
+    checkpointer *checkpoint = NULL;
+    /* This comes first, since outputs may lie in the folder that it makes. */
+    if (!result && asked->checkpoint)
+        result = checkpoint_open(asked, &checkpoint);
     if (!result)
         result = outputs_check_paths(asked);
     if (!result && asked->trace)
         result = trace_open(&watching.trace, asked->trace);
     if (!result)
-        result = run_in_context(asked, &watching);
+        result = run_in_context(asked, &watching, checkpoint);
     /* Trace events arrive late, the last ones while the context is destroyed. */
     if (!result && asked->trace)
         result = trace_commit(&watching.trace);
@@ -103,6 +109,7 @@ static outcome run_request(request *asked) {
     if (!result)
         signals_enter(PHASE_FINISHED);
     undo_finish(result && watching.has_delivered);
+    checkpoint_close(checkpoint);
     return result;
 }
 

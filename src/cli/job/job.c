@@ -104,6 +104,14 @@ spw_kernel_options job_kernel_options(const request *asked, const char *name) {
         .trust = asked->trust};
 }
 
+static void list_source(void *user, const char *path, const char *text) {
+    job *self = user;
+    job_source added = {.hash = hash_bytes(strlen(text), text, strlen(text))};
+    if (self->source_count)
+        copy_string(added.name, sizeof added.name, basename(path));
+    self->lacks_sources |= !APPEND(self->sources, self->source_count, self->source_capacity, added);
+}
+
 static outcome load_kernels(job *self) {
     const request *asked = self->request;
     self->kernel_count = asked->kernels.count ? asked->kernels.count : 1;
@@ -112,7 +120,10 @@ static outcome load_kernels(job *self) {
     for (size_t i = 0; !result && i < self->kernel_count; i++) {
         const char *name = asked->kernels.count ? asked->kernels.items[i] : NULL;
         job_kernel *loaded = &self->kernels[i];
-        const spw_kernel_options options = job_kernel_options(asked, name);
+        spw_kernel_options options = job_kernel_options(asked, name);
+        /* All kernels come from one file. */
+        options.read = asked->checkpoint && i == 0 ? list_source : NULL;
+        options.user = self;
         spw_status status =
             spw_kernel_load(self->context, asked->source, name, &options, &loaded->handle);
         /* Ctrl-C also ends the programs that a driver starts, which looks like a compile error. */
@@ -120,7 +131,7 @@ static outcome load_kernels(job *self) {
         if (!result)
             loaded->signature = spw_kernel_signature(loaded->handle);
     }
-    return result;
+    return !result && self->lacks_sources ? say_no_memory() : result;
 }
 
 static outcome check_option_prefixes(const job *self) {
@@ -235,7 +246,30 @@ outcome job_init(job *self, const request *request, spw_context *context) {
     return result;
 }
 
+uint64_t job_launches(const job *self) {
+    return spw_context_report(self->context)->launches_recorded - self->snapshot_launches;
+}
+
+bool job_streams(const job *self) {
+    uint64_t bytes = 0, budget = 0;
+    bool has_run = false;
+    for (size_t i = 0; i < self->binding_count; i++) {
+        const spw_array_info *info = spw_array_description(self->bindings[i].created);
+        if (!info)
+            continue;
+        if (info->place == SPW_PLACE_STREAMED)
+            return true;
+        has_run |= info->place != SPW_PLACE_UNUSED;
+        bytes = add_or_max(bytes, info->bytes);
+    }
+    const spw_device_report *each;
+    for (size_t i = 0; (each = spw_context_device_report(self->context, i)); i++)
+        budget = add_or_max(budget, each->budget_bytes);
+    return !has_run && bytes > budget;
+}
+
 void job_free(job *self) {
+    free(self->sources);
     free(self->kernels);
     free(self->bindings);
     *self = (job){0};

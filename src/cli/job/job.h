@@ -2,6 +2,8 @@
 #ifndef SPW_CLI_JOB_JOB_H
 #define SPW_CLI_JOB_JOB_H
 
+#include <limits.h>
+
 #include "cli/job/request.h"
 
 /* One kernel of the sequence that makes a step. */
@@ -20,9 +22,16 @@ typedef struct job_binding {
     struct job_binding *holder; /* of the array: this binding, or what @NAME names */
     spw_array *created;         /* the array that this binding brought; the context owns it */
     spw_array *held;            /* the array that this binding holds after the swaps so far */
+    bool restored;              /* `created` has the values of a checkpoint */
     bool resolving;             /* set while the value is computed, to find circular references */
     spw_parameter operand;      /* stands in for the parameter in `map` and `reduce` */
 } job_binding;
+
+/* The source, which has no name here, or a header by its name without a folder. */
+typedef struct job_source {
+    char name[NAME_MAX + 1];
+    uint64_t hash;
+} job_source;
 
 typedef struct job {
     const request *request;
@@ -32,6 +41,12 @@ typedef struct job {
     job_binding *bindings;
     size_t binding_count;
     uint64_t step;
+    uint64_t first_step;             /* that this process runs; 0 unless it resumes */
+    uint64_t snapshot_launches;      /* recorded so far, beside those of the kernels */
+    struct checkpointer *checkpoint; /* NULL without --checkpoint, and in a plan */
+    job_source *sources;             /* listed only with --checkpoint */
+    size_t source_count, source_capacity;
+    bool lacks_sources; /* memory ran out while they were listed */
 } job;
 
 /* Compiles the kernels and matches the bindings with their parameters; no array is loaded yet.
@@ -51,6 +66,12 @@ outcome job_find_array(const job *self, const job_kernel *scope, const char *nam
                        const char *subject, job_binding **found);
 
 const spw_parameter *kernel_parameter(const job_kernel *self, const char *name);
+
+/* The launches of the job's own kernels that have been recorded. */
+uint64_t job_launches(const job *self);
+
+/* Whether the arrays go through the device tile by tile, or else are likely to. */
+bool job_streams(const job *self);
 
 /* The name without its KERNEL. prefix. */
 const char *parameter_name(const char *name);

@@ -24,7 +24,25 @@ static const char *written_path(const request *request, size_t index) {
     return index == request->outputs.count ? request->report : request->trace;
 }
 
-static outcome check_array_file(const char *value, uint64_t bytes, char destination[PATH_MAX]) {
+outcome outputs_visit_paths(const request *request, path_visitor *visit, void *user) {
+    char destination[PATH_MAX];
+    outcome result = SUCCESS;
+    for (size_t i = 0; !result && i <= request->bindings.count; i++) {
+        spw_format format;
+        const char *path =
+            i ? file_of_value(request->bindings.items[i - 1].value, &format) : request->source;
+        if (file_exists(path) && realpath(path, destination))
+            result = visit(user, path, destination, true);
+    }
+    for (size_t i = 0; !result && i < request->outputs.count + 2; i++) {
+        const char *path = written_path(request, i);
+        if (path && !(result = find_destination(path, destination)) && *destination)
+            result = visit(user, path, destination, false);
+    }
+    return result;
+}
+
+outcome outputs_check_file(const char *value, uint64_t bytes, char destination[PATH_MAX]) {
     spw_format format;
     const char *path = file_of_value(value, &format);
     return *path ? find_array_file(path, format, bytes, destination)
@@ -56,8 +74,8 @@ outcome outputs_check_paths(const request *request) {
         const char *path = written_path(request, i);
         if (!path)
             continue;
-        result = i < arrays->count ? check_array_file(arrays->items[i].value, SIZE_NOT_YET_KNOWN,
-                                                      files[i].destination)
+        result = i < arrays->count ? outputs_check_file(arrays->items[i].value, SIZE_NOT_YET_KNOWN,
+                                                        files[i].destination)
                                    : check_json_file(request, path, files[i].destination);
         if (!result)
             result = check_base(atomic_files_check_distinct(files, i, path));
@@ -66,16 +84,23 @@ outcome outputs_check_paths(const request *request) {
     return result;
 }
 
+/* Every -o, snapshots included. Returns NULL past the last. */
+static const pair *saved_at(const request *request, size_t index) {
+    if (index < request->outputs.count)
+        return &request->outputs.items[index];
+    index -= request->outputs.count;
+    return index < request->snapshots.count ? &request->snapshots.items[index] : NULL;
+}
+
 outcome outputs_check_names(const job *job) {
-    const pair_list *outputs = &job->request->outputs;
     outcome result = SUCCESS;
     job_binding *found;
-    for (size_t i = 0; !result && i < outputs->count; i++)
-        result = job_find_array(job, NULL, outputs->items[i].name, "-o", &found);
+    for (size_t i = 0; !result && saved_at(job->request, i); i++)
+        result = job_find_array(job, NULL, saved_at(job->request, i)->name, "-o", &found);
     return result;
 }
 
-static spw_array *array_of(const job *job, const pair *output) {
+spw_array *outputs_array(const job *job, const pair *output) {
     return job_find(job, NULL, output->name)->holder->held;
 }
 
@@ -85,21 +110,20 @@ outcome outputs_check_sizes(const job *job) {
     char destination[PATH_MAX];
     for (size_t i = 0; !result && i < outputs->count; i++) {
         const pair *each = &outputs->items[i];
-        result = check_array_file(each->value, spw_array_description(array_of(job, each))->bytes,
-                                  destination);
+        result = outputs_check_file(
+            each->value, spw_array_description(outputs_array(job, each))->bytes, destination);
     }
     return result;
 }
 
 outcome outputs_announce(const job *job) {
-    const pair_list *outputs = &job->request->outputs;
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < job->binding_count; i++) {
         spw_array *array = job->bindings[i].created;
         bool is_output = false;
-        for (size_t k = 0; k < outputs->count; k++)
-            is_output |= array_of(job, &outputs->items[k]) == array;
-        if (array)
+        for (size_t k = 0; saved_at(job->request, k); k++)
+            is_output |= outputs_array(job, saved_at(job->request, k)) == array;
+        if (array && (is_output || !job->checkpoint))
             result = check(is_output ? spw_array_prefetch(array) : spw_array_discard(array),
                            job->bindings[i].name);
     }
@@ -166,7 +190,7 @@ static outcome print_arrays(const job *job) {
     for (size_t i = 0; !result && !ferror(stdout) && i < outputs->count; i++) {
         const pair *each = &outputs->items[i];
         if (is_printed(each))
-            result = print_array(array_of(job, each), each->name, printed > 1, print_rows);
+            result = print_array(outputs_array(job, each), each->name, printed > 1, print_rows);
     }
     return result;
 }
@@ -183,7 +207,7 @@ outcome outputs_save(const job *job, bool with_printed) {
         if (is_printed(&outputs->items[i]) && !with_printed)
             continue;
         spw_output *file = &files[count++];
-        file->array = array_of(job, &outputs->items[i]);
+        file->array = outputs_array(job, &outputs->items[i]);
         file->path = file_of_value(outputs->items[i].value, &file->format);
     }
     outcome result = count ? cluster_save(files, count) : SUCCESS;

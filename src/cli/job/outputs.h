@@ -10,7 +10,19 @@ outcome outputs_check_names(const job *job);
 /* Call this once every array exists, which is after the first step has been recorded. */
 outcome outputs_check_sizes(const job *job);
 
-/* Tells the library which arrays to download as they are computed, and gives up all others. */
+/* Checks one FILE or raw:FILE, as find_array_file does. */
+outcome outputs_check_file(const char *value, uint64_t bytes, char destination[PATH_MAX]);
+
+/* Calls `visit` for the source and each input of `run`, and then for each file that it writes at
+ * its end. `destination` is the path made absolute, with links followed. */
+typedef outcome path_visitor(void *user, const char *path, const char *destination, bool is_input);
+outcome outputs_visit_paths(const request *request, path_visitor *visit, void *user);
+
+/* The array that an -o names, after the swaps so far. */
+spw_array *outputs_array(const job *job, const pair *output);
+
+/* Tells the library which arrays to download as they are computed, and gives up all others unless
+ * a checkpoint needs them. */
 outcome outputs_announce(const job *job);
 
 /* Prints, then saves. The files that this, the report and the trace replace are kept for

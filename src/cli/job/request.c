@@ -77,6 +77,12 @@ static const request_option options[] = {
     {"--shared", "SIZE", RUN, PER_KERNEL, FIELD(shared), "CUDA's dynamic shared memory"},
     {"--steps", "N", RUN, TEXT, FIELD(steps), "run the kernels N times"},
     {"--swap", "A,B", RUN, TWO_NAMES, FIELD(swaps), "A and B trade arrays between steps"},
+    {"--every", "N", RUN, TEXT, FIELD(every), "save each -o FILE that holds @step every N steps"},
+    {"--checkpoint", "FOLDER", RUN, TEXT, FIELD(checkpoint),
+     "save the state there at intervals, and on SIGTERM"},
+    {"--checkpoint-every", "N", RUN, TEXT, FIELD(checkpoint_every),
+     "steps between checkpoints (default: by the clock)"},
+    {"--resume", "", RUN, FLAG, FIELD(resume), "continue from the checkpoint, if there is one"},
     {"--access", "TEXT", RUN, PER_KERNEL, FIELD(access),
      "a declaration, which wins over the comment"},
     {"--verify", "", RUN, FLAG, FIELD(verify),
@@ -342,6 +348,41 @@ static outcome finish_formula(request *self) {
     return add_pair(&self->outputs, (pair){RESULT_NAME, path ? path : "-"});
 }
 
+/* Moves the outputs whose names hold @step to a list of their own. */
+static outcome find_snapshots(request *self) {
+    outcome result = SUCCESS;
+    size_t kept = 0;
+    for (size_t i = 0; !result && i < self->outputs.count; i++) {
+        const pair each = self->outputs.items[i];
+        if (strstr(each.value, STEP_WORD))
+            result = add_pair(&self->snapshots, each);
+        else
+            self->outputs.items[kept++] = each;
+    }
+    self->outputs.count = kept;
+    return result;
+}
+
+static outcome check_saving(const request *self) {
+    if (self->snapshots.count && !self->every)
+        return say_error(WRONG_COMMAND,
+                         "-o %s=%s: a name with @step is for snapshots; add --every N",
+                         self->snapshots.items[0].name, self->snapshots.items[0].value);
+    if (self->every && !self->snapshots.count)
+        return say_error(WRONG_COMMAND,
+                         "--every needs an output whose name holds @step, such as -o "
+                         "u=u-@step.npy%s",
+                         self->checkpoint ? "; --checkpoint-every spaces checkpoints" : "");
+    if (!self->checkpoint && (self->resume || self->checkpoint_every))
+        return say_error(WRONG_COMMAND, "%s needs --checkpoint FOLDER",
+                         self->resume ? "--resume" : "--checkpoint-every");
+    if (self->checkpoint && self->mpi)
+        return say_error(WRONG_COMMAND,
+                         "--checkpoint does not work with --mpi; save snapshots with --every, and "
+                         "start again from those");
+    return SUCCESS;
+}
+
 outcome request_parse(form form, char **words, request *self) {
     *self = (request){.form = form};
     outcome result = SUCCESS;
@@ -352,14 +393,16 @@ outcome request_parse(form form, char **words, request *self) {
         return result;
     if (FORMULAS & 1U << form)
         return finish_formula(self);
-    return self->source ? SUCCESS
-                        : say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: %s",
-                                    form == FORM_INFER ? INFER_USAGE : USAGE);
+    if (!self->source)
+        return say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: %s",
+                         form == FORM_INFER ? INFER_USAGE : USAGE);
+    result = find_snapshots(self);
+    return result ? result : check_saving(self);
 }
 
 void request_free(request *self) {
-    pair_list *pairs[] = {&self->bindings, &self->outputs, &self->swaps, &self->access,
-                          &self->global,   &self->local,   &self->shared};
+    pair_list *pairs[] = {&self->bindings, &self->outputs, &self->swaps,  &self->access,
+                          &self->global,   &self->local,   &self->shared, &self->snapshots};
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         free(pairs[i]->items);
     free(self->kernels.items);

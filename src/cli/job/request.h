@@ -35,6 +35,9 @@ typedef enum form {
 /* What `map` and `reduce` call their output. No binding can have this name. */
 #define RESULT_NAME "(result)"
 
+/* Stands for the step in expressions, and in the names of snapshots. */
+#define STEP_WORD "@step"
+
 /* The strings point into the command line. */
 typedef struct request {
     form form;
@@ -44,11 +47,13 @@ typedef struct request {
     bool json;
     word_list kernels; /* empty: the source's only kernel */
     pair_list bindings, outputs, swaps;
+    pair_list snapshots; /* the -o whose names hold @step, which are not among the outputs */
     pair_list access, global, local, shared; /* named by the kernel that they are for */
     word_list defines, include_dirs;
     const char *compiler_flags, *device, *steps, *report, *trace;
+    const char *every, *checkpoint, *checkpoint_every;
     uint64_t memory, host_memory;
-    bool pad, allow_narrow_indices, verify, trust, cast, mpi, quiet, help;
+    bool pad, allow_narrow_indices, verify, trust, cast, mpi, resume, quiet, help;
 } request;
 
 /* Cuts the words apart in place. Free the request after a failure too. */

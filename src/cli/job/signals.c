@@ -19,6 +19,7 @@ enum {
 static atomic_int stop_signal;
 static _Atomic run_phase phase;
 static atomic_bool quiet;
+static atomic_bool defers_termination, has_deferred_termination;
 static atomic_bool kernels_share_the_process;
 static const spw_report *_Atomic watched;
 
@@ -90,6 +91,14 @@ static void on_alarm(int number) {
 }
 
 static void on_stop(int number) {
+    /* `timeout` and batch systems may deliver one request twice, so a repeat changes nothing. */
+    if (number == SIGTERM && defers_termination) {
+        int cause = errno;
+        if (!atomic_exchange(&has_deferred_termination, true))
+            write_line("spillway: SIGTERM: finishing the steps under way, to save a checkpoint\n");
+        errno = cause;
+        return;
+    }
     if (pass_to_main_thread(number))
         return;
     if (atomic_exchange(&stop_signal, number))
@@ -167,6 +176,16 @@ void signals_enter(run_phase next) {
 
 bool signals_interrupted(void) {
     return stop_signal != 0 && phase < PHASE_DELIVERED;
+}
+
+void signals_defer_termination(bool defer) {
+    defers_termination = defer;
+    if (!defer && has_deferred_termination && !stop_signal)
+        on_stop(SIGTERM);
+}
+
+bool signals_termination_is_deferred(void) {
+    return has_deferred_termination;
 }
 
 void signals_keep_quiet(bool keep) {

@@ -28,6 +28,11 @@ void signals_enter(run_phase next);
  * seconds to unwind. */
 bool signals_interrupted(void);
 
+/* While SIGTERM is deferred, it is only noted, so that the run can save a checkpoint first. A noted
+ * signal takes effect when the deferring ends. */
+void signals_defer_termination(bool defer);
+bool signals_termination_is_deferred(void);
+
 /* Ends the process by the signal's default action. */
 _Noreturn void signals_die_by(int number);
 /* Says "interrupted" and dies by the signal, which tells a calling shell to stop too. */

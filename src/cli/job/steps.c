@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/job/checkpoint/checkpoint.h"
 #include "cli/job/outputs.h"
 #include "cli/job/signals.h"
+#include "cli/job/snapshots.h"
 #include "cli/job/values.h"
 #include "cli/options.h"
 
@@ -68,15 +70,15 @@ static bool changes_with_step(const request *asked) {
     const pair_list *lists[] = {&asked->bindings, &asked->global, &asked->local};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (size_t k = 0; k < lists[i]->count; k++)
-            if (strstr(lists[i]->items[k].value, "@step"))
+            if (strstr(lists[i]->items[k].value, STEP_WORD))
                 return true;
     return false;
 }
 
 /* --verify tests the first step and, if the launches change with @step, the last step too. */
 static bool verify_is_due(const job *job, uint64_t steps) {
-    return job->request->verify &&
-           (job->step == 0 || (job->step + 1 == steps && changes_with_step(job->request)));
+    return job->request->verify && (job->step == job->first_step ||
+                                    (job->step + 1 == steps && changes_with_step(job->request)));
 }
 
 static outcome check_launch(spw_status status) {
@@ -120,20 +122,25 @@ static outcome check_budget(const job *job, const job_kernel *kernel,
     return worst->message ? SUCCESS : say_no_memory();
 }
 
-static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusal *worst) {
-    spw_launch_options options;
+/* Binds all of the kernel's parameters for the present step. */
+static outcome prepare(job *job, const job_kernel *kernel, spw_launch_options *options) {
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i < kernel->signature->parameter_count; i++)
         if (kernel->signature->parameters[i]->kind != SPW_PARAMETER_ARRAY)
             result = scalar_bind(job, kernel, kernel->signature->parameters[i]);
     if (!result)
-        result = steps_read_options(job, kernel, &options);
+        result = steps_read_options(job, kernel, options);
     if (!result)
         result = steps_bind_arrays(job, kernel);
-    if (!result && job->step == 0)
-        result = create_unbound_arrays(job, kernel, &options);
+    return result || job->step > 0 ? result : create_unbound_arrays(job, kernel, options);
+}
+
+static outcome launch(job *job, const job_kernel *kernel, uint64_t steps, refusal *worst) {
+    spw_launch_options options;
+    outcome result = prepare(job, kernel, &options);
     /* Where all launches are alike, the library's own refusal already names a budget for all. */
-    bool may_differ = (job->step == 0 && job->kernel_count > 1) || changes_with_step(job->request);
+    bool may_differ =
+        (job->step == job->first_step && job->kernel_count > 1) || changes_with_step(job->request);
     /* Verifying first runs all earlier launches, which a refusal would waste. */
     if (!result && (worst->message || (may_differ && verify_is_due(job, steps))))
         result = check_budget(job, kernel, &options, steps, worst);
@@ -179,17 +186,33 @@ outcome steps_count(job *job, uint64_t *steps) {
     return evaluate_count(&(scope){job, NULL, "--steps"}, job->request->steps, 1, steps);
 }
 
-outcome steps_run(job *job, uint64_t steps, bool will_save) {
+/* Takes the snapshots and the checkpoint that are due after the present step. */
+static outcome save_after_step(job *job, snapshots *series) {
+    uint64_t done = job->step + 1;
+    outcome result = snapshots_after_step(series, done);
+    bool is_due = false;
+    if (!result && job->checkpoint)
+        result = checkpoint_after_step(job, done, &is_due);
+    if (result || !is_due)
+        return result;
+    /* A resumed run does not take the snapshots before its checkpoint again. */
+    result = snapshots_flush(series);
+    return result ? result : checkpoint_save(job, done);
+}
+
+static outcome record_steps(job *job, uint64_t steps, snapshots *series, bool will_save) {
     outcome result = SUCCESS;
     refusal worst = {0};
-    for (job->step = 0; !result && job->step < steps; job->step++) {
+    for (job->step = job->first_step; !result && job->step < steps; job->step++) {
         if (job->step > 0)
             result = swap_arrays(job);
         for (size_t i = 0; !result && i < job->kernel_count; i++)
             result =
                 signals_interrupted() ? INTERRUPTED : launch(job, &job->kernels[i], steps, &worst);
-        if (!result && !worst.message && job->step == 0 && will_save)
+        if (!result && !worst.message && job->step == job->first_step && will_save)
             result = outputs_check_sizes(job);
+        if (!result && !worst.message && job->step + 1 < steps)
+            result = save_after_step(job, series);
         /* Where launches grow with the step, the last step needs the most. */
         if (worst.message && steps - job->step > 2)
             job->step = steps - 2;
@@ -197,10 +220,40 @@ outcome steps_run(job *job, uint64_t steps, bool will_save) {
     if (worst.message && !result)
         result = say_error(FAILURE, "%s", worst.message);
     free(worst.message);
+    return result;
+}
+
+/* Binds the first step without launching it, so that unbound arrays and structs from files come
+ * about exactly as in the run that wrote the checkpoint. Then the saved values take their place. */
+static outcome resume(job *job) {
+    outcome result = SUCCESS;
+    spw_launch_options options;
+    for (size_t i = 0; !result && i < job->kernel_count; i++)
+        result = prepare(job, &job->kernels[i], &options);
+    return result ? result : checkpoint_restore(job);
+}
+
+outcome steps_run(job *job, uint64_t steps, bool will_save) {
+    snapshots series;
+    outcome result = snapshots_init(&series, job, steps, will_save);
+    if (!result && job->first_step)
+        result = resume(job);
+    if (!result && job->checkpoint)
+        checkpoint_start(job->checkpoint);
+    if (!result)
+        result = record_steps(job, steps, &series, will_save);
     if (!result)
         result = outputs_announce(job);
     /* Saving alone would skip the launches that no output needs, and their failures. */
-    return result ? result : check(spw_finish(job->context), NULL);
+    if (!result)
+        result = check(spw_finish(job->context), NULL);
+    if (!result)
+        result = snapshots_take_last(&series, steps);
+    if (!result && job->checkpoint && job->first_step < steps)
+        result = checkpoint_save(job, steps);
+    snapshots_finish(&series);
+    signals_defer_termination(false);
+    return !result && signals_interrupted() ? INTERRUPTED : result;
 }
 
 outcome steps_perform(job *job, bool will_save) {
@@ -208,9 +261,13 @@ outcome steps_perform(job *job, bool will_save) {
     outcome result = arrays_open_all(job);
     if (!result)
         result = steps_count(job, &steps);
+    if (!result && job->checkpoint)
+        result = checkpoint_match(job, steps);
+    else if (!result && job->request->checkpoint && !job->request->quiet)
+        say("note: a plan is of the whole run, and leaves checkpoints out");
     if (!result && spw_context_report(job->context)->device->type == SPW_DEVICE_CPU)
         result = signals_blame_kernels();
-    progress_start((double)steps * (double)job->kernel_count);
+    progress_start((double)(steps - job->first_step) * (double)job->kernel_count);
     signals_watch(spw_context_report(job->context));
     if (!result)
         result = steps_run(job, steps, will_save);

@@ -13,7 +13,8 @@ outcome steps_read_options(job *job, const job_kernel *kernel, spw_launch_option
 /* Binds those of the kernel's arrays that exist. */
 outcome steps_bind_arrays(const job *job, const job_kernel *kernel);
 
-/* Records every launch, tells the library which results are wanted, and runs them all. */
+/* Records every launch, tells the library which results are wanted, and runs them all. On
+ * the way it saves the snapshots and the checkpoints. */
 outcome steps_run(job *job, uint64_t steps, bool will_save);
 
 /* The whole work of `run` or `plan`: opens the arrays, and counts and runs the steps. */

@@ -144,7 +144,7 @@ static outcome value_of_attribute(const scope *where, const job_binding *array,
 }
 
 static outcome value_of_name(const scope *where, const char *name, int64_t *value) {
-    if (same_string(name, "@step")) {
+    if (same_string(name, STEP_WORD)) {
         *value = (int64_t)where->job->step;
         return SUCCESS;
     }

@@ -45,6 +45,10 @@ void progress_start(double launches) {
     progress.next_draw = progress.started + SECONDS_BETWEEN_DRAWS;
 }
 
+void progress_add_launch(void) {
+    progress.launches++;
+}
+
 void progress_update(const spw_report *report) {
     double now = system_seconds(), elapsed = now - progress.started;
     if (!progress.visible || now < progress.next_draw)

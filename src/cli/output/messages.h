@@ -46,6 +46,7 @@ void status_line_clear(void);
 
 /* The progress bar is a status line. It is drawn only on a terminal, and only once started. */
 void progress_start(double launches);
+void progress_add_launch(void);
 void progress_update(const spw_report *report);
 
 #endif

@@ -122,7 +122,7 @@ outcome report_save(const job *job, atomic_file *file) {
         "device_name", as_json_string(totals->device->name),
         "seconds", totals->seconds,
         "planning_seconds", totals->planning_seconds,
-        "launches", as_json_int(totals->launches_recorded),
+        "launches", as_json_int(job_launches(job)),
         "passes", as_json_int(totals->passes),
         "tiles", as_json_int(totals->tiles),
         "budget_bytes", as_json_int(totals->budget_bytes),
@@ -188,7 +188,7 @@ bool report_explain_unknown_traffic(const job *job, FILE *out) {
 void report_summarize(const job *job) {
     const spw_report *totals = spw_context_report(job->context);
     bool several = spw_context_device_report(job->context, 1) != NULL;
-    say("%s in %s on %s (%s)%s", count_phrase(totals->launches_recorded, "launch", "launches").text,
+    say("%s in %s on %s (%s)%s", count_phrase(job_launches(job), "launch", "launches").text,
         time_phrase(totals->seconds).text, totals->device->id, totals->device->name,
         several ? " and others" : "");
     double launches = (double)totals->launches_recorded;
