@@ -166,6 +166,9 @@ static spw_status add_clause(extent *self, const call *call, const clause_pace *
     self->write_halo = max_u64(self->write_halo, rule->writes ? halo : 0);
     self->layered |= rule->layers > 1;
     self->bytes_a_group[clause->parameter] = multiply_or_max(pace->rows, rule->row_bytes);
+    /* The library's own kernels have 64-bit indices. */
+    if (call->kernel->traits.generated)
+        return SPW_OK;
     uint64_t elements = multiply_or_max(pace->rows, rule->layers * rule->row_bytes) /
                         call_parameter(call, clause)->element_bytes;
     self->most_length =

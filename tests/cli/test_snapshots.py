@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import ranks
-from tests.support.command import FAILURE, WRONG_COMMAND, limit_file_size
+from tests.support.command import FAILURE, GIB, WRONG_COMMAND, limit_file_size
 from tests.support.kernels import STENCIL, assert_same_bits, elementwise, noise, stencil
 from tests.support.paths import COMMAND
 
@@ -102,6 +102,16 @@ def test_a_budget_that_is_too_small_for_the_copy(cli):
     x = noise(3000)
     cli.run(COUNT, "n=x.size --local 8 --steps 3 --every 1 -o x=u-@step.npy --memory 3K", x=x)
     cli.assert_saved(**{f"u-{step}": x + np.uint32(step) for step in (1, 2, 3)})
+
+
+def test_the_copy_of_large_layers_is_not_held_to_32_bit_indices(cli):
+    card = cli.record_device(
+        type="gpu", unified_memory=False, global_bytes=80 * GIB, max_alloc_bytes=20 * GIB
+    )
+    kernel = ROLL.format(wrap="wrap,", edge="h - 1")
+    line = "in=zeros:19,4096,262144 layers=19 h=4096 w=262144 --swap in,out --steps 128"
+    plan = cli.plan(kernel, f"{line} --every 64 -o out=u-@step.npy {card} --no-sample --json")
+    assert json.loads(plan.stdout)["passes"] == 1
 
 
 def test_a_plan_counts_what_the_run_moves(cli):
