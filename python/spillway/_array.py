@@ -63,6 +63,12 @@ class Array:
         """A copy of the values, after the launches recorded so far."""
         return self._worker.run(self._copy)
 
+    def item(self) -> Any:
+        """The value of an array of one element, as a Python number."""
+        if self.size != 1:
+            raise TypeError(f"an Array of {self.size} elements is not one number; use its numpy()")
+        return self.numpy().item()
+
     def view(self, *, writable: bool = False) -> NDArray[Any]:
         """The values without a copy. Until the view and every view of it are gone, any other use
         of this array is an error."""
@@ -88,6 +94,12 @@ class Array:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.view() if copy is False else self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
 
     def __reduce__(self) -> Any:
         raise TypeError("an Array cannot be copied or pickled; use its numpy() instead")

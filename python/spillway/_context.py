@@ -218,6 +218,24 @@ class Context:
         arguments = self, expression, operands, dtype, count
         return self._worker.run(lambda: Formula(*arguments).reduce(reduction, lanes))
 
+    def record_reduce(
+        self,
+        reduction: Reduction,
+        expression: str,
+        /,
+        *,
+        lanes: int | None = None,
+        dtype: DTypeLike | None = None,
+        count: int | None = None,
+        **operands: Operand,
+    ) -> Array:
+        """As `reduce`, but the result is an `Array` with one element for each lane. Unless an
+        operand is an ndarray, this only records, and reductions that are read later share their
+        trips over the bus."""
+        refuse_numpy_keywords(reduction, expression, operands)
+        arguments = self, expression, operands, dtype, count
+        return self._worker.run(lambda: Formula(*arguments).record_reduce(reduction, lanes))
+
     # The methods below run on the context's worker thread.
 
     def _report(self) -> Report:

@@ -112,6 +112,10 @@ class Formula:
         return out
 
     def reduce(self, reduction: str, lanes: int | None) -> Any:
+        values = self.record_reduce(reduction, lanes)._copy()
+        return values[0] if lanes is None else values
+
+    def record_reduce(self, reduction: str, lanes: int | None) -> Array:
         if reduction.upper() not in _abi.Reduction.__members__:
             known = ", ".join(known.name.lower() for known in _abi.Reduction)
             raise ArgumentError(f"there is no reduction {reduction!r}; choose among {known}")
@@ -121,8 +125,10 @@ class Formula:
             struct = self._struct(wrapping, self._arrays, self._known_count(None))
             struct.lanes = 1 if lanes is None else natural(lanes, "lanes")
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
-            values = result._copy().reshape(-1)
-        return values[0] if lanes is None else values
+            # The ndarrays make the first level run now, and the others should share its pass.
+            if any(isinstance(array, np.ndarray) for array in self._arrays.values()):
+                result._copy()
+        return result
 
     def _known_count(self, out: AnyArray | None) -> int:
         """The count to pass. To the library, 0 means the arrays' size if there are arrays and no

@@ -211,11 +211,13 @@ static spw_status reduce(evaluation *self, spw_reduction reduction, spw_array **
         return status;
     tree.reducer = reducer_for(reduction, self->formula.value.type, &self->target);
     status = self->count ? record_tree(&tree) : answer_without_elements(&tree);
-    if (status)
+    if (status) {
         (void)spw_array_destroy(tree.states);
-    else
-        *result = tree.states;
-    return status;
+        return status;
+    }
+    tree.states->is_reduction = true;
+    *result = tree.states;
+    return SPW_OK;
 }
 
 spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,

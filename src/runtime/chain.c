@@ -272,6 +272,28 @@ static size_t count_needed(const spw_array *array, spw_access mode) {
     return 0;
 }
 
+/* Whether the use writes an accumulator, or a reduction's result, that the caller can read. */
+static bool gives_aggregate(const use *self) {
+    const spw_array *array = array_of(self->array);
+    return self->writes && array->state.place.held &&
+           (array->is_reduction || access_accumulates(self->accumulates));
+}
+
+/* How many launches run before the host gets the array's values. A loop may record an aggregate at
+ * each step, and read them all afterwards. Stopping at each would make a pass over the data for a
+ * few bytes, so the first that is read takes the later ones along. */
+static size_t count_due(const spw_array *array, spw_access mode) {
+    const spw_context *context = array->context;
+    size_t needed = count_needed(array, mode);
+    if (!needed || !gives_aggregate(launch_use_of(context->chain[needed - 1], &array->state.place)))
+        return needed;
+    for (size_t count = context->chain_count; count > needed; count--)
+        for (size_t u = 0; u < context->chain[count - 1]->use_count; u++)
+            if (gives_aggregate(&context->chain[count - 1]->uses[u]))
+                return count;
+    return needed;
+}
+
 uint64_t chain_last_writer(const spw_array *array) {
     size_t count = count_needed(array, SPW_ACCESS_READ);
     return count ? array->context->chain[count - 1]->number : 0;
@@ -303,7 +325,7 @@ spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t
     size_t needed = 0;
     for (size_t i = 0; i < count; i++) {
         arrays[i]->state.place.wanted = true;
-        needed = max_u64(needed, count_needed(arrays[i], mode));
+        needed = max_u64(needed, count_due(arrays[i], mode));
     }
     status = chain_run(context, needed);
     for (size_t i = 0; i < count; i++)

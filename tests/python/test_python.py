@@ -131,6 +131,51 @@ def test_map_and_reduce(device):
         assert context.reduce("argmax", "x", x=x) == x.argmax()
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 3, 0, 2)])
+def test_recorded_reductions_share_a_pass_in_any_order(context, axpy, order):
+    x, y, sums = context.array(X), context.zeros(N, np.int32), []
+    for _ in order:
+        axpy(a=2, x=x, y=y, n=N)
+        sums.append(context.record_reduce("sum", "y", y=y))
+    assert context.report().passes == 0
+    assert [int(sums[k]) for k in order] == [2 * (k + 1) * X.sum(dtype=np.int64) for k in order]
+    assert context.report().passes == 1
+
+
+def test_accumulators_share_a_pass(context):
+    source = """// spillway: read x[i0], reduce(+) odd
+    kernel void count(global const int *x, global int *odd) {
+        if (x[get_global_id(0)] % 2) atomic_inc(odd);
+    }"""
+    count, x = context.kernel("count.cl", source=source), context.array(X)
+    counts = [context.zeros(1, np.int32) for _ in range(3)]
+    for odd in counts:
+        count(x=x, odd=odd)
+    assert [odd.item() for odd in counts] == [N // 2] * 3
+    assert context.report().passes == 1
+
+
+def test_a_reduction_leaves_the_launches_after_the_last_one_recorded(context, axpy):
+    x, y = context.array(X), context.zeros(N, np.int32)
+    peak = context.record_reduce("max", "x", x=x)
+    needed = context.report().launches_recorded
+    axpy(a=2, x=x, y=y, n=N)
+    context.record_reduce("max", "y", y=y)  # nobody can read this one
+    assert float(peak) == N - 1
+    assert context.report().launches_done == needed
+
+
+def test_a_recorded_reduction_is_an_array(context):
+    values = X.copy()
+    columns = context.record_reduce("max", "x", x=values, lanes=2)
+    values[:] = 0
+    assert columns.numpy().tolist() == [N - 2, N - 1]
+    with pytest.raises(TypeError, match="2 elements"):
+        float(columns)
+    total = context.record_reduce("sum", "x", x=columns)
+    assert (total.shape, total.dtype, total.item()) == ((1,), np.int64, 2 * N - 3)
+
+
 def test_map_gives_the_kind_of_array_that_it_got(context):
     indices = context.map("i", count=N, dtype=np.int32)
     assert isinstance(indices, spillway.Array)
