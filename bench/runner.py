@@ -12,6 +12,7 @@ from typing import Any
 
 from bench import (
     devices,
+    first_use,
     growth,
     inference,
     inspection,
@@ -31,6 +32,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "owned": streaming.owned,
     "reduce": streaming.sums,
     "together": devices.together,
+    "first-sum": first_use.first_sum,
+    "array": first_use.array,
     "pointers": pointers.tree_search,
     "heat": simulations.heat,
     "cube": simulations.cube,

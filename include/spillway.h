@@ -431,8 +431,8 @@ typedef enum spw_access {
  * and, unless the mode is SPW_ACCESS_READ, those that read it. An acquired array cannot be launched
  * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release.
  *
- * If the array is an accumulator or a result of spw_reduce, and has yet to be computed, the later
- * such arrays are computed with it, so that they share its passes. The same goes for saving it. */
+ * Reading or saving an accumulator or a result of spw_reduce that has yet to be computed also runs
+ * the launches up to the last such array, so that they share their passes. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
 /* Fails only if the array is not acquired. It may take a moment to pin a large array. */
 spw_status spw_array_release(spw_array *array);

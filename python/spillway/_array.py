@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from spillway._abi import Access, Type
 from spillway._conversions import FileName, c_string, dtype_of
+from spillway._copying import copy_values
 from spillway._errors import ArgumentError, StoppedError
 from spillway._library import call, create, load
 
@@ -145,15 +146,21 @@ class Array:
         return self._values_in(memory)
 
     def _copy(self) -> NDArray[Any]:
+        values = np.empty(self._shape, self._dtype)
         memory = self._acquire(Access.READ)
         try:
-            return self._values_in(memory).copy()
+            copy_values(values, self._values_in(memory))
         finally:
             self._release()
+        return values
 
     def _fill(self, values: NDArray[Any]) -> None:
+        if values.flags.c_contiguous and values.dtype == self._dtype:
+            # Unlike a release, this leaves the pinning until passes show that it pays.
+            call("spw_array_write", self._handle, 0, values.nbytes, values.ctypes.data)
+            return
         memory = self._acquire(Access.OVERWRITE)
         try:
-            self._values_in(memory)[...] = values
+            copy_values(self._values_in(memory), values)
         finally:
             self._release()

@@ -4,6 +4,10 @@
 
 /* What one thread copies at a time. */
 #define SHARE_BYTES (256 * KIB)
+/* Threads that first touch the same huge page each clear one, and all but one are thrown away. So
+ * a copy that is large enough to keep all threads busy gives each some huge pages of its own. */
+#define LARGE_SHARE_BYTES (8 * MIB)
+#define LEAST_LARGE_SHARES 32
 
 void *store_allocate(size_t struct_bytes, store facts) {
     store *self = calloc(1, struct_bytes);
@@ -92,8 +96,11 @@ static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
 }
 
 static spw_status run_copy(store_copy copy, workers *threads, bool is_divided) {
-    uint64_t share = is_divided ? max_u64(SHARE_BYTES, copy.store->chunk_bytes) : UINT64_MAX;
-    return workers_run(threads, copy_share, &copy, strided_bytes(copy.bytes), share);
+    uint64_t bytes = strided_bytes(copy.bytes);
+    uint64_t share =
+        bytes >= LEAST_LARGE_SHARES * LARGE_SHARE_BYTES ? LARGE_SHARE_BYTES : SHARE_BYTES;
+    return workers_run(threads, copy_share, &copy, bytes,
+                       is_divided ? max_u64(share, copy.store->chunk_bytes) : UINT64_MAX);
 }
 
 spw_status store_read(store *self, workers *threads, strided_span bytes, char *to) {

@@ -259,6 +259,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     failure_clear(&self->poison);
     self->state.place.held = true;
     self->acquired = true;
+    self->is_being_filled = mode != SPW_ACCESS_READ;
     array_state_hand_out(&self->state);
     return SPW_OK;
 }
@@ -278,7 +279,8 @@ spw_status spw_array_release(spw_array *self) {
     self->acquired = false;
     array_state *state = &self->state;
     array_state_close_view(state);
-    array_pin_if_streamed(self);
+    if (self->is_being_filled)
+        array_pin_if_streamed(self);
     /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */
     array_state_take_back(state);
     return SPW_OK;

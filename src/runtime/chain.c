@@ -285,7 +285,8 @@ static bool gives_aggregate(const use *self) {
 static size_t count_due(const spw_array *array, spw_access mode) {
     const spw_context *context = array->context;
     size_t needed = count_needed(array, mode);
-    if (!needed || !gives_aggregate(launch_use_of(context->chain[needed - 1], &array->state.place)))
+    if (!needed || mode != SPW_ACCESS_READ ||
+        !gives_aggregate(launch_use_of(context->chain[needed - 1], &array->state.place)))
         return needed;
     for (size_t count = context->chain_count; count > needed; count--)
         for (size_t u = 0; u < context->chain[count - 1]->use_count; u++)
@@ -300,7 +301,7 @@ uint64_t chain_last_writer(const spw_array *array) {
 }
 
 spw_status chain_run_for(spw_array *array, spw_access mode) {
-    return chain_run(array->context, count_needed(array, mode));
+    return chain_run(array->context, count_due(array, mode));
 }
 
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {

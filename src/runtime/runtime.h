@@ -101,10 +101,11 @@ struct spw_array {
     spw_assurance assurance; /* the weakest of its launches */
     size_t pending;          /* recorded launches that use the array */
     bool destroyed, acquired;
-    bool is_reduction; /* the array is a result of spw_reduce */
-    bool exposed;      /* the array is in the context's `exposed_arrays` */
-    failure poison;    /* set if a launch that would have written the array failed */
-    size_t calls;      /* calls that a delegate holds and that use the array */
+    bool is_being_filled; /* it is acquired in a mode that writes */
+    bool is_reduction;    /* the array is a result of spw_reduce */
+    bool exposed;         /* the array is in the context's `exposed_arrays` */
+    failure poison;       /* set if a launch that would have written the array failed */
+    size_t calls;         /* calls that a delegate holds and that use the array */
     size_t slice_count;
     /* Set if the array is a slice. `sliced` becomes NULL once that array has gone. */
     spw_array *sliced;
@@ -257,14 +258,13 @@ MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
 
 /* The number of the last launch on the chain that writes the array, or 0. */
 uint64_t chain_last_writer(const spw_array *array);
-/* Runs the launches that must come before the host may have the array in this mode. A failure
- * abandons the whole chain. */
+/* Runs the launches that must come before the host may have the array in this mode. To read a
+ * reduction's result or an accumulator, it runs on to the last launch that writes any such array. A
+ * failure abandons the whole chain. */
 MUST_CHECK spw_status chain_run_for(spw_array *array, spw_access mode);
 /* Downloads those of the array's `bytes` that only a device has. It runs no launch. */
 MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);
-/* Runs the launches as chain_run_for does, and gives the host all of the arrays' values. For a
- * reduction's result or an accumulator, it runs on to the last launch that writes any such array.
- */
+/* Runs the launches as chain_run_for does, and gives the host all of the arrays' values. */
 MUST_CHECK spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t count,
                                      spw_access mode);
 
