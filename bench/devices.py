@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,9 @@ DATA_BYTES = 8 * GIB
 # The library times the devices in the first run and pins the data in the second, so the later runs
 # show the steady rate.
 RUNS = 6
+# With empty caches, a CPU that nobody named joins only once another process has compiled for it.
+JOINING_TRIES = 10
+SECONDS_BETWEEN_TRIES = 0.5
 WORDS_A_DIGEST = 64
 CHECKED_DIGESTS = 4096
 MOST_ROUNDS = 4096
@@ -59,13 +63,17 @@ def _repeat(
     return seconds, {name: n - before.get(name, 0) for name, n in launches().items()}
 
 
-def _sum_on(choice: str | None, values: NDArray[Any]) -> Outcome:
+def _sum_on(choice: str | None, values: NDArray[Any], awaits_cpu: bool) -> Outcome:
     with open_context(choice) as context:
         x, results = c_api.wrap(context, values), []
 
         def run() -> None:
             results.append(context.reduce("sum", "x", x=x, lanes=1))
 
+        for _ in range(JOINING_TRIES if awaits_cpu else 0):
+            if len(_repeat(context, x, run, 1)[1]) > 1:
+                break
+            time.sleep(SECONDS_BETWEEN_TRIES)
         return Outcome(*_repeat(context, x, run, RUNS), results[-1])
 
 
@@ -114,7 +122,7 @@ def _reduction(setting: Setting, cpu: str, words: data.Words) -> Row:
     values, outcomes = words.view(np.float32), {}
     expected = sum(data.for_pieces(values.size, lambda piece: values[piece].sum(dtype=np.float64)))
     for label, choice in (("GPU alone", setting.device), ("CPU alone", cpu), ("together", None)):
-        outcomes[label] = _sum_on(choice, values)
+        outcomes[label] = _sum_on(choice, values, choice is None and setting.scale >= 1)
         result = outcomes[label].result
         require(np.allclose(result, expected, rtol=1e-12), f"{label}: {result}, not {expected}")
         require(result == outcomes["GPU alone"].result, f"{label}: the sum has other bits")

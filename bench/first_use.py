@@ -18,7 +18,7 @@ from spillway import Context
 
 # Spillway's cache, PoCL's and NVIDIA's.
 CACHE_VARIABLES = "SPILLWAY_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
-FRESH_PROCESSES = 2
+COLD_TURNS = 2
 
 
 def _heat_from_ndarray(setting: Setting) -> Row:
@@ -79,27 +79,26 @@ def _sum_once(pipe: Connection, choice: str | None, nbytes: int, caches: str) ->
     pipe.send((seconds, time.perf_counter() - start, result, expected))
 
 
-def _fresh_sum(setting: Setting, choice: str | None) -> tuple[float, float]:
-    with (
-        tempfile.TemporaryDirectory(dir=setting.folder) as caches,
-        child_process(_sum_once, choice, setting.data_bytes, caches) as (_, pipe),
-    ):
+def _fresh_sum(setting: Setting, choice: str | None, caches: str) -> tuple[float, float]:
+    with child_process(_sum_once, choice, setting.data_bytes, caches) as (_, pipe):
         seconds, until_closed, result, expected = pipe.recv()
     require(np.isclose(result, expected, rtol=1e-12), f"the sum is {result}, not {expected}")
     return seconds, until_closed
 
 
 def first_sum(setting: Setting) -> Iterator[Row]:
-    """A new process's first sum with empty caches and no device named, against the GPU alone."""
-    turns = [
-        (_fresh_sum(setting, None), _fresh_sum(setting, setting.device))
-        for _ in range(FRESH_PROCESSES)
-    ]
-    left, alone = (min(each) for each in zip(*turns, strict=True))
-    detail = (
-        f"from creating the context: {left[0]:.2f} s against {alone[0]:.2f}; with closing it: "
-        f"{left[1]:.2f} against {alone[1]:.2f}"
-    )
-    nbytes = setting.data_bytes
-    name, against = "first sum, left to Spillway", ("GPU alone", nbytes / alone[0])
-    yield compare_rates(name, nbytes / left[0], against, 0.9, detail, {"turns": turns})
+    """A new process's first sum with no device named, against the GPU alone."""
+    folders = [tempfile.mkdtemp(dir=setting.folder) for _ in range(2 * COLD_TURNS)]
+    nbytes, pairs = setting.data_bytes, list(zip(folders[::2], folders[1::2], strict=True))
+    for caches, chosen, least in (("empty", pairs, 0.9), ("filled", pairs[:1], None)):
+        turns = [
+            (_fresh_sum(setting, None, first), _fresh_sum(setting, setting.device, second))
+            for first, second in chosen
+        ]
+        left, alone = (min(each) for each in zip(*turns, strict=True))
+        detail = (
+            f"from creating the context: {left[0]:.2f} s against {alone[0]:.2f}; with closing it: "
+            f"{left[1]:.2f} against {alone[1]:.2f}"
+        )
+        name, against = f"first sum, {caches} caches", ("GPU alone", nbytes / alone[0])
+        yield compare_rates(name, nbytes / left[0], against, least, detail, {"turns": turns})

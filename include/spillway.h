@@ -434,7 +434,8 @@ typedef enum spw_access {
  * Reading or saving an accumulator or a result of spw_reduce that has yet to be computed also runs
  * the launches up to the last such array, so that they share their passes. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
-/* Fails only if the array is not acquired. It may take a moment to pin a large array. */
+/* Fails only if the array is not acquired. It may take a moment to pin a large array that was
+ * acquired for writing. */
 spw_status spw_array_release(spw_array *array);
 
 /* Both copy some bytes, and neither fetch nor change the rest. They block and fail as acquiring

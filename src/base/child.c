@@ -17,7 +17,7 @@
 
 enum {
     CHILD_DESCRIPTORS = ANSWER_DESCRIPTOR + 1,
-    POLL_MILLISECONDS = 10,
+    MOST_POLL_MILLISECONDS = 10,
     /* A process that hangs inside a kernel module outlives even SIGKILL. */
     SECONDS_TO_DIE = 2
 };
@@ -60,12 +60,12 @@ static void take_answers(int pipe_end, text *answers) {
  * it. A caller that ignores SIGCHLD gets no status, which leaves `status` as it was. */
 static bool wait_for(pid_t child, int pipe_end, double seconds, text *answers, int *status) {
     double deadline = system_seconds() + seconds;
-    for (;;) {
+    for (int pause = 1;; pause += pause < MOST_POLL_MILLISECONDS) {
         bool ended = waitpid(child, status, WNOHANG) != 0;
         take_answers(pipe_end, answers);
         if (ended || system_seconds() > deadline)
             return ended;
-        (void)poll(NULL, 0, POLL_MILLISECONDS);
+        (void)poll(NULL, 0, pause);
     }
 }
 

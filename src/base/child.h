@@ -7,6 +7,10 @@
 /* Where a child writes its answers, since drivers print to the standard descriptors. */
 #define ANSWER_DESCRIPTOR 3
 
+/* The program that does the library's work with drivers out of process, from the library's folder.
+ */
+#define EXAMINER_PATH "spillway/spillway-examiner"
+
 typedef struct child_end {
     bool timed_out;
     int signal; /* that ended the child, or 0 */

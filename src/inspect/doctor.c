@@ -300,7 +300,7 @@ spw_status spw_doctor(const spw_doctor_options *options) {
                     "spw_doctor needs a `found` callback, and a timeout that is not negative");
     if (self.options.timeout_seconds == 0)
         self.options.timeout_seconds = DEFAULT_TIMEOUT;
-    status = path_beside_this_code("spillway/spillway-examiner", &self.examiner);
+    status = path_beside_this_code(EXAMINER_PATH, &self.examiner);
     if (!status)
         status = report_variables(&self);
     if (!status)

@@ -218,6 +218,7 @@ static spw_status chain_run(spw_context *context, size_t count) {
                     current_message());
     if (status)
         return chain_abandon(context, status);
+    team_warm_up(context);
     uint64_t budget = context->report.budget_bytes;
     if (!context->noted_shortage && budget < context->options.memory) {
         context->noted_shortage = true;

@@ -186,21 +186,28 @@ static void write_head(const kernel_description *kernel, text *out) {
                         each->info.name, each->info.name, each->info.name);
 }
 
+translation generated_translate(const kernel_description *kernel, const spw_device_info *target,
+                                unsigned cut) {
+    const generated_code *code = kernel->code;
+    bool is_cuda = kernel->language == LANGUAGE_CUDA;
+    /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
+    translation whole = {.request = {.path = is_cuda ? "expression.cu" : "expression.cl",
+                                     .flags = is_cuda ? "--fmad=false" : "-w",
+                                     .entry = kernel->name}};
+    write_prelude(kernel, target, cut, &whole.code);
+    text_printf(&whole.code, "%s", text_string(&code->functions));
+    write_head(kernel, &whole.code);
+    text_printf(&whole.code, "%s}\n", text_string(&code->body));
+    return whole;
+}
+
 /* A kernel that uses groups is never guarded, and the library gives no offsets. */
 static spw_status build(const kernel_description *kernel, device *device, unsigned cut,
                         unsigned variant, program *result) {
     (void)variant;
     const generated_code *code = kernel->code;
     const device_facts *target = device == kernel->device ? code->target : &device->facts;
-    bool is_cuda = kernel->language == LANGUAGE_CUDA;
-    /* PoCL prints a count of its warnings, which here are about tests for NaN in integers. */
-    translation whole = {.request = {.path = is_cuda ? "expression.cu" : "expression.cl",
-                                     .flags = is_cuda ? "--fmad=false" : "-w",
-                                     .entry = kernel->name}};
-    write_prelude(kernel, &target->info, cut, &whole.code);
-    text_printf(&whole.code, "%s", text_string(&code->functions));
-    write_head(kernel, &whole.code);
-    text_printf(&whole.code, "%s}\n", text_string(&code->body));
+    translation whole = generated_translate(kernel, &target->info, cut);
     return compiler_build(&(compiler){device, code->report}, kernel->name, &whole, result);
 }
 

@@ -61,10 +61,16 @@ void generated_add_array(generated_kernel *self, const char *name, spw_type type
 bool generated_matches(const generated_kernel *self, const kernel_description *known);
 
 struct compiler;
+struct translation;
 
 /* Moves the kernel into a complete description. The code is suited to `target`, which differs from
  * the compiler's device only in a dry run. Finish the result, failed or not. */
 MUST_CHECK spw_status generated_describe(generated_kernel *self, const struct compiler *compiler,
                                          const device_facts *target, kernel_description *result);
+
+/* What a device's compiler gets for a kernel that generated_describe has described. Free its code.
+ */
+struct translation generated_translate(const kernel_description *kernel,
+                                       const spw_device_info *target, unsigned cut);
 
 #endif

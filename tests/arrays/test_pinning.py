@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from spillway import Context, Grid
+from spillway._abi import Backing
 from tests.support import c_api
 from tests.support.command import MIB, listed_devices
 from tests.support.kernels import assert_same_bits, elementwise, noise
@@ -40,6 +41,22 @@ def test_transfers_take_the_drivers_fast_path(layered, pinning):
 
 def test_a_driver_that_would_copy_a_pin_to_the_device_gets_none(layered):
     assert stream_a_stencil(layered, LIKE_INTEL)["pins"] == 0
+
+
+def copy_in_read_and_fill(device_id):
+    values = noise(MIB)
+    with Context(device_id, memory=MIB) as context:
+        x = context.array(values)
+        assert context.reduce("max", "x", x=x) == values.max()
+        assert_same_bits(x.numpy(), values)
+        assert c_api.describe(x).backing == Backing.MEMORY
+        c_api.overwrite(x, values)
+        assert c_api.describe(x).backing == Backing.PINNED
+
+
+def test_copying_an_array_in_and_reading_it_pins_nothing(layered):
+    layered.inject(discrete=True, pinning=LIKE_NVIDIA)
+    layered.call_function(copy_in_read_and_fill, layered.device.id)
 
 
 def test_the_probe_gives_no_pinned_rate_where_nothing_is_pinned(layered):

@@ -1,6 +1,9 @@
 """Cases for the library on several devices. test_devices.py runs each in a process of its own."""
 
+import contextlib
+import os
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -184,23 +187,56 @@ def cancelling_stops_all_devices_and_poisons_the_results(devices):
         assert_same_bits(x.numpy(), values)
 
 
-def unasked_cpu():
-    """The first device poses as a GPU, and so sums with other code than the CPU's."""
-    x = np.tile(noise(MIB, np.float32) ** 3, 64)
+def large_sums(context):
+    """Sums of which 16 are worth a CPU's help. The first device poses as a GPU, and so sums with
+    other code than the CPU's."""
+    array = c_api.wrap(context, np.tile(noise(MIB, np.float32) ** 3, 64))
+
+    def total(expression="x", changed=True):
+        if changed:
+            array.view(writable=True)
+        return context.reduce("sum", expression, x=array)
+
+    return total
+
+
+def cpu_tiles(context):
+    return sum(report.tiles for report in c_api.device_reports(context)[1:])
+
+
+def unasked_cpu_with_cold_caches():
     with Context() as context:
-        array = c_api.wrap(context, x)
+        total = large_sums(context)
+        alone, compiled = total(), c_api.report(context).kernels_compiled
+        for _ in range(15):
+            assert_same_bits(total(), alone)
+        assert len(c_api.device_reports(context)) == 1
+        while not cpu_tiles(context):
+            time.sleep(0.2)
+            assert_same_bits(total(), alone)
+        assert c_api.report(context).kernels_compiled == compiled
+        helped = cpu_tiles(context)
+        assert_same_bits(total(changed=False), alone)
+        assert_same_bits(total("x / 1"), alone)
+        assert cpu_tiles(context) == helped
+        with contextlib.suppress(ChildProcessError):
+            raise AssertionError(f"a child is left: {os.waitpid(-1, os.WNOHANG)}")
 
-        def total(expression, changed=True):
-            if changed:
-                array.view(writable=True)
-            return context.reduce("sum", expression, x=array)
 
-        alone = total("x")
+def unasked_cpu_with_warm_caches():
+    with Context() as context:
+        total = large_sums(context)
+        alone = total()
         for _ in range(15):
             assert len(c_api.device_reports(context)) == 1
-            assert_same_bits(total("x"), alone)
-        helped = c_api.device_reports(context)[1].tiles
-        assert helped
-        assert_same_bits(total("x", changed=False), alone)
-        assert_same_bits(total("x / 1"), alone)
-        assert c_api.device_reports(context)[1].tiles == helped
+            assert_same_bits(total(), alone)
+        assert cpu_tiles(context)
+
+
+def reductions_beside_an_unasked_cpu():
+    values = np.tile(noise(MIB), 64)
+    with Context(memory=128 * MIB) as context:
+        x = context.array(values)
+        extremes = [context.record_reduce(each, "x", x=x) for each in ("min", "max", "argmax")]
+        assert [int(each) for each in extremes] == [values.min(), values.max(), values.argmax()]
+        assert context.report().passes == 1

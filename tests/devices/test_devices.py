@@ -8,7 +8,13 @@ import pytest
 
 from tests.devices import accumulators, library_cases
 from tests.support import backwards
-from tests.support.command import FAILURE, WRONG_COMMAND, assert_mentions, listed_devices
+from tests.support.command import (
+    FAILURE,
+    HANG_SECONDS,
+    WRONG_COMMAND,
+    assert_mentions,
+    listed_devices,
+)
 from tests.support.kernels import AXPY, COPY, HISTOGRAM, assert_same_bits, histogram, noise
 
 DRIVERS = {"POCL_DEVICES": "pthread pthread pthread", "RUSTICL_ENABLE": "llvmpipe"}
@@ -92,12 +98,23 @@ def test_accumulators_of_every_type_and_operation(several):
     accumulators.check(several)
 
 
-def test_only_exact_formulas_over_much_host_data_get_a_cpu_unasked(layered):
+@pytest.fixture
+def gpu_and_cpu(layered):
     if any(each["type"].lower() == "gpu" for each in opencl_devices()):
         pytest.skip("a real GPU would lead")
     layered.inject(discrete=1, only_device=1)
     layered.environment.update(DRIVERS, RUSTICL_ENABLE="")
-    layered.call_function(library_cases.unasked_cpu)
+    return layered
+
+
+def test_a_cpu_joins_exact_formulas_unasked_once_it_has_nothing_to_compile(gpu_and_cpu):
+    gpu_and_cpu.environment["SPILLWAY_CACHE_DIR"] = str(gpu_and_cpu.folder / "cache")
+    gpu_and_cpu.call_function(library_cases.unasked_cpu_with_cold_caches, seconds=HANG_SECONDS)
+    gpu_and_cpu.call_function(library_cases.unasked_cpu_with_warm_caches)
+
+
+def test_a_cpu_unasked_takes_no_reduction_out_of_a_shared_pass(gpu_and_cpu):
+    gpu_and_cpu.call_function(library_cases.reductions_beside_an_unasked_cpu)
 
 
 def test_the_report_says_what_each_device_did(several, pair):

@@ -211,6 +211,28 @@ def test_arrays_take_any_layout_and_go_through_files(context, tmp_path):
     assert context.zeros((0, 3), bool).view().shape == (0, 3)
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda x: x,
+        lambda x: x.T,
+        lambda x: x[::-1, 1::2],
+        lambda x: x.view(x.dtype.newbyteorder()),
+        lambda x: x.reshape(-1).view(np.uint8)[1:-3].view(np.uint32),
+        lambda x: np.broadcast_to(x[0], x.shape),
+        lambda x: x.reshape(-1)[:-1].view(ITEM)[::-1],
+    ],
+    ids=["contiguous", "transposed", "strided", "swapped", "unaligned", "broadcast", "records"],
+)
+def test_a_large_array_is_a_copy_both_ways(context, arrange):
+    x = noise((2049, 4099))
+    expected = arrange(x.copy())
+    array = context.array(arrange(x))
+    x[...] = 0
+    array.numpy()[...] = np.zeros((), array.dtype)
+    assert np.array_equal(array.numpy(), expected)
+
+
 def test_the_example_prints_what_numpy_computes():
     plate = np.zeros((1024, 1024), np.float32)
     plate[500:524, 500:524] = 100

@@ -1,5 +1,6 @@
 /* The examiner is the doctor's child process. It does one task that involves drivers, so that a
- * driver that crashes or hangs takes only the examiner with it. */
+ * driver that crashes or hangs takes only the examiner with it. It also compiles for a team in the
+ * background, as runtime/team/warm_up.h describes. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -21,6 +22,7 @@
 #include "device/survey.h"
 #include "inspect/examiner/protocol.h"
 #include "inspect/memory_test.h"
+#include "runtime/team/warm_up.h"
 #include "source/to_ptx.h"
 
 #define TRIAL_BYTES (64 * KIB)
@@ -251,15 +253,17 @@ static void examine_device(const char *id) {
         examine_analysis(device);
 }
 
+static void warm_up(const char *unused) {
+    (void)unused;
+    _exit(warm_up_serve() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
 int main(int count, char **words) {
     static const struct {
         const char *name;
         void (*examine)(const char *subject);
-    } tasks[] = {{"driver", examine_driver},
-                 {"layer", examine_layer},
-                 {"opencl", examine_opencl},
-                 {"cuda", examine_cuda},
-                 {"device", examine_device}};
+    } tasks[] = {{"driver", examine_driver}, {"layer", examine_layer},   {"opencl", examine_opencl},
+                 {"cuda", examine_cuda},     {"device", examine_device}, {"warm-up", warm_up}};
     for (size_t i = 0; count == 3 && i < COUNT_OF(tasks); i++) {
         if (!same_string(words[1], tasks[i].name))
             continue;

@@ -9,13 +9,14 @@
 #include "base/types.h"
 #include "launch/grid.h"
 #include "runtime/team/members.h"
+#include "runtime/team/warm_up.h"
 
 /* With less, copying through a small buffer costs a CPU next to nothing. */
 #define LEAST_ZERO_COPY_BYTES (64 * MIB)
 /* The upper levels of a reduction are over sooner than they are divided. */
 #define LEAST_GENERATED_BYTES (8 * MIB)
 #define LEAST_UNASKED_BYTES (256 * MIB)
-/* Opening a CPU and compiling for it take about as long as streaming this much. */
+/* With less, a CPU would not gain the time that it takes to open it and to load a kernel. */
 #define BYTES_WORTH_COMPILING_FOR (4 * GIB)
 
 enum {
@@ -189,16 +190,37 @@ static bool suits_cpu_alone(const launch *launch) {
     return bytes >= LEAST_ZERO_COPY_BYTES;
 }
 
-/* Data that fits the GPU and is needed again is far better off there, whole. */
-static bool suits_unasked_cpu(const team *team, const launch *launch) {
+static bool is_too_small_to_divide(const launch *launch) {
+    return launch->generated && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES;
+}
+
+/* Whether a phase that begins at this place in the chain could take all launches on the array. */
+static bool phase_takes_all_uses(const spw_context *context, size_t first, const spw_array *array) {
+    size_t uses = 0;
+    for (size_t k = first; uses < array->pending && k < context->chain_count; k++) {
+        const launch *each = context->chain[k];
+        if (!kernel_of(each)->rounds_exactly || is_too_small_to_divide(each))
+            break;
+        uses += launch_use_of(each, &array->state.place) != NULL;
+    }
+    return uses == array->pending;
+}
+
+/* Data that fits the GPU and is needed again is far better off there, whole. And a launch costs
+ * next to nothing in a pass that the lead has to make over the same data anyway. */
+static bool suits_unasked_cpu(const team *team, size_t index) {
+    const launch *launch = team->context->chain[index];
     uint64_t all = launch_cut_bytes(launch), on_host = 0, resident = 0;
     bool recurs = false;
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
         const spw_array *array = array_of(use->array);
         on_host += host_bytes(launch, use);
         resident += range_set_bytes(&use->array->on_device, use_span(launch, use, TOUCHED));
-        recurs |=
-            cut_bytes(launch, use) > all / 8 && (array->pending > 1 || array->state.was_divided);
+        if (cut_bytes(launch, use) <= all / 8)
+            continue;
+        if (!phase_takes_all_uses(team->context, index, array))
+            return false;
+        recurs |= array->pending > 1 || array->state.was_divided;
     }
     return on_host >= LEAST_UNASKED_BYTES && resident < on_host / 2 &&
            !(recurs && all <= team->context->stream.pool.full_limits.budget);
@@ -208,7 +230,7 @@ bool admission_follows(team *team, const launch *launch) {
     const spw_kernel *kernel = kernel_of(launch);
     if (team->count == 1)
         return is_plain(launch) && !launch->alone;
-    if (kernel->description.traits.generated && launch_cut_bytes(launch) < LEAST_GENERATED_BYTES)
+    if (is_too_small_to_divide(launch))
         return false;
     if (!team->is_chosen)
         return kernel->rounds_exactly && kernel->on_team->is_built && is_plain(launch);
@@ -216,8 +238,9 @@ bool admission_follows(team *team, const launch *launch) {
            launch->end_group >= LEAST_GROUPS_A_DEVICE * team->count;
 }
 
-/* Whether a phase of the team should begin with this launch. */
-static bool opens_phase(team *team, const launch *launch) {
+/* Whether a phase of the team should begin at this place in the chain. */
+static bool opens_phase(team *team, size_t index) {
+    const launch *launch = team->context->chain[index];
     /* A delegate's launches are divided already, among processes that have a device each. */
     if (team->context->delegate.launch)
         return false;
@@ -225,27 +248,66 @@ static bool opens_phase(team *team, const launch *launch) {
         return suits_cpu_alone(launch) && admission_follows(team, launch);
     if (team->is_chosen)
         return admission_follows(team, launch);
-    return kernel_of(launch)->rounds_exactly && suits_unasked_cpu(team, launch) && is_plain(launch);
+    return kernel_of(launch)->rounds_exactly && suits_unasked_cpu(team, index) && is_plain(launch);
 }
 
-/* A CPU that nobody asked for is opened, and builds a kernel, only once that would have paid. */
-static bool is_ready_for(team *team, const launch *launch) {
-    team_kernel *kernel = kernel_of(launch)->on_team;
-    if (team->count == 1 || kernel->is_built)
-        return true;
-    kernel->missed_bytes += launch_cut_bytes(launch);
-    if (kernel->missed_bytes < BYTES_WORTH_COMPILING_FOR)
-        return false;
-    for (size_t i = 1; i < team->count; i++)
-        member_open(&team->members[i]);
-    programs_build(kernel_of(launch));
-    return true;
+/* ---- When a CPU that nobody asked for is ready */
+
+static text request_for(const spw_kernel *kernel) {
+    const member *cpu = &kernel->context->team->members[UNASKED_CPU];
+    text request = {0};
+    warm_up_write(&kernel->description, &kernel->on_team->grid, &cpu->facts, cpu->device, &request);
+    return request;
 }
+
+static bool is_warm(const spw_kernel *kernel) {
+    text request = request_for(kernel);
+    bool is_done = warm_up_is_done(&request);
+    text_free(&request);
+    return is_done;
+}
+
+/* The CPU is opened, and builds a kernel, only once that would have paid, and only if it has
+ * nothing to compile. Until then the lead works alone. */
+static bool is_ready_for(team *team, const launch *launch) {
+    spw_kernel *kernel = kernel_of(launch);
+    team_kernel *self = kernel->on_team;
+    if (team->count == 1 || self->is_built)
+        return true;
+    member *cpu = &team->members[UNASKED_CPU];
+    self->missed_bytes += launch_cut_bytes(launch);
+    if (self->missed_bytes < BYTES_WORTH_COMPILING_FOR || cpu->lost.status)
+        return false;
+    self->grid = launch->grid;
+    /* The kernel may prove to be cold after all, for the compiler that the open device names. */
+    if (!cpu->device && is_warm(kernel))
+        member_open(cpu);
+    self->wants_warm_up = !cpu->device || !is_warm(kernel);
+    if (!self->wants_warm_up)
+        programs_build(kernel);
+    return self->is_built;
+}
+
+void team_warm_up(spw_context *context) {
+    for (spw_kernel *each = context->team ? context->kernels : NULL; each; each = each->next) {
+        team_kernel *self = each->on_team;
+        if (!self || !self->wants_warm_up)
+            continue;
+        text request = request_for(each);
+        if (text_hash(&request) != self->warm_up_hash && warm_up_start(&request))
+            leave_out(each, &context->team->members[UNASKED_CPU]);
+        self->warm_up_hash = text_hash(&request);
+        self->wants_warm_up = false;
+        text_free(&request);
+    }
+}
+
+/* ---- Which launches are left to the lead */
 
 size_t admission_leaves(team *team, size_t count, bool *divisible) {
     launch *const *launches = team->context->chain;
     spw_kernel *kernel = kernel_of(launches[0]);
-    *divisible = opens_phase(team, launches[0]) && is_ready_for(team, launches[0]);
+    *divisible = opens_phase(team, 0) && is_ready_for(team, launches[0]);
     if (*divisible)
         return 0;
     /* Once the lead is lost, another member has to run even the launches that are not divisible. */
@@ -255,7 +317,7 @@ size_t admission_leaves(team *team, size_t count, bool *divisible) {
         return 0;
     }
     size_t left = 1;
-    while (left < count && !opens_phase(team, launches[left]))
+    while (left < count && !opens_phase(team, left))
         left++;
     return left;
 }

@@ -2,7 +2,8 @@
  *
  * admission.c decides which launches the team takes. phase.c fuses some of them into a phase, and
  * cuts that into slabs by the members' speeds. assignments.c runs each slab on its member's own
- * thread and stream. replicas.c keeps the members' copies of an array in agreement. */
+ * thread and stream. replicas.c keeps the members' copies of an array in agreement. warm_up.c
+ * compiles for a CPU in the background. */
 #ifndef SPW_RUNTIME_TEAM_MEMBERS_H
 #define SPW_RUNTIME_TEAM_MEMBERS_H
 
@@ -13,7 +14,9 @@
 #include "runtime/team/team.h"
 
 enum {
-    LEAD = 0 /* its index among the members */
+    /* Indices among the members. */
+    LEAD = 0,
+    UNASKED_CPU = 1 /* in a team that is not chosen */
 };
 
 typedef struct kept_event {
@@ -68,6 +71,9 @@ typedef struct team_kernel {
     bool has_program[MOST_DEVICES_TOGETHER]; /* false for the lead, and where the build failed */
     bool noted[MOST_DEVICES_TOGETHER];
     uint64_t missed_bytes; /* that a CPU could have helped with before the kernel was built */
+    bool wants_warm_up;    /* for launches with this grid */
+    grid grid;
+    uint64_t warm_up_hash; /* of the latest request, which is not made twice */
     kernel_speeds speeds;
 } team_kernel;
 

@@ -21,6 +21,9 @@ MUST_CHECK spw_status team_adopt_kernel(spw_kernel *kernel);
 /* Either runs some of the oldest `count` launches, or leaves some to the lead's ordinary passes and
  * clears `ran`. Failed or not, `taken` gets how many launches that is. */
 MUST_CHECK spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran);
+/* Starts to compile, in the background, the kernels that a CPU could have helped with. The lead
+ * should be idle, because starting a process and its drivers could hold it up. */
+void team_warm_up(spw_context *context);
 /* Takes from the other devices what one of the lead's ordinary passes is about to use. */
 MUST_CHECK spw_status team_make_way(spw_context *context, const pass *pass);
 
