@@ -166,8 +166,10 @@ static spw_status record_tree(reduction_tree *self) {
     if (!status)
         status = failure_repeat(&self->refusal);
     failure_clear(&self->refusal);
-    return status ? status
-                  : layout_init(&self->states->layout, self->reducer.result, 1, &self->lanes);
+    if (status)
+        return status;
+    self->states->is_reduction = true;
+    return layout_init(&self->states->layout, self->reducer.result, 1, &self->lanes);
 }
 
 static spw_status answer_without_elements(reduction_tree *self) {
@@ -211,13 +213,11 @@ static spw_status reduce(evaluation *self, spw_reduction reduction, spw_array **
         return status;
     tree.reducer = reducer_for(reduction, self->formula.value.type, &self->target);
     status = self->count ? record_tree(&tree) : answer_without_elements(&tree);
-    if (status) {
+    if (status)
         (void)spw_array_destroy(tree.states);
-        return status;
-    }
-    tree.states->is_reduction = true;
-    *result = tree.states;
-    return SPW_OK;
+    else
+        *result = tree.states;
+    return status;
 }
 
 spw_status spw_reduce(spw_context *context, spw_reduction reduction, const spw_formula *formula,
