@@ -233,6 +233,13 @@ def unasked_cpu_with_warm_caches():
         assert cpu_tiles(context)
 
 
+def sums_that_end_without_a_cpu():
+    """The process ends with its context open, right after the sum that is worth a CPU's help."""
+    total = large_sums(context := Context())
+    assert len({total() for _ in range(16)}) == 1
+    assert not cpu_tiles(context)
+
+
 def reductions_beside_an_unasked_cpu():
     values = np.tile(noise(MIB), 64)
     with Context(memory=128 * MIB) as context:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import numpy as np
 import pytest
@@ -111,6 +112,21 @@ def test_a_cpu_joins_exact_formulas_unasked_once_it_has_nothing_to_compile(gpu_a
     gpu_and_cpu.environment["SPILLWAY_CACHE_DIR"] = str(gpu_and_cpu.folder / "cache")
     gpu_and_cpu.call_function(library_cases.unasked_cpu_with_cold_caches, seconds=HANG_SECONDS)
     gpu_and_cpu.call_function(library_cases.unasked_cpu_with_warm_caches)
+
+
+def test_compiling_for_a_cpu_outlasts_the_program(gpu_and_cpu):
+    cache = gpu_and_cpu.folder / "cache"
+    gpu_and_cpu.environment["SPILLWAY_CACHE_DIR"] = str(cache)
+    gpu_and_cpu.call_function(library_cases.sums_that_end_without_a_cpu)
+    deadline = time.monotonic() + HANG_SECONDS
+    while not any(entry.read_bytes().endswith(b"warm") for entry in cache.glob("?" * 16)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_without_a_cache_the_gpu_sums_alone(gpu_and_cpu):
+    gpu_and_cpu.environment["SPILLWAY_CACHE_DIR"] = "/dev/null/cache"
+    gpu_and_cpu.call_function(library_cases.sums_that_end_without_a_cpu)
 
 
 def test_a_cpu_unasked_takes_no_reduction_out_of_a_shared_pass(gpu_and_cpu):
