@@ -441,9 +441,14 @@ typedef enum spw_access {
 
 /* Gives the host the array until it is released. Blocks to run the recorded launches that write it
  * and, unless the mode is SPW_ACCESS_READ, those that read it. An acquired array cannot be launched
- * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release. */
+ * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release.
+ *
+ * Reading or saving an accumulator or a result of spw_reduce that has yet to be computed also runs
+ * the launches up to the last such array, so that they share their passes. Other launches that were
+ * recorded earlier may still be left to run afterwards. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
-/* Fails only if the array is not acquired. It may take a moment to pin a large array. */
+/* Fails only if the array is not acquired. It may take a moment to pin a large array that was
+ * acquired for writing. */
 spw_status spw_array_release(spw_array *array);
 
 /* Both copy some bytes, and neither fetch nor change the rest. They block and fail as acquiring

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from spillway._abi import Access, Type
 from spillway._conversions import FileName, c_string, dtype_of
+from spillway._copying import copy_values
 from spillway._errors import ArgumentError, StoppedError
 from spillway._library import call, create, load
 
@@ -63,6 +64,12 @@ class Array:
         """A copy of the values, after the launches recorded so far."""
         return self._worker.run(self._copy)
 
+    def item(self) -> Any:
+        """The value of an array of one element, as a Python number."""
+        if self.size != 1:
+            raise TypeError(f"an Array of {self.size} elements is not one number; use its numpy()")
+        return self.numpy().item()
+
     def view(self, *, writable: bool = False) -> NDArray[Any]:
         """The values without a copy. Until the view and every view of it are gone, any other use
         of this array is an error."""
@@ -88,6 +95,12 @@ class Array:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.view() if copy is False else self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
 
     def __reduce__(self) -> Any:
         raise TypeError("an Array cannot be copied or pickled; use its numpy() instead")
@@ -133,15 +146,21 @@ class Array:
         return self._values_in(memory)
 
     def _copy(self) -> NDArray[Any]:
+        values = np.empty(self._shape, self._dtype)
         memory = self._acquire(Access.READ)
         try:
-            return self._values_in(memory).copy()
+            copy_values(values, self._values_in(memory))
         finally:
             self._release()
+        return values
 
     def _fill(self, values: NDArray[Any]) -> None:
+        if values.flags.c_contiguous and values.dtype == self._dtype:
+            # Unlike a release, this leaves the pinning until passes show that it pays.
+            call("spw_array_write", self._handle, 0, values.nbytes, values.ctypes.data)
+            return
         memory = self._acquire(Access.OVERWRITE)
         try:
-            self._values_in(memory)[...] = values
+            copy_values(self._values_in(memory), values)
         finally:
             self._release()

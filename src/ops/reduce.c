@@ -166,8 +166,10 @@ static spw_status record_tree(reduction_tree *self) {
     if (!status)
         status = failure_repeat(&self->refusal);
     failure_clear(&self->refusal);
-    return status ? status
-                  : layout_init(&self->states->layout, self->reducer.result, 1, &self->lanes);
+    if (status)
+        return status;
+    self->states->is_reduction = true;
+    return layout_init(&self->states->layout, self->reducer.result, 1, &self->lanes);
 }
 
 static spw_status answer_without_elements(reduction_tree *self) {

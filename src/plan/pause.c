@@ -72,8 +72,8 @@ static void arrange(pause_chain *self, const chain *original) {
     self->chain = (chain){self->launches, original->count + copied, .due = original->due};
 }
 
-/* Roughly the time of the planned pass, if it left these bytes and took so much more work. The share of
- * them that stays in resident buffers is taken to be the same. */
+/* Roughly the time of the planned pass, if it left these bytes and took so much more work. The
+ * share of them that stays in resident buffers is taken to be the same. */
 static double seconds_with(const plan *plan, const limits *limits, left_over left,
                            uint64_t more_work) {
     const forecast *plain = &plan->forecast;

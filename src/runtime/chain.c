@@ -184,6 +184,7 @@ static spw_status chain_run(spw_context *context, size_t count, bool pauses) {
                     current_message());
     if (status)
         return chain_abandon(context, status);
+    team_warm_up(context);
     uint64_t budget = context->report.budget_bytes;
     if (!context->noted_shortage && budget < context->options.memory) {
         context->noted_shortage = true;
@@ -239,13 +240,42 @@ static size_t count_needed(const spw_array *array, spw_access mode) {
     return 0;
 }
 
+/* Whether the use writes an accumulator, or a reduction's result, that the caller can read. */
+static bool gives_aggregate(const use *self) {
+    const spw_array *array = array_of(self->array);
+    return self->writes && array->state.place.held &&
+           (array->is_reduction || access_accumulates(self->accumulates));
+}
+
+/* How many launches run before the host gets the array's values. A loop may record an aggregate at
+ * each step, and read them all afterwards. Stopping at each would make a pass over the data for a
+ * few bytes, so the first that is read takes the later ones along. Any other array takes along the
+ * reductions of itself that follow at once. */
+static size_t count_due(const spw_array *array, spw_access mode) {
+    const spw_context *context = array->context;
+    const placement *place = &array->state.place;
+    launch *const *chain = context->chain;
+    size_t needed = count_needed(array, mode), end = context->chain_count;
+    if (!needed || mode != SPW_ACCESS_READ)
+        return needed;
+    if (!gives_aggregate(launch_use_of(chain[needed - 1], place)))
+        for (end = needed; end < context->chain_count && chain[end]->generated &&
+                           launch_use_of(chain[needed], place);)
+            end++;
+    for (; end > needed; end--)
+        for (size_t u = 0; u < chain[end - 1]->use_count; u++)
+            if (gives_aggregate(&chain[end - 1]->uses[u]))
+                return end;
+    return needed;
+}
+
 uint64_t chain_last_writer(const spw_array *array) {
     size_t count = count_needed(array, SPW_ACCESS_READ);
     return count ? array->context->chain[count - 1]->number : 0;
 }
 
 spw_status chain_run_for(spw_array *array, spw_access mode) {
-    return chain_run(array->context, count_needed(array, mode), false);
+    return chain_run(array->context, count_due(array, mode), false);
 }
 
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {
@@ -270,7 +300,7 @@ spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t
     size_t needed = 0;
     for (size_t i = 0; i < count; i++) {
         arrays[i]->state.place.wanted = true;
-        needed = max_u64(needed, count_needed(arrays[i], mode));
+        needed = max_u64(needed, count_due(arrays[i], mode));
     }
     /* An interposer takes the launches before a read for done, so its engine never pauses. */
     status = chain_run(context, needed, !context->is_adopted);

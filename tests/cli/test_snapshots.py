@@ -52,8 +52,8 @@ def assert_costs_only_its_bytes(cli, kernel, line, every, steps, nbytes):
 @pytest.mark.parametrize("memory", [STREAMED, "--memory 640K", ""])
 def test_snapshots_cost_only_their_own_bytes(conforming, memory):
     conforming.save(grid=GRID)
-    assert_costs_only_its_bytes(conforming, STENCIL, f"{STEPS} {memory}", 3, 12, GRID.nbytes)
-    assert_series(conforming, range(3, 13, 3))
+    assert_costs_only_its_bytes(conforming, STENCIL, f"{STEPS} {memory}", 3, 24, GRID.nbytes)
+    assert_series(conforming, range(3, 25, 3))
 
 
 @pytest.mark.parametrize(

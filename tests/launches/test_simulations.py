@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from spillway import Context, Grid
-from spillway._errors import ArgumentError
+from spillway import ArgumentError, Context, Grid
+from tests.support.command import stencil_line
 from tests.support.kernels import STENCIL, assert_same_bits, noise, stencil
 from tests.support.package import like, load_kernel, reported
 from tests.support.random_chains import GRID_BYTES as CHAIN_BYTES
@@ -20,6 +20,12 @@ from tests.support.random_simulations import (
 from tests.support.scenarios import Player, Read, Scenario, seeds
 
 GRID = noise((4096, 64))
+PEEK = """\
+kernel void peek(global uint *seen) {
+    if (seen[get_global_id(0)]++ > 5000)
+        printf("never");
+}
+"""
 
 
 @pytest.mark.parametrize("batch", seeds(3))
@@ -153,13 +159,39 @@ def test_small_launches_anywhere_add_no_pass(device, oracle, tmp_path, kind):
     assert count_passes(0, 0.5, 1) <= alone if "column" not in kind else count_passes(0) <= 40
 
 
-def pass_ends(cli, command, line):
-    """The JSON's list and the text, after checking that the list has an entry for each pass."""
-    if command == "plan":
-        document = json.loads(cli.plan(STENCIL, f"{line} --json").stdout)
-        text = cli.plan(STENCIL, line).stdout
+def pass_ends(cli, verb, kernel, line):
+    """Gives the list in the JSON, which must have an entry for each pass, and the text."""
+    if verb == "plan":
+        document = json.loads(cli.plan(kernel, f"{line} --no-sample --json").stdout)
+        text = cli.plan(kernel, f"{line} --no-sample").stdout
     else:
-        text = cli.run(STENCIL, f"{line} --report report.json").stderr
-        document = json.loads((cli.folder / "report.json").read_text())
+        text, document = cli.run(kernel, line).stderr, cli.report
     assert len(document["pass_ends"]) == document["passes"]
     return document["pass_ends"], text
+
+
+@pytest.mark.parametrize("verb", ["plan", "run"])
+def test_the_launches_that_end_passes_are_named(cli, verb):
+    cli.save(grid=GRID)
+    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(600, "--memory 2G"))
+    assert [(end["launch"], end["kernel"]) for end in ends] == [(513, "stencil"), (600, "stencil")]
+    assert "1 pass ended at launch 513 (stencil), because the pass has as many launches" in text
+    assert "1 pass ended at launch 600 (stencil), because it is the last launch" in text
+
+    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(200, "--memory 32K"))
+    assert all("budget" in end["reason"] for end in ends[:-1])
+    numbers = ", ".join(str(end["launch"]) for end in ends[:-1][:6])
+    assert f"{len(ends) - 1} passes ended at launch {numbers}" in text
+
+    kernels = cli.write("two.cl", STENCIL + PEEK) + ":stencil,peek"
+    line = stencil_line(5, "--memory 512K seen=zeros:8 --global peek:8")
+    ends, text = pass_ends(cli, verb, kernels, line)
+    assert {(end["kernel"], "it prints") for end in ends} == {("peek", e["reason"]) for e in ends[:-1]}
+    assert "ended at launch 2, 2, 4, 4, 6, 6 and so on (peek), because it prints" in text
+
+
+def test_only_the_first_thousand_passes_are_listed(cli):
+    ends_each = cli.write("peek.cl", PEEK)
+    text = cli.run(ends_each, "seen=zeros:8 --global 8 --steps 1003").stderr
+    assert (cli.report["passes"], len(cli.report["pass_ends"])) == (1003, 1000)
+    assert "only the first 1000 passes are listed" in text
