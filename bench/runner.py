@@ -36,6 +36,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "array": first_use.array,
     "pointers": pointers.tree_search,
     "heat": simulations.heat,
+    "maximum": simulations.maximum,
+    "wave": simulations.wave,
     "cube": simulations.cube,
     "fdtd": simulations.fdtd,
     "convolution": streaming.convolution,

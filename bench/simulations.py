@@ -1,6 +1,7 @@
 """Chains of launches: against plain launches with all data on the card, and Python against C."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 from bench.support import data, problems
 from bench.support.driving import Work, metered, open_context, spillway_run
 from bench.support.measure import best_time, resident_bytes, sampled, timed
-from bench.support.problems import LibraryRun, Problem, in_core
+from bench.support.problems import LibraryRun, PlainRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
 from bench.support.table import (
     Row,
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 MOST_PLANNING = 0.02
 WARM_UP_BYTES = 1 << 18
+WARM_UP_CELLS = 1 << 16
+RECORDED_PERIOD = 4
 # Two timings of linear work differ by this much from noise alone.
 TIMING_SLACK = 1.1
 # Resident sizes move by about this much whatever is recorded.
@@ -96,7 +99,7 @@ def _simulate(
 
 def heat(setting: Setting) -> Iterator[Row]:
     """A 2-D 5-point stencil on ten times the budget, against in-core speed."""
-    return _simulate(setting, problems.heat, 256, 0.90)
+    return _simulate(setting, problems.heat, 256, 1.0 if setting.is_cuda else 0.97)
 
 
 def cube(setting: Setting) -> Iterator[Row]:
@@ -114,6 +117,66 @@ def lattice(setting: Setting) -> Iterator[Row]:
     work = against_in_core(setting, problems.lattice, setting.budget, setting.steps(256), times=5)
     yield speed_row(work, 0.5)
     yield check_row(work["name"], work["check_seconds"], work["seconds"])
+
+
+def wave(setting: Setting) -> Iterator[Row]:
+    """An 8th-order wave on ten times the budget, alone and with a source and receivers."""
+    steps = setting.steps(64)
+    alone, surveyed = (
+        against_in_core(setting, make, setting.budget, steps)
+        for make in (problems.wave, functools.partial(problems.survey, steps=steps))
+    )
+    yield speed_row(alone, 0.8)
+    rate, against = (work["updates"] / work["seconds"] for work in (surveyed, alone))
+    detail = f"{surveyed['plain_seconds'] / surveyed['seconds']:.1%} of in-core; {traffic(surveyed)}"
+    yield compare_rates(surveyed["name"], rate, ("alone", against), 0.95, detail, surveyed, UNIT)
+
+
+def _watch_maximum(
+    setting: Setting, problem: Problem, reference: PlainRun, period: int, expected: list[float]
+) -> Work:
+    """`expected` has the maximum after every RECORDED_PERIOD steps."""
+    rounds = len(expected) * RECORDED_PERIOD // period
+    with open_context(setting.device, setting.budget) as context:
+        run = LibraryRun(setting, problem, context)
+        run.fill_arrays()
+        launches, grid = run.launches(period), run.arrays["a"]
+        # The reduction's kernels are compiled before the clock starts.
+        context.reduce("max", "x", x=context.zeros(WARM_UP_CELLS, np.float32))
+        with metered(context) as work:
+            found = []
+            for _ in range(rounds):
+                context.run(launches)
+                most = context.record_reduce("max", "x", x=grid)
+                found.append(most if period == RECORDED_PERIOD else most.item())
+            run.download_fields()
+            maxima = [float(each) for each in found]
+        run.check(reference)
+    each = period // RECORDED_PERIOD
+    require(maxima == expected[each - 1 :: each], "a maximum differs from the reference")
+    return work
+
+
+def maximum(setting: Setting) -> Iterator[Row]:
+    """The 2-D stencil while the host reads a maximum every 64 or 16 steps, or records one every 4.
+    The in-core time is that of the steps alone."""
+    problem, steps = problems.heat(10 * setting.budget), 256 if setting.scale >= 1 else 64
+    with in_core(setting, problem) as reference:
+        plain_seconds, expected = 0.0, []
+        for _ in range(steps // RECORDED_PERIOD):
+            plain_seconds += timed(lambda: reference.advance(RECORDED_PERIOD))
+            expected.append(reference.maximum("a"))
+        for period, least in ((64, 0.85), (16, 0.5), (RECORDED_PERIOD, 0.8)):
+            work = _watch_maximum(setting, problem, reference, period, expected)
+            how = "recorded" if period == RECORDED_PERIOD else "read"
+            work.update(
+                name=f"2-D stencil, a maximum {how} every {period} steps",
+                size=problem.global_size,
+                steps=steps,
+                updates=problem.cells * steps,
+                plain_seconds=plain_seconds,
+            )
+            yield speed_row(work, least)
 
 
 def long_chain(setting: Setting) -> Iterator[Row]:
@@ -136,35 +199,37 @@ def long_chain(setting: Setting) -> Iterator[Row]:
     yield row
 
 
-def _resident_times(advance: Callable[[T], None], loop: T, pair: T) -> tuple[float, float]:
-    """Seconds for a long loop and for two launches, each waited for."""
+def _resident_times(advance: Callable[[T], None], loop: T, pair: T) -> tuple[float, float, float]:
+    """Seconds for the first long loop, for the best, and for two launches, each waited for."""
     advance(pair)
-    return best_time(lambda: advance(loop)), best_time(lambda: advance(pair))
+    first = timed(lambda: advance(loop))
+    return first, best_time(lambda: advance(loop)), best_time(lambda: advance(pair))
 
 
-def _fits(setting: Setting, problem: Problem, steps: int) -> Row:
+def _fits(setting: Setting, problem: Problem, steps: int, least: float) -> Row:
     with in_core(setting, problem) as reference, open_context(setting.device) as context:
-        plain_seconds, plain_pair = _resident_times(reference.advance, steps, 2)
+        _, plain_seconds, plain_pair = _resident_times(reference.advance, steps, 2)
         run = LibraryRun(setting, problem, context)
         run.fill_arrays()
         launches = run.launches(steps), run.launches(2)
         with metered(context) as work:
-            seconds, pair = _resident_times(run.advance, *launches)
+            first, seconds, pair = _resident_times(run.advance, *launches)
         run.check(reference)
     updates = problem.cells * steps
     detail = (
-        f"{mib(problem.nbytes)} resident, {steps} launches; only two launches: "
-        f"{plain_pair / pair:.1%}; in all {traffic(work)}"
+        f"{mib(problem.nbytes)} resident, {steps} launches; the first time, which chooses the tiles: "
+        f"{plain_seconds / first:.1%}; only two launches: {plain_pair / pair:.1%}; in all {traffic(work)}"
     )
-    figures = {**work, "pair_seconds": pair, "plain_pair_seconds": plain_pair}
+    figures = {**work, "first_seconds": first, "pair_seconds": pair, "plain_pair_seconds": plain_pair}
     name, against = f"fits: {problem.name}", ("plain", updates / plain_seconds)
-    return compare_rates(name, updates / seconds, against, 0.95, detail, figures, UNIT)
+    return compare_rates(name, updates / seconds, against, least, detail, figures, UNIT)
 
 
 def fits(setting: Setting) -> Iterator[Row]:
     """Data that fits the device, with no budget, against plain launches."""
-    for make in (problems.light_map, problems.heat):
-        yield _fits(setting, make(setting.scaled(2 * GIB)), setting.steps(64))
+    targets = (problems.light_map, 0.95), (problems.heat, 1.12 if setting.is_cuda else 1.0)
+    for make, least in (*targets, (problems.cube, 0.95)):
+        yield _fits(setting, make(setting.scaled(2 * GIB)), setting.steps(64), least)
 
 
 def python(setting: Setting) -> Iterator[Row]:

@@ -443,9 +443,9 @@ typedef enum spw_access {
  * and, unless the mode is SPW_ACCESS_READ, those that read it. An acquired array cannot be launched
  * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release.
  *
- * Reading or saving an accumulator or a result of spw_reduce that has yet to be computed also runs
- * the launches up to the last such array, so that they share their passes. Other launches that were
- * recorded earlier may still be left to run afterwards. */
+ * To spare passes, reading or saving may run later launches too: those with small results that
+ * follow at once and, for an accumulator or a result of spw_reduce, all up to the last such array.
+ * It may also leave earlier launches that write other arrays to be completed later. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
 /* Fails only if the array is not acquired. It may take a moment to pin a large array that was
  * acquired for writing. */

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.support import data
 from bench.support.driving import download, fill
@@ -21,6 +22,9 @@ STAGING_BYTES = GIB
 ROW_GROUP = 256
 DIRECTIONS = 19
 CUBE_GROUP = (32, 8, 1)
+WAVE_GROUP = (80, 4, 1)
+LISTED_RECEIVERS = 1000
+MAXIMUM_ITEMS = 1 << 18
 
 # A kernel's name and its arguments in order. An argument that is a string names a field.
 Call = tuple[str, dict[str, str | np.generic]]
@@ -41,6 +45,10 @@ class Problem:
     access: str | None = None
     words_a_cell: int = 1
     is_declared: bool = True
+    # Small arrays with their starting values, all of which are results too.
+    extras: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
+    # The number of work-items of each kernel that does not cover the grid.
+    small_kernels: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def cells(self) -> int:
@@ -54,6 +62,10 @@ class Problem:
     @property
     def nbytes(self) -> int:
         return 4 * self.words * (len(self.fields) + len(self.scratch))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return *self.fields, *self.extras
 
     @property
     def kernels(self) -> list[str]:
@@ -130,6 +142,47 @@ def lattice(nbytes: int) -> Problem:
     return dataclasses.replace(problem, access=access, words_a_cell=DIRECTIONS)
 
 
+def wave(nbytes: int) -> Problem:
+    """An 8th-order wave equation. The grid is 1200 cells a side if it has about 20 GiB."""
+    cells = nbytes // 12
+    n = max(1, round(cells ** (1 / 3) / WAVE_GROUP[0])) * WAVE_GROUP[0]
+    # A smoke test's small budget must hold the halo's nine planes.
+    n, depth = (n, n) if n >= 1000 else (WAVE_GROUP[0], max(16, cells // WAVE_GROUP[0] ** 2))
+    size = {"w": np.int64(n), "h": np.int64(n), "d": np.int64(depth)}
+    calls: list[Call] = [("wave", {"u": a, "vel": "vel", "p": b, **size}) for a, b in ("up", "pu")]
+    shape, fields = (n, n, depth), ("u", "p", "vel")
+    return Problem(
+        "wave", KERNELS / "wave", np.float32, shape, WAVE_GROUP, fields, (), lambda t: [calls[t % 2]]
+    )
+
+
+def survey(nbytes: int, steps: int) -> Problem:
+    """The wave with a source, a line of receivers near the surface, and receivers all over."""
+    problem, random = wave(nbytes), np.random.default_rng(data.SEED)
+    w, h, depth = problem.global_size
+    size = {"w": np.int64(w), "h": np.int64(h)}
+    extras = {
+        "wavelet": random.random(steps, np.float32),
+        "line": np.zeros((steps, w), np.float32),
+        "positions": np.sort(random.integers(problem.cells, size=LISTED_RECEIVERS)),
+        "traces": np.zeros((steps, LISTED_RECEIVERS), np.float32),
+    }
+
+    def step(number: int) -> list[Call]:
+        p, t, middle = "pu"[number % 2], np.int64(number), np.int64(depth // 2)
+        listed = {"positions": "positions", "traces": "traces", "t": t}
+        return [
+            *problem.step(number),
+            ("inject", {"p": p, "wavelet": "wavelet", "z": middle, **size, "t": t}),
+            ("record", {"p": p, "traces": "line", "z": np.int64(10), **size, "t": t}),
+            ("gather", {"p": p, **listed, "n": np.int64(LISTED_RECEIVERS)}),
+        ]
+
+    small = {"inject": 1, "record": w, "gather": LISTED_RECEIVERS}
+    name = "wave with a source and receivers"
+    return dataclasses.replace(problem, name=name, step=step, extras=extras, small_kernels=small)
+
+
 def without_declarations(source: str) -> str:
     return re.sub(r"(?m)^// spillway:.*", "", source)
 
@@ -149,11 +202,13 @@ class PlainRun:
         self, setting: Setting, problem: Problem, device: plain.Device, staging: data.Words
     ) -> None:
         self._problem, self._device, self._staging = problem, device, staging
+        self._setting = setting
         source = setting.source(problem.stem).read_text()
         self._kernels = {name: device.compile(source, name) for name in problem.kernels}
         self._buffers = {
             name: device.allocate(4 * problem.words) for name in problem.fields + problem.scratch
         }
+        self._buffers.update({name: device.buffer(each) for name, each in problem.extras.items()})
         # Drivers compile and commit memory at first use, which must not slow the baseline.
         self.advance(1)
         for field in problem.fields:
@@ -171,10 +226,20 @@ class PlainRun:
         for step in range(steps):
             for name, bound in problem.step(step):
                 arguments = [self._buffers[v] if isinstance(v, str) else v for v in bound.values()]
-                self._device.launch(
-                    self._kernels[name], arguments, problem.global_size, problem.local_size
-                )
+                items = problem.small_kernels.get(name)
+                grid = ((items,), (1,)) if items else (problem.global_size, problem.local_size)
+                self._device.launch(self._kernels[name], arguments, *grid)
         self._device.finish()
+
+    def maximum(self, field: str) -> float:
+        """The field's greatest value, which must be a positive float."""
+        source = self._setting.source(KERNELS / "maximum").read_text()
+        if "maximum" not in self._kernels:
+            self._kernels["maximum"] = self._device.compile(source, "maximum")
+        most = np.zeros(1, np.uint32)
+        arguments = self._buffers[field], np.int64(self._problem.words), most
+        self._device.run(self._kernels["maximum"], arguments, (MAXIMUM_ITEMS,), (ROW_GROUP,))
+        return float(most.view(np.float32)[0])
 
     def check(self, field: str, result: data.Words) -> None:
         for offset, part, staged in self._in_pieces(result):
@@ -214,6 +279,7 @@ class LibraryRun:
         shape = problem.words_a_cell, *problem.global_size[::-1]
         for name in problem.fields + problem.scratch:
             self.arrays[name] = self._context.zeros(shape, problem.dtype)
+        self.arrays.update({k: self._context.array(v) for k, v in problem.extras.items()})
         return sum(fill(self.arrays[f], _start(self._setting, problem, f)) for f in problem.fields)
 
     def launches(self, steps: int, gives_range: bool = True) -> list[Launch]:
@@ -224,7 +290,8 @@ class LibraryRun:
         @functools.cache
         def bind(name: str, /, **bound: str | np.generic) -> Launch:
             values = {k: self.arrays[v] if isinstance(v, str) else v for k, v in bound.items()}
-            return self._kernels[name].bind(grid, **values)
+            items = problem.small_kernels.get(name)
+            return self._kernels[name].bind(Grid((items,)) if items else grid, **values)
 
         return [bind(name, **bound) for step in range(steps) for name, bound in problem.step(step)]
 
@@ -239,12 +306,12 @@ class LibraryRun:
         self.fetch_fields()
 
     def fetch_fields(self) -> None:
-        for field in self._problem.fields:
+        for field in self._problem.results:
             c_api.call("spw_array_prefetch", self.arrays[field])
-        for field in self._problem.fields:
+        for field in self._problem.results:
             download(self.arrays[field])
 
     def check(self, reference: PlainRun) -> None:
-        for field in self._problem.fields:
+        for field in self._problem.results:
             with c_api.acquire(self.arrays[field]) as view:
                 reference.check(field, data.as_words(view))

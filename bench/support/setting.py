@@ -50,9 +50,13 @@ class Setting:
     def budget(self) -> int:
         return self.scaled(2 * GIB)
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.startswith("cuda")
+
     def source(self, stem: Path) -> Path:
         """The kernel file in the device's language."""
-        return stem.with_suffix(".cu" if self.device.startswith("cuda") else ".cl")
+        return stem.with_suffix(".cu" if self.is_cuda else ".cl")
 
     def info(self) -> SimpleNamespace:
         return next(device for device in c_api.devices() if device.id == self.device)

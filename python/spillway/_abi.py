@@ -206,6 +206,14 @@ class DeviceReport(Structure):
     )
 
 
+class PassEnd(Structure):
+    _fields_ = (
+        ("launch", u64),
+        ("kernel", string),
+        ("reason", string),
+    )
+
+
 class Activity(enum.IntEnum):
     UPLOAD = 0
     KERNEL = 1
@@ -472,6 +480,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_context_destroy": (None, handle),
     "spw_context_report": (POINTER(Report), handle),
     "spw_context_device_report": (POINTER(DeviceReport), handle, size_t),
+    "spw_context_pass_end": (POINTER(PassEnd), handle, size_t),
     "spw_finish": (c_int, handle),
     "spw_array_create": (c_int, handle, c_int, size_t, POINTER(u64), POINTER(handle)),
     "spw_array_like": (c_int, handle, POINTER(handle)),

@@ -238,5 +238,8 @@ spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parame
     if (trace.changer)
         kernel->variable_line = source_line_at(self->module, trace.changer->location);
     kernel->is_confined = !trace.may_stray && !trace.has_changed;
+    kernel->sees_timing = self->asks_hardware;
+    for (const node *each = self->nodes; each < self->nodes + self->node_count; each++)
+        kernel->sees_timing |= each->kind == NODE_ATOMIC;
     return SPW_OK;
 }

@@ -59,9 +59,7 @@ static void find_position_line(analysis *self) {
 static void find_facts(analysis *self) {
     const graph *graph = &self->graph;
     find_position_line(self);
-    self->facts.sees_timing = graph->asks_hardware;
     for (const node *each = graph->nodes; each < graph->nodes + graph->node_count; each++) {
-        self->facts.sees_timing |= each->kind == NODE_ATOMIC;
         if (each->kind != NODE_ADDRESS || each->detail != ORIGIN_VARIABLE)
             continue;
         uint32_t parameter = graph->objects[each->offset / VARIABLE_PITCH].parameter;

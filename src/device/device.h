@@ -135,6 +135,14 @@ typedef struct grid {
     uint64_t offset[3]; /* OpenCL's global offset, which only other programs' launches have */
 } grid;
 
+/* The work-items in so many groups along the cut. */
+static inline double grid_items(const grid *grid, uint64_t groups) {
+    double items = 1;
+    for (unsigned d = 0; d < 3; d++)
+        items *= (double)grid->local[d] * (double)(d == grid->cut ? groups : grid->groups[d]);
+    return items;
+}
+
 /* A program is built for one variant of grid, which is its `guarded` with this further bit. */
 enum {
     VARIANT_OFFSET = 8,

@@ -1,6 +1,7 @@
 /* Which launches can share a pass, and what they do together to each array. */
 #include "plan/pass.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "plan/dependence.h"
@@ -13,7 +14,9 @@ enum {
     SMALL_SHARE = 1024,
     MOST_ARRAYS_WITH_SMALL = 256,
     /* A launch that leaves out less than this share of an array sweeps it like any other. */
-    LEAST_SKIPPED_SHARE = 8
+    LEAST_SKIPPED_SHARE = 8,
+    /* A local launch below this share of the largest one's work-items is a source or a receiver. */
+    FEW_ITEMS_SHARE = 64
 };
 
 static size_t find_or_add_array(pass *self, placement *place) {
@@ -264,6 +267,26 @@ static const pass_use *find_local_use(const pass *self, const launch *launch,
     return span_bytes(own) < swept - swept / LEAST_SKIPPED_SHARE ? found : NULL;
 }
 
+/* Sources and receivers have no halo worth counting, and no tile in most rounds. */
+static void count_large_launches(pass *self) {
+    const launch *largest = self->launches, *end = self->launches + self->depth;
+    double most_items = 0;
+    for (const launch *each = self->launches; each < end; each++) {
+        double items = grid_items(&each->grid, launch_groups(each));
+        largest = items > most_items ? each : largest;
+        most_items = fmax(most_items, items);
+    }
+    self->large_launches = 0;
+    self->tiles_a_round = 0;
+    for (const launch *each = self->launches; each < end; each++) {
+        bool is_large = !self->local_uses[each - self->launches] ||
+                        grid_items(&each->grid, launch_groups(each)) * FEW_ITEMS_SHARE > most_items;
+        self->large_launches += is_large;
+        self->tiles_a_round +=
+            is_large ? 1 : fmin((double)launch_groups(each) / (double)launch_groups(largest), 1);
+    }
+}
+
 static void describe(pass *self, size_t depth, bool streamed) {
     take_launches(self, depth, streamed);
     merge_uses(self, self->frame.wraps ? unroll(self) : 0);
@@ -278,6 +301,7 @@ static void describe(pass *self, size_t depth, bool streamed) {
     const pass_use *uses = self->uses;
     for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count)
         self->local_uses[k] = find_local_use(self, &self->launches[k], uses);
+    count_large_launches(self);
 }
 
 size_t pass_fusable_depth(pass *self) {

@@ -60,6 +60,10 @@ typedef struct pass {
     /* By launch, or NULL: the use by which it covers only a part of an array that the pass sweeps,
      * as a point source does. Its groups then run when the sweep passes their place. */
     const pass_use **local_uses;
+    /* How many launches are more than a few work-items at some places, and how many tiles a round
+     * is likely to have. */
+    size_t large_launches;
+    double tiles_a_round;
     /* Room to work in, by launch and by array. */
     uint64_t *before, *after;
     struct frontier *frontiers;

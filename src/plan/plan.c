@@ -7,7 +7,8 @@
 #include "plan/invariants.h"
 
 enum {
-    /* Up to this depth the bus is the limit on any device, and depth is worth nearly any price. */
+    /* Up to this many large launches the bus is the limit on any device, and depth is worth nearly
+     * any price. */
     SHALLOW = 16,
     /* Windows and staging buffers get this share of the memory if resident buffers can use the
      * rest. */
@@ -59,19 +60,19 @@ static size_t deepest_in_core(pass *pass, const limits *limits) {
 
 /* What the later launches need stays in the windows from round to round. A depth is cheap while
  * that takes at most this share of the memory, and among cheap depths deeper is always better. */
-static double cheap_share(size_t depth) {
-    return depth <= SHALLOW ? 0.7 : 1.0 / 3;
+static double cheap_share(const pass *pass) {
+    return pass->large_launches <= SHALLOW ? 0.7 : 1.0 / 3;
 }
 
 typedef struct depth_trial {
     size_t depth;
-    double share;
+    double share, cheap_share;
 } depth_trial;
 
 /* Where the line through two trials leaves the cheap depths, or 0 if they show no trend. */
 static size_t extrapolate(depth_trial a, depth_trial b) {
     double slope = (b.share - a.share) / ((double)b.depth - (double)a.depth);
-    double depth = (double)b.depth + (cheap_share(b.depth) - b.share) / slope;
+    double depth = (double)b.depth + (b.cheap_share - b.share) / slope;
     return slope > 0 && depth >= 1 ? (size_t)fmin(depth, MOST_DEPTH) : 0;
 }
 
@@ -87,8 +88,9 @@ static size_t deepest_cheap(pass *pass, const limits *limits, size_t most) {
         if (guess)
             depth = min_u64(max_u64(guess, good + 1), bad - 1);
         earlier = latest;
-        latest = (depth_trial){depth, least_share(pass, limits, depth)};
-        if (latest.share <= cheap_share(depth))
+        double share = least_share(pass, limits, depth);
+        latest = (depth_trial){depth, share, cheap_share(pass)};
+        if (latest.share <= latest.cheap_share)
             good = depth;
         else
             bad = depth;
@@ -326,7 +328,7 @@ static bool fit_beside_residents(plan *self, const limits *limits, resident_set 
     if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->staging))
         return false;
     forecast forecast = sizing_forecast(pass, limits, self->staging);
-    if (pass->depth > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
+    if (pass->large_launches > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
         return false;
     uint64_t enough = multiply_or_max(sizing_least(pass, limits, FEW_SAMPLES), 3);
     uint64_t share = max_u64(max_u64(room / WORKING_SHARE, enough), subtract_or_zero(room, demand));

@@ -132,7 +132,7 @@ static staging_plan staging_for(const pass *pass, const limits *limits) {
 /* ---- Rounds */
 
 static double commands_a_round(const pass *pass) {
-    double commands = pass->is_staggered ? 1 : (double)pass->depth;
+    double commands = pass->is_staggered ? 1 : pass->tiles_a_round;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         commands += 2 * (double)window_traits_of(array).copies;
     return commands * (double)pass->subrounds;

@@ -8,6 +8,10 @@
 #include "runtime/team/team.h"
 #include "stream/resident_buffers.h"
 
+enum {
+    SMALL_OUTPUT_SHARE = 64
+};
+
 void record_free(record *self) {
     if (!self)
         return;
@@ -247,26 +251,36 @@ static bool gives_aggregate(const use *self) {
            (array->is_reduction || access_accumulates(self->accumulates));
 }
 
-/* How many launches run before the host gets the array's values. A loop may record an aggregate at
- * each step, and read them all afterwards. Stopping at each would make a pass over the data for a
- * few bytes, so the first that is read takes the later ones along. Any other array takes along the
- * reductions of itself that follow at once. */
+/* Whether the launch writes next to nothing, and uses an array of either of the other two. */
+static bool rides_along(const launch *self, const launch *needed, const launch *previous) {
+    uint64_t largest = 0, written = 0;
+    bool is_related = false;
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
+        largest = max_u64(largest, use->array->bytes);
+        written += gives_aggregate(use) ? 0 : span_bytes(use_span(self, use, WRITTEN));
+        is_related |= launch_use_of(needed, use->array) || launch_use_of(previous, use->array);
+    }
+    return is_related && !self->alone && written <= largest / SMALL_OUTPUT_SHARE;
+}
+
+/* How many launches run before the host gets the array's values. Stopping short of a reduction or a
+ * receiver would leave it a pass over the data of its own, for a few bytes. So those that follow at
+ * once run too. A loop may also record an aggregate at each step and read them all afterwards, so
+ * the first that is read takes the later ones along. */
 static size_t count_due(const spw_array *array, spw_access mode) {
-    const spw_context *context = array->context;
-    const placement *place = &array->state.place;
-    launch *const *chain = context->chain;
-    size_t needed = count_needed(array, mode), end = context->chain_count;
+    launch *const *chain = array->context->chain;
+    const size_t needed = count_needed(array, mode), count = array->context->chain_count;
     if (!needed || mode != SPW_ACCESS_READ)
         return needed;
-    if (!gives_aggregate(launch_use_of(chain[needed - 1], place)))
-        for (end = needed; end < context->chain_count && chain[end]->generated &&
-                           launch_use_of(chain[needed], place);)
-            end++;
-    for (; end > needed; end--)
-        for (size_t u = 0; u < chain[end - 1]->use_count; u++)
-            if (gives_aggregate(&chain[end - 1]->uses[u]))
-                return end;
-    return needed;
+    size_t due = needed;
+    if (gives_aggregate(launch_use_of(chain[needed - 1], &array->state.place)))
+        for (size_t k = needed; k < count; k++)
+            for (size_t u = 0; u < chain[k]->use_count; u++)
+                due = gives_aggregate(&chain[k]->uses[u]) ? k + 1 : due;
+    for (const launch *last = chain[due - 1];
+         due < count && rides_along(chain[due], last, chain[due - 1]);)
+        due++;
+    return due;
 }
 
 uint64_t chain_last_writer(const spw_array *array) {

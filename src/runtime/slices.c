@@ -20,7 +20,12 @@ static spw_status prepare(spw_array *self, span bytes, spw_access mode, const vo
     spw_status status = delegate_settle(self->context, self, mode);
     if (!status)
         status = array_check_contents(self);
-    return status ? status : chain_run_for(self, mode);
+    if (status)
+        return status;
+    /* Plans can do more for a host that is known to wait for the whole array. */
+    bool reads_all = mode == SPW_ACCESS_READ && span_bytes(bytes) == self->layout.bytes;
+    return reads_all && !self->context->is_adopted ? chain_download(self->context, &self, 1, mode)
+                                                   : chain_run_for(self, mode);
 }
 
 spw_status spw_array_read(spw_array *self, uint64_t offset, uint64_t bytes, void *to) {

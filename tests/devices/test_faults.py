@@ -32,7 +32,8 @@ from tests.support.kernels import (
 )
 from tests.support.package import like, load_kernel, refusal
 from tests.support.random_chains import GRID_BYTES, random_chain
-from tests.support.scenarios import Player, expectations, seeds
+from tests.support.random_simulations import Simulation
+from tests.support.scenarios import Maximum, Player, Read, Scenario, expectations, seeds
 
 # Without a handler, Python itself would print the notes in the processes of `with_faults`.
 logging.getLogger("spillway").addHandler(logging.NullHandler())
@@ -253,6 +254,24 @@ def check_chains(device_id):
     chains = pickle.loads(Path("chains.pickle").read_bytes())
     with Context(device_id) as context:
         Player(context, Device(device_id), Path()).check(chains)
+
+
+def test_a_pause_survives_the_refusal_of_any_launch(layered):
+    loop = Simulation(0, steps=12, w=32, h=2000, halo=1, leapfrog=False)
+    actions = list(loop.setup)
+    for t in range(loop.steps):
+        launches, grid = loop.step(t)
+        actions += launches + [Maximum(f"most {t}", grid), Read(f"most {t}")] * (t % 6 == 5)
+    scenario = Scenario("pauses", [*actions, Read("u"), Read("v")])
+    layered.write("chains.pickle", pickle.dumps(expectations(layered.device, [scenario])))
+    layered.inject(discrete=True, claims=112 * KIB)
+    with_faults(layered, check_chains)
+    # Nine launches in a row hold every place in a round, the provisional and the final ones too.
+    first = layered.counts["kernels"] // 4
+    for moment in range(first, first + 9):
+        layered.inject(discrete=True, claims=112 * KIB, starved_kernel=moment)
+        with_faults(layered, check_chains)
+        assert layered.counts["faults"] == 1
 
 
 @pytest.mark.parametrize("batch", seeds(3))

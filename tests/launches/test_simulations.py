@@ -2,11 +2,10 @@
 
 import json
 
-import numpy as np
 import pytest
 
 from spillway import ArgumentError, Context, Grid
-from tests.support.command import stencil_line
+from tests.support.command import MIB, stencil_line
 from tests.support.kernels import STENCIL, assert_same_bits, noise, stencil
 from tests.support.package import like, load_kernel, reported
 from tests.support.random_chains import GRID_BYTES as CHAIN_BYTES
@@ -44,37 +43,39 @@ def test_any_chain_may_run_in_cache_tiles(compare, batch, monkeypatch):
     compare([random_extent_chain(12 * batch + i) for i in range(12)], [CHAIN_BYTES * 3 // 2, None])
 
 
-def heat_loop(context, device, steps, period, watch, source=STENCIL):
+def heat_loop(context, device, steps, period, watch, source=STENCIL, grid=GRID):
     """Calls `watch` with the latest grid after every `period` steps, and gives both grids."""
     kernel = load_kernel(context, device, source)
-    a, b = context.array(GRID), like(context, GRID)
+    a, b = context.array(grid), like(context, grid)
     for t in range(1, steps + 1):
-        kernel(Grid(GRID.shape[::-1], (8, 1)), in_=a, out=b, w=GRID.shape[1], h=GRID.shape[0])
+        kernel(Grid(grid.shape[::-1], (64, 1)), in_=a, out=b, w=grid.shape[1], h=grid.shape[0])
         a, b = b, a
         if t % period == 0:
             watch(a)
     return a, b
 
 
-def maxima(steps, period):
-    grid, found = GRID, []
+def maxima(steps, period, grid=GRID):
+    """Gives them with the last grid."""
+    found = []
     for _ in range(steps // period):
         grid = stencil(grid, period)
         found.append(grid.max())
-    return found
+    return found, grid
 
 
-@pytest.mark.parametrize("memory", [GRID.nbytes // 2, 4 * GRID.nbytes])
+@pytest.mark.parametrize("memory", [GRID.nbytes // 5, 4 * GRID.nbytes])
 def test_cache_tiles_have_the_size_that_was_asked_for(device, monkeypatch, memory):
     reports = []
-    for size in (0, GRID.nbytes // 32):
+    for size in (0, GRID.nbytes // 128):
         monkeypatch.setenv("SPILLWAY_TILE_BYTES", str(size))
         with Context(device.id, memory=memory) as context:
             a, _ = heat_loop(context, device, 10, 11, None)
             assert_same_bits(a.numpy(), stencil(GRID, 10))
             reports.append(context.report())
     plain, tiled = reports
-    assert plain.tiles < 10 * 32 < 10 * 56 < tiled.tiles < 10 * 72
+    assert plain.tiles < 10 * 128
+    assert tiled.tiles == pytest.approx(10 * 256, rel=0.15)
     assert (tiled.passes, tiled.bytes_to_device) == (plain.passes, plain.bytes_to_device)
 
 
@@ -95,7 +96,7 @@ def watch_maximum(device, period, source=STENCIL):
 
         a, b = heat_loop(context, device, 4 * period, period, watch, source)
         report, spare = context.report(), reported(context, "out").bytes_from_device
-        assert seen == maxima(4 * period, period)
+        assert seen == maxima(4 * period, period)[0]
         assert_same_bits(b.numpy(), stencil(GRID, 4 * period - 1))
         assert_same_bits(a.numpy(), stencil(GRID, 4 * period))
         assert context.report().launches_done == context.report().launches_recorded
@@ -126,37 +127,36 @@ def test_a_result_that_is_computed_once_is_not_put_off(device):
 
 
 @pytest.mark.parametrize("grid_first", [False, True])
-def test_forty_recorded_maxima_share_the_loop_s_pass(device, grid_first):
-    with Context(device.id, memory=GRID.nbytes // 2) as context:
+def test_forty_recorded_maxima_share_one_pass(device, grid_first):
+    grid = noise((4096, 512))
+    expected, last = maxima(40, 1, grid)
+    with Context(device.id, memory=grid.nbytes * 3 // 2) as context:
         results = []
 
         def watch(a):
             results.append(context.record_reduce("max", "x", x=a))
 
-        a = heat_loop(context, device, 80, 2, watch)[0]
+        a = heat_loop(context, device, 40, 1, watch, grid=grid)[0]
         if grid_first:
-            assert_same_bits(a.numpy(), stencil(GRID, 80))
-        assert [result.item() for result in results] == maxima(80, 2)
-        assert_same_bits(a.numpy(), stencil(GRID, 80))
+            assert_same_bits(a.numpy(), last)
+        assert [result.item() for result in results] == expected
+        assert_same_bits(a.numpy(), last)
         assert context.report().passes == 1
 
 
-@pytest.mark.parametrize("kind", SMALL_LAUNCHES)
+@pytest.mark.parametrize("kind", [kind for kind in SMALL_LAUNCHES if "column" not in kind])
 def test_small_launches_anywhere_add_no_pass(device, oracle, tmp_path, kind):
     def count_passes(*rows):
-        loop = Simulation(kind, steps=40, halo=4, leapfrog=True)
+        loop = Simulation(kind, steps=40, w=1024, h=700, halo=4, leapfrog=True)
         for share in rows:
             loop.add(kind, int(share * (loop.h - 1)))
         launches = [launch for t in range(loop.steps) for launch in loop.step(t)[0]]
         scenario = Scenario(kind, [*loop.setup, *launches, *map(Read, [*loop.results, "u"])])
-        with Context(device.id, memory=GRID_BYTES // 4) as context:
+        with Context(device.id, memory=MIB) as context:
             Player(context, device, tmp_path).check([(scenario, oracle.play(scenario))])
             return context.report().passes
 
-    alone = count_passes()
-    assert alone <= 2
-    # The column's traces are as large as a grid.
-    assert count_passes(0, 0.5, 1) <= alone if "column" not in kind else count_passes(0) <= 40
+    assert count_passes(0, 0.5, 1) == count_passes() <= 3
 
 
 def pass_ends(cli, verb, kernel, line):

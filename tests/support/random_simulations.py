@@ -74,9 +74,9 @@ SMALL_LAUNCHES = {
 class Simulation:
     """A loop on two grids that trade places."""
 
-    def __init__(self, seed, steps, w=32, halo=1, leapfrog=False, group_rows=1):
+    def __init__(self, seed, steps, w, h, halo, leapfrog, group_rows=1):
         self.random = random.Random(seed)
-        self.steps, self.w, self.h = steps, w, GRID_BYTES // (4 * w) - 3
+        self.steps, self.w, self.h = steps, w, h
         self.halo, self.leapfrog, self.group_rows = halo, leapfrog, group_rows
         self.shape = self.h, self.w
         self.setup = [self.create(name, self.shape) for name in "uv"]
@@ -88,7 +88,7 @@ class Simulation:
 
     def add(self, kind, row):
         source, access, counted = SMALL_LAUNCHES[kind]
-        n = {"w": self.w, "h": self.h, "positions": self.random.choice([1, 7, 90])}[counted]
+        n = {"w": min(self.w, 40), "h": self.h, "positions": self.random.choice([1, 7, 90])}[counted]
         bindings, number = {"n": n, "w": self.w, "row": row}, len(self.small_launches)
         if "traces" in access:
             bindings["traces"] = f"traces {number}"
@@ -116,11 +116,12 @@ class Simulation:
 def random_simulation(seed):
     label = f"simulation, seed {seed}"
     draw = random.Random(label)
-    choose = draw.choice
+    choose, w = draw.choice, draw.choice([8, 32, 56])
     loop = Simulation(
         label,
         steps=choose([9, 16, 27, 40]),
-        w=choose([8, 32, 56]),
+        w=w,
+        h=GRID_BYTES // (4 * w) - 3,
         halo=choose([1, 1, 4]),
         leapfrog=seed % 4 == 3,
         group_rows=choose([1, 1, 3]),

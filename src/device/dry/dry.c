@@ -107,13 +107,6 @@ spw_status sample_speeds(device *real, dry_speeds *result) {
     return status == SPW_ERROR_DEVICE_MEMORY ? SPW_OK : status;
 }
 
-double grid_items(const grid *grid, uint64_t groups) {
-    double items = 1;
-    for (unsigned d = 0; d < 3; d++)
-        items *= (double)grid->local[d] * (double)(d == grid->cut ? groups : grid->groups[d]);
-    return items;
-}
-
 static dry_buffer *buffer_of(const device_argument *argument) {
     return argument->kind == SPW_PARAMETER_ARRAY ? (dry_buffer *)argument->buffer : NULL;
 }

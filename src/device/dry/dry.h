@@ -54,9 +54,6 @@ typedef struct dry_device {
 /* Takes `real` over, failed or not. `recorded` is NULL to stand for `real` itself. */
 MUST_CHECK spw_status dry_device_open(device *real, const device_facts *recorded, device **opened);
 
-/* Work-items of so many groups along the cut. */
-double grid_items(const grid *grid, uint64_t groups);
-
 /* Runs trials on the real device. If that has no room, the speeds stay as they are. */
 MUST_CHECK spw_status sample_speeds(device *real, dry_speeds *result);
 
