@@ -150,10 +150,8 @@ static spw_status recover(sweep *self, const action *refused, uint64_t reached) 
     return status;
 }
 
-static double action_work_bytes(const pass *pass, const action *action) {
-    const launch *launch = pass->chain.launches[action->subject];
-    return (double)launch_work_bytes(launch) * (double)span_bytes(action->groups) /
-           (double)(launch->end_group - launch->first_group);
+static double action_items(const walk *walk, const action *action) {
+    return grid_items(&walk->pass->launches[action->subject].grid, span_bytes(action->groups));
 }
 
 /* For the tuner, the clock runs from the end of the first launch, which has waited for the uploads,
@@ -161,14 +159,15 @@ static double action_work_bytes(const pass *pass, const action *action) {
 static spw_status queue_subround(sweep *self) {
     const walk *walk = &self->walk;
     tuner *tuner = &self->stream->tuner;
-    const bool is_timed = tuner_is_timing(tuner);
     const action *const end = walk->actions + walk->action_count, *first = NULL, *last = NULL;
+    double items = 0, start = 0;
     for (const action *each = walk->actions; each < end; each++)
         if (each->kind == ACTION_LAUNCH) {
             first = first ? first : each;
             last = each;
+            items += action_items(walk, each);
         }
-    double start = 0, work_bytes = 0;
+    const bool is_timed = first != last && tuner_wants_sample(tuner, walk->share, items);
     spw_status status = SPW_OK;
     for (const action *each = walk->actions; !status && !self->refused && each < end; each++) {
         if (each->kind != ACTION_LAUNCH) {
@@ -183,12 +182,10 @@ static spw_status queue_subround(sweep *self) {
                      : queue_groups(self, each, NULL, &reached);
         if (status == SPW_ERROR_DEVICE_MEMORY)
             status = recover(self, each, reached);
-        else if (is_timed && each == first)
+        if (waits && each == first)
             start = system_seconds();
-        else if (is_timed)
-            work_bytes += action_work_bytes(walk->pass, each);
-        if (waits && each == last && !status && !self->refused)
-            tuner_add_sample(tuner, walk->share, work_bytes, system_seconds() - start);
+        else if (waits && !status && !self->refused)
+            tuner_add_sample(tuner, items - action_items(walk, first), system_seconds() - start);
     }
     return status;
 }

@@ -15,24 +15,22 @@ enum {
     LEAST_REUSE = 8,
     /* Subrounds of this many units miss every cache, and their launches are long. */
     PLAIN = 256,
-    MOST_ATTEMPTS = 64
+    FIRST_SMALL = 2, /* among the trials */
+    MOST_ATTEMPTS = 100
 };
 
-/* The sizes in units, each with its number of samples. The first only lets the driver load the
- * kernels and raise its clocks. Plain subrounds come before and after the others, and the faster
- * counts, so that a disturbance cannot speak for small ones. */
-static const struct {
-    unsigned units, samples;
-} trials[] = {{PLAIN, 1}, {PLAIN, 1}, {12, 2}, {16, 2}, {20, 2},   {24, 2},
-              {30, 2},    {38, 2},    {48, 2}, {64, 2}, {PLAIN, 1}};
+/* The sizes in units. The first subround only lets the driver load the kernels and raise its clocks.
+ * Plain subrounds come before and after the others, and the faster counts, so that a disturbance
+ * cannot speak for small ones. */
+static const unsigned trials[] = {PLAIN, PLAIN, 12, 16, 20, 24, 30, 38, 48, 64, PLAIN};
 
-/* Trials lose a millisecond, and ten if their uploads overlap no kernel. A loop must have run for
+/* Trials lose about a millisecond, and ten if their uploads overlap no kernel. A loop must have run for
  * twenty times as long to deserve them. */
 #define LEAST_SECONDS_IN_CORE 0.02
 #define LEAST_SECONDS_WITH_UPLOADS 0.2
 /* Rates that are closer than this do not count as different. */
 #define NOISE 0.04
-/* A subround with less than this part of its share of the work lies at the start of the pass, where
+/* A subround with less than this part of its share of the work-items lies at the start of the pass, where
  * the later launches have not begun. */
 #define LEAST_FULLNESS 0.7
 /* The bytes a second that the host stages while it also queues launches. */
@@ -83,20 +81,38 @@ static tuning *find_tuning(tuner *self, uint64_t key) {
     return replaced;
 }
 
+/* Whether the pass goes over its bytes again and again, and a single group with its halos fits the
+ * smallest size. */
+static bool suits_cache(const tuner *self, const plan *plan) {
+    const pass *pass = &plan->pass;
+    const forecast *forecast = &plan->forecast;
+    if (!plan->is_skewed || pass->is_staggered || pass->large_launches < LEAST_DEPTH ||
+        forecast->work_bytes / LEAST_REUSE < self->swept_bytes ||
+        self->swept_bytes < PLAIN / 4 * self->unit || forecast->bus_seconds > forecast->device_seconds)
+        return false;
+    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++) {
+        uint64_t bytes = 0;
+        for (const use *use = each->uses; use < each->uses + each->use_count; use++)
+            bytes += use->whole ? 0 : use_group_bytes(each, use);
+        if (bytes > trials[FIRST_SMALL] * self->unit)
+            return false;
+    }
+    return true;
+}
+
 void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
                       bool may_measure) {
     const pass *pass = &plan->pass;
     const forecast *forecast = &plan->forecast;
     self->current = NULL;
-    self->work_bytes = forecast->work_bytes;
     self->swept_bytes = pass_swept_bytes(pass);
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
-    self->seconds_a_subround = (double)pass->depth * limits->rates.command;
-    if (self->is_fixed || !self->unit || !may_measure || !plan->is_skewed || pass->is_staggered ||
-        pass->depth < LEAST_DEPTH || self->work_bytes / LEAST_REUSE < self->swept_bytes ||
-        self->swept_bytes < PLAIN / 4 * self->unit ||
-        forecast->bus_seconds > forecast->device_seconds)
+    self->seconds_a_subround = pass->tiles_a_round * limits->rates.command;
+    if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan))
         return;
+    self->items = 0;
+    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
+        self->items += grid_items(&each->grid, each->end_group - each->first_group);
     tuning *found = find_tuning(self, loop_key(pass));
     found->seconds_seen += forecast->device_seconds;
     if (found->trial ||
@@ -110,14 +126,14 @@ uint64_t tuner_tile_bytes(const tuner *self) {
     if (!current)
         return self->fixed_bytes;
     if (!current->has_ended)
-        return trials[current->trial].units * self->unit;
+        return trials[current->trial] * self->unit;
     if (current->best_rate < (1 + NOISE) * current->plain_rate || !current->best_bytes)
         return 0;
     /* One thread queues the launches and stages the transfers, and must keep ahead of the device.
      */
     double subrounds = (double)self->swept_bytes / (double)current->best_bytes;
     double host_seconds = self->staging_seconds + subrounds * self->seconds_a_subround;
-    return host_seconds < (double)self->work_bytes / current->plain_rate ? current->best_bytes : 0;
+    return host_seconds < self->items / current->plain_rate ? current->best_bytes : 0;
 }
 
 /* The rate rises with the size until the cache overflows, so larger sizes are skipped once it
@@ -125,9 +141,9 @@ uint64_t tuner_tile_bytes(const tuner *self) {
 static void end_trial(tuner *self) {
     tuning *current = self->current;
     const size_t last = COUNT_OF(trials) - 1;
-    const unsigned units = trials[current->trial].units;
+    const unsigned units = trials[current->trial];
     if (units == PLAIN) {
-        current->plain_rate = fmax(current->plain_rate, current->trial ? current->latest_rate : 0);
+        current->plain_rate = fmax(current->plain_rate, current->latest_rate);
     } else if (current->latest_rate > current->best_rate) {
         current->best_rate = current->latest_rate;
         current->best_bytes = units * self->unit;
@@ -135,20 +151,30 @@ static void end_trial(tuner *self) {
     current->has_ended = current->trial == last;
     bool has_fallen = units != PLAIN && current->latest_rate < (1 - NOISE) * current->best_rate;
     current->trial = has_fallen ? last : min_u64(current->trial + 1, last);
-    current->samples = 0;
     current->latest_rate = 0;
 }
 
-void tuner_add_sample(tuner *self, double share, double work_bytes, double seconds) {
+bool tuner_wants_sample(tuner *self, double share, double items) {
     tuning *current = self->current;
+    if (!tuner_is_trying(self))
+        return false;
     if (++current->attempts > MOST_ATTEMPTS) {
         current->has_ended = true;
         current->best_bytes = 0;
-        return;
+        return false;
     }
-    if (current->trial && work_bytes < LEAST_FULLNESS * share * (double)self->work_bytes)
-        return;
-    current->latest_rate = fmax(current->latest_rate, work_bytes / fmax(seconds, 1e-9));
-    if (++current->samples == trials[current->trial].samples)
+    if (current->trial)
+        return items >= LEAST_FULLNESS * share * self->items;
+    current->trial++;
+    return false;
+}
+
+/* A size that seems to be slower than one before it gets a second sample, since that ends the
+ * search. */
+void tuner_add_sample(tuner *self, double items, double seconds) {
+    tuning *current = self->current;
+    bool is_first = current->latest_rate == 0;
+    current->latest_rate = fmax(current->latest_rate, items / fmax(seconds, 1e-9));
+    if (!is_first || trials[current->trial] == PLAIN || current->latest_rate >= current->best_rate)
         end_trial(self);
 }

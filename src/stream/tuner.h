@@ -19,9 +19,9 @@ typedef struct tuning {
     uint64_t key;
     double seconds_seen;        /* that its passes were forecast to take before the trials began */
     size_t trial;               /* the one under way */
-    unsigned samples, attempts; /* of that trial, and of all */
+    unsigned attempts; /* subrounds that all trials have taken */
     bool has_ended;
-    /* In bytes of work a second: with large subrounds, and with the best and the latest size. */
+    /* In work-items a second: with large subrounds, and with the best and the latest size. */
     double plain_rate, best_rate, latest_rate;
     uint64_t best_bytes;
 } tuning;
@@ -34,7 +34,8 @@ typedef struct tuner {
     size_t oldest;
     /* These describe the pass under way. */
     tuning *current; /* NULL if it is not tuned */
-    uint64_t work_bytes, swept_bytes;
+    double items;
+    uint64_t swept_bytes;
     double staging_seconds, seconds_a_subround; /* that the host needs */
 } tuner;
 
@@ -48,13 +49,13 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
 /* The size for the next subround, or 0 to leave it as planned. */
 uint64_t tuner_tile_bytes(const tuner *self);
 
-/* Whether the next subround's launches are to be timed. */
-static inline bool tuner_is_timing(const tuner *self) {
+static inline bool tuner_is_trying(const tuner *self) {
     return self->current && !self->current->has_ended;
 }
 
-/* Takes the time of launches that did this much work, in a subround that is this share of the pass.
- */
-void tuner_add_sample(tuner *self, double share, double work_bytes, double seconds);
+/* Whether to time the next subround, which is this share of the pass and has so many work-items. */
+bool tuner_wants_sample(tuner *self, double share, double items);
+/* Takes the time of so many of that subround's work-items. */
+void tuner_add_sample(tuner *self, double items, double seconds);
 
 #endif

@@ -21,12 +21,14 @@ static double launch_seconds(modelled device, uint64_t bytes) {
     return 2e-6 + (double)bytes / 2e12 / (1 + hits * (device.gain - 1));
 }
 
-/* Begins a pass of this many launches over one array, without a budget or any transfer. */
+/* Begins a pass of this many launches over one array, with a work-item for each byte and without a budget or any transfer. */
 static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes) {
     static launch launches[DEPTH];
+    for (size_t k = 0; k < depth; k++)
+        launches[k] = (launch){.grid = {.local = {1, 1, 1}, .groups = {bytes, 1, 1}}, .end_group = bytes};
     pass_array array = {.shape.layers = 1, .touched = {0, bytes}};
     const plan plan = {
-        {.depth = depth, .launches = launches, .arrays = &array, .array_count = 1},
+        {.depth = depth, .large_launches = depth, .tiles_a_round = (double)depth, .launches = launches, .arrays = &array, .array_count = 1},
         .forecast = {.work_bytes = depth * bytes, .device_seconds = (double)(depth * bytes) / 3e12},
         .is_skewed = true};
     tuner_begin_pass(self, &plan, &(limits){.rates = NOMINAL_RATES}, staged_bytes, true);
@@ -38,10 +40,11 @@ static uint64_t tune(tuner *self, modelled device, int disturbed) {
     assert_ok(tuner_init(self, &(spw_device_info){.type = SPW_DEVICE_GPU}));
     begin_pass(self, DEPTH, 8 * GIB, 0);
     uint64_t swept = 0;
-    for (int sample = 0; tuner_is_timing(self); sample++) {
+    for (int sample = 0; tuner_is_trying(self); sample++) {
         uint64_t bytes = tuner_tile_bytes(self);
         double seconds = DEPTH * launch_seconds(device, bytes) * (sample == disturbed ? 2 : 1);
-        tuner_add_sample(self, (double)bytes / (8 * GIB), (double)(DEPTH * bytes), seconds);
+        if (tuner_wants_sample(self, (double)bytes / (8 * GIB), (double)(DEPTH * bytes)))
+            tuner_add_sample(self, (double)(DEPTH * bytes), seconds);
         swept += bytes;
     }
     assert_in_range(swept, 1, 3 * GIB / 2);
@@ -62,7 +65,7 @@ TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
     tuner tuner;
     assert_int_equal(tune(&tuner, (modelled){24, 1.5}, -1), 24);
     begin_pass(&tuner, DEPTH / 2, 8 * GIB, 0);
-    assert_false(tuner_is_timing(&tuner));
+    assert_false(tuner_is_trying(&tuner));
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
     begin_pass(&tuner, DEPTH, 8 * GIB, 8 * GIB);
     assert_int_equal(tuner_tile_bytes(&tuner), 0);
@@ -72,9 +75,9 @@ TEST(short_or_shallow_work_is_not_timed) {
     tuner tuner;
     assert_ok(tuner_init(&tuner, &(spw_device_info){.type = SPW_DEVICE_GPU}));
     begin_pass(&tuner, 4, 80 * GIB, 0);
-    assert_false(tuner_is_timing(&tuner));
+    assert_false(tuner_is_trying(&tuner));
     int passes = 0;
-    for (; !tuner_is_timing(&tuner) && passes < 100; passes++)
+    for (; !tuner_is_trying(&tuner) && passes < 100; passes++)
         begin_pass(&tuner, DEPTH, 128 * MIB, 0);
     assert_in_range(passes, 2, 20);
 }
