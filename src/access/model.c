@@ -25,7 +25,9 @@ clause *access_copy_clause(access_model *self, const clause *original) {
                      original->evidence,
                      .plain_count = original->plain_count,
                      .outer_count = original->outer_count,
-                     .mapped = original->mapped};
+                     .mapped = original->mapped,
+                     .panel = original->panel,
+                     .pitch = original->pitch};
     bool has_memory = (!original->text || (copy->text = strdup(original->text))) &&
                       expression_copy(&original->low, &copy->low) &&
                       expression_copy(&original->high, &copy->high);
@@ -81,9 +83,31 @@ bool access_has_accumulator(const access_model *self) {
     return false;
 }
 
+bool access_has_panels(const access_model *self) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->clauses[i].panel)
+            return true;
+    return false;
+}
+
+const clause *access_panel_clause(const access_model *self, size_t parameter) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->clauses[i].parameter == parameter)
+            return self->clauses[i].panel ? &self->clauses[i] : NULL;
+    return NULL;
+}
+
+bool clause_spans_range(const clause *self) {
+    for (size_t b = 0; b < self->plain_count; b++)
+        if (self->plain[b].steps->operation == PUSH_ITEM)
+            return true;
+    return false;
+}
+
 bool clauses_equal(const clause *a, const clause *b) {
-    bool equal = a->mode == b->mode && a->parameter == b->parameter && a->whole == b->whole;
-    if (!equal || a->whole)
+    bool equal = a->mode == b->mode && a->parameter == b->parameter && a->whole == b->whole &&
+                 a->panel == b->panel && memcmp(&a->pitch, &b->pitch, sizeof a->pitch) == 0;
+    if (!equal || (a->whole && !a->panel))
         return equal;
     /* Equal texts have as many brackets, but a constant in them may differ in value. */
     equal = same_string(a->text, b->text) && expressions_equal(&a->low, &b->low) &&
@@ -167,7 +191,7 @@ void access_print(const access_model *self, const parameter *parameters, text *o
         bool is_mapped = each->mapped.stride;
         access_mode mode = is_mapped && each->mode == ACCESS_OVERWRITE ? ACCESS_WRITE : each->mode;
         text_printf(out, "%s%s ", printed++ ? ", " : "", modes[mode]);
-        if (each->whole || is_mapped)
+        if ((each->whole && !each->panel) || is_mapped)
             text_printf(out, "%s%s", parameters[each->parameter].info.name,
                         access_accumulates(each->mode) ? "" : "[*]");
         else

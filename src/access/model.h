@@ -70,6 +70,20 @@ static inline uint64_t mapped_layer_start(const mapped_layers *self, uint64_t la
     return self->start + layer * self->stride;
 }
 
+/* How an array that follows the second dimension is divided among panels. */
+typedef enum panel_form {
+    PANEL_NONE,
+    PANEL_ROWS,   /* `b[i0][k]`: a panel reads one span */
+    PANEL_COLUMNS /* `b[k][i0]`: a panel reads the same span of every row, and sees those packed */
+} panel_form;
+
+/* The argument by which a kernel finds the rows of an array. The analysis has proved that it serves
+ * for nothing else, and that no access leaves its row. */
+typedef struct row_pitch {
+    size_t parameter;
+    uint64_t unit, bytes; /* what 1 stands for in the argument, and its value; 0 without a proof */
+} row_pitch;
+
 /* One access to one array, such as `read in[i1-1 ... i1+1][w]`. In its expressions, value i is the
  * argument of parameter i. */
 typedef struct clause {
@@ -80,13 +94,18 @@ typedef struct clause {
     evidence evidence;
     expression low, high; /* the first and the last row, from the bracket that is cut */
     /* The lengths in the other brackets. The first `outer_count` stand before the cut bracket and
-     * count the array's layers. The rest count the elements of a row. */
+     * count the array's layers. The rest count the elements of a row. A length that is a lone
+     * PUSH_ITEM is that of the launch's range, in the dimension that the step's operand gives. */
     expression plain[MOST_PLAIN_BRACKETS];
     size_t plain_count, outer_count;
     /* If the pointer has mapped layers, the bounds count from the start of each, and are clipped at
      * its ends. */
     mapped_layers mapped;
-    char *text; /* for messages: the clause as it was written, without its mode */
+    /* If this is set, the clause only reads, and its bounds count along the second dimension. Every
+     * tile of the launch may then touch all of the array, so `whole` is set too. */
+    panel_form panel;
+    row_pitch pitch; /* for PANEL_COLUMNS */
+    char *text;      /* for messages: the clause as it was written, without its mode */
     /* For messages, or NULL: why inference could do no better, as "heat.cl:7: its index depends on
      * data". */
     char *cause;
@@ -101,7 +120,13 @@ typedef struct access_model {
     bool has_extent, wraps;
     size_t extent;      /* the parameter that gives the extent */
     unsigned dimension; /* of the indices in the bounds, which is the cut; 0 if there are none */
+    unsigned second_dimension; /* of the indices in clauses that have a `panel` */
 } access_model;
+
+/* The dimension of the indices in a clause's bounds. */
+static inline unsigned access_dimension_of(const access_model *self, const clause *clause) {
+    return clause->panel ? self->second_dimension : self->dimension;
+}
 
 /* Adds a clause that has only what its mode implies. Returns NULL if there is no memory. */
 clause *access_add_clause(access_model *self, access_mode mode);
@@ -116,6 +141,12 @@ bool access_uses_value(const access_model *self, size_t parameter);
 /* Whether the declaration mentions this parameter. */
 bool access_declares(const access_model *self, size_t parameter);
 bool access_has_accumulator(const access_model *self);
+bool access_has_panels(const access_model *self);
+/* The first clause of this parameter if it has a `panel`, as all of its clauses then do, or NULL.
+ */
+const clause *access_panel_clause(const access_model *self, size_t parameter);
+/* Whether some bracket takes its length from the launch's range. */
+bool clause_spans_range(const clause *self);
 /* Whether the two are written alike, with the same constants in them. */
 bool clauses_equal(const clause *a, const clause *b);
 bool access_equals(const access_model *a, const access_model *b);

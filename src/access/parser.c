@@ -8,6 +8,17 @@
 
 static const char clause_keywords[] = "read write overwrite reduce extent wrap";
 
+enum {
+    NO_DIMENSION = 3
+};
+
+/* Where a clause stands in the declaration, for messages. */
+typedef struct clause_site {
+    unsigned dimension; /* of the indices in its bounds, or NO_DIMENSION */
+    const token *name;
+    const token *inner_cut, *look_up; /* or NULL */
+} clause_site;
+
 typedef struct declaration_parser {
     expression_parser parser;
     const declaration *written;
@@ -18,8 +29,14 @@ typedef struct declaration_parser {
     named_constant *constants;
     size_t constant_count, constant_capacity;
     bool index_allowed;
-    const token *first_inner_cut, *first_wrap, *first_look_up; /* for messages, or NULL */
+    clause_site *sites; /* by clause */
+    size_t site_count, site_capacity;
+    const token *first_wrap; /* for messages, or NULL */
 } declaration_parser;
+
+static clause_site *latest_site(const declaration_parser *self) {
+    return &self->sites[self->site_count - 1];
+}
 
 #define reject(self, ...) fail((self)->parser.syntax_error, __VA_ARGS__)
 
@@ -47,13 +64,14 @@ static spw_status resolve_index(declaration_parser *self, const char *name, step
     access_model *result = self->result;
     unsigned dimension = (unsigned)(name[1] - '0');
     if (!self->index_allowed)
-        return reject(self, "only one bracket may use an index; the others give lengths");
-    if (result->has_index && result->dimension != dimension)
-        return reject(self,
-                      "a declaration uses one dimension, and this one already uses dimension %u",
-                      result->dimension);
+        return reject(self, "only one bracket may give a range; each later one is a length, or "
+                            "the lone index of another dimension, as in c[i1][i0]");
+    clause_site *site = latest_site(self);
+    if (site->dimension != NO_DIMENSION && site->dimension != dimension)
+        return reject(self, "a bracket uses one dimension, and this one already uses dimension %u",
+                      site->dimension);
     result->has_index = true;
-    result->dimension = dimension;
+    site->dimension = dimension;
     result->uses_group_index |= name[0] == 'g';
     *resolved = (step){name[0] == 'g' ? PUSH_GROUP : PUSH_ITEM, 0};
     return SPW_OK;
@@ -91,8 +109,8 @@ static spw_status resolve(void *user, const char *name, step *resolved) {
     if ((info->kind != SPW_PARAMETER_SCALAR && !is_table) || !type_is_integer(info->type) ||
         info->width != 1)
         return reject(self, "a bound may use integer arguments only, and '%s' is not one", name);
-    if (is_table && !self->first_look_up)
-        self->first_look_up = self->parser.next;
+    if (is_table && !latest_site(self)->look_up)
+        latest_site(self)->look_up = self->parser.next;
     *resolved = (step){is_table ? LOOK_UP : PUSH_VALUE, (int64_t)index};
     return SPW_OK;
 }
@@ -198,12 +216,25 @@ static const token *find_cut_bracket(const token *first) {
     return first;
 }
 
+/* A lone index of another dimension stands for the length of the launch's range there. */
+static spw_status read_length(declaration_parser *self, expression *result) {
+    const token *word = self->parser.next;
+    unsigned own = latest_site(self)->dimension;
+    if (!token_among(word, "i0 i1 i2") || !token_is(word + 1, "]") || own == NO_DIMENSION ||
+        own == (unsigned)(word->text[1] - '0'))
+        return expression_parse(&self->parser, result);
+    self->parser.next++;
+    const step index = {PUSH_ITEM, word->text[1] - '0'};
+    return APPEND(result->steps, result->count, result->capacity, index) ? SPW_OK
+                                                                         : fail_no_memory();
+}
+
 static spw_status read_plain_brackets(declaration_parser *self, clause *result, const token *end) {
     self->index_allowed = false;
     while (self->parser.next != end && accept(self, "[")) {
         if (result->plain_count == MOST_PLAIN_BRACKETS)
             return reject(self, "an array may have at most %d brackets", MOST_PLAIN_BRACKETS + 1);
-        spw_status status = expression_parse(&self->parser, &result->plain[result->plain_count++]);
+        spw_status status = read_length(self, &result->plain[result->plain_count++]);
         if (status)
             return status;
         if (!accept(self, "]"))
@@ -215,8 +246,8 @@ static spw_status read_plain_brackets(declaration_parser *self, clause *result, 
 static spw_status read_brackets(declaration_parser *self, clause *result) {
     bool accumulates = access_accumulates(result->mode);
     const token *cut = accumulates ? self->parser.next : find_cut_bracket(self->parser.next);
-    if (cut != self->parser.next && !self->first_inner_cut)
-        self->first_inner_cut = cut;
+    if (cut != self->parser.next)
+        latest_site(self)->inner_cut = cut;
     spw_status status = read_plain_brackets(self, result, cut);
     if (status)
         return status;
@@ -241,6 +272,9 @@ static spw_status read_clause(declaration_parser *self, access_mode *mode) {
     if (status)
         return status;
     const token *first = self->parser.next;
+    const clause_site site = {NO_DIMENSION, .name = first};
+    if (!APPEND(self->sites, self->site_count, self->site_capacity, site))
+        return fail_no_memory();
     clause *added = access_add_clause(self->result, *mode);
     status = added ? read_array_name(self, added) : fail_no_memory();
     if (!status)
@@ -278,19 +312,78 @@ static spw_status reject_at(declaration_parser *self, const token *at, const cha
     return reject(self, "%s", complaint);
 }
 
+/* ---- Dimensions */
+
+/* Tiles must not write each other's bytes, so the written arrays decide the cut. */
+static spw_status choose_dimensions(declaration_parser *self) {
+    access_model *result = self->result;
+    unsigned used = 0, written = NO_DIMENSION;
+    for (size_t i = 0; i < self->site_count; i++) {
+        const clause_site *site = &self->sites[i];
+        if (site->dimension == NO_DIMENSION)
+            continue;
+        used |= 1U << site->dimension;
+        if (__builtin_popcount(used) > 2)
+            return reject_at(self, site->name, "ranges may follow at most two dimensions");
+        result->dimension = (unsigned)max_u64(result->dimension, site->dimension);
+        if (result->clauses[i].mode == ACCESS_READ)
+            continue;
+        if (written != NO_DIMENSION && written != site->dimension)
+            return reject_at(self, site->name,
+                             "all written ranges must follow one dimension; declare this array "
+                             "with [*], or as an accumulator");
+        written = site->dimension;
+    }
+    if (written != NO_DIMENSION)
+        result->dimension = written;
+    used &= ~(1U << result->dimension);
+    result->second_dimension = used ? (unsigned)__builtin_ctz(used) : 0;
+    return SPW_OK;
+}
+
+static spw_status mark_panels(declaration_parser *self) {
+    clause *clauses = self->result->clauses;
+    for (size_t i = 0; i < self->site_count; i++) {
+        const clause_site *site = &self->sites[i];
+        if (site->dimension != NO_DIMENSION && site->dimension != self->result->dimension) {
+            clauses[i].panel = site->inner_cut ? PANEL_COLUMNS : PANEL_ROWS;
+            clauses[i].whole = true;
+        }
+        if (clauses[i].panel && (site->look_up || self->first_wrap))
+            return reject_at(self, site->look_up ? site->look_up : self->first_wrap,
+                             "a range along the second dimension can neither wrap nor take its "
+                             "bounds from an array; declare its array with [*]");
+        for (size_t k = 0; k < i; k++)
+            if (clauses[k].parameter == clauses[i].parameter &&
+                clauses[k].panel != clauses[i].panel)
+                return reject_at(self, site->name,
+                                 "all ranges of one pointer must follow one dimension, in one "
+                                 "bracket; give the kernel a second pointer, and bind the array "
+                                 "to both");
+    }
+    return SPW_OK;
+}
+
 static spw_status check_extent(declaration_parser *self, const token *first) {
+    const token *inner_cut = NULL, *look_up = NULL;
+    for (size_t i = self->site_count; i--;) {
+        const clause_site *site = &self->sites[i];
+        inner_cut =
+            site->inner_cut && !self->result->clauses[i].panel ? site->inner_cut : inner_cut;
+        look_up = site->look_up ? site->look_up : look_up;
+    }
     if (!self->result->has_extent && self->first_wrap)
         return reject_at(self, self->first_wrap,
                          "wrap needs `extent NAME`, with the argument that gives the period");
-    if (!self->result->has_extent && self->first_inner_cut)
-        return reject_at(self, self->first_inner_cut,
+    if (!self->result->has_extent && inner_cut)
+        return reject_at(self, inner_cut,
                          "a cut on an inner bracket needs `extent NAME`, with the argument that "
                          "gives that bracket's length");
     if (!self->result->has_extent)
         return SPW_OK;
-    if (self->first_look_up)
+    if (look_up)
         return reject_at(
-            self, self->first_look_up,
+            self, look_up,
             "with an extent, ids start anew in each tile, so a bound cannot come from an array");
     if (!self->result->has_index)
         return reject_at(self, first, "an extent needs an array that is declared with an index");
@@ -344,6 +437,10 @@ spw_status access_parse(const declaration *written, kernel_description *kernel) 
                                .result = &kernel->access};
     status = read_clauses(&self);
     if (!status)
+        status = choose_dimensions(&self);
+    if (!status)
+        status = mark_panels(&self);
+    if (!status)
         status = check_extent(&self, tokens.first);
     if (status == written->syntax_error) {
         explain_odd_character(&self);
@@ -363,6 +460,7 @@ spw_status access_parse(const declaration *written, kernel_description *kernel) 
         failure_clear(&self.constants[i].if_unknown);
     }
     free(self.constants);
+    free(self.sites);
     token_list_free(&tokens);
     if (status)
         access_finish(&kernel->access);

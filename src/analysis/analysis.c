@@ -124,6 +124,8 @@ static spw_status build_graph(analysis *self, const kernel_ptx *code) {
         status = graph_trace_origins(graph, self->parameters, self->parameter_facts);
     if (!status && !graph->is_too_large)
         status = graph_trace_addresses(graph, &self->facts, self->parameter_facts);
+    if (!status && !graph->is_too_large)
+        status = graph_trace_pitches(graph, self->parameters, self->parameter_facts);
     if (!status)
         status = graph_find_flow(graph);
     if (!status && !graph->is_too_large)

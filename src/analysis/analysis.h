@@ -40,6 +40,11 @@ typedef struct parameter_facts {
     spw_type atomic_type; /* of all its atomics, or SPW_TYPE_NONE if they have no one type */
     /* Pointers with the same number here, other than 0, may be compared or subtracted. */
     unsigned compared_group;
+    /* Not 0 for a scalar that serves only to find the rows of the array `pitched`. Each address
+     * there is then a part that does not depend on the scalar, plus a whole multiple of the scalar
+     * times this many bytes. */
+    uint64_t pitch_unit;
+    size_t pitched;
 } parameter_facts;
 
 typedef struct kernel_facts {

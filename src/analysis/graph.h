@@ -177,6 +177,10 @@ MUST_CHECK spw_status graph_trace_origins(graph *self, const parameter *paramete
 MUST_CHECK spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel,
                                             parameter_facts *facts);
 
+/* pitches.c: follows graph_trace_origins, and sets `pitch_unit` and `pitched`. */
+MUST_CHECK spw_status graph_trace_pitches(const graph *self, const parameter *parameters,
+                                          parameter_facts *facts);
+
 /* flow.c: drops the nodes that have no bearing on any array's accesses, and finds the blocks, the
  * loops and the live registers of the rest. */
 MUST_CHECK spw_status graph_find_flow(graph *self);

@@ -155,6 +155,47 @@ spw_status array_state_write_region(array_state *self, strided_span bytes, const
     return store_write(self->own, self->tier->workers, bytes, from);
 }
 
+typedef struct packed_store {
+    merged_store merged;
+    strided_span spans;
+} packed_store;
+
+static spw_status read_packed(store *base, strided_span bytes, char *to) {
+    const packed_store *self = (packed_store *)base;
+    const span all = placement_all(&self->merged.array->place);
+    const uint64_t length = span_bytes(self->spans.first);
+    spw_status status = SPW_OK;
+    for (uint64_t i = 0; i < bytes.count; i++)
+        for (span rest = strided_at(bytes, i); !status && !span_is_empty(rest);) {
+            span part = strided_at(self->spans, rest.begin / length);
+            part.begin += rest.begin % length;
+            part.end = min_u64(part.end, part.begin + span_bytes(rest));
+            const span within = span_overlap(part, all);
+            status = read_merged(base, strided_of(within), to);
+            memset(to + span_bytes(within), 0, span_bytes(part) - span_bytes(within));
+            to += span_bytes(part);
+            rest.begin += span_bytes(part);
+        }
+    return status;
+}
+
+static spw_status check_input(store *base) {
+    const array_state *array = ((merged_store *)base)->array;
+    return array->place.in_file.count ? store_check_unchanged(array->input) : SPW_OK;
+}
+
+spw_status array_state_open_packed(const array_state *self, strided_span bytes, store **opened) {
+    static const store_hooks hooks = {.read = read_packed, .check_unchanged = check_input};
+    packed_store *packed = store_allocate(
+        sizeof *packed, (store){&hooks, strided_bytes(bytes), 1, .is_thread_safe = true});
+    if (!packed)
+        return fail_no_memory();
+    packed->merged.array = self;
+    packed->spans = bytes;
+    *opened = &packed->merged.base;
+    return SPW_OK;
+}
+
 /* ---- Views */
 
 /* A view has the true values even in a dry run, since plans look entries up there. */

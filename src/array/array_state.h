@@ -83,6 +83,11 @@ MUST_CHECK spw_status array_state_read(array_state *self, span range, char *to);
 MUST_CHECK spw_status array_state_write_region(array_state *self, strided_span bytes,
                                                const char *from);
 
+/* Opens an input that has these spans packed, with zeros for bytes past the array's end. It reads
+ * whatever values the host has at the time, so the array must outlive all reading. */
+MUST_CHECK spw_status array_state_open_packed(const array_state *self, strided_span bytes,
+                                              store **opened);
+
 /* A view has the whole array at one address, until it is closed. No byte may be dirty. Several
  * views for reading may be open together. */
 MUST_CHECK spw_status array_state_open_view(array_state *self, spw_access mode, void **data);

@@ -124,6 +124,12 @@ typedef struct program_facts {
 /* The most groups in one dimension. This is CUDA's limit, and OpenCL launches get it too. */
 #define MAX_GROUPS ((UINT64_C(1) << 31) - 1)
 
+/* A panel: some consecutive groups along a second dimension, which run as a launch of their own. */
+typedef struct grid_panel {
+    unsigned dimension;
+    uint64_t first_group, group_count; /* the count is 0 if all groups run */
+} grid_panel;
+
 /* A whole launch. Dimensions past `dimensions` are 1. */
 typedef struct grid {
     unsigned dimensions;
@@ -133,17 +139,26 @@ typedef struct grid {
     uint64_t groups[3];
     unsigned guarded;   /* a bit for each dimension in which the program turns extra items away */
     uint64_t offset[3]; /* OpenCL's global offset, which only other programs' launches have */
+    grid_panel panel;
 } grid;
 
-/* A program is built for one variant of grid, which is its `guarded` with this further bit. */
+/* How many groups run in a dimension, if `along_cut` of them do along the cut. */
+static inline uint64_t grid_running_groups(const grid *self, unsigned d, uint64_t along_cut) {
+    bool is_panel = self->panel.group_count && d == self->panel.dimension;
+    return d == self->cut ? along_cut : is_panel ? self->panel.group_count : self->groups[d];
+}
+
+/* A program is built for one variant of grid, which is its `guarded` with these further bits. */
 enum {
     VARIANT_OFFSET = 8,
-    VARIANT_COUNT = 16
+    VARIANT_PANEL = 16, /* times one more than the panel's dimension */
+    VARIANT_COUNT = 64
 };
 
 static inline unsigned grid_variant(const grid *self) {
     bool has_offset = self->offset[0] || self->offset[1] || self->offset[2];
-    return has_offset ? self->guarded | VARIANT_OFFSET : self->guarded;
+    unsigned panel = self->panel.group_count ? VARIANT_PANEL * (self->panel.dimension + 1) : 0;
+    return self->guarded | (has_offset ? VARIANT_OFFSET : 0) | panel;
 }
 
 typedef struct device_argument {
@@ -161,7 +176,8 @@ typedef struct device_argument {
  *         `tile_place`. The driver never gets a global offset: NVIDIA's are signed 32-bit numbers,
  *         and PoCL assumes that they are small when the tile is.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
- *         into one more argument and into the __constant__ `spw_tile`, whichever exists. */
+ *         into one more argument and into the __constant__ `spw_tile`, whichever exists. In a
+ *         panel, the same two numbers for the panel's dimension follow them. */
 typedef struct device_tile {
     device_program *program;
     const grid *grid;
@@ -171,18 +187,18 @@ typedef struct device_tile {
     size_t argument_count;
 } device_tile;
 
-/* A tile's place in its launch, for the host and for OpenCL C. All members but the sizes and
- * offsets count along the cut. The prefixes in OpenCL C keep the members clear of the user's
- * macros. */
+/* A tile's place in its launch, for the host and for OpenCL C. `first_item` and the next two
+ * members count along the cut, and the last two along a panel's dimension. The prefixes in OpenCL C
+ * keep the members clear of the user's macros. */
 typedef struct tile_place {
     uint64_t global_size[3], global_offset[3], first_item;
-    uint32_t first_group, launch_groups;
+    uint32_t first_group, launch_groups, second_first_group, second_launch_groups;
 } tile_place;
 #define OPENCL_PLACE_TYPE                                                                          \
     "typedef struct {\n"                                                                           \
     "    ulong spw_size0, spw_size1, spw_size2, spw_offset0, spw_offset1, spw_offset2;\n"          \
     "    ulong spw_first_item;\n"                                                                  \
-    "    uint spw_first_group, spw_launch_groups;\n"                                               \
+    "    uint spw_first_group, spw_launch_groups, spw_second_first_group, spw_second_groups;\n"    \
     "} spw_place_t;\n"
 
 enum {

@@ -104,18 +104,21 @@ static bool is_bound(const brackets *self, int64_t offset, const expression *bou
 }
 
 bool brackets_read(const clause *written, brackets *result) {
-    if (written->whole || written->outer_count || written->plain_count > COUNT_OF(result->lengths))
+    const size_t outer = written->outer_count;
+    if ((written->whole && !written->panel) || outer > (written->panel == PANEL_COLUMNS) ||
+        written->plain_count - outer > COUNT_OF(result->lengths))
         return false;
     *result = (brackets){.step = operand_at(&written->low, STEP_AT, 0),
                          .low = offset_in(&written->low),
                          .high = offset_in(&written->high),
                          .divisor = operand_at(&written->low, DIVISOR_AT, 1),
                          .by_group = expression_has_step(&written->low, (step){PUSH_GROUP, 0}),
-                         .length_count = written->plain_count};
+                         .length_count = written->plain_count - outer};
     for (size_t i = 0; i < written->plain_count; i++) {
         if (written->plain[i].count != 1 || written->plain[i].steps->operation != PUSH_NUMBER)
             return false;
-        result->lengths[i] = written->plain[i].steps->operand;
+        *(i < outer ? &result->layers : &result->lengths[i - outer]) =
+            written->plain[i].steps->operand;
     }
     return is_bound(result, result->low, &written->low) &&
            is_bound(result, result->high, &written->high);
@@ -139,13 +142,14 @@ bool brackets_flatten(brackets *self, int64_t group_size) {
                        .divisor = 1,
                        .by_group = group_size > 1,
                        .lengths = {row > 1 ? (int64_t)row : 0},
-                       .length_count = row > 1};
+                       .length_count = row > 1,
+                       .layers = self->layers};
     return true;
 }
 
 int64_t *brackets_number(brackets *self, bracket_number which) {
-    int64_t *const numbers[] = {&self->step,    &self->low,        &self->high,
-                                &self->divisor, &self->lengths[0], &self->lengths[1]};
+    int64_t *const numbers[] = {&self->step,   &self->low,        &self->high,      &self->divisor,
+                                &self->layers, &self->lengths[0], &self->lengths[1]};
     return numbers[which];
 }
 
@@ -176,6 +180,10 @@ static void print_bound(const brackets *self, const polynomial *numbers, bracket
 void brackets_print(const brackets *self, const polynomial numbers[BRACKET_NUMBERS],
                     const parameter *parameters, unsigned cut, text *out) {
     text_printf(out, "[");
+    if (self->layers) {
+        polynomial_print(&numbers[BRACKET_LAYERS], POLYNOMIAL_ALONE, parameters, out);
+        text_printf(out, "][");
+    }
     print_bound(self, numbers, BRACKET_LOW, parameters, cut, out);
     if (self->high != self->low) {
         text_printf(out, " ... ");
@@ -198,6 +206,9 @@ spw_status brackets_write(const brackets *self, const char *name, unsigned cut, 
     brackets_print(self, numbers, NULL, cut, &spelt);
     bool has_memory =
         make_bound(self, self->low, &result->low) && make_bound(self, self->high, &result->high);
+    result->outer_count = self->layers != 0;
+    if (has_memory && self->layers)
+        has_memory = add_step(&result->plain[result->plain_count++], PUSH_NUMBER, self->layers);
     for (size_t i = 0; has_memory && i < self->length_count; i++)
         has_memory = add_step(&result->plain[result->plain_count++], PUSH_NUMBER, self->lengths[i]);
     result->text = spelt.bytes;

@@ -7,13 +7,13 @@
 #include "inference/polynomial.h"
 
 /* `[(step * index + low) / divisor ... (step * index + high) / divisor]`, and then a bracket for
- * each length. */
+ * each length. Unless `layers` is 0, a bracket with that length comes first. */
 typedef struct brackets {
     int64_t step, low, high, divisor;
     bool by_group;
     int64_t lengths[2];
     size_t length_count;
-    int64_t row_bytes;
+    int64_t row_bytes, layers;
 } brackets;
 
 /* `line_bytes` is the distance between neighbours in dimension 1, or 0 if that is unknown. Written
@@ -43,6 +43,7 @@ typedef enum bracket_number {
     BRACKET_LOW,
     BRACKET_HIGH,
     BRACKET_DIVISOR,
+    BRACKET_LAYERS,
     BRACKET_LENGTH,
     BRACKET_NUMBERS = BRACKET_LENGTH + 2
 } bracket_number;

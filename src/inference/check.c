@@ -62,7 +62,8 @@ static void read_clauses(pointer_check *self) {
         if (each->whole)
             continue;
         bool is_comparable =
-            !declared->wraps && !each->outer_count && !expression_looks_up(&each->low, ANY_TABLE) &&
+            !declared->wraps && (!each->outer_count || each->panel) &&
+            !expression_looks_up(&each->low, ANY_TABLE) &&
             !expression_looks_up(&each->high, ANY_TABLE) && self->rule_count < MOST_RULES &&
             !rule_init(&self->rules[self->rule_count], call, each, items_of(self->grid));
         self->rule_count += is_comparable;
@@ -368,6 +369,8 @@ static spw_status keep_clauses(const pointer_check *self, access_model *model) {
         if ((self->mode == CLAUSE_REFUTED && allowed == CORRECT_ALL) ||
             (each->mode == ACCESS_OVERWRITE && corrects_overwrite))
             kept->mode = ACCESS_WRITE;
+        if (kept->mode != ACCESS_READ)
+            kept->panel = PANEL_NONE;
         text cause = {0};
         source_line_print(self->line, &cause);
         text_printf(&cause, "%s", each->text ? each->text : self->name);

@@ -100,12 +100,15 @@ static spw_status find_required_items(cut_search *self) {
     return status;
 }
 
-/* The bytes that one group needs on the device. `cuts_all` is set if every array has a window. */
+/* The bytes that one group needs on the device. `cuts_all` is set if every array has a window.
+ * Panels divide the arrays that are only read, so with panels those do not count. */
 static uint64_t cost_of(const inquiry *asked, const survey *seen, bool *cuts_all) {
     uint64_t sum = 0;
     *cuts_all = true;
     for (size_t i = 0; i < seen->footprints.count; i++) {
         bool is_cut;
+        if (asked->request->wants_panels && !asked->facts->parameters[i].writes)
+            continue;
         sum = add_or_max(sum, derive_window_bytes(asked, seen, i, &is_cut));
         *cuts_all &= is_cut;
     }

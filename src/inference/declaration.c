@@ -80,9 +80,11 @@ static const specimen *specimen_at(naming *self, const int64_t *values) {
 }
 
 static bool read_range(const naming *self, const specimen *from, brackets *result) {
-    return brackets_read(&from->access.clauses[self->clause], result) &&
+    const clause *own = &from->access.clauses[self->clause];
+    return brackets_read(own, result) &&
            (!self->clauses[self->clause].is_flat ||
-            brackets_flatten(result, (int64_t)from->grid.local[from->grid.cut]));
+            brackets_flatten(result,
+                             (int64_t)from->grid.local[access_dimension_of(&from->access, own)]));
 }
 
 static bool measure(void *user, const int64_t *values, int64_t *result) {
@@ -99,8 +101,8 @@ static bool measure(void *user, const int64_t *values, int64_t *result) {
     const brackets *shape = &self->clauses[self->clause].shape;
     brackets range;
     if (its->parameter != base->clauses[self->clause].parameter ||
-        !read_range(self, other, &range) || range.by_group != shape->by_group ||
-        range.length_count != shape->length_count)
+        its->panel != base->clauses[self->clause].panel || !read_range(self, other, &range) ||
+        range.by_group != shape->by_group || range.length_count != shape->length_count)
         return false;
     *result = *brackets_number(&range, self->number);
     return true;
@@ -199,18 +201,21 @@ static spw_status add_declared_clause(const naming *self, size_t index, const in
     added->evidence = EVIDENCE_NONE;
     if (!named->has_numbers)
         return SPW_OK;
+    added->panel = original->panel;
+    added->whole = original->whole;
     brackets range = named->shape;
     for (bracket_number i = 0; i < BRACKET_NUMBERS; i++)
         *brackets_number(&range, i) = polynomial_at(&named->numbers[i], values);
     return brackets_write(&range, self->kernel->parameters[added->parameter].info.name,
-                          model->dimension, added);
+                          access_dimension_of(model, added), added);
 }
 
 static specimen_verdict check_with(naming *self, const stand_ins *setting) {
     const access_model *base = &self->base.access;
     access_model declared = {.has_index = base->has_index,
                              .uses_group_index = base->uses_group_index,
-                             .dimension = base->dimension};
+                             .dimension = base->dimension,
+                             .second_dimension = base->second_dimension};
     specimen_verdict verdict = {.is_refuted = true};
     for (size_t i = 0; !self->status && i < base->count; i++)
         self->status = add_declared_clause(self, i, setting->values, &declared);
@@ -266,7 +271,8 @@ static size_t confirm_with_stand_ins(naming *self) {
 static size_t count_whole(const access_model *self) {
     size_t count = 0;
     for (size_t i = 0; i < self->count; i++)
-        count += self->clauses[i].whole && self->clauses[i].mode != ACCESS_UNUSED;
+        count += self->clauses[i].whole && !self->clauses[i].panel &&
+                 self->clauses[i].mode != ACCESS_UNUSED;
     return count;
 }
 
@@ -362,7 +368,8 @@ static void print_clauses(const naming *self, text *out) {
         text spelt = {0};
         if (named->has_numbers) {
             text_printf(&spelt, "%s", parameters[shown.parameter].info.name);
-            brackets_print(&named->shape, named->numbers, parameters, base->dimension, &spelt);
+            brackets_print(&named->shape, named->numbers, parameters,
+                           access_dimension_of(base, &shown), &spelt);
             shown.text = spelt.bytes;
         }
         text_printf(out, "%s", printed++ ? ", " : "// spillway: ");
@@ -395,6 +402,8 @@ static void print_arrays(const naming *self, text *out) {
         const char *name = self->kernel->parameters[each->parameter].info.name;
         if (each->mode == ACCESS_UNUSED)
             text_printf(out, "// The pointer %s is not used.\n", name);
+        else if (each->panel)
+            continue;
         else if (each->parameter < 64 && self->base.mappable >> each->parameter & 1)
             text_printf(out,
                         "// The array %s is kept whole by its clause. Without one, it streams "

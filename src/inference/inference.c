@@ -103,8 +103,9 @@ static bool same_text(const text *a, const text *b) {
 static spw_status make_key(const inquiry *asked, scalar_set free_scalars, kept_model *key) {
     const call *call = asked->call;
     const spw_launch_options *options = call->options;
-    const uint64_t flags[] = {options->dimensions, options->pad, options->allow_narrow_indices,
-                              asked->request->corrections, inquiry_granule(asked)};
+    const uint64_t flags[] = {options->dimensions,           options->pad,
+                              options->allow_narrow_indices, asked->request->corrections,
+                              inquiry_granule(asked),        asked->request->wants_panels};
     text_append(&key->setting, flags, sizeof flags);
     text_append(&key->setting, options->global, sizeof options->global);
     text_append(&key->setting, options->local, sizeof options->local);

@@ -5,7 +5,8 @@
  * one keeps its clauses unless the footprint refutes them (check.c). If the caller gives no range,
  * the kernel's guards and arrays do (range.c), and without a declared index the cut is the one with
  * the smallest windows (cut.c). An array whose accesses lie far apart may get mapped layers
- * (layers.c). A compiled kernel's pointers are only guessed, and get further checks (shifting.c).
+ * (layers.c), and one that follows a second dimension may get clauses for panels (panels.c). A
+ * compiled kernel's pointers are only guessed, and get further checks (shifting.c).
  */
 #ifndef SPW_INFERENCE_INFERENCE_H
 #define SPW_INFERENCE_INFERENCE_H
@@ -40,6 +41,8 @@ typedef struct inference_request {
     const device_facts *device;
     corrections corrections;
     bool may_map_layers; /* where the device has sparse buffers */
+    /* The call does not fit otherwise, so undeclared arrays are to get clauses for panels. */
+    bool wants_panels;
 } inference_request;
 
 /* How one call runs. Calls that differ only in arguments that reach no address share a model. */

@@ -117,8 +117,10 @@ static spw_status fill_model(const inquiry *asked, const survey *seen, call_mode
     *checked = (declaration_check){0};
     measure_use(seen, model);
     shifting_find_strays(asked, seen, model);
-    if (!grid_is_empty(&seen->grid))
-        return check_declaration(asked, seen, model, checked);
+    if (!grid_is_empty(&seen->grid)) {
+        spw_status status = check_declaration(asked, seen, model, checked);
+        return status ? status : panels_find(asked, seen, model, checked);
+    }
     model->access = (access_model){.dimension = seen->grid.cut};
     for (size_t i = 0; i < declared->count; i++)
         if (!access_copy_clause(&model->access, &declared->clauses[i]))
@@ -235,7 +237,7 @@ static bool serves_as_well(const inquiry *asked, const access_model *general,
     const clause *own = next_clause(general, parameter, NULL);
     const clause *other = next_clause(exact, parameter, NULL);
     const step item = {PUSH_ITEM, 0}, group = {PUSH_GROUP, 0};
-    if (own && other && own->implied && own->mode == ACCESS_READ &&
+    if (own && other && own->implied && own->mode == ACCESS_READ && !own->panel &&
         inquiry_array_bytes(asked, parameter) <= MIB && !expression_has_step(&other->low, item) &&
         !expression_has_step(&other->low, group))
         return !next_clause(general, parameter, own);
@@ -261,7 +263,8 @@ spw_status model_generalise(const inquiry *asked, const survey *seen, const call
         const clause *own = next_clause(&exact->access, i, NULL);
         serves = serves_as_well(asked, &model->access, &exact->access, i) &&
                  (!own || own->implied || own->evidence != EVIDENCE_NONE ||
-                  has_same_bands(&general.footprints.pointers[i], &seen->footprints.pointers[i]));
+                  (!own->panel &&
+                   has_same_bands(&general.footprints.pointers[i], &seen->footprints.pointers[i])));
     }
     footprint_set_finish(&general.footprints);
     if (!serves)

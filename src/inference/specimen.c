@@ -196,7 +196,7 @@ static spw_status made_call_init(made_call *self, const stand_ins *setting) {
     self->request = (inference_request){&self->call, self->scalars, self->is_region, &self->device,
                                         .corrections = CORRECT_NOTHING};
     self->asked = inquiry_make(setting->inference, &self->request);
-    self->asked.leaves_range_open = true;
+    self->asked.leaves_range_open = self->asked.has_stand_ins = true;
     self->asked.work = setting->work;
     /* The declaration is not for one device. */
     self->device.info.address_bits = 64;
@@ -258,6 +258,16 @@ static bool is_mappable(made_call *self, size_t parameter) {
     return has_layers;
 }
 
+/* Gives the arrays that have come out whole their clauses for panels, where they can have any. */
+static spw_status derive_panels(made_call *self, specimen *result) {
+    call_model model = {.access = result->access};
+    declaration_check unused = {0};
+    self->request.wants_panels = true;
+    spw_status status = panels_find(&self->asked, &self->seen, &model, &unused);
+    result->access = model.access;
+    return status;
+}
+
 static spw_status derive_all(made_call *self, specimen *result) {
     const footprint_set *footprints = &self->seen.footprints;
     result->is_valid = true;
@@ -278,7 +288,7 @@ static spw_status derive_all(made_call *self, specimen *result) {
             result->mappable |= (uint64_t)is_mappable(self, i) << i;
         self->arrays[i] = given;
     }
-    return status;
+    return status ? status : derive_panels(self, result);
 }
 
 spw_status specimen_take(const stand_ins *setting, specimen *result) {
@@ -303,6 +313,8 @@ spw_status specimen_check(const stand_ins *setting, const access_model *declared
     made.call.access = declared;
     if (!status)
         status = check_declaration(&made.asked, &made.seen, &checked, &ranges);
+    if (!status)
+        status = panels_find(&made.asked, &made.seen, &checked, &ranges);
     result->is_refuted = checked.findings.length > 0;
     for (size_t i = 0; i < checked.access.count; i++)
         result->unproved += checked.access.clauses[i].evidence == EVIDENCE_NONE;

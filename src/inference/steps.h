@@ -12,6 +12,7 @@ typedef struct inquiry {
     const analysis *analysis;
     const kernel_facts *facts;
     bool leaves_range_open; /* range_infer gives UINT64_MAX for a length that it cannot tell */
+    bool has_stand_ins;     /* the arguments are made up, so a pitch may be shorter than its rows */
     uint64_t *work;         /* if it is not NULL, each survey adds its work to it */
 } inquiry;
 
@@ -96,6 +97,13 @@ typedef struct declaration_check {
 /* Makes the model's clauses from the declared ones, and sets its `overrules` and `findings`. */
 MUST_CHECK spw_status check_declaration(const inquiry *asked, const survey *seen, call_model *model,
                                         declaration_check *result);
+
+/* ---- panels.c */
+
+/* Goes on from check_declaration, which takes a clause with a `panel` for a whole one. It checks
+ * those clauses along the second dimension, and infers others if the request wants panels. */
+MUST_CHECK spw_status panels_find(const inquiry *asked, const survey *seen, call_model *model,
+                                  declaration_check *checked);
 
 /* ---- range.c */
 

@@ -33,6 +33,8 @@ typedef struct row_shape {
     uint64_t layers, elements;
 } row_shape;
 
-MUST_CHECK spw_status call_row_shape(const call *self, const clause *clause, row_shape *row);
+/* `range` is the launch's `global`, which a bracket such as the last in `c[i1][i0]` stands for. */
+MUST_CHECK spw_status call_row_shape(const call *self, const clause *clause,
+                                     const uint64_t range[3], row_shape *row);
 
 #endif

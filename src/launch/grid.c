@@ -37,10 +37,33 @@ static bool is_plain(const bound *self) {
     return self->linear && self->per_item == 1 && self->per_group == 0;
 }
 
+/* Whether the declaration names more than one dimension. Its rows then say nothing about the range,
+ * as `k` in `a[i1][k], b[i0][k]` shows. */
+static bool has_several_dimensions(const access_model *declared) {
+    for (size_t i = 0; i < declared->count; i++)
+        if (declared->clauses[i].panel || clause_spans_range(&declared->clauses[i]))
+            return true;
+    return false;
+}
+
+static unsigned last_dimension(const access_model *declared) {
+    unsigned last = declared->dimension;
+    for (const clause *each = declared->clauses; each < declared->clauses + declared->count;
+         each++) {
+        last = (unsigned)max_u64(last, access_dimension_of(declared, each));
+        for (size_t b = 0; b < each->plain_count; b++)
+            if (each->plain[b].steps->operation == PUSH_ITEM)
+                last = (unsigned)max_u64(last, (uint64_t)each->plain[b].steps->operand);
+    }
+    return last;
+}
+
+/* Sets the lengths that the clause tells, and leaves the others as they are. */
 static spw_status range_of_clause(const call *call, const clause *clause, uint64_t global[3]) {
-    unsigned cut = call->access->dimension;
+    unsigned own = access_dimension_of(call->access, clause);
+    unsigned lower = has_several_dimensions(call->access) ? 0 : own;
     row_shape row;
-    spw_status status = call_row_shape(call, clause, &row);
+    spw_status status = call_row_shape(call, clause, global, &row);
     if (status)
         return status;
     bound low = bound_make(&clause->low, call->values, call->tables);
@@ -48,9 +71,9 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
     if (!is_plain(&low) || !is_plain(&high) || (int64_t)low.constant > 0 ||
         (int64_t)high.constant < 0)
         return fail(SPW_ERROR_ARGUMENT, "%s has no plain index", clause->text);
-    if (cut && clause->plain_count - clause->outer_count != cut)
+    if (lower && clause->plain_count - clause->outer_count != lower)
         return fail(SPW_ERROR_ARGUMENT, "%s does not have one bracket for each of %u dimensions",
-                    clause->text, cut + 1);
+                    clause->text, lower + 1);
     uint64_t element_bytes = call_parameter(call, clause)->element_bytes;
     uint64_t elements = call->arrays[clause->parameter]->bytes / element_bytes;
     uint64_t in_row = row.layers * row.elements;
@@ -58,8 +81,8 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
         return fail(SPW_ERROR_ARGUMENT,
                     "%s has %" PRIu64 " elements, which is no whole number of rows of %" PRIu64,
                     clause->text, elements, in_row);
-    global[cut] = in_row ? elements / in_row : 0;
-    for (unsigned d = 0; d < cut; d++)
+    global[own] = in_row ? elements / in_row : 0;
+    for (unsigned d = 0; d < lower; d++)
         global[d] = row.lengths[clause->plain_count - 1 - d];
     return SPW_OK;
 }
@@ -81,28 +104,38 @@ static spw_status check_dimensions_used(const kernel_description *kernel, unsign
  * if no other array tells. */
 static spw_status agree_on_range(const call *call, bool with_made, grid *result) {
     const access_model *declared = call->access;
-    const clause *first = NULL;
+    const clause *told_by[3] = {0};
     for (size_t i = 0; i < declared->count; i++) {
         const clause *each = &declared->clauses[i];
         const placement *array = call->arrays[each->parameter];
-        if (each->whole || !array ||
+        if ((each->whole && each->panel != PANEL_ROWS) || clause_spans_range(each) || !array ||
             (!with_made && each->mode != ACCESS_READ && array->made_to_measure))
             continue;
-        uint64_t global[3] = {1, 1, 1};
+        uint64_t global[3] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
         spw_status status = range_of_clause(call, each, global);
         if (status)
             return status;
-        for (unsigned d = 0; first && d < 3; d++)
-            if (global[d] != result->global[d])
+        for (unsigned d = 0; d < 3; d++) {
+            if (global[d] == UINT64_MAX)
+                continue;
+            if (told_by[d] && global[d] != result->global[d])
                 return fail(SPW_ERROR_ARGUMENT,
                             "%s gives %" PRIu64 " in dimension %u, but %s gives %" PRIu64,
-                            first->text, result->global[d], d, each->text, global[d]);
-        memcpy(result->global, global, sizeof global);
-        first = each;
+                            told_by[d]->text, result->global[d], d, each->text, global[d]);
+            result->global[d] = global[d];
+            told_by[d] = each;
+        }
     }
-    if (!first && !with_made)
+    unsigned untold = 0;
+    while (untold < result->dimensions && told_by[untold])
+        untold++;
+    if (untold == result->dimensions)
+        return SPW_OK;
+    if (!with_made)
         return agree_on_range(call, true, result);
-    return first ? SPW_OK : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
+    return has_several_dimensions(declared)
+               ? fail(SPW_ERROR_ARGUMENT, "no bound array gives the length of dimension %u", untold)
+               : fail(SPW_ERROR_ARGUMENT, "no bound array is declared with an index");
 }
 
 spw_status grid_refuse_range(const kernel_description *kernel) {
@@ -113,10 +146,11 @@ spw_status grid_refuse_range(const kernel_description *kernel) {
 
 static spw_status take_range(const call *call, grid *self) {
     const spw_launch_options *options = call->options;
+    const unsigned last = last_dimension(call->access);
     if (options->dimensions == 0) {
-        self->dimensions = self->cut + 1;
+        self->dimensions = last + 1;
         /* In any doubt the caller is asked, since a guess could leave work undone in silence. */
-        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel, self->cut))
+        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel, last))
             return grid_refuse_range(call->kernel);
         return SPW_OK;
     }
@@ -125,10 +159,10 @@ static spw_status take_range(const call *call, grid *self) {
     self->dimensions = (unsigned)options->dimensions;
     for (unsigned d = 0; d < self->dimensions; d++)
         self->global[d] = options->global[d];
-    if (self->cut >= self->dimensions)
+    if (last >= self->dimensions)
         return fail(SPW_ERROR_ARGUMENT,
                     "the declaration of %s uses dimension %u, so %s needs %u numbers",
-                    call->kernel->name, self->cut, setting_name(SETTING_GLOBAL), self->cut + 1);
+                    call->kernel->name, last, setting_name(SETTING_GLOBAL), last + 1);
     return SPW_OK;
 }
 

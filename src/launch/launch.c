@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "launch/grid.h"
+#include "launch/panel.h"
 
 enum {
     BOUNDARIES_SAMPLED = 64
@@ -188,7 +189,8 @@ static spw_status add_use(launch_builder *self, const clause *opening) {
     added->conflicts = has_conflict(*self->launch, added);
     added->whole |= added->conflicts;
     added->falls &= !added->whole;
-    if (reads || added->whole ||
+    /* A panel writes only some columns of its rows. */
+    if (reads || added->whole || self->launch->grid.panel.group_count ||
         (added->filler && added->filler->clause->mapped.written != added->shape.mapped.touched))
         added->filler = NULL;
     if (added->whole && added->shape.mapped.touched)
@@ -282,7 +284,10 @@ static void link_unused_pointers(launch *self, const call *call) {
 static spw_status add_uses(launch_builder *self) {
     launch *launch = self->launch;
     const access_model *declared = self->call.access;
-    spw_status status = extent_init(&launch->extent, &self->call, self->items);
+    spw_status status =
+        launch->grid.panel.group_count ? SPW_OK : panel_check_clauses(&self->call, &launch->grid);
+    if (!status)
+        status = extent_init(&launch->extent, &self->call, self->items);
     if (status)
         return status;
     /* Without a halo nothing is read across the ends, so wrapping is needless, and recomputed
@@ -326,7 +331,8 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->links)
         return fail_no_memory();
     for (size_t i = 0; i < declared->count; i++)
-        self->inferred |= declared->clauses[i].evidence == EVIDENCE_INFERRED;
+        self->inferred |= declared->clauses[i].evidence == EVIDENCE_INFERRED ||
+                          (grid->panel.group_count && declared->clauses[i].pitch.bytes);
     for (size_t i = 0; i < parameters; i++)
         self->links[i] = (argument_link){NO_USE, .alias = i};
     launch_builder builder = {self, *call, items_of(grid), .spare_rule = self->rules};

@@ -13,12 +13,16 @@ enum {
 
 #define MOST_PADDING_MARGIN MIB
 
-spw_status call_row_shape(const call *self, const clause *clause, row_shape *row) {
+spw_status call_row_shape(const call *self, const clause *clause, const uint64_t range[3],
+                          row_shape *row) {
     row->layers = row->elements = 1;
     for (size_t b = 0; b < clause->plain_count; b++) {
         int64_t length;
         bool is_outer = b < clause->outer_count;
+        const step *first = clause->plain[b].steps;
         expression_inputs inputs = {.values = self->values};
+        if (first->operation == PUSH_ITEM)
+            inputs.item = (int64_t)range[first->operand];
         if (!expression_evaluate(&clause->plain[b], inputs, &length, NULL) || length < 0)
             return fail(SPW_ERROR_ARGUMENT,
                         "bracket %zu of %s is negative, divides by zero or overflows; check the "
@@ -40,9 +44,13 @@ spw_status call_row_shape(const call *self, const clause *clause, row_shape *row
     return SPW_OK;
 }
 
-items items_of(const grid *grid) {
-    unsigned cut = grid->cut;
-    return (items){grid->global[cut], grid->groups[cut] * grid->local[cut], grid->local[cut]};
+items items_along(const grid *grid, unsigned dimension) {
+    const uint64_t *global = grid->global, size = grid->local[dimension];
+    return (items){global[dimension],
+                   grid->groups[dimension] * size,
+                   size,
+                   dimension,
+                   {global[0], global[1], global[2]}};
 }
 
 static int64_t at_item(const bound *self, items items, uint64_t item) {
@@ -61,7 +69,7 @@ static bool seems_to_fall(const rule *self, const call *call, items items) {
 
 spw_status rule_init(rule *self, const call *call, const clause *clause, items items) {
     row_shape row;
-    spw_status status = call_row_shape(call, clause, &row);
+    spw_status status = call_row_shape(call, clause, items.range, &row);
     if (status)
         return status;
     *self = (rule){bound_make(&clause->low, call->values, call->tables),
@@ -151,7 +159,7 @@ spw_status rule_refuse_length(const rule *self, const call *call, items items, u
     return fail(SPW_ERROR_ARGUMENT,
                 "%s. If the range is rounded up and the kernel checks its own index, lower %s to "
                 "%" PRIu64 " in dimension %u and give %s",
-                current_message(), setting_name(SETTING_GLOBAL), served, declared->dimension,
+                current_message(), setting_name(SETTING_GLOBAL), served, items.dimension,
                 setting_name(SETTING_PAD));
 }
 

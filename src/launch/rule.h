@@ -17,9 +17,16 @@ typedef struct rule {
  * guard turns them away. */
 typedef struct items {
     uint64_t real, padded, group_size;
+    unsigned dimension;
+    uint64_t range[3]; /* the grid's `global` */
 } items;
 
-items items_of(const grid *grid);
+/* The same along any dimension. */
+items items_along(const grid *grid, unsigned dimension);
+
+static inline items items_of(const grid *grid) {
+    return items_along(grid, grid->cut);
+}
 
 /* Fails unless both bounds can be computed and move the same way throughout. There must be at
  * least one work-item. */

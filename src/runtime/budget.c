@@ -20,13 +20,16 @@ typedef struct demand {
     spw_context *context;
     const launch *launch;
     const call *verified;
+    bool avoids_host; /* no whole array may lie in host memory */
 } demand;
 
 /* `least` is 0 if the demand fits the limits, and UINT64_MAX if no budget would do. */
 static spw_status measure(const demand *self, const limits *limits, uint64_t for_arrays,
                           uint64_t *least) {
     uint64_t for_samples = 0;
-    spw_status status = plan_check(self->launch, limits, least);
+    struct limits allowed = *limits;
+    allowed.host_block = self->avoids_host ? 0 : limits->host_block;
+    spw_status status = plan_check(self->launch, &allowed, least);
     if (status && status != SPW_ERROR_DEVICE_MEMORY)
         return status;
     if (!status)
@@ -66,7 +69,7 @@ static spw_status raise_until_it_fits(const demand *self, uint64_t *least) {
     return status;
 }
 
-static spw_status refuse(const spw_context *context, const launch *launch, uint64_t memory) {
+spw_status budget_refuse(const spw_context *context, const launch *launch, uint64_t memory) {
     const pool *pool = &context->stream.pool;
     uint64_t free_bytes = context->device->hooks->free_bytes(context->device);
     uint64_t capacity =
@@ -120,7 +123,12 @@ static spw_status widen_until_it_fits(demand demand, launch *launch, bool *fits)
 
 spw_status budget_least_for(spw_context *context, launch *launch, const call *verified,
                             uint64_t *memory) {
-    const demand demand = {context, launch, verified};
+    const demand demand = {context, launch, .verified = verified};
+    const record *whole = (const record *)launch;
+    if (whole->panels && !verified) {
+        *memory = 0;
+        return SPW_OK;
+    }
     uint64_t least;
     spw_status status =
         measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
@@ -131,13 +139,27 @@ spw_status budget_least_for(spw_context *context, launch *launch, const call *ve
         status = raise_until_it_fits(&demand, &least);
     if (!status)
         *memory = fits ? 0 : add_or_max(least, reserved_bytes(context));
+    if (!status && !verified && whole->least_in_panels)
+        *memory = min_u64(*memory, whole->least_in_panels);
+    return status;
+}
+
+spw_status budget_least_on_device(spw_context *context, const launch *launch, uint64_t *memory) {
+    const demand demand = {context, launch, .avoids_host = true};
+    uint64_t least;
+    spw_status status =
+        measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
+    if (!status && least)
+        status = raise_until_it_fits(&demand, &least);
+    if (!status)
+        *memory = least ? add_or_max(least, reserved_bytes(context)) : 0;
     return status;
 }
 
 spw_status budget_check_launch(spw_context *context, launch *launch, const call *verified) {
     uint64_t memory = 0;
     spw_status status = budget_least_for(context, launch, verified, &memory);
-    return status || !memory ? status : refuse(context, launch, memory);
+    return status || !memory ? status : budget_refuse(context, launch, memory);
 }
 
 static spw_status blame_whole(const use *self) {

@@ -8,9 +8,19 @@
 #include "runtime/team/team.h"
 #include "stream/resident_buffers.h"
 
+void record_free_panels(record *self) {
+    while (self->panels) {
+        record *panel = self->panels;
+        self->panels = panel->next_panel;
+        record_free(panel);
+    }
+}
+
 void record_free(record *self) {
     if (!self)
         return;
+    record_free_panels(self);
+    panel_parts_free(&self->parts);
     launch_finish(&self->launch);
     call_model_release(self->model);
     free(self);
@@ -27,7 +37,11 @@ void record_close_tables(const record *self) {
 static void retire(spw_context *context, size_t count) {
     for (size_t k = 0; k < count; k++) {
         record *record = (struct record *)context->chain[k];
-        record_close_tables(record);
+        /* A panel's tables are its launch's. */
+        if (record->launch.grid.panel.group_count)
+            panel_parts_report(&record->parts);
+        else
+            record_close_tables(record);
         for (size_t u = 0; u < record->launch.use_count; u++) {
             spw_array *array = array_of(record->launch.uses[u].array);
             array->pending--;
@@ -195,6 +209,33 @@ static spw_status run_passes(spw_context *context, size_t due) {
     return SPW_OK;
 }
 
+/* Keeps a record's kernel and arrays alive until it is retired. */
+static void hold(record *record) {
+    const launch *launch = &record->launch;
+    for (size_t u = 0; u < launch->use_count; u++) {
+        spw_array *array = array_of(launch->uses[u].array);
+        array->pending++;
+        if (!array->state.name[0])
+            copy_string(array->state.name, sizeof array->state.name, launch->uses[u].name);
+    }
+    record->kernel->pending++;
+}
+
+spw_status chain_run_ahead(spw_context *context, record *panel) {
+    hold(panel);
+    memmove(context->chain + 1, context->chain, context->chain_count++ * sizeof(launch *));
+    context->chain[0] = &panel->launch;
+    return run_passes(context, 1);
+}
+
+/* How many of the oldest `count` launches come before the first that is cut into panels. */
+static size_t count_before_panels(const spw_context *context, size_t count) {
+    size_t plain = 0;
+    while (plain < count && !((const record *)context->chain[plain])->panels)
+        plain++;
+    return plain;
+}
+
 /* Runs the oldest `count` launches. A team takes some, and leaves the others to the lead. */
 static spw_status chain_run(spw_context *context, size_t count) {
     if (count == 0)
@@ -203,8 +244,15 @@ static spw_status chain_run(spw_context *context, size_t count) {
     context_begin_work(context);
     pool_reclaim(&context->stream.pool, context->chain[0]);
     for (size_t taken = count; !status && count; count -= taken) {
+        taken = count_before_panels(context, count);
+        if (!taken) {
+            status = panels_run(context, (record *)context->chain[taken++]);
+            if (!status)
+                retire_done(context, taken);
+            continue;
+        }
         bool team_ran = false;
-        status = context->team ? team_run(context, count, &taken, &team_ran) : SPW_OK;
+        status = context->team ? team_run(context, taken, &taken, &team_ran) : SPW_OK;
         if (status)
             status = name_launches(context, taken, status);
         else if (team_ran)
@@ -235,14 +283,8 @@ spw_status chain_append(spw_context *context, record *record) {
         report_progress(context);
         return SPW_OK;
     }
-    for (size_t u = 0; u < launch->use_count; u++) {
-        spw_array *array = array_of(launch->uses[u].array);
-        array->pending++;
-        if (!array->state.name[0])
-            copy_string(array->state.name, sizeof array->state.name, launch->uses[u].name);
-    }
+    hold(record);
     launch_leave_layers(launch);
-    record->kernel->pending++;
     context->chain[context->chain_count++] = launch;
     return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH) : SPW_OK;
 }

@@ -24,7 +24,8 @@
  * Only one thread at a time may use an engine, its kernels and its arrays.
  *
  * A launch goes this way: spw_launch (bindings.c) passes the bound arguments to engine_launch
- * (recording.c), which checks them and appends a record to the chain. chain_run (chain.c) gives the
+ * (recording.c), which checks them and appends a record to the chain. A launch that fits only in
+ * panels (panels.c) is still one record. chain_run (chain.c) gives the
  * oldest records to the stream, pass by pass. chain_download fetches what the host asks for. */
 #ifndef SPW_RUNTIME_ENGINE_H
 #define SPW_RUNTIME_ENGINE_H

@@ -26,12 +26,13 @@ static bool contradicts(const layout *array, uint64_t length, uint64_t stride, b
 }
 
 /* The length of the innermost bracket that the array's shape contradicts, or 0. */
-static uint64_t find_false_length(const call *call, const clause *clause) {
+static uint64_t find_false_length(const call *call, const grid *grid, const clause *clause) {
     const access_model *declared = &call->kernel->access;
     const layout *array = call->layouts[clause->parameter];
     uint64_t stride = call_parameter(call, clause)->element_bytes;
     row_shape row;
-    if (clause->whole || call_row_shape(call, clause, &row))
+    if ((clause->whole && clause->panel != PANEL_ROWS) ||
+        call_row_shape(call, clause, grid->global, &row))
         return 0;
     for (size_t b = clause->plain_count; b > clause->outer_count; b--) {
         stride = multiply_or_max(stride, row.lengths[b - 1]);
@@ -44,11 +45,11 @@ static uint64_t find_false_length(const call *call, const clause *clause) {
     return contradicts(array, extent, multiply_or_max(stride, extent), false) ? extent : 0;
 }
 
-static void note_rows(spw_kernel *kernel, const call *call) {
+static void note_rows(spw_kernel *kernel, const call *call, const grid *grid) {
     const access_model *declared = &kernel->description.access;
     for (size_t i = 0; !kernel->noted_rows && i < declared->count; i++) {
         const clause *clause = &declared->clauses[i];
-        uint64_t length = find_false_length(call, clause);
+        uint64_t length = find_false_length(call, grid, clause);
         if (!length)
             continue;
         note(&kernel->context->notes,
@@ -87,7 +88,8 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
 }
 
 /* A whole array costs nothing while all arrays fit, so it is noted only when they do not. */
-static void note_whole(spw_kernel *kernel, const launch *launch) {
+static void note_whole(spw_kernel *kernel, const record *record) {
+    const launch *launch = &record->launch;
     const use *end = launch->uses + launch->use_count;
     uint64_t bytes = 0;
     for (const use *use = launch->uses; use < end; use++)
@@ -97,7 +99,7 @@ static void note_whole(spw_kernel *kernel, const launch *launch) {
     for (const use *use = launch->uses; use < end; use++) {
         const clause *clause = use->clause;
         if (!clause->whole || clause->evidence != EVIDENCE_INFERRED || !clause->cause ||
-            access_accumulates(use->accumulates))
+            access_accumulates(use->accumulates) || (clause->panel && record->panels))
             continue;
         note(&kernel->context->notes, "%s keeps %s whole: %s", launch->name,
              kernel->description.parameters[clause->parameter].info.name, clause->cause);
@@ -152,8 +154,8 @@ void hazards_note(const bound_call *call) {
     note_findings(call);
     note_unchecked_indices(call);
     note_uncut(call->kernel, &call->record->launch);
-    note_whole(call->kernel, &call->record->launch);
-    note_rows(call->kernel, &call->call);
+    note_whole(call->kernel, call->record);
+    note_rows(call->kernel, &call->call, &call->grid);
 }
 
 /* ---- Steps that repeat the same work, as when a loop forgets to swap its arrays */

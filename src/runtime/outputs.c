@@ -37,7 +37,7 @@ static spw_status count_rows(const bound_call *bound, const clause *clause, uint
 static spw_status cover_clause(const bound_call *call, const clause *clause, coverage *result) {
     row_shape row;
     uint64_t rows;
-    spw_status status = call_row_shape(&call->call, clause, &row);
+    spw_status status = call_row_shape(&call->call, clause, call->grid.global, &row);
     if (!status)
         status = count_rows(call, clause, &rows);
     if (!status && clause->mapped.stride) {

@@ -121,8 +121,7 @@ static int64_t value_in_bounds(const spw_parameter *parameter, const void *scala
                                        : (int64_t)min_u64(value.as_unsigned, INT64_MAX);
 }
 
-static void bound_call_init(bound_call *self, spw_kernel *kernel,
-                            const engine_argument *arguments) {
+void bound_call_init(bound_call *self, spw_kernel *kernel, const engine_argument *arguments) {
     const kernel_description *description = &kernel->description;
     self->call = (call){.kernel = description,
                         .access = &description->access,
@@ -135,6 +134,7 @@ static void bound_call_init(bound_call *self, spw_kernel *kernel,
     self->kernel = kernel;
     self->arguments = arguments;
     self->corrections = CORRECT_ALL;
+    self->wants_panels = false;
     self->model = NULL;
     self->record = NULL;
     for (size_t i = 0; i < description->parameter_count; i++) {
@@ -168,9 +168,13 @@ static spw_status choose_model(bound_call *self) {
         scalars[i] = self->arguments[i].value;
         is_region[i] = self->arguments[i].array && self->arguments[i].array->region;
     }
-    const inference_request request = {
-        &self->call, scalars,           is_region,
-        device,      self->corrections, .may_map_layers = !kernel->context->delegate.launch};
+    const inference_request request = {&self->call,
+                                       scalars,
+                                       is_region,
+                                       device,
+                                       self->corrections,
+                                       .may_map_layers = !kernel->context->delegate.launch,
+                                       .wants_panels = self->wants_panels};
     double start = system_seconds();
     spw_status status = inference_find_model(kernel->inference, &request, &self->model);
     context_count_analysis(kernel->context, start);
@@ -267,8 +271,7 @@ static void copy_arguments(record *self, const bound_call *call) {
     }
 }
 
-/* Makes the record of a resolved call, in place of any that it has. */
-static spw_status make_record(bound_call *call, const program **program) {
+spw_status bound_call_make_record(bound_call *call, const program **program) {
     spw_kernel *kernel = call->kernel;
     record_free(call->record);
     record *self = call->record =
@@ -288,6 +291,35 @@ static spw_status make_record(bound_call *call, const program **program) {
     self->launch.shared_bytes = call->options.shared_bytes;
     copy_arguments(self, call);
     return SPW_OK;
+}
+
+static spw_status remake_record(bound_call *call, bool wants_panels, const program **program) {
+    call->wants_panels = wants_panels;
+    spw_status status = choose_model(call);
+    return status ? status : bound_call_make_record(call, program);
+}
+
+/* Makes the record, and cuts it into panels if it does not fit otherwise. Inference may choose
+ * another cut for panels, which must not stay if there are none. */
+static spw_status make_record(bound_call *call, const program **program) {
+    panel_need need = PANELS_NOT_NEEDED;
+    spw_status status = bound_call_make_record(call, program);
+    if (!status && !grid_is_empty(&call->grid))
+        status = panels_check_need(call, &need);
+    if (status || !need)
+        return status;
+    const unsigned plain_cut = call->grid.cut;
+    if (call->model)
+        status = remake_record(call, true, program);
+    if (!status && panels_are_possible(call))
+        status = panels_cut(call, need);
+    if (status || call->record->panels || call->grid.cut == plain_cut)
+        return status;
+    const uint64_t least = call->record->least_in_panels;
+    status = remake_record(call, false, program);
+    if (!status)
+        call->record->least_in_panels = least;
+    return status;
 }
 
 /* Finds a write that the kernel's parameters do not announce, to an array that cannot take it. A
@@ -313,6 +345,7 @@ static spw_status check_corrections(bound_call *call, const program **program) {
     if (status || !needed)
         return status;
     call->corrections = CORRECT_OVERWRITES;
+    call->wants_panels = false;
     status = choose_model(call);
     return status ? status : make_record(call, program);
 }
@@ -427,8 +460,8 @@ spw_status spw_least_budget(spw_kernel *kernel, const spw_launch_options *given,
     if (!status && grid_is_empty(&call.grid))
         *bytes = 0;
     else if (!status)
-        status = budget_least_for(kernel->context, &call.record->launch,
-                                  verifies ? &call.call : NULL, bytes);
+        status = verifies ? sampling_least_budget(&call, bytes)
+                          : budget_least_for(kernel->context, &call.record->launch, NULL, bytes);
     bound_call_finish(&call);
     return status;
 }

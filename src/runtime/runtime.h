@@ -42,9 +42,9 @@ struct spw_context {
     stream stream;
     bool is_adopted; /* its user has never heard of declarations, so messages leave them out */
     bool noted_shortage;
-    text given_notes;             /* notes given already, so that a loop does not repeat them */
-    failure broken;               /* a fault of the device, after which nothing runs */
-    launch *chain[MOST_RECORDED]; /* see the end of this file */
+    text given_notes;                 /* notes given already, so that a loop does not repeat them */
+    failure broken;                   /* a fault of the device, after which nothing runs */
+    launch *chain[MOST_RECORDED + 1]; /* see the end of this file; the spare place is a panel's */
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;
@@ -164,9 +164,10 @@ void slices_describe(const spw_array *array, spw_array_info *info);
 
 /* What has been done about a kernel's unproved declaration. */
 typedef struct kernel_sampling {
-    bool is_waived;      /* the caller trusts the declaration, or it cannot be sampled */
-    uint64_t groups;     /* along the cut, of the largest launch that has passed; 0 if none has */
-    bool passed_refuted; /* one has passed with a clause that the analysis refutes */
+    bool is_waived;        /* the caller trusts the declaration, or it cannot be sampled */
+    uint64_t groups;       /* along the cut, of the largest launch that has passed; 0 if none has */
+    uint64_t panel_groups; /* the same for launches that are cut into panels */
+    bool passed_refuted;   /* one has passed with a clause that the analysis refutes */
     failure refusal;
 } kernel_sampling;
 
@@ -221,11 +222,25 @@ void kernels_unbind(spw_context *context, const spw_array *array);
 
 /* ---- The chain: launches that are recorded and have not run to their end, oldest first */
 
+/* An array that holds what one panel reads of another. */
+typedef struct array_part {
+    spw_array *part, *source;
+} array_part;
+
+typedef struct panel_parts {
+    array_part *items;
+    size_t count, capacity;
+} panel_parts;
+
 /* A checked launch with its own copy of the arguments. */
 typedef struct record {
     launch launch; /* first, so that the chain's pointer to it leads back here */
     spw_kernel *kernel;
     call_model *model; /* NULL if the launch runs by the kernel's own declaration */
+    /* If the launch is cut into panels: those that have not begun, which it owns. */
+    struct record *panels, *next_panel;
+    uint64_t least_in_panels; /* the `memory` option that panels would need, if they do not fit */
+    panel_parts parts;        /* of a panel, which owns them */
     _Alignas(max_align_t) char scalars[]; /* the launch's `arguments` lie behind these */
 } record;
 
@@ -247,6 +262,15 @@ static inline spw_reduction use_reduction(const use *self) {
 void record_close_tables(const record *self);
 /* NULL is allowed. */
 void record_free(record *self);
+void record_free_panels(record *self);
+
+/* panels.c: runs all panels of the oldest launch, which stays on the chain. */
+MUST_CHECK spw_status panels_run(spw_context *context, record *whole);
+/* Adds the traffic of a panel's parts to that of their arrays. */
+void panel_parts_report(const panel_parts *self);
+void panel_parts_free(panel_parts *self);
+/* Takes a panel's record over, and runs it on the context's own device before all of the chain. */
+MUST_CHECK spw_status chain_run_ahead(spw_context *context, record *panel);
 
 /* Takes the record over, and keeps its kernel and arrays alive. A full chain runs its older
  * half. */

@@ -34,11 +34,18 @@ static bool is_refuted(const bound_call *call) {
     return call->corrections != CORRECT_ALL && call->model && call->model->findings.length;
 }
 
+/* Samples of panels leave an `overwrite` untested, and the others a range along the second
+ * dimension, so neither kind stands for the other. */
+static uint64_t *passed_groups(const bound_call *call) {
+    kernel_sampling *done = &call->kernel->sampling;
+    return call->record->panels ? &done->panel_groups : &done->groups;
+}
+
 static bool needs_sampling(const bound_call *call) {
     const kernel_sampling *done = &call->kernel->sampling;
     uint64_t groups = min_u64(launch_groups(&call->record->launch), TELLING_GROUPS);
     return !call->call.kernel->traits.generated && !done->is_waived &&
-           (done->groups < groups || (is_refuted(call) && !done->passed_refuted)) &&
+           (*passed_groups(call) < groups || (is_refuted(call) && !done->passed_refuted)) &&
            is_unproved(&call->call);
 }
 
@@ -195,26 +202,79 @@ static spw_status evict_all(spw_context *context) {
 
 static void count_as_passed(const bound_call *call) {
     kernel_sampling *done = &call->kernel->sampling;
-    done->groups = max_u64(done->groups, launch_groups(&call->record->launch));
+    *passed_groups(call) = max_u64(*passed_groups(call), launch_groups(&call->record->launch));
     done->passed_refuted |= is_refuted(call);
+}
+
+/* A panel's parts read the host's values of their arrays. */
+static spw_status settle_sources(const bound_call *call) {
+    const panel_parts *parts = &call->record->parts;
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < parts->count; i++)
+        status = array_settle(parts->items[i].source, SPW_ACCESS_READ);
+    return status;
+}
+
+/* Calls `visit` for each call on which the thorough test samples. A launch that does not run in
+ * panels is sampled as it runs, and then in panels too if its declaration allows them. */
+static spw_status visit_verified(const bound_call *call, panel_visitor visit, void *user) {
+    const bool has_panels = panels_are_possible(call);
+    const record *record = call->record;
+    spw_status status = has_panels && (record->panels || record->least_in_panels)
+                            ? SPW_OK
+                            : visit(call, !has_panels, user);
+    return status || !has_panels ? status : panels_visit_samples(call, visit, user);
+}
+
+static spw_status raise_least_budget(const bound_call *call, bool is_last, void *user) {
+    (void)is_last;
+    uint64_t *memory = user, needed = 0;
+    spw_status status =
+        budget_least_for(call->kernel->context, &call->record->launch, &call->call, &needed);
+    *memory = max_u64(*memory, needed);
+    return status;
+}
+
+spw_status sampling_least_budget(const bound_call *call, uint64_t *memory) {
+    uint64_t least = 0;
+    spw_status status =
+        call->record->least_in_panels
+            ? budget_least_for(call->kernel->context, &call->record->launch, NULL, &least)
+            : SPW_OK;
+    if (!status)
+        status = visit_verified(call, raise_least_budget, &least);
+    if (!status)
+        *memory = least;
+    return status;
+}
+
+/* Only the last test gives the note that the declaration is verified. */
+static spw_status verify_one(const bound_call *call, bool is_last, void *user) {
+    sampler self = {call, .context = user};
+    spw_status status = settle_sources(call);
+    if (!status)
+        status = make_current(&self, true);
+    if (!status)
+        status = evict_all(self.context);
+    return status ? status
+                  : test_thoroughly(&self, false, is_last ? &self.context->notes : &(notes){0});
 }
 
 spw_status sampling_verify(const bound_call *call) {
     launch *launch = &call->record->launch;
-    sampler self = {call, .context = call->kernel->context};
+    spw_context *context = call->kernel->context;
     if (writes_shared_memory(launch))
         return fail(SPW_ERROR_ARGUMENT,
                     "%s writes a shared region, which a test would change; test it with a region "
                     "of SPW_SHARING_EMULATED",
                     launch->name);
-    spw_status status = budget_check_launch(self.context, launch, &call->call);
+    uint64_t memory = 0;
+    spw_status status = sampling_least_budget(call, &memory);
+    if (!status && memory)
+        status = budget_refuse(context, launch, memory);
     if (!status)
-        status = make_current(&self, true);
-    if (!status)
-        status = evict_all(self.context);
-    if (!status)
-        status = test_thoroughly(&self, false, &self.context->notes);
-    if (!status)
+        status = visit_verified(call, verify_one, context);
+    if (!status && !call->record->least_in_panels)
         count_as_passed(call);
     return status;
 }
@@ -272,19 +332,38 @@ static spw_status test_by_default(sampler *self, suspicion *seen, failure *verdi
     return status;
 }
 
+/* What the default test has found on all calls so far. */
+typedef struct default_test {
+    failure verdict;
+    bool doubts_other_values;
+} default_test;
+
+static spw_status sample_one(const bound_call *call, bool is_last, void *user) {
+    (void)is_last;
+    default_test *test = user;
+    if (test->verdict.status)
+        return SPW_OK;
+    sampler self = {call, .context = call->kernel->context};
+    suspicion seen = SUSPICION_NONE;
+    spw_status status = settle_sources(call);
+    if (!status)
+        status = make_current(&self, false);
+    if (!status)
+        status = test_by_default(&self, &seen, &test->verdict);
+    test->doubts_other_values |= seen == SUSPICION_MADE_UP;
+    return status;
+}
+
 static spw_status sample_by_default(const bound_call *call) {
     spw_kernel *kernel = call->kernel;
-    sampler self = {call, .context = kernel->context};
-    suspicion seen = SUSPICION_NONE;
-    failure verdict = {0};
-    spw_status status = make_current(&self, false);
-    if (!status)
-        status = test_by_default(&self, &seen, &verdict);
+    default_test test = {0};
+    spw_status status = call->record->panels ? panels_visit_samples(call, sample_one, &test)
+                                             : sample_one(call, true, &test);
     if (status) {
-        failure_clear(&verdict);
+        failure_clear(&test.verdict);
         return status;
     }
-    status = failure_take(&verdict);
+    status = failure_take(&test.verdict);
     if (status == SPW_ERROR_DECLARATION) {
         set_message("%s\n  %s skips this test", current_message(), setting_name(SETTING_TRUST));
         failure_keep(&kernel->sampling.refusal, status);
@@ -295,8 +374,8 @@ static spw_status sample_by_default(const bound_call *call) {
         return SPW_OK;
     }
     count_as_passed(call);
-    if (seen == SUSPICION_MADE_UP)
-        note(&self.context->notes,
+    if (test.doubts_other_values)
+        note(&kernel->context->notes,
              "the declaration of %s holds for the sampled data, but seems false for other values; "
              "%s tells more",
              kernel->description.name, setting_name(SETTING_VERIFY));
@@ -308,13 +387,14 @@ static spw_status sample_by_default(const bound_call *call) {
 static spw_assurance assurance_of(const bound_call *call, const clause *clause) {
     const launch *launch = &call->record->launch;
     const use *use = launch_use_of(launch, call->arrays[clause->parameter]);
-    if (use && use->whole && !access_accumulates(use->accumulates))
+    bool is_divided = clause->panel && call->record->panels;
+    if (use && use->whole && !access_accumulates(use->accumulates) && !is_divided)
         return SPW_ASSURANCE_WHOLE;
     if (launch->generated)
         return SPW_ASSURANCE_PROVED;
     /* A range within a frame is only as sure as the extent, which nothing proves. */
     if (clause->evidence == EVIDENCE_NONE || (launch->extent.length && !clause->whole))
-        return call->kernel->sampling.groups ? SPW_ASSURANCE_SAMPLED : SPW_ASSURANCE_TRUSTED;
+        return *passed_groups(call) ? SPW_ASSURANCE_SAMPLED : SPW_ASSURANCE_TRUSTED;
     return clause->evidence == EVIDENCE_PROVED ? SPW_ASSURANCE_PROVED : SPW_ASSURANCE_INFERRED;
 }
 

@@ -12,22 +12,29 @@
  * Otherwise it is a __constant__ variable. The prelude comes before all includes, because headers
  * may use blockIdx too. */
 static const char cuda_prelude[] =
-    CUDA_TILE_TYPE "static __device__ __forceinline__ uint3 spw_block_index(spw_tile_t tile) {\n"
-                   "    uint3 index = blockIdx; index.SPW_AXIS += tile.first; return index;\n"
-                   "}\n"
-                   "static __device__ __forceinline__ dim3 spw_grid_size(spw_tile_t tile) {\n"
-                   "    dim3 size = gridDim; size.SPW_AXIS = tile.count; return size;\n"
-                   "}\n"
-                   "#define blockIdx spw_block_index(spw_tile)\n"
-                   "#define gridDim spw_grid_size(spw_tile)\n"
-                   "#if __CUDA_ARCH__ >= 900\n"
-                   "static __device__ __forceinline__ dim3 spw_in_clusters(dim3 blocks) {\n"
-                   "    dim3 size = __clusterDim();\n"
-                   "    return dim3(blocks.x / size.x, blocks.y / size.y, blocks.z / size.z);\n"
-                   "}\n"
-                   "#define __clusterIdx() spw_in_clusters(blockIdx)\n"
-                   "#define __clusterGridDimInClusters() spw_in_clusters(gridDim)\n"
-                   "#endif\n";
+    "#ifdef SPW_PANEL_AXIS\n"
+    "struct spw_tile_t { unsigned first, count, spw_second_first, spw_second_count; };\n"
+    "#define SPW_IN_PANEL(statement) statement\n"
+    "#else\n" CUDA_TILE_TYPE "#define SPW_IN_PANEL(statement)\n"
+    "#endif\n"
+    "static __device__ __forceinline__ uint3 spw_block_index(spw_tile_t tile) {\n"
+    "    uint3 index = blockIdx; index.SPW_AXIS += tile.first;\n"
+    "    SPW_IN_PANEL(index.SPW_PANEL_AXIS += tile.spw_second_first;) return index;\n"
+    "}\n"
+    "static __device__ __forceinline__ dim3 spw_grid_size(spw_tile_t tile) {\n"
+    "    dim3 size = gridDim; size.SPW_AXIS = tile.count;\n"
+    "    SPW_IN_PANEL(size.SPW_PANEL_AXIS = tile.spw_second_count;) return size;\n"
+    "}\n"
+    "#define blockIdx spw_block_index(spw_tile)\n"
+    "#define gridDim spw_grid_size(spw_tile)\n"
+    "#if __CUDA_ARCH__ >= 900\n"
+    "static __device__ __forceinline__ dim3 spw_in_clusters(dim3 blocks) {\n"
+    "    dim3 size = __clusterDim();\n"
+    "    return dim3(blocks.x / size.x, blocks.y / size.y, blocks.z / size.z);\n"
+    "}\n"
+    "#define __clusterIdx() spw_in_clusters(blockIdx)\n"
+    "#define __clusterGridDimInClusters() spw_in_clusters(gridDim)\n"
+    "#endif\n";
 
 /* `A *` alone does not match a pointer that is itself qualified. */
 #define ALSO_POINTS(qualifiers)                                                                    \
@@ -144,13 +151,15 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "#define SPW_HELPER\n"
     "#endif\n"
     "SPW_HELPER size_t spw_group_id(spw_place_t place, uint d) {\n"
-    "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u);\n"
+    "    return (uint)get_group_id(d) + (d == SPW_CUT ? place.spw_first_group : 0u)\n"
+    "        + (SPW_IS_PANEL(d) ? place.spw_second_first_group : 0u);\n"
     "}\n"
     "SPW_HELPER size_t spw_item_index(spw_place_t place, uint d) {\n"
     "#ifdef __NV_CL_C_VERSION\n"
     "    return spw_group_id(place, d) * (uint)get_local_size(d) + (uint)get_local_id(d);\n"
     "#else\n"
-    "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0);\n"
+    "    return get_global_id(d) + (d == SPW_CUT ? (size_t)place.spw_first_item : 0)\n"
+    "        + (SPW_IS_PANEL(d) ? place.spw_second_first_group * get_local_size(d) : 0);\n"
     "#endif\n"
     "}\n"
     "SPW_HELPER size_t spw_global_offset(spw_place_t place, uint d) {\n"
@@ -161,7 +170,8 @@ static const char replacements[] = OPENCL_PLACE_TYPE
     "    return spw_item_index(place, d) + spw_global_offset(place, d);\n"
     "}\n"
     "SPW_HELPER size_t spw_num_groups(spw_place_t place, uint d) {\n"
-    "    return d == SPW_CUT ? place.spw_launch_groups : get_num_groups(d);\n"
+    "    return d == SPW_CUT ? place.spw_launch_groups\n"
+    "        : SPW_IS_PANEL(d) ? place.spw_second_groups : get_num_groups(d);\n"
     "}\n"
     "SPW_HELPER size_t spw_global_size(spw_place_t place, uint d) {\n"
     "    return d == 0 ? place.spw_size0 : d == 1 ? place.spw_size1 : d == 2 ? place.spw_size2\n"
@@ -200,6 +210,10 @@ static bool alters_replaced_names(const source *source) {
  * Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
  * reach the built-in, and give the index within the tile. */
 static void define_replacements(const outline *outline, unsigned cut, unsigned variant, text *out) {
+    if (variant >= VARIANT_PANEL)
+        text_printf(out, "#define SPW_IS_PANEL(d) (d == %uu)\n", variant / VARIANT_PANEL - 1);
+    else
+        text_printf(out, "#define SPW_IS_PANEL(d) 0\n");
     text_printf(out, "#define SPW_CUT %uu\n#define SPW_HAS_OFFSET %d\n%s", cut,
                 !!(variant & VARIANT_OFFSET), replacements);
     bool renames_by_macro = !alters_replaced_names(outline->source);
@@ -416,8 +430,11 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, unsi
 }
 
 static void rewrite_cuda(const outline *outline, const signature *kernel, unsigned cut,
-                         translation *result) {
+                         unsigned variant, translation *result) {
     bool by_constant = kernel->named_elsewhere || kernel->asks_outside_body;
+    if (variant >= VARIANT_PANEL)
+        text_printf(&result->code, "#define SPW_PANEL_AXIS %c\n",
+                    "xyz"[variant / VARIANT_PANEL - 1]);
     text_printf(&result->code, "#define SPW_AXIS %c\n%s", "xyz"[cut], cuda_prelude);
     /* Functions that the kernel never calls must still compile, so the name always exists. */
     text_printf(&result->code, by_constant ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
@@ -436,7 +453,7 @@ void rewrite_for_tiles(const outline *outline, const signature *kernel, unsigned
     if (outline->source->language == LANGUAGE_OPENCL)
         rewrite_opencl(outline, kernel, cut, variant, result);
     else
-        rewrite_cuda(outline, kernel, cut, result);
+        rewrite_cuda(outline, kernel, cut, variant, result);
 }
 
 /* ---- Questions */

@@ -94,6 +94,7 @@ static void widen(proposal *self, clause *clause, const finding *found) {
         clause->mode = ACCESS_WRITE;
     if (clause->whole || ++*widenings > MOST_WIDENINGS || rows > max_u64(most, ALWAYS_A_HALO)) {
         clause->whole = true;
+        clause->panel = PANEL_NONE;
         drop_extent(own);
         return;
     }

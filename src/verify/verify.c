@@ -328,6 +328,9 @@ static void word_sampling(const declaration_test *self, text *out) {
     text_printf(out,
                 " of %" PRIu64 " along dimension %u: the first, the last, and both sides of a seam",
                 sample_groups_of(&self->launch), self->launch.grid.cut);
+    if (self->launch.grid.panel.group_count)
+        text_printf(out, ", in panels of one group along dimension %u",
+                    self->launch.grid.panel.dimension);
     if (self->sample_count > self->fixed_count)
         text_printf(out, ", with the positions that arguments name");
     if (self->guards_shrank)

@@ -86,9 +86,9 @@ static void check_footprints(const analysis *analysis, const void *const *scalar
  */
 static void analyse(const kernel_ptx *code, const ptx_module *module, const ptx_function *kernel) {
     static const grid grids[] = {
-        {1, 0, {1000, 1, 1}, {64, 1, 1}, {16, 1, 1}, 1, {0}},
-        {2, 1, {1000, 999, 1}, {16, 8, 1}, {63, 125, 1}, 0, {5, 70000}},
-        {3, 0, {UINT64_C(1) << 40, 4, 3}, {1024, 1, 3}, {1 << 30, 4, 1}, 0, {0}}};
+        {1, 0, {1000, 1, 1}, {64, 1, 1}, {16, 1, 1}, .guarded = 1},
+        {2, 1, {1000, 999, 1}, {16, 8, 1}, {63, 125, 1}, .offset = {5, 70000}},
+        {3, 0, {UINT64_C(1) << 40, 4, 3}, {1024, 1, 3}, {1 << 30, 4, 1}, .guarded = 0}};
     static const int32_t values[][MOST_SCALAR_BYTES / 4] = {
         {1000}, {3}, {-1, -1}, {INT32_MAX}, {0}};
     parameter parameters[MOST_PARAMETERS];

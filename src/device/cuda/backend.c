@@ -251,8 +251,9 @@ static void fence_destroy(device *self, device_fence *fence) {
 }
 
 /* Memsets write the words, since a copy would queue behind the uploads on the copy engine. */
-static int set_tile_constant(cuda_program *program, const unsigned words[2], cuda_stream stream) {
-    for (unsigned i = 0; program->tile_constant && i < 2; i++) {
+static int set_tile_constant(cuda_program *program, const unsigned *words, unsigned count,
+                             cuda_stream stream) {
+    for (unsigned i = 0; program->tile_constant && i < count; i++) {
         if (program->tile_words[i] == words[i])
             continue;
         int code =
@@ -285,7 +286,9 @@ static int set_variables(cuda_program *program, const device_argument *arguments
 static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
     cuda_program *program = (cuda_program *)tile->program;
     const grid *grid = tile->grid;
-    unsigned words[2] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut]};
+    unsigned words[] = {(unsigned)tile->first_group, (unsigned)grid->groups[grid->cut],
+                        (unsigned)grid->panel.first_group,
+                        (unsigned)grid->groups[grid->panel.dimension]};
     cuda_pointer pointers[MAX_ARGUMENTS];
     void *arguments[MAX_ARGUMENTS + 1];
     size_t count = tile->argument_count - program->variable_count;
@@ -300,8 +303,8 @@ static int enqueue_tile(const device_tile *tile, cuda_stream stream) {
     arguments[count] = words;
     unsigned groups[3];
     for (unsigned d = 0; d < 3; d++)
-        groups[d] = (unsigned)(d == grid->cut ? tile->group_count : grid->groups[d]);
-    int code = set_tile_constant(program, words, stream);
+        groups[d] = (unsigned)grid_running_groups(grid, d, tile->group_count);
+    int code = set_tile_constant(program, words, grid->panel.group_count ? 4 : 2, stream);
     if (!code)
         code = set_variables(program, tile->arguments + count, stream);
     if (!code)

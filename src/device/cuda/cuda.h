@@ -168,7 +168,7 @@ typedef struct cuda_program {
     cuda_module module;
     cuda_function function;
     cuda_pointer tile_constant; /* 0 if the kernel takes its tile as an argument */
-    unsigned tile_words[2];     /* what the constant holds once the queue has caught up */
+    unsigned tile_words[4];     /* what the constant holds once the queue has caught up */
     uint64_t shared_allowed;
     cuda_variable variables[MAX_ARGUMENTS];
     size_t variable_count;

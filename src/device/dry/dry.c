@@ -110,7 +110,7 @@ spw_status sample_speeds(device *real, dry_speeds *result) {
 double grid_items(const grid *grid, uint64_t groups) {
     double items = 1;
     for (unsigned d = 0; d < 3; d++)
-        items *= (double)grid->local[d] * (double)(d == grid->cut ? groups : grid->groups[d]);
+        items *= (double)grid->local[d] * (double)grid_running_groups(grid, d, groups);
     return items;
 }
 

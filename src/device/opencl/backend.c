@@ -390,11 +390,13 @@ static cl_int enqueue_tile(const device_tile *tile, ordering order) {
     const grid *grid = tile->grid;
     tile_place place = {.first_item = tile->first_group * grid->local[grid->cut],
                         .first_group = (uint32_t)tile->first_group,
-                        .launch_groups = (uint32_t)grid->groups[grid->cut]};
+                        .launch_groups = (uint32_t)grid->groups[grid->cut],
+                        .second_first_group = (uint32_t)grid->panel.first_group,
+                        .second_launch_groups = (uint32_t)grid->groups[grid->panel.dimension]};
     size_t global[3], local[3];
     for (unsigned d = 0; d < 3; d++) {
         local[d] = grid->local[d];
-        global[d] = local[d] * (d == grid->cut ? tile->group_count : grid->groups[d]);
+        global[d] = local[d] * grid_running_groups(grid, d, tile->group_count);
         place.global_size[d] =
             grid->guarded >> d & 1 ? grid->global[d] : grid->groups[d] * local[d];
         place.global_offset[d] = grid->offset[d];

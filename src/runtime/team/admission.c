@@ -144,16 +144,20 @@ static spw_status check_divisible(const launch *launch) {
     return SPW_OK;
 }
 
-static bool is_divisible_or_noted(const team *team, const launch *launch) {
-    spw_kernel *kernel = kernel_of(launch);
+void team_note_lead_alone(spw_kernel *kernel, const char *reason) {
+    spw_context *context = kernel->context;
+    if (context->team->is_chosen && context->team->count > 1 && !kernel->on_team->noted[LEAD])
+        note(&context->notes, "%s runs on one device, because %s", kernel->description.name,
+             reason);
+    kernel->on_team->noted[LEAD] = true;
+}
+
+static bool is_divisible_or_noted(const launch *launch) {
     if (launch->first_group)
         return false;
     if (check_divisible(launch) == SPW_OK)
         return true;
-    if (!kernel->on_team->noted[LEAD])
-        note(&team->context->notes, "%s runs on one device, because %s", launch->name,
-             current_message());
-    kernel->on_team->noted[LEAD] = true;
+    team_note_lead_alone(kernel_of(launch), current_message());
     return false;
 }
 
@@ -212,7 +216,7 @@ bool admission_follows(team *team, const launch *launch) {
         return false;
     if (!team->is_chosen)
         return kernel->rounds_exactly && kernel->on_team->is_built && is_plain(launch);
-    return is_divisible_or_noted(team, launch) &&
+    return is_divisible_or_noted(launch) &&
            launch->end_group >= LEAST_GROUPS_A_DEVICE * team->count;
 }
 

@@ -21,6 +21,8 @@ MUST_CHECK spw_status team_adopt_kernel(spw_kernel *kernel);
 /* Either runs some of the oldest `count` launches, or leaves some to the lead's ordinary passes and
  * clears `ran`. Failed or not, `taken` gets how many launches that is. */
 MUST_CHECK spw_status team_run(spw_context *context, size_t count, size_t *taken, bool *ran);
+/* Notes why a launch of the kernel runs on the lead alone, once, if the caller chose the team. */
+void team_note_lead_alone(spw_kernel *kernel, const char *reason);
 /* Takes from the other devices what one of the lead's ordinary passes is about to use. */
 MUST_CHECK spw_status team_make_way(spw_context *context, const pass *pass);
 
