@@ -19,6 +19,7 @@ from bench import (
     interposing_cuda,
     memory,
     pointers,
+    products,
     simulations,
     streaming,
 )
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "fdtd": simulations.fdtd,
     "convolution": streaming.convolution,
     "lattice": simulations.lattice,
+    "product": products.product,
     "undeclared": inference.undeclared,
     "layers": inference.layers,
     "analysis": inference.analysis,

@@ -75,6 +75,16 @@ static dependence trace_access(pitch_trace *self, const node *access, const depe
     return (dependence){0};
 }
 
+/* The second factor of a product if that is a number, or else 1. A widening product has extended
+ * its number in the node before. */
+static int64_t known_factor(const pitch_trace *self, const node *product) {
+    node_input factor = product->inputs[1];
+    const node *before = product > self->graph->nodes ? product - 1 : product;
+    if (before->kind == NODE_COPY && before->result == factor.source && before->bits >= 32)
+        factor = before->inputs[0];
+    return factor.source == NO_INDEX ? factor.number : 1;
+}
+
 static dependence trace_node(pitch_trace *self, const node *each) {
     dependence in[COUNT_OF(each->inputs)] = {{0}};
     for (size_t i = 0; i < COUNT_OF(in); i++)
@@ -91,8 +101,7 @@ static dependence trace_node(pitch_trace *self, const node *each) {
         return each->bits < 32 ? tangle(all) : all;
     case NODE_MULTIPLY:
         all.tangled |= in[0].linear & in[1].linear;
-        return each->bits < 32 ? tangle(all)
-                               : scale(all, second.source == NO_INDEX ? second.number : 1);
+        return each->bits < 32 ? tangle(all) : scale(all, known_factor(self, each));
     case NODE_SHIFT_LEFT:
         return each->bits < 32 || second.source != NO_INDEX || (uint64_t)second.number >= 32
                    ? tangle(all)

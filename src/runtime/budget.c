@@ -86,7 +86,13 @@ spw_status budget_refuse(const spw_context *context, const launch *launch, uint6
                     context->report.device->id, sized(capacity).text);
     }
     spw_status status = text_status(&remedy);
-    if (!status)
+    const uint64_t in_panels = ((const record *)launch)->least_in_panels;
+    if (!status && in_panels && in_panels <= memory && memory != UINT64_MAX)
+        status = fail(SPW_ERROR_DEVICE_MEMORY,
+                      "%s of device memory is too little for %s, even in the narrowest panels: %s. "
+                      "Smaller groups would need less",
+                      sized(pool->full_limits.budget).text, launch->name, text_string(&remedy));
+    else if (!status)
         status =
             plan_refuse(launch, &context->stream.pool.full_limits, memory, text_string(&remedy));
     text_free(&remedy);

@@ -20,7 +20,9 @@ enum {
     HARMLESS_SHARE = 4,
     /* Wider panels send the other arrays over the bus less often, but leave less room for tiles.
      * The tiles keep this share of the memory that the narrowest panel leaves. */
-    TILES_SHARE = 3
+    TILES_SHARE = 3,
+    /* How many panels are still measured for a refusal, once one has not fitted. */
+    MOST_MEASURED = 1024
 };
 
 /* ---- One panel */
@@ -287,22 +289,21 @@ static bool saves_traffic(const bound_call *call, uint64_t count) {
     return in_panels < in_host;
 }
 
-/* Gives the record `count` panels of equal widths. If one does not fit, it gets none, and its
- * `least_in_panels` is what that one needs. */
+/* Gives the record `count` panels of equal widths. If some do not fit, it gets none, and its
+ * `least_in_panels` is what the largest needs. */
 static spw_status make_panels(const bound_call *call, uint64_t count) {
-    record *whole = call->record;
-    const uint64_t all = groups_across(call);
+    record *whole = call->record, **end = &whole->panels;
+    const uint64_t all = groups_across(call), sampling_step = count / MOST_MEASURED | 1;
     spw_status status = SPW_OK;
     whole->least_in_panels = 0;
-    for (uint64_t i = count; !status && !whole->least_in_panels && i--;) {
-        record *panel = NULL;
-        status = make_panel(call, (span){all * i / count, all * (i + 1) / count}, &panel);
+    for (uint64_t i = 0; !status && i < count; i += whole->least_in_panels ? sampling_step : 1) {
+        uint64_t least = 0;
+        status = make_panel(call, (span){all * i / count, all * (i + 1) / count}, end);
         if (status)
             break;
-        panel->next_panel = whole->panels;
-        whole->panels = panel;
-        status =
-            budget_least_on_device(call->kernel->context, &panel->launch, &whole->least_in_panels);
+        status = budget_least_on_device(call->kernel->context, &(*end)->launch, &least);
+        end = &(*end)->next_panel;
+        whole->least_in_panels = max_u64(whole->least_in_panels, least);
     }
     if (status || whole->least_in_panels)
         record_free_panels(whole);

@@ -38,9 +38,10 @@ spw_status proposal_init(proposal *self, const call *call) {
         clause *to = &own->clauses[own->count++];
         *to = *from;
         to->low = to->high = (expression){0};
-        if (!from->whole)
+        const bool has_bounds = !from->whole || from->panel;
+        if (has_bounds)
             status = copy_with_offset(&from->low, &to->low);
-        if (!status && !from->whole)
+        if (!status && has_bounds)
             status = copy_with_offset(&from->high, &to->high);
     }
     return status;

@@ -37,7 +37,7 @@ void fuzz_one(char *input, size_t size) {
     REQUIRE(!status || status == SPW_ERROR_SOURCE || status == SPW_ERROR_ARGUMENT);
     const access_model *found = &read.access;
     for (size_t i = 0; !status && i < found->count; i++) {
-        if (found->clauses[i].whole)
+        if (found->clauses[i].whole && !found->clauses[i].panel)
             continue;
         check_bound(&found->clauses[i].low);
         check_bound(&found->clauses[i].high);
