@@ -233,6 +233,18 @@ static spw_status shrink_to(spw_context *self, uint64_t budget) {
     return status;
 }
 
+spw_status context_evict_all(spw_context *context) {
+    for (size_t i = 0; i < context->array_count; i++) {
+        array_state *state = &context->arrays[i]->state;
+        spw_status status =
+            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
+        if (status)
+            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
+        resident_release(&context->stream.pool, state);
+    }
+    return SPW_OK;
+}
+
 /* Recorded launches cannot be taken back, so the device must not turn out to be too small for them.
  */
 spw_status engine_set_budget(spw_context *engine, uint64_t bytes, uint64_t *granted) {

@@ -221,11 +221,18 @@ static void hold(record *record) {
     record->kernel->pending++;
 }
 
-spw_status chain_run_ahead(spw_context *context, record *panel) {
+spw_status chain_run_alone(spw_context *context, record *panel) {
+    launch *const oldest = context->chain[0];
+    const size_t count = context->chain_count;
     hold(panel);
-    memmove(context->chain + 1, context->chain, context->chain_count++ * sizeof(launch *));
     context->chain[0] = &panel->launch;
-    return run_passes(context, 1);
+    context->chain_count = 1;
+    spw_status status = run_passes(context, 1);
+    chain_clear(context);
+    context->chain[0] = oldest;
+    context->chain_count = count;
+    report_progress(context);
+    return status;
 }
 
 /* How many of the oldest `count` launches come before the first that is cut into panels. */

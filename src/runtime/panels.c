@@ -6,14 +6,13 @@
  * runs once and does all of its own work, so no sum is split.
  *
  * The launch itself waits on the chain like any other, and so keeps its arrays alive and in order.
- * It owns the records of its panels, which go in front of it one by one when its turn has come. */
+ * It owns the records of its panels, which run one by one when its turn has come. */
 #include <stdlib.h>
 
 #include "base/types.h"
 #include "launch/panel.h"
 #include "runtime/recording.h"
 #include "runtime/team/team.h"
-#include "stream/resident_buffers.h"
 
 enum {
     /* Whole arrays within this share of the budget are not what keeps a launch from fitting. */
@@ -344,15 +343,32 @@ static spw_status proceed(void *user) {
     return status;
 }
 
-/* Parts read the host's values, and nothing writes their arrays until all panels have run. */
-static spw_status fetch_sources(spw_context *context, const panel_parts *parts) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < parts->count; i++) {
-        array_state *source = &parts->items[i].source->state;
-        const span all = placement_all(&source->place);
-        status = resident_write_back(&context->stream.transfers, source, all);
-        if (!status)
-            status = team_write_back(parts->items[i].source, all);
+/* The panels take the whole budget, and their parts read the host's values. Nothing writes the
+ * arrays of those parts until all panels have run. */
+static spw_status clear_devices(spw_context *context, const panel_parts *parts) {
+    spw_status status = team_check_lead(context);
+    for (size_t i = 0; !status && i < parts->count; i++)
+        status = team_write_back(parts->items[i].source,
+                                 placement_all(&parts->items[i].source->state.place));
+    return status ? status : context_evict_all(context);
+}
+
+/* The planner takes any kernel to run at the speed of memory, and would shrink the tiles to keep a
+ * little of each array for the next panel. A product needs large tiles far more. So each panel is
+ * planned as a last launch, for all of whose arrays the caller waits. */
+static spw_status run_panel(spw_context *context, const launch *whole, record *panel) {
+    bool held[MAX_ARGUMENTS], wanted[MAX_ARGUMENTS];
+    for (size_t i = 0; i < whole->use_count; i++) {
+        placement *array = whole->uses[i].array;
+        held[i] = array->held;
+        wanted[i] = array->wanted;
+        array->held = array->wanted = true;
+    }
+    panel->launch.number = whole->number;
+    spw_status status = chain_run_alone(context, panel);
+    for (size_t i = 0; i < whole->use_count; i++) {
+        whole->uses[i].array->held = held[i];
+        whole->uses[i].array->wanted = wanted[i];
     }
     return status;
 }
@@ -372,9 +388,7 @@ spw_status panels_run(spw_context *context, record *whole) {
     const grid *grid = &whole->launch.grid;
     const double before = context->report.launches_done;
     panel_progress progress = {.context = context};
-    spw_status status = team_check_lead(context);
-    if (!status)
-        status = fetch_sources(context, &whole->panels->parts);
+    spw_status status = clear_devices(context, &whole->panels->parts);
     if (!status && context->team)
         team_note_lead_alone(whole->kernel, "it is cut into panels");
     spw_status (*const usual)(void *) = stream->proceed;
@@ -385,10 +399,9 @@ spw_status panels_run(spw_context *context, record *whole) {
         record *panel = whole->panels;
         const grid_panel place = panel->launch.grid.panel;
         whole->panels = panel->next_panel;
-        panel->launch.number = whole->launch.number;
         progress.launches_done =
             before + (double)place.first_group / (double)grid->groups[place.dimension];
-        status = chain_run_ahead(context, panel);
+        status = run_panel(context, &whole->launch, panel);
     }
     stream->proceed = usual;
     stream->user = usual_user;

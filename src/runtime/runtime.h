@@ -42,9 +42,9 @@ struct spw_context {
     stream stream;
     bool is_adopted; /* its user has never heard of declarations, so messages leave them out */
     bool noted_shortage;
-    text given_notes;                 /* notes given already, so that a loop does not repeat them */
-    failure broken;                   /* a fault of the device, after which nothing runs */
-    launch *chain[MOST_RECORDED + 1]; /* see the end of this file; the spare place is a panel's */
+    text given_notes;             /* notes given already, so that a loop does not repeat them */
+    failure broken;               /* a fault of the device, after which nothing runs */
+    launch *chain[MOST_RECORDED]; /* see the end of this file */
     size_t chain_count;
     spw_array **arrays;
     size_t array_count, array_capacity;
@@ -82,6 +82,9 @@ void context_count_analysis(spw_context *self, double start);
  * recorded launches. */
 MUST_CHECK spw_status context_reserve(spw_context *self, uint64_t bytes);
 void context_unreserve(spw_context *self, uint64_t bytes);
+/* Writes back and frees all resident buffers on the context's own device. A fault of the device
+ * abandons the chain. */
+MUST_CHECK spw_status context_evict_all(spw_context *context);
 
 /* Lets the context's delegate finish what the host's access to the array must wait for, or with
  * NULL everything. Without a delegate it does nothing. */
@@ -269,8 +272,9 @@ MUST_CHECK spw_status panels_run(spw_context *context, record *whole);
 /* Adds the traffic of a panel's parts to that of their arrays. */
 void panel_parts_report(const panel_parts *self);
 void panel_parts_free(panel_parts *self);
-/* Takes a panel's record over, and runs it on the context's own device before all of the chain. */
-MUST_CHECK spw_status chain_run_ahead(spw_context *context, record *panel);
+/* Takes a panel's record over, and runs it on the context's own device as if the chain had no other
+ * launch. */
+MUST_CHECK spw_status chain_run_alone(spw_context *context, record *panel);
 
 /* Takes the record over, and keeps its kernel and arrays alive. A full chain runs its older
  * half. */

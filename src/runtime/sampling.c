@@ -187,19 +187,6 @@ static spw_status test_thoroughly(sampler *self, bool is_lenient, const notes *n
     return end_test(self->context, status, faulted);
 }
 
-/* Gives the samples the whole budget. */
-static spw_status evict_all(spw_context *context) {
-    for (size_t i = 0; i < context->array_count; i++) {
-        array_state *state = &context->arrays[i]->state;
-        spw_status status =
-            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
-        if (status)
-            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
-        resident_release(&context->stream.pool, state);
-    }
-    return SPW_OK;
-}
-
 static void count_as_passed(const bound_call *call) {
     kernel_sampling *done = &call->kernel->sampling;
     *passed_groups(call) = max_u64(*passed_groups(call), launch_groups(&call->record->launch));
@@ -255,7 +242,7 @@ static spw_status verify_one(const bound_call *call, bool is_last, void *user) {
     if (!status)
         status = make_current(&self, true);
     if (!status)
-        status = evict_all(self.context);
+        status = context_evict_all(self.context);
     return status ? status
                   : test_thoroughly(&self, false, is_last ? &self.context->notes : &(notes){0});
 }
@@ -288,7 +275,7 @@ static spw_status confirm(sampler *self, bool is_suspicious) {
     if (is_suspicious)
         status = test_thoroughly(self, true, &(notes){0});
     if (status == SPW_ERROR_DEVICE_MEMORY) {
-        status = evict_all(self->context);
+        status = context_evict_all(self->context);
         if (!status)
             status = test_thoroughly(self, true, &(notes){0});
     }
