@@ -147,7 +147,9 @@ def _peer_row(problem: Problem, index: int, expected: data.Words) -> Row:
     require(is_close, "cuBLASXt gave another product")
     rate = problem.operations / seconds
     detail = "its own kernel and no budget, so only for comparison"
-    return Row("product: cuBLASXt", f"{rate / 1e9:.1f} {UNIT}", detail=detail, figures={"rate": rate})
+    return Row(
+        "product: cuBLASXt", f"{rate / 1e9:.1f} {UNIT}", detail=detail, figures={"rate": rate}
+    )
 
 
 def product(setting: Setting) -> Iterator[Row]:

@@ -27,6 +27,14 @@ product)
     access='extent m, read a[i1][K], read b[*], overwrite c[i1][N]'
     set -- a=zeros:2000,32 b=zeros:32,24 m=2000 --global 24,2000 --local 8,8
     ;;
+distances)
+    access='read queries[i1][d], read points[i0][d], overwrite out[i1][i0]'
+    set -- queries=zeros:100,150 points=zeros:1000,150 m=100 n=1000 d=150
+    ;;
+wide)
+    access='read a[i1][k], read b[k][i0], overwrite c[i1][i0]'
+    set -- a=zeros:100,150 b=zeros:150,1000 m=100 n=1000 k=150 pitch=1000
+    ;;
 lattice)
     access='extent nz, wrap, read in[Q][i2-1 ... i2+1][ny*nx], overwrite out[Q][i2][ny*nx]'
     set -- in=zeros:19,200,4,8 nx=8 ny=4 nz=200 --global 8,4,200
@@ -39,7 +47,8 @@ sparse)
     set -- row=row.npy col=zeros:50000 val=zeros:50000 x=zeros:5000 n=5000 --global 5000
     ;;
 *)
-    echo "usage: $0 convolution|stencil|kmeans|recursive|product|lattice|sparse [DEVICE]" >&2
+    echo "usage: $0 PATTERN [DEVICE]" >&2
+    echo "patterns: convolution stencil kmeans recursive product distances wide lattice sparse" >&2
     exit 2
     ;;
 esac

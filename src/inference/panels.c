@@ -105,7 +105,8 @@ static spw_status check_clauses(panel_search *self, line_view *view) {
     return status;
 }
 
-/* Leaves no clause unless the pointer has a range that moves. */
+/* Leaves no clause unless the pointer has a range that moves, and that leaves most of the line out.
+ */
 static spw_status derive_clause(panel_search *self, line_view *view) {
     access_model derived = {0}, *result = &self->found;
     brackets range;
@@ -115,6 +116,10 @@ static spw_status derive_clause(panel_search *self, line_view *view) {
         view->line.bytes = (uint64_t)wide_min(end + end / 16, MAX_ARRAY_BYTES);
         view->arrays[self->parameter] = &view->line;
     }
+    bool is_cut;
+    if (derive_window_bytes(&view->asked, view->seen, self->parameter, &is_cut) >
+        inquiry_array_bytes(&view->asked, self->parameter) / 2)
+        return SPW_OK;
     spw_status status = derive_clauses(&view->asked, view->seen, self->parameter, &derived);
     if (!status && derived.count == 1 && derived.clauses->mode == ACCESS_READ &&
         brackets_read(derived.clauses, &range) && range.step) {

@@ -29,9 +29,9 @@ enum {
 /* Plans read a table where it is, and the engine cannot see writes to a region. */
 static bool has_part(const bound_call *call, size_t index) {
     const use *use = call->arrays[index] ? launch_use_at(&call->record->launch, index) : NULL;
-    return use && access_panel_clause(call->call.access, index) && !use->writes && !use->constant &&
-           !call->tables[index].entries && !array_of(use->array)->region &&
-           (call->model || access_panel_clause(call->call.access, index)->panel == PANEL_ROWS);
+    const clause *clause = access_panel_clause(call->call.access, index);
+    return use && clause && !use->writes && !use->constant && !call->tables[index].entries &&
+           !array_of(use->array)->region && (clause->panel == PANEL_ROWS || clause->pitch.bytes);
 }
 
 bool panels_are_possible(const bound_call *call) {
@@ -76,7 +76,9 @@ static spw_status add_part(panel_call *self, size_t index, strided_span bytes) {
     array_state_finish(&part->state);
     part->first_byte = -bytes.first.begin;
     self->arguments[index].array = part;
-    return array_state_init_input(&part->state, &source->context->tier, packed);
+    status = array_state_init_input(&part->state, &source->context->tier, packed);
+    part->state.recurs = true;
+    return status;
 }
 
 /* A sample puts its guards round a range, so it sees all of an array's rows. */
@@ -236,6 +238,15 @@ static spw_status measure_width(const bound_call *call, uint64_t width, const li
     return status;
 }
 
+/* Other programs' launches are streamed only if they fit as they are, and a delegate divides a
+ * launch itself. A compiled kernel cannot learn its panel. */
+static bool may_have_panels(const bound_call *call) {
+    const spw_context *context = call->kernel->context;
+    const kernel_traits *traits = &call->call.kernel->traits;
+    return call->grid.dimensions > 1 && !context->is_adopted && !context->delegate.launch &&
+           !traits->generated && !traits->has_guessed_pointers;
+}
+
 spw_status panels_check_need(const bound_call *call, panel_need *need) {
     spw_context *context = call->kernel->context;
     launch *launch = &call->record->launch;
@@ -244,8 +255,7 @@ spw_status panels_check_need(const bound_call *call, panel_need *need) {
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
         whole_bytes = add_or_max(whole_bytes, use->whole ? use->array->bytes : 0);
     *need = PANELS_NOT_NEEDED;
-    if (call->grid.dimensions < 2 || context->is_adopted || context->delegate.launch ||
-        launch->generated ||
+    if (!may_have_panels(call) ||
         whole_bytes <= min_u64(limits.budget / HARMLESS_SHARE, limits.block / 2))
         return SPW_OK;
     spw_status status = measure(launch, &limits, &least);

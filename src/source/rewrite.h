@@ -4,9 +4,10 @@
 
 #include "source/signature.h"
 
-/* What a CUDA kernel learns of its tile: its first block, and the launch's blocks, along the cut.
- */
-#define CUDA_TILE_TYPE "struct spw_tile_t { unsigned first, count; };\n"
+/* What a CUDA kernel learns of its tile: its first block, and the launch's blocks, along the cut,
+ * and in a panel the same along the second dimension. */
+#define CUDA_TILE_TYPE                                                                             \
+    "struct spw_tile_t { unsigned first, count, spw_second_first, spw_second_count; };\n"
 
 /* A text for the compiler, with its options. Running out of memory shows in `code`. */
 typedef struct translation {

@@ -134,7 +134,9 @@ PASTED = {
         PRODUCT,
         [
             f"read a[i1][k], read b[*], {ROWS}",
-            "The array b is kept whole: 3: the accesses of one group may span most of it.",
+            "The array b is kept whole: 3: panels of its columns need a pitch argument that serves "
+            "only to find the rows of b, as `pitch` does in b[row * pitch + column]; add one, or "
+            "transpose b.",
         ],
         [product_case(2001, 64, 19)],
     ),
@@ -359,6 +361,8 @@ def test_numbers_are_named_or_their_conditions_stated(cli, name):
         ("heat/heat", f"read in[i1-1 ... i1+1][w], {ROWS}"),
         ("patterns/convolution", "read in[i1-1 ... i1+1][w], write out[i1][w]"),
         ("patterns/product", "read a[i1][32], read b[*], overwrite c[i1][24]"),
+        ("patterns/distances", "read queries[i1][d], read points[i0][d], overwrite out[i1][n]"),
+        ("patterns/wide", "read a[i1][k], read b[k][i0], overwrite c[i1][n]"),
         ("patterns/sparse", "read row[i0 ... i0+1], read col[*], read val[*], read x[*], "),
     ],
 )

@@ -8,7 +8,15 @@ import pytest
 
 from spillway import Context, DeclarationError, Error, Grid, OutOfMemoryError
 from tests.support import ranks
-from tests.support.command import FAILURE, FINDING, KIB, Command, Device, assert_mentions, least_budget
+from tests.support.command import (
+    FAILURE,
+    FINDING,
+    KIB,
+    Command,
+    Device,
+    assert_mentions,
+    least_budget,
+)
 from tests.support.cuda_double import INTERPRETED, double_environment
 from tests.support.kernels import assert_same_bits, elementwise, noise
 from tests.support.package import findings_among, load_kernel, refusal, reported, without_clang
@@ -20,7 +28,9 @@ GROUP = (8, 8)
 # With these sizes, b is over twice the budget, and the group divides none of them.
 M, N, K = 139, 797, 171
 
-HEAD = "(global const uint *a, global const uint *b, global uint *c, int m, int n, int k, int pitch)"
+HEAD = (
+    "(global const uint *a, global const uint *b, global uint *c, int m, int n, int k, int pitch)"
+)
 
 
 def naive(element, ending="sum", row=1, column=0):
@@ -62,7 +72,9 @@ kernel void tiled{HEAD} {{
 ROWS = naive("b[x * k + i]")
 COLUMNS = naive("b[i * pitch + x]")
 TURNED = naive("b[x * k + i]", row=0, column=1)
-TILED_ROWS = tiled("b_tile[x][y] = left + y < n && start + x < k ? b[(left + y) * k + start + x] : 0")
+TILED_ROWS = tiled(
+    "b_tile[x][y] = left + y < n && start + x < k ? b[(left + y) * k + start + x] : 0"
+)
 TILED_COLUMNS = tiled(
     "b_tile[y][x] = left + x < n && start + y < k ? b[(start + y) * pitch + left + x] : 0"
 )
@@ -196,7 +208,9 @@ def test_pairs_are_counted_once_and_an_extent_keeps_its_frames(device):
     a, b, product = operands(False)
     with Context(device.id, memory=BUDGET) as context:
         counts = np.zeros(16, np.uint32)
-        kernel = load_kernel(context, device, COUNTED, access="read a[i1][k], b[i0][k], reduce(+) c")
+        kernel = load_kernel(
+            context, device, COUNTED, access="read a[i1][k], b[i0][k], reduce(+) c"
+        )
         kernel(a=a, b=b, c=counts, m=M, n=N, k=K, pitch=0)
         assert counts.tolist() == np.bincount(product.ravel() % 16).tolist()
         assert context.report().passes > 2
@@ -226,9 +240,9 @@ def test_a_false_declaration_is_corrected(opencl_device, caplog, source, access)
 
 def test_a_range_beyond_proof_is_sampled(opencl_device):
     narrow = BY_ROWS.replace("b[i0]", "b[i0+1 ... i0]")
+    if "NVIDIA" in opencl_device.facts["platform"]:
+        pytest.skip("this driver gives PTX")
     with without_clang(), Context(opencl_device.id, memory=BUDGET) as context:
-        if "NVIDIA" in opencl_device.facts["platform"]:
-            pytest.skip("this driver gives PTX")
         arrays = multiply(context, opencl_device, ROWS, BY_ROWS)
         assert (reported(context, "b").access, len(arrays)) == ("sampled", 3)
         message = refusal(DeclarationError, multiply, context, opencl_device, ROWS, narrow)
@@ -286,7 +300,9 @@ def test_a_cancelled_launch_leaves_no_result(opencl_device):
             raise OutOfMemoryError("enough")
 
     with Context(opencl_device.id, memory=BUDGET, progress=stop) as context:
-        assert refusal(OutOfMemoryError, multiply, context, opencl_device, ROWS, BY_ROWS) == "enough"
+        assert (
+            refusal(OutOfMemoryError, multiply, context, opencl_device, ROWS, BY_ROWS) == "enough"
+        )
 
 
 # ---- The command
@@ -325,6 +341,20 @@ def test_the_least_budget_is_that_of_the_narrowest_panels(cli, options):
 def test_infer_prints_both_indices(cli, source, access):
     printed = cli.call(cli.run_words(source, "", "infer")).stdout
     assert printed.splitlines()[0] == "// spillway: " + access.replace("c[i1][i0]", "c[i1][n]")
+
+
+def test_a_fault_in_a_later_panel_fails_the_one_launch(layered):
+    options = f"--memory {BUDGET} --access '{BY_ROWS}'"
+    run_product(layered, ROWS, options)
+    layered.inject(bad_kernel=layered.counts["kernels"] - 1)
+    line = f"a=a.npy b=b.npy {SIZES} {options} -o c=c.npy"
+    layered.fails(FAILURE, ROWS, line, "launch 1 (naive) failed")
+
+
+def test_a_panel_goes_on_after_the_driver_lacked_memory(layered):
+    layered.inject(starved_kernel=25)
+    run_product(layered, COLUMNS, f"--memory {BUDGET} --local 32,2 --pad")
+    assert layered.report["budget_bytes"] < BUDGET
 
 
 def test_several_devices_leave_panels_to_the_lead(layered):

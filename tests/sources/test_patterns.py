@@ -1,5 +1,6 @@
 """Kernels as people write them, unedited, under true declarations and false ones."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ class Pattern:
     group: tuple
     lies: list
     steps: int = 1
+    needs_proof: bool = False
 
     def __post_init__(self):
         self.arrays = {k: v for k, v in self.arguments.items() if isinstance(v, np.ndarray)}
@@ -113,6 +115,25 @@ ALL = [
         [("b[*]", "b[0 ... K-3][N]", "b after")],
     ),
     Pattern(
+        "distances",
+        "read queries[i1][d], read points[i0][d], overwrite out[i1][i0]",
+        {"queries": floats(101, 150), "points": floats(1003, 150, seed=1), "out": floats(101, 1003)}
+        | {"m": 101, "n": 1003, "d": 150},
+        (1003, 101),
+        (16, 2),
+        [("points[i0]", "points[i0+1 ... i0]", "points before")],
+    ),
+    Pattern(
+        "wide",
+        "read a[i1][k], read b[k][i0], overwrite c[i1][i0]",
+        {"a": floats(101, 150), "b": floats(150, 1003, seed=1), "c": floats(101, 1003)}
+        | {"m": 101, "n": 1003, "k": 150, "pitch": 1003},
+        (1003, 101),
+        (16, 2),
+        [("a[i1]", "a[i1 ... i1-1]", "a after")],
+        needs_proof=True,
+    ),
+    Pattern(
         "lattice",
         "extent nz, wrap, read in[Q][i2-1 ... i2+1][ny*nx], overwrite out[Q][i2][ny*nx]",
         {**in_and_out(19, 301, 3, 8, offset=3), "nx": 8, "ny": 3, "nz": 301},
@@ -195,7 +216,7 @@ def test_the_check_adds_no_traffic(device, pattern):
                 arguments[name].numpy()
             return traffic_of(context)
 
-    with without_clang():
+    with contextlib.nullcontext() if pattern.needs_proof else without_clang():
         unchecked = traffic(trust=True)
     assert traffic(trust=False) == unchecked
 
