@@ -127,7 +127,7 @@ def _cublas_xt(index: int) -> Iterator[c_void_p]:
 
 
 def _peer_row(problem: Problem, index: int, expected: data.Words) -> Row:
-    """cuBLASXt streams NVIDIA's own kernel from pinned memory. It splits sums, and has no budget."""
+    """cuBLASXt streams NVIDIA's own kernel from pinned memory. It has no budget."""
     host = data.random_pages(sum(words.size for words in problem.operands()) + expected.size)
     a, b, c = np.split(host, np.cumsum([words.size for words in problem.operands()]))
     for to, words in zip((a, b), problem.operands(), strict=True):

@@ -163,7 +163,7 @@ typedef struct packed_store {
 static spw_status read_packed(store *base, strided_span bytes, char *to) {
     const packed_store *self = (packed_store *)base;
     const span all = placement_all(&self->merged.array->place);
-    const uint64_t length = span_bytes(self->spans.first);
+    const uint64_t length = max_u64(span_bytes(self->spans.first), 1);
     spw_status status = SPW_OK;
     for (uint64_t i = 0; i < bytes.count; i++)
         for (span rest = strided_at(bytes, i); !status && !span_is_empty(rest);) {
