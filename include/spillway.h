@@ -254,6 +254,13 @@ typedef struct spw_device_report {
     bool failed;
 } spw_device_report;
 
+/* The launch that ended a pass: the last in it, or one that kept it from going deeper. */
+typedef struct spw_pass_end {
+    uint64_t launch; /* counted from 1 */
+    const char *kernel;
+    const char *reason; /* words that go on from "because"; they may change between releases */
+} spw_pass_end;
+
 typedef enum spw_activity {
     SPW_ACTIVITY_UPLOAD,
     SPW_ACTIVITY_KERNEL,
@@ -307,6 +314,10 @@ const spw_report *spw_context_report(const spw_context *context);
 /* NULL past the last device that is in use. Lives as long as the context, and is brought up to date
  * by each call. */
 const spw_device_report *spw_context_device_report(spw_context *context, size_t index);
+
+/* Tells of each of the first 1,000 passes, and is NULL past the last. Lives as long as the context.
+ */
+const spw_pass_end *spw_context_pass_end(const spw_context *context, size_t index);
 
 /* Runs every recorded launch and waits. Results may stay on the device until they are asked for.
  *
@@ -365,6 +376,7 @@ typedef struct spw_array_info {
      * its copies only: nothing counts the kernels' own accesses, which cross the bus one by one. */
     bool traffic_unknown;
     spw_assurance access; /* the weakest of all launches recorded so far */
+    bool written;         /* some launch recorded so far may write it, whatever is declared */
 } spw_array_info;
 
 typedef enum spw_format {
@@ -429,9 +441,14 @@ typedef enum spw_access {
 
 /* Gives the host the array until it is released. Blocks to run the recorded launches that write it
  * and, unless the mode is SPW_ACCESS_READ, those that read it. An acquired array cannot be launched
- * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release. */
+ * on, saved, discarded or acquired again. `*data` is in C order, and valid until the release.
+ *
+ * Reading or saving an accumulator or a result of spw_reduce that has yet to be computed also runs
+ * the launches up to the last such array, so that they share their passes. Other launches that were
+ * recorded earlier may still be left to run afterwards. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
-/* Fails only if the array is not acquired. It may take a moment to pin a large array. */
+/* Fails only if the array is not acquired. It may take a moment to pin a large array that was
+ * acquired for writing. */
 spw_status spw_array_release(spw_array *array);
 
 /* Both copy some bytes, and neither fetch nor change the rest. They block and fail as acquiring
@@ -455,6 +472,19 @@ spw_status spw_arrays_save(const spw_output *outputs, size_t count);
 /* spw_arrays_save for one array, in the format that the name implies. */
 spw_status spw_array_save(spw_array *array, const char *path);
 
+typedef struct spw_snapshot spw_snapshot;
+
+/* Records a copy of the array as the launches so far leave it, and may block as spw_launch does.
+ * The copy is one more launch, which shares a pass with those before and behind it. It goes
+ * straight into an open file beside the path, so it takes no host memory. The path is checked as
+ * for spw_arrays_save, and does not change yet. A context with a delegate takes no snapshots. */
+spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot);
+
+/* Renames the file into place; the handle goes even if that fails. If the copy has yet to run, this
+ * runs it and so ends the pass there. To avoid that, wait until the report's launches_done reaches
+ * what launches_recorded was after the creation. Destroying the context drops unsaved snapshots. */
+spw_status spw_snapshot_save(spw_snapshot *snapshot);
+
 /* ---- Kernels -------------------------------------------------------------------------------- */
 
 typedef struct spw_kernel spw_kernel;
@@ -472,6 +502,9 @@ typedef struct spw_kernel_options {
     void *user;
     /* Called with the name of each kernel that the source defines, even if none can be chosen. */
     void (*found)(void *user, const char *name);
+    /* After a successful load, called with the text of the source and then of each header that
+     * Spillway found for it, even behind a false #if. */
+    void (*read)(void *user, const char *path, const char *text);
 } spw_kernel_options;
 
 typedef enum spw_parameter_kind {

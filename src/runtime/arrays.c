@@ -63,6 +63,7 @@ void array_free(spw_array *self) {
     if (context->delegate.forget)
         context->delegate.forget(context->delegate.user, self);
     slices_part_with(self);
+    snapshots_part_with(self);
     if (self->exposed)
         tdelete(self, &context->exposed_arrays, compare_addresses);
     context->arrays[self->index] = context->arrays[--context->array_count];
@@ -229,7 +230,8 @@ const spw_array_info *spw_array_description(spw_array *self) {
                                   .bytes_to_device = state->bytes_to_device,
                                   .bytes_from_device = state->bytes_from_device,
                                   .traffic_unknown = state->traffic_unknown,
-                                  .access = self->assurance};
+                                  .access = self->assurance,
+                                  .written = self->is_written};
     memcpy(self->info.shape, self->layout.shape, sizeof self->info.shape);
     slices_describe(self, &self->info);
     return &self->info;
@@ -259,6 +261,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
     failure_clear(&self->poison);
     self->state.place.held = true;
     self->acquired = true;
+    self->is_being_filled = mode != SPW_ACCESS_READ;
     array_state_hand_out(&self->state);
     return SPW_OK;
 }
@@ -278,7 +281,8 @@ spw_status spw_array_release(spw_array *self) {
     self->acquired = false;
     array_state *state = &self->state;
     array_state_close_view(state);
-    array_pin_if_streamed(self);
+    if (self->is_being_filled)
+        array_pin_if_streamed(self);
     /* Only now, so that no pieces are pinned which the next acquisition would have to unpin. */
     array_state_take_back(state);
     return SPW_OK;

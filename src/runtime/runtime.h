@@ -50,10 +50,13 @@ struct spw_context {
     size_t array_count, array_capacity;
     void *exposed_arrays; /* a tsearch tree of the arrays whose address the caller knows */
     spw_kernel *kernels;
+    spw_snapshot *snapshots; /* that are not saved yet */
     dry_run_hooks dry;
     spw_delegate delegate;
     struct team *team; /* NULL if one device streams everything */
     spw_device_report lead_report;
+    spw_pass_end **pass_ends;
+    size_t pass_end_count, pass_end_capacity;
 };
 
 /* Whether launches compute anything. If not, no public call may hand values to the caller. */
@@ -78,6 +81,11 @@ void context_end_work(spw_context *self);
 /* Counts the time since `start` as running time that went into plans. */
 void context_count_analysis(spw_context *self, double start);
 
+/* pass_ends.c: counts a pass, and keeps what ended it. Once for each kernel, it notes an obstacle
+ * that the user could remove. */
+MUST_CHECK spw_status context_end_pass(spw_context *context, obstacle obstacle);
+void context_free_pass_ends(spw_context *context);
+
 /* Takes device memory out of the budget that plans may use, and makes room for it. This runs all
  * recorded launches. */
 MUST_CHECK spw_status context_reserve(spw_context *self, uint64_t bytes);
@@ -93,7 +101,7 @@ MUST_CHECK spw_status delegate_settle(spw_context *context, spw_array *array, sp
 /* Sets the flag if it is set in any of the delegate's processes, all of which must call this. */
 MUST_CHECK spw_status delegate_unite(spw_context *context, bool *flag);
 
-/* ---- Arrays: arrays.c and slices.c */
+/* ---- Arrays: arrays.c, slices.c, copies.c and save.c */
 
 struct spw_array {
     array_state state; /* first, so that a plan's pointer to its placement leads back here */
@@ -103,10 +111,13 @@ struct spw_array {
     spw_array_info info;
     spw_assurance assurance; /* the weakest of its launches */
     size_t pending;          /* recorded launches that use the array */
+    bool is_written;         /* some launch that was recorded may write it */
     bool destroyed, acquired;
-    bool exposed;   /* the array is in the context's `exposed_arrays` */
-    failure poison; /* set if a launch that would have written the array failed */
-    size_t calls;   /* calls that a delegate holds and that use the array */
+    bool is_being_filled; /* it is acquired in a mode that writes */
+    bool is_reduction;    /* the array is a result of spw_reduce */
+    bool exposed;         /* the array is in the context's `exposed_arrays` */
+    failure poison;       /* set if a launch that would have written the array failed */
+    size_t calls;         /* calls that a delegate holds and that use the array */
     size_t slice_count;
     /* Set if the array is a slice. `sliced` becomes NULL once that array has gone. */
     spw_array *sliced;
@@ -162,6 +173,15 @@ void array_pin_if_streamed(spw_array *self);
 void slices_part_with(spw_array *array);
 /* Adds what the array's slices have done. */
 void slices_describe(const spw_array *array, spw_array_info *info);
+
+/* Records a copy of all of `from` into an array of its size. The copy divides both arrays as the
+ * latest waiting launch divides `from`, so that it can share that launch's pass. */
+MUST_CHECK spw_status array_copy_in_pass(spw_array *to, spw_array *from);
+
+/* Cuts the links from unsaved snapshots to an array that is about to be freed. */
+void snapshots_part_with(const spw_array *array);
+/* Drops the unsaved snapshots, and leaves their paths as they were. */
+void snapshots_clear(spw_context *context);
 
 /* ---- Kernels: kernels.c and bindings.c */
 
@@ -284,8 +304,9 @@ MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
 
 /* The number of the last launch on the chain that writes the array, or 0. */
 uint64_t chain_last_writer(const spw_array *array);
-/* Runs the launches that must come before the host may have the array in this mode. A failure
- * abandons the whole chain. */
+/* Runs the launches that must come before the host may have the array in this mode. To read a
+ * reduction's result or an accumulator, it runs on to the last launch that writes any such array. A
+ * failure abandons the whole chain. */
 MUST_CHECK spw_status chain_run_for(spw_array *array, spw_access mode);
 /* Downloads those of the array's `bytes` that only a device has. It runs no launch. */
 MUST_CHECK spw_status chain_fetch(spw_context *context, spw_array *array, span bytes);

@@ -54,7 +54,7 @@ static outcome print_json(const job *job) {
     json_t *first = json_array_get(kernels, 0);
     // clang-format off
     json_t *document = json_pack(
-        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so sf ss sf sf sf sb sb}",
+        "{si ss so sO sO sI so sI sI sI sf sI sI sI sI so so sf ss sf sf sf sb sb}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
@@ -62,7 +62,7 @@ static outcome print_json(const job *job) {
         "local_bytes", json_object_get(first, "local_bytes"),
         "local_limit_bytes", as_json_int(totals->device->local_bytes),
         "kernels", kernels,
-        "launches", as_json_int(totals->launches_recorded),
+        "launches", as_json_int(job_launches(job)),
         "passes", as_json_int(totals->passes),
         "tiles", as_json_int(totals->tiles),
         "steps_per_transfer", steps_a_transfer(job, plan),
@@ -71,6 +71,7 @@ static outcome print_json(const job *job) {
         "bytes_to_device", as_json_int(totals->bytes_to_device),
         "bytes_from_device", as_json_int(totals->bytes_from_device),
         "arrays", report_describe_arrays(job),
+        "pass_ends", report_describe_pass_ends(job),
         "seconds", plan->seconds,
         "seconds_basis", basis_name(plan->basis),
         "kernel_seconds", plan->kernel_seconds,
@@ -141,9 +142,10 @@ static outcome print_explanation(const job *job) {
     for (size_t i = 0; i < plan->kernel_count; i++)
         print_kernel(plan->kernels[i], totals->device);
     (void)printf("%s in %s and %s; up to %.4g steps a transfer\n",
-                 count_phrase(totals->launches_recorded, "launch", "launches").text,
+                 count_phrase(job_launches(job), "launch", "launches").text,
                  count_phrase(totals->passes, "pass", "passes").text,
                  count_phrase(totals->tiles, "tile", "tiles").text, steps_a_transfer(job, plan));
+    report_list_pass_ends(job, stdout);
     (void)printf(ARRAY_FORMAT, "array", "size", "to device", "from device", "resident", "lives");
     for (array_row row = {0}; report_next_row(job, &row);)
         (void)printf(ARRAY_FORMAT, row.name, sized(row.info.bytes).text, row.up.text, row.down.text,
