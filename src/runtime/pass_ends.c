@@ -34,10 +34,21 @@ static void word_use(const obstacle *self, text *out) {
         text_printf(out, " (%s is not declared)", use->name);
 }
 
+/* Why the planner was given no further launch. */
+static const char *end_of_due(const launch *last) {
+    const spw_context *context = kernel_of(last)->context;
+    if (last->grid.panel.group_count)
+        return "it is cut into panels, and each has a pass of its own";
+    for (size_t k = 1; k < context->chain_count; k++)
+        if (context->chain[k - 1] == last && ((const record *)context->chain[k])->panels)
+            return "the next launch is cut into panels";
+    return "it is the last launch that had to run";
+}
+
 static const char *plain_reason(const obstacle *self) {
     switch (self->kind) {
     case OBSTACLE_NONE:
-        return "it is the last launch that had to run";
+        return end_of_due(self->launch);
     case OBSTACLE_LIMIT:
         return "the pass has as many launches, arrays or recomputed rows as one may have";
     case OBSTACLE_BUDGET:

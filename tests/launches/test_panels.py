@@ -316,7 +316,8 @@ def run_product(command, source, options):
 
 
 def test_the_range_and_the_result_follow_from_the_declaration(cli):
-    run_product(cli, ROWS, f"--memory {BUDGET} --access '{BY_ROWS}' --verify")
+    outcome = run_product(cli, ROWS, f"--memory {BUDGET} --access '{BY_ROWS}' --verify")
+    assert_mentions(outcome.stderr, "verified the declaration", "because it is cut into panels")
     assert (cli.report["launches"], cli.reported_array("b")["access"]) == (1, "proved")
     cli.assert_traffic_adds_up()
     passes = cli.report["passes"]
