@@ -175,6 +175,10 @@ static spw_status keep_whole(panel_search *self) {
     spw_status status = derive_mode(self->asked, self->parameter, &self->found);
     if (status)
         return status;
+    /* That mode holds for all arguments, and these may write nothing. */
+    const band_choice writes = {footprint, MAX_ARRAY_BYTES, .writes = true};
+    if (!band_next(&writes, NULL))
+        self->found.clauses->mode = ACCESS_READ;
     text cause = {0};
     if (footprint->band_count)
         source_line_print(footprint->bands->line, &cause);

@@ -87,9 +87,29 @@ static void note_uncut(spw_kernel *kernel, const launch *launch) {
     kernel->noted_conflict |= found;
 }
 
+/* NULL if the array is not whole, or if the user has asked for that. */
+static const char *find_whole_cause(const bound_call *call, const use *use) {
+    const spw_context *context = call->kernel->context;
+    const clause *clause = use->clause;
+    if (!clause->panel)
+        return clause->whole && clause->evidence == EVIDENCE_INFERRED &&
+                       !access_accumulates(use->accumulates)
+                   ? clause->cause
+                   : NULL;
+    if (context->delegate.launch && use->array->bytes > context->stream.pool.full_limits.budget)
+        return "a launch that processes share is not cut into panels";
+    if (!call->wants_panels || call->record->panels)
+        return NULL;
+    if (call->record->least_in_panels)
+        return "even the narrowest panels do not fit the budget";
+    return panels_are_possible(call) ? "panels would move more bytes than reading it in host memory"
+                                     : "panels cannot divide it in this launch";
+}
+
 /* A whole array costs nothing while all arrays fit, so it is noted only when they do not. */
-static void note_whole(spw_kernel *kernel, const record *record) {
-    const launch *launch = &record->launch;
+static void note_whole(const bound_call *call) {
+    spw_kernel *kernel = call->kernel;
+    const launch *launch = &call->record->launch;
     const use *end = launch->uses + launch->use_count;
     uint64_t bytes = 0;
     for (const use *use = launch->uses; use < end; use++)
@@ -97,12 +117,11 @@ static void note_whole(spw_kernel *kernel, const record *record) {
     if (kernel->noted_whole || bytes <= kernel->context->stream.pool.full_limits.budget)
         return;
     for (const use *use = launch->uses; use < end; use++) {
-        const clause *clause = use->clause;
-        if (!clause->whole || clause->evidence != EVIDENCE_INFERRED || !clause->cause ||
-            access_accumulates(use->accumulates) || (clause->panel && record->panels))
+        const char *cause = find_whole_cause(call, use);
+        if (!cause)
             continue;
         note(&kernel->context->notes, "%s keeps %s whole: %s", launch->name,
-             kernel->description.parameters[clause->parameter].info.name, clause->cause);
+             kernel->description.parameters[use->clause->parameter].info.name, cause);
         kernel->noted_whole = true;
     }
 }
@@ -154,7 +173,7 @@ void hazards_note(const bound_call *call) {
     note_findings(call);
     note_unchecked_indices(call);
     note_uncut(call->kernel, &call->record->launch);
-    note_whole(call->kernel, call->record);
+    note_whole(call);
     note_rows(call->kernel, &call->call, &call->grid);
 }
 

@@ -309,8 +309,7 @@ static spw_status make_record(bound_call *call, const program **program) {
     if (status || !need)
         return status;
     const unsigned plain_cut = call->grid.cut;
-    if (call->model)
-        status = remake_record(call, true, program);
+    status = remake_record(call, true, program);
     if (!status && panels_are_possible(call))
         status = panels_cut(call, need);
     if (status || call->record->panels || call->grid.cut == plain_cut)

@@ -218,6 +218,63 @@ def test_pairs_are_counted_once_and_an_extent_keeps_its_frames(device):
         assert context.report().arrays[1].place == "streamed", arrays
 
 
+# Each has an element of b, and the number of elements in b.
+ODD_INDICES = {
+    "halo": ("(b[x * k + i] + (x ? b[(x - 1) * k + i] : 0))", N * K),
+    "halo of columns": ("(b[i * pitch + x] + (x + 2 < n ? b[i * pitch + x + 2] : 0))", N * K),
+    "backwards": ("b[(n - 1 - x) * k + i]", N * K),
+    "backwards columns": ("b[(k - 1 - i) * pitch + n - 1 - x]", N * K),
+    "pairs of columns": ("(b[2 * (i * pitch + x)] ^ b[2 * (i * pitch + x) + 1])", 2 * N * K),
+    "pitch in bytes": ("((global const uchar *)b)[i * pitch + x]", N * K // 4 + 1),
+}
+
+
+@pytest.mark.parametrize("name", ODD_INDICES)
+def test_other_indices_are_inferred(device, oracle, name):
+    element, count = ODD_INDICES[name]
+    arrays = {"a": noise(M * K), "b": noise(count, seed=1), "c": noise(M * N, seed=2)}
+    sizes = {"m": M, "n": N, "k": K, "pitch": N}
+    with Context(device.id, memory=min(BUDGET, 3 * count)) as context:
+        own = {key: context.array(values) for key, values in arrays.items()}
+        load_kernel(context, device, naive(element))(
+            Grid((N, M), (32, 1), pad=True), **own, **sizes
+        )
+        oracle.launch(
+            Launch(naive(element), None, {key: key for key in own} | sizes, (N, M)), arrays
+        )
+        assert_same_bits(own["c"].numpy(), arrays["c"])
+        assert reported(context, "b").place == "streamed"
+
+
+SPARSE = """\
+// spillway: read row[i1 ... i1+1], col[row[i1] ... row[i1+1]-1], b[i0][k], bias[i0], write c[i1][n]
+kernel void sparse(global const int *row, global const int *col, global const uint *b,
+                   global const uint *bias, global uint *c, int n, int k) {
+    int x = get_global_id(0), y = get_global_id(1);
+    if (x >= n)
+        return;
+    uint sum = bias[x];
+    for (int i = row[y]; i < row[y + 1]; i++)
+        sum += b[x * k + col[i]];
+    c[y * n + x] += sum;
+}
+"""
+
+
+def test_a_sparse_operand_meets_two_arrays_in_panels(device):
+    b, bias = operands(False)[1], noise(N)
+    col = (noise((M, 3)) % K).astype(np.int32)
+    row = 3 * np.arange(M + 1, dtype=np.int32)
+    with Context(device.id, memory=BUDGET) as context:
+        given = {"row": row, "col": col, "b": b, "bias": bias}
+        arrays = {name: context.array(values) for name, values in given.items()}
+        c, kernel = context.zeros((M, N), np.uint32), load_kernel(context, device, SPARSE)
+        for _ in range(2):
+            kernel(Grid((N, M), (32, 1), pad=True), **arrays, c=c, n=N, k=K)
+        assert_same_bits(c.numpy(), 2 * (b.T[col].sum(1, np.uint32) + bias))
+        assert [reported(context, name).access for name in ("b", "bias")] == ["sampled", "proved"]
+
+
 # ---- Declarations that are false or beyond proof
 
 FALSE = [
@@ -305,6 +362,17 @@ def test_a_cancelled_launch_leaves_no_result(opencl_device):
         )
 
 
+def test_short_sums_leave_the_operand_in_host_memory(opencl_device, caplog):
+    m, n, k = 64, 4000, 24
+    a, b, expected = operands(False, m, n, k)
+    c = np.zeros_like(expected)
+    with Context(opencl_device.id, memory=BUDGET) as context:
+        kernel = load_kernel(context, opencl_device, ROWS, access=BY_ROWS)
+        kernel(Grid((n, m), (8, 8)), a=a, b=b, c=c, m=m, n=n, k=k, pitch=0)
+    assert_same_bits(c, expected)
+    assert_mentions(caplog.text, "keeps b whole", "panels would move more bytes")
+
+
 # ---- The command
 
 SIZES = f"m={M} n={N} k={K} pitch={N}"
@@ -370,7 +438,8 @@ def test_ranks_keep_the_second_operand_whole(cli):
     a, b, c = operands(False)
     cli.save(a=a, b=b)
     line = f"a=a.npy b=b.npy {SIZES} --memory {BUDGET} --access '{BY_ROWS}' -o c=c.npy --mpi"
-    ranks.run(cli, [(2, [COMMAND, *cli.run_words(ROWS, line)])])
+    outcome = ranks.run(cli, [(2, [COMMAND, *cli.run_words(ROWS, line)])])
+    assert_mentions(outcome.stderr, "keeps b whole", "not cut into panels")
     cli.assert_saved(c=c)
 
 
