@@ -89,7 +89,8 @@ static spw_status range_of_clause(const call *call, const clause *clause, uint64
     return SPW_OK;
 }
 
-static spw_status check_dimensions_used(const kernel_description *kernel, unsigned cut) {
+static spw_status check_dimensions_used(const call *call, unsigned cut) {
+    const kernel_description *kernel = call->kernel;
     unsigned lower = (1U << cut) - 1;
     if (kernel->traits.any_dimension)
         return fail(SPW_ERROR_ARGUMENT, "its source does not show which dimensions it uses");
@@ -99,6 +100,8 @@ static spw_status check_dimensions_used(const kernel_description *kernel, unsign
      * work-items would repeat that work. */
     if ((kernel->traits.dimensions & lower) != lower)
         return fail(SPW_ERROR_ARGUMENT, "it does not use every dimension below i%u", cut);
+    if (has_several_dimensions(call->access) && !(kernel->traits.dimensions >> cut & 1))
+        return fail(SPW_ERROR_ARGUMENT, "its declaration uses i%u, but the kernel does not", cut);
     return SPW_OK;
 }
 
@@ -152,7 +155,7 @@ static spw_status take_range(const call *call, grid *self) {
     if (options->dimensions == 0) {
         self->dimensions = last + 1;
         /* In any doubt the caller is asked, since a guess could leave work undone in silence. */
-        if (agree_on_range(call, false, self) || check_dimensions_used(call->kernel, last))
+        if (agree_on_range(call, false, self) || check_dimensions_used(call, last))
             return grid_refuse_range(call->kernel);
         return SPW_OK;
     }

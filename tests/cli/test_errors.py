@@ -69,7 +69,7 @@ def assert_points_at(message, culprit):
         ("read x[i0 + ], write y[i0]", "], write"),
         ("read x[i0 + k], write y[i0]", "k]"),
         ("read x[i3], write y[i0]", "i3"),
-        ("read x[i0], write y[i1]", "i1"),
+        ("read x[i0], write y[i0+i1]", "i1"),
         ("read x[i0], reduce(*) y", "*)"),
         ("read x[i0], read n[i0]", "n["),
         ("read x[i0] $", "$"),

@@ -12,13 +12,14 @@ from tests.support.command import (
     FAILURE,
     FINDING,
     KIB,
+    WRONG_COMMAND,
     Command,
     Device,
     assert_mentions,
     least_budget,
 )
 from tests.support.cuda_double import INTERPRETED, double_environment
-from tests.support.kernels import assert_same_bits, elementwise, noise
+from tests.support.kernels import AXPY, assert_same_bits, elementwise, noise
 from tests.support.package import findings_among, load_kernel, refusal, reported, without_clang
 from tests.support.paths import COMMAND
 from tests.support.scenarios import ORIGINS, Create, Destroy, Launch, Read, Scenario, seeds
@@ -410,6 +411,11 @@ def test_the_least_budget_is_that_of_the_narrowest_panels(cli, options):
 def test_infer_prints_both_indices(cli, source, access):
     printed = cli.call(cli.run_words(source, "", "infer")).stdout
     assert printed.splitlines()[0] == "// spillway: " + access.replace("c[i1][i0]", "c[i1][n]")
+
+
+def test_a_dimension_that_the_kernel_lacks_gives_no_range(cli):
+    line = "x=zeros:8 y=zeros:8 a=1 n=8 --access 'read x[i0], write y[i1]'"
+    cli.fails(WRONG_COMMAND, AXPY, line, "uses i1", "the kernel does not")
 
 
 def test_a_fault_in_a_later_panel_fails_the_one_launch(layered):
