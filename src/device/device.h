@@ -148,6 +148,14 @@ static inline uint64_t grid_running_groups(const grid *self, unsigned d, uint64_
     return d == self->cut ? along_cut : is_panel ? self->panel.group_count : self->groups[d];
 }
 
+/* The work-items in so many groups along the cut. */
+static inline double grid_items(const grid *grid, uint64_t groups) {
+    double items = 1;
+    for (unsigned d = 0; d < 3; d++)
+        items *= (double)grid->local[d] * (double)grid_running_groups(grid, d, groups);
+    return items;
+}
+
 /* A program is built for one variant of grid, which is its `guarded` with these further bits. */
 enum {
     VARIANT_OFFSET = 8,
