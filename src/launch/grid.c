@@ -57,7 +57,7 @@ static unsigned last_dimension(const access_model *declared) {
             if (each->plain[b].steps->operation == PUSH_ITEM)
                 last = (unsigned)max_u64(last, (uint64_t)each->plain[b].steps->operand);
     }
-    return last;
+    return (unsigned)min_u64(last, 2);
 }
 
 /* Sets the lengths that the clause tells, and leaves the others as they are. */
