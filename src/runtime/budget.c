@@ -20,13 +20,16 @@ typedef struct demand {
     spw_context *context;
     const launch *launch;
     const call *verified;
+    bool avoids_host; /* no whole array may lie in host memory */
 } demand;
 
 /* `least` is 0 if the demand fits the limits, and UINT64_MAX if no budget would do. */
 static spw_status measure(const demand *self, const limits *limits, uint64_t for_arrays,
                           uint64_t *least) {
     uint64_t for_samples = 0;
-    spw_status status = plan_check(self->launch, limits, least);
+    struct limits allowed = *limits;
+    allowed.host_block = self->avoids_host ? 0 : limits->host_block;
+    spw_status status = plan_check(self->launch, &allowed, least);
     if (status && status != SPW_ERROR_DEVICE_MEMORY)
         return status;
     if (!status)
@@ -66,7 +69,7 @@ static spw_status raise_until_it_fits(const demand *self, uint64_t *least) {
     return status;
 }
 
-static spw_status refuse(const spw_context *context, const launch *launch, uint64_t memory) {
+spw_status budget_refuse(const spw_context *context, const launch *launch, uint64_t memory) {
     const pool *pool = &context->stream.pool;
     uint64_t free_bytes = context->device->hooks->free_bytes(context->device);
     uint64_t capacity =
@@ -83,7 +86,13 @@ static spw_status refuse(const spw_context *context, const launch *launch, uint6
                     context->report.device->id, sized(capacity).text);
     }
     spw_status status = text_status(&remedy);
-    if (!status)
+    const uint64_t in_panels = ((const record *)launch)->least_in_panels;
+    if (!status && in_panels && in_panels <= memory && memory != UINT64_MAX)
+        status = fail(SPW_ERROR_DEVICE_MEMORY,
+                      "%s of device memory is too little for %s, even in the narrowest panels: %s. "
+                      "Smaller groups would need less",
+                      sized(pool->full_limits.budget).text, launch->name, text_string(&remedy));
+    else if (!status)
         status =
             plan_refuse(launch, &context->stream.pool.full_limits, memory, text_string(&remedy));
     text_free(&remedy);
@@ -120,7 +129,12 @@ static spw_status widen_until_it_fits(demand demand, launch *launch, bool *fits)
 
 spw_status budget_least_for(spw_context *context, launch *launch, const call *verified,
                             uint64_t *memory) {
-    const demand demand = {context, launch, verified};
+    const demand demand = {context, launch, .verified = verified};
+    const record *whole = (const record *)launch;
+    if (whole->panels && !verified) {
+        *memory = 0;
+        return SPW_OK;
+    }
     uint64_t least;
     spw_status status =
         measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
@@ -131,13 +145,27 @@ spw_status budget_least_for(spw_context *context, launch *launch, const call *ve
         status = raise_until_it_fits(&demand, &least);
     if (!status)
         *memory = fits ? 0 : add_or_max(least, reserved_bytes(context));
+    if (!status && !verified && whole->least_in_panels)
+        *memory = min_u64(*memory, whole->least_in_panels);
+    return status;
+}
+
+spw_status budget_least_on_device(spw_context *context, const launch *launch, uint64_t *memory) {
+    const demand demand = {context, launch, .avoids_host = true};
+    uint64_t least;
+    spw_status status =
+        measure(&demand, &context->stream.pool.full_limits, context->tier.budget, &least);
+    if (!status && least)
+        status = raise_until_it_fits(&demand, &least);
+    if (!status)
+        *memory = least ? add_or_max(least, reserved_bytes(context)) : 0;
     return status;
 }
 
 spw_status budget_check_launch(spw_context *context, launch *launch, const call *verified) {
     uint64_t memory = 0;
     spw_status status = budget_least_for(context, launch, verified, &memory);
-    return status || !memory ? status : refuse(context, launch, memory);
+    return status || !memory ? status : budget_refuse(context, launch, memory);
 }
 
 static spw_status blame_whole(const use *self) {
@@ -203,6 +231,18 @@ static spw_status shrink_to(spw_context *self, uint64_t budget) {
         pool_trim(pool, budget);
     }
     return status;
+}
+
+spw_status context_evict_all(spw_context *context) {
+    for (size_t i = 0; i < context->array_count; i++) {
+        array_state *state = &context->arrays[i]->state;
+        spw_status status =
+            resident_write_back(&context->stream.transfers, state, placement_all(&state->place));
+        if (status)
+            return status == SPW_ERROR_DEVICE ? chain_abandon(context, status) : status;
+        resident_release(&context->stream.pool, state);
+    }
+    return SPW_OK;
 }
 
 /* Recorded launches cannot be taken back, so the device must not turn out to be too small for them.

@@ -38,9 +38,10 @@ spw_status proposal_init(proposal *self, const call *call) {
         clause *to = &own->clauses[own->count++];
         *to = *from;
         to->low = to->high = (expression){0};
-        if (!from->whole)
+        const bool has_bounds = !from->whole || from->panel;
+        if (has_bounds)
             status = copy_with_offset(&from->low, &to->low);
-        if (!status && !from->whole)
+        if (!status && has_bounds)
             status = copy_with_offset(&from->high, &to->high);
     }
     return status;
@@ -94,6 +95,7 @@ static void widen(proposal *self, clause *clause, const finding *found) {
         clause->mode = ACCESS_WRITE;
     if (clause->whole || ++*widenings > MOST_WIDENINGS || rows > max_u64(most, ALWAYS_A_HALO)) {
         clause->whole = true;
+        clause->panel = PANEL_NONE;
         drop_extent(own);
         return;
     }
