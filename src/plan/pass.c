@@ -330,7 +330,7 @@ static obstacle blame_dependence(const pass *self, size_t index, const placement
     for (size_t k = index + 1; k--;) {
         const use *use = launch_use_of(self->chain.launches[k], place);
         if (use && (use->whole || use->falls))
-            return (obstacle){OBSTACLE_DEPENDENCE, self->chain.launches[k], use};
+            return (obstacle){OBSTACLE_DEPENDENCE, self->chain.launches[k], .use = use};
     }
     return (obstacle){0};
 }
@@ -350,7 +350,7 @@ obstacle pass_obstacle(const pass *self) {
         if (use && must_wait(array, use))
             return blame_dependence(self, self->depth, array->place);
         if (use && !can_stream_with(array, use))
-            return (obstacle){OBSTACLE_LAYERS, next, use};
+            return (obstacle){OBSTACLE_LAYERS, next, .use = use};
     }
     shared_frame frame = self->frame;
     if (next->extent.wraps != first->extent.wraps || !join_frame(&frame, &next->extent))
@@ -364,7 +364,7 @@ obstacle pass_fixed_window(const pass *self, const pass_array *array) {
     for (size_t k = 0; !array->whole && k < self->depth; k++) {
         const use *use = launch_use_of(self->chain.launches[k], array->place);
         if (use && use_fixed_ranges(use))
-            found = (obstacle){OBSTACLE_FIXED_WINDOW, self->chain.launches[k], use};
+            found = (obstacle){OBSTACLE_FIXED_WINDOW, self->chain.launches[k], .use = use};
         else if (use)
             is_swept = true;
     }

@@ -93,6 +93,7 @@ typedef struct obstacle {
     obstacle_kind kind;
     const launch *launch; /* the chain's launch that is responsible: that one, or an earlier one */
     const use *use;       /* of that launch, for the last three kinds; otherwise NULL */
+    bool is_in_core;      /* so a further pass costs no trip over the bus */
 } obstacle;
 
 /* ---- pass.c: which launches and arrays a pass has */

@@ -374,8 +374,10 @@ static bool choose_pass(plan *self, const limits *limits, resident_set residents
     self->obstacle = (obstacle){0};
     if (in_core == 0)
         return false;
-    if (in_core == pass->most_depth && in_core < pass->chain.due)
+    if (in_core == pass->most_depth && in_core < pass->chain.due) {
         self->obstacle = pass_limit(pass);
+        self->obstacle.is_in_core = true;
+    }
     uint64_t taken = in_core_bytes(pass, limits, in_core);
     return taken <= limits->budget &&
            sizing_fit(pass, limits, limits->budget - taken, true, &self->staging);

@@ -89,8 +89,8 @@ static spw_status keep_end(spw_context *context, const launch *launch, const tex
 spw_status context_end_pass(spw_context *context, obstacle obstacle) {
     const launch *launch = obstacle.launch;
     /* The user cannot change the library's own kernels, so they get no note. */
-    bool needs_note =
-        obstacle.kind >= OBSTACLE_ALONE && !launch->generated && !kernel_of(launch)->noted_obstacle;
+    bool needs_note = obstacle.kind >= OBSTACLE_ALONE && !obstacle.is_in_core &&
+                      !launch->generated && !kernel_of(launch)->noted_obstacle;
     bool is_kept = ++context->report.passes <= MOST_PASS_ENDS;
     if (!needs_note && !is_kept)
         return SPW_OK;

@@ -437,9 +437,12 @@ static void rewrite_cuda(const outline *outline, const signature *kernel, unsign
         text_printf(&result->code, "#define SPW_PANEL_AXIS %c\n",
                     "xyz"[variant / VARIANT_PANEL - 1]);
     text_printf(&result->code, "#define SPW_AXIS %c\n%s", "xyz"[cut], cuda_prelude);
-    /* Functions that the kernel never calls must still compile, so the name always exists. */
-    text_printf(&result->code, by_constant ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
-                                           : "static constexpr spw_tile_t spw_tile = {0, 0};\n");
+    /* Functions that the kernel never calls must still compile, so the name always exists. The
+     * namespace keeps the back end from finding that symbol, and setting it for every tile. */
+    text_printf(&result->code,
+                by_constant
+                    ? "extern \"C\" { __constant__ spw_tile_t spw_tile; }\n"
+                    : "inline namespace spw_unused { constexpr spw_tile_t spw_tile = {0, 0}; }\n");
     editor editor = begin_source(outline, result);
     if (!by_constant) {
         const char *separator = open_parameter_list(&editor, kernel);

@@ -19,19 +19,19 @@ enum {
     MOST_ATTEMPTS = 100
 };
 
-/* The sizes in units. The first subround only lets the driver load the kernels and raise its clocks.
- * Plain subrounds come before and after the others, and the faster counts, so that a disturbance
- * cannot speak for small ones. */
+/* The sizes in units. The first subround only lets the driver load the kernels and raise its
+ * clocks. Plain subrounds come before and after the others, and the faster counts, so that a
+ * disturbance cannot speak for small ones. */
 static const unsigned trials[] = {PLAIN, PLAIN, 12, 16, 20, 24, 30, 38, 48, 64, PLAIN};
 
-/* Trials lose about a millisecond, and ten if their uploads overlap no kernel. A loop must have run for
- * twenty times as long to deserve them. */
+/* Trials lose about a millisecond, and ten if their uploads overlap no kernel. A loop must have run
+ * for twenty times as long to deserve them. */
 #define LEAST_SECONDS_IN_CORE 0.02
 #define LEAST_SECONDS_WITH_UPLOADS 0.2
 /* Rates that are closer than this do not count as different. */
 #define NOISE 0.04
-/* A subround with less than this part of its share of the work-items lies at the start of the pass, where
- * the later launches have not begun. */
+/* A subround with less than this part of its share of the work-items lies at the start of the pass,
+ * where the later launches have not begun. */
 #define LEAST_FULLNESS 0.7
 /* The bytes a second that the host stages while it also queues launches. */
 #define STAGING_RATE 20e9
@@ -88,7 +88,8 @@ static bool suits_cache(const tuner *self, const plan *plan) {
     const forecast *forecast = &plan->forecast;
     if (!plan->is_skewed || pass->is_staggered || pass->large_launches < LEAST_DEPTH ||
         forecast->work_bytes / LEAST_REUSE < self->swept_bytes ||
-        self->swept_bytes < PLAIN / 4 * self->unit || forecast->bus_seconds > forecast->device_seconds)
+        self->swept_bytes < PLAIN / 4 * self->unit ||
+        forecast->bus_seconds > forecast->device_seconds)
         return false;
     for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++) {
         uint64_t bytes = 0;

@@ -17,9 +17,9 @@ enum {
 /* What is known of one loop, which is a set of programs with their grids. */
 typedef struct tuning {
     uint64_t key;
-    double seconds_seen;        /* that its passes were forecast to take before the trials began */
-    size_t trial;               /* the one under way */
-    unsigned attempts; /* subrounds that all trials have taken */
+    double seconds_seen; /* that its passes were forecast to take before the trials began */
+    size_t trial;        /* the one under way */
+    unsigned attempts;   /* subrounds that all trials have taken */
     bool has_ended;
     /* In work-items a second: with large subrounds, and with the best and the latest size. */
     double plain_rate, best_rate, latest_rate;

@@ -62,7 +62,7 @@ def test_after_swaps_the_saved_array_has_its_download(cli, steps):
 
 def test_a_reduction_lists_its_partial_results(cli):
     cli.save(x=np.ones((1000, 1000), np.float32))
-    line = f"reduce sum x x=x.npy --lanes 1000 --memory 300K --report {cli.report_path}"
+    line = f"reduce sum x x=x.npy --lanes 1000 --memory 170K --report {cli.report_path}"
     outcome = cli.line(line)
     assert outcome.stdout.split() == ["1000"] * 1000
     cli.assert_traffic_adds_up()

@@ -26,7 +26,7 @@ from tests.support.package import (
 )
 from tests.support.random_chains import GRID_BYTES, PLAIN, random_chain, random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
-from tests.support.scenarios import Create, Launch, Player, Read, Scenario, seeds
+from tests.support.scenarios import Change, Finish, Read, Create, Launch, Player, Read, Scenario, seeds
 
 N = 20_000
 GRID = Grid(N, 32)
@@ -465,6 +465,10 @@ def test_random_true_declarations_move_the_same_bytes_as_unchecked(device, tmp_p
             return traffic_of(context)
 
     for scenario, budget in random_scenarios():
+        # Only a kernel that was analysed may run twice at a pause, so no read is left to be one.
+        for at in reversed(range(len(scenario.actions))):
+            if isinstance(scenario.actions[at], Read | Change):
+                scenario.actions.insert(at, Finish())
         with without_clang():
             unchecked = traffic(scenario, budget, True)
         assert traffic(scenario, budget, False) == unchecked, scenario

@@ -13,6 +13,7 @@ enum {
 };
 
 char loaded_names[1024];
+bool loaded_tile_variable;
 static nvrtc library;
 
 _Noreturn void give_up(const char *condition, const char *file, int line) {
@@ -104,6 +105,8 @@ static spw_status load(device *self, const text *binary, const compile_request *
     (void)self;
     (void)request;
     copy_string(loaded_names, sizeof loaded_names, text_string(binary));
+    loaded_tile_variable =
+        memmem(text_string(binary), binary->length, "\0spw_tile", sizeof "\0spw_tile");
     *facts = (program_facts){0};
     *loaded = NULL;
     return SPW_OK;

@@ -31,6 +31,8 @@ extern device echo_device, silent_device;
 device *nvrtc_device(int architecture);
 /* The names that the binary which any of these devices loaded last starts with. */
 extern char loaded_names[];
+/* Whether that binary has a symbol for the tile's place, which costs a command for each tile. */
+extern bool loaded_tile_variable;
 
 /* Finish the description, whether this fails or not. */
 spw_status describe_source(device *device, const char *path, const char *name, const char *source,

@@ -201,6 +201,13 @@ TEST(cooperative_groups_read_the_tile) {
     assert_true(front_end()->signature.asks_outside_body);
 }
 
+TEST(only_a_helper_that_asks_for_its_block_needs_the_tile_in_a_variable) {
+    must_load("k", READS("blockIdx.x"));
+    assert_false(loaded_tile_variable);
+    must_load("k", "__device__ int block() { return blockIdx.x; }\n" READS("block()"));
+    assert_true(loaded_tile_variable);
+}
+
 TEST(what_tiles_cannot_do_is_refused) {
     must_refuse(NULL, "__global__ void k(cudaTextureObject_t t) {}", "k.cu:1:19: texture");
     must_refuse(NULL, "texture<float> t;\n__global__ void k(float *y) { *y = tex1Dfetch(t, 0); }",

@@ -21,14 +21,21 @@ static double launch_seconds(modelled device, uint64_t bytes) {
     return 2e-6 + (double)bytes / 2e12 / (1 + hits * (device.gain - 1));
 }
 
-/* Begins a pass of this many launches over one array, with a work-item for each byte and without a budget or any transfer. */
+/* Begins a pass of this many launches over one array, with a work-item for each byte and without a
+ * budget or any transfer. */
 static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes) {
     static launch launches[DEPTH];
     for (size_t k = 0; k < depth; k++)
-        launches[k] = (launch){.grid = {.local = {1, 1, 1}, .groups = {bytes, 1, 1}}, .end_group = bytes};
+        launches[k] =
+            (launch){.grid = {.local = {1, 1, 1}, .groups = {bytes, 1, 1}}, .end_group = bytes};
     pass_array array = {.shape.layers = 1, .touched = {0, bytes}};
     const plan plan = {
-        {.depth = depth, .large_launches = depth, .tiles_a_round = (double)depth, .launches = launches, .arrays = &array, .array_count = 1},
+        {.depth = depth,
+         .large_launches = depth,
+         .tiles_a_round = (double)depth,
+         .launches = launches,
+         .arrays = &array,
+         .array_count = 1},
         .forecast = {.work_bytes = depth * bytes, .device_seconds = (double)(depth * bytes) / 3e12},
         .is_skewed = true};
     tuner_begin_pass(self, &plan, &(limits){.rates = NOMINAL_RATES}, staged_bytes, true);
