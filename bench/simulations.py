@@ -128,7 +128,9 @@ def wave(setting: Setting) -> Iterator[Row]:
     )
     yield speed_row(alone, 0.8)
     rate, against = (work["updates"] / work["seconds"] for work in (surveyed, alone))
-    detail = f"{surveyed['plain_seconds'] / surveyed['seconds']:.1%} of in-core; {traffic(surveyed)}"
+    detail = (
+        f"{surveyed['plain_seconds'] / surveyed['seconds']:.1%} of in-core; {traffic(surveyed)}"
+    )
     yield compare_rates(surveyed["name"], rate, ("alone", against), 0.95, detail, surveyed, UNIT)
 
 
@@ -220,7 +222,12 @@ def _fits(setting: Setting, problem: Problem, steps: int, least: float) -> Row:
         f"{mib(problem.nbytes)} resident, {steps} launches; the first time, which chooses the tiles: "
         f"{plain_seconds / first:.1%}; only two launches: {plain_pair / pair:.1%}; in all {traffic(work)}"
     )
-    figures = {**work, "first_seconds": first, "pair_seconds": pair, "plain_pair_seconds": plain_pair}
+    figures = {
+        **work,
+        "first_seconds": first,
+        "pair_seconds": pair,
+        "plain_pair_seconds": plain_pair,
+    }
     name, against = f"fits: {problem.name}", ("plain", updates / plain_seconds)
     return compare_rates(name, updates / seconds, against, least, detail, figures, UNIT)
 

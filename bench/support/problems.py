@@ -152,7 +152,14 @@ def wave(nbytes: int) -> Problem:
     calls: list[Call] = [("wave", {"u": a, "vel": "vel", "p": b, **size}) for a, b in ("up", "pu")]
     shape, fields = (n, n, depth), ("u", "p", "vel")
     return Problem(
-        "wave", KERNELS / "wave", np.float32, shape, WAVE_GROUP, fields, (), lambda t: [calls[t % 2]]
+        "wave",
+        KERNELS / "wave",
+        np.float32,
+        shape,
+        WAVE_GROUP,
+        fields,
+        (),
+        lambda t: [calls[t % 2]],
     )
 
 

@@ -13,8 +13,8 @@
 #include "plan/pass.h"
 
 enum {
-    /* How many groups, from the hint downwards, a search tries before it bisects. */
-    HINTED_TRIES = 4
+    /* How many groups a search tries before it bisects, in doubling steps down from the hint. */
+    HINTED_TRIES = 5
 };
 
 typedef enum direction {
@@ -52,7 +52,8 @@ static inline bool dependence_allows(const pass *self, direction direction, cons
 }
 
 /* How far the launch may go towards `target`. Going forward, the answer usually lies just below the
- * previous launch's progress, which is given as `hint`. A hint of 0 is never used. */
+ * progress of the latest launch with as many groups, which is given as `hint`. A hint of 0 is never
+ * used. */
 static inline uint64_t dependence_limit(const pass *self, direction direction, const launch *launch,
                                         const pass_use *uses, uint64_t target, uint64_t hint) {
     if (dependence_allows(self, direction, launch, uses, target))
@@ -61,8 +62,9 @@ static inline uint64_t dependence_limit(const pass *self, direction direction, c
     uint64_t high = direction == FORWARD ? target : launch->end_group;
     for (unsigned tries = 0; low + 1 < high; tries++) {
         uint64_t group = low + (high - low) / 2;
-        if (tries < HINTED_TRIES && low + tries < hint && hint - tries < high)
-            group = hint - tries;
+        const uint64_t below = tries < HINTED_TRIES ? (UINT64_C(1) << tries) - 1 : hint;
+        if (low + below < hint && hint - below < high)
+            group = hint - below;
         /* The allowed groups lie below the limit going forward, and above it going backward. */
         bool is_allowed = dependence_allows(self, direction, launch, uses, group);
         bool is_below_limit = direction == FORWARD ? is_allowed : !is_allowed;

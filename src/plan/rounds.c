@@ -3,6 +3,11 @@
 
 #include "plan/dependence.h"
 
+enum {
+    /* How far back to look for the same launch in the loop's previous step. */
+    MOST_LAUNCHES_A_STEP = 8
+};
+
 uint64_t pass_most_rounds(const pass *self) {
     uint64_t most = 1;
     if (self->is_staggered)
@@ -37,15 +42,18 @@ static uint64_t group_at_share(const launch *launch, double share) {
     return low;
 }
 
-/* The first group that lies ahead of the sweep over the use's array, after so many rounds. */
+/* The first group that lies ahead of the sweep over the use's array, after so many rounds. The
+ * search tries the hint and the group before it first. */
 static uint64_t group_ahead_of_sweep(const pass *self, const launch *launch, const pass_use *use,
-                                     uint64_t rounds_done) {
+                                     uint64_t rounds_done, uint64_t hint) {
     span swept = self->arrays[use->array].touched;
     double share = (double)rounds_done / (double)self->sweep_rounds;
     uint64_t reached = swept.begin + (uint64_t)(share * (double)span_bytes(swept));
     uint64_t low = launch->first_group, high = launch->end_group;
     while (low < high) {
-        uint64_t middle = low + (high - low) / 2;
+        uint64_t middle = low <= hint && hint < high ? hint
+                          : hint == high             ? hint - 1
+                                                     : low + (high - low) / 2;
         if (affine_range_begin(launch, &use->range, TOUCHED, middle) < reached)
             low = middle + 1;
         else
@@ -55,13 +63,13 @@ static uint64_t group_ahead_of_sweep(const pass *self, const launch *launch, con
 }
 
 /* How far the launch would come in so many rounds if no earlier launch held it back. */
-static uint64_t sweep_target(const pass *self, size_t index, uint64_t rounds_done) {
+static uint64_t sweep_target(const pass *self, size_t index, uint64_t rounds_done, uint64_t hint) {
     const launch *launch = &self->launches[index];
     if (self->is_staggered)
         return index * self->sweep_rounds < self->depth * rounds_done ? launch->end_group
                                                                       : launch->first_group;
     if (self->local_uses[index] && rounds_done && rounds_done < self->sweep_rounds)
-        return group_ahead_of_sweep(self, launch, self->local_uses[index], rounds_done);
+        return group_ahead_of_sweep(self, launch, self->local_uses[index], rounds_done, hint);
     /* Where groups differ in size, each round takes the same bytes, unless rounds are single
      * groups. */
     if (launch->irregular && rounds_done && rounds_done < self->sweep_rounds &&
@@ -74,14 +82,14 @@ static uint64_t sweep_target(const pass *self, size_t index, uint64_t rounds_don
 
 /* The launches that would end in the sweep's last round end one after another from then on. Until
  * its turn, each keeps a group back, and so keeps the later launches at their distance. */
-static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done) {
+static uint64_t target_group(const pass *self, size_t index, uint64_t rounds_done, uint64_t hint) {
     if (rounds_done < self->sweep_rounds)
-        return sweep_target(self, index, rounds_done);
+        return sweep_target(self, index, rounds_done, hint);
     uint64_t turns = self->rounds - self->sweep_rounds + 1,
              turn = rounds_done - self->sweep_rounds + 1;
     uint64_t end = self->launches[index].end_group;
     bool waits = (index + 1) * turns > self->depth * turn;
-    return waits && sweep_target(self, index, self->sweep_rounds - 1) < end ? end - 1 : end;
+    return waits && sweep_target(self, index, self->sweep_rounds - 1, hint) < end ? end - 1 : end;
 }
 
 /* The launches of a loop have the same targets, and knowing that spares a division for each. */
@@ -90,6 +98,14 @@ static bool has_same_targets(const pass *self, size_t index) {
     return !self->is_staggered && !a->irregular && !b->irregular && !self->local_uses[index - 1] &&
            !self->local_uses[index] && a->first_group == b->first_group &&
            a->end_group == b->end_group;
+}
+
+/* What was found for the latest launch with as many groups, or 0. */
+static uint64_t hint_for(const pass *self, const uint64_t *groups, size_t index) {
+    for (size_t k = index; k && index - k < MOST_LAUNCHES_A_STEP; k--)
+        if (self->launches[k - 1].end_group == self->launches[index].end_group)
+            return groups[k - 1];
+    return 0;
 }
 
 /* Holds each launch back from its target, which `groups` has on entry, as far as earlier launches
@@ -101,7 +117,8 @@ static void obey_dependences(pass *self, uint64_t *groups) {
     const pass_use *uses = self->uses;
     for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count) {
         const launch *launch = &self->launches[k];
-        groups[k] = dependence_limit(self, FORWARD, launch, uses, groups[k], k ? groups[k - 1] : 0);
+        groups[k] =
+            dependence_limit(self, FORWARD, launch, uses, groups[k], hint_for(self, groups, k));
         dependence_stop(self, FORWARD, launch, uses, groups[k]);
     }
 }
@@ -110,7 +127,7 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
     for (size_t k = 0; k < self->depth; k++)
         groups[k] = k && rounds_done < self->sweep_rounds && has_same_targets(self, k)
                         ? groups[k - 1]
-                        : target_group(self, k, rounds_done);
+                        : target_group(self, k, rounds_done, hint_for(self, groups, k));
     obey_dependences(self, groups);
 }
 

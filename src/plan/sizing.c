@@ -5,9 +5,6 @@
 
 /* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
 #define MOST_ROUND_BYTES GIB
-/* Subrounds are tried where shifting the windows takes more than this share of the device's time.
- */
-#define CHEAP_SHIFTS 0.04
 
 enum {
     MOST_PLANNED_SUBROUNDS = 8,
@@ -176,51 +173,69 @@ static bool fits(const round_search *self, uint64_t rounds, uint64_t samples) {
     return sizing_working(self->pass, self->limits, *self->staging) <= self->room;
 }
 
-/* Goes up from the fastest number of rounds until the pass fits. The memory that it takes beyond
- * the least falls about in proportion to the number of rounds, which sizes each step. */
-static bool find_rounds(const round_search *self, bool exact) {
+/* Goes up from the fastest number of rounds, or from `fewest`, until the pass fits. The memory that
+ * it takes beyond the least falls about in proportion to the number of rounds, which sizes each
+ * step. */
+static bool find_rounds(const round_search *self, uint64_t fewest, bool exact) {
     const pass *pass = self->pass;
-    uint64_t most = pass_most_rounds(pass), rounds = min_u64(best_rounds(pass, self->limits), most);
-    if (!fits(self, most, FEW_SAMPLES))
-        return false;
-    uint64_t least = working_bytes(pass, self->limits, *self->staging);
+    uint64_t most = pass_most_rounds(pass), least = 0;
+    uint64_t rounds = min_u64(max_u64(best_rounds(pass, self->limits), fewest), most);
     for (;;) {
         bool seems_to_fit = fits(self, rounds, FEW_SAMPLES);
         if (seems_to_fit &&
             (!exact || pass->rounds <= FEW_SAMPLES || fits(self, rounds, UINT64_MAX)))
             return true;
-        if (rounds == most)
+        uint64_t needed = working_bytes(pass, self->limits, *self->staging);
+        double excess = oversize(pass, self->limits);
+        if (rounds == most || (!least && !fits(self, most, FEW_SAMPLES)))
             return false;
-        uint64_t beyond =
-            subtract_or_zero(working_bytes(pass, self->limits, *self->staging), least);
-        double excess =
-            fmax((double)beyond / (double)(self->room - least + 1), oversize(pass, self->limits));
+        least = least ? least : working_bytes(pass, self->limits, *self->staging);
+        excess = fmax(excess,
+                      (double)subtract_or_zero(needed, least) / (double)(self->room - least + 1));
         double growth = fmax(excess, seems_to_fit ? 1.125 : 1.02);
         rounds = (uint64_t)fmin(floor((double)rounds * growth) + 1, (double)most);
     }
 }
 
 /* Wide halos leave little room for each round, and are copied at every one. With subrounds the
- * staging buffers shrink, and the windows get their memory. The search must have found rounds. */
-static bool divide_rounds(const round_search *self, bool exact) {
-    pass *pass = self->pass;
-    forecast best = sizing_forecast(pass, self->limits, *self->staging);
-    uint64_t subrounds = 1;
-    while (pass->subrounds < MOST_PLANNED_SUBROUNDS && !pass->is_staggered &&
-           shifted_bytes(pass) / self->limits->rates.copy > CHEAP_SHIFTS * best.device_seconds) {
-        pass->subrounds *= 2;
-        if (!find_rounds(self, false) ||
-            pass->sweep_rounds * pass->subrounds > pass_most_rounds(pass))
+ * staging buffers shrink and the windows get their memory, at the price of more commands. This sets
+ * the subrounds of a pass that fits without any, and gives the rounds that should then fit. */
+static uint64_t divide_rounds(pass *pass, const limits *limits, staging_plan staging) {
+    const double rounds = (double)pass->sweep_rounds;
+    const double shifts = shifted_bytes(pass) / limits->rates.copy;
+    const double commands = rounds * commands_a_round(pass) * limits->rates.command;
+    double in_windows = 0, in_staging = (double)((staging.up + staging.down) * staging.bytes);
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        if (window_traits_of(array).shifts)
+            in_windows += (double)(pass_array_layers(array) * array->advance);
+    /* This is the share of the rounds that remains. */
+    double best = 1;
+    for (uint64_t count = 2; count <= MOST_PLANNED_SUBROUNDS && !pass->is_staggered; count *= 2) {
+        double share = (in_windows + in_staging / (double)count) / (in_windows + in_staging + 1);
+        if (share * rounds * (double)count > (double)pass_most_rounds(pass) ||
+            share * (shifts + (double)count * commands) >=
+                best * (shifts + (double)pass->subrounds * commands))
             break;
-        forecast divided = sizing_forecast(pass, self->limits, *self->staging);
-        if (divided.device_seconds >= best.device_seconds || divided.seconds > best.seconds)
-            break;
-        best = divided;
-        subrounds = pass->subrounds;
+        best = share;
+        pass->subrounds = count;
     }
-    bool is_measured = pass->subrounds == subrounds && !exact;
-    pass->subrounds = subrounds;
-    return is_measured || find_rounds(self, exact);
+    return (uint64_t)(best * rounds);
+}
+
+/* Finds rounds for a pass whose transfers overlap its kernels. */
+static bool fit_with_staging(const round_search *self, bool exact) {
+    pass *pass = self->pass;
+    if (!find_rounds(self, 1, false))
+        return false;
+    const uint64_t undivided = pass->sweep_rounds;
+    if (undivided > best_rounds(pass, self->limits)) {
+        uint64_t rounds = divide_rounds(pass, self->limits, *self->staging);
+        if (pass->subrounds > 1 && find_rounds(self, rounds, exact))
+            return true;
+        exact |= pass->subrounds > 1;
+        pass->subrounds = 1;
+    }
+    return !exact || find_rounds(self, undivided, true);
 }
 
 bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,
@@ -230,12 +245,10 @@ bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         slides |= !window_traits_of(array).is_in_place;
     pass->subrounds = 1;
-    if ((slides || best_rounds(pass, limits) > 1) && find_rounds(&search, false) &&
-        (!slides || divide_rounds(&search, exact)))
+    if ((slides || best_rounds(pass, limits) > 1) && fit_with_staging(&search, exact && slides))
         return true;
-    pass->subrounds = 1;
     search.is_staged = false;
-    return slides ? find_rounds(&search, exact) : fits(&search, 1, 0);
+    return slides ? find_rounds(&search, 1, exact) : fits(&search, 1, 0);
 }
 
 /* ---- Time */

@@ -26,7 +26,16 @@ from tests.support.package import (
 )
 from tests.support.random_chains import GRID_BYTES, PLAIN, random_chain, random_extent_chain
 from tests.support.random_launches import FAMILIES, TIGHT_BUDGET, random_launch
-from tests.support.scenarios import Change, Finish, Read, Create, Launch, Player, Read, Scenario, seeds
+from tests.support.scenarios import (
+    Change,
+    Create,
+    Finish,
+    Launch,
+    Player,
+    Read,
+    Scenario,
+    seeds,
+)
 
 N = 20_000
 GRID = Grid(N, 32)

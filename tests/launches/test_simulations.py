@@ -113,7 +113,9 @@ def test_a_pause_sends_one_grid_home(device, period):
 
 
 def test_a_step_whose_result_may_depend_on_timing_runs_only_once(device):
-    counts = "local uint seen;\n    if (w < 0) { atomic_add(&seen, 1u); out[0] = seen; }\n    bool edge"
+    counts = (
+        "local uint seen;\n    if (w < 0) { atomic_add(&seen, 1u); out[0] = seen; }\n    bool edge"
+    )
     report, _ = watch_maximum(device, 16, STENCIL.replace("bool edge", counts))
     assert report.bytes_from_device >= 7 * GRID.nbytes
 
@@ -186,7 +188,9 @@ def test_the_launches_that_end_passes_are_named(cli, verb):
     kernels = cli.write("two.cl", STENCIL + PEEK) + ":stencil,peek"
     line = stencil_line(5, "--memory 512K seen=zeros:8 --global peek:8")
     ends, text = pass_ends(cli, verb, kernels, line)
-    assert {(end["kernel"], "it prints") for end in ends} == {("peek", e["reason"]) for e in ends[:-1]}
+    assert {(end["kernel"], "it prints") for end in ends} == {
+        ("peek", e["reason"]) for e in ends[:-1]
+    }
     assert "ended at launch 2, 2, 4, 4, 6, 6 and so on (peek), because it prints" in text
 
 

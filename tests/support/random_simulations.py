@@ -88,7 +88,9 @@ class Simulation:
 
     def add(self, kind, row):
         source, access, counted = SMALL_LAUNCHES[kind]
-        n = {"w": min(self.w, 40), "h": self.h, "positions": self.random.choice([1, 7, 90])}[counted]
+        n = {"w": min(self.w, 40), "h": self.h, "positions": self.random.choice([1, 7, 90])}[
+            counted
+        ]
         bindings, number = {"n": n, "w": self.w, "row": row}, len(self.small_launches)
         if "traces" in access:
             bindings["traces"] = f"traces {number}"
@@ -107,7 +109,9 @@ class Simulation:
         source, mode = (LEAPFROG, "write") if self.leapfrog else (STEP, "overwrite")
         sizes = {"w": self.w, "h": self.h, "halo": self.halo, "t": t}
         bindings, group = {"in": before, "out": after, **sizes}, (8, self.group_rows)
-        launches = [Launch(source, STEP_ACCESS.format(mode), bindings, self.shape[::-1], group, True)]
+        launches = [
+            Launch(source, STEP_ACCESS.format(mode), bindings, self.shape[::-1], group, True)
+        ]
         for source, access, bindings, items, group in self.small_launches:
             launches.append(Launch(source, access, {**bindings, "p": after, "t": t}, items, group))
         return launches, after
