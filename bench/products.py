@@ -2,6 +2,7 @@
 
 The ceiling is a plain launch of the same kernel on arrays that are on the device already. Spillway
 is timed from the launch until the host holds the result, and starts with nothing on the device.
+Each context runs once, so compiling the panels' program and the result's first use count too.
 """
 
 import contextlib
@@ -16,17 +17,14 @@ from numpy.typing import NDArray
 
 from bench.support import data
 from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
-from bench.support.measure import best_time
-from bench.support.setting import GIB, KERNELS, Setting, require
+from bench.support.measure import timed
+from bench.support.setting import KERNELS, Setting, require
 from bench.support.table import SKIPPED, Row, compare_rates, traffic
 from spillway import Grid
-from spillway._abi import Access
-from tests.support import c_api
 from tests.support.plain import Library, PlainError, open_device
 
 TILE = 16
 LEAST_SHARE = 0.85
-RUNS = 2
 UNIT = "GFLOP/s"
 # The label of each case, whether b is row-major, and the declaration.
 CASES = (
@@ -49,8 +47,8 @@ class Problem:
 
     @classmethod
     def at(cls, setting: Setting) -> "Problem":
-        """At full scale, a has 256 MiB, and b and c have 1 GiB each."""
-        side = TILE * max(1, round(math.sqrt(setting.scaled(GIB) / 16) / TILE))
+        """At full scale, a has 1 GiB, and b and c have 4 GiB each."""
+        side = TILE * max(1, round(math.sqrt(2 * setting.budget / 16) / TILE))
         return cls(setting, side, 4 * side, side)
 
     @property
@@ -83,15 +81,15 @@ def _run_plainly(problem: Problem, is_row_major: bool) -> tuple[float, data.Word
             device.launch(kernel, arguments, (problem.n, problem.m), (TILE, TILE))
             device.finish()
 
-        seconds = best_time(run, RUNS)
+        seconds = timed(run)
         device.download(buffers[2], result)
     return seconds, result
 
 
 def _run_in_panels(
     problem: Problem, is_row_major: bool, access: str | None, expected: data.Words
-) -> list[Work]:
-    setting, runs = problem.setting, []
+) -> Work:
+    setting = problem.setting
     with open_context(setting.device, problem.budget) as context:
         path = setting.source(KERNELS / "product")
         kernel = context.kernel(path, source=problem.source(is_row_major), access=access)
@@ -100,18 +98,13 @@ def _run_in_panels(
         for array, words in zip((a, b), problem.operands(), strict=True):
             fill(array, words)
         grid = Grid((problem.n, problem.m), (TILE, TILE))
-        for _ in range(RUNS):
-            download(a, Access.WRITE)
-            with metered(context) as work:
-                kernel(grid, a=a, b=b, c=c, n=problem.n, k=problem.k, pitch=problem.n)
-                download(c)
-            require_crossing(work, expected.nbytes, both_ways=True)
-            require(work["peak_device_bytes"] <= problem.budget, "the budget was passed")
-            with c_api.acquire(c, Access.WRITE) as view:
-                data.check_equal(view, expected)
-                view.fill(0)
-            runs.append(work)
-    return runs
+        with metered(context) as work:
+            kernel(grid, a=a, b=b, c=c, n=problem.n, k=problem.k, pitch=problem.n)
+            download(c)
+        require_crossing(work, expected.nbytes, both_ways=True)
+        require(work["peak_device_bytes"] <= problem.budget, "the budget was passed")
+        data.check_equal(c.view(), expected)
+    return work
 
 
 @contextlib.contextmanager
@@ -153,23 +146,15 @@ def _peer_row(problem: Problem, index: int, expected: data.Words) -> Row:
 
 
 def product(setting: Setting) -> Iterator[Row]:
-    """Panels against a plain launch in core. The better of two runs counts."""
+    """Panels against a plain launch in core."""
     problem = Problem.at(setting)
     plain = {is_row_major: _run_plainly(problem, is_row_major) for is_row_major in (False, True)}
     for label, is_row_major, access in CASES:
         seconds, expected = plain[is_row_major]
-        runs = _run_in_panels(problem, is_row_major, access, expected)
-        best = min(runs, key=lambda work: work["seconds"])
-        shares = "/".join(f"{seconds / work['seconds']:.0%}" for work in runs)
-        yield compare_rates(
-            f"product: {label}",
-            problem.operations / best["seconds"],
-            ("plain, in core", problem.operations / seconds),
-            LEAST_SHARE,
-            f"{traffic(best)}; runs {shares}",
-            {**best, "runs": [work["seconds"] for work in runs]},
-            UNIT,
-        )
+        work = _run_in_panels(problem, is_row_major, access, expected)
+        rate, against = problem.operations / work["seconds"], problem.operations / seconds
+        name, detail = f"product: {label}", traffic(work)
+        yield compare_rates(name, rate, ("in-core", against), LEAST_SHARE, detail, work, UNIT)
     index = setting.cuda_index()
     if index is not None and setting.device.startswith("cuda"):
         try:

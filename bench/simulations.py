@@ -219,8 +219,9 @@ def _fits(setting: Setting, problem: Problem, steps: int, least: float) -> Row:
         run.check(reference)
     updates = problem.cells * steps
     detail = (
-        f"{mib(problem.nbytes)} resident, {steps} launches; the first time, which chooses the tiles: "
-        f"{plain_seconds / first:.1%}; only two launches: {plain_pair / pair:.1%}; in all {traffic(work)}"
+        f"{mib(problem.nbytes)} resident, {steps} launches; the first time: "
+        f"{plain_seconds / first:.1%}; only two launches: {plain_pair / pair:.1%}; "
+        f"in all {traffic(work)}"
     )
     figures = {
         **work,
