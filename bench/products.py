@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from bench.support import data
 from bench.support.driving import Work, download, fill, metered, open_context, require_crossing
-from bench.support.measure import timed
+from bench.support.measure import best_time, timed
 from bench.support.setting import KERNELS, Setting, require
 from bench.support.table import SKIPPED, Row, compare_rates, traffic
 from spillway import Grid
@@ -134,7 +134,7 @@ def _peer_row(problem: Problem, index: int, expected: data.Words) -> Row:
     operands = byref(c_float(1)), *matrix(b, problem.n), *matrix(a, problem.k)
     arguments = 0, 0, *sizes, *operands, byref(c_float(0)), *matrix(c, problem.n)
     with open_device(f"cuda:{index}") as device, device.pinned(host), _cublas_xt(index) as handle:
-        seconds = best_time(lambda: CUBLAS("cublasXtSgemm", handle, *arguments), RUNS)
+        seconds = best_time(lambda: CUBLAS("cublasXtSgemm", handle, *arguments), 2)
     some = slice(None, None, 1009)
     is_close = np.allclose(c[some].view(np.float32), expected[some].view(np.float32), rtol=1e-3)
     require(is_close, "cuBLASXt gave another product")
