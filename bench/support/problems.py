@@ -168,7 +168,7 @@ def survey(nbytes: int, steps: int) -> Problem:
     problem, random = wave(nbytes), np.random.default_rng(data.SEED)
     w, h, depth = problem.global_size
     size = {"w": np.int64(w), "h": np.int64(h)}
-    extras = {
+    extras: dict[str, NDArray[Any]] = {
         "wavelet": random.random(steps, np.float32),
         "line": np.zeros((steps, w), np.float32),
         "positions": np.sort(random.integers(problem.cells, size=LISTED_RECEIVERS)),
@@ -177,12 +177,12 @@ def survey(nbytes: int, steps: int) -> Problem:
 
     def step(number: int) -> list[Call]:
         p, t, middle = "pu"[number % 2], np.int64(number), np.int64(depth // 2)
-        listed = {"positions": "positions", "traces": "traces", "t": t}
+        listed = {"positions": "positions", "traces": "traces"}
         return [
             *problem.step(number),
             ("inject", {"p": p, "wavelet": "wavelet", "z": middle, **size, "t": t}),
             ("record", {"p": p, "traces": "line", "z": np.int64(10), **size, "t": t}),
-            ("gather", {"p": p, **listed, "n": np.int64(LISTED_RECEIVERS)}),
+            ("gather", {"p": p, **listed, "t": t, "n": np.int64(LISTED_RECEIVERS)}),
         ]
 
     small = {"inject": 1, "record": w, "gather": LISTED_RECEIVERS}

@@ -62,6 +62,12 @@ typedef struct pass_outcome {
 MUST_CHECK spw_status stream_run_pass(stream *self, chain *chain, const stream_client *client,
                                       pass_outcome *outcome);
 
+/* ---- sweep.c: carrying a plan out */
+
+/* Moves each launch's `first_group` on, and adds to the outcome. If the device lacks the plan's
+ * memory, nothing runs and the pool's limits fall. */
+MUST_CHECK spw_status sweep_run(stream *self, plan *plan, pass_outcome *outcome);
+
 /* ---- budget.c: finding a device's limits, from the memory that is free */
 
 /* `memory` and `host_memory` are the user's sizes, or 0 for the defaults. `for_arrays` gets what
