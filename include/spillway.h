@@ -419,7 +419,8 @@ spw_status spw_array_load(spw_context *context, const char *path, const spw_load
 
 /* Gives up the handle; NULL is allowed. Recorded launches keep the array alive, and what nobody can
  * read any more is never downloaded. For a wrapped array this first runs the launches that use it
- * and brings the results home, which is the only way that it can fail; the handle goes anyway. */
+ * and brings the results home. For a loaded one it runs those that an acquire has left behind, so
+ * that the file is free. Only that can fail, and the handle goes anyway. */
 spw_status spw_array_destroy(spw_array *array);
 
 /* Promises that only launches recorded so far need the contents, and keeps the handle for its
@@ -445,7 +446,8 @@ typedef enum spw_access {
  *
  * To spare passes, reading or saving may run later launches too: those with small results that
  * follow at once and, for an accumulator or a result of spw_reduce, all up to the last such array.
- * It may also leave earlier launches that write other arrays to be completed later. */
+ * It may also leave the last steps of a loop recorded, although their reduction has been read.
+ * Cancelling another call does not lose those, but a failure does. */
 spw_status spw_array_acquire(spw_array *array, spw_access mode, void **data);
 /* Fails only if the array is not acquired. It may take a moment to pin a large array that was
  * acquired for writing. */

@@ -31,7 +31,8 @@ typedef struct kernel_traits {
     /* The analysis has shown that it reaches no memory but through its array parameters and its
      * variables, whatever its arguments are. */
     bool is_confined;
-    /* It is confined, keeps no state in its variables, and has no result that depends on timing. */
+    /* It is confined, keeps no state in its variables, and depends on timing only if it has a race.
+     */
     bool is_pure;
     /* Its pointers were told from the values in a launch, so its scalars and its data may hold
      * others. A launch is refused unless the analysis shows that shifting them changes nothing. */

@@ -240,6 +240,6 @@ spw_status graph_trace_addresses(const graph *self, kernel_facts *kernel, parame
     kernel->is_confined = !trace.may_stray && !trace.has_changed;
     kernel->sees_timing = self->asks_hardware;
     for (const node *each = self->nodes; each < self->nodes + self->node_count; each++)
-        kernel->sees_timing |= each->kind == NODE_ATOMIC;
+        kernel->sees_timing |= each->kind == NODE_ATOMIC || each->is_volatile;
     return SPW_OK;
 }

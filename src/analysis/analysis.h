@@ -58,7 +58,7 @@ typedef struct kernel_facts {
     bool is_confined;          /* every address comes from a parameter or a variable */
     bool changes_variable;     /* it may write a variable of the module, or store its address */
     source_line variable_line;
-    bool sees_timing; /* it has atomics, or asks for a clock or for its place on the hardware */
+    bool sees_timing; /* it has atomic or volatile accesses, or asks the hardware for a clock */
     /* It may compute with an address as with a number, so that its results would change if its
      * arrays moved by multiples of 256 bytes. Pointers that it stores or compares with each other
      * do not count: the footprints and `compared_group` show those. */

@@ -247,7 +247,8 @@ typedef struct command {
      * buffer the pitches are equal. */
     uint64_t rows, from_pitch, to_pitch;
     const device_tile *tile;
-    /* One of many short launches in a row, for which a failure need not be told apart. */
+    /* One of many short launches in a row, whose program has been launched on these buffers before.
+     * So it has its memory, and can fail only by a fault. */
     bool is_brief;
     const char *name; /* for the trace; must last until the device is drained */
     uint64_t launch;

@@ -205,15 +205,19 @@ static void begin_pass(spw_context *context, const plan *plan) {
     dry_run *self = dry_run_of(context);
     dry_device *device = (dry_device *)context->device;
     double items = 0;
+    /* The copies that make snapshots are no steps of the caller's. */
+    uint64_t own_launches = 0;
     device->may_sample = !self->skip_sample;
     for (size_t k = 0; k < plan->pass.depth; k++) {
         const launch *each = plan->pass.chain.launches[k];
         items += grid_items(&each->grid, each->end_group - each->first_group);
         device->may_sample &= can_be_sampled(each);
+        own_launches += !each->generated;
     }
     device->guessed_seconds_an_item =
         (double)plan->forecast.work_bytes / 2 / device->timeline.speeds.copy / items;
-    self->plan.launches_a_pass = max_u64(self->plan.launches_a_pass, plan->pass.depth);
+    self->plan.launches_a_pass =
+        max_u64(self->plan.launches_a_pass, own_launches ? own_launches : plan->pass.depth);
 }
 
 /* ---- The forecast ---------------------------------------------------------------------------- */

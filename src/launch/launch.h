@@ -99,6 +99,7 @@ typedef struct launch {
     /* Running it again on the same inputs gives the same bits, and has no other effect. */
     bool repeatable;
     bool provisional; /* set for the length of one pass: see plan/pause.c */
+    bool postponed;   /* it was provisional, so the caller may take it for done */
     /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
      * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,
      * spans run from the first mapped layer to the last, and any other array that is not flat

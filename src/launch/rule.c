@@ -124,10 +124,13 @@ static uint64_t bytes_needed(const rule *self, items items) {
 
 spw_status rule_count_served(const rule *self, const call *call, items items, uint64_t *served) {
     if (leaves_table(&self->low, items, 0) || leaves_table(&self->high, items, items.real - 1))
-        return fail(SPW_ERROR_ARGUMENT,
-                    "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
-                    "check %s, which is one less than the number of row starts",
-                    items.real, self->clause->text, setting_name(SETTING_GLOBAL));
+        return fail(
+            SPW_ERROR_ARGUMENT,
+            "with %" PRIu64 " work-items, a bound of %s is looked up outside its array; "
+            "check %s, which is the number of listed positions, or one less than the number of "
+            "row starts. To round it up, give %s",
+            items.real, self->clause->text, setting_name(SETTING_GLOBAL),
+            setting_name(SETTING_PAD));
     uint64_t has = call->arrays[self->clause->parameter]->bytes, too_many = items.real;
     *served = bytes_needed(self, items) <= has ? items.real : 0;
     /* More items never need fewer bytes, so bisection finds the most items that a short array

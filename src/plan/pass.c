@@ -355,7 +355,7 @@ obstacle pass_obstacle(const pass *self) {
     shared_frame frame = self->frame;
     if (next->extent.wraps != first->extent.wraps || !join_frame(&frame, &next->extent))
         return (obstacle){OBSTACLE_FRAME, .launch = next};
-    return (obstacle){OBSTACLE_LIMIT, .launch = next};
+    return (obstacle){.kind = OBSTACLE_LIMIT};
 }
 
 obstacle pass_fixed_window(const pass *self, const pass_array *array) {

@@ -91,7 +91,7 @@ typedef enum obstacle_kind {
 
 typedef struct obstacle {
     obstacle_kind kind;
-    const launch *launch; /* the chain's launch that is responsible: that one, or an earlier one */
+    const launch *launch; /* for the kinds that blame a kernel: that launch, or an earlier one */
     const use *use;       /* of that launch, for the last three kinds; otherwise NULL */
     bool is_in_core;      /* so a further pass costs no trip over the bus */
 } obstacle;

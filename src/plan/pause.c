@@ -14,7 +14,7 @@
 #include "plan/plan.h"
 
 enum {
-    MOST_PROVISIONAL = 8,
+    MOST_PROVISIONAL = 16,
     MOST_BEHIND_PROVISIONAL = 64,
     /* Getting and pinning new host memory takes as long as this many trips over the bus. */
     FIRST_TOUCH_TRIPS = 4
@@ -24,14 +24,14 @@ enum {
  * do. */
 #define LEAST_GAIN 0.05
 
-/* Whether the launch is a step of a loop: it overwrites only arrays that the pass has written
+/* Whether the launch is a step of a loop: it writes only streamed arrays that the pass has written
  * before. A result that is computed once is more likely to be read next than to be overwritten. */
 static bool can_be_provisional(const pass *pass, size_t index) {
     const launch *launch = pass->chain.launches[index];
     const chain earlier = {pass->chain.launches, index, .due = index};
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++)
         if (use->array->wanted ||
-            (use->writes && (!use->filler || !chain_writes(&earlier, 0, use->array))))
+            (use->writes && (use->whole || !chain_writes(&earlier, 0, use->array))))
             return false;
     return launch->repeatable;
 }

@@ -395,7 +395,7 @@ spw_status plan_make(plan *self, chain chain, const limits *limits, resident_set
     if (!choose_pass(self, limits, residents))
         return refuse(pass, limits, least_budget(pass, limits, UINT64_MAX));
     if (!self->obstacle.kind && pass->depth < chain.due)
-        self->obstacle = (obstacle){OBSTACLE_BUDGET, .launch = chain.launches[pass->depth]};
+        self->obstacle = (obstacle){.kind = OBSTACLE_BUDGET};
     self->forecast = sizing_forecast(pass, limits, self->staging);
     uint64_t taken = sizing_in_place(pass, limits) + sizing_working(pass, limits, self->staging);
     status = residency_share(pass, limits, residents, limits->budget - taken, &self->changes);

@@ -190,6 +190,9 @@ spw_status spw_array_destroy(spw_array *self) {
     if (self->state.wrapped)
         status =
             array_settle(self, self->state.place.held ? SPW_ACCESS_WRITE : SPW_ACCESS_OVERWRITE);
+    /* The caller may go on to change the file. */
+    if (!status && self->state.place.in_file.count && !self->state.was_written)
+        status = chain_run_postponed(self);
     kernels_unbind(self->context, self);
     self->state.place.held &= self->calls > 0;
     self->destroyed = true;

@@ -9,7 +9,10 @@
 #include "stream/resident_buffers.h"
 
 enum {
-    SMALL_OUTPUT_SHARE = 64
+    SMALL_OUTPUT_SHARE = 64,
+    /* A caller that reads its grid after each pause pays a pass each time for postponed launches.
+     */
+    MOST_WASTED_PAUSES = 2
 };
 
 void record_free_panels(record *self) {
@@ -213,14 +216,76 @@ static size_t count_before_panels(const spw_context *context, size_t count) {
     return plain;
 }
 
+/* Whether the use writes an accumulator, or a reduction's result, that the caller can read. */
+static bool gives_aggregate(const use *self) {
+    const spw_array *array = array_of(self->array);
+    return self->writes && array->state.place.held &&
+           (array->is_reduction || access_accumulates(self->accumulates));
+}
+
+/* Whether the launch writes next to nothing, and uses an array of either of the other two. */
+static bool rides_along(const launch *self, const launch *needed, const launch *previous) {
+    uint64_t largest = 0, written = 0;
+    bool is_related = false;
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
+        largest = max_u64(largest, use->array->bytes);
+        written += gives_aggregate(use) ? 0 : span_bytes(use_span(self, use, WRITTEN));
+        is_related |= launch_use_of(needed, use->array) || launch_use_of(previous, use->array);
+    }
+    return is_related && !self->alone && written <= largest / SMALL_OUTPUT_SHARE;
+}
+
+static size_t count_postponed(const spw_context *context) {
+    size_t count = 0;
+    while (count < context->chain_count && context->chain[count]->postponed)
+        count++;
+    return count;
+}
+
+/* Whether later launches write all that the postponed ones do, as they will if the loop goes on. */
+static bool loop_goes_on(const spw_context *context, size_t postponed) {
+    const chain all = {context->chain, context->chain_count, .due = 0};
+    for (size_t k = 0; k < postponed; k++)
+        for (size_t u = 0; u < context->chain[k]->use_count; u++) {
+            const use *use = &context->chain[k]->uses[u];
+            if (use->writes && use->array->held && !chain_writes(&all, postponed, use->array))
+                return false;
+        }
+    return true;
+}
+
+/* If a loop has ended at its pause, the caller takes the postponed launches for done. Stopping some
+ * later call must not lose their results, so they get a pass that runs to its end. This gives how
+ * many of the `count` due launches that pass took. */
+static spw_status complete_postponed(spw_context *context, size_t count, size_t *taken) {
+    launch *const *chain = context->chain;
+    const size_t postponed = count_postponed(context);
+    const bool is_wasted = !loop_goes_on(context, postponed);
+    for (size_t k = 0; k < postponed; k++)
+        kernel_of(chain[k])->wasted_pauses =
+            is_wasted ? ((const record *)chain[k])->wasted_pauses + 1 : 0;
+    *taken = is_wasted ? postponed : 0;
+    while (is_wasted && *taken < count && !((const record *)chain[*taken])->panels &&
+           rides_along(chain[*taken], chain[postponed - 1], chain[*taken - 1]))
+        ++*taken;
+    context->defers_stop = true;
+    spw_status status = run_passes(context, *taken, false);
+    context->defers_stop = false;
+    if (!status && context->is_stop_deferred)
+        status = context_proceed(context);
+    context->is_stop_deferred = false;
+    return status;
+}
+
 /* Runs the oldest `count` launches. A team takes some, and leaves the others to the lead. */
 static spw_status chain_run(spw_context *context, size_t count, bool pauses) {
     if (count == 0)
         return SPW_OK;
-    spw_status status = SPW_OK;
     context_begin_work(context);
     pool_reclaim(&context->stream.pool, context->chain[0]);
-    for (size_t taken = count; !status && count; count -= taken) {
+    size_t taken;
+    spw_status status = complete_postponed(context, count, &taken);
+    for (count = subtract_or_zero(count, taken); !status && count; count -= taken) {
         taken = count_before_panels(context, count);
         if (!taken) {
             status = panels_run(context, (record *)context->chain[taken++]);
@@ -264,7 +329,12 @@ spw_status chain_append(spw_context *context, record *record) {
     hold(record);
     launch_leave_layers(launch);
     context->chain[context->chain_count++] = launch;
-    return context->chain_count == MOST_RECORDED ? chain_run(context, MOST_DEPTH, false) : SPW_OK;
+    record->wasted_pauses = record->kernel->wasted_pauses;
+    launch->repeatable &= record->wasted_pauses < MOST_WASTED_PAUSES;
+    context->is_chain_full = context->chain_count == MOST_RECORDED;
+    spw_status status = context->is_chain_full ? chain_run(context, MOST_DEPTH, false) : SPW_OK;
+    context->is_chain_full = false;
+    return status;
 }
 
 uint64_t engine_last_launch(const spw_context *engine) {
@@ -291,25 +361,6 @@ static size_t count_needed(const spw_array *array, spw_access mode) {
             return count;
     }
     return 0;
-}
-
-/* Whether the use writes an accumulator, or a reduction's result, that the caller can read. */
-static bool gives_aggregate(const use *self) {
-    const spw_array *array = array_of(self->array);
-    return self->writes && array->state.place.held &&
-           (array->is_reduction || access_accumulates(self->accumulates));
-}
-
-/* Whether the launch writes next to nothing, and uses an array of either of the other two. */
-static bool rides_along(const launch *self, const launch *needed, const launch *previous) {
-    uint64_t largest = 0, written = 0;
-    bool is_related = false;
-    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
-        largest = max_u64(largest, use->array->bytes);
-        written += gives_aggregate(use) ? 0 : span_bytes(use_span(self, use, WRITTEN));
-        is_related |= launch_use_of(needed, use->array) || launch_use_of(previous, use->array);
-    }
-    return is_related && !self->alone && written <= largest / SMALL_OUTPUT_SHARE;
 }
 
 /* How many launches run before the host gets the array's values. Stopping short of a reduction or a
@@ -339,6 +390,14 @@ uint64_t chain_last_writer(const spw_array *array) {
 
 spw_status chain_run_for(spw_array *array, spw_access mode) {
     return chain_run(array->context, count_due(array, mode), false);
+}
+
+spw_status chain_run_postponed(spw_array *array) {
+    spw_context *context = array->context;
+    const size_t postponed = count_postponed(context);
+    const chain chain = {context->chain, postponed, .due = postponed};
+    bool is_used = chain_next_use(&chain, 0, &array->state.place) != NEVER_USED;
+    return chain_run(context, is_used ? postponed : 0, false);
 }
 
 spw_status chain_fetch(spw_context *context, spw_array *array, span bytes) {

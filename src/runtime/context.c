@@ -205,7 +205,11 @@ spw_status context_note_once(spw_context *self) {
 spw_status context_proceed(void *context) {
     spw_context *self = context;
     count_time(self);
-    if (self->options.progress && !self->options.progress(self->options.user, &self->report))
-        return fail(SPW_ERROR_CANCELLED, "stopped at the caller's request");
-    return SPW_OK;
+    bool stops =
+        self->is_stop_deferred ||
+        (self->options.progress && !self->options.progress(self->options.user, &self->report));
+    self->is_stop_deferred = stops && self->defers_stop;
+    return stops && !self->defers_stop
+               ? fail(SPW_ERROR_CANCELLED, "stopped at the caller's request")
+               : SPW_OK;
 }

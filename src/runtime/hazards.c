@@ -8,6 +8,10 @@
 #include "runtime/recording.h"
 
 enum {
+    HARMLESS_SHARE = 1024
+};
+
+enum {
     /* More kernels than a step is likely to have, and few enough to search at every launch. */
     MOST_LOOKED_BACK = 16
 };
@@ -106,7 +110,8 @@ static const char *find_whole_cause(const bound_call *call, const use *use) {
                                      : "panels cannot divide it in this launch";
 }
 
-/* A whole array costs nothing while all arrays fit, so it is noted only when they do not. */
+/* A whole array costs nothing while all arrays fit, so it is noted only when they do not. Nor does
+ * a tiny one that is only read, such as a source's wavelet. */
 static void note_whole(const bound_call *call) {
     spw_kernel *kernel = call->kernel;
     const launch *launch = &call->record->launch;
@@ -114,11 +119,12 @@ static void note_whole(const bound_call *call) {
     uint64_t bytes = 0;
     for (const use *use = launch->uses; use < end; use++)
         bytes = add_or_max(bytes, use->array->bytes);
-    if (kernel->noted_whole || bytes <= kernel->context->stream.pool.full_limits.budget)
+    const uint64_t budget = kernel->context->stream.pool.full_limits.budget;
+    if (kernel->noted_whole || bytes <= budget)
         return;
     for (const use *use = launch->uses; use < end; use++) {
         const char *cause = find_whole_cause(call, use);
-        if (!cause)
+        if (!cause || (!use->writes && use->array->bytes < budget / HARMLESS_SHARE))
             continue;
         note(&kernel->context->notes, "%s keeps %s whole: %s", launch->name,
              kernel->description.parameters[use->clause->parameter].info.name, cause);

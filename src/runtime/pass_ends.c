@@ -50,7 +50,7 @@ static const char *plain_reason(const obstacle *self) {
     case OBSTACLE_NONE:
         return end_of_due(self->launch);
     case OBSTACLE_LIMIT:
-        return "the pass has as many launches, arrays or recomputed rows as one may have";
+        return "a pass can take no more launches, arrays or recomputed rows";
     case OBSTACLE_BUDGET:
         return "the budget has too little room for a deeper pass";
     case OBSTACLE_DRIVER:
@@ -88,6 +88,8 @@ static spw_status keep_end(spw_context *context, const launch *launch, const tex
 
 spw_status context_end_pass(spw_context *context, obstacle obstacle) {
     const launch *launch = obstacle.launch;
+    if (!obstacle.kind && context->is_chain_full)
+        obstacle.kind = OBSTACLE_LIMIT;
     /* The user cannot change the library's own kernels, so they get no note. */
     bool needs_note = obstacle.kind >= OBSTACLE_ALONE && !obstacle.is_in_core &&
                       !launch->generated && !kernel_of(launch)->noted_obstacle;

@@ -42,6 +42,9 @@ struct spw_context {
     stream stream;
     bool is_adopted; /* its user has never heard of declarations, so messages leave them out */
     bool noted_shortage;
+    bool is_chain_full; /* the launches under way run only for that reason */
+    /* While the first is set, a request to stop only sets the second. */
+    bool defers_stop, is_stop_deferred;
     text given_notes;             /* notes given already, so that a loop does not repeat them */
     failure broken;               /* a fault of the device, after which nothing runs */
     launch *chain[MOST_RECORDED]; /* see the end of this file */
@@ -204,6 +207,7 @@ struct spw_kernel {
     bool rounds_exactly; /* the kernel is generated, and gives the same numbers on any device */
     struct team_kernel *on_team; /* NULL without a team */
     size_t pending;              /* recorded launches of this kernel */
+    unsigned wasted_pauses;      /* the latest pauses in a row after which its loop did not go on */
     inference *inference;        /* NULL if the kernel is generated, or has no PTX */
     kernel_sampling sampling;
     text inferred_comment; /* what spw_infer last gave */
@@ -259,7 +263,8 @@ typedef struct panel_parts {
 typedef struct record {
     launch launch; /* first, so that the chain's pointer to it leads back here */
     spw_kernel *kernel;
-    call_model *model; /* NULL if the launch runs by the kernel's own declaration */
+    unsigned wasted_pauses; /* its kernel's, when it was recorded */
+    call_model *model;      /* NULL if the launch runs by the kernel's own declaration */
     /* If the launch is cut into panels: those that have not begun, which it owns. */
     struct record *panels, *next_panel;
     uint64_t least_in_panels; /* the `memory` option that panels would need, if they do not fit */
@@ -302,6 +307,8 @@ MUST_CHECK spw_status chain_append(spw_context *context, record *record);
 /* Takes over a record whose grid is not empty, and hands it to the context's delegate. */
 MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
 
+/* Runs the postponed launches, if one of them uses the array. */
+MUST_CHECK spw_status chain_run_postponed(spw_array *array);
 /* The number of the last launch on the chain that writes the array, or 0. */
 uint64_t chain_last_writer(const spw_array *array);
 /* Runs the launches that must come before the host may have the array in this mode. To read a

@@ -99,7 +99,7 @@ static spw_status run_pass(stream *self, const chain *chain, const stream_client
     if (!status)
         status = plan_pause(self, client, &plan, &paused);
     *outcome = (pass_outcome){.depth = status ? 1 : plan.pass.depth, .obstacle = plan.obstacle};
-    if (!plan.obstacle.kind)
+    if (plan.obstacle.kind < OBSTACLE_ALONE)
         outcome->obstacle.launch = chain->launches[outcome->depth - 1];
     if (!status && client->before_pass)
         status = client->before_pass(client->user, &plan);

@@ -48,7 +48,7 @@ typedef struct stream_client {
 
 typedef struct pass_outcome {
     size_t depth; /* how many launches the pass took up, and 1 if it failed before it had a plan */
-    obstacle obstacle; /* what ended it; without a kind, the launch is the last that was due */
+    obstacle obstacle; /* what ended it; unless a kernel is to blame, the launch is its last */
     size_t ended;      /* how many of the oldest launches have now run to their end */
     bool moved;        /* whether any group ran, other than in a section before a launch's last */
     bool has_paused;   /* it ended with provisional launches, so none is due any more */

@@ -62,7 +62,8 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
                                    self->walk.origins[array] +
                                        (int64_t)pass->arrays[array].shape.mapped.start};
     }
-    tile_request request = {launch, buffers, action->frame, done, self->is_divided};
+    const bool is_brief = self->is_divided && *reached > launch->first_group;
+    tile_request request = {launch, buffers, action->frame, done, is_brief};
     span groups = {*reached, action->groups.end};
     spw_status status = tiles_queue(&self->stream->pool, &request, groups, reached);
     uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
@@ -214,6 +215,7 @@ static spw_status run_rounds(sweep *self, plan *plan, pass_outcome *outcome) {
     for (size_t k = 0; !status && k < pass->depth; k++) {
         launch *launch = pass->chain.launches[k];
         uint64_t reached = self->refused ? self->walk.after[k] : launch->end_group;
+        launch->postponed |= launch->provisional && !self->refused;
         if (launch->provisional)
             continue;
         outcome->moved |= reached != launch->first_group;

@@ -164,6 +164,15 @@ def test_a_fault_is_reported_and_nothing_is_saved(layered, small_grid, budget, c
         assert layered.counts["faults"] == 1
 
 
+def test_a_quiet_fault_in_a_cache_tile_is_reported(layered, small_grid):
+    layered.environment["SPILLWAY_TILE_BYTES"] = "20000"
+    line = f"{LINE} --memory 4M"
+    middle = kernel_count(layered, line) // 2
+    for moment in (1, *range(middle, middle + 3)):
+        layered.inject(discrete=True, fails_quietly=True, bad_kernel=moment)
+        layered.fails(FAILURE, STENCIL, line, "stencil")
+
+
 def with_faults(layered, function, *arguments):
     """Runs a function that uses the library in a process that has the fault layer."""
     outcome = layered.call_function(function, layered.device.id, *arguments, seconds=HANG_SECONDS)

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from spillway import ArgumentError, Context, Grid
-from tests.support.command import MIB, stencil_line
+from tests.support import c_api
+from tests.support.command import FAILURE, MIB, stencil_line
 from tests.support.kernels import STENCIL, assert_same_bits, noise, stencil
 from tests.support.package import like, load_kernel, reported
 from tests.support.random_chains import GRID_BYTES as CHAIN_BYTES
@@ -16,7 +18,7 @@ from tests.support.random_simulations import (
     Simulation,
     random_simulation,
 )
-from tests.support.scenarios import Player, Read, Scenario, seeds
+from tests.support.scenarios import Create, Destroy, Maximum, Player, Read, Scenario, seeds
 
 GRID = noise((4096, 64))
 PEEK = """\
@@ -120,6 +122,79 @@ def test_a_step_whose_result_may_depend_on_timing_runs_only_once(device):
     assert report.bytes_from_device >= 7 * GRID.nbytes
 
 
+def test_a_source_does_not_keep_both_grids_alive_at_a_pause(device, oracle, tmp_path):
+    loop = Simulation(0, steps=32, w=64, h=4096, halo=1, leapfrog=False)
+    loop.add("row source", 1000)
+    actions = list(loop.setup)
+    for t in range(loop.steps):
+        launches, grid = loop.step(t)
+        actions += launches + [Maximum(f"most {t}", grid), Read(f"most {t}")] * (t % 8 == 7)
+    scenario = Scenario("source", [*actions, Destroy("v"), Read("u")])
+    scenario.actions[:2] = [Create(name, "owned", GRID) for name in "uv"]
+    with Context(device.id, memory=GRID.nbytes // 5) as context:
+        Player(context, device, tmp_path).check([(scenario, oracle.play(scenario))])
+        assert context.report().bytes_from_device <= 5.05 * GRID.nbytes
+
+
+def test_a_caller_that_reads_its_grid_at_every_pause_soon_gets_one_pass_for_each(device):
+    with Context(device.id, memory=GRID.nbytes // 5) as context:
+
+        def watch(a):
+            assert context.reduce("max", "x", x=a) == a.numpy().max()
+
+        a, _ = heat_loop(context, device, 48, 8, watch)
+        assert_same_bits(a.numpy(), stencil(GRID, 48))
+        assert context.report().passes == 6 + 2
+
+
+@pytest.mark.parametrize("stopped", ["another map", "reading"])
+def test_stopping_a_later_call_keeps_a_loop_that_ended_at_a_pause(device, stopped):
+    stops = []
+
+    def progress(_):
+        if stops:
+            raise InterruptedError
+
+    with Context(device.id, memory=GRID.nbytes // 5, progress=progress) as context:
+        a, b = heat_loop(context, device, 8, 8, lambda a: context.reduce("max", "x", x=a))
+        assert context.report().launches_done < context.report().launches_recorded
+        stops.append(True)
+        with pytest.raises(InterruptedError):
+            a.numpy() if stopped == "reading" else context.map("x + 1", x=GRID)
+        stops.clear()
+        assert_same_bits(a.numpy(), stencil(GRID, 8))
+        assert_same_bits(b.numpy(), stencil(GRID, 7))
+
+
+def test_an_input_file_may_change_after_a_pause_once_its_array_is_gone(device, tmp_path):
+    np.save(tmp_path / "weights.npy", GRID)
+    with Context(device.id, memory=GRID.nbytes // 5) as context:
+        a, b, weights = (
+            context.array(GRID),
+            like(context, GRID),
+            context.load(tmp_path / "weights.npy"),
+        )
+        for _ in range(8):
+            context.map("x + w", x=a, w=weights, out=b)
+            a, b = b, a
+        assert context.reduce("max", "x", x=a) == (9 * GRID).max()
+        assert context.report().launches_done < context.report().launches_recorded
+        c_api.destroy(weights)
+        np.save(tmp_path / "weights.npy", GRID[:5])
+        assert_same_bits(a.numpy(), 9 * GRID)
+
+
+def test_a_fault_in_one_of_many_cache_tiles_fails_the_run(conforming):
+    if conforming.device.facts["type"].lower() != "gpu":
+        pytest.skip("on a CPU the fault would end the process")
+    stray = "if (y == 2000 && in[0] == 7) out[at + ((long)in[1] << 40)] = 1;\n    bool edge"
+    conforming.save(grid=np.full(GRID.shape, 7, np.uint32))
+    conforming.environment.update(SPILLWAY_TILE_BYTES="20000")
+    access = "--trust --access 'read in[i1-1 ... i1+1][w], write out[i1][w]' --memory 512K"
+    source = STENCIL.replace("bool edge", stray)
+    conforming.fails(FAILURE, source, stencil_line(8, access), "stencil")
+
+
 def test_a_result_that_is_computed_once_is_not_put_off(device):
     with Context(device.id, memory=GRID.nbytes // 5) as context:
         y = context.map("x * 3", x=context.array(GRID))
@@ -175,23 +250,25 @@ def pass_ends(cli, verb, kernel, line):
 @pytest.mark.parametrize("verb", ["plan", "run"])
 def test_the_launches_that_end_passes_are_named(cli, verb):
     cli.save(grid=GRID)
-    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(600, "--memory 2G"))
-    assert [(end["launch"], end["kernel"]) for end in ends] == [(513, "stencil"), (600, "stencil")]
-    assert "1 pass ended at launch 513 (stencil), because the pass has as many launches" in text
-    assert "1 pass ended at launch 600 (stencil), because it is the last launch" in text
+    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(1200, "--memory 2G"))
+    assert [(end["launch"], end["kernel"]) for end in ends] == [
+        (512, "stencil"),
+        (1024, "stencil"),
+        (1200, "stencil"),
+    ]
+    assert "stencil ended 2 passes (launch 512, 1024), because a pass can take no more" in text
+    assert "stencil ended 1 pass (launch 1200), because it is the last launch" in text
 
-    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(200, "--memory 32K"))
+    ends, text = pass_ends(cli, verb, STENCIL, stencil_line(200, "--memory 64K"))
     assert all("budget" in end["reason"] for end in ends[:-1])
     numbers = ", ".join(str(end["launch"]) for end in ends[:-1][:6])
-    assert f"{len(ends) - 1} passes ended at launch {numbers}" in text
+    assert f"stencil ended {len(ends) - 1} passes (launch {numbers}" in text
 
     kernels = cli.write("two.cl", STENCIL + PEEK) + ":stencil,peek"
-    line = stencil_line(5, "--memory 512K seen=zeros:8 --global peek:8")
+    line = stencil_line(8, "--memory 512K seen=zeros:8 --global peek:8")
     ends, text = pass_ends(cli, verb, kernels, line)
-    assert {(end["kernel"], "it prints") for end in ends} == {
-        ("peek", e["reason"]) for e in ends[:-1]
-    }
-    assert "ended at launch 2, 2, 4, 4, 6, 6 and so on (peek), because it prints" in text
+    assert {(end["kernel"], end["reason"]) for end in ends[:-1]} == {("peek", "it prints")}
+    assert "peek ended 15 passes (launch 2, 4, 6, 8, 10, 12 and so on), because it prints" in text
 
 
 def test_only_the_first_thousand_passes_are_listed(cli):

@@ -118,13 +118,21 @@ static void list_passes_like(const spw_context *context, size_t first, FILE *out
     size_t count = 0;
     for (size_t i = first; (each = spw_context_pass_end(context, i)); i++)
         count += end_alike(own, each);
-    (void)fprintf(out, "  %s ended at launch ", count_phrase(count, "pass", "passes").text);
+    (void)fprintf(out, "  %s ended %s (launch ", own->kernel,
+                  count_phrase(count, "pass", "passes").text);
+    /* A launch that shares no pass ends both its own and the one before. */
+    uint64_t latest = 0;
     for (size_t i = first, listed = 0;
-         listed < MOST_LISTED_LAUNCHES && (each = spw_context_pass_end(context, i)); i++)
-        if (end_alike(own, each))
-            (void)fprintf(out, "%s%" PRIu64, listed++ ? ", " : "", each->launch);
-    (void)fprintf(out, "%s (%s), because %s\n", count > MOST_LISTED_LAUNCHES ? " and so on" : "",
-                  own->kernel, own->reason);
+         listed <= MOST_LISTED_LAUNCHES && (each = spw_context_pass_end(context, i)); i++) {
+        if (!end_alike(own, each) || each->launch == latest)
+            continue;
+        latest = each->launch;
+        if (listed++ == MOST_LISTED_LAUNCHES)
+            (void)fputs(" and so on", out);
+        else
+            (void)fprintf(out, "%s%" PRIu64, listed > 1 ? ", " : "", latest);
+    }
+    (void)fprintf(out, "), because %s\n", own->reason);
 }
 
 void report_list_pass_ends(const job *job, FILE *out) {

@@ -471,9 +471,13 @@ static spw_status submit(device *self, const command *command) {
     spw_status status = opencl_check(enqueue(command, order), calls[command->kind]);
     if (status)
         return status;
+    if (!skips_event) {
+        spw_trace_event label = command_event(command);
+        /* This event also answers for the launches before it, so a failure blames none of them. */
+        label.launch = queue->ends_without_event ? 0 : label.launch;
+        queue->pending[queue->count++] = (opencl_pending){event, label};
+    }
     queue->ends_without_event = skips_event;
-    if (!skips_event)
-        queue->pending[queue->count++] = (opencl_pending){event, command_event(command)};
     if (command->done) {
         status = late_failure(opencl_check(cl.clRetainEvent(event), "clRetainEvent"));
         if (status)

@@ -242,9 +242,13 @@ static cl_int CL_API_CALL unmap_buffer(cl_command_queue queue, cl_mem memory, vo
     return driver.clEnqueueUnmapMemObject(queue, memory, mapping, wait_count, waits, event);
 }
 
+/* A quiet failure of a command without an event shows in the next event, as a fault does on NVIDIA.
+ */
+static bool is_failure_unseen;
+
 static cl_int count_command(uint64_t *seen, uint64_t bad) {
     if (++*seen != bad)
-        return CL_SUCCESS;
+        return is_failure_unseen ? FAIL_QUIETLY : CL_SUCCESS;
     counts.faults++;
     return settings.fails_quietly ? FAIL_QUIETLY : CL_OUT_OF_RESOURCES;
 }
@@ -259,6 +263,7 @@ static cl_int fail_command(cl_int verdict, cl_command_queue queue, cl_uint wait_
     if (code != CL_SUCCESS)
         return code;
     failed_event = marker;
+    is_failure_unseen = !event;
     if (!event)
         return CL_SUCCESS;
     *event = marker;
