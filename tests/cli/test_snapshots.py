@@ -128,7 +128,6 @@ def test_a_plan_counts_what_the_run_moves(cli):
 @pytest.mark.parametrize(
     ("status", "options", "mentions"),
     [
-        (WRONG_COMMAND, "-o out=u-@step.npy", ["--every"]),
         (WRONG_COMMAND, "-o out=u.npy --every 2", ["@step"]),
         (WRONG_COMMAND, "-o out=u-@step.npy --every 0", ["--every", "at least 1"]),
         (WRONG_COMMAND, "-o w=u-@step.npy --every 2", ["w"]),
@@ -142,6 +141,13 @@ def test_a_plan_counts_what_the_run_moves(cli):
 def test_a_mistake_is_found_before_anything_runs(cli, status, options, mentions):
     cli.save(start8=GRID)
     cli.fails(status, STENCIL, f"{STEPS} --steps 12 {options}".replace("grid", "start8"), *mentions)
+
+
+def test_without_every_the_name_is_taken_as_it_is(cli):
+    x = noise(9)
+    outcome = cli.run(COUNT, "n=x.size --steps 2 -o x=a@step.npy", x=x)
+    assert "--every" in outcome.stderr
+    cli.assert_saved(**{"a@step": x + np.uint32(2)})
 
 
 def test_a_full_disk_leaves_no_partial_snapshot(cli):

@@ -364,10 +364,6 @@ static outcome find_snapshots(request *self) {
 }
 
 static outcome check_saving(const request *self) {
-    if (self->snapshots.count && !self->every)
-        return say_error(WRONG_COMMAND,
-                         "-o %s=%s: a name with @step is for snapshots; add --every N",
-                         self->snapshots.items[0].name, self->snapshots.items[0].value);
     if (self->every && !self->snapshots.count)
         return say_error(WRONG_COMMAND,
                          "--every needs an output whose name holds @step, such as -o "
@@ -396,7 +392,7 @@ outcome request_parse(form form, char **words, request *self) {
     if (!self->source)
         return say_error(WRONG_COMMAND, "a .cl or .cu file is needed\nusage: %s",
                          form == FORM_INFER ? INFER_USAGE : USAGE);
-    result = find_snapshots(self);
+    result = self->every ? find_snapshots(self) : SUCCESS;
     return result ? result : check_saving(self);
 }
 

@@ -47,7 +47,7 @@ typedef struct request {
     bool json;
     word_list kernels; /* empty: the source's only kernel */
     pair_list bindings, outputs, swaps;
-    pair_list snapshots; /* the -o whose names hold @step, which are not among the outputs */
+    pair_list snapshots; /* with --every, the -o whose names hold @step; not among `outputs` */
     pair_list access, global, local, shared; /* named by the kernel that they are for */
     word_list defines, include_dirs;
     const char *compiler_flags, *device, *steps, *report, *trace;

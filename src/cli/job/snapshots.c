@@ -84,11 +84,23 @@ static outcome check_names_ahead(const snapshots *self, uint64_t steps) {
     return result;
 }
 
+static void note_literal_names(const request *asked) {
+    for (size_t i = 0; !asked->quiet && i < asked->outputs.count; i++) {
+        const pair *each = &asked->outputs.items[i];
+        if (strstr(each->value, STEP_WORD))
+            say("note: -o %s=%s names one file, with @step in its name; --every N would save a "
+                "series",
+                each->name, each->value);
+    }
+}
+
 outcome snapshots_init(snapshots *self, job *job, uint64_t steps, bool will_save) {
     *self = (snapshots){.job = job};
     const request *asked = job->request;
-    if (!asked->every)
+    if (!asked->every) {
+        note_literal_names(asked);
         return SUCCESS;
+    }
     outcome result = evaluate_count(&(scope){job, NULL, "--every"}, asked->every, 1, &self->every);
     if (result || !will_save)
         return result;
