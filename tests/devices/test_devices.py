@@ -1,7 +1,10 @@
 """Several devices give what one gives, and survive what can be survived."""
 
+import fcntl
 import json
 import os
+import select
+import subprocess
 import time
 
 import numpy as np
@@ -17,6 +20,7 @@ from tests.support.command import (
     listed_devices,
 )
 from tests.support.kernels import AXPY, COPY, HISTOGRAM, assert_same_bits, histogram, noise, stencil
+from tests.support.paths import BUILD
 
 DRIVERS = {"POCL_DEVICES": "pthread pthread pthread", "RUSTICL_ENABLE": "llvmpipe"}
 COUNT = 1 << 16
@@ -122,6 +126,24 @@ def test_compiling_for_a_cpu_outlasts_the_program(gpu_and_cpu):
     while not any(entry.read_bytes().endswith(b"warm") for entry in cache.glob("?" * 16)):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_compiling_for_a_cpu_keeps_no_pipe_of_the_program_open(tmp_path):
+    reading, writing = os.pipe()
+    # The cache's lock keeps the detached process waiting.
+    with (tmp_path / ".lock").open("w") as lock, os.fdopen(reading) as pipe:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        (tmp_path / "request").write_text("cut short")
+        with (tmp_path / "request").open() as request:
+            subprocess.run(
+                [BUILD / "lib" / "spillway" / "spillway-examiner", "warm-up", ""],
+                stdin=request,
+                pass_fds=[writing],
+                env={**os.environ, "SPILLWAY_CACHE_DIR": str(tmp_path)},
+                check=True,
+            )
+        os.close(writing)
+        assert select.select([pipe], [], [], 0)[0]
 
 
 def test_without_a_cache_the_gpu_sums_alone(gpu_and_cpu):

@@ -2,12 +2,12 @@
  * kernel's code. It is also the key of its mark in the cache. */
 #include "runtime/team/warm_up.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/cache.h"
@@ -92,11 +92,25 @@ spw_status warm_up_start(const text *request) {
 
 /* ---- The examiner's side */
 
+/* Linux before 5.9, which many clusters run, has no close_range. */
+static spw_status close_inherited(void) {
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return fail_with_errno("list", "/proc/self/fd");
+    for (const struct dirent *each; (each = readdir(listing));) {
+        int descriptor = (int)strtol(each->d_name, NULL, 10);
+        if (descriptor > STDERR_FILENO && descriptor != dirfd(listing))
+            (void)close(descriptor);
+    }
+    (void)closedir(listing);
+    return SPW_OK;
+}
+
 /* Leaves the parent nothing to wait for, whether a process or a pipe that was inherited. */
 static spw_status go_to_background(void) {
-#ifdef SYS_close_range
-    (void)syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
-#endif
+    spw_status status = close_inherited();
+    if (status)
+        return status;
     pid_t child = fork();
     if (child != 0)
         _exit(child > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
