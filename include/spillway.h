@@ -531,6 +531,8 @@ typedef struct spw_signature {
     /* The __constant__ variables that a CUDA kernel uses follow its own parameters. Each is a
      * scalar, and an array among them is a vector of any width. */
     const spw_parameter *const *parameters;
+    /* It may write a global or static variable, so its arrays are not all that a launch changes. */
+    bool keeps_state;
 } spw_signature;
 
 /* Compiles a kernel of a .cl or .cu file, or takes it from the cache. `name` may be NULL if the

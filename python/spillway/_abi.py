@@ -367,6 +367,7 @@ class Signature(Structure):
         ("name", string),
         ("parameter_count", size_t),
         ("parameters", POINTER(POINTER(Parameter))),
+        ("keeps_state", c_bool),
     )
 
 

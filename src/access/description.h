@@ -26,8 +26,9 @@ typedef struct kernel_traits {
     unsigned dimensions; /* a bit for each dimension whose index or size it asks for */
     bool any_dimension;  /* it asks about a dimension that is not known before it runs */
     bool prints;
-    bool waits; /* it may wait in a loop for what another group writes */
-    bool swaps; /* it uses compare-and-swap, through which integers may stand for any type */
+    bool keeps_state; /* it may write a variable that outlasts a launch */
+    bool waits;       /* it may wait in a loop for what another group writes */
+    bool swaps;       /* it uses compare-and-swap, through which integers may stand for any type */
     /* The analysis has shown that it reaches no memory but through its array parameters and its
      * variables, whatever its arguments are. */
     bool is_confined;

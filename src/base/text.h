@@ -50,6 +50,9 @@ bool is_among(substring word, const char *list);
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count);
 uint64_t text_hash(const text *self);
 
+/* Windows editors start a file with this. */
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 #define DIGITS "0123456789"
 
 /* The length of the C identifier that the word starts with, or 0. */

@@ -42,6 +42,7 @@ static void add_facts(kernel_description *kernel, const kernel_facts *facts) {
         return;
     kernel->traits.waits = facts->waits;
     kernel->traits.is_confined = facts->is_confined;
+    kernel->traits.keeps_state &= facts->changes_variable || !facts->is_confined;
     kernel->traits.is_pure =
         facts->is_confined && !facts->changes_variable && !facts->waits && !facts->sees_timing;
     for (size_t i = 0; i < kernel->parameter_count; i++) {

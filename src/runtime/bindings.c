@@ -41,7 +41,8 @@ spw_status bindings_init(spw_kernel *self) {
         return fail_no_memory();
     for (size_t i = 0; i < count; i++)
         self->parameters[i] = &self->description.parameters[i].info;
-    self->signature = (spw_signature){self->description.name, count, self->parameters};
+    self->signature = (spw_signature){self->description.name, count, self->parameters,
+                                      self->description.traits.keeps_state};
     return bind_initial_values(self);
 }
 

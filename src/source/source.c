@@ -31,7 +31,7 @@ static spw_status tidy(source_file *file) {
                     sized(MOST_SOURCE_BYTES).text);
     if (strlen(content->bytes) != content->length)
         return fail(SPW_ERROR_SOURCE, "%s is not plain text; save it as UTF-8", file->path);
-    if (starts_with(content->bytes, "\xef\xbb\xbf")) {
+    if (starts_with(content->bytes, BYTE_ORDER_MARK)) {
         content->length -= 3;
         memmove(content->bytes, content->bytes + 3, content->length + 1);
     }

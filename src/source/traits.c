@@ -207,6 +207,25 @@ static bool can_poll(const token *at) {
            !token_is(token_partner(at + 1) + 1, ";");
 }
 
+/* Whether a variable that outlasts a launch, and that kernels may write, is declared from `at` on.
+ */
+static bool declares_state(const token *at, const entity *within) {
+    bool is_global = within->kind == ENTITY_VARIABLE && at == within->head;
+    if (!is_global && !(token_is(at, "static") && within->body && at > within->body))
+        return false;
+    static const char fixing_words[] = "const __const constexpr constant __constant";
+    bool is_fixed = !is_global && token_among(at - 1, fixing_words);
+    for (; at < within->end && !token_among(at, "= ; [ {"); at++) {
+        /* In a class, a bracket shows that the static member is a function. */
+        if (token_among(at, "__constant__ __shared__ sampler_t") ||
+            (within->kind == ENTITY_TYPE && token_is(at, "(")))
+            return false;
+        /* Before a star, `const` applies to the target. */
+        is_fixed = token_among(at, fixing_words) || (is_fixed && !token_is(at, "*"));
+    }
+    return !is_fixed;
+}
+
 static spw_status read_entity(const outline *outline, const entity *each, signature *kernel,
                               waiting_signs *signs, kernel_traits *self) {
     language language = outline->source->language;
@@ -217,6 +236,7 @@ static spw_status read_entity(const outline *outline, const entity *each, signat
         if (objection)
             return source_refuse(outline->source, at, "%s", objection);
         self->prints |= token_is(at, "printf");
+        self->keeps_state |= declares_state(at, each);
         signs->loops |= token_among(at, "for while goto");
         signs->polls |= can_poll(at);
         self->swaps |=

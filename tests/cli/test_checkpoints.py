@@ -1,6 +1,7 @@
 """--checkpoint and --resume: the same bits after any stop, and refusals that lose nothing."""
 
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -16,6 +17,7 @@ from tests.support.command import (
     limit_file_size,
     with_preload,
 )
+from tests.support.cuda_double import INTERPRETED, double_environment
 from tests.support.kernels import STENCIL, elementwise, noise, stencil, stencil_line
 
 GRID = noise((256, 32))
@@ -145,6 +147,74 @@ def test_sigterm_saves_a_run_under_way_which_keeps_others_out(cli, memory):
     assert len(list(cli.folder.glob("u*.npy"))) == step // 100
     cli.run_stencil(GRID, step + 3, RESUMING)
     assert cli.report["launches"] == 3
+
+
+def test_a_resumed_run_holds_no_room_for_the_checkpoint_that_it_started_from(cli):
+    cli.run_stencil(GRID, 2, RESUMING)
+    endless = cli.run_words(STENCIL, words(10**12, "--checkpoint-every 2"))
+    with cli.running(endless, lambda _: manifest(cli)["step"] > 6) as process:
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        held = [each.readlink().name for each in Path(f"/proc/{process.pid}/fd").iterdir()]
+    assert not [name for name in held if name.endswith(".npy (deleted)")]
+
+
+@pytest.mark.parametrize("clang", [{}, {"SPILLWAY_CLANG": ""}])
+@pytest.mark.parametrize(
+    ("outside", "inside", "keeps_state"),
+    [
+        ("global uint calls = 0;", "*x += ++calls;", True),
+        ("", "static global uint calls; *x += ++calls;", True),
+        ("constant uint t[] = {1, 2}; constant uint *at = t;", "*x += *at; at = t + 1;", True),
+        ("constant uint t[] = {1, 2}; struct s { int a; };", "*x += t[*x & 1];", False),
+        ("static uint one(void) { return 1; }", "static const uint n = 0; *x += one() + n;", False),
+    ],
+)
+def test_state_outside_the_arrays_is_refused(cli, clang, outside, inside, keeps_state):
+    cli.environment.update(clang)
+    source = cli.write("k.cl", f"{outside}\nkernel void k(global uint *x) {{ {inside} }}\n")
+    line = f"x=zeros:1 --global 1 --compiler-flags -cl-std=CL2.0 {RESUMING}"
+    if keeps_state:
+        cli.fails(WRONG_COMMAND, source, line, "--checkpoint", "variable")
+    else:
+        cli.run(source, line)
+
+
+CUDA_KERNELS = """
+__device__ unsigned table[] = {1, 2};
+template <int N> __global__ void add(unsigned *x) { *x += N + table[*x & 1]; }
+namespace a { __global__ void k(unsigned *x) { *x += 1; } }
+namespace b { __global__ void k(unsigned *x) { *x += 2; } }
+__global__ void count(unsigned *x) { static unsigned calls; *x += ++calls; }
+__global__ void point(unsigned *x) { unsigned *at = table; *x += ++at[*x & 1]; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mention"),
+    [
+        ("add<1>", "add<2>", "add<1>"),
+        ("a::k", "b::k", "a::k"),
+        (None, "count", "variable"),
+        (None, "point", "variable"),
+    ],
+)
+def test_cuda_kernels_that_would_resume_wrongly_are_refused(cli, first, second, mention):
+    cli.environment.update(double_environment(**INTERPRETED))
+    if "need NVRTC" in cli.call(["infer", cli.write("k.cu", CUDA_KERNELS) + ":a::k"], None).stderr:
+        pytest.skip("no NVRTC")
+    line = f"x=zeros:1 --global 1 --local 1 --device cuda:0 {RESUMING}".split()
+    if first:
+        cli.call(["run", f"k.cu:{first}", *line])
+    outcome = cli.call(["run", f"k.cu:{second}", *line, "--steps", "2"], WRONG_COMMAND)
+    assert mention in outcome.stderr
+
+
+def test_a_manifest_that_an_editor_has_saved_resumes(mixing):
+    spelt = json.dumps(manifest(mixing), indent="\t", sort_keys=True).replace("\n", "\r\n")
+    mixing.write("state/checkpoint.json", spelt.encode("utf-8-sig"))
+    mixing.run("mix.cl", f"{MIX} --steps 6")
+    assert_mixed(mixing, 6)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(cli):

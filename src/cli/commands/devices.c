@@ -182,9 +182,9 @@ static outcome read_devices(const char *path, const json_t *entries,
     return SUCCESS;
 }
 
-/* Windows editors start a file with a byte order mark, which JSON forbids. */
+/* JSON forbids the mark. */
 static void skip_byte_order_mark(FILE *file) {
-    for (const char *mark = "\xef\xbb\xbf"; *mark; mark++) {
+    for (const char *mark = BYTE_ORDER_MARK; *mark; mark++) {
         int next = getc(file);
         if (next != (unsigned char)*mark) {
             (void)ungetc(next, file);

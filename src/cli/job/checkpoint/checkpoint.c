@@ -86,7 +86,9 @@ static outcome read_manifest(checkpointer *self) {
     json_error_t error;
     result = check_base(file_read_whole(path, MOST_MANIFEST_BYTES, &contents));
     if (!result) {
-        self->found = json_loadb(text_string(&contents), contents.length, 0, &error);
+        const char *start = text_string(&contents);
+        size_t skipped = starts_with(start, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+        self->found = json_loadb(start + skipped, contents.length - skipped, 0, &error);
         result = self->found ? check_manifest(self, path) : fail_as_damaged(self, path, error.text);
     }
     text_free(&contents);
@@ -152,10 +154,23 @@ static outcome check_same_job(const checkpointer *self, uint64_t steps) {
     return result;
 }
 
+static outcome check_stateless(const job *job) {
+    for (size_t i = 0; i < job->kernel_count; i++)
+        if (job->kernels[i].signature->keeps_state)
+            return say_error(WRONG_COMMAND,
+                             "--checkpoint: %s may write a global or static variable, which a "
+                             "checkpoint cannot save; make the variable a pointer parameter, or "
+                             "constant if it is only read",
+                             job->kernels[i].signature->name);
+    return SUCCESS;
+}
+
 outcome checkpoint_match(job *job, uint64_t steps) {
     checkpointer *self = job->checkpoint;
     const request *asked = job->request;
-    outcome result = outputs_visit_paths(asked, check_other_path, self);
+    outcome result = check_stateless(job);
+    if (!result)
+        result = outputs_visit_paths(asked, check_other_path, self);
     if (!result && asked->checkpoint_every)
         result = evaluate_count(&(scope){job, NULL, "--checkpoint-every"}, asked->checkpoint_every,
                                 1, &self->every);
@@ -188,8 +203,9 @@ static outcome clear_slot(const job *job, unsigned slot) {
     return result;
 }
 
-/* A launch's range is inferred differently from an array that was made to measure. Such an array
- * is therefore filled, and any other is replaced by its file. */
+/* The values are copied, since an array that kept its file open would hold on to that room on the
+ * disk after later checkpoints have removed the file. Only an array that this run has made to
+ * another measure is replaced by its file. */
 static outcome restore_values(const job *job, const char *path, const char *expected,
                               job_binding *origin) {
     spw_array *saved = NULL;
@@ -198,8 +214,8 @@ static outcome restore_values(const job *job, const char *path, const char *expe
         return fail_as_damaged(job->checkpoint, path, spw_error_message());
     if (status)
         return check(status, NULL);
-    bool fills = !origin->value && spw_array_description(origin->created)->bytes ==
-                                       spw_array_description(saved)->bytes;
+    bool fills =
+        spw_array_description(origin->created)->bytes == spw_array_description(saved)->bytes;
     uint64_t hash;
     outcome result = hash_array(saved, fills ? origin->created : NULL, &hash);
     if (result)

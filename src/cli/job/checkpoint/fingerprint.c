@@ -117,8 +117,11 @@ static void add_options(json_t **self, const request *asked) {
 
 outcome fingerprint_take(const job *job, json_t **self) {
     *self = json_object();
+    /* A signature's name lacks the namespace and the template's arguments. */
+    const word_list *named = &job->request->kernels;
     for (size_t i = 0; i < job->kernel_count; i++)
-        add(self, "the kernels", NULL, job->kernels[i].signature->name);
+        add(self, "the kernels", NULL,
+            named->count ? named->items[i] : job->kernels[i].signature->name);
     for (size_t i = 0; i < job->source_count; i++)
         add_contents(self, i ? "the header" : "the source", i ? job->sources[i].name : NULL,
                      job->sources[i].hash);
