@@ -185,7 +185,8 @@ static spw_status keep_whole(panel_search *self) {
     if (lacks_pitch(self))
         text_printf(&cause,
                     "panels of its columns need a pitch argument that serves only to find the rows "
-                    "of %s, as `pitch` does in %s[row * pitch + column]; add one, or transpose %s",
+                    "of %s, as `pitch` does in %s[row * pitch + column], with each column below "
+                    "the pitch; add one, or transpose %s",
                     name, name, name);
     else
         text_printf(&cause, "the analysis finds no range along dimension %u",

@@ -100,6 +100,8 @@ static const char *find_whole_cause(const bound_call *call, const use *use) {
         return "a launch that processes share is not cut into panels";
     if (!call->wants_panels || call->record->panels)
         return NULL;
+    if (clause->panel == PANEL_COLUMNS && !call->model)
+        return "panels of its columns need the analysis, to prove its pitch";
     if (call->record->least_in_panels)
         return "even the narrowest panels do not fit the budget";
     return panels_are_possible(call) ? "panels would move more bytes than reading it in host memory"

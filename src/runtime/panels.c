@@ -192,15 +192,19 @@ static spw_status make_panel(const bound_call *whole, span groups, record **resu
     return status;
 }
 
-static uint64_t groups_across(const bound_call *call) {
+uint64_t panels_groups_across(const bound_call *call) {
     return call->grid.groups[call->call.access->second_dimension];
 }
 
-/* The second group has a neighbour on each side, and a false step has not yet led it far astray. */
+/* The second group has a neighbour on each side, and a false step has not yet led it far astray.
+ * The middle one shows what a kernel does only away from the borders. */
 spw_status panels_visit_samples(const bound_call *call, panel_visitor visit, void *user) {
-    const uint64_t last = groups_across(call) - 1, groups[] = {1, last, 0};
+    const uint64_t last = panels_groups_across(call) - 1, groups[] = {1, (last + 1) / 2, last, 0};
     spw_status status = SPW_OK;
-    for (size_t i = 2 - min_u64(last, 2); !status && i < COUNT_OF(groups); i++) {
+    for (size_t i = 0; !status && i < COUNT_OF(groups); i++) {
+        /* Few groups make some of these coincide. */
+        if (groups[i] > last || (i + 1 < COUNT_OF(groups) && groups[i] == groups[i + 1]))
+            continue;
         panel_call panel;
         status = panel_call_init(&panel, call, (span){groups[i], groups[i] + 1}, true);
         if (!status)
@@ -229,7 +233,7 @@ static spw_status measure(const launch *launch, const limits *limits, uint64_t *
 /* The same for a panel of this width in the middle of the launch. */
 static spw_status measure_width(const bound_call *call, uint64_t width, const limits *limits,
                                 uint64_t *least) {
-    const uint64_t first = (groups_across(call) - width) / 2;
+    const uint64_t first = (panels_groups_across(call) - width) / 2;
     record *panel = NULL;
     spw_status status = make_panel(call, (span){first, first + width}, &panel);
     if (!status)
@@ -271,7 +275,7 @@ spw_status panels_check_need(const bound_call *call, panel_need *need) {
 static spw_status find_widest(const bound_call *call, uint64_t *width) {
     limits allowed = device_limits(call->kernel->context);
     const uint64_t budget = allowed.budget;
-    uint64_t least = 0, too_wide = groups_across(call) + 1;
+    uint64_t least = 0, too_wide = panels_groups_across(call) + 1;
     allowed.budget = 0;
     spw_status status = measure_width(call, 1, &allowed, &least);
     allowed.budget = budget - subtract_or_zero(budget, least) / TILES_SHARE;
@@ -302,7 +306,7 @@ static bool saves_traffic(const bound_call *call, uint64_t count) {
  * `least_in_panels` is what the largest needs. */
 static spw_status make_panels(const bound_call *call, uint64_t count) {
     record *whole = call->record, **end = &whole->panels;
-    const uint64_t all = groups_across(call), sampling_step = count / MOST_MEASURED | 1;
+    const uint64_t all = panels_groups_across(call), sampling_step = count / MOST_MEASURED | 1;
     spw_status status = SPW_OK;
     whole->least_in_panels = 0;
     for (uint64_t i = 0; !status && i < count; i += whole->least_in_panels ? sampling_step : 1) {
@@ -321,7 +325,7 @@ static spw_status make_panels(const bound_call *call, uint64_t count) {
 
 spw_status panels_cut(const bound_call *call, panel_need need) {
     record *whole = call->record;
-    const uint64_t all = groups_across(call);
+    const uint64_t all = panels_groups_across(call);
     uint64_t width = 1;
     spw_status status = find_widest(call, &width);
     for (; !status && !whole->panels && width; width /= 2) {

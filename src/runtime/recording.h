@@ -51,6 +51,9 @@ bool panels_are_possible(const bound_call *call);
  */
 MUST_CHECK spw_status panels_cut(const bound_call *call, panel_need need);
 
+/* The launch's groups along the second dimension. */
+uint64_t panels_groups_across(const bound_call *call);
+
 typedef spw_status (*panel_visitor)(const bound_call *panel, bool is_last, void *user);
 /* Visits a few panels of one group, each as a call with its record, on which a test may sample. */
 MUST_CHECK spw_status panels_visit_samples(const bound_call *call, panel_visitor visit, void *user);

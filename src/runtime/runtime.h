@@ -190,7 +190,8 @@ typedef struct kernel_sampling {
     bool is_waived;        /* the caller trusts the declaration, or it cannot be sampled */
     uint64_t groups;       /* along the cut, of the largest launch that has passed; 0 if none has */
     uint64_t panel_groups; /* the same for launches that are cut into panels */
-    bool passed_refuted;   /* one has passed with a clause that the analysis refutes */
+    uint64_t groups_across; /* the most that those had along the second dimension */
+    bool passed_refuted;    /* one has passed with a clause that the analysis refutes */
     failure refusal;
 } kernel_sampling;
 

@@ -12,8 +12,8 @@
 #include "verify/verify.h"
 
 enum {
-    /* A launch with fewer groups along the cut has no group with a neighbour on each side, so a
-     * larger launch is sampled again. */
+    /* A launch with fewer groups along the cut, or across its panels, has no group with a neighbour
+     * on each side, so a larger launch is sampled again. */
     TELLING_GROUPS = 3
 };
 
@@ -41,12 +41,17 @@ static uint64_t *passed_groups(const bound_call *call) {
     return call->record->panels ? &done->panel_groups : &done->groups;
 }
 
+static uint64_t groups_across(const bound_call *call) {
+    return call->record->panels ? panels_groups_across(call) : 0;
+}
+
 static bool needs_sampling(const bound_call *call) {
     const kernel_sampling *done = &call->kernel->sampling;
     uint64_t groups = min_u64(launch_groups(&call->record->launch), TELLING_GROUPS);
+    bool is_larger = *passed_groups(call) < groups ||
+                     done->groups_across < min_u64(groups_across(call), TELLING_GROUPS);
     return !call->call.kernel->traits.generated && !done->is_waived &&
-           (*passed_groups(call) < groups || (is_refuted(call) && !done->passed_refuted)) &&
-           is_unproved(&call->call);
+           (is_larger || (is_refuted(call) && !done->passed_refuted)) && is_unproved(&call->call);
 }
 
 /* Kernels use shared virtual memory where it is, so a trial would change it. */
@@ -190,6 +195,7 @@ static spw_status test_thoroughly(sampler *self, bool is_lenient, const notes *n
 static void count_as_passed(const bound_call *call) {
     kernel_sampling *done = &call->kernel->sampling;
     *passed_groups(call) = max_u64(*passed_groups(call), launch_groups(&call->record->launch));
+    done->groups_across = max_u64(done->groups_across, groups_across(call));
     done->passed_refuted |= is_refuted(call);
 }
 

@@ -329,8 +329,8 @@ static void word_sampling(const declaration_test *self, text *out) {
                 " of %" PRIu64 " along dimension %u: the first, the last, and both sides of a seam",
                 sample_groups_of(&self->launch), self->launch.grid.cut);
     if (self->launch.grid.panel.group_count)
-        text_printf(out, ", in panels of one group along dimension %u",
-                    self->launch.grid.panel.dimension);
+        text_printf(out, ", in the panel of group %" PRIu64 " along dimension %u",
+                    self->launch.grid.panel.first_group, self->launch.grid.panel.dimension);
     if (self->sample_count > self->fixed_count)
         text_printf(out, ", with the positions that arguments name");
     if (self->guards_shrank)
@@ -389,12 +389,13 @@ static spw_status test_and_amend(verification *self, const verify_site *site, pr
 }
 
 /* The proposal is needed only if the verification has a remedy. */
-static spw_status reject(verification *self, const proposal *proposal, const char *name) {
+static spw_status reject(verification *self, const proposal *proposal, const launch *model) {
     text *out = &self->findings;
     text_printf(out, "\n  %s\n  ", text_string(&self->sampling));
     if (proposal && self->has_remedy) {
-        text_printf(out, self->is_tested ? "this passes: "
-                                         : "try this, which could not be tested here: ");
+        text_printf(out, !self->is_tested ? "try this, which could not be tested here: "
+                         : model->grid.panel.group_count ? "in that panel alone, this passes: "
+                                                         : "this passes: ");
         text declaration = {0};
         access_print(&proposal->access, proposal->call.kernel->parameters, &declaration);
         setting_with_value(SETTING_ACCESS, text_string(&declaration), true, out);
@@ -408,7 +409,7 @@ static spw_status reject(verification *self, const proposal *proposal, const cha
     }
     spw_status status = text_status(out);
     return status ? status
-                  : fail(SPW_ERROR_DECLARATION, "the declaration of %s is false:%s", name,
+                  : fail(SPW_ERROR_DECLARATION, "the declaration of %s is false:%s", model->name,
                          text_string(out));
 }
 
@@ -422,7 +423,7 @@ spw_status verify(const verify_site *site, const call *call, const launch *model
     if (!status)
         status = text_status(&verification.sampling);
     if (!status && verification.finding_count)
-        status = reject(&verification, &proposal, model->name);
+        status = reject(&verification, &proposal, model);
     if (!status)
         note(notes, "verified the declaration of %s; %s", model->name,
              text_string(&verification.sampling));
@@ -448,7 +449,7 @@ spw_status verify_screen(const verify_site *site, const call *call, const launch
         verification outcome = {0};
         add_finding(&outcome, &test, status);
         word_sampling(&test, &outcome.sampling);
-        status = reject(&outcome, NULL, model->name);
+        status = reject(&outcome, NULL, model);
         text_free(&outcome.findings);
         text_free(&outcome.sampling);
     }

@@ -136,8 +136,8 @@ PASTED = {
             f"read a[i1][k], read b[*], {ROWS}",
             (
                 "The array b is kept whole: 3: panels of its columns need a pitch argument that "
-                "serves only to find the rows of b, as `pitch` does in b[row * pitch + column]; "
-                "add one, or transpose b."
+                "serves only to find the rows of b, as `pitch` does in b[row * pitch + column], "
+                "with each column below the pitch; add one, or transpose b."
             ),
         ],
         [product_case(2001, 64, 19)],

@@ -296,15 +296,44 @@ def test_a_false_declaration_is_corrected(opencl_device, caplog, source, access)
     assert findings_among(caplog.messages) or access == BY_COLUMNS
 
 
-def test_a_range_beyond_proof_is_sampled(opencl_device):
-    narrow = BY_ROWS.replace("b[i0]", "b[i0+1 ... i0]")
+@pytest.fixture
+def unanalysed(opencl_device):
     if "NVIDIA" in opencl_device.facts["platform"]:
         pytest.skip("this driver gives PTX")
     with without_clang(), Context(opencl_device.id, memory=BUDGET) as context:
-        arrays = multiply(context, opencl_device, ROWS, BY_ROWS)
-        assert (reported(context, "b").access, len(arrays)) == ("sampled", 3)
-        message = refusal(DeclarationError, multiply, context, opencl_device, ROWS, narrow)
-    assert_mentions(message, "reads b up to 1 row before", "b[i0 ... i0][k]")
+        yield context
+
+
+def test_a_range_beyond_proof_is_sampled(opencl_device, unanalysed):
+    narrow = BY_ROWS.replace("b[i0]", "b[i0+1 ... i0]")
+    arrays = multiply(unanalysed, opencl_device, ROWS, BY_ROWS)
+    assert (reported(unanalysed, "b").access, len(arrays)) == ("sampled", 3)
+    message = refusal(DeclarationError, multiply, unanalysed, opencl_device, ROWS, narrow)
+    assert_mentions(message, "reads b up to 1 row before", "in that panel", "b[i0 ... i0][k]")
+
+
+def test_a_wider_launch_is_sampled_again(opencl_device, unanalysed):
+    source = naive("(b[x * k + i] + (x + 1 < n ? b[(x + 1) * k + i] : 0))")
+    kernel = load_kernel(unanalysed, opencl_device, source, access=BY_ROWS)
+    a, b, _ = operands(False)
+
+    def launch(n):
+        c = np.zeros((M, n), np.uint32)
+        kernel(Grid((n, M), GROUP, pad=True), a=a, b=b, c=c, m=M, n=n, k=K, pitch=0)
+
+    launch(GROUP[0])
+    assert "reads b up to 1 row after" in refusal(DeclarationError, launch, N)
+
+
+def test_a_middle_panel_is_sampled(opencl_device, unanalysed):
+    source = naive("b[(x < 32 || x >= n - 32 ? x : x + 1) * k + i]")
+    message = refusal(DeclarationError, multiply, unanalysed, opencl_device, source, BY_ROWS)
+    assert_mentions(message, "reads b up to 1 row after", "panel of group 50")
+
+
+def test_columns_need_the_analysis(opencl_device, unanalysed, caplog):
+    multiply(unanalysed, opencl_device, COLUMNS, BY_COLUMNS)
+    assert_mentions(caplog.text, "keeps b whole", "to prove its pitch")
 
 
 @pytest.mark.parametrize("memory", [BUDGET, None])
