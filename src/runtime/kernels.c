@@ -162,6 +162,12 @@ spw_status spw_kernel_load(spw_context *context, const char *path, const char *n
         status = engine_add_kernel(context, &description, kernel);
     if (!status)
         (*kernel)->sampling.is_waived = options.trust;
+    if (!status && (*kernel)->description.traits.keeps_state)
+        note(
+            &context->notes,
+            "%s may write a global or static variable, of which each kernel has a copy of its own; "
+            "to share a value, make it a pointer parameter",
+            (*kernel)->description.name);
     description_finish(&description);
     return status;
 }

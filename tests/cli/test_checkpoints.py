@@ -175,9 +175,9 @@ def test_state_outside_the_arrays_is_refused(cli, clang, outside, inside, keeps_
     source = cli.write("k.cl", f"{outside}\nkernel void k(global uint *x) {{ {inside} }}\n")
     line = f"x=zeros:1 --global 1 --compiler-flags -cl-std=CL2.0 {RESUMING}"
     if keeps_state:
-        cli.fails(WRONG_COMMAND, source, line, "--checkpoint", "variable")
+        cli.fails(WRONG_COMMAND, source, line, "--checkpoint", "variable", "a copy of its own")
     else:
-        cli.run(source, line)
+        assert "variable" not in cli.run(source, line).stderr
 
 
 CUDA_KERNELS = """
