@@ -53,11 +53,14 @@ spw_status pass_init(pass *self, chain chain, size_t most_depth) {
                    .local_uses = calloc(most_depth + 1, sizeof(pass_use *)),
                    .before = calloc(most_depth + 1, sizeof *self->before),
                    .after = calloc(most_depth + 1, sizeof *self->after),
+                   .trial = calloc(most_depth + 1, sizeof *self->trial),
+                   .is_small = calloc(most_depth + 1, sizeof *self->is_small),
                    .frontiers = calloc(arrays, sizeof *self->frontiers),
                    .needed = calloc(arrays, sizeof *self->needed),
                    .carried = calloc(arrays, sizeof *self->carried)};
     if (!self->launches || !self->arrays || !self->uses || !self->local_uses || !self->before ||
-        !self->after || !self->frontiers || !self->needed || !self->carried)
+        !self->after || !self->trial || !self->is_small || !self->frontiers || !self->needed ||
+        !self->carried)
         return fail_no_memory();
     pass_use *next = self->uses;
     for (size_t k = 0; k < most_depth; k++) {
@@ -79,6 +82,8 @@ void pass_finish(pass *self) {
     free((void *)self->local_uses);
     free(self->before);
     free(self->after);
+    free(self->trial);
+    free(self->is_small);
     free(self->frontiers);
     free(self->needed);
     free(self->carried);
@@ -267,8 +272,8 @@ static const pass_use *find_local_use(const pass *self, const launch *launch,
     return span_bytes(own) < swept - swept / LEAST_SKIPPED_SHARE ? found : NULL;
 }
 
-/* Sources and receivers have no halo worth counting, and no tile in most rounds. */
-static void count_large_launches(pass *self) {
+/* Sources and receivers have no halo worth counting, and no tile in most subrounds. */
+static void find_small_launches(pass *self) {
     const launch *largest = self->launches, *end = self->launches + self->depth;
     double most_items = 0;
     for (const launch *each = self->launches; each < end; each++) {
@@ -278,12 +283,14 @@ static void count_large_launches(pass *self) {
     }
     self->large_launches = 0;
     self->tiles_a_round = 0;
-    for (const launch *each = self->launches; each < end; each++) {
-        bool is_large = !self->local_uses[each - self->launches] ||
-                        grid_items(&each->grid, launch_groups(each)) * FEW_ITEMS_SHARE > most_items;
-        self->large_launches += is_large;
-        self->tiles_a_round +=
-            is_large ? 1 : fmin((double)launch_groups(each) / (double)launch_groups(largest), 1);
+    for (size_t k = 0; k < self->depth; k++) {
+        const launch *each = &self->launches[k];
+        const double groups = (double)launch_groups(each) / (double)launch_groups(largest);
+        self->is_small[k] =
+            self->local_uses[k] &&
+            grid_items(&each->grid, launch_groups(each)) * FEW_ITEMS_SHARE <= most_items;
+        self->large_launches += !self->is_small[k];
+        self->tiles_a_round += self->is_small[k] ? fmin(groups, 1) / 2 : 1;
     }
 }
 
@@ -301,7 +308,7 @@ static void describe(pass *self, size_t depth, bool streamed) {
     const pass_use *uses = self->uses;
     for (size_t k = 0; k < self->depth; uses += self->launches[k++].use_count)
         self->local_uses[k] = find_local_use(self, &self->launches[k], uses);
-    count_large_launches(self);
+    find_small_launches(self);
 }
 
 size_t pass_fusable_depth(pass *self) {

@@ -60,12 +60,13 @@ typedef struct pass {
     /* By launch, or NULL: the use by which it covers only a part of an array that the pass sweeps,
      * as a point source does. Its groups then run when the sweep passes their place. */
     const pass_use **local_uses;
-    /* How many launches are more than a few work-items at some places, and how many tiles a round
-     * is likely to have. */
+    /* By launch: whether it is only a few work-items at some places, as sources and receivers are.
+     */
+    bool *is_small;
     size_t large_launches;
-    double tiles_a_round;
+    double tiles_a_round; /* that are likely, in each subround */
     /* Room to work in, by launch and by array. */
-    uint64_t *before, *after;
+    uint64_t *before, *after, *trial;
     struct frontier *frontiers;
     span *needed, *carried;
 } pass;
@@ -126,6 +127,8 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups);
 /* Gives the progress at this share of the way through a round that goes from `start` to `end`. */
 void pass_progress_within(pass *self, const uint64_t *start, const uint64_t *end, double share,
                           uint64_t *groups);
+/* Takes the small launches back from `after` to `before`, unless that would hold up a large one. */
+void pass_put_off_small_launches(pass *self, const uint64_t *before, uint64_t *after);
 /* Gives the bytes of each array that must be on the device while the first `depth` launches go from
  * one progress to the next. The span of an array that they need no more begins at UINT64_MAX. */
 void pass_needs(const pass *self, size_t depth, const uint64_t *before, const uint64_t *after,

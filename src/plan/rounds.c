@@ -1,5 +1,6 @@
 /* How far each launch has come after each round, and how wide that makes the windows. */
 #include <math.h>
+#include <string.h>
 
 #include "plan/dependence.h"
 
@@ -131,12 +132,28 @@ void pass_progress(pass *self, uint64_t rounds_done, uint64_t *groups) {
     obey_dependences(self, groups);
 }
 
-/* Rounding up lets a launch of a few groups run as soon as it may, so that it holds up no other. */
+/* Small launches go as far as they may, and others round up, so that they hold nothing back. */
 void pass_progress_within(pass *self, const uint64_t *start, const uint64_t *end, double share,
                           uint64_t *groups) {
     for (size_t k = 0; k < self->depth; k++)
-        groups[k] = start[k] + (uint64_t)ceil(share * (double)(end[k] - start[k]));
+        groups[k] = self->is_small[k]
+                        ? end[k]
+                        : start[k] + (uint64_t)ceil(share * (double)(end[k] - start[k]));
     obey_dependences(self, groups);
+}
+
+/* A receiver can often wait, since its place is not overwritten until two steps later. That spares
+ * tiles whose whole cost is their command. */
+void pass_put_off_small_launches(pass *self, const uint64_t *before, uint64_t *after) {
+    if (self->large_launches == self->depth)
+        return;
+    for (size_t k = 0; k < self->depth; k++)
+        self->trial[k] = self->is_small[k] ? before[k] : after[k];
+    obey_dependences(self, self->trial);
+    for (size_t k = 0; k < self->depth; k++)
+        if (!self->is_small[k] && self->trial[k] != after[k])
+            return;
+    memcpy(after, self->trial, self->depth * sizeof *after);
 }
 
 void pass_needs(const pass *self, size_t depth, const uint64_t *before, const uint64_t *after,

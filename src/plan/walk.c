@@ -87,6 +87,13 @@ static void slide(walk *self, size_t index, span needed) {
         add_copy(self, ACTION_SHIFT, index, carried)->distance = (uint64_t)distance;
 }
 
+/* Once a window holds the last bytes that the pass touches, it only needs to be emptied. */
+static bool can_stay(const walk *self, size_t index) {
+    const pass_array *array = &self->pass->arrays[index];
+    return !window_traits_of(array).is_framed && !span_is_empty(self->held[index]) &&
+           self->held[index].end >= array->touched.end;
+}
+
 static void move_frame(walk *self) {
     const shared_frame *frame = &self->pass->frame;
     uint64_t first_row = pass_rows(self->pass, self->pass->needed).begin;
@@ -103,7 +110,7 @@ static void add_fetches(walk *self, bool begins_round) {
         move_frame(self);
     for (size_t i = 0; i < pass->array_count; i++) {
         const span needed = pass->needed[i];
-        if (begins_round)
+        if (begins_round && !can_stay(self, i))
             slide(self, i, needed);
         add_copies(self, ACTION_FETCH, i,
                    (span){max_u64(needed.begin, self->held[i].end), needed.end},
@@ -177,11 +184,13 @@ static void advance(walk *self) {
     double left = subrounds_left(self), share = (1 - self->share_done) / left;
     self->share = share / (double)pass->sweep_rounds;
     self->share_done = left > 1 ? self->share_done + share : 1;
-    if (left > 1)
+    if (left > 1) {
         pass_progress_within(pass, self->round_start, self->round_end, self->share_done,
                              self->after);
-    else
+        pass_put_off_small_launches(pass, self->before, self->after);
+    } else {
         memcpy(self->after, self->round_end, progress_bytes);
+    }
 }
 
 bool walk_next(walk *self) {
