@@ -106,9 +106,11 @@ static spw_status queue_checkpoint(sweep *self, const action *action, bool waits
  * a smaller plan goes on from there. A pass that cannot be suspended has one more try, once the
  * driver has caught up and has the idle buffers back. */
 static spw_status recover(sweep *self, const action *refused, uint64_t reached) {
+    /* Suspending replaces the actions, this one included. */
+    const size_t index = refused->subject;
     spw_status status = SPW_OK;
-    if (walk_suspend(&self->walk, refused->subject, reached)) {
-        self->refused = self->walk.pass->chain.launches[refused->subject];
+    if (walk_suspend(&self->walk, index, reached)) {
+        self->refused = self->walk.pass->chain.launches[index];
         for (size_t i = 0; !status && i < self->walk.action_count; i++)
             status = queue_copy(self, &self->walk.actions[i]);
         return status;

@@ -31,8 +31,8 @@ from tests.support.kernels import (
     stencil_line,
 )
 from tests.support.package import like, load_kernel, refusal
-from tests.support.random_chains import GRID_BYTES, random_chain
-from tests.support.random_simulations import Simulation
+from tests.support.random_chains import ACCUMULATORS, GRID_BYTES, TALLYING, Draw, random_chain
+from tests.support.random_simulations import Simulation, random_simulation
 from tests.support.scenarios import Maximum, Player, Read, Scenario, expectations, seeds
 
 # Without a handler, Python itself would print the notes in the processes of `with_faults`.
@@ -265,6 +265,23 @@ def check_chains(device_id):
         Player(context, Device(device_id), Path()).check(chains)
 
 
+def test_a_launch_with_many_outputs_survives_the_refusal_of_any_tile(layered):
+    draw = Draw(0)
+    draw.flavour = lambda: (
+        TALLYING,
+        ", reduce(+) sums, reduce(min) least, reduce(max) most",
+        {name: name for name in ACCUMULATORS},
+    )
+    stage, names = draw.stage("p", "p"), [*draw.grids, *ACCUMULATORS]
+    stage.bindings["t"] = 0
+    scenario = Scenario("tally", [*map(draw.create, names), stage, *map(Read, names)])
+    layered.write("chains.pickle", pickle.dumps(expectations(layered.device, [scenario])))
+    for moment in range(1, 5):
+        layered.inject(discrete=True, claims=GRID_BYTES, starved_kernel=moment)
+        with_faults(layered, check_chains)
+        assert layered.counts["faults"] == 1
+
+
 def test_a_pause_survives_the_refusal_of_any_launch(layered):
     loop = Simulation(0, steps=12, w=32, h=2000, halo=1, leapfrog=False)
     actions = list(loop.setup)
@@ -281,6 +298,21 @@ def test_a_pause_survives_the_refusal_of_any_launch(layered):
         layered.inject(discrete=True, claims=112 * KIB, starved_kernel=moment)
         with_faults(layered, check_chains)
         assert layered.counts["faults"] == 1
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_random_simulations_survive_a_refused_launch(layered, seed):
+    draw = random.Random(seed)
+    chains = expectations(layered.device, [random_simulation(500 + seed)])
+    layered.write("chains.pickle", pickle.dumps(chains))
+    layered.environment["SPILLWAY_TILE_BYTES"] = draw.choice(["0", "15000"])
+    claims = draw.uniform(160, 400) * KIB
+    layered.inject(discrete=True, claims=claims)
+    with_faults(layered, check_chains)
+    layered.inject(
+        discrete=True, claims=claims, starved_kernel=draw.randrange(1, layered.counts["kernels"])
+    )
+    with_faults(layered, check_chains)
 
 
 @pytest.mark.parametrize("batch", seeds(3))
