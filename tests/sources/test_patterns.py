@@ -161,7 +161,8 @@ def swapped(arguments):
 def flags_for_equal_bits(pattern, device):
     """Intel's CPU runtime reorders a loop's float sum in the last items of a partly idle group, in
     a plain launch too. The manual gives this flag as the way out."""
-    reorders = device.facts["platform"] == "Intel(R) OpenCL" and pattern.name == "sparse"
+    has_such_sum = pattern.name in ("sparse", "distances", "wide")
+    reorders = device.facts["platform"] == "Intel(R) OpenCL" and has_such_sum
     return ["-cl-opt-disable"] if reorders else []
 
 
