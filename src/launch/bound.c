@@ -43,6 +43,9 @@ bound bound_make(const expression *formula, const int64_t *values, const table *
     bound pending[MOST_PENDING_OPERANDS], general = {formula, values, tables, .linear = false};
     const expression_inputs at_zero = {.values = values};
     size_t count = 0;
+    if (tables && formula->count == 2 && formula->steps[0].operation == PUSH_ITEM &&
+        formula->steps[1].operation == LOOK_UP)
+        general.listed = &tables[formula->steps[1].operand];
     for (const step *at = formula->steps; at < formula->steps + formula->count; at++) {
         if (at->operation < ADD)
             pending[count++] = (bound){formula,

@@ -13,6 +13,7 @@ typedef struct bound {
      * 2^64, which gives the true value wherever that fits. */
     bool linear;
     uint64_t constant, per_item, per_group;
+    const table *listed; /* set if the bound is just the work-item's own entry of this table */
 } bound;
 
 /* The formula, the values and the tables must outlive the bound. */
@@ -30,6 +31,8 @@ MUST_CHECK spw_status bound_check(const bound *self, uint64_t items, uint64_t gr
 static inline int64_t bound_at(const bound *self, uint64_t item, uint64_t group) {
     if (self->linear)
         return (int64_t)(self->constant + self->per_item * item + self->per_group * group);
+    if (self->listed)
+        return table_entry(self->listed, (int64_t)item);
     int64_t value = 0;
     expression_inputs inputs = {self->values, (int64_t)item, (int64_t)group, self->tables, NULL};
     return expression_evaluate(self->formula, inputs, &value, NULL) ? value : 0;

@@ -7,7 +7,7 @@
 #define MOST_ROUND_BYTES GIB
 
 enum {
-    MOST_PLANNED_SUBROUNDS = 8,
+    MOST_PLANNED_SUBROUNDS = 4,
     /* Copies below this share of a staging buffer end so soon that they can take turns in a few. */
     TINY_COPY_SHARE = 1024,
     MOST_BUFFERS_FOR_TINY_COPIES = 2
@@ -96,10 +96,13 @@ static size_t with_spares(uint64_t count) {
     return count ? min_u64(count + count / 16 + 1, MOST_DEVICE_STAGING_BUFFERS) : 0;
 }
 
-/* The most bytes that one copy of the array carries in a subround. */
+/* The most bytes that one copy of the array carries in a subround, which takes whole groups. */
 static uint64_t copy_bytes(const pass *pass, const pass_array *array) {
     uint64_t layers = window_traits_of(array).copies > 1 ? 1 : pass_array_layers(array);
-    return array->whole ? 0 : layers * divide_up(array->advance, pass->subrounds);
+    if (array->whole || pass->subrounds == 1)
+        return array->whole ? 0 : layers * array->advance;
+    uint64_t group_bytes = max_u64(span_bytes(array->touched) / pass_most_rounds(pass), 1);
+    return layers * round_up(divide_up(array->advance, pass->subrounds), group_bytes);
 }
 
 static size_t count_buffers(const pass *pass, uint64_t bytes,
@@ -118,8 +121,11 @@ static staging_plan staging_for(const pass *pass, const limits *limits) {
     uint64_t largest = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         largest = max_u64(largest, copy_bytes(pass, array));
-    uint64_t bytes =
-        min_u64(round_up(largest, ALIGNMENT), min_u64(limits->transfer, limits->block));
+    const uint64_t most = min_u64(limits->transfer, limits->block);
+    /* Rounds are divided only where memory is scarce, so no buffer should stay half empty. */
+    if (pass->subrounds > 1 && largest)
+        largest = divide_up(largest, divide_up(largest, most));
+    uint64_t bytes = min_u64(round_up(largest, ALIGNMENT), most);
     if (pass->rounds == 1 || bytes == 0)
         return (staging_plan){0};
     return (staging_plan){bytes, count_buffers(pass, bytes, upload_bytes),
@@ -203,7 +209,8 @@ static bool find_rounds(const round_search *self, uint64_t fewest, bool exact) {
 static uint64_t divide_rounds(pass *pass, const limits *limits, staging_plan staging) {
     const double rounds = (double)pass->sweep_rounds;
     const double shifts = shifted_bytes(pass) / limits->rates.copy;
-    const double commands = rounds * commands_a_round(pass) * limits->rates.command;
+    /* Only the launches multiply, and a launch costs about half of the copy that was timed. */
+    const double commands = rounds * pass->tiles_a_round * limits->rates.command / 2;
     double in_windows = 0, in_staging = (double)((staging.up + staging.down) * staging.bytes);
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         if (window_traits_of(array).shifts)
@@ -228,13 +235,11 @@ static bool fit_with_staging(const round_search *self, bool exact) {
     if (!find_rounds(self, 1, false))
         return false;
     const uint64_t undivided = pass->sweep_rounds;
-    if (undivided > best_rounds(pass, self->limits)) {
-        uint64_t rounds = divide_rounds(pass, self->limits, *self->staging);
-        if (pass->subrounds > 1 && find_rounds(self, rounds, exact))
-            return true;
-        exact |= pass->subrounds > 1;
-        pass->subrounds = 1;
-    }
+    const uint64_t divided = divide_rounds(pass, self->limits, *self->staging);
+    if (pass->subrounds > 1 && find_rounds(self, divided, exact))
+        return true;
+    exact |= pass->subrounds > 1;
+    pass->subrounds = 1;
     return !exact || find_rounds(self, undivided, true);
 }
 
