@@ -5,9 +5,13 @@
 
 /* Larger rounds gain nothing, and delay the progress bar and Ctrl-C. */
 #define MOST_ROUND_BYTES GIB
+/* Few cards keep more than this in their L2 cache. */
+#define LARGE_CACHE (48 * MIB)
 
 enum {
     MOST_PLANNED_SUBROUNDS = 4,
+    /* A kernel is unlikely to read all of a range that is many more planes wide than this. */
+    MOST_REREADS = 16,
     /* Copies below this share of a staging buffer end so soon that they can take turns in a few. */
     TINY_COPY_SHARE = 1024,
     MOST_BUFFERS_FOR_TINY_COPIES = 2
@@ -258,10 +262,24 @@ bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,
 
 /* ---- Time */
 
+/* Where the halo of one group overflows the cache, as some planes of a large 3-D grid do, every
+ * group reads all of its planes from memory again. */
+static uint64_t read_bytes(const launch *launch, const use *use) {
+    const uint64_t bytes = span_bytes(use_span(launch, use, TOUCHED));
+    const uint64_t groups = launch->end_group - launch->first_group;
+    if (use->whole || launch->irregular || !layering_is_flat(use->shape) || use_fixed_ranges(use) ||
+        !groups || bytes / groups < LARGE_CACHE / MOST_REREADS)
+        return bytes;
+    const uint64_t each = use_group_bytes(launch, use);
+    return each > LARGE_CACHE
+               ? min_u64(multiply_or_max(each, groups), multiply_or_max(bytes, MOST_REREADS))
+               : bytes;
+}
+
 uint64_t launch_work_bytes(const launch *launch) {
     uint64_t bytes = 0;
     for (const use *use = launch->uses; use < launch->uses + launch->use_count; use++) {
-        bytes += span_bytes(use_span(launch, use, TOUCHED));
+        bytes += read_bytes(launch, use);
         bytes += use->filler ? 0 : span_bytes(use_span(launch, use, WRITTEN));
     }
     return bytes;

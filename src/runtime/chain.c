@@ -9,7 +9,6 @@
 #include "stream/resident_buffers.h"
 
 enum {
-    SMALL_OUTPUT_SHARE = 64,
     /* A caller that reads its grid after each pause pays a pass each time for postponed launches.
      */
     MOST_WASTED_PAUSES = 2
@@ -216,58 +215,16 @@ static size_t count_before_panels(const spw_context *context, size_t count) {
     return plain;
 }
 
-/* Whether the use writes an accumulator, or a reduction's result, that the caller can read. */
-static bool gives_aggregate(const use *self) {
-    const spw_array *array = array_of(self->array);
-    return self->writes && array->state.place.held &&
-           (array->is_reduction || access_accumulates(self->accumulates));
-}
-
-/* Whether the launch writes next to nothing, and uses an array of either of the other two. */
-static bool rides_along(const launch *self, const launch *needed, const launch *previous) {
-    uint64_t largest = 0, written = 0;
-    bool is_related = false;
-    for (const use *use = self->uses; use < self->uses + self->use_count; use++) {
-        largest = max_u64(largest, use->array->bytes);
-        written += gives_aggregate(use) ? 0 : span_bytes(use_span(self, use, WRITTEN));
-        is_related |= launch_use_of(needed, use->array) || launch_use_of(previous, use->array);
-    }
-    return is_related && !self->alone && written <= largest / SMALL_OUTPUT_SHARE;
-}
-
-static size_t count_postponed(const spw_context *context) {
-    size_t count = 0;
-    while (count < context->chain_count && context->chain[count]->postponed)
-        count++;
-    return count;
-}
-
-/* Whether later launches write all that the postponed ones do, as they will if the loop goes on. */
-static bool loop_goes_on(const spw_context *context, size_t postponed) {
-    const chain all = {context->chain, context->chain_count, .due = 0};
-    for (size_t k = 0; k < postponed; k++)
-        for (size_t u = 0; u < context->chain[k]->use_count; u++) {
-            const use *use = &context->chain[k]->uses[u];
-            if (use->writes && use->array->held && !chain_writes(&all, postponed, use->array))
-                return false;
-        }
-    return true;
-}
-
 /* If a loop has ended at its pause, the caller takes the postponed launches for done. Stopping some
  * later call must not lose their results, so they get a pass that runs to its end. This gives how
  * many of the `count` due launches that pass took. */
 static spw_status complete_postponed(spw_context *context, size_t count, size_t *taken) {
-    launch *const *chain = context->chain;
-    const size_t postponed = count_postponed(context);
-    const bool is_wasted = !loop_goes_on(context, postponed);
-    for (size_t k = 0; k < postponed; k++)
-        kernel_of(chain[k])->wasted_pauses =
-            is_wasted ? ((const record *)chain[k])->wasted_pauses + 1 : 0;
-    *taken = is_wasted ? postponed : 0;
-    while (is_wasted && *taken < count && !((const record *)chain[*taken])->panels &&
-           rides_along(chain[*taken], chain[postponed - 1], chain[*taken - 1]))
-        ++*taken;
+    const size_t postponed = chain_count_postponed(context);
+    *taken = chain_count_overdue(context, count);
+    for (size_t k = 0; k < postponed; k++) {
+        const record *each = (const record *)context->chain[k];
+        each->kernel->wasted_pauses = *taken ? each->wasted_pauses + 1 : 0;
+    }
     context->defers_stop = true;
     spw_status status = run_passes(context, *taken, false);
     context->defers_stop = false;
@@ -353,48 +310,13 @@ spw_status engine_run_until(spw_context *engine, uint64_t launch) {
                                  : chain_run(engine, count, false);
 }
 
-/* How many of the oldest launches must run before the host may have the array in this mode. */
-static size_t count_needed(const spw_array *array, spw_access mode) {
-    for (size_t count = array->pending ? array->context->chain_count : 0; count; count--) {
-        const use *use = launch_use_of(array->context->chain[count - 1], &array->state.place);
-        if (use && (use->writes || mode != SPW_ACCESS_READ))
-            return count;
-    }
-    return 0;
-}
-
-/* How many launches run before the host gets the array's values. Stopping short of a reduction or a
- * receiver would leave it a pass over the data of its own, for a few bytes. So those that follow at
- * once run too. A loop may also record an aggregate at each step and read them all afterwards, so
- * the first that is read takes the later ones along. */
-static size_t count_due(const spw_array *array, spw_access mode) {
-    launch *const *chain = array->context->chain;
-    const size_t needed = count_needed(array, mode), count = array->context->chain_count;
-    if (!needed || mode != SPW_ACCESS_READ)
-        return needed;
-    size_t due = needed;
-    if (gives_aggregate(launch_use_of(chain[needed - 1], &array->state.place)))
-        for (size_t k = needed; k < count; k++)
-            for (size_t u = 0; u < chain[k]->use_count; u++)
-                due = gives_aggregate(&chain[k]->uses[u]) ? k + 1 : due;
-    for (const launch *last = chain[due - 1];
-         due < count && rides_along(chain[due], last, chain[due - 1]);)
-        due++;
-    return due;
-}
-
-uint64_t chain_last_writer(const spw_array *array) {
-    size_t count = count_needed(array, SPW_ACCESS_READ);
-    return count ? array->context->chain[count - 1]->number : 0;
-}
-
 spw_status chain_run_for(spw_array *array, spw_access mode) {
-    return chain_run(array->context, count_due(array, mode), false);
+    return chain_run(array->context, chain_count_due(array, mode), false);
 }
 
 spw_status chain_run_postponed(spw_array *array) {
     spw_context *context = array->context;
-    const size_t postponed = count_postponed(context);
+    const size_t postponed = chain_count_postponed(context);
     const chain chain = {context->chain, postponed, .due = postponed};
     bool is_used = chain_next_use(&chain, 0, &array->state.place) != NEVER_USED;
     return chain_run(context, is_used ? postponed : 0, false);
@@ -422,7 +344,7 @@ spw_status chain_download(spw_context *context, spw_array *const *arrays, size_t
     size_t needed = 0;
     for (size_t i = 0; i < count; i++) {
         arrays[i]->state.place.wanted = true;
-        needed = max_u64(needed, count_due(arrays[i], mode));
+        needed = max_u64(needed, chain_count_due(arrays[i], mode));
     }
     /* An interposer takes the launches before a read for done, so its engine never pauses. */
     status = chain_run(context, needed, !context->is_adopted);

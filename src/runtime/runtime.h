@@ -308,10 +308,18 @@ MUST_CHECK spw_status chain_append(spw_context *context, record *record);
 /* Takes over a record whose grid is not empty, and hands it to the context's delegate. */
 MUST_CHECK spw_status delegate_launch(spw_context *context, record *record);
 
-/* Runs the postponed launches, if one of them uses the array. */
-MUST_CHECK spw_status chain_run_postponed(spw_array *array);
+/* due.c: how many of the oldest launches are to run before the host has the array in this mode. */
+size_t chain_count_due(const spw_array *array, spw_access mode);
+/* How many of the oldest launches a pause has left on the chain. */
+size_t chain_count_postponed(const spw_context *context);
+/* 0 if the loop of those launches has gone on. Otherwise it counts them, with the launches among
+ * the `due` ones that can ride along. */
+size_t chain_count_overdue(const spw_context *context, size_t due);
 /* The number of the last launch on the chain that writes the array, or 0. */
 uint64_t chain_last_writer(const spw_array *array);
+
+/* Runs the postponed launches, if one of them uses the array. */
+MUST_CHECK spw_status chain_run_postponed(spw_array *array);
 /* Runs the launches that must come before the host may have the array in this mode. To read a
  * reduction's result or an accumulator, it runs on to the last launch that writes any such array. A
  * failure abandons the whole chain. */

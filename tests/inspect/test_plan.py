@@ -21,6 +21,7 @@ from tests.support.command import (
 )
 from tests.support.kernels import AXPY, STENCIL, as_cuda, copy_of, noise, row_sums_of, stencil_line
 from tests.support.package import load_kernel, refusal
+from tests.support.paths import ROOT
 
 COUNTED = ("device", "launches", "passes", "tiles", "bytes_to_device", "bytes_from_device")
 ROW_SUMS = row_sums_of("int")
@@ -110,6 +111,19 @@ def test_plans_that_rest_on_measured_rates_repeat(layered):
     layered.run(STENCIL, f"{line} --steps 8")
     assert [planned[key] for key in COUNTED] == [layered.report[key] for key in COUNTED]
     assert layered.counts["bytes_written"] == planned["bytes_to_device"]
+
+
+@pytest.mark.parametrize(("side", "passes"), [(1200, 4), (600, 3)])
+def test_a_pass_goes_deeper_only_while_the_bus_is_the_limit(cli, side, passes):
+    """Nine of the larger planes overflow the cache, which makes the kernel slow enough."""
+    card = cli.record_device(
+        type="gpu", unified_memory=False, global_bytes=80 << 30, max_alloc_bytes=20 << 30
+    )
+    for name in ("u", "p", "vel"):
+        np.lib.format.open_memmap(cli.folder / f"{name}.npy", "w+", np.float32, (1200, side, side))
+    line = f"u=u.npy p=p.npy vel=vel.npy w={side} h={side} d=1200 --steps 64 --swap u,p {card}"
+    line += f" --memory {2048 * side**2 // 1200**2}M -o u=/dev/null -o p=/dev/null --no-sample"
+    assert plan(cli, f"{ROOT}/bench/kernels/wave.cl:wave", line)["passes"] == passes
 
 
 @pytest.mark.parametrize("fortran", [False, True], ids=["plain", "converted"])
