@@ -127,7 +127,8 @@ class Formula:
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
             # The ndarrays make the first level run now, and the others should share its pass.
             if any(isinstance(array, np.ndarray) for array in self._arrays.values()):
-                result._copy()
+                result._acquire(_abi.Access.READ)
+                result._release()
         return result
 
     def _known_count(self, out: AnyArray | None) -> int:

@@ -102,9 +102,11 @@ static size_t with_spares(uint64_t count) {
 
 /* The most bytes that one copy of the array carries in a subround, which takes whole groups. */
 static uint64_t copy_bytes(const pass *pass, const pass_array *array) {
+    if (array->whole)
+        return 0;
     uint64_t layers = window_traits_of(array).copies > 1 ? 1 : pass_array_layers(array);
-    if (array->whole || pass->subrounds == 1)
-        return array->whole ? 0 : layers * array->advance;
+    if (pass->subrounds == 1)
+        return layers * array->advance;
     uint64_t group_bytes = max_u64(span_bytes(array->touched) / pass_most_rounds(pass), 1);
     return layers * round_up(divide_up(array->advance, pass->subrounds), group_bytes);
 }
@@ -126,7 +128,7 @@ static staging_plan staging_for(const pass *pass, const limits *limits) {
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
         largest = max_u64(largest, copy_bytes(pass, array));
     const uint64_t most = min_u64(limits->transfer, limits->block);
-    /* Rounds are divided only where memory is scarce, so no buffer should stay half empty. */
+    /* Rounds are divided to give the windows more memory, so no buffer should stay half empty. */
     if (pass->subrounds > 1 && largest)
         largest = divide_up(largest, divide_up(largest, most));
     uint64_t bytes = min_u64(round_up(largest, ALIGNMENT), most);
@@ -240,11 +242,12 @@ static bool fit_with_staging(const round_search *self, bool exact) {
         return false;
     const uint64_t undivided = pass->sweep_rounds;
     const uint64_t divided = divide_rounds(pass, self->limits, *self->staging);
-    if (pass->subrounds > 1 && find_rounds(self, divided, exact))
+    if (pass->subrounds == 1)
+        return !exact || find_rounds(self, undivided, true);
+    if (find_rounds(self, divided, exact))
         return true;
-    exact |= pass->subrounds > 1;
     pass->subrounds = 1;
-    return !exact || find_rounds(self, undivided, true);
+    return find_rounds(self, undivided, true);
 }
 
 bool sizing_fit(pass *pass, const limits *limits, uint64_t room, bool exact,

@@ -221,10 +221,9 @@ static size_t count_before_panels(const spw_context *context, size_t count) {
 static spw_status complete_postponed(spw_context *context, size_t count, size_t *taken) {
     const size_t postponed = chain_count_postponed(context);
     *taken = chain_count_overdue(context, count);
-    for (size_t k = 0; k < postponed; k++) {
-        const record *each = (const record *)context->chain[k];
-        each->kernel->wasted_pauses = *taken ? each->wasted_pauses + 1 : 0;
-    }
+    const unsigned wasted = *taken ? kernel_of(context->chain[0])->wasted_pauses + 1 : 0;
+    for (size_t k = 0; k < postponed; k++)
+        kernel_of(context->chain[k])->wasted_pauses = wasted;
     context->defers_stop = true;
     spw_status status = run_passes(context, *taken, false);
     context->defers_stop = false;
@@ -286,8 +285,7 @@ spw_status chain_append(spw_context *context, record *record) {
     hold(record);
     launch_leave_layers(launch);
     context->chain[context->chain_count++] = launch;
-    record->wasted_pauses = record->kernel->wasted_pauses;
-    launch->repeatable &= record->wasted_pauses < MOST_WASTED_PAUSES;
+    launch->repeatable &= record->kernel->wasted_pauses < MOST_WASTED_PAUSES;
     context->is_chain_full = context->chain_count == MOST_RECORDED;
     spw_status status = context->is_chain_full ? chain_run(context, MOST_DEPTH, false) : SPW_OK;
     context->is_chain_full = false;

@@ -264,8 +264,7 @@ typedef struct panel_parts {
 typedef struct record {
     launch launch; /* first, so that the chain's pointer to it leads back here */
     spw_kernel *kernel;
-    unsigned wasted_pauses; /* its kernel's, when it was recorded */
-    call_model *model;      /* NULL if the launch runs by the kernel's own declaration */
+    call_model *model; /* NULL if the launch runs by the kernel's own declaration */
     /* If the launch is cut into panels: those that have not begun, which it owns. */
     struct record *panels, *next_panel;
     uint64_t least_in_panels; /* the `memory` option that panels would need, if they do not fit */

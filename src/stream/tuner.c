@@ -24,8 +24,8 @@ enum {
  * disturbance cannot speak for small ones. */
 static const unsigned trials[] = {PLAIN, PLAIN, 12, 16, 20, 24, 30, 38, 48, 64, PLAIN};
 
-/* Trials lose about a millisecond, and ten if their uploads overlap no kernel. A loop must have run
- * for twenty times as long to deserve them. */
+/* Trials lose a few milliseconds, and more if their uploads overlap no kernel. A loop must have
+ * run for many times as long to deserve them. */
 #define LEAST_SECONDS_IN_CORE 0.02
 #define LEAST_SECONDS_WITH_UPLOADS 0.2
 /* Rates that are closer than this do not count as different. */
