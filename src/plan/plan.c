@@ -13,6 +13,9 @@ enum {
     /* Windows and staging buffers get this share of the memory if resident buffers can use the
      * rest. */
     WORKING_SHARE = 16,
+    /* They get at least this share of the bytes that could stay resident, since leaving those
+     * bytes out adds little to the traffic. */
+    WORKING_SHARE_OF_DEMAND = 32,
     MOST_GUESSES = 4
 };
 
@@ -331,7 +334,8 @@ static bool fit_beside_residents(plan *self, const limits *limits, resident_set 
     if (pass->large_launches > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
         return false;
     uint64_t enough = multiply_or_max(sizing_least(pass, limits, FEW_SAMPLES), 3);
-    uint64_t share = max_u64(max_u64(room / WORKING_SHARE, enough), subtract_or_zero(room, demand));
+    uint64_t usual = max_u64(room / WORKING_SHARE, demand / WORKING_SHARE_OF_DEMAND);
+    uint64_t share = max_u64(max_u64(usual, enough), subtract_or_zero(room, demand));
     return share < room && sizing_fit(pass, limits, share, true, &self->staging);
 }
 

@@ -10,7 +10,7 @@ enum {
     /* Room is given and taken in steps of this share of the budget. */
     PIECES_IN_BUDGET = 64,
     /* Past this many budgets of data, resident buffers are not worth the smaller tiles. */
-    WORTHWHILE_BUDGETS = 4,
+    WORTHWHILE_BUDGETS = 8,
     PASSES_UNTIL_STALE = 4
 };
 
