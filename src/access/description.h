@@ -28,7 +28,9 @@ typedef struct kernel_traits {
     bool prints;
     bool keeps_state; /* it may write a variable that outlasts a launch */
     bool waits;       /* it may wait in a loop for what another group writes */
-    bool swaps;       /* it uses compare-and-swap, through which integers may stand for any type */
+    /* Its planes cannot run in panels, since its blocks form clusters or its code is compiled. */
+    bool needs_whole_planes;
+    bool swaps; /* it uses compare-and-swap, through which integers may stand for any type */
     /* The analysis has shown that it reaches no memory but through its array parameters and its
      * variables, whatever its arguments are. */
     bool is_confined;

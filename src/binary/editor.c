@@ -222,7 +222,8 @@ static void write_prologue(ptx_editor *self, const ptx_function *function) {
                 space, space, 'x' + (int)self->cut);
 }
 
-/* The constant must stand behind the module's header, and before all that uses it. */
+/* The constant must stand behind the module's header, and before all that uses it. It has room for
+ * a panel's place, which the back end sets although this code never reads it. */
 static void declare_constant(ptx_editor *self) {
     const text *code = &self->kernel->code;
     ptx_lexer lexer;
@@ -232,7 +233,7 @@ static void declare_constant(ptx_editor *self) {
             is_among(lexer.token.text, ".version .target .address_size")))
         ptx_take(&lexer);
     copy_until(&self->copier, lexer.token.text.start);
-    text_printf(self->copier.out, ".visible .const .align 4 .b8 spw_tile[8];\n");
+    text_printf(self->copier.out, ".visible .const .align 4 .b8 spw_tile[16];\n");
 }
 
 /* ---- Functions */

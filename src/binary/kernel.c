@@ -218,6 +218,7 @@ static spw_status apply_facts(const kernel_facts *facts, kernel_description *res
                             "it may write a __device__ variable, or store a variable's address",
                             facts->variable_line);
     result->traits.is_confined = facts->is_confined;
+    result->traits.needs_whole_planes = true;
     for (size_t i = 0; i < result->parameter_count; i++)
         if (facts->parameters[i].atomic_type)
             result->parameters[i].info.type = facts->parameters[i].atomic_type;

@@ -130,6 +130,12 @@ typedef struct grid_panel {
     uint64_t first_group, group_count; /* the count is 0 if all groups run */
 } grid_panel;
 
+/* A program that is cut into planes can run them in panels of rows without being built anew. */
+enum {
+    ROW_DIMENSION = 1,
+    PLANE_DIMENSION = 2
+};
+
 /* A whole launch. Dimensions past `dimensions` are 1. */
 typedef struct grid {
     unsigned dimensions;
@@ -185,7 +191,9 @@ typedef struct device_argument {
  *         and PoCL assumes that they are small when the tile is.
  * CUDA    Pointers arrive shifted. Two unsigned ints, the first group and the number of groups, go
  *         into one more argument and into the __constant__ `spw_tile`, whichever exists. In a
- *         panel, the same two numbers for the panel's dimension follow them. */
+ *         panel, the same two numbers for the panel's dimension follow them.
+ *
+ * A tile of planes always has a panel, which may span all rows. */
 typedef struct device_tile {
     device_program *program;
     const grid *grid;

@@ -318,18 +318,22 @@ spw_status launch_init(launch *self, const call *call, const grid *grid) {
     const kernel_description *kernel = call->kernel;
     const access_model *declared = call->access;
     size_t parameters = kernel->parameter_count;
-    *self = (launch){.name = kernel->name,
-                     .grid = *grid,
-                     .end_group = grid->groups[grid->cut],
-                     .alone = kernel->traits.prints,
-                     .repeatable = (kernel->traits.generated || kernel->traits.is_pure) &&
-                                   !kernel->traits.prints,
-                     .generated = kernel->traits.generated,
-                     .uses = calloc(declared->count + 1, sizeof *self->uses),
-                     .rules = calloc(declared->count + 1, sizeof *self->rules),
-                     .values = calloc(parameters + 1, sizeof *self->values),
-                     .tables = calloc(parameters + 1, sizeof *self->tables),
-                     .links = calloc(parameters + 1, sizeof *self->links)};
+    *self =
+        (launch){.name = kernel->name,
+                 .grid = *grid,
+                 .end_group = grid->groups[grid->cut],
+                 .alone = kernel->traits.prints,
+                 .repeatable =
+                     (kernel->traits.generated || kernel->traits.is_pure) && !kernel->traits.prints,
+                 .generated = kernel->traits.generated,
+                 .allows_cache_panels = grid->cut == PLANE_DIMENSION && !grid->panel.group_count &&
+                                        !kernel->traits.generated && !kernel->traits.waits &&
+                                        !kernel->traits.needs_whole_planes,
+                 .uses = calloc(declared->count + 1, sizeof *self->uses),
+                 .rules = calloc(declared->count + 1, sizeof *self->rules),
+                 .values = calloc(parameters + 1, sizeof *self->values),
+                 .tables = calloc(parameters + 1, sizeof *self->tables),
+                 .links = calloc(parameters + 1, sizeof *self->links)};
     if (!self->uses || !self->rules || !self->values || !self->tables || !self->links)
         return fail_no_memory();
     for (size_t i = 0; i < declared->count; i++)

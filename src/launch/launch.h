@@ -98,8 +98,9 @@ typedef struct launch {
     bool alone;     /* it must not share a pass, since it prints or must not be recomputed */
     /* Running it again on the same inputs gives the same bits, and has no other effect. */
     bool repeatable;
-    bool provisional; /* set for the length of one pass: see plan/pause.c */
-    bool postponed;   /* it was provisional, so the caller may take it for done */
+    bool allows_cache_panels; /* its tiles are planes, whose rows may run in any order */
+    bool provisional;         /* set for the length of one pass: see plan/pause.c */
+    bool postponed;           /* it was provisional, so the caller may take it for done */
     /* Set in a streamed pass's own copy of the launch, and in other copies that stand for tiles.
      * Spans then refer to one layer, and go on past the end of a periodic layer. If it is not set,
      * spans run from the first mapped layer to the last, and any other array that is not flat
@@ -171,6 +172,8 @@ uint64_t use_end(const launch *launch, const use *self, reach_kind reach, uint64
 span use_reach(const launch *launch, const use *self, reach_kind reach, span groups);
 /* The bytes that a group in the middle of the launch touches, in all mapped layers together. */
 uint64_t use_group_bytes(const launch *launch, const use *self);
+/* The same for all arrays together that are not whole. */
+uint64_t launch_group_bytes(const launch *self);
 /* A span in which no other groups than these write. */
 span use_exclusive(const launch *launch, const use *self, span groups);
 

@@ -92,6 +92,13 @@ uint64_t use_group_bytes(const launch *launch, const use *self) {
            max_u64(layer_set_count(self->shape.mapped.touched), 1);
 }
 
+uint64_t launch_group_bytes(const launch *self) {
+    uint64_t bytes = 0;
+    for (const use *use = self->uses; use < self->uses + self->use_count; use++)
+        bytes += use->whole ? 0 : use_group_bytes(self, use);
+    return bytes;
+}
+
 span use_exclusive(const launch *launch, const use *self, span groups) {
     span before = use_reach(launch, self, WRITTEN, (span){0, groups.begin});
     span after = use_reach(launch, self, WRITTEN, (span){groups.end, launch_groups(launch)});

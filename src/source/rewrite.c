@@ -54,6 +54,13 @@ static const char cuda_type_tests[] =
     "template <class A> struct spw_element<A *> { typedef A spw_type; enum { spw_points = 1 }; };\n"
     "template <class A, size_t N> struct spw_element<A[N]> : spw_element<A> {};\n" OTHER_POINTERS;
 
+/* The dimension along which the program's tiles may be panels, or -1. */
+static int panel_dimension(unsigned cut, unsigned variant) {
+    if (variant >= VARIANT_PANEL)
+        return (int)(variant / VARIANT_PANEL) - 1;
+    return cut == PLANE_DIMENSION ? ROW_DIMENSION : -1;
+}
+
 translation translation_for(const source *source) {
     return (translation){.request = {.path = source->files[SOURCE_MAIN].path,
                                      .flags = source->flags,
@@ -211,8 +218,9 @@ static bool alters_replaced_names(const source *source) {
  * Each name goes through two macros. A single function-like macro would let `(get_global_id)(0)`
  * reach the built-in, and give the index within the tile. */
 static void define_replacements(const outline *outline, unsigned cut, unsigned variant, text *out) {
-    if (variant >= VARIANT_PANEL)
-        text_printf(out, "#define SPW_IS_PANEL(d) (d == %uu)\n", variant / VARIANT_PANEL - 1);
+    const int across = panel_dimension(cut, variant);
+    if (across >= 0)
+        text_printf(out, "#define SPW_IS_PANEL(d) (d == %du)\n", across);
     else
         text_printf(out, "#define SPW_IS_PANEL(d) 0\n");
     text_printf(out, "#define SPW_CUT %uu\n#define SPW_HAS_OFFSET %d\n%s", cut,
@@ -433,9 +441,9 @@ static void rewrite_opencl(const outline *outline, const signature *kernel, unsi
 static void rewrite_cuda(const outline *outline, const signature *kernel, unsigned cut,
                          unsigned variant, translation *result) {
     bool by_constant = kernel->named_elsewhere || kernel->asks_outside_body;
-    if (variant >= VARIANT_PANEL)
-        text_printf(&result->code, "#define SPW_PANEL_AXIS %c\n",
-                    "xyz"[variant / VARIANT_PANEL - 1]);
+    const int across = panel_dimension(cut, variant);
+    if (across >= 0)
+        text_printf(&result->code, "#define SPW_PANEL_AXIS %c\n", "xyz"[across]);
     text_printf(&result->code, "#define SPW_AXIS %c\n%s", "xyz"[cut], cuda_prelude);
     /* Functions that the kernel never calls must still compile, so the name always exists. The
      * namespace keeps the back end from finding that symbol, and setting it for every tile. */

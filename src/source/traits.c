@@ -126,6 +126,7 @@ static const token *read_cuda(kernel_traits *self, signature *kernel, const toke
     if (token_is(at, "]") && token_among(at + 1, "( {"))
         kernel->asks_outside_body = true;
     kernel->asks_outside_body |= token_among(at, "__clusterIdx __clusterGridDimInClusters");
+    self->needs_whole_planes |= token_among(at, "__cluster_dims__ cluster_dims __block_size__");
     if (!token_among(at, "blockIdx threadIdx blockDim gridDim"))
         return at;
     kernel->asks_outside_body |= !in_body;

@@ -23,6 +23,7 @@ typedef struct sweep {
     double launches_queued;
     size_t since_checkpoint; /* launches */
     bool is_divided;         /* the latest subround is less than a round */
+    uint64_t panel_bytes;    /* for the latest subround, as in a tile's request */
     const launch *refused;   /* set once the pass is suspended */
 } sweep;
 
@@ -63,7 +64,7 @@ static spw_status queue_groups(sweep *self, const action *action, device_fence *
                                        (int64_t)pass->arrays[array].shape.mapped.start};
     }
     const bool is_brief = self->is_divided && *reached > launch->first_group;
-    tile_request request = {launch, buffers, action->frame, done, is_brief};
+    tile_request request = {launch, buffers, action->frame, done, is_brief, self->panel_bytes};
     span groups = {*reached, action->groups.end};
     spw_status status = tiles_queue(&self->stream->pool, &request, groups, reached);
     uint64_t all = launch_groups(launch) - (pass->frame.wraps ? launch->first_group : 0);
@@ -171,6 +172,7 @@ static spw_status queue_subrounds(sweep *self) {
     while (!status && !self->refused) {
         bool begins_round = walk_has_ended_round(walk);
         walk->tile_bytes = tuner_tile_bytes(&self->stream->tuner);
+        self->panel_bytes = tuner_panel_bytes(&self->stream->tuner);
         if (!walk_next(walk))
             break;
         self->is_divided = !begins_round || !walk_has_ended_round(walk);

@@ -26,6 +26,32 @@ static spw_status aim_unused_pointers(pool *pool, const launch *launch,
     return status;
 }
 
+static uint64_t count_panels(const tile_request *request, span groups) {
+    const launch *launch = request->launch;
+    /* Panels help each plane to find its halo in the cache, which the first plane never does. */
+    if (!request->panel_bytes || !launch->allows_cache_panels || span_bytes(groups) == 1)
+        return 1;
+    uint64_t count = divide_up(launch_group_bytes(launch), request->panel_bytes);
+    return max_u64(min_u64(count, launch->grid.groups[ROW_DIMENSION]), 1);
+}
+
+/* Queues a tile of planes in so many panels. `grid` is the tile's. */
+static spw_status submit_panels(pool *pool, const command *whole, grid *grid, uint64_t count) {
+    const uint64_t rows = grid->groups[ROW_DIMENSION];
+    command panel = *whole;
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t first = rows * i / count, end = rows * (i + 1) / count;
+        grid->panel = (grid_panel){ROW_DIMENSION, first, end - first};
+        panel.done = end == rows ? whole->done : NULL;
+        spw_status status = pool_submit(pool, &panel);
+        /* Lack of memory would tell the caller that nothing has run, and that it may try again. */
+        if (status)
+            return i && status == SPW_ERROR_DEVICE_MEMORY ? SPW_ERROR_DEVICE : status;
+        panel.is_brief = true;
+    }
+    return SPW_OK;
+}
+
 spw_status tile_submit(pool *pool, const tile_request *request, span groups) {
     const launch *launch = request->launch;
     const extent *extent = &launch->extent;
@@ -64,9 +90,12 @@ spw_status tile_submit(pool *pool, const tile_request *request, span groups) {
                         .shared_bytes = launch->shared_bytes,
                         .arguments = arguments,
                         .argument_count = launch->argument_count};
-    return pool_submit(pool, &(command){COMMAND_LAUNCH, .done = request->done, .tile = &tile,
-                                        .is_brief = request->is_brief, .name = launch->name,
-                                        .launch = launch->number});
+    const command whole = {COMMAND_LAUNCH,       .done = request->done,
+                           .tile = &tile,        .is_brief = request->is_brief,
+                           .name = launch->name, .launch = launch->number};
+    return grid.cut == PLANE_DIMENSION && !grid.panel.group_count
+               ? submit_panels(pool, &whole, &grid, count_panels(request, groups))
+               : pool_submit(pool, &whole);
 }
 
 spw_status tiles_queue(pool *pool, const tile_request *request, span groups, uint64_t *reached) {

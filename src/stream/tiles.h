@@ -17,6 +17,8 @@ typedef struct tile_request {
     frame frame;
     device_fence *done; /* optional */
     bool is_brief;      /* as in a command */
+    /* If not 0, a tile of planes runs in panels, each with about this many of a group's bytes. */
+    uint64_t panel_bytes;
 } tile_request;
 
 /* Queues the groups as one tile, which the report does not count. */

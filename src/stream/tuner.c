@@ -16,6 +16,7 @@ enum {
     /* Subrounds of this many units miss every cache, and their launches are long. */
     PLAIN = 256,
     FIRST_SMALL = 2, /* among the trials */
+    MOST_PANELS = 32,
     MOST_ATTEMPTS = 100
 };
 
@@ -81,8 +82,21 @@ static tuning *find_tuning(tuner *self, uint64_t key) {
     return replaced;
 }
 
+/* The most bytes that one group touches, among the launches that allow panels or that do not. */
+static uint64_t widest_group(const pass *pass, bool allows_panels) {
+    uint64_t widest = 0;
+    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
+        if (each->allows_cache_panels == allows_panels)
+            widest = max_u64(widest, launch_group_bytes(each));
+    return widest;
+}
+
+static uint64_t smallest_size(const tuner *self) {
+    return self->is_fixed ? self->fixed_bytes : trials[FIRST_SMALL] * self->unit;
+}
+
 /* Whether the pass goes over its bytes again and again, and a single group with its halos fits the
- * smallest size. */
+ * smallest size, if need be in panels. */
 static bool suits_cache(const tuner *self, const plan *plan) {
     const pass *pass = &plan->pass;
     const forecast *forecast = &plan->forecast;
@@ -91,14 +105,8 @@ static bool suits_cache(const tuner *self, const plan *plan) {
         self->swept_bytes < PLAIN / 4 * self->unit ||
         forecast->bus_seconds > forecast->device_seconds)
         return false;
-    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++) {
-        uint64_t bytes = 0;
-        for (const use *use = each->uses; use < each->uses + each->use_count; use++)
-            bytes += use->whole ? 0 : use_group_bytes(each, use);
-        if (bytes > trials[FIRST_SMALL] * self->unit)
-            return false;
-    }
-    return true;
+    return self->sizes_panels ? widest_group(pass, true) <= MOST_PANELS * smallest_size(self)
+                              : widest_group(pass, false) <= smallest_size(self);
 }
 
 void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
@@ -109,12 +117,13 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     self->swept_bytes = pass_swept_bytes(pass);
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
     self->seconds_a_subround = pass->tiles_a_round * limits->rates.command;
+    self->sizes_panels = smallest_size(self) && widest_group(pass, true) > smallest_size(self);
     if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan))
         return;
     self->items = 0;
     for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
         self->items += grid_items(&each->grid, each->end_group - each->first_group);
-    tuning *found = find_tuning(self, loop_key(pass));
+    tuning *found = find_tuning(self, loop_key(pass) + self->sizes_panels);
     found->seconds_seen += forecast->device_seconds;
     if (found->trial ||
         found->seconds_seen >=
@@ -122,14 +131,27 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
         self->current = found;
 }
 
-uint64_t tuner_tile_bytes(const tuner *self) {
+/* The size that is fixed, on trial or chosen, or 0. */
+static uint64_t present_size(const tuner *self) {
     const tuning *current = self->current;
     if (!current)
         return self->fixed_bytes;
     if (!current->has_ended)
         return trials[current->trial] * self->unit;
-    if (current->best_rate < (1 + NOISE) * current->plain_rate || !current->best_bytes)
-        return 0;
+    return current->best_rate < (1 + NOISE) * current->plain_rate ? 0 : current->best_bytes;
+}
+
+uint64_t tuner_panel_bytes(const tuner *self) {
+    bool is_plain = tuner_is_trying(self) && trials[self->current->trial] == PLAIN;
+    return self->sizes_panels && !is_plain ? present_size(self) : 0;
+}
+
+uint64_t tuner_tile_bytes(const tuner *self) {
+    const tuning *current = self->current;
+    if (self->sizes_panels)
+        return tuner_is_trying(self) ? PLAIN * self->unit : 0;
+    if (!current || !current->has_ended || !present_size(self))
+        return present_size(self);
     /* One thread queues the launches and stages the transfers, and must keep ahead of the device.
      */
     double subrounds = (double)self->swept_bytes / (double)current->best_bytes;
@@ -151,7 +173,9 @@ static void end_trial(tuner *self) {
     }
     current->has_ended = current->trial == last;
     bool has_fallen = units != PLAIN && current->latest_rate < (1 - NOISE) * current->best_rate;
-    current->trial = has_fallen ? last : min_u64(current->trial + 1, last);
+    /* A trial of panels takes a large subround, and similar sizes give the same panels. */
+    const size_t step = self->sizes_panels && units != PLAIN ? 2 : 1;
+    current->trial = has_fallen ? last : min_u64(current->trial + step, last);
     current->latest_rate = 0;
 }
 

@@ -1,10 +1,14 @@
-/* Choosing by measurement how small to make the subrounds of a pass.
+/* Choosing by measurement how small to make the subrounds of a pass, or its panels.
  *
  * If a subround's bytes fit the device's L2 cache, each launch finds there what the launch before
  * it wrote. The best size is about half of that cache. But drivers do not all tell the cache's
  * size, and a kernel that is not bound by memory only loses by short launches. So the first
  * subrounds of a long pass are timed at several sizes. They do the pass's own work, and nothing
- * runs twice. */
+ * runs twice.
+ *
+ * One plane of a large 3-D grid, with its halo, already overflows the cache, so each plane reads
+ * its neighbours from memory again. There the size is that of panels instead. A panel takes some
+ * rows through all planes of a tile, and finds the planes just before it in the cache. */
 #ifndef SPW_STREAM_TUNER_H
 #define SPW_STREAM_TUNER_H
 
@@ -34,6 +38,7 @@ typedef struct tuner {
     size_t oldest;
     /* These describe the pass under way. */
     tuning *current; /* NULL if it is not tuned */
+    bool sizes_panels;
     double items;
     uint64_t swept_bytes;
     double staging_seconds, seconds_a_subround; /* that the host needs */
@@ -48,6 +53,8 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
 
 /* The size for the next subround, or 0 to leave it as planned. */
 uint64_t tuner_tile_bytes(const tuner *self);
+/* The size for its panels, or 0 for none. */
+uint64_t tuner_panel_bytes(const tuner *self);
 
 static inline bool tuner_is_trying(const tuner *self) {
     return self->current && !self->current->has_ended;

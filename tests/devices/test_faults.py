@@ -32,7 +32,7 @@ from tests.support.kernels import (
 )
 from tests.support.package import like, load_kernel, refusal
 from tests.support.random_chains import ACCUMULATORS, GRID_BYTES, TALLYING, Draw, random_chain
-from tests.support.random_simulations import Simulation, random_simulation
+from tests.support.random_simulations import VOLUME_STEP, Simulation, random_simulation
 from tests.support.scenarios import Maximum, Player, Read, Scenario, expectations, seeds
 
 # Without a handler, Python itself would print the notes in the processes of `with_faults`.
@@ -171,6 +171,22 @@ def test_a_quiet_fault_in_a_cache_tile_is_reported(layered, small_grid):
     for moment in (1, *range(middle, middle + 3)):
         layered.inject(discrete=True, fails_quietly=True, bad_kernel=moment)
         layered.fails(FAILURE, STENCIL, line, "stencil")
+
+
+def test_a_refused_cache_panel_never_makes_the_panels_before_it_run_again(layered):
+    layered.save(u=noise((64, 16, 16)), v=noise((64, 16, 16), seed=1))
+    access = "--trust --access 'read in[i2-halo ... i2+halo][h][w], write out[i2][h][w]'"
+    line = f"in=u.npy out=v.npy w=16 h=16 d=64 halo=1 --local 16,1,1 {access} --memory 1M -o out=out.npy"
+    layered.environment["SPILLWAY_TILE_BYTES"] = "2048"
+    layered.inject(discrete=True)
+    layered.run(VOLUME_STEP, line)
+    expected, last = layered.load("out"), layered.counts["kernels"]
+    layered.inject(discrete=True, starved_kernel=last - 1)
+    layered.run(VOLUME_STEP, line)
+    assert layered.counts["faults"] == 1
+    assert_same_bits(layered.load("out"), expected)
+    layered.inject(discrete=True, starved_kernel=last)
+    layered.fails(FAILURE, VOLUME_STEP, line, "advance")
 
 
 def with_faults(layered, function, *arguments):

@@ -15,8 +15,10 @@ from tests.support.random_chains import random_chain, random_extent_chain
 from tests.support.random_simulations import (
     GRID_BYTES,
     SMALL_LAUNCHES,
+    VOLUME_STEP,
     Simulation,
     random_simulation,
+    random_volume,
 )
 from tests.support.scenarios import Create, Destroy, Maximum, Player, Read, Scenario, seeds
 
@@ -45,6 +47,24 @@ def test_any_chain_may_run_in_cache_tiles(compare, batch, monkeypatch):
     compare([random_extent_chain(12 * batch + i) for i in range(12)], [CHAIN_BYTES * 3 // 2, None])
 
 
+@pytest.mark.parametrize("batch", seeds(2))
+def test_volumes_may_run_in_cache_panels(compare, batch, monkeypatch):
+    monkeypatch.setenv("SPILLWAY_TILE_BYTES", str([1500, 200][batch % 2]))
+    compare([random_volume(4 * batch + i) for i in range(4)], [GRID_BYTES, None])
+
+
+@pytest.mark.parametrize(("size", "panels"), [(0, 1), (2048, 2), (1500, 3), (1, 16)])
+def test_cache_panels_have_the_size_that_was_asked_for(conforming, size, panels):
+    """A group touches four planes of 1 KiB."""
+    conforming.save(u=noise((8, 16, 16)), v=noise((8, 16, 16)))
+    conforming.environment.update(SPILLWAY_TILE_BYTES=str(size))
+    access = "--trust --access 'read in[i2-halo ... i2+halo][h][w], write out[i2][h][w]'"
+    line = "in=u.npy out=v.npy w=16 h=16 d=8 halo=1 --local 16,1,1 -o out=out.npy"
+    conforming.run(VOLUME_STEP, f"{line} {access} --memory 1M --trace trace.json")
+    events = json.loads((conforming.folder / "trace.json").read_text())["traceEvents"]
+    assert sum(each["name"] == "advance" for each in events) == panels
+
+
 def heat_loop(context, device, steps, period, watch, source=STENCIL, grid=GRID):
     """Calls `watch` with the latest grid after every `period` steps, and gives both grids."""
     kernel = load_kernel(context, device, source)
@@ -66,7 +86,7 @@ def maxima(steps, period, grid=GRID):
     return found, grid
 
 
-@pytest.mark.parametrize("memory", [GRID.nbytes // 5, 4 * GRID.nbytes])
+@pytest.mark.parametrize("memory", [GRID.nbytes // 10, 4 * GRID.nbytes])
 def test_cache_tiles_have_the_size_that_was_asked_for(device, monkeypatch, memory):
     reports = []
     for size in (0, GRID.nbytes // 128):

@@ -143,6 +143,21 @@ def test_random_arithmetic_on_every_function(device, cut, grouped, seed):
                 assert budget > expected.nbytes or context.report().tiles > 1
 
 
+@pytest.mark.parametrize("grouped", [False, True], ids=["items", "groups"])
+def test_every_function_in_cache_panels(device, grouped, monkeypatch):
+    drawn, group = RandomKernel(calls_of(device, grouped), 2, f"panels {grouped}"), [4, 3, 2]
+    short = int(device.language == "opencl" and not grouped)
+    items = [count - short for count in (8, 33, 20)]
+    expected = drawn.expected(items, group)
+    monkeypatch.setenv("SPILLWAY_TILE_BYTES", str(expected[0].nbytes // 2))
+    options = {"source": device.render(drawn.source), "compiler_flags": language_flag(device)}
+    with Context(device.id) as context:
+        out = context.zeros(expected.shape, np.uint64)
+        kernel = context.kernel("ask" + device.suffix, **options)
+        kernel(Grid(items, group), out=out, w=items[0], h=items[1])
+        assert_same_bits(out.numpy(), expected)
+
+
 def run_in_tiles(device, source, items, group=(), flags=None, language="opencl", **scalars):
     if device.language != language:
         pytest.skip(f"this is about {language}")
@@ -284,3 +299,18 @@ extern "C" __global__ void k(unsigned *out) {
         pytest.skip("clusters need CUDA and compute capability 9")
     result = run_in_tiles(device, source, (64 * 1000,), 64, language="cuda")
     assert_same_bits(result, np.arange(64 * 1000, dtype=np.uint32) // 64 + 10000 * 1000)
+
+
+def test_cache_panels_divide_no_cluster(device, monkeypatch):
+    source = """\
+// spillway: overwrite out[i2][64]
+extern "C" __global__ void __cluster_dims__(1, 2, 1) k(unsigned *out) {
+    unsigned row = blockIdx.z * gridDim.y + blockIdx.y;
+    out[row * blockDim.x + threadIdx.x] = row;
+}
+"""
+    if device.language != "cuda" or not any(card in device.facts["name"] for card in CLUSTERED):
+        pytest.skip("clusters need CUDA and compute capability 9")
+    monkeypatch.setenv("SPILLWAY_TILE_BYTES", "100")
+    result = run_in_tiles(device, source, (8, 8, 1000), (8, 1, 1), language="cuda")
+    assert_same_bits(result, np.arange(64 * 1000, dtype=np.uint32) // 8)

@@ -149,3 +149,34 @@ def random_simulation(seed):
     ending.append(choose([Read, Destroy])("u" if grid == "v" else "v"))
     draw.shuffle(ending)
     return Scenario(label, actions + ending, GRID_BYTES)
+
+
+VOLUME_STEP = """\
+kernel void advance(global const uint *in, global uint *out, long w, long h, long d, long halo) {
+    long x = get_global_id(0), y = get_global_id(1), z = get_global_id(2), at = (z * h + y) * w + x;
+    if (x < w && y < h && z < d) {
+        uint below = z >= halo ? in[at - halo * h * w] : 1;
+        uint above = z + halo < d ? in[at + halo * h * w] : 2;
+        out[at] += (in[(z * h + h - 1 - y) * w + x] ^ below >> 7) * 2654435761u + above;
+    }
+}
+"""
+
+
+def random_volume(seed):
+    """A 3-D loop that adds to its output, so that a group which runs twice or never shows."""
+    label = f"volume, seed {seed}"
+    draw = random.Random(label)
+    choose, w, h = draw.choice, draw.choice([8, 13]), draw.choice([3, 20, 37])
+    d = GRID_BYTES // (4 * w * h)
+    sizes = {"w": w, "h": h, "d": d, "halo": choose([1, 4])}
+    extent = choose(["", "extent d, "])
+    access = f"{extent}read in[i2-halo ... i2+halo][h][w], write out[i2][h][w]"
+    actions = [
+        Create(name, choose(ORIGINS), noise((d, h, w), seed=seed + ord(name))) for name in "uv"
+    ]
+    for t in range(choose([1, 5, 12])):
+        bindings = {"in": "uv"[t % 2], "out": "vu"[t % 2], **sizes}
+        group = 4, choose([1, 2, 3]), choose([1, 2])
+        actions.append(Launch(VOLUME_STEP, access, bindings, (w, h, d), group, True))
+    return Scenario(label, [*actions, Read("u"), Read("v")], GRID_BYTES)

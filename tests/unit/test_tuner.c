@@ -95,10 +95,19 @@ static const char blend[] = "// spillway: read in[i0-1 ... i0+1], overwrite out[
                             "    out[i] = i && i < n - 1 ? in[i - 1] + 3 * in[i + 1] : 7;\n"
                             "}\n";
 
-/* The device is made to look slow and its cache small, so that a small job deserves the trials. */
-TEST(the_trials_do_the_work_of_a_streamed_pass) {
-    const spw_options options = {sizeof options, "opencl:0", .memory = WORDS / 2};
-    const spw_kernel_options given = {.size = sizeof given, .source = blend};
+static const char blend_planes[] =
+    "// spillway: read in[i2-1 ... i2+1][64][64], overwrite out[i2][64][64]\n"
+    "kernel void blend(global const uint *in, global uint *out, long n) {\n"
+    "    long i = (get_global_id(2) * 64 + get_global_id(1)) * 64 + get_global_id(0);\n"
+    "    out[i] = i >= 4096 && i < n - 4096 ? in[i - 4096] + 3 * in[i + 4096] : 7;\n"
+    "}\n";
+
+/* The device is made to look slow and its cache small, so that a small job deserves the trials.
+ * `distance` is that between the words that the kernel blends. */
+static void check_trials(const char *source, size_t distance, const spw_launch_options *range) {
+    const spw_options options = {sizeof options, "opencl:0",
+                                 .memory = range ? 2 * WORDS : WORDS / 2};
+    const spw_kernel_options given = {.size = sizeof given, .source = source};
     spw_context *context;
     spw_kernel *kernel;
     spw_array *arrays[2];
@@ -121,14 +130,26 @@ TEST(the_trials_do_the_work_of_a_streamed_pass) {
     for (size_t t = 0; t < DEPTH / 2; t++) {
         const uint32_t *in = expected[t % 2];
         for (size_t i = 0; i < WORDS; i++)
-            expected[1 - t % 2][i] = i && i < WORDS - 1 ? in[i - 1] + 3 * in[i + 1] : 7;
+            expected[1 - t % 2][i] =
+                i >= distance && i < WORDS - distance ? in[i - distance] + 3 * in[i + distance] : 7;
         assert_ok(spw_bind_array(kernel, "in", arrays[t % 2]));
         assert_ok(spw_bind_array(kernel, "out", arrays[1 - t % 2]));
-        assert_ok(spw_launch(kernel, NULL));
+        assert_ok(spw_launch(kernel, range));
     }
     assert_ok(spw_array_read(arrays[0], 0, sizeof expected[1], expected[1]));
     assert_memory_equal(expected[0], expected[1], sizeof expected[0]);
     const tuning *tuned = context->stream.tuner.current;
     assert_true(tuned && tuned->has_ended && tuned->plain_rate > 0 && tuned->best_rate > 0);
+    assert_int_equal(context->stream.tuner.sizes_panels, range != NULL);
     spw_context_destroy(context);
+}
+
+TEST(the_trials_do_the_work_of_a_streamed_pass) {
+    check_trials(blend, 1, NULL);
+}
+
+TEST(planes_that_overflow_the_cache_are_tried_in_panels) {
+    const spw_launch_options range = {sizeof range, .dimensions = 3,
+                                      .global = {64, 64, WORDS / 4096}, .local = {64, 1, 1}};
+    check_trials(blend_planes, 4096, &range);
 }
