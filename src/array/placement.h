@@ -18,10 +18,34 @@ typedef struct resident_buffer {
     uint64_t first;  /* the first of those bytes */
     uint64_t margin; /* spare bytes on each side of a whole buffer */
     uint64_t piece;  /* the size of each piece; the array's last piece may be shorter */
+    uint64_t gap;    /* the array's bytes between two pieces, which have no room */
 } resident_buffer;
 
-static inline span resident_span(const resident_buffer *self) {
-    return (span){self->first, self->first + self->kept};
+/* The array's byte that follows so many bytes of the resident buffer. */
+static inline uint64_t resident_position(const resident_buffer *self, uint64_t kept) {
+    return self->first + kept + (self->gap ? kept / self->piece * self->gap : 0);
+}
+
+/* How many of the array's bytes before this one have room in the resident buffer. */
+static inline uint64_t resident_kept_before(const resident_buffer *self, uint64_t byte) {
+    uint64_t kept = subtract_or_zero(byte, self->first);
+    const uint64_t stride = self->piece + self->gap;
+    if (self->gap)
+        kept = kept / stride * self->piece + min_u64(kept % stride, self->piece);
+    return min_u64(kept, self->kept);
+}
+
+/* The first of these bytes that have room there, up to the next gap. If none has, the result is an
+ * empty span at their end. */
+static inline span resident_first_part(const resident_buffer *self, span bytes) {
+    const uint64_t before = resident_kept_before(self, bytes.begin);
+    uint64_t until = resident_kept_before(self, bytes.end);
+    if (until <= before)
+        return (span){bytes.end, bytes.end};
+    if (self->gap)
+        until = min_u64(until, round_down(before, self->piece) + self->piece);
+    const uint64_t begin = resident_position(self, before);
+    return (span){begin, begin + (until - before)};
 }
 
 /* Whether `self` has all the device buffers that `other` has. */
@@ -29,7 +53,7 @@ static inline bool resident_extends(const resident_buffer *self, const resident_
     bool is_none = other->form == RESIDENT_PIECES && other->kept == 0;
     return is_none || (self->form == other->form && self->margin == other->margin &&
                        self->piece == other->piece && self->first == other->first &&
-                       self->kept >= other->kept);
+                       self->gap == other->gap && self->kept >= other->kept);
 }
 
 /* A byte's value is in the resident buffer if `on_device` holds the byte. Unless `dirty` holds it

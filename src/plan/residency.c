@@ -1,7 +1,10 @@
 /* Sharing the device's spare memory among resident buffers.
  *
  * A streamed array keeps one fixed part. Evicting the least recently used would drop each part of a
- * repeated sweep just before it is needed again, whereas a fixed part is hit every time. */
+ * repeated sweep just before it is needed again, whereas a fixed part is hit every time.
+ *
+ * The bus stands idle while the kernels go through that part. So where kernels take long, its
+ * pieces are spread over the array, and the bus works on the gaps between them meanwhile. */
 #include <stdlib.h>
 
 #include "plan/plan.h"
@@ -11,6 +14,8 @@ enum {
     PIECES_IN_BUDGET = 64,
     /* Past this many budgets of data, resident buffers are not worth the smaller tiles. */
     WORTHWHILE_BUDGETS = 8,
+    /* Fewer launches than this take next to no time, compared with a trip over the bus. */
+    LEAST_LAUNCHES_TO_SPREAD = 4,
     PASSES_UNTIL_STALE = 4
 };
 
@@ -20,6 +25,7 @@ typedef struct candidate {
     span wanted;     /* the part that is worth keeping; empty if the pass does not use the array */
     size_t next_use; /* of the values that its resident buffer holds now */
     bool idle;       /* it gives way to arrays that want more room */
+    bool may_spread;
     resident_buffer resident;
 } candidate;
 
@@ -43,7 +49,9 @@ static span reusable_part(const pass_array *array) {
 /* Whether the array's work has moved on from the part that its resident buffer keeps. */
 static bool is_misplaced(const resident_buffer *resident, span wanted) {
     return resident->form == RESIDENT_PIECES && span_bytes(wanted) >= resident->kept / 2 &&
-           span_bytes(span_overlap(wanted, resident_span(resident))) < resident->kept / 4;
+           resident_kept_before(resident, wanted.end) -
+                   resident_kept_before(resident, wanted.begin) <
+               resident->kept / 4;
 }
 
 /* `array` is NULL if the pass does not use the array. */
@@ -52,6 +60,8 @@ static candidate candidate_of(const pass *pass, resident_set residents, placemen
     candidate self = {place, .resident = place->resident};
     self.next_use = place->is_unused ? NEVER_USED : chain_next_use(&pass->chain, 0, place);
     self.wanted = array ? reusable_part(array) : (span){0, 0};
+    self.may_spread =
+        array && layering_is_flat(array->shape) && pass->large_launches >= LEAST_LAUNCHES_TO_SPREAD;
     if (array &&
         (!window_traits_of(array).allows_pieces || is_misplaced(&place->resident, self.wanted)))
         self.resident = (resident_buffer){0};
@@ -101,11 +111,28 @@ static uint64_t piece_bytes(const limits *limits) {
                       most >= limits->granule ? max_u64(limits->granule, ALIGNMENT) : ALIGNMENT);
 }
 
+/* Spreads the pieces of a new resident buffer evenly. Gaps shorter than a piece would only break
+ * the transfers up. */
+static void spread(resident_buffer *self, uint64_t end) {
+    const uint64_t pieces = self->kept / self->piece;
+    const uint64_t stride = pieces > 1 ? round_down((end - self->first) / pieces, ALIGNMENT) : 0;
+    if (stride >= 2 * self->piece)
+        self->gap = stride - self->piece;
+}
+
 static void grow_resident_buffer(candidate *self, const limits *limits, uint64_t *room) {
-    span wanted = self->wanted;
-    resident_buffer grown = self->resident.kept ? self->resident
-                                                : (resident_buffer){.first = wanted.begin,
-                                                                    .piece = piece_bytes(limits)};
+    const span wanted = self->wanted;
+    /* Spread pieces can only be replaced, which takes a large gain. */
+    if (self->resident.gap) {
+        if (min_u64(*room, span_bytes(wanted) / 2) <= self->resident.kept / 2)
+            return;
+        *room += resident_charge(&self->resident, limits);
+        self->resident = (resident_buffer){0};
+    }
+    const bool is_new = self->resident.kept == 0;
+    resident_buffer grown =
+        is_new ? (resident_buffer){.first = wanted.begin, .piece = piece_bytes(limits)}
+               : self->resident;
     if (self->resident.form != RESIDENT_PIECES || wanted.end <= grown.first + grown.kept ||
         grown.piece == 0 || grown.piece > limits->block)
         return;
@@ -114,6 +141,8 @@ static void grow_resident_buffer(candidate *self, const limits *limits, uint64_t
         min_u64(round_up(wanted.end - grown.first, grown.piece), self->place->bytes - grown.first);
     self->resident = grown;
     fit_resident_buffer(&self->resident, limits, room);
+    if (is_new && self->may_spread && self->resident.kept)
+        spread(&self->resident, wanted.end);
 }
 
 /* Resident buffers in use keep their room before any buffer grows, since replacing their bytes

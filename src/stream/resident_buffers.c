@@ -9,8 +9,8 @@ device_address resident_locate(const array_state *state, span *stretch) {
     const resident_buffer *resident = &state->place.resident;
     if (resident->form != RESIDENT_PIECES)
         return (device_address){state->buffers[0], resident->margin + stretch->begin};
-    uint64_t at = stretch->begin - resident->first, index = at / resident->piece;
-    stretch->end = min_u64(stretch->end, resident->first + (index + 1) * resident->piece);
+    uint64_t at = resident_kept_before(resident, stretch->begin), index = at / resident->piece;
+    stretch->end = min_u64(stretch->end, stretch->begin + resident->piece - at % resident->piece);
     return (device_address){state->buffers[index], at % resident->piece};
 }
 
@@ -70,7 +70,7 @@ spw_status resident_shrink(transfers *transfers, const resident_change *change) 
     if (resident_extends(&change->resident, present))
         return SPW_OK;
     uint64_t kept = resident_extends(present, &change->resident) ? change->resident.kept : 0;
-    span lost = {present->first + kept, present->first + present->kept};
+    span lost = {resident_position(present, kept), change->array->bytes};
     spw_status status = resident_forget(state, change->dead);
     if (!status)
         status = resident_write_back(transfers, state, lost);

@@ -16,7 +16,10 @@ enum {
     /* Subrounds of this many units miss every cache, and their launches are long. */
     PLAIN = 256,
     FIRST_SMALL = 2, /* among the trials */
-    MOST_PANELS = 32,
+    /* Up to this many units, a plane finds enough of its halo in the cache without panels. */
+    LEAST_FOR_PANELS = 32,
+    /* Beyond this many units, the panels would be too many. */
+    MOST_FOR_PANELS = 384,
     MOST_ATTEMPTS = 100
 };
 
@@ -91,10 +94,6 @@ static uint64_t widest_group(const pass *pass, bool allows_panels) {
     return widest;
 }
 
-static uint64_t smallest_size(const tuner *self) {
-    return self->is_fixed ? self->fixed_bytes : trials[FIRST_SMALL] * self->unit;
-}
-
 /* Whether the pass goes over its bytes again and again, and a single group with its halos fits the
  * smallest size, if need be in panels. */
 static bool suits_cache(const tuner *self, const plan *plan) {
@@ -105,8 +104,10 @@ static bool suits_cache(const tuner *self, const plan *plan) {
         self->swept_bytes < PLAIN / 4 * self->unit ||
         forecast->bus_seconds > forecast->device_seconds)
         return false;
-    return self->sizes_panels ? widest_group(pass, true) <= MOST_PANELS * smallest_size(self)
-                              : widest_group(pass, false) <= smallest_size(self);
+    const uint64_t widest = widest_group(pass, true);
+    return self->sizes_panels
+               ? widest <= MOST_FOR_PANELS * self->unit
+               : max_u64(widest, widest_group(pass, false)) <= trials[FIRST_SMALL] * self->unit;
 }
 
 void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
@@ -117,7 +118,9 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     self->swept_bytes = pass_swept_bytes(pass);
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
     self->seconds_a_subround = pass->tiles_a_round * limits->rates.command;
-    self->sizes_panels = smallest_size(self) && widest_group(pass, true) > smallest_size(self);
+    const uint64_t most_undivided =
+        self->is_fixed ? self->fixed_bytes : LEAST_FOR_PANELS * self->unit;
+    self->sizes_panels = most_undivided && widest_group(pass, true) > most_undivided;
     if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan))
         return;
     self->items = 0;

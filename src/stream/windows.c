@@ -123,9 +123,14 @@ static spw_status copy_with_resident(const pool *pool, const pass_array *array,
 static spw_status keep(const pool *pool, const pass_array *array, const array_copy *copy,
                        span bytes) {
     placement *place = &copy->state->place;
-    bytes = span_overlap(bytes, resident_span(&place->resident));
-    spw_status status = copy_with_resident(pool, array, copy, bytes, true);
-    return status ? status : range_set_add(&place->on_device, bytes);
+    spw_status status = SPW_OK;
+    for (span part; !status && !span_is_empty(bytes); bytes.begin = part.end) {
+        part = resident_first_part(&place->resident, bytes);
+        status = copy_with_resident(pool, array, copy, part, true);
+        if (!status)
+            status = range_set_add(&place->on_device, part);
+    }
+    return status;
 }
 
 /* Takes each part of one span from the cheapest source: the resident buffer, zeros, or the host. */
@@ -152,18 +157,20 @@ static spw_status fetch(transfers *transfers, const pass_array *array, const arr
 static spw_status write_back(transfers *transfers, const pass_array *array,
                              const array_copy *copy) {
     placement *place = array->place;
-    span bytes = copy->bytes.first, kept = span_overlap(bytes, resident_span(&place->resident));
-    span sent[2];
-    span_without(bytes, array->is_awaited ? (span){0, 0} : kept, sent);
+    span bytes = copy->bytes.first;
     spw_status status = array_state_mark_written(copy->state, bytes);
     if (!status)
         status = keep(transfers->pool, array, copy, bytes);
     if (!status && array->is_awaited)
-        status = range_set_remove(&place->dirty, kept);
-    else if (!status)
+        status = range_set_remove(&place->dirty, bytes);
+    if (status || array->is_awaited)
+        return status ? status : transfers_download(transfers, *copy);
+    for (span kept; !status && !span_is_empty(bytes); bytes.begin = kept.end) {
+        kept = resident_first_part(&place->resident, bytes);
         status = range_set_add(&place->dirty, kept);
-    for (size_t i = 0; !status && i < 2; i++)
-        status = transfers_download(transfers, part_of(copy, sent[i]));
+        if (!status)
+            status = transfers_download(transfers, part_of(copy, (span){bytes.begin, kept.begin}));
+    }
     return status;
 }
 

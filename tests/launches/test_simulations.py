@@ -134,6 +134,23 @@ def test_a_pause_sends_one_grid_home(device, period):
     assert spare == 0
 
 
+def test_a_loop_keeps_pieces_from_all_over_its_grid_on_the_device(device):
+    """Reading a quarter of the grid downloads those of its bytes that only the device has."""
+    grid = noise((16384, 64))
+    with Context(device.id, memory=grid.nbytes // 4) as context:
+        a, b = heat_loop(context, device, 8, 9, None, grid=grid)
+        c_api.destroy(b)
+        context.finish()
+        resident = reported(context, "in").resident_bytes
+        assert resident > grid.nbytes / 6
+        for number, expected in enumerate(np.split(stencil(grid, 8), 4)):
+            before, found = context.report().bytes_from_device, np.empty_like(expected)
+            c_api.call("spw_array_read", a, number * found.nbytes, found.nbytes, found.ctypes.data)
+            assert_same_bits(found, expected)
+            fetched = context.report().bytes_from_device - before
+            assert fetched == pytest.approx(resident / 4, rel=0.15)
+
+
 def test_a_step_whose_result_may_depend_on_timing_runs_only_once(device):
     counts = (
         "local uint seen;\n    if (w < 0) { atomic_add(&seen, 1u); out[0] = seen; }\n    bool edge"

@@ -255,6 +255,29 @@ TEST(only_32_bit_devices_refuse_ids_past_two_to_the_32) {
     assert_int_equal(refusals, 1);
 }
 
+TEST(the_parts_of_a_resident_buffer_are_the_bytes_that_its_pieces_cover) {
+    uint64_t seed = 1;
+    for (int round = 0; round < 2000; round++) {
+        const resident_buffer resident = {.first = draw(&seed, 9),
+                                          .kept = draw(&seed, 30),
+                                          .piece = 1 + draw(&seed, 6),
+                                          .gap = draw(&seed, 4)};
+        bool has_room[256] = {false};
+        for (uint64_t kept = 0, byte = resident.first; kept < resident.kept; byte++) {
+            assert_int_equal(resident_position(&resident, kept), byte);
+            assert_int_equal(resident_kept_before(&resident, byte), kept);
+            has_room[byte] = true;
+            byte += ++kept % resident.piece ? 0 : resident.gap;
+        }
+        for (span left = {draw(&seed, 50), draw(&seed, 130)}; !span_is_empty(left);) {
+            const span part = resident_first_part(&resident, left);
+            assert_in_range(part.end, left.begin + 1, left.end);
+            for (; left.begin < part.end; left.begin++)
+                assert_int_equal(has_room[left.begin], left.begin >= part.begin);
+        }
+    }
+}
+
 typedef enum damage {
     OVER_BUDGET,
     OVER_LARGEST_BUFFER,

@@ -116,7 +116,7 @@ static void check_trials(const char *source, size_t distance, const spw_launch_o
         skip();
     assert_ok(status);
     assert_ok(spw_kernel_load(context, "blend.cl", NULL, &given, &kernel));
-    context->stream.tuner.unit = 2 * KIB;
+    context->stream.tuner.unit = range ? 3 * KIB / 2 : 2 * KIB;
     context->stream.pool.limits.rates.copy = 1e8;
 
     static uint32_t expected[2][WORDS];
