@@ -85,6 +85,11 @@ uint64_t pass_array_traffic(const pass_array *self) {
     return upload_bytes(self, false) + download_bytes(self, false);
 }
 
+uint64_t pass_array_copies(const pass_array *self) {
+    unsigned directions = (upload_bytes(self, true) > 0) + (download_bytes(self, true) > 0);
+    return self->whole ? 0 : directions * window_traits_of(self).copies;
+}
+
 left_over pass_left_over(const pass *self) {
     left_over left = {0};
     for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++) {

@@ -117,7 +117,10 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     self->current = NULL;
     self->swept_bytes = pass_swept_bytes(pass);
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
-    self->seconds_a_subround = pass->tiles_a_round * limits->rates.command;
+    self->launch_seconds = pass->tiles_a_round * limits->rates.command;
+    self->copy_seconds = 0;
+    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
+        self->copy_seconds += (double)pass_array_copies(array) * limits->rates.command;
     const uint64_t most_undivided =
         self->is_fixed ? self->fixed_bytes : LEAST_FOR_PANELS * self->unit;
     self->sizes_panels = most_undivided && widest_group(pass, true) > most_undivided;
@@ -155,11 +158,13 @@ uint64_t tuner_tile_bytes(const tuner *self) {
         return tuner_is_trying(self) ? PLAIN * self->unit : 0;
     if (!current || !current->has_ended || !present_size(self))
         return present_size(self);
-    /* One thread queues the launches and stages the transfers, and must keep ahead of the device.
-     */
-    double subrounds = (double)self->swept_bytes / (double)current->best_bytes;
-    double host_seconds = self->staging_seconds + subrounds * self->seconds_a_subround;
-    return host_seconds < self->items / current->plain_rate ? current->best_bytes : 0;
+    /* The trials have timed only launches, but each subround has copies of its own too. One thread
+     * queues both and stages the transfers, and it must keep ahead of the device. */
+    const double subrounds = (double)self->swept_bytes / (double)current->best_bytes;
+    const double on_device = self->items / current->best_rate + subrounds * self->copy_seconds;
+    const double on_host =
+        self->staging_seconds + subrounds * (self->launch_seconds + 2 * self->copy_seconds);
+    return fmax(on_device, on_host) < self->items / current->plain_rate ? current->best_bytes : 0;
 }
 
 /* The rate rises with the size until the cache overflows, so larger sizes are skipped once it

@@ -41,7 +41,8 @@ typedef struct tuner {
     bool sizes_panels;
     double items;
     uint64_t swept_bytes;
-    double staging_seconds, seconds_a_subround; /* that the host needs */
+    double staging_seconds;              /* that the host needs */
+    double launch_seconds, copy_seconds; /* for the commands of one subround */
 } tuner;
 
 /* Fails if SPILLWAY_TILE_BYTES, which fixes the size, is no number. */

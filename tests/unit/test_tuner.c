@@ -22,13 +22,16 @@ static double launch_seconds(modelled device, uint64_t bytes) {
 }
 
 /* Begins a pass of this many launches over one array, with a work-item for each byte and without a
- * budget or any transfer. */
-static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes) {
+ * budget. */
+static void begin_layered_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes,
+                               uint64_t layers) {
     static launch launches[DEPTH];
     for (size_t k = 0; k < depth; k++)
         launches[k] =
             (launch){.grid = {.local = {1, 1, 1}, .groups = {bytes, 1, 1}}, .end_group = bytes};
-    pass_array array = {.shape.layers = 1, .touched = {0, bytes}};
+    placement place = {.bytes = bytes};
+    pass_array array = {&place, WINDOW_LAYERED, .shape = {layers, bytes / layers},
+                        .touched = {0, bytes / layers}};
     const plan plan = {
         {.depth = depth,
          .large_launches = depth,
@@ -39,6 +42,10 @@ static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t stage
         .forecast = {.work_bytes = depth * bytes, .device_seconds = (double)(depth * bytes) / 3e12},
         .is_skewed = true};
     tuner_begin_pass(self, &plan, &(limits){.rates = NOMINAL_RATES}, staged_bytes, true);
+}
+
+static void begin_pass(tuner *self, size_t depth, uint64_t bytes, uint64_t staged_bytes) {
+    begin_layered_pass(self, depth, bytes, staged_bytes, 1);
 }
 
 /* Gives the size that is chosen, in MiB. The sample with the index `disturbed` takes twice as long.
@@ -75,6 +82,15 @@ TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
     assert_false(tuner_is_trying(&tuner));
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
     begin_pass(&tuner, DEPTH, 8 * GIB, 8 * GIB);
+    assert_int_equal(tuner_tile_bytes(&tuner), 0);
+}
+
+TEST(a_pass_whose_copies_would_undo_the_gain_has_large_tiles) {
+    tuner tuner;
+    assert_int_equal(tune(&tuner, (modelled){24, 1.5}, -1), 24);
+    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 8);
+    assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
+    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 32);
     assert_int_equal(tuner_tile_bytes(&tuner), 0);
 }
 
