@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.support import data, problems
 from bench.support.driving import Work, metered, open_context, spillway_run
-from bench.support.measure import best_time, resident_bytes, sampled, timed
+from bench.support.measure import best_time, pinned_rates, resident_bytes, sampled, timed
 from bench.support.problems import LibraryRun, PlainRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
 from bench.support.table import (
@@ -87,6 +87,11 @@ def speed_row(work: Work, least: float, remark: str = "") -> Row:
     return compare_rates(work["name"], rate, against, least, detail, work, UNIT)
 
 
+def _bus_remark(setting: Setting) -> str:
+    _, (_, both_ways) = pinned_rates(setting)
+    return f"; the bus carries {both_ways / 1e9:.1f} GB/s each way"
+
+
 def _simulate(
     setting: Setting, make: Callable[[int], Problem], steps: int, least: float
 ) -> Iterator[Row]:
@@ -126,7 +131,7 @@ def wave(setting: Setting) -> Iterator[Row]:
         against_in_core(setting, make, setting.budget, steps)
         for make in (problems.wave, functools.partial(problems.survey, steps=steps))
     )
-    yield speed_row(alone, 0.8)
+    yield speed_row(alone, 0.8, _bus_remark(setting))
     rate, against = (work["updates"] / work["seconds"] for work in (surveyed, alone))
     detail = (
         f"{surveyed['plain_seconds'] / surveyed['seconds']:.1%} of in-core; {traffic(surveyed)}"
@@ -178,7 +183,7 @@ def maximum(setting: Setting) -> Iterator[Row]:
                 updates=problem.cells * steps,
                 plain_seconds=plain_seconds,
             )
-            yield speed_row(work, least)
+            yield speed_row(work, least, _bus_remark(setting))
 
 
 def long_chain(setting: Setting) -> Iterator[Row]:

@@ -86,8 +86,8 @@ uint64_t pass_array_traffic(const pass_array *self) {
 }
 
 uint64_t pass_array_copies(const pass_array *self) {
-    unsigned directions = (upload_bytes(self, true) > 0) + (download_bytes(self, true) > 0);
-    return self->whole ? 0 : directions * window_traits_of(self).copies;
+    const uint64_t each = self->whole ? 0 : window_traits_of(self).copies;
+    return (upload_bytes(self, true) ? each : 0) + (download_bytes(self, true) ? each : 0);
 }
 
 left_over pass_left_over(const pass *self) {

@@ -118,9 +118,10 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     self->swept_bytes = pass_swept_bytes(pass);
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
     self->launch_seconds = pass->tiles_a_round * limits->rates.command;
+    /* A copy is two commands: one over the bus, and one on the device. */
     self->copy_seconds = 0;
     for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        self->copy_seconds += (double)pass_array_copies(array) * limits->rates.command;
+        self->copy_seconds += 2 * (double)pass_array_copies(array) * limits->rates.command;
     const uint64_t most_undivided =
         self->is_fixed ? self->fixed_bytes : LEAST_FOR_PANELS * self->unit;
     self->sizes_panels = most_undivided && widest_group(pass, true) > most_undivided;
@@ -163,7 +164,7 @@ uint64_t tuner_tile_bytes(const tuner *self) {
     const double subrounds = (double)self->swept_bytes / (double)current->best_bytes;
     const double on_device = self->items / current->best_rate + subrounds * self->copy_seconds;
     const double on_host =
-        self->staging_seconds + subrounds * (self->launch_seconds + 2 * self->copy_seconds);
+        self->staging_seconds + subrounds * (self->launch_seconds + self->copy_seconds);
     return fmax(on_device, on_host) < self->items / current->plain_rate ? current->best_bytes : 0;
 }
 

@@ -88,7 +88,7 @@ TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
 TEST(a_pass_whose_copies_would_undo_the_gain_has_large_tiles) {
     tuner tuner;
     assert_int_equal(tune(&tuner, (modelled){24, 1.5}, -1), 24);
-    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 8);
+    begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 4);
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
     begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 32);
     assert_int_equal(tuner_tile_bytes(&tuner), 0);
