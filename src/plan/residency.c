@@ -25,7 +25,7 @@ typedef struct candidate {
     span wanted;     /* the part that is worth keeping; empty if the pass does not use the array */
     size_t next_use; /* of the values that its resident buffer holds now */
     bool idle;       /* it gives way to arrays that want more room */
-    bool may_spread;
+    bool may_spread, pauses;
     resident_buffer resident;
 } candidate;
 
@@ -62,6 +62,7 @@ static candidate candidate_of(const pass *pass, resident_set residents, placemen
     self.wanted = array ? reusable_part(array) : (span){0, 0};
     self.may_spread =
         array && layering_is_flat(array->shape) && pass->large_launches >= LEAST_LAUNCHES_TO_SPREAD;
+    self.pauses = pass->first_provisional < pass->depth;
     if (array &&
         (!window_traits_of(array).allows_pieces || is_misplaced(&place->resident, self.wanted)))
         self.resident = (resident_buffer){0};
@@ -111,38 +112,48 @@ static uint64_t piece_bytes(const limits *limits) {
                       most >= limits->granule ? max_u64(limits->granule, ALIGNMENT) : ALIGNMENT);
 }
 
-/* Spreads the pieces of a new resident buffer evenly. Gaps shorter than a piece would only break
- * the transfers up. */
-static void spread(resident_buffer *self, uint64_t end) {
-    const uint64_t pieces = self->kept / self->piece;
-    const uint64_t stride = pieces > 1 ? round_down((end - self->first) / pieces, ALIGNMENT) : 0;
-    if (stride >= 2 * self->piece)
-        self->gap = stride - self->piece;
+/* The resident buffer with as many more pieces as the wanted part needs and the room allows. */
+static resident_buffer extended(const candidate *self, resident_buffer grown, const limits *limits,
+                                uint64_t room) {
+    if (grown.piece == 0 || grown.piece > limits->block)
+        return grown;
+    const uint64_t present = grown.kept;
+    grown.kept = self->place->bytes - grown.first;
+    const uint64_t needed = resident_kept_before(&grown, self->wanted.end);
+    const uint64_t most = grown.gap ? round_down(needed, grown.piece)
+                                    : min_u64(round_up(needed, grown.piece), grown.kept);
+    grown.kept = needed > present ? max_u64(most, present) : present;
+    fit_resident_buffer(&grown, limits, &room);
+    return grown;
 }
 
+/* Gaps that are shorter than a piece would only break the transfers up. */
+static resident_buffer new_resident_buffer(const candidate *self, const limits *limits,
+                                           uint64_t room) {
+    const resident_buffer empty = {.first = self->wanted.begin, .piece = piece_bytes(limits)};
+    resident_buffer made = extended(self, empty, limits, room);
+    if (!self->may_spread || made.kept <= made.piece)
+        return made;
+    const uint64_t stride = span_bytes(self->wanted) / (made.kept / made.piece);
+    if (stride / 2 >= made.piece)
+        made.gap = round_down(stride, ALIGNMENT) - made.piece;
+    return made;
+}
+
+/* Replacing a resident buffer costs a trip over the bus. That pays if spread pieces leave much room
+ * unused, or if a loop that pauses, and so will take many passes, can have spread ones. */
 static void grow_resident_buffer(candidate *self, const limits *limits, uint64_t *room) {
-    const span wanted = self->wanted;
-    /* Spread pieces can only be replaced, which takes a large gain. */
-    if (self->resident.gap) {
-        if (min_u64(*room, span_bytes(wanted) / 2) <= self->resident.kept / 2)
-            return;
-        *room += resident_charge(&self->resident, limits);
-        self->resident = (resident_buffer){0};
-    }
-    const bool is_new = self->resident.kept == 0;
-    resident_buffer grown =
-        is_new ? (resident_buffer){.first = wanted.begin, .piece = piece_bytes(limits)}
-               : self->resident;
-    if (self->resident.form != RESIDENT_PIECES || wanted.end <= grown.first + grown.kept ||
-        grown.piece == 0 || grown.piece > limits->block)
+    const resident_buffer present = self->resident;
+    if (present.form != RESIDENT_PIECES || span_is_empty(self->wanted))
         return;
-    *room += resident_charge(&self->resident, limits);
-    grown.kept =
-        min_u64(round_up(wanted.end - grown.first, grown.piece), self->place->bytes - grown.first);
-    self->resident = grown;
-    fit_resident_buffer(&self->resident, limits, room);
-    if (is_new && self->may_spread && self->resident.kept)
-        spread(&self->resident, wanted.end);
+    *room += resident_charge(&present, limits);
+    const resident_buffer grown = extended(self, present, limits, *room);
+    const resident_buffer other = new_resident_buffer(self, limits, *room);
+    const bool replaces = !present.kept ? other.kept > 0
+                          : present.gap ? other.kept > grown.kept + grown.kept / 2
+                                        : other.gap && self->pauses;
+    self->resident = replaces ? other : grown;
+    *room -= resident_charge(&self->resident, limits);
 }
 
 /* Resident buffers in use keep their room before any buffer grows, since replacing their bytes

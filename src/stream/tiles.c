@@ -1,5 +1,7 @@
 #include "stream/tiles.h"
 
+#include "base/settings.h"
+
 /* Unused pointers lie this far from each other and from any array, so that no kernel can take two
  * different arrays for the same or for overlapping ones. */
 #define UNUSED_POINTER_SPACING (INT64_C(1) << 54)
@@ -28,7 +30,7 @@ static spw_status aim_unused_pointers(pool *pool, const launch *launch,
 
 static uint64_t count_panels(const tile_request *request, span groups) {
     const launch *launch = request->launch;
-    /* Panels help each plane to find its halo in the cache, which the first plane never does. */
+    /* Panels let a plane reuse what the planes before it have read, so one plane gains nothing. */
     if (!request->panel_bytes || !launch->allows_cache_panels || span_bytes(groups) == 1)
         return 1;
     uint64_t count = divide_up(launch_group_bytes(launch), request->panel_bytes);
@@ -45,8 +47,12 @@ static spw_status submit_panels(pool *pool, const command *whole, grid *grid, ui
         panel.done = end == rows ? whole->done : NULL;
         spw_status status = pool_submit(pool, &panel);
         /* Lack of memory would tell the caller that nothing has run, and that it may try again. */
+        if (i && status == SPW_ERROR_DEVICE_MEMORY)
+            return fail(SPW_ERROR_DEVICE,
+                        "the driver ran out of memory within a tile (%s); give a smaller %s",
+                        current_message(), setting_name(SETTING_MEMORY));
         if (status)
-            return i && status == SPW_ERROR_DEVICE_MEMORY ? SPW_ERROR_DEVICE : status;
+            return status;
         panel.is_brief = true;
     }
     return SPW_OK;

@@ -85,18 +85,24 @@ static tuning *find_tuning(tuner *self, uint64_t key) {
     return replaced;
 }
 
-/* The most bytes that one group touches, among the launches that allow panels or that do not. */
-static uint64_t widest_group(const pass *pass, bool allows_panels) {
-    uint64_t widest = 0;
-    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
-        if (each->allows_cache_panels == allows_panels)
-            widest = max_u64(widest, launch_group_bytes(each));
+/* The most bytes that one group touches: in any launch, and in one that allows panels. */
+typedef struct widest_groups {
+    uint64_t any, divisible;
+} widest_groups;
+
+static widest_groups find_widest_groups(const pass *pass) {
+    widest_groups widest = {0};
+    for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++) {
+        const uint64_t bytes = launch_group_bytes(each);
+        widest.any = max_u64(widest.any, bytes);
+        widest.divisible = max_u64(widest.divisible, each->allows_cache_panels ? bytes : 0);
+    }
     return widest;
 }
 
 /* Whether the pass goes over its bytes again and again, and a single group with its halos fits the
  * smallest size, if need be in panels. */
-static bool suits_cache(const tuner *self, const plan *plan) {
+static bool suits_cache(const tuner *self, const plan *plan, widest_groups widest) {
     const pass *pass = &plan->pass;
     const forecast *forecast = &plan->forecast;
     if (!plan->is_skewed || pass->is_staggered || pass->large_launches < LEAST_DEPTH ||
@@ -104,10 +110,8 @@ static bool suits_cache(const tuner *self, const plan *plan) {
         self->swept_bytes < PLAIN / 4 * self->unit ||
         forecast->bus_seconds > forecast->device_seconds)
         return false;
-    const uint64_t widest = widest_group(pass, true);
-    return self->sizes_panels
-               ? widest <= MOST_FOR_PANELS * self->unit
-               : max_u64(widest, widest_group(pass, false)) <= trials[FIRST_SMALL] * self->unit;
+    return self->is_for_panels ? widest.divisible <= MOST_FOR_PANELS * self->unit
+                               : widest.any <= trials[FIRST_SMALL] * self->unit;
 }
 
 void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
@@ -124,13 +128,14 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
         self->copy_seconds += 2 * (double)pass_array_copies(array) * limits->rates.command;
     const uint64_t most_undivided =
         self->is_fixed ? self->fixed_bytes : LEAST_FOR_PANELS * self->unit;
-    self->sizes_panels = most_undivided && widest_group(pass, true) > most_undivided;
-    if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan))
+    const widest_groups widest = most_undivided ? find_widest_groups(pass) : (widest_groups){0};
+    self->is_for_panels = widest.divisible > most_undivided;
+    if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan, widest))
         return;
     self->items = 0;
     for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
         self->items += grid_items(&each->grid, each->end_group - each->first_group);
-    tuning *found = find_tuning(self, loop_key(pass) + self->sizes_panels);
+    tuning *found = find_tuning(self, loop_key(pass) + self->is_for_panels);
     found->seconds_seen += forecast->device_seconds;
     if (found->trial ||
         found->seconds_seen >=
@@ -150,12 +155,12 @@ static uint64_t present_size(const tuner *self) {
 
 uint64_t tuner_panel_bytes(const tuner *self) {
     bool is_plain = tuner_is_trying(self) && trials[self->current->trial] == PLAIN;
-    return self->sizes_panels && !is_plain ? present_size(self) : 0;
+    return self->is_for_panels && !is_plain ? present_size(self) : 0;
 }
 
 uint64_t tuner_tile_bytes(const tuner *self) {
     const tuning *current = self->current;
-    if (self->sizes_panels)
+    if (self->is_for_panels)
         return tuner_is_trying(self) ? PLAIN * self->unit : 0;
     if (!current || !current->has_ended || !present_size(self))
         return present_size(self);
@@ -183,7 +188,7 @@ static void end_trial(tuner *self) {
     current->has_ended = current->trial == last;
     bool has_fallen = units != PLAIN && current->latest_rate < (1 - NOISE) * current->best_rate;
     /* A trial of panels takes a large subround, and similar sizes give the same panels. */
-    const size_t step = self->sizes_panels && units != PLAIN ? 2 : 1;
+    const size_t step = self->is_for_panels && units != PLAIN ? 2 : 1;
     current->trial = has_fallen ? last : min_u64(current->trial + step, last);
     current->latest_rate = 0;
 }

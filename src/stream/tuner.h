@@ -37,8 +37,8 @@ typedef struct tuner {
     tuning tunings[REMEMBERED_TUNINGS];
     size_t oldest;
     /* These describe the pass under way. */
-    tuning *current; /* NULL if it is not tuned */
-    bool sizes_panels;
+    tuning *current;    /* NULL if it is not tuned */
+    bool is_for_panels; /* the size is that of panels, and subrounds stay large */
     double items;
     uint64_t swept_bytes;
     double staging_seconds;              /* that the host needs */

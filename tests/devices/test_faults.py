@@ -186,7 +186,7 @@ def test_a_refused_cache_panel_never_makes_the_panels_before_it_run_again(layere
     assert layered.counts["faults"] == 1
     assert_same_bits(layered.load("out"), expected)
     layered.inject(discrete=True, starved_kernel=last)
-    layered.fails(FAILURE, VOLUME_STEP, line, "advance")
+    layered.fails(FAILURE, VOLUME_STEP, line, "advance", "smaller --memory")
 
 
 def with_faults(layered, function, *arguments):

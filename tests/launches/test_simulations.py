@@ -134,16 +134,32 @@ def test_a_pause_sends_one_grid_home(device, period):
     assert spare == 0
 
 
-def test_a_loop_keeps_pieces_from_all_over_its_grid_on_the_device(device):
+@pytest.mark.parametrize("earlier", ["nothing", "a reduction", "another array"])
+def test_a_loop_keeps_pieces_from_all_over_its_grid_on_the_device(device, earlier):
     """Reading a quarter of the grid downloads those of its bytes that only the device has."""
     grid = noise((16384, 64))
     with Context(device.id, memory=grid.nbytes // 4) as context:
-        a, b = heat_loop(context, device, 8, 9, None, grid=grid)
+        kernel = load_kernel(context, device, STENCIL)
+        a, b = context.array(grid), like(context, grid)
+        steps = [
+            kernel.bind(Grid(grid.shape[::-1], (64, 1)), in_=x, out=y, w=64, h=len(grid))
+            for x, y in [(a, b), (b, a)] * 4
+        ]
+        if earlier == "a reduction":
+            context.reduce("max", "x", x=a)
+        for pause in range(2):
+            context.run(steps)
+            context.reduce("max", "x", x=a)
+            if earlier == "another array" and not pause:
+                other = context.zeros(grid.size // 14, np.uint32)
+                context.map("y + 1", y=other, out=other)
+                context.finish()
+                c_api.destroy(other)
         c_api.destroy(b)
         context.finish()
-        resident = reported(context, "in").resident_bytes
-        assert resident > grid.nbytes / 6
-        for number, expected in enumerate(np.split(stencil(grid, 8), 4)):
+        resident = max(each.resident_bytes for each in context.report().arrays)
+        assert resident > 0.17 * grid.nbytes
+        for number, expected in enumerate(np.split(stencil(grid, 16), 4)):
             before, found = context.report().bytes_from_device, np.empty_like(expected)
             c_api.call("spw_array_read", a, number * found.nbytes, found.nbytes, found.ctypes.data)
             assert_same_bits(found, expected)

@@ -156,7 +156,7 @@ static void check_trials(const char *source, size_t distance, const spw_launch_o
     assert_memory_equal(expected[0], expected[1], sizeof expected[0]);
     const tuning *tuned = context->stream.tuner.current;
     assert_true(tuned && tuned->has_ended && tuned->plain_rate > 0 && tuned->best_rate > 0);
-    assert_int_equal(context->stream.tuner.sizes_panels, range != NULL);
+    assert_int_equal(context->stream.tuner.is_for_panels, range != NULL);
     spw_context_destroy(context);
 }
 
