@@ -166,12 +166,33 @@ static bool waits_for_grid(const token *at, const token *first) {
     return is_grid(token_is(at - 1, ".") ? at - 2 : token_partner(at + 1) - 1, first);
 }
 
+/* Whether the word begins in this string. The compiler joins adjacent strings, so it may end in a
+ * later one. */
+static bool string_has(const token *string, const char *word) {
+    for (size_t start = 1; start + 1 < string->length; start++) {
+        const token *at = string;
+        const char *rest = word;
+        for (size_t i = start; *rest && at->kind == TOKEN_STRING; i++) {
+            if (i + 1 >= at->length) {
+                at++;
+                i = 0;
+            } else if (at->text[i] == *rest) {
+                rest++;
+            } else {
+                break;
+            }
+        }
+        if (!*rest)
+            return true;
+    }
+    return false;
+}
+
 /* The rewriting for tiles cannot reach what reads PTX's registers directly. */
 static bool reads_place_register(const token *at) {
     if (at->kind == TOKEN_STRING)
-        return memmem(at->text, at->length, "ctaid", 5) ||
-               memmem(at->text, at->length, "%clusterid", 10) ||
-               memmem(at->text, at->length, "%nclusterid", 11);
+        return string_has(at, "ctaid") || string_has(at, "%clusterid") ||
+               string_has(at, "%nclusterid");
     return token_among(at, "get_sreg_ctaid_* get_sreg_nctaid_* get_sreg_clusterid_* "
                            "get_sreg_nclusterid_*");
 }

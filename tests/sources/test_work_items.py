@@ -10,7 +10,7 @@ import random
 import numpy as np
 import pytest
 
-from spillway import Context, Grid
+from spillway import Context, Grid, SourceError
 from tests.support.command import KIB
 from tests.support.kernels import assert_same_bits
 from tests.support.scenarios import seeds
@@ -314,3 +314,14 @@ extern "C" __global__ void __cluster_dims__(1, 2, 1) k(unsigned *out) {
     monkeypatch.setenv("SPILLWAY_TILE_BYTES", "100")
     result = run_in_tiles(device, source, (8, 8, 1000), (8, 1, 1), language="cuda")
     assert_same_bits(result, np.arange(64 * 1000, dtype=np.uint32) // 8)
+
+
+@pytest.mark.parametrize("register", ["%%ctaid.y", '%%cta" "id.y', '%%" "" "nclu" "sterid.x'])
+def test_assembly_must_not_read_the_place_of_a_tile(device, register):
+    source = f"""\
+extern "C" __global__ void k(unsigned *out) {{
+    asm("mov.u32 %0, {register};" : "=r"(out[blockIdx.x * blockDim.x + threadIdx.x]));
+}}
+"""
+    with pytest.raises(SourceError, match="describe a tile rather than the whole launch"):
+        run_in_tiles(device, source, (64 * 1000,), 64, language="cuda")
