@@ -28,8 +28,9 @@ typedef struct forecast {
 
 /* The bytes of the array that would cross the bus, both ways, if none were resident. */
 uint64_t pass_array_traffic(const pass_array *self);
-/* The copies that it takes in each subround, to and from its window. */
-uint64_t pass_array_copies(const pass_array *self);
+/* The copies to and from windows in each subround. Tiny arrays, such as a reduction's result, have
+ * one only now and then. */
+uint64_t pass_copies(const pass *self);
 
 /* The bytes that a pass writes for later launches or for the host, and those of them that the host
  * has never held. */

@@ -85,9 +85,15 @@ uint64_t pass_array_traffic(const pass_array *self) {
     return upload_bytes(self, false) + download_bytes(self, false);
 }
 
-uint64_t pass_array_copies(const pass_array *self) {
-    const uint64_t each = self->whole ? 0 : window_traits_of(self).copies;
-    return (upload_bytes(self, true) ? each : 0) + (download_bytes(self, true) ? each : 0);
+uint64_t pass_copies(const pass *self) {
+    const uint64_t tiny = pass_swept_bytes(self) / TINY_COPY_SHARE;
+    uint64_t count = 0;
+    for (const pass_array *array = self->arrays; array < pass_arrays_end(self); array++) {
+        const uint64_t each = array->whole ? 0 : window_traits_of(array).copies;
+        count += upload_bytes(array, true) > tiny ? each : 0;
+        count += download_bytes(array, true) > tiny ? each : 0;
+    }
+    return count;
 }
 
 left_over pass_left_over(const pass *self) {

@@ -100,18 +100,14 @@ static widest_groups find_widest_groups(const pass *pass) {
     return widest;
 }
 
-/* Whether the pass goes over its bytes again and again, and a single group with its halos fits the
- * smallest size, if need be in panels. */
-static bool suits_cache(const tuner *self, const plan *plan, widest_groups widest) {
+/* Whether the pass goes over its bytes again and again, so that its kernels are the limit. */
+static bool reuses_bytes(const tuner *self, const plan *plan) {
     const pass *pass = &plan->pass;
     const forecast *forecast = &plan->forecast;
-    if (!plan->is_skewed || pass->is_staggered || pass->large_launches < LEAST_DEPTH ||
-        forecast->work_bytes / LEAST_REUSE < self->swept_bytes ||
-        self->swept_bytes < PLAIN / 4 * self->unit ||
-        forecast->bus_seconds > forecast->device_seconds)
-        return false;
-    return self->is_for_panels ? widest.divisible <= MOST_FOR_PANELS * self->unit
-                               : widest.any <= trials[FIRST_SMALL] * self->unit;
+    return plan->is_skewed && !pass->is_staggered && pass->large_launches >= LEAST_DEPTH &&
+           forecast->work_bytes / LEAST_REUSE >= self->swept_bytes &&
+           self->swept_bytes >= PLAIN / 4 * self->unit &&
+           forecast->bus_seconds <= forecast->device_seconds;
 }
 
 void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint64_t staged_bytes,
@@ -120,18 +116,20 @@ void tuner_begin_pass(tuner *self, const plan *plan, const limits *limits, uint6
     const forecast *forecast = &plan->forecast;
     self->current = NULL;
     self->swept_bytes = pass_swept_bytes(pass);
+    self->is_for_panels =
+        self->fixed_bytes && find_widest_groups(pass).divisible > self->fixed_bytes;
+    if (self->is_fixed || !self->unit || !may_measure || !reuses_bytes(self, plan))
+        return;
+    /* A single group with its halos must fit the smallest size, if need be in panels. */
+    const widest_groups widest = find_widest_groups(pass);
+    self->is_for_panels = widest.divisible > LEAST_FOR_PANELS * self->unit;
+    if (self->is_for_panels ? widest.divisible > MOST_FOR_PANELS * self->unit
+                            : widest.any > trials[FIRST_SMALL] * self->unit)
+        return;
     self->staging_seconds = (double)staged_bytes / STAGING_RATE;
     self->launch_seconds = pass->tiles_a_round * limits->rates.command;
     /* A copy is two commands: one over the bus, and one on the device. */
-    self->copy_seconds = 0;
-    for (const pass_array *array = pass->arrays; array < pass_arrays_end(pass); array++)
-        self->copy_seconds += 2 * (double)pass_array_copies(array) * limits->rates.command;
-    const uint64_t most_undivided =
-        self->is_fixed ? self->fixed_bytes : LEAST_FOR_PANELS * self->unit;
-    const widest_groups widest = most_undivided ? find_widest_groups(pass) : (widest_groups){0};
-    self->is_for_panels = widest.divisible > most_undivided;
-    if (self->is_fixed || !self->unit || !may_measure || !suits_cache(self, plan, widest))
-        return;
+    self->copy_seconds = 2 * (double)pass_copies(pass) * limits->rates.command;
     self->items = 0;
     for (const launch *each = pass->launches; each < pass->launches + pass->depth; each++)
         self->items += grid_items(&each->grid, each->end_group - each->first_group);

@@ -176,7 +176,8 @@ def test_a_quiet_fault_in_a_cache_tile_is_reported(layered, small_grid):
 def test_a_refused_cache_panel_never_makes_the_panels_before_it_run_again(layered):
     layered.save(u=noise((64, 16, 16)), v=noise((64, 16, 16), seed=1))
     access = "--trust --access 'read in[i2-halo ... i2+halo][h][w], write out[i2][h][w]'"
-    line = f"in=u.npy out=v.npy w=16 h=16 d=64 halo=1 --local 16,1,1 {access} --memory 1M -o out=out.npy"
+    sizes = "w=16 h=16 d=64 halo=1 --local 16,1,1 --memory 1M"
+    line = f"in=u.npy out=v.npy {sizes} {access} -o out=out.npy"
     layered.environment["SPILLWAY_TILE_BYTES"] = "2048"
     layered.inject(discrete=True)
     layered.run(VOLUME_STEP, line)

@@ -134,32 +134,48 @@ def test_a_pause_sends_one_grid_home(device, period):
     assert spare == 0
 
 
-@pytest.mark.parametrize("earlier", ["nothing", "a reduction", "another array"])
-def test_a_loop_keeps_pieces_from_all_over_its_grid_on_the_device(device, earlier):
+def eight_steps(context, device, a, b):
+    kernel, (h, w) = load_kernel(context, device, STENCIL), a.shape
+    pairs = [(a, b), (b, a)] * 4
+    return [kernel.bind(Grid((w, h), (64, 1)), in_=x, out=y, w=w, h=h) for x, y in pairs]
+
+
+def most_resident(context):
+    return max(each.resident_bytes for each in context.report().arrays)
+
+
+def test_spread_pieces_grow_back_when_another_array_has_gone(device):
+    grid = noise((16384, 64))
+    with Context(device.id, memory=grid.nbytes // 4) as context:
+        a, sizes = context.array(grid), []
+        steps = eight_steps(context, device, a, like(context, grid))
+        for _ in range(2):
+            context.run(steps)
+            context.finish()
+            sizes.append(most_resident(context))
+            other = context.zeros(grid.size // 12, np.uint32)
+            context.map("y + 1", y=other, out=other)
+            context.finish()
+            c_api.destroy(other)
+        assert sizes[0] == sizes[1] > grid.nbytes / 6
+        assert_same_bits(a.numpy(), stencil(grid, 16))
+
+
+@pytest.mark.parametrize("is_used_before", [False, True])
+def test_a_loop_keeps_pieces_from_all_over_its_grid_on_the_device(device, is_used_before):
     """Reading a quarter of the grid downloads those of its bytes that only the device has."""
     grid = noise((16384, 64))
     with Context(device.id, memory=grid.nbytes // 4) as context:
-        kernel = load_kernel(context, device, STENCIL)
         a, b = context.array(grid), like(context, grid)
-        steps = [
-            kernel.bind(Grid(grid.shape[::-1], (64, 1)), in_=x, out=y, w=64, h=len(grid))
-            for x, y in [(a, b), (b, a)] * 4
-        ]
-        if earlier == "a reduction":
+        if is_used_before:
             context.reduce("max", "x", x=a)
-        for pause in range(2):
-            context.run(steps)
-            context.reduce("max", "x", x=a)
-            if earlier == "another array" and not pause:
-                other = context.zeros(grid.size // 14, np.uint32)
-                context.map("y + 1", y=other, out=other)
-                context.finish()
-                c_api.destroy(other)
+        context.run(eight_steps(context, device, a, b))
+        context.reduce("max", "x", x=a)
         c_api.destroy(b)
         context.finish()
-        resident = max(each.resident_bytes for each in context.report().arrays)
-        assert resident > 0.17 * grid.nbytes
-        for number, expected in enumerate(np.split(stencil(grid, 16), 4)):
+        resident = most_resident(context)
+        assert resident > grid.nbytes / 6
+        for number, expected in enumerate(np.split(stencil(grid, 8), 4)):
             before, found = context.report().bytes_from_device, np.empty_like(expected)
             c_api.call("spw_array_read", a, number * found.nbytes, found.nbytes, found.ctypes.data)
             assert_same_bits(found, expected)
