@@ -161,7 +161,8 @@ static spw_status queue_subround(sweep *self) {
         if (waits && each == first)
             start = system_seconds();
         else if (waits && !status && !self->refused)
-            tuner_add_sample(tuner, items - action_items(walk, first), system_seconds() - start);
+            tuner_add_sample(tuner, walk->share, items - action_items(walk, first),
+                             system_seconds() - start);
     }
     return status;
 }

@@ -181,7 +181,7 @@ static void end_trial(tuner *self) {
         current->plain_rate = fmax(current->plain_rate, current->latest_rate);
     } else if (current->latest_rate > current->best_rate) {
         current->best_rate = current->latest_rate;
-        current->best_bytes = units * self->unit;
+        current->best_bytes = self->is_for_panels ? units * self->unit : current->latest_bytes;
     }
     current->has_ended = current->trial == last;
     bool has_fallen = units != PLAIN && current->latest_rate < (1 - NOISE) * current->best_rate;
@@ -208,10 +208,15 @@ bool tuner_wants_sample(tuner *self, double share, double items) {
 
 /* A size that seems to be slower than one before it gets a second sample, since that ends the
  * search. */
-void tuner_add_sample(tuner *self, double items, double seconds) {
+void tuner_add_sample(tuner *self, double share, double items, double seconds) {
     tuning *current = self->current;
     bool is_first = current->latest_rate == 0;
-    current->latest_rate = fmax(current->latest_rate, items / fmax(seconds, 1e-9));
+    const double rate = items / fmax(seconds, 1e-9);
+    /* Subrounds divide a round evenly, so one may be far from the size that was asked for. */
+    if (rate > current->latest_rate) {
+        current->latest_rate = rate;
+        current->latest_bytes = (uint64_t)(share * (double)self->swept_bytes);
+    }
     if (!is_first || trials[current->trial] == PLAIN || current->latest_rate >= current->best_rate)
         end_trial(self);
 }

@@ -27,7 +27,7 @@ typedef struct tuning {
     bool has_ended;
     /* In work-items a second: with large subrounds, and with the best and the latest size. */
     double plain_rate, best_rate, latest_rate;
-    uint64_t best_bytes;
+    uint64_t best_bytes, latest_bytes;
 } tuning;
 
 typedef struct tuner {
@@ -64,6 +64,6 @@ static inline bool tuner_is_trying(const tuner *self) {
 /* Whether to time the next subround, which is this share of the pass and has so many work-items. */
 bool tuner_wants_sample(tuner *self, double share, double items);
 /* Takes the time of so many of that subround's work-items. */
-void tuner_add_sample(tuner *self, double items, double seconds);
+void tuner_add_sample(tuner *self, double share, double items, double seconds);
 
 #endif

@@ -14,6 +14,7 @@ enum {
 /* A device whose cache holds so many MiB, for a kernel that gains this factor from it. */
 typedef struct modelled {
     double cache, gain;
+    uint64_t scant; /* subrounds are so many sixteenths smaller than asked for */
 } modelled;
 
 static double launch_seconds(modelled device, uint64_t bytes) {
@@ -55,10 +56,11 @@ static uint64_t tune(tuner *self, modelled device, int disturbed) {
     begin_pass(self, DEPTH, 8 * GIB, 0);
     uint64_t swept = 0;
     for (int sample = 0; tuner_is_trying(self); sample++) {
-        uint64_t bytes = tuner_tile_bytes(self);
+        uint64_t bytes = tuner_tile_bytes(self) / 16 * (16 - device.scant);
         double seconds = DEPTH * launch_seconds(device, bytes) * (sample == disturbed ? 2 : 1);
-        if (tuner_wants_sample(self, (double)bytes / (8 * GIB), (double)(DEPTH * bytes)))
-            tuner_add_sample(self, (double)(DEPTH * bytes), seconds);
+        const double share = (double)bytes / (8 * GIB);
+        if (tuner_wants_sample(self, share, (double)(DEPTH * bytes)))
+            tuner_add_sample(self, share, (double)(DEPTH * bytes), seconds);
         swept += bytes;
     }
     assert_in_range(swept, 1, 3 * GIB / 2);
@@ -68,16 +70,21 @@ static uint64_t tune(tuner *self, modelled device, int disturbed) {
 TEST(the_size_suits_the_cache_and_never_loses) {
     tuner tuner;
     for (int disturbed = -1; disturbed < 20; disturbed++) {
-        assert_int_equal(tune(&tuner, (modelled){24, 1.5}, disturbed), 24);
-        assert_int_equal(tune(&tuner, (modelled){48, 3}, disturbed), 48);
-        assert_int_equal(tune(&tuner, (modelled){4, 3}, disturbed), 0);
-        assert_int_equal(tune(&tuner, (modelled){24, 1}, disturbed), 0);
+        assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, disturbed), 24);
+        assert_int_equal(tune(&tuner, (modelled){48, 3, 0}, disturbed), 48);
+        assert_int_equal(tune(&tuner, (modelled){4, 3, 0}, disturbed), 0);
+        assert_int_equal(tune(&tuner, (modelled){24, 1, 0}, disturbed), 0);
     }
+}
+
+TEST(the_size_is_the_one_that_was_timed) {
+    tuner tuner;
+    assert_int_equal(tune(&tuner, (modelled){24, 1.5, .scant = 8}, -1), 24);
 }
 
 TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
     tuner tuner;
-    assert_int_equal(tune(&tuner, (modelled){24, 1.5}, -1), 24);
+    assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, -1), 24);
     begin_pass(&tuner, DEPTH / 2, 8 * GIB, 0);
     assert_false(tuner_is_trying(&tuner));
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
@@ -87,7 +94,7 @@ TEST(later_passes_use_the_size_unless_the_host_cannot_keep_up) {
 
 TEST(a_pass_whose_copies_would_undo_the_gain_has_large_tiles) {
     tuner tuner;
-    assert_int_equal(tune(&tuner, (modelled){24, 1.5}, -1), 24);
+    assert_int_equal(tune(&tuner, (modelled){24, 1.5, 0}, -1), 24);
     begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 4);
     assert_int_equal(tuner_tile_bytes(&tuner), 24 * MIB);
     begin_layered_pass(&tuner, DEPTH, 8 * GIB, 0, 32);
