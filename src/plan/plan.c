@@ -331,9 +331,7 @@ static bool fit_beside_residents(plan *self, const limits *limits, resident_set 
     if (demand == 0 || !sizing_fit(pass, limits, room, false, &self->staging))
         return false;
     forecast forecast = sizing_forecast(pass, limits, self->staging);
-    /* If the loop ends at a pause, a short pass follows, whose limit is the bus. */
-    if (pass->large_launches > SHALLOW && forecast.bus_seconds < forecast.device_seconds &&
-        pass->first_provisional == pass->depth)
+    if (pass->large_launches > SHALLOW && forecast.bus_seconds < forecast.device_seconds)
         return false;
     uint64_t enough = multiply_or_max(sizing_least(pass, limits, FEW_SAMPLES), 3);
     uint64_t usual = max_u64(room / WORKING_SHARE, demand / WORKING_SHARE_OF_DEMAND);

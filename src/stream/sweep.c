@@ -131,19 +131,27 @@ static double action_items(const walk *walk, const action *action) {
 }
 
 /* For the tuner, the clock runs from the end of the first launch, which has waited for the uploads,
- * to the end of the last. */
+ * to the end of the last launch before any download. NVIDIA's OpenCL would report the end of a
+ * later launch only after that download's. */
 static spw_status queue_subround(sweep *self) {
     const walk *walk = &self->walk;
     tuner *tuner = &self->stream->tuner;
-    const action *const end = walk->actions + walk->action_count, *first = NULL, *last = NULL;
-    double items = 0, start = 0;
-    for (const action *each = walk->actions; each < end; each++)
-        if (each->kind == ACTION_LAUNCH) {
-            first = first ? first : each;
-            last = each;
-            items += action_items(walk, each);
+    const action *const end = walk->actions + walk->action_count;
+    const action *first = NULL, *last_timed = NULL, *last = NULL;
+    double items = 0, timed_items = 0, start = 0;
+    for (const action *each = walk->actions; each < end; each++) {
+        if (each->kind != ACTION_LAUNCH)
+            continue;
+        last = each;
+        items += action_items(walk, each);
+        if (!first) {
+            first = each;
+        } else if (each->subject < walk->pass->first_provisional) {
+            last_timed = each;
+            timed_items += action_items(walk, each);
         }
-    const bool is_timed = first != last && tuner_wants_sample(tuner, walk->share, items);
+    }
+    const bool is_timed = last_timed && tuner_wants_sample(tuner, walk->share, items);
     spw_status status = SPW_OK;
     for (const action *each = walk->actions; !status && !self->refused && each < end; each++) {
         if (each->kind != ACTION_LAUNCH) {
@@ -151,7 +159,7 @@ static spw_status queue_subround(sweep *self) {
             continue;
         }
         uint64_t reached = each->groups.begin;
-        bool waits = is_timed && (each == first || each == last);
+        bool waits = is_timed && (each == first || each == last_timed);
         self->since_checkpoint++;
         status = waits || is_checkpoint(self, each, each == last)
                      ? queue_checkpoint(self, each, waits, &reached)
@@ -161,8 +169,7 @@ static spw_status queue_subround(sweep *self) {
         if (waits && each == first)
             start = system_seconds();
         else if (waits && !status && !self->refused)
-            tuner_add_sample(tuner, walk->share, items - action_items(walk, first),
-                             system_seconds() - start);
+            tuner_add_sample(tuner, walk->share, timed_items, system_seconds() - start);
     }
     return status;
 }
