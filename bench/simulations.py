@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.support import data, problems
 from bench.support.driving import Work, metered, open_context, spillway_run
-from bench.support.measure import best_time, pinned_rates, resident_bytes, sampled, timed
+from bench.support.measure import best_time, measure_pinned_rates, resident_bytes, sampled, timed
 from bench.support.problems import LibraryRun, PlainRun, Problem, in_core
 from bench.support.setting import GIB, MIB, Setting, require
 from bench.support.table import (
@@ -88,7 +88,8 @@ def speed_row(work: Work, least: float, remark: str = "") -> Row:
 
 
 def _bus_remark(setting: Setting) -> str:
-    _, (_, both_ways) = pinned_rates(setting)
+    """A shared host's bus changes from minute to minute, so it is measured anew."""
+    _, (_, both_ways) = measure_pinned_rates(setting)
     return f"; the bus carries {both_ways / 1e9:.1f} GB/s each way"
 
 
@@ -173,6 +174,7 @@ def maximum(setting: Setting) -> Iterator[Row]:
         for _ in range(steps // RECORDED_PERIOD):
             plain_seconds += timed(lambda: reference.advance(RECORDED_PERIOD))
             expected.append(reference.maximum("a"))
+        remark = _bus_remark(setting)
         for period, least in ((64, 0.85), (16, 0.5), (RECORDED_PERIOD, 0.8)):
             work = _watch_maximum(setting, problem, reference, period, expected)
             how = "recorded" if period == RECORDED_PERIOD else "read"
@@ -183,7 +185,7 @@ def maximum(setting: Setting) -> Iterator[Row]:
                 updates=problem.cells * steps,
                 plain_seconds=plain_seconds,
             )
-            yield speed_row(work, least, _bus_remark(setting))
+            yield speed_row(work, least, remark)
 
 
 def long_chain(setting: Setting) -> Iterator[Row]:

@@ -30,8 +30,7 @@ def best_time(action: Callable[[], object], repetitions: int = REPETITIONS) -> f
     return min(timed(action) for _ in range(repetitions))
 
 
-@functools.cache
-def pinned_rates(setting: Setting) -> tuple[Against, Against]:
+def measure_pinned_rates(setting: Setting) -> tuple[Against, Against]:
     """The bus's bytes a second, from plain copies between pinned memory and the device: one way,
     and both ways at once, where each direction counts once."""
     piece_bytes = setting.scaled(GIB // 4)
@@ -50,6 +49,9 @@ def pinned_rates(setting: Setting) -> tuple[Against, Against]:
         moved = SWEEPS * PIECES * piece_bytes
         one_way = "pinned one way", moved / best_time(lambda: copy(False))
         return one_way, ("pinned both ways", moved / best_time(lambda: copy(True)))
+
+
+pinned_rates = functools.cache(measure_pinned_rates)
 
 
 def resident_bytes(process: int | str = "self") -> int:
