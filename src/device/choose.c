@@ -27,9 +27,13 @@ static bool choice_allows(const char *choice, const spw_device_info *info) {
                                    info->type == SPW_DEVICE_CPU);
 }
 
+enum {
+    RANK_OF_CARD = 3
+};
+
 static int rank_of(const spw_device_info *info) {
     if (info->type == SPW_DEVICE_GPU)
-        return info->unified_memory ? 2 : 3;
+        return info->unified_memory ? RANK_OF_CARD - 1 : RANK_OF_CARD;
     return info->type == SPW_DEVICE_CPU;
 }
 
@@ -39,19 +43,24 @@ static bool is_better(const spw_device_info *a, const spw_device_info *b) {
     return a->type == SPW_DEVICE_GPU && a->global_bytes > b->global_bytes;
 }
 
+/* Listing devices starts their drivers, so CUDA's are left alone if they could not win. */
 spw_status device_best_language(const char *choice, language *best) {
-    device_list list = {0};
-    spw_status status = device_list_all(&list);
+    static const language languages[] = {LANGUAGE_OPENCL, LANGUAGE_CUDA};
+    spw_status status = SPW_OK;
     int best_rank = -1;
     *best = LANGUAGE_OPENCL;
-    for (size_t i = 0; !status && i < list.count; i++) {
-        const device_facts *each = &list.items[i];
-        if (choice_allows(choice, &each->info) && rank_of(&each->info) > best_rank) {
-            best_rank = rank_of(&each->info);
-            *best = each->backend->language;
+    for (size_t k = 0; !status && k < COUNT_OF(languages) && best_rank < RANK_OF_CARD; k++) {
+        device_list list = {0};
+        status = device_list_language(&list, languages[k]);
+        for (size_t i = 0; !status && i < list.count; i++) {
+            const spw_device_info *each = &list.items[i].info;
+            if (choice_allows(choice, each) && rank_of(each) > best_rank) {
+                best_rank = rank_of(each);
+                *best = languages[k];
+            }
         }
+        device_list_free(&list);
     }
-    device_list_free(&list);
     return status;
 }
 
