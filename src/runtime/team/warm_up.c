@@ -157,8 +157,6 @@ static spw_status launch_idly(device *cpu, device_program *program, char *number
         return fail(SPW_ERROR_ARGUMENT, "the request has no grid");
     shape.groups[shape.cut] = divide_up(LEAST_ITEMS_OF_LARGE_TILES, shape.local[shape.cut]);
     device_argument arguments[MAX_ARGUMENTS] = {0};
-    if (shape.cut == PLANE_DIMENSION && !shape.panel.group_count)
-        shape.panel = (grid_panel){ROW_DIMENSION, 0, shape.groups[ROW_DIMENSION]};
     device_tile tile = {program, &shape, .arguments = arguments};
     spw_status status = SPW_OK;
     while (!status && *numbers && tile.argument_count < MAX_ARGUMENTS) {
