@@ -2,6 +2,7 @@
 compiled kernels."""
 
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from spillway import Context
 
 # Spillway's cache, PoCL's and NVIDIA's.
 CACHE_VARIABLES = "SPILLWAY_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
-COLD_TURNS = 2
+# A driver's start varies by more than the target's margin, so the median of several counts.
+COLD_TURNS = 5
 
 
 def _heat_from_ndarray(setting: Setting) -> Row:
@@ -90,12 +92,12 @@ def first_sum(setting: Setting) -> Iterator[Row]:
     """A new process's first sum with no device named, against the GPU alone."""
     folders = [tempfile.mkdtemp(dir=setting.folder) for _ in range(2 * COLD_TURNS)]
     nbytes, pairs = setting.data_bytes, list(zip(folders[::2], folders[1::2], strict=True))
-    for caches, chosen, least in (("empty", pairs, 0.9), ("filled", pairs[:1], None)):
+    for caches, chosen, least in (("empty", pairs, 0.9), ("filled", pairs[:3], None)):
         turns = [
             (_fresh_sum(setting, None, first), _fresh_sum(setting, setting.device, second))
             for first, second in chosen
         ]
-        left, alone = (min(each) for each in zip(*turns, strict=True))
+        left, alone = (statistics.median_low(each) for each in zip(*turns, strict=True))
         detail = (
             f"from creating the context: {left[0]:.2f} s against {alone[0]:.2f}; with closing it: "
             f"{left[1]:.2f} against {alone[1]:.2f}"
