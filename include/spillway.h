@@ -22,6 +22,7 @@
  *            device, compiling and reading a file also take their time within the call.
  * Threads    A context, with its arrays and kernels, serves one thread at a time. Callbacks run on
  *            that thread and must not call the library, except to read a report or a description.
+ *            Only a store's hooks run on other threads.
  * Ownership  A context owns its arrays, kernels and regions. Strings and structs that you pass are
  *            copied, and those that you get are never yours to free. Destroying NULL does nothing.
  * Growth     An options struct starts with its own size; zero in any other field means the default,
@@ -345,7 +346,7 @@ typedef enum spw_place {
 /* What holds an array on the host's side. */
 typedef enum spw_backing {
     SPW_BACKING_NONE,
-    SPW_BACKING_FILE, /* the file that it was loaded from */
+    SPW_BACKING_FILE, /* the file or the store that it was loaded from */
     SPW_BACKING_MEMORY,
     SPW_BACKING_PINNED,
     SPW_BACKING_SCRATCH
@@ -417,6 +418,39 @@ spw_status spw_array_wrap(spw_context *context, void *data, spw_type type, size_
 spw_status spw_array_load(spw_context *context, const char *path, const spw_load_options *options,
                           spw_array **array);
 
+/* An array that lies somewhere else, such as in a file format of your own. The library reads and
+ * writes it in boxes: `count` elements from `start` along each axis, packed in C order. A box
+ * consists of whole chunks, except at the array's far sides. Threads read ahead of a pass and write
+ * behind it, within spw_options.host_memory. A pass reads a chunk once; saving writes it once.
+ *
+ * The hooks run on the library's threads, only while a call of the context is under way, and must
+ * not call the library. One that fails returns false, and may point `why` at a message, which is
+ * copied before that thread calls any hook again. The running call then gives SPW_ERROR_FILE. */
+typedef struct spw_store {
+    size_t size;
+    const char *name; /* for messages */
+    spw_type type;    /* SPW_TYPE_STRUCT counts in bytes */
+    size_t rank;
+    const uint64_t *shape;
+    const uint64_t *chunk_shape; /* NULL if all boxes are as good */
+    /* Several threads may read, or write different chunks, at once. One thread serves all the other
+     * stores of a context, so those may share a file or a library. */
+    bool is_thread_safe;
+    void *user;
+    /* An input needs only the first of these, and an output only the second. */
+    bool (*read)(void *user, const uint64_t *start, const uint64_t *count, void *to,
+                 const char **why);
+    bool (*write)(void *user, const uint64_t *start, const uint64_t *count, const void *from,
+                  const char **why);
+    /* Optional. Called on the caller's thread when the library has done with the store: once for
+     * each call that was given it, even a call that failed, unless `size` was wrong. */
+    void (*close)(void *user);
+} spw_store;
+
+/* An array with a store's contents, which is otherwise like a loaded one. The store is never
+ * written, and must not change until it is closed: the library cannot notice that. */
+spw_status spw_array_open(spw_context *context, const spw_store *store, spw_array **array);
+
 /* Gives up the handle; NULL is allowed. Recorded launches keep the array alive, and what nobody can
  * read any more is never downloaded. For a wrapped array this first runs the launches that use it
  * and brings the results home. For a loaded one it runs those that an acquire has left behind, so
@@ -478,13 +512,25 @@ typedef struct spw_snapshot spw_snapshot;
 
 /* Records a copy of the array as the launches so far leave it, and may block as spw_launch does.
  * The copy is one more launch, which shares a pass with those before and behind it. It goes
- * straight into an open file beside the path, so it takes no host memory. The path is checked as
- * for spw_arrays_save, and does not change yet. A context with a delegate takes no snapshots. */
+ * straight into an open file beside the path, so it takes no host memory. Discard the array next,
+ * and its values are written nowhere else. If the host has them already, or the budget has no room
+ * for the copy, this blocks to write the file instead. The path is checked as for spw_arrays_save,
+ * and does not change yet. A context with a delegate takes no snapshots. */
 spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot);
 
-/* Renames the file into place; the handle goes even if that fails. If the copy has yet to run, this
- * runs it and so ends the pass there. To avoid that, wait until the report's launches_done reaches
- * what launches_recorded was after the creation. Destroying the context drops unsaved snapshots. */
+/* The same for a store of the array's type and shape. Chunks are written as they come off the
+ * device, so after a failure each chunk holds its new values or its old ones, unless its own write
+ * failed. */
+spw_status spw_snapshot_create_in(spw_array *array, const spw_store *store,
+                                  spw_snapshot **snapshot);
+
+/* Adds another array of the same context, as it is now. The files are saved all or none. */
+spw_status spw_snapshot_add(spw_snapshot *snapshot, const spw_output *output);
+
+/* Completes the copies and renames their files into place; the handle goes even if that fails. If a
+ * copy has yet to run, this runs it and so ends the pass there. To avoid that, wait until the
+ * report's launches_done reaches what launches_recorded was after the copy was recorded. Destroying
+ * the context drops unsaved snapshots. */
 spw_status spw_snapshot_save(spw_snapshot *snapshot);
 
 /* ---- Kernels -------------------------------------------------------------------------------- */

@@ -39,7 +39,11 @@ BASIC_TYPES = {
 # `global` is a keyword in Python.
 RENAMED_FIELDS = {"global": "global_size", "local": "local_size"}
 # A callback's type is named after its field, unless another struct has a field of that name.
-RENAMED_CALLBACKS = {"spw_kernel_options.found": "name", "spw_probe_options.progress": "probe"}
+RENAMED_CALLBACKS = {
+    "spw_kernel_options.found": "name",
+    "spw_kernel_options.read": "source",
+    "spw_probe_options.progress": "probe",
+}
 
 # How the module writes each of the header's types. An opaque struct is "None", as void is.
 Names = dict[str, str]

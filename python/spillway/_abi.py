@@ -309,6 +309,27 @@ class LoadOptions(Structure):
     )
 
 
+ReadCallback = CFUNCTYPE(c_bool, handle, POINTER(u64), POINTER(u64), handle, POINTER(string))
+WriteCallback = CFUNCTYPE(c_bool, handle, POINTER(u64), POINTER(u64), handle, POINTER(string))
+CloseCallback = CFUNCTYPE(None, handle)
+
+
+class Store(Structure):
+    _fields_ = (
+        ("size", size_t),
+        ("name", string),
+        ("type", c_int),
+        ("rank", size_t),
+        ("shape", POINTER(u64)),
+        ("chunk_shape", POINTER(u64)),
+        ("is_thread_safe", c_bool),
+        ("user", handle),
+        ("read", ReadCallback),
+        ("write", WriteCallback),
+        ("close", CloseCallback),
+    )
+
+
 class Access(enum.IntEnum):
     READ = 0
     WRITE = 1
@@ -324,7 +345,7 @@ class Output(Structure):
 
 
 NameCallback = CFUNCTYPE(None, handle, string)
-ReadCallback = CFUNCTYPE(None, handle, string, string)
+SourceCallback = CFUNCTYPE(None, handle, string, string)
 
 
 class KernelOptions(Structure):
@@ -338,7 +359,7 @@ class KernelOptions(Structure):
         ("trust", c_bool),
         ("user", handle),
         ("found", NameCallback),
-        ("read", ReadCallback),
+        ("read", SourceCallback),
     )
 
 
@@ -487,6 +508,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_array_like": (c_int, handle, POINTER(handle)),
     "spw_array_wrap": (c_int, handle, handle, c_int, size_t, POINTER(u64), POINTER(handle)),
     "spw_array_load": (c_int, handle, string, POINTER(LoadOptions), POINTER(handle)),
+    "spw_array_open": (c_int, handle, POINTER(Store), POINTER(handle)),
     "spw_array_destroy": (c_int, handle),
     "spw_array_discard": (c_int, handle),
     "spw_array_prefetch": (c_int, handle),
@@ -498,6 +520,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "spw_arrays_save": (c_int, POINTER(Output), size_t),
     "spw_array_save": (c_int, handle, string),
     "spw_snapshot_create": (c_int, POINTER(Output), POINTER(handle)),
+    "spw_snapshot_create_in": (c_int, handle, POINTER(Store), POINTER(handle)),
+    "spw_snapshot_add": (c_int, handle, POINTER(Output)),
     "spw_snapshot_save": (c_int, handle),
     "spw_kernel_load": (c_int, handle, string, string, POINTER(KernelOptions), POINTER(handle)),
     "spw_kernel_destroy": (None, handle),

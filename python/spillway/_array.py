@@ -3,20 +3,21 @@
 import functools
 import logging
 import math
-from ctypes import c_void_p
+from ctypes import byref, c_void_p
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spillway._abi import Access, Type
-from spillway._conversions import FileName, c_string, dtype_of
+from spillway._abi import Access, Output, Type
+from spillway._conversions import FileName, dtype_of
 from spillway._copying import copy_values
 from spillway._errors import ArgumentError, StoppedError
 from spillway._library import call, create, load
 
 if TYPE_CHECKING:
     from spillway._context import Context
+    from spillway._stores import Foreign, Sliceable, Tensor
 
 
 class Memory:
@@ -75,14 +76,16 @@ class Array:
         of this array is an error."""
         return self._worker.run(lambda: self._view(Access.WRITE if writable else Access.READ))
 
-    def save(self, path: FileName) -> None:
-        """Writes a .npy file, or a raw one for .bin and .raw. A name or an existing file of another
-        format is refused, and a failure leaves the old file."""
+    def save(self, path: "FileName | Sliceable | Tensor", *, keep: bool = True) -> None:
+        """Writes a file in the format that its name implies, or fills an object with a shape, a
+        dtype and slicing. A failure leaves an old file as it was. Without `keep` the array is given
+        up, so that its values go from the device to the target and nowhere else."""
+        target = self._context._save_target(path)
         saved = False
 
         def work() -> None:
             nonlocal saved
-            self._save(path)
+            self._save(target, keep)
             saved = True
 
         try:
@@ -120,11 +123,24 @@ class Array:
             )
         return self._handle
 
-    def _save(self, path: FileName) -> None:
-        info = load().spw_array_description(self._handle).contents
-        if info.type == Type.STRUCT and info.item_bytes != self._dtype.itemsize:
+    def _save(self, target: "bytes | Foreign", keep: bool) -> None:
+        handle = self._unviewed_handle()
+        info = load().spw_array_description(handle).contents
+        if not isinstance(target, bytes):
+            snapshot = self._context._snapshot_in(self, target)
+        elif info.type == Type.STRUCT and info.item_bytes != self._dtype.itemsize:
             raise ArgumentError("the library does not know these records; use np.save on view()")
-        call("spw_array_save", self._unviewed_handle(), c_string(path))
+        elif keep:
+            call("spw_array_save", handle, target)
+            return
+        else:
+            snapshot = create("spw_snapshot_create", byref(Output(handle, target)))
+        try:
+            if not keep:
+                call("spw_array_discard", handle)
+                self._poison = "it was given up when it was saved; load it again"
+        finally:
+            call("spw_snapshot_save", snapshot)
 
     def _acquire(self, mode: Access) -> Memory:
         address = create("spw_array_acquire", self._unviewed_handle(), mode).value

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import byref, c_char_p, sizeof
+from ctypes import byref, c_char_p, c_void_p, sizeof
 from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -18,8 +19,10 @@ from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
 from spillway._kernel import Kernel, Launch
 from spillway._library import call, create, load
 from spillway._reports import ArrayReport, Report, array_report, copy_report
+from spillway._small_copies import SmallCopies
+from spillway._stores import Foreign, Sliceable, Store, Tensor, host_array
 from spillway._worker import Worker
-from spillway._wrapping import AnyArray, Wrapping, refuse_mask
+from spillway._wrapping import AnyArray, Wrapping, as_foreign, refuse_loaded, refuse_mask
 
 Out = TypeVar("Out", bound=AnyArray)
 Reduction = Literal["sum", "mean", "min", "max", "argmin", "argmax"]
@@ -49,6 +52,7 @@ class Context:
         options = _abi.Options(sizeof(_abi.Options), c_string(device), *budgets)
         self._array_names: weakref.WeakKeyDictionary[Array, str] = weakref.WeakKeyDictionary()
         self._ndarray_reports: list[ArrayReport] = []
+        self._small_copies = SmallCopies()
         self._worker = Worker(progress)
         self._worker.when_collected(self, self._worker.mark_closed)
         self._worker.open(options)
@@ -79,10 +83,11 @@ class Context:
         """An array of zeros, which takes no memory until it is used."""
         return self._worker.run(lambda: self._zeros(naturals(shape, "shape"), np.dtype(dtype)))
 
-    def array(self, values: ArrayLike) -> Array:
+    def array(self, values: ArrayLike | Tensor) -> Array:
         """A copy of the values, whatever their strides and byte order."""
         refuse_mask(values, "the array")
-        source = np.asarray(values)
+        is_only_tensor = hasattr(values, "__dlpack__") and not hasattr(values, "__array__")
+        source = np.asarray(host_array(values, "the array") if is_only_tensor else values)
 
         def work() -> Array:
             array = self._zeros(source.shape, source.dtype.newbyteorder("="))
@@ -91,9 +96,12 @@ class Context:
 
         return self._worker.run(work)
 
-    def load(self, path: FileName, dtype: DTypeLike | None = None) -> Array:
-        """A .npy, .bin or .raw file, which is read as needed and never written. `dtype` is that of
-        a raw file's elements, or the one to convert a .npy file to."""
+    def load(self, path: FileName | Sliceable | Tensor, dtype: DTypeLike | None = None) -> Array:
+        """A file, or an object with a shape, a dtype and slicing. It is read as needed and never
+        written, and must not change while the array lives. `dtype` is that of a raw file's
+        elements, or the one to convert another file to."""
+        if not isinstance(path, str | bytes | os.PathLike):
+            return self._load_object(path, dtype)
         options = _abi.LoadOptions(sizeof(_abi.LoadOptions))
         if dtype is not None:
             options.type, options.cast = type_of(np.dtype(dtype)), True
@@ -236,22 +244,64 @@ class Context:
         arguments = self, expression, operands, dtype, count
         return self._worker.run(lambda: Formula(*arguments).record_reduce(reduction, lanes))
 
+    def _load_object(self, given: object, dtype: DTypeLike | None) -> Array:
+        name = f"the {type(given).__name__} that was loaded"
+        source = None if isinstance(given, Array) else host_array(given, "the array")
+        if source is None:
+            raise TypeError(
+                "load takes a file's name, or an object with a shape, a dtype and slicing, not "
+                f"{type(given).__name__}"
+            )
+        foreign = as_foreign(source, "the array", written=False)
+        if dtype is not None and np.dtype(dtype) != foreign.dtype:
+            raise ArgumentError(f"{name} holds {foreign.dtype}; convert it with astype afterwards")
+
+        def work() -> Array:
+            store = Store(self._worker, foreign, name, is_output=False).open()
+            handle = create("spw_array_open", self._worker.handle, byref(store))
+            return Array(self, handle, (foreign.dtype, foreign.shape))
+
+        return self._worker.run(work)
+
+    def _save_target(self, given: object) -> bytes | Foreign:
+        if isinstance(given, str | bytes | os.PathLike):
+            return c_string(os.fsdecode(given)) or b""
+        target = None if isinstance(given, Array) else host_array(given, "the target")
+        if target is None:
+            raise TypeError(
+                "save takes a file's name, or an object with a shape, a dtype and slicing, not "
+                f"{type(given).__name__}"
+            )
+        return as_foreign(target, "the target", written=True)
+
     # The methods below run on the context's worker thread.
+
+    def _snapshot_in(self, array: Array, target: Foreign) -> c_void_p:
+        if (array.dtype, array.shape) != (target.dtype, target.shape):
+            raise ArgumentError(
+                f"the array is {array.dtype} of shape {array.shape}, but the target is "
+                f"{target.dtype} of shape {target.shape}; use astype or reshape first"
+            )
+        refuse_loaded(self, target, "the target")
+        store = Store(self._worker, target, "the target", is_output=True).open()
+        return create("spw_snapshot_create_in", array._handle, byref(store))
 
     def _report(self) -> Report:
         totals = copy_report(load().spw_context_report(self._worker.handle).contents)
         owned = [array_report(name, array._handle) for array, name in self._array_names.items()]
-        return dataclasses.replace(totals, arrays=(*owned, *self._ndarray_reports))
+        lent = self._ndarray_reports or self._small_copies.latest_reports()
+        return dataclasses.replace(totals, arrays=(*owned, *lent))
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         handle = create("spw_array_create", self._worker.handle, *c_layout(dtype, shape))
         return Array(self, handle, (dtype, shape))
 
     def _record(self, launches: list[Launch]) -> None:
-        with Wrapping(self) as wrapping:
+        distinct = dict.fromkeys(launches)
+        with Wrapping(self, (a for launch in distinct for a in launch._arrays())) as wrapping:
             # Every ndarray is wrapped first, so that an unusable one is refused before any launch.
-            calls = {launch: launch._resolve(wrapping) for launch in dict.fromkeys(launches)}
-            wrapping.refuse_shared_files()
+            calls = {launch: launch._resolve(wrapping) for launch in distinct}
+            wrapping.refuse_overlaps()
             for done, launch in enumerate(launches):
                 try:
                     self._worker.check_wanted()

@@ -13,7 +13,7 @@ from spillway._array import Array
 from spillway._conversions import c_string, natural, type_of
 from spillway._errors import ArgumentError
 from spillway._library import call, create
-from spillway._wrapping import AnyArray, Wrapping
+from spillway._wrapping import AnyArray, KnownArray, Wrapping, as_array
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -93,23 +93,28 @@ class Formula:
     ) -> None:
         self._context, self._expression = context, expression
         self._dtype, self._count = dtype, None if count is None else natural(count, "count")
-        self._arrays = {k: v for k, v in operands.items() if isinstance(v, Array | np.ndarray)}
+        self._arrays = {k: a for k, v in operands.items() if (a := as_array(v, k)) is not None}
         self._scalars = {k: _typed(v, k) for k, v in operands.items() if k not in self._arrays}
 
-    def map(self, out: AnyArray | None) -> AnyArray:
+    def map(self, given: AnyArray | None) -> AnyArray:
+        out = as_array(given, "out")
+        if out is None and given is not None:
+            raise TypeError(f"out needs an array, not {type(given).__name__}")
         if out is None and any(isinstance(a, np.ndarray) for a in self._arrays.values()):
             shape = max((array.shape for array in self._arrays.values()), key=len)
-            out = np.empty(shape, self._result_dtype())
-        with Wrapping(self._context) as wrapping:
+            given = out = np.empty(shape, self._result_dtype())
+        arguments = [] if out is None else [*self._inputs(), (out, True)]
+        with Wrapping(self._context, arguments) as wrapping:
             struct = self._struct(wrapping, self._arrays, self._known_count(out))
             if out is None:
                 result = self._record("spw_map", byref(struct))
                 self._context._array_names[result] = "out"
                 return result
             struct.into = wrapping.handle(out, "out", written=True)
-            wrapping.refuse_shared_files()
+            wrapping.refuse_overlaps()
             call("spw_map", self._context._worker.handle, byref(struct), None)
-        return out
+        assert given is not None
+        return given
 
     def reduce(self, reduction: str, lanes: int | None) -> Any:
         values = self.record_reduce(reduction, lanes)._copy()
@@ -121,17 +126,20 @@ class Formula:
             raise ArgumentError(f"there is no reduction {reduction!r}; choose among {known}")
         if lanes == 0:
             raise ArgumentError("lanes is 0; leave it out to get one result")
-        with Wrapping(self._context) as wrapping:
+        with Wrapping(self._context, self._inputs()) as wrapping:
             struct = self._struct(wrapping, self._arrays, self._known_count(None))
             struct.lanes = 1 if lanes is None else natural(lanes, "lanes")
             result = self._record("spw_reduce", _abi.Reduction[reduction.upper()], byref(struct))
             # The ndarrays make the first level run now, and the others should share its pass.
-            if any(isinstance(array, np.ndarray) for array in self._arrays.values()):
+            if wrapping.will_wait:
                 result._acquire(_abi.Access.READ)
                 result._release()
         return result
 
-    def _known_count(self, out: AnyArray | None) -> int:
+    def _inputs(self) -> list[tuple[KnownArray, bool]]:
+        return [(array, False) for array in self._arrays.values()]
+
+    def _known_count(self, out: KnownArray | None) -> int:
         """The count to pass. To the library, 0 means the arrays' size if there are arrays and no
         elements otherwise, so the two cases that it would misread are refused here."""
         if self._count is None and out is None and not self._arrays:
@@ -154,7 +162,7 @@ class Formula:
         return Array(self._context, create(function, self._context._worker.handle, *arguments))
 
     def _struct(
-        self, wrapping: Wrapping, arrays: Mapping[str, AnyArray], count: int
+        self, wrapping: Wrapping, arrays: Mapping[str, KnownArray], count: int
     ) -> _abi.Formula:
         listed = [
             _abi.Operand(c_string(name), wrapping.handle(array, name, written=False))

@@ -14,7 +14,7 @@ from spillway._array import Array
 from spillway._conversions import Shape, dtype_of, natural, naturals
 from spillway._errors import ArgumentError
 from spillway._library import call, load
-from spillway._wrapping import AnyArray, Wrapping
+from spillway._wrapping import AnyArray, KnownArray, Wrapping, as_array
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -76,9 +76,12 @@ class _Parameter:
         packed = value if isinstance(value, bytes) else self._packed(np.asarray(value))
         return "spw_bind_bytes", packed, len(packed)
 
-    def _array(self, value: object) -> AnyArray:
-        if not isinstance(value, Array | np.ndarray):
-            raise TypeError(f"{self.name} needs an ndarray or an Array, not {type(value).__name__}")
+    def _array(self, given: object) -> KnownArray:
+        if (value := as_array(given, self.name)) is None:
+            raise TypeError(
+                f"{self.name} needs an ndarray, an Array, or an object with a shape, a dtype and "
+                f"slicing, not {type(given).__name__}"
+            )
         if value.dtype.kind == "V" and value.dtype.itemsize not in (1, self.element_bytes):
             raise ArgumentError(
                 f"{self.name} points to {self.type_name}, of {self.element_bytes} bytes, but its "
@@ -179,12 +182,17 @@ class Launch:
         def work() -> None:
             with Wrapping(context) as wrapping:
                 calls = self._resolve(wrapping)
-                wrapping.refuse_shared_files()
+                wrapping.refuse_overlaps()
                 self._submit("spw_verify", calls)
 
         context._worker.run(work)
 
     # The methods below run on the context's worker thread.
+
+    def _arrays(self) -> list[tuple[KnownArray, bool]]:
+        """The array arguments, and whether each is written."""
+        bindings = self._bindings.items()
+        return [(b[1], p.written) for p, b in bindings if p.kind == ParameterKind.ARRAY]
 
     def _resolve(self, wrapping: Wrapping) -> list[tuple[Any, ...]]:
         """The calls that bind the arguments."""

@@ -59,6 +59,8 @@ class Worker:
         self.handle = c_void_p()
         # The handles of arrays that have NumPy views. Their memory must outlive `close`.
         self.viewed: set[int | None] = set()
+        # The threads that are reading or writing one of this context's stores.
+        self.hook_threads: set[int] = set()
         self._progress = progress
         self._library = load()
         self._closed = self._exiting = False
@@ -127,7 +129,7 @@ class Worker:
         return not (self._job.cancelled or self._job.error or self._exiting)
 
     def _refuse_callbacks(self) -> None:
-        if threading.current_thread() is self._thread:
+        if threading.current_thread() is self._thread or threading.get_ident() in self.hook_threads:
             raise ArgumentError("a callback cannot use its context; do that after the call returns")
 
     def _while_open(self, work: Callable[[], T]) -> T:

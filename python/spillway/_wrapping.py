@@ -1,14 +1,16 @@
-"""Wrapping ndarrays as the library's arrays, for the length of one call.
+"""Lending the caller's arrays to the library, for the length of one call.
 
 Nothing can stop a program from reaching an ndarray's memory through a view or a base. So a call
-that is given an ndarray finishes before it returns, and NumPy never sees a half-written result.
+that is given an ndarray finishes before it returns, and NumPy never sees a half-written result. The
+same goes for other libraries' arrays. A plain ndarray is used in place, and all else as a store.
 """
 
 import contextlib
 import dataclasses
-from ctypes import c_void_p
+from collections.abc import Callable, Iterable
+from ctypes import byref, c_void_p
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +19,31 @@ from spillway._abi import Access
 from spillway._array import Array, Memory
 from spillway._conversions import c_layout
 from spillway._errors import ArgumentError, Error
-from spillway._library import call, create
+from spillway._library import call, create, load
 from spillway._reports import array_report
+from spillway._small_copies import small_bytes
+from spillway._stores import (
+    Foreign,
+    Sliceable,
+    Store,
+    Tensor,
+    host_array,
+    open_inputs,
+    share_memory,
+)
 
 if TYPE_CHECKING:
     from spillway._context import Context
 
-AnyArray = Array | NDArray[Any]
+# What callers may give, and what `as_array` makes of it.
+AnyArray = Array | NDArray[Any] | Sliceable | Tensor
+KnownArray = Array | NDArray[Any] | Foreign
+
+T = TypeVar("T")
+
+
+def as_array(value: object, name: str) -> KnownArray | None:
+    return value if isinstance(value, Array) else host_array(value, name)
 
 
 def refuse_mask(values: object, name: str) -> None:
@@ -41,11 +61,6 @@ def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
     refuse_mask(values, name)
     if isinstance(_outermost(values).base, Memory):
         raise ArgumentError(f"{name} is a view of an Array; pass the Array itself, or a copy")
-    if not (values.flags.c_contiguous and values.flags.aligned):
-        raise ArgumentError(
-            f"{name} is not contiguous and aligned in C order, so it cannot be used in place; pass "
-            f"its copy(){', and copy the result back' if written else ''}"
-        )
     if written and not values.flags.writeable:
         raise ArgumentError(
             f"{name} is read-only, but would be written; pass a copy, map its file with mode 'r+', "
@@ -53,8 +68,44 @@ def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
         )
 
 
+def _is_plain(values: NDArray[Any]) -> bool:
+    return values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative
+
+
+def _nbytes(array: KnownArray) -> int:
+    return array.size * array.dtype.itemsize
+
+
+def as_foreign(array: NDArray[Any] | Foreign, name: str, written: bool) -> Foreign:
+    if isinstance(array, np.ndarray):
+        _check_usable(array, name, written)
+        return Foreign(array, name)
+    if written:
+        array.check_writable(name)
+    return array
+
+
+def refuse_loaded(
+    context: "Context", target: NDArray[Any] | Foreign, name: str, own: Iterable[Store] = ()
+) -> None:
+    """An Array that was loaded from the target would change when that is written."""
+
+    def is_loaded() -> bool:
+        others = (store for store in open_inputs(context._worker) if store not in own)
+        return any(store.foreign.overlaps(target) for store in others)
+
+    # Recorded launches may be all that keeps such an Array alive.
+    if is_loaded():
+        call("spw_finish", context._worker.handle)
+    if is_loaded():
+        raise ArgumentError(
+            f"{name} would be written, but an Array still reads from it; write somewhere else, or "
+            "give the object itself as both input and output to work in place"
+        )
+
+
 def _file_part(values: NDArray[Any]) -> tuple[int, int, object] | None:
-    """The bytes that a memmap shows, as their begin, their end and their file. Two memmaps can
+    """The bytes that a memmap spans, as their begin, their end and their file. Two memmaps can
     overlap at different addresses."""
     whole = _outermost(values)
     if not isinstance(whole, np.memmap) or whole.filename is None or values.size == 0:
@@ -63,15 +114,18 @@ def _file_part(values: NDArray[Any]) -> tuple[int, int, object] | None:
     with contextlib.suppress(OSError):
         facts = Path(whole.filename).stat()
         file = facts.st_dev, facts.st_ino
-    begin = whole.offset + values.ctypes.data - whole.ctypes.data
-    return begin, begin + values.nbytes, file
+    first = whole.offset + values.ctypes.data - whole.ctypes.data
+    reaches = [(n - 1) * stride for n, stride in zip(values.shape, values.strides, strict=True)]
+    begin = first + sum(reach for reach in reaches if reach < 0)
+    return begin, begin + sum(map(abs, reaches)) + values.itemsize, file
 
 
 @dataclasses.dataclass
 class _Wrapped:
     name: str
-    values: NDArray[Any]
+    values: Any
     handle: c_void_p
+    store: Store | None
     written: bool = False
 
 
@@ -80,67 +134,143 @@ def _overlap_error(name: str, other: str) -> ArgumentError:
 
 
 class Wrapping:
-    """The ndarrays of one call. Leaving the block runs their launches and downloads the results."""
+    """The caller's arrays in one call. Leaving the block runs their launches and delivers the
+    results. `arguments`, where the call may only record, has each array and whether it is written.
+    """
 
-    def __init__(self, context: "Context") -> None:
+    def __init__(
+        self, context: "Context", arguments: Iterable[tuple[KnownArray, bool]] = ()
+    ) -> None:
         self._context = context
         self._wrapped: dict[object, _Wrapped] = {}
+        self._failures: list[Error] = []
+        listed = list(arguments)
+        small = small_bytes(max((_nbytes(a) for a, _ in listed if isinstance(a, Array)), default=0))
+        # Small inputs, such as a filter's taps, are copied if the call then need not wait.
+        self._copies_inputs = bool(listed) and all(
+            isinstance(a, Array) or (isinstance(a, np.ndarray) and not w and 0 < a.nbytes <= small)
+            for a, w in listed
+        )
+        self._copies: dict[int | None, str] = {}
 
     def __enter__(self) -> "Wrapping":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        failures, reports = [], []
+        if any(wrapped.store for wrapped in self._wrapped.values()):
+            self._deliver_to_stores(saves=error is None)
+        reports = []
         # The last array waits for the most launches. Asking for it first lets them share passes.
         for wrapped in reversed(self._wrapped.values()):
-            try:
-                # Destroying the array would run the launches too, but would lose its report.
-                create("spw_array_acquire", wrapped.handle, Access.WRITE)
-                call("spw_array_release", wrapped.handle)
-            except Error as failure:
-                failures.append(failure)
+            # Destroying the array would run the launches too, but would lose its report.
+            if not wrapped.store and self._attempt(
+                create, "spw_array_acquire", wrapped.handle, Access.WRITE
+            ):
+                self._attempt(call, "spw_array_release", wrapped.handle)
             reports.append(array_report(wrapped.name, wrapped.handle))
-            try:
-                call("spw_array_destroy", wrapped.handle)
-            except Error as failure:
-                failures.append(failure)
-        if reports:
+            self._attempt(call, "spw_array_destroy", wrapped.handle)
+        if reports or self._copies:
             self._context._ndarray_reports = reports[::-1]
-        if failures and not error:
-            raise failures[0]
+            self._context._small_copies.end_call(self._copies)
+        if self._failures and not error:
+            raise self._failures[0]
 
-    def handle(self, array: AnyArray, name: str, written: bool) -> c_void_p:
-        """The library's array for an argument. An ndarray is wrapped at its first use."""
+    @property
+    def will_wait(self) -> bool:
+        return bool(self._wrapped)
+
+    def handle(self, array: KnownArray, name: str, written: bool) -> c_void_p:
+        """The library's array for an argument, which is wrapped at its first use."""
+        if isinstance(array, np.ndarray):
+            _check_usable(array, name, written)
+            if self._copies_inputs:
+                copy = self._context._small_copies.of(array, self._context._worker.handle)
+                self._copies.setdefault(copy.value, name)
+                return copy
         if isinstance(array, Array):
             if array._context is not self._context:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
             self._context._array_names.setdefault(array, name)
             return array._unviewed_handle(name)
-        _check_usable(array, name, written)
-        key = array.ctypes.data, array.dtype, array.shape
+        if isinstance(array, np.ndarray):
+            strides = None if array.flags.c_contiguous else array.strides
+            key: object = array.ctypes.data, array.dtype, array.shape, strides
+        else:
+            key = array.storage
         if key not in self._wrapped:
-            self._wrapped[key] = _Wrapped(name, array, self._wrap(array, name))
+            self._wrapped[key] = self._lend(array, name)
         wrapped = self._wrapped[key]
         if written and not wrapped.written:
-            wrapped.written = True
+            self._mark_written(wrapped, name)
+        return wrapped.handle
+
+    def refuse_overlaps(self) -> None:
+        """Refuses two views of the same memory or part of a file, if either is written. It must be
+        called after the last `handle`, and before any launch is recorded."""
+        ndarrays = [w for w in self._wrapped.values() if isinstance(w.values, np.ndarray)]
+        # The library has compared the ndarrays that are used in place.
+        for view in (w for w in ndarrays if w.store):
+            for other in ndarrays:
+                is_written = view.written or other.written
+                if other is not view and is_written and share_memory(view.values, other.values):
+                    raise _overlap_error(view.name, other.name)
+        # Parts of one memmap overlap only where their memory does.
+        mapped = [(part, w) for w in ndarrays if (part := _file_part(w.values))]
+        reaching: dict[object, list[tuple[int, _Wrapped]]] = {}
+        for (begin, end, file), wrapped in sorted(mapped, key=lambda pair: pair[0][0]):
+            reaching[file] = [pair for pair in reaching.get(file, ()) if pair[0] > begin]
+            for _, other in reaching[file]:
+                is_other_map = _outermost(other.values) is not _outermost(wrapped.values)
+                if is_other_map and (wrapped.written or other.written):
+                    raise _overlap_error(wrapped.name, other.name)
+            reaching[file].append((end, wrapped))
+
+    def _attempt(self, function: Callable[..., T], *arguments: Any) -> tuple[T] | None:
+        """Each array must be given back, whatever has happened to the others."""
+        try:
+            return (function(*arguments),)
+        except Error as failure:
+            self._failures.append(failure)
+            return None
+
+    def _lend(self, array: NDArray[Any] | Foreign, name: str) -> _Wrapped:
+        if isinstance(array, np.ndarray) and _is_plain(array):
+            return _Wrapped(name, array, self._wrap(array, name), None)
+        worker, foreign = self._context._worker, as_foreign(array, name, written=False)
+        store = Store(worker, foreign, name, is_output=False)
+        handle = create("spw_array_open", worker.handle, byref(store.open()))
+        return _Wrapped(name, foreign.source, handle, store)
+
+    def _mark_written(self, wrapped: _Wrapped, name: str) -> None:
+        own = [each.store for each in self._wrapped.values() if each.store]
+        if wrapped.store:
+            wrapped.store.foreign.check_writable(name)
+        else:
             # A long chain starts to run while it is still being recorded. With this hint, those
             # passes download their results while kernels run.
             call("spw_array_prefetch", wrapped.handle)
-        return wrapped.handle
+        target = wrapped.store.foreign if wrapped.store else wrapped.values
+        refuse_loaded(self._context, target, name, own)
+        wrapped.written = True
 
-    def refuse_shared_files(self) -> None:
-        """Refuses two memmaps of the same part of a file, if either is written. It must be called
-        after the last `handle`, and before any launch is recorded."""
-        mapped = [(part, w) for w in self._wrapped.values() if (part := _file_part(w.values))]
-        # The end and name of the part that ends last so far, by file and by whether it is written.
-        furthest: dict[tuple[object, bool], tuple[int, str]] = {}
-        for (begin, end, file), wrapped in sorted(mapped, key=lambda pair: pair[0][0]):
-            for written in (True, False) if wrapped.written else (True,):
-                other_end, other = furthest.get((file, written), (0, ""))
-                if other_end > begin:
-                    raise _overlap_error(wrapped.name, other)
-            key = file, wrapped.written
-            furthest[key] = max(furthest.get(key, (0, "")), (end, wrapped.name))
+    def _deliver_to_stores(self, saves: bool) -> None:
+        """Runs the launches, whose results go to their stores meanwhile. Large results come first,
+        since a small one is often complete only when its pass has ended."""
+        worker = self._context._worker
+        snapshots: list[c_void_p] = []
+        stored = [(w, w.store.foreign) for w in self._wrapped.values() if w.store]
+        for wrapped, foreign in sorted(stored, key=lambda pair: -_nbytes(pair[1])):
+            is_written = load().spw_array_description(wrapped.handle).contents.written
+            if saves and wrapped.written and is_written and not self._failures:
+                output = Store(worker, foreign, wrapped.name, is_output=True).open()
+                made = self._attempt(
+                    create, "spw_snapshot_create_in", wrapped.handle, byref(output)
+                )
+                snapshots += made or ()
+            self._attempt(call, "spw_array_discard", wrapped.handle)
+        self._attempt(call, "spw_finish", worker.handle)
+        for snapshot in snapshots:
+            self._attempt(call, "spw_snapshot_save", snapshot)
 
     def _wrap(self, values: NDArray[Any], name: str) -> c_void_p:
         arguments = values.ctypes.data, *c_layout(values.dtype, values.shape)
@@ -149,6 +279,6 @@ class Wrapping:
         except ArgumentError:
             # The library finds overlapping memory, but does not know the names.
             for other in self._wrapped.values():
-                if np.may_share_memory(values, other.values):
+                if not other.store and np.may_share_memory(values, other.values):
                     raise _overlap_error(name, other.name) from None
             raise

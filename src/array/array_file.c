@@ -1,13 +1,9 @@
 #include "array/array_file.h"
 
-#include <stdlib.h>
-
 #include "array/stores/stores.h"
 #include "base/formats.h"
 #include "base/settings.h"
 #include "base/types.h"
-
-#define WRITE_BYTES (8 * MIB)
 
 /* The formats that Spillway reads and writes. */
 static const array_format *const formats[FILE_KINDS] = {
@@ -140,43 +136,7 @@ spw_status array_file_header(const char *path, spw_format format, const layout *
     return chosen->header(layout, header);
 }
 
-static spw_status write_part(store *output, array_state *state, span part, char *bounce) {
-    if (state->memory && !range_set_bytes(&state->place.in_file, part))
-        return store_put(output, strided_of(part), state->memory + part.begin);
-    spw_status status = array_state_read(state, part, bounce);
-    return status ? status : store_put(output, strided_of(part), bounce);
-}
-
-spw_status array_file_write(atomic_file *file, spw_format format, const layout *layout,
-                            array_state *state, spw_status (*proceed)(void *user), void *user) {
-    store *output;
-    spw_status status =
-        formats[format_of_array(file->file.name, format)]->create(file, layout, &output);
-    if (status)
-        return status;
-    uint64_t step = round_up(WRITE_BYTES, output->chunk_bytes);
-    char *bounce = malloc(min_u64(step, layout->bytes + 1));
-    status = bounce ? SPW_OK : fail_no_memory();
-    for (uint64_t at = 0; !status && at < layout->bytes; at += step) {
-        status = proceed(user);
-        if (!status)
-            status =
-                write_part(output, state, (span){at, min_u64(at + step, layout->bytes)}, bounce);
-    }
-    if (!status)
-        status = output->hooks->commit(output);
-    free(bounce);
-    store_close(output);
-    return status;
-}
-
-spw_status array_file_back(atomic_file *file, spw_format format, const layout *layout,
-                           array_state *state) {
-    text header = {0};
-    spw_status status = array_file_header(file->file.name, format, layout, &header);
-    if (!status)
-        status = file_append(&file->file, header.bytes, header.length);
-    const span elements = {header.length, header.length + layout->bytes};
-    text_free(&header);
-    return status ? status : raw_store_borrow(&file->file, elements, &state->own);
+spw_status array_file_create(atomic_file *file, spw_format format, const layout *layout,
+                             store **output) {
+    return formats[format_of_array(file->file.name, format)]->create(file, layout, output);
 }

@@ -8,6 +8,12 @@
 
 /* OpenCL pins through buffers, and every card that is worth pinning for allows one of this size. */
 #define PIN_BYTES (256 * MIB)
+#define SAVE_BYTES (16 * MIB)
+
+void host_tier_share_room(host_tier *self) {
+    if (self->chunks)
+        chunk_cache_set_room(self->chunks, subtract_or_zero(self->budget, self->used));
+}
 
 static void init(array_state *self, host_tier *tier, uint64_t bytes) {
     *self = (array_state){.place = {.bytes = bytes, .held = true}, .tier = tier};
@@ -60,6 +66,7 @@ void array_state_finish(array_state *self) {
     if (!self->is_replica) {
         if (self->memory && !self->wrapped)
             tier->used -= self->place.bytes;
+        host_tier_share_room(tier);
         store_close(self->own);
         store_close(self->input);
     }
@@ -85,7 +92,8 @@ spw_status array_state_reserve(array_state *self) {
         return SPW_OK;
     host_tier *tier = self->tier;
     uint64_t bytes = self->place.bytes;
-    bool has_room = bytes <= subtract_or_zero(tier->budget, tier->used);
+    uint64_t taken = tier->used + (tier->chunks ? chunk_cache_claim(tier->chunks) : 0);
+    bool has_room = bytes <= subtract_or_zero(tier->budget, taken);
     store *own;
     spw_status status = SPW_OK;
     if (!has_room || memory_store_create(bytes, &own) != SPW_OK)
@@ -94,6 +102,7 @@ spw_status array_state_reserve(array_state *self) {
         status = attach(self, own, &self->own);
     if (self->memory)
         tier->used += bytes;
+    host_tier_share_room(tier);
     return status;
 }
 
@@ -153,6 +162,30 @@ spw_status array_state_read(array_state *self, span range, char *to) {
 
 spw_status array_state_write_region(array_state *self, strided_span bytes, const char *from) {
     return store_write(self->own, self->tier->workers, bytes, from);
+}
+
+static spw_status save_part(array_state *self, store *output, span part, char *bounce) {
+    const bool is_in_memory = self->memory && !range_set_bytes(&self->place.in_file, part);
+    spw_status status = is_in_memory ? SPW_OK : array_state_read(self, part, bounce);
+    return status ? status
+                  : store_write(output, self->tier->workers, strided_of(part),
+                                is_in_memory ? self->memory + part.begin : bounce);
+}
+
+spw_status array_state_save(array_state *self, store *output, spw_status (*proceed)(void *user),
+                            void *user) {
+    const uint64_t bytes = self->place.bytes;
+    char *bounce = malloc(min_u64(SAVE_BYTES, bytes + 1));
+    spw_status status = bounce ? SPW_OK : fail_no_memory();
+    chunk_cache_wake(self->tier->chunks);
+    for (uint64_t at = 0; !status && at < bytes; at += SAVE_BYTES) {
+        status = proceed(user);
+        if (!status)
+            status = save_part(self, output, (span){at, min_u64(at + SAVE_BYTES, bytes)}, bounce);
+    }
+    chunk_cache_rest(self->tier->chunks);
+    free(bounce);
+    return status;
 }
 
 typedef struct packed_store {

@@ -7,8 +7,8 @@
 #ifndef SPW_ARRAY_ARRAY_STATE_H
 #define SPW_ARRAY_ARRAY_STATE_H
 
+#include "array/chunks/chunk_cache.h"
 #include "array/placement.h"
-#include "array/store.h"
 #include "device/device.h"
 
 /* What the arrays of one device share on the host. */
@@ -16,10 +16,15 @@ typedef struct host_tier {
     uint64_t budget, used;
     uint64_t pin_limit, pinned;
     workers *workers;
-    device *device; /* NULL until one is open */
+    chunk_cache *chunks; /* only the lead device's tier has one */
+    device *device;      /* NULL until one is open */
     /* In a dry run only: wraps each store that an array gets. */
     spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
 } host_tier;
+
+/* Tells the chunk cache how much memory the arrays leave, after the budget or its use has changed.
+ */
+void host_tier_share_room(host_tier *self);
 
 typedef struct array_state {
     placement place; /* first, so that a plan's pointer to the placement leads back here */
@@ -82,6 +87,11 @@ MUST_CHECK spw_status array_state_read(array_state *self, span range, char *to);
 /* Copies into the own store, which must be reserved, with all threads. It marks nothing. */
 MUST_CHECK spw_status array_state_write_region(array_state *self, strided_span bytes,
                                                const char *from);
+
+/* Writes all of the host's values to an output, in order. No byte may be dirty. `proceed` is asked
+ * now and then whether to go on. */
+MUST_CHECK spw_status array_state_save(array_state *self, store *output,
+                                       spw_status (*proceed)(void *user), void *user);
 
 /* Opens an input that has these spans packed, with zeros for bytes past the array's end. It reads
  * whatever values the host has at the time, so the array must outlive all reading. */

@@ -17,11 +17,10 @@ typedef struct store store;
 typedef struct store_hooks {
     /* Copies these bytes out, one span after another without gaps. An output has no such hook. */
     spw_status (*read)(store *self, strided_span bytes, char *to);
-    /* The reverse of `read`. An input has no such hook. An output may be a pipe, so it gets all of
-     * its bytes once and in order. */
+    /* The reverse of `read`. An input has no such hook. An output gets each of its bytes once, in
+     * any order unless it is a pipe. */
     spw_status (*write)(store *self, strided_span bytes, const char *from);
-    /* For outputs: completes the file and seals it. The caller then renames all the files that are
-     * saved together. Closing an output without a commit gives it up. */
+    /* Optional, for outputs: completes the writing. Closing an output without this gives it up. */
     spw_status (*commit)(store *self);
     /* Optional: releases what the store holds, but not the store's struct or its `source`. */
     void (*close)(store *self);

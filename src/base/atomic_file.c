@@ -101,12 +101,19 @@ spw_status atomic_file_find(const char *path, char destination[PATH_MAX]) {
     return find_destination(path, destination) ? SPW_OK : fail_with_errno("write", path);
 }
 
-spw_status atomic_files_check_distinct(const atomic_file *files, size_t index, const char *path) {
-    for (size_t i = 0; files[index].destination[0] && i < index; i++)
-        if (strcmp(files[i].destination, files[index].destination) == 0)
-            return fail(SPW_ERROR_ARGUMENT,
-                        "%s would be written twice; give each output its own file", path);
+spw_status atomic_file_check_distinct(const atomic_file *self, const atomic_file *other,
+                                      const char *path) {
+    if (self->destination[0] && strcmp(self->destination, other->destination) == 0)
+        return fail(SPW_ERROR_ARGUMENT, "%s would be written twice; give each output its own file",
+                    path);
     return SPW_OK;
+}
+
+spw_status atomic_files_check_distinct(const atomic_file *files, size_t index, const char *path) {
+    spw_status status = SPW_OK;
+    for (size_t i = 0; !status && i < index; i++)
+        status = atomic_file_check_distinct(&files[index], &files[i], path);
+    return status;
 }
 
 /* ---- The undo log */

@@ -25,7 +25,10 @@ typedef struct atomic_file {
 /* Fails if `path` cannot be written, with the cause in errno too, and changes nothing on the disk.
  * `destination` receives what an atomic file of that path would have in its field. */
 MUST_CHECK spw_status atomic_file_find(const char *path, char destination[PATH_MAX]);
-/* Fails if files[index], whose path is `path`, has the destination of an earlier file. */
+/* Fails if the two files have one destination, which the message calls `path`. */
+MUST_CHECK spw_status atomic_file_check_distinct(const atomic_file *self, const atomic_file *other,
+                                                 const char *path);
+/* The same for files[index] and each earlier file. */
 MUST_CHECK spw_status atomic_files_check_distinct(const atomic_file *files, size_t index,
                                                   const char *path);
 

@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/job/cluster.h"
 #include "cli/job/signals.h"
+#include "cli/output/report.h"
 
 static const struct subcommand {
     const char *name;
@@ -48,6 +49,7 @@ static outcome dispatch(char **words) {
 }
 
 int main(int count, char **words) {
+    report_start_clock();
     if (count < 2) {
         print_usage(stderr);
         return WRONG_COMMAND;

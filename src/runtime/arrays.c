@@ -141,6 +141,36 @@ spw_status spw_array_load(spw_context *context, const char *path, const spw_load
     return hand_out(status, self, array);
 }
 
+spw_status context_open_store(spw_context *context, const spw_store *given, bool is_output,
+                              layout *layout, store **opened) {
+    spw_store hooks;
+    spw_status status = given ? options_read(given, &hooks, sizeof hooks)
+                              : fail(SPW_ERROR_ARGUMENT, "the store is missing");
+    if (status)
+        return status;
+    status = context ? layout_init(layout, hooks.type, hooks.rank, hooks.shape)
+                     : fail(SPW_ERROR_ARGUMENT, "a store needs a context or an array");
+    if (status && hooks.close)
+        hooks.close(hooks.user);
+    return status ? status : chunked_store_open(context->tier.chunks, &hooks, is_output, opened);
+}
+
+spw_status spw_array_open(spw_context *context, const spw_store *given, spw_array **array) {
+    layout layout;
+    store *input;
+    spw_status status = context_open_store(context, given, false, &layout, &input);
+    if (status)
+        return status;
+    spw_array *self;
+    status = begin(context, array, &self);
+    if (status) {
+        store_close(input);
+        return status;
+    }
+    self->layout = layout;
+    return hand_out(array_state_init_input(&self->state, &context->tier, input), self, array);
+}
+
 spw_status array_check_contents(const spw_array *self) {
     if (self->poison.status)
         return failure_repeat(&self->poison);
@@ -257,6 +287,7 @@ spw_status spw_array_acquire(spw_array *self, spw_access mode, void **data) {
         status = expose(self);
     if (!status)
         status = array_state_open_view(&self->state, mode, data);
+    chunk_cache_end_sweep(self->context->tier.chunks, &self->context->notes);
     if (status && mode == SPW_ACCESS_OVERWRITE)
         failure_keep(&self->poison, status);
     if (status)

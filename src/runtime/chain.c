@@ -237,6 +237,7 @@ static spw_status complete_postponed(spw_context *context, size_t count, size_t 
 static spw_status chain_run(spw_context *context, size_t count, bool pauses) {
     if (count == 0)
         return SPW_OK;
+    chunk_cache_end_sweep(context->tier.chunks, &context->notes);
     context_begin_work(context);
     pool_reclaim(&context->stream.pool, context->chain[0]);
     size_t taken;

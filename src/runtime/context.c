@@ -33,6 +33,7 @@ static spw_status start_device(spw_context *self, device *device, const device_l
         return status;
     }
     self->tier.device = device;
+    host_tier_share_room(&self->tier);
     self->report.device = &device->facts.info;
     return SPW_OK;
 }
@@ -91,6 +92,8 @@ static spw_status init(spw_context *self, const spw_options *options,
     spw_status status = options->device ? device_choice_check(options->device, &only) : SPW_OK;
     if (!status)
         status = workers_create(&self->tier.workers);
+    if (!status)
+        status = chunk_cache_create(self->tier.budget, &self->tier.chunks);
     if (status)
         return status;
     if (!adopted)
@@ -142,6 +145,7 @@ void spw_context_destroy(spw_context *self) {
     while (self->array_count)
         array_free(self->arrays[self->array_count - 1]);
     close_device(self);
+    chunk_cache_destroy(self->tier.chunks);
     workers_destroy(self->tier.workers);
     if (self->dry.destroy)
         self->dry.destroy(self->dry.user);
@@ -175,9 +179,12 @@ static void count_time(spw_context *self) {
 
 void context_begin_work(spw_context *self) {
     self->busy_since = system_seconds();
+    host_tier_share_room(&self->tier);
+    chunk_cache_wake(self->tier.chunks);
 }
 
 void context_end_work(spw_context *self) {
+    chunk_cache_rest(self->tier.chunks);
     count_time(self);
     self->busy_since = 0;
 }

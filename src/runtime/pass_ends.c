@@ -87,6 +87,7 @@ static spw_status keep_end(spw_context *context, const launch *launch, const tex
 }
 
 spw_status context_end_pass(spw_context *context, obstacle obstacle) {
+    chunk_cache_end_sweep(context->tier.chunks, &context->notes);
     const launch *launch = obstacle.launch;
     if (!obstacle.kind && context->is_chain_full)
         obstacle.kind = OBSTACLE_LIMIT;

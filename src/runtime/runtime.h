@@ -78,7 +78,8 @@ MUST_CHECK spw_status context_need_any_device(spw_context *self);
 MUST_CHECK spw_status context_note_once(spw_context *self);
 /* Brings the report up to date, and asks the caller whether to go on. */
 MUST_CHECK spw_status context_proceed(void *context);
-/* The time between these two calls counts as running time in the report. */
+/* The time between these two calls counts as running time in the report, and stores may be read
+ * ahead and written behind. */
 void context_begin_work(spw_context *self);
 void context_end_work(spw_context *self);
 /* Counts the time since `start` as running time that went into plans. */
@@ -152,6 +153,9 @@ static inline array_state *array_for_planner(spw_array *self, const host_tier *t
     return replica;
 }
 
+/* Checks and opens a caller's store. That is closed on failure too. */
+MUST_CHECK spw_status context_open_store(spw_context *context, const spw_store *given,
+                                         bool is_output, layout *layout, store **opened);
 /* A new array of zeros. */
 MUST_CHECK spw_status array_create_from(spw_context *context, const layout *layout,
                                         spw_array **array);

@@ -18,7 +18,8 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
-SPILLING = "--memory 1M --host-memory 4M"
+# So small a budget takes 41 steps in several passes.
+SPILLING = "--memory 96K --host-memory 4M"
 
 
 def peak_resident_bytes(cli, kernel, line, verb="run"):
@@ -105,6 +106,17 @@ def test_intermediates_go_to_scratch_files_that_do_not_outlast_the_run(cli, grid
     assert not list(cli.scratch.iterdir())
 
 
+def test_a_result_goes_straight_to_its_file(conforming):
+    cli, grid = conforming, noise((4096, 512))
+    cli.save(grid=grid)
+    cli.scratch.rmdir()
+    cli.run_stencil(grid, 8, "--memory 2M --host-memory 8M")
+    report = cli.report
+    assert (report["launches"], report["passes"]) == (8, 1)
+    assert report["bytes_to_device"] == report["bytes_from_device"] == grid.nbytes
+    assert report["total_seconds"] > report["seconds"]
+
+
 def test_scratch_files_vanish_after_a_kill(cli, grid):
     words = cli.run_words(STENCIL, stencil_line(10_000_000, SPILLING))
     with cli.unchanged(), cli.running(words, cli.uses_scratch) as process:
@@ -114,9 +126,9 @@ def test_scratch_files_vanish_after_a_kill(cli, grid):
 
 def test_a_missing_scratch_folder_is_named(cli, grid):
     cli.scratch.rmdir()
-    cli.fails(FAILURE, STENCIL, stencil_line(2, SPILLING), cli.scratch, "SPILLWAY_SCRATCH_DIR")
+    cli.fails(FAILURE, STENCIL, stencil_line(41, SPILLING), cli.scratch, "SPILLWAY_SCRATCH_DIR")
 
 
 def test_a_full_scratch_disk_is_named(cli, grid):
     full = limit_file_size(4 * MIB)
-    cli.fails(FAILURE, STENCIL, stencil_line(2, SPILLING), cli.scratch, preexec_fn=full)
+    cli.fails(FAILURE, STENCIL, stencil_line(41, SPILLING), cli.scratch, preexec_fn=full)

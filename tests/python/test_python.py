@@ -282,11 +282,7 @@ def test_a_writable_view_waits_for_readers_and_holds_off_launches(context, axpy)
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda y: y[::2], "not contiguous"),
-        (lambda y: y.reshape(2, -1).T, "not contiguous"),
-        (lambda y: y.view(np.uint8)[1:-3].view(np.int32), "aligned"),
         (lambda y: np.frombuffer(y.tobytes(), np.int32), "read-only"),
-        (lambda y: y.view(">i4"), "byte order"),
         (lambda y: y.astype(object), "object"),
         (np.ma.array, "mask"),
     ],

@@ -20,6 +20,8 @@ if(SPILLWAY_THREADS AND TARGET exec_client)
               $<TARGET_FILE:spillway_cli> run ${PROJECT_SOURCE_DIR}/examples/heat/heat.cl
               in=zeros:2048,512 w=512 h=2048 --steps 40 --swap in,out --device all --memory 2M
               -o out=/dev/null)
+  add_dependencies(threaded test_chunks)
+  thread_test(chunks test_chunks)
   thread_test(layer_native ${client} native 100 1)
   thread_test(layer_gates ${client} gated)
 endif()

@@ -139,36 +139,24 @@ spw_status raw_store_open(file *input, span elements, store **opened) {
     return adopt_file(&hooks, input, elements, opened);
 }
 
-spw_status raw_store_borrow(const file *output, span elements, store **created) {
-    static const store_hooks hooks = {read_spans, .write = write_spans};
-    spw_status status = adopt_file(&hooks, &(file){0}, elements, created);
-    if (!status)
-        ((file_store *)*created)->file = *output;
-    return status;
-}
-
-typedef struct raw_output {
-    store base;
-    atomic_file *output;
-} raw_output;
-
 static spw_status append(store *base, strided_span bytes, const char *from) {
-    return file_append(&((raw_output *)base)->output->file, from, strided_bytes(bytes));
+    return file_append(&((file_store *)base)->file, from, strided_bytes(bytes));
 }
 
-static spw_status commit(store *base) {
-    return atomic_file_seal(((raw_output *)base)->output);
-}
-
+/* The store only borrows the file, so it has no `close`. */
 spw_status raw_store_create(atomic_file *output, const layout *layout, store **created) {
-    static const store_hooks hooks = {.write = append, .commit = commit};
-    raw_output *self =
-        store_allocate(sizeof *self, (store){&hooks, layout->bytes, .chunk_bytes = 1});
-    if (!self)
-        return fail_no_memory();
-    self->output = output;
-    *created = &self->base;
-    return SPW_OK;
+    static const store_hooks in_any_order = {read_spans, .write = write_spans};
+    static const store_hooks in_order = {.write = append};
+    const bool is_pipe = !output->destination[0];
+    const off_t start = is_pipe ? 0 : lseek(output->file.descriptor, 0, SEEK_CUR);
+    if (start < 0)
+        return fail_with_errno("write", output->file.name);
+    const span elements = {(uint64_t)start, (uint64_t)start + layout->bytes};
+    spw_status status =
+        adopt_file(is_pipe ? &in_order : &in_any_order, &(file){0}, elements, created);
+    if (!status)
+        ((file_store *)*created)->file = output->file;
+    return status;
 }
 
 static spw_status open_raw(file *input, spw_type type, layout *layout, encoding *encoding,

@@ -36,8 +36,6 @@ extern const array_format npy_format, raw_format;
 MUST_CHECK spw_status raw_store_open(file *input, span elements, store **opened);
 /* The elements follow what has been appended to the file so far. */
 MUST_CHECK spw_status raw_store_create(atomic_file *output, const layout *layout, store **created);
-/* Reads and writes in any order, in a file that must outlive the store. It cannot be mapped. */
-MUST_CHECK spw_status raw_store_borrow(const file *output, span elements, store **created);
 /* A scratch file of zeros. */
 MUST_CHECK spw_status scratch_store_create(uint64_t bytes, store **created);
 

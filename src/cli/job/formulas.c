@@ -239,9 +239,8 @@ outcome formula_compute(job *job) {
     outcome result = record_formula(job);
     if (!result)
         result = outputs_check_sizes(job);
-    for (const job_binding *each = job->bindings; !result && each < result_of(job); each++)
-        if (each->created)
-            result = check(spw_array_discard(each->created), each->name);
     progress_start((double)spw_context_report(job->context)->launches_recorded);
+    if (!result)
+        result = outputs_announce(job);
     return result ? result : check(spw_finish(job->context), NULL);
 }

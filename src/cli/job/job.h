@@ -23,8 +23,9 @@ typedef struct job_binding {
     spw_array *created;         /* the array that this binding brought; the context owns it */
     spw_array *held;            /* the array that this binding holds after the swaps so far */
     bool restored;              /* `created` has the values of a checkpoint */
-    bool resolving;             /* set while the value is computed, to find circular references */
-    spw_parameter operand;      /* stands in for the parameter in `map` and `reduce` */
+    bool is_sent;          /* `created` is in the job's `saving`, and needed for nothing else */
+    bool resolving;        /* set while the value is computed, to find circular references */
+    spw_parameter operand; /* stands in for the parameter in `map` and `reduce` */
 } job_binding;
 
 /* The source, which has no name here, or a header by its name without a folder. */
@@ -41,8 +42,9 @@ typedef struct job {
     job_binding *bindings;
     size_t binding_count;
     uint64_t step;
-    uint64_t first_step;             /* that this process runs; 0 unless it resumes */
-    uint64_t snapshot_launches;      /* recorded so far, beside those of the kernels */
+    uint64_t first_step;        /* that this process runs; 0 unless it resumes */
+    uint64_t snapshot_launches; /* recorded so far, beside those of the kernels */
+    spw_snapshot *saving;       /* the outputs that go to their files as kernels run; or NULL */
     struct checkpointer *checkpoint; /* NULL without --checkpoint, and in a plan */
     job_source *sources;             /* listed only with --checkpoint */
     size_t source_count, source_capacity;

@@ -21,15 +21,15 @@ outcome outputs_visit_paths(const request *request, path_visitor *visit, void *u
 /* The array that an -o names, after the swaps so far. */
 spw_array *outputs_array(const job *job, const pair *output);
 
-/* Tells the library which arrays to download as they are computed, and gives up all others unless
- * a checkpoint needs them. */
-outcome outputs_announce(const job *job);
+/* Tells the library which arrays to download as they are computed, or to send straight to their
+ * files. It gives up all others unless a checkpoint needs them. */
+outcome outputs_announce(job *job);
 
 /* Prints, then saves. The files that this, the report and the trace replace are kept for
  * undo_finish. */
-outcome outputs_deliver(const job *job);
+outcome outputs_deliver(job *job);
 
 /* Only saves. A dry context writes nothing, so with the printed arrays it counts all downloads. */
-outcome outputs_save(const job *job, bool with_printed);
+outcome outputs_save(job *job, bool with_printed);
 
 #endif

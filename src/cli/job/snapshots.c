@@ -197,18 +197,14 @@ static outcome record_copy(snapshots *self, const pair *output, uint64_t step) {
         result = describe(self, output, step, &name, &file);
     if (result)
         return result;
-    spw_status status = spw_snapshot_create(&file, &handle);
-    /* A budget may fit the kernel but not the copy, and then the pass ends here. */
-    if (status == SPW_ERROR_DEVICE_MEMORY && report->launches_recorded == launches) {
-        result = check(spw_arrays_save(&file, 1), NULL);
-        return result ? result : sync_for_checkpoint(self, output, step);
-    }
-    if (status)
-        return check(status, NULL);
+    result = check(spw_snapshot_create(&file, &handle), NULL);
+    if (result)
+        return result;
     self->pending[self->pending_count++] =
         (pending_snapshot){handle, output, step, report->launches_recorded};
     job->snapshot_launches += report->launches_recorded - launches;
-    progress_add_launch();
+    if (report->launches_recorded > launches)
+        progress_add_launch();
     return SUCCESS;
 }
 

@@ -1,8 +1,10 @@
 #include "cli/output/report.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "cli/job/cluster.h"
 
 #define ROW_FORMAT "  %-*s  %10s  %10s  %11s  %s%s\n"
@@ -10,6 +12,16 @@
 enum {
     MOST_LISTED_LAUNCHES = 6
 };
+
+static double started;
+
+void report_start_clock(void) {
+    started = system_seconds();
+}
+
+static double process_seconds(void) {
+    return system_seconds() - started;
+}
 
 static const char *const place_names[] = {
     [SPW_PLACE_UNUSED] = "unused",
@@ -172,10 +184,11 @@ outcome report_open(const job *job, atomic_file *file) {
 outcome report_save(const job *job, atomic_file *file) {
     const spw_report *totals = spw_context_report(job->context);
     // clang-format off
-    json_t *document = json_pack("{si ss so sf sf sI sI sI sI sI sI sI sI sI so so so}",
+    json_t *document = json_pack("{si ss so sf sf sf sI sI sI sI sI sI sI sI sI so so so}",
         "schema", SCHEMA_VERSION,
         "device", totals->device->id,
         "device_name", as_json_string(totals->device->name),
+        "total_seconds", process_seconds(),
         "seconds", totals->seconds,
         "planning_seconds", totals->planning_seconds,
         "launches", as_json_int(job_launches(job)),
@@ -245,8 +258,9 @@ bool report_explain_unknown_traffic(const job *job, FILE *out) {
 void report_summarize(const job *job) {
     const spw_report *totals = spw_context_report(job->context);
     bool several = spw_context_device_report(job->context, 1) != NULL;
+    const double seconds = process_seconds();
     say("%s in %s on %s (%s)%s", count_phrase(job_launches(job), "launch", "launches").text,
-        time_phrase(totals->seconds).text, totals->device->id, totals->device->name,
+        time_phrase(seconds).text, totals->device->id, totals->device->name,
         several ? " and others" : "");
     double launches = (double)totals->launches_recorded;
     const spw_device_report *each;
@@ -268,6 +282,9 @@ void report_summarize(const job *job) {
                   count_phrase(totals->passes, "pass", "passes").text,
                   count_phrase(totals->tiles, "tile", "tiles").text);
     report_list_pass_ends(job, stderr);
+    (void)fprintf(stderr, "  time: %s running and streaming, %s starting, compiling and saving\n",
+                  time_phrase(totals->seconds).text,
+                  time_phrase(fmax(seconds - totals->seconds, 0)).text);
     (void)fprintf(stderr, "  device memory: at most %s of a budget of %s\n",
                   sized(totals->peak_device_bytes).text, sized(totals->budget_bytes).text);
 }

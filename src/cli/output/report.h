@@ -7,6 +7,8 @@
 #include "cli/job/job.h"
 #include "cli/output/json.h"
 
+/* Call this first of all, so that the report has the whole time that the user waits. */
+void report_start_clock(void);
 /* Opens the file of --report, and reserves room for it on the disk. */
 outcome report_open(const job *job, atomic_file *file);
 outcome report_save(const job *job, atomic_file *file);

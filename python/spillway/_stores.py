@@ -1,0 +1,226 @@
+"""Other libraries' arrays as the library's stores: anything with a shape, a dtype and slicing.
+
+Nothing here imports those libraries. The library calls the hooks on threads of its own, and only
+while the context's worker is in a call.
+"""
+
+import contextlib
+import ctypes
+import math
+import threading
+from collections.abc import Hashable
+from ctypes import c_uint64, sizeof
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spillway import _abi
+from spillway._conversions import c_layout, naturals
+from spillway._errors import ArgumentError
+from spillway._worker import Worker
+
+# DLPack's numbers for ordinary memory, and for memory that CUDA or ROCm has pinned.
+_HOST_DEVICES = 1, 3, 11
+# Packages whose arrays several threads may read at once, or write in different chunks.
+_SHARED_READS = "numpy", "zarr", "dask", "xarray"
+_SHARED_WRITES = "numpy", "zarr"
+_MOST_OVERLAP_WORK = 100_000
+
+
+class Sliceable(Protocol):
+    """Such as an array of h5py, Zarr, Dask or xarray."""
+
+    @property
+    def shape(self) -> Any: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+class Tensor(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+
+def _package(source: object) -> str:
+    return type(source).__module__.partition(".")[0]
+
+
+def _chunk_shape(source: Any, shape: tuple[int, ...], is_output: bool) -> tuple[int, ...] | None:
+    """Zarr writes a shard as a whole, Dask lists each chunk's length, and xarray knows a file's
+    chunks by the names of the axes. Whatever else goes by these names is ignored."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        chunks = (is_output and getattr(source, "shards", None)) or getattr(source, "chunks", None)
+        if chunks is None:
+            chunks = [source.encoding["preferred_chunks"][axis] for axis in source.dims]
+        lengths = naturals([np.max(each) for each in chunks], "chunks")
+        if len(lengths) == len(shape) and all(lengths):
+            return lengths
+    return None
+
+
+def _storage(source: Any) -> Hashable:
+    """Equal for two handles of one HDF5 dataset, or of one Zarr array."""
+    with contextlib.suppress(AttributeError):
+        if _package(source) == "h5py":
+            return "h5py", source.id
+        if _package(source) == "zarr":
+            # The folder of a local store is its `root` in Zarr 3, and its `path` in Zarr 2.
+            root = getattr(source.store, "root", None) or getattr(source.store, "path", None)
+            return Path(root, source.path).resolve() if root else (id(source.store), source.path)
+    return id(source)
+
+
+def share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Errs towards yes where the strides make the question too hard."""
+    try:
+        return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    except RuntimeError:
+        return True
+
+
+class Foreign:
+    """An object that is read and written by slices. `dtype` is its type in native byte order."""
+
+    def __init__(self, source: Any, name: str) -> None:
+        if hasattr(source, "aszarr"):
+            raise ArgumentError(
+                f"{name} is tifffile's {type(source).__name__}, which cannot be sliced like an "
+                f"array; pass zarr.open({name}.aszarr()), or tifffile.memmap of a plain file"
+            )
+        try:
+            self.shape = naturals(source.shape, f"the shape of {name}")
+            self.dtype: np.dtype[Any] = np.dtype(source.dtype).newbyteorder("=")
+        except TypeError as error:
+            raise ArgumentError(
+                f"{name} needs a known shape and a NumPy dtype, but has {source.shape} and "
+                f"{source.dtype}"
+            ) from error
+        self.source, self.size, self.storage = source, math.prod(self.shape), _storage(source)
+
+    def overlaps(self, other: "Foreign | NDArray[Any]") -> bool:
+        theirs = other.source if isinstance(other, Foreign) else other
+        if isinstance(self.source, np.ndarray) and isinstance(theirs, np.ndarray):
+            return share_memory(self.source, theirs)
+        return isinstance(other, Foreign) and self.storage == other.storage
+
+    def check_writable(self, name: str) -> None:
+        source = self.source
+        if not hasattr(source, "__setitem__"):
+            raise ArgumentError(f"{name} would be written, but takes no assignment to a slice")
+        is_dask = hasattr(source, "__dask_graph__") and source.__dask_graph__() is not None
+        if is_dask or (_package(source) == "xarray" and not getattr(source, "_in_memory", True)):
+            raise ArgumentError(
+                f"{name} is lazy, so it would keep all results in memory and write no file; write "
+                "to a Zarr array or an h5py dataset, and open that again"
+            )
+
+
+def host_array(value: Any, name: str) -> NDArray[Any] | Foreign | None:
+    """An ndarray as it is, a DLPack tensor as NumPy's view of it, or None for what is no array."""
+    if isinstance(value, np.ndarray):
+        return value
+    if hasattr(value, "__dlpack_device__"):
+        if value.__dlpack_device__()[0] not in _HOST_DEVICES:
+            raise ArgumentError(
+                f"{name} lies in a device's memory; copy it to the host, or run the whole program "
+                "under `spillway exec`"
+            )
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise ArgumentError(f"NumPy cannot view {name} through DLPack: {error}") from error
+    can_slice = hasattr(value, "__getitem__") or hasattr(value, "__setitem__")
+    if can_slice and hasattr(value, "shape") and hasattr(value, "dtype"):
+        return None if isinstance(value, np.generic) else Foreign(value, name)
+    return None
+
+
+class Store:
+    """One use of a foreign object by the library, from its opening until the `close` hook."""
+
+    def __init__(self, worker: Worker, foreign: Foreign, name: str, is_output: bool) -> None:
+        self.worker, self.foreign, self.name, self.is_output = worker, foreign, name, is_output
+        # The library copies a message before the thread's next hook, which may be long after it.
+        self._messages: dict[int, bytes] = {}
+
+    def open(self) -> _abi.Store:
+        """The struct must go to the library, which is what closes the store."""
+        foreign, source = self.foreign, self.foreign.source
+        element, rank, shape = c_layout(foreign.dtype, foreign.shape)
+        chunks = _chunk_shape(source, foreign.shape, self.is_output)
+        if element == _abi.Type.STRUCT:
+            chunks = (*(chunks or (1 for _ in foreign.shape)), foreign.dtype.itemsize)
+        shared = _SHARED_WRITES if self.is_output else _SHARED_READS
+        struct = _abi.Store(
+            size=sizeof(_abi.Store),
+            name=self.name.encode(errors="replace"),
+            type=element,
+            rank=rank,
+            shape=shape,
+            chunk_shape=(c_uint64 * rank)(*chunks) if chunks else None,
+            is_thread_safe=_package(source) in shared,
+            user=id(self),
+            read=_READ,
+            write=_WRITE,
+            close=_CLOSE,
+        )
+        _open_stores[id(self)] = self
+        return struct
+
+    def serve(self, start: Any, count: Any, address: int, why: Any) -> bool:
+        thread = threading.get_ident()
+        self.worker.hook_threads.add(thread)
+        try:
+            rank, dtype = len(self.foreign.shape), self.foreign.dtype
+            slices = tuple(slice(start[axis], start[axis] + count[axis]) for axis in range(rank))
+            memory = (ctypes.c_char * (math.prod(count[:rank]) * dtype.itemsize)).from_address(
+                address
+            )
+            box = np.frombuffer(memoryview(memory), dtype).reshape(count[:rank])
+            if self.is_output:
+                self._write(slices, box)
+            else:
+                self._read(slices, box)
+        except BaseException as error:
+            message = f"{type(error).__name__}: {error}"
+            why[0] = self._messages[thread] = message.encode(errors="replace")
+            return False
+        finally:
+            self.worker.hook_threads.discard(thread)
+        return True
+
+    def _read(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
+        values = np.asanyarray(self.foreign.source[slices])
+        if np.ma.is_masked(values):
+            raise ValueError("some values are masked, which kernels would ignore; fill them first")
+        if values.shape != box.shape or values.dtype.newbyteorder("=") != box.dtype:
+            raise ValueError(
+                f"the slice is {values.dtype} of shape {values.shape}, where the object's dtype "
+                f"and shape promise {box.dtype} of shape {box.shape}"
+            )
+        np.copyto(box, values)
+
+    def _write(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
+        # The box's memory serves another box next, and any object but an ndarray might keep it.
+        target = self.foreign.source
+        target[slices] = box if isinstance(target, np.ndarray) else box.copy()
+
+
+_open_stores: dict[int, Store] = {}
+
+
+def open_inputs(worker: Worker) -> list[Store]:
+    """The stores that a context may still read."""
+    return [s for s in list(_open_stores.values()) if s.worker is worker and not s.is_output]
+
+
+def _serve(user: int, *arguments: Any) -> bool:
+    return _open_stores[user].serve(*arguments)
+
+
+_READ, _WRITE = _abi.ReadCallback(_serve), _abi.WriteCallback(_serve)
+_CLOSE = _abi.CloseCallback(_open_stores.pop)
