@@ -138,9 +138,26 @@ static void add_launches(walk *self, size_t first, size_t end) {
                          .uses = uses, .frame = common_frame(self, &pass->launches[k])};
 }
 
+/* Sets where each array's bytes begin that no launch has written yet. */
+static void find_unwritten(const walk *self, span *unwritten) {
+    const pass *pass = self->pass;
+    for (size_t i = 0; i < pass->array_count; i++)
+        unwritten[i] = (span){0, UINT64_MAX};
+    const pass_use *use = pass->uses;
+    for (size_t k = 0; k < pass->depth; k++) {
+        const launch *launch = &pass->launches[k];
+        for (size_t u = 0; u < launch->use_count; u++, use++)
+            if (launch->uses[u].writes && self->after[k] > launch->first_group)
+                unwritten[use->array].begin =
+                    max_u64(unwritten[use->array].begin,
+                            affine_range_end(launch, &use->range, WRITTEN, self->after[k]));
+    }
+}
+
 /* Bytes are written back once the last launch has passed them, or before a provisional launch
  * writes them. This lists what is passed between two progresses, for one of those two kinds of
- * array. Without `to` it lists all the rest, with the dead bytes. */
+ * array. Without `to` it lists all the rest, with the dead bytes, as far as any has been written.
+ * An output's store takes each byte only once, so it must get no unfinished ones. */
 static void add_write_backs(walk *self, bool provisional, const uint64_t *from,
                             const uint64_t *to) {
     pass *pass = self->pass;
@@ -148,9 +165,11 @@ static void add_write_backs(walk *self, bool provisional, const uint64_t *from,
     pass_needs(pass, depth, from, from, pass->needed);
     if (to)
         pass_needs(pass, depth, to, to, pass->carried);
+    else
+        find_unwritten(self, pass->carried);
     for (size_t i = 0; i < pass->array_count; i++) {
         const pass_array *array = &pass->arrays[i];
-        const span passed = {pass->needed[i].begin, to ? pass->carried[i].begin : UINT64_MAX};
+        const span passed = {pass->needed[i].begin, pass->carried[i].begin};
         if (array->is_provisional == provisional)
             add_copies(self, ACTION_WRITE_BACK, i,
                        span_overlap(span_overlap(passed, self->held[i]), array->written),

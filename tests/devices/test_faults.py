@@ -282,7 +282,8 @@ def check_chains(device_id):
         Player(context, Device(device_id), Path()).check(chains)
 
 
-def test_a_launch_with_many_outputs_survives_the_refusal_of_any_tile(layered):
+@pytest.mark.parametrize("uses_stores", [False, True])
+def test_a_launch_with_many_outputs_survives_the_refusal_of_any_tile(layered, uses_stores):
     draw = Draw(0)
     draw.flavour = lambda: (
         TALLYING,
@@ -292,6 +293,7 @@ def test_a_launch_with_many_outputs_survives_the_refusal_of_any_tile(layered):
     stage, names = draw.stage("p", "p"), [*draw.grids, *ACCUMULATORS]
     stage.bindings["t"] = 0
     scenario = Scenario("tally", [*map(draw.create, names), stage, *map(Read, names)])
+    scenario.uses_stores = uses_stores
     layered.write("chains.pickle", pickle.dumps(expectations(layered.device, [scenario])))
     for moment in range(1, 5):
         layered.inject(discrete=True, claims=GRID_BYTES, starved_kernel=moment)

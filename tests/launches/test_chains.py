@@ -1,6 +1,7 @@
 """At any budget, a recorded chain gives the bits of the same launches run plainly."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.support.command import KIB
 from tests.support.kernels import STENCIL, assert_same_bits, histogram, noise, stencil
 from tests.support.package import like, load_kernel
 from tests.support.random_chains import GRID_BYTES, random_chain
+from tests.support.random_simulations import random_simulation
 from tests.support.scenarios import heat_steps, seeds
 
 COUNTING_STENCIL = (
@@ -30,6 +32,13 @@ def test_random_chains(compare, batch):
 
 def test_random_chains_with_arrays_in_scratch_files(compare):
     compare([random_chain(-1 - seed) for seed in seeds(6)], [GRID_BYTES // 2], host_memory=1)
+
+
+def test_random_chains_and_simulations_between_stores(compare):
+    scenarios = [
+        make(100 + seed) for seed in seeds(5) for make in (random_chain, random_simulation)
+    ]
+    compare([replace(each, uses_stores=True) for each in scenarios], [GRID_BYTES, None])
 
 
 def test_floats_keep_their_bits_whatever_the_step_count(compare):

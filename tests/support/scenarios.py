@@ -15,6 +15,7 @@ from tests.support import c_api
 from tests.support.kernels import C_TYPES, STENCIL, assert_same_bits, noise
 from tests.support.package import like, load_kernel
 from tests.support.plain import open_device
+from tests.support.stores import Chunked
 
 SCALAR_TYPES = {c_type: np.dtype(name).type for name, c_type in C_TYPES.items()}
 ORIGINS = ("owned", "wrapped", "file", "blank")
@@ -101,6 +102,8 @@ class Scenario:
     actions: list
     # At a budget below this many bytes, the launches must be cut into several tiles.
     cut_bytes: int = 0
+    # Values come from chunked stores, and are read by saving them to others.
+    uses_stores: bool = False
 
     def __str__(self):
         shown = [*self.actions[:40], *self.actions[40:][-8:]]
@@ -147,11 +150,12 @@ class Player:
 
     def __init__(self, context, device, folder, verifies=False, trusts=False):
         self.context, self.device, self.folder = context, device, folder
+        self.uses_stores = False
         self.verifies, self.trusts = verifies, trusts
         self.arrays, self.kernels = {}, {}
 
     def play(self, scenario):
-        seen = []
+        seen, self.uses_stores = [], scenario.uses_stores
         for action in scenario.actions:
             match action:
                 case Create():
@@ -179,6 +183,8 @@ class Player:
             c_api.destroy(self.arrays.pop(action.name))
         values, path = action.values, self.folder / "input.npy"
         match action.origin:
+            case "owned" | "file" if self.uses_stores:
+                array = self.context.load(Chunked(values))
             case "owned":
                 array = self.context.array(values)
             case "wrapped":
@@ -205,9 +211,14 @@ class Player:
         self.context.run([bound])
 
     def read(self, action):
+        array = self.arrays[action.name]
+        if self.uses_stores:
+            array.save(store := Chunked(np.ones(array.shape, array.dtype)))
+            assert store.saw_each_once(store.writes)
+            return store.values
         if not action.through_file:
-            return self.arrays[action.name].numpy()
-        self.arrays[action.name].save(self.folder / "output.npy")
+            return array.numpy()
+        array.save(self.folder / "output.npy")
         return np.load(self.folder / "output.npy")
 
     def check(self, expectations, budget=None):
