@@ -4,6 +4,7 @@ Nothing here imports those libraries. The library calls the hooks on threads of 
 while the context's worker is in a call.
 """
 
+import asyncio
 import contextlib
 import ctypes
 import math
@@ -72,6 +73,14 @@ def _storage(source: Any) -> Hashable:
             root = getattr(source.store, "root", None) or getattr(source.store, "path", None)
             return Path(root, source.path).resolve() if root else (id(source.store), source.path)
     return id(source)
+
+
+def _asynchronous(source: Any) -> Any:
+    """Zarr's slicing does a third of all threads' work on one event loop, which would leave most
+    cores idle. So each thread drives the asynchronous array on a loop of its own. That is for
+    local folders only, since a connection belongs to Zarr's loop. Any other object gives None."""
+    is_local = _package(source) == "zarr" and type(source.store).__name__ == "LocalStore"
+    return getattr(source, "async_array", None) if is_local else None
 
 
 def share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
@@ -194,7 +203,10 @@ class Store:
         return True
 
     def _read(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
-        values = np.asanyarray(self.foreign.source[slices])
+        source, zarr = self.foreign.source, _asynchronous(self.foreign.source)
+        values = np.asanyarray(
+            source[slices] if zarr is None else asyncio.run(zarr.getitem(slices))
+        )
         if np.ma.is_masked(values):
             raise ValueError("some values are masked, which kernels would ignore; fill them first")
         if values.shape != box.shape or values.dtype.newbyteorder("=") != box.dtype:
@@ -205,9 +217,14 @@ class Store:
         np.copyto(box, values)
 
     def _write(self, slices: tuple[slice, ...], box: NDArray[Any]) -> None:
-        # The box's memory serves another box next, and any object but an ndarray might keep it.
-        target = self.foreign.source
-        target[slices] = box if isinstance(target, np.ndarray) else box.copy()
+        target, zarr = self.foreign.source, _asynchronous(self.foreign.source)
+        # The box's memory serves another box next, so an object that might keep it gets a copy.
+        is_copied = isinstance(target, np.ndarray) or zarr is not None
+        values = box if is_copied else box.copy()
+        if zarr is None:
+            target[slices] = values
+        else:
+            asyncio.run(zarr.setitem(slices, values))
 
 
 _open_stores: dict[int, Store] = {}

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "array/array_file.h"
+#include "array/stores/stores.h"
 #include "base/formats.h"
 #include "base/types.h"
 #include "runtime/runtime.h"
@@ -161,6 +162,8 @@ static spw_status record_copy(delivery *self) {
     spw_status status = spw_array_like(self->source, &self->copy);
     if (status)
         return status;
+    if (self->output)
+        write_behind_wrap(&self->output, &self->source->context->tier);
     self->copy->state.own = self->output;
     status = spw_array_prefetch(self->copy);
     if (!status)

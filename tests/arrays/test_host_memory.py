@@ -117,6 +117,19 @@ def test_a_result_goes_straight_to_its_file(conforming):
     assert report["total_seconds"] > report["seconds"]
 
 
+@pytest.mark.parametrize(
+    "access", ["read in[i1-1 ... i1+1][w], overwrite out[i1][w]", "read in[*], write out[*]"]
+)
+def test_a_large_result_is_written_behind_and_a_full_disk_loses_nothing(cli, access):
+    grid = noise((4100, 4099))
+    cli.save(grid=grid, out=np.arange(5))
+    options = f"out=zeros:4100,4099 --global 4099,4100 --pad --memory 160M --access '{access}'"
+    with cli.unchanged():
+        full = limit_file_size(40 * MIB)
+        cli.fails(FAILURE, STENCIL, stencil_line(2, options), "out.npy", preexec_fn=full)
+    cli.run_stencil(grid, 2, options)
+
+
 def test_scratch_files_vanish_after_a_kill(cli, grid):
     words = cli.run_words(STENCIL, stencil_line(10_000_000, SPILLING))
     with cli.unchanged(), cli.running(words, cli.uses_scratch) as process:

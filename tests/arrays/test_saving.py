@@ -314,7 +314,7 @@ x = context.zeros(5, "i4")
 for name in ("early.npy", "late.npy"):
     try: x.save(name)
     except KeyboardInterrupt: print(name)
-    x._save = lambda path: (spillway.Array._save(x, path), interrupt())
+    x._save = lambda *target: (spillway.Array._save(x, *target), interrupt())
 """
     outcome = python(cli, script, "")
     assert outcome.stdout == "early.npy\nlate.npy\n", outcome.stderr

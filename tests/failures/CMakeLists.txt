@@ -5,8 +5,8 @@ endif()
 add_test_program(fail_in_turn device.c libc.c main.c)
 target_link_libraries(fail_in_turn PRIVATE command_internal)
 
-foreach(case "library memory" "library device" "library cache" "command memory" "command device"
-             "command file")
+foreach(case "library memory" "library device" "library cache" "stores memory"
+             "command memory" "command device" "command file")
   string(REPLACE " " "_" name "${case}")
   separate_arguments(case)
   add_test(NAME fail_${name} COMMAND fail_in_turn ${case})

@@ -1,4 +1,4 @@
-/*     fail_in_turn library|command memory|device|file|cache [FIRST_TURN]
+/*     fail_in_turn library|stores|command memory|device|file|cache [FIRST_TURN]
  *
  * `cache` fails file calls too, in runs that start with an empty compile cache. The run is
  * a typical one: a stencil with a header and a macro, streamed, with several steps a pass. */
@@ -27,6 +27,8 @@ static call_kind failing_kind;
 static atomic_long calls, failing_call;
 static atomic_bool is_paused; /* for the test's own calls, which are neither counted nor failed */
 static const char *_Atomic failed_function;
+static _Atomic uint64_t stored_cells;
+static int open_stores;
 
 bool is_its_turn(call_kind kind, const char *function) {
     if (kind != failing_kind || is_paused || ++calls != failing_call)
@@ -178,18 +180,74 @@ static spw_status simulate(spw_context *context) {
     return saved ? saved : status;
 }
 
+static bool read_start(void *user, const uint64_t *first, const uint64_t *count, void *to,
+                       const char **why) {
+    (void)user;
+    (void)why;
+    memcpy(to, start + *first, *count * sizeof *start);
+    return true;
+}
+
+static bool write_result(void *user, const uint64_t *first, const uint64_t *count, const void *from,
+                         const char **why) {
+    (void)user;
+    (void)why;
+    REQUIRE(!memcmp(from, expected + *first, *count * sizeof *expected));
+    stored_cells += *count;
+    return true;
+}
+
+static void close_store(void *user) {
+    (void)user;
+    open_stores--;
+}
+
+static spw_status simulate_between_stores(spw_context *context) {
+    const spw_store store = {
+        sizeof store,       .type = SPW_TYPE_UINT32, .rank = 1,           (const uint64_t[]){CELLS},
+        .read = read_start, .write = write_result,   .close = close_store};
+    spw_array *grids[2] = {NULL, NULL};
+    spw_snapshot *snapshot = NULL;
+    stored_cells = 0;
+    open_stores++;
+    spw_status status = spw_array_open(context, &store, &grids[0]);
+    if (!status)
+        status = spw_array_like(grids[0], &grids[1]);
+    if (!status)
+        status = record_steps(context, grids);
+    open_stores += !status;
+    if (!status)
+        status = spw_snapshot_create_in(grids[STEPS % 2], &store, &snapshot);
+    if (!status)
+        status = spw_snapshot_add(snapshot, &(spw_output){grids[STEPS % 2], .path = "out.npy"});
+    if (!status)
+        status = spw_snapshot_save(snapshot);
+    check_result(!status);
+    REQUIRE(status || stored_cells == CELLS);
+    return status;
+}
+
 /* A run returns whether it succeeded, having required the right result or else a clean failure. */
-static bool run_library(void) {
+static bool run_in_context(spw_status (*work)(spw_context *)) {
     const spw_options options = {.size = sizeof options, .device = "cpu", .memory = 80 << 10};
     spw_context *context = NULL;
     spw_status status = spw_context_create(&options, &context);
     if (!status)
-        status = simulate(context);
+        status = work(context);
     /* The user must not be sent to look for a mistake of their own. */
     REQUIRE(status != SPW_ERROR_ARGUMENT && status != SPW_ERROR_SOURCE);
     REQUIRE(!status || *spw_error_message());
     spw_context_destroy(context);
+    REQUIRE(open_stores == 0);
     return !status;
+}
+
+static bool run_library(void) {
+    return run_in_context(simulate);
+}
+
+static bool run_stores(void) {
+    return run_in_context(simulate_between_stores);
 }
 
 static bool run_command(void) {
@@ -283,7 +341,9 @@ int main(int count, char **words) {
                    : !strcmp(words[2], "device") ? CALL_DEVICE
                                                  : CALL_FILE;
     prepare_folder();
-    take_turns(strcmp(words[1], "command") ? run_library : run_command,
+    take_turns(!strcmp(words[1], "command")  ? run_command
+               : !strcmp(words[1], "stores") ? run_stores
+                                             : run_library,
                count > 3 ? strtol(words[3], NULL, 10) : 1, !strcmp(words[2], "cache"));
     REQUIRE(chdir("..") == 0);
     remove_tree(folder);

@@ -183,7 +183,7 @@ TEST(random_volumes_are_copied_with_each_chunk_coded_once) {
     }
 }
 
-TEST(a_slab_that_memory_has_no_room_for_is_still_coded_once) {
+TEST(a_shelf_that_memory_has_no_room_for_is_still_coded_once) {
     uint64_t seed = 1;
     const volume columns = {3, 16, {50, 128, 128}, {40, 16, 16}, .damaged = NO_CHUNK};
     chunk_cache_set_room(cache, 0);
@@ -191,11 +191,11 @@ TEST(a_slab_that_memory_has_no_room_for_is_still_coded_once) {
     assert_int_equal(note_count, 2);
 }
 
-TEST(room_for_one_slab_of_each_store_needs_no_scratch_file) {
+TEST(room_for_one_shelf_of_each_store_needs_no_scratch_file) {
     uint64_t seed = 2;
-    const volume slabs = {3, 16, {66, 128, 128}, {11, 16, 16}, .damaged = NO_CHUNK};
+    const volume shelves = {3, 16, {66, 128, 128}, {11, 16, 16}, .damaged = NO_CHUNK};
     chunk_cache_set_room(cache, 0);
-    copy_and_check(slabs, slabs, 1, MIB / 4, true, &seed);
+    copy_and_check(shelves, shelves, 1, MIB / 4, true, &seed);
     assert_int_equal(note_count, 0);
 }
 

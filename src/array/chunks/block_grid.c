@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Blocks grow along the last axes first, which makes rows long and keeps slabs short. */
+/* Blocks grow along the last axes first, which makes rows long and keeps shelves short. */
 static void join_chunks(block_grid *self, uint64_t wanted_bytes) {
     for (size_t axis = self->rank; axis--;) {
         const uint64_t chunk = self->block[axis], across = self->block_bytes / chunk;
@@ -22,7 +22,7 @@ void block_grid_init(block_grid *self, const layout *layout, const uint64_t *chu
     *self = (block_grid){.rank = max_u64(layout->rank, 1),
                          .block_count = 1,
                          .block_bytes = layout->item_bytes,
-                         .slab_bytes = layout->item_bytes,
+                         .shelf_bytes = layout->item_bytes,
                          .tail_bytes = layout->item_bytes};
     for (size_t axis = 0; axis < self->rank; axis++) {
         self->shape[axis] = layout->rank ? layout->shape[axis] : 1;
@@ -31,12 +31,12 @@ void block_grid_init(block_grid *self, const layout *layout, const uint64_t *chu
         self->block_bytes *= self->block[axis];
     }
     join_chunks(self, wanted_bytes);
-    bool is_within_slab = false;
+    bool is_within_shelf = false;
     for (size_t axis = 0; axis < self->rank; axis++) {
         self->counts[axis] = divide_up(self->shape[axis], self->block[axis]);
         self->block_count *= self->counts[axis];
-        self->slab_bytes *= is_within_slab ? self->shape[axis] : self->block[axis];
-        is_within_slab |= self->block[axis] > 1;
+        self->shelf_bytes *= is_within_shelf ? self->shape[axis] : self->block[axis];
+        is_within_shelf |= self->block[axis] > 1;
         if (self->counts[axis] > 1)
             self->last_cut = axis;
     }

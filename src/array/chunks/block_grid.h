@@ -2,8 +2,8 @@
  *
  * A block is a box of whole chunks, which a store reads or writes in one call. Blocks are numbered
  * in C order, and each holds its own elements in C order. Blocks at the array's far sides are cut
- * short. A slab is the shortest run of blocks that makes up one span of the array's bytes, so a
- * sweep over the array has one slab in use at a time. */
+ * short. A shelf is the shortest run of blocks that makes up one span of the array's bytes, so a
+ * sweep over the array has one shelf in use at a time. */
 #ifndef SPW_ARRAY_CHUNKS_BLOCK_GRID_H
 #define SPW_ARRAY_CHUNKS_BLOCK_GRID_H
 
@@ -13,7 +13,7 @@
 typedef struct block_grid {
     size_t rank; /* at least 1 */
     uint64_t shape[SPW_MAX_RANK], block[SPW_MAX_RANK], counts[SPW_MAX_RANK];
-    uint64_t block_count, block_bytes, slab_bytes;
+    uint64_t block_count, block_bytes, shelf_bytes;
     /* Blocks span the axes behind `last_cut` whole. A step along it is `tail_bytes` long. */
     size_t last_cut;
     uint64_t tail_bytes;

@@ -27,15 +27,15 @@ static cached_block *find(const chunked_store *self, uint64_t index) {
 static uint64_t needed_bytes(const chunked_store *self) {
     const block_grid *grid = &self->grid;
     uint64_t bytes = grid->block_bytes;
-    for (size_t axis = 0, within_slab = 0; axis < grid->rank; axis++) {
-        bytes = multiply_or_max(bytes, within_slab ? grid->counts[axis] : 1);
-        within_slab |= grid->block[axis] > 1;
+    for (size_t axis = 0, within_shelf = 0; axis < grid->rank; axis++) {
+        bytes = multiply_or_max(bytes, within_shelf ? grid->counts[axis] : 1);
+        within_shelf |= grid->block[axis] > 1;
     }
     return bytes;
 }
 
-/* A sweep needs a slab's blocks all at once, and ends with them all at once. So to keep the threads
- * busy, a whole further slab must be under way. */
+/* A sweep needs a shelf's blocks all at once, and ends with them all at once. So to keep the
+ * threads busy, a whole further shelf must be under way. */
 static uint64_t overlap_bytes(const chunked_store *self) {
     const uint64_t threads = self->hooks.is_thread_safe ? self->cache->parallel.most_threads : 1;
     return add_or_max(needed_bytes(self), 2 * threads * self->grid.block_bytes);

@@ -216,7 +216,7 @@ void chunk_cache_end_sweep(chunk_cache *self, const notes *sink) {
                  "the chunks of %s that were in use at once, %s or more, did not fit host memory "
                  "and "
                  "went through a scratch file; raise %s, or make them shorter along the first axis",
-                 each->hooks.name, sized(each->grid.slab_bytes).text,
+                 each->hooks.name, sized(each->grid.shelf_bytes).text,
                  setting_name(SETTING_HOST_MEMORY));
     }
 }

@@ -11,6 +11,8 @@
 #include "base/temporary.h"
 #include "base/types.h"
 
+#define LEAST_RESERVED_BYTES (64 * MIB)
+
 typedef struct file_store {
     store base;
     file file;
@@ -152,6 +154,10 @@ spw_status raw_store_create(atomic_file *output, const layout *layout, store **c
     if (start < 0)
         return fail_with_errno("write", output->file.name);
     const span elements = {(uint64_t)start, (uint64_t)start + layout->bytes};
+    /* A file that has its blocks already is written faster. If it cannot have them, the writes will
+     * tell whether that matters. */
+    if (!is_pipe && layout->bytes >= LEAST_RESERVED_BYTES)
+        (void)fallocate(output->file.descriptor, 0, start, (off_t)layout->bytes);
     spw_status status =
         adopt_file(is_pipe ? &in_order : &in_any_order, &(file){0}, elements, created);
     if (!status)

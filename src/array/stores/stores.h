@@ -5,8 +5,8 @@
 #ifndef SPW_ARRAY_STORES_STORES_H
 #define SPW_ARRAY_STORES_STORES_H
 
+#include "array/array_state.h"
 #include "array/layout.h"
-#include "array/store.h"
 #include "base/atomic_file.h"
 #include "device/device.h"
 
@@ -59,6 +59,12 @@ MUST_CHECK spw_status converting_store_wrap(store **input, const char *name, enc
 /* Converts a whole input. It works block by block, so neither store has to fit in memory. */
 MUST_CHECK spw_status convert_store(store *input, const char *name, encoding encoding,
                                     const layout *layout, store *into, workers *threads);
+
+/* ---- write_behind.c */
+
+/* Replaces a file's output by a wrapper whose writes return before the file has their bytes. Any
+ * other output stays as it is, and so does a file if memory or a thread is lacking. */
+void write_behind_wrap(store **output, host_tier *tier);
 
 /* ---- dry.c */
 
