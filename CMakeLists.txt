@@ -66,7 +66,7 @@ if(OPENCL_LIBRARY)
     int main(void) { return !clSVMAlloc(0, 0, 0, 0); }")
 endif()
 
-# The library, the command, the MPI library and the interposer each link their own copy.
+# The library, the command, the optional libraries and the interposer each link their own copy.
 file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c)
 add_library(spillway_base STATIC ${base_sources})
 target_include_directories(spillway_base PUBLIC include src ${PROJECT_BINARY_DIR}/generated)
@@ -76,7 +76,7 @@ target_link_libraries(spillway_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # The unit tests link these objects directly, since the shared library hides their names.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(base|cli|inspect/examiner|interpose|mpi)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(base|cli|hdf5|inspect/examiner|interpose|mpi)/")
 add_library(spillway_internal OBJECT ${library_sources})
 target_include_directories(spillway_internal SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 target_link_libraries(spillway_internal PUBLIC spillway_base)
@@ -89,6 +89,7 @@ set_target_properties(spillway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       PUBLIC_HEADER include/spillway.h)
 install(TARGETS spillway EXPORT spillway INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
+add_subdirectory(src/hdf5)
 add_subdirectory(src/inspect/examiner)
 add_subdirectory(src/interpose)
 add_subdirectory(src/mpi)

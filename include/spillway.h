@@ -381,8 +381,9 @@ typedef struct spw_array_info {
 } spw_array_info;
 
 typedef enum spw_format {
-    /* .bin and .raw, in any case, are raw. Else .npy, but saving refuses the name of another
-     * format, such as .h5, and loading refuses a file that surely has another format. */
+    /* FILE:/DATASET is HDF5, and .bin and .raw, in any case, are raw. Else .npy, but saving refuses
+     * the name of another format, such as .tif, and loading refuses a file that surely has another
+     * format. */
     SPW_FORMAT_BY_NAME,
     SPW_FORMAT_NPY,
     SPW_FORMAT_RAW
@@ -392,12 +393,15 @@ typedef struct spw_load_options {
     size_t size;
     spw_format format;
     spw_type type; /* of a raw file's elements, and the type to cast to */
-    /* Convert a .npy file of another type. Fractions are cut off towards zero; a value outside the
+    /* Convert a file of another type. Fractions are cut off towards zero; a value outside the
      * new type's range is an error. */
     bool cast;
     /* Only a part will be used, so convert elements whenever they are read rather than all at once.
-     * A file in Fortran order is still converted whole. */
+     * A file in Fortran order is still converted whole, and an HDF5 dataset never is. */
     bool convert_on_demand;
+    /* Only for a raw file: the bytes before its first element, and its byte order. */
+    uint64_t offset;
+    bool big_endian;
 } spw_load_options;
 
 /* A new array of zeros. It takes no memory until it is used. SPW_TYPE_STRUCT counts in bytes. */
@@ -502,7 +506,8 @@ typedef struct spw_output {
  * once all are whole. A failure leaves every file as it was, unless its message says otherwise. The
  * arrays must share a context. Before anything runs, a path that cannot be written gives
  * SPW_ERROR_FILE, and a path that is given twice or holds a file of another format gives
- * SPW_ERROR_ARGUMENT. A name of no known format gets a note. */
+ * SPW_ERROR_ARGUMENT. A name of no known format gets a note. Several datasets may go to one
+ * HDF5 file, which keeps its others; only one save or snapshot at a time may write that file. */
 spw_status spw_arrays_save(const spw_output *outputs, size_t count);
 
 /* spw_arrays_save for one array, in the format that the name implies. */

@@ -19,6 +19,8 @@ _spillway_words() {
         echo --help --version
     elif [[ $3 == --device ]]; then
         echo gpu cpu all opencl: cuda:
+    elif [[ $2 == raw,* ]]; then
+        echo raw,offset= raw,big-endian:
     elif [[ $2 == -* ]]; then
         _spillway_options "$1" "$command"
     elif [[ $3 == reduce ]]; then
@@ -34,8 +36,8 @@ _spillway() {
     elif [[ " ${COMP_WORDS[*]:0:COMP_CWORD} " != *' -- '* ]]; then
         mapfile -t COMPREPLY < <(compgen -W "$(_spillway_words "$program" "$2" "$3")" -- "$2")
     fi
-    # A device's number follows its colon.
-    [[ ${COMPREPLY[*]} != *: ]] || compopt -o nospace 2>/dev/null
+    # A device's number follows its colon, as a raw file's name or offset follows its option.
+    [[ ${COMPREPLY[*]} != *[:=] ]] || compopt -o nospace 2>/dev/null
     return 0
 }
 

@@ -306,6 +306,8 @@ class LoadOptions(Structure):
         ("type", c_int),
         ("cast", c_bool),
         ("convert_on_demand", c_bool),
+        ("offset", u64),
+        ("big_endian", c_bool),
     )
 
 

@@ -13,7 +13,16 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from spillway import _abi
 from spillway._array import Array
-from spillway._conversions import FileName, Shape, byte_count, c_layout, c_string, naturals, type_of
+from spillway._conversions import (
+    FileName,
+    Shape,
+    byte_count,
+    c_layout,
+    c_string,
+    natural,
+    naturals,
+    type_of,
+)
 from spillway._errors import ArgumentError, Error, OutOfMemoryError
 from spillway._formula import Formula, Operand, Scalar, refuse_numpy_keywords
 from spillway._kernel import Kernel, Launch
@@ -96,15 +105,27 @@ class Context:
 
         return self._worker.run(work)
 
-    def load(self, path: FileName | Sliceable | Tensor, dtype: DTypeLike | None = None) -> Array:
+    def load(
+        self,
+        path: FileName | Sliceable | Tensor,
+        dtype: DTypeLike | None = None,
+        *,
+        offset: int | None = None,
+    ) -> Array:
         """A file, or an object with a shape, a dtype and slicing. It is read as needed and never
         written, and must not change while the array lives. `dtype` is that of a raw file's
-        elements, or the one to convert another file to."""
+        elements, or the one to convert another file to. With `offset`, a file of any name is raw
+        from that byte on."""
         if not isinstance(path, str | bytes | os.PathLike):
+            if offset is not None:
+                raise ArgumentError("only a raw file takes an offset; leave it out")
             return self._load_object(path, dtype)
         options = _abi.LoadOptions(sizeof(_abi.LoadOptions))
         if dtype is not None:
-            options.type, options.cast = type_of(np.dtype(dtype)), True
+            options.type, options.cast = type_of(np.dtype(dtype).newbyteorder("=")), True
+            options.big_endian = not np.dtype(dtype).isnative
+        if offset is not None:
+            options.format, options.offset = _abi.Format.RAW, natural(offset, "offset")
         if options.type == _abi.Type.STRUCT:
             raise ArgumentError(
                 "load cannot read records by a dtype; use np.memmap, or np.fromfile and array()"

@@ -15,8 +15,8 @@ MUST_CHECK spw_status array_file_load(const char *path, const spw_load_options *
 MUST_CHECK spw_status array_file_header(const char *path, spw_format format, const layout *layout,
                                         text *header);
 
-/* Starts an output in a file that must outlive it. */
-MUST_CHECK spw_status array_file_create(atomic_file *file, spw_format format, const layout *layout,
-                                        store **output);
+/* Starts an output in a file that must outlive it. Datasets may share a file. */
+MUST_CHECK spw_status array_file_create(atomic_file *file, const char *path, spw_format format,
+                                        host_tier *tier, const layout *layout, store **output);
 
 #endif

@@ -18,9 +18,10 @@ typedef struct host_tier {
     uint64_t budget, used;
     uint64_t pin_limit, pinned;
     workers *workers;
-    chunk_cache *chunks; /* only the lead device's tier has one */
-    write_ring *ring;    /* likewise, and only while files are written behind */
-    device *device;      /* NULL until one is open */
+    chunk_cache *chunks;             /* only the lead device's tier has one */
+    write_ring *ring;                /* likewise, and only while files are written behind */
+    struct loaded_dataset *datasets; /* likewise: those that were loaded, the latest first */
+    device *device;                  /* NULL until one is open */
     /* In a dry run only: wraps each store that an array gets. */
     spw_status (*wrap_store)(store **store, device *const *device, workers *threads);
 } host_tier;

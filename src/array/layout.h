@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+typedef struct loaded_dataset loaded_dataset;
+
 typedef struct layout {
     spw_type type;
     size_t item_bytes;
@@ -13,6 +15,7 @@ typedef struct layout {
     /* Kept from a .npy file so that the array is saved as it was loaded. */
     char *fields; /* a record type's description, or NULL */
     unsigned npy_version;
+    const loaded_dataset *origin; /* likewise from an HDF5 dataset, or NULL. The tier owns it */
 } layout;
 
 MUST_CHECK spw_status layout_init(layout *self, spw_type type, size_t rank, const uint64_t *shape);

@@ -101,19 +101,12 @@ spw_status atomic_file_find(const char *path, char destination[PATH_MAX]) {
     return find_destination(path, destination) ? SPW_OK : fail_with_errno("write", path);
 }
 
-spw_status atomic_file_check_distinct(const atomic_file *self, const atomic_file *other,
-                                      const char *path) {
-    if (self->destination[0] && strcmp(self->destination, other->destination) == 0)
-        return fail(SPW_ERROR_ARGUMENT, "%s would be written twice; give each output its own file",
-                    path);
-    return SPW_OK;
-}
-
 spw_status atomic_files_check_distinct(const atomic_file *files, size_t index, const char *path) {
-    spw_status status = SPW_OK;
-    for (size_t i = 0; !status && i < index; i++)
-        status = atomic_file_check_distinct(&files[index], &files[i], path);
-    return status;
+    for (size_t i = 0; files[index].destination[0] && i < index; i++)
+        if (strcmp(files[i].destination, files[index].destination) == 0)
+            return fail(SPW_ERROR_ARGUMENT,
+                        "%s would be written twice; give each output its own file", path);
+    return SPW_OK;
 }
 
 /* ---- The undo log */
@@ -224,6 +217,24 @@ spw_status atomic_file_open(const char *path, bool needs_name, atomic_file *self
     return status;
 }
 
+spw_status atomic_file_open_old(atomic_file *self) {
+    self->keeps_contents = true;
+    return self->replaces ? file_open(self->destination, &self->old) : SPW_OK;
+}
+
+static spw_status check_old_is_current(const atomic_file *self) {
+    struct stat now, then;
+    const bool exists = stat(self->destination, &now) == 0;
+    if (self->old.name ? exists && fstat(self->old.descriptor, &then) == 0 &&
+                             is_same_file(&now, &then) && !file_check_unchanged(&self->old)
+                       : !exists)
+        return SPW_OK;
+    return fail(SPW_ERROR_FILE,
+                "%s changed while it was being saved, and is left as it is now; let only one "
+                "save at a time write to a file",
+                self->file.name);
+}
+
 spw_status atomic_file_open_stream(atomic_file *self) {
     /* The stream is closed before the commit, which needs the file's own descriptor. */
     int copy = fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0);
@@ -257,6 +268,9 @@ static bool close_stream(atomic_file *self) {
 }
 
 spw_status atomic_file_seal(atomic_file *self) {
+    if (self->is_spoiled)
+        return fail(SPW_ERROR_FILE, "%s is not saved, since one of its outputs has failed",
+                    self->file.name);
     if (self->stream && !close_stream(self))
         return fail_with_errno("write", self->file.name);
     if (self->is_sealed || !self->destination[0])
@@ -277,6 +291,8 @@ static spw_status rename_into_place(atomic_file *self) {
     bool has_name =
         self->temporary[0] || (path_beside(self->destination, ".", folder) &&
                                temporary_give_name(self->file.descriptor, folder, self->temporary));
+    if (has_name && self->keeps_contents && check_old_is_current(self))
+        return SPW_ERROR_FILE;
     if (!has_name || rename(self->temporary, self->destination) != 0)
         return fail_with_errno("replace", self->file.name);
     self->temporary[0] = '\0';
@@ -305,5 +321,6 @@ void atomic_file_close(atomic_file *self) {
     if (self->temporary[0])
         (void)unlink(self->temporary);
     file_close(&self->file);
+    file_close(&self->old);
     *self = (atomic_file){0};
 }

@@ -20,20 +20,24 @@ typedef struct atomic_file {
     char destination[PATH_MAX]; /* with links followed; "" if the file is written directly */
     char temporary[PATH_MAX];   /* the name until the commit; "" while the file has none */
     bool replaces, is_sealed;
+    bool keeps_contents; /* it began as a copy of `old`, which is closed if there was no file */
+    bool is_spoiled;     /* a change to that copy was given up halfway, so the commit fails */
+    file old;
 } atomic_file;
 
 /* Fails if `path` cannot be written, with the cause in errno too, and changes nothing on the disk.
  * `destination` receives what an atomic file of that path would have in its field. */
 MUST_CHECK spw_status atomic_file_find(const char *path, char destination[PATH_MAX]);
-/* Fails if the two files have one destination, which the message calls `path`. */
-MUST_CHECK spw_status atomic_file_check_distinct(const atomic_file *self, const atomic_file *other,
-                                                 const char *path);
-/* The same for files[index] and each earlier file. */
+/* Fails if files[index], whose path is `path`, has the destination of an earlier file. */
 MUST_CHECK spw_status atomic_files_check_distinct(const atomic_file *files, size_t index,
                                                   const char *path);
 
 /* With `needs_name`, other processes can open the file by its temporary name, and write parts. */
 MUST_CHECK spw_status atomic_file_open(const char *path, bool needs_name, atomic_file *self);
+/* For changing a file rather than writing it anew: opens what is at the destination, if anything,
+ * for the caller to copy. The commit then fails if the destination has changed, since that change
+ * would be lost. */
+MUST_CHECK spw_status atomic_file_open_old(atomic_file *self);
 /* Opens `stream`, through which all further writing must go. */
 MUST_CHECK spw_status atomic_file_open_stream(atomic_file *self);
 /* Takes room on the disk now for what is written to the stream later. */

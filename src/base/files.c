@@ -51,6 +51,14 @@ spw_status file_open(const char *path, file *self) {
     return status;
 }
 
+spw_status file_duplicate(const file *self, file *copy) {
+    spw_status status =
+        file_adopt(fcntl(self->descriptor, F_DUPFD_CLOEXEC, 0), "open", self->name, copy);
+    copy->bytes = self->bytes;
+    copy->modified = self->modified;
+    return status;
+}
+
 void file_close(file *self) {
     if (self->name)
         (void)close(self->descriptor);
@@ -105,6 +113,25 @@ spw_status file_write(const file *self, uint64_t offset, const void *from, uint6
 
 spw_status file_append(const file *self, const void *from, uint64_t bytes) {
     return write_all(self, -1, from, bytes);
+}
+
+spw_status file_copy(const file *self, const file *from) {
+    off_t read_at = 0, written = 0;
+    while ((uint64_t)written < from->bytes &&
+           copy_file_range(from->descriptor, &read_at, self->descriptor, &written,
+                           from->bytes - (uint64_t)written, 0) > 0)
+        continue;
+    /* Plain reads and writes do the rest, or else fail with the true cause. */
+    char *buffer = malloc(MIB);
+    spw_status status = buffer ? SPW_OK : fail_no_memory();
+    for (uint64_t at = (uint64_t)written; !status && at < from->bytes; at += MIB) {
+        const uint64_t bytes = min_u64(MIB, from->bytes - at);
+        status = file_read(from, at, buffer, bytes);
+        if (!status)
+            status = file_write(self, at, buffer, bytes);
+    }
+    free(buffer);
+    return status;
 }
 
 spw_status file_sync(const file *self) {

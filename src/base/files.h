@@ -21,6 +21,8 @@ spw_status fail_with_errno(const char *action, const char *name);
 MUST_CHECK spw_status file_adopt(int descriptor, const char *action, const char *name, file *self);
 /* Opens a regular file for reading. */
 MUST_CHECK spw_status file_open(const char *path, file *self);
+/* Opens the same file once more, as it was when it was first opened. */
+MUST_CHECK spw_status file_duplicate(const file *self, file *copy);
 void file_close(file *self);
 /* Closes an open file after writing. A network file system may report a failure only now. */
 MUST_CHECK spw_status file_close_checked(file *self);
@@ -31,6 +33,8 @@ MUST_CHECK spw_status file_write(const file *self, uint64_t offset, const void *
                                  uint64_t bytes);
 /* Writes at the current position, as a pipe needs. */
 MUST_CHECK spw_status file_append(const file *self, const void *from, uint64_t bytes);
+/* Copies all of `from` to the start of the file, by sharing blocks where the file system can. */
+MUST_CHECK spw_status file_copy(const file *self, const file *from);
 /* Waits until the contents are on the disk. A network file system may fail only now. */
 MUST_CHECK spw_status file_sync(const file *self);
 /* The same for a file that is not open, or for the names in a folder. */

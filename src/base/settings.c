@@ -30,7 +30,7 @@ static const char *const spellings[SETTING_COUNT][SPW_CALLER_COMMAND + 1] = {
                      "convert it, for example with --cast"},
     [ADVICE_SWAP] = {"bind them the other way round for every second launch",
                      "bind them the other way round for every second launch", "--swap"},
-    [ADVICE_RAW] = {"load it with SPW_FORMAT_RAW", "read it with np.fromfile or np.memmap",
+    [ADVICE_RAW] = {"load it with SPW_FORMAT_RAW", "load it with a dtype and offset=0",
                     "bind it as raw:FILE"},
     [ADVICE_BIND_LOCAL] = {"bind a local pointer with spw_bind_local",
                            "give a local pointer its number of elements, as in NAME=COUNT",

@@ -36,6 +36,7 @@ static void check_destination(const saving *self, size_t index) {
     uint64_t bytes = spw_array_description(output->array)->bytes;
     char *destination = self->files[index].destination;
     if (job_check_own(job, format_check_array(output->path, "", output->format, bytes)) &&
+        job_check_own(job, format_check_in_parts(output->path, output->format)) &&
         check_opened(job, atomic_file_find(output->path, destination)) &&
         job_check_own(job, atomic_files_check_distinct(self->files, index, output->path)))
         job_check_own(job, format_check_array(output->path, destination, output->format, bytes));

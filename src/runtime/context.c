@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/stores/stores.h"
 #include "base/system.h"
 #include "device/choose.h"
 #include "runtime/team/team.h"
@@ -146,6 +147,7 @@ void spw_context_destroy(spw_context *self) {
         array_free(self->arrays[self->array_count - 1]);
     close_device(self);
     chunk_cache_destroy(self->tier.chunks);
+    loaded_datasets_free(self->tier.datasets);
     workers_destroy(self->tier.workers);
     if (self->dry.destroy)
         self->dry.destroy(self->dry.user);

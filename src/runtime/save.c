@@ -20,7 +20,8 @@ static spw_status check_format(const spw_output *output, const char *destination
 }
 
 static void note_unknown_name(const spw_output *output) {
-    if (output->format == SPW_FORMAT_BY_NAME && format_of_name(output->path).kind == FILE_UNKNOWN)
+    if (output->format == SPW_FORMAT_BY_NAME && format_of_name(output->path).kind == FILE_UNKNOWN &&
+        format_of_array(output->path, output->format) == FILE_NPY)
         note(&output->array->context->notes,
              "the name %s tells no format, so the array is saved as .npy; a name that ends in .bin "
              "or .raw gets raw elements",
@@ -64,9 +65,11 @@ spw_status spw_output_header(const spw_output *output, void *to, size_t room, si
 
 typedef struct delivery {
     struct delivery *earlier;
-    spw_array *source; /* is charged with the copy's traffic; NULL once it has gone */
-    spw_array *copy;   /* NULL if the source is written from the host */
-    atomic_file file;  /* closed for a caller's store */
+    spw_array *source;        /* is charged with the copy's traffic; NULL once it has gone */
+    spw_array *copy;          /* NULL if the source is written from the host */
+    atomic_file file;         /* closed for a caller's store, and if there is a `shared_file` */
+    atomic_file *shared_file; /* of an earlier dataset that goes to the same file; or NULL */
+    array_path parts;
     spw_format format;
     store *output; /* NULL in a dry run, and once it is complete */
 } delivery;
@@ -116,21 +119,28 @@ static spw_status add_delivery(spw_snapshot *self, spw_array *source) {
 
 static spw_status open_file(delivery *self, const spw_output *output) {
     const char *destination = self->file.destination;
-    spw_status status = atomic_file_open(output->path, false, &self->file);
-    for (const delivery *each = self->earlier; !status && each; each = each->earlier)
-        status = atomic_file_check_distinct(&each->file, &self->file, output->path);
+    const char *path = array_path_split(output->path, output->format, &self->parts);
+    spw_status status = atomic_file_open(path, false, &self->file);
+    for (delivery *each = self->earlier; !status && *destination && each; each = each->earlier) {
+        atomic_file *other = each->shared_file ? each->shared_file : &each->file;
+        if (same_string(other->destination, destination)) {
+            status =
+                datasets_check_distinct(each->parts.dataset, self->parts.dataset, output->path);
+            self->shared_file = other;
+        }
+    }
     if (!status && *destination)
         status = check_format(output, destination);
     if (!status && *destination)
         note_unknown_name(output);
+    if (self->shared_file)
+        atomic_file_close(&self->file);
     return status;
 }
 
-/* A pipe gets nothing, not even a header, until its array has been computed. */
-static spw_status start_output(delivery *self, const layout *layout) {
-    return self->output || !self->file.file.name
-               ? SPW_OK
-               : array_file_create(&self->file, self->format, layout, &self->output);
+static spw_status start_output(delivery *self, const char *path, const spw_array *array) {
+    return array_file_create(self->shared_file ? self->shared_file : &self->file, path,
+                             self->format, &array->context->tier, &array->layout, &self->output);
 }
 
 /* On failure, nothing is added. */
@@ -141,8 +151,9 @@ static spw_status add_file(spw_snapshot *self, const spw_output *output) {
     delivery *added = self->latest;
     added->format = output->format;
     status = open_file(added, output);
-    if (!status && !is_pipe(added))
-        status = start_output(added, &output->array->layout);
+    /* A pipe gets nothing, not even a header, until its array has been computed. */
+    if (!status && (!is_pipe(added) || *added->parts.dataset))
+        status = start_output(added, output->path, output->array);
     if (status)
         drop_latest(self);
     return status;
@@ -150,7 +161,7 @@ static spw_status add_file(spw_snapshot *self, const spw_output *output) {
 
 /* The host must have the array's values. */
 static spw_status write_from_host(delivery *self, spw_array *array) {
-    spw_status status = start_output(self, &array->layout);
+    spw_status status = is_pipe(self) ? start_output(self, self->file.file.name, array) : SPW_OK;
     if (!status && self->output)
         status = array_state_save(&array->state, self->output, context_proceed, array->context);
     chunk_cache_end_sweep(array->context->tier.chunks, &array->context->notes);

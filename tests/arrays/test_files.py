@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from spillway import ArgumentError, Context
 from tests.support.command import FAILURE, MIB, WRONG_COMMAND, assert_mentions, limit_file_size
 from tests.support.kernels import AXPY, COPY, assert_same_bits, copy_of, elementwise, noise
 
@@ -112,6 +113,60 @@ def test_raw_files_hold_the_parameters_type(cli, value):
 def test_a_raw_file_must_hold_whole_elements(cli):
     cli.write("x.bin", bytes(10))
     cli.fails(FAILURE, COPY, "x=x.bin n=2", "x.bin")
+
+
+@pytest.mark.parametrize(
+    ("options", "offset", "dtype"),
+    [("offset=7", 7, "<i4"), ("big-endian", 0, ">i4"), ("big-endian,offset=1K", 1024, ">i4")],
+)
+def test_a_raw_file_takes_an_offset_and_a_byte_order(cli, options, offset, dtype):
+    x = noise(90_001, np.int32)
+    cli.write("x.mrc", b"II*\0\x08\0\0\0".ljust(offset)[:offset] + x.astype(dtype).tobytes())
+    cli.gives(COPY, f"x=raw,{options}:x.mrc n=x.size --memory 64K", {}, y=x)
+    assert cli.reported_array("x")["backing"] == "file"
+    assert summing(cli, f"int32:raw,{options}:x.mrc").stdout == f"{x.sum()}\n"
+
+
+def test_wrong_options_of_a_raw_file(cli):
+    cli.write("x.bin", bytes(16))
+    for options in ("big", "offset=-1", "offset=", ""):
+        cli.fails(WRONG_COMMAND, COPY, f"x=raw,{options}:x.bin n=1", "offset=BYTES")
+    for offset in (3, 17):
+        cli.fails(FAILURE, COPY, f"x=raw,offset={offset}:x.bin n=1", "x.bin", "offset")
+    cli.fails(WRONG_COMMAND, COPY, "x=x.bin n=1 -o y=raw,big-endian:y.bin", "raw:y.bin")
+    cli.write("raw,a:x.bin", np.int32([5]).tobytes())
+    cli.gives(COPY, "x=raw,a:x.bin n=1", {}, y=np.int32([5]))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", ">f4", ">f8", ">c8"])
+def test_python_loads_a_raw_file_of_any_name(opencl_device, tmp_path, dtype):
+    x, path = (noise(70_001) % 200).astype(dtype), tmp_path / "x.img"
+    path.write_bytes(b"header!" + x.tobytes())
+    np.save(tmp_path / "x.npy", x)
+    with Context(opencl_device.id) as context:
+        assert np.array_equal(context.load(path, dtype, offset=7).numpy(), x)
+        with pytest.raises(ArgumentError, match="no raw file"):
+            context.load(tmp_path / "x.npy", ">u2")
+
+
+FOREIGN = {
+    "x.tif": (b"II*\0\x08\0\0\0", "TIFF", "tifffile", "Context.load"),
+    "x.zarr/zarr.json": (b"{}", "Zarr", "zarr.open", "Context.load"),
+    "volume/.zarray": (b"{}", "Zarr", "zarr.open", "Context.load"),
+    "x.nc": (b"CDF\x01\0", "netCDF", "nccopy"),
+    "x.mat": (b"MATLAB 5.0 MAT-file", "MATLAB", "-v7.3"),
+}
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_a_format_that_is_not_read_comes_with_a_way_out(cli, name):
+    contents, *mentions = FOREIGN[name]
+    cli.write(name, contents)
+    value = name.split("/")[0]
+    for each in (value, f"{value}:/data"):
+        assert_mentions(summing(cli, each, (FAILURE, WRONG_COMMAND)).stderr, value, *mentions)
+    if "Context.load" in mentions:
+        cli.fails(WRONG_COMMAND, "absent.cl", f"-o y={value}", mentions[0], "Array.save")
 
 
 def test_any_other_file_is_not_read_as_raw(cli):

@@ -75,7 +75,7 @@ def assert_updated_once(cli):
 
 
 @pytest.mark.parametrize(
-    "name", ["scan.h5", "SCAN.TIF", "a.zarr", "a.zarr/", "a.npz", "a.Csv", "a.npy.gz", "a.txt"]
+    "name", ["SCAN.TIF", "a.zarr", "a.zarr/", "a.npz", "a.Csv", "a.npy.gz", "a.txt"]
 )
 def test_a_name_of_another_format_is_refused(cli, array, name):
     # The source is missing, so this refusal comes before anything is compiled.

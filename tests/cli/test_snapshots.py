@@ -131,7 +131,7 @@ def test_a_plan_counts_what_the_run_moves(cli):
         (WRONG_COMMAND, "-o out=u.npy --every 2", ["@step"]),
         (WRONG_COMMAND, "-o out=u-@step.npy --every 0", ["--every", "at least 1"]),
         (WRONG_COMMAND, "-o w=u-@step.npy --every 2", ["w"]),
-        (WRONG_COMMAND, "-o out=u-@step.h5 --every 2", ["u-2.h5"]),
+        (WRONG_COMMAND, "-o out=u-@step.tif --every 2", ["u-2.tif"]),
         (WRONG_COMMAND, "-o out=./start@step.npy --every 2", ["./start8.npy", "input"]),
         (WRONG_COMMAND, "-o out=u@step.npy -o in=u12.npy --every 2", ["u12.npy"]),
         (WRONG_COMMAND, "-o out=u@step.npy -o in=u1@step.npy --every 2", ["u12.npy"]),

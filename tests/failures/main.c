@@ -1,8 +1,10 @@
-/*     fail_in_turn library|stores|command memory|device|file|cache [FIRST_TURN]
+/*     fail_in_turn library|stores|command|dataset memory|device|file|cache [FIRST_TURN]
  *
  * `cache` fails file calls too, in runs that start with an empty compile cache. The run is
- * a typical one: a stencil with a header and a macro, streamed, with several steps a pass. */
+ * a typical one: a stencil with a header and a macro, streamed, with several steps a pass.
+ * `dataset` only copies a chunked HDF5 dataset within its file. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hdf5_module.h"
 #include "cli/commands/commands.h"
 #include "turns.h"
 
@@ -269,6 +272,62 @@ static bool run_command(void) {
     return !result;
 }
 
+/* Makes a file with a chunked dataset, which the library can only do by example. */
+static void write_dataset(void) {
+    const hdf5_array array = {SPW_TYPE_UINT32, 1, {CELLS}, .storage.chunk_shape = {1000}};
+    const hdf5_module *module;
+    hdf5_opened opened;
+    const char *why;
+    file output;
+    is_paused = true;
+    REQUIRE(!hdf5_module_load(source, "d.h5", &module));
+    REQUIRE(!file_adopt(open("d.h5", O_RDWR | O_CREAT | O_TRUNC, 0600), "make", "d.h5", &output));
+    REQUIRE(!module->create(&output, "/x", &array, &opened));
+    REQUIRE(module->write(opened.dataset, (uint64_t[]){0}, array.shape, start, &why));
+    REQUIRE(!module->close(opened.dataset));
+    file_close(&output);
+    is_paused = false;
+}
+
+static void check_dataset_copy(spw_context *context, const char *path, bool was_saved) {
+    static uint32_t found[CELLS];
+    spw_array *array = NULL;
+    REQUIRE((spw_array_load(context, path, NULL, &array) == SPW_OK) == was_saved);
+    REQUIRE(!array || (spw_array_read(array, 0, sizeof found, found) == SPW_OK &&
+                       !memcmp(found, start, sizeof found)));
+}
+
+static bool run_dataset(void) {
+    const spw_options options = {.size = sizeof options, .device = "cpu"};
+    spw_context *context = NULL;
+    spw_array *chunked = NULL, *plain = NULL;
+    write_dataset();
+    REQUIRE(directory_create("cache"));
+    is_paused = true;
+    REQUIRE(!spw_context_create(&options, &context));
+    REQUIRE(!spw_array_load(context, "in.npy", NULL, &plain));
+    is_paused = false;
+    spw_status status = spw_array_save(plain, "d.h5:/plain");
+    const bool has_plain = !status;
+    if (!status)
+        status = spw_array_load(context, "d.h5:/plain", NULL, &plain);
+    if (!status)
+        status = spw_array_load(context, "d.h5:/x", NULL, &chunked);
+    if (!status)
+        status = spw_arrays_save((spw_output[]){{chunked, "d.h5:/a", SPW_FORMAT_BY_NAME},
+                                                {plain, "d.h5:/b", SPW_FORMAT_BY_NAME}},
+                                 2);
+    REQUIRE(status != SPW_ERROR_ARGUMENT && (!status || *spw_error_message()));
+    is_paused = true;
+    check_dataset_copy(context, "d.h5:/x", true);
+    check_dataset_copy(context, "d.h5:/plain", has_plain);
+    check_dataset_copy(context, "d.h5:/a", !status);
+    check_dataset_copy(context, "d.h5:/b", !status);
+    spw_context_destroy(context);
+    is_paused = false;
+    return !status;
+}
+
 static long count_entries(const char *folder, const char *prefix) {
     DIR *listing = opendir(folder);
     long count = 0;
@@ -341,9 +400,10 @@ int main(int count, char **words) {
                    : !strcmp(words[2], "device") ? CALL_DEVICE
                                                  : CALL_FILE;
     prepare_folder();
-    take_turns(!strcmp(words[1], "command")  ? run_command
-               : !strcmp(words[1], "stores") ? run_stores
-                                             : run_library,
+    take_turns(!strcmp(words[1], "command")   ? run_command
+               : !strcmp(words[1], "stores")  ? run_stores
+               : !strcmp(words[1], "dataset") ? run_dataset
+                                              : run_library,
                count > 3 ? strtol(words[3], NULL, 10) : 1, !strcmp(words[2], "cache"));
     REQUIRE(chdir("..") == 0);
     remove_tree(folder);

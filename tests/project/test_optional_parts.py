@@ -15,6 +15,7 @@ from tests.support.shell import Shell, need
 
 PART_OF_SOURCE = {
     "src/mpi/job.c": "MPI",
+    "src/hdf5/module.c": "HDF5",
     "src/interpose/opencl/layer.c": "layer",
     "bench/programs/client.c": "loader",
     "tests/unit/test_ranges.c": "cmocka",
@@ -92,6 +93,7 @@ def test_parts_that_are_half_installed(machine):
     write(prefix / "include" / "elfutils" / "libdwfl.h", "#include <absent/gelf.h>\n")
     write(prefix / "include" / "CL" / "cl.h", "#define CL_SUCCESS 0\n")
     write(prefix / "include" / "CL" / "cl_layer.h", "/* Too old for CL_LAYER_NAME. */\n")
+    write(prefix / "include" / "hdf5.h", "#include <absent/H5pubconf.h>\n")
     write(prefix / "lib" / "libcmocka.so", "not a library")
     write(prefix / "bin" / "awk", "#!/bin/sh\nexit 127\n")
     machine.configure()

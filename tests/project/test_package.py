@@ -125,6 +125,7 @@ def test_completion_offers_every_command_and_option(shell, complete):
         ("run k.cl --device c", {"cpu", "cuda:"}),
         ("reduce arg", {"argmin", "argmax"}),
         ("run k", set()),
+        ("run k.cl x = raw,b", {"raw,big-endian:"}),
         ("exec -- spillwa", {"spillway"}),
         ("exec -- program --m", set()),
     ],

@@ -99,13 +99,24 @@ static spw_status copy_block(const conversion *job, const array_block *block, bo
     return status;
 }
 
-static void swap_bytes(char *values, uint64_t bytes, size_t width) {
-    for (char *value = values; value < values + bytes; value += width)
-        for (size_t low = 0, high = width - 1; low < high; low++, high--) {
-            char kept = value[low];
-            value[low] = value[high];
-            value[high] = kept;
-        }
+/* A loop for each width lets the compiler swap several values at once. */
+#define SWAP_ALL(bits)                                                                             \
+    for (uint64_t at = 0; at < bytes; at += (bits) / 8) {                                          \
+        uint##bits##_t value;                                                                      \
+        memcpy(&value, values + at, sizeof value);                                                 \
+        value = __builtin_bswap##bits(value);                                                      \
+        memcpy(values + at, &value, sizeof value);                                                 \
+    }
+
+static void swap_bytes(char *values, uint64_t bytes, spw_type type) {
+    const size_t width = type_bytes(type_component(type));
+    if (width == 2) {
+        SWAP_ALL(16)
+    } else if (width == 4) {
+        SWAP_ALL(32)
+    } else if (width == 8) {
+        SWAP_ALL(64)
+    }
 }
 
 static spw_status cast_item(const conversion *job, const char *from, char *to) {
@@ -147,8 +158,7 @@ static spw_status load_block(const conversion *job, const array_block *block, ch
     *items = calloc(block->items, job->to_bytes);
     spw_status status = from && *items ? copy_block(job, block, true, from) : fail_no_memory();
     if (!status && job->from.big_endian)
-        swap_bytes(from, block->items * job->from_bytes,
-                   type_bytes(type_component(job->from.type)));
+        swap_bytes(from, block->items * job->from_bytes, job->from.type);
     if (!status)
         status = reorder_block(job, block, from, *items);
     free(from);
@@ -199,6 +209,14 @@ typedef struct converting_store {
     char name[];
 } converting_store;
 
+/* Whole items that keep their type need no buffer. */
+static spw_status read_swapped(const conversion *job, span bytes, char *to) {
+    spw_status status = store_get(job->input, strided_of(bytes), to);
+    if (!status && job->from.big_endian)
+        swap_bytes(to, span_bytes(bytes), job->type);
+    return status;
+}
+
 static spw_status read_converted(store *base, strided_span bytes, char *to) {
     const conversion *job = &((converting_store *)base)->job;
     size_t each = job->to_bytes;
@@ -207,9 +225,12 @@ static spw_status read_converted(store *base, strided_span bytes, char *to) {
         for (span rest = strided_at(bytes, i); !status && !span_is_empty(rest);) {
             uint64_t length = min_u64(span_bytes(rest), BLOCK_BYTES), first = rest.begin / each;
             uint64_t count = divide_up(rest.begin + length, each) - first;
-            char *items;
-            status = load_block(job, &(array_block){{first}, {count}, count}, &items);
-            if (!status)
+            char *items = NULL;
+            if (job->type == job->from.type && first * each == rest.begin && count * each == length)
+                status = read_swapped(job, (span){rest.begin, rest.begin + length}, to);
+            else
+                status = load_block(job, &(array_block){{first}, {count}, count}, &items);
+            if (!status && items)
                 memcpy(to, items + rest.begin % each, length);
             free(items);
             to += length;

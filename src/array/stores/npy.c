@@ -235,9 +235,9 @@ static spw_status read_dictionary(const file *input, layout *layout, text *dicti
     return room ? file_read(input, offset, room, length) : fail_no_memory();
 }
 
-static spw_status open_npy(file *input, spw_type given_type, layout *layout, encoding *found,
-                           store **opened) {
-    (void)given_type;
+static spw_status open_npy(file *input, const format_request *asked, layout *layout,
+                           encoding *found, store **opened) {
+    (void)asked;
     text dictionary = {0};
     spw_status status = read_dictionary(input, layout, &dictionary);
     if (!status)
@@ -286,7 +286,9 @@ static spw_status format_header(const layout *layout, text *header) {
     return text_status(header);
 }
 
-static spw_status create_npy(atomic_file *output, const layout *layout, store **created) {
+static spw_status create_npy(atomic_file *output, const format_request *asked, const layout *layout,
+                             store **created) {
+    (void)asked;
     text header = {0};
     spw_status status = format_header(layout, &header);
     if (!status)

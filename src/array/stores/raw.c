@@ -127,10 +127,7 @@ static spw_status check_unchanged(store *base) {
 static spw_status open_part(store *base, span bytes, store **part) {
     const file_store *self = (file_store *)base;
     file input = {0};
-    spw_status status = file_adopt(fcntl(self->file.descriptor, F_DUPFD_CLOEXEC, 0), "open",
-                                   self->file.name, &input);
-    input.bytes = self->file.bytes;
-    input.modified = self->file.modified;
+    spw_status status = file_duplicate(&self->file, &input);
     span elements = {self->offset + bytes.begin, self->offset + bytes.end};
     return status ? status : raw_store_open(&input, elements, part);
 }
@@ -165,20 +162,37 @@ spw_status raw_store_create(atomic_file *output, const layout *layout, store **c
     return status;
 }
 
-static spw_status open_raw(file *input, spw_type type, layout *layout, encoding *encoding,
-                           store **opened) {
+static spw_status open_raw(file *input, const format_request *asked, layout *layout,
+                           encoding *encoding, store **opened) {
+    const spw_type type = asked->options->type;
+    const span elements = {asked->options->offset, input->bytes};
     if (!type_is_known(type))
         return fail(SPW_ERROR_ARGUMENT, "%s is raw, so its element type must be given",
                     input->name);
-    uint64_t items = input->bytes / type_bytes(type);
-    if (input->bytes % type_bytes(type))
+    if (type == SPW_TYPE_STRUCT && asked->options->big_endian)
+        return fail(SPW_ERROR_ARGUMENT,
+                    "%s holds structs, whose bytes Spillway cannot swap; convert the file first",
+                    input->name);
+    if (elements.begin > elements.end)
+        return fail(SPW_ERROR_FILE, "%s has only %" PRIu64 " bytes, but its offset is %" PRIu64,
+                    input->name, input->bytes, elements.begin);
+    uint64_t items = span_bytes(elements) / type_bytes(type);
+    if (span_bytes(elements) % type_bytes(type))
         return fail(SPW_ERROR_FILE,
-                    "%s has %" PRIu64 " bytes, which is no whole number of %s elements; it is "
+                    "%s has %" PRIu64 " bytes%s, which is no whole number of %s elements; it is "
                     "short, or of another type",
-                    input->name, input->bytes, type_name(type));
-    encoding->type = type;
+                    input->name, span_bytes(elements), elements.begin ? " after its offset" : "",
+                    type_name(type));
+    *encoding =
+        (struct encoding){type, .big_endian = asked->options->big_endian && type_bytes(type) > 1};
     spw_status status = layout_init(layout, type, 1, &items);
-    return status ? status : raw_store_open(input, (span){0, input->bytes}, opened);
+    return status ? status : raw_store_open(input, elements, opened);
+}
+
+static spw_status create_raw(atomic_file *output, const format_request *asked, const layout *layout,
+                             store **created) {
+    (void)asked;
+    return raw_store_create(output, layout, created);
 }
 
 static spw_status no_header(const layout *layout, text *header) {
@@ -187,4 +201,4 @@ static spw_status no_header(const layout *layout, text *header) {
     return SPW_OK;
 }
 
-const array_format raw_format = {open_raw, raw_store_create, no_header};
+const array_format raw_format = {open_raw, create_raw, no_header};

@@ -16,19 +16,27 @@ typedef struct encoding {
     bool big_endian, fortran_order;
 } encoding;
 
+typedef struct format_request {
+    const char *path;    /* as the caller gave it */
+    const char *dataset; /* as in an array_path */
+    struct host_tier *tier;
+    const spw_load_options *options; /* of an input */
+} format_request;
+
 typedef struct array_format {
-    /* Opens an input. It may take the file over, and then leaves it closed. `given_type` is for a
-     * format that records no type. The outputs start as zero; finish the layout, failed or not. */
-    spw_status (*open)(file *input, spw_type given_type, layout *layout, encoding *encoding,
+    /* Opens an input. It may take the file over, and then leaves it closed. The outputs start as
+     * zero; finish the layout, failed or not. */
+    spw_status (*open)(file *input, const format_request *asked, layout *layout, encoding *encoding,
                        store **opened);
     /* Starts an output in an atomic file, which must outlive the store. */
-    spw_status (*create)(atomic_file *output, const layout *layout, store **created);
+    spw_status (*create)(atomic_file *output, const format_request *asked, const layout *layout,
+                         store **created);
     /* Optional: appends all that comes before the elements. MPI ranks write the elements
      * themselves, so they can save only a format that has this hook. */
     spw_status (*header)(const layout *layout, text *header);
 } array_format;
 
-extern const array_format npy_format, raw_format;
+extern const array_format npy_format, hdf5_format, raw_format;
 
 /* ---- raw.c: elements that lie side by side in a file */
 
@@ -49,6 +57,11 @@ MUST_CHECK spw_status memory_store_borrow(void *memory, uint64_t bytes, store **
 
 /* Parses a header's dictionary, for the fuzzer. The message does not name the file. */
 MUST_CHECK spw_status npy_parse(const char *dictionary, layout *layout, encoding *found);
+
+/* ---- hdf5.c */
+
+/* Frees a tier's `datasets`, once no layout is left that points to them. */
+void loaded_datasets_free(loaded_dataset *latest);
 
 /* ---- convert.c: bringing elements into the order, byte order and type that kernels use */
 

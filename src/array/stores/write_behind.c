@@ -109,6 +109,12 @@ static spw_status read_spans(store *base, strided_span bytes, char *to) {
     return status ? status : store_get(base->source, bytes, to);
 }
 
+static spw_status commit(store *base) {
+    store *source = base->source;
+    spw_status status = drain(base);
+    return status || !source->hooks->commit ? status : source->hooks->commit(source);
+}
+
 static void free_ring(host_tier *tier) {
     write_ring *ring = tier->ring;
     while (ring->thread && !task_thread_wait(ring->thread, 0.5))
@@ -157,7 +163,7 @@ static bool join_ring(host_tier *tier) {
 }
 
 void write_behind_wrap(store **output, host_tier *tier) {
-    static const store_hooks hooks = {read_spans, write_spans, drain, .close = close_store};
+    static const store_hooks hooks = {read_spans, write_spans, commit, .close = close_store};
     if (!(*output)->writers_queue || (*output)->bytes < LEAST_SLOTS * SLOT_BYTES)
         return;
     behind_store *self = store_allocate(

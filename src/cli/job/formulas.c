@@ -142,7 +142,8 @@ static outcome read_scalar(job *job, const job_binding *source, uint64_t *room, 
         outcome result =
             evaluate(&(scope){job, NULL, source->name}, source->value, &value.as_signed, &rounded);
         if (result == WRONG_COMMAND)
-            say("%s takes FILE.npy, TYPE:FILE.bin, TYPE:raw:FILE, a number or an integer "
+            say("%s takes FILE.npy, FILE.h5:/DATASET, TYPE:FILE.bin, TYPE:raw:FILE, a number or an "
+                "integer "
                 "expression",
                 source->name);
         if (result)

@@ -25,25 +25,25 @@ static bool is_printed(const pair *output) {
 
 /* The index counts the arrays' files, then the report and the trace. Returns NULL for a report or a
  * trace that was not asked for. */
-static const char *written_path(const request *request, size_t index) {
-    spw_format format;
+static const char *written_path(const request *request, size_t index, array_path *parts) {
+    parts->dataset[0] = '\0';
     if (index < request->outputs.count)
-        return file_of_value(request->outputs.items[index].value, &format);
+        return file_behind_value(request->outputs.items[index].value, parts);
     return index == request->outputs.count ? request->report : request->trace;
 }
 
 outcome outputs_visit_paths(const request *request, path_visitor *visit, void *user) {
     char destination[PATH_MAX];
+    array_path parts;
     outcome result = SUCCESS;
     for (size_t i = 0; !result && i <= request->bindings.count; i++) {
-        spw_format format;
         const char *path =
-            i ? file_of_value(request->bindings.items[i - 1].value, &format) : request->source;
+            i ? file_behind_value(request->bindings.items[i - 1].value, &parts) : request->source;
         if (file_exists(path) && realpath(path, destination))
             result = visit(user, path, destination, true);
     }
     for (size_t i = 0; !result && i < request->outputs.count + 2; i++) {
-        const char *path = written_path(request, i);
+        const char *path = written_path(request, i, &parts);
         if (path && !(result = find_destination(path, destination)) && *destination)
             result = visit(user, path, destination, false);
     }
@@ -53,6 +53,10 @@ outcome outputs_visit_paths(const request *request, path_visitor *visit, void *u
 outcome outputs_check_file(const char *value, uint64_t bytes, char destination[PATH_MAX]) {
     spw_format format;
     const char *path = file_of_value(value, &format);
+    if (has_raw_options(value))
+        return say_error(WRONG_COMMAND,
+                         "-o %s: a raw output has no offset, and is little-endian; write raw:%s",
+                         value, path);
     return *path ? find_array_file(path, format, bytes, destination)
                  : say_error(WRONG_COMMAND, "-o: a file's name is missing");
 }
@@ -65,28 +69,44 @@ static outcome check_json_file(const request *request, const char *path,
         result = check_not_replaced(request->source, destination);
     for (size_t i = 0; !result && i < request->bindings.count; i++) {
         const char *value = request->bindings.items[i].value;
-        spw_format format;
+        array_path parts;
         if (request->form != FORM_RUN)
             value = operand_without_type(value);
         if (names_a_file(value))
-            result = check_not_replaced(file_of_value(value, &format), destination);
+            result = check_not_replaced(file_behind_value(value, &parts), destination);
     }
     return result ? result : find_document(path, FILE_JSON, destination);
 }
 
+outcome outputs_check_ranks(const request *request, const char *value) {
+    spw_format format;
+    const char *path = file_of_value(value, &format);
+    return request->mpi ? check_base(format_check_in_parts(path, format)) : SUCCESS;
+}
+
+typedef struct written_file {
+    array_path parts;
+    char destination[PATH_MAX];
+} written_file;
+
 outcome outputs_check_paths(const request *request) {
     const pair_list *arrays = &request->outputs;
-    atomic_file *files = calloc(arrays->count + 2, sizeof *files);
+    written_file *files = calloc(arrays->count + 2, sizeof *files);
     outcome result = files ? SUCCESS : say_no_memory();
     for (size_t i = 0; !result && i < arrays->count + 2; i++) {
-        const char *path = written_path(request, i);
+        written_file *own = &files[i];
+        const char *path = written_path(request, i, &own->parts);
         if (!path)
             continue;
-        result = i < arrays->count ? outputs_check_file(arrays->items[i].value, SIZE_NOT_YET_KNOWN,
-                                                        files[i].destination)
-                                   : check_json_file(request, path, files[i].destination);
-        if (!result)
-            result = check_base(atomic_files_check_distinct(files, i, path));
+        const char *value = i < arrays->count ? arrays->items[i].value : NULL;
+        result = value ? outputs_check_file(value, SIZE_NOT_YET_KNOWN, own->destination)
+                       : check_json_file(request, path, own->destination);
+        if (!result && value)
+            result = outputs_check_ranks(request, value);
+        for (const written_file *other = files; !result && other < own; other++)
+            if (*own->destination && same_string(own->destination, other->destination))
+                result = check_base(datasets_check_distinct(
+                    other->parts.dataset, own->parts.dataset, *own->parts.dataset ? value : path));
     }
     free(files);
     return result;
@@ -118,8 +138,12 @@ outcome outputs_check_sizes(const job *job) {
     char destination[PATH_MAX];
     for (size_t i = 0; !result && i < outputs->count; i++) {
         const pair *each = &outputs->items[i];
-        result = outputs_check_file(
-            each->value, spw_array_description(outputs_array(job, each))->bytes, destination);
+        const spw_array_info *info = spw_array_description(outputs_array(job, each));
+        spw_format format;
+        const char *path = file_of_value(each->value, &format);
+        result = outputs_check_file(each->value, info->bytes, destination);
+        if (!result)
+            result = check_dataset(path, format, destination, info);
     }
     return result;
 }
@@ -314,8 +338,19 @@ outcome outputs_deliver(job *job) {
     if (result || signals_interrupted())
         return result ? result : INTERRUPTED;
     signals_enter(PHASE_SAVING);
-    for (size_t i = 0; !result && cluster_leads() && i < asked->outputs.count + 2; i++)
-        if (written_path(asked, i))
-            result = undo_keep(written_path(asked, i));
-    return result ? result : outputs_save(job, false);
+    bool has_dataset = false;
+    for (size_t i = 0; !result && cluster_leads() && i < asked->outputs.count + 2; i++) {
+        array_path parts;
+        const char *path = written_path(asked, i, &parts);
+        has_dataset |= *parts.dataset != '\0';
+        if (path)
+            result = undo_keep(path);
+    }
+    if (!result)
+        result = outputs_save(job, false);
+    /* A failed save has changed nothing. If an HDF5 file has changed, that is another program's
+     * work, which putting the old file back would destroy. */
+    if (result && has_dataset)
+        undo_finish(false);
+    return result;
 }

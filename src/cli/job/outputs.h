@@ -10,8 +10,10 @@ outcome outputs_check_names(const job *job);
 /* Call this once every array exists, which is after the first step has been recorded. */
 outcome outputs_check_sizes(const job *job);
 
-/* Checks one FILE or raw:FILE, as find_array_file does. */
+/* Checks the value of one -o, as find_array_file does. */
 outcome outputs_check_file(const char *value, uint64_t bytes, char destination[PATH_MAX]);
+/* With --mpi, refuses a value whose format the ranks cannot write. */
+outcome outputs_check_ranks(const request *request, const char *value);
 
 /* Calls `visit` for the source and each input of `run`, and then for each file that it writes at
  * its end. `destination` is the path made absolute, with links followed. */

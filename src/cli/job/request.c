@@ -15,7 +15,10 @@
     "EXPR is a C expression of the names and the element's index i, such as 'a*x + sqrt(y)'.\n\n"  \
     "values:\n"                                                                                    \
     "  x=data.npy              an array; all have one shape\n"                                     \
-    "  x=float32:data.bin      raw elements of that type, or a .npy file converted to it\n"        \
+    "  x=scan.h5:/raw/data     a dataset of an HDF5 file; -o takes that form too\n"                \
+    "  x=float32:data.bin      raw elements of that type, or another file converted to it\n"       \
+    "  x=uint16:raw,offset=512,big-endian:FILE\n"                                                  \
+    "                          raw elements behind a header, or of the other byte order\n"         \
     "  a=2, a=2.5, a=2.5f      a scalar with the type that C gives it\n"                           \
     "  a=uint8:2, n=x.size/2   a scalar of a given type; an integer expression\n\n"                \
     "options:\n"
@@ -88,7 +91,7 @@ static const request_option options[] = {
     {"--verify", "", RUN, FLAG, FIELD(verify),
      "test the declaration thoroughly, on a sample of the groups"},
     {"--trust", "", RUN, FLAG, FIELD(trust), "rely on an unproved declaration without sampling it"},
-    {"--cast", "", SOURCES, FLAG, FIELD(cast), "convert .npy files to their parameters' types"},
+    {"--cast", "", SOURCES, FLAG, FIELD(cast), "convert files to their parameters' types"},
     {"-D", "NAME[=VALUE]", SOURCES, WORDS, FIELD(defines), "define a macro"},
     {"-I", "FOLDER", SOURCES, WORDS, FIELD(include_dirs), "look for includes there"},
     {"--compiler-flags", "TEXT", SOURCES, TEXT, FIELD(compiler_flags),
@@ -116,7 +119,10 @@ static const char *const introductions[] = {
         "Runs kernels of a .cl or .cu file in order, with their parameters bound by name.\n\n"
         "values:\n"
         "  x=data.npy              an array; the file is never changed\n"
+        "  x=scan.h5:/raw/data     a dataset of an HDF5 file; -o takes that form too\n"
         "  x=data.bin, x=raw:FILE  raw elements of the parameter's type\n"
+        "  x=raw,offset=512,big-endian:FILE\n"
+        "                          the same behind a header, or of the other byte order\n"
         "  x=zeros:512,512         a new array\n"
         "  x=@y                    the array that is bound to y\n"
         "  (nothing)               for a written array with a range: zeros, as many as it covers\n"

@@ -61,6 +61,31 @@ static outcome check_name(const snapshots *self, const json_t *reserved, const c
                : checkpoint_check_path(self->job->checkpoint, value, destination);
 }
 
+/* Whether an earlier series has other datasets in the same files. */
+static bool shares_files(const pair_list *outputs, size_t index) {
+    array_path own, other;
+    const char *file = file_behind_value(outputs->items[index].value, &own);
+    bool shares = false;
+    for (size_t i = 0; *own.dataset && i < index; i++)
+        if (same_string(file_behind_value(outputs->items[i].value, &other), file)) {
+            if (datasets_check_distinct(other.dataset, own.dataset, file))
+                return false;
+            shares = true;
+        }
+    return shares;
+}
+
+/* Saving a dataset copies its file, so a series in one file would take quadratic time. */
+static outcome check_series(const request *asked, const pair *output) {
+    array_path parts;
+    if (strstr(file_behind_value(output->value, &parts), STEP_WORD))
+        return outputs_check_ranks(asked, output->value);
+    return say_error(WRONG_COMMAND,
+                     "-o %s=%s would copy the whole file for each snapshot; put @step in the "
+                     "file's name, as in %s-@step.h5:/%s",
+                     output->name, output->value, output->name, output->name);
+}
+
 /* Two series can meet at different steps, as u1@step and u@step do. */
 static outcome check_names_ahead(const snapshots *self, uint64_t steps) {
     const pair_list *outputs = &self->job->request->snapshots;
@@ -75,7 +100,8 @@ static outcome check_names_ahead(const snapshots *self, uint64_t steps) {
             char destination[PATH_MAX];
             result = signals_interrupted() ? INTERRUPTED : name_at(&outputs->items[i], step, &name);
             if (!result)
-                result = check_name(self, reserved, name.value, SIZE_NOT_YET_KNOWN, destination);
+                result = check_name(self, shares_files(outputs, i) ? self->reserved : reserved,
+                                    name.value, SIZE_NOT_YET_KNOWN, destination);
             if (!result && *destination)
                 result = reserve(reserved, name.value, destination, false);
         }
@@ -102,6 +128,10 @@ outcome snapshots_init(snapshots *self, job *job, uint64_t steps, bool will_save
         return SUCCESS;
     }
     outcome result = evaluate_count(&(scope){job, NULL, "--every"}, asked->every, 1, &self->every);
+    for (size_t i = 0; !result && i < asked->snapshots.count; i++) {
+        result = check_series(asked, &asked->snapshots.items[i]);
+        self->has_shared_files |= shares_files(&asked->snapshots, i);
+    }
     if (result || !will_save)
         return result;
     self->reserved = json_object();
@@ -133,11 +163,11 @@ static outcome sync_for_checkpoint(const snapshots *self, const pair *output, ui
     if (!self->job->checkpoint)
         return SUCCESS;
     snapshot_name name;
-    spw_format format;
+    array_path parts;
     char destination[PATH_MAX], folder[PATH_MAX];
     outcome result = name_at(output, step, &name);
     if (!result)
-        result = find_destination(file_of_value(name.value, &format), destination);
+        result = find_destination(file_behind_value(name.value, &parts), destination);
     if (result || !*destination)
         return result;
     result = check_base(path_sync(destination));
@@ -225,13 +255,14 @@ static outcome save_now(snapshots *self, uint64_t step) {
 }
 
 /* Arrays that stay on the device lose nothing when their pass ends, whereas copies of them could
- * crowd them out. The ranks of an MPI job cannot record copies. */
+ * crowd them out. The ranks of an MPI job cannot record copies, and datasets of one file must be
+ * saved together. */
 outcome snapshots_after_step(snapshots *self, uint64_t done) {
     const request *asked = self->job->request;
     outcome result = collect_finished(self);
     if (result || !self->every || done % self->every)
         return result;
-    if (asked->mpi || !job_streams(self->job))
+    if (asked->mpi || self->has_shared_files || !job_streams(self->job))
         return save_now(self, done);
     for (size_t i = 0; !result && i < asked->snapshots.count; i++)
         result = record_copy(self, &asked->snapshots.items[i], done);

@@ -21,8 +21,9 @@ typedef struct pending_snapshot {
 
 typedef struct snapshots {
     job *job;
-    uint64_t every;   /* 0 without --every */
-    json_t *reserved; /* by destination: the run's other files. NULL in a plan */
+    uint64_t every;        /* 0 without --every */
+    json_t *reserved;      /* by destination: the run's other files. NULL in a plan */
+    bool has_shared_files; /* several series are datasets of the same files */
     pending_snapshot pending[MOST_PENDING_SNAPSHOTS]; /* oldest first */
     size_t pending_count;
 } snapshots;

@@ -7,19 +7,55 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/formats.h"
+#include "base/files.h"
+#include "cli/options.h"
 
 /* ---- Arrays ---------------------------------------------------------------------------------- */
 
+/* The colon that ends `raw:` or `raw,OPTIONS:`, or NULL. A file may be named like the latter. */
+static const char *end_of_raw_prefix(const char *value) {
+    const bool has_options = starts_with(value, "raw,") && !file_exists(value);
+    return has_options || starts_with(value, "raw:") ? strchr(value, ':') : NULL;
+}
+
 const char *file_of_value(const char *value, spw_format *format) {
-    const char *raw = after_prefix(value, "raw:");
-    *format = raw ? SPW_FORMAT_RAW : SPW_FORMAT_BY_NAME;
-    return raw ? raw : value;
+    const char *colon = end_of_raw_prefix(value);
+    *format = colon ? SPW_FORMAT_RAW : SPW_FORMAT_BY_NAME;
+    return colon ? colon + 1 : value;
+}
+
+const char *file_behind_value(const char *value, array_path *parts) {
+    spw_format format;
+    const char *path = file_of_value(value, &format);
+    return array_path_split(path, format, parts);
 }
 
 bool names_a_file(const char *value) {
-    file_kind kind = format_of_name(value).kind;
-    return after_prefix(value, "raw:") || format_has_store(kind);
+    array_path parts;
+    return file_behind_value(value, &parts) != value ||
+           format_has_store(format_of_name(value).kind);
+}
+
+bool has_raw_options(const char *value) {
+    return end_of_raw_prefix(value) && starts_with(value, "raw,");
+}
+
+static outcome read_raw_options(const job_binding *source, spw_load_options *options) {
+    const char *first = source->value + strlen("raw,");
+    char *words = strndup(first, strcspn(first, ":"));
+    outcome result = words ? SUCCESS : say_no_memory();
+    for (char *rest = words; !result && rest;) {
+        const char *word = strsep(&rest, ","), *offset = after_prefix(word, "offset=");
+        if (same_string(word, "big-endian") || same_string(word, "little-endian"))
+            options->big_endian = *word == 'b';
+        else if (!offset || !parse_size(offset, &options->offset))
+            result = say_error(WRONG_COMMAND,
+                               "%s=%s: '%s' is no option of a raw file; write "
+                               "raw,offset=BYTES,big-endian:FILE, with either option or both",
+                               source->name, source->value, word);
+    }
+    free(words);
+    return result;
 }
 
 outcome array_load(const job *job, job_binding *source, bool cast) {
@@ -28,7 +64,10 @@ outcome array_load(const job *job, job_binding *source, bool cast) {
                                 .cast = cast,
                                 .convert_on_demand = job->request->mpi};
     const char *path = file_of_value(source->value, &options.format);
-    return check(spw_array_load(job->context, path, &options, &source->created), source->name);
+    outcome result = has_raw_options(source->value) ? read_raw_options(source, &options) : SUCCESS;
+    return result ? result
+                  : check(spw_array_load(job->context, path, &options, &source->created),
+                          source->name);
 }
 
 /* The shape counts the parameter's elements, so a vector or a struct adds a last axis. */
@@ -58,7 +97,8 @@ static outcome array_open(job *job, job_binding *holder) {
     (void)strtod(value, &end);
     if (!*end || starts_with(value, "local:"))
         return say_error(WRONG_COMMAND,
-                         "%s=%s: %s is an array; give it FILE.npy, raw:FILE, zeros:LENGTH or @NAME",
+                         "%s=%s: %s is an array; give it FILE.npy, FILE.h5:/DATASET, raw:FILE, "
+                         "zeros:LENGTH or @NAME",
                          name, value, name);
     const char *lengths = after_prefix(value, "zeros:");
     holder->resolving = true;

@@ -4,16 +4,21 @@
 #ifndef SPW_CLI_JOB_VALUES_H
 #define SPW_CLI_JOB_VALUES_H
 
+#include "base/formats.h"
 #include "cli/job/job.h"
 
 /* Loads or creates the arrays. An unbound array stays NULL until the first launch sizes it. */
 outcome arrays_open_all(job *job);
 
-/* Sets `source->created` to FILE or raw:FILE, loaded with the type of the binding's parameter. */
+/* Sets `source->created` to the file that its value names, loaded with the type of the binding's
+ * parameter. */
 outcome array_load(const job *job, job_binding *source, bool cast);
 
-/* The path in FILE or raw:FILE, and the format that the value asks for. */
+/* The path in PATH, raw:PATH or raw,OPTIONS:PATH, and the format that the value asks for. */
 const char *file_of_value(const char *value, spw_format *format);
+/* The same without the name of a dataset, as array_path_split gives it. */
+const char *file_behind_value(const char *value, array_path *parts);
+bool has_raw_options(const char *value);
 
 /* Whether a value has the form of an array's file, and so is no number. Case does not matter. */
 bool names_a_file(const char *value);

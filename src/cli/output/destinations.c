@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+#include "base/hdf5_module.h"
 
 static undo_log replaced_files;
 
@@ -11,13 +14,28 @@ outcome find_destination(const char *path, char destination[PATH_MAX]) {
     return same_string(path, "-") ? SUCCESS : check_base(atomic_file_find(path, destination));
 }
 
+outcome check_dataset(const char *path, spw_format format, const char *destination,
+                      const spw_array_info *info) {
+    if (format_of_array(path, format) != FILE_HDF5)
+        return SUCCESS;
+    hdf5_array array = {info->type, .rank = info->rank};
+    memcpy(array.shape, info->shape, sizeof array.shape);
+    const hdf5_module *module;
+    spw_status status = hdf5_module_load(spw_version(), path, &module);
+    return check_base(
+        status ? status : hdf5_check_output(module, path, destination, &array, info->item_bytes));
+}
+
 outcome find_array_file(const char *path, spw_format format, uint64_t bytes,
                         char destination[PATH_MAX]) {
+    array_path parts;
     /* The name comes first, since the folder of a Zarr store is no file that could be written. */
     outcome result = check_base(format_check_array(path, "", format, bytes));
     if (!result)
-        result = find_destination(path, destination);
-    return result ? result : check_base(format_check_array(path, destination, format, bytes));
+        result = find_destination(array_path_split(path, format, &parts), destination);
+    if (!result)
+        result = check_base(format_check_array(path, destination, format, bytes));
+    return result ? result : check_dataset(path, format, destination, &(spw_array_info){0});
 }
 
 outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]) {

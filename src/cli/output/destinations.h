@@ -15,6 +15,9 @@ outcome find_destination(const char *path, char destination[PATH_MAX]);
 outcome find_array_file(const char *path, spw_format format, uint64_t bytes,
                         char destination[PATH_MAX]);
 outcome find_document(const char *path, file_kind kind, char destination[PATH_MAX]);
+/* If the path is that of an HDF5 dataset, fails unless it can take such an array. */
+outcome check_dataset(const char *path, spw_format format, const char *destination,
+                      const spw_array_info *info);
 
 /* Fails if `input` leads to the file at `destination`. */
 outcome check_not_replaced(const char *input, const char *destination);
