@@ -193,9 +193,9 @@ spw_status filters_check(const hdf5_dataset *self, hid_t creation) {
             return fail_in_libhdf5(self, "read");
         if (H5Zfilter_avail((H5Z_filter_t)found.filter.id) <= 0)
             return fail(SPW_ERROR_FILE,
-                        "%s:%s needs the filter %s (number %u), for which libhdf5 can load no plug-in; "
-                        "install one and name its folder in HDF5_PLUGIN_PATH, or open the dataset "
-                        "in Python with h5py and hdf5plugin, and give it to Context.load",
+                        "%s:%s needs the filter %s (number %u), for which libhdf5 can load no "
+                        "plug-in; install one and name its folder in HDF5_PLUGIN_PATH, or open the "
+                        "dataset in Python with h5py and hdf5plugin, and give it to Context.load",
                         self->path, self->name,
                         found.known   ? found.known->name
                         : *found.name ? found.name

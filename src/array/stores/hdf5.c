@@ -101,16 +101,16 @@ static void close_dataset(store *base) {
         self->unfinished->is_spoiled = true;
 }
 
-/* Takes the dataset over. `source` is the outcome of a call that gave `status`. */
+/* Takes the dataset over. `source` is NULL if opening it has failed with `status`. */
 static spw_status wrap(const hdf5_module *module, hdf5_dataset *dataset, spw_status status,
                        store *source, store **made) {
     static const store_hooks hooks = {read_source, write_source, commit, .close = close_dataset};
     dataset_store *self =
-        status ? NULL
-               : store_allocate(sizeof *self,
-                                (store){&hooks, source->bytes, source->chunk_bytes,
-                                        .is_thread_safe = true,
-                                        .writers_queue = source->writers_queue, .source = source});
+        !source ? NULL
+                : store_allocate(sizeof *self,
+                                 (store){&hooks, source->bytes, source->chunk_bytes,
+                                         .is_thread_safe = true,
+                                         .writers_queue = source->writers_queue, .source = source});
     if (!self) {
         (void)module->close(dataset);
         return status ? status : fail_no_memory();
