@@ -66,6 +66,15 @@ def test_cast_converts_as_numpy_does(cli, dtype):
     cli.gives(copy_of("float"), f"{OPTIONS} --cast", {"x": x}, y=x.astype(np.float32))
 
 
+@pytest.mark.parametrize("wanted", [np.float32, np.float64])
+def test_casts_to_floats_round_as_numpys_do(opencl_device, tmp_path, wanted):
+    with Context(opencl_device.id) as context:
+        for dtype in ("u1", "i2", ">u2", "i4", "u4", "f4"):
+            x = noise(300_001, np.int32).astype(dtype)
+            np.save(tmp_path / "x.npy", x)
+            assert_same_bits(context.load(tmp_path / "x.npy", wanted).numpy(), x.astype(wanted))
+
+
 @pytest.mark.parametrize("value", [np.int64(2**31), np.float32("nan"), np.uint32(2**31)], ids=str)
 def test_cast_refuses_a_value_out_of_range(cli, value):
     x = np.zeros(20_000, value.dtype)

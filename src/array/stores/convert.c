@@ -130,6 +130,35 @@ static spw_status cast_item(const conversion *job, const char *from, char *to) {
     return SPW_OK;
 }
 
+#define CAST_ALL(from_type, to_type)                                                               \
+    for (uint64_t i = 0; i < count; i++)                                                           \
+    ((to_type *)to)[i] = (to_type)((const from_type *)from)[i]
+
+#define CASE_OF_CAST(name, from_type)                                                              \
+    case SPW_TYPE_##name:                                                                          \
+        if (job->type == SPW_TYPE_FLOAT32)                                                         \
+            CAST_ALL(from_type, float);                                                            \
+        else                                                                                       \
+            CAST_ALL(from_type, double);                                                           \
+        return true
+
+/* The usual casts, of a detector's numbers to floats, cannot fail and so need no check of each
+ * item. Returns whether this is one of them. */
+static bool cast_quickly(const conversion *job, uint64_t count, const void *from, void *to) {
+    if (job->rank != 1 || (job->type != SPW_TYPE_FLOAT32 && job->type != SPW_TYPE_FLOAT64))
+        return false;
+    switch (job->from.type) {
+        CASE_OF_CAST(UINT8, uint8_t);
+        CASE_OF_CAST(INT16, int16_t);
+        CASE_OF_CAST(UINT16, uint16_t);
+        CASE_OF_CAST(INT32, int32_t);
+        CASE_OF_CAST(UINT32, uint32_t);
+        CASE_OF_CAST(FLOAT32, float);
+    default:
+        return false;
+    }
+}
+
 /* Walks the block in C order, while `source` follows through its Fortran order. */
 static spw_status reorder_block(const conversion *job, const array_block *block, const char *from,
                                 char *to) {
@@ -159,7 +188,7 @@ static spw_status load_block(const conversion *job, const array_block *block, ch
     spw_status status = from && *items ? copy_block(job, block, true, from) : fail_no_memory();
     if (!status && job->from.big_endian)
         swap_bytes(from, block->items * job->from_bytes, job->from.type);
-    if (!status)
+    if (!status && !cast_quickly(job, block->items, from, *items))
         status = reorder_block(job, block, from, *items);
     free(from);
     return status;
