@@ -12,6 +12,7 @@ from typing import Any
 
 from bench import (
     devices,
+    files,
     first_use,
     growth,
     inference,
@@ -74,6 +75,8 @@ BENCHMARKS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "forecast": inspection.forecast,
     "python": simulations.python,
     "file": streaming.cached_file,
+    "command": files.command,
+    "workflow": files.workflow,
 }
 
 Job = tuple[str, Setting]

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import re
 import sys
 import weakref
 
@@ -12,6 +13,7 @@ import spillway
 from tests.support.command import MIB, python_environment, run_program, sanitized, source_file
 from tests.support.kernels import AXPY, STENCIL, assert_same_bits, copy_of, noise, stencil
 from tests.support.package import context_fixture, like, load_kernel, refusal, stencil_steps
+from tests.support.paths import ROOT
 from tests.support.stores import Chunked
 
 H, W = 1500, 333
@@ -412,3 +414,12 @@ def test_a_small_input_does_not_end_a_chain(context, opencl_device):
     assert_same_bits(x.numpy(), expected)
     assert context.report().passes <= 2
     assert context.report().arrays[-1].name == "taps"
+
+
+def test_the_microscopy_example_crosses_the_bus_once(device):
+    pytest.importorskip("zarr", "3")
+    script = ROOT / "examples" / "microscopy" / "run_microscopy.py"
+    words = [sys.executable, script, "--size", "130", "--memory", "6M", "--device", device.id]
+    printed = run_program(words, python_environment()).stdout
+    assert "Checked:" in printed
+    assert all(1 <= float(share) < 1.1 for share in re.findall(r"\d\.\d\d", printed))
