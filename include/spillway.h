@@ -399,7 +399,7 @@ typedef struct spw_load_options {
     /* Only a part will be used, so convert elements whenever they are read rather than all at once.
      * A file in Fortran order is still converted whole, and an HDF5 dataset never is. */
     bool convert_on_demand;
-    /* Only for a raw file: the bytes before its first element, and its byte order. */
+    /* The bytes before a raw file's first element, and its byte order. Other files tell theirs. */
     uint64_t offset;
     bool big_endian;
 } spw_load_options;
@@ -529,7 +529,8 @@ spw_status spw_snapshot_create(const spw_output *output, spw_snapshot **snapshot
 spw_status spw_snapshot_create_in(spw_array *array, const spw_store *store,
                                   spw_snapshot **snapshot);
 
-/* Adds another array of the same context, as it is now. The files are saved all or none. */
+/* Adds another array of the same context, as it is now. The files are saved all or none. If
+ * this fails for a dataset, saving may fail for the other datasets of that file. */
 spw_status spw_snapshot_add(spw_snapshot *snapshot, const spw_output *output);
 
 /* Completes the copies and renames their files into place; the handle goes even if that fails. If a

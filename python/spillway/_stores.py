@@ -9,15 +9,14 @@ import contextlib
 import ctypes
 import math
 import threading
-from collections.abc import Hashable
 from ctypes import c_uint64, sizeof
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spillway import _abi
+from spillway._aliases import package_of
 from spillway._conversions import c_layout, naturals
 from spillway._errors import ArgumentError
 from spillway._worker import Worker
@@ -27,7 +26,6 @@ _HOST_DEVICES = 1, 3, 11
 # Packages whose arrays several threads may read at once, or write in different chunks.
 _SHARED_READS = "numpy", "zarr", "dask", "xarray"
 _SHARED_WRITES = "numpy", "zarr"
-_MOST_OVERLAP_WORK = 100_000
 
 
 class Sliceable(Protocol):
@@ -46,10 +44,6 @@ class Tensor(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-def _package(source: object) -> str:
-    return type(source).__module__.partition(".")[0]
-
-
 def _chunk_shape(source: Any, shape: tuple[int, ...], is_output: bool) -> tuple[int, ...] | None:
     """Zarr writes a shard as a whole, Dask lists each chunk's length, and xarray knows a file's
     chunks by the names of the axes. Whatever else goes by these names is ignored."""
@@ -63,32 +57,12 @@ def _chunk_shape(source: Any, shape: tuple[int, ...], is_output: bool) -> tuple[
     return None
 
 
-def _storage(source: Any) -> Hashable:
-    """Equal for two handles of one HDF5 dataset, or of one Zarr array."""
-    with contextlib.suppress(AttributeError):
-        if _package(source) == "h5py":
-            return "h5py", source.id
-        if _package(source) == "zarr":
-            # The folder of a local store is its `root` in Zarr 3, and its `path` in Zarr 2.
-            root = getattr(source.store, "root", None) or getattr(source.store, "path", None)
-            return Path(root, source.path).resolve() if root else (id(source.store), source.path)
-    return id(source)
-
-
 def _asynchronous(source: Any) -> Any:
     """Zarr's slicing does a third of all threads' work on one event loop, which would leave most
     cores idle. So each thread drives the asynchronous array on a loop of its own. That is for
     local folders only, since a connection belongs to Zarr's loop. Any other object gives None."""
-    is_local = _package(source) == "zarr" and type(source.store).__name__ == "LocalStore"
+    is_local = package_of(source) == "zarr" and type(source.store).__name__ == "LocalStore"
     return getattr(source, "async_array", None) if is_local else None
-
-
-def share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """Errs towards yes where the strides make the question too hard."""
-    try:
-        return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
-    except RuntimeError:
-        return True
 
 
 class Foreign:
@@ -108,28 +82,29 @@ class Foreign:
                 f"{name} needs a known shape and a NumPy dtype, but has {source.shape} and "
                 f"{source.dtype}"
             ) from error
-        self.source, self.size, self.storage = source, math.prod(self.shape), _storage(source)
-
-    def overlaps(self, other: "Foreign | NDArray[Any]") -> bool:
-        theirs = other.source if isinstance(other, Foreign) else other
-        if isinstance(self.source, np.ndarray) and isinstance(theirs, np.ndarray):
-            return share_memory(self.source, theirs)
-        return isinstance(other, Foreign) and self.storage == other.storage
+        self.source, self.size = source, math.prod(self.shape)
 
     def check_writable(self, name: str) -> None:
         source = self.source
         if not hasattr(source, "__setitem__"):
             raise ArgumentError(f"{name} would be written, but takes no assignment to a slice")
-        is_dask = hasattr(source, "__dask_graph__") and source.__dask_graph__() is not None
-        if is_dask or (_package(source) == "xarray" and not getattr(source, "_in_memory", True)):
+        if package_of(source) in ("dask", "xarray"):
             raise ArgumentError(
                 f"{name} is lazy, so it would keep all results in memory and write no file; write "
                 "to a Zarr array or an h5py dataset, and open that again"
             )
+        is_h5py_reader = package_of(source) == "h5py" and source.file.mode == "r"
+        if is_h5py_reader or (package_of(source) == "zarr" and source.read_only):
+            raise ArgumentError(
+                f"{name} would be written, but is read-only; open it with mode 'r+'"
+            )
 
 
 def host_array(value: Any, name: str) -> NDArray[Any] | Foreign | None:
-    """An ndarray as it is, a DLPack tensor as NumPy's view of it, or None for what is no array."""
+    """Gives an ndarray for values that lie in host memory, and None for what is no array."""
+    # xarray has no public way to ask whether its values are loaded, except by loading them.
+    if package_of(value) == "xarray" and getattr(value, "_in_memory", False):
+        value = value.values
     if isinstance(value, np.ndarray):
         return value
     if hasattr(value, "__dlpack_device__"):
@@ -171,7 +146,7 @@ class Store:
             rank=rank,
             shape=shape,
             chunk_shape=(c_uint64 * rank)(*chunks) if chunks else None,
-            is_thread_safe=_package(source) in shared,
+            is_thread_safe=package_of(source) in shared,
             user=id(self),
             read=_READ,
             write=_WRITE,

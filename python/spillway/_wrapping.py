@@ -5,32 +5,23 @@ that is given an ndarray finishes before it returns, and NumPy never sees a half
 same goes for other libraries' arrays. A plain ndarray is used in place, and all else as a store.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from ctypes import byref, c_void_p
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spillway._abi import Access
+from spillway._aliases import find_overlap, identity, outermost
 from spillway._array import Array, Memory
 from spillway._conversions import c_layout
 from spillway._errors import ArgumentError, Error
 from spillway._library import call, create, load
 from spillway._reports import array_report
 from spillway._small_copies import small_bytes
-from spillway._stores import (
-    Foreign,
-    Sliceable,
-    Store,
-    Tensor,
-    host_array,
-    open_inputs,
-    share_memory,
-)
+from spillway._stores import Foreign, Sliceable, Store, Tensor, host_array, open_inputs
 
 if TYPE_CHECKING:
     from spillway._context import Context
@@ -51,15 +42,9 @@ def refuse_mask(values: object, name: str) -> None:
         raise ArgumentError(f"{name} has a mask, which kernels would ignore; use its filled()")
 
 
-def _outermost(values: NDArray[Any]) -> NDArray[Any]:
-    while isinstance(values.base, np.ndarray):
-        values = values.base
-    return values
-
-
 def _check_usable(values: NDArray[Any], name: str, written: bool) -> None:
     refuse_mask(values, name)
-    if isinstance(_outermost(values).base, Memory):
+    if isinstance(outermost(values).base, Memory):
         raise ArgumentError(f"{name} is a view of an Array; pass the Array itself, or a copy")
     if written and not values.flags.writeable:
         raise ArgumentError(
@@ -85,14 +70,12 @@ def as_foreign(array: NDArray[Any] | Foreign, name: str, written: bool) -> Forei
     return array
 
 
-def refuse_loaded(
-    context: "Context", target: NDArray[Any] | Foreign, name: str, own: Iterable[Store] = ()
-) -> None:
+def refuse_loaded(context: "Context", target: Any, name: str, own: Container[Store] = ()) -> None:
     """An Array that was loaded from the target would change when that is written."""
 
     def is_loaded() -> bool:
-        others = (store for store in open_inputs(context._worker) if store not in own)
-        return any(store.foreign.overlaps(target) for store in others)
+        loaded = [(s.foreign.source, False) for s in open_inputs(context._worker) if s not in own]
+        return find_overlap([*loaded, (target, True)]) is not None
 
     # Recorded launches may be all that keeps such an Array alive.
     if is_loaded():
@@ -104,22 +87,6 @@ def refuse_loaded(
         )
 
 
-def _file_part(values: NDArray[Any]) -> tuple[int, int, object] | None:
-    """The bytes that a memmap spans, as their begin, their end and their file. Two memmaps can
-    overlap at different addresses."""
-    whole = _outermost(values)
-    if not isinstance(whole, np.memmap) or whole.filename is None or values.size == 0:
-        return None
-    file: object = str(whole.filename)
-    with contextlib.suppress(OSError):
-        facts = Path(whole.filename).stat()
-        file = facts.st_dev, facts.st_ino
-    first = whole.offset + values.ctypes.data - whole.ctypes.data
-    reaches = [(n - 1) * stride for n, stride in zip(values.shape, values.strides, strict=True)]
-    begin = first + sum(reach for reach in reaches if reach < 0)
-    return begin, begin + sum(map(abs, reaches)) + values.itemsize, file
-
-
 @dataclasses.dataclass
 class _Wrapped:
     name: str
@@ -127,6 +94,7 @@ class _Wrapped:
     handle: c_void_p
     store: Store | None
     written: bool = False
+    output: Store | None = None
 
 
 def _overlap_error(name: str, other: str) -> ArgumentError:
@@ -192,38 +160,20 @@ class Wrapping:
                 raise ArgumentError(f"{name} belongs to another context; pass its numpy()")
             self._context._array_names.setdefault(array, name)
             return array._unviewed_handle(name)
-        if isinstance(array, np.ndarray):
-            strides = None if array.flags.c_contiguous else array.strides
-            key: object = array.ctypes.data, array.dtype, array.shape, strides
-        else:
-            key = array.storage
+        key = identity(array.source if isinstance(array, Foreign) else array)
         if key not in self._wrapped:
             self._wrapped[key] = self._lend(array, name)
         wrapped = self._wrapped[key]
         if written and not wrapped.written:
-            self._mark_written(wrapped, name)
+            self._mark_written(wrapped, array, name)
         return wrapped.handle
 
     def refuse_overlaps(self) -> None:
-        """Refuses two views of the same memory or part of a file, if either is written. It must be
-        called after the last `handle`, and before any launch is recorded."""
-        ndarrays = [w for w in self._wrapped.values() if isinstance(w.values, np.ndarray)]
-        # The library has compared the ndarrays that are used in place.
-        for view in (w for w in ndarrays if w.store):
-            for other in ndarrays:
-                is_written = view.written or other.written
-                if other is not view and is_written and share_memory(view.values, other.values):
-                    raise _overlap_error(view.name, other.name)
-        # Parts of one memmap overlap only where their memory does.
-        mapped = [(part, w) for w in ndarrays if (part := _file_part(w.values))]
-        reaching: dict[object, list[tuple[int, _Wrapped]]] = {}
-        for (begin, end, file), wrapped in sorted(mapped, key=lambda pair: pair[0][0]):
-            reaching[file] = [pair for pair in reaching.get(file, ()) if pair[0] > begin]
-            for _, other in reaching[file]:
-                is_other_map = _outermost(other.values) is not _outermost(wrapped.values)
-                if is_other_map and (wrapped.written or other.written):
-                    raise _overlap_error(wrapped.name, other.name)
-            reaching[file].append((end, wrapped))
+        """Refuses two arguments that share memory or a part of a file, if either is written. It
+        must be called after the last `handle`, and before any launch is recorded."""
+        listed = list(self._wrapped.values())
+        if pair := find_overlap([(wrapped.values, wrapped.written) for wrapped in listed]):
+            raise _overlap_error(listed[pair[1]].name, listed[pair[0]].name)
 
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> tuple[T] | None:
         """Each array must be given back, whatever has happened to the others."""
@@ -241,16 +191,17 @@ class Wrapping:
         handle = create("spw_array_open", worker.handle, byref(store.open()))
         return _Wrapped(name, foreign.source, handle, store)
 
-    def _mark_written(self, wrapped: _Wrapped, name: str) -> None:
-        own = [each.store for each in self._wrapped.values() if each.store]
+    def _mark_written(self, wrapped: _Wrapped, given: NDArray[Any] | Foreign, name: str) -> None:
         if wrapped.store:
-            wrapped.store.foreign.check_writable(name)
+            # The handle that was given for reading may be a read-only one.
+            foreign = as_foreign(given, name, written=True)
+            wrapped.output = Store(self._context._worker, foreign, name, is_output=True)
         else:
             # A long chain starts to run while it is still being recorded. With this hint, those
             # passes download their results while kernels run.
             call("spw_array_prefetch", wrapped.handle)
-        target = wrapped.store.foreign if wrapped.store else wrapped.values
-        refuse_loaded(self._context, target, name, own)
+        own = {each.store for each in self._wrapped.values() if each.store}
+        refuse_loaded(self._context, wrapped.values, name, own)
         wrapped.written = True
 
     def _deliver_to_stores(self, saves: bool) -> None:
@@ -258,11 +209,11 @@ class Wrapping:
         since a small one is often complete only when its pass has ended."""
         worker = self._context._worker
         snapshots: list[c_void_p] = []
-        stored = [(w, w.store.foreign) for w in self._wrapped.values() if w.store]
-        for wrapped, foreign in sorted(stored, key=lambda pair: -_nbytes(pair[1])):
+        stored = [(-_nbytes(w.store.foreign), w) for w in self._wrapped.values() if w.store]
+        for _, wrapped in sorted(stored, key=lambda pair: pair[0]):
             is_written = load().spw_array_description(wrapped.handle).contents.written
-            if saves and wrapped.written and is_written and not self._failures:
-                output = Store(worker, foreign, wrapped.name, is_output=True).open()
+            if saves and wrapped.output and is_written and not self._failures:
+                output = wrapped.output.open()
                 made = self._attempt(
                     create, "spw_snapshot_create_in", wrapped.handle, byref(output)
                 )

@@ -134,10 +134,8 @@ spw_status array_file_load(const char *path, const spw_load_options *options, co
         status = file_open(file_path, &source);
     if (!status)
         status = check_contents(&source, &asked, sink, &kind);
-    if (!status && kind != FILE_RAW && (options->offset || options->big_endian))
-        status =
-            fail(SPW_ERROR_ARGUMENT,
-                 "%s is no raw file, and tells its own offset and byte order; give neither", path);
+    if (!status && kind != FILE_RAW && options->offset)
+        status = fail(SPW_ERROR_ARGUMENT, "%s is no raw file, so it takes no offset", path);
     if (!status)
         status = formats[kind]->open(&source, &asked, layout, &stored, &input);
     file_close(&source);

@@ -146,9 +146,9 @@ spw_status array_state_read_region(array_state *self, strided_span bytes, char *
         return store_read(self->input, threads, bytes, to);
     if (!in_file && self->own)
         return store_read(self->own, threads, bytes, to);
-    /* Own stores have no chunks, and store_get makes threads take turns where they must. */
+    /* Own stores have no units, and store_get makes threads take turns where they must. */
     static const store_hooks hooks = {.read = read_merged};
-    merged_store merged = {{&hooks, self->place.bytes, in_file ? self->input->chunk_bytes : 1,
+    merged_store merged = {{&hooks, self->place.bytes, in_file ? self->input->unit_bytes : 1,
                             .is_thread_safe = !in_file || self->input->is_thread_safe,
                             .turn = PTHREAD_MUTEX_INITIALIZER},
                            self};

@@ -65,13 +65,13 @@ typedef struct store_copy {
     const char *from; /* when writing */
 } store_copy;
 
-/* Moves a position back to the start of its chunk, or of its span if that comes later. */
-static uint64_t chunk_start(const store_copy *copy, uint64_t at) {
+/* Moves a position back to the start of its unit, or of its span if that comes later. */
+static uint64_t unit_start(const store_copy *copy, uint64_t at) {
     if (at == strided_bytes(copy->bytes))
         return at;
     uint64_t length = span_bytes(copy->bytes.first), within = at % length;
     uint64_t offset = strided_at(copy->bytes, at / length).begin + within;
-    return at - min_u64(within, offset % copy->store->chunk_bytes);
+    return at - min_u64(within, offset % copy->store->unit_bytes);
 }
 
 /* A share is the end of one span, some whole spans, and the start of another. */
@@ -80,9 +80,9 @@ static spw_status copy_share(void *argument, uint64_t first, uint64_t count) {
     uint64_t length = span_bytes(copy->bytes.first);
     if (length == 0)
         return SPW_OK;
-    uint64_t end = chunk_start(copy, first + count);
+    uint64_t end = unit_start(copy, first + count);
     spw_status status = SPW_OK;
-    for (uint64_t at = chunk_start(copy, first); !status && at < end;) {
+    for (uint64_t at = unit_start(copy, first); !status && at < end;) {
         strided_span part = {strided_at(copy->bytes, at / length), 1, copy->bytes.stride};
         part.first.begin += at % length;
         part.first.end = min_u64(part.first.end, part.first.begin + (end - at));
@@ -100,7 +100,7 @@ static spw_status run_copy(store_copy copy, workers *threads, bool is_divided) {
     uint64_t share =
         bytes >= LEAST_LARGE_SHARES * LARGE_SHARE_BYTES ? LARGE_SHARE_BYTES : SHARE_BYTES;
     return workers_run(threads, copy_share, &copy, bytes,
-                       is_divided ? max_u64(share, copy.store->chunk_bytes) : UINT64_MAX);
+                       is_divided ? max_u64(share, copy.store->unit_bytes) : UINT64_MAX);
 }
 
 spw_status store_read(store *self, workers *threads, strided_span bytes, char *to) {

@@ -2,7 +2,7 @@
  * file of some format. Offsets count from the first element, in C order.
  *
  * Each kind of store is one file in stores/ that fills the table of hooks. Other code calls the
- * functions at the end of this file, which honour a store's chunk size and its rules for threads.
+ * functions at the end of this file, which honour a store's unit and its rules for threads.
  */
 #ifndef SPW_ARRAY_STORE_H
 #define SPW_ARRAY_STORE_H
@@ -42,9 +42,8 @@ typedef struct store_hooks {
 struct store {
     const store_hooks *hooks;
     uint64_t bytes;
-    /* Reading or writing a part of a chunk costs as much as the whole chunk. Threads therefore
-     * divide their work only between chunks, and outputs get whole chunks. It is at least 1. */
-    uint64_t chunk_bytes;
+    /* Threads divide their work only at multiples of this, which is at least 1. */
+    uint64_t unit_bytes;
     /* Whether several threads may read and write at once. Otherwise they take turns. */
     bool is_thread_safe;
     bool writers_queue; /* the file system serialises writes, so more threads gain nothing */

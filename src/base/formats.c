@@ -208,7 +208,10 @@ static bool starts_dataset(const char *colon, char before[PATH_MAX], size_t leng
     before[length] = ':';
     const bool is_folder = directory_exists(before);
     before[length] = '\0';
-    return !is_folder && (colon[2] != '/' || strchr(before, '.'));
+    const bool is_missing_folder = !file_exists(before) &&
+                                   format_of_name(before).kind != FILE_HDF5 &&
+                                   format_of_name(colon).kind != FILE_UNKNOWN;
+    return !is_folder && !is_missing_folder && (colon[2] != '/' || strchr(before, '.'));
 }
 
 const char *array_path_split(const char *path, spw_format format, array_path *parts) {

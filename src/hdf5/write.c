@@ -200,6 +200,29 @@ static bool set_storage(const hdf5_array *array, const hdf5_storage *storage, hi
     return is_set;
 }
 
+/* The axes along which the old dataset could grow without end stay so, which needs chunks. */
+static hid_t create_space(hdf5_dataset *self, const old_dataset *old, hid_t creation) {
+    hsize_t shape[SPW_MAX_RANK], most[SPW_MAX_RANK] = {0};
+    if (old->has_same_rank && H5Pget_layout(creation) == H5D_CHUNKED &&
+        H5Sget_simple_extent_dims(hold(self, H5Dget_space(old->id)), NULL, most) < 0)
+        return H5I_INVALID_HID;
+    for (size_t axis = 0; axis < self->array.rank; axis++) {
+        shape[axis] = self->array.shape[axis];
+        most[axis] = most[axis] == H5S_UNLIMITED ? H5S_UNLIMITED : shape[axis];
+    }
+    return hold(self, H5Screate_simple((int)self->array.rank, shape, most));
+}
+
+static bool keep_fill_value(const hdf5_dataset *self, const old_dataset *old, hid_t creation) {
+    H5D_fill_value_t kind = H5D_FILL_VALUE_UNDEFINED;
+    if (old->has_same_type && H5Pfill_value_defined(old->creation, &kind) < 0)
+        return false;
+    uint64_t value[2];
+    return kind != H5D_FILL_VALUE_USER_DEFINED ||
+           (H5Pget_fill_value(old->creation, old->form.memory_type, value) >= 0 &&
+            H5Pset_fill_value(creation, self->memory_type, value) >= 0);
+}
+
 /* The new dataset gets its name last and its room later still, so it can use the old one's room. */
 static spw_status create_new(hdf5_dataset *self, const old_dataset *old) {
     hdf5_storage storage = self->array.storage;
@@ -209,22 +232,19 @@ static spw_status create_new(hdf5_dataset *self, const old_dataset *old) {
         if (status)
             return status;
     }
-    hsize_t shape[SPW_MAX_RANK];
-    for (size_t axis = 0; axis < self->array.rank; axis++)
-        shape[axis] = self->array.shape[axis];
-    const hid_t space = hold(self, H5Screate_simple((int)self->array.rank, shape, NULL));
     const hid_t creation = hold(self, H5Pcreate(H5P_DATASET_CREATE));
     const hid_t naming = hold(self, H5Pcreate(H5P_LINK_CREATE));
     const bool is_for_matlab = is_matlab_file(self->output);
     unsigned order = 0;
     self->memory_type = element_type_for(self, self->array.type, is_for_matlab);
-    if (!set_storage(&self->array, &storage, creation) ||
+    if (!set_storage(&self->array, &storage, creation) || !keep_fill_value(self, old, creation) ||
         H5Pset_obj_track_times(creation, false) < 0 ||
         (replaces && H5Pget_attr_creation_order(old->creation, &order) < 0) ||
         H5Pset_attr_creation_order(creation, order) < 0 ||
         H5Pset_create_intermediate_group(naming, true) < 0 ||
         H5Pset_char_encoding(naming, H5T_CSET_UTF8) < 0)
         return fail_in_libhdf5(self, "create");
+    const hid_t space = create_space(self, old, creation);
     self->id =
         hold(self, H5Dcreate_anon(self->file, self->memory_type, space, creation, H5P_DEFAULT));
     if (self->id < 0)

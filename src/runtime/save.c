@@ -2,7 +2,8 @@
  *
  * A snapshot is some arrays on their way to their outputs. An array whose values the host has is
  * written from there. Any other gets a recorded copy whose own store is the output, so that the
- * pass downloads straight into it. */
+ * pass downloads straight into it. spw_arrays_save keeps its arrays, so it brings them to the host
+ * and needs no copy. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -156,6 +156,19 @@ def test_a_folder_whose_name_ends_in_a_colon_stays_a_folder(context, tmp_path):
     assert_same_bits(read(context, tmp_path / "a.h5:" / "x.npy"), GRID)
 
 
+def test_a_missing_folder_with_a_colon_is_no_file(context, tmp_path):
+    assert "No such file" in refusal(Error, context.array(GRID).save, tmp_path / "gone:" / "x.npy")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_new_shape_keeps_the_fill_value_and_the_room_to_grow(context, path):
+    name = put(path, "x", GRID[:3], maxshape=(None, GRID.shape[1]), fillvalue=7)
+    context.array(GRID).save(name)
+    with h5py.File(path, "r+") as file:
+        file["x"].resize(len(GRID) + 1, 0)
+        assert np.array_equal(file["x"], np.vstack([GRID, np.full_like(GRID[:1], 7)]))
+
+
 def test_a_wrong_name_gets_the_right_ones(context, path):
     put(path, "scan/data", GRID)
     put(path, "flat", GRID)

@@ -158,6 +158,29 @@ def test_two_handles_of_one_array_are_one_argument(context, axpy, tmp_path, make
     assert np.array_equal(loaded.numpy(), 9 * GRID)
 
 
+def test_arrays_of_one_name_in_two_archives_are_two_arguments(context, tmp_path):
+    zarr, _ = pytest.importorskip("zarr", "3"), pytest.importorskip("fsspec")
+    for value in (1, 5):
+        with zarr.storage.ZipStore(tmp_path / f"{value}.zip", mode="w") as store:
+            zarr.create_array(store, name="g/a", data=np.full(10, value))
+    a, b = (zarr.open_array(f"zip://g/a::{tmp_path}/{value}.zip", mode="r") for value in (1, 5))
+    assert context.reduce("sum", "b - a", a=a, b=b) == 40
+
+
+def test_a_read_only_handle_is_no_output_but_may_be_the_input(context, tmp_path):
+    target, read = zarr_array(tmp_path, GRID)
+    source = importlib.import_module("zarr").open_array(tmp_path / "data.zarr", mode="r")
+    assert "read-only" in refusal(spillway.ArgumentError, context.map, "x", x=GRID, out=source)
+    context.map("2 * x", x=source, out=target)
+    assert np.array_equal(read(), 2 * GRID)
+
+
+def test_overlapping_parts_of_an_xarray_are_refused(context):
+    array, _ = xarray_in_memory(None, GRID)
+    message = refusal(spillway.ArgumentError, context.map, "x", x=array[:-9], out=array[9:])
+    assert "overlaps" in message
+
+
 def test_no_library_is_imported():
     code = "import spillway, sys; print(*sys.modules)"
     modules = run_program([sys.executable, "-c", code], python_environment()).stdout.split()
@@ -362,6 +385,20 @@ def test_views_may_interleave_but_not_overlap(axpy, tmp_path):
     for x in (pairs[::-1, 1], pairs.reshape(-1)[: len(pairs)], again[::-1, 1]):
         message = refusal(spillway.ArgumentError, axpy, x=x, y=pairs[:, 1], a=2, n=len(pairs))
         assert "overlaps" in message
+
+
+def test_a_loaded_map_is_not_written_through_another(context, tmp_path):
+    np.save(tmp_path / "x.npy", GRID)
+    loaded, again = (
+        context.load(np.load(tmp_path / "x.npy", "r")[:-9]),
+        np.load(tmp_path / "x.npy", "r+"),
+    )
+    assert "still reads" in refusal(
+        spillway.ArgumentError, context.map("x", x=loaded).save, again[9:]
+    )
+    assert "still reads" in refusal(spillway.ArgumentError, context.map, "1", out=again)
+    context.map("1", out=again[-9:])
+    assert_same_bits(loaded.numpy(), GRID[:-9])
 
 
 class Tensor:

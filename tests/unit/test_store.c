@@ -1,4 +1,4 @@
-/* Copies honour a store's chunk size and its rule for threads. */
+/* Copies honour a store's unit and its rule for threads. */
 #include "unit.h"
 
 #include <stdatomic.h>
@@ -7,7 +7,7 @@
 #include "array/store.h"
 
 enum {
-    CHUNK_BYTES = 100000,
+    UNIT_BYTES = 100000,
     SPAN_BYTES = 700001,
     SPANS = 3
 };
@@ -17,7 +17,7 @@ static const strided_span asked = {{12345, 12345 + SPAN_BYTES}, SPANS, 900007};
 /* Each byte is a function of its offset. */
 typedef struct counting_store {
     store base;
-    atomic_uint reads, split_chunks, checks;
+    atomic_uint reads, split_units, checks;
 } counting_store;
 
 static char byte_at(uint64_t offset) {
@@ -28,7 +28,7 @@ static spw_status read_and_count(store *base, strided_span bytes, char *to) {
     counting_store *self = (counting_store *)base;
     uint64_t begin = bytes.first.begin;
     self->reads++;
-    self->split_chunks += begin % CHUNK_BYTES && begin % asked.stride != asked.first.begin;
+    self->split_units += begin % UNIT_BYTES && begin % asked.stride != asked.first.begin;
     for (uint64_t i = 0; i < bytes.count; i++)
         for (span each = strided_at(bytes, i); each.begin < each.end; each.begin++)
             *to++ = byte_at(each.begin);
@@ -44,7 +44,7 @@ static spw_status count_check(store *base) {
 static unsigned read_with_threads(bool is_thread_safe) {
     static const store_hooks hooks = {read_and_count, .check_unchanged = count_check};
     counting_store *counting = store_allocate(
-        sizeof *counting, (store){&hooks, GIB, CHUNK_BYTES, .is_thread_safe = is_thread_safe});
+        sizeof *counting, (store){&hooks, GIB, UNIT_BYTES, .is_thread_safe = is_thread_safe});
     char *packed = calloc(SPANS, SPAN_BYTES);
     workers *threads;
     assert_true(counting && packed);
@@ -54,7 +54,7 @@ static unsigned read_with_threads(bool is_thread_safe) {
     for (uint64_t at = 0; at < strided_bytes(asked); at++)
         wrong += packed[at] != byte_at(strided_at(asked, at / SPAN_BYTES).begin + at % SPAN_BYTES);
     assert_int_equal(wrong, 0);
-    assert_int_equal(counting->split_chunks, 0);
+    assert_int_equal(counting->split_units, 0);
     assert_int_equal(counting->checks, 1);
     unsigned reads = counting->reads;
     workers_destroy(threads);
@@ -63,7 +63,7 @@ static unsigned read_with_threads(bool is_thread_safe) {
     return reads;
 }
 
-TEST(threads_divide_a_read_between_chunks) {
+TEST(threads_divide_a_read_between_units) {
     assert_true(read_with_threads(true) > SPANS);
 }
 

@@ -22,7 +22,6 @@ void block_grid_init(block_grid *self, const layout *layout, const uint64_t *chu
     *self = (block_grid){.rank = max_u64(layout->rank, 1),
                          .block_count = 1,
                          .block_bytes = layout->item_bytes,
-                         .shelf_bytes = layout->item_bytes,
                          .tail_bytes = layout->item_bytes};
     for (size_t axis = 0; axis < self->rank; axis++) {
         self->shape[axis] = layout->rank ? layout->shape[axis] : 1;
@@ -31,11 +30,13 @@ void block_grid_init(block_grid *self, const layout *layout, const uint64_t *chu
         self->block_bytes *= self->block[axis];
     }
     join_chunks(self, wanted_bytes);
+    self->shelf_bytes = self->block_bytes;
     bool is_within_shelf = false;
     for (size_t axis = 0; axis < self->rank; axis++) {
         self->counts[axis] = divide_up(self->shape[axis], self->block[axis]);
         self->block_count *= self->counts[axis];
-        self->shelf_bytes *= is_within_shelf ? self->shape[axis] : self->block[axis];
+        self->shelf_bytes =
+            multiply_or_max(self->shelf_bytes, is_within_shelf ? self->counts[axis] : 1);
         is_within_shelf |= self->block[axis] > 1;
         if (self->counts[axis] > 1)
             self->last_cut = axis;

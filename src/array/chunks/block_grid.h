@@ -13,7 +13,8 @@
 typedef struct block_grid {
     size_t rank; /* at least 1 */
     uint64_t shape[SPW_MAX_RANK], block[SPW_MAX_RANK], counts[SPW_MAX_RANK];
-    uint64_t block_count, block_bytes, shelf_bytes;
+    uint64_t block_count, block_bytes;
+    uint64_t shelf_bytes; /* with blocks that are cut short counted in full */
     /* Blocks span the axes behind `last_cut` whole. A step along it is `tail_bytes` long. */
     size_t last_cut;
     uint64_t tail_bytes;

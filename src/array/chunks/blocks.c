@@ -23,26 +23,15 @@ static cached_block *find(const chunked_store *self, uint64_t index) {
 
 /* ---- How much memory a store should have */
 
-/* What a sweep has in use at once. Blocks that are cut short take as much memory as the others. */
-static uint64_t needed_bytes(const chunked_store *self) {
-    const block_grid *grid = &self->grid;
-    uint64_t bytes = grid->block_bytes;
-    for (size_t axis = 0, within_shelf = 0; axis < grid->rank; axis++) {
-        bytes = multiply_or_max(bytes, within_shelf ? grid->counts[axis] : 1);
-        within_shelf |= grid->block[axis] > 1;
-    }
-    return bytes;
-}
-
 /* A sweep needs a shelf's blocks all at once, and ends with them all at once. So to keep the
  * threads busy, a whole further shelf must be under way. */
 static uint64_t overlap_bytes(const chunked_store *self) {
     const uint64_t threads = self->hooks.is_thread_safe ? self->cache->parallel.most_threads : 1;
-    return add_or_max(needed_bytes(self), 2 * threads * self->grid.block_bytes);
+    return add_or_max(self->grid.shelf_bytes, 2 * threads * self->grid.block_bytes);
 }
 
 uint64_t blocks_wanted_bytes(const chunked_store *self) {
-    return min_u64(add_or_max(needed_bytes(self), overlap_bytes(self)),
+    return min_u64(add_or_max(self->grid.shelf_bytes, overlap_bytes(self)),
                    multiply_or_max(self->grid.block_count, self->grid.block_bytes));
 }
 
@@ -57,7 +46,7 @@ static bool has_room_ahead(const chunked_store *self) {
     LIST_FOREACH (each, &self->cache->stores, in_cache) {
         const uint64_t held = each->held_bytes + (each == self ? self->grid.block_bytes : 0);
         const bool is_in_use = each->is_output || each->asked_count;
-        bytes = add_or_max(bytes, max_u64(held, is_in_use ? needed_bytes(each) : 0));
+        bytes = add_or_max(bytes, max_u64(held, is_in_use ? each->grid.shelf_bytes : 0));
     }
     return bytes <= cache_limit(self->cache);
 }

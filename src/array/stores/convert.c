@@ -33,7 +33,7 @@ static size_t fastest(const conversion *job, bool fortran, size_t nth) {
 /* Blocks are long along the fastest dimensions of both orders, so that the input is read and the
  * array written in long runs. */
 static void choose_block(conversion *job) {
-    uint64_t run_bytes = job->rank == 1 ? max_u64(BLOCK_BYTES, job->input->chunk_bytes) : 2 * KIB;
+    uint64_t run_bytes = job->rank == 1 ? max_u64(BLOCK_BYTES, job->input->unit_bytes) : 2 * KIB;
     uint64_t run = max_u64(1, run_bytes / job->from_bytes);
     for (int fortran = 0; fortran < 2; fortran++) {
         uint64_t lacking = run;
@@ -276,11 +276,11 @@ spw_status converting_store_wrap(store **input, const char *name, encoding encod
                                  const layout *layout) {
     static const store_hooks hooks = {read_converted, .check_unchanged = check_source};
     conversion job = conversion_of(*input, name, encoding, layout);
-    uint64_t chunk_bytes = divide_up(job.input->chunk_bytes, job.from_bytes) * job.to_bytes;
+    uint64_t unit_bytes = divide_up(job.input->unit_bytes, job.from_bytes) * job.to_bytes;
     size_t name_bytes = strlen(name) + 1;
     converting_store *self = store_allocate(
         sizeof *self + name_bytes,
-        (store){&hooks, layout->bytes, chunk_bytes, .is_thread_safe = true, .source = job.input});
+        (store){&hooks, layout->bytes, unit_bytes, .is_thread_safe = true, .source = job.input});
     *input = (store *)self;
     if (!self)
         return fail_no_memory();

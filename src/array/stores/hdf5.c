@@ -108,7 +108,7 @@ static spw_status wrap(const hdf5_module *module, hdf5_dataset *dataset, spw_sta
     dataset_store *self =
         !source ? NULL
                 : store_allocate(sizeof *self,
-                                 (store){&hooks, source->bytes, source->chunk_bytes,
+                                 (store){&hooks, source->bytes, source->unit_bytes,
                                          .is_thread_safe = true,
                                          .writers_queue = source->writers_queue, .source = source});
     if (!self) {

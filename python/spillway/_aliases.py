@@ -1,0 +1,107 @@
+"""Whether two of the caller's arrays are the same, or share some of their storage."""
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_OVERLAP_WORK = 100_000
+
+# A place, such as memory or a file, and where the bytes that an array spans begin and end there.
+Extent = tuple[Hashable, int, int]
+
+
+def package_of(source: object) -> str:
+    return type(source).__module__.partition(".")[0]
+
+
+def outermost(values: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    return values
+
+
+def _zarr_place(source: Any) -> Hashable:
+    store = source.store
+    match type(store).__name__:
+        case "LocalStore":
+            return Path(store.root, source.path).resolve()
+        case "DirectoryStore":
+            return Path(store.path, source.path).resolve()
+        case "FsspecStore":
+            return id(store.fs), store.path, source.path
+    # A read-only handle has a store of its own, over the same dictionary.
+    return id(getattr(store, "_store_dict", store)), source.path
+
+
+def _storage(source: Any) -> Hashable:
+    """Equal for two handles of one HDF5 dataset or Zarr array, and never for different arrays."""
+    with contextlib.suppress(AttributeError):
+        if package_of(source) == "h5py":
+            return "h5py", source.id
+        if package_of(source) == "zarr":
+            return "zarr", _zarr_place(source)
+    return id(source)
+
+
+def identity(source: Any) -> Hashable:
+    """Equal only for objects that have the same values at the same indices, now and later."""
+    if isinstance(source, np.ndarray):
+        strides = None if source.flags.c_contiguous else source.strides
+        return source.ctypes.data, source.dtype, source.shape, strides
+    return _storage(source), np.dtype(source.dtype), tuple(source.shape)
+
+
+def _addresses(values: NDArray[Any]) -> tuple[int, int]:
+    steps = [(n - 1) * stride for n, stride in zip(values.shape, values.strides, strict=True)]
+    begin = values.ctypes.data + sum(step for step in steps if step < 0)
+    return begin, begin + (sum(map(abs, steps)) + values.itemsize if values.size else 0)
+
+
+def _file_part(values: NDArray[Any]) -> Extent | None:
+    whole = outermost(values)
+    if not isinstance(whole, np.memmap) or whole.filename is None:
+        return None
+    file: Hashable = str(whole.filename)
+    with contextlib.suppress(OSError):
+        facts = Path(whole.filename).stat()
+        file = facts.st_dev, facts.st_ino
+    begin, end = (whole.offset + at - whole.ctypes.data for at in _addresses(values))
+    return file, begin, end
+
+
+def _extents(source: Any) -> list[Extent]:
+    if not isinstance(source, np.ndarray):
+        return [(_storage(source), 0, 1)]
+    part = _file_part(source)
+    return [("memory", *_addresses(source)), *([part] if part else [])]
+
+
+def _share_elements(first: Any, second: Any, place: Hashable) -> bool:
+    """For arrays whose extents meet. Views such as two columns may still be apart, but this errs
+    towards yes where that is too hard to tell."""
+    if place != "memory":
+        return not isinstance(first, np.ndarray) or outermost(first) is not outermost(second)
+    try:
+        return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    except RuntimeError:
+        return True
+
+
+def find_overlap(arrays: Sequence[tuple[Any, bool]]) -> tuple[int, int] | None:
+    """Takes each array with whether it is written. Gives the positions of two that share storage,
+    of which at least one is written."""
+    extents = [(*e, at) for at, (source, _) in enumerate(arrays) for e in _extents(source)]
+    # The arrays whose extents reach past the latest begin, by place.
+    reaching: dict[Hashable, list[tuple[int, int]]] = {}
+    for place, begin, end, at in sorted(extents, key=lambda extent: extent[1]):
+        reaching[place] = [pair for pair in reaching.get(place, ()) if pair[0] > begin]
+        for _, other in reaching[place] if end > begin else ():
+            (first, writes_first), (second, writes_second) = arrays[other], arrays[at]
+            if (writes_first or writes_second) and _share_elements(first, second, place):
+                return min(at, other), max(at, other)
+        reaching[place].append((end, at))
+    return None
